@@ -1,0 +1,1 @@
+"""Reads TorchScript archives: the zip container, its pickles and its code."""

@@ -1,0 +1,120 @@
+"""Rebuilds tensors and objects from an archive's pickles. These are all the globals it knows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from relight.archive.container import Container
+from relight.archive.unpickler import unpickle
+from relight.errors import ArchiveError
+from relight.interpreter.engine import as_program
+from relight.tensor import dtypes
+from relight.tensor.core import Storage, Tensor
+from relight.tensor.dtypes import DType
+from relight.tensor.layout import extent
+from relight.types.nominal import ClassType, EnumType
+from relight.types.structural import Type
+from relight.values.conformance import conforms, type_of
+from relight.values.objects import Device, EnumMember, Object
+
+_MOST_DIMENSIONS = 64
+_STORAGE_DTYPES = {f"{dtype.title}Storage": dtype for dtype in dtypes.ALL}
+
+
+class _TypedStorage(NamedTuple):
+    storage: Storage
+    dtype: DType
+
+
+def _rebuild_tensor(held: _TypedStorage, offset: int, sizes: Any, strides: Any, *rest: Any) -> Tensor:
+    # The rest is `requires_grad`, backward hooks, and flags of lazily negated views.
+    if any(rest[2:]):
+        raise ArchiveError("it holds a lazily negated or conjugated tensor, which is not supported")
+    sizes, strides = tuple(sizes), tuple(strides)
+    is_sane = all(type(n) is int and n >= 0 for n in (offset, *sizes, *strides))
+    if not (is_sane and len(sizes) == len(strides) <= _MOST_DIMENSIONS and prod(sizes) < 1 << 60):
+        raise ValueError(f"a tensor has shape {sizes} and strides {strides}")
+    if 0 not in sizes and offset + extent(sizes, strides) > held.storage.data.size:
+        raise ValueError(f"a tensor of shape {list(sizes)} reaches outside its storage")
+    return Tensor(held.storage, held.dtype, sizes, strides, offset)
+
+
+def _first(value: Any, *rest: Any) -> Any:
+    return value
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "torch._utils._rebuild_tensor_v2": _rebuild_tensor,
+    "torch._utils._rebuild_tensor": _rebuild_tensor,
+    "torch.jit._pickle.restore_type_tag": _first,
+    **{f"torch.jit._pickle.build_{kind}list": _first for kind in ("int", "double", "bool", "tensor")},
+    "collections.OrderedDict": dict,
+    "torch.device": Device.parse,
+    "builtins.complex": complex,
+}
+
+
+class _Objects:
+    def __init__(self, container: Container, folder: str, find_type: Callable[[str], Type]) -> None:
+        self._container = container
+        self._folder = folder
+        self._find_type = find_type
+        self._storages: dict[str, _TypedStorage] = {}
+
+    def find(self, module: str, name: str) -> Any:
+        qualified = f"{module}.{name}"
+        if module.partition(".")[0] == "__torch__":
+            return self._find_type(qualified)
+        if module == "torch" and name in _STORAGE_DTYPES:
+            return _STORAGE_DTYPES[name]
+        if qualified not in _FUNCTIONS:
+            raise ArchiveError(f"it needs {qualified!r}, which relight does not support")
+        return _FUNCTIONS[qualified]
+
+    def call(self, callee: Any, args: Any) -> Any:
+        if not isinstance(callee, EnumType):
+            return callee(*args)
+        for name, value in callee.members.items():
+            if value == args:
+                return EnumMember(callee, name)
+        raise ValueError(f"{callee} has no member with the value {args!r}")
+
+    def allocate(self, class_: Any) -> Object:
+        if not isinstance(class_, ClassType):
+            raise ValueError(f"{class_} is not a class")
+        return Object(class_)
+
+    def set_state(self, target: Any, state: Any) -> None:
+        class_ = target.type
+        if restore := class_.methods.get("__setstate__"):
+            as_program(restore.run, target, state)
+            return
+        for name, slot in class_.slots.items():
+            if name not in state:
+                raise ValueError(f"the attribute {name!r} of {class_} has no value")
+            if not conforms(state[name], wanted := class_.slot_types[slot]):
+                raise ValueError(f"the attribute {name!r} is `{type_of(state[name])}`, not `{wanted}`")
+            target.set(slot, state[name])
+
+    def storage(self, reference: Any) -> _TypedStorage:
+        # The device is ignored: a tensor saved on a GPU loads on the CPU.
+        _, dtype, key, _device, count = reference
+        if key not in self._storages:
+            data = self._container.read(f"{self._folder}/{key}")
+            if not 0 <= count * dtype.size <= len(data):
+                raise ValueError(f"{self._folder}/{key} holds {len(data)} bytes, not {count} of {dtype}")
+            values = np.frombuffer(data, dtype.numpy, count).copy()
+            self._storages[key] = _TypedStorage(Storage(values), dtype)
+        if self._storages[key].dtype is not dtype:
+            raise ArchiveError("it holds one storage as two dtypes, which is not supported")
+        return self._storages[key]
+
+
+def read_objects(container: Container, name: str, find_type: Callable[[str], Type]) -> Any:
+    """The value in `name`.pkl, whose tensor data lies in the folder `name`."""
+    record = f"{name}.pkl"
+    return unpickle(container.read(record), record, _Objects(container, name, find_type))

@@ -1,0 +1,53 @@
+"""Loads an archive."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from relight.archive.code import ArchiveCode
+from relight.archive.container import Container, File, open_container
+from relight.archive.objects import read_objects
+from relight.errors import ArchiveError, Error, UnsupportedError, printable
+from relight.interpreter.engine import PythonEngine
+from relight.tensor.core import Tensor
+from relight.values.objects import Object
+from relight.values.traversal import reachable
+
+
+class Archive(NamedTuple):
+    module: Object
+    extra_files: dict[str, bytes]
+
+
+def read_archive(file: File, engine: PythonEngine, extra_files: Iterable[str] = ()) -> Archive:
+    """`engine` runs the code that loading needs, such as `__setstate__`."""
+    try:
+        with open_container(file) as container:
+            present = [name for name in extra_files if f"extra/{name}" in container.names]
+            extras = {name: container.read(f"extra/{name}") for name in present}
+            return Archive(_read_module(container, engine), extras)
+    except UnsupportedError as fault:
+        reason = f"it needs {fault.message}, which relight does not support"
+    except Error as fault:
+        reason = str(fault)
+    except RecursionError:
+        reason = "its types or values are nested too deeply"
+    name = os.fspath(file) if isinstance(file, (str, os.PathLike)) else getattr(file, "name", None)
+    raise ArchiveError(printable(f"cannot load {name or 'the archive'}: {reason}"))
+
+
+def _read_module(container: Container, engine: PythonEngine) -> Object:
+    code = ArchiveCode(container, engine.run)
+    constants = read_objects(container, "constants", code.find_type)
+    if not isinstance(constants, tuple):
+        raise ArchiveError("it is damaged: constants.pkl does not hold a tuple")
+    code.constants = constants
+    module = read_objects(container, "data", code.find_type)
+    if not (isinstance(module, Object) and module.type.is_module):
+        raise ArchiveError("it is damaged: data.pkl does not hold a module")
+    for value in reachable((module, constants)):
+        if isinstance(value, Tensor):
+            value.storage.fix()
+    return module

@@ -1,0 +1,139 @@
+"""Reads the subset of pickle that libtorch writes.
+
+Python's own reader would import and call whatever a file names, and set attributes on it. This
+one builds plain data, and leaves every global to a `Resolver`.
+"""
+
+from __future__ import annotations
+
+import struct
+from typing import Any, Protocol
+
+from relight.errors import ArchiveError, Error
+from relight.values.objects import from_bytes
+
+_NUMBERS = {b"K": "<B", b"M": "<H", b"J": "<i", b"G": ">d"}
+_CONSTANTS = {b"N": None, b"\x88": True, b"\x89": False, b")": ()}
+_SHORT_TUPLES = {b"\x85": 1, b"\x86": 2, b"\x87": 3}
+_MEMO_PUTS = {b"q": "<B", b"r": "<I"}
+_MEMO_GETS = {b"h": "<B", b"j": "<I"}
+
+
+class Resolver(Protocol):
+    def find(self, module: str, name: str) -> Any: ...
+
+    def call(self, callee: Any, args: Any) -> Any: ...
+
+    def allocate(self, class_: Any) -> Any: ...
+
+    def set_state(self, target: Any, state: Any) -> None: ...
+
+    def storage(self, reference: Any) -> Any: ...
+
+
+def unpickle(data: bytes, record: str, resolver: Resolver | None = None) -> Any:
+    """Without a `resolver`, only plain data is allowed."""
+    try:
+        return _Machine(data, resolver).run()
+    except (struct.error, LookupError, TypeError, ValueError, AttributeError) as fault:
+        if isinstance(fault, Error):
+            raise
+        raise ArchiveError(f"it is damaged: {record} is malformed ({fault})") from None
+
+
+class _Machine:
+    def __init__(self, data: bytes, resolver: Resolver | None) -> None:
+        self._data = data
+        self._position = 0
+        self._resolver = resolver
+        self._stack: list[Any] = []
+        self._outer_stacks: list[list[Any]] = []
+        self._memo: dict[int, Any] = {}
+
+    def run(self) -> Any:
+        while (opcode := self._take(1)) != b".":
+            self._step(opcode)
+        return self._stack.pop()
+
+    def _take(self, count: int) -> bytes:
+        chunk = self._data[self._position : self._position + count]
+        if len(chunk) < count:
+            raise ValueError("it ends too soon")
+        self._position += count
+        return chunk
+
+    def _number(self, layout: str) -> Any:
+        return struct.unpack(layout, self._take(struct.calcsize(layout)))[0]
+
+    def _line(self) -> str:
+        return self._take(self._data.index(b"\n", self._position) + 1 - self._position)[:-1].decode()
+
+    def _since_mark(self) -> list[Any]:
+        items, self._stack = self._stack, self._outer_stacks.pop()
+        return items
+
+    def _step(self, opcode: bytes) -> None:
+        stack = self._stack
+        if opcode in _MEMO_PUTS:
+            self._memo[self._number(_MEMO_PUTS[opcode])] = stack[-1]
+        elif opcode in _MEMO_GETS:
+            stack.append(self._memo[self._number(_MEMO_GETS[opcode])])
+        elif opcode in _NUMBERS:
+            stack.append(self._number(_NUMBERS[opcode]))
+        elif opcode in _CONSTANTS:
+            stack.append(_CONSTANTS[opcode])
+        elif opcode in _SHORT_TUPLES:
+            stack.append(tuple([stack.pop() for _ in range(_SHORT_TUPLES[opcode])][::-1]))
+        else:
+            self._structure(opcode, stack)
+
+    def _structure(self, opcode: bytes, stack: list[Any]) -> None:
+        match opcode:
+            case b"\x80":  # PROTO
+                self._take(1)
+            case b"X":  # BINUNICODE
+                stack.append(from_bytes(self._take(self._number("<I"))))
+            case b"\x8a":  # LONG1
+                stack.append(_int64(self._take(self._number("<B"))))
+            case b"(":  # MARK
+                self._outer_stacks.append(stack)
+                self._stack = []
+            case b"]":
+                stack.append([])
+            case b"}":
+                stack.append({})
+            case b"t":  # TUPLE
+                items = self._since_mark()
+                self._stack.append(tuple(items))
+            case b"e" | b"a":  # APPENDS, APPEND
+                items = self._since_mark() if opcode == b"e" else [stack.pop()]
+                list.extend(self._stack[-1], items)
+            case b"u" | b"s":  # SETITEMS, SETITEM
+                items = self._since_mark() if opcode == b"u" else [stack.pop(-2), stack.pop()]
+                dict.update(self._stack[-1], zip(items[::2], items[1::2], strict=True))
+            case _ if self._resolver:
+                self._object(opcode, stack, self._resolver)
+            case _:
+                raise ValueError(f"unexpected opcode {opcode!r}")
+
+    def _object(self, opcode: bytes, stack: list[Any], resolver: Resolver) -> None:
+        match opcode:
+            case b"c":  # GLOBAL
+                stack.append(resolver.find(self._line(), self._line()))
+            case b"R":  # REDUCE
+                stack.append(resolver.call(stack.pop(-2), stack.pop()))
+            case b"\x81":  # NEWOBJ
+                stack.pop()
+                stack.append(resolver.allocate(stack.pop()))
+            case b"b":  # BUILD
+                resolver.set_state(stack[-2], stack.pop())
+            case b"Q":  # BINPERSID
+                stack.append(resolver.storage(stack.pop()))
+            case _:
+                raise ValueError(f"unexpected opcode {opcode!r}")
+
+
+def _int64(data: bytes) -> int:
+    if len(data) > 8:
+        raise ValueError("an int has more than 64 bits")
+    return int.from_bytes(data, "little", signed=True)

@@ -1,0 +1,36 @@
+"""Source spans and diagnostics."""
+
+from relight.errors.exceptions import (
+    ArchiveError,
+    CompileError,
+    Error,
+    ExecutionError,
+    Frame,
+    LimitError,
+    SaveError,
+    UnsupportedError,
+    index_error,
+    program_error,
+    runtime_error,
+    unsupported,
+)
+from relight.errors.source import Label, Source, Span, printable
+
+__all__ = [
+    "ArchiveError",
+    "CompileError",
+    "Error",
+    "ExecutionError",
+    "Frame",
+    "Label",
+    "LimitError",
+    "SaveError",
+    "Source",
+    "Span",
+    "UnsupportedError",
+    "index_error",
+    "printable",
+    "program_error",
+    "runtime_error",
+    "unsupported",
+]

@@ -1,0 +1,128 @@
+"""The exceptions that users see."""
+
+from __future__ import annotations
+
+import functools
+import textwrap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from relight.errors.source import Label, Span, printable
+
+
+class Error(Exception):
+    """The base of every exception that relight raises."""
+
+    __module__ = "relight"
+
+
+class ArchiveError(Error):
+    """A file that is missing, damaged, or not a TorchScript archive."""
+
+    __module__ = "relight"
+
+
+class LimitError(Error):
+    """An input past a stated limit."""
+
+    __module__ = "relight"
+
+
+class SaveError(Error):
+    """A program that cannot be written as an archive."""
+
+    __module__ = "relight"
+
+
+class CompileError(Error):
+    """Code that cannot be compiled."""
+
+    __module__ = "relight"
+
+    def __init__(
+        self, message: str, at: Label | None = None, notes: Sequence[Label] = (), help: str = ""
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.at = at
+        self.notes = notes
+        self.help = help
+
+    def __str__(self) -> str:
+        parts = [printable(self.message)]
+        if self.at:
+            span = self.at.span
+            parts = [f"{span.location()}:{span.column + 1}: error: {parts[0]}"]
+            parts += [note.span.excerpt("-", note.text) for note in self.notes]
+            parts.append(span.excerpt("^", self.at.text))
+        if self.help:
+            parts.append(f"help: {printable(self.help)}")
+        return "\n".join(filter(None, parts))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompileError, (str(self),)
+
+
+class UnsupportedError(CompileError):
+    """Valid code that needs an operator or a feature which relight lacks."""
+
+
+class Frame(NamedTuple):
+    """One call in a program's stack."""
+
+    function: str
+    span: Span
+
+    def __str__(self) -> str:
+        original = self.span.original()
+        place = original or self.span
+        # A traced model keeps the original location, but not the text.
+        excerpt = place.excerpt() or self.span.excerpt()
+        heading = f"  {place.location()}, in {printable(self.function)}"
+        return f"{heading}\n{textwrap.indent(excerpt, '    ')}".rstrip()
+
+
+class ExecutionError(Error):
+    """A call that failed. Where the cause is a built-in exception, this is one of those too."""
+
+    __module__ = "relight"
+    _builtin: type[Exception] = Exception
+
+    def __init__(self, message: str) -> None:
+        Exception.__init__(self, message)
+        self._frames: list[Frame] = []
+
+    def __str__(self) -> str:
+        message = printable(self.args[0])
+        if not self._frames:
+            return message
+        stack = "\n".join(map(str, self._frames))
+        return f"{message}\n\nCall stack of the model (most recent call last):\n{stack}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return program_error, (self._builtin, str(self))
+
+
+@functools.cache
+def _error_class(builtin: type[Exception]) -> type[ExecutionError]:
+    if builtin is Exception:
+        return ExecutionError
+    name = f"ExecutionError[{builtin.__name__}]"
+    return type(name, (ExecutionError, builtin), {"__module__": "relight", "_builtin": builtin})
+
+
+def program_error(builtin: type[Exception], message: str) -> ExecutionError:
+    """An `ExecutionError` that is also an instance of `builtin`."""
+    return _error_class(builtin)(message)
+
+
+def runtime_error(message: str) -> ExecutionError:
+    return program_error(RuntimeError, message)
+
+
+def index_error(message: str) -> ExecutionError:
+    return program_error(IndexError, message)
+
+
+def unsupported(what: str) -> ExecutionError:
+    return program_error(NotImplementedError, f"relight does not support {what}")

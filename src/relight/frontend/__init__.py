@@ -1,0 +1,1 @@
+"""Python `ast` to graph: scopes, sugared values, schema matching and control flow."""

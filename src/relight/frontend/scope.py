@@ -1,0 +1,23 @@
+"""Local variables."""
+
+from __future__ import annotations
+
+from relight.frontend.sugared import Sugared
+
+
+class Scope:
+    """The variables that one block assigns. Those of enclosing blocks show through."""
+
+    def __init__(self, parent: Scope | None = None) -> None:
+        self.parent = parent
+        self.assigned: dict[str, Sugared] = {}
+        # Set once control cannot reach the end of the block.
+        self.has_exited = False
+
+    def find(self, name: str) -> Sugared | None:
+        scope: Scope | None = self
+        while scope:
+            if name in scope.assigned:
+                return scope.assigned[name]
+            scope = scope.parent
+        return None

@@ -1,0 +1,1 @@
+"""The Python engine: each graph becomes a Python function over NumPy."""

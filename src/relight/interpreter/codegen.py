@@ -1,0 +1,197 @@
+"""Generates the Python function for one graph, with every overload already resolved."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from relight.errors import Frame
+from relight.interpreter import structure
+from relight.interpreter.writer import FunctionWriter, tuple_display
+from relight.ir import kinds
+from relight.ir.attributes import Kind
+from relight.ir.function import Function, method_of, static_callee
+from relight.ir.graph import Block, Node, User, Value
+from relight.ops.matching import operator_of
+from relight.types.nominal import ClassType
+from relight.types.structural import NONE, TENSOR
+from relight.values.objects import UNINITIALIZED, Object
+
+Link = Callable[[Function], Callable[..., Any]]
+
+# The global in which generated code keeps the model's frame for each of its lines.
+FRAMES = "__frames__"
+
+# Calls that are one Python operator. They are most of the scalar work in a model's checks.
+_INLINE = {
+    "aten::eq.int": "{} == {}",
+    "aten::ne.int": "{} != {}",
+    "aten::lt.int": "{} < {}",
+    "aten::le.int": "{} <= {}",
+    "aten::gt.int": "{} > {}",
+    "aten::ge.int": "{} >= {}",
+    "aten::__not__": "not {}",
+    "aten::dim": "len({}.sizes)",
+    "aten::size": "[*{}.sizes]",
+}
+
+
+def generate(function: Function, link: Link) -> Callable[..., Any]:
+    """`link` gives the callable for a callee, and is asked when that is first called."""
+    return _Generator(function, link).finish()
+
+
+class _Generator:
+    def __init__(self, function: Function, link: Link) -> None:
+        self._function = function
+        self._link = link
+        self._writer = FunctionWriter()
+        self._names: dict[Value, str] = {}
+        self._frames: dict[int, Frame] = {}
+
+    def finish(self) -> Callable[..., Any]:
+        graph = self._function.graph
+        parameters = self._define(graph.parameters)
+        self._block(graph)
+        self._writer.line(f"return {self._names[graph.returns[0]]}")
+        self._writer.namespace[FRAMES] = self._frames
+        return self._writer.finish(parameters)
+
+    def _define(self, values: Sequence[Value]) -> list[str]:
+        self._names.update((value, self._writer.fresh_name()) for value in values)
+        return self._read(values)
+
+    def _read(self, values: Sequence[Value]) -> list[str]:
+        return [self._names[value] for value in values]
+
+    def _move(self, targets: Sequence[str], sources: Sequence[str]) -> None:
+        if targets:
+            self._writer.line(f"{', '.join(targets)} = {', '.join(sources)}")
+
+    def _mark(self, node: Node) -> None:
+        """Says that the next line belongs to `node`."""
+        if node.span:
+            line_number = len(self._writer.lines) + 2
+            self._frames[line_number] = Frame(self._function.display_name, node.span)
+
+    def _block(self, block: Block) -> None:
+        dying = _last_uses(block)
+        for node in block.nodes:
+            self._node(node)
+            if node in dying:
+                self._writer.line(f"del {', '.join(self._read(dying[node]))}")
+
+    def _node(self, node: Node) -> None:
+        writer, inputs = self._writer, self._read(node.inputs)
+        match node.kind:
+            case kinds.CONSTANT:
+                self._names[node.output] = writer.bind(node.output.constant)
+            case kinds.UNINITIALIZED:
+                self._names[node.output] = writer.bind(UNINITIALIZED)
+            case kinds.IF:
+                outputs = self._define(node.outputs)
+                for header, block in zip((f"if {inputs[0]}:", "else:"), node.blocks):
+                    with writer.suite(header):
+                        self._block(block)
+                        self._move(outputs, self._read(block.returns))
+            case kinds.LOOP:
+                self._loop(node, inputs)
+            case kinds.WITH:
+                self._with(node, inputs[0])
+            case _:
+                expression = self._expression(node, inputs)
+                targets = self._define(node.outputs)
+                unpacks = len(targets) > 1 or node.kind in (kinds.LIST_UNPACK, kinds.TUPLE_UNPACK)
+                if targets:
+                    expression = f"{tuple_display(targets) if unpacks else targets[0]} = {expression}"
+                self._mark(node)
+                writer.line(expression)
+
+    def _loop(self, node: Node, inputs: list[str]) -> None:
+        writer, (body,) = self._writer, node.blocks
+        most_trips, *initial = inputs
+        index, *carried = self._define(body.parameters)
+        state = [writer.fresh_name(), *carried]
+        self._move(state, initial)
+        with writer.suite(f"for {index} in range({most_trips}):"):
+            writer.line(f"if not {state[0]}: break")
+            self._block(body)
+            self._move(state, self._read(body.returns))
+        self._names.update(zip(node.outputs, carried))
+
+    def _with(self, node: Node, manager: str) -> None:
+        writer, (body,), owner = self._writer, node.blocks, node.inputs[0].type
+        assert isinstance(owner, ClassType)
+        enter, leave = (self._callee(method_of(owner, name)) for name in ("__enter__", "__exit__"))
+        self._mark(node)
+        self._move(self._define(body.parameters), [f"{enter}({manager})"])
+        with writer.suite("try:"):
+            self._block(body)
+            self._move(self._define(node.outputs), self._read(body.returns))
+        with writer.suite("finally:"):
+            self._mark(node)
+            writer.line(f"{leave}({manager}, None, None, None)")
+
+    def _callee(self, function: Function) -> str:
+        """A global that links `function` on its first call, and then gives way to it."""
+        link, namespace = self._link, self._writer.namespace
+
+        def link_and_call(*args: Any) -> Any:
+            target = namespace[name] = link(function)
+            return target(*args)
+
+        name = self._writer.bind(link_and_call)
+        return name
+
+    def _call(self, function: Callable[..., Any], *arguments: str) -> str:
+        return f"{self._writer.bind(function)}({', '.join(arguments)})"
+
+    def _expression(self, node: Node, inputs: list[str]) -> str:
+        bind = self._writer.bind
+        match node.kind:
+            case kinds.GET_ATTR:
+                return f"{inputs[0]}.slots[{structure.slot_of(node)}]"
+            case kinds.SET_ATTR:
+                return f"{inputs[0]}.set({structure.slot_of(node)}, {inputs[1]})"
+            case kinds.CREATE_OBJECT:
+                return self._call(Object, bind(node.output.type))
+            case kinds.CALL_FUNCTION | kinds.CALL_METHOD:
+                if callee := static_callee(node):
+                    return f"{self._callee(callee)}({', '.join(inputs)})"
+                method = self._call(method_of, f"{inputs[0]}.type", bind(node.name))
+                return f"{self._call(self._link, method)}({', '.join(inputs)})"
+            case kinds.LIST_CONSTRUCT:
+                return f"[{', '.join(inputs)}]"
+            case kinds.TUPLE_CONSTRUCT:
+                return tuple_display(inputs)
+            case kinds.TUPLE_UNPACK | kinds.CAST:
+                return inputs[0]
+        function, extra = structure.implementation(node)
+        if node.schema and (template := _INLINE.get(node.schema.full_name)):
+            return template.format(*inputs)
+        return self._call(function, *inputs, *map(bind, extra))
+
+
+def _last_uses(block: Block) -> dict[Node, list[Value]]:
+    """The tensors that can be freed after each node, so that activations do not pile up."""
+    order: dict[User, int] = {node: position for position, node in enumerate(block.nodes)}
+
+    def position(user: User) -> int:
+        while user is not block and user not in order:
+            assert isinstance(user, (Node, Block))
+            enclosing = user.block if isinstance(user, Node) else user.owner
+            assert enclosing
+            user = enclosing
+        return order.get(user, len(order))
+
+    dying: dict[Node, list[Value]] = {}
+    for node in block.nodes:
+        if node.kind in (kinds.CONSTANT, kinds.UNINITIALIZED, kinds.GET_ATTR):
+            continue
+        for value in node.outputs:
+            if value.type is TENSOR:
+                last = max((position(user) for user, _ in value.uses), default=order[node])
+                if last < len(order):
+                    dying.setdefault(block.nodes[last], []).append(value)
+    return dying

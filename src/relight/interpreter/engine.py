@@ -1,0 +1,61 @@
+"""Runs functions as generated Python, and gives failures the model's own call stack."""
+
+from __future__ import annotations
+
+import contextvars
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from relight.errors import Error, ExecutionError, Frame, LimitError, program_error
+from relight.interpreter.codegen import FRAMES, Link, generate
+from relight.ir.function import Function
+
+T = TypeVar("T")
+
+
+class PythonEngine:
+    """With a `link`, calls between functions go wherever that says."""
+
+    def __init__(self, link: Link | None = None) -> None:
+        self._link = link or self.compiled
+        self._compiled: dict[Function, Callable[..., Any]] = {}
+
+    def compiled(self, function: Function) -> Callable[..., Any]:
+        if function not in self._compiled:
+            self._compiled[function] = generate(function, self._link)
+        return self._compiled[function]
+
+    def run(self, function: Function, args: tuple[Any, ...]) -> Any:
+        return self.compiled(function)(*args)
+
+
+def as_program(action: Callable[..., T], *args: Any) -> T:
+    """Runs archive code on behalf of Python: whatever goes wrong comes out as a `relight.Error`."""
+    try:
+        return contextvars.copy_context().run(_without_float_warnings, action, args)
+    except ExecutionError as error:
+        error._frames[:0] = _model_frames(error)
+        failure: Error = error.with_traceback(None)
+    except (Error, Warning, OSError):
+        raise
+    except RecursionError:
+        failure = LimitError("the program's calls or expressions are nested too deeply")
+    except Exception as error:
+        builtin = next(base for base in type(error).__mro__ if base.__module__ == "builtins")
+        failure = program_error(builtin, f"{builtin.__name__}: {error}")
+        failure._frames = _model_frames(error)
+    raise failure from None
+
+
+def _without_float_warnings(action: Callable[..., T], args: tuple[Any, ...]) -> T:
+    with np.errstate(all="ignore"):
+        return action(*args)
+
+
+def _model_frames(error: BaseException) -> list[Frame]:
+    places = traceback.walk_tb(error.__traceback__)
+    found = (frame.f_globals.get(FRAMES, {}).get(line) for frame, line in places)
+    return [frame for frame in found if frame]

@@ -1,0 +1,74 @@
+"""What the structural nodes do at run time, for every engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from relight.errors import index_error, program_error, runtime_error, unsupported
+from relight.ir import kinds
+from relight.ir.attributes import Kind
+from relight.ir.graph import Node
+from relight.ops.containers import checked_key
+from relight.ops.matching import operator_of
+from relight.types.nominal import ClassType
+from relight.types.structural import ANY, NUMBER, DictType, ListType, Type, alternatives
+from relight.types.subtyping import is_subtype
+from relight.values.conformance import conforms
+
+
+def unpack_list(items: list[Any], count: int) -> list[Any]:
+    if len(items) != count:
+        raise program_error(ValueError, f"a list of {len(items)} cannot be unpacked into {count}")
+    return items
+
+
+def index_tuple(items: tuple[Any, ...], index: int) -> Any:
+    if not -len(items) <= index < len(items):
+        raise index_error(f"index {index} is out of range for a tuple of {len(items)}")
+    return items[index]
+
+
+def build_dict(*entries: Any) -> dict[Any, Any]:
+    return dict(zip(map(checked_key, entries[::2]), entries[1::2]))
+
+
+def is_instance(value: Any, declared: Type, candidates: Sequence[Type]) -> bool:
+    """A container's type is the alternative of `declared` that its contents fit."""
+    if not isinstance(value, (tuple, list, dict)):
+        return any(conforms(value, candidate) for candidate in candidates)
+    if declared is ANY:
+        is_known = bool(value) or not any(conforms(value, c) for c in candidates)
+        answers = {any(conforms(value, c) for c in candidates)} if is_known else set()
+    else:
+        possible = [part for part in alternatives(declared) if conforms(value, part)]
+        answers = {any(is_subtype(part, c) for c in candidates) for part in possible}
+    if len(answers) != 1:
+        raise unsupported(f"`isinstance` on a `{declared}` whose contents do not tell its type")
+    return answers.pop()
+
+
+def refuse(message: str) -> NoReturn:
+    raise unsupported(message)
+
+
+def slot_of(node: Node) -> int:
+    owner = node.inputs[0].type
+    assert isinstance(owner, ClassType)
+    return owner.slots[node.name]
+
+
+def implementation(node: Node) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """The function for a node that is no more than a call, and what follows its inputs."""
+    match node.kind:
+        case kinds.LIST_UNPACK:
+            return unpack_list, (len(node.outputs),)
+        case kinds.TUPLE_INDEX:
+            return index_tuple, ()
+        case kinds.DICT_CONSTRUCT:
+            return build_dict, ()
+        case kinds.ISINSTANCE:
+            return is_instance, (node.inputs[0].type, node.attributes.get("types", Kind.TYPES))
+        case kinds.UNSUPPORTED:
+            return refuse, (node.attributes.get("message", Kind.STRING),)
+    return operator_of(node).function, ()

@@ -1,0 +1,1 @@
+"""The typed SSA graph: structure, attributes, text form and verifier."""

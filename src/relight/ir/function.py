@@ -1,0 +1,63 @@
+"""A named graph, compiled when it is first needed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from relight.errors import runtime_error
+from relight.ir import kinds
+from relight.ir.attributes import Kind
+from relight.ir.graph import Graph, Node
+from relight.types.nominal import ClassType
+from relight.types.schema import Schema
+
+
+class Function:
+    """The frontend supplies the schema and the graph, and an engine the way to run it."""
+
+    def __init__(
+        self,
+        name: str,
+        build_schema: Callable[[], Schema],
+        build_graph: Callable[[Schema], Graph],
+        runner: Callable[[Function, tuple[Any, ...]], Any],
+    ) -> None:
+        self.name = name
+        self._build_schema = build_schema
+        self._build_graph = build_graph
+        self._runner = runner
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        return self._build_schema()
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        return self._build_graph(self.schema)
+
+    @property
+    def display_name(self) -> str:
+        """`Class.method` or `function`, without the package."""
+        *owners, name = self.name.split(".")
+        return f"{owners[-1]}.{name}" if owners and owners[-1][:1].isupper() else name
+
+    def run(self, *args: Any) -> Any:
+        return self._runner(self, args)
+
+
+def method_of(owner: ClassType, name: str) -> Function:
+    method = owner.methods.get(name)
+    if not isinstance(method, Function):
+        raise runtime_error(f"{owner.short_name} has no method `{name}`")
+    return method
+
+
+def static_callee(node: Node) -> Function | None:
+    """What a call node calls, unless that depends on the object behind an interface."""
+    if node.kind == kinds.CALL_FUNCTION:
+        callee: Function = node.attributes.get("callee", Kind.VALUE)
+        return callee
+    owner = node.inputs[0].type
+    return method_of(owner, node.name) if isinstance(owner, ClassType) else None

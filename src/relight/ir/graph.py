@@ -1,0 +1,192 @@
+"""Graphs, blocks, nodes and values, with use lists that edits keep up to date."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from relight.errors import Span
+from relight.ir import kinds
+from relight.ir.attributes import Attributes, Kind
+from relight.tensor.core import Tensor
+from relight.types.schema import Schema
+from relight.types.structural import BOOL, Type
+
+_CONSTANT_KINDS = {
+    bool: Kind.INT,
+    int: Kind.INT,
+    float: Kind.FLOAT,
+    str: Kind.STRING,
+    Tensor: Kind.TENSOR,
+}
+
+
+class Value:
+    """Defined once, by a node or as a block's parameter. `name` is only a hint for display."""
+
+    __slots__ = ("definer", "name", "type", "uses")
+
+    def __init__(self, definer: Node | Block, type_: Type, name: str = "") -> None:
+        self.definer = definer
+        self.type = type_
+        self.name = name
+        self.uses: list[tuple[User, int]] = []
+
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self.definer, Node) and self.definer.kind == kinds.CONSTANT
+
+    @property
+    def constant(self) -> Any:
+        assert isinstance(self.definer, Node) and self.is_constant
+        attributes = self.definer.attributes
+        if "value" not in attributes:
+            return None
+        value = attributes.get("value", attributes.kind("value"))
+        return bool(value) if self.type is BOOL else value
+
+    def replace_uses_with(self, other: Value) -> None:
+        for user, index in list(self.uses):
+            user.replace_input(index, other)
+
+
+class User:
+    """What reads values: a node its inputs, and a block the values that it returns."""
+
+    def __init__(self) -> None:
+        self.inputs: list[Value] = []
+
+    def add_input(self, value: Value) -> None:
+        value.uses.append((self, len(self.inputs)))
+        self.inputs.append(value)
+
+    def replace_input(self, index: int, value: Value) -> None:
+        self.inputs[index].uses.remove((self, index))
+        value.uses.append((self, index))
+        self.inputs[index] = value
+
+    def drop_inputs(self) -> None:
+        for index, value in enumerate(self.inputs):
+            value.uses.remove((self, index))
+        self.inputs.clear()
+
+
+class Node(User):
+    """`schema` is the chosen overload of a node that calls an operator."""
+
+    def __init__(
+        self,
+        kind: str,
+        inputs: Iterable[Value] = (),
+        output_types: Iterable[Type] = (),
+        span: Span | None = None,
+        schema: Schema | None = None,
+    ) -> None:
+        super().__init__()
+        self.kind = kind
+        self.span = span
+        self.schema = schema
+        self.outputs = [Value(self, type_) for type_ in output_types]
+        self.blocks: list[Block] = []
+        self.attributes = Attributes()
+        self.block: Block | None = None
+        for value in inputs:
+            self.add_input(value)
+
+    @staticmethod
+    def constant(value: Any, type_: Type, span: Span | None = None) -> Node:
+        node = Node(kinds.CONSTANT, (), (type_,), span)
+        if value is not None:
+            kind = _CONSTANT_KINDS.get(type(value), Kind.VALUE)
+            if isinstance(value, bool) and type_ is not BOOL:
+                kind = Kind.VALUE
+            node.attributes.set("value", kind, int(value) if kind is Kind.INT else value)
+        return node
+
+    @property
+    def output(self) -> Value:
+        (only,) = self.outputs
+        return only
+
+    @property
+    def name(self) -> str:
+        """The attribute or method that this node names."""
+        name: str = self.attributes.get("name", Kind.STRING)
+        return name
+
+    def add_output(self, type_: Type, name: str = "") -> Value:
+        self.outputs.append(Value(self, type_, name))
+        return self.outputs[-1]
+
+    def add_block(self) -> Block:
+        self.blocks.append(Block(self))
+        return self.blocks[-1]
+
+    def remove(self) -> None:
+        assert self.block and not any(output.uses for output in self.outputs)
+        self.block.nodes.remove(self)
+        self.block = None
+        for node in (self, *(inner for block in self.blocks for inner in block.walk())):
+            node.drop_inputs()
+            for block in node.blocks:
+                block.drop_inputs()
+
+    def copy(self, mapping: dict[Value, Value]) -> Node:
+        """A copy that reads `mapping`'s replacements, and adds those of its own outputs to it."""
+        inputs = [mapping.get(value, value) for value in self.inputs]
+        result = Node(self.kind, inputs, (), self.span, self.schema)
+        result.attributes = self.attributes.copy()
+        for block in self.blocks:
+            block.copy_into(result.add_block(), mapping)
+        for output in self.outputs:
+            mapping[output] = result.add_output(output.type, output.name)
+        return result
+
+
+class Block(User):
+    def __init__(self, owner: Node | None = None) -> None:
+        super().__init__()
+        self.owner = owner
+        self.parameters: list[Value] = []
+        self.nodes: list[Node] = []
+
+    @property
+    def returns(self) -> Sequence[Value]:
+        return self.inputs
+
+    def add_parameter(self, type_: Type, name: str = "") -> Value:
+        self.parameters.append(Value(self, type_, name))
+        return self.parameters[-1]
+
+    def add_return(self, value: Value) -> None:
+        self.add_input(value)
+
+    def append(self, node: Node) -> Node:
+        assert node.block is None
+        node.block = self
+        self.nodes.append(node)
+        return node
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, each before those in its own blocks."""
+        for node in self.nodes:
+            yield node
+            for block in node.blocks:
+                yield from block.walk()
+
+    def copy_into(self, target: Block, mapping: dict[Value, Value]) -> None:
+        for parameter in self.parameters:
+            mapping[parameter] = target.add_parameter(parameter.type, parameter.name)
+        for node in self.nodes:
+            target.append(node.copy(mapping))
+        for value in self.returns:
+            target.add_return(mapping.get(value, value))
+
+
+class Graph(Block):
+    """The outermost block."""
+
+    def copy(self) -> Graph:
+        result = Graph()
+        self.copy_into(result, {})
+        return result

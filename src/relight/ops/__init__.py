@@ -1,0 +1,21 @@
+"""The operator table. Each family registers its operators when it is imported."""
+
+from relight.ops import (  # noqa: F401
+    activations,
+    arithmetic,
+    containers,
+    conversion,
+    convolution,
+    creation,
+    indexing,
+    joining,
+    legacy,
+    linear,
+    normalization,
+    numbers,
+    recurrent,
+    reductions,
+    runtime,
+    shapes,
+    strings,
+)

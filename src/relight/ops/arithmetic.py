@@ -1,0 +1,331 @@
+"""Pointwise arithmetic, comparison and logic on tensors."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from relight.errors import runtime_error
+from relight.ops.support import floating, promoted, require_same_dtype
+from relight.ops.table import operator, register, writing_to_self
+from relight.tensor import pointwise as p
+from relight.tensor.core import Number, Tensor
+from relight.tensor.dtypes import BOOL, Scalar
+from relight.tensor.layout import contiguous_strides
+from relight.tensor.movement import convert, full
+from relight.tensor.pointwise import Operand
+from relight.tensor.primitive import Form
+from relight.tensor.promotion import as_tensor, cast, cast_operand, duplicate, result_type
+from relight.tensor.views import contiguous
+
+Binary = Callable[[Tensor, Operand], Tensor]
+_OTHER: dict[str, Any] = {"in_place": True, "operands": ("other",)}
+
+
+def _binary(name: str, function: Binary, tensor_overload: str = ".Tensor") -> None:
+    register(f"aten::{name}{tensor_overload}(Tensor self, Tensor other) -> Tensor", function, **_OTHER)
+    register(f"aten::{name}.Scalar(Tensor self, Scalar other) -> Tensor", function, **_OTHER)
+
+
+def _unary(name: str, function: Callable[[Tensor], Tensor], in_place: bool = True) -> None:
+    register(f"aten::{name}(Tensor self) -> Tensor", function, in_place=in_place)
+
+
+def _is_bool(operand: Operand) -> bool:
+    return operand.dtype is BOOL if isinstance(operand, Tensor) else isinstance(operand, bool)
+
+
+def _with_alpha(combine: p.Pointwise, first: Operand, second: Operand, alpha: Scalar) -> Tensor:
+    if alpha == 1 and not isinstance(alpha, float):
+        return promoted(combine, first, second)
+    dtype = result_type((first, second))
+    if isinstance(alpha, float) and not dtype.is_floating:
+        raise runtime_error(f"`alpha` cannot be a float when the tensors are {dtype}")
+    work = dtype.computed_as
+
+    def formula(a: Operand, b: Operand) -> Tensor:
+        return combine(a, p.multiply(as_tensor(b, work), work.wrap(alpha)))
+
+    return promoted(formula, first, second)
+
+
+@operator(
+    "aten::add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
+    "aten::add.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor",
+    **_OTHER,
+)
+def add(self: Tensor, other: Operand, alpha: Scalar = 1) -> Tensor:
+    return _with_alpha(p.add, self, other, alpha)
+
+
+@operator(
+    "aten::sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
+    "aten::sub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor",
+    **_OTHER,
+)
+def sub(self: Operand, other: Operand, alpha: Scalar = 1) -> Tensor:
+    if _is_bool(self) or _is_bool(other):
+        raise runtime_error("bool tensors cannot be subtracted; use `^` or `logical_not`")
+    return _with_alpha(p.subtract, self, other, alpha)
+
+
+@operator(
+    "aten::rsub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
+    "aten::rsub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor",
+    operands=("other",),
+)
+def rsub(self: Tensor, other: Operand, alpha: Scalar) -> Tensor:
+    return sub(other, self, alpha)
+
+
+def mul(self: Tensor, other: Operand) -> Tensor:
+    return promoted(p.multiply, self, other)
+
+
+def true_divide(self: Tensor, other: Operand) -> Tensor:
+    return promoted(p.divide, self, other, floating=True)
+
+
+def _numeric(primitive: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
+    def function(*operands: Operand) -> Tensor:
+        if all(map(_is_bool, operands)):
+            raise runtime_error(f"{name} does not take bool tensors")
+        return promoted(primitive, *operands)
+
+    return function
+
+
+floor_divide = _numeric(p.floor_divide, "floor_divide")
+remainder = _numeric(p.remainder, "remainder")
+
+
+@operator(
+    "aten::div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor",
+    "aten::div.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode) -> Tensor",
+    **_OTHER,
+)
+def div(self: Tensor, other: Operand, rounding_mode: str | None) -> Tensor:
+    if rounding_mode is None:
+        return true_divide(self, other)
+    if rounding_mode == "floor":
+        return floor_divide(self, other)
+    if rounding_mode != "trunc":
+        raise runtime_error(f"rounding_mode is None, 'trunc' or 'floor', not {rounding_mode!r}")
+    if result_type((self, other)).is_floating:
+        return promoted(p.trunc, true_divide(self, other))
+    return _numeric(p.truncating_divide, "div")(self, other)
+
+
+_binary("mul", mul)
+_binary("div", true_divide)
+_binary("true_divide", true_divide)
+_binary("remainder", remainder)
+_binary("fmod", _numeric(p.fmod, "fmod"))
+register("aten::floor_divide(Tensor self, Tensor other) -> Tensor", floor_divide)
+register("aten::floor_divide.Scalar(Tensor self, Scalar other) -> Tensor", floor_divide, **_OTHER)
+register("aten::floor_divide_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)", writing_to_self(floor_divide))
+register("aten::remainder.Scalar_Tensor(Scalar self, Tensor other) -> Tensor", remainder)
+
+
+def reciprocal(x: Tensor) -> Tensor:
+    return p.divide(1.0, x)
+
+
+def rsqrt(x: Tensor) -> Tensor:
+    return reciprocal(p.sqrt(x))
+
+
+# PyTorch computes these powers by the same shortcuts, which differ from `pow` at -0 and -inf.
+_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
+    1: lambda x: duplicate(x, x.dtype),
+    2: lambda x: p.multiply(x, x),
+    3: lambda x: p.multiply(p.multiply(x, x), x),
+    0.5: p.sqrt,
+    -0.5: rsqrt,
+    -1: reciprocal,
+    -2: lambda x: reciprocal(p.multiply(x, x)),
+}
+
+
+@operator(
+    "aten::pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor",
+    "aten::pow.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor",
+    "aten::pow.Scalar(Scalar self, Tensor exponent) -> Tensor",
+)
+def power(self: Operand, exponent: Operand) -> Tensor:
+    is_floating = result_type((self, exponent)).is_floating
+    if not isinstance(exponent, Tensor):
+        if exponent < 0 and not is_floating:
+            raise runtime_error("integers cannot be raised to a negative integer power")
+        if shortcut := _POWERS.get(exponent):
+            return promoted(lambda base, _: shortcut(base), self, exponent)
+    return _numeric(p.power if is_floating else p.integer_power, "pow")(self, exponent)
+
+
+register("aten::pow_.Tensor(Tensor(a!) self, Tensor exponent) -> Tensor(a!)", writing_to_self(power))
+register("aten::pow_.Scalar(Tensor(a!) self, Scalar exponent) -> Tensor(a!)", writing_to_self(power))
+_unary("square", lambda self: power(self, 2))
+
+for _name, _primitive in {
+    "eq": p.equal,
+    "ne": p.not_equal,
+    "lt": p.less,
+    "le": p.less_equal,
+    "gt": p.greater,
+    "ge": p.greater_equal,
+}.items():
+    _binary(_name, functools.partial(promoted, _primitive))
+
+
+def _bitwise(primitive: p.Pointwise, *operands: Operand) -> Tensor:
+    if result_type(operands).is_floating:
+        raise runtime_error(f"{primitive} needs integer or bool tensors")
+    return promoted(primitive, *operands)
+
+
+def _logical(primitive: p.Pointwise, *operands: Tensor) -> Tensor:
+    return primitive(*(cast(operand, BOOL) for operand in operands))
+
+
+for _name, _primitive in {"and": p.bitwise_and, "or": p.bitwise_or, "xor": p.bitwise_xor}.items():
+    _binary(f"__{_name}__", functools.partial(_bitwise, _primitive))
+    _binary(f"bitwise_{_name}", functools.partial(_bitwise, _primitive))
+    register(f"aten::logical_{_name}(Tensor self, Tensor other) -> Tensor", functools.partial(_logical, _primitive), in_place=True)
+_unary("bitwise_not", functools.partial(_bitwise, p.bitwise_not))
+_unary("logical_not", functools.partial(_logical, p.bitwise_not))
+
+for _name, _formula in {
+    **{f.name: f for f in (p.sqrt, p.exp, p.expm1, p.log, p.log1p, p.log2, p.log10, p.erf)},
+    **{f.name: f for f in (p.sin, p.cos, p.tan, p.asin, p.acos, p.atan, p.sigmoid)},
+    **{f.name: f for f in (p.sinh, p.cosh, p.tanh, p.asinh, p.acosh, p.atanh)},
+    "reciprocal": reciprocal,
+    "rsqrt": rsqrt,
+}.items():
+    _unary(_name, functools.partial(promoted, _formula, floating=True))
+
+
+def _rounding(primitive: p.Pointwise, x: Tensor) -> Tensor:
+    return primitive(x) if x.dtype.is_floating else duplicate(x, x.dtype)
+
+
+for _name, _primitive in {"floor": p.floor, "ceil": p.ceil, "trunc": p.trunc, "round": p.round_to_even}.items():
+    _unary(_name, _numeric(functools.partial(_rounding, _primitive), _name))
+
+absolute = _numeric(p.absolute, "abs")
+_unary("neg", _numeric(p.negate, "neg"))
+_unary("abs", absolute)
+register("prim::abs(Tensor x) -> Tensor", absolute)
+
+
+def _sign(x: Tensor) -> Tensor:
+    if x.dtype is BOOL:
+        return duplicate(x, BOOL)
+    return p.subtract(cast(p.greater(x, 0), x.dtype), cast(p.less(x, 0), x.dtype))
+
+
+def _classify(test: Callable[[Tensor], Tensor], of_integers: bool, self: Tensor) -> Tensor:
+    return promoted(test, self) if self.dtype.is_floating else full(Form(BOOL, self.sizes), of_integers)
+
+
+_unary("sign", functools.partial(promoted, _sign))
+_unary("isnan", functools.partial(_classify, lambda x: p.not_equal(x, x), False), in_place=False)
+_unary("isinf", functools.partial(_classify, lambda x: p.equal(p.absolute(x), math.inf), False), in_place=False)
+_unary("isfinite", functools.partial(_classify, lambda x: p.less(p.absolute(x), math.inf), True), in_place=False)
+register("aten::atan2(Tensor self, Tensor other) -> Tensor", functools.partial(promoted, p.atan2, floating=True), in_place=True)
+
+for _name, _primitive in {"max": p.maximum, "min": p.minimum}.items():
+    register(f"aten::{_name}imum(Tensor self, Tensor other) -> Tensor", functools.partial(promoted, _primitive))
+    register(f"aten::{_name}.other(Tensor self, Tensor other) -> Tensor", functools.partial(promoted, _primitive))
+
+
+@operator(
+    "aten::clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor",
+    "aten::clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
+    "aten::clip(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor",
+    "aten::clip.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
+    in_place=True,
+)
+def clamp(self: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
+    bounds = [bound for bound in (low, high) if bound is not None]
+    if not bounds:
+        raise runtime_error("clamp needs at least one of `min` and `max`")
+    dtype = result_type((self, *bounds))
+    for bound in bounds:
+        if not isinstance(bound, Tensor):
+            dtype.checked(bound)
+    if len(bounds) == 1:
+        return promoted(p.minimum if low is None else p.maximum, self, *bounds)
+    return promoted(lambda x, lowest, highest: p.minimum(p.maximum(x, lowest), highest), self, *bounds)
+
+
+for _overload, _type in (("", "Scalar"), (".Tensor", "Tensor")):
+    register(f"aten::clamp_min{_overload}(Tensor self, {_type} min) -> Tensor", lambda self, low: clamp(self, low, None), in_place=True)
+    register(f"aten::clamp_max{_overload}(Tensor self, {_type} max) -> Tensor", lambda self, high: clamp(self, None, high), in_place=True)
+
+
+@operator(
+    "aten::where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
+    "aten::where.ScalarOther(Tensor condition, Tensor self, Scalar other) -> Tensor",
+    "aten::where.ScalarSelf(Tensor condition, Scalar self, Tensor other) -> Tensor",
+    "aten::where.Scalar(Tensor condition, Scalar self, Scalar other) -> Tensor",
+)
+def where(condition: Tensor, self: Operand, other: Operand) -> Tensor:
+    if condition.dtype.name not in ("bool", "uint8"):
+        raise runtime_error(f"where needs a bool condition, not {condition.dtype}")
+    return promoted(functools.partial(p.where, cast(condition, BOOL)), self, other)
+
+
+@operator(
+    "aten::masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor",
+    "aten::masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor",
+    in_place=True,
+)
+def masked_fill(self: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    if mask.dtype is not BOOL:
+        raise runtime_error(f"masked_fill needs a bool mask, not {mask.dtype}")
+    if isinstance(value, Tensor) and value.ndim:
+        raise runtime_error(f"masked_fill needs a 0-d value, not one of shape {list(value.sizes)}")
+    filler = value if isinstance(value, Tensor) else self.dtype.checked(value)
+    return contiguous(p.where(mask, as_tensor(filler, self.dtype), self))
+
+
+@operator(
+    "aten::lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor",
+    "aten::lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor",
+    in_place=True,
+)
+@floating
+def lerp(self: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    require_same_dtype("lerp", self=self, end=end)
+    weight, gap = as_tensor(weight, self.dtype), p.subtract(end, self)
+    # Measured from the nearer end, so that a weight of 1 gives `end` exactly.
+    is_small = p.less(p.absolute(weight), 0.5)
+    step = p.multiply(gap, p.where(is_small, weight, p.subtract(weight, 1.0)))
+    return p.add(step, p.where(is_small, self, end))
+
+
+@operator("aten::addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor", in_place=True)
+def addcmul(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar) -> Tensor:
+    def formula(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return p.add(x, p.multiply(p.multiply(a, x.dtype.checked(value)), b))
+
+    return promoted(formula, self, tensor1, tensor2)
+
+
+@operator("aten::nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor", in_place=True)
+def nan_to_num(self: Tensor, nan: float | None, posinf: float | None, neginf: float | None) -> Tensor:
+    if not self.dtype.is_floating:
+        return duplicate(self, self.dtype)
+    infinity = np.array(math.inf, self.dtype.numpy)
+    largest = float(np.nextafter(infinity, np.zeros_like(infinity)))
+
+    def formula(x: Tensor) -> Tensor:
+        result = p.where(p.not_equal(x, x), nan or 0.0, x)
+        result = p.where(p.equal(x, math.inf), largest if posinf is None else posinf, result)
+        return p.where(p.equal(x, -math.inf), -largest if neginf is None else neginf, result)
+
+    return promoted(formula, self)

@@ -1,0 +1,157 @@
+"""Operators that make tensors."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from relight.errors import runtime_error, unsupported
+from relight.ops.conversion import check_placement
+from relight.ops.support import PRESERVE_FORMAT, format_strides
+from relight.ops.table import operator, register
+from relight.tensor import dtypes, views
+from relight.tensor import pointwise as p
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import FLOAT32, FLOAT64, INT64, Scalar
+from relight.tensor.movement import convert, full, literal, positions, random
+from relight.tensor.primitive import Form
+from relight.tensor.promotion import cast
+from relight.values.objects import Device
+
+OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
+_FORMAT = "MemoryFormat? memory_format=None"
+
+
+def _dtype(default: dtypes.DType, code: int | None, layout: int | None, device: Device | None, pin_memory: bool | None) -> dtypes.DType:
+    check_placement(layout, device)
+    return dtypes.from_code(code, default)
+
+
+def _new(default: dtypes.DType, size: list[int], *options: Any) -> Form:
+    if min(size, default=0) < 0:
+        raise runtime_error(f"a tensor cannot have shape {size}")
+    memory_format = options[4] if len(options) > 4 else None
+    strides = format_strides(tuple(size), memory_format) if memory_format else None
+    return Form(_dtype(default, *options[:4]), tuple(size), strides)
+
+
+def _like(self: Tensor, *options: Any) -> Form:
+    if options[4] not in (None, PRESERVE_FORMAT):
+        return _new(self.dtype, list(self.sizes), *options)
+    return Form(_dtype(self.dtype, *options[:4]), *p.result_layout([self]))
+
+
+def _filled(form: Form, value: Scalar) -> Tensor:
+    return full(form, form.dtype.checked(value))
+
+
+def _drawn(form: Form, is_normal: bool) -> Tensor:
+    if not form.dtype.is_floating:
+        raise runtime_error(f"random values need a floating dtype, not {form.dtype}")
+    values = random(form.sizes, is_normal)
+    if not is_normal:
+        # Rounding to a narrow dtype must not reach 1.
+        one = np.ones((), form.dtype.numpy)
+        values = p.minimum(values, float(np.nextafter(one, np.zeros_like(one))))
+    return convert(values, form.dtype, form.strides)
+
+
+def _register_family(name: str, make: Callable[[Form], Tensor], has_new: bool = True) -> None:
+    plain = f"{name}(SymInt[] size, *, {OPTIONS})"
+    if name == "empty":
+        plain = f"empty.memory_format(SymInt[] size, *, {OPTIONS}, {_FORMAT})"
+    register(f"aten::{plain} -> Tensor", lambda *args: make(_new(FLOAT32, *args)))
+    register(f"aten::{name}_like(Tensor self, *, {OPTIONS}, {_FORMAT}) -> Tensor", lambda *args: make(_like(*args)))
+    if has_new:
+        register(f"aten::new_{name}(Tensor self, SymInt[] size, *, {OPTIONS}) -> Tensor", lambda self, *args: make(_new(self.dtype, *args)))
+
+
+_register_family("zeros", functools.partial(_filled, value=0))
+_register_family("ones", functools.partial(_filled, value=1))
+# Zeroed, so that old memory is never exposed.
+_register_family("empty", functools.partial(_filled, value=0))
+_register_family("rand", functools.partial(_drawn, is_normal=False), has_new=False)
+_register_family("randn", functools.partial(_drawn, is_normal=True), has_new=False)
+
+
+@operator(f"aten::full(SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor")
+def full_of(size: list[int], value: Scalar, *options: Any) -> Tensor:
+    return _filled(_new(dtypes.of_scalar(value), size, *options), value)
+
+
+@operator(f"aten::full_like(Tensor self, Scalar fill_value, *, {OPTIONS}, {_FORMAT}) -> Tensor")
+def full_like(self: Tensor, value: Scalar, *options: Any) -> Tensor:
+    return _filled(_like(self, *options), value)
+
+
+@operator(f"aten::new_full(Tensor self, SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor")
+def new_full(self: Tensor, size: list[int], value: Scalar, *options: Any) -> Tensor:
+    return _filled(_new(self.dtype, size, *options), value)
+
+
+def arange(start: Scalar, end: Scalar, step: Scalar, *options: Any) -> Tensor:
+    has_float = any(isinstance(number, float) for number in (start, end, step))
+    dtype = _dtype(FLOAT32 if has_float else INT64, *options)
+    if has_float and not dtype.is_floating:
+        raise unsupported(f"arange from floats to {dtype}")
+    if not step or not math.isfinite(end - start) or (end - start) * step < 0 or dtype is dtypes.BOOL:
+        raise runtime_error(f"arange cannot go from {start} to {end} in {dtype} steps of {step}")
+    count = math.ceil((end - start) / step) if has_float else len(range(int(start), int(end), int(step)))
+    work = FLOAT64 if has_float else INT64
+    return cast(p.add(p.multiply(cast(positions(count), work), work.wrap(step)), work.wrap(start)), dtype)
+
+
+register(f"aten::arange(Scalar end, *, {OPTIONS}) -> Tensor", lambda end, *options: arange(0, end, 1, *options))
+register(f"aten::arange.start(Scalar start, Scalar end, *, {OPTIONS}) -> Tensor", lambda start, end, *options: arange(start, end, 1, *options))
+register(f"aten::arange.start_step(Scalar start, Scalar end, Scalar step=1, *, {OPTIONS}) -> Tensor", arange)
+
+
+@operator(f"aten::eye.m(SymInt n, SymInt m, *, {OPTIONS}) -> Tensor")
+def eye(rows: int, columns: int, *options: Any) -> Tensor:
+    dtype = _new(FLOAT32, [rows, columns], *options).dtype
+    return cast(p.equal(views.unsqueeze(positions(rows), 1), positions(columns)), dtype)
+
+
+register(f"aten::eye(SymInt n, *, {OPTIONS}) -> Tensor", lambda n, *options: eye(n, n, *options))
+
+
+def tensor(data: Any, dtype: int | None, device: Device | None, requires_grad: bool = False) -> Tensor:
+    check_placement(None, device)
+    if requires_grad:
+        raise unsupported("gradients")
+    try:
+        values = np.array(data)
+    except ValueError:
+        raise runtime_error("the nested lists of a tensor must have equal lengths") from None
+    if values.dtype.kind not in "bif":
+        raise unsupported("a tensor of anything but bools, ints and floats")
+    if not values.size and dtype is None:
+        # An empty list does not know its element type, so the frontend passes a dtype.
+        raise unsupported("a tensor of an empty list with no dtype")
+    default = {"b": dtypes.BOOL, "i": INT64, "f": FLOAT32}[values.dtype.kind]
+    return literal(values, dtypes.from_code(dtype, default))
+
+
+_PLACE = "ScalarType? dtype=None, Device? device=None"
+for _kind in ("bool", "float", "int"):
+    register(f"aten::tensor.{_kind}({_kind} t, *, {_PLACE}, bool requires_grad=False) -> Tensor", tensor)
+    register(f"aten::as_tensor.{_kind}({_kind} t, *, {_PLACE}) -> Tensor", tensor)
+register(f"aten::tensor(t[] data, *, {_PLACE}, bool requires_grad=False) -> Tensor", tensor)
+register(f"aten::as_tensor.list(t[] data, *, {_PLACE}) -> Tensor", tensor)
+
+
+@operator(
+    "prim::NumToTensor.Scalar(Scalar a) -> Tensor",
+    "prim::NumToTensor.bool(bool a) -> Tensor",
+)
+def number_to_tensor(value: Scalar) -> Tensor:
+    return full(Form(dtypes.of_scalar(value, FLOAT64), ()), value)
+
+
+@operator(f"aten::scalar_tensor(Scalar s, *, {OPTIONS}) -> Tensor")
+def scalar_tensor(value: Scalar, *options: Any) -> Tensor:
+    return _filled(_new(FLOAT32, [], *options), value)

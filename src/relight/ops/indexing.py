@@ -1,0 +1,184 @@
+"""Operators that read and write elements by index."""
+
+from __future__ import annotations
+
+import functools
+from math import prod
+
+import numpy as np
+
+from relight.errors import index_error, runtime_error, unsupported
+from relight.ops.shapes import broadcast_tensors, reshape
+from relight.ops.support import require_rank, require_same_dtype
+from relight.ops.table import operator, register
+from relight.tensor import pointwise as p
+from relight.tensor import views
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import BOOL, INT32, INT64, UINT8
+from relight.tensor.layout import Dims, replaced, wrap_dim
+from relight.tensor.movement import gather, literal, positions, scatter, write
+from relight.tensor.pointwise import Operand
+from relight.tensor.primitive import forbid_tracing
+from relight.tensor.promotion import as_tensor, cast, duplicate
+
+
+def _as_index(operation: str, index: Tensor) -> Tensor:
+    if index.dtype not in (INT64, INT32) and index.numel:
+        raise index_error(f"{operation} needs int64 or int32 indices, not {index.dtype}")
+    return cast(index, INT64)
+
+
+def _at_least_1d(tensor: Tensor) -> Tensor:
+    return tensor if tensor.ndim else views.unsqueeze(tensor, 0)
+
+
+def _along(index: Tensor, dim: int, like: Tensor) -> Tensor:
+    """The indices as a vector along `dim`, the same for every line of `like`."""
+    vector = views.reshape(index, replaced((1,) * like.ndim, dim, index.numel))
+    return views.broadcast(vector, replaced(like.sizes, dim, index.numel))
+
+
+@operator("aten::index_select(Tensor self, int dim, Tensor index) -> Tensor")
+def index_select(self: Tensor, dim: int, index: Tensor) -> Tensor:
+    require_rank("index_select", "index", index, 0, 1)
+    dim, source = wrap_dim(dim, self.ndim), _at_least_1d(self)
+    result = gather(source, dim, _along(_as_index("index_select", index), dim, source))
+    return result if self.ndim else reshape(result, [])
+
+
+@operator("aten::embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False) -> Tensor")
+def embedding(weight: Tensor, indices: Tensor, *gradient_options: object) -> Tensor:
+    require_rank("embedding", "weight", weight, 2)
+    rows = gather(weight, 0, _along(_as_index("embedding", indices), 0, weight))
+    return views.reshape(rows, (*indices.sizes, weight.sizes[1]))
+
+
+def _corner(operation: str, tensor: Tensor, index: Tensor, free_dim: int | None) -> Tensor:
+    """The part of `tensor` that `index` covers in every dimension but `free_dim`."""
+    sizes = tuple(n if d == free_dim else i for d, (n, i) in enumerate(zip(tensor.sizes, index.sizes)))
+    if index.ndim != tensor.ndim or any(size > limit for size, limit in zip(sizes, tensor.sizes)):
+        raise runtime_error(f"{operation}: an index of shape {list(index.sizes)} does not fit shape {list(tensor.sizes)}")
+    return tensor.view(sizes, tensor.strides)
+
+
+@operator("aten::gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor")
+def gather_(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
+    dim, places = wrap_dim(dim, self.ndim), _at_least_1d(_as_index("gather", index))
+    return views.reshape(gather(_corner("gather", _at_least_1d(self), places, dim), dim, places), index.sizes)
+
+
+def _scatter(accumulate: bool, self: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
+    dim, places = wrap_dim(dim, self.ndim), _at_least_1d(_as_index("scatter", index))
+    result = duplicate(self, self.dtype)
+    if not index.numel:
+        return result
+    if isinstance(source, Tensor):
+        require_same_dtype("scatter", self=self, src=source)
+        values = _corner("scatter", _at_least_1d(source), places, None)
+    else:
+        values = views.broadcast(as_tensor(self.dtype.checked(source), self.dtype), places.sizes)
+    target = _corner("scatter", _at_least_1d(result), places, dim)
+    write(target, scatter(target, dim, places, values, accumulate))
+    return result
+
+
+register("aten::scatter.src(Tensor self, int dim, Tensor index, Tensor src) -> Tensor", functools.partial(_scatter, False), in_place=True)
+register("aten::scatter.value(Tensor self, int dim, Tensor index, Scalar value) -> Tensor", functools.partial(_scatter, False), in_place=True)
+register("aten::scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor", functools.partial(_scatter, True), in_place=True)
+
+
+@operator("aten::nonzero(Tensor self) -> Tensor")
+def nonzero(self: Tensor) -> Tensor:
+    forbid_tracing("the size of a result depends on a mask")
+    return literal(np.argwhere(self.array), INT64)
+
+
+def _checked_positions(index: Tensor, size: int) -> Tensor:
+    """Counts negative indices from the end. Looking them up in 0..size-1 checks their range."""
+    wrapped = p.where(p.less(index, 0), p.add(index, size), index)
+    return views.reshape(gather(positions(size), 0, views.reshape(wrapped, (index.numel,))), index.sizes)
+
+
+class _Selection:
+    """Advanced indices, as row numbers into `self` with its indexed dimensions merged in front."""
+
+    def __init__(self, tensor: Tensor, indices: list[Tensor | None]) -> None:
+        by_dim = self._integer_indices(tensor, indices)
+        dims = list(by_dim)
+        others = [dim for dim in range(tensor.ndim) if dim not in by_dim]
+        self.order = [*dims, *others]
+        self.row_sizes = tuple(tensor.sizes[dim] for dim in others)
+        self.table_sizes = (prod(tensor.sizes[dim] for dim in dims), *self.row_sizes)
+        # Adjacent indices stand where their dimensions stood, and separated ones go first.
+        self.position = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
+        checked = [_checked_positions(by_dim[dim], tensor.sizes[dim]) for dim in dims]
+        self.rows, *rest = broadcast_tensors(checked)
+        for dim, index in zip(dims[1:], rest):
+            self.rows = p.add(p.multiply(self.rows, tensor.sizes[dim]), index)
+
+    @staticmethod
+    def _integer_indices(tensor: Tensor, indices: list[Tensor | None]) -> dict[int, Tensor]:
+        spread: list[Tensor | None] = []
+        for index in indices:
+            if index is None or index.dtype not in (BOOL, UINT8):
+                spread.append(index and _as_index("indexing", index))
+                continue
+            if not index.ndim:
+                raise unsupported("indexing with a 0-d mask")
+            if index.sizes != tensor.sizes[len(spread) : len(spread) + index.ndim]:
+                raise index_error(f"a mask of shape {list(index.sizes)} does not fit shape {list(tensor.sizes)}")
+            found = nonzero(index)
+            spread += [views.select(found, 1, dim) for dim in range(index.ndim)]
+        if len(spread) > tensor.ndim or not any(spread):
+            raise index_error(f"{len(spread)} indices do not fit shape {list(tensor.sizes)}")
+        return {dim: index for dim, index in enumerate(spread) if index is not None}
+
+    def table(self, tensor: Tensor) -> Tensor:
+        return views.reshape(views.pick(tensor, self.order), self.table_sizes)
+
+    @property
+    def result_order(self) -> list[int]:
+        """The permutation from `[*rows, *row]` to the result's dimensions."""
+        count, rank = self.rows.ndim, self.rows.ndim + len(self.row_sizes)
+        return [*range(count, count + self.position), *range(count), *range(count + self.position, rank)]
+
+    @property
+    def selected_sizes(self) -> Dims:
+        return (*self.rows.sizes, *self.row_sizes)
+
+
+def _inverse(order: list[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+@operator(
+    "aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
+    "aten::index.Tensor_hacked_twin(Tensor self, Tensor[] indices) -> Tensor",
+)
+def index_(self: Tensor, indices: list[Tensor | None]) -> Tensor:
+    selection = _Selection(self, indices)
+    table = selection.table(self)
+    rows = views.reshape(gather(table, 0, _along(selection.rows, 0, table)), selection.selected_sizes)
+    return views.contiguous(views.pick(rows, selection.result_order))
+
+
+@operator(
+    "aten::index_put.hacked_twin(Tensor self, Tensor[] indices, Tensor values, bool accumulate=False) -> Tensor",
+    "aten::index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor",
+    in_place=True,
+)
+def index_put(self: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool) -> Tensor:
+    require_same_dtype("index_put", self=self, values=values)
+    mask = indices[0] if len(indices) == 1 else None
+    if mask and mask.dtype is BOOL and mask.sizes == self.sizes and values.numel == 1 and not accumulate:
+        # `x[mask] = value` needs no count of the mask, so it can stay in a plan.
+        return p.where(mask, views.pick(values, ()), self)
+    selection = _Selection(self, indices)
+    order, table = selection.result_order, selection.table(self)
+    while values.ndim > len(order) and values.sizes[0] == 1:
+        values = views.select(values, 0, 0)
+    spread = views.broadcast(values, tuple(selection.selected_sizes[dim] for dim in order))
+    places = _along(selection.rows, 0, table)
+    updated = scatter(table, 0, places, views.reshape(views.pick(spread, _inverse(order)), places.sizes), accumulate)
+    reordered = views.reshape(updated, tuple(self.sizes[dim] for dim in selection.order))
+    return views.pick(reordered, _inverse(selection.order))

@@ -1,0 +1,163 @@
+"""Operators that copy tensors into a new arrangement: joins, flips, repeats and padding."""
+
+from __future__ import annotations
+
+import functools
+
+from relight.errors import runtime_error, unsupported
+from relight.ops.shapes import existing_dim
+from relight.ops.table import operator, register
+from relight.tensor import views
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import Scalar, promote
+from relight.tensor.layout import (
+    channels_last_strides,
+    is_channels_last,
+    replaced,
+    without,
+    wrap_dim,
+    wrap_dims,
+)
+from relight.tensor.movement import concatenate, convert, full
+from relight.tensor.pointwise import result_layout
+from relight.tensor.primitive import Form
+from relight.tensor.promotion import cast, duplicate
+
+
+@operator(
+    "aten::cat(Tensor[] tensors, int dim=0) -> Tensor",
+    "aten::concat(Tensor[] tensors, int dim=0) -> Tensor",
+    "aten::concatenate(Tensor[] tensors, int dim=0) -> Tensor",
+)
+def cat(tensors: list[Tensor], dim: int) -> Tensor:
+    if not tensors or not all(tensor.sizes for tensor in tensors):
+        raise runtime_error("cat needs at least one tensor, and none that is 0-d")
+    dtype = functools.reduce(promote, [tensor.dtype for tensor in tensors])
+    # Shape [0] goes with any other: old code starts an accumulation from it.
+    parts = [cast(tensor, dtype) for tensor in tensors if tensor.sizes != (0,)]
+    if not parts:
+        return full(Form(dtype, (0,)), 0)
+    first = parts[0]
+    dim = wrap_dim(dim, first.ndim)
+    for part in parts:
+        if part.ndim != first.ndim or without(part.sizes, dim) != without(first.sizes, dim):
+            raise runtime_error(
+                f"cat: shapes {list(first.sizes)} and {list(part.sizes)} must match "
+                f"except in dimension {dim}"
+            )
+    return _join(parts, dim)
+
+
+def _join(parts: list[Tensor], dim: int) -> Tensor:
+    if not all(is_channels_last(part.sizes, part.strides) for part in parts):
+        return concatenate(parts, dim, None)
+    sizes = replaced(parts[0].sizes, dim, sum(part.sizes[dim] for part in parts))
+    return concatenate(parts, dim, channels_last_strides(sizes))
+
+
+@operator("aten::stack(Tensor[] tensors, int dim=0) -> Tensor")
+def stack(tensors: list[Tensor], dim: int) -> Tensor:
+    shapes = list(dict.fromkeys(tensor.sizes for tensor in tensors))
+    if len(shapes) != 1:
+        raise runtime_error(f"stack needs tensors of one shape, not {[list(s) for s in shapes]}")
+    dim = wrap_dim(dim, tensors[0].ndim + 1)
+    return cat([views.unsqueeze(tensor, dim) for tensor in tensors], dim)
+
+
+def _at_least(rank: int, tensors: list[Tensor]) -> list[Tensor]:
+    return [views.broadcast(t, (1,) * (rank - t.ndim) + t.sizes) for t in tensors]
+
+
+@operator("aten::hstack(Tensor[] tensors) -> Tensor")
+def hstack(tensors: list[Tensor]) -> Tensor:
+    return cat(_at_least(1, tensors), int(bool(tensors) and tensors[0].ndim > 1))
+
+
+register("aten::vstack(Tensor[] tensors) -> Tensor", lambda tensors: cat(_at_least(2, tensors), 0))
+
+
+@operator("aten::flip(Tensor self, int[] dims) -> Tensor")
+def flip(self: Tensor, dims: list[int]) -> Tensor:
+    flipped = functools.reduce(views.reverse, wrap_dims(dims, self.ndim)[: self.ndim], self)
+    return convert(flipped, self.dtype, result_layout([self])[1])
+
+
+@operator("aten::roll(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor")
+def roll(self: Tensor, shifts: list[int], dims: list[int]) -> Tensor:
+    if not shifts or len(shifts) != (len(dims) or 1):
+        raise runtime_error(f"roll needs one shift for each dimension, not {shifts} for {dims}")
+    if not self.numel:
+        return duplicate(self, self.dtype)
+    if not dims:
+        return views.reshape(roll(views.reshape(self, (self.numel,)), shifts, [0]), self.sizes)
+    for shift, dim in zip(shifts, dims):
+        dim = existing_dim(self, dim)
+        moved = shift % self.sizes[dim]
+        kept = self.sizes[dim] - moved
+        self = _join([views.narrow(self, dim, kept, moved), views.narrow(self, dim, 0, kept)], dim)
+    return self
+
+
+@operator("aten::repeat(Tensor self, SymInt[] repeats) -> Tensor")
+def repeat(self: Tensor, repeats: list[int]) -> Tensor:
+    if len(repeats) < self.ndim or min(repeats, default=0) < 0:
+        raise runtime_error(f"shape {list(self.sizes)} cannot be repeated {repeats} times")
+    (self,) = _at_least(len(repeats), [self])
+    sizes = tuple(n for pair in zip(repeats, self.sizes) for n in pair)
+    strides = tuple(n for stride in self.strides for n in (0, stride))
+    copies = convert(self.view(sizes, strides), self.dtype, None)
+    return views.reshape(copies, tuple(count * size for count, size in zip(repeats, self.sizes)))
+
+
+register("aten::tile(Tensor self, SymInt[] dims) -> Tensor", lambda self, dims: repeat(self, [1] * (self.ndim - len(dims)) + dims))
+
+
+def _margin(self: Tensor, dim: int, width: int, is_after: bool, mode: str, value: Scalar) -> Tensor:
+    """The `width` elements that padding adds at one end of a dimension."""
+    size, sizes = self.sizes[dim], replaced(self.sizes, dim, width)
+    if mode == "constant":
+        return full(Form(self.dtype, sizes), self.dtype.checked(value))
+    if not size or width > {"reflect": size - 1, "circular": size}.get(mode, width):
+        raise runtime_error(f"{mode} padding of {width} is too wide for dimension {dim} of shape {list(self.sizes)}")
+    if mode == "reflect":
+        return views.narrow(self, dim, size - 2 if is_after else width, width, -1)
+    if mode == "replicate":
+        return views.broadcast(views.narrow(self, dim, size - 1 if is_after else 0, 1), sizes)
+    return views.narrow(self, dim, 0 if is_after else size - width, width)
+
+
+@operator('aten::pad(Tensor self, SymInt[] pad, str mode="constant", float? value=None) -> Tensor')
+def pad(self: Tensor, widths: list[int], mode: str, value: Scalar | None = None) -> Tensor:
+    count, rank = len(widths) // 2, self.ndim
+    if mode not in ("constant", "reflect", "replicate", "circular"):
+        raise runtime_error(f"unknown padding mode {mode!r}")
+    fits = count <= rank if mode == "constant" else 1 <= count <= 3 and rank - count in (1, 2)
+    if len(widths) % 2 or not fits:
+        raise runtime_error(f"{mode} padding {widths} does not fit shape {list(self.sizes)}")
+    if mode != "constant" and value:
+        raise runtime_error(f"{mode} padding takes no value")
+    if mode == "circular" and min(widths) < 0:
+        raise unsupported("negative circular padding")
+    result = self
+    for dim, before, after in zip(reversed(range(rank)), widths[::2], widths[1::2]):
+        size = self.sizes[dim]
+        cut_before, cut_after = max(-before, 0), max(-after, 0)
+        if cut_before + cut_after > size:
+            raise runtime_error(f"padding {widths} cuts more than all of shape {list(self.sizes)}")
+        parts = [views.narrow(result, dim, cut_before, size - cut_before - cut_after)]
+        if before > 0:
+            parts.insert(0, _margin(result, dim, before, False, mode, value or 0))
+        if after > 0:
+            parts.append(_margin(result, dim, after, True, mode, value or 0))
+        result = concatenate(parts, dim, None) if len(parts) > 1 else parts[0]
+    if result.storage is self.storage:
+        return duplicate(result, self.dtype)
+    if is_channels_last(self.sizes, self.strides):
+        return convert(result, self.dtype, channels_last_strides(result.sizes))
+    return views.contiguous(result)
+
+
+register("aten::constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor", lambda self, widths, value: pad(self, widths, "constant", value))
+for _rank in (1, 2, 3):
+    for _name, _mode in (("reflection", "reflect"), ("replication", "replicate")):
+        register(f"aten::{_name}_pad{_rank}d(Tensor self, SymInt[{2 * _rank}] padding) -> Tensor", functools.partial(pad, mode=_mode))

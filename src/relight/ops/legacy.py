@@ -1,0 +1,39 @@
+"""The meanings that operators had in older archive formats."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from relight.ops import arithmetic
+from relight.ops.creation import OPTIONS, full_of
+from relight.ops.table import operator
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import Scalar
+from relight.tensor.pointwise import Operand
+from relight.tensor.promotion import result_type
+
+# The format version from which each has today's meaning.
+_CHANGED_AT = {"aten::div": 4, "aten::div_": 4, "aten::full": 5}
+
+
+def names_for(name: str, format_version: int) -> list[str]:
+    """The operators that `name` may mean in an archive, in order of preference."""
+    is_old = format_version < _CHANGED_AT.get(name, 0)
+    return [name.replace("aten::", "legacy::"), name] if is_old else [name]
+
+
+@operator(
+    "legacy::div.Tensor(Tensor self, Tensor other) -> Tensor",
+    "legacy::div.Scalar(Tensor self, Scalar other) -> Tensor",
+    in_place=True,
+    operands=("other",),
+)
+def div(self: Tensor, other: Operand) -> Tensor:
+    """Integers divided to an integer."""
+    return arithmetic.div(self, other, None if result_type((self, other)).is_floating else "trunc")
+
+
+@operator(f"legacy::full(SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor")
+def full(size: list[int], value: Scalar, dtype: int | None, *options: Any) -> Tensor:
+    """An integer value still made a float tensor."""
+    return full_of(size, float(value) if dtype is None else value, dtype, *options)

@@ -1,0 +1,195 @@
+"""Sums, extremes, norms, statistics and losses."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from math import prod
+
+from relight.errors import runtime_error, unsupported
+from relight.ops import arithmetic
+from relight.ops.support import floating, promoted
+from relight.ops.table import operator, register
+from relight.tensor import dtypes, views
+from relight.tensor import pointwise as p
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import BOOL, INT64, UINT8, Scalar
+from relight.tensor.layout import Dims, wrap_dim, wrap_dims
+from relight.tensor.movement import gather
+from relight.tensor.promotion import cast, duplicate
+from relight.tensor.reductions import (
+    extreme_index,
+    largest,
+    product,
+    running_total,
+    smallest,
+    total,
+)
+
+Chosen = Sequence[int] | int | None
+
+
+def _dims(self: Tensor, chosen: Chosen) -> Dims:
+    """No dimensions at all means every one."""
+    listed = [chosen] if isinstance(chosen, int) else chosen
+    return wrap_dims(listed, self.ndim)[: self.ndim] if listed else tuple(range(self.ndim))
+
+
+def _squeezed(result: Tensor, dims: Dims, keepdim: bool) -> Tensor:
+    return result if keepdim else views.pick(result, [d for d in range(result.ndim) if d not in dims])
+
+
+def _reduce(formula: Callable[[Tensor, Dims], Tensor], self: Tensor, chosen: Chosen = None, keepdim: bool = False) -> Tensor:
+    dims = _dims(self, chosen)
+    return _squeezed(promoted(lambda x: formula(x, dims), self), dims, keepdim)
+
+
+def _widened(self: Tensor, dtype: int | None) -> Tensor:
+    return cast(self, dtypes.from_code(dtype, self.dtype if self.dtype.is_floating else INT64))
+
+
+@operator("aten::sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor")
+def sum_(self: Tensor, chosen: Chosen, keepdim: bool = False, dtype: int | None = None) -> Tensor:
+    return _reduce(total, _widened(self, dtype), chosen, keepdim)
+
+
+@operator("aten::prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor")
+def prod_(self: Tensor, chosen: Chosen, keepdim: bool, dtype: int | None) -> Tensor:
+    return _reduce(product, _widened(self, dtype), chosen, keepdim)
+
+
+def average(self: Tensor, dims: Dims) -> Tensor:
+    return p.divide(total(self, dims), float(prod(self.sizes[dim] for dim in dims)))
+
+
+@operator("aten::mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor")
+def mean(self: Tensor, chosen: Chosen, keepdim: bool = False, dtype: int | None = None) -> Tensor:
+    self = cast(self, dtypes.from_code(dtype, self.dtype))
+    if not self.dtype.is_floating:
+        raise runtime_error(f"mean needs a floating dtype, not {self.dtype}")
+    return _reduce(average, self, chosen, keepdim)
+
+
+def _of_everything(function: Callable[..., Tensor], self: Tensor, dtype: int | None) -> Tensor:
+    return function(self, None, False, dtype)
+
+
+for _name, _function in {"sum": sum_, "prod": prod_, "mean": mean}.items():
+    register(f"aten::{_name}(Tensor self, *, ScalarType? dtype=None) -> Tensor", functools.partial(_of_everything, _function))
+
+
+@operator("aten::cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor")
+def cumsum(self: Tensor, dim: int, dtype: int | None) -> Tensor:
+    self, dim = _widened(self, dtype), wrap_dim(dim, self.ndim)
+    return promoted(lambda x: running_total(x, dim), self) if self.ndim else duplicate(self, self.dtype)
+
+
+def _extreme(is_largest: bool, self: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    dim = wrap_dim(dim, self.ndim)
+    if not self.ndim:
+        return _extreme(is_largest, views.unsqueeze(self, 0), 0, False)
+    index = extreme_index(cast(self, self.dtype.computed_as), dim, is_largest)
+    return _squeezed(gather(self, dim, index), (dim,), keepdim), _squeezed(index, (dim,), keepdim)
+
+
+def _extreme_index(is_largest: bool, self: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    if self.dtype is BOOL:
+        raise runtime_error("argmax and argmin do not take bool tensors")
+    if dim is not None:
+        return _extreme(is_largest, self, dim, keepdim)[1]
+    index = _extreme(is_largest, views.reshape(self, (self.numel,)), 0, False)[1]
+    return views.reshape(index, (1,) * self.ndim) if keepdim else index
+
+
+for _name, _primitive in {"max": largest, "min": smallest}.items():
+    register(f"aten::{_name}(Tensor self) -> Tensor", functools.partial(_reduce, _primitive))
+    register(f"aten::a{_name}(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor", functools.partial(_reduce, _primitive))
+    register(f"aten::{_name}.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)", functools.partial(_extreme, _name == "max"))
+    register(f"aten::arg{_name}(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", functools.partial(_extreme_index, _name == "max"))
+
+
+def _quantify(primitive: Callable[[Tensor, Dims], Tensor], self: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    result = _reduce(primitive, cast(self, BOOL), dim, keepdim)
+    return cast(result, UINT8) if self.dtype is UINT8 else result
+
+
+for _name, _primitive in {"any": total, "all": product}.items():
+    register(f"aten::{_name}(Tensor self) -> Tensor", functools.partial(_quantify, _primitive))
+    register(f"aten::{_name}.dim(Tensor self, int dim, bool keepdim=False) -> Tensor", functools.partial(_quantify, _primitive))
+
+
+@floating
+def _vector_norm(self: Tensor, order: Scalar, chosen: Chosen, keepdim: bool) -> Tensor:
+    def formula(x: Tensor, dims: Dims) -> Tensor:
+        if order == 0:
+            return total(cast(p.not_equal(x, 0.0), x.dtype), dims)
+        if math.isinf(order):
+            return (largest if order > 0 else smallest)(p.absolute(x), dims)
+        return arithmetic.power(total(arithmetic.power(p.absolute(x), order), dims), 1 / order)
+
+    return _reduce(formula, self, chosen, keepdim)
+
+
+@operator(
+    "aten::linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    "aten::norm.Scalar(Tensor self, Scalar p=2) -> Tensor",
+    "aten::norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False) -> Tensor",
+    "aten::norm.ScalarOpt_dim_dtype(Tensor self, Scalar? p, int[1] dim, bool keepdim, *, ScalarType dtype) -> Tensor",
+)
+def norm(self: Tensor, order: Scalar | None, chosen: Chosen = None, keepdim: bool = False, dtype: int | None = None) -> Tensor:
+    self = cast(self, dtypes.from_code(dtype, self.dtype))
+    return _vector_norm(self, 2 if order is None else order, chosen, keepdim)
+
+
+register("aten::norm.ScalarOpt_dtype(Tensor self, Scalar? p, *, ScalarType dtype) -> Tensor", lambda self, order, dtype: norm(self, order, dtype=dtype))
+register("aten::frobenius_norm.dim(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", lambda self, dims, keepdim: norm(self, 2, dims, keepdim))
+
+
+@operator("aten::linalg_norm(Tensor self, Scalar? ord=None, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor")
+def linalg_norm(self: Tensor, order: Scalar | None, chosen: list[int] | None, keepdim: bool, dtype: int | None) -> Tensor:
+    if order is not None and (self.ndim if chosen is None else len(chosen)) != 1:
+        raise unsupported("matrix norms with an `ord`")
+    return norm(self, order, chosen, keepdim, dtype)
+
+
+def moments(self: Tensor, dims: Dims, correction: Scalar = 0) -> tuple[Tensor, Tensor]:
+    """The variance and the mean."""
+    centre = average(self, dims)
+    deviation = p.subtract(self, centre)
+    freedom = max(prod(self.sizes[dim] for dim in dims) - correction, 0)
+    return p.divide(total(p.multiply(deviation, deviation), dims), float(freedom)), centre
+
+
+@floating
+def spread(self: Tensor, name: str, chosen: Chosen, correction: Scalar | None, keepdim: bool) -> Tensor | tuple[Tensor, Tensor]:
+    dims = _dims(self, chosen)
+    variance, centre = moments(self, dims, 1 if correction is None else correction)
+    result = _squeezed(p.sqrt(variance) if name.startswith("std") else variance, dims, keepdim)
+    return (result, _squeezed(centre, dims, keepdim)) if name.endswith("mean") else result
+
+
+def _register_spread(name: str, returns: str) -> None:
+    # `unbiased=True` is a correction of 1.
+    register(f"aten::{name}(Tensor self, bool unbiased=True) -> {returns}", lambda self, unbiased: spread(self, name, None, unbiased, False))
+    for overload in (
+        "dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False)",
+        "correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False)",
+    ):
+        register(f"aten::{name}.{overload} -> {returns}", lambda self, *args: spread(self, name, *args))
+
+
+for _name in ("var", "std"):
+    _register_spread(_name, "Tensor")
+    _register_spread(f"{_name}_mean", "(Tensor, Tensor)")
+
+
+def _loss(penalty: Callable[[Tensor], Tensor], self: Tensor, target: Tensor, reduction: int) -> Tensor:
+    if not (self.dtype.is_floating or target.dtype.is_floating):
+        raise runtime_error(f"a loss needs a floating dtype, not {self.dtype}")
+    losses = promoted(lambda a, b: penalty(p.subtract(a, b)), self, target)
+    return {1: mean, 2: sum_}[reduction](losses, None) if reduction else losses
+
+
+register("aten::mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", functools.partial(_loss, lambda gap: p.multiply(gap, gap)))
+register("aten::l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", functools.partial(_loss, p.absolute))

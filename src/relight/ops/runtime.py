@@ -1,0 +1,72 @@
+"""Identity, enums, exceptions, output and the gradient mode."""
+
+from __future__ import annotations
+
+import operator as python
+import warnings
+from contextvars import ContextVar
+from typing import Any, NoReturn
+
+from relight.errors import printable, program_error, runtime_error
+from relight.ops.table import operator, register
+from relight.values.comparison import identical
+from relight.values.display import display
+
+# Each call from Python starts with it on, and runs in a context of its own.
+_GRAD_MODE = ContextVar("grad_mode", default=True)
+
+register("aten::is_grad_enabled() -> bool", _GRAD_MODE.get)
+register("aten::__is__(t1 self, t2 obj) -> bool", identical)
+register("aten::__isnot__(t1 self, t2 obj) -> bool", lambda a, b: not identical(a, b))
+register("prim::unchecked_unwrap_optional(t(a)? optional) -> t(a)", lambda value: value)
+register("prim::EnumName(AnyEnumType enum) -> str", lambda member: member.name)
+for _kind in ("int", "float", "str"):
+    register(f"prim::EnumValue.{_kind}(AnyEnumType enum) -> {_kind}", lambda member: member.value)
+for _overload, _kind in (("enum", "AnyEnumType"), ("device", "Device")):
+    register(f"aten::eq.{_overload}({_kind} a, {_kind} b) -> bool", python.eq)
+    register(f"aten::ne.{_overload}({_kind} a, {_kind} b) -> bool", python.ne)
+
+
+@operator("aten::set_grad_enabled(bool val) -> ()")
+def set_grad_enabled(is_enabled: bool) -> None:
+    _GRAD_MODE.set(is_enabled)
+
+
+@operator("aten::_unwrap_optional(t(a)? optional) -> t(a)")
+def unwrap_optional(value: Any) -> Any:
+    if value is None:
+        raise runtime_error("an optional value that had to be present is None")
+    return value
+
+
+# Exceptions that take a message alone, and that mean an error rather than control flow.
+_BUILTIN_ERRORS: dict[str | None, type[Exception]] = {
+    f"builtins.{error.__name__}": error
+    for error in (
+        *(ArithmeticError, AssertionError, AttributeError, Exception, FloatingPointError),
+        *(IndexError, KeyError, LookupError, NameError, NotImplementedError, OverflowError),
+        *(RuntimeError, TypeError, ValueError, ZeroDivisionError),
+    )
+}
+
+
+@operator("prim::RaiseException(str msg, str? cls=None) -> ()")
+def raise_exception(message: str, class_name: str | None) -> NoReturn:
+    if class_name in _BUILTIN_ERRORS:
+        builtin = _BUILTIN_ERRORS[class_name]
+        raise program_error(builtin, message or builtin.__name__)
+    if class_name:
+        raise program_error(Exception, f"{class_name}: {message}")
+    # This is how `assert` is saved.
+    is_assertion = message.startswith("AssertionError:")
+    raise program_error(AssertionError if is_assertion else Exception, message)
+
+
+@operator("prim::Print(...) -> ()", is_output=True)
+def print_(*values: Any) -> None:
+    print(printable(" ".join(map(display, values))))
+
+
+@operator("aten::warn(str message, int stacklevel=2) -> ()", is_output=True)
+def warn(message: str, stacklevel: int) -> None:
+    warnings.warn(printable(message), stacklevel=2)

@@ -1,0 +1,99 @@
+"""Where operators are registered and looked up."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from relight.errors import runtime_error
+from relight.tensor.core import Tensor
+from relight.tensor.movement import write
+from relight.tensor.promotion import cast
+from relight.types.parsing import parse_schema
+from relight.types.schema import Schema
+
+Body = TypeVar("Body", bound=Callable[..., Any])
+
+
+class Operator:
+    """One overload. `function` takes every argument of the schema, in order and by position.
+
+    `operands` names the `Scalar` arguments that may just as well be 0-d tensors, which lets a
+    plan take them as inputs. An operator with `is_output` only prints or warns.
+    """
+
+    def __init__(
+        self, text: str, function: Callable[..., Any], operands: Sequence[str], is_output: bool
+    ) -> None:
+        self._text = text
+        self.function = function
+        self.operands = operands
+        self.is_output = is_output
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        # Parsed late, since a model uses few of the table's overloads.
+        return parse_schema(self._text)
+
+
+_TABLE: dict[str, list[Operator]] = {}
+
+
+def register(
+    text: str,
+    function: Callable[..., Any],
+    *,
+    in_place: bool = False,
+    operands: Sequence[str] = (),
+    is_output: bool = False,
+) -> None:
+    """With `in_place`, also derives the form that ends in `_` and writes to `self`."""
+    name = text.partition("(")[0].partition(".")[0]
+    _TABLE.setdefault(name, []).append(Operator(text, function, operands, is_output))
+    if in_place:
+        register(_in_place_schema(text, name), writing_to_self(function), operands=operands)
+
+
+def operator(*schemas: str, **options: Any) -> Callable[[Body], Body]:
+    def decorate(function: Body) -> Body:
+        for text in schemas:
+            register(text, function, **options)
+        return function
+
+    return decorate
+
+
+def _in_place_schema(text: str, name: str) -> str:
+    derived = re.sub(r"::__(\w+)__", r"::__i\1__", name) if name.endswith("__") else f"{name}_"
+    return text.replace(name, derived, 1).replace("(Tensor ", "(Tensor(a!) ", 1) + "(a!)"
+
+
+def writing_to_self(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def in_place(self: Tensor, *args: Any) -> Tensor:
+        result = function(self, *args)
+        if result is self:
+            return self
+        if result.sizes != self.sizes:
+            raise runtime_error(
+                f"a result of shape {list(result.sizes)} cannot be written in place "
+                f"to a tensor of shape {list(self.sizes)}"
+            )
+        if result.dtype.category > self.dtype.category:
+            raise runtime_error(
+                f"a {result.dtype} result cannot be written in place to a {self.dtype} tensor"
+            )
+        write(self, cast(result, self.dtype))
+        return self
+
+    return in_place
+
+
+def overloads(name: str) -> Sequence[Operator]:
+    return _TABLE.get(name, ())
+
+
+def all_operators() -> Iterator[Operator]:
+    for family in _TABLE.values():
+        yield from family

@@ -1,0 +1,1 @@
+"""`Tensor`, dtypes and promotion, and the primitives that every operator is written in."""

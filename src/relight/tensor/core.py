@@ -1,0 +1,143 @@
+"""A tensor is a storage, an offset, sizes and strides."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable
+from math import prod
+from typing import Any, Protocol
+
+import numpy as np
+
+from relight.errors import runtime_error
+from relight.tensor.dtypes import DType
+from relight.tensor.layout import Dims, contiguous_strides, is_contiguous
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+
+class Watcher(Protocol):
+    """Something that relies on a value staying as it is."""
+
+    def before_change(self, changed: object) -> None: ...
+
+
+def notify(watchers: Iterable[Watcher], changed: object) -> None:
+    for watcher in list(watchers):
+        watcher.before_change(changed)
+
+
+class Storage:
+    """A run of memory, held as a C-contiguous array of any shape.
+
+    A *fixed* storage is one that only relight can reach and that no code has written yet. That
+    makes it a weight, which native plans may fold and pack. The first write tells its watchers.
+    """
+
+    __slots__ = ("data", "is_written", "watchers")
+
+    def __init__(self, data: Array) -> None:
+        self.data = data
+        self.is_written = False
+        self.watchers: weakref.WeakSet[Watcher] | None = None
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.watchers is not None
+
+    def fix(self) -> None:
+        self.watchers = weakref.WeakSet()
+
+    def prepare_write(self) -> None:
+        if not self.data.flags.writeable:
+            raise runtime_error(
+                "the model writes in place to a read-only array; pass a writable copy"
+            )
+        if self.watchers is not None:
+            watchers, self.watchers = self.watchers, None
+            notify(watchers, self)
+        self.is_written = True
+
+
+class Tensor:
+    """Compares and hashes by identity; elementwise comparison is an operator."""
+
+    __slots__ = ("_array", "dtype", "offset", "sizes", "storage", "strides")
+
+    def __init__(
+        self,
+        storage: Storage,
+        dtype: DType,
+        sizes: Dims,
+        strides: Dims,
+        offset: int = 0,
+        array: Array | None = None,
+    ) -> None:
+        self.storage = storage
+        self.dtype = dtype
+        self.sizes = sizes
+        self.strides = strides
+        self.offset = offset
+        self._array = array
+
+    @property
+    def array(self) -> Array:
+        """The NumPy view of the same memory."""
+        array = self._array
+        if array is None:
+            array = self._array = strided_array(
+                self.storage.data, self.dtype, self.sizes, self.strides, self.offset
+            )
+        return array
+
+    @property
+    def ndim(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def numel(self) -> int:
+        return prod(self.sizes)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return is_contiguous(self.sizes, self.strides)
+
+    def view(self, sizes: Dims, strides: Dims, shift: int = 0) -> Tensor:
+        """Another tensor on the same storage, starting `shift` elements further on."""
+        return Tensor(self.storage, self.dtype, sizes, strides, self.offset + shift)
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.sizes)}"
+
+
+class Number(Tensor):
+    """A 0-d tensor that stands for a Python number, and promotes like one."""
+
+    __slots__ = ()
+
+
+def strided_array(data: Array, dtype: DType, sizes: Dims, strides: Dims, offset: int) -> Array:
+    """A view into `data`. NumPy refuses one that reaches outside it."""
+    if 0 in sizes:
+        return np.empty(sizes, dtype.numpy)
+    if dtype.is_half:
+        data = data.reshape(-1).view(np.uint16)  # bfloat16 has no buffer format.
+    size = dtype.size
+    return np.ndarray(sizes, dtype.numpy, data, offset * size, [step * size for step in strides])
+
+
+def allocate(dtype: DType, sizes: Dims, strides: Dims | None = None) -> Tensor:
+    """A tensor whose values are not yet set. `strides` must be dense."""
+    return Tensor(
+        Storage(np.empty(prod(sizes), dtype.numpy)),
+        dtype,
+        sizes,
+        strides or contiguous_strides(sizes),
+    )
+
+
+def adopt(values: Any, dtype: DType) -> Tensor:
+    """A contiguous tensor of `values`, which nothing else may hold."""
+    array = np.asarray(values, dtype.numpy, order="C")
+    sizes = array.shape
+    return Tensor(Storage(array), dtype, sizes, contiguous_strides(sizes), 0, array)

@@ -1,0 +1,110 @@
+"""PyTorch's element types, and its rules for combining them."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from typing import Any
+
+import numpy as np
+
+from relight.errors import runtime_error, unsupported
+
+Scalar = bool | int | float
+
+
+class Category(enum.IntEnum):
+    BOOL = 0
+    INTEGER = 1
+    FLOATING = 2
+
+
+class DType:
+    """`code` is the int that TorchScript passes around, and `title` PyTorch's C++ name."""
+
+    def __init__(self, name: str, title: str, code: int, size: int, category: Category) -> None:
+        self.name = name
+        self.title = title
+        self.code = code
+        self.size = size
+        self.category = category
+        self.is_floating = category is Category.FLOATING
+        self.is_half = self.is_floating and size == 2
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.name == "bfloat16":
+            import ml_dtypes  # Slow to import, and few archives need it.
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.name)
+
+    @property
+    def computed_as(self) -> DType:
+        """Half types compute in float32 and round once."""
+        return FLOAT32 if self.is_half else self
+
+    def wrap(self, value: Scalar) -> Scalar:
+        """`value` as a C cast to this type leaves it, floats not yet rounded."""
+        if self.is_floating:
+            return float(value)
+        if self is BOOL:
+            return bool(value)
+        lowest, count = (0 if self is UINT8 else -(1 << self.size * 8 - 1)), 1 << self.size * 8
+        return (int(value) - lowest) % count + lowest
+
+    def checked(self, value: Scalar) -> Scalar:
+        """Like `wrap`, for the places where PyTorch refuses a number that does not fit."""
+        if self.category is Category.INTEGER:
+            limits = np.iinfo(self.numpy)
+            lowest = -limits.max if self is UINT8 and isinstance(value, int) else limits.min
+            if not lowest <= value <= limits.max:
+                raise runtime_error(f"{value} cannot be converted to {self} without overflow")
+        return self.wrap(value)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+UINT8 = DType("uint8", "Byte", 0, 1, Category.INTEGER)
+INT8 = DType("int8", "Char", 1, 1, Category.INTEGER)
+INT16 = DType("int16", "Short", 2, 2, Category.INTEGER)
+INT32 = DType("int32", "Int", 3, 4, Category.INTEGER)
+INT64 = DType("int64", "Long", 4, 8, Category.INTEGER)
+FLOAT16 = DType("float16", "Half", 5, 2, Category.FLOATING)
+FLOAT32 = DType("float32", "Float", 6, 4, Category.FLOATING)
+FLOAT64 = DType("float64", "Double", 7, 8, Category.FLOATING)
+BOOL = DType("bool", "Bool", 11, 1, Category.BOOL)
+BFLOAT16 = DType("bfloat16", "BFloat16", 15, 2, Category.FLOATING)
+
+ALL = (UINT8, INT8, INT16, INT32, INT64, FLOAT16, FLOAT32, FLOAT64, BOOL, BFLOAT16)
+BY_NAME = {dtype.name: dtype for dtype in ALL}
+_BY_CODE = {dtype.code: dtype for dtype in ALL}
+
+
+def from_code(code: int | None, default: DType = FLOAT32) -> DType:
+    if code is None:
+        return default
+    if code not in _BY_CODE:
+        raise unsupported(f"dtype number {code} (complex, quantized or unknown)")
+    return _BY_CODE[code]
+
+
+def of_scalar(value: Scalar, floating: DType = FLOAT32) -> DType:
+    """The dtype that a number brings to an operation; `floating` is the one for floats."""
+    if isinstance(value, float):
+        return floating
+    if isinstance(value, complex):
+        raise unsupported("complex tensors")
+    return BOOL if isinstance(value, bool) else INT64
+
+
+def promote(first: DType, second: DType) -> DType:
+    if first is second:
+        return first
+    if first.category != second.category:
+        return first if first.category > second.category else second
+    if first.size != second.size:
+        return first if first.size > second.size else second
+    # uint8 with int8, or float16 with bfloat16: neither holds the other.
+    return FLOAT32 if first.is_floating else INT16

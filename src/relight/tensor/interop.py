@@ -1,0 +1,61 @@
+"""Tensors from and to the caller's NumPy arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from relight.errors import program_error
+from relight.tensor import dtypes
+from relight.tensor.core import Array, Storage, Tensor, adopt
+from relight.tensor.layout import contiguous_strides, extent
+
+# `dtype.name` takes a microsecond to compute.
+_KNOWN: dict[np.dtype[Any], dtypes.DType] = {}
+
+
+def dtype_of(array: Array) -> dtypes.DType:
+    found = _KNOWN.get(array.dtype)
+    if found is None:
+        if array.dtype.name not in dtypes.BY_NAME:
+            known = ", ".join(dtypes.BY_NAME)
+            raise program_error(TypeError, f"an array of {array.dtype} is not one of {known}")
+        found = _KNOWN[array.dtype] = dtypes.BY_NAME[array.dtype.name]
+    return found
+
+
+def share(array: Array) -> Tensor | None:
+    """A tensor on the array's own memory, or None where no tensor can describe that memory."""
+    dtype, flags = dtype_of(array), array.flags
+    if not (flags.aligned and array.dtype.isnative):
+        return None
+    if array.dtype is not dtype.numpy:
+        # Native code recognises a dtype by its address, and an unpickled array has its own.
+        array = array.view(dtype.numpy)
+    sizes = array.shape
+    if flags.c_contiguous:
+        return Tensor(Storage(array), dtype, sizes, contiguous_strides(sizes), 0, array)
+    steps = [abs(step) if size == 1 else step for size, step in zip(sizes, array.strides)]
+    if any(step < 0 or step % dtype.size for step in steps):
+        return None
+    strides = tuple(step // dtype.size for step in steps)
+    bits = array.view(f"u{dtype.size}")  # `as_strided` cannot take bfloat16.
+    memory = np.lib.stride_tricks.as_strided(bits, (extent(sizes, strides),), (dtype.size,))
+    return Tensor(Storage(memory.view(dtype.numpy)), dtype, sizes, strides, 0, array)
+
+
+def copy_of(array: Array) -> Tensor:
+    dtype = dtype_of(array)
+    return adopt(np.array(array, dtype.numpy, order="C"), dtype)
+
+
+def read_only(tensor: Tensor) -> Array:
+    array = tensor.array.view()
+    array.flags.writeable = False
+    return array
+
+
+def to_numpy(tensor: Tensor) -> Array:
+    """The tensor's memory. A weight is read-only, since plans hold packed copies of it."""
+    return read_only(tensor) if tensor.storage.is_fixed else tensor.array

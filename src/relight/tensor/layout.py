@@ -1,0 +1,183 @@
+"""Arithmetic on sizes and strides. Strides count elements, as PyTorch's do."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from math import prod
+
+from relight.errors import index_error, runtime_error
+
+Dims = tuple[int, ...]
+
+
+@functools.lru_cache(maxsize=4096)
+def contiguous_strides(sizes: Dims) -> Dims:
+    return strides_in_order(sizes, range(len(sizes)))
+
+
+def strides_in_order(sizes: Dims, order: Sequence[int]) -> Dims:
+    """Dense strides, with `order` listing the dimensions from outermost to innermost."""
+    strides, step = [0] * len(sizes), 1
+    for dim in reversed(order):
+        strides[dim] = step
+        step *= max(sizes[dim], 1)
+    return tuple(strides)
+
+
+def same_places(sizes: Dims, strides: Dims, other: Dims) -> bool:
+    """Whether two sets of strides agree wherever it matters."""
+    if strides == other or 0 in sizes:
+        return True
+    return all(size == 1 or a == b for size, a, b in zip(sizes, strides, other))
+
+
+def is_contiguous(sizes: Dims, strides: Dims) -> bool:
+    return same_places(sizes, strides, contiguous_strides(sizes))
+
+
+def channels_last_strides(sizes: Dims) -> Dims:
+    return strides_in_order(sizes, (0, *range(2, len(sizes)), 1))
+
+
+def is_channels_last(sizes: Dims, strides: Dims) -> bool:
+    """Whether an image or a volume is laid out so, and not contiguously as well."""
+    if len(sizes) not in (4, 5) or is_contiguous(sizes, strides):
+        return False
+    return same_places(sizes, strides, channels_last_strides(sizes))
+
+
+def is_dense(sizes: Dims, strides: Dims) -> bool:
+    """Whether the elements fill a run of memory, each place once, in any order of dimensions."""
+    order = sorted(range(len(sizes)), key=lambda dim: -strides[dim])
+    return same_places(sizes, strides, strides_in_order(sizes, order))
+
+
+def extent(sizes: Dims, strides: Dims) -> int:
+    """How many elements lie from the first place to the last."""
+    if 0 in sizes:
+        return 0
+    return 1 + sum((size - 1) * abs(stride) for size, stride in zip(sizes, strides))
+
+
+def memory_order(sizes: Dims, operand_strides: Sequence[Dims]) -> list[int]:
+    """Dimensions from outermost to innermost, as the operands have them.
+
+    Earlier operands decide, and broadcast dimensions have no say. This is the order in which
+    PyTorch lays out a pointwise result, so it decides whether a later `view` is possible.
+    """
+
+    def belongs_outside(dim: int, other: int) -> bool | None:
+        for strides in operand_strides:
+            if strides[dim] and strides[other]:
+                if strides[dim] != strides[other]:
+                    return abs(strides[dim]) > abs(strides[other])
+                if sizes[dim] > sizes[other]:
+                    return True
+        return None
+
+    inner_first = list(reversed(range(len(sizes))))
+    for start in range(1, len(sizes)):
+        moving = start
+        for position in reversed(range(start)):
+            verdict = belongs_outside(inner_first[position], inner_first[moving])
+            if verdict:
+                inner_first[position], inner_first[moving] = (
+                    inner_first[moving],
+                    inner_first[position],
+                )
+                moving = position
+            elif verdict is False:
+                break
+    return inner_first[::-1]
+
+
+def broadcast_sizes(first: Dims, second: Dims) -> Dims:
+    if first == second:
+        return first
+    rank = max(len(first), len(second))
+    pairs = list(zip((1,) * (rank - len(first)) + first, (1,) * (rank - len(second)) + second))
+    if any(a != b and 1 not in (a, b) for a, b in pairs):
+        raise runtime_error(f"shapes {list(first)} and {list(second)} do not broadcast together")
+    return tuple(b if a == 1 else a for a, b in pairs)
+
+
+def broadcast_strides(sizes: Dims, strides: Dims, target: Dims) -> Dims:
+    if sizes == target:
+        return strides
+    added = len(target) - len(sizes)
+    if added < 0 or any(size not in (1, wanted) for size, wanted in zip(sizes, target[added:])):
+        raise runtime_error(f"shape {list(sizes)} cannot be broadcast to {list(target)}")
+    kept = zip(sizes, strides, target[added:])
+    return (0,) * added + tuple(stride if size == wanted else 0 for size, stride, wanted in kept)
+
+
+def reshaped_strides(sizes: Dims, strides: Dims, target: Dims) -> Dims | None:
+    """Strides that show the same elements in the shape `target`, if there are any."""
+    if is_contiguous(sizes, strides):
+        return contiguous_strides(target)
+    runs, (run_strides,) = coalesce(sizes, [strides])
+    result: list[int] = []
+    remaining, step = 1, 1
+    for size in reversed(target):
+        if remaining == 1 and runs:
+            remaining, step = runs.pop(), run_strides.pop()
+        if remaining % size:
+            return None
+        result.append(step)
+        remaining, step = remaining // size, step * size
+    return tuple(reversed(result))
+
+
+def coalesce(
+    sizes: Sequence[int], operand_strides: Sequence[Sequence[int]]
+) -> tuple[list[int], list[list[int]]]:
+    """Drops dimensions of size 1, and merges neighbours that every operand walks as one."""
+    merged_sizes: list[int] = []
+    merged: list[list[int]] = [[] for _ in operand_strides]
+    for dim, size in enumerate(sizes):
+        if size == 1:
+            continue
+        pairs = list(zip(merged, operand_strides))
+        if merged_sizes and all(done[-1] == strides[dim] * size for done, strides in pairs):
+            size *= merged_sizes.pop()
+            for done in merged:
+                done.pop()
+        merged_sizes.append(size)
+        for done, strides in pairs:
+            done.append(strides[dim])
+    return merged_sizes, merged
+
+
+def infer_sizes(shape: Sequence[int], count: int) -> Dims:
+    """`shape` with its -1 filled in, so that it holds `count` elements."""
+    sizes = tuple(shape)
+    known = prod(size for size in sizes if size != -1)
+    if sizes.count(-1) == 1 and known > 0:
+        sizes = tuple(count // known if size == -1 else size for size in sizes)
+    if min(sizes, default=0) < 0 or prod(sizes) != count:
+        raise runtime_error(f"shape {list(shape)} is invalid for a tensor of {count} elements")
+    return sizes
+
+
+def wrap_dim(dim: int, rank: int) -> int:
+    """`dim` counted from the front. A 0-d tensor takes 0 and -1."""
+    rank = rank or 1
+    if not -rank <= dim < rank:
+        raise index_error(f"dimension {dim} is out of range: expected {-rank} to {rank - 1}")
+    return dim % rank
+
+
+def wrap_dims(dims: Sequence[int], rank: int) -> Dims:
+    wrapped = tuple(wrap_dim(dim, rank) for dim in dims)
+    if len(set(wrapped)) != len(wrapped):
+        raise runtime_error(f"a dimension appears twice in {list(dims)}")
+    return wrapped
+
+
+def without(dims: Dims, dim: int) -> Dims:
+    return dims[:dim] + dims[dim + 1 :]
+
+
+def replaced(dims: Dims, dim: int, value: int) -> Dims:
+    return (*dims[:dim], value, *dims[dim + 1 :])

@@ -1,0 +1,110 @@
+"""Primitives that make, copy and rearrange elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from relight.errors import index_error, runtime_error
+from relight.tensor.core import Array, Tensor
+from relight.tensor.dtypes import FLOAT64, INT64, DType, Scalar
+from relight.tensor.layout import Dims, broadcast_strides, replaced, without
+from relight.tensor.primitive import Form, current_tracer, forbid_tracing, primitive
+
+
+@primitive(lambda form, value: form)
+def full(form: Form, value: Scalar) -> Array:
+    return np.full(form.sizes, value, form.dtype.numpy)
+
+
+@primitive(lambda values, dtype: Form(dtype, values.shape))
+def literal(values: Array, dtype: DType) -> Array:
+    return values.astype(dtype.numpy)
+
+
+@primitive(lambda count: Form(INT64, (count,)))
+def positions(count: int) -> Array:
+    return np.arange(count, dtype=np.int64)
+
+
+@primitive(lambda tensor, dtype, strides: Form(dtype, tensor.sizes, strides))
+def convert(tensor: Tensor, dtype: DType, strides: Dims | None) -> Array:
+    """A copy, in another dtype or layout."""
+    return tensor.array.astype(dtype.numpy, order="C" if strides is None else "K")
+
+
+def write(target: Tensor, source: Tensor) -> None:
+    """Copies `source`, broadcast and of the same dtype, into `target`: the only mutation."""
+    strides = broadcast_strides(source.sizes, source.strides, target.sizes)
+    if 0 in target.strides and any(n > 1 and not s for n, s in zip(target.sizes, target.strides)):
+        raise runtime_error("cannot write to an expanded tensor, whose elements share memory")
+    tracer = current_tracer()
+    if tracer is None:
+        target.storage.prepare_write()
+        target.array[...] = source.array
+    else:
+        tracer.write(target, source.view(target.sizes, strides))
+
+
+def _concatenate_rule(tensors: Sequence[Tensor], dim: int, strides: Dims | None) -> Form:
+    first = tensors[0]
+    total = sum(tensor.sizes[dim] for tensor in tensors)
+    return Form(first.dtype, replaced(first.sizes, dim, total), strides)
+
+
+@primitive(_concatenate_rule)
+def concatenate(tensors: Sequence[Tensor], dim: int, strides: Dims | None) -> Array:
+    return np.concatenate([tensor.array for tensor in tensors], dim)
+
+
+def _check_indices(index: Array, size: int) -> None:
+    if index.size:
+        for extreme in (index.min(), index.max()):
+            if not 0 <= extreme < size:
+                raise index_error(f"index {extreme} is out of range for a dimension of size {size}")
+
+
+def _gather_rule(source: Tensor, dim: int, index: Tensor) -> Form:
+    assert without(source.sizes, dim) == without(index.sizes, dim)
+    return Form(source.dtype, index.sizes)
+
+
+@primitive(_gather_rule)
+def gather(source: Tensor, dim: int, index: Tensor) -> Any:
+    """`result[i, j] = source[index[i, j], j]` for `dim` 0; the other sizes are equal."""
+    indices = index.array
+    if indices.size and not any(without(index.strides, dim)):
+        # One list of indices serves every line, which `take` copies much faster.
+        indices = indices[tuple(slice(None) if d == dim else 0 for d in range(index.ndim))]
+        _check_indices(indices, source.sizes[dim])
+        return np.take(source.array, indices, dim)
+    _check_indices(indices, source.sizes[dim])
+    return np.take_along_axis(source.array, indices, dim)
+
+
+@primitive(lambda base, dim, index, values, accumulate: Form(base.dtype, base.sizes))
+def scatter(base: Tensor, dim: int, index: Tensor, values: Tensor, accumulate: bool) -> Array:
+    """A copy of `base` with `values[i, j]` put at, or added to, `[index[i, j], j]` for `dim` 0."""
+    _check_indices(index.array, base.sizes[dim])
+    places = list(np.indices(index.sizes, sparse=True))
+    places[dim] = index.array
+    result = base.array.copy()
+    if accumulate:
+        np.add.at(result, tuple(places), values.array)
+    else:
+        result[tuple(places)] = values.array
+    return result
+
+
+def _random_rule(sizes: Dims, is_normal: bool) -> Form:
+    forbid_tracing("it draws random numbers")
+    return Form(FLOAT64, sizes)
+
+
+@primitive(_random_rule)
+def random(sizes: Dims, is_normal: bool) -> Array:
+    """Standard normal values, or uniform ones below 1. Not PyTorch's stream, and not seeded."""
+    generator = np.random.default_rng()
+    return generator.standard_normal(sizes) if is_normal else generator.random(sizes)

@@ -1,0 +1,160 @@
+"""Primitives that compute each element from the elements in the same place.
+
+Operands broadcast, and may be Python numbers. They must already share a dtype: promotion is the
+operators' business.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from relight.errors import runtime_error
+from relight.tensor import special
+from relight.tensor.core import Array, Tensor, adopt
+from relight.tensor.dtypes import BOOL, DType, Scalar
+from relight.tensor.layout import (
+    Dims,
+    broadcast_sizes,
+    broadcast_strides,
+    contiguous_strides,
+    is_dense,
+    memory_order,
+    strides_in_order,
+)
+from relight.tensor.primitive import Form, Primitive
+
+Operand = Tensor | Scalar
+
+
+def result_layout(tensors: list[Tensor]) -> tuple[Dims, Dims | None]:
+    """The sizes and strides that PyTorch gives a pointwise result."""
+    first = tensors[0]
+    sizes = first.sizes
+    for tensor in tensors:
+        sizes = broadcast_sizes(sizes, tensor.sizes)
+    if all(tensor.is_contiguous for tensor in tensors):
+        return sizes, None
+    if all(t.sizes == sizes and t.strides == first.strides for t in tensors) and is_dense(
+        sizes, first.strides
+    ):
+        return sizes, first.strides
+    strides = [broadcast_strides(tensor.sizes, tensor.strides, sizes) for tensor in tensors]
+    return sizes, strides_in_order(sizes, memory_order(sizes, strides))
+
+
+class Pointwise(Primitive):
+    """The last tensor operand gives the dtype of the computation, and of the numbers."""
+
+    def __init__(self, name: str, function: Callable[..., Any], result: DType | None = None):
+        super().__init__(name, self._rule, self._body)
+        self.function = function
+        self.result = result
+
+    def _rule(self, *operands: Operand) -> Form:
+        tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+        return Form(self.result or tensors[-1].dtype, *result_layout(tensors))
+
+    def _body(self, *operands: Operand) -> Any:
+        return self.function(*[o.array if isinstance(o, Tensor) else o for o in operands])
+
+    def run(self, *args: Any) -> Tensor:
+        # Contiguous operands of one shape are the usual case, and need no shape rule.
+        arrays, last = [], None
+        for operand in args:
+            if isinstance(operand, Tensor):
+                if operand.strides != contiguous_strides(operand.sizes) or (
+                    last is not None and operand.sizes != last.sizes
+                ):
+                    return super().run(*args)
+                last, operand = operand, operand.array
+            arrays.append(operand)
+        assert last is not None
+        return adopt(self.function(*arrays), self.result or last.dtype)
+
+
+def _sigmoid(x: Array) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+def _integer_division(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """NumPy answers 0 where PyTorch refuses."""
+
+    def checked(dividend: Any, divisor: Any) -> Any:
+        result = function(dividend, divisor)
+        if result.dtype.kind != "f" and result.size and not np.all(divisor):
+            raise runtime_error("ZeroDivisionError: integer division by zero")
+        return result
+
+    return checked
+
+
+def _truncating_divide(dividend: Any, divisor: Any) -> Any:
+    return (dividend - np.fmod(dividend, divisor)) // divisor
+
+
+def _integer_power(base: Any, exponent: Any) -> Any:
+    # A negative power truncates to 0, unless the base is 1 or -1.
+    is_negative = np.less(exponent, 0)
+    power = np.power(base, np.where(is_negative, exponent & 1, exponent))
+    return np.where(is_negative & (np.abs(base) != 1), 0, power)
+
+
+add = Pointwise("add", np.add)
+subtract = Pointwise("subtract", np.subtract)
+multiply = Pointwise("multiply", np.multiply)
+divide = Pointwise("divide", np.divide)
+floor_divide = Pointwise("floor_divide", _integer_division(np.floor_divide))
+truncating_divide = Pointwise("truncating_divide", _integer_division(_truncating_divide))
+remainder = Pointwise("remainder", _integer_division(np.remainder))
+fmod = Pointwise("fmod", _integer_division(np.fmod))
+power = Pointwise("power", np.power)
+integer_power = Pointwise("integer_power", _integer_power)
+maximum = Pointwise("maximum", np.maximum)
+minimum = Pointwise("minimum", np.minimum)
+atan2 = Pointwise("atan2", np.arctan2)
+
+negate = Pointwise("negate", np.negative)
+absolute = Pointwise("absolute", np.absolute)
+floor = Pointwise("floor", np.floor)
+ceil = Pointwise("ceil", np.ceil)
+trunc = Pointwise("trunc", np.trunc)
+round_to_even = Pointwise("round_to_even", np.rint)
+sqrt = Pointwise("sqrt", np.sqrt)
+exp = Pointwise("exp", np.exp)
+expm1 = Pointwise("expm1", np.expm1)
+log = Pointwise("log", np.log)
+log1p = Pointwise("log1p", np.log1p)
+log2 = Pointwise("log2", np.log2)
+log10 = Pointwise("log10", np.log10)
+sigmoid = Pointwise("sigmoid", _sigmoid)
+erf = Pointwise("erf", special.erf)
+sin = Pointwise("sin", np.sin)
+cos = Pointwise("cos", np.cos)
+tan = Pointwise("tan", np.tan)
+asin = Pointwise("asin", np.arcsin)
+acos = Pointwise("acos", np.arccos)
+atan = Pointwise("atan", np.arctan)
+sinh = Pointwise("sinh", np.sinh)
+cosh = Pointwise("cosh", np.cosh)
+tanh = Pointwise("tanh", np.tanh)
+asinh = Pointwise("asinh", np.arcsinh)
+acosh = Pointwise("acosh", np.arccosh)
+atanh = Pointwise("atanh", np.arctanh)
+
+equal = Pointwise("equal", np.equal, BOOL)
+not_equal = Pointwise("not_equal", np.not_equal, BOOL)
+less = Pointwise("less", np.less, BOOL)
+less_equal = Pointwise("less_equal", np.less_equal, BOOL)
+greater = Pointwise("greater", np.greater, BOOL)
+greater_equal = Pointwise("greater_equal", np.greater_equal, BOOL)
+
+bitwise_and = Pointwise("bitwise_and", np.bitwise_and)
+bitwise_or = Pointwise("bitwise_or", np.bitwise_or)
+bitwise_xor = Pointwise("bitwise_xor", np.bitwise_xor)
+bitwise_not = Pointwise("bitwise_not", np.invert)
+
+# The condition is a bool tensor; at least one of the two choices is a tensor as well.
+where = Pointwise("where", np.where)

@@ -1,0 +1,80 @@
+"""Primitives: the few things that are really done to tensors.
+
+Each has a shape rule, which also checks its arguments, and a NumPy body. While a tracer is
+active, calls go to it instead; that is how the native engine sees through every operator.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Protocol
+
+from relight.tensor.core import Array, Tensor, adopt, allocate
+from relight.tensor.dtypes import DType
+from relight.tensor.layout import Dims, contiguous_strides
+
+
+class Form(NamedTuple):
+    """What a shape rule says of a result. Without strides, it is contiguous."""
+
+    dtype: DType
+    sizes: Dims
+    strides: Dims | None = None
+
+
+class Tracer(Protocol):
+    def apply(self, primitive: Primitive, args: tuple[Any, ...]) -> Tensor: ...
+
+    def write(self, target: Tensor, source: Tensor) -> None: ...
+
+    def read(self, tensor: Tensor) -> Array:
+        """The tensor's values, on which the rest of the call may then depend."""
+
+
+TRACER: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+current_tracer = TRACER.get
+
+
+class UntraceableError(Exception):
+    """The call cannot be recorded; the message says why. Never reaches the user."""
+
+
+def forbid_tracing(reason: str) -> None:
+    if current_tracer() is not None:
+        raise UntraceableError(reason)
+
+
+class Primitive:
+    """`body` takes the arguments of `rule`, and returns values that nothing else holds."""
+
+    def __init__(self, name: str, rule: Callable[..., Form], body: Callable[..., Any]) -> None:
+        self.name = name
+        self.rule = rule
+        self.body = body
+
+    def __call__(self, *args: Any) -> Tensor:
+        tracer = current_tracer()
+        return self.run(*args) if tracer is None else tracer.apply(self, args)
+
+    def run(self, *args: Any) -> Tensor:
+        dtype, sizes, strides = self.rule(*args)
+        if strides is None or strides == contiguous_strides(sizes):
+            return adopt(self.body(*args), dtype)
+        result = allocate(dtype, sizes, strides)
+        result.array[...] = self.body(*args)
+        return result
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def primitive(rule: Callable[..., Form]) -> Callable[[Callable[..., Any]], Primitive]:
+    """Makes a primitive of a NumPy body."""
+    return lambda body: Primitive(body.__name__, rule, body)
+
+
+def read(tensor: Tensor) -> Array:
+    """The values of `tensor`, for an operator whose course depends on them."""
+    tracer = current_tracer()
+    return tensor.array if tracer is None else tracer.read(tensor)

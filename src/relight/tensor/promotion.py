@@ -1,0 +1,54 @@
+"""Brings operands to the dtype that PyTorch would compute in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from relight.tensor import dtypes
+from relight.tensor.core import Number, Tensor
+from relight.tensor.dtypes import DType, promote
+from relight.tensor.movement import convert, full
+from relight.tensor.pointwise import Operand, result_layout
+from relight.tensor.primitive import Form
+
+
+def result_type(operands: Sequence[Operand]) -> DType:
+    """Tensors with dimensions outrank 0-d ones, which outrank numbers.
+
+    A lower rank counts only where it is of a higher category: bool, integer, floating.
+    """
+    ranks: list[DType | None] = [None, None, None]
+    for operand in operands:
+        if not isinstance(operand, Tensor):
+            rank, dtype = 2, dtypes.of_scalar(operand)
+        elif type(operand) is Number:
+            rank, dtype = 2, dtypes.FLOAT32 if operand.dtype.is_floating else operand.dtype
+        else:
+            rank, dtype = (0 if operand.sizes else 1), operand.dtype
+        known = ranks[rank]
+        ranks[rank] = promote(known, dtype) if known else dtype
+    result = None
+    for candidate in ranks:
+        if candidate and (result is None or candidate.category > result.category):
+            result = candidate
+    assert result is not None
+    return result
+
+
+def cast(tensor: Tensor, dtype: DType) -> Tensor:
+    """`tensor` itself if it has this dtype, and otherwise a copy in the same memory order."""
+    return tensor if tensor.dtype is dtype else duplicate(tensor, dtype)
+
+
+def duplicate(tensor: Tensor, dtype: DType) -> Tensor:
+    return convert(tensor, dtype, result_layout([tensor])[1])
+
+
+def cast_operand(operand: Operand, dtype: DType) -> Operand:
+    return cast(operand, dtype) if isinstance(operand, Tensor) else dtype.wrap(operand)
+
+
+def as_tensor(operand: Operand, dtype: DType) -> Tensor:
+    if isinstance(operand, Tensor):
+        return cast(operand, dtype)
+    return full(Form(dtype, ()), dtype.wrap(operand))

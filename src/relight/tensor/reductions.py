@@ -1,0 +1,51 @@
+"""Primitives that combine elements along dimensions. Reduced dimensions stay, with size 1."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from relight.errors import index_error
+from relight.tensor.core import Array, Tensor
+from relight.tensor.dtypes import INT64
+from relight.tensor.layout import Dims
+from relight.tensor.primitive import Form, Primitive, primitive
+
+
+def _reduced_sizes(tensor: Tensor, dims: Dims, needs_elements: bool) -> Dims:
+    if needs_elements and any(tensor.sizes[dim] == 0 for dim in dims):
+        raise index_error(f"a tensor of shape {list(tensor.sizes)} has no extreme along {list(dims)}")
+    return tuple(1 if dim in dims else size for dim, size in enumerate(tensor.sizes))
+
+
+class Reduction(Primitive):
+    def __init__(self, name: str, ufunc: np.ufunc) -> None:
+        super().__init__(name, self._rule, lambda tensor, dims: self.function(tensor.array, dims))
+        self._ufunc = ufunc
+
+    def _rule(self, tensor: Tensor, dims: Dims) -> Form:
+        return Form(tensor.dtype, _reduced_sizes(tensor, dims, self._ufunc.identity is None))
+
+    def function(self, values: Array, dims: Dims) -> Any:
+        # NumPy sums an outer dimension naively, which loses digits in float32.
+        is_float_sum = self._ufunc is np.add and values.dtype.kind == "f"
+        total = self._ufunc.reduce(values, dims, np.float64 if is_float_sum else None, keepdims=True)
+        return total.astype(values.dtype, copy=False)
+
+
+total = Reduction("total", np.add)
+product = Reduction("product", np.multiply)
+largest = Reduction("largest", np.maximum)
+smallest = Reduction("smallest", np.minimum)
+
+
+@primitive(lambda tensor, dim, is_largest: Form(INT64, _reduced_sizes(tensor, (dim,), True)))
+def extreme_index(tensor: Tensor, dim: int, is_largest: bool) -> Any:
+    """Where the first NaN is, or else the first largest or smallest element."""
+    return (np.argmax if is_largest else np.argmin)(tensor.array, dim, keepdims=True)
+
+
+@primitive(lambda tensor, dim: Form(tensor.dtype, tensor.sizes))
+def running_total(tensor: Tensor, dim: int) -> Any:
+    return np.cumsum(tensor.array, dim, np.float64 if tensor.dtype.is_floating else None)

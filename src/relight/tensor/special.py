@@ -1,0 +1,27 @@
+"""Special functions that NumPy lacks."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from relight.tensor.core import Array
+
+# In float32, erf(x) = tanh(x * P(x**2)) to within rounding, and is 1 from ERF_LIMIT on. P is a
+# minimax fit, highest power first, made by tools/fit_polynomials.py.
+ERF_LIMIT = 4.0
+ERF_COEFFICIENTS = (
+    *(1.4185826e-07, -5.66857318e-06, 8.76378713e-05, -0.000619785951),
+    *(-0.000191829499, 0.102769055, 1.12837927),
+)
+
+_exact_erf = np.frompyfunc(math.erf, 1, 1)
+
+
+def erf(x: Array) -> Any:
+    if x.dtype != np.float32:
+        return np.asarray(_exact_erf(x), x.dtype)
+    clamped = np.clip(x, -ERF_LIMIT, ERF_LIMIT).astype(np.float64)
+    return np.tanh(clamped * np.polyval(ERF_COEFFICIENTS, clamped * clamped)).astype(np.float32)

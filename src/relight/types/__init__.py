@@ -1,0 +1,1 @@
+"""Types, subtyping and schemas."""

@@ -1,0 +1,70 @@
+"""Types that are declared by name, and are equal only to themselves."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+from relight.types.structural import Type
+
+if TYPE_CHECKING:
+    from relight.types.schema import Schema
+
+
+class Method(Protocol):
+    """What the layers below `ir` know of a compiled function."""
+
+    @property
+    def schema(self) -> Schema: ...
+
+    def run(self, *args: Any) -> Any: ...
+
+
+class NominalType(Type):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class ClassType(NominalType):
+    """A class or a module. Attribute names are arbitrary text; their values live in slots."""
+
+    def __init__(self, name: str, is_module: bool = False) -> None:
+        super().__init__(name)
+        self.is_module = is_module
+        self.slots: dict[str, int] = {}
+        self.slot_types: list[Type] = []
+        self.parameters: list[str] = []
+        self.buffers: list[str] = []
+        self.constants: dict[str, tuple[Any, Type]] = {}
+        self.methods: dict[str, Method] = {}
+        self.forward_pre_hooks: list[str] = []
+        self.forward_hooks: list[str] = []
+        # `forward` with its hooks around it, if it has any.
+        self.call_with_hooks: Method | None = None
+
+    def add_attribute(self, name: str, type_: Type) -> None:
+        self.slots[name] = len(self.slot_types)
+        self.slot_types.append(type_)
+
+    def attribute_type(self, name: str) -> Type:
+        return self.slot_types[self.slots[name]]
+
+
+class InterfaceType(NominalType):
+    def __init__(self, name: str, is_module: bool = False) -> None:
+        super().__init__(name)
+        self.is_module = is_module
+        self.methods: dict[str, Schema] = {}
+
+
+class EnumType(NominalType):
+    def __init__(self, name: str, value_type: Type, members: dict[str, Any]) -> None:
+        super().__init__(name)
+        self.value_type = value_type
+        self.members = members
