@@ -13,7 +13,9 @@ from relight.types.structural import FLOAT, INT, STR, NamedTupleType, Type
 from relight.values.conformance import type_of
 
 
-def define_type(context: Context, node: ast.ClassDef, name: str, declare: Callable[[Type], None]) -> None:
+def define_type(
+    context: Context, node: ast.ClassDef, name: str, declare: Callable[[Type], None]
+) -> None:
     """A class is declared before its body is read, since its methods mention it."""
     match [ast.unparse(base) for base in node.bases]:
         case [] | ["Module"] as bases:
@@ -28,7 +30,9 @@ def define_type(context: Context, node: ast.ClassDef, name: str, declare: Callab
             declare(interface)
             for method in node.body:
                 if isinstance(method, ast.FunctionDef):
-                    interface.methods[method.name] = signature(context, method, method.name, interface)
+                    interface.methods[method.name] = signature(
+                        context, method, method.name, interface
+                    )
         case ["NamedTuple"]:
             declare(_named_tuple(context, node, name))
         case ["Enum"]:
@@ -49,10 +53,17 @@ def _add_member(context: Context, class_: ClassType, statement: ast.stmt) -> Non
             class_.methods[name] = define_function(context, statement, f"{class_}.{name}", class_)
         case ast.AnnAssign(ast.Name(id=name), declared, None):
             class_.add_attribute(name, static.annotation(context, declared))
-        case ast.AnnAssign(ast.Name(id=name), ast.Subscript(ast.Name("Final"), declared), ast.expr() as value):
-            class_.constants[name] = static.constant(context, value), static.annotation(context, declared)
+        case ast.AnnAssign(
+            ast.Name(id=name), ast.Subscript(ast.Name("Final"), declared), ast.expr() as value
+        ):
+            class_.constants[name] = (
+                static.constant(context, value),
+                static.annotation(context, declared),
+            )
         # This is how a name that is no identifier, such as "0", is declared.
-        case ast.Assign([ast.Subscript(ast.Name("__annotations__"), ast.Constant(str() as name))], declared):
+        case ast.Assign(
+            [ast.Subscript(ast.Name("__annotations__"), ast.Constant(str() as name))], declared
+        ):
             class_.add_attribute(name, static.annotation(context, declared))
         case ast.Assign([ast.Name(id=name)], ast.List() as names) if name in name_lists:
             name_lists[name] += map(str, static.constant(context, names))

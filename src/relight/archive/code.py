@@ -50,7 +50,9 @@ class ArchiveCode:
         self._version = container.format_version()
         self._runner = runner
         # Read now, so that the file may be deleted or overwritten once it is loaded.
-        self._files = {name: container.read(name) for name in container.names if name.startswith("code/")}
+        self._files = {
+            name: container.read(name) for name in container.names if name.startswith("code/")
+        }
         self._parsed: dict[str, tuple[Context, Definitions]] = {}
         self._defined: dict[str, Sugared] = {}
         self._globals = {
@@ -75,7 +77,9 @@ class ArchiveCode:
         return [each.schema for old in names_for(name, self._version) for each in overloads(old)]
 
     def _package(self, name: str) -> Sugared:
-        return Namespace(name, lambda part: self._find(f"{name}.{part}") or self._package(f"{name}.{part}"))
+        return Namespace(
+            name, lambda part: self._find(f"{name}.{part}") or self._package(f"{name}.{part}")
+        )
 
     def _find(self, qualified: str) -> Sugared | None:
         if qualified in self._defined:

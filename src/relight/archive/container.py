@@ -28,11 +28,15 @@ class Container:
     def __init__(self, zipped: zipfile.ZipFile) -> None:
         self._zipped = zipped
         entries = zipped.namelist()
-        roots = [name.removesuffix("constants.pkl") for name in entries if _is(name, "constants.pkl")]
+        roots = [
+            name.removesuffix("constants.pkl") for name in entries if _is(name, "constants.pkl")
+        ]
         if not roots:
             raise ArchiveError(_what_else(entries))
         self._root = min(roots, key=len)
-        self.names = {name.removeprefix(self._root) for name in entries if name.startswith(self._root)}
+        self.names = {
+            name.removeprefix(self._root) for name in entries if name.startswith(self._root)
+        }
         if "byteorder" in self.names and self.read("byteorder") != b"little":
             raise ArchiveError("it was saved on a big-endian machine, which is not supported")
 
@@ -42,7 +46,9 @@ class Container:
         try:
             return self._zipped.read(self._root + name)
         except _ZIP_FAULTS as fault:
-            raise ArchiveError(f"it is damaged: the record {name!r} is unreadable ({fault})") from None
+            raise ArchiveError(
+                f"it is damaged: the record {name!r} is unreadable ({fault})"
+            ) from None
 
     def format_version(self) -> int:
         text = self.read(".data/version" if ".data/version" in self.names else "version").strip()

@@ -37,6 +37,8 @@ class DebugRecords:
                 return Span(Source(traced[1], "", int(traced[2])), 1, 0, 1, 0)
             if not text:
                 return None
-            return Source(str(name or "<string>"), text, int(first_line or 1)).span_between(start, end)
+            return Source(str(name or "<string>"), text, int(first_line or 1)).span_between(
+                start, end
+            )
         except (ArchiveError, LookupError, TypeError, ValueError):
             return None

@@ -30,7 +30,9 @@ class _TypedStorage(NamedTuple):
     dtype: DType
 
 
-def _rebuild_tensor(held: _TypedStorage, offset: int, sizes: Any, strides: Any, *rest: Any) -> Tensor:
+def _rebuild_tensor(
+    held: _TypedStorage, offset: int, sizes: Any, strides: Any, *rest: Any
+) -> Tensor:
     # The rest is `requires_grad`, backward hooks, and flags of lazily negated views.
     if any(rest[2:]):
         raise ArchiveError("it holds a lazily negated or conjugated tensor, which is not supported")
@@ -51,7 +53,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "torch._utils._rebuild_tensor_v2": _rebuild_tensor,
     "torch._utils._rebuild_tensor": _rebuild_tensor,
     "torch.jit._pickle.restore_type_tag": _first,
-    **{f"torch.jit._pickle.build_{kind}list": _first for kind in ("int", "double", "bool", "tensor")},
+    **{
+        f"torch.jit._pickle.build_{kind}list": _first
+        for kind in ("int", "double", "bool", "tensor")
+    },
     "collections.OrderedDict": dict,
     "torch.device": Device.parse,
     "builtins.complex": complex,
@@ -97,16 +102,20 @@ class _Objects:
             if name not in state:
                 raise ValueError(f"the attribute {name!r} of {class_} has no value")
             if not conforms(state[name], wanted := class_.slot_types[slot]):
-                raise ValueError(f"the attribute {name!r} is `{type_of(state[name])}`, not `{wanted}`")
+                raise ValueError(
+                    f"the attribute {name!r} is `{type_of(state[name])}`, not `{wanted}`"
+                )
             target.set(slot, state[name])
 
     def storage(self, reference: Any) -> _TypedStorage:
         # The device is ignored: a tensor saved on a GPU loads on the CPU.
-        _, dtype, key, _device, count = reference
+        _, dtype, key, _device, count = reference[:5]
         if key not in self._storages:
             data = self._container.read(f"{self._folder}/{key}")
             if not 0 <= count * dtype.size <= len(data):
-                raise ValueError(f"{self._folder}/{key} holds {len(data)} bytes, not {count} of {dtype}")
+                raise ValueError(
+                    f"{self._folder}/{key} holds {len(data)} bytes, not {count} of {dtype}"
+                )
             values = np.frombuffer(data, dtype.numpy, count).copy()
             self._storages[key] = _TypedStorage(Storage(values), dtype)
         if self._storages[key].dtype is not dtype:

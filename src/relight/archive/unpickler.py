@@ -66,7 +66,9 @@ class _Machine:
         return struct.unpack(layout, self._take(struct.calcsize(layout)))[0]
 
     def _line(self) -> str:
-        return self._take(self._data.index(b"\n", self._position) + 1 - self._position)[:-1].decode()
+        return self._take(self._data.index(b"\n", self._position) + 1 - self._position)[
+            :-1
+        ].decode()
 
     def _since_mark(self) -> list[Any]:
         items, self._stack = self._stack, self._outer_stacks.pop()

@@ -43,7 +43,9 @@ def define_function(
         Statements(Builder(context, graph, context.span(node))).function_body(schema, node.body)
         return graph
 
-    return Function(name, lambda: signature(context, node, name, owner), build_graph, context.runner)
+    return Function(
+        name, lambda: signature(context, node, name, owner), build_graph, context.runner
+    )
 
 
 def define_call_with_hooks(context: Context, node: ast.ClassDef, owner: ClassType) -> Function:

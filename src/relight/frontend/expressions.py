@@ -98,7 +98,9 @@ class Expressions:
             raise self.builder.unsupported(f"slice syntax on `{owner.type}`")
         parts = (bounds.lower, bounds.upper, bounds.step)
         chosen = slice(*(part and static.constant(self.context, part) for part in parts))
-        return Several(self.builder.emit(kinds.TUPLE_UNPACK, [owner], owner.type.parts).outputs[chosen])
+        return Several(
+            self.builder.emit(kinds.TUPLE_UNPACK, [owner], owner.type.parts).outputs[chosen]
+        )
 
     def _call(self, node: ast.Call, hint: Type | None) -> Sugared:
         match node.func:

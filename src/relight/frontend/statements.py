@@ -49,7 +49,9 @@ class Statements(Expressions):
         except UnsupportedError as error:
             self.builder.span = error.at.span if error.at else self.builder.span
             message = "; ".join(filter(None, (error.message, error.help)))
-            self.builder.emit(kinds.UNSUPPORTED, (), ()).attributes.set("message", Kind.STRING, message)
+            self.builder.emit(kinds.UNSUPPORTED, (), ()).attributes.set(
+                "message", Kind.STRING, message
+            )
             self.scope.has_exited = True
 
     def _statements(self, body: Sequence[ast.stmt]) -> None:
@@ -158,7 +160,9 @@ class Statements(Expressions):
         builder = self.builder
         starts = self._condition(test) if test else builder.constant(True)
         before = {name: self.scope.find(name) for name in _assigned_names(node)}
-        carried = {name: each.value for name, each in before.items() if isinstance(each, GraphValue)}
+        carried = {
+            name: each.value for name, each in before.items() if isinstance(each, GraphValue)
+        }
         loop = builder.emit(kinds.LOOP, [most_trips, starts, *carried.values()], ())
         body = loop.add_block()
         with self._nested(body) as scope:
@@ -182,7 +186,10 @@ class Statements(Expressions):
     def _with(self, item: ast.withitem, body: Sequence[ast.stmt]) -> None:
         manager = self.value(item.context_expr)
         owner = manager.type
-        if not isinstance(owner, ClassType) or not {"__enter__", "__exit__"} <= owner.methods.keys():
+        if (
+            not isinstance(owner, ClassType)
+            or not {"__enter__", "__exit__"} <= owner.methods.keys()
+        ):
             raise self.builder.error(f"`{owner}` is not a context manager")
         node = self.builder.emit(kinds.WITH, [manager], ())
         with self._nested(node.add_block()) as scope:

@@ -67,7 +67,9 @@ def constant(context: Context, node: ast.expr) -> Any:
             raise context.error(f"{number} does not fit in a 64-bit int", node)
         case ast.Constant(value=None | bool() | int() | float() | complex() | str() as value):
             return value
-        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() as size)) if size == 1 << 63:
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() as size)) if (
+            size == 1 << 63
+        ):
             return -size
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             return -_number(context, operand)

@@ -193,6 +193,10 @@ class Operator(Sugared):
         self.name = name
         self.receiver = receiver
 
+    def member(self, name: str) -> Sugared | None:
+        """`torch.autograd.grad` is the operator `aten::grad`."""
+        return Operator(f"aten::{name}") if self.name == "aten::autograd" else None
+
     def call(self, builder: Builder, arguments: Arguments) -> Sugared:
         if self.receiver:
             arguments = arguments.after(self.receiver)

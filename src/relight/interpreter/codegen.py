@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,15 +9,14 @@ from relight.errors import Frame
 from relight.interpreter import structure
 from relight.interpreter.writer import FunctionWriter, tuple_display
 from relight.ir import kinds
-from relight.ir.attributes import Kind
 from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, User, Value
-from relight.ops.matching import operator_of
 from relight.types.nominal import ClassType
-from relight.types.structural import NONE, TENSOR
+from relight.types.structural import TENSOR
 from relight.values.objects import UNINITIALIZED, Object
 
-Link = Callable[[Function], Callable[..., Any]]
+# From a callee, and whether it is called in a loop, to what should be called.
+Link = Callable[[Function, bool], Callable[..., Any]]
 
 # The global in which generated code keeps the model's frame for each of its lines.
 FRAMES = "__frames__"
@@ -49,6 +47,7 @@ class _Generator:
         self._writer = FunctionWriter()
         self._names: dict[Value, str] = {}
         self._frames: dict[int, Frame] = {}
+        self._loop_depth = 0
 
     def finish(self) -> Callable[..., Any]:
         graph = self._function.graph
@@ -104,7 +103,9 @@ class _Generator:
                 targets = self._define(node.outputs)
                 unpacks = len(targets) > 1 or node.kind in (kinds.LIST_UNPACK, kinds.TUPLE_UNPACK)
                 if targets:
-                    expression = f"{tuple_display(targets) if unpacks else targets[0]} = {expression}"
+                    expression = (
+                        f"{tuple_display(targets) if unpacks else targets[0]} = {expression}"
+                    )
                 self._mark(node)
                 writer.line(expression)
 
@@ -116,7 +117,9 @@ class _Generator:
         self._move(state, initial)
         with writer.suite(f"for {index} in range({most_trips}):"):
             writer.line(f"if not {state[0]}: break")
+            self._loop_depth += 1
             self._block(body)
+            self._loop_depth -= 1
             self._move(state, self._read(body.returns))
         self._names.update(zip(node.outputs, carried))
 
@@ -135,10 +138,10 @@ class _Generator:
 
     def _callee(self, function: Function) -> str:
         """A global that links `function` on its first call, and then gives way to it."""
-        link, namespace = self._link, self._writer.namespace
+        link, namespace, in_loop = self._link, self._writer.namespace, self._loop_depth > 0
 
         def link_and_call(*args: Any) -> Any:
-            target = namespace[name] = link(function)
+            target = namespace[name] = link(function, in_loop)
             return target(*args)
 
         name = self._writer.bind(link_and_call)
@@ -160,7 +163,7 @@ class _Generator:
                 if callee := static_callee(node):
                     return f"{self._callee(callee)}({', '.join(inputs)})"
                 method = self._call(method_of, f"{inputs[0]}.type", bind(node.name))
-                return f"{self._call(self._link, method)}({', '.join(inputs)})"
+                return f"{self._call(self._link, method, bind(self._loop_depth > 0))}({', '.join(inputs)})"
             case kinds.LIST_CONSTRUCT:
                 return f"[{', '.join(inputs)}]"
             case kinds.TUPLE_CONSTRUCT:

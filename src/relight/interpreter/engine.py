@@ -20,7 +20,7 @@ class PythonEngine:
     """With a `link`, calls between functions go wherever that says."""
 
     def __init__(self, link: Link | None = None) -> None:
-        self._link = link or self.compiled
+        self._link = link or (lambda function, in_loop: self.compiled(function))
         self._compiled: dict[Function, Callable[..., Any]] = {}
 
     def compiled(self, function: Function) -> Callable[..., Any]:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from relight.errors import index_error, program_error, runtime_error, unsupported
+from relight.errors import index_error, program_error, unsupported
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Node
 from relight.ops.containers import checked_key
 from relight.ops.matching import operator_of
 from relight.types.nominal import ClassType
-from relight.types.structural import ANY, NUMBER, DictType, ListType, Type, alternatives
+from relight.types.structural import ANY, Type, alternatives
 from relight.types.subtyping import is_subtype
 from relight.values.conformance import conforms
 

@@ -40,7 +40,9 @@ class _Printer:
             hint = value.name if value.name.isidentifier() and value.name.isascii() else ""
             count = self._hints[hint]
             self._hints[hint] += 1
-            self._names[value] = f"%{hint}{'.' * bool(hint)}{count}" if count or not hint else f"%{hint}"
+            self._names[value] = (
+                f"%{hint}{'.' * bool(hint)}{count}" if count or not hint else f"%{hint}"
+            )
         return self._names[value]
 
     def _definitions(self, values: Iterable[Value]) -> str:
@@ -60,7 +62,9 @@ class _Printer:
                 yield f"{indent}    -> ({self._uses(inner.returns)})"
 
     def _attributes(self, node: Node) -> str:
-        entries = [f"{name}={self._attribute(kind, value)}" for name, kind, value in node.attributes]
+        entries = [
+            f"{name}={self._attribute(kind, value)}" for name, kind, value in node.attributes
+        ]
         return f"[{', '.join(entries)}]" if entries else ""
 
     def _attribute(self, kind: Kind, value: Any) -> str:

@@ -30,7 +30,9 @@ def relu(self: Tensor) -> Tensor:
     return promoted(p.maximum, self, 0)
 
 
-@operator("aten::hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor", in_place=True)
+@operator(
+    "aten::hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor", in_place=True
+)
 def hardtanh(self: Tensor, low: Scalar, high: Scalar) -> Tensor:
     if self.dtype is BOOL or (self.dtype is dtypes.UINT8 and min(low, high) < 0):
         raise runtime_error(f"hardtanh from {low} to {high} does not take {self.dtype} tensors")
@@ -62,12 +64,17 @@ def prelu(self: Tensor, weight: Tensor) -> Tensor:
     require_same_dtype("prelu", input=self, weight=weight)
     channels = self.sizes[1] if self.ndim > 1 else 1
     if weight.ndim > 1 or weight.numel not in (1, channels):
-        raise runtime_error(f"prelu: a weight of shape {list(weight.sizes)} does not fit {channels} channels")
+        raise runtime_error(
+            f"prelu: a weight of shape {list(weight.sizes)} does not fit {channels} channels"
+        )
     slope = reshape(weight, ()) if weight.numel == 1 else per_channel(weight, self.ndim)
     return p.where(p.greater(self, 0.0), self, p.multiply(self, slope))
 
 
-@operator("aten::elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1) -> Tensor", in_place=True)
+@operator(
+    "aten::elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1) -> Tensor",
+    in_place=True,
+)
 @floating
 def elu(self: Tensor, alpha: Scalar, scale: Scalar, input_scale: Scalar) -> Tensor:
     negative = _scaled(p.expm1(_scaled(self, input_scale)), alpha * scale)
@@ -91,7 +98,11 @@ def celu(self: Tensor, alpha: Scalar) -> Tensor:
 def softplus(self: Tensor, beta: Scalar, limit: Scalar) -> Tensor:
     scaled = _scaled(self, beta)
     smooth = p.log1p(p.exp(scaled))
-    return p.where(p.greater(scaled, float(limit)), self, smooth if beta == 1 else p.divide(smooth, float(beta)))
+    return p.where(
+        p.greater(scaled, float(limit)),
+        self,
+        smooth if beta == 1 else p.divide(smooth, float(beta)),
+    )
 
 
 @operator("aten::silu(Tensor self) -> Tensor", in_place=True)
@@ -178,7 +189,9 @@ def _drop(input: Tensor, probability: float, train: bool, independent_dims: int)
     sizes = tuple(size if dim < independent_dims else 1 for dim, size in enumerate(input.sizes))
     is_kept = p.greater_equal(random(sizes, False), probability)
     scale = 1 / (1 - probability) if probability < 1 else 0.0
-    return promoted(lambda x: _scaled(p.multiply(x, cast(is_kept, x.dtype)), scale), input, floating=True)
+    return promoted(
+        lambda x: _scaled(p.multiply(x, cast(is_kept, x.dtype)), scale), input, floating=True
+    )
 
 
 @operator(
@@ -194,4 +207,7 @@ def feature_dropout(input: Tensor, probability: float, train: bool) -> Tensor:
 
 
 for _function in (dropout, feature_dropout):
-    register(f"aten::{_function.__name__}_(Tensor(a!) self, float p, bool train) -> Tensor(a!)", writing_to_self(_function))
+    register(
+        f"aten::{_function.__name__}_(Tensor(a!) self, float p, bool train) -> Tensor(a!)",
+        writing_to_self(_function),
+    )

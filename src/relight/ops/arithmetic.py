@@ -13,13 +13,12 @@ from relight.errors import runtime_error
 from relight.ops.support import floating, promoted, require_same_dtype
 from relight.ops.table import operator, register, writing_to_self
 from relight.tensor import pointwise as p
-from relight.tensor.core import Number, Tensor
+from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, Scalar
-from relight.tensor.layout import contiguous_strides
-from relight.tensor.movement import convert, full
+from relight.tensor.movement import full
 from relight.tensor.pointwise import Operand
 from relight.tensor.primitive import Form
-from relight.tensor.promotion import as_tensor, cast, cast_operand, duplicate, result_type
+from relight.tensor.promotion import as_tensor, cast, duplicate, result_type
 from relight.tensor.views import contiguous
 
 Binary = Callable[[Tensor, Operand], Tensor]
@@ -27,7 +26,9 @@ _OTHER: dict[str, Any] = {"in_place": True, "operands": ("other",)}
 
 
 def _binary(name: str, function: Binary, tensor_overload: str = ".Tensor") -> None:
-    register(f"aten::{name}{tensor_overload}(Tensor self, Tensor other) -> Tensor", function, **_OTHER)
+    register(
+        f"aten::{name}{tensor_overload}(Tensor self, Tensor other) -> Tensor", function, **_OTHER
+    )
     register(f"aten::{name}.Scalar(Tensor self, Scalar other) -> Tensor", function, **_OTHER)
 
 
@@ -127,7 +128,10 @@ _binary("remainder", remainder)
 _binary("fmod", _numeric(p.fmod, "fmod"))
 register("aten::floor_divide(Tensor self, Tensor other) -> Tensor", floor_divide)
 register("aten::floor_divide.Scalar(Tensor self, Scalar other) -> Tensor", floor_divide, **_OTHER)
-register("aten::floor_divide_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)", writing_to_self(floor_divide))
+register(
+    "aten::floor_divide_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)",
+    writing_to_self(floor_divide),
+)
 register("aten::remainder.Scalar_Tensor(Scalar self, Tensor other) -> Tensor", remainder)
 
 
@@ -166,8 +170,12 @@ def power(self: Operand, exponent: Operand) -> Tensor:
     return _numeric(p.power if is_floating else p.integer_power, "pow")(self, exponent)
 
 
-register("aten::pow_.Tensor(Tensor(a!) self, Tensor exponent) -> Tensor(a!)", writing_to_self(power))
-register("aten::pow_.Scalar(Tensor(a!) self, Scalar exponent) -> Tensor(a!)", writing_to_self(power))
+register(
+    "aten::pow_.Tensor(Tensor(a!) self, Tensor exponent) -> Tensor(a!)", writing_to_self(power)
+)
+register(
+    "aten::pow_.Scalar(Tensor(a!) self, Scalar exponent) -> Tensor(a!)", writing_to_self(power)
+)
 _unary("square", lambda self: power(self, 2))
 
 for _name, _primitive in {
@@ -194,7 +202,11 @@ def _logical(primitive: p.Pointwise, *operands: Tensor) -> Tensor:
 for _name, _primitive in {"and": p.bitwise_and, "or": p.bitwise_or, "xor": p.bitwise_xor}.items():
     _binary(f"__{_name}__", functools.partial(_bitwise, _primitive))
     _binary(f"bitwise_{_name}", functools.partial(_bitwise, _primitive))
-    register(f"aten::logical_{_name}(Tensor self, Tensor other) -> Tensor", functools.partial(_logical, _primitive), in_place=True)
+    register(
+        f"aten::logical_{_name}(Tensor self, Tensor other) -> Tensor",
+        functools.partial(_logical, _primitive),
+        in_place=True,
+    )
 _unary("bitwise_not", functools.partial(_bitwise, p.bitwise_not))
 _unary("logical_not", functools.partial(_logical, p.bitwise_not))
 
@@ -212,7 +224,12 @@ def _rounding(primitive: p.Pointwise, x: Tensor) -> Tensor:
     return primitive(x) if x.dtype.is_floating else duplicate(x, x.dtype)
 
 
-for _name, _primitive in {"floor": p.floor, "ceil": p.ceil, "trunc": p.trunc, "round": p.round_to_even}.items():
+for _name, _primitive in {
+    "floor": p.floor,
+    "ceil": p.ceil,
+    "trunc": p.trunc,
+    "round": p.round_to_even,
+}.items():
     _unary(_name, _numeric(functools.partial(_rounding, _primitive), _name))
 
 absolute = _numeric(p.absolute, "abs")
@@ -228,18 +245,40 @@ def _sign(x: Tensor) -> Tensor:
 
 
 def _classify(test: Callable[[Tensor], Tensor], of_integers: bool, self: Tensor) -> Tensor:
-    return promoted(test, self) if self.dtype.is_floating else full(Form(BOOL, self.sizes), of_integers)
+    return (
+        promoted(test, self)
+        if self.dtype.is_floating
+        else full(Form(BOOL, self.sizes), of_integers)
+    )
 
 
 _unary("sign", functools.partial(promoted, _sign))
 _unary("isnan", functools.partial(_classify, lambda x: p.not_equal(x, x), False), in_place=False)
-_unary("isinf", functools.partial(_classify, lambda x: p.equal(p.absolute(x), math.inf), False), in_place=False)
-_unary("isfinite", functools.partial(_classify, lambda x: p.less(p.absolute(x), math.inf), True), in_place=False)
-register("aten::atan2(Tensor self, Tensor other) -> Tensor", functools.partial(promoted, p.atan2, floating=True), in_place=True)
+_unary(
+    "isinf",
+    functools.partial(_classify, lambda x: p.equal(p.absolute(x), math.inf), False),
+    in_place=False,
+)
+_unary(
+    "isfinite",
+    functools.partial(_classify, lambda x: p.less(p.absolute(x), math.inf), True),
+    in_place=False,
+)
+register(
+    "aten::atan2(Tensor self, Tensor other) -> Tensor",
+    functools.partial(promoted, p.atan2, floating=True),
+    in_place=True,
+)
 
 for _name, _primitive in {"max": p.maximum, "min": p.minimum}.items():
-    register(f"aten::{_name}imum(Tensor self, Tensor other) -> Tensor", functools.partial(promoted, _primitive))
-    register(f"aten::{_name}.other(Tensor self, Tensor other) -> Tensor", functools.partial(promoted, _primitive))
+    register(
+        f"aten::{_name}imum(Tensor self, Tensor other) -> Tensor",
+        functools.partial(promoted, _primitive),
+    )
+    register(
+        f"aten::{_name}.other(Tensor self, Tensor other) -> Tensor",
+        functools.partial(promoted, _primitive),
+    )
 
 
 @operator(
@@ -259,12 +298,22 @@ def clamp(self: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
             dtype.checked(bound)
     if len(bounds) == 1:
         return promoted(p.minimum if low is None else p.maximum, self, *bounds)
-    return promoted(lambda x, lowest, highest: p.minimum(p.maximum(x, lowest), highest), self, *bounds)
+    return promoted(
+        lambda x, lowest, highest: p.minimum(p.maximum(x, lowest), highest), self, *bounds
+    )
 
 
 for _overload, _type in (("", "Scalar"), (".Tensor", "Tensor")):
-    register(f"aten::clamp_min{_overload}(Tensor self, {_type} min) -> Tensor", lambda self, low: clamp(self, low, None), in_place=True)
-    register(f"aten::clamp_max{_overload}(Tensor self, {_type} max) -> Tensor", lambda self, high: clamp(self, None, high), in_place=True)
+    register(
+        f"aten::clamp_min{_overload}(Tensor self, {_type} min) -> Tensor",
+        lambda self, low: clamp(self, low, None),
+        in_place=True,
+    )
+    register(
+        f"aten::clamp_max{_overload}(Tensor self, {_type} max) -> Tensor",
+        lambda self, high: clamp(self, None, high),
+        in_place=True,
+    )
 
 
 @operator(
@@ -308,7 +357,10 @@ def lerp(self: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return p.add(step, p.where(is_small, self, end))
 
 
-@operator("aten::addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor", in_place=True)
+@operator(
+    "aten::addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+    in_place=True,
+)
 def addcmul(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar) -> Tensor:
     def formula(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
         return p.add(x, p.multiply(p.multiply(a, x.dtype.checked(value)), b))
@@ -316,8 +368,13 @@ def addcmul(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar) -> Te
     return promoted(formula, self, tensor1, tensor2)
 
 
-@operator("aten::nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor", in_place=True)
-def nan_to_num(self: Tensor, nan: float | None, posinf: float | None, neginf: float | None) -> Tensor:
+@operator(
+    "aten::nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor",
+    in_place=True,
+)
+def nan_to_num(
+    self: Tensor, nan: float | None, posinf: float | None, neginf: float | None
+) -> Tensor:
     if not self.dtype.is_floating:
         return duplicate(self, self.dtype)
     infinity = np.array(math.inf, self.dtype.numpy)

@@ -61,8 +61,14 @@ register("aten::extend.t(t[](a!) self, t[] other) -> ()", list.extend)
 register("aten::insert.t(t[](a!) self, int idx, t(b -> *) el) -> ()", list.insert)
 register("aten::reverse.t(t[](a!) self) -> ()", list.reverse)
 register("aten::clear.t(t[](a!) self) -> ()", list.clear)
-register("aten::pop.t(t[](a!) self, int idx=-1) -> t(*)", lambda items, index: items.pop(_position(items, index)))
-register("aten::Delete.t(t[](a!) self, int idx) -> ()", lambda items, index: items.__delitem__(_position(items, index)))
+register(
+    "aten::pop.t(t[](a!) self, int idx=-1) -> t(*)",
+    lambda items, index: items.pop(_position(items, index)),
+)
+register(
+    "aten::Delete.t(t[](a!) self, int idx) -> ()",
+    lambda items, index: items.__delitem__(_position(items, index)),
+)
 
 
 def _lists_equal(first: list[Any], second: list[Any]) -> bool:
@@ -84,11 +90,20 @@ def _extreme(choose: Callable[[list[Any]], Any], items: list[Any]) -> Any:
 
 for _kind in ("int", "float", "bool", "str", "Tensor"):
     register(f"aten::eq.{_kind}_list({_kind}[] a, {_kind}[] b) -> bool", _lists_equal)
-    register(f"aten::ne.{_kind}_list({_kind}[] a, {_kind}[] b) -> bool", lambda a, b: not _lists_equal(a, b))
+    register(
+        f"aten::ne.{_kind}_list({_kind}[] a, {_kind}[] b) -> bool",
+        lambda a, b: not _lists_equal(a, b),
+    )
     register(f"aten::index.list_{_kind}({_kind}[] self, {_kind} el) -> int", _index_of)
-    register(f"aten::count.{_kind}({_kind}[] self, {_kind} el) -> int", lambda items, value: sum(equal(item, value) for item in items))
+    register(
+        f"aten::count.{_kind}({_kind}[] self, {_kind} el) -> int",
+        lambda items, value: sum(equal(item, value) for item in items),
+    )
 for _kind in ("int", "float", "str"):
-    register(f"aten::__contains__.{_kind}_list({_kind}[] l, {_kind} item) -> bool", lambda items, value: value == value and value in items)
+    register(
+        f"aten::__contains__.{_kind}_list({_kind}[] l, {_kind} item) -> bool",
+        lambda items, value: value == value and value in items,
+    )
 for _kind in ("int", "float", "bool"):
     register(f"aten::any.{_kind}({_kind}[] self) -> bool", any)
     register(f"aten::all.{_kind}({_kind}[] self) -> bool", all)
@@ -97,7 +112,10 @@ for _kind in ("int", "float", "bool"):
 register("aten::sum.int(int[] self) -> int", lambda items: INT64.wrap(sum(items)))
 register("aten::sum.bool(bool[] self) -> int", sum)
 # Not `sum`, which compensates for rounding from Python 3.12 on.
-register("aten::sum.float(float[] self) -> float", lambda items: functools.reduce(float.__add__, items, 0.0))
+register(
+    "aten::sum.float(float[] self) -> float",
+    lambda items: functools.reduce(float.__add__, items, 0.0),
+)
 
 
 @operator("aten::sort.any(t[](a!) self, bool reverse=False) -> ()")
@@ -129,20 +147,44 @@ for _name, _rest, _function in (
     ("len", "(Dict(k, t) self) -> int", len),
     ("__getitem__", "(Dict(k, t) self, k key) -> t(*)", lambda d, key: d[_present(d, key)]),
     ("__contains__", "(Dict(k, t) dict, k key) -> bool", lambda d, key: checked_key(key) in d),
-    ("_set_item", "(Dict(k, t)(a!) l, k(b -> *) idx, t(c -> *) v) -> ()", lambda d, key, value: d.__setitem__(checked_key(key), value)),
-    ("Delete", "(Dict(k, t)(a!) self, k key) -> ()", lambda d, key: d.__delitem__(_present(d, key))),
+    (
+        "_set_item",
+        "(Dict(k, t)(a!) l, k(b -> *) idx, t(c -> *) v) -> ()",
+        lambda d, key, value: d.__setitem__(checked_key(key), value),
+    ),
+    (
+        "Delete",
+        "(Dict(k, t)(a!) self, k key) -> ()",
+        lambda d, key: d.__delitem__(_present(d, key)),
+    ),
     ("keys", "(Dict(k, t) self) -> k[](*)", list),
     ("values", "(Dict(k, t) self) -> t[](*)", lambda d: list(d.values())),
     ("items", "(Dict(k, t) self) -> ((k, t)[])", lambda d: list(d.items())),
     ("get", "(Dict(k, t) self, k key) -> t(*)?", lambda d, key: d.get(checked_key(key))),
-    ("get", "_default(Dict(k, t) self, k key, t default_value) -> t(*)", lambda d, key, default: d.get(checked_key(key), default)),
+    (
+        "get",
+        "_default(Dict(k, t) self, k key, t default_value) -> t(*)",
+        lambda d, key, default: d.get(checked_key(key), default),
+    ),
     ("pop", "(Dict(k, t)(a!) self, k key) -> t(*)", lambda d, key: d.pop(_present(d, key))),
-    ("pop", "_default(Dict(k, t)(a!) self, k key, t default_value) -> t(*)", lambda d, key, default: d.pop(checked_key(key), default)),
-    ("setdefault", "(Dict(k, t)(a!) self, k(b -> *) key, t(c -> *) default_value) -> t(*)", lambda d, key, default: d.setdefault(checked_key(key), default)),
+    (
+        "pop",
+        "_default(Dict(k, t)(a!) self, k key, t default_value) -> t(*)",
+        lambda d, key, default: d.pop(checked_key(key), default),
+    ),
+    (
+        "setdefault",
+        "(Dict(k, t)(a!) self, k(b -> *) key, t(c -> *) default_value) -> t(*)",
+        lambda d, key, default: d.setdefault(checked_key(key), default),
+    ),
     ("update", "(Dict(k, t)(a!) self, Dict(k, t)(a!) to_add) -> ()", dict.update),
     ("clear", "(Dict(k, t)(a!) self) -> ()", dict.clear),
     ("copy", "(Dict(k, t)(a) self) -> Dict(k, t)", dict),
     ("dict", "(Dict(k, t)(a) self) -> Dict(k, t)", dict),
-    ("dict", "_pairs((k, t)[] inputs) -> Dict(k, t)", lambda pairs: {checked_key(key): value for key, value in pairs}),
+    (
+        "dict",
+        "_pairs((k, t)[] inputs) -> Dict(k, t)",
+        lambda pairs: {checked_key(key): value for key, value in pairs},
+    ),
 ):
     register(f"aten::{_name}.Dict{_rest}", _function)

@@ -37,12 +37,23 @@ register("prim::dtype(Tensor a) -> int", lambda self: self.dtype.code)
 register("prim::device(Tensor a) -> Device", lambda self: CPU)
 register("prim::layout(Tensor a) -> Layout", lambda self: _STRIDED_LAYOUT)
 register("prim::is_cpu(Tensor a) -> bool", lambda self: True)
-for _property in ("is_cuda", "is_sparse", "is_mkldnn", "is_quantized", "is_meta", "is_nested", "requires_grad"):
+for _property in (
+    "is_cuda",
+    "is_sparse",
+    "is_mkldnn",
+    "is_quantized",
+    "is_meta",
+    "is_nested",
+    "requires_grad",
+):
     register(f"prim::{_property}(Tensor a) -> bool", lambda self: False)
 register("aten::is_floating_point(Tensor self) -> bool", lambda self: self.dtype.is_floating)
 register("aten::is_complex(Tensor self) -> bool", lambda self: False)
 register("aten::device(str a) -> Device", Device.parse)
-register("aten::device.with_index(str type, int index) -> Device", lambda name, index: Device.parse(f"{name}:{index}"))
+register(
+    "aten::device.with_index(str type, int index) -> Device",
+    lambda name, index: Device.parse(f"{name}:{index}"),
+)
 register("prim::type(Device self) -> str", lambda device: device.type)
 register("prim::index(Device self) -> int?", lambda device: device.index)
 
@@ -86,10 +97,22 @@ register("aten::cpu(Tensor(a) self) -> Tensor(a|b)", lambda self: self)
 register("aten::detach_(Tensor(a!) self) -> Tensor(a!)", lambda self: self)
 
 
-def to(self: Tensor, dtype: int | None = None, non_blocking: bool = False, copy: bool = False, memory_format: int | None = None) -> Tensor:
+def to(
+    self: Tensor,
+    dtype: int | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: int | None = None,
+) -> Tensor:
     target = dtypes.from_code(dtype, self.dtype)
-    keeps_format = memory_format in (None, PRESERVE_FORMAT) or memory_format == _suggested_format(self)
-    return self if target is self.dtype and keeps_format and not copy else _copy(self, target, memory_format)
+    keeps_format = memory_format in (None, PRESERVE_FORMAT) or memory_format == _suggested_format(
+        self
+    )
+    return (
+        self
+        if target is self.dtype and keeps_format and not copy
+        else _copy(self, target, memory_format)
+    )
 
 
 def _suggested_format(self: Tensor) -> int:
@@ -105,8 +128,17 @@ def to_device(self: Tensor, device: Device | None, *rest: Any) -> Tensor:
     return to(self, *rest)
 
 
-@operator(f"aten::to.dtype_layout(Tensor(a) self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, {_FLAGS}, {_FORMAT}) -> Tensor(a)")
-def to_options(self: Tensor, dtype: int | None, layout: int | None, device: Device | None, pin_memory: bool | None, *rest: Any) -> Tensor:
+@operator(
+    f"aten::to.dtype_layout(Tensor(a) self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, {_FLAGS}, {_FORMAT}) -> Tensor(a)"
+)
+def to_options(
+    self: Tensor,
+    dtype: int | None,
+    layout: int | None,
+    device: Device | None,
+    pin_memory: bool | None,
+    *rest: Any,
+) -> Tensor:
     check_placement(layout, device)
     return to(self, dtype, *rest)
 
@@ -121,8 +153,14 @@ def to_other(self: Tensor, other: Tensor, *rest: Any) -> Tensor:
 
 register(f"aten::to.dtype(Tensor(a) self, ScalarType dtype, {_FLAGS}, {_FORMAT}) -> Tensor(a)", to)
 register(f"aten::to.prim_dtype(Tensor(a) self, int? dtype=None, {_FLAGS}) -> Tensor(a|b)", to)
-register(f"aten::to.prim_other(Tensor(a) self, {_FLAGS}) -> Tensor(a|b)", lambda self, *flags: to(self, None, *flags))
-register("aten::as_tensor(Tensor(a) data, *, ScalarType? dtype=None, Device? device=None) -> Tensor(a|b)", lambda self, dtype, device: to_device(self, device, dtype))
+register(
+    f"aten::to.prim_other(Tensor(a) self, {_FLAGS}) -> Tensor(a|b)",
+    lambda self, *flags: to(self, None, *flags),
+)
+register(
+    "aten::as_tensor(Tensor(a) data, *, ScalarType? dtype=None, Device? device=None) -> Tensor(a|b)",
+    lambda self, dtype, device: to_device(self, device, dtype),
+)
 
 
 def _legacy_cast(dtype: DType, self: Tensor, non_blocking: bool) -> Tensor:
@@ -131,7 +169,10 @@ def _legacy_cast(dtype: DType, self: Tensor, non_blocking: bool) -> Tensor:
 
 for _dtype in dtypes.ALL:
     if _dtype not in (dtypes.BOOL, dtypes.BFLOAT16):
-        register(f"aten::_cast_{_dtype.title}(Tensor self, bool non_blocking=False) -> Tensor", functools.partial(_legacy_cast, _dtype))
+        register(
+            f"aten::_cast_{_dtype.title}(Tensor self, bool non_blocking=False) -> Tensor",
+            functools.partial(_legacy_cast, _dtype),
+        )
 
 
 @operator(
@@ -153,8 +194,13 @@ def fill_(self: Tensor, value: Operand = 0) -> Tensor:
     if isinstance(value, Tensor) and value.ndim:
         raise runtime_error(f"fill_ needs a 0-d value, not one of shape {list(value.sizes)}")
     # An expanded tensor may be filled, since all that share an element get the same value.
-    sizes = tuple(size if stride else min(size, 1) for size, stride in zip(self.sizes, self.strides))
-    copy_(self.view(sizes, self.strides), value if isinstance(value, Tensor) else self.dtype.checked(value))
+    sizes = tuple(
+        size if stride else min(size, 1) for size, stride in zip(self.sizes, self.strides)
+    )
+    copy_(
+        self.view(sizes, self.strides),
+        value if isinstance(value, Tensor) else self.dtype.checked(value),
+    )
     return self
 
 
@@ -200,5 +246,7 @@ def tolist(self: Tensor, depth: int, dtype: int) -> Any:
     """`depth` and `dtype` describe the annotated type, which the tensor has to agree with."""
     wanted = dtypes.from_code(dtype)
     if self.ndim != depth or self.dtype.category is not wanted.category:
-        raise runtime_error(f"tolist: {self} is not a {depth}-d {wanted.category.name.lower()} tensor")
+        raise runtime_error(
+            f"tolist: {self} is not a {depth}-d {wanted.category.name.lower()} tensor"
+        )
     return read(cast(self, wanted)).tolist()

@@ -26,7 +26,13 @@ OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, boo
 _FORMAT = "MemoryFormat? memory_format=None"
 
 
-def _dtype(default: dtypes.DType, code: int | None, layout: int | None, device: Device | None, pin_memory: bool | None) -> dtypes.DType:
+def _dtype(
+    default: dtypes.DType,
+    code: int | None,
+    layout: int | None,
+    device: Device | None,
+    pin_memory: bool | None,
+) -> dtypes.DType:
     check_placement(layout, device)
     return dtypes.from_code(code, default)
 
@@ -65,9 +71,15 @@ def _register_family(name: str, make: Callable[[Form], Tensor], has_new: bool = 
     if name == "empty":
         plain = f"empty.memory_format(SymInt[] size, *, {OPTIONS}, {_FORMAT})"
     register(f"aten::{plain} -> Tensor", lambda *args: make(_new(FLOAT32, *args)))
-    register(f"aten::{name}_like(Tensor self, *, {OPTIONS}, {_FORMAT}) -> Tensor", lambda *args: make(_like(*args)))
+    register(
+        f"aten::{name}_like(Tensor self, *, {OPTIONS}, {_FORMAT}) -> Tensor",
+        lambda *args: make(_like(*args)),
+    )
     if has_new:
-        register(f"aten::new_{name}(Tensor self, SymInt[] size, *, {OPTIONS}) -> Tensor", lambda self, *args: make(_new(self.dtype, *args)))
+        register(
+            f"aten::new_{name}(Tensor self, SymInt[] size, *, {OPTIONS}) -> Tensor",
+            lambda self, *args: make(_new(self.dtype, *args)),
+        )
 
 
 _register_family("zeros", functools.partial(_filled, value=0))
@@ -98,16 +110,36 @@ def arange(start: Scalar, end: Scalar, step: Scalar, *options: Any) -> Tensor:
     dtype = _dtype(FLOAT32 if has_float else INT64, *options)
     if has_float and not dtype.is_floating:
         raise unsupported(f"arange from floats to {dtype}")
-    if not step or not math.isfinite(end - start) or (end - start) * step < 0 or dtype is dtypes.BOOL:
+    if (
+        not step
+        or not math.isfinite(end - start)
+        or (end - start) * step < 0
+        or dtype is dtypes.BOOL
+    ):
         raise runtime_error(f"arange cannot go from {start} to {end} in {dtype} steps of {step}")
-    count = math.ceil((end - start) / step) if has_float else len(range(int(start), int(end), int(step)))
+    count = (
+        math.ceil((end - start) / step)
+        if has_float
+        else len(range(int(start), int(end), int(step)))
+    )
     work = FLOAT64 if has_float else INT64
-    return cast(p.add(p.multiply(cast(positions(count), work), work.wrap(step)), work.wrap(start)), dtype)
+    return cast(
+        p.add(p.multiply(cast(positions(count), work), work.wrap(step)), work.wrap(start)), dtype
+    )
 
 
-register(f"aten::arange(Scalar end, *, {OPTIONS}) -> Tensor", lambda end, *options: arange(0, end, 1, *options))
-register(f"aten::arange.start(Scalar start, Scalar end, *, {OPTIONS}) -> Tensor", lambda start, end, *options: arange(start, end, 1, *options))
-register(f"aten::arange.start_step(Scalar start, Scalar end, Scalar step=1, *, {OPTIONS}) -> Tensor", arange)
+register(
+    f"aten::arange(Scalar end, *, {OPTIONS}) -> Tensor",
+    lambda end, *options: arange(0, end, 1, *options),
+)
+register(
+    f"aten::arange.start(Scalar start, Scalar end, *, {OPTIONS}) -> Tensor",
+    lambda start, end, *options: arange(start, end, 1, *options),
+)
+register(
+    f"aten::arange.start_step(Scalar start, Scalar end, Scalar step=1, *, {OPTIONS}) -> Tensor",
+    arange,
+)
 
 
 @operator(f"aten::eye.m(SymInt n, SymInt m, *, {OPTIONS}) -> Tensor")
@@ -119,7 +151,9 @@ def eye(rows: int, columns: int, *options: Any) -> Tensor:
 register(f"aten::eye(SymInt n, *, {OPTIONS}) -> Tensor", lambda n, *options: eye(n, n, *options))
 
 
-def tensor(data: Any, dtype: int | None, device: Device | None, requires_grad: bool = False) -> Tensor:
+def tensor(
+    data: Any, dtype: int | None, device: Device | None, requires_grad: bool = False
+) -> Tensor:
     check_placement(None, device)
     if requires_grad:
         raise unsupported("gradients")
@@ -138,7 +172,9 @@ def tensor(data: Any, dtype: int | None, device: Device | None, requires_grad: b
 
 _PLACE = "ScalarType? dtype=None, Device? device=None"
 for _kind in ("bool", "float", "int"):
-    register(f"aten::tensor.{_kind}({_kind} t, *, {_PLACE}, bool requires_grad=False) -> Tensor", tensor)
+    register(
+        f"aten::tensor.{_kind}({_kind} t, *, {_PLACE}, bool requires_grad=False) -> Tensor", tensor
+    )
     register(f"aten::as_tensor.{_kind}({_kind} t, *, {_PLACE}) -> Tensor", tensor)
 register(f"aten::tensor(t[] data, *, {_PLACE}, bool requires_grad=False) -> Tensor", tensor)
 register(f"aten::as_tensor.list(t[] data, *, {_PLACE}) -> Tensor", tensor)

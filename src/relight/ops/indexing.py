@@ -46,7 +46,9 @@ def index_select(self: Tensor, dim: int, index: Tensor) -> Tensor:
     return result if self.ndim else reshape(result, [])
 
 
-@operator("aten::embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False) -> Tensor")
+@operator(
+    "aten::embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False) -> Tensor"
+)
 def embedding(weight: Tensor, indices: Tensor, *gradient_options: object) -> Tensor:
     require_rank("embedding", "weight", weight, 2)
     rows = gather(weight, 0, _along(_as_index("embedding", indices), 0, weight))
@@ -55,16 +57,22 @@ def embedding(weight: Tensor, indices: Tensor, *gradient_options: object) -> Ten
 
 def _corner(operation: str, tensor: Tensor, index: Tensor, free_dim: int | None) -> Tensor:
     """The part of `tensor` that `index` covers in every dimension but `free_dim`."""
-    sizes = tuple(n if d == free_dim else i for d, (n, i) in enumerate(zip(tensor.sizes, index.sizes)))
+    sizes = tuple(
+        n if d == free_dim else i for d, (n, i) in enumerate(zip(tensor.sizes, index.sizes))
+    )
     if index.ndim != tensor.ndim or any(size > limit for size, limit in zip(sizes, tensor.sizes)):
-        raise runtime_error(f"{operation}: an index of shape {list(index.sizes)} does not fit shape {list(tensor.sizes)}")
+        raise runtime_error(
+            f"{operation}: an index of shape {list(index.sizes)} does not fit shape {list(tensor.sizes)}"
+        )
     return tensor.view(sizes, tensor.strides)
 
 
 @operator("aten::gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor")
 def gather_(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
     dim, places = wrap_dim(dim, self.ndim), _at_least_1d(_as_index("gather", index))
-    return views.reshape(gather(_corner("gather", _at_least_1d(self), places, dim), dim, places), index.sizes)
+    return views.reshape(
+        gather(_corner("gather", _at_least_1d(self), places, dim), dim, places), index.sizes
+    )
 
 
 def _scatter(accumulate: bool, self: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
@@ -82,9 +90,21 @@ def _scatter(accumulate: bool, self: Tensor, dim: int, index: Tensor, source: Op
     return result
 
 
-register("aten::scatter.src(Tensor self, int dim, Tensor index, Tensor src) -> Tensor", functools.partial(_scatter, False), in_place=True)
-register("aten::scatter.value(Tensor self, int dim, Tensor index, Scalar value) -> Tensor", functools.partial(_scatter, False), in_place=True)
-register("aten::scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor", functools.partial(_scatter, True), in_place=True)
+register(
+    "aten::scatter.src(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
+    functools.partial(_scatter, False),
+    in_place=True,
+)
+register(
+    "aten::scatter.value(Tensor self, int dim, Tensor index, Scalar value) -> Tensor",
+    functools.partial(_scatter, False),
+    in_place=True,
+)
+register(
+    "aten::scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
+    functools.partial(_scatter, True),
+    in_place=True,
+)
 
 
 @operator("aten::nonzero(Tensor self) -> Tensor")
@@ -96,7 +116,9 @@ def nonzero(self: Tensor) -> Tensor:
 def _checked_positions(index: Tensor, size: int) -> Tensor:
     """Counts negative indices from the end. Looking them up in 0..size-1 checks their range."""
     wrapped = p.where(p.less(index, 0), p.add(index, size), index)
-    return views.reshape(gather(positions(size), 0, views.reshape(wrapped, (index.numel,))), index.sizes)
+    return views.reshape(
+        gather(positions(size), 0, views.reshape(wrapped, (index.numel,))), index.sizes
+    )
 
 
 class _Selection:
@@ -126,7 +148,9 @@ class _Selection:
             if not index.ndim:
                 raise unsupported("indexing with a 0-d mask")
             if index.sizes != tensor.sizes[len(spread) : len(spread) + index.ndim]:
-                raise index_error(f"a mask of shape {list(index.sizes)} does not fit shape {list(tensor.sizes)}")
+                raise index_error(
+                    f"a mask of shape {list(index.sizes)} does not fit shape {list(tensor.sizes)}"
+                )
             found = nonzero(index)
             spread += [views.select(found, 1, dim) for dim in range(index.ndim)]
         if len(spread) > tensor.ndim or not any(spread):
@@ -140,7 +164,11 @@ class _Selection:
     def result_order(self) -> list[int]:
         """The permutation from `[*rows, *row]` to the result's dimensions."""
         count, rank = self.rows.ndim, self.rows.ndim + len(self.row_sizes)
-        return [*range(count, count + self.position), *range(count), *range(count + self.position, rank)]
+        return [
+            *range(count, count + self.position),
+            *range(count),
+            *range(count + self.position, rank),
+        ]
 
     @property
     def selected_sizes(self) -> Dims:
@@ -158,7 +186,9 @@ def _inverse(order: list[int]) -> list[int]:
 def index_(self: Tensor, indices: list[Tensor | None]) -> Tensor:
     selection = _Selection(self, indices)
     table = selection.table(self)
-    rows = views.reshape(gather(table, 0, _along(selection.rows, 0, table)), selection.selected_sizes)
+    rows = views.reshape(
+        gather(table, 0, _along(selection.rows, 0, table)), selection.selected_sizes
+    )
     return views.contiguous(views.pick(rows, selection.result_order))
 
 
@@ -167,10 +197,18 @@ def index_(self: Tensor, indices: list[Tensor | None]) -> Tensor:
     "aten::index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor",
     in_place=True,
 )
-def index_put(self: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool) -> Tensor:
+def index_put(
+    self: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool
+) -> Tensor:
     require_same_dtype("index_put", self=self, values=values)
     mask = indices[0] if len(indices) == 1 else None
-    if mask and mask.dtype is BOOL and mask.sizes == self.sizes and values.numel == 1 and not accumulate:
+    if (
+        mask
+        and mask.dtype is BOOL
+        and mask.sizes == self.sizes
+        and values.numel == 1
+        and not accumulate
+    ):
         # `x[mask] = value` needs no count of the mask, so it can stay in a plan.
         return p.where(mask, views.pick(values, ()), self)
     selection = _Selection(self, indices)
@@ -179,6 +217,12 @@ def index_put(self: Tensor, indices: list[Tensor | None], values: Tensor, accumu
         values = views.select(values, 0, 0)
     spread = views.broadcast(values, tuple(selection.selected_sizes[dim] for dim in order))
     places = _along(selection.rows, 0, table)
-    updated = scatter(table, 0, places, views.reshape(views.pick(spread, _inverse(order)), places.sizes), accumulate)
+    updated = scatter(
+        table,
+        0,
+        places,
+        views.reshape(views.pick(spread, _inverse(order)), places.sizes),
+        accumulate,
+    )
     reordered = views.reshape(updated, tuple(self.sizes[dim] for dim in selection.order))
     return views.pick(reordered, _inverse(selection.order))

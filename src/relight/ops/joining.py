@@ -109,7 +109,10 @@ def repeat(self: Tensor, repeats: list[int]) -> Tensor:
     return views.reshape(copies, tuple(count * size for count, size in zip(repeats, self.sizes)))
 
 
-register("aten::tile(Tensor self, SymInt[] dims) -> Tensor", lambda self, dims: repeat(self, [1] * (self.ndim - len(dims)) + dims))
+register(
+    "aten::tile(Tensor self, SymInt[] dims) -> Tensor",
+    lambda self, dims: repeat(self, [1] * (self.ndim - len(dims)) + dims),
+)
 
 
 def _margin(self: Tensor, dim: int, width: int, is_after: bool, mode: str, value: Scalar) -> Tensor:
@@ -118,7 +121,9 @@ def _margin(self: Tensor, dim: int, width: int, is_after: bool, mode: str, value
     if mode == "constant":
         return full(Form(self.dtype, sizes), self.dtype.checked(value))
     if not size or width > {"reflect": size - 1, "circular": size}.get(mode, width):
-        raise runtime_error(f"{mode} padding of {width} is too wide for dimension {dim} of shape {list(self.sizes)}")
+        raise runtime_error(
+            f"{mode} padding of {width} is too wide for dimension {dim} of shape {list(self.sizes)}"
+        )
     if mode == "reflect":
         return views.narrow(self, dim, size - 2 if is_after else width, width, -1)
     if mode == "replicate":
@@ -157,7 +162,13 @@ def pad(self: Tensor, widths: list[int], mode: str, value: Scalar | None = None)
     return views.contiguous(result)
 
 
-register("aten::constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor", lambda self, widths, value: pad(self, widths, "constant", value))
+register(
+    "aten::constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor",
+    lambda self, widths, value: pad(self, widths, "constant", value),
+)
 for _rank in (1, 2, 3):
     for _name, _mode in (("reflection", "reflect"), ("replication", "replicate")):
-        register(f"aten::{_name}_pad{_rank}d(Tensor self, SymInt[{2 * _rank}] padding) -> Tensor", functools.partial(pad, mode=_mode))
+        register(
+            f"aten::{_name}_pad{_rank}d(Tensor self, SymInt[{2 * _rank}] padding) -> Tensor",
+            functools.partial(pad, mode=_mode),
+        )

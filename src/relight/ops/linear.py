@@ -17,13 +17,17 @@ from relight.tensor.promotion import cast
 def _product(operation: str, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     dtype = left.dtype
     if left.sizes[-1] != right.sizes[-2]:
-        raise runtime_error(f"{operation}: shapes {list(left.sizes)} and {list(right.sizes)} cannot be multiplied")
+        raise runtime_error(
+            f"{operation}: shapes {list(left.sizes)} and {list(right.sizes)} cannot be multiplied"
+        )
     if dtype is BOOL:
         raise runtime_error(f"{operation} does not take bool tensors")
     if not dtype.is_half:
         return contraction.matmul(left, right, bias)
     work = dtype.computed_as
-    return cast(contraction.matmul(cast(left, work), cast(right, work), bias and cast(bias, work)), dtype)
+    return cast(
+        contraction.matmul(cast(left, work), cast(right, work), bias and cast(bias, work)), dtype
+    )
 
 
 def _rows_times(operation: str, rows: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
@@ -70,17 +74,32 @@ def _ranked_product(operation: str, self: Tensor, other: Tensor, ranks: tuple[in
     require_rank(operation, "self", self, ranks[0])
     require_rank(operation, "other", other, ranks[1])
     if self.sizes[:-2] != other.sizes[:-2]:
-        raise runtime_error(f"{operation}: shapes {list(self.sizes)} and {list(other.sizes)} differ in batch size")
+        raise runtime_error(
+            f"{operation}: shapes {list(self.sizes)} and {list(other.sizes)} differ in batch size"
+        )
     return matmul(self, other)
 
 
-register("aten::mm(Tensor self, Tensor mat2) -> Tensor", lambda a, b: _ranked_product("mm", a, b, (2, 2)))
-register("aten::bmm(Tensor self, Tensor mat2) -> Tensor", lambda a, b: _ranked_product("bmm", a, b, (3, 3)))
-register("aten::mv(Tensor self, Tensor vec) -> Tensor", lambda a, b: _ranked_product("mv", a, b, (2, 1)))
-register("aten::dot(Tensor self, Tensor tensor) -> Tensor", lambda a, b: _ranked_product("dot", a, b, (1, 1)))
+register(
+    "aten::mm(Tensor self, Tensor mat2) -> Tensor", lambda a, b: _ranked_product("mm", a, b, (2, 2))
+)
+register(
+    "aten::bmm(Tensor self, Tensor mat2) -> Tensor",
+    lambda a, b: _ranked_product("bmm", a, b, (3, 3)),
+)
+register(
+    "aten::mv(Tensor self, Tensor vec) -> Tensor", lambda a, b: _ranked_product("mv", a, b, (2, 1))
+)
+register(
+    "aten::dot(Tensor self, Tensor tensor) -> Tensor",
+    lambda a, b: _ranked_product("dot", a, b, (1, 1)),
+)
 
 
-@operator("aten::addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor", in_place=True)
+@operator(
+    "aten::addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+    in_place=True,
+)
 def addmm(self: Tensor, mat1: Tensor, mat2: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
     require_same_dtype("addmm", mat1=mat1, mat2=mat2, self=self)
     if (mat1.ndim, mat2.ndim, beta, alpha) == (2, 2, 1, 1) and self.sizes == mat2.sizes[1:]:

@@ -25,19 +25,38 @@ def _affine(values: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tenso
     return p.add(scaled, bias) if bias else scaled
 
 
-def _channel_vectors(operation: str, input: Tensor, **vectors: Tensor | None) -> list[Tensor | None]:
+def _channel_vectors(
+    operation: str, input: Tensor, **vectors: Tensor | None
+) -> list[Tensor | None]:
     if input.ndim < 2:
         raise runtime_error(f"{operation}: an input of shape {list(input.sizes)} has no channels")
     require_same_dtype(operation, input=input, **vectors)
     for name, vector in vectors.items():
         if vector and vector.numel != input.sizes[1]:
-            raise runtime_error(f"{operation}: the input of shape {list(input.sizes)} has {input.sizes[1]} channels, but `{name}` has {vector.numel}")
+            raise runtime_error(
+                f"{operation}: the input of shape {list(input.sizes)} has {input.sizes[1]} channels, but `{name}` has {vector.numel}"
+            )
     return [vector and per_channel(vector, input.ndim) for vector in vectors.values()]
 
 
 @floating
-def _batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: bool, eps: float) -> Tensor:
-    weight, bias, mean, variance = _channel_vectors("batch_norm", input, weight=weight, bias=bias, running_mean=running_mean, running_var=running_var)
+def _batch_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    eps: float,
+) -> Tensor:
+    weight, bias, mean, variance = _channel_vectors(
+        "batch_norm",
+        input,
+        weight=weight,
+        bias=bias,
+        running_mean=running_mean,
+        running_var=running_var,
+    )
     if training:
         variance, mean = moments(input, (0, *range(2, input.ndim)))
     if mean is None or variance is None:
@@ -45,8 +64,20 @@ def _batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, runni
     return _affine(_standardise(input, variance, mean, eps), weight, bias)
 
 
-@operator("aten::batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool training, float momentum, float eps, bool cudnn_enabled) -> Tensor")
-def batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: bool, momentum: float, eps: float, cudnn_enabled: bool) -> Tensor:
+@operator(
+    "aten::batch_norm(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool training, float momentum, float eps, bool cudnn_enabled) -> Tensor"
+)
+def batch_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Tensor:
     result = _batch_norm(input, weight, bias, running_mean, running_var, training, eps)
     if training and input.numel:
         work = input.dtype.computed_as
@@ -54,15 +85,32 @@ def batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, runnin
         for running, batch in zip((running_var, running_mean), statistics):
             if running:
                 kept = p.multiply(cast(running, work), 1 - momentum)
-                write(running, cast(p.add(kept, p.multiply(reshape(batch, running.sizes), momentum)), running.dtype))
+                write(
+                    running,
+                    cast(
+                        p.add(kept, p.multiply(reshape(batch, running.sizes), momentum)),
+                        running.dtype,
+                    ),
+                )
     return result
 
 
-@operator("aten::layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, bool cudnn_enable=True) -> Tensor")
+@operator(
+    "aten::layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, bool cudnn_enable=True) -> Tensor"
+)
 @floating
-def layer_norm(input: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, eps: float, cudnn_enable: bool) -> Tensor:
+def layer_norm(
+    input: Tensor,
+    shape: list[int],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    cudnn_enable: bool,
+) -> Tensor:
     if not shape or input.sizes[-len(shape) :] != tuple(shape):
-        raise runtime_error(f"layer_norm: the input has shape {list(input.sizes)}, but must end in {shape}")
+        raise runtime_error(
+            f"layer_norm: the input has shape {list(input.sizes)}, but must end in {shape}"
+        )
     require_same_dtype("layer_norm", input=input, weight=weight, bias=bias)
     require_shape("layer_norm", "weight", weight, tuple(shape))
     require_shape("layer_norm", "bias", bias, tuple(shape))
@@ -71,11 +119,22 @@ def layer_norm(input: Tensor, shape: list[int], weight: Tensor | None, bias: Ten
     return _affine(_standardise(input, *moments(input, dims), eps), weight, bias)
 
 
-@operator("aten::group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, bool cudnn_enabled=True) -> Tensor")
+@operator(
+    "aten::group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, bool cudnn_enabled=True) -> Tensor"
+)
 @floating
-def group_norm(input: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float, cudnn_enabled: bool) -> Tensor:
+def group_norm(
+    input: Tensor,
+    groups: int,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Tensor:
     weight, bias = _channel_vectors("group_norm", input, weight=weight, bias=bias)
     if groups < 1 or input.sizes[1] % groups:
         raise runtime_error(f"group_norm: {input.sizes[1]} channels cannot form {groups} groups")
     grouped = reshape(contiguous(input), (input.sizes[0], groups, prod(input.sizes[1:]) // groups))
-    return _affine(reshape(_standardise(grouped, *moments(grouped, (2,)), eps), input.sizes), weight, bias)
+    return _affine(
+        reshape(_standardise(grouped, *moments(grouped, (2,)), eps), input.sizes), weight, bias
+    )

@@ -21,11 +21,19 @@ def _wrapped(value: Any) -> Any:
     return value if _LOWEST <= value <= _HIGHEST or isinstance(value, float) else INT64.wrap(value)
 
 
-def _binary(name: str, function: Callable[[Any, Any], Any], result: str = "", generic: str = "", mixed: bool = True) -> None:
+def _binary(
+    name: str,
+    function: Callable[[Any, Any], Any],
+    result: str = "",
+    generic: str = "",
+    mixed: bool = True,
+) -> None:
     """Registers every pairing. Without a `result`, two ints give an int and the others a float."""
     for a, b in _PAIRS[: 4 if mixed else 2]:
         overload = a if a == b else f"{a}_{b}"
-        register(f"{name}.{overload}({a} a, {b} b) -> {result or (a if a == b else 'float')}", function)
+        register(
+            f"{name}.{overload}({a} a, {b} b) -> {result or (a if a == b else 'float')}", function
+        )
     register(f"{name}{generic}(Scalar a, Scalar b) -> {result or 'Scalar'}", function)
 
 
@@ -107,7 +115,21 @@ _unary("prim::abs", lambda a: _wrapped(abs(a)))
 _unary("aten::floor", lambda a: to_int(np.floor(a)) if isinstance(a, float) else a, "int")
 _unary("aten::ceil", lambda a: to_int(np.ceil(a)) if isinstance(a, float) else a, "int")
 _unary("aten::round", _as_in_c(np.rint), "float")
-for _name in ("sqrt", "exp", "expm1", "log", "log1p", "log10", "sin", "cos", "tan", "sinh", "cosh", "tanh", "fabs"):
+for _name in (
+    "sqrt",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "log10",
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "fabs",
+):
     _unary(f"aten::{_name}", _as_in_c(getattr(np, _name)), "float")
 for _name in ("sin", "cos", "tan"):
     _unary(f"aten::a{_name}", _as_in_c(getattr(np, f"arc{_name}")), "float")
@@ -139,4 +161,7 @@ def range_length(start: int, end: int, step: int) -> int:
     return max(0, -((start - end) // step))
 
 
-register("aten::__derive_index(int index, int start, int step) -> int", lambda index, start, step: _wrapped(start + index * step))
+register(
+    "aten::__derive_index(int index, int start, int step) -> int",
+    lambda index, start, step: _wrapped(start + index * step),
+)

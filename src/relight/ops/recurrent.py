@@ -43,7 +43,9 @@ def _gru_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
     return [p.add(p.multiply(p.subtract(state[0], candidate), update), candidate)]
 
 
-def _check_state(cell: Cell, input: Tensor, state: State, leading: tuple[int, ...], w_hh: Tensor) -> None:
+def _check_state(
+    cell: Cell, input: Tensor, state: State, leading: tuple[int, ...], w_hh: Tensor
+) -> None:
     if len(state) != cell.states:
         raise runtime_error(f"{cell.name} needs {cell.states} hidden states, not {len(state)}")
     require_rank(cell.name, "w_hh", w_hh, 2)
@@ -53,13 +55,28 @@ def _check_state(cell: Cell, input: Tensor, state: State, leading: tuple[int, ..
 
 
 @floating
-def recurrent_cell(input: Tensor, cell: Cell, state: State, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None, b_hh: Tensor | None) -> State:
+def recurrent_cell(
+    input: Tensor,
+    cell: Cell,
+    state: State,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Tensor | None,
+    b_hh: Tensor | None,
+) -> State:
     require_rank(f"{cell.name}_cell", "input", input, 2)
     _check_state(cell, input, state, input.sizes[:1], w_hh)
     return cell.step(linear(input, w_ih, b_ih), linear(state[0], w_hh, b_hh), state)
 
 
-def _sweep(cell: Cell, sequence: Tensor, state: State, weights: list[Tensor], has_biases: bool, is_backward: bool) -> tuple[Tensor, State]:
+def _sweep(
+    cell: Cell,
+    sequence: Tensor,
+    state: State,
+    weights: list[Tensor],
+    has_biases: bool,
+    is_backward: bool,
+) -> tuple[Tensor, State]:
     """One layer in one direction: every step's output, and the last state."""
     w_ih, w_hh, *rest = weights
     b_ih, b_hh = rest[:2] if has_biases else (None, None)
@@ -76,7 +93,18 @@ def _sweep(cell: Cell, sequence: Tensor, state: State, weights: list[Tensor], ha
 
 
 @floating
-def recurrent_layers(input: Tensor, cell: Cell, initial: State, params: list[Tensor], has_biases: bool, layers: int, drop: float, train: bool, bidirectional: bool, batch_first: bool) -> State:
+def recurrent_layers(
+    input: Tensor,
+    cell: Cell,
+    initial: State,
+    params: list[Tensor],
+    has_biases: bool,
+    layers: int,
+    drop: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> State:
     require_rank(cell.name, "input", input, 3)
     sequence = views.transpose(input, 0, 1) if batch_first else input
     directions = 1 + bidirectional
@@ -103,7 +131,9 @@ def recurrent_layers(input: Tensor, cell: Cell, initial: State, params: list[Ten
     return [output, *(stack(list(parts), 0) for parts in zip(*finals))]
 
 
-def _adapt(function: Callable[..., State], cell: Cell, input: Tensor, hx: Tensor | State, *rest: Any) -> Any:
+def _adapt(
+    function: Callable[..., State], cell: Cell, input: Tensor, hx: Tensor | State, *rest: Any
+) -> Any:
     results = function(input, cell, hx if isinstance(hx, list) else [hx], *rest)
     return tuple(results) if len(results) > 1 else results[0]
 

@@ -37,10 +37,17 @@ def _dims(self: Tensor, chosen: Chosen) -> Dims:
 
 
 def _squeezed(result: Tensor, dims: Dims, keepdim: bool) -> Tensor:
-    return result if keepdim else views.pick(result, [d for d in range(result.ndim) if d not in dims])
+    return (
+        result if keepdim else views.pick(result, [d for d in range(result.ndim) if d not in dims])
+    )
 
 
-def _reduce(formula: Callable[[Tensor, Dims], Tensor], self: Tensor, chosen: Chosen = None, keepdim: bool = False) -> Tensor:
+def _reduce(
+    formula: Callable[[Tensor, Dims], Tensor],
+    self: Tensor,
+    chosen: Chosen = None,
+    keepdim: bool = False,
+) -> Tensor:
     dims = _dims(self, chosen)
     return _squeezed(promoted(lambda x: formula(x, dims), self), dims, keepdim)
 
@@ -49,12 +56,16 @@ def _widened(self: Tensor, dtype: int | None) -> Tensor:
     return cast(self, dtypes.from_code(dtype, self.dtype if self.dtype.is_floating else INT64))
 
 
-@operator("aten::sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor")
+@operator(
+    "aten::sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"
+)
 def sum_(self: Tensor, chosen: Chosen, keepdim: bool = False, dtype: int | None = None) -> Tensor:
     return _reduce(total, _widened(self, dtype), chosen, keepdim)
 
 
-@operator("aten::prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor")
+@operator(
+    "aten::prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"
+)
 def prod_(self: Tensor, chosen: Chosen, keepdim: bool, dtype: int | None) -> Tensor:
     return _reduce(product, _widened(self, dtype), chosen, keepdim)
 
@@ -63,7 +74,9 @@ def average(self: Tensor, dims: Dims) -> Tensor:
     return p.divide(total(self, dims), float(prod(self.sizes[dim] for dim in dims)))
 
 
-@operator("aten::mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor")
+@operator(
+    "aten::mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"
+)
 def mean(self: Tensor, chosen: Chosen, keepdim: bool = False, dtype: int | None = None) -> Tensor:
     self = cast(self, dtypes.from_code(dtype, self.dtype))
     if not self.dtype.is_floating:
@@ -76,13 +89,20 @@ def _of_everything(function: Callable[..., Tensor], self: Tensor, dtype: int | N
 
 
 for _name, _function in {"sum": sum_, "prod": prod_, "mean": mean}.items():
-    register(f"aten::{_name}(Tensor self, *, ScalarType? dtype=None) -> Tensor", functools.partial(_of_everything, _function))
+    register(
+        f"aten::{_name}(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+        functools.partial(_of_everything, _function),
+    )
 
 
 @operator("aten::cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor")
 def cumsum(self: Tensor, dim: int, dtype: int | None) -> Tensor:
     self, dim = _widened(self, dtype), wrap_dim(dim, self.ndim)
-    return promoted(lambda x: running_total(x, dim), self) if self.ndim else duplicate(self, self.dtype)
+    return (
+        promoted(lambda x: running_total(x, dim), self)
+        if self.ndim
+        else duplicate(self, self.dtype)
+    )
 
 
 def _extreme(is_largest: bool, self: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
@@ -104,19 +124,36 @@ def _extreme_index(is_largest: bool, self: Tensor, dim: int | None, keepdim: boo
 
 for _name, _primitive in {"max": largest, "min": smallest}.items():
     register(f"aten::{_name}(Tensor self) -> Tensor", functools.partial(_reduce, _primitive))
-    register(f"aten::a{_name}(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor", functools.partial(_reduce, _primitive))
-    register(f"aten::{_name}.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)", functools.partial(_extreme, _name == "max"))
-    register(f"aten::arg{_name}(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", functools.partial(_extreme_index, _name == "max"))
+    register(
+        f"aten::a{_name}(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor",
+        functools.partial(_reduce, _primitive),
+    )
+    register(
+        f"aten::{_name}.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
+        functools.partial(_extreme, _name == "max"),
+    )
+    register(
+        f"aten::arg{_name}(Tensor self, int? dim=None, bool keepdim=False) -> Tensor",
+        functools.partial(_extreme_index, _name == "max"),
+    )
 
 
-def _quantify(primitive: Callable[[Tensor, Dims], Tensor], self: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+def _quantify(
+    primitive: Callable[[Tensor, Dims], Tensor],
+    self: Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+) -> Tensor:
     result = _reduce(primitive, cast(self, BOOL), dim, keepdim)
     return cast(result, UINT8) if self.dtype is UINT8 else result
 
 
 for _name, _primitive in {"any": total, "all": product}.items():
     register(f"aten::{_name}(Tensor self) -> Tensor", functools.partial(_quantify, _primitive))
-    register(f"aten::{_name}.dim(Tensor self, int dim, bool keepdim=False) -> Tensor", functools.partial(_quantify, _primitive))
+    register(
+        f"aten::{_name}.dim(Tensor self, int dim, bool keepdim=False) -> Tensor",
+        functools.partial(_quantify, _primitive),
+    )
 
 
 @floating
@@ -137,17 +174,33 @@ def _vector_norm(self: Tensor, order: Scalar, chosen: Chosen, keepdim: bool) -> 
     "aten::norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False) -> Tensor",
     "aten::norm.ScalarOpt_dim_dtype(Tensor self, Scalar? p, int[1] dim, bool keepdim, *, ScalarType dtype) -> Tensor",
 )
-def norm(self: Tensor, order: Scalar | None, chosen: Chosen = None, keepdim: bool = False, dtype: int | None = None) -> Tensor:
+def norm(
+    self: Tensor,
+    order: Scalar | None,
+    chosen: Chosen = None,
+    keepdim: bool = False,
+    dtype: int | None = None,
+) -> Tensor:
     self = cast(self, dtypes.from_code(dtype, self.dtype))
     return _vector_norm(self, 2 if order is None else order, chosen, keepdim)
 
 
-register("aten::norm.ScalarOpt_dtype(Tensor self, Scalar? p, *, ScalarType dtype) -> Tensor", lambda self, order, dtype: norm(self, order, dtype=dtype))
-register("aten::frobenius_norm.dim(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", lambda self, dims, keepdim: norm(self, 2, dims, keepdim))
+register(
+    "aten::norm.ScalarOpt_dtype(Tensor self, Scalar? p, *, ScalarType dtype) -> Tensor",
+    lambda self, order, dtype: norm(self, order, dtype=dtype),
+)
+register(
+    "aten::frobenius_norm.dim(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",
+    lambda self, dims, keepdim: norm(self, 2, dims, keepdim),
+)
 
 
-@operator("aten::linalg_norm(Tensor self, Scalar? ord=None, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor")
-def linalg_norm(self: Tensor, order: Scalar | None, chosen: list[int] | None, keepdim: bool, dtype: int | None) -> Tensor:
+@operator(
+    "aten::linalg_norm(Tensor self, Scalar? ord=None, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"
+)
+def linalg_norm(
+    self: Tensor, order: Scalar | None, chosen: list[int] | None, keepdim: bool, dtype: int | None
+) -> Tensor:
     if order is not None and (self.ndim if chosen is None else len(chosen)) != 1:
         raise unsupported("matrix norms with an `ord`")
     return norm(self, order, chosen, keepdim, dtype)
@@ -162,7 +215,9 @@ def moments(self: Tensor, dims: Dims, correction: Scalar = 0) -> tuple[Tensor, T
 
 
 @floating
-def spread(self: Tensor, name: str, chosen: Chosen, correction: Scalar | None, keepdim: bool) -> Tensor | tuple[Tensor, Tensor]:
+def spread(
+    self: Tensor, name: str, chosen: Chosen, correction: Scalar | None, keepdim: bool
+) -> Tensor | tuple[Tensor, Tensor]:
     dims = _dims(self, chosen)
     variance, centre = moments(self, dims, 1 if correction is None else correction)
     result = _squeezed(p.sqrt(variance) if name.startswith("std") else variance, dims, keepdim)
@@ -171,12 +226,17 @@ def spread(self: Tensor, name: str, chosen: Chosen, correction: Scalar | None, k
 
 def _register_spread(name: str, returns: str) -> None:
     # `unbiased=True` is a correction of 1.
-    register(f"aten::{name}(Tensor self, bool unbiased=True) -> {returns}", lambda self, unbiased: spread(self, name, None, unbiased, False))
+    register(
+        f"aten::{name}(Tensor self, bool unbiased=True) -> {returns}",
+        lambda self, unbiased: spread(self, name, None, unbiased, False),
+    )
     for overload in (
         "dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False)",
         "correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False)",
     ):
-        register(f"aten::{name}.{overload} -> {returns}", lambda self, *args: spread(self, name, *args))
+        register(
+            f"aten::{name}.{overload} -> {returns}", lambda self, *args: spread(self, name, *args)
+        )
 
 
 for _name in ("var", "std"):
@@ -184,12 +244,20 @@ for _name in ("var", "std"):
     _register_spread(f"{_name}_mean", "(Tensor, Tensor)")
 
 
-def _loss(penalty: Callable[[Tensor], Tensor], self: Tensor, target: Tensor, reduction: int) -> Tensor:
+def _loss(
+    penalty: Callable[[Tensor], Tensor], self: Tensor, target: Tensor, reduction: int
+) -> Tensor:
     if not (self.dtype.is_floating or target.dtype.is_floating):
         raise runtime_error(f"a loss needs a floating dtype, not {self.dtype}")
     losses = promoted(lambda a, b: penalty(p.subtract(a, b)), self, target)
     return {1: mean, 2: sum_}[reduction](losses, None) if reduction else losses
 
 
-register("aten::mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", functools.partial(_loss, lambda gap: p.multiply(gap, gap)))
-register("aten::l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", functools.partial(_loss, p.absolute))
+register(
+    "aten::mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
+    functools.partial(_loss, lambda gap: p.multiply(gap, gap)),
+)
+register(
+    "aten::l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
+    functools.partial(_loss, p.absolute),
+)

@@ -13,9 +13,11 @@ from relight.values.comparison import identical
 from relight.values.display import display
 
 # Each call from Python starts with it on, and runs in a context of its own.
-_GRAD_MODE = ContextVar("grad_mode", default=True)
+GRAD_MODE = ContextVar("grad_mode", default=True)
+# Set while calls are made only to warm a model up.
+MUTED = ContextVar("muted", default=False)
 
-register("aten::is_grad_enabled() -> bool", _GRAD_MODE.get)
+register("aten::is_grad_enabled() -> bool", GRAD_MODE.get)
 register("aten::__is__(t1 self, t2 obj) -> bool", identical)
 register("aten::__isnot__(t1 self, t2 obj) -> bool", lambda a, b: not identical(a, b))
 register("prim::unchecked_unwrap_optional(t(a)? optional) -> t(a)", lambda value: value)
@@ -29,7 +31,7 @@ for _overload, _kind in (("enum", "AnyEnumType"), ("device", "Device")):
 
 @operator("aten::set_grad_enabled(bool val) -> ()")
 def set_grad_enabled(is_enabled: bool) -> None:
-    _GRAD_MODE.set(is_enabled)
+    GRAD_MODE.set(is_enabled)
 
 
 @operator("aten::_unwrap_optional(t(a)? optional) -> t(a)")
@@ -64,9 +66,11 @@ def raise_exception(message: str, class_name: str | None) -> NoReturn:
 
 @operator("prim::Print(...) -> ()", is_output=True)
 def print_(*values: Any) -> None:
-    print(printable(" ".join(map(display, values))))
+    if not MUTED.get():
+        print(printable(" ".join(map(display, values))))
 
 
 @operator("aten::warn(str message, int stacklevel=2) -> ()", is_output=True)
 def warn(message: str, stacklevel: int) -> None:
-    warnings.warn(printable(message), stacklevel=2)
+    if not MUTED.get():
+        warnings.warn(printable(message), stacklevel=2)

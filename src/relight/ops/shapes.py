@@ -79,11 +79,18 @@ def unflatten(self: Tensor, dim: int, shape: list[int]) -> Tensor:
 @operator("aten::squeeze.dims(Tensor(a) self, int[] dim) -> Tensor(a)")
 def squeeze(self: Tensor, dims: list[int]) -> Tensor:
     chosen = wrap_dims(dims, self.ndim)
-    return views.pick(self, [d for d, size in enumerate(self.sizes) if size != 1 or d not in chosen])
+    return views.pick(
+        self, [d for d, size in enumerate(self.sizes) if size != 1 or d not in chosen]
+    )
 
 
-register("aten::squeeze.dim(Tensor(a) self, int dim) -> Tensor(a)", lambda self, dim: squeeze(self, [dim]))
-register("aten::squeeze(Tensor(a) self) -> Tensor(a)", lambda self: squeeze(self, list(range(self.ndim))))
+register(
+    "aten::squeeze.dim(Tensor(a) self, int dim) -> Tensor(a)",
+    lambda self, dim: squeeze(self, [dim]),
+)
+register(
+    "aten::squeeze(Tensor(a) self) -> Tensor(a)", lambda self: squeeze(self, list(range(self.ndim)))
+)
 
 
 @operator("aten::unsqueeze(Tensor(a) self, int dim) -> Tensor(a)")
@@ -126,9 +133,18 @@ def expand(self: Tensor, shape: list[int], implicit: bool = False) -> Tensor:
     return views.broadcast(self, sizes)
 
 
-register("aten::view_as(Tensor(a) self, Tensor other) -> Tensor(a)", lambda self, other: view(self, list(other.sizes)))
-register("aten::reshape_as(Tensor(a) self, Tensor other) -> Tensor(a)", lambda self, other: reshape(self, list(other.sizes)))
-register("aten::expand_as(Tensor(a) self, Tensor other) -> Tensor(a)", lambda self, other: views.broadcast(self, other.sizes))
+register(
+    "aten::view_as(Tensor(a) self, Tensor other) -> Tensor(a)",
+    lambda self, other: view(self, list(other.sizes)),
+)
+register(
+    "aten::reshape_as(Tensor(a) self, Tensor other) -> Tensor(a)",
+    lambda self, other: reshape(self, list(other.sizes)),
+)
+register(
+    "aten::expand_as(Tensor(a) self, Tensor other) -> Tensor(a)",
+    lambda self, other: views.broadcast(self, other.sizes),
+)
 
 
 @operator("aten::broadcast_tensors(Tensor[] tensors) -> Tensor[]")
@@ -142,11 +158,15 @@ def select(self: Tensor, dim: int, index: int) -> Tensor:
     dim = existing_dim(self, dim)
     length = self.sizes[dim]
     if not -length <= index < length:
-        raise index_error(f"index {index} is out of range for dimension {dim} of shape {list(self.sizes)}")
+        raise index_error(
+            f"index {index} is out of range for dimension {dim} of shape {list(self.sizes)}"
+        )
     return views.select(self, dim, index % length)
 
 
-@operator("aten::slice.Tensor(Tensor(a) self, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1) -> Tensor(a)")
+@operator(
+    "aten::slice.Tensor(Tensor(a) self, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1) -> Tensor(a)"
+)
 def slice_(self: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Tensor:
     dim = existing_dim(self, dim)
     if step <= 0:
@@ -160,7 +180,9 @@ def narrow(self: Tensor, dim: int, start: int, length: int) -> Tensor:
     dim = existing_dim(self, dim)
     first = start + self.sizes[dim] if start < 0 else start
     if first < 0 or length < 0 or first + length > self.sizes[dim]:
-        raise index_error(f"{length} elements from {start} are not within dimension {dim} of shape {list(self.sizes)}")
+        raise index_error(
+            f"{length} elements from {start} are not within dimension {dim} of shape {list(self.sizes)}"
+        )
     return views.narrow(self, dim, first, length)
 
 
@@ -169,7 +191,9 @@ def unfold(self: Tensor, dim: int, length: int, step: int) -> Tensor:
     dim = wrap_dim(dim, self.ndim)
     available = self.sizes[dim] if self.ndim else 1
     if not 0 <= length <= available or step <= 0:
-        raise runtime_error(f"{available} elements cannot be unfolded into windows of {length} with step {step}")
+        raise runtime_error(
+            f"{available} elements cannot be unfolded into windows of {length} with step {step}"
+        )
     if not self.ndim:
         return self.view((length,), (1,))
     count, stride = (available - length) // step + 1, self.strides[dim]
@@ -184,7 +208,9 @@ def unfold(self: Tensor, dim: int, length: int, step: int) -> Tensor:
 def split_with_sizes(self: Tensor, lengths: list[int], dim: int) -> list[Tensor]:
     dim = existing_dim(self, dim)
     if sum(lengths) != self.sizes[dim] or min(lengths, default=0) < 0:
-        raise runtime_error(f"dimension {dim} of shape {list(self.sizes)} cannot be split into {lengths}")
+        raise runtime_error(
+            f"dimension {dim} of shape {list(self.sizes)} cannot be split into {lengths}"
+        )
     starts = itertools.accumulate(lengths, initial=0)
     return [views.narrow(self, dim, start, length) for start, length in zip(starts, lengths)]
 
@@ -206,7 +232,11 @@ def chunk(self: Tensor, chunks: int, dim: int) -> list[Tensor]:
     if chunks <= 0:
         raise runtime_error(f"chunk needs a positive count, not {chunks}")
     available = size(self, dim)
-    return split(self, -(-available // chunks), dim) if available else split_with_sizes(self, [0] * chunks, dim)
+    return (
+        split(self, -(-available // chunks), dim)
+        if available
+        else split_with_sizes(self, [0] * chunks, dim)
+    )
 
 
 @operator("aten::unbind.int(Tensor(a -> *) self, int dim=0) -> Tensor(a)[]")

@@ -30,11 +30,20 @@ def _character(data: bytes, index: int) -> bytes:
 register("aten::len.str(str s) -> int", _on_bytes(len))
 register("aten::add.str(str a, str b) -> str", _on_bytes(python.add))
 register("aten::__getitem__.str(str s, int index) -> str", _on_bytes(_character))
-register("aten::slice.str(str string, int? start=None, int? end=None, int step=1) -> str", _on_bytes(slice_))
+register(
+    "aten::slice.str(str string, int? start=None, int? end=None, int step=1) -> str",
+    _on_bytes(slice_),
+)
 register("aten::lower(str self) -> str", _on_bytes(bytes.lower))
 register("aten::upper(str self) -> str", _on_bytes(bytes.upper))
-register("aten::list(str t) -> str[]", lambda text: [from_bytes(bytes([byte])) for byte in to_bytes(text)])
-register("aten::join(str self, str[] values) -> str", lambda glue, parts: from_bytes(to_bytes(glue.join(parts))))
+register(
+    "aten::list(str t) -> str[]",
+    lambda text: [from_bytes(bytes([byte])) for byte in to_bytes(text)],
+)
+register(
+    "aten::join(str self, str[] values) -> str",
+    lambda glue, parts: from_bytes(to_bytes(glue.join(parts))),
+)
 register("aten::str(t elem) -> str", display)
 register("aten::eq.str(str a, str b) -> bool", python.eq)
 register("aten::ne.str(str a, str b) -> bool", python.ne)

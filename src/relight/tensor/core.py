@@ -53,10 +53,14 @@ class Storage:
             raise runtime_error(
                 "the model writes in place to a read-only array; pass a writable copy"
             )
+        self.release()
+        self.is_written = True
+
+    def release(self) -> None:
+        """Makes this state, which code may write, if it was a weight."""
         if self.watchers is not None:
             watchers, self.watchers = self.watchers, None
             notify(watchers, self)
-        self.is_written = True
 
 
 class Tensor:

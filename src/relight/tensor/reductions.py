@@ -15,7 +15,9 @@ from relight.tensor.primitive import Form, Primitive, primitive
 
 def _reduced_sizes(tensor: Tensor, dims: Dims, needs_elements: bool) -> Dims:
     if needs_elements and any(tensor.sizes[dim] == 0 for dim in dims):
-        raise index_error(f"a tensor of shape {list(tensor.sizes)} has no extreme along {list(dims)}")
+        raise index_error(
+            f"a tensor of shape {list(tensor.sizes)} has no extreme along {list(dims)}"
+        )
     return tuple(1 if dim in dims else size for dim, size in enumerate(tensor.sizes))
 
 
@@ -30,7 +32,9 @@ class Reduction(Primitive):
     def function(self, values: Array, dims: Dims) -> Any:
         # NumPy sums an outer dimension naively, which loses digits in float32.
         is_float_sum = self._ufunc is np.add and values.dtype.kind == "f"
-        total = self._ufunc.reduce(values, dims, np.float64 if is_float_sum else None, keepdims=True)
+        total = self._ufunc.reduce(
+            values, dims, np.float64 if is_float_sum else None, keepdims=True
+        )
         return total.astype(values.dtype, copy=False)
 
 

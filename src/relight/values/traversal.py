@@ -11,7 +11,7 @@ from relight.tensor.core import Array, Storage, Tensor
 from relight.values.objects import Object
 
 
-def reachable(root: Any) -> Iterator[Any]:
+def reachable(root: Any, into_objects: bool = True) -> Iterator[Any]:
     """`root` and everything in it, each once."""
     pending, seen = [root], set()
     while pending:
@@ -24,7 +24,7 @@ def reachable(root: Any) -> Iterator[Any]:
             pending += value
         elif isinstance(value, dict):
             pending += [*value, *value.values()]
-        elif isinstance(value, Object):
+        elif isinstance(value, Object) and into_objects:
             pending += value.slots
 
 

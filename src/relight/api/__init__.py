@@ -1,0 +1,1 @@
+"""What `import relight` offers. Converts values at the boundary, and picks the engine."""

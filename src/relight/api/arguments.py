@@ -1,0 +1,209 @@
+"""Turns the caller's values into run-time values, checking them against a signature."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from relight.errors import ExecutionError, program_error
+from relight.tensor import interop
+from relight.tensor.core import Array, Tensor
+from relight.types import structural as types
+from relight.types.nominal import ClassType, EnumType
+from relight.types.schema import Argument
+from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
+from relight.types.subtyping import is_subtype
+from relight.values.objects import Device, EnumMember, Object
+
+
+class Handle:
+    """The caller's reference to a run-time object."""
+
+    __slots__ = ("_relight_object",)
+    _relight_object: Object
+
+
+class _MismatchError(Exception):
+    def __init__(self, path: str, fault: str, builtin: type[Exception] = TypeError) -> None:
+        super().__init__(f"`{path}` {fault}")
+        self.builtin = builtin
+
+
+def bind(
+    name: str, formals: Sequence[Argument], args: Sequence[Any], keywords: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The values given for each parameter. Those with defaults may be absent."""
+    positional = [formal.name for formal in formals if not formal.keyword_only]
+    given = dict(zip(positional, args))
+    faults = [f"takes {len(positional)} arguments, not {len(args)}"] * (len(args) > len(positional))
+    known = {formal.name for formal in formals}
+    faults += [f"has no argument `{key}`" for key in keywords if key not in known]
+    faults += [f"got `{key}` twice" for key in keywords if key in given]
+    given.update(keywords)
+    faults += [
+        f"is missing `{f.name}`" for f in formals if f.name not in given and not f.has_default
+    ]
+    if faults:
+        signature = ", ".join(f"{formal.name}: {formal.type}" for formal in formals)
+        raise program_error(TypeError, f"{name}({signature}) {faults[0]}")
+    return given
+
+
+class Importer:
+    """Arrays are shared with the caller, or with `copies`, copied. Containers are always copied."""
+
+    def __init__(self, context: str, copies: bool = False) -> None:
+        self._context = context
+        self._copies = copies
+        self._tensors: dict[int, tuple[Any, Tensor]] = {}
+        self._unshared: list[tuple[Array, Tensor]] = []
+
+    def convert(self, value: Any, type_: Type, name: str) -> Any:
+        try:
+            return self._convert(value, type_, name)
+        except _MismatchError as mismatch:
+            raise program_error(mismatch.builtin, f"{self._context}: {mismatch}") from None
+
+    def write_back(self) -> None:
+        """Lets in-place writes reach the arrays whose memory a tensor could not share."""
+        for array, tensor in self._unshared:
+            if tensor.storage.is_written:
+                array[...] = tensor.array
+
+    def _convert(self, value: Any, type_: Type, path: str) -> Any:
+        if type_ is types.TENSOR and isinstance(value, (np.ndarray, np.generic)):
+            return self._tensor(value, path)
+        if isinstance(type_, UnionType):
+            return self._alternative(value, type_, path)
+        if isinstance(type_, ListType) and isinstance(value, (list, tuple)):
+            return [
+                self._convert(item, type_.element, f"{path}[{i}]") for i, item in enumerate(value)
+            ]
+        if isinstance(type_, TupleType) and isinstance(value, (list, tuple)):
+            if len(value) != len(type_.parts):
+                raise _MismatchError(path, f"must be {type_}, not {len(value)} items")
+            pairs = enumerate(zip(value, type_.parts))
+            return tuple(self._convert(item, part, f"{path}[{i}]") for i, (item, part) in pairs)
+        if isinstance(type_, DictType) and isinstance(value, Mapping):
+            return {
+                self._convert(key, type_.key, f"key {key!r} of {path}"): self._convert(
+                    item, type_.value, f"{path}[{key!r}]"
+                )
+                for key, item in value.items()
+            }
+        if isinstance(value, Handle) and is_subtype(value._relight_object.type, type_):
+            return value._relight_object
+        if isinstance(type_, (ClassType, EnumType)) and type(value).__name__ == type_.short_name:
+            return self._by_name(value, type_, path)
+        if type_ is types.ANY:
+            return (
+                self._convert(value, _natural_type(value), path)
+                if _natural_type(value) is not types.ANY
+                else _refuse(value, "a TorchScript value", path)
+            )
+        return _scalar(value, type_, path)
+
+    def _tensor(self, value: Any, path: str) -> Tensor:
+        if id(value) not in self._tensors:
+            if type(value).__name__ == "MaskedArray":
+                raise _MismatchError(path, "is a masked array; fill it first, with `.filled()`")
+            array = np.asarray(value)
+            try:
+                tensor = None if self._copies else interop.share(array)
+                if tensor is None:
+                    tensor = self._copy(array)
+            except ExecutionError as fault:
+                raise _MismatchError(path, f"cannot be a tensor: {fault}") from None
+            self._tensors[id(value)] = value, tensor
+        return self._tensors[id(value)][1]
+
+    def _copy(self, array: Array) -> Tensor:
+        tensor = interop.copy_of(array)
+        if not self._copies:
+            tensor.storage.data.flags.writeable = array.flags.writeable
+            self._unshared.append((array, tensor))
+        return tensor
+
+    def _alternative(self, value: Any, type_: UnionType, path: str) -> Any:
+        if value is not None and (inner := type_.optional_of()):
+            return self._convert(value, inner, path)
+        # The value's own kind comes first, so that an int stays one where a float would do too.
+        natural = _natural_type(value)
+        for part in sorted(
+            type_.parts, key=lambda part: (part != natural, type(part) is not type(natural))
+        ):
+            with contextlib.suppress(_MismatchError):
+                return self._convert(value, part, path)
+        return _refuse(value, type_, path)
+
+    def _by_name(self, value: Any, type_: ClassType | EnumType, path: str) -> Any:
+        """The caller's own enum member or instance, for the archive's class of the same name."""
+        if isinstance(type_, EnumType):
+            if not isinstance(value, enum.Enum) or value.name not in type_.members:
+                raise _MismatchError(path, f"must be one of {list(type_.members)}, not {value!r}")
+            return EnumMember(type_, value.name)
+        fields, instance = getattr(value, "__dict__", {}), Object(type_)
+        for name, slot in type_.slots.items():
+            if name not in fields:
+                raise _MismatchError(path, f"lacks the attribute `{name}` of {type_.short_name}")
+            instance.set(
+                slot, self._convert(fields[name], type_.slot_types[slot], f"{path}.{name}")
+            )
+        return instance
+
+
+def _natural_type(value: Any) -> Type:
+    if isinstance(value, tuple):
+        return TupleType(*[types.ANY] * len(value))
+    kinds: list[tuple[Any, Type]] = [
+        (type(None), types.NONE),
+        (np.ndarray, types.TENSOR),
+        ((bool, np.bool_), types.BOOL),
+        (numbers.Integral, types.INT),
+        (numbers.Real, types.FLOAT),
+        (numbers.Complex, types.COMPLEX),
+        (str, types.STR),
+        (list, ListType(types.ANY)),
+        (Mapping, DictType(types.ANY, types.ANY)),
+    ]
+    return next((type_ for kind, type_ in kinds if isinstance(value, kind)), types.ANY)
+
+
+def _scalar(value: Any, type_: Type, path: str) -> Any:
+    natural = _natural_type(value)
+    if type_ is types.NUMBER and natural in (types.BOOL, types.INT, types.FLOAT, types.COMPLEX):
+        type_ = natural
+    if type_ is types.INT and natural in (types.INT, types.BOOL):
+        if not -1 << 63 <= int(value) < 1 << 63:
+            raise _MismatchError(path, "does not fit in a 64-bit int", OverflowError)
+        return int(value)
+    if type_ is types.FLOAT and natural in (types.FLOAT, types.INT):
+        return float(value)
+    if type_ is types.COMPLEX and natural in (types.COMPLEX, types.FLOAT, types.INT):
+        return complex(value)
+    if type_ is types.BOOL and natural is types.BOOL:
+        return bool(value)
+    if type_ is natural and type_ in (types.STR, types.NONE):
+        return value and str.__str__(value)
+    if type_ is types.DEVICE and (natural is types.STR or type(value).__name__ == "device"):
+        return Device.parse(str(value))
+    return _refuse(value, type_, path)
+
+
+def _refuse(value: Any, wanted: object, path: str) -> Any:
+    given = type(value)
+    fault = f"must be {wanted}, not {given.__name__}"
+    if wanted is types.TENSOR:
+        is_from_torch = given.__module__.partition(".")[0] == "torch"
+        how = (
+            "call `.numpy()` on the torch tensor"
+            if is_from_torch
+            else "make one with `numpy.array`"
+        )
+        fault = f"must be a tensor, given as a NumPy array, not {given.__name__}; {how}"
+    raise _MismatchError(path, fault)

@@ -1,0 +1,47 @@
+"""`relight.load`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import MutableMapping
+from typing import Any, cast, get_args
+
+from relight.api.module import Model, ScriptModule
+from relight.archive.container import File
+from relight.archive.reader import read_archive
+from relight.errors import program_error, unsupported
+from relight.native.dispatch import Engine, Mode
+
+
+def load(
+    f: File,
+    map_location: object = None,
+    _extra_files: MutableMapping[str, Any] | None = None,
+    *,
+    engine: Mode | None = None,
+) -> ScriptModule:
+    """Loads a TorchScript archive from a path or a binary file.
+
+    Tensors load on the CPU, so `map_location` can only say that. Each key of `_extra_files` that
+    the archive has gets the bytes of that file. `engine` is "auto", "python" or "native"; it
+    defaults to the environment variable RELIGHT_ENGINE, and then to "auto".
+    """
+    if not isinstance(f, (str, os.PathLike)) and not hasattr(f, "read"):
+        raise program_error(
+            TypeError, f"load takes a path or a binary file, not {type(f).__name__}"
+        )
+    if map_location is not None and str(map_location).partition(":")[0] != "cpu":
+        raise unsupported(f"map_location={map_location!r}: it runs on the CPU")
+    model = Model(Engine(_choose_mode(engine)))
+    module, extra_files = read_archive(f, model.engine.plain, _extra_files or ())
+    if _extra_files is not None:
+        _extra_files.update(extra_files)
+    return cast(ScriptModule, model.handle(module))
+
+
+def _choose_mode(engine: str | None) -> Mode:
+    mode = engine if engine is not None else os.environ.get("RELIGHT_ENGINE") or "auto"
+    if mode not in get_args(Mode):
+        setting = "RELIGHT_ENGINE" if engine is None else "engine"
+        raise program_error(ValueError, f"{setting} is 'auto', 'python' or 'native', not {mode!r}")
+    return cast(Mode, mode)

@@ -1,0 +1,123 @@
+"""A method of a loaded module, as the caller holds it."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from relight.api.arguments import Importer, bind
+from relight.api.results import Exporter
+from relight.interpreter.engine import as_program
+from relight.ir.function import Function
+from relight.ir.graph import Graph
+from relight.ir.printer import print_graph
+from relight.native.dispatch import EAGER, MISS, Engine
+from relight.ops.runtime import MUTED
+from relight.values.objects import Object
+from relight.values.traversal import Checkpoint
+
+if TYPE_CHECKING:
+    from relight.native.explanation import Explanation
+
+# A model's state settles into its steady shapes within a few calls.
+_MOST_WARMUP_CALLS = 6
+
+
+class ScriptMethod:
+    """Call it with NumPy arrays and plain Python values."""
+
+    def __init__(
+        self, function: Function, receiver: Object, engine: Engine, exporter: Exporter
+    ) -> None:
+        self._function = function
+        self._engine = engine
+        self._exporter = exporter
+        self._dispatcher = engine.dispatcher(function, receiver)
+        self._entries = self._dispatcher.entries
+        self._export_result = self._export
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if not keywords:
+            for entry in self._entries:
+                result = entry(args, self._export_result)
+                if result is not MISS:
+                    return result
+        return self._call(args, keywords)
+
+    def _call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
+        """The general way, for arguments that no plan takes as they are."""
+        return as_program(self._convert_and_call, args, keywords)
+
+    def _convert_and_call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
+        importer = Importer(self._function.display_name)
+        values = self._import(importer, args, keywords)
+        try:
+            return self._export(self._dispatcher.call(values))
+        finally:
+            importer.write_back()
+
+    def _import(
+        self, importer: Importer, args: tuple[Any, ...], keywords: Mapping[str, Any]
+    ) -> tuple[Any, ...]:
+        formals = self._function.schema.arguments[1:]
+        given = bind(self._function.display_name, formals, args, keywords)
+        return tuple(
+            importer.convert(given[name], type_, name)
+            if name in given
+            else copy.copy(default)
+            if isinstance(default, (list, dict))
+            else default
+            for name, type_, default, *_ in formals
+        )
+
+    def _export(self, result: Any) -> Any:
+        return self._exporter.export(result, self._function.schema.result)
+
+    def warmup(self, *args: Any, **keywords: Any) -> None:
+        """Compiles now what calls like this one need. Leaves the state and the arguments alone."""
+        as_program(self._warm_up, args, keywords)
+
+    def _warm_up(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
+        EAGER.set(True)
+        MUTED.set(True)
+        values = self._import(Importer(self._function.display_name), args, keywords)
+        state = Checkpoint((self._dispatcher.receiver, values))
+        arguments = Checkpoint(values)
+        try:
+            for _ in range(_MOST_WARMUP_CALLS):
+                plans = self._engine.plans_made
+                self._dispatcher.call(values)
+                arguments.restore()
+                if self._engine.plans_made == plans:
+                    break
+        finally:
+            state.restore()
+
+    def explain(self, *args: Any, **keywords: Any) -> Explanation:
+        """How this call would run: which steps are native, and why the others are not."""
+        return as_program(self._explain, args, keywords)
+
+    def _explain(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Explanation:
+        from relight.native.explanation import explain
+
+        values = self._import(Importer(self._function.display_name), args, keywords)
+        return explain(self._dispatcher, self._engine.mode, values)
+
+    @property
+    def graph(self) -> object:
+        """The method's graph; `str` gives its text form."""
+        return as_program(lambda: _GraphText(self._function.graph))
+
+    def __repr__(self) -> str:
+        schema = self._function.schema
+        formals = ", ".join(f"{formal.name}: {formal.type}" for formal in schema.arguments[1:])
+        return f"<method {self._function.display_name}({formals}) -> {schema.result}>"
+
+
+class _GraphText:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def __repr__(self) -> str:
+        return print_graph(self._graph)

@@ -1,0 +1,183 @@
+"""Loaded modules and objects, as the caller holds them."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+from relight.api.arguments import Handle, Importer
+from relight.api.method import ScriptMethod
+from relight.api.results import Exporter
+from relight.errors import program_error, unsupported
+from relight.ir.function import Function, method_of
+from relight.native.dispatch import MISS, Engine
+from relight.tensor.core import Array, Tensor
+from relight.tensor.interop import read_only
+from relight.values.objects import Object
+from relight.values.traversal import reachable
+
+if TYPE_CHECKING:
+    from relight.native.explanation import Explanation
+
+
+class Model:
+    """What the handles to one loaded archive share."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.exporter = Exporter(self.handle)
+        self._handles: weakref.WeakValueDictionary[int, ScriptObject] = (
+            weakref.WeakValueDictionary()
+        )
+
+    def handle(self, target: Object) -> ScriptObject:
+        found = self._handles.get(id(target))
+        if found is None:
+            class_ = ScriptModule if target.type.is_module else ScriptObject
+            found = self._handles[id(target)] = class_(target, self)
+        return found
+
+
+class ScriptObject(Handle):
+    """An instance of an archive's class. Its attributes and methods are the archive's.
+
+    Tensor attributes are read-only arrays, and containers are copies: assign to change one.
+    """
+
+    # The prefix keeps these clear of the archive's own names.
+    __slots__ = ("__dict__", "__weakref__", "_relight_model")
+    _relight_model: Model
+
+    def __init__(self, target: Object, model: Model) -> None:
+        object.__setattr__(self, "_relight_object", target)
+        object.__setattr__(self, "_relight_model", model)
+
+    def _relight_method(self, function: Function) -> ScriptMethod:
+        model = self._relight_model
+        return ScriptMethod(function, self._relight_object, model.engine, model.exporter)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_relight_") or (name.startswith("__") and name.endswith("__")):
+            raise AttributeError(name)
+        target, export = self._relight_object, self._relight_model.exporter.export
+        class_ = target.type
+        if name in class_.slots:
+            return export(target[name], class_.attribute_type(name), read_only)
+        if name in class_.constants:
+            return export(*class_.constants[name])
+        if name in class_.methods:
+            return self.__dict__.setdefault(name, self._relight_method(method_of(class_, name)))
+        if f"__{name}_getter" in class_.methods:
+            return getattr(self, f"__{name}_getter")()
+        raise self._relight_missing(name)
+
+    def _relight_missing(self, name: str) -> Exception:
+        class_ = self._relight_object.type
+        methods = ", ".join(name for name in class_.methods if not name.startswith("_")) or "none"
+        message = f"{class_.short_name} has no attribute or method `{name}`; its methods: {methods}"
+        return program_error(AttributeError, message)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        target = self._relight_object
+        class_ = target.type
+        if f"__{name}_setter" in class_.methods:
+            getattr(self, f"__{name}_setter")(value)
+            return
+        if name in class_.constants or name in class_.methods:
+            raise program_error(
+                AttributeError, f"`{name}` of {class_.short_name} cannot be assigned"
+            )
+        if name not in class_.slots:
+            raise self._relight_missing(name)
+        # A copy, so that no later change by the caller can get past the plans that use it.
+        new = Importer(class_.short_name, copies=True).convert(
+            value, class_.attribute_type(name), name
+        )
+        for part in reachable(new, into_objects=False):
+            if isinstance(part, Tensor):
+                part.storage.fix()
+        assign = target.replace_constant if name in class_.parameters else target.set
+        assign(class_.slots[name], new)
+
+    def __dir__(self) -> list[str]:
+        class_ = self._relight_object.type
+        own = (name for name in dir(type(self)) if not name.startswith("_"))
+        return [*own, *class_.slots, *class_.constants, *class_.methods]
+
+    def __reduce__(self) -> Any:
+        raise unsupported("copying or pickling a loaded module; load the archive again instead")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._relight_object.type.short_name}>"
+
+
+class ScriptModule(ScriptObject):
+    """A loaded module. Calling it runs `forward`, with any hooks that were saved."""
+
+    __slots__ = ("_relight_call", "_relight_entries", "_relight_export")
+    _relight_call: ScriptMethod | None
+
+    def __init__(self, target: Object, model: Model) -> None:
+        super().__init__(target, model)
+        class_ = target.type
+        function = class_.call_with_hooks or class_.methods.get("forward")
+        call = self._relight_method(function) if isinstance(function, Function) else None
+        object.__setattr__(self, "_relight_call", call)
+        object.__setattr__(self, "_relight_entries", call._entries if call else ())
+        object.__setattr__(self, "_relight_export", call and call._export_result)
+        # These are no part of `torch.jit`, so a model is free to have its own.
+        for name in {"warmup", "explain"} & class_.methods.keys():
+            self.__dict__[name] = self._relight_method(method_of(class_, name))
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        # The same as in `ScriptMethod`: going through that would add a third to a small call.
+        if not keywords:
+            for entry in self._relight_entries:
+                result = entry(args, self._relight_export)
+                if result is not MISS:
+                    return result
+        return self._relight_forward()._call(args, keywords)
+
+    def _relight_forward(self) -> ScriptMethod:
+        if self._relight_call is None:
+            raise self._relight_missing("forward")
+        return self._relight_call
+
+    def warmup(self, *args: Any, **keywords: Any) -> None:
+        """Compiles now what calls like this one need. Leaves the state and the arguments alone."""
+        self._relight_forward().warmup(*args, **keywords)
+
+    def explain(self, *args: Any, **keywords: Any) -> Explanation:
+        """How this call would run: which steps are native, and why the others are not."""
+        return self._relight_forward().explain(*args, **keywords)
+
+    def train(self, mode: bool = True) -> Self:
+        """Sets `training` here and in every submodule."""
+        for _, module in _modules(self._relight_object, ""):
+            if "training" in module.type.slots:
+                module.set(module.type.slots["training"], bool(mode))
+        return self
+
+    def eval(self) -> Self:
+        """Switches off training behaviour such as dropout. A module loads as it was saved."""
+        return self.train(False)
+
+    def state_dict(self) -> dict[str, Array]:
+        """Every parameter and buffer by its dotted name, as read-only arrays."""
+        return {
+            prefix + name: read_only(module[name])
+            for prefix, module in _modules(self._relight_object, "")
+            for name in (*module.type.parameters, *module.type.buffers)
+            if name in module.type.slots and isinstance(module[name], Tensor)
+        }
+
+
+def _modules(
+    module: Object, prefix: str, above: tuple[Object, ...] = ()
+) -> Iterator[tuple[str, Object]]:
+    yield prefix, module
+    for name in module.type.slots:
+        child = module[name]
+        if isinstance(child, Object) and child.type.is_module and child not in (module, *above):
+            yield from _modules(child, f"{prefix}{name}.", (module, *above))

@@ -1,0 +1,1 @@
+"""The native engine: records a call as a plan, and runs the plan as one native call."""

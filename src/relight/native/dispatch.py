@@ -1,0 +1,167 @@
+"""Chooses, call by call, between a plan, making a plan, and the Python engine."""
+
+from __future__ import annotations
+
+import functools
+import time
+import weakref
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Literal
+
+from relight.interpreter.engine import PythonEngine
+from relight.ir.function import Function
+from relight.tensor.core import Tensor
+from relight.types.nominal import ClassType
+from relight.types.structural import TENSOR
+from relight.values.objects import Object
+
+if TYPE_CHECKING:
+    from relight.native.plan import Plan
+
+Mode = Literal["auto", "python", "native"]
+Entry = Callable[[tuple[Any, ...], Callable[[Any], Any] | None], Any]
+
+# What an entry returns for a call that it does not fit.
+MISS: Any = object()
+# Makes `auto` act like `native`, for the sake of `warmup`.
+EAGER = ContextVar("eager", default=False)
+
+MOST_PLANS = 32
+_MOST_SIGNATURES = 256
+# Under `auto`, calls are hot after this many, or after a few that took this long together.
+_HOT_CALLS, _FEW_CALLS, _HOT_SECONDS = 100, 3, 0.01
+# Plans in a row that may go unused before each next one has to wait twice as long.
+_FREE_ATTEMPTS = 8
+
+
+def _signature(value: Any) -> Hashable:
+    if isinstance(value, Tensor):
+        return value.dtype, value.sizes
+    if isinstance(value, (tuple, list)):
+        return tuple(map(_signature, value))
+    return _signature(list(value.values())) if isinstance(value, dict) else None
+
+
+class _Heat:
+    """The calls of one signature that no plan has served since the last attempt at one."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self.seconds = 0.0
+        self.wasted_attempts = 0
+        self.is_refused = False
+        self.last_plan: weakref.ref[Plan] | None = None
+
+    def wants_plan(self, is_eager: bool) -> bool:
+        last_plan = self.last_plan and self.last_plan()
+        if last_plan and last_plan.program.runs > _FREE_ATTEMPTS:
+            self.wasted_attempts = 0
+        free = 0 if self.is_refused or not is_eager else _FREE_ATTEMPTS
+        patience = 1 << max(self.wasted_attempts - free, 0)
+        if is_eager:
+            return self.calls + 1 >= patience
+        is_slow = self.calls >= _FEW_CALLS * patience and self.seconds >= _HOT_SECONDS * patience
+        return is_slow or self.calls >= _HOT_CALLS * patience
+
+    def note_attempt(self, plan: Plan | None) -> None:
+        self.calls, self.seconds = 0, 0.0
+        self.wasted_attempts += 1
+        self.is_refused = plan is None
+        self.last_plan = plan and weakref.ref(plan)
+
+
+class Dispatcher:
+    """Runs one function, or one method of one module. Its arguments leave out that module."""
+
+    def __init__(self, engine: Engine, function: Function, receiver: Object | None) -> None:
+        self.function = function
+        self.receiver = receiver
+        # The plans' entries, the latest to be needed first. Callers may hold on to this list.
+        self.entries: list[Entry] = []
+        self.history: dict[Hashable, set[Any]] = {}
+        self._engine = engine
+        self._plans: dict[Entry, Plan] = {}
+        self._heat: dict[Hashable, _Heat] = {}
+        self._leading = (receiver,) if receiver else ()
+
+    def call(self, args: tuple[Any, ...]) -> Any:
+        engine = self._engine
+        if engine.mode == "python":
+            return engine.plain.compiled(self.function)(*self._leading, *args)
+        for entry in self.entries:
+            if (result := entry(args, None)) is not MISS:
+                return result
+        if self._plans:
+            from relight.native.planning.program import INTERRUPTS
+
+            INTERRUPTS.reraise()
+        if len(self._heat) > _MOST_SIGNATURES:
+            self._heat.clear()
+        heat = self._heat.setdefault(_signature(args), _Heat())
+        if heat.wants_plan(engine.mode == "native" or EAGER.get()):
+            plan = self._make_plan(args, heat)
+            if plan and (result := plan.entry(args, None)) is not MISS:
+                return result
+        python = engine.driving if heat.is_refused else engine.cold
+        start = time.perf_counter()
+        result = python.compiled(self.function)(*self._leading, *args)
+        heat.calls += 1
+        heat.seconds += time.perf_counter() - start
+        return result
+
+    def _make_plan(self, args: tuple[Any, ...], heat: _Heat) -> Plan | None:
+        from relight.native.plan import NoPlanError, Plan  # Only a hot model pays for this import.
+
+        try:
+            plan = Plan(self.function, self.receiver, args, self.history)
+        except NoPlanError as refusal:
+            if not refusal.call_fails:
+                heat.note_attempt(None)
+            return None
+        heat.note_attempt(plan)
+        self._engine.plans_made += 1
+        self._plans[plan.entry] = plan
+        self.entries.insert(0, plan.entry)
+        plan.assumptions.on_broken = functools.partial(self._drop, plan.entry)
+        if not plan.assumptions.hold:
+            self._drop(plan.entry)
+        for entry in self.entries[MOST_PLANS:]:
+            self._drop(entry)
+        return plan
+
+    def _drop(self, entry: Entry) -> None:
+        if self._plans.pop(entry, None):
+            self.entries.remove(entry)
+
+
+class Engine:
+    """Runs the functions of one loaded model."""
+
+    def __init__(self, mode: Mode) -> None:
+        self.mode = mode
+        self.plans_made = 0
+        self.plain = PythonEngine()
+        # While a caller may still get a plan of its own, only the callees in its loops need theirs.
+        self.cold: PythonEngine = PythonEngine(
+            lambda function, in_loop: (
+                self._link(function) if in_loop else self.cold.compiled(function)
+            )
+        )
+        self.driving = PythonEngine(lambda function, in_loop: self._link(function))
+        self._dispatchers: dict[tuple[Function, Object | None], Dispatcher] = {}
+
+    def dispatcher(self, function: Function, receiver: Object | None) -> Dispatcher:
+        key = function, receiver
+        return self._dispatchers.get(key) or self._dispatchers.setdefault(
+            key, Dispatcher(self, *key)
+        )
+
+    def _link(self, function: Function) -> Callable[..., Any]:
+        types = [argument.type for argument in function.schema.arguments]
+        if types and isinstance(types[0], ClassType) and types[0].is_module:
+            return lambda module, *args: self.dispatcher(function, module).call(args)
+        if any(TENSOR in type_.walk() for type_ in types):
+            call = self.dispatcher(function, None).call
+            return lambda *args: call(args)
+        return self.driving.compiled(function)

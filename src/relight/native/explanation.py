@@ -1,0 +1,63 @@
+"""Says how a call runs."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+from relight.errors import Frame, printable
+from relight.native.dispatch import Dispatcher, Mode
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """How one call runs. Print it for the whole account.
+
+    `steps` describes the steps of its plan, and `fallbacks` gives a reason for each part that is
+    not native code.
+    """
+
+    _heading: str
+    steps: tuple[str, ...] = ()
+    fallbacks: tuple[str, ...] = ()
+
+    @property
+    def is_native(self) -> bool:
+        """Whether the whole call is one native call, with no way back to Python."""
+        return not self.fallbacks
+
+    def __repr__(self) -> str:
+        steps = (f"{number:4}. {step}" for number, step in enumerate(self.steps, 1))
+        fallbacks = (f"not native: {reason}" for reason in self.fallbacks)
+        return printable("\n".join([self._heading, *steps, *fallbacks]))
+
+
+def _located(text: str, frame: Frame | None) -> str:
+    if frame is None:
+        return text
+    return f"{text}  ({(frame.span.original() or frame.span).location()}, in {frame.function})"
+
+
+def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explanation:
+    name = dispatcher.function.display_name
+    if mode == "python":
+        return Explanation(f"{name} runs in the Python engine", (), ("the engine is 'python'",))
+    from relight.native.plan import NoPlanError, draft
+
+    try:
+        history = copy.deepcopy(dispatcher.history)
+        _, schedule, _ = draft(dispatcher.function, dispatcher.receiver, args, history)
+    except NoPlanError as refusal:
+        heading = f"{name} runs in the Python engine; the methods that it calls may have plans"
+        return Explanation(heading, (), (_located(str(refusal), refusal.frame),))
+    when = ", once it is hot or warmed up" if mode == "auto" else ""
+    return Explanation(
+        f"{name} runs as one native call of {len(schedule.steps)} steps{when}",
+        tuple(_located(step.description, step.frame) for step in schedule.steps),
+        tuple(
+            _located(f"{step.description} has no kernel, and goes through NumPy", step.frame)
+            for step in schedule.steps
+            if step.kernel is None
+        ),
+    )

@@ -1,0 +1,1 @@
+"""Generates and compiles machine code. Kernels take their sizes as arguments."""

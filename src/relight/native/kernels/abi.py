@@ -1,0 +1,83 @@
+"""How every kernel is called: `i32 kernel(i64* words, i64* bases, i64 begin, i64 end)`.
+
+`words` holds a (base number, byte offset) pair for each address, then plain integers. `bases`
+holds this call's arrays and arena. A kernel does the units of work from `begin` to `end`, which
+is how threads share it, and returns 0 unless a check failed.
+"""
+
+from __future__ import annotations
+
+from relight.native.kernels.llvm import I32, I64, PTR, VOID, Function, Ty, Val
+from relight.tensor import dtypes
+from relight.tensor.dtypes import DType
+
+# Base 0 is the address 0, for constants. The call's arrays follow the arena.
+ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE = range(3)
+
+_SCALARS = {
+    dtypes.BOOL: "i8",
+    dtypes.UINT8: "i8",
+    dtypes.INT8: "i8",
+    dtypes.INT16: "i16",
+    dtypes.INT32: "i32",
+    dtypes.INT64: "i64",
+    dtypes.FLOAT32: "float",
+    dtypes.FLOAT64: "double",
+}
+NATIVE_DTYPES = frozenset(_SCALARS)
+
+
+def stored_type(dtype: DType, lanes: int = 0) -> Ty:
+    return Ty(_SCALARS[dtype], lanes)
+
+
+class Kernel(Function):
+    """Reads its words in order, through `address` and `integers`."""
+
+    def __init__(self) -> None:
+        super().__init__("kernel", I32, [PTR, PTR, I64, I64])
+        self._words, self._bases, self.begin, self.end = self.parameters
+        self._position = 0
+
+    def integers(self, count: int) -> list[Val]:
+        first, self._position = self._position, self._position + count
+        return [self._words.at(I64, first + index).load(I64) for index in range(count)]
+
+    def address(self) -> Val:
+        base, offset = self.integers(2)
+        return (self._bases.at(I64, base).load(I64) + offset).cast("inttoptr", "ptr")
+
+    def fail_if(self, condition: Val) -> None:
+        with self.when(condition):
+            self.return_(self.constant(I32, 1))
+
+    def finish(self) -> Kernel:
+        self.return_(self.constant(I32, 0))
+        return self
+
+
+def load_vector(address: Val, type_: Ty, mask: Val | None) -> Val:
+    """From consecutive elements, or from a vector of addresses. Masked lanes are not touched."""
+    function = address.function
+    if mask is None and not address.type.lanes:
+        return address.load(type_)
+    name = f"llvm.masked.{'gather' if address.type.lanes else 'load'}"
+    mask, zeros = mask or function.constant(type_.of("i1"), True), function.constant(type_, 0)
+    return function.call(
+        type_, f"{name}.{type_.mangled}.{address.type.mangled}", address, mask, zeros
+    )
+
+
+def store_vector(address: Val, value: Val, mask: Val | None) -> None:
+    function = address.function
+    if mask is None and not address.type.lanes:
+        address.store(value)
+        return
+    name = f"llvm.masked.{'scatter' if address.type.lanes else 'store'}"
+    mask = mask or function.constant(value.type.of("i1"), True)
+    function.call(VOID, f"{name}.{value.type.mangled}.{address.type.mangled}", value, address, mask)
+
+
+def first_lanes(count: Val, lanes: int) -> Val:
+    """The mask of the first `count` lanes."""
+    return count.function.lane_numbers(lanes, "i32") < count.cast("trunc", "i32").splat(lanes)

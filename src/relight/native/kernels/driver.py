@@ -1,0 +1,228 @@
+"""The one native function that Python calls: it checks the arrays, then runs a plan's steps.
+
+A plan is data, a table of words, so a new plan needs no LLVM unless it needs a new kernel. The
+driver is a CPython built-in function whose `self` is that table, and it reads the fields of
+NumPy arrays directly; both are much cheaper than `ctypes`.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from relight.native.kernels import jit, threads
+from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE
+from relight.native.kernels.llvm import I8, I32, I64, PTR, VOID, Function, Val, Variable
+from relight.native.kernels.target import host
+from relight.tensor.core import Array
+
+ALIGNMENT = 64
+ALIGNED_FLAG, WRITEABLE_FLAG = 0x100, 0x400
+
+
+class Status(enum.IntEnum):
+    DONE = 0
+    # An array is not as recorded, or overlaps one that is written.
+    MISMATCH = 1
+    # A step's check failed. Nothing outside the plan has been written.
+    FAILED = 2
+
+
+class Header(enum.IntEnum):
+    """The table starts with these, and goes on with the inputs' records, then the steps'."""
+
+    INPUTS = 0
+    STEPS = 1
+    ARENA = 2
+    ARENA_BYTES = 3
+    IS_ARENA_TAKEN = 4
+    RUNS = 5
+    SIZE = 6
+
+
+class InputWord(enum.IntEnum):
+    DTYPE = 0
+    RANK = 1
+    FLAGS = 2
+    BYTES = 3
+    # Where in the table its (size, byte stride) pairs are.
+    DIMS = 4
+    SIZE = 5
+
+
+class StepWord(enum.IntEnum):
+    KERNEL = 0
+    # Where in the table the kernel's words are.
+    WORDS = 1
+    UNITS = 2
+    MOST_CHUNKS = 3
+    SIZE = 4
+
+
+class _ArrayField(enum.IntEnum):
+    """Words after the object header in `PyArrayObject`, which is part of NumPy's stable ABI."""
+
+    TYPE = -1
+    DATA = 0
+    RANK = 1
+    SIZES = 2
+    STRIDES = 3
+    DTYPE = 5
+    FLAGS = 6
+
+
+def _field(array: Val, field: _ArrayField) -> Val:
+    return array.at(I8, object.__basicsize__ + 8 * field)
+
+
+def _word(table: Val, position: Val | int) -> Val:
+    return table.at(I64, position).load(I64)
+
+
+class _Generator:
+    def __init__(self) -> None:
+        self.function = function = Function("driver", PTR, [PTR, PTR, I64])
+        owner, self._arrays, self._count = function.parameters
+        self._table = _field(owner, _ArrayField.DATA).load(PTR)
+        self._inputs = _word(self._table, Header.INPUTS)
+        self._bases = function.emit(PTR, f"alloca i64, {self._count + FIRST_ARRAY_BASE}")
+        with function.loop(0, self._inputs) as number:
+            self._check_input(number)
+        self._bases.at(I64, ABSOLUTE_BASE).store(self._count.like(0))
+        with function.loop(0, self._count) as number:
+            data = _field(self._array(number), _ArrayField.DATA).load(I64)
+            self._bases.at(I64, number + FIRST_ARRAY_BASE).store(data)
+        self._check_overlaps()
+        self._run()
+
+    def _array(self, number: Val) -> Val:
+        return self._arrays.at(PTR, number).load(PTR)
+
+    def _record(self, number: Val) -> Val:
+        return self._table.at(I64, number * InputWord.SIZE + Header.SIZE)
+
+    def _finish(self, status: Val) -> None:
+        self.function.return_(self.function.call(PTR, "PyLong_FromSsize_t", status))
+
+    def _mismatch_if(self, condition: Val) -> None:
+        with self.function.when(condition):
+            self._finish(self._count.like(Status.MISMATCH))
+
+    def _check_input(self, number: Val) -> None:
+        array, record = self._array(number), self._record(number)
+        self._mismatch_if(_field(array, _ArrayField.TYPE).load(I64).differs(id(np.ndarray)))
+        rank, flags = (
+            _field(array, field).load(I32).cast("zext", "i64")
+            for field in (_ArrayField.RANK, _ArrayField.FLAGS)
+        )
+        required = _word(record, InputWord.FLAGS)
+        self._mismatch_if(
+            _field(array, _ArrayField.DTYPE).load(I64).differs(_word(record, InputWord.DTYPE))
+            | rank.differs(_word(record, InputWord.RANK))
+            | (flags & required).differs(required)
+        )
+        sizes, strides = (
+            _field(array, f).load(PTR) for f in (_ArrayField.SIZES, _ArrayField.STRIDES)
+        )
+        dims, is_filled = (
+            self._table.at(I64, _word(record, InputWord.DIMS)),
+            _word(record, InputWord.BYTES) > 0,
+        )
+        with self.function.loop(0, rank) as dim:
+            size = _word(sizes, dim)
+            has_other_stride = _word(strides, dim).differs(_word(dims, dim * 2 + 1))
+            self._mismatch_if(
+                size.differs(_word(dims, dim * 2)) | (has_other_stride & (size > 1) & is_filled)
+            )
+
+    def _check_overlaps(self) -> None:
+        function = self.function
+
+        def span(number: Val) -> tuple[Val, Val]:
+            start = _word(self._bases, number + FIRST_ARRAY_BASE)
+            return start, start + _word(self._record(number), InputWord.BYTES)
+
+        with function.loop(0, self._inputs) as written:
+            is_written = (_word(self._record(written), InputWord.FLAGS) & WRITEABLE_FLAG) > 0
+            with function.when(is_written), function.loop(0, self._inputs) as other:
+                (start, end), (other_start, other_end) = span(written), span(other)
+                overlaps = start.intrinsic("smax", other_start) < end.intrinsic("smin", other_end)
+                self._mismatch_if(written.differs(other) & overlaps)
+
+    def _run(self) -> None:
+        function, table = self.function, self._table
+        taken = table.at(I64, Header.IS_ARENA_TAKEN)
+        is_shared = function.emit(I64, f"atomicrmw xchg {taken}, i64 1 acquire") > 0
+        arena = function.variable(_word(table, Header.ARENA))
+        # A concurrent call gets an arena of its own.
+        with function.when(is_shared):
+            size = _word(table, Header.ARENA_BYTES) + ALIGNMENT
+            arena.set(function.call(PTR, "PyMem_RawMalloc", size).cast("ptrtoint", "i64"))
+            self._mismatch_if(arena.get().equals(0))
+        self._bases.at(I64, ARENA_BASE).store((arena.get() + (ALIGNMENT - 1)) & -ALIGNMENT)
+        thread = function.call(PTR, "PyEval_SaveThread")
+        has_failed = self._steps()
+        function.call(VOID, "PyEval_RestoreThread", thread)
+        with function.when(is_shared):
+            function.call(VOID, "PyMem_RawFree", arena.get().cast("inttoptr", "ptr"))
+        with function.when(~is_shared):
+            function.line(f"store atomic i64 0, {taken} release, align 8")
+        with function.when(has_failed.get()):
+            self._finish(self._count.like(Status.FAILED))
+        table.at(I64, Header.RUNS).store(_word(table, Header.RUNS) + 1)
+        self._finish(self._count.like(Status.DONE))
+
+    def _steps(self) -> Variable:
+        function, table = self.function, self._table
+        first, count = self._record(self._inputs), _word(table, Header.STEPS)
+        has_failed, done = function.variable(count < 0), function.variable(count.like(0))
+        with function.while_(lambda: (done.get() < count) & ~has_failed.get()):
+            step = first.at(I64, done.get() * StepWord.SIZE)
+            status = function.call(
+                I32,
+                "run_step",
+                step.at(I64, StepWord.KERNEL).load(PTR),
+                table.at(I64, _word(step, StepWord.WORDS)),
+                self._bases,
+                _word(step, StepWord.UNITS),
+                _word(step, StepWord.MOST_CHUNKS),
+            )
+            has_failed.set(status.differs(0))
+            done.set(done.get() + 1)
+        return has_failed
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_METH_FASTCALL = 0x80
+
+
+@functools.cache
+def _compiled() -> tuple[_MethodDefinition, int]:
+    driver, worker, *_ = jit.load(host(), [_Generator().function, *threads.pool_functions()])
+    return jit.never_freed(_MethodDefinition(b"run_plan", driver, _METH_FASTCALL, None)), worker
+
+
+def bind(table: Array, has_large_steps: bool) -> Callable[..., int]:
+    """A function from the plan's input arrays, then its output arrays, to a `Status`."""
+    definition, worker = _compiled()
+    if has_large_steps:
+        threads.POOL.activate(worker)
+    signature = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    function: Callable[..., int] = signature(("PyCFunction_NewEx", ctypes.pythonapi))(
+        ctypes.addressof(definition), table, None
+    )
+    return function

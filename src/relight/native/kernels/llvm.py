@@ -1,0 +1,247 @@
+"""Writes LLVM IR as text, which is several times faster than building `llvmlite.ir` objects.
+
+Variables are stack slots; LLVM turns them into registers.
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Ty(NamedTuple):
+    """A scalar type such as `float` or `i64`, or with `lanes`, a vector of them."""
+
+    scalar: str
+    lanes: int = 0
+
+    @property
+    def is_float(self) -> bool:
+        return self.scalar in ("float", "double")
+
+    @property
+    def mangled(self) -> str:
+        """The spelling in the name of an intrinsic."""
+        name = {"float": "f32", "double": "f64", "ptr": "p0"}.get(self.scalar, self.scalar)
+        return f"v{self.lanes}{name}" if self.lanes else name
+
+    def of(self, scalar: str) -> Ty:
+        return Ty(scalar, self.lanes)
+
+    def __str__(self) -> str:
+        return f"<{self.lanes} x {self.scalar}>" if self.lanes else self.scalar
+
+
+I1, I8, I32, I64, PTR, VOID = (Ty(name) for name in ("i1", "i8", "i32", "i64", "ptr", "void"))
+
+
+class Val:
+    """An SSA value. Operators emit instructions, and take Python numbers as constants."""
+
+    __slots__ = ("function", "ref", "type")
+
+    def __init__(self, function: Function, type_: Ty, ref: str) -> None:
+        self.function = function
+        self.type = type_
+        self.ref = ref
+
+    def like(self, other: Val | float) -> Val:
+        return other if isinstance(other, Val) else self.function.constant(self.type, other)
+
+    def binary(self, opcode: str, other: Val | float) -> Val:
+        return self.function.emit(self.type, f"{opcode} {self}, {self.like(other).ref}")
+
+    def compare(self, predicate: str, other: Val | float) -> Val:
+        opcode = "fcmp" if self.type.is_float else "icmp"
+        text = f"{opcode} {predicate} {self}, {self.like(other).ref}"
+        return self.function.emit(self.type.of("i1"), text)
+
+    def cast(self, opcode: str, scalar: str) -> Val:
+        target = self.type.of(scalar)
+        return self.function.emit(target, f"{opcode} {self} to {target}")
+
+    def select(self, then: Val, otherwise: Val | float) -> Val:
+        return self.function.emit(then.type, f"select {self}, {then}, {then.like(otherwise)}")
+
+    def intrinsic(self, name: str, *others: Val | float) -> Val:
+        callee = f"llvm.{name}.{self.type.mangled}"
+        return self.function.call(self.type, callee, self, *map(self.like, others))
+
+    def splat(self, lanes: int) -> Val:
+        vector, emit = Ty(self.type.scalar, lanes), self.function.emit
+        first = emit(vector, f"insertelement {vector} poison, {self}, i32 0")
+        zeros = f"{vector.of('i32')} zeroinitializer"
+        return emit(vector, f"shufflevector {first}, {vector} poison, {zeros}")
+
+    def at(self, element: Ty, index: Val | int) -> Val:
+        """The address `index` elements on from this one."""
+        index = index if isinstance(index, Val) else self.function.constant(I64, index)
+        text = f"getelementptr {element}, {self}, {index}"
+        return self.function.emit(index.type.of("ptr"), text)
+
+    def load(self, type_: Ty) -> Val:
+        return self.function.emit(type_, f"load {type_}, {self}, align 1")
+
+    def store(self, value: Val) -> None:
+        self.function.line(f"store {value}, {self}, align 1")
+
+    def _pick(self, for_floats: str, for_ints: str) -> str:
+        return for_floats if self.type.is_float else for_ints
+
+    def __add__(self, other: Val | float) -> Val:
+        return self.binary(self._pick("fadd", "add"), other)
+
+    def __sub__(self, other: Val | float) -> Val:
+        return self.binary(self._pick("fsub", "sub"), other)
+
+    def __mul__(self, other: Val | float) -> Val:
+        return self.binary(self._pick("fmul", "mul"), other)
+
+    def __truediv__(self, other: Val | float) -> Val:
+        return self.binary(self._pick("fdiv", "udiv"), other)
+
+    def __mod__(self, other: Val | float) -> Val:
+        return self.binary(self._pick("frem", "urem"), other)
+
+    def __and__(self, other: Val | float) -> Val:
+        return self.binary("and", other)
+
+    def __or__(self, other: Val | float) -> Val:
+        return self.binary("or", other)
+
+    def __invert__(self) -> Val:
+        return self.binary("xor", -1)
+
+    def __neg__(self) -> Val:
+        if self.type.is_float:
+            return self.function.emit(self.type, f"fneg {self}")
+        return self.like(0) - self
+
+    def __lt__(self, other: Val | float) -> Val:
+        return self.compare(self._pick("olt", "slt"), other)
+
+    def __gt__(self, other: Val | float) -> Val:
+        return self.compare(self._pick("ogt", "sgt"), other)
+
+    def equals(self, other: Val | float) -> Val:
+        return self.compare(self._pick("oeq", "eq"), other)
+
+    def differs(self, other: Val | float) -> Val:
+        return self.compare(self._pick("une", "ne"), other)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.ref}"
+
+
+class Variable(NamedTuple):
+    address: Val
+    type: Ty
+
+    def get(self) -> Val:
+        return self.address.load(self.type)
+
+    def set(self, value: Val) -> None:
+        self.address.store(value)
+
+
+class Function:
+    def __init__(self, name: str, result: Ty, parameters: Sequence[Ty]) -> None:
+        self.name = name
+        self.result = result
+        self.parameters = [Val(self, type_, f"%p{i}") for i, type_ in enumerate(parameters)]
+        self.declarations: dict[str, str] = {}
+        self._slots: list[str] = []
+        self._lines: list[str] = []
+        self._numbers = itertools.count()
+
+    def line(self, text: str) -> None:
+        self._lines.append(text)
+
+    def emit(self, type_: Ty, instruction: str) -> Val:
+        ref = f"%v{next(self._numbers)}"
+        self._lines.append(f"{ref} = {instruction}")
+        return Val(self, type_, ref)
+
+    def constant(self, type_: Ty, value: float) -> Val:
+        if type_.is_float:
+            rounded = float(np.float32(value)) if type_.scalar == "float" else float(value)
+            text = f"0x{struct.pack('>d', rounded).hex()}"
+        elif type_.scalar == "i1":
+            text = "true" if value else "false"
+        else:
+            text = str(int(value))
+        return Val(self, type_, f"splat ({type_.scalar} {text})" if type_.lanes else text)
+
+    def lane_numbers(self, lanes: int, scalar: str = "i64") -> Val:
+        return Val(self, Ty(scalar, lanes), f"<{', '.join(f'{scalar} {n}' for n in range(lanes))}>")
+
+    def call(self, result: Ty, callee: str | Val, *args: Val) -> Val:
+        if isinstance(callee, str):
+            types = ", ".join(str(arg.type) for arg in args)
+            self.declarations[callee] = f"declare {result} @{callee}({types})"
+        target = f"@{callee}" if isinstance(callee, str) else callee.ref
+        text = f"call {result} {target}({', '.join(map(str, args))})"
+        if result != VOID:
+            return self.emit(result, text)
+        self.line(text)
+        return Val(self, VOID, "")
+
+    def variable(self, initial: Val) -> Variable:
+        ref = f"%v{next(self._numbers)}"
+        self._slots.append(f"{ref} = alloca {initial.type}")
+        variable = Variable(Val(self, PTR, ref), initial.type)
+        variable.set(initial)
+        return variable
+
+    def _labels(self, count: int) -> list[str]:
+        return [f"b{next(self._numbers)}" for _ in range(count)]
+
+    def _branch(self, condition: Val, then: str, otherwise: str, next_label: str) -> None:
+        self.line(f"br {condition}, label %{then}, label %{otherwise}\n{next_label}:")
+
+    @contextmanager
+    def when(self, condition: Val) -> Iterator[None]:
+        then, after = self._labels(2)
+        self._branch(condition, then, after, then)
+        yield
+        self.line(f"br label %{after}\n{after}:")
+
+    @contextmanager
+    def while_(self, condition: Callable[[], Val]) -> Iterator[None]:
+        """The test is emitted before the loop and at its end, so a trip takes one branch."""
+        body, after = self._labels(2)
+        self._branch(condition(), body, after, body)
+        yield
+        self._branch(condition(), body, after, after)
+
+    @contextmanager
+    def loop(self, start: Val | int, end: Val, step: int = 1) -> Iterator[Val]:
+        counter = self.variable(end.like(start))
+        with self.while_(lambda: counter.get() < end):
+            index = counter.get()
+            yield index
+            counter.set(index.binary("add nsw", step))
+
+    def return_(self, value: Val | None = None) -> None:
+        (unreached,) = self._labels(1)
+        self.line(f"ret {value or 'void'}\n{unreached}:")
+
+    def definition(self) -> str:
+        header = f"define {self.result} @{self.name}({', '.join(map(str, self.parameters))}) #0 {{"
+        return "\n".join([header, *self._slots, *self._lines, "unreachable", "}"])
+
+
+def module_text(*functions: Function) -> str:
+    declarations = {name: text for f in functions for name, text in f.declarations.items()}
+    for function in functions:
+        declarations.pop(function.name, None)
+    # Without these, LLVM splits 512-bit vectors in two on most processors that have them.
+    attributes = (
+        'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
+    )
+    return "\n".join([*(f.definition() for f in functions), *declarations.values(), attributes])

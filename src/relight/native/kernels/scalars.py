@@ -1,0 +1,147 @@
+"""The table of lowerings for pointwise primitives. In registers, a bool is one bit."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from relight.native.kernels import elementary
+from relight.native.kernels.abi import stored_type
+from relight.native.kernels.llvm import Ty, Val
+from relight.tensor import pointwise as p
+from relight.tensor.dtypes import BOOL, FLOAT32, INT64, UINT8, DType
+from relight.tensor.pointwise import Pointwise
+
+Lowering = Callable[..., Val]
+
+_FROM_C_LIBRARY = {
+    **{
+        f: f.name for f in (p.exp, p.expm1, p.log, p.log1p, p.log2, p.log10, p.erf, p.atan2, p.fmod)
+    },
+    **{f: f.name for f in (p.sin, p.cos, p.tan, p.asin, p.acos, p.atan)},
+    **{f: f.name for f in (p.sinh, p.cosh, p.tanh, p.asinh, p.acosh, p.atanh)},
+    p.power: "pow",
+}
+_FLOAT32: dict[Pointwise, Lowering] = {
+    p.exp: elementary.exp,
+    p.expm1: elementary.expm1,
+    p.log: elementary.log,
+    p.log1p: elementary.log1p,
+    p.tanh: elementary.tanh,
+    p.erf: elementary.erf,
+}
+_INTRINSICS = {
+    p.absolute: "fabs",
+    p.sqrt: "sqrt",
+    p.floor: "floor",
+    p.ceil: "ceil",
+    p.trunc: "trunc",
+    p.round_to_even: "roundeven",
+}
+_ORDERINGS = {p.less: "lt", p.less_equal: "le", p.greater: "gt", p.greater_equal: "ge"}
+_ANY_DTYPE: dict[Pointwise, Lowering] = {
+    p.add: Val.__add__,
+    p.subtract: Val.__sub__,
+    p.multiply: Val.__mul__,
+    p.negate: Val.__neg__,
+    p.equal: Val.equals,
+    p.not_equal: Val.differs,
+    p.bitwise_and: Val.__and__,
+    p.bitwise_or: Val.__or__,
+    p.bitwise_xor: lambda a, b: a.binary("xor", b),
+    p.bitwise_not: Val.__invert__,
+    p.where: Val.select,
+}
+# These trap on some divisors, so they are used only where the divisor is a positive constant.
+INTEGER_DIVISIONS = (p.floor_divide, p.truncating_divide, p.remainder, p.fmod)
+
+
+def lowering(primitive: Pointwise, dtype: DType) -> Lowering | None:
+    """How to compute `primitive` on vectors of `dtype`, if there is a way."""
+    sign = "o" if dtype.is_floating else "u" if dtype in (BOOL, UINT8) else "s"
+    if primitive in _ORDERINGS:
+        return lambda a, b: a.compare(sign + _ORDERINGS[primitive], b)
+    if primitive is p.add and dtype is BOOL:
+        return Val.__or__
+    if primitive in _ANY_DTYPE:
+        return _ANY_DTYPE[primitive]
+    return _for_floats(primitive, dtype) if dtype.is_floating else _for_integers(primitive, sign)
+
+
+def _for_floats(primitive: Pointwise, dtype: DType) -> Lowering | None:
+    if dtype is FLOAT32 and primitive in _FLOAT32:
+        return _FLOAT32[primitive]
+    if primitive in _INTRINSICS:
+        return lambda x: x.intrinsic(_INTRINSICS[primitive])
+    if primitive in _FROM_C_LIBRARY:
+        return functools.partial(_lane_by_lane, _FROM_C_LIBRARY[primitive])
+    exp = elementary.exp if dtype is FLOAT32 else functools.partial(_lane_by_lane, "exp")
+    table: dict[Pointwise, Lowering] = {
+        p.divide: Val.__truediv__,
+        p.sigmoid: lambda x: x.like(1.0) / (exp(-x) + 1.0),
+        # The inner choice is one instruction, and passes on a NaN in `a`.
+        p.maximum: lambda a, b: b.differs(b).select(b, (b > a).select(b, a)),
+        p.minimum: lambda a, b: b.differs(b).select(b, (b < a).select(b, a)),
+        p.remainder: lambda a, b: _with_sign_of(b, _lane_by_lane("fmod", a, b)),
+    }
+    return table.get(primitive)
+
+
+def _for_integers(primitive: Pointwise, sign: str) -> Lowering | None:
+    def remainder(a: Val, b: Val) -> Val:
+        return _with_sign_of(b, a.binary("srem", b)) if sign == "s" else a.binary("urem", b)
+
+    def floor_divide(a: Val, b: Val) -> Val:
+        quotient = a.binary(f"{sign}div", b)
+        return (a.binary("srem", b) < 0).select(quotient - 1, quotient) if sign == "s" else quotient
+
+    table: dict[Pointwise, Lowering] = {
+        p.absolute: lambda x: x.compare(f"{sign}lt", 0).select(-x, x),
+        p.maximum: lambda a, b: a.compare(f"{sign}gt", b).select(a, b),
+        p.minimum: lambda a, b: a.compare(f"{sign}lt", b).select(a, b),
+        p.truncating_divide: lambda a, b: a.binary(f"{sign}div", b),
+        p.fmod: lambda a, b: a.binary(f"{sign}rem", b),
+        p.remainder: remainder,
+        p.floor_divide: floor_divide,
+    }
+    return table.get(primitive)
+
+
+def _with_sign_of(divisor: Val, rest: Val) -> Val:
+    return (rest.differs(0) & (rest < 0).differs(divisor < 0)).select(rest + divisor, rest)
+
+
+def _lane_by_lane(name: str, *args: Val) -> Val:
+    """Calls the C library's function of this name."""
+    function, vector = args[0].function, args[0].type
+    scalar, name = Ty(vector.scalar), name + "f" * (vector.scalar == "float")
+    result = Val(function, vector, "poison")
+    for lane in range(vector.lanes):
+        parts = [function.emit(scalar, f"extractelement {arg}, i32 {lane}") for arg in args]
+        part = function.call(scalar, name, *parts)
+        result = function.emit(vector, f"insertelement {result}, {part}, i32 {lane}")
+    return result
+
+
+def convert(value: Val, source: DType, target: DType) -> Val:
+    if source is target:
+        return value
+    if target is BOOL:
+        return value.differs(0)
+    scalar, is_unsigned = stored_type(target).scalar, source in (BOOL, UINT8)
+    if source.is_floating and target.is_floating:
+        return value.cast("fpext" if target.size > source.size else "fptrunc", scalar)
+    if target.is_floating:
+        return value.cast("uitofp" if is_unsigned else "sitofp", scalar)
+    if source.is_floating:
+        value = _truncate(value, 64 if target is INT64 else 32)
+    bits, wanted = int(value.type.scalar[1:]), target.size * 8
+    if bits == wanted:
+        return value
+    return value.cast("trunc" if wanted < bits else "zext" if is_unsigned else "sext", scalar)
+
+
+def _truncate(value: Val, bits: int) -> Val:
+    """Out of range is undefined in LLVM; this gives the lowest integer, as x86 does."""
+    fits = value.intrinsic("fabs") < 2.0 ** (bits - 1)
+    return fits.select(value.cast("fptosi", f"i{bits}"), -(1 << bits - 1))

@@ -1,0 +1,41 @@
+"""The processor that code is generated for."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from relight.tensor.dtypes import DType
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    vector_registers: int
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // dtype.size
+
+    @property
+    def panel_vectors(self) -> int:
+        """The width of a panel of packed weights: six rows of it fill most of the registers."""
+        return self.vector_registers // 8
+
+
+def describe(triple: str, cpu: str, features: str) -> Target:
+    enabled = features.split(",")
+    if "+avx512f" in enabled:
+        return Target(triple, cpu, features, 64, 32)
+    if "+avx" in enabled:
+        return Target(triple, cpu, features, 32, 16)
+    return Target(triple, cpu, features, 16, 16 if triple.startswith("x86") else 32)
+
+
+@functools.cache
+def host() -> Target:
+    import llvmlite.binding as llvm  # 50 ms and 40 MB, which the Python engine does not pay.
+
+    features = llvm.get_host_cpu_features().flatten()
+    return describe(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)

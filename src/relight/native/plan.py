@@ -1,0 +1,85 @@
+"""A plan: one recorded call, compiled so that it serves every call which passes its guards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from relight.errors import Error, Frame
+from relight.ir.function import Function
+from relight.native.kernels.jit import LinkError
+from relight.native.kernels.target import host
+from relight.native.planning.program import Program
+from relight.native.planning.schedule import Schedule, schedule
+from relight.native.recording.capture import History
+from relight.native.recording.entry import Recording
+from relight.tensor.primitive import UntraceableError
+from relight.values.objects import Object
+
+# A first recording finds out what is state, and a second one treats it so.
+_MOST_RECORDINGS = 4
+
+
+class NoPlanError(Exception):
+    """Why a call has no plan. With `call_fails`, it raises in any engine."""
+
+    def __init__(self, reason: str, frame: Frame | None = None, call_fails: bool = False) -> None:
+        super().__init__(reason)
+        self.frame = frame
+        self.call_fails = call_fails
+
+
+class Assumptions:
+    """Watches the weights and attributes that a recording took for granted."""
+
+    def __init__(self) -> None:
+        self.hold = True
+        self.on_broken: Callable[[], None] | None = None
+
+    def before_change(self, changed: object) -> None:
+        self.hold = False
+        if self.on_broken:
+            self.on_broken()
+
+
+def draft(
+    function: Function, receiver: Object | None, args: Sequence[Any], history: History
+) -> tuple[Recording, Schedule, Assumptions]:
+    """Records and schedules a call, without running or compiling anything."""
+    for _ in range(_MOST_RECORDINGS):
+        assumptions = Assumptions()
+        recording = Recording(assumptions, history)
+        try:
+            recording.record(function, receiver, args)
+        except UntraceableError as refusal:
+            raise NoPlanError(str(refusal), recording.tracer.frame) from None
+        except (
+            Error,
+            ArithmeticError,
+            AttributeError,
+            LookupError,
+            RecursionError,
+            TypeError,
+            ValueError,
+            MemoryError,
+        ) as error:
+            # The Python engine raises this properly, after the effects that come before it.
+            message = str(error).partition("\n")[0]
+            raise NoPlanError(
+                f"it raises an error: {message}", recording.tracer.frame, True
+            ) from None
+        if assumptions.hold:
+            return recording, schedule(recording.trace, host()), assumptions
+    raise NoPlanError("the model kept changing while it was recorded")
+
+
+class Plan:
+    def __init__(
+        self, function: Function, receiver: Object | None, args: Sequence[Any], history: History
+    ) -> None:
+        recording, steps, self.assumptions = draft(function, receiver, args, history)
+        try:
+            self.program = Program(recording.trace, steps, recording.inputs, host())
+        except LinkError as fault:
+            raise NoPlanError(f"its kernels do not link on this system: {fault}") from None
+        self.entry = recording.finish(self.program.run)

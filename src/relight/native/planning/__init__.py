@@ -1,0 +1,1 @@
+"""Turns a trace into kernel calls: fusion, tiling, weight packing and memory."""

@@ -1,0 +1,102 @@
+"""Turns a trace into an ordered list of steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from relight.native.kernels.checked import CheckSpec, IndexedSpec
+from relight.native.kernels.target import Target
+from relight.native.planning.fusion import Expression, Fusion
+from relight.native.planning.loops import loops_step
+from relight.native.planning.steps import Step
+from relight.native.planning.tiling import contract_steps
+from relight.native.trace import Assemble, Call, Check, Contract, Leaf, Node, Operand, Trace
+from relight.tensor import movement
+from relight.tensor.layout import coalesce, replaced
+
+
+class Schedule(NamedTuple):
+    steps: list[Step]
+    # Nodes that are made by overwriting part of another node's buffer.
+    reuses: dict[Node, Node]
+
+
+def schedule(trace: Trace, target: Target) -> Schedule:
+    steps = [
+        step
+        for node, expressions in Fusion(trace).expressions.items()
+        if node.count or isinstance(node, Check)
+        for step in _steps(node, expressions, target)
+    ]
+    steps += [
+        loops_step(Expression(source), place, source.node.frame) for place, source in trace.writes
+    ]
+    return _update_in_place(steps, trace)
+
+
+def _steps(node: Node, expressions: list[Expression], target: Target) -> Iterator[Step]:
+    if isinstance(node, Assemble):
+        for region, expression in zip(node.regions, expressions):
+            yield loops_step(expression, Operand(node, *region), node.frame)
+    elif expressions:
+        yield loops_step(expressions[0], node.whole, node.frame)
+    elif isinstance(node, Contract):
+        yield from contract_steps(node, target)
+    elif isinstance(node, Check):
+        yield Step(CheckSpec(), node.operands[0], [], [], "check a value", node.frame)
+    elif isinstance(node, Call) and node.primitive is movement.gather:
+        table, dim, index = node.args
+        yield _indexed_step(node, node.whole, table, dim, index, accumulates=None)
+    elif isinstance(node, Call) and node.primitive is movement.scatter:
+        base, dim, index, values, accumulates = node.args
+        yield loops_step(Expression(base), node.whole, node.frame)
+        yield _indexed_step(node, values, node.whole, dim, index, accumulates)
+    else:
+        description = f"{node.name} over {node.dtype}{list(node.sizes)}"
+        yield Step(None, node.whole, node.operands, [], description, node.frame)
+
+
+def _indexed_step(
+    node: Node, plain: Operand, table: Operand, dim: int, index: Operand, accumulates: bool | None
+) -> Step:
+    """A gather if `accumulates` is None, and otherwise a scatter."""
+    sizes, strides = coalesce(
+        index.sizes, [plain.strides, replaced(table.strides, dim, 0), index.strides]
+    )
+    spec = IndexedSpec(node.dtype, len(sizes), accumulates is not None, bool(accumulates))
+    integers = [
+        table.sizes[dim],
+        table.strides[dim],
+        *sizes,
+        *(s for each in strides for s in each),
+    ]
+    description = f"{node.name} over {node.dtype}{list(index.sizes)}"
+    return Step(spec, plain, [table, index], integers, description, node.frame)
+
+
+def _update_in_place(steps: list[Step], trace: Trace) -> Schedule:
+    """Drops the copy that starts a partial write, where the old contents are needed no more."""
+    last_use = {
+        operand.node: i for i, step in enumerate(steps) for operand in (step.target, *step.sources)
+    }
+    kept, reuses = [], {}
+    for position, step in enumerate(steps):
+        node = step.target.node
+        is_first = position == 0 or steps[position - 1].target.node is not node
+        if isinstance(node, Assemble) and node.has_base and is_first:
+            base, update = node.operands[0], steps[position + 1]
+            is_same_layout = base.region == node.regions[0] and base.node.count == node.count
+            is_spent = (
+                last_use.get(base.node, -1) in (position, position + 1)
+                and base.node not in trace.outputs
+            )
+            # Reading the very element that is being replaced is safe; reading another is not.
+            is_safe = all(
+                s.region == update.target.region for s in update.sources if s.node is base.node
+            )
+            if is_same_layout and is_spent and is_safe and not isinstance(base.node, Leaf):
+                reuses[node] = base.node
+                continue
+        kept.append(step)
+    return Schedule(kept, reuses)

@@ -1,0 +1,24 @@
+"""A step is one call of a kernel, or of NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from relight.errors import Frame
+from relight.native.kernels.jit import KernelSpec
+from relight.native.trace import Operand
+
+
+class Step(NamedTuple):
+    """`kernel` is None where NumPy fills the target's node. Operands give addresses only."""
+
+    kernel: KernelSpec | None
+    target: Operand
+    sources: Sequence[Operand]
+    integers: Sequence[int]
+    description: str
+    frame: Frame | None
+    units: int = 1
+    # A rough time on one core, which decides how many threads are worth waking.
+    nanoseconds: float = 0

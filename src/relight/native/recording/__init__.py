@@ -1,0 +1,1 @@
+"""Walks a graph for one call, leaving guards, a trace of tensor work, and effects."""

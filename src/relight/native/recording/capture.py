@@ -1,0 +1,190 @@
+"""Takes in what a call reads from outside, and writes the guards that a later call must pass.
+
+A *stable* value is one that cannot be replaced without the plan being told. Anything else is
+fetched and checked on every call, by the code written here.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from relight.interpreter.writer import FunctionWriter
+from relight.native.recording.tracer import Tracer, storage_of
+from relight.native.trace import Node
+from relight.tensor import dtypes
+from relight.tensor.core import Number, Tensor, Watcher, adopt
+from relight.tensor.primitive import UntraceableError
+from relight.values.objects import UNINITIALIZED, Object
+
+_MOST_ITEMS = 1024
+# After how many different values a scalar becomes an input. Ints often take a second value once,
+# when a model leaves its initial state, and then keep it.
+_VALUES_BEFORE_INPUT = {int: 3, float: 2}
+
+# The values that each scalar has been seen with.
+History = dict[Hashable, set[Any]]
+
+
+class Place(NamedTuple):
+    """Where a value comes from: `code` is a name for it, and `key` outlasts this recording."""
+
+    code: str
+    key: Hashable
+    is_stable: bool = False
+    is_argument: bool = False
+
+
+class Captured(NamedTuple):
+    place: Place
+    real: Any
+    stand_in: Any
+
+
+class Capture:
+    def __init__(self, tracer: Tracer, watcher: Watcher, history: History, miss: str) -> None:
+        self.writer = FunctionWriter()
+        self._tracer = tracer
+        self._watcher = watcher
+        self._history = history
+        self._miss = miss
+        self._by_real: dict[int, Captured] = {}
+        # Tensors, lists, dicts, objects and changing numbers, by the id of their stand-ins.
+        self.captured: dict[int, Captured] = {}
+        self.by_leaf: dict[Node, Captured] = {}
+        # What each list and dict held at first.
+        self.contents: dict[int, Any] = {}
+
+    def guard(self, condition: str) -> None:
+        self.writer.line(f"if not ({condition}): return {self._miss}")
+
+    def argument(self, position: int, code: str, value: Any) -> Any:
+        return self._take(value, Place(code, position, is_argument=True))
+
+    def stable(self, value: Any) -> Any:
+        return self._take(value, Place(self.writer.bind(value), id(value), is_stable=True))
+
+    def slot(self, owner: Object, slot: int) -> Any:
+        place = self.captured[id(owner)].place
+        if place.is_stable and slot not in owner.volatile:
+            owner.watch(slot, self._watcher)
+            return self.stable(owner.slots[slot])
+        code = self.writer.assign(f"{place.code}.slots[{slot}]")
+        return self._take(owner.slots[slot], Place(code, (place.key, slot)))
+
+    def fix_number(self, number: Number) -> Any:
+        """Guards an input number by its value after all, and gives that."""
+        place, value, _ = self.captured[id(number)]
+        self._guard_equal(place.code, value)
+        return value
+
+    def _take(self, value: Any, place: Place, may_vary: bool = True) -> Any:
+        if isinstance(value, tuple):
+            self._guard_shape(value, place)
+            return tuple(
+                self._take(item, self._item(place, i, item), may_vary)
+                for i, item in enumerate(value)
+            )
+        if not isinstance(value, (Tensor, Object, list, dict)):
+            return value if place.is_stable else self._scalar(value, place, may_vary)
+        if known := self._by_real.get(id(value)):
+            if not (place.is_stable and known.place.is_stable):
+                self.guard(f"{place.code} is {known.place.code}")
+            return known.stand_in
+        if isinstance(value, Tensor):
+            return self._tensor(value, place)
+        if isinstance(value, Object):
+            return self._object(value, place)
+        return self._container(value, place)
+
+    def _note(self, place: Place, real: Any, stand_in: Any) -> Captured:
+        entry = self._by_real[id(real)] = self.captured[id(stand_in)] = Captured(
+            place, real, stand_in
+        )
+        return entry
+
+    def _guard_equal(self, code: str, value: Any) -> None:
+        bind = self.writer.bind
+        if value is None or value is UNINITIALIZED or isinstance(value, bool):
+            self.guard(f"{code} is {bind(value)}")
+        elif isinstance(value, complex) or (
+            isinstance(value, float) and (not value or math.isnan(value))
+        ):
+            # `==` cannot tell the two zeros apart, and does not find NaN equal to itself.
+            self.guard(
+                f"type({code}) is {bind(type(value))} and repr({code}) == {bind(repr(value))}"
+            )
+        else:
+            self.guard(f"type({code}) is {bind(type(value))} and {code} == {bind(value)}")
+
+    def _scalar(self, value: Any, place: Place, may_vary: bool) -> Any:
+        limit = _VALUES_BEFORE_INPUT.get(type(value)) if may_vary else None
+        seen = self._history.setdefault(place.key, set()) if limit else set()
+        if limit and len(seen) < limit:
+            seen.add(repr(value))
+        if not limit or len(seen) < limit:
+            self._guard_equal(place.code, value)
+            return value
+        in_range = f" and {-1 << 63} <= {place.code} < {1 << 63}" if isinstance(value, int) else ""
+        self.guard(f"type({place.code}) is {self.writer.bind(type(value))}{in_range}")
+        real = adopt(value, dtypes.of_scalar(value, dtypes.FLOAT64))
+        number = self._tracer.admit(Number(real.storage, real.dtype, (), ()), is_constant=False)
+        self.captured[id(number)] = self.by_leaf[storage_of(number).leaf] = Captured(
+            place, value, number
+        )
+        return number
+
+    def _tensor(self, tensor: Tensor, place: Place) -> Tensor:
+        watchers = tensor.storage.watchers if place.is_stable else None
+        if watchers is not None:
+            watchers.add(self._watcher)
+        elif not (place.is_stable or place.is_argument):
+            self.guard(f"type({place.code}) is {self.writer.bind(Tensor)}")
+        stand_in = self._tracer.admit(tensor, is_constant=watchers is not None)
+        self.by_leaf[storage_of(stand_in).leaf] = self._note(place, tensor, stand_in)
+        return stand_in
+
+    def _object(self, value: Object, place: Place) -> Object:
+        code, bind = place.code, self.writer.bind
+        if value.type.is_module and not place.is_stable:
+            self.guard(f"{code} is {bind(value)}")
+            place = Place(code, id(value), is_stable=True)
+        elif not place.is_stable:
+            self.guard(f"type({code}) is {bind(Object)} and {code}.type is {bind(value.type)}")
+        self._note(place, value, value)
+        return value
+
+    def _guard_shape(self, value: Any, place: Place) -> None:
+        if len(value) > _MOST_ITEMS:
+            raise UntraceableError(f"it reads a {type(value).__name__} of over {_MOST_ITEMS} items")
+        code, bind = place.code, self.writer.bind
+        if isinstance(value, tuple) and place.is_stable:
+            return
+        self.guard(f"type({code}) is {bind(type(value))} and len({code}) == {len(value)}")
+        if isinstance(value, dict) and value:
+            if any(isinstance(key, Tensor) for key in value):
+                raise UntraceableError("it uses tensors as dict keys")
+            keys = self.writer.assign(f"[*{code}]")
+            for position, key in enumerate(value):
+                self._guard_equal(f"{keys}[{position}]", key)
+
+    def _item(self, owner: Place, key: Any, item: Any, can_change: bool = False) -> Place:
+        if owner.is_stable and not can_change:
+            return Place(self.writer.bind(item), id(item), is_stable=True)
+        code = self.writer.assign(f"{owner.code}[{self.writer.bind(key)}]")
+        # A list of weights, as a recurrent layer has: they stay constants while it holds them.
+        if not owner.is_argument and isinstance(item, Tensor) and item.storage.is_fixed:
+            self.guard(f"{code} is {self.writer.bind(item)}")
+            return Place(code, id(item), is_stable=True)
+        return Place(code, (owner.key, key), is_argument=owner.is_argument)
+
+    def _container(self, real: list[Any] | dict[Any, Any], place: Place) -> Any:
+        self._guard_shape(real, place)
+        stand_in = real.copy()
+        self._note(place, real, stand_in)
+        for key in range(len(real)) if isinstance(real, list) else real:
+            item_place = self._item(place, key, real[key], can_change=True)
+            stand_in[key] = self._take(real[key], item_place, may_vary=False)
+        self.contents[id(stand_in)] = stand_in.copy()
+        return stand_in

@@ -1,0 +1,155 @@
+"""Lowers matrix products and convolutions to `Contract` nodes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from relight.native.recording.operands import broadcast, constant
+from relight.native.trace import Assemble, Constant, Contract, Operand, Region
+from relight.tensor.layout import (
+    Dims,
+    channels_last_strides,
+    coalesce,
+    replaced,
+    strides_in_order,
+)
+from relight.tensor.primitive import Form
+
+if TYPE_CHECKING:
+    from relight.native.recording.tracer import Tracer
+
+_DEPTH_LOOPS = 2
+
+
+def _with_consecutive_columns(tracer: Tracer, operand: Operand) -> Operand:
+    if operand.strides[-1] == 1 or operand.sizes[-1] == 1:
+        return operand
+    return _dense_copy(tracer, operand, operand.sizes[-1:])
+
+
+def _dense_copy(tracer: Tracer, operand: Operand, last_sizes: Dims) -> Operand:
+    """A contiguous copy. Broadcast dimensions before the last ones stay broadcast."""
+    leading = operand.sizes[: -len(last_sizes)]
+    needed = tuple(size if stride else 1 for size, stride in zip(leading, operand.strides))
+    copy = tracer.copy(operand.viewed((*needed, *last_sizes), operand.strides), None)
+    return broadcast(copy, operand.sizes)
+
+
+def _contract(
+    tracer: Tracer, name: str, strides: Dims | None, left: Operand, right: Operand, bias: Operand
+) -> Operand:
+    outer = len(bias.sizes) - 1
+    depth = left.sizes[outer:]
+    if not isinstance(right.node, Constant):
+        # Constant weights are packed later, in whatever order suits the left operand.
+        right = _dense_copy(tracer, right, (*depth, bias.sizes[-1])) if len(depth) > 1 else right
+        right = _with_consecutive_columns(tracer, right)
+    if len(coalesce(depth, [left.strides[outer:]])[0]) > _DEPTH_LOOPS:
+        left = _dense_copy(tracer, left, depth)
+    return tracer.add(Contract(name, strides, left, right, _with_consecutive_columns(tracer, bias)))
+
+
+def matmul(
+    tracer: Tracer, form: Form, left: Operand, right: Operand, bias: Operand | None
+) -> Operand | None:
+    if not form.dtype.is_floating:
+        return None
+    *batch, rows, columns = form.sizes
+    depth = left.sizes[-1]
+    bias = broadcast(bias or constant(np.zeros(columns), form.dtype), form.sizes)
+    if not depth or 0 in form.sizes:
+        return bias
+    right = broadcast(right, (*batch, depth, columns))
+    right = right.viewed(
+        (*batch, rows, depth, columns), (*right.strides[:-2], 0, *right.strides[-2:])
+    )
+    return _contract(tracer, "matmul", None, broadcast(left, (*batch, rows, depth)), right, bias)
+
+
+def convolution(
+    tracer: Tracer,
+    form: Form,
+    input: Operand,
+    weight: Operand,
+    bias: Operand | None,
+    stride: Dims,
+    padding: Dims,
+    dilation: Dims,
+    groups: int,
+) -> Operand:
+    """A product of the input's windows and the filters. The result is channels-last."""
+    batch, outputs, *positions = form.sizes
+    bias = bias or constant(np.zeros(outputs), form.dtype)
+    if 0 in input.sizes:
+        return broadcast(
+            bias.viewed((outputs, *[1] * len(positions)), bias.strides * (len(positions) + 1)),
+            form.sizes,
+        )
+    margins = []
+    for dim, (count, step, margin, gap) in enumerate(zip(positions, stride, padding, dilation), 2):
+        weight, before = _drop_idle_taps(weight, dim, input.sizes[dim], count, step, margin, gap)
+        reach = (count - 1) * step + (weight.sizes[dim] - 1) * gap + 1
+        margins.append((before, max(reach - before - input.sizes[dim], 0)))
+    padded = _zero_padded(tracer, input, margins)
+    channels, filters = weight.sizes[1], outputs // groups
+    outer, depth = (batch, groups, *positions), (*weight.sizes[2:], channels)
+    batch_step, channel_step, *space = padded.strides
+    windows = padded.viewed(
+        (*outer, *depth),
+        (
+            *(batch_step, channel_step * channels),
+            *(step * jump for step, jump in zip(space, stride)),
+            *(step * gap for step, gap in zip(space, dilation)),
+            channel_step,
+        ),
+    )
+    still = (0,) * len(positions)
+    filter_step, input_step, *taps = weight.strides
+    weight = weight.viewed(
+        (*outer, *depth, filters),
+        (0, filter_step * filters, *still, *taps, input_step, filter_step),
+    )
+    bias = bias.viewed((*outer, filters), (0, bias.strides[0] * filters, *still, bias.strides[0]))
+    strides = strides_in_order(bias.sizes, (0, *range(2, len(outer)), 1, len(outer)))
+    result = _contract(tracer, "convolution", strides, windows, weight, bias)
+    return result.viewed(form.sizes, channels_last_strides(form.sizes))
+
+
+def _drop_idle_taps(
+    weight: Operand, dim: int, size: int, count: int, step: int, margin: int, gap: int
+) -> tuple[Operand, int]:
+    """Leaves out the taps that only ever meet padding, as most do on a very short input.
+
+    Also gives the padding that is still needed in front.
+    """
+    first = min(max(-((margin - (count - 1) * step) // -gap), 0), margin // gap)
+    last = min((size - 1 + margin) // gap, weight.sizes[dim] - 1)
+    node = weight.node
+    # Zero times an infinite weight is NaN, which has to survive.
+    can_drop = isinstance(node, Constant) and 0 < last - first + 1 < weight.sizes[dim]
+    if not (can_drop and isinstance(node, Constant) and np.isfinite(node.data).all()):
+        return weight, margin
+    sizes = replaced(weight.sizes, dim, last - first + 1)
+    return weight.viewed(sizes, weight.strides, first * weight.strides[dim]), margin - first * gap
+
+
+def _zero_padded(tracer: Tracer, input: Operand, margins: list[tuple[int, int]]) -> Operand:
+    """Channels-last, so that the taps and channels of a window are one run."""
+    if not any(map(any, margins)):
+        return input
+    sizes = (*input.sizes[:2], *(size + sum(pair) for size, pair in zip(input.sizes[2:], margins)))
+    strides, zero = channels_last_strides(sizes), constant(0, input.dtype)
+    pieces, inside = [], 0
+    for dim, (before, after) in enumerate(margins, 2):
+        inside += before * strides[dim]
+        for start, width in ((0, before), (sizes[dim] - after, after)):
+            border = replaced(sizes, dim, width)
+            if width:
+                pieces.append(
+                    (Region(start * strides[dim], border, strides), broadcast(zero, border))
+                )
+    return tracer.add(
+        Assemble(sizes, strides, [*pieces, (Region(inside, input.sizes, strides), input)])
+    )

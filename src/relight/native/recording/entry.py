@@ -1,0 +1,242 @@
+"""Writes a plan's entry: the Python around its one native call.
+
+`entry(args, export)` checks the guards, allocates the outputs, makes the call, applies the
+effects and builds the result, or else returns `MISS` having changed nothing. Given an `export`
+function, it takes the caller's own arrays and gives the caller's own result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from relight.interpreter.writer import tuple_display
+from relight.ir.function import Function
+from relight.native.dispatch import MISS, Entry
+from relight.native.recording.capture import Captured, History
+from relight.native.recording.recorder import Recorder
+from relight.native.recording.tracer import TracedStorage, storage_of
+from relight.native.trace import Input
+from relight.tensor.core import Number, Storage, Tensor, Watcher
+from relight.tensor.interop import share, to_numpy
+from relight.types import structural as types
+from relight.types.structural import Type
+from relight.values.objects import Object
+
+_PLAIN_ATOMS = (
+    types.TENSOR,
+    types.INT,
+    types.FLOAT,
+    types.BOOL,
+    types.STR,
+    types.NONE,
+    types.NUMBER,
+)
+_PLAIN_COMPOUNDS = (types.ListType, types.DictType, types.TupleType, types.UnionType)
+
+
+def _is_plain(type_: Type) -> bool:
+    """Whether values of the type differ for the caller only in their tensors."""
+    return all(part in _PLAIN_ATOMS or type(part) in _PLAIN_COMPOUNDS for part in type_.walk())
+
+
+class Recording:
+    """One recorded call. `finish` makes its entry, once there is native code for its trace."""
+
+    def __init__(self, watcher: Watcher, history: History) -> None:
+        self._recorder = Recorder(watcher, history, "MISS")
+        self._capture = self._recorder.capture
+        self._writer = self._capture.writer
+        self._writer.namespace["MISS"] = MISS
+        self.tracer = self._recorder.tracer
+        self._arrays: dict[TracedStorage, tuple[str, Tensor | None]] = {}
+        self._allocations: list[str] = []
+        self._names: dict[int, str] = {}
+        self._storages: dict[TracedStorage, str] = {}
+        self._escaped: list[Captured] = []
+        self._keep_alive: list[Any] = []
+
+    def record(self, function: Function, receiver: Object | None, args: Sequence[Any]) -> None:
+        writer, capture = self._writer, self._capture
+        names = [writer.fresh_name() for _ in args]
+        capture.guard(f"len(args) == {len(args)}")
+        writer.line(f"{tuple_display(names)} = args")
+        stand_ins = [capture.stable(receiver)] if receiver else []
+        stand_ins += map(capture.argument, range(len(args)), names, args)
+        result = self._recorder.record(function, stand_ins)
+        self._guard_distinct()
+        self._guards, writer.lines = writer.lines, []
+        self._write_effects()
+        self._write_result(result, function.schema.result)
+        self.trace = self.tracer.finish()
+        read = {operand.node for node in self.trace.nodes for operand in node.operands}
+        read.update(write.source.node for write in self.trace.writes)
+        self.inputs = [
+            leaf
+            for leaf in self.tracer.inputs()
+            if leaf in read or isinstance(capture.by_leaf[leaf].real, Tensor)
+        ]
+
+    def finish(self, run: Callable[..., int]) -> Entry:
+        """`run` takes the arrays of `inputs` and of the trace's outputs, and is 0 on success."""
+        writer = self._writer
+        ending, writer.lines = writer.lines, self._guards
+        if any(
+            entry.place.is_argument and not isinstance(entry.real, Tensor)
+            for entry in self._escaped
+        ):
+            self._capture.guard("export is None")
+        written = {write.target.node for write in self.trace.writes}
+        arrays = [self._input_array(leaf, leaf in written) for leaf in self.inputs]
+        for line in self._allocations:
+            writer.line(line)
+        arrays += [name for name, _ in self._arrays.values()]
+        writer.line(f"if {writer.bind(run)}({', '.join(arrays)}): return MISS")
+        for place, real, _ in self._escaped:
+            if place.is_argument and isinstance(real, Tensor):
+                writer.line(f"if export: {place.code} = {writer.bind(share)}({place.code})")
+        writer.lines += ending
+        return writer.finish(["args", "export"])
+
+    def _input_array(self, leaf: Input, is_written: bool) -> str:
+        (code, _, _, is_argument), real, _ = self._capture.by_leaf[leaf]
+        writer = self._writer
+        if not isinstance(real, Tensor):
+            return f"{writer.bind(np.array)}({code}, {writer.bind(leaf.dtype.numpy)})"
+        is_tensor = f"type({code}) is {writer.bind(Tensor)}" if is_argument else "True"
+        if is_written:
+            with writer.suite(f"if {is_tensor}:"):
+                # A weight has watchers to tell, which recording again will do.
+                self._capture.guard(f"{code}.storage.watchers is None")
+                writer.line(f"{code}.storage.is_written = True")
+        return f"({code}.array if {is_tensor} else {code})" if is_argument else f"{code}.array"
+
+    def _changed_containers(self) -> list[Captured]:
+        def listed(container: Any) -> list[Any]:
+            return [*container, *container.values()] if isinstance(container, dict) else container
+
+        changed = []
+        for key, before in self._capture.contents.items():
+            entry = self._capture.captured[key]
+            if list(map(id, listed(entry.stand_in))) != list(map(id, listed(before))):
+                changed.append(entry)
+        return changed
+
+    def _guard_distinct(self) -> None:
+        """What the call changes must not turn out to be something else that it reads."""
+        captured = self._capture.captured
+        owners = {id(owner) for owner, _ in self._recorder.assigned} & captured.keys()
+        for changed in [*self._changed_containers(), *(captured[key] for key in owners)]:
+            for other in captured.values():
+                is_alike = other is not changed and type(other.real) is type(changed.real)
+                if is_alike and not (changed.place.is_stable and other.place.is_stable):
+                    self._capture.guard(f"{changed.place.code} is not {other.place.code}")
+
+    def _write_effects(self) -> None:
+        writer, captured = self._writer, self._capture.captured
+        for entry in self._changed_containers():
+            target, contents = (
+                self._internal(entry.stand_in),
+                self._display(entry.stand_in, self._internal),
+            )
+            if isinstance(entry.real, list):
+                writer.line(f"{target}[:] = {contents}")
+            else:
+                writer.line(f"{target}.clear(); {target}.update({contents})")
+        for owner, slot in self._recorder.assigned:
+            if id(owner) in captured:
+                place, value = (
+                    captured[id(owner)].place,
+                    self._internal(self._recorder.slots[owner, slot]),
+                )
+                # The slot is volatile, so a known owner has no watchers to tell.
+                action = f"slots[{slot}] = {value}" if place.is_stable else f"set({slot}, {value})"
+                writer.line(f"{place.code}.{action}")
+        for function, args in self._recorder.outputs:
+            writer.line(f"{writer.bind(function)}({', '.join(map(self._internal, args))})")
+
+    def _write_result(self, result: Any, type_: Type) -> None:
+        writer = self._writer
+        if not _is_plain(type_):
+            value = self._internal(result)
+            writer.line(f"return export({value}) if export else {value}")
+            return
+        exported = self._exported(result)
+        writer.line(f"if export: return {exported}")
+        escaped = len(self._escaped)
+        writer.line(f"return {self._internal(result)}")
+        # Only the lines above the first `return` run for a caller.
+        del self._escaped[escaped:]
+
+    @staticmethod
+    def _display(value: Any, show: Callable[[Any], str]) -> str:
+        if isinstance(value, dict):
+            return f"{{{', '.join(f'{show(key)}: {show(item)}' for key, item in value.items())}}}"
+        items = [show(item) for item in value]
+        return tuple_display(items) if isinstance(value, tuple) else f"[{', '.join(items)}]"
+
+    def _exported(self, value: Any) -> str:
+        if isinstance(value, (tuple, list, dict)):
+            return self._display(value, self._exported)
+        if type(value) is not Tensor:
+            return self._internal(value)
+        if not storage_of(value).real and (array := self._own_array(value)):
+            return array
+        return f"{self._writer.bind(to_numpy)}({self._internal(value)})"
+
+    def _internal(self, value: Any) -> str:
+        """An expression for the real counterpart of a stand-in. Each is built once."""
+        if isinstance(value, tuple):
+            return self._display(value, self._internal)
+        if not isinstance(value, (Tensor, Object, list, dict)):
+            return self._writer.bind(value)
+        if entry := self._capture.captured.get(id(value)):
+            if type(value) is not Number:
+                self._escaped.append(entry)
+            return entry.place.code
+        if id(value) not in self._names:
+            self._keep_alive.append(value)
+            self._names[id(value)] = self._writer.assign(self._construction(value))
+            if isinstance(value, Object):
+                for owner, slot in self._recorder.assigned:
+                    if owner is value:
+                        item = self._internal(self._recorder.slots[owner, slot])
+                        self._writer.line(f"{self._names[id(value)]}.slots[{slot}] = {item}")
+        return self._names[id(value)]
+
+    def _construction(self, value: Any) -> str:
+        bind = self._writer.bind
+        if isinstance(value, Object):
+            return f"{bind(Object)}({bind(value.type)})"
+        if not isinstance(value, Tensor):
+            return self._display(value, self._internal)
+        storage = storage_of(value)
+        if type(value) is Number and storage.real:
+            return self._capture.by_leaf[storage.leaf].place.code
+        layout = f"{bind(value.sizes)}, {bind(value.strides)}, {value.offset}"
+        if storage.real:
+            return f"{self._internal(self._capture.by_leaf[storage.leaf].stand_in)}.view({layout})"
+        array = self._own_array(value)
+        if type(value) is Number:
+            return f"{self._arrays[storage][0]}.item()"
+        if storage not in self._storages:
+            self._storages[storage] = self._writer.assign(
+                f"{bind(Storage)}({self._arrays[storage][0]})"
+            )
+        return f"{bind(Tensor)}({self._storages[storage]}, {bind(value.dtype)}, {layout}, {array})"
+
+    def _own_array(self, tensor: Tensor) -> str | None:
+        """Makes the tensor's storage an output. Gives its array, if that is just this tensor."""
+        storage, writer = storage_of(tensor), self._writer
+        if storage not in self._arrays:
+            count = self.tracer.output(storage).count
+            is_whole = tensor.is_contiguous and tensor.numel == count
+            name, shape = writer.fresh_name(), tensor.sizes if is_whole else (count,)
+            self._allocations.append(
+                f"{name} = {writer.bind(np.empty)}({writer.bind(shape)}, {writer.bind(tensor.dtype.numpy)})"
+            )
+            self._arrays[storage] = name, tensor if is_whole else None
+        name, whole = self._arrays[storage]
+        return name if whole is tensor else None

@@ -1,0 +1,127 @@
+"""The table of lowerings: which trace nodes each primitive becomes, and in what layout.
+
+A primitive with no entry stays a `Call`, for which a plan goes back to NumPy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from relight.native.kernels import scalars
+from relight.native.recording import contraction
+from relight.native.recording.operands import broadcast, constant, preferred_strides
+from relight.native.trace import Assemble, Call, Constant, Map, Operand, Reduce, Region
+from relight.tensor import contraction as contraction_primitives
+from relight.tensor import movement, pointwise, reductions
+from relight.tensor.dtypes import INT64, DType, Scalar
+from relight.tensor.layout import Dims, replaced
+from relight.tensor.pointwise import Pointwise
+from relight.tensor.primitive import Form, Primitive
+
+if TYPE_CHECKING:
+    from relight.native.recording.tracer import Tracer
+
+
+def lower(tracer: Tracer, primitive: Primitive, form: Form, args: list[Any]) -> Operand:
+    result = None
+    if isinstance(primitive, Pointwise):
+        result = _pointwise(tracer, primitive, form, args)
+    elif isinstance(primitive, reductions.Reduction):
+        result = _reduce(tracer, primitive, *args)
+    elif primitive in _LOWERINGS:
+        result = _LOWERINGS[primitive](tracer, form, *args)
+    return result or tracer.add(Call(primitive, args, *form))
+
+
+def _map(
+    tracer: Tracer, primitive: Pointwise | None, dtype: DType, operands: Sequence[Operand]
+) -> Operand:
+    """Along a dimension that no operand varies in, computes one element and broadcasts it."""
+    sizes = operands[0].sizes
+    varies = [any(operand.strides[dim] for operand in operands) for dim in range(len(sizes))]
+    needed = tuple(size if vary else min(size, 1) for size, vary in zip(sizes, varies))
+    operands = [operand.viewed(needed, operand.strides) for operand in operands]
+    result = tracer.add(Map(primitive, dtype, preferred_strides(needed, operands), operands))
+    return broadcast(result, sizes)
+
+
+def _pointwise(tracer: Tracer, primitive: Pointwise, form: Form, args: list[Any]) -> Operand | None:
+    dtype = [arg for arg in args if isinstance(arg, Operand)][-1].dtype
+    operands = [arg if isinstance(arg, Operand) else constant(arg, dtype) for arg in args]
+    if not scalars.lowering(primitive, dtype):
+        return None
+    if primitive in scalars.INTEGER_DIVISIONS and not dtype.is_floating:
+        # One number, so that the unused lanes of a vector divide by it too.
+        divisor = operands[1].node
+        if not (isinstance(divisor, Constant) and divisor.count == 1 and divisor.data[0] > 0):
+            return None
+    return _map(tracer, primitive, form.dtype, [broadcast(each, form.sizes) for each in operands])
+
+
+def _reduce(
+    tracer: Tracer, primitive: reductions.Reduction, source: Operand, dims: Dims
+) -> Operand:
+    sizes = tuple(1 if dim in dims else size for dim, size in enumerate(source.sizes))
+    if sizes == source.sizes:
+        return source
+    return tracer.add(Reduce(primitive, dims, sizes, preferred_strides(sizes, [source]), source))
+
+
+def _extreme_index(
+    tracer: Tracer, form: Form, source: Operand, dim: int, is_largest: bool
+) -> Operand:
+    """The least position that holds the extreme. A NaN is the extreme, but equals nothing."""
+    sizes, length = source.sizes, source.sizes[dim]
+
+    def apply(primitive: Pointwise, *operands: Operand) -> Operand:
+        dtype = primitive.result or operands[-1].dtype
+        return _map(tracer, primitive, dtype, [broadcast(operand, sizes) for operand in operands])
+
+    extreme = _reduce(
+        tracer, reductions.largest if is_largest else reductions.smallest, source, (dim,)
+    )
+    holds_it = apply(
+        pointwise.bitwise_or,
+        apply(pointwise.equal, source, extreme),
+        apply(pointwise.not_equal, source, source),
+    )
+    positions = constant(np.arange(length).reshape(replaced((1,) * len(sizes), dim, length)), INT64)
+    candidates = apply(pointwise.where, holds_it, positions, constant(length, INT64))
+    return _reduce(tracer, reductions.smallest, candidates, (dim,))
+
+
+def _full(tracer: Tracer, form: Form, _: Form, value: Scalar) -> Operand:
+    return broadcast(constant(value, form.dtype), form.sizes)
+
+
+def _convert(
+    tracer: Tracer, form: Form, source: Operand, dtype: DType, strides: Dims | None
+) -> Operand:
+    return source if dtype is source.dtype else _map(tracer, None, dtype, [source])
+
+
+def _concatenate(
+    tracer: Tracer, form: Form, parts: list[Operand], dim: int, _: Dims | None
+) -> Operand:
+    filled = [part for part in parts if part.sizes[dim]] or parts[:1]
+    if len(filled) == 1:
+        return filled[0]
+    strides = preferred_strides(form.sizes, filled)
+    pieces, start = [], 0
+    for part in filled:
+        pieces.append((Region(start * strides[dim], part.sizes, strides), part))
+        start += part.sizes[dim]
+    return tracer.add(Assemble(form.sizes, strides, pieces))
+
+
+_LOWERINGS: dict[Primitive, Callable[..., Operand | None]] = {
+    movement.full: _full,
+    movement.convert: _convert,
+    movement.concatenate: _concatenate,
+    reductions.extreme_index: _extreme_index,
+    contraction_primitives.matmul: contraction.matmul,
+    contraction_primitives.convolution: contraction.convolution,
+}

@@ -1,0 +1,102 @@
+"""Scalars that change from call to call. They are recorded as 0-d tensors, and computed natively."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from relight.ops.conversion import only_element
+from relight.tensor import dtypes
+from relight.tensor import pointwise as p
+from relight.tensor.core import Number, Tensor
+from relight.tensor.dtypes import BOOL, FLOAT64, INT64, Category, DType
+from relight.tensor.promotion import as_tensor, duplicate
+from relight.types import structural as types
+from relight.types.schema import Schema
+
+_WIDEST = {Category.BOOL: BOOL, Category.INTEGER: INT64, Category.FLOATING: FLOAT64}
+_RESULTS = {types.BOOL: BOOL, types.INT: INT64, types.FLOAT: FLOAT64}
+
+_ARITHMETIC: dict[str, Callable[..., Tensor]] = {
+    "aten::add": p.add,
+    "aten::sub": p.subtract,
+    "aten::mul": p.multiply,
+    "aten::neg": p.negate,
+    "prim::abs": p.absolute,
+    "prim::max": lambda a, b: p.where(p.greater(a, b), a, b),
+    "prim::min": lambda a, b: p.where(p.less(a, b), a, b),
+    "aten::eq": p.equal,
+    "aten::ne": p.not_equal,
+    "aten::lt": p.less,
+    "aten::le": p.less_equal,
+    "aten::gt": p.greater,
+    "aten::ge": p.greater_equal,
+}
+_ON_FLOATS = {
+    "aten::div": p.divide,
+    "aten::pow": p.power,
+    **{f"aten::{f.name}": f for f in (p.sqrt, p.exp, p.log, p.sin, p.cos, p.tanh)},
+}
+_LOGIC = {
+    "aten::__not__": p.bitwise_not,
+    "aten::__and__": p.bitwise_and,
+    "aten::__or__": p.bitwise_or,
+    "aten::__xor__": p.bitwise_xor,
+}
+_BY_POSITIVE_INT = {"aten::floordiv": p.floor_divide, "aten::remainder": p.remainder}
+_CONVERSIONS = ("aten::Int", "aten::Float", "aten::Bool", "aten::item")
+_IMPLICIT_CONVERSIONS = ("aten::FloatImplicit", "aten::ScalarImplicit")
+_TO_TENSOR = ("prim::NumToTensor", "aten::tensor", "aten::as_tensor")
+
+# The operators whose result is a changing number even when no argument is one.
+READS_TENSOR = frozenset((*_CONVERSIONS, *_IMPLICIT_CONVERSIONS))
+
+
+def _number(tensor: Tensor) -> Number:
+    return Number(tensor.storage, tensor.dtype, (), (), tensor.offset)
+
+
+def _dtype(value: Any) -> DType:
+    return value.dtype if isinstance(value, Tensor) else dtypes.of_scalar(value, FLOAT64)
+
+
+def compute(schema: Schema, args: Sequence[Any]) -> Tensor | None:
+    """The operator's result for any value of its arguments, or None if it needs to know them."""
+    name, first = schema.name, args[0]
+    if name in READS_TENSOR and isinstance(first, Tensor):
+        return _convert(schema, first)
+    if name in _TO_TENSOR and isinstance(first, Number):
+        return _to_tensor(first, *args[1:])
+    if not all(type(arg) in (Number, bool, int, float) for arg in args):
+        return None
+    dtype = FLOAT64 if FLOAT64 in map(_dtype, args) else INT64
+    function = _ARITHMETIC.get(name)
+    if name in _LOGIC:
+        function, dtype = _LOGIC[name], _dtype(first)
+    elif name in _ON_FLOATS and not (name == "aten::pow" and _may_divide_by_zero(*args)):
+        function, dtype = _ON_FLOATS[name], FLOAT64
+    elif name in _BY_POSITIVE_INT and dtype is INT64 and type(args[1]) is int and args[1] > 0:
+        function = _BY_POSITIVE_INT[name]
+    return _number(function(*(as_tensor(arg, dtype) for arg in args))) if function else None
+
+
+def _may_divide_by_zero(base: Any, exponent: Any) -> bool:
+    return (isinstance(base, Number) or not base) and (isinstance(exponent, Number) or exponent < 0)
+
+
+def _convert(schema: Schema, tensor: Tensor) -> Number | None:
+    dtype = _RESULTS.get(schema.result, _WIDEST[tensor.dtype.category])
+    can_fail = dtype is INT64 and tensor.dtype.is_floating
+    if can_fail or (schema.name in _IMPLICIT_CONVERSIONS and tensor.ndim):
+        return None
+    # A copy, so that a later write to the tensor leaves the number alone.
+    return _number(duplicate(only_element(tensor), dtype))
+
+
+def _to_tensor(number: Number, *options: Any) -> Tensor | None:
+    if not options:
+        return duplicate(number, number.dtype)
+    code, device, *requires_grad = options
+    if not isinstance(code, int) or any(requires_grad) or (device and device.type == "meta"):
+        return None
+    return duplicate(number, dtypes.from_code(code))

@@ -1,0 +1,205 @@
+"""Walks a function's graph for one call. Calls, branches and loops vanish as it goes."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from relight.errors import Frame
+from relight.interpreter import structure
+from relight.ir import kinds
+from relight.ir.function import Function, method_of, static_callee
+from relight.ir.graph import Block, Node, Value
+from relight.native.recording import numbers
+from relight.native.recording.capture import Capture, History
+from relight.native.recording.tracer import MOST_NODES, Tracer
+from relight.ops.matching import operator_of
+from relight.ops.runtime import GRAD_MODE
+from relight.tensor.core import Number, Tensor, Watcher
+from relight.tensor.primitive import TRACER, UntraceableError
+from relight.tensor.promotion import duplicate
+from relight.types.nominal import ClassType
+from relight.values.objects import UNINITIALIZED, Object
+
+# Graph nodes visited, which bounds the time that a loop of scalar work can waste here.
+_MOST_VISITS = 200_000
+
+Environment = dict[Value, Any]
+
+
+class Output(NamedTuple):
+    """A print or a warning, which waits until the plan has passed its checks."""
+
+    function: Callable[..., Any]
+    args: list[Any]
+
+
+class Recorder:
+    """Changes nothing outside itself: assignments are kept in `slots`, and lists are copies."""
+
+    def __init__(self, watcher: Watcher, history: History, miss: str) -> None:
+        self.tracer = Tracer()
+        self.capture = Capture(self.tracer, watcher, history, miss)
+        self.slots: dict[tuple[Object, int], Any] = {}
+        self.assigned: dict[tuple[Object, int], None] = {}
+        self.outputs: list[Output] = []
+        self._visits = 0
+        self._fixed: dict[Number, Any] = {}
+        self._reads_grad_mode = False
+
+    def record(self, function: Function, args: Sequence[Any]) -> Any:
+        """`args` are stand-ins, and so is the result."""
+        mode, context = GRAD_MODE.get(), contextvars.copy_context()
+        context.run(TRACER.set, self.tracer)
+        result = context.run(self._call, function, args)
+        if context.run(GRAD_MODE.get) != mode:
+            raise UntraceableError("it leaves the gradient mode changed")
+        if self._reads_grad_mode:
+            self.capture.guard(f"{self.capture.writer.bind(GRAD_MODE)}.get() is {mode}")
+        return result
+
+    def _call(self, function: Function, args: Sequence[Any]) -> Any:
+        return self._block(function.graph, args, {}, function.display_name)[0]
+
+    def _block(
+        self, block: Block, args: Sequence[Any], values: Environment, name: str
+    ) -> list[Any]:
+        self._visits += len(block.nodes) + 1
+        if self._visits > _MOST_VISITS:
+            raise UntraceableError("it runs too long to be unrolled")
+        values.update(zip(block.parameters, args))
+        for node in block.nodes:
+            if node.span:
+                self.tracer.frame = Frame(name, node.span)
+            inputs = [values[value] for value in node.inputs]
+            values.update(zip(node.outputs, self._node(node, inputs, values, name)))
+        return [values[value] for value in block.returns]
+
+    def _node(self, node: Node, inputs: list[Any], values: Environment, name: str) -> Sequence[Any]:
+        match node.kind:
+            case kinds.CONSTANT:
+                value = node.output.constant
+                return [
+                    value if type(value) in (int, bool, float, str) else self.capture.stable(value)
+                ]
+            case kinds.GET_ATTR:
+                return [self._get(inputs[0], structure.slot_of(node))]
+            case kinds.IF:
+                return self._block(node.blocks[not self._known(inputs[0])], (), values, name)
+            case kinds.CALL_METHOD | kinds.CALL_FUNCTION:
+                return [
+                    self._call(static_callee(node) or method_of(inputs[0].type, node.name), inputs)
+                ]
+            case kinds.TUPLE_CONSTRUCT:
+                return [tuple(inputs)]
+            case kinds.TUPLE_UNPACK:
+                return tuple(inputs[0])
+            case kinds.TUPLE_INDEX:
+                return [structure.index_tuple(inputs[0], self._known(inputs[1]))]
+            case kinds.LIST_CONSTRUCT:
+                return [[self._known(item) for item in inputs]]
+            case kinds.CAST:
+                return inputs
+            case kinds.UNINITIALIZED:
+                return [UNINITIALIZED]
+            case kinds.SET_ATTR:
+                self._set(inputs[0], structure.slot_of(node), inputs[1])
+                return ()
+            case kinds.CREATE_OBJECT:
+                assert isinstance(node.output.type, ClassType)
+                return [Object(node.output.type)]
+            case kinds.LOOP:
+                return self._loop(node, inputs, values, name)
+            case kinds.WITH:
+                manager = inputs[0]
+                entered = self._call(method_of(manager.type, "__enter__"), [manager])
+                results = self._block(node.blocks[0], [entered], values, name)
+                self._call(method_of(manager.type, "__exit__"), [manager, None, None, None])
+                return results
+        if node.kind in kinds.ALL:
+            function, extra = structure.implementation(node)
+            result = function(*map(self._known, inputs), *extra)
+        else:
+            result = self._operator(node, inputs)
+        return (
+            [result] if len(node.outputs) == 1 and node.kind != kinds.LIST_UNPACK else result or ()
+        )
+
+    def _get(self, owner: Object, slot: int) -> Any:
+        if (owner, slot) not in self.slots:
+            is_outside = id(owner) in self.capture.captured
+            self.slots[owner, slot] = (
+                self.capture.slot(owner, slot) if is_outside else UNINITIALIZED
+            )
+        return self.slots[owner, slot]
+
+    def _set(self, owner: Object, slot: int, value: Any) -> None:
+        # If the old value was taken for granted, the recording is now void and will be made again.
+        owner.make_volatile(slot)
+        self.slots[owner, slot] = value
+        self.assigned[owner, slot] = None
+
+    def _loop(self, node: Node, inputs: list[Any], values: Environment, name: str) -> list[Any]:
+        most_trips, goes_on, *carried = inputs
+        most_trips, start, frame = (
+            self._known(most_trips),
+            len(self.tracer.nodes),
+            self.tracer.frame,
+        )
+        is_counted = node.blocks[0].returns[0].is_constant
+        for index in range(most_trips):
+            if not self._known(goes_on):
+                break
+            goes_on, *carried = self._block(node.blocks[0], [index, *carried], values, name)
+            projected = (len(self.tracer.nodes) - start) * most_trips // (index + 1)
+            if is_counted and projected > MOST_NODES:
+                self.tracer.frame = frame
+                raise UntraceableError(f"a loop of {most_trips} trips is too long to unroll")
+        return carried
+
+    def _known(self, value: Any) -> Any:
+        """`value` with its changing numbers held to what they are in this call."""
+        if type(value) is tuple:
+            return tuple(map(self._known, value))
+        if type(value) is not Number:
+            return value
+        if value not in self._fixed:
+            is_input = id(value) in self.capture.captured
+            self._fixed[value] = (
+                self.capture.fix_number(value) if is_input else self.tracer.read(value).item()
+            )
+        return self._fixed[value]
+
+    def _operator(self, node: Node, inputs: list[Any]) -> Any:
+        operator = operator_of(node)
+        schema = operator.schema
+        if operator.is_output:
+            self.outputs.append(Output(operator.function, [_snapshot(value) for value in inputs]))
+            return None
+        self._reads_grad_mode |= node.kind == "aten::is_grad_enabled"
+        inputs = [
+            self._fixed.get(value, value) if type(value) is Number else value for value in inputs
+        ]
+        if Number in map(type, inputs) or node.kind in numbers.READS_TENSOR:
+            if (result := numbers.compute(schema, inputs)) is not None:
+                is_settled = type(result) is Number and self.tracer.is_constant(result)
+                return self._known(result) if is_settled else result
+            if node.kind in ("aten::__is__", "aten::__isnot__") and any(v is None for v in inputs):
+                return operator.function(*inputs)
+        free = [formal.name in operator.operands for formal in schema.arguments]
+        free += [False] * (len(inputs) - len(free))
+        return operator.function(
+            *(v if is_free else self._known(v) for v, is_free in zip(inputs, free))
+        )
+
+
+def _snapshot(value: Any) -> Any:
+    """`value` as it is now, whatever happens to it before it is printed."""
+    if type(value) is Tensor:
+        return duplicate(value, value.dtype)
+    if isinstance(value, (tuple, list)):
+        return type(value)(map(_snapshot, value))
+    if isinstance(value, dict):
+        return {key: _snapshot(item) for key, item in value.items()}
+    return value

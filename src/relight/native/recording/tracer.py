@@ -1,0 +1,203 @@
+"""Stands in for the primitives while a call is recorded, and builds its trace.
+
+A storage's contents are an operand, so a copy or a change of layout costs nothing until
+something needs the elements in that very order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from relight.errors import Frame
+from relight.native.kernels.abi import NATIVE_DTYPES
+from relight.native.recording.lowering import lower
+from relight.native.trace import (
+    Assemble,
+    Check,
+    Constant,
+    Input,
+    Leaf,
+    Map,
+    Node,
+    Operand,
+    Region,
+    Trace,
+    Write,
+    compose,
+    evaluate,
+)
+from relight.tensor import pointwise, reductions
+from relight.tensor.core import Array, Storage, Tensor
+from relight.tensor.dtypes import DType
+from relight.tensor.layout import Dims, contiguous_strides, extent, is_dense, same_places
+from relight.tensor.movement import literal
+from relight.tensor.primitive import Primitive, UntraceableError
+
+MOST_NODES = 8192
+
+
+class TracedStorage(Storage):
+    """The program sees a dense buffer with `sizes` and `strides`; `content` has its elements."""
+
+    __slots__ = ("content", "leaf", "real", "sizes", "strides", "writes")
+
+    def __init__(self, content: Operand, strides: Dims, real: Storage | None = None) -> None:
+        self.watchers = None
+        self.sizes, self.strides, self.content = content.sizes, strides, content
+        # For a storage that exists outside the call: itself, its buffer, and what is written to it.
+        self.real = real
+        self.leaf = content.node
+        self.writes: dict[Region, Operand] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        # Reached for `data`, which is never set.
+        raise UntraceableError("it reads a tensor's values in a way that cannot be recorded")
+
+
+def storage_of(tensor: Tensor) -> TracedStorage:
+    assert isinstance(tensor.storage, TracedStorage)
+    return tensor.storage
+
+
+def region_of(tensor: Tensor) -> Region:
+    return Region(tensor.offset, tensor.sizes, tensor.strides)
+
+
+def _require_native(dtype: DType) -> None:
+    if dtype not in NATIVE_DTYPES:
+        raise UntraceableError(f"{dtype} has no native kernels")
+
+
+class Tracer:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.frame: Frame | None = None
+        self._outputs: list[Node] = []
+        self._outside: list[TracedStorage] = []
+        self._values: dict[Node, Array] = {}
+
+    def admit(self, tensor: Tensor, is_constant: bool) -> Tensor:
+        """The stand-in for a real tensor."""
+        _require_native(tensor.dtype)
+        data = tensor.storage.data.reshape(-1)[tensor.offset :][
+            : extent(tensor.sizes, tensor.strides)
+        ]
+        leaf = Constant(tensor.dtype, data) if is_constant else Input(tensor, data)
+        storage = TracedStorage(leaf.whole, leaf.strides, tensor.storage)
+        self._outside.append(storage)
+        return type(tensor)(storage, tensor.dtype, tensor.sizes, tensor.strides)
+
+    def add(self, node: Node) -> Operand:
+        """Appends `node`, or folds it if all that it reads is constant."""
+        if not node.count or all(isinstance(operand.node, Constant) for operand in node.operands):
+            data = evaluate(node, {}) if node.count else np.empty(0, node.dtype.numpy)
+            return Operand(Constant(node.dtype, data), 0, node.sizes, node.strides)
+        return self._append(node)
+
+    def _append(self, node: Node) -> Operand:
+        if len(self.nodes) >= MOST_NODES:
+            raise UntraceableError(f"it takes more than {MOST_NODES} steps")
+        node.frame = self.frame
+        self.nodes.append(node)
+        return node.whole
+
+    def copy(self, source: Operand, strides: Dims | None) -> Operand:
+        return self.add(Map(None, source.dtype, strides, [source]))
+
+    def operand(self, tensor: Tensor) -> Operand:
+        storage, view = storage_of(tensor), region_of(tensor)
+        found = compose(view, storage.sizes, storage.strides, storage.content)
+        if found is None:
+            storage.content = self.copy(storage.content, storage.strides)
+            found = Operand(storage.content.node, *view)
+        return found
+
+    def apply(self, primitive: Primitive, args: tuple[Any, ...]) -> Tensor:
+        form = primitive.rule(*args)
+        _require_native(form.dtype)
+        content = lower(self, primitive, form, [self._resolved(arg) for arg in args])
+        strides = form.strides or contiguous_strides(form.sizes)
+        return Tensor(TracedStorage(content, strides), form.dtype, form.sizes, strides)
+
+    def _resolved(self, arg: Any) -> Any:
+        if isinstance(arg, list):
+            return [self._resolved(item) for item in arg]
+        return self.operand(arg) if isinstance(arg, Tensor) else arg
+
+    def write(self, target: Tensor, source: Tensor) -> None:
+        storage, region, values = storage_of(target), region_of(target), self.operand(source)
+        if not target.numel:
+            return
+        if storage.real:
+            self._note_outside_write(storage, region, values)
+        if target.numel == prod(storage.sizes) and is_dense(target.sizes, target.strides):
+            storage.sizes, storage.strides, storage.content = target.sizes, target.strides, values
+            return
+        pieces = [(Region(0, storage.sizes, storage.strides), storage.content), (region, values)]
+        storage.content = self.add(Assemble(storage.sizes, storage.strides, pieces, has_base=True))
+
+    def _note_outside_write(self, storage: TracedStorage, region: Region, values: Operand) -> None:
+        assert storage.real
+        if not storage.real.data.flags.writeable:
+            raise UntraceableError("it writes to a read-only array")
+        # If this was taken for a weight, the recording is now void and will be made again.
+        storage.real.release()
+        storage.writes.pop(region, None)
+        storage.writes[region] = values
+
+    def peek(self, tensor: Tensor) -> Array:
+        """The values in this call, which a later call need not share."""
+        operand = self.operand(tensor)
+        return operand.within(evaluate(operand.node, self._values))
+
+    def is_constant(self, tensor: Tensor) -> bool:
+        return isinstance(self.operand(tensor).node, Constant)
+
+    def read(self, tensor: Tensor) -> Array:
+        if self.is_constant(tensor):
+            return self.peek(tensor)
+        if tensor.dtype.is_floating:
+            raise UntraceableError("it depends on the exact value of a float that changes")
+        values = self.peek(tensor)
+        same = pointwise.equal(tensor, literal(values, tensor.dtype))
+        self._append(Check(self.operand(reductions.product(same, tuple(range(tensor.ndim))))))
+        return values
+
+    def output(self, storage: TracedStorage) -> Node:
+        """A node that holds the storage in the program's own layout, in an array of its own."""
+        content = storage.content
+        node = content.node
+        is_whole = content.offset == 0 and node.count == prod(content.sizes)
+        is_laid_out = is_whole and same_places(content.sizes, content.strides, storage.strides)
+        if isinstance(node, Leaf) or node in self._outputs or not is_laid_out:
+            node = self._append(Map(None, content.dtype, storage.strides, [content])).node
+        self._outputs.append(node)
+        return node
+
+    def finish(self) -> Trace:
+        inputs = [storage for storage in self._outside if isinstance(storage.leaf, Input)]
+        written = [storage for storage in inputs if storage.writes]
+        _refuse_overlaps(written, inputs)
+        targets = {storage.leaf for storage in written}
+        writes = []
+        for storage in written:
+            for region, source in storage.writes.items():
+                # An earlier write could change this source before it is read.
+                staged = self.copy(source, None) if source.node in targets else source
+                writes.append(Write(Operand(storage.leaf, *region), staged))
+        return Trace(self.nodes, self._outputs, writes)
+
+    def inputs(self) -> list[Input]:
+        return [storage.leaf for storage in self._outside if isinstance(storage.leaf, Input)]
+
+
+def _refuse_overlaps(written: Sequence[TracedStorage], inputs: Sequence[TracedStorage]) -> None:
+    for storage in written:
+        for other in inputs:
+            assert isinstance(storage.leaf, Leaf) and isinstance(other.leaf, Leaf)
+            if other is not storage and np.may_share_memory(storage.leaf.data, other.leaf.data):
+                raise UntraceableError("it writes to a tensor whose memory overlaps another's")

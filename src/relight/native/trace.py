@@ -1,0 +1,282 @@
+"""A trace: the tensor work of one call, as immutable buffers and strided views of them.
+
+Writes and views are already resolved here, so nodes may be reordered, fused and dropped freely.
+Each kind of node can also compute itself with NumPy, which folds constants and answers the
+recorder's questions about values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from relight.errors import Frame
+from relight.tensor.core import Array, Storage, Tensor, strided_array
+from relight.tensor.dtypes import BOOL, DType
+from relight.tensor.layout import Dims, coalesce, contiguous_strides
+from relight.tensor.pointwise import Pointwise
+from relight.tensor.primitive import Primitive
+from relight.tensor.reductions import Reduction
+
+
+class Region(NamedTuple):
+    offset: int
+    sizes: Dims
+    strides: Dims
+
+
+class Operand(NamedTuple):
+    node: Node
+    offset: int
+    sizes: Dims
+    strides: Dims
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
+
+    @property
+    def region(self) -> Region:
+        return Region(self.offset, self.sizes, self.strides)
+
+    def viewed(self, sizes: Sequence[int], strides: Sequence[int], shift: int = 0) -> Operand:
+        return Operand(self.node, self.offset + shift, tuple(sizes), tuple(strides))
+
+    def within(self, data: Array) -> Array:
+        return strided_array(data, self.dtype, self.sizes, self.strides, self.offset)
+
+
+class Node:
+    """A dense buffer. Its strides are the plan's choice, and need not be those the program sees."""
+
+    name: str
+
+    def __init__(
+        self, dtype: DType, sizes: Dims, strides: Dims | None, operands: Sequence[Operand] = ()
+    ) -> None:
+        self.dtype = dtype
+        self.sizes = sizes
+        self.strides = strides or contiguous_strides(sizes)
+        self.count = prod(sizes)
+        self.operands = tuple(operands)
+        self.frame: Frame | None = None
+
+    @property
+    def whole(self) -> Operand:
+        return Operand(self, 0, self.sizes, self.strides)
+
+    def compute(self, *arrays: Array) -> Any:
+        raise NotImplementedError
+
+    def fill(self, data: Array, arrays: Sequence[Array]) -> None:
+        """Computes the buffer into `data`, from the values of the operands."""
+        self.whole.within(data)[...] = self.compute(*arrays)
+
+
+class Leaf(Node):
+    def __init__(self, dtype: DType, data: Array) -> None:
+        super().__init__(dtype, (data.size,), None)
+        self.data = data
+
+
+class Constant(Leaf):
+    name = "constant"
+
+
+class Input(Leaf):
+    """An argument or a piece of state. `data` is what it held when the call was recorded."""
+
+    name = "input"
+
+    def __init__(self, tensor: Tensor, data: Array) -> None:
+        super().__init__(tensor.dtype, data)
+        self.form = Region(0, tensor.sizes, tensor.strides)
+
+
+class Map(Node):
+    """A pointwise primitive, or with none, a copy that converts. Operands have its sizes."""
+
+    def __init__(
+        self,
+        primitive: Pointwise | None,
+        dtype: DType,
+        strides: Dims | None,
+        operands: Sequence[Operand],
+    ) -> None:
+        super().__init__(dtype, operands[0].sizes, strides, operands)
+        self.primitive = primitive
+        self.name = (
+            primitive.name if primitive else "copy" if dtype is operands[0].dtype else "convert"
+        )
+
+    def compute(self, *arrays: Array) -> Any:
+        return self.primitive.function(*arrays) if self.primitive else arrays[0]
+
+
+class Reduce(Node):
+    def __init__(
+        self, primitive: Reduction, dims: Dims, sizes: Dims, strides: Dims, source: Operand
+    ):
+        super().__init__(source.dtype, sizes, strides, [source])
+        self.primitive = primitive
+        self.dims = dims
+        self.name = primitive.name
+
+    def compute(self, *arrays: Array) -> Any:
+        return self.primitive.function(arrays[0], self.dims)
+
+
+class Assemble(Node):
+    """Operands copied, in order, to regions of one buffer.
+
+    With `has_base`, the first operand covers it all: this is a write to part of a storage.
+    """
+
+    name = "assemble"
+
+    def __init__(
+        self,
+        sizes: Dims,
+        strides: Dims,
+        pieces: Sequence[tuple[Region, Operand]],
+        has_base: bool = False,
+    ) -> None:
+        super().__init__(pieces[0][1].dtype, sizes, strides, [operand for _, operand in pieces])
+        self.regions = [region for region, _ in pieces]
+        self.has_base = has_base
+
+    def fill(self, data: Array, arrays: Sequence[Array]) -> None:
+        for region, array in zip(self.regions, arrays):
+            Operand(self, *region).within(data)[...] = array
+
+
+class Contract(Node):
+    """`left[*outer, *depth]` times `right[*outer, *depth, n]`, plus `bias[*outer, n]`.
+
+    Whatever an operand does not vary with has stride 0. The result's last stride is 1.
+    """
+
+    def __init__(
+        self, name: str, strides: Dims | None, left: Operand, right: Operand, bias: Operand
+    ):
+        super().__init__(left.dtype, bias.sizes, strides, [left, right, bias])
+        self.name = name
+
+    def compute(self, *arrays: Array) -> Any:
+        left, right, bias = arrays
+        outer = bias.ndim - 1
+        depth = prod(left.shape[outer:])
+        right = right[tuple(slice(None if step else 1) for step in right.strides[:outer])]
+        columns = right.reshape(*right.shape[:outer], depth, bias.shape[-1])
+        return np.matmul(left.reshape(*left.shape[:outer], 1, depth), columns)[..., 0, :] + bias
+
+
+class Call(Node):
+    """A primitive as it was called, with operands in place of its tensors."""
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        args: Sequence[Any],
+        dtype: DType,
+        sizes: Dims,
+        strides: Dims | None,
+    ):
+        super().__init__(dtype, sizes, strides, [arg for arg in args if isinstance(arg, Operand)])
+        self.primitive = primitive
+        self.args = args
+        self.name = primitive.name
+
+    def compute(self, *arrays: Array) -> Any:
+        tensors = (
+            Tensor(Storage(array), operand.dtype, operand.sizes, operand.strides, 0, array)
+            for operand, array in zip(self.operands, arrays)
+        )
+        return self.primitive.body(
+            *(next(tensors) if isinstance(a, Operand) else a for a in self.args)
+        )
+
+
+class Check(Node):
+    """Fails the plan unless its one element is true."""
+
+    name = "check"
+
+    def __init__(self, condition: Operand) -> None:
+        super().__init__(BOOL, (0,), None, [condition])
+
+
+class Write(NamedTuple):
+    """A copy to an input. These come last, after every check."""
+
+    target: Operand
+    source: Operand
+
+
+class Trace(NamedTuple):
+    # In the order of recording, so each comes after its operands.
+    nodes: list[Node]
+    # The nodes that are computed straight into new arrays.
+    outputs: list[Node]
+    writes: list[Write]
+
+
+def evaluate(node: Node, known: dict[Node, Array]) -> Array:
+    """The node's buffer, computed by NumPy. `known` keeps what has been computed."""
+    pending = [node]
+    while pending:
+        current = pending[-1]
+        if isinstance(current, Leaf):
+            known[current] = current.data
+        if current in known:
+            pending.pop()
+        elif missing := [operand.node for operand in current.operands if operand.node not in known]:
+            pending += missing
+        else:
+            data = np.empty(current.count, current.dtype.numpy)
+            current.fill(
+                data, [operand.within(known[operand.node]) for operand in current.operands]
+            )
+            known[current] = data
+    return known[node]
+
+
+def compose(view: Region, sizes: Dims, strides: Dims, source: Operand) -> Operand | None:
+    """Looks through a buffer to an operand that it corresponds to, element for element.
+
+    The buffer is dense, with these `sizes` and `strides`, and `source` has the same sizes. Gives
+    the part of `source` that corresponds to the buffer's `view`, if strides can describe that.
+    """
+    if view == (0, sizes, strides):
+        return source
+    if 0 in view.sizes:
+        return source.viewed(view.sizes, (0,) * len(view.sizes))
+    order = sorted(range(len(sizes)), key=lambda dim: -strides[dim])
+    runs, (own, theirs) = coalesce(
+        [sizes[dim] for dim in order],
+        [[each[dim] for dim in order] for each in (strides, source.strides)],
+    )
+
+    def position(distance: int) -> list[int]:
+        """How far a distance through the buffer goes along each run."""
+        digits, rest = [], abs(distance)
+        for step in own:
+            digit, rest = divmod(rest, step)
+            digits.append(digit if distance >= 0 else -digit)
+        return digits
+
+    def distance(digits: list[int]) -> int:
+        return sum(digit * step for digit, step in zip(digits, theirs))
+
+    start = position(view.offset)
+    moves = [position(stride if size > 1 else 0) for size, stride in zip(view.sizes, view.strides)]
+    for run, length in enumerate(runs):
+        reaches = [move[run] * (size - 1) for move, size in zip(moves, view.sizes)]
+        lowest = start[run] + sum(reach for reach in reaches if reach < 0)
+        highest = start[run] + sum(reach for reach in reaches if reach > 0)
+        if lowest < 0 or highest >= length:
+            return None
+    return source.viewed(view.sizes, [distance(move) for move in moves], distance(start))
