@@ -24,6 +24,11 @@ from relight.values.conformance import conforms
 from relight.values.objects import UNINITIALIZED, Device, EnumMember, Object
 
 
+def enum_class(type_: EnumType) -> Any:
+    make: Any = enum.Enum
+    return make(type_.short_name, type_.members)
+
+
 class Exporter:
     """Makes one Python class for each enum and named tuple of a model. Containers are copied."""
 
@@ -63,8 +68,7 @@ class Exporter:
 
     def _enum_class(self, type_: EnumType) -> Any:
         if type_.name not in self._classes:
-            make: Any = enum.Enum
-            self._classes[type_.name] = make(type_.short_name, type_.members)
+            self._classes[type_.name] = enum_class(type_)
         return self._classes[type_.name]
 
     def _tuple_class(self, type_: NamedTupleType) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -103,17 +102,18 @@ class ExecutionError(Error):
         return program_error, (self._builtin, str(self))
 
 
-@functools.cache
-def _error_class(builtin: type[Exception]) -> type[ExecutionError]:
-    if builtin is Exception:
-        return ExecutionError
-    name = f"ExecutionError[{builtin.__name__}]"
-    return type(name, (ExecutionError, builtin), {"__module__": "relight", "_builtin": builtin})
+_ERROR_CLASSES: dict[type[Exception], type[ExecutionError]] = {Exception: ExecutionError}
 
 
 def program_error(builtin: type[Exception], message: str) -> ExecutionError:
     """An `ExecutionError` that is also an instance of `builtin`."""
-    return _error_class(builtin)(message)
+    if builtin not in _ERROR_CLASSES:
+        name, members = (
+            f"ExecutionError[{builtin.__name__}]",
+            {"__module__": "relight", "_builtin": builtin},
+        )
+        _ERROR_CLASSES[builtin] = type(name, (ExecutionError, builtin), members)
+    return _ERROR_CLASSES[builtin](message)
 
 
 def runtime_error(message: str) -> ExecutionError:

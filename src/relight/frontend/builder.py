@@ -73,7 +73,7 @@ class Builder:
             type_ = type_of(value)
         return self.block.append(Node.constant(value, type_, self.span)).output
 
-    def tuple(self, items: Sequence[Value]) -> Value:
+    def make_tuple(self, items: Sequence[Value]) -> Value:
         return self.emit(kinds.TUPLE_CONSTRUCT, items, [TupleType(*(v.type for v in items))]).output
 
     def uninitialized(self, type_: Type) -> Value:

@@ -61,7 +61,7 @@ def define_call_with_hooks(context: Context, node: ast.ClassDef, owner: ClassTyp
             return method.call(builder, Arguments(values)).as_value(builder)
 
         for name in owner.forward_pre_hooks:
-            changed = call(name, builder.tuple(inputs))
+            changed = call(name, builder.make_tuple(inputs))
             if isinstance(changed.type, TupleType):
                 parts = GraphValue(changed).unpack(builder, len(changed.type.parts))
                 inputs = [part.as_value(builder) for part in parts]
@@ -69,7 +69,7 @@ def define_call_with_hooks(context: Context, node: ast.ClassDef, owner: ClassTyp
                 inputs = [changed]
         result = call("forward", *inputs)
         for name in owner.forward_hooks:
-            changed = call(name, builder.tuple(inputs), result)
+            changed = call(name, builder.make_tuple(inputs), result)
             result = result if changed.type is NONE else changed
         graph.add_return(result)
         return graph

@@ -97,7 +97,7 @@ class Expressions:
         if not isinstance(owner.type, TupleType):
             raise self.builder.unsupported(f"slice syntax on `{owner.type}`")
         parts = (bounds.lower, bounds.upper, bounds.step)
-        chosen = slice(*(part and static.constant(self.context, part) for part in parts))
+        chosen = slice(*(static.constant(self.context, part) if part else None for part in parts))
         return Several(
             self.builder.emit(kinds.TUPLE_UNPACK, [owner], owner.type.parts).outputs[chosen]
         )

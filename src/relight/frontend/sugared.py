@@ -151,7 +151,7 @@ class Several(Sugared):
         self.values = values
 
     def as_value(self, builder: Builder) -> Value:
-        return builder.tuple(self.values)
+        return builder.make_tuple(self.values)
 
     def unpack(self, builder: Builder, count: int) -> Sequence[Sugared]:
         if count != len(self.values):

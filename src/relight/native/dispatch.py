@@ -68,7 +68,7 @@ class _Heat:
         self.calls, self.seconds = 0, 0.0
         self.wasted_attempts += 1
         self.is_refused = plan is None
-        self.last_plan = plan and weakref.ref(plan)
+        self.last_plan = weakref.ref(plan) if plan else None
 
 
 class Dispatcher:

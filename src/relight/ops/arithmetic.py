@@ -210,14 +210,14 @@ for _name, _primitive in {"and": p.bitwise_and, "or": p.bitwise_or, "xor": p.bit
 _unary("bitwise_not", functools.partial(_bitwise, p.bitwise_not))
 _unary("logical_not", functools.partial(_logical, p.bitwise_not))
 
-for _name, _formula in {
-    **{f.name: f for f in (p.sqrt, p.exp, p.expm1, p.log, p.log1p, p.log2, p.log10, p.erf)},
-    **{f.name: f for f in (p.sin, p.cos, p.tan, p.asin, p.acos, p.atan, p.sigmoid)},
-    **{f.name: f for f in (p.sinh, p.cosh, p.tanh, p.asinh, p.acosh, p.atanh)},
-    "reciprocal": reciprocal,
-    "rsqrt": rsqrt,
-}.items():
-    _unary(_name, functools.partial(promoted, _formula, floating=True))
+for _primitive in (
+    *(p.sqrt, p.exp, p.expm1, p.log, p.log1p, p.log2, p.log10, p.erf, p.sigmoid),
+    *(p.sin, p.cos, p.tan, p.asin, p.acos, p.atan),
+    *(p.sinh, p.cosh, p.tanh, p.asinh, p.acosh, p.atanh),
+):
+    _unary(_primitive.name, functools.partial(promoted, _primitive, floating=True))
+_unary("reciprocal", functools.partial(promoted, reciprocal, floating=True))
+_unary("rsqrt", functools.partial(promoted, rsqrt, floating=True))
 
 
 def _rounding(primitive: p.Pointwise, x: Tensor) -> Tensor:

@@ -149,7 +149,7 @@ register(
 
 @operator("aten::broadcast_tensors(Tensor[] tensors) -> Tensor[]")
 def broadcast_tensors(tensors: list[Tensor]) -> list[Tensor]:
-    sizes = functools.reduce(broadcast_sizes, (tensor.sizes for tensor in tensors), ())
+    sizes = functools.reduce(broadcast_sizes, [(), *(tensor.sizes for tensor in tensors)])
     return [views.broadcast(tensor, sizes) for tensor in tensors]
 
 

@@ -51,7 +51,8 @@ def floating(function: Callable[P, R]) -> Callable[P, R]:
             raise runtime_error(f"{function.__name__} needs a floating dtype, not {first.dtype}")
         if not first.dtype.is_half:
             return function(*args, **keywords)
-        result: R = _recast(function(*_recast(args, first.dtype, FLOAT32)), FLOAT32, first.dtype)
+        widened: Callable[..., R] = function
+        result: R = _recast(widened(*_recast(args, first.dtype, FLOAT32)), FLOAT32, first.dtype)
         return result
 
     return checked

@@ -86,5 +86,6 @@ def _zero_padded(values: Array, padding: Dims) -> Array:
         return np.ascontiguousarray(values)
     space = list(zip(values.shape[2:], padding))
     padded = np.zeros((*values.shape[:2], *(n + 2 * margin for n, margin in space)), values.dtype)
-    padded[(..., *(slice(margin, margin + n) for n, margin in space))] = values
+    inside = [slice(None)] * 2 + [slice(margin, margin + n) for n, margin in space]
+    padded[tuple(inside)] = values
     return padded

@@ -36,7 +36,8 @@ class DType:
         if self.name == "bfloat16":
             import ml_dtypes  # Slow to import, and few archives need it.
 
-            return np.dtype(ml_dtypes.bfloat16)
+            bfloat16: type[np.generic] = ml_dtypes.bfloat16
+            return np.dtype(bfloat16)
         return np.dtype(self.name)
 
     @property

@@ -18,7 +18,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
-_WORDS = {"None": None, "True": True, "False": False}
+_WORDS: dict[str, Any] = {"None": None, "True": True, "False": False}
 
 
 class Tokens:

@@ -66,7 +66,7 @@ class _Generator:
         self._batch_sizes = kernel.integers(BATCH_DIMS)
         self._batch_strides = [kernel.integers(BATCH_DIMS) for _ in self._starts]
         last_mask = first_lanes(self._geometry.last_lanes, self._lanes) if spec.is_ragged else None
-        self._masks = [None] * (spec.vectors - 1) + [last_mask]
+        self._masks = [*[None] * (spec.vectors - 1), last_mask]
 
     def finish(self) -> Function:
         kernel, spec, g, element = self._kernel, self._spec, self._geometry, self._element

@@ -86,7 +86,7 @@ class Program:
 
         def buffer(node: Node, address: int) -> Array:
             memory = (ctypes.c_char * (node.count * node.dtype.size)).from_address(address)
-            return np.frombuffer(memory, node.dtype.numpy)
+            return np.frombuffer(memoryview(memory), node.dtype.numpy)
 
         def kernel(words: Any, bases: Any, begin: int, end: int) -> int:
             try:

@@ -80,7 +80,8 @@ def _update_in_place(steps: list[Step], trace: Trace) -> Schedule:
     last_use = {
         operand.node: i for i, step in enumerate(steps) for operand in (step.target, *step.sources)
     }
-    kept, reuses = [], {}
+    kept: list[Step] = []
+    reuses: dict[Node, Node] = {}
     for position, step in enumerate(steps):
         node = step.target.node
         is_first = position == 0 or steps[position - 1].target.node is not node

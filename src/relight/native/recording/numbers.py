@@ -15,7 +15,7 @@ from relight.types import structural as types
 from relight.types.schema import Schema
 
 _WIDEST = {Category.BOOL: BOOL, Category.INTEGER: INT64, Category.FLOATING: FLOAT64}
-_RESULTS = {types.BOOL: BOOL, types.INT: INT64, types.FLOAT: FLOAT64}
+_RESULTS: dict[types.Type, DType] = {types.BOOL: BOOL, types.INT: INT64, types.FLOAT: FLOAT64}
 
 _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "aten::add": p.add,

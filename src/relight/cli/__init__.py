@@ -1,0 +1,28 @@
+"""The `relight` command."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import relight
+from relight.cli import run
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="relight", description="Runs TorchScript archives without PyTorch."
+    )
+    parser.add_argument("--version", action="version", version=f"relight {relight.__version__}")
+    parser.add_argument("command", choices=["run"], help="run: call a method of an archive")
+    parser.add_argument("rest", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    options = parser.parse_args(argv)
+    try:
+        run.main(options.rest)
+    except relight.Error as error:
+        print(f"relight: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,135 @@
+"""Makes archives with PyTorch, and holds relight to PyTorch's answers."""
+
+import contextlib
+import copy
+import io
+import sys
+import textwrap
+import zipfile
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+import relight
+from relight.interpreter.engine import PythonEngine
+
+ENGINES = ("python", "native")
+CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
+needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="../shared/corpus is absent")
+
+# (relative, absolute): a few roundings of each type, as in `torch.testing`.
+TOLERANCES = {"float16": (1e-3, 1e-3), "float32": (1e-5, 1e-5), "float64": (1e-10, 1e-10)}
+
+
+def corpus_case(name):
+    with mock.patch.object(sys, "path", [str(CORPUS), *sys.path]):
+        import cases
+    return cases, cases.read(CORPUS / "public" / name)
+
+
+def saved(script):
+    """The archive of a function, a module, or the function `f` in TorchScript source."""
+    if isinstance(script, str):
+        return torch.jit.CompilationUnit(textwrap.dedent(script)).f.save_to_buffer()
+    if not isinstance(script, (torch.jit.ScriptModule, torch.jit.ScriptFunction)):
+        script = torch.jit.script(script)
+    return script.save_to_buffer()
+
+
+def load(script, engine="native"):
+    return relight.load(io.BytesIO(script if isinstance(script, bytes) else saved(script)), engine=engine)
+
+
+def rewritten(archive, changes):
+    """`archive` with each named record passed through a function, or with None, removed."""
+    result = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(archive)) as old, zipfile.ZipFile(result, "w") as new:
+        for name in old.namelist():
+            change = changes.get(name.partition("/")[2], lambda data: data)
+            if change:
+                new.writestr(name, change(old.read(name)))
+    return result.getvalue()
+
+
+def mapped(value, leaf):
+    if isinstance(value, (tuple, list)):
+        return (list if isinstance(value, list) else tuple)(mapped(item, leaf) for item in value)
+    if isinstance(value, dict):
+        return {key: mapped(item, leaf) for key, item in value.items()}
+    return leaf(value)
+
+
+def to_torch(value):
+    return mapped(value, lambda v: torch.from_numpy(v.copy("K")) if isinstance(v, np.ndarray) else v)
+
+
+def to_numpy(value):
+    return mapped(value, lambda v: v.detach().numpy().copy() if torch.is_tensor(v) else v)
+
+
+def floats(*shape, dtype=np.float32, rng=np.random.default_rng(0)):  # noqa: B008
+    return np.asarray(rng.standard_normal(shape), dtype)
+
+
+def assert_same(actual, expected, scale=1):
+    assert type(actual) is type(expected) or (isinstance(actual, tuple) and isinstance(expected, tuple)), (actual, expected)
+    if isinstance(expected, np.ndarray):
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+        if expected.dtype.kind == "f":
+            relative, absolute = TOLERANCES[expected.dtype.name]
+            np.testing.assert_allclose(actual, expected, relative, absolute * scale)
+        else:
+            np.testing.assert_array_equal(actual, expected)
+    elif isinstance(expected, dict):
+        assert list(actual) == list(expected)
+        assert_same(list(actual.values()), list(expected.values()), scale)
+    elif isinstance(expected, (tuple, list)):
+        assert len(actual) == len(expected)
+        for mine, theirs in zip(actual, expected):
+            assert_same(mine, theirs, scale)
+    elif isinstance(expected, float):
+        assert actual == pytest.approx(expected, rel=1e-6, nan_ok=True)
+    else:
+        assert actual == expected
+
+
+@contextlib.contextmanager
+def no_fallback():
+    """Fails if anything inside reaches the Python engine."""
+    with mock.patch.object(PythonEngine, "compiled", side_effect=lambda f: pytest.fail(f"{f.name} fell back")):
+        yield
+
+
+def torch_call(module, args, method=None):
+    """PyTorch's result, and the arguments as the call left them."""
+    args = to_torch(args)
+    with torch.no_grad(), torch.jit.optimized_execution(False):
+        result = to_numpy((getattr(module, method) if method else module)(*args))
+    return result, to_numpy(args)
+
+
+def check(script, *calls, native=True, scale=1, engines=ENGINES):
+    """Makes the calls in order on one module under each engine, beside PyTorch.
+
+    Results and arguments must agree. With `native`, every call must be one native call.
+    """
+    archive = script if isinstance(script, bytes) else saved(script)
+    theirs = torch.jit.load(io.BytesIO(archive))
+    expected = [torch_call(theirs, args) for args in calls]
+    for engine in engines:
+        module = load(archive, engine)
+        for args, (result, args_after) in zip(copy.deepcopy(calls), expected):
+            must_be_native = native and engine == "native"
+            if must_be_native:
+                assert module.explain(*args).fallbacks == ()
+            with no_fallback() if must_be_native else contextlib.nullcontext():
+                assert_same(module(*args), result, scale)
+            assert_same(args, args_after, scale)
+
+
+def check_twice(script, make_args, **options):
+    """The second call replays the first one's plan on fresh values."""
+    check(script, make_args(), make_args(), **options)

@@ -1,0 +1,99 @@
+"""Published archives. PyTorch's recorded answers come with them."""
+
+import copy
+import functools
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from support import CORPUS, ENGINES, assert_same, corpus_case, needs_corpus, no_fallback, torch_call
+
+import relight
+
+pytestmark = needs_corpus
+
+# These need operators, gradients or quantized classes that relight lacks.
+REFUSED = {
+    *("affnet-patch-shape-v1", "nequip-licl-potential", "schnetpack-painn-aspirin"),
+    *("silero-vad-joint-2020", "silero-vad-micro-mobile", "silero-vad-v3", "silero-vad-v3-1"),
+    *("torchsharp-shakespeare-gpt", "unet-nuclei-scripted", "unet-nuclei-traced-v1"),
+    "unet-two-inputs-instance-norm",
+}
+NAMES = sorted(path.name for path in CORPUS.glob("public/*"))
+ALWAYS_NATIVE = [
+    *("silero-vad", "silero-vad-v4", "silero-vad-v5", "unitree-g1-lstm-policy"),
+    *("g1-normalised-lstm-policy", "anymal-actuator-lstm", "l4w4-policy-with-print", "a1-vector-quantizer"),
+]
+
+
+def method_of(module, call):
+    return functools.reduce(getattr, call.method.split("."), module)
+
+
+@pytest.mark.parametrize("engine", [*ENGINES, "auto"])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in REFUSED])
+def test_gives_the_recorded_answers(name, engine):
+    cases, case = corpus_case(name)
+    module = relight.load(case.archive, engine=engine).eval()
+    for call in case.calls:
+        result = copy.deepcopy(method_of(module, call)(*call.args))
+        assert cases.difference(result, call.expected, case.tolerance) is None
+
+
+@pytest.mark.parametrize("name", sorted(REFUSED))
+def test_says_what_it_lacks(name):
+    _, case = corpus_case(name)
+    with pytest.raises(relight.Error, match=r"(operator `aten::\w+`|custom class `quantized\.)"):
+        module = relight.load(case.archive).eval()
+        for call in case.calls:
+            method_of(module, call)(*call.args)
+
+
+@pytest.mark.parametrize("name", ALWAYS_NATIVE)
+def test_runs_with_no_fallback_on_fresh_values(name):
+    cases, case = corpus_case(name)
+    ours = relight.load(case.archive, engine="native").eval()
+    theirs = torch.jit.load(case.archive, map_location="cpu").eval()
+    rng = np.random.default_rng(0)
+    for call in case.calls * 2:
+        args = [a * rng.uniform(0.9, 1, a.shape).astype(a.dtype) if isinstance(a, np.ndarray) else a for a in call.args]
+        assert method_of(ours, call).explain(*args).fallbacks == ()
+        with no_fallback():
+            result = method_of(ours, call)(*args)
+        assert cases.difference(result, torch_call(theirs, args, call.method)[0], case.tolerance) is None
+
+
+def test_a_warm_stream_needs_no_more_plans():
+    _, case = corpus_case("silero-vad")
+    module, cold = (relight.load(case.archive, engine=engine) for engine in ("auto", "python"))
+    chunks = np.random.default_rng(0).normal(0, 0.1, (12, 1, 512)).astype(np.float32)
+    module.warmup(chunks[0], 16000)
+    engine = module._relight_model.engine
+    plans = engine.plans_made
+    with no_fallback():
+        results = [module(chunk, 16000) for chunk in chunks]
+    assert engine.plans_made == plans
+    assert_same(results, [cold(chunk, 16000) for chunk in chunks])
+
+
+def test_a_loop_too_long_to_unroll_drives_the_plan_of_its_callee():
+    _, case = corpus_case("silero-vad")
+    audio = np.random.default_rng(0).normal(0, 0.1, (1, 512 * 400)).astype(np.float32)
+    module = relight.load(case.archive, engine="native")
+    assert "400 trips is too long" in module.audio_forward.explain(audio, 16000).fallbacks[0]
+    expected = torch_call(torch.jit.load(case.archive), (audio, 16000), "audio_forward")[0]
+    assert_same(module.audio_forward(audio, 16000), expected)
+    runs = [plan.program.runs for plan in module.forward._dispatcher._plans.values()]
+    assert sum(runs) == 400
+
+
+def test_a_first_answer_imports_neither_torch_nor_llvm():
+    program = (
+        "import sys, numpy, relight\n"
+        "relight.load(sys.argv[1], engine='auto')(numpy.zeros(512, 'f'), 16000)\n"
+        "print(*{'torch', 'llvmlite', 'ml_dtypes'} & sys.modules.keys())"
+    )
+    command = [sys.executable, "-c", program, corpus_case("silero-vad")[1].archive]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "\n"
