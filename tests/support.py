@@ -3,8 +3,8 @@
 import contextlib
 import copy
 import io
+import re
 import sys
-import textwrap
 import zipfile
 from pathlib import Path
 from unittest import mock
@@ -33,14 +33,17 @@ def corpus_case(name):
 def saved(script):
     """The archive of a function, a module, or the function `f` in TorchScript source."""
     if isinstance(script, str):
-        return torch.jit.CompilationUnit(textwrap.dedent(script)).f.save_to_buffer()
+        source = re.sub(r"\b(aten|math)\.", "torch.ops.aten.", script) + "\n"
+        return torch.jit.CompilationUnit(source).f.save_to_buffer()
     if not isinstance(script, (torch.jit.ScriptModule, torch.jit.ScriptFunction)):
         script = torch.jit.script(script)
     return script.save_to_buffer()
 
 
 def load(script, engine="native"):
-    return relight.load(io.BytesIO(script if isinstance(script, bytes) else saved(script)), engine=engine)
+    return relight.load(
+        io.BytesIO(script if isinstance(script, bytes) else saved(script)), engine=engine
+    )
 
 
 def rewritten(archive, changes):
@@ -63,7 +66,9 @@ def mapped(value, leaf):
 
 
 def to_torch(value):
-    return mapped(value, lambda v: torch.from_numpy(v.copy("K")) if isinstance(v, np.ndarray) else v)
+    return mapped(
+        value, lambda v: torch.from_numpy(v.copy("K")) if isinstance(v, np.ndarray) else v
+    )
 
 
 def to_numpy(value):
@@ -75,7 +80,9 @@ def floats(*shape, dtype=np.float32, rng=np.random.default_rng(0)):  # noqa: B00
 
 
 def assert_same(actual, expected, scale=1):
-    assert type(actual) is type(expected) or (isinstance(actual, tuple) and isinstance(expected, tuple)), (actual, expected)
+    assert type(actual) is type(expected) or (
+        isinstance(actual, tuple) and isinstance(expected, tuple)
+    ), (actual, expected)
     if isinstance(expected, np.ndarray):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         if expected.dtype.kind == "f":
@@ -99,7 +106,9 @@ def assert_same(actual, expected, scale=1):
 @contextlib.contextmanager
 def no_fallback():
     """Fails if anything inside reaches the Python engine."""
-    with mock.patch.object(PythonEngine, "compiled", side_effect=lambda f: pytest.fail(f"{f.name} fell back")):
+    with mock.patch.object(
+        PythonEngine, "compiled", side_effect=lambda f: pytest.fail(f"{f.name} fell back")
+    ):
         yield
 
 

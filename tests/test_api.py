@@ -29,7 +29,11 @@ def test_loads_from_a_path_or_a_file_which_may_then_go(tmp_path):
     path, theirs, x = tmp_path / "модель 1.bin", Model().eval(), floats(2, 3)
     path.write_bytes(saved(theirs))
     with path.open("rb") as file:
-        modules = [relight.load(path), relight.load(str(path), "cpu"), relight.load(file, torch.device("cpu"))]
+        modules = [
+            relight.load(path),
+            relight.load(str(path), "cpu"),
+            relight.load(file, torch.device("cpu")),
+        ]
     path.unlink()
     for module in modules:
         assert isinstance(module, relight.ScriptModule)
@@ -37,7 +41,9 @@ def test_loads_from_a_path_or_a_file_which_may_then_go(tmp_path):
 
 
 def test_extra_files():
-    archive = torch.jit.script(Model()).save_to_buffer(_extra_files={"a/b.json": "{}", "unasked": "x"})
+    archive = torch.jit.script(Model()).save_to_buffer(
+        _extra_files={"a/b.json": "{}", "unasked": "x"}
+    )
     wanted = {"a/b.json": "", "absent": "kept"}
     relight.load(io.BytesIO(archive), _extra_files=wanted)
     assert wanted == {"a/b.json": b"{}", "absent": "kept"}
@@ -49,7 +55,9 @@ def test_the_engine_comes_from_the_argument_then_the_environment(monkeypatch):
     assert not load(archive, None).explain(x).is_native
     assert load(archive, "native").explain(x).is_native
     monkeypatch.setenv("RELIGHT_ENGINE", "fast")
-    with pytest.raises(relight.Error, match="RELIGHT_ENGINE is 'auto', 'python' or 'native', not 'fast'"):
+    with pytest.raises(
+        relight.Error, match="RELIGHT_ENGINE is 'auto', 'python' or 'native', not 'fast'"
+    ):
         load(archive, None)
 
 
@@ -72,7 +80,9 @@ def test_attributes_submodules_and_modes():
     norm = getattr(module.layers, "1")
     assert (module.width, module.labels, module.training, norm.training) == (2, ["a"], True, True)
     assert module.eval() is module and not norm.training
-    assert_same(module.state_dict(), {name: value.numpy() for name, value in theirs.state_dict().items()})
+    assert_same(
+        module.state_dict(), {name: value.numpy() for name, value in theirs.state_dict().items()}
+    )
     assert {"forward", "first_weight", "layers", "eval"} <= set(dir(module))
     assert "aten::mul" in str(module.forward.graph)
 
@@ -80,7 +90,11 @@ def test_attributes_submodules_and_modes():
 def test_a_wrong_name_or_value_changes_nothing():
     module = load(Model())
     assert not hasattr(module, "lables")
-    for name, value, cause in [("lables", [], "no attribute"), ("width", 3, "cannot be assigned"), ("labels", ["b", 1], "must be str")]:
+    for name, value, cause in [
+        ("lables", [], "no attribute"),
+        ("width", 3, "cannot be assigned"),
+        ("labels", ["b", 1], "must be str"),
+    ]:
         with pytest.raises(relight.Error, match=cause):
             setattr(module, name, value)
     assert module.labels == ["a"]
@@ -89,7 +103,12 @@ def test_a_wrong_name_or_value_changes_nothing():
 @pytest.mark.parametrize("engine", ENGINES)
 def test_weights_are_read_only(engine):
     module = load(Model(), engine)
-    for array in (getattr(module.layers, "0").weight, module.state_dict()["layers.0.bias"], module.first_weight(), module.first_weight()):
+    for array in (
+        getattr(module.layers, "0").weight,
+        module.state_dict()["layers.0.bias"],
+        module.first_weight(),
+        module.first_weight(),
+    ):
         with pytest.raises(ValueError, match="read-only"):
             array[0] = 1
 
@@ -102,7 +121,9 @@ def test_a_module_without_forward_lists_its_methods():
 
     module = load(Steps())
     assert module.warmup(1) == 2
-    with pytest.raises(relight.Error, match="no attribute or method `forward`; its methods: warmup"):
+    with pytest.raises(
+        relight.Error, match="no attribute or method `forward`; its methods: warmup"
+    ):
         module(1)
 
 
@@ -115,5 +136,7 @@ def test_a_warning_of_the_model_is_a_python_warning():
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("engine", ENGINES)
 def test_numpy_does_not_warn_about_the_models_arithmetic(engine):
-    result = load("def f(x):\n  return (1 / x).log() + torch.zeros(1).log()", engine)(np.array([0.0, -1.0]))
+    result = load("def f(x):\n  return (1 / x).log() + torch.zeros(1).log()", engine)(
+        np.array([0.0, -1.0])
+    )
     assert np.isnan(result).all()

@@ -39,7 +39,10 @@ def folder(tmp_path, monkeypatch):
         (["--engine", "native", "x.npy", "-inf"], "float32[2]\n[-inf -inf]\n"),
         (["[[0.5]]", "3"], "float32[1, 1]\n[[1.5]]\n"),
         (["[1, 2]", "--method", "drop"], "int64[2]\n[1 2]\n"),
-        (["--method", "step", "('x.npy', [1.0])", "12", "[true, false]"], "0.12: float32[2]\n[2. 3.]\n1: 2\n"),
+        (
+            ["--method", "step", "('x.npy', [1.0])", "12", "[true, false]"],
+            "0.12: float32[2]\n[2. 3.]\n1: 2\n",
+        ),
     ],
 )
 def test_prints_the_result(args, printed, capsys):
@@ -50,8 +53,13 @@ def test_prints_the_result(args, printed, capsys):
 def test_saves_the_result():
     assert main(["run", "m.pt", "x.npy", "2", "--output", "x.npy"]) == 0
     assert np.load("x.npy").tolist() == [2, 4]
-    assert main(["run", "m.pt", "--method", "step", "[1, 2]", "file", "[]", "--output", "y.npz"]) == 0
-    assert {name: array.tolist() for name, array in np.load("y.npz").items()} == {"0.file": 3, "1": 0}
+    assert (
+        main(["run", "m.pt", "--method", "step", "[1, 2]", "file", "[]", "--output", "y.npz"]) == 0
+    )
+    assert {name: array.tolist() for name, array in np.load("y.npz").items()} == {
+        "0.file": 3,
+        "1": 0,
+    }
 
 
 @pytest.mark.parametrize(
@@ -81,5 +89,13 @@ def test_a_mistake_is_named_and_loses_nothing(args, cause, capsys, folder):
 
 
 def test_runs_as_a_program():
-    done = subprocess.run([sys.executable, "-m", "relight", "run", "m.pt", "[1, 2]", "x"], capture_output=True, text=True)
-    assert done.returncode == 1 and done.stderr.startswith("relight: error:") and "Traceback" not in done.stderr
+    done = subprocess.run(
+        [sys.executable, "-m", "relight", "run", "m.pt", "[1, 2]", "x"],
+        capture_output=True,
+        text=True,
+    )
+    assert (
+        done.returncode == 1
+        and done.stderr.startswith("relight: error:")
+        and "Traceback" not in done.stderr
+    )

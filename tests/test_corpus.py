@@ -24,7 +24,12 @@ REFUSED = {
 NAMES = sorted(path.name for path in CORPUS.glob("public/*"))
 ALWAYS_NATIVE = [
     *("silero-vad", "silero-vad-v4", "silero-vad-v5", "unitree-g1-lstm-policy"),
-    *("g1-normalised-lstm-policy", "anymal-actuator-lstm", "l4w4-policy-with-print", "a1-vector-quantizer"),
+    *(
+        "g1-normalised-lstm-policy",
+        "anymal-actuator-lstm",
+        "l4w4-policy-with-print",
+        "a1-vector-quantizer",
+    ),
 ]
 
 
@@ -58,11 +63,17 @@ def test_runs_with_no_fallback_on_fresh_values(name):
     theirs = torch.jit.load(case.archive, map_location="cpu").eval()
     rng = np.random.default_rng(0)
     for call in case.calls * 2:
-        args = [a * rng.uniform(0.9, 1, a.shape).astype(a.dtype) if isinstance(a, np.ndarray) else a for a in call.args]
+        args = [
+            a * rng.uniform(0.9, 1, a.shape).astype(a.dtype) if isinstance(a, np.ndarray) else a
+            for a in call.args
+        ]
         assert method_of(ours, call).explain(*args).fallbacks == ()
         with no_fallback():
             result = method_of(ours, call)(*args)
-        assert cases.difference(result, torch_call(theirs, args, call.method)[0], case.tolerance) is None
+        assert (
+            cases.difference(result, torch_call(theirs, args, call.method)[0], case.tolerance)
+            is None
+        )
 
 
 def test_a_warm_stream_needs_no_more_plans():

@@ -45,14 +45,29 @@ def with_record(name, change):
         (with_record("data/0", None), "'data/0' is missing"),
         (with_record("data/0", lambda data: data[:-4]), "holds 20 bytes, not 6 of float32"),
         (with_record("data.pkl", lambda data: data[:-30]), "data.pkl is malformed"),
-        (with_record("data.pkl", lambda data: data.replace(b"K\x02K\x03", b"K\x03K\x03")), "reaches outside its storage"),
+        (
+            with_record("data.pkl", lambda data: data.replace(b"K\x02K\x03", b"K\x03K\x03")),
+            "reaches outside its storage",
+        ),
         (with_record("data.pkl", lambda _: b"\x80\x02cos\ngetcwd\n)R."), "needs 'os.getcwd'"),
         (with_record("data.pkl", lambda _: pickle.dumps(1, 2)), "does not hold a module"),
         (with_record("version", lambda _: b"11\n"), "format version is .*11"),
         (with_record("byteorder", lambda _: b"big"), "big-endian"),
-        (rewritten(saved("def f(x):\n  return x"), {"code/__torch__.py": None}), "does not define the class"),
-        (rewritten(saved("def f(x):\n  return x"), {"code/__torch__.py": lambda _: b"class (:"}), "does not parse"),
-        (rewritten(saved("def f(x):\n  return x"), {"code/__torch__.py": lambda c: c.replace(b": bool", b": str")}), "'training' is `bool`, not `str`"),
+        (
+            rewritten(saved("def f(x):\n  return x"), {"code/__torch__.py": None}),
+            "does not define the class",
+        ),
+        (
+            rewritten(saved("def f(x):\n  return x"), {"code/__torch__.py": lambda _: b"class (:"}),
+            "does not parse",
+        ),
+        (
+            rewritten(
+                saved("def f(x):\n  return x"),
+                {"code/__torch__.py": lambda c: c.replace(b": bool", b": str")},
+            ),
+            "'training' is `bool`, not `str`",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -82,7 +97,10 @@ def test_a_flipped_bit_in_the_weights_fails_the_checksum():
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_random_damage_gives_only_relight_errors(engine):
-    archive, rng = saved(nn.Sequential(nn.Linear(3, 2), nn.ELU(), nn.GRUCell(2, 2))), random.Random(0)
+    archive, rng = (
+        saved(nn.Sequential(nn.Linear(3, 2), nn.ELU(), nn.GRUCell(2, 2))),
+        random.Random(0),
+    )
     records = [name.partition("/")[2] for name in zipfile.ZipFile(io.BytesIO(archive)).namelist()]
 
     def damage(data):
@@ -94,7 +112,9 @@ def test_random_damage_gives_only_relight_errors(engine):
     for _ in range(400):
         record = rng.choice([None, "data.pkl", "data.pkl", *records])
         try:
-            load(rewritten(archive, {record: damage}) if record else damage(archive), engine)(floats(rng.choice([3, 3, 4])))
+            load(rewritten(archive, {record: damage}) if record else damage(archive), engine)(
+                floats(rng.choice([3, 3, 4]))
+            )
         except relight.Error as error:
             refusals += bool(str(error))
     assert refusals > 100
@@ -103,15 +123,26 @@ def test_random_damage_gives_only_relight_errors(engine):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_an_unknown_operator_fails_only_where_it_is_reached(engine):
     archive = saved("def f(x, rare: bool):\n  if rare:\n    x = x.sin() + 1\n  return x * 2")
-    module = load(rewritten(archive, {"code/__torch__.py": lambda code: code.replace(b"torch.sin", b"ops.mine.fancy")}), engine)
+    module = load(
+        rewritten(
+            archive,
+            {"code/__torch__.py": lambda code: code.replace(b"torch.sin", b"ops.mine.fancy")},
+        ),
+        engine,
+    )
     assert module(np.ones(1), False).tolist() == [2]
-    with pytest.raises(relight.ExecutionError, match="does not support the operator `mine::fancy`") as caught:
+    with pytest.raises(
+        relight.ExecutionError, match="does not support the operator `mine::fancy`"
+    ) as caught:
         module(np.ones(1), True)
     assert isinstance(caught.value, NotImplementedError)
 
 
 def test_an_unknown_overload_shows_the_known_ones():
-    with pytest.raises(relight.Error, match=r"(?s)the call `aten::round\(Tensor, decimals=int\)`.*aten::round\(Tensor self\)"):
+    with pytest.raises(
+        relight.Error,
+        match=r"(?s)the call `aten::round\(Tensor, decimals=int\)`.*aten::round\(Tensor self\)",
+    ):
         load("def f(x):\n  return torch.round(x, decimals=2)")(np.ones(1))
 
 
@@ -134,7 +165,9 @@ def test_an_unknown_overload_shows_the_known_ones():
     ],
 )
 def test_a_wrong_argument(args, keywords, cause, engine):
-    module = load("def f(x, sizes: List[int], gain: float = 1.0):\n  return x * gain + sizes[0]", engine)
+    module = load(
+        "def f(x, sizes: List[int], gain: float = 1.0):\n  return x * gain + sizes[0]", engine
+    )
     module(np.ones(1), [1], 1.0)
     with pytest.raises(relight.ExecutionError, match=cause):
         module(*args, **keywords)
@@ -175,12 +208,18 @@ def test_an_exception_shows_the_models_own_stack_and_source(engine):
 def test_without_debug_records_the_stack_shows_the_archives_code():
     archive = saved(Outer())
     records = [name.partition("/")[2] for name in zipfile.ZipFile(io.BytesIO(archive)).namelist()]
-    with pytest.raises(ValueError, match=r"(?s)code/__torch__/test_errors.*, in Inner.forward.*RaiseException"):
-        load(rewritten(archive, {name: None for name in records if name.endswith("debug_pkl")}))(floats(3))
+    with pytest.raises(
+        ValueError, match=r"(?s)code/__torch__/test_errors.*, in Inner.forward.*RaiseException"
+    ):
+        load(rewritten(archive, {name: None for name in records if name.endswith("debug_pkl")}))(
+            floats(3)
+        )
 
 
 def test_a_traced_model_names_the_line_that_was_traced():
-    with pytest.raises(relight.Error, match=r"(?s)last dimension must be 3.*linear.py:\d+, in Linear.forward"):
+    with pytest.raises(
+        relight.Error, match=r"(?s)last dimension must be 3.*linear.py:\d+, in Linear.forward"
+    ):
         load(torch.jit.trace(nn.Linear(3, 2), torch.zeros(3)))(floats(4))
 
 
@@ -192,7 +231,10 @@ def test_text_from_an_archive_cannot_drive_the_terminal(capsys):
 
 
 def test_endless_recursion_is_a_limit():
-    archive = rewritten(saved("def f(x):\n  return x.sin()"), {"code/__torch__.py": lambda code: code.replace(b"torch.sin(x)", b"(self).forward(x)")})
+    archive = rewritten(
+        saved("def f(x):\n  return x.sin()"),
+        {"code/__torch__.py": lambda code: code.replace(b"torch.sin(x)", b"(self).forward(x)")},
+    )
     for engine in ENGINES:
         with pytest.raises(relight.LimitError, match="nested too deeply"):
             load(archive, engine)(np.ones(1))

@@ -167,11 +167,18 @@ def test_every_graph_of_a_real_archive_verifies_and_parses_back(name):
         seen.add(function)
         graph = function.graph
         check(graph)
-        callees = [static_callee(node) for node in graph.walk() if node.kind.startswith("prim::Call")]
+        callees = [
+            static_callee(node) for node in graph.walk() if node.kind.startswith("prim::Call")
+        ]
         pending += callees
         values = [*graph.parameters, *(value for node in graph.walk() for value in node.outputs)]
         named = (NominalType, t.NamedTupleType)
-        names = {part.name: part for value in values for part in value.type.walk() if isinstance(part, named)}
+        names = {
+            part.name: part
+            for value in values
+            for part in value.type.walk()
+            if isinstance(part, named)
+        }
         if "<Tensor>" not in (text := print_graph(graph)):
             parsed = parse_graph(text, names | {callee.name: callee for callee in callees})
             check(parsed)

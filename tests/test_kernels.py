@@ -17,7 +17,25 @@ from relight.native import plan
 from relight.native.kernels import jit, target
 from relight.native.kernels.llvm import I32, Function
 
-SPECIAL = [0.0, -0.0, 1e-45, 1e-39, 1e-20, 1e-7, 1, 9.1, 17.4, 87.4, 88.72, 88.73, 103.9, 104.1, 3e38, np.inf, np.nan]
+SPECIAL = [
+    0.0,
+    -0.0,
+    1e-45,
+    1e-39,
+    1e-20,
+    1e-7,
+    1,
+    9.1,
+    17.4,
+    87.4,
+    88.72,
+    88.73,
+    103.9,
+    104.1,
+    3e38,
+    np.inf,
+    np.nan,
+]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +60,10 @@ def test_float32_functions_are_within_four_units_in_the_last_place(name, exact):
         rounded = expected.astype(np.float32)
     is_finite = np.isfinite(rounded)
     np.testing.assert_array_equal(actual[~is_finite], rounded[~is_finite])
-    error, unit = np.abs(actual[is_finite] - expected[is_finite]), np.spacing(np.abs(rounded[is_finite]))
+    error, unit = (
+        np.abs(actual[is_finite] - expected[is_finite]),
+        np.spacing(np.abs(rounded[is_finite])),
+    )
     # As in PyTorch, sigmoid gives 0 for a subnormal, since exp(-x) has overflowed.
     floor = np.finfo(np.float32).tiny if name == "sigmoid" else 0
     assert (error <= np.maximum(4 * unit, floor)).all()
@@ -50,7 +71,7 @@ def test_float32_functions_are_within_four_units_in_the_last_place(name, exact):
 
 def test_nan_and_infinity_survive():
     x = np.array([[np.nan, 1, -np.inf], [np.inf, 0, 2], [-1, -2, -3]], np.float32)
-    source = "def f(x):\n  return x.relu(), x.clamp(0, 1), x * 0, x.amax([1]), x.argmin(1), x.sum(0), x @ x, x.softmax(1), torch.elu(x)"
+    source = "def f(x):\n  return x.relu(), x.clamp(0, 1), x * 0, x.amax([1]), x.argmin(1), x.sum(0), x @ x, x.softmax(1), aten.elu(x)"
     check(source, (x,))
 
 
@@ -70,7 +91,12 @@ def test_every_edge_of_a_product(columns, dtype):
 
 @pytest.mark.parametrize(
     ("left", "right"),
-    [((5, 1, 3, 4), (2, 4, 9)), ((2, 1, 2, 1, 2, 3, 4), (2, 1, 2, 1, 4, 5)), ((4,), (3, 4, 2)), ((300, 130), (130, 20))],
+    [
+        ((5, 1, 3, 4), (2, 4, 9)),
+        ((2, 1, 2, 1, 2, 3, 4), (2, 1, 2, 1, 4, 5)),
+        ((4,), (3, 4, 2)),
+        ((300, 130), (130, 20)),
+    ],
 )
 def test_products_of_changing_operands(left, right):
     check_twice("def f(a, b):\n  return a @ b", lambda: (floats(*left), floats(*right)), scale=4)
@@ -79,11 +105,21 @@ def test_products_of_changing_operands(left, right):
 @pytest.mark.parametrize("groups", [1, 2, 6])
 @pytest.mark.parametrize(
     ("kernel", "stride", "padding", "dilation"),
-    [(1, 1, 0, 1), (3, 1, 1, 1), (3, 2, 1, 1), (4, 3, 5, 2), (5, 1, 4, 2), (2, 7, 4, 1), (3, 2, 3, 3)],
+    [
+        (1, 1, 0, 1),
+        (3, 1, 1, 1),
+        (3, 2, 1, 1),
+        (4, 3, 5, 2),
+        (5, 1, 4, 2),
+        (2, 7, 4, 1),
+        (3, 2, 3, 3),
+    ],
 )
 def test_convolution_over_short_and_long_inputs(kernel, stride, padding, dilation, groups):
     layer = nn.Conv1d(6, 18, kernel, stride, padding, dilation, groups)
-    check(layer, *[(floats(batch, 6, length),) for batch, length in ((1, 1), (1, 2), (3, 3), (2, 29))])
+    check(
+        layer, *[(floats(batch, 6, length),) for batch, length in ((1, 1), (1, 2), (3, 3), (2, 29))]
+    )
 
 
 def test_an_infinite_weight_meets_the_padding():
@@ -95,7 +131,11 @@ def test_an_infinite_weight_meets_the_padding():
 
 @pytest.mark.parametrize(
     ("layer", "shape"),
-    [(nn.Conv2d(3, 10, 3, 2, 1), (2, 3, 9, 8)), (nn.Conv2d(4, 4, 3, dilation=2, groups=2), (1, 4, 7, 7)), (nn.Conv3d(2, 5, 2), (1, 2, 3, 4, 5))],
+    [
+        (nn.Conv2d(3, 10, 3, 2, 1), (2, 3, 9, 8)),
+        (nn.Conv2d(4, 4, 3, dilation=2, groups=2), (1, 4, 7, 7)),
+        (nn.Conv3d(2, 5, 2), (1, 2, 3, 4, 5)),
+    ],
     ids=str,
 )
 def test_convolution_in_more_dimensions(layer, shape):
@@ -104,7 +144,9 @@ def test_convolution_in_more_dimensions(layer, shape):
 
 def test_kernels_stay_inside_their_arrays():
     memory = np.full((3, 64), 7, np.float32)
-    load("def f(x, w):\n  return x.copy_((x @ w).tanh())")(memory[1:2, 5:18], np.eye(13, dtype=np.float32))
+    load("def f(x, w):\n  return x.copy_((x @ w).tanh())")(
+        memory[1:2, 5:18], np.eye(13, dtype=np.float32)
+    )
     assert_same(memory[1, 5:18], np.tanh(np.full(13, 7, np.float32)))
     assert (memory == 7).sum() == memory.size - 13
 
@@ -112,7 +154,11 @@ def test_kernels_stay_inside_their_arrays():
 class Mixed(nn.Module):
     def __init__(self):
         super().__init__()
-        self.conv, self.rnn, self.out = nn.Conv1d(3, 37, 3, padding=1), nn.LSTM(37, 20), nn.Linear(20, 150)
+        self.conv, self.rnn, self.out = (
+            nn.Conv1d(3, 37, 3, padding=1),
+            nn.LSTM(37, 20),
+            nn.Linear(20, 150),
+        )
 
     def forward(self, x):
         y = self.out(self.rnn(torch.nn.functional.elu(self.conv(x)).permute(2, 0, 1))[0])
@@ -125,7 +171,9 @@ def use_target(monkeypatch, triple, cpu, features):
     return chosen
 
 
-@pytest.mark.skipif("+avx2" not in target.host().features, reason="needs an x86 processor with AVX2")
+@pytest.mark.skipif(
+    "+avx2" not in target.host().features, reason="needs an x86 processor with AVX2"
+)
 @pytest.mark.parametrize(("cpu", "features"), [("x86-64-v2", ""), ("haswell", "+avx")])
 def test_code_for_older_x86_processors_is_right(monkeypatch, cpu, features):
     use_target(monkeypatch, target.host().triple, cpu, features)
@@ -134,13 +182,18 @@ def test_code_for_older_x86_processors_is_right(monkeypatch, cpu, features):
 
 def test_the_tiles_of_wider_processors_are_right(monkeypatch):
     """LLVM splits vectors that are wider than the host's, so AVX-512's shapes run anywhere."""
-    monkeypatch.setattr(plan, "host", lambda: target.host()._replace(vector_bytes=64, vector_registers=32))
+    monkeypatch.setattr(
+        plan, "host", lambda: target.host()._replace(vector_bytes=64, vector_registers=32)
+    )
     check_twice(Mixed(), lambda: (floats(2, 3, 7),))
 
 
 @pytest.mark.parametrize(
     ("triple", "cpu", "features"),
-    [("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), ("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f")],
+    [
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"),
+        ("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"),
+    ],
 )
 def test_code_for_other_processors_compiles(monkeypatch, triple, cpu, features):
     chosen, module = use_target(monkeypatch, triple, cpu, features), load(Mixed())
@@ -200,7 +253,9 @@ def test_many_threads_may_call_one_module(large_model):
         results[number] = [module(inputs[number]) for _ in range(25)]
 
     threads = [threading.Thread(target=work, args=(number,)) for number in range(4)]
-    for action, thread in itertools.product((threading.Thread.start, threading.Thread.join), threads):
+    for action, thread in itertools.product(
+        (threading.Thread.start, threading.Thread.join), threads
+    ):
         action(thread)
     assert all(np.array_equal(result, expected[n]) for n in range(4) for result in results[n])
 
@@ -213,7 +268,11 @@ def test_a_forked_child_runs_and_compiles(large_model):
     expected = module(x)
     if (child := os.fork()) == 0:
         try:
-            os._exit(not (np.array_equal(module(x), expected) and np.allclose(module(x[:5]), expected[:5])))
+            os._exit(
+                not (
+                    np.array_equal(module(x), expected) and np.allclose(module(x[:5]), expected[:5])
+                )
+            )
         finally:
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0

@@ -37,21 +37,21 @@ x < y; n >= 2; u > 100; x == x; m & (x > 0); m | ~m; m ^ m; n & 6; torch.logical
 torch.maximum(x, y); torch.min(n, u); x.clamp(-0.5, 0.5); x.clamp(min=y); n.clamp_min(0); x.log().clamp(0, 1)
 torch.where(m, x, v); torch.where(m, 1, 2.5); x.masked_fill(m, -1); x.lerp(y, 0.7); x.addcmul(y, v, value=2)
 x.log().isnan(); (x / 0).isinf(); n.isfinite(); (x.log() / m).nan_to_num(); (x * 9).long(); n.float(); x.to(torch.bool); n.byte()
-torch.relu(x); torch.elu(x, 0.5); torch.selu(x); torch.celu(x, 2.0); torch.leaky_relu(x, 0.1); torch.softplus(x * 30, 2)
-torch.silu(x); torch.mish(x); torch.gelu(x); torch.gelu(x, approximate='tanh'); torch.hardtanh(x); torch.hardswish(x * 3)
-torch.log_sigmoid(x); torch.glu(x); torch.prelu(x, v); torch.threshold(x, 0.1, 5); torch.dropout(x, 0.5, False)
+torch.relu(x); aten.elu(x, 0.5); torch.selu(x); torch.celu(x, 2.0); aten.leaky_relu(x, 0.1); aten.softplus(x * 30, 2)
+aten.silu(x); aten.mish(x); aten.gelu(x); aten.gelu(x, approximate='tanh'); aten.hardtanh(x); aten.hardswish(x * 3)
+aten.log_sigmoid(x); aten.glu(x); torch.prelu(x, v); torch.threshold(x, 0.1, 5); torch.dropout(x, 0.5, False)
 x.softmax(1); x.softmax(0); c.log_softmax(1); x.sum(); c.sum([0, 2], True); x.t().sum(1); m.sum(0); x.mean(-1); x.prod(1)
 x.max(); n.amin([0]); x.max(1); x.log().max(1); n.min(0, True); x.argmin(); n.argmax(1); m.any(1); m.all(); u.max()
-torch.norm(x, 2, [1], True); torch.norm(x, 1); torch.linalg_vector_norm(x, float('inf'), [0]); x.var(1); x.std(); torch.std_mean(x, [0], False)
-torch.mse_loss(x, y); torch.mse_loss(x, y, 0); torch.l1_loss(x, y, 2); x[:0].sum(0); x[:, :0].mean(1); x[:0] + 1
+torch.norm(x, 2, [1], True); torch.norm(x, 1); aten.linalg_vector_norm(x, float('inf'), [0]); x.var(1); x.std(); torch.std_mean(x, [0], False)
+aten.mse_loss(x, y); aten.mse_loss(x, y, 0); aten.l1_loss(x, y, 2); x[:0].sum(0); x[:, :0].mean(1); x[:0] + 1
 x.view(4, -1); x.t().reshape(-1); c.flatten(1); c.permute(2, 0, 1).contiguous(); x.unflatten(1, [4, 5]); x[None, :, 3]
 x[1:, ::3]; x[-1]; x.narrow(1, -4, 2); x.unfold(1, 4, 3) * 2; v.expand(2, 20) + 0; x.chunk(3, 1); x.split([5, 15], 1); x.unbind()
 x.t().relu().t().view(-1); c.transpose(0, 2).clone().is_contiguous(); x.size(), x.dim(), x.numel(), len(x); c[:, :1].squeeze()
 torch.cat([x, n, d]); torch.cat([torch.zeros(0), x], 1); torch.stack([x, y], 2); torch.hstack([v, s]); x.flip([0, 1]); x.roll(3, 1); v.repeat(2, 3)
-torch.pad(c, [2, 3], 'reflect'); torch.pad(c, [2, -3, 1, 0], 'constant', 1.5); torch.pad(c, [1, 2], 'replicate'); torch.pad(c, [3, 1], 'circular')
+aten.pad(c, [2, 3], 'reflect'); aten.pad(c, [2, -3, 1, 0], 'constant', 1.5); aten.pad(c, [1, 2], 'replicate'); aten.pad(c, [3, 1], 'circular')
 x[i]; x[i - 3, i]; c[:, i]; c[i % 2, :, i]; x.index_select(1, i); torch.embedding(w, n.abs()); x.gather(1, n.abs()); x.index_put([m], s)
 torch.zeros(3, 5).scatter(1, i[:, None], 1); x.scatter_add(1, n.abs(), y); x.index_put([i % 2], v, True)
-x @ w; v @ w; x @ v; c @ c.transpose(1, 2); d @ d.t(); torch.linear(c, c[0], v[:4]); torch.addmm(v[:5], x, w, beta=0.5); x[:, :0] @ w[:0]
+x @ w; v @ w; x @ v; c @ c.transpose(1, 2); d @ d.t(); aten.linear(c, c[0], v[:4]); torch.addmm(v[:5], x, w, beta=0.5); x[:, :0] @ w[:0]
 torch.conv1d(c, w.view(5, 4, 5), v[:5], [2], [3]); torch.conv1d(c[0], x.view(6, 2, 5), None, [1], [0], [2], 2); torch.conv2d(c[None], x.view(5, 2, 2, 3), None, [1], 'same')
 torch.layer_norm(x, [20], v, v); torch.group_norm(c, 2, v[:4], v[4:8]); torch.batch_norm(x, v, v, v, v.abs(), False, 0.1, 1e-5, False)
 torch.zeros_like(x.t()) + torch.ones(3); x.new_full([2], 3); torch.full([2], 3); torch.arange(1, 9, 3); torch.arange(0, 1, 0.3); torch.eye(2, 3)
@@ -88,8 +88,8 @@ def test_runs_with_the_help_of_numpy(expression):
     [
         ("x + w", r"shapes \[3, 20\] and \[20, 5\] do not broadcast"),
         ("x @ x", r"\[3, 20\] and \[3, 20\] cannot be multiplied"),
-        ("torch.linear(d, x)", "`input` is float64 but `weight` is float32"),
-        ("torch.linear(x, w)", "its last dimension must be 5"),
+        ("aten.linear(d, x)", "`input` is float64 but `weight` is float32"),
+        ("aten.linear(x, w)", "its last dimension must be 5"),
         ("torch.conv1d(c, c[:, :2])", "has 4 channels, expected 2"),
         ("torch.conv1d(c[:, :, :3], c)", "smaller than the kernel"),
         ("x.view(7)", "invalid for a tensor of 60 elements"),
@@ -107,7 +107,7 @@ def test_runs_with_the_help_of_numpy(expression):
         ("m - m", "bool tensors cannot be subtracted"),
         ("bool(x)", "ambiguous"),
         ("x[:0].max()", "no extreme"),
-        ("torch.pad(c, [9, 0], 'reflect')", "too wide"),
+        ("aten.pad(c, [9, 0], 'reflect')", "too wide"),
         ("u.clone().fill_(300)", "without overflow"),
     ],
 )
@@ -181,7 +181,9 @@ def test_bfloat16_rounds_once():
     import ml_dtypes
 
     x, archive = floats(4, 6), saved("def f(x):\n  return (x.t() * 3).softmax(0).t()[:, ::2]")
-    expected = torch.jit.load(io.BytesIO(archive))(torch.from_numpy(x).bfloat16()).float().numpy()
+    expected = (
+        (torch.from_numpy(x).bfloat16() * 3).float().softmax(1).bfloat16()[:, ::2].float().numpy()
+    )
     actual = load(archive)(x.astype(ml_dtypes.bfloat16))
     assert actual.dtype == ml_dtypes.bfloat16
     np.testing.assert_array_equal(actual.astype(np.float32), expected)

@@ -48,8 +48,13 @@ def test_state_and_changing_scalars_stay_in_one_plan():
 
 
 def test_a_changing_argument_becomes_an_input():
-    source = "def f(x, gain: float, shift: int):\n  return x * gain + shift, gain / 2, max(shift, 3) > 4"
-    calls = [(floats(3), gain, shift) for shift, gain in enumerate([0.0, -0.0, 2.5, np.nan, 1e300, -3.0, 7.0])]
+    source = (
+        "def f(x, gain: float, shift: int):\n  return x * gain + shift, gain / 2, max(shift, 3) > 4"
+    )
+    calls = [
+        (floats(3), gain, shift)
+        for shift, gain in enumerate([0.0, -0.0, 2.5, np.nan, 1e300, -3.0, 7.0])
+    ]
     check(source, *calls)
     module = load(source)
     for args in calls:
@@ -127,7 +132,9 @@ LAYOUTS = {
     "strided": lambda a: np.repeat(a, 2, 1)[:, ::2],
     "reversed": lambda a: a[::-1, ::-1].copy()[::-1, ::-1],
     "byte-swapped": lambda a: a.astype(a.dtype.newbyteorder()),
-    "unaligned": lambda a: np.frombuffer(bytearray(b"\0" + a.tobytes()), a.dtype, offset=1).reshape(a.shape),
+    "unaligned": lambda a: np.frombuffer(bytearray(b"\0" + a.tobytes()), a.dtype, offset=1).reshape(
+        a.shape
+    ),
     "own dtype object": lambda a: a.view(np.dtype(a.dtype, copy=True)).copy(),
     "subclass": lambda a: a.copy().view(np.recarray),
     "float64": lambda a: a.astype(np.float64),
@@ -174,7 +181,11 @@ def test_results_alias_what_they_alias_in_pytorch():
     x = floats(3)
     first, second = module(x), module(x)
     for view, y, y_view, y_copy, _ in (first, second):
-        assert np.shares_memory(view, x) and np.shares_memory(y, y_view) and not np.shares_memory(y, y_copy)
+        assert (
+            np.shares_memory(view, x)
+            and np.shares_memory(y, y_view)
+            and not np.shares_memory(y, y_copy)
+        )
     assert not any(np.shares_memory(a, b) for a, b in zip(first[1:], second[1:]))
 
 
@@ -259,7 +270,12 @@ def test_plans_never_go_stale(engine):
         theirs.linear.weight.data = torch.tensor(weight)
         weight[:] = floats(2, 3)
 
-    changes = [replace_weight, lambda: assign("gain", 3.0), lambda: assign("shifts", [1, 2]), replace_weight]
+    changes = [
+        replace_weight,
+        lambda: assign("gain", 3.0),
+        lambda: assign("shifts", [1, 2]),
+        replace_weight,
+    ]
     changes += [lambda what=what: (ours.change(what), theirs.change(what)) for what in range(4)]
     changes += [lambda: (ours.train(), theirs.train()), lambda: (ours.eval(), theirs.eval())]
     for change in changes * 2:
@@ -290,7 +306,11 @@ def test_a_list_and_a_ring_buffer_as_state():
 
 
 def test_warmup_leaves_the_state_the_arguments_and_the_output_alone(capsys):
-    for script, x in ((Counter(), floats(3)), (Window(), floats(2)), (Branching(), np.ones(3, np.float32))):
+    for script, x in (
+        (Counter(), floats(3)),
+        (Window(), floats(2)),
+        (Branching(), np.ones(3, np.float32)),
+    ):
         module, untouched, argument = load(script, "auto"), load(script, "python"), x.copy()
         module.warmup(argument)
         assert_same(argument, x)
@@ -303,7 +323,11 @@ def test_warmup_leaves_the_state_the_arguments_and_the_output_alone(capsys):
 def test_explain_changes_nothing_and_names_the_cause():
     module = load(Counter())
     explanation = module.explain(floats(3))
-    assert explanation.is_native and "one native call" in str(explanation) and "test_plans.py" in str(explanation)
+    assert (
+        explanation.is_native
+        and "one native call" in str(explanation)
+        and "test_plans.py" in str(explanation)
+    )
     assert (module.step, module.total.tolist()) == (0, [0, 0, 0])
     assert "draws random numbers" in load(nn.Dropout()).explain(floats(3)).fallbacks[0]
     assert not load(Counter(), "python").explain(floats(3)).is_native
@@ -338,7 +362,10 @@ def test_plans_share_packed_weights():
     module = load(nn.Linear(64, 64))
     for rows in (1, 7):
         module(floats(rows, 64))
-    owned = [{id(each) for each in plan.program._owned if type(each).__name__ == "Packed"} for plan in module.forward._dispatcher._plans.values()]
+    owned = [
+        {id(each) for each in plan.program._owned if type(each).__name__ == "Packed"}
+        for plan in module.forward._dispatcher._plans.values()
+    ]
     assert len(owned[0]) == 1 and owned[0] == owned[1]
 
 

@@ -78,7 +78,9 @@ def test_join(first, second, joined):
 
 
 def test_a_schema_keeps_aliases_defaults_and_keywords():
-    schema = parse_schema("aten::f.g(Tensor(a! -> *) self, int[2] size=1, *, float? p=0) -> Tensor(a)[]")
+    schema = parse_schema(
+        "aten::f.g(Tensor(a! -> *) self, int[2] size=1, *, float? p=0) -> Tensor(a)[]"
+    )
     self, size, p = schema.arguments
     assert (self.alias.is_written, self.alias.after) == (True, {"*"})
     assert (size.length, size.default, size.keyword_only) == (2, [1, 1], False)
@@ -97,6 +99,8 @@ def test_every_schema_is_the_one_that_pytorch_has():
     for schema in schemas:
         assert str(parse_schema(str(schema))) == str(schema)
         # Ours alone, or one generic overload in place of one for each type of key.
-        if not schema.name.startswith(("legacy::", "relight::")) and not schema.overload.startswith("Dict"):
+        if not schema.name.startswith(("legacy::", "relight::")) and not schema.overload.startswith(
+            "Dict"
+        ):
             theirs = torch._C._get_schema(schema.name, schema.overload)
             assert str(parse_schema(str(theirs))) == str(schema)

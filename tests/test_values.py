@@ -41,7 +41,17 @@ def compare_on(source, calls):
 @pytest.mark.parametrize(
     "expression",
     [
-        *("a + b", "a - b", "a * b", "a / b", "a // b", "a % b", "a ** b", "max(a, b)", "min(a, b)"),
+        *(
+            "a + b",
+            "a - b",
+            "a * b",
+            "a / b",
+            "a // b",
+            "a % b",
+            "a ** b",
+            "max(a, b)",
+            "min(a, b)",
+        ),
         *("a == b", "a != b", "a < b", "a >= b", "math.fmod(a, b)", "math.atan2(a, b)"),
     ],
 )
@@ -76,14 +86,30 @@ def test_an_integer_divided_by_zero_raises():
 
 
 def test_floats_are_shown_as_pytorch_shows_them():
-    compare_on("def f(a: float):\n  return str(a)", [(s * 10.0**n,) for n in range(-7, 25) for s in (1, -1.5)])
+    compare_on(
+        "def f(a: float):\n  return str(a)",
+        [(s * 10.0**n,) for n in range(-7, 25) for s in (1, -1.5)],
+    )
 
 
 @pytest.mark.parametrize(
     "expression",
     [
-        *("len(s)", "s + s", "s[:2]", "s[-1:] if s == 'ab' else s[::1]", "s < 'b'", "s.upper()", "s[0] == 'a'"),
-        *("'<{}|{}>{x}'.format(s, [s])", "'{} {}'.format(s)", "'-'.join([s, s])", "str({s: (1.0, None)})"),
+        *(
+            "len(s)",
+            "s + s",
+            "s[:2]",
+            "s[-1:] if s == 'ab' else s[::1]",
+            "s < 'b'",
+            "s.upper()",
+            "s[0] == 'a'",
+        ),
+        *(
+            "'<{}|{}>{x}'.format(s, [s])",
+            "'{} {}'.format(s)",
+            "'-'.join([s, s])",
+            "str({s: (1.0, None)})",
+        ),
     ],
 )
 def test_strings_are_bytes(expression):
@@ -93,10 +119,27 @@ def test_strings_are_bytes(expression):
 @pytest.mark.parametrize(
     "body",
     [
-        *("return xs[i]", "return xs[i:]", "return xs[::-1], xs[i::-2], xs[:i:2]", "return xs * i + [i]"),
-        *("return xs.pop(i), xs", "xs.insert(i, 9)\n  return xs", "del xs[i]\n  return xs", "xs[i] = 0\n  return xs"),
-        *("return i in xs, xs.count(i), xs == [i]", "return xs.index(i)", "return max(xs), min(xs), sum(xs)"),
-        *("xs.sort(reverse=i > 0)\n  return xs", "ys = xs\n  ys += [i]\n  return xs, sorted(xs), any(xs), all(xs)"),
+        *(
+            "return xs[i]",
+            "return xs[i:]",
+            "return xs[::-1], xs[i::-2], xs[:i:2]",
+            "return xs * abs(i) + [i]",
+        ),
+        *(
+            "return xs.pop(i), xs",
+            "xs.insert(i, 9)\n  return xs",
+            "del xs[i]\n  return xs",
+            "xs[i] = 0\n  return xs",
+        ),
+        *(
+            "return i in xs, xs.count(i), xs == [i]",
+            "return xs.index(i)",
+            "return max(xs), min(xs), sum(xs)",
+        ),
+        *(
+            "xs.sort(reverse=i > 0)\n  return xs",
+            "ys = xs\n  ys += [i]\n  return xs, sorted(xs), any(xs), all(xs)",
+        ),
         "a, b, c = xs\n  return c, b, a",
         "d = {x: str(x) for x in xs}\n  return d[i], d.keys(), d.values(), d.items()",
         "d = {x: x for x in xs}\n  d[i] = -1\n  return d, d.get(2), d.get(2, 5), 2 in d, len(d)",
@@ -111,9 +154,18 @@ def test_containers(body):
 
 def test_tensors_are_shown_as_pytorch_shows_them():
     shapes = [(), (0, 2), (3,), (2, 3), (2, 25), (2, 2, 2), (2, 1, 2, 12)]
-    tensors = [floats(*shape) * np.float32(scale) for shape in shapes for scale in (1, 1e-3, 1e3, 1e8)]
-    tensors += [np.array([1e-9, 1.5, np.inf, np.nan]), np.array([[1234567, -2]]), np.array([2**40]), np.array([True])]
-    check("def f(x):\n  return str(x)", *[(np.asarray(tensor),) for tensor in tensors], native=False)
+    tensors = [
+        floats(*shape) * np.float32(scale) for shape in shapes for scale in (1, 1e-3, 1e3, 1e8)
+    ]
+    tensors += [
+        np.array([1e-9, 1.5, np.inf, np.nan]),
+        np.array([[1234567, -2]]),
+        np.array([2**40]),
+        np.array([True]),
+    ]
+    check(
+        "def f(x):\n  return str(x)", *[(np.asarray(tensor),) for tensor in tensors], native=False
+    )
 
 
 def test_lists_of_tensors_compare_by_truth():

@@ -6,29 +6,31 @@ import numpy as np
 
 
 def fit(name, target, low, high, degree, weight=np.ones_like):
-    """Minimises the largest weighted error, by least squares that keep stressing the worst points."""
+    """Minimises the largest weighted error, by least squares that stress the worst points."""
     points = (low + high) / 2 + (high - low) / 2 * np.cos(np.linspace(0, np.pi, 4000)[1:-1])
     values, scale = target(points), weight(points)
     stress = np.ones_like(points)
-    for _ in range(60):
+    for _ in range(200):
         fitted = np.polynomial.Polynomial.fit(points, values, degree, w=scale * np.sqrt(stress))
         error = np.abs(fitted(points) - values) * scale
-        stress *= error / error.mean() + 1e-3
+        stress *= error / error.max() + 0.1
+        stress /= stress.max()
     coefficients = ", ".join(f"{c:.9g}" for c in fitted.convert().coef[::-1])
     print(f"{name}: error {error.max():.2g}\n    ({coefficients})")
 
 
 def erf_argument(square):
-    """P(x**2) for which erf(x) = tanh(x * P(x**2))."""
+    """Q(x**2) for which erf(x) = tanh(x * (2 / sqrt(pi) + x**2 * Q(x**2))): exact near 0."""
     x = np.sqrt(square)
     rest = np.vectorize(math.erfc)(x)
-    return np.log1p(2 * np.vectorize(math.erf)(x) / rest) / 2 / x
+    slope = np.log1p(2 * np.vectorize(math.erf)(x) / rest) / 2 / x
+    return (slope - 2 / math.sqrt(math.pi)) / square
 
 
 def erf_sensitivity(square):
     x = np.sqrt(square)
     erf = np.vectorize(math.erf)(x)
-    return x * (1 - erf * erf) / erf
+    return x**3 * (1 - erf * erf) / erf
 
 
 if __name__ == "__main__":

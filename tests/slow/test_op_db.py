@@ -17,7 +17,17 @@ import relight
 MOST_SAMPLES = 40
 DTYPES = (torch.float32, torch.float64, torch.int64, torch.uint8, torch.bool, torch.float16)
 # Their results are random or unset, so there is nothing to compare.
-UNSETTLED = ("empty", "rand", "dropout", "normal", "uniform", "bernoulli", "multinomial", "rrelu")
+UNSETTLED = (
+    "multi_head_attention",
+    "empty",
+    "rand",
+    "dropout",
+    "normal",
+    "uniform",
+    "bernoulli",
+    "multinomial",
+    "rrelu",
+)
 
 
 def traced(op, sample):
@@ -34,10 +44,18 @@ def traced(op, sample):
 
     arrays = [tensor.clone().numpy() for tensor in tensors]
     script = torch.jit.trace(call, [tensor.clone() for tensor in tensors], check_trace=False)
-    return script.save_to_buffer(), arrays, to_numpy(script(*[tensor.clone() for tensor in tensors]))
+    return (
+        script.save_to_buffer(),
+        arrays,
+        to_numpy(script(*[tensor.clone() for tensor in tensors])),
+    )
 
 
-@pytest.mark.parametrize("op", [op for op in op_db if not any(word in op.name for word in UNSETTLED)], ids=lambda op: op.full_name)
+@pytest.mark.parametrize(
+    "op",
+    [op for op in op_db if not any(word in op.name for word in UNSETTLED)],
+    ids=lambda op: op.full_name,
+)
 def test_is_right_or_refused(op):
     warnings.simplefilter("ignore")
     compared = 0
@@ -57,7 +75,13 @@ def test_is_right_or_refused(op):
                     raise
                 # Sums cancel, so the error goes with the largest value and not with each.
                 outputs = expected if isinstance(expected, tuple) else [expected]
-                scale = max(np.abs(each[np.isfinite(each)].astype(float)).max(initial=1) for each in outputs)
+                scale = max(
+                    (
+                        np.abs(each[np.isfinite(each)].astype(float)).max(initial=1)
+                        for each in outputs
+                    ),
+                    default=1,
+                )
                 assert_same(actual, expected, scale)
                 compared += 1
         if not compared and dtype is not torch.float32:

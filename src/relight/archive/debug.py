@@ -7,7 +7,7 @@ import functools
 import re
 from typing import Any
 
-from relight.archive.unpickler import unpickle
+from relight.archive.objects import read_plain
 from relight.errors import ArchiveError, Source, Span
 
 # A traced model keeps a Python stack instead of source: "path(line): function", innermost first.
@@ -23,7 +23,7 @@ class DebugRecords:
     @functools.cached_property
     def _contents(self) -> tuple[Any, Any]:
         """A table of strings, if this is the newer format, and the records."""
-        contents = unpickle(self._data, "a debug record")
+        contents = read_plain(self._data, "a debug record")
         return tuple(contents[1:]) if isinstance(contents[0], str) else (None, contents)
 
     def original(self, span: Span) -> Span | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -64,9 +64,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 class _Objects:
-    def __init__(self, container: Container, folder: str, find_type: Callable[[str], Type]) -> None:
-        self._container = container
-        self._folder = folder
+    def __init__(self, read_data: Callable[[str], bytes], find_type: Callable[[str], Type]) -> None:
+        self._read_data = read_data
         self._find_type = find_type
         self._storages: dict[str, _TypedStorage] = {}
 
@@ -111,10 +110,10 @@ class _Objects:
         # The device is ignored: a tensor saved on a GPU loads on the CPU.
         _, dtype, key, _device, count = reference[:5]
         if key not in self._storages:
-            data = self._container.read(f"{self._folder}/{key}")
+            data = self._read_data(key)
             if not 0 <= count * dtype.size <= len(data):
                 raise ValueError(
-                    f"{self._folder}/{key} holds {len(data)} bytes, not {count} of {dtype}"
+                    f"the storage {key} holds {len(data)} bytes, not {count} of {dtype}"
                 )
             values = np.frombuffer(data, dtype.numpy, count).copy()
             self._storages[key] = _TypedStorage(Storage(values), dtype)
@@ -126,4 +125,14 @@ class _Objects:
 def read_objects(container: Container, name: str, find_type: Callable[[str], Type]) -> Any:
     """The value in `name`.pkl, whose tensor data lies in the folder `name`."""
     record = f"{name}.pkl"
-    return unpickle(container.read(record), record, _Objects(container, name, find_type))
+    objects = _Objects(lambda key: container.read(f"{name}/{key}"), find_type)
+    return unpickle(container.read(record), record, objects)
+
+
+def read_plain(data: bytes, record: str) -> Any:
+    """A pickle that has no business holding tensors or objects."""
+
+    def refuse(name: str) -> NoReturn:
+        raise ValueError(f"it refers to {name!r}")
+
+    return unpickle(data, record, _Objects(refuse, refuse))

@@ -31,8 +31,7 @@ class Resolver(Protocol):
     def storage(self, reference: Any) -> Any: ...
 
 
-def unpickle(data: bytes, record: str, resolver: Resolver | None = None) -> Any:
-    """Without a `resolver`, only plain data is allowed."""
+def unpickle(data: bytes, record: str, resolver: Resolver) -> Any:
     try:
         return _Machine(data, resolver).run()
     except (struct.error, LookupError, TypeError, ValueError, AttributeError) as fault:
@@ -42,7 +41,7 @@ def unpickle(data: bytes, record: str, resolver: Resolver | None = None) -> Any:
 
 
 class _Machine:
-    def __init__(self, data: bytes, resolver: Resolver | None) -> None:
+    def __init__(self, data: bytes, resolver: Resolver) -> None:
         self._data = data
         self._position = 0
         self._resolver = resolver
@@ -113,10 +112,8 @@ class _Machine:
             case b"u" | b"s":  # SETITEMS, SETITEM
                 items = self._since_mark() if opcode == b"u" else [stack.pop(-2), stack.pop()]
                 dict.update(self._stack[-1], zip(items[::2], items[1::2], strict=True))
-            case _ if self._resolver:
-                self._object(opcode, stack, self._resolver)
             case _:
-                raise ValueError(f"unexpected opcode {opcode!r}")
+                self._object(opcode, stack, self._resolver)
 
     def _object(self, opcode: bytes, stack: list[Any], resolver: Resolver) -> None:
         match opcode:

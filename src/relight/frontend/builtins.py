@@ -17,6 +17,8 @@ from relight.types.structural import Type
 
 Form = Callable[[Expressions, ast.Call], Sugared]
 
+_BARE_CONTAINERS = {"list": types.ListType, "tuple": types.TupleType, "dict": types.DictType}
+
 
 class Conversion(Operator):
     """`int(x)` and its kin, which leave a value of their own type alone."""
@@ -36,6 +38,7 @@ BUILTINS: dict[str, Sugared] = {
     "float": Conversion("aten::Float", types.FLOAT),
     "bool": Conversion("aten::Bool", types.BOOL),
     "str": Conversion("aten::str", types.STR),
+    "sorted": Operator("aten::sorted"),
     "len": Operator("aten::len"),
     "print": Operator("prim::Print"),
     "unchecked_unwrap_optional": Operator("prim::unchecked_unwrap_optional"),
@@ -89,7 +92,18 @@ def _getattr(compiler: Expressions, call: ast.Call) -> Sugared:
 def _isinstance(compiler: Expressions, call: ast.Call) -> Sugared:
     subject, named = call.args
     listed = named.elts if isinstance(named, ast.Tuple) else [named]
-    candidates = [static.annotation(compiler.context, item) for item in listed]
-    node = compiler.builder.emit(kinds.ISINSTANCE, [compiler.value(subject)], [types.BOOL])
+    value = compiler.value(subject)
+    candidates = [type_ for item in listed for type_ in _types_meant(compiler, item, value.type)]
+    node = compiler.builder.emit(kinds.ISINSTANCE, [value], [types.BOOL])
     node.attributes.set("types", Kind.TYPES, candidates)
     return GraphValue(node.output)
+
+
+def _types_meant(compiler: Expressions, named: ast.expr, subject: Type) -> list[Type]:
+    """A bare `list`, `tuple` or `dict` means each such type that the subject may have."""
+    kind = _BARE_CONTAINERS.get(ast.unparse(named))
+    if kind is None:
+        return [static.annotation(compiler.context, named)]
+    if subject is types.ANY:
+        raise compiler.builder.unsupported(f"`isinstance` of an `Any` with `{ast.unparse(named)}`")
+    return [part for part in types.alternatives(subject) if isinstance(part, kind)]

@@ -7,11 +7,12 @@ from typing import Any
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.joining import pad
-from relight.ops.support import floating, require_rank, require_same_dtype, require_shape
+from relight.ops.support import require_rank, require_same_dtype, require_shape
 from relight.ops.table import operator, register
 from relight.tensor import contraction, views
 from relight.tensor.core import Tensor
 from relight.tensor.layout import Dims
+from relight.tensor.promotion import cast
 
 
 def _per_dimension(name: str, values: list[int], count: int, least: int) -> Dims:
@@ -22,7 +23,6 @@ def _per_dimension(name: str, values: list[int], count: int, least: int) -> Dims
     return tuple(values * (count // len(values)))
 
 
-@floating
 def convolve(
     input: Tensor,
     weight: Tensor,
@@ -61,9 +61,9 @@ def convolve(
         padding = [0]
     elif isinstance(padding, str):
         raise runtime_error(f"convolution cannot use padding {padding!r} with stride {stride}")
-    return contraction.convolution(
-        input, weight, bias, steps, _per_dimension("padding", padding, count, 0), gaps, groups
-    )
+    margins, work = _per_dimension("padding", padding, count, 0), input.dtype.computed_as
+    operands = cast(input, work), cast(weight, work), bias and cast(bias, work)
+    return cast(contraction.convolution(*operands, steps, margins, gaps, groups), input.dtype)
 
 
 def _convolve_with_optional_batch(count: int, input: Tensor, weight: Tensor, *rest: Any) -> Tensor:

@@ -16,9 +16,9 @@ from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, INT32, INT64, UINT8
 from relight.tensor.layout import Dims, replaced, wrap_dim
-from relight.tensor.movement import gather, literal, positions, scatter, write
+from relight.tensor.movement import full, gather, literal, positions, scatter, write
 from relight.tensor.pointwise import Operand
-from relight.tensor.primitive import forbid_tracing
+from relight.tensor.primitive import Form, forbid_tracing
 from relight.tensor.promotion import as_tensor, cast, duplicate
 
 
@@ -70,6 +70,8 @@ def _corner(operation: str, tensor: Tensor, index: Tensor, free_dim: int | None)
 @operator("aten::gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor")
 def gather_(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
     dim, places = wrap_dim(dim, self.ndim), _at_least_1d(_as_index("gather", index))
+    if not index.numel:
+        return full(Form(self.dtype, index.sizes), 0)
     return views.reshape(
         gather(_corner("gather", _at_least_1d(self), places, dim), dim, places), index.sizes
     )

@@ -12,7 +12,7 @@ from relight.ops.table import operator
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.movement import write
-from relight.tensor.promotion import cast
+from relight.tensor.promotion import cast, duplicate
 from relight.tensor.views import contiguous, per_channel, reshape
 
 
@@ -78,8 +78,10 @@ def batch_norm(
     eps: float,
     cudnn_enabled: bool,
 ) -> Tensor:
+    if not input.numel:
+        return duplicate(input, input.dtype)
     result = _batch_norm(input, weight, bias, running_mean, running_var, training, eps)
-    if training and input.numel:
+    if training:
         work = input.dtype.computed_as
         statistics = moments(cast(input, work), (0, *range(2, input.ndim)), correction=1)
         for running, batch in zip((running_var, running_mean), statistics):

@@ -16,7 +16,7 @@ def display_tensor(tensor: Tensor) -> str:
     values = tensor.array.astype(np.float64)
     footer = f"[ CPU{tensor.dtype.title}Type{{{','.join(map(str, tensor.sizes))}}} ]"
     if values.ndim == 0:
-        return f"{float(values):g}\n{footer}"
+        return f"{_shortest(float(values))}\n{footer}"
     if values.size == 0:
         return footer
     if values.ndim == 1:
@@ -49,8 +49,12 @@ def _choose_format(values: Array) -> tuple[float, int, Callable[[float], str]]:
     return scale, width, lambda value: format(value, f"{width}{style}")
 
 
+def _shortest(value: float) -> str:
+    return repr(value).removesuffix(".0")
+
+
 def _heading(scale: float) -> str:
-    return "" if scale == 1 else f"{scale:g} *\n"
+    return "" if scale == 1 else f"{_shortest(scale)} *\n"
 
 
 def _matrix(values: Array, indent: str) -> str:

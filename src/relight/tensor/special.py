@@ -13,8 +13,8 @@ from relight.tensor.core import Array
 # minimax fit, highest power first, made by tools/fit_polynomials.py.
 ERF_LIMIT = 4.0
 ERF_COEFFICIENTS = (
-    *(1.4185826e-07, -5.66857318e-06, 8.76378713e-05, -0.000619785951),
-    *(-0.000191829499, 0.102769055, 1.12837927),
+    *(6.20089753e-09, 7.28942391e-09, -4.59890539e-06, 8.37112942e-05),
+    *(-0.000612878523, -0.000197301362, 0.102770674, 2 / math.sqrt(math.pi)),
 )
 
 _exact_erf = np.frompyfunc(math.erf, 1, 1)

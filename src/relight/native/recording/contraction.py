@@ -78,8 +78,10 @@ def convolution(
     padding: Dims,
     dilation: Dims,
     groups: int,
-) -> Operand:
+) -> Operand | None:
     """A product of the input's windows and the filters. The result is channels-last."""
+    if not form.dtype.is_floating:
+        return None
     batch, outputs, *positions = form.sizes
     bias = bias or constant(np.zeros(outputs), form.dtype)
     if 0 in input.sizes:

@@ -94,7 +94,7 @@ class Recording:
             writer.line(line)
         arrays += [name for name, _ in self._arrays.values()]
         writer.line(f"if {writer.bind(run)}({', '.join(arrays)}): return MISS")
-        for place, real, _ in self._escaped:
+        for place, real, _ in {entry.place: entry for entry in self._escaped}.values():
             if place.is_argument and isinstance(real, Tensor):
                 writer.line(f"if export: {place.code} = {writer.bind(share)}({place.code})")
         writer.lines += ending

@@ -1,0 +1,46 @@
+# Each target makes the virtual environment that it needs. Only Python and make are assumed.
+PYTHON ?= python3
+PIP = -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test test-slow bench format clean
+
+demo: .venv-demo/ready
+	.venv-demo/bin/python examples/speech_segments.py
+
+test: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy --strict src
+	.venv/bin/lint-imports
+	.venv/bin/python -m pytest -q -n auto --maxprocesses 4
+
+test-slow: .venv/ready
+	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 tests/slow
+
+# The variables would hold NumPy's BLAS to older, slower kernels.
+bench: .venv/ready-bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python -m benchmarks $(ARGS)
+
+format: .venv/ready
+	.venv/bin/ruff format .
+	.venv/bin/ruff check --fix .
+
+clean:
+	rm -rf .venv .venv-demo
+
+# Silero's package is wanted for its model files alone; its dependencies would bring in torch.
+.venv-demo/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/python $(PIP) --editable .
+	.venv-demo/bin/python $(PIP) --no-deps silero-vad
+	touch $@
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python $(PIP) --editable ".[test]"
+	.venv/bin/python $(PIP) --no-deps silero-vad
+	touch $@
+
+.venv/ready-bench: .venv/ready
+	.venv/bin/python $(PIP) --editable ".[bench]"
+	touch $@
