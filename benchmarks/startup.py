@@ -50,7 +50,5 @@ def report(archive: Path, rounds: int) -> None:
     for name, (answer, seconds, megabytes) in medians.items():
         if abs(answer - expected) > 1e-5:
             raise SystemExit(f"{name} answers {answer}, and torch.jit {expected}")
-        time_share, memory_share = seconds / torch_seconds, megabytes / torch_megabytes
-        print(
-            f"  {name:26}{seconds:5.2f} s ({time_share:4.0%})  {megabytes:4.0f} MB ({memory_share:4.0%})"
-        )
+        duration = f"{seconds:5.2f} s ({seconds / torch_seconds:4.0%})"
+        print(f"  {name:26}{duration}  {megabytes:4.0f} MB ({megabytes / torch_megabytes:4.0%})")

@@ -70,7 +70,13 @@ def test_only_the_cpu_is_a_location():
 def test_defaults_keywords_and_numpy_scalars(engine):
     module, x = load(Model().eval(), engine), floats(2, 3)
     expected = module(x, 2.0)
-    for result in (module(x), module(gain=2, x=x), module.forward(x, np.float32(2)), module(x, 2)):
+    for result in (
+        module(x),
+        module(gain=2, x=x),
+        module.forward(x, np.float32(2)),
+        module(x, 2),
+        module(x, np.array(2.0)),
+    ):
         assert_same(result, expected)
 
 

@@ -3,6 +3,7 @@
 import gc
 import weakref
 from typing import Optional
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -118,6 +119,14 @@ def test_an_error_in_a_numpy_step_is_raised_once_with_its_stack():
         module(np.array([6]), np.array([0]))
 
 
+def test_an_interrupt_in_a_numpy_step_reaches_the_caller(monkeypatch):
+    module = load("def f(x):\n  return x.cumsum(0)")
+    module(np.ones(2))
+    monkeypatch.setattr(np, "cumsum", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt), no_fallback():
+        module(np.ones(2))
+
+
 def test_a_print_shows_the_values_of_its_moment(capsys):
     source = "def f(x):\n  xs = [1]\n  print(x, xs)\n  x.add_(1)\n  xs.append(2)\n  return x"
     module = load(source)
@@ -174,6 +183,12 @@ def test_arguments_that_alias(engine):
     assert module(memory[:2], memory[1:3]).tolist() == [4, 0]
     assert module(same, same).tolist() == [4, 4]
     assert module(np.zeros(2), np.zeros(2)).tolist() == [0, 0]
+
+
+def test_a_write_that_a_reversed_argument_would_miss_is_refused():
+    memory = np.zeros(3)
+    with pytest.raises(relight.Error, match="overlaps another"):
+        load("def f(a, b):\n  a.add_(1)\n  return b * 2")(memory, memory[::-1])
 
 
 def test_results_alias_what_they_alias_in_pytorch():
@@ -320,6 +335,15 @@ def test_warmup_leaves_the_state_the_arguments_and_the_output_alone(capsys):
         assert_same(results, [untouched(x.copy()) for _ in range(3)])
 
 
+def test_resetting_state_by_assignment_keeps_the_plan():
+    module = load(Counter())
+    for episode in range(20):
+        module.total = np.full(3, episode, np.float32)
+        module(np.ones(3, np.float32))
+        assert module.total.tolist() == [episode + 1] * 3
+    assert plans_made(module) <= 4
+
+
 def test_explain_changes_nothing_and_names_the_cause():
     module = load(Counter())
     explanation = module.explain(floats(3))
@@ -356,6 +380,7 @@ def test_planning_backs_off_where_plans_go_unused():
     for n in range(1000):
         assert module(np.arange(1000), np.array(n)) == n
     assert plans_made(module) < 20
+    assert "each needs another plan" in module.explain(np.arange(1000), np.array(1)).fallbacks[0]
 
 
 def test_plans_share_packed_weights():

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from relight.errors import ExecutionError, program_error
+from relight.errors import ExecutionError, program_error, unsupported
 from relight.tensor import interop
 from relight.tensor.core import Array, Tensor
 from relight.types import structural as types
@@ -71,9 +71,16 @@ class Importer:
 
     def write_back(self) -> None:
         """Lets in-place writes reach the arrays whose memory a tensor could not share."""
-        for array, tensor in self._unshared:
-            if tensor.storage.is_written:
-                array[...] = tensor.array
+        for array, copy in self._unshared:
+            for value, other in self._tensors.values():
+                is_written = copy.storage.is_written or other.storage.is_written
+                if other is not copy and is_written and np.may_share_memory(array, value):
+                    raise unsupported(
+                        "writing to an argument that overlaps another, where one of them is "
+                        "reversed, byte-swapped or unaligned"
+                    )
+            if copy.storage.is_written:
+                array[...] = copy.array
 
     def _convert(self, value: Any, type_: Type, path: str) -> Any:
         if type_ is types.TENSOR and isinstance(value, (np.ndarray, np.generic)):
@@ -101,11 +108,10 @@ class Importer:
         if isinstance(type_, (ClassType, EnumType)) and type(value).__name__ == type_.short_name:
             return self._by_name(value, type_, path)
         if type_ is types.ANY:
-            return (
-                self._convert(value, _natural_type(value), path)
-                if _natural_type(value) is not types.ANY
-                else _refuse(value, "a TorchScript value", path)
-            )
+            natural = _natural_type(value)
+            if natural is types.ANY:
+                _refuse(value, "a TorchScript value", path)
+            return self._convert(value, natural, path)
         return _scalar(value, type_, path)
 
     def _tensor(self, value: Any, path: str) -> Tensor:
@@ -175,6 +181,8 @@ def _natural_type(value: Any) -> Type:
 
 
 def _scalar(value: Any, type_: Type, path: str) -> Any:
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value[()]
     natural = _natural_type(value)
     if type_ is types.NUMBER and natural in (types.BOOL, types.INT, types.FLOAT, types.COMPLEX):
         type_ = natural
@@ -186,7 +194,7 @@ def _scalar(value: Any, type_: Type, path: str) -> Any:
         return float(value)
     if type_ is types.COMPLEX and natural in (types.COMPLEX, types.FLOAT, types.INT):
         return complex(value)
-    if type_ is types.BOOL and natural is types.BOOL:
+    if type_ is types.BOOL and natural in (types.BOOL, types.INT) and value in (0, 1):
         return bool(value)
     if type_ is natural and type_ in (types.STR, types.NONE):
         return value and str.__str__(value)

@@ -33,7 +33,7 @@ def load(
     if map_location is not None and str(map_location).partition(":")[0] != "cpu":
         raise unsupported(f"map_location={map_location!r}: it runs on the CPU")
     model = Model(Engine(_choose_mode(engine)))
-    module, extra_files = read_archive(f, model.engine.plain, _extra_files or ())
+    module, model.constants, extra_files = read_archive(f, model.engine.plain, _extra_files or ())
     if _extra_files is not None:
         _extra_files.update(extra_files)
     return cast(ScriptModule, model.handle(module))

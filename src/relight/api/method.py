@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from relight.api.arguments import Importer, bind
-from relight.api.results import Exporter
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function
 from relight.ir.graph import Graph
 from relight.ir.printer import print_graph
-from relight.native.dispatch import EAGER, MISS, Engine
+from relight.native.dispatch import EAGER, MISS
 from relight.ops.runtime import MUTED
 from relight.values.objects import Object
 from relight.values.traversal import Checkpoint
 
 if TYPE_CHECKING:
+    from relight.api.module import Model
     from relight.native.explanation import Explanation
 
 # A model's state settles into its steady shapes within a few calls.
@@ -27,13 +26,10 @@ _MOST_WARMUP_CALLS = 6
 class ScriptMethod:
     """Call it with NumPy arrays and plain Python values."""
 
-    def __init__(
-        self, function: Function, receiver: Object, engine: Engine, exporter: Exporter
-    ) -> None:
+    def __init__(self, function: Function, receiver: Object, model: Model) -> None:
         self._function = function
-        self._engine = engine
-        self._exporter = exporter
-        self._dispatcher = engine.dispatcher(function, receiver)
+        self._model = model
+        self._dispatcher = model.engine.dispatcher(function, receiver)
         self._entries = self._dispatcher.entries
         self._export_result = self._export
 
@@ -63,16 +59,14 @@ class ScriptMethod:
         formals = self._function.schema.arguments[1:]
         given = bind(self._function.display_name, formals, args, keywords)
         return tuple(
-            importer.convert(given[name], type_, name)
-            if name in given
-            else copy.copy(default)
-            if isinstance(default, (list, dict))
-            else default
-            for name, type_, default, *_ in formals
+            importer.convert(given[formal.name], formal.type, formal.name)
+            if formal.name in given
+            else _fresh(formal.default)
+            for formal in formals
         )
 
     def _export(self, result: Any) -> Any:
-        return self._exporter.export(result, self._function.schema.result)
+        return self._model.exporter.export(result, self._function.schema.result)
 
     def warmup(self, *args: Any, **keywords: Any) -> None:
         """Compiles now what calls like this one need. Leaves the state and the arguments alone."""
@@ -82,14 +76,14 @@ class ScriptMethod:
         EAGER.set(True)
         MUTED.set(True)
         values = self._import(Importer(self._function.display_name), args, keywords)
-        state = Checkpoint((self._dispatcher.receiver, values))
+        state = Checkpoint((self._dispatcher.receiver, self._model.constants, values))
         arguments = Checkpoint(values)
         try:
             for _ in range(_MOST_WARMUP_CALLS):
-                plans = self._engine.plans_made
+                plans = self._model.engine.plans_made
                 self._dispatcher.call(values)
                 arguments.restore()
-                if self._engine.plans_made == plans:
+                if self._model.engine.plans_made == plans:
                     break
         finally:
             state.restore()
@@ -102,7 +96,7 @@ class ScriptMethod:
         from relight.native.explanation import explain
 
         values = self._import(Importer(self._function.display_name), args, keywords)
-        return explain(self._dispatcher, self._engine.mode, values)
+        return explain(self._dispatcher, self._model.engine.mode, values)
 
     @property
     def graph(self) -> object:
@@ -113,6 +107,11 @@ class ScriptMethod:
         schema = self._function.schema
         formals = ", ".join(f"{formal.name}: {formal.type}" for formal in schema.arguments[1:])
         return f"<method {self._function.display_name}({formals}) -> {schema.result}>"
+
+
+def _fresh(default: Any) -> Any:
+    """A call that changes its default must not change the next call's."""
+    return default.copy() if isinstance(default, (list, dict)) else default
 
 
 class _GraphText:

@@ -12,7 +12,7 @@ from relight.api.results import Exporter
 from relight.errors import program_error, unsupported
 from relight.ir.function import Function, method_of
 from relight.native.dispatch import MISS, Engine
-from relight.tensor.core import Array, Tensor
+from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.interop import read_only
 from relight.values.objects import Object
 from relight.values.traversal import reachable
@@ -26,6 +26,8 @@ class Model:
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
+        # Code can write to these too, so they are part of the state.
+        self.constants: tuple[Any, ...] = ()
         self.exporter = Exporter(self.handle)
         self._handles: weakref.WeakValueDictionary[int, ScriptObject] = (
             weakref.WeakValueDictionary()
@@ -54,8 +56,7 @@ class ScriptObject(Handle):
         object.__setattr__(self, "_relight_model", model)
 
     def _relight_method(self, function: Function) -> ScriptMethod:
-        model = self._relight_model
-        return ScriptMethod(function, self._relight_object, model.engine, model.exporter)
+        return ScriptMethod(function, self._relight_object, self._relight_model)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_relight_") or (name.startswith("__") and name.endswith("__")):
@@ -94,9 +95,12 @@ class ScriptObject(Handle):
         new = Importer(class_.short_name, copies=True).convert(
             value, class_.attribute_type(name), name
         )
-        for part in reachable(new, into_objects=False):
-            if isinstance(part, Tensor):
-                part.storage.fix()
+        # What replaces state is state; anything else is a weight until code writes to it.
+        if name in class_.parameters or all(
+            storage.is_fixed for storage in _storages(target[name])
+        ):
+            for storage in _storages(new):
+                storage.fix()
         assign = target.replace_constant if name in class_.parameters else target.set
         assign(class_.slots[name], new)
 
@@ -171,6 +175,11 @@ class ScriptModule(ScriptObject):
             for name in (*module.type.parameters, *module.type.buffers)
             if name in module.type.slots and isinstance(module[name], Tensor)
         }
+
+
+def _storages(value: Any) -> list[Storage]:
+    parts = reachable(value, into_objects=False)
+    return [part.storage for part in parts if isinstance(part, Tensor)]
 
 
 def _modules(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import re
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -49,6 +50,7 @@ class ArchiveCode:
         self.constants: Sequence[Any] = ()
         self._version = container.format_version()
         self._runner = runner
+        self._lock = threading.RLock()
         # Read now, so that the file may be deleted or overwritten once it is loaded.
         self._files = {
             name: container.read(name) for name in container.names if name.startswith("code/")
@@ -82,21 +84,25 @@ class ArchiveCode:
         )
 
     def _find(self, qualified: str) -> Sugared | None:
-        if qualified in self._defined:
-            return self._defined[qualified]
+        # Methods compile on first use, in whichever thread; a class must still be made only once.
+        with self._lock:
+            if qualified not in self._defined:
+                self._define(qualified)
+            return self._defined.get(qualified)
+
+    def _define(self, qualified: str) -> None:
         if qualified.startswith(_CUSTOM_CLASSES) and qualified.count(".") == 4:
             raise UnsupportedError(f"the custom class `{qualified.removeprefix(_CUSTOM_CLASSES)}`")
         package, _, name = qualified.rpartition(".")
         record = f"code/{package.replace('.', '/')}.py"
         if record not in self._files:
-            return None
+            return
         context, definitions = self._parse(record)
         node = definitions.get(name)
         if isinstance(node, ast.FunctionDef):
             self._defined[qualified] = FunctionValue(define_function(context, node, qualified))
         elif node:
             define_type(context, node, qualified, functools.partial(self._declare, qualified))
-        return self._defined.get(qualified)
 
     def _declare(self, name: str, type_: Type) -> None:
         self._defined[name] = TypeValue(type_)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from relight.archive.code import ArchiveCode
 from relight.archive.container import Container, File, open_container
@@ -18,6 +18,7 @@ from relight.values.traversal import reachable
 
 class Archive(NamedTuple):
     module: Object
+    constants: tuple[Any, ...]
     extra_files: dict[str, bytes]
 
 
@@ -27,9 +28,9 @@ def read_archive(file: File, engine: PythonEngine, extra_files: Iterable[str] = 
         with open_container(file) as container:
             present = [name for name in extra_files if f"extra/{name}" in container.names]
             extras = {name: container.read(f"extra/{name}") for name in present}
-            return Archive(_read_module(container, engine), extras)
+            return Archive(*_read_values(container, engine), extras)
     except UnsupportedError as fault:
-        reason = f"it needs {fault.message}, which relight does not support"
+        reason = f"it needs {fault.what}, which relight does not support"
     except Error as fault:
         reason = str(fault)
     except RecursionError:
@@ -38,7 +39,7 @@ def read_archive(file: File, engine: PythonEngine, extra_files: Iterable[str] = 
     raise ArchiveError(printable(f"cannot load {name or 'the archive'}: {reason}"))
 
 
-def _read_module(container: Container, engine: PythonEngine) -> Object:
+def _read_values(container: Container, engine: PythonEngine) -> tuple[Object, tuple[Any, ...]]:
     code = ArchiveCode(container, engine.run)
     constants = read_objects(container, "constants", code.find_type)
     if not isinstance(constants, tuple):
@@ -50,4 +51,4 @@ def _read_module(container: Container, engine: PythonEngine) -> Object:
     for value in reachable((module, constants)):
         if isinstance(value, Tensor):
             value.storage.fix()
-    return module
+    return module, constants

@@ -65,6 +65,10 @@ class CompileError(Error):
 class UnsupportedError(CompileError):
     """Valid code that needs an operator or a feature which relight lacks."""
 
+    def __init__(self, what: str, at: Label | None = None, help: str = "") -> None:
+        super().__init__(f"relight does not support {what}", at, help=help)
+        self.what = what
+
 
 class Frame(NamedTuple):
     """One call in a program's stack."""

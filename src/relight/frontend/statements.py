@@ -48,7 +48,7 @@ class Statements(Expressions):
             yield
         except UnsupportedError as error:
             self.builder.span = error.at.span if error.at else self.builder.span
-            message = "; ".join(filter(None, (error.message, error.help)))
+            message = "; ".join(filter(None, (error.what, error.help)))
             self.builder.emit(kinds.UNSUPPORTED, (), ()).attributes.set(
                 "message", Kind.STRING, message
             )

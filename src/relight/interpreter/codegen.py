@@ -163,7 +163,8 @@ class _Generator:
                 if callee := static_callee(node):
                     return f"{self._callee(callee)}({', '.join(inputs)})"
                 method = self._call(method_of, f"{inputs[0]}.type", bind(node.name))
-                return f"{self._call(self._link, method, bind(self._loop_depth > 0))}({', '.join(inputs)})"
+                linked = self._call(self._link, method, bind(self._loop_depth > 0))
+                return f"{linked}({', '.join(inputs)})"
             case kinds.LIST_CONSTRUCT:
                 return f"[{', '.join(inputs)}]"
             case kinds.TUPLE_CONSTRUCT:

@@ -30,7 +30,7 @@ EAGER = ContextVar("eager", default=False)
 MOST_PLANS = 32
 _MOST_SIGNATURES = 256
 # Under `auto`, calls are hot after this many, or after a few that took this long together.
-_HOT_CALLS, _FEW_CALLS, _HOT_SECONDS = 100, 3, 0.01
+_HOT_CALLS, _FEW_CALLS, _HOT_SECONDS = 100, 3, 0.02
 # Plans in a row that may go unused before each next one has to wait twice as long.
 _FREE_ATTEMPTS = 8
 
@@ -47,28 +47,37 @@ class _Heat:
     """The calls of one signature that no plan has served since the last attempt at one."""
 
     def __init__(self) -> None:
-        self.calls = 0
-        self.seconds = 0.0
-        self.wasted_attempts = 0
         self.is_refused = False
-        self.last_plan: weakref.ref[Plan] | None = None
+        self._calls = 0
+        self._seconds = 0.0
+        self._attempts = 0
+        self._last_plan: weakref.ref[Plan] | None = None
+
+    def wasted_attempts(self) -> int:
+        """How many attempts there have been since a plan last proved useful."""
+        last_plan = self._last_plan and self._last_plan()
+        if last_plan and last_plan.program.runs > _FREE_ATTEMPTS:
+            self._attempts = 0
+        return self._attempts
 
     def wants_plan(self, is_eager: bool) -> bool:
-        last_plan = self.last_plan and self.last_plan()
-        if last_plan and last_plan.program.runs > _FREE_ATTEMPTS:
-            self.wasted_attempts = 0
-        free = 0 if self.is_refused or not is_eager else _FREE_ATTEMPTS
-        patience = 1 << max(self.wasted_attempts - free, 0)
+        free = _FREE_ATTEMPTS if is_eager and not self.is_refused else 0
+        patience = 1 << max(self.wasted_attempts() - free, 0)
         if is_eager:
-            return self.calls + 1 >= patience
-        is_slow = self.calls >= _FEW_CALLS * patience and self.seconds >= _HOT_SECONDS * patience
-        return is_slow or self.calls >= _HOT_CALLS * patience
+            return self._calls + 1 >= patience
+        is_slow = self._calls >= _FEW_CALLS * patience and self._seconds >= _HOT_SECONDS * patience
+        return is_slow or self._calls >= _HOT_CALLS * patience
+
+    def note_call(self, seconds: float) -> None:
+        # The first call also generates its Python code, which no plan would save.
+        self._seconds += seconds if self._calls else 0
+        self._calls += 1
 
     def note_attempt(self, plan: Plan | None) -> None:
-        self.calls, self.seconds = 0, 0.0
-        self.wasted_attempts += 1
+        self._calls, self._seconds = 0, 0.0
+        self._attempts += 1
         self.is_refused = plan is None
-        self.last_plan = weakref.ref(plan) if plan else None
+        self._last_plan = weakref.ref(plan) if plan else None
 
 
 class Dispatcher:
@@ -77,7 +86,7 @@ class Dispatcher:
     def __init__(self, engine: Engine, function: Function, receiver: Object | None) -> None:
         self.function = function
         self.receiver = receiver
-        # The plans' entries, the latest to be needed first. Callers may hold on to this list.
+        # The plans' entries, the newest first. Callers may hold on to this list.
         self.entries: list[Entry] = []
         self.history: dict[Hashable, set[Any]] = {}
         self._engine = engine
@@ -92,34 +101,42 @@ class Dispatcher:
         for entry in self.entries:
             if (result := entry(args, None)) is not MISS:
                 return result
-        if self._plans:
-            from relight.native.planning.program import INTERRUPTS
-
-            INTERRUPTS.reraise()
-        if len(self._heat) > _MOST_SIGNATURES:
-            self._heat.clear()
-        heat = self._heat.setdefault(_signature(args), _Heat())
+        heat, seems_to_fail = self._heat_of(args), False
         if heat.wants_plan(engine.mode == "native" or EAGER.get()):
-            plan = self._make_plan(args, heat)
-            if plan and (result := plan.entry(args, None)) is not MISS:
-                return result
+            from relight.native.plan import NoPlanError, Plan  # Only a hot model pays for this.
+
+            try:
+                plan = Plan(self.function, self.receiver, args, self.history)
+            except NoPlanError as refusal:
+                seems_to_fail = refusal.call_fails
+                if not seems_to_fail:
+                    heat.note_attempt(None)
+            else:
+                heat.note_attempt(plan)
+                self._adopt(plan)
+                if (result := plan.entry(args, None)) is not MISS:
+                    return result
         python = engine.driving if heat.is_refused else engine.cold
         start = time.perf_counter()
         result = python.compiled(self.function)(*self._leading, *args)
-        heat.calls += 1
-        heat.seconds += time.perf_counter() - start
+        heat.note_call(time.perf_counter() - start)
+        # A caller's mistake says nothing about the next call, but this one has succeeded after all.
+        if seems_to_fail:
+            heat.note_attempt(None)
         return result
 
-    def _make_plan(self, args: tuple[Any, ...], heat: _Heat) -> Plan | None:
-        from relight.native.plan import NoPlanError, Plan  # Only a hot model pays for this import.
+    def is_backing_off(self, args: tuple[Any, ...]) -> bool:
+        """Whether plans for calls like this one keep going unused."""
+        heat = self._heat_of(args)
+        return not heat.is_refused and heat.wasted_attempts() > _FREE_ATTEMPTS
 
-        try:
-            plan = Plan(self.function, self.receiver, args, self.history)
-        except NoPlanError as refusal:
-            if not refusal.call_fails:
-                heat.note_attempt(None)
-            return None
-        heat.note_attempt(plan)
+    def _heat_of(self, args: tuple[Any, ...]) -> _Heat:
+        if len(self._heat) > _MOST_SIGNATURES:
+            self._heat.clear()
+        signature = _signature(args)
+        return self._heat.get(signature) or self._heat.setdefault(signature, _Heat())
+
+    def _adopt(self, plan: Plan) -> None:
         self._engine.plans_made += 1
         self._plans[plan.entry] = plan
         self.entries.insert(0, plan.entry)
@@ -128,7 +145,6 @@ class Dispatcher:
             self._drop(plan.entry)
         for entry in self.entries[MOST_PLANS:]:
             self._drop(entry)
-        return plan
 
     def _drop(self, entry: Entry) -> None:
         if self._plans.pop(entry, None):

@@ -51,13 +51,16 @@ def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explan
     except NoPlanError as refusal:
         heading = f"{name} runs in the Python engine; the methods that it calls may have plans"
         return Explanation(heading, (), (_located(str(refusal), refusal.frame),))
+    fallbacks = [
+        _located(f"{step.description} has no kernel, and goes through NumPy", step.frame)
+        for step in schedule.steps
+        if step.kernel is None
+    ]
+    if dispatcher.is_backing_off(args):
+        fallbacks.append("most such calls run in the Python engine, as each needs another plan")
     when = ", once it is hot or warmed up" if mode == "auto" else ""
     return Explanation(
         f"{name} runs as one native call of {len(schedule.steps)} steps{when}",
         tuple(_located(step.description, step.frame) for step in schedule.steps),
-        tuple(
-            _located(f"{step.description} has no kernel, and goes through NumPy", step.frame)
-            for step in schedule.steps
-            if step.kernel is None
-        ),
+        tuple(fallbacks),
     )

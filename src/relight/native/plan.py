@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from relight.errors import Error, Frame
+from relight.errors import Frame
 from relight.ir.function import Function
+from relight.native.dispatch import MISS
 from relight.native.kernels.jit import LinkError
 from relight.native.kernels.target import host
+from relight.native.planning.callbacks import raise_pending_interrupt
 from relight.native.planning.program import Program
 from relight.native.planning.schedule import Schedule, schedule
 from relight.native.recording.capture import History
@@ -53,24 +55,18 @@ def draft(
             recording.record(function, receiver, args)
         except UntraceableError as refusal:
             raise NoPlanError(str(refusal), recording.tracer.frame) from None
-        except (
-            Error,
-            ArithmeticError,
-            AttributeError,
-            LookupError,
-            RecursionError,
-            TypeError,
-            ValueError,
-            MemoryError,
-        ) as error:
+        except Exception as error:
             # The Python engine raises this properly, after the effects that come before it.
-            message = str(error).partition("\n")[0]
-            raise NoPlanError(
-                f"it raises an error: {message}", recording.tracer.frame, True
-            ) from None
+            reason = "it raises an error: " + str(error).partition("\n")[0]
+            raise NoPlanError(reason, recording.tracer.frame, call_fails=True) from None
         if assumptions.hold:
             return recording, schedule(recording.trace, host()), assumptions
     raise NoPlanError("the model kept changing while it was recorded")
+
+
+def _give_up() -> object:
+    raise_pending_interrupt()
+    return MISS
 
 
 class Plan:
@@ -82,4 +78,4 @@ class Plan:
             self.program = Program(recording.trace, steps, recording.inputs, host())
         except LinkError as fault:
             raise NoPlanError(f"its kernels do not link on this system: {fault}") from None
-        self.entry = recording.finish(self.program.run)
+        self.entry = recording.finish(self.program.run, _give_up)

@@ -36,7 +36,8 @@ def share(array: Array) -> Tensor | None:
     sizes = array.shape
     if flags.c_contiguous:
         return Tensor(Storage(array), dtype, sizes, contiguous_strides(sizes), 0, array)
-    steps = [abs(step) if size == 1 else step for size, step in zip(sizes, array.strides)]
+    # NumPy allows any stride at all where the size is 1.
+    steps = [dtype.size if size == 1 else step for size, step in zip(sizes, array.strides)]
     if any(step < 0 or step % dtype.size for step in steps):
         return None
     strides = tuple(step // dtype.size for step in steps)

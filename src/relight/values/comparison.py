@@ -13,6 +13,7 @@ from relight.types.structural import BOOL
 from relight.values.objects import UNINITIALIZED, Device, EnumMember, Object, to_bytes
 
 _BY_VALUE = (bool, int, float, complex, str, Device, EnumMember)
+_MUTABLE = (Tensor, list, dict, Object)
 
 
 def truth(tensor: Tensor) -> bool:
@@ -27,8 +28,8 @@ def _compare(primitive: pointwise.Pointwise, first: Tensor, second: Tensor) -> b
 
 
 def identical(first: Any, second: Any) -> bool:
-    if isinstance(first, Tensor) and isinstance(second, Tensor):
-        forbid_tracing("it asks whether two tensors are the same object")
+    if isinstance(first, _MUTABLE) and isinstance(second, _MUTABLE):
+        forbid_tracing("it asks whether two values are the same object")
     if isinstance(first, _BY_VALUE):
         return type(first) is type(second) and bool(first == second)
     return first is second and first is not UNINITIALIZED

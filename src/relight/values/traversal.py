@@ -61,4 +61,5 @@ class Checkpoint:
                 holder.clear()
                 holder.update(contents)
         for storage, data in self._memory.items():
-            np.copyto(storage.data, data)
+            if storage.is_written:
+                np.copyto(storage.data, data)

@@ -47,7 +47,7 @@ class LoopsSpec(NamedTuple):
     target: Port
     sources: tuple[Port, ...]
     instructions: tuple[Instruction, ...]
-    # One flag for each loop, from the outside in: whether it is reduced. Reduced loops are adjacent.
+    # Whether each loop, from the outside in, is reduced. The reduced ones are adjacent.
     is_reduced: tuple[bool, ...]
     combine: Pointwise | None
     is_scalar: bool
@@ -129,7 +129,7 @@ class _Generator:
         return cursors[operand].at(stored_type(port.dtype), index)
 
     def _broadcasts(self, cursors: Cursors) -> dict[int, Val]:
-        """Loaded before the loop, which LLVM cannot do itself, not knowing what the stores touch."""
+        """Loaded before the loop: LLVM cannot move them, not knowing what the stores touch."""
         return {
             operand: cursors[operand].load(stored_type(port.dtype)).splat(self._lanes)
             for operand, port in enumerate(self._ports)

@@ -79,7 +79,7 @@ class Recording:
             if leaf in read or isinstance(capture.by_leaf[leaf].real, Tensor)
         ]
 
-    def finish(self, run: Callable[..., int]) -> Entry:
+    def finish(self, run: Callable[..., int], give_up: Callable[[], object]) -> Entry:
         """`run` takes the arrays of `inputs` and of the trace's outputs, and is 0 on success."""
         writer = self._writer
         ending, writer.lines = writer.lines, self._guards
@@ -93,7 +93,7 @@ class Recording:
         for line in self._allocations:
             writer.line(line)
         arrays += [name for name, _ in self._arrays.values()]
-        writer.line(f"if {writer.bind(run)}({', '.join(arrays)}): return MISS")
+        writer.line(f"if {writer.bind(run)}({', '.join(arrays)}): return {writer.bind(give_up)}()")
         for place, real, _ in {entry.place: entry for entry in self._escaped}.values():
             if place.is_argument and isinstance(real, Tensor):
                 writer.line(f"if export: {place.code} = {writer.bind(share)}({place.code})")
@@ -213,8 +213,6 @@ class Recording:
         if not isinstance(value, Tensor):
             return self._display(value, self._internal)
         storage = storage_of(value)
-        if type(value) is Number and storage.real:
-            return self._capture.by_leaf[storage.leaf].place.code
         layout = f"{bind(value.sizes)}, {bind(value.strides)}, {value.offset}"
         if storage.real:
             return f"{self._internal(self._capture.by_leaf[storage.leaf].stand_in)}.view({layout})"
@@ -233,10 +231,9 @@ class Recording:
         if storage not in self._arrays:
             count = self.tracer.output(storage).count
             is_whole = tensor.is_contiguous and tensor.numel == count
-            name, shape = writer.fresh_name(), tensor.sizes if is_whole else (count,)
-            self._allocations.append(
-                f"{name} = {writer.bind(np.empty)}({writer.bind(shape)}, {writer.bind(tensor.dtype.numpy)})"
-            )
+            name, sizes = writer.fresh_name(), tensor.sizes if is_whole else (count,)
+            empty, shape, dtype = map(writer.bind, (np.empty, sizes, tensor.dtype.numpy))
+            self._allocations.append(f"{name} = {empty}({shape}, {dtype})")
             self._arrays[storage] = name, tensor if is_whole else None
         name, whole = self._arrays[storage]
         return name if whole is tensor else None

@@ -1,4 +1,4 @@
-"""Scalars that change from call to call. They are recorded as 0-d tensors, and computed natively."""
+"""Scalars that change from call to call. They are recorded as 0-d tensors."""
 
 from __future__ import annotations
 
