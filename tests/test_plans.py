@@ -49,12 +49,10 @@ def test_state_and_changing_scalars_stay_in_one_plan():
 
 
 def test_a_changing_argument_becomes_an_input():
-    source = (
-        "def f(x, gain: float, shift: int):\n  return x * gain + shift, gain / 2, max(shift, 3) > 4"
-    )
+    source = "def f(x, gain: float, shift: int):\n  return x * gain + shift, torch.tensor(gain, dtype=torch.float64), gain / 2, max(shift, 3) > 4"
     calls = [
         (floats(3), gain, shift)
-        for shift, gain in enumerate([0.0, -0.0, 2.5, np.nan, 1e300, -3.0, 7.0])
+        for shift, gain in enumerate([0.0, -0.0, 2.5, np.nan, 1e30, -0.3, 7.0])
     ]
     check(source, *calls)
     module = load(source)

@@ -167,7 +167,8 @@ def tensor(
         # An empty list does not know its element type, so the frontend passes a dtype.
         raise unsupported("a tensor of an empty list with no dtype")
     default = {"b": dtypes.BOOL, "i": INT64, "f": FLOAT32}[values.dtype.kind]
-    return literal(values, dtypes.from_code(dtype, default))
+    # TorchScript rounds floats to float32 first, even on the way to float64.
+    return cast(literal(values, default), dtypes.from_code(dtype, default))
 
 
 _PLACE = "ScalarType? dtype=None, Device? device=None"

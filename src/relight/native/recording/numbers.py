@@ -10,7 +10,7 @@ from relight.tensor import dtypes
 from relight.tensor import pointwise as p
 from relight.tensor.core import Number, Tensor
 from relight.tensor.dtypes import BOOL, FLOAT64, INT64, Category, DType
-from relight.tensor.promotion import as_tensor, duplicate
+from relight.tensor.promotion import as_tensor, cast, duplicate
 from relight.types import structural as types
 from relight.types.schema import Schema
 
@@ -99,4 +99,5 @@ def _to_tensor(number: Number, *options: Any) -> Tensor | None:
     code, device, *requires_grad = options
     if not isinstance(code, int) or any(requires_grad) or (device and device.type == "meta"):
         return None
-    return duplicate(number, dtypes.from_code(code))
+    rounded = cast(number, dtypes.FLOAT32) if number.dtype.is_floating else number
+    return duplicate(rounded, dtypes.from_code(code))
