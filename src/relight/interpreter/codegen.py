@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from relight.errors import Frame
 from relight.interpreter import structure
@@ -17,6 +17,17 @@ from relight.values.objects import UNINITIALIZED, Object
 
 # From a callee, and whether it is called in a loop, to what should be called.
 Link = Callable[[Function, bool], Callable[..., Any]]
+
+
+class LoopTaker(Protocol):
+    """Is offered a loop from time to time, and may finish it."""
+
+    reads: list[Value]
+
+    def __call__(self, *inputs: Any) -> tuple[Any] | None: ...
+
+
+FindLoopTaker = Callable[[Node], LoopTaker]
 
 # The global in which generated code keeps the model's frame for each of its lines.
 FRAMES = "__frames__"
@@ -35,13 +46,16 @@ _INLINE = {
 }
 
 
-def generate(function: Function, link: Link) -> Callable[..., Any]:
+def generate(
+    function: Function, link: Link, find_taker: FindLoopTaker | None
+) -> Callable[..., Any]:
     """`link` gives the callable for a callee, and is asked when that is first called."""
-    return _Generator(function, link).finish()
+    return _Generator(function, link, find_taker).finish()
 
 
 class _Generator:
-    def __init__(self, function: Function, link: Link) -> None:
+    def __init__(self, function: Function, link: Link, find_taker: FindLoopTaker | None) -> None:
+        self._find_taker = find_taker
         self._function = function
         self._link = link
         self._writer = FunctionWriter()
@@ -117,6 +131,12 @@ class _Generator:
         self._move(state, initial)
         with writer.suite(f"for {index} in range({most_trips}):"):
             writer.line(f"if not {state[0]}: break")
+            if self._find_taker:
+                taker = self._find_taker(node)
+                offer = self._call(taker, index, most_trips, *state, *self._read(taker.reads))
+                with writer.suite(f"if not {index} & ({index} - 1) and (taken := {offer}):"):
+                    writer.line(f"{tuple_display(carried)} = taken[0]")
+                    writer.line("break")
             self._loop_depth += 1
             self._block(body)
             self._loop_depth -= 1

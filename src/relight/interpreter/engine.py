@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from relight.errors import Error, ExecutionError, Frame, LimitError, program_error
-from relight.interpreter.codegen import FRAMES, Link, generate
+from relight.interpreter.codegen import FRAMES, FindLoopTaker, Link, generate
 from relight.ir.function import Function
 
 T = TypeVar("T")
@@ -19,13 +19,14 @@ T = TypeVar("T")
 class PythonEngine:
     """With a `link`, calls between functions go wherever that says."""
 
-    def __init__(self, link: Link | None = None) -> None:
+    def __init__(self, link: Link | None = None, find_taker: FindLoopTaker | None = None) -> None:
+        self._find_taker = find_taker
         self._link = link or (lambda function, in_loop: self.compiled(function))
         self._compiled: dict[Function, Callable[..., Any]] = {}
 
     def compiled(self, function: Function) -> Callable[..., Any]:
         if function not in self._compiled:
-            self._compiled[function] = generate(function, self._link)
+            self._compiled[function] = generate(function, self._link, self._find_taker)
         return self._compiled[function]
 
     def run(self, function: Function, args: tuple[Any, ...]) -> Any:

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from relight.interpreter.engine import PythonEngine
 from relight.ir.function import Function
+from relight.ir.graph import Node
+from relight.native.scalar.sites import FunctionSite, LoopSite
 from relight.tensor.core import Tensor
 from relight.types.nominal import ClassType
 from relight.types.structural import TENSOR
@@ -31,6 +33,8 @@ MOST_PLANS = 32
 _MOST_SIGNATURES = 256
 # Under `auto`, calls are hot after this many, or after a few that took this long together.
 _HOT_CALLS, _FEW_CALLS, _HOT_SECONDS = 100, 3, 0.02
+# A loop is hot once the Python engine has spent this long in it.
+_HOT_LOOP_SECONDS = 0.05
 # Plans in a row that may go unused before each next one has to wait twice as long.
 _FREE_ATTEMPTS = 8
 
@@ -86,9 +90,10 @@ class Dispatcher:
     def __init__(self, engine: Engine, function: Function, receiver: Object | None) -> None:
         self.function = function
         self.receiver = receiver
-        # The plans' entries, the newest first. Callers may hold on to this list.
+        # The entries of plans and of scalar code, the newest first. Callers may hold on to this list.
         self.entries: list[Entry] = []
         self.history: dict[Hashable, set[Any]] = {}
+        self.scalar = FunctionSite(function)
         self._engine = engine
         self._plans: dict[Entry, Plan] = {}
         self._heat: dict[Hashable, _Heat] = {}
@@ -102,7 +107,11 @@ class Dispatcher:
             if (result := entry(args, None)) is not MISS:
                 return result
         heat, seems_to_fail = self._heat_of(args), False
-        if heat.wants_plan(engine.mode == "native" or EAGER.get()):
+        is_hot = heat.wants_plan(engine.is_eager())
+        if is_hot and (unit := self.scalar.compile((*self._leading, *args))):
+            self.entries.insert(0, self.scalar.entry(unit, self._leading, MISS))
+            return self.call(args)
+        if is_hot:
             from relight.native.plan import NoPlanError, Plan  # Only a hot model pays for this.
 
             try:
@@ -158,20 +167,30 @@ class Engine:
         self.mode = mode
         self.plans_made = 0
         self.plain = PythonEngine()
-        # While a caller may still get a plan of its own, only the callees in its loops need theirs.
-        self.cold: PythonEngine = PythonEngine(
-            lambda function, in_loop: (
-                self._link(function) if in_loop else self.cold.compiled(function)
-            )
-        )
-        self.driving = PythonEngine(lambda function, in_loop: self._link(function))
+        self.cold = PythonEngine(self._link_while_cold, self._loop_site)
+        self.driving = PythonEngine(lambda function, in_loop: self._link(function), self._loop_site)
+        self._loop_sites: dict[Node, LoopSite] = {}
         self._dispatchers: dict[tuple[Function, Object | None], Dispatcher] = {}
+
+    def is_eager(self) -> bool:
+        return self.mode == "native" or EAGER.get()
+
+    def _loop_site(self, loop: Node) -> LoopSite:
+        if loop not in self._loop_sites:
+            self._loop_sites[loop] = LoopSite(
+                loop, lambda seconds: self.is_eager() or seconds > _HOT_LOOP_SECONDS
+            )
+        return self._loop_sites[loop]
 
     def dispatcher(self, function: Function, receiver: Object | None) -> Dispatcher:
         key = function, receiver
         return self._dispatchers.get(key) or self._dispatchers.setdefault(
             key, Dispatcher(self, *key)
         )
+
+    def _link_while_cold(self, function: Function, in_loop: bool) -> Callable[..., Any]:
+        """While a caller may still get a plan of its own, only callees in its loops need theirs."""
+        return self._link(function) if in_loop else self.cold.compiled(function)
 
     def _link(self, function: Function) -> Callable[..., Any]:
         types = [argument.type for argument in function.schema.arguments]

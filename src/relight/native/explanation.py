@@ -45,11 +45,17 @@ def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explan
         return Explanation(f"{name} runs in the Python engine", (), ("the engine is 'python'",))
     from relight.native.plan import NoPlanError, draft
 
+    when = ", once it is hot or warmed up" if mode == "auto" else ""
+    receiver = [dispatcher.receiver] if dispatcher.receiver else []
+    if dispatcher.scalar.try_draft((*receiver, *args)):
+        return Explanation(f"{name} runs as one native call of scalar code{when}")
     try:
         history = copy.deepcopy(dispatcher.history)
         _, schedule, _ = draft(dispatcher.function, dispatcher.receiver, args, history)
     except NoPlanError as refusal:
-        heading = f"{name} runs in the Python engine; the methods that it calls may have plans"
+        heading = (
+            f"{name} runs in the Python engine; its scalar loops and its callees may be native"
+        )
         return Explanation(heading, (), (_located(str(refusal), refusal.frame),))
     fallbacks = [
         _located(f"{step.description} has no kernel, and goes through NumPy", step.frame)
@@ -58,7 +64,6 @@ def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explan
     ]
     if dispatcher.is_backing_off(args):
         fallbacks.append("most such calls run in the Python engine, as each needs another plan")
-    when = ", once it is hot or warmed up" if mode == "auto" else ""
     return Explanation(
         f"{name} runs as one native call of {len(schedule.steps)} steps{when}",
         tuple(_located(step.description, step.frame) for step in schedule.steps),

@@ -201,3 +201,12 @@ def optional(type_: Type) -> Type:
 def without_none(type_: Type) -> Type:
     others = [part for part in alternatives(type_) if part is not NONE]
     return union(others) if others else type_
+
+
+def is_plain(type_: Type) -> bool:
+    """Whether values of the type are ordinary Python values, apart from their tensors."""
+    atoms, compounds = (
+        (TENSOR, INT, FLOAT, BOOL, STR, NONE, NUMBER),
+        (ListType, DictType, TupleType, UnionType),
+    )
+    return all(part in atoms or type(part) in compounds for part in type_.walk())

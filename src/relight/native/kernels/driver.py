@@ -63,7 +63,7 @@ class StepWord(enum.IntEnum):
     SIZE = 4
 
 
-class _ArrayField(enum.IntEnum):
+class ArrayField(enum.IntEnum):
     """Words after the object header in `PyArrayObject`, which is part of NumPy's stable ABI."""
 
     TYPE = -1
@@ -75,7 +75,7 @@ class _ArrayField(enum.IntEnum):
     FLAGS = 6
 
 
-def _field(array: Val, field: _ArrayField) -> Val:
+def array_field(array: Val, field: ArrayField) -> Val:
     return array.at(I8, object.__basicsize__ + 8 * field)
 
 
@@ -87,14 +87,14 @@ class _Generator:
     def __init__(self) -> None:
         self.function = function = Function("driver", PTR, [PTR, PTR, I64])
         owner, self._arrays, self._count = function.parameters
-        self._table = _field(owner, _ArrayField.DATA).load(PTR)
+        self._table = array_field(owner, ArrayField.DATA).load(PTR)
         self._inputs = _word(self._table, Header.INPUTS)
         self._bases = function.emit(PTR, f"alloca i64, {self._count + FIRST_ARRAY_BASE}")
         with function.loop(0, self._inputs) as number:
             self._check_input(number)
         self._bases.at(I64, ABSOLUTE_BASE).store(self._count.like(0))
         with function.loop(0, self._count) as number:
-            data = _field(self._array(number), _ArrayField.DATA).load(I64)
+            data = array_field(self._array(number), ArrayField.DATA).load(I64)
             self._bases.at(I64, number + FIRST_ARRAY_BASE).store(data)
         self._check_overlaps()
         self._run()
@@ -114,19 +114,19 @@ class _Generator:
 
     def _check_input(self, number: Val) -> None:
         array, record = self._array(number), self._record(number)
-        self._mismatch_if(_field(array, _ArrayField.TYPE).load(I64).differs(id(np.ndarray)))
+        self._mismatch_if(array_field(array, ArrayField.TYPE).load(I64).differs(id(np.ndarray)))
         rank, flags = (
-            _field(array, field).load(I32).cast("zext", "i64")
-            for field in (_ArrayField.RANK, _ArrayField.FLAGS)
+            array_field(array, field).load(I32).cast("zext", "i64")
+            for field in (ArrayField.RANK, ArrayField.FLAGS)
         )
         required = _word(record, InputWord.FLAGS)
         self._mismatch_if(
-            _field(array, _ArrayField.DTYPE).load(I64).differs(_word(record, InputWord.DTYPE))
+            array_field(array, ArrayField.DTYPE).load(I64).differs(_word(record, InputWord.DTYPE))
             | rank.differs(_word(record, InputWord.RANK))
             | (flags & required).differs(required)
         )
         sizes, strides = (
-            _field(array, f).load(PTR) for f in (_ArrayField.SIZES, _ArrayField.STRIDES)
+            array_field(array, f).load(PTR) for f in (ArrayField.SIZES, ArrayField.STRIDES)
         )
         dims, is_filled = (
             self._table.at(I64, _word(record, InputWord.DIMS)),

@@ -62,7 +62,7 @@ def never_freed(owner: Any) -> Any:
     return owner
 
 
-def object_code(target: Target, *functions: Function) -> bytes:
+def object_code(target: Target, *functions: Function, optimise: bool = False) -> bytes:
     import llvmlite.binding as llvm
 
     with _LOCK:
@@ -70,21 +70,27 @@ def object_code(target: Target, *functions: Function) -> bytes:
         module = llvm.parse_assembly(module_text(*functions))
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
-        # The generators vectorise and tile by themselves, so little is left for LLVM's passes.
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+        if optimise:
+            passes = builder.getModulePassManager()
+        else:
+            # Kernels are vectorised and tiled as they are written, so little is left to do.
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+        passes.run(module, builder)
         code: bytes = machine.emit_object(module)
         return code
 
 
-def load(target: Target, functions: Sequence[Function]) -> list[int]:
+def load(target: Target, functions: Sequence[Function], optimise: bool = False) -> list[int]:
     """The address of each function. The code stays for the life of the process."""
     import llvmlite.binding as llvm
 
     with _LOCK:
-        builder = llvm.JITLibraryBuilder().add_object_img(object_code(target, *functions))
+        builder = llvm.JITLibraryBuilder().add_object_img(
+            object_code(target, *functions, optimise=optimise)
+        )
         builder.add_current_process()
         for function in functions:
             builder.export_symbol(function.name)

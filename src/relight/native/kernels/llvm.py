@@ -5,10 +5,11 @@ Variables are stack slots; LLVM turns them into registers.
 
 from __future__ import annotations
 
+import enum
 import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,29 @@ class Ty(NamedTuple):
 
 
 I1, I8, I32, I64, PTR, VOID = (Ty(name) for name in ("i1", "i8", "i32", "i64", "ptr", "void"))
+
+
+class Region(enum.IntEnum):
+    """Kinds of memory that never overlap. Each number is that of a type-based alias tag."""
+
+    HEADERS = 1
+    ELEMENTS = 2
+    TENSORS = 3
+
+
+_RARELY = 7
+_METADATA = "\n".join(
+    [
+        '!0 = !{!"relight"}',
+        *(f"!{r} = !{{!{r + len(Region)}, !{r + len(Region)}, i64 0}}" for r in Region),
+        *(f'!{r + len(Region)} = !{{!"{r.name}", !0, i64 0}}' for r in Region),
+        f'!{_RARELY} = !{{!"branch_weights", i32 1, i32 10000}}',
+    ]
+)
+
+
+def _tag(region: Region | None) -> str:
+    return f", !tbaa !{region}" if region else ""
 
 
 class Val:
@@ -84,11 +108,11 @@ class Val:
         text = f"getelementptr {element}, {self}, {index}"
         return self.function.emit(index.type.of("ptr"), text)
 
-    def load(self, type_: Ty) -> Val:
-        return self.function.emit(type_, f"load {type_}, {self}, align 1")
+    def load(self, type_: Ty, region: Region | None = None) -> Val:
+        return self.function.emit(type_, f"load {type_}, {self}, align 1{_tag(region)}")
 
-    def store(self, value: Val) -> None:
-        self.function.line(f"store {value}, {self}, align 1")
+    def store(self, value: Val, region: Region | None = None) -> None:
+        self.function.line(f"store {value}, {self}, align 1{_tag(region)}")
 
     def _pick(self, for_floats: str, for_ints: str) -> str:
         return for_floats if self.type.is_float else for_ints
@@ -150,8 +174,9 @@ class Variable(NamedTuple):
 
 
 class Function:
-    def __init__(self, name: str, result: Ty, parameters: Sequence[Ty]) -> None:
+    def __init__(self, name: str, result: Ty, parameters: Sequence[Ty], traits: str = "") -> None:
         self.name = name
+        self._traits = traits
         self.result = result
         self.parameters = [Val(self, type_, f"%p{i}") for i, type_ in enumerate(parameters)]
         self.declarations: dict[str, str] = {}
@@ -198,23 +223,46 @@ class Function:
         variable.set(initial)
         return variable
 
-    def _labels(self, count: int) -> list[str]:
+    def labels(self, count: int) -> list[str]:
         return [f"b{next(self._numbers)}" for _ in range(count)]
 
-    def _branch(self, condition: Val, then: str, otherwise: str, next_label: str) -> None:
-        self.line(f"br {condition}, label %{then}, label %{otherwise}\n{next_label}:")
+    def place(self, label: str) -> None:
+        """Starts the block `label`, which the code so far runs on into."""
+        self.line(f"br label %{label}\n{label}:")
+
+    def _branch(
+        self, condition: Val, then: str, otherwise: str, next_label: str, is_rare: bool = False
+    ) -> None:
+        odds = f", !prof !{_RARELY}" * is_rare
+        self.line(f"br {condition}, label %{then}, label %{otherwise}{odds}\n{next_label}:")
+
+    def jump_if(self, rare_condition: Val, label: str) -> None:
+        (after,) = self.labels(1)
+        self._branch(rare_condition, label, after, after, is_rare=True)
 
     @contextmanager
-    def when(self, condition: Val) -> Iterator[None]:
-        then, after = self._labels(2)
-        self._branch(condition, then, after, then)
+    def when(self, condition: Val, is_rare: bool = False) -> Iterator[None]:
+        then, after = self.labels(2)
+        self._branch(condition, then, after, then, is_rare)
         yield
-        self.line(f"br label %{after}\n{after}:")
+        self.place(after)
+
+    def branches(self, condition: Val) -> list[AbstractContextManager[None]]:
+        """The two arms of an `if`, to be entered in order."""
+        then, otherwise, after = self.labels(3)
+        self._branch(condition, then, otherwise, then)
+
+        @contextmanager
+        def arm(next_label: str) -> Iterator[None]:
+            yield
+            self.line(f"br label %{after}\n{next_label}:")
+
+        return [arm(otherwise), arm(after)]
 
     @contextmanager
     def while_(self, condition: Callable[[], Val]) -> Iterator[None]:
         """The test is emitted before the loop and at its end, so a trip takes one branch."""
-        body, after = self._labels(2)
+        body, after = self.labels(2)
         self._branch(condition(), body, after, body)
         yield
         self._branch(condition(), body, after, after)
@@ -228,11 +276,11 @@ class Function:
             counter.set(index.binary("add nsw", step))
 
     def return_(self, value: Val | None = None) -> None:
-        (unreached,) = self._labels(1)
+        (unreached,) = self.labels(1)
         self.line(f"ret {value or 'void'}\n{unreached}:")
 
     def definition(self) -> str:
-        header = f"define {self.result} @{self.name}({', '.join(map(str, self.parameters))}) #0 {{"
+        header = f"define {self.result} @{self.name}({', '.join(map(str, self.parameters))}) {self._traits} #0 {{"
         return "\n".join([header, *self._slots, *self._lines, "unreachable", "}"])
 
 
@@ -244,4 +292,6 @@ def module_text(*functions: Function) -> str:
     attributes = (
         'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
     )
-    return "\n".join([*(f.definition() for f in functions), *declarations.values(), attributes])
+    return "\n".join(
+        [*(f.definition() for f in functions), *declarations.values(), attributes, _METADATA]
+    )

@@ -25,22 +25,6 @@ from relight.types import structural as types
 from relight.types.structural import Type
 from relight.values.objects import Object
 
-_PLAIN_ATOMS = (
-    types.TENSOR,
-    types.INT,
-    types.FLOAT,
-    types.BOOL,
-    types.STR,
-    types.NONE,
-    types.NUMBER,
-)
-_PLAIN_COMPOUNDS = (types.ListType, types.DictType, types.TupleType, types.UnionType)
-
-
-def _is_plain(type_: Type) -> bool:
-    """Whether values of the type differ for the caller only in their tensors."""
-    return all(part in _PLAIN_ATOMS or type(part) in _PLAIN_COMPOUNDS for part in type_.walk())
-
 
 class Recording:
     """One recorded call. `finish` makes its entry, once there is native code for its trace."""
@@ -159,7 +143,7 @@ class Recording:
 
     def _write_result(self, result: Any, type_: Type) -> None:
         writer = self._writer
-        if not _is_plain(type_):
+        if not types.is_plain(type_):
             value = self._internal(result)
             writer.line(f"return export({value}) if export else {value}")
             return

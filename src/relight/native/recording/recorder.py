@@ -24,6 +24,8 @@ from relight.values.objects import UNINITIALIZED, Object
 
 # Graph nodes visited, which bounds the time that a loop of scalar work can waste here.
 _MOST_VISITS = 200_000
+# Past this, a loop that mostly does no tensor work is better left to scalar code.
+_MOST_SCALAR_TRIPS = 64
 
 Environment = dict[Value, Any]
 
@@ -153,6 +155,9 @@ class Recorder:
                 break
             goes_on, *carried = self._block(node.blocks[0], [index, *carried], values, name)
             projected = (len(self.tracer.nodes) - start) * most_trips // (index + 1)
+            if index >= _MOST_SCALAR_TRIPS and projected < most_trips:
+                self.tracer.frame = frame
+                raise UntraceableError("it has a long loop of scalar work")
             if is_counted and projected > MOST_NODES:
                 self.tracer.frame = frame
                 raise UntraceableError(f"a loop of {most_trips} trips is too long to unroll")

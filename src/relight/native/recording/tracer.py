@@ -38,6 +38,8 @@ from relight.tensor.movement import literal
 from relight.tensor.primitive import Primitive, UntraceableError
 
 MOST_NODES = 8192
+# A plan with more would hardly ever pass them all again.
+_MOST_CHECKS = 64
 
 
 class TracedStorage(Storage):
@@ -76,6 +78,7 @@ class Tracer:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.frame: Frame | None = None
+        self._checks = 0
         self._outputs: list[Node] = []
         self._outside: list[TracedStorage] = []
         self._values: dict[Node, Array] = {}
@@ -162,6 +165,9 @@ class Tracer:
             return self.peek(tensor)
         if tensor.dtype.is_floating:
             raise UntraceableError("it depends on the exact value of a float that changes")
+        self._checks += 1
+        if self._checks > _MOST_CHECKS:
+            raise UntraceableError(f"its course depends on over {_MOST_CHECKS} computed values")
         values = self.peek(tensor)
         same = pointwise.equal(tensor, literal(values, tensor.dtype))
         self._append(Check(self.operand(reductions.product(same, tuple(range(tensor.ndim))))))

@@ -1,0 +1,217 @@
+"""Converts between Python objects and the values of scalar code, through CPython's C API."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from relight.native.kernels.llvm import I8, I32, I64, PTR, VOID, Function, Val
+from relight.native.scalar import heap
+from relight.native.scalar.heap import Field
+from relight.native.scalar.lists import Lists
+from relight.native.scalar.values import F64, ListRef, Maybe, flatten, optional_of, unflatten, zeros
+from relight.types import structural as types
+from relight.types.structural import ListType, TupleType, Type
+
+_PYTHON_TYPES: dict[Type, type] = {
+    types.INT: int,
+    types.FLOAT: float,
+    types.BOOL: bool,
+    types.NONE: type(None),
+}
+
+
+def _address(function: Function, python_object: object) -> Val:
+    return function.constant(I64, id(python_object)).cast("inttoptr", "ptr")
+
+
+def is_object(value: Val, python_object: object) -> Val:
+    return value.equals(_address(value.function, python_object))
+
+
+def new_reference(python_object: Val) -> Val:
+    python_object.function.call(VOID, "Py_IncRef", python_object)
+    return python_object
+
+
+def none(function: Function) -> Val:
+    return new_reference(_address(function, None))
+
+
+def tuple_item(python_tuple: Val, position: int) -> Val:
+    function = python_tuple.function
+    return function.call(PTR, "PyTuple_GetItem", python_tuple, function.constant(I64, position))
+
+
+def new_tuple(function: Function, items: list[Val]) -> Val:
+    """Takes over the references to `items`."""
+    made = function.call(PTR, "PyTuple_New", function.constant(I64, len(items)))
+    with function.when(~heap.is_null(made)):
+        for position, item in enumerate(items):
+            function.call(I32, "PyTuple_SetItem", made, function.constant(I64, position), item)
+    return made
+
+
+class Boxing:
+    """Unboxing takes exact types only, and gives up on anything else."""
+
+    def __init__(self, lists: Lists) -> None:
+        self._lists = lists
+        self._function = lists.function
+        self._boxers: dict[Type, str] = {}
+
+    def _require_type(self, value: Val, kind: type) -> None:
+        actual = value.at(I8, object.__basicsize__ - heap.WORD_BYTES).load(I64)
+        self._lists.give_up_if(actual.differs(id(kind)))
+
+    def unbox(self, value: Val, type_: Type, seen: Val) -> Any:
+        """`seen` is a dict of the lists met so far, or None where lists are passed as copies."""
+        function, give_up_if = self._function, self._lists.give_up_if
+        if inner := optional_of(type_):
+            return self.unbox_unless(None, value, inner, seen)
+        if isinstance(type_, ListType):
+            return self._unbox_list(value, type_.element, seen)
+        if isinstance(type_, TupleType):
+            self._require_type(value, tuple)
+            give_up_if(function.call(I64, "PyTuple_Size", value).differs(len(type_.parts)))
+            return tuple(
+                [self.unbox(tuple_item(value, i), part, seen) for i, part in enumerate(type_.parts)]
+            )
+        self._require_type(value, _PYTHON_TYPES[type_])
+        if type_ is types.INT:
+            overflow = function.variable(function.constant(I32, 0))
+            result = function.call(I64, "PyLong_AsLongLongAndOverflow", value, overflow.address)
+            give_up_if(overflow.get().differs(0))
+            return result
+        if type_ is types.FLOAT:
+            return function.call(F64, "PyFloat_AsDouble", value)
+        return is_object(value, True) if type_ is types.BOOL else None
+
+    def unbox_unless(self, absent: object, value: Val, type_: Type, seen: Val) -> Maybe:
+        function = self._function
+        is_present = ~is_object(value, absent)
+        words = [function.variable(word) for word in zeros(function, type_)]
+        with function.when(is_present):
+            for variable, word in zip(
+                words, flatten(function, self.unbox(value, type_, seen), type_)
+            ):
+                variable.set(word)
+        return Maybe(is_present, unflatten(iter([word.get() for word in words]), type_))
+
+    def _unbox_list(self, value: Val, element: Type, seen: Val) -> ListRef:
+        function, lists = self._function, self._lists
+        self._require_type(value, list)
+        boxer = Val(function, PTR, f"@{self._boxer(element)}")
+        is_shared, header = ~is_object(seen, None), function.variable(heap.null(function))
+        with function.when(is_shared):
+            known = self._with_key(
+                value, lambda key: function.call(PTR, "PyDict_GetItem", seen, key)
+            )
+            with function.when(~heap.is_null(known)):
+                header.set(function.call(PTR, "PyLong_AsVoidPtr", known))
+                # An empty list passes for any type, but has one layout here.
+                lists.give_up_if(heap.get(header.get(), Field.PENDING_BOXER, PTR).differs(boxer))
+        with function.when(heap.is_null(header.get())):
+            length = function.call(I64, "PyList_Size", value)
+            made = lists.new(element, length)
+            header.set(made.header)
+            with function.when(is_shared):
+                heap.put(made.header, Field.ORIGIN, new_reference(value))
+                heap.put(made.header, Field.PENDING_BOXER, boxer)
+                self._with_key(
+                    value,
+                    lambda key: self._with_key(
+                        made.header,
+                        lambda entry: function.call(I32, "PyDict_SetItem", seen, key, entry),
+                    ),
+                )
+            with function.loop(0, length) as index:
+                lists.store(
+                    made,
+                    index,
+                    self.unbox(function.call(PTR, "PyList_GetItem", value, index), element, seen),
+                )
+        return ListRef(header.get(), element)
+
+    def _with_key(self, pointer: Val, use: Callable[[Val], Val]) -> Val:
+        """Calls `use` with the address as a Python int."""
+        key = self._function.call(PTR, "PyLong_FromVoidPtr", pointer)
+        result = use(key)
+        self._function.call(VOID, "Py_DecRef", key)
+        return result
+
+    def _boxer(self, element: Type) -> str:
+        return self._boxers.setdefault(element, f"box_list{len(self._boxers)}")
+
+    def box(self, function: Function, value: Any, type_: Type) -> Val:
+        """A new reference."""
+        words = flatten(function, value, type_)
+        if inner := optional_of(type_):
+            result = function.variable(heap.null(function))
+            present, absent = function.branches(words[0])
+            with present:
+                result.set(self.box(function, unflatten(iter(words[1:]), inner), inner))
+            with absent:
+                result.set(none(function))
+            return result.get()
+        if isinstance(type_, TupleType):
+            parts = zip(unflatten(iter(words), type_), type_.parts)
+            return new_tuple(function, [self.box(function, item, part) for item, part in parts])
+        if isinstance(type_, ListType):
+            return function.call(PTR, self._boxer(type_.element), *words)
+        if type_ is types.BOOL:
+            return new_reference(
+                words[0].select(_address(function, True), _address(function, False))
+            )
+        maker = "PyLong_FromLongLong" if type_ is types.INT else "PyFloat_FromDouble"
+        return function.call(PTR, maker, *words) if words else none(function)
+
+    def write_back(self) -> None:
+        """Brings the Python lists that were passed in up to date."""
+        function = self._function
+        with heap.each_list(self._lists.heap) as header:
+            boxer = heap.get(header, Field.PENDING_BOXER, PTR)
+            with function.when(~heap.is_null(boxer)):
+                function.call(VOID, "Py_DecRef", function.call(PTR, boxer, header))
+
+    def functions(self) -> list[Function]:
+        made: list[Function] = []
+        # Making one may ask for another.
+        while len(made) < len(self._boxers):
+            made.append(self._list_boxer(*list(self._boxers.items())[len(made)]))
+        return made
+
+    def _list_boxer(self, element: Type, name: str) -> Function:
+        """Gives the same Python list each time, so that lists which alias here do so there."""
+        function = Function(name, PTR, [PTR], "noinline")
+        (header,) = function.parameters
+        with function.when(heap.is_null(header)):
+            function.return_(none(function))
+        origin, is_pending = (
+            heap.get(header, Field.ORIGIN, PTR),
+            ~heap.is_null(heap.get(header, Field.PENDING_BOXER, PTR)),
+        )
+        with function.when(
+            ~heap.is_null(origin) & ~(is_pending & (element in self._lists.changed))
+        ):
+            function.return_(new_reference(origin))
+        length, lists = (
+            heap.get(header, Field.LENGTH),
+            Lists(function, header, lambda condition: None),
+        )
+        made = function.call(PTR, "PyList_New", length)
+        with function.when(heap.is_null(made)):
+            function.return_(made)
+        with function.loop(0, length) as index:
+            item = self.box(function, lists.load(ListRef(header, element), index), element)
+            function.call(I32, "PyList_SetItem", made, index, item)
+        heap.put(header, Field.PENDING_BOXER, 0)
+        with function.when(heap.is_null(origin)):
+            heap.put(header, Field.ORIGIN, new_reference(made))
+            function.return_(made)
+        function.call(
+            I32, "PyList_SetSlice", origin, length.like(0), length.like((1 << 63) - 1), made
+        )
+        function.call(VOID, "Py_DecRef", made)
+        function.return_(new_reference(origin))
+        return function

@@ -1,0 +1,261 @@
+"""Single tensor elements in scalar code.
+
+Indexing is done here. Arithmetic on 0-d tensors runs the ordinary operators under a tracer that
+emits each primitive for one element, so promotion and rounding are theirs.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from relight.errors import Error
+from relight.native.kernels import scalars
+from relight.native.kernels.abi import NATIVE_DTYPES, stored_type
+from relight.native.kernels.llvm import I1, I8, I64, Function, Region, Ty, Val, Variable
+from relight.native.scalar import numbers
+from relight.native.scalar.lists import Lists
+from relight.native.scalar.values import F64, NotScalarError, number
+from relight.ops.table import Operator
+from relight.tensor import dtypes, movement
+from relight.tensor.core import Array, Number, Storage, Tensor
+from relight.tensor.dtypes import BOOL, FLOAT64, INT64, Category, DType
+from relight.tensor.pointwise import Pointwise
+from relight.tensor.primitive import TRACER, Primitive, UntraceableError
+from relight.types import structural as types
+from relight.values.objects import CPU, Device
+
+# The identity of a 0-d tensor: an input's number, this for a view into an input, or below it.
+VIEW_IDENTITY = -1
+
+WIDEST = {Category.BOOL: BOOL, Category.INTEGER: INT64, Category.FLOATING: FLOAT64}
+_NUMBER_DTYPES = {I1: BOOL, I64: INT64, F64: FLOAT64}
+_READS = ("item", "Int", "Float", "Bool", "FloatImplicit", "ScalarImplicit", "IntImplicit")
+
+
+def _register_type(dtype: DType) -> Ty:
+    """Vectors of one lane, so that the kernels' lowerings serve."""
+    return Ty("i1", 1) if dtype is BOOL else stored_type(dtype, 1)
+
+
+class View(Storage):
+    """Part of an input tensor. Strides count bytes; `identity` is the input's, if it is all of it."""
+
+    def __init__(
+        self,
+        dtype: DType,
+        source: int,
+        address: Val,
+        dims: Sequence[tuple[Val, Val]],
+        identity: int,
+    ) -> None:
+        self.dtype = dtype
+        self.source = source
+        self.address = address
+        self.dims = dims
+        self.identity = address.function.constant(I64, identity)
+        self.is_whole = identity != VIEW_IDENTITY
+
+    def get(self) -> Val:
+        value = self.address.load(stored_type(self.dtype, 1), Region.TENSORS)
+        return value.differs(0) if self.dtype is BOOL else value
+
+    def set(self, value: Val) -> None:
+        self.address.store(
+            value.cast("zext", "i8") if self.dtype is BOOL else value, Region.TENSORS
+        )
+
+
+class Cell(Storage):
+    """A 0-d tensor that the code has computed."""
+
+    dims: Sequence[tuple[Val, Val]] = ()
+
+    def __init__(self, dtype: DType, value: Val, identity: Val) -> None:
+        self.dtype = dtype
+        self.identity = identity
+        self._variable: Variable = value.function.variable(value)
+        self.get, self.set = self._variable.get, self._variable.set
+
+
+Element = View | Cell
+
+
+class Elements:
+    """Also the tracer under which operators run."""
+
+    def __init__(self, function: Function, lists: Lists) -> None:
+        self._function = function
+        self._lists = lists
+        self._last_identity = function.variable(function.constant(I64, VIEW_IDENTITY))
+        self.written: set[Element] = set()
+        # Those that control flow passed on by value, which is right only if they never change.
+        self.copied: set[Element] = set()
+
+    def check_copies(self) -> None:
+        def has_view(elements: set[Element]) -> bool:
+            return any(isinstance(element, View) for element in elements)
+
+        if self.written & self.copied or (has_view(self.written) and has_view(self.copied)):
+            raise NotScalarError("it writes to a 0-d tensor that a branch or a loop chooses")
+
+    def _cell(self, dtype: DType, value: Val) -> Cell:
+        identity = self._last_identity.get() - 1
+        self._last_identity.set(identity)
+        return Cell(dtype, value, identity)
+
+    def _from_number(self, value: Any, dtype: DType | None = None) -> Cell:
+        value = number(self._function, value)
+        own = _NUMBER_DTYPES[value.type]
+        dtype = dtype or own
+        if dtype not in NATIVE_DTYPES or (dtype.category is Category.INTEGER and own is FLOAT64):
+            raise NotScalarError(f"it makes a {dtype} tensor of a {own} number")
+        converted = scalars.convert(value.splat(1), own, dtype)
+        if dtype.category is Category.INTEGER:
+            # Whether a number that does not fit wraps or raises is the Python engine's to say.
+            self._lists.give_up_if(_lane(scalars.convert(converted, dtype, own)).differs(value))
+        return self._cell(dtype, converted)
+
+    def to_number(self, element: Element) -> Val:
+        return _lane(scalars.convert(element.get(), element.dtype, WIDEST[element.dtype.category]))
+
+    def compute(self, operator: Operator, args: Sequence[Any]) -> Any:
+        schema, first = operator.schema, args[0] if args else None
+        name, is_tensor = schema.name.partition("::")[2], isinstance(first, (View, Cell))
+        if is_tensor and (found := self._inspect(schema.full_name, *args)) is not None:
+            return found
+        if any(isinstance(arg, View) and arg.dims for arg in args):
+            raise NotScalarError(f"`{schema.name}` works on whole tensors")
+        if is_tensor and name in _READS:
+            return self._read(name, *args)
+        if name == "NumToTensor":
+            return self._from_number(first)
+        if (
+            name == "tensor"
+            and type(args[1]) is int
+            and args[2] in (None, CPU)
+            and args[3] is False
+        ):
+            value = number(self._function, first)
+            if value.type == F64:  # `aten::tensor` rounds it, whatever the dtype.
+                value = value.cast("fptrunc", "float").cast("fpext", "double")
+            return self._from_number(value, dtypes.from_code(args[1]))
+        if (
+            name in ("fill_", "copy_")
+            and isinstance(first, (View, Cell))
+            and isinstance(args[1], Val)
+        ):
+            self._store(first, self._from_number(args[1], first.dtype).get())
+            return first
+        return self._run(operator, args)
+
+    def _inspect(self, name: str, tensor: Any, *rest: Any) -> Any:
+        dims = tensor.dims
+        dim = (
+            rest[0] if rest and type(rest[0]) is int and -len(dims) <= rest[0] < len(dims) else None
+        )
+        match name:
+            case "aten::select.int" if dim is not None:
+                size, stride = dims[dim]
+                address = tensor.address.at(I8, self._lists.position(size, rest[1]) * stride)
+                others = [each for d, each in enumerate(dims) if d != dim % len(dims)]
+                return View(tensor.dtype, tensor.source, address, others, VIEW_IDENTITY)
+            case "aten::size.int" if dim is not None:
+                return dims[dim][0]
+            case "aten::len.Tensor" if dims:
+                return dims[0][0]
+            case "aten::size":
+                return self._lists.of(types.INT, [size for size, _ in dims])
+            case "aten::numel":
+                return math.prod((size for size, _ in dims), start=number(self._function, 1))
+            case "aten::dim":
+                return len(dims)
+            case "prim::dtype":
+                return tensor.dtype.code
+            case "prim::device":
+                return CPU
+        return None
+
+    def _read(self, name: str, element: Element) -> Val | None:
+        value = self.to_number(element)
+        if name == "IntImplicit" and element.dtype.category is not Category.INTEGER:
+            raise NotScalarError(f"it takes a {element.dtype} tensor for an int")
+        conversion = name.removesuffix("Implicit")
+        if conversion in ("item", "Scalar"):
+            return value
+        return numbers.compute(f"aten::{conversion}", [value], self._lists.give_up_if)
+
+    def _run(self, operator: Operator, args: Sequence[Any]) -> Any:
+        schema = operator.schema
+        tensors: dict[Storage, Tensor] = {}
+
+        def prepare(value: Any, name: str) -> Any:
+            if isinstance(value, (View, Cell)):
+                return tensors.setdefault(value, Tensor(value, value.dtype, (), ()))
+            if isinstance(value, Val) and name in operator.operands:
+                cell = self._from_number(value)
+                return Number(cell, cell.dtype, (), ())
+            if value is None or type(value) in (bool, int, float, str, Device):
+                return value
+            raise NotScalarError(f"`{schema.name}` needs its `{name}` to be constant")
+
+        if schema.result is not types.TENSOR or not schema.name.startswith(("aten::", "legacy::")):
+            raise NotScalarError(f"`{schema.full_name}` has no scalar code")
+        prepared = [prepare(value, formal.name) for value, formal in zip(args, schema.arguments)]
+        context = contextvars.copy_context()
+        context.run(TRACER.set, self)
+        try:
+            result = context.run(operator.function, *prepared)
+        except (UntraceableError, Error, AttributeError) as fault:
+            raise NotScalarError(f"`{schema.name}` has no scalar code here: {fault}") from None
+        # Another tensor on the same element would need an identity of its own.
+        if result.ndim or tensors.get(result.storage, result) is not result:
+            raise NotScalarError(f"`{schema.name}` makes a view or a whole tensor")
+        return result.storage
+
+    def apply(self, primitive: Primitive, args: tuple[Any, ...]) -> Tensor:
+        form = primitive.rule(*args)
+        if form.sizes or form.dtype not in NATIVE_DTYPES:
+            raise UntraceableError(f"it makes a {form.dtype} tensor of shape {list(form.sizes)}")
+        if primitive is movement.full:
+            value = self._function.constant(_register_type(form.dtype), args[1])
+        elif primitive is movement.convert:
+            value = scalars.convert(_element(args[0]).get(), args[0].dtype, form.dtype)
+        else:
+            value = self._pointwise(primitive, args)
+        return Tensor(self._cell(form.dtype, value), form.dtype, (), ())
+
+    def _pointwise(self, primitive: Primitive, args: tuple[Any, ...]) -> Val:
+        dtype = next((arg.dtype for arg in reversed(args) if isinstance(arg, Tensor)), BOOL)
+        lowering = isinstance(primitive, Pointwise) and scalars.lowering(primitive, dtype)
+        if not lowering:
+            raise UntraceableError(f"`{primitive}` has no lowering")
+        type_ = _register_type(dtype)
+        values = [
+            _element(a).get() if isinstance(a, Tensor) else self._function.constant(type_, a)
+            for a in args
+        ]
+        if primitive in scalars.INTEGER_DIVISIONS and not dtype.is_floating:
+            self._lists.give_up_if(_lane(values[1] < 1))
+        return lowering(*values)
+
+    def _store(self, element: Element, value: Val) -> None:
+        self.written.add(element)
+        element.set(value)
+
+    def write(self, target: Tensor, source: Tensor) -> None:
+        self._store(_element(target), _element(source).get())
+
+    def read(self, tensor: Tensor) -> Array:
+        raise UntraceableError("its course depends on a value")
+
+
+def _element(tensor: Tensor) -> Element:
+    assert isinstance(tensor.storage, (View, Cell))
+    return tensor.storage
+
+
+def _lane(vector: Val) -> Val:
+    return vector.function.emit(Ty(vector.type.scalar), f"extractelement {vector}, i32 0")

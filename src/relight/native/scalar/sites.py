@@ -1,0 +1,157 @@
+"""The places where scalar code takes over: a whole function, or a loop in the Python engine."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from relight.errors import Error
+from relight.ir.function import Function
+from relight.ir.graph import Node, Value
+from relight.types import structural as types
+from relight.types.structural import TupleType, is_plain
+
+if TYPE_CHECKING:
+    from relight.native.scalar.compiler import Compiler
+    from relight.native.scalar.unit import Draft, Unit
+
+# Versions of one site, for tensors of other dtypes or ranks.
+_MOST_UNITS = 8
+
+
+class Site:
+    """Compiles on request, until it finds that its code is not scalar."""
+
+    def __init__(self) -> None:
+        self.units: list[Unit] = []
+        self.is_refused = False
+
+    def draft(self, inputs: tuple[Any, ...]) -> Draft:
+        raise NotImplementedError
+
+    def try_draft(self, inputs: tuple[Any, ...]) -> Draft | None:
+        from relight.native.scalar.values import NotScalarError
+
+        try:
+            return self.draft(inputs)
+        except (NotScalarError, Error):
+            return None
+
+    def compile(self, inputs: tuple[Any, ...]) -> Unit | None:
+        """A new unit, unless there can be none or one already fits."""
+        if (
+            self.is_refused
+            or len(self.units) >= _MOST_UNITS
+            or any(u.fits(inputs) for u in self.units)
+        ):
+            return None
+        from relight.native.kernels.jit import LinkError  # Only hot code pays for these imports.
+        from relight.native.scalar.unit import Unit
+
+        if drafted := self.try_draft(inputs):
+            with contextlib.suppress(LinkError):
+                self.units.append(Unit(drafted))
+                return self.units[-1]
+        self.is_refused = True
+        return None
+
+
+class FunctionSite(Site):
+    def __init__(self, function: Function) -> None:
+        super().__init__()
+        self._function = function
+
+    def entry(self, unit: Unit, leading: tuple[Any, ...], miss: object) -> Callable[..., Any]:
+        """Like a plan's entry: takes the arguments after `leading`, and how to export the result."""
+        schema, run = self._function.schema, unit.run
+        count = len(schema.arguments) - len(leading)
+        needs_export = (
+            unit.shares_lists or types.TENSOR in schema.result.walk() or not is_plain(schema.result)
+        )
+
+        def entry(args: tuple[Any, ...], export: Callable[[Any], Any] | None) -> Any:
+            result = run(leading + args, export is not None) if len(args) == count else None
+            if result is None:
+                return miss
+            return export(result[0]) if export and needs_export else result[0]
+
+        return entry
+
+    def draft(self, inputs: tuple[Any, ...]) -> Draft:
+        from relight.native.scalar.unit import draft
+        from relight.native.scalar.values import NotScalarError
+
+        function, schema = self._function, self._function.schema
+        input_types = [argument.type for argument in schema.arguments]
+        drafted = draft(
+            input_types, inputs, schema.result, lambda compiler, args: compiler.call(function, args)
+        )
+        if not drafted.has_loop:
+            raise NotScalarError("it has no loop")
+        return drafted
+
+
+class LoopSite(Site):
+    """The Python engine offers it the loop before trips 0, 1, 2, 4, 8 and so on.
+
+    It is given the trip's number, the node's inputs as they then stand, and the values in `reads`.
+    So a long loop turns native part of the way through its first run.
+    """
+
+    def __init__(self, node: Node, is_hot: Callable[[float], bool]) -> None:
+        super().__init__()
+        self._node = node
+        self._is_hot = is_hot
+        self._seconds = self._last_offer = 0.0
+        inner = list(node.blocks[0].walk())
+        blocks = [block for each in (node, *inner) for block in each.blocks]
+        defined = {
+            *(v for n in inner for v in n.outputs),
+            *(v for b in blocks for v in b.parameters),
+        }
+        outside = dict.fromkeys(
+            v for user in (*inner, *blocks) for v in user.inputs if v not in defined
+        )
+        self._constants = {
+            v: v.constant for v in outside if v.is_constant and v.type is not types.TENSOR
+        }
+        self.reads = [value for value in outside if value not in self._constants]
+
+    def __call__(self, *inputs: Any) -> tuple[Any] | None:
+        """The carried values after the last trip, in a tuple, or None to go on in Python."""
+        for unit in self.units:
+            if result := unit.run(inputs):
+                return result
+        if self.is_refused:
+            return None
+        now = time.perf_counter()
+        self._seconds += now - self._last_offer if inputs[0] else 0
+        self._last_offer = now
+        new = self.compile(inputs) if self._is_hot(self._seconds) else None
+        return self(*inputs) if new else None
+
+    def draft(self, inputs: tuple[Any, ...]) -> Draft:
+        from relight.native.scalar.unit import draft
+
+        node, count = self._node, len(self._node.inputs)
+        carried = [value.type for value in node.blocks[0].parameters[1:]]
+
+        def body(compiler: Compiler, args: list[Any]) -> Any:
+            start, *rest = args
+            values: dict[Value, Any] = self._constants | dict(zip(self.reads, rest[count:]))
+            results = compiler.loop(node, start, rest[:count], values)
+            return tuple(
+                [result if output.uses else None for result, output in zip(results, node.outputs)]
+            )
+
+        input_types = [
+            types.INT,
+            types.INT,
+            types.BOOL,
+            *carried,
+            *(value.type for value in self.reads),
+        ]
+        result = TupleType(*(output.type if output.uses else types.NONE for output in node.outputs))
+        return draft(input_types, inputs, result, body)

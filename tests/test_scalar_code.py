@@ -1,0 +1,372 @@
+"""Loops over numbers, lists, tuples and single elements, compiled straight to machine code."""
+
+import _thread
+import io
+import itertools
+import math
+import os
+import random
+import threading
+import tracemalloc
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from support import assert_same, check, floats, load, no_fallback, saved, torch_call
+from torch import Tensor, nn
+
+import relight
+from relight.native import dispatch
+
+PROGRAMS = int(os.environ.get("RELIGHT_RANDOM_PROGRAMS", "15"))
+INTS = [0, 1, -1, 7, -3, 64, 2**53 + 1, 2**63 - 1, -(2**63)]
+FLOATS = [0.0, -0.0, 0.1, 2.5, -7.5, 3.0, 1e300, math.inf, math.nan]
+
+
+def in_a_loop(parameters, body):
+    """A function that runs the body, which ends in an expression, once for each of `n` trips."""
+    *statements, last = body.split("; ")
+    lines = [*statements, f"result = {last}"]
+    once = "".join(f"\n  {line}" for line in lines)
+    return f"def f(n: int, {parameters}):{once}\n  for _ in range(n):{once.replace(chr(10), chr(10) + '  ')}\n  return result"
+
+
+def outcome(module, args):
+    try:
+        return repr(module(*args))
+    except relight.ExecutionError as error:
+        return type(error), str(error)
+
+
+def agrees_with_the_python_engine(source, calls):
+    """The Python engine's own answers are held to PyTorch's in test_values.py."""
+    archive = saved(source)
+    native, python = load(archive), load(archive, "python")
+    assert "scalar code" in str(native.explain(*calls[0]))
+    for args in calls:
+        assert outcome(native, args) == outcome(python, args), args
+
+
+def finished_loops(module):
+    return sum(bool(site.units) for site in module._relight_model.engine._loop_sites.values())
+
+
+@pytest.mark.parametrize(
+    "kinds", [("int", "int"), ("float", "float"), ("int", "float")], ids="-".join
+)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "(a + b, a - b, a * b, a / b, -a, abs(a), min(a, b), max(a, b))",
+        "(a == b, a != b, a < b, a <= b, a > b, a >= b, bool(a), float(a), round(a))",
+        *(
+            "a // b",
+            "a % b",
+            "int(a), math.floor(b), math.ceil(b)",
+            "math.fmod(a, b), math.sqrt(a), a ** 2",
+        ),
+    ],
+)
+def test_arithmetic(body, kinds):
+    values = [{"int": INTS, "float": FLOATS}[kind] for kind in kinds]
+    source = in_a_loop(f"a: {kinds[0]}, b: {kinds[1]}", body)
+    agrees_with_the_python_engine(source, list(itertools.product([1], *values)))
+
+
+def test_bits_ranges_and_the_c_library():
+    source = in_a_loop(
+        "a: int, b: int", "(a & b, a | b, a ^ b, a << b, a >> b, not (a > 0 and b > 0))"
+    )
+    agrees_with_the_python_engine(source, list(itertools.product([1], INTS, INTS)))
+    source = "def f(a: int, b: int, c: int):\n  return [i for i in range(a, b, c)]"
+    agrees_with_the_python_engine(
+        source, list(itertools.product([-4, 0, 9], [-5, 0, 7], [-3, -1, 0, 1, 4]))
+    )
+    check(
+        in_a_loop(
+            "a: float", "math.exp(a), math.log(a), math.sin(a), math.atan2(a, 2.0), a ** 1.7"
+        ),
+        (1, 0.3),
+        (2, 9.0),
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        *(
+            "xs[i]",
+            "xs[i:], xs[:i], xs[::-1], xs[i::-2], xs[1:i:2]",
+            "xs * i, xs + [i], list(xs)",
+            "xs[::i]",
+        ),
+        *(
+            "xs.pop(i), xs",
+            "xs.insert(i, 9); xs",
+            "xs[i] = 0; xs",
+            "xs.extend(xs); xs.reverse(); xs",
+        ),
+        *(
+            "i in xs, xs == [3, 1, i], sum(xs), any(xs), all(xs)",
+            "max(xs), min(xs)",
+            "a, b, c = xs; (c, a)",
+        ),
+        *(
+            "xs.append(i); ys = xs; ys.clear(); xs",
+            "(4, 5, 6)[i]",
+            "[(x, x > i, [x * 0.5]) for x in xs][::-1]",
+        ),
+        "rows = [xs] * 2; rows[0].append(i); rows",
+    ],
+)
+def test_lists(body):
+    calls = itertools.product([2], [[3, 1, 2], [], [1, 1, 0, 5]], [-5, -1, 0, 2, 4])
+    agrees_with_the_python_engine(in_a_loop("xs: List[int], i: int", body), list(calls))
+
+
+def test_optionals_tuples_and_early_exits():
+    source = """def f(xs: List[Optional[Tuple[int, List[float]]]], limit: Optional[float]):
+  best: Optional[List[float]] = None
+  for entry in xs:
+    if entry is not None:
+      if limit is not None and sum(entry[1]) > limit:
+        return entry[0], best
+      best = entry[1]
+  return -1, best"""
+    entries = [None, (1, [0.5]), (2, [1.0, 2.0]), None]
+    check(source, (entries, None), (entries, 1.0), (entries, 0.0), ([None], 2.0))
+
+
+def test_single_elements_of_tensors():
+    source = """def f(x, counts):
+  total = torch.tensor(0.0)
+  for i in range(x.size(0)):
+    for j in range(x.size(1)):
+      if x[i, j] > 0:
+        counts[j] += 1
+        total += x[i, j] * j
+      else:
+        x[i, j] = float(x[i - 1, j].tanh()) / 2
+  return total, counts, x[0, 0].item()"""
+    calls = [
+        (floats(3, 4), np.zeros(4, np.int64)),
+        (floats(5, 2).T, np.zeros(5, np.int64)),
+        (floats(2, 2, dtype=np.float64), np.ones(2, np.uint8)),
+    ]
+    check(source, *calls)
+    assert "scalar code" in str(load(source).explain(*calls[0]))
+
+
+def test_a_chosen_element_stays_a_view():
+    source = "def f(x):\n  best = x[0]\n  for i in range(len(x)):\n    if x[i] > best:\n      best = x[i]\n  best.zero_()\n  return x"
+    check(source, (floats(9),), (floats(9),), native=False)
+    check(
+        source.replace("  best.zero_()\n  return x", "  return float(best)"),
+        (floats(9),),
+        (floats(9),),
+    )
+
+
+def test_a_failure_happens_once_with_its_stack_and_its_earlier_writes():
+    module, x = (
+        load("def f(x, n: int):\n  for i in range(n):\n    x[i] += 1\n  return x"),
+        np.zeros(3),
+    )
+    module(x, 3)
+    with pytest.raises(IndexError, match=r"(?s)index 3 is out of range.*Call stack"):
+        module(x, 4)
+    assert x.tolist() == [2, 2, 2]
+    x.flags.writeable = False
+    with pytest.raises(relight.Error, match="read-only"):
+        module(x, 1)
+
+
+class Filter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain, self.rows = 0.5, [[0.0, 0.0], [1.0]]
+        self.register_buffer("taps", torch.ones(2))
+
+    def smooth(self, value: float):
+        return self.gain * value + float(self.taps[1])
+
+    def forward(self, values: list[float]):
+        for value in values:
+            self.rows[0].append(self.smooth(value))
+            self.taps[1] *= 0.5
+        return self.rows[0]
+
+    @torch.jit.export
+    def tie(self):
+        self.rows[1] = self.rows[0]
+
+    @torch.jit.export
+    def respond(self, x: Tensor):
+        print("responding")
+        y, level = torch.zeros_like(x), 0.0
+        for i in range(len(x)):
+            level = self.smooth(level - float(x[i]))
+            y[i] = level
+        return y.tanh(), level, torch.rand(0)
+
+
+def test_attributes_are_read_anew_and_lists_keep_their_identity():
+    theirs = torch.jit.script(Filter())
+    ours = load(theirs)
+    for step in range(4):
+        with no_fallback():
+            result = ours([1.0, 2.0])
+        assert_same(result, theirs([1.0, 2.0]))
+        result.clear()
+        assert_same([ours.rows, ours.taps], [list(map(list, theirs.rows)), theirs.taps.numpy()])
+        ours.gain = theirs.gain = step * 2.0
+        if step == 1:
+            ours.tie(), theirs.tie()
+
+
+def test_a_loop_amid_other_work_is_compiled_alone(capsys):
+    theirs, x = torch.jit.script(Filter()), floats(500)
+    ours = load(theirs)
+    assert_same(ours.respond(x), torch_call(theirs, (x,), "respond")[0])
+    assert finished_loops(ours) == 1
+
+
+def test_auto_takes_a_loop_over_in_the_middle_of_its_first_run(monkeypatch):
+    source = "def f(n: int):\n  xs = [0]\n  for i in range(n):\n    xs.append(xs[-1] + i)\n    if i == 900:\n      return xs[-2:]\n  return xs"
+    monkeypatch.setattr(dispatch, "_HOT_LOOP_SECONDS", 0)
+    module = load(source, "auto")
+    assert module(1000) == [899 * 900 // 2, 900 * 901 // 2]
+    assert finished_loops(module) == 1
+
+
+def test_lists_are_collected_while_the_loop_runs():
+    source = """def f(n: int):
+  kept = [[0]]
+  for i in range(n):
+    fresh = [[i] * 50 for _ in range(4)]
+    kept[0] = fresh[3]
+    if i % 20000 == 0:
+      kept.append(fresh[0][:2])
+  return kept"""
+    module = load(source)
+    module(1)
+    tracemalloc.start()
+    result = module(50_000)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result == [[49_999] * 50, [0, 0], [20_000] * 2, [40_000] * 2]
+    # Without collection it would take 100 MB.
+    assert peak < 2_000_000
+
+
+def test_an_endless_loop_can_be_interrupted():
+    module = load("def f(n: int):\n  while n > 0:\n    n = n * 3 % 7\n  return n")
+    assert module(7) == 0
+    with pytest.raises(KeyboardInterrupt), no_fallback():
+        threading.Timer(0.05, _thread.interrupt_main).start()
+        module(1)
+
+
+def test_arguments_of_other_python_types_are_converted_or_refused():
+    module = load("def f(xs: List[float], k: int):\n  return [x * k for x in xs]")
+    assert [module([1.0], 3), module((1, np.float32(2)), 2), module(k=True, xs=[4.0])] == [
+        [3.0],
+        [2.0, 4.0],
+        [4.0],
+    ]
+    for args in ((["a"], 1), ([1.0], 2**63), ([1.0], 1, 1), ()):
+        with pytest.raises(relight.ExecutionError):
+            module(*args)
+
+
+def random_block(rng, depth):
+    def integer(level=2):
+        if not level:
+            return rng.choice(["a", "b", "len(xs)", "len(ys)", str(rng.randint(-3, 9))])
+        x, y = integer(level - 1), integer(level - 1)
+        return rng.choice(
+            [
+                x,
+                f"({x} + {y})",
+                f"({x} * {y} % 101)",
+                f"({x} // 3 - {y})",
+                f"max({x}, {y})",
+                f"xs[{x} % len(xs)]",
+                f"ys[-1 - {x} % len(ys)]",
+            ]
+        )
+
+    def real():
+        return rng.choice(
+            [
+                "r",
+                f"float(t[{integer(1)} % 4])",
+                f"r * 0.5 + {integer(1)}",
+                f"math.sqrt(abs(r) + {integer(0)} ** 2)",
+            ]
+        )
+
+    lines = []
+    for _ in range(rng.randint(2, 4)):
+        choices = [
+            *([f"{name} = {integer()} % 1009"] for name in "ab"),
+            *(
+                [f"r = {real()}"],
+                [f"t[{integer(1)} % 4] = {real()}"],
+                [f"u[{integer(1)} % 4] += t[{integer(0)} % 4] * 0.25"],
+            ),
+            *(
+                [f"xs[{integer(1)} % len(xs)] = {integer()} % 1009"],
+                [f"ys.append({integer(1)} % 1009)"],
+                ["xs, ys = ys, xs"],
+                ["ys = xs"],
+            ),
+            *([f"xs = xs[:3] + [{integer(0)}]"], ["if len(ys) > 1:", "  a = ys.pop()"]),
+        ]
+        if depth:
+            first, second = (
+                ["  " + line for line in random_block(rng, depth - 1)] for _ in range(2)
+            )
+            leave = [
+                f"  if {integer(1)} % 5 == 0:",
+                f"    {rng.choice(['break', 'continue', 'return a, b, r, xs, ys'])}",
+            ]
+            choices += [[f"if {integer()} < {integer()}:", *first, "else:", *second]] * 4
+            choices += [[f"for _i{depth} in range({integer(1)} % 6):", *first, *leave, *second]] * 6
+        lines += rng.choice(choices)
+    return lines
+
+
+@pytest.mark.parametrize("seed", range(PROGRAMS))
+def test_random_programs_agree_with_pytorch(seed):
+    lines = [
+        "for _ in range(3):",
+        *("  " + line for line in random_block(random.Random(seed), 2)),
+        "return a, b, r, xs, ys",
+    ]
+    source = "\n  ".join(
+        ["def f(a: int, b: int, r: float, xs: List[int], ys: List[int], t, u):", *lines]
+    )
+    print(source)
+    check(
+        source,
+        *[
+            (a, 5, 0.5, [1, a], [2, 3, 4], floats(4, dtype=np.float64), floats(4, dtype=np.float64))
+            for a in (0, 7, -20)
+        ],
+    )
+    # The same loops, taken over from the Python engine one by one.
+    with mock.patch(
+        "relight.native.dispatch.Dispatcher._heat_of",
+        return_value=mock.Mock(**{"wants_plan.return_value": False}),
+    ):
+        memory = floats(5, dtype=np.float64)
+        args, module = (3, 1, 2.0, [4], [5, 6]), load(source)
+        shared = torch.from_numpy(memory.copy())
+        assert_same(
+            module(*args, memory[1:], memory[:4]),
+            torch.jit.load(io.BytesIO(saved(source)))(*args, shared[1:], shared[:4]),
+        )
+        assert_same(memory, shared.numpy())
+        assert finished_loops(module)
