@@ -13,7 +13,7 @@ from relight.values.objects import EnumMember, Object
 def display_float(value: float) -> str:
     if math.isnan(value):
         return "-nan" if math.copysign(1, value) < 0 else "nan"
-    if value.is_integer() and abs(value) < 2**63:
+    if value.is_integer() and -(2**63) <= value < 2**63:
         return f"{int(value)}."
     return f"{value:.17g}"
 
@@ -22,7 +22,7 @@ def display(value: Any) -> str:
     if isinstance(value, float):
         return display_float(value)
     if isinstance(value, complex):
-        sign = "-" if math.copysign(1, value.imag) < 0 else "+"
+        sign = "+" if value.imag >= 0 else "-"
         return f"{display_float(value.real)}{sign}{display_float(abs(value.imag))}j"
     if isinstance(value, Tensor):
         return display_tensor(value)
