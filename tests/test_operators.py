@@ -7,7 +7,17 @@ import re
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, assert_same, check, check_twice, floats, load, saved, torch_call
+from support import (
+    ENGINES,
+    assert_same,
+    check,
+    check_twice,
+    floats,
+    load,
+    rewritten,
+    saved,
+    torch_call,
+)
 from torch import nn
 
 import relight
@@ -56,9 +66,15 @@ torch.conv1d(c, w.view(5, 4, 5), v[:5], [2], [3]); torch.conv1d(c[0], x.view(6, 
 torch.layer_norm(x, [20], v, v); torch.group_norm(c, 2, v[:4], v[4:8]); torch.batch_norm(x, v, v, v, v.abs(), False, 0.1, 1e-5, False)
 torch.zeros_like(x.t()) + torch.ones(3); x.new_full([2], 3); torch.full([2], 3); torch.arange(1, 9, 3); torch.arange(0, 1, 0.3); torch.eye(2, 3)
 torch.tensor([[1, 2]]) + torch.tensor(0.5); torch.tensor(torch.jit.annotate(List[int], [])); x.type_as(d); n[0, :3].long() + int(i[0]); s.item(); float(s) * x
+torch.linspace(-1, 2, 7); torch.linspace(0.1, 1e3, 90, dtype=torch.float64); torch.linspace(3, 9, 1); torch.linspace(0, 1, 0); torch.logspace(-2.1, 30, 41); torch.logspace(1, 3, 1, 2.0)
+torch.equal(x, y); torch.equal(n, n.double()); torch.equal(x, v); torch.equal(x.log(), x.log()); torch.equal(x[:0], y[:0]); torch.equal(s, s)
 x.add_(y); x.t().mul_(2); x[1].copy_(v); x[:, 2:5].fill_(7); x.relu_().zero_(); x.clamp_(0, 1); n.pow_(2); x.scatter_(0, i[None], y); x.index_put_([i], y)
 """
 NEEDS_NUMPY = "x.cumsum(1); x // y; n // (n * n + 1); n ** n.abs(); n @ n.t(); x[m]; x.nonzero(); x.half() * 2 + y.half(); x.half().softmax(1)"
+NEEDS_NUMPY += """
+x.sort(); n.sort(0, True); m.sort(stable=True); s.sort(); x.half().sort(stable=True); x.log().sort(stable=True, descending=True)
+n.argsort(stable=True, descending=True); u.argsort(0); x.t().sort(0)[0].t().view(-1); x.topk(3); d.topk(2, 0, False); n.topk(5)[0]; s.topk(1); x.log().topk(15)[0]
+"""
 
 
 def split(text):
@@ -103,6 +119,10 @@ def test_runs_with_the_help_of_numpy(expression):
         ("v.add_(x)", r"shape \[3, 20\] cannot be written in place"),
         ("v.expand(2, 20).add_(1)", "expanded tensor"),
         ("n // (n * 0)", "division by zero"),
+        ("x.topk(21)", "cannot take 21 elements"),
+        ("m.topk(1)", "does not take bool"),
+        ("s.stride(0)", "dimension"),
+        ("torch.linspace(0, 1, -1)", r"cannot have shape \[-1\]"),
         ("n.mean()", "needs a floating dtype"),
         ("m - m", "bool tensors cannot be subtracted"),
         ("bool(x)", "ambiguous"),
@@ -119,6 +139,44 @@ def test_fails_where_pytorch_fails(expression, cause):
     for engine in ENGINES:
         with pytest.raises(relight.ExecutionError, match=cause):
             load(archive, engine)(*make_args())
+
+
+def test_empty_tensors_sort():
+    check_twice(*as_function("x[:, :0].sort(), x[:0].sort(), x.topk(0)"), native=False)
+
+
+def test_strides_of_what_a_plan_returns():
+    class Strides(nn.Module):
+        def derive(self, x):
+            return [x.t(), x * 2, x.t() + 1, x[:, ::2], x.t().clone(), x.t().sort()[1], x[0, 0]]
+
+        def forward(self, x):
+            return [each.stride() for each in self.derive(x[:2, :3])], x[:1].stride(-1)
+
+    check(Strides(), *[(floats(4, width),) for width in (3, 5, 8, 5)], native=False)
+
+
+@pytest.mark.parametrize("expression", ["x[:1].stride()", "x[:, :1].stride(1)", "x[:0].stride(1)"])
+def test_a_stride_that_addresses_nothing_is_refused(expression):
+    source, make_args = as_function(expression)
+    for engine in ENGINES:
+        with pytest.raises(NotImplementedError, match="stride of a dimension of size 1"):
+            load(source, engine)(*make_args())
+
+
+@pytest.mark.parametrize("name", ["linspace", "logspace"])
+@pytest.mark.parametrize("version", [7, 8, 9])
+def test_the_number_of_steps_was_once_optional(name, version):
+    changes = {
+        **dict.fromkeys(["version", ".data/version"], lambda _: b"%d\n" % version),
+        "code/__torch__.py": lambda code: code.replace(b", 77", b", None"),
+    }
+    archive = rewritten(saved(f"def f():\n  return torch.{name}(0, 2, 77)"), changes)
+    if version < {"linspace": 8, "logspace": 9}[name]:
+        assert_same(load(archive)(), getattr(torch, name)(0, 2, 100).numpy())
+    else:
+        with pytest.raises(relight.Error, match="`steps` must be `int`"):
+            load(archive)()
 
 
 def test_promotion():

@@ -1,8 +1,10 @@
 """Numbers, strings and containers as archives mean them. PyTorch gives the answers."""
 
+import copy
 import io
 import itertools
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -23,14 +25,14 @@ def compare_on(source, calls):
     modules = [load(archive, engine) for engine in ENGINES]
     for args in calls:
         try:
-            expected = theirs(*args)
+            expected = theirs(*copy.deepcopy(args))
         except Exception:
             for module in modules:
                 with pytest.raises(relight.ExecutionError):
-                    module(*args)
+                    module(*copy.deepcopy(args))
             continue
         for module in modules:
-            actual = module(*args)
+            actual = module(*copy.deepcopy(args))
             if isinstance(expected, float) and math.isfinite(expected) and expected:
                 assert type(actual) is float and actual == pytest.approx(expected, rel=4e-16), args
             else:
@@ -103,6 +105,7 @@ def test_floats_are_shown_as_pytorch_shows_them():
             "s < 'b'",
             "s.upper()",
             "s[0] == 'a'",
+            "torch.ops.prim.StringIndex(s, -2) == 'a'",
         ),
         *(
             "'<{}|{}>{x}'.format(s, [s])",
@@ -145,11 +148,88 @@ def test_strings_are_bytes(expression):
         "d = {x: x for x in xs}\n  d[i] = -1\n  return d, d.get(2), d.get(2, 5), 2 in d, len(d)",
         "d = {x: x for x in xs}\n  return d.setdefault(9, 1), d.pop(i, 0), d.pop(9)",
         "return (4, 5, 6)[i]",
+        "xs.remove(i)\n  return xs",
+        "ys = xs\n  ys *= i\n  return xs, ys",
+        "return max(xs, [1, 1, i]), min(xs, [3, 1]), max([i > 0], [True]), min([0.5], [i / 2])",
+        "ys = [1, 1, 0, 5]\n  max(xs, ys).append(i)\n  min(ys, xs).append(7)\n  return xs, ys",
+        "d = {x: str(x) for x in xs}\n  d[i] = ''\n  return d.popitem(), d.popitem(), d",
+        "return any([str(x)[:i] for x in xs]), len(dict())",
+        "return torch.ops.prim.rangelist(abs(i)), aten._infer_size(xs, [1, 2]), aten.Size(xs)",
     ],
 )
 def test_containers(body):
     calls = itertools.product([[], [3, 1, 2], [1, 1, 0, 5]], [-5, -1, 0, 2, 4])
     compare_on(f"def f(xs: List[int], i: int):\n  {body}", list(calls))
+
+
+def test_lists_of_floats_with_nans():
+    lists = [[], [math.nan], [0.0], [-0.0], [math.nan, 1.0], [1.0, math.nan]]
+    compare_on(
+        "def f(a: List[float], b: List[float]):\n  return max(a, b), min(a, b)",
+        itertools.product(lists, repeat=2),
+    )
+    compare_on(
+        "def f(a: List[float], b: float):\n  a.remove(b)\n  return a",
+        itertools.product(lists, [0.0, 1.0, math.nan]),
+    )
+
+
+def test_removing_a_tensor_goes_by_value():
+    items = [np.array(value) for value in (1.0, 2.0, 2.0)]
+    source = "def f(a: List[Tensor], b):\n  c = list(a)\n  c.remove(b)\n  return c"
+    check(source, (items, np.array(2.0)), (items, np.array(1.0)), native=False)
+
+
+def test_questions_about_dtypes():
+    codes = [0, 1, 2, 3, 4, 5, 6, 7, 11, 15]
+    compare_on(
+        "def f(a: int, b: int):\n"
+        "  x, y = torch.zeros([1], dtype=a), torch.zeros([], dtype=b)\n"
+        "  return (torch.promote_types(a, b), torch.can_cast(a, b), torch.result_type(x, y),\n"
+        "    torch.result_type(x, 1.5), torch.result_type(1, y), torch.result_type(1, 2.5))",
+        itertools.product(codes, repeat=2),
+    )
+
+
+def test_questions_about_the_runtime():
+    compare_on(
+        "def f():\n  return aten.is_autocast_enabled(), aten.is_autocast_cpu_enabled()", [()]
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other builds of PyTorch hash otherwise")
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        ("int", INTS),
+        ("float", FLOATS),
+        ("bool", [False, True]),
+        ("str", ["é", *("abcdefghijklmnopq"[:size] for size in range(18))]),
+        ("Optional[Tuple[int, Tuple[str, float]]]", [None, (-1, ("a", 2.5))]),
+        ("List[int]", [[1]]),
+        ("complex", [1j]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_hash(kind, values):
+    compare_on(f"def f(a: {kind}):\n  return hash(a), hash((a, a))", [(a,) for a in values])
+
+
+def test_the_hash_of_a_device():
+    names = ["cpu", "cpu:0", "cuda", "cuda:1", "hip", "xla", "xpu:2", "mps", "meta"]
+    compare_on("def f(a: str):\n  return hash(torch.device(a))", [(name,) for name in names])
+
+
+def test_tensors_hash_by_identity():
+    x = floats(2)
+    source = "def f(a, b):\n  c = a\n  return hash(a) == hash(c), hash((a, 1)) == hash((b, 1))"
+    check(source, (x, x.copy()), native=False)
+    assert load(source).explain(x, x.copy()).fallbacks
+
+
+def test_an_unhashable_type_is_named():
+    with pytest.raises(TypeError, match=r"unhashable type: 'List\[int\]'"):
+        load("def f(a: int):\n  return hash((a, [a]))")(1)
 
 
 def test_tensors_are_shown_as_pytorch_shows_them():

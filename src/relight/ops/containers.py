@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator as python
 from collections.abc import Callable
 from typing import Any
 
@@ -56,6 +57,7 @@ register("aten::copy.t(t[](a) self) -> t[]", list)
 register("aten::add.t(t[] a, t[] b) -> t[]", list.__add__)
 register("aten::add_.t(t[](a!) self, t[] b) -> t[]", list.__iadd__)
 register("aten::mul.left_t(t[] l, int n) -> t[]", list.__mul__)
+register("aten::mul_.t(t[](a!) l, int n) -> t[](a!)", list.__imul__)
 register("aten::mul.right_(int n, t[] l) -> t[]", lambda count, items: items * count)
 register("aten::extend.t(t[](a!) self, t[] other) -> ()", list.extend)
 register("aten::insert.t(t[](a!) self, int idx, t(b -> *) el) -> ()", list.insert)
@@ -88,11 +90,23 @@ def _extreme(choose: Callable[[list[Any]], Any], items: list[Any]) -> Any:
     return choose(items)
 
 
+def _extreme_list(beats: Callable[[Any, Any], bool], first: list[Any], second: list[Any]) -> Any:
+    """One of the two lists itself: the second, unless the first beats it lexicographically."""
+    for a, b in zip(first, second):
+        if a != b:
+            return first if beats(a, b) else second
+    return first if beats(len(first), len(second)) else second
+
+
 for _kind in ("int", "float", "bool", "str", "Tensor"):
     register(f"aten::eq.{_kind}_list({_kind}[] a, {_kind}[] b) -> bool", _lists_equal)
     register(
         f"aten::ne.{_kind}_list({_kind}[] a, {_kind}[] b) -> bool",
         lambda a, b: not _lists_equal(a, b),
+    )
+    register(
+        f"aten::remove.{_kind}({_kind}[](a!) self, {_kind} el) -> ()",
+        lambda items, value: items.__delitem__(_index_of(items, value)),
     )
     register(f"aten::index.list_{_kind}({_kind}[] self, {_kind} el) -> int", _index_of)
     register(
@@ -109,6 +123,13 @@ for _kind in ("int", "float", "bool"):
     register(f"aten::all.{_kind}({_kind}[] self) -> bool", all)
     register(f"prim::max.self_{_kind}({_kind}[] self) -> {_kind}", functools.partial(_extreme, max))
     register(f"prim::min.self_{_kind}({_kind}[] self) -> {_kind}", functools.partial(_extreme, min))
+    for _name, _beats in (("max", python.gt), ("min", python.lt)):
+        register(
+            f"prim::{_name}.{_kind}_list({_kind}[] l, {_kind}[] r) -> {_kind}[]",
+            functools.partial(_extreme_list, _beats),
+        )
+register("aten::any.str(str[] self) -> bool", any)
+register("prim::rangelist(int n) -> int[]", lambda count: list(range(count)))
 register("aten::sum.int(int[] self) -> int", lambda items: INT64.wrap(sum(items)))
 register("aten::sum.bool(bool[] self) -> int", sum)
 # Not `sum`, which compensates for rounding from Python 3.12 on.
@@ -142,6 +163,14 @@ def _present(entries: dict[Any, Any], key: Any) -> Any:
     return key
 
 
+def _pop_oldest(entries: dict[Any, Any]) -> tuple[Any, Any]:
+    if not entries:
+        raise program_error(KeyError, "popitem() of an empty dict")
+    key = checked_key(next(iter(entries)))
+    return key, entries.pop(key)
+
+
+register("aten::dict() -> Dict(str, Tensor)", dict)
 # PyTorch has an overload for each type of key; one generic overload serves them all.
 for _name, _rest, _function in (
     ("len", "(Dict(k, t) self) -> int", len),
@@ -177,6 +206,7 @@ for _name, _rest, _function in (
         "(Dict(k, t)(a!) self, k(b -> *) key, t(c -> *) default_value) -> t(*)",
         lambda d, key, default: d.setdefault(checked_key(key), default),
     ),
+    ("popitem", "(Dict(k, t)(a!) self) -> ((k, t))", _pop_oldest),
     ("update", "(Dict(k, t)(a!) self, Dict(k, t)(a!) to_add) -> ()", dict.update),
     ("clear", "(Dict(k, t)(a!) self) -> ()", dict.clear),
     ("copy", "(Dict(k, t)(a) self) -> Dict(k, t)", dict),

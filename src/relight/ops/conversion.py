@@ -16,7 +16,7 @@ from relight.tensor.layout import contiguous_strides, is_channels_last, same_pla
 from relight.tensor.movement import convert, write
 from relight.tensor.pointwise import Operand
 from relight.tensor.primitive import read
-from relight.tensor.promotion import as_tensor, cast, duplicate
+from relight.tensor.promotion import as_tensor, cast, duplicate, result_type
 from relight.values.comparison import truth
 from relight.values.objects import CPU, Device
 
@@ -49,6 +49,24 @@ for _property in (
     register(f"prim::{_property}(Tensor a) -> bool", lambda self: False)
 register("aten::is_floating_point(Tensor self) -> bool", lambda self: self.dtype.is_floating)
 register("aten::is_complex(Tensor self) -> bool", lambda self: False)
+register(
+    "aten::promote_types(ScalarType type1, ScalarType type2) -> ScalarType",
+    lambda *codes: dtypes.promote(*map(dtypes.from_code, codes)).code,
+)
+register(
+    "aten::can_cast(ScalarType from_, ScalarType to) -> bool",
+    lambda source, target: dtypes.from_code(source).category <= dtypes.from_code(target).category,
+)
+for _overload, _operands in {
+    "Tensor": "Tensor tensor, Tensor other",
+    "Scalar": "Tensor tensor, Scalar other",
+    "Scalar_Tensor": "Scalar scalar, Tensor tensor",
+    "Scalar_Scalar": "Scalar scalar1, Scalar scalar2",
+}.items():
+    register(
+        f"aten::result_type.{_overload}({_operands}) -> ScalarType",
+        lambda *operands: result_type(operands).code,
+    )
 register("aten::device(str a) -> Device", Device.parse)
 register(
     "aten::device.with_index(str type, int index) -> Device",

@@ -142,6 +142,43 @@ register(
 )
 
 
+def _spaced(start: Scalar, end: Scalar, steps: int, work: dtypes.DType) -> Tensor:
+    """Each half is measured from its own end, which makes both ends exact."""
+    if steps <= 1:
+        return full(Form(work, (steps,)), float(start))
+    first, last = np.array([start, end], work.numpy)
+    step = float((last - first) / work.numpy.type(steps - 1))
+    index = positions(steps)
+    is_early = p.less(index, steps // 2)
+    # In float64, since PyTorch's multiplication and addition are fused, and round once.
+    offsets = p.multiply(
+        cast(p.where(is_early, index, p.subtract(index, steps - 1)), FLOAT64), step
+    )
+    return cast(p.where(is_early, p.add(offsets, float(first)), p.add(offsets, float(last))), work)
+
+
+def _spaced_dtype(
+    name: str, ends: tuple[Scalar, Scalar], steps: int, *options: Any
+) -> dtypes.DType:
+    dtype = _new(FLOAT32, [steps], *options).dtype
+    if dtype not in (FLOAT32, FLOAT64) or complex in map(type, ends):
+        raise unsupported(f"{name} of anything but float32 and float64")
+    return dtype
+
+
+@operator(f"aten::linspace(Scalar start, Scalar end, int steps, *, {OPTIONS}) -> Tensor")
+def linspace(start: Scalar, end: Scalar, steps: int, *options: Any) -> Tensor:
+    return _spaced(start, end, steps, _spaced_dtype("linspace", (start, end), steps, *options))
+
+
+@operator(
+    f"aten::logspace(Scalar start, Scalar end, int steps, float base=10., *, {OPTIONS}) -> Tensor"
+)
+def logspace(start: Scalar, end: Scalar, steps: int, base: float, *options: Any) -> Tensor:
+    dtype = _spaced_dtype("logspace", (start, end), steps, *options)
+    return cast(p.power(full(Form(FLOAT64, ()), base), _spaced(start, end, steps, FLOAT64)), dtype)
+
+
 @operator(f"aten::eye.m(SymInt n, SymInt m, *, {OPTIONS}) -> Tensor")
 def eye(rows: int, columns: int, *options: Any) -> Tensor:
     dtype = _new(FLOAT32, [rows, columns], *options).dtype

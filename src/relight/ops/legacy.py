@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from relight.ops import arithmetic
-from relight.ops.creation import OPTIONS, full_of
+from relight.ops.creation import OPTIONS, full_of, linspace, logspace
 from relight.ops.table import operator
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import Scalar
@@ -13,7 +13,14 @@ from relight.tensor.pointwise import Operand
 from relight.tensor.promotion import result_type
 
 # The format version from which each has today's meaning.
-_CHANGED_AT = {"aten::div": 4, "aten::div_": 4, "aten::full": 5}
+_CHANGED_AT = {
+    "aten::div": 4,
+    "aten::div_": 4,
+    "aten::full": 5,
+    "aten::linspace": 8,
+    "aten::logspace": 9,
+}
+_DEFAULT_STEPS = 100
 
 
 def names_for(name: str, format_version: int) -> list[str]:
@@ -37,3 +44,16 @@ def div(self: Tensor, other: Operand) -> Tensor:
 def full(size: list[int], value: Scalar, dtype: int | None, *options: Any) -> Tensor:
     """An integer value still made a float tensor."""
     return full_of(size, float(value) if dtype is None else value, dtype, *options)
+
+
+@operator(f"legacy::linspace(Scalar start, Scalar end, int? steps=None, *, {OPTIONS}) -> Tensor")
+def linear_steps(start: Scalar, end: Scalar, steps: int | None, *options: Any) -> Tensor:
+    """The number of steps could be left out."""
+    return linspace(start, end, _DEFAULT_STEPS if steps is None else steps, *options)
+
+
+@operator(
+    f"legacy::logspace(Scalar start, Scalar end, int? steps=None, float base=10., *, {OPTIONS}) -> Tensor"
+)
+def logarithmic_steps(start: Scalar, end: Scalar, steps: int | None, *rest: Any) -> Tensor:
+    return logspace(start, end, _DEFAULT_STEPS if steps is None else steps, *rest)

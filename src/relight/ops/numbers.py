@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from relight.errors import program_error, runtime_error
+
+# First, so that its overloads come before those for any `Scalar`.
+from relight.ops import complex_numbers  # noqa: F401
 from relight.ops.table import operator, register
 from relight.tensor.dtypes import INT64, Scalar
 
@@ -21,12 +24,25 @@ def _wrapped(value: Any) -> Any:
     return value if _LOWEST <= value <= _HIGHEST or isinstance(value, float) else INT64.wrap(value)
 
 
-def _binary(
+def real_only(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A `Scalar` may be complex, but PyTorch takes those only in overloads that say so."""
+
+    def checked(*numbers: Any) -> Any:
+        if complex in map(type, numbers):
+            given = ", ".join(type(number).__name__ for number in numbers)
+            raise program_error(TypeError, f"`{name}` cannot take ({given}) as real numbers")
+        return function(*numbers)
+
+    return checked
+
+
+def register_binary(
     name: str,
     function: Callable[[Any, Any], Any],
     result: str = "",
     generic: str = "",
     mixed: bool = True,
+    generic_result: str = "",
 ) -> None:
     """Registers every pairing. Without a `result`, two ints give an int and the others a float."""
     for a, b in _PAIRS[: 4 if mixed else 2]:
@@ -34,16 +50,17 @@ def _binary(
         register(
             f"{name}.{overload}({a} a, {b} b) -> {result or (a if a == b else 'float')}", function
         )
-    register(f"{name}{generic}(Scalar a, Scalar b) -> {result or 'Scalar'}", function)
+    returns = generic_result or result or "Scalar"
+    register(f"{name}{generic}(Scalar a, Scalar b) -> {returns}", real_only(name, function))
 
 
-def _unary(name: str, function: Callable[[Any], Any], result: str = "") -> None:
+def register_unary(name: str, function: Callable[[Any], Any], result: str = "") -> None:
     for kind in ("int", "float"):
         register(f"{name}.{kind}({kind} a) -> {result or kind}", function)
-    register(f"{name}.Scalar(Scalar a) -> Scalar", function)
+    register(f"{name}.Scalar(Scalar a) -> Scalar", real_only(name, function))
 
 
-def _as_in_c(ufunc: Callable[..., Any]) -> Callable[..., float]:
+def as_in_c(ufunc: Callable[..., Any]) -> Callable[..., float]:
     """Gives `inf` and `nan` where Python would raise."""
     return lambda *numbers: float(ufunc(*map(float, numbers)))
 
@@ -81,18 +98,16 @@ def _comparing(relation: Callable[[Any, Any], bool]) -> Callable[[Scalar, Scalar
     return lambda a, b: relation(a, b) if type(a) is type(b) else relation(float(a), float(b))
 
 
-_binary("aten::add", lambda a, b: _wrapped(a + b))
-_binary("aten::sub", lambda a, b: _wrapped(a - b))
-_binary("aten::mul", lambda a, b: _wrapped(a * b))
-_binary("aten::div", divide, "float", mixed=False)
-_binary("aten::floordiv", floor_divide)
-_binary("aten::remainder", remainder)
-_binary("aten::fmod", _as_in_c(np.fmod), "float")
-_binary("aten::atan2", _as_in_c(np.arctan2), "float", ".Scalar_Scalar")
-_binary("prim::max", _choosing(lambda a, b: not a > b))
-_binary("prim::min", _choosing(lambda a, b: not a < b))
+register_binary("aten::add", lambda a, b: _wrapped(a + b))
+register_binary("aten::sub", lambda a, b: _wrapped(a - b))
+register_binary("aten::mul", lambda a, b: _wrapped(a * b))
+register_binary("aten::div", divide, "float", mixed=False)
+register_binary("aten::floordiv", floor_divide)
+register_binary("aten::remainder", remainder)
+register_binary("prim::max", _choosing(lambda a, b: not a > b))
+register_binary("prim::min", _choosing(lambda a, b: not a < b))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    _binary(f"aten::{_name}", _comparing(getattr(python, _name)), "bool")
+    register_binary(f"aten::{_name}", _comparing(getattr(python, _name)), "bool")
 
 
 def power(a: Scalar, b: Scalar) -> float:
@@ -101,40 +116,26 @@ def power(a: Scalar, b: Scalar) -> float:
     return float(np.power(float(a), float(b)))
 
 
-_binary("aten::pow", power, "float", ".Scalar_Scalar")
+register_binary("aten::pow", power, "float", ".Scalar_Scalar")
 
 
-def to_int(value: Scalar) -> int:
+def to_int(value: Scalar | complex) -> int:
+    if isinstance(value, complex):
+        if value.imag:
+            raise program_error(
+                TypeError, f"{value} is not real, and cannot be converted to an int"
+            )
+        value = value.real
     if not (math.isfinite(value) and _LOWEST <= value <= _HIGHEST):
         raise program_error(OverflowError, f"{value} cannot be converted to an int")
     return int(value)
 
 
-_unary("aten::neg", lambda a: _wrapped(-a))
-_unary("prim::abs", lambda a: _wrapped(abs(a)))
-_unary("aten::floor", lambda a: to_int(np.floor(a)) if isinstance(a, float) else a, "int")
-_unary("aten::ceil", lambda a: to_int(np.ceil(a)) if isinstance(a, float) else a, "int")
-_unary("aten::round", _as_in_c(np.rint), "float")
-for _name in (
-    "sqrt",
-    "exp",
-    "expm1",
-    "log",
-    "log1p",
-    "log10",
-    "sin",
-    "cos",
-    "tan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "fabs",
-):
-    _unary(f"aten::{_name}", _as_in_c(getattr(np, _name)), "float")
-for _name in ("sin", "cos", "tan"):
-    _unary(f"aten::a{_name}", _as_in_c(getattr(np, f"arc{_name}")), "float")
-for _name in ("isnan", "isinf", "isfinite"):
-    register(f"aten::{_name}.float(float a) -> bool", getattr(math, _name))
+register_unary("aten::neg", lambda a: _wrapped(-a))
+register_unary("prim::abs", lambda a: _wrapped(abs(a)))
+register_unary("aten::floor", lambda a: to_int(np.floor(a)) if isinstance(a, float) else a, "int")
+register_unary("aten::ceil", lambda a: to_int(np.ceil(a)) if isinstance(a, float) else a, "int")
+register_unary("aten::round", as_in_c(np.rint), "float")
 
 for _name, _function in {"and": python.and_, "or": python.or_, "xor": python.xor}.items():
     for _kind in ("bool", "int"):
@@ -148,10 +149,17 @@ register("aten::__rshift__.int(int a, int b) -> int", lambda a, b: a >> b % 64)
 
 for _kind in ("bool", "float", "Scalar"):
     register(f"aten::Int.{_kind}({_kind} a) -> int", to_int)
-for _kind in ("bool", "int", "Scalar"):
+for _kind in ("bool", "int"):
     register(f"aten::Float.{_kind}({_kind} a) -> float", float)
+register("aten::Float.Scalar(Scalar a) -> float", lambda a: float(a.real))
 for _kind in ("int", "float"):
     register(f"aten::Bool.{_kind}({_kind} a) -> bool", bool)
+
+
+@operator("aten::__round_to_zero_floordiv.int(int a, int b) -> int")
+def truncating_divide(a: int, b: int) -> Any:
+    quotient = floor_divide(abs(a), abs(b))
+    return _wrapped(quotient if (a < 0) == (b < 0) else -quotient)
 
 
 @operator("aten::__range_length(int lo, int hi, int step) -> int")

@@ -11,6 +11,7 @@ from relight.errors import printable, program_error, runtime_error
 from relight.ops.table import operator, register
 from relight.values.comparison import identical
 from relight.values.display import display
+from relight.values.hashing import hash_of
 
 # Each call from Python starts with it on, and runs in a context of its own.
 GRAD_MODE = ContextVar("grad_mode", default=True)
@@ -18,8 +19,17 @@ GRAD_MODE = ContextVar("grad_mode", default=True)
 MUTED = ContextVar("muted", default=False)
 
 register("aten::is_grad_enabled() -> bool", GRAD_MODE.get)
+register("aten::is_scripting() -> bool", lambda: True)
+register("aten::has_torch_function(...) -> bool", lambda *values: False)
+# relight has none of these.
+for _query in (
+    *("is_autocast_enabled", "is_autocast_cpu_enabled", "_get_tracing_state"),
+    *("is_vulkan_available", "_nnpack_available", "_use_cudnn_rnn_flatten_weight"),
+):
+    register(f"aten::{_query}() -> bool", lambda: False)
 register("aten::__is__(t1 self, t2 obj) -> bool", identical)
 register("aten::__isnot__(t1 self, t2 obj) -> bool", lambda a, b: not identical(a, b))
+register("aten::hash.generic(t value) -> int", hash_of)
 register("prim::unchecked_unwrap_optional(t(a)? optional) -> t(a)", lambda value: value)
 register("prim::EnumName(AnyEnumType enum) -> str", lambda member: member.name)
 for _kind in ("int", "float", "str"):

@@ -6,7 +6,7 @@ import functools
 import itertools
 from math import prod
 
-from relight.errors import index_error, runtime_error
+from relight.errors import index_error, runtime_error, unsupported
 from relight.ops.support import require_rank
 from relight.ops.table import operator, register
 from relight.tensor import views
@@ -19,6 +19,7 @@ from relight.tensor.layout import (
     wrap_dim,
     wrap_dims,
 )
+from relight.tensor.primitive import forbid_tracing
 
 register("aten::dim(Tensor self) -> int", lambda self: len(self.sizes))
 register("aten::numel(Tensor self) -> int", lambda self: self.numel)
@@ -30,6 +31,27 @@ def existing_dim(self: Tensor, dim: int) -> int:
     if not self.sizes:
         raise index_error(f"a 0-d tensor has no dimension {dim}")
     return wrap_dim(dim, len(self.sizes))
+
+
+@operator("aten::stride.int(Tensor self, int dim) -> int")
+def stride(self: Tensor, dim: int) -> int:
+    dim = existing_dim(self, dim)
+    if self.sizes[dim] == 1 or not self.numel:
+        # It addresses nothing, so neither arguments nor the results of plans keep it faithfully.
+        raise unsupported("the stride of a dimension of size 1, or of an empty tensor")
+    forbid_tracing("it reads a tensor's strides")
+    return self.strides[dim]
+
+
+register(
+    "aten::stride(Tensor self) -> int[]", lambda self: [stride(self, d) for d in range(self.ndim)]
+)
+register("aten::Size(int[] sizes) -> int[]", lambda sizes: sizes)
+for _name in ("_infer_size", "broadcast_shapes"):
+    register(
+        f"aten::{_name}(int[] a, int[] b) -> int[]",
+        lambda a, b: list(broadcast_sizes(tuple(a), tuple(b))),
+    )
 
 
 @operator("aten::size.int(Tensor self, int dim) -> int")

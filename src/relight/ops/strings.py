@@ -6,19 +6,23 @@ import operator as python
 from collections.abc import Callable
 from typing import Any
 
-from relight.errors import index_error, runtime_error
+from relight.errors import index_error
 from relight.ops.containers import slice_
-from relight.ops.table import operator, register
-from relight.values.display import display
+from relight.ops.table import register
 from relight.values.objects import from_bytes, to_bytes
 
 
-def _on_bytes(function: Callable[..., Any]) -> Callable[..., Any]:
-    def adapted(*args: Any) -> Any:
-        result = function(*(to_bytes(arg) if isinstance(arg, str) else arg for arg in args))
-        return from_bytes(result) if isinstance(result, bytes) else result
+def _as_text(result: Any) -> Any:
+    if isinstance(result, (tuple, list)):
+        return type(result)(map(from_bytes, result))
+    return from_bytes(result) if isinstance(result, bytes) else result
 
-    return adapted
+
+def on_bytes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes an operator on strings of a function on bytes."""
+    return lambda *args: _as_text(
+        function(*(to_bytes(arg) if isinstance(arg, str) else arg for arg in args))
+    )
 
 
 def _character(data: bytes, index: int) -> bytes:
@@ -27,34 +31,19 @@ def _character(data: bytes, index: int) -> bytes:
     return bytes([data[index]])
 
 
-register("aten::len.str(str s) -> int", _on_bytes(len))
-register("aten::add.str(str a, str b) -> str", _on_bytes(python.add))
-register("aten::__getitem__.str(str s, int index) -> str", _on_bytes(_character))
+register("aten::len.str(str s) -> int", on_bytes(len))
+register("aten::add.str(str a, str b) -> str", on_bytes(python.add))
+register("aten::__getitem__.str(str s, int index) -> str", on_bytes(_character))
+register("prim::StringIndex(str string, int index) -> str", on_bytes(_character))
 register(
     "aten::slice.str(str string, int? start=None, int? end=None, int step=1) -> str",
-    _on_bytes(slice_),
+    on_bytes(slice_),
 )
-register("aten::lower(str self) -> str", _on_bytes(bytes.lower))
-register("aten::upper(str self) -> str", _on_bytes(bytes.upper))
 register(
     "aten::list(str t) -> str[]",
     lambda text: [from_bytes(bytes([byte])) for byte in to_bytes(text)],
 )
-register(
-    "aten::join(str self, str[] values) -> str",
-    lambda glue, parts: from_bytes(to_bytes(glue.join(parts))),
-)
-register("aten::str(t elem) -> str", display)
 register("aten::eq.str(str a, str b) -> bool", python.eq)
 register("aten::ne.str(str a, str b) -> bool", python.ne)
 for _name in ("lt", "le", "gt", "ge"):
-    register(f"aten::{_name}.str(str a, str b) -> bool", _on_bytes(getattr(python, _name)))
-
-
-@operator("aten::format(str self, ...) -> str")
-def format_(template: str, *values: Any) -> str:
-    """Fills each `{}`. Any other braces are text."""
-    first, *rest = template.split("{}")
-    if len(values) < len(rest):
-        raise runtime_error(f"too few arguments for the format {template!r}")
-    return first + "".join(display(value) + text for value, text in zip(values, rest))
+    register(f"aten::{_name}.str(str a, str b) -> bool", on_bytes(getattr(python, _name)))

@@ -9,7 +9,7 @@ import numpy as np
 from relight.errors import index_error
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import INT64
-from relight.tensor.layout import Dims
+from relight.tensor.layout import Dims, replaced
 from relight.tensor.primitive import Form, Primitive, primitive
 
 
@@ -48,6 +48,18 @@ smallest = Reduction("smallest", np.minimum)
 def extreme_index(tensor: Tensor, dim: int, is_largest: bool) -> Any:
     """Where the first NaN is, or else the first largest or smallest element."""
     return (np.argmax if is_largest else np.argmin)(tensor.array, dim, keepdims=True)
+
+
+@primitive(lambda tensor, dim, descending, count: Form(INT64, replaced(tensor.sizes, dim, count)))
+def sorting_order(tensor: Tensor, dim: int, descending: bool, count: int) -> Any:
+    """Where the first `count` elements of a stable sort come from. NaN is the largest."""
+    if descending:
+        # Sorting backwards and reading backwards leaves ties in their order.
+        backwards = np.argsort(np.flip(tensor.array, dim), dim, kind="stable")
+        order = tensor.sizes[dim] - 1 - np.flip(backwards, dim)
+    else:
+        order = np.argsort(tensor.array, dim, kind="stable")
+    return np.take(order, np.arange(count), dim)
 
 
 @primitive(lambda tensor, dim: Form(tensor.dtype, tensor.sizes))

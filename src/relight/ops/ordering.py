@@ -1,0 +1,74 @@
+"""Sorts tensors, and compares them as wholes."""
+
+from __future__ import annotations
+
+from relight.errors import runtime_error
+from relight.ops.support import promoted
+from relight.ops.table import operator, register
+from relight.tensor import pointwise as p
+from relight.tensor import views
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import BOOL
+from relight.tensor.layout import wrap_dim
+from relight.tensor.movement import convert, gather
+from relight.tensor.promotion import cast
+from relight.tensor.reductions import product, sorting_order
+from relight.values.comparison import truth
+
+
+def _first_in_order(self: Tensor, count: int, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
+    if not self.ndim:
+        values, order = _first_in_order(views.unsqueeze(self, 0), 1, 0, descending)
+        return views.pick(values, ()), views.pick(order, ())
+    order = sorting_order(cast(self, self.dtype.computed_as), dim, descending, count)
+    return gather(self, dim, order), order
+
+
+@operator(
+    "aten::sort(Tensor self, int dim=-1, bool descending=False) -> (Tensor values, Tensor indices)"
+)
+def sort(self: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
+    dim = wrap_dim(dim, self.ndim)
+    values, order = _first_in_order(self, self.sizes[dim] if self.ndim else 1, dim, descending)
+    strides = p.result_layout([self])[1]
+    if strides is None or strides == values.strides:
+        return values, order
+    return convert(values, values.dtype, strides), convert(order, order.dtype, strides)
+
+
+_STABLE = "stable, int dim=-1, bool descending=False"
+register(
+    f"aten::sort.stable(Tensor self, *, bool? {_STABLE}) -> (Tensor values, Tensor indices)",
+    lambda self, stable, *rest: sort(self, *rest),
+)
+register(
+    "aten::argsort(Tensor self, int dim=-1, bool descending=False) -> Tensor",
+    lambda *args: sort(*args)[1],
+)
+register(
+    f"aten::argsort.stable(Tensor self, *, bool {_STABLE}) -> Tensor",
+    lambda self, stable, *rest: sort(self, *rest)[1],
+)
+
+
+@operator(
+    "aten::topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor indices)"
+)
+def topk(
+    self: Tensor, count: int, dim: int, largest: bool, is_sorted: bool
+) -> tuple[Tensor, Tensor]:
+    """Always sorted, with ties in their own order. PyTorch leaves both open."""
+    dim = wrap_dim(dim, self.ndim)
+    size = self.sizes[dim] if self.ndim else 1
+    if not 0 <= count <= size:
+        raise runtime_error(f"topk cannot take {count} elements from a dimension of size {size}")
+    if self.dtype is BOOL:
+        raise runtime_error("topk does not take bool tensors")
+    return _first_in_order(self, count, dim, largest)
+
+
+@operator("aten::equal(Tensor self, Tensor other) -> bool")
+def equal(self: Tensor, other: Tensor) -> bool:
+    if self.sizes != other.sizes:
+        return False
+    return truth(product(promoted(p.equal, self, other), tuple(range(self.ndim))))
