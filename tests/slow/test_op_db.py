@@ -16,6 +16,7 @@ import relight
 
 MOST_SAMPLES = 40
 DTYPES = (torch.float32, torch.float64, torch.int64, torch.uint8, torch.bool, torch.float16)
+ORDERING = ("sort", "argsort", "topk")
 # Their results are random or unset, so there is nothing to compare.
 UNSETTLED = (
     "multi_head_attention",
@@ -61,6 +62,8 @@ def test_is_right_or_refused(op):
     compared = 0
     for dtype in [dtype for dtype in DTYPES if op.supports_dtype(dtype, "cpu")]:
         for sample in itertools.islice(op.sample_inputs("cpu", dtype), MOST_SAMPLES):
+            if op.name in ORDERING and sample.input.unique().numel() < sample.input.numel():
+                continue  # PyTorch leaves the order of ties open.
             try:
                 with torch.jit.optimized_execution(False):
                     archive, arrays, expected = traced(op, sample)

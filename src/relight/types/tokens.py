@@ -19,6 +19,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _WORDS: dict[str, Any] = {"None": None, "True": True, "False": False}
+_ESCAPES = {r"\v": r"\u000b"}
 
 
 class Tokens:
@@ -73,7 +74,8 @@ class Tokens:
             if token in _WORDS:
                 value = _WORDS[token]
             elif token.startswith('"'):
-                value = json.loads(token)
+                # JSON lacks the vertical tab, which the schema of `strip` has.
+                value = json.loads(re.sub(r"\\.", lambda m: _ESCAPES.get(m[0], m[0]), token))
             else:
                 value = int(token) if token.lstrip("-").isdigit() else float(token)
         except ValueError:

@@ -69,6 +69,8 @@ def compute(schema: Schema, args: Sequence[Any]) -> Tensor | None:
         return _to_tensor(first, *args[1:])
     if not all(type(arg) in (Number, bool, int, float) for arg in args):
         return None
+    if name == "aten::log" and len(args) == 2:
+        return _number(p.divide(*(p.log(as_tensor(arg, FLOAT64)) for arg in args)))
     dtype = FLOAT64 if FLOAT64 in map(_dtype, args) else INT64
     function = _ARITHMETIC.get(name)
     if name in _LOGIC:
