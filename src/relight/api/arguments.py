@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from relight.api.futures import ScriptFuture
 from relight.errors import ExecutionError, program_error, unsupported
 from relight.tensor import interop
 from relight.tensor.core import Array, Tensor
@@ -69,6 +70,10 @@ class Importer:
         except _MismatchError as mismatch:
             raise program_error(mismatch.builtin, f"{self._context}: {mismatch}") from None
 
+    @property
+    def needs_write_back(self) -> bool:
+        return bool(self._unshared)
+
     def write_back(self) -> None:
         """Lets in-place writes reach the arrays whose memory a tensor could not share."""
         for array, copy in self._unshared:
@@ -105,6 +110,10 @@ class Importer:
             }
         if isinstance(value, Handle) and is_subtype(value._relight_object.type, type_):
             return value._relight_object
+        if isinstance(value, ScriptFuture):
+            if not is_subtype(value._future.type, type_):
+                raise _MismatchError(path, f"must be {type_}, not {value._future.type}")
+            return value._future
         if isinstance(type_, (ClassType, EnumType)) and type(value).__name__ == type_.short_name:
             return self._by_name(value, type_, path)
         if type_ is types.ANY:

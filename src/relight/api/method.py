@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from relight.api.arguments import Importer, bind
 from relight.interpreter.engine import as_program
+from relight.interpreter.tasks import SERIAL
 from relight.ir.function import Function
 from relight.ir.graph import Graph
 from relight.ir.printer import print_graph
@@ -48,6 +49,8 @@ class ScriptMethod:
     def _convert_and_call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
         importer = Importer(self._function.display_name)
         values = self._import(importer, args, keywords)
+        if importer.needs_write_back:
+            SERIAL.set(True)
         try:
             return self._export(self._dispatcher.call(values))
         finally:
@@ -75,6 +78,7 @@ class ScriptMethod:
     def _warm_up(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
         EAGER.set(True)
         MUTED.set(True)
+        SERIAL.set(True)
         values = self._import(Importer(self._function.display_name), args, keywords)
         state = Checkpoint((self._dispatcher.receiver, self._model.constants, values))
         arguments = Checkpoint(values)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import enum
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
 
+from relight.api.futures import ScriptFuture
 from relight.errors import unsupported
 from relight.tensor.core import Array, Tensor
 from relight.tensor.interop import to_numpy
@@ -21,6 +23,7 @@ from relight.types.structural import (
     UnionType,
 )
 from relight.values.conformance import conforms
+from relight.values.futures import Future
 from relight.values.objects import UNINITIALIZED, Device, EnumMember, Object
 
 
@@ -60,6 +63,8 @@ class Exporter:
             }
         if isinstance(value, Object):
             return self._wrap_object(value)
+        if isinstance(value, Future):
+            return ScriptFuture(value, functools.partial(self.export, to_array=to_array))
         if isinstance(value, EnumMember):
             return self._enum_class(value.type)[value.name]
         return (

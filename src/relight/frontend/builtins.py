@@ -9,6 +9,7 @@ from collections.abc import Callable
 from relight.frontend import static
 from relight.frontend.builder import Arguments, Builder
 from relight.frontend.expressions import Expressions, SpecialForm
+from relight.frontend.forking import emit_fork
 from relight.frontend.sugared import Constant, GraphValue, Operator, Range, Sugared
 from relight.ir import kinds
 from relight.ir.attributes import Kind
@@ -97,6 +98,17 @@ def _isinstance(compiler: Expressions, call: ast.Call) -> Sugared:
     node = compiler.builder.emit(kinds.ISINSTANCE, [value], [types.BOOL])
     node.attributes.set("types", Kind.TYPES, candidates)
     return GraphValue(node.output)
+
+
+def _fork(compiler: Expressions, call: ast.Call) -> Sugared:
+    if not call.args:
+        raise compiler.builder.error("`fork` needs a function to call")
+    callee = compiler.sugared(call.args[0])
+    arguments = compiler.arguments(call.args[1:], call.keywords)
+    return GraphValue(emit_fork(compiler.builder, callee, arguments))
+
+
+BUILTINS["fork"] = SpecialForm("fork", _fork)
 
 
 def _types_meant(compiler: Expressions, named: ast.expr, subject: Type) -> list[Type]:

@@ -110,16 +110,20 @@ class Expressions:
         callee = self.sugared(node.func)
         if isinstance(callee, SpecialForm):
             return callee.compile(self, node)
-        if any(keyword.arg is None for keyword in node.keywords):
-            raise self.builder.unsupported("`**` in a call")
-        positional = [self.value(argument) for argument in node.args]
-        keywords = {keyword.arg or "": self.value(keyword.value) for keyword in node.keywords}
+        positional, named = self.arguments(node.args, node.keywords)
+        keywords = dict(named)
         if isinstance(callee, Operator):
             if callee.name == "aten::tolist" and callee.receiver and hint:
                 return self._tolist(callee.receiver, hint)
             if callee.name in ("aten::tensor", "aten::as_tensor") and positional:
                 self._default_dtype(positional[0].type, keywords)
         return callee.call(self.builder, Arguments(positional, keywords))
+
+    def arguments(self, args: Sequence[ast.expr], keywords: Sequence[ast.keyword]) -> Arguments:
+        if any(keyword.arg is None for keyword in keywords):
+            raise self.builder.unsupported("`**` in a call")
+        positional = [self.value(argument) for argument in args]
+        return Arguments(positional, {each.arg or "": self.value(each.value) for each in keywords})
 
     def _tolist(self, tensor: Value, wanted: Type) -> Sugared:
         depth, element = _nesting(wanted)

@@ -14,6 +14,12 @@ class Scope:
         # Set once control cannot reach the end of the block.
         self.has_exited = False
 
+    def snapshot(self) -> Scope:
+        """Every variable that is visible now, with the value that it has now."""
+        result = self.parent.snapshot() if self.parent else Scope()
+        result.assigned.update(self.assigned)
+        return result
+
     def find(self, name: str) -> Sugared | None:
         scope: Scope | None = self
         while scope:

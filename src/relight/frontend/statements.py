@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from relight.errors import UnsupportedError
 from relight.frontend import static
-from relight.frontend.builder import Arguments
+from relight.frontend.builder import Arguments, Builder
 from relight.frontend.expressions import Expressions
 from relight.frontend.scope import Scope
 from relight.frontend.sugared import GraphValue, Sugared
@@ -40,6 +40,18 @@ class Statements(Expressions):
                 value = self.value(returned, schema.result) if returned else builder.constant(None)
                 result = builder.convert(value, schema.result, "the result")
         builder.block.add_return(result or builder.uninitialized(schema.result))
+
+    def inline_body(self, body: Sequence[ast.stmt]) -> Value:
+        """What relight lacks is not deferred here, since it leaves the result's type unknown."""
+        builder = self.builder
+        for statement in body:
+            builder.span = self.context.span(statement)
+            if isinstance(statement, ast.Return):
+                return self.value(statement.value) if statement.value else builder.constant(None)
+            self._statement(statement)
+            if self.scope.has_exited:
+                raise builder.unsupported("something on every path through this statement")
+        return builder.constant(None)
 
     @contextmanager
     def _deferring_unsupported(self) -> Iterator[None]:
@@ -84,8 +96,8 @@ class Statements(Expressions):
                 self._loop(node, builder.constant(_UNBOUNDED), test, lambda index: None)
             case ast.With(items=[item]):
                 self._with(item, node.body)
-            case ast.FunctionDef():
-                raise builder.unsupported("nested functions, which `fork` needs")
+            case ast.FunctionDef(name=name):
+                self.scope.assigned[name] = Closure(node, self.scope.snapshot())
             case _:
                 raise builder.unsupported(f"this `{type(node).__name__}` statement")
 
@@ -198,6 +210,25 @@ class Statements(Expressions):
                 self._assign(item.optional_vars, GraphValue(entered))
             self._statements(body)
         self._merge(node, [scope])
+
+
+class Closure(Sugared):
+    """A nested function, with the variables that it saw where it was defined. Calls inline it."""
+
+    def __init__(self, node: ast.FunctionDef, scope: Scope) -> None:
+        self.description = f"the nested function `{node.name}`"
+        self._node = node
+        self._scope = scope
+
+    def call(self, builder: Builder, arguments: Arguments) -> Sugared:
+        node = self._node
+        if ast.unparse(node.args) or node.decorator_list:
+            raise builder.unsupported("a nested function with parameters or decorators")
+        if arguments.positional or arguments.keywords:
+            raise builder.error(f"{self.description} takes no arguments")
+        compiler = Statements(Builder(builder.context, builder.block, builder.span))
+        compiler.scope = Scope(self._scope)
+        return GraphValue(compiler.inline_body(node.body))
 
 
 def _assigned_names(node: ast.stmt) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from relight.errors import Frame
-from relight.interpreter import structure
+from relight.interpreter import structure, tasks
 from relight.interpreter.writer import FunctionWriter, tuple_display
 from relight.ir import kinds
 from relight.ir.function import Function, method_of, static_callee
@@ -165,6 +165,9 @@ class _Generator:
                 method = self._call(method_of, f"{inputs[0]}.type", bind(node.name))
                 linked = self._call(self._link, method, bind(self._loop_depth > 0))
                 return f"{linked}({', '.join(inputs)})"
+            case kinds.FORK:
+                task = self._function.forked(node)
+                return self._call(tasks.fork, bind(task.schema.result), self._callee(task), *inputs)
             case kinds.LIST_CONSTRUCT:
                 return f"[{', '.join(inputs)}]"
             case kinds.TUPLE_CONSTRUCT:

@@ -11,6 +11,7 @@ from relight.ir.attributes import Kind
 from relight.ir.graph import Node
 from relight.ops.containers import checked_key
 from relight.ops.matching import operator_of
+from relight.tensor.primitive import UntraceableError
 from relight.types.nominal import ClassType
 from relight.types.structural import ANY, Type, alternatives
 from relight.types.subtyping import is_subtype
@@ -52,6 +53,11 @@ def refuse(message: str) -> NoReturn:
     raise unsupported(message)
 
 
+def refuse_to_record_fork(*captured: Any) -> NoReturn:
+    """Only generated Python forks, since a task has to be linked like any other callee."""
+    raise UntraceableError("it forks")
+
+
 def slot_of(node: Node) -> int:
     owner = node.inputs[0].type
     assert isinstance(owner, ClassType)
@@ -69,6 +75,8 @@ def implementation(node: Node) -> tuple[Callable[..., Any], tuple[Any, ...]]:
             return build_dict, ()
         case kinds.ISINSTANCE:
             return is_instance, (node.inputs[0].type, node.attributes.get("types", Kind.TYPES))
+        case kinds.FORK:
+            return refuse_to_record_fork, ()
         case kinds.UNSUPPORTED:
             return refuse, (node.attributes.get("message", Kind.STRING),)
     return operator_of(node).function, ()

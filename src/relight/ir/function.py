@@ -11,7 +11,7 @@ from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Graph, Node
 from relight.types.nominal import ClassType
-from relight.types.schema import Schema
+from relight.types.schema import Argument, Schema
 
 
 class Function:
@@ -42,6 +42,14 @@ class Function:
         """`Class.method` or `function`, without the package."""
         *owners, name = self.name.split(".")
         return f"{owners[-1]}.{name}" if owners and owners[-1][:1].isupper() else name
+
+    def forked(self, node: Node) -> Function:
+        """What one of this function's `fork` nodes runs."""
+        graph: Graph = node.attributes.get("Subgraph", Kind.GRAPH)
+        name = f"{self.name} (forked)"
+        arguments = tuple(Argument(value.name, value.type) for value in graph.parameters)
+        schema = Schema(name, arguments, (Argument("", graph.returns[0].type),))
+        return Function(name, lambda: schema, lambda _: graph, self._runner)
 
     def run(self, *args: Any) -> Any:
         return self._runner(self, args)

@@ -19,6 +19,8 @@ CREATE_OBJECT: Final = "prim::CreateObject"
 # [callee](*arguments) and [name](object, *arguments).
 CALL_FUNCTION: Final = "prim::CallFunction"
 CALL_METHOD: Final = "prim::CallMethod"
+# [Subgraph](*its arguments) -> a future of what that graph returns.
+FORK: Final = "prim::fork"
 LIST_CONSTRUCT: Final = "prim::ListConstruct"
 LIST_UNPACK: Final = "prim::ListUnpack"
 TUPLE_CONSTRUCT: Final = "prim::TupleConstruct"

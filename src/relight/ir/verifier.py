@@ -11,7 +11,7 @@ from relight.ir.function import static_callee
 from relight.ir.graph import Block, Graph, Node, User, Value
 from relight.types.nominal import ClassType, InterfaceType
 from relight.types.schema import Schema
-from relight.types.structural import ANY, BOOL, INT, DictType, ListType, TupleType, Type
+from relight.types.structural import ANY, BOOL, INT, DictType, FutureType, ListType, TupleType, Type
 from relight.types.subtyping import Bindings, bind_variables, is_subtype, substitute
 from relight.values.conformance import conforms
 
@@ -128,6 +128,10 @@ class _Verifier:
                 callee = static_callee(node)
                 assert callee
                 return _instantiate(callee.schema, inputs)
+            case kinds.FORK, _, _:
+                task = node.attributes.get("Subgraph", Kind.GRAPH)
+                _require(len(task.returns) == 1, "its graph needs one result")
+                return _types(task.parameters), [FutureType(task.returns[0].type)]
             case kinds.LIST_CONSTRUCT, _, ListType(element=element):
                 return [element] * len(inputs), [result]
             case kinds.LIST_UNPACK, ListType(element=element), _:

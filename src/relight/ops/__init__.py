@@ -7,6 +7,7 @@ from relight.ops import (  # noqa: F401
     conversion,
     convolution,
     creation,
+    futures,
     indexing,
     joining,
     legacy,

@@ -9,6 +9,7 @@ from relight.tensor.core import Tensor
 from relight.types import structural as types
 from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
 from relight.types.subtyping import is_subtype, join
+from relight.values.futures import Future
 from relight.values.objects import Device, EnumMember, Object
 
 _ATOMS: dict[type, Type] = {
@@ -29,7 +30,7 @@ def type_of(value: Any) -> Type:
     def common(values: Any, otherwise: Type) -> Type:
         return functools.reduce(join, map(type_of, values)) if values else otherwise
 
-    if isinstance(value, (Object, EnumMember)):
+    if isinstance(value, (Object, EnumMember, Future)):
         return value.type
     if isinstance(value, tuple):
         return TupleType(*map(type_of, value))
