@@ -215,6 +215,31 @@ def test_traced_forks_with_a_busy_pool(busy_pool):
     check(traced, (floats(2, 3),), (floats(2, 3),), native=False)
 
 
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(3))
+
+    def forward(self, x):
+        return self.total.add_(x) * 2
+
+
+class Ensemble(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shared = nn.Linear(3, 3)
+        self.members = nn.ModuleList(Counter() for _ in range(6))
+
+    def forward(self, x):
+        futures = [torch.jit.fork(member, x) for member in self.members]
+        futures += [torch.jit.fork(self.shared, x * i) for i in range(8)]
+        return [future.wait() for future in futures]
+
+
+def test_tasks_side_by_side_share_weights_and_keep_their_own_state():
+    check(Ensemble(), *[(floats(3),) for _ in range(10)], native=False)
+
+
 def test_a_call_that_forks_has_no_plan_but_its_task_has():
     module = load("def f(x):\n  return torch.jit.wait(torch.jit.fork(torch.neg, x))")
     assert module.explain(floats(2)).fallbacks[0].startswith("it forks")

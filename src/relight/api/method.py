@@ -13,6 +13,7 @@ from relight.ir.graph import Graph
 from relight.ir.printer import print_graph
 from relight.native.dispatch import EAGER, MISS
 from relight.ops.runtime import MUTED
+from relight.values.copying import replace_capsules
 from relight.values.objects import Object
 from relight.values.traversal import Checkpoint
 
@@ -80,9 +81,11 @@ class ScriptMethod:
         MUTED.set(True)
         SERIAL.set(True)
         values = self._import(Importer(self._function.display_name), args, keywords)
-        state = Checkpoint((self._dispatcher.receiver, self._model.constants, values))
-        arguments = Checkpoint(values)
+        everything = self._dispatcher.receiver, self._model.constants, values
+        state = Checkpoint(everything)
         try:
+            replace_capsules(everything)
+            arguments = Checkpoint(values)
             for _ in range(_MOST_WARMUP_CALLS):
                 plans = self._model.engine.plans_made
                 self._dispatcher.call(values)

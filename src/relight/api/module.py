@@ -10,12 +10,14 @@ from relight.api.arguments import Handle, Importer
 from relight.api.method import ScriptMethod
 from relight.api.results import Exporter
 from relight.errors import program_error, unsupported
+from relight.interpreter.engine import as_program
 from relight.ir.function import Function, method_of
 from relight.native.dispatch import MISS, Engine
 from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.interop import read_only
+from relight.values.copying import Copier, shallow_copy
 from relight.values.objects import Object
-from relight.values.traversal import reachable
+from relight.values.traversal import fix_weights, reachable
 
 if TYPE_CHECKING:
     from relight.native.explanation import Explanation
@@ -32,6 +34,13 @@ class Model:
         self._handles: weakref.WeakValueDictionary[int, ScriptObject] = (
             weakref.WeakValueDictionary()
         )
+
+    def fresh(self) -> Model:
+        """One for the same code, with no plans yet."""
+        result = Model(Engine(self.engine.mode))
+        # Constants are part of the code, so copies share them, as they do in PyTorch.
+        result.constants = self.constants
+        return result
 
     def handle(self, target: Object) -> ScriptObject:
         found = self._handles.get(id(target))
@@ -109,8 +118,22 @@ class ScriptObject(Handle):
         own = (name for name in dir(type(self)) if not name.startswith("_"))
         return [*own, *class_.slots, *class_.constants, *class_.methods]
 
+    def __copy__(self) -> ScriptObject:
+        return self._relight_model.handle(shallow_copy(self._relight_object))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ScriptObject:
+        # Handles that are copied together, such as a module and its child, stay related.
+        original = self._relight_model
+        if id(original) not in memo:
+            memo[id(original)] = original.fresh(), Copier()
+        model, copier = memo[id(original)]
+        target = as_program(copier.copy, self._relight_object)
+        fix_weights(target)
+        handle: ScriptObject = model.handle(target)
+        return handle
+
     def __reduce__(self) -> Any:
-        raise unsupported("copying or pickling a loaded module; load the archive again instead")
+        raise unsupported("pickling a loaded module; load the archive in each process instead")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._relight_object.type.short_name}>"
@@ -178,7 +201,7 @@ class ScriptModule(ScriptObject):
 
 
 def _storages(value: Any) -> list[Storage]:
-    parts = reachable(value, into_objects=False)
+    parts = reachable(value, prune=lambda part: isinstance(part, Object))
     return [part.storage for part in parts if isinstance(part, Tensor)]
 
 

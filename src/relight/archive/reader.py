@@ -11,9 +11,8 @@ from relight.archive.container import Container, File, open_container
 from relight.archive.objects import read_objects
 from relight.errors import ArchiveError, Error, UnsupportedError, printable
 from relight.interpreter.engine import PythonEngine
-from relight.tensor.core import Tensor
 from relight.values.objects import Object
-from relight.values.traversal import reachable
+from relight.values.traversal import fix_weights
 
 
 class Archive(NamedTuple):
@@ -24,6 +23,7 @@ class Archive(NamedTuple):
 
 def read_archive(file: File, engine: PythonEngine, extra_files: Iterable[str] = ()) -> Archive:
     """`engine` runs the code that loading needs, such as `__setstate__`."""
+    cause = None
     try:
         with open_container(file) as container:
             present = [name for name in extra_files if f"extra/{name}" in container.names]
@@ -31,12 +31,14 @@ def read_archive(file: File, engine: PythonEngine, extra_files: Iterable[str] = 
             return Archive(*_read_values(container, engine), extras)
     except UnsupportedError as fault:
         reason = f"it needs {fault.what}, which relight does not support"
+        reason += f"; {fault.help}" if fault.help else ""
     except Error as fault:
-        reason = str(fault)
+        # Where a custom `__setstate__` failed, its traceback is the user's to read.
+        reason, cause = str(fault), fault.__cause__
     except RecursionError:
         reason = "its types or values are nested too deeply"
     name = os.fspath(file) if isinstance(file, (str, os.PathLike)) else getattr(file, "name", None)
-    raise ArchiveError(printable(f"cannot load {name or 'the archive'}: {reason}"))
+    raise ArchiveError(printable(f"cannot load {name or 'the archive'}: {reason}")) from cause
 
 
 def _read_values(container: Container, engine: PythonEngine) -> tuple[Object, tuple[Any, ...]]:
@@ -48,7 +50,5 @@ def _read_values(container: Container, engine: PythonEngine) -> tuple[Object, tu
     module = read_objects(container, "data", code.find_type)
     if not (isinstance(module, Object) and module.type.is_module):
         raise ArchiveError("it is damaged: data.pkl does not hold a module")
-    for value in reachable((module, constants)):
-        if isinstance(value, Tensor):
-            value.storage.fix()
+    fix_weights((module, constants))
     return module, constants

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from relight.tensor.core import Array, Storage, Tensor
+from relight.values.capsules import Capsule
+from relight.values.futures import Future
 from relight.values.objects import Object
 
 
-def reachable(root: Any, into_objects: bool = True) -> Iterator[Any]:
-    """`root` and everything in it, each once."""
+def reachable(root: Any, prune: Callable[[Any], bool] | None = None) -> Iterator[Any]:
+    """`root` and everything in it, each once, but not what is inside a value that is pruned."""
     pending, seen = [root], set()
     while pending:
         value = pending.pop()
@@ -20,12 +23,42 @@ def reachable(root: Any, into_objects: bool = True) -> Iterator[Any]:
             continue
         seen.add(id(value))
         yield value
+        if prune and prune(value):
+            continue
         if isinstance(value, (tuple, list)):
             pending += value
         elif isinstance(value, dict):
             pending += [*value, *value.values()]
-        elif isinstance(value, Object) and into_objects:
+        elif isinstance(value, Object):
             pending += value.slots
+
+
+def overlaps(first: Any, second: Any) -> bool:
+    """Whether a change made through one value could show through the other."""
+    mine, theirs = _mutable_parts(first), _mutable_parts(second)
+    if mine.keys() & theirs.keys():
+        return True
+    # Two views of one of the caller's arrays come in as two storages.
+    memories = [
+        [p.data for p in side.values() if isinstance(p, Storage)] for side in (mine, theirs)
+    ]
+    return any(np.may_share_memory(a, b) for a, b in itertools.product(*memories))
+
+
+def _mutable_parts(root: Any) -> dict[int, Any]:
+    parts = (value.storage if isinstance(value, Tensor) else value for value in reachable(root))
+    mutable = (list, dict, Object, Storage, Capsule, Future)
+    return {id(part): part for part in parts if isinstance(part, mutable)}
+
+
+def fix_weights(root: Any) -> None:
+    """Makes weights of the tensors under a `root` that has just been loaded or copied.
+
+    One that `__setstate__` wrote, or lent to Python code that may keep it, is state instead.
+    """
+    for value in reachable(root):
+        if isinstance(value, Tensor) and not (value.storage.is_written or value.storage.is_fixed):
+            value.storage.fix()
 
 
 class Checkpoint:
