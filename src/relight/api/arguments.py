@@ -12,6 +12,7 @@ import numpy as np
 
 from relight.api.futures import ScriptFuture
 from relight.errors import ExecutionError, program_error, unsupported
+from relight.ops.custom import class_of
 from relight.tensor import interop
 from relight.tensor.core import Array, Tensor
 from relight.types import structural as types
@@ -19,6 +20,7 @@ from relight.types.nominal import ClassType, EnumType
 from relight.types.schema import Argument
 from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
 from relight.types.subtyping import is_subtype
+from relight.values.capsules import CustomClass
 from relight.values.objects import Device, EnumMember, Object
 
 
@@ -70,6 +72,10 @@ class Importer:
         except _MismatchError as mismatch:
             raise program_error(mismatch.builtin, f"{self._context}: {mismatch}") from None
 
+    def recognise(self, array: Array, tensor: Tensor) -> None:
+        """Says that `array`, if it comes back, is `tensor` itself."""
+        self._tensors[id(array)] = array, tensor
+
     @property
     def needs_write_back(self) -> bool:
         return bool(self._unshared)
@@ -110,6 +116,10 @@ class Importer:
             }
         if isinstance(value, Handle) and is_subtype(value._relight_object.type, type_):
             return value._relight_object
+        if isinstance(type_, CustomClass):
+            if not isinstance(value, type_.python_type):
+                _refuse(value, f"a `{type_.registered_name}`", path)
+            return type_.wrap(value)
         if isinstance(value, ScriptFuture):
             if not is_subtype(value._future.type, type_):
                 raise _MismatchError(path, f"must be {type_}, not {value._future.type}")
@@ -117,7 +127,7 @@ class Importer:
         if isinstance(type_, (ClassType, EnumType)) and type(value).__name__ == type_.short_name:
             return self._by_name(value, type_, path)
         if type_ is types.ANY:
-            natural = _natural_type(value)
+            natural = class_of(type(value)) or _natural_type(value)
             if natural is types.ANY:
                 _refuse(value, "a TorchScript value", path)
             return self._convert(value, natural, path)

@@ -22,6 +22,7 @@ from relight.types.structural import (
     Type,
     UnionType,
 )
+from relight.values.capsules import CustomClass
 from relight.values.conformance import conforms
 from relight.values.futures import Future
 from relight.values.objects import UNINITIALIZED, Device, EnumMember, Object
@@ -62,7 +63,12 @@ class Exporter:
                 for key, item in value.items()
             }
         if isinstance(value, Object):
-            return self._wrap_object(value)
+            class_ = value.type
+            return (
+                class_.unwrap(value)
+                if isinstance(class_, CustomClass)
+                else self._wrap_object(value)
+            )
         if isinstance(value, Future):
             return ScriptFuture(value, functools.partial(self.export, to_array=to_array))
         if isinstance(value, EnumMember):

@@ -13,7 +13,8 @@ from typing import Any
 from relight.archive.classes import define_type
 from relight.archive.container import Container
 from relight.archive.debug import DebugRecords
-from relight.errors import ArchiveError, Source, UnsupportedError
+from relight.archive.needs import missing_class
+from relight.errors import ArchiveError, Source
 from relight.frontend.builtins import BUILTINS
 from relight.frontend.context import Context
 from relight.frontend.definitions import define_function
@@ -26,15 +27,16 @@ from relight.frontend.sugared import (
     TypeValue,
 )
 from relight.ir.function import Function
+from relight.ops.custom import class_named
 from relight.ops.legacy import names_for
 from relight.ops.table import overloads
 from relight.types.schema import Schema
 from relight.types.structural import Type
+from relight.values.capsules import CLASS_PREFIX
 from relight.values.objects import from_bytes
 
 Definitions = dict[str, ast.ClassDef | ast.FunctionDef]
 
-_CUSTOM_CLASSES = "__torch__.torch.classes."
 # Strings, and the keywords of Python that TorchScript takes for ordinary names.
 _STRING_OR_KEYWORD = re.compile(
     r'"(?:[^"\\\n]|\\.)*"|\b(async|await|except|finally|from|lambda|nonlocal|try|yield)\b'
@@ -91,8 +93,9 @@ class ArchiveCode:
             return self._defined.get(qualified)
 
     def _define(self, qualified: str) -> None:
-        if qualified.startswith(_CUSTOM_CLASSES) and qualified.count(".") == 4:
-            raise UnsupportedError(f"the custom class `{qualified.removeprefix(_CUSTOM_CLASSES)}`")
+        if qualified.startswith(CLASS_PREFIX) and qualified.count(".") == 4:
+            self._declare(qualified, self._custom_class(qualified))
+            return
         package, _, name = qualified.rpartition(".")
         record = f"code/{package.replace('.', '/')}.py"
         if record not in self._files:
@@ -103,6 +106,12 @@ class ArchiveCode:
             self._defined[qualified] = FunctionValue(define_function(context, node, qualified))
         elif node:
             define_type(context, node, qualified, functools.partial(self._declare, qualified))
+
+    def _custom_class(self, qualified: str) -> Type:
+        name = qualified.removeprefix(CLASS_PREFIX).replace(".", "::")
+        if found := class_named(name):
+            return found
+        raise missing_class(name, (text for n, text in self._files.items() if n.endswith(".py")))
 
     def _declare(self, name: str, type_: Type) -> None:
         self._defined[name] = TypeValue(type_)

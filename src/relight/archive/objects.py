@@ -18,6 +18,7 @@ from relight.tensor.dtypes import DType
 from relight.tensor.layout import extent
 from relight.types.nominal import ClassType, EnumType
 from relight.types.structural import Type
+from relight.values.capsules import CustomClass
 from relight.values.conformance import conforms, type_of
 from relight.values.objects import Device, EnumMember, Object
 
@@ -63,6 +64,20 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _check_custom_state(class_: CustomClass, state: Any) -> None:
+    restore = class_.methods.get("__setstate__")
+    if restore is None:
+        raise ArchiveError(
+            f"it holds a `{class_.registered_name}`, and to load that, "
+            f"{class_.python_type.__qualname__} must define `__setstate__`"
+        )
+    if not conforms(state, wanted := restore.schema.arguments[1].type):
+        raise ArchiveError(
+            f"the saved state of a `{class_.registered_name}` is `{type_of(state)}`, "
+            f"but its `__setstate__` takes `{wanted}`"
+        )
+
+
 class _Objects:
     def __init__(self, read_data: Callable[[str], bytes], find_type: Callable[[str], Type]) -> None:
         self._read_data = read_data
@@ -94,6 +109,8 @@ class _Objects:
 
     def set_state(self, target: Any, state: Any) -> None:
         class_ = target.type
+        if isinstance(class_, CustomClass):
+            _check_custom_state(class_, state)
         if restore := class_.methods.get("__setstate__"):
             as_program(restore.run, target, state)
             return

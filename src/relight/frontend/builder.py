@@ -11,6 +11,7 @@ from relight.frontend.context import Context
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Block, Node, Value
+from relight.ops.custom import how_to_register_operator
 from relight.ops.matching import IMPLICIT_CONVERSIONS, Match, match_overloads
 from relight.types.schema import Argument, Schema
 from relight.types.structural import ListType, TupleType, Type, without_none
@@ -122,7 +123,7 @@ class Builder:
     def call_operator(self, name: str, arguments: Arguments) -> Node:
         schemas = self.context.find_overloads(name)
         if not schemas:
-            raise self.unsupported(f"the operator `{name}`")
+            raise self.unsupported(f"the operator `{name}`", how_to_register_operator(name))
         match, inputs = self.bind(schemas, arguments)
         schema = match.schema
         return self.block.append(Node(schema.name, inputs, match.results, self.span, schema))

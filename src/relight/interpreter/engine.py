@@ -47,7 +47,8 @@ def as_program(action: Callable[..., T], *args: Any) -> T:
         builtin = next(base for base in type(error).__mro__ if base.__module__ == "builtins")
         failure = program_error(builtin, f"{builtin.__name__}: {error}")
         failure._frames = _model_frames(error)
-    raise failure from None
+    # Only the failure of a custom operator has a cause, which holds its Python traceback.
+    raise failure from failure.__cause__
 
 
 def _without_float_warnings(action: Callable[..., T], args: tuple[Any, ...]) -> T:

@@ -25,9 +25,13 @@ class Operator:
     """
 
     def __init__(
-        self, text: str, function: Callable[..., Any], operands: Sequence[str], is_output: bool
+        self,
+        schema: str | Schema,
+        function: Callable[..., Any],
+        operands: Sequence[str],
+        is_output: bool,
     ) -> None:
-        self._text = text
+        self._schema = schema
         self.function = function
         self.operands = operands
         self.is_output = is_output
@@ -35,10 +39,12 @@ class Operator:
     @functools.cached_property
     def schema(self) -> Schema:
         # Parsed late, since a model uses few of the table's overloads.
-        return parse_schema(self._text)
+        return parse_schema(self._schema) if isinstance(self._schema, str) else self._schema
 
 
 _TABLE: dict[str, list[Operator]] = {}
+# The user's own operators.
+_CUSTOM: dict[str, list[Operator]] = {}
 
 
 def register(
@@ -54,6 +60,10 @@ def register(
     _TABLE.setdefault(name, []).append(Operator(text, function, operands, is_output))
     if in_place:
         register(_in_place_schema(text, name), writing_to_self(function), operands=operands)
+
+
+def register_custom(schema: Schema, function: Callable[..., Any]) -> None:
+    _CUSTOM.setdefault(schema.name, []).append(Operator(schema, function, (), False))
 
 
 def operator(*schemas: str, **options: Any) -> Callable[[Body], Body]:
@@ -91,9 +101,13 @@ def writing_to_self(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def overloads(name: str) -> Sequence[Operator]:
-    return _TABLE.get(name, ())
+    return _TABLE.get(name) or _CUSTOM.get(name, ())
 
 
 def all_operators() -> Iterator[Operator]:
     for family in _TABLE.values():
         yield from family
+
+
+def custom_operators() -> list[Operator]:
+    return [each for family in _CUSTOM.values() for each in family]
