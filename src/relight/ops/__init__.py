@@ -9,6 +9,7 @@ from relight.ops import (  # noqa: F401
     convolution,
     creation,
     formatting,
+    futures,
     indexing,
     joining,
     legacy,
