@@ -1,1 +1,1 @@
-"""Times relight beside torch.jit and ONNX Runtime. Run `python -m benchmarks --help`."""
+"""Times relight beside other runtimes. Run `python -m benchmarks --help`."""

@@ -13,7 +13,8 @@ from benchmarks.workloads import WORKLOADS
 def main() -> None:
     known = [*WORKLOADS, "startup"]
     parser = argparse.ArgumentParser(
-        "python -m benchmarks", description="Times relight beside torch.jit and ONNX Runtime."
+        "python -m benchmarks",
+        description="Times relight beside torch.jit, ONNX Runtime and Numba.",
     )
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)} (default: all)")
     parser.add_argument("--threads", type=int, default=1)
@@ -21,7 +22,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(known):
         parser.error(f"unknown benchmark: {', '.join(unknown)}")
-    packages = ("relight", "torch", "onnxruntime", "numpy", "llvmlite")
+    packages = ("relight", "torch", "onnxruntime", "numba", "numpy", "llvmlite")
     versions = (f"{package} {importlib.metadata.version(package)}" for package in packages)
     print(f"Python {platform.python_version()} on {platform.machine()}; {', '.join(versions)}")
     with tempfile.TemporaryDirectory() as name_of_folder:

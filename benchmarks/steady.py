@@ -19,7 +19,7 @@ SPAWN = multiprocessing.get_context("spawn")
 def measure(folder: Path, name: str, threads: int, rounds: int) -> dict[str, list[float]]:
     """Each runtime's seconds per call in each round."""
     connections, answers = {}, {}
-    for runtime in worker.RUNTIMES:
+    for runtime in worker.runtimes_for(name):
         ours, theirs = SPAWN.Pipe()
         args = (theirs, runtime, folder, name, threads)
         SPAWN.Process(target=worker.serve, args=args, daemon=True).start()
@@ -42,7 +42,7 @@ def measure(folder: Path, name: str, threads: int, rounds: int) -> dict[str, lis
 def report(folder: Path, name: str, threads: int, rounds: int) -> None:
     times = measure(folder, name, threads, rounds)
     print(f"\n{WORKLOADS[name].title}; {threads} thread(s); answers agree; {rounds} rounds")
-    print(f"  {'':34}{'median':>10}   relight is faster by: median (range)")
+    print(f"  {'':34}{'median':>12}   relight is faster by: median (range)")
     medians = {runtime: statistics.median(each) for runtime, each in times.items()}
     best_torch = min((runtime for runtime in times if "torch" in runtime), key=medians.__getitem__)
     for runtime, each in times.items():
@@ -50,4 +50,4 @@ def report(folder: Path, name: str, threads: int, rounds: int) -> None:
         spread = f"{statistics.median(ratios):5.2f} x ({min(ratios):.2f} to {max(ratios):.2f})"
         note = "  the best of torch.jit" * (runtime == best_torch)
         compared = f"   {spread}{note}" if runtime != "relight" else ""
-        print(f"  {runtime:34}{medians[runtime] * 1e6:7.1f} us{compared}")
+        print(f"  {runtime:34}{medians[runtime] * 1e6:9.1f} us{compared}")

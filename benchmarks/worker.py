@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.workloads import WORKLOADS, Step, Workload
 
-# Enough for TorchScript's profiling executor to settle, and for relight to find the calls hot.
+# Enough for TorchScript's profiling executor to settle.
 _WARMUP_PASSES = 4
 
 
@@ -30,8 +30,9 @@ def _relight(work: Workload, archive: Path, onnx: Path, threads: int) -> Step:
     import relight
 
     relight.set_num_threads(threads)
-    model, extra = relight.load(archive, engine="auto").eval(), work.extra_args
-    return lambda x: model(x, *extra)
+    model = relight.load(archive, engine="auto").eval()
+    model.warmup(*work.inputs()[0])
+    return model
 
 
 def _torch(optimiser: str, work: Workload, archive: Path, onnx: Path, threads: int) -> Step:
@@ -39,10 +40,10 @@ def _torch(optimiser: str, work: Workload, archive: Path, onnx: Path, threads: i
 
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
-    model, extra = torch.jit.load(archive).eval(), work.extra_args
+    model = torch.jit.load(archive).eval()
     if optimiser:
         model = getattr(torch.jit, optimiser)(model)
-    return lambda x: model(torch.from_numpy(x), *extra).numpy()
+    return model if work.function else lambda x, *rest: model(torch.from_numpy(x), *rest).numpy()
 
 
 def _onnx_runtime(work: Workload, archive: Path, onnx: Path, threads: int) -> Step:
@@ -53,14 +54,29 @@ def _onnx_runtime(work: Workload, archive: Path, onnx: Path, threads: int) -> St
     return work.onnx_step(onnxruntime.InferenceSession(onnx, options, ["CPUExecutionProvider"]))
 
 
+def _numba(work: Workload, archive: Path, onnx: Path, threads: int) -> Step:
+    import numba
+
+    return numba.njit(work.function)
+
+
 REFERENCE = "torch.jit plain"
 RUNTIMES: dict[str, Callable[[Workload, Path, Path, int], Step]] = {
     "relight": _relight,
     "ONNX Runtime": _onnx_runtime,
+    "Numba": _numba,
     REFERENCE: functools.partial(_torch, ""),
     "torch.jit frozen": functools.partial(_torch, "freeze"),
     "torch.jit optimize_for_inference": functools.partial(_torch, "optimize_for_inference"),
 }
+
+
+def runtimes_for(name: str) -> list[str]:
+    return [
+        each
+        for each in RUNTIMES
+        if each != ("ONNX Runtime" if WORKLOADS[name].function else "Numba")
+    ]
 
 
 def serve(connection: Connection, runtime: str, folder: Path, name: str, threads: int) -> None:
@@ -68,12 +84,15 @@ def serve(connection: Connection, runtime: str, folder: Path, name: str, threads
     warnings.simplefilter("ignore")
     work = WORKLOADS[name]
     inputs, step = work.inputs(), RUNTIMES[runtime](work, *paths(folder, name), threads)
+    if runtime == "Numba":
+        # Its best case: lists would cost it a conversion on every call.
+        inputs = [tuple(map(np.array, args)) for args in inputs]
     # The last of these answers come from the same code as the timed calls.
-    connection.send(np.array([step(x) for x in inputs * _WARMUP_PASSES]))
+    connection.send(np.array([step(*args) for args in inputs * _WARMUP_PASSES]))
     while duration := connection.recv():
         start, calls = time.perf_counter(), 0
         while (elapsed := time.perf_counter() - start) < duration:
-            for x in inputs:
-                step(x)
+            for args in inputs:
+                step(*args)
             calls += len(inputs)
         connection.send(elapsed / calls)

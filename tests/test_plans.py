@@ -65,9 +65,9 @@ def test_a_changing_argument_used_as_a_size_is_guarded():
     check("def f(x, n: int):\n  return x[:n] * n", *[(floats(9), n) for n in (1, 2, 3, 4, 5, 4, 2)])
 
 
-def test_the_sign_of_zero_is_guarded():
-    module = load("def f(xs: List[float]):\n  return 1 / xs[0]")
-    assert [module([0.0]), module([-0.0])] == [np.inf, -np.inf]
+def test_the_signs_of_zero_and_nan_are_guarded():
+    module = load("def f(xs: List[float]):\n  return math.copysign(1.0, xs[0])")
+    assert [module([value]) for value in (0.0, -0.0, np.nan, -np.nan)] == [1, -1, 1, -1]
 
 
 class Branching(nn.Module):

@@ -69,6 +69,10 @@ def test_constants():
     )
 
 
+def test_a_complex_constant_that_is_not_finite():
+    assert load("def f():\n  return complex(2.0, float('-inf'))")() == complex(2, -math.inf)
+
+
 def test_tolist_and_implicit_numbers():
     source = (
         "def f(x, n):\n  values: List[List[int]] = x.tolist()\n  return values, torch.zeros(n, 2)"

@@ -23,6 +23,8 @@ from relight.types.subtyping import is_subtype
 from relight.values.capsules import CustomClass
 from relight.values.objects import Device, EnumMember, Object
 
+_OWN_CLASSES = {types.BOOL: bool, types.INT: int, types.FLOAT: float, types.STR: str}
+
 
 class Handle:
     """The caller's reference to a run-time object."""
@@ -94,11 +96,15 @@ class Importer:
                 array[...] = copy.array
 
     def _convert(self, value: Any, type_: Type, path: str) -> Any:
+        if _are_ready((value,), type_):
+            return value
         if type_ is types.TENSOR and isinstance(value, (np.ndarray, np.generic)):
             return self._tensor(value, path)
         if isinstance(type_, UnionType):
             return self._alternative(value, type_, path)
         if isinstance(type_, ListType) and isinstance(value, (list, tuple)):
+            if _are_ready(value, type_.element):
+                return list(value)
             return [
                 self._convert(item, type_.element, f"{path}[{i}]") for i, item in enumerate(value)
             ]
@@ -180,6 +186,14 @@ class Importer:
                 slot, self._convert(fields[name], type_.slot_types[slot], f"{path}.{name}")
             )
         return instance
+
+
+def _are_ready(values: Sequence[Any], type_: Type) -> bool:
+    """Whether these need no conversion, which is quick to tell even of a long list."""
+    kind = _OWN_CLASSES.get(type_) if isinstance(type_, types.Atom) else None
+    if kind is None or not {kind}.issuperset(map(type, values)):
+        return False
+    return kind is not int or not values or (min(values) >= -1 << 63 and max(values) < 1 << 63)
 
 
 def _natural_type(value: Any) -> Type:

@@ -15,6 +15,10 @@ from relight.tensor.interop import to_numpy
 from relight.types.nominal import EnumType
 from relight.types.structural import (
     ANY,
+    BOOL,
+    FLOAT,
+    INT,
+    STR,
     DictType,
     ListType,
     NamedTupleType,
@@ -53,6 +57,8 @@ class Exporter:
             return self._tuple_class(type_)(items) if isinstance(type_, NamedTupleType) else items
         if isinstance(value, list):
             element = type_.element if isinstance(type_, ListType) else ANY
+            if element in (BOOL, INT, FLOAT, STR):
+                return value.copy()
             return [self.export(item, element, to_array) for item in value]
         if isinstance(value, dict):
             if any(isinstance(key, Tensor) for key in value):

@@ -46,6 +46,8 @@ BUILTINS: dict[str, Sugared] = {
     "range": Range(),
     "inf": Constant(math.inf),
     "nan": Constant(math.nan),
+    "infj": Constant(complex(0, math.inf)),
+    "nanj": Constant(complex(0, math.nan)),
 }
 
 

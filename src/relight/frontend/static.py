@@ -73,9 +73,10 @@ def constant(context: Context, node: ast.expr) -> Any:
             return -size
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             return -_number(context, operand)
-        case ast.BinOp(left, ast.Add() | ast.Sub() as sign, ast.Constant(value=complex() as part)):
-            imaginary = part.imag if isinstance(sign, ast.Add) else -part.imag
-            return complex(_number(context, left), imaginary)
+        case ast.BinOp(left, ast.Add() | ast.Sub() as sign, right):
+            if isinstance(part := _number(context, right), complex):
+                imaginary = part.imag if isinstance(sign, ast.Add) else -part.imag
+                return complex(_number(context, left), imaginary)
         case ast.Tuple(elts=items):
             return tuple(constant(context, item) for item in items)
         case ast.List(elts=items):

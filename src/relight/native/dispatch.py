@@ -90,7 +90,7 @@ class Dispatcher:
     def __init__(self, engine: Engine, function: Function, receiver: Object | None) -> None:
         self.function = function
         self.receiver = receiver
-        # The entries of plans and of scalar code, the newest first. Callers may hold on to this list.
+        # The entries of plans and of scalar code, newest first. Callers may keep this list.
         self.entries: list[Entry] = []
         self.history: dict[Hashable, set[Any]] = {}
         self.scalar = FunctionSite(function)

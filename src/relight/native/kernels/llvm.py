@@ -280,7 +280,8 @@ class Function:
         self.line(f"ret {value or 'void'}\n{unreached}:")
 
     def definition(self) -> str:
-        header = f"define {self.result} @{self.name}({', '.join(map(str, self.parameters))}) {self._traits} #0 {{"
+        parameters = ", ".join(map(str, self.parameters))
+        header = f"define {self.result} @{self.name}({parameters}) {self._traits} #0 {{"
         return "\n".join([header, *self._slots, *self._lines, "unreachable", "}"])
 
 

@@ -6,7 +6,7 @@ fetched and checked on every call, by the code written here.
 
 from __future__ import annotations
 
-import math
+import struct
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from relight.native.trace import Node
 from relight.tensor import dtypes
 from relight.tensor.core import Number, Tensor, Watcher, adopt
 from relight.tensor.primitive import UntraceableError
+from relight.values.futures import Future
 from relight.values.objects import UNINITIALIZED, Object
 
 _MOST_ITEMS = 1024
@@ -25,6 +26,10 @@ _VALUES_BEFORE_INPUT = {int: 3, float: 2}
 
 # The values that each scalar has been seen with.
 History = dict[Hashable, set[Any]]
+
+
+def _bits(number: complex) -> bytes:
+    return struct.pack("dd", number.real, number.imag)
 
 
 class Place(NamedTuple):
@@ -80,6 +85,8 @@ class Capture:
         return value
 
     def _take(self, value: Any, place: Place, may_vary: bool = True) -> Any:
+        if isinstance(value, Future):
+            raise UntraceableError("it holds a future")
         if isinstance(value, tuple):
             self._guard_shape(value, place)
             return tuple(
@@ -108,13 +115,10 @@ class Capture:
         bind = self.writer.bind
         if value is None or value is UNINITIALIZED or isinstance(value, bool):
             self.guard(f"{code} is {bind(value)}")
-        elif isinstance(value, complex) or (
-            isinstance(value, float) and (not value or math.isnan(value))
-        ):
-            # `==` cannot tell the two zeros apart, and does not find NaN equal to itself.
-            self.guard(
-                f"type({code}) is {bind(type(value))} and repr({code}) == {bind(repr(value))}"
-            )
+        elif isinstance(value, complex) or (isinstance(value, float) and not abs(value) > 0):
+            # `==` cannot tell the signs of zeros or of NaNs apart.
+            is_same = f"{bind(_bits)}({code}) == {bind(_bits(value))}"
+            self.guard(f"type({code}) is {bind(type(value))} and {is_same}")
         else:
             self.guard(f"type({code}) is {bind(type(value))} and {code} == {bind(value)}")
 

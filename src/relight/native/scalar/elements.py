@@ -18,6 +18,7 @@ from relight.native.kernels.llvm import I1, I8, I64, Function, Region, Ty, Val, 
 from relight.native.scalar import numbers
 from relight.native.scalar.lists import Lists
 from relight.native.scalar.values import F64, NotScalarError, number
+from relight.ops.custom import RESERVED_NAMESPACES
 from relight.ops.table import Operator
 from relight.tensor import dtypes, movement
 from relight.tensor.core import Array, Number, Storage, Tensor
@@ -41,7 +42,7 @@ def _register_type(dtype: DType) -> Ty:
 
 
 class View(Storage):
-    """Part of an input tensor. Strides count bytes; `identity` is the input's, if it is all of it."""
+    """All or part of an input tensor. Each of `dims` is a size and a stride in bytes."""
 
     def __init__(
         self,
@@ -123,7 +124,10 @@ class Elements:
 
     def compute(self, operator: Operator, args: Sequence[Any]) -> Any:
         schema, first = operator.schema, args[0] if args else None
-        name, is_tensor = schema.name.partition("::")[2], isinstance(first, (View, Cell))
+        namespace, _, name = schema.name.partition("::")
+        if namespace not in RESERVED_NAMESPACES:
+            raise NotScalarError(f"`{schema.name}` is Python code")
+        is_tensor = isinstance(first, (View, Cell))
         if is_tensor and (found := self._inspect(schema.full_name, *args)) is not None:
             return found
         if any(isinstance(arg, View) and arg.dims for arg in args):
@@ -201,7 +205,7 @@ class Elements:
                 return value
             raise NotScalarError(f"`{schema.name}` needs its `{name}` to be constant")
 
-        if schema.result is not types.TENSOR or not schema.name.startswith(("aten::", "legacy::")):
+        if schema.result is not types.TENSOR:
             raise NotScalarError(f"`{schema.full_name}` has no scalar code")
         prepared = [prepare(value, formal.name) for value, formal in zip(args, schema.arguments)]
         context = contextvars.copy_context()

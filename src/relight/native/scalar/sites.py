@@ -64,7 +64,7 @@ class FunctionSite(Site):
         self._function = function
 
     def entry(self, unit: Unit, leading: tuple[Any, ...], miss: object) -> Callable[..., Any]:
-        """Like a plan's entry: takes the arguments after `leading`, and how to export the result."""
+        """Like a plan's entry. It takes the arguments that follow `leading`."""
         schema, run = self._function.schema, unit.run
         count = len(schema.arguments) - len(leading)
         needs_export = (
