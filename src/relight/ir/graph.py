@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from relight.errors import Span
+from relight.errors import Frame, Span
 from relight.ir import kinds
 from relight.ir.attributes import Attributes, Kind
 from relight.tensor.core import Tensor
@@ -65,14 +65,28 @@ class User:
         value.uses.append((self, index))
         self.inputs[index] = value
 
+    def remove_input(self, index: int) -> None:
+        kept = self.inputs[:index] + self.inputs[index + 1 :]
+        self.drop_inputs()
+        for value in kept:
+            self.add_input(value)
+
     def drop_inputs(self) -> None:
         for index, value in enumerate(self.inputs):
             value.uses.remove((self, index))
         self.inputs.clear()
 
 
+class InlinedCall(NamedTuple):
+    span: Span | None
+    callee: str
+
+
 class Node(User):
-    """`schema` is the chosen overload of a node that calls an operator."""
+    """`schema` is the chosen overload of a node that calls an operator.
+
+    `inlined` holds the calls that led to this node before they were inlined, outermost first.
+    """
 
     def __init__(
         self,
@@ -86,6 +100,7 @@ class Node(User):
         self.kind = kind
         self.span = span
         self.schema = schema
+        self.inlined: tuple[InlinedCall, ...] = ()
         self.outputs = [Value(self, type_) for type_ in output_types]
         self.blocks: list[Block] = []
         self.attributes = Attributes()
@@ -114,6 +129,12 @@ class Node(User):
         name: str = self.attributes.get("name", Kind.STRING)
         return name
 
+    def frames(self, enclosing: str) -> list[Frame]:
+        """This node's part of a call stack, in a graph of the function named `enclosing`."""
+        names = [enclosing, *(call.callee for call in self.inlined)]
+        spans = [*(call.span for call in self.inlined), self.span]
+        return [Frame(name, span) for name, span in zip(names, spans) if span]
+
     def add_output(self, type_: Type, name: str = "") -> Value:
         self.outputs.append(Value(self, type_, name))
         return self.outputs[-1]
@@ -123,8 +144,13 @@ class Node(User):
         return self.blocks[-1]
 
     def remove(self) -> None:
-        assert self.block and not any(output.uses for output in self.outputs)
+        assert self.block
         self.block.nodes.remove(self)
+        self.discard()
+
+    def discard(self) -> None:
+        """Lets go of all that this node reads. Its block must already have stopped listing it."""
+        assert not any(output.uses for output in self.outputs)
         self.block = None
         for node in (self, *(inner for block in self.blocks for inner in block.walk())):
             node.drop_inputs()
@@ -136,6 +162,7 @@ class Node(User):
         inputs = [mapping.get(value, value) for value in self.inputs]
         result = Node(self.kind, inputs, (), self.span, self.schema)
         result.attributes = self.attributes.copy()
+        result.inlined = self.inlined
         for block in self.blocks:
             block.copy_into(result.add_block(), mapping)
         for output in self.outputs:

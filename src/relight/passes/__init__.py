@@ -1,0 +1,1 @@
+"""Graph to graph: analyses, the optimisations in one ordered list, and freezing."""

@@ -1,0 +1,160 @@
+"""What a node does besides computing its outputs. What cannot be classified is opaque."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import re
+
+from relight.errors import CompileError
+from relight.ir import kinds
+from relight.ir.graph import Node
+from relight.ops.matching import operator_of
+from relight.ops.table import Operator
+from relight.types import structural as types
+from relight.types.nominal import EnumType
+from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
+
+
+class Effect(enum.Flag):
+    NONE = 0
+    # It may raise, or never finish.
+    RAISES = enum.auto()
+    WRITES = enum.auto()
+    # It prints or warns.
+    OUTPUT = enum.auto()
+    RANDOM = enum.auto()
+    # The gradient mode, or any other setting that is no argument.
+    READS_MODE = enum.auto()
+    SETS_MODE = enum.auto()
+    # It runs code that is out of sight, which may keep or write whatever it can reach.
+    CALLS = enum.auto()
+    OPAQUE = RAISES | WRITES | OUTPUT | RANDOM | READS_MODE | SETS_MODE | CALLS
+
+
+# What a `while` loop has for its most trips.
+UNBOUNDED = (1 << 63) - 1
+
+_STRUCTURAL = {
+    **dict.fromkeys((kinds.CONSTANT, kinds.UNINITIALIZED, kinds.CAST, kinds.IF), Effect.NONE),
+    **dict.fromkeys((kinds.GET_ATTR, kinds.CREATE_OBJECT, kinds.LIST_CONSTRUCT), Effect.NONE),
+    **dict.fromkeys((kinds.TUPLE_CONSTRUCT, kinds.TUPLE_UNPACK, kinds.DICT_CONSTRUCT), Effect.NONE),
+    **dict.fromkeys((kinds.LIST_UNPACK, kinds.TUPLE_INDEX, kinds.UNSUPPORTED), Effect.RAISES),
+    kinds.ISINSTANCE: Effect.RAISES,
+    kinds.SET_ATTR: Effect.WRITES,
+}
+_NAMESPACES = ("aten", "prim", "legacy", "relight")
+_NUMBERS = (types.BOOL, types.INT, types.FLOAT)
+_PLAIN_ATOMS = (*_NUMBERS, types.COMPLEX, types.NUMBER, types.STR, types.NONE, types.DEVICE)
+
+_DRAWS = re.compile(
+    r"rand|bernoulli|multinomial|normal_?$|normal_functional|uniform|poisson|binomial|seed"
+    r"|exponential|geometric|cauchy|_standard_gamma|_sample_|rrelu|gumbel|dropout"
+)
+# These hand objects on. Any other operator might call their methods, as `sort` calls `__lt__`.
+_ONLY_MOVES = re.compile(
+    r"__is__|__isnot__|len|__getitem__|_set_item|append|(unchecked)?_unwrap_optional"
+)
+_NEVER_RAISES = re.compile(
+    r"__is__|__isnot__|__not__|dim|numel|dtype|is_cuda|is_floating_point|is_grad_enabled"
+    r"|unchecked_unwrap_optional|Enum(Name|Value)"
+)
+_NEVER_RAISES_ON_NUMBERS = re.compile(r"add|sub|mul|neg|eq|ne|[lg][te]|__(and|x?or)__|Bool|Float")
+# Where one of these arguments is zero, an operator neither draws nor updates its statistics.
+_TRAINING_SWITCHES = ("train", "training", "use_input_stats", "dropout", "dropout_p")
+
+
+def is_plain(type_: Type) -> bool:
+    """Whether no part of such a value can ever change."""
+    if isinstance(type_, (TupleType, UnionType)):
+        return all(map(is_plain, type_.parts))
+    return type_ in _PLAIN_ATOMS or type_ is types.ANY_ENUM or isinstance(type_, EnumType)
+
+
+def is_data(type_: Type) -> bool:
+    """Whether such a value is made of plain values, tensors and containers alone."""
+    if isinstance(type_, (TupleType, UnionType, ListType, DictType)):
+        return all(map(is_data, type_.parts))
+    return type_ is types.TENSOR or is_plain(type_)
+
+
+def short_name(node: Node) -> str:
+    return node.kind.partition("::")[2]
+
+
+def own_effects(node: Node) -> Effect:
+    """Leaves out the nodes in its blocks."""
+    if node.kind == kinds.LOOP:
+        trips = node.inputs[0]
+        return Effect.RAISES if trips.is_constant and trips.constant == UNBOUNDED else Effect.NONE
+    if node.kind in kinds.ALL:
+        return _STRUCTURAL.get(node.kind, Effect.OPAQUE)
+    operator = _known_operator(node)
+    if operator is None:
+        return Effect.OPAQUE
+    if operator.is_output:
+        return Effect.OUTPUT | Effect.RAISES
+    takes_objects = not all(is_data(value.type) for value in node.inputs)
+    if takes_objects and not _ONLY_MOVES.fullmatch(short_name(node)):
+        return Effect.OPAQUE
+    effects = _declared_effects(operator)
+    if Effect.RANDOM in effects and effects != Effect.OPAQUE and _is_switched_off(node):
+        effects &= ~Effect.RANDOM
+    return effects | Effect.WRITES if written_inputs(node) else effects
+
+
+def written_inputs(node: Node) -> list[int]:
+    """The positions of the arguments that an operator writes."""
+    formals = operator_of(node).schema.arguments
+    written = [i for i, formal in enumerate(formals) if formal.alias and formal.alias.is_written]
+    if not written and formals and node.kind.endswith("_") and not node.kind.endswith("__"):
+        written = [0]
+    # No schema of a normalisation admits to updating these.
+    statistics = [i for i, formal in enumerate(formals) if formal.name.startswith("running_")]
+    return written if not statistics or _is_switched_off(node) else written + statistics
+
+
+def _known_operator(node: Node) -> Operator | None:
+    if node.kind.partition("::")[0] not in _NAMESPACES or short_name(node) in ("fork", "wait"):
+        return None
+    try:
+        return None if node.blocks else operator_of(node)
+    except CompileError:
+        return None
+
+
+@functools.cache
+def _declared_effects(operator: Operator) -> Effect:
+    schema = operator.schema
+    name = schema.name.partition("::")[2]
+    if name == "RaiseException":
+        return Effect.RAISES
+    if name == "set_grad_enabled":
+        return Effect.SETS_MODE
+    writes = any(formal.alias and formal.alias.is_written for formal in schema.arguments)
+    if schema.result is types.NONE and not writes:
+        # It gives nothing, so it is there for an effect that its schema does not show.
+        return Effect.OPAQUE
+    on_numbers = all(formal.type in _NUMBERS for formal in schema.arguments)
+    is_total = (
+        _NEVER_RAISES.fullmatch(name)
+        or (on_numbers and _NEVER_RAISES_ON_NUMBERS.fullmatch(name))
+        or (name == "len" and schema.arguments[0].type is not types.TENSOR)
+        or schema.full_name in ("aten::size", "prim::device")
+    )
+    effects = Effect.NONE if is_total and schema.name[:4] in ("aten", "prim") else Effect.RAISES
+    if not schema.arguments or "autocast" in name or name.startswith(("get_", "_get_")):
+        effects |= Effect.READS_MODE
+    may_draw = any(
+        formal.name in ("dropout", "dropout_p") or types.GENERATOR in formal.type.walk()
+        for formal in schema.arguments
+    )
+    return effects | Effect.RANDOM if may_draw or _DRAWS.search(name) else effects
+
+
+def _is_switched_off(node: Node) -> bool:
+    """A zero `dropout` says nothing of statistics, but no operator has both."""
+    return any(
+        formal.name in _TRAINING_SWITCHES and value.is_constant and value.constant == 0
+        for formal, value in zip(operator_of(node).schema.arguments, node.inputs)
+    )
