@@ -3,6 +3,7 @@
 The names here are the whole public interface. The subpackages are private.
 """
 
+from relight.api.freezing import freeze
 from relight.api.loading import load
 from relight.api.module import ScriptModule
 from relight.api.threads import get_num_threads, set_num_threads
@@ -18,6 +19,7 @@ __all__ = [
     "LimitError",
     "SaveError",
     "ScriptModule",
+    "freeze",
     "get_num_threads",
     "load",
     "set_num_threads",

@@ -1,0 +1,40 @@
+"""Published archives, frozen, against PyTorch's recorded answers."""
+
+import copy
+
+import pytest
+from support import ENGINES, corpus_case, needs_corpus, no_fallback
+from test_corpus import ALWAYS_NATIVE, NAMES, REFUSED, method_of
+from test_ir import check as verify
+
+import relight
+
+pytestmark = needs_corpus
+
+
+def frozen(case, engine):
+    module = relight.load(case.archive, engine=engine).eval()
+    return relight.freeze(module, [call.method for call in case.calls])
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in REFUSED])
+def test_gives_the_recorded_answers(name, engine):
+    cases, case = corpus_case(name)
+    module = frozen(case, engine)
+    for call in case.calls:
+        method = method_of(module, call)
+        verify(method._function.graph)
+        result = copy.deepcopy(method(*call.args))
+        assert cases.difference(result, call.expected, case.tolerance) is None
+
+
+@pytest.mark.parametrize("name", ALWAYS_NATIVE)
+def test_still_runs_with_no_fallback(name):
+    cases, case = corpus_case(name)
+    module = frozen(case, "native")
+    for call in case.calls:
+        assert method_of(module, call).explain(*call.args).fallbacks == ()
+        with no_fallback():
+            result = copy.deepcopy(method_of(module, call)(*call.args))
+        assert cases.difference(result, call.expected, case.tolerance) is None
