@@ -135,7 +135,7 @@ def check_frozen(archive, calls, engines):
                     module(*copy.deepcopy(args))
                 assert raised.value.args == unoptimised.value.args
         else:
-            for module in modules:
+            for module in (plain, *modules):
                 given = copy.deepcopy(args)
                 assert_same((module(*given), given), expected, scale=10)
 

@@ -114,6 +114,16 @@ def test_inlining_stops_before_python_would_refuse_the_nesting():
     assert runnable(graph)(1) == 2
 
 
+def test_calls_in_a_subgraph_are_inlined():
+    def holding(body):
+        inner = f"graph(%n : int):\n{body}\nreturn (%r)"
+        return parse_graph(f"graph():\n = other::later[task=<{inner}>]()\nreturn ()", NAMES)
+
+    graph = holding(call_of("double"))
+    assert PASSES["inline"](graph)
+    assert nameless(graph) == nameless(holding("%r : int = aten::add(%n, %n)"))
+
+
 PRELUDE = """graph(%x : Tensor, %n : int, %flag : bool, %p : float, %point : pkg.Point):
   %no : bool = prim::Constant[value=0]()
   %a : Tensor = aten::relu(%x)

@@ -9,8 +9,6 @@ from typing import Any, cast
 from relight.api.module import Model, ScriptModule
 from relight.errors import program_error, runtime_error, unsupported
 from relight.interpreter.engine import as_program
-from relight.ir import kinds
-from relight.ir.attributes import Kind
 from relight.ir.function import Function, method_of
 from relight.ir.graph import Graph
 from relight.native.dispatch import Engine
@@ -63,8 +61,8 @@ def _freeze(original: Object, preserved: list[str], model: Model) -> Object:
     module.type.forward_hooks = list(class_.forward_hooks)
     if isinstance(with_hooks, Function):
         module.type.call_with_hooks = frozen[with_hooks]
-    nodes = (node for graph in graphs.values() for node in graph.walk())
-    model.constants = tuple(node.output.constant for node in nodes if node.kind == kinds.CONSTANT)
+    constants = (node for graph in graphs.values() for node in graph.mutable_constants())
+    model.constants = tuple(node.output.constant for node in constants)
     return module
 
 
@@ -116,11 +114,9 @@ class _Copier:
 
     def copy_constants(self, graph: Graph) -> None:
         """Traced code can write to its constants."""
-        for node in graph.walk():
-            if node.kind == kinds.CONSTANT and "value" in node.attributes:
-                kind = node.attributes.kind("value")
-                if kind in (Kind.TENSOR, Kind.VALUE):
-                    node.attributes.set("value", kind, self.copy(node.output.constant))
+        for node in graph.mutable_constants():
+            kind = node.attributes.kind("value")
+            node.attributes.set("value", kind, self.copy(node.output.constant))
 
     def copy(self, value: Any) -> Any:
         if isinstance(value, _IMMUTABLE) or value is UNINITIALIZED:

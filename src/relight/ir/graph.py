@@ -213,6 +213,21 @@ class Block(User):
 class Graph(Block):
     """The outermost block."""
 
+    def subgraphs(self) -> Iterator[Graph]:
+        """The graphs that its nodes hold as attributes, each before those that it holds itself."""
+        for node in self.walk():
+            for _, kind, value in node.attributes:
+                for graph in {Kind.GRAPH: [value], Kind.GRAPHS: value}.get(kind, ()):
+                    yield graph
+                    yield from graph.subgraphs()
+
+    def mutable_constants(self) -> Iterator[Node]:
+        """The constants here and in its subgraphs that are more than a number or a string."""
+        for node in (node for graph in (self, *self.subgraphs()) for node in graph.walk()):
+            has_value = node.kind == kinds.CONSTANT and "value" in node.attributes
+            if has_value and node.attributes.kind("value") in (Kind.TENSOR, Kind.VALUE):
+                yield node
+
     def copy(self) -> Graph:
         result = Graph()
         self.copy_into(result, {})

@@ -27,6 +27,7 @@ from relight.passes.effects import (
 from relight.tensor.core import Tensor
 from relight.types.schema import Argument
 from relight.types.structural import NONE, TENSOR, DictType, ListType
+from relight.types.subtyping import is_subtype
 from relight.values.conformance import type_of
 from relight.values.objects import Object
 from relight.values.traversal import reachable
@@ -43,6 +44,8 @@ _UNDER_DECLARED = re.compile(
     r"dropout|type_as|^_cast_|unsafe_|^atleast_|^einsum|^cartesian_prod|^sum_to_size|^to_dense"
     r"|^dequantize|conj|^resolve_|^lift|^_?reshape|^flatten|^as_tensor|^data$|^coalesce|^_autocast"
 )
+# Any other operator that gives a container may give one of its arguments.
+_MAKES_CONTAINER = re.compile(r"add|mul|slice|copy|list|dict|sorted")
 _ASKS_IDENTITY = re.compile(r"__is__|__isnot__|id|hash|is_set_to|data_ptr")
 
 
@@ -240,11 +243,12 @@ class Aliases:
             if _UNDER_DECLARED.search(short_name(node)):
                 self._flow(output, self._reach(given))
         elif isinstance(formal.type, (ListType, DictType)):
-            # A new container, whose items may be old whatever the schema says.
+            # Its items may be old, whatever the schema says.
             if not all(map(is_plain, output.type.parts)):
                 self._store([output], self._reach(given) | self._inside(given) | {output})
-            if sets - {"*"} and formal.alias and not formal.alias.of_elements:
-                self._flow(output, given)
+            if not _MAKES_CONTAINER.fullmatch(short_name(node)):
+                alike = (value for value in node.inputs if is_subtype(output.type, value.type))
+                self._flow(output, self._of(*alike))
         elif "*" in sets and isinstance(node.inputs[0].type, (ListType, DictType)):
             self._flow(output, self._inside(given) | self._of(*node.inputs[1:]))
         else:

@@ -49,7 +49,9 @@ def _fold_operator(node: Node, rewriter: Rewriter) -> Replacement:
         return None
     if asks_identity(node) and not all(value.is_constant for value in node.inputs):
         return None
-    if not all(aliases.is_private(out) or _is_new_flat_list(node) for out in node.outputs):
+    if not all(
+        aliases.is_private(out) or _is_new_flat_list(out, node, aliases) for out in node.outputs
+    ):
         return None
     try:
         with np.errstate(all="ignore"):
@@ -78,10 +80,10 @@ def _contents(value: Value, aliases: Aliases) -> Any:
     return _UNKNOWN
 
 
-def _is_new_flat_list(node: Node) -> bool:
+def _is_new_flat_list(output: Value, node: Node, aliases: Aliases) -> bool:
     """Such a list can be built again on each call, and may then be written or returned."""
-    is_new = isinstance(operator_of(node).schema.result, ListType)
-    return is_new and is_plain(node.output.type.parts[0])
+    is_flat = isinstance(output.type, ListType) and is_plain(output.type.element)
+    return is_flat and not any(aliases.may_alias(output, value) for value in node.inputs)
 
 
 def _may_be_large(node: Node, args: list[Any]) -> bool:

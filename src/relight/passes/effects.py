@@ -44,6 +44,7 @@ _STRUCTURAL = {
     kinds.SET_ATTR: Effect.WRITES,
 }
 _NAMESPACES = ("aten", "prim", "legacy", "relight")
+_RUNS_OTHER_CODE = ("fork", "wait", "custom_method")
 _NUMBERS = (types.BOOL, types.INT, types.FLOAT)
 _PLAIN_ATOMS = (*_NUMBERS, types.COMPLEX, types.NUMBER, types.STR, types.NONE, types.DEVICE)
 
@@ -115,7 +116,7 @@ def written_inputs(node: Node) -> list[int]:
 
 
 def _known_operator(node: Node) -> Operator | None:
-    if node.kind.partition("::")[0] not in _NAMESPACES or short_name(node) in ("fork", "wait"):
+    if node.kind.partition("::")[0] not in _NAMESPACES or short_name(node) in _RUNS_OTHER_CODE:
         return None
     try:
         return None if node.blocks else operator_of(node)

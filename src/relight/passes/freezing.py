@@ -86,7 +86,9 @@ def _is_handed_on(value: Value) -> bool:
 
 def _fold_attributes(usage: _Usage, graphs: Sequence[Graph]) -> list[Graph]:
     """Gives the graphs that changed. The archive's own constants become read-only here too."""
-    aliases = StateAliases(graphs, usage.data_accesses, usage.exposed)
+    hidden = (subgraph for graph in graphs for subgraph in graph.subgraphs())
+    shared = [node.output.constant for graph in hidden for node in graph.mutable_constants()]
+    aliases = StateAliases(graphs, usage.data_accesses, [*usage.exposed, *shared])
     steady = {
         (owner, name)
         for owner, name in {*usage.data_accesses.values()} - usage.rebound

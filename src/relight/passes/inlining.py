@@ -16,7 +16,11 @@ _MOST_DEPTH, _LOOP_DEPTH = 80, 5
 
 def inline_calls(graph: Graph) -> bool:
     """Leaves calls through an interface, of recursive functions, and of what does not compile."""
-    return Rewriter(_Inliner().inline).run(graph)
+    rewriter = Rewriter(_Inliner().inline)
+    has_changed = rewriter.run(graph)
+    for subgraph in graph.subgraphs():
+        has_changed |= rewriter.run(subgraph)
+    return has_changed
 
 
 class _Inliner:
@@ -44,7 +48,8 @@ class _Inliner:
         while pending:
             caller = pending.pop()
             if caller not in self._callees:
-                found = map(_compiled_callee, caller.graph.walk())
+                graphs = caller.graph, *caller.graph.subgraphs()
+                found = (_compiled_callee(node) for graph in graphs for node in graph.walk())
                 self._callees[caller] = {callee for callee in found if callee}
             pending += self._callees[caller] - seen
             seen |= self._callees[caller]
