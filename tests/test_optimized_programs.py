@@ -1,4 +1,8 @@
-"""Random programs mean after the passes what they mean to PyTorch."""
+"""Random programs mean after the passes what they mean to PyTorch.
+
+In a widened run, a few programs in a thousand meet faults of PyTorch's own: an internal assertion,
+or a write through `type_as` that it drops as dead. The unoptimised module then disagrees too.
+"""
 
 import copy
 import io

@@ -78,7 +78,7 @@ class Aliases:
             self.effects |= effects
         for graph in graphs:
             self._come_from_outside(graph.parameters)
-        self._solve(nodes)
+        self._solve([(node, effects) for node, effects in nodes if _matters(node, effects)])
         if self._written & self._escaped:
             self._written |= self._escaped
         self._returned = self._reach(self._of(*(v for graph in graphs for v in graph.returns)))
@@ -165,8 +165,7 @@ class Aliases:
 
     def _visit(self, node: Node, effects: Effect) -> None:
         if node.kind == kinds.CONSTANT:
-            if not is_plain(node.output.type):
-                self._constant(node.output)
+            self._constant(node.output)
             return
         inputs, outputs = node.inputs, node.outputs
         if asks_identity(node):
@@ -311,6 +310,11 @@ class StateAliases(Aliases):
             self._store([attribute], self._of(node.inputs[1]))
         else:
             self._flow(node.output, self._contents[attribute])
+
+
+def _matters(node: Node, effects: Effect) -> bool:
+    values = (*node.inputs, *node.outputs)
+    return Effect.CALLS in effects or not all(is_plain(value.type) for value in values)
 
 
 def asks_identity(node: Node) -> bool:
