@@ -4,6 +4,7 @@ The names here are the whole public interface. The subpackages are private.
 """
 
 from relight.api.custom import custom_class, custom_op
+from relight.api.freezing import freeze
 from relight.api.loading import load
 from relight.api.module import ScriptModule
 from relight.api.threads import get_num_threads, set_num_threads
@@ -21,6 +22,7 @@ __all__ = [
     "ScriptModule",
     "custom_class",
     "custom_op",
+    "freeze",
     "get_num_threads",
     "load",
     "set_num_threads",
