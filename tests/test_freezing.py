@@ -296,7 +296,7 @@ def test_an_inlined_error_keeps_its_line_and_its_callers(engine):
     (division,) = (n for n in frozen.forward._function.graph.walk() if n.kind == "aten::floordiv")
     assert [frame.function for frame in stacks[0]] == ["Divider.forward", "reciprocal"]
     assert division.frames("Divider.forward") == stacks[0]
-    assert stacks[1][-1].span == stacks[0][-1].span
+    assert stacks[1] == stacks[0]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ from relight.ir.graph import Graph
 from relight.native.dispatch import Engine
 from relight.tensor.core import Storage, Tensor
 from relight.types.nominal import ClassType
+from relight.values.capsules import CustomClass
+from relight.values.copying import Copier
 from relight.values.objects import UNINITIALIZED, Device, EnumMember, Object
 
 _IMMUTABLE = (type(None), int, float, complex, str, Device, EnumMember, Function)
@@ -111,6 +113,7 @@ class _Copier:
     def __init__(self) -> None:
         # Each original is held too, so that its id is not used again.
         self._copies: dict[int, tuple[Any, Any]] = {}
+        self._custom = Copier()
 
     def copy_constants(self, graph: Graph) -> None:
         """Traced code can write to its constants."""
@@ -123,6 +126,8 @@ class _Copier:
             return value
         if id(value) in self._copies:
             return self._copies[id(value)][1]
+        if isinstance(value, Object) and isinstance(value.type, CustomClass):
+            return self._custom.copy(value)
         result = self._outline(value)
         self._copies[id(value)] = value, result
         # Filled only now, since a value may hold itself.

@@ -60,7 +60,7 @@ class _Generator:
         self._link = link
         self._writer = FunctionWriter()
         self._names: dict[Value, str] = {}
-        self._frames: dict[int, Frame] = {}
+        self._frames: dict[int, list[Frame]] = {}
         self._loop_depth = 0
 
     def finish(self) -> Callable[..., Any]:
@@ -86,7 +86,7 @@ class _Generator:
         """Says that the next line belongs to `node`."""
         if node.span:
             line_number = len(self._writer.lines) + 2
-            self._frames[line_number] = Frame(self._function.display_name, node.span)
+            self._frames[line_number] = node.frames(self._function.display_name)
 
     def _block(self, block: Block) -> None:
         dying = _last_uses(block)

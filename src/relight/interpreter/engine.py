@@ -59,5 +59,5 @@ def _without_float_warnings(action: Callable[..., T], args: tuple[Any, ...]) -> 
 
 def _model_frames(error: BaseException) -> list[Frame]:
     places = traceback.walk_tb(error.__traceback__)
-    found = (frame.f_globals.get(FRAMES, {}).get(line) for frame, line in places)
-    return [frame for frame in found if frame]
+    found = (frame.f_globals.get(FRAMES, {}).get(line, ()) for frame, line in places)
+    return [frame for frames in found for frame in frames]
