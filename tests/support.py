@@ -103,6 +103,18 @@ def assert_same(actual, expected, scale=1):
         assert actual == expected
 
 
+def largest_magnitude(value):
+    """Sums cancel, so their error goes with the largest value of a result and not with each."""
+    arrays = [
+        leaf for leaf in torch.utils._pytree.tree_leaves(value) if isinstance(leaf, np.ndarray)
+    ]
+    return max([1, *(np.abs(a[np.isfinite(a)].astype(float)).max(initial=0) for a in arrays)])
+
+
+def is_refusal(error):
+    return "does not support" in str(error) or "cannot be a tensor" in str(error)
+
+
 @contextlib.contextmanager
 def no_fallback():
     """Fails if anything inside reaches the Python engine."""

@@ -80,6 +80,13 @@ def test_defaults_keywords_and_numpy_scalars(engine):
         assert_same(result, expected)
 
 
+def test_a_steady_call_with_defaults_or_keywords_converts_nothing(monkeypatch):
+    module, x = load(Model().eval()), floats(2, 3)
+    expected = module(x)
+    monkeypatch.setattr("relight.api.method.Importer", None)
+    assert_same([module(x), module(x=x), module(x, gain=2.0)], [expected] * 3)
+
+
 def test_attributes_submodules_and_modes():
     theirs = Model()
     module = load(theirs)

@@ -4,7 +4,6 @@ import io
 import os
 import random
 
-import numpy as np
 import pytest
 import torch
 from support import assert_same, floats, load, to_numpy
@@ -19,17 +18,41 @@ def statement(rng):
     first, second = rng.choices(TENSORS, k=2)
     value = rng.choice(
         [
-            *(first, f"{first}.view(-1)", f"{first}.clone()", f"({first} + {second}).tanh()", f"{first}.flip([0])"),
-            *(f"{first} * self.gain", f"{first} * 0.5 + n", f"torch.cat([{first}, {second}])[2:6]", "torch.ones(4)"),
+            *(
+                first,
+                f"{first}.view(-1)",
+                f"{first}.clone()",
+                f"({first} + {second}).tanh()",
+                f"{first}.flip([0])",
+            ),
+            *(
+                f"{first} * self.gain",
+                f"{first} * 0.5 + n",
+                f"torch.cat([{first}, {second}])[2:6]",
+                "torch.ones(4)",
+            ),
             f"({first} @ self.weight).tanh()",
         ]
     )
     return rng.choice(
         [
             *(f"y = {value}", f"y = {value}", f"self.a = {value}", f"self.b = {value}"),
-            *(f"{second}.copy_(({value}) * 0.9)", f"{second}[1:3].mul_(0.5)", f"{second}[n % 4].fill_(0.25)"),
-            *(f"self.rows[0] = {value}", f"self.rows.append({value})\n  self.rows.pop(0)", "self.rows.reverse()"),
-            *("self.count += 1", "self.gain = 1 / (1 + self.count % 3)", "n = n + self.count", "self.weight.mul_(0.9)"),
+            *(
+                f"{second}.copy_(({value}) * 0.9)",
+                f"{second}[1:3].mul_(0.5)",
+                f"{second}[n % 4].fill_(0.25)",
+            ),
+            *(
+                f"self.rows[0] = {value}",
+                f"self.rows.append({value})\n  self.rows.pop(0)",
+                "self.rows.reverse()",
+            ),
+            *(
+                "self.count += 1",
+                "self.gain = 1 / (1 + self.count % 3)",
+                "n = n + self.count",
+                "self.weight.mul_(0.9)",
+            ),
             f"self.gain = float({first}.mean().tanh())",
             f"if {first}.sum() > 0.123:\n    self.a = {value}",
             f"if self.count % 2 == n % 2:\n    y = {value}",
@@ -42,7 +65,12 @@ def random_module(rng):
     class Stateful(nn.Module):
         def __init__(self):
             super().__init__()
-            self.a, self.b, self.whole, self.weight = torch.rand(4), torch.rand(4), torch.rand(3, 4), torch.rand(4, 4)
+            self.a, self.b, self.whole, self.weight = (
+                torch.rand(4),
+                torch.rand(4),
+                torch.rand(3, 4),
+                torch.rand(4, 4),
+            )
             self.rows = [self.whole[rng.randrange(3)], rng.choice([self.a, torch.rand(4)])]
             self.count, self.gain = 0, 1.0
 
@@ -80,4 +108,8 @@ def test_agrees_with_pytorch(seed):
         mine.append((x, getattr(ours, name)(x, n)))
         assert_same(mine, to_numpy(expected), scale=10)
     state = ["a", "b", "whole", "weight", "count"]
-    assert_same([getattr(ours, name) for name in state], to_numpy([getattr(theirs, name) for name in state]), scale=10)
+    assert_same(
+        [getattr(ours, name) for name in state],
+        to_numpy([getattr(theirs, name) for name in state]),
+        scale=10,
+    )

@@ -6,10 +6,9 @@ relight may refuse a sample as unsupported. It may not answer wrongly.
 import itertools
 import warnings
 
-import numpy as np
 import pytest
 import torch
-from support import ENGINES, assert_same, load, to_numpy
+from support import ENGINES, assert_same, is_refusal, largest_magnitude, load, to_numpy
 from torch.testing._internal.common_methods_invocations import op_db
 
 import relight
@@ -73,19 +72,10 @@ def test_is_right_or_refused(op):
                 try:
                     actual = load(archive, engine)(*(array.copy("K") for array in arrays))
                 except relight.Error as error:
-                    if "support" in str(error) or "cannot be a tensor" in str(error):
+                    if is_refusal(error):
                         break
                     raise
-                # Sums cancel, so the error goes with the largest value and not with each.
-                outputs = expected if isinstance(expected, tuple) else [expected]
-                scale = max(
-                    (
-                        np.abs(each[np.isfinite(each)].astype(float)).max(initial=1)
-                        for each in outputs
-                    ),
-                    default=1,
-                )
-                assert_same(actual, expected, scale)
+                assert_same(actual, expected, largest_magnitude(expected))
                 compared += 1
         if not compared and dtype is not torch.float32:
             break

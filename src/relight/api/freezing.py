@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import cast
 
 from relight.api.module import Model, ScriptModule
-from relight.errors import program_error, runtime_error, unsupported
+from relight.errors import program_error, runtime_error
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function, method_of
 from relight.ir.graph import Graph
 from relight.native.dispatch import Engine
-from relight.tensor.core import Storage, Tensor
 from relight.types.nominal import ClassType
-from relight.values.capsules import CustomClass
 from relight.values.copying import Copier
-from relight.values.objects import UNINITIALIZED, Device, EnumMember, Object
-
-_IMMUTABLE = (type(None), int, float, complex, str, Device, EnumMember, Function)
+from relight.values.objects import Object
 
 
 def freeze(module: ScriptModule, preserved_attrs: Iterable[str] | None = None) -> ScriptModule:
@@ -45,7 +41,7 @@ def _freeze(original: Object, preserved: list[str], model: Model) -> Object:
     from relight.passes.freezing import freeze_graphs
     from relight.passes.inlining import inline_calls
 
-    copier, class_ = _Copier(), original.type
+    copier, class_ = Copier(uses_state_methods=False), original.type
     module: Object = copier.copy(original)
     names, attributes = _resolve(module, preserved)
     methods = {name: method_of(class_, name) for name in names}
@@ -54,7 +50,7 @@ def _freeze(original: Object, preserved: list[str], model: Model) -> Object:
     graphs = {function: function.graph.copy() for function in functions}
     for graph in graphs.values():
         inline_calls(graph)
-        copier.copy_constants(graph)
+        _copy_constants(graph, copier)
     freeze_graphs(module, list(graphs.values()), attributes)
 
     frozen = {old: _method(old, graph, module.type, model) for old, graph in graphs.items()}
@@ -107,51 +103,8 @@ def _resolve(module: Object, preserved: list[str]) -> tuple[list[str], set[tuple
     return methods, attributes
 
 
-class _Copier:
-    """Values that shared memory still do so in the copy, and weights are still weights."""
-
-    def __init__(self) -> None:
-        # Each original is held too, so that its id is not used again.
-        self._copies: dict[int, tuple[Any, Any]] = {}
-        self._custom = Copier()
-
-    def copy_constants(self, graph: Graph) -> None:
-        """Traced code can write to its constants."""
-        for node in graph.mutable_constants():
-            kind = node.attributes.kind("value")
-            node.attributes.set("value", kind, self.copy(node.output.constant))
-
-    def copy(self, value: Any) -> Any:
-        if isinstance(value, _IMMUTABLE) or value is UNINITIALIZED:
-            return value
-        if id(value) in self._copies:
-            return self._copies[id(value)][1]
-        if isinstance(value, Object) and isinstance(value.type, CustomClass):
-            return self._custom.copy(value)
-        result = self._outline(value)
-        self._copies[id(value)] = value, result
-        # Filled only now, since a value may hold itself.
-        if isinstance(value, Object):
-            result.slots = [self.copy(item) for item in value.slots]
-        elif isinstance(value, list):
-            result.extend(map(self.copy, value))
-        elif isinstance(value, dict):
-            result.update((self.copy(key), self.copy(item)) for key, item in value.items())
-        return result
-
-    def _outline(self, value: Any) -> Any:
-        if isinstance(value, Storage):
-            storage = Storage(value.data.copy())
-            if value.is_fixed:
-                storage.fix()
-            return storage
-        if isinstance(value, Tensor):
-            layout = value.dtype, value.sizes, value.strides, value.offset
-            return type(value)(self.copy(value.storage), *layout)
-        if isinstance(value, tuple):
-            return tuple(map(self.copy, value))
-        if isinstance(value, (list, dict)):
-            return type(value)()
-        if type(value) is Object:
-            return Object(value.type)
-        raise unsupported(f"freezing a module that holds a {type(value).__name__}")
+def _copy_constants(graph: Graph, copier: Copier) -> None:
+    """Traced code can write to its constants."""
+    for node in graph.mutable_constants():
+        kind = node.attributes.kind("value")
+        node.attributes.set("value", kind, copier.copy(node.output.constant))

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # A model's state settles into its steady shapes within a few calls.
 _MOST_WARMUP_CALLS = 6
+_SIMPLE_DEFAULTS = (type(None), bool, int, float, str)
 
 
 class ScriptMethod:
@@ -44,8 +45,26 @@ class ScriptMethod:
         return self._call(args, keywords)
 
     def _call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
-        """The general way, for arguments that no plan takes as they are."""
+        """For arguments that no plan takes as they are."""
+        if self._entries and (completed := self._completed(args, keywords)):
+            for entry in self._entries:
+                result = entry(completed, self._export_result)
+                if result is not MISS:
+                    return result
         return as_program(self._convert_and_call, args, keywords)
+
+    def _completed(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Every argument by position, if keywords and simple defaults are all that is missing."""
+        rest, used = [], 0
+        for formal in self._function.schema.arguments[1 + len(args) :]:
+            if formal.name in keywords:
+                rest.append(keywords[formal.name])
+                used += 1
+            elif type(formal.default) in _SIMPLE_DEFAULTS:
+                rest.append(formal.default)
+            else:
+                return ()
+        return (*args, *rest) if rest and used == len(keywords) else ()
 
     def _convert_and_call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
         importer = Importer(self._function.display_name)

@@ -16,10 +16,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"relight {relight.__version__}")
     parser.add_argument("command", choices=["run"], help="run: call a method of an archive")
-    parser.add_argument("rest", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    options = parser.parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    parser.parse_args(words[:1])
     try:
-        run.main(options.rest)
+        run.main(words[1:])
     except relight.Error as error:
         print(f"relight: error: {error}", file=sys.stderr)
         return 1

@@ -15,13 +15,11 @@ from relight.frontend.sugared import GraphValue, Sugared
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import method_of
-from relight.ir.graph import Block, Node, Value
+from relight.ir.graph import UNBOUNDED, Block, Node, Value
 from relight.types import structural as types
 from relight.types.nominal import ClassType
 from relight.types.schema import Schema
 from relight.types.subtyping import is_subtype, join
-
-_UNBOUNDED = (1 << 63) - 1
 
 
 class Statements(Expressions):
@@ -93,7 +91,7 @@ class Statements(Expressions):
                 count, item_at = self.sugared(items).iterate(builder)
                 self._loop(node, count, None, lambda index: self._assign(target, item_at(index)))
             case ast.While(test=test, orelse=[]):
-                self._loop(node, builder.constant(_UNBOUNDED), test, lambda index: None)
+                self._loop(node, builder.constant(UNBOUNDED), test, lambda index: None)
             case ast.With(items=[item]):
                 self._with(item, node.body)
             case ast.FunctionDef(name=name):

@@ -12,6 +12,9 @@ from relight.tensor.core import Tensor
 from relight.types.schema import Schema
 from relight.types.structural import BOOL, Type
 
+# What a `while` loop has for its most trips.
+UNBOUNDED = (1 << 63) - 1
+
 _CONSTANT_KINDS = {
     bool: Kind.INT,
     int: Kind.INT,

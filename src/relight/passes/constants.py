@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from relight.ir import kinds
-from relight.ir.graph import Graph, Node, Value
+from relight.ir.graph import UNBOUNDED, Graph, Node, Value
 from relight.ops.matching import operator_of
 from relight.passes.aliasing import Aliases, asks_identity, is_read_only
-from relight.passes.effects import UNBOUNDED, Effect, is_data, is_plain, own_effects
+from relight.passes.effects import Effect, is_data, is_plain, own_effects
 from relight.passes.rewriting import Replacement, Rewriter, is_rebuilt
 from relight.tensor.core import Tensor
 from relight.types.structural import BOOL, FLOAT, INT, NUMBER, ListType, Type

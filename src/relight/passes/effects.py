@@ -8,7 +8,8 @@ import re
 
 from relight.errors import CompileError
 from relight.ir import kinds
-from relight.ir.graph import Node
+from relight.ir.graph import UNBOUNDED, Node
+from relight.ops.custom import RESERVED_NAMESPACES
 from relight.ops.matching import operator_of
 from relight.ops.table import Operator
 from relight.types import structural as types
@@ -32,9 +33,6 @@ class Effect(enum.Flag):
     OPAQUE = RAISES | WRITES | OUTPUT | RANDOM | READS_MODE | SETS_MODE | CALLS
 
 
-# What a `while` loop has for its most trips.
-UNBOUNDED = (1 << 63) - 1
-
 _STRUCTURAL = {
     **dict.fromkeys((kinds.CONSTANT, kinds.UNINITIALIZED, kinds.CAST, kinds.IF), Effect.NONE),
     **dict.fromkeys((kinds.GET_ATTR, kinds.CREATE_OBJECT, kinds.LIST_CONSTRUCT), Effect.NONE),
@@ -43,7 +41,6 @@ _STRUCTURAL = {
     kinds.ISINSTANCE: Effect.RAISES,
     kinds.SET_ATTR: Effect.WRITES,
 }
-_NAMESPACES = ("aten", "prim", "legacy", "relight")
 _RUNS_OTHER_CODE = ("fork", "wait", "custom_method")
 _NUMBERS = (types.BOOL, types.INT, types.FLOAT)
 _PLAIN_ATOMS = (*_NUMBERS, types.COMPLEX, types.NUMBER, types.STR, types.NONE, types.DEVICE)
@@ -116,7 +113,10 @@ def written_inputs(node: Node) -> list[int]:
 
 
 def _known_operator(node: Node) -> Operator | None:
-    if node.kind.partition("::")[0] not in _NAMESPACES or short_name(node) in _RUNS_OTHER_CODE:
+    if (
+        node.kind.partition("::")[0] not in RESERVED_NAMESPACES
+        or short_name(node) in _RUNS_OTHER_CODE
+    ):
         return None
     try:
         return None if node.blocks else operator_of(node)

@@ -203,7 +203,7 @@ def without_none(type_: Type) -> Type:
     return union(others) if others else type_
 
 
-def is_plain(type_: Type) -> bool:
+def is_ordinary(type_: Type) -> bool:
     """Whether values of the type are ordinary Python values, apart from their tensors."""
     atoms, compounds = (
         (TENSOR, INT, FLOAT, BOOL, STR, NONE, NUMBER),

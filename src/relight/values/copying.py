@@ -26,9 +26,13 @@ def deep_copy(value: Any) -> Any:
 
 
 class Copier:
-    """Makes deep copies. What the values given to one copier share, their copies share too."""
+    """Makes deep copies. What the values given to one copier share, their copies share too.
 
-    def __init__(self) -> None:
+    Without `uses_state_methods`, `__getstate__` and `__setstate__` serve custom instances alone.
+    """
+
+    def __init__(self, uses_state_methods: bool = True) -> None:
+        self._uses_state_methods = uses_state_methods
         # Each original is kept, since a state from `__getstate__` would otherwise give up its id.
         self._copies: dict[int, tuple[Any, Any]] = {}
 
@@ -40,7 +44,10 @@ class Copier:
             layout = value.dtype, value.sizes, value.strides, value.offset
             return self._note(value, Tensor(self.copy(value.storage), *layout))
         if isinstance(value, Storage):
-            return self._note(value, Storage(value.data.copy()))
+            storage = Storage(value.data.copy())
+            if value.is_fixed:
+                storage.fix()
+            return self._note(value, storage)
         if isinstance(value, tuple):
             return self._note(value, tuple(map(self.copy, value)))
         # What can be part of a cycle is noted before it is filled.
@@ -65,7 +72,7 @@ class Copier:
     def _fill(self, result: Object, original: Object) -> Object:
         class_ = original.type
         save, restore = map(class_.methods.get, ("__getstate__", "__setstate__"))
-        if save and restore:
+        if save and restore and (self._uses_state_methods or isinstance(class_, CustomClass)):
             restore.run(result, self.copy(save.run(original)))
         elif isinstance(class_, CustomClass):
             raise program_error(

@@ -143,7 +143,7 @@ class Recording:
 
     def _write_result(self, result: Any, type_: Type) -> None:
         writer = self._writer
-        if not types.is_plain(type_):
+        if not types.is_ordinary(type_):
             value = self._internal(result)
             writer.line(f"return export({value}) if export else {value}")
             return

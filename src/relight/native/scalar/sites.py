@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from relight.errors import Error
 from relight.ir.function import Function
 from relight.ir.graph import Node, Value
+from relight.tensor.core import Tensor
 from relight.types import structural as types
-from relight.types.structural import TupleType, is_plain
+from relight.types.structural import TupleType, is_ordinary
 
 if TYPE_CHECKING:
     from relight.native.scalar.compiler import Compiler
@@ -68,7 +69,9 @@ class FunctionSite(Site):
         schema, run = self._function.schema, unit.run
         count = len(schema.arguments) - len(leading)
         needs_export = (
-            unit.shares_lists or types.TENSOR in schema.result.walk() or not is_plain(schema.result)
+            unit.shares_lists
+            or types.TENSOR in schema.result.walk()
+            or not is_ordinary(schema.result)
         )
 
         def entry(args: tuple[Any, ...], export: Callable[[Any], Any] | None) -> Any:
@@ -115,7 +118,9 @@ class LoopSite(Site):
             v for user in (*inner, *blocks) for v in user.inputs if v not in defined
         )
         self._constants = {
-            v: v.constant for v in outside if v.is_constant and v.type is not types.TENSOR
+            v: v.constant
+            for v in outside
+            if v.is_constant and not isinstance(v.constant, (Tensor, list))
         }
         self.reads = [value for value in outside if value not in self._constants]
 
