@@ -1,4 +1,5 @@
 import io
+import zipfile
 
 import numpy as np
 import pytest
@@ -38,6 +39,20 @@ def test_loads_from_a_path_or_a_file_which_may_then_go(tmp_path):
     for module in modules:
         assert isinstance(module, relight.ScriptModule)
         assert_same(module(x), theirs(torch.from_numpy(x)).detach().numpy())
+
+
+@pytest.mark.parametrize("top", ["", "renamed/", "outer/model copy/"])
+def test_an_archive_that_was_zipped_again_loads_the_same(top):
+    archive, again, x = saved(Model().eval()), io.BytesIO(), floats(2, 3)
+    with (
+        zipfile.ZipFile(io.BytesIO(archive)) as old,
+        zipfile.ZipFile(again, "w", zipfile.ZIP_DEFLATED) as new,
+    ):
+        new.mkdir(f"{top}code")
+        new.writestr(f"__MACOSX/{top}._constants.pkl", b"\0")
+        for name in reversed(old.namelist()):
+            new.writestr(top + name.partition("/")[2], old.read(name))
+    assert_same(load(again.getvalue())(x), load(archive)(x))
 
 
 def test_extra_files():

@@ -257,7 +257,7 @@ def test_futures_go_out_to_the_caller_and_back_in(engine):
         assert future.done()
         assert_same(module.hand_on(x, future)[1].wait(), (x * n + 1, n))
     if engine == "native":
-        assert module.finish.explain(future).fallbacks[0].startswith("it waits for a future")
+        assert module.finish.explain(future).fallbacks[0].startswith("it holds a future")
     with pytest.raises(relight.Error, match=r"not Future\[NoneType\]"):
         module.finish(module.forget(x.copy()))
 

@@ -239,9 +239,11 @@ def test_the_thread_count_changes_no_result(large_model):
 @pytest.mark.skipif(platform.system() != "Linux", reason="counts threads in /proc")
 def test_large_steps_start_the_threads_asked_for(large_model):
     load(large_model)(floats(701, 300))
-    relight.set_num_threads(9)
+    # More than any other test asks for, since threads are never stopped.
+    count = max(relight.get_num_threads(), 9)
+    relight.set_num_threads(count)
     before = len(os.listdir("/proc/self/task"))
-    relight.set_num_threads(12)
+    relight.set_num_threads(count + 3)
     assert len(os.listdir("/proc/self/task")) == before + 3
 
 

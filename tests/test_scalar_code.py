@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from support import assert_same, check, floats, load, no_fallback, saved, torch_call
+from support import assert_same, check, floats, load, no_fallback, rewritten, saved, torch_call
 from torch import Tensor, nn
 
 import relight
@@ -266,6 +266,45 @@ def test_an_endless_loop_can_be_interrupted():
     with pytest.raises(KeyboardInterrupt), no_fallback():
         threading.Timer(0.05, _thread.interrupt_main).start()
         module(1)
+
+
+@pytest.mark.parametrize(
+    "lie",
+    [
+        b"unchecked_cast(List[int], n)",
+        b"unchecked_cast(List[int], ys)",
+        b"uninitialized(List[int])",
+    ],
+)
+def test_a_false_cast_in_an_archive_cannot_confuse_native_code(lie):
+    archive = saved(
+        "def f(n: int, xs: List[int], ys: List[List[int]]):\n  for i in range(n):\n    n += xs[i] * 2\n  return n"
+    )
+    module = load(
+        rewritten(
+            archive, {"code/__torch__.py": lambda code: code.replace(b"xs[i]", b"(%b)[i]" % lie)}
+        )
+    )
+    with pytest.raises(relight.ExecutionError):
+        module(1, [1], [[2]])
+
+
+def test_a_frozen_modules_constant_list_reaches_scalar_code():
+    class Lookup(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = [3, 1, 4]
+
+        def forward(self, n: int):
+            total = 0
+            for i in range(n):
+                total += self.table[i % 3]
+            return total
+
+    module = relight.freeze(load(Lookup().eval()))
+    with no_fallback():
+        assert [module(3000), module(3001)] == [8000, 8003]
+    assert "scalar code" in str(module.explain(3000))
 
 
 def test_arguments_of_other_python_types_are_converted_or_refused():

@@ -30,6 +30,7 @@ from relight.native.scalar.values import (
     unflatten,
 )
 from relight.ops.matching import operator_of
+from relight.tensor.core import Tensor
 from relight.types import structural as types
 from relight.types.structural import Type
 from relight.values.objects import UNINITIALIZED
@@ -98,7 +99,9 @@ class Compiler:
         lists, first = self._lists, inputs[0] if inputs else None
         match node.kind:
             case kinds.CONSTANT:
-                return [node.output.constant]
+                value = node.output
+                is_mutable = isinstance(value.constant, (Tensor, list))
+                return [self._attribute(Path(value), value.type) if is_mutable else value.constant]
             case kinds.UNINITIALIZED:
                 return [UNINITIALIZED]
             case kinds.IF:
@@ -108,8 +111,8 @@ class Compiler:
             case kinds.CALL_FUNCTION | kinds.CALL_METHOD if callee := static_callee(node):
                 return [self.call(callee, inputs)]
             case kinds.GET_ATTR if isinstance(first, Owner):
-                position, slots = first.path
-                return [self._attribute(Path(position, (*slots, slot_of(node))), node.output.type)]
+                root, slots = first.path
+                return [self._attribute(Path(root, (*slots, slot_of(node))), node.output.type)]
             case kinds.TUPLE_CONSTRUCT:
                 return [tuple(inputs)]
             case kinds.TUPLE_UNPACK if type(first) is tuple and len(first) == len(node.outputs):

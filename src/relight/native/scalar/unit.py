@@ -75,7 +75,7 @@ class Draft:
         inputs = [self._value_at(path, type_) for path, type_ in list(paths.items())]
         self._compiler.roots += lists_in(tuple(inputs))
         self.shares_lists = any(
-            path.slots and [*lists_in(value)] for path, value in self._values.items()
+            not path.is_input and [*lists_in(value)] for path, value in self._values.items()
         )
         thread, self._failure = function.call(PTR, "PyEval_SaveThread"), self._failed_without_gil
         value = body(self._compiler, inputs[: len(samples)])
@@ -113,7 +113,7 @@ class Draft:
         if is_storable(type_):
             # A loop with an early exit carries values that are not set until it is taken.
             return self._boxing.unbox_unless(
-                UNINITIALIZED, python_object, type_, seen[bool(path.slots)]
+                UNINITIALIZED, python_object, type_, seen[not path.is_input]
             ).value
         for absent in (None, UNINITIALIZED):
             is_absent = boxing.is_object(python_object, absent)
@@ -184,7 +184,7 @@ def draft(input_types: Sequence[Type], samples: tuple[Any, ...], result: Type, b
 class Unit:
     def __init__(self, drafted: Draft) -> None:
         self.shares_lists = drafted.shares_lists
-        self._attributes = [path for path in drafted.paths if path.slots]
+        self._attributes = [path for path in drafted.paths if not path.is_input]
         self._tensors, self._written, self._finish = (
             drafted.tensors,
             drafted.written,

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from relight.ir.graph import Value
 from relight.native.kernels.llvm import I1, I64, PTR, Function, Ty, Val
 from relight.types import structural as types
 from relight.types.structural import ListType, TupleType, Type, UnionType
@@ -37,13 +38,17 @@ class Maybe:
 
 
 class Path(NamedTuple):
-    """An input, or an attribute reached from one through these slots."""
+    """An input by its position, a constant of the graph, or an attribute reached from either."""
 
-    position: int
+    root: int | Value
     slots: tuple[int, ...] = ()
 
+    @property
+    def is_input(self) -> bool:
+        return isinstance(self.root, int) and not self.slots
+
     def follow(self, inputs: tuple[Any, ...]) -> Any:
-        value = inputs[self.position]
+        value = inputs[self.root] if isinstance(self.root, int) else self.root.constant
         for slot in self.slots:
             value = value.slots[slot]
         return value
