@@ -16,6 +16,8 @@ import torch
 import relight
 from relight.interpreter.engine import PythonEngine
 
+# Seeded anew for each test, so that no test depends on which ran before it.
+RNG = np.random.default_rng(0)
 ENGINES = ("python", "native")
 CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
 needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="../shared/corpus is absent")
@@ -75,8 +77,8 @@ def to_numpy(value):
     return mapped(value, lambda v: v.detach().numpy().copy() if torch.is_tensor(v) else v)
 
 
-def floats(*shape, dtype=np.float32, rng=np.random.default_rng(0)):  # noqa: B008
-    return np.asarray(rng.standard_normal(shape), dtype)
+def floats(*shape, dtype=np.float32):
+    return np.asarray(RNG.standard_normal(shape), dtype)
 
 
 def assert_same(actual, expected, scale=1):

@@ -9,6 +9,7 @@ import pytest
 import torch
 from support import (
     ENGINES,
+    RNG,
     assert_same,
     check,
     check_twice,
@@ -22,7 +23,6 @@ from torch import nn
 
 import relight
 
-RNG = np.random.default_rng(1)
 INPUTS = {
     "x": lambda: floats(3, 20),
     "y": lambda: floats(3, 20),

@@ -77,7 +77,7 @@ def random_module(rng):
     module = torch.jit.script(Stateful())
     for name in ("first", "second"):
         lines = ["y = x + 1", *(statement(rng) for _ in range(rng.randint(1, 5)))]
-        results = ", ".join([*rng.choices(TENSORS, k=2), "n", "self.gain"])
+        results = ", ".join([*rng.choices(TENSORS, k=2), "n", "torch.tensor(self.gain)"])
         source = "\n  ".join([f"def {name}(self, x, n: int):", *lines, f"return {results}\n"])
         print(source)
         module.define(source)

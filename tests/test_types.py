@@ -1,8 +1,11 @@
+import re
+
 import pytest
 import torch
 
 import relight
-from relight.ops.table import all_operators
+from relight.ops.matching import Match, match_overloads
+from relight.ops.table import all_operators, overloads
 from relight.types import structural as t
 from relight.types.nominal import ClassType, EnumType
 from relight.types.parsing import TypeParser, parse_schema
@@ -104,3 +107,23 @@ def test_every_schema_is_the_one_that_pytorch_has():
         ):
             theirs = torch._C._get_schema(schema.name, schema.overload)
             assert str(parse_schema(str(theirs))) == str(schema)
+
+
+def test_a_call_of_an_overload_that_we_lack_is_not_taken_for_another():
+    # Each of these means the same as the overload of ours that takes its arguments.
+    equivalent = re.compile(
+        r"aten::(sort(ed)?\.\w+|len.any|split|copy_.Tensor|pow.int_to_int|numpy_T.a)"
+    )
+    ours = {each.schema.full_name for each in all_operators()}
+    compared = 0
+    for theirs in torch._C._jit_get_all_schemas():
+        if not overloads(theirs.name) or re.search(r"Dict\(|Quantizer|PyObject", str(theirs)):
+            continue
+        schema = parse_schema(str(theirs))
+        if schema.full_name not in ours and not equivalent.fullmatch(schema.full_name):
+            args = [each.type for each in schema.arguments if not each.keyword_only]
+            keywords = {each.name: each.type for each in schema.arguments if each.keyword_only}
+            candidates = [each.schema for each in overloads(schema.name)]
+            assert not isinstance(match_overloads(candidates, args, keywords), Match), schema
+            compared += 1
+    assert compared > 100

@@ -12,7 +12,7 @@ from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Block, Node, Value
 from relight.ops.custom import how_to_register_operator
-from relight.ops.matching import IMPLICIT_CONVERSIONS, Match, match_overloads
+from relight.ops.matching import IMPLICIT_CONVERSIONS, Match, Origin, match_overloads
 from relight.types.schema import Argument, Schema
 from relight.types.structural import ListType, TupleType, Type, without_none
 from relight.types.subtyping import is_subtype
@@ -111,12 +111,9 @@ class Builder:
             )
         return found, [self._fill(formal, origin, arguments) for formal, origin in found.arguments]
 
-    def _fill(self, formal: Argument, origin: int | str | range | None, given: Arguments) -> Value:
+    def _fill(self, formal: Argument, origin: Origin, given: Arguments) -> Value:
         if origin is None:
             return self.constant(formal.default, formal.type)
-        if isinstance(origin, range):
-            items = [given.positional[index] for index in origin]
-            return self.emit(kinds.LIST_CONSTRUCT, items, [formal.type]).output
         value = given.keywords[origin] if isinstance(origin, str) else given.positional[origin]
         return self.convert(value, formal.type, formal.name, formal.length)
 

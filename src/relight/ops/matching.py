@@ -33,9 +33,8 @@ IMPLICIT_CONVERSIONS: Mapping[tuple[Type, Type], str] = {
     (STR, DEVICE): "aten::device",
 }
 
-# Where a formal argument comes from: a position, a keyword, positions gathered into a list,
-# or (None) its default.
-Origin = int | str | range | None
+# Where a formal argument comes from: a position, a keyword, or (None) its default.
+Origin = int | str | None
 
 
 class Match(NamedTuple):
@@ -53,7 +52,9 @@ def accepts(formal: Argument, actual: Type, converting: bool) -> bool:
         if isinstance(actual, TupleType):
             return all(is_subtype(part, wanted.element) for part in actual.parts)
         return formal.length is not None and actual is wanted.element
-    return converting and (actual, wanted) in IMPLICIT_CONVERSIONS
+    # Saved code spells out where a tensor stands for a number. Guessing so would turn a tensor
+    # overload that relight lacks into a call of the scalar one.
+    return converting and actual is not TENSOR and (actual, wanted) in IMPLICIT_CONVERSIONS
 
 
 def match_schema(
@@ -70,8 +71,6 @@ def match_schema(
             origin, actual, taken = position, args[position], position + 1
             if formal.name in keywords:
                 return f"`{formal.name}` is given twice"
-            if converting and position == positional - 1 and _gathers(formal, args[position:]):
-                origin, actual, taken = range(position, len(args)), formal.type, len(args)
         elif formal.name in keywords:
             origin, actual = formal.name, keywords[formal.name]
         elif formal.has_default:
@@ -91,12 +90,6 @@ def match_schema(
         return f"it has no argument `{min(unknown)}`"
     filled += [(Argument("", args[extra]), extra) for extra in range(taken, len(args))]
     return Match(schema, filled, [substitute(result.type, bindings) for result in schema.returns])
-
-
-def _gathers(formal: Argument, args: Sequence[Type]) -> bool:
-    """Whether loose ints make up a trailing list, as in `x.view(2, 3)`."""
-    is_plain_list = formal.type == ListType(INT) and formal.length is None
-    return is_plain_list and all(actual is INT for actual in args)
 
 
 def match_overloads(
