@@ -32,7 +32,9 @@ def _run(program: str, archive: Path, engine: str) -> tuple[float, float, float]
     """The answer, the seconds and the megabytes."""
     start = time.perf_counter()
     command = [sys.executable, "-W", "ignore", "-c", program, str(archive), engine]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+    # An installed package has its bytecode; an editable one gets it in the first round.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
         answer = float(process.stdout.read())
         usage = os.wait4(process.pid, 0)[2]
     return answer, time.perf_counter() - start, usage.ru_maxrss * _BYTES_PER_RSS_UNIT / 1e6
