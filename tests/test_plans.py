@@ -92,6 +92,19 @@ def test_a_failed_check_leaves_no_trace(capsys):
     assert (capsys.readouterr().out, plans_made(module)) == ("called\n" * 6, 2)
 
 
+def test_numpy_folds_and_previews_a_convolution_as_the_kernels_compute_it():
+    class Gated(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.pattern = nn.Conv2d(4, 6, 3, 2, 1, groups=2), torch.randn(1, 4, 5, 6)
+
+        def forward(self, x):
+            y = self.conv(x) + self.conv(self.pattern)
+            return y.flatten()[: int(y.argmax())]
+
+    check(Gated(), *[(floats(2, 4, 5, 6),) for _ in range(3)])
+
+
 def test_a_value_used_as_a_size_is_checked():
     check("def f(x, n):\n  return x[: int(n)]", *[(floats(9), np.array(n)) for n in (2, 2, 5, 2)])
 

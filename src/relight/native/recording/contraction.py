@@ -128,10 +128,9 @@ def _drop_idle_taps(
     """
     first = min(max(-((margin - (count - 1) * step) // -gap), 0), margin // gap)
     last = min((size - 1 + margin) // gap, weight.sizes[dim] - 1)
-    node = weight.node
+    node, has_idle_taps = weight.node, 0 < last - first + 1 < weight.sizes[dim]
     # Zero times an infinite weight is NaN, which has to survive.
-    can_drop = isinstance(node, Constant) and 0 < last - first + 1 < weight.sizes[dim]
-    if not (can_drop and isinstance(node, Constant) and np.isfinite(node.data).all()):
+    if not (has_idle_taps and isinstance(node, Constant) and np.isfinite(node.data).all()):
         return weight, margin
     sizes = replaced(weight.sizes, dim, last - first + 1)
     return weight.viewed(sizes, weight.strides, first * weight.strides[dim]), margin - first * gap
