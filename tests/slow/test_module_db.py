@@ -3,17 +3,14 @@
 relight may refuse a sample as unsupported. It may not answer wrongly.
 """
 
-import copy
 import io
 import itertools
 import warnings
 
 import pytest
 import torch
-from support import ENGINES, assert_same, is_refusal, largest_magnitude, load, saved, to_numpy
+from support import check_unless_refused, saved, to_numpy
 from torch.testing._internal.common_modules import module_db
-
-import relight
 
 MOST_SAMPLES = 25
 
@@ -40,14 +37,6 @@ def test_is_right_or_refused(info):
             archive, args, keywords, expected = scripted(info, sample)
         except Exception:
             continue  # PyTorch cannot script, save or run it.
-        for engine in ENGINES:
-            try:
-                actual = load(archive, engine)(*copy.deepcopy(args), **keywords)
-            except relight.Error as error:
-                if is_refusal(error):
-                    break
-                raise
-            assert_same(actual, expected, largest_magnitude(expected))
-            compared += 1
+        compared += check_unless_refused(archive, expected, args, keywords)
     if not compared:
         pytest.skip("relight lacks what this module needs, or PyTorch cannot script it")

@@ -8,10 +8,11 @@ import warnings
 
 import pytest
 import torch
-from support import ENGINES, assert_same, is_refusal, largest_magnitude, load, to_numpy
+from support import (
+    check_unless_refused,
+    to_numpy,
+)
 from torch.testing._internal.common_methods_invocations import op_db
-
-import relight
 
 MOST_SAMPLES = 40
 DTYPES = (torch.float32, torch.float64, torch.int64, torch.uint8, torch.bool, torch.float16)
@@ -68,15 +69,7 @@ def test_is_right_or_refused(op):
                     archive, arrays, expected = traced(op, sample)
             except Exception:
                 continue  # PyTorch cannot trace or save it, or NumPy cannot hold it.
-            for engine in ENGINES:
-                try:
-                    actual = load(archive, engine)(*(array.copy("K") for array in arrays))
-                except relight.Error as error:
-                    if is_refusal(error):
-                        break
-                    raise
-                assert_same(actual, expected, largest_magnitude(expected))
-                compared += 1
+            compared += check_unless_refused(archive, expected, arrays, {})
         if not compared and dtype is not torch.float32:
             break
     if not compared:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from relight.api.arguments import Importer
 from relight.api.results import Exporter
-from relight.errors import Error, program_error, runtime_error, unsupported
+from relight.errors import Error, nearest_builtin, program_error, runtime_error, unsupported
 from relight.tensor.core import Array, Tensor
 from relight.tensor.interop import to_numpy
 from relight.tensor.primitive import forbid_tracing
@@ -75,9 +75,8 @@ class Callback:
         except (Error, ExceptionGroup):
             raise
         except Exception as error:
-            builtin = next(base for base in type(error).__mro__ if base.__module__ == "builtins")
             message = f"{self._name} raised {type(error).__name__}: {error}"
-            raise program_error(builtin, message) from error
+            raise program_error(nearest_builtin(error), message) from error
 
 
 def _is_opaque(value: Any) -> bool:

@@ -120,6 +120,10 @@ def program_error(builtin: type[Exception], message: str) -> ExecutionError:
     return _ERROR_CLASSES[builtin](message)
 
 
+def nearest_builtin(error: Exception) -> type[Exception]:
+    return next(base for base in type(error).__mro__ if base.__module__ == "builtins")
+
+
 def runtime_error(message: str) -> ExecutionError:
     return program_error(RuntimeError, message)
 

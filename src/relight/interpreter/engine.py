@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from relight.errors import Error, ExecutionError, Frame, LimitError, program_error
+from relight.errors import Error, ExecutionError, Frame, LimitError, nearest_builtin, program_error
 from relight.interpreter.codegen import FRAMES, FindLoopTaker, Link, generate
 from relight.ir.function import Function
 
@@ -45,7 +45,7 @@ def as_program(action: Callable[..., T], *args: Any) -> T:
     except RecursionError:
         failure = LimitError("the program's calls or expressions are nested too deeply")
     except Exception as error:
-        builtin = next(base for base in type(error).__mro__ if base.__module__ == "builtins")
+        builtin = nearest_builtin(error)
         failure = program_error(builtin, f"{builtin.__name__}: {error}")
         failure._frames = _model_frames(error)
     # Only the failure of a custom operator has a cause, which holds its Python traceback.

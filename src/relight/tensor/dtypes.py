@@ -80,6 +80,7 @@ BFLOAT16 = DType("bfloat16", "BFloat16", 15, 2, Category.FLOATING)
 
 ALL = (UINT8, INT8, INT16, INT32, INT64, FLOAT16, FLOAT32, FLOAT64, BOOL, BFLOAT16)
 BY_NAME = {dtype.name: dtype for dtype in ALL}
+WIDEST = {Category.BOOL: BOOL, Category.INTEGER: INT64, Category.FLOATING: FLOAT64}
 _BY_CODE = {dtype.code: dtype for dtype in ALL}
 
 

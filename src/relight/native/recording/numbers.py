@@ -9,12 +9,11 @@ from relight.ops.conversion import only_element
 from relight.tensor import dtypes
 from relight.tensor import pointwise as p
 from relight.tensor.core import Number, Tensor
-from relight.tensor.dtypes import BOOL, FLOAT64, INT64, Category, DType
+from relight.tensor.dtypes import BOOL, FLOAT64, INT64, WIDEST, DType
 from relight.tensor.promotion import as_tensor, cast, duplicate
 from relight.types import structural as types
 from relight.types.schema import Schema
 
-_WIDEST = {Category.BOOL: BOOL, Category.INTEGER: INT64, Category.FLOATING: FLOAT64}
 _RESULTS: dict[types.Type, DType] = {types.BOOL: BOOL, types.INT: INT64, types.FLOAT: FLOAT64}
 
 _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
@@ -87,7 +86,7 @@ def _may_divide_by_zero(base: Any, exponent: Any) -> bool:
 
 
 def _convert(schema: Schema, tensor: Tensor) -> Number | None:
-    dtype = _RESULTS.get(schema.result, _WIDEST[tensor.dtype.category])
+    dtype = _RESULTS.get(schema.result, WIDEST[tensor.dtype.category])
     can_fail = dtype is INT64 and tensor.dtype.is_floating
     if can_fail or (schema.name in _IMPLICIT_CONVERSIONS and tensor.ndim):
         return None

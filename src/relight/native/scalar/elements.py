@@ -22,7 +22,7 @@ from relight.ops.custom import RESERVED_NAMESPACES
 from relight.ops.table import Operator
 from relight.tensor import dtypes, movement
 from relight.tensor.core import Array, Number, Storage, Tensor
-from relight.tensor.dtypes import BOOL, FLOAT64, INT64, Category, DType
+from relight.tensor.dtypes import BOOL, FLOAT64, INT64, WIDEST, Category, DType
 from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import TRACER, Primitive, UntraceableError
 from relight.types import structural as types
@@ -31,7 +31,6 @@ from relight.values.objects import CPU, Device
 # The identity of a 0-d tensor: an input's number, this for a view into an input, or below it.
 VIEW_IDENTITY = -1
 
-WIDEST = {Category.BOOL: BOOL, Category.INTEGER: INT64, Category.FLOATING: FLOAT64}
 _NUMBER_DTYPES = {I1: BOOL, I64: INT64, F64: FLOAT64}
 _READS = ("item", "Int", "Float", "Bool", "FloatImplicit", "ScalarImplicit", "IntImplicit")
 
