@@ -46,16 +46,21 @@ class CompileError(Error):
         self.at = at
         self.notes = notes
         self.help = help
+        # The calls that were being compiled, innermost first.
+        self.calls: list[Frame] = []
 
     def __str__(self) -> str:
         parts = [printable(self.message)]
         if self.at:
             span = self.at.span
-            parts = [f"{span.location()}:{span.column + 1}: error: {parts[0]}"]
+            parts = [f"{span.location()}:{span.character + 1}: error: {parts[0]}"]
             parts += [note.span.excerpt("-", note.text) for note in self.notes]
             parts.append(span.excerpt("^", self.at.text))
         if self.help:
             parts.append(f"help: {printable(self.help)}")
+        for function, span in self.calls:
+            parts.append(f"{span.location()}: note: compiled for this call in `{printable(function)}`")
+            parts.append(span.excerpt("-"))
         return "\n".join(filter(None, parts))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -90,6 +95,8 @@ class ExecutionError(Error):
 
     __module__ = "relight"
     _builtin: type[Exception] = Exception
+    # Whether relight lacks something. A program cannot catch that, since Python would not raise it.
+    _is_refusal = False
 
     def __init__(self, message: str) -> None:
         Exception.__init__(self, message)
@@ -133,4 +140,6 @@ def index_error(message: str) -> ExecutionError:
 
 
 def unsupported(what: str) -> ExecutionError:
-    return program_error(NotImplementedError, f"relight does not support {what}")
+    error = program_error(NotImplementedError, f"relight does not support {what}")
+    error._is_refusal = True
+    return error

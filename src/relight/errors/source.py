@@ -53,6 +53,12 @@ class Span(NamedTuple):
     def file_line(self) -> int:
         return self.line + self.source.first_line - 1
 
+    @property
+    def character(self) -> int:
+        """The column as an editor counts it."""
+        before = b"".join(self.source.lines()[self.line - 1 : self.line])[: self.column]
+        return len(before.decode(errors="replace")) if before else self.column
+
     def offset(self) -> int:
         return sum(len(line) + 1 for line in self.source.lines()[: self.line - 1]) + self.column
 

@@ -7,10 +7,12 @@ from typing import Any, Protocol
 
 from relight.errors import Frame
 from relight.interpreter import structure, tasks
+from relight.interpreter.templates import may_overflow, template_of
 from relight.interpreter.writer import FunctionWriter, tuple_display
 from relight.ir import kinds
 from relight.ir.function import Function, method_of, static_callee
-from relight.ir.graph import Block, Node, User, Value
+from relight.ir.graph import Block, Node, User, Value, kept_output
+from relight.ops.numbers import overflow
 from relight.types.nominal import ClassType
 from relight.types.structural import TENSOR
 from relight.values.objects import UNINITIALIZED, Object
@@ -32,18 +34,7 @@ FindLoopTaker = Callable[[Node], LoopTaker]
 # The global in which generated code keeps the model's frame for each of its lines.
 FRAMES = "__frames__"
 
-# Calls that are one Python operator. They are most of the scalar work in a model's checks.
-_INLINE = {
-    "aten::eq.int": "{} == {}",
-    "aten::ne.int": "{} != {}",
-    "aten::lt.int": "{} < {}",
-    "aten::le.int": "{} <= {}",
-    "aten::gt.int": "{} > {}",
-    "aten::ge.int": "{} >= {}",
-    "aten::__not__": "not {}",
-    "aten::dim": "len({}.sizes)",
-    "aten::size": "[*{}.sizes]",
-}
+_FITS = f"{-1 << 63} <= {{}} <= {(1 << 63) - 1}"
 
 
 def generate(
@@ -103,15 +94,18 @@ class _Generator:
             case kinds.UNINITIALIZED:
                 self._names[node.output] = writer.bind(UNINITIALIZED)
             case kinds.IF:
-                outputs = self._define(node.outputs)
-                for header, block in zip((f"if {inputs[0]}:", "else:"), node.blocks):
-                    with writer.suite(header):
-                        self._block(block)
-                        self._move(outputs, self._read(block.returns))
+                self._if(node, inputs[0])
             case kinds.LOOP:
                 self._loop(node, inputs)
             case kinds.WITH:
                 self._with(node, inputs[0])
+            case kinds.TRY:
+                self._try(node)
+            case kinds.KEEP:
+                self._move([self._names[kept_output(node)]], inputs)
+            case kinds.YIELD:
+                self._mark(node)
+                writer.line(f"yield {inputs[0]}")
             case _:
                 expression = self._expression(node, inputs)
                 targets = self._define(node.outputs)
@@ -122,6 +116,26 @@ class _Generator:
                     )
                 self._mark(node)
                 writer.line(expression)
+                if may_overflow(node):
+                    self._mark(node)
+                    writer.line(f"if not {_FITS.format(*targets)}: {self._call(overflow)}")
+
+    def _if(self, node: Node, condition: str) -> None:
+        outputs = self._define(node.outputs)
+        for header, block in zip((f"if {condition}:", "else:"), node.blocks):
+            with self._writer.suite(header):
+                self._block(block)
+                self._move(outputs, self._read(block.returns))
+
+    def _try(self, node: Node) -> None:
+        writer, (body,) = self._writer, node.blocks
+        has_failed, error, *rest = outputs = self._define(node.outputs)
+        self._move(outputs, ["False", *[writer.bind(UNINITIALIZED)] * (len(outputs) - 1)])
+        with writer.suite("try:"):
+            self._block(body)
+            self._move(rest[len(rest) - len(body.returns) :], self._read(body.returns))
+        with writer.suite("except BaseException as caught:"):
+            self._move([has_failed, error], ["True", "caught"])
 
     def _loop(self, node: Node, inputs: list[str]) -> None:
         writer, (body,) = self._writer, node.blocks
@@ -178,7 +192,7 @@ class _Generator:
             case kinds.SET_ATTR:
                 return f"{inputs[0]}.set({structure.slot_of(node)}, {inputs[1]})"
             case kinds.CREATE_OBJECT:
-                return self._call(Object, bind(node.output.type))
+                return self._call(node.output.type.python_class or Object, bind(node.output.type))
             case kinds.CALL_FUNCTION | kinds.CALL_METHOD:
                 if callee := static_callee(node):
                     return f"{self._callee(callee)}({', '.join(inputs)})"
@@ -188,14 +202,22 @@ class _Generator:
             case kinds.FORK:
                 task = self._function.forked(node)
                 return self._call(tasks.fork, bind(task.schema.result), self._callee(task), *inputs)
+            case kinds.GENERATOR:
+                body = _Generator(self._function.forked(node), self._link, self._find_taker)
+                # Makes it a generator even if every `yield` of the source is dead code.
+                body._writer.line("if False: yield")
+                return self._call(body.finish(), *inputs)
+            case kinds.ISINSTANCE if classes := structure.telling_classes(node):
+                return f"type({inputs[0]}) in {bind(classes)}"
             case kinds.LIST_CONSTRUCT:
                 return f"[{', '.join(inputs)}]"
             case kinds.TUPLE_CONSTRUCT:
-                return tuple_display(inputs)
+                class_ = node.output.type.python_class
+                return self._call(class_, tuple_display(inputs)) if class_ else tuple_display(inputs)
             case kinds.TUPLE_UNPACK | kinds.CAST:
                 return inputs[0]
         function, extra = structure.implementation(node)
-        if node.schema and (template := _INLINE.get(node.schema.full_name)):
+        if template := template_of(node):
             return template.format(*inputs)
         return self._call(function, *inputs, *map(bind, extra))
 

@@ -15,7 +15,7 @@ from relight.tensor.primitive import UntraceableError
 from relight.types.nominal import ClassType
 from relight.types.structural import ANY, Type, alternatives
 from relight.types.subtyping import is_subtype
-from relight.values.conformance import conforms
+from relight.values.conformance import conforms, exact_class
 
 
 def unpack_list(items: list[Any], count: int) -> list[Any]:
@@ -49,13 +49,26 @@ def is_instance(value: Any, declared: Type, candidates: Sequence[Type]) -> bool:
     return answers.pop()
 
 
+def has_type(value: Any, candidates: Sequence[Type]) -> bool:
+    return any(conforms(value, candidate) for candidate in candidates)
+
+
+def telling_classes(node: Node) -> frozenset[type] | None:
+    """The classes of the values that pass a `prim::isinstance`, if the class alone tells."""
+    candidates, possible = node.attributes.get("types", Kind.TYPES), alternatives(node.inputs[0].type)
+    passing = {exact_class(candidate) for candidate in candidates}
+    failing = {exact_class(part) for part in possible if part not in candidates}
+    is_told = all(each in possible for each in candidates) and passing.isdisjoint({None, *failing})
+    return frozenset(filter(None, passing)) if is_told else None
+
+
 def refuse(message: str) -> NoReturn:
     raise unsupported(message)
 
 
-def refuse_to_record_fork(*captured: Any) -> NoReturn:
-    """Only generated Python forks, since a task has to be linked like any other callee."""
-    raise UntraceableError("it forks")
+def refuse_to_record(*inputs_and_reason: Any) -> NoReturn:
+    """Only generated Python runs a subgraph, which has to be linked like any other callee."""
+    raise UntraceableError(inputs_and_reason[-1])
 
 
 def slot_of(node: Node) -> int:
@@ -73,10 +86,14 @@ def implementation(node: Node) -> tuple[Callable[..., Any], tuple[Any, ...]]:
             return index_tuple, ()
         case kinds.DICT_CONSTRUCT:
             return build_dict, ()
+        case kinds.ISINSTANCE if "by_contents" in node.attributes:
+            return has_type, (node.attributes.get("types", Kind.TYPES),)
         case kinds.ISINSTANCE:
             return is_instance, (node.inputs[0].type, node.attributes.get("types", Kind.TYPES))
         case kinds.FORK:
-            return refuse_to_record_fork, ()
+            return refuse_to_record, ("it forks",)
+        case kinds.GENERATOR:
+            return refuse_to_record, ("it makes a generator",)
         case kinds.UNSUPPORTED:
             return refuse, (node.attributes.get("message", Kind.STRING),)
     return operator_of(node).function, ()

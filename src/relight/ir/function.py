@@ -44,9 +44,9 @@ class Function:
         return f"{owners[-1]}.{name}" if owners and owners[-1][:1].isupper() else name
 
     def forked(self, node: Node) -> Function:
-        """What one of this function's `fork` nodes runs."""
+        """What one of this function's `fork` or generator nodes runs."""
         graph: Graph = node.attributes.get("Subgraph", Kind.GRAPH)
-        name = f"{self.name} (forked)"
+        name = f"{self.name} (forked)" if node.kind == kinds.FORK else self.name
         arguments = tuple(Argument(value.name, value.type) for value in graph.parameters)
         schema = Schema(name, arguments, (Argument("", graph.returns[0].type),))
         return Function(name, lambda: schema, lambda _: graph, self._runner)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from relight.errors import Frame, Span
+from relight.errors import CompileError, Frame, Span
 from relight.ir import kinds
 from relight.ir.attributes import Attributes, Kind
 from relight.tensor.core import Tensor
@@ -171,6 +171,18 @@ class Node(User):
         for output in self.outputs:
             mapping[output] = result.add_output(output.type, output.name)
         return result
+
+
+def kept_output(keep: Node) -> Value:
+    """The output of an enclosing `py::try` that a `py::keep` node sets."""
+    depth, node = keep.attributes.get("depth", Kind.INT), keep
+    while depth >= 0:
+        if not (node.block and node.block.owner):
+            raise CompileError("it is not inside its `py::try`")
+        node = node.block.owner
+        depth -= node.kind == kinds.TRY
+    output: Value = node.outputs[keep.attributes.get("slot", Kind.INT)]
+    return output
 
 
 class Block(User):

@@ -29,10 +29,17 @@ TUPLE_UNPACK: Final = "prim::TupleUnpack"
 TUPLE_INDEX: Final = "prim::TupleIndex"
 # (key, value, key, value, ...).
 DICT_CONSTRUCT: Final = "prim::DictConstruct"
-# [types](value) -> whether it has one of them.
+# [types](value) -> whether it has one of them. With [by_contents], an empty container has each.
 ISINSTANCE: Final = "prim::isinstance"
 # (value) -> the same value with another static type.
 CAST: Final = "prim::unchecked_cast"
+# (), block() -> results; gives (whether the block raised, what it raised, *kept, *results).
+TRY: Final = "py::try"
+# [depth, slot](value) sets output `slot` of the `py::try` that is `depth` such nodes further out.
+KEEP: Final = "py::keep"
+# [Subgraph](*its arguments) -> an iterator that runs that graph from one `py::yield` to the next.
+GENERATOR: Final = "py::generator"
+YIELD: Final = "py::yield"
 # [message]() stands for code that relight cannot compile, and raises when it is reached.
 UNSUPPORTED: Final = "relight::unsupported"
 

@@ -8,8 +8,9 @@ from relight.errors import CompileError, Label
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import static_callee
-from relight.ir.graph import Block, Graph, Node, User, Value
+from relight.ir.graph import Block, Graph, Node, User, Value, kept_output
 from relight.types.nominal import ClassType, InterfaceType
+from relight.types.python import IteratorType
 from relight.types.schema import Schema
 from relight.types.structural import ANY, BOOL, INT, DictType, FutureType, ListType, TupleType, Type
 from relight.types.subtyping import Bindings, bind_variables, is_subtype, substitute
@@ -78,7 +79,7 @@ class _Verifier:
             _require((user, index) in value.uses, "a use is missing from its use list")
 
     def _check_types(self, node: Node) -> None:
-        blocks = {kinds.IF: 2, kinds.LOOP: 1, kinds.WITH: 1}.get(node.kind, 0)
+        blocks = {kinds.IF: 2, kinds.LOOP: 1, kinds.WITH: 1, kinds.TRY: 1}.get(node.kind, 0)
         _require(len(node.blocks) == blocks, f"it needs {blocks} blocks")
         takes, gives = self._signature(node, _types(node.inputs), _types(node.outputs))
         _fit(_types(node.inputs), takes, "its inputs")
@@ -114,6 +115,19 @@ class _Verifier:
             case kinds.WITH, ClassType(), _:
                 _require(len(node.blocks[0].parameters) == 1, "its block needs one parameter")
                 return inputs[:1], _types(node.blocks[0].returns)
+            case kinds.TRY, _, _:
+                results = _types(node.blocks[0].returns)
+                _require(len(outputs) >= 2 + len(results), "it has too few outputs")
+                return [], [BOOL, *outputs[1 : len(outputs) - len(results)], *results]
+            case kinds.KEEP, _, _:
+                return [kept_output(node).type], []
+            case kinds.YIELD, _, _:
+                return [ANY], []
+            case kinds.GENERATOR, _, IteratorType(parts=(item,)):
+                body = node.attributes.get("Subgraph", Kind.GRAPH)
+                yields = [each.inputs[0].type for each in body.walk() if each.kind == kinds.YIELD]
+                _fit(yields, [item] * len(yields), "the values that it yields")
+                return _types(body.parameters), [result]
             case kinds.GET_ATTR | kinds.SET_ATTR, ClassType() as owner, _:
                 _require(node.name in owner.slots, f"{owner} has no attribute `{node.name}`")
                 held = [owner.attribute_type(node.name)]
@@ -150,12 +164,15 @@ class _Verifier:
             case kinds.CAST, _, _:
                 return [ANY], [result]
         _require(node.kind not in kinds.ALL, f"it cannot take {inputs} and give {outputs}")
-        return _instantiate(self._find_schema(node), inputs)
+        return _instantiate(self._find_schema(node), inputs, outputs)
 
 
-def _instantiate(schema: Schema, inputs: Sequence[Type]) -> tuple[list[Type], list[Type]]:
+def _instantiate(
+    schema: Schema, inputs: Sequence[Type], outputs: Sequence[Type] = ()
+) -> tuple[list[Type], list[Type]]:
+    """A type variable that only a result has is whatever the frontend has worked out."""
     bindings: Bindings = {}
-    for argument, actual in zip(schema.arguments, inputs):
+    for argument, actual in (*zip(schema.arguments, inputs), *zip(schema.returns, outputs)):
         bind_variables(argument.type, actual, bindings)
     takes = [substitute(argument.type, bindings) for argument in schema.arguments]
     extra = [ANY] * (len(inputs) - len(takes)) if schema.is_variadic else []

@@ -14,7 +14,7 @@ from relight.types.schema import Schema
 from relight.values.capsules import CustomClass
 
 # Operators here are PyTorch's or relight's, and a later release may add any of them.
-RESERVED_NAMESPACES = ("aten", "legacy", "prim", "relight")
+RESERVED_NAMESPACES = ("aten", "legacy", "prim", "py", "relight")
 
 _METHOD_CALL = "relight::custom_method"
 _CLASSES: dict[str, CustomClass] = {}

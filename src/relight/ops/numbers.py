@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator as python
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,6 +22,11 @@ _PAIRS = (("int", "int"), ("float", "float"), ("int", "float"), ("float", "int")
 
 def _wrapped(value: Any) -> Any:
     return value if _LOWEST <= value <= _HIGHEST or isinstance(value, float) else INT64.wrap(value)
+
+
+def overflow() -> NoReturn:
+    """What source gets where an archive's int would wrap."""
+    raise OverflowError("the result does not fit in a 64-bit int")
 
 
 def real_only(name: str, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,8 +12,10 @@ from relight.ir.graph import UNBOUNDED, Node
 from relight.ops.custom import RESERVED_NAMESPACES
 from relight.ops.matching import operator_of
 from relight.ops.table import Operator
+from relight.tensor.dtypes import DType
 from relight.types import structural as types
 from relight.types.nominal import EnumType
+from relight.types.python import StaticType, VarTupleType
 from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
 
 
@@ -55,7 +57,7 @@ _ONLY_MOVES = re.compile(
 )
 _NEVER_RAISES = re.compile(
     r"__is__|__isnot__|__not__|dim|numel|dtype|is_cuda|is_floating_point|is_grad_enabled"
-    r"|unchecked_unwrap_optional|Enum(Name|Value)"
+    r"|unchecked_unwrap_optional|Enum(Name|Value)|Size|dtype_code"
 )
 _NEVER_RAISES_ON_NUMBERS = re.compile(r"add|sub|mul|neg|eq|ne|[lg][te]|__(and|x?or)__|Bool|Float")
 # Where one of these arguments is zero, an operator neither draws nor updates its statistics.
@@ -64,9 +66,11 @@ _TRAINING_SWITCHES = ("train", "training", "use_input_stats", "dropout", "dropou
 
 def is_plain(type_: Type) -> bool:
     """Whether no part of such a value can ever change."""
-    if isinstance(type_, (TupleType, UnionType)):
+    if isinstance(type_, (TupleType, VarTupleType, UnionType)):
         return all(map(is_plain, type_.parts))
-    return type_ in _PLAIN_ATOMS or type_ is types.ANY_ENUM or isinstance(type_, EnumType)
+    if type_ in _PLAIN_ATOMS or type_ in (types.ANY_ENUM, types.NEVER):
+        return True
+    return isinstance(type_, (EnumType, StaticType)) or type_.python_class in (DType, range)
 
 
 def is_data(type_: Type) -> bool:
@@ -128,7 +132,7 @@ def _known_operator(node: Node) -> Operator | None:
 def _declared_effects(operator: Operator) -> Effect:
     schema = operator.schema
     name = schema.name.partition("::")[2]
-    if name == "RaiseException":
+    if name in ("RaiseException", "raise"):
         return Effect.RAISES
     if name == "set_grad_enabled":
         return Effect.SETS_MODE
@@ -143,7 +147,8 @@ def _declared_effects(operator: Operator) -> Effect:
         or (name == "len" and schema.arguments[0].type is not types.TENSOR)
         or schema.full_name in ("aten::size", "prim::device")
     )
-    effects = Effect.NONE if is_total and schema.name[:4] in ("aten", "prim") else Effect.RAISES
+    is_known = schema.name.startswith(("aten::", "prim::", "py::"))
+    effects = Effect.NONE if is_total and is_known else Effect.RAISES
     if not schema.arguments or "autocast" in name or name.startswith(("get_", "_get_")):
         effects |= Effect.READS_MODE
     may_draw = any(

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 
 class Type:
     parts: tuple[Type, ...] = ()
+    # The class of its values, for a type from Python source that has one of its own.
+    python_class: type | None = None
+    # For a container whose parts are inferred, where it is made. Equality ignores it.
+    origin: Hashable = None
 
     def with_parts(self, parts: Sequence[Type]) -> Type:
         return self
@@ -54,10 +58,12 @@ CAPSULE = Atom("Capsule")
 ANY = Atom("Any")
 ANY_ENUM = Atom("AnyEnum", "AnyEnumType")
 FUNCTION = Atom("Function")
+# The type of no value: of the items of a list that stays empty, or of a call that always raises.
+NEVER = Atom("Never")
 
 ATOMS = (
     *(TENSOR, INT, FLOAT, COMPLEX, BOOL, STR, NONE, NUMBER, DEVICE),
-    *(STREAM, GENERATOR, STORAGE, CAPSULE, ANY, ANY_ENUM, FUNCTION),
+    *(STREAM, GENERATOR, STORAGE, CAPSULE, ANY, ANY_ENUM, FUNCTION, NEVER),
 )
 
 
@@ -184,13 +190,13 @@ class UnionType(Compound):
 
 
 def alternatives(type_: Type) -> tuple[Type, ...]:
-    return type_.parts if isinstance(type_, UnionType) else (type_,)
+    return type_.parts if isinstance(type_, UnionType) else () if type_ is NEVER else (type_,)
 
 
 def union(types: Iterable[Type]) -> Type:
     parts = list(dict.fromkeys(part for type_ in types for part in alternatives(type_)))
-    if ANY in parts:
-        return ANY
+    if ANY in parts or not parts:
+        return ANY if parts else NEVER
     return parts[0] if len(parts) == 1 else UnionType(*parts)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from relight.types.nominal import ClassType, EnumType, InterfaceType
+from relight.types.python import ExceptionType, FrozenSetType, IteratorType, VarTupleType, ViewType
 from relight.types.schema import Schema
 from relight.types.structural import (
     ANY,
@@ -10,6 +11,7 @@ from relight.types.structural import (
     COMPLEX,
     FLOAT,
     INT,
+    NEVER,
     NONE,
     NUMBER,
     FutureType,
@@ -27,7 +29,7 @@ Bindings = dict[Variable, Type]
 
 def is_subtype(actual: Type, wanted: Type) -> bool:
     """Lists and dicts are mutable, hence invariant."""
-    if actual is wanted or wanted is ANY:
+    if actual is wanted or wanted is ANY or actual is NEVER:
         return True
     if isinstance(actual, UnionType):
         return all(is_subtype(part, wanted) for part in actual.parts)
@@ -39,10 +41,16 @@ def is_subtype(actual: Type, wanted: Type) -> bool:
         return actual in (INT, FLOAT, COMPLEX)
     if wanted is ANY_ENUM:
         return isinstance(actual, EnumType)
+    if actual.python_class is not wanted.python_class:
+        are_errors = isinstance(actual, ExceptionType) and isinstance(wanted, ExceptionType)
+        return are_errors and wanted.python_class in getattr(actual.python_class, "__mro__", ())
+    if isinstance(wanted, VarTupleType):
+        is_tuple = isinstance(actual, (TupleType, VarTupleType))
+        return is_tuple and all(is_subtype(part, wanted.parts[0]) for part in actual.parts)
     if isinstance(wanted, NamedTupleType):
         same_fields = isinstance(actual, NamedTupleType) and actual.fields == wanted.fields
         return same_fields and _parts_fit(actual, wanted)
-    if isinstance(wanted, (TupleType, FutureType)):
+    if isinstance(wanted, (TupleType, FutureType, IteratorType, ViewType, FrozenSetType)):
         return isinstance(actual, type(wanted)) and _parts_fit(actual, wanted)
     if isinstance(wanted, InterfaceType):
         return _implements(actual, wanted)

@@ -8,7 +8,7 @@ from relight.errors import program_error, runtime_error
 from relight.tensor import pointwise
 from relight.tensor.core import Tensor
 from relight.tensor.primitive import forbid_tracing, read
-from relight.tensor.promotion import cast, result_type
+from relight.tensor.promotion import cast, cast_operand, result_type
 from relight.types.structural import BOOL
 from relight.values.objects import UNINITIALIZED, Device, EnumMember, Object, to_bytes
 
@@ -22,9 +22,9 @@ def truth(tensor: Tensor) -> bool:
     return bool(read(tensor).item())
 
 
-def _compare(primitive: pointwise.Pointwise, first: Tensor, second: Tensor) -> bool:
+def compare_tensors(primitive: pointwise.Pointwise, first: Tensor, second: Any) -> bool:
     dtype = result_type((first, second))
-    return truth(primitive(cast(first, dtype), cast(second, dtype)))
+    return truth(primitive(cast(first, dtype), cast_operand(second, dtype)))
 
 
 def identical(first: Any, second: Any) -> bool:
@@ -38,7 +38,7 @@ def identical(first: Any, second: Any) -> bool:
 def equal(first: Any, second: Any) -> bool:
     """Values of different kinds are unequal, even `1` and `1.0`."""
     if isinstance(first, Tensor) and isinstance(second, Tensor):
-        return _compare(pointwise.equal, first, second)
+        return compare_tensors(pointwise.equal, first, second)
     if type(first) is not type(second):
         return False
     if isinstance(first, (tuple, list)):
@@ -55,7 +55,7 @@ def _equal_elements(first: Any, second: Any) -> bool:
 
 def less(first: Any, second: Any) -> bool:
     if isinstance(first, Tensor):
-        return _compare(pointwise.less, first, second)
+        return compare_tensors(pointwise.less, first, second)
     if isinstance(first, str):
         return to_bytes(first) < to_bytes(second)
     if isinstance(first, tuple):

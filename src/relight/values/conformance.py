@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 from relight.tensor.core import Tensor
 from relight.types import structural as types
+from relight.types.python import NESTED, ExceptionType, IteratorType, StaticType, VarTupleType
 from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
 from relight.types.subtyping import is_subtype, join
 from relight.values.futures import Future
@@ -41,9 +43,34 @@ def type_of(value: Any) -> Type:
     return _ATOMS.get(type(value), types.ANY)
 
 
+def exact_class(type_: Type) -> type | None:
+    """The class that every value of `type_` has, if there is one."""
+    if isinstance(type_, ExceptionType) or type_.python_class is type:
+        return None
+    if type_.python_class or isinstance(type_, (ListType, TupleType, VarTupleType)):
+        return type_.python_class or (list if isinstance(type_, ListType) else tuple)
+    return next((class_ for class_, atom in _ATOMS.items() if atom is type_), None)
+
+
 def conforms(value: Any, type_: Type) -> bool:
     if isinstance(type_, UnionType):
         return any(conforms(value, part) for part in type_.parts)
+    if isinstance(type_, StaticType):
+        return value is type_.value
+    if type_.python_class:
+        if not isinstance(value, type_.python_class):
+            return False
+        if not isinstance(type_, TupleType):
+            # Of what is left, only containers have parts, and theirs is the type of their items.
+            return all(conforms(item, part) for part in type_.parts for item in value)
+    elif isinstance(type_, (TupleType, VarTupleType)) and type(value) is not tuple:
+        return False
+    if isinstance(type_, VarTupleType):
+        return all(conforms(item, type_.parts[0]) for item in value)
+    if isinstance(type_, IteratorType):
+        return isinstance(value, Iterator)
+    if type_ is NESTED:
+        return isinstance(value, (list, int, float))
     if isinstance(type_, TupleType):
         fits = isinstance(value, tuple) and len(value) == len(type_.parts)
         return fits and all(map(conforms, value, type_.parts))

@@ -107,6 +107,7 @@ def _for_one_waiter(error: BaseException) -> BaseException:
         return error
     copy = type(error)(error.args[0])
     copy._frames, copy.__cause__ = error._frames.copy(), error.__cause__
+    copy._is_refusal = error._is_refusal
     return copy
 
 

@@ -58,6 +58,11 @@ class Object:
         notify(self._watchers.pop(slot, ()), self)
 
 
+def new_object(type_: ClassType) -> Object:
+    result: Object = (type_.python_class or Object)(type_)
+    return result
+
+
 @dataclass(frozen=True)
 class EnumMember:
     type: EnumType

@@ -25,7 +25,7 @@ def reachable(root: Any, prune: Callable[[Any], bool] | None = None) -> Iterator
         yield value
         if prune and prune(value):
             continue
-        if isinstance(value, (tuple, list)):
+        if isinstance(value, (tuple, list, set, frozenset)):
             pending += value
         elif isinstance(value, dict):
             pending += [*value, *value.values()]
@@ -70,7 +70,7 @@ class Checkpoint:
         for value in reachable(root):
             if isinstance(value, Object):
                 self._contents.append((value, value.slots.copy()))
-            elif isinstance(value, (list, dict)):
+            elif isinstance(value, (list, dict, set)):
                 self._contents.append((value, value.copy()))
             elif isinstance(value, Tensor):
                 if value.storage.watchers is None:

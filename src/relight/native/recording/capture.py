@@ -7,7 +7,8 @@ fetched and checked on every call, by the code written here.
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, MappingView
 from typing import Any, NamedTuple
 
 from relight.interpreter.writer import FunctionWriter
@@ -18,6 +19,7 @@ from relight.tensor.core import Number, Tensor, Watcher, adopt
 from relight.tensor.primitive import UntraceableError
 from relight.values.futures import Future
 from relight.values.objects import UNINITIALIZED, Object
+from relight.values.traversal import reachable
 
 _MOST_ITEMS = 1024
 # After how many different values a scalar becomes an input. Ints often take a second value once,
@@ -30,6 +32,12 @@ History = dict[Hashable, set[Any]]
 
 def _bits(number: complex) -> bytes:
     return struct.pack("dd", number.real, number.imag)
+
+
+def require_replayable(value: Any) -> None:
+    """A plan can neither guard these nor make them anew for each call."""
+    if isinstance(value, (set, frozenset, Iterator, MappingView, OrderedDict, BaseException)):
+        raise UntraceableError(f"a `{type(value).__name__}` goes into it or comes out")
 
 
 class Place(NamedTuple):
@@ -87,9 +95,10 @@ class Capture:
     def _take(self, value: Any, place: Place, may_vary: bool = True) -> Any:
         if isinstance(value, Future):
             raise UntraceableError("it holds a future")
+        require_replayable(value)
         if isinstance(value, tuple):
             self._guard_shape(value, place)
-            return tuple(
+            return type(value)(
                 self._take(item, self._item(place, i, item), may_vary)
                 for i, item in enumerate(value)
             )
@@ -155,7 +164,7 @@ class Capture:
             self.guard(f"{code} is {bind(value)}")
             place = Place(code, id(value), is_stable=True)
         elif not place.is_stable:
-            self.guard(f"type({code}) is {bind(Object)} and {code}.type is {bind(value.type)}")
+            self.guard(f"type({code}) is {bind(type(value))} and {code}.type is {bind(value.type)}")
         self._note(place, value, value)
         return value
 
@@ -167,8 +176,8 @@ class Capture:
             return
         self.guard(f"type({code}) is {bind(type(value))} and len({code}) == {len(value)}")
         if isinstance(value, dict) and value:
-            if any(isinstance(key, Tensor) for key in value):
-                raise UntraceableError("it uses tensors as dict keys")
+            if any(isinstance(part, (Tensor, Object)) for part in reachable(list(value))):
+                raise UntraceableError("it uses tensors or objects as dict keys")
             keys = self.writer.assign(f"[*{code}]")
             for position, key in enumerate(value):
                 self._guard_equal(f"{keys}[{position}]", key)

@@ -15,7 +15,7 @@ import numpy as np
 from relight.interpreter.writer import tuple_display
 from relight.ir.function import Function
 from relight.native.dispatch import MISS, Entry
-from relight.native.recording.capture import Captured, History
+from relight.native.recording.capture import Captured, History, require_replayable
 from relight.native.recording.recorder import Recorder
 from relight.native.recording.tracer import TracedStorage, storage_of
 from relight.native.trace import Input
@@ -111,7 +111,7 @@ class Recording:
     def _guard_distinct(self) -> None:
         """What the call changes must not turn out to be something else that it reads."""
         captured = self._capture.captured
-        owners = {id(owner) for owner, _ in self._recorder.assigned} & captured.keys()
+        owners = {owner for owner, _ in self._recorder.assigned} & captured.keys()
         for changed in [*self._changed_containers(), *(captured[key] for key in owners)]:
             for other in captured.values():
                 is_alike = other is not changed and type(other.real) is type(changed.real)
@@ -130,9 +130,9 @@ class Recording:
             else:
                 writer.line(f"{target}.clear(); {target}.update({contents})")
         for owner, slot in self._recorder.assigned:
-            if id(owner) in captured:
+            if owner in captured:
                 place, value = (
-                    captured[id(owner)].place,
+                    captured[owner].place,
                     self._internal(self._recorder.slots[owner, slot]),
                 )
                 # The slot is volatile, so a known owner has no watchers to tell.
@@ -154,12 +154,16 @@ class Recording:
         # Only the lines above the first `return` run for a caller.
         del self._escaped[escaped:]
 
-    @staticmethod
-    def _display(value: Any, show: Callable[[Any], str]) -> str:
+    def _display(self, value: Any, show: Callable[[Any], str]) -> str:
         if isinstance(value, dict):
+            require_replayable(value)
             return f"{{{', '.join(f'{show(key)}: {show(item)}' for key, item in value.items())}}}"
         items = [show(item) for item in value]
-        return tuple_display(items) if isinstance(value, tuple) else f"[{', '.join(items)}]"
+        if isinstance(value, list):
+            return f"[{', '.join(items)}]"
+        if type(value) is tuple:
+            return tuple_display(items)
+        return f"{self._writer.bind(type(value))}({tuple_display(items)})"
 
     def _exported(self, value: Any) -> str:
         if isinstance(value, (tuple, list, dict)):
@@ -175,6 +179,7 @@ class Recording:
         if isinstance(value, tuple):
             return self._display(value, self._internal)
         if not isinstance(value, (Tensor, Object, list, dict)):
+            require_replayable(value)
             return self._writer.bind(value)
         if entry := self._capture.captured.get(id(value)):
             if type(value) is not Number:
@@ -185,7 +190,7 @@ class Recording:
             self._names[id(value)] = self._writer.assign(self._construction(value))
             if isinstance(value, Object):
                 for owner, slot in self._recorder.assigned:
-                    if owner is value:
+                    if owner == id(value):
                         item = self._internal(self._recorder.slots[owner, slot])
                         self._writer.line(f"{self._names[id(value)]}.slots[{slot}] = {item}")
         return self._names[id(value)]
@@ -193,7 +198,7 @@ class Recording:
     def _construction(self, value: Any) -> str:
         bind = self._writer.bind
         if isinstance(value, Object):
-            return f"{bind(Object)}({bind(value.type)})"
+            return f"{bind(type(value))}({bind(value.type)})"
         if not isinstance(value, Tensor):
             return self._display(value, self._internal)
         storage = storage_of(value)

@@ -19,7 +19,7 @@ from relight.tensor.core import Number, Tensor, Watcher
 from relight.tensor.primitive import TRACER, UntraceableError
 from relight.tensor.promotion import duplicate
 from relight.types.nominal import ClassType
-from relight.values.objects import UNINITIALIZED, Object
+from relight.values.objects import UNINITIALIZED, Object, new_object
 
 # Graph nodes visited, which bounds the time that a loop of scalar work can waste here.
 _MOST_VISITS = 200_000
@@ -42,8 +42,9 @@ class Recorder:
     def __init__(self, watcher: Watcher, history: History, miss: str) -> None:
         self.tracer = Tracer()
         self.capture = Capture(self.tracer, watcher, history, miss)
-        self.slots: dict[tuple[Object, int], Any] = {}
-        self.assigned: dict[tuple[Object, int], None] = {}
+        # Both by the owner's id and the slot, since a class may define `__eq__`.
+        self.slots: dict[tuple[int, int], Any] = {}
+        self.assigned: dict[tuple[int, int], Object] = {}
         self.outputs: list[Output] = []
         self._visits = 0
         self._fixed: dict[Number, Any] = {}
@@ -93,7 +94,7 @@ class Recorder:
                     self._call(static_callee(node) or method_of(inputs[0].type, node.name), inputs)
                 ]
             case kinds.TUPLE_CONSTRUCT:
-                return [tuple(inputs)]
+                return [(node.output.type.python_class or tuple)(inputs)]
             case kinds.TUPLE_UNPACK:
                 return tuple(inputs[0])
             case kinds.TUPLE_INDEX:
@@ -109,9 +110,15 @@ class Recorder:
                 return ()
             case kinds.CREATE_OBJECT:
                 assert isinstance(node.output.type, ClassType)
-                return [Object(node.output.type)]
+                return [new_object(node.output.type)]
             case kinds.LOOP:
                 return self._loop(node, inputs, values, name)
+            case kinds.TRY:
+                # If the block raises, there is no plan; if a check fails, Python makes the call.
+                results = self._block(node.blocks[0], (), values, name)
+                return [False, *[UNINITIALIZED] * (len(node.outputs) - len(results) - 1), *results]
+            case kinds.KEEP:
+                return ()
             case kinds.WITH:
                 manager = inputs[0]
                 entered = self._call(method_of(manager.type, "__enter__"), [manager])
@@ -128,18 +135,17 @@ class Recorder:
         )
 
     def _get(self, owner: Object, slot: int) -> Any:
-        if (owner, slot) not in self.slots:
-            is_outside = id(owner) in self.capture.captured
-            self.slots[owner, slot] = (
-                self.capture.slot(owner, slot) if is_outside else UNINITIALIZED
-            )
-        return self.slots[owner, slot]
+        if (id(owner), slot) not in self.slots:
+            if id(owner) not in self.capture.captured:
+                return UNINITIALIZED
+            self.slots[id(owner), slot] = self.capture.slot(owner, slot)
+        return self.slots[id(owner), slot]
 
     def _set(self, owner: Object, slot: int, value: Any) -> None:
         # If the old value was taken for granted, the recording is now void and will be made again.
         owner.make_volatile(slot)
-        self.slots[owner, slot] = value
-        self.assigned[owner, slot] = None
+        self.slots[id(owner), slot] = value
+        self.assigned[id(owner), slot] = owner
 
     def _loop(self, node: Node, inputs: list[Any], values: Environment, name: str) -> list[Any]:
         most_trips, goes_on, *carried = inputs
@@ -164,8 +170,8 @@ class Recorder:
 
     def _known(self, value: Any) -> Any:
         """`value` with its changing numbers held to what they are in this call."""
-        if type(value) is tuple:
-            return tuple(map(self._known, value))
+        if isinstance(value, tuple):
+            return type(value)(map(self._known, value))
         if type(value) is not Number:
             return value
         if value not in self._fixed:

@@ -1,0 +1,49 @@
+"""Calls that are one Python operator, and so are written in line. They are most scalar work."""
+
+from __future__ import annotations
+
+from relight.ir.graph import Node
+from relight.types.structural import BOOL, FLOAT, INT
+
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_ARITHMETIC = {"add": "+", "sub": "-", "mul": "*"}
+
+# By the full name of the overload.
+_TEMPLATES = {
+    **{
+        f"aten::{name}.{kind}": f"{{}} {sign} {{}}"
+        for name, sign in _COMPARISONS.items()
+        for kind in ("int", "float")
+    },
+    **{
+        f"aten::{name}.{kind}": f"{{}} {sign} {{}}"
+        for name, sign in _ARITHMETIC.items()
+        for kind in ("float", "int_float", "float_int")
+    },
+    **{f"py::{name}": f"{{}} {sign} {{}}" for name, sign in _COMPARISONS.items()},
+    "aten::__not__": "not {}",
+    "aten::dim": "len({}.sizes)",
+    "aten::size": "[*{}.sizes]",
+    "py::truediv": "{} / {}",
+    "py::mod": "{} % {}",
+    "py::getitem": "{}[{}]",
+    "py::contains": "{1} in {0}",
+}
+# These give an int that has yet to be checked.
+_OVERFLOWING = {
+    f"py::{name}": f"{{}} {sign} {{}}" for name, sign in (_ARITHMETIC | {"floordiv": "//"}).items()
+}
+
+
+def may_overflow(node: Node) -> bool:
+    return node.kind in _OVERFLOWING and node.output.type is INT
+
+
+def template_of(node: Node) -> str | None:
+    """A format string for the node's inputs, which are names or literal ints."""
+    if node.kind in _OVERFLOWING and node.output.type in (INT, FLOAT):
+        return _OVERFLOWING[node.kind]
+    if node.kind == "aten::__is__" and node.inputs[1].is_constant:
+        is_singleton = node.inputs[1].constant is None or node.inputs[1].type is BOOL
+        return "{} is {}" if is_singleton and not node.inputs[0].is_constant else None
+    return _TEMPLATES.get(node.schema.full_name) if node.schema else None

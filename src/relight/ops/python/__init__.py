@@ -1,0 +1,7 @@
+"""Operators with Python's meaning, for source. Only the Python frontend imports them.
+
+Most run-time values are Python's own, and so most of these operators are too. A result of type `r`
+has the type that the frontend works out for it.
+"""
+
+from relight.ops.python import containers, exceptions, numbers, tensors, text  # noqa: F401

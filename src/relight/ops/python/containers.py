@@ -1,0 +1,112 @@
+"""Python's lists, tuples, dicts, sets, ranges and iterators."""
+
+from __future__ import annotations
+
+import itertools
+import operator as python
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from relight.ops.table import operator, register
+from relight.tensor.core import Tensor
+from relight.tensor.primitive import current_tracer, forbid_tracing
+from relight.types.python import Size
+from relight.values.objects import UNINITIALIZED, Object
+from relight.values.presentation import compared
+from relight.values.traversal import reachable
+
+_MISSING = object()
+_WRITTEN = "s(a!) self"
+
+
+@operator("py::key(t(a) key) -> t(a)")
+def key(value: Any) -> Any:
+    """Marks a key that may go by identity, which is more than a plan guards."""
+    if current_tracer() and any(isinstance(part, (Tensor, Object)) for part in reachable(value)):
+        forbid_tracing("it uses tensors or objects as keys")
+    return value
+
+
+for _name, _function in {"len": len, "hash": hash}.items():
+    register(f"py::{_name}(Any a) -> int", _function)
+register("py::getitem(Any a, Any key) -> r(*)", python.getitem)
+register(f"py::setitem({_WRITTEN}, Any key, Any value) -> ()", python.setitem)
+register(f"py::delitem({_WRITTEN}, Any key) -> ()", python.delitem)
+register("py::contains(Any a, Any item) -> bool", python.contains)
+register("py::concat(Any a, Any b) -> r", python.concat)
+register("py::repeat(Any a, int count) -> r", python.mul)
+register("py::make_slice(Any start, Any end, Any step) -> r", slice)
+register(
+    "py::slice(Any a, int? start, int? end, int? step) -> r",
+    lambda items, start, end, step: items[start:end:step],
+)
+register("py::Size(Any sizes) -> r", Size)
+for _class in (list, tuple, set, frozenset, dict, OrderedDict, range):
+    register(f"py::{_class.__name__}(...) -> r", _class)
+
+
+@operator("py::id(Any a) -> int")
+def identity(value: Any) -> int:
+    forbid_tracing("it asks for an identity")
+    return id(value)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda self, *args: getattr(self, name)(*args)
+
+
+for _name in ("pop", "popitem", "setdefault"):
+    register(f"py::{_name}({_WRITTEN}, ...) -> r(*)", _method(_name))
+for _name in (
+    *("remove", "discard", "clear", "update", "move_to_end"),
+    *("intersection_update", "difference_update", "symmetric_difference_update"),
+):
+    register(f"py::{_name}({_WRITTEN}, ...) -> ()", _method(_name))
+register(f"py::set_add({_WRITTEN}, Any item) -> ()", set.add)
+for _name in (
+    *("copy", "get", "keys", "values", "items", "count", "issubset", "issuperset", "isdisjoint"),
+    *("union", "intersection", "difference", "symmetric_difference"),
+):
+    register(f"py::{_name}(Any self, ...) -> r", _method(_name))
+register("py::index_of(Any self, ...) -> int", _method("index"))
+
+
+@operator("py::compared(...) -> r")
+def compared_(*values: Any) -> Any:
+    return compared(*values)
+
+
+@operator(f"py::sort({_WRITTEN}, Any keys, bool reverse) -> ()")
+def sort(items: list[Any], keys: list[Any] | None, reverse: bool) -> None:
+    if keys is None:
+        items.sort(reverse=reverse)
+    else:
+        order = sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)
+        items[:] = [items[position] for position in order]
+
+
+@operator("py::require_length(int length, int wanted, bool at_least) -> int")
+def require_length(length: int, wanted: int, at_least: bool) -> int:
+    if length < wanted:
+        expected = f"at least {wanted}" if at_least else wanted
+        raise ValueError(f"not enough values to unpack (expected {expected}, got {length})")
+    if length > wanted and not at_least:
+        raise ValueError(f"too many values to unpack (expected {wanted})")
+    return length
+
+
+for _function in (iter, reversed, enumerate):
+    register(f"py::{_function.__name__}(...) -> r", _function)
+register("py::zip(bool strict, ...) -> r", lambda strict, *parts: zip(*parts, strict=strict))
+register("py::islice(...) -> r", itertools.islice)
+
+
+@operator("py::next(Any iterator) -> (bool, r)")
+def next_(iterator: Iterator[Any]) -> tuple[bool, Any]:
+    """Whether there was another item, and that item."""
+    item = next(iterator, _MISSING)
+    return (False, UNINITIALIZED) if item is _MISSING else (True, item)
+
+
+register("py::close(Any iterator) -> ()", _method("close"))

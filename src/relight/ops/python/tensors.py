@@ -1,0 +1,175 @@
+"""What eager PyTorch does in its Python layer: indexing, dtypes as objects, tensors from data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from relight.errors import index_error, program_error, unsupported
+from relight.ops import conversion, indexing
+from relight.ops.table import operator, register, writing_to_self
+from relight.tensor import dtypes, views
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import BOOL, FLOAT32, INT64, UINT8, Category, DType
+from relight.tensor.movement import literal
+from relight.tensor.primitive import read
+from relight.tensor.promotion import as_tensor, cast
+from relight.values.objects import Device
+
+_MASKS = (BOOL, UINT8)
+# PyTorch reads a shorter list that holds a slice or a sequence as a tuple of indices.
+_LONGEST_LIST_AS_TUPLE = 31
+
+register("py::dtype(Tensor self) -> r", lambda self: self.dtype)
+register("py::dtype_code(Any dtype) -> int", lambda dtype: dtype.code)
+register("py::dtype_of_code(int code) -> r", dtypes.from_code)
+register(
+    "py::tolist(Tensor self) -> r",
+    lambda self: read(cast(self, dtypes.WIDEST[self.dtype.category])).tolist(),
+)
+
+
+@operator("py::limit(Any dtype, bool of_floats, str name) -> r")
+def limit(dtype: DType, of_floats: bool, name: str) -> Any:
+    """An attribute of `torch.finfo` or `torch.iinfo`."""
+    if dtype.is_floating != of_floats or dtype is BOOL:
+        wanted = "floating" if of_floats else "integer"
+        raise program_error(TypeError, f"this needs a {wanted} dtype, not {dtype}")
+    if not of_floats:
+        return int(getattr(np.iinfo(dtype.numpy), name))
+    if name == "resolution":
+        return 10.0 ** -int(-np.log10(limit(dtype, True, "eps")))
+    if dtype is dtypes.BFLOAT16:
+        import ml_dtypes
+
+        value = getattr(ml_dtypes.finfo(dtype.numpy), name)
+    else:
+        value = getattr(np.finfo(dtype.numpy), name)
+    return int(value) if name == "bits" else float(value)
+
+
+@operator("py::tensor(Any data, int? dtype, Device? device) -> Tensor")
+def tensor(data: Any, code: int | None, device: Device | None) -> Tensor:
+    conversion.check_placement(None, device)
+    if isinstance(data, Tensor):
+        return conversion.to(data, code, copy=True)
+    seen: set[DType] = set()
+
+    def numbers(part: Any) -> Any:
+        if isinstance(part, (list, tuple, range)):
+            return [numbers(item) for item in part]
+        if isinstance(part, Tensor):
+            seen.add(part.dtype)
+            return conversion.item(part)
+        seen.add(dtypes.of_scalar(part))
+        return part
+
+    nested, natural = numbers(data), None
+    for each in seen:
+        natural = dtypes.promote(natural or each, each)
+    dtype = dtypes.from_code(code, natural or FLOAT32)
+    try:
+        values = np.array(nested, dtypes.WIDEST[(natural or FLOAT32).category].numpy)
+    except ValueError:
+        raise program_error(ValueError, "the nested lists must have equal lengths") from None
+    if dtype.category is Category.INTEGER and values.size:
+        dtype.checked(values.min().item())
+        dtype.checked(values.max().item())
+    return cast(literal(values, dtypes.BY_NAME[values.dtype.name]), dtype)
+
+
+def _entries(key: Any) -> list[Any]:
+    is_tuple = isinstance(key, tuple) or (
+        isinstance(key, list)
+        and len(key) <= _LONGEST_LIST_AS_TUPLE
+        and not all(isinstance(entry, int) for entry in key)
+    )
+    entries = []
+    for entry in key if is_tuple else [key]:
+        if isinstance(entry, (list, tuple, range)):
+            entry = tensor(entry, None if len(entry) else INT64.code, None)
+        if isinstance(entry, Tensor) and not entry.ndim:
+            if entry.dtype.is_floating:
+                raise index_error(f"indexing needs integer or bool indices, not {entry.dtype}")
+            number = conversion.item(entry)
+            entry = bool(number) if entry.dtype in _MASKS else number
+        entries.append(entry)
+    return entries
+
+
+def _dims_taken(entry: Any) -> int:
+    if isinstance(entry, Tensor):
+        return entry.ndim if entry.dtype in _MASKS else 1
+    return not (entry is None or entry is ... or isinstance(entry, bool))
+
+
+def _resolve(self: Tensor, key: Any) -> tuple[Tensor, list[Tensor | None]]:
+    """The view that the ints and slices give, and the indices that are left for it."""
+    entries = _entries(key)
+    spare = self.ndim - sum(map(_dims_taken, entries))
+    if spare < 0:
+        raise index_error(f"too many indices for tensor of dimension {self.ndim}")
+    if sum(entry is ... for entry in entries) > 1:
+        raise unsupported("more than one `...` in an index")
+    view, dim = self.view(self.sizes, self.strides), 0
+    indices: list[Tensor | None] = []
+    for entry in entries:
+        width = 1
+        if entry is None or isinstance(entry, bool):
+            view = views.unsqueeze(view, dim)
+            entry = None if entry is None else literal(np.zeros(int(entry), np.int64), INT64)
+        elif isinstance(entry, int):
+            view = _select(view, dim, entry)
+            continue
+        elif isinstance(entry, slice):
+            view = _slice(view, dim, entry)
+        elif entry is ...:
+            width = spare
+        else:
+            width = _dims_taken(entry)
+        indices += [entry] if isinstance(entry, Tensor) else [None] * width
+        dim += width
+    while indices and indices[-1] is None:
+        indices.pop()
+    return view, indices
+
+
+def _select(view: Tensor, dim: int, index: int) -> Tensor:
+    size = view.sizes[dim]
+    if not -size <= index < size:
+        raise index_error(f"index {index} is out of bounds for dimension {dim} with size {size}")
+    return views.select(view, dim, index % size)
+
+
+def _slice(view: Tensor, dim: int, bounds: slice) -> Tensor:
+    start, end, step = bounds.indices(view.sizes[dim])
+    if step < 0:
+        raise program_error(ValueError, "step must be greater than zero")
+    return views.narrow(view, dim, start, len(range(start, end, step)), step)
+
+
+@operator("py::tensor_getitem(Tensor(a) self, Any key) -> Tensor(a)")
+def get_item(self: Tensor, key: Any) -> Tensor:
+    view, indices = _resolve(self, key)
+    return indexing.index_(view, indices) if indices else view
+
+
+@operator("py::assign(Tensor(a!) self, Tensor value) -> Tensor(a!)")
+def assign(self: Tensor, value: Tensor) -> Tensor:
+    while value.ndim > self.ndim and value.sizes[0] == 1:
+        value = views.select(value, 0, 0)
+    return conversion.copy_(self, value)
+
+
+@operator("py::tensor_setitem(Tensor(a!) self, Any key, Any value) -> ()")
+def set_item(self: Tensor, key: Any, value: Any) -> None:
+    view, indices = _resolve(self, key)
+    if not isinstance(value, Tensor):
+        value = as_tensor(self.dtype.checked(value), self.dtype)
+    if not indices:
+        assign(view, value)
+        return
+    is_lone = value.numel == 1 and value.dtype is not self.dtype
+    values = cast(value, self.dtype) if is_lone and not value.ndim else value
+    writing_to_self(indexing.index_put)(view, indices, values, False)
