@@ -3,27 +3,75 @@
 The names here are the whole public interface. The subpackages are private.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any, Final
+
 from relight.api.custom import custom_class, custom_op
 from relight.api.freezing import freeze
 from relight.api.loading import load
 from relight.api.module import ScriptModule
 from relight.api.threads import get_num_threads, set_num_threads
 from relight.errors import ArchiveError, CompileError, Error, ExecutionError, LimitError, SaveError
+from relight.frontend.markers import (
+    Future,
+    Tensor,
+    annotate,
+    export,
+    fork,
+    ignore,
+    interface,
+    is_scripting,
+    isinstance,
+    unused,
+    wait,
+)
+
+if TYPE_CHECKING:
+    from relight.api.scripting import ScriptFunction, script
+    from relight.api.units import CompilationUnit
 
 __version__ = "0.1.0"
 
 __all__ = [
     "ArchiveError",
+    "CompilationUnit",
     "CompileError",
     "Error",
     "ExecutionError",
+    "Final",
+    "Future",
     "LimitError",
     "SaveError",
+    "ScriptFunction",
     "ScriptModule",
+    "Tensor",
+    "annotate",
     "custom_class",
     "custom_op",
+    "export",
+    "fork",
     "freeze",
     "get_num_threads",
+    "ignore",
+    "interface",
+    "is_scripting",
+    "isinstance",
     "load",
+    "script",
     "set_num_threads",
+    "unused",
+    "wait",
 ]
+
+# A program that only loads archives does not pay for importing the Python frontend.
+_LATE = {"script": "scripting", "ScriptFunction": "scripting", "CompilationUnit": "units"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LATE:
+        raise AttributeError(f"module 'relight' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"relight.api.{_LATE[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

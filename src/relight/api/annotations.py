@@ -12,6 +12,7 @@ import numpy as np
 
 from relight.api.arguments import Importer
 from relight.errors import program_error
+from relight.frontend.markers import Tensor
 from relight.ops.custom import class_of
 from relight.types import structural as types
 from relight.types.schema import NO_DEFAULT, Argument, Schema
@@ -20,6 +21,7 @@ from relight.values.capsules import CustomClass
 
 _ATOMS: dict[Any, Type] = {
     np.ndarray: types.TENSOR,
+    Tensor: types.TENSOR,
     bool: types.BOOL,
     int: types.INT,
     float: types.FLOAT,

@@ -29,7 +29,7 @@ class Callback:
 
     def __init__(self, schema: Schema, function: Callable[..., Any]) -> None:
         self._schema = schema
-        self._function = function
+        self.original = function
         self._name = f"`{schema.full_name}`"
 
     def __call__(self, *values: Any) -> Any:
@@ -71,7 +71,7 @@ class Callback:
 
     def _run(self, positional: list[Any], keywords: dict[str, Any]) -> Any:
         try:
-            return self._function(*positional, **keywords)
+            return self.original(*positional, **keywords)
         except (Error, ExceptionGroup):
             raise
         except Exception as error:

@@ -32,14 +32,14 @@ def load(
         )
     if map_location is not None and str(map_location).partition(":")[0] != "cpu":
         raise unsupported(f"map_location={map_location!r}: it runs on the CPU")
-    model = Model(Engine(_choose_mode(engine)))
+    model = Model(Engine(choose_mode(engine)))
     module, model.constants, extra_files = read_archive(f, model.engine.plain, _extra_files or ())
     if _extra_files is not None:
         _extra_files.update(extra_files)
     return cast(ScriptModule, model.handle(module))
 
 
-def _choose_mode(engine: str | None) -> Mode:
+def choose_mode(engine: str | None) -> Mode:
     mode = engine if engine is not None else os.environ.get("RELIGHT_ENGINE") or "auto"
     if mode not in get_args(Mode):
         setting = "RELIGHT_ENGINE" if engine is None else "engine"

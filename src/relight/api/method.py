@@ -11,7 +11,7 @@ from relight.interpreter.tasks import SERIAL
 from relight.ir.function import Function
 from relight.ir.graph import Graph
 from relight.ir.printer import print_graph
-from relight.native.dispatch import EAGER, MISS
+from relight.native.dispatch import EAGER, MISS, Dispatcher, Engine
 from relight.ops.runtime import MUTED
 from relight.values.copying import replace_capsules
 from relight.values.objects import Object
@@ -96,23 +96,8 @@ class ScriptMethod:
         as_program(self._warm_up, args, keywords)
 
     def _warm_up(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
-        EAGER.set(True)
-        MUTED.set(True)
-        SERIAL.set(True)
         values = self._import(Importer(self._function.display_name), args, keywords)
-        everything = self._dispatcher.receiver, self._model.constants, values
-        state = Checkpoint(everything)
-        try:
-            replace_capsules(everything)
-            arguments = Checkpoint(values)
-            for _ in range(_MOST_WARMUP_CALLS):
-                plans = self._model.engine.plans_made
-                self._dispatcher.call(values)
-                arguments.restore()
-                if self._model.engine.plans_made == plans:
-                    break
-        finally:
-            state.restore()
+        warm_up(self._model.engine, self._dispatcher, self._model.constants, values)
 
     def explain(self, *args: Any, **keywords: Any) -> Explanation:
         """How this call would run: which steps are native, and why the others are not."""
@@ -127,7 +112,7 @@ class ScriptMethod:
     @property
     def graph(self) -> object:
         """The method's graph; `str` gives its text form."""
-        return as_program(lambda: _GraphText(self._function.graph))
+        return as_program(lambda: GraphText(self._function.graph))
 
     def __repr__(self) -> str:
         schema = self._function.schema
@@ -135,12 +120,34 @@ class ScriptMethod:
         return f"<method {self._function.display_name}({formals}) -> {schema.result}>"
 
 
+def warm_up(
+    engine: Engine, dispatcher: Dispatcher, constants: Any, values: tuple[Any, ...]
+) -> None:
+    """Makes a call until it needs no more plans, and then puts back all that it changed."""
+    EAGER.set(True)
+    MUTED.set(True)
+    SERIAL.set(True)
+    everything = dispatcher.receiver, constants, values
+    state = Checkpoint(everything)
+    try:
+        replace_capsules(everything)
+        arguments = Checkpoint(values)
+        for _ in range(_MOST_WARMUP_CALLS):
+            plans = engine.plans_made
+            dispatcher.call(values)
+            arguments.restore()
+            if engine.plans_made == plans:
+                break
+    finally:
+        state.restore()
+
+
 def _fresh(default: Any) -> Any:
     """A call that changes its default must not change the next call's."""
     return default.copy() if isinstance(default, (list, dict)) else default
 
 
-class _GraphText:
+class GraphText:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
 

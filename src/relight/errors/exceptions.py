@@ -59,7 +59,9 @@ class CompileError(Error):
         if self.help:
             parts.append(f"help: {printable(self.help)}")
         for function, span in self.calls:
-            parts.append(f"{span.location()}: note: compiled for this call in `{printable(function)}`")
+            parts.append(
+                f"{span.location()}: note: compiled for this call in `{printable(function)}`"
+            )
             parts.append(span.excerpt("-"))
         return "\n".join(filter(None, parts))
 

@@ -17,13 +17,13 @@ def emit_fork(builder: Builder, callee: Sugared, arguments: Arguments) -> Value:
             graph.add_return(callee.call(builder, arguments).as_value(builder))
     finally:
         # After a failure too: the enclosing graph is kept, and must have no uses in this one.
-        captured = _close(graph)
+        captured = close_graph(graph)
     node = builder.emit(kinds.FORK, captured, [FutureType(graph.returns[0].type)])
     node.attributes.set("Subgraph", Kind.GRAPH, graph)
     return node.output
 
 
-def _close(graph: Graph) -> list[Value]:
+def close_graph(graph: Graph) -> list[Value]:
     """Gives `graph` a parameter for each value that it reads from outside, and returns those."""
     users: list[User] = [user for node in graph.walk() for user in (node, *node.blocks)]
     own = set(users)

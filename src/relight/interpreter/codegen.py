@@ -213,7 +213,9 @@ class _Generator:
                 return f"[{', '.join(inputs)}]"
             case kinds.TUPLE_CONSTRUCT:
                 class_ = node.output.type.python_class
-                return self._call(class_, tuple_display(inputs)) if class_ else tuple_display(inputs)
+                return (
+                    self._call(class_, tuple_display(inputs)) if class_ else tuple_display(inputs)
+                )
             case kinds.TUPLE_UNPACK | kinds.CAST:
                 return inputs[0]
         function, extra = structure.implementation(node)

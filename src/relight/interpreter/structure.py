@@ -55,7 +55,10 @@ def has_type(value: Any, candidates: Sequence[Type]) -> bool:
 
 def telling_classes(node: Node) -> frozenset[type] | None:
     """The classes of the values that pass a `prim::isinstance`, if the class alone tells."""
-    candidates, possible = node.attributes.get("types", Kind.TYPES), alternatives(node.inputs[0].type)
+    candidates, possible = (
+        node.attributes.get("types", Kind.TYPES),
+        alternatives(node.inputs[0].type),
+    )
     passing = {exact_class(candidate) for candidate in candidates}
     failing = {exact_class(part) for part in possible if part not in candidates}
     is_told = all(each in possible for each in candidates) and passing.isdisjoint({None, *failing})

@@ -109,7 +109,9 @@ class Dispatcher:
         heat, seems_to_fail = self._heat_of(args), False
         is_hot = heat.wants_plan(engine.is_eager())
         if is_hot and (unit := self.scalar.compile((*self._leading, *args))):
-            self.entries.insert(0, self.scalar.entry(unit, self._leading, MISS))
+            self.entries.insert(
+                0, self.scalar.entry(unit, self._leading, MISS, engine.shares_arguments)
+            )
             return self.call(args)
         if is_hot:
             from relight.native.plan import NoPlanError, Plan  # Only a hot model pays for this.
@@ -161,10 +163,11 @@ class Dispatcher:
 
 
 class Engine:
-    """Runs the functions of one loaded model."""
+    """Runs the functions of one program. With `shares_arguments`, it changes the caller's lists."""
 
-    def __init__(self, mode: Mode) -> None:
+    def __init__(self, mode: Mode, shares_arguments: bool = False) -> None:
         self.mode = mode
+        self.shares_arguments = shares_arguments
         self.plans_made = 0
         self.plain = PythonEngine()
         self.cold = PythonEngine(self._link_while_cold, self._loop_site)

@@ -59,7 +59,9 @@ class _Liveness:
         elif node is definer:
             # A block's results are its node's last outputs.
             from_end = node.outputs.index(value) - len(node.outputs)
-            self._pending += [b.returns[from_end] for b in node.blocks if -from_end <= len(b.returns)]
+            self._pending += [
+                b.returns[from_end] for b in node.blocks if -from_end <= len(b.returns)
+            ]
             for keep in self._keeps.get(value, ()):
                 self._need(keep)
 

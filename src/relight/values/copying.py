@@ -8,17 +8,17 @@ from relight.errors import program_error
 from relight.tensor.core import Storage, Tensor
 from relight.values.capsules import CustomClass
 from relight.values.futures import Future
-from relight.values.objects import Object
+from relight.values.objects import Object, new_object
 from relight.values.traversal import reachable
 
 
 def shallow_copy(value: Any) -> Any:
     """A new object or container that holds the same values."""
     if isinstance(value, Object):
-        result = Object(value.type)
+        result = new_object(value.type)
         result.slots[:] = value.slots
         return result
-    return value.copy() if isinstance(value, (list, dict)) else value
+    return value.copy() if isinstance(value, (list, dict, set)) else value
 
 
 def deep_copy(value: Any) -> Any:
@@ -48,19 +48,19 @@ class Copier:
             if value.is_fixed:
                 storage.fix()
             return self._note(value, storage)
-        if isinstance(value, tuple):
-            return self._note(value, tuple(map(self.copy, value)))
+        if isinstance(value, (tuple, set, frozenset)):
+            return self._note(value, type(value)(map(self.copy, value)))
         # What can be part of a cycle is noted before it is filled.
         if isinstance(value, list):
             items = self._note(value, [])
             items += map(self.copy, value)
             return items
         if isinstance(value, dict):
-            entries = self._note(value, {})
+            entries = self._note(value, type(value)())
             entries.update((self.copy(key), self.copy(item)) for key, item in value.items())
             return entries
         if isinstance(value, Object):
-            return self._fill(self._note(value, Object(value.type)), value)
+            return self._fill(self._note(value, new_object(value.type)), value)
         if isinstance(value, Future):
             raise program_error(TypeError, f"a `{value.type}` cannot be copied")
         return value

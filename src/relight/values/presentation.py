@@ -10,7 +10,7 @@ from relight.tensor.core import Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.primitive import forbid_tracing
 from relight.tensor.python_text import python_text
-from relight.types.python import KeysType, ValuesType, ItemsType
+from relight.types.python import ItemsType, KeysType, ValuesType
 from relight.values.comparison import compare_tensors
 from relight.values.instances import Instance
 from relight.values.objects import Device

@@ -64,7 +64,9 @@ class FunctionSite(Site):
         super().__init__()
         self._function = function
 
-    def entry(self, unit: Unit, leading: tuple[Any, ...], miss: object) -> Callable[..., Any]:
+    def entry(
+        self, unit: Unit, leading: tuple[Any, ...], miss: object, shares_arguments: bool
+    ) -> Callable[..., Any]:
         """Like a plan's entry. It takes the arguments that follow `leading`."""
         schema, run = self._function.schema, unit.run
         count = len(schema.arguments) - len(leading)
@@ -75,7 +77,8 @@ class FunctionSite(Site):
         )
 
         def entry(args: tuple[Any, ...], export: Callable[[Any], Any] | None) -> Any:
-            result = run(leading + args, export is not None) if len(args) == count else None
+            copies_lists = export is not None and not shares_arguments
+            result = run(leading + args, copies_lists) if len(args) == count else None
             if result is None:
                 return miss
             return export(result[0]) if export and needs_export else result[0]

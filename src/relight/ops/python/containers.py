@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import operator as python
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -59,7 +58,7 @@ def _method(name: str) -> Callable[..., Any]:
 for _name in ("pop", "popitem", "setdefault"):
     register(f"py::{_name}({_WRITTEN}, ...) -> r(*)", _method(_name))
 for _name in (
-    *("remove", "discard", "clear", "update", "move_to_end"),
+    *("remove", "discard", "clear", "extend", "update", "move_to_end"),
     *("intersection_update", "difference_update", "symmetric_difference_update"),
 ):
     register(f"py::{_name}({_WRITTEN}, ...) -> ()", _method(_name))
@@ -99,7 +98,7 @@ def require_length(length: int, wanted: int, at_least: bool) -> int:
 for _function in (iter, reversed, enumerate):
     register(f"py::{_function.__name__}(...) -> r", _function)
 register("py::zip(bool strict, ...) -> r", lambda strict, *parts: zip(*parts, strict=strict))
-register("py::islice(...) -> r", itertools.islice)
+register("py::zip_rows(bool strict, Any rows) -> r", lambda strict, rows: zip(*rows, strict=strict))
 
 
 @operator("py::next(Any iterator) -> (bool, r)")

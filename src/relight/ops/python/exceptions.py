@@ -63,6 +63,12 @@ def set_state(holder: Any, name: str, value: Any) -> None:
         setattr(holder, name, value)
 
 
+@operator("py::call_python(Any function, ...) -> r")
+def call_python(function: Any, *values: Any) -> Any:
+    forbid_tracing("it calls an ignored function, which is Python code")
+    return function(*values)
+
+
 @operator("py::is_set(Any value) -> bool")
 def is_set(value: Any) -> bool:
     return value is not UNINITIALIZED

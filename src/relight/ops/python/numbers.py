@@ -27,8 +27,9 @@ def _checking(function: Callable[..., Any]) -> Callable[..., Any]:
 
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "rshift", "and", "or", "xor"):
     register(f"py::{_name}(Any a, Any b) -> r", _checking(getattr(python, f"__{_name}__")))
-for _name in ("neg", "pos", "abs", "index"):
+for _name in ("neg", "pos", "abs"):
     register(f"py::{_name}(Any a) -> r", _checking(getattr(python, _name)))
+register("py::index(Any a) -> int", lambda a: int(python.index(a)))
 register("py::invert(Any a) -> int", lambda a: ~int(a))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     register(f"py::{_name}(Any a, Any b) -> bool", getattr(python, _name))
@@ -36,6 +37,8 @@ for _function in (int, float, complex, round, divmod):
     register(f"py::{_function.__name__}(...) -> r", _checking(_function))
 register("py::bool(Any a) -> bool", bool)
 register("py::sum(Any items, Any start) -> r", _checking(sum))
+register("py::max(Any items) -> r", max)
+register("py::min(Any items) -> r", min)
 register("py::modular_pow(int base, int exponent, int modulus) -> int", pow)
 
 

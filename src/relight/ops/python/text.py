@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,9 @@ _RANGE = "int? start=None, int? end=None"
 _TESTS = ("alnum", "alpha", "ascii", "decimal", "digit", "identifier", "lower", "numeric")
 for _names, _signature in {
     "capitalize casefold lower swapcase title upper": ") -> str",
-    " ".join(f"is{test}" for test in (*_TESTS, "printable", "space", "title", "upper")): ") -> bool",
+    " ".join(
+        f"is{test}" for test in (*_TESTS, "printable", "space", "title", "upper")
+    ): ") -> bool",
     "center ljust rjust": ', int width, str fillchar=" ") -> str',
     "count find rfind index rindex": f", str sub, {_RANGE}) -> int",
     "startswith endswith": f", Any affix, {_RANGE}) -> bool",
@@ -50,6 +53,12 @@ register("py::percent(str template, Any values) -> str", _showing(str.__mod__))
 @operator("py::str_format(str template, Any values, Any names, Any named) -> str")
 def fill(template: str, values: Any, names: Any, named: Any) -> str:
     return template.format(*shown(values), **dict(zip(names, shown(named))))
+
+
+@operator("py::warn(str message, Any category) -> ()", is_output=True)
+def warn(message: str, category: type[Warning]) -> None:
+    if not MUTED.get():
+        warnings.warn(message, category, stacklevel=2)
 
 
 @operator("py::print(Any values, str? sep, str? end, bool flush) -> ()", is_output=True)

@@ -1,0 +1,364 @@
+"""Takes values into a script and out again, so that the caller sees what Python would have done.
+
+A container of plain values is shared with the caller as it is. Any other is converted, and what
+the script has changed in it is written back.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, MappingView
+from typing import Any
+
+import numpy as np
+
+from relight.api.arguments import Importer
+from relight.api.futures import ScriptFuture
+from relight.errors import Error, nearest_builtin, program_error, unsupported
+from relight.frontend.python.bounds import FunctionObjectType, user_class
+from relight.frontend.python.constants import fields_of, is_shared_as_it_is, normalised
+from relight.frontend.python.program import Program
+from relight.frontend.python.torch_names import is_torch_tensor
+from relight.interpreter.engine import as_program
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import DType
+from relight.tensor.interop import to_numpy
+from relight.types import structural as types
+from relight.types.python import SIZE, FrozenSetType, SetType, Size, VarTupleType
+from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
+from relight.values.capsules import CustomClass
+from relight.values.conformance import conforms, exact_class
+from relight.values.futures import Future
+from relight.values.instances import Instance, InstanceType
+from relight.values.objects import UNINITIALIZED, Device, Object
+from relight.values.presentation import Record
+
+_ATOMS = frozenset((type(None), bool, int, float, complex, str))
+_CONTAINERS: dict[type, tuple[type, ...]] = {
+    ListType: (list,),
+    DictType: (dict, OrderedDict),
+    SetType: (set,),
+    FrozenSetType: (frozenset,),
+}
+
+
+class MismatchError(Exception):
+    """A value is not of the type that the code was compiled for."""
+
+
+def _contents(container: Any) -> list[Any]:
+    if isinstance(container, Object):
+        return container.slots.copy()
+    return [*container, *container.values()] if isinstance(container, dict) else [*container]
+
+
+def _overwrite(target: Any, source: Any) -> None:
+    if isinstance(target, Object):
+        for slot, value in enumerate(source.slots):
+            target.set(slot, value)
+    elif isinstance(target, list):
+        target[:] = source
+    elif target is not source:
+        target.clear()
+        target.update(source)
+
+
+class Boundary:
+    """For one call. With `speaks_torch`, dtypes, devices and sizes come out as PyTorch's."""
+
+    def __init__(self, program: Program, name: str, speaks_torch: bool = False) -> None:
+        self._program = program
+        self.arrays = Importer(name)
+        self._speaks_torch = speaks_torch
+        self.gives_torch = False
+        self.takes_constants = False
+        # Each holds both objects, so that neither id is reused.
+        self._inside: dict[int, tuple[Any, Any, Type]] = {}
+        self._outside: dict[int, tuple[Any, Any]] = {}
+        self._copies: list[tuple[Any, Any, list[Any]]] = []
+        self._unfilled: list[Callable[[], None]] = []
+
+    def take(self, value: Any, type_: Type) -> Any:
+        result = self._take(value, type_)
+        self._fill()
+        return result
+
+    def _fill(self) -> None:
+        # Not by recursion, since a linked list may be long.
+        while self._unfilled:
+            self._unfilled.pop()()
+
+    def _take(self, given: Any, type_: Type) -> Any:
+        value = normalised(self._program, given)
+        if type(value) in _ATOMS:
+            return self._atom(value, type_)
+        if isinstance(type_, UnionType):
+            fitting = [part for part in type_.parts if self._may_be(value, part)]
+            type_ = next(
+                (part for part in fitting[:-1] if self._is(value, part)),
+                fitting[-1] if fitting else types.NEVER,
+            )
+        if known := self._inside.get(id(value)):
+            if known[2] != type_:
+                raise MismatchError
+            return known[1]
+        if not self._may_be(value, type_):
+            raise MismatchError
+        result = self._convert(value, type_)
+        if result is not value or isinstance(value, (list, dict, set)):
+            self._inside[id(value)] = value, result, type_
+            self._outside.setdefault(
+                id(result), (result, value if isinstance(given, np.generic) else given)
+            )
+        return result
+
+    def _atom(self, value: Any, type_: Type) -> Any:
+        if conforms(value, type_) and (type(value) is not int or -1 << 63 <= value < 1 << 63):
+            return value
+        if isinstance(value, str) and types.DEVICE in types.alternatives(type_):
+            return Device.parse(value)
+        raise MismatchError
+
+    def _is(self, value: Any, type_: Type) -> bool:
+        try:
+            Boundary(self._program, "").take(value, type_)
+        except MismatchError:
+            return False
+        return True
+
+    def _may_be(self, value: Any, type_: Type) -> bool:
+        """By its class alone."""
+        if type_ is types.TENSOR:
+            return isinstance(value, np.ndarray) or is_torch_tensor(value)
+        if isinstance(type_, CustomClass):
+            return isinstance(value, type_.python_type)
+        if isinstance(type_, (InstanceType, TupleType)) and (class_ := user_class(type_)):
+            return type(value) is class_
+        if isinstance(type_, (TupleType, VarTupleType)):
+            is_tuple = isinstance(value, tuple) and not hasattr(value, "_fields")
+            fits = isinstance(type_, VarTupleType) or (is_tuple and len(value) == len(type_.parts))
+            return is_tuple and fits and (type(value).__name__ == "Size") == (type_ == SIZE)
+        if type(type_) in _CONTAINERS:
+            return type(value) in _CONTAINERS[type(type_)]
+        return conforms(value, type_)
+
+    def _convert(self, value: Any, type_: Type) -> Any:
+        if type_ is types.TENSOR:
+            if is_torch_tensor(value):
+                from relight.bridge.values import to_array
+
+                value, self.gives_torch = to_array(value, self.takes_constants), True
+            return self.arrays.convert(value, type_, "an argument")
+        if isinstance(type_, CustomClass):
+            return type_.wrap(value)
+        if isinstance(type_, InstanceType):
+            return self._instance(value, type_)
+        if isinstance(value, tuple) and isinstance(type_, (TupleType, VarTupleType)):
+            parts = type_.parts * (len(value) if isinstance(type_, VarTupleType) else 1)
+            items = list(map(self._take, value, parts))
+            is_same = type(value) is exact_class(type_) and all(map(operator.is_, items, value))
+            return value if is_same else (type_.python_class or tuple)(items)
+        return self._container(value, type_) if type(type_) in _CONTAINERS else value
+
+    def _column(self, items: Any, type_: Type) -> Any:
+        """The items converted, or None if they need no converting."""
+        class_ = exact_class(type_)
+        if class_ in _ATOMS and {class_}.issuperset(map(type, items)):
+            if class_ is not int or not items or (min(items) >= -1 << 63 and max(items) < 1 << 63):
+                return None
+        converted = [self._take(item, type_) for item in items]
+        return None if all(map(operator.is_, converted, items)) else converted
+
+    def _container(self, value: Any, type_: Type) -> Any:
+        columns = [value, value.values()] if isinstance(value, dict) else [value]
+        converted = list(map(self._column, columns, type_.parts))
+        if not any(converted) and is_shared_as_it_is(type_):
+            return value
+        ready = [new or old for new, old in zip(converted, columns)]
+        if not isinstance(value, list):
+            # Hashing an object needs its attributes.
+            self._fill()
+        result = type(value)(zip(*ready) if isinstance(value, dict) else ready[0])
+        self._copies.append((value, result, _contents(result)))
+        return result
+
+    def _instance(self, value: Any, type_: InstanceType) -> Instance:
+        result: Instance = type_.python_class(type_)
+        fields = fields_of(value)
+        missing = type_.slots.keys() - fields.keys()
+        if fields.keys() - type_.slots.keys() or not self._program.classes.may_lack(type_, missing):
+            raise MismatchError
+
+        def fill() -> None:
+            for name, held in fields.items():
+                slot = type_.slots[name]
+                result.slots[slot] = self._take(held, type_.slot_types[slot])
+            self._copies.append((value, result, _contents(result)))
+
+        self._unfilled.append(fill)
+        return result
+
+    def write_back(self) -> None:
+        self.arrays.write_back()
+        for original, converted, before in self._copies:
+            after = _contents(converted)
+            if len(after) == len(before) and all(map(operator.is_, after, before)):
+                continue
+            if isinstance(converted, Instance):
+                self._set_fields(original, converted)
+            else:
+                _overwrite(original, self._rebuilt(converted))
+        self._fill()
+
+    def read_back(self, values: tuple[Any, ...], value_types: list[Type]) -> None:
+        """After Python has had `values`, takes in what it has changed in them."""
+        lent: list[tuple[Any, Any, Type]] = []
+        pending = list(zip(values, value_types))
+        while pending:
+            value, type_ = pending.pop()
+            given = self._outside.get(id(value), (value, value))[1]
+            if type(value) in _ATOMS or id(given) in self._inside:
+                continue
+            type_ = next(
+                (part for part in types.alternatives(type_) if conforms(value, part)), types.NEVER
+            )
+            if isinstance(value, Instance):
+                pending += zip(value.slots, value.type.slot_types)
+            elif isinstance(value, dict):
+                pending += [
+                    (item, part)
+                    for column, part in zip((value, value.values()), type_.parts)
+                    for item in column
+                ]
+            elif isinstance(value, (tuple, list, set)):
+                pending += zip(
+                    value, type_.parts * (1 if isinstance(type_, TupleType) else len(value))
+                )
+            self._inside[id(given)] = given, value, type_
+            lent.append((given, value, type_))
+        for given, value, type_ in lent:
+            if isinstance(value, (list, dict, set, Instance)):
+                now = self._convert(given, type_)
+                self._fill()
+                _overwrite(value, now)
+
+    def give(self, value: Any, type_: Type = types.ANY) -> Any:
+        if id(value) not in self._outside and is_shared_as_it_is(type_) and not self._copies:
+            return value
+        result = self._give(value)
+        self._fill()
+        return result
+
+    def _give(self, value: Any) -> Any:
+        if type(value) in _ATOMS:
+            return value
+        if id(value) not in self._outside:
+            self._outside[id(value)] = value, self._exported(value)
+        return self._outside[id(value)][1]
+
+    def _rebuilt(self, container: Any) -> Any:
+        if isinstance(container, list):
+            return list(map(self._give, container))
+        if not self.gives_torch and any(isinstance(key, Tensor) for key in container):
+            raise unsupported(
+                "giving Python a dict or a set of tensors, since arrays cannot be keys"
+            )
+        keys = list(map(self._give, container))
+        self._fill()
+        return type(container)(
+            zip(keys, map(self._give, container.values())) if isinstance(container, dict) else keys
+        )
+
+    def _set_fields(self, target: Any, source: Instance) -> None:
+        for name, slot in source.type.slots.items():
+            if source.slots[slot] is not UNINITIALIZED:
+                object.__setattr__(target, name, self._give(source.slots[slot]))
+
+    def _exported(self, value: Any) -> Any:
+        if isinstance(value, (Tensor, DType, Device, Size)):
+            return self._of_torch(value)
+        if isinstance(value, (list, dict, set, frozenset)):
+            result = self._rebuilt(value)
+            return value if all(map(operator.is_, _contents(result), _contents(value))) else result
+        if isinstance(value, tuple):
+            return self._tuple(value)
+        if isinstance(value, Instance):
+            if isinstance(value.type, FunctionObjectType):
+                raise unsupported("giving Python a nested function or a lambda from compiled code")
+            instance = object.__new__(value.type.original)
+            self._unfilled.append(lambda: self._set_fields(instance, value))
+            return instance
+        if isinstance(value, Object):
+            return (
+                value.type.unwrap(value)
+                if isinstance(value.type, CustomClass)
+                else self._program.host.rewrap(value)
+            )
+        if isinstance(value, Future):
+            return ScriptFuture(value, self.give)
+        if isinstance(value, MappingView):
+            return getattr(
+                self._give(dict(value.mapping)), type(value).__name__.rpartition("_")[2]
+            )()  # type: ignore[attr-defined]
+        return self._iterate(value) if isinstance(value, Iterator) else value
+
+    def _tuple(self, value: tuple[Any, ...]) -> Any:
+        items = tuple(map(self._give, value))
+        if not isinstance(value, Record):
+            return items
+        meaning = self._program.classes.meaning_of(type(value))
+        if isinstance(meaning, type):
+            return tuple.__new__(meaning, items)
+        if meaning is not None:
+            raise unsupported(f"giving Python a `{type(value).__name__}` from compiled code")
+        return type(value)(items)
+
+    def _of_torch(self, value: Tensor | DType | Device | Size) -> Any:
+        if isinstance(value, Tensor) and not self.gives_torch:
+            return to_numpy(value)
+        if not (self.gives_torch or self._speaks_torch):
+            return (
+                value.numpy
+                if isinstance(value, DType)
+                else str(value)
+                if isinstance(value, Device)
+                else value
+            )
+        from relight.bridge import values as bridge
+
+        if isinstance(value, Tensor):
+            return bridge.to_tensor(to_numpy(value))
+        if isinstance(value, DType):
+            return bridge.to_dtype(value)
+        return bridge.to_size(value) if isinstance(value, Size) else bridge.to_device(str(value))
+
+    def _iterate(self, source: Iterator[Any]) -> Iterator[Any]:
+        finished = object()
+        known = self._outside.copy()
+
+        def step() -> Any:
+            try:
+                item = next(source, finished)
+                # What is yielded twice may have changed in between.
+                self._outside = known.copy()
+                return item if item is finished else self.give(item)
+            finally:
+                self.write_back()
+
+        while (item := as_program(as_users, self, step)) is not finished:
+            yield item
+
+
+def as_users(boundary: Boundary, action: Callable[[], Any]) -> Any:
+    """Runs compiled source. What it raises becomes an `ExecutionError` of the same class too."""
+    try:
+        return action()
+    except (Error, RecursionError, Warning):
+        raise
+    except Exception as error:
+        class_ = next(base for base in type(error).__mro__ if base.__module__ != "relight")
+        class_ = nearest_builtin(error) if class_.__module__.startswith("numpy") else class_
+        failure = program_error(class_, str(error) or class_.__name__)
+        vars(failure).update({name: boundary.give(value) for name, value in vars(error).items()})
+        raise failure.with_traceback(error.__traceback__) from error.__cause__

@@ -1,0 +1,123 @@
+"""What the Python frontend asks of the layers above it."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+from relight.api.arguments import Handle
+from relight.api.boundary import Boundary, MismatchError
+from relight.api.futures import ScriptFuture
+from relight.errors import unsupported
+from relight.frontend.markers import MODIFIER
+from relight.frontend.python.entry_points import Program
+from relight.frontend.python.torch_names import TorchName, translated
+from relight.ir.function import Function
+from relight.native.dispatch import Engine, Mode
+from relight.tensor.core import Tensor
+from relight.types.schema import Schema
+from relight.types.structural import FLOAT, NONE, Type
+from relight.values.objects import Object
+from relight.values.traversal import reachable
+
+# Where a script keeps the function that it was made from, in relight and in PyTorch.
+_ORIGINALS = ("_relight_function", "_torchdynamo_inline", "__original_fn")
+
+
+def uses_torch(function: FunctionType) -> bool:
+    """Whether it was written for PyTorch: it names something of torch's, or is marked by it."""
+    if "torch" not in sys.modules:
+        return False
+    named = [function.__globals__.get(name) for name in function.__code__.co_names]
+    named += [
+        cell.cell_contents for cell in function.__closure__ or () if repr(cell).count(" at ") > 1
+    ]
+    hints = str(inspect.signature(function))
+    is_marked = hasattr(function, "_torchscript_modifier") and not hasattr(function, MODIFIER)
+    return (
+        is_marked
+        or "torch." in hints
+        or any(isinstance(translated(each), TorchName) for each in named)
+    )
+
+
+class Host:
+    """One compiled program, and the engine that runs it."""
+
+    def __init__(self, mode: Mode, type_names: Mapping[str, Any]) -> None:
+        self.engine = Engine(mode, shares_arguments=True)
+        self.program = Program(self, type_names)
+        # The objects behind the program's globals and defaults, which are part of its state.
+        self.constants: list[Any] = []
+        self._constants = Boundary(self.program, "a constant")
+        self._constants.takes_constants = True
+        self._handles: dict[int, Handle] = {}
+
+    def run(self, function: Function, args: tuple[Any, ...]) -> Any:
+        return self.engine.plain.run(function, args)
+
+    def to_runtime(self, value: Any, type_: Type) -> Any:
+        try:
+            self.constants.append(self._constants.take(value, type_))
+        except MismatchError:
+            raise unsupported(f"a global `{type_}` that is also reached as another type") from None
+        return self.constants[-1]
+
+    def unwrap(self, value: Any) -> Any:
+        if isinstance(value, Handle):
+            self._handles[id(value._relight_object)] = value
+            return value._relight_object
+        if isinstance(value, ScriptFuture):
+            return value._future
+        if callable(value) and not isinstance(value, (type, TorchName)):
+            return next(
+                (
+                    vars(value)[name]
+                    for name in _ORIGINALS
+                    if name in getattr(value, "__dict__", ())
+                ),
+                value,
+            )
+        return value
+
+    def rewrap(self, value: Object) -> Any:
+        for handle in self._handles.values():
+            if (
+                any(part is value for part in reachable(handle._relight_object))
+                or len(self._handles) == 1
+            ):
+                return handle._relight_model.handle(value)
+        raise unsupported(f"giving Python a `{value.type}` of an unknown archive")
+
+    def python_call(
+        self, function: Any, names: Sequence[str], schema: Schema
+    ) -> Callable[..., Any]:
+        for_torch, count = uses_torch(function), len(schema.arguments) - len(names)
+
+        def call(*values: Any) -> Any:
+            boundary = Boundary(self.program, f"`{schema.name}`")
+            boundary.gives_torch = for_torch
+            for part in reachable(values):
+                if isinstance(part, Tensor):
+                    # There is no telling afterwards whether it was written.
+                    part.storage.is_written |= not part.storage.is_fixed
+            given = [boundary.give(value) for value in values]
+            result = function(*given[:count], **dict(zip(names, given[count:])))
+            try:
+                boundary.read_back(values, [formal.type for formal in schema.arguments])
+                is_promoted = schema.result is FLOAT and type(result) is int
+                return (
+                    None
+                    if schema.result is NONE and result is None
+                    else boundary.take(float(result) if is_promoted else result, schema.result)
+                )
+            except MismatchError:
+                raise unsupported(
+                    f"what the ignored `{schema.name}` did: it must return a `{schema.result}`, "
+                    f"not a `{type(result).__name__}`, and leave its arguments of their types"
+                ) from None
+
+        return call

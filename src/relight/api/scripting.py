@@ -1,0 +1,274 @@
+"""`relight.script`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from relight.api.boundary import Boundary, MismatchError, as_users
+from relight.api.host import Host, uses_torch
+from relight.api.loading import choose_mode
+from relight.api.method import GraphText, warm_up
+from relight.api.module import ScriptModule
+from relight.errors import CompileError, UnsupportedError, program_error, unsupported
+from relight.frontend.python import entry_points
+from relight.frontend.python.annotations import UndefinedNameError
+from relight.frontend.python.sources import definition_of, is_defined_later
+from relight.interpreter.engine import as_program
+from relight.interpreter.tasks import SERIAL
+from relight.native.dispatch import MISS, Mode
+from relight.types.structural import ANY
+
+if TYPE_CHECKING:
+    from relight.native.explanation import Explanation
+
+Class = TypeVar("Class", bound=type)
+
+# Of one function, each for other types of arguments.
+_MOST_VERSIONS = 64
+
+
+class _Version:
+    """The function, compiled for one list of types."""
+
+    def __init__(self, host: Host, unit: entry_points.Unit, speaks_torch: bool) -> None:
+        self.host = host
+        self.unit = unit
+        self.dispatcher = host.engine.dispatcher(unit.function, None)
+        self._speaks_torch = speaks_torch
+
+    def boundary(self) -> Boundary:
+        return Boundary(self.host.program, self.unit.definition.name, self._speaks_torch)
+
+    def export(self, result: Any) -> Any:
+        return self.boundary().give(result, self.unit.result)
+
+
+class ScriptFunction:
+    """A compiled function. Call it with NumPy arrays, torch tensors and plain Python values."""
+
+    __module__ = "relight"
+
+    def __init__(self, function: FunctionType, mode: Mode, type_names: Mapping[str, Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._relight_function = function
+        self._definition = definition_of(function)
+        self._mode = mode
+        self._type_names = type_names
+        self._speaks_torch = uses_torch(function)
+        self._lock = threading.RLock()
+        self._declared: _Version | None = None
+        self._versions: list[_Version] = []
+
+    def _compile(self, compile: Callable[[entry_points.Program], entry_points.Unit]) -> _Version:
+        host = Host(self._mode, self._type_names)
+        version = _Version(host, compile(host.program), self._speaks_torch)
+        # For an `Any`, each call brings types that say more.
+        if not any(ANY in type_.walk() for type_ in version.unit.types):
+            self._versions = [*self._versions[-_MOST_VERSIONS:], version]
+        return version
+
+    def _as_declared(self) -> _Version:
+        with self._lock:
+            if not self._declared:
+                self._declared = self._compile(
+                    lambda p: entry_points.for_annotations(p, self._relight_function)
+                )
+            return self._declared
+
+    def _check(self) -> None:
+        """Compiles now, unless that has to wait for a call or for the rest of the module."""
+        try:
+            self._as_declared()
+        except entry_points.UndeterminedError:
+            pass
+        except UndefinedNameError as error:
+            if not is_defined_later(error.definition, error.name):
+                raise
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if not keywords:
+            for version in self._versions:
+                for entry in version.dispatcher.entries:
+                    result = entry(args, version.export)
+                    if result is not MISS:
+                        return result
+        return as_program(self._call, args, keywords)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def _arguments(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        definition = self._definition
+        parameters = definition.signature.parameters
+        if not keywords and len(args) == len(parameters) == len(definition.node.args.args):
+            return dict(zip(parameters, args))
+        try:
+            bound = definition.signature.bind(*args, **keywords)
+        except TypeError as fault:
+            raise program_error(
+                TypeError, f"{definition.name}{inspect.signature(self)}: {fault}"
+            ) from None
+        given = set(bound.arguments)
+        bound.apply_defaults()
+        return {
+            name: value if name in given else definition.defaults.get(name, value)
+            for name, value in bound.arguments.items()
+        }
+
+    def _prepare(
+        self, args: tuple[Any, ...], keywords: Mapping[str, Any]
+    ) -> tuple[_Version, Boundary, tuple[Any, ...]]:
+        arguments = self._arguments(args, keywords)
+
+        def attempt(version: _Version) -> tuple[_Version, Boundary, tuple[Any, ...]] | None:
+            boundary = version.boundary()
+            try:
+                return (
+                    version,
+                    boundary,
+                    tuple(map(boundary.take, arguments.values(), version.unit.types)),
+                )
+            except MismatchError:
+                return None
+
+        if found := next(filter(None, map(attempt, self._versions)), None):
+            return found
+        with self._lock:
+            found = attempt(
+                self._compile(
+                    lambda p: entry_points.for_values(p, self._relight_function, arguments)
+                )
+            )
+        if not found:
+            raise unsupported(
+                f"these arguments of `{self._definition.name}`, which share a container as two types"
+            )
+        return found
+
+    def _call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
+        version, boundary, values = self._prepare(args, keywords)
+        if boundary.arrays.needs_write_back:
+            SERIAL.set(True)
+        try:
+            return boundary.give(
+                as_users(boundary, lambda: version.dispatcher.call(values)), version.unit.result
+            )
+        finally:
+            boundary.write_back()
+
+    def warmup(self, *args: Any, **keywords: Any) -> None:
+        """Compiles now what calls like this one need. Leaves the arguments alone."""
+
+        def warm() -> None:
+            version, boundary, values = self._prepare(args, keywords)
+            as_users(
+                boundary,
+                lambda: warm_up(
+                    version.host.engine, version.dispatcher, version.host.constants, values
+                ),
+            )
+
+        as_program(warm)
+
+    def explain(self, *args: Any, **keywords: Any) -> Explanation:
+        """How this call would run: which steps are native, and why the others are not."""
+        from relight.native.explanation import explain
+
+        version, _, values = as_program(self._prepare, args, keywords)
+        return as_program(explain, version.dispatcher, self._mode, values)
+
+    @property
+    def graph(self) -> object:
+        """The graph for the annotated types; `str` gives its text form."""
+        try:
+            return GraphText(self._as_declared().unit.graph)
+        except entry_points.UndeterminedError:
+            if not self._versions:
+                raise CompileError(
+                    f"the graph of `{self._definition.name}` depends on its arguments; call it first"
+                ) from None
+            return GraphText(self._versions[-1].unit.graph)
+
+    def __reduce__(self) -> Any:
+        """By name, as for any function, if a decorator has put it in its function's place."""
+        module = sys.modules.get(self.__module__)
+        if getattr(module, self._definition.name, None) is self:
+            return self._definition.name
+        return ScriptFunction, (self._relight_function, self._mode, {})
+
+    def __repr__(self) -> str:
+        return f"<script {self._definition.name}{inspect.signature(self)}>"
+
+
+def check_class(class_: type, mode: Mode, type_names: Mapping[str, Any]) -> None:
+    try:
+        entry_points.check_class(Host(mode, type_names).program, class_)
+    except UndefinedNameError as error:
+        if not is_defined_later(error.definition, error.name):
+            raise
+
+
+def _local_types() -> dict[str, Any]:
+    """The classes and aliases of the calling frames, which quoted annotations may name."""
+    found: dict[str, Any] = {}
+    frame = sys._getframe(1)
+    while frame.f_back:
+        if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+            for name, value in frame.f_locals.items():
+                if isinstance(value, type) or type(value).__module__ in ("typing", "types"):
+                    found.setdefault(name, value)
+        frame = frame.f_back
+    return found
+
+
+@overload
+def script(obj: Class, *, engine: Mode | None = None) -> Class: ...
+@overload
+def script(obj: Callable[..., Any], *, engine: Mode | None = None) -> ScriptFunction: ...
+@overload
+def script(*, engine: Mode | None = None) -> Callable[[Any], Any]: ...
+def script(obj: Any = ..., *, engine: Mode | None = None) -> Any:
+    """Compiles a function and all that it uses. A class is checked, and given back as it is.
+
+    `engine` is as for `load`. Use it as `@script` or as `@script(engine=...)`.
+    """
+    mode = choose_mode(engine)
+    if obj is ...:
+        return functools.partial(script, engine=mode)
+    if isinstance(obj, (ScriptFunction, ScriptModule)):
+        return obj
+    if isinstance(obj, MethodType):
+        return MethodType(
+            ScriptFunction(_function(obj.__func__), mode, _local_types()), obj.__self__
+        )
+    if isinstance(obj, type):
+        check_class(obj, mode, _local_types())
+        return obj
+    result = ScriptFunction(_function(obj), mode, _local_types())
+    # In a class body there is no class yet, so a method waits for its first call.
+    if "." not in result._definition.name:
+        result._check()
+    return result
+
+
+def _function(obj: Any) -> FunctionType:
+    if isinstance(obj, FunctionType):
+        return obj
+    if any(base.__module__.startswith("torch.nn") for base in type(obj).__mro__):
+        raise UnsupportedError(
+            "scripting a `torch.nn.Module`",
+            help="save it with `torch.jit`, and `relight.load` that",
+        )
+    if callable(obj):
+        name = getattr(obj, "__name__", type(obj).__name__)
+        raise CompileError(
+            f"`{name}` has no Python source to compile",
+            help="call it from a function, and script that",
+        )
+    raise program_error(TypeError, f"script takes a function or a class, not {type(obj).__name__}")

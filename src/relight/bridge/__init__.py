@@ -1,0 +1,1 @@
+"""Everything that imports torch. It is reached only by programs that have imported it themselves."""

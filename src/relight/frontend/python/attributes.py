@@ -1,0 +1,420 @@
+"""Compiles reading and assigning attributes."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator
+from dataclasses import FrozenInstanceError
+from types import FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from relight import errors
+from relight.frontend.python import (
+    builtins,
+    calls,
+    constants,
+    containers,
+    dataclass_methods,
+    declarations,
+    exceptions,
+    foreign,
+    methods,
+    operators,
+    tensors,
+)
+from relight.frontend.python.bounds import DTYPE, MethodName, are_related, user_class
+from relight.frontend.python.classes import find_member
+from relight.frontend.python.compiler import MissingAttributeError, suggestion, uncast
+from relight.frontend.python.sources import MISSING
+from relight.frontend.python.torch_names import TorchName
+from relight.ir import kinds
+from relight.ir.graph import Value
+from relight.types.nominal import EnumType
+from relight.types.python import (
+    CLASS,
+    RANGE,
+    SLICE,
+    ExceptionType,
+    RecordType,
+    StaticType,
+    VarTupleType,
+)
+from relight.types.structural import (
+    ANY,
+    BOOL,
+    COMPLEX,
+    DEVICE,
+    FLOAT,
+    INT,
+    NONE,
+    STR,
+    TENSOR,
+    NamedTupleType,
+    Type,
+    optional,
+    union,
+)
+from relight.values.instances import InstanceType
+
+if TYPE_CHECKING:
+    from relight.frontend.python.compiler import Compiler, Place
+
+# The attributes of built-in values: their types, and what relight's own values call them.
+_FIELDS: dict[Type, dict[str, tuple[Type, str]]] = {
+    **{
+        kind: {n: (part, n) for n in ("real", "imag")}
+        for kind, part in ((INT, INT), (FLOAT, FLOAT), (COMPLEX, FLOAT))
+    },
+    RANGE: {name: (INT, name) for name in ("start", "stop", "step")},
+    SLICE: {name: (optional(INT), name) for name in ("start", "stop", "step")},
+    DEVICE: {"type": (STR, "type"), "index": (optional(INT), "index")},
+    DTYPE: {"is_floating_point": (BOOL, "is_floating"), "itemsize": (INT, "size")},
+    CLASS: {name: (STR, name) for name in ("__name__", "__qualname__")},
+}
+_FLOAT_LIMITS = ("eps", "max", "min", "tiny", "smallest_normal", "resolution")
+
+
+class Super(NamedTuple):
+    """The meaning of what `super()` gives: members are looked for after this class."""
+
+    after: type
+
+
+def is_super(type_: Type) -> bool:
+    return isinstance(type_, RecordType) and isinstance(type_.meaning, Super)
+
+
+def is_exception(type_: Type) -> bool:
+    return isinstance(type_, ExceptionType)
+
+
+def is_simple(type_: Type) -> bool:
+    return constants.is_shared_as_it_is(type_)
+
+
+def member_of(type_: Type, name: str) -> tuple[type, Any] | None:
+    """What the user's class of `type_` has under `name`, and the class that defines it."""
+    if isinstance(type_, RecordType) and isinstance(type_.meaning, Super):
+        (actual,) = type_.parts
+        class_ = actual.value if isinstance(actual, StaticType) else user_class(actual)
+        return find_member(class_, name, type_.meaning.after) if class_ else None
+    class_ = user_class(type_)
+    return find_member(class_, name) if class_ else None
+
+
+def _is_function(member: Any) -> bool:
+    is_script = hasattr(member, "_relight_function")
+    return is_script or isinstance(member, (FunctionType, staticmethod, classmethod))
+
+
+def has_special(type_: Type, name: str) -> bool:
+    found = member_of(type_, name)
+    return found is not None and _is_function(found[1])
+
+
+def is_method(c: Compiler, type_: Type, name: str) -> bool:
+    if isinstance(type_, InstanceType) and c.program.classes.has_attribute(type_, name):
+        return False
+    if found := member_of(type_, name):
+        return _is_function(found[1])
+    if is_super(type_):
+        return True
+    if type_ is TENSOR:
+        return name not in tensors.PROPERTIES and tensors.has_method(name)
+    return foreign.has_method(type_, name) or methods.exists(type_, name)
+
+
+def is_stored(c: Compiler, type_: Type, name: str) -> bool:
+    """Whether reading an attribute gives what was last assigned to it."""
+    found = member_of(type_, name)
+    return isinstance(type_, InstanceType) and not (found and isinstance(found[1], property))
+
+
+def _subclasses(class_: type) -> Iterator[type]:
+    """Each before its bases."""
+    for child in class_.__subclasses__():
+        yield from _subclasses(child)
+        yield child
+
+
+def by_subclass(
+    c: Compiler, value: Value, name: str, compile: Callable[[Value], Value]
+) -> Value | None:
+    """For a caught exception, whose own class may override `name`."""
+    type_ = value.type
+    if (
+        not isinstance(type_, ExceptionType)
+        or not find_member(type_.python_class, name)
+        or value is c.constructed
+    ):
+        return None
+    heirs = [
+        each
+        for each in _subclasses(type_.python_class)
+        if name in vars(each) and each.__module__ != "relight"
+    ]
+
+    def choose(position: int) -> Value:
+        if position == len(heirs):
+            return compile(value)
+        is_heir = c.op("py::catches", value, c.static(heirs[position]))
+        as_heir = lambda: compile(c.cast(value, ExceptionType(heirs[position])))  # noqa: E731
+        return c.choose(is_heir, as_heir, lambda: choose(position + 1))
+
+    return choose(0) if heirs else None
+
+
+def attribute(c: Compiler, owner: Value, name: str, place: Place | None = None) -> Value:
+    if c.must_split(owner):
+        return c.as_believed(c.split(owner, lambda one: attribute(c, one, name)), place)
+    return by_subclass(c, owner, name, lambda one: _attribute(c, one, name, None)) or _attribute(
+        c, owner, name, place
+    )
+
+
+def _attribute(c: Compiler, owner: Value, name: str, place: Place | None) -> Value:
+    type_ = owner.type
+    if isinstance(type_, StaticType):
+        return _of_static(c, owner, type_.value, name, place)
+    if is_method(c, type_, name):
+        bound = c.program.classes.record("method", ["self"], [type_], MethodName(name))
+        return c.emit(kinds.TUPLE_CONSTRUCT, [owner], [bound]).output
+    if name == "__class__":
+        return builtins.type_of(c, owner)
+    found = member_of(type_, name)
+    if found and isinstance(found[1], property):
+        actual = containers.elements(c, owner)[0] if is_super(type_) else owner
+        return calls.call_function(c, found[1].fget, calls.Arguments([actual]))  # type: ignore[arg-type]
+    if isinstance(type_, InstanceType):
+        return _of_instance(c, owner, type_, name, place)
+    if isinstance(type_, NamedTupleType) and name in type_.fields:
+        return c.as_believed(containers.elements(c, owner)[type_.fields.index(name)], place)
+    if isinstance(type_, ExceptionType) and (c.facts.holds(("exception", name)) or not found):
+        return _of_exception(c, owner, type_, name)
+    if found:
+        return _of_class(c, user_class(type_) or found[0], name, found[1], place)
+    if result := _of_built_in(c, owner, name):
+        return result
+    if type_ is TENSOR:
+        raise tensors.missing(c, "Tensor", name)
+    if isinstance(type_, constants.ForeignType):
+        raise c.error(f"a `{type_}` cannot be compiled: {type_.reason}")
+    if type_ is ANY:
+        raise c.error(
+            f"an `Any` has no known attribute `{name}`", "tell its type first, with `isinstance`"
+        )
+    if hasattr(methods.python_class(type_), name):
+        raise c.unsupported(f"`{name}` of a `{type_}`")
+    known = [*getattr(type_, "fields", ()), *dir(methods.python_class(type_))]
+    raise MissingAttributeError(type_, name, errors.Label(c.span), suggestion(name, known))
+
+
+def _of_built_in(c: Compiler, owner: Value, name: str) -> Value | None:
+    type_, classes = owner.type, c.program.classes
+    if type_ is TENSOR and name in tensors.PROPERTIES:
+        return tensors.property_of(c, owner, name)
+    if (
+        isinstance(type_, EnumType)
+        and type_.python_class
+        and issubclass(type_.python_class, enum.Enum)
+    ):
+        if not all(
+            name in (*vars(m), "name", "value") for m in type_.python_class.__members__.values()
+        ):
+            return None
+        if owner.is_constant:
+            return constants.from_python(c, getattr(owner.constant, name))
+        value = c.op(
+            "py::field",
+            owner,
+            c.constant(name),
+            result=classes.member_types(type_.python_class, name),
+        )
+        c.lenient.add(value)
+        return value
+    if isinstance(type_, RecordType) and type_.meaning in ("finfo", "iinfo"):
+        of_floats = type_.meaning == "finfo"
+        if name == "bits" or name in (_FLOAT_LIMITS if of_floats else ("min", "max")):
+            given = containers.elements(c, owner)[0], c.constant(of_floats), c.constant(name)
+            return c.op("py::limit", *given, result=FLOAT if of_floats and name != "bits" else INT)
+    if isinstance(type_, NamedTupleType) and name == "_fields":
+        return constants.from_python(c, type_.fields)
+    owner = operators.plain(c, owner)
+    if field := _FIELDS.get(INT if owner.type is BOOL else owner.type, {}).get(name):
+        return c.op("py::field", owner, c.constant(field[1]), result=field[0])
+    return foreign.attribute(c, owner, name) if foreign.is_loaded(type_) else None
+
+
+def _of_static(c: Compiler, owner: Value, target: Any, name: str, place: Place | None) -> Value:
+    target = getattr(target, "__origin__", target) if not isinstance(target, TorchName) else target
+    found = find_member(target, name) if isinstance(target, type) else None
+    if found and isinstance(found[1], classmethod):
+        method = c.program.once((target, name), lambda: getattr(target, name))
+        return c.static(method)
+    if found and isinstance(found[1], FunctionType) and dataclass_methods.is_generated(*found):
+        c.program.classes.method_definition(*found)
+    if (
+        isinstance(target, type)
+        and not isinstance(target, enum.EnumType)
+        and found
+        and not _is_function(found[1])
+    ):
+        return _of_class(c, target, name, found[1], place)
+    if isinstance(target, type) and constants.is_state(c, target, name) and not found:
+        return constants.read_state(c, target, name, MISSING)
+    if isinstance(target, ModuleType) and constants.is_state(c, vars(target), name):
+        return constants.read_state(c, vars(target), name, getattr(target, name, MISSING))
+    if name == "__new__" and isinstance(target, type):
+        return c.static(object.__new__)
+    if name == "__members__" and isinstance(target, enum.EnumType):
+        return constants.from_python(
+            c, c.program.once((target, name), lambda: dict(target.__members__))
+        )
+    if not hasattr(target, name):
+        raise MissingAttributeError(
+            owner.type, name, errors.Label(c.span), suggestion(name, dir(target))
+        )
+    return constants.from_python(
+        c, c.program.once((id(target), name), lambda: getattr(target, name)), name
+    )
+
+
+def _of_class(c: Compiler, class_: type, name: str, member: Any, place: Place | None) -> Value:
+    if hasattr(type(member), "__get__") and not isinstance(member, property):
+        raise c.unsupported(
+            f"`{type(member).__name__}` descriptors, such as `{class_.__name__}.{name}`"
+        )
+    if constants.is_state(c, class_, name):
+        return c.as_believed(constants.read_state(c, class_, name, member), place)
+    return constants.from_python(c, member, name)
+
+
+def _of_exception(c: Compiler, error: Value, type_: ExceptionType, name: str) -> Value:
+    if name == "args":
+        held: Type = VarTupleType(c.facts.unify([STR, INT, c.facts.get(exceptions.ARGUMENTS)]))
+        value = c.narrowed(
+            c.op("py::field", error, c.constant(name), result=ANY), held, "reading such `args`"
+        )
+    elif name in ("__cause__", "__context__"):
+        if name == "__context__":
+            raise c.unsupported("`__context__` of an exception")
+        value = c.op(
+            "py::field", error, c.constant(name), result=union((NONE, ExceptionType(BaseException)))
+        )
+    elif hasattr(type_.python_class, name) and not find_member(type_.python_class, name):
+        raise c.unsupported(f"`{name}` of a `{type_}`")
+    else:
+        inherited = find_member(type_.python_class, name)
+        for each in [type_.python_class, *_subclasses(type_.python_class)] if inherited else ():
+            c.facts.widen(("exception", name), constants.from_python(c, getattr(each, name)).type)
+        value = c.op(
+            "py::get_state", error, c.constant(name), result=c.facts.get(("exception", name))
+        )
+    c.lenient.add(value)
+    return value
+
+
+def _of_instance(
+    c: Compiler, owner: Value, type_: InstanceType, name: str, place: Place | None
+) -> Value:
+    classes, class_ = c.program.classes, type_.original
+    found = find_member(class_, name)
+
+    def absent() -> Value:
+        if found:
+            return _of_class(c, class_, name, found[1], None)
+        c.fail(AttributeError, f"'{class_.__name__}' object has no attribute '{name}'")
+
+    if not classes.has_attribute(type_, name):
+        if found:
+            return _of_class(c, class_, name, found[1], place)
+        hint = (
+            suggestion(name, [*type_.slots, *dir(class_)])
+            or f"initialise it in `__init__`, as `self.{name} = ...`"
+        )
+        raise MissingAttributeError(type_, name, errors.Label(c.span), hint)
+    c.unit.attributes_read.add(name)
+    value = c.emit(kinds.GET_ATTR, [owner], [classes.attribute_type(type_, name)], name).output
+    is_own = uncast(owner) is c.constructed
+    if name not in c.scope.initialised if is_own else classes.may_be_unset(type_, name):
+        read = value
+        value = c.choose(c.op("py::is_set", read), lambda: read, absent)
+    if c.facts.bounds.get((type_, name), ANY) is ANY:
+        c.lenient.add(value)
+    return c.as_believed(c.reachable(value), place)
+
+
+def set_attribute(
+    c: Compiler,
+    owner: Value,
+    name: str,
+    value: Value,
+    bound: Type | None = None,
+    is_forced: bool = False,
+) -> None:
+    """`bound` is the assignment's own annotation. `is_forced` is for `object.__setattr__`."""
+    type_, found = owner.type, member_of(owner.type, name)
+    if c.must_split(owner):
+        c.split(owner, lambda one: set_attribute(c, one, name, value, bound))
+    elif found and isinstance(found[1], property):
+        if not found[1].fset:
+            raise c.error(f"the property `{name}` of `{type_}` has no setter")
+        calls.call_function(c, found[1].fset, calls.Arguments([owner, value]))  # type: ignore[arg-type]
+    elif isinstance(type_, InstanceType):
+        if dataclass_methods.is_frozen(type_.original) and not (
+            is_forced or c.definition.is_internal
+        ):
+            c.fail(FrozenInstanceError, f"cannot assign to field '{name}'")
+        _set_on_instance(c, owner, type_, name, value, bound)
+    elif isinstance(type_, ExceptionType):
+        c.facts.widen(("exception", name), value.type)
+        c.op("py::set_state", owner, c.constant(name), value)
+    elif isinstance(type_, StaticType) and isinstance(type_.value, (type, ModuleType)):
+        holder = type_.value if isinstance(type_.value, type) else vars(type_.value)
+        constants.write_state(c, holder, name, value)
+    elif foreign.is_loaded(type_):
+        foreign.set_attribute(c, owner, name, value)
+    elif type_ is NONE:
+        raise MissingAttributeError(type_, name, errors.Label(c.span))
+    else:
+        raise c.error(f"the attribute `{name}` of a `{type_}` cannot be assigned")
+
+
+def _set_on_instance(
+    c: Compiler, owner: Value, type_: InstanceType, name: str, value: Value, bound: Type | None
+) -> None:
+    classes, key, what = c.program.classes, (type_, name), f"`{name}` of `{type_}`"
+    is_own = uncast(owner) is c.constructed
+    if (
+        not is_own
+        and not classes.has_attribute(type_, name)
+        and not classes.is_announced(type_.original, name)
+    ):
+        hint = (
+            suggestion(name, type_.slots) or f"initialise it in `__init__`, as `self.{name} = ...`"
+        )
+        raise MissingAttributeError(type_, name, errors.Label(c.span), hint)
+    if bound := bound or c.facts.bounds.get(key) or classes.field_bound(type_.original, name):
+        c.facts.bounds[key] = bound
+        is_unset = value.type is NONE and is_own
+        if not is_unset:
+            value = declarations.admitted_part(
+                c, declarations.declared(c, value, bound, what), bound
+            )
+    elif (not is_own or name in c.scope.initialised) and not are_related(
+        c.facts.get(key), value.type
+    ):
+        held = c.facts.get(key)
+        raise c.error(
+            f"{what} is `{held}`, and cannot be assigned a `{value.type}`",
+            f"declare it in `__init__`, as `self.{name}: Union[{held}, {value.type}] = ...`",
+        )
+    classes.declare(type_, name, value.type)
+    c.emit(kinds.SET_ATTR, [owner, value], (), name)
+    if is_own:
+        c.scope.initialised |= {name}
+        c.assigned_attributes.setdefault(name, c.span)
+    could_assign = c.unit.may_assign
+    c.doubt(f".{name}")
+    # No caller can have narrowed an attribute of an object that is only now being made.
+    c.unit.may_assign = could_assign or not is_own

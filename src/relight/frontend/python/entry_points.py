@@ -1,0 +1,132 @@
+"""Compiles what Python calls: a function, for its annotations or for one call, or a class."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import enum
+from collections.abc import Iterator, Mapping
+from types import FunctionType
+from typing import Any
+
+from relight.errors import program_error
+from relight.frontend.markers import modifier_of
+from relight.frontend.python.program import Program, Unit
+
+# isort: split
+from relight.frontend.python import functions, library  # noqa: F401
+from relight.frontend.python.bounds import ClassBound, admits
+from relight.frontend.python.constants import Describer, ForeignType
+from relight.frontend.python.examples import Examples, UndeterminedError
+from relight.frontend.python.sources import Definition
+from relight.types.python import StaticType
+from relight.types.structural import ANY, TENSOR, DictType, Type, alternatives
+
+__all__ = ["Program", "UndeterminedError", "Unit", "check_class", "for_annotations", "for_values"]
+
+
+def _definition(program: Program, function: FunctionType) -> Definition:
+    definition = program.definition(function)
+    decorators = map(ast.unparse, getattr(definition.node, "decorator_list", ()))
+    if any("script" in each for each in decorators) and "." not in definition.name:
+        program.binds(function)
+    return program.definition(function)
+
+
+def for_annotations(program: Program, function: FunctionType) -> Unit:
+    """A parameter without an annotation has the type of its default, or else is a tensor."""
+
+    def entry_points() -> list[Unit]:
+        examples = Examples(program)
+        return [examples.compile(_definition(program, function)), *examples.units]
+
+    return program.compile(entry_points)[0]
+
+
+def for_values(program: Program, function: FunctionType, arguments: Mapping[str, Any]) -> Unit:
+    """`arguments` has a value for every parameter."""
+    definition = _definition(program, function)
+
+    def entry_points() -> list[Unit]:
+        bounds, describer = functions.bounds_of(program, definition), Describer(program)
+        types = []
+        for name, parameter in definition.signature.parameters.items():
+            is_starred = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            bound, value = bounds.get(name, ANY), arguments[name]
+            type_ = describer.describe(value, (definition, name), ANY if is_starred else bound)
+            held = type_.parts[isinstance(type_, DictType) :] if is_starred else [type_]
+            if value is not None or definition.defaults.get(name, ...) is not None:
+                for each in held:
+                    _require_fit(definition, name, bound, each)
+            types.append(type_)
+        lenient = [name not in bounds or ANY in bounds[name].walk() for name in arguments]
+        return [program.specialise(definition, list(map(program.facts.refreshed, types)), lenient)]
+
+    return program.compile(entry_points)[0]
+
+
+def _require_fit(definition: Definition, name: str, bound: Type, actual: Type) -> None:
+    if not admits(bound, actual):
+        advice = "; make one with `numpy.array`" * (TENSOR in alternatives(bound))
+        raise program_error(
+            TypeError, f"{definition.name}: `{name}` must be {bound}, not {actual}{advice}"
+        )
+    if isinstance(actual, ForeignType):
+        raise program_error(
+            TypeError, f"{definition.name}: `{name}` is a {actual}, and {actual.reason}"
+        )
+
+
+def _methods(class_: type) -> Iterator[tuple[Any, bool | None]]:
+    """Each function, and whether it takes an instance (True), the class (False) or neither."""
+    for member in vars(class_).values():
+        if isinstance(member, property):
+            yield from ((each, True) for each in (member.fget, member.fset))
+        elif isinstance(member, (staticmethod, classmethod)):
+            yield member.__func__, None if isinstance(member, staticmethod) else False
+        else:
+            yield member, True
+
+
+def check_class(program: Program, class_: type) -> None:
+    """Compiles each method whose annotations say enough. The others wait for their callers."""
+    if ClassBound(class_).required_methods is not None or issubclass(class_, BaseException):
+        return
+    program.binds(class_)
+
+    def entry_points() -> list[Unit]:
+        examples, classes = Examples(program), program.classes
+        if issubclass(class_, enum.Enum):
+            own: Type = classes.enum_type(class_)
+        elif issubclass(class_, tuple):
+            own = examples.of_bound(ClassBound(class_), class_)
+        else:
+            own = classes.instance_type(class_)
+            examples.declare_attributes(classes.instance_type(class_))
+        units = []
+        for function, takes_instance in _methods(class_):
+            is_written = isinstance(function, FunctionType) and classes.is_written_by_user(
+                class_, function
+            )
+            if (
+                not is_written
+                or function.__name__ == "__exit__"
+                or modifier_of(function) in ("ignore", "unused")
+            ):
+                continue
+            receiver = (
+                own
+                if takes_instance
+                else None
+                if takes_instance is None
+                else StaticType(class_, class_.__name__)
+            )
+            with contextlib.suppress(UndeterminedError):
+                is_exported = modifier_of(function) == "export"
+                units.append(
+                    examples.compile(program.definition(function), receiver, guesses=is_exported)
+                )
+        return [*examples.units, *units]
+
+    with contextlib.suppress(UndeterminedError):
+        program.compile(entry_points)

@@ -1,0 +1,230 @@
+"""One entry point and all that it calls, each function compiled for the types that it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from types import FunctionType
+from typing import Any, Protocol, TypeVar
+
+import relight.ops.python  # noqa: F401
+from relight.errors import CompileError, Frame, Label, LimitError, Span
+from relight.frontend.python import functions
+from relight.frontend.python.classes import Classes
+from relight.frontend.python.facts import Facts, Restart, require_finite
+from relight.frontend.python.sources import Definition, definition_of
+from relight.ir.attributes import Kind
+from relight.ir.function import Function
+from relight.ir.graph import Graph, Node
+from relight.passes.dead_code import remove_dead_code
+from relight.tensor.core import Tensor
+from relight.types.schema import Argument, Schema
+from relight.types.structural import NEVER, Type
+from relight.values.objects import Object
+
+T = TypeVar("T")
+
+_MOST_ATTEMPTS = 2000
+# Of one function on the chain of calls, each for other types.
+_MOST_NESTED_VERSIONS = 20
+# Each call being compiled takes dozens of Python frames, and a new thread starts again from none.
+_CALLS_PER_THREAD = 6
+
+
+class Host(Protocol):
+    """What the compiler needs from the layers above."""
+
+    def run(self, function: Function, args: tuple[Any, ...]) -> Any: ...
+
+    def to_runtime(self, value: Any, type_: Type) -> Any: ...
+
+    def python_call(
+        self, function: Callable[..., Any], names: Sequence[str], schema: Schema
+    ) -> Callable[..., Any]:
+        """Wraps an ignored function. The last of its values go by the keywords in `names`."""
+
+    def rewrap(self, value: Object) -> Any:
+        """The caller's handle to an object of a loaded module."""
+
+    def unwrap(self, value: Any) -> Any:
+        """The function behind a script, the object behind a loaded module, or else `value`."""
+
+
+class Unit:
+    """One function, for one list of argument types. A closure's own object comes first."""
+
+    def __init__(
+        self,
+        program: Program,
+        definition: Definition,
+        types: Sequence[Type],
+        lenient: Sequence[bool],
+        number: int,
+    ) -> None:
+        self.definition = definition
+        self.types = types
+        self.lenient = lenient
+        self.number = number
+        self.graph = Graph()
+        self.result: Type = NEVER
+        self.is_lenient = False
+        # Whether a call may change an attribute or an item that the caller has narrowed.
+        self.may_assign = False
+        self.attributes_read: set[str] = set()
+        self.initialised: frozenset[str] = frozenset()
+        # Its errors and its calls, in order.
+        self.events: list[CompileError | tuple[Span, Unit]] = []
+        self.is_done = self.is_abandoned = self.is_recursive = False
+        self.function = Function(
+            definition.name, self._schema, lambda _: self.graph, program.runner
+        )
+
+    def _schema(self) -> Schema:
+        arguments = tuple(Argument(value.name, value.type) for value in self.graph.parameters)
+        return Schema(self.definition.name, arguments, (Argument("", self.result),))
+
+
+class Program:
+    """`type_names` has classes that annotations may name although no scope holds them."""
+
+    def __init__(self, host: Host, type_names: Mapping[str, Any]) -> None:
+        self.host = host
+        self.runner = host.run
+        self.type_names = dict(type_names)
+        self.facts = Facts()
+        self.classes = Classes(self)
+        self.is_reading_python_signature = False
+        # Python objects in the graphs, to be converted once their types are final.
+        self.constants: list[tuple[Node, Any]] = []
+        self.units: dict[Hashable, Unit] = {}
+        self._memo: dict[Hashable, Any] = {}
+        self._stack: list[Unit] = []
+        self._attempts = 0
+        self._unbound: Any = None
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """For what has to stay the same object from one attempt to the next."""
+        if key not in self._memo:
+            self._memo[key] = make()
+        result: T = self._memo[key]
+        return result
+
+    def definition(self, function: FunctionType) -> Definition:
+        definition = self.once(function, lambda: definition_of(function))
+        if self._unbound and function.__module__ == self._unbound.__module__:
+            definition.itself = self._unbound
+        return definition
+
+    def binds(self, target: Any) -> None:
+        """Says that a function or a class is about to get its name, from a decorator."""
+        self._unbound = target
+
+    def compile(self, entry_points: Callable[[], Sequence[Unit]]) -> Sequence[Unit]:
+        """Compiles until no fact widens any more. Raises the first error that then remains."""
+        while True:
+            self.facts.forget_readers()
+            self.units.clear()
+            self.constants.clear()
+            self.classes.forget_specials()
+            try:
+                roots = entry_points()
+                break
+            except Restart:
+                self._count_attempt()
+            except RecursionError:
+                raise LimitError("the program's expressions are nested too deeply") from None
+        seen: set[Unit] = set()
+        for root in roots:
+            _raise_first_error(root, seen)
+        self._finish()
+        return roots
+
+    def _count_attempt(self) -> None:
+        self._attempts += 1
+        if self._attempts > _MOST_ATTEMPTS:
+            raise LimitError(f"the program's types did not settle in {_MOST_ATTEMPTS} attempts")
+
+    def specialise(
+        self, definition: Definition, types: Sequence[Type], lenient: Sequence[bool] = ()
+    ) -> Unit:
+        lenient = tuple(lenient) or (False,) * len(types)
+        key = definition, tuple(types), lenient
+        if known := self.units.get(key):
+            known.is_recursive |= not known.is_done
+            return known
+        for type_ in types:
+            require_finite(type_)
+        if sum(unit.definition is definition for unit in self._stack) > _MOST_NESTED_VERSIONS:
+            raise CompileError(
+                f"`{definition.name}` calls itself with other types each time",
+                help="make what it passes on keep one type, as a list does",
+            )
+        unit = Unit(self, definition, types, lenient, self.once(key, lambda: len(self._memo)))
+        self.units[key], caller = unit, self.facts.reader
+        self._stack.append(unit)
+        try:
+            if len(self._stack) % _CALLS_PER_THREAD:
+                self._compile_unit(unit)
+            else:
+                with ThreadPoolExecutor(1) as thread:
+                    thread.submit(self._compile_unit, unit).result()
+        except BaseException:
+            unit.is_abandoned = True
+            del self.units[key]
+            raise
+        finally:
+            self._stack.pop()
+            self.facts.reader = caller
+        return unit
+
+    def _compile_unit(self, unit: Unit) -> None:
+        while not unit.is_done:
+            self.facts.reader, unit.events = unit, []
+            try:
+                functions.compile_unit(self, unit)
+                unit.is_done = True
+            except Restart as restart:
+                others = restart.readers - {unit}
+                if any(not getattr(reader, "is_abandoned", False) for reader in others):
+                    # A finished callee may call this unit, which is about to be dropped.
+                    restart.readers |= {None} if unit.is_recursive else set()
+                    raise
+                self._count_attempt()
+
+    def _finish(self) -> None:
+        self.classes.finish()
+        for node, value in self.constants:
+            if node.block and node.output.type == self.facts.refreshed(node.output.type):
+                converted = self.host.to_runtime(value, node.output.type)
+                kind = Kind.TENSOR if isinstance(converted, Tensor) else Kind.VALUE
+                node.attributes.set("value", kind, converted)
+        for unit in self.units.values():
+            if not any(isinstance(event, CompileError) for event in unit.events):
+                for graph in (unit.graph, *unit.graph.subgraphs()):
+                    remove_dead_code(graph)
+
+
+def _raise_first_error(root: Unit, seen: set[Unit]) -> None:
+    """Only what the entry point reaches counts: other units are left from earlier attempts."""
+    pending: list[tuple[CompileError | Unit, list[tuple[Span, Unit]]]] = [(root, [])]
+    while pending:
+        item, callers = pending.pop()
+        if isinstance(item, CompileError):
+            raise _with_calls(item, callers)
+        if item not in seen:
+            seen.add(item)
+            for event in reversed(item.events):
+                span, next_ = (None, event) if isinstance(event, CompileError) else event
+                at = span or (isinstance(next_, CompileError) and next_.at and next_.at.span)
+                pending.append(
+                    (next_, [(at or item.definition.span(item.definition.node), item), *callers])
+                )
+
+
+def _with_calls(error: CompileError, places: list[tuple[Span, Unit]]) -> CompileError:
+    """`places` starts with the error's own. Those in relight's own source are left out."""
+    shown = [(span, unit) for span, unit in places if not unit.definition.is_internal] or places
+    if not error.at or shown[0] != places[0]:
+        error.at, error.notes = Label(shown[0][0]), ()
+    error.calls = [Frame(unit.definition.name, span) for span, unit in shown[1:]]
+    return error

@@ -1,0 +1,237 @@
+"""Tensors as eager PyTorch offers them: methods, properties, and the functions of `torch`."""
+
+from __future__ import annotations
+
+from types import FunctionType
+from typing import TYPE_CHECKING
+
+from relight.frontend.python import calls, containers, functional, operators, overloads, prelude
+from relight.frontend.python.bounds import DTYPE, REALS, TUPLES, is_numeric
+from relight.frontend.python.compiler import suggestion
+from relight.frontend.python.torch_names import CONSTANTS, TorchName, real_object
+from relight.ir.graph import Value
+from relight.ops import table
+from relight.ops.custom import how_to_register_operator
+from relight.types.python import NESTED, RANGE, SIZE
+from relight.types.schema import Schema
+from relight.types.structural import (
+    BOOL,
+    DEVICE,
+    INT,
+    NEVER,
+    STR,
+    TENSOR,
+    ListType,
+    Type,
+    UnionType,
+    optional,
+)
+from relight.types.subtyping import is_generic
+
+if TYPE_CHECKING:
+    from relight.frontend.python.compiler import Compiler
+
+_FLAGS = ("is_cuda", "is_cpu", "is_sparse", "is_mkldnn", "is_quantized", "is_meta", "is_nested")
+PROPERTIES = {
+    "ndim": "aten::dim",
+    "T": "aten::numpy_T",
+    **{name: f"prim::{name}" for name in (*_FLAGS, "device", "layout", "data", "requires_grad")},
+    **dict.fromkeys(("shape", "dtype", "mT"), ""),
+}
+_CASTS = {
+    **{
+        name: name
+        for name in ("int", "float", "double", "long", "short", "half", "bool", "bfloat16")
+    },
+    "byte": "uint8",
+    "char": "int8",
+}
+_SYNONYMS = {
+    "nelement": "numel",
+    "ndimension": "dim",
+    "multiply": "mul",
+    "divide": "div",
+    "subtract": "sub",
+    "negative": "neg",
+    "absolute": "abs",
+    "greater": "gt",
+    "less": "lt",
+    "swapaxes": "transpose",
+    "swapdims": "transpose",
+}
+_WRITTEN_IN_PYTHON = {
+    "norm": prelude.norm,
+    "element_size": prelude.element_size,
+    "new_tensor": prelude.new_tensor,
+}
+
+
+def _schemas(name: str) -> list[Schema]:
+    """The overloads that eager PyTorch has. The others are for TorchScript's scalars and lists."""
+    family = [each.schema for each in table.overloads(f"aten::{_SYNONYMS.get(name, name)}")]
+    concrete = [s for s in family if not any(is_generic(each.type) for each in s.arguments)]
+
+    def has_tensor(schema: Schema) -> bool:
+        return any(TENSOR in each.type.walk() for each in (*schema.arguments, *schema.returns))
+
+    return list(filter(has_tensor, concrete)) or concrete
+
+
+def _method_schemas(name: str) -> list[Schema]:
+    return [s for s in _schemas(name) if s.arguments and s.arguments[0].type is TENSOR]
+
+
+def has_method(name: str) -> bool:
+    return name in (*_CASTS, *_WRITTEN_IN_PYTHON, "tolist", "type") or bool(_method_schemas(name))
+
+
+def missing(c: Compiler, owner: str, name: str) -> Exception:
+    known = (each.schema.name.partition("::")[2] for each in table.all_operators())
+    hint = suggestion(name, [*known, *PROPERTIES])
+    return c.unsupported(f"`{owner}.{name}`", hint)
+
+
+def property_of(c: Compiler, tensor: Value, name: str) -> Value:
+    if name == "shape":
+        return containers.frozen(c, c.op("aten::size", tensor), SIZE)
+    if name == "dtype":
+        return c.op("py::dtype", tensor, result=DTYPE)
+    if name == "mT":
+        return c.op("aten::transpose", tensor, c.constant(-2), c.constant(-1))
+    return c.op(PROPERTIES[name], tensor)
+
+
+def call_operator(c: Compiler, name: str, args: calls.Arguments) -> Value:
+    """A method of the tensor that is the first argument."""
+    if not (schemas := _method_schemas(name)):
+        raise missing(c, "Tensor", name)
+    return overloads.emit_call(
+        c, f"Tensor.{name}", schemas, _without_gradient(c, args), receivers=1
+    )
+
+
+def call_method(c: Compiler, tensor: Value, name: str, args: calls.Arguments) -> Value:
+    if name in _CASTS and not args.positional:
+        dtype = c.constant(CONSTANTS[_CASTS[name]], DTYPE)
+        name, args = "to", calls.Arguments([dtype], args.keywords)
+    if name == "type" and [value.type for value in args.positional] == [DTYPE]:
+        name = "to"
+    if name == "tolist" and args.is_empty:
+        return c.op("py::tolist", tensor, result=NESTED)
+    if name == "where" and args.positional:
+        condition, *rest = args.positional
+        return _call_function(c, name, calls.Arguments([condition, tensor, *rest], args.keywords))
+    if name in _WRITTEN_IN_PYTHON:
+        return calls.call_static(c, _WRITTEN_IN_PYTHON[name], args.after(tensor))
+    return call_operator(c, name, args.after(tensor))
+
+
+def _without_gradient(c: Compiler, args: calls.Arguments) -> calls.Arguments:
+    flag = args.keywords.get("requires_grad")
+    if flag is None:
+        return args
+    c.when(containers.as_type(c, flag, BOOL, "`requires_grad`"), lambda: c.refuse("gradients"))
+    keywords = {name: value for name, value in args.keywords.items() if name != "requires_grad"}
+    return calls.Arguments(args.positional, keywords, args.rest, args.mapping)
+
+
+def binary(c: Compiler, name: str, left: Value, right: Value) -> Value | None:
+    """`name` is that of the operator for a tensor on the left."""
+    if not all(each.type is TENSOR or is_numeric(each.type) for each in (left, right)):
+        return None
+    if left.type is TENSOR:
+        return call_operator(c, name, calls.Arguments([left, right]))
+    if name == "div":
+        return call_operator(c, "mul", calls.Arguments([c.op("aten::reciprocal", right), left]))
+    if name in ("add", "mul", "sub", "__and__", "__or__", "__xor__"):
+        return call_operator(c, "rsub" if name == "sub" else name, calls.Arguments([right, left]))
+    if name == "floor_divide":
+        dtype = _call_function(c, "result_type", calls.Arguments([left, right]))
+        left = _from_data(c, left, dtype, c.constant(None))
+    return None if name == "matmul" else _call_function(c, name, calls.Arguments([left, right]))
+
+
+def _is_data(type_: Type) -> bool:
+    if isinstance(type_, (ListType, UnionType, *TUPLES)):
+        return all(map(_is_data, type_.parts))
+    return type_ in (*REALS, TENSOR, NESTED, RANGE, NEVER)
+
+
+def _from_data(c: Compiler, data: Value, dtype: Value, device: Value) -> Value:
+    if c.must_split(dtype):
+        return c.split(dtype, lambda one: _from_data(c, data, one, device))
+    if c.must_split(device):
+        return c.split(device, lambda one: _from_data(c, data, dtype, one))
+    data = data if data.type is NESTED else operators.plain(c, data)
+    if not _is_data(data.type):
+        raise c.explained(c.error(f"a tensor cannot be made of a `{data.type}`"), data)
+    code = (
+        c.op("py::dtype_code", dtype)
+        if dtype.type == DTYPE
+        else containers.as_type(c, dtype, optional(INT), "`dtype`")
+    )
+    place = (
+        c.op("aten::device", device)
+        if device.type is STR
+        else containers.as_type(c, device, optional(DEVICE), "`device`")
+    )
+    return c.op("py::tensor", data, code, place)
+
+
+def _tensor(
+    c: Compiler, data: Value, dtype: Value | None = None, device: Value | None = None
+) -> Value:
+    return _from_data(c, data, dtype or c.constant(None), device or c.constant(None))
+
+
+def _call_function(c: Compiler, name: str, args: calls.Arguments) -> Value:
+    args = _without_gradient(c, args)
+    takes_tensor = bool(args.positional) and args.positional[0].type is TENSOR
+    if name == "tensor" or (name == "as_tensor" and not takes_tensor):
+        return calls.call_handler(c, f"torch.{name}", _tensor, args)
+    if name == "device" and [value.type for value in args.positional] == [DEVICE]:
+        return args.positional[0]
+    if name == "broadcast_tensors":
+        args = calls.Arguments([calls.all_positional(c, args)], args.keywords)
+    if name == "norm":
+        return calls.call_static(c, prelude.norm, args)
+    if not (schemas := _schemas(name)):
+        raise missing(c, "torch", name)
+    return overloads.emit_call(c, f"torch.{name}", schemas, args)
+
+
+def call_named(c: Compiler, target: TorchName, args: calls.Arguments) -> Value:
+    home, _, name = target.path.rpartition(".")
+    if home in ("torch", "torch._VF", "torch._C", "torch._C._nn", "torch.autograd"):
+        return _call_function(c, name, args)
+    if home == "torch.Tensor" and args.positional:
+        receiver, *rest = args.positional
+        return calls.call_method(c, receiver, name, calls.Arguments(rest, args.keywords, args.rest))
+    if home in ("torch.linalg", "torch.special", "torch.fft"):
+        return _call_function(c, f"{home.removeprefix('torch.')}_{name}", args)
+    if home.startswith("torch.ops."):
+        return _call_registered(
+            c, target.path.removeprefix("torch.ops.").replace(".", "::", 1), args
+        )
+    real = real_object(target)
+    if home == "torch.nn.functional":
+        if isinstance(own := vars(functional).get(name), FunctionType):
+            return calls.call_static(c, own, args)
+        if name in functional.OPERATORS or (real and not isinstance(real, FunctionType)):
+            return _call_function(c, functional.OPERATORS.get(name, name), args)
+    if isinstance(real, FunctionType):
+        return calls.call_function(c, real, args)
+    raise missing(c, home, name)
+
+
+def _call_registered(c: Compiler, written: str, args: calls.Arguments) -> Value:
+    name, _, overload = written.partition(".")
+    schemas = [each.schema for each in table.overloads(name)]
+    schemas = [s for s in schemas if not any(is_generic(each.type) for each in s.arguments)]
+    schemas = [s for s in schemas if overload in ("", s.overload or "default")]
+    if not schemas or name.startswith(("py::", "relight::")):
+        raise c.unsupported(
+            f"the operator `{written}`",
+            how_to_register_operator(name).replace("before loading, ", ""),
+        )
+    return overloads.emit_call(c, written, schemas, args)

@@ -1,0 +1,102 @@
+"""PyTorch's modules, functions and classes, known by name so that torch need not be there."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
+
+from relight.tensor import dtypes
+from relight.values.objects import Device
+
+# Where PyTorch defines what it offers under another name.
+_HOMES = {
+    "torch._C._nn": "torch.nn.functional",
+    "torch._VF": "torch",
+    "torch.functional": "torch",
+    "torch._tensor": "torch",
+    "torch.autograd.grad_mode": "torch",
+    "torch._jit_internal": "torch.jit",
+    "torch.jit._async": "torch.jit",
+    "torch.jit._script": "torch.jit",
+    "torch.jit._trace": "torch.jit",
+    "torch._C": "torch",
+    "torch._C._linalg": "torch.ops.aten",
+    "torch._C._special": "torch.ops.aten",
+    "torch._C._fft": "torch.ops.aten",
+}
+_DTYPE_ALIASES = {
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
+    "short": "int16",
+    "int": "int32",
+    "long": "int64",
+}
+_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
+CONSTANTS: dict[str, Any] = {
+    **dtypes.BY_NAME,
+    **{alias: dtypes.BY_NAME[name] for alias, name in _DTYPE_ALIASES.items()},
+    **{name: code for code, name in enumerate(_FORMATS)},
+    "strided": 0,
+    **{name: getattr(math, name) for name in ("pi", "e", "inf", "nan")},
+    "newaxis": None,
+}
+
+
+class TorchName:
+    """There is one for each dotted name. Get it from `named`."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if self.path == "torch" and name in CONSTANTS:
+            return CONSTANTS[name]
+        return named(f"{self.path}.{name}")
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        raise TypeError(f"`{self.path}` can be called only in compiled code")
+
+    def __repr__(self) -> str:
+        return self.path
+
+
+named = functools.cache(TorchName)
+TORCH: Any = named("torch")
+
+
+def real_object(name: TorchName) -> Any:
+    """What the name stands for if the program has imported torch, or else None."""
+    root, *rest = name.path.split(".")
+    return functools.reduce(lambda o, part: getattr(o, part, None), rest, sys.modules.get(root))
+
+
+def translated(value: Any) -> Any:
+    """relight's counterpart of one of PyTorch's objects. Anything else is given back."""
+    class_ = type(value)
+    if isinstance(value, ModuleType):
+        is_torch = value.__name__.partition(".")[0] == "torch"
+        return named(_HOMES.get(value.__name__, value.__name__)) if is_torch else value
+    if class_.__module__ == "torch._ops":
+        return named(f"torch.ops.{value}")
+    if isinstance(value, (type, FunctionType, BuiltinFunctionType)):
+        home = _HOMES.get(str(value.__module__), str(value.__module__))
+        is_offered = home in ("torch", "torch.jit", "torch.nn.functional", "torch.ops.aten")
+        if home in ("torch.futures", "torch.overrides") or is_offered:
+            return named(f"{home}.{value.__name__}")
+    elif class_.__module__ == "torch":
+        if class_.__name__ == "device":
+            return Device.parse(str(value))
+        if class_.__name__ in ("dtype", "memory_format", "layout"):
+            return CONSTANTS.get(str(value).removeprefix("torch."), value)
+    return value
+
+
+def is_torch_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
