@@ -136,7 +136,7 @@ class Elements:
         if name == "NumToTensor":
             return self._from_number(first)
         if (
-            name == "tensor"
+            schema.name == "aten::tensor"
             and type(args[1]) is int
             and args[2] in (None, CPU)
             and args[3] is False
