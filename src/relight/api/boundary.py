@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, MappingView
+from collections.abc import Callable, Iterable, Iterator, MappingView, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,16 @@ def _contents(container: Any) -> list[Any]:
     return [*container, *container.values()] if isinstance(container, dict) else [*container]
 
 
+def _typed_parts(value: Any, type_: Type) -> Iterable[tuple[Any, Type]]:
+    if isinstance(value, Instance):
+        return zip(value.slots, value.type.slot_types)
+    if isinstance(type_, TupleType):
+        return zip(value, type_.parts)
+    columns = (value, value.values()) if isinstance(value, dict) else [value]
+    held = type_.parts if isinstance(value, (tuple, list, dict, set)) else ()
+    return ((item, part) for column, part in zip(columns, held) for item in column)
+
+
 def _overwrite(target: Any, source: Any) -> None:
     if isinstance(target, Object):
         for slot, value in enumerate(source.slots):
@@ -77,6 +87,7 @@ class Boundary:
         self._inside: dict[int, tuple[Any, Any, Type]] = {}
         self._outside: dict[int, tuple[Any, Any]] = {}
         self._copies: list[tuple[Any, Any, list[Any]]] = []
+        self._lent: list[tuple[Any, Any, Type]] = []
         self._unfilled: list[Callable[[], None]] = []
 
     def take(self, value: Any, type_: Type) -> Any:
@@ -211,35 +222,26 @@ class Boundary:
                 _overwrite(original, self._rebuilt(converted))
         self._fill()
 
-    def read_back(self, values: tuple[Any, ...], value_types: list[Type]) -> None:
-        """After Python has had `values`, takes in what it has changed in them."""
-        lent: list[tuple[Any, Any, Type]] = []
+    def lend(self, values: Sequence[Any], value_types: Sequence[Type]) -> list[Any]:
+        """Gives Python values that are to be the same ones when they come back."""
+        given = [self.give(value) for value in values]
         pending = list(zip(values, value_types))
         while pending:
             value, type_ = pending.pop()
-            given = self._outside.get(id(value), (value, value))[1]
-            if type(value) in _ATOMS or id(given) in self._inside:
+            outside = self._outside.get(id(value), (value, value))[1]
+            if type(value) in _ATOMS or id(outside) in self._inside:
                 continue
-            type_ = next(
-                (part for part in types.alternatives(type_) if conforms(value, part)), types.NEVER
-            )
-            if isinstance(value, Instance):
-                pending += zip(value.slots, value.type.slot_types)
-            elif isinstance(value, dict):
-                pending += [
-                    (item, part)
-                    for column, part in zip((value, value.values()), type_.parts)
-                    for item in column
-                ]
-            elif isinstance(value, (tuple, list, set)):
-                pending += zip(
-                    value, type_.parts * (1 if isinstance(type_, TupleType) else len(value))
-                )
-            self._inside[id(given)] = given, value, type_
-            lent.append((given, value, type_))
-        for given, value, type_ in lent:
+            type_ = next((t for t in types.alternatives(type_) if conforms(value, t)), types.NEVER)
+            self._inside[id(outside)] = outside, value, type_
+            pending += _typed_parts(value, type_)
+        self._lent = list(self._inside.values())
+        return given
+
+    def read_back(self) -> None:
+        """Takes in what Python has changed in the values that were lent to it."""
+        for outside, value, type_ in self._lent:
             if isinstance(value, (list, dict, set, Instance)):
-                now = self._convert(given, type_)
+                now = self._convert(outside, type_)
                 self._fill()
                 _overwrite(value, now)
 
@@ -286,7 +288,7 @@ class Boundary:
         if isinstance(value, Instance):
             if isinstance(value.type, FunctionObjectType):
                 raise unsupported("giving Python a nested function or a lambda from compiled code")
-            instance = object.__new__(value.type.original)
+            instance: object = object.__new__(value.type.original)
             self._unfilled.append(lambda: self._set_fields(instance, value))
             return instance
         if isinstance(value, Object):
@@ -298,9 +300,8 @@ class Boundary:
         if isinstance(value, Future):
             return ScriptFuture(value, self.give)
         if isinstance(value, MappingView):
-            return getattr(
-                self._give(dict(value.mapping)), type(value).__name__.rpartition("_")[2]
-            )()  # type: ignore[attr-defined]
+            entries = self._give(dict(getattr(value, "mapping", ())))
+            return getattr(entries, type(value).__name__.rpartition("_")[2])()
         return self._iterate(value) if isinstance(value, Iterator) else value
 
     def _tuple(self, value: tuple[Any, ...]) -> Any:

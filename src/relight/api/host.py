@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
-from relight.api.arguments import Handle
 from relight.api.boundary import Boundary, MismatchError
 from relight.api.futures import ScriptFuture
+from relight.api.module import ScriptObject
 from relight.errors import unsupported
 from relight.frontend.markers import MODIFIER
 from relight.frontend.python.entry_points import Program
@@ -19,7 +19,7 @@ from relight.ir.function import Function
 from relight.native.dispatch import Engine, Mode
 from relight.tensor.core import Tensor
 from relight.types.schema import Schema
-from relight.types.structural import FLOAT, NONE, Type
+from relight.types.structural import Type
 from relight.values.objects import Object
 from relight.values.traversal import reachable
 
@@ -54,7 +54,7 @@ class Host:
         self.constants: list[Any] = []
         self._constants = Boundary(self.program, "a constant")
         self._constants.takes_constants = True
-        self._handles: dict[int, Handle] = {}
+        self._handles: dict[int, ScriptObject] = {}
 
     def run(self, function: Function, args: tuple[Any, ...]) -> Any:
         return self.engine.plain.run(function, args)
@@ -67,7 +67,7 @@ class Host:
         return self.constants[-1]
 
     def unwrap(self, value: Any) -> Any:
-        if isinstance(value, Handle):
+        if isinstance(value, ScriptObject):
             self._handles[id(value._relight_object)] = value
             return value._relight_object
         if isinstance(value, ScriptFuture):
@@ -104,16 +104,14 @@ class Host:
                 if isinstance(part, Tensor):
                     # There is no telling afterwards whether it was written.
                     part.storage.is_written |= not part.storage.is_fixed
-            given = [boundary.give(value) for value in values]
-            result = function(*given[:count], **dict(zip(names, given[count:])))
+            given = boundary.lend(values, [formal.type for formal in schema.arguments])
+            result = None
             try:
-                boundary.read_back(values, [formal.type for formal in schema.arguments])
-                is_promoted = schema.result is FLOAT and type(result) is int
-                return (
-                    None
-                    if schema.result is NONE and result is None
-                    else boundary.take(float(result) if is_promoted else result, schema.result)
-                )
+                try:
+                    result = function(*given[:count], **dict(zip(names, given[count:])))
+                finally:
+                    boundary.read_back()
+                return boundary.take(result, schema.result)
             except MismatchError:
                 raise unsupported(
                     f"what the ignored `{schema.name}` did: it must return a `{schema.result}`, "

@@ -147,7 +147,7 @@ class ScriptFunction:
             )
         if not found:
             raise unsupported(
-                f"these arguments of `{self._definition.name}`, which share a container as two types"
+                f"arguments of `{self._definition.name}` that share a container as two types"
             )
         return found
 
@@ -191,7 +191,7 @@ class ScriptFunction:
         except entry_points.UndeterminedError:
             if not self._versions:
                 raise CompileError(
-                    f"the graph of `{self._definition.name}` depends on its arguments; call it first"
+                    f"the graph of `{self._definition.name}` needs its arguments; call it first"
                 ) from None
             return GraphText(self._versions[-1].unit.graph)
 
@@ -228,7 +228,7 @@ def _local_types() -> dict[str, Any]:
 
 
 @overload
-def script(obj: Class, *, engine: Mode | None = None) -> Class: ...
+def script(obj: Class, *, engine: Mode | None = None) -> Class: ...  # type: ignore[overload-overlap]
 @overload
 def script(obj: Callable[..., Any], *, engine: Mode | None = None) -> ScriptFunction: ...
 @overload

@@ -46,7 +46,11 @@ class CompilationUnit:
 
     def _checked(self, target: Any) -> Any:
         if isinstance(target, type):
-            check_class(target, self._mode, {})
+            try:
+                check_class(target, self._mode, {})
+            except CompileError as error:
+                error.at = error.at or self._module.label_of(target.__name__)
+                raise
             return target
         function = self._compiled(target)
         node = function._definition.node

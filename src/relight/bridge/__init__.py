@@ -1,1 +1,1 @@
-"""Everything that imports torch. It is reached only by programs that have imported it themselves."""
+"""Everything that imports torch. Only programs that have imported it themselves get here."""

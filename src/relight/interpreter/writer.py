@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from relight.errors import LimitError
+
 
 class FunctionWriter:
     def __init__(self) -> None:
@@ -53,7 +55,11 @@ class FunctionWriter:
     def finish(self, parameters: Iterable[str]) -> Callable[..., Any]:
         """The header is line 1, so `lines[n]` is line `n + 2`."""
         text = "\n".join([f"def generated({', '.join(parameters)}):", *self.lines])
-        exec(compile(text, "<relight>", "exec"), self.namespace)
+        try:
+            code = compile(text, "<relight>", "exec")
+        except SyntaxError as fault:
+            raise LimitError(f"the program's blocks are nested too deeply: {fault.msg}") from None
+        exec(code, self.namespace)
         function: Callable[..., Any] = self.namespace.pop("generated")
         return function
 

@@ -207,6 +207,8 @@ for _name, _primitive in {"and": p.bitwise_and, "or": p.bitwise_or, "xor": p.bit
         functools.partial(_logical, _primitive),
         in_place=True,
     )
+for _name, _primitive in {"__lshift__": p.shift_left, "__rshift__": p.shift_right}.items():
+    _binary(_name, _numeric(functools.partial(_bitwise, _primitive), "a shift"))
 _unary("bitwise_not", functools.partial(_bitwise, p.bitwise_not))
 _unary("logical_not", functools.partial(_logical, p.bitwise_not))
 

@@ -16,7 +16,7 @@ _MOST_DEPTH, _LOOP_DEPTH = 80, 5
 
 def inline_calls(graph: Graph) -> bool:
     """Leaves calls through an interface, of recursive functions, and of what does not compile."""
-    rewriter = Rewriter(_Inliner().inline)
+    rewriter = Rewriter(_Inliner(graph).inline)
     has_changed = rewriter.run(graph)
     for subgraph in graph.subgraphs():
         has_changed |= rewriter.run(subgraph)
@@ -24,9 +24,12 @@ def inline_calls(graph: Graph) -> bool:
 
 
 class _Inliner:
-    def __init__(self) -> None:
+    def __init__(self, graph: Graph) -> None:
         self._nodes_added = 0
         self._callees: dict[Function, set[Function]] = {}
+        # Now, since `graph` may be a callee's own, and cannot be walked while it is rewritten.
+        for callee in _callees_in(graph):
+            self._is_recursive(callee)
 
     def inline(self, node: Node, rewriter: Rewriter) -> Replacement:
         callee = _compiled_callee(node)
@@ -48,12 +51,15 @@ class _Inliner:
         while pending:
             caller = pending.pop()
             if caller not in self._callees:
-                graphs = caller.graph, *caller.graph.subgraphs()
-                found = (_compiled_callee(node) for graph in graphs for node in graph.walk())
-                self._callees[caller] = {callee for callee in found if callee}
+                self._callees[caller] = _callees_in(caller.graph)
             pending += self._callees[caller] - seen
             seen |= self._callees[caller]
         return function in seen
+
+
+def _callees_in(graph: Graph) -> set[Function]:
+    nodes = (node for each in (graph, *graph.subgraphs()) for node in each.walk())
+    return set(filter(None, map(_compiled_callee, nodes)))
 
 
 def _compiled_callee(node: Node) -> Function | None:

@@ -154,6 +154,8 @@ greater_equal = Pointwise("greater_equal", np.greater_equal, BOOL)
 bitwise_and = Pointwise("bitwise_and", np.bitwise_and)
 bitwise_or = Pointwise("bitwise_or", np.bitwise_or)
 bitwise_xor = Pointwise("bitwise_xor", np.bitwise_xor)
+shift_left = Pointwise("shift_left", np.left_shift)
+shift_right = Pointwise("shift_right", np.right_shift)
 bitwise_not = Pointwise("bitwise_not", np.invert)
 
 # The condition is a bool tensor; at least one of the two choices is a tensor as well.

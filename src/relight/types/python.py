@@ -78,17 +78,17 @@ class ViewType(Compound):
 
 class KeysType(ViewType):
     head = "KeysView"
-    python_class = type({}.keys())
+    python_class: type = type({}.keys())
 
 
 class ValuesType(ViewType):
     head = "ValuesView"
-    python_class = type({}.values())
+    python_class: type = type({}.values())
 
 
 class ItemsType(ViewType):
     head = "ItemsView"
-    python_class = type({}.items())
+    python_class: type = type({}.items())
 
 
 class VarTupleType(Compound):

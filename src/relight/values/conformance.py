@@ -58,7 +58,7 @@ def conforms(value: Any, type_: Type) -> bool:
     if isinstance(type_, StaticType):
         return value is type_.value
     if type_.python_class:
-        if not isinstance(value, type_.python_class):
+        if type_.python_class not in type(value).__mro__:
             return False
         if not isinstance(type_, TupleType):
             # Of what is left, only containers have parts, and theirs is the type of their items.

@@ -9,6 +9,9 @@ from relight.tensor.primitive import forbid_tracing
 from relight.types.nominal import ClassType, Method
 from relight.values.objects import Object
 
+# The name of a special method, and the class of its other operand.
+SpecialKey = tuple[str, type | None]
+
 
 class Instance(Object):
     """Python's own dicts, sets and sorts reach its class's compiled methods through these."""
@@ -21,7 +24,7 @@ class Instance(Object):
             return NotImplemented
         return self.special((name, type(other)), other)
 
-    def special(self, key: tuple[str, type | None], *args: object) -> Any:
+    def special(self, key: SpecialKey, *args: object) -> Any:
         forbid_tracing(f"a container calls `{key[0]}` of {self.type.short_name}")
         if key not in self.type.specials:
             others = "".join(f" with a `{type(arg).__name__}`" for arg in args)
@@ -55,8 +58,7 @@ class Instance(Object):
 class InstanceType(ClassType):
     """Holds the instances of exactly one class, and not those of its subclasses.
 
-    `specials` has the compiled special methods that containers need, by name and by the class of
-    their other operand.
+    `specials` has the compiled special methods that containers need.
     """
 
     python_class: type
@@ -65,7 +67,7 @@ class InstanceType(ClassType):
         super().__init__(original.__name__)
         self.original = original
         self.python_class = type(original.__name__, (Instance,), {"__slots__": ()})
-        self.specials: dict[tuple[str, type | None], Method] = {}
+        self.specials: dict[SpecialKey, Method] = {}
 
     def defines(self, name: str) -> bool:
         return any(name in vars(base) for base in self.original.__mro__[:-1])

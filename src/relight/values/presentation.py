@@ -180,6 +180,7 @@ def compared(*values: Any) -> Any:
                 return type(value)(map(stand_in, value))
             case dict():
                 return type(value)((key, stand_in(item)) for key, item in value.items())
-        return list(map(stand_in, value)) if isinstance(value, ValuesType.python_class) else value
+        is_view = type(value) is ValuesType.python_class
+        return list(map(stand_in, value)) if is_view else value
 
     return stand_in(values)

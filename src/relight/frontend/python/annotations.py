@@ -153,7 +153,7 @@ class Annotations:
 
     def of_result(self) -> Type | None:
         node = self._written().get("return")
-        return node and self._read_written("return", node)
+        return self._read_written("return", node) if node else None
 
     def _read_written(self, name: str, node: ast.expr) -> Type:
         return self.read(node, self._definition.hints.get(name, MISSING))

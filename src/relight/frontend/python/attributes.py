@@ -26,7 +26,7 @@ from relight.frontend.python.bounds import DTYPE, MethodName, are_related, user_
 from relight.frontend.python.classes import find_member
 from relight.frontend.python.compiler import MissingAttributeError, suggestion, uncast
 from relight.frontend.python.sources import MISSING
-from relight.frontend.python.torch_names import TorchName
+from relight.frontend.python.torch_names import CONSTANTS, TorchName, named, real_object
 from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.types.nominal import EnumType
@@ -132,7 +132,8 @@ def is_stored(c: Compiler, type_: Type, name: str) -> bool:
 
 def _subclasses(class_: type) -> Iterator[type]:
     """Each before its bases."""
-    for child in class_.__subclasses__():
+    children: list[type] = class_.__subclasses__()
+    for child in children:
         yield from _subclasses(child)
         yield child
 
@@ -184,7 +185,7 @@ def _attribute(c: Compiler, owner: Value, name: str, place: Place | None) -> Val
     found = member_of(type_, name)
     if found and isinstance(found[1], property):
         actual = containers.elements(c, owner)[0] if is_super(type_) else owner
-        return calls.call_function(c, found[1].fget, calls.Arguments([actual]))  # type: ignore[arg-type]
+        return calls.call_function(c, found[1].fget, calls.Arguments([actual]))
     if isinstance(type_, InstanceType):
         return _of_instance(c, owner, type_, name, place)
     if isinstance(type_, NamedTupleType) and name in type_.fields:
@@ -264,6 +265,10 @@ def _of_static(c: Compiler, owner: Value, target: Any, name: str, place: Place |
         return constants.read_state(c, target, name, MISSING)
     if isinstance(target, ModuleType) and constants.is_state(c, vars(target), name):
         return constants.read_state(c, vars(target), name, getattr(target, name, MISSING))
+    if isinstance(target, TorchName):
+        real = real_object(named(f"{target.path}.{name}")) if name not in CONSTANTS else None
+        if isinstance(real, (bool, int, float, str)):
+            return constants.from_python(c, real)
     if name == "__new__" and isinstance(target, type):
         return c.static(object.__new__)
     if name == "__members__" and isinstance(target, enum.EnumType):
@@ -359,7 +364,7 @@ def set_attribute(
     elif found and isinstance(found[1], property):
         if not found[1].fset:
             raise c.error(f"the property `{name}` of `{type_}` has no setter")
-        calls.call_function(c, found[1].fset, calls.Arguments([owner, value]))  # type: ignore[arg-type]
+        calls.call_function(c, found[1].fset, calls.Arguments([owner, value]))
     elif isinstance(type_, InstanceType):
         if dataclass_methods.is_frozen(type_.original) and not (
             is_forced or c.definition.is_internal

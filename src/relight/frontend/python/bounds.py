@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import typing
 from collections.abc import Callable
+from types import FunctionType
 
 from relight.frontend.markers import INTERFACE
 from relight.tensor.dtypes import DType
@@ -61,8 +62,10 @@ class ClassBound(OpaqueType):
         marks = (INTERFACE, "_is_protocol", "__torch_script_interface__")
         if not any(members.get(mark) for mark in marks):
             return None
-        is_own = lambda member: getattr(member, "__module__", "") not in ("typing", "abc")  # noqa: E731
-        return [n for n, m in members.items() if callable(m) and is_own(m) and n != "__init__"]
+        functions = {name: each for name, each in members.items() if isinstance(each, FunctionType)}
+        return [
+            n for n, each in functions.items() if each.__module__ != "typing" and n != "__init__"
+        ]
 
 
 class IterableBound(Compound):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import functools
 from collections import OrderedDict
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from relight.frontend.python import (
     attributes,
@@ -69,38 +69,42 @@ if TYPE_CHECKING:
     Source = Value | iteration.Items
 
 Handler = Callable[..., Value | None]
+Typed = TypeVar("Typed", bound=Handler)
 Form = Callable[["Compiler", ast.Call], Value]
 
-# By the id of the function, which is kept so that the id stays its own.
-_HANDLERS: dict[int, tuple[Any, Handler, str]] = {}
+_HANDLERS: dict[Any, tuple[Handler, str]] = {}
 # How a handler takes its arguments: as its signature says, with an iterable first, as one
 # `Arguments` (with or without an iterable), or as syntax.
 VALUES, CONSUMER, RAW, RAW_CONSUMER, SYNTAX = "values", "consumer", "raw", "raw consumer", "syntax"
 
 
-def handles(*functions: Any, style: str = VALUES) -> Callable[[Handler], Handler]:
-    def register(handler: Handler) -> Handler:
-        _HANDLERS.update({id(function): (function, handler, style) for function in functions})
+def handles(*functions: Any, style: str = VALUES) -> Callable[[Typed], Typed]:
+    def register(handler: Typed) -> Typed:
+        _HANDLERS.update(dict.fromkeys(functions, (handler, style)))
         return handler
 
     return register
 
 
+def _find(target: Any) -> tuple[Handler | None, str]:
+    return _HANDLERS.get(target, (None, "")) if isinstance(target, Hashable) else (None, "")
+
+
 def special_form(target: Any) -> Form | None:
-    _, handler, style = _HANDLERS.get(id(target), (None, None, ""))
+    handler, style = _find(target)
     return handler if style == SYNTAX else None  # type: ignore[return-value]
 
 
 def consumes(target: Any, node: ast.Call) -> bool:
-    style = _HANDLERS.get(id(target), (None, None, ""))[2]
+    style = _find(target)[1]
     return style == CONSUMER or (style == RAW_CONSUMER and len(node.args) == 1)
 
 
 def call(c: Compiler, target: Any, args: calls.Arguments) -> Value | None:
     """None if `target` is no built-in."""
-    if id(target) not in _HANDLERS:
+    handler, style = _find(target)
+    if not handler:
         return None
-    _, handler, style = _HANDLERS[id(target)]
     name = getattr(target, "__name__", str(target))
     if style == SYNTAX:
         raise c.unsupported(f"`{name}` as a value")
@@ -192,9 +196,9 @@ for _function in (bin, oct, hex):
             _function.__name__,
         )
     )
-for _function in (min, max):
-    handles(_function, style=RAW_CONSUMER)(
-        functools.partial(lambda *args: reductions.extreme(*args), _function.__name__)
+for _extreme in (min, max):
+    handles(_extreme, style=RAW_CONSUMER)(
+        functools.partial(lambda *args: reductions.extreme(*args), _extreme.__name__)
     )
 handles(any, style=CONSUMER)(lambda c, iterable, /: reductions.quantify(True, c, iterable))
 handles(all, style=CONSUMER)(lambda c, iterable, /: reductions.quantify(False, c, iterable))
@@ -313,10 +317,16 @@ def _dict(c: Compiler, args: calls.Arguments) -> Value:
     return result.finish()
 
 
+@handles(dict.fromkeys, style=CONSUMER)
+def _from_keys(c: Compiler, keys: Source, value: Value | None = None, /) -> Value:
+    result = containers.Collector(c, DictType)
+    _items(keys).each(c, lambda key: result.add(key, value or c.constant(None)), ())
+    return result.finish()
+
+
 @handles(OrderedDict, style=RAW_CONSUMER)
 def _ordered_dict(c: Compiler, args: calls.Arguments) -> Value:
     entries = _dict(c, args)
-    assert entries
     return c.op("py::OrderedDict", entries, result=entries.type)
 
 
@@ -414,7 +424,6 @@ def _reversed(c: Compiler, source: Value, /) -> Value:
 @handles(map)
 def _map(c: Compiler, function: Value, first: Value, /, *others: Value) -> Value:
     rows = _zip(c, calls.Arguments([first, *others]))
-    assert rows
     return calls.call_prelude(c, prelude.starmap, function, rows)
 
 
@@ -493,7 +502,6 @@ def _getattr(c: Compiler, value: Value, name: Value, default: Value | None = Non
     if c.must_split(value):
         return c.split(value, lambda one: _getattr(c, one, name, default))
     is_there = _hasattr(c, value, name)
-    assert is_there
     return c.choose(is_there, lambda: attributes.attribute(c, value, written), lambda: default)
 
 

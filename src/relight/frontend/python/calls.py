@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from relight.frontend.markers import modifier_of
 from relight.frontend.python import (
+    assignments,
     attributes,
     binding,
     builtins,
@@ -24,6 +25,7 @@ from relight.frontend.python import (
     functions,
     iteration,
     methods,
+    prelude,
     tensors,
 )
 from relight.frontend.python.bounds import MethodName, user_class
@@ -239,6 +241,15 @@ def call_static(c: Compiler, target: Any, args: Arguments) -> Value:
         return tensors.call_named(c, target, args)
     if isinstance(target, FunctionType):
         return call_function(c, target, args)
+    if hasattr(target, "cache_parameters") and not target.cache_parameters()["typed"]:
+        results = constants.from_python(c, c.program.once((target, "results"), dict))
+        given = args.after(constants.from_python(c, target.__wrapped__)).after(results)
+        return call_function(c, prelude.call_cached, given)
+    if isinstance(target, MethodType) and target.__name__ == "_make" and len(args.positional) == 1:
+        fields = assignments.unpack(
+            c, args.positional[0], len(getattr(target.__self__, "_fields", ()))
+        )
+        return call_static(c, target.__self__, Arguments(fields))
     if isinstance(target, MethodType):
         return call_static(
             c, target.__func__, args.after(constants.from_python(c, target.__self__))
@@ -263,9 +274,7 @@ def call_static(c: Compiler, target: Any, args: Arguments) -> Value:
     )
 
 
-def call_function(
-    c: Compiler, function: FunctionType, args: Arguments, owner: type | None = None
-) -> Value:
+def call_function(c: Compiler, function: Any, args: Arguments, owner: type | None = None) -> Value:
     """`owner` is the class that it was found in."""
     if modifier_of(function) in ("ignore", "unused") or foreign.operator_of(function):
         return foreign.call_python(c, function, args)

@@ -41,6 +41,7 @@ def _is_users(member: Any) -> bool:
         "getset_descriptor",
         "wrapper_descriptor",
         "method_descriptor",
+        "classmethod_descriptor",
     )
     return (
         type(member).__name__ not in (*made_by_c, "_tuplegetter", "builtin_function_or_method")
@@ -117,7 +118,7 @@ class Classes:
         for base in class_.__mro__:
             self._program.type_names.setdefault(base.__name__, base)
 
-    def enum_type(self, class_: type[enum.Enum]) -> EnumType:
+    def enum_type(self, class_: Any) -> EnumType:
         def make() -> EnumType:
             values = {name: member._value_ for name, member in class_.__members__.items()}
             type_ = EnumType(class_.__name__, ANY, values)
@@ -192,7 +193,7 @@ class Classes:
             if (hint := annotations_of(base).get(name, MISSING)) is not MISSING:
                 reader = Annotations(self._program, self._surroundings(base))
                 hint = hint.type if type(hint).__name__ == "InitVar" else hint
-                return self._program.once((base, name, "bound"), lambda: reader.bound(hint))  # noqa: B023
+                return self._program.once((base, name, "bound"), lambda: reader.bound(hint))
         return None
 
     def _surroundings(self, class_: type) -> Definition:

@@ -107,7 +107,7 @@ class Compiler(Flow):
         self.tuple_sources: dict[Value, Value] = {}
         self._variant: tuple[Hashable, ...] = ()
 
-    def site(self, purpose: Hashable) -> Hashable:
+    def site(self, purpose: object) -> Hashable:
         """Names what is being compiled, in the same way on every attempt."""
         return self.unit.number, self._variant, self.span, purpose
 
@@ -213,7 +213,7 @@ class Compiler(Flow):
         """Assigns a variable that lives in the graph, or with None, deletes it."""
         self.forget(key)
         self.scope.uncarried.pop(key, None)
-        binding = value and Binding(value, value.type, self.span)
+        binding = Binding(value, value.type, self.span) if value else None
         if binding:
             self.scope.variables[key] = binding
         else:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import ast
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from relight.frontend.python import attributes, calls, comparisons, containers, expressions
@@ -17,6 +20,8 @@ from relight.values.instances import InstanceType
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
+
+Action = Callable[[], Value | None]
 
 
 def _known_truth(type_: Type) -> bool | None:
@@ -100,10 +105,8 @@ def _jump(c: Compiler, node: ast.expr, yes: Label, no: Label, keeps: frozenset[L
                 _chain(c, node, yes, no, keeps)
             case _:
                 c.places.clear()
-                try:
+                with contextlib.suppress(PathEnded):
                     _decide(c, expressions.value(c, node), yes, no, keeps)
-                except PathEnded:
-                    pass
 
 
 def _decide(c: Compiler, value: Value, yes: Label, no: Label, keeps: frozenset[Label]) -> None:
@@ -147,6 +150,36 @@ def require_value(c: Compiler, value: Value, otherwise: Label) -> None:
     branch(c, value, onward, otherwise)
     if not _onward(c, onward):
         raise PathEnded
+
+
+def first_true(
+    c: Compiler, arms: Sequence[tuple[ast.expr, Action]], otherwise: Action, done: Label
+) -> Value | None:
+    """A chain of tests, compiled one after another so that a long one does not nest."""
+    root = c.block
+
+    def chain() -> Value | None:
+        for test, action in arms:
+            yes, no = fork(c, test)
+            if yes:
+                c.resume(yes)
+                c.reach(done, action)
+            c.go_on(no, None, done)
+            c.flatten(root)
+        return otherwise()
+
+    c.reach(done, chain)
+    return c.land(done, root)
+
+
+def chosen_value(c: Compiler, node: ast.IfExp) -> Value:
+    arms = [node]
+    while isinstance(last := arms[-1].orelse, ast.IfExp):
+        arms.append(last)
+    tested = [(arm.test, functools.partial(expressions.value, c, arm.body)) for arm in arms]
+    result = first_true(c, tested, lambda: expressions.value(c, last), Label())
+    assert result
+    return result
 
 
 def deciding_value(c: Compiler, node: ast.BoolOp | ast.Compare) -> Value:

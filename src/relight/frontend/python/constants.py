@@ -255,5 +255,5 @@ def _require_shareable(c: Compiler, name: str, type_: Type) -> None:
     if not is_shared_as_it_is(type_):
         raise c.unsupported(
             f"assigning `{name}`, a global or a class attribute that holds a `{type_}`",
-            "those may hold numbers, strings, enums and containers of them; keep others in an object",
+            "those may hold numbers, strings, enums and containers of them",
         )

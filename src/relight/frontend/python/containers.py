@@ -78,7 +78,7 @@ def item_at(c: Compiler, sequence: Value, index: Value) -> Value:
     if isinstance(type_, TupleType) and index.is_constant:
         if not -len(type_.parts) <= index.constant < len(type_.parts):
             raise c.error(f"the index {index.constant} is out of range for a `{type_}`")
-        return elements(c, sequence)[index.constant]
+        return elements(c, sequence)[int(index.constant)]
     item = c.op("py::getitem", sequence, index, result=held)
     if isinstance(type_, TupleType):
         c.lenient.add(item)
@@ -214,7 +214,7 @@ def collect(
 
 
 def readable_list(c: Compiler, value: Value, most: int | None = None) -> Value:
-    """A list of the items of `value`, which may be `value` itself. An iterator gives `most` at most."""
+    """The items of `value` as a list, which may be `value` itself. An iterator gives `most`."""
     value = unnested(c, c.tuple_sources.get(value, value))
     if isinstance(value.type, ListType):
         return value

@@ -49,7 +49,7 @@ def least_type(facts: Facts, bound: Type, origin: Hashable) -> Type:
 
 
 def checked(c: Compiler, value: Value, bound: Type, what: str) -> Value:
-    """`value`, which `bound` must admit. It is converted only where TorchScript code relies on it."""
+    """`value`, which `bound` must admit. It is converted only where TorchScript would."""
     wanted = alternatives(bound)
     if value.type == SIZE and ListType(INT) in wanted:
         return c.op("py::list", value, result=c.fresh(ListType(INT), what))
@@ -118,7 +118,7 @@ def hold(c: Compiler, container: Type, position: int, type_: Type) -> None:
 
 
 def check_initialiser(c: Compiler) -> None:
-    """An attribute that `__init__` assigns on only some paths is a mistake, unless it is annotated."""
+    """An attribute that `__init__` assigns on only some paths must be annotated in the class."""
     assert c.constructed
     owner, classes = c.constructed.type, c.program.classes
     if not isinstance(owner, InstanceType):

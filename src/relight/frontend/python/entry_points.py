@@ -49,16 +49,19 @@ def for_values(program: Program, function: FunctionType, arguments: Mapping[str,
 
     def entry_points() -> list[Unit]:
         bounds, describer = functions.bounds_of(program, definition), Describer(program)
-        types = []
+        # The annotations widen what they describe, so they are checked against this.
+        bare, types = Describer(program), []
         for name, parameter in definition.signature.parameters.items():
             is_starred = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
             bound, value = bounds.get(name, ANY), arguments[name]
-            type_ = describer.describe(value, (definition, name), ANY if is_starred else bound)
-            held = type_.parts[isinstance(type_, DictType) :] if is_starred else [type_]
+            found = bare.describe(value, (definition, name, "as given"))
+            held = found.parts[isinstance(found, DictType) :] if is_starred else [found]
             if value is not None or definition.defaults.get(name, ...) is not None:
                 for each in held:
                     _require_fit(definition, name, bound, each)
-            types.append(type_)
+            types.append(
+                describer.describe(value, (definition, name), ANY if is_starred else bound)
+            )
         lenient = [name not in bounds or ANY in bounds[name].walk() for name in arguments]
         return [program.specialise(definition, list(map(program.facts.refreshed, types)), lenient)]
 

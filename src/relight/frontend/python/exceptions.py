@@ -143,7 +143,7 @@ def _try_except(c: Compiler, node: ast.Try) -> None:
                     if error
                     else statements.block(c, node.orelse)
                 ),
-            )  # noqa: B023
+            )
     c.land(done, root)
 
 
@@ -155,7 +155,7 @@ def _handle(c: Compiler, handlers: Sequence[ast.ExceptHandler], error: Value, do
         assert yes and no
         c.resume(yes)
         caught = c.cast(error, c.facts.unify(map(ExceptionType, classes)))
-        c.reach(done, lambda: _handler_body(c, handler, caught))  # noqa: B023
+        c.reach(done, lambda: _handler_body(c, handler, caught))
         c.resume(no)
     _raise_again(c, error)
 
@@ -204,7 +204,7 @@ def _finally(
     for position, end in enumerate(c.take_within(root)):
         c.resume(end)
         with c.variant(position):
-            c.reach(done if end.label is finished else end.label, lambda: leave(end))  # noqa: B023
+            c.reach(done if end.label is finished else end.label, lambda: leave(end))
     c.land(done, root)
 
 

@@ -68,11 +68,8 @@ def _compile(c: Compiler, node: ast.expr) -> Value:
             return comparisons.compare_nodes(c, kind, left, right)
         case ast.BoolOp() | ast.Compare():
             return conditions.deciding_value(c, node)
-        case ast.IfExp(test, body, orelse):
-            root, (yes, no) = c.block, conditions.fork(c, test)
-            result = c.join(root, [(yes, lambda: value(c, body)), (no, lambda: value(c, orelse))])
-            assert result
-            return result
+        case ast.IfExp():
+            return conditions.chosen_value(c, node)
         case ast.NamedExpr(ast.Name(id=name), given):
             closures.assign(c, name, result := value(c, given))
             return result

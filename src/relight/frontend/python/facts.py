@@ -93,7 +93,9 @@ class Facts:
 
     def container(self, origin: Hashable, least: Type) -> Type:
         """The type of the list, dict or set that is made at `origin`, and holds at least that."""
-        known = self._types.get(origin)
+        known, bound = self._types.get(origin), self.bounds.get(origin)
+        if bound and not all(map(admits, bound.parts, least.parts)):
+            raise CompileError(f"this must be `{bound}`, not `{least}`")
         parts = least.parts
         if known:
             known_parts = [self.refreshed(part) for part in known.parts]
@@ -130,7 +132,7 @@ class Facts:
 
     def unify(self, types: Iterable[Type]) -> Type:
         """The narrowest type that holds them all. Inferred containers widen to meet."""
-        result = functools.reduce(self._unify, types, NEVER)
+        result = functools.reduce(self._unify, types, union(()))
         self.settle()
         return result
 

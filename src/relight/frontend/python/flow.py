@@ -7,6 +7,7 @@ through those branches, and where other ends are in the way, a flag sorts them o
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
@@ -106,7 +107,7 @@ class Flow(Builder):
         self.facts = facts
         self.scope = Scope()
         self.ends: list[End] = []
-        # Unions whose odd alternatives may fail when they turn up, since the program may know better.
+        # Unions whose odd alternatives fail only if they turn up: the program may know better.
         self.lenient: set[Value] = set()
         # The variables that branches gave unrelated types, for the sake of error messages.
         self.conflicts: dict[Value, tuple[Hashable, Binding, Binding]] = {}
@@ -146,10 +147,8 @@ class Flow(Builder):
 
     def reach(self, label: Label, action: Callable[[], Value | None]) -> None:
         """Compiles `action`, and if control gets through it, jumps with its result."""
-        try:
+        with contextlib.suppress(PathEnded):
             self.leave(label, action())
-        except PathEnded:
-            pass
 
     def resume(self, end: End) -> Value | None:
         self.block, self.scope = end.block, end.scope

@@ -1,4 +1,4 @@
-"""The functions that compile from Python's standard library, from `relight` and from `torch.jit`."""
+"""What compiles from Python's standard library, from `relight` and from `torch.jit`."""
 
 from __future__ import annotations
 
@@ -144,6 +144,8 @@ for _function, _body in (
     (functools.partial, prelude.partial),
     (operator.itemgetter, prelude.itemgetter),
     (itertools.chain, prelude.chain),
+    (itertools.chain.from_iterable, prelude.flatten),
+    (functools.wraps, prelude.wraps),
     (itertools.count, prelude.count),
     (itertools.accumulate, prelude.accumulate),
     (itertools.starmap, prelude.starmap),
@@ -269,10 +271,12 @@ def _copy(is_deep: bool, c: Compiler, x: Value) -> Value:
     special = "__deepcopy__" if is_deep else "__copy__"
     if not is_deep and attributes.has_special(x.type, special):
         return calls.call_method(c, x, special, calls.Arguments())
-    for owner in c.program.classes.instance_types.values() if is_deep else [x.type]:
-        if any(
-            attributes.has_special(owner, name) for name in (special, "__getstate__", "__reduce__")
-        ):
+    holds_objects = is_deep and any(map(user_class, x.type.walk()))
+    for owner in c.program.classes.instance_types.values() if holds_objects else [x.type]:
+        found = (
+            attributes.member_of(owner, name) for name in (special, "__getstate__", "__reduce__")
+        )
+        if any(each[1].__module__ != "dataclasses" for each in found if each):
             raise c.unsupported(f"copying where `{owner}` has its own way of being copied")
     if x.type is TENSOR and not is_deep:
         return c.op("aten::detach", x)

@@ -101,7 +101,7 @@ def _handler(type_: Type, name: str) -> Handler | None:
 
 
 def _schemas(type_: Type, name: str) -> list[Any]:
-    atom = {BOOL: INT, NESTED: INT}.get(type_) or mixed_in(type_) or type_
+    atom = INT if type_ in (BOOL, NESTED) else mixed_in(type_) or type_
     is_scalar = atom in (*NUMBERS, STR)
     return [each.schema for each in table.overloads(f"py::{atom}_{name}")] if is_scalar else []
 

@@ -108,7 +108,7 @@ class Names:
         return is_past and name not in self.shared
 
     def only_forwards(self, name: str) -> bool:
-        """Whether every use of a variable is as `**name` in a call, here or in a nested function."""
+        """Whether every use of a variable, in nested functions too, is as `**name` in a call."""
         nodes = [node for statement in self._body for node in ast.walk(statement)]
         spread = [n.value for n in nodes if isinstance(n, ast.keyword) and n.arg is None]
         for display in [each for each in spread if isinstance(each, ast.Dict)]:

@@ -121,7 +121,7 @@ def unary(c: Compiler, kind: object, operand: Value) -> Value:
     if type_ is FLOAT and name in ("neg", "abs"):
         return c.op("aten::neg" if name == "neg" else "prim::abs", operand)
     if is_numeric(type_) and (name != "invert" or {BOOL, INT} & set(parts)):
-        results = {BOOL: INT, COMPLEX: FLOAT if name == "abs" else COMPLEX}
+        results: dict[Type, Type] = {BOOL: INT, COMPLEX: FLOAT if name == "abs" else COMPLEX}
         result = INT if name == "invert" else union(results.get(part, part) for part in parts)
         return c.op(f"py::{name}", operand, result=result)
     if c.must_split(operand):

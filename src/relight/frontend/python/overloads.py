@@ -174,7 +174,7 @@ def _match(schema: Schema, args: calls.Arguments, receivers: int, is_torch: bool
         return _Miss(
             progress,
             schema,
-            f"it takes {len(args.positional) - len(waiting) - receivers} positional arguments at most",
+            f"it is given {len(waiting)} more positional arguments than it takes",
         )
     return _Miss(progress, schema, f"it has no argument `{min(keywords)}`") if keywords else fit
 
@@ -194,7 +194,7 @@ def emit_call(
             return c.split(
                 value,
                 lambda one: emit_call(c, name, schemas, args.replacing(value, one), receivers),
-            )  # noqa: B023
+            )
     misses = sorted(
         (each for each in found if isinstance(each, _Miss)), key=lambda miss: -miss.progress
     )

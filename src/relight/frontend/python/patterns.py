@@ -39,7 +39,7 @@ def match(c: Compiler, node: ast.Match) -> None:
     def cases() -> None:
         for case in node.cases:
             start, missed = c.block, Label()
-            c.reach(done, lambda: _case(c, case, key, missed))  # noqa: B023
+            c.reach(done, lambda: _case(c, case, key, missed))
             c.land(missed, start)
             c.flatten(root)
 
@@ -119,7 +119,7 @@ class _Matcher:
         def attempts() -> Value:
             for option in options[:-1]:
                 start, next_ = c.block, Label()
-                c.reach(matched, lambda: self.match(option, subject, next_))  # noqa: B023
+                c.reach(matched, lambda: self.match(option, subject, next_))
                 c.land(next_, start)
                 c.flatten(root)
             return self.match(options[-1], subject, missed)

@@ -133,6 +133,26 @@ def partial(function: Any, /, *leading: Any, **fixed: Any) -> Any:
     return lambda *args, **keywords: function(*leading, *args, **{**fixed, **keywords})
 
 
+def wraps(original: Any) -> Any:
+    """A compiled function has no name or docstring to copy."""
+    return lambda wrapper: wrapper
+
+
+def cached(results: Any, key: Any, compute: Any) -> Any:
+    """`functools.cache`, and `lru_cache` too, which here never forgets."""
+    if key not in results:
+        results[key] = compute()
+    return results[key]
+
+
+def call_cached(results: Any, function: Any, /, *args: Any, **keywords: Any) -> Any:
+    return cached(results, (args, _pairs(**keywords)), lambda: function(*args, **keywords))
+
+
+def _pairs(**keywords: Any) -> Any:
+    return tuple(keywords.items())
+
+
 def itemgetter(*keys: Any) -> Any:
     if len(keys) == 1:
         return lambda source: source[keys[0]]

@@ -97,12 +97,12 @@ class Program:
         # Python objects in the graphs, to be converted once their types are final.
         self.constants: list[tuple[Node, Any]] = []
         self.units: dict[Hashable, Unit] = {}
-        self._memo: dict[Hashable, Any] = {}
+        self._memo: dict[object, Any] = {}
         self._stack: list[Unit] = []
         self._attempts = 0
         self._unbound: Any = None
 
-    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+    def once(self, key: object, make: Callable[[], T]) -> T:
         """For what has to stay the same object from one attempt to the next."""
         if key not in self._memo:
             self._memo[key] = make()

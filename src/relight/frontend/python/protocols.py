@@ -79,7 +79,7 @@ def require_comparison(c: Compiler, first: Type, second: Type, name: str) -> Non
 
 
 def require_text(c: Compiler, type_: Type, *names: str) -> None:
-    """`names` are the special methods that the value itself may be asked for, besides `__repr__`."""
+    """`names` are the special methods that the value may be asked for, besides `__repr__`."""
     for part in dict.fromkeys(type_.walk()):
         _require(c, part, "__repr__", STR)
     for part in alternatives(type_):

@@ -146,7 +146,7 @@ def extreme(name: str, c: Compiler, args: calls.Arguments) -> Value:
         best, *others = args.positional
         if not key:
             for other in others:
-                best = c.choose(beats(other, best), lambda: other, lambda: best)  # noqa: B023
+                best = c.choose(beats(other, best), lambda: other, lambda: best)
             return best
     if args.rest:
         several = calls.positional_list(c, args)

@@ -72,7 +72,7 @@ class Definition:
 
     @property
     def is_library(self) -> bool:
-        """PyTorch's own Python, whose annotations are loose and whose rare branches need not work."""
+        """PyTorch's own Python: its annotations are loose, and its rare branches need not work."""
         return str(self.globals.get("__name__")).partition(".")[0] == "torch"
 
     @functools.cached_property

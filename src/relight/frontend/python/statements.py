@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import importlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -103,25 +104,11 @@ def _statement(c: Compiler, node: ast.stmt) -> None:
 
 
 def _if(c: Compiler, node: ast.If) -> None:
-    root, done = c.block, Label(is_if=True)
-    rest: Sequence[ast.stmt] = [node]
-
-    def arms() -> None:
-        nonlocal rest
-        while len(rest) == 1 and isinstance(arm := rest[0], ast.If):
-            yes, no = conditions.fork(c, arm.test)
-            if yes:
-                c.resume(yes)
-                c.reach(done, lambda: block(c, arm.body))
-            if not no:
-                raise PathEnded
-            c.resume(no)
-            c.flatten(root)
-            rest = arm.orelse
-        block(c, rest)
-
-    c.reach(done, arms)
-    c.land(done, root)
+    arms = [node]
+    while len(rest := arms[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+        arms.append(rest[0])
+    tested = [(arm.test, functools.partial(block, c, arm.body)) for arm in arms]
+    conditions.first_true(c, tested, lambda: block(c, rest), Label(is_if=True))
 
 
 def _loop_body(c: Compiler, body: Sequence[ast.stmt], broke: Label) -> None:

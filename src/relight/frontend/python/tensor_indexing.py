@@ -1,4 +1,4 @@
-"""Compiles indexing of tensors. Ints and slices alone become views now; the rest waits for the run."""
+"""Compiles indexing of tensors. Ints and slices become views; the rest is left to run time."""
 
 from __future__ import annotations
 

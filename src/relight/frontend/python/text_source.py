@@ -111,6 +111,12 @@ class TextModule:
         )
         return {name: self.globals[name] for name in defined}
 
+    def label_of(self, name: str) -> Label:
+        """Where the latest text defines `name`."""
+        return self._label(
+            [each for each in self._statements if getattr(each, "name", "") == name][-1]
+        )
+
     def is_used(self, name: str, outside: ast.AST) -> bool:
         """Whether the latest text mentions `name` anywhere but in the statement `outside`."""
         nodes = (
@@ -264,7 +270,7 @@ class TextModule:
         bases = [self._value(each, names) for each in node.bases]
         if TORCH.nn.Module in bases:
             raise UnsupportedError("`torch.nn.Module` classes in source")
-        options = {"metaclass": self._value(each.value, names) for each in node.keywords}
+        options = {str(each.arg): self._value(each.value, names) for each in node.keywords}
         class_ = cell.cell_contents = types.new_class(node.name, tuple(bases), options, fill)
         type.__setattr__(class_, "_relight_globals", self.globals)
         return class_

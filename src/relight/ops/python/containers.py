@@ -95,8 +95,9 @@ def require_length(length: int, wanted: int, at_least: bool) -> int:
     return length
 
 
-for _function in (iter, reversed, enumerate):
-    register(f"py::{_function.__name__}(...) -> r", _function)
+register("py::iter(Any source) -> r", iter)
+register("py::reversed(Any source) -> r", reversed)
+register("py::enumerate(Any source, int start) -> r", enumerate)
 register("py::zip(bool strict, ...) -> r", lambda strict, *parts: zip(*parts, strict=strict))
 register("py::zip_rows(bool strict, Any rows) -> r", lambda strict, rows: zip(*rows, strict=strict))
 

@@ -21,7 +21,7 @@ def new_exception(class_: Any, args: tuple[Any, ...]) -> Any:
 
 @operator("py::initialise_exception(Any error, Any args) -> ()")
 def initialise_exception(error: Any, args: tuple[Any, ...]) -> None:
-    builtin = next(base for base in type(error).__mro__ if base.__module__ == "builtins")
+    builtin: Any = next(base for base in type(error).__mro__ if base.__module__ == "builtins")
     builtin.__init__(error, *shown(args))
 
 
