@@ -21,6 +21,7 @@ from relight.ops import (  # noqa: F401
     recurrent,
     reductions,
     runtime,
+    scattering,
     shapes,
     string_methods,
     strings,

@@ -22,17 +22,17 @@ from relight.tensor.primitive import Form, forbid_tracing
 from relight.tensor.promotion import as_tensor, cast, duplicate
 
 
-def _as_index(operation: str, index: Tensor) -> Tensor:
+def as_index(operation: str, index: Tensor) -> Tensor:
     if index.dtype not in (INT64, INT32) and index.numel:
         raise index_error(f"{operation} needs int64 or int32 indices, not {index.dtype}")
     return cast(index, INT64)
 
 
-def _at_least_1d(tensor: Tensor) -> Tensor:
+def at_least_1d(tensor: Tensor) -> Tensor:
     return tensor if tensor.ndim else views.unsqueeze(tensor, 0)
 
 
-def _along(index: Tensor, dim: int, like: Tensor) -> Tensor:
+def along(index: Tensor, dim: int, like: Tensor) -> Tensor:
     """The indices as a vector along `dim`, the same for every line of `like`."""
     vector = views.reshape(index, replaced((1,) * like.ndim, dim, index.numel))
     return views.broadcast(vector, replaced(like.sizes, dim, index.numel))
@@ -41,8 +41,8 @@ def _along(index: Tensor, dim: int, like: Tensor) -> Tensor:
 @operator("aten::index_select(Tensor self, int dim, Tensor index) -> Tensor")
 def index_select(self: Tensor, dim: int, index: Tensor) -> Tensor:
     require_rank("index_select", "index", index, 0, 1)
-    dim, source = wrap_dim(dim, self.ndim), _at_least_1d(self)
-    result = gather(source, dim, _along(_as_index("index_select", index), dim, source))
+    dim, source = wrap_dim(dim, self.ndim), at_least_1d(self)
+    result = gather(source, dim, along(as_index("index_select", index), dim, source))
     return result if self.ndim else reshape(result, [])
 
 
@@ -51,11 +51,11 @@ def index_select(self: Tensor, dim: int, index: Tensor) -> Tensor:
 )
 def embedding(weight: Tensor, indices: Tensor, *gradient_options: object) -> Tensor:
     require_rank("embedding", "weight", weight, 2)
-    rows = gather(weight, 0, _along(_as_index("embedding", indices), 0, weight))
+    rows = gather(weight, 0, along(as_index("embedding", indices), 0, weight))
     return views.reshape(rows, (*indices.sizes, weight.sizes[1]))
 
 
-def _corner(operation: str, tensor: Tensor, index: Tensor, free_dim: int | None) -> Tensor:
+def corner(operation: str, tensor: Tensor, index: Tensor, free_dim: int | None) -> Tensor:
     """The part of `tensor` that `index` covers in every dimension but `free_dim`."""
     sizes = tuple(
         n if d == free_dim else i for d, (n, i) in enumerate(zip(tensor.sizes, index.sizes))
@@ -69,25 +69,25 @@ def _corner(operation: str, tensor: Tensor, index: Tensor, free_dim: int | None)
 
 @operator("aten::gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor")
 def gather_(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
-    dim, places = wrap_dim(dim, self.ndim), _at_least_1d(_as_index("gather", index))
+    dim, places = wrap_dim(dim, self.ndim), at_least_1d(as_index("gather", index))
     if not index.numel:
         return full(Form(self.dtype, index.sizes), 0)
     return views.reshape(
-        gather(_corner("gather", _at_least_1d(self), places, dim), dim, places), index.sizes
+        gather(corner("gather", at_least_1d(self), places, dim), dim, places), index.sizes
     )
 
 
 def _scatter(accumulate: bool, self: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
-    dim, places = wrap_dim(dim, self.ndim), _at_least_1d(_as_index("scatter", index))
+    dim, places = wrap_dim(dim, self.ndim), at_least_1d(as_index("scatter", index))
     result = duplicate(self, self.dtype)
     if not index.numel:
         return result
     if isinstance(source, Tensor):
         require_same_dtype("scatter", self=self, src=source)
-        values = _corner("scatter", _at_least_1d(source), places, None)
+        values = corner("scatter", at_least_1d(source), places, None)
     else:
         values = views.broadcast(as_tensor(self.dtype.checked(source), self.dtype), places.sizes)
-    target = _corner("scatter", _at_least_1d(result), places, dim)
+    target = corner("scatter", at_least_1d(result), places, dim)
     write(target, scatter(target, dim, places, values, accumulate))
     return result
 
@@ -115,7 +115,7 @@ def nonzero(self: Tensor) -> Tensor:
     return literal(np.argwhere(self.array), INT64)
 
 
-def _checked_positions(index: Tensor, size: int) -> Tensor:
+def checked_positions(index: Tensor, size: int) -> Tensor:
     """Counts negative indices from the end. Looking them up in 0..size-1 checks their range."""
     wrapped = p.where(p.less(index, 0), p.add(index, size), index)
     return views.reshape(
@@ -135,7 +135,7 @@ class _Selection:
         self.table_sizes = (prod(tensor.sizes[dim] for dim in dims), *self.row_sizes)
         # Adjacent indices stand where their dimensions stood, and separated ones go first.
         self.position = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
-        checked = [_checked_positions(by_dim[dim], tensor.sizes[dim]) for dim in dims]
+        checked = [checked_positions(by_dim[dim], tensor.sizes[dim]) for dim in dims]
         self.rows, *rest = broadcast_tensors(checked)
         for dim, index in zip(dims[1:], rest):
             self.rows = p.add(p.multiply(self.rows, tensor.sizes[dim]), index)
@@ -145,7 +145,7 @@ class _Selection:
         spread: list[Tensor | None] = []
         for index in indices:
             if index is None or index.dtype not in (BOOL, UINT8):
-                spread.append(index and _as_index("indexing", index))
+                spread.append(index and as_index("indexing", index))
                 continue
             if not index.ndim:
                 raise unsupported("indexing with a 0-d mask")
@@ -189,7 +189,7 @@ def index_(self: Tensor, indices: list[Tensor | None]) -> Tensor:
     selection = _Selection(self, indices)
     table = selection.table(self)
     rows = views.reshape(
-        gather(table, 0, _along(selection.rows, 0, table)), selection.selected_sizes
+        gather(table, 0, along(selection.rows, 0, table)), selection.selected_sizes
     )
     return views.contiguous(views.pick(rows, selection.result_order))
 
@@ -218,7 +218,7 @@ def index_put(
     while values.ndim > len(order) and values.sizes[0] == 1:
         values = views.select(values, 0, 0)
     spread = views.broadcast(values, tuple(selection.selected_sizes[dim] for dim in order))
-    places = _along(selection.rows, 0, table)
+    places = along(selection.rows, 0, table)
     updated = scatter(
         table,
         0,
