@@ -39,6 +39,7 @@ class Ty(NamedTuple):
 
 
 I1, I8, I32, I64, PTR, VOID = (Ty(name) for name in ("i1", "i8", "i32", "i64", "ptr", "void"))
+F64 = Ty("double")
 
 
 class Region(enum.IntEnum):
@@ -205,12 +206,12 @@ class Function:
     def lane_numbers(self, lanes: int, scalar: str = "i64") -> Val:
         return Val(self, Ty(scalar, lanes), f"<{', '.join(f'{scalar} {n}' for n in range(lanes))}>")
 
-    def call(self, result: Ty, callee: str | Val, *args: Val) -> Val:
+    def call(self, result: Ty, callee: str | Val, *args: Val, traits: str = "") -> Val:
         if isinstance(callee, str):
             types = ", ".join(str(arg.type) for arg in args)
             self.declarations[callee] = f"declare {result} @{callee}({types})"
         target = f"@{callee}" if isinstance(callee, str) else callee.ref
-        text = f"call {result} {target}({', '.join(map(str, args))})"
+        text = f"call {result} {target}({', '.join(map(str, args))}) {traits}".rstrip()
         if result != VOID:
             return self.emit(result, text)
         self.line(text)

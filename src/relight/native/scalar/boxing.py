@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from relight.native.kernels.llvm import I8, I32, I64, PTR, VOID, Function, Val
-from relight.native.scalar import heap
+from relight.native.kernels.llvm import F64, I1, I8, I32, I64, PTR, VOID, Function, Val
+from relight.native.scalar import heap, tagged
 from relight.native.scalar.heap import Field
 from relight.native.scalar.lists import Lists
-from relight.native.scalar.values import F64, ListRef, Maybe, flatten, optional_of, unflatten, zeros
+from relight.native.scalar.values import (
+    ListRef,
+    Maybe,
+    flatten,
+    is_tagged,
+    optional_of,
+    sequence_of,
+    unflatten,
+    zeros,
+)
 from relight.types import structural as types
+from relight.types.python import VarTupleType
 from relight.types.structural import ListType, TupleType, Type
+from relight.values.objects import UNINITIALIZED
 
 _PYTHON_TYPES: dict[Type, type] = {
     types.INT: int,
@@ -52,6 +63,20 @@ def new_tuple(function: Function, items: list[Val]) -> Val:
     return made
 
 
+def _converted(items: Val, class_: type) -> Val:
+    """`class_(items)`. Takes over the reference, and passes on a failure or the None of no list."""
+    function = items.function
+    result = function.variable(items)
+    with function.when(~heap.is_null(items) & ~is_object(items, None)):
+        result.set(function.call(PTR, "PyObject_CallOneArg", _address(function, class_), items))
+        function.call(VOID, "Py_DecRef", items)
+    return result.get()
+
+
+def _has_class(value: Val, class_: type) -> Val:
+    return value.at(I8, object.__basicsize__ - heap.WORD_BYTES).load(I64).equals(id(class_))
+
+
 class Boxing:
     """Unboxing takes exact types only, and gives up on anything else."""
 
@@ -61,8 +86,7 @@ class Boxing:
         self._boxers: dict[Type, str] = {}
 
     def _require_type(self, value: Val, kind: type) -> None:
-        actual = value.at(I8, object.__basicsize__ - heap.WORD_BYTES).load(I64)
-        self._lists.give_up_if(actual.differs(id(kind)))
+        self._lists.give_up_if(~_has_class(value, kind))
 
     def unbox(self, value: Val, type_: Type, seen: Val) -> Any:
         """`seen` is a dict of the lists met so far, or None where lists are passed as copies."""
@@ -71,8 +95,15 @@ class Boxing:
             return self.unbox_unless(None, value, inner, seen)
         if isinstance(type_, ListType):
             return self._unbox_list(value, type_.element, seen)
+        if isinstance(type_, VarTupleType):
+            return self._unbox_tuple(value, type_, seen)
+        if is_tagged(type_):
+            return self._unbox_number(value, type_.parts, seen)
+        if type_ is types.NEVER:
+            give_up_if(function.constant(I1, True))
+            return UNINITIALIZED
         if isinstance(type_, TupleType):
-            self._require_type(value, tuple)
+            self._require_type(value, type_.python_class or tuple)
             give_up_if(function.call(I64, "PyTuple_Size", value).differs(len(type_.parts)))
             return tuple(
                 [self.unbox(tuple_item(value, i), part, seen) for i, part in enumerate(type_.parts)]
@@ -97,6 +128,27 @@ class Boxing:
             ):
                 variable.set(word)
         return Maybe(is_present, unflatten(iter([word.get() for word in words]), type_))
+
+    def _unbox_number(self, value: Val, kinds: Sequence[Type], seen: Val) -> Any:
+        first, *others = kinds
+        if not others:
+            return self.unbox(value, first, seen)
+        return tagged.either(
+            _has_class(value, _PYTHON_TYPES[first]),
+            lambda: self.unbox(value, first, seen),
+            lambda: self._unbox_number(value, others, seen),
+        )
+
+    def _unbox_items(self, value: Val, getter: str, made: ListRef, seen: Val) -> None:
+        with self._function.loop(0, self._lists.length(made)) as index:
+            item = self._function.call(PTR, getter, value, index)
+            self._lists.store(made, index, self.unbox(item, made.element, seen))
+
+    def _unbox_tuple(self, value: Val, type_: VarTupleType, seen: Val) -> ListRef:
+        self._require_type(value, type_.python_class or tuple)
+        made = self._lists.new(type_.parts[0], self._function.call(I64, "PyTuple_Size", value))
+        self._unbox_items(value, "PyTuple_GetItem", made, seen)
+        return sequence_of(made.header, type_)
 
     def _unbox_list(self, value: Val, element: Type, seen: Val) -> ListRef:
         function, lists = self._function, self._lists
@@ -125,12 +177,7 @@ class Boxing:
                         lambda entry: function.call(I32, "PyDict_SetItem", seen, key, entry),
                     ),
                 )
-            with function.loop(0, length) as index:
-                lists.store(
-                    made,
-                    index,
-                    self.unbox(function.call(PTR, "PyList_GetItem", value, index), element, seen),
-                )
+            self._unbox_items(value, "PyList_GetItem", made, seen)
         return ListRef(header.get(), element)
 
     def _with_key(self, pointer: Val, use: Callable[[Val], Val]) -> Val:
@@ -156,7 +203,13 @@ class Boxing:
             return result.get()
         if isinstance(type_, TupleType):
             parts = zip(unflatten(iter(words), type_), type_.parts)
-            return new_tuple(function, [self.box(function, item, part) for item, part in parts])
+            made = new_tuple(function, [self.box(function, item, part) for item, part in parts])
+            return _converted(made, type_.python_class) if type_.python_class else made
+        if isinstance(type_, VarTupleType):
+            items = function.call(PTR, self._boxer(type_.parts[0]), *words)
+            return _converted(items, type_.python_class or tuple)
+        if is_tagged(type_):
+            return self._box_number(unflatten(iter(words), type_))
         if isinstance(type_, ListType):
             return function.call(PTR, self._boxer(type_.element), *words)
         if type_ is types.BOOL:
@@ -165,6 +218,14 @@ class Boxing:
             )
         maker = "PyLong_FromLongLong" if type_ is types.INT else "PyFloat_FromDouble"
         return function.call(PTR, maker, *words) if words else none(function)
+
+    def _box_number(self, value: tagged.Tagged) -> Val:
+        function = value.function
+        result = function.variable(heap.null(function))
+        for kind in tagged.KINDS:
+            with function.when(value.tag.equals(tagged.TAGS[kind])):
+                result.set(self.box(function, tagged.projected(value, kind), kind))
+        return result.get()
 
     def write_back(self) -> None:
         """Brings the Python lists that were passed in up to date."""

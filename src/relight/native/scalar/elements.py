@@ -14,15 +14,15 @@ from typing import Any
 from relight.errors import Error
 from relight.native.kernels import scalars
 from relight.native.kernels.abi import NATIVE_DTYPES, stored_type
-from relight.native.kernels.llvm import I1, I8, I64, Function, Region, Ty, Val, Variable
+from relight.native.kernels.llvm import F64, I1, I8, I64, Function, Region, Ty, Val, Variable
 from relight.native.scalar import numbers
 from relight.native.scalar.lists import Lists
-from relight.native.scalar.values import F64, NotScalarError, number
+from relight.native.scalar.values import NotScalarError, number
 from relight.ops.custom import RESERVED_NAMESPACES
 from relight.ops.table import Operator
 from relight.tensor import dtypes, movement
 from relight.tensor.core import Array, Number, Storage, Tensor
-from relight.tensor.dtypes import BOOL, FLOAT64, INT64, WIDEST, Category, DType
+from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8, WIDEST, Category, DType
 from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import TRACER, Primitive, UntraceableError
 from relight.types import structural as types
@@ -110,11 +110,11 @@ class Elements:
         value = number(self._function, value)
         own = _NUMBER_DTYPES[value.type]
         dtype = dtype or own
-        if dtype not in NATIVE_DTYPES or (dtype.category is Category.INTEGER and own is FLOAT64):
+        if dtype not in NATIVE_DTYPES:
             raise NotScalarError(f"it makes a {dtype} tensor of a {own} number")
         converted = scalars.convert(value.splat(1), own, dtype)
         if dtype.category is Category.INTEGER:
-            # Whether a number that does not fit wraps or raises is the Python engine's to say.
+            # Only the Python engine knows if a number that does not fit is cut, wraps or raises.
             self._lists.give_up_if(_lane(scalars.convert(converted, dtype, own)).differs(value))
         return self._cell(dtype, converted)
 
@@ -129,10 +129,15 @@ class Elements:
         is_tensor = isinstance(first, (View, Cell))
         if is_tensor and (found := self._inspect(schema.full_name, *args)) is not None:
             return found
+        if isinstance(first, View) and name in ("tensor_getitem", "tensor_setitem"):
+            part = self._indexed(first, args[1])
+            return self._assign(part, args[2]) if args[2:] else part
         if any(isinstance(arg, View) and arg.dims for arg in args):
             raise NotScalarError(f"`{schema.name}` works on whole tensors")
         if is_tensor and name in _READS:
             return self._read(name, *args)
+        if schema.name == "py::tensor":
+            return self._from_data(*args)
         if name == "NumToTensor":
             return self._from_number(first)
         if (
@@ -154,6 +159,35 @@ class Elements:
             return first
         return self._run(operator, args)
 
+    def _from_data(self, data: Any, code: Any, device: Any) -> Cell:
+        if isinstance(code, Val) or device not in (None, CPU):
+            raise NotScalarError("it makes a tensor whose dtype or device is not constant")
+        own = _NUMBER_DTYPES[number(self._function, data).type]
+        return self._from_number(data, dtypes.from_code(code, FLOAT32 if own.is_floating else own))
+
+    def _select(self, tensor: View, dim: int, index: Any) -> View:
+        size, stride = tensor.dims[dim]
+        address = tensor.address.at(I8, self._lists.position(size, index) * stride)
+        others = [each for d, each in enumerate(tensor.dims) if d != dim % len(tensor.dims)]
+        return View(tensor.dtype, tensor.source, address, others, VIEW_IDENTITY)
+
+    def _indexed(self, tensor: View, key: Any) -> View:
+        """For a key of ints, and of 0-d tensors that stand for ints."""
+        for entry in key if type(key) is tuple and key else [key]:
+            if isinstance(entry, (View, Cell)) and not entry.dims and entry.dtype is not UINT8:
+                entry = self.to_number(entry)
+            if number(self._function, entry).type != I64 or not tensor.dims:
+                raise NotScalarError("it indexes a tensor by more than an int for each dimension")
+            tensor = self._select(tensor, 0, entry)
+        return tensor
+
+    def _assign(self, target: View, value: Any) -> None:
+        is_tensor = isinstance(value, (View, Cell))
+        if target.dims or (is_tensor and value.dims):
+            raise NotScalarError("it assigns to more than one element at once")
+        source = value if is_tensor else self._from_number(value, target.dtype)
+        self._store(target, scalars.convert(source.get(), source.dtype, target.dtype))
+
     def _inspect(self, name: str, tensor: Any, *rest: Any) -> Any:
         dims = tensor.dims
         dim = (
@@ -161,10 +195,7 @@ class Elements:
         )
         match name:
             case "aten::select.int" if dim is not None:
-                size, stride = dims[dim]
-                address = tensor.address.at(I8, self._lists.position(size, rest[1]) * stride)
-                others = [each for d, each in enumerate(dims) if d != dim % len(dims)]
-                return View(tensor.dtype, tensor.source, address, others, VIEW_IDENTITY)
+                return self._select(tensor, dim, rest[1])
             case "aten::size.int" if dim is not None:
                 return dims[dim][0]
             case "aten::len.Tensor" if dims:
@@ -177,6 +208,8 @@ class Elements:
                 return len(dims)
             case "prim::dtype":
                 return tensor.dtype.code
+            case "py::dtype":
+                return tensor.dtype
             case "prim::device":
                 return CPU
         return None

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from relight.native.kernels.llvm import Function, Val, Variable
+from relight.native.kernels.llvm import Val, Variable
 from relight.native.scalar.elements import Cell, Elements, View
+from relight.native.scalar.lists import Lists
 from relight.native.scalar.values import (
     NotScalarError,
     flatten,
@@ -21,23 +22,24 @@ from relight.values.objects import UNINITIALIZED
 class Join:
     """With `is_loop`, it is read before its last value is supplied."""
 
-    def __init__(self, function: Function, elements: Elements, type_: Type, is_loop: bool) -> None:
-        self._function = function
+    def __init__(self, lists: Lists, elements: Elements, type_: Type, is_loop: bool) -> None:
+        self._lists = lists
+        self._function = lists.function
         self._elements = elements
         self._type = type_
         self._is_loop = is_loop
         is_mixed_tuple = isinstance(type_, TupleType) and not is_storable(type_)
         self._parts = (
-            [Join(function, elements, part, is_loop) for part in type_.parts]
-            if is_mixed_tuple
-            else []
+            [Join(lists, elements, part, is_loop) for part in type_.parts] if is_mixed_tuple else []
         )
         self._variables: list[Variable] | None = None
         self._supplied: list[Any] = []
 
     def supply(self, value: Any) -> None:
         if is_storable(self._type):
-            self._store(flatten(self._function, value, self._type))
+            self._store(
+                flatten(self._function, self._lists.conformed(value, self._type), self._type)
+            )
         elif value is UNINITIALIZED:
             return
         elif self._parts and type(value) is tuple:

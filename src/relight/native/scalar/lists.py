@@ -12,17 +12,23 @@ from relight.native.scalar import heap, numbers
 from relight.native.scalar.heap import Field
 from relight.native.scalar.values import (
     ListRef,
+    Maybe,
     NotScalarError,
     flatten,
     number,
+    optional_of,
+    sequence_of,
     unflatten,
     word_types,
 )
 from relight.types import structural as types
-from relight.types.structural import Type
+from relight.types.python import VarTupleType
+from relight.types.structural import TupleType, Type
 
 _MOST_WIDTH = 63
 _LARGEST_INT = (1 << 63) - 1
+# Some tens of milliseconds, since each look waits for the GIL.
+_TRIPS_BETWEEN_SIGNAL_CHECKS = 1 << 24
 
 
 class Lists:
@@ -42,7 +48,7 @@ class Lists:
         # The length and the data of the lists that the enclosing loops leave as they are.
         self._steady: dict[str, tuple[Val, Val]] = {}
         # Trips left until the next look for signals.
-        self.fuel = function.variable(function.constant(I64, 0))
+        self.fuel = function.variable(function.constant(I64, _TRIPS_BETWEEN_SIGNAL_CHECKS))
 
     def new(self, element: Type, length: Val | int = 0) -> ListRef:
         """The caller sets the elements."""
@@ -62,6 +68,24 @@ class Lists:
         for index, item in enumerate(items):
             self.store(made, number(self.function, index), item)
         return made
+
+    def conformed(self, value: Any, type_: Type) -> Any:
+        """`value` laid out as a `type_`. Any tuple passes for one of any length and wider items."""
+        if not any(isinstance(part, VarTupleType) for part in type_.walk()):
+            return value
+        if inner := optional_of(type_):
+            if isinstance(value, Maybe):
+                return Maybe(value.is_present, self.conformed(value.value, inner))
+            return self.conformed(value, inner)
+        if isinstance(type_, TupleType) and type(value) is tuple and len(value) == len(type_.parts):
+            return tuple(map(self.conformed, value, type_.parts))
+        if isinstance(type_, VarTupleType):
+            (element,) = type_.parts
+            if type(value) is tuple:
+                return sequence_of(self.of(element, value).header, type_)
+            if isinstance(value, ListRef) and value.element != element:
+                return sequence_of(concatenate(self, value, element=element).header, type_)
+        return value
 
     def length(self, items: ListRef) -> Val:
         if not isinstance(items, ListRef):
@@ -96,9 +120,8 @@ class Lists:
         )
 
     def store(self, items: ListRef, index: Val, value: Any) -> None:
-        for place, word in zip(
-            self._words(items, index), flatten(self.function, value, items.element)
-        ):
+        words = flatten(self.function, self.conformed(value, items.element), items.element)
+        for place, word in zip(self._words(items, index), words):
             place.store(word, Region.ELEMENTS)
 
     def position(self, length: Val, index: Any) -> Val:
@@ -111,9 +134,18 @@ class Lists:
             self.give_up_if(found.get().compare("uge", length))
         return found.get()
 
+    def spend(self, trips: Val | int) -> None:
+        self.fuel.set(self.fuel.get() - trips)
+
+    def check_signals(self) -> None:
+        self.spend(1)
+        with self.function.when(self.fuel.get() < 0, is_rare=True):
+            self.fuel.set(self.function.constant(I64, _TRIPS_BETWEEN_SIGNAL_CHECKS))
+            self.give_up_if(self.function.call(I32, "check_signals") < 0)
+
     @contextmanager
     def each(self, start: Val | int, end: Val) -> Iterator[Val]:
-        self.fuel.set(self.fuel.get() - end)
+        self.spend(end)
         with self.function.loop(start, end) as index:
             yield index
 
@@ -140,11 +172,11 @@ class Lists:
         return length
 
 
-def _get_item(lists: Lists, items: ListRef, index: Any) -> Any:
+def get_item(lists: Lists, items: ListRef, index: Any) -> Any:
     return lists.load(items, lists.position(lists.length(items), index))
 
 
-def _set_item(lists: Lists, items: ListRef, index: Any, value: Any) -> ListRef:
+def set_item(lists: Lists, items: ListRef, index: Any, value: Any) -> ListRef:
     lists.store(items, lists.position(lists.changing(items, keeps_length=True), index), value)
     return items
 
@@ -156,7 +188,7 @@ def _append(lists: Lists, items: ListRef, value: Any) -> ListRef:
     return items
 
 
-def _pop(lists: Lists, items: ListRef, index: Any) -> Any:
+def pop(lists: Lists, items: ListRef, index: Any) -> Any:
     length = lists.changing(items)
     position = lists.position(length, index)
     value = lists.load(items, position)
@@ -166,7 +198,7 @@ def _pop(lists: Lists, items: ListRef, index: Any) -> Any:
     return value
 
 
-def _clamped(index: Val, length: Val, lowest: Val | int, highest: Val) -> Val:
+def clamped(index: Val, length: Val, lowest: Val | int, highest: Val) -> Val:
     return (
         (index < 0)
         .select(index + length, index)
@@ -177,7 +209,7 @@ def _clamped(index: Val, length: Val, lowest: Val | int, highest: Val) -> Val:
 
 def _insert(lists: Lists, items: ListRef, index: Any, value: Any) -> None:
     length = lists.changing(items)
-    position = _clamped(number(lists.function, index), length, 0, length)
+    position = clamped(number(lists.function, index), length, 0, length)
     lists.resize(items, length + 1)
     with lists.each(0, length - position) as moved:
         lists.store(items, length - moved, lists.load(items, length - moved - 1))
@@ -189,25 +221,25 @@ def _copy_into(lists: Lists, target: ListRef, start: Val, source: ListRef, count
         lists.store(target, start + index, lists.load(source, index))
 
 
-def _extend(lists: Lists, items: ListRef, more: ListRef) -> ListRef:
+def extend(lists: Lists, items: ListRef, more: ListRef) -> ListRef:
     length, count = lists.changing(items), lists.length(more)
     lists.resize(items, length + count)
     _copy_into(lists, items, length, more, count)
     return items
 
 
-def _concatenate(lists: Lists, *parts: ListRef) -> ListRef:
+def concatenate(lists: Lists, *parts: ListRef, element: Type | None = None) -> ListRef:
     lengths = [lists.length(part) for part in parts]
-    made = lists.new(parts[0].element, sum(lengths[1:], lengths[0]))
+    made = lists.new(element or parts[0].element, sum(lengths[1:], lengths[0]))
     for part, start, length in zip(parts, (lengths[0].like(0), lengths[0]), lengths):
         _copy_into(lists, made, start, part, length)
     return made
 
 
-def _repeat(lists: Lists, items: ListRef, times: Any) -> ListRef:
+def repeat(lists: Lists, items: ListRef, times: Any, element: Type | None = None) -> ListRef:
     length, times = lists.length(items), number(lists.function, times).intrinsic("smax", 0)
     lists.give_up_if(times > length.like(heap.MOST_WORDS) / length.intrinsic("smax", 1))
-    made = lists.new(items.element, length * times)
+    made = lists.new(element or items.element, length * times)
     # This way round, the usual `[value] * n` is one tight fill.
     with lists.function.loop(0, length) as index:
         value = lists.load(items, index)
@@ -216,7 +248,15 @@ def _repeat(lists: Lists, items: ListRef, times: Any) -> ListRef:
     return made
 
 
-def _slice(lists: Lists, items: ListRef, start: Any, end: Any, step: Any) -> ListRef:
+def _repeat_in_place(lists: Lists, items: ListRef, times: Any) -> ListRef:
+    repeated = repeat(lists, items, times)
+    clear(lists, items)
+    return extend(lists, items, repeated)
+
+
+def sliced(
+    lists: Lists, items: ListRef, start: Any, end: Any, step: Any, element: Type | None = None
+) -> ListRef:
     function, length = lists.function, lists.length(items)
     step = number(function, step)
     is_backward = step < 0
@@ -224,19 +264,25 @@ def _slice(lists: Lists, items: ListRef, start: Any, end: Any, step: Any) -> Lis
 
     def bound(given: Any, missing: Val) -> Val:
         is_present, value = flatten(function, given, types.optional(types.INT))
-        # Old code wrote the largest int for a missing bound.
-        return (is_present & value.differs(_LARGEST_INT)).select(
-            _clamped(value, length, lowest, highest), missing
-        )
+        return is_present.select(clamped(value, length, lowest, highest), missing)
 
     first = bound(start, is_backward.select(highest, lowest))
     count = numbers.range_length(
         lists.give_up_if, first, bound(end, is_backward.select(lowest, highest)), step
     )
-    made = lists.new(items.element, count)
+    made = lists.new(element or items.element, count)
     with lists.each(0, count) as index:
         lists.store(made, index, lists.load(items, first + index * step))
     return made
+
+
+def _saved_slice(lists: Lists, items: ListRef, start: Any, end: Any, step: Any) -> ListRef:
+    def bound(given: Any) -> Maybe:
+        is_present, value = flatten(lists.function, given, types.optional(types.INT))
+        # Old code wrote the largest int for a missing bound.
+        return Maybe(is_present & value.differs(_LARGEST_INT), value)
+
+    return sliced(lists, items, bound(start), bound(end), step)
 
 
 def _reverse(lists: Lists, items: ListRef) -> None:
@@ -248,7 +294,7 @@ def _reverse(lists: Lists, items: ListRef) -> None:
         lists.store(items, mirrored, first)
 
 
-def _clear(lists: Lists, items: ListRef) -> None:
+def clear(lists: Lists, items: ListRef) -> None:
     lists.changing(items)
     heap.put(items.header, Field.LENGTH, 0)
 
@@ -277,7 +323,7 @@ def _extreme(is_largest: bool, lists: Lists, items: ListRef) -> Val:
             return best | item if is_largest else best & item
         return (item > best if is_largest else item < best).select(item, best)
 
-    return _fold(lists, items, _get_item(lists, items, 0), step)
+    return _fold(lists, items, get_item(lists, items, 0), step)
 
 
 def _contains(lists: Lists, items: ListRef, wanted: Any) -> Val:
@@ -296,23 +342,24 @@ def _equal(lists: Lists, first: ListRef, second: ListRef) -> Val:
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     "aten::len.t": Lists.length,
-    "aten::__getitem__.t": _get_item,
-    "aten::select.t": _get_item,
-    "aten::_set_item.t": _set_item,
+    "aten::__getitem__.t": get_item,
+    "aten::select.t": get_item,
+    "aten::_set_item.t": set_item,
     "aten::append.t": _append,
-    "aten::pop.t": _pop,
-    "aten::Delete.t": _pop,
+    "aten::pop.t": pop,
+    "aten::Delete.t": pop,
     "aten::insert.t": _insert,
-    "aten::extend.t": _extend,
-    "aten::add_.t": _extend,
-    "aten::add.t": _concatenate,
-    "aten::list.t": _concatenate,
-    "aten::copy.t": _concatenate,
-    "aten::mul.left_t": _repeat,
-    "aten::mul.right_": lambda lists, times, items: _repeat(lists, items, times),
-    "aten::slice.t": _slice,
+    "aten::extend.t": extend,
+    "aten::add_.t": extend,
+    "aten::add.t": concatenate,
+    "aten::list.t": concatenate,
+    "aten::copy.t": concatenate,
+    "aten::mul.left_t": repeat,
+    "aten::mul.right_": lambda lists, times, items: repeat(lists, items, times),
+    "aten::mul_.t": _repeat_in_place,
+    "aten::slice.t": _saved_slice,
     "aten::reverse.t": _reverse,
-    "aten::clear.t": _clear,
+    "aten::clear.t": clear,
 }
 for _kind in ("bool", "int", "float"):
     OPERATORS |= {

@@ -5,18 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from relight.native.kernels.llvm import I1, Val
-from relight.native.scalar.values import F64
+from relight.native.kernels.llvm import F64, I1, Val
+from relight.native.scalar.tagged import as_float
 
 GiveUpIf = Callable[[Val], None]
-
-
-def _to_float(value: Val) -> Val:
-    return (
-        value
-        if value.type == F64
-        else value.cast("uitofp" if value.type == I1 else "sitofp", "double")
-    )
 
 
 def to_int(give_up_if: GiveUpIf, value: Val) -> Val:
@@ -30,7 +22,7 @@ def _from_c(name: str) -> Callable[..., Val]:
     return lambda *args: args[0].function.call(F64, name, *args)
 
 
-def _divide_ints(give_up_if: GiveUpIf, a: Val, b: Val) -> tuple[Val, Val]:
+def divide_ints(give_up_if: GiveUpIf, a: Val, b: Val) -> tuple[Val, Val]:
     """Python's quotient and remainder. The one division that overflows would trap."""
     give_up_if(b.equals(0) | (b.equals(-1) & a.equals(-1 << 63)))
     quotient, rest = a.binary("sdiv", b), a.binary("srem", b)
@@ -54,15 +46,18 @@ def _ordering(predicate: str) -> Callable[[Val, Val], Val]:
     return lambda a, b: a.compare(("o" if a.type == F64 else "s") + predicate, b)
 
 
+COMPARISONS: dict[str, Callable[[Val, Val], Val]] = {
+    "eq": Val.equals,
+    "ne": Val.differs,
+    **{name: _ordering(name) for name in ("lt", "le", "gt", "ge")},
+}
 # On ints, or on floats if any argument is one.
 _ON_EITHER: dict[str, Callable[..., Val]] = {
     "aten::add": Val.__add__,
     "aten::sub": Val.__sub__,
     "aten::mul": Val.__mul__,
     "aten::neg": Val.__neg__,
-    "aten::eq": Val.equals,
-    "aten::ne": Val.differs,
-    **{f"aten::{name}": _ordering(name) for name in ("lt", "le", "gt", "ge")},
+    **{f"aten::{name}": compare for name, compare in COMPARISONS.items()},
     "prim::max": lambda a, b: (a > b).select(a, b),
     "prim::min": lambda a, b: (a < b).select(a, b),
     "prim::abs": lambda a: a.intrinsic("fabs") if a.type == F64 else (a < 0).select(-a, a),
@@ -105,20 +100,20 @@ def compute(name: str, args: Sequence[Val], give_up_if: GiveUpIf) -> Val | None:
     if name in _ON_BITS:
         return _ON_BITS[name](*args)
     has_float = any(arg.type == F64 for arg in args)
-    args = [_to_float(arg) if has_float else to_int(give_up_if, arg) for arg in args]
+    args = [as_float(arg) if has_float else to_int(give_up_if, arg) for arg in args]
     match name, args:
         case "aten::floordiv" | "aten::remainder", [a, b] if not has_float:
-            return _divide_ints(give_up_if, a, b)[name == "aten::remainder"]
+            return divide_ints(give_up_if, a, b)[name == "aten::remainder"]
         case "aten::floor" | "aten::ceil", [a]:
             return to_int(give_up_if, a.intrinsic(name.removeprefix("aten::")) if has_float else a)
         case "aten::Int", [a]:
             return to_int(give_up_if, a)
         case "aten::pow", [a, b]:
-            return _power(give_up_if, _to_float(a), _to_float(b))
+            return _power(give_up_if, as_float(a), as_float(b))
         case "aten::__range_length", [start, end, step]:
             return range_length(give_up_if, start, end, step)
         case _, [a] if name in _ON_ONE_FLOAT:
-            return _ON_ONE_FLOAT[name](_to_float(a))
+            return _ON_ONE_FLOAT[name](as_float(a))
     if name in _ON_FLOATS:
-        return _ON_FLOATS[name](*map(_to_float, args))
+        return _ON_FLOATS[name](*map(as_float, args))
     return _ON_EITHER[name](*args) if name in _ON_EITHER else None

@@ -8,11 +8,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from relight.errors import Error
+from relight.ir import kinds
 from relight.ir.function import Function
-from relight.ir.graph import Node, Value
+from relight.ir.graph import Node, Value, kept_output
 from relight.tensor.core import Tensor
 from relight.types import structural as types
 from relight.types.structural import TupleType, is_ordinary
+from relight.values.objects import Object
 
 if TYPE_CHECKING:
     from relight.native.scalar.compiler import Compiler
@@ -68,6 +70,8 @@ class FunctionSite(Site):
         self, unit: Unit, leading: tuple[Any, ...], miss: object, shares_arguments: bool
     ) -> Callable[..., Any]:
         """Like a plan's entry. It takes the arguments that follow `leading`."""
+        from relight.native.scalar.values import is_storable
+
         schema, run = self._function.schema, unit.run
         count = len(schema.arguments) - len(leading)
         needs_export = (
@@ -76,7 +80,15 @@ class FunctionSite(Site):
             or not is_ordinary(schema.result)
         )
 
+        # Unboxing checks only storable values, and knows only the run-time classes of tuples.
+        given = TupleType(*(argument.type for argument in schema.arguments))
+        needs_import = shares_arguments and (
+            not is_storable(given) or any(part.python_class for part in given.walk())
+        )
+
         def entry(args: tuple[Any, ...], export: Callable[[Any], Any] | None) -> Any:
+            if export and needs_import:
+                return miss
             copies_lists = export is not None and not shares_arguments
             result = run(leading + args, copies_lists) if len(args) == count else None
             if result is None:
@@ -123,9 +135,12 @@ class LoopSite(Site):
         self._constants = {
             v: v.constant
             for v in outside
-            if v.is_constant and not isinstance(v.constant, (Tensor, list))
+            if v.is_constant and not isinstance(v.constant, (Tensor, Object, list, tuple))
         }
         self.reads = [value for value in outside if value not in self._constants]
+        # A handler outside the loop would miss what the native trips had assigned.
+        kept = [kept_output(each) for each in inner if each.kind == kinds.KEEP]
+        self.is_refused = any(value.uses and value not in defined for value in kept)
 
     def __call__(self, *inputs: Any) -> tuple[Any] | None:
         """The carried values after the last trip, in a tuple, or None to go on in Python."""

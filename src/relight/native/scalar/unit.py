@@ -15,7 +15,7 @@ from relight.native.kernels.abi import NATIVE_DTYPES
 from relight.native.kernels.driver import ArrayField, array_field
 from relight.native.kernels.llvm import I64, PTR, VOID, Function
 from relight.native.kernels.target import host
-from relight.native.scalar import boxing, heap
+from relight.native.scalar import boxing, heap, tagged
 from relight.native.scalar.compiler import Compiler
 from relight.native.scalar.elements import VIEW_IDENTITY, Cell, View
 from relight.native.scalar.lists import Lists
@@ -42,7 +42,6 @@ Finisher = Callable[[Any, dict[int, Any]], Any]
 _SIGNATURE = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.py_object, ctypes.py_object, ctypes.py_object
 )
-_NUMBER_TYPES = {"i1": types.BOOL, "i64": types.INT, "double": types.FLOAT}
 
 
 class Draft:
@@ -63,19 +62,22 @@ class Draft:
         self.function = function = Function("scalar_code", PTR, [PTR, PTR, PTR])
         self.paths, self._samples = paths, samples
         self.tensors: dict[int, tuple[DType, int]] = {}
+        self.owners: dict[Path, Type] = {}
         self._values: dict[Path, Any] = {}
         self._failed, self._failed_without_gil = function.labels(2)
         self._failure = self._failed
         state = heap.new_heap(function)
-        lists = Lists(function, state, lambda condition: function.jump_if(condition, self._failure))
+        lists = self._lists = Lists(
+            function, state, lambda condition: function.jump_if(condition, self._failure)
+        )
         self._boxing, self._compiler = (
             boxing.Boxing(lists),
             Compiler(lists, self._value_at, resized),
         )
         inputs = [self._value_at(path, type_) for path, type_ in list(paths.items())]
-        self._compiler.roots += lists_in(tuple(inputs))
+        self._compiler.in_scope += inputs
         self.shares_lists = any(
-            not path.is_input and [*lists_in(value)] for path, value in self._values.items()
+            not path.is_input and lists_in(value) for path, value in self._values.items()
         )
         thread, self._failure = function.call(PTR, "PyEval_SaveThread"), self._failed_without_gil
         value = body(self._compiler, inputs[: len(samples)])
@@ -97,7 +99,8 @@ class Draft:
         }
 
     def functions(self) -> list[Function]:
-        return [self.function, *self._boxing.functions(), *heap.runtime_functions()]
+        recursive = self._compiler.recursion.functions.values()
+        return [self.function, *recursive, *self._boxing.functions(), *heap.runtime_functions()]
 
     def _value_at(self, path: Path, type_: Type) -> Any:
         if path not in self._values:
@@ -110,17 +113,18 @@ class Draft:
         sample, python_object = path.follow(self._samples), boxing.tuple_item(values, position)
         if type_ is types.NUMBER and type(sample) in (int, float):
             type_ = type_of(sample)
-        if is_storable(type_):
+        if is_storable(type_) and not path.is_input and sample is not UNINITIALIZED:
+            return self._boxing.unbox(python_object, type_, seen[1])
+        if is_storable(type_) and path.is_input:
             # A loop with an early exit carries values that are not set until it is taken.
-            return self._boxing.unbox_unless(
-                UNINITIALIZED, python_object, type_, seen[not path.is_input]
-            ).value
+            return self._boxing.unbox_unless(UNINITIALIZED, python_object, type_, seen[0]).value
         for absent in (None, UNINITIALIZED):
             is_absent = boxing.is_object(python_object, absent)
             self.function.jump_if(~is_absent if sample is absent else is_absent, self._failure)
         if sample is None or sample is UNINITIALIZED:
             return sample
         if isinstance(sample, Object) and sample.type is type_:
+            self.owners[path] = type_
             return Owner(path, sample)
         if not isinstance(sample, Tensor) or sample.dtype not in NATIVE_DTYPES:
             return _Opaque()
@@ -137,31 +141,34 @@ class Draft:
     def _prepare(self, value: Any, type_: Type) -> tuple[Any, Type, Finisher | None]:
         """`value` in a form that can be boxed, that form's type, and how Python completes it."""
         if is_storable(type_):
-            return value, type_, None
+            return self._lists.conformed(value, type_), type_, None
         if value is UNINITIALIZED:
             return None, types.NONE, None
         if isinstance(type_, TupleType) and type(value) is tuple:
             parts, part_types, finishers = zip(*map(self._prepare, value, type_.parts))
-            return parts, TupleType(*part_types), functools.partial(_finish_tuple, finishers)
+            finish = functools.partial(_finish_tuple, type_.python_class or tuple, finishers)
+            return parts, TupleType(*part_types), finish
         if isinstance(value, View) and value.is_whole:
             return value.identity, types.INT, lambda identity, known: known[identity]
         if isinstance(value, Cell):
             # The result would have to be a view, which only the Python engine can make.
             self.function.jump_if(value.identity.equals(VIEW_IDENTITY), self._failure)
             content = self._compiler.elements.to_number(value)
-            pair = TupleType(types.INT, _NUMBER_TYPES[content.type.scalar])
+            pair = TupleType(types.INT, tagged.kind_of(content))
             return (value.identity, content), pair, functools.partial(_finish_cell, value.dtype)
         if type_ is not types.NUMBER:
             raise NotScalarError(f"its result holds a `{type_}`")
-        return value, _NUMBER_TYPES[number(self.function, value).type.scalar], None
+        return value, tagged.kind_of(number(self.function, value)), None
 
 
 class _Opaque:
     """An input that the code may pass around, but not look into."""
 
 
-def _finish_tuple(finishers: Sequence[Finisher | None], boxed: Any, known: dict[int, Any]) -> Any:
-    return tuple(
+def _finish_tuple(
+    class_: type, finishers: Sequence[Finisher | None], boxed: Any, known: dict[int, Any]
+) -> Any:
+    return class_(
         [finish(part, known) if finish else part for finish, part in zip(finishers, boxed)]
     )
 
@@ -185,6 +192,7 @@ class Unit:
     def __init__(self, drafted: Draft) -> None:
         self.shares_lists = drafted.shares_lists
         self._attributes = [path for path in drafted.paths if not path.is_input]
+        self._owners = drafted.owners
         self._tensors, self._written, self._finish = (
             drafted.tensors,
             drafted.written,
@@ -193,11 +201,16 @@ class Unit:
         self._call = _SIGNATURE(jit.load(host(), drafted.functions(), optimise=True)[0])
 
     def fits(self, inputs: tuple[Any, ...]) -> bool:
-        """Whether the tensors have the dtypes and ranks that the code was compiled for."""
-        return (
-            self._tensors_of([*inputs, *(path.follow(inputs) for path in self._attributes)])
-            is not None
-        )
+        """Whether the objects and tensors are like those that the code was compiled for."""
+        values = self._fetch(inputs)
+        return values is not None and self._tensors_of(values) is not None
+
+    def _fetch(self, inputs: tuple[Any, ...]) -> list[Any] | None:
+        # An owner comes before those that it holds, so each path can be followed.
+        for path, type_ in self._owners.items():
+            if not isinstance(owner := path.follow(inputs), Object) or owner.type is not type_:
+                return None
+        return [*inputs, *(path.follow(inputs) for path in self._attributes)]
 
     def _tensors_of(self, values: list[Any]) -> dict[int, Any] | None:
         for position, form in self._tensors.items():
@@ -214,7 +227,9 @@ class Unit:
         if not (self._attributes or self._tensors or self._finish):
             plain: tuple[Any] | None = self._call(inputs, None if copies_lists else seen, seen)
             return plain
-        values = [*inputs, *(path.follow(inputs) for path in self._attributes)]
+        values = self._fetch(inputs)
+        if values is None:
+            return None
         known = self._tensors_of(values)
         if known is None or not all(known[p].storage.data.flags.writeable for p in self._written):
             return None

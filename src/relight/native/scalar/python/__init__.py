@@ -1,0 +1,1 @@
+"""Scalar code for the `py::` operators. It mirrors `relight.ops.python`."""

@@ -1,0 +1,88 @@
+"""Operators that make, read and change lists and tuples of any length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from relight.native.kernels.llvm import Val
+from relight.native.scalar import lists as basic
+from relight.native.scalar.lists import Lists
+from relight.native.scalar.python.sorting import sort
+from relight.native.scalar.values import ListRef, NotScalarError, flatten, number
+from relight.types.structural import INT, Type, optional
+
+
+class Slice(NamedTuple):
+    start: Any
+    end: Any
+    step: Any
+
+
+def _given_or(lists: Lists, given: Any, convert: Callable[[Val], Val], missing: Val | int) -> Val:
+    is_present, value = flatten(lists.function, given, optional(INT))
+    return is_present.select(convert(value), missing)
+
+
+def _slice(lists: Lists, element: Type, items: ListRef, start: Any, end: Any, step: Any) -> ListRef:
+    stride = _given_or(lists, step, lambda value: value, 1)
+    return basic.sliced(lists, items, start, end, stride, element)
+
+
+def _splice(lists: Lists, items: ListRef, bounds: Slice, new: ListRef) -> None:
+    if bounds.step is not None:
+        raise NotScalarError("it changes a slice that has a step")
+    length = lists.changing(items)
+
+    def within(index: Val) -> Val:
+        return basic.clamped(index, length, 0, length)
+
+    start = _given_or(lists, bounds.start, within, 0)
+    end = _given_or(lists, bounds.end, within, length).intrinsic("smax", start)
+    # Copied first, since `new` may be the list itself.
+    tail = basic.sliced(lists, items, end, None, 1)
+    replacement = basic.concatenate(lists, new, tail, element=items.element)
+    lists.resize(items, start)
+    basic.extend(lists, items, replacement)
+
+
+def _set_item(lists: Lists, items: ListRef, key: Any, value: Any) -> None:
+    if isinstance(key, Slice):
+        _splice(lists, items, key, value)
+    else:
+        basic.set_item(lists, items, key, value)
+
+
+def _delete_item(lists: Lists, items: ListRef, key: Any) -> None:
+    if isinstance(key, Slice):
+        _splice(lists, items, key, lists.new(items.element))
+    else:
+        basic.pop(lists, items, key)
+
+
+def require_length(lists: Lists, length: Any, wanted: Any, at_least: Any) -> Any:
+    found, least, may_exceed = (number(lists.function, v) for v in (length, wanted, at_least))
+    lists.give_up_if((found < least) | ((found > least) & ~may_exceed))
+    return length
+
+
+def _joined(lists: Lists, element: Type, *parts: ListRef) -> ListRef:
+    return basic.concatenate(lists, *parts, element=element) if parts else lists.new(element)
+
+
+# Each is also given the type of its result's items.
+MAKERS: dict[str, Callable[..., ListRef]] = {
+    **{f"py::{name}": _joined for name in ("concat", "copy", "list", "tuple", "Size")},
+    "py::slice": _slice,
+    "py::repeat": lambda lists, element, items, times: basic.repeat(lists, items, times, element),
+}
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "py::len": Lists.length,
+    "py::getitem": basic.get_item,
+    "py::setitem": _set_item,
+    "py::delitem": _delete_item,
+    "py::pop": basic.pop,
+    "py::extend": basic.extend,
+    "py::clear": basic.clear,
+    "py::sort": sort,
+}
