@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from relight.ops.conversion import only_element
+from relight.native.recording import python_numbers
+from relight.native.recording.python_numbers import Conditions, dtype_of
+from relight.ops.conversion import fill_, only_element
 from relight.tensor import dtypes
 from relight.tensor import pointwise as p
 from relight.tensor.core import Number, Tensor
@@ -13,6 +15,7 @@ from relight.tensor.dtypes import BOOL, FLOAT64, INT64, WIDEST, DType
 from relight.tensor.promotion import as_tensor, cast, duplicate
 from relight.types import structural as types
 from relight.types.schema import Schema
+from relight.values.objects import CPU
 
 _RESULTS: dict[types.Type, DType] = {types.BOOL: BOOL, types.INT: INT64, types.FLOAT: FLOAT64}
 
@@ -55,25 +58,36 @@ def _number(tensor: Tensor) -> Number:
     return Number(tensor.storage, tensor.dtype, (), (), tensor.offset)
 
 
-def _dtype(value: Any) -> DType:
-    return value.dtype if isinstance(value, Tensor) else dtypes.of_scalar(value, FLOAT64)
+def like(value: Any) -> Any:
+    """`value` with a plain number of the same kind for each changing one, to ask for its type."""
+    if isinstance(value, tuple):
+        return type(value)(map(like, value))
+    return value.dtype.wrap(0) if type(value) is Number else value
 
 
-def compute(schema: Schema, args: Sequence[Any]) -> Tensor | None:
+def compute(schema: Schema, args: Sequence[Any], conditions: Conditions) -> Tensor | None:
     """The operator's result for any value of its arguments, or None if it needs to know them."""
     name, first = schema.name, args[0]
     if name in READS_TENSOR and isinstance(first, Tensor):
         return _convert(schema, first)
     if name in _TO_TENSOR and isinstance(first, Number):
         return _to_tensor(first, *args[1:])
+    if name == "py::tensor" and isinstance(first, Number):
+        return _from_data(first, *args[1:])
+    # Whether a number fits an integer dtype depends on its value.
+    if schema.full_name == "aten::fill_.Scalar" and first.dtype.is_floating:
+        return fill_(*args)
     if not all(type(arg) in (Number, bool, int, float) for arg in args):
         return None
+    if name.startswith("py::"):
+        result = python_numbers.compute(name, args, conditions)
+        return None if result is None else _number(result)
     if name == "aten::log" and len(args) == 2:
         return _number(p.divide(*(p.log(as_tensor(arg, FLOAT64)) for arg in args)))
-    dtype = FLOAT64 if FLOAT64 in map(_dtype, args) else INT64
+    dtype = FLOAT64 if FLOAT64 in map(dtype_of, args) else INT64
     function = _ARITHMETIC.get(name)
     if name in _LOGIC:
-        function, dtype = _LOGIC[name], _dtype(first)
+        function, dtype = _LOGIC[name], dtype_of(first)
     elif name in _ON_FLOATS and not (name == "aten::pow" and _may_divide_by_zero(*args)):
         function, dtype = _ON_FLOATS[name], FLOAT64
     elif name in _BY_POSITIVE_INT and dtype is INT64 and type(args[1]) is int and args[1] > 0:
@@ -92,6 +106,13 @@ def _convert(schema: Schema, tensor: Tensor) -> Number | None:
         return None
     # A copy, so that a later write to the tensor leaves the number alone.
     return _number(duplicate(only_element(tensor), dtype))
+
+
+def _from_data(number: Number, code: Any, device: Any) -> Tensor | None:
+    if isinstance(code, Number) or device not in (None, CPU):
+        return None
+    dtype = dtypes.from_code(code, dtypes.FLOAT32 if number.dtype.is_floating else number.dtype)
+    return duplicate(number, dtype) if dtype.is_floating or dtype is number.dtype else None
 
 
 def _to_tensor(number: Number, *options: Any) -> Tensor | None:

@@ -12,6 +12,7 @@ from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, Value
 from relight.native.recording import numbers
 from relight.native.recording.capture import Capture, History
+from relight.native.recording.python_numbers import Conditions
 from relight.native.recording.tracer import MOST_NODES, Tracer
 from relight.ops.matching import operator_of
 from relight.ops.runtime import GRAD_MODE
@@ -46,6 +47,7 @@ class Recorder:
         self.slots: dict[tuple[int, int], Any] = {}
         self.assigned: dict[tuple[int, int], Object] = {}
         self.outputs: list[Output] = []
+        self._conditions = Conditions(self.tracer)
         self._visits = 0
         self._fixed: dict[Number, Any] = {}
         self._reads_grad_mode = False
@@ -55,6 +57,7 @@ class Recorder:
         mode, context = GRAD_MODE.get(), contextvars.copy_context()
         context.run(TRACER.set, self.tracer)
         result = context.run(self._call, function, args)
+        context.run(self._conditions.check)
         if context.run(GRAD_MODE.get) != mode:
             raise UntraceableError("it leaves the gradient mode changed")
         if self._reads_grad_mode:
@@ -127,7 +130,8 @@ class Recorder:
                 return results
         if node.kind in kinds.ALL:
             function, extra = structure.implementation(node)
-            result = function(*map(self._known, inputs), *extra)
+            settled = numbers.like if node.kind == kinds.ISINSTANCE else self._known
+            result = function(*map(settled, inputs), *extra)
         else:
             result = self._operator(node, inputs)
         return (
@@ -192,10 +196,11 @@ class Recorder:
             self._fixed.get(value, value) if type(value) is Number else value for value in inputs
         ]
         if Number in map(type, inputs) or node.kind in numbers.READS_TENSOR:
-            if (result := numbers.compute(schema, inputs)) is not None:
+            if (result := numbers.compute(schema, inputs, self._conditions)) is not None:
                 is_settled = type(result) is Number and self.tracer.is_constant(result)
                 return self._known(result) if is_settled else result
-            if node.kind in ("aten::__is__", "aten::__isnot__") and any(v is None for v in inputs):
+            is_identity = node.kind in ("aten::__is__", "aten::__isnot__")
+            if node.kind == "py::is_set" or (is_identity and any(v is None for v in inputs)):
                 return operator.function(*inputs)
         free = [formal.name in operator.operands for formal in schema.arguments]
         free += [False] * (len(inputs) - len(free))
