@@ -11,7 +11,8 @@ from relight.ops.table import operator, register
 from relight.tensor import contraction, views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, Scalar
-from relight.tensor.promotion import cast
+from relight.tensor.promotion import cast, result_type
+from relight.tensor.reductions import total
 
 
 def _product(operation: str, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -39,7 +40,10 @@ def _rows_times(operation: str, rows: Tensor, matrix: Tensor, bias: Tensor | Non
     return views.reshape(result, (*leading, matrix.sizes[1]))
 
 
-@operator("aten::matmul(Tensor self, Tensor other) -> Tensor")
+@operator(
+    "aten::matmul(Tensor self, Tensor other) -> Tensor",
+    "aten::linalg_matmul(Tensor self, Tensor other) -> Tensor",
+)
 def matmul(self: Tensor, other: Tensor) -> Tensor:
     require_same_dtype("matmul", self=self, other=other)
     if not self.ndim or not other.ndim:
@@ -104,9 +108,70 @@ def addmm(self: Tensor, mat1: Tensor, mat2: Tensor, beta: Scalar, alpha: Scalar)
     require_same_dtype("addmm", mat1=mat1, mat2=mat2, self=self)
     if (mat1.ndim, mat2.ndim, beta, alpha) == (2, 2, 1, 1) and self.sizes == mat2.sizes[1:]:
         return _product("addmm", mat1, mat2, self)
-    result = _ranked_product("addmm", mat1, mat2, (2, 2))
-    addend = views.broadcast(self, result.sizes)
+    return _scaled_sum(self, _ranked_product("addmm", *_widened(mat1, mat2), (2, 2)), beta, alpha)
+
+
+def _widened(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    return cast(left, left.dtype.computed_as), cast(right, right.dtype.computed_as)
+
+
+def _scaled_sum(self: Tensor, product: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
+    """`beta * self + alpha * product`, in the dtype of `self`."""
+    addend = views.broadcast(self, product.sizes)
     if alpha != 1:
-        result = arithmetic.mul(result, self.dtype.checked(alpha))
+        product = arithmetic.mul(product, self.dtype.checked(alpha))
     # A `beta` of 0 ignores `self` altogether, NaN included.
-    return arithmetic.add(result, addend, self.dtype.checked(beta)) if beta else result
+    if beta:
+        product = arithmetic.add(product, addend, self.dtype.checked(beta))
+    return cast(product, self.dtype)
+
+
+@operator(
+    "aten::addmv(Tensor self, Tensor mat, Tensor vec, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+    in_place=True,
+)
+def addmv(self: Tensor, mat: Tensor, vec: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
+    require_same_dtype("addmv", mat=mat, vec=vec, self=self)
+    return _scaled_sum(self, _ranked_product("addmv", *_widened(mat, vec), (2, 1)), beta, alpha)
+
+
+@operator(
+    "aten::baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+    in_place=True,
+)
+def baddbmm(self: Tensor, batch1: Tensor, batch2: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
+    require_same_dtype("baddbmm", batch1=batch1, batch2=batch2, self=self)
+    products = _ranked_product("baddbmm", *_widened(batch1, batch2), (3, 3))
+    return _scaled_sum(self, products, beta, alpha)
+
+
+@operator(
+    "aten::addbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+    in_place=True,
+)
+def addbmm(self: Tensor, batch1: Tensor, batch2: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
+    require_same_dtype("addbmm", batch1=batch1, batch2=batch2, self=self)
+    products = _ranked_product("addbmm", *_widened(batch1, batch2), (3, 3))
+    return _scaled_sum(self, views.select(total(products, (0,)), 0, 0), beta, alpha)
+
+
+@operator(
+    "aten::outer(Tensor self, Tensor vec2) -> Tensor",
+    "aten::ger(Tensor self, Tensor vec2) -> Tensor",
+)
+def outer(self: Tensor, vec2: Tensor) -> Tensor:
+    require_rank("outer", "self", self, 1)
+    require_rank("outer", "vec2", vec2, 1)
+    return arithmetic.mul(views.unsqueeze(self, 1), vec2)
+
+
+@operator(
+    "aten::addr(Tensor self, Tensor vec1, Tensor vec2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+    in_place=True,
+)
+def addr(self: Tensor, vec1: Tensor, vec2: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
+    dtype = result_type((self, vec1, vec2))
+    if not dtype.is_floating and any(isinstance(factor, float) for factor in (beta, alpha)):
+        raise runtime_error(f"addr: `beta` and `alpha` cannot be floats for {dtype} tensors")
+    product = outer(*_widened(cast(vec1, dtype), cast(vec2, dtype)))
+    return _scaled_sum(cast(self, dtype), product, beta, alpha)
