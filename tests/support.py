@@ -24,6 +24,7 @@ needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="../shared/corpus 
 
 # (relative, absolute): a few roundings of each type, as in `torch.testing`.
 TOLERANCES = {"float16": (1e-3, 1e-3), "float32": (1e-5, 1e-5), "float64": (1e-10, 1e-10)}
+TOLERANCES |= {"complex64": TOLERANCES["float32"], "complex128": TOLERANCES["float64"]}
 
 
 def corpus_case(name):
@@ -74,11 +75,15 @@ def to_torch(value):
 
 
 def to_numpy(value):
-    return mapped(value, lambda v: v.detach().numpy().copy() if torch.is_tensor(v) else v)
+    return mapped(value, lambda v: v.numpy(force=True).copy() if torch.is_tensor(v) else v)
 
 
 def floats(*shape, dtype=np.float32):
     return np.asarray(RNG.standard_normal(shape), dtype)
+
+
+def complexes(*shape, dtype=np.complex64):
+    return np.asarray(floats(*shape, dtype=float) + 1j * floats(*shape, dtype=float), dtype)
 
 
 def assert_same(actual, expected, scale=1):
@@ -87,7 +92,7 @@ def assert_same(actual, expected, scale=1):
     ), (actual, expected)
     if isinstance(expected, np.ndarray):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-        if expected.dtype.kind == "f":
+        if expected.dtype.kind in "fc":
             relative, absolute = TOLERANCES[expected.dtype.name]
             np.testing.assert_allclose(actual, expected, relative, absolute * scale)
         else:
@@ -99,7 +104,7 @@ def assert_same(actual, expected, scale=1):
         assert len(actual) == len(expected)
         for mine, theirs in zip(actual, expected):
             assert_same(mine, theirs, scale)
-    elif isinstance(expected, float):
+    elif isinstance(expected, (float, complex)):
         assert actual == pytest.approx(expected, rel=1e-6, nan_ok=True)
     else:
         assert actual == expected
@@ -110,7 +115,7 @@ def largest_magnitude(value):
     arrays = [
         leaf for leaf in torch.utils._pytree.tree_leaves(value) if isinstance(leaf, np.ndarray)
     ]
-    return max([1, *(np.abs(a[np.isfinite(a)].astype(float)).max(initial=0) for a in arrays)])
+    return max([1, *(np.abs(a[np.isfinite(a)].astype(complex)).max(initial=0) for a in arrays)])
 
 
 def is_refusal(error):

@@ -25,6 +25,8 @@ _TENSOR_PROPERTIES = {
     "shape": "aten::size",
     "ndim": "aten::dim",
     "T": "aten::numpy_T",
+    "real": "aten::real",
+    "imag": "aten::imag",
     **{name: f"prim::{name}" for name in ("dtype", "device", "layout", "data")},
     **{name: f"prim::{name}" for name in ("is_cuda", "requires_grad")},
 }

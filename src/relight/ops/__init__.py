@@ -4,6 +4,7 @@ from relight.ops import (  # noqa: F401
     activations,
     arithmetic,
     complex_numbers,
+    complex_tensors,
     containers,
     conversion,
     convolution,

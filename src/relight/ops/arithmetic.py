@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from relight.errors import runtime_error
-from relight.ops.support import floating, promoted, require_same_dtype
+from relight.ops.support import inexact, promoted, require_same_dtype
 from relight.ops.table import operator, register, writing_to_self
+from relight.tensor import dtypes, parts
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, Scalar
@@ -41,11 +42,13 @@ def _is_bool(operand: Operand) -> bool:
 
 
 def _with_alpha(combine: p.Pointwise, first: Operand, second: Operand, alpha: Scalar) -> Tensor:
-    if alpha == 1 and not isinstance(alpha, float):
+    if alpha == 1 and isinstance(alpha, int):
         return promoted(combine, first, second)
     dtype = result_type((first, second))
-    if isinstance(alpha, float) and not dtype.is_floating:
-        raise runtime_error(f"`alpha` cannot be a float when the tensors are {dtype}")
+    if dtypes.of_scalar(alpha).category > max(dtype.category, dtypes.Category.INTEGER):
+        raise runtime_error(
+            f"`alpha` cannot be a {type(alpha).__name__} when the tensors are {dtype}"
+        )
     work = dtype.computed_as
 
     def formula(a: Operand, b: Operand) -> Tensor:
@@ -161,13 +164,13 @@ _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
     "aten::pow.Scalar(Scalar self, Tensor exponent) -> Tensor",
 )
 def power(self: Operand, exponent: Operand) -> Tensor:
-    is_floating = result_type((self, exponent)).is_floating
+    is_inexact = result_type((self, exponent)).is_inexact
     if not isinstance(exponent, Tensor):
-        if exponent < 0 and not is_floating:
+        if not is_inexact and exponent < 0:
             raise runtime_error("integers cannot be raised to a negative integer power")
         if shortcut := _POWERS.get(exponent):
             return promoted(lambda base, _: shortcut(base), self, exponent)
-    return _numeric(p.power if is_floating else p.integer_power, "pow")(self, exponent)
+    return _numeric(p.power if is_inexact else p.integer_power, "pow")(self, exponent)
 
 
 register(
@@ -190,7 +193,7 @@ for _name, _primitive in {
 
 
 def _bitwise(primitive: p.Pointwise, *operands: Operand) -> Tensor:
-    if result_type(operands).is_floating:
+    if result_type(operands).is_inexact:
         raise runtime_error(f"{primitive} needs integer or bool tensors")
     return promoted(primitive, *operands)
 
@@ -223,7 +226,7 @@ _unary("rsqrt", functools.partial(promoted, rsqrt, floating=True))
 
 
 def _rounding(primitive: p.Pointwise, x: Tensor) -> Tensor:
-    return primitive(x) if x.dtype.is_floating else duplicate(x, x.dtype)
+    return primitive(x) if x.dtype.is_inexact else duplicate(x, x.dtype)
 
 
 for _name, _primitive in {
@@ -234,10 +237,23 @@ for _name, _primitive in {
 }.items():
     _unary(_name, _numeric(functools.partial(_rounding, _primitive), _name))
 
-absolute = _numeric(p.absolute, "abs")
+_real_absolute = _numeric(p.absolute, "abs")
+
+
+def absolute(self: Tensor) -> Tensor:
+    return parts.magnitude(self) if self.dtype.is_complex else _real_absolute(self)
+
+
 _unary("neg", _numeric(p.negate, "neg"))
-_unary("abs", absolute)
+_unary("abs", absolute, in_place=False)
 register("prim::abs(Tensor x) -> Tensor", absolute)
+
+
+@operator("aten::abs_(Tensor(a!) self) -> Tensor(a!)")
+def absolute_(self: Tensor) -> Tensor:
+    if self.dtype.is_complex:
+        raise runtime_error("the absolute value of a complex tensor cannot be taken in place")
+    return writing_to_self(absolute)(self)
 
 
 def _sign(x: Tensor) -> Tensor:
@@ -247,6 +263,9 @@ def _sign(x: Tensor) -> Tensor:
 
 
 def _classify(test: Callable[[Tensor], Tensor], of_integers: bool, self: Tensor) -> Tensor:
+    if self.dtype.is_complex:
+        combine = p.bitwise_and if of_integers else p.bitwise_or
+        return combine(test(parts.real(self)), test(parts.imaginary(self)))
     return (
         promoted(test, self)
         if self.dtype.is_floating
@@ -254,7 +273,8 @@ def _classify(test: Callable[[Tensor], Tensor], of_integers: bool, self: Tensor)
     )
 
 
-_unary("sign", functools.partial(promoted, _sign))
+sign = functools.partial(promoted, _sign)
+_unary("sign", sign)
 _unary("isnan", functools.partial(_classify, lambda x: p.not_equal(x, x), False), in_place=False)
 _unary(
     "isinf",
@@ -349,12 +369,12 @@ def masked_fill(self: Tensor, mask: Tensor, value: Operand) -> Tensor:
     "aten::lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor",
     in_place=True,
 )
-@floating
+@inexact
 def lerp(self: Tensor, end: Tensor, weight: Operand) -> Tensor:
     require_same_dtype("lerp", self=self, end=end)
     weight, gap = as_tensor(weight, self.dtype), p.subtract(end, self)
     # Measured from the nearer end, so that a weight of 1 gives `end` exactly.
-    is_small = p.less(p.absolute(weight), 0.5)
+    is_small = p.less(parts.magnitude(weight), 0.5)
     step = p.multiply(gap, p.where(is_small, weight, p.subtract(weight, 1.0)))
     return p.add(step, p.where(is_small, self, end))
 
@@ -377,6 +397,9 @@ def addcmul(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar) -> Te
 def nan_to_num(
     self: Tensor, nan: float | None, posinf: float | None, neginf: float | None
 ) -> Tensor:
+    if self.dtype.is_complex:
+        pairs = nan_to_num(parts.as_pairs(self), nan, posinf, neginf)
+        return parts.from_pairs(contiguous(pairs))
     if not self.dtype.is_floating:
         return duplicate(self, self.dtype)
     infinity = np.array(math.inf, self.dtype.numpy)

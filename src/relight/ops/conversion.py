@@ -48,7 +48,7 @@ for _property in (
 ):
     register(f"prim::{_property}(Tensor a) -> bool", lambda self: False)
 register("aten::is_floating_point(Tensor self) -> bool", lambda self: self.dtype.is_floating)
-register("aten::is_complex(Tensor self) -> bool", lambda self: False)
+register("aten::is_complex(Tensor self) -> bool", lambda self: self.dtype.is_complex)
 register(
     "aten::promote_types(ScalarType type1, ScalarType type2) -> ScalarType",
     lambda *codes: dtypes.promote(*map(dtypes.from_code, codes)).code,
@@ -186,7 +186,7 @@ def _legacy_cast(dtype: DType, self: Tensor, non_blocking: bool) -> Tensor:
 
 
 for _dtype in dtypes.ALL:
-    if _dtype not in (dtypes.BOOL, dtypes.BFLOAT16):
+    if _dtype not in (dtypes.BOOL, dtypes.BFLOAT16) and not _dtype.is_complex:
         register(
             f"aten::_cast_{_dtype.title}(Tensor self, bool non_blocking=False) -> Tensor",
             functools.partial(_legacy_cast, _dtype),
@@ -236,14 +236,14 @@ def item(self: Tensor) -> Scalar:
 @operator("aten::Int.Tensor(Tensor a) -> int")
 def to_int(self: Tensor) -> int:
     value = item(self)
-    if not math.isfinite(value):
+    if not math.isfinite(value.real):
         raise runtime_error(f"{value} cannot be converted to an int")
     return int(dtypes.INT64.checked(value))
 
 
 @operator("aten::Float.Tensor(Tensor a) -> float")
 def to_float(self: Tensor) -> float:
-    return float(item(self))
+    return dtypes.FLOAT64.checked(item(self))
 
 
 def _implicit(self: Tensor, is_int: bool = False) -> Tensor:
@@ -256,6 +256,7 @@ def _implicit(self: Tensor, is_int: bool = False) -> Tensor:
 register("aten::Bool.Tensor(Tensor a) -> bool", truth)
 register("aten::IntImplicit(Tensor a) -> int", lambda self: to_int(_implicit(self, is_int=True)))
 register("aten::FloatImplicit(Tensor a) -> float", lambda self: to_float(_implicit(self)))
+register("aten::ComplexImplicit(Tensor a) -> complex", lambda self: complex(item(_implicit(self))))
 register("aten::ScalarImplicit(Tensor a) -> Scalar", lambda self: item(_implicit(self)))
 
 

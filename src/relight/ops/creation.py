@@ -108,8 +108,8 @@ def new_full(self: Tensor, size: list[int], value: Scalar, *options: Any) -> Ten
 def arange(start: Scalar, end: Scalar, step: Scalar, *options: Any) -> Tensor:
     has_float = any(isinstance(number, float) for number in (start, end, step))
     dtype = _dtype(FLOAT32 if has_float else INT64, *options)
-    if has_float and not dtype.is_floating:
-        raise unsupported(f"arange from floats to {dtype}")
+    if dtype.is_complex or (has_float and not dtype.is_floating):
+        raise unsupported(f"arange from these numbers to {dtype}")
     if (
         not step
         or not math.isfinite(end - start)
@@ -198,18 +198,18 @@ def tensor(
         values = np.array(data)
     except ValueError:
         raise runtime_error("the nested lists of a tensor must have equal lengths") from None
-    if values.dtype.kind not in "bif":
-        raise unsupported("a tensor of anything but bools, ints and floats")
+    if values.dtype.kind not in "bifc":
+        raise unsupported("a tensor of anything but numbers")
     if not values.size and dtype is None:
         # An empty list does not know its element type, so the frontend passes a dtype.
         raise unsupported("a tensor of an empty list with no dtype")
-    default = {"b": dtypes.BOOL, "i": INT64, "f": FLOAT32}[values.dtype.kind]
+    default = {"b": dtypes.BOOL, "i": INT64, "f": FLOAT32, "c": dtypes.COMPLEX64}[values.dtype.kind]
     # TorchScript rounds floats to float32 first, even on the way to float64.
     return cast(literal(values, default), dtypes.from_code(dtype, default))
 
 
 _PLACE = "ScalarType? dtype=None, Device? device=None"
-for _kind in ("bool", "float", "int"):
+for _kind in ("bool", "float", "int", "complex"):
     register(
         f"aten::tensor.{_kind}({_kind} t, *, {_PLACE}, bool requires_grad=False) -> Tensor", tensor
     )

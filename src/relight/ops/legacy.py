@@ -37,7 +37,7 @@ def names_for(name: str, format_version: int) -> list[str]:
 )
 def div(self: Tensor, other: Operand) -> Tensor:
     """Integers divided to an integer."""
-    return arithmetic.div(self, other, None if result_type((self, other)).is_floating else "trunc")
+    return arithmetic.div(self, other, None if result_type((self, other)).is_inexact else "trunc")
 
 
 @operator(f"legacy::full(SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor")

@@ -53,7 +53,7 @@ def _reduce(
 
 
 def _widened(self: Tensor, dtype: int | None) -> Tensor:
-    return cast(self, dtypes.from_code(dtype, self.dtype if self.dtype.is_floating else INT64))
+    return cast(self, dtypes.from_code(dtype, self.dtype if self.dtype.is_inexact else INT64))
 
 
 @operator(
@@ -79,7 +79,7 @@ def average(self: Tensor, dims: Dims) -> Tensor:
 )
 def mean(self: Tensor, chosen: Chosen, keepdim: bool = False, dtype: int | None = None) -> Tensor:
     self = cast(self, dtypes.from_code(dtype, self.dtype))
-    if not self.dtype.is_floating:
+    if not self.dtype.is_inexact:
         raise runtime_error(f"mean needs a floating dtype, not {self.dtype}")
     return _reduce(average, self, chosen, keepdim)
 

@@ -30,7 +30,7 @@ def promoted(formula: Callable[..., Tensor], *operands: Operand, floating: bool 
             if isinstance(last, Tensor) and last.dtype is dtype:
                 return formula(*operands)
     dtype = result_type(operands)
-    if floating and not dtype.is_floating:
+    if floating and not dtype.is_inexact:
         dtype = FLOAT32
     work = dtype.computed_as
     ready = [cast_operand(cast(o, dtype) if isinstance(o, Tensor) else o, work) for o in operands]
@@ -40,14 +40,21 @@ def promoted(formula: Callable[..., Tensor], *operands: Operand, floating: bool 
     return result if result.dtype is BOOL else cast(result, dtype)
 
 
-def floating(function: Callable[P, R]) -> Callable[P, R]:
+def inexact(function: Callable[P, R]) -> Callable[P, R]:
+    """Like `floating`, for an operator that takes complex tensors too."""
+    return floating(function, takes_complex=True)
+
+
+def floating(function: Callable[P, R], takes_complex: bool = False) -> Callable[P, R]:
     """For an operator whose first argument must be floating. Half types compute in float32."""
 
     @functools.wraps(function)
     def checked(*args: P.args, **keywords: P.kwargs) -> R:
         first = args[0]
         assert isinstance(first, Tensor)
-        if not first.dtype.is_floating:
+        if first.dtype.is_complex and not takes_complex:
+            raise unsupported(f"{function.__name__.strip('_')} of complex tensors")
+        if not first.dtype.is_inexact:
             raise runtime_error(f"{function.__name__} needs a floating dtype, not {first.dtype}")
         if not first.dtype.is_half:
             return function(*args, **keywords)

@@ -13,7 +13,8 @@ _LINE_WIDTH = 80
 
 
 def display_tensor(tensor: Tensor) -> str:
-    values = tensor.array.astype(np.float64)
+    # libtorch shows only the real part of a complex number.
+    values = tensor.array.real.astype(np.float64)
     footer = f"[ CPU{tensor.dtype.title}Type{{{','.join(map(str, tensor.sizes))}}} ]"
     if values.ndim == 0:
         return f"{_shortest(float(values))}\n{footer}"

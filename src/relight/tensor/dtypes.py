@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import enum
 import functools
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from relight.errors import runtime_error, unsupported
 
+# At run time a `Scalar` may also be complex, where the operator takes complex tensors.
 Scalar = bool | int | float
 
 
@@ -17,6 +18,7 @@ class Category(enum.IntEnum):
     BOOL = 0
     INTEGER = 1
     FLOATING = 2
+    COMPLEX = 3
 
 
 class DType:
@@ -29,6 +31,9 @@ class DType:
         self.size = size
         self.category = category
         self.is_floating = category is Category.FLOATING
+        self.is_complex = category is Category.COMPLEX
+        # Floating or complex.
+        self.is_inexact = category >= Category.FLOATING
         self.is_half = self.is_floating and size == 2
 
     @functools.cached_property
@@ -45,21 +50,37 @@ class DType:
         """Half types compute in float32 and round once."""
         return FLOAT32 if self.is_half else self
 
+    @property
+    def real(self) -> DType:
+        """The dtype of each part of a complex number. Any other dtype is its own."""
+        return FLOAT32 if self is COMPLEX64 else FLOAT64 if self is COMPLEX128 else self
+
+    @property
+    def complex(self) -> DType:
+        """The complex dtype of the same precision."""
+        if self is FLOAT16:
+            raise unsupported("half-precision complex tensors")
+        return COMPLEX128 if self.real is FLOAT64 else COMPLEX64
+
     def wrap(self, value: Scalar) -> Scalar:
         """`value` as a C cast to this type leaves it, floats not yet rounded."""
         if self.is_floating:
-            return float(value)
+            return float(value.real)
         if self is BOOL:
             return bool(value)
+        if self.is_complex:
+            return cast(Scalar, complex(value))
         lowest, count = (0 if self is UINT8 else -(1 << self.size * 8 - 1)), 1 << self.size * 8
-        return (int(value) - lowest) % count + lowest
+        return (int(value.real) - lowest) % count + lowest
 
     def checked(self, value: Scalar) -> Scalar:
         """Like `wrap`, for the places where PyTorch refuses a number that does not fit."""
+        if value.imag and not (self.is_complex or self is BOOL):
+            raise runtime_error(f"{value} cannot be converted to {self} without overflow")
         if self.category is Category.INTEGER:
             limits = np.iinfo(self.numpy)
             lowest = -limits.max if self is UINT8 and isinstance(value, int) else limits.min
-            if not lowest <= value <= limits.max:
+            if not lowest <= value.real <= limits.max:
                 raise runtime_error(f"{value} cannot be converted to {self} without overflow")
         return self.wrap(value)
 
@@ -75,12 +96,17 @@ INT64 = DType("int64", "Long", 4, 8, Category.INTEGER)
 FLOAT16 = DType("float16", "Half", 5, 2, Category.FLOATING)
 FLOAT32 = DType("float32", "Float", 6, 4, Category.FLOATING)
 FLOAT64 = DType("float64", "Double", 7, 8, Category.FLOATING)
+COMPLEX64 = DType("complex64", "ComplexFloat", 9, 8, Category.COMPLEX)
+COMPLEX128 = DType("complex128", "ComplexDouble", 10, 16, Category.COMPLEX)
 BOOL = DType("bool", "Bool", 11, 1, Category.BOOL)
 BFLOAT16 = DType("bfloat16", "BFloat16", 15, 2, Category.FLOATING)
 
-ALL = (UINT8, INT8, INT16, INT32, INT64, FLOAT16, FLOAT32, FLOAT64, BOOL, BFLOAT16)
+ALL = (
+    *(UINT8, INT8, INT16, INT32, INT64, FLOAT16, FLOAT32, FLOAT64),
+    *(COMPLEX64, COMPLEX128, BOOL, BFLOAT16),
+)
 BY_NAME = {dtype.name: dtype for dtype in ALL}
-WIDEST = {Category.BOOL: BOOL, Category.INTEGER: INT64, Category.FLOATING: FLOAT64}
+WIDEST = dict(zip(Category, (BOOL, INT64, FLOAT64, COMPLEX128)))
 _BY_CODE = {dtype.code: dtype for dtype in ALL}
 
 
@@ -88,7 +114,7 @@ def from_code(code: int | None, default: DType = FLOAT32) -> DType:
     if code is None:
         return default
     if code not in _BY_CODE:
-        raise unsupported(f"dtype number {code} (complex, quantized or unknown)")
+        raise unsupported(f"dtype number {code} (complex32, quantized or unknown)")
     return _BY_CODE[code]
 
 
@@ -97,13 +123,15 @@ def of_scalar(value: Scalar, floating: DType = FLOAT32) -> DType:
     if isinstance(value, float):
         return floating
     if isinstance(value, complex):
-        raise unsupported("complex tensors")
+        return floating.complex
     return BOOL if isinstance(value, bool) else INT64
 
 
 def promote(first: DType, second: DType) -> DType:
     if first is second:
         return first
+    if first.is_complex or second.is_complex:
+        return COMPLEX128 if FLOAT64 in (first.real, second.real) else COMPLEX64
     if first.category != second.category:
         return first if first.category > second.category else second
     if first.size != second.size:

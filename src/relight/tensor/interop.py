@@ -41,7 +41,7 @@ def share(array: Array) -> Tensor | None:
     if any(step < 0 or step % dtype.size for step in steps):
         return None
     strides = tuple(step // dtype.size for step in steps)
-    bits = array.view(f"u{dtype.size}")  # `as_strided` cannot take bfloat16.
+    bits = array.view(np.uint16) if dtype.is_half else array  # `as_strided` cannot take bfloat16.
     memory = np.lib.stride_tricks.as_strided(bits, (extent(sizes, strides),), (dtype.size,))
     return Tensor(Storage(memory.view(dtype.numpy)), dtype, sizes, strides, 0, array)
 

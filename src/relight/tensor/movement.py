@@ -9,7 +9,7 @@ import numpy as np
 
 from relight.errors import index_error, runtime_error
 from relight.tensor.core import Array, Tensor
-from relight.tensor.dtypes import FLOAT64, INT64, DType, Scalar
+from relight.tensor.dtypes import BOOL, FLOAT64, INT64, DType, Scalar
 from relight.tensor.layout import Dims, broadcast_strides, replaced, without
 from relight.tensor.primitive import Form, current_tracer, forbid_tracing, primitive
 
@@ -32,7 +32,9 @@ def positions(count: int) -> Array:
 @primitive(lambda tensor, dtype, strides: Form(dtype, tensor.sizes, strides))
 def convert(tensor: Tensor, dtype: DType, strides: Dims | None) -> Array:
     """A copy, in another dtype or layout."""
-    return tensor.array.astype(dtype.numpy, order="C" if strides is None else "K")
+    drops_imaginary = tensor.dtype.is_complex and not (dtype.is_complex or dtype is BOOL)
+    values = tensor.array.real if drops_imaginary else tensor.array
+    return values.astype(dtype.numpy, order="C" if strides is None else "K")
 
 
 def write(target: Tensor, source: Tensor) -> None:

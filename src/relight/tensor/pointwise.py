@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from relight.errors import runtime_error
+from relight.errors import runtime_error, unsupported
 from relight.tensor import special
 from relight.tensor.core import Array, Tensor, adopt
 from relight.tensor.dtypes import BOOL, DType, Scalar
@@ -48,13 +48,22 @@ def result_layout(tensors: list[Tensor]) -> tuple[Dims, Dims | None]:
 class Pointwise(Primitive):
     """The last tensor operand gives the dtype of the computation, and of the numbers."""
 
-    def __init__(self, name: str, function: Callable[..., Any], result: DType | None = None):
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        result: DType | None = None,
+        takes_complex: bool = False,
+    ):
         super().__init__(name, self._rule, self._body)
+        self.takes_complex = takes_complex
         self.function = function
         self.result = result
 
     def _rule(self, *operands: Operand) -> Form:
         tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+        if tensors[-1].dtype.is_complex and not self.takes_complex:
+            raise unsupported(f"{self.name} of complex tensors")
         return Form(self.result or tensors[-1].dtype, *result_layout(tensors))
 
     def _body(self, *operands: Operand) -> Any:
@@ -72,6 +81,8 @@ class Pointwise(Primitive):
                 last, operand = operand, operand.array
             arrays.append(operand)
         assert last is not None
+        if last.dtype.is_complex and not self.takes_complex:
+            return super().run(*args)
         return adopt(self.function(*arrays), self.result or last.dtype)
 
 
@@ -102,50 +113,52 @@ def _integer_power(base: Any, exponent: Any) -> Any:
     return np.where(is_negative & (np.abs(base) != 1), 0, power)
 
 
-add = Pointwise("add", np.add)
-subtract = Pointwise("subtract", np.subtract)
-multiply = Pointwise("multiply", np.multiply)
-divide = Pointwise("divide", np.divide)
+add = Pointwise("add", np.add, takes_complex=True)
+subtract = Pointwise("subtract", np.subtract, takes_complex=True)
+multiply = Pointwise("multiply", np.multiply, takes_complex=True)
+divide = Pointwise("divide", np.divide, takes_complex=True)
 floor_divide = Pointwise("floor_divide", _integer_division(np.floor_divide))
 truncating_divide = Pointwise("truncating_divide", _integer_division(_truncating_divide))
 remainder = Pointwise("remainder", _integer_division(np.remainder))
 fmod = Pointwise("fmod", _integer_division(np.fmod))
-power = Pointwise("power", np.power)
+power = Pointwise("power", np.power, takes_complex=True)
 integer_power = Pointwise("integer_power", _integer_power)
 maximum = Pointwise("maximum", np.maximum)
 minimum = Pointwise("minimum", np.minimum)
 atan2 = Pointwise("atan2", np.arctan2)
+hypot = Pointwise("hypot", np.hypot)
 
-negate = Pointwise("negate", np.negative)
+negate = Pointwise("negate", np.negative, takes_complex=True)
 absolute = Pointwise("absolute", np.absolute)
+conjugate = Pointwise("conjugate", np.conjugate, takes_complex=True)
 floor = Pointwise("floor", np.floor)
 ceil = Pointwise("ceil", np.ceil)
 trunc = Pointwise("trunc", np.trunc)
 round_to_even = Pointwise("round_to_even", np.rint)
-sqrt = Pointwise("sqrt", np.sqrt)
-exp = Pointwise("exp", np.exp)
-expm1 = Pointwise("expm1", np.expm1)
-log = Pointwise("log", np.log)
-log1p = Pointwise("log1p", np.log1p)
-log2 = Pointwise("log2", np.log2)
-log10 = Pointwise("log10", np.log10)
-sigmoid = Pointwise("sigmoid", _sigmoid)
+sqrt = Pointwise("sqrt", np.sqrt, takes_complex=True)
+exp = Pointwise("exp", np.exp, takes_complex=True)
+expm1 = Pointwise("expm1", np.expm1, takes_complex=True)
+log = Pointwise("log", np.log, takes_complex=True)
+log1p = Pointwise("log1p", np.log1p, takes_complex=True)
+log2 = Pointwise("log2", np.log2, takes_complex=True)
+log10 = Pointwise("log10", np.log10, takes_complex=True)
+sigmoid = Pointwise("sigmoid", _sigmoid, takes_complex=True)
 erf = Pointwise("erf", special.erf)
-sin = Pointwise("sin", np.sin)
-cos = Pointwise("cos", np.cos)
-tan = Pointwise("tan", np.tan)
-asin = Pointwise("asin", np.arcsin)
-acos = Pointwise("acos", np.arccos)
-atan = Pointwise("atan", np.arctan)
-sinh = Pointwise("sinh", np.sinh)
-cosh = Pointwise("cosh", np.cosh)
-tanh = Pointwise("tanh", np.tanh)
-asinh = Pointwise("asinh", np.arcsinh)
-acosh = Pointwise("acosh", np.arccosh)
-atanh = Pointwise("atanh", np.arctanh)
+sin = Pointwise("sin", np.sin, takes_complex=True)
+cos = Pointwise("cos", np.cos, takes_complex=True)
+tan = Pointwise("tan", np.tan, takes_complex=True)
+asin = Pointwise("asin", np.arcsin, takes_complex=True)
+acos = Pointwise("acos", np.arccos, takes_complex=True)
+atan = Pointwise("atan", np.arctan, takes_complex=True)
+sinh = Pointwise("sinh", np.sinh, takes_complex=True)
+cosh = Pointwise("cosh", np.cosh, takes_complex=True)
+tanh = Pointwise("tanh", np.tanh, takes_complex=True)
+asinh = Pointwise("asinh", np.arcsinh, takes_complex=True)
+acosh = Pointwise("acosh", np.arccosh, takes_complex=True)
+atanh = Pointwise("atanh", np.arctanh, takes_complex=True)
 
-equal = Pointwise("equal", np.equal, BOOL)
-not_equal = Pointwise("not_equal", np.not_equal, BOOL)
+equal = Pointwise("equal", np.equal, BOOL, takes_complex=True)
+not_equal = Pointwise("not_equal", np.not_equal, BOOL, takes_complex=True)
 less = Pointwise("less", np.less, BOOL)
 less_equal = Pointwise("less_equal", np.less_equal, BOOL)
 greater = Pointwise("greater", np.greater, BOOL)
@@ -159,4 +172,4 @@ shift_right = Pointwise("shift_right", np.right_shift)
 bitwise_not = Pointwise("bitwise_not", np.invert)
 
 # The condition is a bool tensor; at least one of the two choices is a tensor as well.
-where = Pointwise("where", np.where)
+where = Pointwise("where", np.where, takes_complex=True)

@@ -15,7 +15,7 @@ from relight.tensor.primitive import Form
 def result_type(operands: Sequence[Operand]) -> DType:
     """Tensors with dimensions outrank 0-d ones, which outrank numbers.
 
-    A lower rank counts only where it is of a higher category: bool, integer, floating.
+    A lower rank counts only where it is of a higher category: bool, integer, floating, complex.
     """
     ranks: list[DType | None] = [None, None, None]
     for operand in operands:
@@ -27,10 +27,11 @@ def result_type(operands: Sequence[Operand]) -> DType:
             rank, dtype = (0 if operand.sizes else 1), operand.dtype
         known = ranks[rank]
         ranks[rank] = promote(known, dtype) if known else dtype
-    result = None
+    result: DType | None = None
     for candidate in ranks:
         if candidate and (result is None or candidate.category > result.category):
-            result = candidate
+            # A complex operand of lower rank leaves the precision as it is.
+            result = result.complex if result and result.is_floating else candidate
     assert result is not None
     return result
 

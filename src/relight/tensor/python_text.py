@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from relight.tensor.core import Array
-from relight.tensor.dtypes import BOOL, FLOAT32, INT64, DType
+from relight.tensor.dtypes import BOOL, COMPLEX64, FLOAT32, INT64, DType
 
 _PREFIX = "tensor("
 _LINE_WIDTH = 80
@@ -20,7 +20,7 @@ _EDGE = 3
 
 def python_text(values: Array, dtype: DType) -> str:
     notes = [f"size={values.shape}"] * (not values.size and values.ndim != 1)
-    if dtype not in ((FLOAT32, INT64, BOOL) if values.size else (FLOAT32,)):
+    if dtype not in ((FLOAT32, COMPLEX64, INT64, BOOL) if values.size else (FLOAT32,)):
         notes.append(f"dtype=torch.{dtype}")
     text = _PREFIX + (_elements(values, dtype) if values.size else "[]")
     used = len(text) - text.rfind("\n") + 1
@@ -37,11 +37,11 @@ def _elements(values: Array, dtype: DType) -> str:
     for dim in np.flatnonzero(is_cut):
         values = values.take([*range(_EDGE), *range(-_EDGE, 0)], dim)
     values = values.astype(np.float64) if dtype.is_floating else values
-    show, width = _style(values)
+    show, width = _complex_style(values) if dtype.is_complex else _style(values)
 
     def nested(part: Any, depth: int) -> str:
         if depth == values.ndim:
-            return show(part).rjust(width)
+            return show(part).rjust(0 if dtype.is_complex else width)
         indent, is_row = len(_PREFIX) + depth, depth == values.ndim - 1
         items = [nested(item, depth + 1) for item in part]
         if is_cut[depth]:
@@ -53,6 +53,20 @@ def _elements(values: Array, dtype: DType) -> str:
         return f"[{gap.join(items)}]"
 
     return nested(values.tolist(), 0)
+
+
+def _complex_style(values: Array) -> tuple[Callable[[Any], str], int]:
+    """Only the real part is padded."""
+    (show_real, real_width), (show_imaginary, imaginary_width) = (
+        _style(part.astype(np.float64)) for part in (values.real, values.imag)
+    )
+
+    def show(value: complex) -> str:
+        imaginary = show_imaginary(value.imag)
+        sign = "" if imaginary.startswith("-") else "+"
+        return f"{show_real(value.real).rjust(real_width)}{sign}{imaginary}j"
+
+    return show, real_width + imaginary_width + 1
 
 
 def _style(values: Array) -> tuple[Callable[[Any], str], int]:

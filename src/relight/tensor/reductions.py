@@ -6,14 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from relight.errors import index_error
+from relight.errors import index_error, runtime_error
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import INT64
 from relight.tensor.layout import Dims, replaced
 from relight.tensor.primitive import Form, Primitive, primitive
 
+_WIDE = {"f": np.float64, "c": np.complex128}
+
 
 def _reduced_sizes(tensor: Tensor, dims: Dims, needs_elements: bool) -> Dims:
+    if needs_elements and tensor.dtype.is_complex:
+        raise runtime_error("complex numbers have no order, and so no extreme")
     if needs_elements and any(tensor.sizes[dim] == 0 for dim in dims):
         raise index_error(
             f"a tensor of shape {list(tensor.sizes)} has no extreme along {list(dims)}"
@@ -31,10 +35,8 @@ class Reduction(Primitive):
 
     def function(self, values: Array, dims: Dims) -> Any:
         # NumPy sums an outer dimension naively, which loses digits in float32.
-        is_float_sum = self._ufunc is np.add and values.dtype.kind == "f"
-        total = self._ufunc.reduce(
-            values, dims, np.float64 if is_float_sum else None, keepdims=True
-        )
+        wide = _WIDE.get(values.dtype.kind) if self._ufunc is np.add else None
+        total = self._ufunc.reduce(values, dims, wide, keepdims=True)
         return total.astype(values.dtype, copy=False)
 
 
@@ -53,6 +55,8 @@ def extreme_index(tensor: Tensor, dim: int, is_largest: bool) -> Any:
 @primitive(lambda tensor, dim, descending, count: Form(INT64, replaced(tensor.sizes, dim, count)))
 def sorting_order(tensor: Tensor, dim: int, descending: bool, count: int) -> Any:
     """Where the first `count` elements of a stable sort come from. NaN is the largest."""
+    if tensor.dtype.is_complex:
+        raise runtime_error("complex numbers have no order to sort by")
     if descending:
         # Sorting backwards and reading backwards leaves ties in their order.
         backwards = np.argsort(np.flip(tensor.array, dim), dim, kind="stable")
@@ -64,4 +68,4 @@ def sorting_order(tensor: Tensor, dim: int, descending: bool, count: int) -> Any
 
 @primitive(lambda tensor, dim: Form(tensor.dtype, tensor.sizes))
 def running_total(tensor: Tensor, dim: int) -> Any:
-    return np.cumsum(tensor.array, dim, np.float64 if tensor.dtype.is_floating else None)
+    return np.cumsum(tensor.array, dim, _WIDE.get(tensor.array.dtype.kind))

@@ -35,6 +35,8 @@ _FLAGS = ("is_cuda", "is_cpu", "is_sparse", "is_mkldnn", "is_quantized", "is_met
 PROPERTIES = {
     "ndim": "aten::dim",
     "T": "aten::numpy_T",
+    "real": "aten::real",
+    "imag": "aten::imag",
     **{name: f"prim::{name}" for name in (*_FLAGS, "device", "layout", "data", "requires_grad")},
     **dict.fromkeys(("shape", "dtype", "mT"), ""),
 }

@@ -31,6 +31,8 @@ _DTYPE_ALIASES = {
     "float": "float32",
     "double": "float64",
     "half": "float16",
+    "cfloat": "complex64",
+    "cdouble": "complex128",
     "short": "int16",
     "int": "int32",
     "long": "int64",

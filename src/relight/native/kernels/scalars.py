@@ -20,6 +20,7 @@ _FROM_C_LIBRARY = {
     },
     **{f: f.name for f in (p.sin, p.cos, p.tan, p.asin, p.acos, p.atan)},
     **{f: f.name for f in (p.sinh, p.cosh, p.tanh, p.asinh, p.acosh, p.atanh)},
+    p.hypot: "hypot",
     p.power: "pow",
 }
 _FLOAT32: dict[Pointwise, Lowering] = {

@@ -62,6 +62,8 @@ class TracedStorage(Storage):
 
 def storage_of(tensor: Tensor) -> TracedStorage:
     assert isinstance(tensor.storage, TracedStorage)
+    # A complex view may pass between operators that touch only its parts.
+    _require_native(tensor.dtype)
     return tensor.storage
 
 
@@ -86,9 +88,9 @@ class Tracer:
     def admit(self, tensor: Tensor, is_constant: bool) -> Tensor:
         """The stand-in for a real tensor."""
         _require_native(tensor.dtype)
-        data = tensor.storage.data.reshape(-1)[tensor.offset :][
-            : extent(tensor.sizes, tensor.strides)
-        ]
+        # The storage may be that of a complex tensor, of which this is a part.
+        memory = tensor.storage.data.reshape(-1).view(tensor.dtype.numpy)
+        data = memory[tensor.offset :][: extent(tensor.sizes, tensor.strides)]
         leaf = Constant(tensor.dtype, data) if is_constant else Input(tensor, data)
         storage = TracedStorage(leaf.whole, leaf.strides, tensor.storage)
         self._outside.append(storage)

@@ -1,0 +1,70 @@
+"""Complex tensors as pairs of real numbers. What is done to the parts alone runs natively."""
+
+from __future__ import annotations
+
+from relight.errors import runtime_error, unsupported
+from relight.tensor import pointwise as p
+from relight.tensor import views
+from relight.tensor.core import Storage, Tensor
+from relight.tensor.movement import concatenate
+
+
+class ConjugateStorage(Storage):
+    """Holds a copy where PyTorch has a lazy view, so a write could not reach the original."""
+
+    __slots__ = ()
+
+    def prepare_write(self) -> None:
+        raise unsupported("writing to the result of `conj`; call `resolve_conj` on it first")
+
+
+def as_pairs(tensor: Tensor) -> Tensor:
+    """A real view, with a last dimension for the two parts."""
+    strides = (*(2 * stride for stride in tensor.strides), 1)
+    return Tensor(tensor.storage, tensor.dtype.real, (*tensor.sizes, 2), strides, 2 * tensor.offset)
+
+
+def from_pairs(pairs: Tensor) -> Tensor:
+    if pairs.sizes[-1:] != (2,):
+        raise runtime_error(f"the last size of a complex view must be 2, in {list(pairs.sizes)}")
+    *sizes, _ = pairs.sizes
+    *strides, last = pairs.strides
+    if last != 1 or pairs.offset % 2 or any(s % 2 for n, s in zip(sizes, strides) if n != 1):
+        raise runtime_error(
+            "a complex view needs a last stride of 1, and an even offset and other strides"
+        )
+    halved = tuple(stride // 2 for stride in strides)
+    return Tensor(pairs.storage, pairs.dtype.complex, tuple(sizes), halved, pairs.offset // 2)
+
+
+def real(tensor: Tensor) -> Tensor:
+    return views.select(as_pairs(tensor), tensor.ndim, 0) if tensor.dtype.is_complex else tensor
+
+
+def imaginary(tensor: Tensor) -> Tensor:
+    return views.select(as_pairs(tensor), tensor.ndim, 1)
+
+
+def from_parts(real: Tensor, imaginary: Tensor) -> Tensor:
+    """The parts have one floating dtype, and broadcast."""
+    sizes = p.result_layout([real, imaginary])[0]
+    parts = [views.unsqueeze(views.broadcast(t, sizes), len(sizes)) for t in (real, imaginary)]
+    return from_pairs(concatenate(parts, len(sizes), None))
+
+
+def conjugate(tensor: Tensor) -> Tensor:
+    """A copy, or for a real tensor, itself."""
+    return p.conjugate(tensor) if tensor.dtype.is_complex else tensor
+
+
+def magnitude(tensor: Tensor) -> Tensor:
+    """The absolute value, which is real."""
+    if tensor.dtype.is_complex:
+        return p.hypot(real(tensor), imaginary(tensor))
+    return p.absolute(tensor)
+
+
+def squared_magnitude(tensor: Tensor) -> Tensor:
+    if tensor.dtype.is_complex:
+        return p.add(squared_magnitude(real(tensor)), squared_magnitude(imaginary(tensor)))
+    return p.multiply(tensor, tensor)
