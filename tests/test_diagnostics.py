@@ -63,6 +63,7 @@ REFUSED = [
     ("«class C:»\n def __getattr__(self, n): pass", "does not support", "__getattr__"),
     ("def f(x):\n return «x.sofmax»(0)", "does not support `Tensor.sofmax`", "did you mean `softmax`"),
     ("def f(x):\n return «torch.nonesuch(x)»", "does not support `torch.nonesuch`"),
+    ("def f(s):\n return «s + 'a'»", "`s` has no annotation, and so is taken for a tensor"),
     ("def f(x):\n return «x['a']»", "cannot be indexed by a `str`"),
     ("def f():\n return «open('x')»", "does not support", "relight.ignore"),
     ("def f():\n return «eval('1')»", "does not support calling `eval`"),

@@ -395,6 +395,63 @@ def test_globals_are_read_when_it_compiles():
     assert (scripted(1), scale(1)) == (2, 3)
 
 
+def test_a_global_that_the_script_changes_stays_the_callers(script):
+    log, account = [], Account(0)
+
+    @script
+    def record(x: Tensor) -> Account:
+        log.append(x * 2)
+        account.balance += len(log)
+        return account
+
+    x = floats(1)
+    assert record(x) is record(x) is account and account.balance == 3
+    log.clear()
+    account.balance = 10
+    record(x)
+    assert_same((log, account.balance), ([x * 2], 11))
+
+
+def test_a_plan_never_stands_in_for_binding(script):
+    @script
+    def pack(*items: Tensor, scale: float = 1.0):
+        return items[0] * scale
+
+    x = floats(2)
+    assert_same(pack(x, scale=2.0), x * 2)
+    with pytest.raises(TypeError, match="must be Tensor"):
+        pack((x,), 2.0)
+
+
+def test_bare_containers_wait_for_the_call(script):
+    @script
+    def total(values: list, table: dict) -> int:
+        return sum(values) + table["a"]
+
+    assert total([1, 2], {"a": 3}) == 6
+
+
+def test_torchs_decorators(script):
+    @torch.jit.interface
+    class Named:
+        def name(self) -> str:
+            pass
+
+    @torch.jit.script
+    class Dog:
+        def __init__(self) -> None:
+            self.legs = 4
+
+        def name(self) -> str:
+            return "dog"
+
+    def greet(pet: Named) -> str:
+        word: torch.jit.Final[str] = "hello "
+        return word + pet.name()
+
+    assert script(greet)(Dog()) == script(lambda: greet(Dog()))() == "hello dog"
+
+
 def test_is_scripting_hides_a_branch(script):
     def where() -> str:
         if not (relight.is_scripting() and torch.jit.is_scripting()):

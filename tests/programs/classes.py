@@ -514,3 +514,22 @@ ORIGIN = Offset(7)
 
 def case_global_instance():
     return ORIGIN.run(1), ORIGIN is ORIGIN
+
+
+class Cursor:
+    def __init__(self, nodes: List[Node]) -> None:
+        self.nodes = nodes
+        self.position = 0
+
+    @property
+    def current(self) -> Node:
+        return self.nodes[self.position]
+
+
+def case_a_property_is_never_narrowed_through():
+    full = Node(1)
+    full.insert(0)
+    cursor = Cursor([full, Node(2)])
+    if cursor.current.left is not None:
+        cursor.position = 1
+        return cursor.current.left is None

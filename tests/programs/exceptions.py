@@ -171,3 +171,14 @@ def case_exceptions_as_values():
         raise errors[1]
     except TypeError as error:
         return [str(each) for each in errors], error.args[0] + "!"
+
+
+def case_a_handler_sees_what_a_finished_loop_assigned():
+    total = 0
+    try:
+        for i in range(100):
+            total += i
+            last = i
+        fail(1)
+    except AppError:
+        return total, last

@@ -224,3 +224,11 @@ def case_local_import():
     from operator import neg
 
     return neg(m.floor(2.5))
+
+
+def case_leaving_a_loop_closes_its_generator():
+    log: list[str] = []
+    for _ in walk(0, log):
+        break
+    log.append("after")
+    return log

@@ -1,3 +1,4 @@
+import copy
 from typing import Dict, List, Optional, Tuple
 
 import torch
@@ -342,3 +343,12 @@ def case_relight_spellings():
         relight.isinstance({"a": [1]}, Dict[str, List[int]]),
         torch.is_tensor(WEIGHT),
     )
+
+
+def distinct(a: Tensor, b: Tensor):
+    return len(set([a, b])), copy.deepcopy([a + 1])
+
+
+def case_identity_and_copies_stay_out_of_plans():
+    x, y = torch.zeros(1), torch.ones(1)
+    return [distinct(a, b) for a, b in [(x, y), (y, y), (y, x)]]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, MappingView, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MappingView, Sequence
 from typing import Any
 
 import numpy as np
@@ -87,6 +87,7 @@ class Boundary:
         self._inside: dict[int, tuple[Any, Any, Type]] = {}
         self._outside: dict[int, tuple[Any, Any]] = {}
         self._copies: list[tuple[Any, Any, list[Any]]] = []
+        self._constants: Mapping[int, tuple[Any, Any]] = {}
         self._lent: list[tuple[Any, Any, Type]] = []
         self._unfilled: list[Callable[[], None]] = []
 
@@ -237,6 +238,18 @@ class Boundary:
         self._lent = list(self._inside.values())
         return given
 
+    def has_copy_of(self, changed: Collection[Type]) -> bool:
+        copied = (type_ for outside, value, type_ in self._inside.values() if value is not outside)
+        return any(type_ in changed for type_ in copied if type_ is not types.TENSOR)
+
+    def share(self, constants: Boundary, refreshes: bool) -> None:
+        """Knows the program's constants by sight. With `refreshes`, they follow their originals."""
+        self._constants = constants._outside
+        if refreshes:
+            self._inside.update(constants._inside)
+            self._lent = [each for each in self._inside.values() if each[0] is not each[1]]
+            self.read_back()
+
     def read_back(self) -> None:
         """Takes in what Python has changed in the values that were lent to it."""
         for outside, value, type_ in self._lent:
@@ -244,6 +257,7 @@ class Boundary:
                 now = self._convert(outside, type_)
                 self._fill()
                 _overwrite(value, now)
+                self._copies.append((outside, value, _contents(value)))
 
     def give(self, value: Any, type_: Type = types.ANY) -> Any:
         if id(value) not in self._outside and is_shared_as_it_is(type_) and not self._copies:
@@ -255,6 +269,8 @@ class Boundary:
     def _give(self, value: Any) -> Any:
         if type(value) in _ATOMS:
             return value
+        if id(value) in self._constants and not isinstance(value, Tensor):
+            return self._constants[id(value)][1]
         if id(value) not in self._outside:
             self._outside[id(value)] = value, self._exported(value)
         return self._outside[id(value)][1]

@@ -52,8 +52,8 @@ class Host:
         self.program = Program(self, type_names)
         # The objects behind the program's globals and defaults, which are part of its state.
         self.constants: list[Any] = []
-        self._constants = Boundary(self.program, "a constant")
-        self._constants.takes_constants = True
+        self.globals = Boundary(self.program, "a constant")
+        self.globals.takes_constants = True
         self._handles: dict[int, ScriptObject] = {}
 
     def run(self, function: Function, args: tuple[Any, ...]) -> Any:
@@ -61,7 +61,7 @@ class Host:
 
     def to_runtime(self, value: Any, type_: Type) -> Any:
         try:
-            self.constants.append(self._constants.take(value, type_))
+            self.constants.append(self.globals.take(value, type_))
         except MismatchError:
             raise unsupported(f"a global `{type_}` that is also reached as another type") from None
         return self.constants[-1]

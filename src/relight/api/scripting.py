@@ -41,9 +41,14 @@ class _Version:
         self.unit = unit
         self.dispatcher = host.engine.dispatcher(unit.function, None)
         self._speaks_torch = speaks_torch
+        # A global that has to be converted, and that the program changes, is like an argument.
+        self._follows_globals = host.globals.has_copy_of(host.program.changed)
+        self.entries = [] if self._follows_globals else self.dispatcher.entries
 
     def boundary(self) -> Boundary:
-        return Boundary(self.host.program, self.unit.definition.name, self._speaks_torch)
+        result = Boundary(self.host.program, self.unit.definition.name, self._speaks_torch)
+        result.share(self.host.globals, self._follows_globals)
+        return result
 
     def export(self, result: Any) -> Any:
         return self.boundary().give(result, self.unit.result)
@@ -53,11 +58,15 @@ class ScriptFunction:
     """A compiled function. Call it with NumPy arrays, torch tensors and plain Python values."""
 
     __module__ = "relight"
+    __name__: str
 
     def __init__(self, function: FunctionType, mode: Mode, type_names: Mapping[str, Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._relight_function = function
         self._definition = definition_of(function)
+        kinds = [each.kind for each in self._definition.signature.parameters.values()]
+        # So many positional arguments need no binding.
+        self._count = len(kinds) if all(k < inspect.Parameter.VAR_POSITIONAL for k in kinds) else -1
         self._mode = mode
         self._type_names = type_names
         self._speaks_torch = uses_torch(function)
@@ -92,67 +101,49 @@ class ScriptFunction:
                 raise
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        if not keywords:
-            for version in self._versions:
-                for entry in version.dispatcher.entries:
-                    result = entry(args, version.export)
-                    if result is not MISS:
-                        return result
-        return as_program(self._call, args, keywords)
+        if keywords or len(args) != self._count:
+            args = self._arguments(args, keywords)
+        for version in self._versions:
+            for entry in version.entries:
+                result = entry(args, version.export)
+                if result is not MISS:
+                    return result
+        return as_program(self._call, args)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def _arguments(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    def _arguments(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
+        """A value for each parameter."""
         definition = self._definition
-        parameters = definition.signature.parameters
-        if not keywords and len(args) == len(parameters) == len(definition.node.args.args):
-            return dict(zip(parameters, args))
         try:
             bound = definition.signature.bind(*args, **keywords)
         except TypeError as fault:
-            raise program_error(
-                TypeError, f"{definition.name}{inspect.signature(self)}: {fault}"
-            ) from None
-        given = set(bound.arguments)
+            title = f"{definition.name}{inspect.signature(self)}"
+            raise program_error(TypeError, f"{title}: {fault}") from None
+        given = bound.arguments.copy()
         bound.apply_defaults()
-        return {
-            name: value if name in given else definition.defaults.get(name, value)
-            for name, value in bound.arguments.items()
-        }
+        return tuple({**bound.arguments, **definition.defaults, **given}.values())
 
-    def _prepare(
-        self, args: tuple[Any, ...], keywords: Mapping[str, Any]
-    ) -> tuple[_Version, Boundary, tuple[Any, ...]]:
-        arguments = self._arguments(args, keywords)
-
+    def _prepare(self, args: tuple[Any, ...]) -> tuple[_Version, Boundary, tuple[Any, ...]]:
         def attempt(version: _Version) -> tuple[_Version, Boundary, tuple[Any, ...]] | None:
-            boundary = version.boundary()
             try:
-                return (
-                    version,
-                    boundary,
-                    tuple(map(boundary.take, arguments.values(), version.unit.types)),
-                )
+                boundary = version.boundary()
+                return version, boundary, tuple(map(boundary.take, args, version.unit.types))
             except MismatchError:
                 return None
 
         if found := next(filter(None, map(attempt, self._versions)), None):
             return found
         with self._lock:
-            found = attempt(
-                self._compile(
-                    lambda p: entry_points.for_values(p, self._relight_function, arguments)
-                )
-            )
+            function = self._relight_function
+            found = attempt(self._compile(lambda p: entry_points.for_values(p, function, args)))
         if not found:
-            raise unsupported(
-                f"arguments of `{self._definition.name}` that share a container as two types"
-            )
+            raise unsupported(f"arguments of `{self.__name__}` that share a container as two types")
         return found
 
-    def _call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
-        version, boundary, values = self._prepare(args, keywords)
+    def _call(self, args: tuple[Any, ...]) -> Any:
+        version, boundary, values = self._prepare(args)
         if boundary.arrays.needs_write_back:
             SERIAL.set(True)
         try:
@@ -166,7 +157,7 @@ class ScriptFunction:
         """Compiles now what calls like this one need. Leaves the arguments alone."""
 
         def warm() -> None:
-            version, boundary, values = self._prepare(args, keywords)
+            version, boundary, values = self._prepare(self._arguments(args, keywords))
             as_users(
                 boundary,
                 lambda: warm_up(
@@ -180,7 +171,7 @@ class ScriptFunction:
         """How this call would run: which steps are native, and why the others are not."""
         from relight.native.explanation import explain
 
-        version, _, values = as_program(self._prepare, args, keywords)
+        version, _, values = as_program(self._prepare, self._arguments(args, keywords))
         return as_program(explain, version.dispatcher, self._mode, values)
 
     @property

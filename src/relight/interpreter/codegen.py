@@ -14,6 +14,7 @@ from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, User, Value, kept_output
 from relight.ops.numbers import overflow
 from relight.types.nominal import ClassType
+from relight.types.python import IteratorType
 from relight.types.structural import TENSOR
 from relight.values.objects import UNINITIALIZED, Object
 
@@ -241,7 +242,8 @@ def _last_uses(block: Block) -> dict[Node, list[Value]]:
         if node.kind in (kinds.CONSTANT, kinds.UNINITIALIZED, kinds.GET_ATTR):
             continue
         for value in node.outputs:
-            if value.type is TENSOR:
+            # CPython closes a generator that has no name as soon as its loop is left.
+            if value.type is TENSOR or (isinstance(value.type, IteratorType) and not value.name):
                 last = max((position(user) for user, _ in value.uses), default=order[node])
                 if last < len(order):
                     dying.setdefault(block.nodes[last], []).append(value)

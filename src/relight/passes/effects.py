@@ -43,7 +43,7 @@ _STRUCTURAL = {
     kinds.ISINSTANCE: Effect.RAISES,
     kinds.SET_ATTR: Effect.WRITES,
 }
-_RUNS_OTHER_CODE = ("fork", "wait", "custom_method", "apply", "get_state", "call_python")
+_RUNS_OTHER_CODE = ("fork", "wait", "custom_method", "apply", "get_state", "call_python", "copy_of")
 _NUMBERS = (types.BOOL, types.INT, types.FLOAT)
 _PLAIN_ATOMS = (*_NUMBERS, types.COMPLEX, types.NUMBER, types.STR, types.NONE, types.DEVICE)
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from relight.errors import CompileError, Label
 from relight.frontend import markers
-from relight.frontend.python.bounds import CALLABLE, DTYPE, ClassBound, IterableBound
+from relight.frontend.python.bounds import ANY_REAL, CALLABLE, DTYPE, ClassBound, IterableBound
 from relight.frontend.python.sources import MISSING, Definition
 from relight.frontend.python.torch_names import TorchName, translated
 from relight.ops.custom import class_of
@@ -54,6 +54,9 @@ _TORCH_ATOMS: dict[str, Type] = {
     "Size": VarTupleType(types.INT),
     **dict.fromkeys(("layout", "memory_format"), types.INT),
     "Future": FutureType(ANY),
+    "Final": ANY,
+    "Number": ANY_REAL,
+    "Device": union((types.DEVICE, types.NONE)),
 }
 # What each generic means when it is written bare.
 _GENERICS: dict[Any, Type] = {
@@ -71,6 +74,7 @@ _GENERICS: dict[Any, Type] = {
     **dict.fromkeys((abc.KeysView, abc.ValuesView), IterableBound(ANY)),
     markers.Future: FutureType(ANY),
 }
+_TORCH_GENERICS = {"Future": markers.Future, "Final": typing.Final}
 _TRANSPARENT = (typing.Final, typing.ClassVar, typing.Annotated)
 
 
@@ -110,8 +114,8 @@ def hint_of(node: ast.expr, lookup: Callable[[str], Any]) -> Any:
 
 
 def subscripted(head: Any, arguments: Any, written: str) -> Any:
-    if isinstance(translated(head), TorchName) and str(translated(head)).endswith(".Future"):
-        head = markers.Future
+    if isinstance(named := translated(head), TorchName):
+        head = _TORCH_GENERICS.get(named.path.rpartition(".")[2], head)
     if isinstance(head, type) or type(head).__module__ in ("typing", "types"):
         try:
             return head[arguments]

@@ -17,7 +17,7 @@ from relight.frontend.python import (
 )
 from relight.ir import kinds
 from relight.ir.graph import Value
-from relight.types.structural import ListType, TupleType, Type
+from relight.types.structural import DictType, ListType, TupleType, Type, alternatives
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
@@ -78,13 +78,15 @@ def assign(c: Compiler, target: ast.expr, value: Value, bound: Type | None = Non
             owner, key = expressions.value(c, holder), subscripts.key_of(c, index)
             with c.at(target):
                 subscripts.set_item(c, owner, key, value)
+            if isinstance(owner.type, (ListType, DictType)):
+                c.believe(expressions.place_of(c, target), value.type)
 
 
 def _set_attribute(
     c: Compiler, target: ast.expr, owner: Value, name: str, value: Value, bound: Type | None
 ) -> None:
     attributes.set_attribute(c, owner, name, value, bound)
-    if attributes.is_stored(c, owner.type, name):
+    if all(attributes.is_stored(part, name) for part in alternatives(owner.type)):
         c.believe(expressions.place_of(c, target), value.type)
 
 
@@ -92,11 +94,11 @@ def _augmented(c: Compiler, node: ast.AugAssign) -> None:
     def updated(current: Value) -> Value:
         return operators.in_place(c, node.op, current, node.value)
 
-    target, place = node.target, expressions.place_of(c, node.target)
+    target = node.target
     if isinstance(target, ast.Name):
         closures.assign(c, target.id, updated(expressions.value(c, target)))
         return
-    owner = expressions.value(c, target.value)
+    owner, place = expressions.value(c, target.value), expressions.place_of(c, target)
     if isinstance(target, ast.Attribute):
         name = c.definition.mangled(target.attr)
         with c.at(target):

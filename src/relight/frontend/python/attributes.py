@@ -124,10 +124,10 @@ def is_method(c: Compiler, type_: Type, name: str) -> bool:
     return foreign.has_method(type_, name) or methods.exists(type_, name)
 
 
-def is_stored(c: Compiler, type_: Type, name: str) -> bool:
+def is_stored(type_: Type, name: str) -> bool:
     """Whether reading an attribute gives what was last assigned to it."""
     found = member_of(type_, name)
-    return isinstance(type_, InstanceType) and not (found and isinstance(found[1], property))
+    return not (found and isinstance(found[1], property)) and not foreign.is_loaded(type_)
 
 
 def _subclasses(class_: type) -> Iterator[type]:
@@ -419,6 +419,7 @@ def _set_on_instance(
     if is_own:
         c.scope.initialised |= {name}
         c.assigned_attributes.setdefault(name, c.span)
+    c.program.changed.update([type_] * (not is_own))
     could_assign = c.unit.may_assign
     c.doubt(f".{name}")
     # No caller can have narrowed an attribute of an object that is only now being made.

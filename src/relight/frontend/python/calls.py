@@ -17,6 +17,7 @@ from relight.frontend.python import (
     binding,
     builtins,
     closures,
+    conditions,
     constants,
     construction,
     containers,
@@ -278,11 +279,25 @@ def call_function(c: Compiler, function: Any, args: Arguments, owner: type | Non
     """`owner` is the class that it was found in."""
     if modifier_of(function) in ("ignore", "unused") or foreign.operator_of(function):
         return foreign.call_python(c, function, args)
+    if not isinstance(function, FunctionType):
+        return call_static(c, function, args)
+    if function.__code__.co_qualname.startswith("boolean_dispatch."):
+        return _dispatch_on_flag(c, inspect.getclosurevars(function).nonlocals, args)
     classes = c.program.classes
     definition = (
         classes.method_definition(owner, function) if owner else c.program.definition(function)
     )
     return call_definition(c, definition, args)
+
+
+def _dispatch_on_flag(c: Compiler, cells: Mapping[str, Any], args: Arguments) -> Value:
+    """PyTorch has two functions behind `max_pool2d` and its kin, for `return_indices`."""
+    by_position = args.positional[cells["arg_index"] :][:1] or [c.constant(cells["default"])]
+    flag = conditions.truth(c, args.keywords.get(cells["arg_name"], by_position[0]))
+    if_true, if_false = (
+        functools.partial(call_function, c, cells[n], args) for n in ("if_true", "if_false")
+    )
+    return c.choose(flag, if_true, if_false)
 
 
 def call_prelude(c: Compiler, function: Any, *values: Value) -> Value:

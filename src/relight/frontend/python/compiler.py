@@ -100,6 +100,8 @@ class Compiler(Flow):
         self.constructed: Value | None = None
         self.assigned_attributes: dict[str, errors.Span] = {}
         self.last_callee: Unit | None = None
+        # Attributes and items that a call computes, which no test of an earlier read speaks for.
+        self.computed: set[object] = set()
         self.tests: dict[Value, Test] = {}
         # Where the values of the condition being compiled were read.
         self.places: dict[Value, Place] = {}
@@ -153,6 +155,7 @@ class Compiler(Flow):
         node = self.block.append(Node(name, inputs, outputs, self.span, schema))
         if any(each.alias and each.alias.is_written for each in schema.arguments):
             self.doubt("[")
+            self.program.changed.add(inputs[0].type)
         return self.reachable(node.outputs[0]) if outputs else self.constant(None)
 
     def _fold(self, function: Callable[..., Any], inputs: Sequence[Value]) -> Value | None:

@@ -206,6 +206,7 @@ def collect(
     if known and kind is not DictType:
         if kind is SetType:
             protocols.require_hashable(c, known[1], known[1])
+            known = protocols.marked_as_keys(c, known[0]), known[1]
         name = "py::set" if kind is SetType else "py::list"
         return c.op(name, known[0], result=c.fresh(kind(known[1]), purpose))
     result = Collector(c, kind, purpose)
@@ -281,7 +282,7 @@ def set_operands(c: Compiler, left: Value, others: Sequence[Value]) -> tuple[lis
     ]
     item = c.facts.unify(part for each in (left, *given) for part in item_types(each.type) or ())
     protocols.require_hashable(c, item, item)
-    return [unnested(c, each) for each in given], item
+    return [protocols.marked_as_keys(c, unnested(c, each)) for each in given], item
 
 
 def set_algebra(

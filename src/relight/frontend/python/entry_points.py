@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import contextlib
 import enum
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
-from relight.errors import program_error
+from relight.errors import CompileError, program_error
 from relight.frontend.markers import modifier_of
 from relight.frontend.python.program import Program, Unit
 
@@ -40,12 +40,35 @@ def for_annotations(program: Program, function: FunctionType) -> Unit:
         examples = Examples(program)
         return [examples.compile(_definition(program, function)), *examples.units]
 
-    return program.compile(entry_points)[0]
+    try:
+        return program.compile(entry_points)[0]
+    except CompileError as error:
+        definition = program.definition(function)
+        bounds = (
+            functions.bounds_of(program, definition)
+            if "Tensor" in error.message or "Any" in error.message
+            else {}
+        )
+        if "Any" in error.message and any(
+            ANY in bound.walk() for bound in bounds.values() if bound is not ANY
+        ):
+            # A bare `list`, say, which each call will say more of.
+            raise UndeterminedError from None
+        guessed = [
+            name
+            for name in definition.signature.parameters
+            if name not in (*bounds, *definition.defaults)
+        ]
+        if "Tensor" in error.message and guessed:
+            note = f"`{guessed[0]}` has no annotation, and so is taken for a tensor"
+            error.help = "\nhelp: ".join(filter(None, (error.help, note)))
+        raise
 
 
-def for_values(program: Program, function: FunctionType, arguments: Mapping[str, Any]) -> Unit:
-    """`arguments` has a value for every parameter."""
+def for_values(program: Program, function: FunctionType, values: Sequence[Any]) -> Unit:
+    """There is a value for every parameter."""
     definition = _definition(program, function)
+    arguments = dict(zip(definition.signature.parameters, values))
 
     def entry_points() -> list[Unit]:
         bounds, describer = functions.bounds_of(program, definition), Describer(program)

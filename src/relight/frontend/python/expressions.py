@@ -20,7 +20,9 @@ from relight.frontend.python import (
     subscripts,
     text,
 )
+from relight.frontend.python.bounds import user_class
 from relight.ir.graph import Value
+from relight.types.structural import alternatives
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler, Place
@@ -48,14 +50,8 @@ def _compile(c: Compiler, node: ast.expr) -> Value:
             return _literal(c, constant)
         case ast.UnaryOp(ast.USub(), ast.Constant(value=int() as size)):
             return _literal(c, -size)
-        case ast.Attribute(value=owner, attr=name):
-            return attributes.attribute(
-                c, value(c, owner), c.definition.mangled(name), place_of(c, node)
-            )
-        case ast.Subscript(value=owner, slice=index):
-            return subscripts.get_item(
-                c, value(c, owner), subscripts.key_of(c, index), place_of(c, node)
-            )
+        case ast.Attribute() | ast.Subscript():
+            return _member(c, node)
         case ast.Call():
             return calls.call_node(c, node)
         case ast.BinOp():
@@ -89,6 +85,20 @@ def _compile(c: Compiler, node: ast.expr) -> Value:
     raise c.unsupported(_REFUSED.get(type(node), f"this `{type(node).__name__}` expression"))
 
 
+def _member(c: Compiler, node: ast.Attribute | ast.Subscript) -> Value:
+    owner = value(c, node.value)
+    if isinstance(node, ast.Attribute):
+        name = c.definition.mangled(node.attr)
+        is_stored = all(attributes.is_stored(part, name) for part in alternatives(owner.type))
+        result = attributes.attribute(c, owner, name, place_of(c, node))
+    else:
+        is_stored = not any(map(user_class, alternatives(owner.type)))
+        result = subscripts.get_item(c, owner, subscripts.key_of(c, node.slice), place_of(c, node))
+    if not is_stored:
+        c.computed.add(node)
+    return result
+
+
 def _binary(c: Compiler, node: ast.BinOp) -> Value:
     """A long sum leans to the left, and is compiled without recursion."""
     chain = [node]
@@ -112,6 +122,8 @@ def _literal(c: Compiler, constant: object) -> Value:
 def place_of(c: Compiler, node: ast.expr) -> Place | None:
     """Names what an expression reads, if it is simple enough for a test of it to be remembered."""
     match node:
+        case _ if node in c.computed:
+            return None
         case ast.Name(id=name):
             return (c.key_of(name),)
         case ast.Attribute(value=owner, attr=name) if start := place_of(c, owner):

@@ -62,7 +62,6 @@ from relight.types.structural import (
     Type,
     alternatives,
 )
-from relight.values.copying import deep_copy, shallow_copy
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
@@ -253,6 +252,7 @@ def _on_ordered_list(function: Any, c: Compiler, items: Value, /, *given: Value)
     )
     bounds = [containers.as_index(c, each) for each in given[1:]]
     c.doubt("[")
+    c.program.changed.add(items.type)
     return containers.item_of(
         c, items, c.op("py::apply", c.static(function), items, *given[:1], *bounds, result=result)
     )
@@ -281,7 +281,7 @@ def _copy(is_deep: bool, c: Compiler, x: Value) -> Value:
     if x.type is TENSOR and not is_deep:
         return c.op("aten::detach", x)
     result = c.fresh(x.type.with_parts(x.type.parts)) if isinstance(x.type, MUTABLE) else x.type
-    return c.op("py::apply", c.static(deep_copy if is_deep else shallow_copy), x, result=result)
+    return c.op("py::copy_of", x, c.constant(is_deep), result=result)
 
 
 handles(copy.copy)(functools.partial(_copy, False))

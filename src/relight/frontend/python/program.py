@@ -96,6 +96,8 @@ class Program:
         self.is_reading_python_signature = False
         # Python objects in the graphs, to be converted once their types are final.
         self.constants: list[tuple[Node, Any]] = []
+        # The types of the containers and objects that it changes.
+        self.changed: set[Type] = set()
         self.units: dict[Hashable, Unit] = {}
         self._memo: dict[object, Any] = {}
         self._stack: list[Unit] = []

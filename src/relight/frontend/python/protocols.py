@@ -100,6 +100,11 @@ def require_hashable(c: Compiler, type_: Type, held: Type, compares: bool = True
 
 def as_key(c: Compiler, value: Value, held: Type, compares: bool = True) -> Value:
     require_hashable(c, value.type, held, compares)
+    return marked_as_keys(c, value)
+
+
+def marked_as_keys(c: Compiler, value: Value) -> Value:
+    """Lets a plan know if `value`, or what it holds, is about to be hashed by identity."""
     goes_by_identity = any(
         part is TENSOR or isinstance(part, InstanceType) for part in value.type.walk()
     )

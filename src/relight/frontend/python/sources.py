@@ -252,6 +252,8 @@ def _find(function: FunctionType) -> tuple[_File, FunctionNode, str] | None:
 
 
 def definition_of(function: FunctionType) -> Definition:
+    if not isinstance(function, FunctionType):
+        raise CompileError(f"a `{type(function).__name__}` has no Python source to compile")
     known = vars(function).get(DEFINITION)
     if isinstance(known, Definition):
         return known

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import types as python_types
 import typing
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ from relight.types.structural import (
     INT,
     NEVER,
     TENSOR,
+    DictType,
     FutureType,
     ListType,
     Type,
@@ -78,6 +80,15 @@ def _is_instance(c: Compiler, type_: Type, wanted: Any) -> bool:
     wanted = typing.get_origin(wanted) or wanted
     if not isinstance(wanted, type):
         raise c.error(f"`isinstance` takes classes, not `{wanted}`")
+    is_untold = (
+        wanted is OrderedDict
+        if isinstance(type_, DictType)
+        else isinstance(type_, IteratorType)
+        and hasattr(wanted, "__next__")
+        and wanted is not Iterator
+    )
+    if is_untold:
+        raise c.unsupported(f"asking whether a `{type_}` is a `{wanted.__name__}`")
     class_ = tuple if type_ == SIZE else class_of(type_)
     try:
         return wanted in (object, Any) or (isinstance(class_, type) and issubclass(class_, wanted))

@@ -141,6 +141,8 @@ class LoopSite(Site):
         # A handler outside the loop would miss what the native trips had assigned.
         kept = [kept_output(each) for each in inner if each.kind == kinds.KEEP]
         self.is_refused = any(value.uses and value not in defined for value in kept)
+        # Even a draft would keep a generator alive, and so put off its `finally`.
+        self.is_refused |= any(each.kind == "py::next" for each in inner)
 
     def __call__(self, *inputs: Any) -> tuple[Any] | None:
         """The carried values after the last trip, in a tuple, or None to go on in Python."""

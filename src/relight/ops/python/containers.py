@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from relight.ops.table import operator, register
-from relight.tensor.core import Tensor
-from relight.tensor.primitive import current_tracer, forbid_tracing
+from relight.tensor.primitive import forbid_tracing
 from relight.types.python import Size
-from relight.values.objects import UNINITIALIZED, Object
+from relight.values.copying import deep_copy, shallow_copy
+from relight.values.objects import UNINITIALIZED
 from relight.values.presentation import compared
-from relight.values.traversal import reachable
 
 _MISSING = object()
 _WRITTEN = "s(a!) self"
@@ -22,9 +21,14 @@ _WRITTEN = "s(a!) self"
 @operator("py::key(t(a) key) -> t(a)")
 def key(value: Any) -> Any:
     """Marks a key that may go by identity, which is more than a plan guards."""
-    if current_tracer() and any(isinstance(part, (Tensor, Object)) for part in reachable(value)):
-        forbid_tracing("it uses tensors or objects as keys")
+    forbid_tracing("it uses tensors or objects as keys")
     return value
+
+
+@operator("py::copy_of(Any value, bool is_deep) -> r")
+def copy_of(value: Any, is_deep: bool) -> Any:
+    forbid_tracing("it copies a value whole")
+    return deep_copy(value) if is_deep else shallow_copy(value)
 
 
 for _name, _function in {"len": len, "hash": hash}.items():
