@@ -1,0 +1,131 @@
+"""What the layers share that move over the last dimensions of a signal, an image or a volume."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from relight.errors import runtime_error
+from relight.ops.support import require_rank
+from relight.tensor import views
+from relight.tensor.core import Array, Tensor
+from relight.tensor.dtypes import INT64, DType, Scalar
+from relight.tensor.layout import Dims, channels_last_strides, is_channels_last, replaced
+from relight.tensor.movement import concatenate, convert, full, gather, literal
+from relight.tensor.primitive import Form
+
+
+class Window(NamedTuple):
+    """The `count` places of a kernel along one dimension of `size` elements."""
+
+    size: int
+    kernel: int
+    stride: int
+    padding: int
+    dilation: int
+    count: int
+
+    @property
+    def reach(self) -> int:
+        """From the first tap of the first place to the last tap of the last."""
+        return (self.count - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def taps(self) -> Array:
+        """`[place, tap]`: the position that is read, which may lie in the padding."""
+        starts = np.arange(self.count) * self.stride - self.padding
+        return starts[:, None] + np.arange(self.kernel) * self.dilation
+
+
+def per_dimension(operation: str, name: str, values: Sequence[int], count: int, least: int) -> Dims:
+    if len(values) not in (1, count) or min(values) < least:
+        raise runtime_error(
+            f"{operation}: `{name}` must be {count} numbers of at least {least}, not {list(values)}"
+        )
+    return tuple(values) * (count // len(values))
+
+
+def require_space(operation: str, input: Tensor, count: int) -> None:
+    """`[batch, channels, *space]`, where the batch alone may be empty or left out."""
+    require_rank(operation, "input", input, count + 1, count + 2)
+    if 0 in input.sizes[-count - 1 :]:
+        raise runtime_error(f"{operation}: an input of shape {list(input.sizes)} has no elements")
+
+
+def place_windows(
+    operation: str,
+    space: Dims,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    ceil_mode: bool = False,
+) -> list[Window]:
+    windows = []
+    for size, taps, step, margin, gap in zip(
+        space,
+        per_dimension(operation, "kernel_size", kernel, len(space), 1),
+        per_dimension(operation, "stride", stride, len(space), 1),
+        per_dimension(operation, "padding", padding, len(space), 0),
+        per_dimension(operation, "dilation", dilation, len(space), 1),
+    ):
+        slack = size + 2 * margin - (taps - 1) * gap - 1
+        count = (slack + (step - 1) * ceil_mode) // step + 1
+        if ceil_mode and (count - 1) * step >= size + margin:
+            count -= 1  # The last place would start in the padding.
+        if count < 1:
+            raise runtime_error(
+                f"{operation}: the padded input {list(space)} is smaller than the kernel {list(kernel)}"
+            )
+        windows.append(Window(size, taps, step, margin, gap, count))
+    return windows
+
+
+def extended(tensor: Tensor, dim: int, before: int, after: int, value: Scalar = 0) -> Tensor:
+    """With margins of `value` along `dim`. A negative margin cuts instead."""
+    size = tensor.sizes[dim]
+    start = min(max(-before, 0), size)
+    length = max(size - start - max(-after, 0), 0)
+    total = before + size + after
+    leading = min(max(before, 0), total)
+    kept = views.narrow(tensor, dim, start, length)
+    if length == total:
+        return kept
+    first, last = (
+        [full(Form(tensor.dtype, replaced(tensor.sizes, dim, width)), value)] if width else []
+        for width in (leading, total - leading - length)
+    )
+    return concatenate([*first, kept, *last], dim, None)
+
+
+def slide(tensor: Tensor, dim: int, window: Window, value: Scalar = 0) -> Tensor:
+    """The places along `dim`, with the taps of each in a new last dimension."""
+    after = window.reach - window.padding - window.size
+    padded = extended(tensor, dim, window.padding, after, value)
+    step = padded.strides[dim]
+    return padded.view(
+        (*replaced(padded.sizes, dim, window.count), window.kernel),
+        (*replaced(padded.strides, dim, step * window.stride), step * window.dilation),
+    )
+
+
+def along(values: Array, dtype: DType, dim: int, rank: int) -> Tensor:
+    """A constant vector that broadcasts along `dim`."""
+    return literal(values.reshape(replaced((1,) * rank, dim, values.size)), dtype)
+
+
+def take(tensor: Tensor, dim: int, places: Array) -> Tensor:
+    sizes = replaced(tensor.sizes, dim, places.size)
+    return gather(tensor, dim, views.broadcast(along(places, INT64, dim, tensor.ndim), sizes))
+
+
+def laid_out_like(input: Tensor, result: Tensor, dtype: DType | None = None) -> Tensor:
+    """`result` in memory of its own: channels-last if `input` is, and otherwise contiguous."""
+    dtype = dtype or result.dtype
+    if is_channels_last(input.sizes, input.strides):
+        return convert(result, dtype, channels_last_strides(result.sizes))
+    if result.storage is input.storage or result.dtype is not dtype:
+        return convert(result, dtype, None)
+    return views.contiguous(result)
