@@ -55,25 +55,16 @@ def _join(parts: list[Tensor], dim: int) -> Tensor:
     return concatenate(parts, dim, channels_last_strides(sizes))
 
 
-@operator("aten::stack(Tensor[] tensors, int dim=0) -> Tensor")
+@operator(
+    "aten::stack(Tensor[] tensors, int dim=0) -> Tensor",
+    "aten::_stack(Tensor[] tensors, int dim=0) -> Tensor",
+)
 def stack(tensors: list[Tensor], dim: int) -> Tensor:
     shapes = list(dict.fromkeys(tensor.sizes for tensor in tensors))
     if len(shapes) != 1:
         raise runtime_error(f"stack needs tensors of one shape, not {[list(s) for s in shapes]}")
     dim = wrap_dim(dim, tensors[0].ndim + 1)
     return cat([views.unsqueeze(tensor, dim) for tensor in tensors], dim)
-
-
-def _at_least(rank: int, tensors: list[Tensor]) -> list[Tensor]:
-    return [views.broadcast(t, (1,) * (rank - t.ndim) + t.sizes) for t in tensors]
-
-
-@operator("aten::hstack(Tensor[] tensors) -> Tensor")
-def hstack(tensors: list[Tensor]) -> Tensor:
-    return cat(_at_least(1, tensors), int(bool(tensors) and tensors[0].ndim > 1))
-
-
-register("aten::vstack(Tensor[] tensors) -> Tensor", lambda tensors: cat(_at_least(2, tensors), 0))
 
 
 @operator("aten::flip(Tensor self, int[] dims) -> Tensor")
@@ -102,7 +93,7 @@ def roll(self: Tensor, shifts: list[int], dims: list[int]) -> Tensor:
 def repeat(self: Tensor, repeats: list[int]) -> Tensor:
     if len(repeats) < self.ndim or min(repeats, default=0) < 0:
         raise runtime_error(f"shape {list(self.sizes)} cannot be repeated {repeats} times")
-    (self,) = _at_least(len(repeats), [self])
+    self = views.broadcast(self, (1,) * (len(repeats) - self.ndim) + self.sizes)
     sizes = tuple(n for pair in zip(repeats, self.sizes) for n in pair)
     strides = tuple(n for stride in self.strides for n in (0, stride))
     copies = convert(self.view(sizes, strides), self.dtype, None)

@@ -120,6 +120,13 @@ def unsqueeze(self: Tensor, dim: int) -> Tensor:
     return views.unsqueeze(self, wrap_dim(dim, self.ndim + 1))
 
 
+def atleast(rank: int, self: Tensor) -> Tensor:
+    """A vector becomes a row, and a third dimension goes last."""
+    while self.ndim < rank:
+        self = views.unsqueeze(self, 2 if self.ndim == 2 else 0)
+    return self
+
+
 @operator("aten::transpose.int(Tensor(a) self, int dim0, int dim1) -> Tensor(a)")
 def transpose(self: Tensor, dim0: int, dim1: int) -> Tensor:
     first, second = wrap_dim(dim0, self.ndim), wrap_dim(dim1, self.ndim)

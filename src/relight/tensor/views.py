@@ -53,12 +53,21 @@ def contiguous(tensor: Tensor) -> Tensor:
     return tensor if tensor.is_contiguous else convert(tensor, tensor.dtype, None)
 
 
+def copied(tensor: Tensor) -> Tensor:
+    """Contiguous, and on a storage of its own."""
+    return convert(tensor, tensor.dtype, None)
+
+
 def reshape(tensor: Tensor, sizes: Dims) -> Tensor:
     """A view where the strides allow one, and otherwise a copy."""
     strides = reshaped_strides(tensor.sizes, tensor.strides, sizes)
     if strides is None:
         return reshape(contiguous(tensor), sizes)
     return tensor.view(sizes, strides)
+
+
+def flat(tensor: Tensor) -> Tensor:
+    return reshape(tensor, (tensor.numel,))
 
 
 def per_channel(vector: Tensor, rank: int) -> Tensor:

@@ -35,10 +35,13 @@ _FLAGS = ("is_cuda", "is_cpu", "is_sparse", "is_mkldnn", "is_quantized", "is_met
 PROPERTIES = {
     "ndim": "aten::dim",
     "T": "aten::numpy_T",
+    "H": "aten::matrix_H",
+    "mT": "aten::mT",
+    "mH": "aten::mH",
     "real": "aten::real",
     "imag": "aten::imag",
     **{name: f"prim::{name}" for name in (*_FLAGS, "device", "layout", "data", "requires_grad")},
-    **dict.fromkeys(("shape", "dtype", "mT"), ""),
+    **dict.fromkeys(("shape", "dtype"), ""),
 }
 _CASTS = {
     **{
@@ -98,8 +101,6 @@ def property_of(c: Compiler, tensor: Value, name: str) -> Value:
         return containers.frozen(c, c.op("aten::size", tensor), SIZE)
     if name == "dtype":
         return c.op("py::dtype", tensor, result=DTYPE)
-    if name == "mT":
-        return c.op("aten::transpose", tensor, c.constant(-2), c.constant(-1))
     return c.op(PROPERTIES[name], tensor)
 
 
