@@ -1,76 +1,132 @@
-"""PyTorch's own operator samples, traced by PyTorch and run by relight.
+"""PyTorch's own operator samples, traced or scripted by PyTorch and run by relight.
 
-relight may refuse a sample as unsupported. It may not answer wrongly.
+An entry passes if relight answers all its float32, int64 and bool samples as PyTorch does. Of the
+other dtypes relight may refuse a sample. No sample of any entry may be answered wrongly.
 """
 
-import itertools
+import functools
 import warnings
 
 import pytest
 import torch
-from support import (
-    check_unless_refused,
-    to_numpy,
-)
+from open_results import SETTLED
+from support import saved
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils import _pytree as pytree
+from verdicts import Case, Verdict, as_arrays, conclude, copied, spread
 
-MOST_SAMPLES = 40
-DTYPES = (torch.float32, torch.float64, torch.int64, torch.uint8, torch.bool, torch.float16)
-ORDERING = ("sort", "argsort", "topk")
-# Their results are random or unset, so there is nothing to compare.
-UNSETTLED = (
-    "multi_head_attention",
-    "empty",
-    "rand",
-    "dropout",
-    "normal",
-    "uniform",
-    "bernoulli",
-    "multinomial",
-    "rrelu",
-)
+DTYPES = (torch.float32, torch.int64, torch.bool)
+OTHER_DTYPES = (torch.float64, torch.uint8, torch.float16, torch.complex64)
+MOST_OF_OTHER_DTYPES = 40
+
+# Entries that are not deterministic, not dense or not for the CPU. They count for nothing.
+OUT_OF_SCOPE = {
+    "it draws random numbers": """
+        bernoulli cauchy exponential geometric log_normal multinomial normal normal.in_place
+        normal.number_mean uniform rand_like randint randint_like randn randn_like pca_lowrank
+        svd_lowrank nn.functional.alpha_dropout nn.functional.dropout nn.functional.dropout2d
+        nn.functional.dropout3d nn.functional.feature_alpha_dropout.with_train nn.functional.rrelu
+        nn.functional.fractional_max_pool2d nn.functional.fractional_max_pool3d
+    """,
+    "its values are unset": """
+        empty empty_like empty_permuted empty_strided new_empty new_empty_strided
+    """,
+    "it is sparse": "sparse.mm.reduce sparse.sampled_addmm to_sparse",
+    "it needs a GPU": """
+        jiterator_2inputs_2outputs jiterator_4inputs_with_extra_args jiterator_binary
+        jiterator_binary_return_by_ref jiterator_unary nn.functional.batch_norm.without_cudnn
+        torch._scaled_mm torch._scaled_mm_v2 torch.ops.aten._efficient_attention_forward
+        torch.ops.aten._flash_attention_forward bmm.triton_optimized
+    """,
+}
+# Entries that count, and do not pass.
+LEFT_OUT = {}
+# Some of their samples amplify float32 rounding, PyTorch's included; see `Case.check`.
+ILL_CONDITIONED = ["nn.functional.multi_head_attention_forward"]
 
 
-def traced(op, sample):
-    """The sample as an archive of its tensor arguments, those arguments, and the right answer."""
-    flat, spec = torch.utils._pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
-    tensors = [value.detach() for value in flat if torch.is_tensor(value)]
+def names(table):
+    return [name for listed in table.values() for name in listed.split()]
 
+
+ENTRIES = [op for op in op_db if op.full_name not in names(OUT_OF_SCOPE)]
+
+
+def traced(op, flat, spec):
     def call(*given):
         given = iter(given)
         filled = [next(given) if torch.is_tensor(value) else value for value in flat]
-        first, args, keywords = torch.utils._pytree.tree_unflatten(filled, spec)
+        first, args, keywords = pytree.tree_unflatten(filled, spec)
         result = op.op(first, *args, **keywords)
-        return result if torch.is_tensor(result) else tuple(result)
+        return result if torch.is_tensor(result) else tuple(pytree.tree_leaves(result))
 
-    arrays = [tensor.clone().numpy() for tensor in tensors]
-    script = torch.jit.trace(call, [tensor.clone() for tensor in tensors], check_trace=False)
-    return (
-        script.save_to_buffer(),
-        arrays,
-        to_numpy(script(*[tensor.clone() for tensor in tensors])),
-    )
+    tensors = [value for value in flat if torch.is_tensor(value)]
+    script = torch.jit.trace(call, copied(tensors), check_trace=False)
+    return Case(script.save_to_buffer(), tensors, {})
 
 
-@pytest.mark.parametrize(
-    "op",
-    [op for op in op_db if not any(word in op.name for word in UNSETTLED)],
-    ids=lambda op: op.full_name,
-)
-def test_is_right_or_refused(op):
+class Name(str):
+    __repr__ = str.__str__
+
+
+def scripted(op, flat, spec):
+    """For results that are no tensors, which a trace cannot record."""
+    tensors = {f"t{index}": value for index, value in enumerate(flat) if torch.is_tensor(value)}
+    named = [Name(f"t{index}") if torch.is_tensor(v) else v for index, v in enumerate(flat)]
+    first, args, keywords = pytree.tree_unflatten(named, spec)
+    listed = [*map(repr, (first, *args)), *(f"{key}={value!r}" for key, value in keywords.items())]
+    source = f"def f({', '.join(tensors)}):\n  return aten.{op.aten_name}({', '.join(listed)})"
+    return Case(saved(source), list(tensors.values()), {})
+
+
+def as_case(op, sample):
+    call = (sample.input, sample.args, sample.kwargs)
+    try:
+        with torch.jit.optimized_execution(False):
+            case = traced(op, *pytree.tree_flatten(call))
+    except Exception as error:
+        try:
+            case = scripted(op, *pytree.tree_flatten(call))
+        except Exception:
+            raise error from None
+    if op.full_name in SETTLED:
+        case.settled = functools.partial(SETTLED[op.full_name], *as_arrays(call))
+    case.is_ill_conditioned = op.full_name in ILL_CONDITIONED
+    return case
+
+
+def is_random(sample):
+    """Attention takes a probability of dropout, by name or as its tenth argument."""
+    has_ten = len(sample.args) > 9 and isinstance(sample.args[9], float)
+    return bool(sample.kwargs.get("dropout_p", has_ten and sample.args[9]))
+
+
+def judged(op, dtypes, choose=list):
+    verdict = Verdict()
+    for dtype in dtypes:
+        samples = [sample for sample in op.sample_inputs("cpu", dtype) if not is_random(sample)]
+        verdict.add(choose(samples), functools.partial(as_case, op))
+    return verdict
+
+
+def supported(op, dtypes):
+    return [dtype for dtype in dtypes if op.supports_dtype(dtype, "cpu")]
+
+
+def counted_dtypes(op):
+    """A few operators take nothing but complex tensors."""
+    return supported(op, DTYPES) or [torch.complex64]
+
+
+@pytest.mark.parametrize("op", ENTRIES, ids=lambda op: op.full_name)
+def test_passes_or_is_left_out(op):
     warnings.simplefilter("ignore")
-    compared = 0
-    for dtype in [dtype for dtype in DTYPES if op.supports_dtype(dtype, "cpu")]:
-        for sample in itertools.islice(op.sample_inputs("cpu", dtype), MOST_SAMPLES):
-            if op.name in ORDERING and sample.input.unique().numel() < sample.input.numel():
-                continue  # PyTorch leaves the order of ties open.
-            try:
-                with torch.jit.optimized_execution(False):
-                    archive, arrays, expected = traced(op, sample)
-            except Exception:
-                continue  # PyTorch cannot trace or save it, or NumPy cannot hold it.
-            compared += check_unless_refused(archive, expected, arrays, {})
-        if not compared and dtype is not torch.float32:
-            break
-    if not compared:
-        pytest.skip("relight lacks this operator")
+    conclude(judged(op, counted_dtypes(op)), op.full_name in names(LEFT_OUT))
+
+
+@pytest.mark.parametrize("op", ENTRIES, ids=lambda op: op.full_name)
+def test_other_dtypes_are_right_or_refused(op):
+    warnings.simplefilter("ignore")
+    choose = functools.partial(spread, most=MOST_OF_OTHER_DTYPES)
+    verdict = judged(op, supported(op, OTHER_DTYPES), choose)
+    assert not verdict.wrong, f"{verdict}\n{verdict.wrong[0][:3000]}"
