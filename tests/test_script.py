@@ -186,6 +186,22 @@ def test_a_long_chain_of_objects(script):
     assert length == 3002
 
 
+class Tree(NamedTuple):
+    weight: Tensor
+    children: "list[Tree]"
+
+
+def test_a_named_tuple_that_holds_its_own_kind(script):
+    @script
+    def doubled(tree: Tree) -> Tree:
+        return Tree(tree.weight * 2, [doubled(child) for child in tree.children])
+
+    x = floats(1)
+    result = doubled(Tree(x, [Tree(x + 1, [Tree(x, [])])]))
+    assert_same(result, (x * 2, [((x + 1) * 2, [(x * 2, [])])]))
+    assert type(result.children[0]) is Tree
+
+
 def test_a_generator_runs_as_it_is_read(script):
     @script
     def halves(x: Tensor, log: list[int]) -> Iterator[Tensor]:

@@ -1,5 +1,7 @@
 import dataclasses
 import functools
+import operator
+import sys
 from abc import ABC, abstractmethod
 from collections import namedtuple
 from dataclasses import InitVar, dataclass, field
@@ -533,3 +535,43 @@ def case_a_property_is_never_narrowed_through():
     if cursor.current.left is not None:
         cursor.position = 1
         return cursor.current.left is None
+
+
+class Leaf(NamedTuple):
+    key: Key
+
+
+class Branch(NamedTuple):
+    left: "Leaf | Branch"
+    right: "Optional[Branch]" = None
+
+
+def leaves(tree: "Leaf | Branch | None") -> int:
+    match tree:
+        case Branch(left, right):
+            return leaves(left) + leaves(right)
+    return tree is not None
+
+
+def case_recursive_named_tuples():
+    tree = Branch(Leaf(Key(0)))
+    for _ in range(20):
+        tree = Branch(tree.left, tree)
+    small = Branch(Leaf(Key(1)), Branch(Leaf(Key(2))))
+    return leaves(tree), str(small), [part is None for part in small.right], len(small), small[0]
+
+
+class Lazy:
+    def __init__(self) -> None:
+        self.runs = 0
+
+    @functools.cached_property
+    def answer(self) -> int:
+        self.runs += 1
+        return 7
+
+
+def case_cached_property_and_attrgetter():
+    lazy = Lazy()
+    keys = sorted([Key(2), Key(1, 5)], key=operator.attrgetter("minor", "major"))
+    return lazy.answer + lazy.answer, lazy.runs, keys, sys.float_info.epsilon

@@ -25,7 +25,7 @@ from relight.tensor.core import Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.interop import to_numpy
 from relight.types import structural as types
-from relight.types.python import SIZE, FrozenSetType, SetType, Size, VarTupleType
+from relight.types.python import SIZE, FrozenSetType, RecordType, SetType, Size, VarTupleType
 from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
 from relight.values.capsules import CustomClass
 from relight.values.conformance import conforms, exact_class
@@ -148,7 +148,8 @@ class Boundary:
         if isinstance(type_, (InstanceType, TupleType)) and (class_ := user_class(type_)):
             return type(value) is class_
         if isinstance(type_, (TupleType, VarTupleType)):
-            is_tuple = isinstance(value, tuple) and not hasattr(value, "_fields")
+            has_fields = hasattr(value, "_fields") or hasattr(value, "n_fields")
+            is_tuple = isinstance(value, tuple) and has_fields == isinstance(type_, RecordType)
             fits = isinstance(type_, VarTupleType) or (is_tuple and len(value) == len(type_.parts))
             return is_tuple and fits and (type(value).__name__ == "Size") == (type_ == SIZE)
         if type(type_) in _CONTAINERS:
@@ -167,7 +168,8 @@ class Boundary:
         if isinstance(type_, InstanceType):
             return self._instance(value, type_)
         if isinstance(value, tuple) and isinstance(type_, (TupleType, VarTupleType)):
-            parts = type_.parts * (len(value) if isinstance(type_, VarTupleType) else 1)
+            held = self._program.classes.parts_of(type_)
+            parts = [*held] * (len(value) if isinstance(type_, VarTupleType) else 1)
             items = list(map(self._take, value, parts))
             is_same = type(value) is exact_class(type_) and all(map(operator.is_, items, value))
             return value if is_same else (type_.python_class or tuple)(items)

@@ -56,6 +56,8 @@ SLICE = OpaqueType(slice)
 CLASS = OpaqueType(type)
 # What `tolist` gives: a number, or a list of these, as the tensor's rank will have it.
 NESTED = Atom("NestedList")
+# A field of a named tuple that holds its own kind. The frontend keeps its real type aside.
+HIDDEN = Atom("Hidden")
 
 
 class SetType(Compound):

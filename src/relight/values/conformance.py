@@ -8,7 +8,14 @@ from typing import Any
 
 from relight.tensor.core import Tensor
 from relight.types import structural as types
-from relight.types.python import NESTED, ExceptionType, IteratorType, StaticType, VarTupleType
+from relight.types.python import (
+    HIDDEN,
+    NESTED,
+    ExceptionType,
+    IteratorType,
+    StaticType,
+    VarTupleType,
+)
 from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
 from relight.types.subtyping import is_subtype, join
 from relight.values.futures import Future
@@ -69,8 +76,8 @@ def conforms(value: Any, type_: Type) -> bool:
         return all(conforms(item, type_.parts[0]) for item in value)
     if isinstance(type_, IteratorType):
         return isinstance(value, Iterator)
-    if type_ is NESTED:
-        return isinstance(value, (list, int, float))
+    if type_ is NESTED or type_ is HIDDEN:
+        return type_ is HIDDEN or isinstance(value, (list, int, float))
     if isinstance(type_, TupleType):
         fits = isinstance(value, tuple) and len(value) == len(type_.parts)
         return fits and all(map(conforms, value, type_.parts))

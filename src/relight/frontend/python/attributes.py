@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterator
 from dataclasses import FrozenInstanceError
+from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -110,6 +111,10 @@ def _is_function(member: Any) -> bool:
 def has_special(type_: Type, name: str) -> bool:
     found = member_of(type_, name)
     return found is not None and _is_function(found[1])
+
+
+def has_container_methods(type_: Type) -> bool:
+    return any(has_special(type_, f"__{name}__") for name in ("getitem", "len", "contains"))
 
 
 def is_method(c: Compiler, type_: Type, name: str) -> bool:
@@ -326,11 +331,17 @@ def _of_instance(
     found = find_member(class_, name)
 
     def absent() -> Value:
+        if found and isinstance(found[1], cached_property):
+            computed = calls.call_function(c, found[1].func, calls.Arguments([owner]))
+            _set_on_instance(c, owner, type_, name, computed, None)
+            return computed
         if found:
             return _of_class(c, class_, name, found[1], None)
         c.fail(AttributeError, f"'{class_.__name__}' object has no attribute '{name}'")
 
     if not classes.has_attribute(type_, name):
+        if found and isinstance(found[1], cached_property):
+            return absent()
         if found:
             return _of_class(c, class_, name, found[1], place)
         hint = (

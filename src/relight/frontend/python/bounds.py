@@ -12,6 +12,7 @@ from relight.tensor.dtypes import DType
 from relight.types import structural as types
 from relight.types.nominal import EnumType
 from relight.types.python import (
+    HIDDEN,
     NESTED,
     RANGE,
     ExceptionType,
@@ -133,6 +134,8 @@ def admits(bound: Type, actual: Type) -> bool:
 
 
 def _admits_one(bound: Type, actual: Type) -> bool:
+    if actual is HIDDEN:
+        return True
     if actual is NESTED:
         return bound in REALS or isinstance(bound, (ListType, IterableBound))
     if bound in NUMBERS:

@@ -16,7 +16,7 @@ from relight.frontend.python import constants, dataclass_methods
 from relight.frontend.python.annotations import Annotations
 from relight.frontend.python.sources import MISSING, Definition, source_of
 from relight.types.nominal import EnumType
-from relight.types.python import RecordType
+from relight.types.python import HIDDEN, RecordType
 from relight.types.structural import ANY, NEVER, Type
 from relight.values.instances import InstanceType
 from relight.values.presentation import Record
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _LIBRARIES = ("builtins", "enum", "collections", "typing", "abc")
 # These change what making an instance, or using its attributes, means.
 _HOOKS = ("__new__", "__getattr__", "__getattribute__", "__setattr__", "__delattr__", "__del__")
-_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE = 1 << 8
 
 
 def _is_users(member: Any) -> bool:
@@ -71,9 +71,7 @@ def require_compilable(class_: type) -> None:
         if base.__module__.startswith("torch.nn"):
             raise UnsupportedError(f"`torch.nn.Module` classes in source, such as `{name}`")
         is_error = base.__module__ == "builtins" and issubclass(base, BaseException)
-        is_written_in_c = not base.__flags__ & _HEAP_TYPE or (
-            base.__module__.startswith("_") and base.__module__ != "__main__"
-        )
+        is_written_in_c = base.__flags__ & _IMMUTABLE_TYPE
         if is_written_in_c and not is_error and base is not typing.Generic:
             heir = f", which `{name}` derives from" * (base is not class_)
             raise UnsupportedError(f"the class `{base.__name__}`{heir}")
@@ -139,7 +137,35 @@ class Classes:
 
     def record_type(self, class_: Any, parts: Sequence[Type]) -> RecordType:
         self._announce(class_)
+        if find_member(class_, "__iter__"):
+            raise UnsupportedError(
+                f"a named tuple that defines `__iter__`, as `{class_.__name__}` does"
+            )
+        if self._program.once((class_, "is recursive"), lambda: self._holds_itself(class_)):
+            for name, part in zip(class_._fields, parts):
+                self._facts.widen((class_, name, "field"), part)
+            parts = [HIDDEN] * len(parts)
         return self.record(class_.__name__, class_._fields, parts, class_)
+
+    def _holds_itself(self, class_: type) -> bool:
+        """Whether the annotations of a named tuple lead back to it through named tuples alone."""
+        pending, seen = [class_], set[type]()
+        while pending:
+            owner = pending.pop()
+            bounds = filter(
+                None, (self.field_bound(owner, n) for n in getattr(owner, "_fields", ()))
+            )
+            named = {part.python_class for each in bounds for part in each.walk()}
+            found = {each for each in named if each and issubclass(each, tuple)} - seen
+            pending += found
+            seen |= found
+        return class_ in seen
+
+    def parts_of(self, type_: Type) -> Sequence[Type]:
+        """The real types of the items of a tuple."""
+        if not isinstance(type_, RecordType) or HIDDEN not in type_.parts:
+            return type_.parts
+        return [self._facts.get((type_.meaning, name, "field")) for name in type_.fields]
 
     def has_attribute(self, owner: InstanceType, name: str) -> bool:
         return self._facts.holds((owner, name, "is declared"))

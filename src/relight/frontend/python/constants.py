@@ -162,6 +162,17 @@ class Describer:
         parts = [self._type(item, (origin, i)) for i, item in enumerate(value)]
         if hasattr(class_, "_fields") and not class_.__module__.startswith("relight"):
             return self._program.classes.record_type(class_, parts)
+        if hasattr(class_, "n_fields") or class_.__module__.startswith("relight"):
+            # Such as `sys.float_info`, and what `max` of a tensor gives.
+            names = getattr(class_, "_fields", None) or getattr(class_, "__match_args__", ())
+            title = (
+                class_.__name__
+                if hasattr(class_, "_fields")
+                else f"{class_.__module__}.{class_.__name__}"
+            )
+            return self._program.classes.record(title, names, parts, None)
+        if class_ is not tuple:
+            return ForeignType(class_, "relight does not support subclasses of `tuple`")
         return TupleType(*parts)
 
     def _describe_fields(self, instance: Any) -> None:

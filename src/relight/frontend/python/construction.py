@@ -92,7 +92,7 @@ def make_record(c: Compiler, class_: type, values: list[Value]) -> Value:
                 what = f"`{name}` of `{class_.__name__}`"
                 values[position] = declarations.declared(c, values[position], bound, what)
     type_ = classes.record_type(class_, [value.type for value in values])
-    result = c.emit(kinds.TUPLE_CONSTRUCT, values, [type_]).output
+    result = c.emit(kinds.TUPLE_CONSTRUCT, list(map(c.cast, values, type_.parts)), [type_]).output
     if not c.lenient.isdisjoint(values):
         c.lenient.add(result)
     return result

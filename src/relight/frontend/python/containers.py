@@ -21,6 +21,7 @@ from relight.frontend.python.bounds import SETS, is_numeric, item_types, mixed_i
 from relight.ir import kinds
 from relight.ir.graph import Node, Value
 from relight.types.python import (
+    HIDDEN,
     NESTED,
     RANGE,
     FrozenSetType,
@@ -49,7 +50,13 @@ if TYPE_CHECKING:
 
 
 def unnested(c: Compiler, value: Value) -> Value:
-    """What `tolist` gave, taken for a list. If it is a number, Python's own operation fails."""
+    """`value` with a type that tells its items.
+
+    What `tolist` gave is taken for a list: if it is a number, Python's own operation fails. A named
+    tuple that holds its own kind becomes a plain one.
+    """
+    if HIDDEN in value.type.parts and not attributes.has_container_methods(value.type):
+        return c.make_tuple(elements(c, value))
     return c.cast(value, ListType(NESTED)) if value.type is NESTED else value
 
 
@@ -67,9 +74,16 @@ def elements(c: Compiler, whole: Value) -> Sequence[Value]:
     """Of a tuple whose length is known."""
     maker = whole.definer
     if isinstance(maker, Node) and maker.kind == kinds.TUPLE_CONSTRUCT:
-        return list(maker.inputs)
-    parts = c.emit(kinds.TUPLE_UNPACK, [whole], whole.type.parts).outputs
-    return [item_of(c, whole, part) for part in parts]
+        parts = list(maker.inputs)
+    else:
+        unpacked = c.emit(kinds.TUPLE_UNPACK, [whole], whole.type.parts).outputs
+        parts = [item_of(c, whole, part) for part in unpacked]
+    if HIDDEN not in whole.type.parts:
+        return parts
+    real = c.program.classes.parts_of(whole.type)
+    parts = [c.reachable(c.cast(part, type_)) for part, type_ in zip(parts, real)]
+    c.lenient.update(parts)
+    return parts
 
 
 def item_at(c: Compiler, sequence: Value, index: Value) -> Value:

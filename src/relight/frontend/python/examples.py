@@ -52,7 +52,7 @@ class Examples:
             self.declare_attributes(type_, guesses=False)
             return type_
         if class_ in self._started:
-            return NEVER
+            return classes.record_type(class_, [NEVER] * len(getattr(class_, "_fields", ())))
         self._started.add(class_)
         bounds = {
             name: classes.field_bound(class_, name) for name in getattr(class_, "_fields", ())

@@ -78,7 +78,8 @@ class Elements:
         self.value = value
 
     def each(self, c: Compiler, body: Body, assigned: Sequence[Hashable]) -> None:
-        value, type_ = self.value, self.value.type
+        value = containers.unnested(c, self.value)
+        type_ = value.type
         if c.must_split(value):
             c.split(value, lambda one: Elements(one).each(c, body, assigned))
         elif (
@@ -195,7 +196,7 @@ def iterator(c: Compiler, value: Value) -> Value:
         made = calls.call_method(c, value, "__iter__", calls.Arguments())
         has_next = attributes.has_special(made.type, "__next__")
         return calls.call_prelude(c, prelude.drive, made) if has_next else iterator(c, made)
-    if attributes.has_special(type_, "__getitem__"):
+    if attributes.has_special(type_, "__getitem__") and not isinstance(type_, TupleType):
         return calls.call_prelude(c, prelude.count_through, value)
     if type_ is TENSOR or (
         isinstance(type_, StaticType) and isinstance(type_.value, enum.EnumType)

@@ -161,6 +161,26 @@ for _function, _body in (
     )
 
 
+@handles(operator.attrgetter)
+def _attribute_getter(c: Compiler, *names: Value) -> Value:
+    paths = [str(name.constant) if name.is_constant else "" for name in names]
+    if not paths or not all(part.isidentifier() for path in paths for part in path.split(".")):
+        raise c.unsupported("`attrgetter` of anything but names that are spelled out")
+    return c.static(_getter_of(tuple(paths)), "attrgetter")
+
+
+@functools.cache
+def _getter_of(paths: tuple[str, ...]) -> Callable[..., Any]:
+    def compile(c: Compiler, owner: Value, /) -> Value:
+        step = functools.partial(attributes.attribute, c)
+        found = [functools.reduce(step, path.split("."), owner) for path in paths]
+        return found[0] if len(found) == 1 else c.make_tuple(found)
+
+    getter = operator.attrgetter(*paths)
+    handles(getter)(compile)
+    return getter
+
+
 def _from_library(c: Compiler, function: Any, inputs: list[Value], item: Type) -> Value:
     return derived(c, "py::apply", [c.static(function), *inputs], item)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from relight.frontend.python import attributes, containers, functions, prelude
 from relight.frontend.python.bounds import MUTABLE, user_class
 from relight.ir.graph import Value
-from relight.types.python import ExceptionType, StaticType
+from relight.types.python import HIDDEN, ExceptionType, StaticType
 from relight.types.structural import (
     ANY,
     BOOL,
@@ -58,6 +58,15 @@ def _require(c: Compiler, owner: Type, name: str, result: Type, other: Type | No
     owner.specials[name, exact_class(other) if other and is_comparison else None] = unit.function
 
 
+def _all_parts(c: Compiler, type_: Type) -> list[Type]:
+    found = dict.fromkeys(type_.walk())
+    for record in [part for part in found if HIDDEN in part.parts]:
+        found |= dict.fromkeys(
+            p for field in c.program.classes.parts_of(record) for p in field.walk()
+        )
+    return list(found)
+
+
 def _pairs(first: Type, second: Type) -> Iterator[tuple[Type, Type]]:
     """The types that meet when a value of one is compared with a value of the other."""
     for ours in alternatives(first):
@@ -80,7 +89,7 @@ def require_comparison(c: Compiler, first: Type, second: Type, name: str) -> Non
 
 def require_text(c: Compiler, type_: Type, *names: str) -> None:
     """`names` are the special methods that the value may be asked for, besides `__repr__`."""
-    for part in dict.fromkeys(type_.walk()):
+    for part in _all_parts(c, type_):
         _require(c, part, "__repr__", STR)
     for part in alternatives(type_):
         for name in names:
@@ -106,14 +115,14 @@ def as_key(c: Compiler, value: Value, held: Type, compares: bool = True) -> Valu
 def marked_as_keys(c: Compiler, value: Value) -> Value:
     """Lets a plan know if `value`, or what it holds, is about to be hashed by identity."""
     goes_by_identity = any(
-        part is TENSOR or isinstance(part, InstanceType) for part in value.type.walk()
+        part in (TENSOR, HIDDEN) or isinstance(part, InstanceType) for part in value.type.walk()
     )
     return c.op("py::key", value, result=value.type) if goes_by_identity else value
 
 
 def comparable(c: Compiler, *values: Value) -> Sequence[Value]:
     """The values, or if they hold tensors, stand-ins in which those compare by their elements."""
-    if not any(TENSOR in value.type.walk() for value in values):
+    if not any({TENSOR, HIDDEN} & {*value.type.walk()} for value in values):
         return values
     return containers.elements(
         c, c.op("py::compared", *values, result=TupleType(*[ANY] * len(values)))
