@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from relight.frontend.python import (
+    attribute_writes,
     attributes,
     closures,
     containers,
     declarations,
     expressions,
+    members,
     operators,
     subscripts,
 )
@@ -85,8 +87,8 @@ def assign(c: Compiler, target: ast.expr, value: Value, bound: Type | None = Non
 def _set_attribute(
     c: Compiler, target: ast.expr, owner: Value, name: str, value: Value, bound: Type | None
 ) -> None:
-    attributes.set_attribute(c, owner, name, value, bound)
-    if all(attributes.is_stored(part, name) for part in alternatives(owner.type)):
+    attribute_writes.set_attribute(c, owner, name, value, bound)
+    if all(members.is_stored(part, name) for part in alternatives(owner.type)):
         c.believe(expressions.place_of(c, target), value.type)
 
 

@@ -1,29 +1,29 @@
-"""Compiles reading and assigning attributes."""
+"""Compiles reading attributes."""
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator
-from dataclasses import FrozenInstanceError
 from functools import cached_property
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from relight import errors
 from relight.frontend.python import (
-    builtins,
+    attribute_writes,
     calls,
     constants,
     containers,
     dataclass_methods,
-    declarations,
     exceptions,
     foreign,
+    members,
     methods,
     operators,
     tensors,
+    type_tests,
 )
-from relight.frontend.python.bounds import DTYPE, MethodName, are_related, user_class
+from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.bounds import DTYPE, MethodName, user_class
 from relight.frontend.python.classes import find_member
 from relight.frontend.python.compiler import MissingAttributeError, suggestion, uncast
 from relight.frontend.python.sources import MISSING
@@ -60,6 +60,7 @@ from relight.values.instances import InstanceType
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler, Place
 
+
 # The attributes of built-in values: their types, and what relight's own values call them.
 _FIELDS: dict[Type, dict[str, tuple[Type, str]]] = {
     **{
@@ -75,122 +76,27 @@ _FIELDS: dict[Type, dict[str, tuple[Type, str]]] = {
 _FLOAT_LIMITS = ("eps", "max", "min", "tiny", "smallest_normal", "resolution")
 
 
-class Super(NamedTuple):
-    """The meaning of what `super()` gives: members are looked for after this class."""
-
-    after: type
-
-
-def is_super(type_: Type) -> bool:
-    return isinstance(type_, RecordType) and isinstance(type_.meaning, Super)
-
-
-def is_exception(type_: Type) -> bool:
-    return isinstance(type_, ExceptionType)
-
-
-def is_simple(type_: Type) -> bool:
-    return constants.is_shared_as_it_is(type_)
-
-
-def member_of(type_: Type, name: str) -> tuple[type, Any] | None:
-    """What the user's class of `type_` has under `name`, and the class that defines it."""
-    if isinstance(type_, RecordType) and isinstance(type_.meaning, Super):
-        (actual,) = type_.parts
-        class_ = actual.value if isinstance(actual, StaticType) else user_class(actual)
-        return find_member(class_, name, type_.meaning.after) if class_ else None
-    class_ = user_class(type_)
-    return find_member(class_, name) if class_ else None
-
-
-def _is_function(member: Any) -> bool:
-    is_script = hasattr(member, "_relight_function")
-    return is_script or isinstance(member, (FunctionType, staticmethod, classmethod))
-
-
-def has_special(type_: Type, name: str) -> bool:
-    found = member_of(type_, name)
-    return found is not None and _is_function(found[1])
-
-
-def has_container_methods(type_: Type) -> bool:
-    return any(has_special(type_, f"__{name}__") for name in ("getitem", "len", "contains"))
-
-
-def is_method(c: Compiler, type_: Type, name: str) -> bool:
-    if isinstance(type_, InstanceType) and c.program.classes.has_attribute(type_, name):
-        return False
-    if found := member_of(type_, name):
-        return _is_function(found[1])
-    if is_super(type_):
-        return True
-    if type_ is TENSOR:
-        return name not in tensors.PROPERTIES and tensors.has_method(name)
-    return foreign.has_method(type_, name) or methods.exists(type_, name)
-
-
-def is_stored(type_: Type, name: str) -> bool:
-    """Whether reading an attribute gives what was last assigned to it."""
-    found = member_of(type_, name)
-    return not (found and isinstance(found[1], property)) and not foreign.is_loaded(type_)
-
-
-def _subclasses(class_: type) -> Iterator[type]:
-    """Each before its bases."""
-    children: list[type] = class_.__subclasses__()
-    for child in children:
-        yield from _subclasses(child)
-        yield child
-
-
-def by_subclass(
-    c: Compiler, value: Value, name: str, compile: Callable[[Value], Value]
-) -> Value | None:
-    """For a caught exception, whose own class may override `name`."""
-    type_ = value.type
-    if (
-        not isinstance(type_, ExceptionType)
-        or not find_member(type_.python_class, name)
-        or value is c.constructed
-    ):
-        return None
-    heirs = [
-        each
-        for each in _subclasses(type_.python_class)
-        if name in vars(each) and each.__module__ != "relight"
-    ]
-
-    def choose(position: int) -> Value:
-        if position == len(heirs):
-            return compile(value)
-        is_heir = c.op("py::catches", value, c.static(heirs[position]))
-        as_heir = lambda: compile(c.cast(value, ExceptionType(heirs[position])))  # noqa: E731
-        return c.choose(is_heir, as_heir, lambda: choose(position + 1))
-
-    return choose(0) if heirs else None
-
-
 def attribute(c: Compiler, owner: Value, name: str, place: Place | None = None) -> Value:
     if c.must_split(owner):
         return c.as_believed(c.split(owner, lambda one: attribute(c, one, name)), place)
-    return by_subclass(c, owner, name, lambda one: _attribute(c, one, name, None)) or _attribute(
-        c, owner, name, place
-    )
+    return members.by_subclass(
+        c, owner, name, lambda one: _attribute(c, one, name, None)
+    ) or _attribute(c, owner, name, place)
 
 
 def _attribute(c: Compiler, owner: Value, name: str, place: Place | None) -> Value:
     type_ = owner.type
     if isinstance(type_, StaticType):
         return _of_static(c, owner, type_.value, name, place)
-    if is_method(c, type_, name):
+    if members.is_method(c, type_, name):
         bound = c.program.classes.record("method", ["self"], [type_], MethodName(name))
         return c.emit(kinds.TUPLE_CONSTRUCT, [owner], [bound]).output
     if name == "__class__":
-        return builtins.type_of(c, owner)
-    found = member_of(type_, name)
+        return type_tests.type_of(c, owner)
+    found = members.member_of(type_, name)
     if found and isinstance(found[1], property):
-        actual = containers.elements(c, owner)[0] if is_super(type_) else owner
-        return calls.call_function(c, found[1].fget, calls.Arguments([actual]))
+        actual = containers.elements(c, owner)[0] if members.is_super(type_) else owner
+        return calls.call_function(c, found[1].fget, Arguments([actual]))
     if isinstance(type_, InstanceType):
         return _of_instance(c, owner, type_, name, place)
     if isinstance(type_, NamedTupleType) and name in type_.fields:
@@ -263,7 +169,7 @@ def _of_static(c: Compiler, owner: Value, target: Any, name: str, place: Place |
         isinstance(target, type)
         and not isinstance(target, enum.EnumType)
         and found
-        and not _is_function(found[1])
+        and not members.is_function_member(found[1])
     ):
         return _of_class(c, target, name, found[1], place)
     if isinstance(target, type) and constants.is_state(c, target, name) and not found:
@@ -315,7 +221,9 @@ def _of_exception(c: Compiler, error: Value, type_: ExceptionType, name: str) ->
         raise c.unsupported(f"`{name}` of a `{type_}`")
     else:
         inherited = find_member(type_.python_class, name)
-        for each in [type_.python_class, *_subclasses(type_.python_class)] if inherited else ():
+        for each in (
+            [type_.python_class, *members.subclasses(type_.python_class)] if inherited else ()
+        ):
             c.facts.widen(("exception", name), constants.from_python(c, getattr(each, name)).type)
         value = c.op(
             "py::get_state", error, c.constant(name), result=c.facts.get(("exception", name))
@@ -332,8 +240,8 @@ def _of_instance(
 
     def absent() -> Value:
         if found and isinstance(found[1], cached_property):
-            computed = calls.call_function(c, found[1].func, calls.Arguments([owner]))
-            _set_on_instance(c, owner, type_, name, computed, None)
+            computed = calls.call_function(c, found[1].func, Arguments([owner]))
+            attribute_writes.set_on_instance(c, owner, type_, name, computed, None)
             return computed
         if found:
             return _of_class(c, class_, name, found[1], None)
@@ -358,80 +266,3 @@ def _of_instance(
     if c.facts.bounds.get((type_, name), ANY) is ANY:
         c.lenient.add(value)
     return c.as_believed(c.reachable(value), place)
-
-
-def set_attribute(
-    c: Compiler,
-    owner: Value,
-    name: str,
-    value: Value,
-    bound: Type | None = None,
-    is_forced: bool = False,
-) -> None:
-    """`bound` is the assignment's own annotation. `is_forced` is for `object.__setattr__`."""
-    type_, found = owner.type, member_of(owner.type, name)
-    if c.must_split(owner):
-        c.split(owner, lambda one: set_attribute(c, one, name, value, bound))
-    elif found and isinstance(found[1], property):
-        if not found[1].fset:
-            raise c.error(f"the property `{name}` of `{type_}` has no setter")
-        calls.call_function(c, found[1].fset, calls.Arguments([owner, value]))
-    elif isinstance(type_, InstanceType):
-        if dataclass_methods.is_frozen(type_.original) and not (
-            is_forced or c.definition.is_internal
-        ):
-            c.fail(FrozenInstanceError, f"cannot assign to field '{name}'")
-        _set_on_instance(c, owner, type_, name, value, bound)
-    elif isinstance(type_, ExceptionType):
-        c.facts.widen(("exception", name), value.type)
-        c.op("py::set_state", owner, c.constant(name), value)
-    elif isinstance(type_, StaticType) and isinstance(type_.value, (type, ModuleType)):
-        holder = type_.value if isinstance(type_.value, type) else vars(type_.value)
-        constants.write_state(c, holder, name, value)
-    elif foreign.is_loaded(type_):
-        foreign.set_attribute(c, owner, name, value)
-    elif type_ is NONE:
-        raise MissingAttributeError(type_, name, errors.Label(c.span))
-    else:
-        raise c.error(f"the attribute `{name}` of a `{type_}` cannot be assigned")
-
-
-def _set_on_instance(
-    c: Compiler, owner: Value, type_: InstanceType, name: str, value: Value, bound: Type | None
-) -> None:
-    classes, key, what = c.program.classes, (type_, name), f"`{name}` of `{type_}`"
-    is_own = uncast(owner) is c.constructed
-    if (
-        not is_own
-        and not classes.has_attribute(type_, name)
-        and not classes.is_announced(type_.original, name)
-    ):
-        hint = (
-            suggestion(name, type_.slots) or f"initialise it in `__init__`, as `self.{name} = ...`"
-        )
-        raise MissingAttributeError(type_, name, errors.Label(c.span), hint)
-    if bound := bound or c.facts.bounds.get(key) or classes.field_bound(type_.original, name):
-        c.facts.bounds[key] = bound
-        is_unset = value.type is NONE and is_own
-        if not is_unset:
-            value = declarations.admitted_part(
-                c, declarations.declared(c, value, bound, what), bound
-            )
-    elif (not is_own or name in c.scope.initialised) and not are_related(
-        c.facts.get(key), value.type
-    ):
-        held = c.facts.get(key)
-        raise c.error(
-            f"{what} is `{held}`, and cannot be assigned a `{value.type}`",
-            f"declare it in `__init__`, as `self.{name}: Union[{held}, {value.type}] = ...`",
-        )
-    classes.declare(type_, name, value.type)
-    c.emit(kinds.SET_ATTR, [owner, value], (), name)
-    if is_own:
-        c.scope.initialised |= {name}
-        c.assigned_attributes.setdefault(name, c.span)
-    c.program.changed.update([type_] * (not is_own))
-    could_assign = c.unit.may_assign
-    c.doubt(f".{name}")
-    # No caller can have narrowed an attribute of an object that is only now being made.
-    c.unit.may_assign = could_assign or not is_own

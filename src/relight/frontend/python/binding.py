@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING
 from relight import errors
 from relight.errors import CompileError
 from relight.frontend.python import (
-    calls,
+    arguments,
     closures,
     constants,
     containers,
     declarations,
     functions,
     iteration,
+    spreading,
 )
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import item_types
 from relight.frontend.python.compiler import suggestion
 from relight.frontend.python.names import names_of
@@ -50,7 +52,7 @@ class _Binder:
     """What a `*` or a `**` of unknown length must hold is checked when the call is made."""
 
     def __init__(
-        self, c: Compiler, definition: Definition, args: calls.Arguments, closure: Value | None
+        self, c: Compiler, definition: Definition, args: Arguments, closure: Value | None
     ) -> None:
         self._c = c
         self._definition = definition
@@ -127,16 +129,16 @@ class _Binder:
                 "py::slice", rest, *bounds, result=c.fresh(ListType(*rest.type.parts), "left")
             )
         extra, self._positional = self._positional, []
-        return calls.all_positional(c, calls.Arguments(extra, rest=rest))
+        return spreading.all_positional(c, Arguments(extra, rest=rest))
 
     def _double_star(self, name: str) -> Value:
-        c, left = self._c, calls.Arguments((), self._keywords, mapping=self._mapping)
+        c, left = self._c, Arguments((), self._keywords, mapping=self._mapping)
         self._keywords, self._mapping = {}, None
         if left.mapping or not names_of(self._definition.node).only_forwards(name):
-            return calls.all_keywords(c, left)
+            return spreading.all_keywords(c, left)
         values = list(left.keywords.values())
         pack = c.program.classes.record(
-            "kwargs", list(left.keywords), [v.type for v in values], calls.KEYWORDS
+            "kwargs", list(left.keywords), [v.type for v in values], arguments.KEYWORDS
         )
         return c.emit(kinds.TUPLE_CONSTRUCT, values, [pack]).output
 
@@ -179,7 +181,7 @@ class _Binder:
 
 
 def bind(
-    c: Compiler, definition: Definition, args: calls.Arguments, closure: Value | None
+    c: Compiler, definition: Definition, args: Arguments, closure: Value | None
 ) -> list[Value]:
     """A value for each parameter, checked against its annotation."""
     values = _Binder(c, definition, args, closure).values()

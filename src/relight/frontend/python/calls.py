@@ -6,7 +6,7 @@ import ast
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -24,11 +24,13 @@ from relight.frontend.python import (
     expressions,
     foreign,
     functions,
-    iteration,
+    members,
     methods,
     prelude,
+    spreading,
     tensors,
 )
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import MethodName, user_class
 from relight.frontend.python.compiler import uncast
 from relight.frontend.python.sources import Definition
@@ -39,11 +41,7 @@ from relight.ir.graph import Value
 from relight.types.python import RecordType, StaticType
 from relight.types.structural import (
     NEVER,
-    STR,
     TENSOR,
-    DictType,
-    ListType,
-    TupleType,
     Type,
     alternatives,
 )
@@ -53,160 +51,13 @@ if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
     from relight.frontend.python.program import Unit
 
-# The meaning of a record that holds `**kwargs` which are only passed on.
-KEYWORDS = "keywords"
-
-
-@dataclass
-class Arguments:
-    """`rest` is a list of further positional values, and `mapping` a dict of further keywords.
-
-    `items` stands for the first argument of a function that consumes an iterable.
-    """
-
-    positional: Sequence[Value] = ()
-    keywords: Mapping[str, Value] = field(default_factory=dict)
-    rest: Value | None = None
-    mapping: Value | None = None
-    items: iteration.Items | None = None
-    # Python makes this call, with what it has, whatever the annotations say.
-    is_unchecked: bool = False
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.positional or self.keywords or self.rest or self.mapping or self.items)
-
-    def after(self, first: Value) -> Arguments:
-        return replace(self, positional=[first, *self.positional])
-
-    def replacing(self, old: Value, new: Value) -> Arguments:
-        positional = [new if value is old else value for value in self.positional]
-        keywords = {name: new if value is old else value for name, value in self.keywords.items()}
-        return replace(self, positional=positional, keywords=keywords)
-
-    def __str__(self) -> str:
-        named = (f"{name}={value.type}" for name, value in self.keywords.items())
-        more = [f"*{self.rest.type}"] if self.rest else []
-        return ", ".join([*(str(value.type) for value in self.positional), *more, *named])
-
-
-def is_keyword_pack(type_: Type) -> bool:
-    return isinstance(type_, RecordType) and type_.meaning == KEYWORDS
-
-
-def keyword_names(type_: Type) -> Sequence[str]:
-    assert isinstance(type_, RecordType)
-    return type_.fields
-
-
-def positional_arguments(c: Compiler, nodes: Sequence[ast.expr]) -> Arguments:
-    known: list[Value] = []
-    rest: containers.Collector | None = None
-    for node in nodes:
-        with c.at(node):
-            if not isinstance(node, ast.Starred):
-                values = [expressions.value(c, node)]
-            else:
-                items = iteration.items(c, node.value)
-                if isinstance(items, iteration.Elements) and isinstance(
-                    items.value.type, TupleType
-                ):
-                    values = list(containers.elements(c, items.value))
-                else:
-                    rest, values = rest or containers.Collector(c, ListType, "starred"), []
-                    rest.add_all(items)
-            for value in values:
-                rest.add(value) if rest else known.append(value)
-    return Arguments(known, rest=rest.finish() if rest else None)
-
-
-def _arguments(c: Compiler, node: ast.Call, consumes: bool) -> Arguments:
-    consumes = (
-        consumes and bool(node.args) and not any(isinstance(n, ast.Starred) for n in node.args)
-    )
-    items = iteration.items(c, node.args[0]) if consumes else None
-    args, keywords = positional_arguments(c, node.args[consumes:]), dict[str, Value]()
-
-    def add(name: str, value: Value) -> None:
-        if keywords.setdefault(name, value) is not value:
-            raise c.error(f"the keyword `{name}` is given twice")
-
-    def add_entries(given: ast.expr) -> None:
-        """A display of literal keys and of `**kwargs` keeps the type of each entry."""
-        entries = _static_entries(c, given)
-        for name, value in entries.items() if isinstance(entries, dict) else ():
-            add(name, value)
-        if isinstance(entries, Value):
-            args.mapping = binding.merged_mapping(c, args.mapping, entries)
-
-    for keyword in node.keywords:
-        with c.at(keyword.value):
-            add(keyword.arg, expressions.value(c, keyword.value)) if keyword.arg else add_entries(
-                keyword.value
-            )
-    return replace(args, keywords=keywords, items=items)
-
-
-def _static_entries(c: Compiler, node: ast.expr) -> dict[str, Value] | Value:
-    if isinstance(node, ast.Dict) and all(
-        isinstance(key, ast.Constant) and isinstance(key.value, str) if key else _is_pack(c, item)
-        for key, item in zip(node.keys, node.values)
-    ):
-        entries: dict[str, Value] = {}
-        for key, item in zip(node.keys, node.values):
-            inner = (
-                {getattr(key, "value", ""): expressions.value(c, item)}
-                if key
-                else _static_entries(c, item)
-            )
-            assert isinstance(inner, dict)
-            entries |= inner
-        return entries
-    value = expressions.value(c, node)
-    if is_keyword_pack(value.type):
-        return dict(zip(keyword_names(value.type), containers.elements(c, value)))
-    if c.must_split(value):
-        value = containers.collect(c, DictType, iteration.Elements(value), "keywords")
-    if not isinstance(value.type, DictType) or value.type.key not in (STR, NEVER):
-        raise c.error(f"`**` takes a dict with strings for keys, not a `{value.type}`")
-    return value
-
-
-def _is_pack(c: Compiler, node: ast.expr) -> bool:
-    variable = c.scope.variables.get(c.key_of(node.id)) if isinstance(node, ast.Name) else None
-    return variable is not None and is_keyword_pack(variable.type)
-
-
-def positional_list(c: Compiler, args: Arguments, purpose: str = "arguments") -> Value:
-    """A new list of all the positional arguments."""
-    result = containers.Collector(c, ListType, purpose)
-    for value in args.positional:
-        result.add(value)
-    if args.rest:
-        result.add_all(iteration.Elements(args.rest))
-    return result.finish()
-
-
-def all_positional(c: Compiler, args: Arguments) -> Value:
-    """A tuple of all the positional arguments."""
-    if not args.rest:
-        return c.make_tuple(args.positional)
-    return containers.frozen(c, positional_list(c, args) if args.positional else args.rest)
-
-
-def all_keywords(c: Compiler, args: Arguments) -> Value:
-    """A new dict of all the keyword arguments."""
-    entries = [part for name, value in args.keywords.items() for part in (c.constant(name), value)]
-    result = containers.new_dict(c, entries, "keywords")
-    return binding.merged_mapping(c, result, args.mapping) if args.mapping else result
-
 
 def call_node(c: Compiler, node: ast.Call) -> Value:
     if isinstance(node.func, ast.Attribute):
         receiver, name = expressions.value(c, node.func.value), c.definition.mangled(node.func.attr)
-        if any(attributes.is_method(c, part, name) for part in alternatives(receiver.type)):
+        if any(members.is_method(c, part, name) for part in alternatives(receiver.type)):
             return call_method(
-                c, receiver, name, _arguments(c, node, methods.consumes(receiver.type, name))
+                c, receiver, name, spreading.of_call(c, node, methods.consumes(receiver.type, name))
             )
         with c.at(node.func):
             callee = attributes.attribute(c, receiver, name, expressions.place_of(c, node.func))
@@ -215,7 +66,7 @@ def call_node(c: Compiler, node: ast.Call) -> Value:
     target = callee.type.value if isinstance(callee.type, StaticType) else None
     if form := builtins.special_form(target):
         return form(c, node)
-    return call(c, callee, _arguments(c, node, builtins.consumes(target, node)))
+    return call(c, callee, spreading.of_call(c, node, builtins.consumes(target, node)))
 
 
 def call(c: Compiler, callee: Value, args: Arguments) -> Value:
@@ -228,7 +79,7 @@ def call(c: Compiler, callee: Value, args: Arguments) -> Value:
         return call_definition(c, type_.definition, args, callee)
     if isinstance(type_, RecordType) and isinstance(type_.meaning, MethodName):
         return call_method(c, containers.elements(c, callee)[0], str(type_.meaning), args)
-    if attributes.has_special(type_, "__call__"):
+    if members.has_special(type_, "__call__"):
         return call_method(c, callee, "__call__", args)
     if foreign.is_loaded(type_):
         return foreign.call_method(c, callee, "forward", args)
@@ -344,16 +195,16 @@ def call_method(
     if c.must_split(receiver):
         return c.split(receiver, lambda one: call_method(c, one, name, args))
     if not is_exact and (
-        result := attributes.by_subclass(
+        result := members.by_subclass(
             c, receiver, name, lambda one: call_method(c, one, name, args, True)
         )
     ):
         return result
-    if not attributes.is_method(c, type_, name):
+    if not members.is_method(c, type_, name):
         return call(c, attributes.attribute(c, receiver, name), args)
-    if found := attributes.member_of(type_, name):
+    if found := members.member_of(type_, name):
         owner, member = found
-        actual = containers.elements(c, receiver)[0] if attributes.is_super(type_) else receiver
+        actual = containers.elements(c, receiver)[0] if members.is_super(type_) else receiver
         if isinstance(member, classmethod):
             args = args.after(
                 actual if isinstance(actual.type, StaticType) else c.static(user_class(actual.type))
@@ -362,7 +213,7 @@ def call_method(
             args = args.after(actual)
         function = c.program.host.unwrap(getattr(member, "__func__", member))
         return call_function(c, function, args, owner)
-    if attributes.is_super(type_):
+    if members.is_super(type_):
         return construction.call_built_in_base(c, containers.elements(c, receiver)[0], name, args)
     if type_ is TENSOR:
         return tensors.call_method(c, receiver, name, args)

@@ -6,17 +6,18 @@ import ast
 from typing import TYPE_CHECKING
 
 from relight.frontend.python import (
-    attributes,
     calls,
     conditions,
     containers,
     expressions,
     iteration,
+    members,
     operators,
     protocols,
     tensors,
     type_tests,
 )
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import (
     DTYPE,
     REALS,
@@ -102,7 +103,7 @@ def identical(c: Compiler, left: Value, right: Value) -> Value:
 
 def _needs_own_rule(type_: Type) -> bool:
     """Whether Python's own operator would give a wrong answer for a run-time value of it."""
-    special = any(attributes.has_special(type_, f"__{name}__") for name, _, _ in RELATIONS.values())
+    special = any(members.has_special(type_, f"__{name}__") for name, _, _ in RELATIONS.values())
     return special or type_ in (TENSOR, DTYPE)
 
 
@@ -133,7 +134,7 @@ def relation(c: Compiler, kind: type, left: Value, right: Value) -> Value:
         return c.split(left, lambda one: relation(c, kind, one, right))
     if c.must_split(right) and not is_numeric(right.type):
         return c.split(right, lambda one: relation(c, kind, left, one))
-    defines_ne = any(attributes.has_special(each.type, "__ne__") for each in (left, right))
+    defines_ne = any(members.has_special(each.type, "__ne__") for each in (left, right))
     if name == "ne" and not defines_ne and TENSOR not in (left.type, right.type):
         return c.negated(conditions.truth(c, relation(c, ast.Eq, left, right)))
 
@@ -141,7 +142,7 @@ def relation(c: Compiler, kind: type, left: Value, right: Value) -> Value:
         for tensor, other, aten in ((left, right, name), (right, left, mirror)):
             number = operators.plain(c, other)
             if tensor.type is TENSOR and (number.type is TENSOR or is_numeric(number.type)):
-                return tensors.call_operator(c, aten, calls.Arguments([tensor, number]))
+                return tensors.call_operator(c, aten, Arguments([tensor, number]))
         if is_equality and {left.type, right.type} == {DTYPE, INT}:
             codes = (c.op("py::dtype_code", v) if v.type == DTYPE else v for v in (left, right))
             return c.op(f"aten::{name}", *codes)
@@ -191,9 +192,9 @@ def contains(c: Compiler, container: Value, item: Value) -> Value:
     type_ = container.type
     if c.must_split(container):
         return c.split(container, lambda one: contains(c, one, item))
-    if attributes.has_special(type_, "__contains__"):
+    if members.has_special(type_, "__contains__"):
         return conditions.truth(
-            c, calls.call_method(c, container, "__contains__", calls.Arguments([item]))
+            c, calls.call_method(c, container, "__contains__", Arguments([item]))
         )
     if type_ is TENSOR:
         return conditions.truth(c, c.op("aten::any", relation(c, ast.Eq, container, item)))

@@ -16,6 +16,7 @@ from relight.frontend.python import (
     expressions,
     iteration,
 )
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.flow import Label
 from relight.frontend.python.names import Comprehension, bound_names
 from relight.ir.graph import Value
@@ -100,7 +101,7 @@ def value(c: Compiler, node: Comprehension) -> Value:
             )
         source = expressions.value(c, node.generators[0].iter)
         function = closures.make_closure(c, _as_function(node))
-        return calls.call(c, function, calls.Arguments([iteration.iterator(c, source)]))
+        return calls.call(c, function, Arguments([iteration.iterator(c, source)]))
     first = iteration.items(c, node.generators[0].iter)
     parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
     kind = {ast.ListComp: ListType, ast.SetComp: SetType, ast.DictComp: DictType}[type(node)]

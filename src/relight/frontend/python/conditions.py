@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from relight.frontend.python import attributes, calls, comparisons, containers, expressions
+from relight.frontend.python import calls, comparisons, containers, expressions, members
 from relight.frontend.python.bounds import TUPLES, is_numeric, item_types, user_class
 from relight.frontend.python.compiler import Test
 from relight.frontend.python.flow import End, Label, PathEnded
@@ -26,7 +26,7 @@ Action = Callable[[], Value | None]
 
 def _known_truth(type_: Type) -> bool | None:
     class_ = user_class(type_)
-    if class_ and any(attributes.has_special(type_, name) for name in ("__bool__", "__len__")):
+    if class_ and any(members.has_special(type_, name) for name in ("__bool__", "__len__")):
         return None
     if type_ is NONE or isinstance(type_, TupleType):
         return bool(type_.parts)
@@ -51,11 +51,11 @@ def truth(c: Compiler, value: Value) -> Value:
         return result
     if (known := _known_truth(type_)) is not None:
         return c.constant(known)
-    if attributes.has_special(type_, "__bool__"):
+    if members.has_special(type_, "__bool__"):
         return calls.call_special(c, value, "__bool__", BOOL)
     if type_ is types.TENSOR:
         return c.op("aten::Bool", value)
-    if attributes.has_special(type_, "__len__") or isinstance(type_, TUPLES) or item_types(type_):
+    if members.has_special(type_, "__len__") or isinstance(type_, TUPLES) or item_types(type_):
         return c.op("aten::Bool", containers.length(c, value))
     if type_ is types.ANY:
         raise c.error("an `Any` has no known truth", "tell its type first, with `isinstance`")

@@ -17,6 +17,7 @@ from relight.frontend.python import (
     exceptions,
     foreign,
 )
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import ClassBound
 from relight.frontend.python.classes import find_member
 from relight.frontend.python.compiler import MissingAttributeError
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
 
 
-def construct(c: Compiler, class_: Any, args: calls.Arguments) -> Value:
+def construct(c: Compiler, class_: Any, args: Arguments) -> Value:
     if issubclass(class_, BaseException):
         return exceptions.construct(c, class_, args)
     if issubclass(class_, enum.Enum):
@@ -98,7 +99,7 @@ def make_record(c: Compiler, class_: type, values: list[Value]) -> Value:
     return result
 
 
-def _named_tuple(c: Compiler, class_: Any, args: calls.Arguments) -> Value:
+def _named_tuple(c: Compiler, class_: Any, args: Arguments) -> Value:
     if find_member(class_, "__new__") or find_member(class_, "__init__"):
         raise c.unsupported(f"a named tuple with its own constructor, as `{class_.__name__}` has")
 
@@ -116,17 +117,17 @@ def _named_tuple(c: Compiler, class_: Any, args: calls.Arguments) -> Value:
     )
 
 
-def replaced(c: Compiler, record: Value, args: calls.Arguments) -> Value:
+def replaced(c: Compiler, record: Value, args: Arguments) -> Value:
     """`_replace` of a named tuple."""
     type_ = record.type
     assert isinstance(type_, RecordType)
     if args.positional or args.rest or args.mapping:
         raise c.error("`_replace` takes only keywords that are spelled out")
     fields = dict(zip(type_.fields, containers.elements(c, record)))
-    return _named_tuple(c, type_.meaning, calls.Arguments((), {**fields, **args.keywords}))
+    return _named_tuple(c, type_.meaning, Arguments((), {**fields, **args.keywords}))
 
 
-def call_built_in_base(c: Compiler, instance: Value, name: str, args: calls.Arguments) -> Value:
+def call_built_in_base(c: Compiler, instance: Value, name: str, args: Arguments) -> Value:
     """Through `super()`, a method that no class of the user's has."""
     is_error = isinstance(instance.type, ExceptionType)
     if name == "__init__" and is_error:

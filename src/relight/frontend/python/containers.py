@@ -8,15 +8,18 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from relight.frontend.python import (
+    arguments,
     assignments,
-    attributes,
     calls,
     declarations,
     expressions,
     iteration,
+    members,
     operators,
     protocols,
+    spreading,
 )
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import SETS, is_numeric, item_types, mixed_in
 from relight.ir import kinds
 from relight.ir.graph import Node, Value
@@ -55,7 +58,7 @@ def unnested(c: Compiler, value: Value) -> Value:
     What `tolist` gave is taken for a list: if it is a number, Python's own operation fails. A named
     tuple that holds its own kind becomes a plain one.
     """
-    if HIDDEN in value.type.parts and not attributes.has_container_methods(value.type):
+    if HIDDEN in value.type.parts and not members.has_container_methods(value.type):
         return c.make_tuple(elements(c, value))
     return c.cast(value, ListType(NESTED)) if value.type is NESTED else value
 
@@ -104,8 +107,8 @@ def length(c: Compiler, value: Value) -> Value:
     type_ = value.type
     if c.must_split(value):
         return c.split(value, lambda one: length(c, one))
-    if attributes.has_special(type_, "__len__"):
-        count = as_index(c, calls.call_method(c, value, "__len__", calls.Arguments()))
+    if members.has_special(type_, "__len__"):
+        count = as_index(c, calls.call_method(c, value, "__len__", Arguments()))
         c.fail_if(
             c.op("aten::lt", count, c.constant(0)), ValueError, "__len__() should return >= 0"
         )
@@ -137,7 +140,7 @@ def as_index(c: Compiler, value: Value) -> Value:
         return c.op("py::index", value, result=INT)
     if type_ is TENSOR:
         return c.op("py::index", c.op("aten::item", value), result=INT)
-    if attributes.has_special(type_, "__index__"):
+    if members.has_special(type_, "__index__"):
         return calls.call_special(c, value, "__index__", INT)
     if c.must_split(value):
         return c.split(value, lambda one: as_index(c, one))
@@ -276,9 +279,9 @@ def _each_entry(c: Compiler, items: iteration.Items, body: Callable[[Value, Valu
             c.split(source, lambda one: _each_entry(c, iteration.Elements(one), body))
             return
         if isinstance(source.type, DictType):
-            items = iteration.Elements(calls.call_method(c, source, "items", calls.Arguments()))
-        elif calls.is_keyword_pack(source.type):
-            for name, value in zip(calls.keyword_names(source.type), elements(c, source)):
+            items = iteration.Elements(calls.call_method(c, source, "items", Arguments()))
+        elif arguments.is_keyword_pack(source.type):
+            for name, value in zip(arguments.keyword_names(source.type), elements(c, source)):
                 body(c.constant(name), value)
             return
     items.each(c, lambda pair: body(*assignments.unpack(c, pair, 2)), ())
@@ -324,10 +327,10 @@ def display(c: Compiler, node: ast.Tuple | ast.List | ast.Set | ast.Dict) -> Val
                 else:
                     result.add(expressions.value(c, each))
         return result.finish()
-    args = calls.positional_arguments(c, node.elts)
+    args = spreading.positional_arguments(c, node.elts)
     if isinstance(node, ast.Tuple):
-        return calls.all_positional(c, args)
-    return calls.positional_list(c, args, "made") if args.rest else new_list(c, args.positional)
+        return spreading.all_positional(c, args)
+    return spreading.positional_list(c, args, "made") if args.rest else new_list(c, args.positional)
 
 
 def _dict_display(c: Compiler, node: ast.Dict) -> Value:

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from relight.frontend.python import (
     assignments,
-    attributes,
     calls,
     closures,
     conditions,
     expressions,
+    members,
     protocols,
+    spreading,
     statements,
     type_tests,
 )
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.classes import find_member, require_compilable
 from relight.frontend.python.flow import End, Label, PathEnded
 from relight.frontend.python.loops import Protected
@@ -51,7 +53,7 @@ def statement(c: Compiler, node: ast.Raise | ast.Assert | ast.Try | ast.With) ->
 
             def fail() -> None:
                 given = [expressions.value(c, message)] if message else []
-                c.throw(construct(c, AssertionError, calls.Arguments(given)))
+                c.throw(construct(c, AssertionError, Arguments(given)))
 
             c.join(root, [(no, fail), (yes, lambda: None)])
         case ast.Try(finalbody=[]):
@@ -82,13 +84,13 @@ def _as_exception(c: Compiler, value: Value) -> Value:
         return c.split(value, lambda one: _as_exception(c, one))
     class_ = value.type.value if isinstance(value.type, StaticType) else None
     if isinstance(class_, type) and issubclass(class_, BaseException):
-        return construct(c, class_, calls.Arguments())
+        return construct(c, class_, Arguments())
     if not isinstance(value.type, ExceptionType):
         raise c.error(f"only an exception can be raised, not a `{value.type}`")
     return value
 
 
-def construct(c: Compiler, class_: type[BaseException], args: calls.Arguments) -> Value:
+def construct(c: Compiler, class_: type[BaseException], args: Arguments) -> Value:
     type_, made = ExceptionType(class_), class_
     if class_.__module__ != "builtins":
         require_compilable(class_)
@@ -102,16 +104,16 @@ def construct(c: Compiler, class_: type[BaseException], args: calls.Arguments) -
     return error
 
 
-def _arguments(c: Compiler, args: calls.Arguments) -> Value:
-    values = calls.all_positional(c, args)
+def _arguments(c: Compiler, args: Arguments) -> Value:
+    values = spreading.all_positional(c, args)
     for part in values.type.parts:
         protocols.require_text(c, part, "__str__")
-        if attributes.is_simple(part):
+        if members.is_simple(part):
             c.facts.widen(ARGUMENTS, part)
     return values
 
 
-def initialise(c: Compiler, error: Value, args: calls.Arguments) -> Value:
+def initialise(c: Compiler, error: Value, args: Arguments) -> Value:
     """`super().__init__(...)`."""
     return c.op("py::initialise_exception", error, _arguments(c, args))
 
@@ -215,7 +217,7 @@ def _with(c: Compiler, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) 
     item, rest = items[0], items[1:]
     manager = expressions.value(c, item.context_expr)
     for part in alternatives(manager.type):
-        if not all(attributes.has_special(part, name) for name in ("__enter__", "__exit__")):
+        if not all(members.has_special(part, name) for name in ("__enter__", "__exit__")):
             with c.at(item.context_expr):
                 raise c.error(
                     f"a `{part}` is not a context manager", "it needs `__enter__` and `__exit__`"
@@ -231,10 +233,10 @@ def _with(c: Compiler, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) 
         details = [c.op("py::class_of", error, result=CLASS), error, none] if error else [none] * 3
         with c.at(item.context_expr):
             result = calls.call_method(
-                c, manager, "__exit__", calls.Arguments(details, is_unchecked=True)
+                c, manager, "__exit__", Arguments(details, is_unchecked=True)
             )
             return conditions.truth(c, result) if error else None
 
     with c.at(item.context_expr):
-        entered = calls.call_method(c, manager, "__enter__", calls.Arguments())
+        entered = calls.call_method(c, manager, "__enter__", Arguments())
     _finally(c, inside, bound_names(*items, *body), leave)

@@ -16,6 +16,7 @@ from relight.frontend.python import (
     conditions,
     containers,
     functions,
+    members,
     operators,
     subscripts,
     text,
@@ -89,7 +90,7 @@ def _member(c: Compiler, node: ast.Attribute | ast.Subscript) -> Value:
     owner = value(c, node.value)
     if isinstance(node, ast.Attribute):
         name = c.definition.mangled(node.attr)
-        is_stored = all(attributes.is_stored(part, name) for part in alternatives(owner.type))
+        is_stored = all(members.is_stored(part, name) for part in alternatives(owner.type))
         result = attributes.attribute(c, owner, name, place_of(c, node))
     else:
         is_stored = not any(map(user_class, alternatives(owner.type)))

@@ -8,11 +8,11 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from relight.errors import CompileError
-from relight.frontend import sugared
-from relight.frontend.builder import Arguments
+from relight.frontend import builder, sugared
 from relight.frontend.markers import modifier_of
-from relight.frontend.python import calls, examples, overloads
+from relight.frontend.python import examples, overloads
 from relight.frontend.python.annotations import Annotations
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.names import body_of, own_nodes
 from relight.frontend.python.sources import Definition
 from relight.ir import kinds
@@ -39,20 +39,20 @@ def has_method(type_: Type, name: str) -> bool:
 def attribute(c: Compiler, owner: Value, name: str) -> Value:
     for getter in (f"__{name}_getter", f"{name}_getter"):
         if has_method(owner.type, getter):
-            return call_method(c, owner, getter, calls.Arguments())
+            return call_method(c, owner, getter, Arguments())
     return sugared.GraphValue(owner).attribute(c, name).as_value(c)
 
 
 def set_attribute(c: Compiler, owner: Value, name: str, value: Value) -> None:
     for setter in (f"__{name}_setter", f"{name}_setter"):
         if has_method(owner.type, setter):
-            call_method(c, owner, setter, calls.Arguments([value]))
+            call_method(c, owner, setter, Arguments([value]))
             return
     sugared.GraphValue(owner).set_attribute(c, name, value)
     c.doubt()
 
 
-def call_method(c: Compiler, receiver: Value, name: str, args: calls.Arguments) -> Value:
+def call_method(c: Compiler, receiver: Value, name: str, args: Arguments) -> Value:
     type_ = receiver.type
     if not has_method(type_, name):
         raise c.error(f"`{type_}` has no method `{name}`")
@@ -62,11 +62,11 @@ def call_method(c: Compiler, receiver: Value, name: str, args: calls.Arguments) 
     inputs = overloads.converted_arguments(c, name, schema, args.after(receiver))
     c.doubt()
     if hooked:
-        return sugared.FunctionValue(hooked).call(c, Arguments(inputs)).as_value(c)
+        return sugared.FunctionValue(hooked).call(c, builder.Arguments(inputs)).as_value(c)
     return c.emit(kinds.CALL_METHOD, inputs, [schema.result], name).output
 
 
-def construct(c: Compiler, class_: ClassType, args: calls.Arguments) -> Value:
+def construct(c: Compiler, class_: ClassType, args: Arguments) -> Value:
     instance = c.emit(kinds.CREATE_OBJECT, (), [class_]).output
     call_method(c, instance, "__init__", args)
     return instance
@@ -80,7 +80,7 @@ def operator_of(function: Any) -> Schema | None:
     return next((each.schema for each in registered), None)
 
 
-def call_python(c: Compiler, function: FunctionType, args: calls.Arguments) -> Value:
+def call_python(c: Compiler, function: FunctionType, args: Arguments) -> Value:
     if schema := operator_of(function):
         return overloads.emit_call(c, schema.full_name, [schema], args)
     name = function.__qualname__.rpartition("<locals>.")[2]

@@ -8,15 +8,16 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from relight.frontend.python import (
-    attributes,
     calls,
     comprehensions,
     constants,
     containers,
     expressions,
     loops,
+    members,
     prelude,
 )
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import item_types, mixed_in
 from relight.frontend.python.flow import Label
 from relight.ir.graph import Node, Value
@@ -101,7 +102,7 @@ class _Mapped:
     def each(self, c: Compiler, body: Body, assigned: Sequence[Hashable]) -> None:
         def step(item: Value) -> None:
             with c.at(self._node):
-                result = calls.call(c, self._function, calls.Arguments([item]))
+                result = calls.call(c, self._function, Arguments([item]))
             body(result)
 
         self._source.each(c, step, assigned)
@@ -192,11 +193,11 @@ def iterator(c: Compiler, value: Value) -> Value:
         return c.split(value, lambda one: iterator(c, one))
     if isinstance(type_, IteratorType):
         return value
-    if attributes.has_special(type_, "__iter__"):
-        made = calls.call_method(c, value, "__iter__", calls.Arguments())
-        has_next = attributes.has_special(made.type, "__next__")
+    if members.has_special(type_, "__iter__"):
+        made = calls.call_method(c, value, "__iter__", Arguments())
+        has_next = members.has_special(made.type, "__next__")
         return calls.call_prelude(c, prelude.drive, made) if has_next else iterator(c, made)
-    if attributes.has_special(type_, "__getitem__") and not isinstance(type_, TupleType):
+    if members.has_special(type_, "__getitem__") and not isinstance(type_, TupleType):
         return calls.call_prelude(c, prelude.count_through, value)
     if type_ is TENSOR or (
         isinstance(type_, StaticType) and isinstance(type_.value, enum.EnumType)
@@ -290,7 +291,7 @@ def _direct_cursor(c: Compiler, node: ast.expr) -> Cursor | None:
                 return _backwards(c, _cursor_of(c, args[0]))
             value = containers.unnested(c, expressions.value(c, args[0]))
             return _reversed(c, value) or cursor(
-                c, calls.call_static(c, reversed, calls.Arguments([value]))
+                c, calls.call_static(c, reversed, Arguments([value]))
             )
     return None
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from relight.frontend.python import (
+    arguments,
     calls,
     conditions,
     construction,
@@ -19,6 +20,7 @@ from relight.frontend.python import (
     reductions,
     text,
 )
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import NUMBERS, SETS, TUPLES, mixed_in, user_class
 from relight.ir.graph import Value
 from relight.ops import table
@@ -114,7 +116,7 @@ def consumes(type_: Type, name: str) -> bool:
     return (type_ if type_ is STR else type(type_), name) in _CONSUMERS
 
 
-def call(c: Compiler, receiver: Value, name: str, args: calls.Arguments) -> Value:
+def call(c: Compiler, receiver: Value, name: str, args: Arguments) -> Value:
     receiver = operators.plain(c, receiver)
     title = f"{getattr(python_class(receiver.type), '__name__', receiver.type)}.{name}"
     handler = _handler(receiver.type, name)
@@ -133,7 +135,7 @@ _method(RecordType, "_replace", is_raw=True)(
 
 @_method(STR, "format_map")
 def _format_map(c: Compiler, self: Value, mapping: Value, /) -> Value:
-    return text.fill(c, self, calls.Arguments(mapping=mapping))
+    return text.fill(c, self, Arguments(mapping=mapping))
 
 
 @_method(STR, "join")
@@ -153,7 +155,7 @@ def _join(c: Compiler, self: Value, parts: Source, /) -> Value:
 
 @_method(RecordType, "_asdict")
 def _asdict(c: Compiler, self: Value) -> Value:
-    pairs = zip(calls.keyword_names(self.type), containers.elements(c, self))
+    pairs = zip(arguments.keyword_names(self.type), containers.elements(c, self))
     return containers.new_dict(
         c, [part for name, value in pairs for part in (c.constant(name), value)]
     )
@@ -346,7 +348,7 @@ def _close(c: Compiler, self: Value) -> None:
 
 @_method(IteratorType, "__next__")
 def _next(c: Compiler, self: Value) -> Value:
-    return calls.call_static(c, next, calls.Arguments([self]))
+    return calls.call_static(c, next, Arguments([self]))
 
 
 @_method(FutureType, "wait")

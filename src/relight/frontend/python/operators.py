@@ -8,15 +8,16 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from relight.frontend.python import (
-    attributes,
     calls,
     containers,
     expressions,
     iteration,
+    members,
     methods,
     tensors,
     text,
 )
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import (
     ANY_REAL,
     NUMBERS,
@@ -110,8 +111,8 @@ def _is_flag(type_: Type) -> bool:
 
 def unary(c: Compiler, kind: object, operand: Value) -> Value:
     sign, name, aten = UNARY[kind]
-    if attributes.has_special(operand.type, f"__{name}__"):
-        return calls.call_method(c, operand, f"__{name}__", calls.Arguments())
+    if members.has_special(operand.type, f"__{name}__"):
+        return calls.call_method(c, operand, f"__{name}__", Arguments())
     if name == "invert" and _is_flag(operand.type):
         return c.op("py::apply", c.static(operator.invert), operand, result=operand.type)
     operand = plain(c, operand)
@@ -169,9 +170,9 @@ def try_methods(
         if position == len(attempts):
             return otherwise(is_dynamic)
         receiver, name, other = attempts[position]
-        if not attributes.has_special(receiver.type, name):
+        if not members.has_special(receiver.type, name):
             return attempt(position + 1, is_dynamic)
-        result = calls.call_method(c, receiver, name, calls.Arguments([other], is_unchecked=True))
+        result = calls.call_method(c, receiver, name, Arguments([other], is_unchecked=True))
         answers = [part for part in alternatives(result.type) if part != NOT_IMPLEMENTED]
         return c.choose(
             c.has_type(result, answers),
@@ -304,7 +305,7 @@ def _in_place(c: Compiler, kind: type, target: Value, operand: Value) -> Value:
         return c.split(operand, lambda one: _in_place(c, kind, target, one))
     if type_ is TENSOR and name != "matmul" and not user_class(plain(c, operand).type):
         written = f"__i{aten[2:]}" if aten.startswith("__") else f"{aten}_"
-        return tensors.call_operator(c, written, calls.Arguments([target, operand]))
+        return tensors.call_operator(c, written, Arguments([target, operand]))
     if isinstance(type_, ListType) and name == "add":
         containers.extend(c, target, iteration.Elements(operand))
     elif isinstance(type_, ListType) and name == "mul":
@@ -312,7 +313,7 @@ def _in_place(c: Compiler, kind: type, target: Value, operand: Value) -> Value:
     elif isinstance(type_, DictType) and name == "or":
         containers.update_dict(c, target, iteration.Elements(operand))
     elif isinstance(type_, SetType) and name in _SET_UPDATES and isinstance(operand.type, SETS):
-        methods.call(c, target, _SET_UPDATES[name], calls.Arguments([operand]))
+        methods.call(c, target, _SET_UPDATES[name], Arguments([operand]))
     else:
         attempts = [(target, f"__i{name}__", operand)]
         return try_methods(c, attempts, lambda _: binary(c, kind, target, operand))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from relight.frontend.python import calls, containers, iteration, operators
+from relight.frontend.python import containers, iteration, operators, spreading
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import ANY_REAL, DTYPE, REALS, TUPLES, is_numeric, mixed_in
 from relight.ir import kinds
 from relight.ir.graph import Node, Value
@@ -51,7 +52,7 @@ class _Fit(NamedTuple):
 
     cost: int
     schema: Schema
-    given: list[Value | calls.Arguments | None]
+    given: list[Value | Arguments | None]
 
 
 class _Miss(NamedTuple):
@@ -130,12 +131,12 @@ def _convert_list(
     return c.emit(kinds.LIST_CONSTRUCT, items, [wanted]).output
 
 
-def _gathered(schema: Schema, args: calls.Arguments, receivers: int) -> calls.Arguments | None:
+def _gathered(schema: Schema, args: Arguments, receivers: int) -> Arguments | None:
     """The sizes of `x.view(2, 3)`, where a list of ints is all that goes by position."""
     positional = [formal for formal in schema.arguments if not formal.keyword_only]
     if len(positional) != receivers + 1 or positional[-1].type != ListType(INT):
         return None
-    sizes = calls.Arguments(args.positional[receivers:], rest=args.rest)
+    sizes = Arguments(args.positional[receivers:], rest=args.rest)
     types = [
         *(value.type for value in sizes.positional),
         *(sizes.rest.type.parts if sizes.rest else ()),
@@ -144,9 +145,9 @@ def _gathered(schema: Schema, args: calls.Arguments, receivers: int) -> calls.Ar
     return sizes if types and is_number and len(args.positional) >= receivers else None
 
 
-def _match(schema: Schema, args: calls.Arguments, receivers: int, is_torch: bool) -> _Fit | _Miss:
+def _match(schema: Schema, args: Arguments, receivers: int, is_torch: bool) -> _Fit | _Miss:
     sizes = _gathered(schema, args, receivers) if is_torch else None
-    waiting: list[Value | calls.Arguments] = (
+    waiting: list[Value | Arguments] = (
         [*args.positional[:receivers], sizes] if sizes else [*args.positional]
     )
     if args.rest and not sizes:
@@ -180,7 +181,7 @@ def _match(schema: Schema, args: calls.Arguments, receivers: int, is_torch: bool
 
 
 def emit_call(
-    c: Compiler, name: str, schemas: Sequence[Schema], args: calls.Arguments, receivers: int = 0
+    c: Compiler, name: str, schemas: Sequence[Schema], args: Arguments, receivers: int = 0
 ) -> Value:
     """`name` is for errors. The first `receivers` arguments stand before the dot in the source."""
     is_torch = not schemas[0].name.startswith("py::")
@@ -198,7 +199,7 @@ def emit_call(
     misses = sorted(
         (each for each in found if isinstance(each, _Miss)), key=lambda miss: -miss.progress
     )
-    shown = calls.Arguments(args.positional[receivers:], args.keywords, args.rest)
+    shown = Arguments(args.positional[receivers:], args.keywords, args.rest)
     if len(misses) == 1:
         raise c.error(
             f"`{name}` cannot take ({shown}): {misses[0].reason}",
@@ -210,9 +211,7 @@ def emit_call(
     raise c.error(f"no overload of `{name}` takes ({shown})", f"the nearest are:{nearest}")
 
 
-def converted_arguments(
-    c: Compiler, name: str, schema: Schema, args: calls.Arguments
-) -> list[Value]:
+def converted_arguments(c: Compiler, name: str, schema: Schema, args: Arguments) -> list[Value]:
     """For a method that has only a schema."""
     found = _match(schema, args, 1, is_torch=False)
     if isinstance(found, _Miss) or args.mapping:
@@ -224,9 +223,9 @@ def _inputs(c: Compiler, fit: _Fit, is_torch: bool) -> list[Value]:
     schema, inputs = fit.schema, []
     for position, (formal, given) in enumerate(zip(schema.arguments, fit.given)):
         with c.variant(position):
-            if isinstance(given, calls.Arguments):
+            if isinstance(given, Arguments):
                 given = (
-                    calls.positional_list(c, given)
+                    spreading.positional_list(c, given)
                     if given.rest
                     else c.make_tuple(given.positional)
                 )

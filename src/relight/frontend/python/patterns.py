@@ -19,6 +19,7 @@ from relight.frontend.python import (
     subscripts,
     type_tests,
 )
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import TUPLES
 from relight.frontend.python.flow import Label
 from relight.ir.graph import Value
@@ -168,7 +169,7 @@ class _Matcher:
                 item = c.op("py::getitem", one, key, result=one.type.parts[1])
                 self.match(part, containers.item_of(c, one, item), missed)
             if pattern.rest:
-                rest = calls.call_static(c, dict, calls.Arguments([one]))
+                rest = calls.call_static(c, dict, Arguments([one]))
                 for key in keys:
                     c.op("py::delitem", rest, key)
                 self._capture(pattern.rest, rest)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from relight.frontend.python import attributes, containers, functions, prelude
+from relight.frontend.python import containers, functions, members, prelude
 from relight.frontend.python.bounds import MUTABLE, user_class
 from relight.ir.graph import Value
 from relight.types.python import HIDDEN, ExceptionType, StaticType
@@ -47,7 +47,7 @@ def compile_special(c: Compiler, name: str, types: Sequence[Type], result: Type)
 
 
 def _require(c: Compiler, owner: Type, name: str, result: Type, other: Type | None = None) -> None:
-    if not attributes.has_special(owner, name) or isinstance(owner, ExceptionType):
+    if not members.has_special(owner, name) or isinstance(owner, ExceptionType):
         return
     if not isinstance(owner, InstanceType):
         raise c.unsupported(

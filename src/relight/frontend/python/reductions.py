@@ -15,7 +15,9 @@ from relight.frontend.python import (
     iteration,
     operators,
     protocols,
+    spreading,
 )
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import REALS, is_numeric
 from relight.frontend.python.flow import Label
 from relight.ir.graph import Value
@@ -126,10 +128,10 @@ def quantify(stops_at: bool, c: Compiler, iterable: Source, /) -> Value:
 def _key_of(c: Compiler, key: Value | None, item: Value) -> Value:
     if key and NONE in key.type.parts:
         return c.split(key, lambda one: _key_of(c, one, item))
-    return calls.call(c, key, calls.Arguments([item])) if key and key.type is not NONE else item
+    return calls.call(c, key, Arguments([item])) if key and key.type is not NONE else item
 
 
-def extreme(name: str, c: Compiler, args: calls.Arguments) -> Value:
+def extreme(name: str, c: Compiler, args: Arguments) -> Value:
     """`min` or `max`. Of equal items, the first wins."""
     key, default = (args.keywords.get(option) for option in ("key", "default"))
     if args.keywords.keys() - {"key", "default"} or args.mapping or args.is_empty:
@@ -149,7 +151,7 @@ def extreme(name: str, c: Compiler, args: calls.Arguments) -> Value:
                 best = c.choose(beats(other, best), lambda: other, lambda: best)
             return best
     if args.rest:
-        several = calls.positional_list(c, args)
+        several = spreading.positional_list(c, args)
         c.when(
             c.op("aten::eq", c.op("aten::len", several), c.constant(1)),
             lambda: c.refuse(f"`{name}(*values)` of a single value"),

@@ -26,6 +26,7 @@ from relight.frontend.python import (
     patterns,
 )
 from relight.frontend.python.annotations import UndefinedNameError
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.flow import Label, PathEnded
 from relight.frontend.python.names import bound_names
 from relight.ir.graph import Value
@@ -95,7 +96,7 @@ def _statement(c: Compiler, node: ast.stmt) -> None:
             function = closures.make_closure(c, node)
             for position, wrapper in enumerate(reversed(wrappers)):
                 with c.variant(position):
-                    function = calls.call(c, wrapper, calls.Arguments([function]))
+                    function = calls.call(c, wrapper, Arguments([function]))
             closures.assign(c, name, function)
         case ast.Import() | ast.ImportFrom():
             _import(c, node)

@@ -7,17 +7,18 @@ import enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relight.frontend.python import (
-    attributes,
     calls,
     containers,
     declarations,
     expressions,
     iteration,
+    members,
     operators,
     protocols,
     tensor_indexing,
 )
 from relight.frontend.python.annotations import subscripted
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import TUPLES, are_related
 from relight.ir.graph import Node, Value
 from relight.types.python import RANGE, SIZE, SLICE, StaticType, VarTupleType
@@ -81,8 +82,8 @@ def get_item(c: Compiler, owner: Value, key: Key, place: Place | None = None) ->
     type_ = owner.type
     if c.must_split(owner):
         return c.as_believed(c.split(owner, lambda one: get_item(c, one, key)), place)
-    if attributes.has_special(type_, "__getitem__"):
-        return calls.call_method(c, owner, "__getitem__", calls.Arguments([key_value(c, key)]))
+    if members.has_special(type_, "__getitem__"):
+        return calls.call_method(c, owner, "__getitem__", Arguments([key_value(c, key)]))
     if type_ is TENSOR:
         return tensor_indexing.get_item(c, owner, key)
     if isinstance(type_, StaticType):
@@ -155,8 +156,8 @@ def set_item(c: Compiler, owner: Value, key: Key, value: Value) -> None:
     type_ = owner.type
     if c.must_split(owner):
         c.split(owner, lambda one: set_item(c, one, key, value))
-    elif attributes.has_special(type_, "__setitem__"):
-        calls.call_method(c, owner, "__setitem__", calls.Arguments([key_value(c, key), value]))
+    elif members.has_special(type_, "__setitem__"):
+        calls.call_method(c, owner, "__setitem__", Arguments([key_value(c, key), value]))
     elif type_ is TENSOR:
         tensor_indexing.set_item(c, owner, key, value)
     elif isinstance(type_, DictType):
@@ -177,8 +178,8 @@ def delete_item(c: Compiler, owner: Value, key: Key) -> None:
     type_ = owner.type
     if c.must_split(owner):
         c.split(owner, lambda one: delete_item(c, one, key))
-    elif attributes.has_special(type_, "__delitem__"):
-        calls.call_method(c, owner, "__delitem__", calls.Arguments([key_value(c, key)]))
+    elif members.has_special(type_, "__delitem__"):
+        calls.call_method(c, owner, "__delitem__", Arguments([key_value(c, key)]))
     elif isinstance(type_, DictType):
         c.op("py::delitem", owner, _dict_key(c, type_, key))
     elif isinstance(type_, ListType):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from relight.frontend.python import calls, operators, subscripts, tensors
+from relight.frontend.python import operators, subscripts, tensors
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import REALS, TUPLES, is_numeric
 from relight.ir.graph import Value
 from relight.types.python import NESTED, RANGE, SLICE, StaticType
@@ -75,4 +76,4 @@ def set_item(c: Compiler, tensor: Value, key: subscripts.Key, value: Value) -> N
     elif value.type is TENSOR:
         c.op("py::assign", view, value)
     else:
-        tensors.call_operator(c, "fill_", calls.Arguments([view, value]))
+        tensors.call_operator(c, "fill_", Arguments([view, value]))

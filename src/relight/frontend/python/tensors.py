@@ -5,7 +5,16 @@ from __future__ import annotations
 from types import FunctionType
 from typing import TYPE_CHECKING
 
-from relight.frontend.python import calls, containers, functional, operators, overloads, prelude
+from relight.frontend.python import (
+    calls,
+    containers,
+    functional,
+    operators,
+    overloads,
+    prelude,
+    spreading,
+)
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import DTYPE, REALS, TUPLES, is_numeric
 from relight.frontend.python.compiler import suggestion
 from relight.frontend.python.torch_names import CONSTANTS, TorchName, real_object
@@ -104,7 +113,7 @@ def property_of(c: Compiler, tensor: Value, name: str) -> Value:
     return c.op(PROPERTIES[name], tensor)
 
 
-def call_operator(c: Compiler, name: str, args: calls.Arguments) -> Value:
+def call_operator(c: Compiler, name: str, args: Arguments) -> Value:
     """A method of the tensor that is the first argument."""
     if not (schemas := _method_schemas(name)):
         raise missing(c, "Tensor", name)
@@ -113,29 +122,29 @@ def call_operator(c: Compiler, name: str, args: calls.Arguments) -> Value:
     )
 
 
-def call_method(c: Compiler, tensor: Value, name: str, args: calls.Arguments) -> Value:
+def call_method(c: Compiler, tensor: Value, name: str, args: Arguments) -> Value:
     if name in _CASTS and not args.positional:
         dtype = c.constant(CONSTANTS[_CASTS[name]], DTYPE)
-        name, args = "to", calls.Arguments([dtype], args.keywords)
+        name, args = "to", Arguments([dtype], args.keywords)
     if name == "type" and [value.type for value in args.positional] == [DTYPE]:
         name = "to"
     if name == "tolist" and args.is_empty:
         return c.op("py::tolist", tensor, result=NESTED)
     if name == "where" and args.positional:
         condition, *rest = args.positional
-        return _call_function(c, name, calls.Arguments([condition, tensor, *rest], args.keywords))
+        return _call_function(c, name, Arguments([condition, tensor, *rest], args.keywords))
     if name in _WRITTEN_IN_PYTHON:
         return calls.call_static(c, _WRITTEN_IN_PYTHON[name], args.after(tensor))
     return call_operator(c, name, args.after(tensor))
 
 
-def _without_gradient(c: Compiler, args: calls.Arguments) -> calls.Arguments:
+def _without_gradient(c: Compiler, args: Arguments) -> Arguments:
     flag = args.keywords.get("requires_grad")
     if flag is None:
         return args
     c.when(containers.as_type(c, flag, BOOL, "`requires_grad`"), lambda: c.refuse("gradients"))
     keywords = {name: value for name, value in args.keywords.items() if name != "requires_grad"}
-    return calls.Arguments(args.positional, keywords, args.rest, args.mapping)
+    return Arguments(args.positional, keywords, args.rest, args.mapping)
 
 
 def binary(c: Compiler, name: str, left: Value, right: Value) -> Value | None:
@@ -143,15 +152,15 @@ def binary(c: Compiler, name: str, left: Value, right: Value) -> Value | None:
     if not all(each.type is TENSOR or is_numeric(each.type) for each in (left, right)):
         return None
     if left.type is TENSOR:
-        return call_operator(c, name, calls.Arguments([left, right]))
+        return call_operator(c, name, Arguments([left, right]))
     if name == "div":
-        return call_operator(c, "mul", calls.Arguments([c.op("aten::reciprocal", right), left]))
+        return call_operator(c, "mul", Arguments([c.op("aten::reciprocal", right), left]))
     if name in ("add", "mul", "sub", "__and__", "__or__", "__xor__"):
-        return call_operator(c, "rsub" if name == "sub" else name, calls.Arguments([right, left]))
+        return call_operator(c, "rsub" if name == "sub" else name, Arguments([right, left]))
     if name == "floor_divide":
-        dtype = _call_function(c, "result_type", calls.Arguments([left, right]))
+        dtype = _call_function(c, "result_type", Arguments([left, right]))
         left = _from_data(c, left, dtype, c.constant(None))
-    return None if name == "matmul" else _call_function(c, name, calls.Arguments([left, right]))
+    return None if name == "matmul" else _call_function(c, name, Arguments([left, right]))
 
 
 def _is_data(type_: Type) -> bool:
@@ -187,7 +196,7 @@ def _tensor(
     return _from_data(c, data, dtype or c.constant(None), device or c.constant(None))
 
 
-def _call_function(c: Compiler, name: str, args: calls.Arguments) -> Value:
+def _call_function(c: Compiler, name: str, args: Arguments) -> Value:
     args = _without_gradient(c, args)
     takes_tensor = bool(args.positional) and args.positional[0].type is TENSOR
     if name == "tensor" or (name == "as_tensor" and not takes_tensor):
@@ -195,7 +204,7 @@ def _call_function(c: Compiler, name: str, args: calls.Arguments) -> Value:
     if name == "device" and [value.type for value in args.positional] == [DEVICE]:
         return args.positional[0]
     if name == "broadcast_tensors":
-        args = calls.Arguments([calls.all_positional(c, args)], args.keywords)
+        args = Arguments([spreading.all_positional(c, args)], args.keywords)
     if name == "norm":
         return calls.call_static(c, prelude.norm, args)
     if not (schemas := _schemas(name)):
@@ -203,13 +212,13 @@ def _call_function(c: Compiler, name: str, args: calls.Arguments) -> Value:
     return overloads.emit_call(c, f"torch.{name}", schemas, args)
 
 
-def call_named(c: Compiler, target: TorchName, args: calls.Arguments) -> Value:
+def call_named(c: Compiler, target: TorchName, args: Arguments) -> Value:
     home, _, name = target.path.rpartition(".")
     if home in ("torch", "torch._VF", "torch._C", "torch._C._nn", "torch.autograd"):
         return _call_function(c, name, args)
     if home == "torch.Tensor" and args.positional:
         receiver, *rest = args.positional
-        return calls.call_method(c, receiver, name, calls.Arguments(rest, args.keywords, args.rest))
+        return calls.call_method(c, receiver, name, Arguments(rest, args.keywords, args.rest))
     if home in ("torch.linalg", "torch.special", "torch.fft"):
         return _call_function(c, f"{home.removeprefix('torch.')}_{name}", args)
     if home.startswith("torch.ops."):
@@ -227,7 +236,7 @@ def call_named(c: Compiler, target: TorchName, args: calls.Arguments) -> Value:
     raise missing(c, home, name)
 
 
-def _call_registered(c: Compiler, written: str, args: calls.Arguments) -> Value:
+def _call_registered(c: Compiler, written: str, args: Arguments) -> Value:
     name, _, overload = written.partition(".")
     schemas = [each.schema for each in table.overloads(name)]
     schemas = [s for s in schemas if not any(is_generic(each.type) for each in s.arguments)]

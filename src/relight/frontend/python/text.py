@@ -5,7 +5,15 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
-from relight.frontend.python import attributes, calls, containers, expressions, protocols
+from relight.frontend.python import (
+    calls,
+    containers,
+    expressions,
+    members,
+    protocols,
+    spreading,
+)
+from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import user_class
 from relight.ir.graph import Value
 from relight.types.python import VarTupleType
@@ -21,7 +29,7 @@ _ALL_METHODS = ("__str__", "__format__")
 def _has_own_text(value: Value) -> bool:
     names = ("__repr__", *_ALL_METHODS)
     return any(
-        attributes.has_special(part, name) for part in alternatives(value.type) for name in names
+        members.has_special(part, name) for part in alternatives(value.type) for name in names
     )
 
 
@@ -34,7 +42,7 @@ def convert(c: Compiler, value: Value, how: str) -> Value:
     # An enum and an exception have a `__str__` of their own, which does not use `__repr__`.
     falls_back = how == "repr" or getattr(user_class(value.type), "__str__", None) is object.__str__
     for name in ["__str__"] * (how == "str") + ["__repr__"] * falls_back:
-        if attributes.has_special(value.type, name) and not attributes.is_exception(value.type):
+        if members.has_special(value.type, name) and not members.is_exception(value.type):
             return calls.call_special(c, value, name, STR)
     if how == "ascii" or not _has_own_text(value):
         protocols.require_text(c, value.type)
@@ -45,7 +53,7 @@ def formatted(c: Compiler, value: Value, spec: Value) -> Value:
     is_bare = spec.is_constant and not spec.constant
     if c.must_split(value) and _has_own_text(value):
         return c.split(value, lambda one: formatted(c, one, spec))
-    if attributes.has_special(value.type, "__format__"):
+    if members.has_special(value.type, "__format__"):
         return calls.call_special(c, value, "__format__", STR, spec)
     if is_bare and (value.type is STR or _has_own_text(value)):
         return convert(c, value, "str")
@@ -81,11 +89,11 @@ def percent(c: Compiler, template: Value, values: Value) -> Value:
     return c.op("py::percent", template, values)
 
 
-def fill(c: Compiler, template: Value, args: calls.Arguments) -> Value:
+def fill(c: Compiler, template: Value, args: Arguments) -> Value:
     """`template.format(...)`."""
-    values = calls.all_positional(c, args)
+    values = spreading.all_positional(c, args)
     if args.mapping:
-        names = calls.all_keywords(c, args)
+        names = spreading.all_keywords(c, args)
         assert isinstance(names.type, DictType)
         named = c.op("py::values", names, result=VarTupleType(names.type.value))
         named = c.op("py::tuple", named, result=named.type)
@@ -97,7 +105,7 @@ def fill(c: Compiler, template: Value, args: calls.Arguments) -> Value:
     return c.op("py::str_format", template, values, names, named)
 
 
-def print_(c: Compiler, args: calls.Arguments) -> Value:
+def print_(c: Compiler, args: Arguments) -> Value:
     options = dict.fromkeys(("sep", "end", "file"), c.constant(None)) | {"flush": c.constant(False)}
     if args.mapping or args.keywords.keys() - options.keys():
         raise c.error("`print` takes only the keywords `sep`, `end` and `flush`")
@@ -109,7 +117,7 @@ def print_(c: Compiler, args: calls.Arguments) -> Value:
         convert(c, value, "str") if any(map(user_class, value.type.walk())) else value
         for value in args.positional
     ]
-    values = calls.all_positional(c, calls.Arguments(early, rest=args.rest))
+    values = spreading.all_positional(c, Arguments(early, rest=args.rest))
     _require_each(c, values)
     ends = (
         containers.as_type(c, options[name], optional(STR), f"`{name}`") for name in ("sep", "end")

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from relight.frontend import markers
-from relight.frontend.python import builtins, comparisons, expressions, methods, subscripts
+from relight.frontend.python import comparisons, constants, expressions, methods, subscripts
 from relight.frontend.python.bounds import ANY_REAL, DTYPE, ClassBound, admits, is_function
 from relight.frontend.python.examples import Examples, UndeterminedError
 from relight.frontend.python.torch_names import TORCH, TorchName, translated
 from relight.ir.graph import Value
-from relight.types.python import NESTED, SIZE, ExceptionType, IteratorType, StaticType
+from relight.types.python import CLASS, NESTED, SIZE, ExceptionType, IteratorType, StaticType
 from relight.types.structural import (
     ANY,
     BOOL,
@@ -193,6 +193,14 @@ def class_comparison(c: Compiler, kind: ast.cmpop, left: ast.expr, right: ast.ex
                 (wanted,) = classes_in(c, class_)
                 test = having(c, value, lambda part: class_of(part) is wanted)
             else:
-                test = comparisons.identical(c, builtins.type_of(c, value), class_)
+                test = comparisons.identical(c, type_of(c, value), class_)
             return c.negated(test) if isinstance(kind, (ast.IsNot, ast.NotEq)) else test
     return None
+
+
+def type_of(c: Compiler, value: Value, /) -> Value:
+    if c.must_split(value):
+        return c.split(value, lambda one: type_of(c, one))
+    if isinstance(value.type, ExceptionType) or value.type in (NESTED, ANY):
+        return c.op("py::class_of", value, result=CLASS)
+    return constants.from_python(c, class_of(value.type))

@@ -1,0 +1,150 @@
+"""The names of `relight` and `torch.jit`, and what else of `torch` is no operator."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import functools
+import typing
+from typing import TYPE_CHECKING
+
+from relight.frontend import markers
+from relight.frontend.forking import close_graph
+from relight.frontend.python import (
+    assignments,
+    calls,
+    comparisons,
+    constants,
+    containers,
+    expressions,
+    iteration,
+    methods,
+    type_tests,
+)
+from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.bounds import DTYPE
+from relight.frontend.python.builtins import CONSUMER, RAW, SYNTAX, handles
+from relight.frontend.python.flow import PathEnded
+from relight.frontend.python.torch_names import CONSTANTS, TORCH
+from relight.ir import kinds
+from relight.ir.attributes import Kind
+from relight.ir.graph import Graph, Value
+from relight.types.python import (
+    SIZE,
+)
+from relight.types.structural import (
+    INT,
+    NEVER,
+    NONE,
+    FutureType,
+    ListType,
+    alternatives,
+)
+
+if TYPE_CHECKING:
+    from relight.frontend.python.compiler import Compiler
+
+    Source = Value | iteration.Items
+
+
+JIT = TORCH.jit
+
+
+def _two_arguments(c: Compiler, node: ast.Call) -> list[ast.expr]:
+    if len(node.args) != 2 or node.keywords:
+        raise c.error(f"`{ast.unparse(node.func)}` takes a type and a value")
+    return node.args
+
+
+@handles(markers.annotate, JIT.annotate, style=SYNTAX)
+def _annotate(c: Compiler, node: ast.Call) -> Value:
+    annotation, given = _two_arguments(c, node)
+    if c.definition.is_library:
+        return expressions.value(c, given)
+    return assignments.annotated_value(
+        c, given, c.annotations.read(annotation), "the annotated value"
+    )
+
+
+@handles(typing.cast, style=SYNTAX)
+def _cast(c: Compiler, node: ast.Call) -> Value:
+    """It checks nothing in Python, so what it rules out fails only if it turns up."""
+    value = expressions.value(c, _two_arguments(c, node)[1])
+    value = c.emit(kinds.CAST, [value], [value.type]).output if c.must_split(value) else value
+    c.lenient.update([value] * (not value.is_constant))
+    return value
+
+
+@handles(JIT._unwrap_optional)
+def _unwrap(c: Compiler, value: Value, /) -> Value:
+    c.fail_if(
+        comparisons.identical(c, value, c.constant(None)),
+        AssertionError,
+        "Unwrapping null optional",
+    )
+    return c.reachable(
+        c.cast(value, c.facts.unify(p for p in alternatives(value.type) if p is not NONE))
+    )
+
+
+handles(markers.is_scripting, JIT.is_scripting)(lambda c: c.constant(True))
+handles(markers.isinstance, JIT.isinstance)(type_tests.isinstance_)
+handles(markers.wait, JIT.wait, JIT._wait)(methods.wait)
+handles(TORCH.is_tensor)(lambda c, obj: type_tests.is_instance(c, obj, [TORCH.Tensor]))
+handles(TORCH.get_default_dtype)(lambda c: constants.from_python(c, CONSTANTS["float32"]))
+handles(
+    *(
+        JIT.is_tracing,
+        TORCH.compiler.is_compiling,
+        TORCH.onnx.is_in_onnx_export,
+        TORCH.cuda.is_available,
+    ),
+    *(
+        getattr(home, f"{mark}has_torch_function{form}")
+        for home, mark in ((TORCH, "_"), (TORCH._C, "_"), (TORCH.overrides, ""))
+        for form in ("", "_unary", "_variadic")
+    ),
+    style=RAW,
+)(lambda c, args: c.constant(False))
+
+
+def _limits(name: str, c: Compiler, type: Value | None = None) -> Value:
+    dtype = type or constants.from_python(c, CONSTANTS["float32"])
+    dtype = c.op("py::dtype_of_code", dtype, result=DTYPE) if dtype.type is INT else dtype
+    dtype = containers.as_type(c, dtype, DTYPE, f"what `{name}` takes")
+    return c.emit(
+        kinds.TUPLE_CONSTRUCT, [dtype], [c.program.classes.record(name, ["of"], [DTYPE], name)]
+    ).output
+
+
+handles(TORCH.finfo)(functools.partial(_limits, "finfo"))
+handles(TORCH.iinfo)(functools.partial(_limits, "iinfo"))
+
+
+@handles(TORCH.Size, style=CONSUMER)
+def _size(c: Compiler, sizes: Source | None = None, /) -> Value:
+    result = containers.Collector(c, ListType)
+    if sizes:
+        iteration.as_items(sizes).each(c, lambda size: result.add(containers.as_index(c, size)), ())
+    return containers.frozen(c, result.finish(), SIZE)
+
+
+@handles(markers.fork, JIT.fork, JIT._fork, style=RAW)
+def _fork(c: Compiler, args: Arguments) -> Value:
+    if not args.positional:
+        raise c.error("`fork` needs a function to call")
+    (callee, *rest), graph, scope = args.positional, Graph(), c.scope.copy()
+    try:
+        with c.inside(graph):
+            try:
+                result = calls.call(c, callee, dataclasses.replace(args, positional=rest))
+            except PathEnded:
+                result = c.uninitialized(NEVER)
+        graph.add_return(result)
+    finally:
+        captured = close_graph(graph)
+    c.scope = scope
+    c.doubt()
+    node = c.emit(kinds.FORK, captured, [FutureType(result.type)])
+    node.attributes.set("Subgraph", Kind.GRAPH, graph)
+    return node.output

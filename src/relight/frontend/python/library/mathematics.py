@@ -1,0 +1,131 @@
+"""`math`, `cmath` and `operator`."""
+
+from __future__ import annotations
+
+import ast
+import cmath
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from relight.frontend.python import (
+    attributes,
+    calls,
+    comparisons,
+    conditions,
+    containers,
+    iteration,
+    members,
+    operators,
+    overloads,
+    reductions,
+    spreading,
+    subscripts,
+)
+from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.bounds import is_numeric
+from relight.frontend.python.builtins import CONSUMER, RAW, handles
+from relight.ir.graph import Value
+from relight.ops import table
+from relight.ops.python.numbers import CMATH, MATH
+from relight.types.python import (
+    NESTED,
+)
+from relight.types.structural import (
+    ListType,
+)
+
+if TYPE_CHECKING:
+    from relight.frontend.python.compiler import Compiler
+
+    Source = Value | iteration.Items
+
+
+def _numbers(c: Compiler, name: str, values: Value) -> Value:
+    """A sequence that holds only numbers."""
+    items = containers.readable_list(c, values)
+    if not is_numeric(items.type.parts[0]) and items.type.parts[0] is not NESTED:
+        raise c.error(f"`{name}` takes numbers, not `{items.type.parts[0]}`")
+    return items
+
+
+def _math(module: str, name: str, c: Compiler, args: Arguments) -> Value:
+    title, operator_name = f"{module}.{name}", f"py::{module}_{name}"
+    schemas = [each.schema for each in table.overloads(operator_name)]
+    if len(args.positional) == 1 and members.has_special(args.positional[0].type, f"__{name}__"):
+        return calls.call_method(c, args.positional[0], f"__{name}__", Arguments())
+    if not schemas[0].is_variadic:
+        return overloads.emit_call(c, title, schemas, args)
+    if args.keywords or args.mapping:
+        raise c.error(f"`{title}` takes no keywords")
+    if name in ("dist", "fsum"):
+        return c.op(operator_name, *(_numbers(c, title, each) for each in args.positional))
+    if args.rest:
+        spread = c.static(_spread), c.static(table.overloads(operator_name)[0].function, name)
+        return c.op(
+            "py::apply",
+            *spread,
+            _numbers(c, title, spreading.positional_list(c, args)),
+            result=schemas[0].result,
+        )
+    given = [operators.plain(c, each) for each in args.positional]
+    if not all(is_numeric(each.type) for each in given):
+        raise c.error(f"`{title}` takes numbers, not ({args})")
+    return c.op(operator_name, *given)
+
+
+def _spread(function: Callable[..., Any], values: list[Any]) -> Any:
+    return function(*values)
+
+
+for _module, _names in ((math, MATH), (cmath, CMATH)):
+    for _name in _names:
+        handles(getattr(_module, _name), style=RAW)(
+            functools.partial(_math, _module.__name__, _name)
+        )
+handles(math.prod, style=CONSUMER)(
+    lambda c, iterable, /, *, start=None: reductions.product(c, iterable, start=start)
+)
+handles(math.fsum, style=CONSUMER)(
+    lambda c, iterable, /: _math(
+        "math",
+        "fsum",
+        c,
+        Arguments([containers.collect(c, ListType, iteration.as_items(iterable))]),
+    )
+)
+
+for _kind, _operator in operators.BINARY.items():
+    handles(getattr(operator, f"__{_operator.name}__"))(
+        functools.partial(lambda kind, c, a, b, /: operators.binary(c, kind, a, b), _kind)
+    )
+for _kind, (_name, _, _) in comparisons.RELATIONS.items():
+    handles(getattr(operator, _name))(
+        functools.partial(lambda kind, c, a, b, /: comparisons.relation(c, kind, a, b), _kind)
+    )
+handles(operator.neg)(lambda c, a, /: operators.unary(c, ast.USub, a))
+handles(operator.not_)(lambda c, a, /: c.negated(conditions.truth(c, a)))
+handles(operator.index)(lambda c, a, /: containers.as_index(c, a))
+handles(operator.getitem)(lambda c, a, key, /: subscripts.get_item(c, a, key))
+
+
+@handles(operator.attrgetter)
+def _attribute_getter(c: Compiler, *names: Value) -> Value:
+    paths = [str(name.constant) if name.is_constant else "" for name in names]
+    if not paths or not all(part.isidentifier() for path in paths for part in path.split(".")):
+        raise c.unsupported("`attrgetter` of anything but names that are spelled out")
+    return c.static(_getter_of(tuple(paths)), "attrgetter")
+
+
+@functools.cache
+def _getter_of(paths: tuple[str, ...]) -> Callable[..., Any]:
+    def compile(c: Compiler, owner: Value, /) -> Value:
+        step = functools.partial(attributes.attribute, c)
+        found = [functools.reduce(step, path.split("."), owner) for path in paths]
+        return found[0] if len(found) == 1 else c.make_tuple(found)
+
+    getter = operator.attrgetter(*paths)
+    handles(getter)(compile)
+    return getter

@@ -1,0 +1,136 @@
+"""The built-in functions that ask about classes and attributes."""
+
+from __future__ import annotations
+
+import ast
+from typing import TYPE_CHECKING
+
+from relight.frontend.python import (
+    attribute_writes,
+    attributes,
+    closures,
+    construction,
+    expressions,
+    iteration,
+    members,
+    methods,
+    subscripts,
+    tensors,
+    type_tests,
+)
+from relight.frontend.python.bounds import (
+    is_function,
+)
+from relight.frontend.python.builtins import SYNTAX, handles
+from relight.frontend.python.sources import MISSING
+from relight.ir import kinds
+from relight.ir.graph import Value
+from relight.types.python import (
+    ExceptionType,
+    StaticType,
+)
+from relight.types.structural import (
+    ANY,
+    BOOL,
+    STR,
+    TENSOR,
+    Type,
+    alternatives,
+)
+from relight.values.instances import InstanceType
+
+if TYPE_CHECKING:
+    from relight.frontend.python.compiler import Compiler
+
+    Source = Value | iteration.Items
+
+handles(object.__new__)(lambda c, class_, /: construction.allocate_only(c, class_))
+
+
+@handles(callable)
+def _callable(c: Compiler, value: Value, /) -> Value:
+    return type_tests.having(
+        c, value, lambda part: is_function(part) or members.has_special(part, "__call__")
+    )
+
+
+def _attribute_name(c: Compiler, name: Value) -> str:
+    if not (name.is_constant and name.type is STR):
+        raise c.unsupported("an attribute whose name is known only at run time", "use a dict")
+    return str(name.constant)
+
+
+def _has(c: Compiler, type_: Type, name: str) -> bool:
+    if isinstance(type_, InstanceType) and c.program.classes.has_attribute(type_, name):
+        return True
+    if type_ is TENSOR:
+        return name in tensors.PROPERTIES or tensors.has_method(name)
+    holder = type_.value if isinstance(type_, StaticType) else methods.python_class(type_)
+    found = getattr(holder, name, MISSING)
+    is_own = name in getattr(type_, "fields", ()) or name in getattr(type_, "slots", ())
+    return (is_own and not isinstance(type_, InstanceType)) or (
+        found is not MISSING and type(found).__name__ != "member_descriptor"
+    )
+
+
+@handles(hasattr)
+def _hasattr(c: Compiler, value: Value, name: Value, /) -> Value:
+    written, type_ = _attribute_name(c, name), value.type
+    if type_ is ANY:
+        raise c.error("an `Any` has no known attributes", "tell its type first, with `isinstance`")
+    if isinstance(type_, ExceptionType):
+        return c.op("py::apply", c.static(hasattr), value, name, result=BOOL)
+    unsure = [
+        p
+        for p in alternatives(type_)
+        if isinstance(p, InstanceType) and c.program.classes.may_be_unset(p, written)
+    ]
+    if (
+        isinstance(type_, InstanceType)
+        and (unsure or value is c.constructed)
+        and not hasattr(type_.original, written)
+    ):
+        if c.program.classes.has_attribute(type_, written):
+            held = c.program.classes.attribute_type(type_, written)
+            return c.op("py::is_set", c.emit(kinds.GET_ATTR, [value], [held], written).output)
+    elif unsure and not isinstance(type_, InstanceType):
+        return c.split(value, lambda one: _hasattr(c, one, name))
+    return type_tests.having(c, value, lambda part: _has(c, part, written))
+
+
+@handles(getattr)
+def _getattr(c: Compiler, value: Value, name: Value, default: Value | None = None, /) -> Value:
+    written = _attribute_name(c, name)
+    if not default:
+        return attributes.attribute(c, value, written)
+    if c.must_split(value):
+        return c.split(value, lambda one: _getattr(c, one, name, default))
+    is_there = _hasattr(c, value, name)
+    return c.choose(is_there, lambda: attributes.attribute(c, value, written), lambda: default)
+
+
+@handles(setattr)
+def _setattr(c: Compiler, owner: Value, name: Value, value: Value, /) -> None:
+    attribute_writes.set_attribute(c, owner, _attribute_name(c, name), value)
+
+
+@handles(object.__setattr__)
+def _force_attribute(c: Compiler, owner: Value, name: Value, value: Value, /) -> None:
+    attribute_writes.set_attribute(c, owner, _attribute_name(c, name), value, is_forced=True)
+
+
+@handles(super, style=SYNTAX)
+def _super(c: Compiler, node: ast.Call) -> Value:
+    if len(node.args) == 2:
+        class_, instance = (expressions.value(c, each) for each in node.args)
+        after = subscripts.static_object(c, class_)
+    else:
+        after = c.definition.lookup("__class__")
+        if node.args or after is MISSING or not c.names.parameters:
+            raise c.error("`super()` is only for methods")
+        instance = closures.read(c, c.names.parameters[0])
+    type_ = c.program.classes.record("super", ["self"], [instance.type], members.Super(after))
+    return c.emit(kinds.TUPLE_CONSTRUCT, [instance], [type_]).output
+
+
+handles(type)(type_tests.type_of)
