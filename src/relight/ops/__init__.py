@@ -29,7 +29,10 @@ from relight.ops import (  # noqa: F401
     reductions,
     runtime,
     scattering,
+    searching,
+    selection,
     shapes,
     string_methods,
     strings,
+    uniqueness,
 )

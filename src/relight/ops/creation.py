@@ -142,7 +142,7 @@ register(
 )
 
 
-def _spaced(start: Scalar, end: Scalar, steps: int, work: dtypes.DType) -> Tensor:
+def spaced(start: Scalar, end: Scalar, steps: int, work: dtypes.DType) -> Tensor:
     """Each half is measured from its own end, which makes both ends exact."""
     if steps <= 1:
         return full(Form(work, (steps,)), float(start))
@@ -168,7 +168,7 @@ def _spaced_dtype(
 
 @operator(f"aten::linspace(Scalar start, Scalar end, int steps, *, {OPTIONS}) -> Tensor")
 def linspace(start: Scalar, end: Scalar, steps: int, *options: Any) -> Tensor:
-    return _spaced(start, end, steps, _spaced_dtype("linspace", (start, end), steps, *options))
+    return spaced(start, end, steps, _spaced_dtype("linspace", (start, end), steps, *options))
 
 
 @operator(
@@ -176,7 +176,7 @@ def linspace(start: Scalar, end: Scalar, steps: int, *options: Any) -> Tensor:
 )
 def logspace(start: Scalar, end: Scalar, steps: int, base: float, *options: Any) -> Tensor:
     dtype = _spaced_dtype("logspace", (start, end), steps, *options)
-    return cast(p.power(full(Form(FLOAT64, ()), base), _spaced(start, end, steps, FLOAT64)), dtype)
+    return cast(p.power(full(Form(FLOAT64, ()), base), spaced(start, end, steps, FLOAT64)), dtype)
 
 
 @operator(f"aten::eye.m(SymInt n, SymInt m, *, {OPTIONS}) -> Tensor")

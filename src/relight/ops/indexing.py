@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from math import prod
 
 import numpy as np
@@ -10,16 +9,15 @@ import numpy as np
 from relight.errors import index_error, runtime_error, unsupported
 from relight.ops.shapes import broadcast_tensors, reshape
 from relight.ops.support import require_rank, require_same_dtype
-from relight.ops.table import operator, register
+from relight.ops.table import operator, register, writing_to_self
 from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, INT32, INT64, UINT8
 from relight.tensor.layout import Dims, replaced, wrap_dim
-from relight.tensor.movement import full, gather, literal, positions, scatter, write
-from relight.tensor.pointwise import Operand
+from relight.tensor.movement import full, gather, literal, positions, scatter
 from relight.tensor.primitive import Form, forbid_tracing
-from relight.tensor.promotion import as_tensor, cast, duplicate
+from relight.tensor.promotion import cast
 
 
 def as_index(operation: str, index: Tensor) -> Tensor:
@@ -77,39 +75,7 @@ def gather_(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
     )
 
 
-def _scatter(accumulate: bool, self: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
-    dim, places = wrap_dim(dim, self.ndim), at_least_1d(as_index("scatter", index))
-    result = duplicate(self, self.dtype)
-    if not index.numel:
-        return result
-    if isinstance(source, Tensor):
-        require_same_dtype("scatter", self=self, src=source)
-        values = corner("scatter", at_least_1d(source), places, None)
-    else:
-        values = views.broadcast(as_tensor(self.dtype.checked(source), self.dtype), places.sizes)
-    target = corner("scatter", at_least_1d(result), places, dim)
-    write(target, scatter(target, dim, places, values, accumulate))
-    return result
-
-
-register(
-    "aten::scatter.src(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
-    functools.partial(_scatter, False),
-    in_place=True,
-)
-register(
-    "aten::scatter.value(Tensor self, int dim, Tensor index, Scalar value) -> Tensor",
-    functools.partial(_scatter, False),
-    in_place=True,
-)
-register(
-    "aten::scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor",
-    functools.partial(_scatter, True),
-    in_place=True,
-)
-
-
-@operator("aten::nonzero(Tensor self) -> Tensor")
+@operator("aten::nonzero(Tensor self) -> Tensor", "aten::argwhere(Tensor self) -> Tensor")
 def nonzero(self: Tensor) -> Tensor:
     forbid_tracing("the size of a result depends on a mask")
     return literal(np.argwhere(self.array), INT64)
@@ -184,6 +150,8 @@ def _inverse(order: list[int]) -> list[int]:
 @operator(
     "aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
     "aten::index.Tensor_hacked_twin(Tensor self, Tensor[] indices) -> Tensor",
+    "aten::_unsafe_index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
+    "aten::_unsafe_index.Tensor_hacked_twin(Tensor self, Tensor[] indices) -> Tensor",
 )
 def index_(self: Tensor, indices: list[Tensor | None]) -> Tensor:
     selection = _Selection(self, indices)
@@ -228,3 +196,12 @@ def index_put(
     )
     reordered = views.reshape(updated, tuple(self.sizes[dim] for dim in selection.order))
     return views.pick(reordered, _inverse(selection.order))
+
+
+for _overload, _indices in {"": "Tensor?[] indices", ".hacked_twin": "Tensor[] indices"}.items():
+    _arguments = f"{_indices}, Tensor values, bool accumulate=False"
+    register(f"aten::_unsafe_index_put{_overload}(Tensor self, {_arguments}) -> Tensor", index_put)
+    register(
+        f"aten::_index_put_impl_{_overload}(Tensor(a!) self, {_arguments}, bool unsafe=False) -> Tensor(a!)",
+        lambda *args: writing_to_self(index_put)(*args[:-1]),
+    )

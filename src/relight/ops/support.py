@@ -82,6 +82,12 @@ def require_same_dtype(operation: str, **tensors: Tensor | None) -> None:
             )
 
 
+def require_real(operation: str, *tensors: Tensor) -> None:
+    """For what needs an order, which NumPy would make up for complex numbers."""
+    if any(tensor.dtype.is_complex for tensor in tensors):
+        raise runtime_error(f"{operation} does not take complex tensors")
+
+
 def require_shape(operation: str, name: str, tensor: Tensor | None, sizes: Dims) -> None:
     if tensor is not None and tensor.sizes != sizes:
         raise runtime_error(

@@ -62,6 +62,13 @@ class DType:
             raise unsupported("half-precision complex tensors")
         return COMPLEX128 if self.real is FLOAT64 else COMPLEX64
 
+    def bound(self, is_upper: bool) -> Scalar:
+        """A value that none of this type lies beyond."""
+        if self.category is Category.INTEGER:
+            limits = np.iinfo(self.numpy)
+            return limits.max if is_upper else limits.min
+        return is_upper if self is BOOL else np.inf if is_upper else -np.inf
+
     def wrap(self, value: Scalar) -> Scalar:
         """`value` as a C cast to this type leaves it, floats not yet rounded."""
         if self.is_floating:

@@ -10,7 +10,7 @@ import numpy as np
 from relight.errors import index_error, runtime_error
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import BOOL, FLOAT64, INT64, DType, Scalar
-from relight.tensor.layout import Dims, broadcast_strides, replaced, without
+from relight.tensor.layout import Dims, broadcast_strides, contiguous_strides, replaced, without
 from relight.tensor.primitive import Form, current_tracer, forbid_tracing, primitive
 
 
@@ -86,18 +86,45 @@ def gather(source: Tensor, dim: int, index: Tensor) -> Any:
     return np.take_along_axis(source.array, indices, dim)
 
 
-@primitive(lambda base, dim, index, values, accumulate: Form(base.dtype, base.sizes))
+def _scattered(
+    base: Tensor, dim: int, index: Tensor, values: Tensor, combine: np.ufunc | None
+) -> Array:
+    _check_indices(index.array, base.sizes[dim])
+    # NumPy's `at` is many times faster with one flat index than with one for each dimension.
+    steps = contiguous_strides(base.sizes)
+    places = index.array * steps[dim]
+    for other, line in enumerate(np.indices(index.sizes, sparse=True)):
+        if other != dim:
+            places += line * steps[other]
+    result = base.array.flatten()
+    given = np.broadcast_to(values.array, index.sizes).ravel()
+    if combine:
+        combine.at(result, places.ravel(), given)
+    else:
+        result[places.ravel()] = given
+    return result.reshape(base.sizes)
+
+
+def _scatter_rule(base: Tensor, dim: int, index: Tensor, values: Tensor, *how: bool) -> Form:
+    return Form(base.dtype, base.sizes)
+
+
+@primitive(_scatter_rule)
 def scatter(base: Tensor, dim: int, index: Tensor, values: Tensor, accumulate: bool) -> Array:
     """A copy of `base` with `values[i, j]` put at, or added to, `[index[i, j], j]` for `dim` 0."""
-    _check_indices(index.array, base.sizes[dim])
-    places = list(np.indices(index.sizes, sparse=True))
-    places[dim] = index.array
-    result = base.array.copy()
-    if accumulate:
-        np.add.at(result, tuple(places), values.array)
-    else:
-        result[tuple(places)] = values.array
-    return result
+    return _scattered(base, dim, index, values, np.add if accumulate else None)
+
+
+@primitive(_scatter_rule)
+def scatter_product(base: Tensor, dim: int, index: Tensor, values: Tensor) -> Array:
+    return _scattered(base, dim, index, values, np.multiply)
+
+
+@primitive(_scatter_rule)
+def scatter_extreme(
+    base: Tensor, dim: int, index: Tensor, values: Tensor, is_largest: bool
+) -> Array:
+    return _scattered(base, dim, index, values, np.maximum if is_largest else np.minimum)
 
 
 def _random_rule(sizes: Dims, is_normal: bool) -> Form:

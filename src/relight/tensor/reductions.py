@@ -10,7 +10,7 @@ from relight.errors import index_error, runtime_error
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import INT64
 from relight.tensor.layout import Dims, replaced
-from relight.tensor.primitive import Form, Primitive, primitive
+from relight.tensor.primitive import Form, Primitive, primitive, read
 
 _WIDE = {"f": np.float64, "c": np.complex128}
 
@@ -44,6 +44,11 @@ total = Reduction("total", np.add)
 product = Reduction("product", np.multiply)
 largest = Reduction("largest", np.maximum)
 smallest = Reduction("smallest", np.minimum)
+
+
+def everywhere(condition: Tensor) -> bool:
+    """Whether a bool tensor is all true. A plan checks that the answer stays the same."""
+    return bool(read(product(condition, tuple(range(condition.ndim)))).item())
 
 
 @primitive(lambda tensor, dim, is_largest: Form(INT64, _reduced_sizes(tensor, (dim,), True)))
