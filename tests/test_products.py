@@ -1,14 +1,9 @@
 """Einsum and the other products against PyTorch, under both engines."""
 
-import io
-import re
-
 import numpy as np
 import pytest
-import torch
-from support import ENGINES, RNG, check_twice, floats, load, saved, torch_call
-
-import relight
+from aten_calls import check_rejected, program
+from support import RNG, check_twice, floats
 
 INPUTS = {
     "a": lambda: floats(4, 3),
@@ -53,24 +48,12 @@ REJECTED = {
 }
 
 
-def program(expression):
-    """Its source, and a maker of its arguments."""
-    names = [name for name in INPUTS if re.search(rf"(?<![\w'.]){name}\b", expression)]
-    body = re.sub(r"(?<![\w.])(\w\w+)\(", r"aten.\1(", expression)
-    return f"def f({', '.join(names)}):\n    return {body}", lambda: [INPUTS[n]() for n in names]
+@pytest.mark.filterwarnings("ignore:.*is deprecated")
+@pytest.mark.parametrize("calls", EXPRESSIONS + NEEDS_NUMPY)
+def test_matches_pytorch(calls):
+    check_twice(*program(calls, INPUTS), native=calls in EXPRESSIONS)
 
 
-@pytest.mark.parametrize("expression", EXPRESSIONS + NEEDS_NUMPY)
-def test_matches_pytorch(expression):
-    check_twice(*program(expression), native=expression in EXPRESSIONS)
-
-
-@pytest.mark.parametrize(("expression", "cause"), REJECTED.items())
-def test_rejects_what_pytorch_rejects(expression, cause):
-    source, make_args = program(expression)
-    archive = saved(source)
-    with pytest.raises((RuntimeError, IndexError)):
-        torch_call(torch.jit.load(io.BytesIO(archive)), make_args())
-    for engine in ENGINES:
-        with pytest.raises(relight.ExecutionError, match=cause):
-            load(archive, engine)(*make_args())
+@pytest.mark.parametrize(("call", "cause"), REJECTED.items())
+def test_rejects_what_pytorch_rejects(call, cause):
+    check_rejected(*program(call, INPUTS), cause)

@@ -66,10 +66,7 @@ class Case:
         assert_same(self.settled(actual), expected, largest_magnitude(expected))
 
     def check(self, engine):
-        """For an ill-conditioned sample, PyTorch's answer in double precision is right too.
-
-        Where its own answer misses that one, the sample can only be compared in double precision.
-        """
+        """For an ill-conditioned sample, PyTorch's answer in double precision is right too."""
         actual = self.answer(engine)
         try:
             self.compare(actual, self.expected)
@@ -79,16 +76,20 @@ class Case:
             doubled = Case(self.archive, *mapped(self.call, _doubled))
             exact = tree_map(lambda a, b: a.astype(b.dtype), doubled.expected, self.expected)
             try:
-                self.compare(self.expected, exact)
+                self.compare(actual, exact)
             except AssertionError:
                 self.compare(doubled.answer(engine), doubled.expected)
-            else:
-                self.compare(actual, exact)
+                raise ImpreciseError from None
+
+
+class ImpreciseError(Exception):
+    """The sample is answered rightly in double precision alone, which is not a pass."""
 
 
 @dataclasses.dataclass
 class Verdict:
     right: int = 0
+    imprecise: int = 0
     wrong: list = dataclasses.field(default_factory=list)
     refused: collections.Counter = dataclasses.field(default_factory=collections.Counter)
     # Those that PyTorch cannot make an archive of, or cannot run from one.
@@ -96,7 +97,7 @@ class Verdict:
 
     @property
     def passes(self):
-        return bool(self.right) and not self.wrong and not self.refused
+        return bool(self.right) and not (self.wrong or self.refused or self.imprecise)
 
     def add(self, samples, make_case):
         compiled = spread(range(len(samples)), MOST_COMPILED)
@@ -113,6 +114,9 @@ class Verdict:
             try:
                 with np.errstate(all="ignore"):
                     case.check(engine)
+            except ImpreciseError:
+                self.imprecise += 1
+                return
             except Exception as error:
                 if isinstance(error, relight.Error) and is_refusal(error):
                     self.refused[_gist(error)] += 1
@@ -124,6 +128,7 @@ class Verdict:
     def __str__(self):
         faults = [f"{count} refused: {what}" for what, count in self.refused.items()]
         faults += [f"{count} that PyTorch fails on: {why}" for why, count in self.unusable.items()]
+        faults += [f"{self.imprecise} right in double precision alone"] * bool(self.imprecise)
         return "; ".join([f"{self.right} right", f"{len(self.wrong)} wrong", *faults])
 
 

@@ -16,6 +16,7 @@ from relight.ops.support import require_rank, require_same_dtype, require_shape
 from relight.ops.table import operator
 from relight.tensor import views
 from relight.tensor.core import Tensor
+from relight.tensor.dtypes import INT64
 from relight.tensor.layout import wrap_dims
 from relight.tensor.promotion import cast
 
@@ -146,6 +147,8 @@ def einsum(equation: str, tensors: list[Tensor], path: list[int] | None = None) 
     inputs, output = _parsed(equation, tuple(tensor.ndim for tensor in tensors))
     if path is not None and len(path) != max(2 * (len(tensors) - 1), 1):
         raise runtime_error(f"einsum: the path {path} does not fit {len(tensors)} operands")
+    if len(tensors) == 1 and not {*inputs[0]} <= {*output} and not tensors[0].dtype.is_inexact:
+        tensors = [cast(tensors[0], INT64)]  # As any sum does, even of one element.
     return contract(tensors, inputs, output, path)
 
 

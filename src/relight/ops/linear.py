@@ -171,7 +171,7 @@ def outer(self: Tensor, vec2: Tensor) -> Tensor:
 )
 def addr(self: Tensor, vec1: Tensor, vec2: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
     dtype = result_type((self, vec1, vec2))
-    if not dtype.is_floating and any(isinstance(factor, float) for factor in (beta, alpha)):
+    if not dtype.is_inexact and any(isinstance(factor, float) for factor in (beta, alpha)):
         raise runtime_error(f"addr: `beta` and `alpha` cannot be floats for {dtype} tensors")
     product = outer(*_widened(cast(vec1, dtype), cast(vec2, dtype)))
     return _scaled_sum(cast(self, dtype), product, beta, alpha)

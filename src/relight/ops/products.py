@@ -17,6 +17,7 @@ from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL
 from relight.tensor.layout import wrap_dim
 from relight.tensor.movement import concatenate
+from relight.tensor.parts import conjugate
 from relight.tensor.promotion import duplicate
 
 
@@ -65,15 +66,15 @@ def inner(self: Tensor, other: Tensor) -> Tensor:
 def vdot(self: Tensor, other: Tensor) -> Tensor:
     require_rank("vdot", "self", self, 1)
     require_rank("vdot", "other", other, 1)
-    return matmul(self, other)
+    return matmul(conjugate(self), other)
 
 
 @operator("aten::linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor")
 def vecdot(x: Tensor, y: Tensor, dim: int) -> Tensor:
     require_same_dtype("vecdot", x=x, y=y)
-    if not x.dtype.is_floating:
+    if not x.dtype.is_inexact:
         raise runtime_error(f"vecdot needs a floating dtype, not {x.dtype}")
-    return promoted(lambda a, b: sum_(p.multiply(a, b), dim), x, y)
+    return promoted(lambda a, b: sum_(p.multiply(conjugate(a), b), dim), x, y)
 
 
 @operator("aten::kron(Tensor self, Tensor other) -> Tensor")

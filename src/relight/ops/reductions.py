@@ -1,4 +1,4 @@
-"""Sums, extremes, norms, statistics and losses."""
+"""Sums, extremes, norms and statistics."""
 
 from __future__ import annotations
 
@@ -242,22 +242,3 @@ def _register_spread(name: str, returns: str) -> None:
 for _name in ("var", "std"):
     _register_spread(_name, "Tensor")
     _register_spread(f"{_name}_mean", "(Tensor, Tensor)")
-
-
-def _loss(
-    penalty: Callable[[Tensor], Tensor], self: Tensor, target: Tensor, reduction: int
-) -> Tensor:
-    if not (self.dtype.is_floating or target.dtype.is_floating):
-        raise runtime_error(f"a loss needs a floating dtype, not {self.dtype}")
-    losses = promoted(lambda a, b: penalty(p.subtract(a, b)), self, target)
-    return {1: mean, 2: sum_}[reduction](losses, None) if reduction else losses
-
-
-register(
-    "aten::mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
-    functools.partial(_loss, lambda gap: p.multiply(gap, gap)),
-)
-register(
-    "aten::l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
-    functools.partial(_loss, p.absolute),
-)

@@ -11,7 +11,9 @@ from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32, DType
 from relight.tensor.layout import Dims, channels_last_strides
 from relight.tensor.pointwise import Operand
+from relight.tensor.primitive import read
 from relight.tensor.promotion import as_tensor, cast, cast_operand, result_type
+from relight.tensor.reductions import product
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -101,6 +103,12 @@ def require_rank(operation: str, name: str, tensor: Tensor, *ranks: int) -> None
         raise runtime_error(
             f"{operation}: `{name}` has shape {list(tensor.sizes)}, expected {expected} dimensions"
         )
+
+
+def require_all(holds: Tensor, complaint: str) -> None:
+    """Checks values rather than shapes. A plan makes the check on each call."""
+    if not read(product(holds, tuple(range(holds.ndim)))).item():
+        raise runtime_error(complaint)
 
 
 def format_strides(sizes: Dims, memory_format: int) -> Dims | None:
