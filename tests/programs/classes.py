@@ -1,7 +1,6 @@
 import dataclasses
 import functools
 import operator
-import sys
 from abc import ABC, abstractmethod
 from collections import namedtuple
 from dataclasses import InitVar, dataclass, field
@@ -574,4 +573,4 @@ class Lazy:
 def case_cached_property_and_attrgetter():
     lazy = Lazy()
     keys = sorted([Key(2), Key(1, 5)], key=operator.attrgetter("minor", "major"))
-    return lazy.answer + lazy.answer, lazy.runs, keys, sys.float_info.epsilon
+    return lazy.answer + lazy.answer, lazy.runs, keys

@@ -1,5 +1,6 @@
 import cmath
 import math
+import sys
 from math import inf, sqrt
 from typing import List
 
@@ -196,4 +197,4 @@ def case_int_against_float_is_exact():
 
 def case_limits():
     low = -9223372036854775808
-    return low, low + 1, -(low + 1), 9223372036854775807 // -1, (-1) ** 9999
+    return sys.float_info.epsilon, low, low + 1, -(low + 1), 9223372036854775807 // -1, (-1) ** 9999

@@ -39,7 +39,7 @@ from relight.frontend.python.torch_names import TORCH, named
 _MODULES = (
     *("__future__", "abc", "bisect", "cmath", "collections", "collections.abc", "copy"),
     *("dataclasses", "enum", "functools", "heapq", "itertools", "math", "numbers", "operator"),
-    *("relight", "typing", "warnings"),
+    *("relight", "string", "typing", "warnings"),
 )
 _TYPING = (
     *("Any", "Callable", "Dict", "Final", "Iterable", "Iterator", "List", "NamedTuple"),
