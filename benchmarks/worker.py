@@ -35,6 +35,14 @@ def _relight(work: Workload, archive: Path, onnx: Path, threads: int) -> Step:
     return model
 
 
+def _relight_source(work: Workload, archive: Path, onnx: Path, threads: int) -> Step:
+    import relight
+
+    script = relight.script(work.function, engine="auto")
+    script.warmup(*work.inputs()[0])
+    return script
+
+
 def _torch(optimiser: str, work: Workload, archive: Path, onnx: Path, threads: int) -> Step:
     import torch
 
@@ -63,6 +71,7 @@ def _numba(work: Workload, archive: Path, onnx: Path, threads: int) -> Step:
 REFERENCE = "torch.jit plain"
 RUNTIMES: dict[str, Callable[[Workload, Path, Path, int], Step]] = {
     "relight": _relight,
+    "relight from source": _relight_source,
     "ONNX Runtime": _onnx_runtime,
     "Numba": _numba,
     REFERENCE: functools.partial(_torch, ""),
@@ -72,11 +81,8 @@ RUNTIMES: dict[str, Callable[[Workload, Path, Path, int], Step]] = {
 
 
 def runtimes_for(name: str) -> list[str]:
-    return [
-        each
-        for each in RUNTIMES
-        if each != ("ONNX Runtime" if WORKLOADS[name].function else "Numba")
-    ]
+    left_out = ["ONNX Runtime"] if WORKLOADS[name].function else ["Numba", "relight from source"]
+    return [each for each in RUNTIMES if each not in left_out]
 
 
 def serve(connection: Connection, runtime: str, folder: Path, name: str, threads: int) -> None:
