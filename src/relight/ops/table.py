@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from relight.errors import runtime_error
+from relight.ops import out_forms
 from relight.tensor.core import Tensor
 from relight.tensor.movement import write
 from relight.tensor.promotion import cast
@@ -43,6 +44,8 @@ class Operator:
 
 
 _TABLE: dict[str, list[Operator]] = {}
+# Families with their `out=` forms, which are derived when a name is first looked up.
+_COMPLETED: dict[str, list[Operator]] = {}
 # The user's own operators.
 _CUSTOM: dict[str, list[Operator]] = {}
 
@@ -58,6 +61,7 @@ def register(
     """With `in_place`, also derives the form that ends in `_` and writes to `self`."""
     name = text.partition("(")[0].partition(".")[0]
     _TABLE.setdefault(name, []).append(Operator(text, function, operands, is_output))
+    _COMPLETED.pop(name, None)
     if in_place:
         register(_in_place_schema(text, name), writing_to_self(function), operands=operands)
 
@@ -101,12 +105,20 @@ def writing_to_self(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def overloads(name: str) -> Sequence[Operator]:
-    return _TABLE.get(name) or _CUSTOM.get(name, ())
+    if name not in _TABLE:
+        return _CUSTOM.get(name, ())
+    # Threads that race must agree, since a node knows its overload by the schema's identity.
+    return _COMPLETED.get(name) or _COMPLETED.setdefault(name, _with_out_forms(_TABLE[name]))
+
+
+def _with_out_forms(family: list[Operator]) -> list[Operator]:
+    derived = [(out_forms.derive(each.schema, each.function), each.operands) for each in family]
+    return [*family, *(Operator(*form, operands, False) for form, operands in derived if form)]
 
 
 def all_operators() -> Iterator[Operator]:
-    for family in _TABLE.values():
-        yield from family
+    for name in _TABLE:
+        yield from overloads(name)
 
 
 def custom_operators() -> list[Operator]:
