@@ -14,6 +14,7 @@ from relight.ops import (  # noqa: F401
     distances,
     einsum,
     formatting,
+    fourier,
     futures,
     indexing,
     interpolation,
@@ -36,7 +37,9 @@ from relight.ops import (  # noqa: F401
     searching,
     selection,
     shapes,
+    spectrogram,
     string_methods,
     strings,
     uniqueness,
+    window_functions,
 )
