@@ -17,7 +17,10 @@ pytestmark = needs_corpus
 # These need operators, gradients or quantized classes that relight lacks.
 REFUSED = {
     *("affnet-patch-shape-v1", "nequip-licl-potential", "schnetpack-painn-aspirin"),
-    *("silero-vad-joint-2020", "silero-vad-micro-mobile", "silero-vad-v3-1"),
+    *(
+        "silero-vad-joint-2020",
+        "silero-vad-micro-mobile",
+    ),
     *("torchsharp-shakespeare-gpt", "unet-nuclei-scripted", "unet-nuclei-traced-v1"),
     "unet-two-inputs-instance-norm",
 }
