@@ -14,9 +14,9 @@ import relight
 
 pytestmark = needs_corpus
 
-# These need operators, gradients or quantized classes that relight lacks.
+# These need operators or quantized classes that relight lacks.
 REFUSED = {
-    *("affnet-patch-shape-v1", "nequip-licl-potential", "schnetpack-painn-aspirin"),
+    "affnet-patch-shape-v1",
     *(
         "silero-vad-joint-2020",
         "silero-vad-micro-mobile",

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from relight.api.arguments import Importer
 from relight.api.results import Exporter
 from relight.errors import Error, nearest_builtin, program_error, runtime_error, unsupported
-from relight.tensor.core import Array, Tensor
+from relight.tensor.core import Array, Tensor, current_tape
 from relight.tensor.interop import to_numpy
 from relight.tensor.primitive import forbid_tracing
 from relight.types.schema import Schema
@@ -44,6 +44,8 @@ class Callback:
 
         def lend(tensor: Tensor) -> Array:
             if tensor not in arrays:
+                if tape := current_tape():
+                    tape.lend(tensor, self._name)
                 # A view, so that assigning to its `shape` cannot change the tensor's own array.
                 array = arrays[tensor] = to_numpy(tensor).view()
                 # There is no telling afterwards whether it was written.

@@ -17,7 +17,7 @@ from relight.frontend.python.entry_points import Program
 from relight.frontend.python.torch_names import TorchName, translated
 from relight.ir.function import Function
 from relight.native.dispatch import Engine, Mode
-from relight.tensor.core import Tensor
+from relight.tensor.core import Tensor, current_tape
 from relight.types.schema import Schema
 from relight.types.structural import Type
 from relight.values.objects import Object
@@ -102,6 +102,8 @@ class Host:
             boundary.gives_torch = for_torch
             for part in reachable(values):
                 if isinstance(part, Tensor):
+                    if tape := current_tape():
+                        tape.lend(part, f"the ignored `{schema.name}`")
                     # There is no telling afterwards whether it was written.
                     part.storage.is_written |= not part.storage.is_fixed
             given = boundary.lend(values, [formal.type for formal in schema.arguments])

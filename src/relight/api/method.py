@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -134,7 +135,8 @@ def warm_up(
         arguments = Checkpoint(values)
         for _ in range(_MOST_WARMUP_CALLS):
             plans = engine.plans_made
-            dispatcher.call(values)
+            # Apart from the others, like any call: a gradient tape must not last into the next.
+            contextvars.copy_context().run(dispatcher.call, values)
             arguments.restore()
             if engine.plans_made == plans:
                 break

@@ -31,7 +31,7 @@ _TENSOR_PROPERTIES = {
     "real": "aten::real",
     "imag": "aten::imag",
     **{name: f"prim::{name}" for name in ("dtype", "device", "layout", "data")},
-    **{name: f"prim::{name}" for name in ("is_cuda", "requires_grad")},
+    **{name: f"prim::{name}" for name in ("is_cuda", "requires_grad", "grad")},
 }
 
 

@@ -13,7 +13,7 @@ from relight.interpreter.engine import PythonEngine
 from relight.ir.function import Function
 from relight.ir.graph import Node
 from relight.native.scalar.sites import FunctionSite, LoopSite
-from relight.tensor.core import Tensor
+from relight.tensor.core import Tensor, current_tape
 from relight.types.nominal import ClassType
 from relight.types.structural import TENSOR
 from relight.values.objects import Object
@@ -98,10 +98,12 @@ class Dispatcher:
         self._plans: dict[Entry, Plan] = {}
         self._heat: dict[Hashable, _Heat] = {}
         self._leading = (receiver,) if receiver else ()
+        self._leaves_gradients = False
 
-    def call(self, args: tuple[Any, ...]) -> Any:
+    def call(self, args: tuple[Any, ...], is_callee: bool = False) -> Any:
         engine = self._engine
-        if engine.mode == "python":
+        # Native code is out of a tape's sight, and a plan's own tape ends with the plan.
+        if engine.mode == "python" or (is_callee and (self._leaves_gradients or current_tape())):
             return engine.plain.compiled(self.function)(*self._leading, *args)
         for entry in self.entries:
             if (result := entry(args, None)) is not MISS:
@@ -112,7 +114,7 @@ class Dispatcher:
             self.entries.insert(
                 0, self.scalar.entry(unit, self._leading, MISS, engine.shares_arguments)
             )
-            return self.call(args)
+            return self.call(args, is_callee)
         if is_hot:
             from relight.native.plan import NoPlanError, Plan  # Only a hot model pays for this.
 
@@ -125,6 +127,8 @@ class Dispatcher:
             else:
                 heat.note_attempt(plan)
                 self._adopt(plan)
+                if is_callee and plan.leaves_gradients:
+                    return self.call(args, is_callee)
                 if (result := plan.entry(args, None)) is not MISS:
                     return result
         python = engine.driving if heat.is_refused else engine.cold
@@ -149,6 +153,7 @@ class Dispatcher:
 
     def _adopt(self, plan: Plan) -> None:
         self._engine.plans_made += 1
+        self._leaves_gradients |= plan.leaves_gradients
         self._plans[plan.entry] = plan
         self.entries.insert(0, plan.entry)
         plan.assumptions.on_broken = functools.partial(self._drop, plan.entry)
@@ -198,8 +203,8 @@ class Engine:
     def _link(self, function: Function) -> Callable[..., Any]:
         types = [argument.type for argument in function.schema.arguments]
         if types and isinstance(types[0], ClassType) and types[0].is_module:
-            return lambda module, *args: self.dispatcher(function, module).call(args)
+            return lambda module, *args: self.dispatcher(function, module).call(args, True)
         if any(TENSOR in type_.walk() for type_ in types):
             call = self.dispatcher(function, None).call
-            return lambda *args: call(args)
+            return lambda *args: call(args, True)
         return self.driving.compiled(function)

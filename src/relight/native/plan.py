@@ -78,4 +78,5 @@ class Plan:
             self.program = Program(recording.trace, steps, recording.inputs, host())
         except LinkError as fault:
             raise NoPlanError(f"its kernels do not link on this system: {fault}") from None
+        self.leaves_gradients = recording.leaves_gradients
         self.entry = recording.finish(self.program.run, _give_up)

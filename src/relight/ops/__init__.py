@@ -16,6 +16,7 @@ from relight.ops import (  # noqa: F401
     formatting,
     fourier,
     futures,
+    gradients,
     indexing,
     interpolation,
     joining,

@@ -15,7 +15,7 @@ from relight.tensor.dtypes import DType, Scalar
 from relight.tensor.layout import contiguous_strides, is_channels_last, same_places
 from relight.tensor.movement import convert, write
 from relight.tensor.pointwise import Operand
-from relight.tensor.primitive import read
+from relight.tensor.primitive import read_detached
 from relight.tensor.promotion import as_tensor, cast, duplicate, result_type
 from relight.values.comparison import truth
 from relight.values.objects import CPU, Device
@@ -44,7 +44,6 @@ for _property in (
     "is_quantized",
     "is_meta",
     "is_nested",
-    "requires_grad",
 ):
     register(f"prim::{_property}(Tensor a) -> bool", lambda self: False)
 register("aten::is_floating_point(Tensor self) -> bool", lambda self: self.dtype.is_floating)
@@ -103,16 +102,7 @@ def clone(self: Tensor, memory_format: int | None) -> Tensor:
     return _copy(self, self.dtype, memory_format)
 
 
-@operator(
-    "aten::detach(Tensor(a) self) -> Tensor(a)",
-    "prim::data(Tensor(a) a) -> Tensor(a)",
-)
-def detach(self: Tensor) -> Tensor:
-    return self.view(self.sizes, self.strides)
-
-
 register("aten::cpu(Tensor(a) self) -> Tensor(a|b)", lambda self: self)
-register("aten::detach_(Tensor(a!) self) -> Tensor(a!)", lambda self: self)
 
 
 def to(
@@ -230,7 +220,7 @@ def only_element(self: Tensor) -> Tensor:
 
 @operator("aten::item(Tensor self) -> Scalar")
 def item(self: Tensor) -> Scalar:
-    return self.dtype.wrap(read(only_element(self)).item())
+    return self.dtype.wrap(read_detached(only_element(self)).item())
 
 
 @operator("aten::Int.Tensor(Tensor a) -> int")
@@ -268,4 +258,4 @@ def tolist(self: Tensor, depth: int, dtype: int) -> Any:
         raise runtime_error(
             f"tolist: {self} is not a {depth}-d {wanted.category.name.lower()} tensor"
         )
-    return read(cast(self, wanted)).tolist()
+    return read_detached(cast(self, wanted)).tolist()

@@ -11,6 +11,7 @@ import numpy as np
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.conversion import check_placement
+from relight.ops.gradients import requires_grad_
 from relight.ops.support import PRESERVE_FORMAT, format_strides
 from relight.ops.table import operator, register
 from relight.tensor import dtypes, views
@@ -193,7 +194,7 @@ def tensor(
 ) -> Tensor:
     check_placement(None, device)
     if requires_grad:
-        raise unsupported("gradients")
+        return requires_grad_(tensor(data, dtype, device), True)
     try:
         values = np.array(data)
     except ValueError:

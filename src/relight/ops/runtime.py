@@ -9,12 +9,11 @@ from typing import Any, NoReturn
 
 from relight.errors import printable, program_error, runtime_error
 from relight.ops.table import operator, register
+from relight.tensor.primitive import GRAD_MODE
 from relight.values.comparison import identical
 from relight.values.display import display
 from relight.values.hashing import hash_of
 
-# Each call from Python starts with it on, and runs in a context of its own.
-GRAD_MODE = ContextVar("grad_mode", default=True)
 # Set while calls are made only to warm a model up.
 MUTED = ContextVar("muted", default=False)
 

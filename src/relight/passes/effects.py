@@ -44,6 +44,8 @@ _STRUCTURAL = {
     kinds.SET_ATTR: Effect.WRITES,
 }
 _RUNS_OTHER_CODE = ("fork", "wait", "custom_method", "apply", "get_state", "call_python", "copy_of")
+_GRADIENTS = ("grad", "backward", "requires_grad_", "retain_grad")
+_QUERIES = ("get_", "_get_", "requires_grad", "retains_grad", "is_leaf")
 _NUMBERS = (types.BOOL, types.INT, types.FLOAT)
 _PLAIN_ATOMS = (*_NUMBERS, types.COMPLEX, types.NUMBER, types.STR, types.NONE, types.DEVICE)
 
@@ -92,7 +94,7 @@ def own_effects(node: Node) -> Effect:
     if node.kind in kinds.ALL:
         return _STRUCTURAL.get(node.kind, Effect.OPAQUE)
     operator = _known_operator(node)
-    if operator is None:
+    if operator is None or _handles_gradients(node):
         return Effect.OPAQUE
     if operator.is_output:
         return Effect.OUTPUT | Effect.RAISES
@@ -103,6 +105,14 @@ def own_effects(node: Node) -> Effect:
     if Effect.RANDOM in effects and effects != Effect.OPAQUE and _is_switched_off(node):
         effects &= ~Effect.RANDOM
     return effects | Effect.WRITES if written_inputs(node) else effects
+
+
+def _handles_gradients(node: Node) -> bool:
+    """These depend on which tensor is which, and on how each was made."""
+    return short_name(node) in _GRADIENTS or any(
+        formal.name == "requires_grad" and not (value.is_constant and not value.constant)
+        for formal, value in zip(operator_of(node).schema.arguments, node.inputs)
+    )
 
 
 def written_inputs(node: Node) -> list[int]:
@@ -149,7 +159,7 @@ def _declared_effects(operator: Operator) -> Effect:
     )
     is_known = schema.name.startswith(("aten::", "prim::", "py::"))
     effects = Effect.NONE if is_total and is_known else Effect.RAISES
-    if not schema.arguments or "autocast" in name or name.startswith(("get_", "_get_")):
+    if not schema.arguments or "autocast" in name or name.startswith(_QUERIES):
         effects |= Effect.READS_MODE
     may_draw = any(
         formal.name in ("dropout", "dropout_p") or types.GENERATOR in formal.type.walk()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from math import prod
 from typing import Any, Protocol
 
@@ -27,6 +28,29 @@ def notify(watchers: Iterable[Watcher], changed: object) -> None:
         watcher.before_change(changed)
 
 
+class GradientTape(Protocol):
+    """What the rest of relight asks of `gradients.tape.Tape`."""
+
+    def note_view(self, view: Tensor, viewed: Tensor) -> None: ...
+
+    def is_tracked(self, tensor: Tensor) -> bool: ...
+
+    def holds(self, tensor: Tensor) -> bool:
+        """Whether the tensor is tracked or has a `.grad`."""
+
+    def lend(self, tensor: Tensor, borrower: str) -> None:
+        """Says that code which the tape cannot see may read and write the tensor."""
+
+    def apply_whole(
+        self, rule: Sequence[Callable[..., Any] | None], function: Callable[..., Tensor], *args: Any
+    ) -> Tensor: ...
+
+
+# Set from the time that a call first makes a tensor require grad, until that call ends.
+TAPE: ContextVar[GradientTape | None] = ContextVar("tape", default=None)
+current_tape = TAPE.get
+
+
 class Storage:
     """A run of memory, held as a C-contiguous array of any shape.
 
@@ -34,7 +58,7 @@ class Storage:
     makes it a weight, which native plans may fold and pack. The first write tells its watchers.
     """
 
-    __slots__ = ("data", "is_written", "watchers")
+    __slots__ = ("__weakref__", "data", "is_written", "watchers")
 
     def __init__(self, data: Array) -> None:
         self.data = data
@@ -44,6 +68,10 @@ class Storage:
     @property
     def is_fixed(self) -> bool:
         return self.watchers is not None
+
+    def count(self, dtype: DType) -> int:
+        """How many elements of `dtype` it has room for."""
+        return self.data.nbytes // dtype.size
 
     def fix(self) -> None:
         self.watchers = weakref.WeakSet()
@@ -64,9 +92,21 @@ class Storage:
 
 
 class Tensor:
-    """Compares and hashes by identity; elementwise comparison is an operator."""
+    """Compares and hashes by identity; elementwise comparison is an operator.
 
-    __slots__ = ("_array", "dtype", "offset", "sizes", "storage", "strides")
+    Tensors on one storage share their gradient history if they have the same `lineage`.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_array",
+        "dtype",
+        "lineage",
+        "offset",
+        "sizes",
+        "storage",
+        "strides",
+    )
 
     def __init__(
         self,
@@ -76,6 +116,7 @@ class Tensor:
         strides: Dims,
         offset: int = 0,
         array: Array | None = None,
+        lineage: object = None,
     ) -> None:
         self.storage = storage
         self.dtype = dtype
@@ -83,6 +124,7 @@ class Tensor:
         self.strides = strides
         self.offset = offset
         self._array = array
+        self.lineage = lineage
 
     @property
     def array(self) -> Array:
@@ -108,7 +150,24 @@ class Tensor:
 
     def view(self, sizes: Dims, strides: Dims, shift: int = 0) -> Tensor:
         """Another tensor on the same storage, starting `shift` elements further on."""
-        return Tensor(self.storage, self.dtype, sizes, strides, self.offset + shift)
+        offset = self.offset + shift
+        result = Tensor(self.storage, self.dtype, sizes, strides, offset, None, self.lineage)
+        if (tape := current_tape()) is not None:
+            tape.note_view(result, self)
+        return result
+
+    def reinterpreted(self, dtype: DType, sizes: Dims, strides: Dims, offset: int) -> Tensor:
+        """Like `view`, for elements of another dtype, which `offset` counts from the start."""
+        result = Tensor(self.storage, dtype, sizes, strides, offset, None, self.lineage)
+        if (tape := current_tape()) is not None:
+            tape.note_view(result, self)
+        return result
+
+    def detached(self) -> Tensor:
+        """The same memory, with no gradient history."""
+        return Tensor(
+            self.storage, self.dtype, self.sizes, self.strides, self.offset, self._array, object()
+        )
 
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.sizes)}"

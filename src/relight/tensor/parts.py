@@ -21,7 +21,7 @@ class ConjugateStorage(Storage):
 def as_pairs(tensor: Tensor) -> Tensor:
     """A real view, with a last dimension for the two parts."""
     strides = (*(2 * stride for stride in tensor.strides), 1)
-    return Tensor(tensor.storage, tensor.dtype.real, (*tensor.sizes, 2), strides, 2 * tensor.offset)
+    return tensor.reinterpreted(tensor.dtype.real, (*tensor.sizes, 2), strides, 2 * tensor.offset)
 
 
 def from_pairs(pairs: Tensor) -> Tensor:
@@ -34,7 +34,7 @@ def from_pairs(pairs: Tensor) -> Tensor:
             "a complex view needs a last stride of 1, and an even offset and other strides"
         )
     halved = tuple(stride // 2 for stride in strides)
-    return Tensor(pairs.storage, pairs.dtype.complex, tuple(sizes), halved, pairs.offset // 2)
+    return pairs.reinterpreted(pairs.dtype.complex, tuple(sizes), halved, pairs.offset // 2)
 
 
 def real(tensor: Tensor) -> Tensor:

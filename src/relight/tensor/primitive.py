@@ -34,6 +34,8 @@ class Tracer(Protocol):
 
 TRACER: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 current_tracer = TRACER.get
+# Each call from Python starts with it on, and runs in a context of its own.
+GRAD_MODE = ContextVar("grad_mode", default=True)
 
 
 class UntraceableError(Exception):
@@ -41,7 +43,9 @@ class UntraceableError(Exception):
 
 
 def forbid_tracing(reason: str) -> None:
-    if current_tracer() is not None:
+    tracer = current_tracer()
+    # A gradient tape is a tracer too, but only minds what the one inside it minds.
+    if getattr(tracer, "inner", tracer) is not None:
         raise UntraceableError(reason)
 
 
@@ -75,6 +79,15 @@ def primitive(rule: Callable[..., Form]) -> Callable[[Callable[..., Any]], Primi
 
 
 def read(tensor: Tensor) -> Array:
-    """The values of `tensor`, for an operator whose course depends on them."""
+    """The values of `tensor`, for an operator whose course depends on them.
+
+    A tensor that requires grad is refused, since no gradient could follow its values.
+    """
     tracer = current_tracer()
     return tensor.array if tracer is None else tracer.read(tensor)
+
+
+def read_detached(tensor: Tensor) -> Array:
+    """Like `read`, where PyTorch too lets the values go with no gradient, as in `item`."""
+    tracer = current_tracer()
+    return tensor.array if tracer is None else tracer.read(tensor.detached())

@@ -7,7 +7,7 @@ from typing import Any
 from relight.errors import program_error, runtime_error
 from relight.tensor import pointwise
 from relight.tensor.core import Tensor
-from relight.tensor.primitive import forbid_tracing, read
+from relight.tensor.primitive import forbid_tracing, read_detached
 from relight.tensor.promotion import cast, cast_operand, result_type
 from relight.types.structural import BOOL
 from relight.values.objects import UNINITIALIZED, Device, EnumMember, Object, to_bytes
@@ -19,7 +19,7 @@ _MUTABLE = (Tensor, list, dict, Object)
 def truth(tensor: Tensor) -> bool:
     if tensor.numel != 1:
         raise runtime_error(f"the truth of a tensor with {tensor.numel} elements is ambiguous")
-    return bool(read(tensor).item())
+    return bool(read_detached(tensor).item())
 
 
 def compare_tensors(primitive: pointwise.Pointwise, first: Tensor, second: Any) -> bool:

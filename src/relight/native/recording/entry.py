@@ -39,6 +39,7 @@ class Recording:
         self._allocations: list[str] = []
         self._names: dict[int, str] = {}
         self._storages: dict[TracedStorage, str] = {}
+        self._lineages: dict[object, str] = {}
         self._escaped: list[Captured] = []
         self._keep_alive: list[Any] = []
 
@@ -50,6 +51,7 @@ class Recording:
         stand_ins = [capture.stable(receiver)] if receiver else []
         stand_ins += map(capture.argument, range(len(args)), names, args)
         result = self._recorder.record(function, stand_ins)
+        self.leaves_gradients = self._recorder.leaves_gradients
         self._guard_distinct()
         self._guards, writer.lines = writer.lines, []
         self._write_effects()
@@ -188,6 +190,14 @@ class Recording:
         if id(value) not in self._names:
             self._keep_alive.append(value)
             self._names[id(value)] = self._writer.assign(self._construction(value))
+            if type(value) is Tensor and value.lineage is not None:
+                if value.lineage not in self._lineages:
+                    self._lineages[value.lineage] = self._writer.assign(
+                        f"{self._writer.bind(object)}()"
+                    )
+                self._writer.line(
+                    f"{self._names[id(value)]}.lineage = {self._lineages[value.lineage]}"
+                )
             if isinstance(value, Object):
                 for owner, slot in self._recorder.assigned:
                     if owner == id(value):

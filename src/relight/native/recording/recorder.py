@@ -15,12 +15,12 @@ from relight.native.recording.capture import Capture, History
 from relight.native.recording.python_numbers import Conditions
 from relight.native.recording.tracer import MOST_NODES, Tracer
 from relight.ops.matching import operator_of
-from relight.ops.runtime import GRAD_MODE
-from relight.tensor.core import Number, Tensor, Watcher
-from relight.tensor.primitive import TRACER, UntraceableError
+from relight.tensor.core import TAPE, GradientTape, Number, Tensor, Watcher
+from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
 from relight.tensor.promotion import duplicate
 from relight.types.nominal import ClassType
 from relight.values.objects import UNINITIALIZED, Object, new_object
+from relight.values.traversal import reachable
 
 # Graph nodes visited, which bounds the time that a loop of scalar work can waste here.
 _MOST_VISITS = 200_000
@@ -51,18 +51,30 @@ class Recorder:
         self._visits = 0
         self._fixed: dict[Number, Any] = {}
         self._reads_grad_mode = False
+        # Whether a caller could go on with a gradient that this call has begun.
+        self.leaves_gradients = False
 
     def record(self, function: Function, args: Sequence[Any]) -> Any:
         """`args` are stand-ins, and so is the result."""
         mode, context = GRAD_MODE.get(), contextvars.copy_context()
         context.run(TRACER.set, self.tracer)
+        context.run(TAPE.set, None)
         result = context.run(self._call, function, args)
+        if tape := context.get(TAPE):
+            self._reads_grad_mode, self.leaves_gradients = True, self._escapes(tape, result)
         context.run(self._conditions.check)
         if context.run(GRAD_MODE.get) != mode:
             raise UntraceableError("it leaves the gradient mode changed")
         if self._reads_grad_mode:
             self.capture.guard(f"{self.capture.writer.bind(GRAD_MODE)}.get() is {mode}")
         return result
+
+    def _escapes(self, tape: GradientTape, result: Any) -> bool:
+        outside = [entry.stand_in for entry in self.capture.captured.values()]
+        parts = reachable(
+            [result, *outside, *self.slots.values()], prune=lambda part: isinstance(part, Object)
+        )
+        return any(isinstance(part, Tensor) and tape.holds(part) for part in parts)
 
     def _call(self, function: Function, args: Sequence[Any]) -> Any:
         return self._block(function.graph, args, {}, function.display_name)[0]
@@ -212,7 +224,7 @@ class Recorder:
 def _snapshot(value: Any) -> Any:
     """`value` as it is now, whatever happens to it before it is printed."""
     if type(value) is Tensor:
-        return duplicate(value, value.dtype)
+        return duplicate(value.detached(), value.dtype)
     if isinstance(value, (tuple, list)):
         return type(value)(map(_snapshot, value))
     if isinstance(value, dict):

@@ -55,6 +55,9 @@ class TracedStorage(Storage):
         self.leaf = content.node
         self.writes: dict[Region, Operand] = {}
 
+    def count(self, dtype: DType) -> int:
+        return prod(self.sizes)
+
     def __getattr__(self, name: str) -> Any:
         # Reached for `data`, which is never set.
         raise UntraceableError("it reads a tensor's values in a way that cannot be recorded")

@@ -246,6 +246,8 @@ class Elements:
             result = context.run(operator.function, *prepared)
         except (UntraceableError, Error, AttributeError) as fault:
             raise NotScalarError(f"`{schema.name}` has no scalar code here: {fault}") from None
+        if context.get(TRACER) is not self:
+            raise NotScalarError(f"`{schema.name}` starts to track gradients")
         # Another tensor on the same element would need an identity of its own.
         if result.ndim or tensors.get(result.storage, result) is not result:
             raise NotScalarError(f"`{schema.name}` makes a view or a whole tensor")

@@ -11,10 +11,11 @@ from relight.errors import Error
 from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Node, Value, kept_output
-from relight.tensor.core import Tensor
+from relight.tensor.core import Tensor, current_tape
 from relight.types import structural as types
 from relight.types.structural import TupleType, is_ordinary
 from relight.values.objects import Object
+from relight.values.traversal import reachable
 
 if TYPE_CHECKING:
     from relight.native.scalar.compiler import Compiler
@@ -146,6 +147,8 @@ class LoopSite(Site):
 
     def __call__(self, *inputs: Any) -> tuple[Any] | None:
         """The carried values after the last trip, in a tuple, or None to go on in Python."""
+        if current_tape() and any(isinstance(part, Tensor) for part in reachable(inputs)):
+            return None  # The tape has to see what is done to them.
         for unit in self.units:
             if result := unit.run(inputs):
                 return result

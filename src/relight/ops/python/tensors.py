@@ -13,7 +13,7 @@ from relight.tensor import dtypes, views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32, INT64, UINT8, Category, DType
 from relight.tensor.movement import literal
-from relight.tensor.primitive import read
+from relight.tensor.primitive import read_detached
 from relight.tensor.promotion import as_tensor, cast
 from relight.values.objects import Device
 
@@ -26,7 +26,7 @@ register("py::dtype_code(Any dtype) -> int", lambda dtype: dtype.code)
 register("py::dtype_of_code(int code) -> r", dtypes.from_code)
 register(
     "py::tolist(Tensor self) -> r",
-    lambda self: read(cast(self, dtypes.WIDEST[self.dtype.category])).tolist(),
+    lambda self: read_detached(cast(self, dtypes.WIDEST[self.dtype.category])).tolist(),
 )
 
 

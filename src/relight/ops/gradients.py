@@ -1,0 +1,113 @@
+"""Asking for gradients, and stopping them. The tape is imported only by a call that needs one."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
+
+from relight.errors import runtime_error
+from relight.ops.table import operator, register
+from relight.tensor.core import Tensor, current_tape
+
+if TYPE_CHECKING:
+    from relight.tensor.gradients.tape import Tape
+
+_OPTIONS = "bool? retain_graph=None, bool create_graph=False"
+
+
+def _tape() -> Tape | None:
+    return cast("Tape | None", current_tape())
+
+
+register("aten::detach(Tensor(a) self) -> Tensor(a)", Tensor.detached)
+register("prim::data(Tensor(a) a) -> Tensor(a)", Tensor.detached)
+
+
+@operator("aten::detach_(Tensor(a!) self) -> Tensor(a!)")
+def detach_(self: Tensor) -> Tensor:
+    if (tape := _tape()) and (track := tape.track_of(self)):
+        if track.is_view:
+            raise runtime_error("a view cannot be detached in place; use `detach`")
+        tape.forget(self)
+        self.lineage = object()
+    return self
+
+
+@operator("prim::requires_grad(Tensor a) -> bool")
+def requires_grad(self: Tensor) -> bool:
+    tape = current_tape()
+    return tape is not None and tape.is_tracked(self)
+
+
+@operator("aten::is_leaf(Tensor self) -> bool")
+def is_leaf(self: Tensor) -> bool:
+    tape = _tape()
+    return tape is None or tape.is_leaf(self)
+
+
+@operator("aten::requires_grad_(Tensor(a!) self, bool requires_grad=True) -> Tensor(a!)")
+def requires_grad_(self: Tensor, is_required: bool) -> Tensor:
+    if is_required or current_tape():
+        from relight.tensor.gradients import requests
+
+        requests.set_requires_grad(self, is_required)
+    return self
+
+
+@operator("aten::retain_grad(Tensor(a!) self) -> ()")
+def retain_grad(self: Tensor) -> None:
+    if not ((tape := _tape()) and tape.is_tracked(self)):
+        raise runtime_error("a tensor that does not require grad cannot retain one")
+    tape.keepers[self] = None
+
+
+@operator("aten::retains_grad(Tensor self) -> bool")
+def retains_grad(self: Tensor) -> bool:
+    tape = _tape()
+    return tape is not None and self in tape.keepers and not tape.is_leaf(self)
+
+
+@operator("prim::grad(Tensor a) -> Tensor(*)")
+def accumulated(self: Tensor) -> Tensor | None:
+    """None stands for PyTorch's undefined tensor."""
+    tape = _tape()
+    return tape.grads.get(self) if tape else None
+
+
+@operator(
+    f"aten::grad(Tensor[] outputs, Tensor[] inputs, Tensor?[]? grad_outputs=None, {_OPTIONS}, bool allow_unused=False) -> Tensor?[]"
+)
+def grad(
+    outputs: list[Tensor],
+    inputs: list[Tensor],
+    seeds: list[Tensor | None] | None,
+    retain_graph: bool | None,
+    create_graph: bool,
+    allow_unused: bool,
+) -> list[Tensor | None]:
+    from relight.tensor.gradients import requests
+
+    gradients = requests.grad(outputs, inputs, seeds, retain_graph, create_graph)
+    if None in gradients and not allow_unused:
+        raise runtime_error(
+            f"input {gradients.index(None)} of the gradient was not used to make the outputs; "
+            "pass `allow_unused=True` if that is meant"
+        )
+    return gradients
+
+
+@operator(
+    f"aten::backward(Tensor self, Tensor? gradient=None, {_OPTIONS}) -> ()",
+)
+def backward(self: Tensor, seed: Tensor | None, retain: bool | None, create_graph: bool) -> None:
+    backward_all([self], [seed], retain, create_graph)
+
+
+@operator(
+    f"aten::backward.TensorList(Tensor[] tensors, Tensor?[]? grad_tensors=None, {_OPTIONS}) -> ()"
+)
+def backward_all(
+    outputs: list[Tensor], seeds: list[Tensor | None] | None, retain: bool | None, create: bool
+) -> None:
+    from relight.tensor.gradients import requests
+
+    requests.backward(outputs, seeds, retain, create)

@@ -1,0 +1,145 @@
+"""How each tracked value was made, and the walk that takes gradients back through that."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from relight.errors import unsupported
+from relight.tensor import movement
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import DType
+from relight.tensor.gradients.regions import Piece, Region, assemble, laid_out, part, region_of
+from relight.tensor.primitive import Form
+
+_ORDER = itertools.count()
+
+# The gradient of each source. None stands for zeros, or for one that is not wanted.
+Shares = Sequence[Tensor | None]
+
+
+class Node:
+    """One version of one tensor. As it is, a leaf."""
+
+    def __init__(self, dtype: DType, region: Region, sources: Sequence[Node] = ()) -> None:
+        self.dtype = dtype
+        self.region = region
+        self.sources = sources
+        self.order = next(_ORDER)
+
+    def backward(self, gradient: Tensor, wanted: Sequence[bool]) -> Shares:
+        return ()
+
+
+class View(Node):
+    """Hands its gradient on in pieces, which are added up only where they are needed."""
+
+
+class Copy(Node):
+    """Has the values of its first source, if `has_origin`. It only counts as using the others."""
+
+    def __init__(self, tensor: Tensor, origin: Node | None, others: Sequence[Node] = ()) -> None:
+        super().__init__(tensor.dtype, region_of(tensor), [origin, *others] if origin else others)
+        self._has_origin = origin is not None
+
+    def backward(self, gradient: Tensor, wanted: Sequence[bool]) -> Shares:
+        return [gradient] if self._has_origin and wanted[0] else ()
+
+
+class Refusal(Node):
+    def __init__(self, dtype: DType, region: Region, sources: Sequence[Node], what: str) -> None:
+        super().__init__(dtype, region, sources)
+        self._what = what
+
+    def backward(self, gradient: Tensor, wanted: Sequence[bool]) -> Shares:
+        raise unsupported(f"a gradient through {self._what}")
+
+
+class Write(Node):
+    """What `before` became when the values of `origin` were put at `target`."""
+
+    def __init__(
+        self, whole: Region, before: Node | None, target: Tensor, origin: Node | None
+    ) -> None:
+        super().__init__(target.dtype, whole, [*filter(None, (before, origin))])
+        self._target = region_of(target)
+        self._has_before, self._has_origin = before is not None, origin is not None
+
+    def backward(self, gradient: Tensor, wanted: Sequence[bool]) -> Shares:
+        wants_before, wants_origin = self._has_before and wanted[0], self._has_origin and wanted[-1]
+        kept, moved = None, gradient
+        if self._target != self.region:
+            kept = laid_out(gradient, self.region)
+            place = part(kept, self.region, self._target)
+            moved = movement.convert(place, self.dtype, None)
+            if wants_before:
+                movement.write(place, movement.full(Form(self.dtype, ()), 0.0))
+        return [
+            *[kept if wants_before else None] * self._has_before,
+            *[moved if wants_origin else None] * self._has_origin,
+        ]
+
+
+def view_node(viewed: Node, view: Tensor) -> Node:
+    if view.dtype is viewed.dtype:
+        return View(view.dtype, region_of(view), [viewed])
+    return Refusal(view.dtype, region_of(view), [viewed], "a view of another dtype")
+
+
+def write_node(whole: Region, before: Node | None, target: Tensor, origin: Node | None) -> Node:
+    if target.dtype.is_complex or (before and before.dtype is not target.dtype):
+        what = "a write to a complex tensor"
+    elif region_of(target).overlapping_dim() is not None:
+        what = "a write to elements that overlap"
+    else:
+        return Write(whole, before, target, origin)
+    return Refusal(target.dtype, whole, [*filter(None, (before, origin))], what)
+
+
+def _ancestry(outputs: Sequence[Node]) -> list[Node]:
+    """`outputs` and all that they were made from, oldest first."""
+    seen, pending = set(outputs), list(outputs)
+    while pending:
+        for source in pending.pop().sources:
+            if source not in seen:
+                seen.add(source)
+                pending.append(source)
+    return sorted(seen, key=lambda node: node.order)
+
+
+class Walk(NamedTuple):
+    """`gradients` has every input that was reached, with None for zeros."""
+
+    gradients: dict[Node, Tensor | None]
+    passed: list[Node]
+
+
+def propagate(seeds: Sequence[tuple[Node, Tensor]], inputs: Collection[Node]) -> Walk:
+    """Works out only what lies between the seeds and `inputs`."""
+    pieces: dict[Node, list[Piece]] = {}
+    for node in _ancestry([node for node, _ in seeds]):
+        if node in inputs or any(source in pieces for source in node.sources):
+            pieces[node] = []
+    for node, seed in seeds:
+        pieces.get(node, []).append((node.region, seed))
+    walk = Walk({}, [])
+    while pieces:
+        node, arrived = pieces.popitem()
+        gradient = None
+        if arrived and (node in inputs or not isinstance(node, View)):
+            gradient = assemble(arrived, node.region)
+        if node in inputs:
+            walk.gradients[node] = gradient
+        wanted = [source in pieces for source in node.sources]
+        if not (arrived and any(wanted)):
+            continue
+        if isinstance(node, View):
+            pieces[node.sources[0]] += arrived
+            continue
+        assert gradient
+        walk.passed.append(node)
+        for source, share in zip(node.sources, node.backward(gradient, wanted)):
+            if share:
+                pieces[source].append((source.region, share))
+    return walk

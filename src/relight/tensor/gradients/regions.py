@@ -1,0 +1,142 @@
+"""Adds up the gradients of views, which may overlap, into that of the tensor that they show."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from relight.errors import unsupported
+from relight.tensor import pointwise as p
+from relight.tensor import views
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import DType
+from relight.tensor.layout import Dims, coalesce, extent, replaced, without
+from relight.tensor.movement import full, write
+from relight.tensor.primitive import Form
+from relight.tensor.reductions import total
+
+
+class Region(NamedTuple):
+    """The places that a tensor has in its storage."""
+
+    offset: int
+    sizes: Dims
+    strides: Dims
+
+    def outermost_first(self) -> list[int]:
+        return sorted(range(len(self.sizes)), key=lambda dim: -abs(self.strides[dim]))
+
+    def overlapping_dim(self) -> int | None:
+        """The shortest of the dimensions whose steps may land on the same place, if any do."""
+        reach, inner = 0, []
+        for dim in reversed(self.outermost_first()):
+            if self.sizes[dim] > 1:
+                inner.append(dim)
+                if abs(self.strides[dim]) <= reach and 0 not in self.sizes:
+                    return min(inner, key=self.sizes.__getitem__)
+                reach += (self.sizes[dim] - 1) * abs(self.strides[dim])
+        return None
+
+    def has_places_of(self, other: Region) -> bool:
+        """Whether both walk the same places when each goes in the order of memory."""
+        return self.offset == other.offset and self._runs() == other._runs()
+
+    def _runs(self) -> object:
+        order = self.outermost_first()
+        return coalesce([self.sizes[d] for d in order], [[self.strides[d] for d in order]])
+
+
+def region_of(tensor: Tensor) -> Region:
+    return Region(tensor.offset, tensor.sizes, tensor.strides)
+
+
+# A gradient, and the places whose gradient it is.
+Piece = tuple[Region, Tensor]
+
+
+def assemble(pieces: Sequence[Piece], whole: Region) -> Tensor:
+    """The sum of `pieces`, in the shape of `whole`."""
+    dtype = pieces[0][1].dtype
+    by_region: dict[Region, Tensor] = {}
+    for region, gradient in pieces:
+        by_region[region] = _plus(by_region.get(region), gradient)
+    result = by_region.pop(whole, None)
+    partial: list[Piece] = []
+    for piece in by_region.items():
+        if not piece[1].numel:
+            continue
+        if whole.overlapping_dim() is not None:
+            # Strides do not tell which of the elements in one place a view was taken from.
+            raise unsupported("a gradient by an expanded or overlapping tensor, through its views")
+        region, gradient = _without_repeats(*piece)
+        if region.has_places_of(whole):
+            result = _plus(result, _rearranged(gradient, region, whole))
+        else:
+            partial += _disjoint(region, gradient)
+    if partial:
+        buffer = _zeros_at(whole, dtype)
+        for position, (region, gradient) in enumerate(partial):
+            target = part(buffer, whole, region)
+            write(target, p.add(target, gradient) if position else gradient)
+        result = _plus(result, buffer)
+    return result or full(Form(dtype, whole.sizes), 0.0)
+
+
+def _zeros_at(whole: Region, dtype: DType) -> Tensor:
+    memory = full(Form(dtype, (extent(whole.sizes, whole.strides),)), 0.0)
+    return memory.view(whole.sizes, whole.strides)
+
+
+def laid_out(gradient: Tensor, whole: Region) -> Tensor:
+    """A copy with the strides of `whole`, gaps and all."""
+    buffer = _zeros_at(whole, gradient.dtype)
+    write(buffer, gradient)
+    return buffer
+
+
+def part(buffer: Tensor, whole: Region, region: Region) -> Tensor:
+    """`region` within a `buffer` that was made for `whole`."""
+    shift = region.offset - whole.offset
+    if shift < 0 or shift + extent(region.sizes, region.strides) > extent(*whole[1:]):
+        raise unsupported("a gradient through a view that reaches outside its tensor")
+    return buffer.view(region.sizes, region.strides, shift)
+
+
+def _plus(first: Tensor | None, second: Tensor) -> Tensor:
+    return second if first is None else p.add(first, second)
+
+
+def _without_repeats(region: Region, gradient: Tensor) -> Piece:
+    """Sums over the expanded dimensions, and turns the reversed ones forwards."""
+    offset, sizes, strides = region
+    repeated = tuple(dim for dim, size in enumerate(sizes) if size > 1 and not strides[dim])
+    if repeated:
+        gradient = total(gradient, repeated)
+    for dim, stride in enumerate(strides):
+        if stride < 0:
+            offset += stride * (sizes[dim] - 1)
+            strides, gradient = replaced(strides, dim, -stride), views.reverse(gradient, dim)
+    return Region(offset, gradient.sizes, strides), gradient
+
+
+def _rearranged(gradient: Tensor, region: Region, whole: Region) -> Tensor:
+    order = whole.outermost_first()
+    in_order = views.pick(gradient, region.outermost_first())
+    reshaped = views.reshape(in_order, tuple(whole.sizes[dim] for dim in order))
+    return views.pick(reshaped, sorted(range(len(order)), key=order.__getitem__))
+
+
+def _disjoint(region: Region, gradient: Tensor) -> list[Piece]:
+    """Slices in each of which no place comes twice, so that it can be added at one go."""
+    dim = region.overlapping_dim()
+    if dim is None:
+        return [(region, gradient)]
+    offset, sizes, strides = region
+    return [
+        piece
+        for index in range(sizes[dim])
+        for piece in _disjoint(
+            Region(offset + index * strides[dim], without(sizes, dim), without(strides, dim)),
+            views.select(gradient, dim, index),
+        )
+    ]
