@@ -104,6 +104,10 @@ class _Generator:
                 self._try(node)
             case kinds.KEEP:
                 self._move([self._names[kept_output(node)]], inputs)
+            case "py::next":
+                (is_found, item), none = self._define(node.outputs), writer.bind(UNINITIALIZED)
+                self._mark(node)
+                writer.line(f"{is_found} = ({item} := next({inputs[0]}, {none})) is not {none}")
             case kinds.YIELD:
                 self._mark(node)
                 writer.line(f"yield {inputs[0]}")

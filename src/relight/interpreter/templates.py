@@ -27,8 +27,14 @@ _TEMPLATES = {
     "py::truediv": "{} / {}",
     "py::mod": "{} % {}",
     "py::getitem": "{}[{}]",
+    "py::setitem": "{}[{}] = {}",
     "py::contains": "{1} in {0}",
+    "py::concat": "{} + {}",
+    "aten::Bool.int": "{} != 0",
 }
+# Each calls the method of its own name.
+_METHODS = {f"py::{name}": name for name in ("get", "pop", "setdefault", "remove", "discard")}
+_METHODS["py::set_add"] = "add"
 # These give an int that has yet to be checked.
 _OVERFLOWING = {
     f"py::{name}": f"{{}} {sign} {{}}" for name, sign in (_ARITHMETIC | {"floordiv": "//"}).items()
@@ -43,6 +49,12 @@ def template_of(node: Node) -> str | None:
     """A format string for the node's inputs, which are names or literal ints."""
     if node.kind in _OVERFLOWING and node.output.type in (INT, FLOAT):
         return _OVERFLOWING[node.kind]
+    if node.kind in _METHODS:
+        return f"{{}}.{_METHODS[node.kind]}({', '.join(['{}'] * len(node.inputs[1:]))})"
+    if node.kind == "py::concatenate":
+        return f"''.join(({'{}, ' * len(node.inputs)}))"
+    if node.kind == "aten::append" and not node.output.uses:
+        return "{}.append({})"
     if node.kind == "aten::__is__" and node.inputs[1].is_constant:
         is_singleton = node.inputs[1].constant is None or node.inputs[1].type is BOOL
         return "{} is {}" if is_singleton and not node.inputs[0].is_constant else None

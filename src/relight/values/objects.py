@@ -20,6 +20,8 @@ class _Uninitialized:
 
 
 UNINITIALIZED: Final = _Uninitialized()
+_NO_SLOTS: Final = frozenset[int]()
+_NO_WATCHERS: Final[dict[int, weakref.WeakSet[Watcher]]] = {}
 
 
 class Object:
@@ -34,8 +36,9 @@ class Object:
     def __init__(self, type_: ClassType) -> None:
         self.type = type_
         self.slots: list[Any] = [UNINITIALIZED] * len(type_.slot_types)
-        self.volatile: set[int] = set()
-        self._watchers: dict[int, weakref.WeakSet[Watcher]] = {}
+        # Most objects are never watched, and share these until they are.
+        self.volatile: frozenset[int] = _NO_SLOTS
+        self._watchers: dict[int, weakref.WeakSet[Watcher]] = _NO_WATCHERS
 
     def __getitem__(self, name: str) -> Any:
         return self.slots[self.type.slots[name]]
@@ -51,10 +54,12 @@ class Object:
         self.slots[slot] = value
 
     def watch(self, slot: int, watcher: Watcher) -> None:
+        if self._watchers is _NO_WATCHERS:
+            self._watchers = {}
         self._watchers.setdefault(slot, weakref.WeakSet()).add(watcher)
 
     def make_volatile(self, slot: int) -> None:
-        self.volatile.add(slot)
+        self.volatile |= {slot}
         notify(self._watchers.pop(slot, ()), self)
 
 

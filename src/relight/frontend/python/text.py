@@ -14,7 +14,7 @@ from relight.frontend.python import (
     spreading,
 )
 from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.bounds import user_class
+from relight.frontend.python.bounds import is_numeric, user_class
 from relight.ir.graph import Value
 from relight.types.python import VarTupleType
 from relight.types.structural import NONE, STR, DictType, alternatives, optional
@@ -37,6 +37,8 @@ def convert(c: Compiler, value: Value, how: str) -> Value:
     """`how` is `str`, `repr` or `ascii`."""
     if value.type is STR and how == "str":
         return value
+    if how != "ascii" and is_numeric(value.type):
+        return formatted(c, value, c.constant(""))
     if c.must_split(value) and _has_own_text(value):
         return c.split(value, lambda one: convert(c, one, how))
     # An enum and an exception have a `__str__` of their own, which does not use `__repr__`.
@@ -57,6 +59,8 @@ def formatted(c: Compiler, value: Value, spec: Value) -> Value:
         return calls.call_special(c, value, "__format__", STR, spec)
     if is_bare and (value.type is STR or _has_own_text(value)):
         return convert(c, value, "str")
+    if is_numeric(value.type) or value.type is STR:
+        return c.op("py::format_atom", value, spec)
     protocols.require_text(c, value.type, "__str__")
     return c.op("py::format", value, spec)
 

@@ -47,6 +47,7 @@ def _showing(function: Callable[..., str]) -> Callable[..., str]:
 for _function in (str, repr, ascii):
     register(f"py::{_function.__name__}(Any value) -> str", _showing(_function))
 register("py::format(Any value, str spec) -> str", _showing(format))
+register("py::format_atom(Any value, str spec) -> str", format)
 register("py::percent(str template, Any values) -> str", _showing(str.__mod__))
 
 
