@@ -43,7 +43,6 @@ for _property in (
     "is_mkldnn",
     "is_quantized",
     "is_meta",
-    "is_nested",
 ):
     register(f"prim::{_property}(Tensor a) -> bool", lambda self: False)
 register("aten::is_floating_point(Tensor self) -> bool", lambda self: self.dtype.is_floating)

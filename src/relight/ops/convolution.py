@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
-from relight.errors import runtime_error, unsupported
+from relight.errors import runtime_error
 from relight.ops.joining import pad
 from relight.ops.support import require_rank, require_same_dtype, require_shape
 from relight.ops.table import operator, register
+from relight.ops.transposed import convolve_transposed
+from relight.ops.windows import per_dimension
 from relight.tensor import contraction, views
 from relight.tensor.core import Tensor
-from relight.tensor.layout import Dims
 from relight.tensor.promotion import cast
-
-
-def _per_dimension(name: str, values: list[int], count: int, least: int) -> Dims:
-    if len(values) not in (1, count) or min(values) < least:
-        raise runtime_error(
-            f"convolution: `{name}` must be {count} numbers of at least {least}, not {values}"
-        )
-    return tuple(values * (count // len(values)))
 
 
 def convolve(
@@ -47,8 +41,8 @@ def convolve(
         )
     count = weight.ndim - 2
     steps, gaps = (
-        _per_dimension("stride", stride, count, 1),
-        _per_dimension("dilation", dilation, count, 1),
+        per_dimension("convolution", "stride", stride, count, 1),
+        per_dimension("convolution", "dilation", dilation, count, 1),
     )
     if padding == "same" and set(steps) == {1}:
         needed = [gap * (size - 1) for gap, size in zip(gaps, weight.sizes[2:])]
@@ -61,17 +55,22 @@ def convolve(
         padding = [0]
     elif isinstance(padding, str):
         raise runtime_error(f"convolution cannot use padding {padding!r} with stride {stride}")
-    margins, work = _per_dimension("padding", padding, count, 0), input.dtype.computed_as
+    margins, work = (
+        per_dimension("convolution", "padding", padding, count, 0),
+        input.dtype.computed_as,
+    )
     operands = cast(input, work), cast(weight, work), bias and cast(bias, work)
     return cast(contraction.convolution(*operands, steps, margins, gaps, groups), input.dtype)
 
 
-def _convolve_with_optional_batch(count: int, input: Tensor, weight: Tensor, *rest: Any) -> Tensor:
+def _with_optional_batch(
+    function: Callable[..., Tensor], count: int, input: Tensor, weight: Tensor, *rest: Any
+) -> Tensor:
     require_rank(f"conv{count}d", "input", input, count + 1, count + 2)
     require_rank(f"conv{count}d", "weight", weight, count + 2)
     if input.ndim == weight.ndim:
-        return convolve(input, weight, *rest)
-    return views.select(convolve(views.unsqueeze(input, 0), weight, *rest), 0, 0)
+        return function(input, weight, *rest)
+    return views.select(function(views.unsqueeze(input, 0), weight, *rest), 0, 0)
 
 
 for _n in (1, 2, 3):
@@ -81,8 +80,12 @@ for _n in (1, 2, 3):
     ):
         register(
             f"aten::conv{_n}d{_overload}(Tensor input, Tensor weight, Tensor? bias=None, SymInt[{_n}] stride=1, {_padding}, SymInt[{_n}] dilation=1, SymInt groups=1) -> Tensor",
-            functools.partial(_convolve_with_optional_batch, _n),
+            functools.partial(_with_optional_batch, convolve, _n),
         )
+    register(
+        f"aten::conv_transpose{_n}d{'.input' * (_n > 1)}(Tensor input, Tensor weight, Tensor? bias=None, SymInt[{_n}] stride=1, SymInt[{_n}] padding=0, SymInt[{_n}] output_padding=0, SymInt groups=1, SymInt[{_n}] dilation=1) -> Tensor",
+        functools.partial(_with_optional_batch, convolve_transposed, _n),
+    )
 
 _START = "Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed"
 _HINTS = "bool benchmark, bool deterministic, bool cudnn_enabled"
@@ -111,5 +114,18 @@ def convolution(
     *gpu_hints: bool,
 ) -> Tensor:
     if transposed:
-        raise unsupported("transposed convolution")
+        return convolve_transposed(
+            input, weight, bias, stride, padding, output_padding, groups, dilation
+        )
     return convolve(input, weight, bias, stride, padding, dilation, groups)
+
+
+@operator("aten::conv_tbc(Tensor self, Tensor weight, Tensor bias, int pad=0) -> Tensor")
+def conv_tbc(self: Tensor, weight: Tensor, bias: Tensor, padding: int) -> Tensor:
+    """`[time, batch, channels]` with `[kernel, channels, outputs]`."""
+    require_rank("conv_tbc", "input", self, 3)
+    require_rank("conv_tbc", "weight", weight, 3)
+    operands = views.pick(self, (1, 2, 0)), views.pick(weight, (2, 1, 0))
+    return views.contiguous(
+        views.pick(convolve(*operands, bias, [1], [padding], [1], 1), (2, 0, 1))
+    )

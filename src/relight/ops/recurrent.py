@@ -10,7 +10,8 @@ from relight.errors import runtime_error
 from relight.ops.activations import dropout, relu
 from relight.ops.joining import cat, stack
 from relight.ops.linear import linear
-from relight.ops.shapes import chunk, unbind
+from relight.ops.packing import step_sizes
+from relight.ops.shapes import chunk, split_with_sizes
 from relight.ops.support import floating, require_rank, require_same_dtype, require_shape
 from relight.ops.table import register
 from relight.tensor import pointwise as p
@@ -71,31 +72,42 @@ def recurrent_cell(
 
 def _sweep(
     cell: Cell,
-    sequence: Tensor,
-    state: State,
+    rows: Tensor,
+    steps: list[int],
+    initial: State,
     weights: list[Tensor],
     has_biases: bool,
     is_backward: bool,
 ) -> tuple[Tensor, State]:
-    """One layer in one direction: every step's output, and the last state."""
+    """One layer in one direction: every step's output, and each sequence's last state.
+
+    `rows` holds one step after another, and `steps` says how many sequences each has. Those
+    that a step leaves out, always the last ones, keep their state.
+    """
     w_ih, w_hh, *rest = weights
     b_ih, b_hh = rest[:2] if has_biases else (None, None)
     projection = rest[2 * has_biases :]
     order = -1 if is_backward else 1
-    outputs = []
+    outputs, state = [], initial
     # The input's share of the gates is one product over all steps.
-    for from_input in unbind(linear(sequence, w_ih, b_ih), 0)[::order]:
-        state = cell.step(from_input, linear(state[0], w_hh, b_hh), state)
+    for from_input in split_with_sizes(linear(rows, w_ih, b_ih), steps, 0)[::order]:
+        count = from_input.sizes[0]
+        idle = steps[0] - count
+        going = [views.narrow(part, 0, 0, count) for part in state] if idle else state
+        going = cell.step(from_input, linear(going[0], w_hh, b_hh), going)
         if projection:
-            state[0] = linear(state[0], projection[0], None)
-        outputs.append(state[0])
-    return stack(outputs[::order], 0), state
+            going[0] = linear(going[0], projection[0], None)
+        outputs.append(going[0])
+        if idle:
+            going = [cat([a, views.narrow(b, 0, count, idle)], 0) for a, b in zip(going, state)]
+        state = going
+    return cat(outputs[::order], 0), state
 
 
-@floating
-def recurrent_layers(
-    input: Tensor,
+def _layers(
     cell: Cell,
+    rows: Tensor,
+    steps: list[int],
     initial: State,
     params: list[Tensor],
     has_biases: bool,
@@ -103,17 +115,14 @@ def recurrent_layers(
     drop: float,
     train: bool,
     bidirectional: bool,
-    batch_first: bool,
 ) -> State:
-    require_rank(cell.name, "input", input, 3)
-    sequence = views.transpose(input, 0, 1) if batch_first else input
     directions = 1 + bidirectional
     per_sweep, left_over = divmod(len(params), max(layers * directions, 1))
     if layers < 1 or left_over or per_sweep - 2 * has_biases not in (2, 1 + cell.states):
         raise runtime_error(f"{cell.name}: {len(params)} weights do not fit {layers} layers")
-    if not sequence.sizes[0]:
+    if not steps:
         raise runtime_error(f"{cell.name} needs a sequence of at least one step")
-    _check_state(cell, input, initial, (layers * directions, sequence.sizes[1]), params[1])
+    _check_state(cell, rows, initial, (layers * directions, steps[0]), params[1])
     finals = []
     for layer in range(layers):
         outputs = []
@@ -121,14 +130,33 @@ def recurrent_layers(
             index = layer * directions + direction
             state = [views.select(part, 0, index) for part in initial]
             weights = params[index * per_sweep : (index + 1) * per_sweep]
-            output, state = _sweep(cell, sequence, state, weights, has_biases, direction == 1)
+            output, state = _sweep(cell, rows, steps, state, weights, has_biases, direction == 1)
             outputs.append(output)
             finals.append(state)
-        sequence = cat(outputs, 2) if bidirectional else outputs[0]
+        rows = cat(outputs, 1) if bidirectional else outputs[0]
         if layer < layers - 1:
-            sequence = dropout(sequence, drop, train)
-    output = views.transpose(sequence, 0, 1) if batch_first else sequence
-    return [output, *(stack(list(parts), 0) for parts in zip(*finals))]
+            rows = dropout(rows, drop, train)
+    return [rows, *(stack(list(parts), 0) for parts in zip(*finals))]
+
+
+@floating
+def recurrent_layers(input: Tensor, cell: Cell, initial: State, *options: Any) -> State:
+    require_rank(cell.name, "input", input, 3)
+    *rest, batch_first = options
+    sequence = views.transpose(input, 0, int(batch_first))
+    length, batch, width = sequence.sizes
+    rows = views.reshape(sequence, (length * batch, width))
+    rows, *finals = _layers(cell, rows, [batch] * length, initial, *rest)
+    output = views.reshape(rows, (length, batch, rows.sizes[1]))
+    return [views.transpose(output, 0, int(batch_first)), *finals]
+
+
+@floating
+def packed_layers(
+    data: Tensor, cell: Cell, initial: State, batch_sizes: Tensor, *rest: Any
+) -> State:
+    require_rank(cell.name, "data", data, 2)
+    return _layers(cell, data, step_sizes(data, batch_sizes), initial, *rest)
 
 
 def _adapt(
@@ -152,4 +180,10 @@ for _cell in (
     register(
         f"aten::{_cell.name}.input(Tensor input, {_hx} hx, Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional, bool batch_first) -> (Tensor, {_state})",
         functools.partial(_adapt, recurrent_layers, _cell),
+    )
+    register(
+        f"aten::{_cell.name}.data(Tensor data, Tensor batch_sizes, {_hx} hx, Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional) -> (Tensor, {_state})",
+        lambda data, sizes, hx, *rest, cell=_cell: _adapt(
+            packed_layers, cell, data, hx, sizes, *rest
+        ),
     )

@@ -197,6 +197,13 @@ class Recorder:
             )
         return self._fixed[value]
 
+    def _is_identity_settled(self, first: Any, second: Any) -> bool:
+        """Guards keep one tensor one, but two from outside may be the same in a later call."""
+        if type(first) is not Tensor or type(second) is not Tensor:
+            return False
+        are_from_outside = {id(first), id(second)} <= self.capture.captured.keys()
+        return first is second or first.sizes != second.sizes or not are_from_outside
+
     def _operator(self, node: Node, inputs: list[Any]) -> Any:
         operator = operator_of(node)
         schema = operator.schema
@@ -207,11 +214,13 @@ class Recorder:
         inputs = [
             self._fixed.get(value, value) if type(value) is Number else value for value in inputs
         ]
+        is_identity = node.kind in ("aten::__is__", "aten::__isnot__")
+        if is_identity and self._is_identity_settled(*inputs):
+            return (inputs[0] is inputs[1]) == (node.kind == "aten::__is__")
         if Number in map(type, inputs) or node.kind in numbers.READS_TENSOR:
             if (result := numbers.compute(schema, inputs, self._conditions)) is not None:
                 is_settled = type(result) is Number and self.tracer.is_constant(result)
                 return self._known(result) if is_settled else result
-            is_identity = node.kind in ("aten::__is__", "aten::__isnot__")
             if node.kind == "py::is_set" or (is_identity and any(v is None for v in inputs)):
                 return operator.function(*inputs)
         free = [formal.name in operator.operands for formal in schema.arguments]

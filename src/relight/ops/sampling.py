@@ -1,0 +1,146 @@
+"""Reads images and volumes at computed positions."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from relight.errors import runtime_error
+from relight.ops.linear import matmul
+from relight.ops.support import floating, require_rank, require_same_dtype, require_shape
+from relight.ops.table import operator
+from relight.tensor import pointwise as p
+from relight.tensor import views
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import INT64
+from relight.tensor.movement import gather, literal
+from relight.tensor.promotion import cast
+
+_LINEAR, _NEAREST, _CUBIC = range(3)
+_ZEROS, _BORDER, _REFLECTION = range(3)
+_SHARPNESS = -0.75
+
+
+class Tap(NamedTuple):
+    """A neighbour along one dimension. Its index is in range even where it is not inside."""
+
+    index: Tensor
+    is_inside: Tensor
+    weight: Tensor | None
+
+
+def tap_at(position: Tensor, size: int, weight: Tensor | None) -> Tap:
+    is_inside = p.bitwise_and(p.greater_equal(position, 0.0), p.less(position, float(size)))
+    return Tap(cast(p.where(is_inside, position, 0.0), INT64), is_inside, weight)
+
+
+def blend(table: Tensor, dim: int, axes: Sequence[Sequence[Tap]], steps: Sequence[int]) -> Tensor:
+    """Sums every combination of one tap from each axis; dimension `dim` is the flattened space."""
+
+    def term(*taps: Tap) -> Tensor:
+        index = functools.reduce(p.add, map(p.multiply, (tap.index for tap in taps), steps))
+        sizes = (*table.sizes[:dim], index.sizes[dim], *table.sizes[dim + 1 :])
+        values = gather(table, dim, views.broadcast(index, sizes))
+        is_inside = functools.reduce(p.bitwise_and, (tap.is_inside for tap in taps))
+        values, weights = p.where(is_inside, values, 0.0), [t.weight for t in taps if t.weight]
+        return p.multiply(values, functools.reduce(p.multiply, weights)) if weights else values
+
+    return functools.reduce(p.add, itertools.starmap(term, itertools.product(*axes)))
+
+
+def _brought_inside(position: Tensor, size: int, padding: int, align_corners: bool) -> Tensor:
+    if padding == _ZEROS:
+        return position
+    span, edge = (size - 1.0, 0.0) if align_corners else (float(size), -0.5)
+    if padding == _REFLECTION and span:
+        along_cycle = p.fmod(p.absolute(p.subtract(position, edge)), 2 * span)
+        position = p.add(p.minimum(along_cycle, p.subtract(2 * span, along_cycle)), edge)
+    # Not `maximum`, since a NaN goes to 0.
+    position = p.where(p.greater(position, 0.0), position, 0.0)
+    return p.where(p.less(position, size - 1.0), position, size - 1.0)
+
+
+def _polynomial(x: Tensor, first: float, *others: float) -> Tensor:
+    result = p.add(p.multiply(x, first), others[0])
+    for coefficient in others[1:]:
+        result = p.add(p.multiply(result, x), coefficient)
+    return result
+
+
+def _cubic_weights(fraction: Tensor) -> Iterator[Tensor]:
+    near = (_SHARPNESS + 2, -_SHARPNESS - 3, 0.0, 1.0)
+    far = (_SHARPNESS, -5 * _SHARPNESS, 8 * _SHARPNESS, -4 * _SHARPNESS)
+    yield _polynomial(p.add(fraction, 1.0), *far)
+    yield _polynomial(fraction, *near)
+    yield _polynomial(p.subtract(1.0, fraction), *near)
+    yield _polynomial(p.subtract(2.0, fraction), *far)
+
+
+def _taps(grid: Tensor, size: int, mode: int, padding: int, align_corners: bool) -> list[Tap]:
+    inside = functools.partial(
+        _brought_inside, size=size, padding=padding, align_corners=align_corners
+    )
+    position = p.multiply(p.add(grid, 1.0), (size - align_corners) / 2)
+    position = position if align_corners else p.subtract(position, 0.5)
+    position = position if mode == _CUBIC else inside(position)
+    if mode == _NEAREST:
+        return [tap_at(p.round_to_even(position), size, None)]
+    first = p.floor(position)
+    fraction = p.subtract(position, first)
+    if mode == _LINEAR:
+        return [
+            tap_at(first, size, p.subtract(1.0, fraction)),
+            tap_at(p.add(first, 1.0), size, fraction),
+        ]
+    return [
+        tap_at(inside(p.add(first, float(offset))), size, weight)
+        for offset, weight in enumerate(_cubic_weights(fraction), -1)
+    ]
+
+
+@operator(
+    *(
+        f"aten::{name}(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners) -> Tensor"
+        for name in ("grid_sampler", "grid_sampler_2d", "grid_sampler_3d")
+    )
+)
+@floating
+def grid_sampler(
+    input: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool
+) -> Tensor:
+    require_same_dtype("grid_sample", input=input, grid=grid)
+    require_rank("grid_sample", "input", input, 4, 5)
+    require_rank("grid_sample", "grid", grid, input.ndim)
+    batch, channels, *space = input.sizes
+    require_shape("grid_sample", "grid", grid, (batch, *grid.sizes[1:-1], len(space)))
+    if 0 in space or mode not in range(3 if len(space) == 2 else 2) or padding not in range(3):
+        raise runtime_error(
+            f"grid_sample cannot read shape {list(input.sizes)} in mode {mode} with padding {padding}"
+        )
+    points = views.reshape(grid, (batch, 1, prod(grid.sizes[1:-1]), len(space)))
+    # A point is (x, y, z), and so begins with the last dimension.
+    axes = [
+        _taps(views.select(points, 3, axis), size, mode, padding, align_corners)
+        for axis, size in enumerate(reversed(space))
+    ]
+    steps = [prod(space[len(space) - axis :]) for axis in range(len(space))]
+    result = blend(views.reshape(input, (batch, channels, prod(space))), 2, axes, steps)
+    return views.reshape(views.contiguous(result), (batch, channels, *grid.sizes[1:-1]))
+
+
+@operator("aten::affine_grid_generator(Tensor theta, SymInt[] size, bool align_corners) -> Tensor")
+@floating
+def affine_grid(theta: Tensor, size: list[int], align_corners: bool) -> Tensor:
+    if len(size) not in (4, 5) or min(size) < 0:
+        raise runtime_error(f"affine_grid needs the shape of an image or a volume, not {size}")
+    batch, _, *space = size
+    require_shape("affine_grid", "theta", theta, (batch, len(space), len(space) + 1))
+    lines = [(2 * np.arange(n) + 1 - n) / max(n - align_corners, 1) for n in space]
+    points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(space)], -1)
+    base = literal(points.reshape(prod(space), len(space) + 1), theta.dtype)
+    return views.reshape(matmul(base, views.transpose(theta, 1, 2)), (batch, *space, len(space)))
