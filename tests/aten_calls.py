@@ -13,7 +13,7 @@ import relight
 def program(calls, inputs):
     """Its source, and a maker of its arguments. `inputs` has a maker for each one-letter name."""
     names = [name for name in inputs if re.search(rf"(?<![\w'.]){name}\b(?!=)", calls)]
-    body = re.sub(r"(?<![\w.])(\w\w+)\(", r"aten.\1(", calls)
+    body = re.sub(r"(?<![\w.])(?!float)(\w\w+)\(", r"aten.\1(", calls)
     return f"def f({', '.join(names)}):\n    return {body}", lambda: [inputs[n]() for n in names]
 
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from math import prod
 
-from relight.errors import runtime_error, unsupported
+from relight.errors import runtime_error
 from relight.ops import arithmetic
 from relight.ops.support import floating, promoted
 from relight.ops.table import operator, register
@@ -193,17 +193,6 @@ register(
     "aten::frobenius_norm.dim(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",
     lambda self, dims, keepdim: norm(self, 2, dims, keepdim),
 )
-
-
-@operator(
-    "aten::linalg_norm(Tensor self, Scalar? ord=None, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"
-)
-def linalg_norm(
-    self: Tensor, order: Scalar | None, chosen: list[int] | None, keepdim: bool, dtype: int | None
-) -> Tensor:
-    if order is not None and (self.ndim if chosen is None else len(chosen)) != 1:
-        raise unsupported("matrix norms with an `ord`")
-    return norm(self, order, chosen, keepdim, dtype)
 
 
 def moments(self: Tensor, dims: Dims, correction: Scalar = 0) -> tuple[Tensor, Tensor]:

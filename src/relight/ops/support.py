@@ -105,9 +105,13 @@ def require_rank(operation: str, name: str, tensor: Tensor, *ranks: int) -> None
         )
 
 
+def holds_everywhere(holds: Tensor) -> bool:
+    """Depends on values rather than shapes, so a plan checks it on each call."""
+    return bool(read(product(holds, tuple(range(holds.ndim)))))
+
+
 def require_all(holds: Tensor, complaint: str) -> None:
-    """Checks values rather than shapes. A plan makes the check on each call."""
-    if not read(product(holds, tuple(range(holds.ndim)))).item():
+    if not holds_everywhere(holds):
         raise runtime_error(complaint)
 
 
