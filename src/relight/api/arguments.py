@@ -87,7 +87,11 @@ class Importer:
         for array, copy in self._unshared:
             for value, other in self._tensors.values():
                 is_written = copy.storage.is_written or other.storage.is_written
-                if other is not copy and is_written and np.may_share_memory(array, value):
+                if (
+                    other.storage is not copy.storage
+                    and is_written
+                    and np.may_share_memory(array, value)
+                ):
                     raise unsupported(
                         "writing to an argument that overlaps another, where one of them is "
                         "reversed, byte-swapped or unaligned"
@@ -157,7 +161,8 @@ class Importer:
         tensor = interop.copy_of(array)
         if not self._copies:
             tensor.storage.data.flags.writeable = array.flags.writeable
-            self._unshared.append((array, tensor))
+            # A view of its own, since the program may change the shape of its argument.
+            self._unshared.append((array, tensor.view(tensor.sizes, tensor.strides)))
         return tensor
 
     def _alternative(self, value: Any, type_: UnionType, path: str) -> Any:

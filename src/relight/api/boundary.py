@@ -86,6 +86,8 @@ class Boundary:
         # Each holds both objects, so that neither id is reused.
         self._inside: dict[int, tuple[Any, Any, Type]] = {}
         self._outside: dict[int, tuple[Any, Any]] = {}
+        # What each tensor showed when it came in. One that changes shape in place leaves anew.
+        self._shown: dict[int, object] = {}
         self._copies: list[tuple[Any, Any, list[Any]]] = []
         self._constants: Mapping[int, tuple[Any, Any]] = {}
         self._lent: list[tuple[Any, Any, Type]] = []
@@ -123,6 +125,8 @@ class Boundary:
             self._outside.setdefault(
                 id(result), (result, value if isinstance(given, np.generic) else given)
             )
+            if isinstance(result, Tensor):
+                self._shown.setdefault(id(result), result.array)
         return result
 
     def _atom(self, value: Any, type_: Type) -> Any:
@@ -273,6 +277,8 @@ class Boundary:
             return value
         if id(value) in self._constants and not isinstance(value, Tensor):
             return self._constants[id(value)][1]
+        if id(value) in self._shown and self._shown[id(value)] is not value.array:
+            return self._exported(value)
         if id(value) not in self._outside:
             self._outside[id(value)] = value, self._exported(value)
         return self._outside[id(value)][1]

@@ -12,8 +12,7 @@ from relight.tensor.dtypes import BOOL
 from relight.tensor.layout import wrap_dim
 from relight.tensor.movement import convert, gather
 from relight.tensor.promotion import cast
-from relight.tensor.reductions import product, sorting_order
-from relight.values.comparison import truth
+from relight.tensor.reductions import everywhere, sorting_order
 
 
 def _first_in_order(self: Tensor, count: int, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
@@ -51,6 +50,9 @@ register(
 )
 
 
+register("aten::msort(Tensor self) -> Tensor", lambda self: sort(self, 0, False)[0])
+
+
 @operator(
     "aten::topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor indices)"
 )
@@ -71,4 +73,4 @@ def topk(
 def equal(self: Tensor, other: Tensor) -> bool:
     if self.sizes != other.sizes:
         return False
-    return truth(product(promoted(p.equal, self, other), tuple(range(self.ndim))))
+    return everywhere(promoted(p.equal, self, other))

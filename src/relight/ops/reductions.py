@@ -22,7 +22,6 @@ from relight.tensor.reductions import (
     extreme_index,
     largest,
     product,
-    running_total,
     smallest,
     total,
 )
@@ -30,29 +29,29 @@ from relight.tensor.reductions import (
 Chosen = Sequence[int] | int | None
 
 
-def _dims(self: Tensor, chosen: Chosen) -> Dims:
+def chosen_dims(self: Tensor, chosen: Chosen) -> Dims:
     """No dimensions at all means every one."""
     listed = [chosen] if isinstance(chosen, int) else chosen
     return wrap_dims(listed, self.ndim)[: self.ndim] if listed else tuple(range(self.ndim))
 
 
-def _squeezed(result: Tensor, dims: Dims, keepdim: bool) -> Tensor:
+def squeezed(result: Tensor, dims: Dims, keepdim: bool) -> Tensor:
     return (
         result if keepdim else views.pick(result, [d for d in range(result.ndim) if d not in dims])
     )
 
 
-def _reduce(
+def reduce(
     formula: Callable[[Tensor, Dims], Tensor],
     self: Tensor,
     chosen: Chosen = None,
     keepdim: bool = False,
 ) -> Tensor:
-    dims = _dims(self, chosen)
-    return _squeezed(promoted(lambda x: formula(x, dims), self), dims, keepdim)
+    dims = chosen_dims(self, chosen)
+    return squeezed(promoted(lambda x: formula(x, dims), self), dims, keepdim)
 
 
-def _widened(self: Tensor, dtype: int | None) -> Tensor:
+def widened(self: Tensor, dtype: int | None) -> Tensor:
     return cast(self, dtypes.from_code(dtype, self.dtype if self.dtype.is_inexact else INT64))
 
 
@@ -60,14 +59,14 @@ def _widened(self: Tensor, dtype: int | None) -> Tensor:
     "aten::sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"
 )
 def sum_(self: Tensor, chosen: Chosen, keepdim: bool = False, dtype: int | None = None) -> Tensor:
-    return _reduce(total, _widened(self, dtype), chosen, keepdim)
+    return reduce(total, widened(self, dtype), chosen, keepdim)
 
 
 @operator(
     "aten::prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"
 )
 def prod_(self: Tensor, chosen: Chosen, keepdim: bool, dtype: int | None) -> Tensor:
-    return _reduce(product, _widened(self, dtype), chosen, keepdim)
+    return reduce(product, widened(self, dtype), chosen, keepdim)
 
 
 def average(self: Tensor, dims: Dims) -> Tensor:
@@ -81,7 +80,7 @@ def mean(self: Tensor, chosen: Chosen, keepdim: bool = False, dtype: int | None 
     self = cast(self, dtypes.from_code(dtype, self.dtype))
     if not self.dtype.is_inexact:
         raise runtime_error(f"mean needs a floating dtype, not {self.dtype}")
-    return _reduce(average, self, chosen, keepdim)
+    return reduce(average, self, chosen, keepdim)
 
 
 def _of_everything(function: Callable[..., Tensor], self: Tensor, dtype: int | None) -> Tensor:
@@ -95,22 +94,12 @@ for _name, _function in {"sum": sum_, "prod": prod_, "mean": mean}.items():
     )
 
 
-@operator("aten::cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor")
-def cumsum(self: Tensor, dim: int, dtype: int | None) -> Tensor:
-    self, dim = _widened(self, dtype), wrap_dim(dim, self.ndim)
-    return (
-        promoted(lambda x: running_total(x, dim), self)
-        if self.ndim
-        else duplicate(self, self.dtype)
-    )
-
-
 def _extreme(is_largest: bool, self: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     dim = wrap_dim(dim, self.ndim)
     if not self.ndim:
         return _extreme(is_largest, views.unsqueeze(self, 0), 0, False)
     index = extreme_index(cast(self, self.dtype.computed_as), dim, is_largest)
-    return _squeezed(gather(self, dim, index), (dim,), keepdim), _squeezed(index, (dim,), keepdim)
+    return squeezed(gather(self, dim, index), (dim,), keepdim), squeezed(index, (dim,), keepdim)
 
 
 def _extreme_index(is_largest: bool, self: Tensor, dim: int | None, keepdim: bool) -> Tensor:
@@ -123,10 +112,10 @@ def _extreme_index(is_largest: bool, self: Tensor, dim: int | None, keepdim: boo
 
 
 for _name, _primitive in {"max": largest, "min": smallest}.items():
-    register(f"aten::{_name}(Tensor self) -> Tensor", functools.partial(_reduce, _primitive))
+    register(f"aten::{_name}(Tensor self) -> Tensor", functools.partial(reduce, _primitive))
     register(
         f"aten::a{_name}(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor",
-        functools.partial(_reduce, _primitive),
+        functools.partial(reduce, _primitive),
     )
     register(
         f"aten::{_name}.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
@@ -138,20 +127,35 @@ for _name, _primitive in {"max": largest, "min": smallest}.items():
     )
 
 
+for _name in (
+    "aminmax(Tensor self, *, int? dim=None, bool keepdim=False) -> (Tensor min, Tensor max)",
+    "_aminmax(Tensor self) -> (Tensor, Tensor)",
+    "_aminmax.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor, Tensor)",
+):
+    register(f"aten::{_name}", lambda *args: (reduce(smallest, *args), reduce(largest, *args)))
+
+
 def _quantify(
     primitive: Callable[[Tensor, Dims], Tensor],
     self: Tensor,
-    dim: int | None = None,
+    chosen: Chosen = None,
     keepdim: bool = False,
 ) -> Tensor:
-    result = _reduce(primitive, cast(self, BOOL), dim, keepdim)
-    return cast(result, UINT8) if self.dtype is UINT8 else result
+    dtype, truths = UINT8 if self.dtype is UINT8 else BOOL, cast(self, BOOL)
+    if chosen == []:
+        # Here alone, an empty list names no dimension.
+        return duplicate(truths, dtype)
+    return cast(reduce(primitive, truths, chosen, keepdim), dtype)
 
 
 for _name, _primitive in {"any": total, "all": product}.items():
     register(f"aten::{_name}(Tensor self) -> Tensor", functools.partial(_quantify, _primitive))
     register(
         f"aten::{_name}.dim(Tensor self, int dim, bool keepdim=False) -> Tensor",
+        functools.partial(_quantify, _primitive),
+    )
+    register(
+        f"aten::{_name}.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
         functools.partial(_quantify, _primitive),
     )
 
@@ -165,7 +169,7 @@ def _vector_norm(self: Tensor, order: Scalar, chosen: Chosen, keepdim: bool) -> 
             return (largest if order > 0 else smallest)(p.absolute(x), dims)
         return arithmetic.power(total(arithmetic.power(p.absolute(x), order), dims), 1 / order)
 
-    return _reduce(formula, self, chosen, keepdim)
+    return reduce(formula, self, chosen, keepdim)
 
 
 @operator(
@@ -207,10 +211,10 @@ def moments(self: Tensor, dims: Dims, correction: Scalar = 0) -> tuple[Tensor, T
 def spread(
     self: Tensor, name: str, chosen: Chosen, correction: Scalar | None, keepdim: bool
 ) -> Tensor | tuple[Tensor, Tensor]:
-    dims = _dims(self, chosen)
+    dims = chosen_dims(self, chosen)
     variance, centre = moments(self, dims, 1 if correction is None else correction)
-    result = _squeezed(p.sqrt(variance) if name.startswith("std") else variance, dims, keepdim)
-    return (result, _squeezed(centre, dims, keepdim)) if name.endswith("mean") else result
+    result = squeezed(p.sqrt(variance) if name.startswith("std") else variance, dims, keepdim)
+    return (result, squeezed(centre, dims, keepdim)) if name.endswith("mean") else result
 
 
 def _register_spread(name: str, returns: str) -> None:

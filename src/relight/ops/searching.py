@@ -135,7 +135,9 @@ def _histogram_range(
 ) -> list[float]:
     """The outer edges. Where they would coincide, each moves outwards by `margin`."""
     if given is None:
-        given = [float(read(extreme(self, (0,))).item()) for extreme in (smallest, largest)]
+        given = [
+            float(read(extreme(self.detached(), (0,))).item()) for extreme in (smallest, largest)
+        ]
     if count <= 0 or len(given) != 2 or not -math.inf < given[0] <= given[1] < math.inf:
         raise runtime_error(f"a histogram cannot have {count} bins over the range {given}")
     return given if given[0] < given[1] else [given[0] - margin, given[1] + margin]

@@ -98,21 +98,17 @@ def unflatten(self: Tensor, dim: int, shape: list[int]) -> Tensor:
     return views.reshape(self, (*self.sizes[:dim], *parts, *self.sizes[dim + 1 :]))
 
 
-@operator("aten::squeeze.dims(Tensor(a) self, int[] dim) -> Tensor(a)")
-def squeeze(self: Tensor, dims: list[int]) -> Tensor:
-    chosen = wrap_dims(dims, self.ndim)
+@operator(
+    "aten::squeeze.dims(Tensor(a) self, int[] dim) -> Tensor(a)",
+    "aten::squeeze.dim(Tensor(a) self, int dim) -> Tensor(a)",
+    "aten::squeeze(Tensor(a) self) -> Tensor(a)",
+)
+def squeeze(self: Tensor, dims: list[int] | int | None = None) -> Tensor:
+    listed = range(self.ndim) if dims is None else [dims] if isinstance(dims, int) else dims
+    chosen = wrap_dims(listed, self.ndim)
     return views.pick(
         self, [d for d, size in enumerate(self.sizes) if size != 1 or d not in chosen]
     )
-
-
-register(
-    "aten::squeeze.dim(Tensor(a) self, int dim) -> Tensor(a)",
-    lambda self, dim: squeeze(self, [dim]),
-)
-register(
-    "aten::squeeze(Tensor(a) self) -> Tensor(a)", lambda self: squeeze(self, list(range(self.ndim)))
-)
 
 
 @operator("aten::unsqueeze(Tensor(a) self, int dim) -> Tensor(a)")
@@ -272,3 +268,8 @@ def chunk(self: Tensor, chunks: int, dim: int) -> list[Tensor]:
 def unbind(self: Tensor, dim: int) -> list[Tensor]:
     dim = existing_dim(self, dim)
     return [views.select(self, dim, index) for index in range(self.sizes[dim])]
+
+
+@operator("aten::alias(Tensor(a) self) -> Tensor(a)")
+def alias(self: Tensor) -> Tensor:
+    return self.view(self.sizes, self.strides)

@@ -84,6 +84,10 @@ class Storage:
         self.release()
         self.is_written = True
 
+    def prepare_restride(self) -> None:
+        """One of its tensors is about to change shape, which a plan may have taken for granted."""
+        self.release()
+
     def release(self) -> None:
         """Makes this state, which code may write, if it was a weight."""
         if self.watchers is not None:
@@ -168,6 +172,13 @@ class Tensor:
         return Tensor(
             self.storage, self.dtype, self.sizes, self.strides, self.offset, self._array, object()
         )
+
+    def become(self, other: Tensor) -> Tensor:
+        """Makes this very tensor show what `other` does, which has the same dtype."""
+        self.storage.prepare_restride()
+        self.storage, self.offset, self._array = other.storage, other.offset, None
+        self.sizes, self.strides, self.lineage = other.sizes, other.strides, other.lineage
+        return self
 
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.sizes)}"

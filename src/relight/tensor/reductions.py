@@ -8,7 +8,7 @@ import numpy as np
 
 from relight.errors import index_error, runtime_error
 from relight.tensor.core import Array, Tensor
-from relight.tensor.dtypes import INT64
+from relight.tensor.dtypes import INT64, WIDEST
 from relight.tensor.layout import Dims, replaced
 from relight.tensor.primitive import Form, Primitive, primitive, read
 
@@ -74,3 +74,25 @@ def sorting_order(tensor: Tensor, dim: int, descending: bool, count: int) -> Any
 @primitive(lambda tensor, dim: Form(tensor.dtype, tensor.sizes))
 def running_total(tensor: Tensor, dim: int) -> Any:
     return np.cumsum(tensor.array, dim, _WIDE.get(tensor.array.dtype.kind))
+
+
+@primitive(lambda tensor, dim: Form(tensor.dtype, tensor.sizes))
+def running_product(tensor: Tensor, dim: int) -> Any:
+    return np.cumprod(tensor.array, dim, WIDEST[tensor.dtype.category].numpy)
+
+
+@primitive(lambda tensor, dim: Form(tensor.dtype, tensor.sizes))
+def running_log_total(tensor: Tensor, dim: int) -> Any:
+    """The logarithm of the running total of the exponentials, which are never formed."""
+    return np.logaddexp.accumulate(tensor.array, dim, np.float64)
+
+
+@primitive(lambda tensor, dim, is_largest: Form(INT64, tensor.sizes))
+def running_extreme_index(tensor: Tensor, dim: int, is_largest: bool) -> Any:
+    """Where the last NaN so far is, or else the last largest or smallest element."""
+    values = tensor.array
+    extremes = (np.maximum if is_largest else np.minimum).accumulate(values, dim)
+    places = np.arange(tensor.sizes[dim]).reshape(
+        replaced((1,) * tensor.ndim, dim, tensor.sizes[dim])
+    )
+    return np.maximum.accumulate(places * ((values == extremes) | (values != values)), dim)

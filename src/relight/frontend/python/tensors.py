@@ -117,6 +117,11 @@ def call_operator(c: Compiler, name: str, args: Arguments) -> Value:
     """A method of the tensor that is the first argument."""
     if not (schemas := _method_schemas(name)):
         raise missing(c, "Tensor", name)
+    if name == "view" and not any(
+        each.type == DTYPE for each in (*args.positional, *args.keywords.values())
+    ):
+        # Elsewhere an int may stand for a dtype, but here it is a size.
+        schemas = [schema for schema in schemas if schema.overload != "dtype"]
     return overloads.emit_call(
         c, f"Tensor.{name}", schemas, _without_gradient(c, args), receivers=1
     )

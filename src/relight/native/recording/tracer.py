@@ -58,6 +58,10 @@ class TracedStorage(Storage):
     def count(self, dtype: DType) -> int:
         return prod(self.sizes)
 
+    def prepare_restride(self) -> None:
+        if self.real:
+            raise UntraceableError("it changes the shape of an argument or an attribute in place")
+
     def __getattr__(self, name: str) -> Any:
         # Reached for `data`, which is never set.
         raise UntraceableError("it reads a tensor's values in a way that cannot be recorded")

@@ -13,7 +13,7 @@ from typing import Any
 from relight.tensor import contraction, movement, reductions, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
-from relight.tensor.gradients import convolution
+from relight.tensor.gradients import accumulations, convolution
 from relight.tensor.gradients.formulas import is_nan, sign, square
 from relight.tensor.gradients.overrides import Rule
 from relight.tensor.layout import Dims, replaced
@@ -195,6 +195,15 @@ RULES: dict[Primitive, Rule] = {
             reductions.running_total(views.reverse(g, dim), dim), dim
         )
     ],
+    reductions.running_product: [accumulations.running_product],
+    reductions.running_log_total: [accumulations.running_log_total],
+    movement.scatter_product: [
+        accumulations.product_by_base,
+        None,
+        None,
+        accumulations.product_by_values,
+    ],
+    movement.scatter_extreme: accumulations.EXTREME,
     movement.convert: [_same],
     movement.concatenate: [_split],
     movement.gather: [

@@ -1,0 +1,133 @@
+"""Reductions that are built from sums: of logarithms, around NaN, and covariances."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+from relight.errors import runtime_error, unsupported
+from relight.ops import arithmetic, linear
+from relight.ops.diagonals import diagonal
+from relight.ops.reductions import Chosen, reduce, sum_
+from relight.ops.shapes import atleast, squeeze
+from relight.ops.support import promoted, require_rank, require_shape
+from relight.ops.table import operator
+from relight.tensor import dtypes, parts, views
+from relight.tensor import pointwise as p
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import BOOL, FLOAT32, Category
+from relight.tensor.layout import Dims, broadcast_strides
+from relight.tensor.movement import full
+from relight.tensor.primitive import Form
+from relight.tensor.promotion import as_tensor, cast
+from relight.tensor.reductions import everywhere, largest, total
+
+_multiply, _subtract = (functools.partial(promoted, f) for f in (p.multiply, p.subtract))
+_divide = functools.partial(promoted, p.divide, floating=True)
+
+
+def log_total(x: Tensor, dims: Dims) -> Tensor:
+    """`log(sum(exp(x)))`, without overflow."""
+    if not x.numel:
+        return p.log(total(x, dims))
+    peak = largest(parts.real(x.detached()), dims)
+    shift = cast(p.where(p.equal(p.absolute(peak), math.inf), 0.0, peak), x.dtype)
+    return p.add(p.log(total(p.exp(p.subtract(x, shift)), dims)), shift)
+
+
+@operator(
+    "aten::logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",
+    "aten::special_logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",
+)
+def logsumexp(self: Tensor, chosen: Chosen, keepdim: bool = False) -> Tensor:
+    return reduce(
+        log_total, self if self.dtype.is_inexact else cast(self, FLOAT32), chosen, keepdim
+    )
+
+
+_SKIPPING = "Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None"
+
+
+@operator(f"aten::nansum({_SKIPPING}) -> Tensor")
+def nansum(self: Tensor, chosen: Chosen, keepdim: bool, dtype: int | None) -> Tensor:
+    return sum_(
+        p.where(p.equal(self, self), self, as_tensor(0, self.dtype)), chosen, keepdim, dtype
+    )
+
+
+@operator(f"aten::nanmean({_SKIPPING}) -> Tensor")
+def nanmean(self: Tensor, chosen: Chosen, keepdim: bool, dtype: int | None) -> Tensor:
+    if not (self.dtype.is_inexact and dtypes.from_code(dtype, self.dtype).is_inexact):
+        raise runtime_error(
+            f"nanmean needs a floating dtype, not {dtypes.from_code(dtype, self.dtype)} from {self.dtype}"
+        )
+    return _divide(nansum(self, chosen, keepdim, dtype), sum_(p.equal(self, self), chosen, keepdim))
+
+
+@operator(
+    "aten::count_nonzero.dim_IntList(Tensor self, int[] dim) -> Tensor",
+    "aten::count_nonzero(Tensor self, int? dim=None) -> Tensor",
+)
+def count_nonzero(self: Tensor, chosen: Chosen) -> Tensor:
+    return sum_(cast(self, BOOL), chosen)
+
+
+@operator("aten::sum_to_size(Tensor self, SymInt[] size) -> Tensor")
+def sum_to_size(self: Tensor, shape: list[int]) -> Tensor:
+    strides = broadcast_strides(tuple(shape), (1,) * len(shape), self.sizes)
+    dims = [dim for dim, stride in enumerate(strides) if not stride]
+    return views.reshape(sum_(self, dims, True), tuple(shape)) if dims or not shape else self
+
+
+def _observation_weights(name: str, weights: Tensor, category: Category, count: int) -> Tensor:
+    if weights.dtype.category is not category:
+        raise runtime_error(f"cov: `{name}` must be {category.name.lower()}, not {weights.dtype}")
+    weights = atleast(1, weights)
+    require_shape("cov", name, weights, (count,))
+    if not everywhere(p.greater_equal(weights, 0)):
+        raise runtime_error(f"cov: `{name}` cannot be negative")
+    return weights
+
+
+@operator(
+    "aten::cov(Tensor self, *, int correction=1, Tensor? fweights=None, Tensor? aweights=None) -> Tensor"
+)
+def cov(
+    self: Tensor,
+    correction: int = 1,
+    frequencies: Tensor | None = None,
+    importances: Tensor | None = None,
+) -> Tensor:
+    require_rank("cov", "self", self, 0, 1, 2)
+    if self.dtype is BOOL:
+        raise runtime_error("cov does not take bool tensors")
+    rows = atleast(2, self)
+    count = rows.sizes[1]
+    weights = full(Form(dtypes.INT64, (count,)), 1)
+    if frequencies:
+        weights = _observation_weights("fweights", frequencies, Category.INTEGER, count)
+    if importances:
+        importances = _observation_weights("aweights", importances, Category.FLOATING, count)
+        weights = _multiply(weights, importances)
+    mass = sum_(weights, None)
+    if (frequencies or importances) and not everywhere(p.not_equal(mass, 0)):
+        raise runtime_error("cov: the weights sum to zero")
+    centred = _subtract(rows, _divide(sum_(_multiply(rows, weights), 1, True), mass))
+    lost = _divide(sum_(_multiply(weights, importances), None), mass) if importances else 1
+    freedom = _subtract(mass, _multiply(as_tensor(lost, mass.dtype), correction))
+    weighted = parts.conjugate(views.transpose(_multiply(centred, weights), 0, 1))
+    return squeeze(
+        _divide(linear.matmul(centred, weighted), promoted(p.maximum, freedom, 0)), [0, 1]
+    )
+
+
+@operator("aten::corrcoef(Tensor self) -> Tensor")
+def corrcoef(self: Tensor) -> Tensor:
+    if self.dtype.is_complex:
+        raise unsupported("corrcoef of complex tensors")
+    covariances = cov(self)
+    if not covariances.ndim:
+        return _divide(covariances, covariances)
+    deviations = promoted(p.sqrt, diagonal(covariances))
+    ratios = _divide(_divide(covariances, views.unsqueeze(deviations, 1)), deviations)
+    return arithmetic.clamp(ratios, -1, 1)
