@@ -11,6 +11,7 @@ from relight.types.nominal import ClassType, EnumType
 from relight.types.parsing import TypeParser, parse_schema
 from relight.types.subtyping import is_subtype, join
 from relight.types.tokens import Tokens
+from relight.values.capsules import PACKED_CLASSES
 
 
 def parse(text):
@@ -96,17 +97,21 @@ def test_a_malformed_schema_is_pointed_at():
         parse_schema("aten::f(Tensr x) -> ()")
 
 
+def reparsed(schema):
+    return parse_schema(str(schema), PACKED_CLASSES.get)
+
+
 def test_every_schema_is_the_one_that_pytorch_has():
     schemas = [each.schema for each in all_operators()]
     assert len({schema.full_name for schema in schemas}) == len(schemas)
     for schema in schemas:
-        assert str(parse_schema(str(schema))) == str(schema)
-        # Ours alone, or one generic overload in place of one for each type of key.
-        if not schema.name.startswith(("legacy::", "relight::")) and not schema.overload.startswith(
-            "Dict"
-        ):
+        assert str(reparsed(schema)) == str(schema)
+        # Ours alone, gone from PyTorch, or one generic overload in place of one for each type of key.
+        if not schema.name.startswith(
+            ("legacy::", "relight::", "prepacked::")
+        ) and not schema.overload.startswith("Dict"):
             theirs = torch._C._get_schema(schema.name, schema.overload)
-            assert str(parse_schema(str(theirs))) == str(schema)
+            assert str(reparsed(theirs)) == str(schema)
 
 
 def test_a_call_of_an_overload_that_we_lack_is_not_taken_for_another():
@@ -119,7 +124,7 @@ def test_a_call_of_an_overload_that_we_lack_is_not_taken_for_another():
     for theirs in torch._C._jit_get_all_schemas():
         if not overloads(theirs.name) or re.search(r"Dict\(|Quantizer|PyObject", str(theirs)):
             continue
-        schema = parse_schema(str(theirs))
+        schema = reparsed(theirs)
         if schema.full_name not in ours and not equivalent.fullmatch(schema.full_name):
             args = [each.type for each in schema.arguments if not each.keyword_only]
             keywords = {each.name: each.type for each in schema.arguments if each.keyword_only}

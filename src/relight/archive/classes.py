@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable
 
 from relight.frontend import static
 from relight.frontend.context import Context
 from relight.frontend.definitions import define_call_with_hooks, define_function, signature
+from relight.ops.custom import class_named
 from relight.types.nominal import ClassType, EnumType, InterfaceType
-from relight.types.structural import FLOAT, INT, STR, NamedTupleType, Type
+from relight.types.structural import FLOAT, INT, STR, TENSOR, NamedTupleType, Type
 from relight.values.conformance import type_of
+
+_QUANTIZED_LAYER = (
+    r"__torch__\.torch\.nn\.(?:intrinsic\.)?quantized\..*"
+    r"\.(Linear|Conv)(?:PackedParams|ReLU)?([23]d)?"
+)
 
 
 def define_type(
@@ -52,7 +59,9 @@ def _add_member(context: Context, class_: ClassType, statement: ast.stmt) -> Non
         case ast.FunctionDef(name=name):
             class_.methods[name] = define_function(context, statement, f"{class_}.{name}", class_)
         case ast.AnnAssign(ast.Name(id=name), declared, None):
-            class_.add_attribute(name, static.annotation(context, declared))
+            type_ = static.annotation(context, declared)
+            is_old = name == "_packed_params" and type_ is TENSOR
+            class_.add_attribute(name, _packed_type(class_) if is_old else type_)
         case ast.AnnAssign(
             ast.Name(id=name), ast.Subscript(ast.Name("Final"), declared), ast.expr() as value
         ):
@@ -71,6 +80,14 @@ def _add_member(context: Context, class_: ClassType, statement: ast.stmt) -> Non
             pass
         case _:
             raise context.unsupported("this statement in a class", statement)
+
+
+def _packed_type(owner: ClassType) -> Type:
+    """Before 1.6, PyTorch's quantized layers held their packed weights in a tensor."""
+    found = re.fullmatch(_QUANTIZED_LAYER, owner.name)
+    if not found:
+        return TENSOR
+    return class_named(f"quantized::{found[1]}{found[2] or ''}PackedParamsBase") or TENSOR
 
 
 def _named_tuple(context: Context, node: ast.ClassDef, name: str) -> NamedTupleType:

@@ -12,7 +12,7 @@ from relight.archive.container import Container
 from relight.archive.unpickler import unpickle
 from relight.errors import ArchiveError
 from relight.interpreter.engine import as_program
-from relight.tensor import dtypes
+from relight.tensor import dtypes, quantization
 from relight.tensor.core import Storage, Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import extent
@@ -23,7 +23,11 @@ from relight.values.conformance import conforms, type_of
 from relight.values.objects import Device, EnumMember, Object
 
 _MOST_DIMENSIONS = 64
-_STORAGE_DTYPES = {f"{dtype.title}Storage": dtype for dtype in dtypes.ALL}
+_STORAGE_DTYPES = {f"{dtype.title}Storage": dtype for dtype in dtypes.ALL} | {
+    f"{kind.title}Storage": kind.stored for kind in quantization.KINDS
+}
+_QUANTIZED_KINDS = {kind.stored: kind for kind in quantization.KINDS}
+_SCHEMES = ("per_tensor_affine", "per_channel_affine", "per_channel_affine_float_qparams")
 
 
 class _TypedStorage(NamedTuple):
@@ -46,6 +50,27 @@ def _rebuild_tensor(
     return Tensor(held.storage, held.dtype, sizes, strides, offset)
 
 
+def _rebuild_quantized(
+    held: _TypedStorage, offset: int, sizes: Any, strides: Any, quantizer: Any, *rest: Any
+) -> Tensor:
+    codes = _rebuild_tensor(held, offset, sizes, strides)
+    kind = _QUANTIZED_KINDS[codes.dtype]
+    dtype: DType
+    match quantizer:
+        case ("per_tensor_affine", float() as scale, int() as zero_point):
+            dtype = quantization.per_tensor(kind, scale, zero_point)
+        case (str(), Tensor() | list() as scales, Tensor() | list() as zero_points, int() as axis):
+            # PyTorch 1.4 and older saved these as lists.
+            factors, offsets = (
+                part.array if isinstance(part, Tensor) else np.array(part)
+                for part in (scales, zero_points)
+            )
+            dtype = quantization.per_channel(codes, kind, factors, offsets, axis)
+        case _:
+            raise ValueError("a quantized tensor has no scale or no zero point")
+    return quantization.retyped(codes, dtype)
+
+
 def _first(value: Any, *rest: Any) -> Any:
     return value
 
@@ -53,6 +78,7 @@ def _first(value: Any, *rest: Any) -> Any:
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "torch._utils._rebuild_tensor_v2": _rebuild_tensor,
     "torch._utils._rebuild_tensor": _rebuild_tensor,
+    "torch._utils._rebuild_qtensor": _rebuild_quantized,
     "torch.jit._pickle.restore_type_tag": _first,
     **{
         f"torch.jit._pickle.build_{kind}list": _first
@@ -90,6 +116,8 @@ class _Objects:
             return self._find_type(qualified)
         if module == "torch" and name in _STORAGE_DTYPES:
             return _STORAGE_DTYPES[name]
+        if module == "torch" and name in _SCHEMES:
+            return name
         if qualified not in _FUNCTIONS:
             raise ArchiveError(f"it needs {qualified!r}, which relight does not support")
         return _FUNCTIONS[qualified]

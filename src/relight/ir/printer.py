@@ -13,6 +13,7 @@ from relight.ir.attributes import Kind
 from relight.ir.function import Function
 from relight.ir.graph import Block, Graph, Node, Value
 from relight.tensor.core import Tensor
+from relight.tensor.quantization import Quantized
 from relight.types.structural import Type
 from relight.values.display import display
 from relight.values.objects import Device, EnumMember
@@ -105,7 +106,8 @@ class _Printer:
         return display(value)
 
     def _tensor(self, tensor: Tensor) -> str:
-        if self._elide_tensors and tensor.numel > _MOST_ELEMENTS_SHOWN:
+        is_long = tensor.numel > _MOST_ELEMENTS_SHOWN or isinstance(tensor.dtype, Quantized)
+        if self._elide_tensors and is_long:
             return "<Tensor>"
         values = tensor.array.astype(np.float64) if tensor.dtype.is_floating else tensor.array
         parts = (tensor.dtype.name, list(tensor.sizes), values.ravel().tolist())

@@ -59,3 +59,7 @@ from relight.ops import (  # noqa: F401
     uniqueness,
     window_functions,
 )
+
+# isort: split
+# These extend the operators above.
+from relight.ops import prepacked, quantized  # noqa: F401

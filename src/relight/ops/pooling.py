@@ -172,7 +172,7 @@ def _adaptive_dims(
     return list(enumerate(output, input.ndim - count))[::-1]
 
 
-def _adaptive_taps(size: int, count: int) -> tuple[Array, Array]:
+def adaptive_taps(size: int, count: int) -> tuple[Array, Array]:
     """`[place, tap]`, where a short window repeats its last tap, and each window's length."""
     places = np.arange(count)
     starts, ends = places * size // max(count, 1), -((places + 1) * size // -max(count, 1))
@@ -189,7 +189,7 @@ def adaptive_avg_pool(input: Tensor, output: list[int], count: int) -> Tensor:
     result = input
     for dim, places in pooled:
         size = input.sizes[dim]
-        taps, lengths = _adaptive_taps(size, places)
+        taps, lengths = adaptive_taps(size, places)
         if places and not size % places:
             slid = slide(result, dim, Window(size, size // places, size // places, 0, 1, places))
         else:
@@ -204,7 +204,7 @@ def adaptive_avg_pool(input: Tensor, output: list[int], count: int) -> Tensor:
 def adaptive_max_pool(input: Tensor, output: list[int], count: int) -> tuple[Tensor, Tensor]:
     pooled = _adaptive_dims(f"adaptive_max_pool{count}d", count, input, output)
     return _extremes(
-        input, [(dim, literal(_adaptive_taps(input.sizes[dim], n)[0], INT64)) for dim, n in pooled]
+        input, [(dim, literal(adaptive_taps(input.sizes[dim], n)[0], INT64)) for dim, n in pooled]
     )
 
 

@@ -28,6 +28,8 @@ class Cell(NamedTuple):
     states: int
     # From the projected input, the projected hidden state and the state, to the next state.
     step: Callable[[Tensor, Tensor, State], State]
+    # Applies a weight and a bias.
+    project: Callable[[Tensor, Tensor, Tensor | None], Tensor] = linear
 
 
 def _lstm_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
@@ -67,7 +69,7 @@ def recurrent_cell(
 ) -> State:
     require_rank(f"{cell.name}_cell", "input", input, 2)
     _check_state(cell, input, state, input.sizes[:1], w_hh)
-    return cell.step(linear(input, w_ih, b_ih), linear(state[0], w_hh, b_hh), state)
+    return cell.step(cell.project(input, w_ih, b_ih), cell.project(state[0], w_hh, b_hh), state)
 
 
 def _sweep(
@@ -90,13 +92,13 @@ def _sweep(
     order = -1 if is_backward else 1
     outputs, state = [], initial
     # The input's share of the gates is one product over all steps.
-    for from_input in split_with_sizes(linear(rows, w_ih, b_ih), steps, 0)[::order]:
+    for from_input in split_with_sizes(cell.project(rows, w_ih, b_ih), steps, 0)[::order]:
         count = from_input.sizes[0]
         idle = steps[0] - count
         going = [views.narrow(part, 0, 0, count) for part in state] if idle else state
-        going = cell.step(from_input, linear(going[0], w_hh, b_hh), going)
+        going = cell.step(from_input, cell.project(going[0], w_hh, b_hh), going)
         if projection:
-            going[0] = linear(going[0], projection[0], None)
+            going[0] = cell.project(going[0], projection[0], None)
         outputs.append(going[0])
         if idle:
             going = [cat([a, views.narrow(b, 0, count, idle)], 0) for a, b in zip(going, state)]
@@ -159,31 +161,32 @@ def packed_layers(
     return _layers(cell, data, step_sizes(data, batch_sizes), initial, *rest)
 
 
-def _adapt(
+def adapt(
     function: Callable[..., State], cell: Cell, input: Tensor, hx: Tensor | State, *rest: Any
 ) -> Any:
     results = function(input, cell, hx if isinstance(hx, list) else [hx], *rest)
     return tuple(results) if len(results) > 1 else results[0]
 
 
-for _cell in (
+CELLS = (
     Cell("lstm", 4, 2, _lstm_step),
     Cell("gru", 3, 1, _gru_step),
     Cell("rnn_tanh", 1, 1, lambda a, b, state: [p.tanh(p.add(a, b))]),
     Cell("rnn_relu", 1, 1, lambda a, b, state: [relu(p.add(a, b))]),
-):
+)
+for _cell in CELLS:
     _hx, _state = ("Tensor[]", "Tensor, Tensor") if _cell.states == 2 else ("Tensor", "Tensor")
     register(
         f"aten::{_cell.name}_cell(Tensor input, {_hx} hx, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None) -> ({_state})",
-        functools.partial(_adapt, recurrent_cell, _cell),
+        functools.partial(adapt, recurrent_cell, _cell),
     )
     register(
         f"aten::{_cell.name}.input(Tensor input, {_hx} hx, Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional, bool batch_first) -> (Tensor, {_state})",
-        functools.partial(_adapt, recurrent_layers, _cell),
+        functools.partial(adapt, recurrent_layers, _cell),
     )
     register(
         f"aten::{_cell.name}.data(Tensor data, Tensor batch_sizes, {_hx} hx, Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool bidirectional) -> (Tensor, {_state})",
-        lambda data, sizes, hx, *rest, cell=_cell: _adapt(
+        lambda data, sizes, hx, *rest, cell=_cell: adapt(
             packed_layers, cell, data, hx, sizes, *rest
         ),
     )

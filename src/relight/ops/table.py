@@ -14,6 +14,7 @@ from relight.tensor.movement import write
 from relight.tensor.promotion import cast
 from relight.types.parsing import parse_schema
 from relight.types.schema import Schema
+from relight.values.capsules import PACKED_CLASSES
 
 Body = TypeVar("Body", bound=Callable[..., Any])
 
@@ -40,7 +41,8 @@ class Operator:
     @functools.cached_property
     def schema(self) -> Schema:
         # Parsed late, since a model uses few of the table's overloads.
-        return parse_schema(self._schema) if isinstance(self._schema, str) else self._schema
+        text = self._schema
+        return parse_schema(text, PACKED_CLASSES.get) if isinstance(text, str) else text
 
 
 _TABLE: dict[str, list[Operator]] = {}
@@ -68,6 +70,12 @@ def register(
 
 def register_custom(schema: Schema, function: Callable[..., Any]) -> None:
     _CUSTOM.setdefault(schema.name, []).append(Operator(schema, function, (), False))
+
+
+def wrap_operators(name: str, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    """Puts `wrap(function)` in the place of the function of each overload."""
+    for each in _TABLE.get(name, ()):
+        each.function = wrap(each.function)
 
 
 def operator(*schemas: str, **options: Any) -> Callable[[Body], Body]:

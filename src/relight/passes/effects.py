@@ -130,6 +130,8 @@ def _known_operator(node: Node) -> Operator | None:
     if (
         node.kind.partition("::")[0] not in RESERVED_NAMESPACES
         or short_name(node) in _RUNS_OTHER_CODE
+        # Its schema does not show that it may write in place.
+        or node.kind == "quantized::relu6"
     ):
         return None
     try:

@@ -24,6 +24,12 @@ def literal(values: Array, dtype: DType) -> Array:
     return values.astype(dtype.numpy)
 
 
+@primitive(lambda values, dtype: Form(dtype, values.shape))
+def held(values: Array, dtype: DType) -> Array:
+    """Like `literal`, but no copy: `values` must never change, nor the result reach the program."""
+    return values
+
+
 @primitive(lambda count: Form(INT64, (count,)))
 def positions(count: int) -> Array:
     return np.arange(count, dtype=np.int64)

@@ -89,9 +89,9 @@ class TypeParser:
         return frozenset(names)
 
 
-def parse_schema(text: str) -> Schema:
+def parse_schema(text: str, find_class: Callable[[str], Type | None] | None = None) -> Schema:
     tokens = Tokens(text, "<schema>")
-    types = TypeParser(tokens)
+    types = TypeParser(tokens, find_class)
     name = tokens.name()
     if tokens.accept("::"):
         name += f"::{tokens.name()}"

@@ -50,3 +50,14 @@ class CustomClass(ClassType):
         if holder.slots[0] is UNINITIALIZED:
             raise runtime_error(f"a `{self.registered_name}` is used before it is initialised")
         return holder.slots[0].instance
+
+
+class PackedClass(CustomClass):
+    """One of PyTorch's own classes of packed weights. Nothing changes an instance.
+
+    So copies share it, and a plan takes its weights for constants.
+    """
+
+
+# By their names in saved code.
+PACKED_CLASSES: dict[str, PackedClass] = {}

@@ -6,7 +6,7 @@ from typing import Any
 
 from relight.errors import program_error
 from relight.tensor.core import Storage, Tensor
-from relight.values.capsules import CustomClass
+from relight.values.capsules import CustomClass, PackedClass
 from relight.values.futures import Future
 from relight.values.objects import Object, new_object
 from relight.values.traversal import reachable
@@ -59,7 +59,7 @@ class Copier:
             entries = self._note(value, type(value)())
             entries.update((self.copy(key), self.copy(item)) for key, item in value.items())
             return entries
-        if isinstance(value, Object):
+        if isinstance(value, Object) and not isinstance(value.type, PackedClass):
             return self._fill(self._note(value, new_object(value.type)), value)
         if isinstance(value, Future):
             raise program_error(TypeError, f"a `{value.type}` cannot be copied")
@@ -96,4 +96,5 @@ def replace_capsules(root: Any) -> None:
     ]
     for holder, copy in zip(holders, copier.copy(holders)):
         assert isinstance(holder.type, CustomClass)
-        holder.type.fill(holder, holder.type.unwrap(copy))
+        if copy is not holder:
+            holder.type.fill(holder, holder.type.unwrap(copy))

@@ -17,6 +17,8 @@ from relight.native.trace import Node
 from relight.tensor import dtypes
 from relight.tensor.core import Number, Tensor, Watcher, adopt
 from relight.tensor.primitive import UntraceableError
+from relight.tensor.quantization import retyped, stored_as
+from relight.values.capsules import PackedClass
 from relight.values.futures import Future
 from relight.values.objects import UNINITIALIZED, Object
 from relight.values.traversal import reachable
@@ -155,12 +157,16 @@ class Capture:
         elif not (place.is_stable or place.is_argument):
             self.guard(f"type({place.code}) is {self.writer.bind(Tensor)}")
         stand_in = self._tracer.admit(tensor, is_constant=watchers is not None)
-        self.by_leaf[storage_of(stand_in).leaf] = self._note(place, tensor, stand_in)
+        leaf = storage_of(retyped(stand_in, stored_as(tensor.dtype))).leaf
+        self.by_leaf[leaf] = self._note(place, tensor, stand_in)
         return stand_in
 
     def _object(self, value: Object, place: Place) -> Object:
         code, bind = place.code, self.writer.bind
-        if value.type.is_module and not place.is_stable:
+        is_packed = isinstance(value.type, PackedClass)
+        if is_packed:
+            value.watch(0, self._watcher)
+        if (value.type.is_module or is_packed) and not place.is_stable:
             self.guard(f"{code} is {bind(value)}")
             place = Place(code, id(value), is_stable=True)
         elif not place.is_stable:

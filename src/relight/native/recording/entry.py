@@ -87,11 +87,15 @@ class Recording:
         return writer.finish(["args", "export"])
 
     def _input_array(self, leaf: Input, is_written: bool) -> str:
-        (code, _, _, is_argument), real, _ = self._capture.by_leaf[leaf]
+        (code, _, is_stable, is_argument), real, _ = self._capture.by_leaf[leaf]
         writer = self._writer
         if not isinstance(real, Tensor):
             return f"{writer.bind(np.array)}({code}, {writer.bind(leaf.dtype.numpy)})"
         is_tensor = f"type({code}) is {writer.bind(Tensor)}" if is_argument else "True"
+        # A quantized tensor has no array to offer.
+        has_dtype = f"{code}.dtype is {writer.bind(leaf.dtype)}"
+        if not is_stable:
+            self._capture.guard(f"not ({is_tensor}) or {has_dtype}" if is_argument else has_dtype)
         if is_written:
             with writer.suite(f"if {is_tensor}:"):
                 # A weight has watchers to tell, which recording again will do.

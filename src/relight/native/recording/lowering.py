@@ -16,8 +16,9 @@ from relight.native.recording.operands import broadcast, constant, preferred_str
 from relight.native.trace import Assemble, Call, Constant, Map, Operand, Reduce, Region
 from relight.tensor import contraction as contraction_primitives
 from relight.tensor import movement, pointwise, reductions
+from relight.tensor.core import Array
 from relight.tensor.dtypes import INT64, DType, Scalar
-from relight.tensor.layout import Dims, replaced
+from relight.tensor.layout import Dims, contiguous_strides, replaced
 from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import Form, Primitive
 
@@ -97,6 +98,13 @@ def _full(tracer: Tracer, form: Form, _: Form, value: Scalar) -> Operand:
     return broadcast(constant(value, form.dtype), form.sizes)
 
 
+def _held(tracer: Tracer, form: Form, values: Array, dtype: DType) -> Operand:
+    """Keeps the address, by which plans share their packed weights."""
+    return Operand(
+        Constant(dtype, values.reshape(-1)), 0, form.sizes, contiguous_strides(form.sizes)
+    )
+
+
 def _convert(
     tracer: Tracer, form: Form, source: Operand, dtype: DType, strides: Dims | None
 ) -> Operand:
@@ -119,6 +127,7 @@ def _concatenate(
 
 _LOWERINGS: dict[Primitive, Callable[..., Operand | None]] = {
     movement.full: _full,
+    movement.held: _held,
     movement.convert: _convert,
     movement.concatenate: _concatenate,
     reductions.extreme_index: _extreme_index,

@@ -36,6 +36,7 @@ from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims, contiguous_strides, extent, is_dense, same_places
 from relight.tensor.movement import literal
 from relight.tensor.primitive import Primitive, UntraceableError
+from relight.tensor.quantization import stored_as
 
 MOST_NODES = 8192
 # A plan with more would hardly ever pass them all again.
@@ -94,11 +95,12 @@ class Tracer:
 
     def admit(self, tensor: Tensor, is_constant: bool) -> Tensor:
         """The stand-in for a real tensor."""
-        _require_native(tensor.dtype)
+        dtype = stored_as(tensor.dtype) if is_constant else tensor.dtype
+        _require_native(dtype)
         # The storage may be that of a complex tensor, of which this is a part.
-        memory = tensor.storage.data.reshape(-1).view(tensor.dtype.numpy)
+        memory = tensor.storage.data.reshape(-1).view(dtype.numpy)
         data = memory[tensor.offset :][: extent(tensor.sizes, tensor.strides)]
-        leaf = Constant(tensor.dtype, data) if is_constant else Input(tensor, data)
+        leaf = Constant(dtype, data) if is_constant else Input(tensor, data)
         storage = TracedStorage(leaf.whole, leaf.strides, tensor.storage)
         self._outside.append(storage)
         return type(tensor)(storage, tensor.dtype, tensor.sizes, tensor.strides)

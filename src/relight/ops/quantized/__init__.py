@@ -1,0 +1,14 @@
+"""Quantized operators, with the arithmetic of PyTorch's x86 engine.
+
+Products of codes are summed in float32, which is exact until a sum passes 2**24.
+"""
+
+from relight.ops.quantized import (  # noqa: F401
+    convolution,
+    elementwise,
+    embedding,
+    linear,
+    ordinary,
+    recurrent,
+    tensors,
+)

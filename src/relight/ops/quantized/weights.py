@@ -1,0 +1,93 @@
+"""What packed linear layers, convolutions and embeddings share."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from relight.errors import runtime_error
+from relight.ops.support import require_shape
+from relight.tensor import pointwise as p
+from relight.tensor import quantization as q
+from relight.tensor.core import Array, Tensor, adopt
+from relight.tensor.dtypes import FLOAT32
+from relight.tensor.movement import held, literal
+
+# What a fused operator's name adds to the plain one's.
+RELU_SUFFIXES = {"": False, "_relu": True}
+
+
+def private_floats(operation: str, name: str, tensor: Tensor) -> Array:
+    """A copy, so that no later write reaches packed weights."""
+    if tensor.dtype is not FLOAT32:
+        raise runtime_error(f"{operation}: `{name}` must be float32, not {tensor.dtype}")
+    return np.array(tensor.array, order="C")
+
+
+def private_bias(operation: str, bias: Tensor | None, outputs: int) -> Array | None:
+    require_shape(operation, "bias", bias, (outputs,))
+    return private_floats(operation, "bias", bias) if bias else None
+
+
+def fresh(values: Array | None) -> Tensor | None:
+    return None if values is None else literal(values, FLOAT32)
+
+
+def constant(values: Array | None) -> Tensor | None:
+    return None if values is None else held(values, FLOAT32)
+
+
+def activation_scheme(operation: str, input: Tensor) -> q.PerTensor:
+    dtype = q.per_tensor_scheme(input)
+    if dtype.kind is not q.QUINT8:
+        raise runtime_error(f"{operation}: the input must be quint8, not {dtype}")
+    return dtype
+
+
+class QuantizedWeights:
+    """Quantized per tensor, or along their first dimension."""
+
+    def __init__(
+        self, operation: str, weight: Tensor, bias: Array | None, kind: q.Kind = q.QINT8
+    ) -> None:
+        dtype = q.scheme_of(weight)
+        if dtype.kind is not kind:
+            raise runtime_error(f"{operation}: the weight must be {kind.name}, not {dtype}")
+        self.codes = np.array(q.codes_of(weight).array, order="C")
+        if isinstance(dtype, q.PerChannel):
+            if dtype.axis:
+                raise runtime_error(f"{operation}: the weight must be quantized along dimension 0")
+            copy = adopt(self.codes, kind.stored)
+            dtype = q.per_channel(copy, kind, dtype.scales, dtype.zero_points, 0)
+        self.dtype = dtype
+        self.bias = bias
+
+    @functools.cached_property
+    def levels(self) -> Array:
+        """Made on first use, since it is four times as large as the codes."""
+        levels = self.codes.astype(np.float32)
+        levels -= self.dtype.parameters(levels.ndim)[1]
+        return levels
+
+    @property
+    def scales(self) -> Array:
+        return self.dtype.parameters(1)[0]
+
+    def unpack(self) -> tuple[Tensor, Tensor | None]:
+        return q.retyped(literal(self.codes, self.dtype.kind.stored), self.dtype), fresh(self.bias)
+
+    def requantize(
+        self, sums: Tensor, dim: int, input: q.PerTensor, output: q.PerTensor, has_relu: bool
+    ) -> Tensor:
+        """The result, from sums of products of levels whose channels lie along `dim`."""
+
+        def along(values: Array) -> p.Operand:
+            return q.factor(values.reshape(-1, *[1] * (sums.ndim - dim - 1)))
+
+        # The order of these float32 operations is FBGEMM's, and decides near ties.
+        units = np.float32(input.scale) * self.scales
+        if self.bias is not None:
+            sums = p.add(sums, along(self.bias / units if units.ndim else self.bias * (1 / units)))
+        levels = p.multiply(sums, along(units / np.float32(output.scale)))
+        return q.from_levels(p.maximum(levels, 0.0) if has_relu else levels, output)

@@ -1,0 +1,424 @@
+"""Quantized tensors and layers. Codes must be the very ones that PyTorch computes."""
+
+import copy
+import io
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from assembly import Instance, assembled
+from support import (
+    ENGINES,
+    assert_same,
+    check,
+    check_twice,
+    floats,
+    load,
+    no_fallback,
+    saved,
+    to_torch,
+    torch_call,
+)
+from torch import nn
+from torch.ao import quantization
+
+import relight
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore"),
+    pytest.mark.skipif(torch.backends.quantized.engine != "x86", reason="needs the x86 engine"),
+]
+Q = torch.ops.quantized
+
+
+def uniform(*shape):
+    return np.tanh(floats(*shape))
+
+
+def statically_quantized(model, shape, fused=(), per_channel=True):
+    """Calibrated for half the codes, past which PyTorch's sums saturate on a CPU without VNNI."""
+    model = quantization.QuantWrapper(model).eval()
+    default = quantization.get_default_qconfig("x86")
+    model.qconfig = quantization.QConfig(
+        quantization.MinMaxObserver.with_args(reduce_range=True),
+        default.weight if per_channel else quantization.default_weight_observer,
+    )
+    if fused:
+        quantization.fuse_modules(model.module, fused, inplace=True)
+    quantization.prepare(model, inplace=True)
+    model(torch.from_numpy(uniform(16, *shape[1:])))
+    return quantization.convert(model)
+
+
+def normalised_convolution(inputs, outputs, kernel, stride=1, groups=1):
+    norm = nn.BatchNorm2d(outputs)
+    norm.running_mean.normal_(0, 0.1)
+    norm.running_var.uniform_(0.1, 0.3)
+    return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, 1, groups, False), norm
+
+
+class InvertedResidual(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        wide = 2 * channels
+        self.expand = nn.Sequential(*normalised_convolution(channels, wide, 1), nn.ReLU())
+        self.depthwise = nn.Sequential(
+            *normalised_convolution(wide, wide, 3, groups=wide), nn.ReLU6(inplace=True)
+        )
+        self.gate = nn.Sequential(
+            nn.AdaptiveAvgPool2d(1), nn.Conv2d(wide, wide, 1), nn.Hardsigmoid()
+        )
+        self.project = nn.Sequential(*normalised_convolution(wide, channels, 1))
+        self.scaled, self.skip = (nn.quantized.FloatFunctional() for _ in range(2))
+
+    def forward(self, x):
+        y = self.depthwise(self.expand(x))
+        return self.skip.add(x, self.project(self.scaled.mul(y, self.gate(y))))
+
+
+class MobileNet(nn.Module):
+    FUSED = (
+        ["stem.0", "stem.1"],
+        ["block.expand.0", "block.expand.1", "block.expand.2"],
+        ["block.depthwise.0", "block.depthwise.1"],
+        ["block.project.0", "block.project.1"],
+        ["head.0", "head.1"],
+    )
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(*normalised_convolution(3, 8, 3, 2), nn.Hardswish())
+        self.block = InvertedResidual(8)
+        self.join = nn.quantized.FloatFunctional()
+        self.pool = nn.Sequential(nn.MaxPool2d(3, 2, 1), nn.AdaptiveAvgPool2d(2))
+        self.head = nn.Sequential(nn.Linear(64, 16), nn.ReLU(), nn.Dropout(), nn.Linear(16, 10))
+
+    def forward(self, x):
+        x = self.stem(x)
+        return self.head(torch.flatten(self.pool(self.join.cat([x, self.block(x)], 1)), 1))
+
+
+IMAGES = (2, 3, 16, 16)
+FORMS = {
+    "scripted": lambda model, example: torch.jit.script(model),
+    "traced": torch.jit.trace,
+    "frozen": lambda model, example: torch.jit.freeze(torch.jit.trace(model, example).eval()),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_statically_quantized_mobilenet(form):
+    model = statically_quantized(MobileNet(), IMAGES, MobileNet.FUSED, form != "traced")
+    script = FORMS[form](model, torch.zeros(IMAGES))
+    assert len(script(torch.from_numpy(uniform(*IMAGES))).unique()) > 8
+    check_twice(script, lambda: [uniform(*IMAGES)])
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: nn.Conv1d(4, 6, 3, 2, 2, 2, 2), (2, 4, 11)),
+        (lambda: nn.Conv3d(2, 4, 2, (1, 2, 1), 1, bias=False), (1, 2, 3, 4, 5)),
+        (lambda: nn.Linear(5, 3, bias=False), (2, 3, 5)),
+        (lambda: nn.BatchNorm2d(3), (2, 3, 4, 5)),
+        (lambda: nn.Sequential(nn.LayerNorm(5), nn.GroupNorm(2, 4)), (2, 4, 5)),
+        (lambda: nn.Sequential(nn.InstanceNorm1d(4, affine=True), nn.ELU()), (2, 4, 5)),
+        (lambda: nn.LeakyReLU(0.13), (2, 4, 5)),
+    ],
+)
+def test_static_layers(make, shape):
+    model = statically_quantized(make(), shape, per_channel=shape == (2, 4, 11))
+    check(torch.jit.trace(model, torch.zeros(shape)), [uniform(*shape)])
+
+
+def quantized(x, scale=0.0371, zero_point=117, dtype=torch.quint8):
+    return torch.quantize_per_tensor(x, scale, zero_point, dtype)
+
+
+def channels_last(x):
+    return x.contiguous(memory_format=torch.channels_last)
+
+
+def codes_and_values(results):
+    return tuple(part for each in results for part in (each.int_repr(), each.dequantize()))
+
+
+def check_quantized(function, *shapes):
+    traced = torch.jit.trace(
+        lambda *args: codes_and_values(function(*args)), tuple(map(torch.zeros, shapes))
+    )
+    check(traced, [3 * floats(*shape) for shape in shapes])
+
+
+def test_quantizing_and_dequantizing():
+    scales, zero_points = torch.tensor([0.1, 0.02, 0.3]), torch.tensor([-3, 0, 100])
+    check_quantized(
+        lambda x: [
+            quantized(x),
+            quantized(x.t(), 0.02, -5, torch.qint8),
+            quantized(x, 1e-4, 9, torch.qint32),
+            quantized(torch.round(x * 2) / 2, 1.0, 3),
+            torch.quantize_per_channel(x, scales, zero_points, 1, torch.qint8),
+            torch._make_per_tensor_quantized_tensor(quantized(x).int_repr(), 0.5, 7),
+        ],
+        (16, 3),
+    )
+
+
+def test_views_and_copies_keep_the_scale():
+    def rearranged(x):
+        x = quantized(x)
+        turned = x.permute(0, 2, 3, 1)
+        return [
+            *(turned.flatten(1), turned.contiguous().view(-1, 4), x[:, 1::2, 0], *x.chunk(2, 1)),
+            *(x.clone(), torch.cat([x, x], 1), F.pad(x, (1, 2), value=0.5), x.flip(2)),
+            F.interpolate(x, scale_factor=2.0),
+        ]
+
+    check_quantized(rearranged, (2, 4, 3, 5))
+
+
+def test_activations():
+    def activated(x):
+        x = quantized(x)
+        written = x.clone()
+        F.hardtanh(written[0].relu_(), -1, 2, inplace=True)
+        return [
+            *(x.relu(), F.relu6(x), Q.relu6(x), written, x.clamp(-1, 0.5), F.leaky_relu(x, 0.13)),
+            *(x.sigmoid(), x.tanh(), F.hardsigmoid(x), F.gelu(x), Q.threshold(x, 0.5, -1)),
+            *(Q.hardswish(x, 0.03, 20), Q.sigmoid(x, 0.01, 3), Q.softmax(x, 1, 0.004, 0)),
+        ]
+
+    check_quantized(activated, (4, 64))
+
+
+def test_arithmetic():
+    def combined(x, y):
+        x, y = quantized(x), quantized(y, 0.0513, 90)
+        binary = (Q.add, Q.add_relu, Q.mul, Q.mul_relu)
+        return [
+            *(operator(x, other, 0.0677, 101) for operator in binary for other in (y, y[:1])),
+            *(operator(x, number) for operator in binary for number in (1.5, -7.0, 9.0, 0.0)),
+            *(Q.cat([x, y], 0, 0.0677, 101), Q.cat_relu([x, y], 1, 0.0677, 101)),
+            Q.matmul(x, y.t(), 1.3, 101),
+        ]
+
+    check_quantized(combined, (4, 32), (4, 32))
+
+
+@pytest.mark.parametrize("arrange", [torch.clone, channels_last])
+def test_pooling_breaks_ties_as_pytorch_does(arrange):
+    def pooled(x):
+        x = quantized(arrange(x))
+        return [
+            *(F.max_pool2d(x, 3, 2, 1, ceil_mode=True), F.avg_pool2d(x, 2), x.mean((2, 3))),
+            F.avg_pool2d(x, (2, 3), 2, 1, count_include_pad=False),
+            F.avg_pool2d(x, 3, divisor_override=14),
+            *(F.adaptive_avg_pool2d(x, size) for size in (1, 2, (3, 4))),
+            F.interpolate(x, scale_factor=2.0, mode="bilinear"),
+            F.avg_pool1d(x[:, :, 0], 2),
+            F.avg_pool3d(x.view(2, 35, 7, 3, 3), 2),
+        ]
+
+    check_quantized(pooled, (2, 35, 7, 9))
+
+
+@pytest.mark.parametrize("call", ["x + x", "x > 0", "x.exp()", "x.sum()", "x.float()", "x"])
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_operator_that_knows_no_quantization_refuses_it(call, engine):
+    source = f"def f(x):\n  x = torch.quantize_per_tensor(x, 0.1, 3, torch.quint8)\n  return {call}"
+    with pytest.raises(NotImplementedError, match=r"a quantized \(quint8\) tensor here"):
+        load(source, engine)(floats(3))
+
+
+class Tables(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.whole = quantized(torch.randn(4, 3))[1:]
+        self.by_rows = torch.quantize_per_channel(
+            torch.randn(3, 3),
+            torch.tensor([0.1, 0.02, 0.3]),
+            torch.tensor([1, 0, -9]),
+            0,
+            torch.qint8,
+        )
+
+    def forward(self, x):
+        whole, by_rows = self.whole, self.by_rows
+        facts = (
+            whole.is_quantized,
+            x.is_quantized,
+            whole.dtype,
+            whole.q_scale(),
+            whole.q_zero_point(),
+        )
+        channels = by_rows.q_per_channel_scales(), by_rows.q_per_channel_zero_points()
+        return x + whole.dequantize() * by_rows.dequantize(), facts, channels
+
+    @torch.jit.export
+    def turned(self):
+        return self.by_rows.t().dequantize()
+
+
+def test_quantized_tensors_in_an_archive():
+    archive = saved(Tables())
+    check_twice(archive, lambda: [floats(3, 3)])
+    x, frozen = floats(3, 3), relight.freeze(load(archive).eval())
+    assert_same(frozen(x), torch_call(torch.jit.load(io.BytesIO(archive)), [x])[0])
+    assert "prim::GetAttr" not in str(frozen.forward.graph)
+    with pytest.raises(NotImplementedError, match="a view of a tensor that is quantized per chan"):
+        load(archive).turned()
+
+
+def dynamically_quantized(layer, weights):
+    configuration = {
+        "int8": quantization.default_dynamic_qconfig,
+        "per channel": quantization.per_channel_dynamic_qconfig,
+        "fp16": quantization.float16_dynamic_qconfig,
+    }[weights]
+    return quantization.quantize_dynamic(nn.Sequential(layer), {"0": configuration})[0]
+
+
+@pytest.mark.parametrize("weights", ["int8", "per channel", "fp16"])
+def test_dynamic_linear(weights):
+    x = floats(2, 3, 20)
+    symmetric = np.clip(x, -0.7, 0.7)
+    ranges = [x, np.abs(x), -np.abs(x), symmetric, x * 1e-4, np.abs(x) * 1e-4, x * 0]
+    check(dynamically_quantized(nn.Linear(20, 7), weights), *([each] for each in ranges))
+
+
+class WholeRange(nn.Module):
+    def __init__(self):
+        super().__init__()
+        # Weights this small cannot saturate PyTorch's sums.
+        self.packed = Q.linear_prepack(quantized(torch.rand(7, 20) - 0.5, 0.01, 2, torch.qint8))
+
+    def forward(self, x):
+        return Q.linear_dynamic(x, self.packed), Q.linear_relu_dynamic(x, self.packed, True)
+
+
+def test_dynamic_linear_without_a_reduced_range():
+    check_twice(torch.jit.trace(WholeRange(), torch.zeros(3, 20)), lambda: [floats(3, 20)])
+
+
+class Recurrent(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x):
+        return self.layer(x)
+
+
+@pytest.mark.parametrize(
+    ("make", "weights", "shape"),
+    [
+        (lambda: nn.GRU(5, 6, 2, bidirectional=True), "int8", (3, 2, 5)),
+        (lambda: nn.GRU(5, 6, batch_first=True), "fp16", (2, 3, 5)),
+        (lambda: nn.LSTM(5, 6, 2, batch_first=True), "per channel", (2, 3, 5)),
+        (lambda: nn.LSTM(5, 6), "fp16", (3, 2, 5)),
+        (lambda: nn.GRUCell(5, 6), "int8", (2, 5)),
+        (lambda: nn.LSTMCell(5, 6), "int8", (2, 5)),
+        (lambda: nn.RNNCell(5, 6), "fp16", (2, 5)),
+        (lambda: nn.RNNCell(5, 6, nonlinearity="relu"), "int8", (2, 5)),
+    ],
+)
+def test_dynamic_recurrent_layers(make, weights, shape):
+    check_twice(Recurrent(dynamically_quantized(make(), weights)), lambda: [floats(*shape)])
+
+
+class Padded(Recurrent):
+    def forward(self, x, lengths):
+        output, state = self.layer(nn.utils.rnn.pack_padded_sequence(x, lengths))
+        return output.data, state
+
+
+@pytest.mark.parametrize("class_", [nn.GRU, nn.LSTM])
+def test_dynamic_layers_over_packed_sequences(class_):
+    layer = dynamically_quantized(class_(5, 6, bidirectional=True), "int8")
+    args = [floats(4, 3, 5), np.array([4, 2, 1])]
+    check(torch.jit.trace(Padded(layer), to_torch(args)), args, native=False)
+
+
+def test_embedding():
+    table = nn.Sequential(nn.Embedding(9, 8))
+    model = quantization.quantize_dynamic(
+        table, {"0": quantization.float_qparams_weight_only_qconfig}
+    )
+    check(model, [np.array([[0, 8, 3], [3, 1, 2]])])
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_packed_weights_are_copied_warmed_up_and_frozen(engine):
+    layers = nn.Sequential(
+        statically_quantized(nn.Conv1d(2, 3, 3), (1, 2, 7)),
+        Recurrent(dynamically_quantized(nn.GRU(5, 4), "int8")),
+    )
+    script, x = torch.jit.script(layers.eval()), uniform(1, 2, 7)
+    expected, _ = torch_call(script, [x])
+    model = load(script, engine)
+    for each in (copy.deepcopy(model), relight.freeze(model), model):
+        each.warmup(x)
+        assert_same(each(x), expected)
+    if engine == "native":
+        with no_fallback():
+            assert_same(model(x), expected)
+
+
+GEOMETRY = [2, 1], [1, 0], [1, 2], 2
+
+
+@pytest.mark.parametrize("version", [1, 3])
+def test_the_other_saved_forms_of_a_convolution(version):
+    weight, bias = quantized(torch.randn(4, 1, 3, 2), 0.1, 0, torch.qint8), torch.randn(4)
+    stride, padding, dilation, groups = GEOMETRY
+    if version == 1:
+        lists = ([torch.tensor([n]) for n in each] for each in (stride, padding, dilation))
+        state = weight, bias, *lists, torch.tensor([groups])
+    else:
+        state = 3, [2, *stride, *padding, *dilation, 0, 0, groups, 0], [None, weight, bias]
+    body = "torch.quantize_per_tensor(x, 0.02, 60, 13), CONSTANTS.c0, 0.0513, 70"
+    archive = assembled(
+        f"return torch.dequantize(ops.quantized.conv2d({body}))",
+        Instance("torch.classes.quantized.Conv2dPackedParamsBase", state),
+    )
+    check(archive, [uniform(1, 2, 6, 5)])
+
+
+OLD_LINEAR = """class Linear(Module):
+  __parameters__ = []
+  _packed_params : Tensor
+  def __getstate__(self) -> Tuple[Tensor, Optional[Tensor]]:
+    return ops.quantized.linear_unpack(self._packed_params)
+  def __setstate__(self, state: Tuple[Tensor, Optional[Tensor]]) -> None:
+    self._packed_params = ops.quantized.linear_prepack((state)[0], (state)[1])
+    return None
+"""
+
+
+def test_packed_weights_that_an_old_archive_declares_as_a_tensor():
+    package = "torch.nn.quantized.dynamic.modules.linear"
+    state = quantized(torch.randn(4, 3), 0.1, 0, torch.qint8), torch.randn(4)
+    archive = assembled(
+        "return ops.quantized.linear_dynamic(x, self.layer._packed_params)",
+        code={package: OLD_LINEAR},
+        layer=Instance(f"{package}.Linear", state),
+    )
+    check(archive, [floats(2, 3)])
+
+
+class Repacking(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = dynamically_quantized(nn.Linear(4, 3), "fp16")
+
+    def forward(self, x, weight, repacks: bool):
+        if repacks:
+            self.layer._packed_params.set_weight_bias(weight, None)
+        return self.layer(x)
+
+
+def test_a_plan_does_not_outlast_its_packed_weights():
+    calls = [[floats(2, 4), floats(3, 4), repacks] for repacks in (False, True) * 3]
+    check(Repacking(), *calls, native=False)
