@@ -141,9 +141,12 @@ def test_an_unknown_operator_fails_only_where_it_is_reached(engine):
 def test_an_unknown_overload_shows_the_known_ones():
     with pytest.raises(
         relight.Error,
-        match=r"(?s)the call `aten::round\(Tensor, decimals=int\)`.*aten::round\(Tensor self\)",
+        match=r"(?s)the call `aten::round\(Tensor, fraction=int\)`.*aten::round\(Tensor self\)",
     ):
-        load("def f(x):\n  return torch.round(x, decimals=2)")(np.ones(1))
+        changes = {"code/__torch__.py": lambda code: code.replace(b"decimals", b"fraction")}
+        load(rewritten(saved("def f(x):\n  return torch.round(x, decimals=2)"), changes))(
+            np.ones(1)
+        )
 
 
 @pytest.mark.parametrize("engine", ENGINES)

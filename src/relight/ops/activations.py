@@ -1,22 +1,25 @@
-"""Activation functions, softmax and dropout."""
+"""Activation functions and softmax."""
 
 from __future__ import annotations
 
+import functools
 import math
 
 from relight.errors import runtime_error
-from relight.ops.arithmetic import clamp
+from relight.ops.arithmetic import add, clamp
 from relight.ops.support import floating, promoted, require_same_dtype
-from relight.ops.table import operator, register, writing_to_self
+from relight.ops.table import operator, register
 from relight.tensor import dtypes
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, Scalar
 from relight.tensor.layout import wrap_dim
-from relight.tensor.movement import random
+from relight.tensor.pointwise import Operand
 from relight.tensor.promotion import cast, duplicate
 from relight.tensor.reductions import largest, total
 from relight.tensor.views import contiguous, narrow, per_channel, reshape
+
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def _scaled(x: Tensor, factor: Scalar) -> Tensor:
@@ -83,7 +86,7 @@ def elu(self: Tensor, alpha: Scalar, scale: Scalar, input_scale: Scalar) -> Tens
 
 @operator("aten::selu(Tensor self) -> Tensor", in_place=True)
 def selu(self: Tensor) -> Tensor:
-    return elu(self, 1.6732632423543772, 1.0507009873554805, 1)
+    return elu(self, SELU_ALPHA, SELU_SCALE, 1)
 
 
 @operator("aten::celu(Tensor self, Scalar alpha=1.0) -> Tensor", in_place=True)
@@ -158,6 +161,36 @@ def glu(self: Tensor, dim: int) -> Tensor:
     return p.multiply(narrow(self, dim, 0, half), p.sigmoid(narrow(self, dim, half, half)))
 
 
+def _shrunk(self: Tensor, limit: Scalar, outside: Tensor) -> Tensor:
+    return p.where(p.less_equal(p.absolute(self), float(limit)), 0.0, outside)
+
+
+@operator("aten::hardshrink(Tensor self, Scalar lambd=0.5) -> Tensor")
+@floating
+def hardshrink(self: Tensor, limit: Scalar) -> Tensor:
+    return _shrunk(self, limit, self)
+
+
+@operator("aten::softshrink(Tensor self, Scalar lambd=0.5) -> Tensor")
+@floating
+def softshrink(self: Tensor, limit: Scalar) -> Tensor:
+    if limit < 0:
+        raise runtime_error(f"softshrink needs a `lambd` of at least 0, not {limit}")
+    shift = float(limit)
+    moved = p.where(p.greater(self, 0.0), p.subtract(self, shift), p.add(self, shift))
+    return _shrunk(self, limit, moved)
+
+
+@operator(
+    "aten::_add_relu.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
+    "aten::_add_relu.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor",
+    in_place=True,
+)
+def add_relu(self: Tensor, other: Operand, alpha: Scalar) -> Tensor:
+    """PyTorch's mobile optimiser makes these."""
+    return relu(add(self, other, alpha))
+
+
 @floating
 def _softmax(self: Tensor, dim: int, is_log: bool) -> Tensor:
     dims = (wrap_dim(dim, self.ndim),)[: self.ndim]
@@ -171,43 +204,38 @@ def _softmax(self: Tensor, dim: int, is_log: bool) -> Tensor:
     return p.divide(weights, total(weights, dims))
 
 
-@operator("aten::softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor")
+@operator(
+    "aten::softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
+    "aten::special_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
+)
 def softmax(self: Tensor, dim: int, dtype: int | None) -> Tensor:
     return _softmax(cast(self, dtypes.from_code(dtype, self.dtype)), dim, False)
 
 
-@operator("aten::log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor")
+@operator(
+    "aten::log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
+    "aten::special_log_softmax(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
+)
 def log_softmax(self: Tensor, dim: int, dtype: int | None) -> Tensor:
     return _softmax(cast(self, dtypes.from_code(dtype, self.dtype)), dim, True)
 
 
-def _drop(input: Tensor, probability: float, train: bool, independent_dims: int) -> Tensor:
-    if not 0 <= probability <= 1:
-        raise runtime_error(f"a dropout probability is between 0 and 1, not {probability}")
-    if not train or not probability:
-        return input
-    sizes = tuple(size if dim < independent_dims else 1 for dim, size in enumerate(input.sizes))
-    is_kept = p.greater_equal(random(sizes, False), probability)
-    scale = 1 / (1 - probability) if probability < 1 else 0.0
-    return promoted(
-        lambda x: _scaled(p.multiply(x, cast(is_kept, x.dtype)), scale), input, floating=True
-    )
+def _raw_softmax(is_log: bool, self: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    """`half_to_float` comes from a model that was traced on a GPU."""
+    return _softmax(cast(self, self.dtype.computed_as) if half_to_float else self, dim, is_log)
 
 
-@operator(
-    "aten::dropout(Tensor input, float p, bool train) -> Tensor",
-)
-def dropout(input: Tensor, probability: float, train: bool) -> Tensor:
-    return _drop(input, probability, train, input.ndim)
-
-
-@operator("aten::feature_dropout(Tensor input, float p, bool train) -> Tensor")
-def feature_dropout(input: Tensor, probability: float, train: bool) -> Tensor:
-    return _drop(input, probability, train, 2)
-
-
-for _function in (dropout, feature_dropout):
+for _name in ("_softmax", "_log_softmax"):
     register(
-        f"aten::{_function.__name__}_(Tensor(a!) self, float p, bool train) -> Tensor(a!)",
-        writing_to_self(_function),
+        f"aten::{_name}(Tensor self, int dim, bool half_to_float) -> Tensor",
+        functools.partial(_raw_softmax, "log" in _name),
     )
+
+
+@operator("aten::_safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor")
+def safe_softmax(self: Tensor, dim: int, dtype: int | None) -> Tensor:
+    """Zeros, not NaNs, where everything is masked out."""
+    result = softmax(self, dim, dtype)
+    dims = (wrap_dim(dim, self.ndim),)[: self.ndim]
+    is_open = total(promoted(p.not_equal, self, -math.inf), dims)
+    return promoted(lambda weights: p.where(is_open, weights, 0.0), result)

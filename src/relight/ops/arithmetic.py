@@ -1,44 +1,32 @@
-"""Pointwise arithmetic, comparison and logic on tensors."""
+"""Pointwise arithmetic on tensors."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from relight.errors import runtime_error
-from relight.ops.support import inexact, promoted, require_same_dtype
+from relight.ops.support import (
+    WITH_OTHER,
+    inexact,
+    is_bool,
+    numeric,
+    promoted,
+    register_binary,
+    register_unary,
+    require_same_dtype,
+)
 from relight.ops.table import operator, register, writing_to_self
 from relight.tensor import dtypes, parts
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, Scalar
-from relight.tensor.movement import full
 from relight.tensor.pointwise import Operand
-from relight.tensor.primitive import Form
 from relight.tensor.promotion import as_tensor, cast, duplicate, result_type
 from relight.tensor.views import contiguous
-
-Binary = Callable[[Tensor, Operand], Tensor]
-_OTHER: dict[str, Any] = {"in_place": True, "operands": ("other",)}
-
-
-def _binary(name: str, function: Binary, tensor_overload: str = ".Tensor") -> None:
-    register(
-        f"aten::{name}{tensor_overload}(Tensor self, Tensor other) -> Tensor", function, **_OTHER
-    )
-    register(f"aten::{name}.Scalar(Tensor self, Scalar other) -> Tensor", function, **_OTHER)
-
-
-def _unary(name: str, function: Callable[[Tensor], Tensor], in_place: bool = True) -> None:
-    register(f"aten::{name}(Tensor self) -> Tensor", function, in_place=in_place)
-
-
-def _is_bool(operand: Operand) -> bool:
-    return operand.dtype is BOOL if isinstance(operand, Tensor) else isinstance(operand, bool)
 
 
 def _with_alpha(combine: p.Pointwise, first: Operand, second: Operand, alpha: Scalar) -> Tensor:
@@ -60,7 +48,7 @@ def _with_alpha(combine: p.Pointwise, first: Operand, second: Operand, alpha: Sc
 @operator(
     "aten::add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
     "aten::add.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor",
-    **_OTHER,
+    **WITH_OTHER,
 )
 def add(self: Tensor, other: Operand, alpha: Scalar = 1) -> Tensor:
     return _with_alpha(p.add, self, other, alpha)
@@ -69,10 +57,10 @@ def add(self: Tensor, other: Operand, alpha: Scalar = 1) -> Tensor:
 @operator(
     "aten::sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
     "aten::sub.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor",
-    **_OTHER,
+    **WITH_OTHER,
 )
 def sub(self: Operand, other: Operand, alpha: Scalar = 1) -> Tensor:
-    if _is_bool(self) or _is_bool(other):
+    if is_bool(self) or is_bool(other):
         raise runtime_error("bool tensors cannot be subtracted; use `^` or `logical_not`")
     return _with_alpha(p.subtract, self, other, alpha)
 
@@ -94,23 +82,14 @@ def true_divide(self: Tensor, other: Operand) -> Tensor:
     return promoted(p.divide, self, other, floating=True)
 
 
-def _numeric(primitive: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
-    def function(*operands: Operand) -> Tensor:
-        if all(map(_is_bool, operands)):
-            raise runtime_error(f"{name} does not take bool tensors")
-        return promoted(primitive, *operands)
-
-    return function
-
-
-floor_divide = _numeric(p.floor_divide, "floor_divide")
-remainder = _numeric(p.remainder, "remainder")
+floor_divide = numeric(p.floor_divide, "floor_divide")
+remainder = numeric(p.remainder, "remainder")
 
 
 @operator(
     "aten::div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor",
     "aten::div.Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode) -> Tensor",
-    **_OTHER,
+    **WITH_OTHER,
 )
 def div(self: Tensor, other: Operand, rounding_mode: str | None) -> Tensor:
     if rounding_mode is None:
@@ -121,16 +100,18 @@ def div(self: Tensor, other: Operand, rounding_mode: str | None) -> Tensor:
         raise runtime_error(f"rounding_mode is None, 'trunc' or 'floor', not {rounding_mode!r}")
     if result_type((self, other)).is_floating:
         return promoted(p.trunc, true_divide(self, other))
-    return _numeric(p.truncating_divide, "div")(self, other)
+    return numeric(p.truncating_divide, "div")(self, other)
 
 
-_binary("mul", mul)
-_binary("div", true_divide)
-_binary("true_divide", true_divide)
-_binary("remainder", remainder)
-_binary("fmod", _numeric(p.fmod, "fmod"))
+register_binary("mul", mul)
+register_binary("div", true_divide)
+register_binary("true_divide", true_divide)
+register_binary("remainder", remainder)
+register_binary("fmod", numeric(p.fmod, "fmod"))
 register("aten::floor_divide(Tensor self, Tensor other) -> Tensor", floor_divide)
-register("aten::floor_divide.Scalar(Tensor self, Scalar other) -> Tensor", floor_divide, **_OTHER)
+register(
+    "aten::floor_divide.Scalar(Tensor self, Scalar other) -> Tensor", floor_divide, **WITH_OTHER
+)
 register(
     "aten::floor_divide_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)",
     writing_to_self(floor_divide),
@@ -170,7 +151,7 @@ def power(self: Operand, exponent: Operand) -> Tensor:
             raise runtime_error("integers cannot be raised to a negative integer power")
         if shortcut := _POWERS.get(exponent):
             return promoted(lambda base, _: shortcut(base), self, exponent)
-    return _numeric(p.power if is_inexact else p.integer_power, "pow")(self, exponent)
+    return numeric(p.power if is_inexact else p.integer_power, "pow")(self, exponent)
 
 
 register(
@@ -179,50 +160,16 @@ register(
 register(
     "aten::pow_.Scalar(Tensor(a!) self, Scalar exponent) -> Tensor(a!)", writing_to_self(power)
 )
-_unary("square", lambda self: power(self, 2))
-
-for _name, _primitive in {
-    "eq": p.equal,
-    "ne": p.not_equal,
-    "lt": p.less,
-    "le": p.less_equal,
-    "gt": p.greater,
-    "ge": p.greater_equal,
-}.items():
-    _binary(_name, functools.partial(promoted, _primitive))
-
-
-def _bitwise(primitive: p.Pointwise, *operands: Operand) -> Tensor:
-    if result_type(operands).is_inexact:
-        raise runtime_error(f"{primitive} needs integer or bool tensors")
-    return promoted(primitive, *operands)
-
-
-def _logical(primitive: p.Pointwise, *operands: Tensor) -> Tensor:
-    return primitive(*(cast(operand, BOOL) for operand in operands))
-
-
-for _name, _primitive in {"and": p.bitwise_and, "or": p.bitwise_or, "xor": p.bitwise_xor}.items():
-    _binary(f"__{_name}__", functools.partial(_bitwise, _primitive))
-    _binary(f"bitwise_{_name}", functools.partial(_bitwise, _primitive))
-    register(
-        f"aten::logical_{_name}(Tensor self, Tensor other) -> Tensor",
-        functools.partial(_logical, _primitive),
-        in_place=True,
-    )
-for _name, _primitive in {"__lshift__": p.shift_left, "__rshift__": p.shift_right}.items():
-    _binary(_name, _numeric(functools.partial(_bitwise, _primitive), "a shift"))
-_unary("bitwise_not", functools.partial(_bitwise, p.bitwise_not))
-_unary("logical_not", functools.partial(_logical, p.bitwise_not))
+register_unary("square", lambda self: power(self, 2))
 
 for _primitive in (
     *(p.sqrt, p.exp, p.expm1, p.log, p.log1p, p.log2, p.log10, p.erf, p.sigmoid),
     *(p.sin, p.cos, p.tan, p.asin, p.acos, p.atan),
     *(p.sinh, p.cosh, p.tanh, p.asinh, p.acosh, p.atanh),
 ):
-    _unary(_primitive.name, functools.partial(promoted, _primitive, floating=True))
-_unary("reciprocal", functools.partial(promoted, reciprocal, floating=True))
-_unary("rsqrt", functools.partial(promoted, rsqrt, floating=True))
+    register_unary(_primitive.name, functools.partial(promoted, _primitive, floating=True))
+register_unary("reciprocal", functools.partial(promoted, reciprocal, floating=True))
+register_unary("rsqrt", functools.partial(promoted, rsqrt, floating=True))
 
 
 def _rounding(primitive: p.Pointwise, x: Tensor) -> Tensor:
@@ -233,19 +180,21 @@ for _name, _primitive in {
     "floor": p.floor,
     "ceil": p.ceil,
     "trunc": p.trunc,
-    "round": p.round_to_even,
 }.items():
-    _unary(_name, _numeric(functools.partial(_rounding, _primitive), _name))
+    register_unary(_name, numeric(functools.partial(_rounding, _primitive), _name))
 
-_real_absolute = _numeric(p.absolute, "abs")
+round_ = numeric(functools.partial(_rounding, p.round_to_even), "round")
+register_unary("round", round_)
+
+_real_absolute = numeric(p.absolute, "abs")
 
 
 def absolute(self: Tensor) -> Tensor:
     return parts.magnitude(self) if self.dtype.is_complex else _real_absolute(self)
 
 
-_unary("neg", _numeric(p.negate, "neg"))
-_unary("abs", absolute, in_place=False)
+register_unary("neg", numeric(p.negate, "neg"))
+register_unary("abs", absolute, in_place=False)
 register("prim::abs(Tensor x) -> Tensor", absolute)
 
 
@@ -262,30 +211,8 @@ def _sign(x: Tensor) -> Tensor:
     return p.subtract(cast(p.greater(x, 0), x.dtype), cast(p.less(x, 0), x.dtype))
 
 
-def _classify(test: Callable[[Tensor], Tensor], of_integers: bool, self: Tensor) -> Tensor:
-    if self.dtype.is_complex:
-        combine = p.bitwise_and if of_integers else p.bitwise_or
-        return combine(test(parts.real(self)), test(parts.imaginary(self)))
-    return (
-        promoted(test, self)
-        if self.dtype.is_floating
-        else full(Form(BOOL, self.sizes), of_integers)
-    )
-
-
 sign = functools.partial(promoted, _sign)
-_unary("sign", sign)
-_unary("isnan", functools.partial(_classify, lambda x: p.not_equal(x, x), False), in_place=False)
-_unary(
-    "isinf",
-    functools.partial(_classify, lambda x: p.equal(p.absolute(x), math.inf), False),
-    in_place=False,
-)
-_unary(
-    "isfinite",
-    functools.partial(_classify, lambda x: p.less(p.absolute(x), math.inf), True),
-    in_place=False,
-)
+register_unary("sign", sign)
 register(
     "aten::atan2(Tensor self, Tensor other) -> Tensor",
     functools.partial(promoted, p.atan2, floating=True),

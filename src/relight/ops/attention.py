@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from relight.errors import runtime_error, unsupported
-from relight.ops.activations import dropout, gelu, relu, softmax
+from relight.ops.activations import gelu, relu, softmax
+from relight.ops.dropout import dropout
 from relight.ops.linear import linear, matmul
 from relight.ops.nested import Nested
 from relight.ops.normalization import layer_norm

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from relight.errors import runtime_error
-from relight.ops.activations import dropout, relu
+from relight.ops.activations import relu
+from relight.ops.dropout import dropout
 from relight.ops.joining import cat, stack
 from relight.ops.linear import linear
 from relight.ops.packing import step_sizes

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from relight.errors import runtime_error, unsupported
+from relight.ops.table import register
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32, DType
 from relight.tensor.layout import Dims, channels_last_strides
@@ -19,6 +20,28 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 CONTIGUOUS_FORMAT, PRESERVE_FORMAT, CHANNELS_LAST, CHANNELS_LAST_3D = range(4)
+# The options of a binary operator.
+WITH_OTHER: dict[str, Any] = {"in_place": True, "operands": ("other",)}
+
+
+def register_binary(name: str, function: Callable[[Tensor, Operand], Tensor]) -> None:
+    for kind in ("Tensor", "Scalar"):
+        register(
+            f"aten::{name}.{kind}(Tensor self, {kind} other) -> Tensor", function, **WITH_OTHER
+        )
+
+
+def register_unary(name: str, function: Callable[[Tensor], Tensor], in_place: bool = True) -> None:
+    register(f"aten::{name}(Tensor self) -> Tensor", function, in_place=in_place)
+
+
+def register_of_tensors(name: str, function: Callable[..., Tensor], in_place: bool = True) -> None:
+    """A binary operator that takes no number."""
+    register(f"aten::{name}(Tensor self, Tensor other) -> Tensor", function, in_place=in_place)
+
+
+def is_bool(operand: Operand) -> bool:
+    return operand.dtype is BOOL if isinstance(operand, Tensor) else isinstance(operand, bool)
 
 
 def promoted(formula: Callable[..., Tensor], *operands: Operand, floating: bool = False) -> Tensor:
@@ -40,6 +63,27 @@ def promoted(formula: Callable[..., Tensor], *operands: Operand, floating: bool 
         ready[-1] = as_tensor(ready[-1], work)
     result = formula(*ready)
     return result if result.dtype is BOOL else cast(result, dtype)
+
+
+def numeric(formula: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
+    """An operator that promotes, and rejects bools."""
+
+    def function(*operands: Operand) -> Tensor:
+        if all(map(is_bool, operands)):
+            raise runtime_error(f"{name} does not take bool tensors")
+        return promoted(formula, *operands)
+
+    return function
+
+
+def on_floats(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """An operator that takes integers as float32. `formula` gets its numbers as 0-d tensors."""
+
+    def of_tensors(*operands: Operand) -> Tensor:
+        dtype = next(operand.dtype for operand in operands if isinstance(operand, Tensor))
+        return formula(*(as_tensor(operand, dtype) for operand in operands))
+
+    return functools.partial(promoted, of_tensors, floating=True)
 
 
 def inexact(function: Callable[P, R]) -> Callable[P, R]:

@@ -68,6 +68,14 @@ def register(
         register(_in_place_schema(text, name), writing_to_self(function), operands=operands)
 
 
+def register_alias(name: str, original: str, in_place: bool = False) -> None:
+    """Gives the overloads of `original` that work on a tensor another name."""
+    for each in _TABLE[original]:
+        if isinstance(text := each._schema, str) and "(Tensor self" in text:
+            renamed = text.replace(original, name, 1)
+            register(renamed, each.function, in_place=in_place, operands=each.operands)
+
+
 def register_custom(schema: Schema, function: Callable[..., Any]) -> None:
     _CUSTOM.setdefault(schema.name, []).append(Operator(schema, function, (), False))
 

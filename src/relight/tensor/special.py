@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,26 @@ ERF_COEFFICIENTS = (
     *(-0.000612878523, -0.000197301362, 0.102770674, 2 / math.sqrt(math.pi)),
 )
 
-_exact_erf = np.frompyfunc(math.erf, 1, 1)
+
+def _one_by_one(function: Callable[[float], float]) -> Callable[[Array], Any]:
+    ufunc = np.frompyfunc(function, 1, 1)
+    return lambda x: np.asarray(ufunc(x), x.dtype)
+
+
+def _lgamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (ValueError, OverflowError):
+        return math.inf
+
+
+_exact_erf = _one_by_one(math.erf)
+erfc = _one_by_one(math.erfc)
+lgamma = _one_by_one(_lgamma)
 
 
 def erf(x: Array) -> Any:
     if x.dtype != np.float32:
-        return np.asarray(_exact_erf(x), x.dtype)
+        return _exact_erf(x)
     clamped = np.clip(x, -ERF_LIMIT, ERF_LIMIT).astype(np.float64)
     return np.tanh(clamped * np.polyval(ERF_COEFFICIENTS, clamped * clamped)).astype(np.float32)

@@ -20,7 +20,7 @@ _FROM_C_LIBRARY = {
     },
     **{f: f.name for f in (p.sin, p.cos, p.tan, p.asin, p.acos, p.atan)},
     **{f: f.name for f in (p.sinh, p.cosh, p.tanh, p.asinh, p.acosh, p.atanh)},
-    p.hypot: "hypot",
+    **{f: f.name for f in (p.hypot, p.nextafter, p.exp2, p.erfc, p.lgamma)},
     p.power: "pow",
 }
 _FLOAT32: dict[Pointwise, Lowering] = {
@@ -79,6 +79,7 @@ def _for_floats(primitive: Pointwise, dtype: DType) -> Lowering | None:
     exp = elementary.exp if dtype is FLOAT32 else functools.partial(_lane_by_lane, "exp")
     table: dict[Pointwise, Lowering] = {
         p.divide: Val.__truediv__,
+        p.copysign: lambda a, b: a.intrinsic("copysign", b),
         p.sigmoid: lambda x: x.like(1.0) / (exp(-x) + 1.0),
         # The inner choice is one instruction, and passes on a NaN in `a`.
         p.maximum: lambda a, b: b.differs(b).select(b, (b > a).select(b, a)),
