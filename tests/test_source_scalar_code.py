@@ -143,7 +143,7 @@ def test_bits(body, kind):
         *("acos", "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "cos", "cosh", "degrees"),
         *("erf", "erfc", "exp", "exp2", "expm1", "fabs", "log", "log10", "log1p", "log2", "sin"),
         *("radians", "sinh", "sqrt", "tan", "tanh", "ceil", "floor", "trunc", "isfinite"),
-        *("isinf", "isnan"),
+        *("isinf", "isnan", "modf", "frexp"),
     ],
 )
 def test_math_of_one_number(name):
@@ -158,6 +158,11 @@ def test_math_of_one_number(name):
 def test_math_of_two_numbers(name):
     function = in_a_loop("a: float, b: float", f"math.{name}(a, b)")
     agrees(function, itertools.product([*FLOATS, 0.1 + 1e-11], repeat=2), has_nan)
+
+
+def test_scaling_by_a_power_of_two():
+    calls = itertools.product(FLOATS, [*INTS, -1074, 1024, 2097])
+    agrees(in_a_loop("a: float, b: int", "math.ldexp(a, b)"), calls)
 
 
 @pytest.mark.parametrize(
@@ -365,15 +370,28 @@ def test_elements_of_tensors(dtype):
     agrees(function, itertools.product([x], orders, [3, -2.0]))
 
 
+def test_slices_of_tensors():
+    function = function_of("""
+        def f(x: Tensor, start: int, end: Optional[int]):
+            part, seen = x[start:end:2, 1], []
+            for i in range(len(part)):
+                seen.append(part[i].item())
+                part[i] = -1
+            return seen
+    """)
+    x, bounds = torch.arange(10).reshape(5, 2), [0, 1, -2, 9, LOWEST]
+    agrees(function, itertools.product([x, x.T.contiguous().T], bounds, [None, *bounds]))
+
+
 def test_arguments_are_never_converted():
     class Floats(list):
         pass
 
     function = in_a_loop("xs: list[float], n: int", "xs.append(xs[0] * 2); xs[0], n, xs")
     script = agrees(function, [([1.5], 1), ([1], 1), ([1.5], True), ([1.5, 2], 1), ([2.5], 2)])
-    assert outcome(script, ((1.5,), 1))[0] not in (outcome(script, ([1.5], 1))[0], None)
-    with contextlib.suppress(relight.Error):
-        assert type(script(Floats([1.5]), 1)[2]) is Floats
+    with pytest.raises(relight.Error):
+        script(Floats([1.5]), 1)
+    agrees(in_a_loop("xs: list[float]", "xs + xs"), [([1.5],), ((1.5,),), ([1.5],)])
 
 
 def test_lists_keep_their_identity():
@@ -391,8 +409,7 @@ def test_lists_keep_their_identity():
 def test_one_list_as_two_types_is_not_taken_for_two_lists():
     function = in_a_loop("a: list[int], b: list[float]", "a.append(1); len(b)")
     script, shared = agrees(function, [([], [])]), []
-    with contextlib.suppress(relight.Error):
-        assert script(shared, shared) == 1
+    assert outcome(script, (shared, shared)) == outcome(function, (shared, shared))
 
 
 def test_a_type_that_the_code_only_tests_is_still_checked():

@@ -16,7 +16,7 @@ from relight.native.kernels import scalars
 from relight.native.kernels.abi import NATIVE_DTYPES, stored_type
 from relight.native.kernels.llvm import F64, I1, I8, I64, Function, Region, Ty, Val, Variable
 from relight.native.scalar import numbers
-from relight.native.scalar.lists import Lists
+from relight.native.scalar.lists import Lists, forward_bounds
 from relight.native.scalar.values import NotScalarError, number
 from relight.ops.custom import RESERVED_NAMESPACES
 from relight.ops.table import Operator
@@ -171,6 +171,14 @@ class Elements:
         others = [each for d, each in enumerate(tensor.dims) if d != dim % len(tensor.dims)]
         return View(tensor.dtype, tensor.source, address, others, VIEW_IDENTITY)
 
+    def _slice(self, tensor: View, dim: int, start: Any, end: Any, step: int) -> View:
+        dims = list(tensor.dims)
+        size, stride = dims[dim]
+        first, stop = forward_bounds(size, start, end)
+        dims[dim] = (stop - first + (step - 1)) / step, stride * step
+        address = tensor.address.at(I8, first * stride)
+        return View(tensor.dtype, tensor.source, address, dims, VIEW_IDENTITY)
+
     def _indexed(self, tensor: View, key: Any) -> View:
         """For a key of ints, and of 0-d tensors that stand for ints."""
         for entry in key if type(key) is tuple and key else [key]:
@@ -196,6 +204,8 @@ class Elements:
         match name:
             case "aten::select.int" if dim is not None:
                 return self._select(tensor, dim, rest[1])
+            case "aten::slice.Tensor" if dim is not None and type(rest[3]) is int and rest[3] > 0:
+                return self._slice(tensor, dim, *rest[1:])
             case "aten::size.int" if dim is not None:
                 return dims[dim][0]
             case "aten::len.Tensor" if dims:

@@ -207,6 +207,17 @@ def clamped(index: Val, length: Val, lowest: Val | int, highest: Val) -> Val:
     )
 
 
+def given_or(function: Function, given: Any, missing: Val | int) -> Val:
+    is_present, value = flatten(function, given, types.optional(types.INT))
+    return is_present.select(value, missing)
+
+
+def forward_bounds(length: Val, start: Any, end: Any) -> tuple[Val, Val]:
+    """Where a slice with a positive step starts, and where it stops, which is no earlier."""
+    first = clamped(given_or(length.function, start, 0), length, 0, length)
+    return first, clamped(given_or(length.function, end, length), length, first, length)
+
+
 def _insert(lists: Lists, items: ListRef, index: Any, value: Any) -> None:
     length = lists.changing(items)
     position = clamped(number(lists.function, index), length, 0, length)

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from relight.native.kernels.llvm import Val
+from relight.native.kernels.llvm import F64, I32, Val
 from relight.native.scalar.numbers import GiveUpIf
 from relight.native.scalar.python import numbers
 from relight.native.scalar.python.c_library import from_c, is_finite, is_nan
@@ -21,23 +21,15 @@ _FROM_C = (
     *("erfc", "exp", "exp2", "expm1", "fmod", "log10", "log1p", "log2", "nextafter", "pow"),
     *("remainder", "sin", "sinh", "tan", "tanh"),
 )
+# A power of two that takes every float out of range.
+_BEYOND_FLOATS = 4096
 
 
 def _is_infinite(value: Val) -> Val:
     return value.intrinsic("fabs").equals(math.inf)
 
 
-_ON_FLOATS: dict[str, Callable[[Val], Val]] = {
-    "fabs": lambda x: x.intrinsic("fabs"),
-    "degrees": lambda x: x * (180.0 / math.pi),
-    "radians": lambda x: x * (math.pi / 180.0),
-    "isfinite": is_finite,
-    "isinf": _is_infinite,
-    "isnan": is_nan,
-}
-
-
-def _on_float(compute: Callable[[Val], Val], give_up_if: GiveUpIf, x: Real) -> Val:
+def _on_float(compute: Callable[[Val], Any], give_up_if: GiveUpIf, x: Real) -> Any:
     return compute(as_float(x))
 
 
@@ -55,6 +47,24 @@ def _copy_sign(give_up_if: GiveUpIf, x: Real, sign: Real) -> Val:
     # LLVM is free to give a computed NaN either sign.
     give_up_if(is_nan(as_float(sign)))
     return as_float(x).intrinsic("copysign", as_float(sign))
+
+
+def _fraction_and_whole(x: Val) -> tuple[Val, Val]:
+    whole = x.intrinsic("trunc")
+    return _is_infinite(x).select(x.like(0.0), x - whole).intrinsic("copysign", x), whole
+
+
+def _mantissa_and_exponent(x: Val) -> tuple[Val, Val]:
+    exponent = x.function.variable(x.function.constant(I32, 0))
+    mantissa = x.function.call(F64, "frexp", x, exponent.address)
+    return mantissa, is_finite(x).select(exponent.get().cast("sext", "i64"), 0)
+
+
+def _scaled(give_up_if: GiveUpIf, x: Real, exponent: Val) -> Val:
+    power = exponent.intrinsic("smax", -_BEYOND_FLOATS).intrinsic("smin", _BEYOND_FLOATS)
+    result = exponent.function.call(F64, "ldexp", as_float(x), power.cast("trunc", "i32"))
+    give_up_if(is_finite(as_float(x)) & ~is_finite(result))
+    return result
 
 
 def _is_close(give_up_if: GiveUpIf, *args: Real) -> Val:
@@ -105,6 +115,16 @@ def _least_multiple(give_up_if: GiveUpIf, *args: Real) -> Val | int:
     return functools.reduce(of_two, _magnitudes(give_up_if, args)) if args else 1
 
 
+_ON_FLOATS: dict[str, Callable[[Val], Any]] = {
+    "fabs": lambda x: x.intrinsic("fabs"),
+    "degrees": lambda x: x * (180.0 / math.pi),
+    "radians": lambda x: x * (math.pi / 180.0),
+    "isfinite": is_finite,
+    "isinf": _is_infinite,
+    "isnan": is_nan,
+    "modf": _fraction_and_whole,
+    "frexp": _mantissa_and_exponent,
+}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(from_c, name) for name in _FROM_C},
     **{name: functools.partial(_on_float, compute) for name, compute in _ON_FLOATS.items()},
@@ -112,6 +132,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sqrt": _square_root,
     "log": _logarithm,
     "copysign": _copy_sign,
+    "ldexp": _scaled,
     "isclose": _is_close,
     "isqrt": _whole_root,
     "factorial": _factorial,

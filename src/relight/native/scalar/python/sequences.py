@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from relight.native.kernels.llvm import Val
 from relight.native.scalar import lists as basic
 from relight.native.scalar.lists import Lists
 from relight.native.scalar.python.sorting import sort
-from relight.native.scalar.values import ListRef, NotScalarError, flatten, number
-from relight.types.structural import INT, Type, optional
+from relight.native.scalar.values import ListRef, NotScalarError, number
+from relight.types.structural import Type
 
 
 class Slice(NamedTuple):
@@ -19,26 +18,15 @@ class Slice(NamedTuple):
     step: Any
 
 
-def _given_or(lists: Lists, given: Any, convert: Callable[[Val], Val], missing: Val | int) -> Val:
-    is_present, value = flatten(lists.function, given, optional(INT))
-    return is_present.select(convert(value), missing)
-
-
 def _slice(lists: Lists, element: Type, items: ListRef, start: Any, end: Any, step: Any) -> ListRef:
-    stride = _given_or(lists, step, lambda value: value, 1)
+    stride = basic.given_or(lists.function, step, 1)
     return basic.sliced(lists, items, start, end, stride, element)
 
 
 def _splice(lists: Lists, items: ListRef, bounds: Slice, new: ListRef) -> None:
     if bounds.step is not None:
         raise NotScalarError("it changes a slice that has a step")
-    length = lists.changing(items)
-
-    def within(index: Val) -> Val:
-        return basic.clamped(index, length, 0, length)
-
-    start = _given_or(lists, bounds.start, within, 0)
-    end = _given_or(lists, bounds.end, within, length).intrinsic("smax", start)
+    start, end = basic.forward_bounds(lists.changing(items), bounds.start, bounds.end)
     # Copied first, since `new` may be the list itself.
     tail = basic.sliced(lists, items, end, None, 1)
     replacement = basic.concatenate(lists, new, tail, element=items.element)
