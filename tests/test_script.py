@@ -439,6 +439,18 @@ def test_a_plan_never_stands_in_for_binding(script):
         pack((x,), 2.0)
 
 
+def test_a_wrapper_that_takes_anything_waits_for_the_call(script):
+    def doubled(function):
+        return lambda *args, **keywords: function(*args, **keywords) * 2
+
+    @script
+    @doubled
+    def length(text: str) -> int:
+        return len(text)
+
+    assert length("abc") == length(text="xyz") == 6
+
+
 def test_bare_containers_wait_for_the_call(script):
     @script
     def total(values: list, table: dict) -> int:

@@ -1,5 +1,8 @@
 """`relight.CompilationUnit`."""
 
+import collections
+import dataclasses
+import enum
 import inspect
 import sys
 import types
@@ -136,6 +139,19 @@ def test_define_adds_to_a_unit_or_leaves_it_as_it_was():
     assert str(inspect.signature(unit.two)) == "(n: 'int' = 2) -> 'int'"
     with pytest.raises(AttributeError, match="did you mean `two`"):
         unit.tw0o()
+
+
+def test_the_callers_namesakes_stand_for_the_units_classes():
+    unit = relight.CompilationUnit(
+        "class Side(Enum):\n LEFT = 1\nclass Cell(NamedTuple):\n row: int\n"
+        "class Box:\n def __init__(self, n: int):\n  self.n = n\n"
+        "def f(side: Side, cells: List[Cell], box: Box) -> int:\n return side.value + cells[0].row + cells[1].row + box.n"
+    )
+    side, cell = enum.Enum("Side", "LEFT UP"), collections.namedtuple("Cell", "row")
+    box = dataclasses.make_dataclass("Box", ["n"])(1000)
+    assert unit.f(side.LEFT, [cell(10), (100,)], box) == 1111
+    with pytest.raises(TypeError, match="`side` must be Side"):
+        unit.f(side.UP, [], box)
 
 
 def test_python_runs_none_of_the_text(tmp_path):

@@ -6,6 +6,7 @@ the script has changed in it is written back.
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MappingView, Sequence
@@ -25,7 +26,16 @@ from relight.tensor.core import Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.interop import to_numpy
 from relight.types import structural as types
-from relight.types.python import SIZE, FrozenSetType, RecordType, SetType, Size, VarTupleType
+from relight.types.nominal import EnumType
+from relight.types.python import (
+    SIZE,
+    ExceptionType,
+    FrozenSetType,
+    RecordType,
+    SetType,
+    Size,
+    VarTupleType,
+)
 from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
 from relight.values.capsules import CustomClass
 from relight.values.conformance import conforms, exact_class
@@ -51,6 +61,25 @@ def _contents(container: Any) -> list[Any]:
     if isinstance(container, Object):
         return container.slots.copy()
     return [*container, *container.values()] if isinstance(container, dict) else [*container]
+
+
+def _stands_for(value: Any, class_: Any) -> bool:
+    """A class from source text has no original in Python, so the caller's namesake will do."""
+    if not hasattr(class_, "_relight_globals") or type(value).__name__ not in (
+        class_.__name__,
+        "tuple",
+    ):
+        return False
+    if issubclass(class_, tuple):
+        fields = getattr(class_, "_fields", ())
+        return (
+            isinstance(value, tuple)
+            and len(value) == len(fields)
+            and getattr(value, "_fields", fields) == fields
+        )
+    if issubclass(class_, enum.Enum):
+        return isinstance(value, enum.Enum) and value.name in class_.__members__
+    return not isinstance(value, tuple)
 
 
 def _typed_parts(value: Any, type_: Type) -> Iterable[tuple[Any, Type]]:
@@ -149,8 +178,8 @@ class Boundary:
             return isinstance(value, np.ndarray) or is_torch_tensor(value)
         if isinstance(type_, CustomClass):
             return isinstance(value, type_.python_type)
-        if isinstance(type_, (InstanceType, TupleType)) and (class_ := user_class(type_)):
-            return type(value) is class_
+        if (class_ := user_class(type_)) and not isinstance(type_, ExceptionType):
+            return type(value) is class_ or _stands_for(value, class_)
         if isinstance(type_, (TupleType, VarTupleType)):
             has_fields = hasattr(value, "_fields") or hasattr(value, "n_fields")
             is_tuple = isinstance(value, tuple) and has_fields == isinstance(type_, RecordType)
@@ -169,6 +198,12 @@ class Boundary:
             return self.arrays.convert(value, type_, "an argument")
         if isinstance(type_, CustomClass):
             return type_.wrap(value)
+        if isinstance(type_, EnumType):
+            return (
+                getattr(type_.python_class, value.name)
+                if type(value) is not type_.python_class
+                else value
+            )
         if isinstance(type_, InstanceType):
             return self._instance(value, type_)
         if isinstance(value, tuple) and isinstance(type_, (TupleType, VarTupleType)):

@@ -94,7 +94,10 @@ class Examples:
                 type_ = union((type_, NONE)) if default is None and type_ is not ANY else type_
             elif default is not ...:
                 type_ = constants.Describer(self._program).describe(default, origin)
-            elif guesses:
+            elif guesses and parameter.kind not in (
+                parameter.VAR_POSITIONAL,
+                parameter.VAR_KEYWORD,
+            ):
                 type_ = TENSOR
             else:
                 raise UndeterminedError

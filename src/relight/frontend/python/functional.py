@@ -10,6 +10,8 @@ from relight.frontend.python.torch_names import TORCH as torch
 OPERATORS = {
     **{name: name for name in ("linear", "conv1d", "conv2d", "conv3d", "gelu", "glu", "prelu")},
     **{name: name for name in ("softplus", "sigmoid", "tanh", "pad")},
+    **{f"{name}{n}d": f"{name}{n}d" for name in ("avg_pool", "conv_transpose") for n in (1, 2, 3)},
+    **{name: name for name in ("scaled_dot_product_attention", "one_hot", "cosine_similarity")},
     "logsigmoid": "log_sigmoid",
 }
 
