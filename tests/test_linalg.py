@@ -1,9 +1,23 @@
 """Linear algebra against PyTorch, under both engines."""
 
+import io
+
 import numpy as np
 import pytest
+import torch
 from aten_calls import check_rejected, program
-from support import ENGINES, check_twice, complexes, floats, load
+from support import (
+    ENGINES,
+    assert_same,
+    check_twice,
+    complexes,
+    floats,
+    largest_magnitude,
+    load,
+    saved,
+    to_numpy,
+    to_torch,
+)
 
 import relight
 
@@ -27,6 +41,7 @@ INPUTS = {
     "s": lambda: np.array([[1.0, 2, 3], [2, 4, 6], [0, 0, 1]]),
     "t": lambda: doubles(2, 5, 3),
     "v": lambda: doubles(3),
+    "w": lambda: doubles(4, 7, 7),
     "z": lambda: complexes(2, 3, 3, dtype=np.complex128),
 }
 
@@ -38,6 +53,8 @@ linalg_solve(a, b), linalg_solve(a, v), linalg_solve(a, a[:, 0]), linalg_solve(z
 linalg_solve_triangular(a, b, upper=True), linalg_solve_triangular(z, h, upper=False, left=False, unitriangular=True), triangular_solve(h, z, True, True)
 linalg_cholesky(h), cholesky(h.triu(), True), linalg_cholesky_ex(s)[1], cholesky_solve(z, cholesky(h)), cholesky_inverse(cholesky(h, True), True)
 linalg_lu(t), linalg_lu(b.t()), linalg_lu_factor(z), linalg_lu_factor_ex(s), linalg_lu_solve(*linalg_lu_factor(z), h, left=False), linalg_lu_solve(*linalg_lu_factor(z), h, adjoint=True)
+linalg_ldl_factor(z), linalg_ldl_factor_ex(s * 0), linalg_vander(v, N=4)
+linalg_ldl_factor(w), linalg_ldl_solve(*linalg_ldl_factor(w), w.sin()), linalg_ldl_solve(*linalg_ldl_factor(h - 2, hermitian=True), z, hermitian=True)
 linalg_qr(t), linalg_qr(t, 'complete'), linalg_qr(z, 'r'), geqrf(z), orgqr(*geqrf(t)), ormqr(*geqrf(z), h, False, True)
 linalg_svdvals(t), svd(z)[0] * svd(z)[1][:, None] @ svd(z)[2].conj().transpose(1, 2), linalg_svd(t)[0].size(), svd(t, True, False)
 linalg_eigvalsh(h), linalg_eigvalsh(a, 'U'), linalg_eigh(h)[1].abs(), linalg_eigvals(a).prod(1), a * (1 + 0j) @ linalg_eig(a)[1] - linalg_eig(a)[1] * linalg_eig(a)[0][:, None]
@@ -47,6 +64,17 @@ matrix_power(a, 0), matrix_power(a, 1), matrix_power(f, 7), matrix_power(z, -2),
 linalg_matrix_norm(t, -2), linalg_matrix_norm(t, 1, [2, 0], True), linalg_norm(b, 'nuc'), linalg_norm(b, -float('inf')), nuclear_norm(t, [0, 1])
 linalg_cond(t), linalg_cond(a, 'fro'), linalg_cond(a, 'nuc'), linalg_cond(a, -1), linalg_cond(s, 1)
 """.strip().splitlines()
+
+DIFFERENTIATED = (
+    """
+det(a); inverse(a); linalg_solve(a, a[0].cos()); logdet(a @ a); matrix_exp(a); linalg_svdvals(a); linalg_eigvalsh(a)
+linalg_solve_triangular(a, a.cos(), upper=True); linalg_solve_triangular(a, a, upper=False, unitriangular=True)
+linalg_cholesky(a @ a.transpose(1, 2)); linalg_eigh(a)[1].abs(); linalg_eigh(a * 0)[0]; einsum('bij,bjk,bi->k', [a, a, a[:, 0]])
+binary_cross_entropy(a.clamp(0, 1), ones_like(a) / 3); cdist(a, a); cross_entropy_loss(a, ones([2, 3]).long())
+""".strip()
+    .replace("\n", "; ")
+    .split("; ")
+)
 
 REJECTED = {
     "inverse(s)": "singular, as its row 2 shows",
@@ -72,6 +100,21 @@ def test_matches_pytorch(calls):
 @pytest.mark.parametrize(("call", "cause"), REJECTED.items())
 def test_rejects_what_pytorch_rejects(call, cause):
     check_rejected(*program(call, INPUTS), cause)
+
+
+@pytest.mark.parametrize("call", DIFFERENTIATED)
+def test_gradient_matches_pytorch(call):
+    source, make_args = program(call, INPUTS)
+    tracking = "    a = a.detach().requires_grad_(True)\n    y ="
+    source = (
+        source.replace("    return", tracking)
+        + "\n    return torch.autograd.grad([y.sin().sum()], [a])"
+    )
+    archive, (matrices,) = saved(source), make_args()
+    with torch.jit.optimized_execution(False):
+        expected = to_numpy(torch.jit.load(io.BytesIO(archive))(to_torch(matrices)))
+    for engine in ENGINES:
+        assert_same(load(archive, engine)(matrices), expected, largest_magnitude(expected))
 
 
 def test_a_plan_notices_a_singular_matrix():

@@ -1,4 +1,4 @@
-"""Cholesky, LU and QR factorizations."""
+"""Cholesky, LU, LDL and QR factorizations."""
 
 from __future__ import annotations
 
@@ -91,6 +91,23 @@ def lu_unpack(
         lower = p.add(below, identity(factors, rows, steps))
         upper = triu(views.narrow(factors, len(batch), 0, steps))
     return permutation, lower, upper
+
+
+@operator(
+    "aten::linalg_ldl_factor_ex(Tensor self, *, bool hermitian=False, bool check_errors=False) -> (Tensor LD, Tensor pivots, Tensor info)"
+)
+def ldl_factor_ex(self: Tensor, hermitian: bool, check_errors: bool) -> tuple[Tensor, ...]:
+    require_factorable("ldl_factor", self, square=True)
+    factors, pivots, info = linalg.ldl(self, hermitian)
+    if check_errors:
+        require_success("ldl_factor", info)
+    return factors, pivots, info
+
+
+register(
+    "aten::linalg_ldl_factor(Tensor self, *, bool hermitian=False) -> (Tensor LD, Tensor pivots)",
+    lambda self, hermitian: ldl_factor_ex(self, hermitian, True)[:2],
+)
 
 
 @operator('aten::linalg_qr(Tensor A, str mode="reduced") -> (Tensor Q, Tensor R)')

@@ -16,15 +16,15 @@ from relight.ops.matrices import (
     require_matrices,
     require_success,
     system,
-    transposed,
 )
 from relight.ops.support import inexact, require_all, require_shape
 from relight.ops.table import operator
 from relight.tensor import linalg, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import INT32
+from relight.tensor.dtypes import INT32, Category
 from relight.tensor.layout import wrap_dims
+from relight.tensor.linalg import transposed
 from relight.tensor.movement import convert, gather, scatter
 
 
@@ -163,6 +163,17 @@ def lu_solve(
 @operator("aten::lu_solve(Tensor self, Tensor LU_data, Tensor LU_pivots) -> Tensor")
 def old_lu_solve(right: Tensor, factors: Tensor, pivots: Tensor) -> Tensor:
     return lu_solve(factors, pivots, right)
+
+
+@operator(
+    "aten::linalg_ldl_solve(Tensor LD, Tensor pivots, Tensor B, *, bool hermitian=False) -> Tensor"
+)
+def ldl_solve(factors: Tensor, pivots: Tensor, right: Tensor, hermitian: bool) -> Tensor:
+    if pivots.dtype.category is not Category.INTEGER:
+        raise runtime_error(f"ldl_solve needs integer pivots, not {pivots.dtype}")
+    require_shape("ldl_solve", "pivots", pivots, factors.sizes[:-1])
+    factors, right = system("ldl_solve", factors, right)
+    return linalg.ldl_solve(factors, views.broadcast(pivots, factors.sizes[:-1]), right, hermitian)
 
 
 @operator("aten::linalg_tensorinv(Tensor self, int ind=2) -> Tensor")

@@ -17,6 +17,7 @@ from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import promote
+from relight.tensor.gradients.overrides import derivative
 from relight.tensor.promotion import cast, result_type
 
 NONE, MEAN, SUM = range(3)
@@ -106,6 +107,16 @@ def binary_cross_entropy(
     return reduced(_weighted(_binary_entropy(self, target), weight), reduction)
 
 
+def _entropy_by_chance(g: Tensor, y: Tensor, chance: Tensor, target: Tensor) -> Tensor:
+    variance = p.maximum(p.multiply(p.subtract(1.0, chance), chance), 1e-12)
+    return p.divide(p.multiply(g, p.subtract(chance, target)), variance)
+
+
+def _entropy_by_target(g: Tensor, y: Tensor, chance: Tensor, target: Tensor) -> Tensor:
+    return p.multiply(g, p.log(p.divide(p.subtract(1.0, chance), chance)))
+
+
+@derivative(_entropy_by_chance, _entropy_by_target)
 def _binary_entropy(chance: Tensor, target: Tensor) -> Tensor:
     if_true, if_false = (p.maximum(x, -100.0) for x in (p.log(chance), p.log1p(p.negate(chance))))
     return p.subtract(p.multiply(p.subtract(target, 1.0), if_false), p.multiply(target, if_true))

@@ -8,6 +8,7 @@ from relight.ops.support import require_same_dtype
 from relight.tensor import parts, views
 from relight.tensor.core import Tensor
 from relight.tensor.layout import Dims, broadcast_sizes
+from relight.tensor.linalg import transposed
 from relight.tensor.movement import full
 from relight.tensor.primitive import Form, read
 from relight.tensor.reductions import largest
@@ -30,10 +31,6 @@ def require_factorable(operation: str, matrices: Tensor, square: bool = False) -
 def require_success(operation: str, info: Tensor, fault: str = "singular") -> None:
     if info.numel and (step := read(largest(info, tuple(range(info.ndim)))).item()):
         raise runtime_error(f"{operation}: a matrix is {fault}, as its row {step} shows")
-
-
-def transposed(matrices: Tensor) -> Tensor:
-    return views.transpose(matrices, -1, -2)
 
 
 def adjoint(matrices: Tensor) -> Tensor:

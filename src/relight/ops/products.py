@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 
 from relight.errors import runtime_error
 from relight.ops.arithmetic import mul
 from relight.ops.einsum import tensordot
+from relight.ops.indexing import at_least_1d
 from relight.ops.linear import matmul
 from relight.ops.reductions import sum_
 from relight.ops.support import promoted, require_rank, require_same_dtype
@@ -14,11 +16,12 @@ from relight.ops.table import operator
 from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import BOOL
+from relight.tensor.dtypes import BOOL, INT64
 from relight.tensor.layout import wrap_dim
-from relight.tensor.movement import concatenate
+from relight.tensor.movement import concatenate, full
 from relight.tensor.parts import conjugate
-from relight.tensor.promotion import duplicate
+from relight.tensor.primitive import Form
+from relight.tensor.promotion import cast, duplicate
 
 
 @operator("aten::linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor")
@@ -86,6 +89,18 @@ def kron(self: Tensor, other: Tensor) -> Tensor:
         views.reshape(other, tuple(size for count in within for size in (1, count))),
     )
     return views.reshape(views.contiguous(product), tuple(a * b for a, b in zip(blocks, within)))
+
+
+@operator("aten::linalg_vander(Tensor x, *, SymInt? N=None) -> Tensor")
+def vander(x: Tensor, count: int | None) -> Tensor:
+    x = cast(at_least_1d(x), x.dtype if x.dtype.is_inexact else INT64)
+    count = x.sizes[-1] if count is None else count
+    if count < 2:
+        raise runtime_error(f"vander needs at least 2 columns, not {count}")
+    column = views.unsqueeze(x, x.ndim)
+    ones = full(Form(x.dtype, column.sizes), 1)
+    powers = itertools.accumulate([column] * (count - 1), mul, initial=ones)
+    return concatenate(list(powers), x.ndim, None)
 
 
 def _cheapest_product(matrices: list[Tensor]) -> Tensor:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from relight.errors import runtime_error
-from relight.tensor import elimination, parts, views
+from relight.tensor import elimination, indefinite, parts, views
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import INT32, INT64, DType, promote
 from relight.tensor.layout import Dims, strides_in_order
@@ -26,6 +26,10 @@ def by_columns(dtype: DType, sizes: Dims) -> Form:
     """PyTorch leaves matrices as LAPACK lays them out."""
     *batch, rows, columns = range(len(sizes))
     return Form(dtype, sizes, strides_in_order(sizes, (*batch, columns, rows)))
+
+
+def transposed(matrices: Tensor) -> Tensor:
+    return views.transpose(matrices, -1, -2)
 
 
 def _like(matrices: Tensor, *sizes: int) -> Form:
@@ -40,37 +44,40 @@ def _each(matrices: Tensor, dtype: DType = INT32) -> Form:
     return Form(dtype, matrices.sizes[:-2])
 
 
-def several(
-    rule: Callable[..., Sequence[Form]],
-) -> Callable[[Callable[..., Sequence[Any]]], Callable[..., tuple[Tensor, ...]]]:
-    """Like `primitive`, for a body with several results. They travel end to end in one vector."""
+class Several:
+    """Like a primitive, for a body with several results. They travel end to end in one vector."""
 
-    def packed_rule(*args: Any) -> Form:
-        forms = rule(*args)
+    def __init__(self, rule: Callable[..., Sequence[Form]], body: Callable[..., Any]) -> None:
+        self._rule, self._body = rule, body
+        self.packed = Primitive(body.__name__, self._packed_rule, self._packed_body)
+
+    def __call__(self, *args: Any) -> tuple[Tensor, ...]:
+        return self.unpack(self.packed(*args), args)
+
+    def _packed_rule(self, *args: Any) -> Form:
+        forms = self._rule(*args)
         dtype = functools.reduce(promote, (form.dtype for form in forms))
         return Form(dtype, (sum(prod(form.sizes) for form in forms),))
 
-    def decorate(body: Callable[..., Sequence[Any]]) -> Callable[..., tuple[Tensor, ...]]:
-        def packed_body(*args: Any) -> Array:
-            try:
-                return np.concatenate([np.ravel(result) for result in body(*args)])
-            except np.linalg.LinAlgError as error:
-                raise runtime_error(f"{body.__name__} failed: {error}") from None
+    def _packed_body(self, *args: Any) -> Array:
+        try:
+            return np.concatenate([np.ravel(result) for result in self._body(*args)])
+        except np.linalg.LinAlgError as error:
+            raise runtime_error(f"{self.packed} failed: {error}") from None
 
-        packed = Primitive(body.__name__, packed_rule, packed_body)
+    def unpack(self, vector: Tensor, args: Sequence[Any]) -> tuple[Tensor, ...]:
+        start, results = 0, []
+        for dtype, sizes, strides in self._rule(*args):
+            piece = views.reshape(views.narrow(vector, 0, start, prod(sizes)), sizes)
+            results.append(
+                convert(piece if dtype.is_complex else parts.real(piece), dtype, strides)
+            )
+            start += prod(sizes)
+        return tuple(results)
 
-        def unpacked(*args: Any) -> tuple[Tensor, ...]:
-            vector, start, results = packed(*args), 0, []
-            for dtype, sizes, strides in rule(*args):
-                piece = views.reshape(views.narrow(vector, 0, start, prod(sizes)), sizes)
-                piece = piece if dtype.is_complex else parts.real(piece)
-                results.append(convert(piece, dtype, strides))
-                start += prod(sizes)
-            return tuple(results)
 
-        return unpacked
-
-    return decorate
+def several(rule: Callable[..., Sequence[Form]]) -> Callable[[Callable[..., Any]], Several]:
+    return functools.partial(Several, rule)
 
 
 @primitive(lambda matrices: _each(matrices, matrices.dtype))
@@ -121,6 +128,29 @@ def cholesky(matrices: Tensor) -> Any:
     except np.linalg.LinAlgError:
         return elimination.cholesky(matrices.array)
     return factor, elimination.first_fault(np.isnan(np.diagonal(factor, 0, -2, -1)))
+
+
+@several(
+    lambda matrices, is_hermitian: (_like(matrices), _diagonal(matrices, INT32), _each(matrices))
+)
+def ldl(matrices: Tensor, is_hermitian: bool) -> Any:
+    """The factors, the pivots and `info`."""
+    results = [
+        np.empty(matrices.sizes[: matrices.ndim - less], matrices.dtype.numpy) for less in range(3)
+    ]
+    for place in np.ndindex(matrices.sizes[:-2]):
+        for result, part in zip(results, indefinite.factor(matrices.array[place], is_hermitian)):
+            result[place] = part
+    return results
+
+
+@primitive(lambda factors, pivots, right, is_hermitian: _like(right))
+def ldl_solve(factors: Tensor, pivots: Tensor, right: Tensor, is_hermitian: bool) -> Array:
+    result = np.empty_like(right.array)
+    for place in np.ndindex(right.sizes[:-2]):
+        arrays = factors.array[place], pivots.array[place], right.array[place]
+        result[place] = indefinite.solve(*arrays, is_hermitian)
+    return result
 
 
 @several(lambda a, width: (_like(a, a.sizes[-2], width), _like(a, width, a.sizes[-1])))
