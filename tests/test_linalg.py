@@ -62,7 +62,7 @@ pinverse(t), linalg_pinv(s), linalg_pinv(z, rtol=0.4), linalg_pinv(h, hermitian=
 linalg_lstsq(t, t.sin()), linalg_lstsq(t, t[..., 0].sin(), driver='gels'), linalg_lstsq(t, t.sin(), 0.5, driver='gelsd'), linalg_lstsq(s, b, driver='gelss')
 matrix_power(a, 0), matrix_power(a, 1), matrix_power(f, 7), matrix_power(z, -2), matrix_exp(a * 3), matrix_exp(z), matrix_exp(f)
 linalg_matrix_norm(t, -2), linalg_matrix_norm(t, 1, [2, 0], True), linalg_norm(b, 'nuc'), linalg_norm(b, -float('inf')), nuclear_norm(t, [0, 1])
-linalg_cond(t), linalg_cond(a, 'fro'), linalg_cond(a, 'nuc'), linalg_cond(a, -1), linalg_cond(s, 1)
+renorm(t, 3, 1, 2), linalg_norm(z, 1, [0, 1]), linalg_cond(t), linalg_cond(a, 'fro'), linalg_cond(a, 'nuc'), linalg_cond(a, -1), linalg_cond(s, 1)
 """.strip().splitlines()
 
 DIFFERENTIATED = (
@@ -70,7 +70,7 @@ DIFFERENTIATED = (
 det(a); inverse(a); linalg_solve(a, a[0].cos()); logdet(a @ a); matrix_exp(a); linalg_svdvals(a); linalg_eigvalsh(a)
 linalg_solve_triangular(a, a.cos(), upper=True); linalg_solve_triangular(a, a, upper=False, unitriangular=True)
 linalg_cholesky(a @ a.transpose(1, 2)); linalg_eigh(a)[1].abs(); linalg_eigh(a * 0)[0]; einsum('bij,bjk,bi->k', [a, a, a[:, 0]])
-binary_cross_entropy(a.clamp(0, 1), ones_like(a) / 3); cdist(a, a); cross_entropy_loss(a, ones([2, 3]).long())
+binary_cross_entropy(a.clamp(0, 1), ones_like(a) / 3); cdist(a, a.cos()); cross_entropy_loss(a, ones([2, 3]).long())
 """.strip()
     .replace("\n", "; ")
     .split("; ")

@@ -62,6 +62,8 @@ def traced(op, flat, spec):
 
     tensors = [value for value in flat if torch.is_tensor(value)]
     script = torch.jit.trace(call, copied(tensors), check_trace=False)
+    if "aten::" not in str(script.graph):
+        raise RuntimeError("the trace records no operator")
     return Case(script.save_to_buffer(), tensors, {})
 
 
@@ -70,7 +72,7 @@ class Name(str):
 
 
 def scripted(op, flat, spec):
-    """For results that are no tensors, which a trace cannot record."""
+    """For what a trace cannot record, such as a result that is no tensor."""
     tensors = {f"t{index}": value for index, value in enumerate(flat) if torch.is_tensor(value)}
     named = [Name(f"t{index}") if torch.is_tensor(v) else v for index, v in enumerate(flat)]
     first, args, keywords = pytree.tree_unflatten(named, spec)

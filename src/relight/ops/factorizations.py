@@ -64,10 +64,6 @@ register(
     "aten::_lu_with_info(Tensor self, bool pivot=True, bool check_errors=True) -> (Tensor LU, Tensor pivots, Tensor info)",
     lambda matrices, pivot, check_errors: lu_factor_ex(matrices, pivot, False),
 )
-register(
-    "aten::linalg_lu(Tensor A, *, bool pivot=True) -> (Tensor P, Tensor L, Tensor U)",
-    lambda matrices, pivot: lu_unpack(*lu_factor_ex(matrices, pivot, False)[:2], True, True),
-)
 
 
 @operator(
@@ -91,6 +87,12 @@ def lu_unpack(
         lower = p.add(below, identity(factors, rows, steps))
         upper = triu(views.narrow(factors, len(batch), 0, steps))
     return permutation, lower, upper
+
+
+@operator("aten::linalg_lu(Tensor A, *, bool pivot=True) -> (Tensor P, Tensor L, Tensor U)")
+def lu(matrices: Tensor, pivot: bool) -> tuple[Tensor, Tensor, Tensor]:
+    factors, pivots, _ = lu_factor_ex(matrices, pivot, False)
+    return lu_unpack(factors, pivots, True, True)
 
 
 @operator(

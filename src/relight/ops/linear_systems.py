@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from math import prod
 
-from relight.errors import runtime_error
+from relight.errors import runtime_error, unsupported
 from relight.ops.diagonals import diagonal
 from relight.ops.linear import matmul
 from relight.ops.matrices import (
@@ -17,7 +17,7 @@ from relight.ops.matrices import (
     require_success,
     system,
 )
-from relight.ops.support import inexact, require_all, require_shape
+from relight.ops.support import require_all, require_shape
 from relight.ops.table import operator
 from relight.tensor import linalg, views
 from relight.tensor import pointwise as p
@@ -211,7 +211,8 @@ def matrix_power(self: Tensor, exponent: int) -> Tensor:
 @operator(
     "aten::linalg_matrix_exp(Tensor self) -> Tensor", "aten::matrix_exp(Tensor self) -> Tensor"
 )
-@inexact
 def matrix_exp(self: Tensor) -> Tensor:
-    require_matrices("matrix_exp", self, square=True)
+    if self.dtype.is_half:
+        raise unsupported(f"matrix_exp of {self.dtype}")
+    require_factorable("matrix_exp", self, square=True)
     return linalg.exponential(self)

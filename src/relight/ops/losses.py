@@ -72,10 +72,13 @@ def huber_loss(self: Tensor, target: Tensor, reduction: int, delta: float) -> Te
 
 
 @operator("aten::soft_margin_loss(Tensor self, Tensor target, int reduction=1) -> Tensor")
-@floating
 def soft_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
-    agreement = p.multiply(self, views.broadcast(cast(target, self.dtype), self.sizes))
-    return reduced(p.log1p(p.exp(p.negate(agreement))), reduction)
+    if not self.dtype.is_floating:
+        raise runtime_error(f"soft_margin_loss needs a floating dtype, not {self.dtype}")
+    losses = arithmetic.mul(self, views.broadcast(cast(target, self.dtype), self.sizes))
+    for step in (p.negate, p.exp, p.log1p):  # Half types round, and overflow, at each.
+        losses = promoted(step, losses)
+    return reduced(losses, reduction)
 
 
 def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:

@@ -40,7 +40,7 @@ def margin_ranking_loss(
 ) -> Tensor:
     require_rank("margin_ranking_loss", "input2", input2, input1.ndim)
     require_rank("margin_ranking_loss", "target", target, input1.ndim)
-    return reduced(_hinge(sub(margin, mul(target, sub(input1, input2)))), reduction)
+    return reduced(_hinge(add(mul(mul(target, -1), sub(input1, input2)), margin)), reduction)
 
 
 @operator(

@@ -6,17 +6,18 @@ import math
 from collections.abc import Sequence
 
 from relight.errors import runtime_error
+from relight.ops.arithmetic import mul
 from relight.ops.linear_systems import inv_ex
 from relight.ops.matrices import require_factorable, require_matrices
 from relight.ops.reductions import norm
 from relight.ops.spectra import svdvals
-from relight.ops.support import require_rank
+from relight.ops.support import inexact, require_rank
 from relight.ops.table import operator, register
 from relight.tensor import dtypes, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import Scalar
-from relight.tensor.layout import wrap_dims
+from relight.tensor.layout import without, wrap_dim, wrap_dims
 from relight.tensor.movement import full
 from relight.tensor.primitive import Form
 from relight.tensor.promotion import cast
@@ -87,6 +88,17 @@ register(
     "aten::nuclear_norm.dim(Tensor self, int[2] dim, bool keepdim=False) -> Tensor",
     lambda self, dims, keepdim: matrix_norm(self, "nuc", dims, keepdim),
 )
+
+
+@operator("aten::renorm(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", in_place=True)
+@inexact
+def renorm(self: Tensor, order: Scalar, dim: int, most: Scalar) -> Tensor:
+    require_matrices("renorm", self)
+    if order <= 0 or most < 0:
+        raise runtime_error(f"renorm: `p` must be above 0 and `maxnorm` no less: {order}, {most}")
+    norms = norm(self, order, without(tuple(range(self.ndim)), wrap_dim(dim, self.ndim)), True)
+    shrinking = p.divide(float(most), p.add(norms, 1e-7))
+    return mul(self, p.where(p.greater(norms, float(most)), shrinking, 1.0))
 
 
 @operator(

@@ -17,6 +17,7 @@ from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, INT64, UINT8, Scalar
 from relight.tensor.layout import Dims, wrap_dim, wrap_dims
 from relight.tensor.movement import gather
+from relight.tensor.parts import magnitude
 from relight.tensor.promotion import cast, duplicate
 from relight.tensor.reductions import (
     extreme_index,
@@ -186,6 +187,7 @@ def norm(
     dtype: int | None = None,
 ) -> Tensor:
     self = cast(self, dtypes.from_code(dtype, self.dtype))
+    self = magnitude(self) if self.dtype.is_complex else self
     return _vector_norm(self, 2 if order is None else order, chosen, keepdim)
 
 

@@ -43,9 +43,10 @@ def _next_block(rest: Array) -> tuple[int, int]:
 def _divided(block: Array, right: Array) -> Array:
     """Gives infinities for a singular block, where `numpy.linalg.solve` would raise."""
     if len(block) == 1:
-        return np.divide(right, block)
+        return right / block
     (a, b), (c, d) = block
-    return np.divide(np.array([[d, -b], [-c, a]]) @ right, a * d - b * c)
+    quotient: Array = np.array([[d, -b], [-c, a]]) @ right / (a * d - b * c)
+    return quotient
 
 
 def factor(lower: Array, is_hermitian: bool) -> tuple[Array, Array, int]:
