@@ -14,7 +14,7 @@ test: .venv/ready
 	.venv/bin/lint-imports
 	.venv/bin/python -m pytest -q -n auto --maxprocesses 4
 
-test-slow: .venv/ready
+test-slow: .venv/ready-slow
 	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 tests/slow
 
 # The variables would hold NumPy's BLAS to older, slower kernels.
@@ -39,6 +39,10 @@ clean:
 	$(PYTHON) -m venv .venv
 	.venv/bin/python $(PIP) --editable ".[test]"
 	.venv/bin/python $(PIP) --no-deps silero-vad
+	touch $@
+
+.venv/ready-slow: .venv/ready
+	.venv/bin/python $(PIP) --editable ".[test,test-slow]"
 	touch $@
 
 .venv/ready-bench: .venv/ready

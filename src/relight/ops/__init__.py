@@ -14,6 +14,7 @@ from relight.ops import (  # noqa: F401
     conversion,
     convolution,
     creation,
+    detection,
     diagonals,
     distances,
     dropout,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -39,15 +39,13 @@ def tap_at(position: Tensor, size: int, weight: Tensor | None) -> Tap:
     return Tap(cast(p.where(is_inside, position, 0.0), INT64), is_inside, weight)
 
 
-def blend(table: Tensor, dim: int, axes: Sequence[Sequence[Tap]], steps: Sequence[int]) -> Tensor:
-    """Sums every combination of one tap from each axis; dimension `dim` is the flattened space."""
+def blend(fetch: Callable[[Tensor], Tensor], axes: Sequence[Sequence[Tap]], steps: Sequence[int]) -> Tensor:
+    """Sums every combination of one tap from each axis. `fetch` reads at flattened indices."""
 
     def term(*taps: Tap) -> Tensor:
         index = functools.reduce(p.add, map(p.multiply, (tap.index for tap in taps), steps))
-        sizes = (*table.sizes[:dim], index.sizes[dim], *table.sizes[dim + 1 :])
-        values = gather(table, dim, views.broadcast(index, sizes))
         is_inside = functools.reduce(p.bitwise_and, (tap.is_inside for tap in taps))
-        values, weights = p.where(is_inside, values, 0.0), [t.weight for t in taps if t.weight]
+        values, weights = p.where(is_inside, fetch(index), 0.0), [t.weight for t in taps if t.weight]
         return p.multiply(values, functools.reduce(p.multiply, weights)) if weights else values
 
     return functools.reduce(p.add, itertools.starmap(term, itertools.product(*axes)))
@@ -129,7 +127,8 @@ def grid_sampler(
         for axis, size in enumerate(reversed(space))
     ]
     steps = [prod(space[len(space) - axis :]) for axis in range(len(space))]
-    result = blend(views.reshape(input, (batch, channels, prod(space))), 2, axes, steps)
+    table, sizes = views.reshape(input, (batch, channels, prod(space))), (batch, channels, points.sizes[2])
+    result = blend(lambda index: gather(table, 2, views.broadcast(index, sizes)), axes, steps)
     return views.reshape(views.contiguous(result), (batch, channels, *grid.sizes[1:-1]))
 
 
