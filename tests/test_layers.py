@@ -41,6 +41,7 @@ LAYERS = {
         lambda x, w: F.conv_transpose3d(x, w, stride=(1, 2, 2)),
         *((1, 2, 3, 3, 4), (2, 3, 2, 2, 4)),
     ),
+    "circular padding that cuts": (lambda x: F.pad(x, (2, -1, -2, 1), "circular"), IMAGE),
     "time first": (lambda x, w, b: torch.conv_tbc(x, w, b, 1), (7, 2, 3), (3, 3, 4), (4,)),
     "pixel shuffle": (lambda x: F.pixel_shuffle(x, 2), channels_last(2, 8, 3, 4)),
     "pixel unshuffle": (lambda x: F.pixel_unshuffle(x, 3), (2, 6, 9)),

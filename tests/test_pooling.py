@@ -24,6 +24,12 @@ def samples(count):
     return lambda: RNG.random((2, 3, count), np.float32)
 
 
+def pooling_backward(x):
+    geometry = ([3, 2], [1, 1], [1, 0], [1, 1], False)
+    pooled, indices = torch.ops.aten.max_pool2d_with_indices(x, *geometry)
+    return torch.ops.aten.max_pool2d_with_indices_backward(pooled, x, *geometry, indices)
+
+
 POOLS = {
     "max": (lambda x: F.max_pool2d(x, 3, 2, 1), channels_last(*IMAGE)),
     "max of NaN": (lambda x: F.max_pool2d(x, (2, 3), 1, 1, 2), awkward),
@@ -36,6 +42,7 @@ POOLS = {
         lambda x: torch.ops.aten.max_unpool2d(*F.max_pool2d_with_indices(x, 2), [9, 11]),
         IMAGE,
     ),
+    "backward": (pooling_backward, IMAGE),
     "average": (lambda x: F.avg_pool2d(x, 3, 2, 1, True), channels_last(2, 3, 8, 10)),
     "average inside": (lambda x: F.avg_pool3d(x, 3, 2, 1, True, False), VOLUME),
     "average of integers": (lambda x: F.avg_pool2d(x, 2, divisor_override=3), integers),

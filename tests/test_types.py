@@ -106,10 +106,10 @@ def test_every_schema_is_the_one_that_pytorch_has():
     assert len({schema.full_name for schema in schemas}) == len(schemas)
     for schema in schemas:
         assert str(reparsed(schema)) == str(schema)
-        # Ours alone, gone from PyTorch, or one generic overload in place of one for each type of key.
-        if not schema.name.startswith(
-            ("legacy::", "relight::", "prepacked::")
-        ) and not schema.overload.startswith("Dict"):
+        # Ours alone, gone from PyTorch, or an extension's.
+        unknown = ("legacy::", "relight::", "prepacked::", "torchvision::", "torch_scatter::")
+        # For dicts, one generic overload stands in place of one for each type of key.
+        if not schema.name.startswith(unknown) and not schema.overload.startswith("Dict"):
             theirs = torch._C._get_schema(schema.name, schema.overload)
             assert str(reparsed(theirs)) == str(schema)
 

@@ -9,7 +9,18 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, RNG, TOLERANCES, floats, largest_magnitude, load, mapped, no_fallback, to_torch, torch_call
+from support import (
+    ENGINES,
+    RNG,
+    TOLERANCES,
+    floats,
+    largest_magnitude,
+    load,
+    mapped,
+    no_fallback,
+    to_torch,
+    torch_call,
+)
 
 transformers = pytest.importorskip("transformers", reason="install the `test-slow` extra")
 
@@ -35,7 +46,8 @@ def text_network(name, loader, output):
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     inputs = ("input_ids", "attention_mask")
     batches = [
-        tokenizer(texts, padding="max_length", max_length=16, return_tensors="np") for texts in TEXTS
+        tokenizer(texts, padding="max_length", max_length=16, return_tensors="np")
+        for texts in TEXTS
     ]
     model = loader.from_pretrained(name)
     model.config.use_cache = False
@@ -60,8 +72,14 @@ def whisper_encoder():
     name = "openai/whisper-tiny"
     extract = transformers.AutoFeatureExtractor.from_pretrained(name)
     seconds = np.arange(48_000) / 16_000
-    sounds = [np.sin(2 * np.pi * pitch * seconds**2) + RNG.normal(0, 0.1, seconds.size) for pitch in (200, 500)]
-    calls = [(extract(sound, sampling_rate=16_000, return_tensors="np").input_features,) for sound in sounds]
+    sounds = [
+        np.sin(2 * np.pi * pitch * seconds**2) + RNG.normal(0, 0.1, seconds.size)
+        for pitch in (200, 500)
+    ]
+    calls = [
+        (extract(sound, sampling_rate=16_000, return_tensors="np").input_features,)
+        for sound in sounds
+    ]
     encoder = transformers.AutoModel.from_pretrained(name).encoder
     return Network(encoder, ["input_features"], "last_hidden_state"), calls
 

@@ -63,6 +63,7 @@ from relight.ops import (  # noqa: F401
     strings,
     synonyms,
     uniqueness,
+    unpooling,
     window_functions,
 )
 

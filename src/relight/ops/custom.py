@@ -25,7 +25,7 @@ _CLASSES: dict[str, CustomClass] = {}
 
 
 def register_operator(schema: Schema, function: Callable[..., Any]) -> None:
-    if any(each.schema.overload == schema.overload for each in table.overloads(schema.name)):
+    if any(each.schema.full_name == schema.full_name for each in table.custom_operators()):
         raise program_error(ValueError, f"the operator `{schema.full_name}` is already registered")
     table.register_custom(schema, function)
 

@@ -45,7 +45,9 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     return literal(np.array(kept, np.int64), INT64)
 
 
-def _sample_taps(start: Tensor, width: Tensor, bins: int, samples: int, size: int, dim: int) -> list[Tap]:
+def _sample_taps(
+    start: Tensor, width: Tensor, bins: int, samples: int, size: int, dim: int
+) -> list[Tap]:
     """Along `dim` of `[region, row, column, channel]`, evenly spread samples in each bin."""
     places = np.arange(bins * samples)
     whole, part = (along(each, start.dtype, dim, 4) for each in np.divmod(places, samples))
@@ -75,7 +77,11 @@ def _pooled(
         _sample_taps(top, tall, bins[0], down, space[0], 1),
         _sample_taps(left, wide, bins[1], across, space[1], 2),
     ]
-    values = blend(lambda index: embedding(pixels, views.select(index, 3, 0)), axes, (space[0] * space[1], space[1], 1))
+    values = blend(
+        lambda index: embedding(pixels, views.select(index, 3, 0)),
+        axes,
+        (space[0] * space[1], space[1], 1),
+    )
     sums = total(views.reshape(values, (count, bins[0], down, bins[1], across, channels)), (2, 4))
     return p.divide(views.pick(sums, (0, 1, 3, 5)), float(down * across))
 

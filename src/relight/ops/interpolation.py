@@ -31,10 +31,10 @@ _MOST_UNROLLED_TAPS = 4
 
 
 class Axis(NamedTuple):
-    """One dimension, going from `size` elements to `count`."""
+    """One dimension, going from `size` elements to `outputs`."""
 
     size: int
-    count: int
+    outputs: int
     factor: float | None
     align_corners: bool
     number: type[np.floating[Any]]
@@ -43,14 +43,14 @@ class Axis(NamedTuple):
     def step(self) -> np.floating[Any]:
         """How far apart the outputs lie in the input."""
         if self.align_corners:
-            return self.number(self.size - 1) / self.number(self.count - 1 or math.inf)
+            return self.number(self.size - 1) / self.number(self.outputs - 1 or math.inf)
         if self.factor and self.factor > 0:
             return self.number(1 / self.factor)
-        return self.number(self.size) / self.number(self.count)
+        return self.number(self.size) / self.number(self.outputs)
 
     def scaled(self, offset: float, shift: float = 0) -> Array:
         """`step * (place + offset) + shift` for every output, rounded once."""
-        return (float(self.step) * (np.arange(self.count) + offset) + shift).astype(self.number)
+        return (float(self.step) * (np.arange(self.outputs) + offset) + shift).astype(self.number)
 
     @property
     def sources(self) -> Array:
@@ -66,7 +66,7 @@ def _nearest(offset: float, axis: Axis) -> Taps:
 
 
 def _linear(axis: Axis) -> Taps:
-    if axis.size == axis.count:
+    if axis.size == axis.outputs:
         return np.arange(axis.size)[None], None
     sources = np.maximum(axis.sources, 0)
     first = np.minimum(np.floor(sources), axis.size - 1)
@@ -90,7 +90,7 @@ def _cubic(axis: Axis) -> Taps:
 
 def _antialiased(radius: int, curve: Callable[[Array], Array], axis: Axis) -> Taps:
     """The filter widens as the image shrinks, and is normalised where it meets an edge."""
-    if axis.size == axis.count:
+    if axis.size == axis.outputs:
         return np.arange(axis.size)[None], None
     widening, centres = max(axis.step, axis.number(1)), axis.scaled(0.5)
     first = np.maximum(np.trunc((centres - radius * widening).astype(float) + 0.5), 0)

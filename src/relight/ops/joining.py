@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from relight.errors import runtime_error, unsupported
+from relight.errors import runtime_error
 from relight.ops.shapes import existing_dim
 from relight.ops.table import operator, register
 from relight.tensor import views
@@ -132,8 +132,6 @@ def pad(self: Tensor, widths: list[int], mode: str, value: Scalar | None = None)
         raise runtime_error(f"{mode} padding {widths} does not fit shape {list(self.sizes)}")
     if mode != "constant" and value:
         raise runtime_error(f"{mode} padding takes no value")
-    if mode == "circular" and min(widths) < 0:
-        raise unsupported("negative circular padding")
     result = self
     for dim, before, after in zip(reversed(range(rank)), widths[::2], widths[1::2]):
         size = self.sizes[dim]
@@ -141,10 +139,12 @@ def pad(self: Tensor, widths: list[int], mode: str, value: Scalar | None = None)
         if cut_before + cut_after > size:
             raise runtime_error(f"padding {widths} cuts more than all of shape {list(self.sizes)}")
         parts = [views.narrow(result, dim, cut_before, size - cut_before - cut_after)]
+        # A circle closes on what is left, but a reflection shows what was cut too.
+        source = parts[0] if mode == "circular" else result
         if before > 0:
-            parts.insert(0, _margin(result, dim, before, False, mode, value or 0))
+            parts.insert(0, _margin(source, dim, before, False, mode, value or 0))
         if after > 0:
-            parts.append(_margin(result, dim, after, True, mode, value or 0))
+            parts.append(_margin(source, dim, after, True, mode, value or 0))
         result = concatenate(parts, dim, None) if len(parts) > 1 else parts[0]
     if result.storage is self.storage:
         return duplicate(result, self.dtype)
@@ -156,6 +156,10 @@ def pad(self: Tensor, widths: list[int], mode: str, value: Scalar | None = None)
 register(
     "aten::constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor",
     lambda self, widths, value: pad(self, widths, "constant", value),
+)
+register(
+    "aten::_pad_circular(Tensor self, SymInt[] pad) -> Tensor",
+    functools.partial(pad, mode="circular"),
 )
 for _rank in (1, 2, 3):
     for _name, _mode in (("reflection", "reflect"), ("replication", "replicate")):

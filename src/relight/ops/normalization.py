@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relight.errors import runtime_error
+from relight.errors import runtime_error, unsupported
 from relight.ops import arithmetic
 from relight.ops.reductions import average, moments, norm
 from relight.ops.support import floating, require_same_dtype, require_shape
@@ -52,6 +52,8 @@ def _widened(
     operation: str, input: Tensor, **parameters: Tensor | None
 ) -> tuple[Tensor, list[Tensor | None]]:
     """A half input may have float32 parameters."""
+    if input.dtype.is_complex:
+        raise unsupported(f"{operation} of complex tensors")
     if not input.dtype.is_floating:
         raise runtime_error(f"{operation} needs a floating dtype, not {input.dtype}")
     work = input.dtype.computed_as
@@ -144,11 +146,13 @@ def native_batch_norm(
 
 register(
     f"aten::_native_batch_norm_legit.no_stats({_CHANNELWISE}, bool training, {_RATES}) -> {_TRIPLE}",
-    lambda *args: native_batch_norm(*args[:3], None, None, *args[3:]),
+    lambda input, weight, bias, *rest: native_batch_norm(input, weight, bias, None, None, *rest),
 )
 register(
     f"aten::_native_batch_norm_legit_no_training({_CHANNELWISE}, Tensor running_mean, Tensor running_var, {_RATES}) -> {_TRIPLE}",
-    lambda *args: native_batch_norm(*args[:5], False, *args[5:]),
+    lambda input, weight, bias, mean, variance, *rates: native_batch_norm(
+        input, weight, bias, mean, variance, False, *rates
+    ),
 )
 
 

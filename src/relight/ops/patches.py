@@ -66,7 +66,7 @@ def im2col(
     first = self.ndim - 2
     slid = slide(slide(self, first, rows), first + 1, columns)
     patches = views.pick(slid, (*range(first), first + 2, first + 3, first, first + 1))
-    sizes = (*self.sizes[:-3], prod(patches.sizes[-5:-2]), rows.count * columns.count)
+    sizes = (*self.sizes[:-3], prod(patches.sizes[-5:-2]), rows.places * columns.places)
     return views.reshape(convert(patches, self.dtype, None), sizes)
 
 
@@ -84,9 +84,9 @@ def col2im(
     rows, columns = place_windows("col2im", space, kernel, stride, padding, dilation)
     *batch, depth, count = self.sizes
     channels, left_over = divmod(depth, rows.kernel * columns.kernel)
-    if left_over or not channels or count != rows.count * columns.count:
+    if left_over or not channels or count != rows.places * columns.places:
         raise runtime_error(
-            f"col2im: shape {list(self.sizes)} does not hold {rows.count} by {columns.count} "
+            f"col2im: shape {list(self.sizes)} does not hold {rows.places} by {columns.places} "
             f"patches of {kernel}"
         )
     height, width = (each.size + 2 * each.padding for each in (rows, columns))

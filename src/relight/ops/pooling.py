@@ -1,4 +1,4 @@
-"""Max, average and adaptive pooling, done one dimension at a time, and max unpooling."""
+"""Max, average and adaptive pooling, done one dimension at a time."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from relight.errors import runtime_error
 from relight.ops.reductions import average
 from relight.ops.shapes import unbind
 from relight.ops.support import floating, require_rank, require_same_dtype, require_shape
-from relight.ops.table import operator, register
+from relight.ops.table import register
 from relight.ops.windows import (
     Window,
     along,
@@ -26,11 +26,10 @@ from relight.ops.windows import (
 )
 from relight.tensor import pointwise as p
 from relight.tensor import views
-from relight.tensor.core import Array, Tensor
+from relight.tensor.core import Array, Tensor, current_tape
 from relight.tensor.dtypes import BOOL, INT64
-from relight.tensor.layout import Dims, replaced
-from relight.tensor.movement import full, gather, literal, positions, scatter
-from relight.tensor.primitive import Form
+from relight.tensor.layout import replaced
+from relight.tensor.movement import gather, literal, positions
 from relight.tensor.promotion import cast
 from relight.tensor.reductions import extreme_index, largest, total
 
@@ -60,8 +59,10 @@ def _windows(
     return list(enumerate(windows, input.ndim - count))[::-1]
 
 
-def _later_if_larger(best: Tensor, later: Tensor) -> Tensor:
-    """Unlike `maximum`, sends the whole gradient to the first of equals."""
+def _larger(best: Tensor, later: Tensor) -> Tensor:
+    if current_tape() is None:
+        return p.maximum(best, later)
+    # `maximum` would share the gradient among equals, and it all belongs to the first.
     wins = p.greater(later, best)
     if best.dtype.is_floating:
         wins = p.bitwise_or(wins, p.not_equal(later, later))
@@ -83,7 +84,9 @@ def max_pool(count: int, input: Tensor, *geometry: Any) -> Tensor:
     for dim, window in _windows(f"max_pool{count}d", count, input, *geometry):
         slid, last = slide(result, dim, window, lowest), input.ndim
         if window.kernel <= _MOST_UNROLLED_TAPS:
-            result = functools.reduce(_later_if_larger, unbind(slid, last))
+            result = functools.reduce(_larger, unbind(slid, last))
+        elif current_tape() is None:
+            result = views.select(largest(slid, (last,)), last, 0)
         else:
             result = views.select(gather(slid, last, extreme_index(slid, last, True)), last, 0)
     return laid_out_like(input, result, input.dtype)
@@ -242,40 +245,6 @@ def fractional_max_pool(
     return _extremes(input, tables)
 
 
-def _max_unpool(count: int, self: Tensor, indices: Tensor, output: Dims) -> Tensor:
-    name = f"max_unpool{count}d"
-    require_space(name, self, count)
-    require_shape(name, "indices", indices, self.sizes)
-    if indices.dtype is not INT64 or not self.dtype.is_floating:
-        raise runtime_error(f"{name} needs floating values and int64 indices")
-    if len(output) != count or min(output) < 0:
-        raise runtime_error(f"{name}: `output_size` must be {count} sizes, not {list(output)}")
-    leading = self.sizes[:-count]
-    flat = (*leading, prod(self.sizes[-count:]))
-    zeros = full(Form(self.dtype, (*leading, prod(output))), 0)
-    filled = scatter(
-        zeros, len(leading), views.reshape(indices, flat), views.reshape(self, flat), False
-    )
-    return laid_out_like(self, views.reshape(filled, (*leading, *output)))
-
-
-@operator("aten::max_unpool2d(Tensor self, Tensor indices, SymInt[2] output_size) -> Tensor")
-def max_unpool2d(self: Tensor, indices: Tensor, output: list[int]) -> Tensor:
-    return _max_unpool(2, self, indices, tuple(output))
-
-
-@operator(
-    "aten::max_unpool3d(Tensor self, Tensor indices, SymInt[3] output_size, int[3] stride, int[3] padding) -> Tensor"
-)
-def max_unpool3d(
-    self: Tensor, indices: Tensor, output: list[int], stride: list[int], padding: list[int]
-) -> Tensor:
-    # The indices say where everything goes, so the geometry is only checked.
-    if len(stride) != 3 or len(padding) != 3 or min(stride) < 1:
-        raise runtime_error(f"max_unpool3d cannot use stride {stride} and padding {padding}")
-    return _max_unpool(3, self, indices, tuple(output))
-
-
 for _n in (1, 2, 3):
     _start = f"Tensor self, int[{_n}] kernel_size, int[{_n}] stride=[], int[{_n}] padding=0"
     _geometry = f"{_start}, int[{_n}] dilation=1, bool ceil_mode=False"
@@ -301,5 +270,7 @@ for _n in (1, 2, 3):
 for _n in (2, 3):
     register(
         f"aten::fractional_max_pool{_n}d(Tensor self, int[{_n}] kernel_size, int[{_n}] output_size, Tensor random_samples) -> (Tensor, Tensor)",
-        lambda *args, count=_n: fractional_max_pool(*args, count),
+        lambda self, kernel, output, samples, count=_n: fractional_max_pool(
+            self, kernel, output, samples, count
+        ),
     )

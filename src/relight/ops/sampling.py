@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from relight.errors import runtime_error
+from relight.errors import runtime_error, unsupported
 from relight.ops.linear import matmul
 from relight.ops.support import floating, require_rank, require_same_dtype, require_shape
 from relight.ops.table import operator
@@ -27,9 +27,9 @@ _SHARPNESS = -0.75
 
 
 class Tap(NamedTuple):
-    """A neighbour along one dimension. Its index is in range even where it is not inside."""
+    """A neighbour along one dimension. Its place is in range even where it is not inside."""
 
-    index: Tensor
+    place: Tensor
     is_inside: Tensor
     weight: Tensor | None
 
@@ -39,13 +39,18 @@ def tap_at(position: Tensor, size: int, weight: Tensor | None) -> Tap:
     return Tap(cast(p.where(is_inside, position, 0.0), INT64), is_inside, weight)
 
 
-def blend(fetch: Callable[[Tensor], Tensor], axes: Sequence[Sequence[Tap]], steps: Sequence[int]) -> Tensor:
+def blend(
+    fetch: Callable[[Tensor], Tensor], axes: Sequence[Sequence[Tap]], steps: Sequence[int]
+) -> Tensor:
     """Sums every combination of one tap from each axis. `fetch` reads at flattened indices."""
 
     def term(*taps: Tap) -> Tensor:
-        index = functools.reduce(p.add, map(p.multiply, (tap.index for tap in taps), steps))
+        index = functools.reduce(p.add, map(p.multiply, (tap.place for tap in taps), steps))
         is_inside = functools.reduce(p.bitwise_and, (tap.is_inside for tap in taps))
-        values, weights = p.where(is_inside, fetch(index), 0.0), [t.weight for t in taps if t.weight]
+        values, weights = (
+            p.where(is_inside, fetch(index), 0.0),
+            [t.weight for t in taps if t.weight],
+        )
         return p.multiply(values, functools.reduce(p.multiply, weights)) if weights else values
 
     return functools.reduce(p.add, itertools.starmap(term, itertools.product(*axes)))
@@ -107,11 +112,15 @@ def _taps(grid: Tensor, size: int, mode: int, padding: int, align_corners: bool)
         for name in ("grid_sampler", "grid_sampler_2d", "grid_sampler_3d")
     )
 )
-@floating
 def grid_sampler(
     input: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool
 ) -> Tensor:
     require_same_dtype("grid_sample", input=input, grid=grid)
+    if not input.dtype.is_floating:
+        raise runtime_error(f"grid_sample needs a floating dtype, not {input.dtype}")
+    if input.dtype.is_half:
+        # PyTorch rounds every step on the way to a position, and so may read another pixel.
+        raise unsupported("grid_sample in half precision")
     require_rank("grid_sample", "input", input, 4, 5)
     require_rank("grid_sample", "grid", grid, input.ndim)
     batch, channels, *space = input.sizes
@@ -127,7 +136,10 @@ def grid_sampler(
         for axis, size in enumerate(reversed(space))
     ]
     steps = [prod(space[len(space) - axis :]) for axis in range(len(space))]
-    table, sizes = views.reshape(input, (batch, channels, prod(space))), (batch, channels, points.sizes[2])
+    table, sizes = (
+        views.reshape(input, (batch, channels, prod(space))),
+        (batch, channels, points.sizes[2]),
+    )
     result = blend(lambda index: gather(table, 2, views.broadcast(index, sizes)), axes, steps)
     return views.reshape(views.contiguous(result), (batch, channels, *grid.sizes[1:-1]))
 

@@ -123,6 +123,9 @@ def writing_to_self(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 def overloads(name: str) -> Sequence[Operator]:
     if name not in _TABLE:
         return _CUSTOM.get(name, ())
+    if name in _CUSTOM:
+        # The user's version of an extension's operator wins. Code already compiled keeps ours.
+        return [*_CUSTOM[name], *_TABLE[name]]
     # Threads that race must agree, since a node knows its overload by the schema's identity.
     return _COMPLETED.get(name) or _COMPLETED.setdefault(name, _with_out_forms(_TABLE[name]))
 

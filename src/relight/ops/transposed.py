@@ -27,10 +27,10 @@ _NAME = "transposed convolution"
 
 
 class _Phases(NamedTuple):
-    """Along one dimension, `count` neighbouring phases with `taps` taps each."""
+    """Along one dimension, `length` neighbouring phases with `taps` taps each."""
 
     first: int
-    count: int
+    length: int
     taps: int
     # How far apart a phase's taps are in the kernel, and in the input.
     period: int
@@ -51,7 +51,7 @@ def _filters(weight: Tensor, groups: int, phases: Sequence[_Phases]) -> Tensor:
     """An ordinary convolution's weight, whose outputs are `[group, *phase, channel]`."""
     inputs, outputs = weight.sizes[0] // groups, weight.sizes[1]
     input_step, output_step, *steps = weight.strides
-    counts, taps = [each.count for each in phases], [each.taps for each in phases]
+    counts, taps = [each.length for each in phases], [each.taps for each in phases]
     backwards = [-step * each.period for step, each in zip(steps, phases)]
     last = sum(s * (each.first + (each.taps - 1) * each.period) for s, each in zip(steps, phases))
     filters = weight.view(
@@ -77,7 +77,7 @@ def _interleave(
     batch, _, *space = part.sizes
     batch_step, channel_step, *steps = target.strides
     outputs, phase_steps = weight.sizes[1], [step * gap for step, gap in zip(steps, dilation)]
-    sizes = (batch, groups, *(each.count for each in phases), outputs, *space)
+    sizes = (batch, groups, *(each.length for each in phases), outputs, *space)
     strides = (batch_step, channel_step * outputs, *phase_steps, channel_step)
     strides += tuple(step * jump for step, jump in zip(steps, stride))
     start = sum(step * each.first for step, each in zip(phase_steps, phases))

@@ -18,24 +18,24 @@ from relight.tensor.primitive import Form
 
 
 class Window(NamedTuple):
-    """The `count` places of a kernel along one dimension of `size` elements."""
+    """Where a kernel stands along one dimension of `size` elements."""
 
     size: int
     kernel: int
     stride: int
     padding: int
     dilation: int
-    count: int
+    places: int
 
     @property
     def reach(self) -> int:
         """From the first tap of the first place to the last tap of the last."""
-        return (self.count - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
+        return (self.places - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
     @property
     def taps(self) -> Array:
         """`[place, tap]`: the position that is read, which may lie in the padding."""
-        starts = np.arange(self.count) * self.stride - self.padding
+        starts = np.arange(self.places) * self.stride - self.padding
         return starts[:, None] + np.arange(self.kernel) * self.dilation
 
 
@@ -106,7 +106,7 @@ def slide(tensor: Tensor, dim: int, window: Window, value: Scalar = 0) -> Tensor
     padded = extended(tensor, dim, window.padding, after, value)
     step = padded.strides[dim]
     return padded.view(
-        (*replaced(padded.sizes, dim, window.count), window.kernel),
+        (*replaced(padded.sizes, dim, window.places), window.kernel),
         (*replaced(padded.strides, dim, step * window.stride), step * window.dilation),
     )
 
