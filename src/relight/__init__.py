@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from relight.api.custom import custom_class, custom_op
 from relight.api.freezing import freeze
+from relight.api.gradients import grad
 from relight.api.loading import load
 from relight.api.module import ScriptModule
 from relight.api.threads import get_num_threads, set_num_threads
@@ -52,6 +53,7 @@ __all__ = [
     "fork",
     "freeze",
     "get_num_threads",
+    "grad",
     "ignore",
     "interface",
     "is_scripting",

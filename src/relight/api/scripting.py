@@ -21,6 +21,7 @@ from relight.frontend.python.annotations import UndefinedNameError
 from relight.frontend.python.sources import definition_of, is_defined_later
 from relight.interpreter.engine import as_program
 from relight.interpreter.tasks import SERIAL
+from relight.ir.function import Function
 from relight.native.dispatch import MISS, Mode
 from relight.types.structural import ANY
 
@@ -36,10 +37,13 @@ _MOST_VERSIONS = 64
 class _Version:
     """The function, compiled for one list of types."""
 
-    def __init__(self, host: Host, unit: entry_points.Unit, speaks_torch: bool) -> None:
+    def __init__(
+        self, host: Host, unit: entry_points.Unit, function: Function, speaks_torch: bool
+    ) -> None:
         self.host = host
         self.unit = unit
-        self.dispatcher = host.engine.dispatcher(unit.function, None)
+        self.result = function.schema.result
+        self.dispatcher = host.engine.dispatcher(function, None)
         self._speaks_torch = speaks_torch
         # A global that has to be converted, and that the program changes, is like an argument.
         self._follows_globals = host.globals.has_copy_of(host.program.changed)
@@ -51,7 +55,7 @@ class _Version:
         return result
 
     def export(self, result: Any) -> Any:
-        return self.boundary().give(result, self.unit.result)
+        return self.boundary().give(result, self.result)
 
 
 class ScriptFunction:
@@ -73,10 +77,18 @@ class ScriptFunction:
         self._lock = threading.RLock()
         self._declared: _Version | None = None
         self._versions: list[_Version] = []
+        self._transform: Callable[[Function], Function] = lambda function: function
+
+    def _transformed(self, transform: Callable[[Function], Function]) -> ScriptFunction:
+        """One that takes the same arguments, and runs what `transform` makes of each version."""
+        result = ScriptFunction(self._relight_function, self._mode, self._type_names)
+        result._transform = lambda function: transform(self._transform(function))
+        return result
 
     def _compile(self, compile: Callable[[entry_points.Program], entry_points.Unit]) -> _Version:
         host = Host(self._mode, self._type_names)
-        version = _Version(host, compile(host.program), self._speaks_torch)
+        unit = compile(host.program)
+        version = _Version(host, unit, self._transform(unit.function), self._speaks_torch)
         # For an `Any`, each call brings types that say more.
         if not any(ANY in type_.walk() for type_ in version.unit.types):
             self._versions = [*self._versions[-_MOST_VERSIONS:], version]
@@ -148,7 +160,7 @@ class ScriptFunction:
             SERIAL.set(True)
         try:
             return boundary.give(
-                as_users(boundary, lambda: version.dispatcher.call(values)), version.unit.result
+                as_users(boundary, lambda: version.dispatcher.call(values)), version.result
             )
         finally:
             boundary.write_back()

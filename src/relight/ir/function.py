@@ -51,6 +51,10 @@ class Function:
         schema = Schema(name, arguments, (Argument("", graph.returns[0].type),))
         return Function(name, lambda: schema, lambda _: graph, self._runner)
 
+    def derived(self, schema: Schema, graph: Graph) -> Function:
+        """Another function of the same program, which goes by this one's name."""
+        return Function(self.name, lambda: schema, lambda _: graph, self._runner)
+
     def run(self, *args: Any) -> Any:
         return self._runner(self, args)
 

@@ -6,13 +6,15 @@ import functools
 import math
 
 from relight.errors import runtime_error
-from relight.ops.arithmetic import add, clamp
+from relight.ops.arithmetic import add, between
 from relight.ops.support import floating, promoted, require_same_dtype
 from relight.ops.table import operator, register
 from relight.tensor import dtypes
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, Scalar
+from relight.tensor.gradients import formulas
+from relight.tensor.gradients.overrides import derivative
 from relight.tensor.layout import wrap_dim
 from relight.tensor.pointwise import Operand
 from relight.tensor.promotion import cast, duplicate
@@ -39,7 +41,8 @@ def relu(self: Tensor) -> Tensor:
 def hardtanh(self: Tensor, low: Scalar, high: Scalar) -> Tensor:
     if self.dtype is BOOL or (self.dtype is dtypes.UINT8 and min(low, high) < 0):
         raise runtime_error(f"hardtanh from {low} to {high} does not take {self.dtype} tensors")
-    return clamp(self, self.dtype.checked(low), self.dtype.checked(high))
+    # Unlike `clamp`, it has no gradient on its bounds.
+    return promoted(between, self, self.dtype.checked(low), self.dtype.checked(high))
 
 
 @operator("aten::relu6(Tensor self) -> Tensor", in_place=True)
@@ -79,6 +82,7 @@ def prelu(self: Tensor, weight: Tensor) -> Tensor:
     in_place=True,
 )
 @floating
+@derivative(formulas.elu)
 def elu(self: Tensor, alpha: Scalar, scale: Scalar, input_scale: Scalar) -> Tensor:
     negative = _scaled(p.expm1(_scaled(self, input_scale)), alpha * scale)
     return p.where(p.greater(self, 0.0), _scaled(self, scale), negative)
@@ -98,6 +102,7 @@ def celu(self: Tensor, alpha: Scalar) -> Tensor:
 
 @operator("aten::softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor")
 @floating
+@derivative(formulas.softplus)
 def softplus(self: Tensor, beta: Scalar, limit: Scalar) -> Tensor:
     scaled = _scaled(self, beta)
     smooth = p.log1p(p.exp(scaled))
@@ -116,12 +121,14 @@ def silu(self: Tensor) -> Tensor:
 
 @operator("aten::mish(Tensor self) -> Tensor", in_place=True)
 @floating
+@derivative(formulas.mish)
 def mish(self: Tensor) -> Tensor:
     return p.multiply(self, p.tanh(p.log1p(p.exp(self))))
 
 
 @operator("aten::log_sigmoid(Tensor self) -> Tensor")
 @floating
+@derivative(formulas.log_sigmoid)
 def log_sigmoid(self: Tensor) -> Tensor:
     return p.subtract(p.minimum(self, 0.0), p.log1p(p.exp(p.negate(p.absolute(self)))))
 
@@ -192,6 +199,7 @@ def add_relu(self: Tensor, other: Operand, alpha: Scalar) -> Tensor:
 
 
 @floating
+@derivative(formulas.softmax)
 def _softmax(self: Tensor, dim: int, is_log: bool) -> Tensor:
     dims = (wrap_dim(dim, self.ndim),)[: self.ndim]
     if not self.numel:

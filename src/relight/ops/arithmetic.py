@@ -24,6 +24,8 @@ from relight.tensor import dtypes, parts
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, Scalar
+from relight.tensor.gradients import formulas
+from relight.tensor.gradients.overrides import derivative
 from relight.tensor.pointwise import Operand
 from relight.tensor.promotion import as_tensor, cast, duplicate, result_type
 from relight.tensor.views import contiguous
@@ -230,6 +232,16 @@ for _name, _primitive in {"max": p.maximum, "min": p.minimum}.items():
     )
 
 
+def between(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
+    x = x if low is None else p.maximum(x, low)
+    return x if high is None else p.minimum(x, high)
+
+
+_clamped = derivative(formulas.clamp_by_input, formulas.clamp_by_low, formulas.clamp_by_high)(
+    between
+)
+
+
 @operator(
     "aten::clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor",
     "aten::clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
@@ -245,11 +257,11 @@ def clamp(self: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
     for bound in bounds:
         if not isinstance(bound, Tensor):
             dtype.checked(bound)
-    if len(bounds) == 1:
-        return promoted(p.minimum if low is None else p.maximum, self, *bounds)
-    return promoted(
-        lambda x, lowest, highest: p.minimum(p.maximum(x, lowest), highest), self, *bounds
-    )
+    if high is None:
+        return promoted(lambda x, lowest: _clamped(x, lowest, None), self, *bounds)
+    if low is None:
+        return promoted(lambda x, highest: _clamped(x, None, highest), self, *bounds)
+    return promoted(_clamped, self, *bounds)
 
 
 for _overload, _type in (("", "Scalar"), (".Tensor", "Tensor")):

@@ -7,6 +7,10 @@ from typing import TYPE_CHECKING, cast
 from relight.errors import runtime_error
 from relight.ops.table import operator, register
 from relight.tensor.core import Tensor, current_tape
+from relight.tensor.layout import is_dense
+from relight.tensor.movement import full
+from relight.tensor.primitive import Form
+from relight.tensor.promotion import duplicate
 
 if TYPE_CHECKING:
     from relight.tensor.gradients.tape import Tape
@@ -73,6 +77,19 @@ def accumulated(self: Tensor) -> Tensor | None:
     return tape.grads.get(self) if tape else None
 
 
+@operator("py::set_grad(Tensor(a!) self, Tensor? gradient) -> ()")
+def set_grad(self: Tensor, gradient: Tensor | None) -> None:
+    from relight.tensor.gradients.tape import Tape
+
+    if gradient is None:
+        if tape := _tape():
+            tape.grads.pop(self, None)
+    elif gradient is self or (gradient.dtype, gradient.sizes) != (self.dtype, self.sizes):
+        raise runtime_error(f"the `grad` of {self} must be another such tensor, not {gradient}")
+    else:
+        Tape.current().grads[self] = gradient
+
+
 @operator(
     f"aten::grad(Tensor[] outputs, Tensor[] inputs, Tensor?[]? grad_outputs=None, {_OPTIONS}, bool allow_unused=False) -> Tensor?[]"
 )
@@ -111,3 +128,25 @@ def backward_all(
     from relight.tensor.gradients import requests
 
     requests.backward(outputs, seeds, retain, create)
+
+
+# What `relight.grad` is made of.
+register("relight::tracks_gradients() -> bool", lambda: current_tape() is not None)
+
+
+@operator("relight::variable(Tensor(a) self) -> Tensor(a)")
+def variable(self: Tensor) -> Tensor:
+    """Stands for the argument in this one place, even if the caller gave it twice."""
+    if requires_grad(self) or not is_dense(self.sizes, self.strides):
+        return requires_grad_(duplicate(self, self.dtype), True)
+    return requires_grad_(self.detached(), True)
+
+
+@operator("relight::gradient(Tensor result, Tensor[] variables, bool is_nested) -> Tensor[]")
+def gradient(result: Tensor, variables: list[Tensor], is_nested: bool) -> list[Tensor]:
+    if result.numel != 1 or not result.dtype.is_floating:
+        raise runtime_error(f"grad needs a result that is one floating number, not {result}")
+    found: list[Tensor | None] = [None] * len(variables)
+    if requires_grad(result):
+        found = grad([result], variables, None, is_nested, is_nested, True)
+    return [each or full(Form(like.dtype, like.sizes), 0.0) for each, like in zip(found, variables)]

@@ -15,6 +15,8 @@ from relight.tensor import dtypes, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, INT64, UINT8, Scalar
+from relight.tensor.gradients import formulas
+from relight.tensor.gradients.overrides import derivative
 from relight.tensor.layout import Dims, wrap_dim, wrap_dims
 from relight.tensor.movement import gather
 from relight.tensor.parts import magnitude
@@ -161,6 +163,11 @@ for _name, _primitive in {"any": total, "all": product}.items():
     )
 
 
+@derivative(formulas.norm)
+def _power_norm(x: Tensor, order: Scalar, dims: Dims) -> Tensor:
+    return arithmetic.power(total(arithmetic.power(p.absolute(x), order), dims), 1 / order)
+
+
 @floating
 def _vector_norm(self: Tensor, order: Scalar, chosen: Chosen, keepdim: bool) -> Tensor:
     def formula(x: Tensor, dims: Dims) -> Tensor:
@@ -168,7 +175,7 @@ def _vector_norm(self: Tensor, order: Scalar, chosen: Chosen, keepdim: bool) -> 
             return total(cast(p.not_equal(x, 0.0), x.dtype), dims)
         if math.isinf(order):
             return (largest if order > 0 else smallest)(p.absolute(x), dims)
-        return arithmetic.power(total(arithmetic.power(p.absolute(x), order), dims), 1 / order)
+        return _power_norm(x, order, dims)
 
     return reduce(formula, self, chosen, keepdim)
 
@@ -215,7 +222,8 @@ def spread(
 ) -> Tensor | tuple[Tensor, Tensor]:
     dims = chosen_dims(self, chosen)
     variance, centre = moments(self, dims, 1 if correction is None else correction)
-    result = squeezed(p.sqrt(variance) if name.startswith("std") else variance, dims, keepdim)
+    size = formulas.flat_root(variance) if name.startswith("std") else variance
+    result = squeezed(size, dims, keepdim)
     return (result, squeezed(centre, dims, keepdim)) if name.endswith("mean") else result
 
 

@@ -44,7 +44,7 @@ _STRUCTURAL = {
     kinds.SET_ATTR: Effect.WRITES,
 }
 _RUNS_OTHER_CODE = ("fork", "wait", "custom_method", "apply", "get_state", "call_python", "copy_of")
-_GRADIENTS = ("grad", "backward", "requires_grad_", "retain_grad")
+_GRADIENTS = ("grad", "backward", "requires_grad_", "retain_grad", "set_grad")
 _QUERIES = ("get_", "_get_", "requires_grad", "retains_grad", "is_leaf")
 _NUMBERS = (types.BOOL, types.INT, types.FLOAT)
 _PLAIN_ATOMS = (*_NUMBERS, types.COMPLEX, types.NUMBER, types.STR, types.NONE, types.DEVICE)

@@ -13,6 +13,7 @@ from relight.frontend.python import (
     dataclass_methods,
     declarations,
     foreign,
+    gradients,
     members,
 )
 from relight.frontend.python.arguments import Arguments
@@ -26,6 +27,7 @@ from relight.types.python import (
 )
 from relight.types.structural import (
     NONE,
+    TENSOR,
     Type,
 )
 from relight.values.instances import InstanceType
@@ -64,6 +66,8 @@ def set_attribute(
         constants.write_state(c, holder, name, value)
     elif foreign.is_loaded(type_):
         foreign.set_attribute(c, owner, name, value)
+    elif type_ is TENSOR and name in gradients.WRITABLE:
+        gradients.set_attribute(c, owner, name, value)
     elif type_ is NONE:
         raise MissingAttributeError(type_, name, errors.Label(c.span))
     else:

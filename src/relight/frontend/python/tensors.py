@@ -9,6 +9,7 @@ from relight.frontend.python import (
     calls,
     containers,
     functional,
+    gradients,
     operators,
     overloads,
     prelude,
@@ -24,7 +25,6 @@ from relight.ops.custom import how_to_register_operator
 from relight.types.python import NESTED, RANGE, SIZE
 from relight.types.schema import Schema
 from relight.types.structural import (
-    BOOL,
     DEVICE,
     INT,
     NEVER,
@@ -50,7 +50,8 @@ PROPERTIES = {
     "real": "aten::real",
     "imag": "aten::imag",
     **{name: f"prim::{name}" for name in (*_FLAGS, "device", "layout", "data", "requires_grad")},
-    **dict.fromkeys(("shape", "dtype"), ""),
+    **dict.fromkeys(("shape", "dtype", "grad"), ""),
+    **{name: f"aten::{name}" for name in ("is_leaf", "retains_grad")},
 }
 _CASTS = {
     **{
@@ -110,6 +111,8 @@ def property_of(c: Compiler, tensor: Value, name: str) -> Value:
         return containers.frozen(c, c.op("aten::size", tensor), SIZE)
     if name == "dtype":
         return c.op("py::dtype", tensor, result=DTYPE)
+    if name == "grad":
+        return gradients.accumulated(c, tensor)
     return c.op(PROPERTIES[name], tensor)
 
 
@@ -122,12 +125,12 @@ def call_operator(c: Compiler, name: str, args: Arguments) -> Value:
     ):
         # Elsewhere an int may stand for a dtype, but here it is a size.
         schemas = [schema for schema in schemas if schema.overload != "dtype"]
-    return overloads.emit_call(
-        c, f"Tensor.{name}", schemas, _without_gradient(c, args), receivers=1
-    )
+    return overloads.emit_call(c, f"Tensor.{name}", schemas, args, receivers=1)
 
 
 def call_method(c: Compiler, tensor: Value, name: str, args: Arguments) -> Value:
+    if name.startswith("new_") and "requires_grad" in args.keywords:
+        return gradients.construct(c, lambda rest: call_method(c, tensor, name, rest), args)
     if name in _CASTS and not args.positional:
         dtype = c.constant(CONSTANTS[_CASTS[name]], DTYPE)
         name, args = "to", Arguments([dtype], args.keywords)
@@ -143,13 +146,10 @@ def call_method(c: Compiler, tensor: Value, name: str, args: Arguments) -> Value
     return call_operator(c, name, args.after(tensor))
 
 
-def _without_gradient(c: Compiler, args: Arguments) -> Arguments:
-    flag = args.keywords.get("requires_grad")
-    if flag is None:
-        return args
-    c.when(containers.as_type(c, flag, BOOL, "`requires_grad`"), lambda: c.refuse("gradients"))
-    keywords = {name: value for name, value in args.keywords.items() if name != "requires_grad"}
-    return Arguments(args.positional, keywords, args.rest, args.mapping)
+def _is_constructor(name: str) -> bool:
+    return name == "tensor" or any(
+        formal.name == "pin_memory" for schema in _schemas(name) for formal in schema.arguments
+    )
 
 
 def binary(c: Compiler, name: str, left: Value, right: Value) -> Value | None:
@@ -202,7 +202,8 @@ def _tensor(
 
 
 def _call_function(c: Compiler, name: str, args: Arguments) -> Value:
-    args = _without_gradient(c, args)
+    if "requires_grad" in args.keywords and _is_constructor(name):
+        return gradients.construct(c, lambda rest: _call_function(c, name, rest), args)
     takes_tensor = bool(args.positional) and args.positional[0].type is TENSOR
     if name == "tensor" or (name == "as_tensor" and not takes_tensor):
         return calls.call_handler(c, f"torch.{name}", _tensor, args)
@@ -219,6 +220,8 @@ def _call_function(c: Compiler, name: str, args: Arguments) -> Value:
 
 def call_named(c: Compiler, target: TorchName, args: Arguments) -> Value:
     home, _, name = target.path.rpartition(".")
+    if target.path == "torch.autograd.grad":
+        return gradients.call_grad(c, args)
     if home in ("torch", "torch._VF", "torch._C", "torch._C._nn", "torch.autograd"):
         return _call_function(c, name, args)
     if home == "torch.Tensor" and args.positional:

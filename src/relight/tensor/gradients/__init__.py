@@ -1,1 +1,1 @@
-"""Reverse-mode gradients of the primitives. Only `overrides` is imported before they are needed."""
+"""Reverse-mode gradients of the primitives. The tape and its rules are imported on first use."""

@@ -5,9 +5,20 @@ A formula takes the result's gradient `g`, the result `y`, and the operator's ar
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
+from relight.tensor.dtypes import Scalar
+from relight.tensor.gradients.overrides import derivative
+from relight.tensor.layout import Dims, wrap_dim
 from relight.tensor.promotion import cast
+from relight.tensor.reductions import total
+
+Bound = p.Operand | None
+
+# From here on `tanh` rounds to 1, and `exp` is still finite.
+_TANH_IS_ONE = 40.0
 
 
 def square(x: Tensor) -> Tensor:
@@ -20,3 +31,73 @@ def sign(x: Tensor) -> Tensor:
 
 def is_nan(x: Tensor) -> Tensor:
     return p.not_equal(x, x)
+
+
+def clamp_by_input(g: Tensor, y: Tensor, x: Tensor, low: Bound, high: Bound) -> Tensor:
+    """An element that lies on a bound keeps its whole gradient."""
+    for holds, bound in ((p.greater_equal, low), (p.less_equal, high)):
+        g = g if bound is None else p.where(holds(x, bound), g, 0.0)
+    return g
+
+
+def clamp_by_low(g: Tensor, y: Tensor, x: Tensor, low: Tensor, high: Bound) -> Tensor:
+    g = g if high is None else p.where(p.less(low, high), g, 0.0)
+    return p.where(p.less(x, low), g, 0.0)
+
+
+def clamp_by_high(g: Tensor, y: Tensor, x: Tensor, low: Bound, high: Tensor) -> Tensor:
+    is_cut = p.greater(x, high)
+    return p.where(is_cut if low is None else p.bitwise_or(is_cut, p.less(high, low)), g, 0.0)
+
+
+def elu(g: Tensor, y: Tensor, x: Tensor, alpha: Scalar, scale: Scalar, inner: Scalar) -> Tensor:
+    is_positive = p.greater(x, 0.0)
+    curve = p.exp(p.multiply(p.where(is_positive, 0.0, x), float(inner)))
+    slope = p.where(is_positive, float(scale), p.multiply(curve, float(alpha * scale * inner)))
+    return p.multiply(g, slope)
+
+
+def softplus(g: Tensor, y: Tensor, x: Tensor, beta: Scalar, limit: Scalar) -> Tensor:
+    scaled = p.multiply(x, float(beta))
+    return p.where(p.greater(scaled, float(limit)), g, p.multiply(g, p.sigmoid(scaled)))
+
+
+def mish(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    curve = p.tanh(p.log1p(p.exp(p.minimum(x, _TANH_IS_ONE))))
+    bend = p.multiply(p.multiply(x, p.sigmoid(x)), p.subtract(1.0, square(curve)))
+    return p.multiply(g, p.add(curve, bend))
+
+
+def log_sigmoid(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    return p.multiply(g, p.sigmoid(p.negate(x)))
+
+
+def softmax(g: Tensor, y: Tensor, x: Tensor, dim: int, is_log: bool) -> Tensor:
+    dims = (wrap_dim(dim, x.ndim),)[: x.ndim]
+    if is_log:
+        return p.subtract(g, p.multiply(p.exp(y), total(g, dims)))
+    return p.multiply(y, p.subtract(g, total(p.multiply(g, y), dims)))
+
+
+@derivative(lambda g, y, x: _unless_zero(y, lambda root: p.divide(g, p.multiply(root, 2.0))))
+def flat_root(x: Tensor) -> Tensor:
+    """The square root for a length or a deviation, whose gradient at zero is zero."""
+    return p.sqrt(x)
+
+
+def norm(g: Tensor, y: Tensor, x: Tensor, order: Scalar, dims: Dims) -> Tensor:
+    """For a finite order other than 0."""
+    if order == 1:
+        return p.multiply(g, sign(x))
+    if order == 2:
+        return _unless_zero(y, lambda length: p.multiply(g, p.divide(x, length)))
+    size = p.absolute(x)
+    slope = _unless_zero(y, lambda length: p.divide(size, length))
+    slope = _unless_zero(slope, lambda share: p.power(share, order - 1.0))
+    return p.multiply(g, p.multiply(sign(x), slope))
+
+
+def _unless_zero(x: Tensor, formula: Callable[[Tensor], Tensor]) -> Tensor:
+    """`formula` never sees the zeros, so that its own derivative is finite too."""
+    is_zero = p.equal(x, 0.0)
+    return p.where(is_zero, 0.0, formula(p.where(is_zero, 1.0, x)))

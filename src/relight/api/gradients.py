@@ -1,0 +1,135 @@
+"""`relight.grad`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from types import MethodType
+from typing import TYPE_CHECKING, Any
+
+from relight.api.method import ScriptMethod
+from relight.api.module import ScriptModule
+from relight.errors import program_error
+from relight.ir import kinds
+from relight.ir.attributes import Kind
+from relight.ir.function import Function
+from relight.ir.graph import Graph, Node, Value
+from relight.types.schema import Argument, Schema
+from relight.types.structural import BOOL, TENSOR, ListType, TupleType, Type
+
+if TYPE_CHECKING:
+    from relight.api.scripting import ScriptFunction
+    from relight.native.explanation import Explanation
+
+Positions = int | tuple[int, ...]
+
+
+class Gradient:
+    """Hides the method or the script that it calls, which nothing else may take for the original."""
+
+    def __init__(self, target: ScriptMethod | ScriptFunction, leading: tuple[Any, ...]) -> None:
+        self._target = target
+        self._leading = leading
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self._target(*self._leading, *args, **keywords)
+
+    def warmup(self, *args: Any, **keywords: Any) -> None:
+        """Compiles now what calls like this one need. Leaves the state and the arguments alone."""
+        self._target.warmup(*self._leading, *args, **keywords)
+
+    def explain(self, *args: Any, **keywords: Any) -> Explanation:
+        """How this call would run: which steps are native, and why the others are not."""
+        return self._target.explain(*self._leading, *args, **keywords)
+
+    def __repr__(self) -> str:
+        return f"<gradient of {repr(self._target)[1:]}"
+
+
+def grad(method: Any, argnums: Positions = 0) -> Gradient:
+    """The gradient of a scalar result by the tensor argument at position `argnums`.
+
+    `method` is a loaded module, one of its methods, a script, or another gradient. What is given
+    back takes the same arguments. A tuple of positions gives a tuple of gradients.
+    """
+    listed = argnums if isinstance(argnums, tuple) else (argnums,)
+    if not listed or not all(type(position) is int for position in listed):
+        raise program_error(TypeError, f"`argnums` is an int or a tuple of ints, not {argnums!r}")
+    leading: tuple[Any, ...] = ()
+    target = method
+    if isinstance(method, Gradient):
+        target, leading = method._target, method._leading
+    elif isinstance(method, MethodType):
+        target, leading = method.__func__, (method.__self__,)
+    elif isinstance(method, ScriptModule):
+        target = method._relight_forward()
+    if isinstance(target, ScriptMethod):
+        function, receiver = (
+            differentiated(target._function, argnums, 1),
+            target._dispatcher.receiver,
+        )
+        assert receiver
+        return Gradient(ScriptMethod(function, receiver, target._model), ())
+    from relight.api.scripting import ScriptFunction  # Only a script pays for its frontend.
+
+    if not isinstance(target, ScriptFunction):
+        raise program_error(
+            TypeError,
+            "grad takes a loaded module, one of its methods or a script, "
+            f"not {type(method).__name__}",
+        )
+    transform = functools.partial(differentiated, argnums=argnums, bound=len(leading))
+    return Gradient(target._transformed(transform), leading)
+
+
+def differentiated(function: Function, argnums: Positions, bound: int) -> Function:
+    """`argnums` leaves out the first `bound` arguments."""
+    formals, name = function.schema.arguments, function.display_name
+    listed = argnums if isinstance(argnums, tuple) else (argnums,)
+    positions = [bound + _position(name, formals[bound:], each) for each in listed]
+    if function.schema.result is not TENSOR:
+        raise program_error(
+            TypeError,
+            f"grad needs a result that is one tensor, but {name} gives `{function.schema.result}`",
+        )
+    is_tuple = isinstance(argnums, tuple)
+    result = TupleType(*[TENSOR] * len(positions)) if is_tuple else TENSOR
+    return function.derived(
+        Schema(function.schema.name, formals, (Argument("", result),)),
+        _graph(function, positions, result),
+    )
+
+
+def _position(name: str, formals: Sequence[Argument], given: int) -> int:
+    if not -len(formals) <= given < len(formals):
+        raise program_error(
+            ValueError, f"`argnums` has {given}, but {name} takes {len(formals)} arguments"
+        )
+    if (formal := formals[given]).type is not TENSOR:
+        raise program_error(
+            TypeError, f"grad needs a tensor argument, but `{formal.name}` is `{formal.type}`"
+        )
+    return given % len(formals)
+
+
+def _graph(function: Function, positions: Sequence[int], result: Type) -> Graph:
+    graph = Graph()
+
+    def emit(kind: str, inputs: Sequence[Value], *types: Type) -> Node:
+        return graph.append(Node(kind, inputs, types))
+
+    args = [graph.add_parameter(formal.type, formal.name) for formal in function.schema.arguments]
+    chosen = sorted(set(positions))
+    is_nested = emit("relight::tracks_gradients", (), BOOL).output
+    for position in chosen:
+        args[position] = emit("relight::variable", [args[position]], TENSOR).output
+    call = emit(kinds.CALL_FUNCTION, args, TENSOR)
+    call.attributes.set("callee", Kind.VALUE, function)
+    tensors = ListType(TENSOR)
+    variables = emit(kinds.LIST_CONSTRUCT, [args[each] for each in positions], tensors).output
+    listed = emit("relight::gradient", [call.output, variables, is_nested], tensors).output
+    gradients = emit(kinds.LIST_UNPACK, [listed], *[TENSOR] * len(positions)).outputs
+    graph.add_return(
+        gradients[0] if result is TENSOR else emit(kinds.TUPLE_CONSTRUCT, gradients, result).output
+    )
+    return graph
