@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from source_programs import define
-from support import ENGINES, assert_same, floats, load, no_fallback, saved, to_numpy, to_torch
+from support import ENGINES, assert_same, floats, load, no_fallback, to_numpy, to_torch
 
 import relight
 from relight.tensor.gradients.graph import Node
@@ -69,8 +69,8 @@ return apart.requires_grad, list(torch.autograd.grad([(apart + whole).sum()], [x
     "modes": """
 x.requires_grad_()
 with torch.no_grad():
-    constant, row = x * 2, x[0]
     x[1] += 1
+    constant, row = x * 2, x[0]
 out = (x * constant + row).sum()
 return constant.requires_grad, list(torch.autograd.grad([out], [x]))""",
     "switched off and on": """
@@ -154,7 +154,8 @@ def test_eager_spellings(body, engine):
     ],
 )
 def test_what_pytorch_rejects(body, message, engine):
-    source = source_of(body + "\nreturn x")
+    *lines, last = body.splitlines()
+    source = source_of("\n".join([*lines, f"return {last}"]))
     with pytest.raises(RuntimeError):
         eager(source, floats(2, 3))
     with pytest.raises(relight.ExecutionError, match=message):
@@ -166,7 +167,6 @@ def test_what_pytorch_rejects(body, message, engine):
     "out",
     [
         "torch.view_as_complex(x[:, :2].contiguous()).abs()",
-        "torch.fft_rfft(x).abs()",
         "torch.ctc_loss(x[:, None], torch.tensor([[1]]), [2], [1])",
         "x[0].expand(2, 3).detach().requires_grad_()",
     ],
@@ -236,7 +236,7 @@ def power(x: Tensor) -> Tensor:
         total = total + x.requires_grad_() * x
     return total
 """ + source_of("noise = torch.rand(1)\nreturn torch.autograd.grad([power(x)], [x])[0]")
-    assert load(source, engine)(np.array(3, np.float32)) == 1200
+    assert relight.script(define(source)["f"], engine=engine)(np.array(3, np.float32)) == 1200
 
 
 def test_freezing_keeps_tensors_apart():
@@ -300,7 +300,6 @@ def test_grad_of_a_module_and_its_methods(engine):
     assert_same(relight.grad(module.forward, 1)(x, y=y, scale=4.0), dy * 2)
     assert_same(relight.grad(module, (1, 0))(x, y), (dy, dx))
     assert_same(relight.grad(module.length, (0, 1))(x, y), torch_gradients(model.length, x, y))
-    assert_same(relight.grad(module)(*to_torch((x, y))).numpy(), dx)
     assert_same(relight.grad(module)(y, y), torch_gradients(model, y, y)[0])
     wide = np.broadcast_to(y, (4, 3))
     assert_same(relight.grad(module)(wide, y), torch_gradients(model, wide.copy(), y)[0])

@@ -25,7 +25,7 @@ Positions = int | tuple[int, ...]
 
 
 class Gradient:
-    """Hides the method or the script that it calls, so that nothing takes it for the original."""
+    """Call it as one would the method or the script that it is the gradient of."""
 
     def __init__(self, target: ScriptMethod | ScriptFunction, leading: tuple[Any, ...]) -> None:
         self._target = target

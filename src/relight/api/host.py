@@ -10,8 +10,9 @@ from typing import Any
 
 from relight.api.boundary import Boundary, MismatchError
 from relight.api.futures import ScriptFuture
+from relight.api.gradients import Gradient
 from relight.api.module import ScriptObject
-from relight.errors import unsupported
+from relight.errors import UnsupportedError, unsupported
 from relight.frontend.markers import MODIFIER
 from relight.frontend.python.entry_points import Program
 from relight.frontend.python.torch_names import TorchName, translated
@@ -72,6 +73,10 @@ class Host:
             return value._relight_object
         if isinstance(value, ScriptFuture):
             return value._future
+        if isinstance(value, Gradient):
+            raise UnsupportedError(
+                "a result of `relight.grad` in a script", help="use `torch.autograd.grad` there"
+            )
         if callable(value) and not isinstance(value, (type, TorchName)):
             return next(
                 (

@@ -14,6 +14,8 @@ from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, INT32, INT64, UINT8
+from relight.tensor.gradients import formulas
+from relight.tensor.gradients.overrides import derivative
 from relight.tensor.layout import Dims, replaced, wrap_dim
 from relight.tensor.movement import full, gather, literal, positions, scatter
 from relight.tensor.primitive import Form, forbid_tracing
@@ -47,10 +49,22 @@ def index_select(self: Tensor, dim: int, index: Tensor) -> Tensor:
 @operator(
     "aten::embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False) -> Tensor"
 )
-def embedding(weight: Tensor, indices: Tensor, *gradient_options: object) -> Tensor:
+def embedding(
+    weight: Tensor,
+    indices: Tensor,
+    padding_idx: int = -1,
+    by_frequency: bool = False,
+    sparse: bool = False,
+) -> Tensor:
     require_rank("embedding", "weight", weight, 2)
-    rows = gather(weight, 0, along(as_index("embedding", indices), 0, weight))
+    places = along(as_index("embedding", indices), 0, weight)
+    rows = _rows(weight, places, padding_idx, by_frequency, sparse)
     return views.reshape(rows, (*indices.sizes, weight.sizes[1]))
+
+
+@derivative(formulas.embedding)
+def _rows(weight: Tensor, places: Tensor, *gradient_options: object) -> Tensor:
+    return gather(weight, 0, places)
 
 
 def corner(operation: str, tensor: Tensor, index: Tensor, free_dim: int | None) -> Tensor:

@@ -79,7 +79,7 @@ def _with_channel_vectors(
 def _track(running: Tensor | None, seen: Tensor, momentum: float) -> None:
     if running:
         kept = p.multiply(cast(running, seen.dtype), 1 - momentum)
-        added = p.multiply(reshape(average(seen, (0,)), running.sizes), momentum)
+        added = p.multiply(reshape(average(seen.detached(), (0,)), running.sizes), momentum)
         write(running, cast(p.add(kept, added), running.dtype))
 
 

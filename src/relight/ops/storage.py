@@ -12,7 +12,7 @@ from relight.ops import shapes
 from relight.ops.support import PRESERVE_FORMAT, format_strides, require_same_dtype, require_shape
 from relight.ops.table import operator, register
 from relight.tensor import dtypes, views
-from relight.tensor.core import Tensor
+from relight.tensor.core import Tensor, current_tape
 from relight.tensor.layout import Dims, contiguous_strides, extent, same_places
 from relight.tensor.movement import full, write
 from relight.tensor.primitive import Form, forbid_tracing
@@ -141,6 +141,8 @@ def resize_as_(self: Tensor, template: Tensor, memory_format: int | None) -> Ten
 )
 def set_(self: Tensor, source: Tensor | None = None) -> Tensor:
     require_same_dtype("set_", self=self, source=source)
+    if source and (tape := current_tape()):
+        tape.lend(source, "set_")
     return self.become(source or full(Form(self.dtype, (0,)), 0))
 
 

@@ -7,11 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from relight.errors import unsupported
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import Scalar
 from relight.tensor.gradients.overrides import derivative
 from relight.tensor.layout import Dims, wrap_dim
+from relight.tensor.movement import full, scatter
+from relight.tensor.primitive import Form
 from relight.tensor.promotion import cast
 from relight.tensor.reductions import total
 
@@ -52,7 +55,7 @@ def clamp_by_high(g: Tensor, y: Tensor, x: Tensor, low: Bound, high: Tensor) -> 
 
 def elu(g: Tensor, y: Tensor, x: Tensor, alpha: Scalar, scale: Scalar, inner: Scalar) -> Tensor:
     is_positive = p.greater(x, 0.0)
-    curve = p.exp(p.multiply(p.where(is_positive, 0.0, x), float(inner)))
+    curve = p.exp(p.multiply(p.where(p.less(x, 0.0), x, 0.0), float(inner)))
     slope = p.where(is_positive, float(scale), p.multiply(curve, float(alpha * scale * inner)))
     return p.multiply(g, slope)
 
@@ -95,6 +98,25 @@ def norm(g: Tensor, y: Tensor, x: Tensor, order: Scalar, dims: Dims) -> Tensor:
     slope = _unless_zero(y, lambda length: p.divide(size, length))
     slope = _unless_zero(slope, lambda share: p.power(share, order - 1.0))
     return p.multiply(g, p.multiply(sign(x), slope))
+
+
+def embedding(
+    g: Tensor,
+    y: Tensor,
+    weight: Tensor,
+    places: Tensor,
+    padding: int,
+    by_frequency: bool,
+    sparse: bool,
+) -> Tensor:
+    if sparse:
+        raise unsupported("sparse gradients")
+    zeros = full(Form(g.dtype, weight.sizes), 0.0)
+    sums = scatter(zeros, 0, places, p.where(p.equal(places, padding), 0.0, g), True)
+    if not by_frequency:
+        return sums
+    counts = scatter(zeros, 0, places, full(Form(g.dtype, places.sizes), 1.0), True)
+    return p.divide(sums, p.maximum(counts, 1.0))
 
 
 def _unless_zero(x: Tensor, formula: Callable[[Tensor], Tensor]) -> Tensor:
