@@ -16,7 +16,7 @@ from relight.ops.support import require_rank, require_same_dtype, require_shape
 from relight.ops.table import operator
 from relight.tensor import views
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import INT64
+from relight.tensor.dtypes import FLOAT32, FLOAT64, INT64
 from relight.tensor.layout import wrap_dims
 from relight.tensor.promotion import cast
 
@@ -71,6 +71,11 @@ def _multiplied(left: _Term, right: _Term, needed: Collection[Label]) -> _Term:
     labels = [*batch, *rows, *columns]
     if not inner:
         return _Term(mul(left.arranged(labels), right.arranged(labels)), labels)
+
+    dtype = left.tensor.dtype
+    if not (rows or columns) and dtype is right.tensor.dtype and dtype in (FLOAT32, FLOAT64):
+        # Dot products would fill one lane of a matrix product's tile.
+        return _Term(mul(left.tensor, right.arranged(left.labels)), left.labels).summed_to(needed)
 
     sizes = dict(zip([*left.labels, *right.labels], left.tensor.sizes + right.tensor.sizes))
 
