@@ -14,9 +14,11 @@ from support import (
     floats,
     largest_magnitude,
     load,
+    rewritten,
     saved,
     to_numpy,
     to_torch,
+    torch_call,
 )
 
 import relight
@@ -70,7 +72,7 @@ DIFFERENTIATED = (
 det(a); inverse(a); linalg_solve(a, a[0].cos()); logdet(a @ a); matrix_exp(a); linalg_svdvals(a); linalg_eigvalsh(a)
 linalg_solve_triangular(a, a.cos(), upper=True); linalg_solve_triangular(a, a, upper=False, unitriangular=True)
 linalg_cholesky(a @ a.transpose(1, 2)); linalg_eigh(a)[1].abs(); linalg_eigh(a * 0)[0]; einsum('bij,bjk,bi->k', [a, a, a[:, 0]])
-binary_cross_entropy(a.clamp(0, 1), ones_like(a) / 3); cdist(a, a.cos()); cross_entropy_loss(a, ones([2, 3]).long())
+binary_cross_entropy(a.clamp(0, 1), ones_like(a) / 3); cdist(a, a); cross_entropy_loss(a, ones([2, 3]).long())
 """.strip()
     .replace("\n", "; ")
     .split("; ")
@@ -115,6 +117,31 @@ def test_gradient_matches_pytorch(call):
         expected = to_numpy(torch.jit.load(io.BytesIO(archive))(to_torch(matrices)))
     for engine in ENGINES:
         assert_same(load(archive, engine)(matrices), expected, largest_magnitude(expected))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("symeig(a)[0]", "linalg_eigvalsh(a, 'U')"),
+        ("abs(torch.symeig(a, True, False)[1])", "linalg_eigh(a)[1].abs()"),
+        ("solve(b, a)[0]", "linalg_solve(a, b)"),
+        ("solve(a, a)[1]", "linalg_lu_factor(a)[0]"),
+        ("matrix_rank(s)", "linalg_matrix_rank(s)"),
+        ("matrix_rank(a, 1.5, True)", "linalg_matrix_rank(a, 1.5, True)"),
+        ("frobenius_norm(a)", "linalg_norm(a)"),
+    ],
+)
+def test_a_removed_operator_matches_its_successor(old, new):
+    source, make_args = program(new, INPUTS)
+    archive, args = saved(source), make_args()
+    expected, _ = torch_call(torch.jit.load(io.BytesIO(archive)), args)
+
+    def with_old_body(code):
+        return code.partition(b"-> Tensor:")[0] + f"-> Tensor:\n    return torch.{old}\n".encode()
+
+    changes = {"code/__torch__.py": with_old_body, "code/__torch__.py.debug_pkl": None}
+    for engine in ENGINES:
+        assert_same(load(rewritten(archive, changes), engine)(*args), expected)
 
 
 def test_a_plan_notices_a_singular_matrix():

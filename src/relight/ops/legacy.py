@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from relight.errors import runtime_error, unsupported
-from relight.ops import arithmetic, fourier
+from relight.ops import arithmetic, fourier, legacy_linalg
 from relight.ops.creation import OPTIONS, full_of, linspace, logspace
 from relight.ops.table import operator, register
 from relight.tensor import parts, views
@@ -24,6 +24,8 @@ _CHANGED_AT = {
     "aten::logspace": 9,
     # These took complex numbers as real pairs, and were removed with no new version.
     **dict.fromkeys(("aten::fft", "aten::ifft", "aten::rfft", "aten::irfft"), 6),
+    # These were removed during version 10.
+    **dict.fromkeys(legacy_linalg.NAMES, 11),
 }
 _DEFAULT_STEPS = 100
 

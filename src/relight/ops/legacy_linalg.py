@@ -1,0 +1,38 @@
+"""Operators of linear algebra that older archives call, and PyTorch has since removed."""
+
+from __future__ import annotations
+
+from relight.ops.linear_systems import solve_ex
+from relight.ops.matrices import nothing, system
+from relight.ops.reductions import norm
+from relight.ops.spectra import eigh, eigvalsh, matrix_rank, matrix_rank_above
+from relight.ops.table import operator, register
+from relight.tensor import linalg
+from relight.tensor.core import Tensor
+
+NAMES = ("aten::symeig", "aten::solve", "aten::matrix_rank", "aten::frobenius_norm")
+
+
+@operator(
+    "legacy::symeig(Tensor self, bool eigenvectors=False, bool upper=True) -> (Tensor eigenvalues, Tensor eigenvectors)"
+)
+def symeig(self: Tensor, wants_vectors: bool, upper: bool) -> tuple[Tensor, ...]:
+    triangle = "U" if upper else "L"
+    return eigh(self, triangle) if wants_vectors else (eigvalsh(self, triangle), nothing(self))
+
+
+@operator("legacy::solve(Tensor self, Tensor A) -> (Tensor solution, Tensor LU)")
+def solve(right: Tensor, matrices: Tensor) -> tuple[Tensor, Tensor]:
+    matrices, right = system("solve", matrices, right)
+    return solve_ex(matrices, right, True, True)[0], linalg.lu(matrices)[0]
+
+
+register(
+    "legacy::matrix_rank(Tensor self, bool symmetric=False) -> Tensor",
+    lambda self, symmetric: matrix_rank(self, None, None, symmetric),
+)
+register(
+    "legacy::matrix_rank.tol(Tensor self, float tol, bool symmetric=False) -> Tensor",
+    matrix_rank_above,
+)
+register("legacy::frobenius_norm(Tensor self) -> Tensor", lambda self: norm(self, 2))
