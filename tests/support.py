@@ -122,19 +122,6 @@ def is_refusal(error):
     return "does not support" in str(error) or "cannot be a tensor" in str(error)
 
 
-def check_unless_refused(archive, expected, args, keywords):
-    """Holds each engine to `expected` until one refuses. Returns how many answered."""
-    for answered, engine in enumerate(ENGINES):
-        try:
-            actual = load(archive, engine)(*copy.deepcopy(args), **keywords)
-        except relight.Error as error:
-            if is_refusal(error):
-                return answered
-            raise
-        assert_same(actual, expected, largest_magnitude(expected))
-    return len(ENGINES)
-
-
 @contextlib.contextmanager
 def no_fallback():
     """Fails if anything inside reaches the Python engine."""
