@@ -80,6 +80,43 @@ def test_what_pytorch_rejects(expression):
             load(source, engine)(*make_args())
 
 
+@pytest.mark.parametrize(
+    "expression", [e for e in split(EXPRESSIONS) if not re.search("item|is_c", e)]
+)
+def test_operators_between_real_tensors(expression):
+    """Complex tensors that are made and used up within a call, which a plan can hold."""
+    source, make_args = as_function(expression)
+    names = source[len("def f(") : source.index(")")].split(", ")
+    made = "".join(f"  {n} = torch.view_as_complex({n})\n" for n in names if n in list("zwqs"))
+    ending = "\n  return torch.view_as_real(r.resolve_conj()) if r.is_complex() else r"
+    source = source.replace("  return", f"{made}  r =") + ending
+    check_twice(source, lambda: tuple(map(as_pairs, make_args())), native=False)
+
+
+def as_pairs(array):
+    return array[..., None].view(array.real.dtype) if array.dtype.kind == "c" else array
+
+
+class Rotation(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.turns = torch.from_numpy(complexes(9, 4))
+
+    def forward(self, pairs):
+        turned = torch.view_as_complex(pairs) * self.turns[2:5] - 1j
+        return torch.view_as_real(torch.cat([turned, turned.sum(0, True) * 0.5])).flatten(1)
+
+    @torch.jit.export
+    def sines(self):
+        return self.turns[1:].imag
+
+
+def test_rotation_by_a_complex_weight_is_native():
+    theirs = torch.jit.script(Rotation())
+    check_twice(theirs, lambda: (floats(3, 4, 2),))
+    np.testing.assert_array_equal(load(theirs).sines(), theirs.sines())
+
+
 def test_a_write_through_a_conjugate_is_refused():
     with pytest.raises(NotImplementedError, match="resolve_conj"):
         load("def f(z):\n  return z.conj()[0].mul_(2)")(complexes(2, 3))

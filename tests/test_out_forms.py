@@ -58,7 +58,7 @@ def test_what_pytorch_rejects(expression, cause):
 
 def test_an_out_that_holds_elements_does_not_grow():
     source, make_args = as_function("torch.add(x, y, out=v)")
-    with pytest.raises(NotImplementedError, match="growing an `out`"):
+    with pytest.raises(NotImplementedError, match="growing float32"):
         load(source)(*make_args())
 
 

@@ -7,7 +7,7 @@ import math
 
 from relight.errors import runtime_error
 from relight.ops.arithmetic import add, between
-from relight.ops.support import floating, promoted, require_same_dtype
+from relight.ops.support import floating, inexact, promoted, require_same_dtype
 from relight.ops.table import operator, register
 from relight.tensor import dtypes
 from relight.tensor import pointwise as p
@@ -114,7 +114,7 @@ def softplus(self: Tensor, beta: Scalar, limit: Scalar) -> Tensor:
 
 
 @operator("aten::silu(Tensor self) -> Tensor", in_place=True)
-@floating
+@inexact
 def silu(self: Tensor) -> Tensor:
     return p.multiply(self, p.sigmoid(self))
 

@@ -13,7 +13,7 @@ from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL
 from relight.tensor.movement import full
-from relight.tensor.primitive import Form
+from relight.tensor.primitive import Form, forbid_tracing
 from relight.tensor.promotion import cast, duplicate
 
 
@@ -64,6 +64,7 @@ def is_conj(self: Tensor) -> bool:
 def conj(self: Tensor) -> Tensor:
     if not self.dtype.is_complex:
         return self
+    forbid_tracing("`conj` makes a view that a plan cannot hold")
     result = p.conjugate(self)
     result.storage = parts.ConjugateStorage(result.storage.data)
     return result

@@ -8,10 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from relight.errors import runtime_error, unsupported
-from relight.tensor.core import Tensor, allocate
-from relight.tensor.layout import contiguous_strides, is_dense
+from relight.tensor.core import Tensor
+from relight.tensor.layout import is_dense
 from relight.tensor.movement import write
-from relight.tensor.primitive import forbid_tracing
 from relight.tensor.promotion import cast
 from relight.types.schema import Alias, Argument, Schema
 from relight.types.structural import TENSOR
@@ -76,19 +75,9 @@ def _check_dtype(name: str, out: Tensor, result: Tensor, casts: bool) -> None:
 
 def _store(out: Tensor, result: Tensor) -> None:
     if out.sizes != result.sizes:
-        _resize_like(out, result)
+        from relight.ops.storage import resize_  # It imports the table, which imports this.
+
+        resize_(out, list(result.sizes))
+        if is_dense(result.sizes, result.strides):
+            out.become(out.view(result.sizes, result.strides))
     write(out, result)
-
-
-def _resize_like(out: Tensor, result: Tensor) -> None:
-    forbid_tracing("it resizes an `out` tensor")
-    sizes = result.sizes
-    strides = result.strides if is_dense(sizes, result.strides) else contiguous_strides(sizes)
-    storage, offset = out.storage, out.offset
-    if (offset + result.numel) * out.dtype.size > storage.data.nbytes:
-        if out.numel:
-            # In PyTorch, which deprecates this, every view would follow to the new memory.
-            raise unsupported(f"growing an `out` of shape {list(out.sizes)} to {list(sizes)}")
-        storage.prepare_write()
-        storage, offset = allocate(out.dtype, sizes).storage, 0
-    Tensor.__init__(out, storage, out.dtype, sizes, strides, offset)

@@ -157,7 +157,7 @@ class Capture:
         elif not (place.is_stable or place.is_argument):
             self.guard(f"type({place.code}) is {self.writer.bind(Tensor)}")
         stand_in = self._tracer.admit(tensor, is_constant=watchers is not None)
-        leaf = storage_of(retyped(stand_in, stored_as(tensor.dtype))).leaf
+        leaf = storage_of(retyped(stand_in, stored_as(tensor.dtype).real)).leaf
         self.by_leaf[leaf] = self._note(place, tensor, stand_in)
         return stand_in
 

@@ -21,6 +21,7 @@ from relight.native.recording.tracer import TracedStorage, storage_of
 from relight.native.trace import Input
 from relight.tensor.core import Number, Storage, Tensor, Watcher
 from relight.tensor.interop import share, to_numpy
+from relight.tensor.primitive import UntraceableError
 from relight.types import structural as types
 from relight.types.structural import Type
 from relight.values.objects import Object
@@ -218,7 +219,10 @@ class Recording:
         storage = storage_of(value)
         layout = f"{bind(value.sizes)}, {bind(value.strides)}, {value.offset}"
         if storage.real:
-            return f"{self._internal(self._capture.by_leaf[storage.leaf].stand_in)}.view({layout})"
+            viewed = self._capture.by_leaf[storage.leaf].stand_in
+            if viewed.dtype.is_complex:
+                raise UntraceableError("a part of a complex weight leaves the call")
+            return f"{self._internal(viewed)}.view({layout})"
         array = self._own_array(value)
         if type(value) is Number:
             return f"{self._arrays[storage][0]}.item()"

@@ -14,6 +14,7 @@ import numpy as np
 
 from relight.errors import Frame
 from relight.native.kernels.abi import NATIVE_DTYPES
+from relight.native.recording import complex_steps
 from relight.native.recording.lowering import lower
 from relight.native.trace import (
     Assemble,
@@ -30,7 +31,7 @@ from relight.native.trace import (
     compose,
     evaluate,
 )
-from relight.tensor import pointwise, reductions
+from relight.tensor import parts, pointwise, reductions
 from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims, contiguous_strides, extent, is_dense, same_places
@@ -57,7 +58,7 @@ class TracedStorage(Storage):
         self.writes: dict[Region, Operand] = {}
 
     def count(self, dtype: DType) -> int:
-        return prod(self.sizes)
+        return prod(self.sizes) // (2 if dtype.is_complex else 1)
 
     def prepare_restride(self) -> None:
         if self.real:
@@ -70,7 +71,7 @@ class TracedStorage(Storage):
 
 def storage_of(tensor: Tensor) -> TracedStorage:
     assert isinstance(tensor.storage, TracedStorage)
-    # A complex view may pass between operators that touch only its parts.
+    # A complex tensor may be a view within a plan, but neither enters nor leaves it.
     _require_native(tensor.dtype)
     return tensor.storage
 
@@ -95,6 +96,8 @@ class Tracer:
 
     def admit(self, tensor: Tensor, is_constant: bool) -> Tensor:
         """The stand-in for a real tensor."""
+        if is_constant and tensor.dtype.is_complex:
+            return parts.from_pairs(self.admit(parts.as_pairs(tensor), is_constant))
         dtype = stored_as(tensor.dtype) if is_constant else tensor.dtype
         _require_native(dtype)
         # The storage may be that of a complex tensor, of which this is a part.
@@ -132,6 +135,8 @@ class Tracer:
 
     def apply(self, primitive: Primitive, args: tuple[Any, ...]) -> Tensor:
         form = primitive.rule(*args)
+        if complex_steps.is_needed(form, args):
+            return complex_steps.restated(primitive, form, args)
         _require_native(form.dtype)
         content = lower(self, primitive, form, [self._resolved(arg) for arg in args])
         strides = form.strides or contiguous_strides(form.sizes)
@@ -143,6 +148,8 @@ class Tracer:
         return self.operand(arg) if isinstance(arg, Tensor) else arg
 
     def write(self, target: Tensor, source: Tensor) -> None:
+        if target.dtype.is_complex:
+            target, source = parts.as_pairs(target), parts.as_pairs(source)
         storage, region, values = storage_of(target), region_of(target), self.operand(source)
         if not target.numel:
             return
