@@ -4,14 +4,15 @@ import argparse
 import importlib.metadata
 import platform
 import tempfile
+import time
 from pathlib import Path
 
-from benchmarks import startup, steady, worker
+from benchmarks import loading, startup, steady, worker
 from benchmarks.workloads import WORKLOADS
 
 
 def main() -> None:
-    known = [*WORKLOADS, "startup"]
+    known = [*WORKLOADS, "startup", "loading"]
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description="Times relight beside torch.jit, ONNX Runtime and Numba.",
@@ -28,6 +29,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name_of_folder:
         folder = Path(name_of_folder)
         for name in options.names or known:
+            if name == "loading":
+                with steady.SPAWN.Pool(1) as pool:
+                    pool.apply(loading.report, (min(options.rounds, 7), time.perf_counter))
+                continue
             workload = "silero" if name == "startup" else name
             # Apart, since a child's peak memory starts from its parent's.
             with steady.SPAWN.Pool(1) as pool:
