@@ -24,6 +24,7 @@ bench: .venv/ready-bench
 format: .venv/ready
 	.venv/bin/ruff format .
 	.venv/bin/ruff check --fix .
+	.venv/bin/python tools/list_operators.py
 
 clean:
 	rm -rf .venv .venv-demo
