@@ -14,16 +14,6 @@ import relight
 
 pytestmark = needs_corpus
 
-# These need operators or quantized classes that relight lacks.
-REFUSED = {
-    "affnet-patch-shape-v1",
-    *(
-        "silero-vad-joint-2020",
-        "silero-vad-micro-mobile",
-    ),
-    *("torchsharp-shakespeare-gpt", "unet-nuclei-scripted", "unet-nuclei-traced-v1"),
-    "unet-two-inputs-instance-norm",
-}
 NAMES = sorted(path.name for path in CORPUS.glob("public/*"))
 ALWAYS_NATIVE = [
     *("silero-vad", "silero-vad-v4", "silero-vad-v5", "unitree-g1-lstm-policy"),
@@ -41,22 +31,13 @@ def method_of(module, call):
 
 
 @pytest.mark.parametrize("engine", [*ENGINES, "auto"])
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in REFUSED])
+@pytest.mark.parametrize("name", NAMES)
 def test_gives_the_recorded_answers(name, engine):
     cases, case = corpus_case(name)
     module = relight.load(case.archive, engine=engine).eval()
     for call in case.calls:
         result = copy.deepcopy(method_of(module, call)(*call.args))
         assert cases.difference(result, call.expected, case.tolerance) is None
-
-
-@pytest.mark.parametrize("name", sorted(REFUSED))
-def test_says_what_it_lacks(name):
-    _, case = corpus_case(name)
-    with pytest.raises(relight.Error, match=r"(operator `aten::\w+`|custom class `quantized\.)"):
-        module = relight.load(case.archive).eval()
-        for call in case.calls:
-            method_of(module, call)(*call.args)
 
 
 @pytest.mark.parametrize("name", ALWAYS_NATIVE)
