@@ -356,12 +356,13 @@ def test_an_operator_takes_an_instance_and_the_error_lists_what_is_missing(class
             return torch.ops._TorchScriptTesting.queue_pop(self.queue), words.pop()
 
     archive = saved(Takes())
-    with pytest.raises(relight.ArchiveError) as caught:
-        load(archive)
+    lacking = load(archive)
+    with pytest.raises(NotImplementedError) as caught:
+        lacking()
     for part in (
         '@relight.custom_class("_TorchScriptTesting::_TensorQueue")',
-        "classes: _TorchScriptTesting::_StackString",
-        "operators: _TorchScriptTesting::queue_pop",
+        '@relight.custom_class("_TorchScriptTesting::_StackString")',
+        '@relight.custom_op("_TorchScriptTesting::queue_pop")',
     ):
         assert part in str(caught.value)
     register("_TensorQueue", Queue)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from relight.api.arguments import Importer, bind
+from relight.archive.needs import listing_needs
 from relight.interpreter.engine import as_program
 from relight.interpreter.tasks import SERIAL
 from relight.ir.function import Function
@@ -73,7 +74,8 @@ class ScriptMethod:
         if importer.needs_write_back:
             SERIAL.set(True)
         try:
-            return self._export(self._dispatcher.call(values))
+            with listing_needs(self._function):
+                return self._export(self._dispatcher.call(values))
         finally:
             importer.write_back()
 
@@ -98,7 +100,8 @@ class ScriptMethod:
 
     def _warm_up(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
         values = self._import(Importer(self._function.display_name), args, keywords)
-        warm_up(self._model.engine, self._dispatcher, self._model.constants, values)
+        with listing_needs(self._function):
+            warm_up(self._model.engine, self._dispatcher, self._model.constants, values)
 
     def explain(self, *args: Any, **keywords: Any) -> Explanation:
         """How this call would run: which steps are native, and why the others are not."""

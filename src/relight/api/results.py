@@ -70,6 +70,8 @@ class Exporter:
             }
         if isinstance(value, Object):
             class_ = value.type
+            if class_.lack:
+                raise unsupported(class_.lack)
             return (
                 class_.unwrap(value)
                 if isinstance(class_, CustomClass)

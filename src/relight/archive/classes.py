@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from relight.frontend import static
 from relight.frontend.context import Context
-from relight.frontend.definitions import define_call_with_hooks, define_function, signature
+from relight.frontend.definitions import SavedFunction, define_call_with_hooks, signature
 from relight.ops.custom import class_named
 from relight.types.nominal import ClassType, EnumType, InterfaceType
 from relight.types.structural import FLOAT, INT, STR, TENSOR, NamedTupleType, Type
@@ -57,7 +57,7 @@ def _add_member(context: Context, class_: ClassType, statement: ast.stmt) -> Non
     }
     match statement:
         case ast.FunctionDef(name=name):
-            class_.methods[name] = define_function(context, statement, f"{class_}.{name}", class_)
+            class_.methods[name] = SavedFunction(context, statement, f"{class_}.{name}", class_)
         case ast.AnnAssign(ast.Name(id=name), declared, None):
             type_ = static.annotation(context, declared)
             is_old = name == "_packed_params" and type_ is TENSOR

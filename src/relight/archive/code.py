@@ -13,11 +13,10 @@ from typing import Any
 from relight.archive.classes import define_type
 from relight.archive.container import Container
 from relight.archive.debug import DebugRecords
-from relight.archive.needs import missing_class
 from relight.errors import ArchiveError, Source
 from relight.frontend.builtins import BUILTINS
 from relight.frontend.context import Context
-from relight.frontend.definitions import define_function
+from relight.frontend.definitions import SavedFunction
 from relight.frontend.sugared import (
     Constant,
     FunctionValue,
@@ -30,6 +29,7 @@ from relight.ir.function import Function
 from relight.ops.custom import class_named
 from relight.ops.legacy import names_for
 from relight.ops.table import overloads
+from relight.types.nominal import ClassType
 from relight.types.schema import Schema
 from relight.types.structural import Type
 from relight.values.capsules import CLASS_PREFIX
@@ -103,7 +103,7 @@ class ArchiveCode:
         context, definitions = self._parse(record)
         node = definitions.get(name)
         if isinstance(node, ast.FunctionDef):
-            self._defined[qualified] = FunctionValue(define_function(context, node, qualified))
+            self._defined[qualified] = FunctionValue(SavedFunction(context, node, qualified))
         elif node:
             define_type(context, node, qualified, functools.partial(self._declare, qualified))
 
@@ -111,7 +111,12 @@ class ArchiveCode:
         name = qualified.removeprefix(CLASS_PREFIX).replace(".", "::")
         if found := class_named(name):
             return found
-        raise missing_class(name, (text for n, text in self._files.items() if n.endswith(".py")))
+        placeholder = ClassType(qualified)
+        placeholder.lack = (
+            f"the custom class `{name.replace('::', '.')}`; "
+            f'before loading, define it in Python with `@relight.custom_class("{name}")`'
+        )
+        return placeholder
 
     def _declare(self, name: str, type_: Type) -> None:
         self._defined[name] = TypeValue(type_)

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from relight.archive.container import Container
+from relight.archive.needs import needs_of
 from relight.archive.unpickler import unpickle
-from relight.errors import ArchiveError
+from relight.errors import ArchiveError, ExecutionError
 from relight.interpreter.engine import as_program
+from relight.ir.function import Function
 from relight.tensor import dtypes, quantization
 from relight.tensor.core import Storage, Tensor
 from relight.tensor.dtypes import DType
@@ -104,6 +106,21 @@ def _check_custom_state(class_: CustomClass, state: Any) -> None:
         )
 
 
+def _restore(target: Object, restore: Function, state: Any) -> None:
+    """If that needs something missing, the rest of the archive may still be of use."""
+    try:
+        as_program(restore.run, target, state)
+    except ExecutionError as error:
+        if not error._is_refusal or isinstance(target.type, CustomClass):
+            raise
+        first = error.args[0].removeprefix("relight does not support ")
+        needs = dict.fromkeys([first.partition("; it knows")[0], *needs_of(restore)])
+        target.type.lack = (
+            f"restoring a `{target.type.short_name}`, whose `__setstate__` needs "
+            + ", and ".join(needs)
+        )
+
+
 class _Objects:
     def __init__(self, read_data: Callable[[str], bytes], find_type: Callable[[str], Type]) -> None:
         self._read_data = read_data
@@ -139,8 +156,10 @@ class _Objects:
         class_ = target.type
         if isinstance(class_, CustomClass):
             _check_custom_state(class_, state)
+        if class_.lack:
+            return
         if restore := class_.methods.get("__setstate__"):
-            as_program(restore.run, target, state)
+            _restore(target, restore, state)
             return
         for name, slot in class_.slots.items():
             if name not in state:

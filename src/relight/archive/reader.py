@@ -50,5 +50,7 @@ def _read_values(container: Container, engine: PythonEngine) -> tuple[Object, tu
     module = read_objects(container, "data", code.find_type)
     if not (isinstance(module, Object) and module.type.is_module):
         raise ArchiveError("it is damaged: data.pkl does not hold a module")
+    if module.type.lack:
+        raise ArchiveError(f"relight does not support {module.type.lack}")
     fix_weights((module, constants))
     return module, constants

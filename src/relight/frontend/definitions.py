@@ -35,17 +35,21 @@ def signature(context: Context, node: ast.FunctionDef, name: str, owner: Type | 
     return Schema(name, tuple(arguments), (result,))
 
 
-def define_function(
-    context: Context, node: ast.FunctionDef, name: str, owner: Type | None = None
-) -> Function:
-    def build_graph(schema: Schema) -> Graph:
-        graph = Graph()
-        Statements(Builder(context, graph, context.span(node))).function_body(schema, node.body)
-        return graph
+class SavedFunction(Function):
+    def __init__(
+        self, context: Context, node: ast.FunctionDef, name: str, owner: Type | None = None
+    ) -> None:
+        super().__init__(
+            name, lambda: signature(context, node, name, owner), self._compile, context.runner
+        )
+        self.context = context
+        self.definition = node
 
-    return Function(
-        name, lambda: signature(context, node, name, owner), build_graph, context.runner
-    )
+    def _compile(self, schema: Schema) -> Graph:
+        graph = Graph()
+        builder = Builder(self.context, graph, self.context.span(self.definition))
+        Statements(builder).function_body(schema, self.definition.body)
+        return graph
 
 
 def define_call_with_hooks(context: Context, node: ast.ClassDef, owner: ClassType) -> Function:

@@ -103,6 +103,7 @@ class GraphValue(Sugared):
         return Operator(f"aten::{name}", value)
 
     def _class_attribute(self, builder: Builder, owner: ClassType, name: str) -> Sugared:
+        _require_usable(builder, owner)
         if name in owner.slots:
             held = owner.attribute_type(name)
             return GraphValue(builder.emit(kinds.GET_ATTR, [self.value], [held], name).output)
@@ -138,6 +139,11 @@ class GraphValue(Sugared):
         else:
             raise builder.error(f"{self.description} cannot be unpacked into {count} values")
         return [GraphValue(output) for output in node.outputs]
+
+
+def _require_usable(builder: Builder, class_: ClassType) -> None:
+    if class_.lack:
+        raise builder.unsupported(class_.lack)
 
 
 def _enum_value_overload(builder: Builder, enum: EnumType) -> Schema:
@@ -250,9 +256,15 @@ class TypeValue(Sugared):
             return FunctionValue(found)
         return None
 
+    def attribute(self, builder: Builder, name: str) -> Sugared:
+        if isinstance(self.type, ClassType):
+            _require_usable(builder, self.type)
+        return super().attribute(builder, name)
+
     def allocate(self, builder: Builder) -> GraphValue:
         if not isinstance(self.type, ClassType):
             raise builder.error(f"{self.description} cannot be instantiated")
+        _require_usable(builder, self.type)
         return GraphValue(builder.emit(kinds.CREATE_OBJECT, (), [self.type]).output)
 
     def call(self, builder: Builder, arguments: Arguments) -> Sugared:

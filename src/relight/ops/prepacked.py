@@ -6,8 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from relight.ops.activations import relu
-from relight.ops.arithmetic import add, clamp
+from relight.ops.arithmetic import clamp
 from relight.ops.convolution import convolution
 from relight.ops.custom import define_packed_class
 from relight.ops.linear import linear
@@ -86,10 +85,3 @@ _define(
     functools.partial(_conv2d, True),
     *("stride", "padding", "output_padding", "dilation"),
 )
-for _signature in (
-    "Tensor(Tensor self, Tensor other, *, Scalar alpha=1)",
-    "Scalar(Tensor self, Scalar other, Scalar alpha=1)",
-):
-    register(
-        f"aten::_add_relu.{_signature} -> Tensor", lambda *args: relu(add(*args)), in_place=True
-    )

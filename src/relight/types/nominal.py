@@ -47,6 +47,8 @@ class ClassType(NominalType):
         self.forward_hooks: list[str] = []
         # `forward` with its hooks around it, if it has any.
         self.call_with_hooks: Method | None = None
+        # What relight lacks to make instances. They are then placeholders, which nothing may use.
+        self.lack = ""
 
     def add_attribute(self, name: str, type_: Type) -> None:
         self.slots[name] = len(self.slot_types)
