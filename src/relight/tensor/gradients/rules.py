@@ -126,16 +126,6 @@ def _scatter_by_base(
     return g if accumulate else movement.scatter(g, dim, index, _zeros(g, index.sizes), False)
 
 
-def _scatter_extreme(
-    g: Tensor, y: Tensor, base: Tensor, dim: int, index: Tensor, values: Tensor, is_largest: bool
-) -> tuple[Tensor, Tensor]:
-    """By `base` and by `values`. All that tie for a place share its gradient."""
-    stayed = cast(p.equal(base, y), g.dtype)
-    won = cast(p.equal(values, movement.gather(y, dim, index)), g.dtype)
-    share = divide(g, movement.scatter(stayed, dim, index, won, True))
-    return multiply(share, stayed), multiply(movement.gather(share, dim, index), won)
-
-
 def _transposed(matrix: Tensor) -> Tensor:
     return views.transpose(matrix, matrix.ndim - 2, matrix.ndim - 1)
 
@@ -227,12 +217,6 @@ RULES: dict[Primitive, Rule] = {
         None,
         None,
         lambda g, y, base, dim, index, values, accumulate: movement.gather(g, dim, index),
-    ],
-    movement.scatter_extreme: [
-        lambda *args: _scatter_extreme(*args)[0],
-        None,
-        None,
-        lambda *args: _scatter_extreme(*args)[1],
     ],
     contraction.matmul: [
         lambda g, y, left, right, bias: contraction.matmul(g, _transposed(right), None),
