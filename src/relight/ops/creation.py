@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,13 +17,14 @@ from relight.tensor import dtypes, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT32, FLOAT64, INT64, Scalar
-from relight.tensor.movement import convert, full, literal, positions, random
+from relight.tensor.layout import checked_layout, extent, strides_in_order
+from relight.tensor.movement import full, literal, positions
 from relight.tensor.primitive import Form
 from relight.tensor.promotion import cast
 from relight.values.objects import Device
 
 OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
-_FORMAT = "MemoryFormat? memory_format=None"
+FORMAT = "MemoryFormat? memory_format=None"
 
 
 def _dtype(
@@ -38,7 +38,7 @@ def _dtype(
     return dtypes.from_code(code, default)
 
 
-def _new(default: dtypes.DType, size: list[int], *options: Any) -> Form:
+def new_form(default: dtypes.DType, size: list[int], *options: Any) -> Form:
     if min(size, default=0) < 0:
         raise runtime_error(f"a tensor cannot have shape {size}")
     memory_format = options[4] if len(options) > 4 else None
@@ -46,9 +46,9 @@ def _new(default: dtypes.DType, size: list[int], *options: Any) -> Form:
     return Form(_dtype(default, *options[:4]), tuple(size), strides)
 
 
-def _like(self: Tensor, *options: Any) -> Form:
+def form_like(self: Tensor, *options: Any) -> Form:
     if options[4] not in (None, PRESERVE_FORMAT):
-        return _new(self.dtype, list(self.sizes), *options)
+        return new_form(self.dtype, list(self.sizes), *options)
     return Form(_dtype(self.dtype, *options[:4]), *p.result_layout([self]))
 
 
@@ -56,54 +56,61 @@ def _filled(form: Form, value: Scalar) -> Tensor:
     return full(form, form.dtype.checked(value))
 
 
-def _drawn(form: Form, is_normal: bool) -> Tensor:
-    if not form.dtype.is_floating:
-        raise runtime_error(f"random values need a floating dtype, not {form.dtype}")
-    values = random(form.sizes, is_normal)
-    if not is_normal:
-        # Rounding to a narrow dtype must not reach 1.
-        one = np.ones((), form.dtype.numpy)
-        values = p.minimum(values, float(np.nextafter(one, np.zeros_like(one))))
-    return convert(values, form.dtype, form.strides)
-
-
-def _register_family(name: str, make: Callable[[Form], Tensor], has_new: bool = True) -> None:
-    plain = f"{name}(SymInt[] size, *, {OPTIONS})"
-    if name == "empty":
-        plain = f"empty.memory_format(SymInt[] size, *, {OPTIONS}, {_FORMAT})"
-    register(f"aten::{plain} -> Tensor", lambda *args: make(_new(FLOAT32, *args)))
+def _register_filled(name: str, value: int, plain: str = f"(SymInt[] size, *, {OPTIONS})") -> None:
     register(
-        f"aten::{name}_like(Tensor self, *, {OPTIONS}, {_FORMAT}) -> Tensor",
-        lambda *args: make(_like(*args)),
+        f"aten::{name}{plain} -> Tensor", lambda *args: _filled(new_form(FLOAT32, *args), value)
     )
-    if has_new:
-        register(
-            f"aten::new_{name}(Tensor self, SymInt[] size, *, {OPTIONS}) -> Tensor",
-            lambda self, *args: make(_new(self.dtype, *args)),
-        )
+    register(
+        f"aten::{name}_like(Tensor self, *, {OPTIONS}, {FORMAT}) -> Tensor",
+        lambda *args: _filled(form_like(*args), value),
+    )
+    register(
+        f"aten::new_{name}(Tensor self, SymInt[] size, *, {OPTIONS}) -> Tensor",
+        lambda self, *args: _filled(new_form(self.dtype, *args), value),
+    )
 
 
-_register_family("zeros", functools.partial(_filled, value=0))
-_register_family("ones", functools.partial(_filled, value=1))
+_register_filled("zeros", 0)
+_register_filled("ones", 1)
 # Zeroed, so that old memory is never exposed.
-_register_family("empty", functools.partial(_filled, value=0))
-_register_family("rand", functools.partial(_drawn, is_normal=False), has_new=False)
-_register_family("randn", functools.partial(_drawn, is_normal=True), has_new=False)
+_register_filled("empty", 0, f".memory_format(SymInt[] size, *, {OPTIONS}, {FORMAT})")
+
+
+def _strided(default: dtypes.DType, size: list[int], steps: list[int], *options: Any) -> Tensor:
+    sizes, strides = checked_layout(size, steps)
+    return _filled(new_form(default, [extent(sizes, strides)], *options), 0).view(sizes, strides)
+
+
+register(
+    f"aten::empty_strided(SymInt[] size, SymInt[] stride, *, {OPTIONS}) -> Tensor",
+    functools.partial(_strided, FLOAT32),
+)
+register(
+    f"aten::new_empty_strided(Tensor self, SymInt[] size, SymInt[] stride, *, {OPTIONS}) -> Tensor",
+    lambda self, *args: _strided(self.dtype, *args),
+)
+
+
+@operator(f"aten::empty_permuted(SymInt[] size, int[] physical_layout, *, {OPTIONS}) -> Tensor")
+def empty_permuted(size: list[int], order: list[int], *options: Any) -> Tensor:
+    if sorted(order) != list(range(len(size))):
+        raise runtime_error(f"{order} is no order for the dimensions of shape {size}")
+    return _strided(FLOAT32, size, list(strides_in_order(tuple(size), order)), *options)
 
 
 @operator(f"aten::full(SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor")
 def full_of(size: list[int], value: Scalar, *options: Any) -> Tensor:
-    return _filled(_new(dtypes.of_scalar(value), size, *options), value)
+    return _filled(new_form(dtypes.of_scalar(value), size, *options), value)
 
 
-@operator(f"aten::full_like(Tensor self, Scalar fill_value, *, {OPTIONS}, {_FORMAT}) -> Tensor")
+@operator(f"aten::full_like(Tensor self, Scalar fill_value, *, {OPTIONS}, {FORMAT}) -> Tensor")
 def full_like(self: Tensor, value: Scalar, *options: Any) -> Tensor:
-    return _filled(_like(self, *options), value)
+    return _filled(form_like(self, *options), value)
 
 
 @operator(f"aten::new_full(Tensor self, SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor")
 def new_full(self: Tensor, size: list[int], value: Scalar, *options: Any) -> Tensor:
-    return _filled(_new(self.dtype, size, *options), value)
+    return _filled(new_form(self.dtype, size, *options), value)
 
 
 def arange(start: Scalar, end: Scalar, step: Scalar, *options: Any) -> Tensor:
@@ -161,7 +168,7 @@ def spaced(start: Scalar, end: Scalar, steps: int, work: dtypes.DType) -> Tensor
 def _spaced_dtype(
     name: str, ends: tuple[Scalar, Scalar], steps: int, *options: Any
 ) -> dtypes.DType:
-    dtype = _new(FLOAT32, [steps], *options).dtype
+    dtype = new_form(FLOAT32, [steps], *options).dtype
     if dtype not in (FLOAT32, FLOAT64) or complex in map(type, ends):
         raise unsupported(f"{name} of anything but float32 and float64")
     return dtype
@@ -182,7 +189,7 @@ def logspace(start: Scalar, end: Scalar, steps: int, base: float, *options: Any)
 
 @operator(f"aten::eye.m(SymInt n, SymInt m, *, {OPTIONS}) -> Tensor")
 def eye(rows: int, columns: int, *options: Any) -> Tensor:
-    dtype = _new(FLOAT32, [rows, columns], *options).dtype
+    dtype = new_form(FLOAT32, [rows, columns], *options).dtype
     return cast(p.equal(views.unsqueeze(positions(rows), 1), positions(columns)), dtype)
 
 
@@ -229,4 +236,4 @@ def number_to_tensor(value: Scalar) -> Tensor:
 
 @operator(f"aten::scalar_tensor(Scalar s, *, {OPTIONS}) -> Tensor")
 def scalar_tensor(value: Scalar, *options: Any) -> Tensor:
-    return _filled(_new(FLOAT32, [], *options), value)
+    return _filled(new_form(FLOAT32, [], *options), value)

@@ -5,16 +5,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from relight.errors import runtime_error, unsupported
+from relight.errors import runtime_error
 from relight.ops.activations import SELU_ALPHA, SELU_SCALE, leaky_relu
+from relight.ops.choices import flips
+from relight.ops.distributions import drawn
+from relight.ops.scattering import masked_scatter
 from relight.ops.support import floating, promoted
 from relight.ops.table import operator, register, writing_to_self
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, Scalar
-from relight.tensor.movement import full, random
+from relight.tensor.movement import full, literal
 from relight.tensor.primitive import Form
 from relight.tensor.promotion import cast, duplicate
+from relight.tensor.randomness import Generator, source
 
 
 def _is_active(probability: float, train: bool) -> bool:
@@ -24,8 +28,12 @@ def _is_active(probability: float, train: bool) -> bool:
 
 
 def _kept(input: Tensor, probability: float, by_channel: bool) -> Tensor:
-    sizes = tuple(1 if by_channel and dim > 1 else size for dim, size in enumerate(input.sizes))
-    return p.greater_equal(random(sizes, False), probability)
+    if not by_channel:
+        return drawn(flips, Form(BOOL, *p.result_layout([input])), None, 1 - probability)
+    if input.ndim < 2:
+        raise runtime_error(f"feature dropout needs at least 2 dimensions, not {input}")
+    form = Form(BOOL, input.sizes[:2] + (1,) * (input.ndim - 2))
+    return drawn(flips, form, None, 1 - probability)
 
 
 def _zeroed(x: Tensor, is_kept: Tensor, probability: float) -> Tensor:
@@ -35,8 +43,6 @@ def _zeroed(x: Tensor, is_kept: Tensor, probability: float) -> Tensor:
 
 def _saturated(x: Tensor, is_kept: Tensor, probability: float) -> Tensor:
     """Drops to SELU's floor, then restores a mean of 0 and a variance of 1."""
-    if probability == 1:
-        return p.multiply(x, 0.0)
     depth = SELU_ALPHA * SELU_SCALE
     scale = ((1 - probability) * (1 + probability * depth**2)) ** -0.5
     return p.multiply(p.add(p.where(is_kept, x, -depth), probability * depth), scale)
@@ -45,8 +51,10 @@ def _saturated(x: Tensor, is_kept: Tensor, probability: float) -> Tensor:
 def _drop(
     formula: Callable[..., Tensor], by_channel: bool, input: Tensor, probability: float, train: bool
 ) -> Tensor:
-    if not _is_active(probability, train):
+    if not (_is_active(probability, train) and input.numel):
         return input
+    if probability == 1:
+        return promoted(p.multiply, input, False)
     is_kept = _kept(input, probability, by_channel)
     return promoted(lambda x: formula(x, is_kept, probability), input, floating=True)
 
@@ -79,12 +87,13 @@ def native_dropout(input: Tensor, probability: float, train: bool | None) -> tup
     in_place=True,
 )
 @floating
-def rrelu(self: Tensor, lower: Scalar, upper: Scalar, training: bool, generator: object) -> Tensor:
+def rrelu(
+    self: Tensor, lower: Scalar, upper: Scalar, training: bool, generator: Generator | None
+) -> Tensor:
     if lower > upper:
         raise runtime_error(f"rrelu needs `lower` <= `upper`, but {lower} > {upper}")
     if not training:
         return leaky_relu(self, (lower + upper) / 2)
-    if generator is not None:
-        raise unsupported("rrelu with a generator")
-    slopes = p.add(p.multiply(random(self.sizes, False), float(upper - lower)), float(lower))
-    return p.where(p.greater(self, 0.0), self, p.multiply(self, cast(slopes, self.dtype)))
+    draw, leaks = source(generator).uniform, p.less_equal(self, 0.0)
+    slopes = literal(draw(int(leaks.array.sum())) * (upper - lower) + lower, self.dtype)
+    return p.multiply(self, masked_scatter(full(Form(self.dtype, self.sizes), 1.0), leaks, slopes))

@@ -13,7 +13,7 @@ from relight.ops.support import PRESERVE_FORMAT, format_strides, require_same_dt
 from relight.ops.table import operator, register
 from relight.tensor import dtypes, views
 from relight.tensor.core import Tensor, current_tape
-from relight.tensor.layout import Dims, contiguous_strides, extent, same_places
+from relight.tensor.layout import checked_layout, contiguous_strides, extent, same_places
 from relight.tensor.movement import full, write
 from relight.tensor.primitive import Form, forbid_tracing
 from relight.tensor.promotion import cast, duplicate
@@ -23,12 +23,6 @@ def whole_storage(self: Tensor) -> Tensor:
     """As a vector. A plan knows only the part of a storage that its tensors reach."""
     forbid_tracing("it reaches a storage beyond its tensor")
     return self.view((self.storage.count(self.dtype),), (1,), -self.offset)
-
-
-def checked_layout(shape: list[int], steps: list[int]) -> tuple[Dims, Dims]:
-    if len(shape) != len(steps) or min([0, *shape, *steps]) < 0:
-        raise runtime_error(f"a tensor cannot have shape {shape} and strides {steps}")
-    return tuple(shape), tuple(steps)
 
 
 _STRIDED = "SymInt[] size, SymInt[] stride, SymInt? storage_offset=None"

@@ -160,6 +160,12 @@ def infer_sizes(shape: Sequence[int], count: int) -> Dims:
     return sizes
 
 
+def checked_layout(shape: list[int], steps: list[int]) -> tuple[Dims, Dims]:
+    if len(shape) != len(steps) or min([0, *shape, *steps]) < 0:
+        raise runtime_error(f"a tensor cannot have shape {shape} and strides {steps}")
+    return tuple(shape), tuple(steps)
+
+
 def wrap_dim(dim: int, rank: int) -> int:
     """`dim` counted from the front. A 0-d tensor takes 0 and -1."""
     rank = rank or 1

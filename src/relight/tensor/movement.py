@@ -9,9 +9,9 @@ import numpy as np
 
 from relight.errors import index_error, runtime_error
 from relight.tensor.core import Array, Tensor
-from relight.tensor.dtypes import BOOL, FLOAT64, INT64, DType, Scalar
+from relight.tensor.dtypes import BOOL, INT64, DType, Scalar
 from relight.tensor.layout import Dims, broadcast_strides, contiguous_strides, replaced, without
-from relight.tensor.primitive import Form, current_tracer, forbid_tracing, primitive
+from relight.tensor.primitive import Form, current_tracer, primitive
 
 
 @primitive(lambda form, value: form)
@@ -131,15 +131,3 @@ def scatter_extreme(
     base: Tensor, dim: int, index: Tensor, values: Tensor, is_largest: bool
 ) -> Array:
     return _scattered(base, dim, index, values, np.maximum if is_largest else np.minimum)
-
-
-def _random_rule(sizes: Dims, is_normal: bool) -> Form:
-    forbid_tracing("it draws random numbers")
-    return Form(FLOAT64, sizes)
-
-
-@primitive(_random_rule)
-def random(sizes: Dims, is_normal: bool) -> Array:
-    """Standard normal values, or uniform ones below 1. Not PyTorch's stream, and not seeded."""
-    generator = np.random.default_rng()
-    return generator.standard_normal(sizes) if is_normal else generator.random(sizes)
