@@ -18,6 +18,8 @@ torch.bucketize(g, v.sort()[0]), torch.bucketize(n, j, right=True, out_int32=Tru
 torch.searchsorted(x.sort()[0], y[:, :2]), torch.searchsorted(n, k, side='right', sorter=n.argsort()), torch.searchsorted(v[:0], x)
 torch.isin(n, j), torch.isin(n, 2.0, invert=True), torch.isin(1, k), torch.isin(g, g); j.bincount(), j.bincount(v[:4], 9), j.bincount(i)
 torch.histc(g, 5, -1, 1); torch.histogram(x, v.sort()[0], weight=y), torch.histogram(x, 4, range=[-1.0, 2.0], density=True)
+aten.segment_reduce(x, 'mean', lengths=torch.tensor([1, 0, 3])), aten.segment_reduce(g, 'max', offsets=k.sort()[0], axis=1, initial=0.5)
+torch.histogramdd(c[:, :, :2], [2, 3], [-1.0, 1.0, -2.0, 2.0], c[:, :, 3].abs(), True)
 """
 SIZED_BY_VALUES = """
 x.masked_select(m[0]), torch.where(m), torch.argwhere(k), torch.where(s > 9); torch.histc(x, 7), torch.histogram(x, 3), torch.histc(s, 4)

@@ -21,8 +21,12 @@ z = x + 1 then w = z[0] then z.t_().unsqueeze_(0).transpose_(0, 2).squeeze_() th
 z = x * 2 then z.resize_([2, 3]), (x + 1).resize_as_(v); z = v + 1 then z.set_(x).add_(1), z
 z = torch.t_copy(x) then z.zero_() then z, torch.split_copy(x, 3), torch.expand_copy(v, [2, 6]), torch.squeeze_copy(c[:1], 0), torch.fill(x, 2)
 x.narrow(1, i[0], 2), x.is_same_size(y), n.is_signed(), m.is_signed(), x.element_size(), x.get_device(), torch._shape_as_tensor(c), torch._dim_arange(x, 1)
+torch._chunk_cat([x, c[0, :3]], 0, 3)
+torch.arange(0.5, 4.2, 1.9, dtype=torch.int64), torch.arange(0.5, 4.2, 1.9, dtype=torch.int32), torch.arange(-2.5, 3.5, dtype=torch.int64), torch.arange(2.5, dtype=torch.int64)
+torch.range(1, 4), torch.range(0, 1, 0.3), torch.linspace(-4.3, 90, 13, dtype=torch.int32), torch.logspace(i[0], 9, 5, 2.0, dtype=torch.int64)
 """
 UNPLANNED = """
+torch.empty_strided([2, 3], [1, 4]).stride(), torch.empty_permuted([2, 3, 4], [1, 2, 0]).stride(), torch.linspace(s, v[0], 5)
 x[2].as_strided([2, 3], [9, 2], 1), x[2].as_strided([2, 3], [9, 1]), x[2].storage_offset(); torch.as_strided_scatter(x[1:], y[:2, :2], [2, 2], [1, 6], 3)
 aten.view_copy(x, torch.int32), aten.view_copy(x[1:], torch.uint8), aten.view_copy(x[:, 2:].abs(), torch.int64)
 z = x + 1 then z[1].resize_([2, 6]), z.resize_([0]).resize_([40])[:24], torch.zeros(0).resize_([2, 6]).copy_(v); x.is_set_to(x[:]), x.is_set_to(x[1:]), x.is_set_to(y)

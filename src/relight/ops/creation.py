@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -111,80 +110,6 @@ def full_like(self: Tensor, value: Scalar, *options: Any) -> Tensor:
 @operator(f"aten::new_full(Tensor self, SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor")
 def new_full(self: Tensor, size: list[int], value: Scalar, *options: Any) -> Tensor:
     return _filled(new_form(self.dtype, size, *options), value)
-
-
-def arange(start: Scalar, end: Scalar, step: Scalar, *options: Any) -> Tensor:
-    has_float = any(isinstance(number, float) for number in (start, end, step))
-    dtype = _dtype(FLOAT32 if has_float else INT64, *options)
-    if dtype.is_complex or (has_float and not dtype.is_floating):
-        raise unsupported(f"arange from these numbers to {dtype}")
-    if (
-        not step
-        or not math.isfinite(end - start)
-        or (end - start) * step < 0
-        or dtype is dtypes.BOOL
-    ):
-        raise runtime_error(f"arange cannot go from {start} to {end} in {dtype} steps of {step}")
-    count = (
-        math.ceil((end - start) / step)
-        if has_float
-        else len(range(int(start), int(end), int(step)))
-    )
-    work = FLOAT64 if has_float else INT64
-    return cast(
-        p.add(p.multiply(cast(positions(count), work), work.wrap(step)), work.wrap(start)), dtype
-    )
-
-
-register(
-    f"aten::arange(Scalar end, *, {OPTIONS}) -> Tensor",
-    lambda end, *options: arange(0, end, 1, *options),
-)
-register(
-    f"aten::arange.start(Scalar start, Scalar end, *, {OPTIONS}) -> Tensor",
-    lambda start, end, *options: arange(start, end, 1, *options),
-)
-register(
-    f"aten::arange.start_step(Scalar start, Scalar end, Scalar step=1, *, {OPTIONS}) -> Tensor",
-    arange,
-)
-
-
-def spaced(start: Scalar, end: Scalar, steps: int, work: dtypes.DType) -> Tensor:
-    """Each half is measured from its own end, which makes both ends exact."""
-    if steps <= 1:
-        return full(Form(work, (steps,)), float(start))
-    first, last = np.array([start, end], work.numpy)
-    step = float((last - first) / work.numpy.type(steps - 1))
-    index = positions(steps)
-    is_early = p.less(index, steps // 2)
-    # In float64, since PyTorch's multiplication and addition are fused, and round once.
-    offsets = p.multiply(
-        cast(p.where(is_early, index, p.subtract(index, steps - 1)), FLOAT64), step
-    )
-    return cast(p.where(is_early, p.add(offsets, float(first)), p.add(offsets, float(last))), work)
-
-
-def _spaced_dtype(
-    name: str, ends: tuple[Scalar, Scalar], steps: int, *options: Any
-) -> dtypes.DType:
-    dtype = new_form(FLOAT32, [steps], *options).dtype
-    if dtype not in (FLOAT32, FLOAT64) or complex in map(type, ends):
-        raise unsupported(f"{name} of anything but float32 and float64")
-    return dtype
-
-
-@operator(f"aten::linspace(Scalar start, Scalar end, int steps, *, {OPTIONS}) -> Tensor")
-def linspace(start: Scalar, end: Scalar, steps: int, *options: Any) -> Tensor:
-    return spaced(start, end, steps, _spaced_dtype("linspace", (start, end), steps, *options))
-
-
-@operator(
-    f"aten::logspace(Scalar start, Scalar end, int steps, float base=10., *, {OPTIONS}) -> Tensor"
-)
-def logspace(start: Scalar, end: Scalar, steps: int, base: float, *options: Any) -> Tensor:
-    dtype = _spaced_dtype("logspace", (start, end), steps, *options)
-    return cast(p.power(full(Form(FLOAT64, ()), base), spaced(start, end, steps, FLOAT64)), dtype)
 
 
 @operator(f"aten::eye.m(SymInt n, SymInt m, *, {OPTIONS}) -> Tensor")

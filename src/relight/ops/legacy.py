@@ -7,7 +7,8 @@ from typing import Any
 
 from relight.errors import runtime_error, unsupported
 from relight.ops import arithmetic, fourier, legacy_linalg
-from relight.ops.creation import OPTIONS, full_of, linspace, logspace
+from relight.ops.creation import OPTIONS, full_of
+from relight.ops.ranges import linspace, logspace
 from relight.ops.table import operator, register
 from relight.tensor import parts, views
 from relight.tensor.core import Tensor

@@ -19,8 +19,8 @@ from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT64
 from relight.tensor.layout import replaced, wrap_dims
-from relight.tensor.movement import literal
-from relight.tensor.primitive import read
+from relight.tensor.movement import concatenate, full, literal
+from relight.tensor.primitive import Form, read
 
 
 def movedim(self: Tensor, source: list[int], destination: list[int]) -> Tensor:
@@ -134,6 +134,26 @@ def dstack(tensors: list[Tensor]) -> Tensor:
 @operator("aten::column_stack(Tensor[] tensors) -> Tensor")
 def column_stack(tensors: list[Tensor]) -> Tensor:
     return cat([t if t.ndim > 1 else views.reshape(t, (t.numel, 1)) for t in tensors], 1)
+
+
+@operator("aten::_chunk_cat(Tensor[] tensors, int dim, int num_chunks) -> Tensor")
+def chunk_cat(tensors: list[Tensor], dim: int, count: int) -> Tensor:
+    """Pads each to `count` equal chunks along `dim`, flattens the chunks, and joins them."""
+    if count < 1 or not tensors or not all(tensor.numel for tensor in tensors):
+        raise runtime_error("_chunk_cat needs a positive count, and tensors that are not empty")
+    if dim < 0 and len({tensor.ndim for tensor in tensors}) == 1:
+        dim = existing_dim(tensors[0], dim)
+    if not 0 <= dim < min(tensor.ndim for tensor in tensors):
+        raise runtime_error(f"_chunk_cat: not every tensor has a dimension {dim}")
+    parts = []
+    for tensor in tensors:
+        require_same_dtype("_chunk_cat", first=tensors[0], another=tensor)
+        padding = full(
+            Form(tensor.dtype, replaced(tensor.sizes, dim, -tensor.sizes[dim] % count)), 0
+        )
+        padded = concatenate([tensor, padding], dim, None)
+        parts.append(shapes.reshape(padded, [*tensor.sizes[:dim], count, -1]))
+    return cat(parts, dim + 1)
 
 
 register("aten::flipud(Tensor self) -> Tensor", lambda self: flip(self, [existing_dim(self, 0)]))
