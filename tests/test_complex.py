@@ -31,7 +31,7 @@ z.conj(); z.conj().imag; z.conj().conj(); w.conj().resolve_conj().mul_(2); z.con
 torch.view_as_real(w); torch.view_as_complex(pairs); torch.view_as_complex(pairs[1:, ::2]); torch.complex(x, y[0]); torch.polar(x, y)
 z.real.mul_(2); z.imag.zero_(); torch.view_as_complex(pairs).mul_(1j); z.add_(x); z.fill_(2j); x.copy_(z); z[0].copy_(q); z.conj_physical_()
 z.float(); z.to(torch.bool); z.long(); x.to(torch.complex128); q.to(torch.complex64); s.item(); z.is_complex(), z.is_floating_point()
-z.sum(); w.sum(0); z.mean(1); z.prod(0); z.cumsum(1); z.any(); z @ w.t(); z @ w[0]; torch.addmm(z[:, :3], z, w.t(), beta=1j)
+z.sum(); w.sum(0); z.mean(1); z.prod(0); z.cumsum(1); z.var(1); torch.std_mean(w, [0])[1] + w.std(0); z.gather(1, x.argsort()); z.scatter_add(0, x.argsort(0), w); z / (w * (x > 0)); z.any(); z @ w.t(); z @ w[0]; torch.addmm(z[:, :3], z, w.t(), beta=1j)
 torch.cat([z, x.double()]); torch.where(x > 0, z, 2); z.masked_fill(x > 0, 1j); z[x > 0]; z.flip([0]); w.reshape(-1)
 torch.complex(x.log(), y).isnan(); torch.complex(x, y / 0).isinf(); torch.complex(x, y.log()).isfinite(); torch.complex(x.log(), y / 0).nan_to_num()
 torch.zeros(2, dtype=torch.complex64); torch.full([2], 1j); torch.tensor(2j); torch.eye(2, dtype=torch.complex128); torch.ones_like(w)

@@ -166,7 +166,7 @@ def test_what_pytorch_rejects(body, message, engine):
 @pytest.mark.parametrize(
     "out",
     [
-        "torch.view_as_complex(x[:, :2].contiguous()).abs()",
+        "torch.view_as_complex(x[:, :2].contiguous()).tan().abs()",
         "torch.ctc_loss(x[:, None], torch.tensor([[1]]), [2], [1])",
         "x[0].expand(2, 3).detach().requires_grad_()",
     ],

@@ -13,7 +13,7 @@ from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL
 from relight.tensor.movement import full
-from relight.tensor.primitive import Form, forbid_tracing
+from relight.tensor.primitive import Form
 from relight.tensor.promotion import cast, duplicate
 
 
@@ -57,16 +57,15 @@ def polar(length: Tensor, angle: Tensor) -> Tensor:
 
 @operator("aten::is_conj(Tensor self) -> bool")
 def is_conj(self: Tensor) -> bool:
-    return self.dtype.is_complex and isinstance(self.storage, parts.ConjugateStorage)
+    return self.dtype.is_complex and self.storage.is_conjugate
 
 
 @operator("aten::conj(Tensor(a) self) -> Tensor(a)", "aten::_conj(Tensor(a) self) -> Tensor(a)")
 def conj(self: Tensor) -> Tensor:
     if not self.dtype.is_complex:
         return self
-    forbid_tracing("`conj` makes a view that a plan cannot hold")
     result = p.conjugate(self)
-    result.storage = parts.ConjugateStorage(result.storage.data)
+    result.storage.is_conjugate = True
     return result
 
 

@@ -84,8 +84,8 @@ def _rounded(self: Tensor, decimals: int) -> Tensor:
 def logit(self: Tensor, eps: float | None) -> Tensor:
     def formula(x: Tensor) -> Tensor:
         if eps is not None and eps >= 0:
-            low = x.dtype.numpy.type(eps)
-            x = p.where(p.less(x, float(low)), float(low), p.minimum(x, float(1 - low)))
+            low, high = eps, float(1 - x.dtype.numpy.type(eps))
+            x = p.where(p.less(x, low), low, p.where(p.greater(x, high), high, x))
         return p.log(p.divide(x, p.subtract(1.0, x)))
 
     return _real("logit", formula)(self)
@@ -126,8 +126,10 @@ def nextafter(self: Tensor, other: Tensor) -> Tensor:
 
 
 def _times_logarithm(logarithm: Pointwise, x: Tensor, y: Tensor) -> Tensor:
-    is_zero = p.bitwise_and(p.equal(x, 0.0), p.equal(y, y))
-    return p.where(is_zero, 0.0, p.multiply(x, logarithm(y)))
+    """Zero times the logarithm of anything but NaN is zero. Elsewhere it keeps its slope."""
+    is_unbounded = p.bitwise_not(p.less(p.absolute(logarithm(y)), math.inf))
+    is_zero = p.bitwise_and(p.equal(x, 0.0), p.bitwise_and(is_unbounded, p.equal(y, y)))
+    return p.where(is_zero, 0.0, p.multiply(x, logarithm(p.where(is_zero, 1.0, y))))
 
 
 xlogy = _real("xlogy", functools.partial(_times_logarithm, p.log))

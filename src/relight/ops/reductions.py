@@ -9,7 +9,7 @@ from math import prod
 
 from relight.errors import runtime_error
 from relight.ops import arithmetic
-from relight.ops.support import floating, promoted
+from relight.ops.support import floating, inexact, promoted
 from relight.ops.table import operator, register
 from relight.tensor import dtypes, views
 from relight.tensor import pointwise as p
@@ -19,7 +19,7 @@ from relight.tensor.gradients import formulas
 from relight.tensor.gradients.overrides import derivative
 from relight.tensor.layout import Dims, wrap_dim, wrap_dims
 from relight.tensor.movement import gather
-from relight.tensor.parts import magnitude
+from relight.tensor.parts import magnitude, squared_magnitude
 from relight.tensor.promotion import cast, duplicate
 from relight.tensor.reductions import (
     extreme_index,
@@ -213,10 +213,10 @@ def moments(self: Tensor, dims: Dims, correction: Scalar = 0) -> tuple[Tensor, T
     centre = average(self, dims)
     deviation = p.subtract(self, centre)
     freedom = max(prod(self.sizes[dim] for dim in dims) - correction, 0)
-    return p.divide(total(p.multiply(deviation, deviation), dims), float(freedom)), centre
+    return p.divide(total(squared_magnitude(deviation), dims), float(freedom)), centre
 
 
-@floating
+@inexact
 def spread(
     self: Tensor, name: str, chosen: Chosen, correction: Scalar | None, keepdim: bool
 ) -> Tensor | tuple[Tensor, Tensor]:

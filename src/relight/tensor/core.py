@@ -58,10 +58,12 @@ class Storage:
     makes it a weight, which native plans may fold and pack. The first write tells its watchers.
     """
 
-    __slots__ = ("__weakref__", "data", "is_written", "watchers")
+    __slots__ = ("__weakref__", "data", "is_conjugate", "is_written", "watchers")
 
     def __init__(self, data: Array) -> None:
         self.data = data
+        # A copy where PyTorch has a lazy view, so a write could not reach the original.
+        self.is_conjugate = False
         self.is_written = False
         self.watchers: weakref.WeakSet[Watcher] | None = None
 

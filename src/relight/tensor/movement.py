@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from relight.errors import index_error, runtime_error
+from relight.errors import index_error, runtime_error, unsupported
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import BOOL, INT64, DType, Scalar
 from relight.tensor.layout import Dims, broadcast_strides, contiguous_strides, replaced, without
@@ -48,6 +48,8 @@ def write(target: Tensor, source: Tensor) -> None:
     strides = broadcast_strides(source.sizes, source.strides, target.sizes)
     if 0 in target.strides and any(n > 1 and not s for n, s in zip(target.sizes, target.strides)):
         raise runtime_error("cannot write to an expanded tensor, whose elements share memory")
+    if target.storage.is_conjugate:
+        raise unsupported("writing to the result of `conj`; call `resolve_conj` on it first")
     tracer = current_tracer()
     if tracer is None:
         target.storage.prepare_write()

@@ -2,20 +2,11 @@
 
 from __future__ import annotations
 
-from relight.errors import runtime_error, unsupported
+from relight.errors import runtime_error
 from relight.tensor import pointwise as p
 from relight.tensor import views
-from relight.tensor.core import Storage, Tensor
+from relight.tensor.core import Tensor
 from relight.tensor.movement import concatenate
-
-
-class ConjugateStorage(Storage):
-    """Holds a copy where PyTorch has a lazy view, so a write could not reach the original."""
-
-    __slots__ = ()
-
-    def prepare_write(self) -> None:
-        raise unsupported("writing to the result of `conj`; call `resolve_conj` on it first")
 
 
 def as_pairs(tensor: Tensor) -> Tensor:

@@ -14,7 +14,6 @@ import numpy as np
 
 from relight.errors import Frame
 from relight.native.kernels.abi import NATIVE_DTYPES
-from relight.native.recording import complex_steps
 from relight.native.recording.lowering import lower
 from relight.native.trace import (
     Assemble,
@@ -31,7 +30,7 @@ from relight.native.trace import (
     compose,
     evaluate,
 )
-from relight.tensor import parts, pointwise, reductions
+from relight.tensor import complex_steps, parts, pointwise, reductions
 from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims, contiguous_strides, extent, is_dense, same_places
@@ -50,7 +49,7 @@ class TracedStorage(Storage):
     __slots__ = ("content", "leaf", "real", "sizes", "strides", "writes")
 
     def __init__(self, content: Operand, strides: Dims, real: Storage | None = None) -> None:
-        self.watchers = None
+        self.watchers, self.is_conjugate = None, False
         self.sizes, self.strides, self.content = content.sizes, strides, content
         # For a storage that exists outside the call: itself, its buffer, and what is written to it.
         self.real = real
@@ -135,7 +134,7 @@ class Tracer:
 
     def apply(self, primitive: Primitive, args: tuple[Any, ...]) -> Tensor:
         form = primitive.rule(*args)
-        if complex_steps.is_needed(form, args):
+        if form.dtype.is_complex or complex_steps.is_complex(args):
             return complex_steps.restated(primitive, form, args)
         _require_native(form.dtype)
         content = lower(self, primitive, form, [self._resolved(arg) for arg in args])

@@ -43,6 +43,8 @@ def _register_type(dtype: DType) -> Ty:
 class View(Storage):
     """All or part of an input tensor. Each of `dims` is a size and a stride in bytes."""
 
+    is_conjugate = False
+
     def __init__(
         self,
         dtype: DType,
@@ -72,6 +74,7 @@ class Cell(Storage):
     """A 0-d tensor that the code has computed."""
 
     dims: Sequence[tuple[Val, Val]] = ()
+    is_conjugate = False
 
     def __init__(self, dtype: DType, value: Val, identity: Val) -> None:
         self.dtype = dtype

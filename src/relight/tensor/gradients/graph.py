@@ -82,14 +82,14 @@ class Write(Node):
 
 
 def view_node(viewed: Node, view: Tensor) -> Node:
-    if view.dtype is viewed.dtype:
-        return View(view.dtype, region_of(view), [viewed])
+    if view.dtype.real is viewed.dtype:
+        return View(viewed.dtype, region_of(view), [viewed])
     return Refusal(view.dtype, region_of(view), [viewed], "a view of another dtype")
 
 
 def write_node(whole: Region, before: Node | None, target: Tensor, origin: Node | None) -> Node:
-    if target.dtype.is_complex or (before and before.dtype is not target.dtype):
-        what = "a write to a complex tensor"
+    if before and before.dtype is not target.dtype:
+        what = "a write to a view of another dtype"
     elif region_of(target).overlapping_dim() is not None:
         what = "a write to elements that overlap"
     else:

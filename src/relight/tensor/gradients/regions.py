@@ -47,6 +47,10 @@ class Region(NamedTuple):
 
 
 def region_of(tensor: Tensor) -> Region:
+    """That of a complex tensor is the region of its parts, whose gradients stand for its own."""
+    if tensor.dtype.is_complex:
+        strides = (*(2 * stride for stride in tensor.strides), 1)
+        return Region(2 * tensor.offset, (*tensor.sizes, 2), strides)
     return Region(tensor.offset, tensor.sizes, tensor.strides)
 
 

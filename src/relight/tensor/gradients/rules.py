@@ -13,7 +13,7 @@ from typing import Any
 from relight.tensor import contraction, movement, reductions, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
-from relight.tensor.gradients import accumulations, convolution, linalg
+from relight.tensor.gradients import accumulations, convolution, linalg, special
 from relight.tensor.gradients.formulas import is_nan, sign, square
 from relight.tensor.gradients.overrides import Rule
 from relight.tensor.layout import Dims, replaced
@@ -140,6 +140,7 @@ def _matmul_by_right(g: Tensor, y: Tensor, left: Tensor, right: Tensor, bias: An
 
 RULES: dict[Primitive, Rule] = {
     **linalg.RULES,
+    **special.RULES,
     add: [_same, _same],
     subtract: [_same, _negated],
     multiply: [lambda g, y, a, b: multiply(g, b), lambda g, y, a, b: multiply(g, a)],

@@ -12,7 +12,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from relight.errors import runtime_error, unsupported
-from relight.tensor import movement, views
+from relight.tensor import complex_steps, movement, parts, views
 from relight.tensor.core import TAPE, Array, Storage, Tensor, current_tape
 from relight.tensor.gradients import rules
 from relight.tensor.gradients.calls import Call, Saved, tensors_in
@@ -86,7 +86,7 @@ class Tape:
         if track.version is not track.family.version:
             track.version = track.family.version
             track.node = view_node(track.version, tensor)
-        elif track.node.region != (tensor.offset, tensor.sizes, tensor.strides):
+        elif track.node.region != region_of(tensor):
             track.node = view_node(track.node, tensor)  # Its shape was changed in place.
         return track
 
@@ -145,6 +145,9 @@ class Tape:
             self.attach(view, Node(view.dtype, region_of(view)), is_leaf=True)
 
     def apply(self, primitive: Primitive, args: tuple[Any, ...]) -> Tensor:
+        is_complex = GRAD_MODE.get() and complex_steps.is_complex(args)
+        if is_complex and any(map(self.is_tracked, tensors_in(args))):
+            return complex_steps.restated(primitive, primitive.rule(*args), args)
         result = self._untracked(
             lambda: self.inner.apply(primitive, args) if self.inner else primitive.run(*args)
         )
@@ -201,6 +204,8 @@ class Tape:
                 saved.move_out()
 
     def write(self, target: Tensor, source: Tensor) -> None:
+        if target.dtype.is_complex:
+            target, source = parts.as_pairs(target), parts.as_pairs(source)
         is_noted = GRAD_MODE.get() and target.dtype.is_inexact
         track = self.track_of(target) if is_noted else None
         # The view comes before the write, since `source` may be of the same family.

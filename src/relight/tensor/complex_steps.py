@@ -1,13 +1,17 @@
-"""Restates primitives on complex tensors as work on their parts, which is all that a plan holds."""
+"""Restates primitives on complex tensors as work on their parts.
+
+Plans and gradient tapes hold only real tensors.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from relight.tensor import movement, parts, reductions, views
+from relight.tensor import contraction, movement, parts, reductions, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor, adopt
 from relight.tensor.dtypes import BOOL, DType
@@ -17,14 +21,12 @@ from relight.tensor.pointwise import Operand
 from relight.tensor.primitive import Form, Primitive, UntraceableError
 
 
-def _is_complex(arg: Any) -> bool:
-    if isinstance(arg, list):
-        return any(map(_is_complex, arg))
-    return isinstance(arg, Tensor) and arg.dtype.is_complex
-
-
-def is_needed(form: Form, args: Sequence[Any]) -> bool:
-    return form.dtype.is_complex or any(map(_is_complex, args))
+def is_complex(arg: Any) -> bool:
+    """Whether an argument is, or holds, a complex tensor or dtype."""
+    if isinstance(arg, (list, tuple)):
+        return any(map(is_complex, arg))
+    dtype = arg.dtype if isinstance(arg, Tensor) else arg
+    return isinstance(dtype, DType) and dtype.is_complex
 
 
 def restated(primitive: Primitive, form: Form, args: Sequence[Any]) -> Tensor:
@@ -39,9 +41,9 @@ def restated(primitive: Primitive, form: Form, args: Sequence[Any]) -> Tensor:
 
 
 def _by_numpy(primitive: Primitive, form: Form, args: Sequence[Any]) -> Tensor:
-    if any(isinstance(arg, list) and _is_complex(arg) for arg in args):
+    if any(isinstance(arg, list) and is_complex(arg) for arg in args):
         raise UntraceableError(f"{primitive} of complex tensors has no native kernel")
-    dtypes = [arg.dtype if _is_complex(arg) else None for arg in args]
+    dtypes = [arg.dtype if isinstance(arg, Tensor) and is_complex(arg) else None for arg in args]
 
     def body(*given: Any) -> Any:
         joined = (
@@ -81,6 +83,39 @@ def _multiply(form: Form, first: Operand, second: Operand) -> Tensor:
     )
 
 
+def _divide(form: Form, first: Operand, second: Operand) -> Tensor:
+    """Smith's method, which squares nothing and so does not overflow early."""
+    (a, b), (c, d) = _split(_pairs(form, first)), _split(_pairs(form, second))
+    is_flat = p.greater_equal(p.absolute(c), p.absolute(d))
+    larger, smaller = p.where(is_flat, c, d), p.where(is_flat, d, c)
+    ratio = p.divide(smaller, p.where(p.equal(larger, 0.0), 1.0, larger))
+    divisor = p.add(larger, p.multiply(smaller, ratio))
+    ar, br = p.multiply(a, ratio), p.multiply(b, ratio)
+    return _joined(
+        p.divide(p.where(is_flat, p.add(a, br), p.add(ar, b)), divisor),
+        p.divide(p.where(is_flat, p.subtract(b, ar), p.subtract(br, a)), divisor),
+    )
+
+
+def _exp(form: Form, z: Tensor) -> Tensor:
+    length, angle = p.exp(parts.real(z)), parts.imaginary(z)
+    # The result on the real axis stays there, even if it is infinite.
+    is_lost = p.bitwise_and(p.equal(angle, 0.0), p.equal(length, math.inf))
+    height = p.multiply(p.where(is_lost, 1.0, length), p.sin(angle))
+    return _joined(p.multiply(length, p.cos(angle)), height)
+
+
+def _matmul(form: Form, left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+    (a, b), (c, d) = _split(as_pairs(left)), _split(as_pairs(right))
+    ac, bd, ad, bc = (contraction.matmul(*each, None) for each in ((a, c), (b, d), (a, d), (b, c)))
+    result = _joined(p.subtract(ac, bd), p.add(ad, bc))
+    return p.add(result, as_pairs(bias)) if bias else result
+
+
+def _for_both_parts(index: Tensor) -> Tensor:
+    return index.view((*index.sizes, 2), (*index.strides, 0))
+
+
 def _where(form: Form, condition: Tensor, *choices: Operand) -> Tensor:
     return p.where(views.unsqueeze(condition, condition.ndim), *(_pairs(form, c) for c in choices))
 
@@ -98,6 +133,15 @@ def _convert(form: Form, source: Tensor, dtype: DType, strides: Dims | None) -> 
 _FORMULAS: dict[Primitive, Callable[..., Tensor | None]] = {
     **{each: _on_each_part(each) for each in (p.add, p.subtract, p.negate)},
     p.multiply: _multiply,
+    p.divide: _divide,
+    p.exp: _exp,
+    contraction.matmul: _matmul,
+    movement.gather: lambda form, z, dim, index: movement.gather(
+        as_pairs(z), dim, _for_both_parts(index)
+    ),
+    movement.scatter: lambda form, z, dim, index, values, accumulate: movement.scatter(
+        as_pairs(z), dim, _for_both_parts(index), as_pairs(values), accumulate
+    ),
     p.conjugate: lambda form, z: _joined(parts.real(z), p.negate(parts.imaginary(z))),
     p.where: _where,
     reductions.total: lambda form, z, dims: reductions.total(as_pairs(z), dims),
