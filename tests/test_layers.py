@@ -55,6 +55,10 @@ LAYERS = {
         *((2, 2, 3, 4, 5), (2, 2, 3, 2, 3)),
     ),
     "instance norm": (lambda x, w, b: F.instance_norm(x, weight=w, bias=b), IMAGE, (4,), (4,)),
+    "batch norm over time": (
+        lambda x: F.batch_norm(x, None, None, training=True),
+        channels_last(2, 3, 8),
+    ),
     "group norm": (lambda x, w: F.group_norm(x, 2, w), channels_last(*IMAGE), (4,)),
     "rms norm": (lambda x, w: F.rms_norm(x, [5, 6], w), IMAGE, (5, 6)),
     "layer statistics": (lambda x: torch.native_layer_norm(x, [6], None, None, 0.1), IMAGE),

@@ -56,7 +56,7 @@ def _is_fused_in_pytorch(query: Tensor, key: Tensor, value: Tensor, mask: Tensor
     return (mask is None or mask.ndim in (2, 4)) and all(
         each.ndim == 4
         and each.numel
-        and each.strides[3] == 1
+        and 1 in (each.strides[3], each.sizes[3])
         and (*each.sizes[:2], each.sizes[3]) == (*query.sizes[:2], query.sizes[3])
         for each in (query, key, value)
     )

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from relight.errors import runtime_error
+from relight.errors import runtime_error, unsupported
 from relight.ops.indexing import embedding
 from relight.ops.reductions import norm
 from relight.ops.support import floating, require_rank, require_same_dtype, require_shape
@@ -31,11 +31,14 @@ def _bounds(offsets: Tensor, count: int, includes_end: bool) -> Tensor:
     is_valid = p.bitwise_and(is_ordered, p.equal(views.narrow(bounds, 0, 0, 1), 0))
     if (not offsets.numel and includes_end) or (offsets.numel and not read(is_valid).item()):
         raise runtime_error(f"embedding_bag: `offsets` must rise from 0 to at most {count}")
+    if includes_end and not read(p.equal(views.select(starts, 0, offsets.numel - 1), count)).item():
+        # Some of PyTorch's kernels would leave the remaining indices out, and some would not.
+        raise unsupported("embedding_bag with a last offset short of the number of indices")
     return starts if includes_end else bounds
 
 
 def _summed(values: Tensor, owners: Tensor, bags: int) -> Tensor:
-    """Rows after the last bag go to a spare one."""
+    """Without any bag, the rows go to a spare one."""
     places = views.broadcast(views.unsqueeze(owners, 1), values.sizes)
     zeros = full(Form(values.dtype, (bags + 1, values.sizes[1])), 0)
     return views.narrow(scatter(zeros, 0, places, values, True), 0, 0, bags)

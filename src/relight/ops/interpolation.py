@@ -22,7 +22,7 @@ from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import FLOAT32, FLOAT64, UINT8
-from relight.tensor.layout import replaced
+from relight.tensor.layout import channels_last_strides, replaced, same_places
 from relight.tensor.promotion import cast
 from relight.tensor.reductions import total
 
@@ -138,6 +138,16 @@ def _resampled(tensor: Tensor, dim: int, places: Array, weights: Array | None) -
     return views.select(total(views.reshape(weighted(places, weights), split), (dim,)), dim, 0)
 
 
+def _takes_shortcuts(input: Tensor, output: Sequence[int]) -> bool:
+    """One of PyTorch's two nearest-neighbour kernels goes by a size that stays or doubles,
+    even if the factor was 2.1. This is when it chooses that one.
+    """
+    if input.ndim == 4 and sum(output) <= 128:
+        return True
+    is_channels_last = same_places(input.sizes, input.strides, channels_last_strides(input.sizes))
+    return input.ndim > 3 and is_channels_last and input.sizes[1] > 3
+
+
 def resize(
     kind: str,
     input: Tensor,
@@ -155,8 +165,11 @@ def resize(
     if not input.dtype.is_floating and input.dtype is not UINT8:
         raise runtime_error(f"interpolate needs a floating dtype, not {input.dtype}")
     number = (FLOAT64 if input.dtype is FLOAT64 else FLOAT32).numpy.type
+    ignores_whole_factors = kind == "nearest" and _takes_shortcuts(input, output)
     result = cast(input, input.dtype.computed_as)
     for dim, places, factor in reversed(list(zip(range(2, input.ndim), output, factors))):
+        if ignores_whole_factors and places in (input.sizes[dim], 2 * input.sizes[dim]):
+            factor = None
         axis = Axis(input.sizes[dim], places, factor, align_corners, number)
         result = _resampled(result, dim, *_FILTERS[kind](axis))
     return laid_out_like(input, result, input.dtype)

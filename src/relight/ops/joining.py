@@ -146,6 +146,8 @@ def pad(self: Tensor, widths: list[int], mode: str, value: Scalar | None = None)
         if after > 0:
             parts.append(_margin(source, dim, after, True, mode, value or 0))
         result = concatenate(parts, dim, None) if len(parts) > 1 else parts[0]
+    if mode == "circular":
+        return convert(result, self.dtype, None)
     if result.storage is self.storage:
         return duplicate(result, self.dtype)
     if is_channels_last(self.sizes, self.strides):

@@ -138,6 +138,7 @@ def native_batch_norm(
     found = _by_channel(
         "batch_norm", input, weight, bias, running_mean, running_var, measured, momentum, eps
     )
+    found = found._replace(values=laid_out_like(input, found.values))
     if training:
         return found.rounded(input, weight or running_mean, input.sizes[1:2])
     nothing = Form((weight or running_mean or input).dtype, (0,))

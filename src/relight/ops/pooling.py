@@ -28,7 +28,7 @@ from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Array, Tensor, current_tape
 from relight.tensor.dtypes import BOOL, INT64
-from relight.tensor.layout import replaced
+from relight.tensor.layout import Dims, replaced
 from relight.tensor.movement import gather, literal, positions
 from relight.tensor.promotion import cast
 from relight.tensor.reductions import extreme_index, largest, total
@@ -57,6 +57,11 @@ def _windows(
     if any(window.padding > window.kernel // 2 for window in windows):
         raise runtime_error(f"{operation}: padding {padding} is over half of the kernel {kernel}")
     return list(enumerate(windows, input.ndim - count))[::-1]
+
+
+def _keeps_layout(count: int) -> Dims:
+    """The ranks at which average and adaptive pooling leave channels last. Volumes never do."""
+    return (count + 2,) if count < 3 else ()
 
 
 def _larger(best: Tensor, later: Tensor) -> Tensor:
@@ -89,10 +94,12 @@ def max_pool(count: int, input: Tensor, *geometry: Any) -> Tensor:
             result = views.select(largest(slid, (last,)), last, 0)
         else:
             result = views.select(gather(slid, last, extreme_index(slid, last, True)), last, 0)
-    return laid_out_like(input, result, input.dtype)
+    return laid_out_like(input, result, input.dtype, (count + 2,) if count > 1 else ())
 
 
-def _extremes(input: Tensor, tables: Sequence[tuple[int, Tensor]]) -> tuple[Tensor, Tensor]:
+def _extremes(
+    input: Tensor, tables: Sequence[tuple[int, Tensor]], ranks: Dims
+) -> tuple[Tensor, Tensor]:
     """The largest element of each window, and its index in the flattened space.
 
     A table is `[..., place, tap]`, and has positions along its dimension. Any leading
@@ -113,7 +120,9 @@ def _extremes(input: Tensor, tables: Sequence[tuple[int, Tensor]]) -> tuple[Tens
         values, indices = (
             views.select(gather(each, dim + 1, winner), dim + 1, 0) for each in candidates
         )
-    return laid_out_like(input, values, input.dtype), laid_out_like(input, indices)
+    return laid_out_like(input, values, input.dtype, ranks), laid_out_like(
+        input, indices, None, ranks
+    )
 
 
 def _taps_inside(window: Window) -> Tensor:
@@ -128,7 +137,7 @@ def _taps_inside(window: Window) -> Tensor:
 
 def max_pool_with_indices(count: int, input: Tensor, *geometry: Any) -> tuple[Tensor, Tensor]:
     windows = _windows(f"max_pool{count}d", count, input, *geometry)
-    return _extremes(input, [(dim, _taps_inside(window)) for dim, window in windows])
+    return _extremes(input, [(dim, _taps_inside(window)) for dim, window in windows], (count + 2,))
 
 
 def _sum_of_taps(slid: Tensor) -> Tensor:
@@ -163,7 +172,7 @@ def avg_pool(
         divisors = np.multiply.outer(counted if np.ptp(counted) else counted[:1], divisors)
     divisor = literal(np.array(divisor_override) if divisor_override else divisors, sums.dtype)
     divide = p.divide if input.dtype.is_floating else p.truncating_divide
-    return laid_out_like(input, divide(sums, divisor), input.dtype)
+    return laid_out_like(input, divide(sums, divisor), input.dtype, _keeps_layout(count))
 
 
 def _adaptive_dims(
@@ -188,7 +197,8 @@ def adaptive_taps(size: int, count: int) -> tuple[Array, Array]:
 def adaptive_avg_pool(input: Tensor, output: list[int], count: int) -> Tensor:
     pooled = _adaptive_dims(f"adaptive_avg_pool{count}d", count, input, output)
     if set(output) == {1}:
-        return laid_out_like(input, average(input, tuple(range(input.ndim - count, input.ndim))))
+        means = average(input, tuple(range(input.ndim - count, input.ndim)))
+        return laid_out_like(input, means)
     result = input
     for dim, places in pooled:
         size = input.sizes[dim]
@@ -200,14 +210,16 @@ def adaptive_avg_pool(input: Tensor, output: list[int], count: int) -> Tensor:
             taken, width = p.where(is_counted, take(result, dim, taps), 0.0), taps.shape[1]
             slid = slide(taken, dim, Window(taps.size, width, width, 0, 1, places))
         result = p.divide(_sum_of_taps(slid), along(lengths, input.dtype, dim, input.ndim))
-    return laid_out_like(input, result)
+    return laid_out_like(input, result, None, _keeps_layout(count))
 
 
 @floating
 def adaptive_max_pool(input: Tensor, output: list[int], count: int) -> tuple[Tensor, Tensor]:
     pooled = _adaptive_dims(f"adaptive_max_pool{count}d", count, input, output)
     return _extremes(
-        input, [(dim, literal(adaptive_taps(input.sizes[dim], n)[0], INT64)) for dim, n in pooled]
+        input,
+        [(dim, literal(adaptive_taps(input.sizes[dim], n)[0], INT64)) for dim, n in pooled],
+        _keeps_layout(count),
     )
 
 
@@ -242,7 +254,7 @@ def fractional_max_pool(
         # An image's samples come width first, and a volume's width last.
         drawn = views.select(samples, samples.ndim - 1, 1 - axis if count == 2 else axis)
         tables.append((dim, _fractional_taps(drawn, size, kernel[axis], places)))
-    return _extremes(input, tables)
+    return _extremes(input, tables, ())
 
 
 for _n in (1, 2, 3):

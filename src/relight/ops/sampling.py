@@ -106,6 +106,10 @@ def _taps(grid: Tensor, size: int, mode: int, padding: int, align_corners: bool)
     ]
 
 
+def _weightless_outside(tap: Tap) -> Tap:
+    return tap._replace(weight=tap.weight and p.where(tap.is_inside, tap.weight, 0.0))
+
+
 @operator(
     *(
         f"aten::{name}(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners) -> Tensor"
@@ -135,6 +139,9 @@ def grid_sampler(
         _taps(views.select(points, 3, axis), size, mode, padding, align_corners)
         for axis, size in enumerate(reversed(space))
     ]
+    if len(space) == 3:
+        # A volume is 0 at a position that is not finite, where an image is NaN.
+        axes = [[_weightless_outside(tap) for tap in taps] for taps in axes]
     steps = [prod(space[len(space) - axis :]) for axis in range(len(space))]
     table, sizes = (
         views.reshape(input, (batch, channels, prod(space))),

@@ -114,7 +114,7 @@ def convolve_transposed(
         (size - 1) * step + (taps - 1) * gap + 1 + extra
         for size, step, taps, gap, extra in zip(input.sizes[2:], steps, kernel, gaps, extras)
     ]
-    if 0 in (*weight.sizes, *input.sizes[2:]) or any(n <= 2 * m for n, m in zip(space, margins)):
+    if 0 in (*weight.sizes, *input.sizes[2:]) or any(n < 2 * m for n, m in zip(space, margins)):
         raise runtime_error(f"{_NAME} of shape {list(input.sizes)} leaves no output")
     work, sizes = input.dtype.computed_as, (input.sizes[0], channels, *space)
     result = full(Form(work, sizes, channels_last_strides(sizes)), 0)

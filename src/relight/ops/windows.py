@@ -12,7 +12,7 @@ from relight.ops.support import require_rank
 from relight.tensor import views
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import INT64, DType, Scalar
-from relight.tensor.layout import Dims, channels_last_strides, is_channels_last, replaced
+from relight.tensor.layout import Dims, channels_last_strides, replaced, same_places
 from relight.tensor.movement import concatenate, convert, full, gather, literal
 from relight.tensor.primitive import Form
 
@@ -121,10 +121,19 @@ def take(tensor: Tensor, dim: int, places: Array) -> Tensor:
     return gather(tensor, dim, views.broadcast(along(places, INT64, dim, tensor.ndim), sizes))
 
 
-def laid_out_like(input: Tensor, result: Tensor, dtype: DType | None = None) -> Tensor:
-    """`result` in memory of its own: channels-last if `input` is, and otherwise contiguous."""
-    dtype = dtype or result.dtype
-    if is_channels_last(input.sizes, input.strides):
+def laid_out_like(
+    input: Tensor, result: Tensor, dtype: DType | None = None, ranks: Dims = (4, 5)
+) -> Tensor:
+    """`result` in memory of its own.
+
+    It is channels-last if `input` is and has one of these ranks, and otherwise contiguous.
+    """
+    dtype, sizes = dtype or result.dtype, input.sizes
+    if (
+        input.ndim in ranks
+        and not input.is_contiguous
+        and same_places(sizes, input.strides, channels_last_strides(sizes))
+    ):
         return convert(result, dtype, channels_last_strides(result.sizes))
     if result.storage is input.storage or result.dtype is not dtype:
         return convert(result, dtype, None)
