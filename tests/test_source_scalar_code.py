@@ -379,7 +379,7 @@ def test_slices_of_tensors():
                 part[i] = -1
             return seen
     """)
-    x, bounds = torch.arange(10).reshape(5, 2), [0, 1, -2, 9, LOWEST]
+    x, bounds = torch.arange(10).reshape(5, 2), [0, 1, -2, 9, -9]
     agrees(function, itertools.product([x, x.T.contiguous().T], bounds, [None, *bounds]))
 
 
