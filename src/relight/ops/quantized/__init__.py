@@ -7,6 +7,7 @@ from relight.ops.quantized import (  # noqa: F401
     convolution,
     elementwise,
     embedding,
+    fake,
     linear,
     ordinary,
     recurrent,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from relight.errors import runtime_error, unsupported
+from relight.ops.bags import embedding_bag
 from relight.ops.custom import define_getter, define_packed_class
 from relight.ops.indexing import embedding
 from relight.ops.quantized.weights import QuantizedWeights
@@ -16,8 +17,9 @@ from relight.tensor import pointwise as p
 from relight.tensor import quantization as q
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import FLOAT32, UINT8, DType
-from relight.tensor.movement import held
+from relight.tensor.movement import held, positions
 from relight.tensor.promotion import cast
+from relight.tensor.views import reshape
 from relight.values.objects import Object
 
 
@@ -64,7 +66,34 @@ def embedding_byte(holder: Object, indices: Tensor, pruned_weights: bool) -> Ten
     packed: PackedEmbedding = _EMBEDDING.unwrap(holder)
 
     def rows(table: Array, dtype: DType = FLOAT32) -> Tensor:
-        return cast(embedding(held(table, dtype), indices, -1, False, False), FLOAT32)
+        return cast(embedding(held(table, dtype), indices), FLOAT32)
 
     scaled = p.multiply(rows(packed.codes, UINT8), rows(packed.row_scales))
     return p.add(scaled, rows(packed.row_offsets))
+
+
+@operator(
+    f"quantized::embedding_bag_byte({_EMBEDDING} weight, Tensor indices, Tensor? offsets=None, bool scale_grad_by_freq=False, int mode=0, bool pruned_weights=False, Tensor? per_sample_weights=None, Tensor? compressed_indices_mapping=None, bool include_last_offset=False) -> Tensor"
+)
+def embedding_bag_byte(
+    holder: Object,
+    indices: Tensor,
+    offsets: Tensor | None,
+    scale_grad_by_freq: bool,
+    mode: int,
+    pruned_weights: bool,
+    factors: Tensor | None,
+    mapping: Tensor | None,
+    includes_end: bool,
+) -> Tensor:
+    """PyTorch sums, whatever the `mode`."""
+    require_rank("embedding_bag_byte", "indices", indices, 1 if offsets else 2)
+    if offsets is None:
+        if includes_end:
+            raise unsupported("`include_last_offset` without offsets")
+        offsets = p.multiply(positions(indices.sizes[0]), indices.sizes[1])
+    flat = (indices.numel,)
+    rows = embedding_byte(holder, reshape(indices, flat), pruned_weights)
+    if factors and factors.numel == indices.numel:
+        factors = reshape(factors, flat)
+    return embedding_bag(rows, positions(*flat), offsets, False, 0, False, factors, includes_end)[0]

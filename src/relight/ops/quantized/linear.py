@@ -19,6 +19,7 @@ from relight.tensor import pointwise as p
 from relight.tensor import quantization as q
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT32
+from relight.tensor.gradients.overrides import derivative
 from relight.tensor.movement import held, literal
 from relight.tensor.promotion import cast
 from relight.values.objects import Object
@@ -89,7 +90,9 @@ for _name in ("__getstate__", "unpack"):
 define_getter(LINEAR, "bias", "Tensor?", lambda packed: packed.unpack()[1])
 
 
-def apply_dynamic(packed: PackedLinear, input: Tensor, reduce_range: bool) -> Tensor:
+@derivative()
+def quantized_linear(input: Tensor, packed: PackedLinear, reduce_range: bool) -> Tensor:
+    """Refuses a gradient, which would otherwise flow through the scale alone."""
     if input.dtype is not FLOAT32 or input.ndim < 2:
         raise runtime_error(
             f"a dynamically quantized layer takes float32 with at least 2 dimensions, not {input}"
@@ -98,7 +101,7 @@ def apply_dynamic(packed: PackedLinear, input: Tensor, reduce_range: bool) -> Te
 
 
 def _dynamic(has_relu: bool, input: Tensor, holder: Object, reduce_range: bool = False) -> Tensor:
-    result = apply_dynamic(LINEAR.unwrap(holder), input, reduce_range)
+    result = quantized_linear(input, LINEAR.unwrap(holder), reduce_range)
     return p.maximum(result, 0.0) if has_relu else result
 
 

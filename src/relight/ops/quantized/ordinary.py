@@ -32,7 +32,7 @@ def _teach(rule: Body, *names: str) -> None:
 
     def wrap(function: Body) -> Body:
         def choose(first: Any, *rest: Any) -> Any:
-            leading = first[0] if type(first) is list and first else first
+            leading = first[0] if rule is _joined and first else first
             if isinstance(getattr(leading, "dtype", None), q.Quantized):
                 return rule(function, first, *rest)
             return function(first, *rest)
@@ -77,6 +77,16 @@ def _over_range(least: int, function: Body, self: Tensor) -> Tensor:
     kind = byte_scheme(self).kind
     dtype = q.per_tensor(kind, (1 - least) / 256, kind.lowest - 128 * least)
     return q.from_values(function(q.dequantize(self)), dtype)
+
+
+def _hardsigmoid_in_place(function: Body, self: Tensor) -> Tensor:
+    """As in PyTorch, only this view of the memory gets the new scale."""
+    if self.storage.is_fixed:
+        raise unsupported("changing the scale of a quantized weight")
+    result = _over_range(0, function, self)
+    write(q.codes_of(self), q.codes_of(result))
+    self.dtype = result.dtype
+    return self
 
 
 def _avg_pool(count: int, function: Body, self: Tensor, *geometry: Any) -> Tensor:
@@ -124,6 +134,7 @@ _teach(_mean, "mean")
 _teach(_on_levels, "upsample_bilinear2d")
 _teach(_joined, "cat", "concat", "concatenate", "stack")
 _teach(functools.partial(_over_range, 0), "sigmoid", "hardsigmoid")
+_teach(_hardsigmoid_in_place, "hardsigmoid_")
 _teach(functools.partial(_over_range, -1), "tanh")
 for _n in (1, 2, 3):
     _teach(_on_values, f"max_pool{_n}d", f"reflection_pad{_n}d")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from relight.errors import unsupported
 from relight.ops.custom import define_packed_class
-from relight.ops.quantized.linear import LINEAR, PackedLinear, apply_dynamic
+from relight.ops.quantized.linear import LINEAR, PackedLinear, quantized_linear
 from relight.ops.recurrent import (
     CELLS,
     Cell,
@@ -68,7 +68,7 @@ def _with_weights(cell: Cell, packed: Sequence[PackedCell]) -> tuple[Cell, list[
 
     def project(input: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
         layer, reduce_range = layers[matrix]
-        return apply_dynamic(layer, input, reduce_range)
+        return quantized_linear(input, layer, reduce_range)
 
     return cell._replace(project=project), list(layers)
 
