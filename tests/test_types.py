@@ -107,7 +107,14 @@ def test_every_schema_is_the_one_that_pytorch_has():
     for schema in schemas:
         assert str(reparsed(schema)) == str(schema)
         # Ours alone, gone from PyTorch, or an extension's.
-        unknown = ("legacy::", "relight::", "prepacked::", "torchvision::", "torch_scatter::")
+        unknown = (
+            "legacy::",
+            "py::",
+            "relight::",
+            "prepacked::",
+            "torchvision::",
+            "torch_scatter::",
+        )
         # For dicts, one generic overload stands in place of one for each type of key.
         if not schema.name.startswith(unknown) and not schema.overload.startswith("Dict"):
             theirs = torch._C._get_schema(schema.name, schema.overload)
