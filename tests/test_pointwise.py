@@ -4,6 +4,7 @@ import itertools
 import sys
 from unittest import mock
 
+import mpmath
 import numpy as np
 import pytest
 import torch
@@ -110,6 +111,23 @@ def test_pairs_of_finite_extremes(name):
     """At some pairs of infinities and NaNs, SciPy and PyTorch disagree about what is NaN."""
     finite = EXTREMES[np.isfinite(EXTREMES)]
     check(f"def f(x):\n  return aten.{name}(x[:, None], x)", (finite,), native=False)
+
+
+@pytest.mark.parametrize(
+    ("call", "exact"),
+    [
+        ("special_bessel_j0(x)", lambda x: mpmath.besselj(0, x)),
+        ("special_bessel_j1(x)", lambda x: mpmath.besselj(1, x)),
+        ("special_bessel_y0(x)", lambda x: mpmath.bessely(0, x)),
+        ("special_bessel_y1(x)", lambda x: mpmath.bessely(1, x)),
+        ("special_airy_ai(-x)", lambda x: mpmath.airyai(-x)),
+        ("polygamma(1, x)", lambda x: mpmath.psi(1, x)),
+    ],
+)
+def test_float64_where_pytorch_has_fewer_digits(call, exact):
+    points = np.linspace(0.1, 9, 20)
+    expected = np.array([float(exact(point)) for point in points])
+    assert_same(load(f"def f(x):\n  return aten.{call}")(points), expected)
 
 
 def test_ldexp_reaches_across_the_whole_range():

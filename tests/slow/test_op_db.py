@@ -41,6 +41,9 @@ OUT_OF_SCOPE = {
 }
 # Entries that count, and do not pass.
 LEFT_OUT = {}
+# In float64, PyTorch has only 6 to 9 digits of these. test_pointwise.py holds them to mpmath.
+ROUGH_IN_FLOAT64 = [f"special.bessel_{kind}" for kind in ("j0", "j1", "y0", "y1")]
+ROUGH_IN_FLOAT64 += ["special.airy_ai"]
 # Some of their samples amplify float32 rounding, PyTorch's included; see `Case.check`.
 ILL_CONDITIONED = ["nn.functional.multi_head_attention_forward"]
 
@@ -130,5 +133,7 @@ def test_passes_or_is_left_out(op):
 def test_other_dtypes_are_right_or_refused(op):
     warnings.simplefilter("ignore")
     choose = functools.partial(spread, most=MOST_OF_OTHER_DTYPES)
-    verdict = judged(op, supported(op, OTHER_DTYPES), choose)
+    is_rough = op.full_name in ROUGH_IN_FLOAT64
+    dtypes = [dtype for dtype in OTHER_DTYPES if not (is_rough and dtype is torch.float64)]
+    verdict = judged(op, supported(op, dtypes), choose)
     assert not verdict.wrong, f"{verdict}\n{verdict.wrong[0][:3000]}"

@@ -1,4 +1,4 @@
-"""The less common elementary functions, and the parts of a floating number."""
+"""The less common pointwise functions, and the parts of a floating number."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ from relight.errors import runtime_error
 from relight.ops import arithmetic
 from relight.ops.support import (
     floating,
+    inexact,
     on_floats,
     promoted,
     register_binary,
     register_of_tensors,
     register_unary,
+    require_same_dtype,
 )
 from relight.ops.table import operator, register, writing_to_self
 from relight.tensor import dtypes, parts
@@ -24,7 +26,8 @@ from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT64, INT32, Scalar
 from relight.tensor.pointwise import Operand, Pointwise
-from relight.tensor.promotion import cast, result_type
+from relight.tensor.promotion import as_tensor, cast, duplicate, result_type
+from relight.tensor.views import contiguous
 
 # Enough to take any float64 to zero or to infinity.
 _WIDEST_SHIFT = 2200.0
@@ -198,3 +201,52 @@ register("aten::ldexp_(Tensor(a!) self, Tensor other) -> Tensor(a!)", writing_to
 def frexp(self: Tensor) -> tuple[Tensor, Tensor]:
     exponent = _exponent(self)
     return ldexp(self, p.negate(exponent)), exponent
+
+
+@operator(
+    "aten::lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor",
+    "aten::lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor",
+    in_place=True,
+)
+@inexact
+def lerp(self: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    require_same_dtype("lerp", self=self, end=end)
+    weight, gap = as_tensor(weight, self.dtype), p.subtract(end, self)
+    # Measured from the nearer end, so that a weight of 1 gives `end` exactly.
+    is_small = p.less(parts.magnitude(weight), 0.5)
+    step = p.multiply(gap, p.where(is_small, weight, p.subtract(weight, 1.0)))
+    return p.add(step, p.where(is_small, self, end))
+
+
+@operator(
+    "aten::addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+    in_place=True,
+)
+def addcmul(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar) -> Tensor:
+    def formula(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return p.add(x, p.multiply(p.multiply(a, x.dtype.checked(value)), b))
+
+    return promoted(formula, self, tensor1, tensor2)
+
+
+@operator(
+    "aten::nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> Tensor",
+    in_place=True,
+)
+def nan_to_num(
+    self: Tensor, nan: float | None, posinf: float | None, neginf: float | None
+) -> Tensor:
+    if self.dtype.is_complex:
+        pairs = nan_to_num(parts.as_pairs(self), nan, posinf, neginf)
+        return parts.from_pairs(contiguous(pairs))
+    if not self.dtype.is_floating:
+        return duplicate(self, self.dtype)
+    infinity = np.array(math.inf, self.dtype.numpy)
+    largest = float(np.nextafter(infinity, np.zeros_like(infinity)))
+
+    def formula(x: Tensor) -> Tensor:
+        result = p.where(p.not_equal(x, x), nan or 0.0, x)
+        result = p.where(p.equal(x, math.inf), largest if posinf is None else posinf, result)
+        return p.where(p.equal(x, -math.inf), -largest if neginf is None else neginf, result)
+
+    return promoted(formula, self)

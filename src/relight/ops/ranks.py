@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 
 from relight.errors import index_error, runtime_error
-from relight.ops.arithmetic import lerp
+from relight.ops.elementary import lerp
 from relight.ops.indexing import at_least_1d
 from relight.ops.rearranging import movedim
 from relight.ops.reductions import squeezed
