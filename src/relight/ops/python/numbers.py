@@ -98,9 +98,9 @@ _BODIES: dict[str, Callable[..., Any]] = {
 }
 for _name, _overloads in MATH.items():
     _body = _BODIES.get(_name) or getattr(math, _name)
-    for _signature in _overloads:
+    for _signature, _suffix in zip(_overloads, ("", ".base")):
         _is_int = _signature.endswith("-> int")
-        register(f"py::math_{_name}{_signature}", _checking(_body) if _is_int else _body)
+        register(f"py::math_{_name}{_suffix}{_signature}", _checking(_body) if _is_int else _body)
 
 CMATH = {
     **dict.fromkeys(("sqrt", "exp", "log", "log10", "sin", "cos", "tan"), "complex"),
