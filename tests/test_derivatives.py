@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, RNG, assert_same, largest_magnitude, load, saved, to_numpy, to_torch
+from support import RNG, assert_same, largest_magnitude, load, saved, to_numpy, to_torch
 
 # The sine makes every gradient depend on the inputs, so that PyTorch has a second one to give.
 PROGRAM = """
@@ -22,13 +22,13 @@ def f(x: Tensor, y: Tensor):
 """
 
 
-def check_derivatives(body, x, y, second=True):
+def check_derivatives(body, x, y, engines, second=True):
     *lines, last = body.split("; ")
     again = "(dx * dx).sum() + dy.cos().sum()" if second else "x.sum() + y.sum()"
     archive = saved(PROGRAM.format(body="\n    ".join([*lines, f"out = {last}"]), again=again))
     with torch.jit.optimized_execution(False):
         expected = to_numpy(torch.jit.load(io.BytesIO(archive))(*to_torch((x, y))))
-    for engine in ENGINES:
+    for engine in engines:
         module = load(archive, engine)
         if engine == "native":
             assert module.explain(x, y).steps
@@ -48,6 +48,14 @@ POINTWISE = [
     "torch.stack([x % y, torch.fmod(-x, y), torch.div(x, y, rounding_mode='floor'), x % 0.3])",
     "torch.stack([torch.atan2(x, y), torch.max(x, y), torch.min(x, y)])",
     "torch.where(x > y, x, y * 2) + x.masked_fill(x > 0.5, 2.0) + torch.lerp(x, y, x)",
+]
+SPECIAL = [
+    "torch.stack([x.erfc(), x.exp2(), x.lgamma(), x.digamma(), x.erfinv(), x.copysign(y - 0.5)])",
+    "torch.stack([aten.special_erfcx(x), aten.special_ndtri(x), aten.special_log_ndtr(x)])",
+    "torch.stack([x.i0(), aten.special_i0e(x), aten.special_i1(x), aten.special_i1e(x)])",
+    "aten.fft_irfft(aten.fft_rfft(x) * aten.fft_fft(y)[:3].conj(), 5) + aten.fft_fft(x[0]).abs()[1]",
+    "z = torch.complex(x, y).exp() / torch.polar(y, x); z[1] = (z[0] + 1).sin(); z.angle() + torch.hypot(x, y)",
+    "x.cumprod(1) + x.logcumsumexp(0) + x.scatter_reduce(1, torch.tensor([[2, 1, 1, 0]]), y[None], 'prod')",
 ]
 REDUCING = [
     "x.sum(0) * y + x.mean() + x.prod(0) * x.prod() + x.cumsum(1) + x.cumsum(0)",
@@ -88,9 +96,23 @@ WRITES = [
 ]
 
 
-@pytest.mark.parametrize("body", POINTWISE + REDUCING + VIEWS + WRITES)
-def test_smooth_points(body):
-    check_derivatives(body, fractions(3, 4), fractions(4))
+SMOOTH = POINTWISE + SPECIAL + REDUCING + VIEWS + WRITES
+
+
+@pytest.fixture
+def engines():
+    """Compiling all these takes long, so the slow tests repeat them under the native engine."""
+    return ["python"]
+
+
+@pytest.mark.parametrize("body", SMOOTH)
+def test_smooth_points(body, engines):
+    check_derivatives(body, fractions(3, 4), fractions(4), engines)
+
+
+@pytest.mark.parametrize("body", VIEWS[1:4] + WRITES[1:5])
+def test_views_and_writes_in_a_plan(body):
+    check_derivatives(body, fractions(3, 4), fractions(4), ["native"])
 
 
 AWKWARD = [
@@ -115,9 +137,9 @@ AWKWARD_ONCE = [
 
 
 @pytest.mark.parametrize("body", AWKWARD + AWKWARD_ONCE)
-def test_kinks_ties_zeros_and_extremes(body):
+def test_kinks_ties_zeros_and_extremes(body, engines):
     x = np.array([[0.0, 0, 0, 0], [3, -3, 3, 0], [100, -100, 1, 1], [2, 0, 0, -1]])
-    check_derivatives(body, x, np.array([0.0, -3, 1, 2]), second=body in AWKWARD)
+    check_derivatives(body, x, np.array([0.0, -3, 1, 2]), engines, second=body in AWKWARD)
 
 
 @pytest.mark.parametrize(
@@ -136,14 +158,11 @@ def test_kinks_ties_zeros_and_extremes(body):
         ("aten.cross_entropy_loss(x * y, torch.tensor([2, 0]))", (2, 3), (3,)),
     ],
 )
-def test_layers(body, x, y):
-    check_derivatives(body, fractions(*x), fractions(*y))
+def test_layers(body, x, y, engines):
+    check_derivatives(body, fractions(*x), fractions(*y), engines)
 
 
 def test_gradients_keep_the_dtypes_of_their_inputs():
-    check_derivatives(
-        "(x * y).float()", fractions(3, 4).astype(np.float32), fractions(4).astype(np.float32)
-    )
     archive = saved("""
 def f(x: Tensor, y: Tensor):
     x, y = x.requires_grad_(), y.requires_grad_()

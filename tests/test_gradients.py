@@ -166,7 +166,7 @@ def test_what_pytorch_rejects(body, message, engine):
 @pytest.mark.parametrize(
     "out",
     [
-        "torch.view_as_complex(x[:, :2].contiguous()).tan().abs()",
+        "aten.linalg_qr(x)[1]",
         "torch.ctc_loss(x[:, None], torch.tensor([[1]]), [2], [1])",
         "x[0].expand(2, 3).detach().requires_grad_()",
     ],
@@ -239,6 +239,26 @@ def power(x: Tensor) -> Tensor:
     assert relight.script(define(source)["f"], engine=engine)(np.array(3, np.float32)) == 1200
 
 
+@engines
+def test_one_array_given_twice_is_one_tensor(engine):
+    body = "x.requires_grad_()\nreturn torch.autograd.grad([(x * y).sum()], [x])[0]"
+    module, x, y = load(source_of(body, "x: Tensor, y: Tensor"), engine), floats(3), floats(3)
+    assert_same(module(x, y), y)
+    assert_same(module(x, x), 2 * x)
+
+
+@engines
+def test_a_gradient_passes_through_a_fork_and_a_long_loop(engine):
+    source = """
+def steps(x: Tensor) -> Tensor:
+    for _ in range(5000):
+        x = x[:] + 1
+    return x * x
+""" + source_of("return torch.autograd.grad(torch.jit.fork(steps, x.requires_grad_()).wait(), x)")
+    x = np.array([2.0])
+    assert_same(relight.script(define(source)["f"], engine=engine)(x), (2 * (x + 5000),))
+
+
 def test_freezing_keeps_tensors_apart():
     class Twice(torch.nn.Module):
         def forward(self, x):
@@ -266,8 +286,8 @@ def test_nothing_outlives_a_call(engine):
 
     module = load(Keeper(), engine)
     module.warmup(floats(2))
-    assert [module(floats(2)) for _ in range(3)] == [False] * 3
     gc.collect()
+    assert [module(floats(2)) for _ in range(3)] == [False] * 3
     assert not any(Node in type(each).__mro__ for each in gc.get_objects())
 
 

@@ -9,15 +9,18 @@ import warnings
 import pytest
 import torch
 from support import load
-from test_op_db import ENTRIES, is_random
+from test_op_db import ENTRIES, is_random, names
 from torch.utils import _pytree as pytree
 from verdicts import Case, Verdict, as_arrays, copied, spread
 
 import relight
 
 MOST_SAMPLES = 12
-# The results are open to a choice of signs or of order, and so are their gradients.
-UNSETTLED = ("linalg.eig", "linalg.eigh", "linalg.svd", "svd")
+LEFT_OUT = {
+    "its results are open to a choice of signs": "linalg.eig linalg.eigh linalg.svd svd",
+    "PyTorch gives a gradient to the elements that it overwrites": "as_strided_scatter",
+    "PyTorch's slope is a sixth in float32, even for float64": "nn.functional.hardsigmoid",
+}
 
 
 def is_real(value):
@@ -55,20 +58,17 @@ class GradientCase(Case):
         return relight.grad(load(self.archive, engine), self.positions)(*as_arrays(self.call))
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=["real", "complex"])
 @pytest.mark.parametrize(
     "op",
-    [
-        op
-        for op in ENTRIES
-        if op.supports_autograd
-        and op.supports_dtype(torch.float64, "cpu")
-        and op.full_name not in UNSETTLED
-    ],
+    [op for op in ENTRIES if op.supports_autograd and op.full_name not in names(LEFT_OUT)],
     ids=lambda op: op.full_name,
 )
-def test_gradient_is_right_or_refused(op):
+def test_gradient_is_right_or_refused(op, dtype):
+    if dtype not in op.supported_backward_dtypes("cpu"):
+        pytest.skip("PyTorch has no such gradient")
     warnings.simplefilter("ignore")
-    samples = op.sample_inputs("cpu", torch.float64, requires_grad=True)
+    samples = op.sample_inputs("cpu", dtype, requires_grad=True)
     verdict = Verdict()
     verdict.add(
         spread([sample for sample in samples if not is_random(sample)], MOST_SAMPLES),

@@ -241,6 +241,7 @@ for _name in ("_softmax", "_log_softmax"):
 
 
 @operator("aten::_safe_softmax(Tensor self, int dim, ScalarType? dtype=None) -> Tensor")
+@derivative(lambda g, y, x, dim, dtype: formulas.softmax(g, y, x, dim, False))
 def safe_softmax(self: Tensor, dim: int, dtype: int | None) -> Tensor:
     """Zeros, not NaNs, where everything is masked out."""
     result = softmax(self, dim, dtype)

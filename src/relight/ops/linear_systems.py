@@ -23,6 +23,8 @@ from relight.tensor import linalg, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT32, Category
+from relight.tensor.gradients import matrix_formulas
+from relight.tensor.gradients.overrides import derivative
 from relight.tensor.layout import wrap_dims
 from relight.tensor.linalg import transposed
 from relight.tensor.movement import convert, gather, scatter
@@ -124,6 +126,7 @@ def triangular_solve(
 
 
 @operator("aten::cholesky_solve(Tensor self, Tensor input2, bool upper=False) -> Tensor")
+@derivative(matrix_formulas.cholesky_solve_by_right, matrix_formulas.cholesky_solve_by_factor)
 def cholesky_solve(right: Tensor, factor: Tensor, upper: bool) -> Tensor:
     factor, right = system("cholesky_solve", factor, right)
     lower = adjoint(factor) if upper else factor

@@ -36,6 +36,10 @@ class _Normalised(NamedTuple):
         scaled = p.multiply(self.values, weight) if weight else self.values
         return self._replace(values=p.add(scaled, bias) if bias else scaled)
 
+    def detached(self) -> _Normalised:
+        """The statistics that batch and layer norm return have no gradient."""
+        return _Normalised(self.values, self.mean.detached(), self.scale.detached())
+
     def rounded(self, input: Tensor, weight: Tensor | None, statistics: Dims) -> Triple:
         mean, scale = (
             cast(reshape(each, statistics), (weight or input).dtype) for each in self[1:]
@@ -140,7 +144,7 @@ def native_batch_norm(
     )
     found = found._replace(values=laid_out_like(input, found.values))
     if training:
-        return found.rounded(input, weight or running_mean, input.sizes[1:2])
+        return found.detached().rounded(input, weight or running_mean, input.sizes[1:2])
     nothing = Form((weight or running_mean or input).dtype, (0,))
     return cast(found.values, input.dtype), full(nothing, 0), full(nothing, 0)
 
@@ -219,7 +223,7 @@ def native_layer_norm(
     if 0 in shape:
         mean = full(Form(mean.dtype, mean.sizes), 0)
     found = _standardise(wide, variance, mean, eps).affine(*parameters)
-    return found.rounded(input, weight, mean.sizes)
+    return found.detached().rounded(input, weight, mean.sizes)
 
 
 @operator(

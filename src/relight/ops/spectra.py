@@ -14,6 +14,8 @@ from relight.tensor import linalg, parts, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT64, INT64
+from relight.tensor.gradients import matrix_formulas
+from relight.tensor.gradients.overrides import derivative
 from relight.tensor.movement import full
 from relight.tensor.primitive import Form
 from relight.tensor.promotion import as_tensor, cast
@@ -136,6 +138,7 @@ def _inverted(left: Tensor, values: Tensor, right: Tensor, is_kept: Tensor) -> T
     "aten::linalg_pinv.atol_rtol_tensor(Tensor self, *, Tensor? atol=None, Tensor? rtol=None, bool hermitian=False) -> Tensor",
     "aten::linalg_pinv.atol_rtol_float(Tensor self, *, float? atol=None, float? rtol=None, bool hermitian=False) -> Tensor",
 )
+@derivative(matrix_formulas.pseudoinverse)
 def pinv(self: Tensor, absolute: Tolerance, relative: Tolerance, hermitian: bool) -> Tensor:
     if hermitian:
         values, left = eigh(self)

@@ -1,6 +1,6 @@
 """Restates primitives on complex tensors as work on their parts.
 
-Plans and gradient tapes hold only real tensors.
+Plans hold only real tensors.
 """
 
 from __future__ import annotations

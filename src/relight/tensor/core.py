@@ -38,6 +38,9 @@ class GradientTape(Protocol):
     def holds(self, tensor: Tensor) -> bool:
         """Whether the tensor is tracked or has a `.grad`."""
 
+    def has_watched(self, tensor: Tensor) -> bool:
+        """Whether the tensor was ever made to require grad."""
+
     def lend(self, tensor: Tensor, borrower: str) -> None:
         """Says that code which the tape cannot see may read and write the tensor."""
 

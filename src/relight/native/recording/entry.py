@@ -119,7 +119,11 @@ class Recording:
         """What the call changes must not turn out to be something else that it reads."""
         captured = self._capture.captured
         owners = {owner for owner, _ in self._recorder.assigned} & captured.keys()
-        for changed in [*self._changed_containers(), *(captured[key] for key in owners)]:
+        for changed in [
+            *self._changed_containers(),
+            *self._recorder.watched,
+            *(captured[key] for key in owners),
+        ]:
             for other in captured.values():
                 is_alike = other is not changed and type(other.real) is type(changed.real)
                 if is_alike and not (changed.place.is_stable and other.place.is_stable):

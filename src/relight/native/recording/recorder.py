@@ -11,7 +11,7 @@ from relight.ir import kinds
 from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, Value
 from relight.native.recording import numbers
-from relight.native.recording.capture import Capture, History
+from relight.native.recording.capture import Capture, Captured, History
 from relight.native.recording.python_numbers import Conditions
 from relight.native.recording.tracer import MOST_NODES, Tracer
 from relight.ops.matching import operator_of
@@ -53,6 +53,8 @@ class Recorder:
         self._reads_grad_mode = False
         # Whether a caller could go on with a gradient that this call has begun.
         self.leaves_gradients = False
+        # The tensors from outside that it made to require grad.
+        self.watched: list[Captured] = []
 
     def record(self, function: Function, args: Sequence[Any]) -> Any:
         """`args` are stand-ins, and so is the result."""
@@ -62,6 +64,11 @@ class Recorder:
         result = context.run(self._call, function, args)
         if tape := context.get(TAPE):
             self._reads_grad_mode, self.leaves_gradients = True, self._escapes(tape, result)
+            self.watched = [
+                entry
+                for entry in self.capture.captured.values()
+                if isinstance(entry.real, Tensor) and tape.has_watched(entry.stand_in)
+            ]
         context.run(self._conditions.check)
         if context.run(GRAD_MODE.get) != mode:
             raise UntraceableError("it leaves the gradient mode changed")

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from relight.errors import runtime_error, unsupported
-from relight.tensor import views
-from relight.tensor.core import Tensor
+from relight.tensor import parts, views
+from relight.tensor.core import Tensor, current_tape
 from relight.tensor.gradients.graph import Node, Shares
 from relight.tensor.gradients.overrides import Rule
-from relight.tensor.gradients.regions import region_of
+from relight.tensor.gradients.regions import as_complex, as_real, region_of
 from relight.tensor.layout import Dims
 from relight.tensor.movement import convert
 from relight.tensor.primitive import Form
@@ -39,14 +40,12 @@ class Saved:
         self.value, self.has_moved = convert(self.value, self.value.dtype, None), True
 
 
-class Keeper(Protocol):
-    def save(self, tensor: Tensor) -> Saved: ...
-
+class _Recorder(Protocol):
     def restore(self, saved: Saved, node: Node | None) -> Tensor: ...
 
 
 class Call(Node):
-    """`nodes` has an entry for each tensor in `args`. With no `keeper`, only forms are kept."""
+    """`nodes` has an entry for each tensor in `args`. With no `save`, only forms are kept."""
 
     def __init__(
         self,
@@ -55,75 +54,70 @@ class Call(Node):
         args: Sequence[Any],
         nodes: Sequence[Node | None],
         result: Tensor,
-        keeper: Keeper | None,
+        save: Callable[[Tensor], Saved] | None,
     ) -> None:
         super().__init__(result.dtype, region_of(result), [*filter(None, nodes)])
-        self._name, self._rule, self._nodes, self._keeper = name, rule, nodes, keeper
-        self._is_complex = any(tensor.dtype.is_complex for tensor in (result, *tensors_in(args)))
+        self._name, self._rule, self._nodes = name, rule, nodes
+        self.uses_values = save is not None
+        self._is_complex = result.dtype.is_complex
+        self._forms = [Form(tensor.dtype, tensor.sizes) for tensor in tensors_in(args)]
         self._counts = [len([*tensors_in([arg])]) for arg in args]
-        keep = keeper.save if keeper else lambda tensor: Form(tensor.dtype, tensor.sizes)
+        keep = save or (lambda tensor: Form(tensor.dtype, tensor.sizes))
         self._kept: list[Any] | None = _mapped([result, *args], Tensor, keep)
-
-    @property
-    def uses_values(self) -> bool:
-        return self._keeper is not None
 
     def release(self) -> None:
         if self.uses_values:
             self._kept = None
 
     def backward(self, gradient: Tensor, wanted: Sequence[bool]) -> Shares:
-        if self._is_complex:
-            raise unsupported("a gradient through complex tensors")
-        values = self._values()
-        is_wanted, nodes = iter(wanted), iter(self._nodes)
-        shares: list[Tensor | None] = []
+        # An analytic function's gradient is the conjugate of what its formula makes of a conjugate.
+        gradient = parts.conjugate(as_complex(gradient)) if self._is_complex else gradient
+        values, is_wanted = self._values(), iter(wanted)
+        needs = [node is not None and next(is_wanted) for node in self._nodes]
+        found: list[Tensor | None] = []
         for position, count in enumerate(self._counts):
-            sources = [next(nodes) for _ in range(count)]
-            needs = [source is not None and next(is_wanted) for source in sources]
-            found = self._formula(position)(gradient, *values) if any(needs) else None
-            listed = found if isinstance(found, list) else [found] * count
-            shares += [
-                _fitted(share, source) if is_needed and share else None
-                for share, source, is_needed in zip(listed, sources, needs)
-                if source
-            ]
-        return shares
+            is_needed = any(needs[len(found) : len(found) + count])
+            share = self._formula(position)(gradient, *values) if is_needed else None
+            found += share if isinstance(share, list) else [share] * count
+        return [
+            _fitted(share, form) if is_needed and share else None
+            for share, form, node, is_needed in zip(found, self._forms, self._nodes, needs)
+            if node
+        ]
 
     def _formula(self, position: int) -> Callable[..., Any]:
         formula = self._rule[position] if self._rule and position < len(self._rule) else None
         if formula is None:
-            raise unsupported(f"a gradient through {self._name.lstrip('_')}")
+            raise unsupported(f"a gradient through {self._name}")
         return formula
 
-    def _values(self) -> list[Any]:
+    def _values(self) -> Any:
         if self._kept is None:
             raise runtime_error(
                 "the values for this gradient were freed by an earlier one; "
                 "give that one `retain_graph=True`"
             )
-        if (keeper := self._keeper) is None:
-            return self._kept
+        # Not kept in the node, where it would make a cycle that outlives the call.
+        tape = typing.cast("_Recorder | None", current_tape())
+        if tape is None:
+            return _mapped(self._kept, Saved, lambda saved: saved.value)
         nodes = iter([self, *self._nodes])
-        return _mapped(self._kept, Saved, lambda saved: keeper.restore(saved, next(nodes)))
+        return _mapped(self._kept, Saved, lambda saved: tape.restore(saved, next(nodes)))
 
 
-def _mapped(values: Sequence[Any], class_: type, function: Callable[[Any], Any]) -> list[Any]:
-    def convert_one(value: Any) -> Any:
-        if isinstance(value, class_):
-            return function(value)
-        if type(value) in (list, tuple):
-            return type(value)(map(convert_one, value))
-        return value
-
-    return list(map(convert_one, values))
+def _mapped(value: Any, class_: type, function: Callable[[Any], Any]) -> Any:
+    if isinstance(value, class_):
+        return function(value)
+    if type(value) in (list, tuple):
+        return type(value)(_mapped(item, class_, function) for item in value)
+    return value
 
 
-def _fitted(share: Tensor, source: Node) -> Tensor:
-    return cast(summed_to(share, source.region.sizes), source.dtype)
+def _fitted(share: Tensor, form: Form) -> Tensor:
+    return as_real(cast(parts.conjugate(_summed_to(share, form.sizes)), form.dtype))
 
 
-def summed_to(gradient: Tensor, sizes: Dims) -> Tensor:
+def _summed_to(gradient: Tensor, sizes: Dims) -> Tensor:
     """Undoes broadcasting. A gradient that is itself smaller than `sizes` is broadcast to it."""
     if gradient.sizes == sizes:
         return gradient

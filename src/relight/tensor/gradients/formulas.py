@@ -11,7 +11,7 @@ from relight.errors import unsupported
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import Scalar
-from relight.tensor.gradients.overrides import derivative
+from relight.tensor.gradients.overrides import Rule, derivative
 from relight.tensor.layout import Dims, wrap_dim
 from relight.tensor.movement import full, scatter
 from relight.tensor.primitive import Form
@@ -34,6 +34,11 @@ def sign(x: Tensor) -> Tensor:
 
 def is_nan(x: Tensor) -> Tensor:
     return p.not_equal(x, x)
+
+
+def times(slope: Callable[[Tensor, Tensor], Tensor]) -> Rule:
+    """The rule of a function of one tensor. `slope` takes that and the result."""
+    return [lambda g, y, x: p.multiply(g, slope(x, y))]
 
 
 def clamp_by_input(g: Tensor, y: Tensor, x: Tensor, low: Bound, high: Bound) -> Tensor:
@@ -82,7 +87,7 @@ def softmax(g: Tensor, y: Tensor, x: Tensor, dim: int, is_log: bool) -> Tensor:
     return p.multiply(y, p.subtract(g, total(p.multiply(g, y), dims)))
 
 
-@derivative(lambda g, y, x: _unless_zero(y, lambda root: p.divide(g, p.multiply(root, 2.0))))
+@derivative(lambda g, y, x: unless_zero(y, lambda root: p.divide(g, p.multiply(root, 2.0))))
 def flat_root(x: Tensor) -> Tensor:
     """The square root for a length or a deviation, whose gradient at zero is zero."""
     return p.sqrt(x)
@@ -93,10 +98,10 @@ def norm(g: Tensor, y: Tensor, x: Tensor, order: Scalar, dims: Dims) -> Tensor:
     if order == 1:
         return p.multiply(g, sign(x))
     if order == 2:
-        return _unless_zero(y, lambda length: p.multiply(g, p.divide(x, length)))
+        return unless_zero(y, lambda length: p.multiply(g, p.divide(x, length)))
     size = p.absolute(x)
-    slope = _unless_zero(y, lambda length: p.divide(size, length))
-    slope = _unless_zero(slope, lambda share: p.power(share, order - 1.0))
+    slope = unless_zero(y, lambda length: p.divide(size, length))
+    slope = unless_zero(slope, lambda share: p.power(share, order - 1.0))
     return p.multiply(g, p.multiply(sign(x), slope))
 
 
@@ -119,7 +124,7 @@ def embedding(
     return p.divide(sums, p.maximum(counts, 1.0))
 
 
-def _unless_zero(x: Tensor, formula: Callable[[Tensor], Tensor]) -> Tensor:
+def unless_zero(x: Tensor, formula: Callable[[Tensor], Tensor]) -> Tensor:
     """`formula` never sees the zeros, so that its own derivative is finite too."""
     is_zero = p.equal(x, 0.0)
     return p.where(is_zero, 0.0, formula(p.where(is_zero, 1.0, x)))

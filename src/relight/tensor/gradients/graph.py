@@ -23,7 +23,7 @@ class Node:
     """One version of one tensor. As it is, a leaf."""
 
     def __init__(self, dtype: DType, region: Region, sources: Sequence[Node] = ()) -> None:
-        self.dtype = dtype
+        self.dtype = dtype.real
         self.region = region
         self.sources = sources
         self.order = next(_ORDER)
@@ -34,6 +34,9 @@ class Node:
 
 class View(Node):
     """Hands its gradient on in pieces, which are added up only where they are needed."""
+
+    def __init__(self, viewed: Node, view: Tensor) -> None:
+        super().__init__(view.dtype, region_of(view), [viewed])
 
 
 class Copy(Node):
@@ -47,15 +50,6 @@ class Copy(Node):
         return [gradient] if self._has_origin and wanted[0] else ()
 
 
-class Refusal(Node):
-    def __init__(self, dtype: DType, region: Region, sources: Sequence[Node], what: str) -> None:
-        super().__init__(dtype, region, sources)
-        self._what = what
-
-    def backward(self, gradient: Tensor, wanted: Sequence[bool]) -> Shares:
-        raise unsupported(f"a gradient through {self._what}")
-
-
 class Write(Node):
     """What `before` became when the values of `origin` were put at `target`."""
 
@@ -67,6 +61,8 @@ class Write(Node):
         self._has_before, self._has_origin = before is not None, origin is not None
 
     def backward(self, gradient: Tensor, wanted: Sequence[bool]) -> Shares:
+        if self._target.overlaps_itself():
+            raise unsupported("a gradient through a write to elements that overlap")
         wants_before, wants_origin = self._has_before and wanted[0], self._has_origin and wanted[-1]
         kept, moved = None, gradient
         if self._target != self.region:
@@ -79,22 +75,6 @@ class Write(Node):
             *[kept if wants_before else None] * self._has_before,
             *[moved if wants_origin else None] * self._has_origin,
         ]
-
-
-def view_node(viewed: Node, view: Tensor) -> Node:
-    if view.dtype.real is viewed.dtype:
-        return View(viewed.dtype, region_of(view), [viewed])
-    return Refusal(view.dtype, region_of(view), [viewed], "a view of another dtype")
-
-
-def write_node(whole: Region, before: Node | None, target: Tensor, origin: Node | None) -> Node:
-    if before and before.dtype is not target.dtype:
-        what = "a write to a view of another dtype"
-    elif region_of(target).overlapping_dim() is not None:
-        what = "a write to elements that overlap"
-    else:
-        return Write(whole, before, target, origin)
-    return Refusal(target.dtype, whole, [*filter(None, (before, origin))], what)
 
 
 def _ancestry(outputs: Sequence[Node]) -> list[Node]:

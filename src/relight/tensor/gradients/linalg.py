@@ -6,18 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 from relight.errors import unsupported
-from relight.tensor import contraction, linalg, reductions, views
+from relight.tensor import linalg, reductions, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
+from relight.tensor.gradients.matrix_formulas import product
 from relight.tensor.gradients.overrides import Rule
 from relight.tensor.linalg import transposed
 from relight.tensor.movement import concatenate, full, positions
 from relight.tensor.primitive import Form, Primitive, read
 from relight.tensor.promotion import cast
-
-
-def _times(left: Tensor, right: Tensor) -> Tensor:
-    return contraction.matmul(left, right, None)
 
 
 def _as_row(vectors: Tensor) -> Tensor:
@@ -47,7 +44,7 @@ def _solve_by_right(g: Any, y: Any, matrices: Tensor, right: Tensor) -> Tensor:
 
 
 def _solve_by_matrices(g: Any, y: Any, matrices: Tensor, right: Tensor) -> Tensor:
-    return p.negate(_times(_solve_by_right(g, y, matrices, right), transposed(y[0])))
+    return p.negate(product(_solve_by_right(g, y, matrices, right), transposed(y[0])))
 
 
 def _substitute_by_right(
@@ -62,12 +59,12 @@ def _substitute_by_triangle(
     by_right = _substitute_by_right(g, y, triangle, right, is_upper, is_unit)
     strict, loose = (p.less, p.less_equal) if is_upper else (p.greater, p.greater_equal)
     is_read = _places(strict if is_unit else loose, triangle)
-    return p.where(is_read, p.negate(_times(by_right, transposed(y))), 0.0)
+    return p.where(is_read, p.negate(product(by_right, transposed(y))), 0.0)
 
 
 def _cholesky(g: Any, y: Any, matrices: Tensor) -> Tensor:
     upper = transposed(y[0])
-    inner = p.multiply(_times(upper, g[0]), 0.5)
+    inner = p.multiply(product(upper, g[0]), 0.5)
     symmetric = p.where(_places(p.greater_equal, inner), inner, transposed(inner))
     halfway = linalg.substitute(upper, symmetric, True, False)
     return linalg.substitute(upper, transposed(halfway), True, False)
@@ -75,23 +72,23 @@ def _cholesky(g: Any, y: Any, matrices: Tensor) -> Tensor:
 
 def _eigh(g: Any, y: Any, matrices: Tensor, is_upper: bool) -> Tensor:
     values, vectors = _as_row(y[0]), y[1]
-    turn = _times(transposed(vectors), g[1])
+    turn = product(transposed(vectors), g[1])
     skew = p.multiply(p.subtract(turn, transposed(turn)), 0.5)
     # Equal eigenvalues do no harm where the vectors go unused.
     gaps = p.subtract(values, transposed(values))
     gaps = p.where(p.bitwise_and(p.equal(gaps, 0.0), p.equal(skew, 0.0)), 1.0, gaps)
     inner = p.where(_places(p.equal, skew), _as_row(g[0]), p.divide(skew, gaps))
-    return _times(_times(vectors, inner), transposed(vectors))
+    return product(product(vectors, inner), transposed(vectors))
 
 
 def _eigvalsh(g: Any, y: Any, matrices: Tensor, is_upper: bool) -> Tensor:
     vectors = linalg.eigh(matrices, is_upper)[1]
-    return _times(p.multiply(vectors, _as_row(g[0])), transposed(vectors))
+    return product(p.multiply(vectors, _as_row(g[0])), transposed(vectors))
 
 
 def _singular_values(g: Any, y: Any, matrices: Tensor) -> Tensor:
     left, _, right = linalg.svd(matrices, False)
-    return _times(p.multiply(left, _as_row(g[0])), right)
+    return product(p.multiply(left, _as_row(g[0])), right)
 
 
 def _exponential(g: Tensor, y: Tensor, matrices: Tensor) -> Tensor:

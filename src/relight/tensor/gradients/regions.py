@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from relight.errors import unsupported
+from relight.tensor import parts, views
 from relight.tensor import pointwise as p
-from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims, coalesce, extent, replaced, without
-from relight.tensor.movement import full, write
+from relight.tensor.movement import convert, full, write
 from relight.tensor.primitive import Form
 from relight.tensor.reductions import total
 
@@ -37,6 +40,14 @@ class Region(NamedTuple):
                 reach += (self.sizes[dim] - 1) * abs(self.strides[dim])
         return None
 
+    def overlaps_itself(self) -> bool:
+        """Strides may interleave and yet never meet."""
+        if self.overlapping_dim() is None:
+            return False
+        steps = [np.arange(size) * stride for size, stride in zip(self.sizes, self.strides)]
+        places = functools.reduce(np.add.outer, steps)
+        return bool(np.unique(places).size < places.size)
+
     def has_places_of(self, other: Region) -> bool:
         """Whether both walk the same places when each goes in the order of memory."""
         return self.offset == other.offset and self._runs() == other._runs()
@@ -47,11 +58,19 @@ class Region(NamedTuple):
 
 
 def region_of(tensor: Tensor) -> Region:
-    """That of a complex tensor is the region of its parts, whose gradients stand for its own."""
+    """A complex tensor counts as pairs of real numbers, and so does its gradient."""
     if tensor.dtype.is_complex:
         strides = (*(2 * stride for stride in tensor.strides), 1)
         return Region(2 * tensor.offset, (*tensor.sizes, 2), strides)
     return Region(tensor.offset, tensor.sizes, tensor.strides)
+
+
+def as_real(gradient: Tensor) -> Tensor:
+    return parts.as_pairs(gradient) if gradient.dtype.is_complex else gradient
+
+
+def as_complex(pairs: Tensor) -> Tensor:
+    return parts.from_pairs(convert(pairs, pairs.dtype, None))
 
 
 # A gradient, and the places whose gradient it is.

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from relight.errors import runtime_error, unsupported
+from relight.errors import runtime_error
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.gradients.calls import Call
 from relight.tensor.gradients.graph import Copy, Node, propagate
-from relight.tensor.gradients.regions import laid_out, part, region_of
+from relight.tensor.gradients.regions import as_complex, as_real, laid_out, part, region_of
 from relight.tensor.gradients.tape import Tape
 from relight.tensor.movement import convert, full
 from relight.tensor.primitive import GRAD_MODE, Form
@@ -20,10 +20,8 @@ Seeds = Sequence[Tensor | None] | None
 
 
 def set_requires_grad(tensor: Tensor, requires_grad: bool) -> None:
-    if requires_grad and tensor.dtype.is_complex:
-        raise unsupported("gradients by complex tensors")
-    if requires_grad and not tensor.dtype.is_floating:
-        raise runtime_error(f"only a floating tensor can require grad, not one of {tensor.dtype}")
+    if requires_grad and not tensor.dtype.is_inexact:
+        raise runtime_error(f"only a floating or complex tensor can require grad, not {tensor}")
     tape = Tape.current()
     if requires_grad:
         tape.watch(tensor)
@@ -45,7 +43,9 @@ def grad(
     starts = _starts(tape, outputs, seeds)
     ends = [tape.identity_of(tensor) or _untracked("input", i) for i, tensor in enumerate(inputs)]
     with _mode(tape, create_graph):
-        walk = propagate([(node, cast(seed, node.dtype)) for node, seed in starts], set(ends))
+        walk = propagate(
+            [(node, cast(as_real(seed), node.dtype)) for node, seed in starts], set(ends)
+        )
         results = [
             _own_copy(walk.gradients[end], end, tensor) if end in walk.gradients else None
             for tensor, end in zip(inputs, ends)
@@ -109,8 +109,8 @@ def _starts(tape: Tape, outputs: Sequence[Tensor], seeds: Seeds) -> list[tuple[N
     starts = []
     for position, (output, seed) in enumerate(zip(outputs, seeds)):
         node = tape.node_of(output) or _untracked("output", position)
-        if output.dtype.is_complex or (seed and seed.dtype.is_complex):
-            raise unsupported("gradients of complex tensors")
+        if output.dtype.is_complex != (seed is not None and seed.dtype.is_complex):
+            raise runtime_error("a complex output needs a complex gradient, and a real one a real")
         if seed is None and output.numel != 1:
             raise runtime_error(
                 f"an output of shape {list(output.sizes)} is no scalar, so it needs a gradient "
@@ -128,10 +128,9 @@ def _starts(tape: Tape, outputs: Sequence[Tensor], seeds: Seeds) -> list[tuple[N
 def _own_copy(gradient: Tensor | None, node: Node, tensor: Tensor) -> Tensor:
     """In the layout of `tensor`, and sharing no memory with another gradient or with a seed."""
     form = Form(tensor.dtype, *p.result_layout([tensor]))
-    if tensor.dtype is not node.dtype or tensor.dtype.is_complex:
-        raise unsupported("gradients by complex tensors")
     if gradient is None:
         return full(form, 0.0)
     if node.region != region_of(tensor):
         gradient = part(laid_out(gradient, node.region), node.region, region_of(tensor))
+    gradient = as_complex(gradient) if form.dtype.is_complex else gradient
     return convert(gradient, form.dtype, form.strides)

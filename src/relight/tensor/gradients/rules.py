@@ -14,9 +14,10 @@ from relight.tensor import contraction, movement, reductions, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.gradients import accumulations, convolution, linalg, special
-from relight.tensor.gradients.formulas import is_nan, sign, square
+from relight.tensor.gradients.formulas import is_nan, sign, square, times, unless_zero
 from relight.tensor.gradients.overrides import Rule
 from relight.tensor.layout import Dims, replaced
+from relight.tensor.linalg import transposed
 from relight.tensor.pointwise import Operand, add, divide, multiply, negate, subtract
 from relight.tensor.primitive import Form, Primitive
 from relight.tensor.promotion import as_tensor, cast
@@ -28,6 +29,19 @@ _LINEAR = frozenset(
         *(movement.convert, movement.concatenate, reductions.total, reductions.running_total),
     )
 )
+
+
+# The formulas of these hold for complex tensors too, given the conjugate of the gradient.
+_ANALYTIC = _LINEAR | {
+    *(multiply, divide, p.power, p.where, p.conjugate, p.sqrt, p.exp, p.exp2, p.expm1, p.sigmoid),
+    *(p.log, p.log1p, p.log2, p.log10, p.sin, p.cos, p.tan, p.sinh, p.cosh, p.tanh),
+    *(p.asin, p.acos, p.atan, p.asinh, p.atanh, reductions.product, reductions.running_product),
+    *(movement.gather, movement.scatter, contraction.matmul, contraction.convolution),
+}
+
+
+def rule_of(primitive: Primitive, is_complex: bool) -> Rule | None:
+    return None if is_complex and primitive not in _ANALYTIC else RULES.get(primitive)
 
 
 def needs_values(primitive: Primitive, args: Sequence[Any]) -> bool:
@@ -45,10 +59,6 @@ def _negated(g: Tensor, *unused: Any) -> Tensor:
 
 def _flat(*unused: Any) -> None:
     return None
-
-
-def _times(slope: Callable[[Tensor, Tensor], Tensor]) -> Rule:
-    return [lambda g, y, x: multiply(g, slope(x, y))]
 
 
 def _over(inverse_slope: Callable[[Tensor], Tensor]) -> Rule:
@@ -126,8 +136,8 @@ def _scatter_by_base(
     return g if accumulate else movement.scatter(g, dim, index, _zeros(g, index.sizes), False)
 
 
-def _transposed(matrix: Tensor) -> Tensor:
-    return views.transpose(matrix, matrix.ndim - 2, matrix.ndim - 1)
+def _matmul_by_left(g: Tensor, y: Tensor, left: Tensor, right: Tensor, bias: Any) -> Tensor:
+    return contraction.matmul(g, transposed(right), None)
 
 
 def _matmul_by_right(g: Tensor, y: Tensor, left: Tensor, right: Tensor, bias: Any) -> Tensor:
@@ -135,7 +145,7 @@ def _matmul_by_right(g: Tensor, y: Tensor, left: Tensor, right: Tensor, bias: An
         # One product over the whole batch, and not one for each item and then their sum.
         rows = math.prod(left.sizes[:-1])
         left, g = (views.reshape(each, (rows, each.sizes[-1])) for each in (left, g))
-    return contraction.matmul(_transposed(left), g, None)
+    return contraction.matmul(transposed(left), g, None)
 
 
 RULES: dict[Primitive, Rule] = {
@@ -155,36 +165,38 @@ RULES: dict[Primitive, Rule] = {
         lambda g, y, a, b: divide(multiply(g, b), _squared_distance(a, b, g)),
         lambda g, y, a, b: divide(multiply(negate(g), a), _squared_distance(a, b, g)),
     ],
+    # Flat at the origin, as the absolute value of a complex number is.
     p.hypot: [
-        lambda g, y, a, b: multiply(g, divide(a, y)),
-        lambda g, y, a, b: multiply(g, divide(b, y)),
+        lambda g, y, a, b: unless_zero(y, lambda length: multiply(g, divide(a, length))),
+        lambda g, y, a, b: unless_zero(y, lambda length: multiply(g, divide(b, length))),
     ],
+    p.nextafter: [lambda g, y, a, b: p.where(p.equal(a, b), 0.0, g), _flat],
+    p.conjugate: [lambda g, y, x: p.conjugate(g)],
     p.where: [
         None,
         lambda g, y, condition, a, b: p.where(condition, g, 0.0),
         lambda g, y, condition, a, b: p.where(condition, 0.0, g),
     ],
     negate: [_negated],
-    p.absolute: _times(lambda x, y: sign(x)),
-    **dict.fromkeys((p.floor, p.ceil, p.trunc, p.round_to_even), (_flat,)),
+    p.absolute: times(lambda x, y: sign(x)),
+    **{rounding: [_flat] for rounding in (p.floor, p.ceil, p.trunc, p.round_to_even)},
     p.sqrt: [lambda g, y, x: divide(g, multiply(y, 2.0))],
-    p.exp: _times(lambda x, y: y),
-    p.expm1: _times(lambda x, y: add(y, 1.0)),
+    p.exp: times(lambda x, y: y),
+    p.expm1: times(lambda x, y: add(y, 1.0)),
     p.log: _over(lambda x: x),
     p.log1p: _over(lambda x: add(x, 1.0)),
     p.log2: _over(lambda x: multiply(x, math.log(2))),
     p.log10: _over(lambda x: multiply(x, math.log(10))),
-    p.sigmoid: _times(lambda x, y: multiply(y, subtract(1.0, y))),
-    p.erf: _times(lambda x, y: multiply(p.exp(negate(square(x))), 2 / math.sqrt(math.pi))),
-    p.sin: _times(lambda x, y: p.cos(x)),
-    p.cos: _times(lambda x, y: negate(p.sin(x))),
-    p.tan: _times(lambda x, y: add(square(y), 1.0)),
+    p.sigmoid: times(lambda x, y: multiply(y, subtract(1.0, y))),
+    p.sin: times(lambda x, y: p.cos(x)),
+    p.cos: times(lambda x, y: negate(p.sin(x))),
+    p.tan: times(lambda x, y: add(square(y), 1.0)),
     p.asin: _over(lambda x: p.sqrt(subtract(1.0, square(x)))),
     p.acos: _over(lambda x: negate(p.sqrt(subtract(1.0, square(x))))),
     p.atan: _over(lambda x: add(square(x), 1.0)),
-    p.sinh: _times(lambda x, y: p.cosh(x)),
-    p.cosh: _times(lambda x, y: p.sinh(x)),
-    p.tanh: _times(lambda x, y: subtract(1.0, square(y))),
+    p.sinh: times(lambda x, y: p.cosh(x)),
+    p.cosh: times(lambda x, y: p.sinh(x)),
+    p.tanh: times(lambda x, y: subtract(1.0, square(y))),
     p.asinh: _over(lambda x: p.sqrt(add(square(x), 1.0))),
     p.acosh: _over(lambda x: p.sqrt(subtract(square(x), 1.0))),
     p.atanh: _over(lambda x: subtract(1.0, square(x))),
@@ -220,7 +232,7 @@ RULES: dict[Primitive, Rule] = {
         lambda g, y, base, dim, index, values, accumulate: movement.gather(g, dim, index),
     ],
     contraction.matmul: [
-        lambda g, y, left, right, bias: contraction.matmul(g, _transposed(right), None),
+        _matmul_by_left,
         _matmul_by_right,
         _same,
     ],

@@ -11,7 +11,7 @@ from relight.tensor import movement, rare, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.fourier import fourier, inverse_real_fourier, real_fourier
-from relight.tensor.gradients.formulas import sign, square
+from relight.tensor.gradients.formulas import sign, square, times
 from relight.tensor.gradients.overrides import Rule
 from relight.tensor.layout import replaced
 from relight.tensor.pointwise import Operand, add, multiply, subtract
@@ -33,6 +33,7 @@ def _over_x(y: Tensor, x: Tensor) -> Tensor:
 
 _SLOPES: dict[Primitive, Callable[[Tensor, Tensor], Tensor]] = {
     p.exp2: lambda x, y: multiply(y, math.log(2)),
+    p.erf: lambda x, y: _scaled_exp(p.negate(square(x)), 2 / _ROOT_PI),
     p.erfc: lambda x, y: _scaled_exp(p.negate(square(x)), -2 / _ROOT_PI),
     p.lgamma: lambda x, y: rare.digamma(x),
     rare.digamma: lambda x, y: rare.zeta(2.0, x),
@@ -47,10 +48,6 @@ _SLOPES: dict[Primitive, Callable[[Tensor, Tensor], Tensor]] = {
     rare.i0e: lambda x, y: subtract(rare.i1e(x), multiply(sign(x), y)),
     rare.i1e: lambda x, y: subtract(rare.i0e(x), add(multiply(sign(x), y), _over_x(y, x))),
 }
-
-
-def _times(slope: Callable[[Tensor, Tensor], Tensor]) -> Rule:
-    return [lambda g, y, x: multiply(g, slope(x, y))]
 
 
 def _gamma_density(g: Tensor, y: Tensor, shape: Tensor, x: Tensor) -> Tensor:
@@ -78,7 +75,7 @@ def _of_inverse_real_fourier(g: Tensor, y: Tensor, pairs: Tensor, length: int) -
 
 
 RULES: dict[Primitive, Rule] = {
-    **{primitive: _times(slope) for primitive, slope in _SLOPES.items()},
+    **{primitive: times(slope) for primitive, slope in _SLOPES.items()},
     p.copysign: [lambda g, y, x, _: multiply(g, multiply(sign(x), sign(y))), lambda *unused: None],
     rare.gammainc: [None, _gamma_density],
     rare.gammaincc: [None, lambda *args: p.negate(_gamma_density(*args))],

@@ -7,16 +7,17 @@ between the operators and the engine, so in a plan the backward pass is recorded
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from relight.errors import runtime_error, unsupported
-from relight.tensor import complex_steps, movement, parts, views
+from relight.tensor import movement, views
 from relight.tensor.core import TAPE, Array, Storage, Tensor, current_tape
 from relight.tensor.gradients import rules
 from relight.tensor.gradients.calls import Call, Saved, tensors_in
-from relight.tensor.gradients.graph import Copy, Node, view_node, write_node
+from relight.tensor.gradients.graph import Copy, Node, View, Write
 from relight.tensor.gradients.overrides import Rule
 from relight.tensor.gradients.regions import Region, region_of
 from relight.tensor.primitive import GRAD_MODE, TRACER, Primitive, current_tracer
@@ -85,27 +86,31 @@ class Tape:
             raise unsupported("replacing the storage of a tensor that requires grad")
         if track.version is not track.family.version:
             track.version = track.family.version
-            track.node = view_node(track.version, tensor)
+            track.node = View(track.version, tensor)
         elif track.node.region != region_of(tensor):
-            track.node = view_node(track.node, tensor)  # Its shape was changed in place.
+            track.node = View(track.node, tensor)  # Its shape was changed in place.
         return track
 
     def _relative_of_written(self, tensor: Tensor) -> Track | None:
         family = self._written.get(tensor.storage, {}).get(tensor.lineage)
         if family is None or not tensor.dtype.is_inexact:
             return None
-        is_view = tensor in self._untracked_views or tensor.numel != family.version.region.sizes[0]
-        node = view_node(family.version, tensor)
+        is_view = tensor in self._untracked_views or tensor.numel != tensor.storage.count(
+            tensor.dtype
+        )
+        node = View(family.version, tensor)
         return self._tracks.setdefault(tensor, Track(tensor, family, node, is_view))
 
     def identity_of(self, tensor: Tensor) -> Node | None:
         """Where its gradient is found. That of a tensor which is no view includes its views'."""
         track = self.track_of(tensor)
-        return track and (track.node if track.is_view else track.version)
+        if track is None:
+            return None
+        return track.node if track.is_view else track.version
 
     def node_of(self, tensor: Tensor) -> Node | None:
         track = self.track_of(tensor)
-        return track and track.node
+        return track.node if track else None
 
     def is_tracked(self, tensor: Tensor) -> bool:
         return self.track_of(tensor) is not None
@@ -116,6 +121,9 @@ class Tape:
 
     def holds(self, tensor: Tensor) -> bool:
         return self.is_tracked(tensor) or tensor in self.grads
+
+    def has_watched(self, tensor: Tensor) -> bool:
+        return tensor in self._leaves
 
     def watch(self, tensor: Tensor) -> None:
         """Makes it a leaf, unless it is tracked. One that was a leaf before is that leaf again."""
@@ -139,21 +147,19 @@ class Tape:
         if track is None or not view.dtype.is_inexact:
             self._untracked_views.add(view)
         elif GRAD_MODE.get():
-            self._tracks[view] = Track(view, track.family, view_node(track.node, view), True)
+            self._tracks[view] = Track(view, track.family, View(track.node, view), True)
         else:
             # As in PyTorch, it requires grad but passes none on.
             self.attach(view, Node(view.dtype, region_of(view)), is_leaf=True)
 
     def apply(self, primitive: Primitive, args: tuple[Any, ...]) -> Tensor:
-        is_complex = GRAD_MODE.get() and complex_steps.is_complex(args)
-        if is_complex and any(map(self.is_tracked, tensors_in(args))):
-            return complex_steps.restated(primitive, primitive.rule(*args), args)
         result = self._untracked(
             lambda: self.inner.apply(primitive, args) if self.inner else primitive.run(*args)
         )
         if GRAD_MODE.get() and result.dtype.is_inexact:
             keeps_values = rules.needs_values(primitive, args)
-            self._record(primitive.name, rules.RULES.get(primitive), args, result, keeps_values)
+            rule_of = functools.partial(rules.rule_of, primitive)
+            self._record(primitive.name, rule_of, args, result, keeps_values)
         return result
 
     def apply_whole(self, rule: Rule, function: Callable[..., Tensor], *args: Any) -> Tensor:
@@ -164,7 +170,13 @@ class Tape:
         if any(result.storage is tensor.storage for tensor in tensors_in(args)):
             result = self._untracked(lambda: movement.convert(result, result.dtype, None))
         if result.dtype.is_inexact:
-            self._record(function.__name__, rule, args, result, keeps_values=True)
+            self._record(
+                function.__name__,
+                lambda is_complex: None if is_complex else rule,
+                args,
+                result,
+                True,
+            )
         return result
 
     def _untracked(self, action: Callable[[], Tensor]) -> Tensor:
@@ -172,21 +184,28 @@ class Tape:
             return action()
 
     def _record(
-        self, name: str, rule: Rule | None, args: Sequence[Any], result: Tensor, keeps_values: bool
+        self,
+        name: str,
+        rule_of: Callable[[bool], Rule | None],
+        args: Sequence[Any],
+        result: Tensor,
+        keeps_values: bool,
     ) -> None:
         nodes = [self.node_of(tensor) for tensor in tensors_in(args)]
         if any(nodes):
-            keeper = self if keeps_values and rule else None
-            self.attach(result, Call(name, rule, args, nodes, result, keeper))
+            is_complex = any(tensor.dtype.is_complex for tensor in tensors_in([result, *args]))
+            name, rule = name.lstrip("_") + " of complex tensors" * is_complex, rule_of(is_complex)
+            save = self._save if keeps_values and rule else None
+            self.attach(result, Call(name, rule, args, nodes, result, save))
 
-    def save(self, tensor: Tensor) -> Saved:
+    def _save(self, tensor: Tensor) -> Saved:
         saved = Saved(tensor)
         self._saved.setdefault(tensor.storage, WeakSet()).add(saved)
         return saved
 
     def restore(self, saved: Saved, node: Node | None) -> Tensor:
         """While the backward pass is itself recorded, the value has its history again."""
-        if node is None or current_tape() is not self:
+        if node is None:
             return saved.value
         value = saved.value.detached()
         return self.attach(value, Copy(value, node) if saved.has_moved else node)
@@ -204,8 +223,6 @@ class Tape:
                 saved.move_out()
 
     def write(self, target: Tensor, source: Tensor) -> None:
-        if target.dtype.is_complex:
-            target, source = parts.as_pairs(target), parts.as_pairs(source)
         is_noted = GRAD_MODE.get() and target.dtype.is_inexact
         track = self.track_of(target) if is_noted else None
         # The view comes before the write, since `source` may be of the same family.
@@ -218,10 +235,10 @@ class Tape:
         self.overwrite(target, source)
         if track:
             before = track.family.version
-            track.family.version = write_node(before.region, before, target, origin)
+            track.family.version = Write(before.region, before, target, origin)
         elif origin:
-            whole = Region(0, (target.storage.count(target.dtype),), (1,))
-            family = Family(write_node(whole, None, target, origin))
+            whole = Region(0, (target.storage.count(target.dtype.real),), (1,))
+            family = Family(Write(whole, None, target, origin))
             self._written.setdefault(target.storage, {})[target.lineage] = family
 
     def read(self, tensor: Tensor) -> Array:
