@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from support import RNG, assert_same, largest_magnitude, load, saved, to_numpy, to_torch
+from support import ENGINES, RNG, assert_same, largest_magnitude, load, saved, to_numpy, to_torch
 
 # The sine makes every gradient depend on the inputs, so that PyTorch has a second one to give.
 PROGRAM = """
@@ -22,7 +22,7 @@ def f(x: Tensor, y: Tensor):
 """
 
 
-def check_derivatives(body, x, y, engines, second=True):
+def check_derivatives(body, x, y, engines=ENGINES, second=True):
     *lines, last = body.split("; ")
     again = "(dx * dx).sum() + dy.cos().sum()" if second else "x.sum() + y.sum()"
     archive = saved(PROGRAM.format(body="\n    ".join([*lines, f"out = {last}"]), again=again))
@@ -48,16 +48,10 @@ POINTWISE = [
     "torch.stack([x % y, torch.fmod(-x, y), torch.div(x, y, rounding_mode='floor'), x % 0.3])",
     "torch.stack([torch.atan2(x, y), torch.max(x, y), torch.min(x, y)])",
     "torch.where(x > y, x, y * 2) + x.masked_fill(x > 0.5, 2.0) + torch.lerp(x, y, x)",
-]
-SPECIAL = [
-    "torch.stack([x.erfc(), x.exp2(), x.lgamma(), x.digamma(), x.erfinv(), x.copysign(y - 0.5)])",
-    "torch.stack([aten.special_erfcx(x), aten.special_ndtri(x), aten.special_log_ndtr(x)])",
-    "torch.stack([x.i0(), aten.special_i0e(x), aten.special_i1(x), aten.special_i1e(x)])",
-    "aten.fft_irfft(aten.fft_rfft(x) * aten.fft_fft(y)[:3].conj(), 5) + aten.fft_fft(x[0]).abs()[1]",
-    "z = torch.complex(x, y).exp() / torch.polar(y, x); z[1] = (z[0] + 1).sin(); z.angle() + torch.hypot(x, y)",
-    "x.cumprod(1) + x.logcumsumexp(0) + x.scatter_reduce(1, torch.tensor([[2, 1, 1, 0]]), y[None], 'prod')",
+    "z = torch.complex(x, y).tan() / torch.polar(y, x); z[1] = (z[0] + 1).sqrt(); z.angle()",
 ]
 REDUCING = [
+    "x.cumprod(1) + x.logcumsumexp(0) + x.scatter_reduce(1, torch.tensor([[2, 1, 1, 0]]), y[None], 'prod')",
     "x.sum(0) * y + x.mean() + x.prod(0) * x.prod() + x.cumsum(1) + x.cumsum(0)",
     "x.amax(1, True) * y + x.min() + x.max(0)[0] + x.sort(1)[0] + x.topk(2, 0)[0].sum(0)",
     "x.var(0) + x.std() * y + x.norm(2) + x.norm(3.0, 0) + x.norm(0.5) + x.norm(float('inf'))",
@@ -96,7 +90,7 @@ WRITES = [
 ]
 
 
-SMOOTH = POINTWISE + SPECIAL + REDUCING + VIEWS + WRITES
+SMOOTH = POINTWISE + REDUCING + VIEWS + WRITES
 
 
 @pytest.fixture

@@ -62,7 +62,7 @@ class Call(Node):
         self._is_complex = result.dtype.is_complex
         self._forms = [Form(tensor.dtype, tensor.sizes) for tensor in tensors_in(args)]
         self._counts = [len([*tensors_in([arg])]) for arg in args]
-        keep = save or (lambda tensor: Form(tensor.dtype, tensor.sizes))
+        keep: Callable[[Tensor], Any] = save or (lambda tensor: Form(tensor.dtype, tensor.sizes))
         self._kept: list[Any] | None = _mapped([result, *args], Tensor, keep)
 
     def release(self) -> None:
