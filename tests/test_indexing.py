@@ -22,7 +22,7 @@ aten.segment_reduce(x, 'mean', lengths=torch.tensor([1, 0, 3])), aten.segment_re
 torch.histogramdd(c[:, :, :2], [2, 3], [-1.0, 1.0, -2.0, 2.0], c[:, :, 3].abs(), True)
 """
 SIZED_BY_VALUES = """
-x.masked_select(m[0]), torch.where(m), torch.argwhere(k), torch.where(s > 9); torch.histc(x, 7), torch.histogram(x, 3), torch.histc(s, 4)
+x.masked_select(m[0]), torch.where(m), torch.argwhere(k).t().view(-1), torch.where(s > 9); torch.histc(x, 7), torch.histogram(x, 3), torch.histc(s, 4)
 aten._unique2(n, True, True, True), aten._unique2(n, False, False, True), aten._unique2(m, True, True), aten._unique(g)
 aten.unique_dim(k[:2], 1), aten.unique_dim(k[:0], 0), aten._unique2(s, True, True, True)
 aten.unique_consecutive(k, True, True), aten.unique_consecutive(k, False, True), aten.unique_consecutive(m[:1], False, False, 1), aten.unique_consecutive(j, False, False, 0)

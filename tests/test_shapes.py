@@ -129,3 +129,10 @@ def test_freezing_keeps_sizes_read_before_and_after_a_change_apart():
             return before, y.size(), y.dim()
 
     assert relight.freeze(load(Widener().eval()))(floats(3)) == ([3], [1, 3], 2)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_overwritten_element_gets_no_gradient(engine):
+    source = "def f(x, y):\n  return torch.as_strided_scatter(x, y, [2], [2], 1).square().sum()"
+    gradients = relight.grad(load(source, engine), (0, 1))(np.arange(1.0, 5), np.array([5.0, 6]))
+    assert_same(gradients, (np.array([2.0, 0, 6, 0]), np.array([10.0, 12])))

@@ -89,3 +89,10 @@ def test_the_users_own_operator_wins(engine, monkeypatch):
 
     x = floats(3)
     assert_same(load(program("sum", "0, None, None"), engine)(x, np.arange(3), floats()), -x)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_the_gradient_of_a_maximum_goes_to_its_first_holder(engine):
+    source = "def f(x, i):\n  return torch.ops.torch_scatter.scatter_max(x, i, 0, None, 3)[0].sum()"
+    gradient = relight.grad(load(source, engine))(np.array([1.0, 5, 5, -2]), np.array([0, 0, 0, 2]))
+    assert_same(gradient, np.array([0.0, 1, 0, 1]))

@@ -91,6 +91,8 @@ def to_copy(*args: Any) -> Tensor:
 register("aten::is_nonzero(Tensor self) -> bool", truth)
 register("aten::is_same_size(Tensor self, Tensor other) -> bool", lambda a, b: a.sizes == b.sizes)
 register("aten::is_signed(Tensor self) -> bool", lambda self: self.dtype not in (BOOL, UINT8))
+register("aten::is_neg(Tensor self) -> bool", lambda self: False)
+register("aten::is_pinned(Tensor self, Device? device=None) -> bool", lambda self, device: False)
 register("aten::get_device(Tensor self) -> int", lambda self: -1)
 register("aten::element_size(Tensor self) -> int", lambda self: self.dtype.size)
 register("prim::itemsize(Tensor a) -> int", lambda self: self.dtype.size)

@@ -126,18 +126,20 @@ def _log_normal(generator: Generator, form: Form, mean: float, deviation: float)
     return np.exp(_positive("std", deviation) * generator.normal(_real_count(form)) + mean)
 
 
-for _signature, _distribution in {
+_REDRAWN: dict[str, Distribution] = {
     "uniform_(Tensor(a!) self, float from=0., float to=1.": _uniform,
     "normal_(Tensor(a!) self, float mean=0., float std=1.": _normal,
     "exponential_(Tensor(a!) self, float lambd=1.": exponential,
     "cauchy_(Tensor(a!) self, float median=0., float sigma=1.": _cauchy,
     "log_normal_(Tensor(a!) self, float mean=1., float std=2.": _log_normal,
-}.items():
+}
+for _signature, _distribution in _REDRAWN.items():
     register(
         f"aten::{_signature}, *, {GENERATOR}) -> Tensor(a!)",
         functools.partial(redraw, _distribution),
     )
-for _name, _distribution in {"rand": _uniform, "randn": _normal}.items():
+for _name in ("rand", "randn"):
+    _distribution = _normal if _name == "randn" else _uniform
     register_factory(f"{_name}(SymInt[] size", _distribution, "generator")
     register_factory(f"{_name}_like(Tensor self", _distribution, "generator")
 

@@ -13,6 +13,7 @@ from relight.ops.scattering import masked_scatter
 from relight.ops.support import floating, promoted
 from relight.ops.table import operator, register, writing_to_self
 from relight.tensor import pointwise as p
+from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, Scalar
 from relight.tensor.movement import full, literal
@@ -45,7 +46,9 @@ def _saturated(x: Tensor, is_kept: Tensor, probability: float) -> Tensor:
     """Drops to SELU's floor, then restores a mean of 0 and a variance of 1."""
     depth = SELU_ALPHA * SELU_SCALE
     scale = ((1 - probability) * (1 + probability * depth**2)) ** -0.5
-    return p.multiply(p.add(p.where(is_kept, x, -depth), probability * depth), scale)
+    kept = cast(is_kept, x.dtype)
+    shift = p.multiply(p.add(kept, probability - 1), depth)
+    return p.multiply(p.add(p.multiply(x, kept), shift), scale)
 
 
 def _drop(
@@ -93,7 +96,7 @@ def rrelu(
     if lower > upper:
         raise runtime_error(f"rrelu needs `lower` <= `upper`, but {lower} > {upper}")
     if not training:
-        return leaky_relu(self, (lower + upper) / 2)
+        return views.contiguous(leaky_relu(self, (lower + upper) / 2))
     draw, leaks = source(generator).uniform, p.less_equal(self, 0.0)
     slopes = literal(draw(int(leaks.array.sum())) * (upper - lower) + lower, self.dtype)
-    return p.multiply(self, masked_scatter(full(Form(self.dtype, self.sizes), 1.0), leaks, slopes))
+    return p.multiply(masked_scatter(full(Form(self.dtype, self.sizes), 1.0), leaks, slopes), self)

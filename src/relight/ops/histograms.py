@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from relight.errors import runtime_error
+from relight.errors import runtime_error, unsupported
 from relight.ops.ranges import spaced
 from relight.ops.searching import insertion_points
 from relight.ops.selection import places_needed
 from relight.ops.shapes import unbind
 from relight.ops.support import (
-    floating,
     require_rank,
     require_same_dtype,
     require_shape,
@@ -62,6 +61,14 @@ def _histogram_range(
     return given if given[0] < given[1] else [given[0] - margin, given[1] + margin]
 
 
+def _require_exact_bins(self: Tensor) -> None:
+    if not self.dtype.is_floating:
+        raise runtime_error(f"a histogram needs a floating dtype, not {self.dtype}")
+    if self.dtype.is_half:
+        # PyTorch rounds each step on the way to a bin, which moves values between bins.
+        raise unsupported(f"a histogram of {self.dtype} values")
+
+
 def _between(values: Tensor, low: Operand, high: Operand) -> Tensor:
     return p.bitwise_and(p.greater_equal(values, low), p.less_equal(values, high))
 
@@ -74,8 +81,8 @@ def _tally_inside(is_inside: Tensor, bins: Tensor, weights: Operand, form: Form)
 
 
 @operator("aten::histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor")
-@floating
 def histc(self: Tensor, count: int, low: Scalar, high: Scalar) -> Tensor:
+    _require_exact_bins(self)
     self, given = views.flat(self), [float(low), float(high)]
     ends = _histogram_range(self, count, None if low == high and self.numel else given, 1)
     first, last = np.array(ends, self.dtype.numpy)
@@ -96,7 +103,6 @@ def _edges(values: Tensor, bins: Tensor | int, ends: list[float] | None) -> Tens
     return views.copied(bins)
 
 
-@floating
 def histogram_of_points(
     self: Tensor,
     bins: list[Any] | int,
@@ -105,6 +111,7 @@ def histogram_of_points(
     density: bool,
 ) -> tuple[Tensor, list[Tensor]]:
     """The last dimension holds the coordinates, and `bins` a count or the edges for each."""
+    _require_exact_bins(self)
     rank = self.sizes[-1] if self.ndim > 1 else 0
     bins = [bins] * rank if isinstance(bins, int) else bins
     if not rank or len(bins) != rank or (ends is not None and len(ends) != 2 * rank):

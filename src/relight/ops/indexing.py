@@ -92,7 +92,8 @@ def gather_(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
 @operator("aten::nonzero(Tensor self) -> Tensor", "aten::argwhere(Tensor self) -> Tensor")
 def nonzero(self: Tensor) -> Tensor:
     forbid_tracing("the size of a result depends on a mask")
-    return literal(np.argwhere(self.array), INT64)
+    # Column by column in memory, as in PyTorch.
+    return views.transpose(literal(np.argwhere(self.array).T, INT64), 0, 1)
 
 
 def checked_positions(index: Tensor, size: int) -> Tensor:

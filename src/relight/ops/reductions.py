@@ -20,7 +20,7 @@ from relight.tensor.gradients.overrides import derivative
 from relight.tensor.layout import Dims, wrap_dim, wrap_dims
 from relight.tensor.movement import gather
 from relight.tensor.parts import magnitude, squared_magnitude
-from relight.tensor.promotion import cast, duplicate
+from relight.tensor.promotion import cast
 from relight.tensor.reductions import (
     extreme_index,
     largest,
@@ -147,7 +147,7 @@ def _quantify(
     dtype, truths = UINT8 if self.dtype is UINT8 else BOOL, cast(self, BOOL)
     if chosen == []:
         # Here alone, an empty list names no dimension.
-        return duplicate(truths, dtype)
+        return cast(views.copied(truths), dtype)
     return cast(reduce(primitive, truths, chosen, keepdim), dtype)
 
 

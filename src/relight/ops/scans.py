@@ -7,20 +7,20 @@ from collections.abc import Callable
 
 from relight.errors import runtime_error
 from relight.ops.indexing import at_least_1d
-from relight.ops.joining import cat
+from relight.ops.joining import cat, flip
 from relight.ops.reductions import sum_, widened
 from relight.ops.shapes import existing_dim, slice_
-from relight.ops.support import floating, promoted, require_real, require_shape
+from relight.ops.support import floating, promoted, require_rank, require_real, require_shape
 from relight.ops.table import operator, register
 from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, UINT8, Scalar
 from relight.tensor.layout import replaced, wrap_dim, wrap_dims
-from relight.tensor.movement import full, gather, write
+from relight.tensor.movement import full, gather, positions, write
 from relight.tensor.pointwise import Operand
 from relight.tensor.primitive import Form
-from relight.tensor.promotion import cast, duplicate, result_type
+from relight.tensor.promotion import as_tensor, cast, duplicate, result_type
 from relight.tensor.reductions import (
     running_extreme_index,
     running_log_total,
@@ -58,6 +58,17 @@ for _name, _function in {"cumsum": cumsum, "cumprod": cumprod}.items():
         f"aten::{_name}_(Tensor(a!) self, int dim, *, ScalarType? dtype=None) -> Tensor(a!)",
         functools.partial(_scan_in_place, _function),
     )
+
+
+@operator("aten::vander(Tensor x, int? N=None, bool increasing=False) -> Tensor")
+def vander(self: Tensor, count: int | None, increasing: bool) -> Tensor:
+    require_rank("vander", "x", self, 1)
+    if count is not None and count < 0:
+        raise runtime_error(f"vander cannot have {count} columns")
+    degrees = positions(self.numel if count is None else count)
+    column = views.unsqueeze(widened(self, None), 1)
+    powers = cumprod(p.where(p.equal(degrees, 0), as_tensor(1, column.dtype), column), 1)
+    return powers if increasing else flip(powers, [1])
 
 
 @operator("aten::logcumsumexp(Tensor self, int dim) -> Tensor")

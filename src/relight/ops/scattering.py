@@ -23,7 +23,15 @@ from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, INT64, Scalar
 from relight.tensor.layout import broadcast_sizes, replaced, wrap_dim
-from relight.tensor.movement import full, gather, scatter, scatter_extreme, scatter_product, write
+from relight.tensor.movement import (
+    convert,
+    full,
+    gather,
+    scatter,
+    scatter_extreme,
+    scatter_product,
+    write,
+)
 from relight.tensor.pointwise import Operand
 from relight.tensor.primitive import Form
 from relight.tensor.promotion import as_tensor, cast, duplicate
@@ -78,7 +86,7 @@ def _reduction(name: str, known: dict[str, str], include_self: bool = True) -> U
 
 def _scatter(update: Update, self: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
     dim, places = wrap_dim(dim, self.ndim), at_least_1d(as_index("scatter", index))
-    result = duplicate(self, self.dtype)
+    result = views.copied(self)
     if not index.numel:
         return result
     if isinstance(source, Tensor):
@@ -92,11 +100,12 @@ def _scatter(update: Update, self: Tensor, dim: int, index: Tensor, source: Oper
 
 
 _PLACES = "Tensor self, int dim, Tensor index"
-for _signature, _update in {
+_UPDATES: dict[str, Update] = {
     f"scatter.src({_PLACES}, Tensor src)": _assign,
     f"scatter.value({_PLACES}, Scalar value)": _assign,
     f"scatter_add({_PLACES}, Tensor src)": _add,
-}.items():
+}
+for _signature, _update in _UPDATES.items():
     register(f"aten::{_signature} -> Tensor", functools.partial(_scatter, _update), in_place=True)
 
 
@@ -189,7 +198,7 @@ def put(self: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor
     places = views.flat(checked_positions(as_index("put", index), self.numel))
     update = _add if accumulate else _assign
     result = _update_slices("put", update, views.flat(self), 0, places, views.flat(source))
-    return views.reshape(result, self.sizes)
+    return convert(views.reshape(result, self.sizes), self.dtype, p.result_layout([self])[1])
 
 
 @operator("aten::masked_scatter(Tensor self, Tensor mask, Tensor source) -> Tensor", in_place=True)

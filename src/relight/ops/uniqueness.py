@@ -8,6 +8,7 @@ import numpy as np
 
 from relight.errors import runtime_error
 from relight.ops.indexing import index_select
+from relight.ops.rearranging import movedim
 from relight.ops.shapes import existing_dim
 from relight.ops.support import require_real
 from relight.ops.table import operator, register
@@ -37,7 +38,8 @@ def _distinct_slices(self: Tensor, dim: int, sorts: bool) -> Distinct:
     is_first[1:] = (rows[1:] != rows[:-1]).any(1)
     inverse = np.empty(count, np.int64)
     inverse[order] = np.cumsum(is_first) - 1
-    values = index_select(self, dim, literal(order[is_first], INT64))
+    chosen = index_select(movedim(self, [dim], [0]), 0, literal(order[is_first], INT64))
+    values = movedim(chosen, [0], [dim])
     return values, literal(inverse, INT64), literal(np.bincount(inverse), INT64)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import os
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,8 @@ class Generator:
     def reseed(self, seed: int) -> None:
         self._bits = np.random.MT19937()
         # Only NumPy's legacy class seeds the state by the original recipe.
-        self._bits.state = np.random.RandomState(seed & 0xFFFFFFFF).get_state(legacy=False)
+        state: Any = np.random.RandomState(seed & 0xFFFFFFFF).get_state(legacy=False)
+        self._bits.state = state
         self._spare_normals: list[float] = []
 
     def integers(self, count: int, is_wide: bool) -> Array:
@@ -35,7 +37,8 @@ class Generator:
     def uniform(self, count: int, is_double: bool = True) -> Array:
         """From 0 up to 1, in float64 or float32."""
         digits, dtype = (53, np.float64) if is_double else (24, np.float32)
-        return (self.integers(count, is_double) % (1 << digits)).astype(dtype) / (1 << digits)
+        whole: Array = (self.integers(count, is_double) % (1 << digits)).astype(dtype)
+        return whole / (1 << digits)
 
     def normal(self, count: int) -> Array:
         """They come in pairs, and one left over is kept for the next draw."""
@@ -72,7 +75,7 @@ class Generator:
         while True:
             u, v = self.uniform(2) - (0.5, 0)
             margin = 0.5 - abs(u)
-            count = math.floor((2 * a / margin + b) * u + rate + 0.43)
+            count: int = math.floor((2 * a / margin + b) * u + rate + 0.43)
             if margin >= 0.07 and v <= 0.9277 - 3.6224 / (b - 2):
                 return count
             if count >= 0 and (margin >= 0.013 or v <= margin):
