@@ -352,3 +352,22 @@ def distinct(a: Tensor, b: Tensor):
 def case_identity_and_copies_stay_out_of_plans():
     x, y = torch.zeros(1), torch.ones(1)
     return [distinct(a, b) for a, b in [(x, y), (y, y), (y, x)]]
+
+
+def case_functions_that_pytorch_writes_in_python():
+    x, v = torch.arange(6.0).view(2, 3), torch.tensor([2, 0, 2])
+    return [
+        *(
+            torch.einsum("ij,kj->ik", x, x),
+            torch.einsum("ii", [x[:, :2]]),
+            torch.tensordot(x, x, dims=2),
+        ),
+        *(torch.meshgrid(v, v[:2], indexing="xy"), torch.atleast_2d(v, x), torch.block_diag(x, x)),
+        *(
+            v.unique(),
+            torch.unique(v, return_counts=True),
+            v.nonzero(as_tuple=True),
+            torch.where(v > 0),
+        ),
+        *(torch.broadcast_shapes(x.shape, 3, (4, 1, 1)), torch.cdist(x, x + 1), F.max_pool1d(x, 2)),
+    ]

@@ -70,7 +70,11 @@ _FIELDS: dict[Type, dict[str, tuple[Type, str]]] = {
     RANGE: {name: (INT, name) for name in ("start", "stop", "step")},
     SLICE: {name: (optional(INT), name) for name in ("start", "stop", "step")},
     DEVICE: {"type": (STR, "type"), "index": (optional(INT), "index")},
-    DTYPE: {"is_floating_point": (BOOL, "is_floating"), "itemsize": (INT, "size")},
+    DTYPE: {
+        "is_floating_point": (BOOL, "is_floating"),
+        "is_complex": (BOOL, "is_complex"),
+        "itemsize": (INT, "size"),
+    },
     CLASS: {name: (STR, name) for name in ("__name__", "__qualname__")},
 }
 _FLOAT_LIMITS = ("eps", "max", "min", "tiny", "smallest_normal", "resolution")

@@ -12,7 +12,7 @@ OPERATORS = {
     **{name: name for name in ("softplus", "sigmoid", "tanh", "pad")},
     **{f"{name}{n}d": f"{name}{n}d" for name in ("avg_pool", "conv_transpose") for n in (1, 2, 3)},
     **{name: name for name in ("scaled_dot_product_attention", "one_hot", "cosine_similarity")},
-    "logsigmoid": "log_sigmoid",
+    **dict.fromkeys(("logsigmoid", "log_sigmoid"), "log_sigmoid"),
 }
 
 

@@ -206,6 +206,15 @@ def norm(
     return torch.linalg.vector_norm(input, 2 if p is None else p, dim, keepdim, dtype=dtype)
 
 
+def broadcast_shapes(*shapes: Any) -> Any:
+    result = torch.Size()
+    for shape in shapes:
+        result = torch.ops.aten.broadcast_shapes(
+            result, [shape] if isinstance(shape, int) else shape
+        )
+    return result
+
+
 def element_size(tensor: Any) -> Any:
     return tensor.dtype.itemsize
 

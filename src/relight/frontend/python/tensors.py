@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from types import FunctionType
 from typing import TYPE_CHECKING
 
 from relight.frontend.python import (
     calls,
+    conditions,
     containers,
     functional,
     gradients,
@@ -16,9 +18,9 @@ from relight.frontend.python import (
     spreading,
 )
 from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.bounds import DTYPE, REALS, TUPLES, is_numeric
+from relight.frontend.python.bounds import DTYPE, NUMBERS, TUPLES, is_numeric
 from relight.frontend.python.compiler import suggestion
-from relight.frontend.python.torch_names import CONSTANTS, TorchName, real_object
+from relight.frontend.python.torch_names import CONSTANTS, TORCH, TorchName, real_object
 from relight.ir.graph import Value
 from relight.ops import table
 from relight.ops.custom import how_to_register_operator
@@ -58,26 +60,29 @@ _CASTS = {
         name: name
         for name in ("int", "float", "double", "long", "short", "half", "bool", "bfloat16")
     },
+    "cfloat": "complex64",
+    "cdouble": "complex128",
     "byte": "uint8",
     "char": "int8",
 }
-_SYNONYMS = {
-    "nelement": "numel",
-    "ndimension": "dim",
-    "multiply": "mul",
-    "divide": "div",
-    "subtract": "sub",
-    "negative": "neg",
-    "absolute": "abs",
-    "greater": "gt",
-    "less": "lt",
-    "swapaxes": "transpose",
-    "swapdims": "transpose",
-}
+_SYNONYMS = {"nelement": "numel", "ndimension": "dim"}
 _WRITTEN_IN_PYTHON = {
     "norm": prelude.norm,
     "element_size": prelude.element_size,
     "new_tensor": prelude.new_tensor,
+}
+
+
+# PyTorch writes these in Python, around operators that take other arguments.
+_ONLY_FROM_SOURCE = (
+    *("tensordot", "cdist", "unique", "unique_consecutive", "stft", "lu"),
+    *("unravel_index", "align_tensors"),
+)
+# These take tensors either one by one or in a list, after so many other arguments.
+_TAKE_SEVERAL = {
+    **dict.fromkeys(("broadcast_tensors", "block_diag", "cartesian_prod", "chain_matmul"), 0),
+    "meshgrid": 0,
+    "einsum": 1,
 }
 
 
@@ -97,7 +102,9 @@ def _method_schemas(name: str) -> list[Schema]:
 
 
 def has_method(name: str) -> bool:
-    return name in (*_CASTS, *_WRITTEN_IN_PYTHON, "tolist", "type") or bool(_method_schemas(name))
+    return name in (*_CASTS, *_WRITTEN_IN_PYTHON, *_ONLY_FROM_SOURCE, "tolist", "type") or bool(
+        _method_schemas(name)
+    )
 
 
 def missing(c: Compiler, owner: str, name: str) -> Exception:
@@ -141,6 +148,8 @@ def call_method(c: Compiler, tensor: Value, name: str, args: Arguments) -> Value
     if name == "where" and args.positional:
         condition, *rest = args.positional
         return _call_function(c, name, Arguments([condition, tensor, *rest], args.keywords))
+    if name in (*_ONLY_FROM_SOURCE, "nonzero"):
+        return _call_function(c, name, args.after(tensor))
     if name in _WRITTEN_IN_PYTHON:
         return calls.call_static(c, _WRITTEN_IN_PYTHON[name], args.after(tensor))
     return call_operator(c, name, args.after(tensor))
@@ -171,7 +180,7 @@ def binary(c: Compiler, name: str, left: Value, right: Value) -> Value | None:
 def _is_data(type_: Type) -> bool:
     if isinstance(type_, (ListType, UnionType, *TUPLES)):
         return all(map(_is_data, type_.parts))
-    return type_ in (*REALS, TENSOR, NESTED, RANGE, NEVER)
+    return type_ in (*NUMBERS, TENSOR, NESTED, RANGE, NEVER)
 
 
 def _from_data(c: Compiler, data: Value, dtype: Value, device: Value) -> Value:
@@ -209,10 +218,37 @@ def _call_function(c: Compiler, name: str, args: Arguments) -> Value:
         return calls.call_handler(c, f"torch.{name}", _tensor, args)
     if name == "device" and [value.type for value in args.positional] == [DEVICE]:
         return args.positional[0]
-    if name == "broadcast_tensors":
-        args = Arguments([spreading.all_positional(c, args)], args.keywords)
+    if name in _ONLY_FROM_SOURCE:
+        if not (function := real_object(getattr(TORCH, name))):
+            raise c.unsupported(f"`torch.{name}` without torch", f"use `torch.ops.aten.{name}`")
+        return calls.call_function(c, function, args)
+    if name in _TAKE_SEVERAL or (name.startswith("atleast_") and len(args.positional) > 1):
+        args = _listed(c, args, _TAKE_SEVERAL.get(name, 0))
+    if name == "broadcast_shapes":
+        return calls.call_static(c, prelude.broadcast_shapes, args)
+    if name == "nonzero" and "as_tuple" in args.keywords:
+        given = Arguments(
+            args.positional, {k: v for k, v in args.keywords.items() if k != "as_tuple"}
+        )
+        forms = (
+            functools.partial(_call_by_schema, c, each, given) for each in ("nonzero_numpy", name)
+        )
+        return c.choose(conditions.truth(c, args.keywords["as_tuple"]), *forms)
     if name == "norm":
         return calls.call_static(c, prelude.norm, args)
+    return _call_by_schema(c, name, args)
+
+
+def _listed(c: Compiler, args: Arguments, leading: int) -> Arguments:
+    tensors = Arguments(args.positional[leading:], rest=args.rest)
+    if len(tensors.positional) == 1 and tensors.positional[0].type is not TENSOR:
+        return args
+    return Arguments(
+        [*args.positional[:leading], spreading.all_positional(c, tensors)], args.keywords
+    )
+
+
+def _call_by_schema(c: Compiler, name: str, args: Arguments) -> Value:
     if not (schemas := _schemas(name)):
         raise missing(c, "torch", name)
     return overloads.emit_call(c, f"torch.{name}", schemas, args)
@@ -222,7 +258,9 @@ def call_named(c: Compiler, target: TorchName, args: Arguments) -> Value:
     home, _, name = target.path.rpartition(".")
     if target.path == "torch.autograd.grad":
         return gradients.call_grad(c, args)
-    if home in ("torch", "torch._VF", "torch._C", "torch._C._nn", "torch.autograd"):
+    if home == "torch._VF" or home.endswith("._VariableFunctions"):
+        return _call_by_schema(c, name, args)
+    if home in ("torch", "torch._C", "torch._C._nn", "torch.autograd"):
         return _call_function(c, name, args)
     if home == "torch.Tensor" and args.positional:
         receiver, *rest = args.positional

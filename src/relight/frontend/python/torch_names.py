@@ -14,7 +14,6 @@ from relight.values.objects import Device
 # Where PyTorch defines what it offers under another name.
 _HOMES = {
     "torch._C._nn": "torch.nn.functional",
-    "torch._VF": "torch",
     "torch.functional": "torch",
     "torch._tensor": "torch",
     "torch.autograd.grad_mode": "torch",
@@ -36,6 +35,8 @@ _DTYPE_ALIASES = {
     "short": "int16",
     "int": "int32",
     "long": "int64",
+    "cfloat": "complex64",
+    "cdouble": "complex128",
 }
 _FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
 CONSTANTS: dict[str, Any] = {
@@ -88,6 +89,12 @@ def translated(value: Any) -> Any:
         return named(f"torch.ops.{value}")
     if isinstance(value, (type, FunctionType, BuiltinFunctionType)):
         home = _HOMES.get(str(value.__module__), str(value.__module__))
+        # PyTorch's private Python has no other name, and is compiled from its source.
+        if (
+            isinstance(value, FunctionType)
+            and real_object(named(f"{home}.{value.__name__}")) is not value
+        ):
+            return value
         is_offered = home in ("torch", "torch.jit", "torch.nn.functional", "torch.ops.aten")
         if home in ("torch.futures", "torch.overrides") or is_offered:
             return named(f"{home}.{value.__name__}")
