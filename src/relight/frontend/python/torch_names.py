@@ -35,8 +35,6 @@ _DTYPE_ALIASES = {
     "short": "int16",
     "int": "int32",
     "long": "int64",
-    "cfloat": "complex64",
-    "cdouble": "complex128",
 }
 _FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
 CONSTANTS: dict[str, Any] = {
