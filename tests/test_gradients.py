@@ -179,6 +179,19 @@ def test_a_gradient_that_relight_lacks_is_refused(out, engine):
 
 
 @engines
+def test_a_gradient_by_an_expanded_tensor_is_right_or_refused(engine):
+    start = "wide = x.requires_grad_().expand(2, 3)\nweights = torch.arange(6.0).view(2, 3)\n"
+    direct, flipped = (
+        source_of(f"{start}return list(torch.autograd.grad([({use} * weights).sum()], [wide]))")
+        for use in ("wide", "wide.flip([0])")
+    )
+    x = floats(3)
+    assert_same(load(direct, engine)(x), eager(direct, x))
+    with pytest.raises(NotImplementedError, match="overlap"):
+        load(flipped, engine)(x)
+
+
+@engines
 def test_an_overwritten_value_is_used_as_it_was(engine):
     """PyTorch raises here."""
     body = "y = x.requires_grad_().exp()\nout = (y * y).sum()\ny.zero_()\nout.backward()\nreturn x.grad"

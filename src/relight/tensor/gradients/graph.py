@@ -103,11 +103,14 @@ def propagate(seeds: Sequence[tuple[Node, Tensor]], inputs: Collection[Node]) ->
             pieces[node] = []
     for node, seed in seeds:
         pieces.get(node, []).append((node.region, seed))
-    walk = Walk({}, [])
+    walk, viewed = Walk({}, []), set()
     while pieces:
         node, arrived = pieces.popitem()
         gradient = None
         if arrived and (node in inputs or not isinstance(node, View)):
+            if node in viewed and node.region.overlapping_dim() is not None:
+                # Strides do not tell which of the elements in one place a view was taken from.
+                raise unsupported("a gradient by a tensor whose elements overlap, through views")
             gradient = assemble(arrived, node.region)
         if node in inputs:
             walk.gradients[node] = gradient
@@ -116,6 +119,7 @@ def propagate(seeds: Sequence[tuple[Node, Tensor]], inputs: Collection[Node]) ->
             continue
         if isinstance(node, View):
             pieces[node.sources[0]] += arrived
+            viewed.add(node.sources[0])
             continue
         assert gradient
         walk.passed.append(node)

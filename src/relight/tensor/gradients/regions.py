@@ -78,7 +78,7 @@ Piece = tuple[Region, Tensor]
 
 
 def assemble(pieces: Sequence[Piece], whole: Region) -> Tensor:
-    """The sum of `pieces`, in the shape of `whole`."""
+    """The sum of `pieces`, in the shape of `whole`. If that overlaps itself, they must equal it."""
     dtype = pieces[0][1].dtype
     by_region: dict[Region, Tensor] = {}
     for region, gradient in pieces:
@@ -88,9 +88,6 @@ def assemble(pieces: Sequence[Piece], whole: Region) -> Tensor:
     for piece in by_region.items():
         if not piece[1].numel:
             continue
-        if whole.overlapping_dim() is not None:
-            # Strides do not tell which of the elements in one place a view was taken from.
-            raise unsupported("a gradient by an expanded or overlapping tensor, through its views")
         region, gradient = _without_repeats(*piece)
         if region.has_places_of(whole):
             result = _plus(result, _rearranged(gradient, region, whole))
