@@ -19,8 +19,10 @@ LEFT_OUT = {}
 
 def as_case(info, sample):
     built, called = sample.constructor_input, sample.forward_input
-    archive = saved(info.module_cls(*built.args, **built.kwargs).eval())
-    return Case(archive, called.args, called.kwargs)
+    module = info.module_cls(*built.args, **built.kwargs).float().eval()
+    if isinstance(module, torch.nn.modules.lazy.LazyModuleMixin):
+        module(*called.args, **called.kwargs)  # Its first call makes its parameters.
+    return Case(saved(module), called.args, called.kwargs)
 
 
 def judged(info):

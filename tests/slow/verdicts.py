@@ -134,7 +134,7 @@ class Verdict:
 
 def _gist(error):
     lines = str(error).strip()
-    found = re.search("does not support (.*)", lines)
+    found = re.search("(?:does not support|\nRuntimeError:) (.*)", lines)
     return (found[1] if found else lines.partition("\n")[0])[:120]
 
 
