@@ -11,9 +11,15 @@ import pytest
 import torch
 from support import saved
 from torch.testing._internal.common_modules import module_db
-from verdicts import Case, Verdict, conclude
+from verdicts import Case, Verdict
 
-# Entries that PyTorch can script, and that do not pass.
+# Entries of which PyTorch can script no sample. They count for nothing.
+UNSCRIPTABLE = {
+    **{f"nn.ConstantPad{n}d": "its samples pad with an int, where a float is due" for n in "123"},
+    "nn.GaussianNLLLoss": "its source has a comprehension with an `if`",
+    "nn.LinearCrossEntropyLoss": "it holds options whose `__init__` has no source",
+}
+# Entries that count, and do not pass, each with its reason.
 LEFT_OUT = {}
 
 
@@ -55,4 +61,13 @@ def judged(info):
 @pytest.mark.parametrize("info", module_db, ids=lambda info: info.name)
 def test_passes_or_is_left_out(info):
     warnings.simplefilter("ignore")
-    conclude(judged(info), info.name in LEFT_OUT)
+    verdict = judged(info)
+    verdict.assert_none_wrong()
+    assert verdict.passes == (info.name not in UNSCRIPTABLE | LEFT_OUT), str(verdict)
+    assert not (verdict.refused and info.name in UNSCRIPTABLE), "PyTorch can script it"
+
+
+def test_nineteen_entries_in_twenty_pass():
+    """The test above holds the tables to the truth."""
+    assert {*UNSCRIPTABLE, *LEFT_OUT} <= {info.name for info in module_db}
+    assert 1 - len(LEFT_OUT) / (len(module_db) - len(UNSCRIPTABLE)) >= 0.95

@@ -13,7 +13,7 @@ from open_results import SETTLED
 from support import saved
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
-from verdicts import Case, Verdict, as_arrays, conclude, copied, spread
+from verdicts import Case, Verdict, as_arrays, copied, spread
 
 DTYPES = (torch.float32, torch.int64, torch.bool)
 OTHER_DTYPES = (torch.float64, torch.uint8, torch.float16, torch.complex64)
@@ -40,7 +40,12 @@ OUT_OF_SCOPE = {
     """,
 }
 # Entries that count, and do not pass.
-LEFT_OUT = {}
+LEFT_OUT = {
+    "only PyTorch's own backward pass calls it": "_softmax_backward_data native_dropout_backward",
+    "relight lacks it": "hash_tensor",
+    "NumPy has no half-precision complex dtype": "chalf",
+    "2 samples are right in float64 alone": "nn.functional.multi_head_attention_forward",
+}
 # In float64, PyTorch has only 6 to 9 digits of these. test_pointwise.py holds them to mpmath.
 ROUGH_IN_FLOAT64 = [f"special.bessel_{kind}" for kind in ("j0", "j1", "y0", "y1")]
 ROUGH_IN_FLOAT64 += ["special.airy_ai"]
@@ -126,7 +131,18 @@ def counted_dtypes(op):
 @pytest.mark.parametrize("op", ENTRIES, ids=lambda op: op.full_name)
 def test_passes_or_is_left_out(op):
     warnings.simplefilter("ignore")
-    conclude(judged(op, counted_dtypes(op)), op.full_name in names(LEFT_OUT))
+    verdict = judged(op, counted_dtypes(op))
+    verdict.assert_none_wrong()
+    # How an ill-conditioned sample rounds depends on the processor.
+    if op.full_name not in ILL_CONDITIONED:
+        assert verdict.passes == (op.full_name not in names(LEFT_OUT)), str(verdict)
+
+
+def test_nine_entries_in_ten_pass():
+    """The test above holds the table to the truth."""
+    assert {*names(OUT_OF_SCOPE)} <= {op.full_name for op in op_db}
+    assert {*ILL_CONDITIONED} <= {*names(LEFT_OUT)} <= {op.full_name for op in ENTRIES}
+    assert 1 - len(names(LEFT_OUT)) / len(ENTRIES) >= 0.9
 
 
 @pytest.mark.parametrize("op", ENTRIES, ids=lambda op: op.full_name)
@@ -135,5 +151,4 @@ def test_other_dtypes_are_right_or_refused(op):
     choose = functools.partial(spread, most=MOST_OF_OTHER_DTYPES)
     is_rough = op.full_name in ROUGH_IN_FLOAT64
     dtypes = [dtype for dtype in OTHER_DTYPES if not (is_rough and dtype is torch.float64)]
-    verdict = judged(op, supported(op, dtypes), choose)
-    assert not verdict.wrong, f"{verdict}\n{verdict.wrong[0][:3000]}"
+    judged(op, supported(op, dtypes), choose).assert_none_wrong()

@@ -7,7 +7,6 @@ import re
 
 import ml_dtypes
 import numpy as np
-import pytest
 import torch
 from support import assert_same, is_refusal, largest_magnitude, load, mapped
 from torch.utils._pytree import tree_map
@@ -99,6 +98,9 @@ class Verdict:
     def passes(self):
         return bool(self.right) and not (self.wrong or self.refused or self.imprecise)
 
+    def assert_none_wrong(self):
+        assert not self.wrong, f"{self}\n{self.wrong[0][:3000]}"
+
     def add(self, samples, make_case):
         compiled = spread(range(len(samples)), MOST_COMPILED)
         for index, sample in enumerate(samples):
@@ -136,11 +138,3 @@ def _gist(error):
     lines = str(error).strip()
     found = re.search("(?:does not support|\nRuntimeError:) (.*)", lines)
     return (found[1] if found else lines.partition("\n")[0])[:120]
-
-
-def conclude(verdict, is_left_out):
-    assert not verdict.wrong, f"{verdict}\n{verdict.wrong[0][:3000]}"
-    if is_left_out:
-        assert not verdict.passes, "it passes, and need not be left out"
-    elif not verdict.passes:
-        pytest.skip(str(verdict))
