@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable
 
 from relight.errors import runtime_error
-from relight.ops import arithmetic
 from relight.ops.activations import log_sigmoid
+from relight.ops.arithmetic import absolute, add, mul, power, sub, where
 from relight.ops.reductions import mean, sum_
 from relight.ops.shapes import squeeze
 from relight.ops.support import floating, promoted, require_all, require_same_dtype, require_shape
@@ -37,13 +37,13 @@ def _loss(penalty: Callable[..., Tensor], self: Tensor, target: Tensor, reductio
 
 register(
     "aten::mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
-    functools.partial(_loss, lambda x, y: arithmetic.power(p.subtract(x, y), 2)),
+    functools.partial(_loss, lambda x, y: power(p.subtract(x, y), 2)),
 )
 
 
 @operator("aten::l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor")
 def l1_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
-    return reduced(arithmetic.absolute(arithmetic.sub(self, target)), reduction)
+    return reduced(absolute(sub(self, target)), reduction)
 
 
 def _rounded_corner(width: float, slope: float, x: Tensor, y: Tensor) -> Tensor:
@@ -75,7 +75,7 @@ def huber_loss(self: Tensor, target: Tensor, reduction: int, delta: float) -> Te
 def soft_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
     if not self.dtype.is_floating:
         raise runtime_error(f"soft_margin_loss needs a floating dtype, not {self.dtype}")
-    losses = arithmetic.mul(self, views.broadcast(cast(target, self.dtype), self.sizes))
+    losses = mul(self, views.broadcast(cast(target, self.dtype), self.sizes))
     for step in (p.negate, p.exp, p.log1p):  # Half types round, and overflow, at each.
         losses = promoted(step, losses)
     return reduced(losses, reduction)
@@ -138,7 +138,7 @@ def binary_cross_entropy_with_logits(
     logits, wanted = views.broadcast(cast(self, work), target.sizes), cast(target, work)
     log_chance = log_sigmoid(logits)
     if pos_weight is not None:
-        extra = _weighted(wanted, arithmetic.sub(pos_weight, 1))
+        extra = _weighted(wanted, sub(pos_weight, 1))
         log_chance = p.multiply(log_chance, p.add(extra, 1.0))
     losses = p.subtract(p.multiply(p.subtract(1.0, wanted), logits), log_chance)
     return cast(reduced(_weighted(losses, weight), reduction), target.dtype)
@@ -165,13 +165,13 @@ def kl_div(self: Tensor, target: Tensor, reduction: int, log_target: bool) -> Te
 def poisson_nll_loss(
     input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int
 ) -> Tensor:
-    def formula(x: Tensor, count: Tensor) -> Tensor:
-        rate, log_rate = (p.exp(x), x) if log_input else (x, p.log(p.add(x, eps)))
-        losses = p.subtract(rate, p.multiply(count, log_rate))
-        if full:  # Stirling's approximation of log(count!).
-            leading = p.subtract(p.multiply(count, p.log(count)), count)
-            stirling = p.add(leading, p.multiply(p.log(p.multiply(count, 2 * math.pi)), 0.5))
-            losses = p.add(losses, p.where(p.less_equal(count, 1.0), 0.0, stirling))
-        return reduced(losses, reduction)
-
-    return promoted(formula, input, target, floating=True)
+    # Step by step, since the terms cancel and PyTorch rounds half types at each.
+    exp, log = (functools.partial(promoted, step, floating=True) for step in (p.exp, p.log))
+    rate, log_rate = (exp(input), input) if log_input else (input, log(add(input, eps)))
+    losses = sub(rate, mul(target, log_rate))
+    if full:  # Stirling's approximation of log(target!).
+        leading = sub(mul(target, log(target)), target)
+        stirling = add(leading, mul(log(mul(target, 2 * math.pi)), 0.5))
+        extra = where(promoted(p.less_equal, target, 1), 0, stirling)
+        losses = cast(add(losses, extra), losses.dtype)
+    return reduced(losses, reduction)
