@@ -200,8 +200,13 @@ def norm(
     input: Any, p: Any = "fro", dim: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> Any:
     if isinstance(p, str):
+        if p == "nuc":
+            matrix = input if dtype is None else input.to(dtype)
+            if dim is None:
+                return torch.ops.aten.nuclear_norm(matrix, keepdim)
+            return torch.ops.aten.nuclear_norm(matrix, dim, keepdim)
         if p != "fro":
-            raise NotImplementedError("relight does not support the nuclear norm")
+            raise RuntimeError(f"a norm is 'fro', 'nuc' or a number, not {p!r}")
         p = 2
     return torch.linalg.vector_norm(input, 2 if p is None else p, dim, keepdim, dtype=dtype)
 
