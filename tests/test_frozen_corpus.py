@@ -4,7 +4,7 @@ import copy
 
 import pytest
 from support import ENGINES, corpus_case, needs_corpus, no_fallback
-from test_corpus import ALWAYS_NATIVE, NAMES, REFUSED, method_of
+from test_corpus import ALWAYS_NATIVE, NAMES, method_of
 from test_ir import check as verify
 
 import relight
@@ -18,7 +18,7 @@ def frozen(case, engine):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in REFUSED])
+@pytest.mark.parametrize("name", NAMES)
 def test_gives_the_recorded_answers(name, engine):
     cases, case = corpus_case(name)
     module = frozen(case, engine)

@@ -55,4 +55,4 @@ def test_rejects_what_pytorch_rejects(expression, cause):
     ],
 )
 def test_derivatives_hold_at_zeros_and_ties(body, second):
-    check_derivatives(body, fractions(3, 4), fractions(4), second)
+    check_derivatives(body, fractions(3, 4), fractions(4), second=second)

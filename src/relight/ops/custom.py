@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from relight.errors import program_error
+from relight.ir.attributes import Kind
 from relight.ir.function import Function
 from relight.ir.graph import Graph, Node
 from relight.ops import table
@@ -43,6 +44,8 @@ def _method_graph(body: Callable[..., Any], schema: Schema) -> Graph:
     graph = Graph()
     inputs = [graph.add_parameter(formal.type, formal.name) for formal in schema.arguments]
     call = graph.append(Node(_METHOD_CALL, inputs, [schema.result], schema=overload))
+    # Methods may have the same arguments, so a printed graph must say which one this is.
+    call.attributes.set("overload", Kind.STRING, schema.name)
     graph.add_return(call.output)
     return graph
 

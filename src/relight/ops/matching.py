@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from relight.errors import CompileError
+from relight.ir.attributes import Kind
 from relight.ir.graph import Node
 from relight.ops.table import Operator, overloads
 from relight.types.schema import Argument, Schema
@@ -110,9 +111,12 @@ def match_overloads(
 
 
 def operator_of(node: Node) -> Operator:
-    """The operator that `node` calls. A parsed graph names no overloads, so its types choose."""
+    """The operator that `node` calls. In a parsed graph, types choose the overload if it has no name."""
     types = [value.type for value in node.inputs]
+    named = node.attributes.get("overload", Kind.STRING) if "overload" in node.attributes else None
     for candidate in overloads(node.kind):
+        if named not in (None, candidate.schema.overload):
+            continue
         if candidate.schema is node.schema or (not node.schema and _fits(candidate.schema, types)):
             node.schema = candidate.schema
             return candidate
