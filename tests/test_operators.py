@@ -128,6 +128,8 @@ def test_runs_with_the_help_of_numpy(expression):
         ("bool(x)", "ambiguous"),
         ("x[:0].max()", "no extreme"),
         ("aten.pad(c, [9, 0], 'reflect')", "too wide"),
+        ("aten.reflection_pad2d(c, [1, 1])", "needs 4 widths"),
+        ("aten.replication_pad1d(c, [1, 1, 1, 1])", "needs 2 widths"),
         ("u.clone().fill_(300)", "without overflow"),
     ],
 )

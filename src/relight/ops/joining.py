@@ -155,6 +155,12 @@ def pad(self: Tensor, widths: list[int], mode: str, value: Scalar | None = None)
     return views.contiguous(result)
 
 
+def _pad_of_rank(rank: int, mode: str, self: Tensor, widths: list[int]) -> Tensor:
+    if len(widths) != 2 * rank:
+        raise runtime_error(f"{rank}-d {mode} padding needs {2 * rank} widths, not {widths}")
+    return pad(self, widths, mode)
+
+
 register(
     "aten::constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor",
     lambda self, widths, value: pad(self, widths, "constant", value),
@@ -167,5 +173,5 @@ for _rank in (1, 2, 3):
     for _name, _mode in (("reflection", "reflect"), ("replication", "replicate")):
         register(
             f"aten::{_name}_pad{_rank}d(Tensor self, SymInt[{2 * _rank}] padding) -> Tensor",
-            functools.partial(pad, mode=_mode),
+            functools.partial(_pad_of_rank, _rank, _mode),
         )
