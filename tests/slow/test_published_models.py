@@ -12,7 +12,7 @@ import torch
 from support import (
     ENGINES,
     RNG,
-    TOLERANCES,
+    assert_same,
     floats,
     largest_magnitude,
     load,
@@ -84,33 +84,43 @@ def whisper_encoder():
     return Network(encoder, ["input_features"], "last_hidden_state"), calls
 
 
-def traced(make):
-    """The archive, the calls, and PyTorch's answers in single and in double precision."""
+def answers(make):
+    """relight's answer for each engine and call, with PyTorch's in single and in double precision."""
     network, calls = make()
     with torch.no_grad():
         script = torch.jit.trace(network.eval(), to_torch(calls[0]), check_trace=False)
     archive, singles = script.save_to_buffer(), [torch_call(script, args)[0] for args in calls]
     doubled = mapped(calls, lambda each: each.astype(float) if each.dtype.kind == "f" else each)
-    return archive, calls, singles, [torch_call(network.double(), args)[0] for args in doubled]
-
-
-def check_network(make):
-    archive, calls, singles, doubles = traced(make)
+    doubles = [torch_call(network.double(), args)[0] for args in doubled]
     for engine in ENGINES:
         module = load(archive, engine)
         for args, single, double in zip(calls, singles, doubles):
             assert engine != "native" or module.explain(*args).fallbacks == ()
             with no_fallback() if engine == "native" else contextlib.nullcontext():
                 actual = module(*args)
-            assert (actual.dtype, actual.shape) == (single.dtype, single.shape)
-            # A deep network can amplify rounding until PyTorch itself misses the usual bound.
-            usual = TOLERANCES["float32"][1] * largest_magnitude(double)
-            assert np.abs(actual - double).max() <= max(usual, 2 * np.abs(single - double).max())
+            yield actual, single, double
+
+
+def check_whisper():
+    results = list(answers(whisper_encoder))
+    # It amplifies rounding until PyTorch's own float32 answer is outside the usual bound of the
+    # true one. So relight's error must be of the same order, and a miss of that bound is shown.
+    for actual, single, double in results:
+        assert (actual.dtype, actual.shape) == (single.dtype, single.shape)
+        assert np.abs(actual - double).max() <= 2 * np.abs(single - double).max()
+    try:
+        for actual, single, _ in results:
+            assert_same(actual, single, largest_magnitude(single))
+    except AssertionError as miss:
+        pytest.xfail(f"outside the usual bound: {miss}")
 
 
 # In one test, so that parallel workers never hold several networks at once.
 def test_they_match_pytorch_in_one_native_call(subtests):
     warnings.simplefilter("ignore")
-    for make in (minilm, resnet50, distilgpt2, whisper_encoder):
+    for make in (minilm, resnet50, distilgpt2):
         with subtests.test(make.__name__):
-            check_network(make)
+            for actual, single, _ in answers(make):
+                assert_same(actual, single, largest_magnitude(single))
+    with subtests.test("whisper_encoder"):
+        check_whisper()
