@@ -21,7 +21,7 @@ from relight.types.subtyping import join
 from relight.values.objects import EnumMember
 
 # `x.shape` and the like: attributes of a tensor that are operators.
-_TENSOR_PROPERTIES = {
+TENSOR_PROPERTIES = {
     "shape": "aten::size",
     "ndim": "aten::dim",
     "T": "aten::numpy_T",
@@ -96,8 +96,8 @@ class GraphValue(Sugared):
                 node.output.type = type_.value_type
                 node.schema = _enum_value_overload(builder, type_)
             return GraphValue(node.output)
-        if type_ is TENSOR and name in _TENSOR_PROPERTIES:
-            return GraphValue(builder.call(_TENSOR_PROPERTIES[name], value))
+        if type_ is TENSOR and name in TENSOR_PROPERTIES:
+            return GraphValue(builder.call(TENSOR_PROPERTIES[name], value))
         if isinstance(type_, (InterfaceType, TupleType, EnumType)):
             return super().attribute(builder, name)
         return Operator(f"aten::{name}", value)

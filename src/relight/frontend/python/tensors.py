@@ -21,6 +21,7 @@ from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import DTYPE, NUMBERS, TUPLES, is_numeric
 from relight.frontend.python.compiler import suggestion
 from relight.frontend.python.torch_names import CONSTANTS, TORCH, TorchName, real_object
+from relight.frontend.sugared import TENSOR_PROPERTIES
 from relight.ir.graph import Value
 from relight.ops import table
 from relight.ops.custom import how_to_register_operator
@@ -42,17 +43,10 @@ from relight.types.subtyping import is_generic
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
 
-_FLAGS = ("is_cuda", "is_cpu", "is_sparse", "is_mkldnn", "is_quantized", "is_meta", "is_nested")
+_FLAGS = ("is_cpu", "is_sparse", "is_mkldnn", "is_quantized", "is_meta", "is_nested")
 PROPERTIES = {
-    "ndim": "aten::dim",
-    "T": "aten::numpy_T",
-    "H": "aten::matrix_H",
-    "mT": "aten::mT",
-    "mH": "aten::mH",
-    "real": "aten::real",
-    "imag": "aten::imag",
-    **{name: f"prim::{name}" for name in (*_FLAGS, "device", "layout", "data", "requires_grad")},
-    **dict.fromkeys(("shape", "dtype", "grad"), ""),
+    **TENSOR_PROPERTIES,
+    **{name: f"prim::{name}" for name in _FLAGS},
     **{name: f"aten::{name}" for name in ("is_leaf", "retains_grad")},
 }
 _CASTS = {
