@@ -1,5 +1,6 @@
 """Turns lists of expressions over a few named inputs into functions to compare with PyTorch."""
 
+import functools
 import io
 import re
 
@@ -37,12 +38,15 @@ def split(text):
     return [part.strip() for part in re.split(r"[;\n]", text) if part.strip()]
 
 
-def as_function(text):
+def function_over(inputs, text):
     """Statements may come first, each ended by ` then `."""
     *statements, result = text.split(" then ")
-    names = [name for name in INPUTS if re.search(rf"(?<![.\w']){name}\b(?!=)", text)]
+    names = [name for name in inputs if re.search(rf"(?<![.\w']){name}\b(?!=)", text)]
     source = "\n  ".join([f"def f({', '.join(names)}):", *statements, f"return {result}"])
-    return source, lambda: tuple(INPUTS[name]() for name in names)
+    return source, lambda: tuple(inputs[name]() for name in names)
+
+
+as_function = functools.partial(function_over, INPUTS)
 
 
 def check_values(text):

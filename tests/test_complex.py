@@ -1,13 +1,14 @@
 """Complex tensors against PyTorch, under both engines."""
 
+import functools
 import itertools
 import re
 
 import numpy as np
 import pytest
 import torch
+from expressions import function_over, split
 from support import ENGINES, check, check_twice, complexes, floats, load
-from test_operators import split
 from torch import nn
 
 import relight
@@ -38,10 +39,7 @@ torch.zeros(2, dtype=torch.complex64); torch.full([2], 1j); torch.tensor(2j); to
 """
 
 
-def as_function(expression):
-    names = [name for name in INPUTS if re.search(rf"(?<![.\w']){name}\b", expression)]
-    source = f"def f({', '.join(names)}):\n  return {expression}"
-    return source, lambda: tuple(INPUTS[name]() for name in names)
+as_function = functools.partial(function_over, INPUTS)
 
 
 @pytest.mark.parametrize("expression", split(EXPRESSIONS))

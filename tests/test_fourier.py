@@ -1,11 +1,12 @@
 """Fourier transforms, spectrograms and windows against PyTorch, under both engines."""
 
+import functools
 import itertools
-import re
 
 import numpy as np
 import pytest
 import torch
+from expressions import function_over, split
 from support import (
     ENGINES,
     assert_same,
@@ -19,7 +20,6 @@ from support import (
     to_numpy,
     to_torch,
 )
-from test_operators import split
 
 import relight
 
@@ -46,10 +46,7 @@ torch.istft(bins, 5, 2); torch.istft(bins, 5, 2, 5, w[:5] * 1j, return_complex=T
 """
 
 
-def as_function(expression):
-    names = [name for name in INPUTS if re.search(rf"(?<![.\w']){name}\b", expression)]
-    source = f"def f({', '.join(names)}):\n  return {expression}"
-    return source, lambda: tuple(INPUTS[name]() for name in names)
+as_function = functools.partial(function_over, INPUTS)
 
 
 @pytest.mark.parametrize("expression", split(EXPRESSIONS))

@@ -1,12 +1,13 @@
 """Tensor operators against PyTorch, under both engines. `make test-slow` goes much wider."""
 
+import functools
 import io
 import itertools
-import re
 
 import numpy as np
 import pytest
 import torch
+from expressions import function_over, split
 from support import (
     ENGINES,
     RNG,
@@ -77,14 +78,7 @@ n.argsort(stable=True, descending=True); u.argsort(0); x.t().sort(0)[0].t().view
 """
 
 
-def split(text):
-    return [part.strip() for part in re.split(r"[;\n]", text) if part.strip()]
-
-
-def as_function(expression):
-    names = [name for name in INPUTS if re.search(rf"(?<![.\w']){name}\b", expression)]
-    source = f"def f({', '.join(names)}):\n  return {expression}"
-    return source, lambda: tuple(INPUTS[name]() for name in names)
+as_function = functools.partial(function_over, INPUTS)
 
 
 @pytest.mark.parametrize("expression", split(EXPRESSIONS))

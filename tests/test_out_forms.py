@@ -5,8 +5,9 @@ import re
 import numpy as np
 import pytest
 import torch
+from expressions import split
 from support import ENGINES, check, check_twice, floats, load, to_torch
-from test_operators import as_function, split
+from test_operators import as_function
 
 import relight
 from relight.ops.table import all_operators

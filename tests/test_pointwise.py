@@ -8,8 +8,9 @@ import mpmath
 import numpy as np
 import pytest
 import torch
+from expressions import split
 from support import ENGINES, assert_same, check, check_twice, floats, load, to_torch
-from test_operators import as_function, split
+from test_operators import as_function
 
 import relight
 
