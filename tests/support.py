@@ -5,6 +5,7 @@ import copy
 import io
 import re
 import sys
+import threading
 import zipfile
 from pathlib import Path
 from unittest import mock
@@ -120,6 +121,13 @@ def largest_magnitude(value):
 
 def is_refusal(error):
     return "does not support" in str(error) or "cannot be a tensor" in str(error)
+
+
+def finish_compiling():
+    """Waits for what `auto` has left to other threads."""
+    for thread in threading.enumerate():
+        if thread.name == "relight compiler":
+            thread.join()
 
 
 @contextlib.contextmanager

@@ -8,7 +8,17 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, assert_same, check, floats, load, no_fallback, saved, torch_call
+from support import (
+    ENGINES,
+    assert_same,
+    check,
+    finish_compiling,
+    floats,
+    load,
+    no_fallback,
+    saved,
+    torch_call,
+)
 from torch import Tensor, nn
 
 import relight
@@ -372,8 +382,9 @@ def test_auto_answers_first_calls_in_python_and_compiles_what_is_hot():
     module = load(nn.Linear(3, 2), "auto")
     module(floats(3))
     assert plans_made(module) == 0
-    for _ in range(101):
+    for _ in range(103):
         module(floats(3))
+        finish_compiling()
     with no_fallback():
         module(floats(3))
     assert plans_made(module) == 1

@@ -13,11 +13,22 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from support import assert_same, check, floats, load, no_fallback, rewritten, saved, torch_call
+from support import (
+    assert_same,
+    check,
+    finish_compiling,
+    floats,
+    load,
+    no_fallback,
+    rewritten,
+    saved,
+    torch_call,
+)
 from torch import Tensor, nn
 
 import relight
-from relight.native import dispatch
+from relight.native.kernels.jobs import Job
+from relight.native.scalar import sites
 
 PROGRAMS = int(os.environ.get("RELIGHT_RANDOM_PROGRAMS", "15"))
 INTS = [0, 1, -1, 7, -3, 64, 2**53 + 1, 2**63 - 1, -(2**63)]
@@ -234,7 +245,10 @@ def test_a_loop_amid_other_work_is_compiled_alone(capsys):
 
 def test_auto_takes_a_loop_over_in_the_middle_of_its_first_run(monkeypatch):
     source = "def f(n: int):\n  xs = [0]\n  for i in range(n):\n    xs.append(xs[-1] + i)\n    if i == 900:\n      return xs[-2:]\n  return xs"
-    monkeypatch.setattr(dispatch, "_HOT_LOOP_SECONDS", 0)
+    monkeypatch.setattr(sites, "_HOT_LOOP_SECONDS", 0)
+    # The code is ready by the offer after the one that asked for it.
+    poll = Job.poll
+    monkeypatch.setattr(Job, "poll", lambda job: poll(job) or finish_compiling())
     module = load(source, "auto")
     assert module(1000) == [899 * 900 // 2, 900 * 901 // 2]
     assert finished_loops(module) == 1
@@ -397,7 +411,7 @@ def test_random_programs_agree_with_pytorch(seed):
     )
     # The same loops, taken over from the Python engine one by one.
     with mock.patch(
-        "relight.native.dispatch.Dispatcher._heat_of",
+        "relight.native.heat.HeatTable.of",
         return_value=mock.Mock(**{"wants_plan.return_value": False}),
     ):
         memory = floats(5, dtype=np.float64)

@@ -1,4 +1,4 @@
-"""How many threads native code may use."""
+"""How many threads a call may use."""
 
 from __future__ import annotations
 
@@ -8,14 +8,18 @@ from relight.errors import program_error
 
 
 def set_num_threads(count: int) -> None:
-    """Sets how many threads one call of native code may use, for the whole process."""
-    from relight.native.kernels.threads import MOST_THREADS, POOL
+    """Sets how many threads one call may use, for the whole process, NumPy's BLAS included."""
+    from threadpoolctl import threadpool_limits
+
+    from relight.native.kernels.threads import MOST_THREADS, POOL, available_cpus
 
     if not isinstance(count, numbers.Integral) or not 1 <= int(count) <= MOST_THREADS:
         raise program_error(
             ValueError, f"a thread count is from 1 to {MOST_THREADS}, not {count!r}"
         )
     POOL.resize(int(count))
+    # The Python engine's products run there. BLAS starts every thread that it is allowed.
+    threadpool_limits(min(int(count), available_cpus()), "blas")
 
 
 def get_num_threads() -> int:

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import time
-import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal
 
 from relight.interpreter.engine import PythonEngine
 from relight.ir.function import Function
 from relight.ir.graph import Node
+from relight.native.heat import Heat, HeatTable
 from relight.native.scalar.sites import FunctionSite, LoopSite
-from relight.tensor.core import Tensor, current_tape
+from relight.tensor.core import current_tape
 from relight.types.nominal import ClassType
 from relight.types.structural import TENSOR
 from relight.values.objects import Object
 
 if TYPE_CHECKING:
+    from relight.native.kernels.jobs import Job
     from relight.native.plan import Plan
 
 Mode = Literal["auto", "python", "native"]
@@ -30,58 +32,25 @@ MISS: Any = object()
 EAGER = ContextVar("eager", default=False)
 
 MOST_PLANS = 32
-_MOST_SIGNATURES = 256
-# Under `auto`, calls are hot after this many, or after a few that took this long together.
-_HOT_CALLS, _FEW_CALLS, _HOT_SECONDS = 100, 3, 0.02
-# A loop is hot once the Python engine has spent this long in it.
-_HOT_LOOP_SECONDS = 0.05
-# Plans in a row that may go unused before each next one has to wait twice as long.
-_FREE_ATTEMPTS = 8
+# For the arenas of one function's plans together, unless that is less than two of the largest.
+MOST_ARENA_BYTES = 256 << 20
 
 
-def _signature(value: Any) -> Hashable:
-    if isinstance(value, Tensor):
-        return value.dtype, value.sizes
-    if isinstance(value, (tuple, list)):
-        return tuple(map(_signature, value))
-    return _signature(list(value.values())) if isinstance(value, dict) else None
+def _import_compilers() -> Iterator[None]:
+    importlib.import_module("relight.native.scalar.unit")
+    importlib.import_module("relight.native.plan")
+    yield
+    from relight.native.kernels.jit import open_llvm
+
+    open_llvm()
 
 
-class _Heat:
-    """The calls of one signature that no plan has served since the last attempt at one."""
+@functools.cache
+def _compilers() -> Job:
+    """Only a hot model pays for importing them, and under `auto`, not on the caller's thread."""
+    from relight.native.kernels.jobs import Job
 
-    def __init__(self) -> None:
-        self.is_refused = False
-        self._calls = 0
-        self._seconds = 0.0
-        self._attempts = 0
-        self._last_plan: weakref.ref[Plan] | None = None
-
-    def wasted_attempts(self) -> int:
-        """How many attempts there have been since a plan last proved useful."""
-        last_plan = self._last_plan and self._last_plan()
-        if last_plan and last_plan.program.runs > _FREE_ATTEMPTS:
-            self._attempts = 0
-        return self._attempts
-
-    def wants_plan(self, is_eager: bool) -> bool:
-        free = _FREE_ATTEMPTS if is_eager and not self.is_refused else 0
-        patience = 1 << max(self.wasted_attempts() - free, 0)
-        if is_eager:
-            return self._calls + 1 >= patience
-        is_slow = self._calls >= _FEW_CALLS * patience and self._seconds >= _HOT_SECONDS * patience
-        return is_slow or self._calls >= _HOT_CALLS * patience
-
-    def note_call(self, seconds: float) -> None:
-        # The first call also generates its Python code, which no plan would save.
-        self._seconds += seconds if self._calls else 0
-        self._calls += 1
-
-    def note_attempt(self, plan: Plan | None) -> None:
-        self._calls, self._seconds = 0, 0.0
-        self._attempts += 1
-        self.is_refused = plan is None
-        self._last_plan = weakref.ref(plan) if plan else None
+    return Job(_import_compilers)
 
 
 class Dispatcher:
@@ -94,62 +63,100 @@ class Dispatcher:
         self.entries: list[Entry] = []
         self.history: dict[Hashable, set[Any]] = {}
         self.scalar = FunctionSite(function)
+        self.heats = HeatTable()
         self._engine = engine
         self._plans: dict[Entry, Plan] = {}
-        self._heat: dict[Hashable, _Heat] = {}
+        # Plans that wait for their code, each with the heat of the calls that it is for.
+        self._pending: dict[Plan, Heat] = {}
         self._leading = (receiver,) if receiver else ()
         self._leaves_gradients = False
 
     def call(self, args: tuple[Any, ...], is_callee: bool = False) -> Any:
-        engine = self._engine
-        # Native code is out of a tape's sight, and a plan's own tape ends with the plan.
-        if engine.mode == "python" or (is_callee and (self._leaves_gradients or current_tape())):
-            return engine.plain.compiled(self.function)(*self._leading, *args)
+        if self._must_be_plain(is_callee):
+            return self._engine.plain.compiled(self.function)(*self._leading, *args)
         for entry in self.entries:
             if (result := entry(args, None)) is not MISS:
                 return result
-        heat, seems_to_fail = self._heat_of(args), False
-        is_hot = heat.wants_plan(engine.is_eager())
-        if is_hot and (unit := self.scalar.compile((*self._leading, *args))):
-            self.entries.insert(
-                0, self.scalar.entry(unit, self._leading, MISS, engine.shares_arguments)
-            )
+        heat, waits = self.heats.of(args), self._engine.is_eager()
+        if self._pending and self._adopt_pending(waits):
             return self.call(args, is_callee)
-        if is_hot:
-            from relight.native.plan import NoPlanError, Plan  # Only a hot model pays for this.
+        if not self._pending and self._may_compile(heat, waits):
+            return self._compile_and_call(args, is_callee, heat, waits)
+        return self._interpret(args, heat)
 
-            try:
-                plan = Plan(self.function, self.receiver, args, self.history)
-            except NoPlanError as refusal:
-                seems_to_fail = refusal.call_fails
-                if not seems_to_fail:
-                    heat.note_attempt(None)
-            else:
-                heat.note_attempt(plan)
-                self._adopt(plan)
-                if is_callee and plan.leaves_gradients:
-                    return self.call(args, is_callee)
-                if (result := plan.entry(args, None)) is not MISS:
-                    return result
-        python = engine.driving if heat.is_refused else engine.cold
+    def _must_be_plain(self, is_callee: bool) -> bool:
+        # Native code is out of a tape's sight, and a plan's own tape ends with the plan.
+        return self._engine.mode == "python" or (
+            is_callee and (self._leaves_gradients or bool(current_tape()))
+        )
+
+    def _interpret(self, args: tuple[Any, ...], heat: Heat) -> Any:
+        python = self._engine.driving if heat.is_refused else self._engine.cold
         start = time.perf_counter()
         result = python.compiled(self.function)(*self._leading, *args)
         heat.note_call(time.perf_counter() - start)
+        return result
+
+    @staticmethod
+    def _may_compile(heat: Heat, waits: bool) -> bool:
+        is_hot = heat.wants_plan(waits)
+        if waits or not (is_hot or heat.is_warming):
+            return is_hot
+        return _compilers().poll() and is_hot
+
+    def _compile_and_call(
+        self, args: tuple[Any, ...], is_callee: bool, heat: Heat, waits: bool
+    ) -> Any:
+        _compilers().wait()
+        if self._adopt_scalar_code(args, waits):
+            return self.call(args, is_callee)
+        if self.scalar.pending:
+            return self._interpret(args, heat)
+        from relight.native.plan import NoPlanError, Plan
+
+        seems_to_fail = False
+        try:
+            self._pending[Plan(self.function, self.receiver, args, self.history)] = heat
+        except NoPlanError as refusal:
+            seems_to_fail = refusal.call_fails
+            if not seems_to_fail:
+                heat.note_attempt(None)
+        for plan in self._adopt_pending(waits):
+            if self._must_be_plain(is_callee):
+                return self.call(args, is_callee)
+            if (result := plan.entry(args, None)) is not MISS:
+                return result
+        result = self._interpret(args, heat)
         # A caller's mistake says nothing about the next call, but this one has succeeded after all.
         if seems_to_fail:
             heat.note_attempt(None)
         return result
 
-    def is_backing_off(self, args: tuple[Any, ...]) -> bool:
-        """Whether plans for calls like this one keep going unused."""
-        heat = self._heat_of(args)
-        return not heat.is_refused and heat.wasted_attempts() > _FREE_ATTEMPTS
+    def _adopt_scalar_code(self, args: tuple[Any, ...], waits: bool) -> bool:
+        unit = self.scalar.compile((*self._leading, *args), waits)
+        if unit:
+            shares = self._engine.shares_arguments
+            self.entries.insert(0, self.scalar.entry(unit, self._leading, MISS, shares))
+        return unit is not None
 
-    def _heat_of(self, args: tuple[Any, ...]) -> _Heat:
-        if len(self._heat) > _MOST_SIGNATURES:
-            self._heat.clear()
-        signature = _signature(args)
-        return self._heat.get(signature) or self._heat.setdefault(signature, _Heat())
+    def _adopt_pending(self, waits: bool) -> list[Plan]:
+        """Gives the plans that have now become ready, and still hold."""
+        from relight.native.plan import NoPlanError
+
+        adopted = []
+        for plan in list(self._pending):
+            # Of the threads that find it ready, one gets its heat.
+            heat = self._pending.pop(plan, None) if waits or plan.job.poll() else None
+            if heat and plan.assumptions.hold:
+                try:
+                    plan.finish()
+                except NoPlanError:
+                    heat.note_attempt(None)
+                else:
+                    heat.note_attempt(plan)
+                    self._adopt(plan)
+                    adopted += [plan] * plan.assumptions.hold
+        return adopted
 
     def _adopt(self, plan: Plan) -> None:
         self._engine.plans_made += 1
@@ -159,8 +166,15 @@ class Dispatcher:
         plan.assumptions.on_broken = functools.partial(self._drop, plan.entry)
         if not plan.assumptions.hold:
             self._drop(plan.entry)
-        for entry in self.entries[MOST_PLANS:]:
-            self._drop(entry)
+        self._drop_oldest()
+
+    def _drop_oldest(self) -> None:
+        plans = list(self._plans.values())
+        sizes = [plan.program.arena_bytes for plan in plans]
+        room = max(MOST_ARENA_BYTES, 2 * max(sizes, default=0))
+        while len(plans) > MOST_PLANS or sum(sizes) > room:
+            self._drop(plans.pop(0).entry)
+            del sizes[0]
 
     def _drop(self, entry: Entry) -> None:
         if self._plans.pop(entry, None):
@@ -185,9 +199,7 @@ class Engine:
 
     def _loop_site(self, loop: Node) -> LoopSite:
         if loop not in self._loop_sites:
-            self._loop_sites[loop] = LoopSite(
-                loop, lambda seconds: self.is_eager() or seconds > _HOT_LOOP_SECONDS
-            )
+            self._loop_sites[loop] = LoopSite(loop, self.is_eager)
         return self._loop_sites[loop]
 
     def dispatcher(self, function: Function, receiver: Object | None) -> Dispatcher:

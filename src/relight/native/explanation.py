@@ -62,7 +62,7 @@ def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explan
         for step in schedule.steps
         if step.kernel is None
     ]
-    if dispatcher.is_backing_off(args):
+    if dispatcher.heats.of(args).is_backing_off:
         fallbacks.append("most such calls run in the Python engine, as each needs another plan")
     return Explanation(
         f"{name} runs as one native call of {len(schedule.steps)} steps{when}",

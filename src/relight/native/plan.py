@@ -8,7 +8,7 @@ from typing import Any
 from relight.errors import Frame
 from relight.ir.function import Function
 from relight.native.dispatch import MISS
-from relight.native.kernels.jit import LinkError
+from relight.native.kernels import driver, jit
 from relight.native.kernels.target import host
 from relight.native.planning.callbacks import raise_pending_interrupt
 from relight.native.planning.program import Program
@@ -70,13 +70,23 @@ def _give_up() -> object:
 
 
 class Plan:
+    """Making one compiles nothing. It has a `program` and an `entry` only after `finish`."""
+
     def __init__(
         self, function: Function, receiver: Object | None, args: Sequence[Any], history: History
     ) -> None:
-        recording, steps, self.assumptions = draft(function, receiver, args, history)
+        self._recording, self._schedule, self.assumptions = draft(function, receiver, args, history)
+        self.leaves_gradients = self._recording.leaves_gradients
+        kernels = [step.kernel for step in self._schedule.steps if step.kernel is not None]
+        self.job = jit.request(kernels, host(), driver.code())
+
+    def finish(self) -> None:
+        """Waits for `job`, and lets go of the recording."""
+        recording, steps = self._recording, self._schedule
+        del self._recording, self._schedule
         try:
+            self.job.wait()
             self.program = Program(recording.trace, steps, recording.inputs, host())
-        except LinkError as fault:
+        except jit.LinkError as fault:
             raise NoPlanError(f"its kernels do not link on this system: {fault}") from None
-        self.leaves_gradients = recording.leaves_gradients
         self.entry = recording.finish(self.program.run, _give_up)

@@ -17,7 +17,6 @@ import numpy as np
 from relight.native.kernels import jit, threads
 from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE
 from relight.native.kernels.llvm import I8, I32, I64, PTR, VOID, Function, Val, Variable
-from relight.native.kernels.target import host
 from relight.tensor.core import Array
 
 ALIGNMENT = 64
@@ -114,7 +113,8 @@ class _Generator:
 
     def _check_input(self, number: Val) -> None:
         array, record = self._array(number), self._record(number)
-        self._mismatch_if(array_field(array, ArrayField.TYPE).load(I64).differs(id(np.ndarray)))
+        ndarray = self.function.pointer(id(np.ndarray))
+        self._mismatch_if(array_field(array, ArrayField.TYPE).load(PTR).differs(ndarray))
         rank, flags = (
             array_field(array, field).load(I32).cast("zext", "i64")
             for field in (ArrayField.RANK, ArrayField.FLAGS)
@@ -209,8 +209,13 @@ _METH_FASTCALL = 0x80
 
 
 @functools.cache
+def code() -> jit.Code:
+    return jit.Code([_Generator().function, *threads.pool_functions()])
+
+
+@functools.cache
 def _compiled() -> tuple[_MethodDefinition, int]:
-    driver, worker, *_ = jit.load(host(), [_Generator().function, *threads.pool_functions()])
+    driver, worker, *_ = code().load()
     return jit.never_freed(_MethodDefinition(b"run_plan", driver, _METH_FASTCALL, None)), worker
 
 

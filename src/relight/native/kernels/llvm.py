@@ -40,6 +40,7 @@ class Ty(NamedTuple):
 
 I1, I8, I32, I64, PTR, VOID = (Ty(name) for name in ("i1", "i8", "i32", "i64", "ptr", "void"))
 F64 = Ty("double")
+POINTER_PREFIX = "pointer."
 
 
 class Region(enum.IntEnum):
@@ -202,6 +203,12 @@ class Function:
         else:
             text = str(int(value))
         return Val(self, type_, f"splat ({type_.scalar} {text})" if type_.lanes else text)
+
+    def pointer(self, address: int) -> Val:
+        """An address in this process. The linker supplies it, so the code can be cached."""
+        name = f"{POINTER_PREFIX}{address}"
+        self.declarations[name] = f"@{name} = external global [0 x i8]"
+        return Val(self, PTR, f"@{name}")
 
     def lane_numbers(self, lanes: int, scalar: str = "i64") -> Val:
         return Val(self, Ty(scalar, lanes), f"<{', '.join(f'{scalar} {n}' for n in range(lanes))}>")

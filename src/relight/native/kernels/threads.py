@@ -93,7 +93,7 @@ class _Shared:
 
     def __init__(self, function: Function) -> None:
         self._function = function
-        self._start = function.constant(I64, ctypes.addressof(POOL.words)).cast("inttoptr", "ptr")
+        self._start = function.pointer(ctypes.addressof(POOL.words))
 
     def get(self, word: Val | int) -> Val:
         return self._function.emit(

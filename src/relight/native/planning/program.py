@@ -35,6 +35,7 @@ class Program:
     ) -> None:
         steps, memory = schedule.steps, Memory(schedule, [*inputs, *trace.outputs])
         arena = np.empty(memory.arena_bytes + driver.ALIGNMENT, np.uint8)
+        self.arena_bytes = arena.size
         self._owned: list[object] = [arena]
         # The records of fixed size, and after them the lists of words that they refer to.
         self._records = [len(inputs), len(steps), arena.ctypes.data, memory.arena_bytes, 0, 0]

@@ -33,7 +33,7 @@ _PYTHON_TYPES: dict[Type, type] = {
 
 
 def _address(function: Function, python_object: object) -> Val:
-    return function.constant(I64, id(python_object)).cast("inttoptr", "ptr")
+    return function.pointer(id(python_object))
 
 
 def is_object(value: Val, python_object: object) -> Val:
@@ -74,7 +74,7 @@ def _converted(items: Val, class_: type) -> Val:
 
 
 def _has_class(value: Val, class_: type) -> Val:
-    return value.at(I8, object.__basicsize__ - heap.WORD_BYTES).load(I64).equals(id(class_))
+    return is_object(value.at(I8, object.__basicsize__ - heap.WORD_BYTES).load(PTR), class_)
 
 
 class Boxing:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -23,6 +22,8 @@ if TYPE_CHECKING:
 
 # Versions of one site, for tensors of other dtypes or ranks.
 _MOST_UNITS = 8
+# A loop is hot once the Python engine has spent this long in it.
+_HOT_LOOP_SECONDS = 0.05
 
 
 class Site:
@@ -30,6 +31,7 @@ class Site:
 
     def __init__(self) -> None:
         self.units: list[Unit] = []
+        self.pending: Unit | None = None
         self.is_refused = False
 
     def draft(self, inputs: tuple[Any, ...]) -> Draft:
@@ -43,21 +45,33 @@ class Site:
         except (NotScalarError, Error):
             return None
 
-    def compile(self, inputs: tuple[Any, ...]) -> Unit | None:
-        """A new unit, unless there can be none or one already fits."""
+    def compile(self, inputs: tuple[Any, ...], waits: bool) -> Unit | None:
+        """A new unit, unless there can be none, one already fits, or it is still `pending`."""
+        unit = self.pending = self.pending or self._begin(inputs)
+        if unit is None or not (waits or unit.job.poll()):
+            return None
+        from relight.native.kernels.jit import LinkError
+
+        self.pending = None
+        try:
+            unit.finish()
+        except LinkError:
+            self.is_refused = True
+            return None
+        self.units.append(unit)
+        return unit
+
+    def _begin(self, inputs: tuple[Any, ...]) -> Unit | None:
         if (
             self.is_refused
             or len(self.units) >= _MOST_UNITS
             or any(u.fits(inputs) for u in self.units)
         ):
             return None
-        from relight.native.kernels.jit import LinkError  # Only hot code pays for these imports.
-        from relight.native.scalar.unit import Unit
+        from relight.native.scalar.unit import Unit  # Only hot code pays for this import.
 
         if drafted := self.try_draft(inputs):
-            with contextlib.suppress(LinkError):
-                self.units.append(Unit(drafted))
-                return self.units[-1]
+            return Unit(drafted)
         self.is_refused = True
         return None
 
@@ -119,10 +133,10 @@ class LoopSite(Site):
     So a long loop turns native part of the way through its first run.
     """
 
-    def __init__(self, node: Node, is_hot: Callable[[float], bool]) -> None:
+    def __init__(self, node: Node, is_eager: Callable[[], bool]) -> None:
         super().__init__()
         self._node = node
-        self._is_hot = is_hot
+        self._is_eager = is_eager
         self._seconds = self._last_offer = 0.0
         inner = list(node.blocks[0].walk())
         blocks = [block for each in (node, *inner) for block in each.blocks]
@@ -157,8 +171,9 @@ class LoopSite(Site):
         now = time.perf_counter()
         self._seconds += now - self._last_offer if inputs[0] else 0
         self._last_offer = now
-        new = self.compile(inputs) if self._is_hot(self._seconds) else None
-        return self(*inputs) if new else None
+        is_eager = self._is_eager()
+        is_hot = is_eager or self._seconds > _HOT_LOOP_SECONDS
+        return self(*inputs) if is_hot and self.compile(inputs, is_eager) else None
 
     def draft(self, inputs: tuple[Any, ...]) -> Draft:
         from relight.native.scalar.unit import draft

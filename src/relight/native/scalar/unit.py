@@ -14,7 +14,6 @@ from relight.native.kernels import jit
 from relight.native.kernels.abi import NATIVE_DTYPES
 from relight.native.kernels.driver import ArrayField, array_field
 from relight.native.kernels.llvm import I64, PTR, VOID, Function
-from relight.native.kernels.target import host
 from relight.native.scalar import boxing, heap, tagged
 from relight.native.scalar.compiler import Compiler
 from relight.native.scalar.elements import VIEW_IDENTITY, Cell, View
@@ -198,7 +197,13 @@ class Unit:
             drafted.written,
             drafted.finish,
         )
-        self._call = _SIGNATURE(jit.load(host(), drafted.functions(), optimise=True)[0])
+        self._code = jit.Code(drafted.functions(), optimise=True)
+        self.job = self._code.request()
+
+    def finish(self) -> None:
+        """Waits for `job`. Only then can the unit run."""
+        self.job.wait()
+        self._call = _SIGNATURE(self._code.addresses[0])
 
     def fits(self, inputs: tuple[Any, ...]) -> bool:
         """Whether the objects and tensors are like those that the code was compiled for."""

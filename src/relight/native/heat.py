@@ -1,0 +1,84 @@
+"""Decides when calls are worth a plan."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+from relight.tensor.core import Tensor
+
+if TYPE_CHECKING:
+    from relight.native.plan import Plan
+
+_MOST_SIGNATURES = 256
+# Under `auto`, calls are hot after this many, or after a few that took this long together.
+_HOT_CALLS, _FEW_CALLS, _HOT_SECONDS = 100, 2, 0.02
+_SLOW_FIRST_SECONDS = 0.1
+# Plans in a row that may go unused before each next one has to wait twice as long.
+_FREE_ATTEMPTS = 8
+
+
+def _signature(value: Any) -> Hashable:
+    if isinstance(value, Tensor):
+        return value.dtype, value.sizes
+    if isinstance(value, (tuple, list)):
+        return tuple(map(_signature, value))
+    return _signature(list(value.values())) if isinstance(value, dict) else None
+
+
+class Heat:
+    """The calls of one signature that no plan has served since the last attempt at one."""
+
+    def __init__(self) -> None:
+        self.is_refused = False
+        # Whether the one call so far was so slow that the next is likely to make these hot.
+        self.is_warming = False
+        self._calls = 0
+        self._seconds = 0.0
+        self._attempts = 0
+        self._last_plan: weakref.ref[Plan] | None = None
+
+    def wasted_attempts(self) -> int:
+        """How many attempts there have been since a plan last proved useful."""
+        last_plan = self._last_plan and self._last_plan()
+        if last_plan and last_plan.program.runs > _FREE_ATTEMPTS:
+            self._attempts = 0
+        return self._attempts
+
+    def wants_plan(self, is_eager: bool) -> bool:
+        free = _FREE_ATTEMPTS if is_eager and not self.is_refused else 0
+        patience = 1 << max(self.wasted_attempts() - free, 0)
+        if is_eager:
+            return self._calls + 1 >= patience
+        is_slow = self._calls >= _FEW_CALLS * patience and self._seconds >= _HOT_SECONDS * patience
+        return is_slow or self._calls >= _HOT_CALLS * patience
+
+    @property
+    def is_backing_off(self) -> bool:
+        return not self.is_refused and self.wasted_attempts() > _FREE_ATTEMPTS
+
+    def note_call(self, seconds: float) -> None:
+        # The first call also generates its Python code, which no plan would save.
+        self._seconds += seconds if self._calls else 0
+        self.is_warming = not self._calls and seconds > _SLOW_FIRST_SECONDS
+        self._calls += 1
+
+    def note_attempt(self, plan: Plan | None) -> None:
+        self._calls, self._seconds = 0, 0.0
+        self._attempts += 1
+        self.is_refused = plan is None
+        self._last_plan = weakref.ref(plan) if plan else None
+
+
+class HeatTable:
+    """The heat of one function's calls, by the dtypes and sizes of their tensors."""
+
+    def __init__(self) -> None:
+        self._heats: dict[Hashable, Heat] = {}
+
+    def of(self, args: tuple[Any, ...]) -> Heat:
+        if len(self._heats) > _MOST_SIGNATURES:
+            self._heats.clear()
+        signature = _signature(args)
+        return self._heats.get(signature) or self._heats.setdefault(signature, Heat())

@@ -1,0 +1,210 @@
+"""Compiling off the caller's thread, the code cache on disk, and the bounds on plans."""
+
+import contextlib
+import ctypes
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+import threadpoolctl
+from support import assert_same, finish_compiling, floats, load, no_fallback, saved
+from torch import nn
+
+import relight
+from relight.native import dispatch, heat
+from relight.native.kernels import cache, jit, target
+from relight.native.kernels.jobs import Job
+from relight.native.kernels.llvm import I64, Function
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and file modes")
+SUM = "def f(n: int):\n  total = 0\n  for i in range(n):\n    total += i\n  return total"
+KEY = "ab" * 32
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("RELIGHT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def entries(folder):
+    return sorted(folder.glob("*/*/*"))
+
+
+@contextlib.contextmanager
+def llvm_held_up(monkeypatch):
+    """Nothing is loaded or links meanwhile, and the test fails if the caller tries it."""
+    release, link = threading.Event(), jit._link
+
+    def held_link(*args):
+        if threading.current_thread() is threading.main_thread():
+            pytest.fail("a call waited for LLVM")
+        release.wait()
+        return link(*args)
+
+    dispatch._compilers().wait()
+    monkeypatch.setattr(jit, "_kernels", {})
+    monkeypatch.setattr(jit, "_link", held_link)
+    try:
+        yield
+    finally:
+        release.set()
+        finish_compiling()
+
+
+def python(program, *args):
+    command = [sys.executable, "-W", "ignore", "-c", program, *args]
+    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
+
+
+@pytest.mark.parametrize(
+    ("source", "argument", "expected"),
+    [("def f(x):\n  return x * 3 + 1", np.ones(2), np.full(2, 4.0)), (SUM, 5, 10)],
+)
+def test_python_answers_until_the_code_is_ready(monkeypatch, source, argument, expected):
+    module, interval = load(source, "auto"), sys.getswitchinterval()
+    with llvm_held_up(monkeypatch):
+        for _ in range(150):
+            assert_same(module(argument), expected)
+        assert not module.forward._entries
+    with no_fallback():
+        assert_same(module(argument), expected)
+    assert sys.getswitchinterval() == interval
+
+
+def test_a_plan_that_went_stale_while_it_waited_is_not_adopted(monkeypatch):
+    module, x = load(nn.Linear(3, 2, bias=False), "auto"), floats(3)
+    with llvm_held_up(monkeypatch):
+        for _ in range(150):
+            module(x)
+        module.weight = weight = floats(2, 3)
+    with no_fallback():
+        assert_same(module(x), weight @ x)
+
+
+def test_a_slow_call_is_hot_after_two():
+    calls = heat.Heat()
+    calls.note_call(0.2)
+    assert calls.is_warming and not calls.wants_plan(is_eager=False)
+    calls.note_call(0.03)
+    assert calls.wants_plan(is_eager=False)
+
+
+def test_an_interrupted_job_starts_over():
+    stages = []
+
+    def work():
+        stages.append("first")
+        yield
+        if len(stages) == 1:
+            raise KeyboardInterrupt
+        stages.append("second")
+
+    job = Job(work)
+    with pytest.raises(KeyboardInterrupt):
+        job.wait()
+    job.wait()
+    assert stages == ["first", "first", "second"]
+
+
+@posix
+@pytest.mark.parametrize("busy_with", ["import", "plan"])
+def test_forking_and_exiting_in_the_middle_of_compiling(folder, tmp_path, busy_with):
+    (tmp_path / "f.pt").write_bytes(saved("def f(x):\n  return (x.tanh() @ x).softmax(0).sum()"))
+    program = """if True:
+        import os, sys, threading, numpy, relight
+        model, x = relight.load(sys.argv[1], engine="auto"), numpy.eye(3)
+        dispatcher = model.forward._dispatcher
+        while not (dispatcher._pending if sys.argv[2] == "plan" else threading.active_count() > 1):
+            model(x)
+        if child := os.fork():
+            sys.exit(os.waitpid(child, 0)[1])
+        while not dispatcher.entries:
+            model(x)
+        print(round(model(x).item(), 6))
+        dispatcher = model.forward._dispatcher
+        while not dispatcher._pending:
+            model(numpy.eye(70, dtype="float32"))
+    """
+    assert python(program, tmp_path / "f.pt", busy_with) == "3.0\n"
+
+
+def test_another_process_compiles_nothing_and_mends_what_is_corrupt(folder, tmp_path):
+    (tmp_path / "plan.pt").write_bytes(saved("def f(x):\n  return (x @ x).sum()"))
+    (tmp_path / "scalar.pt").write_bytes(saved(SUM))
+    program = """if True:
+        import sys, numpy, relight
+        from relight.native.kernels import jit
+        compiled, compile = [], jit._compile
+        jit._compile = lambda *args: compiled.append(args) or compile(*args)
+        plan, scalar = (relight.load(path, engine="native") for path in sys.argv[1:])
+        print(plan(numpy.ones((2, 2))), scalar(5), len(compiled))
+    """
+
+    def run():
+        return python(program, tmp_path / "plan.pt", tmp_path / "scalar.pt")
+
+    assert run() == f"8.0 10 {len(entries(folder))}\n"
+    assert run() == "8.0 10 0\n"
+    first, second, third, *_ = entries(folder)
+    first.write_bytes(first.read_bytes()[:-1])
+    second.write_bytes(third.read_bytes())
+    assert run() == "8.0 10 2\n"
+
+
+def test_cached_code_follows_its_pointers(folder):
+    words = [ctypes.c_int64(number) for number in (3, 4)]
+    for word in words:
+        function = Function("fetch", I64, [])
+        function.return_(function.pointer(ctypes.addressof(word)).load(I64))
+        (address,) = jit.load(target.host(), [function])
+        assert ctypes.CFUNCTYPE(ctypes.c_int64)(address)() == word.value
+    assert len(entries(folder)) == 1
+
+
+def test_a_folder_that_cannot_be_made_costs_time_only(folder):
+    folder.write_text("a file is in the way")
+    assert load(SUM)(5) == 10
+
+
+@posix
+def test_the_cache_is_private_or_unused(folder):
+    cache.write(KEY, b"code")
+    (entry,) = entries(folder)
+    for path in (entry, entry.parents[1]):
+        assert cache.read(KEY) == b"code"
+        mode = path.stat().st_mode
+        path.chmod(mode | 0o022)
+        assert cache.read(KEY) is None
+        path.chmod(mode)
+
+
+def test_the_cache_keeps_what_was_used_last(folder):
+    keys, code = [f"ab{n:062}" for n in range(4)], bytes(cache.MOST_BYTES_PER_FOLDER // 4)
+    for age, key in enumerate(keys[:3]):
+        cache.write(key, code)
+        os.utime(entries(folder)[-1], (age, age))
+    cache.read(keys[0])
+    cache.write(keys[3], code)
+    assert [cache.read(key) == code for key in keys] == [True, False, True, True]
+
+
+def test_the_arenas_of_a_method_are_bounded(monkeypatch):
+    monkeypatch.setattr(dispatch, "MOST_ARENA_BYTES", 100_000)
+    module = load("def f(x):\n  return (x @ x) @ x")
+    for size in (*range(50, 60), 200):
+        assert_same(module(np.eye(size)), np.eye(size))
+        sizes = [plan.program.arena_bytes for plan in module.forward._dispatcher._plans.values()]
+        assert 8 * size**2 <= sum(sizes) <= max(100_000, 2 * max(sizes))
+
+
+def test_the_thread_count_limits_blas():
+    before = relight.get_num_threads()
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        relight.set_num_threads(1)
+        pools = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
+        relight.set_num_threads(before)
+    assert all(pool["num_threads"] == 1 for pool in pools)
