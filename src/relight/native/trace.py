@@ -16,7 +16,7 @@ import numpy as np
 from relight.errors import Frame
 from relight.tensor.core import Array, Storage, Tensor, strided_array
 from relight.tensor.dtypes import BOOL, DType
-from relight.tensor.layout import Dims, coalesce, contiguous_strides
+from relight.tensor.layout import Dims, coalesce, contiguous_strides, is_dense
 from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import Primitive
 from relight.tensor.reductions import Reduction
@@ -112,6 +112,9 @@ class Map(Node):
             primitive.name if primitive else "copy" if dtype is operands[0].dtype else "convert"
         )
 
+    def become_copy(self, source: Operand) -> None:
+        self.primitive, self.operands, self.name = None, (source,), "copy"
+
     def compute(self, *arrays: Array) -> Any:
         return self.primitive.function(*arrays) if self.primitive else arrays[0]
 
@@ -156,7 +159,8 @@ class Assemble(Node):
 class Contract(Node):
     """`left[*outer, *depth]` times `right[*outer, *depth, n]`, plus `bias[*outer, n]`.
 
-    Whatever an operand does not vary with has stride 0. The result's last stride is 1.
+    Whatever an operand does not vary with has stride 0. The result's last stride is 1. Planning
+    may fold a `scale[*outer, n]` into a constant right operand.
     """
 
     def __init__(
@@ -164,6 +168,7 @@ class Contract(Node):
     ):
         super().__init__(left.dtype, bias.sizes, strides, [left, right, bias])
         self.name = name
+        self.scale: Array | None = None
 
     def compute(self, *arrays: Array) -> Any:
         left, right, bias = arrays
@@ -172,6 +177,14 @@ class Contract(Node):
         right = right[tuple(slice(None if step else 1) for step in right.strides[:outer])]
         columns = right.reshape(*right.shape[:outer], depth, bias.shape[-1])
         return np.matmul(left.reshape(*left.shape[:outer], 1, depth), columns)[..., 0, :] + bias
+
+
+class Depthwise(Contract):
+    """Each column has a left operand of its own: `left[*outer, *depth, n]`, with last stride 1."""
+
+    def compute(self, *arrays: Array) -> Any:
+        left, right, bias = arrays
+        return (left * right).sum(tuple(range(bias.ndim - 1, left.ndim - 1))) + bias
 
 
 class Call(Node):
@@ -280,3 +293,11 @@ def compose(view: Region, sizes: Dims, strides: Dims, source: Operand) -> Operan
         if lowest < 0 or highest >= length:
             return None
     return source.viewed(view.sizes, [distance(move) for move in moves], distance(start))
+
+
+def seen_from(view: Operand, other: Operand) -> Operand | None:
+    """`other`, which has the sizes of `view`, arranged like the node that `view` shows whole."""
+    node = view.node
+    if view.offset or prod(view.sizes) != node.count or not is_dense(view.sizes, view.strides):
+        return None
+    return compose(node.whole.region, view.sizes, view.strides, other)

@@ -7,12 +7,16 @@ is how threads share it, and returns 0 unless a check failed.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
 from relight.native.kernels.llvm import I32, I64, PTR, VOID, Function, Ty, Val
 from relight.tensor import dtypes
 from relight.tensor.dtypes import DType
 
 # Base 0 is the address 0, for constants. The call's arrays follow the arena.
 ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE = range(3)
+CACHE_LINE = 64
 
 _SCALARS = {
     dtypes.BOOL: "i8",
@@ -81,3 +85,44 @@ def store_vector(address: Val, value: Val, mask: Val | None) -> None:
 def first_lanes(count: Val, lanes: int) -> Val:
     """The mask of the first `count` lanes."""
     return count.function.lane_numbers(lanes, "i32") < count.cast("trunc", "i32").splat(lanes)
+
+
+class Span(NamedTuple):
+    """One vector's worth of a line."""
+
+    start: Val
+    lanes: int
+    mask: Val | None = None
+
+
+def each_vector(start: Val, end: Val, widths: Sequence[int], body: Callable[[Span], None]) -> None:
+    """Covers a line with vectors of each width in turn, and what is left with a masked one."""
+    function = end.function
+    for lanes in widths:
+        stop = end - (end - start) % lanes
+        with function.loop(start, stop, lanes) as index:
+            body(Span(index, lanes))
+        start = stop
+    if lanes > 1:
+        with function.when(start < end):
+            body(Span(start, lanes, first_lanes(end - start, lanes)))
+
+
+def prefetch(address: Val) -> None:
+    """Asks for a line to be read into the second-level cache. Any address will do."""
+    is_write, locality, is_data = (address.function.constant(I32, each) for each in (0, 2, 1))
+    address.function.call(VOID, "llvm.prefetch.p0", address, is_write, locality, is_data)
+
+
+def digits(number: Val, bases: Sequence[Val]) -> list[Val]:
+    """The indices into loops of these sizes, after that into a loop around them all."""
+    found = []
+    for base in reversed(bases):
+        found.append(number % base)
+        number /= base
+    return [number, *reversed(found)]
+
+
+def dot(first: Sequence[Val], second: Sequence[Val]) -> Val:
+    head, *rest = (a * b for a, b in zip(first, second))
+    return sum(rest, head)

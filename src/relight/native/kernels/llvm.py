@@ -104,6 +104,17 @@ class Val:
         zeros = f"{vector.of('i32')} zeroinitializer"
         return emit(vector, f"shufflevector {first}, {vector} poison, {zeros}")
 
+    def part(self, first: int, count: int) -> Val:
+        """Some neighbouring lanes of a vector."""
+        if count == self.type.lanes:
+            return self
+        chosen = ", ".join(f"i32 {lane}" for lane in range(first, first + count))
+        text = f"shufflevector {self}, {self.type} poison, <{count} x i32> <{chosen}>"
+        return self.function.emit(Ty(self.type.scalar, count), text)
+
+    def any(self) -> Val:
+        return self.function.call(I1, f"llvm.vector.reduce.or.{self.type.mangled}", self)
+
     def at(self, element: Ty, index: Val | int) -> Val:
         """The address `index` elements on from this one."""
         index = index if isinstance(index, Val) else self.function.constant(I64, index)
@@ -231,6 +242,11 @@ class Function:
         variable.set(initial)
         return variable
 
+    def array(self, type_: Ty, count: int) -> Val:
+        ref = f"%v{next(self._numbers)}"
+        self._slots.append(f"{ref} = alloca [{count} x {type_}], align 64")
+        return Val(self, PTR, ref)
+
     def labels(self, count: int) -> list[str]:
         return [f"b{next(self._numbers)}" for _ in range(count)]
 
@@ -268,17 +284,22 @@ class Function:
         return [arm(otherwise), arm(after)]
 
     @contextmanager
-    def while_(self, condition: Callable[[], Val]) -> Iterator[None]:
+    def while_(self, condition: Callable[[], Val], is_never_empty: bool = False) -> Iterator[None]:
         """The test is emitted before the loop and at its end, so a trip takes one branch."""
         body, after = self.labels(2)
-        self._branch(condition(), body, after, body)
+        if is_never_empty:
+            self.place(body)
+        else:
+            self._branch(condition(), body, after, body)
         yield
         self._branch(condition(), body, after, after)
 
     @contextmanager
-    def loop(self, start: Val | int, end: Val, step: int = 1) -> Iterator[Val]:
+    def loop(
+        self, start: Val | int, end: Val, step: Val | int = 1, is_never_empty: bool = False
+    ) -> Iterator[Val]:
         counter = self.variable(end.like(start))
-        with self.while_(lambda: counter.get() < end):
+        with self.while_(lambda: counter.get() < end, is_never_empty):
             index = counter.get()
             yield index
             counter.set(index.binary("add nsw", step))

@@ -1,136 +1,300 @@
-"""The matrix product kernel: one shape of register tile, over a block of the result.
+"""The product kernel: register tiles over blocks of the result, each finished by an epilogue.
 
-The left operand may have any strides, and its depth two loops, which makes the overlapping
-windows of a convolution a matrix without copying them. The right operand has consecutive columns
-within panels. A unit of work is one batch entry, block of rows, and tile of columns.
+The left operand may have any strides and its depth several loops, which makes the overlapping
+windows of a convolution a matrix without copying them. The right operand is read in *panels* of
+consecutive columns. The last panel is moved back to end at the last column, so it needs no mask.
+
+A unit of work is one row of one batch entry, for one share of the panels.
+
+Words: the epilogue's addresses, and those of left, right and bias; the `Geometry`; the sizes of the
+batch and row loops, and each operand's strides along them; then each depth loop's size and strides.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
-from relight.native.kernels.abi import Kernel, first_lanes, load_vector, store_vector, stored_type
-from relight.native.kernels.llvm import Function, Val
+from relight.native.kernels.abi import (
+    CACHE_LINE,
+    Kernel,
+    Span,
+    digits,
+    dot,
+    first_lanes,
+    load_vector,
+    prefetch,
+    stored_type,
+)
+from relight.native.kernels.formula import INTERLEAVED, Cursors, Evaluator, Formula
+from relight.native.kernels.llvm import I8, Function, Val, Variable
 from relight.native.kernels.target import Target
 from relight.tensor.dtypes import DType
 
-BATCH_DIMS = 3
 T = TypeVar("T")
 
 
 class Geometry(NamedTuple, Generic[T]):
-    """The kernel's integers. Steps count elements.
+    columns: T
+    panels: T
+    panels_per_share: T
+    # A group of panels stays in cache while a block of rows passes over it.
+    panels_per_group: T
+    rows_per_block: T
+    # How many elements lie between packed panels.
+    panel_step: T
 
-    They follow the addresses of the result, left, right and bias. After them come the batch sizes
-    and, for each of those four operands, its batch strides.
-    """
 
-    row_tiles: T
-    tiles_per_block: T
-    column_tiles: T
-    last_lanes: T
-    result_row_step: T
-    left_row_step: T
-    right_tile_step: T
-    right_panel_step: T
-    outer_depth: T
-    left_outer_step: T
-    right_outer_step: T
-    inner_depth: T
-    left_inner_step: T
-    right_inner_step: T
+class Tile(NamedTuple):
+    rows: int
+    panels: int
+    vectors: int
+
+    @property
+    def short_rows(self) -> int:
+        """The height of a second tile, so that few rows at the edge are computed in vain."""
+        return self.rows if self.panels > 1 or self.rows < 4 else (2 * self.rows + 1) // 3
 
 
 class MatmulSpec(NamedTuple):
     dtype: DType
-    rows: int
-    vectors: int
-    # Whether the last vector has only `last_lanes` columns.
+    tile: Tile
+    # Whether there is one panel, whose last vector is not full.
     is_ragged: bool
+    is_packed: bool
+    # Whether each column has a left operand of its own, next to that of the column before.
+    is_depthwise: bool
+    batch_loops: int
+    row_loops: int
+    depth_loops: int
+    # Divides the size of the last depth loop.
+    unroll: int
+    is_left_consecutive: bool
+    epilogue: Formula
 
     def generate(self, target: Target) -> Function:
-        return _Generator(self, target).finish()
+        return _Generator(self, target.lanes(self.dtype)).finish()
+
+
+class _Panel(NamedTuple):
+    column: Val
+    right: Val
 
 
 class _Generator:
-    def __init__(self, spec: MatmulSpec, target: Target) -> None:
-        self._spec = spec
-        self._panel_vectors = target.panel_vectors
-        self._lanes = target.lanes(spec.dtype)
-        self._element = stored_type(spec.dtype)
-        self._vector = stored_type(spec.dtype, self._lanes)
+    def __init__(self, spec: MatmulSpec, lanes: int) -> None:
+        self._spec, self._tile, self._lanes = spec, spec.tile, lanes
+        self._width = spec.tile.vectors * lanes
+        self._element, self._vector = stored_type(spec.dtype), stored_type(spec.dtype, lanes)
         self._kernel = kernel = Kernel()
-        self._starts = [kernel.address() for _ in range(4)]
-        self._geometry = Geometry(*kernel.integers(len(Geometry._fields)))
-        self._batch_sizes = kernel.integers(BATCH_DIMS)
-        self._batch_strides = [kernel.integers(BATCH_DIMS) for _ in self._starts]
-        last_mask = first_lanes(self._geometry.last_lanes, self._lanes) if spec.is_ragged else None
-        self._masks = [*[None] * (spec.vectors - 1), last_mask]
+        epilogue = spec.epilogue
+        self._is_activation = (
+            epilogue.is_latency_bound
+            and epilogue.is_self_contained
+            and epilogue.target.dtype is spec.dtype
+        )
+        self._wide = lanes * min(INTERLEAVED, 1 << (prod(spec.tile) - 1).bit_length())
+        self._epilogue = Evaluator(kernel, epilogue, self._wide if self._is_activation else lanes)
+        self._starts = [kernel.address() for _ in range(3)]
+        self._geometry = g = Geometry(*kernel.integers(len(Geometry._fields)))
+        self._batch_sizes = kernel.integers(spec.batch_loops)
+        self._row_sizes = kernel.integers(spec.row_loops)
+        self._epilogue.read_strides(spec.batch_loops + spec.row_loops)
+        self._strides = [kernel.integers(spec.batch_loops + spec.row_loops) for _ in self._starts]
+        self._depth = [kernel.integers(3) for _ in range(spec.depth_loops)]
+        last = first_lanes(g.columns - (self._width - lanes), lanes) if spec.is_ragged else None
+        self._masks = [*[None] * (spec.tile.vectors - 1), last]
+        count = -(-prod(spec.tile) // INTERLEAVED) * INTERLEAVED
+        self._sums = kernel.array(self._vector, count)
+        if self._is_activation:
+            self._sums.store(kernel.constant(self._vector._replace(lanes=count * lanes), 0))
+        # While one group is in use, its tiles take turns to fetch the next from memory.
+        self._prefetches = spec.is_packed and spec.tile.panels == 1 and not spec.is_depthwise
+        self._ahead = kernel.variable(self._starts[1])
+        self._ahead_step = g.columns
 
     def finish(self) -> Function:
-        kernel, spec, g, element = self._kernel, self._spec, self._geometry, self._element
-        blocks = (g.row_tiles + g.tiles_per_block - 1) / g.tiles_per_block
-        with kernel.loop(kernel.begin, kernel.end) as unit:
-            *batch, block, tile = _digits(unit, [*self._batch_sizes, blocks, g.column_tiles])
-            result, left, right, bias = (
-                start.at(element, _dot(batch, strides))
-                for start, strides in zip(self._starts, self._batch_strides)
-            )
-            column = tile * (spec.vectors * self._lanes)
-            first = block * g.tiles_per_block
-            last = (first + g.tiles_per_block).intrinsic("smin", g.row_tiles)
-            with kernel.loop(first, last) as row_tile:
-                row = row_tile * spec.rows
-                self._tile(
-                    result.at(element, row * g.result_row_step + column),
-                    left.at(element, row * g.left_row_step),
-                    right.at(element, tile * g.right_tile_step),
-                    bias.at(element, column),
-                )
+        kernel, g = self._kernel, self._geometry
+        rows = self._row_sizes[0] if len(self._row_sizes) == 1 else dot(*zip(self._row_sizes))
+        unit = kernel.variable(kernel.begin)
+        with kernel.while_(lambda: unit.get() < kernel.end):
+            share, *batch, first = digits(unit.get(), [*self._batch_sizes, rows])
+            count = (kernel.end - unit.get()).intrinsic("smin", rows - first)
+            count = (count * 2 > g.rows_per_block * 3).select(g.rows_per_block, count)
+            starts = [
+                start.at(self._element, dot(batch, strides)) if batch else start
+                for start, strides in zip(self._starts, self._strides)
+            ]
+            cursors = self._epilogue.moved(self._epilogue.starts, 0, *batch)
+            self._block(cursors, starts, share * g.panels_per_share, first, first + count)
+            unit.set(unit.get() + count)
         return kernel.finish()
 
-    def _tile(self, result: Val, left: Val, right: Val, bias: Val) -> None:
-        kernel, g, element, lanes = self._kernel, self._geometry, self._element, self._lanes
-        starts = [
-            load_vector(bias.at(element, number * lanes), self._vector, mask)
+    def _block(
+        self, cursors: Cursors, starts: Sequence[Val], first_panel: Val, first: Val, end: Val
+    ) -> None:
+        kernel, g, spec = self._kernel, self._geometry, self._spec
+        end_panel = (first_panel + g.panels_per_share).intrinsic("smin", g.panels)
+        if self._prefetches:
+            tiles = (end - first + (self._tile.rows - 1)) / self._tile.rows
+            consumed = end.like(self._width * spec.dtype.size * spec.unroll)
+            self._ahead_step = ((consumed + tiles - 1) / tiles).intrinsic("smin", self._fetched)
+        with kernel.loop(first_panel, end_panel, g.panels_per_group) as group:
+            end_of_group = (group + g.panels_per_group).intrinsic("smin", end_panel)
+            self._ahead.set(starts[1].at(self._element, end_of_group * g.panel_step))
+            row = kernel.variable(first)
+            with kernel.while_(lambda: row.get() < end):
+                top = row.get()
+                height = self._height(end - top)
+                # Rows past the edge repeat the last one, and are not stored.
+                offsets = [
+                    dot(
+                        self._row_place(top + (height - 1).intrinsic("smin", number)),
+                        self._strides[0][spec.batch_loops :],
+                    )
+                    for number in range(self._tile.rows)
+                ]
+                with kernel.loop(group, end_of_group, self._tile.panels) as panel:
+                    self._multiply_and_finish(
+                        cursors, starts, offsets, top, height, panel, end_of_group
+                    )
+                row.set(top + height)
+
+    @property
+    def _fetched(self) -> int:
+        """The most bytes that one trip of the depth loop fetches ahead."""
+        return max(self._width * self._spec.dtype.size // CACHE_LINE, 1) * CACHE_LINE
+
+    def _height(self, remaining: Val) -> Val:
+        tall, short = self._tile.rows, self._tile.short_rows
+        fits_two_short = (remaining > tall) & (remaining < 2 * short + 1)
+        return fits_two_short.select(remaining.like(short), remaining.intrinsic("smin", tall))
+
+    def _row_place(self, row: Val) -> list[Val]:
+        return digits(row, self._row_sizes[1:])
+
+    def _panel(self, number: Val, right: Val) -> _Panel:
+        g = self._geometry
+        column = (number * self._width).intrinsic("smin", g.columns - self._width)
+        column = column.like(0) if self._spec.is_ragged else column
+        shift = number * g.panel_step if self._spec.is_packed else column
+        return _Panel(column, right.at(self._element, shift))
+
+    def _multiply_and_finish(
+        self,
+        cursors: Cursors,
+        starts: Sequence[Val],
+        offsets: Sequence[Val],
+        top: Val,
+        height: Val,
+        first: Val,
+        end: Val,
+    ) -> None:
+        kernel, tile, (left, right, bias) = self._kernel, self._tile, starts
+        panels = [
+            self._panel((first + number).intrinsic("smin", end - 1) if number else first, right)
+            for number in range(tile.panels)
+        ]
+        if tile.short_rows == tile.rows:
+            self._multiply(left, offsets, panels, bias)
+        else:
+            tall, short = kernel.branches(height > tile.short_rows)
+            with tall:
+                self._multiply(left, offsets, panels, bias)
+            with short:
+                self._multiply(left, offsets[: tile.short_rows], panels, bias)
+        count = (end - first).intrinsic("smin", tile.panels) if tile.panels > 1 else first.like(1)
+        if self._is_activation:
+            self._activate(height)
+        with kernel.loop(0, height) as row:
+            place = self._row_place(top + row)
+            line = self._epilogue.moved(cursors, self._spec.batch_loops, *place)
+            invariants = self._epilogue.invariants(line)
+            with kernel.loop(0, count) as panel:
+                column, _ = self._panel(first + panel, right) if tile.panels > 1 else panels[0]
+                sums = self._sums.at(self._vector, (row * tile.panels + panel) * tile.vectors)
+                for number, mask in enumerate(self._masks):
+                    span = Span(column + number * self._lanes, self._lanes, mask)
+                    value = sums.at(self._vector, number).load(self._vector)
+                    if not self._is_activation:
+                        given = value, self._spec.dtype
+                        value = self._epilogue.value(line, invariants, span, given)
+                    self._epilogue.store(line, span, value)
+
+    def _activate(self, height: Val) -> None:
+        """Applies the epilogue to the sums where they lie, several vectors at once."""
+        wide, starts = self._vector._replace(lanes=self._wide), self._epilogue.starts
+        count = height * (self._tile.panels * self._width)
+        with self._kernel.loop(0, count, self._wide) as index:
+            place, span = self._sums.at(self._element, index), Span(index, self._wide)
+            given = place.load(wide), self._spec.dtype
+            place.store(
+                self._epilogue.value(starts, self._epilogue.invariants(starts), span, given)
+            )
+
+    def _vectors(self, start: Val, is_masked: bool = True) -> list[Val]:
+        return [
+            load_vector(start.at(self._vector, number), self._vector, mask if is_masked else None)
             for number, mask in enumerate(self._masks)
         ]
-        sums = [[kernel.variable(start) for start in starts] for _ in range(self._spec.rows)]
-        row_offsets = [g.left_row_step * row for row in range(self._spec.rows)]
-        places = [divmod(number, self._panel_vectors) for number in range(self._spec.vectors)]
-        column_offsets = [g.right_panel_step * panel for panel, _ in places]
-        with kernel.loop(0, g.outer_depth) as outer:
-            left_cursor = kernel.variable(left.at(element, outer * g.left_outer_step))
-            right_cursor = kernel.variable(right.at(element, outer * g.right_outer_step))
-            with kernel.loop(0, g.inner_depth):
-                here, there = left_cursor.get(), right_cursor.get()
-                columns = [
-                    load_vector(
-                        there.at(element, offset).at(element, within * lanes), self._vector, mask
-                    )
-                    for offset, (_, within), mask in zip(column_offsets, places, self._masks)
-                ]
-                for row, offset in zip(sums, row_offsets):
-                    factor = here.at(element, offset).load(element).splat(lanes)
-                    for total, column in zip(row, columns):
-                        total.set(factor.intrinsic("fmuladd", column, total.get()))
-                left_cursor.set(here.at(element, g.left_inner_step))
-                right_cursor.set(there.at(element, g.right_inner_step))
-        for number, row in enumerate(sums):
-            start = result.at(element, g.result_row_step * number)
-            for vector, (total, mask) in enumerate(zip(row, self._masks)):
-                store_vector(start.at(element, vector * lanes), total.get(), mask)
 
+    def _multiply(
+        self, left: Val, offsets: Sequence[Val], panels: Sequence[_Panel], bias: Val
+    ) -> None:
+        """Leaves the tile's sums on the stack, where a rolled loop can take them up."""
+        kernel, element = self._kernel, self._element
+        starts = [
+            each for panel in panels for each in self._vectors(bias.at(element, panel.column))
+        ]
+        sums = [[kernel.variable(start) for start in starts] for _ in offsets]
+        if self._spec.is_depthwise:
+            left = left.at(element, panels[0].column)
+        self._depth_loop(0, sums, left, offsets, [panel.right for panel in panels])
+        for number, total in enumerate(total for row in sums for total in row):
+            self._sums.at(self._vector, number).store(total.get())
 
-def _digits(number: Val, bases: Sequence[Val]) -> list[Val]:
-    digits = []
-    for base in reversed(bases[1:]):
-        digits.append(number % base)
-        number /= base
-    return [number, *reversed(digits)]
+    def _depth_loop(
+        self,
+        level: int,
+        sums: list[list[Variable]],
+        left: Val,
+        offsets: Sequence[Val],
+        rights: Sequence[Val],
+    ) -> None:
+        kernel, spec, element = self._kernel, self._spec, self._element
+        size, left_step, right_step = self._depth[level]
+        is_last = level == spec.depth_loops - 1
+        if is_last and spec.is_left_consecutive:
+            left_step = size.like(1)
+        if is_last and spec.is_packed:
+            right_step = size.like(self._width)
+        here, there = kernel.variable(left), kernel.variable(size.like(0))
+        with kernel.loop(0, size, spec.unroll if is_last else 1, is_never_empty=True):
+            for _ in range(spec.unroll if is_last else 1):
+                columns = [right.at(element, there.get()) for right in rights]
+                if is_last:
+                    self._accumulate(sums, here.get(), offsets, columns)
+                else:
+                    self._depth_loop(level + 1, sums, here.get(), offsets, columns)
+                here.set(here.get().at(element, left_step))
+                there.set(there.get() + right_step)
+            if is_last and self._prefetches:
+                for line in range(0, self._fetched, CACHE_LINE):
+                    prefetch(self._ahead.get().at(I8, line))
+                self._ahead.set(self._ahead.get().at(I8, self._ahead_step))
 
-
-def _dot(first: Sequence[Val], second: Sequence[Val]) -> Val:
-    head, *rest = (a * b for a, b in zip(first, second))
-    return sum(rest, head)
+    def _accumulate(
+        self, sums: list[list[Variable]], left: Val, offsets: Sequence[Val], rights: Sequence[Val]
+    ) -> None:
+        spec, element = self._spec, self._element
+        columns = [each for right in rights for each in self._vectors(right, not spec.is_packed)]
+        for row, offset in zip(sums, offsets):
+            start = left.at(element, offset)
+            factors = (
+                self._vectors(start)
+                if spec.is_depthwise
+                else [start.load(element).splat(self._lanes)] * len(columns)
+            )
+            for total, factor, column in zip(row, factors, columns):
+                total.set(factor.intrinsic("fmuladd", column, total.get()))

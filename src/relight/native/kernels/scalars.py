@@ -53,6 +53,8 @@ _ANY_DTYPE: dict[Pointwise, Lowering] = {
     p.bitwise_not: Val.__invert__,
     p.where: Val.select,
 }
+# With a bound that is known not to be NaN, as in `relu`, these are one instruction.
+AT_LEAST, AT_MOST = (Pointwise(each.name, each.function) for each in (p.maximum, p.minimum))
 # These trap on some divisors, so they are used only where the divisor is a positive constant.
 INTEGER_DIVISIONS = (p.floor_divide, p.truncating_divide, p.remainder, p.fmod)
 
@@ -67,6 +69,17 @@ def lowering(primitive: Pointwise, dtype: DType) -> Lowering | None:
     if primitive in _ANY_DTYPE:
         return _ANY_DTYPE[primitive]
     return _for_floats(primitive, dtype) if dtype.is_floating else _for_integers(primitive, sign)
+
+
+def is_polynomial(primitive: Pointwise | None, dtype: DType) -> bool:
+    """Whether it is computed by one of relight's own approximations."""
+    return dtype is FLOAT32 and (primitive in _FLOAT32 or primitive is p.sigmoid)
+
+
+def known_lowering(primitive: Pointwise, dtype: DType) -> Lowering:
+    found = lowering(primitive, dtype)
+    assert found, f"{primitive} has no lowering for {dtype}"
+    return found
 
 
 def _for_floats(primitive: Pointwise, dtype: DType) -> Lowering | None:
@@ -84,6 +97,8 @@ def _for_floats(primitive: Pointwise, dtype: DType) -> Lowering | None:
         # The inner choice is one instruction, and passes on a NaN in `a`.
         p.maximum: lambda a, b: b.differs(b).select(b, (b > a).select(b, a)),
         p.minimum: lambda a, b: b.differs(b).select(b, (b < a).select(b, a)),
+        AT_LEAST: lambda a, b: (b > a).select(b, a),
+        AT_MOST: lambda a, b: (b < a).select(b, a),
         p.remainder: lambda a, b: _with_sign_of(b, _lane_by_lane("fmod", a, b)),
     }
     return table.get(primitive)

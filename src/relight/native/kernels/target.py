@@ -18,11 +18,6 @@ class Target(NamedTuple):
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.size
 
-    @property
-    def panel_vectors(self) -> int:
-        """The width of a panel of packed weights: six rows of it fill most of the registers."""
-        return self.vector_registers // 8
-
 
 def describe(triple: str, cpu: str, features: str) -> Target:
     enabled = features.split(",")

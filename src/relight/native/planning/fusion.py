@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from math import prod
 
+from relight.native.sizes import hint
 from relight.native.trace import Assemble, Check, Map, Node, Operand, Reduce, Trace, compose
 
 # Keeps kernels quick to compile, and their values in registers.
@@ -16,31 +17,39 @@ _MOST_FUSED = 48
 
 
 class Expression:
-    """What one loop nest computes. All its operands have the sizes of the loops."""
+    """What one loop nest computes, and where it goes. All operands have the sizes of the loops."""
 
-    def __init__(self, root: Operand) -> None:
+    def __init__(self, root: Operand, target: Operand) -> None:
         self.root = root
+        self.target = target
         # The operands that are computed here, from these others, instead of being loaded.
         self.fused: dict[Operand, tuple[Operand, ...]] = {}
+
+    def loaded(self) -> list[Operand]:
+        every = (self.root, *(each for operands in self.fused.values() for each in operands))
+        return [operand for operand in dict.fromkeys(every) if operand not in self.fused]
+
+
+# An expression and the view that it reads. With no expression, the node is needed in memory.
+Reader = tuple[Expression | None, Operand]
 
 
 class Fusion:
     """`expressions` has each node that gets a buffer, in order, with one for each of its loops."""
 
     def __init__(self, trace: Trace) -> None:
-        # A reader of None needs the node in memory.
-        self._readers: dict[Node, dict[tuple[Expression | None, Operand], None]] = defaultdict(dict)
+        self.readers: dict[Node, dict[Reader, None]] = defaultdict(dict)
         for operand in [*(node.whole for node in trace.outputs), *(w.source for w in trace.writes)]:
             self._read(None, operand)
         backwards: dict[Node, list[Expression]] = {}
         for node in reversed(trace.nodes):
-            is_needed = node in self._readers or isinstance(node, Check)
+            is_needed = node in self.readers or isinstance(node, Check)
             if is_needed and not (isinstance(node, Map) and self._fuse(node)):
                 backwards[node] = self._materialise(node)
         self.expressions = dict(reversed(backwards.items()))
 
     def _read(self, reader: Expression | None, operand: Operand) -> None:
-        self._readers[operand.node][reader, operand] = None
+        self.readers[operand.node][reader, operand] = None
 
     def _include(
         self, expression: Expression, view: Operand, operands: tuple[Operand, ...]
@@ -50,13 +59,15 @@ class Fusion:
             self._read(expression, operand)
 
     def _fuse(self, node: Map) -> bool:
-        readers = self._readers[node]
-        if sum(prod(view.sizes) for _, view in readers) > node.count:
+        readers = self.readers[node]
+        if sum(prod(map(hint, view.sizes)) for _, view in readers) > hint(node.count):
             return False
         included = []
         for reader, view in readers:
+            if reader is None or len(reader.fused) >= _MOST_FUSED:
+                return False
             seen = [compose(view.region, node.sizes, node.strides, each) for each in node.operands]
-            if reader is None or len(reader.fused) >= _MOST_FUSED or None in seen:
+            if None in seen:
                 return False
             included.append((reader, view, tuple(filter(None, seen))))
         for arguments in included:
@@ -65,13 +76,15 @@ class Fusion:
 
     def _materialise(self, node: Node) -> list[Expression]:
         if isinstance(node, Map):
-            expression = Expression(node.whole)
+            expression = Expression(node.whole, node.whole)
             self._include(expression, node.whole, node.operands)
             return [expression]
-        takes_expressions = isinstance(node, (Reduce, Assemble))
-        expressions = (
-            [Expression(operand) for operand in node.operands] if takes_expressions else []
-        )
+        expressions = []
+        if isinstance(node, Reduce):
+            expressions = [Expression(node.operands[0], node.whole)]
+        elif isinstance(node, Assemble):
+            places = (Operand(node, *region) for region in node.regions)
+            expressions = list(map(Expression, node.operands, places))
         for position, operand in enumerate(node.operands):
             self._read(expressions[position] if expressions else None, operand)
         return expressions

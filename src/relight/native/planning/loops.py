@@ -1,4 +1,4 @@
-"""Makes the step for a fused expression: orders and merges its loops, and numbers its values."""
+"""Makes the step for a fused expression: orders and merges its loops."""
 
 from __future__ import annotations
 
@@ -6,11 +6,16 @@ from collections.abc import Sequence
 from math import prod
 
 from relight.errors import Frame
-from relight.native.kernels.loops import Access, Instruction, LoopsSpec, Port
+from relight.native.kernels.formula import INTERLEAVED, Formula
+from relight.native.kernels.loops import LoopsSpec
+from relight.native.kernels.target import Target
+from relight.native.planning.formulas import Linear, stride_words
 from relight.native.planning.fusion import Expression
 from relight.native.planning.steps import Step
-from relight.native.trace import Map, Operand, Reduce
+from relight.native.sizes import hint
+from relight.native.trace import Operand, Reduce
 from relight.tensor import pointwise, reductions
+from relight.tensor.dtypes import FLOAT32
 from relight.tensor.layout import coalesce, memory_order
 
 _COMBINERS = {
@@ -19,24 +24,7 @@ _COMBINERS = {
     reductions.largest: pointwise.maximum,
     reductions.smallest: pointwise.minimum,
 }
-_NANOSECONDS_PER_VALUE = 0.1
-
-
-def _linearise(expression: Expression) -> tuple[list[Operand], list[Operand]]:
-    """The operands that are loaded, and those that are computed, each after its own operands."""
-    loaded: dict[Operand, None] = {}
-    computed: dict[Operand, None] = {}
-
-    def visit(operand: Operand) -> None:
-        if operand not in expression.fused:
-            loaded[operand] = None
-        elif operand not in computed:
-            for argument in expression.fused[operand]:
-                visit(argument)
-            computed[operand] = None
-
-    visit(expression.root)
-    return list(loaded), list(computed)
+_VALUES_PER_NANOSECOND = 10
 
 
 def _loops(
@@ -66,17 +54,10 @@ def _loops(
     return lengths, strides, [False] * len(outer) + [True] * len(inner) + [False] * len(last)
 
 
-def loops_step(expression: Expression, target: Operand, frame: Frame | None) -> Step:
-    """Stores `expression` to `target`, reducing it on the way if that is a `Reduce` node's."""
-    loaded, computed = _linearise(expression)
-    numbers = {operand: number for number, operand in enumerate([*loaded, *computed])}
-    instructions, names = [], []
-    for operand in computed:
-        assert isinstance(operand.node, Map)
-        arguments = tuple(numbers[argument] for argument in expression.fused[operand])
-        instructions.append(Instruction(operand.node.primitive, arguments, operand.dtype))
-        names.append(operand.node.name)
-    node, sizes = target.node, expression.root.sizes
+def loops_step(expression: Expression, frame: Frame | None, machine: Target) -> Step:
+    """Stores `expression`, reducing it on the way if its target is a `Reduce` node."""
+    linear, target, sizes = Linear(expression), expression.target, expression.root.sizes
+    node, names = target.node, [*linear.names]
     reduced, combine = (
         (node.dims, _COMBINERS[node.primitive]) if isinstance(node, Reduce) else ((), None)
     )
@@ -84,23 +65,21 @@ def loops_step(expression: Expression, target: Operand, frame: Frame | None) -> 
     target = target.viewed(
         sizes, [0 if dim in reduced else s for dim, s in enumerate(target.strides)]
     )
-    lengths, strides, is_reduced = _loops([target, *loaded], reduced)
-    ports = [
-        Port(
-            operand.dtype,
-            {0: Access.BROADCAST, 1: Access.CONSECUTIVE}.get(steps[-1], Access.STRIDED),
-        )
-        for operand, steps in zip([target, *loaded], strides)
-    ]
-    spec = LoopsSpec(
-        ports[0],
-        tuple(ports[1:]),
-        tuple(instructions),
-        tuple(is_reduced),
-        combine,
-        lengths[-1] == 1,
-    )
-    integers = [*lengths, *(stride for steps in strides for stride in steps)]
-    description = f"{', '.join(dict.fromkeys(names)) or 'copy'} over {target.dtype}{list(sizes)}"
-    cost = prod(sizes) * (len(numbers) + 1) * _NANOSECONDS_PER_VALUE
-    return Step(spec, target, loaded, integers, description, frame, lengths[0], cost)
+    lengths, strides, is_reduced = _loops([target, *linear.loaded], reduced)
+    formula = linear.formula(target, strides)
+    widths = _widths(formula, lengths[-1], bool(combine), machine)
+    spec = LoopsSpec(formula, tuple(is_reduced), combine, widths)
+    integers = [*lengths, *stride_words(formula, strides)]
+    description = f"{', '.join(names) or 'copy'} over {target.dtype}{[*map(hint, sizes)]}"
+    values = prod(sizes) * (len(linear.loaded) + len(linear.instructions) + 1)
+    cost = values // _VALUES_PER_NANOSECOND
+    return Step(spec, target, linear.loaded, integers, description, frame, lengths[0], cost)
+
+
+def _widths(formula: Formula, length: int, reduces: bool, machine: Target) -> tuple[int, ...]:
+    lanes = machine.lanes(FLOAT32)
+    if hint(length) == 1:
+        return (1,)
+    if formula.is_latency_bound and not reduces and hint(length) >= INTERLEAVED * lanes:
+        return INTERLEAVED * lanes, lanes
+    return (lanes,)

@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 from relight.native.kernels.checked import CheckSpec, IndexedSpec
 from relight.native.kernels.target import Target
+from relight.native.planning import winograd
+from relight.native.planning.epilogues import Epilogue, find_epilogues, plain
+from relight.native.planning.folding import fold_into_products
 from relight.native.planning.fusion import Expression, Fusion
 from relight.native.planning.loops import loops_step
 from relight.native.planning.steps import Step
-from relight.native.planning.tiling import contract_steps
+from relight.native.planning.tiling import product_step
 from relight.native.trace import Assemble, Call, Check, Contract, Leaf, Node, Operand, Trace
 from relight.tensor import movement
 from relight.tensor.layout import coalesce, replaced
@@ -23,26 +26,37 @@ class Schedule(NamedTuple):
 
 
 def schedule(trace: Trace, target: Target) -> Schedule:
-    steps = [
-        step
-        for node, expressions in Fusion(trace).expressions.items()
-        if node.count or isinstance(node, Check)
-        for step in _steps(node, expressions, target)
-    ]
+    fold_into_products(trace)
+    fusion = Fusion(trace)
+    epilogues = find_epilogues(fusion, target)
+    finished = {epilogue.product for epilogue in epilogues.values()}
+    steps: list[Step] = []
+    for node, expressions in fusion.expressions.items():
+        if node in finished or not (node.count or isinstance(node, Check)):
+            continue
+        if not expressions:
+            steps += _steps(node, target)
+        for expression in expressions:
+            if expression in epilogues:
+                steps += _product_steps(epilogues[expression], target)
+            else:
+                steps.append(loops_step(expression, node.frame, target))
     steps += [
-        loops_step(Expression(source), place, source.node.frame) for place, source in trace.writes
+        loops_step(Expression(source, place), source.node.frame, target)
+        for place, source in trace.writes
     ]
     return _update_in_place(steps, trace)
 
 
-def _steps(node: Node, expressions: list[Expression], target: Target) -> Iterator[Step]:
-    if isinstance(node, Assemble):
-        for region, expression in zip(node.regions, expressions):
-            yield loops_step(expression, Operand(node, *region), node.frame)
-    elif expressions:
-        yield loops_step(expressions[0], node.whole, node.frame)
-    elif isinstance(node, Contract):
-        yield from contract_steps(node, target)
+def _product_steps(epilogue: Epilogue, target: Target) -> list[Step]:
+    if winograd.suits(epilogue.product, target):
+        return winograd.winograd_steps(epilogue, target)
+    return [product_step(epilogue, target)]
+
+
+def _steps(node: Node, target: Target) -> Iterator[Step]:
+    if isinstance(node, Contract):
+        yield from _product_steps(plain(node), target)
     elif isinstance(node, Check):
         yield Step(CheckSpec(), node.operands[0], [], [], "check a value", node.frame)
     elif isinstance(node, Call) and node.primitive is movement.gather:
@@ -50,7 +64,7 @@ def _steps(node: Node, expressions: list[Expression], target: Target) -> Iterato
         yield _indexed_step(node, node.whole, table, dim, index, accumulates=None)
     elif isinstance(node, Call) and node.primitive is movement.scatter:
         base, dim, index, values, accumulates = node.args
-        yield loops_step(Expression(base), node.whole, node.frame)
+        yield loops_step(Expression(base, node.whole), node.frame, target)
         yield _indexed_step(node, values, node.whole, dim, index, accumulates)
     else:
         description = f"{node.name} over {node.dtype}{list(node.sizes)}"
@@ -58,11 +72,11 @@ def _steps(node: Node, expressions: list[Expression], target: Target) -> Iterato
 
 
 def _indexed_step(
-    node: Node, plain: Operand, table: Operand, dim: int, index: Operand, accumulates: bool | None
+    node: Node, moved: Operand, table: Operand, dim: int, index: Operand, accumulates: bool | None
 ) -> Step:
     """A gather if `accumulates` is None, and otherwise a scatter."""
     sizes, strides = coalesce(
-        index.sizes, [plain.strides, replaced(table.strides, dim, 0), index.strides]
+        index.sizes, [moved.strides, replaced(table.strides, dim, 0), index.strides]
     )
     spec = IndexedSpec(node.dtype, len(sizes), accumulates is not None, bool(accumulates))
     integers = [
@@ -72,7 +86,7 @@ def _indexed_step(
         *(s for each in strides for s in each),
     ]
     description = f"{node.name} over {node.dtype}{list(index.sizes)}"
-    return Step(spec, plain, [table, index], integers, description, node.frame)
+    return Step(spec, moved, [table, index], integers, description, node.frame)
 
 
 def _update_in_place(steps: list[Step], trace: Trace) -> Schedule:

@@ -21,4 +21,4 @@ class Step(NamedTuple):
     frame: Frame | None
     units: int = 1
     # A rough time on one core, which decides how many threads are worth waking.
-    nanoseconds: float = 0
+    nanoseconds: int = 0

@@ -1,130 +1,193 @@
-"""Covers a `Contract` node with register tiles: one step for the bulk, and one for each edge."""
+"""Covers a `Contract` node with register tiles, and chooses the order that suits the caches."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from relight.native.kernels.matmul import BATCH_DIMS, Geometry, MatmulSpec
+import numpy as np
+
+from relight.native.kernels.matmul import Geometry, MatmulSpec, Tile
 from relight.native.kernels.target import Target
-from relight.native.planning.packing import pack
+from relight.native.planning.epilogues import Epilogue
+from relight.native.planning.formulas import stride_words
+from relight.native.planning.packing import Packed, Weights, pack
 from relight.native.planning.steps import Step
-from relight.native.trace import Constant, Contract, Operand
+from relight.native.sizes import hint, is_symbolic
+from relight.native.trace import Constant, Depthwise, Operand
 from relight.tensor.layout import coalesce, contiguous_strides
 
-_MOST_ROWS = 6
 # Two FMA units with a latency of four need this many independent sums.
 _SUMS_IN_FLIGHT = 8
-# A block of rows stays in the second-level cache while every column passes over it.
-_BLOCK_BYTES = 128 * 1024
-_NANOSECONDS_PER_VECTOR = 0.2
+# More rows would need more address registers than there are.
+_MOST_ROWS = 8
+_FEW_ROWS = 4
+# Rows that stay in the second-level cache, and weights that stay in the first.
+_BLOCK_BYTES, _GROUP_BYTES = 192 * 1024, 20 * 1024
+# A block has enough tiles to pay for fetching the weights again.
+_LEAST_TILES_PER_BLOCK = 16
+_LARGEST_PANEL_BYTES = 512 * 1024
+_LARGEST_STREAMED_BYTES = 2 * 1024 * 1024
+# Stepping from one run of rows to the next costs a division, which a deep product hides.
+_DEPTH_THAT_HIDES_WRAPPING = 32
+_VECTORS_PER_NANOSECOND = 5
 
 
 class _Loop(NamedTuple):
-    """A loop over the result, with the stride of each operand."""
+    """`strides` has one for each operand: left, right and bias come last."""
 
     size: int
-    result: int = 0
-    left: int = 0
-    right: int = 0
-    bias: int = 0
+    strides: tuple[int, ...]
 
 
-def _merged(sizes: Sequence[int], *strides: Sequence[int]) -> list[_Loop]:
-    lengths, steps = coalesce(sizes, strides)
-    return [_Loop(*loop) for loop in zip(lengths, *steps)]
+def _merged(sizes: Sequence[int], operand_strides: Sequence[Sequence[int]]) -> list[_Loop]:
+    lengths, steps = coalesce(sizes, operand_strides)
+    return [_Loop(size, tuple(strides)) for size, *strides in zip(lengths, *steps)]
+
+
+def panel_vectors(columns: int, depth: int, lanes: int, target: Target) -> int:
+    """Depends on the weights alone, so that plans for any number of rows share their panels."""
+    if is_symbolic(columns):
+        return 2 if columns >= 2 * lanes else 1
+    choices = (2, 3) if target.vector_registers <= 16 else (4, 3, 2)
+    if columns <= max(choices) * lanes:
+        return -(-columns // lanes)
+
+    def cost(vectors: int) -> float:
+        is_large = hint(depth) * vectors * target.vector_bytes > _LARGEST_PANEL_BYTES
+        handicap = 1 + 0.05 * choices.index(vectors) + 0.2 * is_large
+        return -(-columns // (vectors * lanes)) * vectors * handicap
+
+    return min(choices, key=cost)
+
+
+def _tile(rows: int, panels: int, vectors: int, target: Target, may_widen: bool) -> Tile:
+    if rows >= _FEW_ROWS:
+        return Tile(min((target.vector_registers - vectors - 1) // vectors, _MOST_ROWS), 1, vectors)
+    most = max(_SUMS_IN_FLIGHT // (hint(rows) * vectors), 1) if may_widen else 1
+    tiles = -(-hint(panels) // most)
+    return Tile(hint(rows), -(-hint(panels) // tiles), vectors)
+
+
+def _unroll(size: int) -> int:
+    if is_symbolic(size):
+        return 1
+    return size if size in (3, 5, 7) else 1 if size % 4 else 4
 
 
 class _Tiling:
-    def __init__(self, node: Contract, target: Target) -> None:
-        self._node = node
-        self._lanes = target.lanes(node.dtype)
-        self._panel_vectors = target.panel_vectors
-        self._left, self._right, self._bias = left, right, bias = node.operands
-        outer = len(node.sizes) - 1
-        width = self._lanes * self._panel_vectors
-        self._panel_step = width
-        if isinstance(right.node, Constant):
-            right = self._right = _packed(right, outer, width)
-            self._panel_step = width * prod(left.sizes[outer:])
-        depth = _merged(
-            left.sizes[outer:], [0] * len(left.sizes), left.strides[outer:], right.strides[outer:]
+    def __init__(self, epilogue: Epilogue, target: Target) -> None:
+        self._epilogue, self._target = epilogue, target
+        self._node = node = epilogue.product
+        left, right, bias = node.operands
+        self._outer = outer = len(node.sizes) - 1
+        # Depth is walked in the order of the left operand's memory.
+        depth = sorted(range(outer, len(right.sizes) - 1), key=lambda d: -hint(left.strides[d]))
+        self._depth = prod(left.sizes[dim] for dim in depth)
+        self._lanes, self._columns = target.lanes(node.dtype), node.sizes[-1]
+        self._vectors = panel_vectors(self._columns, self._depth, self._lanes, target)
+        self._width = self._vectors * self._lanes
+        # Weights that differ from plan to plan are not worth packing.
+        is_fixed = not is_symbolic(right.offset, self._depth, self._columns)
+        if isinstance(right.node, Constant) and not isinstance(right.node, Packed):
+            if is_fixed or node.scale is not None or right.strides[-1] != 1:
+                right = self._packed(right, depth)
+        self._operands = [*epilogue.operands, left, right, bias]
+        self._depth_loops = _merged(
+            [left.sizes[dim] for dim in depth],
+            [[each.strides[dim] for dim in depth] for each in (left, right)],
+        ) or [_Loop(1, (1, self._width))]
+        self._batch, self._rows = self._outer_loops()
+
+    def _packed(self, right: Operand, depth: list[int]) -> Operand:
+        """`right` in panels. Its strides are then those within one panel."""
+        varying = [d for d in range(self._outer) if right.strides[d] and right.sizes[d] > 1]
+        dims, scale = [*varying, *depth, -1], self._node.scale
+        source = right.viewed([right.sizes[d] for d in dims], [right.strides[d] for d in dims])
+        if scale is not None:
+            scale = np.reshape(scale, [right.sizes[d] for d in (*varying, -1)])
+        packed = pack(Weights(source, len(varying), scale), self._width)
+        within = contiguous_strides((*source.sizes[len(varying) : -1], self._width))
+        strides = dict(zip([*varying, *depth], [*packed.batch_strides, *within]))
+        return Operand(
+            packed, 0, right.sizes, tuple(strides.get(d, 0) for d in range(len(right.sizes)))
         )
-        self._outer_depth, self._inner_depth = [_Loop(1)] * (2 - len(depth)) + sorted(depth)
-        loops = _merged(node.sizes[:outer], node.strides, left.strides, right.strides, bias.strides)
-        # The rows are the longest loop along which the weights stay the same.
-        self._rows = max(
-            (loop for loop in loops if not (loop.right or loop.bias)), default=_Loop(1)
+
+    def _outer_loops(self) -> tuple[list[_Loop], list[_Loop]]:
+        """The batch loops, and the rows: one or two loops along which the weights stay the same."""
+        loops = _merged(self._node.sizes[: self._outer], [each.strides for each in self._operands])
+        still = [n for n, loop in enumerate(loops) if not any(loop.strides[-2:])]
+        wraps = hint(self._depth) >= _DEPTH_THAT_HIDES_WRAPPING
+        chosen = sorted(sorted(still, key=lambda n: hint(loops[n].size))[-1 - wraps :])
+        rows = [loops[n] for n in chosen] or [_Loop(1, (0,) * len(self._operands))]
+        return [loop for n, loop in enumerate(loops) if n not in chosen], rows
+
+    def _geometry(
+        self, tile: Tile, panels: int, rows: int, entries: int
+    ) -> tuple[Geometry[int], int]:
+        """Also gives the number of shares."""
+        right, item = self._operands[-2], self._node.dtype.size
+        panel_bytes = hint(self._depth) * self._width * item
+        # Windows overlap, so that a row brings less than its depth into the cache.
+        row_bytes = min(hint(self._depth), max(abs(hint(self._rows[-1].strides[-3])), 1)) * item
+        row_bytes = hint(self._depth) * item if len(self._depth_loops) == 1 else row_bytes
+        group = max(_GROUP_BYTES // (panel_bytes * tile.panels), 1) * tile.panels
+        if isinstance(self._node, Depthwise):
+            group = panels
+        block = max(_BLOCK_BYTES // (row_bytes * tile.rows), _LEAST_TILES_PER_BLOCK) * tile.rows
+        step = right.node.panel_step if isinstance(right.node, Packed) else 0
+        # Where weights outweigh the rows, threads divide them, and each is fetched just once.
+        left_bytes = hint(rows) * row_bytes
+        is_shared = not any(loop.strides[-2] for loop in self._batch)
+        outweighs = left_bytes * hint(entries) < min(
+            hint(panels) * panel_bytes, _LARGEST_STREAMED_BYTES
         )
-        self._batch = [loop for loop in loops if loop is not self._rows]
+        if is_shared and outweighs and hint(panels) > hint(group):
+            return Geometry(self._columns, panels, group, group, rows, step), -(-panels // group)
+        return Geometry(self._columns, panels, panels, group, block, step), 1
 
-    def steps(self) -> Iterator[Step]:
-        count, columns = self._rows.size, self._node.sizes[-1]
-        full, rest = divmod(count, _MOST_ROWS)
-        padding = [_Loop(1)] * BATCH_DIMS
-        # Batch loops beyond those of the kernel are unrolled.
-        unrolled, batch = self._batch[:-BATCH_DIMS], (padding + self._batch)[-BATCH_DIMS:]
-        for indices in itertools.product(*(range(loop.size) for loop in unrolled)):
-            for first_row, rows, row_tiles in ((0, _MOST_ROWS, full), (count - rest, rest, 1)):
-                if rows and row_tiles:
-                    moves = [*zip(indices, unrolled), (first_row, self._rows)]
-                    shift = _Loop(
-                        *(sum(i * loop[field] for i, loop in moves) for field in range(5))
-                    )
-                    yield from self._across(columns, shift, batch, rows, row_tiles)
-
-    def _across(
-        self, columns: int, shift: _Loop, batch: list[_Loop], rows: int, row_tiles: int
-    ) -> Iterator[Step]:
-        panels = max(1, _SUMS_IN_FLIGHT // (rows * self._panel_vectors))
-        tile_width = panels * self._panel_vectors * self._lanes
-        full, rest = divmod(columns, tile_width)
-        outer, inner, node = self._outer_depth, self._inner_depth, self._node
-        depth = outer.size * inner.size
-        per_block = max(1, _BLOCK_BYTES // (rows * depth * node.dtype.size))
-        for first_tile, width, column_tiles in ((0, tile_width, full), (full, rest, 1)):
-            if not (width and column_tiles):
-                continue
-            vectors, column = -(-width // self._lanes), first_tile * tile_width
-            geometry = Geometry(
-                *(row_tiles, per_block, column_tiles, width % self._lanes),
-                *(self._rows.result, self._rows.left, panels * self._panel_step, self._panel_step),
-                *(outer.size, outer.left, outer.right, inner.size, inner.left, inner.right),
-            )
-            tiles = prod(loop.size for loop in batch) * column_tiles
-            yield Step(
-                MatmulSpec(node.dtype, rows, vectors, width % self._lanes > 0),
-                node.whole.viewed((), (), shift.result + column),
-                [
-                    self._left.viewed((), (), shift.left),
-                    self._right.viewed((), (), shift.right + first_tile * geometry.right_tile_step),
-                    self._bias.viewed((), (), shift.bias + column),
-                ],
-                [*geometry, *(number for field in zip(*batch) for number in field)],
-                f"{node.name} {node.dtype} {rows * row_tiles} x {depth} x {width * column_tiles}",
-                node.frame,
-                units=tiles * -(-row_tiles // per_block),
-                nanoseconds=tiles * row_tiles * rows * vectors * depth * _NANOSECONDS_PER_VECTOR,
-            )
+    def step(self) -> Step:
+        node, operands, linear = self._node, self._operands, self._epilogue.linear
+        rows, entries = (prod(loop.size for loop in each) for each in (self._rows, self._batch))
+        panels, is_depthwise = -(-self._columns // self._width), isinstance(node, Depthwise)
+        tile = _tile(rows, panels, self._vectors, self._target, not is_depthwise)
+        geometry, shares = self._geometry(tile, panels, rows, entries)
+        loops = [*self._batch, *self._rows]
+        *finishing, left, right, bias = zip(*(loop.strides for loop in loops))
+        formula = linear.formula(
+            operands[0], [(*steps, each.strides[-1]) for steps, each in zip(finishing, operands)]
+        )
+        innermost = self._depth_loops[-1]
+        spec = MatmulSpec(
+            node.dtype,
+            tile,
+            self._columns < self._width,
+            isinstance(operands[-2].node, Packed),
+            is_depthwise,
+            len(self._batch),
+            len(self._rows),
+            len(self._depth_loops),
+            _unroll(innermost.size) if tile.panels == 1 else 1,
+            not is_symbolic(innermost.strides[0]) and innermost.strides[0] == 1,
+            formula,
+        )
+        integers = [*geometry, *(loop.size for loop in loops), *stride_words(formula, finishing)]
+        integers += [*left, *right, *bias]
+        integers += [word for loop in self._depth_loops for word in (loop.size, *loop.strides)]
+        shape = " x ".join(str(hint(size)) for size in (entries * rows, self._depth, self._columns))
+        vectors = entries * rows * panels * self._vectors * self._depth
+        return Step(
+            spec,
+            operands[0],
+            operands[1:],
+            integers,
+            ", ".join([f"{node.name} {node.dtype} {shape}", *linear.names]),
+            node.frame,
+            units=shares * entries * rows,
+            nanoseconds=vectors // _VECTORS_PER_NANOSECOND,
+        )
 
 
-def _packed(right: Operand, outer: int, width: int) -> Operand:
-    """`right` in panels. Its strides are then those within one panel."""
-    varying = [dim for dim in range(outer) if right.strides[dim] and right.sizes[dim] > 1]
-    dims = [*varying, *range(outer, len(right.sizes))]
-    packed = pack(
-        right.viewed([right.sizes[d] for d in dims], [right.strides[d] for d in dims]),
-        len(varying),
-        width,
-    )
-    batch_strides = dict(zip(varying, packed.batch_strides))
-    depth_strides = contiguous_strides((*right.sizes[outer:-1], width))
-    return Operand(
-        packed, 0, right.sizes, (*(batch_strides.get(d, 0) for d in range(outer)), *depth_strides)
-    )
-
-
-def contract_steps(node: Contract, target: Target) -> Iterator[Step]:
-    return _Tiling(node, target).steps()
+def product_step(epilogue: Epilogue, target: Target) -> Step:
+    return _Tiling(epilogue, target).step()

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from relight.native.recording.operands import broadcast, constant
-from relight.native.trace import Assemble, Constant, Contract, Operand, Region
+from relight.native.trace import Assemble, Constant, Contract, Depthwise, Operand, Region
 from relight.tensor.layout import (
     Dims,
     channels_last_strides,
-    coalesce,
+    contiguous_strides,
     replaced,
     strides_in_order,
 )
@@ -20,35 +20,33 @@ from relight.tensor.primitive import Form
 if TYPE_CHECKING:
     from relight.native.recording.tracer import Tracer
 
-_DEPTH_LOOPS = 2
+# With fewer channels, vectors along them would be mostly empty.
+_FEW_CHANNELS = 4
 
 
 def _with_consecutive_columns(tracer: Tracer, operand: Operand) -> Operand:
-    if operand.strides[-1] == 1 or operand.sizes[-1] == 1:
+    if operand.sizes[-1] == 1:
+        return operand.viewed(operand.sizes, (*operand.strides[:-1], 1))
+    if operand.strides[-1] == 1:
         return operand
-    return _dense_copy(tracer, operand, operand.sizes[-1:])
-
-
-def _dense_copy(tracer: Tracer, operand: Operand, last_sizes: Dims) -> Operand:
-    """A contiguous copy. Broadcast dimensions before the last ones stay broadcast."""
-    leading = operand.sizes[: -len(last_sizes)]
-    needed = tuple(size if stride else 1 for size, stride in zip(leading, operand.strides))
-    copy = tracer.copy(operand.viewed((*needed, *last_sizes), operand.strides), None)
+    # Broadcast dimensions stay broadcast.
+    needed = [size if stride else 1 for size, stride in zip(operand.sizes[:-1], operand.strides)]
+    copy = tracer.copy(operand.viewed((*needed, operand.sizes[-1]), operand.strides), None)
     return broadcast(copy, operand.sizes)
 
 
 def _contract(
-    tracer: Tracer, name: str, strides: Dims | None, left: Operand, right: Operand, bias: Operand
+    tracer: Tracer,
+    kind: type[Contract],
+    name: str,
+    strides: Dims | None,
+    *operands: Operand,
 ) -> Operand:
-    outer = len(bias.sizes) - 1
-    depth = left.sizes[outer:]
+    left, right, bias = operands
+    # Constant weights are packed later, in whatever order suits the left operand.
     if not isinstance(right.node, Constant):
-        # Constant weights are packed later, in whatever order suits the left operand.
-        right = _dense_copy(tracer, right, (*depth, bias.sizes[-1])) if len(depth) > 1 else right
         right = _with_consecutive_columns(tracer, right)
-    if len(coalesce(depth, [left.strides[outer:]])[0]) > _DEPTH_LOOPS:
-        left = _dense_copy(tracer, left, depth)
-    return tracer.add(Contract(name, strides, left, right, _with_consecutive_columns(tracer, bias)))
+    return tracer.add(kind(name, strides, left, right, _with_consecutive_columns(tracer, bias)))
 
 
 def matmul(
@@ -65,7 +63,8 @@ def matmul(
     right = right.viewed(
         (*batch, rows, depth, columns), (*right.strides[:-2], 0, *right.strides[-2:])
     )
-    return _contract(tracer, "matmul", None, broadcast(left, (*batch, rows, depth)), right, bias)
+    left = broadcast(left, (*batch, rows, depth))
+    return _contract(tracer, Contract, "matmul", None, left, right, bias)
 
 
 def convolution(
@@ -94,8 +93,11 @@ def convolution(
         weight, before = _drop_idle_taps(weight, dim, input.sizes[dim], count, step, margin, gap)
         reach = (count - 1) * step + (weight.sizes[dim] - 1) * gap + 1
         margins.append((before, max(reach - before - input.sizes[dim], 0)))
-    padded = _zero_padded(tracer, input, margins)
     channels, filters = weight.sizes[1], outputs // groups
+    is_depthwise = channels == filters == 1 and groups > _FEW_CHANNELS
+    padded = _zero_padded(tracer, input, margins)
+    if is_depthwise and padded.strides[1] != 1:
+        padded = tracer.copy(padded, channels_last_strides(padded.sizes))
     outer, depth = (batch, groups, *positions), (*weight.sizes[2:], channels)
     batch_step, channel_step, *space = padded.strides
     windows = padded.viewed(
@@ -114,9 +116,19 @@ def convolution(
         (0, filter_step * filters, *still, *taps, input_step, filter_step),
     )
     bias = bias.viewed((*outer, filters), (0, bias.strides[0] * filters, *still, bias.strides[0]))
-    strides = strides_in_order(bias.sizes, (0, *range(2, len(outer)), 1, len(outer)))
-    result = _contract(tracer, "convolution", strides, windows, weight, bias)
+    if is_depthwise:
+        operands = _groups_last(windows, 1), _groups_last(weight, 2), _groups_last(bias, 1)
+        result = _contract(tracer, Depthwise, "depthwise convolution", None, *operands)
+    else:
+        strides = strides_in_order(bias.sizes, (0, *range(2, len(outer)), 1, len(outer)))
+        result = _contract(tracer, Contract, "convolution", strides, windows, weight, bias)
     return result.viewed(form.sizes, channels_last_strides(form.sizes))
+
+
+def _groups_last(operand: Operand, dropped: int) -> Operand:
+    """The groups take the place of the last `dropped` dimensions, which have size 1."""
+    dims = [0, *range(2, len(operand.sizes) - dropped), 1]
+    return operand.viewed([operand.sizes[d] for d in dims], [operand.strides[d] for d in dims])
 
 
 def _drop_idle_taps(
@@ -137,11 +149,13 @@ def _drop_idle_taps(
 
 
 def _zero_padded(tracer: Tracer, input: Operand, margins: list[tuple[int, int]]) -> Operand:
-    """Channels-last, so that the taps and channels of a window are one run."""
+    """Channels-last, so that the taps and channels of a window are one run, unless they are few."""
     if not any(map(any, margins)):
         return input
     sizes = (*input.sizes[:2], *(size + sum(pair) for size, pair in zip(input.sizes[2:], margins)))
-    strides, zero = channels_last_strides(sizes), constant(0, input.dtype)
+    is_planar = sizes[1] <= _FEW_CHANNELS and input.strides[1] != 1
+    strides = contiguous_strides(sizes) if is_planar else channels_last_strides(sizes)
+    zero = constant(0, input.dtype)
     pieces, inside = [], 0
     for dim, (before, after) in enumerate(margins, 2):
         inside += before * strides[dim]

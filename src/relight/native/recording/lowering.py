@@ -25,6 +25,8 @@ from relight.tensor.primitive import Form, Primitive
 if TYPE_CHECKING:
     from relight.native.recording.tracer import Tracer
 
+_BOUNDS = {pointwise.maximum: scalars.AT_LEAST, pointwise.minimum: scalars.AT_MOST}
+
 
 def lower(tracer: Tracer, primitive: Primitive, form: Form, args: list[Any]) -> Operand:
     result = None
@@ -49,6 +51,11 @@ def _map(
     return broadcast(result, sizes)
 
 
+def _is_one_number(operand: Operand) -> bool:
+    node = operand.node
+    return isinstance(node, Constant) and node.count == 1 and not np.isnan(node.data[0])
+
+
 def _pointwise(tracer: Tracer, primitive: Pointwise, form: Form, args: list[Any]) -> Operand | None:
     dtype = [arg for arg in args if isinstance(arg, Operand)][-1].dtype
     operands = [arg if isinstance(arg, Operand) else constant(arg, dtype) for arg in args]
@@ -59,6 +66,8 @@ def _pointwise(tracer: Tracer, primitive: Pointwise, form: Form, args: list[Any]
         divisor = operands[1].node
         if not (isinstance(divisor, Constant) and divisor.count == 1 and divisor.data[0] > 0):
             return None
+    if primitive in _BOUNDS and dtype.is_floating and _is_one_number(operands[1]):
+        primitive = _BOUNDS[primitive]
     return _map(tracer, primitive, form.dtype, [broadcast(each, form.sizes) for each in operands])
 
 

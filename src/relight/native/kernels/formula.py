@@ -1,0 +1,143 @@
+"""A pointwise formula inside a kernel: the body of a loop nest, or the epilogue of a product.
+
+Its words are the addresses of the target and the sources, and later the strides of those that move.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from relight.native.kernels import scalars
+from relight.native.kernels.abi import Kernel, Span, dot, load_vector, store_vector, stored_type
+from relight.native.kernels.llvm import Val
+from relight.tensor.dtypes import BOOL, DType
+from relight.tensor.pointwise import Pointwise
+
+# How many vectors a formula that is bound by latency takes at once.
+INTERLEAVED = 4
+
+
+class Access(enum.Enum):
+    """How an operand moves along the vectorised dimension."""
+
+    BROADCAST = 0
+    CONSECUTIVE = 1
+    STRIDED = 2
+    # One number for the whole step, which has no strides among the words.
+    UNIFORM = 3
+
+
+class Port(NamedTuple):
+    dtype: DType
+    access: Access
+
+
+class Instruction(NamedTuple):
+    """Reads earlier values by number. With no primitive, it converts."""
+
+    primitive: Pointwise | None
+    arguments: tuple[int, ...]
+    dtype: DType
+
+
+class Formula(NamedTuple):
+    """Its values are those that the kernel gives it, the sources, and then the instructions'."""
+
+    target: Port
+    sources: tuple[Port, ...]
+    instructions: tuple[Instruction, ...]
+
+    @property
+    def is_latency_bound(self) -> bool:
+        """Whether it has long dependent chains, which gain from several vectors at once."""
+        return any(scalars.is_polynomial(each.primitive, each.dtype) for each in self.instructions)
+
+    @property
+    def is_self_contained(self) -> bool:
+        return all(port.access is Access.UNIFORM for port in self.sources)
+
+
+# The address of each operand, the target first, at the current point of the loops.
+Cursors = Sequence[Val]
+
+
+class Evaluator:
+    """`lanes` is the width of the widest span."""
+
+    def __init__(self, kernel: Kernel, formula: Formula, lanes: int) -> None:
+        self._kernel = kernel
+        self._formula = formula
+        self._lanes = lanes
+        self._ports = (formula.target, *formula.sources)
+        self._strides: list[list[Val]] = []
+        self.starts = [kernel.address() for _ in self._ports]
+        self._uniform = self._splats(self.starts, Access.UNIFORM)
+
+    def read_strides(self, loops: int) -> None:
+        """A strided operand's last loop is the vectorised one."""
+        self._strides = [
+            self._kernel.integers(loops * (port.access is not Access.UNIFORM))
+            for port in self._ports
+        ]
+
+    def moved(self, cursors: Cursors, first_loop: int, *indices: Val) -> Cursors:
+        return [
+            cursor.at(stored_type(port.dtype), dot(indices, strides[first_loop:]))
+            if strides and indices
+            else cursor
+            for cursor, port, strides in zip(cursors, self._ports, self._strides)
+        ]
+
+    def _splats(self, cursors: Cursors, access: Access) -> dict[int, Val]:
+        return {
+            operand: cursors[operand].load(stored_type(port.dtype)).splat(self._lanes)
+            for operand, port in enumerate(self._ports)
+            if operand and port.access is access
+        }
+
+    def invariants(self, cursors: Cursors) -> dict[int, Val]:
+        """Loaded before a line: LLVM cannot move them, not knowing what the stores touch."""
+        return self._uniform | self._splats(cursors, Access.BROADCAST)
+
+    def _address(self, operand: int, cursors: Cursors, span: Span) -> Val:
+        element, (index, lanes, _) = stored_type(self._ports[operand].dtype), span
+        if self._ports[operand].access is not Access.STRIDED:
+            return cursors[operand].at(element, index)
+        stride = self._strides[operand][-1]
+        if lanes == 1:
+            return cursors[operand].at(element, index * stride)
+        steps = self._kernel.lane_numbers(lanes) * stride.splat(lanes)
+        return cursors[operand].at(element, index * stride).at(element, steps)
+
+    def value(
+        self,
+        cursors: Cursors,
+        invariants: dict[int, Val],
+        span: Span,
+        *given: tuple[Val, DType],
+    ) -> Val:
+        values, dtypes = [value for value, _ in given], [dtype for _, dtype in given]
+        for operand, (dtype, _) in enumerate(self._formula.sources, 1):
+            if operand in invariants:
+                value = invariants[operand].part(0, span.lanes)
+            else:
+                address = self._address(operand, cursors, span)
+                value = load_vector(address, stored_type(dtype, span.lanes), span.mask)
+            values.append(value.differs(0) if dtype is BOOL else value)
+            dtypes.append(dtype)
+        for primitive, arguments, dtype in self._formula.instructions:
+            operands, source = [values[number] for number in arguments], dtypes[arguments[-1]]
+            if primitive is None:
+                values.append(scalars.convert(operands[0], source, dtype))
+            else:
+                values.append(scalars.known_lowering(primitive, source)(*operands))
+            dtypes.append(dtype)
+        return values[-1]
+
+    def stored(self, value: Val) -> Val:
+        return value.cast("zext", "i8") if self._formula.target.dtype is BOOL else value
+
+    def store(self, cursors: Cursors, span: Span, value: Val) -> None:
+        store_vector(self._address(0, cursors, span), self.stored(value), span.mask)

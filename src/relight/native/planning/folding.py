@@ -1,0 +1,79 @@
+"""Folds a constant scale or shift of each column, as in batch norm, into the product before it."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from relight.native.sizes import is_symbolic
+from relight.native.trace import Constant, Contract, Map, Node, Operand, Trace, compose, seen_from
+from relight.tensor import pointwise as p
+from relight.tensor.core import Array
+from relight.tensor.layout import broadcast_strides, contiguous_strides
+
+# Keeps the scaled weights far from overflow.
+_LARGEST_SCALE = 2.0**30
+_SAMPLED_WEIGHTS = 256
+
+
+def fold_into_products(trace: Trace) -> None:
+    """Changes the products, and turns each folded node into a copy, which fusion makes free."""
+    readers = Counter(operand.node for node in trace.nodes for operand in node.operands)
+    readers.update([*trace.outputs, *(write.source.node for write in trace.writes)])
+    folded: set[Node] = set()
+    for node in trace.nodes:
+        if not (isinstance(node, Map) and node.primitive in (p.add, p.subtract, p.multiply)):
+            continue
+        value, term = node.operands
+        if isinstance(value.node, Constant) and node.primitive is not p.subtract:
+            value, term = term, value
+        source = value.node
+        if not isinstance(term.node, Constant) or readers[source] != 1:
+            continue
+        view: Operand | None = value
+        if source in folded:
+            view = compose(value.region, source.sizes, source.strides, source.operands[0])
+        if (
+            view
+            and isinstance(view.node, Contract)
+            and _fold(view.node, node, seen_from(view, term))
+        ):
+            node.become_copy(view)
+            folded.add(node)
+
+
+def _fold(product: Contract, step: Map, term: Operand | None) -> bool:
+    left, right, bias = product.operands
+    if not (term and isinstance(right.node, Constant) and isinstance(bias.node, Constant)):
+        return False
+    # One value for each column of each matrix of weights.
+    varies = [*map(bool, right.strides[: len(product.sizes) - 1]), True]
+    sizes = tuple(size if vary else 1 for size, vary in zip(product.sizes, varies))
+    amounts, shifts = _values(term, sizes), _values(bias, sizes)
+    # Whole-number weights, as a quantized layer has, give exact sums, which must stay so.
+    sample = right.node.data[:_SAMPLED_WEIGHTS]
+    if amounts is None or shifts is None or np.array_equal(sample, np.rint(sample)):
+        return False
+    if not (np.abs(amounts) < _LARGEST_SCALE).all():
+        return False
+    assert step.primitive
+    if step.primitive is p.multiply:
+        product.scale = amounts if product.scale is None else product.scale * amounts
+    shifts = np.ascontiguousarray(step.primitive.function(shifts, amounts))
+    strides = broadcast_strides(sizes, contiguous_strides(sizes), product.sizes)
+    bias = Operand(Constant(product.dtype, shifts.reshape(-1)), 0, product.sizes, strides)
+    product.operands = left, right, bias
+    return True
+
+
+def _values(operand: Operand, sizes: tuple[int, ...]) -> Array | None:
+    """The constant with these sizes, if it is the same along the dimensions that they drop."""
+    dims = list(zip(sizes, operand.sizes, operand.strides))
+    if any(size != whole and stride for size, whole, stride in dims):
+        return None
+    strides = [stride if size == whole else 0 for size, whole, stride in dims]
+    if is_symbolic(operand.offset, *sizes, *strides):
+        return None
+    assert isinstance(operand.node, Constant)
+    return operand.viewed(sizes, strides).within(operand.node.data)

@@ -1,0 +1,105 @@
+"""Plans a 3 x 3 convolution as Winograd's F(2x2, 3x3), where that is faster than its windows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from relight.native.kernels.target import Target
+from relight.native.kernels.winograd import FILTER_TRANSFORM, POINTS, CollectSpec, Image, SpreadSpec
+from relight.native.planning.epilogues import Epilogue, plain
+from relight.native.planning.formulas import stride_words
+from relight.native.planning.packing import Weights, pack
+from relight.native.planning.steps import Step
+from relight.native.planning.tiling import panel_vectors, product_step
+from relight.native.sizes import hint, is_symbolic
+from relight.native.trace import Constant, Contract, Depthwise, Node, Operand
+from relight.tensor.core import Array
+
+# With fewer channels the transforms cost what is saved, and with fewer tiles, the larger weights.
+_LEAST_CHANNELS, _LEAST_TILES = 16, 12
+
+
+def _tiles(product: Contract) -> int:
+    batch, _, height, width, _ = product.sizes
+    return batch * ((height + 1) // 2) * ((width + 1) // 2)
+
+
+def suits(product: Contract, target: Target) -> bool:
+    """Whether the left operand is `[batch, 1, height, width, 3, 3, channels]` of a dense image."""
+    left, right, bias = product.operands
+    if isinstance(product, Depthwise) or (len(left.sizes), len(product.sizes)) != (7, 5):
+        return False
+    channels, least = right.sizes[-2:], max(_LEAST_CHANNELS, target.lanes(product.dtype))
+    return (
+        isinstance(right.node, Constant)
+        and not is_symbolic(*channels)
+        and min(channels) >= least
+        and (left.sizes[1], *left.sizes[4:6]) == (1, 3, 3)
+        and left.strides[2:] == (*left.strides[2:4], *left.strides[2:4], 1)
+        and not any(
+            each.strides[d] and each.sizes[d] > 1 for each in (right, bias) for d in (0, 2, 3)
+        )
+        and hint(_tiles(product)) >= _LEAST_TILES
+    )
+
+
+def _transformed(filters: Array) -> Array:
+    """From `[1, 3, 3, inputs, outputs]` to `[point, inputs, outputs]`."""
+    points = FILTER_TRANSFORM.astype(filters.dtype) @ filters.reshape(9, -1)
+    return np.reshape(points, (POINTS, *filters.shape[-2:]))
+
+
+def winograd_steps(epilogue: Epilogue, target: Target) -> list[Step]:
+    node, linear, finishing = epilogue
+    left, right, bias = node.operands
+    dtype, tiles, lanes = node.dtype, _tiles(node), target.lanes(node.dtype)
+    (_, _, height, width, outputs), inputs = node.sizes, left.sizes[-1]
+    # One vector more than a tile needs, or the rows of a product would share a set of the cache.
+    spread_step, products_step = (POINTS * channels + lanes for channels in (inputs, outputs))
+    spread = Node(dtype, (tiles, spread_step), None)
+    products = Node(dtype, (tiles, products_step), None)
+
+    panel = panel_vectors(outputs, inputs, lanes, target) * lanes
+    scale = None if node.scale is None else node.scale.reshape(1, outputs)
+    filters = right.viewed((1, *right.sizes[4:]), (0, *right.strides[4:]))
+    packed = pack(Weights(filters, 1, scale, _transformed), panel)
+    sizes = (POINTS, tiles, outputs)
+    product = Contract(
+        node.name,
+        None,
+        Operand(spread, 0, (POINTS, tiles, inputs), (inputs, spread_step, 1)),
+        Operand(packed, 0, (POINTS, tiles, inputs, outputs), (*packed.batch_strides, 0, panel, 1)),
+        Operand(Constant(dtype, np.zeros(outputs, dtype.numpy)), 0, sizes, (0, 0, 1)),
+    )
+    product.frame = node.frame
+    result = Operand(products, 0, sizes, (outputs, products_step, 1))
+
+    strides = [[each.strides[dim] for dim in (0, 2, 3, 4)] for each in finishing]
+    formula = linear.formula(finishing[0], strides)
+    shape = f"{dtype}{[*map(hint, (node.sizes[0], height, width))]}"
+    return [
+        Step(
+            SpreadSpec(dtype),
+            spread.whole,
+            [left],
+            [*Image(height, width, inputs, spread_step), left.strides[0], *left.strides[2:4]],
+            f"Winograd's input transform over {shape}",
+            node.frame,
+            tiles,
+            spread.count // 6,
+        ),
+        product_step(plain(product)._replace(operands=[result]), target),
+        Step(
+            CollectSpec(dtype, formula),
+            finishing[0],
+            [*finishing[1:], products.whole, bias],
+            [
+                *Image(height, width, outputs, products_step),
+                *stride_words(formula, [each[:-1] for each in strides]),
+            ],
+            ", ".join([f"Winograd's output transform over {shape}", *linear.names]),
+            node.frame,
+            tiles,
+            products.count // 6,
+        ),
+    ]

@@ -1,0 +1,305 @@
+"""Symbolic sizes: ints that remember how they were computed, and what was asked of them.
+
+A call is recorded and planned by code that takes these for plain ints. Each comparison answers
+for the call at hand and becomes a guard, and whatever needs the very value *pins* it with a guard.
+So the plan holds for all sizes that pass the guards, and its words are polynomials in them.
+
+A size hashes by identity. That suits caches, but sets of sizes must not decide anything.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+# A product of atoms, by their numbers in order, and a sum of such products with coefficients.
+Monomial = tuple[int, ...]
+Terms = tuple[tuple[Monomial, int], ...]
+
+# Set while a finished plan goes back to NumPy: the value of each size in that call.
+ACTUAL: ContextVar[Mapping[Size, int] | None] = ContextVar("actual", default=None)
+
+
+class Symbols:
+    """The sizes of one recording. An atom is a symbol, or a formula that is no polynomial."""
+
+    def __init__(self) -> None:
+        self.symbols: list[Size] = []
+        self.pinned: set[Size] = set()
+        self._atoms: list[tuple[str, tuple[Any, ...]]] = []
+        self._atom_values: list[int] = []
+        self._formulas: dict[tuple[str, tuple[Any, ...]], Size] = {}
+        self._sizes: dict[Terms, Size] = {}
+        self._guards: dict[tuple[Size, str], None] = {}
+
+    def symbol(self, value: int) -> Any:
+        self.symbols.append(self.formula(f"given[{len(self.symbols)}]", (), value))
+        return self.symbols[-1]
+
+    def formula(self, code: str, operands: tuple[Any, ...], value: int) -> Any:
+        """`code` has a pair of braces for each operand."""
+        if (code, operands) not in self._formulas:
+            self._atoms.append((code, operands))
+            self._atom_values.append(value)
+            self._formulas[code, operands] = self.polynomial({(len(self._atoms) - 1,): 1})
+        return self._formulas[code, operands]
+
+    def polynomial(self, coefficients: Mapping[Monomial, int]) -> Any:
+        """A plain int if it is constant. Equal polynomials are one object."""
+        terms = tuple(sorted(term for term in coefficients.items() if term[1]))
+        if not any(monomial for monomial, _ in terms):
+            return terms[0][1] if terms else 0
+        if terms not in self._sizes:
+            value = 0
+            for monomial, part in terms:
+                for atom in monomial:
+                    part *= self._atom_values[atom]
+                value += part
+            self._sizes[terms] = Size(self, terms, value)
+        return self._sizes[terms]
+
+    def guard(self, size: Size, relation: str) -> None:
+        """Holds later calls to `size <relation> 0`."""
+        self._guards[size, relation] = None
+        atoms = {atom for monomial, _ in size.terms for atom in monomial}
+        if relation == "==" and len(atoms) == 1:
+            self.pinned.update(each for each in self.symbols if each.terms[0][0] == (*atoms,))
+
+    def evaluator(self, wanted: Sequence[Size]) -> Callable[[Sequence[int]], list[int] | None]:
+        """From values of the symbols to those of `wanted`, or to None if a guard fails."""
+        lines = [
+            f"a{number} = {code.format(*map(_code, operands))}"
+            for number, (code, operands) in enumerate(self._atoms)
+        ]
+        lines += [f"if not {_code(size)} {relation} 0: return" for size, relation in self._guards]
+        lines.append(f"return [{', '.join(map(_code, wanted))}]")
+        body = "".join(f"\n  {line}" for line in lines)
+        namespace: dict[str, Any] = {}
+        exec(f"def evaluate(given):\n try:{body}\n except ZeroDivisionError: return", namespace)
+        evaluate: Callable[[Sequence[int]], list[int] | None] = namespace["evaluate"]
+        return evaluate
+
+
+def _terms(value: Any) -> Terms:
+    return value.terms if type(value) is Size else (((), int(value)),)
+
+
+def _code(value: Any) -> str:
+    products = (
+        "*".join([str(factor)] * (factor != 1 or not monomial) + [f"a{a}" for a in monomial])
+        for monomial, factor in _terms(value)
+    )
+    return f"({'+'.join(products)})"
+
+
+def _on_ints(method: Callable[[Size, Any], Any], plain: Callable[[Any, Any], Any]) -> Any:
+    """Remembers each answer, whose guards then stand already. Other operands pin the size."""
+
+    def remembered(self: Size, other: Any) -> Any:
+        if type(other) not in (int, Size, bool):
+            return plain(int(self), other) if hasattr(other, "__float__") else NotImplemented
+        answer = self.answers.get((method, other))
+        if answer is None:
+            answer = self.answers[method, other] = method(self, other)
+        return answer
+
+    return remembered
+
+
+def _sum(self: Size, other: Any) -> Any:
+    total = defaultdict(int, self.terms)
+    for monomial, factor in _terms(other):
+        total[monomial] += factor
+    return self.scope.polynomial(total)
+
+
+def _product(self: Size, other: Any) -> Any:
+    total: dict[Monomial, int] = defaultdict(int)
+    for (first, a), (second, b) in itertools.product(self.terms, _terms(other)):
+        total[tuple(sorted(first + second))] += a * b
+    return self.scope.polynomial(total)
+
+
+def _exact_part(scope: Symbols, dividend: Any, divisor: Any) -> Any:
+    """The quotient as far as long division by the divisor's highest term goes evenly."""
+    lead, lead_factor = max(_terms(divisor), key=_degree)
+    quotient: Any = 0
+    while True:
+        for monomial, factor in sorted(_terms(dividend), key=_degree, reverse=True):
+            if factor and not factor % lead_factor and _divides(lead, monomial):
+                rest = list(monomial)
+                for atom in lead:
+                    rest.remove(atom)
+                part = scope.polynomial({tuple(rest): factor // lead_factor})
+                quotient, dividend = quotient + part, dividend - part * divisor
+                break
+        else:
+            return quotient
+
+
+def _degree(term: tuple[Monomial, int]) -> tuple[int, Monomial]:
+    return len(term[0]), term[0]
+
+
+def _divides(factor: Monomial, product: Monomial) -> bool:
+    return all(factor.count(atom) <= product.count(atom) for atom in factor)
+
+
+def _quotient(scope: Symbols, dividend: Any, divisor: Any) -> Any:
+    if not divisor:
+        raise ZeroDivisionError("integer division or modulo by zero")
+    exact = _exact_part(scope, dividend, divisor)
+    rest = dividend - exact * divisor
+    if Size not in (type(rest), type(divisor)) or (type(rest) is int and not rest):
+        return exact + hint(rest) // hint(divisor)
+    # An offset within a row, divided by the row's stride, is 0 for every size that matters.
+    if type(divisor) is Size and abs(hint(rest)) < hint(divisor):
+        rows = hint(rest) // hint(divisor)
+        if rows * divisor <= rest < (rows + 1) * divisor:
+            return exact + rows
+    return exact + scope.formula("{}//{}", (rest, divisor), hint(rest) // hint(divisor))
+
+
+def _is_at_least(self: Size, other: Any) -> bool:
+    excess = self - other
+    if type(excess) is Size:
+        self.scope.guard(excess, ">=" if excess.value >= 0 else "<")
+    return hint(excess) >= 0
+
+
+def _is_equal(self: Size, other: Any) -> bool:
+    excess = self - other
+    if type(excess) is Size:
+        self.scope.guard(excess, "!=" if excess.value else "==")
+    return not hint(excess)
+
+
+def _swapped(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda first, second: function(second, first)
+
+
+class Size:
+    """Passes for an int, even with `isinstance`. `value` is what it is in the recorded call."""
+
+    __slots__ = ("answers", "scope", "terms", "value")
+
+    def __init__(self, scope: Symbols, terms: Terms, value: int) -> None:
+        self.scope = scope
+        self.terms = terms
+        self.value = value
+        self.answers: dict[tuple[object, Any], Any] = {}
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return int
+
+    __hash__ = object.__hash__
+    __add__ = __radd__ = _on_ints(_sum, operator.add)
+    __mul__ = __rmul__ = _on_ints(_product, operator.mul)
+    __sub__ = _on_ints(lambda a, b: _sum(a, b * -1), operator.sub)
+    __rsub__ = _on_ints(lambda a, b: _sum(a * -1, b), _swapped(operator.sub))
+    __floordiv__ = _on_ints(lambda a, b: _quotient(a.scope, a, b), operator.floordiv)
+    __rfloordiv__ = _on_ints(lambda a, b: _quotient(a.scope, b, a), _swapped(operator.floordiv))
+    __mod__ = _on_ints(lambda a, b: a - a // b * b, operator.mod)
+    __rmod__ = _on_ints(lambda a, b: b - b // a * a, _swapped(operator.mod))
+    __divmod__ = _on_ints(lambda a, b: (a // b, a % b), divmod)
+    __rdivmod__ = _on_ints(lambda a, b: (b // a, b % a), _swapped(divmod))
+    __eq__ = _on_ints(_is_equal, operator.eq)
+    __ne__ = _on_ints(lambda a, b: not _is_equal(a, b), operator.ne)
+    __ge__ = _on_ints(_is_at_least, operator.ge)
+    __gt__ = _on_ints(lambda a, b: _is_at_least(a, b + 1), operator.gt)
+    __le__ = _on_ints(lambda a, b: not _is_at_least(a, b + 1), operator.le)
+    __lt__ = _on_ints(lambda a, b: not _is_at_least(a, b), operator.lt)
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __abs__(self) -> Any:
+        return self if self >= 0 else -self
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __index__(self) -> int:
+        _is_equal(self, self.value)
+        return self.value
+
+    def __getattr__(self, name: str) -> Any:
+        # NumPy probes for its protocols, and then falls back on `__index__`.
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(int(self), name)
+
+
+def _pinning(name: str) -> Callable[..., Any]:
+    def pinned(self: Size, *others: Any) -> Any:
+        plain = (int(other) if type(other) is Size else other for other in others)
+        # An int leaves a float operand to that float, which does not know a size.
+        if others and isinstance(others[0], float):
+            return getattr(float(int(self)), name)(*plain)
+        return getattr(int(self), name)(*plain)
+
+    return pinned
+
+
+for _name in (
+    *("float", "repr", "format", "round", "trunc", "floor", "ceil", "invert", "pos"),
+    *(
+        r + op
+        for r in ("", "r")
+        for op in ("truediv", "pow", "and", "or", "xor", "lshift", "rshift")
+    ),
+):
+    setattr(Size, f"__{_name}__", _pinning(f"__{_name}__"))
+
+
+def hint(size: Any) -> int:
+    """The value with no guard: for choices that change only the speed, and for computing."""
+    if type(size) is not Size:
+        return size  # type: ignore[no-any-return]
+    actual = ACTUAL.get()
+    return actual[size] if actual else size.value
+
+
+def is_symbolic(*sizes: Any) -> bool:
+    return Size in map(type, sizes)
+
+
+def _extreme(choose: Callable[..., int], sizes: Sequence[Any]) -> int:
+    operands = tuple(dict.fromkeys(sizes))
+    if len(operands) == 1 or not is_symbolic(*operands):
+        return choose(operands)
+    scope = next(size.scope for size in operands if type(size) is Size)
+    code = f"{choose.__name__}({', '.join(['{}'] * len(operands))})"
+    return scope.formula(code, operands, choose(map(hint, operands)))  # type: ignore[no-any-return]
+
+
+def least(*sizes: int) -> int:
+    """`min`, with no guard on which it is."""
+    return _extreme(min, sizes)
+
+
+def most(*sizes: int) -> int:
+    return _extreme(max, sizes)
+
+
+def substituted(value: Any, replace: Callable[[Any], Any] = hint) -> Any:
+    """`value` with each size in it replaced, through tuples and lists."""
+    if type(value) is Size:
+        return replace(value)
+    if not isinstance(value, (tuple, list)) or not any(True for _ in sizes_in(value)):
+        return value
+    items = [substituted(item, replace) for item in value]
+    return tuple.__new__(type(value), items) if isinstance(value, tuple) else items
+
+
+def sizes_in(value: Any) -> Iterator[Size]:
+    if type(value) is Size:
+        yield value
+    elif isinstance(value, (tuple, list)):
+        for item in value:
+            yield from sizes_in(item)
