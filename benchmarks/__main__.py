@@ -1,46 +1,79 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import importlib.metadata
+import os
 import platform
 import tempfile
 import time
+import traceback
+from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import loading, startup, steady, worker
+from benchmarks import changing, corpus, loading, memory, scaling, startup, steady, worker
+from benchmarks.goals import Verdict
 from benchmarks.workloads import WORKLOADS
 
+# Each takes the folder of prepared files, the rounds, and any thread count that was asked for.
+_REPORTS: dict[str, Callable[[Path, int, int | None], list[Verdict]]] = {
+    **{name: functools.partial(steady.report, name) for name in WORKLOADS},
+    "lengths": changing.report_lengths,
+    "force-fields": changing.report_force_fields,
+    "corpus": corpus.report,
+    "memory": memory.report,
+    "scaling": scaling.report,
+    "startup": startup.report,
+    "loading": loading.report,
+}
 
-def main() -> None:
-    known = [*WORKLOADS, "startup", "loading"]
+
+def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description="Times relight beside torch.jit, ONNX Runtime and Numba.",
     )
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)} (default: all)")
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=15)
-    options = parser.parse_args()
-    if unknown := set(options.names) - set(known):
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(_REPORTS)} (default: all)")
+    parser.add_argument(
+        "--threads", type=int, help="for steady calls (default: 1, and 2 for the large networks)"
+    )
+    parser.add_argument("--rounds", type=int, default=15, help="long benchmarks make fewer")
+    parser.add_argument(
+        "--folder", type=Path, help="keeps the archives and ONNX files, for a quicker next run"
+    )
+    options = parser.parse_intermixed_args()
+    if unknown := set(options.names) - set(_REPORTS):
         parser.error(f"unknown benchmark: {', '.join(unknown)}")
+    if options.rounds < 1 or (options.threads is not None and options.threads < 1):
+        parser.error("--rounds and --threads are at least 1")
+    return options
+
+
+def main() -> None:
+    options, start = _options(), time.perf_counter()
     packages = ("relight", "torch", "onnxruntime", "numba", "numpy", "llvmlite")
-    versions = (f"{package} {importlib.metadata.version(package)}" for package in packages)
-    print(f"Python {platform.python_version()} on {platform.machine()}; {', '.join(versions)}")
-    with tempfile.TemporaryDirectory() as name_of_folder:
-        folder = Path(name_of_folder)
-        for name in options.names or known:
-            if name == "loading":
-                with steady.SPAWN.Pool(1) as pool:
-                    pool.apply(loading.report, (min(options.rounds, 7), time.perf_counter))
-                continue
-            workload = "silero" if name == "startup" else name
-            # Apart, since a child's peak memory starts from its parent's.
-            with steady.SPAWN.Pool(1) as pool:
-                pool.apply(worker.prepare, (folder, workload))
-            if name == "startup":
-                startup.report(worker.paths(folder, workload)[0], min(options.rounds, 7))
-            else:
-                steady.report(folder, name, options.threads, options.rounds)
+    versions = ", ".join(f"{each} {importlib.metadata.version(each)}" for each in packages)
+    print(f"Python {platform.python_version()} on {platform.machine()}; {versions}", flush=True)
+    verdicts, failures = [], []
+    with tempfile.TemporaryDirectory() as temporary:
+        # An installed package has its bytecode; an editable one gets it from the first process.
+        os.environ |= {"RELIGHT_CACHE_DIR": temporary, "PYTHONDONTWRITEBYTECODE": ""}
+        folder = options.folder or Path(temporary)
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in options.names or _REPORTS:
+            args = folder, options.rounds, options.threads
+            try:
+                # Apart, since a child's peak memory starts from its parent's.
+                verdicts += worker.in_new_process(_REPORTS[name], *args)
+            except Exception:
+                traceback.print_exc()
+                failures.append(name)
+    met, minutes = sum(each.is_met for each in verdicts), (time.perf_counter() - start) / 60
+    print(f"\n{met} of {len(verdicts)} goals are met; this took {minutes:.1f} minutes")
+    for verdict in verdicts:
+        print(f"  {verdict.subject}: {verdict}")
+    if failures:
+        raise SystemExit(f"These failed: {', '.join(failures)}")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,10 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-CORPUS = Path(__file__).parents[2] / "shared" / "corpus" / "public"
+from benchmarks.corpus import CORPUS, is_present
+from benchmarks.goals import Verdict
+
+_MOST_ROUNDS = 5
 # The goal: at most this ratio, wherever PyTorch takes longer than this.
 _MOST_RATIO, _LEAST_SECONDS = 2, 0.02
 
@@ -25,14 +28,13 @@ def _seconds(load: Callable[[Path], object], archive: Path, clock: Callable[[], 
     return seconds
 
 
-def report(rounds: int, clock: Callable[[], float]) -> None:
+def _compare(rounds: int, clock: Callable[[], float]) -> None:
     # Not at the top, since other benchmarks measure children of this process.
     import torch
 
     import relight
 
-    if not CORPUS.is_dir():
-        print(f"\nLoading is not timed: there is no corpus at {CORPUS}")
+    if not is_present("Loading"):
         return
     warnings.simplefilter("ignore")
     loaders = (lambda path: torch.jit.load(path, map_location="cpu")), relight.load
@@ -58,9 +60,14 @@ def report(rounds: int, clock: Callable[[], float]) -> None:
     )
 
 
+def report(folder: Path, rounds: int, threads: int | None) -> list[Verdict]:
+    _compare(min(rounds, _MOST_ROUNDS), time.perf_counter)
+    return []
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.loading", description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--cpu-time", action="store_true", help="for a machine that is busy")
     options = parser.parse_args()
-    report(options.rounds, time.process_time if options.cpu_time else time.perf_counter)
+    _compare(options.rounds, time.process_time if options.cpu_time else time.perf_counter)

@@ -9,6 +9,9 @@ import sys
 import time
 from pathlib import Path
 
+from benchmarks import workloads
+from benchmarks.goals import Verdict
+
 _RELIGHT = """
 import sys, numpy, relight
 chunk = numpy.sin(numpy.arange(512, dtype="float32"))
@@ -25,24 +28,24 @@ _PROGRAMS = {
     "relight": (_RELIGHT, "auto"),
     "relight, engine='native'": (_RELIGHT, "native"),
 }
-_BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+_MOST_ROUNDS = 5
+BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def _run(program: str, archive: Path, engine: str) -> tuple[float, float, float]:
     """The answer, the seconds and the megabytes."""
     start = time.perf_counter()
     command = [sys.executable, "-W", "ignore", "-c", program, str(archive), engine]
-    # An installed package has its bytecode; an editable one gets it in the first round.
-    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         answer = float(process.stdout.read())
         usage = os.wait4(process.pid, 0)[2]
-    return answer, time.perf_counter() - start, usage.ru_maxrss * _BYTES_PER_RSS_UNIT / 1e6
+    return answer, time.perf_counter() - start, usage.ru_maxrss * BYTES_PER_RSS_UNIT / 1e6
 
 
-def report(archive: Path, rounds: int) -> None:
+def report(folder: Path, rounds: int, threads: int | None) -> list[Verdict]:
+    archive, rounds = workloads.prepare(folder, "silero"), min(rounds, _MOST_ROUNDS)
     runs: dict[str, list[tuple[float, float, float]]] = {name: [] for name in _PROGRAMS}
-    # The first round fills the file cache, and is not counted.
+    # The first round fills the file cache and the code cache, and is not counted.
     for _ in range(rounds + 1):
         for name, (program, engine) in _PROGRAMS.items():
             runs[name].append(_run(program, archive, engine))
@@ -51,6 +54,7 @@ def report(archive: Path, rounds: int) -> None:
     print(f"\nA new process loads Silero VAD and answers one chunk; medians of {rounds} rounds")
     for name, (answer, seconds, megabytes) in medians.items():
         if abs(answer - expected) > 1e-5:
-            raise SystemExit(f"{name} answers {answer}, and torch.jit {expected}")
+            raise AssertionError(f"{name} answers {answer}, and torch.jit {expected}")
         duration = f"{seconds:5.2f} s ({seconds / torch_seconds:4.0%})"
         print(f"  {name:26}{duration}  {megabytes:4.0f} MB ({megabytes / torch_megabytes:4.0%})")
+    return []

@@ -2,52 +2,86 @@
 
 from __future__ import annotations
 
-import multiprocessing
+import contextlib
+import functools
 import statistics
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 
-import numpy as np
+from benchmarks import answers, worker, workloads
+from benchmarks.goals import Verdict
+from benchmarks.worker import REFERENCE, RELIGHT, TORCH_VARIANTS, TORCHSCRIPT
 
-from benchmarks import worker
-from benchmarks.workloads import WORKLOADS
+# Each runtime's seconds in each round.
+Times = dict[str, list[float]]
 
-_SECONDS_PER_TURN = 0.15
-_TOLERANCE = 1e-4
-SPAWN = multiprocessing.get_context("spawn")
+_SECONDS_PER_TURN = 0.1
+# For the last runtime's threads to stop spinning.
+_SECONDS_BETWEEN_TURNS = 0.05
 
 
-def measure(folder: Path, name: str, threads: int, rounds: int) -> dict[str, list[float]]:
-    """Each runtime's seconds per call in each round."""
-    connections, answers = {}, {}
-    for runtime in worker.runtimes_for(name):
-        ours, theirs = SPAWN.Pipe()
-        args = (theirs, runtime, folder, name, threads)
-        SPAWN.Process(target=worker.serve, args=args, daemon=True).start()
-        theirs.close()
-        connections[runtime], answers[runtime] = ours, ours.recv()
-    expected = answers[worker.REFERENCE]
-    for runtime, answer in answers.items():
-        limit = _TOLERANCE * np.abs(expected).max()
-        np.testing.assert_allclose(answer, expected, 0, limit, err_msg=f"{runtime} disagrees")
-    times: dict[str, list[float]] = {runtime: [] for runtime in connections}
+@contextlib.contextmanager
+def processes(runtimes: Sequence[str]) -> Iterator[dict[str, Executor]]:
+    with contextlib.ExitStack() as stack:
+        yield {runtime: stack.enter_context(worker.new_process()) for runtime in runtimes}
+
+
+def take_turns(
+    workers: Mapping[str, Executor], rounds: int, seconds: float, threads: int = 1
+) -> Times:
+    times: Times = {runtime: [] for runtime in workers}
     for _ in range(rounds):
-        for runtime, connection in connections.items():
-            connection.send(_SECONDS_PER_TURN)
-            times[runtime].append(connection.recv())
-    for connection in connections.values():
-        connection.send(0)
+        for runtime, process in workers.items():
+            time.sleep(_SECONDS_BETWEEN_TURNS if threads > 1 else 0)
+            times[runtime].append(process.submit(worker.take_turn, seconds).result())
     return times
 
 
-def report(folder: Path, name: str, threads: int, rounds: int) -> None:
-    times = measure(folder, name, threads, rounds)
-    print(f"\n{WORKLOADS[name].title}; {threads} thread(s); answers agree; {rounds} rounds")
-    print(f"  {'':34}{'median':>12}   relight is faster by: median (range)")
-    medians = {runtime: statistics.median(each) for runtime, each in times.items()}
-    best_torch = min((runtime for runtime in times if "torch" in runtime), key=medians.__getitem__)
+def best_of_torch(times: Times) -> str:
+    variants = [variant for variant in TORCH_VARIANTS if variant in times]
+    return min(variants, key=lambda variant: statistics.median(times[variant]))
+
+
+def speedups(times: Times, rival: str) -> list[float]:
+    """How many times as fast relight was in each round."""
+    theirs = times[best_of_torch(times) if rival == TORCHSCRIPT else rival]
+    return [slow / fast for slow, fast in zip(theirs, times[RELIGHT])]
+
+
+def show(times: Times) -> None:
+    print(f"  {'':34}{'median':>14}   relight is faster by: median (range)")
     for runtime, each in times.items():
-        ratios = [theirs / ours for theirs, ours in zip(each, times["relight"])]
+        ratios = speedups(times, runtime)
         spread = f"{statistics.median(ratios):5.2f} x ({min(ratios):.2f} to {max(ratios):.2f})"
-        note = "  the best of torch.jit" * (runtime == best_torch)
-        compared = f"   {spread}{note}" if runtime != "relight" else ""
-        print(f"  {runtime:34}{medians[runtime] * 1e6:9.1f} us{compared}")
+        note = "  the best of torch.jit" * (runtime == best_of_torch(times))
+        compared = f"   {spread}{note}" if runtime != RELIGHT else ""
+        print(f"  {runtime:34}{statistics.median(each) * 1e6:11,.1f} us{compared}", flush=True)
+
+
+def _measure(folder: Path, name: str, threads: int, rounds: int) -> Times:
+    work, make_task = workloads.WORKLOADS[name], functools.partial(workloads.task, folder, name)
+    others = [worker.ONNX_RUNTIME] if work.onnx_step else []
+    others += [worker.FROM_SOURCE, worker.NUMBA] if work.function else []
+    with processes([RELIGHT, *others, *TORCH_VARIANTS]) as workers:
+        begun = {
+            runtime: process.submit(worker.begin, runtime, make_task, threads)
+            for runtime, process in workers.items()
+        }
+        for runtime, future in begun.items():
+            answers.require_same(runtime, future.result(), begun[REFERENCE].result())
+        return take_turns(workers, rounds, _SECONDS_PER_TURN, threads)
+
+
+def report(name: str, folder: Path, rounds: int, threads: int | None) -> list[Verdict]:
+    work, verdicts = workloads.WORKLOADS[name], []
+    workloads.prepare(folder, name)
+    for count in [threads] if threads else work.thread_counts:
+        times, subject = _measure(folder, name, count, rounds), f"{work.title}; {count} thread(s)"
+        print(f"\n{subject}; answers agree; {rounds} rounds")
+        show(times)
+        if work.goal and count in work.thread_counts:
+            ratio = statistics.median(speedups(times, work.goal.rival))
+            verdicts.append(work.goal.judge(subject, ratio))
+    return verdicts

@@ -1,104 +1,171 @@
-"""One runtime in a process of its own, which times a workload whenever it is asked to."""
+"""The runtimes. Each has a process of its own, which times a task whenever it is asked to."""
 
 from __future__ import annotations
 
+import copy
 import functools
+import multiprocessing
+import os
 import time
 import warnings
-from collections.abc import Callable
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from benchmarks.workloads import WORKLOADS, Step, Workload
+T = TypeVar("T")
+Args = tuple[Any, ...]
+Step = Callable[..., Any]
+
+RELIGHT, FROM_SOURCE, NUMBA = "relight", "relight from source", "Numba"
+ONNX_RUNTIME, TORCHSCRIPT = "ONNX Runtime", "TorchScript"
+TORCH_VARIANTS = ("torch.jit plain", "torch.jit frozen", "torch.jit optimize_for_inference")
+REFERENCE, _FROZEN, _OPTIMIZED = TORCH_VARIANTS
 
 # Enough for TorchScript's profiling executor to settle.
 _WARMUP_PASSES = 4
 
 
-def paths(folder: Path, name: str) -> tuple[Path, Path]:
-    return folder / f"{name}.pt", folder / f"{name}.onnx"
+class Call(NamedTuple):
+    args: Args
+    method: str = "forward"
 
 
-def prepare(folder: Path, name: str) -> None:
-    warnings.simplefilter("ignore")
-    WORKLOADS[name].prepare(*paths(folder, name))
+class Task(NamedTuple):
+    """Calls to make in order, over and over. Each process makes its own, which saves pickling."""
+
+    archive: Path
+    calls: Sequence[Call]
+    needs_gradients: bool = False
+    # Makes a step of the session for the ONNX file beside the archive.
+    onnx_step: Callable[[Any], Step] | None = None
+    function: Step | None = None
 
 
-def _relight(work: Workload, archive: Path, onnx: Path, threads: int) -> Step:
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def in_new_process(function: Callable[..., T], *args: Any) -> T:
+    with new_process() as process:
+        return process.submit(function, *args).result()
+
+
+def _method(model: Any, name: str) -> Step:
+    return model if name == "forward" else functools.reduce(getattr, name.split("."), model)
+
+
+def _relight(task: Task, threads: int) -> Callable[[str], Step]:
     import relight
 
     relight.set_num_threads(threads)
-    model = relight.load(archive, engine="auto").eval()
-    model.warmup(*work.inputs()[0])
-    return model
+    return functools.partial(_method, relight.load(task.archive, engine="auto").eval())
 
 
-def _relight_source(work: Workload, archive: Path, onnx: Path, threads: int) -> Step:
+def _relight_from_source(task: Task, threads: int) -> Callable[[str], Step]:
     import relight
 
-    script = relight.script(work.function, engine="auto")
-    script.warmup(*work.inputs()[0])
-    return script
+    return functools.partial(_method, relight.script(task.function, engine="auto"))
 
 
-def _torch(optimiser: str, work: Workload, archive: Path, onnx: Path, threads: int) -> Step:
+def _mapper(class_: type, convert: Step) -> Step:
+    def mapped(value: Any) -> Any:
+        if isinstance(value, class_):
+            return convert(value)
+        if isinstance(value, dict):
+            return {key: mapped(item) for key, item in value.items()}
+        if isinstance(value, (list, tuple)):
+            items = list(map(mapped, value))
+            return items if isinstance(value, list) else tuple(items)
+        return value
+
+    return mapped
+
+
+def _torch(variant: str, task: Task, threads: int) -> Callable[[str], Step]:
     import torch
 
     torch.set_num_threads(threads)
-    torch.set_grad_enabled(False)
-    model = torch.jit.load(archive).eval()
-    if optimiser:
-        model = getattr(torch.jit, optimiser)(model)
-    return model if work.function else lambda x, *rest: model(torch.from_numpy(x), *rest).numpy()
+    torch.set_grad_enabled(task.needs_gradients)
+    model = torch.jit.load(task.archive, map_location="cpu").eval()
+    others = sorted({call.method for call in task.calls} - {"forward"})
+    if variant == _FROZEN:
+        model = torch.jit.freeze(model, others)
+    elif variant == _OPTIMIZED:
+        model = torch.jit.optimize_for_inference(model, others)
+    if task.function:
+        return functools.partial(_method, model)
+    inward = _mapper(np.ndarray, torch.from_numpy)
+    outward = _mapper(torch.Tensor, lambda x: (x.detach() if x.requires_grad else x).numpy())
+
+    def step(name: str) -> Step:
+        method = _method(model, name)
+        return lambda *args: outward(method(*map(inward, args)))
+
+    return step
 
 
-def _onnx_runtime(work: Workload, archive: Path, onnx: Path, threads: int) -> Step:
+def _onnx_runtime(task: Task, threads: int) -> Callable[[str], Step]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    return work.onnx_step(onnxruntime.InferenceSession(onnx, options, ["CPUExecutionProvider"]))
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    path, providers = task.archive.with_suffix(".onnx"), ["CPUExecutionProvider"]
+    step = task.onnx_step(onnxruntime.InferenceSession(path, options, providers))
+    return functools.partial(_method, step)
 
 
-def _numba(work: Workload, archive: Path, onnx: Path, threads: int) -> Step:
+def _numba(task: Task, threads: int) -> Callable[[str], Step]:
     import numba
 
-    return numba.njit(work.function)
+    return functools.partial(_method, numba.njit(task.function))
 
 
-REFERENCE = "torch.jit plain"
-RUNTIMES: dict[str, Callable[[Workload, Path, Path, int], Step]] = {
-    "relight": _relight,
-    "relight from source": _relight_source,
-    "ONNX Runtime": _onnx_runtime,
-    "Numba": _numba,
-    REFERENCE: functools.partial(_torch, ""),
-    "torch.jit frozen": functools.partial(_torch, "freeze"),
-    "torch.jit optimize_for_inference": functools.partial(_torch, "optimize_for_inference"),
+_RUNTIMES: dict[str, Callable[[Task, int], Callable[[str], Step]]] = {
+    RELIGHT: _relight,
+    FROM_SOURCE: _relight_from_source,
+    ONNX_RUNTIME: _onnx_runtime,
+    NUMBA: _numba,
+    **{variant: functools.partial(_torch, variant) for variant in TORCH_VARIANTS},
 }
 
 
-def runtimes_for(name: str) -> list[str]:
-    left_out = ["ONNX Runtime"] if WORKLOADS[name].function else ["Numba", "relight from source"]
-    return [each for each in RUNTIMES if each not in left_out]
-
-
-def serve(connection: Connection, runtime: str, folder: Path, name: str, threads: int) -> None:
-    """Sends its answers, then for each duration that it receives, its seconds per call."""
+def load(runtime: str, task: Task, threads: int) -> list[tuple[Step, Args]]:
+    """What to call for each of the task's calls. From here on, this process prints nothing."""
     warnings.simplefilter("ignore")
-    work = WORKLOADS[name]
-    inputs, step = work.inputs(), RUNTIMES[runtime](work, *paths(folder, name), threads)
-    if runtime == "Numba":
-        # Its best case: lists would cost it a conversion on every call.
-        inputs = [tuple(map(np.array, args)) for args in inputs]
-    # The last of these answers come from the same code as the timed calls.
-    connection.send(np.array([step(*args) for args in inputs * _WARMUP_PASSES]))
-    while duration := connection.recv():
-        start, calls = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - start) < duration:
-            for args in inputs:
-                step(*args)
-            calls += len(inputs)
-        connection.send(elapsed / calls)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    method = _RUNTIMES[runtime](task, threads)
+    # Numba's best case: lists would cost it a conversion on every call.
+    convert = np.array if runtime == NUMBA else lambda arg: arg
+    return [(method(call.method), tuple(map(convert, call.args))) for call in task.calls]
+
+
+_steps: list[tuple[Step, Args]] = []
+
+
+def begin(runtime: str, make_task: Callable[[], Task], threads: int) -> list[Any]:
+    """Warms up for `take_turn`. Gives answers that come from the same code as the timed calls."""
+    _steps[:] = load(runtime, make_task(), threads)
+    for number in range(_WARMUP_PASSES):
+        answers = []
+        for step, args in _steps:
+            # State may take a pass to settle.
+            if runtime in (RELIGHT, FROM_SOURCE) and number < 2:
+                step.warmup(*args)
+            # An answer may be a view of state that the next call changes.
+            answers.append(copy.deepcopy(step(*args)))
+    return answers
+
+
+def take_turn(seconds: float) -> float:
+    """The seconds per call."""
+    start, calls = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < seconds:
+        for step, args in _steps:
+            step(*args)
+        calls += len(_steps)
+    return elapsed / calls

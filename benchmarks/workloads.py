@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import importlib.metadata
-import itertools
 import shutil
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,43 +13,100 @@ from typing import Any
 import numpy as np
 
 from benchmarks import programs
+from benchmarks.goals import Speedup
+from benchmarks.worker import ONNX_RUNTIME, TORCHSCRIPT, Args, Call, Step, Task, in_new_process
 
-Args = tuple[Any, ...]
-Step = Callable[..., Any]
+Prepare = Callable[[Path, Path], None]
 
 
 def _stateless_onnx(session: Any) -> Step:
-    name = session.get_inputs()[0].name
-    return lambda x: session.run(None, {name: x})[0]
+    names = [each.name for each in session.get_inputs()]
+    if len(names) == 1:
+        return lambda x, name=names[0]: session.run(None, {name: x})[0]
+    return lambda *args: session.run(None, dict(zip(names, args)))[0]
 
 
 @dataclass(frozen=True)
 class Workload:
     title: str
     # Writes the archive, and the ONNX file if there is one, to the two paths.
-    prepare: Callable[[Path, Path], None]
+    prepare: Prepare
     make_args: Callable[[np.random.Generator], Args]
-    onnx_step: Callable[[Any], Step] = _stateless_onnx
+    goal: Speedup | None = None
+    # How many sets of arguments take turns. They differ, so that no answer can be remembered.
+    variety: int = 4
+    thread_counts: tuple[int, ...] = (1,)
+    onnx_step: Callable[[Any], Step] | None = _stateless_onnx
     # For scalar work, which Numba runs in place of ONNX Runtime.
     function: Step | None = None
 
-    def inputs(self) -> list[Args]:
-        """The same in every process, and all different, so that no answer can be remembered."""
-        rng = np.random.default_rng(0)
-        return [self.make_args(rng) for _ in range(4 if self.function else 64)]
+
+def archive_of(folder: Path, name: str) -> Path:
+    return folder / f"{name}.pt"
 
 
-def _signal(rng: np.random.Generator, *shape: int) -> np.ndarray:
-    return rng.normal(0, 0.3, shape).astype(np.float32)
+def prepare(folder: Path, name: str) -> Path:
+    """Makes the workload's files, unless an earlier run left them there. Gives its archive."""
+    archive = archive_of(folder, name)
+    if not archive.exists():
+        in_new_process(_write, name, archive)
+    return archive
+
+
+def _write(name: str, archive: Path) -> None:
+    warnings.simplefilter("ignore")
+    # The archive gets its name last, and so stands for both files being whole.
+    partial = archive.with_suffix(".partial")
+    WORKLOADS[name].prepare(partial, archive.with_suffix(".onnx"))
+    partial.replace(archive)
+
+
+def task(folder: Path, name: str) -> Task:
+    work, rng = WORKLOADS[name], np.random.default_rng(0)
+    calls = [Call(work.make_args(rng)) for _ in range(work.variety)]
+    return Task(archive_of(folder, name), calls, onnx_step=work.onnx_step, function=work.function)
+
+
+def signal(rng: np.random.Generator, *shape: int, deviation: float = 0.3) -> np.ndarray:
+    return rng.normal(0, deviation, shape).astype(np.float32)
+
+
+def images(rng: np.random.Generator, count: int = 1) -> Args:
+    return (signal(rng, count, 3, 224, 224, deviation=1),)
+
+
+def tokens(rng: np.random.Generator, length: int) -> Args:
+    return rng.integers(1000, 30000, (1, length)), np.ones((1, length), np.int64)
+
+
+def _boxes(rng: np.random.Generator) -> Args:
+    """As from a detector: 300 boxes around 30 objects."""
+    objects = np.hstack([rng.uniform(0, 600, (30, 2)), rng.uniform(40, 160, (30, 2))])
+    centres, sizes = np.hsplit(objects.repeat(10, 0) + rng.normal(0, 10, (300, 4)), 2)
+    boxes = np.hstack([centres - abs(sizes) / 2, centres + abs(sizes) / 2])
+    return boxes.astype(np.float32), (rng.permutation(300) / 300).astype(np.float32), 0.5
+
+
+def _network(name: str) -> Prepare:
+    def write(archive: Path, onnx: Path) -> None:
+        import torch
+
+        from benchmarks import networks
+
+        torch.manual_seed(0)
+        with torch.no_grad():
+            getattr(networks, name)(archive, onnx)
+
+    return write
 
 
 def _scalar(title: str, function: Step, make_args: Callable[..., Args]) -> Workload:
-    def prepare(archive: Path, onnx: Path) -> None:
+    def write(archive: Path, onnx: Path) -> None:
         import torch
 
         torch.jit.script(function).save(str(archive))
 
-    return Workload(title, prepare, make_args, function=function)
+    return Workload(title, write, make_args, onnx_step=None, function=function)
 
 
 def _prepare_silero(archive: Path, onnx: Path) -> None:
@@ -73,30 +130,65 @@ def _silero_onnx(session: Any) -> Step:
     return step
 
 
-def _prepare_policy(archive: Path, onnx: Path) -> None:
-    import torch
-    from torch import nn
-
-    torch.manual_seed(0)
-    widths, layers = (48, 512, 256, 128, 12), []
-    for inputs, outputs in itertools.pairwise(widths):
-        layers += [nn.Linear(inputs, outputs), nn.ELU()]
-    network = nn.Sequential(*layers[:-1]).eval()
-    torch.jit.script(network).save(str(archive))
-    torch.onnx.export(network, (torch.zeros(1, widths[0]),), str(onnx), dynamo=False)
-
-
 WORKLOADS = {
     "silero": Workload(
         "Silero VAD, 512 samples at 16 kHz",
         _prepare_silero,
-        lambda rng: (_signal(rng, 1, 512), 16000),
-        _silero_onnx,
+        lambda rng: (signal(rng, 1, 512), 16000),
+        Speedup(2.5, ONNX_RUNTIME),
+        variety=64,
+        onnx_step=_silero_onnx,
     ),
     "policy": Workload(
         "48-512-256-128-12 ELU network, batch 1",
-        _prepare_policy,
-        lambda rng: (_signal(rng, 1, 48),),
+        _network("policy"),
+        lambda rng: (signal(rng, 1, 48),),
+        Speedup(2, ONNX_RUNTIME),
+        variety=64,
+    ),
+    "lstm": Workload(
+        "LSTM cell with layer norm, width 128, 100 steps",
+        _network("lstm"),
+        lambda rng: (signal(rng, 100, 1, 128),),
+        Speedup(2.5, ONNX_RUNTIME),
+    ),
+    "chain": Workload(
+        "15 pointwise operators over 1024 x 1024",
+        _network("chain"),
+        lambda rng: tuple(signal(rng, 1024, 1024, deviation=1) for _ in range(2)),
+        Speedup(8, TORCHSCRIPT),
+        variety=2,
+    ),
+    "nms": Workload(
+        "Non-maximum suppression of 300 boxes",
+        _network("nms"),
+        _boxes,
+        Speedup(1, TORCHSCRIPT),
+        variety=8,
+        onnx_step=None,
+    ),
+    "minilm": Workload(
+        "MiniLM-L6, 128 tokens",
+        _network("minilm"),
+        lambda rng: tokens(rng, 128),
+        Speedup(1.1, ONNX_RUNTIME),
+        variety=2,
+        thread_counts=(1, 2),
+    ),
+    "resnet": Workload(
+        "ResNet-50, batch 1",
+        _network("resnet"),
+        images,
+        Speedup(1, ONNX_RUNTIME),
+        variety=2,
+        thread_counts=(1, 2),
+    ),
+    "mobilenet": Workload(
+        "MobileNetV2, batch 1",
+        _network("mobilenet"),
+        images,
+        Speedup(1, ONNX_RUNTIME),
+        thread_counts=(1, 2),
     ),
     "edit-distance": _scalar(
         "Edit distance over two lists of 300 ints",

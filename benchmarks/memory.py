@@ -1,0 +1,59 @@
+"""Peak memory beside PyTorch's, and memory over many calls."""
+
+from __future__ import annotations
+
+import itertools
+import resource
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks import answers, worker, workloads
+from benchmarks.goals import Verdict, announce
+from benchmarks.startup import BYTES_PER_RSS_UNIT
+from benchmarks.worker import REFERENCE, RELIGHT
+
+_SETTLING_CALLS, _MANY_CALLS = 1000, 100_000
+# Ten bytes a call, which is less than any object that could leak.
+_MOST_GROWTH_MEGABYTES = 1
+
+
+def _peak(runtime: str, folder: Path) -> tuple[float, list[Any]]:
+    """Megabytes, and answers. relight goes through its Python engine, compiling, and its plan."""
+    steps = worker.load(runtime, workloads.task(folder, "resnet"), threads=1)
+    results = [step(*args) for step, args in steps * 3]
+    if runtime == RELIGHT:
+        steps[0][0].warmup(*steps[0][1])
+    results += [step(*args) for step, args in steps * 2]
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * BYTES_PER_RSS_UNIT / 1e6, results
+
+
+def _before_and_after(folder: Path, name: str) -> list[float]:
+    steps = worker.load(RELIGHT, workloads.task(folder, name), threads=1)
+    steps[0][0].warmup(*steps[0][1])
+    megabytes = []
+    for count in (_SETTLING_CALLS, _MANY_CALLS):
+        for step, args in itertools.islice(itertools.cycle(steps), count):
+            step(*args)
+        megabytes.append(psutil.Process().memory_info().rss / 1e6)
+    return megabytes
+
+
+def report(folder: Path, rounds: int, threads: int | None) -> list[Verdict]:
+    workloads.prepare(folder, "resnet")
+    (ours, actual), (theirs, expected) = (
+        worker.in_new_process(_peak, runtime, folder) for runtime in (RELIGHT, REFERENCE)
+    )
+    answers.require_same(RELIGHT, actual, expected)
+    print(f"\nA new process loads ResNet-50 and answers {len(actual)} calls; answers agree")
+    goal = f"torch.jit's {theirs:.0f} MB at most"
+    verdicts = [announce("ResNet-50's peak memory", f"{ours:.0f} MB", goal, ours <= theirs)]
+    for name in ("silero", "policy"):
+        workloads.prepare(folder, name)
+        before, after = worker.in_new_process(_before_and_after, folder, name)
+        subject = f"Memory over {_MANY_CALLS:,} calls of {workloads.WORKLOADS[name].title}"
+        print(f"\n{subject}")
+        figure, goal = f"from {before:.1f} to {after:.1f} MB", "flat"
+        verdicts.append(announce(subject, figure, goal, after - before < _MOST_GROWTH_MEGABYTES))
+    return verdicts
