@@ -20,6 +20,7 @@ from relight.types.structural import BOOL, TENSOR, ListType, TupleType, Type
 if TYPE_CHECKING:
     from relight.api.scripting import ScriptFunction
     from relight.native.explanation import Explanation
+    from relight.native.profiling.report import Profile
 
 Positions = int | tuple[int, ...]
 
@@ -41,6 +42,10 @@ class Gradient:
     def explain(self, *args: Any, **keywords: Any) -> Explanation:
         """How this call would run: which steps are native, and why the others are not."""
         return self._target.explain(*self._leading, *args, **keywords)
+
+    def profile(self, *args: Any, **keywords: Any) -> Profile:
+        """Where this call's time goes, once compiled. Leaves the state and the arguments alone."""
+        return self._target.profile(*self._leading, *args, **keywords)
 
     def __repr__(self) -> str:
         return f"<gradient of {repr(self._target)[1:]}"

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import contextvars
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from relight.api.arguments import Importer, bind
+from relight.api.rehearsals import profile_call, warm_up
 from relight.archive.needs import listing_needs
 from relight.interpreter.engine import as_program
 from relight.interpreter.tasks import SERIAL
 from relight.ir.function import Function
 from relight.ir.graph import Graph
 from relight.ir.printer import print_graph
-from relight.native.dispatch import EAGER, MISS, Dispatcher, Engine
-from relight.ops.runtime import MUTED
-from relight.values.copying import replace_capsules
+from relight.native.dispatch import MISS
 from relight.values.objects import Object
-from relight.values.traversal import Checkpoint
 
 if TYPE_CHECKING:
     from relight.api.module import Model
     from relight.native.explanation import Explanation
+    from relight.native.profiling.report import Profile
 
-# A model's state settles into its steady shapes within a few calls.
-_MOST_WARMUP_CALLS = 6
 _SIMPLE_DEFAULTS = (type(None), bool, int, float, str)
 
 
@@ -113,6 +109,15 @@ class ScriptMethod:
         values = self._import(Importer(self._function.display_name), args, keywords)
         return explain(self._dispatcher, self._model.engine.mode, values)
 
+    def profile(self, *args: Any, **keywords: Any) -> Profile:
+        """Where this call's time goes, once compiled. Leaves the state and the arguments alone."""
+        return as_program(self._profile, args, keywords)
+
+    def _profile(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Profile:
+        values = self._import(Importer(self._function.display_name), args, keywords)
+        with listing_needs(self._function):
+            return profile_call(self._model.engine, self._dispatcher, self._model.constants, values)
+
     @property
     def graph(self) -> object:
         """The method's graph; `str` gives its text form."""
@@ -122,29 +127,6 @@ class ScriptMethod:
         schema = self._function.schema
         formals = ", ".join(f"{formal.name}: {formal.type}" for formal in schema.arguments[1:])
         return f"<method {self._function.display_name}({formals}) -> {schema.result}>"
-
-
-def warm_up(
-    engine: Engine, dispatcher: Dispatcher, constants: Any, values: tuple[Any, ...]
-) -> None:
-    """Makes a call until it needs no more plans, and then puts back all that it changed."""
-    EAGER.set(True)
-    MUTED.set(True)
-    SERIAL.set(True)
-    everything = dispatcher.receiver, constants, values
-    state = Checkpoint(everything)
-    try:
-        replace_capsules(everything)
-        arguments = Checkpoint(values)
-        for _ in range(_MOST_WARMUP_CALLS):
-            plans = engine.plans_made
-            # Apart from the others, like any call: a gradient tape must not last into the next.
-            contextvars.copy_context().run(dispatcher.call, values)
-            arguments.restore()
-            if engine.plans_made == plans:
-                break
-    finally:
-        state.restore()
 
 
 def _fresh(default: Any) -> Any:

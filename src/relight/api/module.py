@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from relight.api.arguments import Handle, Importer
@@ -21,6 +21,7 @@ from relight.values.traversal import fix_weights, reachable
 
 if TYPE_CHECKING:
     from relight.native.explanation import Explanation
+    from relight.native.profiling.report import Profile
 
 
 class Model:
@@ -178,6 +179,15 @@ class ScriptModule(ScriptObject):
     def explain(self, *args: Any, **keywords: Any) -> Explanation:
         """How this call would run: which steps are native, and why the others are not."""
         return self._relight_forward().explain(*args, **keywords)
+
+    @property
+    def profile(self) -> Callable[..., Profile]:
+        """`profile(*args)` says where a call's time goes. A model may have its own instead."""
+        try:
+            own: Callable[..., Profile] = self.__getattr__("profile")
+        except AttributeError:
+            return self._relight_forward().profile
+        return own
 
     def train(self, mode: bool = True) -> Self:
         """Sets `training` here and in every submodule."""

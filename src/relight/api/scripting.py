@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from relight.api.boundary import Boundary, MismatchError, as_users
 from relight.api.host import Host, uses_torch
 from relight.api.loading import choose_mode
-from relight.api.method import GraphText, warm_up
+from relight.api.method import GraphText
 from relight.api.module import ScriptModule
+from relight.api.rehearsals import profile_call, warm_up
 from relight.errors import CompileError, UnsupportedError, program_error, unsupported
 from relight.frontend.python import entry_points
 from relight.frontend.python.annotations import UndefinedNameError
@@ -27,6 +28,7 @@ from relight.types.structural import ANY
 
 if TYPE_CHECKING:
     from relight.native.explanation import Explanation
+    from relight.native.profiling.report import Profile
 
 Class = TypeVar("Class", bound=type)
 
@@ -167,17 +169,21 @@ class ScriptFunction:
 
     def warmup(self, *args: Any, **keywords: Any) -> None:
         """Compiles now what calls like this one need. Leaves the arguments alone."""
+        as_program(self._rehearse, warm_up, args, keywords)
 
-        def warm() -> None:
-            version, boundary, values = self._prepare(self._arguments(args, keywords))
-            as_users(
-                boundary,
-                lambda: warm_up(
-                    version.host.engine, version.dispatcher, version.host.constants, values
-                ),
-            )
+    def profile(self, *args: Any, **keywords: Any) -> Profile:
+        """Where this call's time goes, once compiled. Leaves the arguments alone."""
+        profile: Profile = as_program(self._rehearse, profile_call, args, keywords)
+        return profile
 
-        as_program(warm)
+    def _rehearse(
+        self, action: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        version, boundary, values = self._prepare(self._arguments(args, keywords))
+        host = version.host
+        return as_users(
+            boundary, lambda: action(host.engine, version.dispatcher, host.constants, values)
+        )
 
     def explain(self, *args: Any, **keywords: Any) -> Explanation:
         """How this call would run: which steps are native, and why the others are not."""

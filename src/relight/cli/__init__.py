@@ -7,7 +7,9 @@ import sys
 from collections.abc import Sequence
 
 import relight
-from relight.cli import run
+from relight.cli import profile, run
+
+_COMMANDS = {"run": run.main, "profile": profile.main}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,11 +17,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="relight", description="Runs TorchScript archives without PyTorch."
     )
     parser.add_argument("--version", action="version", version=f"relight {relight.__version__}")
-    parser.add_argument("command", choices=["run"], help="run: call a method of an archive")
+    parser.add_argument(
+        "command",
+        choices=list(_COMMANDS),
+        help="run: call a method of an archive; profile: time its parts",
+    )
     words = sys.argv[1:] if argv is None else argv
-    parser.parse_args(words[:1])
+    command = _COMMANDS[parser.parse_args(words[:1]).command]
     try:
-        run.main(words[1:])
+        command(words[1:])
     except relight.Error as error:
         print(f"relight: error: {error}", file=sys.stderr)
         return 1

@@ -153,6 +153,7 @@ class _Generator:
             if self._find_taker:
                 taker = self._find_taker(node)
                 offer = self._call(taker, index, most_trips, *state, *self._read(taker.reads))
+                self._mark(node)
                 with writer.suite(f"if not {index} & ({index} - 1) and (taken := {offer}):"):
                     writer.line(f"{tuple_display(carried)} = taken[0]")
                     writer.line("break")

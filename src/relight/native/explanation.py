@@ -33,10 +33,12 @@ class Explanation:
         return printable("\n".join([self._heading, *steps, *fallbacks]))
 
 
+def location_of(frame: Frame) -> str:
+    return f"{(frame.span.original() or frame.span).location()}, in {frame.function}"
+
+
 def _located(text: str, frame: Frame | None) -> str:
-    if frame is None:
-        return text
-    return f"{text}  ({(frame.span.original() or frame.span).location()}, in {frame.function})"
+    return f"{text}  ({location_of(frame)})" if frame else text
 
 
 def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explanation:

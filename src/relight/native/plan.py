@@ -73,9 +73,15 @@ class Plan:
     """Making one compiles nothing. It has a `program` and an `entry` only after `finish`."""
 
     def __init__(
-        self, function: Function, receiver: Object | None, args: Sequence[Any], history: History
+        self,
+        function: Function,
+        receiver: Object | None,
+        args: Sequence[Any],
+        history: History,
+        instrument: Callable[[Schedule], Schedule] | None = None,
     ) -> None:
-        self._recording, self._schedule, self.assumptions = draft(function, receiver, args, history)
+        self._recording, steps, self.assumptions = draft(function, receiver, args, history)
+        self._schedule = instrument(steps) if instrument else steps
         self.leaves_gradients = self._recording.leaves_gradients
         kernels = [step.kernel for step in self._schedule.steps if step.kernel is not None]
         self.job = jit.request(kernels, host(), driver.code())
