@@ -6,10 +6,11 @@ import os
 import platform
 import threading
 
+import mpmath
 import numpy as np
 import pytest
 import torch
-from support import assert_same, check, check_twice, floats, load, no_fallback, saved
+from support import RNG, assert_same, check, check_twice, floats, load, no_fallback, saved
 from torch import nn
 
 import relight
@@ -48,6 +49,8 @@ SPECIAL = [
         ("tanh", np.tanh),
         ("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
         ("erf", np.vectorize(math.erf)),
+        ("sin", np.sin),
+        ("cos", np.cos),
     ],
 )
 def test_float32_functions_are_within_four_units_in_the_last_place(name, exact):
@@ -67,6 +70,27 @@ def test_float32_functions_are_within_four_units_in_the_last_place(name, exact):
     # As in PyTorch, sigmoid gives 0 for a subnormal, since exp(-x) has overflowed.
     floor = np.finfo(np.float32).tiny if name == "sigmoid" else 0
     assert (error <= np.maximum(4 * unit, floor)).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "exact"),
+    [
+        *((name, getattr(mpmath, name)) for name in ("exp", "expm1", "log", "log1p", "tanh")),
+        ("sigmoid", mpmath.sigmoid),
+    ],
+)
+def test_float64_functions_are_within_four_units_in_the_last_place(name, exact):
+    edges = [*SPECIAL, 5e-324, 1e-310, 19.1, 37.5, 709.7, 709.8, 745.1, 745.2, 1.7e308]
+    sizes = np.concatenate([10 ** RNG.uniform(-20, 3, 1500), RNG.uniform(0, 3, 500), edges])
+    x = np.concatenate([sizes, -sizes])
+    with no_fallback():
+        actual = load(f"def f(x):\n  return x.{name}()")(x)
+    theirs = getattr(torch, name)(torch.from_numpy(x)).numpy()
+    is_plain = np.isfinite(theirs) & ((theirs != 0) | (np.abs(x) < 1)) & (np.abs(x) < 1e4)
+    np.testing.assert_allclose(actual[~is_plain], theirs[~is_plain], rtol=1e-15)
+    with mpmath.workdps(40):
+        errors = [abs(exact(mpmath.mpf(a)) - b) for a, b in zip(x[is_plain], actual[is_plain])]
+    assert (np.array(errors, float) <= 4 * np.spacing(np.abs(theirs[is_plain]))).all()
 
 
 def test_nan_and_infinity_survive():

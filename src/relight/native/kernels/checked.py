@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from relight.native.kernels.abi import Kernel, stored_type
+from relight.native.kernels import scalars
+from relight.native.kernels.abi import (
+    Kernel,
+    Span,
+    each_vector,
+    load_vector,
+    store_vector,
+    stored_type,
+)
 from relight.native.kernels.llvm import I8, I64, Function, Val
 from relight.native.kernels.target import Target
 from relight.tensor.dtypes import BOOL, DType
+from relight.tensor.pointwise import Pointwise
 
 
 class CheckSpec(NamedTuple):
@@ -23,13 +33,17 @@ class IndexedSpec(NamedTuple):
     """Moves elements between a plain operand and a table that is indexed along one dimension.
 
     Words: the addresses of the plain operand, the table and the indices; the table's size and
-    stride along that dimension; the sizes; then the strides of those three operands.
+    stride along that dimension; the sizes; then the strides of those three operands. The first
+    loop is the unit of work.
     """
 
     dtype: DType
     rank: int
+    # Whether one index serves the whole of the last loop, along which elements are consecutive.
+    is_by_line: bool
     writes_table: bool
-    accumulates: bool
+    # What a write does with the old element and the new one, unless it just replaces it.
+    combine: Pointwise | None
 
     def generate(self, target: Target) -> Function:
         kernel, element = Kernel(), stored_type(self.dtype)
@@ -38,26 +52,38 @@ class IndexedSpec(NamedTuple):
         sizes = kernel.integers(self.rank)
         strides = [kernel.integers(self.rank) for _ in starts]
 
-        def move(plain: Val, table: Val, indices: Val) -> None:
-            index = indices.load(I64)
+        def bounds(dim: int) -> tuple[Val, Val]:
+            return (limit.like(0), sizes[dim]) if dim else (kernel.begin, kernel.end)
+
+        def nest(dim: int, cursors: Sequence[Val]) -> None:
+            if dim < self.rank - self.is_by_line:
+                with kernel.loop(*bounds(dim)) as index:
+                    places = zip(cursors, (element, element, I64), strides)
+                    nest(dim + 1, [at.at(type_, index * steps[dim]) for at, type_, steps in places])
+                return
+            plain, table, index = cursors[0], cursors[1], cursors[2].load(I64)
             # Unsigned, so that a negative index is out of range as well.
             kernel.fail_if(index.compare("uge", limit))
             entry = table.at(element, index * step)
-            if not self.writes_table:
-                plain.store(entry.load(element))
-            elif not self.accumulates:
-                entry.store(plain.load(element))
+            if self.is_by_line:
+                widths = [target.lanes(self.dtype)]
+                each_vector(*bounds(dim), widths, lambda span: self._move(plain, entry, span))
             else:
-                old, new = entry.load(element), plain.load(element)
-                entry.store(old | new if self.dtype is BOOL else old + new)
-
-        def nest(dim: int, cursors: list[Val]) -> None:
-            if dim == self.rank:
-                move(*cursors)
-                return
-            with kernel.loop(0, sizes[dim]) as index:
-                operands = zip(cursors, (element, element, I64), strides)
-                nest(dim + 1, [at.at(type_, index * steps[dim]) for at, type_, steps in operands])
+                self._move(plain, entry, Span(limit.like(0), 1))
 
         nest(0, starts)
         return kernel.finish()
+
+    def _move(self, plain: Val, entry: Val, span: Span) -> None:
+        vector = stored_type(self.dtype, span.lanes)
+        plain, entry = (each.at(stored_type(self.dtype), span.start) for each in (plain, entry))
+        source, target = (plain, entry) if self.writes_table else (entry, plain)
+        value = load_vector(source, vector, span.mask)
+        if self.combine:
+            old = load_vector(target, vector, span.mask)
+            combine = scalars.known_lowering(self.combine, self.dtype)
+            if self.dtype is BOOL:
+                value = combine(old.differs(0), value.differs(0)).cast("zext", "i8")
+            else:
+                value = combine(old, value)
+        store_vector(target, value, span.mask)

@@ -1,4 +1,4 @@
-"""Vectorised float32 exp, log and their relatives, to within a few units in the last place.
+"""Vectorised exp, log, sine and their relatives, to within a few units in the last place.
 
 NaN, infinities and subnormals come out as from the C library. No fast-math flags are used.
 """
@@ -7,20 +7,76 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from relight.native.kernels.llvm import Val
+from relight.native.kernels.llvm import Ty, Val
 from relight.tensor.special import ERF_COEFFICIENTS, ERF_LIMIT
 
-# ln 2 in two parts. The first has few bits, so that its multiples are exact.
-_LN2_HIGH = 0.693359375
-_LN2_LOW = math.log(2) - _LN2_HIGH
-# Adding this rounds a float to a whole number, and leaves that number in the low bits.
-_ROUNDER = 1.5 * 2**23
-_ROUNDER_BITS = 0x4B400000
-_MANTISSA_BITS = 23
-# (expm1(r) - r) / r**2 for |r| <= ln(2) / 2, made by tools/fit_polynomials.py.
-_EXPM1_COEFFICIENTS = (0.00139464721, 0.00836659639, 0.0416662817, 0.166665429, 0.500000006)
-_SQRT_HALF_BITS = 0x3F3504F3
+
+class _Format(NamedTuple):
+    integer: str
+    mantissa_bits: int
+    bias: int
+    # ln 2 in two parts. The first has few bits, so that its multiples are exact.
+    ln2: tuple[float, float]
+    # (expm1(r) - r) / r**2 for |r| <= ln(2) / 2, the highest power first.
+    expm1: Sequence[float]
+    log_terms: int
+    # Beyond these, exp is 0 and infinite, and tanh and -expm1(-x) are 1.
+    underflow: float
+    overflow: float
+    saturation: float
+
+    @property
+    def rounder(self) -> float:
+        """Adding this rounds a float to a whole number, and leaves that number in the low bits."""
+        return 1.5 * 2.0**self.mantissa_bits
+
+
+_FORMATS = {
+    "float": _Format(
+        *("i32", 23, 127),
+        ln2=(0.693359375, math.log(2) - 0.693359375),
+        # Made by tools/fit_polynomials.py.
+        expm1=(0.00139464721, 0.00836659639, 0.0416662817, 0.166665429, 0.500000006),
+        log_terms=5,
+        underflow=-104.0,
+        overflow=89.0,
+        saturation=20.0,
+    ),
+    "double": _Format(
+        *("i64", 52, 1023),
+        ln2=(0xB17217F7 / 2**32, 1.9082149292705877e-10),
+        expm1=[1 / math.factorial(power) for power in range(13, 1, -1)],
+        log_terms=11,
+        underflow=-746.0,
+        overflow=710.0,
+        saturation=40.0,
+    ),
+}
+_HALF_PI = 0x6487ED51 / 2**30, 6.077100506506192e-11
+# Up to here, a multiple of the first part of pi / 2 is exact in float64.
+_LARGEST_REDUCED_ANGLE = 2.0**20
+_SINE, _COSINE = (
+    [(-1) ** (power // 2) / math.factorial(power) for power in range(last, -1, -2)]
+    for last in (9, 10)
+)
+
+
+def lane_by_lane(name: str, *args: Val) -> Val:
+    """Calls the C library's function of this name."""
+    function, vector = args[0].function, args[0].type
+    scalar, name = Ty(vector.scalar), name + "f" * (vector.scalar == "float")
+    lanes = [[arg.lane(lane) for arg in args] for lane in range(vector.lanes)]
+    return function.vector([function.call(scalar, name, *parts) for parts in lanes])
+
+
+def _format(x: Val) -> _Format:
+    return _FORMATS[x.type.scalar]
+
+
+def _bits(x: Val) -> Val:
+    return x.cast("bitcast", _format(x).integer)
 
 
 def _fma(a: Val, b: Val | float, c: Val | float) -> Val:
@@ -43,57 +99,83 @@ def _clamped(x: Val, low: float, high: float) -> Val:
     return _at_most((x < low).select(x.like(low), x), high)
 
 
+def _reduced(x: Val, period: tuple[float, float]) -> tuple[Val, Val]:
+    """The nearest whole number of periods, and what is left."""
+    rounder = x.like(_format(x).rounder)
+    shifted = _fma(x, 1 / sum(period), rounder)
+    whole = shifted - rounder
+    return _bits(shifted) - _bits(rounder), _fma(whole, -period[1], _fma(whole, -period[0], x))
+
+
 def _split_exponent(x: Val) -> tuple[Val, Val]:
     """An integer n and a small q for which exp(x) = 2**n * (1 + q)."""
-    shifted = _fma(x, 1 / math.log(2), _ROUNDER)
-    whole = shifted - _ROUNDER
-    rest = _fma(whole, -_LN2_LOW, _fma(whole, -_LN2_HIGH, x))
-    small = _fma(rest * rest, _polynomial(rest, _EXPM1_COEFFICIENTS), rest)
-    return shifted.cast("bitcast", "i32") - _ROUNDER_BITS, small
+    exponent, rest = _reduced(x, _format(x).ln2)
+    return exponent, _fma(rest * rest, _polynomial(rest, _format(x).expm1), rest)
 
 
-def _power_of_two(exponent: Val) -> Val:
-    return (exponent + 127).binary("shl", _MANTISSA_BITS).cast("bitcast", "float")
+def _power_of_two(exponent: Val, like: Val) -> Val:
+    bits = (exponent + _format(like).bias).binary("shl", _format(like).mantissa_bits)
+    return bits.cast("bitcast", like.type.scalar)
 
 
 def exp(x: Val) -> Val:
-    exponent, small = _split_exponent(_clamped(x, -104.0, 89.0))
+    exponent, small = _split_exponent(_clamped(x, _format(x).underflow, _format(x).overflow))
     # In two factors, each in range, so that the product overflows and underflows as it should.
     half = exponent.binary("ashr", 1)
-    first = _power_of_two(half)
-    return _fma(small, first, first) * _power_of_two(exponent - half)
+    first = _power_of_two(half, x)
+    return _fma(small, first, first) * _power_of_two(exponent - half, x)
 
 
 def expm1(x: Val) -> Val:
-    exponent, small = _split_exponent(_clamped(x, -20.0, 89.0))
-    # At half scale, since 2**128 is no float32.
-    half = _power_of_two(exponent - 1)
+    exponent, small = _split_exponent(_clamped(x, -_format(x).saturation, _format(x).overflow))
+    # At half scale, since the largest exponent has no power of two.
+    half = _power_of_two(exponent - 1, x)
     return exponent.equals(0).select(small, _fma(small, half, half - 0.5) * 2.0)
 
 
-def tanh(x: Val) -> Val:
-    exponent, small = _split_exponent(_at_most(x.intrinsic("fabs"), 10.0) * 2.0)
-    scale = _power_of_two(exponent)
+def sigmoid(x: Val) -> Val:
+    # With one factor: only an exp that is too small to change the sum could need two.
+    exponent, small = _split_exponent(_clamped(-x, -_format(x).saturation, _format(x).overflow))
+    half = _power_of_two(exponent - 1, x)
+    return x.like(1.0) / _fma(_fma(small, half, half), 2.0, 1.0)
+
+
+def _tanh_of_half(x: Val) -> Val:
+    """For an `x` from 0 to a little past saturation."""
+    exponent, small = _split_exponent(x)
+    scale = _power_of_two(exponent, x)
     growth = _fma(small, scale, scale - 1.0)
-    return (growth / (growth + 2.0)).intrinsic("copysign", x)
+    return growth / (growth + 2.0)
+
+
+def tanh(x: Val) -> Val:
+    doubled = _at_most(x.intrinsic("fabs") * 2.0, _format(x).saturation)
+    return _tanh_of_half(doubled).intrinsic("copysign", x)
 
 
 def erf(x: Val) -> Val:
-    x = _clamped(x, -ERF_LIMIT, ERF_LIMIT)
-    return tanh(x * _polynomial(x * x, ERF_COEFFICIENTS))
+    """float32 only."""
+    size = _at_most(x.intrinsic("fabs"), ERF_LIMIT)
+    doubled = size * _polynomial(size * size, [2 * each for each in ERF_COEFFICIENTS])
+    return _tanh_of_half(doubled).intrinsic("copysign", x)
 
 
 def log(x: Val) -> Val:
-    is_subnormal = x < 2.0**-126
-    bits = is_subnormal.select(x * 2.0**_MANTISSA_BITS, x).cast("bitcast", "i32")
+    _, digits, bias, (ln2_high, ln2_low), _, terms, *_ = _format(x)
+    is_subnormal = x < 2.0 ** (1 - bias)
+    bits = _bits(is_subnormal.select(x * 2.0**digits, x))
     # x = 2**exponent * mantissa, with the mantissa between sqrt(1/2) and sqrt(2).
-    exponent = (bits - _SQRT_HALF_BITS).binary("ashr", _MANTISSA_BITS)
-    mantissa = (bits - exponent.binary("shl", _MANTISSA_BITS)).cast("bitcast", "float")
-    whole = is_subnormal.select(exponent - _MANTISSA_BITS, exponent).cast("sitofp", "float")
+    exponent = (bits - _bits(x.like(math.sqrt(0.5)))).binary("ashr", digits)
+    mantissa = (bits - exponent.binary("shl", digits)).cast("bitcast", x.type.scalar)
+    exponent = is_subnormal.select(exponent - digits, exponent)
+    narrow = exponent if exponent.type.scalar == "i32" else exponent.cast("trunc", "i32")
+    whole = narrow.cast("sitofp", x.type.scalar)
     # log(m) = 2 * atanh((m - 1) / (m + 1)), by its series.
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    series = ratio * _polynomial(ratio * ratio, (2 / 9, 2 / 7, 2 / 5, 2 / 3, 2.0))
-    result = _fma(whole, _LN2_HIGH, _fma(whole, _LN2_LOW, series))
+    series = ratio * _polynomial(
+        ratio * ratio, [2 / power for power in range(2 * terms - 1, 0, -2)]
+    )
+    result = _fma(whole, ln2_high, _fma(whole, ln2_low, series))
     outside = x.equals(0.0).select(x.like(-math.inf), (x > 0.0).select(x, math.nan))
     return ((x > 0.0) & (x < math.inf)).select(result, outside)
 
@@ -103,3 +185,28 @@ def log1p(x: Val) -> Val:
     # What the addition lost, to first order.
     correction = (x - (rounded - 1.0)) / rounded
     return log(rounded) + ((rounded > 0.0) & (rounded < math.inf)).select(correction, 0.0)
+
+
+def _wave(name: str, x: Val, quarter_turns: int) -> Val:
+    """float32 only. The rare vector with a huge angle goes to the C library."""
+    turns, wide = _reduced(x.cast("fpext", "double"), _HALF_PI)
+    turns, rest = turns.cast("trunc", "i32") + quarter_turns, wide.cast("fptrunc", "float")
+    square = rest * rest
+    size = (
+        (turns & 1)
+        .equals(0)
+        .select(rest * _polynomial(square, _SINE), _polynomial(square, _COSINE))
+    )
+    result = x.function.variable((turns & 2).equals(0).select(size, -size))
+    is_huge = x.intrinsic("fabs") > _LARGEST_REDUCED_ANGLE
+    with x.function.when(is_huge.any(), is_rare=True):
+        result.set(is_huge.select(lane_by_lane(name, x), result.get()))
+    return result.get()
+
+
+def sin(x: Val) -> Val:
+    return _wave("sin", x, 0)
+
+
+def cos(x: Val) -> Val:
+    return _wave("cos", x, 1)

@@ -42,6 +42,11 @@ class Instruction(NamedTuple):
     dtype: DType
 
 
+def is_latency_bound(instructions: Sequence[Instruction]) -> bool:
+    """Whether they have long dependent chains, which gain from several vectors at once."""
+    return any(scalars.is_polynomial(each.primitive, each.dtype) for each in instructions)
+
+
 class Formula(NamedTuple):
     """Its values are those that the kernel gives it, the sources, and then the instructions'."""
 
@@ -51,8 +56,7 @@ class Formula(NamedTuple):
 
     @property
     def is_latency_bound(self) -> bool:
-        """Whether it has long dependent chains, which gain from several vectors at once."""
-        return any(scalars.is_polynomial(each.primitive, each.dtype) for each in self.instructions)
+        return is_latency_bound(self.instructions)
 
     @property
     def is_self_contained(self) -> bool:
@@ -101,15 +105,22 @@ class Evaluator:
         """Loaded before a line: LLVM cannot move them, not knowing what the stores touch."""
         return self._uniform | self._splats(cursors, Access.BROADCAST)
 
-    def _address(self, operand: int, cursors: Cursors, span: Span) -> Val:
-        element, (index, lanes, _) = stored_type(self._ports[operand].dtype), span
+    def _addresses(self, operand: int, cursors: Cursors, span: Span) -> list[Val]:
+        """That of the span, or of each lane: processors' own gathers are slower than loads."""
+        element, (index, lanes, mask) = stored_type(self._ports[operand].dtype), span
         if self._ports[operand].access is not Access.STRIDED:
-            return cursors[operand].at(element, index)
+            return [cursors[operand].at(element, index)]
         stride = self._strides[operand][-1]
-        if lanes == 1:
-            return cursors[operand].at(element, index * stride)
-        steps = self._kernel.lane_numbers(lanes) * stride.splat(lanes)
-        return cursors[operand].at(element, index * stride).at(element, steps)
+        first = cursors[operand].at(element, index * stride)
+        if mask:
+            return [first.at(element, self._kernel.lane_numbers(lanes) * stride.splat(lanes))]
+        return [first.at(element, stride * lane) for lane in range(lanes)]
+
+    def _load(self, operand: int, cursors: Cursors, span: Span) -> Val:
+        dtype, addresses = self._ports[operand].dtype, self._addresses(operand, cursors, span)
+        if len(addresses) == 1:
+            return load_vector(addresses[0], stored_type(dtype, span.lanes), span.mask)
+        return self._kernel.vector([address.load(stored_type(dtype)) for address in addresses])
 
     def value(
         self,
@@ -123,8 +134,7 @@ class Evaluator:
             if operand in invariants:
                 value = invariants[operand].part(0, span.lanes)
             else:
-                address = self._address(operand, cursors, span)
-                value = load_vector(address, stored_type(dtype, span.lanes), span.mask)
+                value = self._load(operand, cursors, span)
             values.append(value.differs(0) if dtype is BOOL else value)
             dtypes.append(dtype)
         for primitive, arguments, dtype in self._formula.instructions:
@@ -140,4 +150,9 @@ class Evaluator:
         return value.cast("zext", "i8") if self._formula.target.dtype is BOOL else value
 
     def store(self, cursors: Cursors, span: Span, value: Val) -> None:
-        store_vector(self._address(0, cursors, span), self.stored(value), span.mask)
+        value, addresses = self.stored(value), self._addresses(0, cursors, span)
+        if len(addresses) == 1:
+            store_vector(addresses[0], value, span.mask)
+            return
+        for lane, address in enumerate(addresses):
+            address.store(value.lane(lane))

@@ -112,6 +112,9 @@ class Val:
         text = f"shufflevector {self}, {self.type} poison, <{count} x i32> <{chosen}>"
         return self.function.emit(Ty(self.type.scalar, count), text)
 
+    def lane(self, number: int) -> Val:
+        return self.function.emit(Ty(self.type.scalar), f"extractelement {self}, i32 {number}")
+
     def any(self) -> Val:
         return self.function.call(I1, f"llvm.vector.reduce.or.{self.type.mangled}", self)
 
@@ -220,6 +223,12 @@ class Function:
         name = f"{POINTER_PREFIX}{address}"
         self.declarations[name] = f"@{name} = external global [0 x i8]"
         return Val(self, PTR, f"@{name}")
+
+    def vector(self, lanes: Sequence[Val]) -> Val:
+        result = Val(self, Ty(lanes[0].type.scalar, len(lanes)), "poison")
+        for number, lane in enumerate(lanes):
+            result = self.emit(result.type, f"insertelement {result}, {lane}, i32 {number}")
+        return result
 
     def lane_numbers(self, lanes: int, scalar: str = "i64") -> Val:
         return Val(self, Ty(scalar, lanes), f"<{', '.join(f'{scalar} {n}' for n in range(lanes))}>")

@@ -29,6 +29,8 @@ class LoopsSpec(NamedTuple):
     combine: Pointwise | None
     # The lanes of each loop along a line, the widest first. A reduction has one.
     widths: tuple[int, ...]
+    # The length of a line that is too short for vectors, and is unrolled instead.
+    unrolled: int = 0
 
     def generate(self, target: Target) -> Function:
         return _Generator(self).finish()
@@ -75,7 +77,10 @@ class _Generator:
             self._nest(dims[1:], self._formula.moved(cursors, dims[0], index), body)
 
     def _vectors(self, body: Callable[[Span], None]) -> None:
-        each_vector(*self._bounds(self._last), self._spec.widths, body)
+        if not self._spec.unrolled:
+            each_vector(*self._bounds(self._last), self._spec.widths, body)
+        for index in range(self._spec.unrolled):
+            body(Span(self._sizes[0].like(index), 1))
 
     def _map_line(self, cursors: Cursors) -> None:
         formula = self._formula

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from relight.native.kernels import elementary
 from relight.native.kernels.abi import stored_type
-from relight.native.kernels.llvm import Ty, Val
+from relight.native.kernels.elementary import lane_by_lane
+from relight.native.kernels.llvm import Val
 from relight.tensor import pointwise as p
 from relight.tensor.dtypes import BOOL, FLOAT32, INT64, UINT8, DType
 from relight.tensor.pointwise import Pointwise
@@ -23,14 +24,15 @@ _FROM_C_LIBRARY = {
     **{f: f.name for f in (p.hypot, p.nextafter, p.exp2, p.erfc, p.lgamma)},
     p.power: "pow",
 }
-_FLOAT32: dict[Pointwise, Lowering] = {
+_VECTORISED: dict[Pointwise, Lowering] = {
     p.exp: elementary.exp,
     p.expm1: elementary.expm1,
     p.log: elementary.log,
     p.log1p: elementary.log1p,
     p.tanh: elementary.tanh,
-    p.erf: elementary.erf,
+    p.sigmoid: elementary.sigmoid,
 }
+_FLOAT32 = _VECTORISED | {p.erf: elementary.erf, p.sin: elementary.sin, p.cos: elementary.cos}
 _INTRINSICS = {
     p.absolute: "fabs",
     p.sqrt: "sqrt",
@@ -73,7 +75,7 @@ def lowering(primitive: Pointwise, dtype: DType) -> Lowering | None:
 
 def is_polynomial(primitive: Pointwise | None, dtype: DType) -> bool:
     """Whether it is computed by one of relight's own approximations."""
-    return dtype is FLOAT32 and (primitive in _FLOAT32 or primitive is p.sigmoid)
+    return dtype.is_floating and primitive in (_FLOAT32 if dtype is FLOAT32 else _VECTORISED)
 
 
 def known_lowering(primitive: Pointwise, dtype: DType) -> Lowering:
@@ -85,23 +87,30 @@ def known_lowering(primitive: Pointwise, dtype: DType) -> Lowering:
 def _for_floats(primitive: Pointwise, dtype: DType) -> Lowering | None:
     if dtype is FLOAT32 and primitive in _FLOAT32:
         return _FLOAT32[primitive]
+    if primitive in _VECTORISED:
+        return functools.partial(_in_float64, primitive)
     if primitive in _INTRINSICS:
         return lambda x: x.intrinsic(_INTRINSICS[primitive])
     if primitive in _FROM_C_LIBRARY:
-        return functools.partial(_lane_by_lane, _FROM_C_LIBRARY[primitive])
-    exp = elementary.exp if dtype is FLOAT32 else functools.partial(_lane_by_lane, "exp")
+        return functools.partial(lane_by_lane, _FROM_C_LIBRARY[primitive])
     table: dict[Pointwise, Lowering] = {
         p.divide: Val.__truediv__,
         p.copysign: lambda a, b: a.intrinsic("copysign", b),
-        p.sigmoid: lambda x: x.like(1.0) / (exp(-x) + 1.0),
         # The inner choice is one instruction, and passes on a NaN in `a`.
         p.maximum: lambda a, b: b.differs(b).select(b, (b > a).select(b, a)),
         p.minimum: lambda a, b: b.differs(b).select(b, (b < a).select(b, a)),
         AT_LEAST: lambda a, b: (b > a).select(b, a),
         AT_MOST: lambda a, b: (b < a).select(b, a),
-        p.remainder: lambda a, b: _with_sign_of(b, _lane_by_lane("fmod", a, b)),
+        p.remainder: lambda a, b: _with_sign_of(b, lane_by_lane("fmod", a, b)),
     }
     return table.get(primitive)
+
+
+def _in_float64(primitive: Pointwise, x: Val) -> Val:
+    """A single value may be a Python float, which has to come out just as from `math`."""
+    if x.type.lanes == 1 and primitive in _FROM_C_LIBRARY:
+        return lane_by_lane(_FROM_C_LIBRARY[primitive], x)
+    return _VECTORISED[primitive](x)
 
 
 def _for_integers(primitive: Pointwise, sign: str) -> Lowering | None:
@@ -126,18 +135,6 @@ def _for_integers(primitive: Pointwise, sign: str) -> Lowering | None:
 
 def _with_sign_of(divisor: Val, rest: Val) -> Val:
     return (rest.differs(0) & (rest < 0).differs(divisor < 0)).select(rest + divisor, rest)
-
-
-def _lane_by_lane(name: str, *args: Val) -> Val:
-    """Calls the C library's function of this name."""
-    function, vector = args[0].function, args[0].type
-    scalar, name = Ty(vector.scalar), name + "f" * (vector.scalar == "float")
-    result = Val(function, vector, "poison")
-    for lane in range(vector.lanes):
-        parts = [function.emit(scalar, f"extractelement {arg}, i32 {lane}") for arg in args]
-        part = function.call(scalar, name, *parts)
-        result = function.emit(vector, f"insertelement {result}, {part}, i32 {lane}")
-    return result
 
 
 def convert(value: Val, source: DType, target: DType) -> Val:

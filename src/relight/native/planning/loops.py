@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
 
 from relight.errors import Frame
-from relight.native.kernels.formula import INTERLEAVED, Formula
+from relight.native.kernels.formula import INTERLEAVED, Formula, is_latency_bound
 from relight.native.kernels.loops import LoopsSpec
 from relight.native.kernels.target import Target
 from relight.native.planning.formulas import Linear, stride_words
 from relight.native.planning.fusion import Expression
-from relight.native.planning.steps import Step
-from relight.native.sizes import hint
+from relight.native.planning.steps import Step, describe
+from relight.native.sizes import hint, is_symbolic
 from relight.native.trace import Operand, Reduce
 from relight.tensor import pointwise, reductions
-from relight.tensor.dtypes import FLOAT32
+from relight.tensor.dtypes import FLOAT32, FLOAT64
 from relight.tensor.layout import coalesce, memory_order
+from relight.tensor.pointwise import Pointwise
 
 _COMBINERS = {
     reductions.total: pointwise.add,
@@ -25,12 +27,17 @@ _COMBINERS = {
     reductions.smallest: pointwise.minimum,
 }
 _VALUES_PER_NANOSECOND = 10
+_LONGEST_SHORT_LINE, _MOST_UNROLLED = 5, 64
 
 
-def _loops(
-    operands: Sequence[Operand], reduced: Sequence[int]
-) -> tuple[list[int], list[list[int]], list[bool]]:
-    """The size of each loop, each operand's strides, and which loops are reduced."""
+class _Loops(NamedTuple):
+    sizes: list[int]
+    # For each operand, the target first.
+    strides: list[list[int]]
+    is_reduced: list[bool]
+
+
+def _loops(operands: Sequence[Operand], reduced: Sequence[int], is_heavy: bool) -> _Loops:
     sizes = operands[0].sizes
     # A store is best made in order; a reduction mostly reads.
     voters = operands[1:] if reduced else operands
@@ -48,10 +55,14 @@ def _loops(
 
     single = [(1, *[0] * len(operands))]
     outer, inner = merged(kept), merged([dim for dim in order if dim in reduced])
+    # Where arithmetic outweighs loads, full vectors are worth strided ones.
+    if is_heavy and not inner and len(outer) > 1 and _is_short(outer[-1][0]):
+        outer[-2:] = sorted(outer[-2:], key=lambda loop: hint(loop[0]))
     last = [outer.pop()] if inner and order[-1] in kept else []
     outer = outer or single
     lengths, *strides = map(list, zip(*outer, *inner, *last))
-    return lengths, strides, [False] * len(outer) + [True] * len(inner) + [False] * len(last)
+    is_reduced = [False] * len(outer) + [True] * len(inner) + [False] * len(last)
+    return _Loops(lengths, strides, is_reduced)
 
 
 def loops_step(expression: Expression, frame: Frame | None, machine: Target) -> Step:
@@ -65,21 +76,29 @@ def loops_step(expression: Expression, frame: Frame | None, machine: Target) -> 
     target = target.viewed(
         sizes, [0 if dim in reduced else s for dim, s in enumerate(target.strides)]
     )
-    lengths, strides, is_reduced = _loops([target, *linear.loaded], reduced)
-    formula = linear.formula(target, strides)
-    widths = _widths(formula, lengths[-1], bool(combine), machine)
-    spec = LoopsSpec(formula, tuple(is_reduced), combine, widths)
-    integers = [*lengths, *stride_words(formula, strides)]
-    description = f"{', '.join(names) or 'copy'} over {target.dtype}{[*map(hint, sizes)]}"
+    loops = _loops([target, *linear.loaded], reduced, is_latency_bound(linear.instructions))
+    formula = linear.formula(target, loops.strides)
+    spec = _spec(formula, loops, combine, machine)
+    integers = [*loops.sizes, *stride_words(formula, loops.strides)]
+    description = describe(names or ["copy"], target)
     values = prod(sizes) * (len(linear.loaded) + len(linear.instructions) + 1)
     cost = values // _VALUES_PER_NANOSECOND
-    return Step(spec, target, linear.loaded, integers, description, frame, lengths[0], cost)
+    return Step(spec, target, linear.loaded, integers, description, frame, loops.sizes[0], cost)
 
 
-def _widths(formula: Formula, length: int, reduces: bool, machine: Target) -> tuple[int, ...]:
-    lanes = machine.lanes(FLOAT32)
+def _spec(formula: Formula, loops: _Loops, combine: Pointwise | None, machine: Target) -> LoopsSpec:
+    length, lanes = loops.sizes[-1], machine.lanes(FLOAT32)
+    spec = LoopsSpec(formula, tuple(loops.is_reduced), combine, (lanes,))
     if hint(length) == 1:
-        return (1,)
-    if formula.is_latency_bound and not reduces and hint(length) >= INTERLEAVED * lanes:
-        return INTERLEAVED * lanes, lanes
-    return (lanes,)
+        return spec._replace(widths=(1,))
+    if _is_short(length) and len(loops.sizes) > 1 and not formula.is_latency_bound:
+        is_small = length * (len(formula.instructions) + len(formula.sources)) <= _MOST_UNROLLED
+        return spec._replace(widths=(1,), unrolled=length) if is_small else spec
+    wide = INTERLEAVED * machine.lanes(FLOAT64 if formula.target.dtype is FLOAT64 else FLOAT32)
+    if formula.is_latency_bound and not combine and hint(length) >= wide:
+        return spec._replace(widths=(wide, lanes))
+    return spec
+
+
+def _is_short(length: int) -> bool:
+    return not is_symbolic(length) and length <= _LONGEST_SHORT_LINE

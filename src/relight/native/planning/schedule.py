@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from relight.native.kernels.checked import CheckSpec, IndexedSpec
+from relight.native.kernels.checked import CheckSpec
 from relight.native.kernels.target import Target
 from relight.native.planning import winograd
+from relight.native.planning.calls import call_steps
 from relight.native.planning.epilogues import Epilogue, find_epilogues, plain
 from relight.native.planning.folding import fold_into_products
 from relight.native.planning.fusion import Expression, Fusion
 from relight.native.planning.loops import loops_step
 from relight.native.planning.steps import Step
 from relight.native.planning.tiling import product_step
-from relight.native.trace import Assemble, Call, Check, Contract, Leaf, Node, Operand, Trace
-from relight.tensor import movement
-from relight.tensor.layout import coalesce, replaced
+from relight.native.trace import Assemble, Call, Check, Contract, Leaf, Node, Trace
 
 
 class Schedule(NamedTuple):
@@ -59,34 +58,8 @@ def _steps(node: Node, target: Target) -> Iterator[Step]:
         yield from _product_steps(plain(node), target)
     elif isinstance(node, Check):
         yield Step(CheckSpec(), node.operands[0], [], [], "check a value", node.frame)
-    elif isinstance(node, Call) and node.primitive is movement.gather:
-        table, dim, index = node.args
-        yield _indexed_step(node, node.whole, table, dim, index, accumulates=None)
-    elif isinstance(node, Call) and node.primitive is movement.scatter:
-        base, dim, index, values, accumulates = node.args
-        yield loops_step(Expression(base, node.whole), node.frame, target)
-        yield _indexed_step(node, values, node.whole, dim, index, accumulates)
-    else:
-        description = f"{node.name} over {node.dtype}{list(node.sizes)}"
-        yield Step(None, node.whole, node.operands, [], description, node.frame)
-
-
-def _indexed_step(
-    node: Node, moved: Operand, table: Operand, dim: int, index: Operand, accumulates: bool | None
-) -> Step:
-    """A gather if `accumulates` is None, and otherwise a scatter."""
-    sizes, strides = coalesce(
-        index.sizes, [moved.strides, replaced(table.strides, dim, 0), index.strides]
-    )
-    spec = IndexedSpec(node.dtype, len(sizes), accumulates is not None, bool(accumulates))
-    integers = [
-        table.sizes[dim],
-        table.strides[dim],
-        *sizes,
-        *(s for each in strides for s in each),
-    ]
-    description = f"{node.name} over {node.dtype}{list(index.sizes)}"
-    return Step(spec, moved, [table, index], integers, description, node.frame)
+    elif isinstance(node, Call):
+        yield from call_steps(node, target)
 
 
 def _update_in_place(steps: list[Step], trace: Trace) -> Schedule:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from relight.errors import Frame
 from relight.native.kernels.jit import KernelSpec
+from relight.native.sizes import hint
 from relight.native.trace import Operand
 
 
@@ -22,3 +23,7 @@ class Step(NamedTuple):
     units: int = 1
     # A rough time on one core, which decides how many threads are worth waking.
     nanoseconds: int = 0
+
+
+def describe(names: Sequence[str], operand: Operand) -> str:
+    return f"{', '.join(names)} over {operand.dtype}{[*map(hint, operand.sizes)]}"

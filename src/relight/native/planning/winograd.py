@@ -16,7 +16,7 @@ from relight.native.trace import Constant, Contract, Depthwise, Node, Operand
 from relight.tensor.core import Array
 
 # With fewer channels the transforms cost what is saved, and with fewer tiles, the larger weights.
-_LEAST_CHANNELS, _LEAST_TILES = 16, 12
+_LEAST_CHANNELS, _LEAST_FILTERS, _LEAST_TILES = 16, 512, 12
 
 
 def _tiles(product: Contract) -> int:
@@ -34,6 +34,7 @@ def suits(product: Contract, target: Target) -> bool:
         isinstance(right.node, Constant)
         and not is_symbolic(*channels)
         and min(channels) >= least
+        and channels[0] * channels[1] >= _LEAST_FILTERS
         and (left.sizes[1], *left.sizes[4:6]) == (1, 3, 3)
         and left.strides[2:] == (*left.strides[2:4], *left.strides[2:4], 1)
         and not any(

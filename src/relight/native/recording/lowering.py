@@ -134,7 +134,14 @@ def _concatenate(
     return tracer.add(Assemble(form.sizes, strides, pieces))
 
 
+def _gather(tracer: Tracer, form: Form, table: Operand, dim: int, index: Operand) -> Operand:
+    """In the table's layout, so that channels stay last through a resampling."""
+    strides = preferred_strides(form.sizes, [table.viewed(form.sizes, table.strides)])
+    return tracer.add(Call(movement.gather, [table, dim, index], form.dtype, form.sizes, strides))
+
+
 _LOWERINGS: dict[Primitive, Callable[..., Operand | None]] = {
+    movement.gather: _gather,
     movement.full: _full,
     movement.held: _held,
     movement.convert: _convert,

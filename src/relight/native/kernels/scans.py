@@ -1,0 +1,45 @@
+"""The kernel of running totals and products."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from relight.native.kernels import scalars
+from relight.native.kernels.abi import Kernel, digits, dot, stored_type
+from relight.native.kernels.llvm import Function
+from relight.native.kernels.target import Target
+from relight.tensor import pointwise as p
+from relight.tensor.dtypes import WIDEST, DType
+from relight.tensor.pointwise import Pointwise
+
+
+class ScanSpec(NamedTuple):
+    """Accumulates in the widest dtype, as PyTorch does. A unit of work is one line.
+
+    Words: the target's and the source's addresses, the sizes, then the strides of each. The last
+    loop is the one that is scanned.
+    """
+
+    dtype: DType
+    combine: Pointwise
+    rank: int
+
+    def generate(self, target: Target) -> Function:
+        kernel, element, wide = Kernel(), stored_type(self.dtype, 1), WIDEST[self.dtype.category]
+        starts = [kernel.address() for _ in range(2)]
+        *sizes, length = kernel.integers(self.rank)
+        strides = [kernel.integers(self.rank) for _ in starts]
+        with kernel.loop(kernel.begin, kernel.end) as line:
+            place = digits(line, sizes[1:])
+            total = kernel.variable(
+                kernel.constant(stored_type(wide, 1), self.combine is p.multiply)
+            )
+            with kernel.loop(0, length) as index:
+                result, source = (
+                    start.at(stored_type(self.dtype), dot([*place, index], steps))
+                    for start, steps in zip(starts, strides)
+                )
+                term = scalars.convert(source.load(element), self.dtype, wide)
+                total.set(scalars.known_lowering(self.combine, wide)(total.get(), term))
+                result.store(scalars.convert(total.get(), wide, self.dtype))
+        return kernel.finish()
