@@ -47,6 +47,11 @@ class Kernel(Function):
         first, self._position = self._position, self._position + count
         return [self._words.at(I64, first + index).load(I64) for index in range(count)]
 
+    def skip(self, count: int) -> Val:
+        """Passes over some words, and gives their address."""
+        self._position += count
+        return self._words.at(I64, self._position - count)
+
     def address(self) -> Val:
         base, offset = self.integers(2)
         return (self._bases.at(I64, base).load(I64) + offset).cast("inttoptr", "ptr")

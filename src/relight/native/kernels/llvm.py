@@ -196,9 +196,15 @@ class Function:
         self.result = result
         self.parameters = [Val(self, type_, f"%p{i}") for i, type_ in enumerate(parameters)]
         self.declarations: dict[str, str] = {}
+        self.included: list[Function] = []
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
+
+    def include(self, callee: Function, name: str) -> None:
+        """Puts `callee` in the same module, under this name."""
+        callee.name = name
+        self.included.append(callee)
 
     def line(self, text: str) -> None:
         self._lines.append(text)
@@ -324,6 +330,7 @@ class Function:
 
 
 def module_text(*functions: Function) -> str:
+    functions += tuple(each for function in functions for each in function.included)
     declarations = {name: text for f in functions for name, text in f.declarations.items()}
     for function in functions:
         declarations.pop(function.name, None)

@@ -14,12 +14,14 @@ import numpy as np
 
 from relight.native.kernels import scalars
 from relight.native.kernels.abi import Kernel, Span, each_vector, stored_type
-from relight.native.kernels.formula import Cursors, Evaluator, Formula
+from relight.native.kernels.formula import Access, Cursors, Evaluator, Formula
 from relight.native.kernels.llvm import Function, Ty, Val, Variable
 from relight.native.kernels.target import Target
 from relight.tensor import pointwise as p
 from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from relight.tensor.pointwise import Pointwise
+
+_STRIP = 32
 
 
 class LoopsSpec(NamedTuple):
@@ -58,7 +60,9 @@ class _Generator:
 
     def finish(self) -> Function:
         flags, starts = self._spec.is_reduced, self._formula.starts
-        if not any(flags):
+        if self._last and not any(flags) and self._is_transposing:
+            self._nest(range(self._last - 1), starts, self._map_strips)
+        elif not any(flags):
             self._nest(range(self._last), starts, self._map_line)
         else:
             reduce = self._reduce_along if flags[-1] else self._reduce_across
@@ -76,16 +80,32 @@ class _Generator:
         with self._kernel.loop(*self._bounds(dims[0])) as index:
             self._nest(dims[1:], self._formula.moved(cursors, dims[0], index), body)
 
-    def _vectors(self, body: Callable[[Span], None]) -> None:
+    def _vectors(self, body: Callable[[Span], None], *bounds: Val) -> None:
         if not self._spec.unrolled:
-            each_vector(*self._bounds(self._last), self._spec.widths, body)
+            start, end = bounds or self._bounds(self._last)
+            each_vector(start, end, self._spec.widths, body)
         for index in range(self._spec.unrolled):
             body(Span(self._sizes[0].like(index), 1))
 
-    def _map_line(self, cursors: Cursors) -> None:
+    @property
+    def _is_transposing(self) -> bool:
+        is_strided = any(port.access is Access.STRIDED for port in self._spec.formula.sources)
+        return is_strided and not self._spec.unrolled
+
+    def _map_strips(self, cursors: Cursors) -> None:
+        """A strided source's cache lines must last until the next line reads their neighbours."""
+        length, width = self._sizes[-1], max(_STRIP, self._spec.widths[0])
+        with self._kernel.loop(0, length, width) as start:
+            end = (start + width).intrinsic("smin", length)
+            rows = range(self._last - 1, self._last)
+            self._nest(rows, cursors, lambda line: self._map_line(line, start, end))
+
+    def _map_line(self, cursors: Cursors, *bounds: Val) -> None:
         formula = self._formula
         invariants = formula.invariants(cursors)
-        self._vectors(lambda at: formula.store(cursors, at, formula.value(cursors, invariants, at)))
+        self._vectors(
+            lambda at: formula.store(cursors, at, formula.value(cursors, invariants, at)), *bounds
+        )
 
     def _reduced_dims(self) -> range:
         return range(self._spec.is_reduced.index(True), self._last)

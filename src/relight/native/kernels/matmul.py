@@ -13,6 +13,7 @@ batch and row loops, and each operand's strides along them; then each depth loop
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
@@ -66,6 +67,8 @@ class MatmulSpec(NamedTuple):
     # Whether each column has a left operand of its own, next to that of the column before.
     is_depthwise: bool
     batch_loops: int
+    # Whether a unit is a row of every batch entry, as suits entries that interleave in memory.
+    is_batch_inner: bool
     row_loops: int
     depth_loops: int
     # Divides the size of the last depth loop.
@@ -116,18 +119,26 @@ class _Generator:
 
     def finish(self) -> Function:
         kernel, g = self._kernel, self._geometry
-        rows = self._row_sizes[0] if len(self._row_sizes) == 1 else dot(*zip(self._row_sizes))
+        rows = (
+            self._row_sizes[0]
+            if len(self._row_sizes) == 1
+            else self._row_sizes[0] * self._row_sizes[1]
+        )
         unit = kernel.variable(kernel.begin)
         with kernel.while_(lambda: unit.get() < kernel.end):
-            share, *batch, first = digits(unit.get(), [*self._batch_sizes, rows])
+            outer_sizes = [] if self._spec.is_batch_inner else self._batch_sizes
+            share, *batch, first = digits(unit.get(), [*outer_sizes, rows])
             count = (kernel.end - unit.get()).intrinsic("smin", rows - first)
             count = (count * 2 > g.rows_per_block * 3).select(g.rows_per_block, count)
-            starts = [
-                start.at(self._element, dot(batch, strides)) if batch else start
-                for start, strides in zip(self._starts, self._strides)
-            ]
-            cursors = self._epilogue.moved(self._epilogue.starts, 0, *batch)
-            self._block(cursors, starts, share * g.panels_per_share, first, first + count)
+            with ExitStack() as loops:
+                if self._spec.is_batch_inner:
+                    batch = [loops.enter_context(kernel.loop(0, n)) for n in self._batch_sizes]
+                starts = [
+                    start.at(self._element, dot(batch, strides)) if batch else start
+                    for start, strides in zip(self._starts, self._strides)
+                ]
+                cursors = self._epilogue.moved(self._epilogue.starts, 0, *batch)
+                self._block(cursors, starts, share * g.panels_per_share, first, first + count)
             unit.set(unit.get() + count)
         return kernel.finish()
 

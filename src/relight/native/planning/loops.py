@@ -12,7 +12,7 @@ from relight.native.kernels.loops import LoopsSpec
 from relight.native.kernels.target import Target
 from relight.native.planning.formulas import Linear, stride_words
 from relight.native.planning.fusion import Expression
-from relight.native.planning.steps import Step, describe
+from relight.native.planning.steps import Step, describe, pitch
 from relight.native.sizes import hint, is_symbolic
 from relight.native.trace import Operand, Reduce
 from relight.tensor import pointwise, reductions
@@ -76,14 +76,19 @@ def loops_step(expression: Expression, frame: Frame | None, machine: Target) -> 
     target = target.viewed(
         sizes, [0 if dim in reduced else s for dim, s in enumerate(target.strides)]
     )
-    loops = _loops([target, *linear.loaded], reduced, is_latency_bound(linear.instructions))
+    operands = [target, *linear.loaded]
+    loops = _loops(operands, reduced, is_latency_bound(linear.instructions))
     formula = linear.formula(target, loops.strides)
     spec = _spec(formula, loops, combine, machine)
     integers = [*loops.sizes, *stride_words(formula, loops.strides)]
     description = describe(names or ["copy"], target)
     values = prod(sizes) * (len(linear.loaded) + len(linear.instructions) + 1)
     cost = values // _VALUES_PER_NANOSECOND
-    return Step(spec, target, linear.loaded, integers, description, frame, loops.sizes[0], cost)
+    dims = ([*zip(loops.sizes, strides)] for strides in loops.strides)
+    pitches = [pitch(operand.offset, each[:1], each[1:]) for operand, each in zip(operands, dims)]
+    return Step(
+        spec, target, linear.loaded, integers, description, frame, loops.sizes[0], cost, pitches
+    )
 
 
 def _spec(formula: Formula, loops: _Loops, combine: Pointwise | None, machine: Target) -> LoopsSpec:

@@ -9,6 +9,7 @@ from relight.native.kernels.checked import CheckSpec
 from relight.native.kernels.target import Target
 from relight.native.planning import winograd
 from relight.native.planning.calls import call_steps
+from relight.native.planning.chaining import chained
 from relight.native.planning.epilogues import Epilogue, find_epilogues, plain
 from relight.native.planning.folding import fold_into_products
 from relight.native.planning.fusion import Expression, Fusion
@@ -44,7 +45,8 @@ def schedule(trace: Trace, target: Target) -> Schedule:
         loops_step(Expression(source, place), source.node.frame, target)
         for place, source in trace.writes
     ]
-    return _update_in_place(steps, trace)
+    steps, reuses = _update_in_place(steps, trace)
+    return Schedule([*chained(steps, trace.outputs, reuses)], reuses)
 
 
 def _product_steps(epilogue: Epilogue, target: Target) -> list[Step]:

@@ -9,6 +9,10 @@ from relight.errors import Frame
 from relight.native.kernels.jit import KernelSpec
 from relight.native.sizes import hint
 from relight.native.trace import Operand
+from relight.tensor.layout import coalesce
+
+# A size and a stride.
+Dim = tuple[int, int]
 
 
 class Step(NamedTuple):
@@ -23,7 +27,22 @@ class Step(NamedTuple):
     units: int = 1
     # A rough time on one core, which decides how many threads are worth waking.
     nanoseconds: int = 0
+    # For a step that may join a chain: each operand's `pitch`, and how many units it likes at once.
+    pitches: Sequence[int | None] = ()
+    grain: int = 1
 
 
 def describe(names: Sequence[str], operand: Operand) -> str:
     return f"{', '.join(names)} over {operand.dtype}{[*map(hint, operand.sizes)]}"
+
+
+def pitch(offset: int, units: Sequence[Dim], within: Sequence[Dim]) -> int | None:
+    """The `p` for which unit `u` touches only elements `u * p` to `(u + 1) * p` of a buffer.
+
+    `units` are the loops that number the units, and `within` those that one unit runs.
+    """
+    _, (steps,) = coalesce([size for size, _ in units], [[stride for _, stride in units]])
+    if len(steps) != 1 or hint(steps[0]) <= 0 or any(stride < 0 for _, stride in within):
+        return None
+    last = offset + sum((size - 1) * stride for size, stride in within)
+    return steps[0] if hint(last) < hint(steps[0]) and last < steps[0] else None

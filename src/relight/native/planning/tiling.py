@@ -13,7 +13,7 @@ from relight.native.kernels.target import Target
 from relight.native.planning.epilogues import Epilogue
 from relight.native.planning.formulas import stride_words
 from relight.native.planning.packing import Packed, Weights, pack
-from relight.native.planning.steps import Step
+from relight.native.planning.steps import Step, pitch
 from relight.native.sizes import hint, is_symbolic
 from relight.native.trace import Constant, Depthwise, Operand
 from relight.tensor.layout import coalesce, contiguous_strides
@@ -22,7 +22,8 @@ from relight.tensor.layout import coalesce, contiguous_strides
 _SUMS_IN_FLIGHT = 8
 # More rows would need more address registers than there are.
 _MOST_ROWS = 8
-_FEW_ROWS = 4
+_FEW_ROWS, _MANY_ROWS = 4, 512
+_ROWS_OF_ANY_TILE = 24
 # Rows that stay in the second-level cache, and weights that stay in the first.
 _BLOCK_BYTES, _GROUP_BYTES = 192 * 1024, 20 * 1024
 # A block has enough tiles to pay for fetching the weights again.
@@ -158,7 +159,7 @@ class _Tiling:
         formula = linear.formula(
             operands[0], [(*steps, each.strides[-1]) for steps, each in zip(finishing, operands)]
         )
-        innermost = self._depth_loops[-1]
+        innermost, is_inner = self._depth_loops[-1], shares == 1 and self._is_batch_inner(rows)
         spec = MatmulSpec(
             node.dtype,
             tile,
@@ -166,6 +167,7 @@ class _Tiling:
             isinstance(operands[-2].node, Packed),
             is_depthwise,
             len(self._batch),
+            is_inner,
             len(self._rows),
             len(self._depth_loops),
             _unroll(innermost.size) if tile.panels == 1 else 1,
@@ -184,9 +186,37 @@ class _Tiling:
             integers,
             ", ".join([f"{node.name} {node.dtype} {shape}", *linear.names]),
             node.frame,
-            units=shares * entries * rows,
+            units=rows if is_inner else shares * entries * rows,
             nanoseconds=vectors // _VECTORS_PER_NANOSECOND,
+            pitches=self._pitches(is_inner) if shares == 1 else (),
+            grain=self._grain(entries if is_inner else 1),
         )
+
+    def _is_batch_inner(self, rows: int) -> bool:
+        row_step = hint(self._rows[-1].strides[0])
+        interleaves = all(hint(loop.strides[0]) < row_step for loop in self._batch)
+        return bool(self._batch) and interleaves and hint(rows) >= _MANY_ROWS
+
+    def _grain(self, entries: int) -> int:
+        """The fewest rows that pay for a pass over the weights."""
+        weights = hint(self._depth * self._columns * entries) * self._node.dtype.size
+        return _ROWS_OF_ANY_TILE * (
+            1 if weights <= _BLOCK_BYTES else 4 if weights <= 1 << 20 else 8
+        )
+
+    def _pitches(self, is_batch_inner: bool) -> list[int | None]:
+        units = self._rows if is_batch_inner else [*self._batch, *self._rows]
+        found = []
+        for number, operand in enumerate(self._operands[:-2]):
+            within = [(loop.size, loop.strides[number]) for loop in self._batch if is_batch_inner]
+            is_left = number == len(self._operands) - 3
+            if is_left:
+                within += [(loop.size, loop.strides[0]) for loop in self._depth_loops]
+            if not is_left or isinstance(self._node, Depthwise):
+                within.append((self._columns, operand.strides[-1]))
+            steps = [(loop.size, loop.strides[number]) for loop in units]
+            found.append(pitch(operand.offset, steps, within))
+        return [*found, None, None]
 
 
 def product_step(epilogue: Epilogue, target: Target) -> Step:

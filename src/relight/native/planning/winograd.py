@@ -88,6 +88,7 @@ def winograd_steps(epilogue: Epilogue, target: Target) -> list[Step]:
             node.frame,
             tiles,
             spread.count // 6,
+            [spread_step, None],
         ),
         product_step(plain(product)._replace(operands=[result]), target),
         Step(
@@ -102,5 +103,6 @@ def winograd_steps(epilogue: Epilogue, target: Target) -> list[Step]:
             node.frame,
             tiles,
             products.count // 6,
+            [*[None] * len(finishing), products_step, None],
         ),
     ]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from relight.native.recording.operands import broadcast, constant
+from relight.native.sizes import hint
 from relight.native.trace import Assemble, Constant, Contract, Depthwise, Operand, Region
 from relight.tensor.layout import (
     Dims,
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 
 # With fewer channels, vectors along them would be mostly empty.
 _FEW_CHANNELS = 4
+# From here on, the channels of a planar image lie too far apart to stay in cache.
+_MANY_POSITIONS = 100
 
 
 def _with_consecutive_columns(tracer: Tracer, operand: Operand) -> Operand:
@@ -96,7 +100,8 @@ def convolution(
     channels, filters = weight.sizes[1], outputs // groups
     is_depthwise = channels == filters == 1 and groups > _FEW_CHANNELS
     padded = _zero_padded(tracer, input, margins)
-    if is_depthwise and padded.strides[1] != 1:
+    is_large = channels > _FEW_CHANNELS and hint(prod(positions)) >= _MANY_POSITIONS
+    if (is_depthwise or is_large) and padded.strides[1] != 1:
         padded = tracer.copy(padded, channels_last_strides(padded.sizes))
     outer, depth = (batch, groups, *positions), (*weight.sizes[2:], channels)
     batch_step, channel_step, *space = padded.strides

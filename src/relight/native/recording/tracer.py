@@ -15,6 +15,7 @@ import numpy as np
 from relight.errors import Frame
 from relight.native.kernels.abi import NATIVE_DTYPES
 from relight.native.recording.lowering import lower
+from relight.native.sizes import hint
 from relight.native.trace import (
     Assemble,
     Check,
@@ -33,7 +34,14 @@ from relight.native.trace import (
 from relight.tensor import complex_steps, parts, pointwise, reductions
 from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.dtypes import DType
-from relight.tensor.layout import Dims, contiguous_strides, extent, is_dense, same_places
+from relight.tensor.layout import (
+    Dims,
+    contiguous_strides,
+    extent,
+    is_dense,
+    same_places,
+    strides_in_order,
+)
 from relight.tensor.movement import literal
 from relight.tensor.primitive import Primitive, UntraceableError
 from relight.tensor.quantization import stored_as
@@ -84,6 +92,16 @@ def _require_native(dtype: DType) -> None:
         raise UntraceableError(f"{dtype} has no native kernels")
 
 
+def _strides_for(view: Region, storage: TracedStorage) -> Dims:
+    """A layout in which `view` has strides: if it can, one that keeps channels last."""
+    sizes, content = storage.sizes, storage.content
+    order = sorted(range(len(sizes)), key=lambda dim: -hint(storage.strides[dim]))
+    order.sort(key=lambda dim: hint(content.strides[dim]) == 1 and hint(sizes[dim]) > 4)
+    strides = strides_in_order(sizes, order)
+    fits = compose(view, sizes, storage.strides, Operand(content.node, 0, sizes, strides))
+    return strides if fits else storage.strides
+
+
 class Tracer:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
@@ -128,9 +146,9 @@ class Tracer:
         storage, view = storage_of(tensor), region_of(tensor)
         found = compose(view, storage.sizes, storage.strides, storage.content)
         if found is None:
-            storage.content = self.copy(storage.content, storage.strides)
-            found = Operand(storage.content.node, *view)
-        return found
+            storage.content = self.copy(storage.content, _strides_for(view, storage))
+            found = compose(view, storage.sizes, storage.strides, storage.content)
+        return found or Operand(storage.content.node, *view)
 
     def apply(self, primitive: Primitive, args: tuple[Any, ...]) -> Tensor:
         form = primitive.rule(*args)

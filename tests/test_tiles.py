@@ -1,0 +1,199 @@
+"""Products, their epilogues and chains, at every edge and in the shapes of each kind of processor."""
+
+import numpy as np
+import pytest
+import torch
+from support import RNG, assert_same, check, check_twice, floats, load, saved, torch_call
+from torch import nn
+from torch.nn import functional
+
+from relight.native import plan
+from relight.native.kernels import target
+
+# Bytes of a vector, and registers. LLVM splits or joins vectors, so any of them runs anywhere.
+SHAPES = {"avx2": (32, 16), "avx512": (64, 32), "neon": (16, 32)}
+
+
+@pytest.fixture(params=SHAPES)
+def every_processor(request, monkeypatch):
+    width, registers = SHAPES[request.param]
+    chosen = target.host()._replace(vector_bytes=width, vector_registers=registers)
+    monkeypatch.setattr(plan, "host", lambda: chosen)
+
+
+def normalised(channels):
+    layer = nn.BatchNorm2d(channels).eval()
+    for values in (layer.weight.data, layer.bias.data, layer.running_mean):
+        values.normal_()
+    layer.running_var.uniform_(0.5, 2)
+    return layer
+
+
+def steps(script, *args):
+    return [step.partition("  (")[0] for step in load(script).explain(*args).steps]
+
+
+def check_native(script, *calls, **options):
+    check(script, *calls, engines=["native"], **options)
+
+
+class Residual(nn.Module):
+    def __init__(self, *layers):
+        super().__init__()
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, x):
+        return functional.relu(x + self.layers(x))
+
+
+@pytest.mark.usefixtures("every_processor")
+@pytest.mark.parametrize("columns", [3, 20, 33, 100, 200])
+def test_rows_and_columns_of_every_remainder(columns):
+    network = nn.Sequential(nn.Linear(12, columns), nn.GELU())
+    check_native(network, *[(floats(rows, 12),) for rows in (1, 2, 4, 5, 7, 9, 11, 17)])
+
+
+@pytest.mark.usefixtures("every_processor")
+@pytest.mark.parametrize("columns", [5, 37, 70])
+def test_an_operand_that_changes_is_read_where_it_lies(columns):
+    source = "def f(a, b, c):\n  return (a @ b) * c + c[:, :1]"
+    check_native(source, (floats(2, 9, 6), floats(2, 6, columns), floats(9, columns)))
+
+
+@pytest.mark.usefixtures("every_processor")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("channels", "kernel", "stride", "dilation"), [(7, 3, 1, 1), (40, 3, 2, 1), (19, 5, 1, 2)]
+)
+def test_depthwise_convolution(channels, kernel, stride, dilation, dtype):
+    convolution = nn.Conv2d(channels, channels, kernel, stride, 2, dilation, channels)
+    network = nn.Sequential(convolution, normalised(channels), nn.ReLU6())
+    x = floats(2, channels, 9, 11, dtype=dtype)
+    network.to(getattr(torch, dtype.__name__))
+    check_native(network, (x,), scale=4)
+    assert "depthwise" in " ".join(steps(network, x))
+
+
+@pytest.mark.usefixtures("every_processor")
+@pytest.mark.parametrize(("batch", "height", "width"), [(1, 8, 8), (2, 7, 5), (1, 1, 33)])
+def test_winograd_over_odd_and_even_images(batch, height, width):
+    network = Residual(nn.Conv2d(35, 35, 3, padding=1), normalised(35))
+    x = floats(batch, height, width, 35).transpose(0, 3, 1, 2)
+    check_native(network, (x,), scale=4)
+    assert ("Winograd" in " ".join(steps(network, x))) == (height > 1)
+
+
+@pytest.mark.parametrize("special", [np.inf, np.nan, 3e38])
+def test_winograd_changes_no_special_value(special):
+    layer, x = nn.Conv2d(32, 32, 3), floats(1, 32, 12, 12)
+    module = load(layer)
+    assert "Winograd" in str(module.explain(x))
+    module(x)
+    x[0, 3, 5, 5:7] = special
+    actual, expected = module(x), torch_call(layer, (x,))[0]
+    is_huge = np.abs(expected) > 1e30
+    assert_same(actual[~is_huge], expected[~is_huge])
+    np.testing.assert_allclose(actual[is_huge], expected[is_huge], 1e-3)
+
+
+def test_a_block_of_a_network_needs_no_step_between_its_convolutions():
+    layers = nn.Conv2d(8, 12, 1), normalised(12), nn.ReLU(), nn.Conv2d(12, 8, 3, padding=1)
+    network = Residual(*layers, normalised(8))
+    x = floats(2, 6, 7, 8).transpose(0, 3, 1, 2)
+    check(network, (x,), scale=4)
+    assert [step for step in steps(network, x) if not step.startswith("copy")] == [
+        "convolution float32 84 x 8 x 12, maximum",
+        "convolution float32 84 x 108 x 8, add, maximum",
+    ]
+
+
+class Scaled(nn.Module):
+    def __init__(self, scale, is_shared):
+        super().__init__()
+        self.linear, self.scale, self.is_shared = nn.Linear(5, 6), scale, is_shared
+
+    def forward(self, x):
+        y = self.linear(x)
+        return (2 - y * self.scale) * 3 - 1 + (y if self.is_shared else x[:, :1])
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize(
+    "scale", [floats(6), floats(6, 1), floats(6, 6), np.float32([0, 1, np.inf, np.nan, 1e35, -2])]
+)
+def test_only_what_may_be_folded_is(scale, is_shared):
+    check_twice(Scaled(torch.from_numpy(scale), is_shared), lambda: (floats(6, 5),), scale=4)
+
+
+def test_a_grouped_convolution_folds_each_group():
+    network = nn.Sequential(nn.Conv2d(6, 9, 3, groups=3), normalised(9))
+    check(network, (floats(2, 6, 20, 22),), (floats(1, 6, 3, 3),), scale=4)
+
+
+def test_a_product_may_replace_part_of_its_own_operand():
+    source = "def f(x, w):\n  y = x + 1\n  y[:40] = y[:40] @ w\n  return y"
+    check_twice(source, lambda: (floats(50, 48), floats(48, 48)), scale=20)
+
+
+ATTENTION = """def f(q, k, v, mask):
+  scores = (q @ k.transpose(2, 3)) / 4 + mask
+  return (scores.softmax(3) @ v).transpose(1, 2).contiguous()"""
+CHAINS = {
+    "softmax": ("def f(x):\n  return x.softmax(1)", [(1001, 130)]),
+    "layer norm": (
+        "def f(x, w):\n  return torch.layer_norm(x + 1, [257], w, w)",
+        [(3, 333, 257), (257,)],
+    ),
+    "kept middle": ("def f(x):\n  y = x.exp()\n  return y, y / y.sum(1, True)", [(1001, 130)]),
+    "attention": (ATTENTION, [*[(2, 3, 131, 16)] * 3, (2, 1, 1, 131)]),
+    "network": (nn.Sequential(nn.Linear(9, 70), nn.ReLU(), nn.Linear(70, 5)), [(5003, 9)]),
+    "Winograd": (Residual(nn.Conv2d(24, 24, 3, padding=1)), [(1, 24, 81, 83)]),
+}
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_steps_that_work_by_rows_are_one(name):
+    script, shapes = CHAINS[name]
+    archive, args = saved(script), tuple(floats(*shape) for shape in shapes)
+    check_native(archive, args, scale=4)
+    assert sum(step.startswith("by blocks") for step in steps(archive, *args)) == 1
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "y / y.sum(0, True)",
+        "y / y.sum(1, True).flip(0)",
+        "y.sum(1, True)[1:] * y[:-1]",
+        "y.sum(1) * y",
+        "y.t() @ y",
+        "(y @ y).softmax(1)",
+        "y.view(2, -1).softmax(1)",
+        "y.view(-1, 2).sum(1).view(-1, 300).softmax(1), y",
+    ],
+)
+def test_steps_that_mix_rows_wait_for_each_other(result):
+    x = RNG.uniform(0, 0.1, (600, 600)).astype(np.float32)
+    check_native(f"def f(x):\n  y = x.tanh()\n  return {result}", (x,))
+
+
+def test_resampling_keeps_channels_last():
+    network = nn.Sequential(nn.Conv2d(3, 20, 1), nn.Upsample(scale_factor=2), nn.Conv2d(20, 1, 1))
+    x = floats(2, 3, 5, 6)
+    check(network, (x,))
+    assert sum(step.startswith("copy") for step in steps(network, x)) <= 2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.uint8])
+@pytest.mark.parametrize("width", [1, 3, 21])
+def test_gather_scatter_and_scans_are_native(width, dtype):
+    source = """def f(x, index):
+  rows = x[index]
+  spread = index.unsqueeze(1).expand_as(rows)
+  results = [x.index_add(0, index, rows), x.cumsum(0), x.t().cumprod(1)]
+  for how in ["amax", "amin", "prod"]:
+    results.append(x.scatter_reduce(0, spread, rows.flip(0), how))
+  return results"""
+    check_twice(
+        source, lambda: (RNG.uniform(0, 3, (5, width)).astype(dtype), RNG.integers(0, 5, 7))
+    )
