@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from relight.errors import Frame
-from relight.interpreter import structure, tasks
-from relight.interpreter.templates import may_overflow, template_of
+from relight.interpreter import tasks
+from relight.interpreter.expressions import expression, range_check
+from relight.interpreter.stretches.sites import Site, Stretch, divided
 from relight.interpreter.writer import FunctionWriter, tuple_display
 from relight.ir import kinds
 from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, User, Value, kept_output
-from relight.ops.numbers import overflow
 from relight.types.nominal import ClassType
 from relight.types.python import IteratorType
 from relight.types.structural import TENSOR
-from relight.values.objects import UNINITIALIZED, Object
+from relight.values.objects import UNINITIALIZED
 
 # From a callee, and whether it is called in a loop, to what should be called.
 Link = Callable[[Function, bool], Callable[..., Any]]
@@ -31,11 +30,6 @@ class LoopTaker(Protocol):
 
 
 FindLoopTaker = Callable[[Node], LoopTaker]
-
-# The global in which generated code keeps the model's frame for each of its lines.
-FRAMES = "__frames__"
-
-_FITS = f"{-1 << 63} <= {{}} <= {(1 << 63) - 1}"
 
 
 def generate(
@@ -52,7 +46,6 @@ class _Generator:
         self._link = link
         self._writer = FunctionWriter()
         self._names: dict[Value, str] = {}
-        self._frames: dict[int, list[Frame]] = {}
         self._loop_depth = 0
 
     def finish(self) -> Callable[..., Any]:
@@ -60,7 +53,6 @@ class _Generator:
         parameters = self._define(graph.parameters)
         self._block(graph)
         self._writer.line(f"return {self._names[graph.returns[0]]}")
-        self._writer.namespace[FRAMES] = self._frames
         return self._writer.finish(parameters)
 
     def _define(self, values: Sequence[Value]) -> list[str]:
@@ -77,15 +69,37 @@ class _Generator:
     def _mark(self, node: Node) -> None:
         """Says that the next line belongs to `node`."""
         if node.span:
-            line_number = len(self._writer.lines) + 2
-            self._frames[line_number] = node.frames(self._function.display_name)
+            self._writer.mark(node.frames(self._function.display_name))
 
     def _block(self, block: Block) -> None:
         dying = _last_uses(block)
-        for node in block.nodes:
-            self._node(node)
-            if node in dying:
-                self._writer.line(f"del {', '.join(self._read(dying[node]))}")
+        for part in divided(block):
+            if isinstance(part, Stretch):
+                self._stretch(part, dying)
+            else:
+                self._node(part)
+                self._free(dying.get(part, ()))
+
+    def _free(self, values: Sequence[Value]) -> None:
+        if values:
+            self._writer.line(f"del {', '.join(self._read(values))}")
+
+    def _stretch(self, stretch: Stretch, dying: dict[Node, list[Value]]) -> None:
+        writer, namespace = self._writer, self._writer.namespace
+        site = Site(
+            stretch, self._function.display_name, lambda new: namespace.update({runner: new})
+        )
+        runner = writer.bind(site.run)
+        inputs = ", ".join(self._read(stretch.inputs))
+        self._mark(stretch.nodes[0])
+        with writer.suite(f"if (outputs := {runner}({inputs})) is None:"):
+            for node in stretch.nodes:
+                self._node(node)
+                self._free(dying.get(node, ()))
+        with writer.suite("else:"):
+            writer.line(f"{tuple_display(self._read(stretch.outputs))}, outputs = outputs, None")
+            freed = [value for node in stretch.nodes for value in dying.get(node, ())]
+            self._free([value for value in freed if value in stretch.inputs])
 
     def _node(self, node: Node) -> None:
         writer, inputs = self._writer, self._read(node.inputs)
@@ -112,18 +126,16 @@ class _Generator:
                 self._mark(node)
                 writer.line(f"yield {inputs[0]}")
             case _:
-                expression = self._expression(node, inputs)
+                line = self._expression(node, inputs)
                 targets = self._define(node.outputs)
                 unpacks = len(targets) > 1 or node.kind in (kinds.LIST_UNPACK, kinds.TUPLE_UNPACK)
                 if targets:
-                    expression = (
-                        f"{tuple_display(targets) if unpacks else targets[0]} = {expression}"
-                    )
+                    line = f"{tuple_display(targets) if unpacks else targets[0]} = {line}"
                 self._mark(node)
-                writer.line(expression)
-                if may_overflow(node):
+                writer.line(line)
+                if check := range_check(writer, node, targets):
                     self._mark(node)
-                    writer.line(f"if not {_FITS.format(*targets)}: {self._call(overflow)}")
+                    writer.line(check)
 
     def _if(self, node: Node, condition: str) -> None:
         outputs = self._define(node.outputs)
@@ -152,7 +164,7 @@ class _Generator:
             writer.line(f"if not {state[0]}: break")
             if self._find_taker:
                 taker = self._find_taker(node)
-                offer = self._call(taker, index, most_trips, *state, *self._read(taker.reads))
+                offer = writer.call(taker, index, most_trips, *state, *self._read(taker.reads))
                 self._mark(node)
                 with writer.suite(f"if not {index} & ({index} - 1) and (taken := {offer}):"):
                     writer.line(f"{tuple_display(carried)} = taken[0]")
@@ -187,47 +199,24 @@ class _Generator:
         name = self._writer.bind(link_and_call)
         return name
 
-    def _call(self, function: Callable[..., Any], *arguments: str) -> str:
-        return f"{self._writer.bind(function)}({', '.join(arguments)})"
-
     def _expression(self, node: Node, inputs: list[str]) -> str:
-        bind = self._writer.bind
+        bind, call = self._writer.bind, self._writer.call
         match node.kind:
-            case kinds.GET_ATTR:
-                return f"{inputs[0]}.slots[{structure.slot_of(node)}]"
-            case kinds.SET_ATTR:
-                return f"{inputs[0]}.set({structure.slot_of(node)}, {inputs[1]})"
-            case kinds.CREATE_OBJECT:
-                return self._call(node.output.type.python_class or Object, bind(node.output.type))
             case kinds.CALL_FUNCTION | kinds.CALL_METHOD:
                 if callee := static_callee(node):
                     return f"{self._callee(callee)}({', '.join(inputs)})"
-                method = self._call(method_of, f"{inputs[0]}.type", bind(node.name))
-                linked = self._call(self._link, method, bind(self._loop_depth > 0))
+                method = call(method_of, f"{inputs[0]}.type", bind(node.name))
+                linked = call(self._link, method, bind(self._loop_depth > 0))
                 return f"{linked}({', '.join(inputs)})"
             case kinds.FORK:
                 task = self._function.forked(node)
-                return self._call(tasks.fork, bind(task.schema.result), self._callee(task), *inputs)
+                return call(tasks.fork, bind(task.schema.result), self._callee(task), *inputs)
             case kinds.GENERATOR:
                 body = _Generator(self._function.forked(node), self._link, self._find_taker)
                 # Makes it a generator even if every `yield` of the source is dead code.
                 body._writer.line("if False: yield")
-                return self._call(body.finish(), *inputs)
-            case kinds.ISINSTANCE if classes := structure.telling_classes(node):
-                return f"type({inputs[0]}) in {bind(classes)}"
-            case kinds.LIST_CONSTRUCT:
-                return f"[{', '.join(inputs)}]"
-            case kinds.TUPLE_CONSTRUCT:
-                class_ = node.output.type.python_class
-                return (
-                    self._call(class_, tuple_display(inputs)) if class_ else tuple_display(inputs)
-                )
-            case kinds.TUPLE_UNPACK | kinds.CAST:
-                return inputs[0]
-        function, extra = structure.implementation(node)
-        if template := template_of(node):
-            return template.format(*inputs)
-        return self._call(function, *inputs, *map(bind, extra))
+                return call(body.finish(), *inputs)
+        return expression(self._writer, node, inputs)
 
 
 def _last_uses(block: Block) -> dict[Node, list[Value]]:

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from relight.errors import Error, ExecutionError, Frame, LimitError, nearest_builtin, program_error
-from relight.interpreter.codegen import FRAMES, FindLoopTaker, Link, generate
+from relight.interpreter.codegen import FindLoopTaker, Link, generate
+from relight.interpreter.writer import FRAMES
 from relight.ir.function import Function
 
 T = TypeVar("T")

@@ -18,7 +18,7 @@ _TEMPLATES = {
     **{
         f"aten::{name}.{kind}": f"{{}} {sign} {{}}"
         for name, sign in _ARITHMETIC.items()
-        for kind in ("float", "int_float", "float_int")
+        for kind in ("int", "float", "int_float", "float_int")
     },
     **{f"py::{name}": f"{{}} {sign} {{}}" for name, sign in _COMPARISONS.items()},
     "aten::__not__": "not {}",
@@ -32,6 +32,7 @@ _TEMPLATES = {
     "py::concat": "{} + {}",
     "aten::Bool.int": "{} != 0",
 }
+_IDENTITIES = {"aten::__is__": "{} is {}", "aten::__isnot__": "{} is not {}"}
 # Each calls the method of its own name.
 _METHODS = {f"py::{name}": name for name in ("get", "pop", "setdefault", "remove", "discard")}
 _METHODS["py::set_add"] = "add"
@@ -39,10 +40,16 @@ _METHODS["py::set_add"] = "add"
 _OVERFLOWING = {
     f"py::{name}": f"{{}} {sign} {{}}" for name, sign in (_ARITHMETIC | {"floordiv": "//"}).items()
 }
+# And these one that has yet to be wrapped around.
+_WRAPPING = {f"aten::{name}.int" for name in _ARITHMETIC}
 
 
 def may_overflow(node: Node) -> bool:
     return node.kind in _OVERFLOWING and node.output.type is INT
+
+
+def may_wrap(node: Node) -> bool:
+    return node.schema is not None and node.schema.full_name in _WRAPPING
 
 
 def template_of(node: Node) -> str | None:
@@ -55,7 +62,7 @@ def template_of(node: Node) -> str | None:
         return f"''.join(({'{}, ' * len(node.inputs)}))"
     if node.kind == "aten::append" and not node.output.uses:
         return "{}.append({})"
-    if node.kind == "aten::__is__" and node.inputs[1].is_constant:
+    if node.kind in _IDENTITIES and node.inputs[1].is_constant:
         is_singleton = node.inputs[1].constant is None or node.inputs[1].type is BOOL
-        return "{} is {}" if is_singleton and not node.inputs[0].is_constant else None
+        return _IDENTITIES[node.kind] if is_singleton and not node.inputs[0].is_constant else None
     return _TEMPLATES.get(node.schema.full_name) if node.schema else None

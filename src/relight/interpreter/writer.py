@@ -11,13 +11,17 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from relight.errors import LimitError
+from relight.errors import Frame, LimitError
+
+# The global in which generated code keeps the model's frames for its lines.
+FRAMES = "__frames__"
 
 
 class FunctionWriter:
     def __init__(self) -> None:
         self.namespace: dict[str, Any] = {}
         self.lines: list[str] = []
+        self._frames: dict[int, list[Frame]] = {}
         self._indent = " "
         self._numbers = itertools.count()
         self._bound: dict[int, str] = {}
@@ -34,8 +38,16 @@ class FunctionWriter:
             self.namespace[name] = value
         return self._bound[id(value)]
 
+    def call(self, function: Callable[..., Any], *arguments: str) -> str:
+        return f"{self.bind(function)}({', '.join(arguments)})"
+
     def line(self, text: str) -> None:
         self.lines.append(self._indent + text)
+
+    def mark(self, frames: list[Frame]) -> None:
+        """Says where in the model the next line is."""
+        self.namespace[FRAMES] = self._frames
+        self._frames[len(self.lines) + 2] = frames
 
     def assign(self, expression: str) -> str:
         name = self.fresh_name()

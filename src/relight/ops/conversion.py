@@ -219,12 +219,14 @@ def only_element(self: Tensor) -> Tensor:
 
 @operator("aten::item(Tensor self) -> Scalar")
 def item(self: Tensor) -> Scalar:
-    return self.dtype.wrap(read_detached(only_element(self)).item())
+    return self.dtype.wrap(read_detached(only_element(self) if self.sizes else self).item())
 
 
 @operator("aten::Int.Tensor(Tensor a) -> int")
 def to_int(self: Tensor) -> int:
     value = item(self)
+    if self.dtype is dtypes.INT64:
+        return int(value)
     if not math.isfinite(value.real):
         raise runtime_error(f"{value} cannot be converted to an int")
     return int(dtypes.INT64.checked(value))
@@ -232,7 +234,8 @@ def to_int(self: Tensor) -> int:
 
 @operator("aten::Float.Tensor(Tensor a) -> float")
 def to_float(self: Tensor) -> float:
-    return dtypes.FLOAT64.checked(item(self))
+    value = item(self)
+    return value if self.dtype.is_floating else dtypes.FLOAT64.checked(value)
 
 
 def _implicit(self: Tensor, is_int: bool = False) -> Tensor:

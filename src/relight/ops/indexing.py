@@ -12,12 +12,12 @@ from relight.ops.support import require_rank, require_same_dtype
 from relight.ops.table import operator, register, writing_to_self
 from relight.tensor import pointwise as p
 from relight.tensor import views
-from relight.tensor.core import Tensor
+from relight.tensor.core import Tensor, adopt
 from relight.tensor.dtypes import BOOL, INT32, INT64, UINT8
 from relight.tensor.gradients import formulas
 from relight.tensor.gradients.overrides import derivative
 from relight.tensor.layout import Dims, replaced, wrap_dim
-from relight.tensor.movement import full, gather, literal, positions, scatter
+from relight.tensor.movement import full, gather, positions, scatter
 from relight.tensor.primitive import Form, forbid_tracing
 from relight.tensor.promotion import cast
 
@@ -93,7 +93,9 @@ def gather_(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
 def nonzero(self: Tensor) -> Tensor:
     forbid_tracing("the size of a result depends on a mask")
     # Column by column in memory, as in PyTorch.
-    return views.transpose(literal(np.argwhere(self.array).T, INT64), 0, 1)
+    array = self.array
+    columns = array.nonzero() if self.sizes else np.argwhere(array).T
+    return views.transpose(adopt(columns, INT64), 0, 1)
 
 
 def checked_positions(index: Tensor, size: int) -> Tensor:

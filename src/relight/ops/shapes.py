@@ -22,15 +22,16 @@ from relight.tensor.layout import (
 from relight.tensor.primitive import forbid_tracing
 
 register("aten::dim(Tensor self) -> int", lambda self: len(self.sizes))
-register("aten::numel(Tensor self) -> int", lambda self: self.numel)
+register("aten::numel(Tensor self) -> int", lambda self: prod(self.sizes))
 register("aten::size(Tensor self) -> int[]", lambda self: list(self.sizes))
 
 
 def existing_dim(self: Tensor, dim: int) -> int:
     """Like `wrap_dim`, for operators that refuse a 0-d tensor."""
-    if not self.sizes:
+    rank = len(self.sizes)
+    if not rank:
         raise index_error(f"a 0-d tensor has no dimension {dim}")
-    return wrap_dim(dim, len(self.sizes))
+    return dim if 0 <= dim < rank else wrap_dim(dim, rank)
 
 
 @operator("aten::stride.int(Tensor self, int dim) -> int")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
@@ -12,7 +13,7 @@ import numpy as np
 
 from relight.errors import runtime_error
 from relight.tensor.dtypes import DType
-from relight.tensor.layout import Dims, contiguous_strides, is_contiguous
+from relight.tensor.layout import Dims, contiguous_strides, same_places
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
@@ -104,22 +105,26 @@ class Tensor:
     """Compares and hashes by identity; elementwise comparison is an operator.
 
     Tensors on one storage share their gradient history if they have the same `lineage`.
+
+    Its storage and its NumPy view are each made from the other when first asked for, since most
+    results are only read once and most views are only viewed again. Without a storage, the array
+    must be C-contiguous.
     """
 
     __slots__ = (
         "__weakref__",
-        "_array",
         "dtype",
+        "known_array",
+        "known_storage",
         "lineage",
         "offset",
         "sizes",
-        "storage",
         "strides",
     )
 
     def __init__(
         self,
-        storage: Storage,
+        storage: Storage | None,
         dtype: DType,
         sizes: Dims,
         strides: Dims,
@@ -127,22 +132,30 @@ class Tensor:
         array: Array | None = None,
         lineage: object = None,
     ) -> None:
-        self.storage = storage
+        self.known_storage = storage
         self.dtype = dtype
         self.sizes = sizes
         self.strides = strides
         self.offset = offset
-        self._array = array
+        self.known_array = array
         self.lineage = lineage
+
+    @property
+    def storage(self) -> Storage:
+        if self.known_storage is None:
+            made = Storage(self.array)
+            # Another thread may have been quicker.
+            self.known_storage = self.known_storage or made
+        return self.known_storage
 
     @property
     def array(self) -> Array:
         """The NumPy view of the same memory."""
-        array = self._array
+        array = self.known_array
         if array is None:
-            array = self._array = strided_array(
-                self.storage.data, self.dtype, self.sizes, self.strides, self.offset
-            )
+            data = (self.known_storage or self.storage).data
+            array = strided_array(data, self.dtype, self.sizes, self.strides, self.offset)
+            self.known_array = array
         return array
 
     @property
@@ -155,12 +168,14 @@ class Tensor:
 
     @property
     def is_contiguous(self) -> bool:
-        return is_contiguous(self.sizes, self.strides)
+        sizes, strides = self.sizes, self.strides
+        wanted = contiguous_strides(sizes)
+        return strides == wanted or same_places(sizes, strides, wanted)
 
     def view(self, sizes: Dims, strides: Dims, shift: int = 0) -> Tensor:
         """Another tensor on the same storage, starting `shift` elements further on."""
-        offset = self.offset + shift
-        result = Tensor(self.storage, self.dtype, sizes, strides, offset, None, self.lineage)
+        storage, offset = self.known_storage or self.storage, self.offset + shift
+        result = Tensor(storage, self.dtype, sizes, strides, offset, None, self.lineage)
         if (tape := current_tape()) is not None:
             tape.note_view(result, self)
         return result
@@ -174,14 +189,13 @@ class Tensor:
 
     def detached(self) -> Tensor:
         """The same memory, with no gradient history."""
-        return Tensor(
-            self.storage, self.dtype, self.sizes, self.strides, self.offset, self._array, object()
-        )
+        storage, array = self.known_storage or self.storage, self.known_array
+        return Tensor(storage, self.dtype, self.sizes, self.strides, self.offset, array, object())
 
     def become(self, other: Tensor) -> Tensor:
         """Makes this very tensor show what `other` does, which has the same dtype."""
         self.storage.prepare_restride()
-        self.storage, self.offset, self._array = other.storage, other.offset, None
+        self.known_storage, self.offset, self.known_array = other.storage, other.offset, None
         self.sizes, self.strides, self.lineage = other.sizes, other.strides, other.lineage
         return self
 
@@ -202,7 +216,12 @@ def strided_array(data: Array, dtype: DType, sizes: Dims, strides: Dims, offset:
     if dtype.is_half:
         data = data.reshape(-1).view(np.uint16)  # bfloat16 has no buffer format.
     size = dtype.size
-    return np.ndarray(sizes, dtype.numpy, data, offset * size, [step * size for step in strides])
+    return np.ndarray(sizes, dtype.numpy, data, offset * size, _in_bytes(strides, size))
+
+
+@functools.lru_cache(maxsize=4096)
+def _in_bytes(strides: Dims, size: int) -> Dims:
+    return tuple([step * size for step in strides])
 
 
 def allocate(dtype: DType, sizes: Dims, strides: Dims | None = None) -> Tensor:
@@ -217,6 +236,20 @@ def allocate(dtype: DType, sizes: Dims, strides: Dims | None = None) -> Tensor:
 
 def adopt(values: Any, dtype: DType) -> Tensor:
     """A contiguous tensor of `values`, which nothing else may hold."""
-    array = np.asarray(values, dtype.numpy, order="C")
+    array = np.asarray(values, dtype.numpy, "C")
     sizes = array.shape
-    return Tensor(Storage(array), dtype, sizes, contiguous_strides(sizes), 0, array)
+    return Tensor(None, dtype, sizes, contiguous_strides(sizes), 0, array)
+
+
+def adopt_as(values: Any, dtype: DType, sizes: Dims, strides: Dims) -> Tensor:
+    """Like `adopt`, with these dense strides. Values that already lie so are not copied."""
+    if (
+        type(values) is np.ndarray
+        and values.dtype is dtype.numpy
+        and values.shape == sizes
+        and values.strides == _in_bytes(strides, dtype.size)
+    ):
+        return Tensor(Storage(values.ravel("K")), dtype, sizes, strides, 0, values)
+    result = allocate(dtype, sizes, strides)
+    result.array[...] = values
+    return result

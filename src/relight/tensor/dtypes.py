@@ -35,6 +35,9 @@ class DType:
         # Floating or complex.
         self.is_inexact = category >= Category.FLOATING
         self.is_half = self.is_floating and size == 2
+        # The range of an integer type.
+        self._lowest = 0 if name == "uint8" else -(1 << size * 8 - 1)
+        self._highest = self._lowest + (1 << size * 8) - 1
 
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -65,8 +68,7 @@ class DType:
     def bound(self, is_upper: bool) -> Scalar:
         """A value that none of this type lies beyond."""
         if self.category is Category.INTEGER:
-            limits = np.iinfo(self.numpy)
-            return limits.max if is_upper else limits.min
+            return self._highest if is_upper else self._lowest
         return is_upper if self is BOOL else np.inf if is_upper else -np.inf
 
     def wrap(self, value: Scalar) -> Scalar:
@@ -77,17 +79,18 @@ class DType:
             return bool(value)
         if self.is_complex:
             return cast(Scalar, complex(value))
-        lowest, count = (0 if self is UINT8 else -(1 << self.size * 8 - 1)), 1 << self.size * 8
-        return (int(value.real) - lowest) % count + lowest
+        lowest, whole = self._lowest, int(value.real)
+        if lowest <= whole <= self._highest:
+            return whole
+        return (whole - lowest) % (1 << self.size * 8) + lowest
 
     def checked(self, value: Scalar) -> Scalar:
         """Like `wrap`, for the places where PyTorch refuses a number that does not fit."""
         if value.imag and not (self.is_complex or self is BOOL):
             raise runtime_error(f"{value} cannot be converted to {self} without overflow")
         if self.category is Category.INTEGER:
-            limits = np.iinfo(self.numpy)
-            lowest = -limits.max if self is UINT8 and isinstance(value, int) else limits.min
-            if not lowest <= value.real <= limits.max:
+            lowest = -self._highest if self is UINT8 and isinstance(value, int) else self._lowest
+            if not lowest <= value.real <= self._highest:
                 raise runtime_error(f"{value} cannot be converted to {self} without overflow")
         return self.wrap(value)
 

@@ -35,7 +35,7 @@ def share(array: Array) -> Tensor | None:
         array = array.view(dtype.numpy)
     sizes = array.shape
     if flags.c_contiguous:
-        return Tensor(Storage(array), dtype, sizes, contiguous_strides(sizes), 0, array)
+        return Tensor(None, dtype, sizes, contiguous_strides(sizes), 0, array)
     # NumPy allows any stride at all where the size is 1.
     steps = [dtype.size if size == 1 else step for size, step in zip(sizes, array.strides)]
     if any(step < 0 or step % dtype.size for step in steps):
@@ -59,4 +59,5 @@ def read_only(tensor: Tensor) -> Array:
 
 def to_numpy(tensor: Tensor) -> Array:
     """The tensor's memory. A weight is read-only, since plans hold packed copies of it."""
-    return read_only(tensor) if tensor.storage.is_fixed else tensor.array
+    storage = tensor.known_storage
+    return read_only(tensor) if storage and storage.is_fixed else tensor.array

@@ -29,7 +29,10 @@ def same_places(sizes: Dims, strides: Dims, other: Dims) -> bool:
     """Whether two sets of strides agree wherever it matters."""
     if strides == other or 0 in sizes:
         return True
-    return all(size == 1 or a == b for size, a, b in zip(sizes, strides, other))
+    for size, a, b in zip(sizes, strides, other):  # noqa: SIM110 - `all` takes thrice as long
+        if size != 1 and a != b:
+            return False
+    return True
 
 
 def is_contiguous(sizes: Dims, strides: Dims) -> bool:
@@ -95,21 +98,32 @@ def memory_order(sizes: Dims, operand_strides: Sequence[Dims]) -> list[int]:
 def broadcast_sizes(first: Dims, second: Dims) -> Dims:
     if first == second:
         return first
-    rank = max(len(first), len(second))
-    pairs = list(zip((1,) * (rank - len(first)) + first, (1,) * (rank - len(second)) + second))
-    if any(a != b and 1 not in (a, b) for a, b in pairs):
-        raise runtime_error(f"shapes {list(first)} and {list(second)} do not broadcast together")
-    return tuple(b if a == 1 else a for a, b in pairs)
+    if not first or not second:
+        return first or second
+    added = len(second) - len(first)
+    sizes = list(second[:added] if added >= 0 else first[:-added])
+    for a, b in zip(first[max(-added, 0) :], second[max(added, 0) :]):
+        if a != b and a != 1 and b != 1:
+            raise runtime_error(
+                f"shapes {list(first)} and {list(second)} do not broadcast together"
+            )
+        sizes.append(b if a == 1 else a)
+    return tuple(sizes)
 
 
 def broadcast_strides(sizes: Dims, strides: Dims, target: Dims) -> Dims:
     if sizes == target:
         return strides
     added = len(target) - len(sizes)
-    if added < 0 or any(size not in (1, wanted) for size, wanted in zip(sizes, target[added:])):
+    result = [0] * added
+    for size, stride, wanted in zip(sizes, strides, target[max(added, 0) :]):
+        if size == wanted:
+            result.append(stride)
+        elif size == 1:
+            result.append(0)
+    if added < 0 or len(result) != len(target):
         raise runtime_error(f"shape {list(sizes)} cannot be broadcast to {list(target)}")
-    kept = zip(sizes, strides, target[added:])
-    return (0,) * added + tuple(stride if size == wanted else 0 for size, stride, wanted in kept)
+    return tuple(result)
 
 
 def reshaped_strides(sizes: Dims, strides: Dims, target: Dims) -> Dims | None:
@@ -152,10 +166,11 @@ def coalesce(
 def infer_sizes(shape: Sequence[int], count: int) -> Dims:
     """`shape` with its -1 filled in, so that it holds `count` elements."""
     sizes = tuple(shape)
-    known = prod(size for size in sizes if size != -1)
-    if sizes.count(-1) == 1 and known > 0:
-        sizes = tuple(count // known if size == -1 else size for size in sizes)
-    if min(sizes, default=0) < 0 or prod(sizes) != count:
+    if -1 in sizes:
+        dim = sizes.index(-1)
+        if (known := -prod(sizes)) > 0:
+            sizes = replaced(sizes, dim, count // known)
+    if (sizes and min(sizes) < 0) or prod(sizes) != count:
         raise runtime_error(f"shape {list(shape)} is invalid for a tensor of {count} elements")
     return sizes
 
@@ -175,7 +190,7 @@ def wrap_dim(dim: int, rank: int) -> int:
 
 
 def wrap_dims(dims: Sequence[int], rank: int) -> Dims:
-    wrapped = tuple(wrap_dim(dim, rank) for dim in dims)
+    wrapped = tuple([wrap_dim(dim, rank) for dim in dims])
     if len(set(wrapped)) != len(wrapped):
         raise runtime_error(f"a dimension appears twice in {list(dims)}")
     return wrapped

@@ -71,7 +71,8 @@ def concatenate(tensors: Sequence[Tensor], dim: int, strides: Dims | None) -> Ar
 
 def _check_indices(index: Array, size: int) -> None:
     if index.size:
-        for extreme in (index.min(), index.max()):
+        # On a small array these take a fifth of the time of `min` and `max`.
+        for extreme in (index.item(index.argmin()), index.item(index.argmax())):
             if not 0 <= extreme < size:
                 raise index_error(f"index {extreme} is out of range for a dimension of size {size}")
 

@@ -6,6 +6,7 @@ operators' business.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from relight.errors import runtime_error, unsupported
 from relight.tensor import special
-from relight.tensor.core import Array, Tensor, adopt
+from relight.tensor.core import Array, Tensor, adopt_as
 from relight.tensor.dtypes import BOOL, DType, Scalar
 from relight.tensor.layout import (
     Dims,
@@ -32,10 +33,12 @@ Operand = Tensor | Scalar
 def result_layout(tensors: list[Tensor]) -> tuple[Dims, Dims | None]:
     """The sizes and strides that PyTorch gives a pointwise result."""
     first = tensors[0]
-    sizes = first.sizes
+    sizes, are_contiguous = first.sizes, True
     for tensor in tensors:
-        sizes = broadcast_sizes(sizes, tensor.sizes)
-    if all(tensor.is_contiguous for tensor in tensors):
+        if tensor.sizes is not sizes:
+            sizes = broadcast_sizes(sizes, tensor.sizes)
+        are_contiguous = are_contiguous and tensor.is_contiguous
+    if are_contiguous:
         return sizes, None
     if all(t.sizes == sizes and t.strides == first.strides for t in tensors) and is_dense(
         sizes, first.strides
@@ -43,6 +46,15 @@ def result_layout(tensors: list[Tensor]) -> tuple[Dims, Dims | None]:
         return sizes, first.strides
     strides = [broadcast_strides(tensor.sizes, tensor.strides, sizes) for tensor in tensors]
     return sizes, strides_in_order(sizes, memory_order(sizes, strides))
+
+
+@functools.lru_cache(maxsize=4096)
+def _known_layout(*layouts: Dims) -> tuple[Dims, Dims, bool]:
+    """`result_layout` by the sizes and strides of each operand, and whether it is the usual one."""
+    pairs = zip(layouts[::2], layouts[1::2])
+    sizes, strides = result_layout([Tensor(None, BOOL, *pair) for pair in pairs])
+    usual = contiguous_strides(sizes)
+    return sizes, usual if strides is None else strides, strides in (None, usual)
 
 
 class Pointwise(Primitive):
@@ -70,20 +82,21 @@ class Pointwise(Primitive):
         return self.function(*[o.array if isinstance(o, Tensor) else o for o in operands])
 
     def run(self, *args: Any) -> Tensor:
-        # Contiguous operands of one shape are the usual case, and need no shape rule.
-        arrays, last = [], None
+        arrays: list[Any] = []
+        layouts: list[Dims] = []
         for operand in args:
             if isinstance(operand, Tensor):
-                if operand.strides != contiguous_strides(operand.sizes) or (
-                    last is not None and operand.sizes != last.sizes
-                ):
-                    return super().run(*args)
-                last, operand = operand, operand.array
+                dtype, array = operand.dtype, operand.known_array
+                layouts += operand.sizes, operand.strides
+                operand = operand.array if array is None else array
             arrays.append(operand)
-        assert last is not None
-        if last.dtype.is_complex and not self.takes_complex:
+        if dtype.is_complex:
             return super().run(*args)
-        return adopt(self.function(*arrays), self.result or last.dtype)
+        sizes, strides, is_usual = _known_layout(*layouts)
+        dtype, values = self.result or dtype, self.function(*arrays)
+        if is_usual:
+            return Tensor(None, dtype, sizes, strides, 0, np.asarray(values, dtype.numpy, "C"))
+        return adopt_as(values, dtype, sizes, strides)
 
 
 def _sigmoid(x: Array) -> Any:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
-from relight.tensor.core import Array, Tensor, adopt, allocate
+from relight.tensor.core import Array, Tensor, adopt, adopt_as
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims, contiguous_strides
 
@@ -65,9 +65,7 @@ class Primitive:
         dtype, sizes, strides = self.rule(*args)
         if strides is None or strides == contiguous_strides(sizes):
             return adopt(self.body(*args), dtype)
-        result = allocate(dtype, sizes, strides)
-        result.array[...] = self.body(*args)
-        return result
+        return adopt_as(self.body(*args), dtype, sizes, strides)
 
     def __repr__(self) -> str:
         return self.name

@@ -30,13 +30,14 @@ def reverse(tensor: Tensor, dim: int) -> Tensor:
 def pick(tensor: Tensor, dims: Sequence[int]) -> Tensor:
     """The dimensions `dims`, in that order. Those left out must have size 1."""
     sizes, strides = tensor.sizes, tensor.strides
-    return tensor.view(tuple(sizes[dim] for dim in dims), tuple(strides[dim] for dim in dims))
+    return tensor.view(tuple([sizes[dim] for dim in dims]), tuple([strides[dim] for dim in dims]))
 
 
 def transpose(tensor: Tensor, first: int, second: int) -> Tensor:
-    order = list(range(tensor.ndim))
-    order[first], order[second] = order[second], order[first]
-    return pick(tensor, order)
+    sizes, strides = list(tensor.sizes), list(tensor.strides)
+    sizes[first], sizes[second] = sizes[second], sizes[first]
+    strides[first], strides[second] = strides[second], strides[first]
+    return tensor.view(tuple(sizes), tuple(strides))
 
 
 def unsqueeze(tensor: Tensor, dim: int) -> Tensor:

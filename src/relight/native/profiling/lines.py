@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 from relight.errors import Frame
-from relight.interpreter.codegen import FRAMES
+from relight.interpreter.writer import FRAMES
 
 
 class LineTimer:
