@@ -141,9 +141,9 @@ def test_an_error_in_a_numpy_step_is_raised_once_with_its_stack():
 
 
 def test_an_interrupt_in_a_numpy_step_reaches_the_caller(monkeypatch):
-    module = load("def f(x):\n  return x.cumsum(0)")
+    module = load("def f(x):\n  return x.argsort(0)")
     module(np.ones(2))
-    monkeypatch.setattr(np, "cumsum", mock.Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(np, "argsort", mock.Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt), no_fallback():
         module(np.ones(2))
 

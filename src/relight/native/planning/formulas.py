@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from relight.native.kernels.formula import Access, Formula, Instruction, Port
 from relight.native.planning.fusion import Expression
-from relight.native.sizes import is_symbolic
 from relight.native.trace import Map, Operand
 
 
@@ -46,7 +45,7 @@ class Linear:
 
 
 def _access(strides: Sequence[int]) -> Access:
-    if is_symbolic(strides[-1]) or strides[-1] not in (0, 1):
+    if strides[-1] not in (0, 1):
         return Access.STRIDED
     return Access.CONSECUTIVE if strides[-1] else Access.BROADCAST
 
