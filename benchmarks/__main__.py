@@ -1,8 +1,10 @@
 from __future__ import annotations
 
 import argparse
+import compileall
 import functools
 import importlib.metadata
+import importlib.util
 import os
 import platform
 import tempfile
@@ -54,10 +56,11 @@ def main() -> None:
     packages = ("relight", "torch", "onnxruntime", "numba", "numpy", "llvmlite")
     versions = ", ".join(f"{each} {importlib.metadata.version(each)}" for each in packages)
     print(f"Python {platform.python_version()} on {platform.machine()}; {versions}", flush=True)
+    # An installed package has its bytecode, and an editable one may not.
+    compileall.compile_dir(Path(importlib.util.find_spec("relight").origin).parent, quiet=2)
     verdicts, failures = [], []
     with tempfile.TemporaryDirectory() as temporary:
-        # An installed package has its bytecode; an editable one gets it from the first process.
-        os.environ |= {"RELIGHT_CACHE_DIR": temporary, "PYTHONDONTWRITEBYTECODE": ""}
+        os.environ["RELIGHT_CACHE_DIR"] = temporary
         folder = options.folder or Path(temporary)
         folder.mkdir(parents=True, exist_ok=True)
         for name in options.names or _REPORTS:

@@ -171,6 +171,16 @@ def test_a_folder_that_cannot_be_made_costs_time_only(folder):
 
 
 @posix
+def test_a_user_with_no_home_folder_goes_without(monkeypatch, tmp_path):
+    for name in ("RELIGHT_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    monkeypatch.chdir(tmp_path)
+    assert load(SUM)(5) == 10
+    assert not list(tmp_path.iterdir())
+
+
+@posix
 def test_the_cache_is_private_or_unused(folder):
     cache.write(KEY, b"code")
     (entry,) = entries(folder)

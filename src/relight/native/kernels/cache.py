@@ -14,6 +14,8 @@ import platformdirs
 MOST_BYTES_PER_FOLDER = 512 * 1024
 _BLOCK_BYTES = 4096
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+# The second is platformdirs' for a user with no home folder, as in many containers.
+_FAULTS = OSError, RuntimeError
 
 
 def _root() -> Path:
@@ -32,16 +34,16 @@ def _checksum(key: str, code: bytes) -> bytes:
 
 def read(key: str) -> bytes | None:
     """`key` is a hash in hexadecimal."""
-    root = _root()
-    path = root / key[:2] / key[2:]
     try:
+        root = _root()
+        path = root / key[:2] / key[2:]
         if not _is_private(root.lstat()):
             return None
         with path.open("rb", buffering=0) as file:
             if not _is_private(os.fstat(file.fileno())):
                 return None
             entry = file.read(MOST_BYTES_PER_FOLDER)
-    except OSError:
+    except _FAULTS:
         return None
     checksum, code = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
     if checksum != _checksum(key, code):
@@ -52,9 +54,9 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, code: bytes) -> None:
-    root = _root()
-    folder, entry = root / key[:2], _checksum(key, code) + code
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(*_FAULTS):
+        root = _root()
+        folder, entry = root / key[:2], _checksum(key, code) + code
         root.mkdir(0o700, parents=True, exist_ok=True)
         if _is_private(root.lstat()) and len(entry) <= MOST_BYTES_PER_FOLDER:
             folder.mkdir(0o700, exist_ok=True)
