@@ -73,15 +73,14 @@ def test_a_warm_stream_needs_no_more_plans():
     assert_same(results, [cold(chunk, 16000) for chunk in chunks])
 
 
-def test_a_loop_too_long_to_unroll_drives_the_plan_of_its_callee():
+def test_a_long_loop_over_a_stateful_callee_is_one_native_call():
     _, case = corpus_case("silero-vad")
     audio = np.random.default_rng(0).normal(0, 0.1, (1, 512 * 400)).astype(np.float32)
     module = relight.load(case.archive, engine="native")
-    assert "400 trips is too long" in module.audio_forward.explain(audio, 16000).fallbacks[0]
+    assert module.audio_forward.explain(audio, 16000).is_native
     expected = torch_call(torch.jit.load(case.archive), (audio, 16000), "audio_forward")[0]
-    assert_same(module.audio_forward(audio, 16000), expected)
-    runs = [plan.program.runs for plan in module.forward._dispatcher._plans.values()]
-    assert sum(runs) == 400
+    with no_fallback():
+        assert_same(module.audio_forward(audio, 16000), expected)
 
 
 def test_a_first_answer_imports_neither_torch_nor_llvm():

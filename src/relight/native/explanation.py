@@ -46,6 +46,7 @@ def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explan
     if mode == "python":
         return Explanation(f"{name} runs in the Python engine", (), ("the engine is 'python'",))
     from relight.native.plan import NoPlanError, draft
+    from relight.native.planning.steps import every_step
 
     when = ", once it is hot or warmed up" if mode == "auto" else ""
     receiver = [dispatcher.receiver] if dispatcher.receiver else []
@@ -59,15 +60,16 @@ def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explan
             f"{name} runs in the Python engine; its scalar loops and its callees may be native"
         )
         return Explanation(heading, (), (_located(str(refusal), refusal.frame),))
+    steps = list(every_step(schedule.steps))
     fallbacks = [
         _located(f"{step.description} has no kernel, and goes through NumPy", step.frame)
-        for step in schedule.steps
+        for step in steps
         if step.kernel is None
     ]
     if dispatcher.heats.of(args).is_backing_off:
         fallbacks.append("most such calls run in the Python engine, as each needs another plan")
     return Explanation(
-        f"{name} runs as one native call of {len(schedule.steps)} steps{when}",
-        tuple(_located(step.description, step.frame) for step in schedule.steps),
+        f"{name} runs as one native call of {len(steps)} steps{when}",
+        tuple(_located(step.description, step.frame) for step in steps),
         tuple(fallbacks),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from relight.native.kernels.target import host
 from relight.native.planning.callbacks import raise_pending_interrupt
 from relight.native.planning.program import Program
 from relight.native.planning.schedule import Schedule, schedule
+from relight.native.planning.steps import every_step
 from relight.native.recording.capture import History
 from relight.native.recording.entry import Recording
 from relight.tensor.primitive import UntraceableError
@@ -45,15 +47,23 @@ class Assumptions:
 
 
 def draft(
-    function: Function, receiver: Object | None, args: Sequence[Any], history: History
+    function: Function,
+    receiver: Object | None,
+    args: Sequence[Any],
+    history: History,
+    may_roll: bool = True,
 ) -> tuple[Recording, Schedule, Assumptions]:
     """Records and schedules a call, without running or compiling anything."""
     for _ in range(_MOST_RECORDINGS):
         assumptions = Assumptions()
-        recording = Recording(assumptions, history)
+        recording = Recording(assumptions, history, may_roll)
         try:
             recording.record(function, receiver, args)
         except UntraceableError as refusal:
+            if recording.has_rolled:
+                # Unrolled, a loop leaves more known: the values of floats, and every identity.
+                with contextlib.suppress(NoPlanError):
+                    return draft(function, receiver, args, history, may_roll=False)
             raise NoPlanError(str(refusal), recording.tracer.frame) from None
         except Exception as error:
             # The Python engine raises this properly, after the effects that come before it.
@@ -83,7 +93,9 @@ class Plan:
         self._recording, steps, self.assumptions = draft(function, receiver, args, history)
         self._schedule = instrument(steps) if instrument else steps
         self.leaves_gradients = self._recording.leaves_gradients
-        kernels = [step.kernel for step in self._schedule.steps if step.kernel is not None]
+        kernels = [
+            step.kernel for step in every_step(self._schedule.steps) if step.kernel is not None
+        ]
         self.job = jit.request(kernels, host(), driver.code())
 
     def finish(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from relight.errors import runtime_error
@@ -21,6 +22,13 @@ from relight.tensor.core import Tensor
 
 # The hidden state comes first; an LSTM's cell state follows it.
 State = list[Tensor]
+# From one step's projected input and the state, to the next state.
+Step = Callable[[Tensor, State], State]
+# Set while a call is recorded, so that a step is recorded once. Takes the step, its inputs along
+# the first dimension, the state and whether to go backwards, and gives what `_sweep` does.
+SWEEP: ContextVar[Callable[[Step, Tensor, State, bool], tuple[Tensor, State]] | None] = ContextVar(
+    "sweep", default=None
+)
 
 
 class Cell(NamedTuple):
@@ -31,6 +39,13 @@ class Cell(NamedTuple):
     step: Callable[[Tensor, Tensor, State], State]
     # Applies a weight and a bias.
     project: Callable[[Tensor, Tensor, Tensor | None], Tensor] = linear
+
+
+class _Even(NamedTuple):
+    """Stands for `[batch] * length`, and like that has the batch size first."""
+
+    batch: int
+    length: int
 
 
 def _lstm_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
@@ -76,7 +91,7 @@ def recurrent_cell(
 def _sweep(
     cell: Cell,
     rows: Tensor,
-    steps: list[int],
+    steps: list[int] | _Even,
     initial: State,
     weights: list[Tensor],
     has_biases: bool,
@@ -90,16 +105,27 @@ def _sweep(
     w_ih, w_hh, *rest = weights
     b_ih, b_hh = rest[:2] if has_biases else (None, None)
     projection = rest[2 * has_biases :]
+
+    def step(from_input: Tensor, state: State) -> State:
+        state = cell.step(from_input, cell.project(state[0], w_hh, b_hh), state)
+        if projection:
+            state[0] = cell.project(state[0], projection[0], None)
+        return state
+
+    # The input's share of the gates is one product over all steps.
+    projected = cell.project(rows, w_ih, b_ih)
+    if isinstance(steps, _Even):
+        if sweep := SWEEP.get():
+            inputs = views.reshape(projected, (steps.length, steps.batch, projected.sizes[1]))
+            return sweep(step, inputs, initial, is_backward)
+        steps = [steps.batch] * steps.length
     order = -1 if is_backward else 1
     outputs, state = [], initial
-    # The input's share of the gates is one product over all steps.
-    for from_input in split_with_sizes(cell.project(rows, w_ih, b_ih), steps, 0)[::order]:
+    for from_input in split_with_sizes(projected, steps, 0)[::order]:
         count = from_input.sizes[0]
         idle = steps[0] - count
         going = [views.narrow(part, 0, 0, count) for part in state] if idle else state
-        going = cell.step(from_input, cell.project(going[0], w_hh, b_hh), going)
-        if projection:
-            going[0] = cell.project(going[0], projection[0], None)
+        going = step(from_input, going)
         outputs.append(going[0])
         if idle:
             going = [cat([a, views.narrow(b, 0, count, idle)], 0) for a, b in zip(going, state)]
@@ -110,7 +136,7 @@ def _sweep(
 def _layers(
     cell: Cell,
     rows: Tensor,
-    steps: list[int],
+    steps: list[int] | _Even,
     initial: State,
     params: list[Tensor],
     has_biases: bool,
@@ -149,7 +175,7 @@ def recurrent_layers(input: Tensor, cell: Cell, initial: State, *options: Any) -
     sequence = views.transpose(input, 0, int(batch_first))
     length, batch, width = sequence.sizes
     rows = views.reshape(sequence, (length * batch, width))
-    rows, *finals = _layers(cell, rows, [batch] * length, initial, *rest)
+    rows, *finals = _layers(cell, rows, _Even(batch, length) if length else [], initial, *rest)
     output = views.reshape(rows, (length, batch, rows.sizes[1]))
     return [views.transpose(output, 0, int(batch_first)), *finals]
 

@@ -82,6 +82,20 @@ def _word(table: Val, position: Val | int) -> Val:
     return table.at(I64, position).load(I64)
 
 
+def call_step(run_step: str | Val, table: Val, records: Val, number: Val, bases: Val) -> Val:
+    """Runs one of the steps that have these records, and gives its kernel's status."""
+    step = records.at(I64, number * StepWord.SIZE)
+    return table.function.call(
+        I32,
+        run_step,
+        step.at(I64, StepWord.KERNEL).load(PTR),
+        table.at(I64, _word(step, StepWord.WORDS)),
+        bases,
+        _word(step, StepWord.UNITS),
+        _word(step, StepWord.MOST_CHUNKS),
+    )
+
+
 class _Generator:
     def __init__(self) -> None:
         self.function = function = Function("driver", PTR, [PTR, PTR, I64])
@@ -172,6 +186,9 @@ class _Generator:
         with function.when(~is_shared):
             function.line(f"store atomic i64 0, {taken} release, align 8")
         with function.when(has_failed.get()):
+            # A signal handler has raised in the course of a loop.
+            with function.when(function.call(PTR, "PyErr_Occurred").cast("ptrtoint", "i64") > 0):
+                function.return_(Val(function, PTR, "null"))
             self._finish(self._count.like(Status.FAILED))
         table.at(I64, Header.RUNS).store(_word(table, Header.RUNS) + 1)
         self._finish(self._count.like(Status.DONE))
@@ -181,16 +198,7 @@ class _Generator:
         first, count = self._record(self._inputs), _word(table, Header.STEPS)
         has_failed, done = function.variable(count < 0), function.variable(count.like(0))
         with function.while_(lambda: (done.get() < count) & ~has_failed.get()):
-            step = first.at(I64, done.get() * StepWord.SIZE)
-            status = function.call(
-                I32,
-                "run_step",
-                step.at(I64, StepWord.KERNEL).load(PTR),
-                table.at(I64, _word(step, StepWord.WORDS)),
-                self._bases,
-                _word(step, StepWord.UNITS),
-                _word(step, StepWord.MOST_CHUNKS),
-            )
+            status = call_step("run_step", table, first, done.get(), self._bases)
             has_failed.set(status.differs(0))
             done.set(done.get() + 1)
         return has_failed
@@ -217,6 +225,10 @@ def code() -> jit.Code:
 def _compiled() -> tuple[_MethodDefinition, int]:
     driver, worker, *_ = code().load()
     return jit.never_freed(_MethodDefinition(b"run_plan", driver, _METH_FASTCALL, None)), worker
+
+
+def run_step_address() -> int:
+    return code().load()[-1]
 
 
 def bind(table: Array, has_large_steps: bool) -> Callable[..., int]:

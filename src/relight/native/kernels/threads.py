@@ -187,5 +187,5 @@ def _run_step() -> Function:
 
 
 def pool_functions() -> list[Function]:
-    """The worker's code comes first."""
+    """The worker's code comes first, and `run_step` last."""
     return [_worker(), _take_chunk(), _run_step()]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import bisect
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE
 from relight.native.kernels.driver import ALIGNMENT
-from relight.native.planning.schedule import Schedule
 from relight.native.trace import Constant, Node, Operand
+
+if TYPE_CHECKING:
+    from relight.native.planning.schedule import Schedule
 
 
 class Address(NamedTuple):

@@ -10,11 +10,12 @@ import numpy as np
 
 from relight.native.kernels import driver, jit
 from relight.native.kernels.driver import Header, InputWord, StepWord
+from relight.native.kernels.repeat import Preamble
 from relight.native.kernels.target import Target
 from relight.native.planning.callbacks import numpy_kernel
 from relight.native.planning.memory import Memory
 from relight.native.planning.schedule import Schedule
-from relight.native.planning.steps import Step
+from relight.native.planning.steps import Nested, Step, every_step
 from relight.native.trace import Constant, Input, Trace
 
 # Waking a thread takes a few microseconds, so a share of work has to be well above that.
@@ -45,10 +46,12 @@ class Program:
         for node in inputs:
             self._add_input(node, node in written)
         for step in steps:
-            self._add_step(step, memory, target)
+            self._records += self._step_record(step, memory, target)
         self._table = np.array(self._records + self._lists, np.int64).view(_Table)
         self._table.owned = self._owned
-        self.run = driver.bind(self._table, any(_most_chunks(step) > 1 for step in steps))
+        self.run = driver.bind(
+            self._table, any(_most_chunks(step) > 1 for step in every_step(steps))
+        )
 
     @property
     def runs(self) -> int:
@@ -66,7 +69,7 @@ class Program:
         )
         self._records += [id(node.dtype.numpy), len(sizes), flags, node.count * item, dims]
 
-    def _add_step(self, step: Step, memory: Memory, target: Target) -> None:
+    def _step_record(self, step: Step, memory: Memory, target: Target) -> list[int]:
         operands = (step.target, *step.sources)
         self._owned += [operand.node for operand in operands if isinstance(operand.node, Constant)]
         if step.kernel is None:
@@ -76,8 +79,18 @@ class Program:
         else:
             kernel = jit.kernel_address(step.kernel, target)
         addresses = [word for operand in operands for word in memory.address(operand)]
-        words = self._add_list([*addresses, *step.integers])
-        self._records += [kernel, words, step.units, _most_chunks(step)]
+        preamble = (
+            self._add_nested(step.nested, len(step.sources) // 2, target) if step.nested else ()
+        )
+        words = self._add_list([*preamble, *addresses, *step.integers])
+        return [kernel, words, step.units, _most_chunks(step)]
+
+    def _add_nested(self, nested: Nested, slots: int, target: Target) -> Preamble:
+        """Gives the start of the loop's own words, which must be the next list."""
+        steps, memory = nested
+        records = [word for step in steps for word in self._step_record(step, memory, target)]
+        end = self._add_list(records) + len(records)
+        return Preamble(driver.run_step_address(), end, len(records), len(steps), slots)
 
 
 def _most_chunks(step: Step) -> int:

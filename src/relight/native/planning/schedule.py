@@ -14,8 +14,10 @@ from relight.native.planning.epilogues import Epilogue, find_epilogues, plain
 from relight.native.planning.folding import fold_into_products
 from relight.native.planning.fusion import Expression, Fusion
 from relight.native.planning.loops import loops_step
+from relight.native.planning.nesting import loop_step
 from relight.native.planning.steps import Step
 from relight.native.planning.tiling import product_step
+from relight.native.repetition import Loop
 from relight.native.trace import Assemble, Call, Check, Contract, Leaf, Node, Trace
 
 
@@ -62,6 +64,8 @@ def _steps(node: Node, target: Target) -> Iterator[Step]:
         yield Step(CheckSpec(), node.operands[0], [], [], "check a value", node.frame)
     elif isinstance(node, Call):
         yield from call_steps(node, target)
+    elif isinstance(node, Loop):
+        yield loop_step(node, schedule(node.body, target))
 
 
 def _update_in_place(steps: list[Step], trace: Trace) -> Schedule:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from relight.errors import Frame
 from relight.native.kernels.jit import KernelSpec
 from relight.native.sizes import hint
 from relight.native.trace import Operand
 from relight.tensor.layout import coalesce
+
+if TYPE_CHECKING:
+    from relight.native.planning.memory import Memory
 
 # A size and a stride.
 Dim = tuple[int, int]
@@ -30,6 +33,22 @@ class Step(NamedTuple):
     # For a step that may join a chain: each operand's `pitch`, and how many units it likes at once.
     pitches: Sequence[int | None] = ()
     grain: int = 1
+    nested: Nested | None = None
+
+
+class Nested(NamedTuple):
+    """The steps that a loop's step runs in each trip, and the places of their buffers."""
+
+    steps: Sequence[Step]
+    memory: Memory
+
+
+def every_step(steps: Sequence[Step]) -> Iterator[Step]:
+    """Each loop's step is followed by its nested ones."""
+    for step in steps:
+        yield step
+        if step.nested:
+            yield from every_step(step.nested.steps)
 
 
 def describe(names: Sequence[str], operand: Operand) -> str:

@@ -55,7 +55,10 @@ class Stopwatch:
             counter = ctypes.c_int64()
             self.steps.append(step)
             self._counters.append(counter)
-            yield step
+            nested = step.nested and step.nested._replace(
+                steps=list(self._with_ticks(step.nested.steps))
+            )
+            yield step._replace(nested=nested)
             yield self._tick(step, counter)
 
     def _tick(self, neighbour: Step, counter: ctypes.c_int64) -> Step:

@@ -16,7 +16,7 @@ from relight.interpreter.writer import tuple_display
 from relight.ir.function import Function
 from relight.native.dispatch import MISS, Entry
 from relight.native.recording.capture import Captured, History, require_replayable
-from relight.native.recording.recorder import Recorder
+from relight.native.recording.rolling.recorder import RollingRecorder
 from relight.native.recording.tracer import TracedStorage, storage_of
 from relight.native.trace import Input
 from relight.tensor.core import Number, Storage, Tensor, Watcher
@@ -30,8 +30,8 @@ from relight.values.objects import Object
 class Recording:
     """One recorded call. `finish` makes its entry, once there is native code for its trace."""
 
-    def __init__(self, watcher: Watcher, history: History) -> None:
-        self._recorder = Recorder(watcher, history, "MISS")
+    def __init__(self, watcher: Watcher, history: History, may_roll: bool = True) -> None:
+        self._recorder = RollingRecorder(watcher, history, "MISS", may_roll)
         self._capture = self._recorder.capture
         self._writer = self._capture.writer
         self._writer.namespace["MISS"] = MISS
@@ -43,6 +43,10 @@ class Recording:
         self._lineages: dict[object, str] = {}
         self._escaped: list[Captured] = []
         self._keep_alive: list[Any] = []
+
+    @property
+    def has_rolled(self) -> bool:
+        return self._recorder.has_rolled
 
     def record(self, function: Function, receiver: Object | None, args: Sequence[Any]) -> None:
         writer, capture = self._writer, self._capture

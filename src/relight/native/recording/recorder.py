@@ -1,4 +1,4 @@
-"""Walks a function's graph for one call. Calls, branches and loops vanish as it goes."""
+"""Walks a function's graph for one call. Calls and branches vanish, and loops go to `rolling`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from relight.ir.graph import Block, Node, Value
 from relight.native.recording import numbers
 from relight.native.recording.capture import Capture, Captured, History
 from relight.native.recording.python_numbers import Conditions
-from relight.native.recording.tracer import MOST_NODES, Tracer
+from relight.native.recording.tracer import Tracer
 from relight.ops.matching import operator_of
 from relight.tensor.core import TAPE, GradientTape, Number, Tensor, Watcher
 from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
@@ -24,8 +24,6 @@ from relight.values.traversal import reachable
 
 # Graph nodes visited, which bounds the time that a loop of scalar work can waste here.
 _MOST_VISITS = 200_000
-# Past this, a loop that mostly does no tensor work is better left to scalar code.
-_MOST_SCALAR_TRIPS = 64
 
 Environment = dict[Value, Any]
 
@@ -43,7 +41,8 @@ class Recorder:
     def __init__(self, watcher: Watcher, history: History, miss: str) -> None:
         self.tracer = Tracer()
         self.capture = Capture(self.tracer, watcher, history, miss)
-        # Both by the owner's id and the slot, since a class may define `__eq__`.
+        # All by the owner's id and the slot, since a class may define `__eq__`.
+        self.found: dict[tuple[int, int], Any] = {}
         self.slots: dict[tuple[int, int], Any] = {}
         self.assigned: dict[tuple[int, int], Object] = {}
         self.outputs: list[Output] = []
@@ -158,11 +157,12 @@ class Recorder:
         )
 
     def _get(self, owner: Object, slot: int) -> Any:
-        if (id(owner), slot) not in self.slots:
-            if id(owner) not in self.capture.captured:
-                return UNINITIALIZED
-            self.slots[id(owner), slot] = self.capture.slot(owner, slot)
-        return self.slots[id(owner), slot]
+        key = id(owner), slot
+        if key in self.slots:
+            return self.slots[key]
+        if key not in self.found and id(owner) in self.capture.captured:
+            self.found[key] = self.capture.slot(owner, slot)
+        return self.found.get(key, UNINITIALIZED)
 
     def _set(self, owner: Object, slot: int, value: Any) -> None:
         # If the old value was taken for granted, the recording is now void and will be made again.
@@ -171,25 +171,7 @@ class Recorder:
         self.assigned[id(owner), slot] = owner
 
     def _loop(self, node: Node, inputs: list[Any], values: Environment, name: str) -> list[Any]:
-        most_trips, goes_on, *carried = inputs
-        most_trips, start, frame = (
-            self._known(most_trips),
-            len(self.tracer.nodes),
-            self.tracer.frame,
-        )
-        is_counted = node.blocks[0].returns[0].is_constant
-        for index in range(most_trips):
-            if not self._known(goes_on):
-                break
-            goes_on, *carried = self._block(node.blocks[0], [index, *carried], values, name)
-            projected = (len(self.tracer.nodes) - start) * most_trips // (index + 1)
-            if index >= _MOST_SCALAR_TRIPS and projected < most_trips:
-                self.tracer.frame = frame
-                raise UntraceableError("it has a long loop of scalar work")
-            if is_counted and projected > MOST_NODES:
-                self.tracer.frame = frame
-                raise UntraceableError(f"a loop of {most_trips} trips is too long to unroll")
-        return carried
+        raise NotImplementedError
 
     def _known(self, value: Any) -> Any:
         """`value` with its changing numbers held to what they are in this call."""

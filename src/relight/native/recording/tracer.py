@@ -43,7 +43,7 @@ from relight.tensor.layout import (
     strides_in_order,
 )
 from relight.tensor.movement import literal
-from relight.tensor.primitive import Primitive, UntraceableError
+from relight.tensor.primitive import Form, Primitive, UntraceableError, current_tracer
 from relight.tensor.quantization import stored_as
 
 MOST_NODES = 8192
@@ -54,10 +54,16 @@ _MOST_CHECKS = 64
 class TracedStorage(Storage):
     """The program sees a dense buffer with `sizes` and `strides`; `content` has its elements."""
 
-    __slots__ = ("content", "leaf", "real", "sizes", "strides", "writes")
+    __slots__ = ("content", "depth", "is_pinned", "leaf", "real", "sizes", "strides", "writes")
 
-    def __init__(self, content: Operand, strides: Dims, real: Storage | None = None) -> None:
+    def __init__(
+        self, content: Operand, strides: Dims, real: Storage | None = None, depth: int = 0
+    ) -> None:
         self.watchers, self.is_conjugate = None, False
+        # How many loops are being recorded around the place where it was made.
+        self.depth = depth
+        # Whether one of its stand-ins may stand for many tensors, or many for one.
+        self.is_pinned = False
         self.sizes, self.strides, self.content = content.sizes, strides, content
         # For a storage that exists outside the call: itself, its buffer, and what is written to it.
         self.real = real
@@ -70,6 +76,8 @@ class TracedStorage(Storage):
     def prepare_restride(self) -> None:
         if self.real:
             raise UntraceableError("it changes the shape of an argument or an attribute in place")
+        if self.is_pinned or self.depth < getattr(current_tracer(), "depth", 0):
+            raise UntraceableError("it changes the shape of a tensor that a loop shares in place")
 
     def __getattr__(self, name: str) -> Any:
         # Reached for `data`, which is never set.
@@ -103,13 +111,16 @@ def _strides_for(view: Region, storage: TracedStorage) -> Dims:
 
 
 class Tracer:
+    depth = 0
+
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.frame: Frame | None = None
         self._checks = 0
-        self._outputs: list[Node] = []
+        self.outputs: list[Node] = []
         self._outside: list[TracedStorage] = []
-        self._values: dict[Node, Array] = {}
+        # What NumPy has computed of the buffers.
+        self.values: dict[Node, Array] = {}
 
     def admit(self, tensor: Tensor, is_constant: bool) -> Tensor:
         """The stand-in for a real tensor."""
@@ -130,9 +141,9 @@ class Tracer:
         if not node.count or all(isinstance(operand.node, Constant) for operand in node.operands):
             data = evaluate(node, {}) if node.count else np.empty(0, node.dtype.numpy)
             return Operand(Constant(node.dtype, data), 0, node.sizes, node.strides)
-        return self._append(node)
+        return self.append(node)
 
-    def _append(self, node: Node) -> Operand:
+    def append(self, node: Node) -> Operand:
         if len(self.nodes) >= MOST_NODES:
             raise UntraceableError(f"it takes more than {MOST_NODES} steps")
         node.frame = self.frame
@@ -155,9 +166,17 @@ class Tracer:
         if form.dtype.is_complex or complex_steps.is_complex(args):
             return complex_steps.restated(primitive, form, args)
         _require_native(form.dtype)
-        content = lower(self, primitive, form, [self._resolved(arg) for arg in args])
-        strides = form.strides or contiguous_strides(form.sizes)
-        return Tensor(TracedStorage(content, strides), form.dtype, form.sizes, strides)
+        content = self.lower(primitive, form, [self._resolved(arg) for arg in args])
+        return self.stand_in(content, form.strides)
+
+    def lower(self, primitive: Primitive, form: Form, args: list[Any]) -> Operand:
+        return lower(self, primitive, form, args)
+
+    def stand_in(self, content: Operand, strides: Dims | None = None) -> Tensor:
+        """A tensor on a new storage, which the program sees with these dense strides."""
+        strides = strides or contiguous_strides(content.sizes)
+        storage = TracedStorage(content, strides, depth=self.depth)
+        return Tensor(storage, content.dtype, content.sizes, strides)
 
     def _resolved(self, arg: Any) -> Any:
         if isinstance(arg, list):
@@ -190,7 +209,7 @@ class Tracer:
     def peek(self, tensor: Tensor) -> Array:
         """The values in this call, which a later call need not share."""
         operand = self.operand(tensor)
-        return operand.within(evaluate(operand.node, self._values))
+        return operand.within(evaluate(operand.node, self.values))
 
     def is_constant(self, tensor: Tensor) -> bool:
         return isinstance(self.operand(tensor).node, Constant)
@@ -205,8 +224,11 @@ class Tracer:
             raise UntraceableError(f"its course depends on over {_MOST_CHECKS} computed values")
         values = self.peek(tensor)
         same = pointwise.equal(tensor, literal(values, tensor.dtype))
-        self._append(Check(self.operand(reductions.product(same, tuple(range(tensor.ndim))))))
+        self.check(self.operand(reductions.product(same, tuple(range(tensor.ndim)))))
         return values
+
+    def check(self, condition: Operand) -> None:
+        self.append(Check(condition))
 
     def output(self, storage: TracedStorage) -> Node:
         """A node that holds the storage in the program's own layout, in an array of its own."""
@@ -214,9 +236,9 @@ class Tracer:
         node = content.node
         is_whole = content.offset == 0 and node.count == prod(content.sizes)
         is_laid_out = is_whole and same_places(content.sizes, content.strides, storage.strides)
-        if isinstance(node, Leaf) or node in self._outputs or not is_laid_out:
-            node = self._append(Map(None, content.dtype, storage.strides, [content])).node
-        self._outputs.append(node)
+        if isinstance(node, Leaf) or node in self.outputs or not is_laid_out:
+            node = self.append(Map(None, content.dtype, storage.strides, [content])).node
+        self.outputs.append(node)
         return node
 
     def finish(self) -> Trace:
@@ -230,7 +252,7 @@ class Tracer:
                 # An earlier write could change this source before it is read.
                 staged = self.copy(source, None) if source.node in targets else source
                 writes.append(Write(Operand(storage.leaf, *region), staged))
-        return Trace(self.nodes, self._outputs, writes)
+        return Trace(self.nodes, self.outputs, writes)
 
     def inputs(self) -> list[Input]:
         return [storage.leaf for storage in self._outside if isinstance(storage.leaf, Input)]

@@ -1,0 +1,116 @@
+"""The kernel of a loop: it runs a nested table of steps for each trip.
+
+Its words are the `Preamble`, then as for any kernel its addresses and its integers. The addresses
+are the nested arena's, then a home and an initial value for each slot. The integers are a
+`Repetition`, then a `Movement` for each slot. The slots are the arrays of the nested steps.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from relight.native.kernels import driver
+from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE, Kernel
+from relight.native.kernels.llvm import I32, I64, PTR, VOID, Val
+from relight.native.kernels.target import Target
+
+
+class Preamble(NamedTuple):
+    """`steps_before` says how many words before this one the records of the nested steps start.
+
+    Those records say where their own words are in the same way as the plan's, from the start of
+    the table, which is `table_before` words back.
+    """
+
+    run_step: int
+    table_before: int
+    steps_before: int
+    steps: int
+    slots: int
+
+
+class Repetition(NamedTuple):
+    trips: int
+    trips_between_polls: int
+
+
+class Movement(NamedTuple):
+    """As in `repetition.Slot`, but in bytes. `follows` is the number of a slot."""
+
+    follows: int
+    step: int
+    copied_in: int
+    copied_home: int
+
+
+class RepeatSpec(NamedTuple):
+    """One kernel serves every loop."""
+
+    def generate(self, target: Target) -> Kernel:
+        return _Generator().kernel.finish()
+
+
+class _Generator:
+    def __init__(self) -> None:
+        self.kernel = kernel = Kernel()
+        words, self._outer_bases, *_ = kernel.parameters
+        run_step, table_before, steps_before, steps, slots = kernel.integers(len(Preamble._fields))
+        table, records = words.at(I64, -table_before), words.at(I64, -steps_before)
+        bases = kernel.emit(PTR, f"alloca i64, {slots + FIRST_ARRAY_BASE}")
+        self._previous = kernel.emit(PTR, f"alloca i64, {slots}")
+        self._places, self._slots = bases.at(I64, FIRST_ARRAY_BASE), slots
+        bases.at(I64, ABSOLUTE_BASE).store(slots.like(0))
+        bases.at(I64, ARENA_BASE).store(kernel.address())
+        self._addresses = words.at(I64, len(Preamble._fields) + 2)
+        integers = self._addresses.at(I64, slots * 4)
+        trips, trips_between_polls = (integers.at(I64, i).load(I64) for i in range(2))
+        self._movements = integers.at(I64, len(Repetition._fields))
+        self._start()
+        until_poll = kernel.variable(trips_between_polls)
+        with kernel.loop(0, trips):
+            with kernel.loop(0, steps) as number:
+                callee = run_step.cast("inttoptr", "ptr")
+                kernel.fail_if(driver.call_step(callee, table, records, number, bases).differs(0))
+            self._advance()
+            until_poll.set(until_poll.get() - 1)
+            with kernel.when(until_poll.get() < 1, is_rare=True):
+                until_poll.set(trips_between_polls)
+                self._poll()
+        self._return_home()
+
+    def _address(self, number: Val) -> Val:
+        base, offset = (self._addresses.at(I64, number * 2 + i).load(I64) for i in range(2))
+        return (self._outer_bases.at(I64, base).load(I64) + offset).cast("inttoptr", "ptr")
+
+    def _movement(self, slot: Val, field: str) -> Val:
+        position = slot * len(Movement._fields) + Movement._fields.index(field)
+        return self._movements.at(I64, position).load(I64)
+
+    def _copy(self, target: Val, source: Val, size: Val) -> None:
+        with self.kernel.when((size > 0) & target.differs(source)):
+            self.kernel.call(PTR, "memcpy", target, source, size)
+
+    def _start(self) -> None:
+        with self.kernel.loop(0, self._slots) as slot:
+            home = self._address(slot * 2)
+            self._places.at(I64, slot).store(home)
+            self._copy(home, self._address(slot * 2 + 1), self._movement(slot, "copied_in"))
+
+    def _advance(self) -> None:
+        with self.kernel.loop(0, self._slots) as slot:
+            self._previous.at(I64, slot).store(self._places.at(I64, slot).load(I64))
+        with self.kernel.loop(0, self._slots) as slot:
+            followed = self._previous.at(I64, self._movement(slot, "follows")).load(I64)
+            self._places.at(I64, slot).store(followed + self._movement(slot, "step"))
+
+    def _poll(self) -> None:
+        """What a signal handler raises stays set, and the driver passes it on."""
+        state = self.kernel.call(I32, "PyGILState_Ensure")
+        status = self.kernel.call(I32, "PyErr_CheckSignals")
+        self.kernel.call(VOID, "PyGILState_Release", state)
+        self.kernel.fail_if(status.differs(0))
+
+    def _return_home(self) -> None:
+        with self.kernel.loop(0, self._slots) as slot:
+            place = self._places.at(I64, slot).load(PTR)
+            self._copy(self._address(slot * 2), place, self._movement(slot, "copied_home"))

@@ -1,0 +1,51 @@
+"""Makes the one step of a loop, whose body has been scheduled like any trace."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from relight.native.kernels.repeat import Movement, RepeatSpec, Repetition
+from relight.native.planning.memory import Memory
+from relight.native.planning.steps import Nested, Step, every_step
+from relight.native.repetition import Loop, Slot
+from relight.native.sizes import hint
+from relight.native.trace import Node
+from relight.tensor.dtypes import UINT8
+
+if TYPE_CHECKING:
+    from relight.native.planning.schedule import Schedule
+
+# How long Ctrl-C may have to wait. A poll takes the GIL, which can take 5 ms.
+_NANOSECONDS_BETWEEN_POLLS = 100_000_000
+_NANOSECONDS_PER_STEP = 10
+
+
+def loop_step(loop: Loop, body: Schedule) -> Step:
+    """Its target is the body's arena. The results that it fills are among its sources."""
+    nodes = [slot.node for slot in loop.slots]
+    memory = Memory(body, nodes)
+    trip_time = sum(hint(step.nanoseconds) + _NANOSECONDS_PER_STEP for step in body.steps) + 1
+    integers = [*Repetition(loop.trips, _NANOSECONDS_BETWEEN_POLLS // trip_time)]
+    for slot in loop.slots:
+        integers += _movement(slot, nodes)
+    return Step(
+        RepeatSpec(),
+        Node(UINT8, (memory.arena_bytes + 1,), None).whole,
+        [place for slot in loop.slots for place in (slot.home, slot.initial or slot.home)],
+        integers,
+        f"repeat the next {len([*every_step(body.steps)])} steps {hint(loop.trips)} times",
+        loop.frame,
+        nanoseconds=loop.trips * trip_time,
+        nested=Nested(body.steps, memory),
+    )
+
+
+def _movement(slot: Slot, nodes: list[Node]) -> Movement:
+    size = slot.node.dtype.size
+    length = slot.node.count * size
+    return Movement(
+        nodes.index(slot.follows or slot.node),
+        slot.step * size,
+        length if slot.initial else 0,
+        length if slot.returns_home else 0,
+    )

@@ -1,0 +1,1 @@
+"""Records the body of a long loop once, for all its trips."""

@@ -1,0 +1,235 @@
+"""The tracer for the body of a loop.
+
+It reads outer buffers through windows. A primitive that reads only those does not go into the body:
+the tracer around the loop applies it, once if no window moves and otherwise to all trips at once.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from math import prod
+from typing import Any
+
+from relight.native.recording.operands import broadcast, constant
+from relight.native.recording.rolling.affine import (
+    INTEGERS,
+    Trips,
+    first_of,
+    movement_of,
+    separated,
+)
+from relight.native.recording.rolling.batching import batched
+from relight.native.recording.rolling.overwrites import Access, Carried, Overwritten, Span, Table
+from relight.native.recording.rolling.regions import bounds, places, swept
+from relight.native.recording.tracer import TracedStorage, Tracer, storage_of
+from relight.native.repetition import Port, Result, Slot, Window, flat
+from relight.native.trace import Constant, Node, Operand, Region, Trace, Write, evaluate
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import INT64
+from relight.tensor.layout import Dims
+from relight.tensor.primitive import Form, Primitive, UntraceableError
+
+# A larger result gains nothing from being made for all trips at once, and leaves the cache.
+_MOST_BATCHED_PER_TRIP = 1 << 16
+_MOST_BATCHED = 1 << 25
+# The index is a table of its values, where it is used as a number.
+_MOST_INDICES = 1 << 22
+
+
+class Rows(TracedStorage):
+    """A copy of the storages `parts`, end to end, so that a moving view can pass over them."""
+
+    __slots__ = ("parts",)
+    parts: Collection[TracedStorage]
+
+
+class Body(Tracer):
+    """`spans` are those of the outer storages that an earlier recording found it to write."""
+
+    def __init__(self, outer: Tracer, count: int, spans: dict[TracedStorage, Span]) -> None:
+        super().__init__()
+        self.outer = outer
+        self.depth, self.frame, self.values = outer.depth + 1, outer.frame, outer.values
+        self.trips = Trips(count, self.depth)
+        self.slots: list[Slot] = []
+        self.results: list[Result] = []
+        self.writes: list[Write] = []
+        # Conditions, for all trips, that the tracer around the loop is to check.
+        self.hoisted_checks: list[Operand] = []
+        # The storages of the values that one trip hands to the next.
+        self.handed: set[TracedStorage] = set()
+        self.has_tensor_work = False
+        self.has_too_many_indices = False
+        self._windows: dict[tuple[Operand, int], Window] = {}
+        self._accesses: dict[TracedStorage, list[Access]] = defaultdict(list)
+        self.overwritten: dict[TracedStorage, Overwritten] = {
+            storage: (Table if span.moves else Carried)(self, storage, span)
+            for storage, span in spans.items()
+        }
+
+    def operand(self, tensor: Tensor) -> Operand:
+        storage = storage_of(tensor)
+        self.has_tensor_work |= bool(tensor.sizes)
+        if 0 in tensor.sizes:
+            return broadcast(constant(0, tensor.dtype), tensor.sizes)
+        if storage.depth < self.depth:
+            return self._read_outside(storage, tensor)
+        if not movement_of(tensor.offset):
+            return super().operand(tensor)
+        if not is_hoisted(storage.content) or _step(storage.content):
+            raise UntraceableError("it indexes a tensor that changes from trip to trip")
+        outside = self.outer.stand_in(in_first_trip(storage.content), storage.strides)
+        return self._read_outside(storage_of(outside), tensor)
+
+    def _read_outside(self, storage: TracedStorage, tensor: Tensor) -> Operand:
+        if place := self._access(storage, tensor, is_write=False):
+            return self.overwritten[storage].read(*place)
+        start, step = separated(tensor.offset, self.trips)
+        count = self.trips.count
+        if storage is INTEGERS and step and count * tensor.numel > _MOST_INDICES:
+            self.has_too_many_indices, step = True, 0
+        region = swept(Region(start, tensor.sizes, tensor.strides), count if step else 1, step)
+        if storage is INTEGERS and not movement_of(start):
+            return self._window(constant(places(region), INT64))
+        if not step:
+            view = Tensor(storage, tensor.dtype, tensor.sizes, tensor.strides, start)
+            return self._still_window(self.outer.operand(view))
+        view = Tensor(storage, tensor.dtype, region.sizes, region.strides, start)
+        return self._window(self.outer.operand(view))
+
+    def write(self, target: Tensor, source: Tensor) -> None:
+        storage = storage_of(target)
+        if storage in self.handed or isinstance(storage, Rows) or storage is INTEGERS:
+            raise UntraceableError("it writes in place to a tensor whose aliases may change")
+        if storage.depth == self.depth:
+            if movement_of(target.offset):
+                raise UntraceableError("it writes at a moving place to a tensor of the same trip")
+            super().write(target, source)
+        elif target.numel:
+            values = self.operand(source)
+            if place := self._access(storage, target, is_write=True):
+                self.overwritten[storage].write(*place, values)
+
+    def _access(
+        self, storage: TracedStorage, tensor: Tensor, is_write: bool
+    ) -> tuple[Region, int] | None:
+        """Its place and step in the loop's own copy. If it should have one and has none, `spans`
+        will differ, and the body is recorded again."""
+        start, step = separated(tensor.offset, self.trips)
+        region = Region(first_of(start), tensor.sizes, tensor.strides)
+        access = Access(region, step, movement_of(start), is_write)
+        self._accesses[storage].append(access)
+        copy = self.overwritten.get(storage)
+        if not (copy and copy.span.holds(access, self.trips.count)):
+            return None
+        return region._replace(offset=region.offset - copy.span.low), step
+
+    def spans(self) -> dict[TracedStorage, Span]:
+        spans = {
+            storage: Span.of(accesses, self.trips.count)
+            for storage, accesses in self._accesses.items()
+            if any(access.is_write for access in accesses)
+        }
+        for storage in self._accesses:
+            if isinstance(storage, Rows) and any(each in storage.parts for each in spans):
+                raise UntraceableError("it writes to an item of a list that it also goes through")
+        return spans
+
+    def lower(self, primitive: Primitive, form: Form, args: list[Any]) -> Operand:
+        operands, count = list(_operands(args)), self.trips.count
+        size = prod(form.sizes)
+        is_constant = all(isinstance(operand.node, Constant) for operand in operands)
+        if size and not is_constant and all(map(is_hoisted, operands)):
+            self.outer.frame = self.frame
+            if not any(map(_step, operands)):
+                hoisted = self.outer.lower(primitive, form, _mapped(in_first_trip, args))
+                return self._still_window(hoisted)
+            if size <= _MOST_BATCHED_PER_TRIP and count * size <= _MOST_BATCHED:
+                all_trips = Form(form.dtype, (count, *form.sizes))
+                sequences = _mapped(self.in_all_trips, args)
+                if result := batched(self.outer, primitive, all_trips, sequences):
+                    return self._window(result)
+        return super().lower(primitive, form, args)
+
+    def copy(self, source: Operand, strides: Dims | None) -> Operand:
+        if isinstance(source.node, Window) and not source.node.step:
+            return self._still_window(self.outer.copy(in_first_trip(source), strides))
+        return super().copy(source, strides)
+
+    def check(self, condition: Operand) -> None:
+        if not is_hoisted(condition):
+            super().check(condition)
+            return
+        all_trips = self.in_all_trips(condition) if _step(condition) else in_first_trip(condition)
+        if not all_trips.within(evaluate(all_trips.node, self.values)).all():
+            raise UntraceableError("its course differs from trip to trip")
+        self.hoisted_checks.append(all_trips)
+
+    def in_all_trips(self, operand: Operand) -> Operand:
+        """What `is_hoisted`, as an outer operand with a leading dimension for the trips."""
+        first = in_first_trip(operand)
+        return Operand(first.node, *swept(first.region, self.trips.count, _step(operand)))
+
+    def _still_window(self, operand: Operand) -> Operand:
+        if isinstance(operand.node, Constant):
+            return operand
+        return Operand(self._shown(flat(operand.node), 0), *operand.region)
+
+    def _window(self, sequence: Operand) -> Operand:
+        """The part of an outer operand, along its first dimension, that is the trip's."""
+        first = sequence.viewed(sequence.sizes[1:], sequence.strides[1:])
+        if sequence.sizes[0] == 1 or not sequence.strides[0]:
+            return self._still_window(first)
+        low, high = bounds(first.region)
+        window = self._shown(flat(first.node, low, high - low), sequence.strides[0])
+        return Operand(window, first.offset - low, first.sizes, first.strides)
+
+    def _shown(self, first: Operand, step: int) -> Window:
+        if (first, step) not in self._windows:
+            self._windows[first, step] = Window(first, step, self.values)
+        return self._windows[first, step]
+
+    def carry(self, port: Port, next_value: Node, result: Result) -> None:
+        """Has `port` hold the output `next_value` of the trip before, and `result` the last."""
+        self.slots.append(Slot(port, result.whole, follows=next_value, initial=port.first))
+        self.results.append(result)
+        if not any(slot.node is next_value for slot in self.slots):
+            self.results.append(Result(result.dtype, result.count))
+            self.slots.append(Slot(next_value, self.results[-1].whole, follows=port))
+
+    def finish(self) -> Trace:
+        """Also gives slots to the windows that are read."""
+        read = {operand.node for node in self.nodes for operand in node.operands}
+        read.update(write.source.node for write in self.writes)
+        self.slots += [Slot(w, w.first, w.step) for w in self._windows.values() if w in read]
+        return Trace(self.nodes, self.outputs, self.writes)
+
+
+def is_hoisted(operand: Operand) -> bool:
+    """Whether its values in every trip are at hand before the loop starts."""
+    return isinstance(operand.node, (Window, Constant))
+
+
+def in_first_trip(operand: Operand) -> Operand:
+    if not isinstance(operand.node, Window):
+        return operand
+    return operand.node.first.viewed(operand.sizes, operand.strides, operand.offset)
+
+
+def _step(operand: Operand) -> int:
+    return operand.node.step if isinstance(operand.node, Window) else 0
+
+
+def _operands(args: list[Any]) -> Iterator[Operand]:
+    for arg in args:
+        if isinstance(arg, list):
+            yield from _operands(arg)
+        elif isinstance(arg, Operand):
+            yield arg
+
+
+def _mapped(function: Callable[[Operand], Operand], arg: Any) -> Any:
+    if isinstance(arg, list):
+        return [_mapped(function, item) for item in arg]
+    return function(arg) if isinstance(arg, Operand) else arg

@@ -1,0 +1,158 @@
+"""Storages from outside a loop that its body writes to.
+
+The loop works on its own copy of the span that it touches. Afterwards, the places that it wrote
+are written to the storage in the ordinary way, so a recording that is given up has changed nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from relight.native.recording.rolling.affine import Movement, affine
+from relight.native.recording.rolling.regions import bounds, covered, laid_out, overlap, swept
+from relight.native.recording.tracer import TracedStorage, storage_of
+from relight.native.repetition import Port, Result, Slot, flat
+from relight.native.trace import Node, Operand, Region, Write, compose
+from relight.tensor.core import Tensor
+from relight.tensor.layout import is_dense
+from relight.tensor.primitive import UntraceableError
+
+if TYPE_CHECKING:
+    from relight.native.recording.rolling.body import Body
+
+
+class Access(NamedTuple):
+    """A view in the first trip, its step in this loop, and how outer loops move it."""
+
+    region: Region
+    step: int
+    movement: Movement
+    is_write: bool
+
+
+class Span(NamedTuple):
+    low: int
+    high: int
+    movement: Movement
+    moves: bool
+
+    @staticmethod
+    def of(accesses: Sequence[Access], count: int) -> Span:
+        movement = accesses[0].movement
+        if any(access.movement != movement for access in accesses):
+            raise UntraceableError("outer loops move its views of a written tensor apart")
+        lows, highs = zip(*(bounds(swept(each.region, count, each.step)) for each in accesses))
+        return Span(min(lows), max(highs), movement, any(access.step for access in accesses))
+
+    def holds(self, access: Access, count: int) -> bool:
+        low, high = bounds(swept(access.region, count, access.step))
+        fits = access.movement == self.movement and (self.moves or not access.step)
+        return fits and self.low <= low and high <= self.high
+
+
+class Overwritten:
+    """Regions count from the start of the span. `result` holds the span after the last trip."""
+
+    def __init__(self, body: Body, storage: TracedStorage, span: Span) -> None:
+        self.span = span
+        self._body = body
+        dtype, count = storage.content.dtype, span.high - span.low
+        self._outside = Tensor(storage, dtype, (count,), (1,), affine(span.low, span.movement))
+        self.result = Result(dtype, count)
+        self._written: dict[Region, None] = {}
+
+    def _initial(self) -> Operand:
+        outer = self._body.outer
+        return laid_out(outer, outer.operand(self._outside), (1,))
+
+    def read(self, region: Region, step: int) -> Operand:
+        raise NotImplementedError
+
+    def write(self, region: Region, step: int, values: Operand) -> None:
+        self._written[covered(swept(region, self._body.trips.count, step))] = None
+
+    def close(self) -> None:
+        """Gives the body its slots."""
+        raise NotImplementedError
+
+    def write_back(self, final: Node) -> None:
+        outer = self._body.outer
+        for offset, sizes, strides in self._written:
+            target = self._outside.view(sizes, strides, offset)
+            outer.write(target, outer.stand_in(Operand(final, offset, sizes, strides)))
+
+
+class Carried(Overwritten):
+    """Touched at the same places in each trip, so it is carried like any value."""
+
+    def __init__(self, body: Body, storage: TracedStorage, span: Span) -> None:
+        super().__init__(body, storage, span)
+        self._port = Port(self._initial(), body.values)
+        self._inside = body.stand_in(self._port.whole)
+
+    def _view(self, region: Region) -> Tensor:
+        return self._inside.view(region.sizes, region.strides, region.offset)
+
+    def read(self, region: Region, step: int) -> Operand:
+        return self._body.operand(self._view(region))
+
+    def write(self, region: Region, step: int, values: Operand) -> None:
+        super().write(region, step, values)
+        self._body.write(self._view(region), self._body.stand_in(values))
+
+    def close(self) -> None:
+        self._body.carry(self._port, self._body.output(storage_of(self._inside)), self.result)
+
+
+class Table(Overwritten):
+    """Touched at places that move, so it is updated in place at the end of each trip."""
+
+    def __init__(self, body: Body, storage: TracedStorage, span: Span) -> None:
+        super().__init__(body, storage, span)
+        # Needed only if the body reads the table.
+        self._start: Operand | None = None
+        self._pending: dict[tuple[Region, int], Operand] = {}
+
+    def _window(self, region: Region, step: int) -> Operand:
+        low, high = bounds(region)
+        first = (self._start or self.result.whole).viewed((high - low,), (1,), low)
+        port = Port(first, self._body.values)
+        self._body.slots.append(Slot(port, flat(self.result, low, port.count), step))
+        return Operand(port, region.offset - low, region.sizes, region.strides)
+
+    def read(self, region: Region, step: int) -> Operand:
+        for (written, its_step), values in reversed(self._pending.items()):
+            if its_step == step and (found := _part(region, written, values)):
+                return found
+            if its_step != step or overlap(region, written):
+                raise UntraceableError("it reads across what the same trip has written")
+        self._start = self._start or self._initial()
+        return self._window(region, step)
+
+    def write(self, region: Region, step: int, values: Operand) -> None:
+        super().write(region, step, values)
+        self._pending.pop((region, step), None)
+        self._pending[region, step] = values
+
+    def close(self) -> None:
+        body = self._body
+        body.results.append(self.result)
+        for (region, step), values in self._pending.items():
+            # A port may be a window on a table, which an earlier write could change.
+            staged = body.copy(values, None) if type(values.node) is Port else values
+            body.writes.append(Write(self._window(region, step), staged))
+        if self._start:
+            whole = Port(self._start, body.values)
+            body.slots.append(Slot(whole, self.result.whole, initial=self._start))
+
+
+def _part(region: Region, written: Region, values: Operand) -> Operand | None:
+    """What `region` holds, if all of it lies in `written`."""
+    if region == written:
+        return values
+    (low, high), (start, end) = bounds(region), bounds(written)
+    if not (start <= low and high <= end and is_dense(written.sizes, written.strides)):
+        return None
+    within = region._replace(offset=region.offset - start)
+    return compose(within, written.sizes, written.strides, values)

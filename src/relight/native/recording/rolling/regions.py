@@ -1,0 +1,59 @@
+"""Arithmetic on the places that a view covers, in one trip of a loop and in all."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from relight.native.recording.tracer import Tracer
+from relight.native.repetition import flat
+from relight.native.trace import Assemble, Map, Operand, Region
+from relight.tensor.core import Array
+from relight.tensor.layout import Dims, extent, is_dense, same_places
+
+
+def bounds(region: Region) -> tuple[int, int]:
+    """The lowest place, and the one after the highest."""
+    low = region.offset + sum((n - 1) * s for n, s in zip(region.sizes, region.strides) if s < 0)
+    return low, low + extent(region.sizes, region.strides)
+
+
+def swept(region: Region, count: int, step: int) -> Region:
+    """With a leading dimension for the trips."""
+    return Region(region.offset, (count, *region.sizes), (step, *region.strides))
+
+
+def covered(region: Region) -> Region:
+    """The same places, with positive strides only."""
+    kept = [(size, abs(stride)) for size, stride in zip(region.sizes, region.strides) if stride]
+    return Region(bounds(region)[0], tuple(n for n, _ in kept), tuple(s for _, s in kept))
+
+
+def places(region: Region) -> Array:
+    """The offset of each element."""
+    result = np.full(region.sizes, region.offset, np.int64)
+    for line, stride in zip(np.indices(region.sizes, sparse=True), region.strides):
+        result += line * int(stride)
+    return result
+
+
+def overlap(first: Region, second: Region) -> bool:
+    (low, high), (other_low, other_high) = bounds(first), bounds(second)
+    if high <= other_low or other_high <= low:
+        return False
+    return bool(np.isin(places(first), places(second)).any())
+
+
+def copied_as(tracer: Tracer, values: Operand, strides: Dims) -> Operand:
+    """A new buffer that holds `values` at these strides, which may leave gaps."""
+    if is_dense(values.sizes, strides):
+        return flat(tracer.append(Map(None, values.dtype, strides, [values])).node)
+    sizes = tuple(size if stride else 1 for size, stride in zip(values.sizes, strides))
+    piece = Region(0, sizes, strides), values.viewed(sizes, values.strides)
+    return tracer.append(Assemble((extent(sizes, strides),), (1,), [piece]))
+
+
+def laid_out(tracer: Tracer, values: Operand, strides: Dims) -> Operand:
+    """A run of some buffer that holds `values` at these strides."""
+    if same_places(values.sizes, values.strides, strides):
+        return flat(values.node, values.offset, extent(values.sizes, strides))
+    return copied_as(tracer, values, strides)

@@ -1,0 +1,144 @@
+"""The trace nodes of a loop whose body is recorded once.
+
+The body is a trace of its own. All that it shares with the trace around it are constants and
+*slots*: buffers whose place is worked out anew for each trip. That one rule gives a sequence that
+is read piece by piece, a stack of results, and two buffers that take turns holding a carried value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from relight.native.trace import Check, Constant, Leaf, Node, Operand, Trace, evaluate
+from relight.tensor.core import Array
+from relight.tensor.dtypes import UINT8, DType
+
+_WIDEST_ELEMENT = 8
+
+
+class FailedCheckError(Exception):
+    """A later trip takes another course than the one that was recorded."""
+
+
+def flat(node: Node, start: int = 0, count: int | None = None) -> Operand:
+    """A run of the node's buffer, by default all of it."""
+    return Operand(node, start, (node.count if count is None else count,), (1,))
+
+
+class Port(Leaf):
+    """A buffer that a body reads. In the first trip it holds `first`, a run of an outer buffer."""
+
+    name = "port"
+
+    def __init__(self, first: Operand, known: dict[Node, Array]) -> None:
+        Node.__init__(self, first.dtype, first.sizes, None)
+        self.first = first
+        self._known = known
+
+    @property
+    def data(self) -> Array:  # type: ignore[override]
+        return self.first.within(evaluate(self.first.node, self._known))
+
+
+class Window(Port):
+    """Shows an outer buffer that the loop leaves alone, `step` elements further on in each trip."""
+
+    def __init__(self, first: Operand, step: int, known: dict[Node, Array]) -> None:
+        super().__init__(first, known)
+        self.step = step
+
+
+class Result(Node):
+    """A buffer that a loop fills. It gets its one operand, that loop, when the loop is made."""
+
+    name = "loop"
+
+    def __init__(self, dtype: DType, count: int) -> None:
+        super().__init__(dtype, (count,), None)
+        self.first_byte = 0
+
+    def compute(self, *arrays: Array) -> Any:
+        end = self.first_byte + self.count * self.dtype.size
+        return arrays[0][self.first_byte : end].view(self.dtype.numpy)
+
+
+class Slot(NamedTuple):
+    """Where the buffer of `node` lies: in the first trip, at `home`.
+
+    In each later trip it lies `step` elements on from where `follows`, or else itself, lay in the
+    trip before. One that follows another is copied back home after the last trip, if it has an
+    `initial` value, which is copied there before the first.
+    """
+
+    node: Node
+    home: Operand
+    step: int = 0
+    follows: Node | None = None
+    initial: Operand | None = None
+
+    @property
+    def returns_home(self) -> bool:
+        return self.follows is not None and self.initial is not None
+
+
+class Loop(Node):
+    """Only NumPy uses its own buffer, in which the bytes of all its results lie end to end."""
+
+    name = "loop"
+
+    def __init__(
+        self, trips: int, body: Trace, slots: Sequence[Slot], results: Sequence[Result]
+    ) -> None:
+        size = 0
+        for result in results:
+            result.first_byte = size
+            size += result.count * result.dtype.size
+            size += -size % _WIDEST_ELEMENT
+        places = [place for slot in slots for place in (slot.home, slot.initial) if place]
+        read = dict.fromkeys(place.node for place in places if place.node not in results)
+        super().__init__(UINT8, (size + 1,), None, [flat(node) for node in read])
+        self.trips = trips
+        self.body = body
+        self.slots = slots
+        self.results = results
+
+    def fill(self, data: Array, arrays: Sequence[Array]) -> None:
+        buffers = {operand.node: array for operand, array in zip(self.operands, arrays)}
+        buffers |= {result: result.compute(data) for result in self.results}
+        homes = {slot.node: (slot.home.node, slot.home.offset) for slot in self.slots}
+
+        def located(places: dict[Node, tuple[Node, int]]) -> dict[Node, Array]:
+            return {n: buffers[outer][start:][: n.count] for n, (outer, start) in places.items()}
+
+        at_home, places = located(homes), homes
+        for slot in self.slots:
+            if slot.initial:
+                at_home[slot.node][...] = slot.initial.within(buffers[slot.initial.node])
+        for _ in range(self.trips):
+            self._run_trip(located(places))
+            followed = [places[slot.follows or slot.node] for slot in self.slots]
+            places = {
+                slot.node: (outer, start + slot.step)
+                for slot, (outer, start) in zip(self.slots, followed)
+            }
+        at_end = located(places)
+        for slot in self.slots:
+            if slot.returns_home:
+                at_home[slot.node][...] = at_end[slot.node]
+
+    def _run_trip(self, known: dict[Node, Array]) -> None:
+        def values(operand: Operand) -> Array:
+            node = operand.node
+            return operand.within(node.data if isinstance(node, Constant) else known[node])
+
+        for node in self.body.nodes:
+            arrays = [values(operand) for operand in node.operands]
+            if not isinstance(node, Check):
+                node.fill(known.setdefault(node, np.empty(node.count, node.dtype.numpy)), arrays)
+            elif not arrays[0].all():
+                raise FailedCheckError
+        for target, source in self.body.writes:
+            values(target)[...] = values(source)
