@@ -24,6 +24,8 @@ from relight.values.capsules import CustomClass
 from relight.values.objects import Device, EnumMember, Object
 
 _OWN_CLASSES = {types.BOOL: bool, types.INT: int, types.FLOAT: float, types.STR: str}
+_OWN_TYPES = {class_: type_ for type_, class_ in _OWN_CLASSES.items()}
+_INTS = range(-1 << 63, 1 << 63)
 
 
 class Handle:
@@ -72,7 +74,19 @@ class Importer:
         try:
             return self._convert(value, type_, name)
         except _MismatchError as mismatch:
-            raise program_error(mismatch.builtin, f"{self._context}: {mismatch}") from None
+            raise self._reworded(mismatch) from None
+
+    def convert_all(self, values: Sequence[Any], formals: Sequence[Argument]) -> tuple[Any, ...]:
+        converted = []
+        try:
+            for value, formal in zip(values, formals):
+                converted.append(self._convert(value, formal.type, formal.name))
+        except _MismatchError as mismatch:
+            raise self._reworded(mismatch) from None
+        return tuple(converted)
+
+    def _reworded(self, mismatch: _MismatchError) -> Exception:
+        return program_error(mismatch.builtin, f"{self._context}: {mismatch}")
 
     def recognise(self, array: Array, tensor: Tensor) -> None:
         """Says that `array`, if it comes back, is `tensor` itself."""
@@ -100,10 +114,10 @@ class Importer:
                 array[...] = copy.array
 
     def _convert(self, value: Any, type_: Type, path: str) -> Any:
-        if _are_ready((value,), type_):
-            return value
         if type_ is types.TENSOR and isinstance(value, (np.ndarray, np.generic)):
             return self._tensor(value, path)
+        if _OWN_TYPES.get(type(value)) is type_ and (type_ is not types.INT or value in _INTS):
+            return value
         if isinstance(type_, UnionType):
             return self._alternative(value, type_, path)
         if isinstance(type_, ListType) and isinstance(value, (list, tuple)):
@@ -144,18 +158,17 @@ class Importer:
         return _scalar(value, type_, path)
 
     def _tensor(self, value: Any, path: str) -> Tensor:
-        if id(value) not in self._tensors:
-            if type(value).__name__ == "MaskedArray":
-                raise _MismatchError(path, "is a masked array; fill it first, with `.filled()`")
-            array = np.asarray(value)
-            try:
-                tensor = None if self._copies else interop.share(array)
-                if tensor is None:
-                    tensor = self._copy(array)
-            except ExecutionError as fault:
-                raise _MismatchError(path, f"cannot be a tensor: {fault}") from None
-            self._tensors[id(value)] = value, tensor
-        return self._tensors[id(value)][1]
+        if known := self._tensors.get(id(value)):
+            return known[1]
+        if type(value) is not np.ndarray and type(value).__name__ == "MaskedArray":
+            raise _MismatchError(path, "is a masked array; fill it first, with `.filled()`")
+        array = np.asarray(value)
+        try:
+            tensor = (None if self._copies else interop.share(array)) or self._copy(array)
+        except ExecutionError as fault:
+            raise _MismatchError(path, f"cannot be a tensor: {fault}") from None
+        self._tensors[id(value)] = value, tensor
+        return tensor
 
     def _copy(self, array: Array) -> Tensor:
         tensor = interop.copy_of(array)
@@ -166,8 +179,8 @@ class Importer:
         return tensor
 
     def _alternative(self, value: Any, type_: UnionType, path: str) -> Any:
-        if value is not None and (inner := type_.optional_of()):
-            return self._convert(value, inner, path)
+        if inner := type_.optional_of():
+            return None if value is None else self._convert(value, inner, path)
         # The value's own kind comes first, so that an int stays one where a float would do too.
         natural = _natural_type(value)
         for part in sorted(
@@ -198,10 +211,12 @@ def _are_ready(values: Sequence[Any], type_: Type) -> bool:
     kind = _OWN_CLASSES.get(type_) if isinstance(type_, types.Atom) else None
     if kind is None or not {kind}.issuperset(map(type, values)):
         return False
-    return kind is not int or not values or (min(values) >= -1 << 63 and max(values) < 1 << 63)
+    return kind is not int or not values or (min(values) in _INTS and max(values) in _INTS)
 
 
 def _natural_type(value: Any) -> Type:
+    if known := _OWN_TYPES.get(type(value)):
+        return known
     if isinstance(value, tuple):
         return TupleType(*[types.ANY] * len(value))
     kinds: list[tuple[Any, Type]] = [
@@ -225,7 +240,7 @@ def _scalar(value: Any, type_: Type, path: str) -> Any:
     if type_ is types.NUMBER and natural in (types.BOOL, types.INT, types.FLOAT, types.COMPLEX):
         type_ = natural
     if type_ is types.INT and natural in (types.INT, types.BOOL):
-        if not -1 << 63 <= int(value) < 1 << 63:
+        if int(value) not in _INTS:
             raise _MismatchError(path, "does not fit in a 64-bit int", OverflowError)
         return int(value)
     if type_ is types.FLOAT and natural in (types.FLOAT, types.INT):

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from relight.api.arguments import Importer, bind
 from relight.api.rehearsals import profile_call, warm_up
 from relight.archive.needs import listing_needs
+from relight.errors import ExecutionError
 from relight.interpreter.engine import as_program
 from relight.interpreter.tasks import SERIAL
 from relight.ir.function import Function
 from relight.ir.graph import Graph
 from relight.ir.printer import print_graph
 from relight.native.dispatch import MISS
+from relight.types.schema import Argument
+from relight.types.structural import Type
 from relight.values.objects import Object
 
 if TYPE_CHECKING:
@@ -29,6 +33,7 @@ class ScriptMethod:
 
     def __init__(self, function: Function, receiver: Object, model: Model) -> None:
         self._function = function
+        self._name = function.display_name
         self._model = model
         self._dispatcher = model.engine.dispatcher(function, receiver)
         self._entries = self._dispatcher.entries
@@ -42,6 +47,14 @@ class ScriptMethod:
                     return result
         return self._call(args, keywords)
 
+    @functools.cached_property
+    def _formals(self) -> tuple[Argument, ...]:
+        return self._function.schema.arguments[1:]
+
+    @functools.cached_property
+    def _result_type(self) -> Type:
+        return self._function.schema.result
+
     def _call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
         """For arguments that no plan takes as they are."""
         if self._entries and (completed := self._completed(args, keywords)):
@@ -54,7 +67,7 @@ class ScriptMethod:
     def _completed(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
         """Every argument by position, if keywords and simple defaults are all that is missing."""
         rest, used = [], 0
-        for formal in self._function.schema.arguments[1 + len(args) :]:
+        for formal in self._formals[len(args) :]:
             if formal.name in keywords:
                 rest.append(keywords[formal.name])
                 used += 1
@@ -65,21 +78,26 @@ class ScriptMethod:
         return (*args, *rest) if rest and used == len(keywords) else ()
 
     def _convert_and_call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
-        importer = Importer(self._function.display_name)
+        importer = Importer(self._name)
         values = self._import(importer, args, keywords)
-        if importer.needs_write_back:
+        if needs_write_back := importer.needs_write_back:
             SERIAL.set(True)
         try:
+            return self._model.exporter.export(self._dispatcher.call(values), self._result_type)
+        except ExecutionError:
             with listing_needs(self._function):
-                return self._export(self._dispatcher.call(values))
+                raise
         finally:
-            importer.write_back()
+            if needs_write_back:
+                importer.write_back()
 
     def _import(
         self, importer: Importer, args: tuple[Any, ...], keywords: Mapping[str, Any]
     ) -> tuple[Any, ...]:
-        formals = self._function.schema.arguments[1:]
-        given = bind(self._function.display_name, formals, args, keywords)
+        formals = self._formals
+        if not keywords and len(args) == len(formals) and not (args and formals[-1].keyword_only):
+            return importer.convert_all(args, formals)
+        given = bind(self._name, formals, args, keywords)
         return tuple(
             importer.convert(given[formal.name], formal.type, formal.name)
             if formal.name in given
@@ -88,14 +106,14 @@ class ScriptMethod:
         )
 
     def _export(self, result: Any) -> Any:
-        return self._model.exporter.export(result, self._function.schema.result)
+        return self._model.exporter.export(result, self._result_type)
 
     def warmup(self, *args: Any, **keywords: Any) -> None:
         """Compiles now what calls like this one need. Leaves the state and the arguments alone."""
         as_program(self._warm_up, args, keywords)
 
     def _warm_up(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
-        values = self._import(Importer(self._function.display_name), args, keywords)
+        values = self._import(Importer(self._name), args, keywords)
         with listing_needs(self._function):
             warm_up(self._model.engine, self._dispatcher, self._model.constants, values)
 
@@ -106,7 +124,7 @@ class ScriptMethod:
     def _explain(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Explanation:
         from relight.native.explanation import explain
 
-        values = self._import(Importer(self._function.display_name), args, keywords)
+        values = self._import(Importer(self._name), args, keywords)
         return explain(self._dispatcher, self._model.engine.mode, values)
 
     def profile(self, *args: Any, **keywords: Any) -> Profile:
@@ -114,7 +132,7 @@ class ScriptMethod:
         return as_program(self._profile, args, keywords)
 
     def _profile(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Profile:
-        values = self._import(Importer(self._function.display_name), args, keywords)
+        values = self._import(Importer(self._name), args, keywords)
         with listing_needs(self._function):
             return profile_call(self._model.engine, self._dispatcher, self._model.constants, values)
 

@@ -31,6 +31,8 @@ from relight.values.conformance import conforms
 from relight.values.futures import Future
 from relight.values.objects import UNINITIALIZED, Device, EnumMember, Object
 
+_PLAIN = frozenset((type(None), bool, int, float, str))
+
 
 def enum_class(type_: EnumType) -> Any:
     make: Any = enum.Enum
@@ -49,11 +51,13 @@ class Exporter:
     ) -> Any:
         if isinstance(value, Tensor):
             return to_array(value)
+        if type(value) in _PLAIN:
+            return value
         if isinstance(type_, UnionType):
             type_ = next((part for part in type_.parts if conforms(value, part)), ANY)
         if isinstance(value, tuple):
             parts = type_.parts if isinstance(type_, TupleType) else (ANY,) * len(value)
-            items = tuple(self.export(item, part, to_array) for item, part in zip(value, parts))
+            items = tuple([self.export(item, part, to_array) for item, part in zip(value, parts)])
             return self._tuple_class(type_)(items) if isinstance(type_, NamedTupleType) else items
         if isinstance(value, list):
             element = type_.element if isinstance(type_, ListType) else ANY

@@ -16,6 +16,11 @@ from relight.ir.function import Function
 
 T = TypeVar("T")
 
+# NumPy keeps its error state in the context. To set that directly costs a tenth of `np.errstate`.
+_context = contextvars.Context()
+_context.run(np.seterr, all="ignore")
+_QUIET_NUMPY = tuple(_context.items())
+
 
 class PythonEngine:
     """With a `link`, calls between functions go wherever that says."""
@@ -54,8 +59,9 @@ def as_program(action: Callable[..., T], *args: Any) -> T:
 
 
 def _without_float_warnings(action: Callable[..., T], args: tuple[Any, ...]) -> T:
-    with np.errstate(all="ignore"):
-        return action(*args)
+    for variable, value in _QUIET_NUMPY:
+        variable.set(value)
+    return action(*args)
 
 
 def _model_frames(error: BaseException) -> list[Frame]:
