@@ -10,7 +10,7 @@ import shrinking_loops as loops
 from support import RNG, check, floats, load
 
 import relight
-from relight.interpreter import view_shortcuts
+from relight.interpreter import shortcuts
 from relight.interpreter.engine import PythonEngine, as_program
 from relight.interpreter.stretches import sites
 from relight.tensor import interop
@@ -167,7 +167,7 @@ def test_random_stretches_do_what_their_operators_do(seed, hot):
         source = random_source(rng)
         function = load(source, "python").forward._function
         with (
-            mock.patch.dict(view_shortcuts.SHORTCUTS, clear=True),
+            mock.patch.dict(shortcuts.SHORTCUTS, clear=True),
             mock.patch("relight.interpreter.codegen.divided", lambda block: block.nodes),
         ):
             plain = PythonEngine().compiled(function)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relight.interpreter import structure
+from relight.interpreter.shortcuts import SHORTCUTS
 from relight.interpreter.templates import may_overflow, may_wrap, template_of
-from relight.interpreter.view_shortcuts import SHORTCUTS
 from relight.interpreter.writer import FunctionWriter, tuple_display
 from relight.ir import kinds
 from relight.ir.graph import Node

@@ -38,9 +38,11 @@ def cat(tensors: list[Tensor], dim: int) -> Tensor:
     if not parts:
         return full(Form(dtype, (0,)), 0)
     first = parts[0]
-    dim = wrap_dim(dim, first.ndim)
-    for part in parts:
-        if part.ndim != first.ndim or without(part.sizes, dim) != without(first.sizes, dim):
+    rank = len(first.sizes)
+    dim = wrap_dim(dim, rank)
+    others = without(first.sizes, dim)
+    for part in parts[1:]:
+        if len(part.sizes) != rank or without(part.sizes, dim) != others:
             raise runtime_error(
                 f"cat: shapes {list(first.sizes)} and {list(part.sizes)} must match "
                 f"except in dimension {dim}"
@@ -49,7 +51,7 @@ def cat(tensors: list[Tensor], dim: int) -> Tensor:
 
 
 def _join(parts: list[Tensor], dim: int) -> Tensor:
-    if not all(is_channels_last(part.sizes, part.strides) for part in parts):
+    if parts[0].ndim < 4 or not all(is_channels_last(part.sizes, part.strides) for part in parts):
         return concatenate(parts, dim, None)
     sizes = replaced(parts[0].sizes, dim, sum(part.sizes[dim] for part in parts))
     return concatenate(parts, dim, channels_last_strides(sizes))

@@ -58,8 +58,12 @@ def promoted(formula: Callable[..., Tensor], *operands: Operand, floating: bool 
     if floating and not dtype.is_inexact:
         dtype = FLOAT32
     work = dtype.computed_as
-    ready = [cast_operand(cast(o, dtype) if isinstance(o, Tensor) else o, work) for o in operands]
-    if not any(isinstance(operand, Tensor) for operand in ready):
+    ready, has_tensor = [], False
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            has_tensor, operand = True, cast(operand, dtype)
+        ready.append(cast_operand(operand, work))
+    if not has_tensor:
         ready[-1] = as_tensor(ready[-1], work)
     result = formula(*ready)
     return result if result.dtype is BOOL else cast(result, dtype)
@@ -98,6 +102,8 @@ def floating(function: Callable[P, R], takes_complex: bool = False) -> Callable[
     def checked(*args: P.args, **keywords: P.kwargs) -> R:
         first = args[0]
         assert isinstance(first, Tensor)
+        if first.dtype is FLOAT32:
+            return function(*args, **keywords)
         if first.dtype.is_complex and not takes_complex:
             raise unsupported(f"{function.__name__.strip('_')} of complex tensors")
         if not first.dtype.is_inexact:
@@ -118,12 +124,11 @@ def _recast(value: Any, old: DType, new: DType) -> Any:
 
 
 def require_same_dtype(operation: str, **tensors: Tensor | None) -> None:
-    (first_name, first), *others = tensors.items()
-    assert first is not None
-    for name, other in others:
-        if other is not None and other.dtype is not first.dtype:
+    dtype = None
+    for name, tensor in tensors.items():
+        if tensor is not None and tensor.dtype is not (dtype := dtype or tensor.dtype):
             raise runtime_error(
-                f"{operation}: `{first_name}` is {first.dtype} but `{name}` is {other.dtype}; "
+                f"{operation}: `{next(iter(tensors))}` is {dtype} but `{name}` is {tensor.dtype}; "
                 "they must have the same dtype"
             )
 
@@ -142,7 +147,7 @@ def require_shape(operation: str, name: str, tensor: Tensor | None, sizes: Dims)
 
 
 def require_rank(operation: str, name: str, tensor: Tensor, *ranks: int) -> None:
-    if tensor.ndim not in ranks:
+    if len(tensor.sizes) not in ranks:
         expected = " or ".join(map(str, ranks))
         raise runtime_error(
             f"{operation}: `{name}` has shape {list(tensor.sizes)}, expected {expected} dimensions"

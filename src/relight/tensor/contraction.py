@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from math import prod
-from typing import Any
+from operator import mul
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from relight.errors import runtime_error
-from relight.tensor.core import Array, Tensor
-from relight.tensor.layout import Dims, broadcast_sizes, channels_last_strides, is_channels_last
+from relight.tensor.core import Tensor, strided_array
+from relight.tensor.layout import (
+    Dims,
+    broadcast_sizes,
+    channels_last_strides,
+    contiguous_strides,
+    is_channels_last,
+)
 from relight.tensor.primitive import Form, primitive
 
 
@@ -27,6 +35,18 @@ def matmul(left: Tensor, right: Tensor, bias: Tensor | None) -> Any:
     return result
 
 
+def _positions(input: Dims, weight: Dims, stride: Dims, padding: Dims, dilation: Dims) -> list[int]:
+    positions = []
+    for size, taps, step, margin, gap in zip(input[2:], weight[2:], stride, padding, dilation):
+        slack = size + 2 * margin - (taps - 1) * gap - 1
+        if slack < 0:
+            padded = [size + 2 * margin for size, margin in zip(input[2:], padding)]
+            reach = [(taps - 1) * gap + 1 for taps, gap in zip(weight[2:], dilation)]
+            raise runtime_error(f"the padded input {padded} is smaller than the kernel {reach}")
+        positions.append(slack // step + 1)
+    return positions
+
+
 def _convolution_rule(
     input: Tensor,
     weight: Tensor,
@@ -36,13 +56,11 @@ def _convolution_rule(
     dilation: Dims,
     groups: int,
 ) -> Form:
-    padded = [size + 2 * margin for size, margin in zip(input.sizes[2:], padding)]
-    reach = [(size - 1) * gap + 1 for size, gap in zip(weight.sizes[2:], dilation)]
-    if any(size < needed for size, needed in zip(padded, reach)):
-        raise runtime_error(f"the padded input {padded} is smaller than the kernel {reach}")
-    positions = [(size - needed) // step + 1 for size, needed, step in zip(padded, reach, stride)]
+    positions = _positions(input.sizes, weight.sizes, stride, padding, dilation)
     sizes = (input.sizes[0], weight.sizes[0], *positions)
-    keeps_channels_last = any(is_channels_last(t.sizes, t.strides) for t in (input, weight))
+    keeps_channels_last = is_channels_last(input.sizes, input.strides) or is_channels_last(
+        weight.sizes, weight.strides
+    )
     return Form(input.dtype, sizes, channels_last_strides(sizes) if keeps_channels_last else None)
 
 
@@ -57,35 +75,49 @@ def convolution(
     groups: int,
 ) -> Any:
     """`[batch, channels, *space]` with `[outputs, channels / groups, *kernel]`; zero padding."""
-    sizes = _convolution_rule(input, weight, bias, stride, padding, dilation, groups).sizes
-    batch, outputs, *positions = sizes
-    padded = _zero_padded(input.array, padding)
-    steps = padded.strides[2:]
-    windows = np.ndarray(
-        (batch, input.sizes[1], *weight.sizes[2:], *positions),
-        padded.dtype,
-        padded,
-        0,
-        (
-            *padded.strides[:2],
-            *(step * gap for step, gap in zip(steps, dilation)),
-            *(step * jump for step, jump in zip(steps, stride)),
-        ),
-    )
-    depth = prod(weight.sizes[1:])
-    columns = np.ascontiguousarray(windows).reshape(batch, groups, depth, prod(positions))
-    filters = weight.array.reshape(groups, outputs // groups, depth)
-    result = np.matmul(filters, columns).reshape(sizes)
+    at = _geometry(input.sizes, weight.sizes, stride, padding, dilation, groups)
+    if at.inside:
+        padded = np.zeros(at.padded, input.dtype.numpy)
+        padded[at.inside] = input.array
+    else:
+        padded = np.ascontiguousarray(input.array)
+    windows = strided_array(padded, input.dtype, at.windows, at.window_strides, 0)
+    columns = np.ascontiguousarray(windows).reshape(at.columns)
+    result = np.matmul(weight.array.reshape(at.filters), columns).reshape(at.result)
     if bias is not None:
-        result += bias.array.reshape(outputs, *[1] * len(positions))
+        result += bias.array.reshape(at.bias)
     return result
 
 
-def _zero_padded(values: Array, padding: Dims) -> Array:
-    if not any(padding):
-        return np.ascontiguousarray(values)
-    space = list(zip(values.shape[2:], padding))
-    padded = np.zeros((*values.shape[:2], *(n + 2 * margin for n, margin in space)), values.dtype)
-    inside = [slice(None)] * 2 + [slice(margin, margin + n) for n, margin in space]
-    padded[tuple(inside)] = values
-    return padded
+class _Geometry(NamedTuple):
+    """The shapes by which a convolution becomes one product. `inside` is empty with no padding."""
+
+    padded: Dims
+    inside: tuple[Any, ...]
+    windows: Dims
+    window_strides: Dims
+    filters: Dims
+    columns: Dims
+    result: Dims
+    bias: Dims
+
+
+@functools.lru_cache(maxsize=1024)
+def _geometry(
+    input: Dims, weight: Dims, stride: Dims, padding: Dims, dilation: Dims, groups: int
+) -> _Geometry:
+    (batch, channels, *space), (outputs, _, *kernel) = input, weight
+    positions = _positions(input, weight, stride, padding, dilation)
+    padded = (batch, channels, *(size + 2 * margin for size, margin in zip(space, padding)))
+    inside = [slice(margin, margin + size) for size, margin in zip(space, padding)]
+    steps = contiguous_strides(padded)
+    return _Geometry(
+        padded,
+        (..., *inside) if any(padding) else (),
+        (batch, channels, *kernel, *positions),
+        (*steps[:2], *map(mul, steps[2:], dilation), *map(mul, steps[2:], stride)),
+        (groups, outputs // groups, prod(weight[1:])),
+        (batch, groups, prod(weight[1:]), prod(positions)),
+        (batch, outputs, *positions),
+        (outputs, *[1] * len(space)),
+    )

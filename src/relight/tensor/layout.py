@@ -36,7 +36,8 @@ def same_places(sizes: Dims, strides: Dims, other: Dims) -> bool:
 
 
 def is_contiguous(sizes: Dims, strides: Dims) -> bool:
-    return same_places(sizes, strides, contiguous_strides(sizes))
+    wanted = contiguous_strides(sizes)
+    return strides == wanted or same_places(sizes, strides, wanted)
 
 
 def channels_last_strides(sizes: Dims) -> Dims:
@@ -52,7 +53,7 @@ def is_channels_last(sizes: Dims, strides: Dims) -> bool:
 
 def is_dense(sizes: Dims, strides: Dims) -> bool:
     """Whether the elements fill a run of memory, each place once, in any order of dimensions."""
-    order = sorted(range(len(sizes)), key=lambda dim: -strides[dim])
+    order = sorted(range(len(sizes)), key=strides.__getitem__, reverse=True)
     return same_places(sizes, strides, strides_in_order(sizes, order))
 
 
@@ -130,7 +131,7 @@ def reshaped_strides(sizes: Dims, strides: Dims, target: Dims) -> Dims | None:
     """Strides that show the same elements in the shape `target`, if there are any."""
     if is_contiguous(sizes, strides):
         return contiguous_strides(target)
-    runs, (run_strides,) = coalesce(sizes, [strides])
+    runs, run_strides = _runs(sizes, strides)
     result: list[int] = []
     remaining, step = 1, 1
     for size in reversed(target):
@@ -143,10 +144,28 @@ def reshaped_strides(sizes: Dims, strides: Dims, target: Dims) -> Dims | None:
     return tuple(reversed(result))
 
 
+def _runs(sizes: Sequence[int], strides: Sequence[int]) -> tuple[list[int], list[int]]:
+    """`coalesce` for one operand, which is much the commonest case."""
+    runs: list[int] = []
+    steps: list[int] = []
+    for size, stride in zip(sizes, strides):
+        if size == 1:
+            continue
+        if runs and steps[-1] == stride * size:
+            runs[-1], steps[-1] = runs[-1] * size, stride
+        else:
+            runs.append(size)
+            steps.append(stride)
+    return runs, steps
+
+
 def coalesce(
     sizes: Sequence[int], operand_strides: Sequence[Sequence[int]]
 ) -> tuple[list[int], list[list[int]]]:
     """Drops dimensions of size 1, and merges neighbours that every operand walks as one."""
+    if len(operand_strides) == 1:
+        runs, steps = _runs(sizes, operand_strides[0])
+        return runs, [steps]
     merged_sizes: list[int] = []
     merged: list[list[int]] = [[] for _ in operand_strides]
     for dim, size in enumerate(sizes):

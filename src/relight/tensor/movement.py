@@ -60,7 +60,7 @@ def write(target: Tensor, source: Tensor) -> None:
 
 def _concatenate_rule(tensors: Sequence[Tensor], dim: int, strides: Dims | None) -> Form:
     first = tensors[0]
-    total = sum(tensor.sizes[dim] for tensor in tensors)
+    total = sum([tensor.sizes[dim] for tensor in tensors])
     return Form(first.dtype, replaced(first.sizes, dim, total), strides)
 
 
@@ -86,27 +86,36 @@ def _gather_rule(source: Tensor, dim: int, index: Tensor) -> Form:
 def gather(source: Tensor, dim: int, index: Tensor) -> Any:
     """`result[i, j] = source[index[i, j], j]` for `dim` 0; the other sizes are equal."""
     indices = index.array
-    if indices.size and not any(without(index.strides, dim)):
-        # One list of indices serves every line, which `take` copies much faster.
-        indices = indices[tuple(slice(None) if d == dim else 0 for d in range(index.ndim))]
+    if indices.ndim > 1 and (not indices.size or any(without(index.strides, dim))):
         _check_indices(indices, source.sizes[dim])
-        return np.take(source.array, indices, dim)
+        return np.take_along_axis(source.array, indices, dim)
+    # One list of indices serves every line, which `take` copies much faster.
+    indices = _one_line(indices, dim)
     _check_indices(indices, source.sizes[dim])
-    return np.take_along_axis(source.array, indices, dim)
+    return source.array[indices] if len(index.sizes) == 1 else source.array.take(indices, dim)
+
+
+def _one_line(indices: Array, dim: int) -> Array:
+    return indices[(0,) * dim + (slice(None),) + (0,) * (indices.ndim - dim - 1)]
 
 
 def _scattered(
     base: Tensor, dim: int, index: Tensor, values: Tensor, combine: np.ufunc | None
 ) -> Array:
-    _check_indices(index.array, base.sizes[dim])
+    indices = index.array
+    if indices.size and not any(without(index.strides, dim)):
+        _check_indices(_one_line(indices, dim), base.sizes[dim])
+    else:
+        _check_indices(indices, base.sizes[dim])
     # NumPy's `at` is many times faster with one flat index than with one for each dimension.
     steps = contiguous_strides(base.sizes)
-    places = index.array * steps[dim]
-    for other, line in enumerate(np.indices(index.sizes, sparse=True)):
+    places = indices * steps[dim]
+    for other, size in enumerate(index.sizes):
         if other != dim:
-            places += line * steps[other]
-    result = base.array.flatten()
-    given = np.broadcast_to(values.array, index.sizes).ravel()
+            line = np.arange(0, size * steps[other], steps[other])
+            places += line.reshape(replaced((1,) * indices.ndim, other, size))
+    result, given = base.array.flatten(), values.array
+    given = (given if values.sizes == index.sizes else np.broadcast_to(given, index.sizes)).ravel()
     if combine:
         combine.at(result, places.ravel(), given)
     else:

@@ -99,8 +99,15 @@ class Pointwise(Primitive):
         return adopt_as(values, dtype, sizes, strides)
 
 
+@functools.cache
+def _one(dtype: np.dtype[Any]) -> Array:
+    return np.ones((), dtype)
+
+
 def _sigmoid(x: Array) -> Any:
-    return 1 / (1 + np.exp(-x))
+    # NumPy takes twice as long over a Python number as over an array.
+    one = _one(x.dtype)
+    return one / (one + np.exp(-x))
 
 
 def _integer_division(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -108,7 +115,7 @@ def _integer_division(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any
 
     def checked(dividend: Any, divisor: Any) -> Any:
         result = function(dividend, divisor)
-        if result.dtype.kind != "f" and result.size and not np.all(divisor):
+        if result.dtype.kind != "f" and result.size and not np.asarray(divisor).all():
             raise runtime_error("ZeroDivisionError: integer division by zero")
         return result
 

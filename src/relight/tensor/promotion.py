@@ -42,7 +42,7 @@ def cast(tensor: Tensor, dtype: DType) -> Tensor:
 
 
 def duplicate(tensor: Tensor, dtype: DType) -> Tensor:
-    return convert(tensor, dtype, result_layout([tensor])[1])
+    return convert(tensor, dtype, None if tensor.is_contiguous else result_layout([tensor])[1])
 
 
 def cast_operand(operand: Operand, dtype: DType) -> Operand:

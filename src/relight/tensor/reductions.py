@@ -13,16 +13,21 @@ from relight.tensor.layout import Dims, replaced
 from relight.tensor.primitive import Form, Primitive, primitive, read
 
 _WIDE = {"f": np.float64, "c": np.complex128}
+# Fewer elements are sorted sooner than the first few are picked out.
+_FEWEST_TO_SELECT = 1024
 
 
 def _reduced_sizes(tensor: Tensor, dims: Dims, needs_elements: bool) -> Dims:
     if needs_elements and tensor.dtype.is_complex:
         raise runtime_error("complex numbers have no order, and so no extreme")
-    if needs_elements and any(tensor.sizes[dim] == 0 for dim in dims):
-        raise index_error(
-            f"a tensor of shape {list(tensor.sizes)} has no extreme along {list(dims)}"
-        )
-    return tuple(1 if dim in dims else size for dim, size in enumerate(tensor.sizes))
+    sizes = list(tensor.sizes)
+    for dim in dims:
+        if needs_elements and sizes[dim] == 0:
+            raise index_error(
+                f"a tensor of shape {list(tensor.sizes)} has no extreme along {list(dims)}"
+            )
+        sizes[dim] = 1
+    return tuple(sizes)
 
 
 class Reduction(Primitive):
@@ -54,7 +59,8 @@ def everywhere(condition: Tensor) -> bool:
 @primitive(lambda tensor, dim, is_largest: Form(INT64, _reduced_sizes(tensor, (dim,), True)))
 def extreme_index(tensor: Tensor, dim: int, is_largest: bool) -> Any:
     """Where the first NaN is, or else the first largest or smallest element."""
-    return (np.argmax if is_largest else np.argmin)(tensor.array, dim, keepdims=True)
+    values = tensor.array
+    return (values.argmax if is_largest else values.argmin)(dim, keepdims=True)
 
 
 @primitive(lambda tensor, dim, descending, count: Form(INT64, replaced(tensor.sizes, dim, count)))
@@ -62,13 +68,33 @@ def sorting_order(tensor: Tensor, dim: int, descending: bool, count: int) -> Any
     """Where the first `count` elements of a stable sort come from. NaN is the largest."""
     if tensor.dtype.is_complex:
         raise runtime_error("complex numbers have no order to sort by")
-    if descending:
-        # Sorting backwards and reading backwards leaves ties in their order.
-        backwards = np.argsort(np.flip(tensor.array, dim), dim, kind="stable")
-        order = tensor.sizes[dim] - 1 - np.flip(backwards, dim)
-    else:
-        order = np.argsort(tensor.array, dim, kind="stable")
-    return np.take(order, np.arange(count), dim)
+    lines = tensor.array.swapaxes(dim, -1)
+    places = _contenders(lines, descending, count)
+    if places is None:
+        return _stable_order(lines, descending)[..., :count].swapaxes(dim, -1)
+    order = _stable_order(np.take_along_axis(lines, places, -1), descending)
+    return np.take_along_axis(places, order, -1).swapaxes(dim, -1)
+
+
+def _stable_order(lines: Array, descending: bool) -> Array:
+    if not descending:
+        return lines.argsort(kind="stable")
+    # Sorting backwards and reading backwards leaves ties in their order.
+    return lines.shape[-1] - 1 - lines[..., ::-1].argsort(kind="stable")[..., ::-1]
+
+
+def _contenders(lines: Array, descending: bool, count: int) -> Array | None:
+    """Where the first few of many are, in rising places; or None if it takes a sort to tell."""
+    size = lines.shape[-1]
+    if lines.size < _FEWEST_TO_SELECT or not 0 < count <= size // 4:
+        return None
+    cut = size - count if descending else count - 1
+    bound = np.partition(lines, cut)[..., cut, None]
+    # A NaN is in this way among the largest, and never among the smallest.
+    places = np.flatnonzero(~(lines < bound) if descending else lines <= bound)
+    if places.size != bound.size * count or (bound != bound).any():
+        return None
+    return places.reshape(*lines.shape[:-1], count) % size
 
 
 @primitive(lambda tensor, dim: Form(tensor.dtype, tensor.sizes))

@@ -17,6 +17,8 @@ ERF_COEFFICIENTS = (
     *(6.20089753e-09, 7.28942391e-09, -4.59890539e-06, 8.37112942e-05),
     *(-0.000612878523, -0.000197301362, 0.102770674, 2 / math.sqrt(math.pi)),
 )
+# Each of a formula's many passes over so few stays in the processor's cache.
+_CACHED_ELEMENTS = 1 << 15
 
 
 def _one_by_one(function: Callable[[float], float]) -> Callable[[Array], Any]:
@@ -39,5 +41,16 @@ lgamma = _one_by_one(_lgamma)
 def erf(x: Array) -> Any:
     if x.dtype != np.float32:
         return _exact_erf(x)
-    clamped = np.clip(x, -ERF_LIMIT, ERF_LIMIT).astype(np.float64)
-    return np.tanh(clamped * np.polyval(ERF_COEFFICIENTS, clamped * clamped)).astype(np.float32)
+    flat = np.ravel(x)
+    result = np.empty_like(flat)
+    for start in range(0, flat.size, _CACHED_ELEMENTS):
+        part = slice(start, start + _CACHED_ELEMENTS)
+        clamped = flat[part].clip(-ERF_LIMIT, ERF_LIMIT)
+        squares = clamped * clamped
+        series = np.multiply(squares, ERF_COEFFICIENTS[0], result[part])
+        for coefficient in ERF_COEFFICIENTS[1:-1]:
+            series += coefficient
+            series *= squares
+        series += ERF_COEFFICIENTS[-1]
+        series *= clamped
+    return np.tanh(result, result).reshape(x.shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import typing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from relight.errors import runtime_error, unsupported
@@ -19,12 +19,14 @@ from relight.tensor.promotion import cast
 from relight.tensor.reductions import total
 
 
-def tensors_in(args: Sequence[Any]) -> Iterator[Tensor]:
+def tensors_in(args: Sequence[Any]) -> list[Tensor]:
+    found = []
     for arg in args:
         if isinstance(arg, Tensor):
-            yield arg
+            found.append(arg)
         elif isinstance(arg, (list, tuple)):
-            yield from tensors_in(arg)
+            found += tensors_in(arg)
+    return found
 
 
 class Saved:
@@ -60,10 +62,13 @@ class Call(Node):
         self._name, self._rule, self._nodes = name, rule, nodes
         self.uses_values = save is not None
         self._is_complex = result.dtype.is_complex
-        self._forms = [Form(tensor.dtype, tensor.sizes) for tensor in tensors_in(args)]
-        self._counts = [len([*tensors_in([arg])]) for arg in args]
-        keep: Callable[[Tensor], Any] = save or (lambda tensor: Form(tensor.dtype, tensor.sizes))
-        self._kept: list[Any] | None = _mapped([result, *args], Tensor, keep)
+        self._forms: list[Form] = []
+        self._counts: list[int] = []
+        for arg in args:
+            tensors = (arg,) if isinstance(arg, Tensor) else tensors_in((arg,))
+            self._forms += map(_form_of, tensors)
+            self._counts.append(len(tensors))
+        self._kept: list[Any] | None = _mapped([result, *args], Tensor, save or _form_of)
 
     def release(self) -> None:
         if self.uses_values:
@@ -88,7 +93,7 @@ class Call(Node):
     def _formula(self, position: int) -> Callable[..., Any]:
         formula = self._rule[position] if self._rule and position < len(self._rule) else None
         if formula is None:
-            raise unsupported(f"a gradient through {self._name}")
+            raise unsupported(f"a gradient through {self._name.lstrip('_')}")
         return formula
 
     def _values(self) -> Any:
@@ -105,15 +110,24 @@ class Call(Node):
         return _mapped(self._kept, Saved, lambda saved: tape.restore(saved, next(nodes)))
 
 
-def _mapped(value: Any, class_: type, function: Callable[[Any], Any]) -> Any:
-    if isinstance(value, class_):
-        return function(value)
-    if type(value) in (list, tuple):
-        return type(value)(_mapped(item, class_, function) for item in value)
-    return value
+def _form_of(tensor: Tensor) -> Form:
+    return Form(tensor.dtype, tensor.sizes)
+
+
+def _mapped(items: Sequence[Any], class_: type, function: Callable[[Any], Any]) -> Any:
+    mapped = []
+    for item in items:
+        if isinstance(item, class_):
+            item = function(item)
+        elif type(item) in (list, tuple):
+            item = _mapped(item, class_, function)
+        mapped.append(item)
+    return mapped if type(items) is list else tuple(mapped)
 
 
 def _fitted(share: Tensor, form: Form) -> Tensor:
+    if share.sizes == form.sizes and share.dtype is form.dtype and not form.dtype.is_complex:
+        return share
     return as_real(cast(parts.conjugate(_summed_to(share, form.sizes)), form.dtype))
 
 

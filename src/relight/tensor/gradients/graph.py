@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from relight.errors import unsupported
@@ -22,8 +23,10 @@ Shares = Sequence[Tensor | None]
 class Node:
     """One version of one tensor. As it is, a leaf."""
 
+    __slots__ = ("dtype", "order", "region", "sources")
+
     def __init__(self, dtype: DType, region: Region, sources: Sequence[Node] = ()) -> None:
-        self.dtype = dtype.real
+        self.dtype = dtype.real if dtype.is_complex else dtype
         self.region = region
         self.sources = sources
         self.order = next(_ORDER)
@@ -35,8 +38,10 @@ class Node:
 class View(Node):
     """Hands its gradient on in pieces, which are added up only where they are needed."""
 
+    __slots__ = ()
+
     def __init__(self, viewed: Node, view: Tensor) -> None:
-        super().__init__(view.dtype, region_of(view), [viewed])
+        Node.__init__(self, view.dtype, region_of(view), (viewed,))
 
 
 class Copy(Node):
@@ -85,7 +90,7 @@ def _ancestry(outputs: Sequence[Node]) -> list[Node]:
             if source not in seen:
                 seen.add(source)
                 pending.append(source)
-    return sorted(seen, key=lambda node: node.order)
+    return sorted(seen, key=attrgetter("order"))
 
 
 class Walk(NamedTuple):
@@ -99,7 +104,7 @@ def propagate(seeds: Sequence[tuple[Node, Tensor]], inputs: Collection[Node]) ->
     """Works out only what lies between the seeds and `inputs`."""
     pieces: dict[Node, list[Piece]] = {}
     for node in _ancestry([node for node, _ in seeds]):
-        if node in inputs or any(source in pieces for source in node.sources):
+        if node in inputs or not pieces.keys().isdisjoint(node.sources):
             pieces[node] = []
     for node, seed in seeds:
         pieces.get(node, []).append((node.region, seed))

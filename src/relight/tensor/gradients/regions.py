@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from relight.tensor import parts, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import DType
-from relight.tensor.layout import Dims, coalesce, extent, replaced, without
+from relight.tensor.layout import Dims, coalesce, extent, is_contiguous, replaced, without
 from relight.tensor.movement import convert, full, write
 from relight.tensor.primitive import Form
 from relight.tensor.reductions import total
@@ -27,10 +28,15 @@ class Region(NamedTuple):
     strides: Dims
 
     def outermost_first(self) -> list[int]:
-        return sorted(range(len(self.sizes)), key=lambda dim: -abs(self.strides[dim]))
+        return sorted(range(len(self.sizes)), key=[-abs(s) for s in self.strides].__getitem__)
+
+    def is_contiguous(self) -> bool:
+        return is_contiguous(self.sizes, self.strides)
 
     def overlapping_dim(self) -> int | None:
         """The shortest of the dimensions whose steps may land on the same place, if any do."""
+        if self.is_contiguous():
+            return None
         reach, inner = 0, []
         for dim in reversed(self.outermost_first()):
             if self.sizes[dim] > 1:
@@ -79,7 +85,14 @@ Piece = tuple[Region, Tensor]
 
 def assemble(pieces: Sequence[Piece], whole: Region) -> Tensor:
     """The sum of `pieces`, in the shape of `whole`. If that overlaps itself, they must equal it."""
-    dtype = pieces[0][1].dtype
+    region, gradient = pieces[0]
+    if len(pieces) == 1:
+        if region == whole:
+            return gradient
+        is_all = region.offset == whole.offset and gradient.numel == prod(whole.sizes) > 0
+        if is_all and region.is_contiguous() and whole.is_contiguous():
+            return views.reshape(gradient, whole.sizes)
+    dtype = gradient.dtype
     by_region: dict[Region, Tensor] = {}
     for region, gradient in pieces:
         by_region[region] = _plus(by_region.get(region), gradient)

@@ -32,16 +32,12 @@ _LINEAR = frozenset(
 
 
 # The formulas of these hold for complex tensors too, given the conjugate of the gradient.
-_ANALYTIC = _LINEAR | {
+ANALYTIC = _LINEAR | {
     *(multiply, divide, p.power, p.where, p.conjugate, p.sqrt, p.exp, p.exp2, p.expm1, p.sigmoid),
     *(p.log, p.log1p, p.log2, p.log10, p.sin, p.cos, p.tan, p.sinh, p.cosh, p.tanh),
     *(p.asin, p.acos, p.atan, p.asinh, p.atanh, reductions.product, reductions.running_product),
     *(movement.gather, movement.scatter, contraction.matmul, contraction.convolution),
 }
-
-
-def rule_of(primitive: Primitive, is_complex: bool) -> Rule | None:
-    return None if is_complex and primitive not in _ANALYTIC else RULES.get(primitive)
 
 
 def needs_values(primitive: Primitive, args: Sequence[Any]) -> bool:

@@ -7,10 +7,9 @@ between the operators and the engine, so in a plan the backward pass is recorded
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from relight.errors import runtime_error, unsupported
 from relight.tensor import movement, views
@@ -53,7 +52,7 @@ class Tape:
         # Tensors that came to be tracked by a write, and so have relatives that are not listed.
         self._written: WeakKeyDictionary[Storage, dict[object, Family]] = WeakKeyDictionary()
         self._untracked_views: WeakSet[Tensor] = WeakSet()
-        self._saved: WeakKeyDictionary[Storage, WeakSet[Saved]] = WeakKeyDictionary()
+        self._saved: WeakKeyDictionary[Storage, list[ref[Saved]]] = WeakKeyDictionary()
         self._leaves: WeakKeyDictionary[Tensor, Track] = WeakKeyDictionary()
         # The tensors whose `.grad` is filled in by `backward`, in order, and those gradients.
         self.keepers: WeakKeyDictionary[Tensor, None] = WeakKeyDictionary()
@@ -87,7 +86,9 @@ class Tape:
         if track.version is not track.family.version:
             track.version = track.family.version
             track.node = View(track.version, tensor)
-        elif track.node.region != region_of(tensor):
+        elif track.node.region != (tensor.offset, tensor.sizes, tensor.strides) and (
+            track.node.region != region_of(tensor)
+        ):
             track.node = View(track.node, tensor)  # Its shape was changed in place.
         return track
 
@@ -153,54 +154,68 @@ class Tape:
             self.attach(view, Node(view.dtype, region_of(view)), is_leaf=True)
 
     def apply(self, primitive: Primitive, args: tuple[Any, ...]) -> Tensor:
-        result = self._untracked(
-            lambda: self.inner.apply(primitive, args) if self.inner else primitive.run(*args)
+        inner = self.inner
+        result = (
+            self._untracked(inner.apply, primitive, args)
+            if inner
+            else self._untracked(primitive.run, *args)
         )
         if GRAD_MODE.get() and result.dtype.is_inexact:
-            keeps_values = rules.needs_values(primitive, args)
-            rule_of = functools.partial(rules.rule_of, primitive)
-            self._record(primitive.name, rule_of, args, result, keeps_values)
+            rule, keeps_values = rules.RULES.get(primitive), rules.needs_values(primitive, args)
+            is_analytic = primitive in rules.ANALYTIC
+            self._record(primitive.name, rule, is_analytic, args, result, keeps_values)
         return result
 
     def apply_whole(self, rule: Rule, function: Callable[..., Tensor], *args: Any) -> Tensor:
         """Records `function` as one step, whatever primitives it is made of."""
-        if not (GRAD_MODE.get() and any(map(self.is_tracked, tensors_in(args)))):
+        tensors = tensors_in(args)
+        if not (GRAD_MODE.get() and any(map(self.is_tracked, tensors))):
             return function(*args)
-        result = self._untracked(lambda: function(*args))
-        if any(result.storage is tensor.storage for tensor in tensors_in(args)):
-            result = self._untracked(lambda: movement.convert(result, result.dtype, None))
+        result = self._untracked(function, *args)
+        if any(result.storage is tensor.storage for tensor in tensors):
+            result = self._untracked(movement.convert, result, result.dtype, None)
         if result.dtype.is_inexact:
-            self._record(
-                function.__name__,
-                lambda is_complex: None if is_complex else rule,
-                args,
-                result,
-                True,
-            )
+            self._record(function.__name__, rule, False, args, result, True)
         return result
 
-    def _untracked(self, action: Callable[[], Tensor]) -> Tensor:
-        with self.paused():
-            return action()
+    def _untracked(self, action: Callable[..., Tensor], *args: Any) -> Tensor:
+        # Not `paused`, which would take longer than most primitives.
+        tracer, tape = TRACER.set(self.inner), TAPE.set(None)
+        try:
+            return action(*args)
+        finally:
+            TRACER.reset(tracer)
+            TAPE.reset(tape)
 
     def _record(
         self,
         name: str,
-        rule_of: Callable[[bool], Rule | None],
+        rule: Rule | None,
+        is_analytic: bool,
         args: Sequence[Any],
         result: Tensor,
         keeps_values: bool,
     ) -> None:
-        nodes = [self.node_of(tensor) for tensor in tensors_in(args)]
+        """With `is_analytic`, the rule holds for complex tensors too."""
+        nodes: list[Node | None] = []
+        is_complex = result.dtype.is_complex
+        for tensor in tensors_in(args):
+            track = self.track_of(tensor)
+            nodes.append(track.node if track else None)
+            is_complex |= tensor.dtype.is_complex
         if any(nodes):
-            is_complex = any(tensor.dtype.is_complex for tensor in tensors_in([result, *args]))
-            name, rule = name.lstrip("_") + " of complex tensors" * is_complex, rule_of(is_complex)
+            if is_complex:
+                name, rule = f"{name} of complex tensors", rule if is_analytic else None
             save = self._save if keeps_values and rule else None
             self.attach(result, Call(name, rule, args, nodes, result, save))
 
     def _save(self, tensor: Tensor) -> Saved:
         saved = Saved(tensor)
-        self._saved.setdefault(tensor.storage, WeakSet()).add(saved)
+        others = self._saved.setdefault(tensor.storage, [])
+        # A weight is saved again and again, and most of those are soon let go.
+        if len(others).bit_count() == 1:
+            others[:] = [other for other in others if other() is not None]
+        others.append(ref(saved))
         return saved
 
     def restore(self, saved: Saved, node: Node | None) -> Tensor:
@@ -219,8 +234,9 @@ class Tape:
     def _protect(self, storage: Storage) -> None:
         """Copies the values that a backward pass will need, since they are about to change."""
         with self.paused():
-            for saved in self._saved.pop(storage, ()):
-                saved.move_out()
+            for reference in self._saved.pop(storage, ()):
+                if saved := reference():
+                    saved.move_out()
 
     def write(self, target: Tensor, source: Tensor) -> None:
         is_noted = GRAD_MODE.get() and target.dtype.is_inexact

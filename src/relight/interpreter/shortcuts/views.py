@@ -1,12 +1,6 @@
-"""The commonest views, with their arrays. NumPy derives one from another far faster than anew.
-
-Generated code reads `shortcut(...) or operator(...)`. A shortcut gives just what the operator
-would, or None: under a tracer or a tape, and wherever an argument is unusual or wrong.
-"""
+"""The commonest views, with their arrays. NumPy derives one from another far faster than anew."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
 
 from relight.tensor.core import Tensor
 from relight.tensor.layout import contiguous_strides
@@ -86,14 +80,3 @@ def reshape(self: Tensor, shape: list[int]) -> Tensor | None:
     storage, sizes = self.known_storage or self.storage, array.shape
     strides = contiguous_strides(sizes)
     return Tensor(storage, self.dtype, sizes, strides, self.offset, array, self.lineage)
-
-
-# By the full name of the overload.
-SHORTCUTS: dict[str, Callable[..., Tensor | None]] = {
-    "aten::select.int": select,
-    "aten::squeeze.dim": squeeze,
-    "aten::slice.Tensor": slice_,
-    "aten::unsqueeze": unsqueeze,
-    "aten::view": reshape,
-    "aten::reshape": reshape,
-}

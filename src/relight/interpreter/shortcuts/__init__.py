@@ -1,0 +1,25 @@
+"""Direct ways to NumPy for the usual forms of a few very common operators.
+
+Generated code reads `shortcut(...) or operator(...)`. A shortcut gives what the operator would, to
+within rounding, or None: under a tracer or a tape, and wherever an argument is unusual or wrong.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from relight.interpreter.shortcuts import layers, views
+from relight.tensor.core import Tensor
+
+# By the full name of the overload.
+SHORTCUTS: dict[str, Callable[..., Tensor | None]] = {
+    "aten::select.int": views.select,
+    "aten::squeeze.dim": views.squeeze,
+    "aten::slice.Tensor": views.slice_,
+    "aten::unsqueeze": views.unsqueeze,
+    "aten::view": views.reshape,
+    "aten::reshape": views.reshape,
+    "aten::linear": layers.linear,
+    "aten::batch_norm": layers.batch_norm,
+    "aten::layer_norm": layers.layer_norm,
+}
