@@ -26,3 +26,21 @@ def test_the_page_names_each_public_operator_and_no_other():
     assert listed == {
         name for name in names if not name.startswith(("legacy::", "py::", "relight::"))
     }
+
+
+def test_the_rare_families_come_late_and_add_to_no_common_name():
+    program = """
+import sys, relight
+from relight.ops import table
+from relight.ops.table import _TABLE
+
+def counts():
+    return {name: len(_TABLE.get(name, ())) for name in table._COMMON}
+
+before, modules = counts(), set(sys.modules)
+assert table.overloads("aten::conv2d") and set(sys.modules) - modules <= {"relight.ops.out_list"}
+assert table.overloads("aten::fft_fft") and counts() == before
+rare = {value.__name__ for value in vars(relight.ops.rare).values() if type(value) is type(sys)}
+assert rare and not rare & modules, rare & modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -35,7 +35,7 @@ def import_families():
                 found[frame.f_globals["__name__"].split(".")[2]].add(name)
 
     sys.setprofile(note)
-    importlib.import_module("relight.ops")
+    importlib.import_module("relight.ops.rare")
     sys.setprofile(None)
     return found
 

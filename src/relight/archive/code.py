@@ -27,8 +27,8 @@ from relight.frontend.sugared import (
 )
 from relight.ir.function import Function
 from relight.ops.custom import class_named
-from relight.ops.legacy import names_for
 from relight.ops.table import overloads
+from relight.ops.versions import names_for
 from relight.types.nominal import ClassType
 from relight.types.schema import Schema
 from relight.types.structural import Type

@@ -1,4 +1,7 @@
-"""The operator table. Each family registers its operators when it is imported."""
+"""The operator table. Each family registers its operators when it is imported.
+
+The families in `rare` are imported when a name is first missed, so that most models start sooner.
+"""
 
 from relight.ops import (  # noqa: F401
     activations,
@@ -7,7 +10,6 @@ from relight.ops import (  # noqa: F401
     attention,
     bags,
     choices,
-    class_losses,
     comparison,
     complex_numbers,
     complex_tensors,
@@ -15,29 +17,20 @@ from relight.ops import (  # noqa: F401
     conversion,
     convolution,
     creation,
-    detection,
     diagonals,
-    distances,
     distributions,
     dropout,
     einsum,
     elementary,
-    factorizations,
     formatting,
-    fourier,
     futures,
     gradients,
-    histograms,
     indexing,
     interpolation,
     joining,
-    legacy,
     linear,
-    linear_systems,
     losses,
-    margin_losses,
     mathematics,
-    matrix_norms,
     nested,
     normalization,
     numbers,
@@ -45,33 +38,23 @@ from relight.ops import (  # noqa: F401
     packing,
     patches,
     pooling,
-    products,
     ranges,
-    ranks,
-    rearranging,
     recurrent,
     reductions,
     runtime,
-    sampling,
-    scans,
     scattering,
     searching,
-    segments,
     selection,
     shapes,
     special,
-    spectra,
-    spectrogram,
-    statistics,
     storage,
     string_methods,
     strings,
     synonyms,
-    uniqueness,
-    unpooling,
-    window_functions,
 )
 
 # isort: split
 # These extend the operators above.
-from relight.ops import prepacked, quantized  # noqa: F401
+from relight.ops import prepacked, quantized, table  # noqa: F401
+
+table.note_common_names()

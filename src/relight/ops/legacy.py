@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from relight.errors import runtime_error, unsupported
-from relight.ops import arithmetic, fourier, legacy_linalg
+from relight.ops import arithmetic, fourier
 from relight.ops.creation import OPTIONS, full_of
 from relight.ops.ranges import linspace, logspace
 from relight.ops.table import operator, register
@@ -16,25 +16,7 @@ from relight.tensor.dtypes import Scalar
 from relight.tensor.pointwise import Operand
 from relight.tensor.promotion import result_type
 
-# The format version from which each has today's meaning.
-_CHANGED_AT = {
-    "aten::div": 4,
-    "aten::div_": 4,
-    "aten::full": 5,
-    "aten::linspace": 8,
-    "aten::logspace": 9,
-    # These took complex numbers as real pairs, and were removed with no new version.
-    **dict.fromkeys(("aten::fft", "aten::ifft", "aten::rfft", "aten::irfft"), 6),
-    # These were removed during version 10.
-    **dict.fromkeys(legacy_linalg.NAMES, 11),
-}
 _DEFAULT_STEPS = 100
-
-
-def names_for(name: str, format_version: int) -> list[str]:
-    """The operators that `name` may mean in an archive, in order of preference."""
-    is_old = format_version < _CHANGED_AT.get(name, 0)
-    return [name.replace("aten::", "legacy::"), name] if is_old else [name]
 
 
 @operator(

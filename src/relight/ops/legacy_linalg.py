@@ -10,8 +10,6 @@ from relight.ops.table import operator, register
 from relight.tensor import linalg
 from relight.tensor.core import Tensor
 
-NAMES = ("aten::symeig", "aten::solve", "aten::matrix_rank", "aten::frobenius_norm")
-
 
 @operator(
     "legacy::symeig(Tensor self, bool eigenvectors=False, bool upper=True) -> (Tensor eigenvalues, Tensor eigenvectors)"

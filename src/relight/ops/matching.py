@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from relight.types.structural import (
     NUMBER,
     STR,
     TENSOR,
+    Atom,
     ListType,
     TupleType,
     Type,
@@ -100,6 +102,28 @@ def match_overloads(
 
     Failing both, why each one missed.
     """
+    # A model makes the same few calls again and again. Its own types and functions are not kept.
+    is_operator = bool(schemas) and schemas[0].name.startswith(("aten::", "prim::"))
+    if is_operator and all(map(_is_settled, (*args, *keywords.values()))):
+        return _known_match(tuple(schemas), tuple(args), tuple(keywords.items()))
+    return _first_match(schemas, args, keywords)
+
+
+def _is_settled(type_: Type) -> bool:
+    is_list = type(type_) is ListType and type_.origin is None
+    return type(type_.parts[0] if is_list else type_) is Atom
+
+
+@functools.lru_cache(maxsize=2048)
+def _known_match(
+    schemas: tuple[Schema, ...], args: tuple[Type, ...], keywords: tuple[tuple[str, Type], ...]
+) -> Match | list[tuple[Schema, str]]:
+    return _first_match(schemas, args, dict(keywords))
+
+
+def _first_match(
+    schemas: Sequence[Schema], args: Sequence[Type], keywords: Mapping[str, Type]
+) -> Match | list[tuple[Schema, str]]:
     for converting in (False, True):
         misses = []
         for schema in schemas:
@@ -112,12 +136,16 @@ def match_overloads(
 
 def operator_of(node: Node) -> Operator:
     """The operator that `node` calls. In a parsed graph, types choose the overload if it has no name."""
+    if node.schema:
+        for candidate in overloads(node.kind):
+            if candidate.schema is node.schema:
+                return candidate
     types = [value.type for value in node.inputs]
     named = node.attributes.get("overload", Kind.STRING) if "overload" in node.attributes else None
     for candidate in overloads(node.kind):
         if named not in (None, candidate.schema.overload):
             continue
-        if candidate.schema is node.schema or (not node.schema and _fits(candidate.schema, types)):
+        if not node.schema and _fits(candidate.schema, types):
             node.schema = candidate.schema
             return candidate
     raise CompileError(f"no operator `{node.kind}` takes {types}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -42,12 +43,24 @@ class Operator:
     def schema(self) -> Schema:
         # Parsed late, since a model uses few of the table's overloads.
         text = self._schema
-        return parse_schema(text, PACKED_CLASSES.get) if isinstance(text, str) else text
+        if not isinstance(text, str):
+            return text
+        full_name, _, rest = text.partition("(")
+        (name, _, overload), signature = full_name.partition("."), _signature(rest)
+        return Schema(name, signature.arguments, signature.returns, overload, signature.is_variadic)
+
+
+@functools.cache
+def _signature(text: str) -> Schema:
+    """Most overloads have the same arguments and results as many others."""
+    return parse_schema(f"nameless({text}", PACKED_CLASSES.get)
 
 
 _TABLE: dict[str, list[Operator]] = {}
 # Families with their `out=` forms, which are derived when a name is first looked up.
 _COMPLETED: dict[str, list[Operator]] = {}
+# The names whose overloads are all there without the rare families.
+_COMMON: set[str] = set()
 # The user's own operators.
 _CUSTOM: dict[str, list[Operator]] = {}
 
@@ -82,6 +95,7 @@ def register_custom(schema: Schema, function: Callable[..., Any]) -> None:
 
 def wrap_operators(name: str, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
     """Puts `wrap(function)` in the place of the function of each overload."""
+    _COMMON.add(name)
     for each in _TABLE.get(name, ()):
         each.function = wrap(each.function)
 
@@ -120,7 +134,18 @@ def writing_to_self(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return in_place
 
 
+def note_common_names() -> None:
+    _COMMON.update(_TABLE)
+
+
+@functools.cache
+def _import_rare_families() -> None:
+    importlib.import_module("relight.ops.rare")
+
+
 def overloads(name: str) -> Sequence[Operator]:
+    if name not in _COMMON and not name.startswith("py::"):
+        _import_rare_families()
     if name not in _TABLE:
         return _CUSTOM.get(name, ())
     if name in _CUSTOM:
@@ -136,6 +161,7 @@ def _with_out_forms(family: list[Operator]) -> list[Operator]:
 
 
 def all_operators() -> Iterator[Operator]:
+    _import_rare_families()
     for name in _TABLE:
         yield from overloads(name)
 

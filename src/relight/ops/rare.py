@@ -1,0 +1,27 @@
+"""The families that few models need. None may add to a name that a common family has."""
+
+from relight.ops import (  # noqa: F401
+    class_losses,
+    detection,
+    distances,
+    factorizations,
+    fourier,
+    histograms,
+    legacy,
+    legacy_linalg,
+    linear_systems,
+    margin_losses,
+    matrix_norms,
+    products,
+    ranks,
+    rearranging,
+    sampling,
+    scans,
+    segments,
+    spectra,
+    spectrogram,
+    statistics,
+    uniqueness,
+    unpooling,
+    window_functions,
+)
