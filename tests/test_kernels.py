@@ -4,7 +4,10 @@ import itertools
 import math
 import os
 import platform
+import re
 import threading
+import time
+from pathlib import Path
 
 import mpmath
 import numpy as np
@@ -269,6 +272,32 @@ def test_large_steps_start_the_threads_asked_for(large_model):
     before = len(os.listdir("/proc/self/task"))
     relight.set_num_threads(count + 3)
     assert len(os.listdir("/proc/self/task")) == before + 3
+
+
+@pytest.mark.skipif(platform.system() != "Linux", reason="reads the states of threads in /proc")
+def test_idle_workers_sleep_and_are_woken(large_model):
+    def workers():
+        """How often each thread has gone to sleep, or False for one that is awake."""
+        others = set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}
+        texts = {task: Path(f"/proc/self/task/{task}/status").read_text() for task in others}
+        return {
+            task: "(sleeping)" in text and int(re.search(r"\bvoluntary\S+\s+(\d+)", text)[1])
+            for task, text in texts.items()
+        }
+
+    def once_all_sleep():
+        for _ in range(3000):
+            if all((sleeps := workers()).values()):
+                return sleeps
+            time.sleep(0.01)
+        pytest.fail("a worker stays awake")
+
+    module, x = load(large_model), floats(701, 300)
+    relight.set_num_threads(3)
+    module(x)
+    before = once_all_sleep()
+    module(x)
+    assert sum(count > before.get(task, count) for task, count in once_all_sleep().items()) >= 2
 
 
 def test_many_threads_may_call_one_module(large_model):

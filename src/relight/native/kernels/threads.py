@@ -1,8 +1,9 @@
 """The native thread pool that shares out large steps.
 
-The caller posts a step as a count of unclaimed chunks, and takes chunks like any worker, so the
-step finishes even if no worker wakes. Idle workers spin briefly, then sleep on a lock. The locks
-and threads are CPython's own portable ones, which need no GIL.
+The caller gives each thread a share of a step, as a count of unclaimed chunks. A thread takes its
+own share first, so it meets the same rows in one step after another, and then helps with the
+others: the step finishes even if no worker wakes. Idle workers spin briefly, then sleep on a lock.
+The locks and threads are CPython's own portable ones, which need no GIL.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 import ctypes
 import enum
 import os
+import platform
 import threading
 
 from relight.native.kernels.jit import never_freed
@@ -17,24 +19,29 @@ from relight.native.kernels.llvm import I32, I64, PTR, VOID, Function, Val
 
 MOST_THREADS = 1024
 _CHUNKS_PER_THREAD = 4
-# About 100 us: longer than the gap between two large steps of one call.
-_IDLE_SPINS = 200_000
+# About 100 us of pauses: longer than the gap between two large steps of one call.
+_PATIENCE = 6_000
+# Words that different threads write are this far apart, so as not to share a cache line.
+_LINE = 16
 
 
 class Word(enum.IntEnum):
-    """The pool's shared memory. A (lock, is asleep) pair for each thread follows it."""
+    """The pool's shared memory."""
 
     THREADS = 0
     IS_BUSY = 1
-    KERNEL = 2
-    WORDS = 3
-    BASES = 4
-    UNITS = 5
-    CHUNKS = 6
-    UNCLAIMED = 7
-    FINISHED = 8
-    FAILED = 9
-    SLEEPERS = 10
+    KERNEL = _LINE
+    WORDS = _LINE + 1
+    BASES = _LINE + 2
+    UNITS = _LINE + 3
+    SHARES = _LINE + 4
+    CHUNKS_PER_SHARE = _LINE + 5
+    FINISHED = 2 * _LINE
+    FAILED = 2 * _LINE + 1
+    # Each thread has these, a line after those of the one before. The caller is thread 0.
+    UNCLAIMED = 3 * _LINE
+    IS_ASLEEP = 3 * _LINE + 1
+    LOCK = 3 * _LINE + 2
 
 
 def available_cpus() -> int:
@@ -43,7 +50,7 @@ def available_cpus() -> int:
 
 class Pool:
     def __init__(self) -> None:
-        self.words = (ctypes.c_int64 * (Word.SLEEPERS + 2 * MOST_THREADS))()
+        self.words = (ctypes.c_int64 * (Word.UNCLAIMED + _LINE * MOST_THREADS))()
         never_freed(self.words)
         self.wanted = min(available_cpus(), MOST_THREADS)
         self._worker = 0
@@ -78,7 +85,7 @@ class Pool:
         ctypes.PYFUNCTYPE(ctypes.c_int, pointer, ctypes.c_int)(("PyThread_acquire_lock", api))(
             lock, 0
         )
-        self.words[Word.SLEEPERS + 2 * number] = lock
+        self.words[Word.LOCK + _LINE * number] = lock
         start = ctypes.PYFUNCTYPE(ctypes.c_long, pointer, pointer)(
             ("PyThread_start_new_thread", api)
         )
@@ -112,42 +119,70 @@ class _Shared:
         )
 
 
-def _take_chunk() -> Function:
-    """Runs one chunk if any is unclaimed, and says whether it did."""
-    function = Function("take_chunk", I64, [])
-    shared = _Shared(function)
-    with function.when(shared.get(Word.UNCLAIMED) > 0):
-        # Losers of a race take the count below 0, which posting the next step overwrites.
-        ticket = shared.update("sub", Word.UNCLAIMED, 1)
-        with function.when(ticket > 0):
-            units, chunks = shared.get(Word.UNITS), shared.get(Word.CHUNKS)
-            chunk = chunks - ticket
-            kernel, words, bases = (
-                shared.get(word).cast("inttoptr", "ptr")
-                for word in (Word.KERNEL, Word.WORDS, Word.BASES)
-            )
-            status = function.call(
-                I32, kernel, words, bases, units * chunk / chunks, units * (chunk + 1) / chunks
-            )
-            shared.update("or", Word.FAILED, status.cast("zext", "i64"))
-            shared.update("add", Word.FINISHED, 1)
-            function.return_(ticket.like(1))
-    function.return_(function.constant(I64, 0))
+def _pause(function: Function) -> None:
+    """Leaves the core to its other hardware thread for a moment."""
+    machine = platform.machine().lower()
+    if machine in ("x86_64", "amd64"):
+        function.call(VOID, "llvm.x86.sse2.pause")
+    elif machine in ("aarch64", "arm64"):
+        # Most cores take `yield` for no instruction at all.
+        function.call(VOID, "llvm.aarch64.isb", function.constant(I32, 15))
+
+
+def _take_chunks() -> Function:
+    """Runs unclaimed chunks, starting with those of the given thread, and gives their number."""
+    function = Function("take_chunks", I64, [I64])
+    shared, (number,) = _Shared(function), function.parameters
+    shares, taken = shared.get(Word.SHARES), function.variable(number.like(0))
+    with function.loop(0, shares) as distance:
+        share = (number + distance) % shares
+        unclaimed = share * _LINE + Word.UNCLAIMED
+        with function.while_(lambda: shared.get(unclaimed) > 0):
+            # Losers of a race take the count below 0, which posting the next step overwrites.
+            ticket = shared.update("sub", unclaimed, 1)
+            with function.when(ticket > 0):
+                _run_chunk(shared, share, ticket)
+                taken.set(taken.get() + 1)
+    function.return_(taken.get())
     return function
+
+
+def _run_chunk(shared: _Shared, share: Val, ticket: Val) -> None:
+    """Only a ticket keeps a step from ending, so whatever was read before it may be another's."""
+    function = share.function
+    units, per_share = shared.get(Word.UNITS), shared.get(Word.CHUNKS_PER_SHARE)
+    chunks, chunk = shared.get(Word.SHARES) * per_share, (share + 1) * per_share - ticket
+    kernel, words, bases = (
+        shared.get(word).cast("inttoptr", "ptr") for word in (Word.KERNEL, Word.WORDS, Word.BASES)
+    )
+    begin, end = units * chunk / chunks, units * (chunk + 1) / chunks
+    with function.when(function.call(I32, kernel, words, bases, begin, end).differs(0)):
+        shared.set(Word.FAILED, 1)
 
 
 def _worker() -> Function:
     function = Function("worker", VOID, [PTR])
     shared, number = _Shared(function), function.parameters[0].cast("ptrtoint", "i64")
-    lock = number * 2 + Word.SLEEPERS
+    unclaimed, is_asleep, lock = (
+        number * _LINE + word for word in (Word.UNCLAIMED, Word.IS_ASLEEP, Word.LOCK)
+    )
     with function.while_(lambda: number > 0):
-        patience = function.variable(number.like(_IDLE_SPINS))
-        with function.while_(lambda: (patience.get() > 0) & (number < shared.get(Word.THREADS))):
-            has_worked = function.call(I64, "take_chunk") > 0
-            patience.set(has_worked.select(number.like(_IDLE_SPINS), patience.get() - 1))
-        shared.set(lock + 1, 1)
-        wait = function.constant(I32, 1)
-        function.call(I32, "PyThread_acquire_lock", shared.get(lock).cast("inttoptr", "ptr"), wait)
+        patience = function.variable(number.like(_PATIENCE))
+        with function.while_(lambda: patience.get() > 0):
+            _pause(function)
+            patience.set(patience.get() - 1)
+            with function.when(shared.get(unclaimed) > 0):
+                shared.update("add", Word.FINISHED, function.call(I64, "take_chunks", number))
+                patience.set(number.like(_PATIENCE))
+        # The caller swaps this word after posting, so one of the two sees what the other did.
+        shared.update("xchg", is_asleep, 1)
+        waits = function.variable(number.like(1))
+        with function.when(shared.get(unclaimed) > 0):
+            # If the caller has cleared it already, it also releases the lock.
+            waits.set(waits.get() - shared.update("xchg", is_asleep, 0))
+        with function.when(waits.get() > 0):
+            held = shared.get(lock).cast("inttoptr", "ptr")
+            function.call(I32, "PyThread_acquire_lock", held, function.constant(I32, 1))
     function.return_()
     return function
 
@@ -163,22 +198,18 @@ def _run_step() -> Function:
         function.when((most_chunks > 1) & (threads > 1)),
         function.when(shared.update("xchg", Word.IS_BUSY, 1).equals(0)),
     ):
-        chunks = most_chunks.intrinsic("smin", threads * _CHUNKS_PER_THREAD)
+        shares = most_chunks.intrinsic("smin", threads)
+        per_share = (most_chunks / shares).intrinsic("smin", _CHUNKS_PER_THREAD)
         for word, pointer in ((Word.KERNEL, kernel), (Word.WORDS, words), (Word.BASES, bases)):
             shared.set(word, pointer.cast("ptrtoint", "i64"))
         shared.set(Word.UNITS, units)
-        shared.set(Word.CHUNKS, chunks)
+        shared.set(Word.SHARES, shares)
+        shared.set(Word.CHUNKS_PER_SHARE, per_share)
         shared.set(Word.FINISHED, 0)
         shared.set(Word.FAILED, 0)
-        shared.set(Word.UNCLAIMED, chunks)
-        with function.loop(1, threads.intrinsic("smin", chunks)) as number:
-            lock = number * 2 + Word.SLEEPERS
-            with function.when(shared.update("xchg", lock + 1, 0) > 0):
-                function.call(
-                    VOID, "PyThread_release_lock", shared.get(lock).cast("inttoptr", "ptr")
-                )
-        with function.while_(lambda: shared.get(Word.FINISHED) < chunks):
-            function.call(I64, "take_chunk")
+        with function.loop(0, shares) as number:
+            _post(shared, number * _LINE, per_share)
+        _await(shared, shares * per_share - function.call(I64, "take_chunks", units.like(0)))
         status = shared.get(Word.FAILED).cast("trunc", "i32")
         shared.set(Word.IS_BUSY, 0)
         function.return_(status)
@@ -186,6 +217,26 @@ def _run_step() -> Function:
     return function
 
 
+def _post(shared: _Shared, line: Val, chunks: Val) -> None:
+    shared.set(line + Word.UNCLAIMED, chunks)
+    with line.function.when(shared.update("xchg", line + Word.IS_ASLEEP, 0) > 0):
+        lock = shared.get(line + Word.LOCK).cast("inttoptr", "ptr")
+        line.function.call(VOID, "PyThread_release_lock", lock)
+
+
+def _await(shared: _Shared, chunks: Val) -> None:
+    """Waits for the chunks that workers have claimed."""
+    function = chunks.function
+    patience = function.variable(chunks.like(_PATIENCE))
+    with function.while_(lambda: shared.get(Word.FINISHED) < chunks):
+        _pause(function)
+        patience.set(patience.get() - 1)
+        if hasattr(os, "sched_yield"):
+            # With more threads than cores, that worker may be waiting for this very core.
+            with function.when(patience.get() < 0):
+                function.call(I32, "sched_yield")
+
+
 def pool_functions() -> list[Function]:
     """The worker's code comes first, and `run_step` last."""
-    return [_worker(), _take_chunk(), _run_step()]
+    return [_worker(), _take_chunks(), _run_step()]
