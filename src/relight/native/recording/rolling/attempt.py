@@ -71,7 +71,7 @@ class Attempt:
 
     def record(self, trip: Trip, start: int) -> bool:
         """Whether the recording stands. If not, the findings have grown, and another may."""
-        findings, body = self._findings, self._body
+        findings, body, frame = self._findings, self._body, self._body.frame
         try:
             with self._recorder.inside(body):
                 is_sound = contextvars.copy_context().run(self._record, trip, start)
@@ -81,7 +81,7 @@ class Attempt:
                 raise
             is_sound = False
         finally:
-            findings.count = body.trips.count
+            findings.count, body.outer.frame = body.trips.count, frame
             for key, container in self._containers().items():
                 _refill(container, self._first_contents(key))
         if is_sound:

@@ -102,9 +102,8 @@ class RollingRecorder(Recorder):
         while index < count and self._known(goes_on):
             may_roll = refusals < _MOST_REFUSALS and count - index >= self._fewest
             if may_roll and index >= next_try:
-                findings = Findings(min(count - index, MOST_TRIPS))
+                self.tracer.frame, findings = frame, Findings(min(count - index, MOST_TRIPS))
                 outcome = self._roll(trip, index, findings, carried, surroundings)
-                self.tracer.frame = frame
                 if isinstance(outcome, Attempt):
                     goes_on, carried = True, outcome.adopt()
                     index, refusals = index + findings.count, 0
