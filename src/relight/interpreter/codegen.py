@@ -43,6 +43,7 @@ class _Generator:
     def __init__(self, function: Function, link: Link, find_taker: FindLoopTaker | None) -> None:
         self._find_taker = find_taker
         self._function = function
+        self._name = function.display_name
         self._link = link
         self._writer = FunctionWriter()
         self._names: dict[Value, str] = {}
@@ -56,8 +57,9 @@ class _Generator:
         return self._writer.finish(parameters)
 
     def _define(self, values: Sequence[Value]) -> list[str]:
-        self._names.update((value, self._writer.fresh_name()) for value in values)
-        return self._read(values)
+        names = [self._writer.fresh_name() for _ in values]
+        self._names.update(zip(values, names))
+        return names
 
     def _read(self, values: Sequence[Value]) -> list[str]:
         return [self._names[value] for value in values]
@@ -67,15 +69,15 @@ class _Generator:
             self._writer.line(f"{', '.join(targets)} = {', '.join(sources)}")
 
     def _mark(self, node: Node) -> None:
-        """Says that the next line belongs to `node`."""
-        if node.span:
-            self._writer.mark(node.frames(self._function.display_name))
+        self._writer.mark(node, self._name)
 
     def _block(self, block: Block) -> None:
         dying = _last_uses(block)
         for part in divided(block):
             if isinstance(part, Stretch):
                 self._stretch(part, dying)
+            elif part.kind == kinds.CONSTANT:
+                self._names[part.output] = self._writer.bind(part.output.constant)
             else:
                 self._node(part)
                 self._free(dying.get(part, ()))
@@ -86,9 +88,7 @@ class _Generator:
 
     def _stretch(self, stretch: Stretch, dying: dict[Node, list[Value]]) -> None:
         writer, namespace = self._writer, self._writer.namespace
-        site = Site(
-            stretch, self._function.display_name, lambda new: namespace.update({runner: new})
-        )
+        site = Site(stretch, self._name, lambda new: namespace.update({runner: new}))
         runner = writer.bind(site.run)
         inputs = ", ".join(self._read(stretch.inputs))
         self._mark(stretch.nodes[0])
@@ -104,8 +104,6 @@ class _Generator:
     def _node(self, node: Node) -> None:
         writer, inputs = self._writer, self._read(node.inputs)
         match node.kind:
-            case kinds.CONSTANT:
-                self._names[node.output] = writer.bind(node.output.constant)
             case kinds.UNINITIALIZED:
                 self._names[node.output] = writer.bind(UNINITIALIZED)
             case kinds.IF:

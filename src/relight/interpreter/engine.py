@@ -11,7 +11,7 @@ import numpy as np
 
 from relight.errors import Error, ExecutionError, Frame, LimitError, nearest_builtin, program_error
 from relight.interpreter.codegen import FindLoopTaker, Link, generate
-from relight.interpreter.writer import FRAMES
+from relight.interpreter.writer import frames_at
 from relight.ir.function import Function
 
 T = TypeVar("T")
@@ -66,5 +66,5 @@ def _without_float_warnings(action: Callable[..., T], args: tuple[Any, ...]) -> 
 
 def _model_frames(error: BaseException) -> list[Frame]:
     places = traceback.walk_tb(error.__traceback__)
-    found = (frame.f_globals.get(FRAMES, {}).get(line, ()) for frame, line in places)
+    found = (frames_at(frame.f_globals, line) for frame, line in places)
     return [frame for frames in found for frame in frames]

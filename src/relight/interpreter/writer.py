@@ -12,16 +12,23 @@ from contextlib import contextmanager
 from typing import Any
 
 from relight.errors import Frame, LimitError
+from relight.ir.graph import Node
 
-# The global in which generated code keeps the model's frames for its lines.
-FRAMES = "__frames__"
+# The global in which generated code keeps the node for each line, and the name of its function.
+PLACES = "__places__"
+
+
+def frames_at(namespace: dict[str, Any], line: int) -> list[Frame]:
+    """The part of the model's call stack that a line of Python stands for, given its globals."""
+    node, function_name = namespace.get(PLACES, {}).get(line, (None, ""))
+    return node.frames(function_name) if node else []
 
 
 class FunctionWriter:
     def __init__(self) -> None:
         self.namespace: dict[str, Any] = {}
         self.lines: list[str] = []
-        self._frames: dict[int, list[Frame]] = {}
+        self._places: dict[int, tuple[Node, str]] = {}
         self._indent = " "
         self._numbers = itertools.count()
         self._bound: dict[int, str] = {}
@@ -44,10 +51,11 @@ class FunctionWriter:
     def line(self, text: str) -> None:
         self.lines.append(self._indent + text)
 
-    def mark(self, frames: list[Frame]) -> None:
-        """Says where in the model the next line is."""
-        self.namespace[FRAMES] = self._frames
-        self._frames[len(self.lines) + 2] = frames
+    def mark(self, node: Node, function_name: str) -> None:
+        """Says that the next line belongs to `node`."""
+        if node.span:
+            self.namespace[PLACES] = self._places
+            self._places[len(self.lines) + 2] = node, function_name
 
     def assign(self, expression: str) -> str:
         name = self.fresh_name()

@@ -86,13 +86,21 @@ def _gather_rule(source: Tensor, dim: int, index: Tensor) -> Form:
 def gather(source: Tensor, dim: int, index: Tensor) -> Any:
     """`result[i, j] = source[index[i, j], j]` for `dim` 0; the other sizes are equal."""
     indices = index.array
-    if indices.ndim > 1 and (not indices.size or any(without(index.strides, dim))):
+    if indices.ndim > 1 and not _is_one_line(index, dim):
         _check_indices(indices, source.sizes[dim])
         return np.take_along_axis(source.array, indices, dim)
     # One list of indices serves every line, which `take` copies much faster.
     indices = _one_line(indices, dim)
     _check_indices(indices, source.sizes[dim])
     return source.array[indices] if len(index.sizes) == 1 else source.array.take(indices, dim)
+
+
+def _is_one_line(index: Tensor, dim: int) -> bool:
+    """Whether there are indices, and they are the same for every line along `dim`."""
+    for other, size in enumerate(index.sizes):
+        if not size or (size > 1 and other != dim and index.strides[other]):
+            return False
+    return True
 
 
 def _one_line(indices: Array, dim: int) -> Array:
@@ -103,10 +111,9 @@ def _scattered(
     base: Tensor, dim: int, index: Tensor, values: Tensor, combine: np.ufunc | None
 ) -> Array:
     indices = index.array
-    if indices.size and not any(without(index.strides, dim)):
-        _check_indices(_one_line(indices, dim), base.sizes[dim])
-    else:
-        _check_indices(indices, base.sizes[dim])
+    _check_indices(
+        _one_line(indices, dim) if _is_one_line(index, dim) else indices, base.sizes[dim]
+    )
     # NumPy's `at` is many times faster with one flat index than with one for each dimension.
     steps = contiguous_strides(base.sizes)
     places = indices * steps[dim]

@@ -29,6 +29,9 @@ from relight.tensor.primitive import Form, Primitive
 
 Operand = Tensor | Scalar
 
+# From this many elements on, it pays to get around a slow function of NumPy's with several others.
+_MANY = 4096
+
 
 def result_layout(tensors: list[Tensor]) -> tuple[Dims, Dims | None]:
     """The sizes and strides that PyTorch gives a pointwise result."""
@@ -110,12 +113,33 @@ def _sigmoid(x: Array) -> Any:
     return one / (one + np.exp(-x))
 
 
+def _expm1(x: Array) -> Any:
+    if x.size < _MANY or x.dtype != np.float32:
+        return np.expm1(x)
+    # On most processors NumPy has vector code for these two alone.
+    return np.tanh(x * 0.5) * (np.exp(x) + 1)
+
+
+def _where(condition: Array, first: Any, second: Any) -> Any:
+    if condition.size < _MANY or (dtype := np.result_type(first, second)).itemsize not in (4, 8):
+        return np.where(condition, first, second)
+    # NumPy branches on each element, which is slow where the condition follows no pattern.
+    first, second = (np.asarray(each, dtype).view(f"i{dtype.itemsize}") for each in (first, second))
+    chosen = (first ^ second) * condition
+    chosen ^= second
+    return chosen.view(dtype)
+
+
+def _has_no_zero(values: Any) -> bool:
+    return bool(values.all() if getattr(values, "ndim", 0) else values)
+
+
 def _integer_division(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """NumPy answers 0 where PyTorch refuses."""
 
     def checked(dividend: Any, divisor: Any) -> Any:
         result = function(dividend, divisor)
-        if result.dtype.kind != "f" and result.size and not np.asarray(divisor).all():
+        if result.dtype.kind != "f" and result.size and not _has_no_zero(divisor):
             raise runtime_error("ZeroDivisionError: integer division by zero")
         return result
 
@@ -161,7 +185,7 @@ round_to_even = Pointwise("round_to_even", np.rint)
 sqrt = Pointwise("sqrt", np.sqrt, takes_complex=True)
 exp = Pointwise("exp", np.exp, takes_complex=True)
 exp2 = Pointwise("exp2", np.exp2, takes_complex=True)
-expm1 = Pointwise("expm1", np.expm1, takes_complex=True)
+expm1 = Pointwise("expm1", _expm1, takes_complex=True)
 log = Pointwise("log", np.log, takes_complex=True)
 log1p = Pointwise("log1p", np.log1p, takes_complex=True)
 log2 = Pointwise("log2", np.log2, takes_complex=True)
@@ -198,4 +222,4 @@ shift_right = Pointwise("shift_right", np.right_shift)
 bitwise_not = Pointwise("bitwise_not", np.invert)
 
 # The condition is a bool tensor; at least one of the two choices is a tensor as well.
-where = Pointwise("where", np.where, takes_complex=True)
+where = Pointwise("where", _where, takes_complex=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from relight.tensor.primitive import Form, Primitive, primitive, read
 _WIDE = {"f": np.float64, "c": np.complex128}
 # Fewer elements are sorted sooner than the first few are picked out.
 _FEWEST_TO_SELECT = 1024
+_FEWEST_TO_UNROLL = 100
 
 
 def _reduced_sizes(tensor: Tensor, dims: Dims, needs_elements: bool) -> Dims:
@@ -39,10 +41,16 @@ class Reduction(Primitive):
         return Form(tensor.dtype, _reduced_sizes(tensor, dims, self._ufunc.identity is None))
 
     def function(self, values: Array, dims: Dims) -> Any:
+        ufunc, dtype = self._ufunc, values.dtype
+        if values.size > _FEWEST_TO_UNROLL and len(dims) == 1 and 1 < values.shape[dims[0]] < 5:
+            # NumPy would start its loop anew for each short line.
+            whole = (slice(None),) * dims[0]
+            parts = [values[(*whole, slice(n, n + 1))] for n in range(values.shape[dims[0]])]
+            return functools.reduce(ufunc, parts)
         # NumPy sums an outer dimension naively, which loses digits in float32.
-        wide = _WIDE.get(values.dtype.kind) if self._ufunc is np.add else None
-        total = self._ufunc.reduce(values, dims, wide, keepdims=True)
-        return total.astype(values.dtype, copy=False)
+        if ufunc is np.add and (wide := _WIDE.get(dtype.kind)):
+            return ufunc.reduce(values, dims, wide, None, True).astype(dtype, copy=False)
+        return ufunc.reduce(values, dims, dtype, None, True)
 
 
 total = Reduction("total", np.add)

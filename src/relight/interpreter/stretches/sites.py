@@ -12,6 +12,8 @@ from relight.tensor.primitive import current_tracer
 
 # A translation costs about as much as this many runs gain by it.
 HOT_RUNS = 32
+# The operators that index by tensors are so slow that a run with one counts as this many.
+_WEIGHT_OF_INDEXING = 4
 _MOST_TRANSLATIONS = 6
 
 # From a stretch's inputs to a tuple of its outputs, or to None if it gives up.
@@ -67,11 +69,13 @@ class Site:
         self._function_name = function_name
         self._install = install
         self._runs = self._attempts = 0
+        indexes = any(node.kind.startswith("aten::index") for node in stretch.nodes)
+        self._weight = _WEIGHT_OF_INDEXING if indexes else 1
 
     def run(self, *inputs: Any) -> tuple[Any, ...] | None:
         if current_tracer() is not None or self._attempts >= _MOST_TRANSLATIONS:
             return None
-        self._runs += 1
+        self._runs += self._weight
         if self._runs < HOT_RUNS << self._attempts:
             return None
         from relight.interpreter.stretches.translation import translate

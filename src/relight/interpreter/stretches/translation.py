@@ -66,8 +66,7 @@ def _write_nodes(stretch: Stretch, function_name: str, operands: Operands) -> li
         return [operands.plain(value) for value in stretch.outputs]
 
     for node in stretch.nodes:
-        if node.span:
-            operands.writer.mark(node.frames(function_name))
+        operands.writer.mark(node, function_name)
         if role_of(node) is Role.WRITES:
             # Nothing that could fail may follow the write, which gives its first input.
             operands.names[node.output] = operands.plain(node.inputs[0])

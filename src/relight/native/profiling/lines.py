@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 from relight.errors import Frame
-from relight.interpreter.writer import FRAMES
+from relight.interpreter.writer import PLACES, frames_at
 
 
 class LineTimer:
@@ -31,7 +31,7 @@ class LineTimer:
             sys.settrace(other_tracer)
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
-        if FRAMES not in frame.f_globals:
+        if PLACES not in frame.f_globals:
             return None
         self._stack.append(self._stack[-1])
         return self._on_line
@@ -41,7 +41,7 @@ class LineTimer:
         self.seconds[self._stack[-1]] += elapsed
         if event == "return":
             self._stack.pop()
-        elif frames := frame.f_globals[FRAMES].get(frame.f_lineno):
+        elif frames := frames_at(frame.f_globals, frame.f_lineno):
             self._stack[-1] = frames[-1]
         self._since = perf_counter()
         return self._on_line
