@@ -130,7 +130,7 @@ class Importer:
             if len(value) != len(type_.parts):
                 raise _MismatchError(path, f"must be {type_}, not {len(value)} items")
             pairs = enumerate(zip(value, type_.parts))
-            return tuple(self._convert(item, part, f"{path}[{i}]") for i, (item, part) in pairs)
+            return tuple([self._convert(item, part, f"{path}[{i}]") for i, (item, part) in pairs])
         if isinstance(type_, DictType) and isinstance(value, Mapping):
             return {
                 self._convert(key, type_.key, f"key {key!r} of {path}"): self._convert(

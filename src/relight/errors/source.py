@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 def printable(text: str) -> str:
     """`text` with control characters escaped, so that an archive cannot drive the terminal."""
+    if text.replace("\n", "").isprintable():
+        return text
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 

@@ -22,7 +22,7 @@ def display_tensor(tensor: Tensor) -> str:
         return footer
     if values.ndim == 1:
         scale, _, cell = _choose_format(values)
-        rows = [cell(value / scale) for value in values]
+        rows = map(cell, (values / scale).tolist())
         return _heading(scale) + "\n".join([*rows, footer])
     if values.ndim == 2:
         return _matrix(values, "") + footer
@@ -47,7 +47,7 @@ def _choose_format(values: Array) -> tuple[float, int, Callable[[float], str]]:
         width, scale = 7, 10.0 ** (most - 1)
     else:
         width = max(most + 6, 7)
-    return scale, width, lambda value: format(value, f"{width}{style}")
+    return scale, width, f"{{:{width}{style}}}".format
 
 
 def _shortest(value: float) -> str:
@@ -70,6 +70,6 @@ def _matrix(values: Array, indent: str) -> str:
         text = f"Columns {first + 1} to {last}{indent}" if per_line < columns else ""
         if scale != 1:
             text += _heading(scale) + indent
-        rows = (" ".join(cell(value / scale) for value in row) for row in values[:, first:last])
+        rows = (" ".join(map(cell, row)) for row in (values[:, first:last] / scale).tolist())
         blocks.append(text + row_break.join(rows) + "\n")
     return "\n".join(blocks)

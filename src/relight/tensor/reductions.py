@@ -86,9 +86,9 @@ def sorting_order(tensor: Tensor, dim: int, descending: bool, count: int) -> Any
 
 def _stable_order(lines: Array, descending: bool) -> Array:
     if not descending:
-        return lines.argsort(kind="stable")
+        return np.argsort(lines, kind="stable")
     # Sorting backwards and reading backwards leaves ties in their order.
-    return lines.shape[-1] - 1 - lines[..., ::-1].argsort(kind="stable")[..., ::-1]
+    return lines.shape[-1] - 1 - np.argsort(lines[..., ::-1], kind="stable")[..., ::-1]
 
 
 def _contenders(lines: Array, descending: bool, count: int) -> Array | None:
