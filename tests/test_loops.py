@@ -1,6 +1,7 @@
 """Long tensor loops, whose body is recorded once and which run as one step of a plan."""
 
 import copy
+import io
 import os
 import signal
 import textwrap
@@ -195,6 +196,79 @@ def test_a_loop_computes_itself_with_numpy(name):
     assert_same(computed, [array.ravel() for array in expected])
 
 
+SOURCE_LOOPS = {
+    "reversed_and_zipped": f"""
+        for t in reversed(range(len(x))):
+            {STEP.format("x[t]")}
+            outs.insert(0, h)
+        for first, second in zip(outs, x.unbind(0)):
+            {STEP.format("(first - second)")}
+        return h, torch.stack([each * 2 for each in outs])""",
+    "ellipsis": """
+        y, out = x.permute(1, 2, 0), torch.zeros(2, 4, len(x))
+        for t in range(len(x)):
+            h = torch.tanh(h + y[..., t, None][:, :, 0] + math.sin(t))
+            out[..., -1 - t] = h
+        return out""",
+    "list_of_numbers": """
+        gains = [1 / (t + 1) for t in range(len(x))]
+        for t in range(len(x)):
+            h = h + x[t] * gains[t]
+        return h""",
+    "state_in_a_dict": """
+        state = {"h": h, "sum": h * 0}
+        for xt in x:
+            state["h"] = torch.tanh(state["h"] + xt)
+            state["sum"] += state["h"]
+        return state""",
+    "pairs_and_two_items_a_trip": """
+        pairs = []
+        for xt in x:
+            h = torch.tanh(h + xt)
+            pairs.append((h, xt))
+            outs.extend([h, -h])
+        return pairs[5], pairs[-1], torch.cat(outs[3:])""",
+    "separate_tensors": f"""
+        inputs = [x[t] + 1 if t % 2 else x[t] * 2 for t in range(len(x))]
+        for xt in inputs:
+            {STEP.format("xt")}
+        return h""",
+}
+
+
+@pytest.mark.parametrize("name", SOURCE_LOOPS)
+def test_loops_that_need_source(name):
+    theirs = define(program(SOURCE_LOOPS[name]))["f"]
+    ours = relight.script(theirs, engine="native")
+    for args in (arguments(), arguments()):
+        with no_fallback():
+            assert_same(ours(*args), torch_call(theirs, args)[0])
+    assert repeats(ours.explain(*args).steps)
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        ["h.unsqueeze_(0)", "h = h[0] + x[t]"],
+        ["h = h + x[t] * (1 if h is first else 2)"],
+        ["h = (x[t] + h.as_strided([2, 4], [4, 1]) if t > 0 else x[t]).repeat(1, 2)[:, :4]"],
+        ["outs.append(h + x[t])", "outs[0].add_(1)", "h = outs[t] * 0.5"],
+        ["outs.append(h + x[t])", "h = torch.stack(outs).mean(0)"],
+    ],
+)
+def test_what_one_trip_cannot_stand_for(statements):
+    body = "".join(f"\n    {statement}" for statement in statements)
+    source = program(f"\nfirst = h\nfor t in range(x.size(0)):{body}\nreturn h, first.dim()")
+    archive, args = saved(source), arguments()
+    expected = torch_call(torch.jit.load(io.BytesIO(archive)), args)[0]
+    assert_same(load(archive)(*args), expected)
+
+
+def test_an_empty_batch():
+    source = program(LOOPS["append"])
+    check(source, (floats(100, 0, 4), floats(0, 4), floats(4, 4)))
+
+
 def test_products_of_the_input_are_made_before_the_loop():
     steps = load(program(LOOPS["append"])).explain(*arguments()).steps
     start = next(i for i, step in enumerate(steps) if step.startswith("repeat"))
@@ -265,6 +339,27 @@ def test_cells_with_their_state_in_attributes():
     calls = [(np.arange(i, i + 2 * TRIPS).reshape(2, TRIPS) % 7,) for i in range(5)]
     check(archive, *calls)
     assert repeats(load(archive).explain(*calls[0]).steps) == 1
+
+
+class Growing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+
+    def forward(self, x: Tensor):
+        out = x[:1]
+        for t in range(x.size(0)):
+            out = torch.cat([out, self.layer(x[t]).unsqueeze(0)])
+        return out
+
+
+def test_a_loop_that_has_no_plan_drives_the_plan_of_its_callee():
+    theirs, x = Growing(), floats(5000, 4)
+    module = load(theirs)
+    assert "5000 trips is too long" in module.explain(x).fallbacks[0]
+    assert_same(module(x), torch_call(theirs, (x,))[0])
+    plans = module.layer.forward._dispatcher._plans.values()
+    assert sum(plan.program.runs for plan in plans) == 5000
 
 
 @pytest.mark.parametrize(

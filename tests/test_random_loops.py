@@ -4,6 +4,7 @@ import copy
 import io
 import os
 import random
+import re
 
 import pytest
 import torch
@@ -37,6 +38,13 @@ def f(x: Tensor, y: Tensor, a: Tensor, w: Tensor, given: Tensor, n: int):
     {after}
     return a, b, kept, out, pair, held, torch.{join}, outs[-1], k, scale
 """
+
+
+class Attributes(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.b, self.kept, *self.held = (torch.eye(3, dtype=torch.double) * n for n in range(4))
+        self.scale = 1.0
 
 
 def operand(rng):
@@ -85,7 +93,7 @@ def statement(rng, depth):
 def nested(rng, head, depth):
     lines = "\n".join(statement(rng, depth) for _ in range(rng.randint(1, 3 if depth else 4)))
     if head.startswith("for u"):
-        lines = lines.replace("[t", rng.choice(["[t", "[u", "[u"])).replace(", t]", ", u]")
+        lines = re.sub(r"\bt\b(?!\()", lambda _: rng.choice("tuu"), lines)
     return head + "".join(f"\n    {line}" for line in lines.split("\n"))
 
 
@@ -104,19 +112,29 @@ def program(rng):
     )
 
 
+def as_module(source):
+    """Some of the variables become attributes, which last from call to call."""
+    source = re.sub(r"    (kept|held|scale) = .*\n", "", source, count=3)
+    source = re.sub(r"\b(b|kept|held|scale)\b", r"self.\1", source)
+    # A class of its own, since a compiled class is shared and can get `forward` only once.
+    module = torch.jit.script(type("Module", (Attributes,), {})())
+    module.define(source.replace("def f(", "def forward(self, "))
+    return module
+
+
 def run(seed):
     """Gives the plan's steps."""
     rng = random.Random(seed)
     source, trips = program(rng), rng.choice([0, 1, 2, 5, 8, 8, 9, 9, 9, 9])
     print(source, trips)
-    if seed % 2:
+    if seed % 3 == 0:
         theirs = define(source)["f"]
         ours = relight.script(theirs, engine="native")
     else:
-        archive = saved(source)
+        archive = saved(source if seed % 3 == 1 else as_module(source))
         theirs, ours = torch.jit.load(io.BytesIO(archive)), load(archive)
     shapes = (LENGTH, 3, 3), (3, LENGTH, 3), (3, 3), (3, 3), (LENGTH, 3, 3)
-    for _ in range(2):
+    for _ in range(3):
         # Doubles, since repeated products magnify a rounding.
         args = (*(floats(*shape, dtype=float) for shape in shapes), trips)
         result, args_after = torch_call(theirs, copy.deepcopy(args))

@@ -105,6 +105,21 @@ class Loop(Node):
         self.slots = slots
         self.results = results
 
+    def checks_alone(self) -> Loop:
+        """A loop that fails when this one does, and is often far quicker for NumPy to run."""
+        nodes, _, writes = self.body
+        followed = {slot.node: slot.follows for slot in self.slots if slot.follows}
+        pending: list[Node] = [node for node in nodes if isinstance(node, Check)]
+        pending += [write.source.node for write in writes]
+        needed = set()
+        while pending:
+            if (node := pending.pop()) not in needed:
+                needed.add(node)
+                pending += [operand.node for operand in node.operands]
+                pending += [followed[node]] if node in followed else []
+        body = Trace([node for node in nodes if node in needed], [], writes)
+        return Loop(self.trips, body, self.slots, self.results)
+
     def fill(self, data: Array, arrays: Sequence[Array]) -> None:
         buffers = {operand.node: array for operand, array in zip(self.operands, arrays)}
         buffers |= {result: result.compute(data) for result in self.results}

@@ -24,7 +24,7 @@ from relight.native.recording.rolling.regions import copied_as, laid_out
 from relight.native.recording.rolling.runs import Run, Series
 from relight.native.recording.tracer import MOST_NODES, TracedStorage, storage_of
 from relight.native.repetition import FailedCheckError, Loop, Port, Result, Slot, flat
-from relight.native.trace import Check, Node, Operand
+from relight.native.trace import Check, Node, Operand, evaluate
 from relight.tensor import reductions
 from relight.tensor.core import Number, Tensor
 from relight.tensor.dtypes import BOOL, DType
@@ -69,6 +69,7 @@ class Ending:
         port = Port(laid_out(body.outer, values, strides), body.values)
         storage = storage_of(body.stand_in(port.whole))
         stand_in = (Tensor if is_tensor else Number)(storage, dtype, sizes, strides)
+        storage.is_pinned = True
         body.handed.add(storage)
         body.has_tensor_work |= bool(sizes)
         self._handovers[storage] = _Handover(stand_in, initial, port)
@@ -166,7 +167,7 @@ class Ending:
         body, outer = self._body, self._body.outer
         passes = None
         if any(isinstance(node, Check) for node in body.nodes):
-            # Reading this keeps the loop in the plan, even if nothing else needs it.
+            # Checking this keeps the loop in the plan, even if nothing else needs it.
             true, passes = flat(constant(True, BOOL).node), Result(BOOL, 1)
             body.slots.append(Slot(Port(true, body.values), passes.whole, initial=true))
             body.results.append(passes)
@@ -180,7 +181,8 @@ class Ending:
                     result.operands = (whole,)
                     self._finals[result] = outer.add(result).node
                 if passes:
-                    outer.read(outer.stand_in(self._final(passes.whole)))
+                    evaluate(loop.checks_alone(), outer.values)
+                    outer.check(self._final(passes.whole).viewed((), ()))
             except FailedCheckError:
                 raise UntraceableError("its course differs from trip to trip") from None
         for condition in body.hoisted_checks:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from relight.native.recording.operands import constant
@@ -13,6 +13,7 @@ from relight.native.recording.rolling.runs import DeferredTuple, Earlier, Run, S
 from relight.native.recording.tracer import Tracer, storage_of
 from relight.ops import joining
 from relight.ops.shapes import existing_dim
+from relight.ops.table import Operator
 from relight.tensor import views
 from relight.tensor.core import Number, Tensor
 from relight.tensor.dtypes import FLOAT64, INT64
@@ -26,11 +27,15 @@ _MOVERS = {
     *("aten::append", "aten::extend", "aten::add", "aten::add_", "aten::list", "aten::copy"),
     *("py::extend", "py::concat", "py::list", "py::copy"),
 }
-_GETTERS = ("aten::__getitem__", "aten::select", "py::getitem")
+GETTERS = ("aten::__getitem__", "aten::select", "py::getitem")
 _JOINS = {"aten::stack": True, "aten::cat": False, "aten::concat": False}
 SPLITS = ("aten::unbind", "aten::split", "aten::chunk")
 # What a `DeferredTuple` may be given to as it is.
-TAKE_DEFERRED = {*_GETTERS, "aten::len", "py::len", "py::list"}
+TAKE_DEFERRED = {*GETTERS, "aten::len", "py::len", "py::list"}
+KINDS = {
+    *(*_MOVERS, *_JOINS, *TAKE_DEFERRED),
+    *("aten::insert", "aten::reverse", "aten::slice", "py::slice", "py::tuple"),
+}
 
 
 def split(kind: str, inputs: Sequence[Any], fewest: float) -> list[Any] | None:
@@ -61,20 +66,20 @@ def split(kind: str, inputs: Sequence[Any], fewest: float) -> list[Any] | None:
     return [Run(Series(count, make, lambda: [rows]), 0, count), *rest]
 
 
-def apply(tracer: Tracer, kind: str, inputs: Sequence[Any], plain: Callable[..., Any]) -> Any:
+def apply(tracer: Tracer, operator: Operator, inputs: Sequence[Any]) -> Any:
     """The result, or `NotImplemented` if the operator needs its lists spelt out.
 
-    The first input is a list or a tuple. `plain` is the operator as it is without runs.
+    It is one of `KINDS`, and its first input is a list or a tuple.
     """
-    items, *rest = inputs
-    if kind in _GETTERS and type(rest[0]) is not slice:
+    kind, plain, (items, *rest) = operator.schema.name, operator.function, inputs
+    if kind in GETTERS and type(rest[0]) is not slice:
         return _item(tracer, items, as_affine(rest[0]))
     if not isinstance(items, list):
         return NotImplemented
     if kind in _MOVERS and (kind == "aten::append" or all(type(each) is list for each in rest)):
         return plain(items, *rest)
     if kind in ("aten::len", "py::len"):
-        return as_program_value(runs.length(items))
+        return as_program_value(runs.length(items)) if runs.has_runs(items) else len(items)
     if not runs.has_runs(items):
         return NotImplemented
     if kind == "aten::insert" and rest[0] == 0:
@@ -102,6 +107,8 @@ def _slice(items: list[Any], start: int | None, end: int | None, step: int | Non
 
 
 def _item(tracer: Tracer, items: Sequence[Any], index: Any) -> Any:
+    if not (movement_of(index) or runs.has_runs(items)):
+        return items[index] if -len(items) <= index < len(items) else NotImplemented
     position = index + runs.length(items) if index < 0 else index
     if position < 0:
         return NotImplemented
@@ -170,7 +177,7 @@ def _rows_of_items(tracer: Tracer, items: list[Any]) -> Tensor | None:
         return None
     strides = (first.numel, *first.strides)
     storage = Rows(tracer.operand(joining.stack(items, 0)), strides, depth=tracer.depth)
-    storage.parts = {storage_of(item) for item in items}
+    storage.parts, storage.is_pinned = {storage_of(item) for item in items}, True
     return Tensor(storage, first.dtype, storage.sizes, strides)
 
 

@@ -88,7 +88,8 @@ class RollingRecorder(Recorder):
 
         state = self._repeat(step, trip, count, [True, *state], outputs)
         outputs = runs.backwards(outputs) if is_backward else outputs
-        return lists.join(outputs, 0, False) or joining.cat(runs.spelt_out(outputs), 0), state
+        joined = lists.join(outputs, 0, is_stack=False) if runs.has_runs(outputs) else None
+        return joined or joining.cat(runs.spelt_out(outputs), 0), state
 
     def _repeat(
         self, loop: object, trip: Trip, count: int, state: list[Any], surroundings: Any
@@ -102,7 +103,8 @@ class RollingRecorder(Recorder):
         while index < count and self._known(goes_on):
             may_roll = refusals < _MOST_REFUSALS and count - index >= self._fewest
             if may_roll and index >= next_try:
-                self.tracer.frame, findings = frame, Findings(min(count - index, MOST_TRIPS))
+                self.tracer.frame = frame
+                findings = Findings(min(count - index, MOST_TRIPS))
                 outcome = self._roll(trip, index, findings, carried, surroundings)
                 if isinstance(outcome, Attempt):
                     goes_on, carried = True, outcome.adopt()
@@ -224,13 +226,10 @@ class RollingRecorder(Recorder):
             # These may reach between the elements of a tensor, which are all that is carried.
             if "as_strided" in kind or kind == "aten::_reshape_alias":
                 raise UntraceableError("it gives a view strides of its own")
-        if isinstance(inputs[0], (list, tuple)) and not operator_of(node).is_output:
-            rest = [each if is_index(each) else self._known(each) for each in inputs[1:]]
-
-            def plain(*args: Any) -> Any:
-                return operator_of(node).function(*map(self._known, args))
-
-            return lists.apply(self.tracer, kind, [inputs[0], *rest], plain)
+        if kind in lists.KINDS and isinstance(inputs[0], (list, tuple)):
+            may_move = kind in lists.GETTERS and is_index(inputs[1])
+            rest = inputs[1:] if may_move else map(self._known, inputs[1:])
+            return lists.apply(self.tracer, operator_of(node), [inputs[0], *rest])
         if self.tracer.depth and any(map(indexing.has_index, inputs)):
             return indexing.apply(kind, inputs, self._known)
         return NotImplemented

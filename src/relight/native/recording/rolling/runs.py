@@ -127,8 +127,14 @@ def between(items: Sequence[Any], start: int, end: int) -> list[Any]:
     return result
 
 
+def _holds_no_list(value: Any) -> bool:
+    """An object's attributes are with the recorder. A long list of numbers is quickly passed."""
+    is_flat = type(value) is list and {*map(type, value)} <= {int, float, Tensor}
+    return is_flat or isinstance(value, Object)
+
+
 def expand(root: Any) -> None:
     """Spells out, in place, every list in `root`."""
-    for part in reachable(root, prune=lambda part: isinstance(part, Object)):
+    for part in reachable(root, prune=_holds_no_list):
         if type(part) is list and has_runs(part):
             part[:] = spelt_out(part)
