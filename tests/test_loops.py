@@ -3,6 +3,7 @@
 import copy
 import io
 import os
+import platform
 import signal
 import textwrap
 import threading
@@ -24,6 +25,8 @@ from support import (
 from torch import Tensor, nn
 
 import relight
+from relight.native.kernels import jit, target, threads
+from relight.native.kernels.repeat import RepeatSpec
 from relight.native.plan import draft
 from relight.native.trace import evaluate
 
@@ -398,3 +401,11 @@ def test_a_signal_stops_a_long_loop():
     timer.start()
     with pytest.raises(KeyboardInterrupt):
         function(*args)
+
+
+def test_loops_and_the_thread_pool_compile_for_arm(monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    arm = target.describe("aarch64-unknown-linux-gnu", "generic", "+neon")
+    code = jit.object_code(arm, RepeatSpec().generate(arm), *threads.pool_functions())
+    # The instruction `isb`, with which a spinning thread pauses.
+    assert bytes.fromhex("df3f03d5") in code
