@@ -32,7 +32,7 @@ torch.where(m, g, x), torch.where(m, g, 2.0), torch.where(m, -1, n), torch.where
 torch.where(m, v, x[:, :1]), torch.where(m, 1.0, 2.0), torch.where(m, m, ~m), g.masked_fill(m, 7)
 c.sum(2), c.prod(-1, True), c.amax(2), (c > 0).any(2), (c > 0).all(2), c.long().sum(2), c[:2].mean(0)
 x.topk(3), x.topk(5, 0, False), big.flatten().topk(9), n.topk(4)[0], g.topk(2), g.topk(2, 1, False)
-aten.linear(c, c[0], w), aten.linear(x.t(), x.t()), aten.linear(v, x, w), aten.linear(e, c[0])
+v.topk(0), v.topk(128), v.topk(4, 0, False), g[:, 0].topk(3), x.topk(0), aten.linear(c, c[0], w), aten.linear(x.t(), x.t()), aten.linear(v, x, w), aten.linear(e, c[0])
 aten.layer_norm(x, [128], v, v), aten.layer_norm(x.t(), [40], None, w), aten.layer_norm(d + 1e3, [40, 128])
 aten.batch_norm(c, w, w, w, w, False, 0.1, 1e-5, False), aten.batch_norm(e, w, w, w, w, False, 0.1, 1e-5, False)
 aten.batch_norm(x.t(), None, None, w, w, False, 0.1, 1e-5, False)
@@ -63,6 +63,7 @@ def test_expm1_keeps_the_digits_of_small_numbers():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ("v.topk(129)", "cannot take 129 elements"),
         ("aten.linear(x, d)", "same dtype"),
         ("aten.linear(x, c[0])", "last dimension must be 3"),
         ("aten.layer_norm(x, [40])", "must end in"),

@@ -76,19 +76,23 @@ def sorting_order(tensor: Tensor, dim: int, descending: bool, count: int) -> Any
     """Where the first `count` elements of a stable sort come from. NaN is the largest."""
     if tensor.dtype.is_complex:
         raise runtime_error("complex numbers have no order to sort by")
-    lines = tensor.array.swapaxes(dim, -1)
+    return first_places(tensor.array.swapaxes(dim, -1), descending, count).swapaxes(dim, -1)
+
+
+def first_places(lines: Array, descending: bool, count: int) -> Array:
+    """`sorting_order` along the last dimension of an array."""
     places = _contenders(lines, descending, count)
     if places is None:
-        return _stable_order(lines, descending)[..., :count].swapaxes(dim, -1)
-    order = _stable_order(np.take_along_axis(lines, places, -1), descending)
-    return np.take_along_axis(places, order, -1).swapaxes(dim, -1)
+        return _stable_order(lines, descending, count)
+    order = _stable_order(np.take_along_axis(lines, places, -1), descending, count)
+    return np.take_along_axis(places, order, -1)
 
 
-def _stable_order(lines: Array, descending: bool) -> Array:
+def _stable_order(lines: Array, descending: bool, count: int) -> Array:
     if not descending:
-        return np.argsort(lines, kind="stable")
+        return np.argsort(lines, kind="stable")[..., :count]
     # Sorting backwards and reading backwards leaves ties in their order.
-    return lines.shape[-1] - 1 - np.argsort(lines[..., ::-1], kind="stable")[..., ::-1]
+    return lines.shape[-1] - 1 - np.argsort(lines[..., ::-1], kind="stable")[..., : -count - 1 : -1]
 
 
 def _contenders(lines: Array, descending: bool, count: int) -> Array | None:

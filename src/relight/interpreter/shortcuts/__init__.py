@@ -9,10 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from relight.interpreter.shortcuts import layers, views
-from relight.tensor.core import Tensor
 
 # By the full name of the overload.
-SHORTCUTS: dict[str, Callable[..., Tensor | None]] = {
+SHORTCUTS: dict[str, Callable[..., object]] = {
     "aten::select.int": views.select,
     "aten::squeeze.dim": views.squeeze,
     "aten::slice.Tensor": views.slice_,
@@ -20,6 +19,7 @@ SHORTCUTS: dict[str, Callable[..., Tensor | None]] = {
     "aten::view": views.reshape,
     "aten::reshape": views.reshape,
     "aten::linear": layers.linear,
+    "aten::topk": layers.topk,
     "aten::batch_norm": layers.batch_norm,
     "aten::layer_norm": layers.layer_norm,
 }

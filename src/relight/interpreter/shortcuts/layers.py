@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from relight.tensor.core import Tensor, adopt
-from relight.tensor.dtypes import FLOAT32, FLOAT64
+from relight.tensor.dtypes import FLOAT32, FLOAT64, INT64
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import current_tracer
+from relight.tensor.reductions import first_places
 
 
 def _is_usual(input: Tensor, sizes: Dims, *parameters: Tensor | None) -> bool:
@@ -34,6 +35,17 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
     if bias is not None:
         result += bias.array
     return adopt(result.reshape(*input.sizes[:-1], sizes[0]), input.dtype)
+
+
+def topk(
+    self: Tensor, count: int, dim: int, largest: bool, is_sorted: bool
+) -> tuple[Tensor, Tensor] | None:
+    if not _is_usual(self, ()) or len(self.sizes) != 1:
+        return None
+    if dim not in (0, -1) or not 0 <= count <= self.sizes[0]:
+        return None
+    places = first_places(self.array, largest, count)
+    return adopt(self.array[places], self.dtype), adopt(places, INT64)
 
 
 def batch_norm(
