@@ -2,6 +2,7 @@
 
 import os
 import random
+import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -180,3 +181,15 @@ def test_random_stretches_do_what_their_operators_do(seed, hot):
                 except AssertionError as error:
                     error.add_note(f"{source}\n{random_arguments(kinds, values)}")
                     raise
+
+
+def test_a_long_stretch_holds_few_arrays_at_once(hot):
+    module, x = load("def f(x):\n  return x" + " * 1.5" * 20, "python"), floats(1 << 18)
+    tracemalloc.start()
+    try:
+        results = [module(x)[0] for _ in range(2)]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert results == pytest.approx([x[0] * 1.5**20] * 2, rel=1e-5)
+    assert peak < 6 * x.nbytes

@@ -49,8 +49,8 @@ class Reduction(Primitive):
             return functools.reduce(ufunc, parts)
         # NumPy sums an outer dimension naively, which loses digits in float32.
         if ufunc is np.add and (wide := _WIDE.get(dtype.kind)):
-            return ufunc.reduce(values, dims, wide, None, True).astype(dtype, copy=False)
-        return ufunc.reduce(values, dims, dtype, None, True)
+            return ufunc.reduce(values, dims, wide, keepdims=True).astype(dtype, copy=False)
+        return ufunc.reduce(values, dims, dtype, keepdims=True)
 
 
 total = Reduction("total", np.add)
@@ -79,7 +79,7 @@ def sorting_order(tensor: Tensor, dim: int, descending: bool, count: int) -> Any
     return first_places(tensor.array.swapaxes(dim, -1), descending, count).swapaxes(dim, -1)
 
 
-def first_places(lines: Array, descending: bool, count: int) -> Array:
+def first_places(lines: Array, descending: bool, count: int) -> Any:
     """`sorting_order` along the last dimension of an array."""
     places = _contenders(lines, descending, count)
     if places is None:
@@ -88,7 +88,7 @@ def first_places(lines: Array, descending: bool, count: int) -> Array:
     return np.take_along_axis(places, order, -1)
 
 
-def _stable_order(lines: Array, descending: bool, count: int) -> Array:
+def _stable_order(lines: Array, descending: bool, count: int) -> Any:
     if not descending:
         return np.argsort(lines, kind="stable")[..., :count]
     # Sorting backwards and reading backwards leaves ties in their order.
@@ -106,7 +106,8 @@ def _contenders(lines: Array, descending: bool, count: int) -> Array | None:
     places = np.flatnonzero(~(lines < bound) if descending else lines <= bound)
     if places.size != bound.size * count or (bound != bound).any():
         return None
-    return places.reshape(*lines.shape[:-1], count) % size
+    places %= size
+    return places.reshape(*lines.shape[:-1], count)
 
 
 @primitive(lambda tensor, dim: Form(tensor.dtype, tensor.sizes))

@@ -59,6 +59,11 @@ class Operands:
     def sample(self, value: Value) -> Any:
         return value.constant if is_literal(value) else self.samples[value]
 
+    def drop_elements(self, value: Value) -> None:
+        """Keeps only the form of a sample that no later node reads, since it may be large."""
+        if type(sample := self.samples.get(value)) is Tensor:
+            self.samples[value] = Tensor(None, sample.dtype, sample.sizes, sample.strides)
+
     def rank(self, value: Value) -> int:
         return len(self.sample(value).sizes)
 

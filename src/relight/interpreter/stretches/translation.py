@@ -65,6 +65,7 @@ def _write_nodes(stretch: Stretch, function_name: str, operands: Operands) -> li
     def outputs() -> list[str]:
         return [operands.plain(value) for value in stretch.outputs]
 
+    last_readers = {value: node for node in stretch.nodes for value in node.inputs}
     for node in stretch.nodes:
         operands.writer.mark(node, function_name)
         if role_of(node) is Role.WRITES:
@@ -76,6 +77,9 @@ def _write_nodes(stretch: Stretch, function_name: str, operands: Operands) -> li
         operands.samples[node.output] = _result(node, [*map(operands.sample, node.inputs)])
         operands.deferred[node.output] = node
         _spell(operands, node, tracing.spell_result)
+        for value in node.inputs:
+            if last_readers[value] is node:
+                operands.drop_elements(value)
     return outputs()
 
 
