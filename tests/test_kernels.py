@@ -18,6 +18,7 @@ from torch import nn
 
 import relight
 from relight.native import plan
+from relight.native.history import History
 from relight.native.kernels import jit, target
 from relight.native.kernels.llvm import I32, Function
 
@@ -225,7 +226,7 @@ def test_the_tiles_of_wider_processors_are_right(monkeypatch):
 def test_code_for_other_processors_compiles(monkeypatch, triple, cpu, features):
     chosen, module = use_target(monkeypatch, triple, cpu, features), load(Mixed())
     x = relight.tensor.interop.share(floats(1, 3, 7))
-    _, schedule, _ = plan.draft(module.forward._function, module._relight_object, [x], {})
+    _, schedule, _ = plan.draft(module.forward._function, module._relight_object, [x], History())
     for kernel in {step.kernel for step in schedule.steps}:
         assert jit.object_code(chosen, kernel.generate(chosen)).startswith(b"\x7fELF")
 

@@ -25,6 +25,7 @@ from support import (
 from torch import Tensor, nn
 
 import relight
+from relight.native.history import History
 from relight.native.kernels import jit, target, threads
 from relight.native.kernels.repeat import RepeatSpec
 from relight.native.plan import draft
@@ -193,7 +194,7 @@ def test_a_loop_computes_itself_with_numpy(name):
     source, args = program(LOOPS[name]), arguments()
     dispatcher = load(source).forward._dispatcher
     tensors = [relight.tensor.core.adopt(arg, relight.tensor.dtypes.FLOAT32) for arg in args]
-    recording, *_ = draft(dispatcher.function, dispatcher.receiver, tensors, {})
+    recording, *_ = draft(dispatcher.function, dispatcher.receiver, tensors, History())
     expected = torch.utils._pytree.tree_leaves(torch_call(define(source)["f"], args)[0])
     computed = [evaluate(node, {}) for node in recording.trace.outputs]
     assert_same(computed, [array.ravel() for array in expected])

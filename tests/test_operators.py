@@ -39,6 +39,7 @@ INPUTS = {
 }
 
 EXPRESSIONS = """
+x.cumsum(1)
 x + y * 2 - v / 3; torch.add(x, y, alpha=2); 1 - x; torch.rsub(n, 2, 3); n / 2; n * 1.5; x * d; u + 200; u * s
 n // 4; n % 4; torch.fmod(n, 4); torch.div(n, 4, rounding_mode='trunc'); u // 7; x % 0.75; torch.fmod(x, y)
 x ** 2; n ** 3; x.abs() ** 0.5; x.abs() ** -2; x.abs() ** y; 2 ** x; -n; n.abs(); x.sign(); n.sign()
@@ -71,7 +72,7 @@ torch.linspace(-1, 2, 7); torch.linspace(0.1, 1e3, 90, dtype=torch.float64); tor
 torch.equal(x, y); torch.equal(n, n.double()); torch.equal(x, v); torch.equal(x.log(), x.log()); torch.equal(x[:0], y[:0]); torch.equal(s, s)
 x.add_(y); x.t().mul_(2); x[1].copy_(v); x[:, 2:5].fill_(7); x.relu_().zero_(); x.clamp_(0, 1); n.pow_(2); x.scatter_(0, i[None], y); x.index_put_([i], y)
 """
-NEEDS_NUMPY = "x.cumsum(1); x // y; n // (n * n + 1); n ** n.abs(); n @ n.t(); x[m]; x.nonzero(); x.half() * 2 + y.half(); x.half().softmax(1)"
+NEEDS_NUMPY = "x // y; n // (n * n + 1); n ** n.abs(); n @ n.t(); x[m]; x.nonzero(); x.half() * 2 + y.half(); x.half().softmax(1)"
 NEEDS_NUMPY += """
 x.sort(); n.sort(0, True); m.sort(stable=True); s.sort(); x.half().sort(stable=True); x.log().sort(stable=True, descending=True)
 n.argsort(stable=True, descending=True); u.argsort(0); x.t().sort(0)[0].t().view(-1); x.topk(3); d.topk(2, 0, False); n.topk(5)[0]; s.topk(1); x.log().topk(15)[0]

@@ -23,6 +23,7 @@ from torch import Tensor, nn
 
 import relight
 from relight.native import dispatch
+from relight.tensor.reductions import sorting_order
 
 
 def plans_made(module):
@@ -143,7 +144,7 @@ def test_an_error_in_a_numpy_step_is_raised_once_with_its_stack():
 def test_an_interrupt_in_a_numpy_step_reaches_the_caller(monkeypatch):
     module = load("def f(x):\n  return x.argsort(0)")
     module(np.ones(2))
-    monkeypatch.setattr(np, "argsort", mock.Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(sorting_order, "body", mock.Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt), no_fallback():
         module(np.ones(2))
 
@@ -391,9 +392,9 @@ def test_auto_answers_first_calls_in_python_and_compiles_what_is_hot():
 
 
 def test_the_plans_of_a_method_are_bounded():
-    module = load("def f(x):\n  return x + 1")
+    module = load("def f(x):\n  return x + 1, str(x.size(0))")
     for size in range(2, 100):
-        assert module(np.zeros(size)).sum() == size
+        assert module(np.zeros(size))[0].sum() == size
     assert len(module.forward._entries) == dispatch.MOST_PLANS
 
 
@@ -410,7 +411,7 @@ def test_plans_share_packed_weights():
     for rows in (1, 7):
         module(floats(rows, 64))
     owned = [
-        {id(each) for each in plan.program._owned if type(each).__name__ == "Packed"}
+        {id(each) for each in plan.instances._owned if type(each).__name__ == "Packed"}
         for plan in module.forward._dispatcher._plans.values()
     ]
     assert len(owned[0]) == 1 and owned[0] == owned[1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,6 +13,7 @@ from relight.interpreter.engine import PythonEngine
 from relight.ir.function import Function
 from relight.ir.graph import Node
 from relight.native.heat import Heat, HeatTable
+from relight.native.history import History
 from relight.native.scalar.sites import FunctionSite, LoopSite
 from relight.tensor.core import current_tape
 from relight.types.nominal import ClassType
@@ -61,9 +62,9 @@ class Dispatcher:
         self.receiver = receiver
         # The entries of plans and of scalar code, newest first. Callers may keep this list.
         self.entries: list[Entry] = []
-        self.history: dict[Hashable, set[Any]] = {}
+        self.history = History()
         self.scalar = FunctionSite(function)
-        self.heats = HeatTable()
+        self.heats = HeatTable(self.history)
         self._engine = engine
         self._plans: dict[Entry, Plan] = {}
         # Plans that wait for their code, each with the heat of the calls that it is for.
@@ -77,7 +78,8 @@ class Dispatcher:
         for entry in self.entries:
             if (result := entry(args, None)) is not MISS:
                 return result
-        heat, waits = self.heats.of(args), self._engine.is_eager()
+        waits = self._engine.is_eager()
+        heat = self.heats.of(args, waits)
         if self._pending and self._adopt_pending(waits):
             return self.call(args, is_callee)
         if not self._pending and self._may_compile(heat, waits):
@@ -170,7 +172,7 @@ class Dispatcher:
 
     def _drop_oldest(self) -> None:
         plans = list(self._plans.values())
-        sizes = [plan.program.arena_bytes for plan in plans]
+        sizes = [plan.instances.arena_bytes for plan in plans]
         room = max(MOST_ARENA_BYTES, 2 * max(sizes, default=0))
         while len(plans) > MOST_PLANS or sum(sizes) > room:
             self._drop(plans.pop(0).entry)

@@ -66,7 +66,7 @@ def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explan
         for step in steps
         if step.kernel is None
     ]
-    if dispatcher.heats.of(args).is_backing_off:
+    if dispatcher.heats.of(args, is_eager=True).is_backing_off:
         fallbacks.append("most such calls run in the Python engine, as each needs another plan")
     return Explanation(
         f"{name} runs as one native call of {len(steps)} steps{when}",

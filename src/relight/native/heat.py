@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
+from relight.native.history import History
 from relight.tensor.core import Tensor
 
 if TYPE_CHECKING:
@@ -19,12 +20,13 @@ _SLOW_FIRST_SECONDS = 0.1
 _FREE_ATTEMPTS = 8
 
 
-def _signature(value: Any) -> Hashable:
+def _signature(value: Any, has_sizes: bool) -> Hashable:
     if isinstance(value, Tensor):
-        return value.dtype, value.sizes
-    if isinstance(value, (tuple, list)):
-        return tuple(map(_signature, value))
-    return _signature(list(value.values())) if isinstance(value, dict) else None
+        return value.dtype, value.sizes if has_sizes else len(value.sizes)
+    if isinstance(value, (tuple, list, dict)):
+        items = value.values() if isinstance(value, dict) else value
+        return tuple(_signature(item, has_sizes) for item in items)
+    return None
 
 
 class Heat:
@@ -42,7 +44,7 @@ class Heat:
     def wasted_attempts(self) -> int:
         """How many attempts there have been since a plan last proved useful."""
         last_plan = self._last_plan and self._last_plan()
-        if last_plan and last_plan.program.runs > _FREE_ATTEMPTS:
+        if last_plan and last_plan.instances.runs > _FREE_ATTEMPTS:
             self._attempts = 0
         return self._attempts
 
@@ -72,13 +74,26 @@ class Heat:
 
 
 class HeatTable:
-    """The heat of one function's calls, by the dtypes and sizes of their tensors."""
+    """The heat of one function's calls, by the dtypes and sizes of their tensors.
 
-    def __init__(self) -> None:
+    Calls whose sizes have not been seen before count together, by ranks, since one plan may
+    serve them all.
+    """
+
+    def __init__(self, history: History) -> None:
+        self._history = history
         self._heats: dict[Hashable, Heat] = {}
+        self._families: dict[Hashable, Heat] = {}
 
-    def of(self, args: tuple[Any, ...]) -> Heat:
-        if len(self._heats) > _MOST_SIGNATURES:
-            self._heats.clear()
-        signature = _signature(args)
-        return self._heats.get(signature) or self._heats.setdefault(signature, Heat())
+    def of(self, args: tuple[Any, ...], is_eager: bool) -> Heat:
+        signature = _signature(args, has_sizes=True)
+        if heat := self._heats.get(signature):
+            return heat
+        for table in (self._heats, self._families):
+            if len(table) > _MOST_SIGNATURES:
+                table.clear()
+        heat = self._heats[signature] = Heat()
+        if is_eager:
+            return heat
+        self._history.note_arguments(args)
+        return self._families.setdefault(_signature(args, has_sizes=False), heat)

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from relight.errors import Frame
 from relight.ir.function import Function
 from relight.native.dispatch import MISS
+from relight.native.history import History
 from relight.native.kernels import driver, jit
 from relight.native.kernels.target import host
 from relight.native.planning.callbacks import raise_pending_interrupt
+from relight.native.planning.instances import Instances
 from relight.native.planning.program import Program
 from relight.native.planning.schedule import Schedule, schedule
 from relight.native.planning.steps import every_step
-from relight.native.recording.capture import History
 from relight.native.recording.entry import Recording
+from relight.native.recording.symbols import CallSymbols
 from relight.tensor.primitive import UntraceableError
 from relight.values.objects import Object
 
@@ -46,24 +49,50 @@ class Assumptions:
             self.on_broken()
 
 
+Draft = tuple[Recording, Schedule, Assumptions]
+
+
 def draft(
+    function: Function, receiver: Object | None, args: Sequence[Any], history: History
+) -> Draft:
+    """Records and schedules a call, without running or compiling anything."""
+    tried: list[CallSymbols] = []
+
+    def with_symbols() -> CallSymbols:
+        tried.append(CallSymbols(history, is_allowed=True))
+        return tried[-1]
+
+    try:
+        drafted: Draft | None = _draft(function, receiver, args, with_symbols)
+    except NoPlanError:
+        if not tried[-1].symbols:
+            raise
+        drafted = None
+    symbols, has_failed = tried[-1], drafted is None
+    if drafted is None or (symbols.symbols and symbols.pinned.issuperset(symbols.symbols)):
+        # With plain sizes more is known and folded, such as a table that is computed from them.
+        drafted = _draft(function, receiver, args, lambda: CallSymbols(history, is_allowed=False))
+    symbols.note_outcome(has_failed)
+    return drafted
+
+
+def _draft(
     function: Function,
     receiver: Object | None,
     args: Sequence[Any],
-    history: History,
+    symbols: Callable[[], CallSymbols],
     may_roll: bool = True,
-) -> tuple[Recording, Schedule, Assumptions]:
-    """Records and schedules a call, without running or compiling anything."""
+) -> Draft:
     for _ in range(_MOST_RECORDINGS):
         assumptions = Assumptions()
-        recording = Recording(assumptions, history, may_roll)
+        recording = Recording(assumptions, symbols(), may_roll)
         try:
             recording.record(function, receiver, args)
         except UntraceableError as refusal:
             if recording.has_rolled:
                 # Unrolled, a loop leaves more known: the values of floats, and every identity.
                 with contextlib.suppress(NoPlanError):
-                    return draft(function, receiver, args, history, may_roll=False)
+                    return _draft(function, receiver, args, symbols, may_roll=False)
             raise NoPlanError(str(refusal), recording.tracer.frame) from None
         except Exception as error:
             # The Python engine raises this properly, after the effects that come before it.
@@ -74,13 +103,25 @@ def draft(
     raise NoPlanError("the model kept changing while it was recorded")
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Planning makes many objects and little garbage, and collections would take a fifth of it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _give_up() -> object:
     raise_pending_interrupt()
     return MISS
 
 
 class Plan:
-    """Making one compiles nothing. It has a `program` and an `entry` only after `finish`."""
+    """Making one compiles nothing. It has `instances` and an `entry` only after `finish`."""
 
     def __init__(
         self,
@@ -90,7 +131,8 @@ class Plan:
         history: History,
         instrument: Callable[[Schedule], Schedule] | None = None,
     ) -> None:
-        self._recording, steps, self.assumptions = draft(function, receiver, args, history)
+        with _without_collections():
+            self._recording, steps, self.assumptions = draft(function, receiver, args, history)
         self._schedule = instrument(steps) if instrument else steps
         self.leaves_gradients = self._recording.leaves_gradients
         kernels = [
@@ -104,7 +146,8 @@ class Plan:
         del self._recording, self._schedule
         try:
             self.job.wait()
-            self.program = Program(recording.trace, steps, recording.inputs, host())
+            program = Program(recording.trace, steps, recording.inputs, host())
         except jit.LinkError as fault:
             raise NoPlanError(f"its kernels do not link on this system: {fault}") from None
-        self.entry = recording.finish(self.program.run, _give_up)
+        self.instances = Instances(program, recording.symbols, [*recording.sizes])
+        self.entry = recording.finish(self.instances, _give_up)

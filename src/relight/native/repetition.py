@@ -7,11 +7,12 @@ is read piece by piece, a stack of results, and two buffers that take turns hold
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from relight.native.sizes import Symbolic, hint, sizes_in
 from relight.native.trace import Check, Constant, Leaf, Node, Operand, Trace, evaluate
 from relight.tensor.core import Array
 from relight.tensor.dtypes import UINT8, DType
@@ -61,8 +62,9 @@ class Result(Node):
         self.first_byte = 0
 
     def compute(self, *arrays: Array) -> Any:
-        end = self.first_byte + self.count * self.dtype.size
-        return arrays[0][self.first_byte : end].view(self.dtype.numpy)
+        return arrays[0][hint(self.first_byte) :][: hint(self.count) * self.dtype.size].view(
+            self.dtype.numpy
+        )
 
 
 class Slot(NamedTuple):
@@ -120,23 +122,31 @@ class Loop(Node):
         body = Trace([node for node in nodes if node in needed], [], writes)
         return Loop(self.trips, body, self.slots, self.results)
 
+    def symbolic_sizes(self) -> Iterator[Symbolic]:
+        inner = [size for node in self.body.nodes for size in node.symbolic_sizes()]
+        return sizes_in(
+            [*super().symbolic_sizes(), self.trips, self.slots, self.body.writes, inner]
+        )
+
     def fill(self, data: Array, arrays: Sequence[Array]) -> None:
         buffers = {operand.node: array for operand, array in zip(self.operands, arrays)}
         buffers |= {result: result.compute(data) for result in self.results}
-        homes = {slot.node: (slot.home.node, slot.home.offset) for slot in self.slots}
+        homes = {slot.node: (slot.home.node, hint(slot.home.offset)) for slot in self.slots}
 
         def located(places: dict[Node, tuple[Node, int]]) -> dict[Node, Array]:
-            return {n: buffers[outer][start:][: n.count] for n, (outer, start) in places.items()}
+            return {
+                n: buffers[outer][start:][: hint(n.count)] for n, (outer, start) in places.items()
+            }
 
         at_home, places = located(homes), homes
         for slot in self.slots:
             if slot.initial:
                 at_home[slot.node][...] = slot.initial.within(buffers[slot.initial.node])
-        for _ in range(self.trips):
+        for _ in range(hint(self.trips)):
             self._run_trip(located(places))
             followed = [places[slot.follows or slot.node] for slot in self.slots]
             places = {
-                slot.node: (outer, start + slot.step)
+                slot.node: (outer, start + hint(slot.step))
                 for slot, (outer, start) in zip(self.slots, followed)
             }
         at_end = located(places)
@@ -152,7 +162,9 @@ class Loop(Node):
         for node in self.body.nodes:
             arrays = [values(operand) for operand in node.operands]
             if not isinstance(node, Check):
-                node.fill(known.setdefault(node, np.empty(node.count, node.dtype.numpy)), arrays)
+                node.fill(
+                    known.setdefault(node, np.empty(hint(node.count), node.dtype.numpy)), arrays
+                )
             elif not arrays[0].all():
                 raise FailedCheckError
         for target, source in self.body.writes:

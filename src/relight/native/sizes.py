@@ -16,25 +16,27 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+from relight.tensor.layout import coalesce
+
 # A product of atoms, by their numbers in order, and a sum of such products with coefficients.
 Monomial = tuple[int, ...]
 Terms = tuple[tuple[Monomial, int], ...]
 
 # Set while a finished plan goes back to NumPy: the value of each size in that call.
-ACTUAL: ContextVar[Mapping[Size, int] | None] = ContextVar("actual", default=None)
+ACTUAL: ContextVar[Mapping[Any, int] | None] = ContextVar("actual", default=None)
 
 
 class Symbols:
     """The sizes of one recording. An atom is a symbol, or a formula that is no polynomial."""
 
     def __init__(self) -> None:
-        self.symbols: list[Size] = []
-        self.pinned: set[Size] = set()
+        self.symbols: list[Any] = []
+        self.pinned: set[Symbolic] = set()
         self._atoms: list[tuple[str, tuple[Any, ...]]] = []
         self._atom_values: list[int] = []
-        self._formulas: dict[tuple[str, tuple[Any, ...]], Size] = {}
-        self._sizes: dict[Terms, Size] = {}
-        self._guards: dict[tuple[Size, str], None] = {}
+        self._formulas: dict[tuple[str, tuple[Any, ...]], Symbolic] = {}
+        self._sizes: dict[Terms, Symbolic] = {}
+        self._guards: dict[tuple[Symbolic, str], None] = {}
 
     def symbol(self, value: int) -> Any:
         self.symbols.append(self.formula(f"given[{len(self.symbols)}]", (), value))
@@ -59,17 +61,17 @@ class Symbols:
                 for atom in monomial:
                     part *= self._atom_values[atom]
                 value += part
-            self._sizes[terms] = Size(self, terms, value)
+            self._sizes[terms] = Symbolic(self, terms, value)
         return self._sizes[terms]
 
-    def guard(self, size: Size, relation: str) -> None:
+    def guard(self, size: Symbolic, relation: str) -> None:
         """Holds later calls to `size <relation> 0`."""
         self._guards[size, relation] = None
         atoms = {atom for monomial, _ in size.terms for atom in monomial}
         if relation == "==" and len(atoms) == 1:
             self.pinned.update(each for each in self.symbols if each.terms[0][0] == (*atoms,))
 
-    def evaluator(self, wanted: Sequence[Size]) -> Callable[[Sequence[int]], list[int] | None]:
+    def evaluator(self, wanted: Sequence[Any]) -> Callable[[Sequence[int]], list[int] | None]:
         """From values of the symbols to those of `wanted`, or to None if a guard fails."""
         lines = [
             f"a{number} = {code.format(*map(_code, operands))}"
@@ -85,7 +87,7 @@ class Symbols:
 
 
 def _terms(value: Any) -> Terms:
-    return value.terms if type(value) is Size else (((), int(value)),)
+    return value.terms if type(value) is Symbolic else (((), int(value)),)
 
 
 def _code(value: Any) -> str:
@@ -96,11 +98,11 @@ def _code(value: Any) -> str:
     return f"({'+'.join(products)})"
 
 
-def _on_ints(method: Callable[[Size, Any], Any], plain: Callable[[Any, Any], Any]) -> Any:
+def _on_ints(method: Callable[[Symbolic, Any], Any], plain: Callable[[Any, Any], Any]) -> Any:
     """Remembers each answer, whose guards then stand already. Other operands pin the size."""
 
-    def remembered(self: Size, other: Any) -> Any:
-        if type(other) not in (int, Size, bool):
+    def remembered(self: Symbolic, other: Any) -> Any:
+        if type(other) not in (int, Symbolic, bool):
             return plain(int(self), other) if hasattr(other, "__float__") else NotImplemented
         answer = self.answers.get((method, other))
         if answer is None:
@@ -110,14 +112,14 @@ def _on_ints(method: Callable[[Size, Any], Any], plain: Callable[[Any, Any], Any
     return remembered
 
 
-def _sum(self: Size, other: Any) -> Any:
+def _sum(self: Symbolic, other: Any) -> Any:
     total = defaultdict(int, self.terms)
     for monomial, factor in _terms(other):
         total[monomial] += factor
     return self.scope.polynomial(total)
 
 
-def _product(self: Size, other: Any) -> Any:
+def _product(self: Symbolic, other: Any) -> Any:
     total: dict[Monomial, int] = defaultdict(int)
     for (first, a), (second, b) in itertools.product(self.terms, _terms(other)):
         total[tuple(sorted(first + second))] += a * b
@@ -154,26 +156,26 @@ def _quotient(scope: Symbols, dividend: Any, divisor: Any) -> Any:
         raise ZeroDivisionError("integer division or modulo by zero")
     exact = _exact_part(scope, dividend, divisor)
     rest = dividend - exact * divisor
-    if Size not in (type(rest), type(divisor)) or (type(rest) is int and not rest):
+    if Symbolic not in (type(rest), type(divisor)) or (type(rest) is int and not rest):
         return exact + hint(rest) // hint(divisor)
     # An offset within a row, divided by the row's stride, is 0 for every size that matters.
-    if type(divisor) is Size and abs(hint(rest)) < hint(divisor):
+    if type(divisor) is Symbolic and abs(hint(rest)) < hint(divisor):
         rows = hint(rest) // hint(divisor)
         if rows * divisor <= rest < (rows + 1) * divisor:
             return exact + rows
     return exact + scope.formula("{}//{}", (rest, divisor), hint(rest) // hint(divisor))
 
 
-def _is_at_least(self: Size, other: Any) -> bool:
+def _is_at_least(self: Symbolic, other: Any) -> bool:
     excess = self - other
-    if type(excess) is Size:
+    if type(excess) is Symbolic:
         self.scope.guard(excess, ">=" if excess.value >= 0 else "<")
     return hint(excess) >= 0
 
 
-def _is_equal(self: Size, other: Any) -> bool:
+def _is_equal(self: Symbolic, other: Any) -> bool:
     excess = self - other
-    if type(excess) is Size:
+    if type(excess) is Symbolic:
         self.scope.guard(excess, "!=" if excess.value else "==")
     return not hint(excess)
 
@@ -182,7 +184,7 @@ def _swapped(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return lambda first, second: function(second, first)
 
 
-class Size:
+class Symbolic:
     """Passes for an int, even with `isinstance`. `value` is what it is in the recorded call."""
 
     __slots__ = ("answers", "scope", "terms", "value")
@@ -236,8 +238,8 @@ class Size:
 
 
 def _pinning(name: str) -> Callable[..., Any]:
-    def pinned(self: Size, *others: Any) -> Any:
-        plain = (int(other) if type(other) is Size else other for other in others)
+    def pinned(self: Symbolic, *others: Any) -> Any:
+        plain = (int(other) if type(other) is Symbolic else other for other in others)
         # An int leaves a float operand to that float, which does not know a size.
         if others and isinstance(others[0], float):
             return getattr(float(int(self)), name)(*plain)
@@ -254,26 +256,42 @@ for _name in (
         for op in ("truediv", "pow", "and", "or", "xor", "lshift", "rshift")
     ),
 ):
-    setattr(Size, f"__{_name}__", _pinning(f"__{_name}__"))
+    setattr(Symbolic, f"__{_name}__", _pinning(f"__{_name}__"))
 
 
 def hint(size: Any) -> int:
     """The value with no guard: for choices that change only the speed, and for computing."""
-    if type(size) is not Size:
+    if type(size) is not Symbolic:
         return size  # type: ignore[no-any-return]
     actual = ACTUAL.get()
     return actual[size] if actual else size.value
 
 
 def is_symbolic(*sizes: Any) -> bool:
-    return Size in map(type, sizes)
+    return Symbolic in map(type, sizes)
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    return first is second or (Symbolic not in (type(first), type(second)) and first == second)
+
+
+def are_same(first: Sequence[int], second: Sequence[int]) -> bool:
+    """Whether they are equal at any size, which takes no guard."""
+    return len(first) == len(second) and all(map(_is_same, first, second))
+
+
+def merge_loops(
+    sizes: Sequence[int], operand_strides: Sequence[Sequence[int]]
+) -> tuple[list[int], list[list[int]]]:
+    """`coalesce`, but only of loops that merge at any size, which takes no guard."""
+    return coalesce(sizes, operand_strides, _is_same)
 
 
 def _extreme(choose: Callable[..., int], sizes: Sequence[Any]) -> int:
     operands = tuple(dict.fromkeys(sizes))
     if len(operands) == 1 or not is_symbolic(*operands):
         return choose(operands)
-    scope = next(size.scope for size in operands if type(size) is Size)
+    scope = next(size.scope for size in operands if type(size) is Symbolic)
     code = f"{choose.__name__}({', '.join(['{}'] * len(operands))})"
     return scope.formula(code, operands, choose(map(hint, operands)))  # type: ignore[no-any-return]
 
@@ -287,9 +305,26 @@ def most(*sizes: int) -> int:
     return _extreme(max, sizes)
 
 
+class BySize(dict[Any, Any]):
+    """A dict for ints, in which a symbolic one is found under any key that it equals."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._symbolic: list[Symbolic] = []
+
+    def make(self, key: Any, value: Callable[[Any], Any]) -> Any:
+        """The value for `key`, which is made if there is none yet."""
+        rivals = self if type(key) is Symbolic else self._symbolic
+        key = next((rival for rival in rivals if rival == key), key)
+        if key not in self:
+            self[key] = value(key)
+            self._symbolic += [key] * is_symbolic(key)
+        return self[key]
+
+
 def substituted(value: Any, replace: Callable[[Any], Any] = hint) -> Any:
     """`value` with each size in it replaced, through tuples and lists."""
-    if type(value) is Size:
+    if type(value) is Symbolic:
         return replace(value)
     if not isinstance(value, (tuple, list)) or not any(True for _ in sizes_in(value)):
         return value
@@ -297,8 +332,8 @@ def substituted(value: Any, replace: Callable[[Any], Any] = hint) -> Any:
     return tuple.__new__(type(value), items) if isinstance(value, tuple) else items
 
 
-def sizes_in(value: Any) -> Iterator[Size]:
-    if type(value) is Size:
+def sizes_in(value: Any) -> Iterator[Symbolic]:
+    if type(value) is Symbolic:
         yield value
     elif isinstance(value, (tuple, list)):
         for item in value:

@@ -7,16 +7,17 @@ recorder's questions about values.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from relight.errors import Frame
+from relight.native.sizes import Symbolic, are_same, hint, merge_loops, sizes_in, substituted
 from relight.tensor.core import Array, Storage, Tensor, strided_array
-from relight.tensor.dtypes import BOOL, DType
-from relight.tensor.layout import Dims, coalesce, contiguous_strides, is_dense
+from relight.tensor.dtypes import BOOL, INT64, DType
+from relight.tensor.layout import Dims, contiguous_strides, extent, is_dense
 from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import Primitive
 from relight.tensor.reductions import Reduction
@@ -46,7 +47,8 @@ class Operand(NamedTuple):
         return Operand(self.node, self.offset + shift, tuple(sizes), tuple(strides))
 
     def within(self, data: Array) -> Array:
-        return strided_array(data, self.dtype, self.sizes, self.strides, self.offset)
+        offset, sizes, strides = substituted(self.region)
+        return strided_array(data, self.dtype, sizes, strides, offset)
 
 
 class Node:
@@ -67,6 +69,10 @@ class Node:
     @property
     def whole(self) -> Operand:
         return Operand(self, 0, self.sizes, self.strides)
+
+    def symbolic_sizes(self) -> Iterator[Symbolic]:
+        """Those that `fill` needs the values of."""
+        return sizes_in([self.whole, self.count, self.operands])
 
     def compute(self, *arrays: Array) -> Any:
         raise NotImplementedError
@@ -91,9 +97,26 @@ class Input(Leaf):
 
     name = "input"
 
-    def __init__(self, tensor: Tensor, data: Array) -> None:
-        super().__init__(tensor.dtype, data)
-        self.form = Region(0, tensor.sizes, tensor.strides)
+    def __init__(self, dtype: DType, data: Array, form: Region) -> None:
+        Node.__init__(self, dtype, (extent(form.sizes, form.strides),), None)
+        self.data = data
+        self.form = form
+
+
+class Ramp(Node):
+    """Ints that count up from `start`. This is how a symbolic size gets into a tensor."""
+
+    name = "count"
+
+    def __init__(self, start: int, sizes: Dims) -> None:
+        super().__init__(INT64, sizes, None)
+        self.start = start
+
+    def symbolic_sizes(self) -> Iterator[Symbolic]:
+        return sizes_in([self.start, self.count])
+
+    def compute(self, *arrays: Array) -> Any:
+        return (np.arange(hint(self.count)) + hint(self.start)).reshape(substituted(self.sizes))
 
 
 class Map(Node):
@@ -151,6 +174,9 @@ class Assemble(Node):
         self.regions = [region for region, _ in pieces]
         self.has_base = has_base
 
+    def symbolic_sizes(self) -> Iterator[Symbolic]:
+        return sizes_in([*super().symbolic_sizes(), self.regions])
+
     def fill(self, data: Array, arrays: Sequence[Array]) -> None:
         for region, array in zip(self.regions, arrays):
             Operand(self, *region).within(data)[...] = array
@@ -203,13 +229,18 @@ class Call(Node):
         self.args = args
         self.name = primitive.name
 
+    def symbolic_sizes(self) -> Iterator[Symbolic]:
+        return sizes_in([*super().symbolic_sizes(), [*self.args]])
+
     def compute(self, *arrays: Array) -> Any:
         tensors = (
-            Tensor(Storage(array), operand.dtype, operand.sizes, operand.strides, 0, array)
+            Tensor(
+                Storage(array), operand.dtype, array.shape, substituted(operand.strides), 0, array
+            )
             for operand, array in zip(self.operands, arrays)
         )
         return self.primitive.body(
-            *(next(tensors) if isinstance(a, Operand) else a for a in self.args)
+            *(next(tensors) if isinstance(a, Operand) else substituted(a) for a in self.args)
         )
 
 
@@ -249,7 +280,7 @@ def evaluate(node: Node, known: dict[Node, Array]) -> Array:
         elif missing := [operand.node for operand in current.operands if operand.node not in known]:
             pending += missing
         else:
-            data = np.empty(current.count, current.dtype.numpy)
+            data = np.empty(hint(current.count), current.dtype.numpy)
             current.fill(
                 data, [operand.within(known[operand.node]) for operand in current.operands]
             )
@@ -263,12 +294,12 @@ def compose(view: Region, sizes: Dims, strides: Dims, source: Operand) -> Operan
     The buffer is dense, with these `sizes` and `strides`, and `source` has the same sizes. Gives
     the part of `source` that corresponds to the buffer's `view`, if strides can describe that.
     """
-    if view == (0, sizes, strides):
+    if are_same((view.offset, *view.sizes, *view.strides), (0, *sizes, *strides)):
         return source
     if 0 in view.sizes:
         return source.viewed(view.sizes, (0,) * len(view.sizes))
-    order = sorted(range(len(sizes)), key=lambda dim: -strides[dim])
-    runs, (own, theirs) = coalesce(
+    order = sorted(range(len(sizes)), key=lambda dim: -hint(strides[dim]))
+    runs, (own, theirs) = merge_loops(
         [sizes[dim] for dim in order],
         [[each[dim] for dim in order] for each in (strides, source.strides)],
     )

@@ -16,7 +16,7 @@ from relight.tensor import dtypes, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT32, FLOAT64, INT64, Scalar
-from relight.tensor.layout import checked_layout, extent, strides_in_order
+from relight.tensor.layout import checked_layout, extent, has_negative, strides_in_order
 from relight.tensor.movement import full, literal, positions
 from relight.tensor.primitive import Form
 from relight.tensor.promotion import cast
@@ -38,7 +38,7 @@ def _dtype(
 
 
 def new_form(default: dtypes.DType, size: list[int], *options: Any) -> Form:
-    if min(size, default=0) < 0:
+    if has_negative(size):
         raise runtime_error(f"a tensor cannot have shape {size}")
     memory_format = options[4] if len(options) > 4 else None
     strides = format_strides(tuple(size), memory_format) if memory_format else None

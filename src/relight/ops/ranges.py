@@ -52,6 +52,11 @@ def _stepped(start: Scalar, step: Scalar, count: int, dtype: DType) -> Tensor:
 )
 def arange(start: Scalar, end: Scalar, step: Scalar, *options: Any) -> Tensor:
     has_float = float in map(type, (start, end, step))
+    if all(isinstance(bound, int) for bound in (start, end, step)) and step > 0 and end >= start:
+        # By arithmetic alone, which leaves a symbolic size symbolic.
+        dtype = _stepping_dtype(INT64, 0, 0, 1, *options)
+        counted = p.multiply(positions((end - start + step - 1) // step), step + 0)
+        return cast(p.add(counted, start + 0), dtype)
     dtype = _stepping_dtype(FLOAT32 if has_float else INT64, start, end, step, *options)
     if has_float and dtype is not INT64:
         return _stepped(start, step, math.ceil((end - start) / step), dtype)

@@ -73,7 +73,7 @@ def prod_(self: Tensor, chosen: Chosen, keepdim: bool, dtype: int | None) -> Ten
 
 
 def average(self: Tensor, dims: Dims) -> Tensor:
-    return p.divide(total(self, dims), float(prod(self.sizes[dim] for dim in dims)))
+    return p.divide(total(self, dims), prod(self.sizes[dim] for dim in dims))
 
 
 @operator(
@@ -213,7 +213,7 @@ def moments(self: Tensor, dims: Dims, correction: Scalar = 0) -> tuple[Tensor, T
     centre = average(self, dims)
     deviation = p.subtract(self, centre)
     freedom = max(prod(self.sizes[dim] for dim in dims) - correction, 0)
-    return p.divide(total(squared_magnitude(deviation), dims), float(freedom)), centre
+    return p.divide(total(squared_magnitude(deviation), dims), freedom), centre
 
 
 @inexact

@@ -18,6 +18,7 @@ from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT64
+from relight.tensor.layout import has_negative
 from relight.tensor.movement import gather, literal
 from relight.tensor.promotion import cast
 
@@ -154,7 +155,7 @@ def grid_sampler(
 @operator("aten::affine_grid_generator(Tensor theta, SymInt[] size, bool align_corners) -> Tensor")
 @floating
 def affine_grid(theta: Tensor, size: list[int], align_corners: bool) -> Tensor:
-    if len(size) not in (4, 5) or min(size) < 0:
+    if len(size) not in (4, 5) or has_negative(size):
         raise runtime_error(f"affine_grid needs the shape of an image or a volume, not {size}")
     batch, _, *space = size
     require_shape("affine_grid", "theta", theta, (batch, len(space), len(space) + 1))

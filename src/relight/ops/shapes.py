@@ -13,6 +13,7 @@ from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.layout import (
     broadcast_sizes,
+    has_negative,
     infer_sizes,
     replaced,
     reshaped_strides,
@@ -154,7 +155,7 @@ def transpose_matrix(self: Tensor) -> Tensor:
 def expand(self: Tensor, shape: list[int], implicit: bool = False) -> Tensor:
     current = [-1] * (len(shape) - self.ndim) + list(self.sizes)
     sizes = tuple(old if new == -1 else new for old, new in zip(current, shape))
-    if min(sizes, default=0) < 0:
+    if has_negative(sizes):
         raise runtime_error(f"shape {list(self.sizes)} cannot be expanded to {shape}")
     return views.broadcast(self, sizes)
 
@@ -197,8 +198,7 @@ def slice_(self: Tensor, dim: int, start: int | None, end: int | None, step: int
     dim = existing_dim(self, dim)
     if step <= 0:
         raise runtime_error(f"a tensor slice needs a positive step, not {step}")
-    chosen = range(self.sizes[dim])[start:end:step]
-    return views.narrow(self, dim, chosen.start, len(chosen), step if len(chosen) > 1 else 1)
+    return views.sliced(self, dim, start, end, step)
 
 
 @operator("aten::narrow(Tensor(a) self, int dim, SymInt start, SymInt length) -> Tensor(a)")
@@ -233,7 +233,7 @@ def unfold(self: Tensor, dim: int, length: int, step: int) -> Tensor:
 )
 def split_with_sizes(self: Tensor, lengths: list[int], dim: int) -> list[Tensor]:
     dim = existing_dim(self, dim)
-    if sum(lengths) != self.sizes[dim] or min(lengths, default=0) < 0:
+    if sum(lengths) != self.sizes[dim] or has_negative(lengths):
         raise runtime_error(
             f"dimension {dim} of shape {list(self.sizes)} cannot be split into {lengths}"
         )

@@ -103,6 +103,9 @@ def extended(tensor: Tensor, dim: int, before: int, after: int, value: Scalar = 
 def slide(tensor: Tensor, dim: int, window: Window, value: Scalar = 0) -> Tensor:
     """The places along `dim`, with the taps of each in a new last dimension."""
     after = window.reach - window.padding - window.size
+    if type(after) is not int:
+        # For a symbolic size: a margin that is enough whatever remainder the stride leaves.
+        after = window.padding if after <= window.padding else window.padding + window.stride
     padded = extended(tensor, dim, window.padding, after, value)
     step = padded.strides[dim]
     return padded.view(

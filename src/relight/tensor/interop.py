@@ -31,7 +31,7 @@ def share(array: Array) -> Tensor | None:
     if not (flags.aligned and array.dtype.isnative):
         return None
     if array.dtype is not dtype.numpy:
-        # Native code recognises a dtype by its address, and an unpickled array has its own.
+        # Scalar code recognises a dtype by its address, and an unpickled array has its own.
         array = array.view(dtype.numpy)
     sizes = array.shape
     if flags.c_contiguous:

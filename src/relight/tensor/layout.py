@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from math import prod
 
 from relight.errors import index_error, runtime_error
@@ -97,7 +98,8 @@ def memory_order(sizes: Dims, operand_strides: Sequence[Dims]) -> list[int]:
 
 
 def broadcast_sizes(first: Dims, second: Dims) -> Dims:
-    if first == second:
+    # Tuples compare their items before their lengths, which would guard symbolic sizes in vain.
+    if len(first) == len(second) and first == second:
         return first
     if not first or not second:
         return first or second
@@ -113,9 +115,9 @@ def broadcast_sizes(first: Dims, second: Dims) -> Dims:
 
 
 def broadcast_strides(sizes: Dims, strides: Dims, target: Dims) -> Dims:
-    if sizes == target:
-        return strides
     added = len(target) - len(sizes)
+    if not added and sizes == target:
+        return strides
     result = [0] * added
     for size, stride, wanted in zip(sizes, strides, target[max(added, 0) :]):
         if size == wanted:
@@ -160,7 +162,9 @@ def _runs(sizes: Sequence[int], strides: Sequence[int]) -> tuple[list[int], list
 
 
 def coalesce(
-    sizes: Sequence[int], operand_strides: Sequence[Sequence[int]]
+    sizes: Sequence[int],
+    operand_strides: Sequence[Sequence[int]],
+    is_same: Callable[[int, int], bool] = operator.eq,
 ) -> tuple[list[int], list[list[int]]]:
     """Drops dimensions of size 1, and merges neighbours that every operand walks as one."""
     if len(operand_strides) == 1:
@@ -172,7 +176,7 @@ def coalesce(
         if size == 1:
             continue
         pairs = list(zip(merged, operand_strides))
-        if merged_sizes and all(done[-1] == strides[dim] * size for done, strides in pairs):
+        if merged_sizes and all(is_same(done[-1], strides[dim] * size) for done, strides in pairs):
             size *= merged_sizes.pop()
             for done in merged:
                 done.pop()
@@ -182,6 +186,11 @@ def coalesce(
     return merged_sizes, merged
 
 
+def has_negative(sizes: Sequence[int]) -> bool:
+    """Not by `min`, which would guard the order of symbolic sizes."""
+    return any(size < 0 for size in sizes)
+
+
 def infer_sizes(shape: Sequence[int], count: int) -> Dims:
     """`shape` with its -1 filled in, so that it holds `count` elements."""
     sizes = tuple(shape)
@@ -189,13 +198,13 @@ def infer_sizes(shape: Sequence[int], count: int) -> Dims:
         dim = sizes.index(-1)
         if (known := -prod(sizes)) > 0:
             sizes = replaced(sizes, dim, count // known)
-    if (sizes and min(sizes) < 0) or prod(sizes) != count:
+    if has_negative(sizes) or prod(sizes) != count:
         raise runtime_error(f"shape {list(shape)} is invalid for a tensor of {count} elements")
     return sizes
 
 
 def checked_layout(shape: list[int], steps: list[int]) -> tuple[Dims, Dims]:
-    if len(shape) != len(steps) or min([0, *shape, *steps]) < 0:
+    if len(shape) != len(steps) or has_negative([*shape, *steps]):
         raise runtime_error(f"a tensor cannot have shape {shape} and strides {steps}")
     return tuple(shape), tuple(steps)
 

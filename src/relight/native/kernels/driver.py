@@ -20,6 +20,8 @@ from relight.native.kernels.llvm import I8, I32, I64, PTR, VOID, Function, Val, 
 from relight.tensor.core import Array
 
 ALIGNMENT = 64
+# The first word of an arena says whether it is taken, and its buffers start aligned after that.
+ARENA_MARGIN = ALIGNMENT + 8
 ALIGNED_FLAG, WRITEABLE_FLAG = 0x100, 0x400
 
 
@@ -38,9 +40,8 @@ class Header(enum.IntEnum):
     STEPS = 1
     ARENA = 2
     ARENA_BYTES = 3
-    IS_ARENA_TAKEN = 4
-    RUNS = 5
-    SIZE = 6
+    RUNS = 4
+    SIZE = 5
 
 
 class InputWord(enum.IntEnum):
@@ -76,6 +77,11 @@ class ArrayField(enum.IntEnum):
 
 def array_field(array: Val, field: ArrayField) -> Val:
     return array.at(I8, object.__basicsize__ + 8 * field)
+
+
+def _dtype_letters(dtype: Val) -> Val:
+    """Its kind, type and byte order. An unpickled array has a dtype object of its own."""
+    return dtype.at(I8, object.__basicsize__ + 8).load(I32) & 0xFFFFFF
 
 
 def _word(table: Val, position: Val | int) -> Val:
@@ -134,8 +140,9 @@ class _Generator:
             for field in (ArrayField.RANK, ArrayField.FLAGS)
         )
         required = _word(record, InputWord.FLAGS)
+        given, wanted = array_field(array, ArrayField.DTYPE), record.at(I64, InputWord.DTYPE)
         self._mismatch_if(
-            array_field(array, ArrayField.DTYPE).load(I64).differs(_word(record, InputWord.DTYPE))
+            _dtype_letters(given.load(PTR)).differs(_dtype_letters(wanted.load(PTR)))
             | rank.differs(_word(record, InputWord.RANK))
             | (flags & required).differs(required)
         )
@@ -169,15 +176,15 @@ class _Generator:
 
     def _run(self) -> None:
         function, table = self.function, self._table
-        taken = table.at(I64, Header.IS_ARENA_TAKEN)
+        taken = table.at(I64, Header.ARENA).load(PTR)
         is_shared = function.emit(I64, f"atomicrmw xchg {taken}, i64 1 acquire") > 0
         arena = function.variable(_word(table, Header.ARENA))
         # A concurrent call gets an arena of its own.
         with function.when(is_shared):
-            size = _word(table, Header.ARENA_BYTES) + ALIGNMENT
+            size = _word(table, Header.ARENA_BYTES) + ARENA_MARGIN
             arena.set(function.call(PTR, "PyMem_RawMalloc", size).cast("ptrtoint", "i64"))
             self._mismatch_if(arena.get().equals(0))
-        self._bases.at(I64, ARENA_BASE).store((arena.get() + (ALIGNMENT - 1)) & -ALIGNMENT)
+        self._bases.at(I64, ARENA_BASE).store((arena.get() + ARENA_MARGIN) & -ALIGNMENT)
         thread = function.call(PTR, "PyEval_SaveThread")
         has_failed = self._steps()
         function.call(VOID, "PyEval_RestoreThread", thread)
@@ -229,6 +236,12 @@ def _compiled() -> tuple[_MethodDefinition, int]:
 
 def run_step_address() -> int:
     return code().load()[-1]
+
+
+def new_arena(size: int) -> Array:
+    arena = np.empty(size, np.uint8)
+    arena[:8] = 0
+    return arena
 
 
 def bind(table: Array, has_large_steps: bool) -> Callable[..., int]:

@@ -1,4 +1,4 @@
-"""The kernel of running totals and products."""
+"""Kernels whose elements each follow from the last: running totals and products, and ramps."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from relight.native.kernels import scalars
 from relight.native.kernels.abi import Kernel, digits, dot, stored_type
-from relight.native.kernels.llvm import Function
+from relight.native.kernels.llvm import I64, Function
 from relight.native.kernels.target import Target
 from relight.tensor import pointwise as p
 from relight.tensor.dtypes import WIDEST, DType
@@ -42,4 +42,15 @@ class ScanSpec(NamedTuple):
                 term = scalars.convert(source.load(element), self.dtype, wide)
                 total.set(scalars.known_lowering(self.combine, wide)(total.get(), term))
                 result.store(scalars.convert(total.get(), wide, self.dtype))
+        return kernel.finish()
+
+
+class RampSpec(NamedTuple):
+    """Words: the target's address, and the first int. A unit of work is one int."""
+
+    def generate(self, target: Target) -> Function:
+        kernel = Kernel()
+        result, (start,) = kernel.address(), kernel.integers(1)
+        with kernel.loop(kernel.begin, kernel.end) as index:
+            result.at(I64, index).store(start + index)
         return kernel.finish()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from relight.native.planning.steps import Step
+from relight.native.sizes import ACTUAL, hint
 from relight.native.trace import Operand
 from relight.tensor.core import Array
 
@@ -27,8 +28,8 @@ def raise_pending_interrupt() -> None:
 def _whole_buffer(operand: Operand, address: int) -> Array:
     """The buffer in which `operand` starts at `address`."""
     size = operand.dtype.size
-    memory = (ctypes.c_char * (operand.node.count * size)).from_address(
-        address - operand.offset * size
+    memory = (ctypes.c_char * (hint(operand.node.count) * size)).from_address(
+        address - hint(operand.offset) * size
     )
     return np.frombuffer(memoryview(memory), operand.dtype.numpy)
 
@@ -37,6 +38,8 @@ def numpy_kernel(step: Step) -> Any:
     """A C function pointer with the signature of a kernel."""
 
     def kernel(words: Any, bases: Any, begin: int, end: int) -> int:
+        first = 2 * (len(step.sources) + 1)
+        token = ACTUAL.set({size: words[first + n] for n, size in enumerate(step.integers)})
         try:
             target, *sources = (
                 _whole_buffer(operand, bases[words[2 * number]] + words[2 * number + 1])
@@ -50,6 +53,8 @@ def numpy_kernel(step: Step) -> Any:
         except BaseException as interrupt:
             _pending.interrupt = interrupt
             return 1
+        finally:
+            ACTUAL.reset(token)
         return 0
 
     return _KERNEL(kernel)

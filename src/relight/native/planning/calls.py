@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import prod
+from typing import Any
 
 from relight.native.kernels.checked import IndexedSpec
 from relight.native.kernels.scans import ScanSpec
@@ -10,12 +11,12 @@ from relight.native.kernels.target import Target
 from relight.native.planning.fusion import Expression
 from relight.native.planning.loops import loops_step
 from relight.native.planning.steps import Step, describe
-from relight.native.sizes import hint, is_symbolic
+from relight.native.sizes import hint, is_symbolic, merge_loops, sizes_in
 from relight.native.trace import Call, Node, Operand
 from relight.tensor import movement, reductions
 from relight.tensor import pointwise as p
 from relight.tensor.dtypes import BOOL
-from relight.tensor.layout import coalesce, replaced, without
+from relight.tensor.layout import replaced, without
 from relight.tensor.pointwise import Pointwise
 
 _SCANS = {reductions.running_total: p.add, reductions.running_product: p.multiply}
@@ -38,7 +39,11 @@ def call_steps(node: Call, target: Target) -> list[Step]:
 
 
 def numpy_step(node: Node) -> Step:
-    return Step(None, node.whole, node.operands, [], describe([node.name], node.whole), node.frame)
+    """Its integers are its symbolic sizes, which is how the callback learns their values."""
+    counts = [operand.node.count for operand in node.operands]
+    sizes: list[Any] = [*dict.fromkeys([*node.symbolic_sizes(), *sizes_in(counts)])]
+    description = describe([node.name], node.whole)
+    return Step(None, node.whole, node.operands, sizes, description, node.frame)
 
 
 def _combiner(node: Call) -> Pointwise | None:
@@ -54,7 +59,7 @@ def _indexed_step(node: Call, plain: Operand, table: Operand, dim: int, index: O
     # Elements that meet in the table differ in `dim` alone, so any order of loops keeps theirs.
     order = sorted(range(len(index.sizes)), key=lambda d: -abs(hint(plain.strides[d])))
     operand_strides = plain.strides, replaced(table.strides, dim, 0), index.strides
-    sizes, strides = coalesce(
+    sizes, strides = merge_loops(
         [index.sizes[d] for d in order], [[each[d] for d in order] for each in operand_strides]
     )
     sizes, strides = (sizes, strides) if sizes else ([1], [[0], [0], [0]])
@@ -70,7 +75,7 @@ def _indexed_step(node: Call, plain: Operand, table: Operand, dim: int, index: O
 
 def _scan_step(node: Call, source: Operand, dim: int) -> Step:
     operands = node.whole, source
-    sizes, strides = coalesce(
+    sizes, strides = merge_loops(
         without(node.sizes, dim), [without(each.strides, dim) for each in operands]
     )
     sizes, strides = (sizes, strides) if sizes else ([1], [[0], [0]])

@@ -34,8 +34,9 @@ def find_epilogues(fusion: Fusion, target: Target) -> dict[Expression, Epilogue]
     for node in reversed(fusion.expressions):
         if isinstance(node, Contract) and len(fusion.readers[node]) == 1:
             ((expression, view),) = fusion.readers[node]
-            is_free = expression and expression not in found
-            if expression and is_free and (epilogue := _epilogue(node, expression, view, target)):
+            if not expression or expression in found:
+                continue
+            if epilogue := _epilogue(node, expression, view, target):
                 found[expression] = epilogue
     return found
 
@@ -54,7 +55,7 @@ def _epilogue(
     )
     if len(linear.instructions) > (2 if is_narrow else _MOST_INSTRUCTIONS):
         return None
-    operands = []
+    operands: list[Operand] = []
     for each in (expression.target, *linear.loaded):
         if (operand := seen_from(view, each)) is None:
             return None

@@ -13,11 +13,11 @@ from relight.native.kernels.target import Target
 from relight.native.planning.formulas import Linear, stride_words
 from relight.native.planning.fusion import Expression
 from relight.native.planning.steps import Step, describe, pitch
-from relight.native.sizes import hint, is_symbolic
+from relight.native.sizes import hint, is_symbolic, merge_loops
 from relight.native.trace import Operand, Reduce
 from relight.tensor import pointwise, reductions
 from relight.tensor.dtypes import FLOAT32, FLOAT64
-from relight.tensor.layout import coalesce, memory_order
+from relight.tensor.layout import memory_order
 from relight.tensor.pointwise import Pointwise
 
 _COMBINERS = {
@@ -42,13 +42,15 @@ def _loops(operands: Sequence[Operand], reduced: Sequence[int], is_heavy: bool) 
     # A store is best made in order; a reduction mostly reads.
     voters = operands[1:] if reduced else operands
     long_dims = [dim for dim, size in enumerate(sizes) if size != 1]
-    votes = [tuple(each.strides[dim] for dim in long_dims) for each in voters]
-    order = [long_dims[i] for i in memory_order(tuple(sizes[dim] for dim in long_dims), votes)]
+    votes = [tuple(hint(each.strides[dim]) for dim in long_dims) for each in voters]
+    order = [
+        long_dims[i] for i in memory_order(tuple(hint(sizes[dim]) for dim in long_dims), votes)
+    ]
     kept = [dim for dim in order if dim not in reduced]
 
     def merged(dims: list[int]) -> list[tuple[int, ...]]:
         """A (size, *strides) for each loop."""
-        lengths, strides = coalesce(
+        lengths, strides = merge_loops(
             [sizes[d] for d in dims], [[o.strides[d] for d in dims] for o in operands]
         )
         return list(zip(lengths, *strides))

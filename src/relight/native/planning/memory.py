@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE
 from relight.native.kernels.driver import ALIGNMENT
+from relight.native.sizes import hint, is_symbolic, most
 from relight.native.trace import Constant, Node, Operand
 
 if TYPE_CHECKING:
@@ -20,6 +20,47 @@ class Address(NamedTuple):
     offset: int
 
 
+class _Block:
+    """A buffer in the arena. `start` is for the recorded sizes, and `offset` for any."""
+
+    def __init__(self, node: Node) -> None:
+        self.size = (node.count * node.dtype.size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+        self.start = self.offset = 0
+        # The blocks that lay right beneath it at some time in its life.
+        self.beneath: list[_Block] = []
+
+
+class _Arena:
+    def __init__(self) -> None:
+        self.blocks: dict[Node, _Block] = {}
+        self._live: list[_Block] = []
+
+    def take(self, node: Node) -> None:
+        """The lowest gap that fits, which is also the likeliest to be in cache."""
+        block = self.blocks[node] = _Block(node)
+        size, position = hint(block.size), len(self._live)
+        for number, other in enumerate(self._live):
+            if block.start + size <= other.start:
+                position = number
+                other.beneath.append(block)
+                break
+            block.start = other.start + hint(other.size)
+        block.beneath += self._live[:position][-1:]
+        self._live.insert(position, block)
+
+    def release(self, node: Node) -> None:
+        self._live.remove(self.blocks[node])
+
+    def settle(self) -> int:
+        """Stacks the blocks as found, which keeps them apart at any size, and gives the top."""
+        blocks = sorted(self.blocks.values(), key=lambda block: block.start)
+        is_generic = is_symbolic(*(block.size for block in blocks))
+        for block in blocks:
+            ends = [other.offset + other.size for other in block.beneath]
+            block.offset = most(*ends) if ends and is_generic else block.start
+        return most(0, *(block.offset + block.size for block in blocks))
+
+
 class Memory:
     """`arrays` are the nodes that the call's arrays hold, in order."""
 
@@ -28,13 +69,14 @@ class Memory:
         self._owners: dict[Node, Node] = {}
         for node, reused in reversed(schedule.reuses.items()):
             self._owners[reused] = self._owners.get(node, node)
-        self._places = {node: Address(FIRST_ARRAY_BASE + i, 0) for i, node in enumerate(arrays)}
-        self.arena_bytes = 0
-        self._taken: list[tuple[int, int]] = []
+        self._bases = {node: FIRST_ARRAY_BASE + number for number, node in enumerate(arrays)}
+        self._arena = arena = _Arena()
         uses = [
             [
-                self._owners.get(operand.node, operand.node)
-                for operand in (step.target, *step.sources)
+                self._owners.get(node, node)
+                for node, *_ in (step.target, *step.sources)
+                if not isinstance(node, Constant)
+                and self._owners.get(node, node) not in self._bases
             ]
             for step in schedule.steps
         ]
@@ -43,30 +85,19 @@ class Memory:
             ends[position].append(node)
         for position, nodes in enumerate(uses):
             for node in nodes:
-                if node not in self._places:
-                    self._places[node] = self._place(node)
+                if node not in arena.blocks:
+                    arena.take(node)
             for node in ends[position]:
-                if self._places[node].base == ARENA_BASE:
-                    self._taken.remove(self._extent(node, self._places[node].offset))
-
-    @staticmethod
-    def _extent(node: Node, start: int) -> tuple[int, int]:
-        return start, start - (node.count * node.dtype.size // -ALIGNMENT) * ALIGNMENT
-
-    def _place(self, node: Node) -> Address:
-        if isinstance(node, Constant):
-            return Address(ABSOLUTE_BASE, node.data.ctypes.data)
-        # The lowest gap that fits, which is also the likeliest to be in cache.
-        start = 0
-        for taken_start, taken_end in self._taken:
-            if self._extent(node, start)[1] <= taken_start:
-                break
-            start = taken_end
-        extent = self._extent(node, start)
-        bisect.insort(self._taken, extent)
-        self.arena_bytes = max(self.arena_bytes, extent[1])
-        return Address(ARENA_BASE, start)
+                arena.release(node)
+        self.arena_bytes = arena.settle()
 
     def address(self, operand: Operand) -> Address:
-        base, offset = self._places[self._owners.get(operand.node, operand.node)]
-        return Address(base, offset + operand.offset * operand.dtype.size)
+        node, shift = (
+            self._owners.get(operand.node, operand.node),
+            operand.offset * operand.dtype.size,
+        )
+        if node in self._bases:
+            return Address(self._bases[node], shift)
+        if isinstance(node, Constant):
+            return Address(ABSOLUTE_BASE, node.data.ctypes.data + shift)
+        return Address(ARENA_BASE, self._arena.blocks[node].offset + shift)

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
 
 from relight.native.kernels import driver, jit
 from relight.native.kernels.driver import Header, InputWord, StepWord
@@ -16,30 +13,23 @@ from relight.native.planning.callbacks import numpy_kernel
 from relight.native.planning.memory import Memory
 from relight.native.planning.schedule import Schedule
 from relight.native.planning.steps import Nested, Step, every_step
+from relight.native.sizes import least, most
 from relight.native.trace import Constant, Input, Trace
 
 # Waking a thread takes a few microseconds, so a share of work has to be well above that.
 _NANOSECONDS_PER_CHUNK = 20_000
 
 
-class _Table(np.ndarray[Any, np.dtype[np.int64]]):
-    """The driver holds the table, and through `owned`, the memory and callbacks it points to."""
-
-    owned: list[object]
-
-
 class Program:
-    """`run` takes the arrays of the inputs and then of the outputs, and gives a `driver.Status`."""
+    """`words` may have symbolic sizes among them, and have no arena yet."""
 
     def __init__(
         self, trace: Trace, schedule: Schedule, inputs: Sequence[Input], target: Target
     ) -> None:
         steps, memory = schedule.steps, Memory(schedule, [*inputs, *trace.outputs])
-        arena = np.empty(memory.arena_bytes + driver.ALIGNMENT, np.uint8)
-        self.arena_bytes = arena.size
-        self._owned: list[object] = [arena]
+        self.owned: list[object] = []
         # The records of fixed size, and after them the lists of words that they refer to.
-        self._records = [len(inputs), len(steps), arena.ctypes.data, memory.arena_bytes, 0, 0]
+        self._records = [len(inputs), len(steps), 0, memory.arena_bytes, 0]
         self._lists: list[int] = []
         self._lists_start = Header.SIZE + len(inputs) * InputWord.SIZE + len(steps) * StepWord.SIZE
         written = {write.target.node for write in trace.writes}
@@ -47,15 +37,8 @@ class Program:
             self._add_input(node, node in written)
         for step in steps:
             self._records += self._step_record(step, memory, target)
-        self._table = np.array(self._records + self._lists, np.int64).view(_Table)
-        self._table.owned = self._owned
-        self.run = driver.bind(
-            self._table, any(_most_chunks(step) > 1 for step in every_step(steps))
-        )
-
-    @property
-    def runs(self) -> int:
-        return int(self._table[Header.RUNS])
+        self.words = self._records + self._lists
+        self.most_chunks = most(1, *map(_most_chunks, every_step(steps)))
 
     def _add_list(self, words: Sequence[int]) -> int:
         self._lists += words
@@ -71,10 +54,10 @@ class Program:
 
     def _step_record(self, step: Step, memory: Memory, target: Target) -> list[int]:
         operands = (step.target, *step.sources)
-        self._owned += [operand.node for operand in operands if isinstance(operand.node, Constant)]
+        self.owned += [operand.node for operand in operands if isinstance(operand.node, Constant)]
         if step.kernel is None:
             callback = numpy_kernel(step)
-            self._owned.append(callback)
+            self.owned.append(callback)
             kernel = ctypes.cast(callback, ctypes.c_void_p).value or 0
         else:
             kernel = jit.kernel_address(step.kernel, target)
@@ -94,4 +77,4 @@ class Program:
 
 
 def _most_chunks(step: Step) -> int:
-    return min(step.units, int(step.nanoseconds // _NANOSECONDS_PER_CHUNK))
+    return least(step.units, step.nanoseconds // _NANOSECONDS_PER_CHUNK)

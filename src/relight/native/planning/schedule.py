@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from relight.native.kernels.checked import CheckSpec
+from relight.native.kernels.scans import RampSpec
 from relight.native.kernels.target import Target
 from relight.native.planning import winograd
 from relight.native.planning.calls import call_steps
@@ -15,10 +16,10 @@ from relight.native.planning.folding import fold_into_products
 from relight.native.planning.fusion import Expression, Fusion
 from relight.native.planning.loops import loops_step
 from relight.native.planning.nesting import loop_step
-from relight.native.planning.steps import Step
+from relight.native.planning.steps import Step, describe
 from relight.native.planning.tiling import product_step
 from relight.native.repetition import Loop
-from relight.native.trace import Assemble, Call, Check, Contract, Leaf, Node, Trace
+from relight.native.trace import Assemble, Call, Check, Contract, Leaf, Node, Ramp, Trace
 
 
 class Schedule(NamedTuple):
@@ -62,6 +63,9 @@ def _steps(node: Node, target: Target) -> Iterator[Step]:
         yield from _product_steps(plain(node), target)
     elif isinstance(node, Check):
         yield Step(CheckSpec(), node.operands[0], [], [], "check a value", node.frame)
+    elif isinstance(node, Ramp):
+        description = describe([node.name], node.whole)
+        yield Step(RampSpec(), node.whole, [], [node.start], description, node.frame, node.count)
     elif isinstance(node, Call):
         yield from call_steps(node, target)
     elif isinstance(node, Loop):

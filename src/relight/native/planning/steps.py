@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from relight.errors import Frame
 from relight.native.kernels.jit import KernelSpec
-from relight.native.sizes import hint
+from relight.native.sizes import hint, merge_loops
 from relight.native.trace import Operand
-from relight.tensor.layout import coalesce
 
 if TYPE_CHECKING:
     from relight.native.planning.memory import Memory
@@ -60,7 +59,7 @@ def pitch(offset: int, units: Sequence[Dim], within: Sequence[Dim]) -> int | Non
 
     `units` are the loops that number the units, and `within` those that one unit runs.
     """
-    _, (steps,) = coalesce([size for size, _ in units], [[stride for _, stride in units]])
+    _, (steps,) = merge_loops([size for size, _ in units], [[stride for _, stride in units]])
     if len(steps) != 1 or hint(steps[0]) <= 0 or any(stride < 0 for _, stride in within):
         return None
     last = offset + sum((size - 1) * stride for size, stride in within)

@@ -14,9 +14,9 @@ from relight.native.planning.epilogues import Epilogue
 from relight.native.planning.formulas import stride_words
 from relight.native.planning.packing import Packed, Weights, pack
 from relight.native.planning.steps import Step, pitch
-from relight.native.sizes import hint, is_symbolic
+from relight.native.sizes import hint, is_symbolic, merge_loops
 from relight.native.trace import Constant, Depthwise, Operand
-from relight.tensor.layout import coalesce, contiguous_strides
+from relight.tensor.layout import contiguous_strides
 
 # Two FMA units with a latency of four need this many independent sums.
 _SUMS_IN_FLIGHT = 8
@@ -43,7 +43,7 @@ class _Loop(NamedTuple):
 
 
 def _merged(sizes: Sequence[int], operand_strides: Sequence[Sequence[int]]) -> list[_Loop]:
-    lengths, steps = coalesce(sizes, operand_strides)
+    lengths, steps = merge_loops(sizes, operand_strides)
     return [_Loop(size, tuple(strides)) for size, *strides in zip(lengths, *steps)]
 
 

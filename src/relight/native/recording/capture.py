@@ -12,6 +12,7 @@ from collections.abc import Hashable, Iterator, MappingView
 from typing import Any, NamedTuple
 
 from relight.interpreter.writer import FunctionWriter
+from relight.native.recording.symbols import CallSymbols
 from relight.native.recording.tracer import Tracer, storage_of
 from relight.native.trace import Node
 from relight.tensor import dtypes
@@ -24,12 +25,6 @@ from relight.values.objects import UNINITIALIZED, Object
 from relight.values.traversal import reachable
 
 _MOST_ITEMS = 1024
-# After how many different values a scalar becomes an input. Ints often take a second value once,
-# when a model leaves its initial state, and then keep it.
-_VALUES_BEFORE_INPUT = {int: 3, float: 2}
-
-# The values that each scalar has been seen with.
-History = dict[Hashable, set[Any]]
 
 
 def _bits(number: complex) -> bytes:
@@ -58,11 +53,11 @@ class Captured(NamedTuple):
 
 
 class Capture:
-    def __init__(self, tracer: Tracer, watcher: Watcher, history: History, miss: str) -> None:
+    def __init__(self, tracer: Tracer, watcher: Watcher, symbols: CallSymbols, miss: str) -> None:
         self.writer = FunctionWriter()
         self._tracer = tracer
         self._watcher = watcher
-        self._history = history
+        self.symbols = symbols
         self._miss = miss
         self._by_real: dict[int, Captured] = {}
         # Tensors, lists, dicts, objects and changing numbers, by the id of their stand-ins.
@@ -87,6 +82,11 @@ class Capture:
             return self.stable(owner.slots[slot])
         code = self.writer.assign(f"{place.code}.slots[{slot}]")
         return self._take(owner.slots[slot], Place(code, (place.key, slot)))
+
+    def symbol_of(self, leaf: Node) -> Any:
+        """The symbol for an input that is an int, if it may have one."""
+        place, value, _ = self.by_leaf[leaf]
+        return self.symbols.of_int(place.key, place.code, value) if type(value) is int else None
 
     def fix_number(self, number: Number) -> Any:
         """Guards an input number by its value after all, and gives that."""
@@ -134,11 +134,7 @@ class Capture:
             self.guard(f"type({code}) is {bind(type(value))} and {code} == {bind(value)}")
 
     def _scalar(self, value: Any, place: Place, may_vary: bool) -> Any:
-        limit = _VALUES_BEFORE_INPUT.get(type(value)) if may_vary else None
-        seen = self._history.setdefault(place.key, set()) if limit else set()
-        if limit and len(seen) < limit:
-            seen.add(repr(value))
-        if not limit or len(seen) < limit:
+        if not (may_vary and self.symbols.history.scalar_changes(place.key, value)):
             self._guard_equal(place.code, value)
             return value
         in_range = f" and {-1 << 63} <= {place.code} < {1 << 63}" if isinstance(value, int) else ""
@@ -156,7 +152,8 @@ class Capture:
             watchers.add(self._watcher)
         elif not (place.is_stable or place.is_argument):
             self.guard(f"type({place.code}) is {self.writer.bind(Tensor)}")
-        stand_in = self._tracer.admit(tensor, is_constant=watchers is not None)
+        form = None if watchers is not None else self.symbols.layout(place.key, place.code, tensor)
+        stand_in = self._tracer.admit(tensor, watchers is not None, form)
         leaf = storage_of(retyped(stand_in, stored_as(tensor.dtype).real)).leaf
         self.by_leaf[leaf] = self._note(place, tensor, stand_in)
         return stand_in

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from relight.native.recording.operands import broadcast, constant
-from relight.native.sizes import hint
+from relight.native.sizes import hint, is_symbolic
 from relight.native.trace import Assemble, Constant, Contract, Depthwise, Operand, Region
 from relight.tensor.layout import (
     Dims,
@@ -60,7 +60,9 @@ def matmul(
         return None
     *batch, rows, columns = form.sizes
     depth = left.sizes[-1]
-    bias = broadcast(bias or constant(np.zeros(columns), form.dtype), form.sizes)
+    bias = broadcast(
+        bias or constant(np.zeros(1 if is_symbolic(columns) else columns), form.dtype), form.sizes
+    )
     if not depth or 0 in form.sizes:
         return bias
     right = broadcast(right, (*batch, depth, columns))
@@ -96,7 +98,9 @@ def convolution(
     for dim, (count, step, margin, gap) in enumerate(zip(positions, stride, padding, dilation), 2):
         weight, before = _drop_idle_taps(weight, dim, input.sizes[dim], count, step, margin, gap)
         reach = (count - 1) * step + (weight.sizes[dim] - 1) * gap + 1
-        margins.append((before, max(reach - before - input.sizes[dim], 0)))
+        # How much of the far margin is read goes by a remainder, which is not worth a guard.
+        overhang = reach - before - input.sizes[dim]
+        margins.append((before, margin if is_symbolic(overhang) else max(overhang, 0)))
     channels, filters = weight.sizes[1], outputs // groups
     is_depthwise = channels == filters == 1 and groups > _FEW_CHANNELS
     padded = _zero_padded(tracer, input, margins)

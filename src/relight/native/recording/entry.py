@@ -15,9 +15,13 @@ import numpy as np
 from relight.interpreter.writer import tuple_display
 from relight.ir.function import Function
 from relight.native.dispatch import MISS, Entry
-from relight.native.recording.capture import Captured, History, require_replayable
+from relight.native.planning.instances import Instances
+from relight.native.recording.capture import Captured, require_replayable
 from relight.native.recording.rolling.recorder import RollingRecorder
+from relight.native.recording.sized import pinned
+from relight.native.recording.symbols import CallSymbols
 from relight.native.recording.tracer import TracedStorage, storage_of
+from relight.native.sizes import Symbolic, is_symbolic
 from relight.native.trace import Input
 from relight.tensor.core import Number, Storage, Tensor, Watcher
 from relight.tensor.interop import share, to_numpy
@@ -30,8 +34,8 @@ from relight.values.objects import Object
 class Recording:
     """One recorded call. `finish` makes its entry, once there is native code for its trace."""
 
-    def __init__(self, watcher: Watcher, history: History, may_roll: bool = True) -> None:
-        self._recorder = RollingRecorder(watcher, history, "MISS", may_roll)
+    def __init__(self, watcher: Watcher, symbols: CallSymbols, may_roll: bool = True) -> None:
+        self._recorder = RollingRecorder(watcher, symbols, "MISS", may_roll)
         self._capture = self._recorder.capture
         self._writer = self._capture.writer
         self._writer.namespace["MISS"] = MISS
@@ -43,6 +47,9 @@ class Recording:
         self._lineages: dict[object, str] = {}
         self._escaped: list[Captured] = []
         self._keep_alive: list[Any] = []
+        self.symbols = symbols
+        # The names of the symbolic sizes that the entry needs.
+        self.sizes: dict[Symbolic, str] = {}
 
     @property
     def has_rolled(self) -> bool:
@@ -70,8 +77,8 @@ class Recording:
             if leaf in read or isinstance(capture.by_leaf[leaf].real, Tensor)
         ]
 
-    def finish(self, run: Callable[..., int], give_up: Callable[[], object]) -> Entry:
-        """`run` takes the arrays of `inputs` and of the trace's outputs, and is 0 on success."""
+    def finish(self, instances: Instances, give_up: Callable[[], object]) -> Entry:
+        """An instance takes the arrays of `inputs` and of the trace's outputs; 0 is success."""
         writer = self._writer
         ending, writer.lines = writer.lines, self._guards
         if any(
@@ -81,15 +88,44 @@ class Recording:
             self._capture.guard("export is None")
         written = {write.target.node for write in self.trace.writes}
         arrays = [self._input_array(leaf, leaf in written) for leaf in self.inputs]
+        run = self._instance(instances)
         for line in self._allocations:
             writer.line(line)
         arrays += [name for name, _ in self._arrays.values()]
-        writer.line(f"if {writer.bind(run)}({', '.join(arrays)}): return {writer.bind(give_up)}()")
+        writer.line(f"if {run}({', '.join(arrays)}): return {writer.bind(give_up)}()")
         for place, real, _ in {entry.place: entry for entry in self._escaped}.values():
             if place.is_argument and isinstance(real, Tensor):
                 writer.line(f"if export: {place.code} = {writer.bind(share)}({place.code})")
         writer.lines += ending
         return writer.finish(["args", "export"])
+
+    def _instance(self, instances: Instances) -> str:
+        """Finds the native call for this call's sizes, and names those that the entry needs."""
+        writer, given = self._writer, []
+        if not self.symbols.sources:
+            return writer.bind(instances[()][0])
+        tensor, array = writer.bind(Tensor), writer.bind(np.ndarray)
+        for code, rank, dim in self.symbols.sources:
+            if rank:
+                other = f"{code}.shape if type({code}) is {array} else ()"
+                code = writer.assign(f"{code}.sizes if type({code}) is {tensor} else {other}")
+                self._capture.guard(f"len({code}) == {rank}")
+            given.append(f"{code}[{dim}]" if rank else code)
+        instance, run = (
+            writer.assign(f"{writer.bind(instances)}[{tuple_display(given)}]"),
+            writer.fresh_name(),
+        )
+        self._capture.guard(instance)
+        writer.line(f"{tuple_display([run, *self.sizes.values()])} = {instance}")
+        return run
+
+    def _constant(self, value: Any) -> str:
+        """An expression for a value that may be, or hold, a symbolic size."""
+        if type(value) is Symbolic:
+            return self.sizes.setdefault(value, self._writer.fresh_name())
+        if type(value) is tuple and is_symbolic(*value):
+            return tuple_display(map(self._constant, value))
+        return self._writer.bind(pinned(value) if type(value) is slice else value)
 
     def _input_array(self, leaf: Input, is_written: bool) -> str:
         (code, _, is_stable, is_argument), real, _ = self._capture.by_leaf[leaf]
@@ -195,7 +231,7 @@ class Recording:
             return self._display(value, self._internal)
         if not isinstance(value, (Tensor, Object, list, dict)):
             require_replayable(value)
-            return self._writer.bind(value)
+            return self._constant(value)
         if entry := self._capture.captured.get(id(value)):
             if type(value) is not Number:
                 self._escaped.append(entry)
@@ -225,7 +261,7 @@ class Recording:
         if not isinstance(value, Tensor):
             return self._display(value, self._internal)
         storage = storage_of(value)
-        layout = f"{bind(value.sizes)}, {bind(value.strides)}, {value.offset}"
+        layout = ", ".join(map(self._constant, (value.sizes, value.strides, value.offset)))
         if storage.real:
             viewed = self._capture.by_leaf[storage.leaf].stand_in
             if viewed.dtype.is_complex:
@@ -247,7 +283,7 @@ class Recording:
             count = self.tracer.output(storage).count
             is_whole = tensor.is_contiguous and tensor.numel == count
             name, sizes = writer.fresh_name(), tensor.sizes if is_whole else (count,)
-            empty, shape, dtype = map(writer.bind, (np.empty, sizes, tensor.dtype.numpy))
+            empty, shape, dtype = map(self._constant, (np.empty, sizes, tensor.dtype.numpy))
             self._allocations.append(f"{name} = {empty}({shape}, {dtype})")
             self._arrays[storage] = name, tensor if is_whole else None
         name, whole = self._arrays[storage]

@@ -13,7 +13,8 @@ import numpy as np
 from relight.native.kernels import scalars
 from relight.native.recording import contraction
 from relight.native.recording.operands import broadcast, constant, preferred_strides
-from relight.native.trace import Assemble, Call, Constant, Map, Operand, Reduce, Region
+from relight.native.sizes import is_symbolic
+from relight.native.trace import Assemble, Call, Constant, Map, Operand, Ramp, Reduce, Region
 from relight.tensor import contraction as contraction_primitives
 from relight.tensor import movement, pointwise, reductions
 from relight.tensor.core import Array
@@ -51,6 +52,13 @@ def _map(
     return broadcast(result, sizes)
 
 
+def _number(tracer: Tracer, value: Any, dtype: DType) -> Operand:
+    if not is_symbolic(value):
+        return constant(value, dtype)
+    size = tracer.add(Ramp(value, ()))
+    return size if dtype is INT64 else _map(tracer, None, dtype, [size])
+
+
 def _is_one_number(operand: Operand) -> bool:
     node = operand.node
     return isinstance(node, Constant) and node.count == 1 and not np.isnan(node.data[0])
@@ -58,7 +66,7 @@ def _is_one_number(operand: Operand) -> bool:
 
 def _pointwise(tracer: Tracer, primitive: Pointwise, form: Form, args: list[Any]) -> Operand | None:
     dtype = [arg for arg in args if isinstance(arg, Operand)][-1].dtype
-    operands = [arg if isinstance(arg, Operand) else constant(arg, dtype) for arg in args]
+    operands = [arg if isinstance(arg, Operand) else _number(tracer, arg, dtype) for arg in args]
     if not scalars.lowering(primitive, dtype):
         return None
     if primitive in scalars.INTEGER_DIVISIONS and not dtype.is_floating:
@@ -98,13 +106,13 @@ def _extreme_index(
         apply(pointwise.equal, source, extreme),
         apply(pointwise.not_equal, source, source),
     )
-    positions = constant(np.arange(length).reshape(replaced((1,) * len(sizes), dim, length)), INT64)
-    candidates = apply(pointwise.where, holds_it, positions, constant(length, INT64))
+    positions = tracer.add(Ramp(0, replaced((1,) * len(sizes), dim, length)))
+    candidates = apply(pointwise.where, holds_it, positions, _number(tracer, length, INT64))
     return _reduce(tracer, reductions.smallest, candidates, (dim,))
 
 
 def _full(tracer: Tracer, form: Form, _: Form, value: Scalar) -> Operand:
-    return broadcast(constant(value, form.dtype), form.sizes)
+    return broadcast(_number(tracer, value, form.dtype), form.sizes)
 
 
 def _held(tracer: Tracer, form: Form, values: Array, dtype: DType) -> Operand:
@@ -142,6 +150,7 @@ def _gather(tracer: Tracer, form: Form, table: Operand, dim: int, index: Operand
 
 _LOWERINGS: dict[Primitive, Callable[..., Operand | None]] = {
     movement.gather: _gather,
+    movement.positions: lambda tracer, form, count: tracer.add(Ramp(0, form.sizes)),
     movement.full: _full,
     movement.held: _held,
     movement.convert: _convert,

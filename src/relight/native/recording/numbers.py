@@ -7,11 +7,15 @@ from typing import Any
 
 from relight.native.recording import python_numbers
 from relight.native.recording.python_numbers import Conditions, dtype_of
+from relight.native.sizes import Symbolic
 from relight.ops.conversion import fill_, only_element
+from relight.ops.table import Operator
 from relight.tensor import dtypes
 from relight.tensor import pointwise as p
 from relight.tensor.core import Number, Tensor
 from relight.tensor.dtypes import BOOL, FLOAT64, INT64, WIDEST, DType
+from relight.tensor.movement import full
+from relight.tensor.primitive import Form
 from relight.tensor.promotion import as_tensor, cast, duplicate
 from relight.types import structural as types
 from relight.types.schema import Schema
@@ -63,6 +67,20 @@ def like(value: Any) -> Any:
     if isinstance(value, tuple):
         return type(value)(map(like, value))
     return value.dtype.wrap(0) if type(value) is Number else value
+
+
+def with_sizes_as_numbers(operator: Operator, args: Sequence[Any]) -> list[Any]:
+    """Symbolic sizes become changing numbers where those do: in arithmetic, and as operands."""
+    is_scalar = all(type(arg) in (Number, Symbolic, bool, int, float) for arg in args)
+    free = {
+        n for n, formal in enumerate(operator.schema.arguments) if formal.name in operator.operands
+    }
+    return [
+        _number(full(Form(INT64, ()), arg))
+        if type(arg) is Symbolic and (is_scalar or n in free)
+        else arg
+        for n, arg in enumerate(args)
+    ]
 
 
 def compute(schema: Schema, args: Sequence[Any], conditions: Conditions) -> Tensor | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from relight.native.sizes import hint
 from relight.native.trace import Constant, Operand
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import (
@@ -26,7 +27,7 @@ def constant(values: Any, dtype: DType) -> Operand:
 
 
 def broadcast(operand: Operand, sizes: Dims) -> Operand:
-    if operand.sizes == sizes:
+    if len(operand.sizes) == len(sizes) and operand.sizes == sizes:
         return operand
     return operand.viewed(sizes, broadcast_strides(operand.sizes, operand.strides, sizes))
 
@@ -35,5 +36,8 @@ def preferred_strides(sizes: Dims, operands: Sequence[Operand]) -> Dims:
     """The layout in which a result is cheapest to make: that of the operands which change."""
     ranked = sorted(operands, key=lambda operand: isinstance(operand.node, Constant))
     # The stride of a dimension of size 1 is arbitrary, and must have no say.
-    votes = [tuple(s if n > 1 else 0 for n, s in zip(each.sizes, each.strides)) for each in ranked]
-    return strides_in_order(sizes, memory_order(sizes, votes))
+    votes = [
+        tuple(hint(s) if hint(n) > 1 else 0 for n, s in zip(each.sizes, each.strides))
+        for each in ranked
+    ]
+    return strides_in_order(sizes, memory_order(tuple(map(hint, sizes)), votes))

@@ -10,12 +10,15 @@ from relight.interpreter import structure
 from relight.ir import kinds
 from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, Value
-from relight.native.recording import numbers
-from relight.native.recording.capture import Capture, Captured, History
+from relight.native.recording import numbers, sized
+from relight.native.recording.capture import Capture, Captured
 from relight.native.recording.python_numbers import Conditions
+from relight.native.recording.symbols import CallSymbols
 from relight.native.recording.tracer import Tracer
+from relight.native.sizes import is_symbolic
 from relight.ops.matching import operator_of
 from relight.tensor.core import TAPE, GradientTape, Number, Tensor, Watcher
+from relight.tensor.dtypes import BOOL
 from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
 from relight.tensor.promotion import duplicate
 from relight.types.nominal import ClassType
@@ -38,9 +41,9 @@ class Output(NamedTuple):
 class Recorder:
     """Changes nothing outside itself: assignments are kept in `slots`, and lists are copies."""
 
-    def __init__(self, watcher: Watcher, history: History, miss: str) -> None:
+    def __init__(self, watcher: Watcher, symbols: CallSymbols, miss: str) -> None:
         self.tracer = Tracer()
-        self.capture = Capture(self.tracer, watcher, history, miss)
+        self.capture = Capture(self.tracer, watcher, symbols, miss)
         # All by the owner's id and the slot, since a class may define `__eq__`.
         self.found: dict[tuple[int, int], Any] = {}
         self.slots: dict[tuple[int, int], Any] = {}
@@ -149,7 +152,10 @@ class Recorder:
         if node.kind in kinds.ALL:
             function, extra = structure.implementation(node)
             settled = numbers.like if node.kind == kinds.ISINSTANCE else self._known
-            result = function(*map(settled, inputs), *extra)
+            args = [*map(settled, inputs)]
+            if self.capture.symbols.symbols and node.kind != kinds.LIST_UNPACK:
+                args = sized.pinned(args)
+            result = function(*args, *extra)
         else:
             result = self._operator(node, inputs)
         return (
@@ -180,11 +186,25 @@ class Recorder:
         if type(value) is not Number:
             return value
         if value not in self._fixed:
-            is_input = id(value) in self.capture.captured
-            self._fixed[value] = (
-                self.capture.fix_number(value) if is_input else self.tracer.read(value).item()
-            )
+            self._fixed[value] = self._fix(value)
         return self._fixed[value]
+
+    def _is_settled(self, value: Tensor) -> bool:
+        """Whether it is a number that depends on nothing but constants and sizes."""
+        if type(value) is not Number:
+            return False
+        if self.tracer.is_constant(value):
+            return True
+        return sized.as_size(self.tracer.operand(value), lambda leaf: None) is not None
+
+    def _fix(self, number: Number) -> Any:
+        # A branch on a counter is a check in the plan; a symbol would want a table for each count.
+        symbol_of = (lambda leaf: None) if number.dtype is BOOL else self.capture.symbol_of
+        if (size := sized.as_size(self.tracer.operand(number), symbol_of)) is not None:
+            return size
+        if id(number) in self.capture.captured:
+            return self.capture.fix_number(number)
+        return self.tracer.read(number).item()
 
     def _is_identity_settled(self, first: Any, second: Any) -> bool:
         """Guards keep one tensor one, but two from outside may be the same in a later call."""
@@ -206,17 +226,20 @@ class Recorder:
         is_identity = node.kind in ("aten::__is__", "aten::__isnot__")
         if is_identity and self._is_identity_settled(*inputs):
             return (inputs[0] is inputs[1]) == (node.kind == "aten::__is__")
+        if is_symbolic(*inputs):
+            if (result := sized.on_ints(schema.name, inputs)) is not None:
+                return result
+            inputs = numbers.with_sizes_as_numbers(operator, inputs)
         if Number in map(type, inputs) or node.kind in numbers.READS_TENSOR:
             if (result := numbers.compute(schema, inputs, self._conditions)) is not None:
-                is_settled = type(result) is Number and self.tracer.is_constant(result)
-                return self._known(result) if is_settled else result
+                return self._known(result) if self._is_settled(result) else result
             if node.kind == "py::is_set" or (is_identity and any(v is None for v in inputs)):
                 return operator.function(*inputs)
         free = [formal.name in operator.operands for formal in schema.arguments]
         free += [False] * (len(inputs) - len(free))
-        return operator.function(
-            *(v if is_free else self._known(v) for v, is_free in zip(inputs, free))
-        )
+        args = [v if is_free else self._known(v) for v, is_free in zip(inputs, free)]
+        has_symbols = self.capture.symbols.symbols
+        return operator.function(*(sized.admitted(operator, args) if has_symbols else args))
 
 
 def _snapshot(value: Any) -> Any:

@@ -15,7 +15,8 @@ import numpy as np
 from relight.errors import Frame
 from relight.native.kernels.abi import NATIVE_DTYPES
 from relight.native.recording.lowering import lower
-from relight.native.sizes import hint
+from relight.native.recording.sized import pin_if_made_of_sizes
+from relight.native.sizes import hint, sizes_in
 from relight.native.trace import (
     Assemble,
     Check,
@@ -33,7 +34,7 @@ from relight.native.trace import (
 )
 from relight.tensor import complex_steps, parts, pointwise, reductions
 from relight.tensor.core import Array, Storage, Tensor
-from relight.tensor.dtypes import DType
+from relight.tensor.dtypes import BOOL, DType
 from relight.tensor.layout import (
     Dims,
     contiguous_strides,
@@ -122,8 +123,8 @@ class Tracer:
         # What NumPy has computed of the buffers.
         self.values: dict[Node, Array] = {}
 
-    def admit(self, tensor: Tensor, is_constant: bool) -> Tensor:
-        """The stand-in for a real tensor."""
+    def admit(self, tensor: Tensor, is_constant: bool, form: Region | None = None) -> Tensor:
+        """The stand-in for a real tensor. `form` may restate its layout with symbols."""
         if is_constant and tensor.dtype.is_complex:
             return parts.from_pairs(self.admit(parts.as_pairs(tensor), is_constant))
         dtype = stored_as(tensor.dtype) if is_constant else tensor.dtype
@@ -131,14 +132,16 @@ class Tracer:
         # The storage may be that of a complex tensor, of which this is a part.
         memory = tensor.storage.data.reshape(-1).view(dtype.numpy)
         data = memory[tensor.offset :][: extent(tensor.sizes, tensor.strides)]
-        leaf = Constant(dtype, data) if is_constant else Input(tensor, data)
+        form = form or Region(0, tensor.sizes, tensor.strides)
+        leaf = Constant(dtype, data) if is_constant else Input(dtype, data, form)
         storage = TracedStorage(leaf.whole, leaf.strides, tensor.storage)
         self._outside.append(storage)
-        return type(tensor)(storage, tensor.dtype, tensor.sizes, tensor.strides)
+        return type(tensor)(storage, tensor.dtype, form.sizes, form.strides)
 
     def add(self, node: Node) -> Operand:
         """Appends `node`, or folds it if all that it reads is constant."""
-        if not node.count or all(isinstance(operand.node, Constant) for operand in node.operands):
+        is_constant = all(isinstance(operand.node, Constant) for operand in node.operands)
+        if not node.count or (is_constant and next(node.symbolic_sizes(), None) is None):
             data = evaluate(node, {}) if node.count else np.empty(0, node.dtype.numpy)
             return Operand(Constant(node.dtype, data), 0, node.sizes, node.strides)
         return self.append(node)
@@ -212,10 +215,13 @@ class Tracer:
         return operand.within(evaluate(operand.node, self.values))
 
     def is_constant(self, tensor: Tensor) -> bool:
-        return isinstance(self.operand(tensor).node, Constant)
+        operand = self.operand(tensor)
+        return isinstance(operand.node, Constant) and next(sizes_in(operand), None) is None
 
     def read(self, tensor: Tensor) -> Array:
-        if self.is_constant(tensor):
+        # A bool may well come out the same for other sizes, so it is checked like any other.
+        is_settled = tensor.dtype is not BOOL and pin_if_made_of_sizes(self.operand(tensor))
+        if is_settled or self.is_constant(tensor):
             return self.peek(tensor)
         if tensor.dtype.is_floating:
             raise UntraceableError("it depends on the exact value of a float that changes")

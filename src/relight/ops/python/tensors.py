@@ -139,14 +139,14 @@ def _select(view: Tensor, dim: int, index: int) -> Tensor:
     size = view.sizes[dim]
     if not -size <= index < size:
         raise index_error(f"index {index} is out of bounds for dimension {dim} with size {size}")
-    return views.select(view, dim, index % size)
+    return views.select(view, dim, index + size if index < 0 else index)
 
 
 def _slice(view: Tensor, dim: int, bounds: slice) -> Tensor:
-    start, end, step = bounds.indices(view.sizes[dim])
-    if step < 0:
+    step = 1 if bounds.step is None else bounds.step
+    if step <= 0:
         raise program_error(ValueError, "step must be greater than zero")
-    return views.narrow(view, dim, start, len(range(start, end, step)), step)
+    return views.sliced(view, dim, bounds.start, bounds.stop, step)
 
 
 @operator("py::tensor_getitem(Tensor(a) self, Any key) -> Tensor(a)")

@@ -7,6 +7,7 @@ on a storage of its own, or on the outer one that it views, so aliasing stays as
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -24,6 +25,7 @@ from relight.native.recording.rolling.regions import copied_as, laid_out
 from relight.native.recording.rolling.runs import Run, Series
 from relight.native.recording.tracer import MOST_NODES, TracedStorage, storage_of
 from relight.native.repetition import FailedCheckError, Loop, Port, Result, Slot, flat
+from relight.native.sizes import BySize
 from relight.native.trace import Check, Node, Operand, evaluate
 from relight.tensor import reductions
 from relight.tensor.core import Number, Tensor
@@ -55,7 +57,7 @@ class Ending:
         self._kept: dict[tuple[TracedStorage, int], Operand] = {}
         self._buffers: dict[TracedStorage, Node] = {}
         self._finals: dict[Node, Node] = {}
-        self._storages: dict[TracedStorage, dict[int, TracedStorage]] = {}
+        self._storages: dict[TracedStorage, BySize] = defaultdict(BySize)
         self._first_contents: dict[TracedStorage, Operand] = {}
         self._tensors: dict[tuple[Tensor, int], Tensor] = {}
 
@@ -219,21 +221,20 @@ class Ending:
         return type(value)(storage, *layout, None, value.lineage)
 
     def _storage_at(self, storage: TracedStorage, trip: int) -> TracedStorage:
-        made = self._storages.setdefault(storage, {})
-        if trip not in made:
+        def make(trip: int) -> TracedStorage:
             if stack := self._stacks.get(storage):
-                shift = trip * stack.strides[0]
-                content, strides = (
-                    stack.viewed(storage.sizes, stack.strides[1:], shift),
-                    storage.strides,
-                )
+                content = stack.viewed(storage.sizes, stack.strides[1:], trip * stack.strides[0])
+                strides = storage.strides
             else:
-                content = self._kept[storage, self._body.trips.count - 1 - trip]
+                content = self._kept[storage, int(self._body.trips.count - 1 - trip)]
                 strides = content.strides
-            made[trip] = storage_of(self._body.outer.stand_in(self._final(content), strides))
-            made[trip].is_pinned = storage in self._stacks
-            self._first_contents[made[trip]] = made[trip].content
-        return made[trip]
+            made = storage_of(self._body.outer.stand_in(self._final(content), strides))
+            made.is_pinned = storage in self._stacks
+            self._first_contents[made] = made.content
+            return made
+
+        found: TracedStorage = self._storages[storage].make(trip, make)
+        return found
 
     def items(self, collected: Sequence[Any]) -> list[Any]:
         """The entries of a list that got these values in each trip."""
@@ -257,7 +258,7 @@ class Ending:
                 return None
             (start, step), storage = separated(value.offset, self._body.trips), storage_of(value)
             if storage.depth == self._body.depth:
-                parts = self._storages.setdefault(storage, {}).values()
+                parts = self._storages[storage].values()
                 if any(part.content is not self._first_contents[part] for part in parts):
                     return None
                 size, stack = prod(storage.sizes), self._final(self._stacks[storage])

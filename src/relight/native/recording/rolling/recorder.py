@@ -15,7 +15,6 @@ from typing import Any
 from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Block, Node
-from relight.native.recording.capture import History
 from relight.native.recording.python_numbers import Conditions
 from relight.native.recording.recorder import Environment, Recorder
 from relight.native.recording.rolling import indexing, lists, runs
@@ -27,6 +26,7 @@ from relight.native.recording.rolling.affine import (
 from relight.native.recording.rolling.attempt import Attempt, Findings, Trip
 from relight.native.recording.rolling.body import Body
 from relight.native.recording.rolling.runs import DeferredTuple
+from relight.native.recording.symbols import CallSymbols
 from relight.native.recording.tracer import MOST_NODES, TracedStorage
 from relight.ops import joining, recurrent
 from relight.ops.matching import operator_of
@@ -45,8 +45,8 @@ _MOST_SCALAR_TRIPS = 64
 class RollingRecorder(Recorder):
     """Without `may_roll`, it unrolls every loop."""
 
-    def __init__(self, watcher: Watcher, history: History, miss: str, may_roll: bool) -> None:
-        super().__init__(watcher, history, miss)
+    def __init__(self, watcher: Watcher, symbols: CallSymbols, miss: str, may_roll: bool) -> None:
+        super().__init__(watcher, symbols, miss)
         # Whether anything has been tried otherwise than by unrolling.
         self.has_rolled = False
         self._fewest = FEWEST_TRIPS if may_roll else math.inf

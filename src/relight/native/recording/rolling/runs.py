@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from relight.native.sizes import BySize
 from relight.tensor.core import Tensor
 from relight.tensor.primitive import UntraceableError
 from relight.values.objects import Object
@@ -30,12 +31,10 @@ class Series:
         self.count = count
         self.rows = rows
         self._make = make
-        self._made: dict[int, Any] = {}
+        self._made = BySize()
 
     def item(self, position: int) -> Any:
-        if position not in self._made:
-            self._made[position] = self._make(position)
-        return self._made[position]
+        return self._made.make(position, self._make)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,58 @@
+"""What the calls of one function have shown to change: scalars, and the sizes of tensors."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from relight.tensor.core import Tensor
+
+# After how many different values a scalar becomes an input. Ints often take a second value once,
+# when a model leaves its initial state, and then keep it.
+_VALUES_BEFORE_INPUT = {int: 3, float: 2}
+SIZES_BEFORE_SYMBOL = 2
+# A size may equal a constant by chance, but hardly in this many recordings.
+_MOST_PINS = 3
+_MOST_ITEMS = 64
+
+
+class History:
+    """Keys name places: an argument's position, or a pair of an owner's key and an item's."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Hashable, set[Any]] = defaultdict(set)
+        self._pins: Counter[Hashable] = Counter()
+
+    def _has_had(self, key: Hashable, value: Hashable, count: int) -> bool:
+        seen = self._seen[key]
+        if len(seen) < count:
+            seen.add(value)
+        return len(seen) >= count
+
+    def scalar_changes(self, key: Hashable, value: Any) -> bool:
+        limit = _VALUES_BEFORE_INPUT.get(type(value))
+        return limit is not None and self._has_had(key, repr(value), limit)
+
+    def size_changes(self, key: Hashable, dim: int, size: int) -> bool:
+        return self._has_had((key, dim, "size"), size, SIZES_BEFORE_SYMBOL)
+
+    def may_be_symbol(self, key: Hashable) -> bool:
+        return self._pins[key] < _MOST_PINS
+
+    def note_pins(self, keys: Iterable[Hashable]) -> None:
+        self._pins.update(keys)
+
+    def note_arguments(self, args: Iterable[Any]) -> None:
+        """For a call that is not recorded."""
+        for position, value in enumerate(args):
+            self._note(position, value)
+
+    def _note(self, key: Hashable, value: Any) -> None:
+        if isinstance(value, Tensor):
+            for dim, size in enumerate(value.sizes):
+                self.size_changes(key, dim, size)
+        elif isinstance(value, (tuple, list, dict)) and len(value) <= _MOST_ITEMS:
+            for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+                if type(name) in (int, str) and len(self._seen) < _MOST_ITEMS**2:
+                    self._note((key, name), item)

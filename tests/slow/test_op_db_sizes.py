@@ -1,0 +1,80 @@
+"""PyTorch's operator samples, recorded with every size symbolic and replayed at other sizes.
+
+A plan may decline other sizes, but what it answers must be what PyTorch does.
+"""
+
+import contextlib
+import io
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from support import assert_same, largest_magnitude, load, torch_call
+from test_op_db import ENTRIES, as_case, is_random
+from verdicts import spread
+
+import relight
+from relight.native import history
+from relight.native.dispatch import MISS
+
+MOST_SAMPLES = 10
+
+
+def resized(arrays):
+    """The same arguments with one size changed wherever it occurs, and then with all changed."""
+    present = sorted({size for array in arrays for size in array.shape if size > 1})
+    changes = [{old: new} for old in present for new in (0, 1, 2, old - 1, old + 1, old + 4)]
+    for change in [*changes, {old: old * 2 + 1 for old in present}]:
+        shapes = ([change.get(size, size) for size in array.shape] for array in arrays)
+        yield [np.resize(array, shape) for array, shape in zip(arrays, shapes)]
+
+
+def agrees(actual, expected):
+    try:
+        assert_same(actual, expected, largest_magnitude(expected))
+    except AssertionError:
+        return False
+    return True
+
+
+def check_case(archive, arrays):
+    """Gives how many other sizes the plan served."""
+    ours, plain, served = load(archive), load(archive, "python"), 0
+    with contextlib.suppress(relight.Error):
+        ours(*[array.copy() for array in arrays])
+    entries, theirs = list(ours.forward._entries), torch.jit.load(io.BytesIO(archive))
+    for args in resized(arrays) if entries else ():
+        actual = entries[0](tuple(array.copy() for array in args), ours.forward._export)
+        if actual is MISS:
+            continue
+        # It raises where the operator's own checks refuse these sizes, which a plan may not skip.
+        unplanned = plain(*[array.copy() for array in args])
+        with contextlib.suppress(RuntimeError):
+            expected, _ = torch_call(theirs, args)
+            # Ties, signs and ill-conditioned samples are the business of test_op_db.py.
+            assert agrees(actual, expected) or not agrees(unplanned, expected), [
+                a.shape for a in args
+            ]
+            served += 1
+    return served
+
+
+@pytest.mark.parametrize("op", ENTRIES, ids=lambda op: op.full_name)
+def test_a_plan_is_right_at_every_size_that_it_takes(op, monkeypatch):
+    warnings.simplefilter("ignore")
+    monkeypatch.setattr(history, "SIZES_BEFORE_SYMBOL", 1)
+    samples = (
+        op.sample_inputs("cpu", torch.float32) if op.supports_dtype(torch.float32, "cpu") else ()
+    )
+    served = 0
+    for sample in spread([each for each in samples if not is_random(each)], MOST_SAMPLES):
+        try:
+            case = as_case(op, sample)
+            arrays = [tensor.contiguous().numpy(force=True) for tensor in case.call[0]]
+            load(case.archive)
+        except Exception:
+            continue
+        served += check_case(case.archive, arrays)
+    if not served:
+        pytest.skip("no plan took other sizes")
