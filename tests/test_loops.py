@@ -363,7 +363,7 @@ def test_a_loop_that_has_no_plan_drives_the_plan_of_its_callee():
     assert "5000 trips is too long" in module.explain(x).fallbacks[0]
     assert_same(module(x), torch_call(theirs, (x,))[0])
     plans = module.layer.forward._dispatcher._plans.values()
-    assert sum(plan.program.runs for plan in plans) == 5000
+    assert sum(plan.instances.runs for plan in plans) == 5000
 
 
 @pytest.mark.parametrize(

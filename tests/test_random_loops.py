@@ -133,10 +133,12 @@ def run(seed):
     else:
         archive = saved(source if seed % 3 == 1 else as_module(source))
         theirs, ours = torch.jit.load(io.BytesIO(archive)), load(archive)
-    shapes = (LENGTH, 3, 3), (3, LENGTH, 3), (3, 3), (3, 3), (LENGTH, 3, 3)
-    for _ in range(3):
+    # The last calls make the length and the count of trips symbolic, and then replay that plan.
+    for extra in (0, 0, 1, 2, 5, 3):
+        length = LENGTH + extra
+        shapes = (length, 3, 3), (3, length, 3), (3, 3), (3, 3), (length, 3, 3)
         # Doubles, since repeated products magnify a rounding.
-        args = (*(floats(*shape, dtype=float) for shape in shapes), trips)
+        args = (*(floats(*shape, dtype=float) for shape in shapes), trips + extra)
         result, args_after = torch_call(theirs, copy.deepcopy(args))
         scale = 1000 * largest_magnitude(result)
         assert_same(ours(*args), result, scale)
