@@ -135,7 +135,7 @@ def run(seed):
         theirs, ours = torch.jit.load(io.BytesIO(archive)), load(archive)
     # The last calls make the length and the count of trips symbolic, and then replay that plan.
     for extra in (0, 0, 1, 2, 5, 3):
-        length = LENGTH + extra
+        length = LENGTH + 3 * extra
         shapes = (length, 3, 3), (3, length, 3), (3, 3), (3, 3), (length, 3, 3)
         # Doubles, since repeated products magnify a rounding.
         args = (*(floats(*shape, dtype=float) for shape in shapes), trips + extra)

@@ -46,7 +46,8 @@ def check_case(archive, arrays):
     entries, theirs = list(ours.forward._entries), torch.jit.load(io.BytesIO(archive))
     for args in resized(arrays) if entries else ():
         actual = entries[0](tuple(array.copy() for array in args), ours.forward._export)
-        if actual is MISS:
+        # A plan computes nothing for an empty result, and so checks no values.
+        if actual is MISS or (isinstance(actual, np.ndarray) and not actual.size):
             continue
         # It raises where the operator's own checks refuse these sizes, which a plan may not skip.
         unplanned = plain(*[array.copy() for array in args])

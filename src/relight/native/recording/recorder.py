@@ -6,6 +6,7 @@ import contextvars
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from relight.errors import Frame
 from relight.interpreter import structure
 from relight.ir import kinds
 from relight.ir.function import Function, method_of, static_callee
@@ -97,7 +98,9 @@ class Recorder:
         values.update(zip(block.parameters, args))
         for node in block.nodes:
             if node.span:
-                self.tracer.frame = node.frames(name)[-1]
+                self.tracer.frame = Frame(
+                    node.inlined[-1].callee if node.inlined else name, node.span
+                )
             inputs = [values[value] for value in node.inputs]
             values.update(zip(node.outputs, self._node(node, inputs, values, name)))
         return [values[value] for value in block.returns]
