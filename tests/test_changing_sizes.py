@@ -100,6 +100,11 @@ def test_what_needs_the_very_size_is_still_right(result):
     check(source, *[(floats(n, 12),) for n in (*LENGTHS, 1, 2, 12, 26)], native=False, scale=4)
 
 
+def test_a_product_takes_any_number_of_columns():
+    source = "def f(x):\n  return (x @ x.t() + x[:, 0]).tanh()"
+    check_one_plan(source, lambda n: (floats(n, 3),), (40, 41, 4, 7, 8, 9, 15, 16, 17, 70))
+
+
 def test_sizes_that_were_equal_may_part():
     shapes = [(3, 3), (5, 5), (6, 6), (6, 7), (7, 6), (1, 4), (0, 2), (8, 8)]
     source = "def f(x, y):\n  return x[:, None] * y, torch.cat([x, y])"

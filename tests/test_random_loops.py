@@ -93,7 +93,7 @@ def statement(rng, depth):
 def nested(rng, head, depth):
     lines = "\n".join(statement(rng, depth) for _ in range(rng.randint(1, 3 if depth else 4)))
     if head.startswith("for u"):
-        lines = re.sub(r"\bt\b(?!\()", lambda _: rng.choice("tuu"), lines)
+        lines = re.sub(r"\bt\b(?![(:]| \+ 3)", lambda _: rng.choice("tuu"), lines)
     return head + "".join(f"\n    {line}" for line in lines.split("\n"))
 
 

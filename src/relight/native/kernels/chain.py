@@ -35,9 +35,7 @@ class ChainSpec(NamedTuple):
         blocks, units = kernel.integers(2)
         block_bytes = kernel.integers(self.scratch_buffers)
         members = [(*kernel.integers(2), kernel.skip(each.words)) for each in self.members]
-        names = {member: f"member{n}" for n, member in enumerate(dict.fromkeys(self.members))}
-        for member, name in names.items():
-            kernel.include(member.spec.generate(target), name)
+        names = {each: kernel.include(each.spec.generate(target)) for each in self.members}
         bases = kernel.array(I64, self.buffers)
         for number, address in enumerate(addresses):
             bases.at(I64, number).store(address)

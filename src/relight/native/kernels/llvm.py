@@ -6,6 +6,7 @@ Variables are stack slots; LLVM turns them into registers.
 from __future__ import annotations
 
 import enum
+import hashlib
 import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -196,15 +197,17 @@ class Function:
         self.result = result
         self.parameters = [Val(self, type_, f"%p{i}") for i, type_ in enumerate(parameters)]
         self.declarations: dict[str, str] = {}
-        self.included: list[Function] = []
+        self.included: dict[str, Function] = {}
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
 
-    def include(self, callee: Function, name: str) -> None:
-        """Puts `callee` in the same module, under this name."""
-        callee.name = name
-        self.included.append(callee)
+    def include(self, callee: Function) -> str:
+        """Puts `callee` in the same module, and gives the name that it has there."""
+        # After its text, so that parts of different parts never clash, and equal ones are one.
+        callee.name = f"part_{hashlib.sha256(callee.definition().encode()).hexdigest()[:16]}"
+        self.included |= {callee.name: callee, **callee.included}
+        return callee.name
 
     def line(self, text: str) -> None:
         self._lines.append(text)
@@ -330,7 +333,7 @@ class Function:
 
 
 def module_text(*functions: Function) -> str:
-    functions += tuple(each for function in functions for each in function.included)
+    functions += tuple(each for function in functions for each in function.included.values())
     declarations = {name: text for f in functions for name, text in f.declarations.items()}
     for function in functions:
         declarations.pop(function.name, None)

@@ -29,7 +29,7 @@ from relight.native.kernels.abi import (
     stored_type,
 )
 from relight.native.kernels.formula import INTERLEAVED, Cursors, Evaluator, Formula
-from relight.native.kernels.llvm import I8, Function, Val, Variable
+from relight.native.kernels.llvm import I8, I32, Function, Val, Variable
 from relight.native.kernels.target import Target
 from relight.tensor.dtypes import DType
 
@@ -61,8 +61,10 @@ class Tile(NamedTuple):
 class MatmulSpec(NamedTuple):
     dtype: DType
     tile: Tile
-    # Whether there is one panel, whose last vector is not full.
-    is_ragged: bool
+    # Where there is one panel, which the columns do not fill: how many of its vectors need masks.
+    masked: int
+    # Whether the columns may be too few for a panel, in which case all vectors get masks.
+    may_be_narrow: bool
     is_packed: bool
     # Whether each column has a left operand of its own, next to that of the column before.
     is_depthwise: bool
@@ -77,7 +79,17 @@ class MatmulSpec(NamedTuple):
     epilogue: Formula
 
     def generate(self, target: Target) -> Function:
-        return _Generator(self, target.lanes(self.dtype)).finish()
+        lanes = target.lanes(self.dtype)
+        if not self.may_be_narrow:
+            return _Generator(self, lanes).finish()
+        kernel = Kernel()
+        kernel.skip(2 * (len(self.epilogue.sources) + 4))
+        arms = kernel.branches(kernel.integers(1)[0] < self.tile.vectors * lanes)
+        for arm, masked in zip(arms, (self.tile.vectors, 0)):
+            name = kernel.include(_Generator(self._replace(masked=masked), lanes).finish())
+            with arm:
+                kernel.return_(kernel.call(I32, name, *kernel.parameters))
+        return kernel
 
 
 class _Panel(NamedTuple):
@@ -106,8 +118,11 @@ class _Generator:
         self._epilogue.read_strides(spec.batch_loops + spec.row_loops)
         self._strides = [kernel.integers(spec.batch_loops + spec.row_loops) for _ in self._starts]
         self._depth = [kernel.integers(3) for _ in range(spec.depth_loops)]
-        last = first_lanes(g.columns - (self._width - lanes), lanes) if spec.is_ragged else None
-        self._masks = [*[None] * (spec.tile.vectors - 1), last]
+        full = spec.tile.vectors - spec.masked
+        self._masks = [
+            None if number < full else first_lanes(g.columns - number * lanes, lanes)
+            for number in range(spec.tile.vectors)
+        ]
         count = -(-prod(spec.tile) // INTERLEAVED) * INTERLEAVED
         self._sums = kernel.array(self._vector, count)
         if self._is_activation:
@@ -188,7 +203,7 @@ class _Generator:
     def _panel(self, number: Val, right: Val) -> _Panel:
         g = self._geometry
         column = (number * self._width).intrinsic("smin", g.columns - self._width)
-        column = column.like(0) if self._spec.is_ragged else column
+        column = column.like(0) if self._spec.masked else column
         shift = number * g.panel_step if self._spec.is_packed else column
         return _Panel(column, right.at(self._element, shift))
 

@@ -27,6 +27,7 @@ _COMBINERS = {
     reductions.smallest: pointwise.minimum,
 }
 _VALUES_PER_NANOSECOND = 10
+_LONG_LINE = 4096
 _LONGEST_SHORT_LINE, _MOST_UNROLLED = 5, 64
 
 
@@ -103,7 +104,8 @@ def _spec(formula: Formula, loops: _Loops, combine: Pointwise | None, machine: T
         return spec._replace(widths=(1,), unrolled=length) if is_small else spec
     wide = INTERLEAVED * machine.lanes(FLOAT64 if formula.target.dtype is FLOAT64 else FLOAT32)
     if formula.is_latency_bound and not combine and hint(length) >= wide:
-        return spec._replace(widths=(wide, lanes))
+        # Twice as wide it spills, and is slower to compile, but a long line gains a fifth.
+        return spec._replace(widths=(wide * (1 + (hint(length) >= _LONG_LINE)), lanes))
     return spec
 
 

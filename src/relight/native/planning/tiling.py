@@ -50,7 +50,7 @@ def _merged(sizes: Sequence[int], operand_strides: Sequence[Sequence[int]]) -> l
 def panel_vectors(columns: int, depth: int, lanes: int, target: Target) -> int:
     """Depends on the weights alone, so that plans for any number of rows share their panels."""
     if is_symbolic(columns):
-        return 2 if columns >= 2 * lanes else 1
+        return 2
     choices = (2, 3) if target.vector_registers <= 16 else (4, 3, 2)
     if columns <= max(choices) * lanes:
         return -(-columns // lanes)
@@ -163,7 +163,8 @@ class _Tiling:
         spec = MatmulSpec(
             node.dtype,
             tile,
-            self._columns < self._width,
+            int(not is_symbolic(self._columns) and self._columns < self._width),
+            is_symbolic(self._columns),
             isinstance(operands[-2].node, Packed),
             is_depthwise,
             len(self._batch),
