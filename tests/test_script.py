@@ -630,9 +630,8 @@ def test_a_function_that_torch_has_scripted_can_be_called(script):
 @pytest.mark.parametrize(
     ("target", "class_", "message"),
     [
-        (3, TypeError, "takes a function or a class, not int"),
+        (3, TypeError, "takes a function, a class or a module, not int"),
         (len, relight.CompileError, "`len` has no Python source"),
-        (torch.nn.ReLU(), relight.CompileError, "torch.nn.Module"),
     ],
 )
 def test_what_cannot_be_scripted(target, class_, message):

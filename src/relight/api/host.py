@@ -97,10 +97,13 @@ class Host:
                 return handle._relight_model.handle(value)
         raise unsupported(f"giving Python a `{value.type}` of an unknown archive")
 
+    def speaks_torch(self, function: Any) -> bool:
+        return uses_torch(function)
+
     def python_call(
         self, function: Any, names: Sequence[str], schema: Schema
     ) -> Callable[..., Any]:
-        for_torch, count = uses_torch(function), len(schema.arguments) - len(names)
+        for_torch, count = self.speaks_torch(function), len(schema.arguments) - len(names)
 
         def call(*values: Any) -> Any:
             boundary = Boundary(self.program, f"`{schema.name}`")

@@ -81,6 +81,8 @@ class ScriptObject(Handle):
             return self.__dict__.setdefault(name, self._relight_method(method_of(class_, name)))
         if f"__{name}_getter" in class_.methods:
             return getattr(self, f"__{name}_getter")()
+        if name in class_.python_members:
+            return class_.python_members[name](self)
         raise self._relight_missing(name)
 
     def _relight_missing(self, name: str) -> Exception:
@@ -169,6 +171,8 @@ class ScriptModule(ScriptObject):
 
     def _relight_forward(self) -> ScriptMethod:
         if self._relight_call is None:
+            # If it failed to compile, this says why.
+            self.__getattr__("forward")
             raise self._relight_missing("forward")
         return self._relight_call
 

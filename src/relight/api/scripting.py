@@ -16,7 +16,7 @@ from relight.api.loading import choose_mode
 from relight.api.method import GraphText
 from relight.api.module import ScriptModule
 from relight.api.rehearsals import profile_call, warm_up
-from relight.errors import CompileError, UnsupportedError, program_error, unsupported
+from relight.errors import CompileError, program_error, unsupported
 from relight.frontend.python import entry_points
 from relight.frontend.python.annotations import UndefinedNameError
 from relight.frontend.python.sources import definition_of, is_defined_later
@@ -243,7 +243,7 @@ def script(obj: Callable[..., Any], *, engine: Mode | None = None) -> ScriptFunc
 @overload
 def script(*, engine: Mode | None = None) -> Callable[[Any], Any]: ...
 def script(obj: Any = ..., *, engine: Mode | None = None) -> Any:
-    """Compiles a function and all that it uses. A class is checked, and given back as it is.
+    """Compiles a function or an `nn.Module`, and all that it uses. A class is only checked.
 
     `engine` is as for `load`. Use it as `@script` or as `@script(engine=...)`.
     """
@@ -259,6 +259,10 @@ def script(obj: Any = ..., *, engine: Mode | None = None) -> Any:
     if isinstance(obj, type):
         check_class(obj, mode, _local_types())
         return obj
+    if (torch := sys.modules.get("torch")) and isinstance(obj, torch.nn.Module):
+        from relight.api.module_scripting import script_module
+
+        return script_module(obj, mode, _local_types())
     result = ScriptFunction(_function(obj), mode, _local_types())
     # In a class body there is no class yet, so a method waits for its first call.
     if "." not in result._definition.name:
@@ -269,15 +273,12 @@ def script(obj: Any = ..., *, engine: Mode | None = None) -> Any:
 def _function(obj: Any) -> FunctionType:
     if isinstance(obj, FunctionType):
         return obj
-    if any(base.__module__.startswith("torch.nn") for base in type(obj).__mro__):
-        raise UnsupportedError(
-            "scripting a `torch.nn.Module`",
-            help="save it with `torch.jit`, and `relight.load` that",
-        )
     if callable(obj):
         name = getattr(obj, "__name__", type(obj).__name__)
         raise CompileError(
             f"`{name}` has no Python source to compile",
             help="call it from a function, and script that",
         )
-    raise program_error(TypeError, f"script takes a function or a class, not {type(obj).__name__}")
+    raise program_error(
+        TypeError, f"script takes a function, a class or a module, not {type(obj).__name__}"
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from relight.types.structural import Type
@@ -47,6 +48,8 @@ class ClassType(NominalType):
         self.forward_hooks: list[str] = []
         # `forward` with its hooks around it, if it has any.
         self.call_with_hooks: Method | None = None
+        # What a scripted module has only for Python. Each takes the caller's handle to it.
+        self.python_members: dict[str, Callable[[Any], Any]] = {}
         # What relight lacks to make instances. They are then placeholders, which nothing may use.
         self.lack = ""
 

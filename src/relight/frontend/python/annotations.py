@@ -18,7 +18,7 @@ from relight.errors import CompileError, Label
 from relight.frontend import markers
 from relight.frontend.python.bounds import ANY_REAL, CALLABLE, DTYPE, ClassBound, IterableBound
 from relight.frontend.python.sources import MISSING, Definition
-from relight.frontend.python.torch_names import TorchName, translated
+from relight.frontend.python.torch_names import TorchName, real_object, translated
 from relight.ops.custom import class_of
 from relight.types import structural as types
 from relight.types.python import RANGE, SLICE, ExceptionType, FrozenSetType, SetType, VarTupleType
@@ -127,8 +127,11 @@ def subscripted(head: Any, arguments: Any, written: str) -> Any:
 class Annotations:
     """Those of one definition. `extra` has the local names that only annotations mention."""
 
-    def __init__(self, program: Program, definition: Definition) -> None:
+    def __init__(
+        self, program: Program, definition: Definition, trusts_library: bool = False
+    ) -> None:
         self._program = program
+        self._is_loose = definition.is_library and not trusts_library
         self._definition = definition
         self._open: list[str] = []
 
@@ -165,7 +168,7 @@ class Annotations:
     def _written(self) -> dict[str, ast.expr]:
         definition = self._definition
         node, given = definition.node, definition.node.args
-        if isinstance(node, ast.Lambda) or definition.is_library or definition.is_internal:
+        if isinstance(node, ast.Lambda) or self._is_loose or definition.is_internal:
             return {}
         listed = [*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg]
         parameters = [each for each in listed if each]
@@ -219,6 +222,8 @@ class Annotations:
             return self._unless_open(hint.__name__, lambda: self.bound(inner))
         head = translated(origin or hint)
         if isinstance(head, TorchName):
+            if isinstance(real := real_object(head), type) and translated(real) is real:
+                return self._named(real, parts)
             head = _TORCH_ATOMS.get(head.path.rpartition(".")[2], head)
             if isinstance(head, Type):
                 return head.with_parts([self.bound(part) for part in parts]) if parts else head
@@ -268,6 +273,8 @@ class Annotations:
         if not isinstance(head, type) or head in (bytes, bytearray):
             name = getattr(head, "__name__", head)
             raise CompileError(f"`{name}` is not a type that relight supports")
+        if head.__module__ == "torch.nn.parameter":
+            return types.TENSOR
         if typing.is_typeddict(head):
             return DictType(types.STR, ANY)
         if issubclass(head, BaseException):

@@ -13,6 +13,7 @@ from relight.frontend.python import (
     containers,
     declarations,
     expressions,
+    iteration,
     members,
     operators,
     subscripts,
@@ -31,6 +32,11 @@ def statement(c: Compiler, node: ast.Assign | ast.AnnAssign | ast.AugAssign | as
     match node:
         case ast.Assign([target], value, str() as comment) if not comment.startswith("ignore"):
             _annotated(c, target, ast.copy_location(ast.Constant(comment), node), value)
+        case ast.Assign([ast.Tuple() as target], ast.GeneratorExp(_, [clause]) as value) if (
+            isinstance(clause.iter, ast.Tuple) and not clause.ifs
+        ):
+            # So that `q, k = (f(x) for x in (q, k))` needs no generator.
+            assign(c, target, containers.collect(c, ListType, iteration.items(c, value)))
         case ast.Assign(targets=targets, value=value):
             result = expressions.value(c, value)
             for target in targets:

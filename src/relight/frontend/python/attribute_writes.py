@@ -15,10 +15,12 @@ from relight.frontend.python import (
     foreign,
     gradients,
     members,
+    modules,
 )
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import are_related
 from relight.frontend.python.compiler import MissingAttributeError, suggestion, uncast
+from relight.frontend.python.module_types import NnModuleType
 from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.types.python import (
@@ -79,6 +81,8 @@ def set_on_instance(
 ) -> None:
     classes, key, what = c.program.classes, (type_, name), f"`{name}` of `{type_}`"
     is_own = uncast(owner) is c.constructed
+    if isinstance(type_, NnModuleType):
+        modules.prepare_write(c, type_, name)
     if (
         not is_own
         and not classes.has_attribute(type_, name)

@@ -18,6 +18,7 @@ from relight.frontend.python import (
     foreign,
     members,
     methods,
+    modules,
     operators,
     tensors,
     type_tests,
@@ -26,6 +27,7 @@ from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import DTYPE, MethodName, user_class
 from relight.frontend.python.classes import find_member
 from relight.frontend.python.compiler import MissingAttributeError, suggestion, uncast
+from relight.frontend.python.module_types import NnModuleType
 from relight.frontend.python.sources import MISSING
 from relight.frontend.python.torch_names import CONSTANTS, TorchName, named, real_object
 from relight.ir import kinds
@@ -101,6 +103,10 @@ def _attribute(c: Compiler, owner: Value, name: str, place: Place | None) -> Val
     if found and isinstance(found[1], property):
         actual = containers.elements(c, owner)[0] if members.is_super(type_) else owner
         return calls.call_function(c, found[1].fget, Arguments([actual]))
+    if isinstance(type_, NnModuleType) and type_.has(name):
+        return c.as_believed(modules.attribute(c, owner, name), place)
+    if isinstance(type_, NnModuleType) and not found:
+        raise modules.missing(c, type_, name)
     if isinstance(type_, InstanceType):
         return _of_instance(c, owner, type_, name, place)
     if isinstance(type_, NamedTupleType) and name in type_.fields:

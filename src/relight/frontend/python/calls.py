@@ -26,6 +26,7 @@ from relight.frontend.python import (
     functions,
     members,
     methods,
+    modules,
     prelude,
     spreading,
     tensors,
@@ -79,6 +80,8 @@ def call(c: Compiler, callee: Value, args: Arguments) -> Value:
         return call_definition(c, type_.definition, args, callee)
     if isinstance(type_, RecordType) and isinstance(type_.meaning, MethodName):
         return call_method(c, containers.elements(c, callee)[0], str(type_.meaning), args)
+    if modules.is_sequential_slice(type_):
+        return call_handler(c, "Sequential", modules.call_slice, args, callee)
     if members.has_special(type_, "__call__"):
         return call_method(c, callee, "__call__", args)
     if foreign.is_loaded(type_):
@@ -205,6 +208,8 @@ def call_method(
     if found := members.member_of(type_, name):
         owner, member = found
         actual = containers.elements(c, receiver)[0] if members.is_super(type_) else receiver
+        if modules.is_built_in(owner, name):
+            return modules.call_built_in(c, actual, name, args)
         if isinstance(member, classmethod):
             args = args.after(
                 actual if isinstance(actual.type, StaticType) else c.static(user_class(actual.type))

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from relight.errors import CompileError, UnsupportedError
 from relight.frontend.python import constants, dataclass_methods
 from relight.frontend.python.annotations import Annotations
+from relight.frontend.python.module_types import NnModuleType
 from relight.frontend.python.sources import MISSING, Definition, source_of
 from relight.types.nominal import EnumType
 from relight.types.python import HIDDEN, RecordType
@@ -69,7 +70,9 @@ def require_compilable(class_: type) -> None:
     name = class_.__name__
     for base in class_.__mro__[:-1]:
         if base.__module__.startswith("torch.nn"):
-            raise UnsupportedError(f"`torch.nn.Module` classes in source, such as `{name}`")
+            raise UnsupportedError(
+                f"a `torch.nn.Module` that is no submodule of a scripted one, such as `{name}`"
+            )
         is_error = base.__module__ == "builtins" and issubclass(base, BaseException)
         is_written_in_c = base.__flags__ & _IMMUTABLE_TYPE
         if is_written_in_c and not is_error and base is not typing.Generic:
@@ -168,6 +171,8 @@ class Classes:
         return [self._facts.get((type_.meaning, name, "field")) for name in type_.fields]
 
     def has_attribute(self, owner: InstanceType, name: str) -> bool:
+        if isinstance(owner, NnModuleType):
+            return owner.has(name)
         return self._facts.holds((owner, name, "is declared"))
 
     def attribute_type(self, owner: InstanceType, name: str) -> Type:
@@ -216,11 +221,15 @@ class Classes:
     def field_bound(self, class_: type, name: str) -> Type | None:
         """The annotation in the class body."""
         for base in class_.__mro__:
-            if (hint := annotations_of(base).get(name, MISSING)) is not MISSING:
-                reader = Annotations(self._program, self._surroundings(base))
+            # torch.nn's own annotations say less than the values do.
+            is_loose = base.__module__.startswith("torch.") and not issubclass(base, tuple)
+            if not is_loose and (hint := annotations_of(base).get(name, MISSING)) is not MISSING:
                 hint = hint.type if type(hint).__name__ == "InitVar" else hint
-                return self._program.once((base, name, "bound"), lambda: reader.bound(hint))
+                return self._program.once((base, name, "bound"), lambda: self.read_hint(base, hint))
         return None
+
+    def read_hint(self, class_: type, hint: Any) -> Type:
+        return Annotations(self._program, self._surroundings(class_)).bound(hint)
 
     def _surroundings(self, class_: type) -> Definition:
         """A definition whose names are those that the class body saw."""

@@ -107,6 +107,8 @@ class Compiler(Flow):
         self.places: dict[Value, Place] = {}
         # For a tuple that was made from a list which nothing else holds, that list.
         self.tuple_sources: dict[Value, Value] = {}
+        # Tuples that a loop goes over with a copy of its body for each item.
+        self.unrolled: set[Value] = set()
         self._variant: tuple[Hashable, ...] = ()
 
     def site(self, purpose: object) -> Hashable:

@@ -15,6 +15,7 @@ from relight.frontend.python import (
     expressions,
     loops,
     members,
+    modules,
     prelude,
 )
 from relight.frontend.python.arguments import Arguments
@@ -42,10 +43,14 @@ class Cursor:
     """Items that are asked for by number, so that several can advance together.
 
     `fetch` jumps to its label if there is no such item. It is never asked for one past `count`.
+    With `copies`, that is the most there are, and each is asked for by a constant.
     """
 
-    def __init__(self, count: Value | None, fetch: Callable[[Value, Label], Value]) -> None:
+    def __init__(
+        self, count: Value | None, fetch: Callable[[Value, Label], Value], copies: int | None = None
+    ) -> None:
         self.count = count
+        self.copies = copies
         self.fetch = fetch
 
     def each(self, c: Compiler, body: Body, assigned: Sequence[Hashable]) -> None:
@@ -54,7 +59,11 @@ class Cursor:
         def trip(index: Value) -> None:
             body(self.fetch(index, finished))
 
-        c.reach(finished, lambda: loops.loop(c, self.count, trip, assigned))
+        if self.copies is None:
+            c.reach(finished, lambda: loops.loop(c, self.count, trip, assigned))
+        else:
+            indices = Unrolled([c.constant(index) for index in range(self.copies)])
+            c.reach(finished, lambda: indices.each(c, trip, assigned))
         c.land(finished, root)
 
 
@@ -133,6 +142,13 @@ def range_bounds(c: Compiler, given: Sequence[Value]) -> list[Value]:
     return [*[c.constant(0)] * (len(given) == 1), *bounds, c.constant(1)][:3]
 
 
+def _unrolled(c: Compiler, value: Value) -> Cursor | None:
+    known = modules.unrolled_items(c, value)
+    if known is None:
+        return None
+    return Cursor(c.constant(len(known)), lambda index, _: known[index.constant], len(known))
+
+
 def _indexed(c: Compiler, value: Value) -> Cursor | None:
     """For what has a length that cannot change."""
     type_ = value.type
@@ -160,6 +176,8 @@ def _indexed(c: Compiler, value: Value) -> Cursor | None:
 
 def cursor(c: Compiler, value: Value) -> Cursor:
     value = containers.unnested(c, value)
+    if found := _unrolled(c, value):
+        return found
     if isinstance(value.type, ListType):
 
         def fetch(index: Value, finished: Label) -> Value:
@@ -221,7 +239,7 @@ def _reversed(c: Compiler, value: Value) -> Cursor | None:
             return containers.item_at(c, value, index)
 
         return _backwards(c, Cursor(count, fetch))
-    found = None if value.type is TENSOR else _indexed(c, value)
+    found = None if value.type is TENSOR else _unrolled(c, value) or _indexed(c, value)
     return found and _backwards(c, found)
 
 
@@ -229,13 +247,16 @@ def _backwards(c: Compiler, forward: Cursor) -> Cursor:
     assert forward.count
     last = c.op("aten::sub", forward.count, c.constant(1))
     return Cursor(
-        forward.count, lambda i, finished: forward.fetch(c.op("aten::sub", last, i), finished)
+        forward.count,
+        lambda i, finished: forward.fetch(c.op("aten::sub", last, i), finished),
+        forward.copies,
     )
 
 
 def _zipped(c: Compiler, cursors: Sequence[Cursor]) -> Cursor:
     counts = [each.count for each in cursors if each.count]
-    count = counts[0] if len(counts) == len(cursors) else None
+    copies = min((each.copies for each in cursors if each.copies is not None), default=None)
+    count = counts[0] if len(counts) == len(cursors) and copies is None else None
     for other in counts[1:] if count else ():
         count = c.op("prim::min", count, other)  # type: ignore[arg-type]
 
@@ -247,7 +268,7 @@ def _zipped(c: Compiler, cursors: Sequence[Cursor]) -> Cursor:
             row.append(each.fetch(index, finished))
         return c.make_tuple(row)
 
-    return Cursor(count, fetch)
+    return Cursor(count, fetch, copies)
 
 
 def _numbered(c: Compiler, source: Cursor, start: Value | None) -> Cursor:
@@ -257,7 +278,7 @@ def _numbered(c: Compiler, source: Cursor, start: Value | None) -> Cursor:
         item = source.fetch(index, finished)
         return c.make_tuple([c.op("py::add", first, index, result=INT) if first else index, item])
 
-    return Cursor(source.count, fetch)
+    return Cursor(source.count, fetch, source.copies)
 
 
 def _built_in_called(c: Compiler, node: ast.expr) -> object:

@@ -14,6 +14,7 @@ from relight.frontend.python import (
 )
 from relight.frontend.python.bounds import user_class
 from relight.frontend.python.classes import find_member
+from relight.frontend.python.module_types import NnModuleType
 from relight.ir.graph import Value
 from relight.types.python import (
     ExceptionType,
@@ -54,6 +55,10 @@ def member_of(type_: Type, name: str) -> tuple[type, Any] | None:
         (actual,) = type_.parts
         class_ = actual.value if isinstance(actual, StaticType) else user_class(actual)
         return find_member(class_, name, type_.meaning.after) if class_ else None
+    if isinstance(type_, NnModuleType):
+        own = dict(type_.outline.bound_methods).get(name)
+        if own or type_.has(name):
+            return own and (type_.original, own)
     class_ = user_class(type_)
     return find_member(class_, name) if class_ else None
 

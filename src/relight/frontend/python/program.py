@@ -12,6 +12,7 @@ from relight.errors import CompileError, Frame, Label, LimitError, Span
 from relight.frontend.python import functions
 from relight.frontend.python.classes import Classes
 from relight.frontend.python.facts import Facts, Restart, require_finite
+from relight.frontend.python.module_types import ModuleTypes
 from relight.frontend.python.sources import Definition, definition_of
 from relight.ir.attributes import Kind
 from relight.ir.function import Function
@@ -74,6 +75,8 @@ class Unit:
         self.initialised: frozenset[str] = frozenset()
         # Its errors and its calls, in order.
         self.events: list[CompileError | tuple[Span, Unit]] = []
+        # The errors in PyTorch's own source, which wait until their paths are taken.
+        self.refusals: list[CompileError] = []
         self.is_done = self.is_abandoned = self.is_recursive = False
         self.function = Function(
             definition.name, self._schema, lambda _: self.graph, program.runner
@@ -93,6 +96,7 @@ class Program:
         self.type_names = dict(type_names)
         self.facts = Facts()
         self.classes = Classes(self)
+        self.modules: ModuleTypes | None = None
         self.is_reading_python_signature = False
         # Python objects in the graphs, to be converted once their types are final.
         self.constants: list[tuple[Node, Any]] = []
@@ -137,7 +141,7 @@ class Program:
                 raise LimitError("the program's expressions are nested too deeply") from None
         seen: set[Unit] = set()
         for root in roots:
-            _raise_first_error(root, seen)
+            raise_first_error(root, seen)
         self._finish()
         return roots
 
@@ -181,7 +185,7 @@ class Program:
 
     def _compile_unit(self, unit: Unit) -> None:
         while not unit.is_done:
-            self.facts.reader, unit.events = unit, []
+            self.facts.reader, unit.events, unit.refusals = unit, [], []
             try:
                 functions.compile_unit(self, unit)
                 unit.is_done = True
@@ -206,13 +210,13 @@ class Program:
                     remove_dead_code(graph)
 
 
-def _raise_first_error(root: Unit, seen: set[Unit]) -> None:
+def raise_first_error(root: Unit, seen: set[Unit]) -> None:
     """Only what the entry point reaches counts: other units are left from earlier attempts."""
     pending: list[tuple[CompileError | Unit, list[tuple[Span, Unit]]]] = [(root, [])]
     while pending:
         item, callers = pending.pop()
         if isinstance(item, CompileError):
-            raise _with_calls(item, callers)
+            raise with_calls(item, callers)
         if item not in seen:
             seen.add(item)
             for event in reversed(item.events):
@@ -223,7 +227,7 @@ def _raise_first_error(root: Unit, seen: set[Unit]) -> None:
                 )
 
 
-def _with_calls(error: CompileError, places: list[tuple[Span, Unit]]) -> CompileError:
+def with_calls(error: CompileError, places: list[tuple[Span, Unit]]) -> CompileError:
     """`places` starts with the error's own. Those in relight's own source are left out."""
     shown = [(span, unit) for span, unit in places if not unit.definition.is_internal] or places
     if not error.at or shown[0] != places[0]:

@@ -51,6 +51,7 @@ def recording_errors(c: Compiler) -> Iterator[None]:
         error.at = error.at or errors.Label(c.span)
         if c.definition.is_library and not isinstance(error, UndefinedNameError):
             c.roll_back(mark, scope)
+            c.unit.refusals.append(error)
             c.refuse(f"this path of `{c.definition.name}`: {error.message}")
         c.unit.events.append(error)
         c.take_within(mark[0])

@@ -267,7 +267,8 @@ def call_named(c: Compiler, target: TorchName, args: Arguments) -> Value:
         )
     real = real_object(target)
     if home == "torch.nn.functional":
-        if isinstance(own := vars(functional).get(name), FunctionType):
+        # A module may be saved or trained, so it gets the operators that PyTorch itself uses.
+        if isinstance(own := vars(functional).get(name), FunctionType) and not c.program.modules:
             return calls.call_static(c, own, args)
         if name in functional.OPERATORS or (real and not isinstance(real, FunctionType)):
             return _call_function(c, functional.OPERATORS.get(name, name), args)

@@ -13,7 +13,7 @@ from relight.frontend import markers
 from relight.frontend.python import comparisons, constants, expressions, methods, subscripts
 from relight.frontend.python.bounds import ANY_REAL, DTYPE, ClassBound, admits, is_function
 from relight.frontend.python.examples import Examples, UndeterminedError
-from relight.frontend.python.torch_names import TORCH, TorchName, translated
+from relight.frontend.python.torch_names import TORCH, TorchName, real_object, translated
 from relight.ir.graph import Value
 from relight.types.python import CLASS, NESTED, SIZE, ExceptionType, IteratorType, StaticType
 from relight.types.structural import (
@@ -74,7 +74,12 @@ def classes_in(c: Compiler, value: Value) -> list[Any]:
 
 def _is_instance(c: Compiler, type_: Type, wanted: Any) -> bool:
     if isinstance(wanted, TorchName):
-        return class_of(type_) is wanted
+        real = real_object(wanted)
+        if not (isinstance(real, type) and translated(real) is real):
+            return class_of(type_) is wanted
+        wanted = real
+    if type_ is TENSOR and getattr(wanted, "__module__", "") == "torch.nn.parameter":
+        raise c.unsupported(f"asking whether a tensor is a `{wanted.__name__}`")
     if typing.get_args(wanted):
         return _has_items(type_, c.annotations.bound(wanted))
     wanted = typing.get_origin(wanted) or wanted

@@ -98,6 +98,8 @@ handles(
         TORCH.compiler.is_compiling,
         TORCH.onnx.is_in_onnx_export,
         TORCH.cuda.is_available,
+        # The engines fuse for themselves, and the general path is the one that can be trained.
+        TORCH.backends.mha.get_fastpath_enabled,
     ),
     *(
         getattr(home, f"{mark}has_torch_function{form}")

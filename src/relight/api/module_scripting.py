@@ -1,0 +1,148 @@
+"""`relight.script` of an `nn.Module`."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Mapping
+from types import MethodType
+from typing import Any, cast
+
+import numpy as np
+
+from relight.api.arguments import Importer
+from relight.api.boundary import Boundary, MismatchError
+from relight.api.host import Host
+from relight.api.loading import load
+from relight.api.module import Model, ScriptModule, ScriptObject
+from relight.bridge import values as bridge
+from relight.bridge.modules import Reader, TensorCopier
+from relight.errors import CompileError, UnsupportedError
+from relight.frontend.python.entry_points import Program
+from relight.frontend.python.module_methods import CompiledModules
+from relight.frontend.python.module_types import Blueprint, NnModuleType
+from relight.frontend.python.torch_names import is_torch_tensor
+from relight.native.dispatch import Engine, Mode
+from relight.tensor.interop import copy_of
+from relight.types.structural import TENSOR, Type
+from relight.values.objects import Object
+from relight.values.traversal import fix_weights
+
+
+def script_module(module: Any, mode: Mode, type_names: Mapping[str, Any]) -> ScriptModule:
+    root = Reader(lambda each: load(io.BytesIO(each.save_to_buffer()), engine=mode)).read(module)
+    if isinstance(root, ScriptModule):
+        return root
+    host = _Host(mode, type_names)
+    compiled = CompiledModules(host.program, root)
+    if host.globals.has_copy_of(host.program.changed):
+        raise UnsupportedError(
+            "a module that changes a global container of tensors, or a global object",
+            help="keep it in an attribute, or change it in a function marked `@relight.ignore`",
+        )
+    copies = _Copies(host.program, compiled.types.of)
+    target = copies.of(root)
+    for type_ in compiled.types:
+        _leave_in_python(type_, compiled, host)
+    compiled.finish(Importer("a default", copies=True).convert)
+    fix_weights(target)
+    host.model.constants = (*host.constants, *(each.constants for each in host.other_models()))
+    return cast(ScriptModule, host.model.handle(target))
+
+
+class _Copies(Boundary):
+    """Makes the objects of the modules. They share nothing with the originals."""
+
+    def __init__(self, program: Program, types: Mapping[Blueprint, NnModuleType]) -> None:
+        super().__init__(program, "an attribute")
+        self._types = types
+        self._objects: dict[Blueprint, Object] = {}
+        self._tensors = TensorCopier()
+        self._name = ""
+
+    def of(self, module: Blueprint, path: str = "") -> Object:
+        if module not in self._objects:
+            type_ = self._types[module]
+            target = self._objects[module] = Object(type_)
+            for name, slot in type_.slots.items():
+                target.slots[slot] = self._slot(
+                    module.values[name], type_.slot_types[slot], path + name
+                )
+        return self._objects[module]
+
+    def _slot(self, value: Any, type_: Type, name: str) -> Any:
+        if isinstance(value, Blueprint):
+            return self.of(value, f"{name}.")
+        self._name = name
+        try:
+            return self.take(value, type_)
+        except MismatchError:
+            raise UnsupportedError(f"`{name}`, which is also reached as another type") from None
+
+    def _convert(self, value: Any, type_: Type) -> Any:
+        if type_ is TENSOR:
+            return (
+                self._tensors.copy(value, self._name) if is_torch_tensor(value) else copy_of(value)
+            )
+        result = super()._convert(value, type_)
+        return value.copy() if result is value and isinstance(value, (list, dict, set)) else result
+
+
+class _Host(Host):
+    def __init__(self, mode: Mode, type_names: Mapping[str, Any]) -> None:
+        super().__init__(mode, type_names)
+        self.engine = Engine(mode)
+        self.model = Model(self.engine)
+        # For each type, the class that it came from.
+        self.classes: dict[Type, type] = {}
+
+    def other_models(self) -> set[Model]:
+        return {handle._relight_model for handle in self._handles.values()}
+
+    def speaks_torch(self, function: Any) -> bool:
+        return True
+
+    def rewrap(self, value: Object) -> Any:
+        handle = self.model.handle(value)
+        return (
+            _AsInPython(handle, self.classes[value.type]) if value.type in self.classes else handle
+        )
+
+
+def _leave_in_python(type_: NnModuleType, compiled: CompiledModules, host: _Host) -> None:
+    def raising(error: CompileError) -> Callable[[Any], Any]:
+        def member(handle: Any) -> Any:
+            raise error.with_traceback(None)
+
+        return member
+
+    def bound(function: Any) -> Callable[[Any], Any]:
+        return lambda handle: MethodType(function, host.rewrap(handle._relight_object))
+
+    host.classes[type_], members = type_.original, type_.python_members
+    for name, value in type_.instances[0].values.items():
+        # Modules that share a type share this only if it is the same object.
+        is_shared = all(each.values[name] is value for each in type_.instances)
+        if name not in type_.slots and is_shared:
+            members[name] = lambda handle, value=value: value  # type: ignore[misc]
+    members |= {name: bound(each) for name, each in compiled.python_members(type_).items()}
+    for (owner, name), error in compiled.failures.items():
+        if owner is type_ and not name.endswith("_setter"):
+            members[name.removeprefix("__").removesuffix("_getter")] = raising(error)
+
+
+class _AsInPython:
+    """The `self` of an ignored method: the scripted module, with torch tensors and its class."""
+
+    def __init__(self, handle: ScriptObject, class_: type) -> None:
+        vars(self).update(_relight_handle=handle, _relight_class=class_)
+
+    def __getattr__(self, name: str) -> Any:
+        handle, class_ = self._relight_handle, self._relight_class
+        if not hasattr(handle, name) and hasattr(class_, name):
+            member = next(vars(base)[name] for base in class_.__mro__ if name in vars(base))
+            return member.__get__(self, class_) if hasattr(member, "__get__") else member
+        value = getattr(handle, name)
+        return bridge.to_tensor(value) if isinstance(value, np.ndarray) else value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._relight_handle, name, value)

@@ -1,0 +1,267 @@
+"""Compiles the uses of an `nn.Module`: its attributes, calling it, and its containers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from relight import errors
+from relight.frontend.python import (
+    attributes,
+    calls,
+    comparisons,
+    constants,
+    containers,
+    iteration,
+    spreading,
+)
+from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.classes import find_member
+from relight.frontend.python.compiler import MissingAttributeError, suggestion
+from relight.frontend.python.flow import Label
+from relight.frontend.python.module_types import Hook, NnModuleType
+from relight.ir import kinds
+from relight.ir.graph import Node, Value
+from relight.types.nominal import ClassType
+from relight.types.python import SLICE, RecordType
+from relight.types.structural import NONE, STR, TupleType, Type, alternatives
+
+if TYPE_CHECKING:
+    from relight.frontend.python.compiler import Compiler
+
+# The meaning of a record that is a slice of a `Sequential`.
+_SEQUENTIAL = "sequential"
+_BASES = ("torch.nn.modules.module", "torch.nn.modules.container")
+
+
+def is_module(type_: Type) -> bool:
+    return isinstance(type_, ClassType) and type_.is_module
+
+
+def is_built_in(owner: type, name: str) -> bool:
+    """Whether a member is one of those that reach into the tables of `torch.nn.Module`."""
+    return owner.__module__ in _BASES and (owner.__name__, name) != ("Sequential", "forward")
+
+
+def missing(c: Compiler, type_: NnModuleType, name: str) -> Exception:
+    known = [*type_.instances[0].values, *dir(type_.original)]
+    hint = suggestion(name, known) or f"initialise it in `__init__`, as `self.{name} = ...`"
+    return MissingAttributeError(type_, name, errors.Label(c.span), hint)
+
+
+def attribute(c: Compiler, owner: Value, name: str) -> Value:
+    type_ = owner.type
+    assert isinstance(type_, NnModuleType) and c.program.modules
+    if name in type_.fixed:
+        return constants.from_python(c, type_.fixed[name], name)
+    c.program.modules.declare(type_, name)
+    held = c.program.classes.attribute_type(type_, name)
+    value = c.emit(kinds.GET_ATTR, [owner], [held], name).output
+    # A flag that only the run will tell may well guard the use of what is None.
+    if held is NONE or len(alternatives(held)) > 1:
+        c.lenient.add(value)
+    return value
+
+
+def prepare_write(c: Compiler, type_: NnModuleType, name: str) -> None:
+    assert c.program.modules
+    if not type_.has(name):
+        raise missing(c, type_, name)
+    if name in type_.fixed:
+        raise c.error(f"`{name}` of `{type_}` is a constant, and cannot be assigned")
+    setter = find_member(type_.original, "__setattr__")
+    if setter and not setter[0].__module__.startswith("torch."):
+        raise c.unsupported(f"assigning to a module that defines `__setattr__`, as `{type_}` does")
+    c.program.modules.declare(type_, name)
+    if is_module(c.facts.get((type_, name))):
+        raise c.unsupported(f"assigning the submodule `{name}` in compiled code")
+
+
+def call_built_in(c: Compiler, module: Value, name: str, args: Arguments) -> Value:
+    type_ = module.type
+    assert isinstance(type_, NnModuleType)
+    if name == "__call__":
+        return _call(c, module, type_, args)
+    if name == "forward":
+        raise c.error(f"`{type_}` has no `forward`")
+    paths = dict(type_.outline.listings).get(name.removeprefix("named_"))
+    if paths is not None and args.is_empty:
+        return _listing(c, module, paths, name.startswith("named_"))
+    keys = type_.outline.items
+    if keys is not None and not (args.keywords or args.rest or args.mapping):
+        if result := _of_container(c, module, keys, name, args.positional):
+            return result
+    raise c.unsupported(f"`{name}({args})` of a `{type_}` in compiled code")
+
+
+def _of_container(
+    c: Compiler, module: Value, keys: Sequence[str], name: str, given: Sequence[Value]
+) -> Value | None:
+    assert isinstance(module.type, NnModuleType)
+    is_mapping = module.type.outline.is_mapping
+    match name, given:
+        case "__len__", []:
+            return c.constant(len(keys))
+        case "__iter__", []:
+            return iteration.iterator(c, _unrolled(c, _items(c, module)))
+        case "keys", []:
+            return _unrolled(c, _items(c, module))
+        case "values" | "items", []:
+            return _listing(c, module, keys, name == "items")
+        case "__contains__", [key] if key.is_constant:
+            return c.constant(key.constant in keys)
+        case "__contains__", [key]:
+            return comparisons.contains(c, c.make_tuple(_items(c, module)), key)
+        case "__getitem__", [key] if is_mapping:
+            return _entry(c, module, keys, containers.as_type(c, key, STR, "the key"))
+        case "__getitem__", [key] if key.type == SLICE:
+            return _slice(c, module, keys, key)
+        case "__getitem__", [key]:
+            return _item(c, module, keys, containers.as_index(c, key))
+    return None
+
+
+def _items(c: Compiler, module: Value) -> list[Value]:
+    assert isinstance(module.type, NnModuleType)
+    outline = module.type.outline
+    return [
+        c.constant(key) if outline.is_mapping else attribute(c, module, key)
+        for key in outline.items or ()
+    ]
+
+
+def _unrolled(c: Compiler, values: Sequence[Value]) -> Value:
+    result = c.make_tuple(values)
+    c.unrolled.add(result)
+    return result
+
+
+def _listing(c: Compiler, module: Value, paths: Sequence[str], is_named: bool) -> Value:
+    def entry(path: str) -> Value:
+        steps = path.split(".") if path else ()
+        value = functools.reduce(functools.partial(attributes.attribute, c), steps, module)
+        return c.make_tuple([c.constant(path), value]) if is_named else value
+
+    return _unrolled(c, list(map(entry, paths)))
+
+
+def unrolled_items(c: Compiler, value: Value) -> Sequence[Value] | None:
+    """The items of what a loop goes over with a copy of its body for each."""
+    type_ = value.type
+    if isinstance(type_, NnModuleType):
+        found = find_member(type_.original, "__iter__")
+        return _items(c, value) if found and is_built_in(found[0], "__iter__") else None
+    if isinstance(type_, TupleType) and (value in c.unrolled or any(map(is_module, type_.walk()))):
+        return containers.elements(c, value)
+    return None
+
+
+def _chosen(
+    c: Compiler, module: Value, keys: Sequence[str], given: Value, labels: Sequence[int | str]
+) -> Value:
+    """The item whose label `given` equals."""
+    root, done = c.block, Label()
+
+    def search() -> None:
+        for key, label in zip(keys, labels):
+            is_it = c.op("aten::eq", given, c.constant(label))
+            c.when(is_it, lambda: c.leave(done, attribute(c, module, key)))
+            c.flatten(root)
+        if given.type is STR:
+            c.fail(KeyError, given)
+        c.fail(IndexError, f"the index is out of range for a {module.type} of {len(keys)}")
+
+    c.reach(done, search)
+    result = c.land(done, root)
+    assert result
+    if len(alternatives(result.type)) > 1:
+        c.lenient.add(result)
+    return result
+
+
+def _entry(c: Compiler, module: Value, keys: Sequence[str], key: Value) -> Value:
+    if key.is_constant and key.constant not in keys:
+        message = f"this `{module.type}` has no key {key.constant!r}"
+        raise c.error(message, suggestion(key.constant, keys))
+    return _chosen(c, module, keys, key, keys)
+
+
+def _item(c: Compiler, module: Value, keys: Sequence[str], index: Value) -> Value:
+    wrapped = c.choose(
+        c.op("aten::lt", index, c.constant(0)),
+        lambda: c.op("aten::add", index, c.constant(len(keys))),
+        lambda: index,
+    )
+    return _chosen(c, module, keys, wrapped, range(len(keys)))
+
+
+def _slice(c: Compiler, module: Value, keys: Sequence[str], key: Value) -> Value:
+    maker = key.definer
+    is_display = isinstance(maker, Node) and maker.kind == "py::make_slice"
+    bounds = [each.constant for each in maker.inputs if each.is_constant] if is_display else []
+    if len(bounds) != 3 or bounds[2] == 0:
+        raise c.unsupported(f"a slice of a `{module.type}` whose bounds are not constants")
+    items = [attribute(c, module, name) for name in keys[slice(*bounds)]]
+    assert isinstance(module.type, NnModuleType)
+    forward = find_member(module.type.original, "forward")
+    if not (forward and forward[0].__module__ in _BASES and forward[0].__name__ == "Sequential"):
+        return _unrolled(c, items)
+    fields = [f"item{position}" for position in range(len(items))]
+    type_ = c.program.classes.record("Sequential", fields, [v.type for v in items], _SEQUENTIAL)
+    return c.emit(kinds.TUPLE_CONSTRUCT, items, [type_]).output
+
+
+def is_sequential_slice(type_: Type) -> bool:
+    return isinstance(type_, RecordType) and type_.meaning == _SEQUENTIAL
+
+
+def call_slice(c: Compiler, stages: Value, input: Value) -> Value:
+    for position, stage in enumerate(containers.elements(c, stages)):
+        with c.variant(position):
+            input = calls.call(c, stage, Arguments([input]))
+    return input
+
+
+def _call(c: Compiler, module: Value, type_: NnModuleType, args: Arguments) -> Value:
+    for position, hook in enumerate(type_.outline.pre_hooks):
+        with c.variant(("pre-hook", position)):
+            args = _changed_arguments(c, hook, _call_hook(c, hook, module, args), args)
+    result = calls.call_method(c, module, "forward", args)
+    for position, hook in enumerate(type_.outline.hooks):
+        with c.variant(("hook", position)):
+            result = _unless_none(c, _call_hook(c, hook, module, args, result), result)
+    return result
+
+
+def _unless_none(c: Compiler, value: Value, otherwise: Value) -> Value:
+    if len(alternatives(value.type)) == 1:
+        return otherwise if value.type is NONE else value
+    return c.split(value, lambda one: _unless_none(c, one, otherwise))
+
+
+def _call_hook(c: Compiler, hook: Hook, module: Value, args: Arguments, *output: Value) -> Value:
+    given = [module, spreading.all_positional(c, args)]
+    if hook.takes_keywords:
+        given.append(spreading.all_keywords(c, args))
+    function = constants.from_python(c, hook.function, "a hook")
+    return calls.call(c, function, Arguments([*given, *output], is_unchecked=True))
+
+
+def _changed_arguments(c: Compiler, hook: Hook, given: Value, args: Arguments) -> Arguments:
+    if hook.takes_keywords:
+        # It may change the dict in place, after which no entry has a type of its own.
+        raise c.unsupported("a forward pre-hook that is registered `with_kwargs`")
+    if given.type is NONE:
+        return args
+    before = spreading.all_positional(c, args)
+
+    def as_tuple(one: Value) -> Value:
+        is_tuple = isinstance(one.type, TupleType)
+        return before if one.type is NONE else one if is_tuple else c.make_tuple([one])
+
+    after = c.split(given, as_tuple) if len(alternatives(given.type)) > 1 else as_tuple(given)
+    if not isinstance(after.type, TupleType):
+        raise c.unsupported(f"a forward pre-hook that gives a `{given.type}`")
+    return replace(args, positional=containers.elements(c, after), rest=None)
