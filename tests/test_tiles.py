@@ -125,6 +125,22 @@ def test_only_what_may_be_folded_is(scale, is_shared):
     check_twice(Scaled(torch.from_numpy(scale), is_shared), lambda: (floats(6, 5),), scale=4)
 
 
+def test_whole_weights_give_exact_sums():
+    layer = nn.Conv2d(32, 32, 3, padding=1, bias=False)
+    layer.weight.data.random_(0, 128)
+    x = RNG.integers(0, 256, (1, 32, 12, 12)).astype(np.float32)
+    actual = load(layer)(x)
+    np.testing.assert_array_equal(actual, torch_call(layer.double(), (x.astype(float),))[0])
+
+
+def test_a_shift_that_rounds_is_not_folded():
+    class Rounded(nn.Linear):
+        def forward(self, x):
+            return functional.linear(x, self.weight) + 12582912.0 - 12582912.0
+
+    check(Rounded(5, 6), (floats(4, 5) * 9,))
+
+
 def test_a_grouped_convolution_folds_each_group():
     network = nn.Sequential(nn.Conv2d(6, 9, 3, groups=3), normalised(9))
     check(network, (floats(2, 6, 20, 22),), (floats(1, 6, 3, 3),), scale=4)

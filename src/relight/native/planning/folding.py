@@ -6,15 +6,15 @@ from collections import Counter
 
 import numpy as np
 
+from relight.native.planning.packing import may_be_whole
 from relight.native.sizes import is_symbolic
 from relight.native.trace import Constant, Contract, Map, Node, Operand, Trace, compose, seen_from
 from relight.tensor import pointwise as p
 from relight.tensor.core import Array
 from relight.tensor.layout import broadcast_strides, contiguous_strides
 
-# Keeps the scaled weights far from overflow.
-_LARGEST_SCALE = 2.0**30
-_SAMPLED_WEIGHTS = 256
+# A larger scale could overflow the weights, and a larger shift may be there to round the sum.
+_LARGEST_AMOUNT = 2.0**16
 
 
 def fold_into_products(trace: Trace) -> None:
@@ -51,11 +51,9 @@ def _fold(product: Contract, step: Map, term: Operand | None) -> bool:
     varies = [*map(bool, right.strides[: len(product.sizes) - 1]), True]
     sizes = tuple(size if vary else 1 for size, vary in zip(product.sizes, varies))
     amounts, shifts = _values(term, sizes), _values(bias, sizes)
-    # Whole-number weights, as a quantized layer has, give exact sums, which must stay so.
-    sample = right.node.data[:_SAMPLED_WEIGHTS]
-    if amounts is None or shifts is None or np.array_equal(sample, np.rint(sample)):
+    if amounts is None or shifts is None or may_be_whole(right.node):
         return False
-    if not (np.abs(amounts) < _LARGEST_SCALE).all():
+    if not (np.abs(amounts) < _LARGEST_AMOUNT).all():
         return False
     assert step.primitive
     if step.primitive is p.multiply:

@@ -15,11 +15,19 @@ from relight.native.trace import Constant, Operand
 from relight.tensor.core import Array
 from relight.tensor.dtypes import DType
 
+_SAMPLED_WEIGHTS = 256
+
 
 def aligned_zeros(count: int, dtype: DType) -> Array:
     memory = np.zeros(count * dtype.size + ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % ALIGNMENT
     return memory[start : start + count * dtype.size].view(dtype.numpy)
+
+
+def may_be_whole(weights: Constant) -> bool:
+    """Whole-number weights, as a quantized layer has, give exact sums, which must stay so."""
+    sample = weights.data[:_SAMPLED_WEIGHTS]
+    return np.array_equal(sample, np.rint(sample))
 
 
 class Weights(NamedTuple):

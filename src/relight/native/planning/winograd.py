@@ -8,7 +8,7 @@ from relight.native.kernels.target import Target
 from relight.native.kernels.winograd import FILTER_TRANSFORM, POINTS, CollectSpec, Image, SpreadSpec
 from relight.native.planning.epilogues import Epilogue, plain
 from relight.native.planning.formulas import stride_words
-from relight.native.planning.packing import Weights, pack
+from relight.native.planning.packing import Weights, may_be_whole, pack
 from relight.native.planning.steps import Step
 from relight.native.planning.tiling import panel_vectors, product_step
 from relight.native.sizes import hint, is_symbolic
@@ -41,6 +41,7 @@ def suits(product: Contract, target: Target) -> bool:
             each.strides[d] and each.sizes[d] > 1 for each in (right, bias) for d in (0, 2, 3)
         )
         and hint(_tiles(product)) >= _LEAST_TILES
+        and not may_be_whole(right.node)
     )
 
 

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from relight.native.recording.sized import COMPARISONS
 from relight.native.recording.tracer import Tracer
 from relight.tensor import dtypes
 from relight.tensor import pointwise as p
@@ -187,14 +188,7 @@ _FAMILIES: dict[Callable[..., Tensor], dict[str, Callable[..., Tensor]]] = {
         "abs": p.absolute,
         "pos": lambda a: a,
     },
-    _compare: {
-        "eq": p.equal,
-        "ne": p.not_equal,
-        "lt": p.less,
-        "le": p.less_equal,
-        "gt": p.greater,
-        "ge": p.greater_equal,
-    },
+    _compare: COMPARISONS,
     _bitwise: {"and": p.bitwise_and, "or": p.bitwise_or, "xor": p.bitwise_xor},
     _shift: {"lshift": functools.partial(_arithmetic, p.multiply), "rshift": _floor_divide},
     _finite: {"math_pow": p.power, **{f"math_{each.name}": each for each in _FROM_C}},

@@ -18,7 +18,7 @@ from relight.tensor import pointwise as p
 from relight.tensor.dtypes import BOOL, INT64
 from relight.types import structural as types
 
-_COMPARISONS = {
+COMPARISONS: dict[str, Any] = {
     "eq": p.equal,
     "ne": p.not_equal,
     "lt": p.less,
@@ -30,7 +30,7 @@ _ON_INTS: dict[str, Callable[..., Any]] = {
     **{
         f"{space}::{name}": getattr(python, name)
         for space in ("aten", "py")
-        for name in ("add", "sub", "mul", "neg", "floordiv", *_COMPARISONS)
+        for name in ("add", "sub", "mul", "neg", "floordiv", *COMPARISONS)
     },
     **dict.fromkeys(("aten::remainder", "py::mod"), python.mod),
     **dict.fromkeys(("aten::Int", "py::int", "py::index"), lambda size: size),
@@ -42,7 +42,7 @@ _ON_INTS: dict[str, Callable[..., Any]] = {
     "aten::__round_to_zero_floordiv": numbers.truncating_divide,
 }
 _ON_ELEMENTS: dict[object, Callable[..., Any]] = {
-    **{primitive: getattr(python, name) for name, primitive in _COMPARISONS.items()},
+    **{primitive: getattr(python, name) for name, primitive in COMPARISONS.items()},
     p.add: python.add,
     p.subtract: python.sub,
     p.multiply: python.mul,
@@ -150,7 +150,7 @@ def as_size(operand: Operand, symbol_of: Callable[[Input], Any], depth: int = 0)
         values.append(value)
     if node.primitive is None:
         return values[0]
-    is_logic = node.dtype is BOOL and node.primitive not in _COMPARISONS.values()
+    is_logic = node.dtype is BOOL and node.primitive not in COMPARISONS.values()
     return None if is_logic else _fitting(_ON_ELEMENTS[node.primitive](*values))
 
 
