@@ -14,6 +14,7 @@ from relight.api.module import ScriptModule
 from relight.api.threads import get_num_threads, set_num_threads
 from relight.errors import ArchiveError, CompileError, Error, ExecutionError, LimitError, SaveError
 from relight.frontend.markers import (
+    Attribute,
     Future,
     Tensor,
     annotate,
@@ -35,6 +36,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ArchiveError",
+    "Attribute",
     "CompilationUnit",
     "CompileError",
     "Error",

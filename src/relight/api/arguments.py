@@ -15,13 +15,15 @@ from relight.errors import ExecutionError, program_error, unsupported
 from relight.ops.custom import class_of
 from relight.tensor import interop
 from relight.tensor.core import Array, Tensor
+from relight.tensor.dtypes import BY_NAME, DType
 from relight.types import structural as types
 from relight.types.nominal import ClassType, EnumType
+from relight.types.python import VarTupleType
 from relight.types.schema import Argument
 from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
 from relight.types.subtyping import is_subtype
 from relight.values.capsules import CustomClass
-from relight.values.objects import Device, EnumMember, Object
+from relight.values.objects import Device, EnumMember, Object, new_object
 
 _OWN_CLASSES = {types.BOOL: bool, types.INT: int, types.FLOAT: float, types.STR: str}
 _OWN_TYPES = {class_: type_ for type_, class_ in _OWN_CLASSES.items()}
@@ -130,7 +132,10 @@ class Importer:
             if len(value) != len(type_.parts):
                 raise _MismatchError(path, f"must be {type_}, not {len(value)} items")
             pairs = enumerate(zip(value, type_.parts))
-            return tuple([self._convert(item, part, f"{path}[{i}]") for i, (item, part) in pairs])
+            items = [self._convert(item, part, f"{path}[{i}]") for i, (item, part) in pairs]
+            return (type_.python_class or tuple)(items)
+        if isinstance(type_, VarTupleType) and isinstance(value, (list, tuple)):
+            return (type_.python_class or tuple)(self._convert(value, ListType(*type_.parts), path))
         if isinstance(type_, DictType) and isinstance(value, Mapping):
             return {
                 self._convert(key, type_.key, f"key {key!r} of {path}"): self._convert(
@@ -195,8 +200,9 @@ class Importer:
         if isinstance(type_, EnumType):
             if not isinstance(value, enum.Enum) or value.name not in type_.members:
                 raise _MismatchError(path, f"must be one of {list(type_.members)}, not {value!r}")
-            return EnumMember(type_, value.name)
-        fields, instance = getattr(value, "__dict__", {}), Object(type_)
+            source: Any = type_.python_class
+            return source[value.name] if source else EnumMember(type_, value.name)
+        fields, instance = getattr(value, "__dict__", {}), new_object(type_)
         for name, slot in type_.slots.items():
             if name not in fields:
                 raise _MismatchError(path, f"lacks the attribute `{name}` of {type_.short_name}")
@@ -253,6 +259,8 @@ def _scalar(value: Any, type_: Type, path: str) -> Any:
         return value and str.__str__(value)
     if type_ is types.DEVICE and (natural is types.STR or type(value).__name__ == "device"):
         return Device.parse(str(value))
+    if type_.python_class is DType and str(value).removeprefix("torch.") in BY_NAME:
+        return BY_NAME[str(value).removeprefix("torch.")]
     return _refuse(value, type_, path)
 
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from relight.api.arguments import Handle, Importer
 from relight.api.method import ScriptMethod
+from relight.api.module_tree import ModuleTree
 from relight.api.results import Exporter
 from relight.errors import program_error, unsupported
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function, method_of
 from relight.native.dispatch import MISS, Engine
-from relight.tensor.core import Array, Storage, Tensor
+from relight.tensor.core import Storage, Tensor
 from relight.tensor.interop import read_only
 from relight.values.copying import Copier, shallow_copy
 from relight.values.objects import Object
@@ -142,8 +143,8 @@ class ScriptObject(Handle):
         return f"<{type(self).__name__} {self._relight_object.type.short_name}>"
 
 
-class ScriptModule(ScriptObject):
-    """A loaded module. Calling it runs `forward`, with any hooks that were saved."""
+class ScriptModule(ScriptObject, ModuleTree):
+    """A loaded or scripted module. Calling it runs `forward`, with any hooks."""
 
     __slots__ = ("_relight_call", "_relight_entries", "_relight_export")
     _relight_call: ScriptMethod | None
@@ -193,37 +194,7 @@ class ScriptModule(ScriptObject):
             return self._relight_forward().profile
         return own
 
-    def train(self, mode: bool = True) -> Self:
-        """Sets `training` here and in every submodule."""
-        for _, module in _modules(self._relight_object, ""):
-            if "training" in module.type.slots:
-                module.set(module.type.slots["training"], bool(mode))
-        return self
-
-    def eval(self) -> Self:
-        """Switches off training behaviour such as dropout. A module loads as it was saved."""
-        return self.train(False)
-
-    def state_dict(self) -> dict[str, Array]:
-        """Every parameter and buffer by its dotted name, as read-only arrays."""
-        return {
-            prefix + name: read_only(module[name])
-            for prefix, module in _modules(self._relight_object, "")
-            for name in (*module.type.parameters, *module.type.buffers)
-            if name in module.type.slots and isinstance(module[name], Tensor)
-        }
-
 
 def _storages(value: Any) -> list[Storage]:
     parts = reachable(value, prune=lambda part: isinstance(part, Object))
     return [part.storage for part in parts if isinstance(part, Tensor)]
-
-
-def _modules(
-    module: Object, prefix: str, above: tuple[Object, ...] = ()
-) -> Iterator[tuple[str, Object]]:
-    yield prefix, module
-    for name in module.type.slots:
-        child = module[name]
-        if isinstance(child, Object) and child.type.is_module and child not in (module, *above):
-            yield from _modules(child, f"{prefix}{name}.", (module, *above))

@@ -13,7 +13,7 @@ from relight.api.arguments import Importer
 from relight.api.boundary import Boundary, MismatchError
 from relight.api.host import Host
 from relight.api.loading import load
-from relight.api.module import Model, ScriptModule, ScriptObject
+from relight.api.module import Model, ScriptModule
 from relight.bridge import values as bridge
 from relight.bridge.modules import Reader, TensorCopier
 from relight.errors import CompileError, UnsupportedError
@@ -103,9 +103,7 @@ class _Host(Host):
 
     def rewrap(self, value: Object) -> Any:
         handle = self.model.handle(value)
-        return (
-            _AsInPython(handle, self.classes[value.type]) if value.type in self.classes else handle
-        )
+        return _AsInPython(handle, self.classes) if value.type in self.classes else handle
 
 
 def _leave_in_python(type_: NnModuleType, compiled: CompiledModules, host: _Host) -> None:
@@ -131,18 +129,31 @@ def _leave_in_python(type_: NnModuleType, compiled: CompiledModules, host: _Host
 
 
 class _AsInPython:
-    """The `self` of an ignored method: the scripted module, with torch tensors and its class."""
+    """A module as an ignored function sees it: with torch tensors, and all of its class."""
 
-    def __init__(self, handle: ScriptObject, class_: type) -> None:
-        vars(self).update(_relight_handle=handle, _relight_class=class_)
+    def __init__(self, handle: Any, classes: Mapping[Type, type]) -> None:
+        vars(self).update(_relight_handle=handle, _relight_classes=classes)
 
     def __getattr__(self, name: str) -> Any:
-        handle, class_ = self._relight_handle, self._relight_class
+        handle, classes = self._relight_handle, self._relight_classes
+        class_ = classes[handle._relight_object.type]
         if not hasattr(handle, name) and hasattr(class_, name):
             member = next(vars(base)[name] for base in class_.__mro__ if name in vars(base))
             return member.__get__(self, class_) if hasattr(member, "__get__") else member
-        value = getattr(handle, name)
+        return self._relight_shown(getattr(handle, name))
+
+    def _relight_shown(self, value: Any) -> Any:
+        if isinstance(value, ScriptModule) and value._relight_object.type in self._relight_classes:
+            return _AsInPython(value, self._relight_classes)
+        if type(value) in (list, tuple):
+            return type(value)(map(self._relight_shown, value))
         return bridge.to_tensor(value) if isinstance(value, np.ndarray) else value
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._relight_handle, name, value)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self._relight_handle(*args, **keywords)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._relight_shown(self._relight_handle[key])

@@ -11,6 +11,7 @@ from typing import Any
 from relight.api.futures import ScriptFuture
 from relight.errors import unsupported
 from relight.tensor.core import Array, Tensor
+from relight.tensor.dtypes import DType
 from relight.tensor.interop import to_numpy
 from relight.types.nominal import EnumType
 from relight.types.structural import (
@@ -83,6 +84,8 @@ class Exporter:
             )
         if isinstance(value, Future):
             return ScriptFuture(value, functools.partial(self.export, to_array=to_array))
+        if isinstance(value, DType):
+            return value.numpy
         if isinstance(value, EnumMember):
             return self._enum_class(value.type)[value.name]
         return (
@@ -95,6 +98,8 @@ class Exporter:
         return self._classes[type_.name]
 
     def _tuple_class(self, type_: NamedTupleType) -> Any:
+        if isinstance(source := getattr(type_, "meaning", None), type):
+            return functools.partial(tuple.__new__, source)
         if type_.name not in self._classes:
             # Not `collections.namedtuple`, which would compile the archive's names as source.
             fields = {

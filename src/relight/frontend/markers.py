@@ -6,7 +6,7 @@ import builtins
 import types
 import typing
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -40,6 +40,13 @@ class Future(Generic[T]):
 
     def wait(self) -> T:
         return self._result
+
+
+class Attribute(NamedTuple):
+    """Declares the type of a module's attribute, in `__init__`. `script` unwraps it."""
+
+    value: Any
+    type: Any
 
 
 def fork(function: Callable[..., T], /, *args: Any, **keywords: Any) -> Future[T]:

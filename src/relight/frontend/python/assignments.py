@@ -18,6 +18,7 @@ from relight.frontend.python import (
     operators,
     subscripts,
 )
+from relight.frontend.python.flow import Label
 from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.types.structural import DictType, ListType, TupleType, Type, alternatives
@@ -32,11 +33,10 @@ def statement(c: Compiler, node: ast.Assign | ast.AnnAssign | ast.AugAssign | as
     match node:
         case ast.Assign([target], value, str() as comment) if not comment.startswith("ignore"):
             _annotated(c, target, ast.copy_location(ast.Constant(comment), node), value)
-        case ast.Assign([ast.Tuple() as target], ast.GeneratorExp(_, [clause]) as value) if (
-            isinstance(clause.iter, ast.Tuple) and not clause.ifs
+        case ast.Assign([ast.Tuple(elts=parts) as target], ast.GeneratorExp() as value) if not any(
+            isinstance(each, ast.Starred) for each in parts
         ):
-            # So that `q, k = (f(x) for x in (q, k))` needs no generator.
-            assign(c, target, containers.collect(c, ListType, iteration.items(c, value)))
+            assign(c, target, _first_items(c, iteration.items(c, value), len(parts) + 1))
         case ast.Assign(targets=targets, value=value):
             result = expressions.value(c, value)
             for target in targets:
@@ -47,6 +47,19 @@ def statement(c: Compiler, node: ast.Assign | ast.AnnAssign | ast.AugAssign | as
             _augmented(c, node)
         case ast.Delete(targets=targets):
             _delete(c, targets)
+
+
+def _first_items(c: Compiler, items: iteration.Items, most: int) -> Value:
+    """A list, so that `q, k = (f(x) for x in xs)` needs no generator."""
+    root, done, result = c.block, Label(), containers.Collector(c, ListType)
+
+    def add(item: Value) -> None:
+        result.add(item)
+        c.require(c.op("aten::lt", c.op("aten::len", result.finish()), c.constant(most)), done)
+
+    c.reach(done, lambda: items.each(c, add, ()))
+    c.land(done, root)
+    return result.finish()
 
 
 def annotated_value(c: Compiler, node: ast.expr, bound: Type, what: str) -> Value:

@@ -100,6 +100,8 @@ def _attribute(c: Compiler, owner: Value, name: str, place: Place | None) -> Val
     if name == "__class__":
         return type_tests.type_of(c, owner)
     found = members.member_of(type_, name)
+    if isinstance(type_, NnModuleType) and (weight := modules.parametrized(c, owner, name)):
+        return weight
     if found and isinstance(found[1], property):
         actual = containers.elements(c, owner)[0] if members.is_super(type_) else owner
         return calls.call_function(c, found[1].fget, Arguments([actual]))

@@ -100,6 +100,10 @@ def make_record(c: Compiler, class_: type, values: list[Value]) -> Value:
 
 
 def _named_tuple(c: Compiler, class_: Any, args: Arguments) -> Value:
+    if (class_.__module__, class_.__name__) == ("torch.nn.utils.rnn", "PackedSequence"):
+        completed = class_.__new__.__globals__["_packed_sequence_init_args"]
+        fields = containers.elements(c, calls.call_function(c, completed, args))
+        return make_record(c, class_, list(fields))
     if find_member(class_, "__new__") or find_member(class_, "__init__"):
         raise c.unsupported(f"a named tuple with its own constructor, as `{class_.__name__}` has")
 

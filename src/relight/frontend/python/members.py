@@ -82,8 +82,8 @@ def is_method(c: Compiler, type_: Type, name: str) -> bool:
         return False
     if found := member_of(type_, name):
         return is_function_member(found[1])
-    if is_super(type_):
-        return True
+    if is_super(type_) or name in getattr(type_, "fields", ()):
+        return is_super(type_)
     if type_ is TENSOR:
         return name not in tensors.PROPERTIES and tensors.has_method(name)
     return foreign.has_method(type_, name) or methods.exists(type_, name)

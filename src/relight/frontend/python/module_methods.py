@@ -56,7 +56,10 @@ def _members(type_: NnModuleType) -> Iterator[tuple[str, Any]]:
 def _entries(type_: NnModuleType, is_root: bool) -> Iterator[_Entry]:
     unused = getattr(type_.original, "__jit_unused_properties__", ())
     for name, member in _members(type_):
-        if isinstance(member, property) and name not in unused:
+        is_torchs = str(getattr(getattr(member, "fget", None), "__module__", "")).startswith(
+            "torch."
+        )
+        if isinstance(member, property) and name not in unused and not is_torchs:
             for part, function in (("getter", member.fget), ("setter", member.fset)):
                 if isinstance(function, FunctionType) and modifier_of(function) != "unused":
                     yield _Entry(type_, f"__{name}_{part}", function, False)

@@ -21,7 +21,7 @@ from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.classes import find_member
 from relight.frontend.python.compiler import MissingAttributeError, suggestion
 from relight.frontend.python.flow import Label
-from relight.frontend.python.module_types import Hook, NnModuleType
+from relight.frontend.python.module_types import Blueprint, Hook, NnModuleType
 from relight.ir import kinds
 from relight.ir.graph import Node, Value
 from relight.types.nominal import ClassType
@@ -43,6 +43,21 @@ def is_module(type_: Type) -> bool:
 def is_built_in(owner: type, name: str) -> bool:
     """Whether a member is one of those that reach into the tables of `torch.nn.Module`."""
     return owner.__module__ in _BASES and (owner.__name__, name) != ("Sequential", "forward")
+
+
+def parametrized(c: Compiler, module: Value, name: str) -> Value | None:
+    """A weight that `torch.nn.utils.parametrize` computes. Its own code refuses to be scripted."""
+    assert isinstance(module.type, NnModuleType)
+    table = module.type.instances[0].values.get("parametrizations")
+    if not (isinstance(table, Blueprint) and name in (table.outline.items or ())):
+        return None
+    steps = attribute(c, attribute(c, module, "parametrizations"), name)
+    outline = table.values[name].outline
+    values = [attribute(c, steps, each) for each in (*outline.parameters, *outline.buffers)]
+    for position, step in enumerate(_items(c, steps)):
+        with c.variant(position):
+            values = [calls.call(c, step, Arguments(values))]
+    return values[0]
 
 
 def missing(c: Compiler, type_: NnModuleType, name: str) -> Exception:
@@ -156,6 +171,14 @@ def unrolled_items(c: Compiler, value: Value) -> Sequence[Value] | None:
     if isinstance(type_, TupleType) and (value in c.unrolled or any(map(is_module, type_.walk()))):
         return containers.elements(c, value)
     return None
+
+
+def zipped(c: Compiler, sources: Sequence[Value]) -> Value | None:
+    """The rows of containers that are all as long."""
+    columns = [unrolled_items(c, each) or () for each in sources]
+    if len(set(map(len, columns))) != 1 or not columns[0]:
+        return None
+    return _unrolled(c, [c.make_tuple(row) for row in zip(*columns)])
 
 
 def _chosen(

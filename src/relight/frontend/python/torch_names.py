@@ -41,6 +41,7 @@ CONSTANTS: dict[str, Any] = {
     **dtypes.BY_NAME,
     **{alias: dtypes.BY_NAME[name] for alias, name in _DTYPE_ALIASES.items()},
     **{name: code for code, name in enumerate(_FORMATS)},
+    "legacy_contiguous_format": 0,
     "strided": 0,
     **{name: getattr(math, name) for name in ("pi", "e", "inf", "nan")},
     "newaxis": None,

@@ -12,6 +12,7 @@ from relight.frontend.python import (
     containers,
     iteration,
     members,
+    modules,
     prelude,
     spreading,
     subscripts,
@@ -62,6 +63,9 @@ def _next(c: Compiler, source: Value, default: Value | None = None, /) -> Value:
         if default:
             return calls.call_prelude(c, prelude.next_or, source, default)
         return calls.call_method(c, source, "__next__", Arguments())
+    if source in c.unrolled and source.type.parts and not source.name:
+        # As in `next(self.parameters())`.
+        return containers.elements(c, source)[0]
     if not isinstance(source.type, IteratorType):
         raise c.error(
             f"`next` takes an iterator, not a `{source.type}`", "make one with `iter(...)`"
@@ -104,6 +108,8 @@ def _zip(c: Compiler, args: Arguments) -> Value:
         raise c.error("`zip` takes only the keyword `strict`")
     is_strict = conditions.truth(c, args.keywords.get("strict", c.constant(False)))
     if not args.rest:
+        if rows_of_modules := modules.zipped(c, args.positional):
+            return rows_of_modules
         sources = iterators(c, tuple(args.positional))
         return derived(
             c, "py::zip", [is_strict, *sources], TupleType(*(s.type.parts[0] for s in sources))
