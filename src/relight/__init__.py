@@ -12,7 +12,15 @@ from relight.api.gradients import grad
 from relight.api.loading import load
 from relight.api.module import ScriptModule
 from relight.api.threads import get_num_threads, set_num_threads
-from relight.errors import ArchiveError, CompileError, Error, ExecutionError, LimitError, SaveError
+from relight.errors import (
+    ArchiveError,
+    CompileError,
+    Error,
+    ExecutionError,
+    LimitError,
+    SaveError,
+    SaveWarning,
+)
 from relight.frontend.markers import (
     Attribute,
     Future,
@@ -29,6 +37,7 @@ from relight.frontend.markers import (
 )
 
 if TYPE_CHECKING:
+    from relight.api.saving import save
     from relight.api.scripting import ScriptFunction, script
     from relight.api.units import CompilationUnit
 
@@ -45,6 +54,7 @@ __all__ = [
     "Future",
     "LimitError",
     "SaveError",
+    "SaveWarning",
     "ScriptFunction",
     "ScriptModule",
     "Tensor",
@@ -61,6 +71,7 @@ __all__ = [
     "is_scripting",
     "isinstance",
     "load",
+    "save",
     "script",
     "set_num_threads",
     "unused",
@@ -68,7 +79,12 @@ __all__ = [
 ]
 
 # A program that only loads archives does not pay for importing the Python frontend.
-_LATE = {"script": "scripting", "ScriptFunction": "scripting", "CompilationUnit": "units"}
+_LATE = {
+    "save": "saving",
+    "script": "scripting",
+    "ScriptFunction": "scripting",
+    "CompilationUnit": "units",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -141,6 +141,13 @@ class ScriptMethod:
         """The method's graph; `str` gives its text form."""
         return as_program(lambda: GraphText(self._function.graph))
 
+    @property
+    def code(self) -> str:
+        """The method as TorchScript source."""
+        from relight.api.saving import code_of
+
+        return code_of(self._function.name.rpartition(".")[2], self._function)
+
     def __repr__(self) -> str:
         schema = self._function.schema
         formals = ", ".join(f"{formal.name}: {formal.type}" for formal in schema.arguments[1:])

@@ -21,6 +21,8 @@ from relight.values.objects import Object
 from relight.values.traversal import fix_weights, reachable
 
 if TYPE_CHECKING:
+    from relight.api.saving import ExtraFiles
+    from relight.archive.container import File
     from relight.native.explanation import Explanation
     from relight.native.profiling.report import Profile
 
@@ -157,8 +159,8 @@ class ScriptModule(ScriptObject, ModuleTree):
         object.__setattr__(self, "_relight_call", call)
         object.__setattr__(self, "_relight_entries", call._entries if call else ())
         object.__setattr__(self, "_relight_export", call and call._export_result)
-        # These are no part of `torch.jit`, so a model is free to have its own.
-        for name in {"warmup", "explain"} & class_.methods.keys():
+        # A model's own methods of these names win.
+        for name in {"warmup", "explain", "save"} & class_.methods.keys():
             self.__dict__[name] = self._relight_method(method_of(class_, name))
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
@@ -193,6 +195,23 @@ class ScriptModule(ScriptObject, ModuleTree):
         except AttributeError:
             return self._relight_forward().profile
         return own
+
+    def save(self, f: File, _extra_files: ExtraFiles = None) -> None:
+        """The same as `relight.save(self, f)`."""
+        from relight.api.saving import save
+
+        save(self, f, _extra_files)
+
+    def save_to_buffer(self, _extra_files: ExtraFiles = None) -> bytes:
+        """The bytes that `save` writes."""
+        from relight.api.saving import save_to_buffer
+
+        return save_to_buffer(self, _extra_files)
+
+    @property
+    def code(self) -> str:
+        """`forward` as TorchScript source."""
+        return str(self.forward.code)
 
 
 def _storages(value: Any) -> list[Storage]:

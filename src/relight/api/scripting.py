@@ -27,6 +27,8 @@ from relight.native.dispatch import MISS, Mode
 from relight.types.structural import ANY
 
 if TYPE_CHECKING:
+    from relight.api.saving import ExtraFiles
+    from relight.archive.container import File
     from relight.native.explanation import Explanation
     from relight.native.profiling.report import Profile
 
@@ -44,6 +46,7 @@ class _Version:
     ) -> None:
         self.host = host
         self.unit = unit
+        self.function = function
         self.result = function.schema.result
         self.dispatcher = host.engine.dispatcher(function, None)
         self._speaks_torch = speaks_torch
@@ -195,14 +198,37 @@ class ScriptFunction:
     @property
     def graph(self) -> object:
         """The graph for the annotated types; `str` gives its text form."""
+        return GraphText(self._shown().unit.graph)
+
+    def _shown(self) -> _Version:
+        """Where the annotations leave types open, those of the latest call stand in."""
         try:
-            return GraphText(self._as_declared().unit.graph)
+            return self._as_declared()
         except entry_points.UndeterminedError:
             if not self._versions:
                 raise CompileError(
                     f"the graph of `{self._definition.name}` needs its arguments; call it first"
                 ) from None
-            return GraphText(self._versions[-1].unit.graph)
+            return self._versions[-1]
+
+    @property
+    def code(self) -> str:
+        """The function as TorchScript source."""
+        from relight.api.saving import code_of, entry_of
+
+        return code_of(self.__name__, entry_of(self))
+
+    def save(self, f: File, _extra_files: ExtraFiles = None) -> None:
+        """The same as `relight.save(self, f)`."""
+        from relight.api.saving import save
+
+        save(self, f, _extra_files)
+
+    def save_to_buffer(self, _extra_files: ExtraFiles = None) -> bytes:
+        """The bytes that `save` writes."""
+        from relight.api.saving import save_to_buffer
+
+        return save_to_buffer(self, _extra_files)
 
     def __reduce__(self) -> Any:
         """By name, as for any function, if a decorator has put it in its function's place."""

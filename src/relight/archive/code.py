@@ -32,7 +32,7 @@ from relight.ops.versions import names_for
 from relight.types.nominal import ClassType
 from relight.types.schema import Schema
 from relight.types.structural import Type
-from relight.values.capsules import CLASS_PREFIX
+from relight.values.capsules import CLASS_PREFIX, CustomClass
 from relight.values.objects import from_bytes
 
 Definitions = dict[str, ast.ClassDef | ast.FunctionDef]
@@ -50,11 +50,11 @@ class ArchiveCode:
         self, container: Container, runner: Callable[[Function, tuple[Any, ...]], Any]
     ) -> None:
         self.constants: Sequence[Any] = ()
-        self._version = container.format_version()
+        self.version = container.format_version()
         self._runner = runner
         self._lock = threading.RLock()
         # Read now, so that the file may be deleted or overwritten once it is loaded.
-        self._files = {
+        self.files = {
             name: container.read(name) for name in container.names if name.startswith("code/")
         }
         self._parsed: dict[str, tuple[Context, Definitions]] = {}
@@ -73,12 +73,18 @@ class ArchiveCode:
             raise ArchiveError(f"it is damaged: its code does not define the class {name!r}")
         return found.type
 
+    def defines(self, type_: Type) -> bool:
+        found = self._defined.get(str(type_))
+        return isinstance(type_, CustomClass) or (
+            isinstance(found, TypeValue) and found.type == type_
+        )
+
     def _constant(self, name: str) -> Sugared | None:
         number = int(name[1:]) if re.fullmatch("c[0-9]{1,9}", name) else len(self.constants)
         return Constant(self.constants[number]) if number < len(self.constants) else None
 
     def _overloads(self, name: str) -> list[Schema]:
-        return [each.schema for old in names_for(name, self._version) for each in overloads(old)]
+        return [each.schema for old in names_for(name, self.version) for each in overloads(old)]
 
     def _package(self, name: str) -> Sugared:
         return Namespace(
@@ -98,7 +104,7 @@ class ArchiveCode:
             return
         package, _, name = qualified.rpartition(".")
         record = f"code/{package.replace('.', '/')}.py"
-        if record not in self._files:
+        if record not in self.files:
             return
         context, definitions = self._parse(record)
         node = definitions.get(name)
@@ -120,11 +126,13 @@ class ArchiveCode:
 
     def _declare(self, name: str, type_: Type) -> None:
         self._defined[name] = TypeValue(type_)
+        if type(type_) is ClassType:
+            type_.declared_in = self
 
     def _parse(self, record: str) -> tuple[Context, Definitions]:
         if record not in self._parsed:
-            text = self._files[record].decode(errors="replace")
-            debug = self._files.get(f"{record}.debug_pkl")
+            text = self.files[record].decode(errors="replace")
+            debug = self.files.get(f"{record}.debug_pkl")
             source = Source(record, text, origin=DebugRecords(debug).original if debug else None)
             context = Context(source, self._globals.get, self._overloads, self._runner)
             self._parsed[record] = context, _definitions(record, text)

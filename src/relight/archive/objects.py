@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple, NoReturn
@@ -31,6 +32,9 @@ _STORAGE_DTYPES = {f"{dtype.title}Storage": dtype for dtype in dtypes.ALL} | {
 _QUANTIZED_KINDS = {kind.stored: kind for kind in quantization.KINDS}
 _SCHEMES = ("per_tensor_affine", "per_channel_affine", "per_channel_affine_float_qparams")
 
+# What each loaded tensor said, to be saved again. Here none of them tracks gradients.
+REQUIRES_GRAD: weakref.WeakKeyDictionary[Tensor, bool] = weakref.WeakKeyDictionary()
+
 
 class _TypedStorage(NamedTuple):
     storage: Storage
@@ -49,7 +53,9 @@ def _rebuild_tensor(
         raise ValueError(f"a tensor has shape {sizes} and strides {strides}")
     if 0 not in sizes and offset + extent(sizes, strides) > held.storage.data.size:
         raise ValueError(f"a tensor of shape {list(sizes)} reaches outside its storage")
-    return Tensor(held.storage, held.dtype, sizes, strides, offset)
+    tensor = Tensor(held.storage, held.dtype, sizes, strides, offset)
+    REQUIRES_GRAD[tensor] = any(rest[:1])
+    return tensor
 
 
 def _rebuild_quantized(

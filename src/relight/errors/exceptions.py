@@ -33,6 +33,12 @@ class SaveError(Error):
     __module__ = "relight"
 
 
+class SaveWarning(UserWarning):
+    """Saved code that may answer otherwise than its source does."""
+
+    __module__ = "relight"
+
+
 class CompileError(Error):
     """Code that cannot be compiled."""
 

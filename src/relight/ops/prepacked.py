@@ -30,6 +30,10 @@ class Context:
         *geometry, self._least, self._most = settings
         self._geometry = [part.copy() if isinstance(part, list) else part for part in geometry]
 
+    def state(self) -> tuple[Any, ...]:
+        weights = held(self._weight, FLOAT32), constant(self._bias)
+        return *weights, *self._geometry, self._least, self._most
+
     def run(self, layer: Callable[..., Tensor], input: Tensor) -> Tensor:
         result = layer(input, held(self._weight, FLOAT32), constant(self._bias), *self._geometry)
         if self._least is None and self._most is None:

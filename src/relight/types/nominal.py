@@ -52,6 +52,8 @@ class ClassType(NominalType):
         self.python_members: dict[str, Callable[[Any], Any]] = {}
         # What relight lacks to make instances. They are then placeholders, which nothing may use.
         self.lack = ""
+        # The code of the archive that it was loaded from, which saving copies.
+        self.declared_in: object = None
 
     def add_attribute(self, name: str, type_: Type) -> None:
         self.slots[name] = len(self.slot_types)

@@ -38,7 +38,7 @@ def source_form(
 
     A value of a union is spelled as the alternative that it is. `type_text` spells types.
     """
-    type_ = _exact_type(value, type_ or ANY)
+    type_ = exact_type(value, type_ or ANY)
     if hook and (text := hook(value, type_)) is not None:
         return text
 
@@ -67,7 +67,7 @@ def source_form(
     return _atom(value, type_)
 
 
-def _exact_type(value: Any, declared: Type) -> Type:
+def exact_type(value: Any, declared: Type) -> Type:
     """The type that the text of `value` has, in a place of the type `declared`."""
     if declared is not ANY:
         fitting = [part for part in alternatives(declared) if conforms(value, part)]
@@ -87,7 +87,7 @@ def _is_evident(items: list[Any], declared: Type, if_empty: Type) -> bool:
 
 def _spelled_type(value: Any, declared: Type) -> Type:
     """A plain tuple has no annotation, so it takes its type from its items."""
-    exact = _exact_type(value, declared)
+    exact = exact_type(value, declared)
     return TupleType(*map(_spelled_type, value, exact.parts)) if type(exact) is TupleType else exact
 
 

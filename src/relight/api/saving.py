@@ -1,0 +1,113 @@
+"""`relight.save`, and the code that it writes."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, TypeVar
+
+from relight.api.module import ScriptModule
+from relight.archive.container import File
+from relight.archive.writing.container import Records, write_records, zipped
+from relight.archive.writing.program import PrintedCode
+from relight.archive.writing.writer import archive_of
+from relight.errors import SaveError, SaveWarning, printable, program_error
+from relight.frontend.definitions import SavedFunction
+from relight.interpreter.engine import as_program
+from relight.ir.function import Function
+from relight.ir.graph import Value
+from relight.types.nominal import ClassType
+from relight.types.schema import Argument
+from relight.types.structural import BOOL
+from relight.values.objects import Object, to_bytes
+
+if TYPE_CHECKING:
+    from relight.api.scripting import ScriptFunction
+
+ExtraFiles = Mapping[str, str | bytes] | None
+Result = TypeVar("Result")
+
+
+def save(m: ScriptModule | ScriptFunction, f: File, _extra_files: ExtraFiles = None) -> None:
+    """Writes a module or a script as an archive, to a path or a binary file.
+
+    Both `relight.load` and PyTorch read it. A path is replaced all at once, or not at all.
+    `_extra_files` maps names to the text or bytes to store beside the program.
+    """
+    if not isinstance(f, (str, os.PathLike)):
+        if not hasattr(f, "write") or isinstance(f, io.TextIOBase):
+            raise program_error(
+                TypeError, f"save writes to a path or a binary file, not {type(f).__name__}"
+            )
+    write_records(_records(m, _extra_files), f)
+
+
+def save_to_buffer(m: ScriptModule | ScriptFunction, _extra_files: ExtraFiles = None) -> bytes:
+    return zipped(_records(m, _extra_files))
+
+
+def code_of(name: str, function: Function) -> str:
+    """A loaded function's text is the archive's own."""
+    if isinstance(function, SavedFunction):
+        node = function.definition
+        lines = function.context.source.text.split("\n")[node.lineno - 1 : node.end_lineno]
+        return printable("".join(f"{line[node.col_offset :]}\n" for line in lines))
+    return _reported(lambda: PrintedCode().definition(name, function).text())
+
+
+def _records(script: object, extra_files: ExtraFiles) -> Records:
+    extras = {name: _extra_file(name, data) for name, data in (extra_files or {}).items()}
+    records, cautions = _reported(lambda: archive_of(_module_of(script), extras))
+    for caution in cautions:
+        warnings.warn(caution, SaveWarning, stacklevel=3)
+    return records
+
+
+def _reported(work: Callable[[], Result]) -> Result:
+    try:
+        result: Result = as_program(work)
+    except SaveError as error:
+        raise SaveError(str(error)) from None
+    return result
+
+
+def _extra_file(name: object, data: object) -> bytes:
+    if not (isinstance(name, str) and isinstance(data, (str, bytes, bytearray, memoryview))):
+        raise program_error(TypeError, "_extra_files maps names to str or bytes")
+    if not name.isprintable() or {"", ".", ".."} & set(name.replace("\\", "/").split("/")):
+        raise program_error(ValueError, f"an extra file cannot be named {name!r}")
+    return to_bytes(data) if isinstance(data, str) else bytes(data)
+
+
+def _module_of(script: object) -> Object:
+    if isinstance(script, ScriptModule):
+        return script._relight_object
+    from relight.api.scripting import ScriptFunction
+
+    if not isinstance(script, ScriptFunction):
+        raise program_error(
+            TypeError,
+            f"save takes what `script`, `trace` or `load` gives, not {type(script).__name__}",
+        )
+    return _holding(entry_of(script))
+
+
+def entry_of(script: ScriptFunction) -> Function:
+    return script._shown().function
+
+
+def _holding(function: Function) -> Object:
+    """A module whose `forward` is `function`, which is how PyTorch saves one too."""
+    class_ = ClassType("__torch__.PlaceholderModule", is_module=True)
+    class_.add_attribute("training", BOOL)
+    graph = function.graph.copy()
+    graph.parameters.insert(0, Value(graph, class_, "self"))
+    arguments = (Argument("self", class_), *function.schema.arguments)
+    schema = dataclasses.replace(function.schema, arguments=arguments)
+    class_.methods["forward"] = function.derived(schema, graph)
+    module = Object(class_)
+    module.set(0, True)
+    return module

@@ -1,0 +1,73 @@
+"""Writes the zip file around an archive, and puts it in its target's place."""
+
+from __future__ import annotations
+
+import io
+import os
+import secrets
+import shutil
+import struct
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO
+
+from relight.archive.container import File
+from relight.errors import SaveError
+
+Records = Mapping[str, bytes | memoryview]
+
+# The same whatever the file is called, so that the bytes are too.
+_ROOT = "archive/"
+# Readers may map tensor data straight into memory.
+_ALIGNMENT = 64
+_LARGE = 1 << 30
+
+
+def write_records(records: Records, file: File) -> None:
+    try:
+        if not isinstance(file, (str, os.PathLike)):
+            file.write(zipped(records))
+        elif os.path.exists(file) and not os.path.isfile(file):
+            # A pipe or a device has no contents to keep, and must not be replaced.
+            Path(file).write_bytes(zipped(records))
+        else:
+            _replace(Path(os.path.realpath(file)), records)
+    except OSError as fault:
+        name = os.fspath(file) if isinstance(file, (str, os.PathLike)) else "the archive"
+        raise SaveError(f"cannot write {name}: {fault.strerror or fault}") from fault
+
+
+def zipped(records: Records) -> bytes:
+    buffer = io.BytesIO()
+    _write_zip(records, buffer)
+    return buffer.getvalue()
+
+
+def _replace(target: Path, records: Records) -> None:
+    """Whenever this stops, `target` is the whole old file or the whole new one."""
+    draft = target.with_name(f".relight-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(draft, "xb") as stream:
+            if target.exists():
+                shutil.copymode(target, draft)
+            _write_zip(records, stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _write_zip(records: Records, stream: IO[bytes]) -> None:
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, data in records.items():
+            entry, is_large = zipfile.ZipInfo(_ROOT + name), len(data) > _LARGE
+            entry.create_system, entry.CRC, entry.compress_size = 0, 0, 0
+            if name.startswith("code/"):
+                entry.compress_type = zipfile.ZIP_DEFLATED
+            else:
+                padding = -(stream.tell() + len(entry.FileHeader(is_large)) + 4) % _ALIGNMENT
+                entry.extra = struct.pack("<2sH", b"FB", padding) + bytes(padding)
+            with archive.open(entry, "w", force_zip64=is_large) as record:
+                record.write(data)
