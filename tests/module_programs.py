@@ -343,13 +343,41 @@ def parametrized():
 
 
 @example(shape(2, 4))
-class Device(nn.Module):
+class Introspective(nn.Module):
     def __init__(self):
         super().__init__()
         self.linear = nn.Linear(4, 4)
 
     def forward(self, x, **unused):
         weight = next(self.parameters())
-        with torch.no_grad():
-            size = sum(p.square().sum() for p in self.parameters())
+        size = sum(p.square().sum() for p in self.parameters())
         return self.linear(x) + torch.ones(4, device=weight.device, dtype=weight.dtype) * size
+
+
+@example(shape(2, 4))
+class Forces(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.energy = nn.Sequential(nn.Linear(4, 4), nn.SiLU(inplace=True))
+
+    @torch.no_grad()
+    def offset(self, x):
+        return self.energy(x).sum()
+
+    @torch.enable_grad()
+    def forward(self, positions):
+        x = positions.clone().requires_grad_()
+        return torch.autograd.grad([self.energy(x).sum() * self.offset(x)], [x])[0]
+
+
+class Unscriptable(nn.Module):
+    def forward(self, x):
+        return eval("x.relu()")
+
+    def __prepare_scriptable__(self):
+        return nn.ReLU()
+
+
+@example(shape(2, 4))
+def prepared():
+    return nn.Sequential(Unscriptable(), nn.Softmax(1))

@@ -170,11 +170,14 @@ def test_ignored_and_unused_methods(jit):
         def __init__(self):
             super().__init__()
             self.linear, self.log, self.calls = nn.Linear(2, 2), logging.getLogger("partly"), 0
+            self.total, self.sizes = torch.zeros(2), [0]
 
         @jit.ignore
         def in_python(self, x: Tensor) -> Tensor:
             self.log.debug(b"bytes are not compiled")
             self.calls += 1
+            self.total.add_(1)
+            self.sizes.append(len(x))
             return self.helper(x) + self.linear.bias
 
         def helper(self, x):
@@ -189,12 +192,12 @@ def test_ignored_and_unused_methods(jit):
             return x * 2
 
         def forward(self, x, debugs: bool = False):
-            return self.debug(x) if debugs else self.in_python(x) + self.calls
+            return self.debug(x) if debugs else self.in_python(x) + self.calls * self.total
 
     module, x = Partly(), floats(3, 2)
     scripted = agree(module, x)
     assert_same(to_numpy(scripted.in_python(torch.from_numpy(x))), eager(module.in_python, x))
-    assert scripted.calls == 2
+    assert (scripted.calls, scripted.sizes) == (2, [0, 3, 3])
     assert_same(scripted.twice(x), x * 2)
     with pytest.raises(NotImplementedError, match="marked `unused`"):
         scripted(x, True)
@@ -250,6 +253,7 @@ def test_containers_from_python():
     module = Containers()
     scripted = relight.script(module)
     assert list(scripted.dict) == list(module.dict) and "x" in scripted.dict
+    assert dict(scripted.dict.items())["x"].original_name == "Tanh"
     assert_same(scripted.shifts["a"], to_numpy(module.shifts["a"]))
     assert_same(list(scripted.scales), to_numpy(list(module.scales)))
     with pytest.raises(TypeError, match="not a container"):
@@ -342,6 +346,8 @@ def test_what_is_refused_as_a_whole():
         relight.script(nn.Sequential(nn.LazyLinear(2)))
     with pytest.raises(relight.CompileError, match="meta tensor, as `weight` is"):
         relight.script(nn.Linear(2, 2, device="meta"))
+    with pytest.raises(relight.CompileError, match="the hook `SpectralNorm`"):
+        relight.script(nn.Sequential(nn.utils.spectral_norm(nn.Linear(2, 2))))
     module = nn.Sequential()
     module.append(module)
     with pytest.raises(relight.CompileError, match="holds itself"):

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 from collections.abc import Callable, Mapping
-from types import MethodType
+from types import MappingProxyType, MethodType
 from typing import Any, cast
-
-import numpy as np
 
 from relight.api.arguments import Importer
 from relight.api.boundary import Boundary, MismatchError
@@ -17,11 +16,13 @@ from relight.api.module import Model, ScriptModule
 from relight.bridge import values as bridge
 from relight.bridge.modules import Reader, TensorCopier
 from relight.errors import CompileError, UnsupportedError
+from relight.frontend.python.constants import is_shared_as_it_is
 from relight.frontend.python.entry_points import Program
 from relight.frontend.python.module_methods import CompiledModules
 from relight.frontend.python.module_types import Blueprint, NnModuleType
 from relight.frontend.python.torch_names import is_torch_tensor
 from relight.native.dispatch import Engine, Mode
+from relight.tensor.core import Tensor
 from relight.tensor.interop import copy_of
 from relight.types.structural import TENSOR, Type
 from relight.values.objects import Object
@@ -102,8 +103,7 @@ class _Host(Host):
         return True
 
     def rewrap(self, value: Object) -> Any:
-        handle = self.model.handle(value)
-        return _AsInPython(handle, self.classes) if value.type in self.classes else handle
+        return _AsInPython(value, self) if value.type in self.classes else self.model.handle(value)
 
 
 def _leave_in_python(type_: NnModuleType, compiled: CompiledModules, host: _Host) -> None:
@@ -131,23 +131,31 @@ def _leave_in_python(type_: NnModuleType, compiled: CompiledModules, host: _Host
 class _AsInPython:
     """A module as an ignored function sees it: with torch tensors, and all of its class."""
 
-    def __init__(self, handle: Any, classes: Mapping[Type, type]) -> None:
-        vars(self).update(_relight_handle=handle, _relight_classes=classes)
+    def __init__(self, target: Object, host: _Host) -> None:
+        vars(self).update(_relight_handle=host.model.handle(target), _relight_host=host)
 
     def __getattr__(self, name: str) -> Any:
-        handle, classes = self._relight_handle, self._relight_classes
-        class_ = classes[handle._relight_object.type]
-        if not hasattr(handle, name) and hasattr(class_, name):
-            member = next(vars(base)[name] for base in class_.__mro__ if name in vars(base))
-            return member.__get__(self, class_) if hasattr(member, "__get__") else member
-        return self._relight_shown(getattr(handle, name))
+        handle = self._relight_handle
+        target = handle._relight_object
+        if name in target.type.slots:
+            is_shared = is_shared_as_it_is(target.type.attribute_type(name))
+            return target[name] if is_shared else self._relight_lent(target[name])
+        class_ = self._relight_host.classes[target.type]
+        if hasattr(handle, name) or not hasattr(class_, name):
+            return getattr(handle, name)
+        member = inspect.getattr_static(class_, name)
+        return member.__get__(self, class_) if hasattr(member, "__get__") else member
 
-    def _relight_shown(self, value: Any) -> Any:
-        if isinstance(value, ScriptModule) and value._relight_object.type in self._relight_classes:
-            return _AsInPython(value, self._relight_classes)
+    def _relight_lent(self, value: Any) -> Any:
+        """A write to a tensor reaches the module. A container that is a copy takes no writes."""
+        if isinstance(value, Tensor):
+            value.storage.prepare_write()
+            return bridge.to_tensor(value.array)
         if type(value) in (list, tuple):
-            return type(value)(map(self._relight_shown, value))
-        return bridge.to_tensor(value) if isinstance(value, np.ndarray) else value
+            return tuple(map(self._relight_lent, value))
+        if isinstance(value, dict):
+            return MappingProxyType({key: self._relight_lent(v) for key, v in value.items()})
+        return Boundary(self._relight_host.program, "an attribute", True).give(value)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._relight_handle, name, value)
@@ -156,4 +164,5 @@ class _AsInPython:
         return self._relight_handle(*args, **keywords)
 
     def __getitem__(self, key: Any) -> Any:
-        return self._relight_shown(self._relight_handle[key])
+        keys = self._relight_handle._relight_keys()
+        return getattr(self, key if isinstance(key, str) else keys[key])

@@ -55,6 +55,7 @@ class ModuleTree:
     __slots__ = ()
     _relight_object: Object
     _relight_model: Any
+    __getattr__: Callable[[str], Any]
 
     @property
     def original_name(self) -> str:
@@ -64,7 +65,7 @@ class ModuleTree:
     @property
     def graph(self) -> object:
         """That of `forward`."""
-        return self.forward.graph  # type: ignore[attr-defined]
+        return self.forward.graph
 
     def train(self, mode: bool = True) -> Self:
         """Sets `training` here and in every submodule."""
@@ -168,35 +169,43 @@ class ModuleTree:
         _overwrite(self._relight_object, changes)
         return keys
 
-    def _relight_items(self) -> dict[str, Any]:
-        """Those of a `Sequential`, a `ModuleList` or their kin."""
-        target = self._relight_object
-        class_ = target.type
-        is_container = class_.name.startswith(_CONTAINERS)
-        names = [name for name, _ in _children(target)]
-        if is_container and class_.short_name.startswith("Parameter"):
-            names = class_.parameters
-        elif not is_container and names[:1] != ["0"]:
-            raise program_error(TypeError, f"{class_.short_name} is not a container")
-        return {name: type(self).__getattr__(self, name) for name in names}  # type: ignore[attr-defined]
-
-    def _relight_is_mapping(self) -> bool:
+    def _relight_keys(self) -> list[str]:
+        """The attributes that are the items of a `Sequential`, a `ModuleList` or their kin."""
         class_ = self._relight_object.type
-        return class_.name.startswith(_CONTAINERS) and class_.short_name.endswith("Dict")
+        if class_.name.startswith(_CONTAINERS) and class_.short_name.startswith("Parameter"):
+            return class_.parameters
+        names = [name for name, _ in _children(self._relight_object)]
+        if not class_.name.startswith(_CONTAINERS) and names[:1] != ["0"]:
+            raise program_error(TypeError, f"{class_.short_name} is not a container")
+        return names
+
+    def _relight_items(self) -> Any:
+        class_ = self._relight_object.type
+        # Not `getattr`, since a key may also be the name of a method here.
+        items = {name: self.__getattr__(name) for name in self._relight_keys()}
+        is_mapping = class_.name.startswith(_CONTAINERS) and class_.short_name.endswith("Dict")
+        return items if is_mapping else list(items.values())
 
     def __bool__(self) -> bool:
         return True
 
     def __len__(self) -> int:
-        return len(self._relight_items())
+        return len(self._relight_keys())
 
     def __iter__(self) -> Iterator[Any]:
-        items = self._relight_items()
-        return iter(items if self._relight_is_mapping() else items.values())
+        return iter(self._relight_items())
 
     def __getitem__(self, key: Any) -> Any:
-        items = self._relight_items()
-        return items[key] if self._relight_is_mapping() else list(items.values())[key]
+        return self._relight_items()[key]
+
+    def keys(self) -> list[str]:
+        return list(self._relight_keys())
+
+    def values(self) -> list[Any]:
+        return list(map(self.__getattr__, self._relight_keys()))
+
+    def items(self) -> list[tuple[str, Any]]:
+        return [(key, self.__getattr__(key)) for key in self._relight_keys()]
 
 
 def _children(module: Object) -> Iterator[tuple[str, Object]]:

@@ -20,26 +20,24 @@ _MACHINERY = frozenset(vars(nn.Module())) - {"training"}
 _LISTINGS = ("children", "modules", "parameters", "buffers")
 
 
-def is_compiled_by_torch(module: nn.Module) -> bool:
-    return isinstance(module, torch.jit.ScriptModule)
-
-
 class Reader:
     """`load` gives relight's module for one that PyTorch has already scripted or traced."""
 
     def __init__(self, load: Callable[[Any], Any]) -> None:
         self._load = load
-        self._read: dict[int, Any] = {}
+        # Each holds its module, so that no other takes the id.
+        self._read: dict[int, tuple[nn.Module, Any]] = {}
 
     def read(self, module: nn.Module, path: str = "") -> Any:
         if id(module) not in self._read:
-            self._read[id(module)] = None
-            self._read[id(module)] = (
-                self._load(module) if is_compiled_by_torch(module) else self._new(module, path)
-            )
-        if self._read[id(module)] is None:
+            self._read[id(module)] = module, None
+            ready = getattr(module, "__prepare_scriptable__", lambda: module)()
+            is_compiled = isinstance(ready, torch.jit.ScriptModule)
+            result = self._load(ready) if is_compiled else self._new(ready, path)
+            self._read[id(module)] = module, result
+        if self._read[id(module)][1] is None:
             raise UnsupportedError(f"a module that holds itself, as `{path[:-1]}`")
-        return self._read[id(module)]
+        return self._read[id(module)][1]
 
     def _new(self, module: nn.Module, path: str) -> Blueprint:
         tensors = {**module._parameters, **module._buffers}

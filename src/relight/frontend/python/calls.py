@@ -35,7 +35,7 @@ from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import MethodName, user_class
 from relight.frontend.python.compiler import uncast
 from relight.frontend.python.sources import Definition
-from relight.frontend.python.torch_names import TorchName
+from relight.frontend.python.torch_names import TorchName, gradient_mode_of
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Value
@@ -137,6 +137,9 @@ def call_function(c: Compiler, function: Any, args: Arguments, owner: type | Non
         return call_static(c, function, args)
     if function.__code__.co_qualname.startswith("boolean_dispatch."):
         return _dispatch_on_flag(c, inspect.getclosurevars(function).nonlocals, args)
+    if (is_enabled := gradient_mode_of(function)) is not None:
+        given = args.after(constants.from_python(c, vars(function)["__wrapped__"]))
+        return call_function(c, prelude.in_gradient_mode, given.after(c.constant(is_enabled)))
     classes = c.program.classes
     definition = (
         classes.method_definition(owner, function) if owner else c.program.definition(function)

@@ -96,7 +96,7 @@ def _compile_entry(program: Program, entry: _Entry) -> Unit:
     definition = program.definition(entry.function)
     # A recurrent layer declares its types only in its overloads.
     overloads = typing.get_overloads(entry.function) if definition.is_library else ()
-    signed = inspect.unwrap(overloads[0] if overloads else entry.function)
+    signed: Any = inspect.unwrap(overloads[0] if overloads else entry.function)
     declared = program.definition(signed)
     bounds = {name: optional(TENSOR) for name, each in declared.defaults.items() if each is None}
     bounds |= Annotations(program, declared, trusts_library=True).of_signature()
@@ -139,7 +139,7 @@ class CompiledModules:
         self._program = program
         self.types = program.modules = ModuleTypes(program)
         root_type = self.types.add(root)
-        program.compile(lambda: self.types.declare_plain_attributes() or ())
+        program.compile(self._declare_attributes)
         entries = [each for t in self.types for each in _entries(t, t is root_type)]
         # The root comes first, so that its errors are shown with the calls that lead to them.
         self._entries = sorted(entries, key=lambda entry: entry.owner is not root_type)
@@ -153,6 +153,10 @@ class CompiledModules:
             except CompileError as error:
                 del self._units[entry]
                 self._fail(entry, error)
+
+    def _declare_attributes(self) -> list[Unit]:
+        self.types.declare_plain_attributes()
+        return []
 
     def _fail(self, entry: _Entry, error: CompileError) -> None:
         if entry.is_required:
@@ -241,21 +245,21 @@ class _Methods:
         if not isinstance(owner, NnModuleType) or definition.is_internal:
             return None
         if unit not in self._names:
-            stem = getattr(definition.node, "name", "hook")
-            member = getattr(owner.original, stem, None)
-            is_own = getattr(member, "__code__", None) and (
-                self._program.definition(member) is definition
-            )
-            # `forward` is only for the version that takes what its annotations say.
-            is_free = (is_own or not member) and stem != "forward" and not stem.startswith("__")
-            names = (
-                f"{stem.strip('_') if stem.startswith('__') else stem}{n or ''}"
-                for n in itertools.count(not is_free)
-            )
-            name = next(n for n in names if n not in owner.methods and not owner.has(n))
+            name = self._free_name(owner, definition)
             owner.methods[name] = self._function(unit, name, has_defaults=False)
             self._names[unit] = name
         return self._names[unit]
+
+    def _free_name(self, owner: NnModuleType, definition: Definition) -> str:
+        """Only a method keeps its name, and `forward` only for the types that it declares."""
+        written = getattr(definition.node, "name", "hook")
+        member = getattr(owner.original, written, None)
+        is_own = isinstance(member, FunctionType) and self._program.definition(member) is definition
+        # Python would mangle a name that starts with two underscores.
+        stem = written.strip("_") if written.startswith("__") else written
+        is_plain = (is_own or not member) and stem == written != "forward"
+        names = (f"{stem}{number or ''}" for number in itertools.count(not is_plain))
+        return next(name for name in names if name not in owner.methods and not owner.has(name))
 
     def _function(self, unit: Unit, name: str, has_defaults: bool) -> Function:
         definition, full_name = unit.definition, f"{unit.types[0]}.{name}"

@@ -100,7 +100,7 @@ class ModuleTypes:
     def add(self, module: Blueprint) -> NnModuleType:
         if module in self.of:
             return self.of[module]
-        fixed, shapes = {}, list[Hashable]()
+        fixed, shapes = {}, list[object]()
         for name, given in module.values.items():
             value = constants.normalised(self._program, given)
             if is_constant(value) and (isinstance(value, DType) or _is_final(module, name)):
@@ -125,7 +125,7 @@ class ModuleTypes:
             self._program.classes.register(self._by_shape[key])
         return self.of.setdefault(module, self._by_shape[key])
 
-    def _shape(self, given: Any) -> tuple[Hashable, bool]:
+    def _shape(self, given: Any) -> tuple[object, bool]:
         """What tells a value's type apart, and whether TorchScript has that type too."""
         value = constants.normalised(self._program, given)
         if isinstance(value, (Blueprint, Object)):

@@ -265,6 +265,11 @@ def _unless_none(c: Compiler, value: Value, otherwise: Value) -> Value:
 
 
 def _call_hook(c: Compiler, hook: Hook, module: Value, args: Arguments, *output: Value) -> Value:
+    if type(hook.function).__module__.startswith("torch.nn.utils"):
+        raise c.unsupported(
+            f"the hook `{type(hook.function).__name__}` of a `{module.type}`",
+            "remove it first, or use `torch.nn.utils.parametrizations`",
+        )
     given = [module, spreading.all_positional(c, args)]
     if hook.takes_keywords:
         given.append(spreading.all_keywords(c, args))

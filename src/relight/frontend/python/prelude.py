@@ -187,6 +187,11 @@ def set_grad_enabled(mode: bool) -> GradientMode:
     return manager
 
 
+def in_gradient_mode(is_enabled: bool, function: Any, /, *args: Any, **keywords: Any) -> Any:
+    with GradientMode(is_enabled):
+        return function(*args, **keywords)
+
+
 class _SetGradientMode(GradientMode):
     def __enter__(self) -> None:
         pass

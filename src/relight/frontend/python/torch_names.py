@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 import sys
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -103,6 +104,16 @@ def translated(value: Any) -> Any:
         if class_.__name__ in ("dtype", "memory_format", "layout"):
             return CONSTANTS.get(str(value).removeprefix("torch."), value)
     return value
+
+
+def gradient_mode_of(function: FunctionType) -> bool | None:
+    """Whether gradients are on in it, if it is what `@torch.no_grad()` or its kin has made."""
+    if function.__code__.co_qualname != "context_decorator.<locals>.decorate_context":
+        return None
+    manager = getattr(inspect.getclosurevars(function).nonlocals["ctx_factory"], "__self__", None)
+    mode = getattr(manager, "mode", True)
+    modes = {"no_grad": False, "enable_grad": True, "set_grad_enabled": mode}
+    return (modes | {"inference_mode": False} if mode else modes).get(type(manager).__name__)
 
 
 def is_torch_tensor(value: Any) -> bool:
