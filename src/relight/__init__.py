@@ -37,6 +37,7 @@ from relight.frontend.markers import (
 )
 
 if TYPE_CHECKING:
+    from relight.api.eager import to_torch
     from relight.api.saving import save
     from relight.api.scripting import ScriptFunction, script
     from relight.api.units import CompilationUnit
@@ -74,12 +75,14 @@ __all__ = [
     "save",
     "script",
     "set_num_threads",
+    "to_torch",
     "unused",
     "wait",
 ]
 
 # A program that only loads archives does not pay for importing the Python frontend.
 _LATE = {
+    "to_torch": "eager",
     "save": "saving",
     "script": "scripting",
     "ScriptFunction": "scripting",

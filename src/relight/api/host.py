@@ -128,4 +128,5 @@ class Host:
                     f"not a `{type(result).__name__}`, and leave its arguments of their types"
                 ) from None
 
+        vars(call)["original"] = function, names
         return call

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 
 import relight
-from relight.cli import profile, run
+from relight.cli import export_python, profile, run
 
-_COMMANDS = {"run": run.main, "profile": profile.main}
+_COMMANDS = {"run": run.main, "profile": profile.main, "export-python": export_python.main}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "command",
         choices=list(_COMMANDS),
-        help="run: call a method of an archive; profile: time its parts",
+        help="run: call a method of an archive; profile: time its parts; "
+        "export-python: write it as source for PyTorch",
     )
     words = sys.argv[1:] if argv is None else argv
     command = _COMMANDS[parser.parse_args(words[:1]).command]

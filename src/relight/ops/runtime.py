@@ -51,7 +51,7 @@ def unwrap_optional(value: Any) -> Any:
 
 
 # Exceptions that take a message alone, and that mean an error rather than control flow.
-_BUILTIN_ERRORS: dict[str | None, type[Exception]] = {
+BUILTIN_ERRORS: dict[str | None, type[Exception]] = {
     f"builtins.{error.__name__}": error
     for error in (
         *(ArithmeticError, AssertionError, AttributeError, Exception, FloatingPointError),
@@ -63,8 +63,8 @@ _BUILTIN_ERRORS: dict[str | None, type[Exception]] = {
 
 @operator("prim::RaiseException(str msg, str? cls=None) -> ()")
 def raise_exception(message: str, class_name: str | None) -> NoReturn:
-    if class_name in _BUILTIN_ERRORS:
-        builtin = _BUILTIN_ERRORS[class_name]
+    if class_name in BUILTIN_ERRORS:
+        builtin = BUILTIN_ERRORS[class_name]
         raise program_error(builtin, message or builtin.__name__)
     if class_name:
         raise program_error(Exception, f"{class_name}: {message}")

@@ -1,0 +1,5 @@
+"""Writes a program as Python source for eager PyTorch: what `to_torch` runs, and what is exported.
+
+Text from an archive gets into that source in two ways only: as a string literal, through
+`syntax.literal`, or as an identifier that `names.Names` has made of it.
+"""

@@ -1,0 +1,74 @@
+"""The operators of scripted source, which mean what Python does.
+
+Such a program is never exported, so it may call relight's own bodies for them.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from relight.bridge.eager.scalars import ARITHMETIC, COMPARISONS
+from relight.bridge.eager.syntax import fields
+from relight.bridge.eager.tensors import HOME, coded, is_placed
+from relight.ir.graph import Node
+from relight.ops.matching import operator_of
+
+_SIGNS = {**COMPARISONS, **ARITHMETIC, "truediv": "/", "floordiv": "//", "mod": "%", "concat": "+"}
+_TEMPLATES = {
+    **{name: f"{{0}} {sign} {{1}}" for name, sign in _SIGNS.items()},
+    **{name: f"{name}({{0}})" for name in ("str", "repr", "ascii", "len", "bool")},
+    **dict.fromkeys(("getitem", "tensor_getitem"), "{0}[{1}]"),
+    **dict.fromkeys(("setitem", "tensor_setitem"), "_set_item({0}, {1}, {2})"),
+    "assign": "_set_item({0}, ..., {1})",
+    "contains": "{1} in {0}",
+    "key": "{0}",
+    "Size": "torch.Size({0})",
+    "dtype": "{0}.dtype",
+    "dtype_code": "_DTYPES.index({0})",
+    "dtype_of_code": "_decoded(_DTYPES, {0})",
+    "tolist": "{0}.tolist()",
+    "limit": "getattr((torch.finfo if {1} else torch.iinfo)({0}), {2})",
+    "format": "format({0}, {1})",
+    "percent": "{0} % {1}",
+    "str_format": "{0}.format(*{1}, **dict(zip({2}, {3})))",
+    "print": "print(*{0}, sep={1}, end={2}, flush={3})",
+    "is_set": "{0} is not _DEFAULT",
+    "set_grad": "torch.Tensor.grad.__set__({0}, {1})",
+}
+_DTYPE_FIELDS = {"is_floating": "is_floating_point", "size": "itemsize"}
+
+
+def _field(value: Any, name: str) -> Any:
+    return getattr(value, _DTYPE_FIELDS.get(name, name) if isinstance(value, torch.dtype) else name)
+
+
+def _call_python(callback: Any, *values: Any) -> Any:
+    function, names = callback.original
+    count = len(values) - len(names)
+    return function(*values[:count], **dict(zip(names, values[count:])))
+
+
+# Where relight's body is for relight's values.
+_BODIES: dict[str, Callable[..., Any]] = {
+    "field": _field,
+    "call_python": _call_python,
+    "copy_of": lambda value, is_deep: (copy.deepcopy if is_deep else copy.copy)(value),
+    "compared": lambda *values: values,
+    "int": lambda x, *base: torch.sym_int(x) if isinstance(x, torch.SymInt) else int(x, *base),
+    "index": lambda x: x if isinstance(x, torch.SymInt) else int(x.__index__()),
+}
+
+
+def python_template(node: Node, bind: Callable[[Any], str]) -> str:
+    name = node.kind.removeprefix("py::")
+    if name == "tensor":
+        device = f"{HOME}._device" if is_placed(node) else "{2}"
+        return f"torch.tensor({{0}}, dtype={coded('_DTYPES', node.inputs[1], 1)}, device={device})"
+    if name in _TEMPLATES:
+        return _TEMPLATES[name]
+    body = _BODIES.get(name) or operator_of(node).function
+    return f"{bind(body)}({fields(range(len(node.inputs)))})"
