@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import enum
 import numbers
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,6 +25,9 @@ from relight.types.structural import DictType, ListType, TupleType, Type, UnionT
 from relight.types.subtyping import is_subtype
 from relight.values.capsules import CustomClass
 from relight.values.objects import Device, EnumMember, Object, new_object
+
+if TYPE_CHECKING:
+    from relight.bridge.calls import TorchTensors
 
 _OWN_CLASSES = {types.BOOL: bool, types.INT: int, types.FLOAT: float, types.STR: str}
 _OWN_TYPES = {class_: type_ for type_, class_ in _OWN_CLASSES.items()}
@@ -71,6 +75,9 @@ class Importer:
         self._copies = copies
         self._tensors: dict[int, tuple[Any, Tensor]] = {}
         self._unshared: list[tuple[Array, Tensor]] = []
+        # Set by the first of PyTorch's tensors.
+        self.torch_tensors: TorchTensors | None = None
+        self._arrays: dict[int, tuple[Any, Array]] = {}
 
     def convert(self, value: Any, type_: Type, name: str) -> Any:
         try:
@@ -120,6 +127,8 @@ class Importer:
             return self._tensor(value, path)
         if _OWN_TYPES.get(type(value)) is type_ and (type_ is not types.INT or value in _INTS):
             return value
+        if type_ is types.TENSOR and _is_from_torch(value):
+            return self._torch_tensor(value, path)
         if isinstance(type_, UnionType):
             return self._alternative(value, type_, path)
         if isinstance(type_, ListType) and isinstance(value, (list, tuple)):
@@ -175,6 +184,18 @@ class Importer:
         self._tensors[id(value)] = value, tensor
         return tensor
 
+    def _torch_tensor(self, value: Any, path: str) -> Tensor:
+        from relight.bridge.calls import TorchTensors
+        from relight.bridge.values import to_array
+
+        if id(value) not in self._arrays:
+            array = to_array(value.cpu(), is_constant=True) if self._copies else to_array(value)
+            self._arrays[id(value)] = value, array
+        tensor = self._tensor(self._arrays[id(value)][1], path)
+        self.torch_tensors = self.torch_tensors or TorchTensors()
+        self.torch_tensors.note(tensor, value)
+        return tensor
+
     def _copy(self, array: Array) -> Tensor:
         tensor = interop.copy_of(array)
         if not self._copies:
@@ -212,6 +233,11 @@ class Importer:
         return instance
 
 
+def _is_from_torch(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
 def _are_ready(values: Sequence[Any], type_: Type) -> bool:
     """Whether these need no conversion, which is quick to tell even of a long list."""
     kind = _OWN_CLASSES.get(type_) if isinstance(type_, types.Atom) else None
@@ -223,6 +249,8 @@ def _are_ready(values: Sequence[Any], type_: Type) -> bool:
 def _natural_type(value: Any) -> Type:
     if known := _OWN_TYPES.get(type(value)):
         return known
+    if _is_from_torch(value):
+        return types.TENSOR
     if isinstance(value, tuple):
         return TupleType(*[types.ANY] * len(value))
     kinds: list[tuple[Any, Type]] = [
@@ -242,6 +270,8 @@ def _natural_type(value: Any) -> Type:
 def _scalar(value: Any, type_: Type, path: str) -> Any:
     if isinstance(value, np.ndarray) and not value.ndim:
         value = value[()]
+    elif _is_from_torch(value) and not value.ndim and not value.requires_grad:
+        value = value.item()
     natural = _natural_type(value)
     if type_ is types.NUMBER and natural in (types.BOOL, types.INT, types.FLOAT, types.COMPLEX):
         type_ = natural
@@ -268,11 +298,5 @@ def _refuse(value: Any, wanted: object, path: str) -> Any:
     given = type(value)
     fault = f"must be {wanted}, not {given.__name__}"
     if wanted is types.TENSOR:
-        is_from_torch = given.__module__.partition(".")[0] == "torch"
-        how = (
-            "call `.numpy()` on the torch tensor"
-            if is_from_torch
-            else "make one with `numpy.array`"
-        )
-        fault = f"must be a tensor, given as a NumPy array, not {given.__name__}; {how}"
+        fault = f"must be a tensor, not {given.__name__}; make one with `numpy.array`"
     raise _MismatchError(path, fault)

@@ -192,9 +192,11 @@ class Boundary:
     def _convert(self, value: Any, type_: Type) -> Any:
         if type_ is types.TENSOR:
             if is_torch_tensor(value):
-                from relight.bridge.values import to_array
+                self.gives_torch = True
+                if self.takes_constants:
+                    from relight.bridge.values import to_array
 
-                value, self.gives_torch = to_array(value, self.takes_constants), True
+                    value = to_array(value, is_constant=True)
             return self.arrays.convert(value, type_, "an argument")
         if isinstance(type_, CustomClass):
             return type_.wrap(value)

@@ -16,12 +16,14 @@ from relight.ir.function import Function
 from relight.ir.graph import Graph
 from relight.ir.printer import print_graph
 from relight.native.dispatch import MISS
+from relight.tensor.interop import to_numpy
 from relight.types.schema import Argument
 from relight.types.structural import Type
 from relight.values.objects import Object
 
 if TYPE_CHECKING:
     from relight.api.module import Model
+    from relight.bridge.calls import Shortcut
     from relight.native.explanation import Explanation
     from relight.native.profiling.report import Profile
 
@@ -29,7 +31,7 @@ _SIMPLE_DEFAULTS = (type(None), bool, int, float, str)
 
 
 class ScriptMethod:
-    """Call it with NumPy arrays and plain Python values."""
+    """Call it with NumPy arrays or torch tensors, and plain Python values."""
 
     def __init__(self, function: Function, receiver: Object, model: Model) -> None:
         self._function = function
@@ -38,6 +40,7 @@ class ScriptMethod:
         self._dispatcher = model.engine.dispatcher(function, receiver)
         self._entries = self._dispatcher.entries
         self._export_result = self._export
+        self._shortcut: Shortcut | None = None
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if not keywords:
@@ -57,15 +60,22 @@ class ScriptMethod:
 
     def _call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
         """For arguments that no plan takes as they are."""
-        if self._entries and (completed := self._completed(args, keywords)):
+        completed = self._completed(args, keywords) if self._entries else ()
+        if completed:
             for entry in self._entries:
                 result = entry(completed, self._export_result)
                 if result is not MISS:
                     return result
+        if self._shortcut and (completed or not keywords):
+            result = self._shortcut.call(completed or args, self._export_result)
+            if result is not MISS:
+                return result
         return as_program(self._convert_and_call, args, keywords)
 
     def _completed(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
         """Every argument by position, if keywords and simple defaults are all that is missing."""
+        if len(args) == len(self._formals):
+            return ()
         rest, used = [], 0
         for formal in self._formals[len(args) :]:
             if formal.name in keywords:
@@ -82,14 +92,20 @@ class ScriptMethod:
         values = self._import(importer, args, keywords)
         if needs_write_back := importer.needs_write_back:
             SERIAL.set(True)
+        tensors = importer.torch_tensors
         try:
-            return self._model.exporter.export(self._dispatcher.call(values), self._result_type)
+            result = self._dispatcher.call(values)
+            give = tensors.give if tensors else to_numpy
+            return self._model.exporter.export(result, self._result_type, give)
         except ExecutionError:
             with listing_needs(self._function):
                 raise
         finally:
             if needs_write_back:
                 importer.write_back()
+            if tensors:
+                options = self._entries, self._result_type, True
+                self._shortcut = tensors.finish(self._shortcut, *options)
 
     def _import(
         self, importer: Importer, args: tuple[Any, ...], keywords: Mapping[str, Any]

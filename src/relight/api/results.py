@@ -10,7 +10,7 @@ from typing import Any
 
 from relight.api.futures import ScriptFuture
 from relight.errors import unsupported
-from relight.tensor.core import Array, Tensor
+from relight.tensor.core import Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.interop import to_numpy
 from relight.types.nominal import EnumType
@@ -47,9 +47,7 @@ class Exporter:
         self._wrap_object = wrap_object
         self._classes: dict[str, Any] = {}
 
-    def export(
-        self, value: Any, type_: Type, to_array: Callable[[Tensor], Array] = to_numpy
-    ) -> Any:
+    def export(self, value: Any, type_: Type, to_array: Callable[[Tensor], Any] = to_numpy) -> Any:
         if isinstance(value, Tensor):
             return to_array(value)
         if type(value) in _PLAIN:

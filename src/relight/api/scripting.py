@@ -29,6 +29,7 @@ from relight.types.structural import ANY
 if TYPE_CHECKING:
     from relight.api.saving import ExtraFiles
     from relight.archive.container import File
+    from relight.bridge.calls import Shortcut
     from relight.native.explanation import Explanation
     from relight.native.profiling.report import Profile
 
@@ -53,6 +54,7 @@ class _Version:
         # A global that has to be converted, and that the program changes, is like an argument.
         self._follows_globals = host.globals.has_copy_of(host.program.changed)
         self.entries = [] if self._follows_globals else self.dispatcher.entries
+        self.shortcut: Shortcut | None = None
 
     def boundary(self) -> Boundary:
         result = Boundary(self.host.program, self.unit.definition.name, self._speaks_torch)
@@ -125,6 +127,11 @@ class ScriptFunction:
                 result = entry(args, version.export)
                 if result is not MISS:
                     return result
+            if (
+                version.shortcut
+                and (result := version.shortcut.call(args, version.export)) is not MISS
+            ):
+                return result
         return as_program(self._call, args)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -169,6 +176,9 @@ class ScriptFunction:
             )
         finally:
             boundary.write_back()
+            if tensors := boundary.arrays.torch_tensors:
+                options = version.entries, version.result, False
+                version.shortcut = tensors.finish(version.shortcut, *options)
 
     def warmup(self, *args: Any, **keywords: Any) -> None:
         """Compiles now what calls like this one need. Leaves the arguments alone."""

@@ -11,14 +11,30 @@ from relight.errors import unsupported
 from relight.tensor import dtypes
 from relight.tensor.core import Array
 
+_ADVICE = "`relight.to_torch(model)` gives a `torch.nn.Module` that does"
+
+
+def _lack(tensor: Any, is_constant: bool) -> str | None:
+    if not tensor.is_cpu:
+        return f"a tensor on {tensor.device}; {_ADVICE}, once moved there with `.to(device)`"
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        return f"a sparse, nested or quantized torch tensor; {_ADVICE}"
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return f"a `{type(tensor).__name__}`; {_ADVICE}"
+    if is_constant:
+        return None
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return f"a tensor that requires grad; {_ADVICE}, or use `torch.no_grad()`"
+    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    if is_wrapped or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        return f"a tensor of `torch.func` or one with a tangent; {_ADVICE}"
+    return None
+
 
 def to_array(tensor: Any, is_constant: bool = False) -> Array:
-    if tensor.device.type != "cpu" or tensor.layout != torch.strided:
-        raise unsupported(f"a tensor on {tensor.device} with the layout {tensor.layout}")
-    if tensor.requires_grad and torch.is_grad_enabled() and not is_constant:
-        raise unsupported(
-            "a tensor that requires grad; call it under `torch.no_grad()`, or detach it"
-        )
+    """A constant is one whose gradient nobody can be waiting for."""
+    if lack := _lack(tensor, is_constant):
+        raise unsupported(lack)
     plain = tensor.detach().resolve_conj().resolve_neg()
     if plain.dtype == torch.bfloat16:
         bits: Array = plain.view(torch.int16).numpy()
@@ -30,7 +46,7 @@ def to_array(tensor: Any, is_constant: bool = False) -> Array:
 def to_tensor(array: Array) -> Any:
     # PyTorch has no read-only tensors.
     array = array if array.flags.writeable else array.copy()
-    if array.dtype.name == "bfloat16":
+    if array.dtype.kind == "V":  # bfloat16, whose name takes a microsecond to get.
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

@@ -34,7 +34,9 @@ from relight.values.instances import InstanceType
 from relight.values.objects import UNINITIALIZED, EnumMember
 
 _CLASSES = {
-    types.TENSOR: "torch.Tensor", types.DEVICE: "torch.device", SIZE: "torch.Size",
+    types.TENSOR: "torch.Tensor",
+    types.DEVICE: "torch.device",
+    SIZE: "torch.Size",
     **{type_: str(type_) for type_ in (types.INT, types.FLOAT, types.BOOL, types.STR)},
     types.COMPLEX: "complex",
     types.ANY_ENUM: "enum.Enum",

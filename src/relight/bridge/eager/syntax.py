@@ -13,16 +13,18 @@ from relight.values.objects import Device
 
 LOOSEST, _NOT, _COMPARISON, _UNARY, ATOM = 0, 2, 3, 10, 12
 _BINARY = {
-    ast.BitOr: 4, ast.BitXor: 5, ast.BitAnd: 6, ast.LShift: 7, ast.RShift: 7,
-
-        ast.Add: 8,
-        ast.Sub: 8,
-        ast.Mult: 9,
-        ast.MatMult: 9,
-        ast.Div: 9,
-        ast.FloorDiv: 9,
-        ast.Mod: 9
-    ,
+    ast.BitOr: 4,
+    ast.BitXor: 5,
+    ast.BitAnd: 6,
+    ast.LShift: 7,
+    ast.RShift: 7,
+    ast.Add: 8,
+    ast.Sub: 8,
+    ast.Mult: 9,
+    ast.MatMult: 9,
+    ast.Div: 9,
+    ast.FloorDiv: 9,
+    ast.Mod: 9,
 }
 
 

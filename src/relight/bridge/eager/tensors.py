@@ -162,11 +162,12 @@ def _arguments(node: Node, schema: Schema, theirs: Any) -> Iterator[tuple[str, s
             table = "_DTYPES"
         text = coded(table, value, position) if table else f"{{{position}}}"
         by_keyword |= formal.keyword_only or (other.has_default_value() if other else False)
+        is_default = other and other.has_default_value() and _is(value, other.default_value)
+        is_usual = text == "torch.strided" or (formal.name == "pin_memory" and _is(value, False))
         if formal.name == "device" and is_placed(node):
-            text = f"{HOME}._device"
-        elif (other and other.has_default_value() and _is(value, other.default_value)) or (formal.keyword_only and (formal.name, text) == ("layout", "torch.strided")) or (formal.name == "pin_memory" and _is(value, False)):
-            continue
-        yield formal.name * by_keyword, text
+            yield formal.name * by_keyword, f"{HOME}._device"
+        elif not (is_default or (is_usual and formal.keyword_only)):
+            yield formal.name * by_keyword, text
 
 
 def _call(callee: str, arguments: list[tuple[str, str]]) -> str:
