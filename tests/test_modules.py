@@ -108,6 +108,17 @@ def test_hooks_run_for_a_call_but_not_for_forward():
     assert_same(scripted[0](x), eager(module[0], x))
 
 
+def test_a_modules_own_call_is_used():
+    class Negated(nn.Linear):
+        def __call__(self, x):
+            return -super().__call__(x)
+
+    agree(nn.Sequential(Negated(2, 2)), floats(2))
+    scripted = agree(Negated(2, 2), floats(2))
+    with pytest.warns(relight.SaveWarning, match="runs only `forward`"):
+        scripted.save_to_buffer()
+
+
 def test_exported_methods_and_properties():
     module, x = Streaming(), floats(1, 2, 4)
     scripted = agree(module, x)

@@ -136,6 +136,14 @@ class ModuleTree:
             raise unsupported(f"`to({device})` of a module; `relight.to_torch` gives one that does")
         return self
 
+    def cuda(self, device: object = None) -> Self:
+        return ModuleTree.to(self, "cuda")
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        if requires_grad:
+            raise unsupported("parameters that track gradients; train `relight.to_torch(module)`")
+        return self
+
     def state_dict(self, *, prefix: str = "") -> dict[str, Array]:
         """Every parameter and buffer by its dotted name."""
         return {prefix + name: read_only(each) for name, each in _state(self._relight_object)}

@@ -128,6 +128,11 @@ class PrintedCode:
             "__forward_pre_hooks__": class_.forward_pre_hooks,
             "__forward_hooks__": class_.forward_hooks,
         }
+        if class_.call_with_hooks and not any(hooks.values()):
+            lost = (
+                f"in the archive, calling a `{class_.short_name}` from Python runs only `forward`"
+            )
+            self.lowering.warnings[lost] = None
         if class_.is_module:
             for title, names in (name_lists | {k: v for k, v in hooks.items() if v}).items():
                 listing.add(f"{title} = [{', '.join(self.literal(each, STR) for each in names)}]")

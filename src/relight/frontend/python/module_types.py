@@ -172,7 +172,7 @@ class ModuleTypes:
         found = self._described(type_, name)
         if bound is not ANY and admits(bound, found):
             facts.bounds[key] = bound
-            found = facts.unify([declarations.least_type(facts, bound, key), found])
+            found = facts.unify([declarations.least_type(facts, bound, (key, "declared")), found])
         elif name in type_.instances[0].hints:
             raise CompileError(f"`{name}` of `{type_}` must be `{bound}`, not `{found}`")
         if not (if_plain and any(isinstance(part, InstanceType) for part in found.walk())):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from relight import errors
@@ -15,13 +14,13 @@ from relight.frontend.python import (
     constants,
     containers,
     iteration,
-    spreading,
+    module_hooks,
 )
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.classes import find_member
 from relight.frontend.python.compiler import MissingAttributeError, suggestion
 from relight.frontend.python.flow import Label
-from relight.frontend.python.module_types import Blueprint, Hook, NnModuleType
+from relight.frontend.python.module_types import Blueprint, NnModuleType
 from relight.ir import kinds
 from relight.ir.graph import Node, Value
 from relight.types.nominal import ClassType
@@ -33,7 +32,7 @@ if TYPE_CHECKING:
 
 # The meaning of a record that is a slice of a `Sequential`.
 _SEQUENTIAL = "sequential"
-_BASES = ("torch.nn.modules.module", "torch.nn.modules.container")
+_BASES = ("torch.nn.modules.module", "torch.nn.modules.container", "torch.nn.utils.parametrize")
 
 
 def is_module(type_: Type) -> bool:
@@ -98,7 +97,7 @@ def call_built_in(c: Compiler, module: Value, name: str, args: Arguments) -> Val
     type_ = module.type
     assert isinstance(type_, NnModuleType)
     if name == "__call__":
-        return _call(c, module, type_, args)
+        return module_hooks.call(c, module, args)
     if name == "forward":
         raise c.error(f"`{type_}` has no `forward`")
     paths = dict(type_.outline.listings).get(name.removeprefix("named_"))
@@ -226,6 +225,9 @@ def _slice(c: Compiler, module: Value, keys: Sequence[str], key: Value) -> Value
     bounds = [each.constant for each in maker.inputs if each.is_constant] if is_display else []
     if len(bounds) != 3 or bounds[2] == 0:
         raise c.unsupported(f"a slice of a `{module.type}` whose bounds are not constants")
+    if isinstance(maker, Node) and not (key.name or key.uses):
+        # It was made for this call alone, and an archive has no form for it.
+        maker.remove()
     items = [attribute(c, module, name) for name in keys[slice(*bounds)]]
     assert isinstance(module.type, NnModuleType)
     forward = find_member(module.type.original, "forward")
@@ -245,51 +247,3 @@ def call_slice(c: Compiler, stages: Value, input: Value) -> Value:
         with c.variant(position):
             input = calls.call(c, stage, Arguments([input]))
     return input
-
-
-def _call(c: Compiler, module: Value, type_: NnModuleType, args: Arguments) -> Value:
-    for position, hook in enumerate(type_.outline.pre_hooks):
-        with c.variant(("pre-hook", position)):
-            args = _changed_arguments(c, hook, _call_hook(c, hook, module, args), args)
-    result = calls.call_method(c, module, "forward", args)
-    for position, hook in enumerate(type_.outline.hooks):
-        with c.variant(("hook", position)):
-            result = _unless_none(c, _call_hook(c, hook, module, args, result), result)
-    return result
-
-
-def _unless_none(c: Compiler, value: Value, otherwise: Value) -> Value:
-    if len(alternatives(value.type)) == 1:
-        return otherwise if value.type is NONE else value
-    return c.split(value, lambda one: _unless_none(c, one, otherwise))
-
-
-def _call_hook(c: Compiler, hook: Hook, module: Value, args: Arguments, *output: Value) -> Value:
-    if type(hook.function).__module__.startswith("torch.nn.utils"):
-        raise c.unsupported(
-            f"the hook `{type(hook.function).__name__}` of a `{module.type}`",
-            "remove it first, or use `torch.nn.utils.parametrizations`",
-        )
-    given = [module, spreading.all_positional(c, args)]
-    if hook.takes_keywords:
-        given.append(spreading.all_keywords(c, args))
-    function = constants.from_python(c, hook.function, "a hook")
-    return calls.call(c, function, Arguments([*given, *output], is_unchecked=True))
-
-
-def _changed_arguments(c: Compiler, hook: Hook, given: Value, args: Arguments) -> Arguments:
-    if hook.takes_keywords:
-        # It may change the dict in place, after which no entry has a type of its own.
-        raise c.unsupported("a forward pre-hook that is registered `with_kwargs`")
-    if given.type is NONE:
-        return args
-    before = spreading.all_positional(c, args)
-
-    def as_tuple(one: Value) -> Value:
-        is_tuple = isinstance(one.type, TupleType)
-        return before if one.type is NONE else one if is_tuple else c.make_tuple([one])
-
-    after = c.split(given, as_tuple) if len(alternatives(given.type)) > 1 else as_tuple(given)
-    if not isinstance(after.type, TupleType):
-        raise c.unsupported(f"a forward pre-hook that gives a `{given.type}`")
-    return replace(args, positional=containers.elements(c, after), rest=None)
