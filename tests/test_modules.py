@@ -58,6 +58,23 @@ def test_example(name, engine):
             assert_same(scripted(*args), expected)
 
 
+def test_torch_tensors_go_in_and_come_out():
+    module, x = Block(2, 2).eval(), torch.randn(1, 2, 4, 4)
+    scripted = relight.script(module, engine="native")
+    with no_fallback():
+        result = scripted(x)
+    assert torch.is_tensor(result)
+    assert_same(result.numpy(), to_numpy(module(x)))
+
+
+def test_attention_weights_need_no_test_for_none():
+    class Weights(nn.MultiheadAttention):
+        def forward(self, x):
+            return super().forward(x, x, x)[1].mean(0)
+
+    agree(Weights(4, 2), floats(3, 4))
+
+
 def test_training_updates_the_copy_alone():
     module, x = Block(2, 4, 2), floats(3, 2, 4, 4)
     before = to_numpy(dict(module.state_dict()))
@@ -189,7 +206,7 @@ def test_ignored_and_unused_methods(jit):
             self.calls += 1
             self.total.add_(1)
             self.sizes.append(len(x))
-            return self.helper(x) + self.linear.bias
+            return self.helper(self.linear(x)) + self.linear.bias
 
         def helper(self, x):
             return torch.from_numpy(np.cos(x.detach().numpy()))
@@ -295,7 +312,7 @@ def test_a_models_own_names_come_first():
 def test_load_state_dict_reaches_plans_and_tied_weights(make, x):
     scripted = agree(make(), x, engine="native")
     other, earlier = make(), copy.deepcopy(scripted)
-    assert scripted.load_state_dict(to_numpy(dict(other.state_dict())), strict=False)[1] == []
+    assert scripted.load_state_dict(other.state_dict(), strict=False)[1] == []
     assert_same(scripted(x), eager(other, x))
     scripted.load_state_dict(earlier.state_dict())
     assert_same(scripted(x), earlier(x))

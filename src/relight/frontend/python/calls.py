@@ -42,6 +42,7 @@ from relight.ir.graph import Value
 from relight.types.python import RecordType, StaticType
 from relight.types.structural import (
     NEVER,
+    NONE,
     TENSOR,
     Type,
     alternatives,
@@ -173,7 +174,8 @@ def call_definition(
     _note_effects(c, unit, values)
     if node.output.type is NEVER:
         c.refuse(f"a result from `{definition.name}`, which has none")
-    if unit.is_lenient:
+    # Whether torch.nn gives None, as for the weights of attention, often goes by a flag.
+    if unit.is_lenient or (definition.is_library and NONE in list(unit.result.walk())[1:]):
         c.lenient.add(node.output)
     return node.output
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import functools
 import typing
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
@@ -125,19 +126,20 @@ class ModuleTypes:
             self._program.classes.register(self._by_shape[key])
         return self.of.setdefault(module, self._by_shape[key])
 
-    def _shape(self, given: Any) -> tuple[object, bool]:
+    def _shape(self, given: Any, above: tuple[int, ...] = ()) -> tuple[object, bool]:
         """What tells a value's type apart, and whether TorchScript has that type too."""
         value = constants.normalised(self._program, given)
         if isinstance(value, (Blueprint, Object)):
             return self.add(value) if isinstance(value, Blueprint) else value.type, True
         if isinstance(value, np.ndarray) or is_torch_tensor(value):
             return np.ndarray, True
+        inner = functools.partial(self._shape, above=(*above, id(value)))
         if isinstance(value, tuple):
-            parts = tuple(map(self._shape, value))
+            parts = tuple(map(inner, value))
             return (type(value), parts), all(is_plain for _, is_plain in parts)
-        if isinstance(value, (list, dict)):
+        if isinstance(value, (list, dict)) and id(value) not in above:
             columns = (value, value.values()) if isinstance(value, dict) else [value]
-            held = tuple(frozenset(map(self._shape, column)) for column in columns)
+            held = tuple(frozenset(map(inner, column)) for column in columns)
             return (type(value), held), all([p for _, p in each] == [True] for each in held)
         return type(value), type(value) in _ATOMS or isinstance(value, enum.Enum)
 
