@@ -20,6 +20,7 @@ from relight.errors import (
     LimitError,
     SaveError,
     SaveWarning,
+    TracerWarning,
 )
 from relight.frontend.markers import (
     Attribute,
@@ -31,6 +32,7 @@ from relight.frontend.markers import (
     ignore,
     interface,
     is_scripting,
+    is_tracing,
     isinstance,
     unused,
     wait,
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
     from relight.api.eager import to_torch
     from relight.api.saving import save
     from relight.api.scripting import ScriptFunction, script
+    from relight.api.tracing import trace, trace_module
     from relight.api.units import CompilationUnit
 
 __version__ = "0.1.0"
@@ -59,6 +62,7 @@ __all__ = [
     "ScriptFunction",
     "ScriptModule",
     "Tensor",
+    "TracerWarning",
     "annotate",
     "custom_class",
     "custom_op",
@@ -70,12 +74,15 @@ __all__ = [
     "ignore",
     "interface",
     "is_scripting",
+    "is_tracing",
     "isinstance",
     "load",
     "save",
     "script",
     "set_num_threads",
     "to_torch",
+    "trace",
+    "trace_module",
     "unused",
     "wait",
 ]
@@ -87,6 +94,8 @@ _LATE = {
     "script": "scripting",
     "ScriptFunction": "scripting",
     "CompilationUnit": "units",
+    "trace": "tracing",
+    "trace_module": "tracing",
 }
 
 

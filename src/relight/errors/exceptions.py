@@ -39,6 +39,12 @@ class SaveWarning(UserWarning):
     __module__ = "relight"
 
 
+class TracerWarning(UserWarning):
+    """A trace that holds for fewer inputs than the code that it was made from."""
+
+    __module__ = "relight"
+
+
 class CompileError(Error):
     """Code that cannot be compiled."""
 

@@ -6,6 +6,7 @@ import builtins
 import types
 import typing
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ T = TypeVar("T")
 
 # The attribute that `ignore` and `unused` set, and the one that `interface` sets.
 MODIFIER, INTERFACE = "_relight_modifier", "_relight_interface"
+TRACING = ContextVar("tracing", default=False)
 
 
 class _TensorClass(type):
@@ -67,6 +69,11 @@ def annotate(the_type: Any, the_value: T) -> T:
 def is_scripting() -> bool:
     """True in compiled code, where a branch that needs it False is not compiled."""
     return False
+
+
+def is_tracing() -> bool:
+    """True while `trace` records the caller."""
+    return TRACING.get()
 
 
 def isinstance(value: Any, the_type: Any) -> bool:

@@ -94,6 +94,7 @@ handles(TORCH.is_tensor)(lambda c, obj: type_tests.is_instance(c, obj, [TORCH.Te
 handles(TORCH.get_default_dtype)(lambda c: constants.from_python(c, CONSTANTS["float32"]))
 handles(
     *(
+        markers.is_tracing,
         JIT.is_tracing,
         TORCH.compiler.is_compiling,
         TORCH.onnx.is_in_onnx_export,

@@ -1,0 +1,183 @@
+"""`relight.trace` and `relight.trace_module`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from relight.api.loading import choose_mode
+from relight.api.method import ScriptMethod
+from relight.api.module import Model, ScriptModule
+from relight.api.scripting import ScriptFunction
+from relight.errors import TracerWarning, program_error
+from relight.frontend.markers import TRACING
+from relight.ir.function import method_of
+from relight.native.dispatch import Engine, Mode
+from relight.values.objects import Object
+from relight.values.traversal import Checkpoint, fix_weights
+
+if TYPE_CHECKING:
+    from relight.bridge.tracing.recording import Recording
+    from relight.bridge.tracing.targets import Target
+
+
+def trace(
+    func: Any,
+    example_inputs: Any = None,
+    optimize: object = None,
+    check_trace: bool = True,
+    check_inputs: Iterable[Any] | None = None,
+    check_tolerance: float = 1e-5,
+    strict: bool = True,
+    *,
+    example_kwarg_inputs: Mapping[str, Any] | None = None,
+    engine: Mode | None = None,
+) -> ScriptModule:
+    """Records what a function, an `nn.Module` or a bound method does with the example.
+
+    Sizes may differ in later calls. A branch that depends on a size or on data gives a
+    `TracerWarning`, and a call that would take it the other way raises `ValueError`.
+    `optimize` and `strict` change nothing, and `engine` is as for `load`.
+    """
+    from relight.bridge.tracing.targets import Target, is_module
+
+    if isinstance(func, (ScriptModule, ScriptFunction)):
+        warnings.warn("this is compiled already, and is returned as it is", TracerWarning, 2)
+        return cast(ScriptModule, func)
+    if not callable(func):
+        raise program_error(TypeError, f"trace takes a callable, not {type(func).__name__}")
+    if (example_inputs is None) == (example_kwarg_inputs is None):
+        raise program_error(TypeError, "trace takes either example_inputs or example_kwarg_inputs")
+    owner = next(filter(is_module, (func, getattr(func, "__self__", None))), None)
+    if owner is not None and func in (owner, owner.forward):
+        func = owner
+    has_keywords = example_inputs is None
+    example = example_kwarg_inputs if has_keywords else example_inputs
+    target = Target(func, func.forward if func is owner else func, example, has_keywords)
+    checks = [example] if check_inputs is None else check_inputs
+    name = getattr(func, "__name__", type(func).__name__) if owner is None else type(owner).__name__
+    listed = [{"forward": each} for each in checks if check_trace]
+    return _trace(owner, name, {"forward": target}, listed, check_tolerance, engine)
+
+
+def trace_module(
+    mod: Any,
+    inputs: Mapping[str, Any],
+    optimize: object = None,
+    check_trace: bool = True,
+    check_inputs: Iterable[Mapping[str, Any]] | None = None,
+    check_tolerance: float = 1e-5,
+    strict: bool = True,
+    *,
+    example_inputs_is_kwarg: bool = False,
+    engine: Mode | None = None,
+) -> ScriptModule:
+    """Like `trace`, for several methods of an `nn.Module`. `inputs` has an example for each."""
+    from relight.bridge.tracing.targets import Target, is_module
+
+    if not is_module(mod) or not isinstance(inputs, Mapping):
+        raise program_error(
+            TypeError, "trace_module takes an nn.Module, and a dict from method names to examples"
+        )
+    targets = {
+        name: Target(
+            mod if name == "forward" else getattr(mod, name),
+            getattr(mod, name),
+            example,
+            example_inputs_is_kwarg,
+        )
+        for name, example in inputs.items()
+    }
+    checks = list([inputs] if check_inputs is None else check_inputs) if check_trace else []
+    return _trace(mod, type(mod).__name__, targets, checks, check_tolerance, engine)
+
+
+def _trace(
+    module: Any,
+    name: str,
+    targets: Mapping[str, Target],
+    checks: Sequence[Mapping[str, Any]],
+    tolerance: float,
+    engine: Mode | None,
+) -> ScriptModule:
+    from relight.bridge.tracing.methods import MethodBuilder, slots_read
+    from relight.bridge.tracing.recording import record
+    from relight.bridge.tracing.targets import as_arrays, state_of
+
+    model, state = Model(Engine(choose_mode(engine))), state_of(module)
+    token = TRACING.set(True)
+    try:
+        recordings = {key: record(t.call, t.arguments, state) for key, t in targets.items()}
+    finally:
+        TRACING.reset(token)
+    used = {slot for each in recordings.values() for slot in slots_read(each, state)}
+    root, doubts, random = state.objects(name, used), [], set()
+    for method, recording in recordings.items():
+        builder = MethodBuilder(method, root.type, state, model.engine.plain.run)
+        root.type.methods[method] = builder.build(recording, used)
+        doubts += _fixed(recording)
+        random |= {method} if builder.translator.is_random else set()
+    graphs = (method_of(root.type, method).graph for method in recordings)
+    model.constants = tuple(n.output.constant for g in graphs for n in g.mutable_constants())
+    fix_weights((root, model.constants))
+    for method, example in (pair for check in checks for pair in check.items()):
+        if method in random:
+            doubts.append(f"`{method}` draws random numbers, so its trace could not be checked")
+            continue
+        arguments = targets[method].named(example)
+        actual = _rehearsed(root, model, method, as_arrays(arguments))
+        expected = targets[method].eager_result(arguments, state)
+        doubts += [
+            f"the trace of `{method}` does not give what Python does: {difference}"
+            for difference in _differences(actual, expected, tolerance, "the result")
+        ]
+    for doubt in dict.fromkeys(doubts):
+        warnings.warn(doubt, TracerWarning, 3)
+    return cast(ScriptModule, model.handle(root))
+
+
+def _fixed(recording: Recording) -> Iterator[str]:
+    for span, assumption in recording.branches:
+        yield (
+            f"{span.location()}: the trace holds only while {assumption} here, "
+            f"and raises otherwise\n{span.excerpt()}"
+        )
+    for name in recording.lost:
+        yield f"the traced code changes the attribute `{name}`, and the trace will not"
+
+
+def _rehearsed(root: Object, model: Model, method: str, arguments: Mapping[str, Any]) -> Any:
+    """A call's result, in the Python engine and with the state put back."""
+    from relight.bridge.tracing.recording import mapped
+
+    checkpoint = Checkpoint((root, model.constants))
+    try:
+        call = ScriptMethod(method_of(root.type, method), root, Model(Engine("python")))
+        return mapped(call(**arguments), lambda v: v.copy() if isinstance(v, np.ndarray) else v)
+    finally:
+        checkpoint.restore()
+
+
+def _differences(actual: Any, expected: Any, tolerance: float, path: str) -> Iterator[str]:
+    if isinstance(expected, (tuple, list, dict)):
+        keys = list(expected) if isinstance(expected, dict) else range(len(expected))
+        if len(actual) != len(keys) or (isinstance(actual, dict) and list(actual) != keys):
+            yield f"{path} has other items"
+            return
+        for key in keys:
+            yield from _differences(actual[key], expected[key], tolerance, f"{path}[{key!r}]")
+        return
+    mine, theirs = np.asarray(actual), np.asarray(expected)
+    if (mine.dtype, mine.shape) != (theirs.dtype, theirs.shape):
+        yield f"{path} is {mine.dtype}{list(mine.shape)}, not {theirs.dtype}{list(theirs.shape)}"
+    elif theirs.dtype.kind in "fcV":
+        mine, theirs = mine.astype(complex), theirs.astype(complex)
+        # Sums cancel, so their error goes with the largest value and not with each.
+        bound = tolerance * np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
+        if not np.allclose(mine, theirs, 0, bound, equal_nan=True):
+            yield f"{path} is off by up to {np.abs(mine - theirs).max():.3g}"
+    elif not np.array_equal(mine, theirs):
+        yield f"{path} has other values"

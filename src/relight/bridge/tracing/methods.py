@@ -1,0 +1,200 @@
+"""Makes a method of a recording: its arguments and their checks, its state, and its result."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from relight.bridge.tracing import places
+from relight.bridge.tracing.recording import Leaf, Recording
+from relight.bridge.tracing.state import Slot, State
+from relight.bridge.tracing.translation import Translator, dtype_code, is_needed
+from relight.errors import UnsupportedError
+from relight.frontend.builder import Builder
+from relight.frontend.context import Context
+from relight.ir import kinds
+from relight.ir.function import Function
+from relight.ir.graph import Graph, Value
+from relight.ops.table import overloads
+from relight.types.nominal import ClassType
+from relight.types.schema import Argument, Schema
+from relight.types.structural import (
+    INT,
+    STR,
+    TENSOR,
+    DictType,
+    ListType,
+    NamedTupleType,
+    TupleType,
+    Type,
+    union,
+)
+from relight.values.conformance import type_of
+
+Runner = Callable[[Function, tuple[Any, ...]], Any]
+
+
+def _placeholders(recording: Recording) -> dict[Any, Any]:
+    """Each input's node, with its tensor if export has made a constant of it."""
+    program = recording.program
+    specs = program.graph_signature.input_specs
+    nodes = program.graph.find_nodes(op="placeholder")
+    return {node: program.constants.get(spec.target) for node, spec in zip(nodes, specs)}
+
+
+def slots_read(recording: Recording, state: State) -> set[Slot]:
+    given = [node for node, constant in _placeholders(recording).items() if constant is None]
+    held = given[len(recording.examples) :]
+    return {slot for slot, node in zip(state.slots, held) if is_needed(node)}
+
+
+class MethodBuilder:
+    def __init__(self, name: str, owner: ClassType, state: State, runner: Runner) -> None:
+        self._name = f"{owner}.{name}"
+        self._state = state
+        self._runner = runner
+        self._graph = Graph()
+        self._modules = {(): self._graph.add_parameter(owner, "self")}
+        find = lambda name: [each.schema for each in overloads(name)]  # noqa: E731
+        context = Context(places.NOWHERE.source, lambda name: None, find, runner)
+        self._builder = Builder(context, self._graph, places.NOWHERE)
+        self.translator = Translator(self._builder, f"{owner.short_name}.{name}")
+        self._named_tuples: dict[object, NamedTupleType] = {}
+
+    def build(self, recording: Recording, used: set[Slot]) -> Function:
+        b, state = self._builder, self._state
+        taken: list[Value] = []
+        for name, nest in recording.arguments.items():
+            parameter = self._graph.add_parameter(self._type(nest, lambda _: TENSOR), name)
+            taken += self._take_apart(parameter, nest, name, recording.examples)
+        # A first call says nothing of what a later one finds in a slot that it assigns.
+        assigned = {
+            slot: leaf
+            for slot, leaf in recording.assigned.items()
+            if not slot.is_plain or slot in used
+        }
+        held = {slot: self._get(slot) for slot in assigned}
+        for slot, value in held.items():
+            self._require_like(value, state.tensors[state.slots.index(slot)], str(slot))
+        given = iter([*taken, *(held.get(slot, slot) for slot in state.slots)])
+        inputs = [
+            functools.partial(self._input, next(given) if constant is None else constant)
+            for constant in _placeholders(recording).values()
+        ]
+        outputs = self.translator.run(recording.program.graph_module, inputs)
+        b.span = places.NOWHERE
+        for slot, leaf in assigned.items():
+            b.emit(kinds.SET_ATTR, [self._module(slot.path), outputs[leaf.index]], [], slot.name)
+        self._graph.add_return(self._put_together(recording.result, outputs))
+        formals = tuple(Argument(value.name, value.type) for value in self._graph.parameters)
+        schema = Schema(self._name, formals, (Argument("", self._graph.returns[0].type),))
+        return Function(self._name, lambda: schema, lambda _: self._graph, self._runner)
+
+    def _input(self, source: Any) -> Value:
+        if isinstance(source, Slot):
+            return self._get(source)
+        if isinstance(source, Value):
+            return source
+        return self._builder.constant(self._state.copy(source))
+
+    def _module(self, path: Any) -> Value:
+        if path not in self._modules:
+            self._modules[path] = self._attribute(self._module(path[:-1]), path[-1])
+        return self._modules[path]
+
+    def _get(self, slot: Slot) -> Value:
+        return self._attribute(self._module(slot.path), slot.name)
+
+    def _attribute(self, owner: Value, name: str) -> Value:
+        assert isinstance(owner.type, ClassType)
+        type_ = owner.type.attribute_type(name)
+        value = self._builder.emit(kinds.GET_ATTR, [owner], [type_], name).output
+        value.name = name
+        return value
+
+    def _type(self, nest: Any, of_leaf: Callable[[Leaf], Type]) -> Type:
+        if isinstance(nest, Leaf):
+            return of_leaf(nest)
+        if not isinstance(nest, (tuple, list, dict)):
+            if nest is not None and type(nest) not in (bool, int, float, str):
+                raise UnsupportedError(
+                    f"a `{type(nest).__name__}` among a trace's arguments or results",
+                    help="use tensors, numbers and strings, in tuples, lists and dicts",
+                )
+            return type_of(nest)
+        parts = [self._type(item, of_leaf) for item in _items(nest)]
+        if isinstance(nest, tuple):
+            return self._tuple_type(nest, parts)
+        element = union(parts or [TENSOR])
+        if isinstance(nest, list):
+            return ListType(element)
+        key = union(map(type_of, nest or [""]))
+        if key not in (STR, INT):
+            raise UnsupportedError("a trace with a dict whose keys are not all strings or all ints")
+        return DictType(key, element)
+
+    def _tuple_type(self, nest: tuple[Any, ...], parts: list[Type]) -> Type:
+        fields = getattr(nest, "__match_args__", None)
+        if not fields:
+            return TupleType(*parts)
+        if (key := (type(nest), *parts)) not in self._named_tuples:
+            name = self._state.class_name(type(nest).__name__)
+            self._named_tuples[key] = NamedTupleType(name, fields, parts)
+        return self._named_tuples[key]
+
+    def _take_apart(self, value: Value, nest: Any, path: str, examples: list[Any]) -> list[Value]:
+        """The tensors in an argument. All else about it was plain to Python, and so is checked."""
+        b, translator = self._builder, self.translator
+        if value.type != self._type(nest, lambda _: TENSOR):
+            raise UnsupportedError(
+                f"tracing with a list or a dict of mixed types, such as holds `{path}`",
+                help="use a tuple",
+            )
+        if isinstance(nest, Leaf):
+            self._require_like(value, examples[nest.index], path)
+            return [value]
+        if isinstance(nest, tuple):
+            parts = b.emit(kinds.TUPLE_UNPACK, [value], value.type.parts).outputs
+        elif isinstance(nest, list):
+            parts = translator.unpacked(value, len(nest), f"`{path}` has")
+        elif isinstance(nest, dict):
+            assumption = f"`{path}` has the keys {list(nest)}, in that order"
+            keys = translator.value(list(nest), ListType(value.type.parts[0]))
+            translator.require(b.call("aten::eq", b.call("aten::keys", value), keys), assumption)
+            parts = [b.call("aten::__getitem__", value, b.constant(key)) for key in nest]
+        else:
+            if nest is not None:
+                translator.require_equal(value, nest, f"`{path}` is {nest!r}")
+            return []
+        return [
+            tensor
+            for key, part in zip(nest if isinstance(nest, dict) else range(len(nest)), parts)
+            for tensor in self._take_apart(part, nest[key], f"{path}[{key!r}]", examples)
+        ]
+
+    def _require_like(self, value: Value, example: Any, path: str) -> None:
+        b, require = self._builder, self.translator.require_equal
+        rank, dtype = example.dim(), example.dtype
+        require(b.call("aten::dim", value), rank, f"`{path}` has {rank} dimensions")
+        require(b.call("prim::dtype", value), dtype_code(dtype), f"`{path}` is of {dtype}")
+
+    def _put_together(self, nest: Any, outputs: list[Any]) -> Value:
+        b, value = self._builder, self.translator.value
+        if isinstance(nest, Leaf):
+            outputs[nest.index] = value(outputs[nest.index])
+            return value(outputs[nest.index])
+        parts = [self._put_together(item, outputs) for item in _items(nest)]
+        type_ = self._type(nest, lambda leaf: outputs[leaf.index].type)
+        if isinstance(nest, dict):
+            pairs = [each for key, part in zip(nest, parts) for each in (b.constant(key), part)]
+            return b.emit(kinds.DICT_CONSTRUCT, pairs, [type_]).output
+        if isinstance(nest, (tuple, list)):
+            kind = kinds.LIST_CONSTRUCT if isinstance(nest, list) else kinds.TUPLE_CONSTRUCT
+            return b.emit(kind, parts, [type_]).output
+        return b.constant(nest)
+
+
+def _items(nest: Any) -> list[Any]:
+    held = nest.values() if isinstance(nest, dict) else nest
+    return list(held) if isinstance(nest, (tuple, list, dict)) else []

@@ -1,0 +1,232 @@
+"""Keeps a trace true at other sizes, by standing between the traced code and `torch.export`.
+
+Export's own dynamic sizes are formulas in the input's, valid under all that its shape rules
+assumed: that no size is 1, which way operands broadcast, how long a recurrent layer ran. But the
+recorded operators are right at any size. Only what Python learns about a tensor can make a trace
+wrong, so export gets fixed sizes, and nothing that it infers reaches Python:
+
+- Each size that Python reads is a new symbol, which a `read` node takes from the real tensor.
+- Each symbol that Python needs the value of gets the example's, and a `check` node.
+- What a shape rule asks is answered from the example and forgotten.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._dynamo.source import ConstantSource
+from torch._subclasses import FakeTensor
+from torch.fx.experimental.symbolic_shapes import DimDynamic
+from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from relight.bridge.tracing import indexing, places
+from relight.errors import Label, Span, UnsupportedError
+
+_LIBRARY = torch.library.Library("relight_tracing", "DEF")
+# What the operator `aten::<name>` says of a tensor.
+_LIBRARY.define("read(Tensor self, str name, int[] arguments) -> SymInt")
+_LIBRARY.define("check(Scalar condition, str assumption) -> ()")
+READ = torch.ops.relight_tracing.read.default
+CHECK = torch.fx.node.has_side_effect(torch.ops.relight_tracing.check.default)
+
+# In the order of the ints that TorchScript has for them.
+MEMORY_FORMATS = (
+    *(torch.contiguous_format, torch.preserve_format),
+    *(torch.channels_last, torch.channels_last_3d),
+)
+# Constructors such as `from_numpy` call these directly.
+_OF_CONSTRUCTORS = ("lift_fresh", "lift_fresh_copy", "detach", "alias", "empty")
+
+
+def _example_value(number: Any) -> Any:
+    """None while the operator that makes the number is still running."""
+    if not isinstance(number, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+        return number
+    node, known = number.node, number.node.shape_env
+    if node.hint is not None:
+        return node.hint
+    value = node.expr.xreplace({**known.backed_var_to_val, **known.real_tensor_prop_unbacked_vals})
+    return None if getattr(value, "free_symbols", None) else node.pytype(value)
+
+
+def _read(tensor: Any, name: str, arguments: list[int]) -> Any:
+    if name == "is_contiguous":
+        return int(bool(tensor.is_contiguous(memory_format=MEMORY_FORMATS[arguments[0]])))
+    return _example_value(getattr(tensor, name)(*arguments))
+
+
+def _read_symbol(tensor: Any, name: str, arguments: list[int]) -> Any:
+    symbols, value = tensor.fake_mode.shape_env, _read(tensor, name, arguments)
+    source = ConstantSource(f"read{len(symbols.backed_var_to_val)}")
+    symbol = symbols.create_unspecified_symbol(value, source, DimDynamic.DYNAMIC)
+    return symbols.create_symintnode(symbol, hint=value)
+
+
+_LIBRARY.impl("read", _read, "CompositeExplicitAutograd")
+_LIBRARY.impl("check", lambda condition, assumption: None, "CompositeExplicitAutograd")
+torch.library.register_fake(READ, _read_symbol, lib=_LIBRARY)
+torch.library.register_fake(CHECK, lambda condition, assumption: None, lib=_LIBRARY)
+
+
+class Observer(TorchFunctionMode):  # type: ignore[misc]
+    """Sees every call of PyTorch's. `branches` gets what the trace has fixed, by place."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.branches: dict[str, tuple[Span, str]] = {}
+        self.is_in_call = False
+        self._entered: Any = None
+        # Only `squeeze` gives a result whose rank depends on sizes.
+        self._has_squeezed = False
+        self._checked: set[object] = set()
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """For use inside the function that is being exported."""
+        symbols = torch._guards.detect_fake_mode().shape_env
+        with (
+            mock.patch.object(symbols, "evaluate_sym_node", self._answer),
+            mock.patch.object(symbols, "guard_or_defer_runtime_assert", return_value=True),
+            _Bypasses(self),
+            self,
+        ):
+            yield
+        if symbols.guards:
+            raise UnsupportedError(f"a trace for which export assumed {symbols.guards[0].expr}")
+
+    def _answer(self, node: Any, size_oblivious: bool = False, fallback_value: Any = None) -> Any:
+        kind = {bool: torch.SymBool, int: torch.SymInt, float: torch.SymFloat}[node.pytype]
+        number = kind(node)
+        value = _example_value(number)
+        if value is None and fallback_value is None:
+            raise UnsupportedError("tracing this use of a tensor's values", Label(places.here()))
+        if value is not None and node.expr.free_symbols and not places.is_in_operator():
+            if kind is torch.SymBool:
+                self._check(number if value else torch.sym_not(number), f"a test is {value}")
+            else:
+                self._check(number == value, f"a number is {value}")
+        return fallback_value if value is None else value
+
+    def _check(self, condition: Any, assumption: str, warns: bool = True) -> None:
+        if condition.node.expr in self._checked:
+            return
+        self._checked.add(condition.node.expr)
+        span = places.here()
+        with self._calling():
+            CHECK(condition, f"{assumption} at {places.described(span)}")
+        if warns:
+            self._note(span, assumption)
+
+    def _note(self, span: Span, assumption: str) -> None:
+        if not places.only_validates(span):
+            self.branches.setdefault(span.location(), (span, assumption))
+
+    @contextlib.contextmanager
+    def _calling(self) -> Iterator[None]:
+        outer, self.is_in_call = self.is_in_call, True
+        try:
+            yield
+        finally:
+            self.is_in_call = outer
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), keywords: Any = None
+    ) -> Any:
+        keywords = keywords or {}
+        name = _name_of(function)
+        self._has_squeezed |= name in ("squeeze", "squeeze_")
+        if name in _REWRITES:
+            with self:
+                return _REWRITES[name](*args, **keywords)
+        # PyTorch's own Python reads sizes too. A method that calls its C++ namesake comes twice.
+        if inspect.isfunction(function) and function is not self._entered:
+            outer, self._entered = self._entered, function
+            try:
+                with self:
+                    return redispatch_function(function, types, args, keywords)
+            finally:
+                self._entered = outer
+        with self._calling():
+            if name in _READERS and isinstance(
+                tensor := [*args, *keywords.values()][0], FakeTensor
+            ):
+                return _READERS[name](self, tensor, *args[1:], **keywords if args else {})
+            result = function(*args, **keywords)
+        if name in ("unbind", "split"):
+            self._note(places.here(), f"there are {len(result)} pieces")
+        return result
+
+    def _rank(self, tensor: Any) -> int:
+        rank: int = tensor.dim()
+        if self._has_squeezed:
+            self._check(READ(tensor, "dim", []) == rank, f"a tensor has {rank} dimensions", False)
+        return rank
+
+    def _each(self, name: str, tensor: Any, dim: Any) -> Any:
+        if dim is not None:
+            return READ(tensor, name, [operator.index(dim)])
+        return tuple(READ(tensor, name, [dim]) for dim in range(self._rank(tensor)))
+
+    def _size(self, tensor: Any, dim: Any = None) -> Any:
+        found = self._each("size", tensor, dim)
+        return torch.Size(found) if dim is None else found
+
+
+def _name_of(function: Any) -> str:
+    """Of a function, an operator's overload, or a property that is being read."""
+    name: str = getattr(function, "__name__", "")
+    return function.__self__.__name__ if name == "__get__" else name.partition(".")[0]
+
+
+def _is_contiguous(_: Observer, tensor: Any, memory_format: Any = torch.contiguous_format) -> bool:
+    return bool(READ(tensor, "is_contiguous", [MEMORY_FORMATS.index(memory_format)]) == 1)
+
+
+_READERS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("size", "shape", "sym_size"), Observer._size),
+    **dict.fromkeys(("dim", "ndim", "ndimension"), Observer._rank),
+    **dict.fromkeys(("numel", "nelement", "sym_numel"), lambda _, t: READ(t, "numel", [])),
+    **dict.fromkeys(("stride", "sym_stride"), lambda o, t, dim=None: o._each("stride", t, dim)),
+    "nbytes": lambda _, tensor: READ(tensor, "numel", []) * tensor.element_size(),
+    "storage_offset": lambda _, tensor: READ(tensor, "storage_offset", []),
+    "is_contiguous": _is_contiguous,
+    # The method records nothing if the example is contiguous already.
+    "contiguous": lambda _, tensor, **options: torch.ops.aten.contiguous(tensor, **options),
+}
+# Their C++ goes by sizes or values that no operator's result holds.
+_REWRITES: dict[str, Callable[..., Any]] = {
+    "__getitem__": indexing.get_item,
+    "__setitem__": indexing.set_item,
+    "is_same_size": lambda input, other: input.shape == other.shape,
+    "equal": lambda input, other: input.shape == other.shape and bool((input == other).all()),
+    "allclose": lambda *args, **keywords: bool(torch.isclose(*args, **keywords).all()),
+}
+
+
+class _Bypasses(TorchDispatchMode):  # type: ignore[misc]
+    """Refuses operators that compiled code calls, since what that code read went unseen."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, observer: Observer) -> None:
+        super().__init__()
+        self._observer = observer
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Any = (), keywords: Any = None
+    ) -> Any:
+        is_metadata = getattr(function, "namespace", "") == "prim"
+        if not (self._observer.is_in_call or is_metadata or _name_of(function) in _OF_CONSTRUCTORS):
+            raise UnsupportedError(
+                f"tracing through compiled code, which calls `{function}` here",
+                Label(places.here()),
+                help="trace the Python that it was made from",
+            )
+        return function(*args, **keywords or {})

@@ -1,0 +1,82 @@
+"""Where in the traced code something happens."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import FrameType
+
+import torch
+
+from relight.errors import Source, Span
+
+_TORCH, _RELIGHT = Path(torch.__file__).parent, Path(__file__).parents[2]
+NOWHERE = Span(Source("<trace>", ""), 1, 0, 1, 0)
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def is_in_operator() -> bool:
+    """Whether a call has been handed to export with all its arguments, and is being recorded."""
+    return any(frame.f_code.co_name == "__torch_dispatch__" for frame in _frames())
+
+
+@functools.cache
+def _is_traced_code(name: str) -> bool:
+    path = Path(name)
+    if path.is_relative_to(_TORCH):
+        return path.is_relative_to(_TORCH / "nn") and path.name != "module.py"
+    return not path.is_relative_to(_RELIGHT)
+
+
+def _line(name: str, number: int) -> Span:
+    text = linecache.getline(name, number).rstrip()
+    return Span(Source(name, text, number), 1, len(text) - len(text.lstrip()), 1, len(text))
+
+
+def here() -> Span:
+    frame = next(frame for frame in _frames() if _is_traced_code(frame.f_code.co_filename))
+    return _line(frame.f_code.co_filename, frame.f_lineno)
+
+
+def of_stack(text: str) -> Span:
+    """The innermost place in a stack trace that export has noted."""
+    places = re.findall(r'File "(.*)", line (\d+)', text)
+    found = (_line(name, int(line)) for name, line in places[::-1] if _is_traced_code(name))
+    return next(found, NOWHERE)
+
+
+def described(span: Span) -> str:
+    """Without its folders, which have no place in an archive."""
+    code = span.source.text.strip()
+    return f"{Path(span.source.name).name}:{span.file_line}" + (f", `{code}`" if code else "")
+
+
+def only_validates(span: Span) -> bool:
+    """Whether the line tests for an error, so that the other answer could not have run anyway."""
+    is_check = any(frame.f_code is torch._check_with.__code__ for frame in _frames())
+    return is_check or span.file_line in _validations("".join(linecache.getlines(span.source.name)))
+
+
+@functools.lru_cache(maxsize=16)
+def _validations(text: str) -> set[int]:
+    lines: set[int] = set()
+    for node in ast.walk(ast.parse(text)):
+        match node:
+            case ast.Assert(test) | ast.If(test, [*_, ast.Raise()]):
+                lines.update(range(node.lineno, (test.end_lineno or node.lineno) + 1))
+            case ast.Assign(
+                [ast.Tuple()], ast.Call(ast.Attribute(attr="unbind" | "split")) as test
+            ):
+                lines.update(range(node.lineno, (test.end_lineno or node.lineno) + 1))
+    return lines

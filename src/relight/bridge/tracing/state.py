@@ -1,0 +1,157 @@
+"""The tensors that a module holds: lent to a call, and copied into a tree of objects."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from relight.bridge.modules import TensorCopier, is_compiled_by_torch
+from relight.errors import CompileError, UnsupportedError
+from relight.types.nominal import ClassType
+from relight.types.structural import BOOL, TENSOR
+from relight.values.objects import Object
+
+_PLAIN = (type(None), bool, int, float, str, torch.SymInt, torch.SymFloat, torch.Tensor)
+
+
+class Slot(NamedTuple):
+    """An attribute that holds a tensor. `path` leads from the root to `owner`."""
+
+    owner: nn.Module
+    path: tuple[str, ...]
+    name: str
+
+    @property
+    def table(self) -> dict[str, Any]:
+        tables = self.owner._parameters, self.owner._buffers
+        return next((table for table in tables if self.name in table), vars(self.owner))
+
+    @property
+    def is_plain(self) -> bool:
+        return self.table is vars(self.owner)
+
+    def __str__(self) -> str:
+        return ".".join((*self.path, self.name))
+
+
+class State:
+    def __init__(self, root: nn.Module) -> None:
+        self._root = root
+        self._paths: dict[nn.Module, tuple[str, ...]] = {}
+        self.slots: list[Slot] = []
+        self._visit(root, ())
+        self.tensors = [slot.table[slot.name] for slot in self.slots]
+        self._copier = TensorCopier()
+        self._copies: dict[int, tuple[Any, Any]] = {}
+        self._names: dict[str, int] = {}
+
+    def _visit(self, module: nn.Module, path: tuple[str, ...]) -> None:
+        if is_compiled_by_torch(module):
+            raise UnsupportedError(
+                f"tracing `{'.'.join(path) or 'a module'}`, which torch.jit has compiled",
+                help="trace the module that it was made from",
+            )
+        self._paths[module] = path
+        for name, value in {**module._parameters, **module._buffers, **vars(module)}.items():
+            if nn.parameter.is_lazy(value):
+                slot = Slot(module, path, name)
+                raise CompileError(f"`{slot}` has no value yet", help="call the module first")
+            if torch.is_tensor(value):
+                self.slots.append(Slot(module, path, name))
+        for name, child in module._modules.items():
+            if child is not None and child not in self._paths:
+                self._visit(child, (*path, name))
+
+    @contextlib.contextmanager
+    def holding(self, tensors: Sequence[Any]) -> Iterator[list[str]]:
+        """Puts these in the slots, and afterwards undoes that and what the modules have assigned.
+
+        The list then names the other attributes that had changed.
+        """
+        attributes = {module: vars(module).copy() for module in self._paths}
+        containers = [
+            (module, name, value, value.copy())
+            for module, held in attributes.items()
+            for name, value in held.items()
+            if isinstance(value, (list, dict))
+        ]
+        changed: list[str] = []
+        try:
+            for slot, tensor in zip(self.slots, tensors):
+                slot.table[slot.name] = tensor
+            yield changed
+        finally:
+            for module, name, value, before in containers:
+                if len(value) != len(before):
+                    changed.append(str(Slot(module, self._paths[module], name)))
+                value.clear()
+                (value.extend if isinstance(value, list) else value.update)(before)
+            for module, before in attributes.items():
+                changed += [
+                    str(Slot(module, self._paths[module], name))
+                    for name, value in vars(module).items()
+                    if name in before and _has_changed(before[name], value)
+                ]
+                vars(module).clear()
+                vars(module).update(before)
+
+    def copy(self, tensor: Any) -> Any:
+        if id(tensor) not in self._copies:
+            self._copies[id(tensor)] = tensor, self._copier.copy(tensor, "one of them")
+        return self._copies[id(tensor)][1]
+
+    def class_name(self, name: str) -> str:
+        """One that no other class of this trace has, numbered in PyTorch's way."""
+        name = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)
+        count = self._names[name] = self._names.get(name, -1) + 1
+        return f"__torch__.___torch_mangle_{count}.{name}" if count else f"__torch__.{name}"
+
+    def objects(self, name: str, used: Collection[Slot]) -> Object:
+        """The root's counterpart. It has every parameter and buffer, and what else is `used`."""
+        made: dict[nn.Module, Object | None] = {}
+
+        def convert(module: nn.Module, name: str) -> Object:
+            if module not in made:
+                made[module] = None
+                children = {
+                    name: convert(child, type(child).__name__)
+                    for name, child in module._modules.items()
+                    if child is not None
+                }
+                made[module] = self._object(module, name, children, used)
+            if (found := made[module]) is None:
+                raise UnsupportedError("a module that holds itself")
+            return found
+
+        return convert(self._root, name)
+
+    def _object(
+        self, module: nn.Module, name: str, children: dict[str, Object], used: Collection[Slot]
+    ) -> Object:
+        class_ = ClassType(self.class_name(name), is_module=True)
+        own = (s for s in self.slots if s.owner is module and (not s.is_plain or s in used))
+        tensors = {slot.name: self.copy(slot.table[slot.name]) for slot in own}
+        class_.parameters = [name for name in module._parameters if name in tensors]
+        persistent = tensors.keys() - module._non_persistent_buffers_set
+        class_.buffers = [name for name in module._buffers if name in persistent]
+        for name in tensors:
+            class_.add_attribute(name, TENSOR)
+        class_.add_attribute("training", BOOL)
+        for name, child in children.items():
+            class_.add_attribute(name, child.type)
+        result = Object(class_)
+        result.slots = [*tensors.values(), module.training, *children.values()]
+        return result
+
+
+def _has_changed(before: Any, after: Any) -> bool:
+    """Tensors that are replaced are in slots, and lists of them are usually caches of those."""
+    if torch.is_tensor(before) or not isinstance(before, _PLAIN):
+        return False
+    return type(before) is not type(after) or operator.ne(before, after) is True

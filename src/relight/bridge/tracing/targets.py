@@ -1,0 +1,71 @@
+"""What is traced, and how it is called: for the record, and again to check the trace."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from relight.bridge.tracing.recording import mapped
+from relight.bridge.tracing.state import State
+from relight.bridge.values import to_array, to_tensor
+from relight.errors import program_error
+
+
+def is_module(value: Any) -> bool:
+    return isinstance(value, nn.Module)
+
+
+def state_of(module: Any) -> State:
+    """A function has the state of an empty module."""
+    return State(nn.Module().eval() if module is None else module)
+
+
+def as_arrays(nest: Any) -> Any:
+    """With copies, which share no memory with the tensors."""
+    return mapped(nest, lambda v: to_array(v.detach()).copy("K") if torch.is_tensor(v) else v)
+
+
+class Target:
+    """A function, and an example's way of passing its arguments. `declared` has its signature."""
+
+    def __init__(
+        self, function: Callable[..., Any], declared: Any, example: Any, has_keywords: bool
+    ) -> None:
+        self._function = function
+        self._has_keywords = has_keywords
+        try:
+            self._parameters = list(inspect.signature(declared).parameters.values())
+        except ValueError:  # Those of PyTorch's C++ have none.
+            self._parameters = []
+        self.arguments = self.named(example)
+
+    def named(self, example: Any) -> dict[str, Any]:
+        """An example's arguments by name, in the order of the function's parameters."""
+        example = mapped(example, lambda v: to_tensor(v) if isinstance(v, np.ndarray) else v)
+        if self._has_keywords:
+            if not isinstance(example, dict):
+                raise program_error(TypeError, "example inputs by keyword must be a dict")
+            known = [each.name for each in self._parameters if each.name in example]
+            return {name: example[name] for name in (*known, *example)}
+        args = example if isinstance(example, (tuple, list)) else (example,)
+        names = [each.name for each in self._parameters if each.kind < each.VAR_POSITIONAL]
+        names += [f"argument_{number}" for number in range(len(names), len(args))]
+        return {"input" if name == "self" else name: arg for name, arg in zip(names, args)}
+
+    def call(self, arguments: Mapping[str, Any]) -> Any:
+        if self._has_keywords:
+            return self._function(**arguments)
+        return self._function(*arguments.values())
+
+    def eager_result(self, arguments: dict[str, Any], state: State) -> Any:
+        """As arrays. The call gets copies of the arguments and of the state."""
+        tensors = copy.deepcopy([tensor.detach() for tensor in state.tensors])
+        given = mapped(arguments, lambda v: v.detach().clone() if torch.is_tensor(v) else v)
+        with state.holding(tensors), torch.no_grad():
+            return as_arrays(self.call(given))

@@ -1,0 +1,308 @@
+"""A trace gives eager PyTorch's answers at any size, or raises."""
+
+import collections
+import copy
+import io
+
+import numpy as np
+import pytest
+import torch
+from support import RNG, assert_same, floats, mapped, no_fallback, to_numpy, to_torch
+from torch import nn
+from torch.nn import functional as F
+
+import relight
+
+pytestmark = pytest.mark.filterwarnings("error::relight.TracerWarning")
+
+
+def trace(original, args, **options):
+    return relight.trace(original, to_torch(args), engine="python", **options)
+
+
+def under_torch(traced):
+    archive = io.BytesIO()
+    relight.save(traced, archive)
+    return torch.jit.load(io.BytesIO(archive.getvalue()))
+
+
+def check_calls(traced, original, *calls):
+    """In relight, and saved and loaded by PyTorch. What happens to arguments must agree too."""
+    theirs = under_torch(traced)
+    for args in calls:
+        given, mine, loaded = to_torch(args), mapped(args, copy.copy), to_torch(args)
+        with torch.no_grad(), torch.jit.optimized_execution(False):
+            expected = to_numpy((original(*given), given))
+            assert_same(to_numpy((theirs(*loaded), loaded)), expected, 4)
+        assert_same((traced(*mine), mine), expected, 4)
+
+
+def check_refused(traced, args, match):
+    with pytest.raises(ValueError, match=match):
+        traced(*args)
+    with pytest.raises(torch.jit.Error, match=match):
+        under_torch(traced)(*to_torch(args))
+
+
+def assigning(x):
+    y = x.new_zeros(x.size(0) + 1, 6)
+    y[1:] = x
+    y[0, ::2] = 2.5
+    y[:, 1] = y[None, :, 0] * 2
+    y[y > 1] = -1
+    y[[0, 1], ..., [2, 3]] += x[0, :2]
+    x[..., -1] = 0
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x.view(x.size(0) * 2, -1), x.reshape(x.shape[0], 2, 3).flatten(1), x.squeeze()),
+        lambda x: (x[:4], x[1:], x[-1], x[:, None, ::2], x[..., x.size(0) % 6], x[True], x[()]),
+        lambda x: (x[x > 0], x[x[:, 0] > 0, 1:], x[:, [1, 0]], x[x[:, 0].argmax()], x[[0], [2]]),
+        lambda x: (x.size(0) // 2, x.numel() / 4, x.size(0) ** 0.5, x.size(0) > 2, x.stride(1)),
+        lambda x: x / x.size(0) ** 2 + torch.arange(x.size(0))[:, None] - max(x.size(0), 3),
+        lambda x: torch.ones(x.size(0), x.size(0), dtype=torch.bool).tril().to(x.dtype) @ x,
+        lambda x: (x.t().contiguous().view(-1), x.expand(2, *x.shape), x.chunk(2, 1)[1]),
+        lambda x: (x * x.max().item(), x.new_zeros((x > 0).nonzero().size(0))),
+        lambda x: (torch.tensor([x.size(0), 2]), x + torch.tensor(1.0).add_(1), x.sort(0).values),
+        lambda x: F.interpolate(x[None], size=x.size(0) * 2) + F.normalize(x).sum(),
+        lambda x: x + torch.from_numpy(np.arange(6, dtype=np.float32)),
+        assigning,
+    ],
+)
+@pytest.mark.parametrize("rows", [1, 3])
+def test_sizes_stay_free(function, rows):
+    traced = trace(function, (floats(rows, 6),))
+    check_calls(traced, function, *[(floats(n, 6),) for n in (1, 2, 3, 7)])
+
+
+@pytest.mark.parametrize(
+    ("function", "fitting", "other"),
+    [
+        (lambda x: x + 1 if x.size(0) > 2 else x, 9, 2),
+        (lambda x: sum(x[i] for i in range(len(x))), 3, 4),
+        (lambda x: torch.stack([row * 2 for row in x]), 3, 4),
+        (lambda x: F.max_pool1d(x.t(), x.size(0)), 3, 6),
+        (lambda x: x * float(x[::2].numel()), 4, 5),
+    ],
+)
+def test_a_size_that_is_fixed_warns_and_is_checked(function, fitting, other):
+    with pytest.warns(relight.TracerWarning, match="holds only while"):
+        traced = trace(function, (floats(3, 6),))
+    check_calls(traced, function, (floats(fitting, 6),))
+    check_refused(traced, (floats(other, 6),), "does not fit the trace")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * 2 if x.sum() > 0 else x,
+        lambda x: x + int(x.max().sign()),
+        lambda x: x + 1 if torch.equal(x, x.abs()) else x,
+        lambda x: x + 1 if x[x > 0].numel() else x,
+    ],
+)
+def test_a_branch_on_data_warns_and_is_checked(function):
+    with pytest.warns(relight.TracerWarning, match=r"test_tracing\.py:\d+"):
+        traced = trace(function, (abs(floats(3)),))
+    check_calls(traced, function, (abs(floats(5)),))
+    check_refused(traced, (-abs(floats(3)),), r"test_tracing\.py:\d+")
+
+
+def test_validation_is_checked_with_no_warning():
+    def f(x):
+        assert x.size(0) % 2 == 0
+        if x.size(1) != 3:
+            raise ValueError
+        return x.squeeze(0).shape[0] * x
+
+    traced = trace(f, (floats(2, 3),))
+    check_calls(traced, f, (floats(4, 3),))
+    check_refused(traced, (floats(3, 3),), "assert x.size")
+    check_refused(traced, (floats(2, 4),), "if x.size")
+    check_refused(traced, (floats(2, 3, 1),), "`x` has 2 dimensions")
+    check_refused(traced, (floats(2, 3, dtype=float),), "`x` is of torch.float32")
+
+
+def test_a_rank_that_squeeze_decides_is_checked_where_it_is_read():
+    traced = trace(lambda x: x.squeeze().dim() * x, (floats(2, 3),))
+    check_refused(traced, (floats(1, 3),), "has 2 dimensions")
+
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+def test_nested_arguments_and_results():
+    def f(pair, items, table, scale, nothing):
+        total = sum(items) * scale
+        return {"a": [pair[0] + total, pair[1][0]]}, Pair(table["y"] - table["x"], None), "text"
+
+    def args(n):
+        return (
+            (floats(n), (floats(2),)),
+            [floats(n), floats(1)],
+            {"x": floats(n), "y": floats(n)},
+            2,
+            None,
+        )
+
+    traced = trace(f, args(3))
+    check_calls(traced, f, args(3), args(5))
+    pair, items, table, *_ = args(3)
+    assert traced(*args(3))[1].second is None
+    check_refused(traced, (pair, items * 2, table, 2, None), "`items` has 2 items")
+    check_refused(traced, (pair, items, {**table, "z": floats(3)}, 2, None), "has the keys")
+    check_refused(traced, (pair, items, table, 3, None), "`scale` is 2")
+
+
+def test_keyword_examples_take_the_order_of_the_parameters():
+    def f(a, unused=None, b=None):
+        return a - b
+
+    a, b = floats(2), floats(2)
+    traced = relight.trace(f, example_kwarg_inputs=to_torch({"b": b, "a": a}))
+    assert_same((traced(a, b), traced(b=b, a=a)), (a - b, a - b))
+
+
+def test_an_example_given_twice_is_two_arguments():
+    x, a, b = torch.ones(2), floats(2), floats(2)
+    assert_same(relight.trace(torch.sub, (x, x))(a, b), a - b)
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(()))
+        self.register_buffer("past", torch.zeros(0, 3))
+        self.register_buffer("scale", torch.full([3], 2.0), persistent=False)
+        self.last = torch.zeros(3)
+
+    def forward(self, x):
+        with torch.no_grad():
+            self.calls += 1
+        self.past = torch.cat([self.past, x])
+        before, self.last = self.last, x[0].clone()
+        return self.past.sum(0) * self.scale / self.past.size(0) + self.calls + before
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        shared = nn.Linear(3, 3)
+        self.layers = nn.Sequential(shared, nn.BatchNorm1d(3), shared, nn.Linear(3, 3), Counter())
+        self.layers[3].weight = shared.weight
+        self.register_buffer("row", self.layers[1].running_mean[:2])
+        self.register_forward_hook(lambda module, args, result: result + module.row.sum())
+
+    def forward(self, x):
+        return self.layers(x)
+
+    def twice(self, x):
+        return self.layers[0](self.layers[0](x))
+
+
+def test_state_is_named_shared_and_updated_as_in_the_original():
+    original = Tied()
+    before = to_numpy(dict(original.state_dict()))
+    traced = trace(original, (floats(4, 3),))
+    assert_same(to_numpy(dict(original.state_dict())), before)
+    assert_same(traced.state_dict(), before)
+    state = traced.state_dict()
+    assert np.shares_memory(state["layers.0.weight"], state["layers.3.weight"])
+    assert getattr(traced.layers, "0") is getattr(traced.layers, "2")
+    check_calls(traced, original, *[(floats(n, 3),) for n in (4, 2, 5)])
+    assert_same(traced.state_dict(), to_numpy(dict(original.state_dict())), 4)
+
+
+def test_methods():
+    original, x = Tied().eval(), floats(5, 3)
+    expected = to_numpy(original.twice(to_torch(x)))
+    examples = {"forward": torch.ones(2, 3), "twice": (torch.ones(1, 3),)}
+    traced = relight.trace_module(original, examples, engine="python")
+    assert_same((traced.twice(x), trace(original.twice, (x[:1],))(x)), (expected, expected))
+    check_calls(traced, original, (x,))
+
+
+def test_a_change_that_a_trace_cannot_make_warns():
+    class Stepping(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.step, self.seen = 0, []
+
+        def forward(self, x):
+            self.step += 1
+            self.seen.append(x)
+            return x * self.step
+
+    original = Stepping()
+    with pytest.warns(relight.TracerWarning, match="`(step|seen)`") as caught:
+        trace(original, (floats(2),))
+    assert (len(caught), original.step, original.seen) == (2, 0, [])
+
+
+def test_the_check_finds_what_the_trace_does_otherwise():
+    def f(x):
+        return x if relight.is_tracing() else x + 1
+
+    with pytest.warns(relight.TracerWarning, match="off by up to 1"):
+        trace(f, (floats(2),))
+    trace(f, (floats(2),), check_trace=False)
+    trace(f, (floats(2),), check_tolerance=2)
+    with pytest.warns(relight.TracerWarning, match="draws random numbers"):
+        trace(nn.Dropout(), (floats(2),))
+    with pytest.raises(ValueError, match="1 dimensions"):
+        trace(torch.relu, (floats(2),), check_inputs=[(floats(2, 2),)])
+
+
+def halved(x):
+    return x.view(x.size(0) // 2, 2)
+
+
+def test_what_cannot_be_seen_into_is_refused():
+    compiled = torch.jit.script(nn.Flatten(0))
+    with pytest.raises(relight.CompileError, match="compiled code"):
+        trace(lambda x: compiled(x), (floats(4),))
+    with pytest.raises(relight.CompileError, match="changes a list"):
+        trace(lambda xs: xs.pop(), ([floats(4)],))
+    with pytest.raises(relight.CompileError, match="`object`"):
+        trace(lambda x: (x, object()), (floats(4),))
+
+
+def test_a_script_calls_a_trace():
+    traced = trace(halved, (floats(4),))
+
+    @relight.script
+    def f(x: relight.Tensor, times: int):
+        for _ in range(times):
+            x = traced(x).sum(1)
+        return x
+
+    x = floats(12)
+    assert_same(f(x, 2), x.reshape(3, 4).sum(1))
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.places = nn.Embedding(50, 16), nn.Embedding(200, 16)
+        self.layer = nn.TransformerEncoderLayer(16, 4, 24, batch_first=True)
+        self.recurrent = nn.GRU(16, 8, batch_first=True)
+
+    def forward(self, tokens):
+        x = self.words(tokens) + self.places.weight[: tokens.size(1)]
+        x, _ = self.recurrent(self.layer(x))
+        batch, length, _ = x.shape
+        return x.reshape(batch * length, -1), x[:, -1]
+
+
+def test_one_native_plan_serves_every_length():
+    original, plans = Encoder().eval(), set()
+    traced = relight.trace(original, torch.zeros(1, 3, dtype=torch.long), engine="native")
+    for number, length in enumerate((21, 26, 37, 19, 53)):
+        tokens = RNG.integers(0, 50, (length % 4 + 5, length))
+        with no_fallback():
+            assert_same(traced(tokens), to_numpy(original(to_torch(tokens))), 4)
+        plans |= {traced.forward._dispatcher._engine.plans_made} if number else set()
+    assert len(plans) == 1
