@@ -260,10 +260,18 @@ def halved(x):
     return x.view(x.size(0) // 2, 2)
 
 
+def unseen(x):
+    with torch._C.DisableTorchFunction():
+        return halved(x)
+
+
 def test_what_cannot_be_seen_into_is_refused():
-    compiled = torch.jit.script(nn.Flatten(0))
-    with pytest.raises(relight.CompileError, match="compiled code"):
-        trace(lambda x: compiled(x), (floats(4),))
+    with pytest.raises(relight.CompileError, match="autograd"):
+        trace(lambda x: torch.autograd.grad(x.requires_grad_().sin().sum(), x), (floats(4),))
+    with pytest.raises(relight.CompileError, match=r"C\+\+ code"):
+        trace(unseen, (floats(4),))
+    with pytest.raises(relight.CompileError, match="torch.jit has compiled"):
+        trace(nn.Sequential(torch.jit.script(nn.ReLU())), (floats(4),))
     with pytest.raises(relight.CompileError, match="changes a list"):
         trace(lambda xs: xs.pop(), ([floats(4)],))
     with pytest.raises(relight.CompileError, match="`object`"):

@@ -142,6 +142,9 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         keywords = keywords or {}
         name = _name_of(function)
         self._has_squeezed |= name in ("squeeze", "squeeze_")
+        if function in (torch.autograd.grad, torch.autograd.backward):
+            place = Label(places.here())
+            raise UnsupportedError("tracing autograd", place, help="script this function instead")
         if name in _REWRITES:
             with self:
                 return _REWRITES[name](*args, **keywords)
@@ -211,7 +214,7 @@ _REWRITES: dict[str, Callable[..., Any]] = {
 
 
 class _Bypasses(TorchDispatchMode):  # type: ignore[misc]
-    """Refuses operators that compiled code calls, since what that code read went unseen."""
+    """Refuses operators that C++ calls of itself, since what that code read went unseen."""
 
     supports_higher_order_operators = True
 
@@ -225,8 +228,7 @@ class _Bypasses(TorchDispatchMode):  # type: ignore[misc]
         is_metadata = getattr(function, "namespace", "") == "prim"
         if not (self._observer.is_in_call or is_metadata or _name_of(function) in _OF_CONSTRUCTORS):
             raise UnsupportedError(
-                f"tracing through compiled code, which calls `{function}` here",
+                f"tracing C++ code, which calls `{function}` here",
                 Label(places.here()),
-                help="trace the Python that it was made from",
             )
         return function(*args, **keywords or {})

@@ -9,12 +9,18 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch._subclasses import fake_tensor
 
 from relight.bridge.tracing.observer import Observer
 from relight.bridge.tracing.state import Slot, State
 from relight.errors import Span, UnsupportedError
 
 _SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+_WITHOUT_SHAPE_RULE = (
+    fake_tensor.DynamicOutputShapeException,
+    fake_tensor.DataDependentOutputException,
+    fake_tensor.UnsupportedOperatorException,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,15 +109,22 @@ def record(
         torch.random.fork_rng(devices=[]),
         torch.enable_grad(),
     ):
-        program = torch.export.export(_Exported(run), inputs, strict=False)
+        try:
+            program = torch.export.export(_Exported(run), inputs, strict=False)
+        except _WITHOUT_SHAPE_RULE as error:
+            raise UnsupportedError(f"tracing `{error.func}`, which export cannot") from error
+        except Exception as error:
+            # Export calls modules from a handler, whose exception is nothing to the user.
+            raise error from error.__cause__
     return Recording(program, nest, examples, *outcome)
 
 
 def _separated(tensors: list[Any]) -> tuple[Any, ...]:
-    """Export takes a tensor given twice for one argument, and cannot copy a shared storage."""
+    """Export takes a tensor given twice for one argument, and cannot copy overlapping ones."""
     users = collections.Counter(tensor.untyped_storage() for tensor in tensors)
     return tuple(
-        t.detach().clone() if users[t.untyped_storage()] > 1 else t.detach() for t in tensors
+        t.detach().clone() if users[t.untyped_storage()] > 1 or 0 in t.stride() else t.detach()
+        for t in tensors
     )
 
 

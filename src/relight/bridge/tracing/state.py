@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from relight.bridge.modules import TensorCopier, is_compiled_by_torch
+from relight.bridge.modules import TensorCopier
 from relight.errors import CompileError, UnsupportedError
 from relight.types.nominal import ClassType
 from relight.types.structural import BOOL, TENSOR
@@ -52,7 +52,7 @@ class State:
         self._names: dict[str, int] = {}
 
     def _visit(self, module: nn.Module, path: tuple[str, ...]) -> None:
-        if is_compiled_by_torch(module):
+        if isinstance(module, torch.jit.ScriptModule):
             raise UnsupportedError(
                 f"tracing `{'.'.join(path) or 'a module'}`, which torch.jit has compiled",
                 help="trace the module that it was made from",
