@@ -2,17 +2,11 @@
 
 import enum
 import functools
-import io
-import zipfile
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from assembly import assembled
 from torch import Tensor, nn
-
-# Every specimen's `forward` takes this.
-ARGUMENT = np.linspace(-1, 1, 8, dtype=np.float32).reshape(2, 4)
 
 
 class Mode(enum.Enum):
@@ -105,25 +99,12 @@ def _layers():
 
 @functools.cache
 def specimens():
+    """The `forward` of each takes a 2 x 4 tensor."""
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        traced = torch.jit.trace(_layers(), torch.from_numpy(ARGUMENT))
+        traced = torch.jit.trace(_layers(), torch.zeros(2, 4))
         scripts = [Records(), Stateful(), nn.Sequential(nn.Linear(4, 2), nn.ELU())]
         modules = [*map(torch.jit.script, scripts), traced, torch.jit.freeze(traced)]
     codes = torch.quantize_per_tensor(torch.arange(4.0), 0.5, 1, torch.qint8)
     old = assembled("return torch.div(x, torch.dequantize(CONSTANTS.c0))", codes, version=3)
     return [*(module.save_to_buffer() for module in modules), old]
-
-
-def records_of(archive):
-    """The contents of an archive, by their names below its top folder."""
-    with zipfile.ZipFile(io.BytesIO(archive)) as zipped:
-        return {name.partition("/")[2]: zipped.read(name) for name in zipped.namelist()}
-
-
-def zipped(records, compression=zipfile.ZIP_STORED, folder="model/"):
-    result = io.BytesIO()
-    with zipfile.ZipFile(result, "w", compression) as archive:
-        for name, data in records.items():
-            archive.writestr(zipfile.ZipInfo(folder + name), data, compression)
-    return result.getvalue()

@@ -38,7 +38,7 @@ def with_record(name, change):
     ("contents", "cause"),
     [
         (b"", "the file is empty"),
-        (b"<html>Not found</html>", "not a TorchScript archive"),
+        (b"Not found", "not a TorchScript archive"),
         (LINEAR[:-40], "truncated or damaged"),
         (zipped(readme="hello"), "a zip file, but not a TorchScript archive"),
         (checkpoint(), "`torch.save` checkpoint"),

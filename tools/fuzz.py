@@ -24,7 +24,8 @@ with atheris.instrument_imports(include=["relight"], exclude=["relight.native", 
     from relight.values.traversal import reachable
 
 from faults import cap_process, outcome_of  # noqa: E402
-from specimens import records_of, specimens, zipped  # noqa: E402
+from specimens import specimens  # noqa: E402
+from zipping import records_of, zipped  # noqa: E402
 
 RECORDS = [records_of(archive) for archive in specimens()]
 

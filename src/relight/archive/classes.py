@@ -98,7 +98,9 @@ def _named_tuple(context: Context, node: ast.ClassDef, name: str) -> NamedTupleT
                 fields[field] = static.annotation(context, declared)
             case _:
                 raise context.unsupported("this statement in a named tuple", statement)
-    return NamedTupleType(name, list(fields), list(fields.values()))
+    type_ = NamedTupleType(name, list(fields), list(fields.values()))
+    context.check_size(type_, context.span(node))
+    return type_
 
 
 def _enum(context: Context, node: ast.ClassDef, name: str) -> EnumType:

@@ -39,8 +39,10 @@ Definitions = dict[str, ast.ClassDef | ast.FunctionDef]
 
 # Strings, and the keywords of Python that TorchScript takes for ordinary names.
 _STRING_OR_KEYWORD = re.compile(
-    r'"(?:[^"\\\n]|\\.)*"|\b(async|await|except|finally|from|lambda|nonlocal|try|yield)\b'
+    r'"(?:[^"\\\n]|\\.)*+"?|\b(async|await|except|finally|from|lambda|nonlocal|try|yield)\b'
 )
+# Only relight's own compilers may use these. `py::` operators reach Python's attributes.
+_INTERNAL_NAMESPACES = ("legacy", "py", "relight")
 _OCTAL_BYTES = re.compile(r"\\\\|(?:\\[23][0-7]{2})+")
 _FULLWIDTH = ord("\N{FULLWIDTH LATIN SMALL LETTER A}") - ord("a")
 
@@ -63,7 +65,7 @@ class ArchiveCode:
             **BUILTINS,
             "__torch__": self._package("__torch__"),
             "torch": _operators("torch", "aten"),
-            "ops": Namespace("ops", lambda name: _operators(f"ops.{name}", name)),
+            "ops": Namespace("ops", _operator_namespace),
             "CONSTANTS": Namespace("CONSTANTS", self._constant),
         }
 
@@ -111,7 +113,12 @@ class ArchiveCode:
         if isinstance(node, ast.FunctionDef):
             self._defined[qualified] = FunctionValue(SavedFunction(context, node, qualified))
         elif node:
-            define_type(context, node, qualified, functools.partial(self._declare, qualified))
+            try:
+                define_type(context, node, qualified, functools.partial(self._declare, qualified))
+            except BaseException:
+                # Or the next to ask would get half a class.
+                self._defined.pop(qualified, None)
+                raise
 
     def _custom_class(self, qualified: str) -> Type:
         name = qualified.removeprefix(CLASS_PREFIX).replace(".", "::")
@@ -137,6 +144,10 @@ class ArchiveCode:
             context = Context(source, self._globals.get, self._overloads, self._runner)
             self._parsed[record] = context, _definitions(record, text)
         return self._parsed[record]
+
+
+def _operator_namespace(name: str) -> Sugared | None:
+    return None if name in _INTERNAL_NAMESPACES else _operators(f"ops.{name}", name)
 
 
 def _operators(name: str, namespace: str) -> Sugared:

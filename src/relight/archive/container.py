@@ -3,48 +3,84 @@
 from __future__ import annotations
 
 import os
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, cast
 
+from relight.archive import bounds, foreign
 from relight.errors import ArchiveError
 
 NEWEST_FORMAT = 10
 
 File = str | os.PathLike[str] | IO[bytes]
 
+_CHUNK = 1 << 18
+_UTF8_FLAG = 1 << 11
 # What `zipfile` raises for damage, besides its own exception.
 _ZIP_FAULTS = (
     *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError),
-    *(OSError, OverflowError, RuntimeError, ValueError),
+    *(OSError, OverflowError, RuntimeError, ValueError, struct.error),
 )
 
 
 class Container:
     """The records of an archive, named from its top folder down."""
 
-    def __init__(self, zipped: zipfile.ZipFile) -> None:
+    def __init__(self, zipped: zipfile.ZipFile, file_size: int) -> None:
         self._zipped = zipped
-        entries = zipped.namelist()
+        entries = {_name_of(entry): entry for entry in zipped.infolist()}
         roots = [
-            name.removesuffix("constants.pkl") for name in entries if _is(name, "constants.pkl")
+            name.removesuffix("constants.pkl")
+            for name in entries
+            if name.rpartition("/")[2] == "constants.pkl"
         ]
         if not roots:
-            raise ArchiveError(_what_else(entries))
-        self._root = min(roots, key=len)
-        self.names = {
-            name.removeprefix(self._root) for name in entries if name.startswith(self._root)
+            raise ArchiveError(foreign.describe_zip(entries))
+        root = min(roots, key=len)
+        self._entries = {
+            name.removeprefix(root): entry
+            for name, entry in entries.items()
+            if name.startswith(root) and not name.endswith("/")
         }
+        self.names = self._entries.keys()
+        self._check_sizes(file_size)
         if "byteorder" in self.names and self.read("byteorder") != b"little":
             raise ArchiveError("it was saved on a big-endian machine, which is not supported")
 
-    def read(self, name: str) -> bytes:
+    def _check_sizes(self, file_size: int) -> None:
+        """These are what the directory claims, and no more than that is ever inflated."""
+        sizes = {name: entry.file_size for name, entry in self._entries.items()}
+        most = max(bounds.INFLATED_BYTES, bounds.INFLATION * file_size)
+        bounds.check(sum(sizes.values()), most, "its inflated size in bytes")
+        code = (n for name, n in sizes.items() if name.startswith("code/") and name.endswith(".py"))
+        bounds.check(sum(code), bounds.CODE_BYTES, "the size of its code in bytes")
+        for name in ("constants.pkl", "data.pkl"):
+            bounds.check(sizes.get(name, 0), bounds.PICKLE_BYTES, f"the size of {name} in bytes")
+
+    def size(self, name: str) -> int:
         if name not in self.names:
             raise ArchiveError(f"it is damaged: the record {name!r} is missing")
+        return self._entries[name].file_size
+
+    def read(self, name: str) -> bytes:
+        return b"".join(self.chunks(name))
+
+    def chunks(self, name: str) -> Iterator[bytes]:
+        """The checksum is verified as the last of them is read."""
+        left, entry = self.size(name), self._entries[name]
+        # `zipfile` puts no bound on what one step of the other methods inflates to.
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ArchiveError(f"the record {name!r} is neither stored nor deflated; zip it again")
         try:
-            return self._zipped.read(self._root + name)
+            with self._zipped.open(entry) as record:
+                while chunk := record.read(_CHUNK):
+                    left -= len(chunk)
+                    yield chunk
+            if left:
+                raise EOFError("it ends too soon")
         except _ZIP_FAULTS as fault:
             raise ArchiveError(
                 f"it is damaged: the record {name!r} is unreadable ({fault})"
@@ -57,27 +93,44 @@ class Container:
         return int(text)
 
 
-def _is(entry: str, record: str) -> bool:
-    return entry.rpartition("/")[2] == record
+def _name_of(entry: zipfile.ZipInfo) -> str:
+    """Some tools write UTF-8 without saying so, and some write backslashes."""
+    name = entry.filename
+    if not (name.isascii() or entry.flag_bits & _UTF8_FLAG):
+        name = entry.orig_filename.encode("cp437").decode(errors="replace")
+    return name.replace("\\", "/")
 
 
-def _what_else(entries: list[str]) -> str:
-    if any(_is(entry, "data.pkl") for entry in entries):
-        return "it is a `torch.save` checkpoint, which holds no code; save it with `torch.jit.save`"
-    if any(_is(entry, "model.json") for entry in entries):
-        return "it has the `model.json` format of PyTorch 1.2 and older, which is not supported"
-    return "it is a zip file, but not a TorchScript archive: it has no constants.pkl"
+class _Vetted:
+    """A file whose zip directory is measured as `zipfile` reads it, before it makes any entry."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.seek, self.tell, self.seekable = stream.seek, stream.tell, stream.seekable
+        self.is_at_directory = True
+
+    def read(self, size: int = -1) -> bytes:
+        if not self.is_at_directory:
+            return self._stream.read(size)
+        bounds.check(size, bounds.DIRECTORY_BYTES, "the size of its zip directory in bytes")
+        data = self._stream.read(size if size >= 0 else _CHUNK)
+        bounds.check(data.count(b"PK\x01\x02"), bounds.ENTRIES, "the number of its entries")
+        return data
 
 
 @contextmanager
 def open_container(file: File) -> Iterator[Container]:
     with _open(file) as stream:
+        vetted = _Vetted(stream)
         try:
-            zipped = zipfile.ZipFile(stream)
+            zipped = zipfile.ZipFile(cast(IO[bytes], vetted))
         except _ZIP_FAULTS:
-            raise ArchiveError(_why_not_zip(stream)) from None
+            stream.seek(0)
+            raise ArchiveError(foreign.describe_file(stream.read(foreign.START))) from None
+        vetted.is_at_directory = False
         with zipped:
-            yield Container(zipped)
+            stream.seek(0, os.SEEK_END)
+            yield Container(zipped, stream.tell())
 
 
 @contextmanager
@@ -93,13 +146,3 @@ def _open(file: File) -> Iterator[IO[bytes]]:
         raise ArchiveError(str(getattr(fault, "strerror", None) or fault)) from None
     with stream:
         yield stream
-
-
-def _why_not_zip(stream: IO[bytes]) -> str:
-    stream.seek(0)
-    start = stream.read(4)
-    if not start:
-        return "the file is empty"
-    if start == b"PK\x03\x04":
-        return "it is truncated or damaged: the zip directory at its end is unreadable"
-    return "it is not a TorchScript archive: those are zip files"

@@ -16,7 +16,7 @@ from relight.errors import ArchiveError, ExecutionError
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function
 from relight.tensor import dtypes, quantization
-from relight.tensor.core import Storage, Tensor
+from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import extent
 from relight.types.nominal import ClassType, EnumType
@@ -26,6 +26,8 @@ from relight.values.conformance import conforms, type_of
 from relight.values.objects import Device, EnumMember, Object
 
 _MOST_DIMENSIONS = 64
+# Of a size, a stride or an offset. In bytes it then fits an int64, whatever the dtype.
+_MOST_ELEMENTS = 1 << 56
 _STORAGE_DTYPES = {f"{dtype.title}Storage": dtype for dtype in dtypes.ALL} | {
     f"{kind.title}Storage": kind.stored for kind in quantization.KINDS
 }
@@ -48,9 +50,11 @@ def _rebuild_tensor(
     if any(rest[2:]):
         raise ArchiveError("it holds a lazily negated or conjugated tensor, which is not supported")
     sizes, strides = tuple(sizes), tuple(strides)
-    is_sane = all(type(n) is int and n >= 0 for n in (offset, *sizes, *strides))
-    if not (is_sane and len(sizes) == len(strides) <= _MOST_DIMENSIONS and prod(sizes) < 1 << 60):
-        raise ValueError(f"a tensor has shape {sizes} and strides {strides}")
+    if not (type(held) is _TypedStorage and len(sizes) == len(strides) <= _MOST_DIMENSIONS):
+        raise ValueError(f"a tensor of {len(sizes)} dimensions lacks a storage or strides to match")
+    is_sane = all(type(n) is int and 0 <= n < _MOST_ELEMENTS for n in (offset, *sizes, *strides))
+    if not (is_sane and prod(filter(None, sizes)) < _MOST_ELEMENTS):
+        raise ValueError(f"a tensor has shape {sizes}, strides {strides} and offset {offset}")
     if 0 not in sizes and offset + extent(sizes, strides) > held.storage.data.size:
         raise ValueError(f"a tensor of shape {list(sizes)} reaches outside its storage")
     tensor = Tensor(held.storage, held.dtype, sizes, strides, offset)
@@ -68,15 +72,22 @@ def _rebuild_quantized(
         case ("per_tensor_affine", float() as scale, int() as zero_point):
             dtype = quantization.per_tensor(kind, scale, zero_point)
         case (str(), Tensor() | list() as scales, Tensor() | list() as zero_points, int() as axis):
-            # PyTorch 1.4 and older saved these as lists.
-            factors, offsets = (
-                part.array if isinstance(part, Tensor) else np.array(part)
-                for part in (scales, zero_points)
-            )
+            factors, offsets = map(_per_channel_values, (scales, zero_points))
             dtype = quantization.per_channel(codes, kind, factors, offsets, axis)
         case _:
             raise ValueError("a quantized tensor has no scale or no zero point")
     return quantization.retyped(codes, dtype)
+
+
+def _per_channel_values(saved: Tensor | list[Any]) -> Array:
+    if isinstance(saved, list):
+        # PyTorch 1.4 and older saved these as lists.
+        if not all(type(each) in (int, float) for each in saved):
+            raise ValueError("a scale or a zero point is no number")
+        return np.array(saved)
+    if saved.numel > saved.storage.data.size:
+        raise ValueError("a quantized tensor has more channels than scales or zero points")
+    return saved.array
 
 
 def _first(value: Any, *rest: Any) -> Any:
@@ -92,22 +103,18 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
         f"torch.jit._pickle.build_{kind}list": _first
         for kind in ("int", "double", "bool", "tensor")
     },
-    "collections.OrderedDict": dict,
+    # A tensor's hooks, which are always none. `dict` itself would hash whatever it is given.
+    "collections.OrderedDict": lambda: {},  # noqa: PIE807
     "torch.device": Device.parse,
     "builtins.complex": complex,
 }
 
 
-def _check_custom_state(class_: CustomClass, state: Any) -> None:
-    restore = class_.methods.get("__setstate__")
-    if restore is None:
-        raise ArchiveError(
-            f"it holds a `{class_.registered_name}`, and to load that, "
-            f"{class_.python_type.__qualname__} must define `__setstate__`"
-        )
+def _check_state(class_: ClassType, restore: Function, state: Any) -> None:
     if not conforms(state, wanted := restore.schema.arguments[1].type):
+        name = class_.registered_name if isinstance(class_, CustomClass) else class_.short_name
         raise ArchiveError(
-            f"the saved state of a `{class_.registered_name}` is `{type_of(state)}`, "
+            f"the saved state of a `{name}` is `{type_of(state)}`, "
             f"but its `__setstate__` takes `{wanted}`"
         )
 
@@ -128,7 +135,9 @@ def _restore(target: Object, restore: Function, state: Any) -> None:
 
 
 class _Objects:
-    def __init__(self, read_data: Callable[[str], bytes], find_type: Callable[[str], Type]) -> None:
+    def __init__(
+        self, read_data: Callable[[str, DType, int], Array], find_type: Callable[[str], Type]
+    ) -> None:
         self._read_data = read_data
         self._find_type = find_type
         self._storages: dict[str, _TypedStorage] = {}
@@ -160,11 +169,15 @@ class _Objects:
 
     def set_state(self, target: Any, state: Any) -> None:
         class_ = target.type
-        if isinstance(class_, CustomClass):
-            _check_custom_state(class_, state)
+        if isinstance(class_, CustomClass) and "__setstate__" not in class_.methods:
+            raise ArchiveError(
+                f"it holds a `{class_.registered_name}`, and to load that, "
+                f"{class_.python_type.__qualname__} must define `__setstate__`"
+            )
         if class_.lack:
             return
         if restore := class_.methods.get("__setstate__"):
+            _check_state(class_, restore, state)
             _restore(target, restore, state)
             return
         for name, slot in class_.slots.items():
@@ -179,30 +192,39 @@ class _Objects:
     def storage(self, reference: Any) -> _TypedStorage:
         # The device is ignored: a tensor saved on a GPU loads on the CPU.
         _, dtype, key, _device, count = reference[:5]
+        if not (isinstance(dtype, DType) and type(key) is str and type(count) is int):
+            raise ValueError("a storage lacks its dtype, its name or its size")
         if key not in self._storages:
-            data = self._read_data(key)
-            if not 0 <= count * dtype.size <= len(data):
-                raise ValueError(
-                    f"the storage {key} holds {len(data)} bytes, not {count} of {dtype}"
-                )
-            values = np.frombuffer(data, dtype.numpy, count).copy()
-            self._storages[key] = _TypedStorage(Storage(values), dtype)
+            self._storages[key] = _TypedStorage(Storage(self._read_data(key, dtype, count)), dtype)
         if self._storages[key].dtype is not dtype:
             raise ArchiveError("it holds one storage as two dtypes, which is not supported")
         return self._storages[key]
 
 
+def _read_array(container: Container, record: str, dtype: DType, count: int) -> Array:
+    """Piece by piece, so that a tensor is in memory only once."""
+    size = container.size(record)
+    if not 0 <= count * dtype.size <= size:
+        raise ValueError(f"the storage {record} holds {size} bytes, not {count} of {dtype}")
+    values = np.empty(count, dtype.numpy)
+    unfilled = values.view(np.uint8).data
+    for chunk in container.chunks(record):
+        unfilled[: len(chunk)] = chunk[: len(unfilled)]
+        unfilled = unfilled[len(chunk) :]
+    return values
+
+
 def read_objects(container: Container, name: str, find_type: Callable[[str], Type]) -> Any:
     """The value in `name`.pkl, whose tensor data lies in the folder `name`."""
     record = f"{name}.pkl"
-    objects = _Objects(lambda key: container.read(f"{name}/{key}"), find_type)
+    objects = _Objects(lambda key, *kind: _read_array(container, f"{name}/{key}", *kind), find_type)
     return unpickle(container.read(record), record, objects)
 
 
 def read_plain(data: bytes, record: str) -> Any:
     """A pickle that has no business holding tensors or objects."""
 
-    def refuse(name: str) -> NoReturn:
+    def refuse(name: str, *details: Any) -> NoReturn:
         raise ValueError(f"it refers to {name!r}")
 
     return unpickle(data, record, _Objects(refuse, refuse))

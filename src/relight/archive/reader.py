@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from relight.archive.code import ArchiveCode
 from relight.archive.container import Container, File, open_container
 from relight.archive.objects import read_objects
-from relight.errors import ArchiveError, Error, UnsupportedError, printable
+from relight.errors import ArchiveError, Error, LimitError, UnsupportedError, printable
 from relight.interpreter.engine import PythonEngine
 from relight.values.objects import Object
 from relight.values.traversal import fix_weights
@@ -24,6 +24,7 @@ class Archive(NamedTuple):
 def read_archive(file: File, engine: PythonEngine, extra_files: Iterable[str] = ()) -> Archive:
     """`engine` runs the code that loading needs, such as `__setstate__`."""
     cause = None
+    kind: type[Error] = ArchiveError
     try:
         with open_container(file) as container:
             present = [name for name in extra_files if f"extra/{name}" in container.names]
@@ -32,13 +33,17 @@ def read_archive(file: File, engine: PythonEngine, extra_files: Iterable[str] = 
     except UnsupportedError as fault:
         reason = f"it needs {fault.what}, which relight does not support"
         reason += f"; {fault.help}" if fault.help else ""
+    except LimitError as fault:
+        kind, reason = LimitError, str(fault)
     except Error as fault:
         # Where a custom `__setstate__` failed, its traceback is the user's to read.
         reason, cause = str(fault), fault.__cause__
     except RecursionError:
-        reason = "its types or values are nested too deeply"
+        kind, reason = LimitError, "its types or values are nested too deeply"
+    except MemoryError:
+        kind, reason = LimitError, "there is not enough memory"
     name = os.fspath(file) if isinstance(file, (str, os.PathLike)) else getattr(file, "name", None)
-    raise ArchiveError(printable(f"cannot load {name or 'the archive'}: {reason}")) from cause
+    raise kind(printable(f"cannot load {name or 'the archive'}: {reason}")) from cause
 
 
 def _read_values(container: Container, engine: PythonEngine) -> tuple[Object, tuple[Any, ...]]:

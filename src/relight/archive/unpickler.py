@@ -9,6 +9,7 @@ from __future__ import annotations
 import struct
 from typing import Any, Protocol
 
+from relight.archive.census import Census, check_nesting
 from relight.errors import ArchiveError, Error
 from relight.values.objects import from_bytes
 
@@ -48,11 +49,12 @@ class _Machine:
         self._stack: list[Any] = []
         self._outer_stacks: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
+        self._census = Census(len(data))
 
     def run(self) -> Any:
         while (opcode := self._take(1)) != b".":
             self._step(opcode)
-        return self._stack.pop()
+        return self._census.value(self._stack.pop())
 
     def _take(self, count: int) -> bytes:
         chunk = self._data[self._position : self._position + count]
@@ -98,6 +100,8 @@ class _Machine:
                 stack.append(_int64(self._take(self._number("<B"))))
             case b"(":  # MARK
                 self._outer_stacks.append(stack)
+                # A list takes two marks, with the one for its type.
+                check_nesting(len(self._outer_stacks) // 2)
                 self._stack = []
             case b"]":
                 stack.append([])
@@ -108,10 +112,15 @@ class _Machine:
                 self._stack.append(tuple(items))
             case b"e" | b"a":  # APPENDS, APPEND
                 items = self._since_mark() if opcode == b"e" else [stack.pop()]
-                list.extend(self._stack[-1], items)
+                list.extend(self._census.unfinished(self._stack[-1]), items)
             case b"u" | b"s":  # SETITEMS, SETITEM
                 items = self._since_mark() if opcode == b"u" else [stack.pop(-2), stack.pop()]
-                dict.update(self._stack[-1], zip(items[::2], items[1::2], strict=True))
+                keys = items[::2]
+                # Hashing a deep tuple overflows the C stack.
+                if any(type(key) is tuple for key in keys):
+                    raise ValueError("a tuple is a key")
+                entries = zip(keys, items[1::2], strict=True)
+                dict.update(self._census.unfinished(self._stack[-1]), entries)
             case _:
                 self._object(opcode, stack, self._resolver)
 
@@ -120,14 +129,15 @@ class _Machine:
             case b"c":  # GLOBAL
                 stack.append(resolver.find(self._line(), self._line()))
             case b"R":  # REDUCE
-                stack.append(resolver.call(stack.pop(-2), stack.pop()))
+                stack.append(resolver.call(stack.pop(-2), self._census.arguments(stack.pop())))
             case b"\x81":  # NEWOBJ
                 stack.pop()
                 stack.append(resolver.allocate(stack.pop()))
             case b"b":  # BUILD
+                self._census.note_state(stack[-2], stack[-1])
                 resolver.set_state(stack[-2], stack.pop())
             case b"Q":  # BINPERSID
-                stack.append(resolver.storage(stack.pop()))
+                stack.append(resolver.storage(self._census.arguments(stack.pop())))
             case _:
                 raise ValueError(f"unexpected opcode {opcode!r}")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,9 +11,12 @@ from typing import TYPE_CHECKING, Any
 from relight.errors import CompileError, Label, Source, Span, UnsupportedError
 from relight.ir.function import Function
 from relight.types.schema import Schema
+from relight.types.structural import Type
 
 if TYPE_CHECKING:
     from relight.frontend.sugared import Sugared
+
+MOST_TYPE_PARTS = 20_000
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,11 @@ class Context:
     def span(self, node: ast.expr | ast.stmt | ast.arg) -> Span:
         end = node.end_lineno or node.lineno, node.end_col_offset or node.col_offset
         return Span(self.source, node.lineno, node.col_offset, *end)
+
+    def check_size(self, type_: Type, span: Span) -> None:
+        """A type can double with each line, and comparing or showing it visits every part."""
+        if type_.parts and any(itertools.islice(type_.walk(), MOST_TYPE_PARTS, None)):
+            raise CompileError(f"a type has more than {MOST_TYPE_PARTS:,} parts", Label(span))
 
     def error(self, message: str, node: ast.expr | ast.stmt | ast.arg) -> CompileError:
         return CompileError(message, Label(self.span(node)))

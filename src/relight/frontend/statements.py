@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -21,8 +22,15 @@ from relight.types.nominal import ClassType
 from relight.types.schema import Schema
 from relight.types.subtyping import is_subtype, join
 
+# Nested functions that each call the last one twice would take for ever to inline.
+MOST_INLINED_CALLS = 1000
+
 
 class Statements(Expressions):
+    def __init__(self, builder: Builder, inlined: Iterator[int] | None = None) -> None:
+        super().__init__(builder)
+        self._inlined = inlined or itertools.count(1)
+
     def function_body(self, schema: Schema, body: Sequence[ast.stmt]) -> None:
         builder = self.builder
         for argument in schema.arguments:
@@ -95,7 +103,7 @@ class Statements(Expressions):
             case ast.With(items=[item]):
                 self._with(item, node.body)
             case ast.FunctionDef(name=name):
-                self.scope.assigned[name] = Closure(node, self.scope.snapshot())
+                self.scope.assigned[name] = Closure(node, self.scope.snapshot(), self._inlined)
             case _:
                 raise builder.unsupported(f"this `{type(node).__name__}` statement")
 
@@ -105,6 +113,7 @@ class Statements(Expressions):
                 # A function or a class stays what it is; anything else is computed here, once.
                 if source.is_value:
                     value = source.as_value(self.builder)
+                    self.context.check_size(value.type, self.builder.span)
                     value.name = value.name or name
                     source = GraphValue(value)
                 self.scope.assigned[name] = source
@@ -154,6 +163,7 @@ class Statements(Expressions):
                     raise self.builder.error(f"`{name}` is not a plain value on every path")
                 continue
             type_ = join(values[0].type, values[-1].type)
+            self.context.check_size(type_, self.builder.span)
             for block, scope in zip(node.blocks, scopes):
                 with self.builder.inside(block):
                     exited = scope.has_exited
@@ -213,10 +223,11 @@ class Statements(Expressions):
 class Closure(Sugared):
     """A nested function, with the variables that it saw where it was defined. Calls inline it."""
 
-    def __init__(self, node: ast.FunctionDef, scope: Scope) -> None:
+    def __init__(self, node: ast.FunctionDef, scope: Scope, inlined: Iterator[int]) -> None:
         self.description = f"the nested function `{node.name}`"
         self._node = node
         self._scope = scope
+        self._inlined = inlined
 
     def call(self, builder: Builder, arguments: Arguments) -> Sugared:
         node = self._node
@@ -224,7 +235,9 @@ class Closure(Sugared):
             raise builder.unsupported("a nested function with parameters or decorators")
         if arguments.positional or arguments.keywords:
             raise builder.error(f"{self.description} takes no arguments")
-        compiler = Statements(Builder(builder.context, builder.block, builder.span))
+        if next(self._inlined) > MOST_INLINED_CALLS:
+            raise builder.error(f"nested functions are called over {MOST_INLINED_CALLS:,} times")
+        compiler = Statements(Builder(builder.context, builder.block, builder.span), self._inlined)
         compiler.scope = Scope(self._scope)
         return GraphValue(compiler.inline_body(node.body))
 

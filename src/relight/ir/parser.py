@@ -28,7 +28,10 @@ _LITERAL_WORDS = ("None", "True", "False", "inf", "nan")
 def parse_graph(text: str, names: Names | None = None) -> Graph:
     """`names` holds the classes and functions that the text mentions."""
     tokens = Tokens(text, "<graph>")
-    graph = _Parser(tokens, names or {}).graph()
+    try:
+        graph = _Parser(tokens, names or {}).graph()
+    except RecursionError:
+        raise tokens.error("the text is nested too deeply") from None
     tokens.expect("")
     return graph
 
@@ -150,11 +153,13 @@ class _Parser:
         maker, args = tokens.name(), self._constant()
         try:
             return self._make(maker, args)
-        except (KeyError, TypeError, ValueError):
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
             raise tokens.error(f"`{maker}{args}` is not a known constant", back=1) from None
 
     def _entry(self) -> tuple[Any, Any]:
         key = self._constant()
+        if isinstance(key, (tuple, list, dict)):
+            raise self._tokens.error("a container cannot be a key", back=1)
         self._tokens.expect(":")
         return key, self._constant()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from relight.types.schema import NO_DEFAULT, Alias, Argument, Schema
@@ -25,6 +26,7 @@ from relight.types.tokens import Tokens
 _NAMED: dict[str, Type] = {atom.in_schema: atom for atom in ATOMS} | dict.fromkeys(
     ("SymInt", "ScalarType", "Layout", "MemoryFormat"), INT
 )
+_LENGTH = re.compile("[0-9]{1,4}")
 
 
 class TypeParser:
@@ -43,7 +45,7 @@ class TypeParser:
             if tokens.take() == "?":
                 type_ = optional(type_)
                 continue
-            length = int(tokens.take()) if tokens.peek().isdigit() else None
+            length = int(tokens.take()) if _LENGTH.fullmatch(tokens.peek()) else None
             tokens.expect("]")
             type_ = ListType(type_)
             alias = self._alias() or (alias._replace(of_elements=True) if alias else None)

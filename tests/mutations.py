@@ -1,0 +1,148 @@
+"""Damages archives by seed, then loads and calls them in a capped process of their own."""
+
+import collections
+import contextlib
+import io
+import pickletools
+import random
+import re
+import struct
+import subprocess
+import sys
+import warnings
+import zipfile
+from pathlib import Path
+
+import numpy as np
+from faults import cap_process, outcome_of
+from zipping import records_of, zipped
+
+import relight
+
+NUMBERS = (0, 1, 2, 3, 4, 5, 7, 64, 255, -1, -2, -5, 1 << 16, (1 << 31) - 1, 1 << 32, 1 << 55)
+NUMBERS += (1 << 62, (1 << 63) - 1, -(1 << 63))
+TOKEN = re.compile(rb'"[^"\n]*"|\w+|\s+|.')
+WORDS = b"None True [] () {} 0.5 1e308 nan x self Any int str Tensor List[int] uninitialized(int)"
+
+
+def damaged_bytes(data, rng):
+    start = rng.randrange(len(data))
+    end = start + rng.choice([1, 1, 1, 2, 4, 8, 64])
+    other = rng.randrange(len(data))
+    patches = [
+        bytes([data[start] ^ 1 << rng.randrange(8)]) + data[start + 1 : end],
+        rng.randbytes(end - start),
+        struct.pack("<q", rng.choice(NUMBERS))[: end - start],
+        data[other : other + end - start],
+        rng.choice([b"", data[start:end] * 2]),
+    ]
+    return data[:start] + rng.choice(patches) + data[end:]
+
+
+def damaged_zip(data, rng):
+    """Most of the time in a header, where no checksum notices."""
+    if rng.random() < 0.3:
+        return rng.choice([damaged_bytes(data, rng), data[: rng.randrange(len(data))]])
+    start = rng.choice([found.start() for found in re.finditer(rb"PK[\x01-\x07]", data)])
+    return data[:start] + damaged_bytes(data[start : start + 48], rng) + data[start + 48 :]
+
+
+def shuffled(parts, rng):
+    """With one of the parts dropped, repeated, or replaced by another."""
+    index = rng.randrange(len(parts))
+    parts[index] = rng.choice([b"", parts[index] * 2, rng.choice(parts), rng.choice(parts)])
+    return b"".join(parts)
+
+
+def damaged_pickle(data, rng):
+    starts = [position for _, _, position in pickletools.genops(data)]
+    steps = [data[start:end] for start, end in zip(starts, [*starts[1:], None])]
+    numbers = [index for index, step in enumerate(steps) if step[:1] in b"KMJ"]
+    if not numbers or rng.random() < 0.4:
+        return shuffled(steps, rng)
+    steps[rng.choice(numbers)] = b"\x8a\x08" + struct.pack("<q", rng.choice(NUMBERS))
+    return b"".join(steps)
+
+
+def damaged_code(data, rng):
+    tokens, kind = TOKEN.findall(data), rng.random()
+    numbers = [index for index, token in enumerate(tokens) if token.isdigit()]
+    words = [index for index, token in enumerate(tokens) if re.match(rb'[\w"]', token)]
+    if kind < 0.2:
+        return shuffled(data.splitlines(keepends=True), rng)
+    if kind < 0.5 and numbers:
+        tokens[rng.choice(numbers)] = b"%d" % rng.choice(NUMBERS)
+    else:
+        word = rng.choice([tokens[rng.choice(words)], rng.choice(WORDS.split())])
+        index = rng.choice(words)
+        # A lie about a type, which the frontend has to believe.
+        lie = b"unchecked_cast(%s, %s)" % (rng.choice(WORDS.split()[-6:-1]), tokens[index])
+        tokens[index] = lie if kind > 0.9 else word
+    return b"".join(tokens)
+
+
+def damaged_tensor(data, rng):
+    start = rng.randrange(0, len(data), 8)
+    values = [struct.pack("<q", rng.choice(NUMBERS)), struct.pack("<2f", np.nan, -np.inf)]
+    return data[:start] + rng.choice(values)[: len(data) - start] + data[start + 8 :]
+
+
+TARGETS = {r".*\.py": damaged_code, r"\w+\.pkl": damaged_pickle, r"\w+/\d+": damaged_tensor}
+TARGETS |= {r".*debug_pkl": damaged_pickle, r".*": damaged_bytes}
+
+
+def mutated(archives, seed):
+    """A record is zipped again once it is damaged, which repairs its checksum."""
+    rng = random.Random(seed)
+    archive = rng.choice(archives)
+    records = records_of(archive)
+    (pattern,) = rng.choices([None, *TARGETS], [15, 40, 25, 10, 3, 7])
+    names = [name for name in records if pattern and re.fullmatch(pattern, name) and records[name]]
+    if not names:
+        return damaged_zip(rng.choice([archive, zipped(records, zipfile.ZIP_DEFLATED)]), rng)
+    (name,) = rng.choices(names, [len(records[name]) for name in names])
+    damage = TARGETS[pattern] if rng.random() < 0.85 else damaged_bytes
+    return zipped(records | {name: damage(records[name], rng)})
+
+
+def load_and_call(archive, engine):
+    module = relight.load(io.BytesIO(archive), engine=engine)
+    module.state_dict()
+    # The second call replays the first one's plan.
+    for scale in (1, 2):
+        module(np.linspace(-scale, scale, 8, dtype=np.float32).reshape(2, 4))
+
+
+def outcomes(archives, seeds, folder):
+    """The seeds that had each outcome. A process that dies is replaced."""
+    for index, archive in enumerate(archives):
+        (folder / f"{index}.pt").write_bytes(archive)
+    found, start = collections.defaultdict(list), seeds.start
+    while start < seeds.stop:
+        command = [sys.executable, __file__, str(folder), str(start), str(seeds.stop)]
+        worker = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=1800)
+        lines = worker.stdout.splitlines()
+        assert lines[:1] == ["ready"]
+        deaths = [f"the process died with {worker.returncode}"] * bool(worker.returncode)
+        for outcome in lines[1:] + deaths:
+            found[outcome].append(start)
+            start += 1
+    return found
+
+
+def work(folder, start, stop):
+    archives = [path.read_bytes() for path in sorted(Path(folder).glob("*.pt"))]
+    warnings.simplefilter("ignore")
+    for archive in archives:
+        load_and_call(archive, "native")
+    cap_process()
+    print("ready", flush=True)
+    for seed in range(int(start), int(stop)):
+        with contextlib.redirect_stdout(io.StringIO()):
+            engine = ("python", "native")[seed % 2]
+            outcome = outcome_of(load_and_call, mutated(archives, seed), engine)
+        print(outcome, flush=True)
+
+
+if __name__ == "__main__":
+    work(*sys.argv[1:])
