@@ -160,18 +160,19 @@ class _Tiling:
             operands[0], [(*steps, each.strides[-1]) for steps, each in zip(finishing, operands)]
         )
         innermost, is_inner = self._depth_loops[-1], shares == 1 and self._is_batch_inner(rows)
+        is_packed = isinstance(operands[-2].node, Packed)
         spec = MatmulSpec(
             node.dtype,
             tile,
             int(not is_symbolic(self._columns) and self._columns < self._width),
             is_symbolic(self._columns),
-            isinstance(operands[-2].node, Packed),
+            is_packed,
             is_depthwise,
             len(self._batch),
             is_inner,
             len(self._rows),
             len(self._depth_loops),
-            _unroll(innermost.size) if tile.panels == 1 else 1,
+            _unroll(innermost.size) if is_packed and tile.panels == 1 else 1,
             not is_symbolic(innermost.strides[0]) and innermost.strides[0] == 1,
             formula,
         )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from relight.native.kernels.abi import CACHE_LINE
 from relight.native.recording.operands import broadcast, constant
 from relight.native.sizes import hint, is_symbolic
 from relight.native.trace import Assemble, Constant, Contract, Depthwise, Operand, Region
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 _FEW_CHANNELS = 4
 # From here on, the channels of a planar image lie too far apart to stay in cache.
 _MANY_POSITIONS = 100
+# A right operand that this many rows pass over is worth a copy, unless its own rows lie close.
+_MANY_ROWS, _CLOSE_LINES = 64, 4
 
 
 def _with_consecutive_columns(tracer: Tracer, operand: Operand) -> Operand:
@@ -37,6 +40,24 @@ def _with_consecutive_columns(tracer: Tracer, operand: Operand) -> Operand:
     needed = [size if stride else 1 for size, stride in zip(operand.sizes[:-1], operand.strides)]
     copy = tracer.copy(operand.viewed((*needed, operand.sizes[-1]), operand.strides), None)
     return broadcast(copy, operand.sizes)
+
+
+def _spread_over_cache(tracer: Tracer, matrices: Operand) -> Operand:
+    """With rows an odd number of cache lines apart, or all would compete for a few sets of it."""
+    *batch, depth, columns = matrices.sizes
+    line = CACHE_LINE // matrices.dtype.size
+    is_close = matrices.strides[-1] == 1 and hint(matrices.strides[-2]) <= _CLOSE_LINES * line
+    if is_close or hint(depth) < _MANY_ROWS // 2 or hint(columns) < line:
+        return matrices
+    needed = [size if stride else 1 for size, stride in zip(batch, matrices.strides)]
+    width = columns
+    if hint(columns) > _CLOSE_LINES * line:
+        width = ((columns + line - 1) // (2 * line) * 2 + 1) * line
+    strides = contiguous_strides((*needed, depth, width))
+    source = matrices.viewed((*needed, depth, columns), matrices.strides)
+    piece = Region(0, source.sizes, strides), source
+    copy = tracer.add(Assemble((*needed, depth, width), strides, [piece]))
+    return broadcast(copy.viewed(source.sizes, strides), matrices.sizes)
 
 
 def _contract(
@@ -65,6 +86,8 @@ def matmul(
     )
     if not depth or 0 in form.sizes:
         return bias
+    if not isinstance(right.node, Constant) and hint(rows) >= _MANY_ROWS:
+        right = _spread_over_cache(tracer, right)
     right = broadcast(right, (*batch, depth, columns))
     right = right.viewed(
         (*batch, rows, depth, columns), (*right.strides[:-2], 0, *right.strides[-2:])
