@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import io
 import os
 import warnings
@@ -12,7 +13,6 @@ from typing import TYPE_CHECKING, TypeVar
 from relight.api.module import ScriptModule
 from relight.archive.container import File
 from relight.archive.writing.container import Records, write_records, zipped
-from relight.archive.writing.program import PrintedCode
 from relight.archive.writing.writer import archive_of
 from relight.errors import SaveError, SaveWarning, printable, program_error
 from relight.frontend.definitions import SavedFunction
@@ -55,6 +55,8 @@ def code_of(name: str, function: Function) -> str:
         node = function.definition
         lines = function.context.source.text.split("\n")[node.lineno - 1 : node.end_lineno]
         return printable("".join(f"{line[node.col_offset :]}\n" for line in lines))
+    from relight.archive.writing.program import PrintedCode
+
     return _reported(lambda: PrintedCode().definition(name, function).text())
 
 
@@ -96,7 +98,21 @@ def _module_of(script: object) -> Object:
 
 
 def entry_of(script: ScriptFunction) -> Function:
-    return script._shown().function
+    """The function as a caller meets it, with its defaults and its keyword-only parameters."""
+    version, definition = script._shown(), script._definition
+    function, parameters = version.function, definition.signature.parameters
+
+    def declared(formal: Argument) -> Argument:
+        is_named = parameters[formal.name].kind is inspect.Parameter.KEYWORD_ONLY
+        if formal.name in definition.defaults:
+            default = version.host.to_runtime(definition.defaults[formal.name], formal.type)
+            formal = formal._replace(default=default)
+        return formal._replace(keyword_only=is_named)
+
+    arguments = tuple(map(declared, function.schema.arguments))
+    return function.derived(
+        dataclasses.replace(function.schema, arguments=arguments), function.graph
+    )
 
 
 def _holding(function: Function) -> Object:

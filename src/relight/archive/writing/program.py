@@ -7,7 +7,7 @@ from typing import Any
 
 from relight.archive.container import NEWEST_FORMAT
 from relight.archive.writing.listing import Listing
-from relight.archive.writing.lowering import Lowering
+from relight.archive.writing.lowering.driver import Lowering
 from relight.archive.writing.names import QualifiedNames, identifier, is_identifier
 from relight.archive.writing.pickler import Pickler
 from relight.archive.writing.printer import print_function
@@ -67,7 +67,7 @@ class PrintedCode:
         return source_form(*self.saved_value(value, type_), self._table_entry, self.type_text)
 
     def definition(self, name: str, function: Function) -> Listing:
-        lowered = self.lowering.function(function)
+        lowered = self.lowering.lowered(function)
         return print_function(self, name, lowered.schema, lowered.graph)
 
     def finish(self) -> None:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from relight.archive.code import ArchiveCode
 from relight.archive.writing.container import Records
 from relight.archive.writing.pickler import Pickler
-from relight.archive.writing.program import PrintedCode
 from relight.types.nominal import NominalType
 from relight.types.structural import ANY, NamedTupleType, Type
 from relight.values.objects import Object
+
+if TYPE_CHECKING:
+    from relight.archive.writing.program import PrintedCode
 
 # From this format on, older readers must not find a version that they might take for their own.
 _HIDDEN_VERSION = 6
@@ -57,8 +59,10 @@ def archive_of(module: Object, extra_files: Mapping[str, bytes]) -> tuple[Record
             return extras | _records(module, _CopiedCode(loaded)), []
         except _ForeignTypeError:
             pass
+    from relight.archive.writing.program import PrintedCode
+
     code = PrintedCode()
-    return extras | _records(module, code), list(code.lowering.warnings)
+    return extras | _records(module, code), code.lowering.all_warnings(module.type)
 
 
 def _records(module: Object, code: _CopiedCode | PrintedCode) -> dict[str, bytes | memoryview]:

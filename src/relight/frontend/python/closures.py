@@ -26,7 +26,7 @@ from relight.values.instances import InstanceType
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
 
-_CONTENTS = "contents"
+CONTENTS = "contents"
 
 
 class ClosureType(FunctionObjectType):
@@ -104,7 +104,7 @@ def own_variables(c: Compiler, names: Sequence[str], owner: ast.AST) -> Iterator
 def read(c: Compiler, name: str) -> Value:
     key = c.key_of(name)
     if key in c.cells:
-        value = load(c, c.cells[key], _CONTENTS)
+        value = load(c, c.cells[key], CONTENTS)
         if key not in c.names.parameters:
             message = f"cannot access variable '{name}' where it is not associated with a value"
             class_ = NameError if name in c.captured else UnboundLocalError
@@ -137,7 +137,7 @@ def assign(c: Compiler, name: str, value: Value) -> None:
         c.bind_variable(key, value)
         return
     if key in c.cells:
-        _store(c, c.cells[key], _CONTENTS, value, is_lenient=True)
+        _store(c, c.cells[key], CONTENTS, value, is_lenient=True)
     else:
         constants.write_state(c, *_holder(c, name), value)
     c.forget(key)

@@ -1,0 +1,103 @@
+"""Lowers functions, each after those that it calls, and collects what there is to warn of."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import NamedTuple
+
+from relight.archive.writing.lowering import hazards, rules  # noqa: F401
+from relight.archive.writing.lowering.forms import Forms
+from relight.archive.writing.lowering.walker import Walker
+from relight.archive.writing.problems import UnsavableError, at, located
+from relight.ir import kinds
+from relight.ir.function import Function
+from relight.ir.graph import Block, Graph, Node
+from relight.types.nominal import ClassType
+from relight.types.schema import Argument, Schema
+
+_PURE = (
+    *(kinds.CONSTANT, kinds.UNINITIALIZED, kinds.CAST, kinds.GET_ATTR),
+    *(kinds.TUPLE_CONSTRUCT, kinds.TUPLE_UNPACK, kinds.LIST_CONSTRUCT),
+)
+
+
+class Lowered(NamedTuple):
+    schema: Schema
+    graph: Graph
+    # Those that have no line of their own, and so are the caller's.
+    cautions: list[str]
+
+
+class Lowering:
+    def __init__(self) -> None:
+        self.forms = Forms()
+        self.warnings: dict[str, None] = {}
+        self.library: dict[object, Function] = {}
+        self.constants = hazards.SharedConstants()
+        self._done: dict[Function, Lowered] = {}
+        self._open: set[Function] = set()
+
+    def lowered(self, function: Function) -> Lowered:
+        if function in self._open:
+            raise UnsavableError(f"recursion, as in `{function.display_name}`")
+        if function not in self._done:
+            self._open.add(function)
+            self._done[function] = self._lower(function)
+            self._open.remove(function)
+        return self._done[function]
+
+    def all_warnings(self, root: ClassType) -> list[str]:
+        """For when all that `root` leads to has been lowered."""
+        late = [*self.constants.warnings(), *hazards.boundary_warnings(root, self.forms)]
+        return list(dict.fromkeys([*self.warnings, *late]))
+
+    def _lower(self, function: Function) -> Lowered:
+        walker, schema = Walker(self), function.schema
+        graph = walker.function(function)
+        self._finish(graph)
+        for parameter in graph.parameters:
+            parameter.type = self.forms.type(parameter.type)
+        self.warnings |= {at(span, message): None for span, message in walker.cautions if span}
+        arguments, returns = (
+            tuple(map(self._formal, x)) for x in (schema.arguments, schema.returns)
+        )
+        schema = dataclasses.replace(schema, arguments=arguments, returns=returns)
+        return Lowered(schema, graph, [message for span, message in walker.cautions if not span])
+
+    def _formal(self, formal: Argument) -> Argument:
+        default = (
+            self.forms.value(formal.default, formal.type) if formal.has_default else formal.default
+        )
+        return formal._replace(type=self.forms.type(formal.type), default=default)
+
+    def _finish(self, block: Block) -> None:
+        """Drops what the rules took apart, and gives all that is left its form."""
+        kept = []
+        for node in reversed(block.nodes):
+            with located(node):
+                if self._is_needed(node):
+                    self._give_form(node)
+                    kept.append(node)
+                else:
+                    node.discard()
+        block.nodes = kept[::-1]
+
+    def _is_needed(self, node: Node) -> bool:
+        if node.kind not in _PURE:
+            return True
+        if node.kind == kinds.CAST and node.output.uses:
+            (source,), form = node.inputs, self.forms.type
+            if form(source.type) == form(node.output.type):
+                source.name = source.name or node.output.name
+                node.output.replace_uses_with(source)
+        return any(output.uses for output in node.outputs)
+
+    def _give_form(self, node: Node) -> None:
+        if node.kind == kinds.CONSTANT:
+            value, type_ = node.output.constant, node.output.type
+            formed = Node.constant(self.forms.value(value, type_), self.forms.type(type_))
+            node.attributes = formed.attributes
+        for block in node.blocks:
+            self._finish(block)
+        for value in (*node.outputs, *(each for b in node.blocks for each in b.parameters)):
+            value.type = self.forms.type(value.type)

@@ -1,0 +1,267 @@
+"""Builds the lowered graph. Its values keep their Python types until it is finished."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from relight.archive.writing.lowering import library
+from relight.archive.writing.problems import UnsavableError
+from relight.errors import Span
+from relight.ir import kinds
+from relight.ir.attributes import Kind
+from relight.ir.function import Function
+from relight.ir.graph import Block, Graph, Node, Value
+from relight.types.python import NESTED, VarTupleType
+from relight.types.structural import (
+    ANY,
+    BOOL,
+    FLOAT,
+    INT,
+    NEVER,
+    NONE,
+    NUMBER,
+    ListType,
+    TupleType,
+    Type,
+    UnionType,
+    alternatives,
+    union,
+)
+from relight.types.subtyping import is_subtype
+from relight.values.conformance import type_of
+
+if TYPE_CHECKING:
+    from relight.archive.writing.lowering.driver import Lowering
+
+# Takes the emitter and the operands. It gives the result or results, or None if there is none.
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+Branch = Callable[[], Value | None]
+
+RULES: dict[str, tuple[Callable[..., Any], int]] = {}
+
+
+def rule(*names: str, splits: int = 0) -> Callable[[Rule], Rule]:
+    """The first `splits` operands come with one type each: a union is tested beforehand."""
+
+    def register(function: Rule) -> Rule:
+        RULES.update(
+            {name if "::" in name else f"py::{name}": (function, splits) for name in names}
+        )
+        return function
+
+    return register
+
+
+class Emitter:
+    """`node` is the one being lowered, and `result` the type that the running rule must give."""
+
+    node: Node
+
+    def __init__(self, lowering: Lowering) -> None:
+        self.lowering = lowering
+        self.form = lowering.forms.type
+        self.block: Block = Graph()
+        self.span: Span | None = None
+        self.result: Type = NONE
+        self.cautions: list[tuple[Span | None, str]] = []
+
+    def caution(self, message: str) -> None:
+        self.cautions.append((self.span, message))
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        outer, self.block = self.block, block
+        yield
+        self.block = outer
+
+    def emit(self, kind: str, inputs: Sequence[Any], *outputs: Type, name: str = "") -> Node:
+        node = self.block.append(Node(kind, list(map(self.value, inputs)), outputs, self.span))
+        if name:
+            node.attributes.set("name", Kind.STRING, name)
+        return node
+
+    def value(self, given: Any, type_: Type | None = None) -> Value:
+        if isinstance(given, Value):
+            return given
+        return self.block.append(Node.constant(given, type_ or type_of(given), self.span)).output
+
+    def op(self, name: str, result: Type, *args: Any, **keywords: Any) -> Value:
+        """An operator of TorchScript's. The reader chooses the overload."""
+        node = self.emit(
+            name if "::" in name else f"aten::{name}", [*args, *keywords.values()], result
+        )
+        node.attributes.set("keywords", Kind.STRINGS, keywords)
+        return node.output
+
+    def apply(self, name: str, result: Type, *args: Any) -> Value:
+        """An operator of Python's, by its rule."""
+        (only,) = self.apply_rule(f"py::{name}", [result], list(map(self.value, args)))
+        return only
+
+    def apply_rule(self, kind: str, results: Sequence[Type], args: list[Value]) -> list[Value]:
+        if kind not in RULES:
+            raise UnsavableError(f"`{kind.partition('::')[2]}` here")
+        function, splits = RULES[kind]
+        for position, arg in enumerate(args[:splits]):
+            if isinstance(arg.type, UnionType) or arg.type is NUMBER:
+                before, after = args[:position], args[position + 1 :]
+
+                def case(one: Value) -> Value | None:
+                    return next(iter(self.apply_rule(kind, results, [*before, one, *after])), None)  # noqa: B023
+
+                return [self.split(arg, case, results[0] if results else NONE)][: len(results)]
+        outer, self.result = self.result, results[0] if results else NONE
+        given = function(self, *args)
+        self.result = outer
+        listed = given if isinstance(given, list) else [given]
+        return [self.retyped(self.value(each), type_) for each, type_ in zip(listed, results)]
+
+    def call(self, callee: Function | FunctionType | Callable[..., Any], *args: Any) -> Value:
+        """Calls a function of the program, or one of the library's, compiled for these types."""
+        values = list(map(self.value, args))
+        if not isinstance(callee, Function):
+            callee = library.specialised(self.lowering, callee, [value.type for value in values])
+        formals = callee.schema.arguments
+        inputs = [
+            self.fit(value, formal.type) for value, formal in zip(values, formals, strict=True)
+        ]
+        node = self.emit(kinds.CALL_FUNCTION, inputs, callee.schema.result)
+        node.attributes.set("callee", Kind.VALUE, callee)
+        self.depend_on(callee)
+        return node.output
+
+    def depend_on(self, callee: Function) -> None:
+        """What relight's own source has to warn of is charged to the line that calls it."""
+        for message in self.lowering.lowered(callee).cautions:
+            self.caution(message)
+
+    def fail(self, class_: type[BaseException], message: Any) -> None:
+        self.emit("prim::RaiseException", [message, f"{class_.__module__}.{class_.__name__}"])
+
+    def choose(self, condition: Value, chosen: Branch, otherwise: Branch, type_: Type) -> Value:
+        if condition.is_constant:
+            return self.retyped(self.value((chosen if condition.constant else otherwise)()), type_)
+        node = self.emit(kinds.IF, [condition], type_)
+        for branch in (chosen, otherwise):
+            with self.inside(block := node.add_block()):
+                block.add_return(self.fit(self.value(branch()), type_))
+        return node.output
+
+    def has_type(self, value: Value, accepted: Sequence[Type]) -> Value:
+        others = [part for part in alternatives(value.type) if part not in accepted]
+        if list(accepted) == [NONE]:
+            return self.op("__is__", BOOL, value, None)
+        forms = list(dict.fromkeys(map(self.form, accepted)))
+        for other in others:
+            if any(is_subtype(self.form(other), form) for form in forms):
+                self.caution(f"TorchScript cannot tell a `{other}` from a `{union(accepted)}`")
+        node = self.emit(kinds.ISINSTANCE, [value], BOOL)
+        node.attributes.set("types", Kind.TYPES, forms)
+        return node.output
+
+    def split(self, value: Value, case: Callable[[Value], Value | None], result: Type) -> Value:
+        """Runs `case` for the type that `value` turns out to have."""
+        if value.type is NUMBER:
+            return self.choose(
+                self.has_type(value, [FLOAT]),
+                lambda: case(self.cast(value, FLOAT)),
+                lambda: case(self.op("Int", INT, value)),
+                result,
+            )
+
+        def among(parts: Sequence[Type]) -> Value | None:
+            first, *rest = parts
+            if not rest:
+                return case(self.cast(value, first))
+            test = self.has_type(self.cast(value, union(parts)), [first])
+            return self.choose(test, lambda: among([first]), lambda: among(rest), result)
+
+        ordered = sorted(alternatives(value.type), key=lambda part: part is not NONE)
+        return self.retyped(self.value(among(ordered)), result)
+
+    def cast(self, value: Value, type_: Type) -> Value:
+        return value if value.type is type_ else self.emit(kinds.CAST, [value], type_).output
+
+    def retyped(self, value: Value, type_: Type) -> Value:
+        """Like `fit`, and says that the value is a `type_`, unless more is known already."""
+        if ANY in type_.walk() or (value.type == type_ and type(value.type) is type(type_)):
+            return value
+        return self.cast(self.fit(value, type_), type_)
+
+    def fit(self, value: Value, wanted: Type) -> Value:
+        """`value` in a form that a place of the type `wanted` takes."""
+        actual = value.type
+        is_unset = isinstance(value.definer, Node) and value.definer.kind == kinds.UNINITIALIZED
+        if actual != wanted and (is_unset or NEVER in (actual, wanted)):
+            return self.emit(kinds.UNINITIALIZED, (), wanted).output
+        if actual is NESTED and not any(part in (NESTED, ANY) for part in alternatives(wanted)):
+            return self.apply("unnest", wanted, value)
+        if actual == wanted or is_subtype(self.form(actual), self.form(wanted)):
+            return value
+        if is_subtype(wanted, actual) and (
+            isinstance(actual, UnionType) or actual in (ANY, NUMBER)
+        ):
+            return self.cast(value, wanted)
+        if isinstance(actual, UnionType):
+            return self.split(value, lambda one: one, wanted)
+        fitting = [part for part in alternatives(wanted) if is_subtype(actual, part)]
+        if isinstance(wanted, UnionType) and not fitting and value.type is NUMBER:
+            return self.cast(value, wanted)
+        return self._rebuilt(value, fitting[0] if fitting else wanted)
+
+    def _rebuilt(self, value: Value, wanted: Type) -> Value:
+        """Tuples can be widened by copying, since nothing can change them."""
+        actual, is_listed = value.type, isinstance(wanted, (VarTupleType, ListType))
+        if isinstance(actual, TupleType) and is_listed:
+            return self.make_list(self.unpack(value), wanted)
+        if isinstance(actual, TupleType) and isinstance(wanted, TupleType):
+            return self.make_tuple(list(map(self.fit, self.unpack(value), wanted.parts)), wanted)
+        if is_listed and (isinstance(actual, VarTupleType) or actual == ListType(NEVER)):
+            return self.copied(value, wanted)
+        raise UnsavableError(f"a `{actual}` that stands for a `{wanted}`")
+
+    def each(self, count: Value, body: Callable[[Value], object]) -> None:
+        loop = self.emit(kinds.LOOP, [count, True])
+        with self.inside(block := loop.add_block()):
+            body(block.add_parameter(INT))
+            block.add_return(self.value(True))
+
+    def item(self, items: Value, index: Value) -> Value:
+        return self.op("__getitem__", items.type.parts[0], items, index)
+
+    def append(self, target: Value, item: Value) -> None:
+        self.emit("aten::append", [target, self.fit(item, target.type.parts[0])])
+
+    def mapped(self, items: Value, function: Callable[[Value], Value], type_: Type) -> Value:
+        """A new list, made from what has the form of one."""
+        result = self.make_list([], ListType(type_.parts[0]))
+        if items.type.parts[0] is not NEVER:
+            count = self.op("len", INT, items)
+            self.each(count, lambda i: self.append(result, function(self.item(items, i))))
+        return self.cast(result, type_)
+
+    def copied(self, items: Value, type_: Type) -> Value:
+        if self.form(items.type) == self.form(type_):
+            return self.op("copy", type_, items)
+        return self.mapped(items, lambda item: item, type_)
+
+    def make_list(self, items: Sequence[Any], type_: Type) -> Value:
+        fitted = [self.fit(self.value(item), type_.parts[0]) for item in items]
+        return self.emit(kinds.LIST_CONSTRUCT, fitted, type_).output
+
+    def make_tuple(self, items: Sequence[Value], type_: Type | None = None) -> Value:
+        type_ = type_ or TupleType(*(item.type for item in items))
+        return self.emit(kinds.TUPLE_CONSTRUCT, items, type_).output
+
+    def unpack(self, whole: Value) -> list[Value]:
+        if isinstance(maker := whole.definer, Node) and maker.kind == kinds.TUPLE_CONSTRUCT:
+            return list(maker.inputs)
+        parts = (
+            whole.type.parts if isinstance(whole.type, TupleType) else self.form(whole.type).parts
+        )
+        if whole.is_constant and isinstance(whole.constant, tuple):
+            return list(map(self.value, whole.constant, parts))
+        return self.emit(kinds.TUPLE_UNPACK, [whole], *parts).outputs if parts else []

@@ -1,0 +1,58 @@
+"""Python's behaviour, written in Python on top of TorchScript's operators.
+
+Nothing here is ever called. It is compiled for the types at hand, lowered, and saved beside the
+program that needs it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from relight.archive.writing.problems import UnsavableError
+from relight.errors import CompileError
+from relight.ir.function import Function
+from relight.types.structural import Type
+
+if TYPE_CHECKING:
+    from relight.archive.writing.lowering.driver import Lowering
+
+
+class _Host:
+    """The library runs nothing, and its constants are plain values."""
+
+    def to_runtime(self, value: Any, type_: Type) -> Any:
+        return value
+
+    def unwrap(self, value: Any) -> Any:
+        return value
+
+    def _never(self, *args: Any, **keywords: Any) -> NoReturn:
+        raise AssertionError
+
+    run = python_call = rewrap = _never
+
+
+def _settled(type_: Type) -> Type:
+    """Without the ties to the program that inferred it."""
+    return type_.with_parts(list(map(_settled, type_.parts))) if type_.parts else type_
+
+
+def specialised(
+    lowering: Lowering, function: Callable[..., Any], types: Sequence[Type]
+) -> Function:
+    from relight.frontend.python.entry_points import Program
+
+    key = function, tuple(map(str, types)), *types
+    if key not in lowering.library:
+        host: Any = _Host()
+        program, settled = Program(host, {}), list(map(_settled, types))
+        definition = program.definition(function)  # type: ignore[arg-type]
+        try:
+            (unit,) = program.compile(lambda: [program.specialise(definition, settled)])
+        except CompileError as error:
+            listed = ", ".join(map(str, types))
+            raise UnsavableError(f"`{function.__name__}` of ({listed}): {error.message}") from None
+        unit.function.name = f"__torch__.relight.{function.__name__}"
+        lowering.library[key] = unit.function
+    return lowering.library[key]

@@ -1,0 +1,206 @@
+"""Python's arithmetic, which raises where C's wraps round or gives `inf` and `nan`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from relight.archive.writing.lowering.library.primitives import aten
+
+_OVERFLOW = "the result does not fit in a 64-bit int"
+_INT_LIMIT = 2.0**63
+
+
+def add(a: int, b: int) -> Any:
+    total = aten("add", a, b)
+    if (a ^ total) & (b ^ total) < 0:
+        raise OverflowError(_OVERFLOW)
+    return total
+
+
+def sub(a: int, b: int) -> Any:
+    difference = aten("sub", a, b)
+    if (a ^ b) & (a ^ difference) < 0:
+        raise OverflowError(_OVERFLOW)
+    return difference
+
+
+def mul(a: int, b: int) -> Any:
+    product = aten("mul", a, b)
+    # Wrapping changes it by a multiple of 2**64, which no rounding comes near.
+    if abs(float(a) * float(b) - float(product)) > _INT_LIMIT:
+        raise OverflowError(_OVERFLOW)
+    return product
+
+
+def absolute(a: int) -> int:
+    return 0 - a if a < 0 else a
+
+
+def truediv(a: float, b: float) -> Any:
+    if b == 0:
+        raise ZeroDivisionError("division by zero")
+    return aten("div", a, b)
+
+
+def floordiv(a: int, b: int) -> Any:
+    if b == 0:
+        raise ZeroDivisionError("integer division or modulo by zero")
+    return 0 - a if b == -1 else aten("floordiv", a, b)
+
+
+def mod(a: int, b: int) -> Any:
+    return 0 if b == -1 else aten("sub", a, aten("mul", a // b, b))
+
+
+def float_mod(a: float, b: float) -> Any:
+    if b == 0:
+        raise ZeroDivisionError("float modulo by zero")
+    rest = aten("fmod", a, b)
+    if rest == 0:
+        return aten("copysign", 0.0, b)
+    return rest + b if (rest < 0) != (b < 0) else rest
+
+
+def float_floordiv(a: float, b: float) -> Any:
+    rest = aten("fmod", a, b)
+    quotient = (a - rest) / b
+    if rest != 0 and (rest < 0) != (b < 0):
+        quotient -= 1.0
+    return aten("round", quotient) if quotient != 0 else aten("copysign", 0.0, a / b)
+
+
+def lshift(a: int, count: int) -> Any:
+    if count < 0:
+        raise ValueError("negative shift count")
+    shifted = aten("__lshift__", a, min(count, 63))
+    if a != 0 and (count > 63 or shifted >> count != a):
+        raise OverflowError(_OVERFLOW)
+    return shifted
+
+
+def rshift(a: int, count: int) -> Any:
+    if count < 0:
+        raise ValueError("negative shift count")
+    return aten("__rshift__", a, min(count, 63))
+
+
+def power(base: int, exponent: int) -> int | float:
+    if exponent < 0:
+        return float_power(float(base), float(exponent))
+    result = 1
+    while exponent:
+        if exponent & 1:
+            result *= base
+        exponent //= 2
+        if exponent:
+            base *= base
+    return result
+
+
+def float_power(base: float, exponent: float) -> Any:
+    if base == 0 and exponent < 0:
+        raise ZeroDivisionError("0.0 cannot be raised to a negative power")
+    return checked(aten("pow", base, exponent), base, exponent)
+
+
+def checked(result: float, x: float, y: float) -> float:
+    """`result`, of a function of `x` and `y`, unless Python raises in its place."""
+    if result != result and x == x and y == y:
+        raise ValueError("math domain error")
+    if aten("isinf", result) and aten("isfinite", x) and aten("isfinite", y):
+        raise OverflowError("math range error")
+    return result
+
+
+def to_int(x: float) -> Any:
+    if x != x:
+        raise ValueError("cannot convert float NaN to integer")
+    if not -_INT_LIMIT <= x < _INT_LIMIT:
+        raise OverflowError(_OVERFLOW)
+    return aten("Int", x)
+
+
+def excess(a: int, x: float) -> float:
+    """Has the sign of `a - x`, worked out exactly."""
+    if float(a) != x:
+        return float(a) - x
+    return -1.0 if x >= _INT_LIMIT else float(a - int(x))
+
+
+def rounded(x: float) -> int:
+    return to_int(aten("round", x))  # type: ignore[no-any-return]
+
+
+def round_int(a: int, digits: int) -> int:
+    if digits >= 0:
+        return a
+    unit = int(10**-digits)
+    quotient, rest = a // unit, a % unit
+    return (quotient + (rest > unit - rest or (rest == unit - rest and quotient % 2 == 1))) * unit
+
+
+def round_float(x: float, digits: int) -> Any:
+    scale = aten("pow", 10.0, float(digits))
+    return aten("round", x * scale) / scale if aten("isfinite", x * scale) else x
+
+
+def floor(x: float) -> int:
+    whole = int(x)
+    return whole - 1 if float(whole) > x else whole
+
+
+def ceil(x: float) -> int:
+    whole = int(x)
+    return whole + 1 if float(whole) < x else whole
+
+
+def log2(x: float) -> Any:
+    """Exact for the powers of two."""
+    mantissa, exponent = aten("frexp", x)
+    if 0.5 <= x < 2:
+        return checked(aten("log", x) / aten("log", 2.0), x, x)
+    return checked(aten("log", 2 * mantissa) / aten("log", 2.0) + (exponent - 1), x, x)
+
+
+def factorial(n: int) -> int:
+    if n < 0:
+        raise ValueError("factorial() not defined for negative values")
+    result = 1
+    for factor in range(n):
+        result *= factor + 1
+    return result
+
+
+def gcd(a: int, b: int) -> int:
+    while b:
+        a, b = b, a % b
+    return abs(a)
+
+
+def lcm(a: int, b: int) -> int:
+    return abs(a // gcd(a, b) * b) if a and b else 0
+
+
+def isqrt(n: int) -> int:
+    if n < 0:
+        raise ValueError("isqrt() argument must be nonnegative")
+    root = int(aten("sqrt", float(n)))
+    return root - 1 if root and root > n // root else root
+
+
+def isclose(a: float, b: float, relative: float, absolute: float) -> Any:
+    if relative < 0 or absolute < 0:
+        raise ValueError("tolerances must be non-negative")
+    allowed = max(relative * max(abs(a), abs(b)), absolute)
+    return a == b or (aten("isfinite", a) and aten("isfinite", b) and abs(a - b) <= allowed)
+
+
+def bit_length(a: int) -> int:
+    count, rest = 0, abs(a)
+    while rest:
+        count, rest = count + 1, rest // 2
+    return count
+
+
+def is_integer(x: float) -> Any:
+    return aten("isfinite", x) and aten("round", x) == x

@@ -1,0 +1,44 @@
+"""The library's way to an operator, with nothing of Python's in between."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from relight.frontend import builder
+from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.builtins import RAW, handles
+from relight.frontend.python.compiler import Compiler
+from relight.ir.graph import Value
+from relight.types.structural import BOOL, STR
+
+
+def aten(name: str, *args: Any) -> Any:
+    """TorchScript's operator."""
+
+
+def holds(relation: str, first: Any, second: Any) -> Any:
+    """Python's comparison, of values that belong to the program and are opaque here."""
+
+
+def represent(value: Any) -> Any:
+    """`repr` of such a value."""
+
+
+@handles(aten, style=RAW)
+def _aten(c: Compiler, args: Arguments) -> Value | None:
+    name, *values = args.positional
+    outputs = c.call_operator(f"aten::{name.constant}", builder.Arguments(values)).outputs
+    return c.make_tuple(outputs) if outputs[1:] else next(iter(outputs), None)
+
+
+@handles(holds, style=RAW)
+def _holds(c: Compiler, args: Arguments) -> Value:
+    relation, *values = args.positional
+    if relation.constant == "same":
+        return c.op("py::contains", c.make_tuple(values[:1]), values[1], result=BOOL)
+    return c.op(f"py::{relation.constant}", *values, result=BOOL)
+
+
+@handles(represent, style=RAW)
+def _represent(c: Compiler, args: Arguments) -> Value:
+    return c.op("py::repr", *args.positional, result=STR)

@@ -1,0 +1,15 @@
+"""How each operator that TorchScript lacks is written in those that it has.
+
+A rule takes the emitter and the operands. It raises `UnsavableError` for types it does not know.
+"""
+
+from relight.archive.writing.lowering.rules import (  # noqa: F401
+    comparisons,
+    containers,
+    iterators,
+    numbers,
+    objects,
+    strings,
+    tensors,
+    text,
+)

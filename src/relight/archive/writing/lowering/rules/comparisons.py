@@ -1,0 +1,186 @@
+"""Comparisons, truth, identity and hashes."""
+
+from __future__ import annotations
+
+import functools
+import operator
+
+from relight.archive.writing.lowering.emitter import Emitter, rule
+from relight.archive.writing.lowering.library import numbers, sequences
+from relight.archive.writing.lowering.rules.iterators import listed
+from relight.archive.writing.lowering.rules.numbers import as_float, real
+from relight.archive.writing.problems import UnsavableError
+from relight.frontend.python.bounds import DTYPE, mixed_in
+from relight.ir.function import Function
+from relight.ir.graph import Value
+from relight.types.nominal import ClassType, EnumType
+from relight.types.python import StaticType, VarTupleType
+from relight.types.structural import (
+    BOOL,
+    COMPLEX,
+    DEVICE,
+    FLOAT,
+    INT,
+    NONE,
+    STR,
+    TENSOR,
+    DictType,
+    ListType,
+    TupleType,
+    Type,
+    alternatives,
+    is_ordinary,
+)
+from relight.values.instances import InstanceType
+
+_MIRRORS = {"eq": "eq", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_REALS = (BOOL, INT, FLOAT)
+_FAMILIES = ((ListType,), (TupleType, VarTupleType), (DictType,))
+
+
+def _family(type_: Type) -> object:
+    """Values of different families are never equal."""
+    if type_ in (*_REALS, COMPLEX, TENSOR):
+        return _REALS
+    if type_ in (STR, NONE, DEVICE, DTYPE) or isinstance(type_, (StaticType, EnumType, ClassType)):
+        return type_
+    for family in _FAMILIES:
+        if isinstance(type_, family):
+            return family
+    raise UnsavableError(f"comparing a `{type_}`")
+
+
+def _plain(e: Emitter, value: Value) -> Value:
+    mixin = mixed_in(value.type)
+    return e.apply("field", mixin, value, "_value_") if mixin else value
+
+
+def _compare(name: str, e: Emitter, a: Value, b: Value) -> Value | bool:
+    for one, other, method in ((a, b, name), (b, a, _MIRRORS[name])):
+        if isinstance(one.type, InstanceType) and one.type.defines(f"__{method}__"):
+            return _by_method(e, one, other, f"__{method}__")
+    a, b = _plain(e, a), _plain(e, b)
+    family = _family(a.type)
+    if family != _family(b.type):
+        if name == "eq":
+            return False
+        raise UnsavableError(f"ordering a `{a.type}` and a `{b.type}`")
+    if family is _REALS:
+        return _compare_numbers(name, e, a, b)
+    if family in _FAMILIES[:2]:
+        return _compare_sequences(name, e, a, b)
+    if a.type is STR or (
+        name == "eq" and (a.type in (DEVICE, DTYPE) or isinstance(a.type, EnumType))
+    ):
+        return e.op(name, BOOL, a, b)
+    if name != "eq":
+        raise UnsavableError(f"ordering values of type `{a.type}`")
+    if isinstance(a.type, DictType):
+        return e.call(sequences.dicts_equal, a, b)
+    return e.op("__is__", BOOL, a, b) if isinstance(a.type, ClassType) else True
+
+
+def _by_method(e: Emitter, a: Value, b: Value, name: str) -> Value:
+    assert isinstance(a.type, InstanceType)
+    method = a.type.specials.get((name, b.type.python_class))
+    if not isinstance(method, Function) or method.schema.result is not BOOL:
+        raise UnsavableError(f"`{name}` of a `{a.type}` and a `{b.type}` inside a container")
+    return e.call(method, a, b)
+
+
+def _compare_numbers(name: str, e: Emitter, a: Value, b: Value) -> Value:
+    if b.type is TENSOR and a.type is not TENSOR:
+        return _compare_numbers(_MIRRORS[name], e, b, a)
+    if a.type is TENSOR:
+        return e.op("Bool", BOOL, e.op(name, TENSOR, a, b if b.type is TENSOR else real(e, b)))
+    if COMPLEX in (a.type, b.type):
+        return e.op(name, BOOL, *(v if v.type is COMPLEX else as_float(e, v) for v in (a, b)))
+    a, b = real(e, a), real(e, b)
+    if a.type is b.type:
+        return e.op(name, BOOL, a, b)
+    if a.type is INT:
+        return e.op(name, BOOL, e.call(numbers.excess, a, b), 0.0)
+    return e.op(name, BOOL, 0.0, e.call(numbers.excess, b, a))
+
+
+def _compare_sequences(name: str, e: Emitter, a: Value, b: Value) -> Value | bool:
+    if isinstance(a.type, TupleType) and isinstance(b.type, TupleType):
+        by_length = getattr(operator, name)(len(a.type.parts), len(b.type.parts))
+        if name == "eq" and not by_length:
+            return False
+        return _compare_pairs(name, e, list(zip(e.unpack(a), e.unpack(b))), by_length)
+    a, b = listed(e, a), listed(e, b)
+    if name == "eq":
+        if a.type == b.type == ListType(INT):
+            return e.op("eq", BOOL, a, b)
+        return e.call(sequences.lists_equal, a, b)
+    place, lengths = e.call(sequences.first_difference, a, b), [e.op("len", INT, v) for v in (a, b)]
+    return e.choose(
+        e.op("lt", BOOL, place, e.op("prim::min", INT, *lengths)),
+        lambda: e.apply(
+            name, BOOL, *(e.op("__getitem__", v.type.parts[0], v, place) for v in (a, b))
+        ),
+        lambda: e.op(name, BOOL, *lengths),
+        BOOL,
+    )
+
+
+def _compare_pairs(name: str, e: Emitter, pairs: list[tuple[Value, Value]], if_all: bool) -> Value:
+    if not pairs:
+        return e.value(if_all)
+    return e.choose(
+        e.apply("same", BOOL, *pairs[0]),
+        lambda: _compare_pairs(name, e, pairs[1:], if_all),
+        lambda: e.value(False) if name == "eq" else e.apply(name, BOOL, *pairs[0]),
+        BOOL,
+    )
+
+
+for _name in _MIRRORS:
+    rule(_name, splits=2)(functools.partial(_compare, _name))
+rule("ne")(lambda e, a, b: e.op("__not__", BOOL, e.apply("eq", BOOL, a, b)))
+rule("compared")(lambda e, *values: e.make_tuple(values))
+
+
+@rule("same", splits=2)
+def _same(e: Emitter, a: Value, b: Value) -> Value:
+    """Inside a container, an item equals itself without being asked."""
+    if a.type == b.type and (a.type is TENSOR or isinstance(a.type, ClassType)):
+        is_itself = e.op("__is__", BOOL, a, b)
+        return e.choose(is_itself, lambda: e.value(True), lambda: e.apply("eq", BOOL, a, b), BOOL)
+    return e.apply("eq", BOOL, a, b)
+
+
+@rule("aten::__is__")
+def _identical(e: Emitter, a: Value, b: Value) -> Value:
+    for type_ in set(alternatives(a.type)) & set(alternatives(b.type)):
+        if not (
+            type_ in (NONE, BOOL, TENSOR) or isinstance(type_, (ListType, DictType, ClassType))
+        ):
+            e.caution(f"`is` between values of type `{type_}` may answer otherwise")
+    return e.op("__is__", BOOL, a, b)
+
+
+@rule("bool", splits=1)
+def _truth(e: Emitter, value: Value) -> Value | bool:
+    value = _plain(e, value)
+    type_ = value.type
+    if type_ in (BOOL, NONE):
+        return type_ is BOOL and value
+    if type_ in (INT, FLOAT, TENSOR):
+        return e.op("Bool", BOOL, value)
+    if type_ is STR:
+        return e.op("ne", BOOL, value, "")
+    if type_ in (DEVICE, DTYPE) or isinstance(type_, (StaticType, EnumType)):
+        return True
+    return e.op("Bool", BOOL, e.apply("len", INT, value))
+
+
+@rule("hash")
+def _hash(e: Emitter, value: Value) -> Value:
+    if not is_ordinary(value.type):
+        raise UnsavableError(f"the hash of a `{value.type}`")
+    e.caution(
+        "hashes differ from Python's, and equal numbers of different types get different ones"
+    )
+    return e.op("hash", INT, value)

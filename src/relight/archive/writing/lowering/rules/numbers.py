@@ -1,0 +1,185 @@
+"""Arithmetic, conversions and `math`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from relight.archive.writing.lowering.emitter import Emitter, rule
+from relight.archive.writing.lowering.library import numbers, text
+from relight.archive.writing.problems import UnsavableError
+from relight.ir import kinds
+from relight.ir.graph import Node, Value
+from relight.types.nominal import EnumType
+from relight.types.structural import BOOL, COMPLEX, FLOAT, INT, STR, TupleType
+
+_INT_BITS = 63
+# The most bits that these operators' results have.
+_BOUNDED = {"aten::dim": 8, "aten::len": 60, "aten::size": 60, "aten::numel": 60}
+_ON_INTS = {
+    name: getattr(numbers, name)
+    for name in ("add", "sub", "mul", "floordiv", "mod", "lshift", "rshift")
+} | {"pow": numbers.power}
+_ON_FLOATS = {
+    "truediv": numbers.truediv,
+    "floordiv": numbers.float_floordiv,
+    "mod": numbers.float_mod,
+    "pow": numbers.float_power,
+}
+
+
+def real(e: Emitter, value: Value) -> Value:
+    """As an int or a float."""
+    if isinstance(value.type, EnumType):
+        return real(e, e.apply("field", e.form(value.type).value_type, value, "_value_"))  # type: ignore[attr-defined]
+    if value.type not in (BOOL, INT, FLOAT):
+        raise UnsavableError(f"this arithmetic on a `{value.type}`")
+    return e.op("Int", INT, value) if value.type is BOOL else value
+
+
+def as_float(e: Emitter, value: Value) -> Value:
+    if value.is_constant and value.type is INT:
+        return e.value(float(value.constant))
+    return value if value.type is FLOAT else e.op("Float", FLOAT, real(e, value))
+
+
+def _bits(value: Value, depth: int = 4) -> int:
+    """A bound on the size of an int, which saves a check for overflow."""
+    node = value.definer
+    if not isinstance(node, Node):
+        is_index = node.owner and node.owner.kind == kinds.LOOP and value is node.parameters[0]
+        return 60 if is_index else 64
+    if value.is_constant:
+        return int(value.constant.bit_length())
+    if depth and node.kind in ("aten::add", "aten::sub", "aten::mul", "aten::floordiv"):
+        return _result_bits(node.kind, *(_bits(each, depth - 1) for each in node.inputs))
+    return _BOUNDED.get(node.kind, 64)
+
+
+def _result_bits(kind: str, a: int, b: int) -> int:
+    return a + b if kind == "aten::mul" else a if kind == "aten::floordiv" else max(a, b) + 1
+
+
+def _binary(name: str, e: Emitter, a: Value, b: Value) -> Value:
+    if COMPLEX in (a.type, b.type) and name in ("add", "sub", "mul"):
+        return e.op(name, COMPLEX, *(v if v.type is COMPLEX else as_float(e, v) for v in (a, b)))
+    if name in ("and", "or", "xor") and a.type is b.type is BOOL:
+        return e.op(f"__{name}__", BOOL, a, b)
+    a, b = real(e, a), real(e, b)
+    is_positive = b.is_constant and 0 < b.constant < 1 << 62
+    if name == "truediv" or FLOAT in (a.type, b.type):
+        a, b = as_float(e, a), as_float(e, b)
+        if name == "truediv" and is_positive:
+            return e.op("div", FLOAT, a, b)
+        return e.call(_ON_FLOATS[name], a, b) if name in _ON_FLOATS else e.op(name, FLOAT, a, b)
+    if name in ("and", "or", "xor"):
+        return e.op(f"__{name}__", INT, a, b)
+    if name in ("floordiv", "mod") and is_positive:
+        return e.op("remainder" if name == "mod" else name, INT, a, b)
+    if (
+        name in ("add", "sub", "mul")
+        and _result_bits(f"aten::{name}", _bits(a), _bits(b)) <= _INT_BITS
+    ):
+        return e.op(name, INT, a, b)
+    return e.call(_ON_INTS[name], a, b)
+
+
+for _name in {*_ON_INTS, *_ON_FLOATS, "and", "or", "xor"}:
+    rule(_name, splits=2)(functools.partial(_binary, _name))
+
+
+@rule("neg", splits=1)
+def _negate(e: Emitter, a: Value) -> Value:
+    return e.op("neg", a.type, a) if a.type in (FLOAT, COMPLEX) else e.apply("sub", INT, 0, a)
+
+
+@rule("abs", splits=1)
+def _absolute(e: Emitter, a: Value) -> Value:
+    if a.type in (FLOAT, COMPLEX):
+        return e.op("prim::abs", FLOAT, a)
+    return e.call(numbers.absolute, real(e, a))
+
+
+rule("pos", "index", splits=1)(real)
+rule("invert", splits=1)(lambda e, a: e.op("__xor__", INT, real(e, a), -1))
+
+
+@rule("int", "math_trunc", splits=1)
+def _to_int(e: Emitter, a: Value, base: Any = 10) -> Value:
+    if a.type is STR:
+        return e.call(text.parse_int, a, base)
+    return e.call(numbers.to_int, a) if a.type is FLOAT else real(e, a)
+
+
+@rule("float", splits=1)
+def _to_float(e: Emitter, a: Value) -> Value:
+    return e.call(text.parse_float, a) if a.type is STR else as_float(e, a)
+
+
+@rule("complex", splits=2)
+def _to_complex(e: Emitter, *parts: Value) -> Value:
+    return e.op("Complex", COMPLEX, *[*(as_float(e, part) for part in parts), 0.0, 0.0][:2])
+
+
+@rule("round", splits=1)
+def _round(e: Emitter, a: Value, digits: Value | None = None) -> Value:
+    if (a := real(e, a)).type is INT:
+        return e.call(numbers.round_int, a, digits) if digits else a
+    if digits:
+        e.caution("`round` to a number of digits may round a near tie the other way")
+    return e.call(numbers.round_float, a, digits) if digits else e.call(numbers.rounded, a)
+
+
+@rule("divmod", splits=2)
+def _divmod(e: Emitter, a: Value, b: Value) -> Value:
+    type_ = FLOAT if FLOAT in (a.type, b.type) else INT
+    return e.make_tuple([e.apply(name, type_, a, b) for name in ("floordiv", "mod")])
+
+
+def _from_c(name: str, e: Emitter, *args: Value) -> Value:
+    floats = [as_float(e, each) for each in args]
+    if name == "log" and args[1:]:
+        return e.apply("truediv", FLOAT, *(e.apply("math_log", FLOAT, each) for each in floats))
+    return e.call(numbers.checked, e.op(name, FLOAT, *floats), floats[0], floats[-1])
+
+
+for _name in (
+    *("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "erf", "erfc", "exp"),
+    *("expm1", "fabs", "gamma", "lgamma", "log", "log10", "log1p", "sin", "sinh", "sqrt", "tan"),
+    *("tanh", "atan2", "copysign", "fmod", "pow"),
+):
+    rule(f"math_{_name}", splits=2)(functools.partial(_from_c, _name))
+
+
+def _on_floats(function: Any, e: Emitter, *args: Value) -> Value:
+    floats = [e.apply("float", FLOAT, each) for each in args]
+    if not isinstance(function, str):
+        return e.call(function, *floats)
+    if isinstance(e.result, TupleType):
+        return e.make_tuple(e.emit(f"aten::{function}", floats, *e.result.parts).outputs)
+    return e.op(function, e.result, *floats)
+
+
+for _name in ("degrees", "radians", "isfinite", "isinf", "isnan", "modf", "frexp"):
+    rule(f"math_{_name}")(functools.partial(_on_floats, _name))
+for _name in ("log2", "isclose"):
+    rule(f"math_{_name}")(functools.partial(_on_floats, getattr(numbers, _name)))
+rule("math_floor", splits=1)(
+    lambda e, a: e.call(numbers.floor, a) if a.type is FLOAT else real(e, a)
+)
+rule("math_ceil", splits=1)(lambda e, a: e.call(numbers.ceil, a) if a.type is FLOAT else real(e, a))
+rule("math_factorial")(lambda e, n: e.call(numbers.factorial, n))
+rule("math_isqrt")(lambda e, n: e.call(numbers.isqrt, n))
+rule("int_bit_length")(lambda e, n: e.call(numbers.bit_length, n))
+rule("float_is_integer")(lambda e, x: e.call(numbers.is_integer, x))
+
+
+def _folding(function: Any, start: int, e: Emitter, *args: Value) -> Value:
+    result = e.value(start)
+    for each in args:
+        result = e.call(function, result, e.apply("index", INT, each))
+    return result
+
+
+rule("math_gcd")(functools.partial(_folding, numbers.gcd, 0))
+rule("math_lcm")(functools.partial(_folding, numbers.lcm, 1))
