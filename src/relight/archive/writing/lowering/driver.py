@@ -6,11 +6,12 @@ import dataclasses
 from typing import NamedTuple
 
 from relight.archive.writing.lowering import hazards, rules  # noqa: F401
+from relight.archive.writing.lowering.fences import fence_loops
 from relight.archive.writing.lowering.forms import Forms
 from relight.archive.writing.lowering.walker import Walker
 from relight.archive.writing.problems import UnsavableError, at, located
 from relight.ir import kinds
-from relight.ir.function import Function
+from relight.ir.function import Function, static_callee
 from relight.ir.graph import Block, Graph, Node
 from relight.types.nominal import ClassType
 from relight.types.schema import Argument, Schema
@@ -26,6 +27,7 @@ class Lowered(NamedTuple):
     graph: Graph
     # Those that have no line of their own, and so are the caller's.
     cautions: list[str]
+    has_loop: bool
 
 
 class Lowering:
@@ -62,7 +64,13 @@ class Lowering:
             tuple(map(self._formal, x)) for x in (schema.arguments, schema.returns)
         )
         schema = dataclasses.replace(schema, arguments=arguments, returns=returns)
-        return Lowered(schema, graph, [message for span, message in walker.cautions if not span])
+        cautions = [message for span, message in walker.cautions if not span]
+        return Lowered(schema, graph, cautions, fence_loops(graph, self._calls_loop))
+
+    def _calls_loop(self, node: Node) -> bool:
+        is_call = node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD)
+        callee = static_callee(node) if is_call else None
+        return callee in self._done and self._done[callee].has_loop
 
     def _formal(self, formal: Argument) -> Argument:
         default = (

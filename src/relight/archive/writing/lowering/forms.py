@@ -46,7 +46,7 @@ IS_SET = "is_set"
 _BOUNDS = ("start", "stop", "step")
 _KEYS = (STR, INT, FLOAT, BOOL, COMPLEX, TENSOR, DEVICE)
 _FIXED: dict[Type, Type] = {
-    NEVER: NONE,
+    NEVER: INT,
     DTYPE: INT,
     # Only `__exit__` is given one, and only a function that ignores it is lowered.
     python.CLASS: NONE,
@@ -82,13 +82,11 @@ class Forms:
             raise UnsavableError("a named tuple that holds its own kind")
         parts = list(map(self.type, type_.parts))
         if isinstance(type_, NamedTupleType):
-            return NamedTupleType(type_.name, type_.fields, parts)
+            return NamedTupleType(type_.name, type_.fields, parts) if parts else TupleType()
         if type_.python_class:
             raise UnsavableError(f"a `{type_}`")
         if isinstance(type_, DictType) and parts[0] not in _KEYS:
-            if type_.key is not NEVER:
-                raise UnsavableError(f"a dict with keys of type `{type_.key}`")
-            parts[0] = STR
+            raise UnsavableError(f"a dict with keys of type `{type_.key}`")
         return type_.with_parts(parts)
 
     def _declaration(self, type_: Type) -> Type:

@@ -20,6 +20,7 @@ from relight.types.python import NESTED
 from relight.types.structural import ANY, BOOL, TupleType, Type, alternatives
 from relight.types.subtyping import is_generic
 from relight.values.capsules import CustomClass
+from relight.values.traversal import reachable
 
 _OWN_SOURCE = str(Path(relight.__file__).parent)
 _OWN_OPERATORS = ("py", "relight", "legacy")
@@ -27,6 +28,10 @@ _OWN_OPERATORS = ("py", "relight", "legacy")
 
 def _authors(span: Span | None) -> Span | None:
     return None if span is None or span.source.name.startswith(_OWN_SOURCE) else span
+
+
+def _is_negative_zero(value: object) -> bool:
+    return isinstance(value, float) and repr(value) == "-0.0"
 
 
 class Walker(Emitter):
@@ -78,6 +83,8 @@ class Walker(Emitter):
                 return self._with_blocks(node, [*inputs[:2], *carried], [inputs[1].type, *results])
             case kinds.TRY:
                 return lower_try(self, node)
+            case kinds.CONSTANT if any(map(_is_negative_zero, reachable(node.output.constant))):
+                self.caution("PyTorch may take the constant -0.0 for 0.0")
             case kinds.KEEP:
                 return []
             case kinds.GENERATOR | kinds.YIELD:

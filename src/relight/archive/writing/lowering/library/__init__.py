@@ -11,11 +11,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from relight.archive.writing.problems import UnsavableError
 from relight.errors import CompileError
+from relight.ir import kinds
+from relight.ir.attributes import Kind
 from relight.ir.function import Function
 from relight.types.structural import Type
 
 if TYPE_CHECKING:
     from relight.archive.writing.lowering.driver import Lowering
+    from relight.frontend.python.program import Unit
 
 
 class _Host:
@@ -53,6 +56,21 @@ def specialised(
         except CompileError as error:
             listed = ", ".join(map(str, types))
             raise UnsavableError(f"`{function.__name__}` of ({listed}): {error.message}") from None
-        unit.function.name = f"__torch__.relight.{function.__name__}"
-        lowering.library[key] = unit.function
+        _merge(lowering.library, list(program.units.values()))
+        lowering.library[key] = lowering.library[_key(unit)]
     return lowering.library[key]
+
+
+def _key(unit: Unit) -> object:
+    return unit.definition.source.name, unit.definition.name, *map(str, unit.types), *unit.types
+
+
+def _merge(library: dict[object, Function], units: Sequence[Unit]) -> None:
+    """Each compilation makes its own callees, of which an archive needs only one each."""
+    chosen = {unit.function: library.setdefault(_key(unit), unit.function) for unit in units}
+    for unit in units:
+        unit.function.name = f"__torch__.relight.{unit.definition.name}"
+        for node in unit.graph.walk():
+            if node.kind == kinds.CALL_FUNCTION:
+                callee = node.attributes.get("callee", Kind.VALUE)
+                node.attributes.set("callee", Kind.VALUE, chosen[callee])

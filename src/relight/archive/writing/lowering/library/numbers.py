@@ -181,6 +181,13 @@ def lcm(a: int, b: int) -> int:
     return abs(a // gcd(a, b) * b) if a and b else 0
 
 
+def hypot(a: float, b: float) -> Any:
+    if aten("isinf", a) or aten("isinf", b):
+        return abs(a) if aten("isinf", a) else abs(b)
+    scale = max(abs(a), abs(b))
+    return scale * aten("sqrt", (a / scale) ** 2 + (b / scale) ** 2) if scale else a + b
+
+
 def isqrt(n: int) -> int:
     if n < 0:
         raise ValueError("isqrt() argument must be nonnegative")

@@ -54,6 +54,10 @@ def _step(e: Emitter, step: Value) -> Value:
 def _length(e: Emitter, value: Value) -> Value | int:
     if isinstance(value.type, TupleType):
         return len(value.type.parts)
+    users = [getattr(user, "kind", "") for output in e.node.outputs for user, _ in output.uses]
+    if value.type is STR and e.node.kind == "py::len" and users == ["aten::Bool"]:
+        # Bytes say as well as characters whether it is empty.
+        return e.op("len", INT, value)
     if value.type == RANGE:
         return e.op("__range_length", INT, *e.unpack(value))
     return e.op("len", INT, value if isinstance(value.type, DictType) else listed(e, value))

@@ -174,12 +174,15 @@ rule("int_bit_length")(lambda e, n: e.call(numbers.bit_length, n))
 rule("float_is_integer")(lambda e, x: e.call(numbers.is_integer, x))
 
 
-def _folding(function: Any, start: int, e: Emitter, *args: Value) -> Value:
+def _folding(function: Any, start: float, e: Emitter, *args: Value) -> Value:
     result = e.value(start)
     for each in args:
-        result = e.call(function, result, e.apply("index", INT, each))
+        result = e.call(
+            function, result, e.apply("index" if e.result is INT else "float", e.result, each)
+        )
     return result
 
 
+rule("math_hypot")(functools.partial(_folding, numbers.hypot, 0.0))
 rule("math_gcd")(functools.partial(_folding, numbers.gcd, 0))
 rule("math_lcm")(functools.partial(_folding, numbers.lcm, 1))
