@@ -22,6 +22,7 @@ from unittest import mock
 import torch
 from torch._dynamo.source import ConstantSource
 from torch._subclasses import FakeTensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import DimDynamic
 from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -82,6 +83,7 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         super().__init__()
         self.branches: dict[str, tuple[Span, str]] = {}
         self.is_in_call = False
+        self._graph: Any = None
         self._entered: Any = None
         # Only `squeeze` gives a result whose rank depends on sizes.
         self._has_squeezed = False
@@ -91,9 +93,11 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
     def watching(self) -> Iterator[None]:
         """For use inside the function that is being exported."""
         symbols = torch._guards.detect_fake_mode().shape_env
+        self._graph = get_proxy_mode().tracer.graph
         with (
             mock.patch.object(symbols, "evaluate_sym_node", self._answer),
             mock.patch.object(symbols, "guard_or_defer_runtime_assert", return_value=True),
+            symbols.ignore_fresh_unbacked_symbols(),
             _Bypasses(self),
             self,
         ):
@@ -119,6 +123,8 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
             return
         self._checked.add(condition.node.expr)
         span = places.here()
+        if get_proxy_mode() is None:
+            raise UnsupportedError("a branch where export is not recording", Label(span))
         with self._calling():
             CHECK(condition, f"{assumption} at {places.described(span)}")
         if warns:
@@ -135,6 +141,7 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
             yield
         finally:
             self.is_in_call = outer
+        places.mark_new_nodes(self._graph)
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), keywords: Any = None

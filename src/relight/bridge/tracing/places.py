@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 import linecache
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 import torch
 
 from relight.errors import Source, Span
 
 _TORCH, _RELIGHT = Path(torch.__file__).parent, Path(__file__).parents[2]
+_KEY = "relight_place"
 NOWHERE = Span(Source("<trace>", ""), 1, 0, 1, 0)
 
 
@@ -49,11 +51,15 @@ def here() -> Span:
     return _line(frame.f_code.co_filename, frame.f_lineno)
 
 
-def of_stack(text: str) -> Span:
-    """The innermost place in a stack trace that export has noted."""
-    places = re.findall(r'File "(.*)", line (\d+)', text)
-    found = (_line(name, int(line)) for name, line in places[::-1] if _is_traced_code(name))
-    return next(found, NOWHERE)
+def mark_new_nodes(graph: Any) -> None:
+    """Export's own stack traces leave out code that no `forward` holds."""
+    for node in itertools.takewhile(lambda node: _KEY not in node.meta, reversed(graph.nodes)):
+        node.meta[_KEY] = here()
+
+
+def of_node(node: Any) -> Span:
+    span: Span = node.meta.get(_KEY, NOWHERE)
+    return span
 
 
 def described(span: Span) -> str:

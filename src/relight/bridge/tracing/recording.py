@@ -113,6 +113,8 @@ def record(
             program = torch.export.export(_Exported(run), inputs, strict=False)
         except _WITHOUT_SHAPE_RULE as error:
             raise UnsupportedError(f"tracing `{error.func}`, which export cannot") from error
+        except fake_tensor.MetadataMismatchError as error:
+            raise UnsupportedError(f"tracing what export has no right shape for: {error}") from None
         except Exception as error:
             # Export calls modules from a handler, whose exception is nothing to the user.
             raise error from error.__cause__

@@ -17,7 +17,7 @@ from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.tensor import dtypes
 from relight.types.parsing import parse_schema
-from relight.types.structural import BOOL, FLOAT, INT, TENSOR, ListType, Type, without_none
+from relight.types.structural import BOOL, FLOAT, INT, NUMBER, TENSOR, ListType, Type, without_none
 from relight.values.objects import Device
 
 _SAME_NAMES = ("add", "sub", "mul", "floordiv", "neg", "pow", "eq", "ne", "lt", "le", "gt", "ge")
@@ -46,7 +46,7 @@ _RENAMED = {
     "aten::detach_": "aten::detach",
 }
 # Export's notes of what held for the example. Nothing that the observer lets through rests on them.
-_NOTES = ("aten::_assert_scalar", "aten::_assert_tensor_metadata", "aten::sym_constrain_range")
+_NOTES = ("aten::_assert_scalar", "aten::_assert_tensor_metadata")
 _CONVERSIONS = {INT: "aten::Int", FLOAT: "aten::Float", BOOL: "aten::Bool"}
 
 
@@ -79,9 +79,10 @@ def _plain(value: Any) -> Any:
 
 def is_needed(node: Any) -> bool:
     """Operators are kept even if unused, as they may write, draw random numbers or raise."""
-    if node.target is READ or not isinstance(node.target, torch._ops.OperatorBase):
+    name = node.target.name() if isinstance(node.target, torch._ops.OperatorBase) else ""
+    if node.target is READ or not name or name.startswith("aten::sym_"):
         return node.op == "output" or any(map(is_needed, node.users))
-    return not node.target.name().startswith(_NOTES)
+    return name not in _NOTES
 
 
 class Translator:
@@ -117,7 +118,7 @@ class Translator:
             if node.op == "get_attr":
                 values[node] = getattr(module, node.target)
             elif node.op == "call_function":
-                self._builder.span = places.of_stack(node.meta.get("stack_trace") or "")
+                self._builder.span = places.of_node(node)
                 args, keywords = torch.fx.map_arg((node.args, node.kwargs), value_of)
                 values[node] = self._node(node.target, args, keywords, node.meta.get("val"))
         return list(torch.fx.map_arg(output.args[0], value_of))
@@ -140,8 +141,8 @@ class Translator:
                 total = b.call("aten::add", self.value(total), self.value(term))
             return total
         if target not in _ARITHMETIC:
-            raise b.unsupported(f"tracing `{getattr(target, '__name__', target)}` of a size")
-        operands = [self.value(each) for each in args]
+            raise b.unsupported(f"tracing `{getattr(target, '__name__', target)}`")
+        operands = [self.value(each) for each in args if each is not None]
         if len({each.type for each in operands}) > 1 and target is operator.truediv:
             operands = [self.value(each, FLOAT) for each in operands]
         return self.value(b.call(_ARITHMETIC[target], *operands), _number_type(example))
@@ -172,19 +173,32 @@ class Translator:
         if name in ("aten::item", "aten::_local_scalar_dense") and wanted:
             return b.call(_CONVERSIONS[wanted], args[0])
         self.is_random |= _draws(target, args, keywords)
-        formals = {formal.name: formal for formal in schema.arguments}
+        formals = {formal.name: formal.type for formal in schema.arguments}
         given = {**dict(zip(formals, args)), **keywords}
-        values = {key: self.value(each, formals[key].type) for key, each in given.items()}
+        if "dtype" in formals and TENSOR not in formals.values() and torch.is_tensor(example):
+            given["dtype"] = example.dtype  # The default may be another where the trace runs.
+        values = {key: self.value(each, formals[key]) for key, each in given.items()}
+        # TorchScript has no bool `Scalar`, and an int in its place may widen the result.
+        flags = [
+            k for k, v in values.items() if v.type is BOOL and without_none(formals[k]) is NUMBER
+        ]
+        values |= {key: b.call("aten::Int", values[key]) for key in flags}
         positional = [values.pop(key) for key in list(values)[: len(args)]]
         outputs = b.call_operator(name, Arguments(positional, values)).outputs
-        if len(outputs) != 1:
-            return outputs
+        if flags and len(outputs) == 1 and torch.is_tensor(example):
+            return b.call("aten::to", outputs[0], self.value(example.dtype))
+        if len(outputs) == 1:
+            return self._result(name, outputs[0], example)
+        return [self._result(name, *pair) for pair in zip(outputs, example or ())]
+
+    def _result(self, name: str, output: Value, example: Any) -> Any:
+        """Python gets the length of a list, and a plain number, just as in the example."""
         if isinstance(example, (list, tuple)):
-            return self.unpacked(outputs[0], len(example), f"`{name}` gives")
+            return self.unpacked(output, len(example), f"`{name}` gives")
         if isinstance(example, (bool, int, float)):
-            assumption = f"`{name}` gives {example} at {places.described(b.span)}"
-            self.require_equal(outputs[0], example, assumption)
-        return outputs[0]
+            assumption = f"`{name}` gives {example} at {places.described(self._builder.span)}"
+            self.require_equal(output, example, assumption)
+        return output
 
     def unpacked(self, items: Value, count: int, subject: str) -> list[Value]:
         b = self._builder
@@ -201,6 +215,10 @@ class Translator:
         if not isinstance(given, Value):
             is_int_for_float = wanted is FLOAT and isinstance(given, int)
             given = b.constant(float(given) if is_int_for_float else _plain(given))
+        if wanted is TENSOR and given.type is BOOL:
+            dtype = {"dtype": self.value(torch.bool)}
+            number = Arguments([b.call("aten::Int", given)], dtype)
+            return b.call_operator("aten::scalar_tensor", number).output
         if wanted in _CONVERSIONS and given.type in _CONVERSIONS and given.type is not wanted:
             return b.call(_CONVERSIONS[wanted], given)
         return given  # type: ignore[no-any-return]
