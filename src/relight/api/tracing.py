@@ -51,7 +51,7 @@ def trace(
         raise program_error(TypeError, f"trace takes a callable, not {type(func).__name__}")
     if (example_inputs is None) == (example_kwarg_inputs is None):
         raise program_error(TypeError, "trace takes either example_inputs or example_kwarg_inputs")
-    owner = next(filter(is_module, (func, getattr(func, "__self__", None))), None)
+    owner: Any = next(filter(is_module, (func, getattr(func, "__self__", None))), None)
     if owner is not None and func in (owner, owner.forward):
         func = owner
     has_keywords = example_inputs is None
@@ -114,7 +114,9 @@ def _trace(
     finally:
         TRACING.reset(token)
     used = {slot for each in recordings.values() for slot in slots_read(each, state)}
-    root, doubts, random = state.objects(name, used), [], set()
+    root = state.objects(name, used)
+    doubts: list[str] = []
+    random: set[str] = set()
     for method, recording in recordings.items():
         builder = MethodBuilder(method, root.type, state, model.engine.plain.run)
         root.type.methods[method] = builder.build(recording, used)

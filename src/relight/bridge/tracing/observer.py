@@ -42,6 +42,15 @@ MEMORY_FORMATS = (
     *(torch.contiguous_format, torch.preserve_format),
     *(torch.channels_last, torch.channels_last_3d),
 )
+_SYNONYMS = {
+    **{f"sym_{name}": name for name in ("size", "numel", "stride", "storage_offset")},
+    "ndimension": "dim",
+    "nelement": "numel",
+    "squeeze_": "squeeze",
+    "squeeze_copy": "squeeze",
+    "unbind_copy": "unbind",
+    "split_copy": "split",
+}
 # Constructors such as `from_numpy` call these directly.
 _OF_CONSTRUCTORS = ("lift_fresh", "lift_fresh_copy", "detach", "alias", "empty")
 
@@ -96,7 +105,7 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         self._graph = get_proxy_mode().tracer.graph
         with (
             mock.patch.object(symbols, "evaluate_sym_node", self._answer),
-            mock.patch.object(symbols, "guard_or_defer_runtime_assert", return_value=True),
+            mock.patch.object(symbols, "guard_or_defer_runtime_assert", lambda *_, **__: True),
             symbols.ignore_fresh_unbacked_symbols(),
             _Bypasses(self),
             self,
@@ -148,7 +157,7 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
     ) -> Any:
         keywords = keywords or {}
         name = _name_of(function)
-        self._has_squeezed |= name in ("squeeze", "squeeze_")
+        self._has_squeezed |= name == "squeeze"
         if function in (torch.autograd.grad, torch.autograd.backward):
             place = Label(places.here())
             raise UnsupportedError("tracing autograd", place, help="script this function instead")
@@ -192,7 +201,8 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
 def _name_of(function: Any) -> str:
     """Of a function, an operator's overload, or a property that is being read."""
     name: str = getattr(function, "__name__", "")
-    return function.__self__.__name__ if name == "__get__" else name.partition(".")[0]
+    name = function.__self__.__name__ if name == "__get__" else name.partition(".")[0]
+    return _SYNONYMS.get(name, name)
 
 
 def _is_contiguous(_: Observer, tensor: Any, memory_format: Any = torch.contiguous_format) -> bool:
@@ -200,10 +210,12 @@ def _is_contiguous(_: Observer, tensor: Any, memory_format: Any = torch.contiguo
 
 
 _READERS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("size", "shape", "sym_size"), Observer._size),
-    **dict.fromkeys(("dim", "ndim", "ndimension"), Observer._rank),
-    **dict.fromkeys(("numel", "nelement", "sym_numel"), lambda _, t: READ(t, "numel", [])),
-    **dict.fromkeys(("stride", "sym_stride"), lambda o, t, dim=None: o._each("stride", t, dim)),
+    "size": Observer._size,
+    "shape": Observer._size,
+    "dim": Observer._rank,
+    "ndim": Observer._rank,
+    "numel": lambda _, tensor: READ(tensor, "numel", []),
+    "stride": lambda observer, tensor, dim=None: observer._each("stride", tensor, dim),
     "nbytes": lambda _, tensor: READ(tensor, "numel", []) * tensor.element_size(),
     "storage_offset": lambda _, tensor: READ(tensor, "storage_offset", []),
     "is_contiguous": _is_contiguous,

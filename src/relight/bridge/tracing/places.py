@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import itertools
 import linecache
@@ -38,7 +39,7 @@ def _is_traced_code(name: str) -> bool:
     path = Path(name)
     if path.is_relative_to(_TORCH):
         return path.is_relative_to(_TORCH / "nn") and path.name != "module.py"
-    return not path.is_relative_to(_RELIGHT)
+    return not path.is_relative_to(_RELIGHT) and name != contextlib.__file__
 
 
 def _line(name: str, number: int) -> Span:

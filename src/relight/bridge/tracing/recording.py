@@ -37,7 +37,7 @@ def mapped(nest: Any, function: Callable[[Any], Any]) -> Any:
     if not isinstance(nest, (tuple, list)):
         return function(nest)
     items = [mapped(item, function) for item in nest]
-    if hasattr(nest, "_fields"):
+    if isinstance(nest, tuple) and hasattr(nest, "_fields"):
         return tuple.__new__(type(nest), items)
     is_record = hasattr(nest, "n_fields")
     return items if isinstance(nest, list) else type(nest)(items) if is_record else tuple(items)

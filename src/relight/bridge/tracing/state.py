@@ -29,7 +29,7 @@ class Slot(NamedTuple):
 
     @property
     def table(self) -> dict[str, Any]:
-        tables = self.owner._parameters, self.owner._buffers
+        tables: list[dict[str, Any]] = [self.owner._parameters, self.owner._buffers]
         return next((table for table in tables if self.name in table), vars(self.owner))
 
     @property

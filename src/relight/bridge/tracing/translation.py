@@ -47,7 +47,7 @@ _RENAMED = {
 }
 # Export's notes of what held for the example. Nothing that the observer lets through rests on them.
 _NOTES = ("aten::_assert_scalar", "aten::_assert_tensor_metadata")
-_CONVERSIONS = {INT: "aten::Int", FLOAT: "aten::Float", BOOL: "aten::Bool"}
+_CONVERSIONS: dict[Type, str] = {INT: "aten::Int", FLOAT: "aten::Float", BOOL: "aten::Bool"}
 
 
 def _number_type(example: Any) -> Type | None:
@@ -159,7 +159,7 @@ class Translator:
             has_gradients, body, *operands = True, *args[4:]
         else:
             raise self._builder.unsupported(f"tracing `{name.removeprefix('wrap_with_')}`")
-        results = self.run(body, [lambda each=each: each for each in operands])  # type: ignore[misc]
+        results = self.run(body, [lambda each=each: each for each in operands])
         return [
             self._builder.call("aten::detach", each)
             if not has_gradients and isinstance(each, Value) and each.type is TENSOR
