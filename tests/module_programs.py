@@ -16,16 +16,14 @@ from torch.nn.utils import parametrize, rnn
 import relight
 
 EXAMPLES = {}
-# Those that use what an archive has no form for, and those that get no plan.
-UNSAVABLE, NOT_NATIVE = set(), set()
+NOT_NATIVE = set()
 
 
-def example(*shapes, saves=True, is_native=True):
+def example(*shapes, is_native=True):
     """Each shape stands for a random tensor. Anything else is an argument as it is."""
 
     def register(make):
         EXAMPLES[make.__name__] = make, shapes
-        UNSAVABLE.update([make.__name__] * (not saves))
         NOT_NATIVE.update([make.__name__] * (not is_native))
         return make
 

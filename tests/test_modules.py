@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import io
 import logging
 import weakref
 from typing import Final
@@ -34,6 +35,10 @@ def eager(module, *args):
     return to_numpy(module(*to_torch(args)))
 
 
+def arguments(shapes):
+    return to_numpy([floats(*each) if isinstance(each, Shape) else each for each in shapes])
+
+
 def agree(module, *args, engine="python"):
     scripted = relight.script(module, engine=engine)
     assert_same(scripted(*args), eager(module, *args))
@@ -48,7 +53,7 @@ def test_example(name, engine):
     scripted = relight.script(module, engine=engine)
     assert isinstance(scripted, relight.ScriptModule)
     for _ in range(3):
-        args = to_numpy([floats(*each) if isinstance(each, Shape) else each for each in shapes])
+        args = arguments(shapes)
         expected = eager(module, *args)
         if engine == "native" and name not in NOT_NATIVE:
             assert scripted.explain(*args).fallbacks == ()
@@ -56,6 +61,17 @@ def test_example(name, engine):
                 assert_same(scripted(*args), expected)
         else:
             assert_same(scripted(*args), expected)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example_after_saving(name):
+    make, shapes = EXAMPLES[name]
+    module = make().eval()
+    saved = torch.jit.load(io.BytesIO(relight.script(module).save_to_buffer()))
+    for _ in range(3):
+        args = arguments(shapes)
+        with torch.jit.optimized_execution(False):
+            assert_same(eager(saved, *args), eager(module, *args))
 
 
 def test_torch_tensors_go_in_and_come_out():

@@ -5,6 +5,7 @@ Each is also saved by relight, and run by `torch.jit`. A sample may fail only if
 """
 
 import copy
+import io
 import os
 import random
 import warnings
@@ -68,6 +69,9 @@ def check(module, call, engines):
         scripted = relight.script(module, engine=engine)
         args, keywords = as_arrays((call.args, call.kwargs))
         compare((scripted(*args, **keywords), scripted.state_dict()))
+    archive = relight.script(module).save_to_buffer()
+    with torch.jit.optimized_execution(False):
+        compare(outcome(torch.jit.load(io.BytesIO(archive)), call))
     return is_exact
 
 
