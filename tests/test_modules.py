@@ -5,6 +5,7 @@ import gc
 import io
 import logging
 import weakref
+from collections import OrderedDict
 from typing import Final
 
 import numpy as np
@@ -72,6 +73,21 @@ def test_example_after_saving(name):
         args = arguments(shapes)
         with torch.jit.optimized_execution(False):
             assert_same(eager(saved, *args), eager(module, *args))
+
+
+def test_an_ordered_dict_and_a_strict_zip_are_saved():
+    class Features(nn.Module):
+        def forward(self, x, names: list[str]):
+            out = OrderedDict()
+            for name, size in zip(names, x.shape, strict=True):
+                out[name] = x * size
+            return out
+
+    x = floats(2, 3)
+    saved = torch.jit.load(io.BytesIO(relight.script(Features()).save_to_buffer()))
+    assert_same(eager(saved, x, ["b", "a"]), {"b": x * 2, "a": x * 3})
+    with pytest.raises(torch.jit.Error, match="ValueError"):
+        eager(saved, x, ["b"])
 
 
 def test_torch_tensors_go_in_and_come_out():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import enum
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
@@ -298,6 +299,9 @@ def _direct_cursor(c: Compiler, node: ast.expr) -> Cursor | None:
     with c.at(node):
         if function is range and not keywords:
             return _range(c, *range_bounds(c, [expressions.value(c, each) for each in args]))
+        if function is itertools.repeat and len(args) == 2 and not keywords:
+            item, times = (expressions.value(c, each) for each in args)
+            return Cursor(containers.as_index(c, times), lambda index, _: item)
         if function is zip and not keywords:
             return _zipped(c, [_cursor_of(c, each) for each in args])
         if (

@@ -162,7 +162,7 @@ def _collect(e: Emitter, source: Value | None = None) -> Value:
     return items if is_new or is_frozen else e.op("list", items.type, items)
 
 
-@rule("copy")
+@rule("copy", "OrderedDict")
 def _copy(e: Emitter, source: Value) -> Value:
     _require(source, ListType, DictType, doing="copying")
     if isinstance(source.type, ListType):

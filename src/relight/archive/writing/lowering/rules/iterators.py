@@ -15,6 +15,7 @@ from relight.types.python import NESTED, RANGE, SLICE, IteratorType, VarTupleTyp
 from relight.types.structural import (
     BOOL,
     INT,
+    NONE,
     STR,
     DictType,
     ListType,
@@ -131,11 +132,20 @@ def _enumerate(e: Emitter, source: Value, start: Value) -> Value:
 
 @rule("zip")
 def _zip(e: Emitter, is_strict: Value, *sources: Value) -> Value:
-    if not is_strict.is_constant or is_strict.constant or not sources:
+    if not is_strict.is_constant or not sources:
         raise UnsavableError("this form of `zip`")
     lists = [_drained(e, position, each) for position, each in enumerate(sources, 1)]
     lengths = e.make_list([e.op("len", INT, each) for each in lists], ListType(INT))
-    return _rows(e, e.op("prim::min", INT, lengths), lambda i: [e.item(each, i) for each in lists])
+    count = e.op("prim::min", INT, lengths)
+    if is_strict.constant:
+        is_uneven = e.op("ne", BOOL, count, e.op("prim::max", INT, lengths))
+        e.choose(
+            is_uneven,
+            lambda: e.fail(ValueError, "zip() arguments differ in length"),
+            lambda: None,
+            NONE,
+        )
+    return _rows(e, count, lambda i: [e.item(each, i) for each in lists])
 
 
 @rule("next")

@@ -100,7 +100,17 @@ def _absolute(e: Emitter, a: Value) -> Value:
     return e.call(numbers.absolute, real(e, a))
 
 
-rule("pos", "index", splits=1)(real)
+rule("pos", splits=1)(real)
+
+
+@rule("index", splits=1)
+def _index(e: Emitter, value: Value) -> Value | int:
+    if value.type is not FLOAT:
+        return real(e, value)
+    e.fail(TypeError, "'float' object cannot be interpreted as an integer")
+    return 0
+
+
 rule("invert", splits=1)(lambda e, a: e.op("__xor__", INT, real(e, a), -1))
 
 
