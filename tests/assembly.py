@@ -42,7 +42,7 @@ def pickled(value, storages):
         case float():
             return b"G" + struct.pack(">d", value)
         case str():
-            return b"X" + struct.pack("<I", len(value)) + value.encode()
+            return b"X" + struct.pack("<I", len(value.encode())) + value.encode()
         case Instance(name, state):
             return named(f"__torch__.{name}") + b")\x81" + each(state) + b"b"
         case tuple():

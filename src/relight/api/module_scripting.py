@@ -114,7 +114,11 @@ def _leave_in_python(type_: NnModuleType, compiled: CompiledModules, host: _Host
         return member
 
     def bound(function: Any) -> Callable[[Any], Any]:
-        return lambda handle: MethodType(function, host.rewrap(handle._relight_object))
+        def member(handle: Any) -> Any:
+            return MethodType(function, host.rewrap(handle._relight_object))
+
+        vars(member)["original"] = function
+        return member
 
     host.classes[type_], members = type_.original, type_.python_members
     for name, value in type_.instances[0].values.items():

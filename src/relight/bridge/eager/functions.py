@@ -1,28 +1,21 @@
-"""Writes the statements of one graph. A value that is used once goes where it is used."""
+"""Writes the body of one function: its nodes, branches and loops."""
 
 from __future__ import annotations
 
-import operator
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from relight.bridge.eager.nodes import RAISING, node_template
 from relight.bridge.eager.scope import Scope
+from relight.bridge.eager.statements import UNPACKING, StatementWriter
 from relight.bridge.eager.survey import is_generated, is_held, is_module
 from relight.bridge.eager.syntax import Expression, template
-from relight.bridge.eager.tensors import HOME
-from relight.bridge.eager.variables import Variables, is_temporary
+from relight.bridge.eager.variables import is_temporary
 from relight.ir import kinds
 from relight.ir.graph import UNBOUNDED, Block, Graph, Node, Value, kept_output
 from relight.types.python import StaticType
-from relight.types.structural import TENSOR, ListType
 
 _LONGEST_INLINED = 60
 _TIMELESS = (kinds.LIST_CONSTRUCT, kinds.TUPLE_CONSTRUCT, "prim::dtype", "prim::device")
-_UNPACKING = (kinds.LIST_UNPACK, kinds.TUPLE_UNPACK)
-# These take a tuple as well as a list.
-_TAKE_SEQUENCES = (*_UNPACKING, "aten::len", "aten::__getitem__", "aten::list")
 
 
 def _is_true(value: Value) -> bool:
@@ -46,22 +39,15 @@ def _as_expression(test: Expression, target: str, suites: list[list[str]]) -> Ex
     return result if len(result.text) <= _LONGEST_INLINED else None
 
 
-class BodyWriter:
+class BodyWriter(StatementWriter):
     """`home` is the expression for the module that has the function's constants and device."""
 
     def __init__(self, scope: Scope, graph: Graph, parameters: Sequence[str], home: str) -> None:
+        super().__init__(scope.taken, home)
         self._scope = scope
-        self._home = home
-        self._variables = Variables(scope.taken)
-        self._known = {value: Expression(name) for value, name in zip(graph.parameters, parameters)}
+        self._known.update(zip(graph.parameters, map(Expression, parameters)))
         # The modules, whose attributes can be read at any time unless something assigns them.
         self._steady = {value for value in graph.parameters if is_module(value.type)}
-        # Values that have yet to be written, in the order that they must be evaluated.
-        self._pending: dict[Value, Expression] = {}
-        # Those of them that have no effect, and that no effect can change.
-        self._timeless: set[Value] = set()
-        self._indent = ""
-        self.lines: list[str] = []
         with self._variables.within(graph):
             for value, name in zip(graph.parameters, parameters):
                 self._variables.hold(
@@ -72,74 +58,6 @@ class BodyWriter:
                 if result.text != "None" or not (self.lines or self._pending):
                     self._line(f"return {result.text}")
                 self._flush()
-
-    def _line(self, text: str) -> None:
-        self._flush()
-        self.lines.append(self._indent + text)
-
-    def _flush(self) -> None:
-        pending, self._pending = self._pending, {}
-        for value, expression in pending.items():
-            self._assign([self._define(value)], [expression])
-
-    def _define(self, value: Value, within: bool = False) -> str:
-        self._known[value] = Expression(self._variables.define(value, within))
-        return self._known[value].text
-
-    def _assign(self, targets: Sequence[str], sources: Sequence[Expression]) -> None:
-        """All at once, where a source reads an earlier target."""
-        pairs = [(t, source.text) for t, source in zip(targets, sources) if t != source.text]
-        reads = [set(re.findall(r"\w+", text)) for _, text in pairs]
-        if any(target in later for i, (target, _) in enumerate(pairs) for later in reads[i + 1 :]):
-            pairs = [(", ".join(t for t, _ in pairs), ", ".join(text for _, text in pairs))]
-        for target, text in pairs:
-            self._line(f"{target} = {text}")
-
-    def _operands(
-        self, values: Sequence[Value], order: Sequence[int] | None = None
-    ) -> list[Expression]:
-        """Takes those that are pending, as far as their order allows, and writes the rest."""
-        order = range(len(values)) if order is None else order
-        taken: dict[Value, Expression] = {}
-        wanted = [values[position] for position in order if values[position] in self._pending]
-        latest = list(self._pending)[len(self._pending) - len(wanted) :]
-        if {*wanted} == {*latest} and len(latest) == len(wanted):
-            in_order = ([v for v in each if v not in self._timeless] for each in (wanted, latest))
-            if operator.eq(*in_order):
-                taken = {value: self._pending.pop(value) for value in wanted}
-        for position in reversed(order):
-            if (value := values[position]) in self._pending:
-                if value is not next(reversed(self._pending)) or order.count(position) > 1:
-                    break
-                taken[value] = self._pending.pop(value)
-        if any(value in self._pending for value in values):
-            self._flush()
-        return [taken.get(value) or self._known[value] for value in values]
-
-    def _filled(self, text: str, node: Node, order: Sequence[int] | None = None) -> Expression:
-        operands = self._operands(node.inputs, order or template(text).order)
-        takes_tensor = node.kind.startswith("aten::") and any(v.type is TENSOR for v in node.inputs)
-        for position, operand in enumerate(operands):
-            decoding = f"_decoded(_DTYPES, {{{position}}})"
-            if decoding in text and (dtype := operand.inside("_DTYPES.index")):
-                text, operands[position] = text.replace(decoding, f"{{{position}}}"), dtype
-            elif (takes_tensor or node.kind in _TAKE_SEQUENCES) and (
-                items := operand.inside("list")
-            ):
-                is_sizes = items.text.endswith(".shape")
-                operands[position] = items if is_sizes or node.kind in _UNPACKING else operand
-        return template(text.replace(HOME, self._home)).fill(operands)
-
-    @contextmanager
-    def _suite(self, header: str, block: Block | None = None) -> Iterator[None]:
-        self._line(header)
-        self._indent, start = self._indent + "    ", len(self.lines)
-        with self._variables.within(block or Block()):
-            yield
-            self._flush()
-        if len(self.lines) == start:
-            self._line("pass")
-        self._indent = self._indent[:-4]
 
     def _nodes(self, block: Block, targets: Sequence[str]) -> bool:
         """Whether the end can be reached."""
@@ -209,7 +127,7 @@ class BodyWriter:
         self._result(node, self._filled(text, node))
 
     def _result(self, node: Node, expression: Expression) -> None:
-        if len(node.outputs) > 1 or node.kind in _UNPACKING:
+        if len(node.outputs) > 1 or node.kind in UNPACKING:
             self._flush()
             targets = [self._define(value) if value.uses else "_" for value in node.outputs]
             unpacked = ", ".join(targets) if len(targets) > 1 else f"[{''.join(targets)}]"
@@ -241,8 +159,12 @@ class BodyWriter:
         if others or (user is not node.block and getattr(user, "block", None) is not node.block):
             return False
         is_short = len(expression.text) <= _LONGEST_INLINED
-        is_list = isinstance(node.output.type, ListType) and node.kind == kinds.LIST_CONSTRUCT
-        return user is node.block or (is_short and (is_temporary(node.output) or is_list))
+        # Saved code makes up names for these.
+        is_nameless = is_temporary(node.output) or node.kind in (
+            kinds.GET_ATTR,
+            kinds.LIST_CONSTRUCT,
+        )
+        return user is node.block or (is_short and is_nameless)
 
     def _if(self, node: Node, given: Sequence[str]) -> None:
         """With `given`, its results are those of the block around it, and go straight there."""

@@ -17,7 +17,10 @@ from relight.types.nominal import ClassType
 from relight.types.schema import NO_DEFAULT, Argument, Schema
 from relight.values.objects import Object
 
-_STARS = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+_STARS: dict[object, str] = {
+    inspect.Parameter.VAR_POSITIONAL: "*",
+    inspect.Parameter.VAR_KEYWORD: "**",
+}
 
 
 def holder_of(

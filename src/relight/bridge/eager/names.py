@@ -25,7 +25,7 @@ _SPECIAL_METHODS = ("__len__", "__getitem__", "__contains__", "__lt__", "__enter
 @functools.cache
 def reserved_globals() -> frozenset[str]:
     classes = (name for name in vars(builtins) if name[0].isupper())
-    own = ("self", "module", "build", "load", "_foreign")
+    own = ("_", "self", "module", "build", "load", "_foreign")
     return frozenset((*_BUILTINS.split(), *classes, *support.IMPORTS, *support.definitions(), *own))
 
 

@@ -47,11 +47,9 @@ def _exception(node: Node) -> str:
         return f"NotImplementedError({_verbatim(quoted(printable(message)))})"
     if node.kind == "py::raise":
         return "{0}"
-    message, class_name = (value.constant if value.is_constant else ... for value in node.inputs)
-    text = (
-        "{0}" if isinstance(message, str) and message == printable(message) else "_printable({0})"
-    )
-    if class_name is None and str(message).startswith("AssertionError:"):
+    given, class_name = (value.constant if value.is_constant else ... for value in node.inputs)
+    text = "{0}" if isinstance(given, str) and given == printable(given) else "_printable({0})"
+    if class_name is None and str(given).startswith("AssertionError:"):
         return f"AssertionError({text})"
     if class_name is None or class_name in BUILTIN_ERRORS:
         return f"{BUILTIN_ERRORS.get(class_name, Exception).__name__}({text})"

@@ -94,6 +94,9 @@ class Translation:
         if isinstance(class_.call_with_hooks, Function):
             members.append(self._function(class_.call_with_hooks, "__call__", is_method=True))
         members += self._properties(class_)
+        for name, member in class_.python_members.items():
+            if ignored := getattr(member, "original", None):
+                members.append([f"{scope.members.of(name)} = {scope.bind(ignored)}"])
         body = [line for member in members if member for line in ("", *member)][1:]
         base = "_Module" if class_.is_module else "_Object"
         return [f"class {scope.class_name(class_)}({base}):", *_indented(body or ["pass"])]
@@ -115,7 +118,7 @@ class Translation:
         scope, survey, schema = self._scope, self._survey, function.schema
         formals = schema.arguments[is_method:]
         own = scope.parameters([formal.name.lstrip("*") or "x" for formal in formals])
-        parameters, opening = ["self"] * is_method + own, []
+        parameters, opening = ["self"] * is_method + own, list[str]()
         if survey.is_at_home(function):
             home, leading = parameters[0], ["self"] * is_method
         else:
@@ -142,7 +145,7 @@ class Translation:
         self, formals: Sequence[Argument], own: Sequence[str], home: str, opening: list[str]
     ) -> list[str]:
         """For what Python may call. `opening` gets the lines that prepare the arguments."""
-        scope, declared = self._scope, []
+        scope, declared = self._scope, list[str]()
         for name, formal in zip(own, formals):
             stars = formal.name[: len(formal.name) - len(formal.name.lstrip("*"))]
             if formal.keyword_only and not any(each.startswith("*") for each in declared):

@@ -66,7 +66,7 @@ _NUMBERS = {
     "Float": "torch.sym_float({0})",
     "Bool": "bool({0})",
     "rangelist": "list(range({0}))",
-    "chr": "_text(bytes([range(0x10FFFF)[{0}] % 256]))",
+    "chr": "_chr({0})",
 }
 # These may overflow.
 _GROWING = {
@@ -85,6 +85,8 @@ _STRINGS = {
     "add": "_text(_bytes({0} + {1}))",
     "join": "_text(_bytes({0}.join({1})))",
     "list": "_characters({0})",
+    "split": "_split({0}, {1}, {2})",
+    "splitlines": "_split_lines({0}, {1})",
     "ord": "ord(_bytes({0}))",
     "count": "torch.ops.aten.count({0}, _nonzero({1}), {2}, {3})",
     "expandtabs": "torch.ops.aten.expandtabs({0}, _nonzero(max({1}, 0)))",
@@ -193,7 +195,10 @@ def _on_containers(node: Node, name: str) -> str | None:
     if isinstance(type_, DictType):
         return _DICTS.get(name) or _CONTAINERS.get(name)
     if name in ("max", "min"):
-        return f"{name}({fields(reversed(range(count)))})"
+        sign = 1 if name == "max" else -1
+        return (
+            f"{name}({{0}})" if count == 1 else f"{{0}} if _beats({{0}}, {{1}}, {sign}) else {{1}}"
+        )
     if name == "sum" and node.output.type is FLOAT:
         # Not `sum`, which compensates for rounding from Python 3.12 on.
         return "functools.reduce(lambda a, b: a + b, {0}, 0.0)"
@@ -211,7 +216,7 @@ def scalar_template(node: Node, schema: Schema) -> str | None:
         return f"{_VARIADIC[name]}({fields(range(len(types)))})"
     if name in ("__is__", "__isnot__") and NONE in types:
         if all(value.is_constant for value in node.inputs):
-            return str((types[0] is types[1]) == (name == "__is__"))
+            return str(all(value.constant is None for value in node.inputs) == (name == "__is__"))
         return "{0} is {1}" if name == "__is__" else "{0} is not {1}"
     if name == "device" and first is STR:
         return f"torch.device({fields(range(len(types)))})"
@@ -223,7 +228,7 @@ def scalar_template(node: Node, schema: Schema) -> str | None:
         return None if is_tensor_operator else _on_containers(node, name)
     if any(TENSOR in type_.walk() for type_ in (*formals, schema.result)):
         return None
-    if first is STR and name in ("slice", "index", "split"):
+    if first is STR and name in ("slice", "index"):
         return f"_text(_bytes({{0}}){_slice(node)})" if name == "slice" else None
     if first is STR:
         found = _STRINGS.get(name)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -33,7 +32,7 @@ from relight.values.futures import Future
 from relight.values.instances import InstanceType
 from relight.values.objects import UNINITIALIZED, EnumMember
 
-_CLASSES = {
+_CLASSES: dict[Type, str] = {
     types.TENSOR: "torch.Tensor",
     types.DEVICE: "torch.device",
     SIZE: "torch.Size",
@@ -41,7 +40,12 @@ _CLASSES = {
     types.COMPLEX: "complex",
     types.ANY_ENUM: "enum.Enum",
 }
-_CONTAINERS = {ListType: "list", DictType: "dict", TupleType: "tuple", VarTupleType: "tuple"}
+_CONTAINERS: dict[type, str] = {
+    ListType: "list",
+    DictType: "dict",
+    TupleType: "tuple",
+    VarTupleType: "tuple",
+}
 # An archive has these of every module, and they mean the same there.
 _MODULES_OWN = ("training", "_is_full_backward_hook")
 
@@ -71,11 +75,9 @@ class Scope:
         }
         for class_ in survey.methods:
             self.class_name(class_)
-        for graph in survey.graphs.values():
-            values = [*graph.parameters, *(each for node in graph.walk() for each in node.outputs)]
-            for type_ in {part: None for value in values for part in value.type.walk()}:
-                if isinstance(type_, (EnumType, NamedTupleType)):
-                    self.class_name(type_)
+        for type_ in survey.types():
+            if isinstance(type_, (EnumType, NamedTupleType)):
+                self.class_name(type_)
         self.taken = self._globals.taken - (formals - names.reserved_globals())
 
     def bind(self, value: Any) -> str:
@@ -129,7 +131,8 @@ class Scope:
         is_named = isinstance(type_, (EnumType, NamedTupleType)) and not type_.python_class
         if type_ in _CLASSES or is_named or type_ in self.survey.methods:
             return self.class_name(type_)
-        return {types.NONE: "None", types.NUMBER: "int | float"}.get(type_, "typing.Any")
+        others: dict[Type, str] = {types.NONE: "None", types.NUMBER: "int | float"}
+        return others.get(type_, "typing.Any")
 
     def kind(self, type_: Type) -> str:
         """What `_fits` takes for a type."""
@@ -145,7 +148,7 @@ class Scope:
             return f"[{', '.join(map(self.class_name, fitting))}]"
         if isinstance(type_, InstanceType):
             return self.bind(_Exactly("Instance", (), {"class_": type_.original}))
-        others = {types.NONE: "type(None)", types.NUMBER: "[int, float, complex]"}
+        others: dict[Type, str] = {types.NONE: "type(None)", types.NUMBER: "[int, float, complex]"}
         if type_ in (types.ANY, HIDDEN, NESTED):
             return "[list, int, float, bool]" if type_ is NESTED else "object"
         if isinstance(type_, IteratorType):
@@ -213,8 +216,6 @@ class Scope:
             case tuple() | set() | frozenset():
                 text = tuple_of([*map(part, value)])
                 text = text if type(value) is tuple else f"{self.bind(type(value))}({text})"
-            case type() if getattr(builtins, value.__name__, None) is value:
-                text = value.__name__ if issubclass(value, BaseException) else self.bind(value)
             case Tensor() | Future():
                 raise unsupported(
                     f"a `{type(value).__name__}` as a default or a constant in eager PyTorch"
@@ -243,14 +244,15 @@ class _Exactly(type):
 
 
 def _declaration(name: str, type_: EnumType | NamedTupleType) -> str:
-    given = list(type_.members if isinstance(type_, EnumType) else type_.fields)
-    own = names.Names(("mro",), (each for each in given if not each.startswith("_")))
-    members = [
-        own.of(f"field{each}" if names.spelled(each)[0] == "_" else each, each) for each in given
-    ]
     if isinstance(type_, NamedTupleType):
-        lines = [f"{member}: typing.Any" for member in members]
+        own = names.Names((), type_.fields)
+        usable = (f"field{f}" if names.spelled(f)[0] == "_" else f for f in type_.fields)
+        lines = [f"{own.of(field)}: typing.Any" for field in usable]
         return "\n    ".join([f"class {name}(typing.NamedTuple):", *(lines or ["pass"])])
+    # A program can read these names, so they cannot be changed.
+    for member in type_.members:
+        if not names.is_plain(member) or member == "mro" or member[0] == member[-1] == "_":
+            raise unsupported(f"an enum member named {member!r}, in eager PyTorch")
     values = filter(None, map(literal, type_.members.values()))
-    lines = [f"{member} = {value.text}" for member, value in zip(members, values)]
+    lines = [f"{member} = {value.text}" for member, value in zip(type_.members, values)]
     return "\n    ".join([f"class {name}(enum.Enum):", *lines])

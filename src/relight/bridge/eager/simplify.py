@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+
+from relight.errors import ExecutionError
 from relight.ir import kinds
 from relight.ir.graph import UNBOUNDED, Graph, Node, Value
 from relight.ops import table
 from relight.tensor import dtypes
 from relight.tensor.core import Tensor
-from relight.types.structural import BOOL, FLOAT, INT, TENSOR
+from relight.types.structural import BOOL, DEVICE, FLOAT, INT, TENSOR
+from relight.values.objects import Device
 
 # What traced code does to the 0-d tensors that hold its sizes, and the same on ints.
 _ON_INTS = {
@@ -17,11 +21,8 @@ _ON_INTS = {
 }
 _BY_ROUNDING = {"floor": "aten::floordiv", "trunc": "aten::__round_to_zero_floordiv"}
 _IDLE = (
-    kinds.CONSTANT,
-    kinds.GET_ATTR,
-    kinds.UNINITIALIZED,
-    kinds.LIST_CONSTRUCT,
-    "prim::NumToTensor",
+    *(kinds.CONSTANT, kinds.GET_ATTR, kinds.UNINITIALIZED, kinds.LIST_CONSTRUCT),
+    *("prim::NumToTensor", "aten::device"),
 )
 
 
@@ -105,6 +106,12 @@ def _fold_list(node: Node) -> None:
         node.output.replace_uses_with(_insert(node, Node.constant(items, node.output.type)))
 
 
+def _fold_device(node: Node) -> None:
+    with contextlib.suppress(ExecutionError):
+        device = Device.parse(":".join(str(value.constant) for value in node.inputs))
+        node.output.replace_uses_with(_insert(node, Node.constant(device, DEVICE)))
+
+
 def simplified(original: Graph) -> Graph:
     graph = original.copy()
     removable = _fold_sizes(graph)
@@ -113,6 +120,8 @@ def simplified(original: Graph) -> Graph:
             _drop_unused_outputs(node)
         elif node.kind == kinds.LIST_CONSTRUCT and is_only_read(node.output):
             _fold_list(node)
+        elif node.kind == "aten::device" and all(value.is_constant for value in node.inputs):
+            _fold_device(node)
         elif _is_whole_slice(node) and len(node.output.uses) == 1:
             # `x[:, 0]` is saved as `x[:][:, 0]`.
             ((user, _),) = node.output.uses

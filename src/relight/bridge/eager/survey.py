@@ -10,6 +10,7 @@ from relight.bridge.eager.simplify import is_only_read, simplified
 from relight.bridge.eager.tensors import is_placed
 from relight.errors import unsupported
 from relight.ir import kinds
+from relight.ir.attributes import Kind
 from relight.ir.function import Function, static_callee
 from relight.ir.graph import Graph, Node, Value
 from relight.tensor.core import Tensor
@@ -144,6 +145,17 @@ class Survey:
                 self._add_class(node.inputs[0].type)
             elif node.kind == kinds.CONSTANT and is_held(node.output):
                 self._add_value(node.output.constant)
+
+    def types(self) -> dict[Type, None]:
+        """All that the graphs mention."""
+        found: list[Type] = []
+        for graph in self.graphs.values():
+            found += [value.type for value in graph.parameters]
+            for node in graph.walk():
+                found += [value.type for value in node.outputs]
+                if node.kind == kinds.ISINSTANCE:
+                    found += node.attributes.get("types", Kind.TYPES)
+        return dict.fromkeys(part for type_ in found for part in type_.walk())
 
     def callee(self, node: Node) -> Function | None:
         """For a call that is not of a method."""

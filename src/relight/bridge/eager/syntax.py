@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 from relight.values.objects import Device
 
 LOOSEST, _NOT, _COMPARISON, _UNARY, ATOM = 0, 2, 3, 10, 12
+# No generated identifier starts with it, since they are all ASCII.
+_OPERAND = "\N{GREEK SMALL LETTER LAMDA}"
 _BINARY = {
     ast.BitOr: 4,
     ast.BitXor: 5,
@@ -78,12 +80,12 @@ class Template:
         # The operands in the order that they are evaluated, if each is evaluated just once.
         self.order = [int(field) for _, field, _, _ in string.Formatter().parse(text) if field]
         count = max(self.order, default=-1) + 1
-        tree = ast.parse(text.format(*(f"_{i}" for i in range(count))), mode="eval")
+        tree = ast.parse(text.format(*(f"{_OPERAND}{i}" for i in range(count))), mode="eval")
         self.precedence = _precedence(tree.body)
         self._wanted = [LOOSEST] * count
         for parent in ast.walk(tree):
             for child in ast.iter_child_nodes(parent):
-                if isinstance(child, ast.Name) and child.id[1:].isdigit():
+                if isinstance(child, ast.Name) and child.id[0] == _OPERAND:
                     position = int(child.id[1:])
                     self._wanted[position] = max(self._wanted[position], _wanted(parent, child))
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from relight.bridge.eager.scalars import ARITHMETIC, COMPARISONS
+from relight.bridge.eager.simplify import is_only_read
 from relight.bridge.eager.support import numbers
 from relight.bridge.eager.syntax import quoted
 from relight.errors import unsupported
@@ -18,7 +19,8 @@ from relight.types.schema import Schema
 from relight.types.structural import DEVICE, INT, NONE, TENSOR, ListType, without_none
 
 # In a template, this stands for the module whose device new tensors go to.
-HOME = "_HOME"
+# No identifier or literal holds it.
+HOME = "\0"
 _SIGNS = {**ARITHMETIC, **COMPARISONS, "div": "/", "matmul": "@"}
 _CODED = {"ScalarType": "_DTYPES", "Layout": "_LAYOUTS", "MemoryFormat": "_FORMATS"}
 _FLAGS = ("cpu", "cuda", "sparse", "mkldnn", "quantized", "meta", "nested", "leaf")
@@ -59,6 +61,11 @@ _SPECIAL = {
     "legacy::frobenius_norm": "torch.linalg.vector_norm({0})",
     "legacy::matrix_rank": "torch.linalg.matrix_rank({0}, hermitian={1})",
     "legacy::matrix_rank.tol": "torch.linalg.matrix_rank({0}, tol={1}, hermitian={2})",
+    "legacy::fft": "_old_fourier(torch.fft.fftn, {0}, {1}, {2}, is_pairs=True)",
+    "legacy::ifft": "_old_fourier(torch.fft.ifftn, {0}, {1}, {2}, is_pairs=True)",
+    "legacy::rfft": "_old_fourier(torch.fft.rfftn if {3} else torch.fft.fftn, {0}, {1}, {2})",
+    "legacy::irfft": "_old_irfft({0}, {1}, {2}, {3}, {4})",
+    "legacy::symeig": "_old_symeig({0}, {1}, {2})",
     "legacy::solve": "(torch.linalg.solve({1}, {0}), torch.linalg.lu_factor({1})[0])",
 }
 # Python wrappers that take their operator's arguments, and pass them on.
@@ -69,14 +76,27 @@ _FUNCTIONAL = """
 _CALLEES = {
     "aten::tensor": "_tensor",
     "aten::as_tensor": "torch.as_tensor",
-    "aten::__interpolate": "F.interpolate",
+    "aten::__interpolate": "_old_interpolate",
+    "aten::stft.center": "functools.partial(_stft, center=True)",
+    "aten::stft": "_stft",
+    "aten::istft": "_istft",
     "aten::einsum": "torch.einsum",
     "aten::split.Tensor": "torch.split",
     **{f"aten::{name}": f"F.{name}" for name in _FUNCTIONAL.split()},
     **{f"legacy::{name}": f"torch.{name}" for name in ("full", "linspace", "logspace")},
 }
 # Their Python functions or methods take other arguments, or mean something else.
-_MISLEADING = ("numel", "range", "where", "new_tensor", "normal", "set_", "lu", "resize")
+_MISLEADING = (
+    "numel",
+    "range",
+    "where",
+    "new_tensor",
+    "histogramdd",
+    "normal",
+    "set_",
+    "lu",
+    "resize",
+)
 # People write these as methods.
 _METHODS = """
     reshape permute transpose squeeze unsqueeze flatten chunk unbind select narrow detach clone t
@@ -136,9 +156,6 @@ def is_placed(node: Node) -> bool:
     for formal, value in zip(formals, node.inputs):
         if formal.name == "device" and without_none(formal.type) is DEVICE:
             has_example = formals[0].type is TENSOR
-            definer = value.definer
-            if isinstance(definer, Node) and definer.kind == "aten::device":
-                return all(each.is_constant for each in definer.inputs)
             return not has_example if value.type is NONE else value.is_constant
     return False
 
@@ -163,6 +180,8 @@ def _arguments(node: Node, schema: Schema, theirs: Any) -> Iterator[tuple[str, s
         text = coded(table, value, position) if table else f"{{{position}}}"
         by_keyword |= formal.keyword_only or (other.has_default_value() if other else False)
         is_default = other and other.has_default_value() and _is(value, other.default_value)
+        # PyTorch's Python bindings misread this one default as 0.
+        is_default = is_default and formal.name != "reduction"
         is_usual = text == "torch.strided" or (formal.name == "pin_memory" and _is(value, False))
         if formal.name == "device" and is_placed(node):
             yield formal.name * by_keyword, f"{HOME}._device"
@@ -212,11 +231,13 @@ def _with_operator_sign(node: Node, schema: Schema, name: str) -> str | None:
 def operator_template(node: Node, schema: Schema) -> str:
     """An operator's name comes from relight's own table, never from the archive's text."""
     namespace, _, name = node.kind.partition("::")
+    if node.kind == "prim::data" and is_only_read(node.output):
+        return "{0}.detach()"  # `torch.export` cannot follow `.data`.
     if special := _SPECIAL.get(schema.full_name) or _SPECIAL.get(node.kind):
         return special
     if namespace not in RESERVED_NAMESPACES:
-        callee = f"_custom({quoted(namespace)}, {quoted(schema.full_name.partition('::')[2])})"
-        return _call(callee, list(_arguments(node, schema, None)))
+        found = f"_custom({quoted(namespace)}, {quoted(schema.full_name.partition('::')[2])})"
+        return _call(found, list(_arguments(node, schema, None)))
     if namespace not in ("aten", "prim") and node.kind not in _CALLEES:
         raise unsupported(f"`{node.kind}` in eager PyTorch")
     if name in _SIGNS and (signed := _with_operator_sign(node, schema, name)):

@@ -22,7 +22,7 @@ def names_in(source: str) -> set[str]:
 @functools.cache
 def definitions() -> dict[str, str]:
     found = {}
-    for file in ("modules.py", "numbers.py", "text.py", "values.py"):
+    for file in ("modules.py", "numbers.py", "text.py", "values.py", "legacy.py"):
         source = resources.files(__name__).joinpath(file).read_text("utf-8")
         lines = source.splitlines()
         for node in ast.parse(source).body:
@@ -33,7 +33,9 @@ def definitions() -> dict[str, str]:
                     first = node.lineno
                 case _:
                     continue
-            found[name] = "\n".join(lines[first - 1 : node.end_lineno])
+            found[name] = "\n".join(lines[first - 1 : node.end_lineno]).replace(
+                "  # type: ignore[misc]", ""
+            )
     return found
 
 

@@ -8,7 +8,7 @@ import typing
 import torch
 
 
-class _Module(torch.nn.Module):
+class _Module(torch.nn.Module):  # type: ignore[misc]
     """Moves and casts the tensors in plain attributes too, and keeps shared ones shared."""
 
     # Where the program makes new tensors.
@@ -18,7 +18,7 @@ class _Module(torch.nn.Module):
 
     def __setattr__(self, name: str, value: typing.Any) -> None:
         if name in vars(self):
-            vars(self)[name] = value  # A plain attribute stays one, even if given a parameter.
+            self.__dict__[name] = value  # A plain attribute stays one, even if given a parameter.
         else:
             super().__setattr__(name, value)
 
@@ -36,9 +36,9 @@ class _Module(torch.nn.Module):
         own = vars(torch.nn.Module())
         for module in modules:
             if isinstance(module, _Module):
-                module._device = fn(torch.empty(0, device=module._device)).device
+                module.__dict__["_device"] = fn(torch.empty(0, device=module._device)).device
                 for name in vars(module).keys() - own.keys():
-                    vars(module)[name] = _moved(vars(module)[name], once, moved)
+                    module.__dict__[name] = _moved(vars(module)[name], once, moved)
         return self
 
 

@@ -94,7 +94,7 @@ def _pow(a: typing.Any, b: typing.Any) -> float:
     except ValueError:
         return math.nan
     except OverflowError:
-        return -math.inf if a < 0 and b % 2 else math.inf
+        return -math.inf if a < 0 and float(b) % 2 else math.inf
 
 
 def _tensor(data: typing.Any, **options: typing.Any) -> torch.Tensor:
@@ -119,9 +119,3 @@ def _tolist(tensor: torch.Tensor, depth: int, code: int) -> typing.Any:
     if tensor.dim() != depth or len(kinds) > 1:
         raise RuntimeError(f"tolist: the tensor is not a {depth}-d one like {_DTYPES[code]}")
     return tensor.tolist()
-
-
-def _old_rounding(a: torch.Tensor, b: typing.Any) -> str | None:
-    """In old archives, integers divide to an integer."""
-    dtype = torch.result_type(a, b)
-    return None if dtype.is_floating_point or dtype.is_complex else "trunc"

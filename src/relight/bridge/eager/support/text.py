@@ -23,9 +23,31 @@ def _characters(text: str) -> list[str]:
     return [_text(bytes([byte])) for byte in _bytes(text)]
 
 
+def _chr(code: int) -> str:
+    if not 0 <= code < 0x10FFFF:
+        raise ValueError(f"chr() cannot take {code}")
+    return _text(bytes([code % 256]))
+
+
+# PyTorch lists U+0085, U+2028 and U+2029 among these, and then matches byte by byte.
+_LINE_ENDS = rb"\n\r\v\f\x1c\x1d\x1e\x85\xe2\x80\xa8\xa9"
+
+
+def _split(text: str, separator: str | None, most: int) -> list[str]:
+    if separator is None:
+        return list(map(_text, re.findall(rb"[^ \t%b]+" % _LINE_ENDS, _bytes(text))))
+    return list(map(_text, _bytes(text).split(_bytes(separator), most)))
+
+
+def _split_lines(text: str, keeps_ends: bool) -> list[str]:
+    """An end that is kept is an item of its own."""
+    *parts, last = map(_text, re.split(rb"([%b])" % _LINE_ENDS, _bytes(text)))
+    return parts[:: 1 if keeps_ends else 2] + [last] * bool(last)
+
+
 def _nonzero(value: typing.Any) -> typing.Any:
     if not value:
-        raise ValueError(f"TorchScript's operator would hang or crash on {value!r}")
+        raise ValueError(f"TorchScript's operator may hang or crash on {value!r}")
     return value
 
 
@@ -65,7 +87,7 @@ def _tensor_text(tensor: torch.Tensor) -> str:
     if not values.numel():
         return footer
     if values.dim() <= 2:
-        return _matrix_text(values.reshape(len(values), -1), "") + footer
+        return _matrix_text(values, "") + footer
     pages = [
         f"({''.join(f'{i + 1},' for i in page)}.,.) = \n{_matrix_text(values[page], ' ')}"
         for page in itertools.product(*map(range, values.shape[:-2]))
@@ -84,6 +106,8 @@ def _matrix_text(values: torch.Tensor, indent: str) -> str:
     elif not 0 <= most <= 5:
         scale, width = 10.0 ** (most - 1), 7
     heading = f"{str(scale).removesuffix('.0')} *\n{indent}" * (scale != 1)
+    if values.dim() == 1:
+        return heading + "".join(f"{x:{width}{style}}\n" for x in (values / scale).tolist())
     blocks, first = [], 1
     for block in (values / scale).split((80 - len(indent)) // (width + 1), dim=1):
         last = first + block.shape[1] - 1

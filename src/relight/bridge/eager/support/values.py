@@ -43,6 +43,12 @@ def _less(a: typing.Any, b: typing.Any) -> bool:
     return _bytes(a) < _bytes(b) if isinstance(a, str) else a is not b and bool(a < b)
 
 
+def _beats(a: list[typing.Any], b: list[typing.Any], sign: int) -> bool:
+    """Whether the list `a` is the greater, or with a `sign` of -1 the lesser."""
+    x, y = next(((x, y) for x, y in zip(a, b) if x != y), (len(a), len(b)))
+    return bool(sign * x > sign * y)
+
+
 def _order(value: typing.Any) -> typing.Any:
     return functools.cmp_to_key(lambda a, b: -_less(a, b))(value)
 

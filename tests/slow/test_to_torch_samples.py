@@ -1,0 +1,59 @@
+"""PyTorch's own samples of operators and modules, saved by PyTorch and run through `to_torch`."""
+
+import functools
+import warnings
+
+import pytest
+import test_module_db
+import test_op_db
+import torch
+from support import load
+from torch.testing._internal.common_modules import module_db
+from verdicts import as_arrays, copied, spread
+
+import relight
+
+MOST_SAMPLES = 3
+
+
+def count_right(samples, make_case):
+    """A sample that PyTorch cannot save, or run once saved, counts for nothing."""
+    warnings.simplefilter("ignore")
+    right = 0
+    for sample in spread(list(samples), MOST_SAMPLES):
+        try:
+            case = make_case(sample)
+        except Exception:
+            continue
+        args, keywords = copied(case.call)
+        with torch.no_grad():
+            result = relight.to_torch(load(case.archive))(*args, **keywords)
+        case.compare(as_arrays(result), case.expected)
+        right += 1
+    return right
+
+
+_LEFT_OUT = {*test_op_db.names(test_op_db.LEFT_OUT)} - {*test_op_db.ILL_CONDITIONED}
+
+
+@pytest.mark.parametrize(
+    "op",
+    [op for op in test_op_db.ENTRIES if op.full_name not in _LEFT_OUT],
+    ids=lambda op: op.full_name,
+)
+def test_operator(op):
+    samples = op.sample_inputs("cpu", test_op_db.counted_dtypes(op)[0])
+    fixed = [sample for sample in samples if not test_op_db.is_random(sample)]
+    assert count_right(fixed, functools.partial(test_op_db.as_case, op))
+
+
+@pytest.mark.parametrize(
+    "info",
+    [info for info in module_db if info.name not in test_module_db.UNSCRIPTABLE],
+    ids=lambda info: info.name,
+)
+def test_module(info):
+    samples = info.module_inputs_func(
+        info, "cpu", torch.float32, requires_grad=False, training=False
+    )
+    assert count_right(samples, functools.partial(test_module_db.as_case, info))
