@@ -232,17 +232,19 @@ def test_a_change_that_a_trace_cannot_make_warns():
     class Stepping(nn.Module):
         def __init__(self):
             super().__init__()
-            self.step, self.seen = 0, []
+            self.step, self.seen, self.pair = 0, [], (torch.ones(1), 2)
+            self.register_buffer("cache", None)
 
         def forward(self, x):
             self.step += 1
             self.seen.append(x)
+            self.pair, self.cache = (x, 2), x
             return x * self.step
 
     original = Stepping()
-    with pytest.warns(relight.TracerWarning, match="`(step|seen)`") as caught:
+    with pytest.warns(relight.TracerWarning, match="`(step|seen|pair|cache)`") as caught:
         trace(original, (floats(2),))
-    assert (len(caught), original.step, original.seen) == (2, 0, [])
+    assert (len(caught), original.step, original.seen, original.cache) == (4, 0, [], None)
 
 
 def test_the_check_finds_what_the_trace_does_otherwise():
@@ -273,8 +275,10 @@ def test_what_cannot_be_seen_into_is_refused():
         trace(lambda x: torch.autograd.grad(x.requires_grad_().sin().sum(), x), (floats(4),))
     with pytest.raises(relight.CompileError, match=r"C\+\+ code"):
         trace(unseen, (floats(4),))
-    with pytest.raises(relight.CompileError, match="torch.jit has compiled"):
+    with pytest.raises(relight.CompileError, match="has compiled"):
         trace(nn.Sequential(torch.jit.script(nn.ReLU())), (floats(4),))
+    with pytest.raises(relight.CompileError, match="autocast"):
+        trace(torch.autocast("cpu")(lambda x: x @ x), (floats(2, 2),))
     with pytest.raises(relight.CompileError, match="changes a list"):
         trace(lambda xs: xs.pop(), ([floats(4)],))
     with pytest.raises(relight.CompileError, match="`object`"):

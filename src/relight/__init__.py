@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any, Final
 
 from relight.api.custom import custom_class, custom_op
-from relight.api.freezing import freeze
+from relight.api.freezing import freeze, optimize_for_inference
 from relight.api.gradients import grad
 from relight.api.loading import load
 from relight.api.module import ScriptModule
@@ -77,6 +77,7 @@ __all__ = [
     "is_tracing",
     "isinstance",
     "load",
+    "optimize_for_inference",
     "save",
     "script",
     "set_num_threads",

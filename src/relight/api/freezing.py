@@ -1,4 +1,4 @@
-"""`relight.freeze`."""
+"""`relight.freeze` and `relight.optimize_for_inference`."""
 
 from __future__ import annotations
 
@@ -34,6 +34,13 @@ def freeze(module: ScriptModule, preserved_attrs: Iterable[str] | None = None) -
         raise runtime_error("freeze needs a module in eval mode; call `.eval()` on it first")
     model = Model(Engine(module._relight_model.engine.mode))
     return cast(ScriptModule, model.handle(as_program(_freeze, original, names, model)))
+
+
+def optimize_for_inference(
+    mod: ScriptModule, other_methods: Iterable[str] | None = None
+) -> ScriptModule:
+    """Puts `mod` in eval mode and freezes it. Plans fold and pack weights whether or not it is."""
+    return freeze(mod.eval() if isinstance(mod, ScriptModule) else mod, other_methods)
 
 
 def _freeze(original: Object, preserved: list[str], model: Model) -> Object:

@@ -193,6 +193,9 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
             return READ(tensor, name, [operator.index(dim)])
         return tuple(READ(tensor, name, [dim]) for dim in range(self._rank(tensor)))
 
+    def _stride(self, tensor: Any, dim: Any = None) -> Any:
+        return self._each("stride", tensor, dim)
+
     def _size(self, tensor: Any, dim: Any = None) -> Any:
         found = self._each("size", tensor, dim)
         return torch.Size(found) if dim is None else found
@@ -215,7 +218,7 @@ _READERS: dict[str, Callable[..., Any]] = {
     "dim": Observer._rank,
     "ndim": Observer._rank,
     "numel": lambda _, tensor: READ(tensor, "numel", []),
-    "stride": lambda observer, tensor, dim=None: observer._each("stride", tensor, dim),
+    "stride": Observer._stride,
     "nbytes": lambda _, tensor: READ(tensor, "numel", []) * tensor.element_size(),
     "storage_offset": lambda _, tensor: READ(tensor, "storage_offset", []),
     "is_contiguous": _is_contiguous,

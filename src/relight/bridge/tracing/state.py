@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import operator
 import re
+from collections import OrderedDict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 from relight.bridge.modules import TensorCopier
 from relight.errors import CompileError, UnsupportedError
@@ -17,6 +18,7 @@ from relight.types.nominal import ClassType
 from relight.types.structural import BOOL, TENSOR
 from relight.values.objects import Object
 
+_MUTABLE = (list, dict, OrderedDict)
 _PLAIN = (type(None), bool, int, float, str, torch.SymInt, torch.SymFloat, torch.Tensor)
 
 
@@ -58,7 +60,7 @@ class State:
                 help="trace the module that it was made from",
             )
         self._paths[module] = path
-        for name, value in {**module._parameters, **module._buffers, **vars(module)}.items():
+        for name, value in _attributes(module).items():
             if nn.parameter.is_lazy(value):
                 slot = Slot(module, path, name)
                 raise CompileError(f"`{slot}` has no value yet", help="call the module first")
@@ -74,32 +76,40 @@ class State:
 
         The list then names the other attributes that had changed.
         """
-        attributes = {module: vars(module).copy() for module in self._paths}
-        containers = [
-            (module, name, value, value.copy())
-            for module, held in attributes.items()
-            for name, value in held.items()
-            if isinstance(value, (list, dict))
-        ]
+        tables: list[Any] = [vars(module) for module in self._paths]
+        tables += [held for table in tables for held in table.values() if type(held) in _MUTABLE]
+        saved, before = [table.copy() for table in tables], self._contents()
         changed: list[str] = []
         try:
             for slot, tensor in zip(self.slots, tensors):
                 slot.table[slot.name] = tensor
             yield changed
+            changed += [
+                name
+                for name, leaves in self._contents().items()
+                if self._differ(before.get(name, []), leaves)
+            ]
         finally:
-            for module, name, value, before in containers:
-                if len(value) != len(before):
-                    changed.append(str(Slot(module, self._paths[module], name)))
-                value.clear()
-                (value.extend if isinstance(value, list) else value.update)(before)
-            for module, before in attributes.items():
-                changed += [
-                    str(Slot(module, self._paths[module], name))
-                    for name, value in vars(module).items()
-                    if name in before and _has_changed(before[name], value)
-                ]
-                vars(module).clear()
-                vars(module).update(before)
+            for table, contents in zip(tables, saved):
+                table.clear()
+                (table.extend if isinstance(table, list) else table.update)(contents)
+
+    def _contents(self) -> dict[str, list[Any]]:
+        """The tensors and plain values in each attribute."""
+        return {
+            str(Slot(module, path, name)): [v for v in tree_leaves(value) if isinstance(v, _PLAIN)]
+            for module, path in self._paths.items()
+            for name, value in _attributes(module).items()
+        }
+
+    def _differ(self, before: list[Any], after: list[Any]) -> bool:
+        """But for the slots' tensors, which a recurrent layer also keeps in a list."""
+        return len(before) != len(after) or any(
+            not any(old is tensor for tensor in self.tensors)
+            and (torch.is_tensor(old) or type(old) is not type(new) or old != new)
+            for old, new in zip(before, after)
+            if old is not new
+        )
 
     def copy(self, tensor: Any) -> Any:
         if id(tensor) not in self._copies:
@@ -150,8 +160,6 @@ class State:
         return result
 
 
-def _has_changed(before: Any, after: Any) -> bool:
-    """Tensors that are replaced are in slots, and lists of them are usually caches of those."""
-    if torch.is_tensor(before) or not isinstance(before, _PLAIN):
-        return False
-    return type(before) is not type(after) or operator.ne(before, after) is True
+def _attributes(module: nn.Module) -> dict[str, Any]:
+    held = {**module._parameters, **module._buffers, **vars(module)}
+    return {name: value for name, value in held.items() if name not in ("_parameters", "_buffers")}
