@@ -139,6 +139,17 @@ def no_fallback():
         yield
 
 
+def poisoned_memory():
+    """Fills each new output and arena with a byte that shows wherever nothing overwrites it."""
+
+    def empty(*args, make=np.empty, **options):
+        array = make(*args, **options)
+        array.ravel("K").view(np.uint8).fill(0x7E)
+        return array
+
+    return mock.patch.object(np, "empty", empty)
+
+
 def torch_call(module, args, method=None):
     """PyTorch's result, and the arguments as the call left them."""
     args = to_torch(args)
