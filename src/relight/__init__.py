@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Final
 from relight.api.custom import custom_class, custom_op
 from relight.api.freezing import freeze, optimize_for_inference
 from relight.api.gradients import grad
+from relight.api.limits import Limits
 from relight.api.loading import load
 from relight.api.module import ScriptModule
 from relight.api.threads import get_num_threads, set_num_threads
@@ -57,6 +58,7 @@ __all__ = [
     "Final",
     "Future",
     "LimitError",
+    "Limits",
     "SaveError",
     "SaveWarning",
     "ScriptFunction",

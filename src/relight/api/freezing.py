@@ -8,10 +8,8 @@ from typing import cast
 
 from relight.api.module import Model, ScriptModule
 from relight.errors import program_error, runtime_error
-from relight.interpreter.engine import as_program
 from relight.ir.function import Function, method_of
 from relight.ir.graph import Graph
-from relight.native.dispatch import Engine
 from relight.types.nominal import ClassType
 from relight.values.copying import Copier
 from relight.values.objects import Object
@@ -32,8 +30,8 @@ def freeze(module: ScriptModule, preserved_attrs: Iterable[str] | None = None) -
     original = module._relight_object
     if "training" in original.type.slots and original["training"]:
         raise runtime_error("freeze needs a module in eval mode; call `.eval()` on it first")
-    model = Model(Engine(module._relight_model.engine.mode))
-    return cast(ScriptModule, model.handle(as_program(_freeze, original, names, model)))
+    model = Model.new(module._relight_model.engine.mode, module._relight_model.limits)
+    return cast(ScriptModule, model.handle(model.run(_freeze, original, names, model)))
 
 
 def optimize_for_inference(

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextvars
 import os
 from collections.abc import MutableMapping
 from typing import Any, cast, get_args
 
+from relight.api.limits import Limits, within
 from relight.api.module import Model, ScriptModule
 from relight.archive.container import File
 from relight.archive.reader import read_archive
 from relight.errors import program_error, unsupported
-from relight.native.dispatch import Engine, Mode
+from relight.native.dispatch import Mode
 
 
 def load(
@@ -19,12 +21,14 @@ def load(
     _extra_files: MutableMapping[str, Any] | None = None,
     *,
     engine: Mode | None = None,
+    limits: Limits | None = None,
 ) -> ScriptModule:
     """Loads a TorchScript archive from a path or a binary file.
 
     Tensors load on the CPU, so `map_location` can only say that. Each key of `_extra_files` that
     the archive has gets the bytes of that file. `engine` is "auto", "python" or "native"; it
-    defaults to the environment variable RELIGHT_ENGINE, and then to "auto".
+    defaults to the environment variable RELIGHT_ENGINE, and then to "auto". `limits` bounds the
+    time and memory of loading, and then of each call.
     """
     if not isinstance(f, (str, os.PathLike)) and not hasattr(f, "read"):
         raise program_error(
@@ -32,8 +36,12 @@ def load(
         )
     if map_location is not None and str(map_location).partition(":")[0] != "cpu":
         raise unsupported(f"map_location={map_location!r}: it runs on the CPU")
-    model = Model(Engine(choose_mode(engine)))
-    module, model.constants, extra_files = read_archive(f, model.engine.plain, _extra_files or ())
+    if not (limits is None or isinstance(limits, Limits)):
+        raise program_error(TypeError, f"limits is a relight.Limits, not {type(limits).__name__}")
+    model = Model.new(choose_mode(engine), limits)
+    module, model.constants, extra_files = contextvars.copy_context().run(
+        within, limits, read_archive, f, model.engine.plain, _extra_files or ()
+    )
     if _extra_files is not None:
         _extra_files.update(extra_files)
     return cast(ScriptModule, model.handle(module))

@@ -16,9 +16,12 @@ from relight.ir.function import Function
 from relight.ir.graph import Graph
 from relight.ir.printer import print_graph
 from relight.native.dispatch import MISS
+from relight.tensor.budget import spend
+from relight.tensor.core import Tensor
 from relight.tensor.interop import to_numpy
 from relight.types.schema import Argument
 from relight.types.structural import Type
+from relight.values.footprint import unfolded_size
 from relight.values.objects import Object
 
 if TYPE_CHECKING:
@@ -38,7 +41,8 @@ class ScriptMethod:
         self._name = function.display_name
         self._model = model
         self._dispatcher = model.engine.dispatcher(function, receiver)
-        self._entries = self._dispatcher.entries
+        # A call with limits needs a meter, and so takes the longer way to its plan.
+        self._entries = [] if model.limits else self._dispatcher.entries
         self._export_result = self._export
         self._shortcut: Shortcut | None = None
 
@@ -70,7 +74,7 @@ class ScriptMethod:
             result = self._shortcut.call(completed or args, self._export_result)
             if result is not MISS:
                 return result
-        return as_program(self._convert_and_call, args, keywords)
+        return self._model.run(self._convert_and_call, args, keywords)
 
     def _completed(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
         """Every argument by position, if keywords and simple defaults are all that is missing."""
@@ -95,6 +99,8 @@ class ScriptMethod:
         tensors = importer.torch_tensors
         try:
             result = self._dispatcher.call(values)
+            if self._model.limits and not isinstance(result, Tensor):
+                spend(unfolded_size(result))
             give = tensors.give if tensors else to_numpy
             return self._model.exporter.export(result, self._result_type, give)
         except ExecutionError:
@@ -126,7 +132,7 @@ class ScriptMethod:
 
     def warmup(self, *args: Any, **keywords: Any) -> None:
         """Compiles now what calls like this one need. Leaves the state and the arguments alone."""
-        as_program(self._warm_up, args, keywords)
+        self._model.run(self._warm_up, args, keywords)
 
     def _warm_up(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
         values = self._import(Importer(self._name), args, keywords)
@@ -135,7 +141,7 @@ class ScriptMethod:
 
     def explain(self, *args: Any, **keywords: Any) -> Explanation:
         """How this call would run: which steps are native, and why the others are not."""
-        return as_program(self._explain, args, keywords)
+        return self._model.run(self._explain, args, keywords)
 
     def _explain(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Explanation:
         from relight.native.explanation import explain
@@ -145,7 +151,7 @@ class ScriptMethod:
 
     def profile(self, *args: Any, **keywords: Any) -> Profile:
         """Where this call's time goes, once compiled. Leaves the state and the arguments alone."""
-        return as_program(self._profile, args, keywords)
+        return self._model.run(self._profile, args, keywords)
 
     def _profile(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Profile:
         values = self._import(Importer(self._name), args, keywords)

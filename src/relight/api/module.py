@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from relight.api.arguments import Handle, Importer
+from relight.api.limits import Limits, within
 from relight.api.method import ScriptMethod
 from relight.api.module_tree import ModuleTree
 from relight.api.results import Exporter
-from relight.errors import program_error, unsupported
+from relight.errors import program_error
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function, method_of
-from relight.native.dispatch import MISS, Engine
+from relight.native.dispatch import MISS, Engine, Mode
 from relight.tensor.core import Storage, Tensor
 from relight.tensor.interop import read_only
 from relight.values.copying import Copier, shallow_copy
@@ -26,12 +27,15 @@ if TYPE_CHECKING:
     from relight.native.explanation import Explanation
     from relight.native.profiling.report import Profile
 
+T = TypeVar("T")
+
 
 class Model:
     """What the handles to one loaded archive share."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, limits: Limits | None = None) -> None:
         self.engine = engine
+        self.limits = limits
         # Code can write to these too, so they are part of the state.
         self.constants: tuple[Any, ...] = ()
         self.exporter = Exporter(self.handle)
@@ -39,9 +43,17 @@ class Model:
             weakref.WeakValueDictionary()
         )
 
+    @staticmethod
+    def new(mode: Mode, limits: Limits | None) -> Model:
+        return Model(Engine(mode, is_metered=limits is not None), limits)
+
+    def run(self, action: Callable[..., T], *args: Any) -> T:
+        """For whatever may run the model's code."""
+        return as_program(within, self.limits, action, *args)
+
     def fresh(self) -> Model:
         """One for the same code, with no plans yet."""
-        result = Model(Engine(self.engine.mode))
+        result = Model.new(self.engine.mode, self.limits)
         # Constants are part of the code, so copies share them, as they do in PyTorch.
         result.constants = self.constants
         return result
@@ -133,13 +145,15 @@ class ScriptObject(Handle):
         if id(original) not in memo:
             memo[id(original)] = original.fresh(), Copier()
         model, copier = memo[id(original)]
-        target = as_program(copier.copy, self._relight_object)
+        target = model.run(copier.copy, self._relight_object)
         fix_weights(target)
         handle: ScriptObject = model.handle(target)
         return handle
 
     def __reduce__(self) -> Any:
-        raise unsupported("pickling a loaded module; load the archive in each process instead")
+        from relight.api.pickling import reduced
+
+        return reduced(self)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._relight_object.type.short_name}>"

@@ -12,6 +12,7 @@ from typing import IO, cast
 
 from relight.archive import bounds, foreign
 from relight.errors import ArchiveError
+from relight.tensor.budget import spend
 
 NEWEST_FORMAT = 10
 
@@ -66,6 +67,7 @@ class Container:
         return self._entries[name].file_size
 
     def read(self, name: str) -> bytes:
+        spend(self.size(name))
         return b"".join(self.chunks(name))
 
     def chunks(self, name: str) -> Iterator[bytes]:
@@ -77,6 +79,7 @@ class Container:
         try:
             with self._zipped.open(entry) as record:
                 while chunk := record.read(_CHUNK):
+                    spend(0)
                     left -= len(chunk)
                     yield chunk
             if left:

@@ -41,7 +41,7 @@ def read_archive(file: File, engine: PythonEngine, extra_files: Iterable[str] = 
     except RecursionError:
         kind, reason = LimitError, "its types or values are nested too deeply"
     except MemoryError:
-        kind, reason = LimitError, "there is not enough memory"
+        kind, reason = LimitError, "it needs more memory than there is, or than its limit allows"
     name = os.fspath(file) if isinstance(file, (str, os.PathLike)) else getattr(file, "name", None)
     raise kind(printable(f"cannot load {name or 'the archive'}: {reason}")) from cause
 

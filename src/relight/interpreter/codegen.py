@@ -8,13 +8,17 @@ from typing import Any, Protocol
 from relight.interpreter import tasks
 from relight.interpreter.expressions import expression, range_check
 from relight.interpreter.stretches.sites import Site, Stretch, divided
+from relight.interpreter.templates import template_of
 from relight.interpreter.writer import FunctionWriter, tuple_display
 from relight.ir import kinds
 from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, User, Value, kept_output
+from relight.ops.growth import growth_of
+from relight.tensor.budget import STEP_BYTES, spend
 from relight.types.nominal import ClassType
 from relight.types.python import IteratorType
 from relight.types.structural import TENSOR
+from relight.values.footprint import ITEM_BYTES
 from relight.values.objects import UNINITIALIZED
 
 # From a callee, and whether it is called in a loop, to what should be called.
@@ -33,14 +37,17 @@ FindLoopTaker = Callable[[Node], LoopTaker]
 
 
 def generate(
-    function: Function, link: Link, find_taker: FindLoopTaker | None
+    function: Function, link: Link, find_taker: FindLoopTaker | None, is_metered: bool
 ) -> Callable[..., Any]:
     """`link` gives the callable for a callee, and is asked when that is first called."""
-    return _Generator(function, link, find_taker).finish()
+    return _Generator(function, link, find_taker, is_metered).finish()
 
 
 class _Generator:
-    def __init__(self, function: Function, link: Link, find_taker: FindLoopTaker | None) -> None:
+    def __init__(
+        self, function: Function, link: Link, find_taker: FindLoopTaker | None, is_metered: bool
+    ) -> None:
+        self._is_metered = is_metered
         self._find_taker = find_taker
         self._function = function
         self._name = function.display_name
@@ -73,7 +80,12 @@ class _Generator:
 
     def _block(self, block: Block) -> None:
         dying = _last_uses(block)
-        for part in divided(block):
+        if self._is_metered:
+            self._writer.line(
+                self._writer.call(spend, str(STEP_BYTES + ITEM_BYTES * len(block.nodes)))
+            )
+        # Nothing could stop a stretch between its operators.
+        for part in block.nodes if self._is_metered else divided(block):
             if isinstance(part, Stretch):
                 self._stretch(part, dying)
             elif part.kind == kinds.CONSTANT:
@@ -124,6 +136,8 @@ class _Generator:
                 self._mark(node)
                 writer.line(f"yield {inputs[0]}")
             case _:
+                if self._is_metered:
+                    self._meter(node, inputs)
                 line = self._expression(node, inputs)
                 targets = self._define(node.outputs)
                 unpacks = len(targets) > 1 or node.kind in (kinds.LIST_UNPACK, kinds.TUPLE_UNPACK)
@@ -134,6 +148,14 @@ class _Generator:
                 if check := range_check(writer, node, targets):
                     self._mark(node)
                     writer.line(check)
+
+    def _meter(self, node: Node, inputs: list[str]) -> None:
+        writer = self._writer
+        if growth := growth_of(node):
+            self._mark(node)
+            writer.line(writer.call(spend, writer.call(growth, *inputs)))
+        elif node.schema and not template_of(node):
+            writer.line(writer.call(spend))
 
     def _if(self, node: Node, condition: str) -> None:
         outputs = self._define(node.outputs)
@@ -210,7 +232,9 @@ class _Generator:
                 task = self._function.forked(node)
                 return call(tasks.fork, bind(task.schema.result), self._callee(task), *inputs)
             case kinds.GENERATOR:
-                body = _Generator(self._function.forked(node), self._link, self._find_taker)
+                body = _Generator(
+                    self._function.forked(node), self._link, self._find_taker, self._is_metered
+                )
                 # Makes it a generator even if every `yield` of the source is dead code.
                 body._writer.line("if False: yield")
                 return call(body.finish(), *inputs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import sys
 import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -23,16 +24,27 @@ _QUIET_NUMPY = tuple(_context.items())
 
 
 class PythonEngine:
-    """With a `link`, calls between functions go wherever that says."""
+    """With a `link`, calls between functions go wherever that says.
 
-    def __init__(self, link: Link | None = None, find_taker: FindLoopTaker | None = None) -> None:
+    Code that `is_metered` answers to the call's budget.
+    """
+
+    def __init__(
+        self,
+        link: Link | None = None,
+        find_taker: FindLoopTaker | None = None,
+        is_metered: bool = False,
+    ) -> None:
+        self._is_metered = is_metered
         self._find_taker = find_taker
         self._link = link or (lambda function, in_loop: self.compiled(function))
         self._compiled: dict[Function, Callable[..., Any]] = {}
 
     def compiled(self, function: Function) -> Callable[..., Any]:
         if function not in self._compiled:
-            self._compiled[function] = generate(function, self._link, self._find_taker)
+            self._compiled[function] = generate(
+                function, self._link, self._find_taker, self._is_metered
+            )
         return self._compiled[function]
 
     def run(self, function: Function, args: tuple[Any, ...]) -> Any:
@@ -49,7 +61,10 @@ def as_program(action: Callable[..., T], *args: Any) -> T:
     except (Error, Warning, OSError):
         raise
     except RecursionError:
-        failure = LimitError("the program's calls or expressions are nested too deeply")
+        failure = LimitError(
+            "the program's calls or expressions are nested too deeply "
+            f"for Python's recursion limit of {sys.getrecursionlimit()}"
+        )
     except Exception as error:
         builtin = nearest_builtin(error)
         failure = program_error(builtin, f"{builtin.__name__}: {error}")

@@ -186,13 +186,17 @@ class Dispatcher:
 class Engine:
     """Runs the functions of one program. With `shares_arguments`, it changes the caller's lists."""
 
-    def __init__(self, mode: Mode, shares_arguments: bool = False) -> None:
+    def __init__(
+        self, mode: Mode, shares_arguments: bool = False, is_metered: bool = False
+    ) -> None:
         self.mode = mode
         self.shares_arguments = shares_arguments
         self.plans_made = 0
-        self.plain = PythonEngine()
-        self.cold = PythonEngine(self._link_while_cold, self._loop_site)
-        self.driving = PythonEngine(lambda function, in_loop: self._link(function), self._loop_site)
+        self.plain = PythonEngine(is_metered=is_metered)
+        self.cold = PythonEngine(self._link_while_cold, self._loop_site, is_metered)
+        self.driving = PythonEngine(
+            lambda function, in_loop: self._link(function), self._loop_site, is_metered
+        )
         self._loop_sites: dict[Node, LoopSite] = {}
         self._dispatchers: dict[tuple[Function, Object | None], Dispatcher] = {}
 

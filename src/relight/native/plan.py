@@ -99,8 +99,17 @@ def _draft(
             reason = "it raises an error: " + str(error).partition("\n")[0]
             raise NoPlanError(reason, recording.tracer.frame, call_fails=True) from None
         if assumptions.hold:
-            return recording, schedule(recording.trace, host()), assumptions
+            return recording, _scheduled(recording), assumptions
     raise NoPlanError("the model kept changing while it was recorded")
+
+
+def _scheduled(recording: Recording) -> Schedule:
+    try:
+        return schedule(recording.trace, host())
+    except UntraceableError as refusal:
+        raise NoPlanError(str(refusal)) from None
+    except MemoryError:
+        raise NoPlanError("there is no memory for its packed weights") from None
 
 
 @contextlib.contextmanager
@@ -149,5 +158,10 @@ class Plan:
             program = Program(recording.trace, steps, recording.inputs, host())
         except jit.LinkError as fault:
             raise NoPlanError(f"its kernels do not link on this system: {fault}") from None
-        self.instances = Instances(program, recording.symbols, [*recording.sizes])
+        try:
+            self.instances = Instances(program, recording.symbols, [*recording.sizes])
+        except OverflowError:
+            raise NoPlanError("its sizes do not fit in 64 bits") from None
+        if not (recording.symbols.sources or self.instances[()]):
+            raise NoPlanError("there is no memory for its buffers")
         self.entry = recording.finish(self.instances, _give_up)

@@ -14,6 +14,7 @@ import numpy as np
 
 from relight.native.sizes import Symbolic, hint, sizes_in
 from relight.native.trace import Check, Constant, Leaf, Node, Operand, Trace, evaluate
+from relight.tensor.budget import spend
 from relight.tensor.core import Array
 from relight.tensor.dtypes import UINT8, DType
 
@@ -143,6 +144,7 @@ class Loop(Node):
             if slot.initial:
                 at_home[slot.node][...] = slot.initial.within(buffers[slot.initial.node])
         for _ in range(hint(self.trips)):
+            spend(0)
             self._run_trip(located(places))
             followed = [places[slot.follows or slot.node] for slot in self.slots]
             places = {

@@ -15,6 +15,7 @@ import numpy as np
 
 from relight.errors import Frame
 from relight.native.sizes import Symbolic, are_same, hint, merge_loops, sizes_in, substituted
+from relight.tensor.budget import spend
 from relight.tensor.core import Array, Storage, Tensor, strided_array
 from relight.tensor.dtypes import BOOL, INT64, DType
 from relight.tensor.layout import Dims, contiguous_strides, extent, is_dense
@@ -280,6 +281,7 @@ def evaluate(node: Node, known: dict[Node, Array]) -> Array:
         elif missing := [operand.node for operand in current.operands if operand.node not in known]:
             pending += missing
         else:
+            spend(0)
             data = np.empty(hint(current.count), current.dtype.numpy)
             current.fill(
                 data, [operand.within(known[operand.node]) for operand in current.operands]

@@ -13,6 +13,7 @@ from relight.errors import program_error
 from relight.ops.complex_numbers import polar
 from relight.ops.numbers import as_in_c, divide, real_only, register_binary, register_unary, to_int
 from relight.ops.table import operator, register
+from relight.tensor.budget import spend
 from relight.tensor.dtypes import INT32, INT64, Scalar
 
 
@@ -70,6 +71,7 @@ def factorial(count: int) -> Scalar:
         raise program_error(ValueError, f"factorial() needs 0 or more, not {count}")
     odd = 1
     for factor in range(3, count + 1):
+        spend(0)
         odd = odd * (factor // (factor & -factor)) % (1 << 64)
     return INT64.wrap(odd << (count - count.bit_count()) % 64)
 

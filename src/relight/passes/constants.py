@@ -9,10 +9,12 @@ import numpy as np
 
 from relight.ir import kinds
 from relight.ir.graph import UNBOUNDED, Graph, Node, Value
+from relight.ops.growth import growth_of
 from relight.ops.matching import operator_of
 from relight.passes.aliasing import Aliases, asks_identity, is_read_only
 from relight.passes.effects import Effect, is_data, is_plain, own_effects
 from relight.passes.rewriting import Replacement, Rewriter, is_rebuilt
+from relight.tensor.budget import spend
 from relight.tensor.core import Tensor
 from relight.types.structural import BOOL, FLOAT, INT, NUMBER, ListType, Type
 from relight.values.conformance import conforms
@@ -53,7 +55,10 @@ def _fold_operator(node: Node, rewriter: Rewriter) -> Replacement:
         aliases.is_private(out) or _is_new_flat_list(out, node, aliases) for out in node.outputs
     ):
         return None
+    spend(0)
     try:
+        if growth := growth_of(node):
+            spend(growth(*args))
         with np.errstate(all="ignore"):
             result = operator_of(node).function(*args)
     except Exception:

@@ -13,7 +13,7 @@ import numpy as np
 
 from relight.errors import runtime_error
 from relight.tensor.dtypes import DType
-from relight.tensor.layout import Dims, contiguous_strides, same_places
+from relight.tensor.layout import Dims, contiguous_strides, extent, same_places
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
@@ -215,8 +215,18 @@ def strided_array(data: Array, dtype: DType, sizes: Dims, strides: Dims, offset:
         return np.empty(sizes, dtype.numpy)
     if dtype.is_half:
         data = data.reshape(-1).view(np.uint16)  # bfloat16 has no buffer format.
+    if not data.size:  # NumPy takes an empty buffer for one of unknown size.
+        raise runtime_error(f"a view of shape {list(sizes)} reaches outside an empty storage")
     size = dtype.size
-    return np.ndarray(sizes, dtype.numpy, data, offset * size, _in_bytes(strides, size))
+    return np.ndarray(sizes, dtype.numpy, data, offset * size, _checked_steps(sizes, strides, size))
+
+
+@functools.lru_cache(maxsize=4096)
+def _checked_steps(sizes: Dims, strides: Dims, size: int) -> Dims:
+    """NumPy's own check of a view wraps around at 64 bits."""
+    if extent(sizes, strides) * size >= 1 << 62:
+        raise runtime_error(f"a view with strides {list(strides)} reaches outside its storage")
+    return _in_bytes(strides, size)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -40,6 +40,11 @@ class Future:
     def value_type(self) -> Type:
         return self.type.parts[0]
 
+    @property
+    def held(self) -> tuple[Any, ...]:
+        """Its value, if it has one yet."""
+        return (self._value,)
+
     def complete(self, value: Any) -> None:
         self._settle(value, None)
 

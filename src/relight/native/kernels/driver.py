@@ -17,6 +17,7 @@ import numpy as np
 from relight.native.kernels import jit, threads
 from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE
 from relight.native.kernels.llvm import I8, I32, I64, PTR, VOID, Function, Val, Variable
+from relight.native.kernels.polling import Pacer
 from relight.tensor.core import Array
 
 ALIGNMENT = 64
@@ -60,7 +61,8 @@ class StepWord(enum.IntEnum):
     WORDS = 1
     UNITS = 2
     MOST_CHUNKS = 3
-    SIZE = 4
+    NANOSECONDS = 4
+    SIZE = 5
 
 
 class ArrayField(enum.IntEnum):
@@ -86,6 +88,10 @@ def _dtype_letters(dtype: Val) -> Val:
 
 def _word(table: Val, position: Val | int) -> Val:
     return table.at(I64, position).load(I64)
+
+
+def step_time(records: Val, number: Val) -> Val:
+    return _word(records.at(I64, number * StepWord.SIZE), StepWord.NANOSECONDS)
 
 
 def call_step(run_step: str | Val, table: Val, records: Val, number: Val, bases: Val) -> Val:
@@ -193,7 +199,7 @@ class _Generator:
         with function.when(~is_shared):
             function.line(f"store atomic i64 0, {taken} release, align 8")
         with function.when(has_failed.get()):
-            # A signal handler has raised in the course of a loop.
+            # A poll has raised.
             with function.when(function.call(PTR, "PyErr_Occurred").cast("ptrtoint", "i64") > 0):
                 function.return_(Val(function, PTR, "null"))
             self._finish(self._count.like(Status.FAILED))
@@ -204,9 +210,12 @@ class _Generator:
         function, table = self.function, self._table
         first, count = self._record(self._inputs), _word(table, Header.STEPS)
         has_failed, done = function.variable(count < 0), function.variable(count.like(0))
+        pacer = Pacer(function)
         with function.while_(lambda: (done.get() < count) & ~has_failed.get()):
             status = call_step("run_step", table, first, done.get(), self._bases)
             has_failed.set(status.differs(0))
+            with function.when(~has_failed.get() & (done.get() + 1 < count)):
+                pacer.spend(step_time(first, done.get()), has_failed.set)
             done.set(done.get() + 1)
         return has_failed
 

@@ -11,8 +11,11 @@ from typing import NamedTuple
 
 from relight.native.kernels import driver
 from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE, Kernel
-from relight.native.kernels.llvm import I32, I64, PTR, VOID, Val
+from relight.native.kernels.llvm import I64, PTR, Val
+from relight.native.kernels.polling import Pacer
 from relight.native.kernels.target import Target
+
+_NANOSECONDS_PER_TRIP = 5
 
 
 class Preamble(NamedTuple):
@@ -31,7 +34,6 @@ class Preamble(NamedTuple):
 
 class Repetition(NamedTuple):
     trips: int
-    trips_between_polls: int
 
 
 class Movement(NamedTuple):
@@ -63,19 +65,17 @@ class _Generator:
         bases.at(I64, ARENA_BASE).store(kernel.address())
         self._addresses = words.at(I64, len(Preamble._fields) + 2)
         integers = self._addresses.at(I64, slots * 4)
-        trips, trips_between_polls = (integers.at(I64, i).load(I64) for i in range(2))
+        trips = integers.load(I64)
         self._movements = integers.at(I64, len(Repetition._fields))
         self._start()
-        until_poll = kernel.variable(trips_between_polls)
+        pacer = Pacer(kernel)
         with kernel.loop(0, trips):
             with kernel.loop(0, steps) as number:
                 callee = run_step.cast("inttoptr", "ptr")
                 kernel.fail_if(driver.call_step(callee, table, records, number, bases).differs(0))
+                pacer.spend(driver.step_time(records, number), kernel.fail_if)
             self._advance()
-            until_poll.set(until_poll.get() - 1)
-            with kernel.when(until_poll.get() < 1, is_rare=True):
-                until_poll.set(trips_between_polls)
-                self._poll()
+            pacer.spend(trips.like(_NANOSECONDS_PER_TRIP), kernel.fail_if)
         self._return_home()
 
     def _address(self, number: Val) -> Val:
@@ -102,13 +102,6 @@ class _Generator:
         with self.kernel.loop(0, self._slots) as slot:
             followed = self._previous.at(I64, self._movement(slot, "follows")).load(I64)
             self._places.at(I64, slot).store(followed + self._movement(slot, "step"))
-
-    def _poll(self) -> None:
-        """What a signal handler raises stays set, and the driver passes it on."""
-        state = self.kernel.call(I32, "PyGILState_Ensure")
-        status = self.kernel.call(I32, "PyErr_CheckSignals")
-        self.kernel.call(VOID, "PyGILState_Release", state)
-        self.kernel.fail_if(status.differs(0))
 
     def _return_home(self) -> None:
         with self.kernel.loop(0, self._slots) as slot:

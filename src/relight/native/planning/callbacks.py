@@ -11,6 +11,7 @@ import numpy as np
 from relight.native.planning.steps import Step
 from relight.native.sizes import ACTUAL, hint
 from relight.native.trace import Operand
+from relight.tensor.budget import spend
 from relight.tensor.core import Array
 
 _WORDS = ctypes.POINTER(ctypes.c_int64)
@@ -41,6 +42,7 @@ def numpy_kernel(step: Step) -> Any:
         first = 2 * (len(step.sources) + 1)
         token = ACTUAL.set({size: words[first + n] for n, size in enumerate(step.integers)})
         try:
+            spend(0)
             target, *sources = (
                 _whole_buffer(operand, bases[words[2 * number]] + words[2 * number + 1])
                 for number, operand in enumerate((step.target, *step.sources))

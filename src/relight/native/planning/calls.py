@@ -15,7 +15,7 @@ from relight.native.sizes import hint, is_symbolic, merge_loops, sizes_in
 from relight.native.trace import Call, Node, Operand
 from relight.tensor import movement, reductions
 from relight.tensor import pointwise as p
-from relight.tensor.dtypes import BOOL
+from relight.tensor.dtypes import BOOL, INT64
 from relight.tensor.layout import replaced, without
 from relight.tensor.pointwise import Pointwise
 
@@ -26,16 +26,26 @@ _ELEMENTS_PER_NANOSECOND_BY_LINE = 6
 
 
 def call_steps(node: Call, target: Target) -> list[Step]:
-    if node.primitive is movement.gather:
+    if node.primitive is movement.gather and _is_regular(*node.args, node.whole):
         table, dim, index = node.args
         return [_indexed_step(node, node.whole, table, dim, index)]
-    if node.primitive in _SCATTERS:
+    if node.primitive in _SCATTERS and _is_regular(*node.args[:4]):
         base, dim, index, values, *_ = node.args
         copy = loops_step(Expression(base, node.whole), node.frame, target)
         return [copy, _indexed_step(node, values, node.whole, dim, index)]
     if node.primitive in _SCANS and node.dtype is not BOOL:
         return [_scan_step(node, *node.args)]
     return [numpy_step(node)]
+
+
+def _is_regular(table: Operand, dim: int, index: Operand, plain: Operand) -> bool:
+    """The kernel checks each index, and takes all of this for granted."""
+    others = zip(without(index.sizes, dim), without(table.sizes, dim))
+    return (
+        (index.dtype, plain.dtype, plain.sizes) == (INT64, table.dtype, index.sizes)
+        and len(index.sizes) == len(table.sizes)
+        and all(used <= size for used, size in others)
+    )
 
 
 def numpy_step(node: Node) -> Step:

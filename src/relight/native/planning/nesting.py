@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from relight.native.kernels.repeat import Movement, RepeatSpec, Repetition
 from relight.native.planning.memory import Memory
-from relight.native.planning.steps import Nested, Step, every_step
+from relight.native.planning.steps import Nested, Step, duration, every_step
 from relight.native.repetition import Loop, Slot
 from relight.native.sizes import hint
 from relight.native.trace import Node
@@ -15,17 +15,13 @@ from relight.tensor.dtypes import UINT8
 if TYPE_CHECKING:
     from relight.native.planning.schedule import Schedule
 
-# How long Ctrl-C may have to wait. A poll takes the GIL, which can take 5 ms.
-_NANOSECONDS_BETWEEN_POLLS = 100_000_000
-_NANOSECONDS_PER_STEP = 10
-
 
 def loop_step(loop: Loop, body: Schedule) -> Step:
     """Its target is the body's arena. The results that it fills are among its sources."""
     nodes = [slot.node for slot in loop.slots]
     memory = Memory(body, nodes)
-    trip_time = sum(hint(step.nanoseconds) + _NANOSECONDS_PER_STEP for step in body.steps) + 1
-    integers = [*Repetition(loop.trips, _NANOSECONDS_BETWEEN_POLLS // trip_time)]
+    trip_time = sum(map(duration, body.steps)) + 1
+    integers = [*Repetition(loop.trips)]
     for slot in loop.slots:
         integers += _movement(slot, nodes)
     return Step(

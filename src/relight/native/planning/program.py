@@ -12,7 +12,7 @@ from relight.native.kernels.target import Target
 from relight.native.planning.callbacks import numpy_kernel
 from relight.native.planning.memory import Memory
 from relight.native.planning.schedule import Schedule
-from relight.native.planning.steps import Nested, Step, every_step
+from relight.native.planning.steps import Nested, Step, duration, every_step
 from relight.native.sizes import least, most
 from relight.native.trace import Constant, Input, Trace
 
@@ -66,7 +66,7 @@ class Program:
             self._add_nested(step.nested, len(step.sources) // 2, target) if step.nested else ()
         )
         words = self._add_list([*preamble, *addresses, *step.integers])
-        return [kernel, words, step.units, _most_chunks(step)]
+        return [kernel, words, step.units, _most_chunks(step), duration(step)]
 
     def _add_nested(self, nested: Nested, slots: int, target: Target) -> Preamble:
         """Gives the start of the loop's own words, which must be the next list."""

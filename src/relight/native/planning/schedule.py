@@ -9,6 +9,7 @@ from relight.native.kernels.checked import CheckSpec
 from relight.native.kernels.scans import RampSpec
 from relight.native.kernels.target import Target
 from relight.native.planning import winograd
+from relight.native.planning.bounds import check_bounds
 from relight.native.planning.calls import call_steps
 from relight.native.planning.chaining import chained
 from relight.native.planning.epilogues import Epilogue, find_epilogues, plain
@@ -29,6 +30,7 @@ class Schedule(NamedTuple):
 
 
 def schedule(trace: Trace, target: Target) -> Schedule:
+    check_bounds(trace)
     fold_into_products(trace)
     fusion = Fusion(trace)
     epilogues = find_epilogues(fusion, target)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from relight.errors import Frame
 from relight.native.kernels.jit import KernelSpec
-from relight.native.sizes import hint, merge_loops
+from relight.native.sizes import hint, is_symbolic, merge_loops
 from relight.native.trace import Operand
 
 if TYPE_CHECKING:
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 # A size and a stride.
 Dim = tuple[int, int]
+
+_LEAST_NANOSECONDS, _CALLBACK_NANOSECONDS, _MOST_NANOSECONDS = 10, 10_000, 1 << 40
 
 
 class Step(NamedTuple):
@@ -40,6 +43,17 @@ class Nested(NamedTuple):
 
     steps: Sequence[Step]
     memory: Memory
+
+
+def duration(step: Step) -> int:
+    """A rough time in nanoseconds, also for a step that threads cannot share."""
+    if is_symbolic(step.nanoseconds):
+        return step.nanoseconds + _LEAST_NANOSECONDS
+    if step.nanoseconds:
+        return min(step.nanoseconds, _MOST_NANOSECONDS) + _LEAST_NANOSECONDS
+    return prod(step.target.sizes) + (
+        _LEAST_NANOSECONDS if step.kernel is not None else _CALLBACK_NANOSECONDS
+    )
 
 
 def every_step(steps: Sequence[Step]) -> Iterator[Step]:

@@ -16,18 +16,22 @@ from relight.native.recording.capture import Capture, Captured
 from relight.native.recording.python_numbers import Conditions
 from relight.native.recording.symbols import CallSymbols
 from relight.native.recording.tracer import Tracer
-from relight.native.sizes import is_symbolic
+from relight.native.sizes import hint, is_symbolic
+from relight.ops.growth import growth_of
 from relight.ops.matching import operator_of
+from relight.tensor.budget import current_budget, spend
 from relight.tensor.core import TAPE, GradientTape, Number, Tensor, Watcher
 from relight.tensor.dtypes import BOOL
 from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
 from relight.tensor.promotion import duplicate
 from relight.types.nominal import ClassType
+from relight.values.footprint import unfolded_size
 from relight.values.objects import UNINITIALIZED, Object, new_object
 from relight.values.traversal import reachable
 
 # Graph nodes visited, which bounds the time that a loop of scalar work can waste here.
 _MOST_VISITS = 200_000
+_SHARE_OF_ROOM = 16
 
 Environment = dict[Value, Any]
 
@@ -52,6 +56,7 @@ class Recorder:
         self.outputs: list[Output] = []
         self._conditions = Conditions(self.tracer)
         self._visits = 0
+        self._budget, self._growth = current_budget(), 0
         self._fixed: dict[Number, Any] = {}
         self._reads_grad_mode = False
         # Whether a caller could go on with a gradient that this call has begun.
@@ -65,6 +70,8 @@ class Recorder:
         context.run(TRACER.set, self.tracer)
         context.run(TAPE.set, None)
         result = context.run(self._call, function, args)
+        if self._budget:
+            self._grow(unfolded_size([result, *self.slots.values()]))
         if tape := context.get(TAPE):
             self._reads_grad_mode, self.leaves_gradients = True, self._escapes(tape, result)
             self.watched = [
@@ -95,6 +102,7 @@ class Recorder:
         self._visits += len(block.nodes) + 1
         if self._visits > _MOST_VISITS:
             raise UntraceableError("it runs too long to be unrolled")
+        spend(0)
         values.update(zip(block.parameters, args))
         for node in block.nodes:
             if node.span:
@@ -102,8 +110,22 @@ class Recorder:
                     node.inlined[-1].callee if node.inlined else name, node.span
                 )
             inputs = [values[value] for value in node.inputs]
+            if self._budget:
+                self._meter(node, inputs)
             values.update(zip(node.outputs, self._node(node, inputs, values, name)))
         return [values[value] for value in block.returns]
+
+    def _meter(self, node: Node, inputs: list[Any]) -> None:
+        spend(0)
+        if self._budget and self._budget.memory and (growth := growth_of(node)):
+            self._grow(hint(growth(*(self._known(v) if type(v) is Number else v for v in inputs))))
+
+    def _grow(self, size: int) -> None:
+        """What a recording holds is never measured, so it may make little."""
+        assert self._budget
+        self._growth += max(size, 0)
+        if self._growth > self._budget.room() // _SHARE_OF_ROOM:
+            raise UntraceableError("it makes lists or strings too large for the limit on memory")
 
     def _node(self, node: Node, inputs: list[Any], values: Environment, name: str) -> Sequence[Any]:
         match node.kind:

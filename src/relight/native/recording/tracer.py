@@ -33,6 +33,7 @@ from relight.native.trace import (
     evaluate,
 )
 from relight.tensor import complex_steps, parts, pointwise, reductions
+from relight.tensor.budget import admit, current_budget
 from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.dtypes import BOOL, DType
 from relight.tensor.layout import (
@@ -166,6 +167,11 @@ class Tracer:
 
     def apply(self, primitive: Primitive, args: tuple[Any, ...]) -> Tensor:
         form = primitive.rule(*args)
+        if (budget := current_budget()) is not None:
+            admit(budget, args)
+            # Fused, it might take no memory, and so any amount of time.
+            if budget.memory and prod(form.sizes) > budget.memory:
+                raise UntraceableError("a tensor is larger than the limit on memory")
         if form.dtype.is_complex or complex_steps.is_complex(args):
             return complex_steps.restated(primitive, form, args)
         _require_native(form.dtype)

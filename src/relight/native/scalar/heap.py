@@ -10,12 +10,15 @@ import enum
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from relight.native.kernels import polling
 from relight.native.kernels.llvm import I32, I64, PTR, VOID, Function, Region, Ty, Val
+from relight.values.footprint import ITEM_BYTES
 
 WORD_BYTES = 8
 MOST_WORDS = 1 << 40
 # Small enough that freed memory is still in cache when it is used again.
 _LEAST_THRESHOLD = 16_384
+_WORDS_UNASKED = 65_536
 
 
 class Field(enum.IntEnum):
@@ -42,7 +45,9 @@ class Heap(enum.IntEnum):
     FIRST = 0
     WORDS = 1
     THRESHOLD = 2
-    SIZE = 3
+    # How many words it may have before it has to ask for more.
+    ALLOWED = 3
+    SIZE = 4
 
 
 def get(record: Val, field: int, type_: Ty = I64) -> Val:
@@ -64,7 +69,7 @@ def is_null(pointer: Val) -> Val:
 
 def new_heap(function: Function) -> Val:
     heap = function.emit(PTR, f"alloca i64, i64 {Heap.SIZE}")
-    for field, value in ((Heap.FIRST, 0), (Heap.WORDS, 0), (Heap.THRESHOLD, _LEAST_THRESHOLD)):
+    for field, value in zip(Heap, (0, 0, _LEAST_THRESHOLD, _WORDS_UNASKED)):
         put(heap, field, value)
     return heap
 
@@ -80,10 +85,20 @@ def each_list(heap: Val) -> Iterator[Val]:
         yield header
 
 
+def _claim(heap: Val, words: Val | int, refusal: Val) -> None:
+    """Returns `refusal` unless the call's limit has room for every word, once it is boxed."""
+    function, total = heap.function, get(heap, Heap.WORDS) + words
+    with function.when(total > get(heap, Heap.ALLOWED), is_rare=True):
+        put(heap, Heap.ALLOWED, polling.room(function) / ITEM_BYTES)
+        with function.when(total > get(heap, Heap.ALLOWED)):
+            function.return_(refusal)
+
+
 def _new_list() -> Function:
     """`(heap, width, pointers)`, giving an empty list, or null if memory has run out."""
     function = Function("new_list", PTR, [PTR, I64, I64], "noinline")
     heap, width, pointers = function.parameters
+    _claim(heap, Field.SIZE, null(function))
     header = function.call(PTR, "PyMem_RawMalloc", width.like(Field.SIZE * WORD_BYTES))
     with function.when(~is_null(header)):
         values = {
@@ -105,6 +120,7 @@ def _grow() -> Function:
     heap, header, needed = function.parameters
     old = get(header, Field.CAPACITY)
     new = needed.intrinsic("smax", old * 2).intrinsic("smax", 4)
+    _claim(heap, new - old, function.constant(I32, 0))
     data = function.call(PTR, "PyMem_RawRealloc", get(header, Field.DATA, PTR), new * WORD_BYTES)
     with function.when(is_null(data)):
         function.return_(function.constant(I32, 0))
@@ -171,14 +187,11 @@ def _free_all() -> Function:
 
 
 def _check_signals() -> Function:
-    """Gives -1 if a signal handler raised. It touches nothing that the loop around it can see."""
+    """Gives -1 if the loop must stop. It touches nothing that the loop around it can see."""
     function = Function(
         "check_signals", I32, [], "noinline cold memory(inaccessiblemem: readwrite)"
     )
-    state = function.call(I32, "PyGILState_Ensure")
-    status = function.call(I32, "PyErr_CheckSignals")
-    function.call(VOID, "PyGILState_Release", state)
-    function.return_(status)
+    function.return_(polling.must_stop(function).cast("sext", "i32"))
     return function
 
 

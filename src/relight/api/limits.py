@@ -1,0 +1,124 @@
+"""`relight.Limits`, and the meter that holds one call to them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from relight.errors import LimitError, program_error
+from relight.interpreter.tasks import SERIAL
+from relight.interpreter.writer import FILE_NAME
+from relight.tensor.budget import BUDGET
+from relight.values.footprint import held_size
+
+T = TypeVar("T")
+
+_MOST_BYTES = 1 << 60
+# Python's objects are measured at least this often, unless that would take a tenth of the time.
+_SECONDS_BETWEEN_MEASURES, _WORK_PER_MEASURE = 0.01, 10
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Bounds the loading of an archive, and then each call, with `LimitError`.
+
+    `seconds` are by the clock, and `memory` is in bytes. None is no bound.
+    """
+
+    __module__ = "relight"
+
+    seconds: float | None = None
+    memory: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in dataclasses.asdict(self).items():
+            if value is None:
+                continue
+            if not isinstance(value, numbers.Real) or isinstance(value, bool):
+                raise program_error(TypeError, f"`{name}` is a number or None, not {value!r}")
+            if not float(value) > 0:
+                raise program_error(ValueError, f"`{name}` must be above 0, not {value!r}")
+
+
+def within(limits: Limits | None, action: Callable[..., T], *args: Any) -> T:
+    """Needs a context of its own, as `as_program` gives."""
+    if limits is None:
+        return action(*args)
+    meter = Meter(limits)
+    BUDGET.set(meter)
+    # So no task outlasts the call, and all that the call holds is on this thread's stack.
+    SERIAL.set(True)
+    try:
+        return action(*args)
+    except MemoryError:
+        if not meter.has_refused:
+            raise
+    raise meter.out_of_memory()
+
+
+class Meter:
+    """NumPy counts its arrays exactly, in a ledger.
+
+    Python's objects cannot be counted as they come and go. So the engines announce what they are
+    about to make, and when that might matter, what the program still holds is measured.
+    """
+
+    def __init__(self, limits: Limits) -> None:
+        self.memory = None if limits.memory is None else math.ceil(min(limits.memory, _MOST_BYTES))
+        if self.memory:
+            from relight.native.kernels.ledger import Ledger  # Only this limit needs LLVM.
+
+            self._ledger = Ledger(self.memory)
+        now, self._seconds = time.monotonic(), limits.seconds
+        self._deadline = now + (self._seconds or math.inf)
+        self._next_measure = now + _SECONDS_BETWEEN_MEASURES
+        self._announced = 0
+
+    def spend(self, size: int = 0) -> None:
+        now = time.monotonic()
+        if now > self._deadline:
+            raise LimitError(f"it ran past the limit of {self._seconds} seconds")
+        if self.memory and size > 0:
+            self._announced += size
+            room = self._ledger.room()
+            is_due = self._announced > max(room // 2, self.memory // 16)
+            if is_due or size > room or now > self._next_measure:
+                self._measure(self.memory, now)
+                if size > self._ledger.room():
+                    raise self.out_of_memory()
+                self._announced = size
+
+    def _measure(self, memory: int, start: float) -> None:
+        self._ledger.allow(memory - held_size(_variables()))
+        end = time.monotonic()
+        self._next_measure = end + max(_SECONDS_BETWEEN_MEASURES, _WORK_PER_MEASURE * (end - start))
+
+    def room(self) -> int:
+        return max(self._ledger.room(), 0) if self.memory else sys.maxsize
+
+    @property
+    def has_refused(self) -> bool:
+        return bool(self.memory) and self._ledger.has_refused
+
+    def out_of_memory(self) -> LimitError:
+        return LimitError(f"it needs more memory than the limit of {self.memory:,} bytes")
+
+
+def _variables() -> list[Any]:
+    """The values in the program's frames on this thread."""
+    found: list[Any] = []
+    frame: Any = sys._getframe()
+    while frame and frame.f_code is not within.__code__:
+        if frame.f_code.co_filename == FILE_NAME:
+            variables = frame.f_locals
+            found += variables.values()
+            # Before Python 3.13 this is a copy, which would keep its tensors alive.
+            if type(variables) is dict:
+                variables.clear()
+        frame = frame.f_back
+    return found

@@ -1,0 +1,52 @@
+"""The time and memory that the running call may take, if it has limits."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from contextvars import ContextVar
+from typing import Protocol
+
+from relight.errors import LimitError
+from relight.tensor.core import Tensor
+
+
+class Budget(Protocol):
+    """What the engines ask of `api.limits.Meter`."""
+
+    memory: int | None
+
+    def spend(self, size: int = 0) -> None:
+        """Raises `LimitError` if time is up, or if `size` more bytes of Python objects do not fit."""
+
+    def room(self) -> int:
+        """How many bytes are left."""
+
+
+BUDGET: ContextVar[Budget | None] = ContextVar("budget", default=None)
+current_budget = BUDGET.get
+
+# What an operator may make without saying so: a tensor's header, or an item of a container.
+STEP_BYTES = 256
+
+
+def spend(size: int = STEP_BYTES) -> None:
+    if (budget := current_budget()) is not None:
+        budget.spend(size)
+
+
+def room() -> int:
+    budget = current_budget()
+    return sys.maxsize if budget is None else budget.room()
+
+
+def admit(budget: Budget, args: Iterable[object]) -> None:
+    """Comes before a primitive, which nothing can stop and whose time goes with its operands."""
+    budget.spend(STEP_BYTES)
+    for arg in args if budget.memory else ():
+        if isinstance(arg, Tensor) and arg.numel > (budget.memory or 0):
+            if arg.numel > arg.storage.count(arg.dtype):
+                raise LimitError(
+                    f"an expanded view of shape {list(arg.sizes)} has more elements than "
+                    f"the limit of {budget.memory:,} bytes could hold"
+                )
