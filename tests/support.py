@@ -44,9 +44,9 @@ def saved(script):
     return script.save_to_buffer()
 
 
-def load(script, engine="native"):
+def load(script, engine="native", **options):
     return relight.load(
-        io.BytesIO(script if isinstance(script, bytes) else saved(script)), engine=engine
+        io.BytesIO(script if isinstance(script, bytes) else saved(script)), engine=engine, **options
     )
 
 

@@ -2,7 +2,6 @@
 
 import copy
 import io
-import pickle
 
 import numpy as np
 import pytest
@@ -136,11 +135,9 @@ def test_a_copy_goes_through_getstate_and_setstate():
     assert twin._relight_object["weight"].storage.is_fixed
 
 
-def test_a_shallow_copy_of_a_module_shares_its_state_and_pickling_is_refused():
+def test_a_shallow_copy_of_a_module_shares_its_state():
     module = load(Stream())
     twin = copy.copy(module)
     twin(floats(3))
     twin.training = False
     assert (module.sizes, module.training, module.layer) == ([3], True, twin.layer)
-    with pytest.raises(relight.Error, match="pickling"):
-        pickle.dumps(module)

@@ -338,6 +338,16 @@ class Window(nn.Module):
         return torch.cat(self.frames), self.ring.sum(0)
 
 
+@pytest.mark.parametrize("result", ["z", "z + 1", "z.flip([0]) * x"])
+def test_what_was_written_in_part_may_be_scattered(result):
+    source = f"""def f(x):
+      y = x.exp()
+      y[0].fill_(2)
+      z = x.index_add(0, torch.tensor([1, 1, 0]), y)
+      return {result}"""
+    check(source, (floats(3, 4),))
+
+
 def test_a_list_and_a_ring_buffer_as_state():
     check(Window(), *[(floats(2),) for _ in range(11)])
 

@@ -138,7 +138,11 @@ def sizeless_statement(rng, values):
     copies = [
         *(f"{a} + {b}", f"{a} * {b}.tanh()", f"{a} - {b}.mean({dim}, True)", f"{a} / {size}"),
         *(f"{a}.relu()", f"{a}.sigmoid()", f"aten.gelu({a})", f"{a}.clamp(-0.5, 1.0)"),
-        *(f"torch.maximum({a}, {b})", f"torch.where({a} > 0, {a}, {a} * 0.1)", f"{a}.flip([{dim}])"),
+        *(
+            f"torch.maximum({a}, {b})",
+            f"torch.where({a} > 0, {a}, {a} * 0.1)",
+            f"{a}.flip([{dim}])",
+        ),
         *(f"torch.cat([{a}, {b}], {dim})", f"{a}.roll([{count}], [{dim}])", f"{a}.tril({count})"),
         f"aten.pad({a}, [1, {count}], '{rng.choice(['constant', 'reflect', 'replicate'])}')",
         f"torch.ones_like({a}) * torch.arange({a}.size(-1)) / {a}.size(-1)",
@@ -147,7 +151,11 @@ def sizeless_statement(rng, values):
     ]
     reductions = [
         *(f"{a}.mean({dim})", f"{a}.amax([{dim}], True)", f"{a}.cumsum({dim}) / {size}"),
-        *(f"{a}.softmax({dim})", f"{a}.log_softmax(-1)", f"{a} * {a}.square().mean(-1, True).tanh()"),
+        *(
+            f"{a}.softmax({dim})",
+            f"{a}.log_softmax(-1)",
+            f"{a} * {a}.square().mean(-1, True).tanh()",
+        ),
         f"aten.layer_norm({a}, [{a}.size(-1)], None, None, 0.5)",
     ]
     window = f"[{rng.choice([1, 1, 2])}], [{rng.randrange(3)}], [{rng.choice([1, 1, 2])}]"
@@ -188,7 +196,9 @@ class Sizeless:
             "filters": floats(width, width, 3, 3, dtype=self.dtype) / (3 * width**0.5),
             "bias": floats(width, dtype=self.dtype),
         }
-        forms = rng.choice([("nw", "nw"), ("bnw", "bnw"), ("bnw", "w"), ("bwn", "n"), ("bwmm",) * 2])
+        forms = rng.choice(
+            [("nw", "nw"), ("bnw", "bnw"), ("bnw", "w"), ("bwn", "n"), ("bwmm",) * 2]
+        )
         lengths = [rng.randrange(2, 12), rng.randrange(100, 400), *rng.sample(range(1, 200), 3)]
         self.shapes = []
         for length in rng.sample(lengths, len(lengths)):

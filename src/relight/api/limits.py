@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 import numbers
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from relight.errors import LimitError, program_error
+from relight.errors import ArchiveError, LimitError, program_error
 from relight.interpreter.tasks import SERIAL
 from relight.interpreter.writer import FILE_NAME
 from relight.tensor.budget import BUDGET
@@ -55,7 +56,7 @@ def within(limits: Limits | None, action: Callable[..., T], *args: Any) -> T:
     SERIAL.set(True)
     try:
         return action(*args)
-    except MemoryError:
+    except (MemoryError, ArchiveError):  # The second is how a failed `__setstate__` comes out.
         if not meter.has_refused:
             raise
     raise meter.out_of_memory()
@@ -75,7 +76,8 @@ class Meter:
 
             self._ledger = Ledger(self.memory)
         now, self._seconds = time.monotonic(), limits.seconds
-        self._deadline = now + (self._seconds or math.inf)
+        self.planning_seconds = self._seconds or math.inf
+        self._deadline = now + self.planning_seconds
         self._next_measure = now + _SECONDS_BETWEEN_MEASURES
         self._announced = 0
 
@@ -97,6 +99,17 @@ class Meter:
         self._ledger.allow(memory - held_size(_variables()))
         end = time.monotonic()
         self._next_measure = end + max(_SECONDS_BETWEEN_MEASURES, _WORK_PER_MEASURE * (end - start))
+
+    @contextlib.contextmanager
+    def planning(self) -> Iterator[None]:
+        start, deadline = time.monotonic(), self._deadline
+        self._deadline = start + self.planning_seconds
+        try:
+            yield
+        finally:
+            taken = time.monotonic() - start
+            self.planning_seconds -= taken
+            self._deadline = deadline + taken
 
     def room(self) -> int:
         return max(self._ledger.room(), 0) if self.memory else sys.maxsize

@@ -29,6 +29,7 @@ from relight.ir.function import Function
 from relight.ops.custom import class_named
 from relight.ops.table import overloads
 from relight.ops.versions import names_for
+from relight.tensor.budget import spend
 from relight.types.nominal import ClassType
 from relight.types.schema import Schema
 from relight.types.structural import Type
@@ -37,6 +38,7 @@ from relight.values.objects import from_bytes
 
 Definitions = dict[str, ast.ClassDef | ast.FunctionDef]
 
+_TREE_BYTES_PER_CHARACTER = 100
 # Strings, and the keywords of Python that TorchScript takes for ordinary names.
 _STRING_OR_KEYWORD = re.compile(
     r'"(?:[^"\\\n]|\\.)*+"?|\b(async|await|except|finally|from|lambda|nonlocal|try|yield)\b'
@@ -155,6 +157,7 @@ def _operators(name: str, namespace: str) -> Sugared:
 
 
 def _definitions(record: str, text: str) -> Definitions:
+    spend(len(text) * _TREE_BYTES_PER_CHARACTER)
     try:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(_STRING_OR_KEYWORD.sub(_as_python, text), record)

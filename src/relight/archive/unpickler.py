@@ -11,6 +11,8 @@ from typing import Any, Protocol
 
 from relight.archive.census import Census, check_nesting
 from relight.errors import ArchiveError, Error
+from relight.tensor.budget import spend
+from relight.values.footprint import HEADER_BYTES
 from relight.values.objects import from_bytes
 
 _NUMBERS = {b"K": "<B", b"M": "<H", b"J": "<i", b"G": ">d"}
@@ -52,8 +54,11 @@ class _Machine:
         self._census = Census(len(data))
 
     def run(self) -> Any:
+        steps = 0
         while (opcode := self._take(1)) != b".":
             self._step(opcode)
+            if not (steps := steps + 1) % 1024:
+                spend(steps * HEADER_BYTES)  # All so far, since no measure can see this stack.
         return self._census.value(self._stack.pop())
 
     def _take(self, count: int) -> bytes:

@@ -15,6 +15,7 @@ from relight.ir.graph import Node
 from relight.native.heat import Heat, HeatTable
 from relight.native.history import History
 from relight.native.scalar.sites import FunctionSite, LoopSite
+from relight.tensor.budget import may_plan, planning
 from relight.tensor.core import current_tape
 from relight.types.nominal import ClassType
 from relight.types.structural import TENSOR
@@ -82,7 +83,7 @@ class Dispatcher:
         heat = self.heats.of(args, waits)
         if self._pending and self._adopt_pending(waits):
             return self.call(args, is_callee)
-        if not self._pending and self._may_compile(heat, waits):
+        if not self._pending and self._may_compile(heat, waits) and may_plan():
             return self._compile_and_call(args, is_callee, heat, waits)
         return self._interpret(args, heat)
 
@@ -109,20 +110,23 @@ class Dispatcher:
     def _compile_and_call(
         self, args: tuple[Any, ...], is_callee: bool, heat: Heat, waits: bool
     ) -> Any:
-        _compilers().wait()
-        if self._adopt_scalar_code(args, waits):
+        with planning():
+            _compilers().wait()
+            has_scalar_code = self._adopt_scalar_code(args, waits)
+        if has_scalar_code:
             return self.call(args, is_callee)
         if self.scalar.pending:
             return self._interpret(args, heat)
-        from relight.native.plan import NoPlanError, Plan
-
         seems_to_fail = False
-        try:
-            self._pending[Plan(self.function, self.receiver, args, self.history)] = heat
-        except NoPlanError as refusal:
-            seems_to_fail = refusal.call_fails
-            if not seems_to_fail:
-                heat.note_attempt(None)
+        with planning():
+            from relight.native.plan import NoPlanError, Plan
+
+            try:
+                self._pending[Plan(self.function, self.receiver, args, self.history)] = heat
+            except NoPlanError as refusal:
+                seems_to_fail = refusal.call_fails
+                if not seems_to_fail:
+                    heat.note_attempt(None)
         for plan in self._adopt_pending(waits):
             if self._must_be_plain(is_callee):
                 return self.call(args, is_callee)
@@ -151,7 +155,8 @@ class Dispatcher:
             heat = self._pending.pop(plan, None) if waits or plan.job.poll() else None
             if heat and plan.assumptions.hold:
                 try:
-                    plan.finish()
+                    with planning():
+                        plan.finish()
                 except NoPlanError:
                     heat.note_attempt(None)
                 else:

@@ -7,7 +7,7 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from relight.errors import Frame
+from relight.errors import Frame, LimitError
 from relight.ir.function import Function
 from relight.native.dispatch import MISS
 from relight.native.history import History
@@ -94,6 +94,9 @@ def _draft(
                 with contextlib.suppress(NoPlanError):
                     return _draft(function, receiver, args, symbols, may_roll=False)
             raise NoPlanError(str(refusal), recording.tracer.frame) from None
+        except (LimitError, MemoryError):
+            reason = "recording it runs into a limit on time or memory"
+            raise NoPlanError(reason, recording.tracer.frame) from None
         except Exception as error:
             # The Python engine raises this properly, after the effects that come before it.
             reason = "it raises an error: " + str(error).partition("\n")[0]

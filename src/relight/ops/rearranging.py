@@ -16,11 +16,13 @@ from relight.ops.shapes import atleast, existing_dim
 from relight.ops.support import require_rank, require_same_dtype
 from relight.ops.table import operator, register
 from relight.tensor import views
+from relight.tensor.budget import spend
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT64
 from relight.tensor.layout import replaced, wrap_dims
 from relight.tensor.movement import concatenate, full, literal
 from relight.tensor.primitive import Form, read
+from relight.values.footprint import TENSOR_BYTES
 
 
 def movedim(self: Tensor, source: list[int], destination: list[int]) -> Tensor:
@@ -90,11 +92,13 @@ def tensor_split(self: Tensor, cuts: int | list[int] | Tensor, dim: int) -> list
     if isinstance(cuts, Tensor):
         if cuts.dtype is not INT64 or cuts.ndim > 1:
             raise runtime_error(f"tensor_split needs a 0-d or 1-d int64 tensor, not {cuts}")
+        spend(cuts.numel * TENSOR_BYTES)
         return tensor_split(self, read(cuts).tolist(), dim)
     if isinstance(cuts, list):
         return [shapes.slice_(self, dim, *ends, 1) for ends in zip([0, *cuts], [*cuts, size])]
     if cuts <= 0:
         raise runtime_error(f"a tensor cannot be split into {cuts} parts")
+    spend(cuts * TENSOR_BYTES)
     length, longer = divmod(size, cuts)
     return shapes.split_with_sizes(self, [length + (part < longer) for part in range(cuts)], dim)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Protocol
 
@@ -15,12 +16,16 @@ class Budget(Protocol):
     """What the engines ask of `api.limits.Meter`."""
 
     memory: int | None
+    planning_seconds: float
 
     def spend(self, size: int = 0) -> None:
-        """Raises `LimitError` if time is up, or if `size` more bytes of Python objects do not fit."""
+        """Raises `LimitError` if time is up, or if `size` bytes of Python objects do not fit."""
 
     def room(self) -> int:
         """How many bytes are left."""
+
+    def planning(self) -> AbstractContextManager[None]:
+        """Time within it comes out of `planning_seconds`, so that planning makes no call fail."""
 
 
 BUDGET: ContextVar[Budget | None] = ContextVar("budget", default=None)
@@ -38,6 +43,16 @@ def spend(size: int = STEP_BYTES) -> None:
 def room() -> int:
     budget = current_budget()
     return sys.maxsize if budget is None else budget.room()
+
+
+def may_plan() -> bool:
+    budget = current_budget()
+    return budget is None or budget.planning_seconds > 0
+
+
+def planning() -> AbstractContextManager[None]:
+    budget = current_budget()
+    return nullcontext() if budget is None else budget.planning()
 
 
 def admit(budget: Budget, args: Iterable[object]) -> None:

@@ -18,7 +18,7 @@ def _go_on() -> int:
 
 
 def _ask(function: Function, question: Callable[[], int]) -> Val:
-    """Gives -1 if it raises. The exception stays set, and reaches whoever called the native code."""
+    """Gives -1 if it raises. The exception stays set, and reaches the native code's caller."""
     state = function.call(I32, "PyGILState_Ensure")
     boxed = function.call(PTR, "PyObject_CallNoArgs", function.pointer(id(question)))
     answer = function.variable(function.constant(I64, -1))

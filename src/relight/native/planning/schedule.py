@@ -80,10 +80,13 @@ def _update_in_place(steps: list[Step], trace: Trace) -> Schedule:
         operand.node: i for i, step in enumerate(steps) for operand in (step.target, *step.sources)
     }
     kept: list[Step] = []
+    begun: set[Node] = set()
     reuses: dict[Node, Node] = {}
     for position, step in enumerate(steps):
         node = step.target.node
-        is_first = position == 0 or steps[position - 1].target.node is not node
+        # A scatter's target is the values that it reads, so a node can come up again later.
+        is_first = node not in begun
+        begun.add(node)
         if isinstance(node, Assemble) and node.has_base and is_first:
             base, update = node.operands[0], steps[position + 1]
             is_same_layout = base.region == node.regions[0] and base.node.count == node.count

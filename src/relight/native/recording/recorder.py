@@ -25,7 +25,7 @@ from relight.tensor.dtypes import BOOL
 from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
 from relight.tensor.promotion import duplicate
 from relight.types.nominal import ClassType
-from relight.values.footprint import unfolded_size
+from relight.values.footprint import TENSOR_BYTES, unfolded_size
 from relight.values.objects import UNINITIALIZED, Object, new_object
 from relight.values.traversal import reachable
 
@@ -117,6 +117,7 @@ class Recorder:
 
     def _meter(self, node: Node, inputs: list[Any]) -> None:
         spend(0)
+        self._grow(TENSOR_BYTES // _SHARE_OF_ROOM)
         if self._budget and self._budget.memory and (growth := growth_of(node)):
             self._grow(hint(growth(*(self._known(v) if type(v) is Number else v for v in inputs))))
 
@@ -125,7 +126,7 @@ class Recorder:
         assert self._budget
         self._growth += max(size, 0)
         if self._growth > self._budget.room() // _SHARE_OF_ROOM:
-            raise UntraceableError("it makes lists or strings too large for the limit on memory")
+            raise UntraceableError("recording it would take too much of the limit on memory")
 
     def _node(self, node: Node, inputs: list[Any], values: Environment, name: str) -> Sequence[Any]:
         match node.kind:

@@ -69,7 +69,7 @@ def is_null(pointer: Val) -> Val:
 
 def new_heap(function: Function) -> Val:
     heap = function.emit(PTR, f"alloca i64, i64 {Heap.SIZE}")
-    for field, value in zip(Heap, (0, 0, _LEAST_THRESHOLD, _WORDS_UNASKED)):
+    for field, value in zip(Heap, (0, 0, _LEAST_THRESHOLD, MOST_WORDS)):
         put(heap, field, value)
     return heap
 
@@ -83,6 +83,11 @@ def each_list(heap: Val) -> Iterator[Val]:
         header = cursor.get()
         cursor.set(get(header, Field.NEXT, PTR))
         yield header
+
+
+def start_asking(heap: Val) -> None:
+    """After unboxing, since asking runs Python, and another thread might change a list."""
+    put(heap, Heap.ALLOWED, get(heap, Heap.WORDS) + _WORDS_UNASKED)
 
 
 def _claim(heap: Val, words: Val | int, refusal: Val) -> None:

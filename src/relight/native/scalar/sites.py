@@ -10,6 +10,7 @@ from relight.errors import Error
 from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Node, Value, kept_output
+from relight.tensor.budget import may_plan, planning
 from relight.tensor.core import Tensor, current_tape
 from relight.types import structural as types
 from relight.types.structural import TupleType, is_ordinary
@@ -173,7 +174,11 @@ class LoopSite(Site):
         self._last_offer = now
         is_eager = self._is_eager()
         is_hot = is_eager or self._seconds > _HOT_LOOP_SECONDS
-        return self(*inputs) if is_hot and self.compile(inputs, is_eager) else None
+        if not (is_hot and may_plan()):
+            return None
+        with planning():
+            unit = self.compile(inputs, is_eager)
+        return self(*inputs) if unit else None
 
     def draft(self, inputs: tuple[Any, ...]) -> Draft:
         from relight.native.scalar.unit import draft

@@ -78,6 +78,7 @@ class Draft:
         self.shares_lists = any(
             not path.is_input and lists_in(value) for path, value in self._values.items()
         )
+        heap.start_asking(state)
         thread, self._failure = function.call(PTR, "PyEval_SaveThread"), self._failed_without_gil
         value = body(self._compiler, inputs[: len(samples)])
         self._compiler.elements.check_copies()

@@ -12,8 +12,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from relight.native.sizes import BySize
+from relight.tensor.budget import spend
 from relight.tensor.core import Tensor
 from relight.tensor.primitive import UntraceableError
+from relight.values.footprint import TENSOR_BYTES
 from relight.values.objects import Object
 from relight.values.traversal import reachable
 
@@ -105,6 +107,7 @@ def _run(entry: Run | Earlier) -> Run:
 def spelt_out(items: Sequence[Any]) -> list[Any]:
     result: list[Any] = []
     for group, count in groups(items):
+        spend(count * TENSOR_BYTES)
         result += group if isinstance(group, list) else map(_run(group).item, range(count))
     return result
 
