@@ -4,6 +4,7 @@ import functools
 
 import pytest
 import test_language
+import test_source_random_flow as flow
 import torch
 from exported import export, run_without_relight
 from support import CORPUS, corpus_case, needs_corpus, to_numpy, to_torch
@@ -94,3 +95,20 @@ def test_a_network_passes_through_torch_export(name):
 def test_source_does_what_it_does_in_cpython(function):
     module = relight.to_torch(relight.script(function))
     test_language.assert_identical(test_language.outcome(module), test_language.outcome(function))
+
+
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
+def test_random_control_flow():
+    compiled = 0
+    for seed in range(flow.COUNT):
+        source, python = flow.Writer(seed).program(), {}
+        exec(source, python)
+        try:
+            module = relight.to_torch(relight.CompilationUnit(source).f)
+        except relight.CompileError as error:
+            assert "not defined on every path" in str(error), source
+            continue
+        compiled += 1
+        for n in range(5):
+            assert flow.outcome(module, n) == flow.outcome(python["f"], n), source
+    assert compiled > flow.COUNT * 0.8

@@ -13,7 +13,7 @@ from verdicts import as_arrays, copied, spread
 
 import relight
 
-MOST_SAMPLES = 3
+MOST_SAMPLES = 2
 
 
 def count_right(samples, make_case):

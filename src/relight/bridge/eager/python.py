@@ -16,8 +16,11 @@ from relight.bridge.eager.syntax import fields
 from relight.bridge.eager.tensors import HOME, coded, is_placed
 from relight.ir.graph import Node
 from relight.ops.matching import operator_of
+from relight.ops.python.numbers import checked
+from relight.types.structural import INT, alternatives
 
 _SIGNS = {**COMPARISONS, **ARITHMETIC, "truediv": "/", "floordiv": "//", "mod": "%", "concat": "+"}
+_OVERFLOWING = (*ARITHMETIC, "floordiv")
 _TEMPLATES = {
     **{name: f"{{0}} {sign} {{1}}" for name, sign in _SIGNS.items()},
     **{name: f"{name}({{0}})" for name in ("str", "repr", "ascii", "len", "bool")},
@@ -42,6 +45,10 @@ _TEMPLATES = {
 _DTYPE_FIELDS = {"is_floating": "is_floating_point", "size": "itemsize"}
 
 
+def _int(value: Any, *base: int) -> Any:
+    return torch.sym_int(value) if isinstance(value, torch.SymInt) else checked(int(value, *base))
+
+
 def _field(value: Any, name: str) -> Any:
     return getattr(value, _DTYPE_FIELDS.get(name, name) if isinstance(value, torch.dtype) else name)
 
@@ -58,7 +65,7 @@ _BODIES: dict[str, Callable[..., Any]] = {
     "call_python": _call_python,
     "copy_of": lambda value, is_deep: (copy.deepcopy if is_deep else copy.copy)(value),
     "compared": lambda *values: values,
-    "int": lambda x, *base: torch.sym_int(x) if isinstance(x, torch.SymInt) else int(x, *base),
+    "int": _int,
     "index": lambda x: x if isinstance(x, torch.SymInt) else int(x.__index__()),
 }
 
@@ -68,7 +75,7 @@ def python_template(node: Node, bind: Callable[[Any], str]) -> str:
     if name == "tensor":
         device = f"{HOME}._device" if is_placed(node) else "{2}"
         return f"torch.tensor({{0}}, dtype={coded('_DTYPES', node.inputs[1], 1)}, device={device})"
-    if name in _TEMPLATES:
+    if name in _TEMPLATES and not (name in _OVERFLOWING and INT in alternatives(node.output.type)):
         return _TEMPLATES[name]
     body = _BODIES.get(name) or operator_of(node).function
     return f"{bind(body)}({fields(range(len(node.inputs)))})"

@@ -24,7 +24,7 @@ def definitions() -> dict[str, str]:
     found = {}
     for file in ("modules.py", "numbers.py", "text.py", "values.py", "legacy.py"):
         source = resources.files(__name__).joinpath(file).read_text("utf-8")
-        lines = source.splitlines()
+        lines = source.replace("  # type: ignore[misc]", "").splitlines()
         for node in ast.parse(source).body:
             match node:
                 case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
@@ -33,9 +33,7 @@ def definitions() -> dict[str, str]:
                     first = node.lineno
                 case _:
                     continue
-            found[name] = "\n".join(lines[first - 1 : node.end_lineno]).replace(
-                "  # type: ignore[misc]", ""
-            )
+            found[name] = "\n".join(lines[first - 1 : node.end_lineno])
     return found
 
 
