@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import warnings
 from typing import Any, NamedTuple
 
 import torch
@@ -105,6 +106,7 @@ def specimens():
         traced = torch.jit.trace(_layers(), torch.zeros(2, 4))
         scripts = [Records(), Stateful(), nn.Sequential(nn.Linear(4, 2), nn.ELU())]
         modules = [*map(torch.jit.script, scripts), traced, torch.jit.freeze(traced)]
-    codes = torch.quantize_per_tensor(torch.arange(4.0), 0.5, 1, torch.qint8)
+    with warnings.catch_warnings(action="ignore"):
+        codes = torch.quantize_per_tensor(torch.arange(4.0), 0.5, 1, torch.qint8)
     old = assembled("return torch.div(x, torch.dequantize(CONSTANTS.c0))", codes, version=3)
     return [*(module.save_to_buffer() for module in modules), old]

@@ -1,6 +1,7 @@
 """Takes archives apart and puts them together, without torch."""
 
 import io
+import struct
 import zipfile
 
 
@@ -16,3 +17,38 @@ def zipped(records, compression=zipfile.ZIP_STORED, folder="model/"):
         for name, data in records.items():
             archive.writestr(zipfile.ZipInfo(folder + name), data, compression)
     return result.getvalue()
+
+
+def handwritten(body="return x", *, members="", state=b"}", constants=b")", before="", **records):
+    """An archive with the lines of `body` as `forward`, and pickles of the given opcodes.
+
+    `members` are further lines of the class, and `before` is code above it.
+    """
+    lines = [
+        *before.splitlines(),
+        "class Model(Module):",
+        *(f"  {line}" for line in members.splitlines()),
+        "  def forward(self: __torch__.Model, x: Any) -> Any:",
+        *(f"    {line}" for line in body.splitlines()),
+    ]
+    standard = {
+        "version": "10\n",
+        "code/__torch__.py": "\n".join(lines) + "\n",
+        "constants.pkl": b"\x80\x02" + constants + b".",
+        "data.pkl": b"\x80\x02c__torch__\nModel\n)\x81" + state + b"b.",
+    }
+    return zipped(standard | records)
+
+
+def text(string):
+    return b"X" + struct.pack("<I", len(string)) + string.encode()
+
+
+def integer(number):
+    return b"\x8a\x08" + struct.pack("<q", number)
+
+
+def holding(opcodes, type_="Any", body="return x", **records):
+    """An archive with one attribute, `held`."""
+    state = b"}" + text("held") + opcodes + b"s"
+    return handwritten(body, members=f"held : {type_}", state=state, **records)

@@ -116,6 +116,8 @@ def main():
 
     cap_process()
     options = [f"-dict={dictionary}", f"-artifact_prefix={findings}/", "-rss_limit_mb=0"]
+    # A seed covers nothing new, since every input loads the other records whole.
+    options += ["-keep_seed=1", "-len_control=0"]
     atheris.Setup([sys.argv[0], str(corpus), *options, "-print_final_stats=1", *flags], run_one)
     atheris.Fuzz()
 

@@ -64,7 +64,7 @@ def constant(context: Context, node: ast.expr) -> Any:
     """The value of a literal, a default argument or a class constant."""
     match node:
         case ast.Constant(value=int() as number) if number >= 1 << 63:
-            raise context.error(f"{number} does not fit in a 64-bit int", node)
+            raise context.error("this number does not fit in a 64-bit int", node)
         case ast.Constant(value=None | bool() | int() | float() | complex() | str() as value):
             return value
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() as size)) if (
