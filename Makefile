@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PIP = -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-slow bench format clean
+.PHONY: demo test test-slow fuzz bench format clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/speech_segments.py
@@ -16,6 +16,13 @@ test: .venv/ready
 
 test-slow: .venv/ready-slow
 	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 tests/slow
+
+# Ten minutes for each reader. It fails if any left a finding.
+fuzz: .venv/ready-fuzz
+	rm -rf .fuzz/*/findings
+	for target in pickle code graph; do \
+		.venv/bin/python tools/fuzz.py $$target -max_total_time=600 $(ARGS) || exit; done
+	! find .fuzz/*/findings -type f | grep .
 
 # The variables would hold NumPy's BLAS to older, slower kernels.
 bench: .venv/ready-bench
@@ -44,6 +51,10 @@ clean:
 
 .venv/ready-slow: .venv/ready
 	.venv/bin/python $(PIP) --editable ".[test,test-slow]"
+	touch $@
+
+.venv/ready-fuzz: .venv/ready
+	.venv/bin/python $(PIP) --editable ".[fuzz]"
 	touch $@
 
 .venv/ready-bench: .venv/ready

@@ -19,10 +19,42 @@ from zipping import records_of, zipped
 
 import relight
 
+# A damaged loop may be endless, and is then the caller's to stop.
+LIMITS = relight.Limits(seconds=2, memory=1 << 28)
 NUMBERS = (0, 1, 2, 3, 4, 5, 7, 64, 255, -1, -2, -5, 1 << 16, (1 << 31) - 1, 1 << 32, 1 << 55)
 NUMBERS += (1 << 62, (1 << 63) - 1, -(1 << 63))
 TOKEN = re.compile(rb'"[^"\n]*"|\w+|\s+|.')
 WORDS = b"None True [] () {} 0.5 1e308 nan x self Any int str Tensor List[int] uninitialized(int)"
+SOURCE = b"""
+import enum
+from dataclasses import dataclass
+
+SCALES = {"a": 2, "b": 0.5}
+
+class Mode(enum.Enum):
+    ADD = 1
+    SCALE = 2
+
+class Step(NamedTuple):
+    mode: Mode
+    by: float = 1.5
+
+@dataclass
+class Meter:
+    total: float = 0.0
+
+    def note(self, step: Step) -> None:
+        self.total = self.total + step.by if step.mode is Mode.ADD else self.total * step.by
+
+def f(n: int):
+    meter, steps = Meter(), [Step(mode) for mode in Mode]
+    for index, step in enumerate(steps):
+        try:
+            meter.note(step._replace(by=SCALES["a"] / index))
+        except ZeroDivisionError:
+            continue
+    return f"{meter.total:.2f}", torch.ones(n, 2)[1:, 0].sum(), sorted(SCALES, key=lambda k: k[0])
+"""
 
 
 def damaged_bytes(data, rng):
@@ -106,15 +138,27 @@ def mutated(archives, seed):
 
 
 def load_and_call(archive, engine):
-    module = relight.load(io.BytesIO(archive), engine=engine)
+    module = relight.load(io.BytesIO(archive), engine=engine, limits=LIMITS)
     module.state_dict()
     # The second call replays the first one's plan.
     for scale in (1, 2):
         module(np.linspace(-scale, scale, 8, dtype=np.float32).reshape(2, 4))
 
 
+def mutated_source(seed):
+    rng = random.Random(seed)
+    return rng.choice([damaged_code, damaged_code, damaged_bytes])(SOURCE, rng)
+
+
+def compile_and_call(source, engine):
+    relight.CompilationUnit(source.decode(errors="surrogateescape"), engine=engine).f(3)
+
+
 def outcomes(archives, seeds, folder):
-    """The seeds that had each outcome. A process that dies is replaced."""
+    """The seeds that had each outcome. With no archives, it is source text that is damaged.
+
+    A process that dies is replaced.
+    """
     for index, archive in enumerate(archives):
         (folder / f"{index}.pt").write_bytes(archive)
     found, start = collections.defaultdict(list), seeds.start
@@ -130,17 +174,28 @@ def outcomes(archives, seeds, folder):
     return found
 
 
+def check_outcomes(archives, seeds, folder):
+    found = outcomes(archives, seeds, folder)
+    # Were nearly all refused at once, or harmless, they would show little.
+    assert min(len(found.pop(each, ())) for each in ("ok", "refused")) > len(seeds) / 20
+    assert not found, dict(found)
+
+
 def work(folder, start, stop):
     archives = [path.read_bytes() for path in sorted(Path(folder).glob("*.pt"))]
     warnings.simplefilter("ignore")
     for archive in archives:
         load_and_call(archive, "native")
+    compile_and_call(SOURCE, "python")
     cap_process()
     print("ready", flush=True)
     for seed in range(int(start), int(stop)):
         with contextlib.redirect_stdout(io.StringIO()):
             engine = ("python", "native")[seed % 2]
-            outcome = outcome_of(load_and_call, mutated(archives, seed), engine)
+            if archives:
+                outcome = outcome_of(load_and_call, mutated(archives, seed), engine)
+            else:
+                outcome = outcome_of(compile_and_call, mutated_source(seed), "python")
         print(outcome, flush=True)
 
 

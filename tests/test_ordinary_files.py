@@ -30,7 +30,9 @@ def by_finder(records):
 
 def with_zip64(records):
     with mock.patch.multiple(zipfile, ZIP64_LIMIT=0, ZIP_FILECOUNT_LIMIT=0):
-        return zipped(records, zipfile.ZIP_DEFLATED)
+        archive = zipped(records)
+    assert b"PK\x06\x06" in archive
+    return archive
 
 
 def to_a_pipe(records):

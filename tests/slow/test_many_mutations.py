@@ -1,0 +1,12 @@
+import pytest
+from mutations import check_outcomes
+from specimens import specimens
+
+
+@pytest.mark.parametrize("start", range(0, 10_000, 2500))
+def test_damaged_archives_give_only_relight_errors(start, tmp_path):
+    check_outcomes(specimens(), range(start, start + 2500), tmp_path)
+
+
+def test_damaged_source_gives_only_relight_errors(tmp_path):
+    check_outcomes([], range(2000), tmp_path)
