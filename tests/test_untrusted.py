@@ -129,7 +129,9 @@ def test_no_text_of_an_archive_becomes_python_or_llvm_source():
     ],
 )
 def test_a_lie_about_a_type_never_makes_a_pointer(lie, engine):
-    body = f"total = 0\nfor i in range(9000):\n  {lie}\n  total = torch.add(total, a[0])\nreturn total"
+    body = (
+        f"total = 0\nfor i in range(9000):\n  {lie}\n  total = torch.add(total, a[0])\nreturn total"
+    )
     with pytest.raises(relight.ExecutionError):
         load(handwritten(body), engine)(1)
 
