@@ -72,6 +72,7 @@ def assigning(x):
         lambda x: ((x > 0).masked_fill(x > 1, False) * True, torch.full([2], True), x.data * 2),
         lambda x: (torch.where(x > 0, True, x.size(0) > 2), x.narrow(1, torch.tensor(1), 2)),
         lambda x: (round(x.size(0) / 2), -x.size(0) % 4, F.one_hot(x.argmax(1))),
+        lambda x: x * (torch.tensor(2) * x.size(0)).item() + torch.tensor(x.size(0)).item(),
         assigning,
     ],
 )

@@ -26,6 +26,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import DimDynamic
 from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from relight.bridge.tracing import indexing, places
 from relight.errors import Label, Span, UnsupportedError
@@ -107,7 +108,7 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
             mock.patch.object(symbols, "evaluate_sym_node", self._answer),
             mock.patch.object(symbols, "guard_or_defer_runtime_assert", lambda *_, **__: True),
             symbols.ignore_fresh_unbacked_symbols(),
-            _Bypasses(self),
+            _Dispatch(self),
             self,
         ):
             yield
@@ -235,8 +236,8 @@ _REWRITES: dict[str, Callable[..., Any]] = {
 }
 
 
-class _Bypasses(TorchDispatchMode):  # type: ignore[misc]
-    """Refuses operators that C++ calls of itself, since what that code read went unseen."""
+class _Dispatch(TorchDispatchMode):  # type: ignore[misc]
+    """Under export's record. Refuses an operator that C++ calls, as what that read went unseen."""
 
     supports_higher_order_operators = True
 
@@ -253,4 +254,13 @@ class _Bypasses(TorchDispatchMode):  # type: ignore[misc]
                 f"tracing C++ code, which calls `{function}` here",
                 Label(places.here()),
             )
+        # The symbols are on record by now, and in shapes would only grow from layer to layer.
+        # But export would fold them into a constant that it knows the value of.
+        if all(getattr(each, "constant", None) is None for each in tree_leaves((args, keywords))):
+            args, keywords = tree_map_only(torch.SymInt, _settled, (args, keywords))
         return function(*args, **keywords or {})
+
+
+def _settled(size: Any) -> Any:
+    value = _example_value(size)
+    return size if value is None else value

@@ -171,7 +171,7 @@ class Translator:
         b, schema = self._builder, parse_schema(str(target._schema), lambda name: None)
         name, wanted = _RENAMED.get(schema.name, schema.name), _number_type(example)
         if name in ("aten::item", "aten::_local_scalar_dense") and wanted:
-            return b.call(_CONVERSIONS[wanted], args[0])
+            return self._result(name, b.call(_CONVERSIONS[wanted], args[0]), example)
         self.is_random |= _draws(target, args, keywords)
         formals = {formal.name: formal.type for formal in schema.arguments}
         given = {**dict(zip(formals, args)), **keywords}
