@@ -18,11 +18,14 @@ from relight.types.structural import (
     BOOL,
     FLOAT,
     INT,
+    NONE,
     STR,
     TENSOR,
     DictType,
     ListType,
     NamedTupleType,
+    Type,
+    UnionType,
 )
 
 if TYPE_CHECKING:
@@ -57,6 +60,8 @@ class ExpressionPrinter:
     def expression(self, node: Node) -> str:
         with located(node):
             args = list(map(self.text, node.inputs))
+            if node.kind in (kinds.LIST_CONSTRUCT, kinds.DICT_CONSTRUCT):
+                args = list(map(self.widened, node.inputs, itertools.cycle(node.output.type.parts)))
             return self._structure(node, args) or self._call(node, args)
 
     def _structure(self, node: Node, args: list[str]) -> str | None:
@@ -105,6 +110,13 @@ class ExpressionPrinter:
         return (
             f"{owner}.{name}" if is_plain else f"getattr({owner}, {self.code.literal(name, STR)})"
         )
+
+    def widened(self, value: Value, declared: Type) -> str:
+        """PyTorch would work out a type of its own for a mixture, and then find it wrong."""
+        text = self.text(value)
+        is_mixed = any(isinstance(p, UnionType) and not p.optional_of() for p in declared.walk())
+        is_cast = is_mixed and value.type not in (declared, NONE)
+        return f"unchecked_cast({self.code.type_text(declared)}, {text})" if is_cast else text
 
     def _literal(self, node: Node, text: str) -> str:
         type_ = node.output.type

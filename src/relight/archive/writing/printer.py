@@ -98,11 +98,14 @@ class _FunctionPrinter(ExpressionPrinter):
         self.texts[value] = self.variables.fresh(value.name)
         return self.texts[value]
 
-    def _assign(self, name: str, type_: Type, value: Value, span: Span | None) -> None:
+    def _assign(
+        self, name: str, type_: Type, value: Value, span: Span | None, is_carried: bool = False
+    ) -> None:
         """TorchScript would give the variable the narrowest type that it can."""
+        text = self.widened(value, type_) if is_carried else self.text(value)
         is_plain = value.type == type_ and not any(map(_is_wide, type_.walk()))
         annotation = "" if is_plain else f" : {self.code.type_text(type_)}"
-        self._listing.add(f"{name}{annotation} = {self.text(value)}", span)
+        self._listing.add(f"{name}{annotation} = {text}", span)
 
     def _results(self, node: Node, block: Block) -> None:
         self._block(block)
@@ -133,7 +136,7 @@ class _FunctionPrinter(ExpressionPrinter):
         listing, span = self._listing, node.span
         for parameter, output, value in zip(carried, node.outputs, initial, strict=True):
             self.texts[output] = self._declare(parameter)
-            self._assign(self.texts[parameter], parameter.type, value, span)
+            self._assign(self.texts[parameter], parameter.type, value, span, is_carried=True)
         counter, going = self._declare(index), self.variables.fresh("goes_on")
         is_for = all(value.is_constant and value.constant for value in (starts, goes_on))
         is_bounded = not (most.is_constant and most.constant == UNBOUNDED)
@@ -150,7 +153,11 @@ class _FunctionPrinter(ExpressionPrinter):
             listing.add(f"{going} = {condition(starts, '0')}", span)
         with listing.under(heading, span):
             self._block(body)
-            updates = {self.texts[p]: self.text(r) for p, r in zip(carried, results) if p is not r}
+            updates = {
+                self.texts[p]: self.widened(r, p.type)
+                for p, r in zip(carried, results)
+                if p is not r
+            }
             if is_counted:
                 updates[counter] = f"torch.add({counter}, 1)"
             if not is_for:

@@ -38,11 +38,13 @@ class Lowering:
         self.constants = hazards.SharedConstants()
         self._done: dict[Function, Lowered] = {}
         self._open: set[Function] = set()
+        self._scanned: set[Function] = set()
 
     def lowered(self, function: Function) -> Lowered:
         if function in self._open:
             raise UnsavableError(f"recursion, as in `{function.display_name}`")
         if function not in self._done:
+            self._note_tests(function)
             self._open.add(function)
             self._done[function] = self._lower(function)
             self._open.remove(function)
@@ -51,6 +53,8 @@ class Lowering:
     def all_warnings(self, root: ClassType) -> list[str]:
         """For when all that `root` leads to has been lowered."""
         late = [*self.constants.warnings(), *hazards.boundary_warnings(root, self.forms)]
+        for method in root.methods.values():
+            late += self._done[method].cautions if isinstance(method, Function) else []
         return list(dict.fromkeys([*self.warnings, *late]))
 
     def _lower(self, function: Function) -> Lowered:
@@ -66,6 +70,12 @@ class Lowering:
         schema = dataclasses.replace(schema, arguments=arguments, returns=returns)
         cautions = [message for span, message in walker.cautions if not span]
         return Lowered(schema, graph, cautions, fence_loops(graph, self._calls_loop))
+
+    def _note_tests(self, function: Function) -> None:
+        """Looks ahead, since a class must have its flags before the first instance is made."""
+        nodes = hazards.reached(function.graph.nodes, self._scanned)
+        for read in filter(None, map(hazards.tested_read, nodes)):
+            self.forms.note_test(read.inputs[0].type, read.name)
 
     def _calls_loop(self, node: Node) -> bool:
         is_call = node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD)

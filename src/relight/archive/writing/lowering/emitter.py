@@ -66,6 +66,8 @@ class Emitter:
         self.block: Block = Graph()
         self.span: Span | None = None
         self.result: Type = NONE
+        # What each value of the original graph has become.
+        self.values: dict[Value, Value] = {}
         self.cautions: list[tuple[Span | None, str]] = []
 
     def caution(self, message: str) -> None:
@@ -155,8 +157,9 @@ class Emitter:
         if list(accepted) == [NONE]:
             return self.op("__is__", BOOL, value, None)
         forms = list(dict.fromkeys(map(self.form, accepted)))
-        for other in others:
-            if any(is_subtype(self.form(other), form) for form in forms):
+        is_merged = not set(forms) <= set(alternatives(self.form(value.type)))
+        for other in others if value.type not in (ANY, NUMBER) else ():
+            if is_merged or any(is_subtype(self.form(other), form) for form in forms):
                 self.caution(f"TorchScript cannot tell a `{other}` from a `{union(accepted)}`")
         node = self.emit(kinds.ISINSTANCE, [value], BOOL)
         node.attributes.set("types", Kind.TYPES, forms)
@@ -208,8 +211,10 @@ class Emitter:
         if isinstance(actual, UnionType):
             return self.split(value, lambda one: one, wanted)
         fitting = [part for part in alternatives(wanted) if is_subtype(actual, part)]
-        if isinstance(wanted, UnionType) and not fitting and value.type is NUMBER:
+        if not fitting and actual is NUMBER:
             return self.cast(value, wanted)
+        if not fitting and actual is BOOL and NUMBER in alternatives(wanted):
+            return self.apply("bool_as_number", INT, value)
         return self._rebuilt(value, fitting[0] if fitting else wanted)
 
     def _rebuilt(self, value: Value, wanted: Type) -> Value:

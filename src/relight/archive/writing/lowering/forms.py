@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from typing import Any
 
 from relight.archive.writing.names import identifier
 from relight.archive.writing.problems import UnsavableError
 from relight.frontend.python.bounds import DTYPE
-from relight.frontend.python.closures import CONTENTS
 from relight.types import python
 from relight.types.nominal import ClassType, EnumType
 from relight.types.python import (
@@ -33,15 +33,15 @@ from relight.types.structural import (
     NamedTupleType,
     TupleType,
     Type,
+    UnionType,
     alternatives,
     optional,
+    union,
 )
+from relight.types.subtyping import is_subtype, join
 from relight.values.conformance import conforms, type_of
 from relight.values.instances import InstanceType
 from relight.values.objects import UNINITIALIZED, EnumMember, Object
-
-# Beside a shared variable's contents, since TorchScript cannot ask whether an attribute is set.
-IS_SET = "is_set"
 
 _BOUNDS = ("start", "stop", "step")
 _KEYS = (STR, INT, FLOAT, BOOL, COMPLEX, TENSOR, DEVICE)
@@ -57,16 +57,13 @@ _FIXED: dict[Type, Type] = {
 }
 
 
-def is_cell(type_: Type) -> bool:
-    return isinstance(type_, InstanceType) and CONTENTS in type_.slots
-
-
 class Forms:
     """What TorchScript has already is its own form."""
 
     def __init__(self) -> None:
         self._declared: dict[Type, Type] = {}
         self._open: set[Type] = set()
+        self._tested: dict[Type, list[str]] = {}
         self._values: dict[int, tuple[Any, Any]] = {}
 
     def type(self, type_: Type) -> Type:
@@ -87,7 +84,16 @@ class Forms:
             raise UnsavableError(f"a `{type_}`")
         if isinstance(type_, DictType) and parts[0] not in _KEYS:
             raise UnsavableError(f"a dict with keys of type `{type_.key}`")
-        return type_.with_parts(parts)
+        return union(_unified(parts)) if isinstance(type_, UnionType) else type_.with_parts(parts)
+
+    def note_test(self, owner: Type, name: str) -> None:
+        """TorchScript cannot ask whether an attribute is set, so the attribute gets a flag."""
+        if owner not in self._declared and name not in self._tested.setdefault(owner, []):
+            self._tested[owner].append(name)
+
+    def flags(self, owner: Type) -> dict[str, str]:
+        tested = self._tested.get(owner, []) if isinstance(owner, InstanceType) else []
+        return {name: f"{attribute_name(owner, name)}__is_set" for name in tested}
 
     def _declaration(self, type_: Type) -> Type:
         if type_ in self._open:
@@ -107,7 +113,7 @@ class Forms:
         if isinstance(type_, InstanceType):
             class_ = ClassType(type_.name)
             slots = {attribute_name(type_, n): type_.attribute_type(n) for n in type_.slots}
-            slots |= {IS_SET: BOOL} if is_cell(type_) else {}
+            slots |= dict.fromkeys(self.flags(type_).values(), BOOL)
         else:
             class_ = ClassType("Iterator")
             slots = {"items": ListType(type_.parts[0]), "position": INT}
@@ -136,7 +142,7 @@ class Forms:
             if any(held is UNINITIALIZED for held in value.slots):
                 raise UnsavableError(f"a `{type_}` that lacks some of its attributes")
             result = Object(form)
-            extra = [True] if is_cell(type_) else [None] * (not value.slots)
+            extra = [True] * len(self.flags(type_)) or [None] * (not value.slots)
             result.slots[:] = [*map(self.value, value.slots, type_.slot_types), *extra]
             return result
         if type_ in (python.RANGE, python.SLICE):
@@ -150,6 +156,23 @@ class Forms:
         if form != type_ and type_ != DTYPE:
             raise UnsavableError(f"a constant `{type_}`")
         return value.code if type_ == DTYPE else value
+
+
+def _unified(parts: list[Type]) -> list[Type]:
+    """PyTorch merges the tuples of a union that are alike, and fails if only one is left."""
+    for first, second in itertools.combinations(dict.fromkeys(parts), 2):
+        if isinstance(first, TupleType) and (merged := _common(first, second)):
+            return _unified([merged, *(part for part in parts if part not in (first, second))])
+    return parts
+
+
+def _common(first: Type, second: Type) -> Type | None:
+    if is_subtype(first, second) or is_subtype(second, first) or NONE in (first, second):
+        return join(first, second)
+    if not (isinstance(first, TupleType) and isinstance(second, TupleType)):
+        return None
+    parts = [part for part in map(_common, first.parts, second.parts) if part]
+    return TupleType(*parts) if len(parts) == len(first.parts) == len(second.parts) else None
 
 
 def attribute_name(owner: Type, name: str) -> str:

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from relight.archive.writing.lowering.forms import Forms
 from relight.archive.writing.problems import UnsavableError, at
 from relight.errors import Span
+from relight.frontend.python.compiler import uncast
 from relight.ir import kinds
+from relight.ir.attributes import Kind
 from relight.ir.function import Function, static_callee
 from relight.ir.graph import Node, Value
 from relight.types.nominal import ClassType, EnumType
@@ -25,15 +27,23 @@ def written(node: Node) -> Value | None:
     return node.inputs[0] if writes and node.inputs[0].type is not TENSOR else None
 
 
-def _reached(nodes: list[Node], seen: set[Function]) -> Iterator[Node]:
+def reached(nodes: list[Node], seen: set[Function]) -> Iterator[Node]:
     """These nodes, those inside them, and those of the functions that they call."""
     for node in nodes:
         yield node
         for block in node.blocks:
-            yield from _reached(block.nodes, seen)
+            yield from reached(block.nodes, seen)
+        if node.kind == kinds.FORK:
+            yield from reached(node.attributes.get("Subgraph", Kind.GRAPH).nodes, seen)
         if node.kind in _CALLS and (callee := static_callee(node)) and callee not in seen:
             seen.add(callee)
-            yield from _reached(callee.graph.nodes, seen)
+            yield from reached(callee.graph.nodes, seen)
+
+
+def tested_read(node: Node) -> Node | None:
+    """The read of an attribute, if this node asks whether that was set."""
+    read = uncast(node.inputs[0]).definer if node.kind == "py::is_set" else None
+    return read if isinstance(read, Node) and read.kind == kinds.GET_ATTR else None
 
 
 def may_go_stale(view: Node, source: Type) -> bool:
@@ -54,7 +64,7 @@ def may_go_stale(view: Node, source: Type) -> bool:
                 assert user.block and user.block.owner
                 user = user.block.owner
             last = max(last, nodes.index(user))
-    changed = map(written, _reached(nodes[first + 1 : last + 1], set()))
+    changed = map(written, reached(nodes[first + 1 : last + 1], set()))
     return any(value and value.type == source for value in changed)
 
 
@@ -124,5 +134,5 @@ def boundary_warnings(class_: ClassType, forms: Forms) -> Iterator[str]:
 def _looks_different(type_: Type, form: Type) -> bool:
     if isinstance(type_, EnumType) and isinstance(form, EnumType):
         return any(type_.members[name] != value for name, value in form.members.items())
-    is_alike = isinstance(type_, (ClassType, NamedTupleType)) or type_ is NEVER
+    is_alike = isinstance(type_, NamedTupleType) or type_ is NEVER
     return not is_alike and (type(form) is not type(type_) or bool(type_.python_class))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import relight
 from relight.archive.writing.lowering.emitter import RULES, Emitter
-from relight.archive.writing.lowering.forms import IS_SET, attribute_name, is_cell
+from relight.archive.writing.lowering.forms import attribute_name
 from relight.archive.writing.lowering.protected import lower_try
 from relight.archive.writing.problems import UnsavableError
 from relight.errors import Span
@@ -30,6 +30,12 @@ def _authors(span: Span | None) -> Span | None:
     return None if span is None or span.source.name.startswith(_OWN_SOURCE) else span
 
 
+def _span_of(node: Node) -> Span | None:
+    """A constant may have none of its own, and then has that of a reader."""
+    readers = (user for each in node.outputs for user, _ in each.uses if isinstance(user, Node))
+    return node.span or next((reader.span for reader in readers), None)
+
+
 def _is_negative_zero(value: object) -> bool:
     return isinstance(value, float) and repr(value) == "-0.0"
 
@@ -37,7 +43,6 @@ def _is_negative_zero(value: object) -> bool:
 class Walker(Emitter):
     def function(self, function: Function) -> Graph:
         self._function = function
-        self.values: dict[Value, Value] = {}
         graph = self.block = Graph()
         self._body(function.graph, [function.schema.result])
         return graph
@@ -52,7 +57,7 @@ class Walker(Emitter):
         """Lowers the block's nodes here, and gives what it returns."""
         outer = self.span
         for node in source.nodes:
-            self.node, self.span = node, _authors(node.span)
+            self.node, self.span = node, _authors(_span_of(node))
             try:
                 outputs = self._lower(node, [self.values[value] for value in node.inputs])
                 for old, new in zip(node.outputs, outputs, strict=True):
@@ -148,8 +153,8 @@ class Walker(Emitter):
     def _object(self, node: Node, inputs: list[Value]) -> list[Value]:
         if node.kind == kinds.CREATE_OBJECT:
             outputs = self._copy(node, inputs).outputs
-            if is_cell(node.output.type):
-                self.emit(kinds.SET_ATTR, [*outputs, False], name=IS_SET)
+            for flag in self.lowering.forms.flags(node.output.type).values():
+                self.emit(kinds.SET_ATTR, [*outputs, False], name=flag)
             return outputs
         owner = inputs[0].type
         assert isinstance(owner, ClassType)
@@ -159,6 +164,6 @@ class Walker(Emitter):
                 self._cast(self.emit(node.kind, inputs, held, name=name).output, node.output.type)
             ]
         self.emit(node.kind, [inputs[0], self.fit(inputs[1], held)], name=name)
-        if is_cell(owner):
-            self.emit(node.kind, [inputs[0], True], name=IS_SET)
+        if flag := self.lowering.forms.flags(owner).get(node.name, ""):
+            self.emit(node.kind, [inputs[0], True], name=flag)
         return []

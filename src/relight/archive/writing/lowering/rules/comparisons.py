@@ -21,6 +21,7 @@ from relight.types.structural import (
     DEVICE,
     FLOAT,
     INT,
+    NEVER,
     NONE,
     STR,
     TENSOR,
@@ -59,6 +60,8 @@ def _compare(name: str, e: Emitter, a: Value, b: Value) -> Value | bool:
     for one, other, method in ((a, b, name), (b, a, _MIRRORS[name])):
         if isinstance(one.type, InstanceType) and one.type.defines(f"__{method}__"):
             return _by_method(e, one, other, f"__{method}__")
+    if NEVER in (a.type, b.type):
+        return False
     a, b = _plain(e, a), _plain(e, b)
     family = _family(a.type)
     if family != _family(b.type):

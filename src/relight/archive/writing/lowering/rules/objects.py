@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from relight.archive.writing.lowering import hazards
 from relight.archive.writing.lowering.emitter import Emitter, rule
-from relight.archive.writing.lowering.forms import IS_SET, is_cell
 from relight.archive.writing.problems import UnsavableError
 from relight.frontend.python.bounds import DTYPE
 from relight.ir import kinds
 from relight.ir.attributes import Kind
-from relight.ir.graph import Node, Value
+from relight.ir.graph import Value
 from relight.tensor import dtypes
 from relight.types.nominal import EnumType
 from relight.types.python import RANGE, SLICE, ExceptionType, StaticType
@@ -83,14 +83,10 @@ def _field(e: Emitter, owner: Value, given: Value) -> Value:
 
 @rule("is_set")
 def _is_set(e: Emitter, value: Value) -> Value:
-    read = value.definer
-    while isinstance(read, Node) and read.kind == kinds.CAST:
-        read = read.inputs[0].definer
-    if not (
-        isinstance(read, Node) and read.kind == kinds.GET_ATTR and is_cell(read.inputs[0].type)
-    ):
-        raise UnsavableError("an attribute that `__init__` does not always set")
-    return e.emit(kinds.GET_ATTR, read.inputs, BOOL, name=IS_SET).output
+    read = hazards.tested_read(e.node)
+    if not (read and (flag := e.lowering.forms.flags(read.inputs[0].type).get(read.name))):
+        raise UnsavableError("asking whether this attribute is set")
+    return e.emit(kinds.GET_ATTR, [e.values[read.inputs[0]]], BOOL, name=flag).output
 
 
 @rule("raise", splits=1)

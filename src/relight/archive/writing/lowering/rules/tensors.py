@@ -31,12 +31,26 @@ from relight.types.structural import (
 )
 
 _WIDEST = {BOOL: dtypes.BOOL, INT: dtypes.INT64, FLOAT: dtypes.FLOAT64}
+# The operators whose results do not depend on the type of their number.
+_KEEPING_DTYPE = {
+    *("eq", "ne", "lt", "le", "gt", "ge", "fill", "masked_fill", "index_fill", "scatter"),
+    *("new_full", "full_like", "constant_pad_nd"),
+}
 _INDICES = ListType(optional(TENSOR))
 
 rule("dtype")(lambda e, tensor: e.op("prim::dtype", INT, tensor))
 rule("dtype_code", "dtype_of_code")(lambda e, code: code)
 rule("tolist")(lambda e, tensor: e.op("clone", TENSOR, e.op("detach", TENSOR, tensor)))
 rule("assign")(lambda e, view, value: e.call(tensors.assign, view, value))
+
+
+@rule("bool_as_number")
+def _bool_as_number(e: Emitter, flag: Value) -> Value:
+    users = [user for user, _ in e.node.output.uses] if e.node.kind == kinds.CAST else [e.node]
+    names = {getattr(user, "kind", "").removeprefix("aten::").rstrip("_") for user in users}
+    if not names <= _KEEPING_DTYPE:
+        e.caution("TorchScript takes this bool for an int, which may change the result's dtype")
+    return e.op("Int", INT, flag)
 
 
 @rule("limit")
@@ -170,9 +184,8 @@ def _entries(e: Emitter, key: Value) -> list[Value]:
         if (
             isinstance(type_, (ListType, TupleType)) and (is_flat or entry is not key)
         ) or type_ == RANGE:
-            data = _as_lists(
-                e, entry, _list_type(type_) if type_.parts != (NEVER,) else ListType(INT)
-            )
+            is_empty = set(type_.parts) <= {NEVER} and type_ != RANGE
+            data = _as_lists(e, entry, ListType(INT) if is_empty else _list_type(type_))
             entries[position] = e.op("tensor", TENSOR, data)
         elif type_ is BOOL:
             entries[position] = e.op("tensor", TENSOR, entry)
