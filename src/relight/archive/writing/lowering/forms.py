@@ -142,7 +142,7 @@ class Forms:
             if any(held is UNINITIALIZED for held in value.slots):
                 raise UnsavableError(f"a `{type_}` that lacks some of its attributes")
             result = Object(form)
-            extra = [True] * len(self.flags(type_)) or [None] * (not value.slots)
+            extra: list[Any] = [True] * len(self.flags(type_)) or [None] * (not value.slots)
             result.slots[:] = [*map(self.value, value.slots, type_.slot_types), *extra]
             return result
         if type_ in (python.RANGE, python.SLICE):

@@ -17,7 +17,7 @@ from relight.ir.function import Function, static_callee
 from relight.ir.graph import Block, Graph, Node, Value
 from relight.types.nominal import ClassType
 from relight.types.python import NESTED
-from relight.types.structural import ANY, BOOL, TupleType, Type, alternatives
+from relight.types.structural import ANY, BOOL, FLOAT, TupleType, Type, alternatives
 from relight.types.subtyping import is_generic
 from relight.values.capsules import CustomClass
 from relight.values.traversal import reachable
@@ -90,6 +90,8 @@ class Walker(Emitter):
                 return lower_try(self, node)
             case kinds.CONSTANT if any(map(_is_negative_zero, reachable(node.output.constant))):
                 self.caution("PyTorch may take the constant -0.0 for 0.0")
+            case "aten::eq" | "aten::ne" if all(each.type is FLOAT for each in inputs):
+                return [self.apply(node.kind.removeprefix("aten::"), BOOL, *inputs)]
             case kinds.KEEP:
                 return []
             case kinds.GENERATOR | kinds.YIELD:

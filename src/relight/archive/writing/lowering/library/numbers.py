@@ -84,7 +84,7 @@ def rshift(a: int, count: int) -> Any:
     return aten("__rshift__", a, min(count, 63))
 
 
-def power(base: int, exponent: int) -> int | float:
+def power(base: int, exponent: int) -> Any:
     if exponent < 0:
         return float_power(float(base), float(exponent))
     result = 1
@@ -128,7 +128,7 @@ def excess(a: int, x: float) -> float:
 
 
 def rounded(x: float) -> int:
-    return to_int(aten("round", x))  # type: ignore[no-any-return]
+    return int(aten("round", x))
 
 
 def round_int(a: int, digits: int) -> int:

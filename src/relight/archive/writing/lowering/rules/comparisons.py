@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 
 from relight.archive.writing.lowering.emitter import Emitter, rule
 from relight.archive.writing.lowering.library import numbers, sequences
@@ -32,6 +33,7 @@ from relight.types.structural import (
     alternatives,
     is_ordinary,
 )
+from relight.values.conformance import exact_class
 from relight.values.instances import InstanceType
 
 _MIRRORS = {"eq": "eq", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -57,9 +59,14 @@ def _plain(e: Emitter, value: Value) -> Value:
 
 
 def _compare(name: str, e: Emitter, a: Value, b: Value) -> Value | bool:
-    for one, other, method in ((a, b, name), (b, a, _MIRRORS[name])):
-        if isinstance(one.type, InstanceType) and one.type.defines(f"__{method}__"):
-            return _by_method(e, one, other, f"__{method}__")
+    attempts = [(a, b, f"__{name}__"), (b, a, f"__{_MIRRORS[name]}__")]
+    if isinstance(a.type, InstanceType) and isinstance(b.type, InstanceType):
+        # A subclass is asked first.
+        attempts = attempts[:: -1 if a.type.original in b.type.original.__mro__[1:] else 1]
+    return _by_methods(e, attempts, lambda: _built_in(name, e, a, b))
+
+
+def _built_in(name: str, e: Emitter, a: Value, b: Value) -> Value | bool:
     if NEVER in (a.type, b.type):
         return False
     a, b = _plain(e, a), _plain(e, b)
@@ -83,12 +90,25 @@ def _compare(name: str, e: Emitter, a: Value, b: Value) -> Value | bool:
     return e.op("__is__", BOOL, a, b) if isinstance(a.type, ClassType) else True
 
 
-def _by_method(e: Emitter, a: Value, b: Value, name: str) -> Value:
-    assert isinstance(a.type, InstanceType)
-    method = a.type.specials.get((name, b.type.python_class))
-    if not isinstance(method, Function) or method.schema.result is not BOOL:
+def _by_methods(
+    e: Emitter, attempts: list[tuple[Value, Value, str]], otherwise: Callable[[], Value | bool]
+) -> Value:
+    """The answer of the first special method that has one."""
+    if not attempts:
+        return e.value(otherwise())
+    (a, b, name), *rest = attempts
+    if not (isinstance(a.type, InstanceType) and a.type.defines(name)):
+        return _by_methods(e, rest, otherwise)
+    method = a.type.specials.get((name, exact_class(b.type)))
+    if not isinstance(method, Function):
         raise UnsavableError(f"`{name}` of a `{a.type}` and a `{b.type}` inside a container")
-    return e.call(method, a, b)
+
+    def verdict(answer: Value) -> Value:
+        if answer.type == StaticType(NotImplemented, ""):
+            return _by_methods(e, rest, otherwise)
+        return e.apply("bool", BOOL, answer)
+
+    return e.split(e.call(method, a, b), verdict, BOOL)
 
 
 def _compare_numbers(name: str, e: Emitter, a: Value, b: Value) -> Value:
@@ -99,6 +119,10 @@ def _compare_numbers(name: str, e: Emitter, a: Value, b: Value) -> Value:
     if COMPLEX in (a.type, b.type):
         return e.op(name, BOOL, *(v if v.type is COMPLEX else as_float(e, v) for v in (a, b)))
     a, b = real(e, a), real(e, b)
+    may_be_one = not any(each.is_constant and each.constant == each.constant for each in (a, b))
+    if name == "eq" and a.type is b.type is FLOAT and may_be_one:
+        # PyTorch's optimizer takes `x == x` to be true, even of NaN.
+        return e.op("__and__", BOOL, e.op("le", BOOL, a, b), e.op("ge", BOOL, a, b))
     if a.type is b.type:
         return e.op(name, BOOL, a, b)
     if a.type is INT:

@@ -75,7 +75,7 @@ def _get_item(e: Emitter, owner: Value, key: Value) -> Value | None:
     if key.type == SLICE:
         return _slice(e, owner, *e.unpack(key))
     if isinstance(owner.type, TupleType) and key.is_constant:
-        return e.unpack(owner)[key.constant]
+        return e.unpack(owner)[int(key.constant)]
     items = listed(e, owner)
     return e.op("__getitem__", items.type.parts[0], items, _index(e, key))
 
@@ -158,6 +158,7 @@ def _collect(e: Emitter, source: Value | None = None) -> Value:
     # Nothing can tell a tuple from its copy, nor a new list from its own.
     maker: Any = e.node.inputs[0]
     is_new = getattr(maker.definer, "kind", "") == "aten::size" and len(maker.uses) == 1
+    is_new = is_new and maker.definer.block is e.node.block
     is_frozen = isinstance(source.type, VarTupleType) and isinstance(e.result, VarTupleType)
     return items if is_new or is_frozen else e.op("list", items.type, items)
 

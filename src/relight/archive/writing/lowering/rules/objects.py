@@ -48,7 +48,7 @@ def member_named(e: Emitter, name: Value) -> Value:
 
 @rule("apply")
 def _apply(e: Emitter, function: Value, *args: Value) -> Value:
-    target = function.type.value if isinstance(function.type, StaticType) else None
+    target: Any = function.type.value if isinstance(function.type, StaticType) else None
     if isinstance(e.result, EnumType) and target is e.result.python_class:
         has_hook = any("_missing_" in vars(b) for b in target.__mro__ if b.__module__ != "enum")
         if not has_hook:

@@ -140,6 +140,12 @@ def _tensor(e: Emitter, data: Value, dtype: Value, device: Value) -> Value:
         return e.op(
             "to", TENSOR, e.op("detach", TENSOR, data), dtype=dtype, device=device, copy=True
         )
+    if data.type is FLOAT and dtype.type is not NONE:
+        # TorchScript would round a lone float to the default dtype first.
+        made = e.op(
+            "tensor", TENSOR, e.make_list([data], ListType(FLOAT)), dtype=dtype, device=device
+        )
+        return e.op("clone", TENSOR, e.op("squeeze", TENSOR, made))
     item = _nesting(data.type)[1]
     if item is not FLOAT and dtype.type is NONE and isinstance(data.type, ListType):
         # In Python, no items make a float tensor.
