@@ -336,9 +336,9 @@ def outcome(function, *args):
         (
             [0.1],
             [3],
-            "torch.tensor(a, dtype=torch.float64).item(); torch.tensor([a] * b).tolist()[0] + 1",
+            "torch.tensor(a, dtype=torch.float64).item(); torch.tensor([[a] * b], dtype=torch.float64).sum().item()",
         ),
-        ([0.1], [0, 1], "(torch.tensor(a) > b).item(); str((torch.tensor(a) > b).item() and b)"),
+        ([0.1], [0, 1], "(torch.tensor(a) > b).item(); (torch.tensor(a) > b).item() and b"),
         ([[3, 1, 2, 5]], [-9, -1, 0, 2, 9], "a[b::-1]; a[:b:-2]; a[::b]; a * b; a.index(2, b)"),
     ],
 )

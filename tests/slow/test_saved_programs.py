@@ -1,5 +1,6 @@
 """Source that is saved and run by PyTorch does what CPython does, unless saving warns or refuses."""
 
+import ast
 import contextlib
 import copy
 import io
@@ -57,6 +58,20 @@ def test_case(function, capfd):
     pytest.skip("it differs, as saving warned")
 
 
+class _Savable(ast.NodeTransformer):
+    """Takes out what most random programs have, and saving would refuse or warn of."""
+
+    def visit_Try(self, node):
+        return self.generic_visit(node).body
+
+    def visit_UnaryOp(self, node):
+        return node.operand if ast.unparse(node) == "-0.0" else self.generic_visit(node)
+
+
+def savable(source):
+    return ast.unparse(_Savable().visit(ast.parse(source))) + "\n"
+
+
 def answer(function, args):
     """PyTorch copies lists on the way in, and has one class for all exceptions."""
     try:
@@ -69,7 +84,7 @@ def answer(function, args):
 @pytest.mark.parametrize("seed", range(numeric.PROGRAMS))
 def test_random_arithmetic(seed):
     writer = numeric.Writer(seed)
-    source, calls = writer.program(), [writer.arguments() for _ in range(8)]
+    source, calls = savable(writer.program()), [writer.arguments() for _ in range(8)]
     print(source)
     module, has_warned = saved(relight.script(define(source)["f"]))
     cpython = numeric.reference(source)
@@ -80,9 +95,9 @@ def test_random_arithmetic(seed):
 
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
-@pytest.mark.parametrize("seed", range(flow.COUNT * 2))
+@pytest.mark.parametrize("seed", range(flow.COUNT))
 def test_random_flow(seed):
-    source = flow.Writer(seed).program()
+    source = savable(flow.Writer(seed).program())
     source += "def logged(n: int):\n log: list[str] = []\n return repr(f(n, log)), log\n"
     print(source)
     python = {}

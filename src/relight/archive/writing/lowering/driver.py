@@ -10,11 +10,13 @@ from relight.archive.writing.lowering.fences import fence_loops
 from relight.archive.writing.lowering.forms import Forms
 from relight.archive.writing.lowering.walker import Walker
 from relight.archive.writing.problems import UnsavableError, at, located
+from relight.errors import Span
 from relight.ir import kinds
 from relight.ir.function import Function, static_callee
 from relight.ir.graph import Block, Graph, Node
 from relight.types.nominal import ClassType
 from relight.types.schema import Argument, Schema
+from relight.types.structural import Type
 
 _PURE = (
     *(kinds.CONSTANT, kinds.UNINITIALIZED, kinds.CAST, kinds.GET_ATTR),
@@ -36,6 +38,9 @@ class Lowering:
         self.warnings: dict[str, None] = {}
         self.library: dict[object, Function] = {}
         self.constants = hazards.SharedConstants()
+        # An `OrderedDict` becomes a dict, which shows only when it is printed or compared.
+        self.ordered_dicts: dict[Type, Span | None] = {}
+        self.shown_dicts: set[Type] = set()
         self._done: dict[Function, Lowered] = {}
         self._open: set[Function] = set()
         self._scanned: set[Function] = set()
@@ -53,6 +58,10 @@ class Lowering:
     def all_warnings(self, root: ClassType) -> list[str]:
         """For when all that `root` leads to has been lowered."""
         late = [*self.constants.warnings(), *hazards.boundary_warnings(root, self.forms)]
+        plain = "this `OrderedDict` prints and compares as a dict once it is saved"
+        late += [
+            at(span, plain) for each, span in self.ordered_dicts.items() if each in self.shown_dicts
+        ]
         for method in root.methods.values():
             late += self._done[method].cautions if isinstance(method, Function) else []
         return list(dict.fromkeys([*self.warnings, *late]))

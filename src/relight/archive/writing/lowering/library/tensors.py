@@ -77,6 +77,20 @@ def stacked(tensors: Any) -> Any:
     return torch.stack([each.detach().reshape(()) for each in tensors])
 
 
+def refill(target: Any, data: Any) -> None:
+    """TorchScript's `tensor` rounds floats to the default dtype, whichever is asked for."""
+    if isinstance(data, list):
+        for index in range(len(data)):
+            refill(target[index], data[index])
+    else:
+        target.fill_(data)
+
+
+def floats_if_empty(made: Any) -> Any:
+    """In Python an empty list has no type, and makes a float tensor."""
+    return made if made.numel() else made.float()
+
+
 def is_inexact(tensor: Any) -> Any:
     return tensor.is_floating_point() or tensor.is_complex()
 

@@ -86,6 +86,7 @@ def _built_in(name: str, e: Emitter, a: Value, b: Value) -> Value | bool:
     if name != "eq":
         raise UnsavableError(f"ordering values of type `{a.type}`")
     if isinstance(a.type, DictType):
+        e.lowering.shown_dicts.add(a.type)
         return e.call(sequences.dicts_equal, a, b)
     return e.op("__is__", BOOL, a, b) if isinstance(a.type, ClassType) else True
 

@@ -163,7 +163,13 @@ def _collect(e: Emitter, source: Value | None = None) -> Value:
     return items if is_new or is_frozen else e.op("list", items.type, items)
 
 
-@rule("copy", "OrderedDict")
+@rule("OrderedDict")
+def _ordered(e: Emitter, entries: Value) -> Value:
+    e.lowering.ordered_dicts[entries.type] = e.span
+    return _copy(e, entries)
+
+
+@rule("copy")
 def _copy(e: Emitter, source: Value) -> Value:
     _require(source, ListType, DictType, doing="copying")
     if isinstance(source.type, ListType):

@@ -140,21 +140,13 @@ def _tensor(e: Emitter, data: Value, dtype: Value, device: Value) -> Value:
         return e.op(
             "to", TENSOR, e.op("detach", TENSOR, data), dtype=dtype, device=device, copy=True
         )
-    if data.type is FLOAT and dtype.type is not NONE:
-        # TorchScript would round a lone float to the default dtype first.
-        made = e.op(
-            "tensor", TENSOR, e.make_list([data], ListType(FLOAT)), dtype=dtype, device=device
-        )
-        return e.op("clone", TENSOR, e.op("squeeze", TENSOR, made))
-    item = _nesting(data.type)[1]
-    if item is not FLOAT and dtype.type is NONE and isinstance(data.type, ListType):
-        # In Python, no items make a float tensor.
-        made = e.op("tensor", TENSOR, data, device=device)
-        is_empty = e.op("eq", BOOL, e.op("numel", INT, made), 0)
-        return e.choose(
-            is_empty, lambda: e.op("to", TENSOR, made, dtypes.FLOAT32.code), lambda: made, TENSOR
-        )
-    return e.op("tensor", TENSOR, data, dtype=dtype, device=device)
+    made = e.op("tensor", TENSOR, data, dtype=dtype, device=device)
+    if _nesting(data.type)[1] in (FLOAT, COMPLEX):
+        if not (dtype.is_constant and dtype.constant in (None, dtypes.FLOAT32.code)):
+            e.call(tensors.refill, made, data)
+    elif dtype.type is NONE and isinstance(data.type, ListType):
+        return e.call(tensors.floats_if_empty, made)
+    return made
 
 
 def _list_type(type_: Type) -> Type:
@@ -192,7 +184,8 @@ def _entries(e: Emitter, key: Value) -> list[Value]:
         ) or type_ == RANGE:
             is_empty = set(type_.parts) <= {NEVER} and type_ != RANGE
             data = _as_lists(e, entry, ListType(INT) if is_empty else _list_type(type_))
-            entries[position] = e.op("tensor", TENSOR, data)
+            code = dtypes.INT64.code if _nesting(data.type)[1] is INT else None
+            entries[position] = e.op("tensor", TENSOR, data, dtype=code)
         elif type_ is BOOL:
             entries[position] = e.op("tensor", TENSOR, entry)
         elif type_ not in (INT, NONE, TENSOR, SLICE, StaticType(..., "")):

@@ -122,6 +122,7 @@ def _container_text(e: Emitter, value: Value) -> Value:
     if isinstance(type_, VarTupleType):
         return e.call(sequences.tuple_text, listed(e, value))
     if isinstance(type_, DictType):
+        e.lowering.shown_dicts.add(type_)
         return e.call(sequences.dict_text, value)
     raise UnsavableError(f"the text of a `{type_}`")
 
