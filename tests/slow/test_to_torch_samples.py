@@ -19,8 +19,10 @@ MOST_SAMPLES = 2
 def count_right(samples, make_case):
     """A sample that PyTorch cannot save, or run once saved, counts for nothing."""
     warnings.simplefilter("ignore")
-    right = 0
-    for sample in spread(list(samples), MOST_SAMPLES):
+    right, samples = 0, list(samples)
+    for sample in [*spread(samples, MOST_SAMPLES), *samples[1:]]:
+        if right == MOST_SAMPLES:
+            break
         try:
             case = make_case(sample)
         except Exception:
