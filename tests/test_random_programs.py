@@ -24,7 +24,10 @@ from support import (
     torch_call,
 )
 
+import relight
+
 SHAPES = [(4, 6), (2, 3, 4), (6, 4), (24,)]
+GENEROUS = relight.Limits(seconds=600, memory=1 << 30)
 PROGRAMS = int(os.environ.get("RELIGHT_RANDOM_PROGRAMS", "60"))
 
 
@@ -254,7 +257,7 @@ def test_agrees_with_eager_pytorch_as_sizes_change(seed):
     archive, calls = program.archive(), program.calls()
     expected = [torch_call(program.eager, args) for args in calls]
     for engine in ENGINES:
-        module = load(archive, engine)
+        module = load(archive, engine, limits=GENEROUS if seed % 3 == 2 else None)
         for args, wanted in zip(copy.deepcopy(calls), expected):
             with poisoned_memory():
                 assert_same((module(*args), args), wanted, largest_magnitude(wanted))
