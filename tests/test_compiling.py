@@ -6,6 +6,8 @@ import os
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -153,6 +155,45 @@ def test_another_process_compiles_nothing_and_mends_what_is_corrupt(folder, tmp_
     first.write_bytes(first.read_bytes()[:-1])
     second.write_bytes(third.read_bytes())
     assert run() == "8.0 10 2\n"
+
+
+def test_processes_may_race_to_fill_the_cache(folder, tmp_path):
+    (tmp_path / "scalar.pt").write_bytes(saved(SUM))
+    program = f"""if True:
+        import sys, relight
+        from relight.native.kernels import cache
+        codes = [bytes([n]) * 50_000 for n in range(3)]
+        for _ in range(200):
+            cache.write({KEY!r}, codes[int(sys.argv[2])])
+            assert cache.read({KEY!r}) in codes
+        print(relight.load(sys.argv[1], engine="native")(5))
+    """
+    with ThreadPoolExecutor() as pool:
+        outputs = pool.map(lambda n: python(program, tmp_path / "scalar.pt", str(n)), range(3))
+    assert list(outputs) == ["10\n"] * 3
+
+
+def test_a_write_that_fails_leaves_the_old_entry(folder, monkeypatch):
+    cache.write(KEY, b"old")
+    monkeypatch.setattr(os, "replace", mock.Mock(side_effect=OSError("the disk is full")))
+    cache.write(KEY, b"new")
+    assert cache.read(KEY) == b"old"
+
+
+def test_entries_are_keyed_by_processor_and_versions(folder, monkeypatch):
+    def compile_for(machine):
+        function = Function("nothing", I64, [])
+        function.return_(function.constant(I64, 0))
+        jit.load(machine, [function])
+        return len(entries(folder))
+
+    host = target.host()
+    assert [compile_for(host), compile_for(host)] == [1, 1]
+    assert compile_for(host._replace(features="")) == 2
+    monkeypatch.setattr("llvmlite.__version__", "0")
+    assert compile_for(host) == 3
+    monkeypatch.setattr(jit, "_PIPELINE_VERSION", 0)
+    assert compile_for(host) == 4
 
 
 def test_cached_code_follows_its_pointers(folder):

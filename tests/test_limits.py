@@ -107,6 +107,18 @@ def test_time_runs_out_between_the_steps_of_a_plan(running_out):
         module(x)
 
 
+def test_time_runs_out_in_a_native_loop_of_slow_trips(running_out):
+    source = """def f(n: int, trips: int):
+      xs = [0] * n
+      for i in range(trips):
+        xs.append(xs.pop(0))
+      return len(xs)"""
+    module = load(source, limits=Limits(seconds=1))
+    assert module(3, 3) == 3
+    with no_fallback(), running_out():
+        module(3_000_000, 1 << 50)
+
+
 def test_planning_is_not_charged_to_the_call(monkeypatch):
     from relight.native import plan
 
@@ -129,6 +141,8 @@ GREEDY = {
     "zeros": "return torch.zeros(n).sum(0, True) + torch.ones(n)",
     "outer product": "y = torch.arange(n // 1000)\nreturn (y[:, None] * y).sum()",
     "expanded": "return x[:1].expand(n).sum()",
+    "expanded product": "y = x[:1].expand(1, n)\nreturn aten.linear(y, y)",
+    "overlapping write": "return torch.zeros(n // 500).as_strided([n // 1000] * 2, [1, 1]).fill_(1)",
     "many tensors": "return [x.repeat([n // 10000]) + i for i in range(n // 1000)]",
     "many views": "return len(x[:1].expand(n).unbind(0))",
     "empty pieces": "return len(x[:0].chunk(n)), len(x.tensor_split(n))",

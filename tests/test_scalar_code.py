@@ -280,6 +280,7 @@ def test_an_endless_loop_can_be_interrupted():
     with pytest.raises(KeyboardInterrupt), no_fallback():
         threading.Timer(0.05, _thread.interrupt_main).start()
         module(1)
+    assert module(7) == 0
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What a long-running process relies on: threads, forks, pickles, memory, and plans that hold."""
 
+import _thread
 import copy
 import gc
 import io
@@ -7,13 +8,23 @@ import multiprocessing
 import pickle
 import pickletools
 import sys
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, assert_same, finish_compiling, floats, load, saved, torch_call
+from support import (
+    ENGINES,
+    assert_same,
+    finish_compiling,
+    floats,
+    load,
+    no_fallback,
+    saved,
+    torch_call,
+)
 from torch import nn
 
 import relight
@@ -59,6 +70,17 @@ def test_threads_share_a_module_from_its_first_call(engine, limits, quick_switch
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(work, range(240)))
     assert module._relight_model.engine.plans_made or engine == "auto"
+
+
+def test_a_module_goes_on_after_an_interrupt():
+    module = load("def f(x, n: int):\n  for _ in range(n):\n    x = x.cos()\n  return x")
+    x, (expected, _) = floats(3), torch_call(torch.cos, (np.zeros(3, np.float32),))
+    with no_fallback():
+        module(x, 1)
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.3, _thread.interrupt_main).start()
+            module(x, 2_000_000_000)
+        assert_same(module(x * 0, 1), expected)
 
 
 class Summing(nn.Module):

@@ -14,7 +14,7 @@ from relight.ir import kinds
 from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, User, Value, kept_output
 from relight.ops.growth import growth_of
-from relight.tensor.budget import STEP_BYTES, spend
+from relight.tensor.budget import STEP_BYTES, admit, spend
 from relight.types.nominal import ClassType
 from relight.types.python import IteratorType
 from relight.types.structural import TENSOR
@@ -155,7 +155,8 @@ class _Generator:
             self._mark(node)
             writer.line(writer.call(spend, writer.call(growth, *inputs)))
         elif node.schema and not template_of(node):
-            writer.line(writer.call(spend))
+            self._mark(node)
+            writer.line(writer.call(admit, *inputs))
 
     def _if(self, node: Node, condition: str) -> None:
         outputs = self._define(node.outputs)

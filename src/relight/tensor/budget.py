@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Protocol
@@ -55,13 +54,20 @@ def planning() -> AbstractContextManager[None]:
     return nullcontext() if budget is None else budget.planning()
 
 
-def admit(budget: Budget, args: Iterable[object]) -> None:
-    """Comes before a primitive, which nothing can stop and whose time goes with its operands."""
+def admit(*args: object) -> None:
+    """Comes before an operator. Nothing can stop one, and its time goes with its operands."""
+    if (budget := current_budget()) is None:
+        return
     budget.spend(STEP_BYTES)
-    for arg in args if budget.memory else ():
-        if isinstance(arg, Tensor) and arg.numel > (budget.memory or 0):
-            if arg.numel > arg.storage.count(arg.dtype):
-                raise LimitError(
-                    f"an expanded view of shape {list(arg.sizes)} has more elements than "
-                    f"the limit of {budget.memory:,} bytes could hold"
-                )
+    if (most := budget.memory) is None:
+        return
+    for arg in args:
+        if (
+            isinstance(arg, Tensor)
+            and arg.numel > most
+            and arg.numel > arg.storage.count(arg.dtype)
+        ):
+            raise LimitError(
+                f"an expanded view of shape {list(arg.sizes)} has more elements than "
+                f"the limit of {most:,} bytes could hold"
+            )

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
-from relight.tensor.budget import admit, current_budget
+from relight.tensor.budget import STEP_BYTES, current_budget
 from relight.tensor.core import Array, Tensor, adopt, adopt_as
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims, contiguous_strides
@@ -64,7 +64,7 @@ class Primitive:
 
     def run(self, *args: Any) -> Tensor:
         if (budget := current_budget()) is not None:
-            admit(budget, args)
+            budget.spend(STEP_BYTES)
         dtype, sizes, strides = self.rule(*args)
         if strides is None or strides == contiguous_strides(sizes):
             return adopt(self.body(*args), dtype)

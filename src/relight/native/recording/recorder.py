@@ -19,7 +19,7 @@ from relight.native.recording.tracer import Tracer
 from relight.native.sizes import hint, is_symbolic
 from relight.ops.growth import growth_of
 from relight.ops.matching import operator_of
-from relight.tensor.budget import current_budget, spend
+from relight.tensor.budget import admit, current_budget, spend
 from relight.tensor.core import TAPE, GradientTape, Number, Tensor, Watcher
 from relight.tensor.dtypes import BOOL
 from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
@@ -116,7 +116,7 @@ class Recorder:
         return [values[value] for value in block.returns]
 
     def _meter(self, node: Node, inputs: list[Any]) -> None:
-        spend(0)
+        admit(*inputs)
         self._grow(TENSOR_BYTES // _SHARE_OF_ROOM)
         if self._budget and self._budget.memory and (growth := growth_of(node)):
             self._grow(hint(growth(*(self._known(v) if type(v) is Number else v for v in inputs))))

@@ -33,7 +33,7 @@ from relight.native.trace import (
     evaluate,
 )
 from relight.tensor import complex_steps, parts, pointwise, reductions
-from relight.tensor.budget import admit, current_budget
+from relight.tensor.budget import current_budget
 from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.dtypes import BOOL, DType
 from relight.tensor.layout import (
@@ -168,7 +168,7 @@ class Tracer:
     def apply(self, primitive: Primitive, args: tuple[Any, ...]) -> Tensor:
         form = primitive.rule(*args)
         if (budget := current_budget()) is not None:
-            admit(budget, args)
+            budget.spend()
             # Fused, it might take no memory, and so any amount of time.
             if budget.memory and prod(form.sizes) > budget.memory:
                 raise UntraceableError("a tensor is larger than the limit on memory")

@@ -46,6 +46,9 @@ from relight.values.objects import UNINITIALIZED, Object
 _MOST_NODES = 20_000
 _RAISING = ("prim::RaiseException", "py::raise", kinds.UNSUPPORTED)
 
+# Towards the next look for signals, a long body counts as several trips.
+_NODES_PER_TRIP = 16
+
 Environment = dict[Value, Any]
 
 
@@ -97,6 +100,7 @@ class Compiler:
         inner.recursion, inner._depth = self.recursion, depth
         result = inner.call(function, args)
         inner.elements.check_copies()
+        lists.spend(inner._nodes // _NODES_PER_TRIP)
         return result
 
     def _give_up(self) -> None:
@@ -304,13 +308,14 @@ class Compiler:
             ),
             function.while_(lambda: (index.get() < self._number(most_trips)) & condition.get()),
         ):
-            trip = index.get()
+            trip, nodes_before = index.get(), self._nodes
             (goes_on, *state), _ = self._conditional(body, [trip, *current()], values)
             condition.set(self._number(goes_on is not UNINITIALIZED and goes_on))
             supply(state)
             index.set(trip.binary("add nsw", 1))
             if self._lists.made > lists_before:
                 self._collect(lists_in((*self.in_scope, *current())))
+            self._lists.spend((self._nodes - nodes_before) // _NODES_PER_TRIP)
             self._lists.check_signals()
         resized.update(self._lists.resized[resizes_before:])
         return current()

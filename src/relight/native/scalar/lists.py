@@ -192,6 +192,7 @@ def pop(lists: Lists, items: ListRef, index: Any) -> Any:
     length = lists.changing(items)
     position = lists.position(length, index)
     value = lists.load(items, position)
+    lists.spend(length - position)
     with lists.function.loop(position + 1, length) as later:
         lists.store(items, later - 1, lists.load(items, later))
     heap.put(items.header, Field.LENGTH, length - 1)
@@ -252,7 +253,7 @@ def repeat(lists: Lists, items: ListRef, times: Any, element: Type | None = None
     lists.give_up_if(times > length.like(heap.MOST_WORDS) / length.intrinsic("smax", 1))
     made = lists.new(element or items.element, length * times)
     # This way round, the usual `[value] * n` is one tight fill.
-    with lists.function.loop(0, length) as index:
+    with lists.each(0, length) as index:
         value = lists.load(items, index)
         with lists.each(0, times) as copy:
             lists.store(made, copy * length + index, value)
