@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import relight
 from relight.archive.writing.lowering.emitter import RULES, Emitter
 from relight.archive.writing.lowering.forms import attribute_name
 from relight.archive.writing.lowering.protected import lower_try
@@ -22,7 +22,7 @@ from relight.types.subtyping import is_generic
 from relight.values.capsules import CustomClass
 from relight.values.traversal import reachable
 
-_OWN_SOURCE = str(Path(relight.__file__).parent)
+_OWN_SOURCE = f"{Path(__file__).parents[3]}{os.sep}"
 _OWN_OPERATORS = ("py", "relight", "legacy")
 
 

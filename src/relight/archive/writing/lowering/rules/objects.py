@@ -50,7 +50,8 @@ def member_named(e: Emitter, name: Value) -> Value:
 def _apply(e: Emitter, function: Value, *args: Value) -> Value:
     target: Any = function.type.value if isinstance(function.type, StaticType) else None
     if isinstance(e.result, EnumType) and target is e.result.python_class:
-        has_hook = any("_missing_" in vars(b) for b in target.__mro__ if b.__module__ != "enum")
+        bases: Any = getattr(target, "__mro__", ())
+        has_hook = any("_missing_" in vars(b) for b in bases if b.__module__ != "enum")
         if not has_hook:
             is_member = args[0].type is e.result
             return args[0] if is_member else _member_for(e, args[0], e.result.members, ValueError)
