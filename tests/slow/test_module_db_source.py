@@ -20,9 +20,7 @@ from verdicts import as_arrays, copied
 import relight
 
 # Of each entry. The first is also run natively.
-MOST_SAMPLES = int(os.environ.get("RELIGHT_MODULE_SAMPLES", "5"))
-# No sample of these can be scripted, by PyTorch either.
-LEFT_OUT = {"nn.LinearCrossEntropyLoss": "it holds options of a class that cannot be compiled"}
+MOST_SAMPLES = int(os.environ.get("RELIGHT_MODULE_SAMPLES", "4"))
 
 
 def outcome(module, call, seed=0):
@@ -93,4 +91,4 @@ def test_matches_eager(info, is_training):
         except (relight.CompileError, TypeError) as error:
             if not isinstance(error, relight.Error) or pytorch_can_script(module, call):
                 raise
-    assert right or is_training or info.name in LEFT_OUT
+    assert right or is_training

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self, TypeVar
 
 from relight.api.arguments import Importer
@@ -55,7 +55,10 @@ class ModuleTree:
     __slots__ = ()
     _relight_object: Object
     _relight_model: Any
-    __getattr__: Callable[[str], Any]
+
+    def __getattr__(self, name: str) -> Any:
+        """The model's own attribute, which `ScriptObject` supplies."""
+        raise AttributeError(name)
 
     @property
     def original_name(self) -> str:
@@ -201,7 +204,8 @@ class ModuleTree:
         return len(self._relight_keys())
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._relight_items())
+        items: Iterable[Any] = self._relight_items()
+        return iter(items)
 
     def __getitem__(self, key: Any) -> Any:
         return self._relight_items()[key]

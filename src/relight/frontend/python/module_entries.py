@@ -32,7 +32,7 @@ class Entry(NamedTuple):
 
     owner: NnModuleType
     name: str
-    function: FunctionType
+    function: Any
     is_required: bool
 
 
