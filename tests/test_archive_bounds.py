@@ -84,8 +84,13 @@ def test_entries_are_counted_whatever_the_file_claims(count, cause):
 
 @pytest.mark.parametrize(
     "opcodes",
-    [b")" + b"\x85" * 10_000, b"(" * 1_000_000, b"]" * 200 + b"a" * 199, b"]q\x00h\x00a"],
-    ids=["tuples", "marks", "lists", "cycle"],
+    [
+        b")" + b"\x85" * 1_000_000,
+        b"(" * 1_000_000,
+        b"]" * 200 + b"a" * 199,
+        b")" + b"q\x00(h\x00t" * 100_000,
+    ],
+    ids=["tuples", "marks", "lists", "memo"],
 )
 def test_nesting(opcodes):
     archive = holding(opcodes)

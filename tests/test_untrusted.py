@@ -153,12 +153,13 @@ def test_a_pickle_imports_nothing(name):
         (b"]ctorch\nFloatStorage\na", "stands where a value belongs"),
         (STORAGE, "stands where a value belongs"),
         (b"c__torch__\nModel\n)\x81", "used before it has its state"),
+        (b"]q\x00h\x00a", "changes after it is used"),
         (tensor(0, [1], [1]) + b"}b", "no object is given a state"),
         (tensor(0, [1], [1], storage=tensor(0, [6], [1])), "lacks a storage"),
-        (b"}" + b")" + b"\x85" * 500_000 + b"Ns", "a tuple is a key"),
+        (b"}" + b")" + b"q\x00h\x00\x86" * 60 + b"Ns", "a tuple is a key"),
         (pickle.dumps(b"bytes", 3)[2:-1], "unexpected opcode"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_pickle_builds_only_archive_values(opcodes, cause):
     with pytest.raises(relight.ArchiveError, match=cause):

@@ -33,6 +33,13 @@ class Census:
             raise ValueError("a value changes after it is used")
         return container
 
+    def enclosed(self, items: list[Any]) -> list[Any]:
+        """Measuring these as they go into a container stops a deep one before it is built."""
+        for item in items:
+            if type(item) not in _LEAVES:
+                self._measure(item, 0)
+        return items
+
     def arguments(self, args: Any) -> Any:
         self._counted(args)
         return args

@@ -78,7 +78,10 @@ class _Machine:
 
     def _since_mark(self) -> list[Any]:
         items, self._stack = self._stack, self._outer_stacks.pop()
-        return items
+        return self._census.enclosed(items)
+
+    def _last(self, count: int) -> list[Any]:
+        return self._census.enclosed([self._stack.pop() for _ in range(count)][::-1])
 
     def _step(self, opcode: bytes) -> None:
         stack = self._stack
@@ -91,7 +94,7 @@ class _Machine:
         elif opcode in _CONSTANTS:
             stack.append(_CONSTANTS[opcode])
         elif opcode in _SHORT_TUPLES:
-            stack.append(tuple([stack.pop() for _ in range(_SHORT_TUPLES[opcode])][::-1]))
+            stack.append(tuple(self._last(_SHORT_TUPLES[opcode])))
         else:
             self._structure(opcode, stack)
 
@@ -116,12 +119,12 @@ class _Machine:
                 items = self._since_mark()
                 self._stack.append(tuple(items))
             case b"e" | b"a":  # APPENDS, APPEND
-                items = self._since_mark() if opcode == b"e" else [stack.pop()]
+                items = self._since_mark() if opcode == b"e" else self._last(1)
                 list.extend(self._census.unfinished(self._stack[-1]), items)
             case b"u" | b"s":  # SETITEMS, SETITEM
-                items = self._since_mark() if opcode == b"u" else [stack.pop(-2), stack.pop()]
+                items = self._since_mark() if opcode == b"u" else self._last(2)
                 keys = items[::2]
-                # Hashing a deep tuple overflows the C stack.
+                # One that mentions another many times would take for ever to hash.
                 if any(type(key) is tuple for key in keys):
                     raise ValueError("a tuple is a key")
                 entries = zip(keys, items[1::2], strict=True)
