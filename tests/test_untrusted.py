@@ -5,8 +5,10 @@ import importlib
 import io
 import pickle
 import pkgutil
+import re
 import sys
 import zipfile
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -222,6 +224,31 @@ def test_the_checksum_of_every_record_that_is_used_is_verified(compression):
                 load(archive.replace(right, wrong))
 
 
+@pytest.mark.parametrize(
+    ("parts", "cause"),
+    [
+        ({"body": 'return (1, 2)["a":]'}, "a slice takes ints"),
+        ({"body": "return (1, 2)[::0]"}, "a slice takes ints"),
+        ({"members": "c : Final[Any] = {[1]: 2}"}, "cannot be a key"),
+        (
+            {"before": "class E(Enum):\n  __new__ = 1", "body": "return __torch__.E.__new__"},
+            "cannot name a member",
+        ),
+        # It is refused the second time too, and not taken for the half that was read.
+        (
+            {"before": "class C:\n  a : int\n  b : Nothing", "body": "return __torch__.C"},
+            "`Nothing` is not defined",
+        ),
+    ],
+)
+def test_code_that_pytorch_would_never_write_gets_a_diagnostic(parts, cause):
+    module = None
+    for _ in range(2):
+        with pytest.raises((relight.ArchiveError, relight.CompileError), match=cause):
+            module = module or load(handwritten(**parts))
+            module(1)
+
+
 _EVENTS = []
 sys.addaudithook(lambda event, args: _EVENTS and _EVENTS[0].append((event, args)))
 
@@ -258,3 +285,11 @@ def test_inspecting_runs_no_code(capsys):
     assert capsys.readouterr().out == ""
     module(1)
     assert capsys.readouterr().out == "ran\n"
+
+
+def test_each_test_that_the_promise_names_exists():
+    tests = Path(__file__).parent
+    named = re.findall(r"`(?!aten)(\w+)::(\w+)`", (tests.parent / "SECURITY.md").read_text())
+    assert len(named) > 40
+    for file, name in named:
+        assert f"def test_{name}(" in (tests / f"test_{file}.py").read_text()

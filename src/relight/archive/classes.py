@@ -108,6 +108,9 @@ def _enum(context: Context, node: ast.ClassDef, name: str) -> EnumType:
     for statement in node.body:
         match statement:
             case ast.Assign([ast.Name(id=member)], value):
+                # The caller gets a Python enum, to which these would be settings.
+                if re.fullmatch("_.+_|mro", member):
+                    raise context.error(f"`{member}` cannot name a member of an enum", statement)
                 members[member] = static.constant(context, value)
             case _:
                 raise context.unsupported("this statement in an enum", statement)

@@ -97,7 +97,10 @@ class Expressions:
         if not isinstance(owner.type, TupleType):
             raise self.builder.unsupported(f"slice syntax on `{owner.type}`")
         parts = (bounds.lower, bounds.upper, bounds.step)
-        chosen = slice(*(static.constant(self.context, part) if part else None for part in parts))
+        numbers = [static.constant(self.context, part) if part else None for part in parts]
+        if not all(each is None or type(each) is int for each in numbers) or numbers[2] == 0:
+            raise self.builder.error("a slice takes ints, and a step other than 0")
+        chosen = slice(*numbers)
         return Several(
             self.builder.emit(kinds.TUPLE_UNPACK, [owner], owner.type.parts).outputs[chosen]
         )

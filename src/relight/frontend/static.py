@@ -82,7 +82,7 @@ def constant(context: Context, node: ast.expr) -> Any:
         case ast.List(elts=items):
             return [constant(context, item) for item in items]
         case ast.Dict(keys=keys, values=values) if all(keys):
-            return {constant(context, k): constant(context, v) for k, v in zip(keys, values) if k}
+            return {_key(context, k): constant(context, v) for k, v in zip(keys, values) if k}
         case ast.Call(func=ast.Name(id="annotate"), args=[_, inner]):
             return constant(context, inner)
         case ast.Call(func=maker, args=args, keywords=[]):
@@ -96,6 +96,13 @@ def constant(context: Context, node: ast.expr) -> Any:
             if isinstance(found := resolve(context, node), Constant):
                 return found.value
     raise context.unsupported(f"the expression `{ast.unparse(node)}`", node)
+
+
+def _key(context: Context, node: ast.expr) -> Any:
+    value = constant(context, node)
+    if isinstance(value, (tuple, list, dict)):
+        raise context.error("a container cannot be a key", node)
+    return value
 
 
 def _number(context: Context, node: ast.expr) -> Any:
