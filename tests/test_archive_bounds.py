@@ -137,6 +137,12 @@ def test_code_that_is_deep_or_doubles(body):
         load(handwritten(body), "python")(1)
 
 
+def test_showing_a_signature_that_is_too_deep():
+    method = f"def deep(self: __torch__.Model, a: x{'.a' * 900}) -> int:\n  return 1"
+    with pytest.raises(relight.LimitError):
+        repr(load(handwritten(members=method)).deep)
+
+
 def test_named_tuples_that_double():
     before = "class T0(NamedTuple):\n  a : int\n" + "".join(
         f"class T{n + 1}(NamedTuple):\n  a : __torch__.T{n}\n  b : __torch__.T{n}\n"

@@ -171,7 +171,7 @@ class ScriptMethod:
         return code_of(self._function.name.rpartition(".")[2], self._function)
 
     def __repr__(self) -> str:
-        schema = self._function.schema
+        schema = as_program(lambda: self._function.schema)
         formals = ", ".join(f"{formal.name}: {formal.type}" for formal in schema.arguments[1:])
         return f"<method {self._function.display_name}({formals}) -> {schema.result}>"
 
