@@ -138,7 +138,7 @@ def test_code_that_is_deep_or_doubles(body):
 
 
 def test_showing_a_signature_that_is_too_deep():
-    method = f"def deep(self: __torch__.Model, a: x{'.a' * 900}) -> int:\n  return 1"
+    method = f"def deep(self: __torch__.Model, a: int = {'-' * 900}1) -> int:\n  return 1"
     with pytest.raises(relight.LimitError):
         repr(load(handwritten(members=method)).deep)
 

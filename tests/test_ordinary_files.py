@@ -3,7 +3,10 @@
 import io
 import json
 import shutil
+import signal
 import struct
+import subprocess
+import sys
 import zipfile
 from unittest import mock
 
@@ -94,6 +97,19 @@ def test_overwriting_or_deleting_the_file_changes_nothing(tmp_path, engine):
     assert_same(second(x), expected(archive, x))
     with pytest.raises(relight.Error, match=r"linear\.py"):
         second(floats(3))
+
+
+def test_a_save_that_is_killed_leaves_the_old_file(tmp_path):
+    (path := tmp_path / "model.pt").write_bytes(specimens()[2])
+    program = """if True:
+        import os, signal, sys, zipfile, relight
+        module = relight.load(sys.argv[1])
+        zipfile.ZipFile.close = lambda self: os.kill(os.getpid(), signal.SIGKILL)
+        module.save(sys.argv[1])"""
+    assert subprocess.run([sys.executable, "-c", program, path]).returncode == -signal.SIGKILL
+    assert path.read_bytes() == specimens()[2]
+    # The draft shows that it had begun to write.
+    assert len(list(tmp_path.iterdir())) == 2
 
 
 def written(save, *args, **options):
