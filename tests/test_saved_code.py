@@ -295,3 +295,11 @@ def test_the_gradient_mode_is_a_calls_own():
     for engine in ENGINES:
         module = relight.load(io.BytesIO(saved(f)), engine=engine)
         assert [module(np.array(value)) for value in (1, 0, 0, 1)] == [(True, False)] * 4
+
+
+def test_a_keyword_inside_single_quotes_stays_text():
+    archive = rewritten(
+        saved('def f():\n  return "x"'),
+        {"code/__torch__.py": lambda code: code.replace(b'"x"', b"'lambda \"from'")},
+    )
+    assert load(archive)() == torch.jit.load(io.BytesIO(archive))() == 'lambda "from'

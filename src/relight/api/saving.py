@@ -18,7 +18,6 @@ from relight.errors import SaveError, SaveWarning, printable, program_error
 from relight.frontend.definitions import SavedFunction
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function
-from relight.ir.graph import Value
 from relight.types.nominal import ClassType
 from relight.types.schema import Argument
 from relight.types.structural import BOOL
@@ -119,11 +118,7 @@ def _holding(function: Function) -> Object:
     """A module whose `forward` is `function`, which is how PyTorch saves one too."""
     class_ = ClassType("__torch__.PlaceholderModule", is_module=True)
     class_.add_attribute("training", BOOL)
-    graph = function.graph.copy()
-    graph.parameters.insert(0, Value(graph, class_, "self"))
-    arguments = (Argument("self", class_), *function.schema.arguments)
-    schema = dataclasses.replace(function.schema, arguments=arguments)
-    class_.methods["forward"] = function.derived(schema, graph)
+    function.become_forward_of(class_, function.schema.arguments)
     module = Object(class_)
     module.set(0, True)
     return module

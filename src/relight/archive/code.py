@@ -41,7 +41,9 @@ Definitions = dict[str, ast.ClassDef | ast.FunctionDef]
 _TREE_BYTES_PER_CHARACTER = 100
 # Strings, and the keywords of Python that TorchScript takes for ordinary names.
 _STRING_OR_KEYWORD = re.compile(
-    r'"(?:[^"\\\n]|\\.)*+"?|\b(async|await|except|finally|from|lambda|nonlocal|try|yield)\b'
+    r'"(?:[^"\\\n]|\\.)*+"?|'
+    r"'(?:[^'\\\n]|\\.)*+'?|"
+    r"\b(async|await|except|finally|from|lambda|nonlocal|try|yield)\b"
 )
 # Only relight's own compilers may use these. `py::` operators reach Python's attributes.
 _INTERNAL_NAMESPACES = ("legacy", "py", "relight")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from relight.errors import runtime_error
 from relight.ir import kinds
 from relight.ir.attributes import Kind
-from relight.ir.graph import Graph, Node
+from relight.ir.graph import Graph, Node, Value
 from relight.types.nominal import ClassType
 from relight.types.schema import Argument, Schema
 
@@ -54,6 +55,13 @@ class Function:
     def derived(self, schema: Schema, graph: Graph) -> Function:
         """Another function of the same program, which goes by this one's name."""
         return Function(self.name, lambda: schema, lambda _: graph, self._runner)
+
+    def become_forward_of(self, class_: ClassType, formals: Sequence[Argument]) -> None:
+        """Gives `class_` a `forward` that is this function, with `formals` after `self`."""
+        graph = self.graph.copy()
+        graph.parameters.insert(0, Value(graph, class_, "self"))
+        schema = dataclasses.replace(self.schema, arguments=(Argument("self", class_), *formals))
+        class_.methods["forward"] = self.derived(schema, graph)
 
     def run(self, *args: Any) -> Any:
         return self._runner(self, args)

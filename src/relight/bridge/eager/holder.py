@@ -12,9 +12,8 @@ from relight.bridge.eager.scope import Given
 from relight.bridge.eager.syntax import literal
 from relight.bridge.values import to_tensor
 from relight.ir.function import Function
-from relight.ir.graph import Value
 from relight.types.nominal import ClassType
-from relight.types.schema import NO_DEFAULT, Argument, Schema
+from relight.types.schema import NO_DEFAULT, Argument
 from relight.values.objects import Object
 
 _STARS: dict[object, str] = {
@@ -28,15 +27,12 @@ def holder_of(
 ) -> Object:
     """Its `forward` is the function, and takes what `signature` does."""
     class_ = ClassType(function.name, is_module=True)
-    formals = [Argument("self", class_)]
+    formals = []
     for each, formal in zip(signature.parameters.values(), function.schema.arguments):
         default = defaults.get(each.name, NO_DEFAULT)
         if default is not NO_DEFAULT and not literal(default):
             default = Given(to_tensor(default) if isinstance(default, np.ndarray) else default)
         name = _STARS.get(each.kind, "") + each.name
         formals.append(Argument(name, formal.type, default, each.kind is each.KEYWORD_ONLY))
-    graph = function.graph.copy()
-    graph.parameters.insert(0, Value(graph, class_, "self"))
-    schema = Schema(function.name, tuple(formals), function.schema.returns)
-    class_.methods["forward"] = function.derived(schema, graph)
+    function.become_forward_of(class_, formals)
     return Object(class_)
