@@ -119,8 +119,9 @@ def test_agrees_with_pytorch(seed):
         check(source, *calls[:2], scale=10)
 
 
-def sizeless_statement(rng, values):
+def sizeless_statement(rng, scopes):
     """Continuous in its operands, so that rounding cannot tip a result over."""
+    values = scopes[0]
     names = list(values)
     a = rng.choice(names[-3:] if rng.random() < 0.7 else names)
     b, rank = rng.choice(names), values[a].ndim
@@ -178,7 +179,7 @@ def sizeless_statement(rng, values):
         *(f"{a}.select({dim}, -1).fill_(0.25)", f"{a}.copy_({a}.flip([{dim}]))"),
     ]
     # A write through windows that overlap is undefined.
-    if not values[a].is_contiguous() and overlaps(values[a]):
+    if any(not scope[a].is_contiguous() and overlaps(scope[a]) for scope in scopes):
         writes = views
     return rng.choice(rng.choice([views, views, copies, copies, reductions, *[layers] * 4, writes]))
 
@@ -212,7 +213,7 @@ class Sizeless:
         weights = {name: torch.tensor(each).float() for name, each in self.weights.items()}
         names = {"torch": torch, "aten": torch.ops.aten, "self": SimpleNamespace(**weights)}
         while len(self.lines) < 12:
-            expression = sizeless_statement(rng, max(scopes, key=lambda scope: scope["a"].numel()))
+            expression = sizeless_statement(rng, scopes)
             try:
                 results = [eval(expression, names, scope) for scope in scopes]
             except (RuntimeError, IndexError, ZeroDivisionError):

@@ -49,7 +49,8 @@ class Model:
 
     def run(self, action: Callable[..., T], *args: Any) -> T:
         """For whatever may run the model's code."""
-        return as_program(within, self.limits, action, *args)
+        result: T = as_program(within, self.limits, action, *args)
+        return result
 
     def fresh(self) -> Model:
         """One for the same code, with no plans yet."""

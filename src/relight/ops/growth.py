@@ -74,7 +74,7 @@ def _chunks(tensor: Tensor, count: int, dim: int) -> int:
     return TENSOR_BYTES * min(count, _size_at(tensor, dim) or count)
 
 
-def _table(rules: dict[str, Growth]) -> dict[str, Growth]:
+def _table(rules: dict[str, Any]) -> dict[str, Growth]:
     return {name: rule for names, rule in rules.items() for name in names.split()}
 
 

@@ -62,11 +62,8 @@ def admit(*args: object) -> None:
     if (most := budget.memory) is None:
         return
     for arg in args:
-        if (
-            isinstance(arg, Tensor)
-            and arg.numel > most
-            and arg.numel > arg.storage.count(arg.dtype)
-        ):
+        # A nested tensor has no sizes to ask for.
+        if type(arg) is Tensor and arg.numel > most and arg.numel > arg.storage.count(arg.dtype):
             raise LimitError(
                 f"an expanded view of shape {list(arg.sizes)} has more elements than "
                 f"the limit of {most:,} bytes could hold"

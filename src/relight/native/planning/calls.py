@@ -26,9 +26,10 @@ _ELEMENTS_PER_NANOSECOND_BY_LINE = 6
 
 
 def call_steps(node: Call, target: Target) -> list[Step]:
-    if node.primitive is movement.gather and _is_regular(*node.args, node.whole):
+    if node.primitive is movement.gather:
         table, dim, index = node.args
-        return [_indexed_step(node, node.whole, table, dim, index)]
+        if _is_regular(table, dim, index, node.whole):
+            return [_indexed_step(node, node.whole, table, dim, index)]
     if node.primitive in _SCATTERS and _is_regular(*node.args[:4]):
         base, dim, index, values, *_ = node.args
         copy = loops_step(Expression(base, node.whole), node.frame, target)

@@ -177,8 +177,8 @@ class LoopSite(Site):
         if not (is_hot and may_plan()):
             return None
         with planning():
-            unit = self.compile(inputs, is_eager)
-        return self(*inputs) if unit else None
+            compiled = self.compile(inputs, is_eager)
+        return self(*inputs) if compiled else None
 
     def draft(self, inputs: tuple[Any, ...]) -> Draft:
         from relight.native.scalar.unit import draft
