@@ -35,7 +35,8 @@ class ChainSpec(NamedTuple):
         blocks, units = kernel.integers(2)
         block_bytes = kernel.integers(self.scratch_buffers)
         members = [(*kernel.integers(2), kernel.skip(each.words)) for each in self.members]
-        names = {each: kernel.include(each.spec.generate(target)) for each in self.members}
+        distinct = dict.fromkeys(self.members)
+        names = {each: kernel.include(each.spec.generate(target)) for each in distinct}
         bases = kernel.array(I64, self.buffers)
         for number, address in enumerate(addresses):
             bases.at(I64, number).store(address)

@@ -130,9 +130,10 @@ class _Tiling:
         """Also gives the number of shares."""
         right, item = self._operands[-2], self._node.dtype.size
         panel_bytes = hint(self._depth) * self._width * item
-        # Windows overlap, so that a row brings less than its depth into the cache.
-        row_bytes = min(hint(self._depth), max(abs(hint(self._rows[-1].strides[-3])), 1)) * item
-        row_bytes = hint(self._depth) * item if len(self._depth_loops) == 1 else row_bytes
+        row_bytes = hint(self._depth) * item
+        if len(self._depth_loops) > 1:
+            # Windows overlap, so that a row brings less than its depth into the cache.
+            row_bytes = min(row_bytes, max(abs(hint(self._rows[-1].strides[-3])), 1) * item)
         group = max(_GROUP_BYTES // (panel_bytes * tile.panels), 1) * tile.panels
         if isinstance(self._node, Depthwise):
             group = panels
