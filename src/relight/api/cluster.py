@@ -44,7 +44,7 @@ def send(client: distributed.Client, parcel: Parcel) -> distributed.Future[Parce
 
     The parcel is a task and not scattered data, so the scheduler outlives any worker that has it.
     """
-    with _SENDING, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 EB"}):
+    with _SENDING, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
         return client.submit(_itself, parcel, key=f"relight_script-{uuid.uuid4().hex}")
 
 
