@@ -1,0 +1,138 @@
+"""The manual's code runs and prints what it shows, and its links lead somewhere.
+
+A page runs as one program, in a process and a folder of its own: its `python` blocks, the
+`relight` commands of its `sh` blocks, and then any tests that it defines. A `text` block straight
+after one of those is its output, where `...` stands for anything. A fragment is tagged `py`.
+"""
+
+import doctest
+import importlib.metadata
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+MANUAL = [ROOT / "README.md", *ROOT.glob("CONTRIBUTING.md"), *sorted(ROOT.glob("docs/*.md"))]
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
+RUNNABLE = re.compile(r"^```(python|sh)\n(.*?)^```$(?:\s*^```text\n(.*?)^```$)?", re.M | re.S)
+# A page that matches needs the package.
+NEEDS = {
+    "torch": r"^(import|from) (torch|support)\b|^relight (export-python|verify)",
+    "distributed": r"^(import|from) (dask|distributed)\b",
+}
+END_OF_BLOCK = "\f"
+RUNNER = f"""
+import pathlib, subprocess, sys
+
+def _shell(lines, *, python=sys.executable, run=subprocess.run):
+    relight = 'set -e; relight() {{ "$0" -m relight "$@"; }}; '
+    run(["sh", "-c", relight + lines, python], check=True)
+
+def _end_block():
+    print(end={END_OF_BLOCK!r}, flush=True)
+
+exec(compile(pathlib.Path(sys.argv[1]).read_text("utf-8"), sys.argv[1], "exec"))
+[test() for name, test in list(globals().items()) if name.startswith("test_")]
+"""
+
+
+def copy_silero(path):
+    package = importlib.metadata.distribution("silero-vad")
+    shutil.copy(package.locate_file("silero_vad/data/silero_vad.jit"), path)
+
+
+def save_policy(path):
+    torch = pytest.importorskip("torch")
+    layers = torch.nn.Linear(3, 16), torch.nn.Tanh(), torch.nn.Linear(16, 2)
+    torch.jit.script(torch.nn.Sequential(*layers)).save(path)
+
+
+# What the pages take the reader to have.
+FILES = {
+    "silero_vad.jit": copy_silero,
+    "chunk.npy": lambda path: np.save(path, np.zeros(512, np.float32)),
+    "policy.pt": save_policy,
+}
+
+
+def blocks_of(page):
+    """The first line, the code as Python, and the output shown, for each block that runs."""
+    text = page.read_text("utf-8")
+    for found in RUNNABLE.finditer(text):
+        language, code, shown = found.groups()
+        if language == "sh":
+            commands = re.findall(r"^relight .*", code.replace("\\\n", ""), re.M)
+            # A scheduler at the address that a page gives would be somebody else's.
+            commands = "\n".join(each for each in commands if "--scheduler" not in each)
+            code = f"_shell({commands!r})\n" if commands else None
+        if code:
+            yield text.count("\n", 0, found.start(2)), code, shown
+
+
+def program_of(blocks):
+    """Each block keeps its line numbers, so that a traceback points into the page."""
+    program = ""
+    for line, code, _ in blocks:
+        program += "\n" * (line - program.count("\n")) + code + "_end_block()\n"
+    return program
+
+
+def each_of(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@each_of([page for page in MANUAL if any(blocks_of(page))])
+def test_code_runs_and_prints_what_is_shown(page, tmp_path):
+    code = "".join(found[2] for found in RUNNABLE.finditer(page.read_text("utf-8")))
+    for package, pattern in NEEDS.items():
+        if re.search(pattern, code, re.M):
+            pytest.importorskip(package)
+    for name, make in FILES.items():
+        if name in code:
+            make(tmp_path / name)
+    blocks, program = list(blocks_of(page)), tmp_path / f"{page.name}.py"
+    program.write_text(program_of(blocks), "utf-8")
+    path = os.pathsep.join([str(ROOT / "tests"), *sys.path])
+    process = subprocess.run(
+        [sys.executable, "-u", "-c", RUNNER, program],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": path},
+        capture_output=True,
+        encoding="utf-8",
+        timeout=600,
+    )
+    assert process.returncode == 0, process.stderr
+    outputs = process.stdout.split(END_OF_BLOCK)[:-1]
+    for (line, _, shown), printed in zip(blocks, outputs, strict=True):
+        if shown:
+            is_shown = doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS)
+            assert is_shown, f"{page.name}:{line} printed:\n{printed}"
+
+
+def prose_of(page):
+    return FENCED.sub("", page.read_text("utf-8"))
+
+
+def anchors_of(page):
+    """As GitHub makes them."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.M)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    file, _, anchor = link.partition("#")
+    target = page.parent / file if file else page
+    return target.exists() and (not anchor or anchor in anchors_of(target))
+
+
+@each_of([*MANUAL, ROOT / "SECURITY.md"])
+def test_relative_links_resolve(page):
+    prose = re.sub(r"`[^`\n]*`", "", prose_of(page))
+    links = re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose)
+    assert [link for link in links if not leads_somewhere(page, link)] == []
