@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -39,6 +40,7 @@ class Model:
         # Code can write to these too, so they are part of the state.
         self.constants: tuple[Any, ...] = ()
         self.exporter = Exporter(self.handle)
+        self.isolation_lock = threading.RLock()
         self._handles: weakref.WeakValueDictionary[int, ScriptObject] = (
             weakref.WeakValueDictionary()
         )

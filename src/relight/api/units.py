@@ -8,8 +8,7 @@ from typing import Any
 
 from relight.api.loading import choose_mode
 from relight.api.scripting import ScriptFunction, check_class
-from relight.errors import CompileError, program_error
-from relight.frontend.python.compiler import suggestion
+from relight.errors import CompileError, program_error, with_suggestion
 from relight.frontend.python.text_source import TextModule
 from relight.native.dispatch import Mode
 
@@ -77,10 +76,8 @@ class CompilationUnit:
     def __getattr__(self, name: str) -> Any:
         defined = vars(self).get("_defined", {})
         if name not in defined:
-            hint = suggestion(name, defined)
-            raise program_error(
-                AttributeError, f"the unit defines no `{name}`{'; ' * bool(hint)}{hint}"
-            )
+            message = with_suggestion(f"the unit defines no `{name}`", name, defined)
+            raise program_error(AttributeError, message)
         return defined[name]
 
     def __dir__(self) -> list[str]:

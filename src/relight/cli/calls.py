@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import re
 from typing import Any, get_args
 
 import relight
@@ -14,15 +13,7 @@ from relight.native.dispatch import Mode
 from relight.types.structural import ANY
 
 
-def call_parser(command: str, description: str, examples: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog=f"relight {command}",
-        description=description,
-        epilog=examples,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    # Otherwise argparse takes `-1e-3` and `-inf` for options.
-    parser._negative_number_matcher = re.compile(r"-\.?\d|-inf$")
+def add_call_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("archive", metavar="ARCHIVE")
     parser.add_argument(
         "args",
@@ -37,7 +28,6 @@ def call_parser(command: str, description: str, examples: str) -> argparse.Argum
     parser.add_argument(
         "--engine", choices=get_args(Mode), help="default: $RELIGHT_ENGINE, else auto"
     )
-    return parser
 
 
 def load_call(options: argparse.Namespace) -> tuple[ScriptMethod, list[Any]]:

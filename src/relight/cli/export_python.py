@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import argparse
-import importlib.util
-from collections.abc import Sequence
 from pathlib import Path
 
 import relight
+from relight.cli.command import Report
+from relight.cli.pytorch import require_torch
+
+DESCRIPTION = """\
+Writes a TorchScript archive as Python source and a state dict, which need only PyTorch.
+`load()` in DIR/model.py then gives a torch.nn.Module."""
+EXAMPLES = "  relight export-python silero_vad.jit silero"
 
 
-def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="relight export-python",
-        description="Writes a TorchScript archive as Python source and a state dict, which need "
-        "only PyTorch. `load()` in DIR/model.py then gives a torch.nn.Module.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("archive", metavar="ARCHIVE")
     parser.add_argument("folder", metavar="DIR", type=Path, help="made if it does not exist")
-    options = parser.parse_args(argv)
+
+
+def run(options: argparse.Namespace) -> Report:
     module = relight.load(options.archive, engine="python")
-    if not importlib.util.find_spec("torch"):
-        raise relight.Error("export-python needs PyTorch; install it with `pip install torch`")
+    require_torch("export-python")
     from relight.bridge.eager.export import export
 
     try:
         written = export(module._relight_object, options.folder)
     except OSError as error:
         raise relight.Error(f"cannot write to {options.folder}: {error}") from None
-    print(*written, sep="\n")
+    return Report({"written": list(map(str, written))}, lambda data: data["written"])

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import argparse
 
-from relight.cli.calls import call_parser, load_call
+from relight.cli.calls import add_call_arguments, load_call
+from relight.cli.command import Report
 
-_DESCRIPTION = """\
+DESCRIPTION = """\
 Repeats a call of a TorchScript archive's method, in eval mode and once it is compiled.
 Prints the time of its steps and source lines, and what did not run natively and why."""
-_EXAMPLES = """\
-examples:
+EXAMPLES = """\
   relight profile silero_vad.jit chunk.npy 16000
-  relight profile policy.pt "[[0.1, 0.2, 0.3]]" --engine python
-"""
+  relight profile policy.pt "[[0.1, 0.2, 0.3]]" --engine python"""
 
 
-def main(argv: Sequence[str]) -> None:
-    options = call_parser("profile", _DESCRIPTION, _EXAMPLES).parse_intermixed_args(argv)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_call_arguments(parser)
+
+
+def run(options: argparse.Namespace) -> Report:
     method, args = load_call(options)
-    print(method.profile(*args))
+    profile = method.profile(*args)
+    return Report(profile, lambda _: [str(profile)])

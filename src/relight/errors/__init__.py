@@ -18,6 +18,7 @@ from relight.errors.exceptions import (
     unsupported,
 )
 from relight.errors.source import Label, Source, Span, printable
+from relight.errors.suggestions import suggestion, with_suggestion
 
 __all__ = [
     "ArchiveError",
@@ -38,5 +39,7 @@ __all__ = [
     "printable",
     "program_error",
     "runtime_error",
+    "suggestion",
     "unsupported",
+    "with_suggestion",
 ]

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from relight import errors
+from relight.errors import suggestion
 from relight.frontend.python import (
     calls,
     constants,
@@ -19,7 +20,7 @@ from relight.frontend.python import (
 )
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import are_related
-from relight.frontend.python.compiler import MissingAttributeError, suggestion, uncast
+from relight.frontend.python.compiler import MissingAttributeError, uncast
 from relight.frontend.python.module_types import NnModuleType
 from relight.ir import kinds
 from relight.ir.graph import Value

@@ -8,6 +8,7 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from relight import errors
+from relight.errors import suggestion
 from relight.frontend.python import (
     attribute_writes,
     calls,
@@ -26,7 +27,7 @@ from relight.frontend.python import (
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import DTYPE, MethodName, user_class
 from relight.frontend.python.classes import find_member
-from relight.frontend.python.compiler import MissingAttributeError, suggestion, uncast
+from relight.frontend.python.compiler import MissingAttributeError, uncast
 from relight.frontend.python.module_types import NnModuleType
 from relight.frontend.python.sources import MISSING
 from relight.frontend.python.torch_names import CONSTANTS, TorchName, named, real_object

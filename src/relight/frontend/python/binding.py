@@ -6,7 +6,7 @@ import inspect
 from typing import TYPE_CHECKING
 
 from relight import errors
-from relight.errors import CompileError
+from relight.errors import CompileError, suggestion
 from relight.frontend.python import (
     arguments,
     closures,
@@ -19,7 +19,6 @@ from relight.frontend.python import (
 )
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import item_types
-from relight.frontend.python.compiler import suggestion
 from relight.frontend.python.names import names_of
 from relight.frontend.python.sources import Definition
 from relight.ir import kinds

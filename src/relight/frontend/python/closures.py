@@ -11,11 +11,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from relight.errors import Label
+from relight.errors import Label, suggestion
 from relight.frontend.python import constants, declarations, expressions
 from relight.frontend.python.annotations import UndefinedNameError
 from relight.frontend.python.bounds import FunctionObjectType
-from relight.frontend.python.compiler import suggestion
 from relight.frontend.python.names import names_of
 from relight.frontend.python.sources import MISSING, Definition, FunctionNode, default_nodes
 from relight.ir import kinds

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -63,11 +62,6 @@ def uncast(value: Value) -> Value:
     while isinstance(value.definer, Node) and value.definer.kind == kinds.CAST:
         value = value.definer.inputs[0]
     return value
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name, list(known), 1, 0.7)
-    return f"did you mean `{close[0]}`?" if close else ""
 
 
 class Compiler(Flow):

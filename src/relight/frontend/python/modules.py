@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from relight import errors
+from relight.errors import suggestion
 from relight.frontend.python import (
     attributes,
     calls,
@@ -18,7 +19,7 @@ from relight.frontend.python import (
 )
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.classes import find_member
-from relight.frontend.python.compiler import MissingAttributeError, suggestion
+from relight.frontend.python.compiler import MissingAttributeError
 from relight.frontend.python.flow import Label
 from relight.frontend.python.module_types import Blueprint, NnModuleType
 from relight.ir import kinds

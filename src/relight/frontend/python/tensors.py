@@ -6,6 +6,7 @@ import functools
 from types import FunctionType
 from typing import TYPE_CHECKING
 
+from relight.errors import suggestion
 from relight.frontend.python import (
     calls,
     conditions,
@@ -19,7 +20,6 @@ from relight.frontend.python import (
 )
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import DTYPE, NUMBERS, TUPLES, is_numeric
-from relight.frontend.python.compiler import suggestion
 from relight.frontend.python.torch_names import CONSTANTS, TORCH, TorchName, real_object
 from relight.frontend.sugared import TENSOR_PROPERTIES
 from relight.ir.graph import Value

@@ -20,10 +20,9 @@ import typing
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
-from relight.errors import CompileError, Error, Label, Source, Span, UnsupportedError
+from relight.errors import CompileError, Error, Label, Source, Span, UnsupportedError, suggestion
 from relight.frontend import markers
 from relight.frontend.python.annotations import hint_of
-from relight.frontend.python.compiler import suggestion
 from relight.frontend.python.sources import (
     DEFINITION,
     MISSING,

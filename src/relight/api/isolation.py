@@ -1,0 +1,25 @@
+"""Calls that all start from one state, so that their order and their place do not matter."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from relight.api.method import ScriptMethod
+from relight.values.copying import replace_capsules
+from relight.values.traversal import Checkpoint
+
+
+def call_isolated(method: ScriptMethod, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Puts the model's state back afterwards. Such calls of one model take turns."""
+    model = method._model
+    everything = method._dispatcher.receiver, model.constants
+    with model.isolation_lock:
+        state = Checkpoint(everything)
+        try:
+            model.run(replace_capsules, everything)
+            # The result may be a view of the state.
+            return copy.deepcopy(method(*args, **keywords))
+        finally:
+            state.restore()

@@ -1,0 +1,54 @@
+"""What every command has in common.
+
+A command is a module with `DESCRIPTION`, `EXAMPLES`, `add_arguments(parser)` and
+`run(options) -> Report`. It raises `relight.Error` for what stops it, and prints nothing itself.
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Protocol
+
+# Text, or text with the name of a `rich` style for it.
+Piece = str | tuple[str, str]
+Line = str | list[Piece]
+
+
+class Report(NamedTuple):
+    """`--json` prints `data`. Otherwise `lines(data)` is printed, with control characters escaped."""
+
+    data: Any
+    lines: Callable[[Any], Iterable[Line]]
+    has_failed: bool = False
+
+
+class Command(Protocol):
+    DESCRIPTION: str
+    EXAMPLES: str
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None: ...
+
+    def run(self, options: argparse.Namespace) -> Report: ...
+
+
+def parser_of(name: str, command: Command) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=f"relight {name}",
+        description=command.DESCRIPTION,
+        epilog=f"examples:\n{command.EXAMPLES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        # Or a new flag could break a script that abbreviates an old one.
+        allow_abbrev=False,
+    )
+    # Otherwise argparse takes `-1e-3` and `-inf` for options.
+    parser._negative_number_matcher = re.compile(r"-\.?\d|-inf$")
+    command.add_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    return parser
+
+
+def counted(count: int, noun: str) -> str:
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
