@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
-import torch
-from support import ENGINES, assert_same, floats, load, no_fallback
+from support import ENGINES, assert_same, floats, load, no_fallback, torch
 
 import relight
 from relight import Tensor
@@ -605,6 +604,16 @@ def test_custom_operators_and_classes(script):
     x = floats(2)
     shifted, total, made = use(x, Tally(4))
     assert_same((shifted, total, made.total), (x + 1 + 2, 20, 15))
+
+
+def test_a_custom_instance_in_a_global_is_that_instance(script):
+    tally = Tally(4)
+
+    @script
+    def use(given: Tally) -> tuple[int, bool, Tally]:
+        return tally.add(1), given is tally, tally
+
+    assert [use(tally), use(Tally(0))] == [(5, True, tally), (6, False, tally)]
 
 
 def test_a_loaded_module_can_be_called(script):

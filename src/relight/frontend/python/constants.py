@@ -212,7 +212,8 @@ def from_python(c: Compiler, value: Any, name: str = "") -> Value:
         raise c.error(f"`{name}` holds an int that does not fit in 64 bits") from None
     if isinstance(type_, ForeignType):
         raise c.error(f"`{name}` is a `{type_}`, which cannot be compiled: {type_.reason}")
-    is_converted = type_ is types.TENSOR or bool(type_.parts) or bool(user_class(type_))
+    is_instance = user_class(type_) or class_of(type(value))
+    is_converted = type_ is types.TENSOR or bool(type_.parts) or bool(is_instance)
     if not is_converted or isinstance(type_, EnumType):
         return c.constant(value, type_)
 
