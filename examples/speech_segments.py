@@ -1,19 +1,18 @@
-"""Prints the speech segments of a 16 kHz mono WAV file, found by Silero VAD.
+"""Prints each stretch of speech in 16 kHz mono audio as soon as it ends, found by Silero VAD.
 
     pip install --no-deps silero-vad
     python examples/speech_segments.py [FILE.wav]
+    arecord -r 16000 -f S16_LE | python examples/speech_segments.py /dev/stdin
 
 speech.wav is synthetic: three sentences from espeak-ng, with silence between them.
 """
 
-from __future__ import annotations
-
 import importlib.metadata
-import statistics
+import itertools
 import sys
 import time
 import wave
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -25,51 +24,54 @@ RATE, CHUNK = 16000, 512
 START_ABOVE, END_BELOW, PAUSE_CHUNKS = 0.5, 0.35, 8
 
 
-def read_chunks(path: Path) -> np.ndarray:
+def read_chunks(path: str) -> Iterator[np.ndarray]:
     try:
-        with wave.open(str(path)) as file:
-            layout = file.getframerate(), file.getnchannels(), file.getsampwidth()
-            data = file.readframes(file.getnframes())
+        with wave.open(path) as file:
+            if (file.getframerate(), file.getnchannels(), file.getsampwidth()) != (RATE, 1, 2):
+                sys.exit(f"{path} must hold 16-bit mono audio at {RATE} Hz")
+            while data := file.readframes(CHUNK):
+                samples = np.frombuffer(data.ljust(2 * CHUNK, b"\0"), np.int16)
+                yield samples.astype(np.float32) / 32768
     except (OSError, EOFError, wave.Error) as fault:
-        sys.exit(f"cannot read {path} as a WAV file: {fault}")
-    if layout != (RATE, 1, 2) or not data:
-        sys.exit(f"{path} must hold 16-bit mono audio at {RATE} Hz")
-    samples = np.frombuffer(data, "<i2", len(data) // 2).astype(np.float32) / 32768
-    return np.pad(samples, (0, -len(samples) % CHUNK)).reshape(-1, CHUNK)
+        sys.exit(f"cannot read {path} as a WAV file: {str(fault) or 'it ends too soon'}")
 
 
-def segments(probabilities: Sequence[float]) -> Iterator[tuple[int, int]]:
-    """The first chunk of each segment, and the one after its last."""
+def segments(probabilities: Iterable[float]) -> Iterator[tuple[float, float]]:
+    """The start and the end of each, in seconds."""
     start, end = None, 0
-    for index, probability in enumerate([*probabilities, *[0.0] * PAUSE_CHUNKS]):
+    for index, probability in enumerate(itertools.chain(probabilities, [0.0] * PAUSE_CHUNKS)):
         if start is None and probability > START_ABOVE:
             start = index
         if probability >= END_BELOW:
             end = index + 1
         elif start is not None and index + 1 - end >= PAUSE_CHUNKS:
-            yield start, end
+            yield start * CHUNK / RATE, end * CHUNK / RATE
             start = None
 
 
 def main() -> None:
-    path = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).with_name("speech.wav")
-    chunks = read_chunks(path)
+    path = sys.argv[1] if len(sys.argv) > 1 else str(Path(__file__).with_name("speech.wav"))
     # Importing the package would import torch, so only its file is looked up.
     package = importlib.metadata.distribution("silero-vad")
     model = relight.load(str(package.locate_file("silero_vad/data/silero_vad.jit")))
-    model.warmup(chunks[0], RATE)
+    model.warmup(np.zeros(CHUNK, np.float32), RATE)
+    count, seconds = 0, 0.0
 
-    probabilities, seconds = [], []
-    for chunk in chunks:
-        start = time.perf_counter()
-        speech = model(chunk, RATE)
-        seconds.append(time.perf_counter() - start)
-        probabilities.append(speech.item())
+    def listen(chunk: np.ndarray) -> float:
+        nonlocal count, seconds
+        before = time.perf_counter()
+        speech = model(chunk, RATE)  # The model remembers the chunks before this one.
+        count, seconds = count + 1, seconds + time.perf_counter() - before
+        return speech.item()
 
-    print(f"{path.name}: {len(chunks) * CHUNK / RATE:.1f} s")
-    for first, last in segments(probabilities):
-        print(f"  speech from {first * CHUNK / RATE:5.2f} s to {last * CHUNK / RATE:5.2f} s")
-    print(f"{statistics.median(seconds) * 1e6:.0f} us per chunk of {1000 * CHUNK // RATE} ms")
+    for start, end in segments(map(listen, read_chunks(path))):
+        print(f"speech from {start:5.2f} s to {end:5.2f} s", flush=True)
+    if not count:
+        sys.exit(f"{path} holds no audio")
+    print(
+        f"{count * CHUNK / RATE:.1f} s of audio; "
+        f"{seconds / count * 1e6:.0f} us per chunk of {1000 * CHUNK // RATE} ms"
+    )
 
 
 if __name__ == "__main__":
