@@ -1,7 +1,33 @@
+import signal
+
 import numpy as np
 import pytest
-import torch
-from support import RNG
+from support import HAS_TORCH, RNG, torch
+
+# What the tests compare relight with, and an environment may lack.
+ORACLES = ("torch", "scipy", "mpmath")
+
+
+def pytest_configure(config):
+    # A background job starts with it ignored, and the tests of Ctrl-C would then never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if HAS_TORCH:
+        config.addinivalue_line("filterwarnings", "ignore::torch.jit.TracerWarning")
+
+
+class SkippedWithoutOracle(pytest.Module):
+    def collect(self):
+        try:
+            return super().collect()
+        except self.CollectError as error:
+            cause = error.__cause__
+            if isinstance(cause, ModuleNotFoundError) and cause.name in ORACLES:
+                pytest.skip(f"needs {cause.name}")
+            raise
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return SkippedWithoutOracle.from_parent(parent, path=module_path)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -14,4 +40,5 @@ def temporary_code_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def seeded_values():
     RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
-    torch.manual_seed(0)
+    if HAS_TORCH:
+        torch.manual_seed(0)

@@ -6,9 +6,12 @@ import linecache
 import math
 
 import numpy as np
-import torch
+from support import HAS_TORCH, is_torch_tensor
 
-_PRELUDE = "import math\nimport torch\nfrom torch import Tensor\nfrom typing import *\n"
+_PRELUDE = (
+    "import math\nfrom support import torch\n"
+    f"from {'torch' if HAS_TORCH else 'relight'} import Tensor\nfrom typing import *\n"
+)
 _NUMBERS = itertools.count()
 
 
@@ -23,7 +26,7 @@ def define(source, **names):
 
 def exactly(value):
     """Equal only where every type and every bit is, but for the signs of NaNs."""
-    if isinstance(value, (torch.Tensor, np.ndarray)):
+    if isinstance(value, np.ndarray) or is_torch_tensor(value):
         return type(value), str(value.dtype), exactly(value.tolist())
     if isinstance(value, (tuple, list)):
         return type(value), [exactly(item) for item in value]

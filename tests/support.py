@@ -2,20 +2,36 @@
 
 import contextlib
 import copy
+import importlib.metadata
+import importlib.util
 import io
 import re
 import sys
 import threading
+import types
 import zipfile
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
-import torch
 
 import relight
 from relight.interpreter.engine import PythonEngine
+
+HAS_TORCH = importlib.util.find_spec("torch") is not None
+
+
+class _AbsentTorch(types.ModuleType):
+    """Skips the test that uses it, so that the rest of its file can run without PyTorch."""
+
+    def __getattr__(self, name):
+        if name.startswith("__"):
+            raise AttributeError(name)
+        pytest.skip("needs torch", allow_module_level=True)
+
+
+torch = importlib.import_module("torch") if HAS_TORCH else _AbsentTorch("absent")
 
 # Seeded anew for each test, so that no test depends on which ran before it.
 RNG = np.random.default_rng(0)
@@ -32,6 +48,15 @@ def corpus_case(name):
     with mock.patch.object(sys, "path", [str(CORPUS), *sys.path]):
         import cases
     return cases, cases.read(CORPUS / "public" / name)
+
+
+def silero_archive():
+    """Importing the package would import torch, so only its file is looked up."""
+    try:
+        package = importlib.metadata.distribution("silero-vad")
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip("needs silero-vad")
+    return package.locate_file("silero_vad/data/silero_vad.jit")
 
 
 def saved(script):
@@ -75,8 +100,12 @@ def to_torch(value):
     )
 
 
+def is_torch_tensor(value):
+    return HAS_TORCH and torch.is_tensor(value)
+
+
 def to_numpy(value):
-    return mapped(value, lambda v: v.numpy(force=True).copy() if torch.is_tensor(v) else v)
+    return mapped(value, lambda v: v.numpy(force=True).copy() if is_torch_tensor(v) else v)
 
 
 def floats(*shape, dtype=np.float32):

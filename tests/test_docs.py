@@ -6,7 +6,6 @@ after one of those is its output, where `...` stands for anything. A fragment is
 """
 
 import doctest
-import importlib.metadata
 import os
 import re
 import shutil
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import silero_archive, torch
 
 ROOT = Path(__file__).parents[1]
 MANUAL = [ROOT / "README.md", *ROOT.glob("CONTRIBUTING.md"), *sorted(ROOT.glob("docs/*.md"))]
@@ -42,20 +42,14 @@ exec(compile(pathlib.Path(sys.argv[1]).read_text("utf-8"), sys.argv[1], "exec"))
 """
 
 
-def copy_silero(path):
-    package = importlib.metadata.distribution("silero-vad")
-    shutil.copy(package.locate_file("silero_vad/data/silero_vad.jit"), path)
-
-
 def save_policy(path):
-    torch = pytest.importorskip("torch")
     layers = torch.nn.Linear(3, 16), torch.nn.Tanh(), torch.nn.Linear(16, 2)
     torch.jit.script(torch.nn.Sequential(*layers)).save(path)
 
 
 # What the pages take the reader to have.
 FILES = {
-    "silero_vad.jit": copy_silero,
+    "silero_vad.jit": lambda path: shutil.copy(silero_archive(), path),
     "chunk.npy": lambda path: np.save(path, np.zeros(512, np.float32)),
     "policy.pt": save_policy,
 }

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
-from support import ENGINES, assert_same
+from support import ENGINES, HAS_TORCH, assert_same, is_torch_tensor, to_numpy
 
 import relight
 from relight.ir.verifier import verify
@@ -20,6 +19,9 @@ from relight.passes.pipeline import PASSES
 
 def cases():
     for path in sorted((Path(__file__).parent / "programs").glob("*.py")):
+        if path.stem == "tensors" and not HAS_TORCH:
+            yield pytest.param(None, id=path.stem, marks=pytest.mark.skip("needs torch"))
+            continue
         spec = importlib.util.spec_from_file_location(f"programs_{path.stem}", path)
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
@@ -36,8 +38,8 @@ def outcome(function):
 
 def assert_identical(actual, expected):
     """Types too: 1, 1.0 and True are three answers."""
-    if torch.is_tensor(expected):
-        assert_same(actual.numpy() if torch.is_tensor(actual) else actual, expected.numpy())
+    if is_torch_tensor(expected):
+        assert_same(to_numpy(actual), expected.numpy())
     elif isinstance(expected, (list, tuple, dict)):
         is_torch_record = type(expected).__module__ == "torch.return_types"
         assert type(actual) is type(expected) or is_torch_record
@@ -60,7 +62,7 @@ def check_graph(graph):
     verify(graph, lambda node: operator_of(node).schema)
 
 
-@pytest.mark.parametrize("function", cases())
+@pytest.mark.parametrize("function", list(cases()))
 def test_case(function):
     expected = outcome(function)
     for engine, is_optimized in (*((engine, False) for engine in ENGINES), ("python", True)):

@@ -4,8 +4,7 @@ import io
 import math
 
 import pytest
-import torch
-from support import load, rewritten, saved
+from support import load, rewritten, saved, torch
 
 from relight.errors import SaveError
 from relight.tensor.core import adopt

@@ -5,9 +5,8 @@ import os
 import random
 
 import pytest
-import torch
 from source_programs import define, outcome
-from support import ENGINES
+from support import ENGINES, torch
 
 import relight
 from relight.ir import kinds

@@ -11,9 +11,8 @@ import tracemalloc
 from _thread import interrupt_main
 
 import pytest
-import torch
 from source_programs import define, exactly, outcome
-from support import no_fallback
+from support import no_fallback, torch
 
 import relight
 
@@ -350,7 +349,7 @@ def test_attributes_and_globals_are_read():
             assert exactly(script(given, 5)) == exactly(function(given, 5))
 
 
-@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.int64])
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int64"])
 def test_elements_of_tensors(dtype):
     function = function_of("""
         def f(x: Tensor, order: Tensor, extra: Union[int, float]):
@@ -365,7 +364,7 @@ def test_elements_of_tensors(dtype):
                 x[order[i], 1] = torch.tensor(i)
             return total, x.shape, x.shape == (2, 3), x.dtype == torch.float32, x.shape[::-1][0]
     """)
-    x = torch.arange(6).reshape(2, 3).to(dtype)
+    x = torch.arange(6).reshape(2, 3).to(getattr(torch, dtype))
     orders = [torch.tensor(order) for order in ([1, 0], [-1, 1], [0, 2])]
     agrees(function, itertools.product([x], orders, [3, -2.0]))
 

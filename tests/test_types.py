@@ -1,7 +1,7 @@
 import re
 
 import pytest
-import torch
+from support import torch
 
 import relight
 from relight.ops.matching import Match, match_overloads

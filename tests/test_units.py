@@ -9,8 +9,7 @@ import types
 
 import numpy as np
 import pytest
-import torch
-from support import ENGINES, assert_same, floats
+from support import ENGINES, assert_same, floats, torch
 
 import relight
 

@@ -1,6 +1,5 @@
 """relight works outside the checkout, without torch, from a wheel and from a git URL."""
 
-import importlib.metadata
 import os
 import shutil
 import subprocess
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from support import silero_archive
 
 ROOT = Path(__file__).parents[2]
 
@@ -31,8 +31,7 @@ def git_url(folder):
 
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_runs_silero_when_installed_from(source, tmp_path):
-    package = importlib.metadata.distribution("silero-vad")
-    archive = shutil.copy(package.locate_file("silero_vad/data/silero_vad.jit"), tmp_path)
+    archive = shutil.copy(silero_archive(), tmp_path)
     chunk = np.sin(np.arange(512, dtype=np.float32))
     np.save(tmp_path / "chunk.npy", chunk)
     expected = torch.jit.load(archive)(torch.from_numpy(chunk), 16000).detach().numpy()
