@@ -259,3 +259,29 @@ def test_the_thread_count_limits_blas():
         pools = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
         relight.set_num_threads(before)
     assert all(pool["num_threads"] == 1 for pool in pools)
+
+
+@posix
+def test_forking_while_another_thread_builds_a_graph(tmp_path):
+    (tmp_path / "f.pt").write_bytes(saved(SUM))
+    program = """if True:
+        import os, signal, sys, threading, time, relight
+        model, has_begun = relight.load(sys.argv[1], engine="python"), threading.Event()
+        function = model.forward._function
+        build = function._build_graph
+
+        def slowly(schema):
+            has_begun.set()
+            time.sleep(0.2)
+            return build(schema)
+
+        function._build_graph = slowly
+        threading.Thread(target=model, args=(3,)).start()
+        has_begun.wait()
+        if child := os.fork():
+            sys.exit(bool(os.waitpid(child, 0)[1]))
+        signal.alarm(10)
+        print(model(4), flush=True)
+        os._exit(0)
+    """
+    assert python(program, tmp_path / "f.pt") == "6\n"

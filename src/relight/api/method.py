@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from relight.archive.needs import listing_needs
 from relight.errors import ExecutionError
 from relight.interpreter.engine import as_program
 from relight.interpreter.tasks import SERIAL
+from relight.ir.compiling import CompiledProperty
 from relight.ir.function import Function
 from relight.ir.graph import Graph
 from relight.ir.printer import print_graph
@@ -54,11 +54,11 @@ class ScriptMethod:
                     return result
         return self._call(args, keywords)
 
-    @functools.cached_property
+    @CompiledProperty
     def _formals(self) -> tuple[Argument, ...]:
         return self._function.schema.arguments[1:]
 
-    @functools.cached_property
+    @CompiledProperty
     def _result_type(self) -> Type:
         return self._function.schema.result
 

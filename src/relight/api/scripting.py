@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-import threading
 from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -22,6 +21,7 @@ from relight.frontend.python.annotations import UndefinedNameError
 from relight.frontend.python.sources import definition_of, is_defined_later
 from relight.interpreter.engine import as_program
 from relight.interpreter.tasks import SERIAL
+from relight.ir.compiling import COMPILING
 from relight.ir.function import Function
 from relight.native.dispatch import MISS, Mode
 from relight.types.structural import ANY
@@ -81,7 +81,6 @@ class ScriptFunction:
         self._mode = mode
         self._type_names = type_names
         self._speaks_torch = uses_torch(function)
-        self._lock = threading.RLock()
         self._declared: _Version | None = None
         self._versions: list[_Version] = []
         self._transform: Callable[[Function], Function] = lambda function: function
@@ -102,7 +101,7 @@ class ScriptFunction:
         return version
 
     def _as_declared(self) -> _Version:
-        with self._lock:
+        with COMPILING:
             if not self._declared:
                 self._declared = self._compile(
                     lambda p: entry_points.for_annotations(p, self._relight_function)
@@ -159,7 +158,7 @@ class ScriptFunction:
 
         if found := next(filter(None, map(attempt, self._versions)), None):
             return found
-        with self._lock:
+        with COMPILING:
             function = self._relight_function
             found = attempt(self._compile(lambda p: entry_points.for_values(p, function, args)))
         if not found:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import re
-import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,6 +24,7 @@ from relight.frontend.sugared import (
     Sugared,
     TypeValue,
 )
+from relight.ir.compiling import COMPILING
 from relight.ir.function import Function
 from relight.ops.custom import class_named
 from relight.ops.table import overloads
@@ -58,7 +58,6 @@ class ArchiveCode:
         self.constants: Sequence[Any] = ()
         self.version = container.format_version()
         self._runner = runner
-        self._lock = threading.RLock()
         # Read now, so that the file may be deleted or overwritten once it is loaded.
         self.files = {
             name: container.read(name) for name in container.names if name.startswith("code/")
@@ -99,7 +98,7 @@ class ArchiveCode:
 
     def _find(self, qualified: str) -> Sugared | None:
         # Methods compile on first use, in whichever thread; a class must still be made only once.
-        with self._lock:
+        with COMPILING:
             if qualified not in self._defined:
                 self._define(qualified)
             return self._defined.get(qualified)

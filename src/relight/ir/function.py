@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from relight.errors import runtime_error
 from relight.ir import kinds
 from relight.ir.attributes import Kind
+from relight.ir.compiling import CompiledProperty
 from relight.ir.graph import Graph, Node, Value
 from relight.types.nominal import ClassType
 from relight.types.schema import Argument, Schema
@@ -30,11 +30,11 @@ class Function:
         self._build_graph = build_graph
         self._runner = runner
 
-    @functools.cached_property
+    @CompiledProperty
     def schema(self) -> Schema:
         return self._build_schema()
 
-    @functools.cached_property
+    @CompiledProperty
     def graph(self) -> Graph:
         return self._build_graph(self.schema)
 
