@@ -410,3 +410,14 @@ def test_loops_and_the_thread_pool_compile_for_arm(monkeypatch):
     code = jit.object_code(arm, RepeatSpec().generate(arm), *threads.pool_functions())
     # The instruction `isb`, with which a spinning thread pauses.
     assert bytes.fromhex("df3f03d5") in code
+
+
+def test_a_loop_that_could_not_be_rolled_leaves_no_check_behind():
+    def halving(x):
+        for _ in range(40):
+            x = x + 1
+            if x.sum() > 20:
+                x = x * 0.5
+        return x
+
+    check(halving, (np.zeros(2, np.float32),))

@@ -434,3 +434,80 @@ def test_dropping_a_module_frees_its_weights():
     del module
     gc.collect()
     assert weight() is None
+
+
+SHARED = """
+def given(xs: list[int], named: dict[str, Tensor], x):
+    return [xs], named, x + 1
+
+def twice(x):
+    made = [x + 1]
+    return made, made
+"""
+
+
+def test_a_script_gives_back_the_very_lists_and_dicts():
+    unit, x = relight.CompilationUnit(SHARED, engine="native"), floats(2)
+    for _ in range(3):
+        xs, named = [1], {"x": x}
+        with no_fallback():
+            (inner,), same, _ = unit.given(xs, named, x)
+            first, second = unit.twice(x)
+        assert inner is xs and same is named and first is second
+
+
+def test_an_archive_gives_back_copies_of_lists():
+    module, xs = load("def f(xs: List[int], x):\n  return xs, x + 1"), [1]
+    for _ in range(3):
+        result, _ = module(xs, floats(2))
+        assert result == xs and result is not xs
+
+
+PROBES = """
+def shape_of(x, i):
+    try:
+        return len(x[i])
+    except IndexError:
+        return -1
+
+def divides(x, i):
+    try:
+        return len(i // (i - 7))
+    except RuntimeError:
+        return -1
+
+def walks(x, i):
+    try:
+        for _ in range(20):
+            x[i].sum()
+            i = i * 1
+    except IndexError:
+        return -1
+    return 1
+
+def probe(x, i):
+    x[i]
+
+def calls(x, i):
+    try:
+        probe(x, i)
+    except IndexError:
+        return -1
+    return 1
+"""
+
+
+@pytest.mark.parametrize("name", ["shape_of", "divides", "walks", "calls"])
+def test_a_step_that_is_there_only_to_raise_still_does(name):
+    function = getattr(relight.CompilationUnit(PROBES, engine="native"), name)
+    with no_fallback():
+        assert function(floats(3), np.array([2])) == 1
+    assert function(floats(3), np.array([7])) == -1
+
+
+def test_an_unused_result_still_raises():
+    probe = relight.CompilationUnit(PROBES, engine="native").probe
+    with no_fallback():
+        probe(floats(3), np.array([2]))
+    with pytest.raises(IndexError):
+        probe(floats(3), np.array([7]))

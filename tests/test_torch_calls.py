@@ -156,3 +156,20 @@ def test_torch_is_not_imported_for_a_caller_who_has_not(tmp_path):
     )
     command = [sys.executable, "-c", program, tmp_path / "f.pt"]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "False\n"
+
+
+def bump_if(x, wanted: bool):
+    if wanted:
+        x.add_(1)
+    return x * 2
+
+
+def test_autograd_hears_of_a_write_by_a_plan_that_arrays_made():
+    for model in both_ways(bump_if):
+        model(torch.zeros(2), False)
+        model(np.zeros(2, np.float32), True)
+        mask, weight = torch.zeros(2), torch.ones(2, requires_grad=True)
+        loss = (weight * mask).sum()
+        assert model(mask, True).tolist() == [2, 2]
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()

@@ -10,7 +10,7 @@ import torch
 from torch.autograd import forward_ad
 
 from relight.bridge.values import to_tensor
-from relight.native.dispatch import MISS, Entry
+from relight.native.dispatch import MISS, WRITES_ARGUMENTS, Entry
 from relight.tensor.core import Array, Tensor
 from relight.tensor.interop import to_numpy
 from relight.types.structural import Type, is_ordinary
@@ -40,14 +40,12 @@ class TorchTensors:
     def finish(self, shortcut: Shortcut | None, *options: Any) -> Shortcut:
         """Tells autograd of writes, since it may have saved the old values.
 
-        Gives the shortcut for later calls. That cannot see writes, and so is closed by one.
+        Gives the shortcut for later calls.
         """
-        shortcut = shortcut or Shortcut(*options)
         for tensor, (_, original) in self._taken.items():
             if tensor.storage.is_written:
                 torch.autograd.graph.increment_version(original)
-                shortcut.is_open = False
-        return shortcut
+        return shortcut or Shortcut(*options)
 
 
 class Shortcut:
@@ -59,17 +57,23 @@ class Shortcut:
     def __init__(self, entries: Iterable[Entry], result: Type, copies_containers: bool) -> None:
         self._entries = entries
         self._copies_containers = copies_containers
-        self.is_open = is_ordinary(result)
+        self._is_open = is_ordinary(result)
 
     def call(self, args: tuple[Any, ...], export: Callable[[Any], Any]) -> Any:
         """Gives `MISS` for anything unusual."""
+        if not self._is_open:
+            return MISS
         known: _Known = {}
         try:
             arrays = _lowered(args, known, self._copies_containers)
         except (RuntimeError, TypeError):  # PyTorch has no plain array for it.
             return MISS
-        if known and self.is_open and forward_ad._current_level < 0:
+        if known and forward_ad._current_level < 0:
             for entry in self._entries:
+                if hasattr(entry, WRITES_ARGUMENTS):
+                    # Autograd would not hear of a write to an array.
+                    self._is_open = False
+                    break
                 result = entry(arrays, export)
                 if result is not MISS:
                     return _raised(result, known)

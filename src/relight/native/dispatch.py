@@ -30,6 +30,8 @@ Entry = Callable[[tuple[Any, ...], Callable[[Any], Any] | None], Any]
 
 # What an entry returns for a call that it does not fit.
 MISS: Any = object()
+# An entry has this attribute if it writes to an array that it is given.
+WRITES_ARGUMENTS = "writes_arguments"
 # Makes `auto` act like `native`, for the sake of `warmup`.
 EAGER = ContextVar("eager", default=False)
 
@@ -156,13 +158,14 @@ class Dispatcher:
             if heat and plan.assumptions.hold:
                 try:
                     with planning():
-                        plan.finish()
+                        plan.finish(self._engine.shares_arguments)
                 except NoPlanError:
                     heat.note_attempt(None)
                 else:
                     heat.note_attempt(plan)
                     self._adopt(plan)
-                    adopted += [plan] * plan.assumptions.hold
+                    if plan.assumptions.hold:
+                        adopted.append(plan)
         return adopted
 
     def _adopt(self, plan: Plan) -> None:

@@ -152,8 +152,8 @@ class Plan:
         ]
         self.job = jit.request(kernels, host(), driver.code())
 
-    def finish(self) -> None:
-        """Waits for `job`, and lets go of the recording."""
+    def finish(self, shares_arguments: bool = False) -> None:
+        """Waits for `job`, and lets go of the recording. The argument is the engine's."""
         recording, steps = self._recording, self._schedule
         del self._recording, self._schedule
         try:
@@ -167,4 +167,4 @@ class Plan:
             raise NoPlanError("its sizes do not fit in 64 bits") from None
         if not (recording.symbols.sources or self.instances[()]):
             raise NoPlanError("there is no memory for its buffers")
-        self.entry = recording.finish(self.instances, _give_up)
+        self.entry = recording.finish(self.instances, _give_up, shares_arguments)

@@ -107,12 +107,13 @@ class Loop(Node):
         self.body = body
         self.slots = slots
         self.results = results
+        self.must_run = any(node.must_run for node in body.nodes)
 
     def checks_alone(self) -> Loop:
         """A loop that fails when this one does, and is often far quicker for NumPy to run."""
         nodes, _, writes = self.body
         followed = {slot.node: slot.follows for slot in self.slots if slot.follows}
-        pending: list[Node] = [node for node in nodes if isinstance(node, Check)]
+        pending: list[Node] = [node for node in nodes if has_checks(node)]
         pending += [write.source.node for write in writes]
         needed = set()
         while pending:
@@ -171,3 +172,9 @@ class Loop(Node):
                 raise FailedCheckError
         for target, source in self.body.writes:
             values(target)[...] = values(source)
+
+
+def has_checks(node: Node) -> bool:
+    return (
+        any(map(has_checks, node.body.nodes)) if isinstance(node, Loop) else isinstance(node, Check)
+    )

@@ -56,6 +56,8 @@ class Node:
     """A dense buffer. Its strides are the plan's choice, and need not be those the program sees."""
 
     name: str
+    # Whether it runs even if nothing reads it, since it may fail.
+    must_run = False
 
     def __init__(
         self, dtype: DType, sizes: Dims, strides: Dims | None, operands: Sequence[Operand] = ()
@@ -249,6 +251,7 @@ class Check(Node):
     """Fails the plan unless its one element is true."""
 
     name = "check"
+    must_run = True
 
     def __init__(self, condition: Operand) -> None:
         super().__init__(BOOL, (0,), None, [condition])

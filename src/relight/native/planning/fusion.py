@@ -10,7 +10,7 @@ from collections import defaultdict
 from math import prod
 
 from relight.native.sizes import hint
-from relight.native.trace import Assemble, Check, Map, Node, Operand, Reduce, Trace, compose
+from relight.native.trace import Assemble, Map, Node, Operand, Reduce, Trace, compose
 
 # Keeps kernels quick to compile, and their values in registers.
 _MOST_FUSED = 48
@@ -43,7 +43,7 @@ class Fusion:
             self._read(None, operand)
         backwards: dict[Node, list[Expression]] = {}
         for node in reversed(trace.nodes):
-            is_needed = node in self.readers or isinstance(node, Check)
+            is_needed = node in self.readers or node.must_run
             if is_needed and not (isinstance(node, Map) and self._fuse(node)):
                 backwards[node] = self._materialise(node)
         self.expressions = dict(reversed(backwards.items()))

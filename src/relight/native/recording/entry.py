@@ -14,7 +14,7 @@ import numpy as np
 
 from relight.interpreter.writer import tuple_display
 from relight.ir.function import Function
-from relight.native.dispatch import MISS, Entry
+from relight.native.dispatch import MISS, WRITES_ARGUMENTS, Entry
 from relight.native.planning.instances import Instances
 from relight.native.recording.capture import Captured, require_replayable
 from relight.native.recording.rolling.recorder import RollingRecorder
@@ -47,6 +47,10 @@ class Recording:
         self._lineages: dict[object, str] = {}
         self._escaped: list[Captured] = []
         self._keep_alive: list[Any] = []
+        # A caller's result has a copy of each list and dict, by these ids. That shows if one of
+        # them can also be reached in another way.
+        self._copied: set[int] = set()
+        self._copies_show = False
         self.symbols = symbols
         # The names of the symbolic sizes that the entry needs.
         self.sizes: dict[Symbolic, str] = {}
@@ -77,14 +81,17 @@ class Recording:
             if leaf in read or isinstance(capture.by_leaf[leaf].real, Tensor)
         ]
 
-    def finish(self, instances: Instances, give_up: Callable[[], object]) -> Entry:
+    def finish(
+        self, instances: Instances, give_up: Callable[[], object], shares_arguments: bool
+    ) -> Entry:
         """An instance takes the arrays of `inputs` and of the trace's outputs; 0 is success."""
         writer = self._writer
         ending, writer.lines = writer.lines, self._guards
-        if any(
+        keeps_container = any(
             entry.place.is_argument and not isinstance(entry.real, Tensor)
             for entry in self._escaped
-        ):
+        )
+        if keeps_container or (shares_arguments and self._copies_show):
             self._capture.guard("export is None")
         written = {write.target.node for write in self.trace.writes}
         arrays = [self._input_array(leaf, leaf in written) for leaf in self.inputs]
@@ -97,7 +104,10 @@ class Recording:
             if place.is_argument and isinstance(real, Tensor):
                 writer.line(f"if export: {place.code} = {writer.bind(share)}({place.code})")
         writer.lines += ending
-        return writer.finish(["args", "export"])
+        entry = writer.finish(["args", "export"])
+        if any(self._capture.by_leaf[leaf].place.is_argument for leaf in written):
+            setattr(entry, WRITES_ARGUMENTS, True)
+        return entry
 
     def _instance(self, instances: Instances) -> str:
         """Finds the native call for this call's sizes, and names those that the entry needs."""
@@ -217,6 +227,10 @@ class Recording:
         return f"{self._writer.bind(type(value))}({tuple_display(items)})"
 
     def _exported(self, value: Any) -> str:
+        if isinstance(value, (list, dict)):
+            elsewhere = self._capture.captured, self._names, self._copied
+            self._copies_show |= any(id(value) in ids for ids in elsewhere)
+            self._copied.add(id(value))
         if isinstance(value, (tuple, list, dict)):
             return self._display(value, self._exported)
         if type(value) is not Tensor:

@@ -24,12 +24,12 @@ from relight.native.recording.rolling.body import Body, Rows, is_hoisted
 from relight.native.recording.rolling.regions import copied_as, laid_out
 from relight.native.recording.rolling.runs import Run, Series
 from relight.native.recording.tracer import MOST_NODES, TracedStorage, storage_of
-from relight.native.repetition import FailedCheckError, Loop, Port, Result, Slot, flat
+from relight.native.repetition import FailedCheckError, Loop, Port, Result, Slot, flat, has_checks
 from relight.native.sizes import BySize
-from relight.native.trace import Check, Node, Operand, evaluate
+from relight.native.trace import Node, Operand, evaluate
 from relight.tensor import reductions
 from relight.tensor.core import Number, Tensor
-from relight.tensor.dtypes import BOOL, DType
+from relight.tensor.dtypes import DType
 from relight.tensor.layout import is_dense
 from relight.tensor.primitive import UntraceableError
 
@@ -167,24 +167,18 @@ class Ending:
     def add_loop(self) -> None:
         """Adds the loop and its checks to the outer tracer, to which primitives now go."""
         body, outer = self._body, self._body.outer
-        passes = None
-        if any(isinstance(node, Check) for node in body.nodes):
-            # Checking this keeps the loop in the plan, even if nothing else needs it.
-            true, passes = flat(constant(True, BOOL).node), Result(BOOL, 1)
-            body.slots.append(Slot(Port(true, body.values), passes.whole, initial=true))
-            body.results.append(passes)
-        if body.results:
+        if body.results or any(node.must_run for node in body.nodes):
             trace = body.finish()
             loop = Loop(body.trips.count, trace, body.slots, body.results)
             is_short = loop.trips * len(trace.nodes) <= MOST_NODES
             try:
+                # Before it is added, or it would fail the plan that is then made without it.
+                if has_checks(loop):
+                    evaluate(loop.checks_alone(), outer.values)
                 whole = outer.add(loop) if is_short else outer.append(loop)
                 for result in body.results:
                     result.operands = (whole,)
                     self._finals[result] = outer.add(result).node
-                if passes:
-                    evaluate(loop.checks_alone(), outer.values)
-                    outer.check(self._final(passes.whole).viewed((), ()))
             except FailedCheckError:
                 raise UntraceableError("its course differs from trip to trip") from None
         for condition in body.hoisted_checks:
