@@ -55,7 +55,7 @@ def test_source_draws_what_it_draws_when_simply_called(engine):
     [
         ("torch.randint(3, 3, [2])", "cannot be drawn from 3 up to 3"),
         ("torch.randint(300, [2], dtype=torch.uint8)", "uint8 values cannot be drawn"),
-        ("n.normal_()", "need a floating dtype"),
+        ("n.normal_()", "needs a floating dtype"),
         ("x.uniform_(1.0, 0.0)", "cannot be drawn"),
         ("torch.normal(x, -x.abs())", "cannot be negative"),
         ("torch.bernoulli(x.abs() + 1)", "between 0 and 1"),

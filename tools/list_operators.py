@@ -46,12 +46,12 @@ def page(families):
     sections = [HEADER.format(count=len(plain))]
     for family, members in sorted(families.items()):
         shown = [
-            f"`{name.removeprefix('aten::')}{'(_)' * (f'{name}_' in names)}`"
+            f"`{name}(_)`" if f"{name}_" in names else f"`{name}`"
             for name in sorted(members & plain)
         ]
         if shown:
-            title = family.replace("_", " ").capitalize()
-            sections.append(f"## {title}\n\n{textwrap.fill(', '.join(shown), 110)}\n")
+            title, listed = family.replace("_", " ").capitalize(), ", ".join(shown)
+            sections.append(f"## {title}\n\n{textwrap.fill(listed.replace('aten::', ''), 110)}\n")
     return "\n".join(sections)
 
 

@@ -7,7 +7,13 @@ import math
 
 from relight.errors import runtime_error
 from relight.ops.arithmetic import add, between
-from relight.ops.support import floating, inexact, promoted, require_same_dtype
+from relight.ops.support import (
+    floating,
+    inexact,
+    promoted,
+    refuse_bool,
+    require_same_dtype,
+)
 from relight.ops.table import operator, register
 from relight.tensor import dtypes
 from relight.tensor import pointwise as p
@@ -30,8 +36,7 @@ def _scaled(x: Tensor, factor: Scalar) -> Tensor:
 
 @operator("aten::relu(Tensor self) -> Tensor", in_place=True)
 def relu(self: Tensor) -> Tensor:
-    if self.dtype is BOOL:
-        raise runtime_error("relu does not take bool tensors")
+    refuse_bool("relu", self.dtype)
     return promoted(p.maximum, self, 0)
 
 

@@ -12,6 +12,7 @@ from relight.ops.support import (
     numeric,
     promoted,
     register_binary,
+    register_of_tensors,
     register_unary,
 )
 from relight.ops.table import operator, register, writing_to_self
@@ -173,11 +174,8 @@ def _rounding(primitive: p.Pointwise, x: Tensor) -> Tensor:
     return primitive(x) if x.dtype.is_inexact else duplicate(x, x.dtype)
 
 
-for _name, _primitive in {
-    "floor": p.floor,
-    "ceil": p.ceil,
-    "trunc": p.trunc,
-}.items():
+for _primitive in (p.floor, p.ceil, p.trunc):
+    _name = _primitive.name
     register_unary(_name, numeric(functools.partial(_rounding, _primitive), _name))
 
 round_ = numeric(functools.partial(_rounding, p.round_to_even), "round")
@@ -203,28 +201,16 @@ def absolute_(self: Tensor) -> Tensor:
 
 
 def _sign(x: Tensor) -> Tensor:
-    if x.dtype is BOOL:
-        return duplicate(x, BOOL)
-    return p.subtract(cast(p.greater(x, 0), x.dtype), cast(p.less(x, 0), x.dtype))
+    return duplicate(x, BOOL) if x.dtype is BOOL else formulas.sign(x)
 
 
 sign = functools.partial(promoted, _sign)
 register_unary("sign", sign)
-register(
-    "aten::atan2(Tensor self, Tensor other) -> Tensor",
-    functools.partial(promoted, p.atan2, floating=True),
-    in_place=True,
-)
+register_of_tensors("atan2", functools.partial(promoted, p.atan2, floating=True))
 
 for _name, _primitive in {"max": p.maximum, "min": p.minimum}.items():
-    register(
-        f"aten::{_name}imum(Tensor self, Tensor other) -> Tensor",
-        functools.partial(promoted, _primitive),
-    )
-    register(
-        f"aten::{_name}.other(Tensor self, Tensor other) -> Tensor",
-        functools.partial(promoted, _primitive),
-    )
+    for _each in (_primitive.name, f"{_name}.other"):
+        register_of_tensors(_each, functools.partial(promoted, _primitive), in_place=False)
 
 
 def between(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:

@@ -18,7 +18,7 @@ from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32
-from relight.tensor.layout import replaced
+from relight.tensor.lengthening import each_repeated
 from relight.tensor.movement import convert, positions
 from relight.tensor.promotion import as_tensor, cast
 from relight.tensor.reductions import largest, total
@@ -46,9 +46,7 @@ def _shared_heads(tensor: Tensor, heads: int) -> Tensor:
     dim = tensor.ndim - 3
     if dim < 0 or not tensor.sizes[dim] or heads % tensor.sizes[dim]:
         raise runtime_error(f"attention: {heads} heads cannot share shape {list(tensor.sizes)}")
-    spread = views.unsqueeze(tensor, dim + 1)
-    spread = views.broadcast(spread, replaced(spread.sizes, dim + 1, heads // tensor.sizes[dim]))
-    return views.reshape(spread, replaced(tensor.sizes, dim, heads))
+    return each_repeated(tensor, dim, heads // tensor.sizes[dim])
 
 
 def _is_fused_in_pytorch(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:
@@ -184,9 +182,8 @@ def encoder_layer(
 ) -> Tensor:
     def attend(x: Tensor) -> Tensor:
         weights = qkv_weight, qkv_bias, proj_weight, proj_bias
-        return multi_head_attention(x, x, x, width, heads, *weights, mask, False, False, mask_type)[
-            0
-        ]
+        options = mask, False, False, mask_type
+        return multi_head_attention(x, x, x, width, heads, *weights, *options)[0]
 
     def feed_forward(x: Tensor) -> Tensor:
         inner = linear(x, ffn_weight_1, ffn_bias_1)

@@ -18,8 +18,8 @@ from relight.ops.support import floating, require_rank, require_same_dtype, requ
 from relight.ops.table import operator, register
 from relight.tensor import pointwise as p
 from relight.tensor import views
-from relight.tensor.alignment import alignment_likelihood
 from relight.tensor.core import Tensor
+from relight.tensor.ctc import alignment_likelihood
 from relight.tensor.dtypes import INT64, UINT8, Category
 from relight.tensor.layout import without
 from relight.tensor.movement import gather, literal
@@ -40,11 +40,7 @@ def _class_dim(operation: str, self: Tensor, weight: Tensor | None) -> int:
 
 
 def _class_weighted(values: Tensor, weight: Tensor | None) -> Tensor:
-    return (
-        values
-        if weight is None
-        else mul(values, views.reshape(weight, (weight.numel, *[1] * (values.ndim - 2))))
-    )
+    return values if weight is None else mul(values, views.per_channel(weight, values.ndim))
 
 
 @operator(f"aten::nll_loss_nd({_ARGUMENTS}) -> Tensor")

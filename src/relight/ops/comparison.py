@@ -1,4 +1,4 @@
-"""Comparing, classifying and bitwise logic on tensors."""
+"""Compares tensors, and classifies their elements."""
 
 from __future__ import annotations
 
@@ -8,24 +8,22 @@ from collections.abc import Callable
 
 from relight.errors import runtime_error
 from relight.ops.support import (
-    WITH_OTHER,
-    numeric,
     promoted,
     register_binary,
     register_of_tensors,
     register_unary,
+    require_real,
     require_same_dtype,
 )
-from relight.ops.table import operator, register
+from relight.ops.table import operator
 from relight.tensor import parts
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32
 from relight.tensor.movement import full
-from relight.tensor.pointwise import Operand
-from relight.tensor.primitive import Form, read
-from relight.tensor.promotion import as_tensor, cast, result_type
-from relight.tensor.reductions import product
+from relight.tensor.primitive import Form
+from relight.tensor.promotion import as_tensor, cast
+from relight.tensor.reductions import everywhere
 
 for _name, _alias, _primitive in (
     ("eq", None, p.equal),
@@ -39,45 +37,6 @@ for _name, _alias, _primitive in (
         register_binary(_each, functools.partial(promoted, _primitive))
 
 
-def _bitwise(primitive: p.Pointwise, *operands: Operand) -> Tensor:
-    if result_type(operands).is_inexact:
-        raise runtime_error(f"{primitive} needs integer or bool tensors")
-    return promoted(primitive, *operands)
-
-
-def _logical(primitive: p.Pointwise, *operands: Tensor) -> Tensor:
-    return primitive(*(cast(operand, BOOL) for operand in operands))
-
-
-for _name, _primitive in {"and": p.bitwise_and, "or": p.bitwise_or, "xor": p.bitwise_xor}.items():
-    _function: Callable[..., Tensor] = functools.partial(_bitwise, _primitive)
-    register_binary(f"__{_name}__", _function)
-    register_binary(f"bitwise_{_name}", _function)
-    register(f"aten::bitwise_{_name}.Scalar_Tensor(Scalar self, Tensor other) -> Tensor", _function)
-    register_of_tensors(f"logical_{_name}", functools.partial(_logical, _primitive))
-for _side, _primitive in {"left": p.shift_left, "right": p.shift_right}.items():
-    _function = numeric(functools.partial(_bitwise, _primitive), "a shift")
-    register_binary(f"__{_side[0]}shift__", _function)
-    _name = f"aten::bitwise_{_side}_shift"
-    register(f"{_name}.Tensor(Tensor self, Tensor other) -> Tensor", _function, **WITH_OTHER)
-    register(f"{_name}.Tensor_Scalar(Tensor self, Scalar other) -> Tensor", _function, **WITH_OTHER)
-    register(f"{_name}.Scalar_Tensor(Scalar self, Tensor other) -> Tensor", _function)
-register_unary("bitwise_not", functools.partial(_bitwise, p.bitwise_not))
-register_unary("logical_not", functools.partial(_logical, p.bitwise_not))
-
-gcd = numeric(functools.partial(_bitwise, p.gcd), "gcd")
-
-
-def _lcm(a: Tensor, b: Tensor) -> Tensor:
-    divisor = gcd(a, b)
-    safe = p.where(p.equal(divisor, 0), 1, divisor)
-    return p.absolute(p.multiply(p.truncating_divide(a, safe), b))
-
-
-register_of_tensors("gcd", gcd)
-register_of_tensors("lcm", functools.partial(promoted, _lcm))
-
-
 def _classify(test: Callable[[Tensor], Tensor], of_integers: bool, self: Tensor) -> Tensor:
     if self.dtype.is_complex:
         combine = p.bitwise_and if of_integers else p.bitwise_or
@@ -88,8 +47,7 @@ def _classify(test: Callable[[Tensor], Tensor], of_integers: bool, self: Tensor)
 
 
 def _real_test(name: str, test: Callable[[Tensor], Tensor], self: Tensor) -> Tensor:
-    if self.dtype.is_complex:
-        raise runtime_error(f"{name} does not take complex tensors")
+    require_real(name, self)
     return promoted(test, self, floating=True)
 
 
@@ -98,12 +56,12 @@ isinf = functools.partial(_classify, lambda x: p.equal(p.absolute(x), math.inf),
 isfinite = functools.partial(_classify, lambda x: p.less(p.absolute(x), math.inf), True)
 for _name, _function in {"isnan": isnan, "isinf": isinf, "isfinite": isfinite}.items():
     register_unary(_name, _function, in_place=False)
-for _name, _function in {
+for _name, _test in {
     "isposinf": lambda x: p.equal(x, math.inf),
     "isneginf": lambda x: p.equal(x, -math.inf),
     "signbit": lambda x: p.less(p.copysign(1.0, x), 0.0),
 }.items():
-    register_unary(_name, functools.partial(_real_test, _name, _function), in_place=False)
+    register_unary(_name, functools.partial(_real_test, _name, _test), in_place=False)
 
 _TOLERANCES = "float rtol=1e-05, float atol=1e-08, bool equal_nan=False"
 
@@ -127,8 +85,14 @@ def isclose(self: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bo
 
 @operator(f"aten::allclose(Tensor self, Tensor other, {_TOLERANCES}) -> bool")
 def allclose(self: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bool) -> bool:
-    close = isclose(self, other, rtol, atol, equal_nan)
-    return bool(read(product(close, tuple(range(close.ndim)))).item())
+    return everywhere(isclose(self, other, rtol, atol, equal_nan))
+
+
+@operator("aten::equal(Tensor self, Tensor other) -> bool")
+def equal(self: Tensor, other: Tensor) -> bool:
+    if self.sizes != other.sizes:
+        return False
+    return everywhere(promoted(p.equal, self, other))
 
 
 def _ignoring_nan(beats: p.Pointwise, a: Tensor, b: Tensor) -> Tensor:

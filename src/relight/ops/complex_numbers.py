@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from relight.ops.conversion import item
+from relight.ops.items import item
 from relight.ops.table import register
 from relight.tensor.core import Tensor
 

@@ -6,7 +6,11 @@ import math
 
 from relight.errors import runtime_error
 from relight.ops import arithmetic
-from relight.ops.support import promoted, require_same_dtype
+from relight.ops.support import (
+    promoted,
+    require_floating,
+    require_same_dtype,
+)
 from relight.ops.table import operator, register
 from relight.tensor import parts
 from relight.tensor import pointwise as p
@@ -24,8 +28,7 @@ def _complex(operation: str, self: Tensor) -> Tensor:
 
 
 def _floating(operation: str, self: Tensor) -> Tensor:
-    if not self.dtype.is_floating:
-        raise runtime_error(f"{operation} needs a floating dtype, not {self.dtype}")
+    require_floating(operation, self.dtype)
     return self
 
 

@@ -1,77 +1,33 @@
-"""Dtypes, devices, copies, and reading numbers out of tensors."""
+"""Copies and fills, and changes of dtype, device and memory format."""
 
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.support import CONTIGUOUS_FORMAT, PRESERVE_FORMAT, format_strides
 from relight.ops.table import operator, register
-from relight.tensor import dtypes, views
+from relight.tensor import dtypes
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import DType, Scalar
+from relight.tensor.dtypes import DType
 from relight.tensor.layout import contiguous_strides, is_channels_last, same_places
 from relight.tensor.movement import convert, write
 from relight.tensor.pointwise import Operand
-from relight.tensor.primitive import read_detached
-from relight.tensor.promotion import as_tensor, cast, duplicate, result_type
-from relight.values.comparison import truth
-from relight.values.objects import CPU, Device
+from relight.tensor.promotion import as_tensor, cast, duplicate
+from relight.values.objects import Device
 
-_STRIDED_LAYOUT = 0
+STRIDED_LAYOUT = 0
 _FLAGS = "bool non_blocking=False, bool copy=False"
-_FORMAT = "MemoryFormat? memory_format=None"
+FORMAT = "MemoryFormat? memory_format=None"
 
 
 def check_placement(layout: int | None, device: Device | None) -> None:
     """Every device is served by the CPU, so that a model traced on a GPU still runs."""
-    if layout not in (None, _STRIDED_LAYOUT):
+    if layout not in (None, STRIDED_LAYOUT):
         raise unsupported("sparse and MKL-DNN tensors")
     if device is not None and device.type == "meta":
         raise unsupported("the meta device")
-
-
-register("prim::dtype(Tensor a) -> int", lambda self: self.dtype.code)
-register("prim::device(Tensor a) -> Device", lambda self: CPU)
-register("prim::layout(Tensor a) -> Layout", lambda self: _STRIDED_LAYOUT)
-register("prim::is_cpu(Tensor a) -> bool", lambda self: True)
-for _property in (
-    "is_cuda",
-    "is_sparse",
-    "is_mkldnn",
-    "is_quantized",
-    "is_meta",
-):
-    register(f"prim::{_property}(Tensor a) -> bool", lambda self: False)
-register("aten::is_floating_point(Tensor self) -> bool", lambda self: self.dtype.is_floating)
-register("aten::is_complex(Tensor self) -> bool", lambda self: self.dtype.is_complex)
-register(
-    "aten::promote_types(ScalarType type1, ScalarType type2) -> ScalarType",
-    lambda *codes: dtypes.promote(*map(dtypes.from_code, codes)).code,
-)
-register(
-    "aten::can_cast(ScalarType from_, ScalarType to) -> bool",
-    lambda source, target: dtypes.from_code(source).category <= dtypes.from_code(target).category,
-)
-for _overload, _operands in {
-    "Tensor": "Tensor tensor, Tensor other",
-    "Scalar": "Tensor tensor, Scalar other",
-    "Scalar_Tensor": "Scalar scalar, Tensor tensor",
-    "Scalar_Scalar": "Scalar scalar1, Scalar scalar2",
-}.items():
-    register(
-        f"aten::result_type.{_overload}({_operands}) -> ScalarType",
-        lambda *operands: result_type(operands).code,
-    )
-register("aten::device(str a) -> Device", Device.parse)
-register(
-    "aten::device.with_index(str type, int index) -> Device",
-    lambda name, index: Device.parse(f"{name}:{index}"),
-)
-register("prim::type(Device self) -> str", lambda device: device.type)
-register("prim::index(Device self) -> int?", lambda device: device.index)
 
 
 @operator(
@@ -96,7 +52,7 @@ def contiguous(self: Tensor, memory_format: int) -> Tensor:
     return self if is_contiguous(self, memory_format) else _copy(self, self.dtype, memory_format)
 
 
-@operator(f"aten::clone(Tensor self, *, {_FORMAT}) -> Tensor")
+@operator(f"aten::clone(Tensor self, *, {FORMAT}) -> Tensor")
 def clone(self: Tensor, memory_format: int | None) -> Tensor:
     return _copy(self, self.dtype, memory_format)
 
@@ -112,14 +68,14 @@ def to(
     memory_format: int | None = None,
 ) -> Tensor:
     target = dtypes.from_code(dtype, self.dtype)
-    keeps_format = memory_format in (None, PRESERVE_FORMAT) or memory_format == _suggested_format(
-        self
-    )
-    return (
-        self
-        if target is self.dtype and keeps_format and not copy
-        else _copy(self, target, memory_format)
-    )
+    keeps_format = memory_format in (None, PRESERVE_FORMAT)
+    if (
+        target is self.dtype
+        and not copy
+        and (keeps_format or memory_format == _suggested_format(self))
+    ):
+        return self
+    return _copy(self, target, memory_format)
 
 
 def _suggested_format(self: Tensor) -> int:
@@ -127,7 +83,7 @@ def _suggested_format(self: Tensor) -> int:
 
 
 @operator(
-    f"aten::to.device(Tensor(a) self, Device device, ScalarType dtype, {_FLAGS}, {_FORMAT}) -> Tensor(a)",
+    f"aten::to.device(Tensor(a) self, Device device, ScalarType dtype, {_FLAGS}, {FORMAT}) -> Tensor(a)",
     f"aten::to.prim_Device(Tensor(a) self, Device? device, int? dtype=None, {_FLAGS}) -> Tensor(a|b)",
 )
 def to_device(self: Tensor, device: Device | None, *rest: Any) -> Tensor:
@@ -136,7 +92,7 @@ def to_device(self: Tensor, device: Device | None, *rest: Any) -> Tensor:
 
 
 @operator(
-    f"aten::to.dtype_layout(Tensor(a) self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, {_FLAGS}, {_FORMAT}) -> Tensor(a)"
+    f"aten::to.dtype_layout(Tensor(a) self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, {_FLAGS}, {FORMAT}) -> Tensor(a)"
 )
 def to_options(
     self: Tensor,
@@ -151,14 +107,14 @@ def to_options(
 
 
 @operator(
-    f"aten::to.other(Tensor(a) self, Tensor other, {_FLAGS}, {_FORMAT}) -> Tensor(a)",
+    f"aten::to.other(Tensor(a) self, Tensor other, {_FLAGS}, {FORMAT}) -> Tensor(a)",
     "aten::type_as(Tensor self, Tensor other) -> Tensor",
 )
 def to_other(self: Tensor, other: Tensor, *rest: Any) -> Tensor:
     return to(self, other.dtype.code, *rest)
 
 
-register(f"aten::to.dtype(Tensor(a) self, ScalarType dtype, {_FLAGS}, {_FORMAT}) -> Tensor(a)", to)
+register(f"aten::to.dtype(Tensor(a) self, ScalarType dtype, {_FLAGS}, {FORMAT}) -> Tensor(a)", to)
 register(f"aten::to.prim_dtype(Tensor(a) self, int? dtype=None, {_FLAGS}) -> Tensor(a|b)", to)
 register(
     f"aten::to.prim_other(Tensor(a) self, {_FLAGS}) -> Tensor(a|b)",
@@ -211,53 +167,17 @@ def fill_(self: Tensor, value: Operand = 0) -> Tensor:
     return self
 
 
-def only_element(self: Tensor) -> Tensor:
-    if self.numel != 1:
-        raise runtime_error(f"a tensor of shape {list(self.sizes)} cannot be converted to a number")
-    return views.pick(self, ())
+@operator(
+    "aten::fill.Scalar(Tensor self, Scalar value) -> Tensor",
+    "aten::fill.Tensor(Tensor self, Tensor value) -> Tensor",
+)
+def fill(self: Tensor, value: Operand) -> Tensor:
+    return fill_(duplicate(self, self.dtype), value)
 
 
-@operator("aten::item(Tensor self) -> Scalar")
-def item(self: Tensor) -> Scalar:
-    return self.dtype.wrap(read_detached(only_element(self) if self.sizes else self).item())
-
-
-@operator("aten::Int.Tensor(Tensor a) -> int")
-def to_int(self: Tensor) -> int:
-    value = item(self)
-    if self.dtype is dtypes.INT64:
-        return int(value)
-    if not math.isfinite(value.real):
-        raise runtime_error(f"{value} cannot be converted to an int")
-    return int(dtypes.INT64.checked(value))
-
-
-@operator("aten::Float.Tensor(Tensor a) -> float")
-def to_float(self: Tensor) -> float:
-    value = item(self)
-    return value if self.dtype.is_floating else dtypes.FLOAT64.checked(value)
-
-
-def _implicit(self: Tensor, is_int: bool = False) -> Tensor:
-    if self.ndim or (is_int and self.dtype.category is not dtypes.Category.INTEGER):
-        wanted = "a 0-d integer tensor" if is_int else "a 0-d tensor"
-        raise runtime_error(f"only {wanted} can stand for this number, not {self}")
-    return self
-
-
-register("aten::Bool.Tensor(Tensor a) -> bool", truth)
-register("aten::IntImplicit(Tensor a) -> int", lambda self: to_int(_implicit(self, is_int=True)))
-register("aten::FloatImplicit(Tensor a) -> float", lambda self: to_float(_implicit(self)))
-register("aten::ComplexImplicit(Tensor a) -> complex", lambda self: complex(item(_implicit(self))))
-register("aten::ScalarImplicit(Tensor a) -> Scalar", lambda self: item(_implicit(self)))
-
-
-@operator("relight::tolist(Tensor self, int depth, int dtype) -> Any")
-def tolist(self: Tensor, depth: int, dtype: int) -> Any:
-    """`depth` and `dtype` describe the annotated type, which the tensor has to agree with."""
-    wanted = dtypes.from_code(dtype)
-    if self.ndim != depth or self.dtype.category is not wanted.category:
-        raise runtime_error(
-            f"tolist: {self} is not a {depth}-d {wanted.category.name.lower()} tensor"
-        )
-    return read_detached(cast(self, wanted)).tolist()
+@operator(
+    "aten::_to_copy(Tensor self, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None, bool non_blocking=False, MemoryFormat? memory_format=None) -> Tensor"
+)
+def to_copy(*args: Any) -> Tensor:
+    *options, memory_format = args
+    return to_options(*options, True, memory_format)

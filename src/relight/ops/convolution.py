@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from relight.errors import runtime_error
-from relight.ops.joining import pad
+from relight.ops.padding import pad
+from relight.ops.sliding import per_dimension
 from relight.ops.support import require_rank, require_same_dtype, require_shape
 from relight.ops.table import operator, register
-from relight.ops.transposed import convolve_transposed
-from relight.ops.windows import per_dimension
+from relight.ops.transposed_convolution import convolve_transposed
 from relight.tensor import contraction, views
 from relight.tensor.core import Tensor
 from relight.tensor.promotion import cast
@@ -40,10 +40,8 @@ def convolve(
             f"expected {weight.sizes[1] * groups}"
         )
     count = weight.ndim - 2
-    steps, gaps = (
-        per_dimension("convolution", "stride", stride, count, 1),
-        per_dimension("convolution", "dilation", dilation, count, 1),
-    )
+    steps = per_dimension("convolution", "stride", stride, count, 1)
+    gaps = per_dimension("convolution", "dilation", dilation, count, 1)
     if padding == "same" and set(steps) == {1}:
         needed = [gap * (size - 1) for gap, size in zip(gaps, weight.sizes[2:])]
         if any(width % 2 for width in needed):
@@ -55,10 +53,8 @@ def convolve(
         padding = [0]
     elif isinstance(padding, str):
         raise runtime_error(f"convolution cannot use padding {padding!r} with stride {stride}")
-    margins, work = (
-        per_dimension("convolution", "padding", padding, count, 0),
-        input.dtype.computed_as,
-    )
+    margins = per_dimension("convolution", "padding", padding, count, 0)
+    work = input.dtype.computed_as
     operands = cast(input, work), cast(weight, work), bias and cast(bias, work)
     return cast(contraction.convolution(*operands, steps, margins, gaps, groups), input.dtype)
 
@@ -82,8 +78,9 @@ for _n in (1, 2, 3):
             f"aten::conv{_n}d{_overload}(Tensor input, Tensor weight, Tensor? bias=None, SymInt[{_n}] stride=1, {_padding}, SymInt[{_n}] dilation=1, SymInt groups=1) -> Tensor",
             functools.partial(_with_optional_batch, convolve, _n),
         )
+    _overload = ".input" if _n > 1 else ""
     register(
-        f"aten::conv_transpose{_n}d{'.input' * (_n > 1)}(Tensor input, Tensor weight, Tensor? bias=None, SymInt[{_n}] stride=1, SymInt[{_n}] padding=0, SymInt[{_n}] output_padding=0, SymInt groups=1, SymInt[{_n}] dilation=1) -> Tensor",
+        f"aten::conv_transpose{_n}d{_overload}(Tensor input, Tensor weight, Tensor? bias=None, SymInt[{_n}] stride=1, SymInt[{_n}] padding=0, SymInt[{_n}] output_padding=0, SymInt groups=1, SymInt[{_n}] dilation=1) -> Tensor",
         functools.partial(_with_optional_batch, convolve_transposed, _n),
     )
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from relight.errors import runtime_error, unsupported
-from relight.ops.conversion import check_placement
+from relight.ops.conversion import FORMAT, check_placement
 from relight.ops.gradients import requires_grad_
 from relight.ops.support import PRESERVE_FORMAT, format_strides
 from relight.ops.table import operator, register
@@ -23,10 +23,10 @@ from relight.tensor.promotion import cast
 from relight.values.objects import Device
 
 OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
-FORMAT = "MemoryFormat? memory_format=None"
+INTEGER_OPTIONS = OPTIONS.replace("dtype=None", "dtype=4")
 
 
-def _dtype(
+def chosen_dtype(
     default: dtypes.DType,
     code: int | None,
     layout: int | None,
@@ -42,13 +42,13 @@ def new_form(default: dtypes.DType, size: list[int], *options: Any) -> Form:
         raise runtime_error(f"a tensor cannot have shape {size}")
     memory_format = options[4] if len(options) > 4 else None
     strides = format_strides(tuple(size), memory_format) if memory_format else None
-    return Form(_dtype(default, *options[:4]), tuple(size), strides)
+    return Form(chosen_dtype(default, *options[:4]), tuple(size), strides)
 
 
 def form_like(self: Tensor, *options: Any) -> Form:
     if options[4] not in (None, PRESERVE_FORMAT):
         return new_form(self.dtype, list(self.sizes), *options)
-    return Form(_dtype(self.dtype, *options[:4]), *p.result_layout([self]))
+    return Form(chosen_dtype(self.dtype, *options[:4]), *p.result_layout([self]))
 
 
 def _filled(form: Form, value: Scalar) -> Tensor:
@@ -162,3 +162,9 @@ def number_to_tensor(value: Scalar) -> Tensor:
 @operator(f"aten::scalar_tensor(Scalar s, *, {OPTIONS}) -> Tensor")
 def scalar_tensor(value: Scalar, *options: Any) -> Tensor:
     return _filled(new_form(FLOAT32, [], *options), value)
+
+
+register(
+    "aten::_shape_as_tensor(Tensor self) -> Tensor",
+    lambda self: literal(np.array(self.sizes), INT64),
+)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from relight.errors import runtime_error
+from relight.ops.grid_sampling import Tap, blend, tap_at
 from relight.ops.indexing import embedding
-from relight.ops.sampling import Tap, blend, tap_at
 from relight.ops.shapes import unbind
+from relight.ops.sliding import constant_along, take
 from relight.ops.support import floating, require_rank, require_same_dtype, require_shape
 from relight.ops.table import operator
-from relight.ops.windows import along, take
 from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Array, Tensor
@@ -50,7 +50,7 @@ def _sample_taps(
 ) -> list[Tap]:
     """Along `dim` of `[region, row, column, channel]`, evenly spread samples in each bin."""
     places = np.arange(bins * samples)
-    whole, part = (along(each, start.dtype, dim, 4) for each in np.divmod(places, samples))
+    whole, part = (constant_along(each, start.dtype, dim, 4) for each in np.divmod(places, samples))
     inside_bin = p.divide(p.multiply(p.add(part, 0.5), width), float(samples))
     position = p.add(p.add(start, p.multiply(whole, width)), inside_bin)
     # A sample up to one pixel outside takes the edge's value, and one further out is 0.

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from relight.errors import runtime_error, unsupported
-from relight.ops.conversion import check_placement, fill_
+from relight.ops.conversion import fill_
+from relight.ops.creation import INTEGER_OPTIONS, chosen_dtype
 from relight.ops.reductions import sum_
 from relight.ops.shapes import atleast
 from relight.ops.support import require_rank
@@ -87,10 +88,9 @@ def _triangle(is_upper: bool, self: Tensor, offset: int = 0) -> Tensor:
 
 
 def _triangle_indices(
-    is_upper: bool, rows: int, columns: int, offset: int, code: int | None, *placement: Any
+    is_upper: bool, rows: int, columns: int, offset: int, *options: Any
 ) -> Tensor:
-    check_placement(*placement[:2])
-    dtype = dtypes.from_code(code, INT64)
+    dtype = chosen_dtype(INT64, *options)
     if min(rows, columns) < 0:
         raise runtime_error(f"a matrix cannot have shape {[rows, columns]}")
     if dtype not in (INT32, INT64):
@@ -104,7 +104,7 @@ triu, tril = functools.partial(_triangle, True), functools.partial(_triangle, Fa
 for _name, _function in {"triu": triu, "tril": tril}.items():
     register(f"aten::{_name}(Tensor self, SymInt diagonal=0) -> Tensor", _function, in_place=True)
     register(
-        f"aten::{_name}_indices(int row, int col, int offset=0, *, ScalarType? dtype=4, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor",
+        f"aten::{_name}_indices(int row, int col, int offset=0, *, {INTEGER_OPTIONS}) -> Tensor",
         functools.partial(_triangle_indices, _name == "triu"),
     )
 

@@ -9,7 +9,13 @@ from relight.ops.arithmetic import add, sub
 from relight.ops.indexing import index_select
 from relight.ops.linear import matmul
 from relight.ops.reductions import norm, sum_
-from relight.ops.support import floating, promoted, require_rank, require_same_dtype
+from relight.ops.support import (
+    floating,
+    promoted,
+    require_floating,
+    require_rank,
+    require_same_dtype,
+)
 from relight.ops.table import operator
 from relight.tensor import pointwise as p
 from relight.tensor import views
@@ -40,8 +46,7 @@ def pairwise_distance(
 
 @operator("aten::cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor")
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int, eps: float) -> Tensor:
-    if not result_type((x1, x2)).is_floating:
-        raise runtime_error(f"cosine_similarity needs a floating dtype, not {x1.dtype}")
+    require_floating("cosine_similarity", result_type((x1, x2)))
     if eps < 0:
         raise runtime_error(f"cosine_similarity: `eps` cannot be negative, as {eps} is")
     sizes = broadcast_sizes(x1.sizes, x2.sizes)

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from relight.errors import runtime_error
-from relight.ops.creation import FORMAT, OPTIONS, form_like, new_form
-from relight.ops.support import promoted
+from relight.ops.conversion import FORMAT
+from relight.ops.creation import OPTIONS, form_like, new_form
+from relight.ops.support import promoted, require_floating
 from relight.ops.table import operator, register
 from relight.tensor import pointwise as p
 from relight.tensor.core import Array, Tensor
@@ -71,8 +72,7 @@ def register_factory(
 
 def _real_count(form: Form, takes_complex: bool = False) -> int:
     """How many real numbers there are to draw."""
-    if not (form.dtype.is_inexact if takes_complex else form.dtype.is_floating):
-        raise runtime_error(f"these random values need a floating dtype, not {form.dtype}")
+    require_floating("this distribution", form.dtype, takes_complex)
     return math.prod(form.sizes) * (2 if form.dtype.is_complex else 1)
 
 

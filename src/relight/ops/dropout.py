@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from relight.errors import runtime_error
 from relight.ops.activations import SELU_ALPHA, SELU_SCALE, leaky_relu
-from relight.ops.choices import flips
+from relight.ops.discrete_distributions import flips
 from relight.ops.distributions import drawn
 from relight.ops.scattering import masked_scatter
 from relight.ops.support import floating, promoted

@@ -144,7 +144,7 @@ def _parsed(equation: str, ranks: tuple[int, ...]) -> tuple[list[list[Label]], l
     for letter in before + after:
         if letter not in operands or result.count(letter) > 1:
             raise runtime_error(f"einsum: the output's `{letter}` is repeated, or in no operand")
-    return inputs, [*before, *range(-most_hidden * has_ellipsis, 0), *after]
+    return inputs, [*before, *(range(-most_hidden, 0) if has_ellipsis else ()), *after]
 
 
 @operator("aten::einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor")

@@ -15,9 +15,12 @@ from relight.ops.support import (
     inexact,
     on_floats,
     promoted,
+    refuse_bool,
     register_binary,
     register_of_tensors,
     register_unary,
+    require_floating,
+    require_real,
     require_same_dtype,
 )
 from relight.ops.table import operator, register, writing_to_self
@@ -43,8 +46,7 @@ def _sinc(x: Tensor) -> Tensor:
 
 def _real(name: str, formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def checked(*operands: Tensor) -> Tensor:
-        if operands[0].dtype.is_complex:
-            raise runtime_error(f"{name} does not take complex tensors")
+        require_real(name, operands[0])
         return formula(*operands)
 
     return on_floats(checked)
@@ -59,8 +61,7 @@ register_binary("copysign", functools.partial(promoted, p.copysign, floating=Tru
 
 @operator("aten::positive(Tensor(a) self) -> Tensor(a)")
 def positive(self: Tensor) -> Tensor:
-    if self.dtype is dtypes.BOOL:
-        raise runtime_error("`+` does not take bool tensors")
+    refuse_bool("`+`", self.dtype)
     return self
 
 
@@ -95,8 +96,7 @@ def logit(self: Tensor, eps: float | None) -> Tensor:
 
 
 def _needing_floats(name: str, formula: Callable[..., Tensor], *operands: Tensor) -> Tensor:
-    if not (dtype := result_type(operands)).is_inexact:
-        raise runtime_error(f"{name} needs a floating dtype, not {dtype}")
+    require_floating(name, result_type(operands), takes_complex=True)
     return promoted(formula, *operands)
 
 
@@ -122,8 +122,8 @@ register_of_tensors("hypot", functools.partial(_needing_floats, "hypot", p.hypot
 
 @operator("aten::nextafter(Tensor self, Tensor other) -> Tensor", in_place=True)
 def nextafter(self: Tensor, other: Tensor) -> Tensor:
-    if not (dtype := result_type((self, other))).is_floating:
-        raise runtime_error(f"nextafter needs a floating dtype, not {dtype}")
+    dtype = result_type((self, other))
+    require_floating("nextafter", dtype)
     # A half type steps by its own precision.
     return p.nextafter(cast(self, dtype), cast(other, dtype))
 

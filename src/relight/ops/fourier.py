@@ -10,14 +10,14 @@ from typing import Any
 from relight.errors import index_error, runtime_error
 from relight.ops import creation, joining
 from relight.ops.table import register
-from relight.ops.window_functions import chosen_dtype
 from relight.tensor import parts, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT32
 from relight.tensor.fourier import fourier, inverse_real_fourier, real_fourier
-from relight.tensor.layout import Dims, replaced, wrap_dims
-from relight.tensor.movement import concatenate, full, positions
+from relight.tensor.layout import Dims, inverse_order, wrap_dim, wrap_dims
+from relight.tensor.lengthening import extended
+from relight.tensor.movement import full, positions
 from relight.tensor.primitive import Form
 from relight.tensor.promotion import cast, duplicate
 
@@ -56,10 +56,7 @@ def _plan(self: Tensor, lengths: Lengths, chosen: Lengths, to_real: bool) -> dic
 def _fitted(values: Tensor, plan: dict[int, int]) -> Tensor:
     """Cut, or padded with zeros."""
     for dim, length in plan.items():
-        if (lacking := length - values.sizes[dim]) > 0:
-            zeros = full(Form(values.dtype, replaced(values.sizes, dim, lacking)), 0.0)
-            values = concatenate([values, zeros], dim, None)
-        values = views.narrow(values, dim, 0, length)
+        values = extended(values, dim, 0, length - values.sizes[dim], 0.0)
     return values
 
 
@@ -86,7 +83,7 @@ def _innermost(self: Tensor, dims: Dims, transform: Callable[[Tensor], Tensor]) 
     others = [dim for dim in range(self.ndim) if dim not in dims]
     order = [*sorted(others, key=lambda dim: -self.strides[dim]), *dims]
     result = transform(views.pick(self, order))
-    return views.pick(result, [order.index(dim) for dim in range(self.ndim)])
+    return views.pick(result, inverse_order(order))
 
 
 def _along(pairs: Tensor, dims: range, is_inverse: bool) -> Tensor:
@@ -180,12 +177,12 @@ def _shift(rounding: int, self: Tensor, chosen: list[int] | None) -> Tensor:
     dims = list(range(self.ndim) if chosen is None else chosen)
     if not self.ndim or not dims:
         raise runtime_error("there is no dimension to shift")
-    sizes = [self.sizes[wrap_dims([dim], self.ndim)[0]] for dim in dims]
+    sizes = [self.sizes[wrap_dim(dim, self.ndim)] for dim in dims]
     return joining.roll(self, [(size + rounding) // 2 for size in sizes], dims)
 
 
 def _frequencies(is_real: bool, length: int, spacing: float, *options: Any) -> Tensor:
-    dtype = chosen_dtype(*options)
+    dtype = creation.chosen_dtype(FLOAT32, *options)
     if length < 0 or not dtype.is_inexact:
         raise runtime_error(f"there are no {dtype} frequencies for {length} points")
     index = positions(length // 2 + 1 if is_real else length)
@@ -195,10 +192,10 @@ def _frequencies(is_real: bool, length: int, spacing: float, *options: Any) -> T
     return cast(p.multiply(cast(index, dtype.real.computed_as), step), dtype)
 
 
-for _prefix in ("", "i"):
+for _prefix, _rounding in {"": 0, "i": 1}.items():
     register(
         f"aten::fft_{_prefix}fftshift(Tensor self, int[1]? dim=None) -> Tensor",
-        functools.partial(_shift, len(_prefix)),
+        functools.partial(_shift, _rounding),
     )
 for _prefix in ("", "r"):
     register(

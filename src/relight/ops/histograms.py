@@ -13,6 +13,7 @@ from relight.ops.searching import insertion_points
 from relight.ops.selection import places_needed
 from relight.ops.shapes import unbind
 from relight.ops.support import (
+    require_floating,
     require_rank,
     require_same_dtype,
     require_shape,
@@ -62,8 +63,7 @@ def _histogram_range(
 
 
 def _require_exact_bins(self: Tensor) -> None:
-    if not self.dtype.is_floating:
-        raise runtime_error(f"a histogram needs a floating dtype, not {self.dtype}")
+    require_floating("a histogram", self.dtype)
     if self.dtype.is_half:
         # PyTorch rounds each step on the way to a bin, which moves values between bins.
         raise unsupported(f"a histogram of {self.dtype} values")

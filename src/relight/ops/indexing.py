@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from relight.errors import index_error, runtime_error, unsupported
-from relight.ops.shapes import broadcast_tensors, reshape
+from relight.ops.shapes import atleast, broadcast_tensors, reshape
 from relight.ops.support import require_rank, require_same_dtype
 from relight.ops.table import operator, register, writing_to_self
 from relight.tensor import pointwise as p
@@ -16,7 +16,7 @@ from relight.tensor.core import Tensor, adopt
 from relight.tensor.dtypes import BOOL, INT32, INT64, UINT8
 from relight.tensor.gradients import formulas
 from relight.tensor.gradients.overrides import derivative
-from relight.tensor.layout import Dims, replaced, wrap_dim
+from relight.tensor.layout import Dims, inverse_order, replaced, wrap_dim
 from relight.tensor.movement import full, gather, positions, scatter
 from relight.tensor.primitive import Form, forbid_tracing
 from relight.tensor.promotion import cast
@@ -28,21 +28,17 @@ def as_index(operation: str, index: Tensor) -> Tensor:
     return cast(index, INT64)
 
 
-def at_least_1d(tensor: Tensor) -> Tensor:
-    return tensor if tensor.ndim else views.unsqueeze(tensor, 0)
-
-
-def along(index: Tensor, dim: int, like: Tensor) -> Tensor:
+def for_each_line(index: Tensor, dim: int, like: Tensor) -> Tensor:
     """The indices as a vector along `dim`, the same for every line of `like`."""
-    vector = views.reshape(index, replaced((1,) * like.ndim, dim, index.numel))
+    vector = views.along(index, dim, like.ndim)
     return views.broadcast(vector, replaced(like.sizes, dim, index.numel))
 
 
 @operator("aten::index_select(Tensor self, int dim, Tensor index) -> Tensor")
 def index_select(self: Tensor, dim: int, index: Tensor) -> Tensor:
     require_rank("index_select", "index", index, 0, 1)
-    dim, source = wrap_dim(dim, self.ndim), at_least_1d(self)
-    result = gather(source, dim, along(as_index("index_select", index), dim, source))
+    dim, source = wrap_dim(dim, self.ndim), atleast(1, self)
+    result = gather(source, dim, for_each_line(as_index("index_select", index), dim, source))
     return result if self.ndim else reshape(result, [])
 
 
@@ -57,7 +53,7 @@ def embedding(
     sparse: bool = False,
 ) -> Tensor:
     require_rank("embedding", "weight", weight, 2)
-    places = along(as_index("embedding", indices), 0, weight)
+    places = for_each_line(as_index("embedding", indices), 0, weight)
     rows = _rows(weight, places, padding_idx, by_frequency, sparse)
     return views.reshape(rows, (*indices.sizes, weight.sizes[1]))
 
@@ -81,11 +77,11 @@ def corner(operation: str, tensor: Tensor, index: Tensor, free_dim: int | None) 
 
 @operator("aten::gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor")
 def gather_(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
-    dim, places = wrap_dim(dim, self.ndim), at_least_1d(as_index("gather", index))
+    dim, places = wrap_dim(dim, self.ndim), atleast(1, as_index("gather", index))
     if not index.numel:
         return full(Form(self.dtype, index.sizes), 0)
     return views.reshape(
-        gather(corner("gather", at_least_1d(self), places, dim), dim, places), index.sizes
+        gather(corner("gather", atleast(1, self), places, dim), dim, places), index.sizes
     )
 
 
@@ -160,10 +156,6 @@ class _Selection:
         return (*self.rows.sizes, *self.row_sizes)
 
 
-def _inverse(order: list[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
 @operator(
     "aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
     "aten::index.Tensor_hacked_twin(Tensor self, Tensor[] indices) -> Tensor",
@@ -174,7 +166,7 @@ def index_(self: Tensor, indices: list[Tensor | None]) -> Tensor:
     selection = _Selection(self, indices)
     table = selection.table(self)
     rows = views.reshape(
-        gather(table, 0, along(selection.rows, 0, table)), selection.selected_sizes
+        gather(table, 0, for_each_line(selection.rows, 0, table)), selection.selected_sizes
     )
     return views.contiguous(views.pick(rows, selection.result_order))
 
@@ -203,16 +195,16 @@ def index_put(
     while values.ndim > len(order) and values.sizes[0] == 1:
         values = views.select(values, 0, 0)
     spread = views.broadcast(values, tuple(selection.selected_sizes[dim] for dim in order))
-    places = along(selection.rows, 0, table)
+    places = for_each_line(selection.rows, 0, table)
     updated = scatter(
         table,
         0,
         places,
-        views.reshape(views.pick(spread, _inverse(order)), places.sizes),
+        views.reshape(views.pick(spread, inverse_order(order)), places.sizes),
         accumulate,
     )
     reordered = views.reshape(updated, tuple(self.sizes[dim] for dim in selection.order))
-    return views.pick(reordered, _inverse(selection.order))
+    return views.pick(reordered, inverse_order(selection.order))
 
 
 for _overload, _indices in {"": "Tensor?[] indices", ".hacked_twin": "Tensor[] indices"}.items():

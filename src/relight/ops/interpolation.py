@@ -15,14 +15,15 @@ import numpy as np
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.pooling import adaptive_avg_pool
+from relight.ops.sliding import constant_along, laid_out_like, require_space, take
 from relight.ops.support import require_rank
 from relight.ops.table import register
-from relight.ops.windows import along, laid_out_like, require_space, take
 from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import FLOAT32, FLOAT64, UINT8
-from relight.tensor.layout import channels_last_strides, replaced, same_places
+from relight.tensor.layout import channels_last_strides, same_places
+from relight.tensor.lengthening import each_repeated
 from relight.tensor.promotion import cast
 from relight.tensor.reductions import total
 
@@ -74,7 +75,7 @@ def _linear(axis: Axis) -> Taps:
     return np.stack([first, first + 1]), np.stack([1 - fraction, fraction])
 
 
-def cubic_filter(distance: Array, sharpness: float) -> Array:
+def _cubic_filter(distance: Array, sharpness: float) -> Array:
     """Keys' cubic convolution kernel."""
     x = np.abs(distance)
     near = ((sharpness + 2) * x - (sharpness + 3)) * x * x + 1
@@ -85,7 +86,7 @@ def cubic_filter(distance: Array, sharpness: float) -> Array:
 def _cubic(axis: Axis) -> Taps:
     first = np.minimum(np.floor(axis.sources), axis.size - 1)
     offsets = np.arange(-1, 3)[:, None]
-    return first + offsets, cubic_filter(np.clip(axis.sources - first, 0, 1) - offsets, -0.75)
+    return first + offsets, _cubic_filter(np.clip(axis.sources - first, 0, 1) - offsets, -0.75)
 
 
 def _antialiased(radius: int, curve: Callable[[Array], Array], axis: Axis) -> Taps:
@@ -107,7 +108,7 @@ _FILTERS: dict[str, Callable[[Axis], Taps]] = {
     "linear": _linear,
     "cubic": _cubic,
     "linear_aa": functools.partial(_antialiased, 1, lambda x: np.maximum(1 - np.abs(x), 0)),
-    "cubic_aa": functools.partial(_antialiased, 2, lambda x: cubic_filter(x, -0.5)),
+    "cubic_aa": functools.partial(_antialiased, 2, lambda x: _cubic_filter(x, -0.5)),
     "lanczos_aa": functools.partial(
         _antialiased, 3, lambda x: np.where(np.abs(x) < 3, np.sinc(x) * np.sinc(x / 3), 0)
     ),
@@ -119,9 +120,7 @@ def _picked(tensor: Tensor, dim: int, places: Array) -> Tensor:
     repeats = places.size // size
     if not np.array_equal(places, np.arange(size).repeat(repeats)):
         return take(tensor, dim, places)
-    spread = views.unsqueeze(tensor, dim + 1)
-    spread = views.broadcast(spread, replaced(spread.sizes, dim + 1, repeats))
-    return views.reshape(spread, replaced(tensor.sizes, dim, places.size))
+    return each_repeated(tensor, dim, repeats)
 
 
 def _resampled(tensor: Tensor, dim: int, places: Array, weights: Array | None) -> Tensor:
@@ -130,7 +129,9 @@ def _resampled(tensor: Tensor, dim: int, places: Array, weights: Array | None) -
         return _picked(tensor, dim, places[0])
 
     def weighted(places: Array, weights: Array) -> Tensor:
-        return p.multiply(take(tensor, dim, places), along(weights, tensor.dtype, dim, tensor.ndim))
+        return p.multiply(
+            take(tensor, dim, places), constant_along(weights, tensor.dtype, dim, tensor.ndim)
+        )
 
     if len(places) <= _MOST_UNROLLED_TAPS:
         return functools.reduce(p.add, map(weighted, places, weights))
@@ -198,7 +199,7 @@ def _scaled_sizes(input: Tensor, factors: Sequence[float]) -> list[int]:
 
 def _register(name: str, kind: str, count: int) -> None:
     has_corners = not kind.startswith("nearest")
-    corners = "bool align_corners, " * has_corners
+    corners = "bool align_corners, " if has_corners else ""
     suffixes = ("_d", "_h", "_w")[-count:] if count > 1 else ("",)
     scales = ", ".join(f"float? scales{suffix}=None" for suffix in suffixes)
     register(

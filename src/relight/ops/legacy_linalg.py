@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from relight.ops.eigenvalues import eigh, eigvalsh, matrix_rank, matrix_rank_above
 from relight.ops.linear_systems import solve_ex
 from relight.ops.matrices import nothing, system
 from relight.ops.reductions import norm
-from relight.ops.spectra import eigh, eigvalsh, matrix_rank, matrix_rank_above
 from relight.ops.table import operator, register
 from relight.tensor import linalg
 from relight.tensor.core import Tensor

@@ -6,11 +6,11 @@ from math import prod
 
 from relight.errors import runtime_error
 from relight.ops import arithmetic
-from relight.ops.support import require_rank, require_same_dtype
+from relight.ops.support import refuse_bool, require_rank, require_same_dtype
 from relight.ops.table import operator, register
 from relight.tensor import contraction, views
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import BOOL, Scalar
+from relight.tensor.dtypes import Scalar
 from relight.tensor.promotion import cast, result_type
 from relight.tensor.reductions import total
 
@@ -21,8 +21,7 @@ def _product(operation: str, left: Tensor, right: Tensor, bias: Tensor | None = 
         raise runtime_error(
             f"{operation}: shapes {list(left.sizes)} and {list(right.sizes)} cannot be multiplied"
         )
-    if dtype is BOOL:
-        raise runtime_error(f"{operation} does not take bool tensors")
+    refuse_bool(operation, dtype)
     if not dtype.is_half:
         return contraction.matmul(left, right, bias)
     work = dtype.computed_as

@@ -11,7 +11,14 @@ from relight.ops.activations import log_sigmoid
 from relight.ops.arithmetic import absolute, add, mul, power, sub, where
 from relight.ops.reductions import mean, sum_
 from relight.ops.shapes import squeeze
-from relight.ops.support import floating, promoted, require_all, require_same_dtype, require_shape
+from relight.ops.support import (
+    floating,
+    promoted,
+    require_all,
+    require_floating,
+    require_same_dtype,
+    require_shape,
+)
 from relight.ops.table import operator, register
 from relight.tensor import pointwise as p
 from relight.tensor import views
@@ -30,8 +37,7 @@ def reduced(losses: Tensor, reduction: int) -> Tensor:
 
 
 def _loss(penalty: Callable[..., Tensor], self: Tensor, target: Tensor, reduction: int) -> Tensor:
-    if not result_type((self, target)).is_inexact:
-        raise runtime_error(f"a loss needs a floating dtype, not {self.dtype}")
+    require_floating("a loss", result_type((self, target)), takes_complex=True)
     return promoted(lambda x, y: reduced(penalty(x, y), reduction), self, target)
 
 
@@ -73,8 +79,7 @@ def huber_loss(self: Tensor, target: Tensor, reduction: int, delta: float) -> Te
 
 @operator("aten::soft_margin_loss(Tensor self, Tensor target, int reduction=1) -> Tensor")
 def soft_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
-    if not self.dtype.is_floating:
-        raise runtime_error(f"soft_margin_loss needs a floating dtype, not {self.dtype}")
+    require_floating("soft_margin_loss", self.dtype)
     losses = mul(self, views.broadcast(cast(target, self.dtype), self.sizes))
     for step in (p.negate, p.exp, p.log1p):  # Half types round, and overflow, at each.
         losses = promoted(step, losses)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from relight.errors import runtime_error
 from relight.ops.arithmetic import add, clamp, mul, sub, where
 from relight.ops.distances import pairwise_distance
-from relight.ops.indexing import at_least_1d, index_select
+from relight.ops.indexing import index_select
 from relight.ops.losses import reduced
 from relight.ops.reductions import sum_
+from relight.ops.shapes import atleast
 from relight.ops.support import (
     floating,
     promoted,
@@ -101,7 +102,7 @@ def _scores(operation: str, self: Tensor, target: Tensor) -> Tensor:
         raise runtime_error(f"{operation} needs int64 targets, not {target.dtype}")
     if self.sizes[-1:] == (0,):
         raise runtime_error(f"{operation} needs at least one class")
-    return self if self.ndim == 2 else views.unsqueeze(at_least_1d(self), 0)
+    return self if self.ndim == 2 else views.unsqueeze(atleast(1, self), 0)
 
 
 @operator(
@@ -121,14 +122,14 @@ def multi_margin_loss(
     if int(power) not in (1, 2):
         raise runtime_error(f"multi_margin_loss: `p` is 1 or 2, not {power}")
     require_same_dtype("multi_margin_loss", self=self, weight=weight)
-    require_shape("multi_margin_loss", "target", at_least_1d(target), (count,))
-    require_shape("multi_margin_loss", "weight", weight and at_least_1d(weight), (classes,))
+    require_shape("multi_margin_loss", "target", atleast(1, target), (count,))
+    require_shape("multi_margin_loss", "weight", weight and atleast(1, weight), (classes,))
     column = views.reshape(target, (count, 1))
     shortfall = _positive(add(sub(margin, gather(scores, 1, column)), scores))
     terms = p.multiply(shortfall, shortfall) if int(power) == 2 else shortfall
     losses = sum_(p.where(p.equal(positions(classes), column), 0.0, terms), 1)
     if weight is not None:
-        losses = p.multiply(losses, index_select(at_least_1d(weight), 0, target))
+        losses = p.multiply(losses, index_select(atleast(1, weight), 0, target))
     return reduced(views.reshape(p.divide(losses, float(classes)), target.sizes), reduction)
 
 
@@ -138,7 +139,7 @@ def multilabel_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tens
     """Each row of `target` lists classes up to its first negative element."""
     scores = _scores("multilabel_margin_loss", self, target)
     classes = scores.sizes[1]
-    require_shape("multilabel_margin_loss", "target", at_least_1d(target), at_least_1d(self).sizes)
+    require_shape("multilabel_margin_loss", "target", atleast(1, target), atleast(1, self).sizes)
     target, places = views.reshape(target, scores.sizes), positions(classes)
     require_all(
         p.bitwise_and(p.greater_equal(target, -1), p.less(target, classes)),

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from relight.errors import runtime_error
 from relight.ops.arithmetic import mul
+from relight.ops.eigenvalues import svdvals
 from relight.ops.linear_systems import inv_ex
 from relight.ops.matrices import require_factorable, require_matrices
 from relight.ops.reductions import norm
-from relight.ops.spectra import svdvals
 from relight.ops.support import inexact, require_rank
 from relight.ops.table import operator, register
 from relight.tensor import dtypes, views

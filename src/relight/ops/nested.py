@@ -7,15 +7,15 @@ from typing import Any, NoReturn
 from relight.errors import runtime_error, unsupported
 from relight.ops.support import require_rank, require_shape
 from relight.ops.table import operator, register
-from relight.ops.windows import extended
 from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, INT64
+from relight.tensor.lengthening import extended
 from relight.tensor.movement import positions
 from relight.tensor.primitive import read
 from relight.tensor.promotion import cast
-from relight.tensor.reductions import product, total
+from relight.tensor.reductions import everywhere, product, total
 
 
 def _refuse(*ignored: object) -> NoReturn:
@@ -65,7 +65,7 @@ def _padding(sequences: Tensor, mask: Tensor) -> Tensor:
 
 @operator("aten::_nested_tensor_from_mask_left_aligned(Tensor t, Tensor mask) -> bool")
 def is_left_aligned(sequences: Tensor, mask: Tensor) -> bool:
-    return bool(read(product(p.not_equal(_padding(sequences, mask), mask), (0, 1))).item())
+    return everywhere(p.not_equal(_padding(sequences, mask), mask))
 
 
 @operator("aten::_nested_tensor_from_mask(Tensor t, Tensor mask, bool mask_check=True) -> Tensor")

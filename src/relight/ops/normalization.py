@@ -10,9 +10,14 @@ import numpy as np
 from relight.errors import runtime_error, unsupported
 from relight.ops import arithmetic
 from relight.ops.reductions import average, moments, norm
-from relight.ops.support import floating, require_same_dtype, require_shape
+from relight.ops.sliding import laid_out_like
+from relight.ops.support import (
+    floating,
+    require_floating,
+    require_same_dtype,
+    require_shape,
+)
 from relight.ops.table import operator, register
-from relight.ops.windows import laid_out_like
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import UINT8
@@ -58,8 +63,7 @@ def _widened(
     """A half input may have float32 parameters."""
     if input.dtype.is_complex:
         raise unsupported(f"{operation} of complex tensors")
-    if not input.dtype.is_floating:
-        raise runtime_error(f"{operation} needs a floating dtype, not {input.dtype}")
+    require_floating(operation, input.dtype)
     work = input.dtype.computed_as
     others = {name: each for name, each in parameters.items() if each and each.dtype is not work}
     require_same_dtype(operation, input=input, **others)

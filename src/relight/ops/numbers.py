@@ -16,12 +16,12 @@ from relight.ops import complex_numbers  # noqa: F401
 from relight.ops.table import operator, register
 from relight.tensor.dtypes import INT64, Scalar
 
-_LOWEST, _HIGHEST = -(1 << 63), (1 << 63) - 1
+LOWEST, HIGHEST = -(1 << 63), (1 << 63) - 1
 _PAIRS = (("int", "int"), ("float", "float"), ("int", "float"), ("float", "int"))
 
 
 def _wrapped(value: Any) -> Any:
-    return value if _LOWEST <= value <= _HIGHEST or isinstance(value, float) else INT64.wrap(value)
+    return value if LOWEST <= value <= HIGHEST or isinstance(value, float) else INT64.wrap(value)
 
 
 def overflow() -> NoReturn:
@@ -131,7 +131,7 @@ def to_int(value: Scalar | complex) -> int:
                 TypeError, f"{value} is not real, and cannot be converted to an int"
             )
         value = value.real
-    if not (math.isfinite(value) and _LOWEST <= value <= _HIGHEST):
+    if not (math.isfinite(value) and LOWEST <= value <= HIGHEST):
         raise program_error(OverflowError, f"{value} cannot be converted to an int")
     return int(value)
 

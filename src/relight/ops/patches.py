@@ -5,9 +5,9 @@ from __future__ import annotations
 from math import prod
 
 from relight.errors import runtime_error
+from relight.ops.sliding import laid_out_like, per_dimension, place_windows, require_space, slide
 from relight.ops.support import require_rank
 from relight.ops.table import operator
-from relight.ops.windows import laid_out_like, per_dimension, place_windows, require_space, slide
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT64

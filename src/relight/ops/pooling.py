@@ -13,17 +13,23 @@ import numpy as np
 from relight.errors import runtime_error
 from relight.ops.reductions import average
 from relight.ops.shapes import unbind
-from relight.ops.support import floating, require_rank, require_same_dtype, require_shape
-from relight.ops.table import register
-from relight.ops.windows import (
+from relight.ops.sliding import (
     Window,
-    along,
+    constant_along,
     laid_out_like,
     place_windows,
     require_space,
     slide,
     take,
 )
+from relight.ops.support import (
+    floating,
+    refuse_bool,
+    require_rank,
+    require_same_dtype,
+    require_shape,
+)
+from relight.ops.table import register
 from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Array, Tensor, current_tape
@@ -49,8 +55,7 @@ def _windows(
 ) -> list[tuple[int, Window]]:
     """Each pooled dimension with its window, the last dimension first."""
     require_space(operation, input, count)
-    if input.dtype is BOOL:
-        raise runtime_error(f"{operation} does not take bool tensors")
+    refuse_bool(operation, input.dtype)
     windows = place_windows(
         operation, input.sizes[-count:], kernel, stride or kernel, padding, dilation, ceil_mode
     )
@@ -79,7 +84,7 @@ def _winning_tap(candidates: Tensor, dim: int) -> Tensor:
     first = extreme_index(candidates, dim, True)
     if not candidates.dtype.is_floating:
         return first
-    taps = along(np.arange(candidates.sizes[dim]), INT64, dim, candidates.ndim)
+    taps = constant_along(np.arange(candidates.sizes[dim]), INT64, dim, candidates.ndim)
     return largest(p.where(p.not_equal(candidates, candidates), taps, first), (dim,))
 
 
@@ -120,9 +125,8 @@ def _extremes(
         values, indices = (
             views.select(gather(each, dim + 1, winner), dim + 1, 0) for each in candidates
         )
-    return laid_out_like(input, values, input.dtype, ranks), laid_out_like(
-        input, indices, None, ranks
-    )
+    values = laid_out_like(input, values, input.dtype, ranks)
+    return values, laid_out_like(input, indices, None, ranks)
 
 
 def _taps_inside(window: Window) -> Tensor:
@@ -167,7 +171,7 @@ def avg_pool(
         if count == 3 and window.size < window.kernel:
             raise runtime_error(f"{name}: shape {list(input.sizes)} is smaller than {kernel}")
         sums = _sum_of_taps(slide(sums, dim, window))
-        margin, taps = window.padding * count_include_pad, window.taps
+        margin, taps = window.padding if count_include_pad else 0, window.taps
         counted = ((taps >= -margin) & (taps < window.size + margin)).sum(1)
         divisors = np.multiply.outer(counted if np.ptp(counted) else counted[:1], divisors)
     divisor = literal(np.array(divisor_override) if divisor_override else divisors, sums.dtype)
@@ -206,10 +210,12 @@ def adaptive_avg_pool(input: Tensor, output: list[int], count: int) -> Tensor:
         if places and not size % places:
             slid = slide(result, dim, Window(size, size // places, size // places, 0, 1, places))
         else:
-            is_counted = along(np.arange(taps.shape[1]) < lengths[:, None], BOOL, dim, input.ndim)
+            is_counted = constant_along(
+                np.arange(taps.shape[1]) < lengths[:, None], BOOL, dim, input.ndim
+            )
             taken, width = p.where(is_counted, take(result, dim, taps), 0.0), taps.shape[1]
             slid = slide(taken, dim, Window(taps.size, width, width, 0, 1, places))
-        result = p.divide(_sum_of_taps(slid), along(lengths, input.dtype, dim, input.ndim))
+        result = p.divide(_sum_of_taps(slid), constant_along(lengths, input.dtype, dim, input.ndim))
     return laid_out_like(input, result, None, _keeps_layout(count))
 
 
@@ -265,7 +271,7 @@ for _n in (1, 2, 3):
         f"aten::max_pool{_n}d_with_indices({_geometry}) -> (Tensor, Tensor)",
         functools.partial(max_pool_with_indices, _n),
     )
-    _divisor = ", int? divisor_override=None" * (_n > 1)
+    _divisor = ", int? divisor_override=None" if _n > 1 else ""
     register(
         f"aten::avg_pool{_n}d({_start}, bool ceil_mode=False, bool count_include_pad=True{_divisor}) -> Tensor",
         functools.partial(avg_pool, _n),

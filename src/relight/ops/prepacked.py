@@ -63,14 +63,17 @@ def _run(
 
 
 def _define(name: str, title: str, layer: Callable[..., Tensor], *lists: str) -> None:
-    saved = "int[], " * len(lists) + "int, " * bool(lists)
+    """`lists` names a convolution's pairs of ints, which its `groups` follow."""
+    saved, geometry = "", "=None"
+    if lists:
+        saved = "int[], " * len(lists) + "int, "
+        geometry = "".join(f", int[2] {each}" for each in lists) + ", int groups"
     class_ = define_packed_class(
         f"xnnpack::{title}OpContext",
         Context,
         f"(Tensor, Tensor?, {saved}Scalar?, Scalar?)",
         lambda state: Context(*state),
     )
-    geometry = "".join(f", int[2] {each}" for each in lists) + ", int groups" if lists else "=None"
     register(
         f"prepacked::{name}_clamp_prepack(Tensor W, Tensor? B{geometry}, Scalar? output_min=None, Scalar? output_max=None) -> {class_}",
         lambda *state: class_.wrap(Context(*state)),

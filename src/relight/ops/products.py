@@ -1,27 +1,32 @@
-"""Cross, inner and Kronecker products, and chains of matrices."""
+"""Cross, inner and Kronecker products, Vandermonde matrices, and chains of matrices."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 
 from relight.errors import runtime_error
 from relight.ops.arithmetic import mul
 from relight.ops.einsum import tensordot
-from relight.ops.indexing import at_least_1d
+from relight.ops.joining import flip
 from relight.ops.linear import matmul
-from relight.ops.reductions import sum_
-from relight.ops.support import promoted, require_rank, require_same_dtype
+from relight.ops.reductions import sum_, widened
+from relight.ops.scans import cumprod
+from relight.ops.shapes import atleast
+from relight.ops.support import (
+    promoted,
+    refuse_bool,
+    require_floating,
+    require_rank,
+    require_same_dtype,
+)
 from relight.ops.table import operator
 from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import BOOL, INT64
 from relight.tensor.layout import wrap_dim
-from relight.tensor.movement import concatenate, full
+from relight.tensor.movement import concatenate, positions
 from relight.tensor.parts import conjugate
-from relight.tensor.primitive import Form
-from relight.tensor.promotion import cast, duplicate
+from relight.tensor.promotion import as_tensor, duplicate
 
 
 @operator("aten::linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor")
@@ -29,8 +34,7 @@ def linalg_cross(self: Tensor, other: Tensor, dim: int) -> Tensor:
     require_same_dtype("cross", self=self, other=other)
     require_rank("cross", "other", other, self.ndim)
     dim = wrap_dim(dim, self.ndim)
-    if self.dtype is BOOL:
-        raise runtime_error("cross does not take bool tensors")
+    refuse_bool("cross", self.dtype)
     if not self.ndim or (self.sizes[dim], other.sizes[dim]) != (3, 3):
         raise runtime_error(
             f"cross: dimension {dim} of {list(self.sizes)} and {list(other.sizes)} must have size 3"
@@ -75,8 +79,7 @@ def vdot(self: Tensor, other: Tensor) -> Tensor:
 @operator("aten::linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor")
 def vecdot(x: Tensor, y: Tensor, dim: int) -> Tensor:
     require_same_dtype("vecdot", x=x, y=y)
-    if not x.dtype.is_inexact:
-        raise runtime_error(f"vecdot needs a floating dtype, not {x.dtype}")
+    require_floating("vecdot", x.dtype, takes_complex=True)
     return promoted(lambda a, b: sum_(p.multiply(conjugate(a), b), dim), x, y)
 
 
@@ -91,16 +94,28 @@ def kron(self: Tensor, other: Tensor) -> Tensor:
     return views.reshape(views.contiguous(product), tuple(a * b for a, b in zip(blocks, within)))
 
 
+def _powers(x: Tensor, count: int) -> Tensor:
+    """From the zeroth on, along a new last dimension."""
+    column = views.unsqueeze(widened(x, None), x.ndim)
+    return cumprod(p.where(p.equal(positions(count), 0), as_tensor(1, column.dtype), column), -1)
+
+
+@operator("aten::vander(Tensor x, int? N=None, bool increasing=False) -> Tensor")
+def vander(x: Tensor, count: int | None, increasing: bool) -> Tensor:
+    require_rank("vander", "x", x, 1)
+    if count is not None and count < 0:
+        raise runtime_error(f"vander cannot have {count} columns")
+    powers = _powers(x, x.numel if count is None else count)
+    return powers if increasing else flip(powers, [1])
+
+
 @operator("aten::linalg_vander(Tensor x, *, SymInt? N=None) -> Tensor")
-def vander(x: Tensor, count: int | None) -> Tensor:
-    x = cast(at_least_1d(x), x.dtype if x.dtype.is_inexact else INT64)
+def linalg_vander(x: Tensor, count: int | None) -> Tensor:
+    x = atleast(1, x)
     count = x.sizes[-1] if count is None else count
     if count < 2:
         raise runtime_error(f"vander needs at least 2 columns, not {count}")
-    column = views.unsqueeze(x, x.ndim)
-    ones = full(Form(x.dtype, column.sizes), 1)
-    powers = itertools.accumulate([column] * (count - 1), mul, initial=ones)
-    return concatenate(list(powers), x.ndim, None)
+    return _powers(x, count)
 
 
 def _cheapest_product(matrices: list[Tensor]) -> Tensor:

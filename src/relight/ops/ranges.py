@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from relight.errors import runtime_error, unsupported
-from relight.ops.conversion import item
-from relight.ops.creation import OPTIONS, new_form
+from relight.ops.creation import OPTIONS, chosen_dtype, new_form
+from relight.ops.items import item
+from relight.ops.shapes import size
 from relight.ops.support import require_rank
 from relight.ops.table import operator, register
 from relight.tensor import pointwise as p
@@ -25,7 +26,7 @@ from relight.tensor.promotion import cast
 def _stepping_dtype(
     default: DType, start: Scalar, end: Scalar, step: Scalar, *options: Any
 ) -> DType:
-    dtype = new_form(default, [], *options).dtype
+    dtype = chosen_dtype(default, *options)
     if dtype.is_complex or complex in map(type, (start, end, step)):
         raise unsupported("a range of complex numbers")
     stride = step if dtype.is_floating or not math.isfinite(step) else int(step)
@@ -133,3 +134,9 @@ for _start, _end in itertools.product(("Scalar", "Tensor"), repeat=2):
     _head = f"{_overload}({_start} start, {_end} end, int steps"
     register(f"aten::linspace{_head}, *, {OPTIONS}) -> Tensor", linspace)
     register(f"aten::logspace{_head}, float base=10., *, {OPTIONS}) -> Tensor", logspace)
+
+
+register(
+    "aten::_dim_arange(Tensor like, int dim) -> Tensor",
+    lambda like, dim: positions(size(like, dim)),
+)

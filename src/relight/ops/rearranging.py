@@ -19,9 +19,10 @@ from relight.tensor import views
 from relight.tensor.budget import spend
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT64
-from relight.tensor.layout import replaced, wrap_dims
-from relight.tensor.movement import concatenate, full, literal
-from relight.tensor.primitive import Form, read
+from relight.tensor.layout import wrap_dims
+from relight.tensor.lengthening import extended
+from relight.tensor.movement import literal
+from relight.tensor.primitive import read
 from relight.values.footprint import TENSOR_BYTES
 
 
@@ -152,10 +153,7 @@ def chunk_cat(tensors: list[Tensor], dim: int, count: int) -> Tensor:
     parts = []
     for tensor in tensors:
         require_same_dtype("_chunk_cat", first=tensors[0], another=tensor)
-        padding = full(
-            Form(tensor.dtype, replaced(tensor.sizes, dim, -tensor.sizes[dim] % count)), 0
-        )
-        padded = concatenate([tensor, padding], dim, None)
+        padded = extended(tensor, dim, 0, -tensor.sizes[dim] % count)
         parts.append(shapes.reshape(padded, [*tensor.sizes[:dim], count, -1]))
     return cat(parts, dim + 1)
 
@@ -185,8 +183,7 @@ def meshgrid(tensors: list[Tensor], indexing: str = "ij") -> list[Tensor]:
     for tensor in tensors:
         require_rank("meshgrid", "tensors", tensor, 0, 1)
         require_same_dtype("meshgrid", first=tensors[0], another=tensor)
-    ones = (1,) * len(tensors)
-    axes = [views.reshape(t, replaced(ones, dim, t.numel)) for dim, t in enumerate(tensors)]
+    axes = [views.along(tensor, dim, len(tensors)) for dim, tensor in enumerate(tensors)]
     grids = shapes.broadcast_tensors(axes)
     is_swapped = indexing == "xy" and len(grids) > 1
     return [views.transpose(grid, 0, 1) for grid in grids] if is_swapped else grids

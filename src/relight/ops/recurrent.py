@@ -12,7 +12,7 @@ from relight.ops.activations import relu
 from relight.ops.dropout import dropout
 from relight.ops.joining import cat, stack
 from relight.ops.linear import linear
-from relight.ops.packing import step_sizes
+from relight.ops.packed_sequences import step_sizes
 from relight.ops.shapes import chunk, split_with_sizes
 from relight.ops.support import floating, require_rank, require_same_dtype, require_shape
 from relight.ops.table import register

@@ -9,7 +9,12 @@ from math import prod
 
 from relight.errors import runtime_error
 from relight.ops import arithmetic
-from relight.ops.support import floating, inexact, promoted
+from relight.ops.support import (
+    floating,
+    inexact,
+    promoted,
+    require_floating,
+)
 from relight.ops.table import operator, register
 from relight.tensor import dtypes, views
 from relight.tensor import pointwise as p
@@ -81,8 +86,7 @@ def average(self: Tensor, dims: Dims) -> Tensor:
 )
 def mean(self: Tensor, chosen: Chosen, keepdim: bool = False, dtype: int | None = None) -> Tensor:
     self = cast(self, dtypes.from_code(dtype, self.dtype))
-    if not self.dtype.is_inexact:
-        raise runtime_error(f"mean needs a floating dtype, not {self.dtype}")
+    require_floating("mean", self.dtype, takes_complex=True)
     return reduce(average, self, chosen, keepdim)
 
 

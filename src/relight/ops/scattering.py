@@ -9,7 +9,8 @@ from typing import Any
 from relight.errors import runtime_error
 from relight.ops import shapes
 from relight.ops.diagonals import diagonal
-from relight.ops.indexing import along, as_index, at_least_1d, checked_positions, corner
+from relight.ops.indexing import as_index, checked_positions, corner, for_each_line
+from relight.ops.shapes import atleast
 from relight.ops.support import (
     promoted,
     require_rank,
@@ -22,7 +23,7 @@ from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, INT64, Scalar
-from relight.tensor.layout import broadcast_sizes, replaced, wrap_dim
+from relight.tensor.layout import Dims, broadcast_sizes, replaced, wrap_dim
 from relight.tensor.movement import (
     convert,
     full,
@@ -41,6 +42,13 @@ from relight.tensor.reductions import everywhere, running_total, total
 Update = Callable[[Tensor, int, Tensor, Tensor], Tensor]
 
 _REDUCTIONS = {name: name for name in ("sum", "prod", "mean", "amax", "amin")}
+
+
+def broadcast_leading(tensor: Tensor, sizes: Dims) -> Tensor:
+    """Broadcasts a tensor whose dimensions are the first ones."""
+    return views.broadcast(
+        views.reshape(tensor, tensor.sizes + (1,) * (len(sizes) - tensor.ndim)), sizes
+    )
 
 
 def _assign(base: Tensor, dim: int, places: Tensor, values: Tensor) -> Tensor:
@@ -85,16 +93,16 @@ def _reduction(name: str, known: dict[str, str], include_self: bool = True) -> U
 
 
 def _scatter(update: Update, self: Tensor, dim: int, index: Tensor, source: Operand) -> Tensor:
-    dim, places = wrap_dim(dim, self.ndim), at_least_1d(as_index("scatter", index))
+    dim, places = wrap_dim(dim, self.ndim), atleast(1, as_index("scatter", index))
     result = views.copied(self)
     if not index.numel:
         return result
     if isinstance(source, Tensor):
         require_same_dtype("scatter", self=self, src=source)
-        values = corner("scatter", at_least_1d(source), places, None)
+        values = corner("scatter", atleast(1, source), places, None)
     else:
         values = views.broadcast(as_tensor(self.dtype.checked(source), self.dtype), places.sizes)
-    target = corner("scatter", at_least_1d(result), places, dim)
+    target = corner("scatter", atleast(1, result), places, dim)
     write(target, update(target, dim, places, values))
     return result
 
@@ -134,13 +142,13 @@ def _update_slices(
 ) -> Tensor:
     require_rank(name, "index", index, 0, 1)
     require_same_dtype(name, self=self, source=source)
-    dim, base, values = wrap_dim(dim, self.ndim), at_least_1d(self), at_least_1d(source)
+    dim, base, values = wrap_dim(dim, self.ndim), atleast(1, self), atleast(1, source)
     if values.sizes != replaced(base.sizes, dim, index.numel):
         raise runtime_error(
             f"{name}: {index.numel} slices of shape {list(self.sizes)} along dimension {dim} "
             f"cannot come from a source of shape {list(source.sizes)}"
         )
-    places = along(as_index(name, index), dim, base)
+    places = for_each_line(as_index(name, index), dim, base)
     return views.reshape(update(base, dim, places, values), self.sizes)
 
 
@@ -180,7 +188,7 @@ def index_fill(self: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
         require_rank("index_fill", "value", value, 0)
     else:
         value = self.dtype.checked(value)
-    dim, base = wrap_dim(dim, self.ndim), at_least_1d(self)
+    dim, base = wrap_dim(dim, self.ndim), atleast(1, self)
     size = base.sizes[dim]
     places = views.flat(checked_positions(as_index("index_fill", index), size))
     marks = _assign(

@@ -7,7 +7,6 @@ import numpy as np
 from relight.errors import runtime_error
 from relight.ops.indexing import (
     as_index,
-    at_least_1d,
     checked_positions,
     gather_,
     index_,
@@ -15,7 +14,7 @@ from relight.ops.indexing import (
     index_select,
     nonzero,
 )
-from relight.ops.shapes import broadcast_tensors, existing_dim, unbind
+from relight.ops.shapes import atleast, broadcast_tensors, existing_dim, unbind
 from relight.ops.support import require_rank
 from relight.ops.table import operator
 from relight.tensor import pointwise as p
@@ -23,6 +22,7 @@ from relight.tensor import views
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import BOOL, INT64, Scalar
 from relight.tensor.layout import broadcast_sizes, replaced
+from relight.tensor.lengthening import each_repeated
 from relight.tensor.movement import full, gather, positions
 from relight.tensor.primitive import Form, primitive, read
 from relight.tensor.promotion import as_tensor, cast
@@ -61,7 +61,7 @@ def masked_select(self: Tensor, mask: Tensor) -> Tensor:
     "aten::where(Tensor condition) -> Tensor[]", "aten::nonzero_numpy(Tensor self) -> Tensor[]"
 )
 def nonzero_by_dimension(self: Tensor) -> list[Tensor]:
-    return unbind(nonzero(at_least_1d(self)), 1)
+    return unbind(nonzero(atleast(1, self)), 1)
 
 
 @primitive(lambda tensor, count, filler: Form(INT64, (count, tensor.ndim)))
@@ -108,14 +108,14 @@ def repeat_positions(repeats: Tensor, output_size: int | None) -> Tensor:
     counts = as_index("repeat_interleave", repeats)
     if not everywhere(p.greater_equal(counts, 0)):
         raise runtime_error("repeat_interleave cannot repeat a negative number of times")
-    length = _checked_length(int(read(total(counts, (0,))).item()), output_size)
+    length = int(read(total(counts, (0,))).item())
+    _require_length(length, output_size)
     return cast(repeated_positions(counts, length), repeats.dtype)
 
 
-def _checked_length(length: int, output_size: int | None) -> int:
+def _require_length(length: int, output_size: int | None) -> None:
     if output_size not in (None, length):
         raise runtime_error(f"repeat_interleave gives {length} elements, not {output_size}")
-    return length
 
 
 @operator(
@@ -132,11 +132,9 @@ def repeat_interleave(
         return index_select(self, dim, repeat_positions(counts, output_size))
     if repeats < 0:
         raise runtime_error("repeat_interleave cannot repeat a negative number of times")
-    single = views.unsqueeze(self, dim + 1)
-    copies = views.copied(views.broadcast(single, replaced(single.sizes, dim + 1, repeats)))
-    return views.reshape(
-        copies, replaced(self.sizes, dim, _checked_length(size * repeats, output_size))
-    )
+    _require_length(size * repeats, output_size)
+    result = each_repeated(self, dim, repeats)
+    return views.copied(result) if result.storage is self.storage else result
 
 
 def _clamped(self: Tensor, indices: list[Tensor | None]) -> list[Tensor | None]:
@@ -152,16 +150,9 @@ def _clamped(self: Tensor, indices: list[Tensor | None]) -> list[Tensor | None]:
 def masked_index(self: Tensor, mask: Tensor, indices: list[Tensor | None], fill: Scalar) -> Tensor:
     if not self.numel:
         # Nothing can be read, so a stand-in gives the result its shape.
-        self = full(
-            Form(
-                self.dtype,
-                tuple(
-                    max(size, 1) if d < len(indices) and indices[d] else size
-                    for d, size in enumerate(self.sizes)
-                ),
-            ),
-            fill,
-        )
+        indexed = [dim for dim, index in enumerate(indices) if index]
+        sizes = tuple(max(n, 1) if dim in indexed else n for dim, n in enumerate(self.sizes))
+        self = full(Form(self.dtype, sizes), fill)
     return p.where(
         cast(mask, BOOL), index_(self, _clamped(self, indices)), as_tensor(fill, self.dtype)
     )

@@ -7,12 +7,15 @@ import itertools
 from math import prod
 
 from relight.errors import index_error, runtime_error, unsupported
+from relight.ops.items import to_int
 from relight.ops.support import require_rank
 from relight.ops.table import operator, register
 from relight.tensor import views
 from relight.tensor.core import Tensor
+from relight.tensor.dtypes import Category
 from relight.tensor.layout import (
     broadcast_sizes,
+    dims_or_all,
     has_negative,
     infer_sizes,
     replaced,
@@ -106,8 +109,7 @@ def unflatten(self: Tensor, dim: int, shape: list[int]) -> Tensor:
     "aten::squeeze(Tensor(a) self) -> Tensor(a)",
 )
 def squeeze(self: Tensor, dims: list[int] | int | None = None) -> Tensor:
-    listed = range(self.ndim) if dims is None else [dims] if isinstance(dims, int) else dims
-    chosen = wrap_dims(listed, self.ndim)
+    chosen = dims_or_all(dims, self.ndim)
     return views.pick(
         self, [d for d, size in enumerate(self.sizes) if size != 1 or d not in chosen]
     )
@@ -210,6 +212,13 @@ def narrow(self: Tensor, dim: int, start: int, length: int) -> Tensor:
             f"{length} elements from {start} are not within dimension {dim} of shape {list(self.sizes)}"
         )
     return views.narrow(self, dim, first, length)
+
+
+@operator("aten::narrow.Tensor(Tensor(a) self, int dim, Tensor start, SymInt length) -> Tensor(a)")
+def narrow_from(self: Tensor, dim: int, start: Tensor, length: int) -> Tensor:
+    if start.ndim or start.dtype.category is not Category.INTEGER:
+        raise runtime_error(f"narrow needs a 0-d integer start, not {start}")
+    return narrow(self, dim, to_int(start), length)
 
 
 @operator("aten::unfold(Tensor(a) self, int dimension, int size, int step) -> Tensor(a)")

@@ -14,7 +14,7 @@ from relight.ops import elementary
 from relight.ops.support import on_floats, register_of_tensors, register_unary
 from relight.ops.table import operator, register, writing_to_self
 from relight.tensor import pointwise as p
-from relight.tensor import rare
+from relight.tensor import scipy_functions as scipy
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import BOOL, FLOAT64
 from relight.tensor.promotion import cast
@@ -30,27 +30,30 @@ def _spherical_bessel(x: Tensor) -> Tensor:
     return p.where(p.equal(x, 0.0), 1.0, ratio)
 
 
-for _primitive in (p.erfc, p.lgamma, rare.erfinv, rare.digamma, rare.i0):
+for _primitive in (p.erfc, p.lgamma, scipy.erfinv, scipy.digamma, scipy.i0):
     register_unary(_primitive.name, on_floats(_primitive))
 _OF_SELF: dict[str, Callable[[Tensor], Tensor]] = {
     "entr": _entropy,
     "ndtr": lambda x: p.multiply(p.erfc(p.multiply(x, -math.sqrt(0.5))), 0.5),
-    **{f.name: f for f in (rare.erfcx, rare.ndtri, rare.log_ndtr, rare.i0e, rare.i1, rare.i1e)},
-    **{f"bessel_{f.name}": f for f in (rare.j0, rare.j1, rare.y0, rare.y1)},
-    **{f"modified_bessel_{f.name}": f for f in (rare.i0, rare.i1, rare.k0, rare.k1)},
+    **{
+        f.name: f
+        for f in (scipy.erfcx, scipy.ndtri, scipy.log_ndtr, scipy.i0e, scipy.i1, scipy.i1e)
+    },
+    **{f"bessel_{f.name}": f for f in (scipy.j0, scipy.j1, scipy.y0, scipy.y1)},
+    **{f"modified_bessel_{f.name}": f for f in (scipy.i0, scipy.i1, scipy.k0, scipy.k1)},
 }
 _OF_X: dict[str, Callable[[Tensor], Tensor]] = {
-    "airy_ai": rare.airy_ai,
+    "airy_ai": scipy.airy_ai,
     "spherical_bessel_j0": _spherical_bessel,
-    "scaled_modified_bessel_k0": rare.k0e,
-    "scaled_modified_bessel_k1": rare.k1e,
+    "scaled_modified_bessel_k0": scipy.k0e,
+    "scaled_modified_bessel_k1": scipy.k1e,
 }
 for _argument, _formulas in {"self": _OF_SELF, "x": _OF_X}.items():
     for _name, _formula in _formulas.items():
         register(f"aten::special_{_name}(Tensor {_argument}) -> Tensor", on_floats(_formula))
 
-register_of_tensors("igamma", on_floats(rare.gammainc))
-register_of_tensors("igammac", on_floats(rare.gammaincc))
+register_of_tensors("igamma", on_floats(scipy.gammainc))
+register_of_tensors("igammac", on_floats(scipy.gammaincc))
 
 
 def _register_mixed(name: str, first: str, second: str, function: Callable[..., Tensor]) -> None:
@@ -66,7 +69,7 @@ def _register_mixed(name: str, first: str, second: str, function: Callable[..., 
 
 _register_mixed("xlogy", "self", "other", elementary.xlogy)
 _register_mixed("xlog1py", "self", "other", elementary.xlog1py)
-_register_mixed("zeta", "self", "other", on_floats(rare.zeta))
+_register_mixed("zeta", "self", "other", on_floats(scipy.zeta))
 
 
 @operator(
@@ -76,11 +79,11 @@ _register_mixed("zeta", "self", "other", on_floats(rare.zeta))
 def polygamma(order: int, self: Tensor) -> Tensor:
     def formula(x: Tensor) -> Tensor:
         factor = (-1) ** (order + 1) * float(np.exp(math.lgamma(order + 1)))
-        return cast(p.multiply(rare.zeta(order + 1.0, cast(x, FLOAT64)), factor), x.dtype)
+        return cast(p.multiply(scipy.zeta(order + 1.0, cast(x, FLOAT64)), factor), x.dtype)
 
     if order < 0:
         raise runtime_error(f"polygamma needs an order of at least 0, not {order}")
-    return on_floats(formula if order else rare.digamma)(self)
+    return on_floats(formula if order else scipy.digamma)(self)
 
 
 register(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from relight.errors import runtime_error, unsupported
-from relight.ops import arithmetic, fourier, joining
+from relight.ops import arithmetic, fourier
+from relight.ops.padding import pad
 from relight.ops.support import require_rank, require_shape
 from relight.ops.table import operator
 from relight.tensor import parts, views
@@ -20,7 +21,7 @@ _LEAST_ENVELOPE = 1e-11
 
 
 def _padded(signal: Tensor, before: int, after: int, mode: str = "constant") -> Tensor:
-    return joining.pad(signal, [before, after], mode) if before or after else signal
+    return pad(signal, [before, after], mode) if before or after else signal
 
 
 def _framing(

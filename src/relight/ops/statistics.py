@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
 from relight.errors import runtime_error, unsupported
-from relight.ops import arithmetic, linear
+from relight.ops import linear
+from relight.ops.arithmetic import clamp, mul, sub, true_divide
 from relight.ops.diagonals import diagonal
 from relight.ops.reductions import Chosen, reduce, sum_
 from relight.ops.shapes import atleast, squeeze
-from relight.ops.support import promoted, require_rank, require_shape
+from relight.ops.support import (
+    promoted,
+    refuse_bool,
+    require_rank,
+    require_shape,
+)
 from relight.ops.table import operator
 from relight.tensor import dtypes, parts, views
 from relight.tensor import pointwise as p
@@ -22,11 +27,8 @@ from relight.tensor.primitive import Form
 from relight.tensor.promotion import as_tensor, cast
 from relight.tensor.reductions import everywhere, largest, total
 
-_multiply, _subtract = (functools.partial(promoted, f) for f in (p.multiply, p.subtract))
-_divide = functools.partial(promoted, p.divide, floating=True)
 
-
-def log_total(x: Tensor, dims: Dims) -> Tensor:
+def _log_total(x: Tensor, dims: Dims) -> Tensor:
     """`log(sum(exp(x)))`, without overflow."""
     if not x.numel:
         return p.log(total(x, dims))
@@ -41,7 +43,7 @@ def log_total(x: Tensor, dims: Dims) -> Tensor:
 )
 def logsumexp(self: Tensor, chosen: Chosen, keepdim: bool = False) -> Tensor:
     return reduce(
-        log_total, self if self.dtype.is_inexact else cast(self, FLOAT32), chosen, keepdim
+        _log_total, self if self.dtype.is_inexact else cast(self, FLOAT32), chosen, keepdim
     )
 
 
@@ -61,7 +63,9 @@ def nanmean(self: Tensor, chosen: Chosen, keepdim: bool, dtype: int | None) -> T
         raise runtime_error(
             f"nanmean needs a floating dtype, not {dtypes.from_code(dtype, self.dtype)} from {self.dtype}"
         )
-    return _divide(nansum(self, chosen, keepdim, dtype), sum_(p.equal(self, self), chosen, keepdim))
+    return true_divide(
+        nansum(self, chosen, keepdim, dtype), sum_(p.equal(self, self), chosen, keepdim)
+    )
 
 
 @operator(
@@ -99,8 +103,7 @@ def cov(
     importances: Tensor | None = None,
 ) -> Tensor:
     require_rank("cov", "self", self, 0, 1, 2)
-    if self.dtype is BOOL:
-        raise runtime_error("cov does not take bool tensors")
+    refuse_bool("cov", self.dtype)
     rows = atleast(2, self)
     count = rows.sizes[1]
     weights = full(Form(dtypes.INT64, (count,)), 1)
@@ -108,16 +111,16 @@ def cov(
         weights = _observation_weights("fweights", frequencies, Category.INTEGER, count)
     if importances:
         importances = _observation_weights("aweights", importances, Category.FLOATING, count)
-        weights = _multiply(weights, importances)
+        weights = mul(weights, importances)
     mass = sum_(weights, None)
     if (frequencies or importances) and not everywhere(p.not_equal(mass, 0)):
         raise runtime_error("cov: the weights sum to zero")
-    centred = _subtract(rows, _divide(sum_(_multiply(rows, weights), 1, True), mass))
-    lost = _divide(sum_(_multiply(weights, importances), None), mass) if importances else 1
-    freedom = _subtract(mass, _multiply(as_tensor(lost, mass.dtype), correction))
-    weighted = parts.conjugate(views.transpose(_multiply(centred, weights), 0, 1))
+    centred = sub(rows, true_divide(sum_(mul(rows, weights), 1, True), mass))
+    lost = true_divide(sum_(mul(weights, importances), None), mass) if importances else 1
+    freedom = sub(mass, mul(as_tensor(lost, mass.dtype), correction))
+    weighted = parts.conjugate(views.transpose(mul(centred, weights), 0, 1))
     return squeeze(
-        _divide(linear.matmul(centred, weighted), promoted(p.maximum, freedom, 0)), [0, 1]
+        true_divide(linear.matmul(centred, weighted), promoted(p.maximum, freedom, 0)), [0, 1]
     )
 
 
@@ -127,7 +130,7 @@ def corrcoef(self: Tensor) -> Tensor:
         raise unsupported("corrcoef of complex tensors")
     covariances = cov(self)
     if not covariances.ndim:
-        return _divide(covariances, covariances)
+        return true_divide(covariances, covariances)
     deviations = promoted(p.sqrt, diagonal(covariances))
-    ratios = _divide(_divide(covariances, views.unsqueeze(deviations, 1)), deviations)
-    return arithmetic.clamp(ratios, -1, 1)
+    ratios = true_divide(true_divide(covariances, views.unsqueeze(deviations, 1)), deviations)
+    return clamp(ratios, -1, 1)

@@ -12,9 +12,8 @@ from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32, DType
 from relight.tensor.layout import Dims, channels_last_strides
 from relight.tensor.pointwise import Operand
-from relight.tensor.primitive import read
 from relight.tensor.promotion import as_tensor, cast, cast_operand, result_type
-from relight.tensor.reductions import product
+from relight.tensor.reductions import everywhere
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -106,8 +105,7 @@ def floating(function: Callable[P, R], takes_complex: bool = False) -> Callable[
             return function(*args, **keywords)
         if first.dtype.is_complex and not takes_complex:
             raise unsupported(f"{function.__name__.strip('_')} of complex tensors")
-        if not first.dtype.is_inexact:
-            raise runtime_error(f"{function.__name__} needs a floating dtype, not {first.dtype}")
+        require_floating(function.__name__, first.dtype, takes_complex=True)
         if not first.dtype.is_half:
             return function(*args, **keywords)
         widened: Callable[..., R] = function
@@ -133,6 +131,16 @@ def require_same_dtype(operation: str, **tensors: Tensor | None) -> None:
             )
 
 
+def require_floating(operation: str, dtype: DType, takes_complex: bool = False) -> None:
+    if not (dtype.is_inexact if takes_complex else dtype.is_floating):
+        raise runtime_error(f"{operation} needs a floating dtype, not {dtype}")
+
+
+def refuse_bool(operation: str, dtype: DType) -> None:
+    if dtype is BOOL:
+        raise runtime_error(f"{operation} does not take bool tensors")
+
+
 def require_real(operation: str, *tensors: Tensor) -> None:
     """For what needs an order, which NumPy would make up for complex numbers."""
     if any(tensor.dtype.is_complex for tensor in tensors):
@@ -154,13 +162,8 @@ def require_rank(operation: str, name: str, tensor: Tensor, *ranks: int) -> None
         )
 
 
-def holds_everywhere(holds: Tensor) -> bool:
-    """Depends on values rather than shapes, so a plan checks it on each call."""
-    return bool(read(product(holds, tuple(range(holds.ndim)))))
-
-
 def require_all(holds: Tensor, complaint: str) -> None:
-    if not holds_everywhere(holds):
+    if not everywhere(holds):
         raise runtime_error(complaint)
 
 

@@ -1,8 +1,8 @@
-"""Other names for pointwise operators."""
+"""Other names for operators."""
 
 # The originals have to be registered first.
-from relight.ops import arithmetic, elementary, special  # noqa: F401
-from relight.ops.table import register_alias
+from relight.ops import arithmetic, elementary, shapes, special  # noqa: F401
+from relight.ops.table import register, register_alias
 
 _TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
 _WITH_IN_PLACE = {
@@ -29,3 +29,14 @@ for _name, _original in _WITH_IN_PLACE.items():
     register_alias(f"aten::{_name}", f"aten::{_original}", in_place=True)
 for _name, _original in _SPECIAL.items():
     register_alias(f"aten::special_{_name}", f"aten::{_original}")
+
+
+register("aten::lift_fresh(Tensor(a) self) -> Tensor(a)", lambda self: self)
+register("aten::_unsafe_view(Tensor self, SymInt[] size) -> Tensor", shapes.view)
+register(
+    "aten::unsafe_split.Tensor(Tensor self, SymInt split_size, int dim=0) -> Tensor[]", shapes.split
+)
+register(
+    "aten::unsafe_split_with_sizes(Tensor self, SymInt[] split_sizes, int dim=0) -> Tensor[]",
+    shapes.split_with_sizes,
+)

@@ -6,9 +6,9 @@ from math import prod
 from typing import Any
 
 from relight.errors import runtime_error
+from relight.ops.sliding import laid_out_like, place_windows, require_space
 from relight.ops.support import require_shape
 from relight.ops.table import operator
-from relight.ops.windows import laid_out_like, place_windows, require_space
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT64

@@ -9,20 +9,11 @@ from typing import Any
 import numpy as np
 
 from relight.errors import runtime_error
-from relight.ops.conversion import check_placement
-from relight.ops.creation import OPTIONS
+from relight.ops.creation import OPTIONS, chosen_dtype
 from relight.ops.table import register
 from relight.tensor import dtypes
 from relight.tensor.core import Array, Tensor
 from relight.tensor.movement import literal
-from relight.values.objects import Device
-
-
-def chosen_dtype(
-    code: int | None, layout: int | None, device: Device | None, pin_memory: bool | None
-) -> dtypes.DType:
-    check_placement(layout, device)
-    return dtypes.from_code(code)
 
 
 # Each takes places that run from -1 to 1.
@@ -40,7 +31,7 @@ def _kaiser(places: Array, beta: float = 12.0) -> Any:
 
 def _window(shape: Callable[..., Any], length: int, *args: Any) -> Tensor:
     is_periodic, *parameters = args[:-4] or [True]
-    dtype = chosen_dtype(*args[-4:])
+    dtype = chosen_dtype(dtypes.FLOAT32, *args[-4:])
     if length < 0 or not dtype.is_inexact:
         raise runtime_error(f"there is no {dtype} window of length {length}")
     places = np.linspace(-1, 1, length + is_periodic)[:length]

@@ -63,7 +63,7 @@ def _matrix(values: Array, indent: str) -> str:
     columns = values.shape[1]
     per_line = (_LINE_WIDTH - len(indent)) // (width + 1)
     # The uneven indentation and the missing break after the column numbers are libtorch's.
-    row_break = "\n" + indent + " " * (scale != 1)
+    row_break = f"\n{indent}" if scale == 1 else f"\n{indent} "
     blocks = []
     for first in range(0, columns, per_line):
         last = min(first + per_line, columns)

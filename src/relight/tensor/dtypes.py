@@ -56,7 +56,9 @@ class DType:
     @property
     def real(self) -> DType:
         """The dtype of each part of a complex number. Any other dtype is its own."""
-        return FLOAT32 if self is COMPLEX64 else FLOAT64 if self is COMPLEX128 else self
+        if not self.is_complex:
+            return self
+        return FLOAT32 if self is COMPLEX64 else FLOAT64
 
     @property
     def complex(self) -> DType:
@@ -69,7 +71,9 @@ class DType:
         """A value that none of this type lies beyond."""
         if self.category is Category.INTEGER:
             return self._highest if is_upper else self._lowest
-        return is_upper if self is BOOL else np.inf if is_upper else -np.inf
+        if self is BOOL:
+            return is_upper
+        return np.inf if is_upper else -np.inf
 
     def wrap(self, value: Scalar) -> Scalar:
         """`value` as a C cast to this type leaves it, floats not yet rounded."""

@@ -24,10 +24,8 @@ def adjoint(matrices: Array) -> Array:
 
 def first_fault(faults: Array) -> Any:
     """LAPACK's `info`: the place of the first along the last dimension, from 1, or else 0."""
-    count = faults.shape[-1]
-    return np.where(faults, np.arange(1, count + 1), count + 1).min(-1, initial=count + 1) % (
-        count + 1
-    )
+    beyond = faults.shape[-1] + 1
+    return np.where(faults, np.arange(1, beyond), beyond).min(-1, initial=beyond) % beyond
 
 
 def _as_stack(matrices: Array) -> Array:

@@ -224,6 +224,17 @@ def wrap_dims(dims: Sequence[int], rank: int) -> Dims:
     return wrapped
 
 
+def dims_or_all(dims: Sequence[int] | int | None, rank: int) -> Dims:
+    if dims is None:
+        return tuple(range(rank))
+    return wrap_dims([dims] if isinstance(dims, int) else dims, rank)
+
+
+def inverse_order(order: Sequence[int]) -> list[int]:
+    """The permutation that undoes `order`."""
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
 def without(dims: Dims, dim: int) -> Dims:
     return dims[:dim] + dims[dim + 1 :]
 

@@ -164,8 +164,8 @@ def qr(matrices: Tensor, width: int) -> Any:
 @several(lambda matrices: (_like(matrices), _diagonal(matrices, matrices.dtype)))
 def reflectors(matrices: Tensor) -> Any:
     """R with the reflections that make Q below it, and their scales."""
-    transposed, scales = np.linalg.qr(matrices.array, "raw")
-    return transposed.swapaxes(-1, -2), scales
+    by_rows, scales = np.linalg.qr(matrices.array, "raw")
+    return by_rows.swapaxes(-1, -2), scales
 
 
 @primitive(lambda vectors, scales, matrices: _like(matrices))

@@ -19,7 +19,7 @@ _EDGE = 3
 
 
 def python_text(values: Array, dtype: DType) -> str:
-    notes = [f"size={values.shape}"] * (not values.size and values.ndim != 1)
+    notes = [] if values.size or values.ndim == 1 else [f"size={values.shape}"]
     if dtype not in ((FLOAT32, COMPLEX64, INT64, BOOL) if values.size else (FLOAT32,)):
         notes.append(f"dtype=torch.{dtype}")
     text = _PREFIX + (_elements(values, dtype) if values.size else "[]")
@@ -81,6 +81,6 @@ def _style(values: Array) -> tuple[Callable[[Any], str], int]:
     def show(value: float) -> str:
         if is_scientific or not is_whole:
             return format(value, ".4e" if is_scientific else ".4f")
-        return f"{value:.0f}" + "." * math.isfinite(value)
+        return f"{value:.0f}." if math.isfinite(value) else str(value)
 
     return show, max(map(len, map(show, telling.tolist())), default=1)

@@ -83,6 +83,11 @@ def flat(tensor: Tensor) -> Tensor:
     return reshape(tensor, (tensor.numel,))
 
 
+def along(values: Tensor, dim: int, rank: int) -> Tensor:
+    """Its elements in a line, shaped to broadcast along `dim` of `rank` dimensions."""
+    return reshape(values, replaced((1,) * rank, dim, values.numel))
+
+
 def per_channel(vector: Tensor, rank: int) -> Tensor:
     """A vector shaped to broadcast along dimension 1 of a tensor with `rank` dimensions."""
     return reshape(vector, (vector.numel, *[1] * (rank - 2)))

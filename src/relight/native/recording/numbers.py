@@ -8,7 +8,8 @@ from typing import Any
 from relight.native.recording import python_numbers
 from relight.native.recording.python_numbers import Conditions, dtype_of
 from relight.native.sizes import Symbolic
-from relight.ops.conversion import fill_, only_element
+from relight.ops.conversion import fill_
+from relight.ops.items import only_element
 from relight.ops.table import Operator
 from relight.tensor import dtypes
 from relight.tensor import pointwise as p

@@ -9,16 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 from relight.errors import unsupported
-from relight.ops.numbers import overflow
+from relight.ops.numbers import HIGHEST, LOWEST, overflow
 from relight.ops.table import operator, register
-
-_LOWEST, _HIGHEST = -(1 << 63), (1 << 63) - 1
 
 
 def checked(value: Any) -> Any:
     if type(value) is tuple:
         return tuple(map(checked, value))
-    return overflow() if isinstance(value, int) and not _LOWEST <= value <= _HIGHEST else value
+    return overflow() if isinstance(value, int) and not LOWEST <= value <= HIGHEST else value
 
 
 def _checking(function: Callable[..., Any]) -> Callable[..., Any]:

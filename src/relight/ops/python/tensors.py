@@ -8,6 +8,7 @@ import numpy as np
 
 from relight.errors import index_error, program_error, unsupported
 from relight.ops import conversion, indexing
+from relight.ops.items import item
 from relight.ops.table import operator, register, writing_to_self
 from relight.tensor import dtypes, views
 from relight.tensor.core import Tensor
@@ -58,10 +59,10 @@ def tensor(data: Any, code: int | None, device: Device | None) -> Tensor:
 
     def numbers(part: Any) -> Any:
         if isinstance(part, (list, tuple, range)):
-            return [numbers(item) for item in part]
+            return [numbers(each) for each in part]
         if isinstance(part, Tensor):
             seen.add(part.dtype)
-            return conversion.item(part)
+            return item(part)
         seen.add(dtypes.of_scalar(part))
         return part
 
@@ -92,7 +93,7 @@ def _entries(key: Any) -> list[Any]:
         if isinstance(entry, Tensor) and not entry.ndim:
             if entry.dtype.is_floating:
                 raise index_error(f"indexing needs integer or bool indices, not {entry.dtype}")
-            number = conversion.item(entry)
+            number = item(entry)
             entry = bool(number) if entry.dtype in _MASKS else number
         entries.append(entry)
     return entries
@@ -170,6 +171,5 @@ def set_item(self: Tensor, key: Any, value: Any) -> None:
     if not indices:
         assign(view, value)
         return
-    is_lone = value.numel == 1 and value.dtype is not self.dtype
-    values = cast(value, self.dtype) if is_lone and not value.ndim else value
+    values = value if value.ndim else cast(value, self.dtype)
     writing_to_self(indexing.index_put)(view, indices, values, False)

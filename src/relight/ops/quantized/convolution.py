@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 from relight.errors import runtime_error, unsupported
@@ -80,7 +79,7 @@ def _restore(count: int, state: Any) -> Any:
 
 
 def _geometry(name: str, packed: PackedConvolution) -> Any:
-    value = attrgetter(name)(packed.geometry)
+    value = getattr(packed.geometry, name)
     return value.copy() if isinstance(value, list) else value
 
 
@@ -146,8 +145,9 @@ def _ask(count: int, field: str, holder: Object) -> Any:
 
 
 def _register(count: int, transpose: bool) -> None:
-    class_, name = _CLASSES[count], f"quantized::conv{'_transpose' * transpose}{count}d"
-    geometry = f"int[] stride, int[] padding, {'int[] output_padding, ' * transpose}int[] dilation, int groups"
+    kind, extra = ("conv_transpose", "int[] output_padding, ") if transpose else ("conv", "")
+    class_, name = _CLASSES[count], f"quantized::{kind}{count}d"
+    geometry = f"int[] stride, int[] padding, {extra}int[] dilation, int groups"
     for start in (name, "quantized::conv") if name == "quantized::conv2d" else (name,):
         register(
             f"{start}_prepack(Tensor weight, Tensor? bias, {geometry}) -> {class_}",
@@ -160,10 +160,11 @@ def _register(count: int, transpose: bool) -> None:
     output = "float output_scale, int output_zero_point) -> Tensor"
     for suffix in ("",) if transpose else RELU_SUFFIXES:
         run, start = functools.partial(_run, count, RELU_SUFFIXES[suffix]), name + suffix
-        has_old_form = count > 1 and not transpose
-        register(f"{start}{'.new' * has_old_form}(Tensor qx, {class_} packed_weight, {output}", run)
-        if has_old_form:
+        if count > 1 and not transpose:
+            register(f"{start}.new(Tensor qx, {class_} packed_weight, {output}", run)
             register(f"{start}(Tensor qx, {class_} weight, {geometry}, {output}", run)
+        else:
+            register(f"{start}(Tensor qx, {class_} packed_weight, {output}", run)
     for field in Geometry._fields if count > 1 else ():
         result = "int" if field in ("transpose", "groups") else "int[]"
         register(

@@ -10,10 +10,10 @@ import numpy as np
 
 from relight.errors import runtime_error, unsupported
 from relight.ops import activations
-from relight.ops.conversion import item
+from relight.ops.items import item
 from relight.ops.joining import cat
 from relight.ops.linear import matmul
-from relight.ops.quantized.weights import RELU_SUFFIXES
+from relight.ops.quantized.weights import RELU_SUFFIXES, rectified
 from relight.ops.support import require_rank
 from relight.ops.table import overloads, register
 from relight.tensor import pointwise as p
@@ -43,15 +43,9 @@ def byte_scheme(*tensors: Tensor) -> q.PerTensor:
     return first
 
 
-def _rectified(values: Tensor, has_relu: bool) -> Tensor:
-    return p.maximum(values, 0.0) if has_relu else values
-
-
 def _add(has_relu: bool, left: Tensor, right: Tensor, *output: Any) -> Tensor:
     dtype = q.per_tensor(byte_scheme(left, right).kind, *output)
-    return q.from_values(
-        _rectified(p.add(q.dequantize(left), q.dequantize(right)), has_relu), dtype
-    )
+    return q.from_values(rectified(p.add(q.dequantize(left), q.dequantize(right)), has_relu), dtype)
 
 
 def _product(
@@ -61,7 +55,7 @@ def _product(
     first, second = (np.float32(byte_scheme(each).scale) for each in (left, right))
     ratio = q.factor(first * second * (1 / np.float32(dtype.scale)))
     levels = p.multiply(multiply(q.levels_of(left), q.levels_of(right)), ratio)
-    return q.from_levels(_rectified(levels, has_relu), dtype)
+    return q.from_levels(rectified(levels, has_relu), dtype)
 
 
 def _add_number(has_relu: bool, self: Tensor, number: Scalar) -> Tensor:
@@ -74,20 +68,21 @@ def _add_number(has_relu: bool, self: Tensor, number: Scalar) -> Tensor:
     scale = span / (kind.highest - kind.lowest) * old.scale
     ratio = q.factor(np.float32(old.scale) * (1 / np.float32(scale)))
     levels = p.multiply(p.add(q.levels_of(self), float(shift)), ratio)
-    return q.from_levels(_rectified(levels, has_relu), q.per_tensor(kind, scale, zero_point))
+    return q.from_levels(rectified(levels, has_relu), q.per_tensor(kind, scale, zero_point))
 
 
 def _multiply_by_number(has_relu: bool, self: Tensor, number: Scalar) -> Tensor:
     """Changes the scale. A negative number also mirrors the codes."""
     old = byte_scheme(self)
     mirrored = old.kind.highest + old.kind.lowest - old.zero_point
-    zero_point = old.zero_point if number > 0 else mirrored if number else 0
-    dtype = q.per_tensor(old.kind, abs(number) * old.scale if number else 1.0, zero_point)
+    zero_point = old.zero_point if number > 0 else mirrored
+    output = (abs(number) * old.scale, zero_point) if number else (1.0, 0)
+    dtype = q.per_tensor(old.kind, *output)
     levels = p.multiply(q.levels_of(self), float(np.sign(number)))
-    return q.from_levels(_rectified(levels, has_relu), dtype)
+    return q.from_levels(rectified(levels, has_relu), dtype)
 
 
-def concatenate(
+def _concatenate(
     has_relu: bool, parts: list[Tensor], dim: int, scale: float | None, zero_point: int | None
 ) -> Tensor:
     if not parts:
@@ -95,7 +90,7 @@ def concatenate(
     first = byte_scheme(*parts)
     scale = first.scale if scale is None else scale
     dtype = q.per_tensor(first.kind, scale, first.zero_point if zero_point is None else zero_point)
-    return q.from_values(_rectified(cat(list(map(q.dequantize, parts)), dim), has_relu), dtype)
+    return q.from_values(rectified(cat(list(map(q.dequantize, parts)), dim), has_relu), dtype)
 
 
 def _through_floats(function: Callable[..., Tensor], self: Tensor, *rest: Any) -> Tensor:
@@ -110,14 +105,13 @@ def _output_first(function: Callable[..., Tensor], self: Tensor, *rest: Any) -> 
 
 def _batch_norm(has_relu: bool, ranks: tuple[int, ...], self: Tensor, *rest: Any) -> Tensor:
     require_rank("quantized::batch_norm", "input", self, *ranks)
-    *vectors, eps = rest[:-2]
-    weight, bias, mean, variance = vectors
+    weight, bias, mean, variance, eps = rest[:-2]
     values = aten(
         "batch_norm", q.dequantize(self), weight, bias, mean, variance, False, 0.0, eps, False
     )
     values = convert(values, values.dtype, channels_last_strides(values.sizes))
     return q.from_values(
-        _rectified(values, has_relu), q.per_tensor(byte_scheme(self).kind, *rest[-2:])
+        rectified(values, has_relu), q.per_tensor(byte_scheme(self).kind, *rest[-2:])
     )
 
 
@@ -148,7 +142,7 @@ for _suffix, _has_relu in RELU_SUFFIXES.items():
         )
     register(
         f"quantized::cat{_suffix}(Tensor[] qx, int dim, float? scale, int? zero_point) -> Tensor",
-        functools.partial(concatenate, _has_relu),
+        functools.partial(_concatenate, _has_relu),
     )
     for _dims, _ranks in {"": (2, 3, 4, 5), "1d": (2, 3), "2d": (4,), "3d": (5,)}.items():
         register(

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from relight.errors import runtime_error, unsupported
-from relight.ops.bags import embedding_bag
 from relight.ops.custom import define_getter, define_packed_class
+from relight.ops.embedding_bags import embedding_bag
 from relight.ops.indexing import embedding
 from relight.ops.quantized.weights import QuantizedWeights
 from relight.ops.support import require_rank

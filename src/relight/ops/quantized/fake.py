@@ -10,7 +10,6 @@ from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT32
 from relight.tensor.gradients.overrides import derivative
-from relight.tensor.layout import replaced
 from relight.tensor.promotion import as_tensor
 
 _LIMITS = "int quant_min, int quant_max) -> Tensor"
@@ -50,6 +49,7 @@ def per_channel(self: Tensor, scale: Tensor, zero_point: Tensor, axis: int, *lim
         raise runtime_error(f"fake quantization: shape {list(self.sizes)} has no axis {axis}")
     for name, each in (("scale", scale), ("zero_point", zero_point)):
         require_shape("fake quantization", name, each, (self.sizes[axis],))
-    sizes = replaced((1,) * self.ndim, axis, self.sizes[axis])
-    step, offset = (views.reshape(as_tensor(each, FLOAT32), sizes) for each in (scale, zero_point))
+    step, offset = (
+        views.along(as_tensor(each, FLOAT32), axis, self.ndim) for each in (scale, zero_point)
+    )
     return fake_quantize(self, step, offset, *limits)

@@ -102,7 +102,7 @@ def quantized_linear(input: Tensor, packed: PackedLinear, reduce_range: bool) ->
 
 def _dynamic(has_relu: bool, input: Tensor, holder: Object, reduce_range: bool = False) -> Tensor:
     result = quantized_linear(input, LINEAR.unwrap(holder), reduce_range)
-    return p.maximum(result, 0.0) if has_relu else result
+    return weights.rectified(result, has_relu)
 
 
 def _static(has_relu: bool, input: Tensor, holder: Object, *output: Any) -> Tensor:

@@ -90,8 +90,12 @@ def _hardsigmoid_in_place(function: Body, self: Tensor) -> Tensor:
 
 
 def _avg_pool(count: int, function: Body, self: Tensor, *geometry: Any) -> Tensor:
+    kernel, stride, padding, ceil_mode, counts_padding = geometry[:5]
+
     def sums(values: Tensor) -> Tensor:
-        return pooling.avg_pool(count, values, *geometry[:5], 1)  # type: ignore[call-arg]
+        return pooling.avg_pool(
+            count, values, kernel, stride, padding, ceil_mode, counts_padding, 1
+        )
 
     ones = full(Form(FLOAT32, (1, *self.sizes[-count:])), 1.0)
     counts = p.round_to_even(p.divide(sums(ones), function(ones, *geometry)))

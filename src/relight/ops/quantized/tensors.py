@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relight.errors import runtime_error, unsupported
-from relight.ops.conversion import to_float, to_int
+from relight.ops.items import to_float, to_int
 from relight.ops.table import operator, register
 from relight.tensor import dtypes, reductions, views
 from relight.tensor import pointwise as p

@@ -18,6 +18,10 @@ from relight.tensor.movement import held, literal
 RELU_SUFFIXES = {"": False, "_relu": True}
 
 
+def rectified(values: Tensor, has_relu: bool) -> Tensor:
+    return p.maximum(values, 0.0) if has_relu else values
+
+
 def private_floats(operation: str, name: str, tensor: Tensor) -> Array:
     """A copy, so that no later write reaches packed weights."""
     if tensor.dtype is not FLOAT32:
@@ -90,4 +94,4 @@ class QuantizedWeights:
         if self.bias is not None:
             sums = p.add(sums, along(self.bias / units if units.ndim else self.bias * (1 / units)))
         levels = p.multiply(sums, along(units / np.float32(output.scale)))
-        return q.from_levels(p.maximum(levels, 0.0) if has_relu else levels, output)
+        return q.from_levels(rectified(levels, has_relu), output)

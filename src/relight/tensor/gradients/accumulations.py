@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from relight.tensor import pointwise as p
-from relight.tensor import views
 from relight.tensor.core import Tensor
-from relight.tensor.layout import replaced
-from relight.tensor.movement import concatenate, full, gather, scatter, scatter_product
+from relight.tensor.lengthening import extended
+from relight.tensor.movement import full, gather, scatter, scatter_product
 from relight.tensor.primitive import Form
 from relight.tensor.promotion import cast
 
 
 def _shifted(x: Tensor, dim: int, distance: int, filler: float) -> Tensor:
     """`result[i] = x[i + distance]`, and `filler` beyond the ends."""
-    size = x.sizes[dim]
-    gap = min(abs(distance), size)
-    kept = views.narrow(x, dim, gap if distance > 0 else 0, size - gap)
-    padding = full(Form(x.dtype, replaced(x.sizes, dim, gap)), filler)
-    return concatenate([kept, padding] if distance > 0 else [padding, kept], dim, None)
+    return extended(x, dim, -distance, distance, filler)
 
 
 def _carried_back(g: Tensor, factors: Tensor, dim: int) -> Tensor:

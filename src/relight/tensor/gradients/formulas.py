@@ -29,7 +29,7 @@ def square(x: Tensor) -> Tensor:
 
 
 def sign(x: Tensor) -> Tensor:
-    return p.subtract(cast(p.greater(x, 0.0), x.dtype), cast(p.less(x, 0.0), x.dtype))
+    return p.subtract(cast(p.greater(x, 0), x.dtype), cast(p.less(x, 0), x.dtype))
 
 
 def is_nan(x: Tensor) -> Tensor:

@@ -76,10 +76,10 @@ class Write(Node):
             moved = movement.convert(place, self.dtype, None)
             if wants_before:
                 movement.write(place, movement.full(Form(self.dtype, ()), 0.0))
-        return [
-            *[kept if wants_before else None] * self._has_before,
-            *[moved if wants_origin else None] * self._has_origin,
-        ]
+        shares = [kept if wants_before else None] if self._has_before else []
+        if self._has_origin:
+            shares.append(moved if wants_origin else None)
+        return shares
 
 
 def _ancestry(outputs: Sequence[Node]) -> list[Node]:

@@ -14,7 +14,15 @@ from relight.tensor import parts, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import DType
-from relight.tensor.layout import Dims, coalesce, extent, is_contiguous, replaced, without
+from relight.tensor.layout import (
+    Dims,
+    coalesce,
+    extent,
+    inverse_order,
+    is_contiguous,
+    replaced,
+    without,
+)
 from relight.tensor.movement import convert, full, write
 from relight.tensor.primitive import Form
 from relight.tensor.reductions import total
@@ -156,7 +164,7 @@ def _rearranged(gradient: Tensor, region: Region, whole: Region) -> Tensor:
     order = whole.outermost_first()
     in_order = views.pick(gradient, region.outermost_first())
     reshaped = views.reshape(in_order, tuple(whole.sizes[dim] for dim in order))
-    return views.pick(reshaped, sorted(range(len(order)), key=order.__getitem__))
+    return views.pick(reshaped, inverse_order(order))
 
 
 def _disjoint(region: Region, gradient: Tensor) -> list[Piece]:

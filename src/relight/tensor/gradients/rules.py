@@ -16,7 +16,8 @@ from relight.tensor.core import Tensor
 from relight.tensor.gradients import accumulations, convolution, linalg, special
 from relight.tensor.gradients.formulas import is_nan, sign, square, times, unless_zero
 from relight.tensor.gradients.overrides import Rule
-from relight.tensor.layout import Dims, replaced
+from relight.tensor.layout import Dims
+from relight.tensor.lengthening import extended
 from relight.tensor.linalg import transposed
 from relight.tensor.pointwise import Operand, add, divide, multiply, negate, subtract
 from relight.tensor.primitive import Form, Primitive
@@ -108,9 +109,7 @@ def _product_of_others(x: Tensor, dim: int) -> Tensor:
     if size <= 1:
         return movement.full(Form(x.dtype, x.sizes), 1.0)
     half = (size + 1) // 2
-    padding = movement.full(Form(x.dtype, replaced(x.sizes, dim, size % 2)), 1.0)
-    first = views.narrow(x, dim, 0, half)
-    second = movement.concatenate([views.narrow(x, dim, half, size - half), padding], dim, None)
+    first, second = views.narrow(x, dim, 0, half), extended(x, dim, -half, size % 2, 1.0)
     others = _product_of_others(multiply(first, second), dim)
     both = movement.concatenate([multiply(others, second), multiply(others, first)], dim, None)
     return views.narrow(both, dim, 0, size)

@@ -7,15 +7,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from relight.tensor import movement, rare, views
+from relight.tensor import movement, views
 from relight.tensor import pointwise as p
+from relight.tensor import scipy_functions as scipy
 from relight.tensor.core import Tensor
 from relight.tensor.fourier import fourier, inverse_real_fourier, real_fourier
 from relight.tensor.gradients.formulas import sign, square, times
 from relight.tensor.gradients.overrides import Rule
-from relight.tensor.layout import replaced
+from relight.tensor.lengthening import extended
 from relight.tensor.pointwise import Operand, add, multiply, subtract
-from relight.tensor.primitive import Form, Primitive
+from relight.tensor.primitive import Primitive
 
 _ROOT_PI = math.sqrt(math.pi)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
@@ -35,18 +36,18 @@ _SLOPES: dict[Primitive, Callable[[Tensor, Tensor], Tensor]] = {
     p.exp2: lambda x, y: multiply(y, math.log(2)),
     p.erf: lambda x, y: _scaled_exp(p.negate(square(x)), 2 / _ROOT_PI),
     p.erfc: lambda x, y: _scaled_exp(p.negate(square(x)), -2 / _ROOT_PI),
-    p.lgamma: lambda x, y: rare.digamma(x),
-    rare.digamma: lambda x, y: rare.zeta(2.0, x),
-    rare.erfinv: lambda x, y: _scaled_exp(square(y), _ROOT_PI / 2),
-    rare.erfcx: lambda x, y: subtract(multiply(multiply(x, y), 2.0), 2 / _ROOT_PI),
-    rare.ndtri: lambda x, y: _scaled_exp(multiply(square(y), 0.5), _ROOT_TWO_PI),
-    rare.log_ndtr: lambda x, y: _scaled_exp(
+    p.lgamma: lambda x, y: scipy.digamma(x),
+    scipy.digamma: lambda x, y: scipy.zeta(2.0, x),
+    scipy.erfinv: lambda x, y: _scaled_exp(square(y), _ROOT_PI / 2),
+    scipy.erfcx: lambda x, y: subtract(multiply(multiply(x, y), 2.0), 2 / _ROOT_PI),
+    scipy.ndtri: lambda x, y: _scaled_exp(multiply(square(y), 0.5), _ROOT_TWO_PI),
+    scipy.log_ndtr: lambda x, y: _scaled_exp(
         subtract(multiply(square(x), -0.5), y), 1 / _ROOT_TWO_PI
     ),
-    rare.i0: lambda x, y: rare.i1(x),
-    rare.i1: lambda x, y: subtract(rare.i0(x), _over_x(y, x)),
-    rare.i0e: lambda x, y: subtract(rare.i1e(x), multiply(sign(x), y)),
-    rare.i1e: lambda x, y: subtract(rare.i0e(x), add(multiply(sign(x), y), _over_x(y, x))),
+    scipy.i0: lambda x, y: scipy.i1(x),
+    scipy.i1: lambda x, y: subtract(scipy.i0(x), _over_x(y, x)),
+    scipy.i0e: lambda x, y: subtract(scipy.i1e(x), multiply(sign(x), y)),
+    scipy.i1e: lambda x, y: subtract(scipy.i0e(x), add(multiply(sign(x), y), _over_x(y, x))),
 }
 
 
@@ -57,13 +58,12 @@ def _gamma_density(g: Tensor, y: Tensor, shape: Tensor, x: Tensor) -> Tensor:
 
 def _zeta_by_offset(g: Tensor, y: Tensor, order: Operand, offset: Tensor) -> Tensor:
     higher = add(order, 1.0) if isinstance(order, Tensor) else order + 1.0
-    return p.negate(multiply(multiply(g, order), rare.zeta(higher, offset)))
+    return p.negate(multiply(multiply(g, order), scipy.zeta(higher, offset)))
 
 
 def _of_real_fourier(g: Tensor, y: Tensor, signal: Tensor) -> Tensor:
     dim = signal.ndim - 1
-    lacking = replaced(g.sizes, dim, signal.sizes[dim] - g.sizes[dim])
-    whole = movement.concatenate([g, movement.full(Form(g.dtype, lacking), 0.0)], dim, None)
+    whole = extended(g, dim, 0, signal.sizes[dim] - g.sizes[dim], 0.0)
     return views.select(fourier(whole, dim, True), dim + 1, 0)
 
 
@@ -77,9 +77,9 @@ def _of_inverse_real_fourier(g: Tensor, y: Tensor, pairs: Tensor, length: int) -
 RULES: dict[Primitive, Rule] = {
     **{primitive: times(slope) for primitive, slope in _SLOPES.items()},
     p.copysign: [lambda g, y, x, _: multiply(g, multiply(sign(x), sign(y))), lambda *unused: None],
-    rare.gammainc: [None, _gamma_density],
-    rare.gammaincc: [None, lambda *args: p.negate(_gamma_density(*args))],
-    rare.zeta: [None, _zeta_by_offset],
+    scipy.gammainc: [None, _gamma_density],
+    scipy.gammaincc: [None, lambda *args: p.negate(_gamma_density(*args))],
+    scipy.zeta: [None, _zeta_by_offset],
     fourier: [lambda g, y, pairs, dim, is_inverse: fourier(g, dim, not is_inverse)],
     real_fourier: [_of_real_fourier],
     inverse_real_fourier: [_of_inverse_real_fourier],

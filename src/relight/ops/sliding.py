@@ -13,8 +13,8 @@ from relight.tensor import views
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import INT64, DType, Scalar
 from relight.tensor.layout import Dims, channels_last_strides, replaced, same_places
-from relight.tensor.movement import concatenate, convert, full, gather, literal
-from relight.tensor.primitive import Form
+from relight.tensor.lengthening import extended
+from relight.tensor.movement import convert, gather, literal
 
 
 class Window(NamedTuple):
@@ -83,23 +83,6 @@ def place_windows(
     return windows
 
 
-def extended(tensor: Tensor, dim: int, before: int, after: int, value: Scalar = 0) -> Tensor:
-    """With margins of `value` along `dim`. A negative margin cuts instead."""
-    size = tensor.sizes[dim]
-    start = min(max(-before, 0), size)
-    length = max(size - start - max(-after, 0), 0)
-    total = before + size + after
-    leading = min(max(before, 0), total)
-    kept = views.narrow(tensor, dim, start, length)
-    if length == total:
-        return kept
-    first, last = (
-        [full(Form(tensor.dtype, replaced(tensor.sizes, dim, width)), value)] if width else []
-        for width in (leading, total - leading - length)
-    )
-    return concatenate([*first, kept, *last], dim, None)
-
-
 def slide(tensor: Tensor, dim: int, window: Window, value: Scalar = 0) -> Tensor:
     """The places along `dim`, with the taps of each in a new last dimension."""
     after = window.reach - window.padding - window.size
@@ -114,14 +97,16 @@ def slide(tensor: Tensor, dim: int, window: Window, value: Scalar = 0) -> Tensor
     )
 
 
-def along(values: Array, dtype: DType, dim: int, rank: int) -> Tensor:
+def constant_along(values: Array, dtype: DType, dim: int, rank: int) -> Tensor:
     """A constant vector that broadcasts along `dim`."""
     return literal(values.reshape(replaced((1,) * rank, dim, values.size)), dtype)
 
 
 def take(tensor: Tensor, dim: int, places: Array) -> Tensor:
     sizes = replaced(tensor.sizes, dim, places.size)
-    return gather(tensor, dim, views.broadcast(along(places, INT64, dim, tensor.ndim), sizes))
+    return gather(
+        tensor, dim, views.broadcast(constant_along(places, INT64, dim, tensor.ndim), sizes)
+    )
 
 
 def laid_out_like(

@@ -6,12 +6,13 @@ import numpy as np
 
 from relight.errors import runtime_error
 from relight.ops.joining import stack
+from relight.ops.sliding import constant_along, take
 from relight.ops.table import operator
-from relight.ops.windows import along, extended, take
 from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import BOOL, INT64, Scalar
+from relight.tensor.lengthening import extended
 from relight.tensor.movement import literal
 from relight.tensor.primitive import read
 from relight.tensor.promotion import cast
@@ -62,7 +63,7 @@ def unpack(
     counts += [0] * (total_length - len(counts))
     is_going = np.arange(counts[0]) < np.array(counts)[:, None]
     rows = take(data, 0, is_going.cumsum() - 1)
-    rows = p.where(along(is_going, BOOL, 0, data.ndim), rows, data.dtype.checked(value))
+    rows = p.where(constant_along(is_going, BOOL, 0, data.ndim), rows, data.dtype.checked(value))
     padded = views.reshape(rows, (*is_going.shape, *data.sizes[1:]))
     return views.transpose(padded, 0, int(batch_first)), literal(is_going.sum(0), INT64)
 

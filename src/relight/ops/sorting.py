@@ -1,18 +1,17 @@
-"""Sorts tensors, and compares them as wholes."""
+"""Sorts tensors, or takes the first few elements in order."""
 
 from __future__ import annotations
 
 from relight.errors import runtime_error
-from relight.ops.support import promoted
+from relight.ops.support import refuse_bool
 from relight.ops.table import operator, register
 from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import BOOL
 from relight.tensor.layout import wrap_dim
 from relight.tensor.movement import convert, gather
 from relight.tensor.promotion import cast
-from relight.tensor.reductions import everywhere, sorting_order
+from relight.tensor.reductions import sorting_order
 
 
 def _first_in_order(self: Tensor, count: int, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
@@ -64,13 +63,5 @@ def topk(
     size = self.sizes[dim] if self.ndim else 1
     if not 0 <= count <= size:
         raise runtime_error(f"topk cannot take {count} elements from a dimension of size {size}")
-    if self.dtype is BOOL:
-        raise runtime_error("topk does not take bool tensors")
+    refuse_bool("topk", self.dtype)
     return _first_in_order(self, count, dim, largest)
-
-
-@operator("aten::equal(Tensor self, Tensor other) -> bool")
-def equal(self: Tensor, other: Tensor) -> bool:
-    if self.sizes != other.sizes:
-        return False
-    return everywhere(promoted(p.equal, self, other))

@@ -12,7 +12,13 @@ import numpy as np
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.linear import matmul
-from relight.ops.support import floating, require_rank, require_same_dtype, require_shape
+from relight.ops.support import (
+    floating,
+    require_floating,
+    require_rank,
+    require_same_dtype,
+    require_shape,
+)
 from relight.ops.table import operator
 from relight.tensor import pointwise as p
 from relight.tensor import views
@@ -48,10 +54,8 @@ def blend(
     def term(*taps: Tap) -> Tensor:
         index = functools.reduce(p.add, map(p.multiply, (tap.place for tap in taps), steps))
         is_inside = functools.reduce(p.bitwise_and, (tap.is_inside for tap in taps))
-        values, weights = (
-            p.where(is_inside, fetch(index), 0.0),
-            [t.weight for t in taps if t.weight],
-        )
+        values = p.where(is_inside, fetch(index), 0.0)
+        weights = [tap.weight for tap in taps if tap.weight]
         return p.multiply(values, functools.reduce(p.multiply, weights)) if weights else values
 
     return functools.reduce(p.add, itertools.starmap(term, itertools.product(*axes)))
@@ -121,8 +125,7 @@ def grid_sampler(
     input: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool
 ) -> Tensor:
     require_same_dtype("grid_sample", input=input, grid=grid)
-    if not input.dtype.is_floating:
-        raise runtime_error(f"grid_sample needs a floating dtype, not {input.dtype}")
+    require_floating("grid_sample", input.dtype)
     if input.dtype.is_half:
         # PyTorch rounds every step on the way to a position, and so may read another pixel.
         raise unsupported("grid_sample in half precision")
@@ -144,10 +147,8 @@ def grid_sampler(
         # A volume is 0 at a position that is not finite, where an image is NaN.
         axes = [[_weightless_outside(tap) for tap in taps] for taps in axes]
     steps = [prod(space[len(space) - axis :]) for axis in range(len(space))]
-    table, sizes = (
-        views.reshape(input, (batch, channels, prod(space))),
-        (batch, channels, points.sizes[2]),
-    )
+    table = views.reshape(input, (batch, channels, prod(space)))
+    sizes = (batch, channels, points.sizes[2])
     result = blend(lambda index: gather(table, 2, views.broadcast(index, sizes)), axes, steps)
     return views.reshape(views.contiguous(result), (batch, channels, *grid.sizes[1:-1]))
 

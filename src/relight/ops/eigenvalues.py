@@ -8,7 +8,7 @@ from relight.errors import runtime_error, unsupported
 from relight.ops.linear import matmul
 from relight.ops.matrices import adjoint, is_vectors, nothing, require_factorable, system
 from relight.ops.reductions import sum_
-from relight.ops.support import holds_everywhere, require_all, require_rank
+from relight.ops.support import require_all, require_rank
 from relight.ops.table import operator, register
 from relight.tensor import linalg, parts, views
 from relight.tensor import pointwise as p
@@ -19,7 +19,7 @@ from relight.tensor.gradients.overrides import derivative
 from relight.tensor.movement import full
 from relight.tensor.primitive import Form
 from relight.tensor.promotion import as_tensor, cast
-from relight.tensor.reductions import largest
+from relight.tensor.reductions import everywhere, largest
 
 Tolerance = Tensor | float | None
 
@@ -179,13 +179,13 @@ def lstsq(
         require_all(is_kept, "lstsq: the driver 'gels' needs matrices of full rank")
     if driver == "gelsy" and rcond is not None:
         is_noise = p.bitwise_not(_significant(self, values, None, None))
-        if not holds_everywhere(p.bitwise_or(is_kept, is_noise)):
+        if not everywhere(p.bitwise_or(is_kept, is_noise)):
             # Its pivoted QR would cut the matrix elsewhere than an SVD does.
             raise unsupported("an `rcond` that truncates with the driver 'gelsy'; use 'gelsd'")
     solution = matmul(_inverted(left, values, right, is_kept), columns)
     residuals = nothing(values)
     is_tall = self.sizes[-2] > self.sizes[-1]
-    if is_tall and driver != "gelsy" and holds_everywhere(is_kept):
+    if is_tall and driver != "gelsy" and everywhere(is_kept):
         misses = p.subtract(matmul(matrices, solution), columns)
         residuals = sum_(parts.squared_magnitude(misses), -2)
     return (

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 from relight.errors import index_error, runtime_error
 from relight.ops.elementary import lerp
-from relight.ops.indexing import at_least_1d
 from relight.ops.rearranging import movedim
 from relight.ops.reductions import squeezed
+from relight.ops.shapes import atleast
 from relight.ops.support import require_rank, require_real, require_same_dtype
 from relight.ops.table import operator, register
 from relight.tensor import pointwise as p
@@ -48,7 +48,7 @@ def _ranked(
 ) -> tuple[Tensor, Tensor]:
     """The elements, and their indices, whose ranks `choose` finds from the sorted lines."""
     dim, keepdim = wrap_dim(dim, self.ndim), keepdim and self.ndim > 0
-    values, order = _sorted_lines(name, at_least_1d(self), dim)
+    values, order = _sorted_lines(name, atleast(1, self), dim)
     ranks = choose(values, dim)
     value, index = (squeezed(gather(each, dim, ranks), (dim,), keepdim) for each in (values, order))
     return value, index
@@ -105,7 +105,7 @@ def _end_of_longest_run(lines: Tensor, dim: int) -> Tensor:
     is_first = concatenate(
         [full(Form(BOOL, replaced(lines.sizes, dim, 1)), True), changes], dim, None
     )
-    places = views.reshape(positions(size), replaced((1,) * lines.ndim, dim, size))
+    places = views.along(positions(size), dim, lines.ndim)
     return extreme_index(p.subtract(places, running_extreme_index(is_first, dim, True)), dim, True)
 
 
@@ -146,7 +146,7 @@ def _quantile(
     if not everywhere(p.bitwise_and(p.greater_equal(levels, 0.0), p.less_equal(levels, 1.0))):
         raise runtime_error("a quantile's `q` must be between 0 and 1")
     dims = range(self.ndim) if dim is None else [wrap_dim(dim, self.ndim)]
-    lines = views.flat(self) if dim is None else movedim(at_least_1d(self), [dim], [-1])
+    lines = views.flat(self) if dim is None else movedim(atleast(1, self), [dim], [-1])
     last = lines.ndim - 1
     lines, size = _sorted_lines("quantile", lines, last)[0], lines.sizes[last]
     count = _count_numbers(lines, last)

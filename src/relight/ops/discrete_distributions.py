@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from relight.errors import runtime_error, unsupported
-from relight.ops.conversion import to_int
-from relight.ops.creation import OPTIONS, new_form
+from relight.ops.creation import INTEGER_OPTIONS, new_form
 from relight.ops.distributions import (
     GENERATOR,
     Distribution,
@@ -19,9 +18,10 @@ from relight.ops.distributions import (
     redraw,
     register_factory,
 )
-from relight.ops.ordering import topk
+from relight.ops.items import to_int
 from relight.ops.searching import insertion_points
-from relight.ops.support import promoted, require_rank
+from relight.ops.sorting import topk
+from relight.ops.support import promoted, require_floating, require_rank
 from relight.ops.table import operator, register
 from relight.tensor import pointwise as p
 from relight.tensor import views
@@ -35,7 +35,6 @@ from relight.tensor.randomness import Generator, source
 _DIGITS = {FLOAT16: 11, BFLOAT16: 8, FLOAT32: 24, FLOAT64: 53}
 # Over a range this wide, the remainders of 32 bits would be too uneven.
 _WIDE_RANGE = 1 << 28
-_INTEGER_OPTIONS = OPTIONS.replace("dtype=None", "dtype=4")
 
 
 def _largest_whole(dtype: DType) -> int:
@@ -53,9 +52,8 @@ def _integers(generator: Generator, form: Form, low: int, high: int | None) -> A
     if not dtype.bound(False) <= low < high <= most + 1:
         raise runtime_error(f"{dtype} values cannot be drawn from {low} up to {high}")
     values = generator.integers(math.prod(form.sizes), high - low >= _WIDE_RANGE)
-    return (values % (high - low) if high - low < 1 << 64 else values + (1 << 63)).view(
-        np.int64
-    ) + low
+    offsets = values % (high - low) if high - low < 1 << 64 else values + (1 << 63)
+    return offsets.view(np.int64) + low
 
 
 def _below(generator: Generator, form: Form, high: int | Tensor) -> Array:
@@ -93,20 +91,19 @@ def _uneven_flips(generator: Generator, form: Form, chances: Tensor) -> Array:
 def _values(name: str, parameters: Tensor) -> Array:
     """Chances, weights or rates, none of which is negative."""
     forbid_tracing("it draws random numbers")
-    if not parameters.dtype.is_floating:
-        raise runtime_error(f"{name} needs a floating dtype, not {parameters.dtype}")
+    require_floating(name, parameters.dtype)
     values = cast(parameters, parameters.dtype.computed_as).array
     if not ((values >= 0) & (values < math.inf)).all():
         raise runtime_error(f"{name} cannot take a negative number, an infinity or NaN")
     return values
 
 
-register_factory("randint(SymInt high, SymInt[] size", _below, "generator", _INTEGER_OPTIONS)
+register_factory("randint(SymInt high, SymInt[] size", _below, "generator", INTEGER_OPTIONS)
 register_factory(
     "randint.low(SymInt low, SymInt high, SymInt[] size",
     _integers,
     "low_generator",
-    _INTEGER_OPTIONS,
+    INTEGER_OPTIONS,
 )
 register_factory("randint_like(Tensor self, SymInt high", _below, "generator")
 register_factory("randint_like.Tensor(Tensor self, Tensor high", _below, "Tensor_generator")
@@ -155,14 +152,14 @@ def _permutation(generator: Generator, form: Form) -> Array:
 
 
 @operator(
-    f"aten::randperm.generator(SymInt n, *, Generator? generator, {_INTEGER_OPTIONS}) -> Tensor"
+    f"aten::randperm.generator(SymInt n, *, Generator? generator, {INTEGER_OPTIONS}) -> Tensor"
 )
 def randperm(count: int, generator: Generator | None, *options: Any) -> Tensor:
     return drawn(_permutation, new_form(INT64, [count], *options), generator)
 
 
 register(
-    f"aten::randperm(SymInt n, *, {_INTEGER_OPTIONS}) -> Tensor",
+    f"aten::randperm(SymInt n, *, {INTEGER_OPTIONS}) -> Tensor",
     lambda count, *options: randperm(count, None, *options),
 )
 

@@ -13,8 +13,8 @@ from math import prod
 from typing import NamedTuple
 
 from relight.errors import runtime_error
+from relight.ops.sliding import laid_out_like, per_dimension
 from relight.ops.support import require_rank, require_same_dtype, require_shape
-from relight.ops.windows import laid_out_like, per_dimension
 from relight.tensor import contraction, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor

@@ -15,7 +15,8 @@ from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, INT32, INT64, promote
-from relight.tensor.movement import concatenate, full, gather, literal, scatter
+from relight.tensor.lengthening import extended
+from relight.tensor.movement import full, gather, literal, scatter
 from relight.tensor.primitive import Form, read
 from relight.tensor.promotion import as_tensor, cast
 from relight.tensor.reductions import extreme_index, product, running_total
@@ -25,7 +26,7 @@ _SUM, _MEAN, _MAX = range(3)
 
 def _bounds(offsets: Tensor, count: int, includes_end: bool) -> Tensor:
     """Where each bag starts, and the last one ends."""
-    bounds = concatenate([cast(offsets, INT64), full(Form(INT64, (1,)), count)], 0, None)
+    bounds = extended(cast(offsets, INT64), 0, 0, 1, count)
     starts, ends = (views.narrow(bounds, 0, first, offsets.numel) for first in (0, 1))
     is_ordered = product(p.less_equal(starts, ends), (0,))
     is_valid = p.bitwise_and(is_ordered, p.equal(views.narrow(bounds, 0, 0, 1), 0))
@@ -51,8 +52,7 @@ def _largest(rows: Tensor, is_kept: Tensor, indices: Tensor, bounds: Tensor) -> 
     members = literal(np.where(places < edges[1:, None], places, indices.numel), INT64)
 
     def by_bag(table: Tensor) -> Tensor:
-        spare = full(Form(table.dtype, (1, table.sizes[1])), 0)
-        found = embedding(concatenate([table, spare], 0, None), members)
+        found = embedding(extended(table, 0, 0, 1), members)
         return views.broadcast(found, (*members.sizes, rows.sizes[1]))
 
     values, is_member = by_bag(rows), by_bag(is_kept)
