@@ -17,8 +17,8 @@ import numpy as np
 from relight.errors import CompileError, Label
 from relight.frontend import markers
 from relight.frontend.python.bounds import ANY_REAL, CALLABLE, DTYPE, ClassBound, IterableBound
-from relight.frontend.python.sources import MISSING, Definition
-from relight.frontend.python.torch_names import TorchName, real_object, translated
+from relight.frontend.python.sources import MISSING, Definition, UnknownError, parameter_nodes
+from relight.frontend.python.torch_names import TORCH, TorchName, real_object, translated
 from relight.ops.custom import class_of
 from relight.types import structural as types
 from relight.types.python import RANGE, SLICE, ExceptionType, FrozenSetType, SetType, VarTupleType
@@ -167,11 +167,10 @@ class Annotations:
 
     def _written(self) -> dict[str, ast.expr]:
         definition = self._definition
-        node, given = definition.node, definition.node.args
+        node = definition.node
         if isinstance(node, ast.Lambda) or self._is_loose or definition.is_internal:
             return {}
-        listed = [*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg]
-        parameters = [each for each in listed if each]
+        parameters = parameter_nodes(node)
         written = {each.arg: each.annotation for each in parameters} | {"return": node.returns}
         for each in parameters:
             if each.type_comment and not each.annotation:
@@ -225,6 +224,8 @@ class Annotations:
             if isinstance(real := real_object(head), type) and translated(real) is real:
                 return self._named(real, parts)
             head = _TORCH_ATOMS.get(head.path.rpartition(".")[2], head)
+            if isinstance(head, TorchName) and not real_object(TORCH):
+                raise UnknownError(f"`{head}` without torch")
             if isinstance(head, Type):
                 return head.with_parts([self.bound(part) for part in parts]) if parts else head
         elif head is tuple:

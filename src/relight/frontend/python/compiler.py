@@ -55,6 +55,7 @@ class Test(NamedTuple):
 class MissingAttributeError(CompileError):
     def __init__(self, owner: object, name: str, at: errors.Label, help: str = "") -> None:
         super().__init__(f"`{owner}` has no attribute `{name}`", at, help=help)
+        self.owner = owner
         self.name = name
 
 

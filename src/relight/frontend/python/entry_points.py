@@ -93,7 +93,7 @@ def for_values(program: Program, function: FunctionType, values: Sequence[Any]) 
 
 def _require_fit(definition: Definition, name: str, bound: Type, actual: Type) -> None:
     if not admits(bound, actual):
-        advice = "; make one with `numpy.array`" * (TENSOR in alternatives(bound))
+        advice = "; make one with `numpy.array`" if TENSOR in alternatives(bound) else ""
         raise program_error(
             TypeError, f"{definition.name}: `{name}` must be {bound}, not {actual}{advice}"
         )
@@ -103,19 +103,35 @@ def _require_fit(definition: Definition, name: str, bound: Type, actual: Type) -
         )
 
 
-def _methods(class_: type) -> Iterator[tuple[Any, bool | None]]:
-    """Each function, and whether it takes an instance (True), the class (False) or neither."""
+def _methods(class_: type, instance: Type) -> Iterator[tuple[Any, Type | None]]:
+    """Each member that may be a function, and the type of its receiver."""
     for member in vars(class_).values():
         if isinstance(member, property):
-            yield from ((each, True) for each in (member.fget, member.fset))
-        elif isinstance(member, (staticmethod, classmethod)):
-            yield member.__func__, None if isinstance(member, staticmethod) else False
+            yield from ((each, instance) for each in (member.fget, member.fset))
+        elif isinstance(member, staticmethod):
+            yield member.__func__, None
+        elif isinstance(member, classmethod):
+            yield member.__func__, StaticType(class_, class_.__name__)
         else:
-            yield member, True
+            yield member, instance
 
 
-def check_class(program: Program, class_: type) -> None:
-    """Compiles each method whose annotations say enough. The others wait for their callers."""
+def _is_checked(program: Program, class_: type, member: Any) -> bool:
+    return (
+        isinstance(member, FunctionType)
+        and program.classes.is_written_by_user(class_, member)
+        and member.__name__ != "__exit__"
+        and member.__module__ not in ("dataclasses", "functools")
+        and modifier_of(member) not in ("ignore", "unused")
+        and not getattr(member, "__isabstractmethod__", False)
+    )
+
+
+def check_class(program: Program, class_: type, guesses: bool = True) -> None:
+    """Compiles each method whose annotations say enough. The others wait for their callers.
+
+    With `guesses`, what `__init__` takes without an annotation is a tensor.
+    """
     if ClassBound(class_).required_methods is not None or issubclass(class_, BaseException):
         return
     program.binds(class_)
@@ -128,25 +144,11 @@ def check_class(program: Program, class_: type) -> None:
             own = examples.of_bound(ClassBound(class_), class_)
         else:
             own = classes.instance_type(class_)
-            examples.declare_attributes(classes.instance_type(class_))
+            examples.declare_attributes(classes.instance_type(class_), guesses)
         units = []
-        for function, takes_instance in _methods(class_):
-            is_written = isinstance(function, FunctionType) and classes.is_written_by_user(
-                class_, function
-            )
-            if (
-                not is_written
-                or function.__name__ == "__exit__"
-                or modifier_of(function) in ("ignore", "unused")
-            ):
+        for function, receiver in _methods(class_, own):
+            if not _is_checked(program, class_, function):
                 continue
-            receiver = (
-                own
-                if takes_instance
-                else None
-                if takes_instance is None
-                else StaticType(class_, class_.__name__)
-            )
             with contextlib.suppress(UndeterminedError):
                 is_exported = modifier_of(function) == "export"
                 units.append(

@@ -47,16 +47,14 @@ class Examples:
         class_, classes = bound.python_class, self._program.classes
         if bound.required_methods is not None or inspect.isabstract(class_):
             raise UndeterminedError
-        if not issubclass(class_, tuple):
+        if not (issubclass(class_, tuple) and hasattr(class_, "_fields")):
             type_ = classes.instance_type(class_)
             self.declare_attributes(type_, guesses=False)
             return type_
         if class_ in self._started:
-            return classes.record_type(class_, [NEVER] * len(getattr(class_, "_fields", ())))
+            return classes.record_type(class_, [NEVER] * len(class_._fields))
         self._started.add(class_)
-        bounds = {
-            name: classes.field_bound(class_, name) for name in getattr(class_, "_fields", ())
-        }
+        bounds = {name: classes.field_bound(class_, name) for name in class_._fields}
         parts = [self.of_bound(each or TENSOR, (origin, name)) for name, each in bounds.items()]
         self._started.remove(class_)
         return classes.record_type(class_, parts)

@@ -17,10 +17,14 @@ from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Graph, Node, Value
 from relight.types.python import IteratorType
-from relight.types.structural import NEVER, NONE, Type
+from relight.types.structural import ANY, NEVER, NONE, Type, UnionType
 
 if TYPE_CHECKING:
     from relight.frontend.python.program import Program, Unit
+
+
+class PartialResultError(CompileError):
+    """Follows from an omitted statement, and is no fault of the code that it is raised for."""
 
 
 def bounds_of(program: Program, definition: Definition) -> dict[str, Type]:
@@ -29,7 +33,19 @@ def bounds_of(program: Program, definition: Definition) -> dict[str, Type]:
 
 def result_of(program: Program, unit: Unit) -> Type:
     """For a recursive call, it is what is known so far."""
+    if unit.is_partial:
+        return _declared_result(program, unit)
     return unit.result if unit.is_done else program.facts.get((unit.number, "result"))
+
+
+def _declared_result(program: Program, unit: Unit) -> Type:
+    """It stands in for the real one only if no narrower type could be meant."""
+    is_initialiser = unit.definition.name.endswith(".__init__")
+    bound = NONE if is_initialiser else bounds_of(program, unit.definition).get("return", ANY)
+    exact = declarations.least_type(program.facts, bound, (unit.number, "declared"))
+    if any(part is NEVER or isinstance(part, UnionType) for part in exact.walk()):
+        raise PartialResultError(f"the result of `{unit.definition.name}` is not known")
+    return exact
 
 
 def compile_unit(program: Program, unit: Unit) -> None:
@@ -55,7 +71,7 @@ def compile_unit(program: Program, unit: Unit) -> None:
 
 def _body(c: Compiler) -> Value:
     definition, unit = c.definition, c.unit
-    names = ["closure"] * bool(definition.parent) + c.names.parameters
+    names = ["closure", *c.names.parameters] if definition.parent else c.names.parameters
     values = [
         c.graph.add_parameter(type_, name) for type_, name in zip(unit.types, names, strict=True)
     ]

@@ -6,7 +6,7 @@ import ast
 import functools
 from collections.abc import Iterable, Iterator
 
-from relight.frontend.python.sources import FunctionNode
+from relight.frontend.python.sources import FunctionNode, parameter_nodes
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Position = tuple[int, int]
@@ -34,6 +34,7 @@ def _bound_by(node: ast.AST) -> str | None:
             return node.id
         case (
             ast.FunctionDef()
+            | ast.AsyncFunctionDef()
             | ast.ClassDef()
             | ast.ExceptHandler()
             | ast.MatchAs()
@@ -51,6 +52,13 @@ def bound_names(*roots: ast.AST) -> list[str]:
     return list(dict.fromkeys(filter(None, map(_bound_by, own_nodes(roots)))))
 
 
+def root_name(node: ast.AST) -> str | None:
+    """The `a` of `a.b[0](c)`."""
+    while isinstance(node, (ast.Attribute, ast.Subscript, ast.Call)):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else None
+
+
 def body_of(node: FunctionNode) -> list[ast.stmt]:
     if isinstance(node, ast.Lambda):
         return [ast.copy_location(ast.Return(node.body), node.body)]
@@ -65,9 +73,7 @@ class Names:
         nodes = list(own_nodes(self._body))
         self.globals = {name for n in nodes if isinstance(n, ast.Global) for name in n.names}
         self.nonlocals = {name for n in nodes if isinstance(n, ast.Nonlocal) for name in n.names}
-        given = function.args
-        listed = [*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg]
-        self.parameters = [each.arg for each in listed if each]
+        self.parameters = [each.arg for each in parameter_nodes(function)]
         bound = dict.fromkeys([*self.parameters, *bound_names(*self._body)])
         self.locals = [name for name in bound if name not in self.globals | self.nonlocals]
         self.is_generator = any(isinstance(n, (ast.Yield, ast.YieldFrom)) for n in nodes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import FunctionType
@@ -77,6 +78,8 @@ class Unit:
         self.events: list[CompileError | tuple[Span, Unit]] = []
         # The errors in PyTorch's own source, which wait until their paths are taken.
         self.refusals: list[CompileError] = []
+        # Whether it has a statement that the program omits.
+        self.is_partial = False
         self.is_done = self.is_abandoned = self.is_recursive = False
         self.function = Function(
             definition.name, self._schema, lambda _: self.graph, program.runner
@@ -102,6 +105,8 @@ class Program:
         self.constants: list[tuple[Node, Any]] = []
         # The types of the containers and objects that it changes.
         self.changed: set[Type] = set()
+        # For finding further errors: statements to leave out, and whether each ends its path.
+        self.omitted: Mapping[ast.stmt, bool] = {}
         self.units: dict[Hashable, Unit] = {}
         self._memo: dict[object, Any] = {}
         self._stack: list[Unit] = []

@@ -16,13 +16,34 @@ from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType
 from typing import Any, Final
 
-from relight.errors import CompileError, Label, LimitError, Source, Span
+from relight.errors import CompileError, Label, LimitError, Source, Span, UnsupportedError
 
 MISSING: Final[Any] = object()
 # Where a function that stands for one in a `CompilationUnit` keeps its definition.
 DEFINITION: Final = "_relight_definition"
 
 FunctionNode = ast.FunctionDef | ast.Lambda
+
+
+class UnknownError(UnsupportedError):
+    """Code that may well compile once its file has run, with all that it imports and registers."""
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Stands for a global of a file that is only read. `what` says why it has no value."""
+
+    what: str
+
+
+def known(value: Any) -> Any:
+    if isinstance(value, Unknown):
+        raise UnknownError(value.what)
+    return value
+
+
+def span_of(source: Source, node: Any) -> Span:
+    return Span(source, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
 
 
 @dataclass(eq=False)
@@ -53,10 +74,10 @@ class Definition:
                 return self.cells[name].cell_contents
             except ValueError:
                 return MISSING
-        return self.globals.get(name, vars(builtins).get(name, MISSING))
+        return known(self.globals.get(name, vars(builtins).get(name, MISSING)))
 
     def span(self, node: Any) -> Span:
-        return Span(self.source, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
+        return span_of(self.source, node)
 
     def nested(self, node: FunctionNode) -> Definition:
         name = getattr(node, "name", "<lambda>")
@@ -104,11 +125,8 @@ class Definition:
 
     def shown_signature(self) -> inspect.Signature:
         """With its defaults, and its annotations as text."""
-        written = {
-            n.arg: ast.unparse(n.annotation)
-            for n in ast.walk(self.node.args)
-            if isinstance(n, ast.arg) and n.annotation
-        }
+        listed = parameter_nodes(self.node)
+        written = {each.arg: ast.unparse(each.annotation) for each in listed if each.annotation}
         empty, result = inspect.Parameter.empty, getattr(self.node, "returns", None)
         parameters = [
             each.replace(
@@ -119,6 +137,12 @@ class Definition:
         return inspect.Signature(
             parameters, return_annotation=ast.unparse(result) if result else empty
         )
+
+
+def parameter_nodes(node: FunctionNode) -> list[ast.arg]:
+    given = node.args
+    listed = [*given.posonlyargs, *given.args, given.vararg, *given.kwonlyargs, given.kwarg]
+    return [each for each in listed if each]
 
 
 def default_nodes(node: FunctionNode) -> dict[str, ast.expr]:
@@ -139,7 +163,7 @@ def source_of(name: str, text: str) -> Source:
 def parse(source: Source) -> ast.Module:
     """Text that is indented as a whole is parsed as a block: dedenting would change its strings."""
     is_indented = bool(re.match(r"(?:[ \t\f]*(?:#.*)?\n)*[ \t]+[^\s#]", source.text))
-    text = "if 1:\n" * is_indented + source.text
+    text = f"if 1:\n{source.text}" if is_indented else source.text
     try:
         with warnings.catch_warnings(action="ignore"):
             try:
@@ -148,7 +172,7 @@ def parse(source: Source) -> ast.Module:
                 # A `# type:` comment may stand where the grammar has no place for one.
                 module = ast.parse(text, source.name)
     except (SyntaxError, ValueError) as fault:
-        raise syntax_error(source, fault, is_indented) from None
+        raise _syntax_error(source, fault, is_indented) from None
     except (RecursionError, MemoryError):
         raise LimitError(f"the code in {source.name} is nested too deeply") from None
     if is_indented:
@@ -158,7 +182,18 @@ def parse(source: Source) -> ast.Module:
     return module
 
 
-def syntax_error(source: Source, fault: Exception, extra_lines: int = 0) -> CompileError:
+def parse_strictly(source: Source) -> ast.Module:
+    """Also finds `return` outside a function and the like. The code is never run."""
+    module = parse(source)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(module, source.name, "exec", dont_inherit=True)
+    except SyntaxError as fault:
+        raise _syntax_error(source, fault) from None
+    return module
+
+
+def _syntax_error(source: Source, fault: Exception, extra_lines: int = 0) -> CompileError:
     if not isinstance(fault, SyntaxError) or not fault.lineno:
         return CompileError(f"{source.name} is not Python source: {fault}")
     line = max(1, fault.lineno - extra_lines)
@@ -254,9 +289,9 @@ def _find(function: FunctionType) -> tuple[_File, FunctionNode, str] | None:
 def definition_of(function: FunctionType) -> Definition:
     if not isinstance(function, FunctionType):
         raise CompileError(f"a `{type(function).__name__}` has no Python source to compile")
-    known = vars(function).get(DEFINITION)
-    if isinstance(known, Definition):
-        return known
+    held = vars(function).get(DEFINITION)
+    if isinstance(held, Definition):
+        return held
     code = function.__code__
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise CompileError(f"relight does not support `async` functions, such as `{code.co_name}`")

@@ -68,6 +68,10 @@ def block(c: Compiler, body: Sequence[ast.stmt]) -> None:
 
 def _statement(c: Compiler, node: ast.stmt) -> None:
     match node:
+        case _ if node in c.program.omitted:
+            c.unit.is_partial = True
+            if c.program.omitted[node]:
+                c.refuse("a statement that is omitted")
         case ast.Expr(value=ast.Constant()) | ast.Pass() | ast.Global() | ast.Nonlocal():
             pass
         case ast.Expr(value=ast.YieldFrom(value=source)):
@@ -108,6 +112,8 @@ def _statement(c: Compiler, node: ast.stmt) -> None:
 def _if(c: Compiler, node: ast.If) -> None:
     arms = [node]
     while len(rest := arms[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+        if rest[0] in c.program.omitted:
+            break
         arms.append(rest[0])
     tested = [(arm.test, functools.partial(block, c, arm.body)) for arm in arms]
     conditions.first_true(c, tested, lambda: block(c, rest), Label(is_if=True))

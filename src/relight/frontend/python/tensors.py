@@ -6,7 +6,7 @@ import functools
 from types import FunctionType
 from typing import TYPE_CHECKING
 
-from relight.errors import suggestion
+from relight.errors import UnsupportedError, suggestion
 from relight.frontend.python import (
     calls,
     conditions,
@@ -20,6 +20,7 @@ from relight.frontend.python import (
 )
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import DTYPE, NUMBERS, TUPLES, is_numeric
+from relight.frontend.python.sources import UnknownError
 from relight.frontend.python.torch_names import CONSTANTS, TORCH, TorchName, real_object
 from relight.frontend.sugared import TENSOR_PROPERTIES
 from relight.ir.graph import Value
@@ -214,7 +215,7 @@ def _call_function(c: Compiler, name: str, args: Arguments) -> Value:
         return args.positional[0]
     if name in _ONLY_FROM_SOURCE:
         if not (function := real_object(getattr(TORCH, name))):
-            raise c.unsupported(f"`torch.{name}` without torch", f"use `torch.ops.aten.{name}`")
+            raise UnknownError(f"`torch.{name}` without torch", help=f"use `torch.ops.aten.{name}`")
         return calls.call_function(c, function, args)
     if name in _TAKE_SEVERAL or (name.startswith("atleast_") and len(args.positional) > 1):
         args = _listed(c, args, _TAKE_SEVERAL.get(name, 0))
@@ -274,6 +275,8 @@ def call_named(c: Compiler, target: TorchName, args: Arguments) -> Value:
             return _call_function(c, functional.OPERATORS.get(name, name), args)
     if isinstance(real, FunctionType):
         return calls.call_function(c, real, args)
+    if not real_object(TORCH):
+        raise UnknownError(f"`{target}` without torch")
     raise missing(c, home, name)
 
 
@@ -283,8 +286,9 @@ def _call_registered(c: Compiler, written: str, args: Arguments) -> Value:
     schemas = [s for s in schemas if not any(is_generic(each.type) for each in s.arguments)]
     schemas = [s for s in schemas if overload in ("", s.overload or "default")]
     if not schemas or name.startswith(("py::", "relight::")):
-        raise c.unsupported(
+        is_custom = not name.startswith(("aten::", "prim::", "py::", "relight::"))
+        raise (UnknownError if is_custom else UnsupportedError)(
             f"the operator `{written}`",
-            how_to_register_operator(name).replace("before loading, ", ""),
+            help=how_to_register_operator(name).replace("before loading, ", ""),
         )
     return overloads.emit_call(c, written, schemas, args)

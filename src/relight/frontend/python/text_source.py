@@ -20,7 +20,7 @@ import typing
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
-from relight.errors import CompileError, Error, Label, Source, Span, UnsupportedError, suggestion
+from relight.errors import CompileError, Error, Label, Source, UnsupportedError, suggestion
 from relight.frontend import markers
 from relight.frontend.python.annotations import hint_of
 from relight.frontend.python.sources import (
@@ -29,11 +29,12 @@ from relight.frontend.python.sources import (
     Definition,
     FunctionNode,
     default_nodes,
-    parse,
+    known,
+    parse_strictly,
     source_of,
-    syntax_error,
+    span_of,
 )
-from relight.frontend.python.torch_names import TORCH, named
+from relight.frontend.python.torch_names import TORCH, TorchName, named
 
 _MODULES = (
     *("__future__", "abc", "bisect", "cmath", "collections", "collections.abc", "copy"),
@@ -44,7 +45,7 @@ _TYPING = (
     *("Any", "Callable", "Dict", "Final", "Iterable", "Iterator", "List", "NamedTuple"),
     *("Optional", "Sequence", "Set", "Tuple", "Union"),
 )
-_PREDEFINED = {
+PREDEFINED = {
     **{name: getattr(typing, name) for name in _TYPING},
     **{name: getattr(markers, name) for name in ("Tensor", "Future", "annotate", "fork", "wait")},
     "torch": TORCH,
@@ -62,6 +63,7 @@ _MARKERS = {
 # These only declare things, so Python itself may call them.
 _DECLARATIVE = (
     *(staticmethod, classmethod, property, abc.abstractmethod, functools.total_ordering),
+    *(functools.cache, functools.lru_cache, functools.cached_property),
     *(dataclasses.dataclass, dataclasses.field, enum.auto, enum.unique, collections.namedtuple),
     *(typing.NamedTuple, typing.TypeVar, typing.NewType, typing.final, typing.runtime_checkable),
     *_MARKERS.values(),
@@ -70,14 +72,14 @@ _DECLARATIVE = (
 Namespace = MutableMapping[str, Any]
 
 
-def _load_module(name: str, package: object = None) -> Any:
-    if name.partition(".")[0] == "torch":
-        return named(name)
-    if name not in _MODULES:
-        raise ImportError(
-            f"source text cannot import `{name}`; it can import torch, {', '.join(_MODULES[1:])}"
-        )
-    return importlib.import_module(name)
+def _public_names(module: Any) -> list[str]:
+    if isinstance(module, TorchName):
+        raise ImportError(f"source text cannot import `*` from `{module}`")
+    return getattr(module, "__all__", [name for name in vars(module) if name[0] != "_"])
+
+
+def unchanged(target: Any) -> Any:
+    return target
 
 
 class TextModule:
@@ -85,9 +87,9 @@ class TextModule:
 
     def __init__(self, compiled: Callable[[Any], Callable[..., Any]]) -> None:
         self.globals: dict[str, Any] = {
-            **_PREDEFINED,
+            **PREDEFINED,
             "__name__": "__main__",
-            "__relight_import__": _load_module,
+            "__relight_import__": self._load_module,
         }
         self._compiled = compiled
         self._source = Source("", "")
@@ -96,12 +98,7 @@ class TextModule:
     def define(self, name: str, text: str) -> dict[str, Any]:
         """Adds what the text defines, and gives its functions and classes."""
         self._source = source_of(name, text)
-        module = parse(self._source)
-        try:
-            # This finds `return` outside a function and the like. The code is never run.
-            compile(module, name, "exec", dont_inherit=True)
-        except SyntaxError as fault:
-            raise syntax_error(self._source, fault) from None
+        module = parse_strictly(self._source)
         self._statements = module.body
         for statement in module.body:
             self._statement(statement, self.globals, None)
@@ -123,10 +120,16 @@ class TextModule:
         )
         return any(isinstance(node, ast.Name) and node.id == name for node in nodes)
 
+    def _load_module(self, name: str, package: object = None) -> Any:
+        if name.partition(".")[0] == "torch":
+            return named(name)
+        if name not in _MODULES:
+            allowed = ", ".join(_MODULES[1:])
+            raise ImportError(f"source text cannot import `{name}`; it can import torch, {allowed}")
+        return importlib.import_module(name)
+
     def _label(self, node: Any) -> Label:
-        return Label(
-            Span(self._source, node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
-        )
+        return Label(span_of(self._source, node))
 
     def _statement(
         self, node: ast.stmt, names: Namespace, owner: tuple[str, types.CellType] | None
@@ -147,14 +150,14 @@ class TextModule:
                 pass
             case ast.Import(names=aliases):
                 for alias in aliases:
-                    module, root = _load_module(alias.name), alias.name.partition(".")[0]
-                    names[alias.asname or root] = module if alias.asname else _load_module(root)
+                    module, root = self._load_module(alias.name), alias.name.partition(".")[0]
+                    names[alias.asname or root] = (
+                        module if alias.asname else self._load_module(root)
+                    )
             case ast.ImportFrom(module=str() as path, names=aliases, level=0):
-                module = _load_module(path)
+                module = self._load_module(path)
                 for alias in aliases:
-                    for name in (
-                        getattr(module, "__all__", ()) if alias.name == "*" else [alias.name]
-                    ):
+                    for name in _public_names(module) if alias.name == "*" else [alias.name]:
                         names[alias.asname or name] = getattr(module, name)
             case ast.FunctionDef():
                 names[node.name] = self._decorated(self._function(node, names, owner), node, names)
@@ -192,7 +195,7 @@ class TextModule:
         found = visible.get(name, getattr(builtins, name, MISSING))
         if found is MISSING:
             raise CompileError(f"`{name}` is not defined", help=suggestion(name, visible))
-        return found
+        return known(found)
 
     def _annotation(self, node: ast.expr, names: Namespace) -> Any:
         try:
@@ -220,6 +223,9 @@ class TextModule:
         ) and not self._names_class(node, names)
         if not is_union_of_numbers and (found := self._static(node, names)) is not MISSING:
             return found
+        return self._computed(node, names)
+
+    def _computed(self, node: ast.expr, names: Namespace) -> Any:
         no_parameters = ast.arguments([], [], None, [], [], None, [])
         thunk = ast.copy_location(ast.Lambda(no_parameters, node), node)
         return self._stand_in(Definition(thunk, self._source, "<constant>", self._visible(names)))()
@@ -278,21 +284,23 @@ class TextModule:
         self, target: Any, node: ast.FunctionDef | ast.ClassDef, names: Namespace
     ) -> Any:
         for each in reversed(node.decorator_list):
-            called = each.func if isinstance(each, ast.Call) else each
-            decorator = self._static(called, names)
-            if isinstance(each, ast.Attribute) and isinstance(
-                held := self._static(each.value, names), property
-            ):
-                target = getattr(held, each.attr)(target)
-            elif any(decorator is known for known in _DECLARATIVE):
-                target = self._value(each, names)(target)
-            elif any(decorator is known for known in _MARKERS):
-                target = _MARKERS[decorator](target)
-            elif (
-                decorator is not TORCH.jit.script
-                and getattr(decorator, "__module__", "") != "relight.api.scripting"
-            ):
-                raise UnsupportedError(
-                    f"the decorator `{ast.unparse(each)}` in source text", self._label(each)
-                )
+            target = self._decorator(each, names)(target)
         return target
+
+    def _decorator(self, node: ast.expr, names: Namespace) -> Callable[[Any], Any]:
+        found = self._static(node.func if isinstance(node, ast.Call) else node, names)
+        result: Callable[[Any], Any]
+        if isinstance(node, ast.Attribute) and isinstance(
+            held := self._static(node.value, names), property
+        ):
+            result = getattr(held, node.attr)
+        elif any(found is each for each in _DECLARATIVE):
+            result = self._value(node, names)
+        elif any(found is each for each in _MARKERS):
+            result = _MARKERS[found]
+        elif found is TORCH.jit.script or found is self._load_module("relight").script:
+            result = unchanged
+        else:
+            what = f"the decorator `{ast.unparse(node)}` in source text"
+            raise UnsupportedError(what, self._label(node))
+        return result
