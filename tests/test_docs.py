@@ -1,8 +1,9 @@
 """The manual's code runs and prints what it shows, and its links lead somewhere.
 
 A page runs as one program, in a process and a folder of its own: its `python` blocks, the
-`relight` commands of its `sh` blocks, and then any tests that it defines. A `text` block straight
-after one of those is its output, where `...` stands for anything. A fragment is tagged `py`.
+`relight` commands of its `sh` blocks, the pass cases of its `test` blocks, and then any tests that
+it defines. A `text` block straight after a block is its output, where `...` stands for anything.
+A fragment is tagged `py`, and does not run.
 """
 
 import doctest
@@ -18,9 +19,9 @@ import pytest
 from support import silero_archive, torch
 
 ROOT = Path(__file__).parents[1]
-MANUAL = [ROOT / "README.md", *ROOT.glob("CONTRIBUTING.md"), *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
-RUNNABLE = re.compile(r"^```(python|sh)\n(.*?)^```$(?:\s*^```text\n(.*?)^```$)?", re.M | re.S)
+RUNNABLE = re.compile(r"^```(python|sh|test)\n(.*?)^```$(?:\s*^```text\n(.*?)^```$)?", re.M | re.S)
 # A page that matches needs the package.
 NEEDS = {
     "torch": r"^(import|from) (torch|support)\b|^relight (export-python|verify)",
@@ -33,6 +34,11 @@ import pathlib, subprocess, sys
 def _shell(lines, *, python=sys.executable, run=subprocess.run):
     relight = 'set -e; relight() {{ "$0" -m relight "$@"; }}; '
     run(["sh", "-c", relight + lines, python], check=True)
+
+def _pass_cases(text):
+    import test_passes
+    for _, case in test_passes.cases_in(text):
+        test_passes.test_case(*case)
 
 def _end_block():
     print(end={END_OF_BLOCK!r}, flush=True)
@@ -65,6 +71,8 @@ def blocks_of(page):
             # A scheduler at the address that a page gives would be somebody else's.
             commands = "\n".join(each for each in commands if "--scheduler" not in each)
             code = f"_shell({commands!r})\n" if commands else None
+        elif language == "test":
+            code = f"_pass_cases({code!r})\n"
         if code:
             yield text.count("\n", 0, found.start(2)), code, shown
 

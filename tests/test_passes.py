@@ -49,13 +49,18 @@ define("forever", call_of("and_ever"))
 define("and_ever", call_of("forever"))
 
 
+def cases_in(text):
+    for case in text.split("[case ")[1:]:
+        name, passes, rest = re.fullmatch(r"(\w+)]\n\[passes (.*?)]\n(.*)", case, re.S).groups()
+        graphs, _, calls = rest.partition("[calls]\n")
+        before, _, after = graphs.partition("[graph]\n")
+        yield name, (passes.split(), before, after, calls)
+
+
 def read_cases():
     for path in sorted((Path(__file__).parent / "pass_cases").glob("*.test")):
-        for text in path.read_text().split("[case ")[1:]:
-            name, passes, rest = re.fullmatch(r"(\w+)]\n\[passes (.*?)]\n(.*)", text, re.S).groups()
-            graphs, _, calls = rest.partition("[calls]\n")
-            before, _, after = graphs.partition("[graph]\n")
-            yield pytest.param(passes.split(), before, after, calls, id=f"{path.stem}-{name}")
+        for name, case in cases_in(path.read_text()):
+            yield pytest.param(*case, id=f"{path.stem}-{name}")
 
 
 def nameless(graph):
