@@ -23,6 +23,7 @@ from relight.errors import (
     SaveWarning,
     TracerWarning,
 )
+from relight.errors import with_suggestion as _with_suggestion
 from relight.frontend.markers import (
     Attribute,
     Future,
@@ -104,7 +105,8 @@ _LATE = {
 
 def __getattr__(name: str) -> Any:
     if name not in _LATE:
-        raise AttributeError(f"module 'relight' has no attribute {name!r}")
+        message = f"module 'relight' has no attribute {name!r}"
+        raise AttributeError(_with_suggestion(message, name, __all__))
     return getattr(importlib.import_module(f"relight.api.{_LATE[name]}"), name)
 
 

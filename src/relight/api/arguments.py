@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from relight.api.descriptions import type_text
 from relight.api.futures import ScriptFuture
-from relight.errors import ExecutionError, program_error, unsupported
+from relight.errors import ExecutionError, program_error, unsupported, with_suggestion
 from relight.ops.custom import class_of
 from relight.tensor import interop
 from relight.tensor.core import Array, Tensor
@@ -55,14 +56,15 @@ def bind(
     given = dict(zip(positional, args))
     faults = [f"takes {len(positional)} arguments, not {len(args)}"] * (len(args) > len(positional))
     known = {formal.name for formal in formals}
-    faults += [f"has no argument `{key}`" for key in keywords if key not in known]
+    unknown = [key for key in keywords if key not in known]
+    faults += [with_suggestion(f"has no argument `{key}`", key, known) for key in unknown]
     faults += [f"got `{key}` twice" for key in keywords if key in given]
     given.update(keywords)
     faults += [
         f"is missing `{f.name}`" for f in formals if f.name not in given and not f.has_default
     ]
     if faults:
-        signature = ", ".join(f"{formal.name}: {formal.type}" for formal in formals)
+        signature = ", ".join(f"{formal.name}: {type_text(formal.type)}" for formal in formals)
         raise program_error(TypeError, f"{name}({signature}) {faults[0]}")
     return given
 

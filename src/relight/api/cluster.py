@@ -18,7 +18,7 @@ from relight.native.dispatch import Mode
 
 try:
     import dask
-    import distributed
+    import distributed as distributed
 except ImportError as missing:
     raise Error("running on a cluster needs Dask: pip install 'relight[dask]'") from missing
 

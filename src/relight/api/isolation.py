@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from relight.api.method import ScriptMethod
@@ -11,15 +11,22 @@ from relight.values.copying import replace_capsules
 from relight.values.traversal import Checkpoint
 
 
-def call_isolated(method: ScriptMethod, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    """Puts the model's state back afterwards. Such calls of one model take turns."""
+def call_isolated(
+    method: ScriptMethod,
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
+    keep: Callable[[Any], Any] = copy.deepcopy,
+) -> Any:
+    """Puts the model's state back afterwards. Such calls of one model take turns.
+
+    `keep` has to copy the result, which may be a view of the state.
+    """
     model = method._model
     everything = method._dispatcher.receiver, model.constants
     with model.isolation_lock:
         state = Checkpoint(everything)
         try:
             model.run(replace_capsules, everything)
-            # The result may be a view of the state.
-            return copy.deepcopy(method(*args, **keywords))
+            return keep(method(*args, **keywords))
         finally:
             state.restore()

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from relight.api.arguments import Importer, bind
+from relight.api.descriptions import PerInstance, python_signature, signature_text
 from relight.api.rehearsals import profile_call, warm_up
 from relight.archive.needs import listing_needs
-from relight.errors import ExecutionError
+from relight.errors import ExecutionError, printable
 from relight.interpreter.engine import as_program
 from relight.interpreter.tasks import SERIAL
 from relight.ir.compiling import CompiledProperty
@@ -18,7 +20,7 @@ from relight.ir.printer import print_graph
 from relight.native.dispatch import MISS
 from relight.tensor.budget import spend
 from relight.tensor.core import Tensor
-from relight.tensor.interop import to_numpy
+from relight.tensor.interop import read_only, to_numpy
 from relight.types.schema import Argument
 from relight.types.structural import Type
 from relight.values.footprint import unfolded_size
@@ -39,6 +41,7 @@ class ScriptMethod:
     def __init__(self, function: Function, receiver: Object, model: Model) -> None:
         self._function = function
         self._name = function.display_name
+        self.__name__ = function.name.rpartition(".")[2]
         self._model = model
         self._dispatcher = model.engine.dispatcher(function, receiver)
         # A call with limits needs a meter, and so takes the longer way to its plan.
@@ -168,12 +171,25 @@ class ScriptMethod:
         """The method as TorchScript source."""
         from relight.api.saving import code_of
 
-        return code_of(self._function.name.rpartition(".")[2], self._function)
+        return code_of(self.__name__, self._function)
 
     def __repr__(self) -> str:
-        schema = as_program(lambda: self._function.schema)
-        formals = ", ".join(f"{formal.name}: {formal.type}" for formal in schema.arguments[1:])
-        return f"<method {self._function.display_name}({formals}) -> {schema.result}>"
+        return f"<method {self._title()}>"
+
+    def _title(self) -> str:
+        return printable(f"{self._name}{as_program(signature_text, self._function)}")
+
+    def _signature(self) -> inspect.Signature:
+        signature: inspect.Signature = as_program(
+            python_signature, self._function, self._export_default
+        )
+        return signature
+
+    def _export_default(self, default: Any, type_: Type) -> Any:
+        return self._model.exporter.export(default, type_, read_only)
+
+    __signature__ = PerInstance(None, _signature)
+    __doc__ = PerInstance(__doc__, _title)
 
 
 def _fresh(default: Any) -> Any:

@@ -7,12 +7,13 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from relight.api import descriptions
 from relight.api.arguments import Handle, Importer
 from relight.api.limits import Limits, within
 from relight.api.method import ScriptMethod
-from relight.api.module_tree import ModuleTree
+from relight.api.module_tree import ModuleTree, giving_way
 from relight.api.results import Exporter
-from relight.errors import program_error
+from relight.errors import printable, program_error, suggestion
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function, method_of
 from relight.native.dispatch import MISS, Engine, Mode
@@ -69,6 +70,10 @@ class Model:
         return found
 
 
+def _doc_of(handle: Handle) -> str:
+    return descriptions.object_doc(handle._relight_object)
+
+
 class ScriptObject(Handle):
     """An instance of an archive's class. Its attributes and methods are the archive's.
 
@@ -78,6 +83,7 @@ class ScriptObject(Handle):
     # The prefix keeps these clear of the archive's own names.
     __slots__ = ("__dict__", "__weakref__", "_relight_model")
     _relight_model: Model
+    __doc__ = descriptions.PerInstance(__doc__, _doc_of)
 
     def __init__(self, target: Object, model: Model) -> None:
         object.__setattr__(self, "_relight_object", target)
@@ -105,8 +111,9 @@ class ScriptObject(Handle):
 
     def _relight_missing(self, name: str) -> Exception:
         class_ = self._relight_object.type
-        methods = ", ".join(name for name in class_.methods if not name.startswith("_")) or "none"
-        message = f"{class_.short_name} has no attribute or method `{name}`; its methods: {methods}"
+        methods = ", ".join(descriptions.public_methods(class_)) or "none"
+        hint = suggestion(name, dir(self)) or f"its methods: {methods}"
+        message = f"{class_.short_name} has no attribute or method `{name}`; {hint}"
         return program_error(AttributeError, message)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -135,9 +142,8 @@ class ScriptObject(Handle):
         assign(class_.slots[name], new)
 
     def __dir__(self) -> list[str]:
-        class_ = self._relight_object.type
         own = (name for name in dir(type(self)) if not name.startswith("_"))
-        return [*own, *class_.slots, *class_.constants, *class_.methods]
+        return list({*own, *descriptions.member_names(self._relight_object.type)})
 
     def __copy__(self) -> ScriptObject:
         return self._relight_model.handle(shallow_copy(self._relight_object))
@@ -159,14 +165,20 @@ class ScriptObject(Handle):
         return reduced(self)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._relight_object.type.short_name}>"
+        return printable(f"<ScriptObject {self._relight_object.type.short_name}>")
 
 
+@giving_way
 class ScriptModule(ScriptObject, ModuleTree):
     """A loaded or scripted module. Calling it runs `forward`, with any hooks."""
 
     __slots__ = ("_relight_call", "_relight_entries", "_relight_export")
     _relight_call: ScriptMethod | None
+    __module__ = "relight"
+    __doc__ = descriptions.PerInstance(__doc__, _doc_of)
+    __signature__ = descriptions.PerInstance(
+        None, lambda self: self._relight_forward().__signature__
+    )
 
     def __init__(self, target: Object, model: Model) -> None:
         super().__init__(target, model)
@@ -176,9 +188,6 @@ class ScriptModule(ScriptObject, ModuleTree):
         object.__setattr__(self, "_relight_call", call)
         object.__setattr__(self, "_relight_entries", call._entries if call else ())
         object.__setattr__(self, "_relight_export", call and call._export_result)
-        # A model's own methods of these names win.
-        for name in {"warmup", "explain", "save"} & class_.methods.keys():
-            self.__dict__[name] = self._relight_method(method_of(class_, name))
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         # The same as in `ScriptMethod`: going through that would add a third to a small call.
@@ -204,14 +213,9 @@ class ScriptModule(ScriptObject, ModuleTree):
         """How this call would run: which steps are native, and why the others are not."""
         return self._relight_forward().explain(*args, **keywords)
 
-    @property
-    def profile(self) -> Callable[..., Profile]:
-        """`profile(*args)` says where a call's time goes. A model may have its own instead."""
-        try:
-            own: Callable[..., Profile] = self.__getattr__("profile")
-        except AttributeError:
-            return self._relight_forward().profile
-        return own
+    def profile(self, *args: Any, **keywords: Any) -> Profile:
+        """Where this call's time goes, once compiled. Leaves the state and the arguments alone."""
+        return self._relight_forward().profile(*args, **keywords)
 
     def save(self, f: File, _extra_files: ExtraFiles = None) -> None:
         """The same as `relight.save(self, f)`."""
@@ -229,6 +233,9 @@ class ScriptModule(ScriptObject, ModuleTree):
     def code(self) -> str:
         """`forward` as TorchScript source."""
         return str(self.forward.code)
+
+    def __repr__(self) -> str:
+        return descriptions.module_repr(self._relight_object)
 
 
 def _storages(value: Any) -> list[Storage]:

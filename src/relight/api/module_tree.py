@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self, TypeVar
 
+from relight.api import hierarchy
 from relight.api.arguments import Importer
-from relight.errors import program_error, runtime_error, unsupported
+from relight.errors import program_error, runtime_error, unsupported, with_suggestion
 from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.dtypes import BY_NAME
 from relight.tensor.interop import read_only
@@ -30,17 +31,24 @@ class _UnlessOwn:
     def __init__(self, name: str, member: Any) -> None:
         self._name = name
         self._member = member
+        self.__doc__ = member.__doc__
 
     def __get__(self, module: Any, owner: type) -> Any:
         class_, name = module and module._relight_object.type, self._name
         if class_ and name in class_.methods:
             return module._relight_method(class_.methods[name])
-        if class_ and (name in class_.slots or name in class_.constants):
+        if class_ and (
+            name in class_.slots
+            or name in class_.constants
+            or name in class_.python_members
+            or f"__{name}_getter" in class_.methods
+        ):
             return module.__getattr__(name)
         return self._member.__get__(module, owner)
 
 
-def _giving_way(class_: Class) -> Class:
+def giving_way(class_: Class) -> Class:
+    """Lets a model's own names win over the public members of `class_`."""
     for name, member in list(vars(class_).items()):
         is_public = not name.startswith("_") or name in ("__len__", "__getitem__")
         if is_public and name not in ("train", "eval", "state_dict"):
@@ -48,7 +56,7 @@ def _giving_way(class_: Class) -> Class:
     return class_
 
 
-@_giving_way
+@giving_way
 class ModuleTree:
     """Tensors come out as read-only arrays."""
 
@@ -72,7 +80,7 @@ class ModuleTree:
 
     def train(self, mode: bool = True) -> Self:
         """Sets `training` here and in every submodule."""
-        for _, module in _modules(self._relight_object):
+        for _, module in hierarchy.modules(self._relight_object):
             if "training" in module.type.slots:
                 module.set(module.type.slots["training"], bool(mode))
         return self
@@ -82,13 +90,13 @@ class ModuleTree:
         return self.train(False)
 
     def named_children(self) -> Iterator[tuple[str, Any]]:
-        children = _distinct(_children(self._relight_object))
+        children = _distinct(hierarchy.children(self._relight_object))
         return ((name, self._relight_model.handle(child)) for name, child in children)
 
     def named_modules(
         self, *, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Any]]:
-        found = _modules(self._relight_object, prefix)
+        found = hierarchy.modules(self._relight_object, prefix)
         found = _distinct(found) if remove_duplicate else found
         return ((name, self._relight_model.handle(module)) for name, module in found)
 
@@ -185,7 +193,7 @@ class ModuleTree:
         class_ = self._relight_object.type
         if class_.name.startswith(_CONTAINERS) and class_.short_name.startswith("Parameter"):
             return class_.parameters
-        names = [name for name, _ in _children(self._relight_object)]
+        names = [name for name, _ in hierarchy.children(self._relight_object)]
         if not class_.name.startswith(_CONTAINERS) and names[:1] != ["0"]:
             raise program_error(TypeError, f"{class_.short_name} is not a container")
         return names
@@ -220,25 +228,6 @@ class ModuleTree:
         return [(key, self.__getattr__(key)) for key in self._relight_keys()]
 
 
-def _children(module: Object) -> Iterator[tuple[str, Object]]:
-    for name, slot in module.type.slots.items():
-        if isinstance(child := module.slots[slot], Object) and child.type.is_module:
-            yield name, child
-
-
-def _joined(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix else name
-
-
-def _modules(
-    module: Object, path: str = "", above: tuple[Object, ...] = ()
-) -> Iterator[tuple[str, Object]]:
-    yield path, module
-    for name, child in _children(module):
-        if child not in (module, *above):
-            yield from _modules(child, _joined(path, name), (module, *above))
-
-
 def _distinct(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
     first: dict[int, tuple[str, Any]] = {}
     for name, value in named:
@@ -246,30 +235,27 @@ def _distinct(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
     return iter(first.values())
 
 
-def _tensors(path: str, module: Object, names: list[str]) -> Iterator[tuple[str, Tensor]]:
-    for name in names:
-        if name in module.type.slots and isinstance(module[name], Tensor):
-            yield _joined(path, name), module[name]
-
-
 def _state(root: Object) -> Iterator[tuple[str, Tensor]]:
-    for path, module in _modules(root):
-        yield from _tensors(path, module, [*module.type.parameters, *module.type.buffers])
+    for path, module in hierarchy.modules(root):
+        yield from hierarchy.tensors(module, [*module.type.parameters, *module.type.buffers], path)
 
 
 def _arrays(
     root: Object, kind: str, prefix: str, recurse: bool, remove_duplicate: bool
 ) -> Iterator[tuple[str, Array]]:
-    modules = _modules(root, prefix) if recurse else [(prefix, root)]
-    found = (each for path, m in modules for each in _tensors(path, m, getattr(m.type, kind)))
+    modules = hierarchy.modules(root, prefix) if recurse else [(prefix, root)]
+    found = (
+        each for path, m in modules for each in hierarchy.tensors(m, getattr(m.type, kind), path)
+    )
     return ((n, read_only(each)) for n, each in (_distinct(found) if remove_duplicate else found))
 
 
 def _named(named: Iterator[tuple[str, Any]], target: str, kind: str) -> Any:
-    for name, value in named:
-        if name == target:
-            return value
-    raise program_error(AttributeError, f"the module has no {kind} `{target}`")
+    known = dict(named)
+    if target not in known:
+        message = with_suggestion(f"the module has no {kind} `{target}`", target, known)
+        raise program_error(AttributeError, message)
+    return known[target]
 
 
 def _overwrite(root: Object, changes: list[tuple[Tensor, Array]]) -> None:

@@ -58,7 +58,7 @@ class Container:
         bounds.check(sum(sizes.values()), most, "its inflated size in bytes")
         code = (n for name, n in sizes.items() if name.startswith("code/") and name.endswith(".py"))
         bounds.check(sum(code), bounds.CODE_BYTES, "the size of its code in bytes")
-        for name in ("constants.pkl", "data.pkl"):
+        for name in ("constants.pkl", "data.pkl", "traced_inputs.pkl"):
             bounds.check(sizes.get(name, 0), bounds.PICKLE_BYTES, f"the size of {name} in bytes")
 
     def size(self, name: str) -> int:

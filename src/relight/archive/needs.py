@@ -1,9 +1,9 @@
-"""Finds all that a method needs and relight lacks, so that one error can list it."""
+"""Finds the operators and custom classes that code uses, and which of them relight lacks."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from relight.errors import CompileError, ExecutionError
@@ -12,10 +12,13 @@ from relight.frontend.definitions import SavedFunction
 from relight.frontend.sugared import FunctionValue, Operator, Sugared, TypeValue
 from relight.ir import kinds
 from relight.ir.attributes import Kind
-from relight.ir.function import Function, static_callee
+from relight.ir.function import Function, method_of, static_callee
+from relight.ir.graph import Node
 from relight.ops.custom import how_to_register_operator
 from relight.types.nominal import ClassType
 from relight.types.structural import Type, without_none
+from relight.types.subtyping import is_subtype
+from relight.values.capsules import CLASS_PREFIX
 
 
 @contextmanager
@@ -37,44 +40,79 @@ def listing_needs(function: Function) -> Iterator[None]:
 
 def needs_of(root: Function) -> list[str]:
     """Each thing that is missing, with the way to supply it if there is one."""
-    needs: dict[str, None] = {}
-    functions = [root]
-    for function in functions:
-        found = [*_in_graph(function)]
-        if isinstance(function, SavedFunction):
-            found += _SourceWalk(function).block(function.definition.body)
-        for each in found:
-            if isinstance(each, str):
-                needs[each] = None
-            elif each not in functions:
-                functions.append(each)
-    return list(needs)
+    return list(Uses([root]).lacks)
 
 
-def _in_graph(function: Function) -> Iterator[str | Function]:
-    """Finds missing overloads too, but only the first missing thing of each block."""
-    with suppress(CompileError):
-        for node in function.graph.walk():
+class Uses:
+    """Of some functions and their callees. A call through an interface may reach any of `classes`.
+
+    `operators` and `classes` map each name to what `lacks` says of it, if it is missing.
+    """
+
+    def __init__(self, roots: Iterable[Function], classes: Iterable[ClassType] = ()) -> None:
+        self.operators: dict[str, str] = {}
+        self.classes: dict[str, str] = {}
+        self.lacks: dict[str, None] = {}
+        self.errors: list[CompileError] = []
+        self._candidates = list(classes)
+        self._functions = list(roots)
+        self._seen = set(self._functions)
+        for function in self._functions:
+            self._read_graph(function)
+            if isinstance(function, SavedFunction):
+                _SourceWalk(function, self).block(function.definition.body)
+
+    def note_call(self, function: Function) -> None:
+        if function not in self._seen:
+            self._seen.add(function)
+            self._functions.append(function)
+
+    def note_operator(self, name: str, lack: str) -> None:
+        self.operators[name] = lack
+        if lack:
+            self.lacks[lack] = None
+
+    def note_class(self, class_: ClassType) -> None:
+        if class_.name.startswith(CLASS_PREFIX):
+            self.classes[class_.name.removeprefix(CLASS_PREFIX).replace(".", "::")] = class_.lack
+        if class_.lack:
+            self.lacks[class_.lack] = None
+
+    def _read_graph(self, function: Function) -> None:
+        """Finds missing overloads too, but only the first missing thing of each block."""
+        try:
+            graph = function.graph
+        except CompileError as error:
+            self.errors.append(error)
+            return
+        for node in (node for each in (graph, *graph.subgraphs()) for node in each.walk()):
             if node.kind == kinds.UNSUPPORTED:
-                yield node.attributes.get("message", Kind.STRING).partition("; it knows")[0]
+                message = node.attributes.get("message", Kind.STRING)
+                self.lacks[message.partition("; it knows")[0]] = None
             elif node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
-                yield from filter(None, [static_callee(node)])
+                for callee in self._callees(node):
+                    self.note_call(callee)
+
+    def _callees(self, node: Node) -> list[Function]:
+        if callee := static_callee(node):
+            return [callee]
+        fitting = (each for each in self._candidates if is_subtype(each, node.inputs[0].type))
+        return [method_of(each, node.name) for each in fitting]
 
 
 class _SourceWalk:
     """Reads on where compiling stops, and follows no types but those of objects."""
 
-    def __init__(self, function: SavedFunction) -> None:
+    def __init__(self, function: SavedFunction, uses: Uses) -> None:
         self._context = function.context
         self._variables: dict[str, Type | None] = {}
-        self._found: list[str | Function] = []
+        self._uses = uses
         with suppress(CompileError):
             self._variables = {each.name: each.type for each in function.schema.arguments}
 
-    def block(self, body: list[ast.stmt]) -> list[str | Function]:
+    def block(self, body: list[ast.stmt]) -> None:
         for statement in body:
             self._visit(statement)
-        return self._found
 
     def _visit(self, node: ast.AST) -> ClassType | None:
         """Gives the class of an expression's value, where that is plain to see."""
@@ -82,8 +120,7 @@ class _SourceWalk:
         class_ = type_ and without_none(type_)
         if not isinstance(class_, ClassType):
             return None
-        if class_.lack:
-            self._found.append(class_.lack)
+        self._uses.note_class(class_)
         return class_
 
     def _type(self, node: ast.AST) -> Type | None:
@@ -122,9 +159,11 @@ class _SourceWalk:
         return None
 
     def _use(self, found: Sugared) -> Type | None:
-        if isinstance(found, Operator) and not self._context.find_overloads(found.name):
+        if isinstance(found, Operator):
             advice = how_to_register_operator(found.name)
-            self._found.append("; ".join(filter(None, (found.description, advice))))
+            lack = "; ".join(filter(None, (found.description, advice)))
+            is_known = self._context.find_overloads(found.name)
+            self._uses.note_operator(found.name, "" if is_known else lack)
         elif isinstance(found, FunctionValue):
             return self._called(found.function)
         elif isinstance(found, TypeValue) and isinstance(found.type, ClassType):
@@ -140,7 +179,7 @@ class _SourceWalk:
         return owner.attribute_type(name) if name in owner.slots else None
 
     def _called(self, function: Function) -> Type | None:
-        self._found.append(function)
+        self._uses.note_call(function)
         with suppress(CompileError):
             return function.schema.result
         return None

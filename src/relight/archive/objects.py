@@ -37,6 +37,8 @@ _SCHEMES = ("per_tensor_affine", "per_channel_affine", "per_channel_affine_float
 # What each loaded tensor said, to be saved again. Here none of them tracks gradients.
 REQUIRES_GRAD: weakref.WeakKeyDictionary[Tensor, bool] = weakref.WeakKeyDictionary()
 
+Unrestored = dict[Object, Any]
+
 
 class _TypedStorage(NamedTuple):
     storage: Storage
@@ -136,8 +138,12 @@ def _restore(target: Object, restore: Function, state: Any) -> None:
 
 class _Objects:
     def __init__(
-        self, read_data: Callable[[str, DType, int], Array], find_type: Callable[[str], Type]
+        self,
+        read_data: Callable[[str, DType, int], Array],
+        find_type: Callable[[str], Type],
+        unrestored: Unrestored | None = None,
     ) -> None:
+        self._unrestored = unrestored
         self._read_data = read_data
         self._find_type = find_type
         self._storages: dict[str, _TypedStorage] = {}
@@ -169,6 +175,9 @@ class _Objects:
 
     def set_state(self, target: Any, state: Any) -> None:
         class_ = target.type
+        if self._unrestored is not None and (class_.lack or "__setstate__" in class_.methods):
+            self._unrestored[target] = state
+            return
         if isinstance(class_, CustomClass) and "__setstate__" not in class_.methods:
             raise ArchiveError(
                 f"it holds a `{class_.registered_name}`, and to load that, "
@@ -214,11 +223,22 @@ def _read_array(container: Container, record: str, dtype: DType, count: int) -> 
     return values
 
 
-def read_objects(container: Container, name: str, find_type: Callable[[str], Type]) -> Any:
-    """The value in `name`.pkl, whose tensor data lies in the folder `name`."""
+def read_objects(
+    container: Container,
+    name: str,
+    find_type: Callable[[str], Type],
+    unrestored: Unrestored | None = None,
+) -> Any:
+    """The value in `name`.pkl, whose tensor data lies in the folder `name`.
+
+    Given `unrestored`, no `__setstate__` is run: such objects stay empty, and it gets their states.
+    """
+
+    def read_data(key: str, dtype: DType, count: int) -> Array:
+        return _read_array(container, f"{name}/{key}", dtype, count)
+
     record = f"{name}.pkl"
-    objects = _Objects(lambda key, *kind: _read_array(container, f"{name}/{key}", *kind), find_type)
-    return unpickle(container.read(record), record, objects)
+    return unpickle(container.read(record), record, _Objects(read_data, find_type, unrestored))
 
 
 def read_plain(data: bytes, record: str) -> Any:

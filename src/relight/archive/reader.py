@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from relight.archive.code import ArchiveCode
 from relight.archive.container import Container, File, open_container
-from relight.archive.objects import read_objects
+from relight.archive.objects import Unrestored, read_objects
 from relight.errors import ArchiveError, Error, LimitError, UnsupportedError, printable
 from relight.interpreter.engine import PythonEngine
 from relight.values.objects import Object
@@ -23,13 +24,24 @@ class Archive(NamedTuple):
 
 def read_archive(file: File, engine: PythonEngine, extra_files: Iterable[str] = ()) -> Archive:
     """`engine` runs the code that loading needs, such as `__setstate__`."""
+    with opened(file) as container:
+        present = [name for name in extra_files if f"extra/{name}" in container.names]
+        extras = {name: container.read(f"extra/{name}") for name in present}
+        module, constants = read_values(container, ArchiveCode(container, engine.run))
+        if module.type.lack:
+            raise ArchiveError(f"relight does not support {module.type.lack}")
+        return Archive(module, constants, extras)
+
+
+@contextlib.contextmanager
+def opened(file: File) -> Iterator[Container]:
+    """Whatever goes wrong within is reported as a fault of this file."""
     cause = None
     kind: type[Error] = ArchiveError
     try:
         with open_container(file) as container:
-            present = [name for name in extra_files if f"extra/{name}" in container.names]
-            extras = {name: container.read(f"extra/{name}") for name in present}
-            return Archive(*_read_values(container, engine), extras)
+            yield container
+        return
     except UnsupportedError as fault:
         reason = f"it needs {fault.what}, which relight does not support"
         reason += f"; {fault.help}" if fault.help else ""
@@ -46,16 +58,16 @@ def read_archive(file: File, engine: PythonEngine, extra_files: Iterable[str] = 
     raise kind(printable(f"cannot load {name or 'the archive'}: {reason}")) from cause
 
 
-def _read_values(container: Container, engine: PythonEngine) -> tuple[Object, tuple[Any, ...]]:
-    code = ArchiveCode(container, engine.run)
-    constants = read_objects(container, "constants", code.find_type)
+def read_values(
+    container: Container, code: ArchiveCode, unrestored: Unrestored | None = None
+) -> tuple[Object, tuple[Any, ...]]:
+    """The module and the constants."""
+    constants = read_objects(container, "constants", code.find_type, unrestored)
     if not isinstance(constants, tuple):
         raise ArchiveError("it is damaged: constants.pkl does not hold a tuple")
     code.constants = constants
-    module = read_objects(container, "data", code.find_type)
+    module = read_objects(container, "data", code.find_type, unrestored)
     if not (isinstance(module, Object) and module.type.is_module):
         raise ArchiveError("it is damaged: data.pkl does not hold a module")
-    if module.type.lack:
-        raise ArchiveError(f"relight does not support {module.type.lack}")
     fix_weights((module, constants))
     return module, constants

@@ -1,54 +1,74 @@
-"""The arguments that name a call: an archive, one of its methods, and the inputs."""
+"""The options that name a call: an archive, one of its methods, and the inputs."""
 
 from __future__ import annotations
 
 import argparse
-from typing import Any, get_args
+import contextlib
+from collections.abc import Iterator
+from typing import get_args
+
+import numpy as np
 
 import relight
 from relight.api.method import ScriptMethod
-from relight.api.module import ScriptObject
-from relight.cli.inputs import parse_argument
+from relight.cli.arguments import Call, find_folder, read_call, split_words
+from relight.cli.methods import add_method_argument, find_method
 from relight.native.dispatch import Mode
-from relight.types.structural import ANY
+from relight.tensor.dtypes import BY_NAME
+
+_ARGUMENT = """a .npy, .npz or .json file; a literal; or a tensor to make up, as in `zeros:1x48`,
+`randn:1x3x224x224` or `ones:1x16:int64`. `name=ARG` gives one by name."""
 
 
-def add_call_arguments(parser: argparse.ArgumentParser) -> None:
+def add_call_arguments(
+    parser: argparse.ArgumentParser, engine_default: str = "$RELIGHT_ENGINE, else auto"
+) -> None:
     parser.add_argument("archive", metavar="ARCHIVE")
+    parser.add_argument("args", metavar="ARG", nargs="*", default=[], help=_ARGUMENT)
+    add_method_argument(parser)
+    parser.add_argument("--engine", choices=get_args(Mode), help=f"default: {engine_default}")
     parser.add_argument(
-        "args",
-        metavar="ARG",
-        nargs="*",
-        default=[],
-        help="a .npy file, or a Python or JSON literal",
-    )
-    parser.add_argument(
-        "--method", help="the method to call, such as `encoder.forward` (default: forward)"
-    )
-    parser.add_argument(
-        "--engine", choices=get_args(Mode), help="default: $RELIGHT_ENGINE, else auto"
+        "--threads", metavar="N", type=int, help="for one call (default: one for each CPU)"
     )
 
 
-def load_call(options: argparse.Namespace) -> tuple[ScriptMethod, list[Any]]:
-    module = relight.load(options.archive, engine=options.engine).eval()
-    method = _find_method(module, options.method)
-    formals = method._function.schema.arguments[1:]
-    return method, [
-        parse_argument(text, formals[position].type if position < len(formals) else ANY)
-        for position, text in enumerate(options.args)
-    ]
+def load_method(options: argparse.Namespace, limits: relight.Limits | None = None) -> ScriptMethod:
+    if options.threads is not None:
+        relight.set_num_threads(options.threads)
+    module = relight.load(options.archive, engine=options.engine, limits=limits)
+    return method_in(module, options.method)
 
 
-def _find_method(module: relight.ScriptModule, path: str | None) -> ScriptMethod:
-    found: object = module
-    for name in path.split(".") if path else ():
-        if not isinstance(found, ScriptObject):
-            break
-        found = found.__getattr__(name)
-    else:
-        if isinstance(found, relight.ScriptModule):
-            return found._relight_forward()
-        if isinstance(found, ScriptMethod):
-            return found
-    raise relight.Error(f"`{path}` is not a method")
+def method_in(module: relight.ScriptModule, path: str | None) -> ScriptMethod:
+    """In eval mode."""
+    owner, function = find_method(module.eval()._relight_object, path, with_hooks=True)
+    if owner.type.lack:
+        raise relight.Error(f"relight does not support {owner.type.lack}")
+    return ScriptMethod(function, owner, module._relight_model)
+
+
+def one_call(options: argparse.Namespace, method: ScriptMethod) -> Call:
+    words = split_words(options.args, method._formals)
+    if (position := find_folder(words, method._formals)) is not None:
+        raise relight.Error(f"{words[position].text!r} is a folder, which only `run` takes")
+    return read_call(words, method._formals)
+
+
+@contextlib.contextmanager
+def advising(call: Call) -> Iterator[None]:
+    """NumPy's default dtypes are seldom a model's, and an operator's error does not say so."""
+    try:
+        yield
+    except relight.ExecutionError as error:
+        given = (*call.args, *call.keywords.values())
+        dtypes = {value.dtype.name for value in given if isinstance(value, np.ndarray)}
+        words = set(error.args[0].lower().replace(",", " ").split())
+        for name, advice in (
+            ("float64", "save it with `.astype(numpy.float32)`"),
+            ("int64", "in a list, write `1.0` for `1`"),
+        ):
+            if name in dtypes and words & {name, BY_NAME[name].title.lower()}:
+                raise relight.Error(
+                    f"{error}\nhelp: an argument is {name}, and most models take float32: {advice}"
+                ) from None
+        raise

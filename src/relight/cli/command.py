@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
+
+from relight.errors import printable
 
 # Text, or text with the name of a `rich` style for it.
 Piece = str | tuple[str, str]
@@ -17,7 +19,7 @@ Line = str | list[Piece]
 
 
 class Report(NamedTuple):
-    """`--json` prints `data`. Otherwise `lines(data)` is printed, with control characters escaped."""
+    """`--json` prints `data`. Otherwise `lines(data)` is, with control characters escaped."""
 
     data: Any
     lines: Callable[[Any], Iterable[Line]]
@@ -52,3 +54,16 @@ def parser_of(name: str, command: Command) -> argparse.ArgumentParser:
 def counted(count: int, noun: str) -> str:
     plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
     return f"{count:,} {noun if count == 1 else plural}"
+
+
+def table(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
+    """`alignments` has a `<` or a `>` for each column. No cell can start a line of its own."""
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    for row in cells:
+        padded = (f"{cell:{side}{width}}" for cell, side, width in zip(row, alignments, widths))
+        yield "  ".join(padded).rstrip()
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from relight.cli.calls import add_call_arguments, load_call
+from relight.cli.calls import add_call_arguments, advising, load_method, one_call
 from relight.cli.command import Report
 
 DESCRIPTION = """\
@@ -12,7 +12,7 @@ Repeats a call of a TorchScript archive's method, in eval mode and once it is co
 Prints the time of its steps and source lines, and what did not run natively and why."""
 EXAMPLES = """\
   relight profile silero_vad.jit chunk.npy 16000
-  relight profile policy.pt "[[0.1, 0.2, 0.3]]" --engine python"""
+  relight profile policy.pt randn:1x48 --engine python"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Report:
-    method, args = load_call(options)
-    profile = method.profile(*args)
-    return Report(profile, lambda _: [str(profile)])
+    method = load_method(options)
+    call = one_call(options, method)
+    with advising(call):
+        profile = method.profile(*call.args, **call.keywords)
+    data = {
+        "seconds": profile.seconds,
+        "steps": [timing._asdict() for timing in profile.steps],
+        "lines": [timing._asdict() for timing in profile.lines],
+        "fallbacks": profile.fallbacks,
+    }
+    return Report(data, lambda _: [str(profile)])

@@ -281,6 +281,10 @@ class StateAliases(Aliases):
         places = self._reach(self._locate(contents))
         return all(map(places.isdisjoint, (self._written, self._escaped, self._compared)))
 
+    def may_write(self, attribute: Attribute) -> bool:
+        """Whether anything that the attribute holds may be changed in place."""
+        return not self._written.isdisjoint(self._reach([attribute]))
+
     def _locate(self, contents: Any) -> set[Place]:
         if isinstance(contents, Tensor):
             return {id(contents.storage)}

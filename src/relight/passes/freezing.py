@@ -32,16 +32,23 @@ def freeze_graphs(
     The graphs, already inlined, are all the methods that it will have. It gets a new class, with
     no methods yet unless it is loose.
     """
+    _prune(module, fold_steady_attributes(module, graphs, preserved))
+
+
+def fold_steady_attributes(
+    module: Object, graphs: Sequence[Graph], preserved: Collection[Attribute]
+) -> Usage:
+    """Edits `graphs` alone, and says what they still use."""
     for graph in graphs:
         optimize(graph, skipping=["inline"])
     # Folding `training` removes branches, and with them writes that held other attributes back.
-    while changed := _fold_attributes(_Usage(module, graphs, preserved), graphs):
+    while changed := _fold_attributes(Usage(module, graphs, preserved), graphs):
         for graph in changed:
             optimize(graph, skipping=["inline"])
-    _prune(module, _Usage(module, graphs, preserved))
+    return Usage(module, graphs, preserved)
 
 
-class _Usage:
+class Usage:
     def __init__(
         self, module: Object, graphs: Sequence[Graph], preserved: Collection[Attribute]
     ) -> None:
@@ -84,7 +91,7 @@ def _is_handed_on(value: Value) -> bool:
     )
 
 
-def _fold_attributes(usage: _Usage, graphs: Sequence[Graph]) -> list[Graph]:
+def _fold_attributes(usage: Usage, graphs: Sequence[Graph]) -> list[Graph]:
     """Gives the graphs that changed. The archive's own constants become read-only here too."""
     hidden = (subgraph for graph in graphs for subgraph in graph.subgraphs())
     shared = [node.output.constant for graph in hidden for node in graph.mutable_constants()]
@@ -110,7 +117,7 @@ def _fold_attributes(usage: _Usage, graphs: Sequence[Graph]) -> list[Graph]:
     return [graph for graph in graphs if Rewriter(fold).run(graph)]
 
 
-def _prune(module: Object, usage: _Usage) -> None:
+def _prune(module: Object, usage: Usage) -> None:
     if module in usage.loose:
         # Code out of sight counts on its slots, and may call any of its methods.
         whole = _emptied(module.type, module.type.slots)
@@ -135,7 +142,7 @@ def _prune(module: Object, usage: _Usage) -> None:
         value.type = target.type
 
 
-def _with_paths(module: Object, usage: _Usage) -> set[Attribute]:
+def _with_paths(module: Object, usage: Usage) -> set[Attribute]:
     """The attributes in use, and those that lead to one, though no method may read them."""
     objects = [part for part in reachable(module) if isinstance(part, Object)]
     links = [(o, name) for o in objects for name in o.type.slots if _is_child(o, name)]

@@ -33,7 +33,7 @@ class Profile:
     fallbacks: tuple[str, ...]
 
     def __repr__(self) -> str:
-        text = [self._heading, f"A call takes {_duration(self.seconds)}."]
+        text = [self._heading, f"A call takes {duration(self.seconds)}."]
         if self.steps:
             text += ["", "By step:", *self._table(_alike_together(self.steps), _MOST_STEPS)]
         if self.lines:
@@ -52,7 +52,7 @@ class Profile:
         for seconds, description, location in rows:
             share = seconds / (max(self.seconds, timed) or 1)
             place = f"  ({location})" if location else ""
-            yield f"{_duration(seconds):>11} {share:6.1%}  {description}{place}"
+            yield f"{duration(seconds):>11} {share:6.1%}  {description}{place}"
 
 
 def _alike_together(steps: Iterable[Timing]) -> Iterator[Timing]:
@@ -63,6 +63,6 @@ def _alike_together(steps: Iterable[Timing]) -> Iterator[Timing]:
         yield Timing(sum(each), f"{len(each)} x " * (len(each) > 1) + description, location)
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
     return f"{seconds * scale:.2f} {unit}"

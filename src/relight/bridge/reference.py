@@ -1,0 +1,92 @@
+"""Runs an archive in PyTorch itself, for the commands that compare relight with it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from relight.bridge.values import to_array, to_tensor
+from relight.errors import Error
+
+VERSION: str = torch.__version__
+
+
+class TorchError(Error):
+    """PyTorch failed, and not relight."""
+
+
+@contextlib.contextmanager
+def _in_torch(doing: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except Exception as fault:
+        # Before this line comes a traceback of the model.
+        cause = str(fault).strip().rpartition("\n")[2]
+        raise TorchError(f"PyTorch cannot {doing}: {cause}") from None
+
+
+def _mapped(value: Any, leaf: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _mapped(item, leaf) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return getattr(value, "_make", type(value))(_mapped(item, leaf) for item in value)
+    return leaf(value)
+
+
+def _to_torch(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    return to_tensor(value.astype(value.dtype.newbyteorder("=")))
+
+
+def _from_torch(value: Any) -> Any:
+    if isinstance(value, torch.Future):
+        return _mapped(value.wait(), _from_torch)
+    if isinstance(value, torch.Tensor):
+        return to_array(value, is_constant=True).copy()
+    return str(value) if isinstance(value, torch.device) else value
+
+
+class Reference:
+    """One method of an archive, in eval mode. `path` is dotted, and None means the module's call.
+
+    Like relight's, its parameters track no gradients, though the model may ask for others.
+    """
+
+    def __init__(self, archive: str, path: str | None, is_optimized: bool = False) -> None:
+        with _in_torch("load it"):
+            module = torch.jit.load(archive, map_location="cpu").eval()
+            for parameter in module.parameters():
+                parameter.requires_grad_(False)
+            if is_optimized:
+                kept = [path] if path and path != "forward" else None
+                module = torch.jit.optimize_for_inference(torch.jit.freeze(module, kept), kept)
+            self._method = functools.reduce(getattr, path.split(".") if path else (), module)
+        self.has_drawn = False
+
+    def bound(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
+        """A call on copies of these arguments, with nothing around it to be timed."""
+        return functools.partial(
+            self._method, *_mapped(list(args), _to_torch), **_mapped(dict(keywords), _to_torch)
+        )
+
+    def answer(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+        """The result, and the arguments and keywords as the call left them, all in NumPy."""
+        random_state = torch.get_rng_state()
+        with _in_torch("make this call"):
+            call: Any = self.bound(args, keywords)
+            result = call()
+            self.has_drawn |= not torch.equal(random_state, torch.get_rng_state())
+            outcome: tuple[Any, Any, Any] = _mapped((result, call.args, call.keywords), _from_torch)
+        return outcome
+
+
+def set_num_threads(count: int) -> None:
+    torch.set_num_threads(count)

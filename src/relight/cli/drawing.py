@@ -1,0 +1,163 @@
+"""Draws a graph's flow of data, through Graphviz.
+
+Constants, lists of them and chains of attribute reads are written where they are used, since
+otherwise they would be most of the boxes.
+"""
+
+from __future__ import annotations
+
+import itertools
+import subprocess
+from collections.abc import Iterator
+
+from relight.api.descriptions import type_text, value_text
+from relight.errors import Error, LimitError, printable
+from relight.ir import kinds
+from relight.ir.attributes import Kind
+from relight.ir.function import Function
+from relight.ir.graph import Block, Graph, Node, Value
+
+# Graphviz takes minutes over many more, and nobody could read the result.
+_MOST_BOXES = 1500
+_MOST_CHARACTERS = 48
+_STYLE = """\
+graph [fontname=Helvetica, fontsize=12, labelloc=t, ranksep=0.3, nodesep=0.3, newrank=true]
+node [fontname=Helvetica, fontsize=11, shape=box, style="filled,rounded", color="#667085",
+  fillcolor="#eef2f7", height=0.3]
+edge [fontname=Helvetica, fontsize=9, color="#667085", fontcolor="#475467", arrowsize=0.7]"""
+_INPUT, _OUTPUT, _CONTROL, _CALL, _EFFECT = "#d1fadf", "#fef0c7", "#e9d7fe", "#d1e9ff", "#fee4e2"
+_COLOURS = {
+    **dict.fromkeys((kinds.IF, kinds.LOOP, kinds.WITH), _CONTROL),
+    **dict.fromkeys((kinds.CALL_METHOD, kinds.CALL_FUNCTION, kinds.FORK), _CALL),
+    **dict.fromkeys((kinds.SET_ATTR, kinds.UNSUPPORTED, "prim::RaiseException"), _EFFECT),
+}
+_BLOCK_NAMES = {kinds.IF: ("then", "else")}
+
+
+def svg_of(graph: Graph, title: str) -> str:
+    """In ASCII, so that it is the same file wherever it is printed."""
+    try:
+        done = subprocess.run(
+            ["dot", "-Tsvg"], input=dot_of(graph, title).encode(), capture_output=True
+        )
+    except FileNotFoundError:
+        raise Error("--svg needs Graphviz, and its `dot` is not on the PATH") from None
+    if done.returncode:
+        raise Error(f"Graphviz could not draw it: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout.decode().encode("ascii", "xmlcharrefreplace").decode()
+
+
+def dot_of(graph: Graph, title: str) -> str:
+    drawing = _Drawing()
+    body = list(drawing.block(graph, "return"))
+    return "\n".join(
+        ["digraph relight {", _STYLE, f"label={_label(title)}", *body, *drawing.edges, "}"]
+    )
+
+
+def _label(*lines: str) -> str:
+    """Quoted, with nothing left that Graphviz would take for an escape or an entity."""
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": " ", "\t": " "})
+    return '"{}"'.format("\\n".join(_cut(printable(line)).translate(escapes) for line in lines))
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[: _MOST_CHARACTERS - 3]}..."
+
+
+class _Drawing:
+    """Its boxes are numbered, so that only labels hold an archive's text."""
+
+    def __init__(self) -> None:
+        self.edges: list[str] = []
+        self._count = 0
+        self._boxes: dict[Value, str] = {}
+        self._written: dict[Value, str] = {}
+
+    def block(self, block: Block, ending: str) -> Iterator[str]:
+        """Its last box shows what it returns."""
+        for value in block.parameters:
+            if block.owner is None and value is block.parameters[0]:
+                self._written[value] = value.name or "self"
+            elif value.uses or block.owner is None:
+                self._boxes[value] = box = self._new_box()
+                yield _box(box, _INPUT, f"{value.name}: {type_text(value.type)}".lstrip(": "))
+        for node in block.nodes:
+            if (text := self._in_place(node)) is not None:
+                self._written[node.output] = text
+            else:
+                yield from self._node(node)
+        end = self._new_box()
+        yield _box(end, _OUTPUT, ending, *self._connect(list(block.returns), [], end))
+
+    def _new_box(self) -> str:
+        self._count += 1
+        if self._count > _MOST_BOXES:
+            raise LimitError(
+                f"the graph has more than {_MOST_BOXES:,} boxes, too many to draw; "
+                "choose a submodule with --method"
+            )
+        return f"n{self._count}"
+
+    def _in_place(self, node: Node) -> str | None:
+        if node.kind == kinds.CONSTANT:
+            return value_text(node.output.constant)
+        if node.kind == kinds.UNINITIALIZED:
+            return "(unset)"
+        if not all(value in self._written for value in node.inputs):
+            return None
+        parts = [self._written[value] for value in node.inputs]
+        if node.kind == kinds.GET_ATTR:
+            return f"{parts[0]}.{node.name}"
+        is_literal = node.kind == kinds.LIST_CONSTRUCT and len(node.output.uses) == 1
+        return f"[{', '.join(parts)}]" if is_literal else None
+
+    def _node(self, node: Node) -> Iterator[str]:
+        box = self._new_box()
+        names = [formal.name for formal in node.schema.arguments] if node.schema else []
+        details = self._connect(node.inputs, names, box)
+        yield _box(box, _COLOURS.get(node.kind), _title(node), *details)
+        ends = []
+        for inner, name in zip(node.blocks, _BLOCK_NAMES.get(node.kind, itertools.repeat("body"))):
+            first = f"n{self._count + 1}"
+            yield f"subgraph cluster_{first} {{"
+            yield f'label={_label(name)} labeljust=l color="#b692f6" style=rounded fontsize=10'
+            yield from self.block(inner, "yield")
+            yield "}"
+            ends.append(f"n{self._count}")
+            self.edges.append(f'{box} -> {first} [style=dashed, color="#b692f6"]')
+        if ends and node.outputs:
+            box = self._new_box()
+            yield _box(box, _CONTROL, f"end of {_title(node)}")
+            self.edges += (f"{end} -> {box}" for end in ends)
+        self._boxes.update(dict.fromkeys(node.outputs, box))
+
+    def _connect(self, inputs: list[Value], names: list[str], box: str) -> list[str]:
+        """Adds the edges into `box`, and gives a line for each input that has none."""
+        lines = []
+        for value, name in zip(inputs, itertools.chain(names, itertools.repeat(""))):
+            if value in self._written:
+                text = self._written[value]
+                lines.append(f"{name} = {text}" if name else text)
+            else:
+                # Where there are several, the role tells them apart.
+                drawn = sum(each not in self._written for each in inputs)
+                label = name if name and drawn > 1 else value.name.strip("_0123456789")
+                self.edges.append(f"{self._boxes[value]} -> {box} [label={_label(f' {label}')}]")
+        return lines
+
+
+def _title(node: Node) -> str:
+    name = node.kind.removeprefix("aten::").removeprefix("prim::")
+    if node.kind == kinds.CALL_FUNCTION:
+        callee: Function = node.attributes.get("callee", Kind.VALUE)
+        return f"call {callee.display_name}"
+    if node.kind == kinds.UNSUPPORTED:
+        return f"missing: {node.attributes.get('message', Kind.STRING)}"
+    verbs = {kinds.CALL_METHOD: "call", kinds.GET_ATTR: "get", kinds.SET_ATTR: "set"}
+    return f"{verbs[node.kind]} .{node.name}" if node.kind in verbs else name
+
+
+def _box(name: str, colour: str | None, *lines: str) -> str:
+    fill = f', fillcolor="{colour}"' if colour else ""
+    return f"{name} [label={_label(*lines)}{fill}]"

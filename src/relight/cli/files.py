@@ -1,0 +1,116 @@
+"""Reads and writes the files that hold values: .npy, .npz and .json."""
+
+from __future__ import annotations
+
+import enum
+import os
+import re
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from relight.cli.json_form import from_json, to_json
+from relight.cli.results import leaves
+from relight.errors import Error, printable
+
+SUFFIXES = (".npy", ".npz", ".json")
+
+_FAULTS = (
+    *(SyntaxError, ValueError, TypeError, OverflowError, EOFError, MemoryError, RecursionError),
+    *(tokenize.TokenError, zipfile.BadZipFile, zlib.error, NotImplementedError),
+)
+
+
+def suffix_of(path: str | Path) -> str:
+    return Path(path).suffix.lower()
+
+
+class Arrays(dict[str, Any]):
+    """The arrays of a .npz file, by name."""
+
+
+def read_value(path: str) -> Any:
+    suffix = suffix_of(path)
+    try:
+        with open(path, "rb") as file:
+            if suffix == ".json":
+                return from_json(file.read())
+            return _read_npz(file) if suffix == ".npz" else _read_npy(file)
+    except OSError as fault:
+        raise Error(f"cannot read {path!r}: {fault.strerror or fault}") from None
+    except (Error, *_FAULTS) as fault:
+        raise Error(f"{path!r} is not a readable {suffix} file: {fault}") from None
+
+
+def _read_npy(file: IO[bytes]) -> Any:
+    return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def _read_npz(file: IO[bytes]) -> Arrays:
+    with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+        return Arrays(arrays)
+
+
+def check_target(path: Path, suffixes: tuple[str, ...], flag: str) -> None:
+    """Before the work is done, so that a slip costs no time."""
+    if suffix_of(path) not in suffixes:
+        endings = " or ".join(suffixes)
+        raise Error(f"{flag} needs a name that ends in {endings}, not {str(path)!r}")
+    if not path.parent.is_dir():
+        raise Error(f"cannot write {str(path)!r}: its folder does not exist")
+
+
+def write_whole(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    """Writes beside the target first, so that a failure leaves an older file whole."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with open(partial, "wb") as file:
+            write(file)
+        partial.replace(path)
+    except OSError as fault:
+        raise Error(f"cannot write {str(path)!r}: {fault.strerror}") from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_result(result: Any, path: Path) -> None:
+    if suffix_of(path) == ".json":
+        write_whole(path, lambda file: file.write(f"{to_json(result)}\n".encode()))
+        return
+    parts = [(name or "result", value) for name, value in leaves(result) if value is not None]
+    # A key may be the archive's choice, and must not be a path to whatever unzips the file.
+    arrays = {
+        re.sub(r"[/\\]", "_", printable(name)): _as_array(name, value) for name, value in parts
+    }
+    if len(arrays) != len(parts):
+        raise Error("two parts of the result would be saved under one name; use .json")
+    if suffix_of(path) == ".npz":
+        write_whole(path, lambda file: _write_npz(file, arrays))
+    elif len(arrays) == 1:
+        write_whole(path, lambda file: np.save(file, *arrays.values()))
+    else:
+        raise Error(f"the result has {len(arrays)} arrays, and a .npy file holds one; use .npz")
+
+
+def _as_array(name: str, value: Any) -> Any:
+    try:
+        array = np.asarray(value.name if isinstance(value, enum.Enum) else value)
+    except ValueError:
+        array = np.empty(0, object)
+    is_mixed = isinstance(value, tuple) and len(set(map(type, value))) > 1
+    if array.dtype.kind not in "biufcU" or is_mixed:
+        raise Error(f"the result {name} has no form as a NumPy file; use .json")
+    return array
+
+
+def _write_npz(file: IO[bytes], arrays: dict[str, Any]) -> None:
+    """Not `np.savez`, which would take a result's key `file` for its own argument."""
+    with zipfile.ZipFile(file, "w") as zipped:
+        for name, array in arrays.items():
+            with zipped.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array)

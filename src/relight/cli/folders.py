@@ -1,0 +1,136 @@
+"""Maps a method over a folder of inputs. A file that fails is named, and the rest are kept."""
+
+from __future__ import annotations
+
+import argparse
+import copy
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rich import progress
+from rich.console import Console
+
+from relight.api.isolation import call_isolated
+from relight.api.method import ScriptMethod
+from relight.cli.arguments import Call, Word, read_call
+from relight.cli.calls import advising
+from relight.cli.command import Report, counted
+from relight.cli.files import SUFFIXES, suffix_of, write_result
+from relight.cli.results import result_lines, settled
+from relight.cli.terminal import error_line, write_lines
+from relight.errors import Error
+from relight.types import structural as types
+from relight.types.structural import Type
+
+
+class Failure(NamedTuple):
+    message: str
+
+
+def attempt(action: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return action(*args)
+    except Error as error:
+        return Failure(str(error))
+    except MemoryError:
+        return Failure("there is not enough memory")
+
+
+def answer(method: ScriptMethod, call: Call) -> Any:
+    """From the archive's saved state, so that neither the order of files nor the worker matters."""
+    with advising(call):
+        return call_isolated(method, *call, keep=lambda result: copy.deepcopy(settled(result)))
+
+
+def map_folder(
+    options: argparse.Namespace, method: ScriptMethod, words: Sequence[Word], position: int
+) -> Report:
+    """The word at `position` is the folder."""
+    folder = Path(words[position].text)
+    inputs = _inputs_in(folder)
+    targets = _targets(inputs, folder, options.output, method._result_type)
+
+    def call_for(path: Path) -> Call:
+        own = words[position]._replace(text=str(path))
+        return read_call([*words[:position], own, *words[position + 1 :]], method._formals)
+
+    if options.scheduler:
+        from relight.cli.scheduler import answers_from_cluster
+
+        answers = answers_from_cluster(options, method, inputs, call_for)
+    else:
+        answers = ((p, attempt(lambda p: answer(method, call_for(p)), p)) for p in inputs)
+    outcomes = {}
+    for path, outcome in _with_progress(answers, len(inputs)):
+        if targets and not isinstance(outcome, Failure):
+            outcome = attempt(write_result, outcome, targets[path]) or str(targets[path])
+        if isinstance(outcome, Failure):
+            write_lines([error_line(f"{path}: {outcome.message}")], sys.stderr)
+        outcomes[path.name] = outcome
+    return _report(dict(sorted(outcomes.items())), are_written=bool(targets))
+
+
+def _inputs_in(folder: Path) -> list[Path]:
+    """Hidden files are not the user's: macOS, for one, leaves a `._x.npy` beside `x.npy`."""
+    found = [
+        path
+        for path in sorted(folder.iterdir())
+        if suffix_of(path) in SUFFIXES and not (path.name.startswith(".") or path.is_dir())
+    ]
+    if not found:
+        raise Error(f"the folder {str(folder)!r} holds no .npy, .npz or .json file")
+    return found
+
+
+def _targets(
+    inputs: list[Path], folder: Path, output: Path | None, result: Type
+) -> dict[Path, Path]:
+    if output is None:
+        return {}
+    if suffix_of(output) in SUFFIXES or output.is_file():
+        raise Error(f"for a folder of inputs, --output is a folder, not {str(output)!r}")
+    if output.exists() and output.samefile(folder):
+        raise Error("--output is the folder of inputs, which the results would overwrite")
+    has_tensors = types.TENSOR in result.walk()
+    suffix = ".npy" if result is types.TENSOR else ".npz" if has_tensors else ".json"
+    # Some file systems ignore case.
+    by_stem: dict[str, Path] = {}
+    for path in inputs:
+        if (first := by_stem.setdefault(path.stem.casefold(), path)) is not path:
+            raise Error(f"the results of {first.name!r} and {path.name!r} would have one name")
+    output.mkdir(parents=True, exist_ok=True)
+    return {path: output / f"{path.stem}{suffix}" for path in inputs}
+
+
+def _with_progress(answers: Iterator[tuple[Path, Any]], total: int) -> Iterator[tuple[Path, Any]]:
+    console = Console(stderr=True)
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
+    with progress.Progress(
+        *columns,
+        console=console,
+        disable=not console.is_terminal,
+        transient=True,
+        redirect_stdout=False,
+    ) as bar:
+        yield from bar.track(answers, total)
+
+
+def _report(outcomes: dict[str, Any], are_written: bool) -> Report:
+    failures = {name: each.message for name, each in outcomes.items() if isinstance(each, Failure)}
+    kept = {name: each for name, each in outcomes.items() if name not in failures}
+    if failures:
+        tally = f"{len(failures):,} of {counted(len(outcomes), 'file')} failed"
+        write_lines([error_line(tally)], sys.stderr)
+
+    def lines(_: object) -> Iterator[str]:
+        if are_written:
+            yield f"wrote {counted(len(kept), 'result')}"
+            return
+        for name, result in kept.items():
+            yield f"== {name}"
+            yield from result_lines(result)
+
+    data = {"written" if are_written else "results": kept, "failures": failures}
+    return Report(data, lines, has_failed=bool(failures))

@@ -1,0 +1,74 @@
+"""`relight verify`: compares a call's result with PyTorch's."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import io
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import relight
+from relight.cli.calls import add_call_arguments, load_method, one_call
+from relight.cli.command import Line, Report
+from relight.cli.comparison import DEFAULT_TOLERANCE, gaps, outcome_of
+from relight.cli.pytorch import require_torch
+
+DESCRIPTION = """\
+Makes a call three times over, in PyTorch and on each of relight's engines, and compares the
+results. Fails if they differ. PyTorch runs the archive with no limits, so it has to be trusted."""
+EXAMPLES = """\
+  relight verify silero_vad.jit chunk.npy 16000
+  relight verify policy.pt randn:64x48 --tolerance 1e-5 --json"""
+
+# Later calls show the state that earlier ones leave, and replay their plans.
+_CALLS = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_call_arguments(parser, engine_default="both python and native")
+    parser.add_argument(
+        "--tolerance",
+        metavar="T",
+        type=float,
+        help=f"as a share of a tensor's largest magnitude (default: {DEFAULT_TOLERANCE:g}, "
+        "and more for half types)",
+    )
+
+
+def run(options: argparse.Namespace) -> Report:
+    if not (options.tolerance is None or options.tolerance >= 0):
+        raise relight.Error(f"--tolerance is 0 or more, not {options.tolerance}")
+    engines = [options.engine] if options.engine else ["python", "native"]
+    methods = [load_method(argparse.Namespace(**{**vars(options), "engine": e})) for e in engines]
+    call = one_call(options, methods[0])
+    require_torch("verify")
+    from relight.bridge.reference import VERSION, Reference
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        outcomes = [[outcome_of(method, call) for _ in range(_CALLS)] for method in methods]
+        reference = Reference(options.archive, options.method)
+        expected = [reference.answer(*call) for _ in range(_CALLS)]
+    rows = []
+    for engine, method, own in zip(engines, methods, outcomes):
+        found = [list(gaps(method, *pair, options.tolerance)) for pair in zip(own, expected)]
+        faults = [
+            f"call {n}: {g.fault}" for n, each in enumerate(found, 1) for g in each if g.fault
+        ]
+        error = max((gap.error for each in found for gap in each), default=0.0)
+        rows.append({"engine": engine, "largest_error": error, "differences": faults})
+    agrees = not any(row["differences"] for row in rows)
+    data = {"agrees": agrees, "torch": VERSION, "is_random": reference.has_drawn, "engines": rows}
+    return Report(data, _lines, has_failed=not agrees)
+
+
+def _lines(data: Any) -> Iterator[Line]:
+    for row in data["engines"]:
+        verdict = ("differs from", "bold red") if row["differences"] else ("agrees with", "green")
+        error = row["largest_error"]
+        size = f" (largest relative error {error:.1e})" if math.isfinite(error) else ""
+        yield [f"The {row['engine']} engine ", verdict, f" PyTorch {data['torch']}{size}."]
+        yield from (f"  {fault}" for fault in row["differences"])
+    if data["is_random"] and not data["agrees"]:
+        yield "The call draws random numbers, and relight's are not PyTorch's."
