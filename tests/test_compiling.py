@@ -184,7 +184,7 @@ def test_entries_are_keyed_by_processor_and_versions(folder, monkeypatch):
     def compile_for(machine):
         function = Function("nothing", I64, [])
         function.return_(function.constant(I64, 0))
-        jit.load(machine, [function])
+        jit.Code([function], machine).load()
         return len(entries(folder))
 
     host = target.host()
@@ -201,7 +201,7 @@ def test_cached_code_follows_its_pointers(folder):
     for word in words:
         function = Function("fetch", I64, [])
         function.return_(function.pointer(ctypes.addressof(word)).load(I64))
-        (address,) = jit.load(target.host(), [function])
+        (address,) = jit.Code([function]).load()
         assert ctypes.CFUNCTYPE(ctypes.c_int64)(address)() == word.value
     assert len(entries(folder)) == 1
 

@@ -20,7 +20,7 @@ import relight
 from relight.native import plan
 from relight.native.history import History
 from relight.native.kernels import jit, target
-from relight.native.kernels.llvm import I32, Function
+from relight.native.kernels.llvm import I32, Function, module_text
 
 SPECIAL = [
     0.0,
@@ -228,14 +228,15 @@ def test_code_for_other_processors_compiles(monkeypatch, triple, cpu, features):
     x = relight.tensor.interop.share(floats(1, 3, 7))
     _, schedule, _ = plan.draft(module.forward._function, module._relight_object, [x], History())
     for kernel in {step.kernel for step in schedule.steps}:
-        assert jit.object_code(chosen, kernel.generate(chosen)).startswith(b"\x7fELF")
+        text = module_text(kernel.generate(chosen))
+        assert jit._compile(text, chosen, optimise=False).startswith(b"\x7fELF")
 
 
 def test_a_missing_symbol_is_an_error_and_no_crash():
     function = Function("needy", I32, [])
     function.return_(function.call(I32, "relight_no_such_symbol"))
     with pytest.raises(jit.LinkError):
-        jit.load(target.host(), [function])
+        jit.Code([function]).load()
 
 
 def test_a_new_batch_size_reuses_the_kernels():

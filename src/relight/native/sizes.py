@@ -92,7 +92,7 @@ def _terms(value: Any) -> Terms:
 
 def _code(value: Any) -> str:
     products = (
-        "*".join([str(factor)] * (factor != 1 or not monomial) + [f"a{a}" for a in monomial])
+        "*".join([str(factor), *(f"a{atom}" for atom in monomial)]).removeprefix("1*")
         for monomial, factor in _terms(value)
     )
     return f"({'+'.join(products)})"
@@ -318,7 +318,8 @@ class BySize(dict[Any, Any]):
         key = next((rival for rival in rivals if rival == key), key)
         if key not in self:
             self[key] = value(key)
-            self._symbolic += [key] * is_symbolic(key)
+            if is_symbolic(key):
+                self._symbolic.append(key)
         return self[key]
 
 

@@ -15,15 +15,15 @@ def narrow(tensor: Tensor, dim: int, start: int, length: int, step: int = 1) -> 
     return tensor.view(replaced(tensor.sizes, dim, length), strides, start * stride)
 
 
-def _bound(bound: int, size: int) -> int:
+def slice_bound(bound: int, size: int) -> int:
     return max(bound + size, 0) if bound < 0 else bound if bound <= size else size
 
 
 def sliced(tensor: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Tensor:
     """Python's slice, with a positive step. Unlike `range`, it leaves a symbolic size symbolic."""
     size = tensor.sizes[dim]
-    first = 0 if start is None else _bound(start, size)
-    length = (max((size if end is None else _bound(end, size)) - first, 0) + step - 1) // step
+    first = 0 if start is None else slice_bound(start, size)
+    length = (max((size if end is None else slice_bound(end, size)) - first, 0) + step - 1) // step
     return narrow(tensor, dim, first, length, step if step > 1 and length > 1 else 1)
 
 

@@ -155,12 +155,12 @@ def _key(o: Operands, self: Value, indices: Value) -> list[str]:
         if o.sample(index).dtype is not INT64:
             is_alone = sum(not o.is_known(item) for item in items) == 1
             _only_if(o.sample(index).dtype is BOOL and o.rank(index) and is_alone)
-            part = f"[{dim}:{dim + o.rank(index)}]" * (o.rank(index) < o.rank(self))
+            part = f"[{dim}:{dim + o.rank(index)}]" if o.rank(index) < o.rank(self) else ""
             o.require(f"{key[-1]}.shape == {array}.shape{part}")
     _only_if(set(key) - {":"})
     if o.rank(self) > 1:
         sizes = [f"{each}.size" for each in key if each != ":"]
-        o.require(" and ".join([f"{array}.size", *sizes * (len(sizes) > 1)]))
+        o.require(" and ".join([f"{array}.size", *(sizes if len(sizes) > 1 else ())]))
     return key
 
 

@@ -66,7 +66,7 @@ _SINE, _COSINE = (
 def lane_by_lane(name: str, *args: Val) -> Val:
     """Calls the C library's function of this name."""
     function, vector = args[0].function, args[0].type
-    scalar, name = Ty(vector.scalar), name + "f" * (vector.scalar == "float")
+    scalar, name = Ty(vector.scalar), f"{name}f" if vector.scalar == "float" else name
     lanes = [[arg.lane(lane) for arg in args] for lane in range(vector.lanes)]
     return function.vector([function.call(scalar, name, *parts) for parts in lanes])
 

@@ -82,7 +82,7 @@ class Evaluator:
     def read_strides(self, loops: int) -> None:
         """A strided operand's last loop is the vectorised one."""
         self._strides = [
-            self._kernel.integers(loops * (port.access is not Access.UNIFORM))
+            [] if port.access is Access.UNIFORM else self._kernel.integers(loops)
             for port in self._ports
         ]
 

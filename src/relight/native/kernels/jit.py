@@ -106,15 +106,6 @@ def kernel_address(spec: KernelSpec, target: Target) -> int:
     return _kernels[key]
 
 
-def load(target: Target, functions: Sequence[Function], optimise: bool = False) -> list[int]:
-    """The address of each function."""
-    return Code(functions, target, optimise).load()
-
-
-def object_code(target: Target, *functions: Function) -> bytes:
-    return _compile(module_text(*functions), target, optimise=False)
-
-
 def open_llvm() -> None:
     """Imports llvmlite, which alone would hold the GIL for the 8 ms of opening its library."""
     import llvmlite.utils

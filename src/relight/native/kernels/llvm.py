@@ -275,7 +275,7 @@ class Function:
     def _branch(
         self, condition: Val, then: str, otherwise: str, next_label: str, is_rare: bool = False
     ) -> None:
-        odds = f", !prof !{_RARELY}" * is_rare
+        odds = f", !prof !{_RARELY}" if is_rare else ""
         self.line(f"br {condition}, label %{then}, label %{otherwise}{odds}\n{next_label}:")
 
     def jump_if(self, rare_condition: Val, label: str) -> None:

@@ -63,9 +63,10 @@ INTEGER_DIVISIONS = (p.floor_divide, p.truncating_divide, p.remainder, p.fmod)
 
 def lowering(primitive: Pointwise, dtype: DType) -> Lowering | None:
     """How to compute `primitive` on vectors of `dtype`, if there is a way."""
-    sign = "o" if dtype.is_floating else "u" if dtype in (BOOL, UINT8) else "s"
+    sign = "u" if dtype in (BOOL, UINT8) else "s"
     if primitive in _ORDERINGS:
-        return lambda a, b: a.compare(sign + _ORDERINGS[primitive], b)
+        predicate = ("o" if dtype.is_floating else sign) + _ORDERINGS[primitive]
+        return lambda a, b: a.compare(predicate, b)
     if primitive is p.add and dtype is BOOL:
         return Val.__or__
     if primitive in _ANY_DTYPE:
@@ -152,7 +153,8 @@ def convert(value: Val, source: DType, target: DType) -> Val:
     bits, wanted = int(value.type.scalar[1:]), target.size * 8
     if bits == wanted:
         return value
-    return value.cast("trunc" if wanted < bits else "zext" if is_unsigned else "sext", scalar)
+    widening = "zext" if is_unsigned else "sext"
+    return value.cast("trunc" if wanted < bits else widening, scalar)
 
 
 def _truncate(value: Val, bits: int) -> Val:

@@ -6,9 +6,10 @@ from collections import Counter
 
 import numpy as np
 
+from relight.native.composition import compose, seen_from
 from relight.native.planning.packing import may_be_whole
 from relight.native.sizes import is_symbolic
-from relight.native.trace import Constant, Contract, Map, Node, Operand, Trace, compose, seen_from
+from relight.native.trace import Constant, Contract, Map, Node, Operand, Trace
 from relight.tensor import pointwise as p
 from relight.tensor.core import Array
 from relight.tensor.layout import broadcast_strides, contiguous_strides

@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections import defaultdict
 from math import prod
 
+from relight.native.composition import compose
 from relight.native.sizes import hint
-from relight.native.trace import Assemble, Map, Node, Operand, Reduce, Trace, compose
+from relight.native.trace import Assemble, Map, Node, Operand, Reduce, Trace
 
 # Keeps kernels quick to compile, and their values in registers.
 _MOST_FUSED = 48

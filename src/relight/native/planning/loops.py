@@ -75,7 +75,8 @@ def loops_step(expression: Expression, frame: Frame | None, machine: Target) -> 
     reduced, combine = (
         (node.dims, _COMBINERS[node.primitive]) if isinstance(node, Reduce) else ((), None)
     )
-    names += [node.name] * bool(combine)
+    if combine:
+        names.append(node.name)
     target = target.viewed(
         sizes, [0 if dim in reduced else s for dim, s in enumerate(target.strides)]
     )
@@ -105,7 +106,7 @@ def _spec(formula: Formula, loops: _Loops, combine: Pointwise | None, machine: T
     wide = INTERLEAVED * machine.lanes(FLOAT64 if formula.target.dtype is FLOAT64 else FLOAT32)
     if formula.is_latency_bound and not combine and hint(length) >= wide:
         # Twice as wide it spills, and is slower to compile, but a long line gains a fifth.
-        return spec._replace(widths=(wide * (1 + (hint(length) >= _LONG_LINE)), lanes))
+        return spec._replace(widths=(2 * wide if hint(length) >= _LONG_LINE else wide, lanes))
     return spec
 
 

@@ -46,7 +46,7 @@ class Program:
 
     def _add_input(self, node: Input, is_written: bool) -> None:
         (_, sizes, strides), item = node.form, node.dtype.size
-        flags = driver.ALIGNED_FLAG | driver.WRITEABLE_FLAG * is_written
+        flags = driver.ALIGNED_FLAG | (driver.WRITEABLE_FLAG if is_written else 0)
         dims = self._add_list(
             [n for size, step in zip(sizes, strides) for n in (size, step * item)]
         )

@@ -74,7 +74,9 @@ def _tile(rows: int, panels: int, vectors: int, target: Target, may_widen: bool)
 def _unroll(size: int) -> int:
     if is_symbolic(size):
         return 1
-    return size if size in (3, 5, 7) else 1 if size % 4 else 4
+    if size in (3, 5, 7):
+        return size
+    return 1 if size % 4 else 4
 
 
 class _Tiling:
@@ -119,8 +121,8 @@ class _Tiling:
         """The batch loops, and the rows: one or two loops along which the weights stay the same."""
         loops = _merged(self._node.sizes[: self._outer], [each.strides for each in self._operands])
         still = [n for n, loop in enumerate(loops) if not any(loop.strides[-2:])]
-        wraps = hint(self._depth) >= _DEPTH_THAT_HIDES_WRAPPING
-        chosen = sorted(sorted(still, key=lambda n: hint(loops[n].size))[-1 - wraps :])
+        count = 2 if hint(self._depth) >= _DEPTH_THAT_HIDES_WRAPPING else 1
+        chosen = sorted(sorted(still, key=lambda n: hint(loops[n].size))[-count:])
         rows = [loops[n] for n in chosen] or [_Loop(1, (0,) * len(self._operands))]
         return [loop for n, loop in enumerate(loops) if n not in chosen], rows
 
@@ -203,9 +205,9 @@ class _Tiling:
     def _grain(self, entries: int) -> int:
         """The fewest rows that pay for a pass over the weights."""
         weights = hint(self._depth * self._columns * entries) * self._node.dtype.size
-        return _ROWS_OF_ANY_TILE * (
-            1 if weights <= _BLOCK_BYTES else 4 if weights <= 1 << 20 else 8
-        )
+        if weights <= _BLOCK_BYTES:
+            return _ROWS_OF_ANY_TILE
+        return _ROWS_OF_ANY_TILE * (4 if weights <= 1 << 20 else 8)
 
     def _pitches(self, is_batch_inner: bool) -> list[int | None]:
         units = self._rows if is_batch_inner else [*self._batch, *self._rows]

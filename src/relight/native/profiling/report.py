@@ -60,9 +60,11 @@ def _alike_together(steps: Iterable[Timing]) -> Iterator[Timing]:
     for seconds, description, location in steps:
         groups[description, location].append(seconds)
     for (description, location), each in groups.items():
-        yield Timing(sum(each), f"{len(each)} x " * (len(each) > 1) + description, location)
+        text = f"{len(each)} x {description}" if len(each) > 1 else description
+        yield Timing(sum(each), text, location)
 
 
 def duration(seconds: float) -> str:
-    scale, unit = (1e6, "us") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
-    return f"{seconds * scale:.2f} {unit}"
+    if seconds < 1e-3:
+        return f"{seconds * 1e6:.2f} us"
+    return f"{seconds * 1e3:.2f} ms" if seconds < 1 else f"{seconds:.2f} s"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from relight.native.kernels.abi import CACHE_LINE
-from relight.native.recording.operands import broadcast, constant
+from relight.native.recording.operands import broadcast, constant, without_repeats
 from relight.native.sizes import hint, is_symbolic
 from relight.native.trace import Assemble, Constant, Contract, Depthwise, Operand, Region
 from relight.tensor.layout import (
@@ -36,27 +36,23 @@ def _with_consecutive_columns(tracer: Tracer, operand: Operand) -> Operand:
         return operand.viewed(operand.sizes, (*operand.strides[:-1], 1))
     if operand.strides[-1] == 1:
         return operand
-    # Broadcast dimensions stay broadcast.
-    needed = [size if stride else 1 for size, stride in zip(operand.sizes[:-1], operand.strides)]
-    copy = tracer.copy(operand.viewed((*needed, operand.sizes[-1]), operand.strides), None)
-    return broadcast(copy, operand.sizes)
+    return broadcast(tracer.copy(without_repeats(operand, whole=1), None), operand.sizes)
 
 
 def _spread_over_cache(tracer: Tracer, matrices: Operand) -> Operand:
     """With rows an odd number of cache lines apart, or all would compete for a few sets of it."""
-    *batch, depth, columns = matrices.sizes
+    depth, columns = matrices.sizes[-2:]
     line = CACHE_LINE // matrices.dtype.size
     is_close = matrices.strides[-1] == 1 and hint(matrices.strides[-2]) <= _CLOSE_LINES * line
     if is_close or hint(depth) < _MANY_ROWS // 2 or hint(columns) < line:
         return matrices
-    needed = [size if stride else 1 for size, stride in zip(batch, matrices.strides)]
     width = columns
     if hint(columns) > _CLOSE_LINES * line:
         width = ((columns + line - 1) // (2 * line) * 2 + 1) * line
-    strides = contiguous_strides((*needed, depth, width))
-    source = matrices.viewed((*needed, depth, columns), matrices.strides)
-    piece = Region(0, source.sizes, strides), source
-    copy = tracer.add(Assemble((*needed, depth, width), strides, [piece]))
+    source = without_repeats(matrices, whole=2)
+    sizes = (*source.sizes[:-1], width)
+    strides = contiguous_strides(sizes)
+    copy = tracer.add(Assemble(sizes, strides, [(Region(0, source.sizes, strides), source)]))
     return broadcast(copy.viewed(source.sizes, strides), matrices.sizes)
 
 

@@ -32,6 +32,13 @@ def broadcast(operand: Operand, sizes: Dims) -> Operand:
     return operand.viewed(sizes, broadcast_strides(operand.sizes, operand.strides, sizes))
 
 
+def without_repeats(operand: Operand, whole: int = 0) -> Operand:
+    """With size 1 wherever it is broadcast, except in the last `whole` dimensions."""
+    rank = len(operand.sizes) - whole
+    sizes = [size if stride else 1 for size, stride in zip(operand.sizes[:rank], operand.strides)]
+    return operand.viewed((*sizes, *operand.sizes[rank:]), operand.strides)
+
+
 def preferred_strides(sizes: Dims, operands: Sequence[Operand]) -> Dims:
     """The layout in which a result is cheapest to make: that of the operands which change."""
     ranked = sorted(operands, key=lambda operand: isinstance(operand.node, Constant))

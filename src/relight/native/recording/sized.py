@@ -26,19 +26,23 @@ COMPARISONS: dict[str, Any] = {
     "gt": p.greater,
     "ge": p.greater_equal,
 }
-_ON_INTS: dict[str, Callable[..., Any]] = {
+# These suit whatever stands for an int: a size, or the index of a loop.
+INT_OPERATORS: dict[str, Callable[..., Any]] = {
     **{
         f"{space}::{name}": getattr(python, name)
         for space in ("aten", "py")
         for name in ("add", "sub", "mul", "neg", "floordiv", *COMPARISONS)
     },
-    **dict.fromkeys(("aten::remainder", "py::mod"), python.mod),
-    **dict.fromkeys(("aten::Int", "py::int", "py::index"), lambda size: size),
+    **dict.fromkeys(("aten::Int", "py::int", "py::index", "py::pos"), lambda value: value),
     **dict.fromkeys(("aten::Bool", "py::bool"), bool),
+    **dict.fromkeys(("prim::abs", "py::abs"), abs),
+    "aten::__derive_index": lambda index, start, step: start + index * step,
+}
+_ON_SIZES: dict[str, Callable[..., Any]] = INT_OPERATORS | {
+    **dict.fromkeys(("aten::remainder", "py::mod"), python.mod),
     "prim::min": least,
     "prim::max": most,
     "aten::__range_length": numbers.range_length,
-    "aten::__derive_index": lambda index, start, step: start + index * step,
     "aten::__round_to_zero_floordiv": numbers.truncating_divide,
 }
 _ON_ELEMENTS: dict[object, Callable[..., Any]] = {
@@ -74,9 +78,9 @@ _DEEPEST_FORMULA = 32
 
 def on_ints(name: str, args: Sequence[Any]) -> Any:
     """The result of a scalar operator, or None if it is not one of the few on sizes."""
-    if name not in _ON_INTS or not all(type(arg) in (int, Symbolic) for arg in args):
+    if name not in _ON_SIZES or not all(type(arg) in (int, Symbolic) for arg in args):
         return None
-    return _fitting(_ON_INTS[name](*args))
+    return _fitting(_ON_SIZES[name](*args))
 
 
 def _fitting(value: Any) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from relight.errors import Frame
+from relight.native.composition import compose
 from relight.native.kernels.abi import NATIVE_DTYPES
 from relight.native.recording.lowering import lower
 from relight.native.recording.sized import pin_if_made_of_sizes
@@ -29,7 +30,6 @@ from relight.native.trace import (
     Region,
     Trace,
     Write,
-    compose,
     evaluate,
 )
 from relight.tensor import complex_steps, parts, pointwise, reductions

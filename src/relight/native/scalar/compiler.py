@@ -16,7 +16,7 @@ from relight.native.scalar import heap, numbers, tagged, type_tests
 from relight.native.scalar.elements import Elements
 from relight.native.scalar.forwarding import source_of
 from relight.native.scalar.joins import Join
-from relight.native.scalar.lists import OPERATORS as LIST_OPERATORS
+from relight.native.scalar.list_operators import OPERATORS as LIST_OPERATORS
 from relight.native.scalar.lists import Lists
 from relight.native.scalar.python import operators as python_operators
 from relight.native.scalar.recursion import Recursion

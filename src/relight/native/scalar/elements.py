@@ -16,7 +16,8 @@ from relight.native.kernels import scalars
 from relight.native.kernels.abi import NATIVE_DTYPES, stored_type
 from relight.native.kernels.llvm import F64, I1, I8, I64, Function, Region, Ty, Val, Variable
 from relight.native.scalar import numbers
-from relight.native.scalar.lists import Lists, forward_bounds
+from relight.native.scalar.list_operators import forward_bounds
+from relight.native.scalar.lists import Lists
 from relight.native.scalar.values import NotScalarError, number
 from relight.ops.custom import RESERVED_NAMESPACES
 from relight.ops.table import Operator

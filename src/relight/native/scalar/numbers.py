@@ -11,6 +11,18 @@ from relight.native.scalar.tagged import as_float
 GiveUpIf = Callable[[Val], None]
 
 
+def is_finite(value: Val) -> Val:
+    return value.intrinsic("fabs") < math.inf
+
+
+def is_infinite(value: Val) -> Val:
+    return value.intrinsic("fabs").equals(math.inf)
+
+
+def is_nan(value: Val) -> Val:
+    return value.differs(value)
+
+
 def to_int(give_up_if: GiveUpIf, value: Val) -> Val:
     if value.type != F64:
         return value.cast("zext", "i64") if value.type == I1 else value
@@ -75,9 +87,9 @@ _ON_FLOATS: dict[str, Callable[..., Val]] = {
     "aten::sqrt": lambda a: a.intrinsic("sqrt"),
     "aten::fabs": lambda a: a.intrinsic("fabs"),
     "aten::round": lambda a: a.intrinsic("roundeven"),
-    "aten::isnan": lambda a: a.differs(a),
-    "aten::isinf": lambda a: a.intrinsic("fabs").equals(math.inf),
-    "aten::isfinite": lambda a: a.intrinsic("fabs") < math.inf,
+    "aten::isnan": is_nan,
+    "aten::isinf": is_infinite,
+    "aten::isfinite": is_finite,
     "aten::atan2": _from_c("atan2"),
 }
 _ON_ONE_FLOAT = {

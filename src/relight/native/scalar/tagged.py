@@ -74,7 +74,9 @@ def has_kind(value: Real, kinds: Collection[Type]) -> Val:
 
 
 def projected(value: Tagged, kind: Type) -> Val:
-    return value.real if kind is FLOAT else value.whole if kind is INT else value.whole.differs(0)
+    if kind is BOOL:
+        return value.whole.differs(0)
+    return value.real if kind is FLOAT else value.whole
 
 
 def narrowed(value: Real, kinds: Collection[Type]) -> Real | None:

@@ -125,7 +125,7 @@ class Draft:
             return sample
         if isinstance(sample, Object) and sample.type is type_:
             self.owners[path] = type_
-            return Owner(path, sample)
+            return Owner(path)
         if not isinstance(sample, Tensor) or sample.dtype not in NATIVE_DTYPES:
             return _Opaque()
         self.tensors[position] = sample.dtype, sample.ndim

@@ -18,7 +18,7 @@ from relight.types import structural as types
 from relight.types.python import VarTupleType
 from relight.types.structural import ListType, TupleType, Type, UnionType, without_none
 from relight.values.conformance import exact_class
-from relight.values.objects import UNINITIALIZED, Object
+from relight.values.objects import UNINITIALIZED
 
 _CONSTANTS = {bool: I1, int: I64, float: F64}
 
@@ -64,9 +64,8 @@ class Path(NamedTuple):
 class Owner:
     """An object whose attributes are read. Each is fetched before the code runs."""
 
-    def __init__(self, path: Path, sample: Object) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
-        self.sample = sample
 
 
 class Local:
@@ -126,7 +125,9 @@ def word_types(type_: Type) -> list[Ty]:
         raise NotScalarError(f"it holds a `{type_}`")
     if is_tagged(type_):
         return tagged.WORDS
-    return [PTR] if is_sequence(type_) else [KINDS[type_]] if type_ in KINDS else []
+    if is_sequence(type_):
+        return [PTR]
+    return [KINDS[type_]] if type_ in KINDS else []
 
 
 def zeros(function: Function, type_: Type) -> list[Val]:

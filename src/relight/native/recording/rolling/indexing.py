@@ -16,11 +16,13 @@ from relight.native.recording.rolling.affine import (
     is_whole,
     movement_of,
 )
+from relight.native.recording.sized import INT_OPERATORS
 from relight.ops import shapes
 from relight.ops.numbers import range_length
 from relight.ops.python import tensors
 from relight.tensor.core import Tensor
 from relight.tensor.primitive import UntraceableError
+from relight.tensor.views import slice_bound
 
 
 def _product(first: Any, second: Any) -> Any:
@@ -35,31 +37,17 @@ def _quotient(dividend: Any, divisor: Any) -> Any:
 
 
 def _range_length(start: Any, end: Any, step: Any) -> int | None:
-    return (
-        None
-        if movement_of(end - start) or movement_of(step)
-        else range_length(0, end - start, step)
-    )
+    if movement_of(end - start) or movement_of(step):
+        return None
+    return range_length(0, end - start, step)
 
 
 # Each gives None where the result is not affine.
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    **{
-        f"{space}::{name}": function
-        for space in ("aten", "py")
-        for name, function in {
-            **{name: getattr(python, name) for name in ("add", "sub", "neg")},
-            **{name: getattr(python, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
-            "mul": _product,
-            "floordiv": _quotient,
-        }.items()
-    },
-    **dict.fromkeys(("aten::Int", "py::int", "py::index", "py::pos"), lambda value: value),
-    **dict.fromkeys(("aten::Bool", "py::bool"), bool),
-    **dict.fromkeys(("prim::abs", "py::abs"), lambda value: -value if value < 0 else value),
+_ARITHMETIC: dict[str, Callable[..., Any]] = INT_OPERATORS | {
+    **dict.fromkeys(("aten::mul", "py::mul"), _product),
+    **dict.fromkeys(("aten::floordiv", "py::floordiv"), _quotient),
     "prim::min": min,
     "prim::max": max,
-    "aten::__derive_index": lambda index, start, step: start + index * step,
     "aten::__range_length": _range_length,
 }
 
@@ -72,11 +60,8 @@ def _position(index: Any, size: int) -> Any:
 
 
 def _start(bounds: slice, size: int) -> Any:
-    def clamped(bound: Any) -> Any:
-        return max(bound + size, 0) if bound < 0 else min(bound, size)
-
-    start = 0 if bounds.start is None else clamped(bounds.start)
-    end = size if bounds.stop is None else clamped(bounds.stop)
+    start = 0 if bounds.start is None else slice_bound(bounds.start, size)
+    end = size if bounds.stop is None else slice_bound(bounds.stop, size)
     if movement_of(max(end - start, 0)) or movement_of(bounds.step):
         raise UntraceableError("the length of a slice changes from trip to trip")
     return start

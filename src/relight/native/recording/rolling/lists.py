@@ -49,7 +49,9 @@ def split(kind: str, inputs: Sequence[Any], fewest: float) -> list[Any] | None:
         return None
     dim = existing_dim(tensor, dim)
     size, stride = tensor.sizes[dim], tensor.strides[dim]
-    width = -(-size // amount[0]) if kind == "aten::chunk" else amount[0] if amount else 1
+    width = amount[0] if amount else 1
+    if kind == "aten::chunk":
+        width = -(-size // width)
     count = size // width
     if count < fewest or tensor.dtype.is_complex:
         return None

@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from relight.native.composition import compose
 from relight.native.recording.rolling.affine import Movement, affine
 from relight.native.recording.rolling.regions import bounds, covered, laid_out, overlap, swept
 from relight.native.recording.tracer import TracedStorage, storage_of
 from relight.native.repetition import Port, Result, Slot, flat
-from relight.native.trace import Node, Operand, Region, Write, compose
+from relight.native.trace import Node, Operand, Region, Write
 from relight.tensor.core import Tensor
 from relight.tensor.layout import is_dense
 from relight.tensor.primitive import UntraceableError

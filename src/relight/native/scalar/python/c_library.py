@@ -3,22 +3,13 @@
 from __future__ import annotations
 
 import functools
-import math
 
 from relight.native.kernels.llvm import F64, Val
-from relight.native.scalar.numbers import GiveUpIf
+from relight.native.scalar.numbers import GiveUpIf, is_finite, is_nan
 from relight.native.scalar.tagged import Real, as_float
 
 # Otherwise LLVM makes `x * x` of `pow(x, 2)` and so on, which can differ in the last place.
 _AS_WRITTEN = "nobuiltin willreturn memory(none)"
-
-
-def is_finite(value: Val) -> Val:
-    return value.intrinsic("fabs") < math.inf
-
-
-def is_nan(value: Val) -> Val:
-    return value.differs(value)
 
 
 def from_c(name: str, give_up_if: GiveUpIf, *operands: Real) -> Val:

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 from relight.native.kernels.llvm import F64, I32, Val
-from relight.native.scalar.numbers import GiveUpIf
+from relight.native.scalar.numbers import GiveUpIf, is_finite, is_infinite, is_nan
 from relight.native.scalar.python import numbers
-from relight.native.scalar.python.c_library import from_c, is_finite, is_nan
+from relight.native.scalar.python.c_library import from_c
 from relight.native.scalar.tagged import Real, as_float
 
 _FROM_C = (
@@ -23,10 +23,6 @@ _FROM_C = (
 )
 # A power of two that takes every float out of range.
 _BEYOND_FLOATS = 4096
-
-
-def _is_infinite(value: Val) -> Val:
-    return value.intrinsic("fabs").equals(math.inf)
 
 
 def _on_float(compute: Callable[[Val], Any], give_up_if: GiveUpIf, x: Real) -> Any:
@@ -51,7 +47,7 @@ def _copy_sign(give_up_if: GiveUpIf, x: Real, sign: Real) -> Val:
 
 def _fraction_and_whole(x: Val) -> tuple[Val, Val]:
     whole = x.intrinsic("trunc")
-    return _is_infinite(x).select(x.like(0.0), x - whole).intrinsic("copysign", x), whole
+    return is_infinite(x).select(x.like(0.0), x - whole).intrinsic("copysign", x), whole
 
 
 def _mantissa_and_exponent(x: Val) -> tuple[Val, Val]:
@@ -73,7 +69,7 @@ def _is_close(give_up_if: GiveUpIf, *args: Real) -> Val:
     gap = (b - a).intrinsic("fabs")
     bounds = ((relative * b).intrinsic("fabs"), (relative * a).intrinsic("fabs"), absolute)
     is_within = functools.reduce(Val.__or__, (gap.compare("ole", bound) for bound in bounds))
-    return a.equals(b) | (is_within & ~_is_infinite(a) & ~_is_infinite(b))
+    return a.equals(b) | (is_within & ~is_infinite(a) & ~is_infinite(b))
 
 
 def _whole_root(give_up_if: GiveUpIf, n: Val) -> Val:
@@ -120,7 +116,7 @@ _ON_FLOATS: dict[str, Callable[[Val], Any]] = {
     "degrees": lambda x: x * (180.0 / math.pi),
     "radians": lambda x: x * (math.pi / 180.0),
     "isfinite": is_finite,
-    "isinf": _is_infinite,
+    "isinf": is_infinite,
     "isnan": is_nan,
     "modf": _fraction_and_whole,
     "frexp": _mantissa_and_exponent,

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from relight.native.kernels.llvm import I1, Ty, Val
-from relight.native.scalar.numbers import GiveUpIf, divide_ints, to_int
-from relight.native.scalar.python.c_library import from_c, is_finite
+from relight.native.scalar.numbers import GiveUpIf, divide_ints, is_finite, to_int
+from relight.native.scalar.python.c_library import from_c
 from relight.native.scalar.tagged import (
     Real,
     as_float,

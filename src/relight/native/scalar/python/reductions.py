@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from relight.native.kernels.llvm import Val, Variable
-from relight.native.scalar.lists import Lists, clamped, get_item, pop
+from relight.native.scalar.list_operators import clamped, get_item, pop
+from relight.native.scalar.lists import Lists
+from relight.native.scalar.numbers import is_finite
 from relight.native.scalar.python import numbers
-from relight.native.scalar.python.c_library import is_finite
 from relight.native.scalar.python.comparisons import ordered, same
 from relight.native.scalar.tagged import Real, Slot, as_float, has_kind, kinds_of, narrowed
 from relight.native.scalar.values import ListRef, number, real

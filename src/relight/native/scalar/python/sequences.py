@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from relight.native.scalar import lists as basic
+from relight.native.scalar import list_operators as basic
 from relight.native.scalar.lists import Lists
 from relight.native.scalar.python.sorting import sort
 from relight.native.scalar.values import ListRef, NotScalarError, number
@@ -29,7 +29,7 @@ def _splice(lists: Lists, items: ListRef, bounds: Slice, new: ListRef) -> None:
     start, end = basic.forward_bounds(lists.changing(items), bounds.start, bounds.end)
     # Copied first, since `new` may be the list itself.
     tail = basic.sliced(lists, items, end, None, 1)
-    replacement = basic.concatenate(lists, new, tail, element=items.element)
+    replacement = lists.joined(new, tail, element=items.element)
     lists.resize(items, start)
     basic.extend(lists, items, replacement)
 
@@ -55,7 +55,7 @@ def require_length(lists: Lists, length: Any, wanted: Any, at_least: Any) -> Any
 
 
 def _joined(lists: Lists, element: Type, *parts: ListRef) -> ListRef:
-    return basic.concatenate(lists, *parts, element=element) if parts else lists.new(element)
+    return lists.joined(*parts, element=element) if parts else lists.new(element)
 
 
 # Each is also given the type of its result's items.

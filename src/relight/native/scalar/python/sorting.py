@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from relight.native.kernels.llvm import Val
-from relight.native.scalar.lists import Lists, concatenate
+from relight.native.scalar.lists import Lists
 from relight.native.scalar.python.comparisons import ordered, same
 from relight.native.scalar.values import ListRef, number
 from relight.types.structural import INT
@@ -38,7 +38,7 @@ def _merge_runs(
 
 def sort(lists: Lists, items: ListRef, keys: ListRef | None, reverse: Any) -> None:
     function, length = lists.function, lists.changing(items, keeps_length=True)
-    unsorted = concatenate(lists, items)
+    unsorted = lists.joined(items)
     measures, is_reversed = keys or unsorted, number(function, reverse)
     lists.give_up_if(lists.length(measures).differs(length))
     order, spare = lists.new(INT, length), lists.new(INT, length)
