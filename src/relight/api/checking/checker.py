@@ -90,7 +90,7 @@ class Checker:
         """Compiles as `script` would, unless it is a helper for the types that its users have."""
         made, marks = self._module.made.get(node), self._marks
         if isinstance(made, type):
-            if is_marked or not made.__subclasses__():
+            if is_marked or not type.__subclasses__(made):
                 self._compile(node, lambda p: entry_points.check_class(p, made, is_marked))
         elif isinstance(made, FunctionType) and not marks.has(node, "ignore", "unused"):
             assert isinstance(node, ast.FunctionDef)
