@@ -29,7 +29,7 @@ FILES = {
     "an error is given once and does not hide its callers'": """
         from typing import Optional
         def first(x: int) -> int:
-            return shared(x) + "a"  # error: `+` cannot take a `int` and a `str`
+            return shared(x) + "a"  # error: `+` cannot take an `int` and a `str`
         def second(x: int) -> float:
             return shared(x) + maybe(x)
         def shared(x: int) -> int:
@@ -87,7 +87,7 @@ FILES = {
         def plain(path):
             return open(path).read()
         def reached(x):
-            return x + "a"  # error: `+` cannot take a `int`
+            return x + "a"  # error: `+` cannot take an `int`
         @jit.ignore
         def left(x: int) -> int:
             return eval("1")
@@ -276,7 +276,7 @@ def test_json(start, ending, encoding, tmp_path, capsys):
     assert main(["check", str(path), "--json"]) == 1
     note = place(5, 12, 16) | {"message": "compiled for this call in `g`"}
     error = place(3, 12, 19) | {
-        "message": "`+` cannot take a `str` and a `int`",
+        "message": "`+` cannot take a `str` and an `int`",
         "help": "convert one of them, as with `str(...)`",
         "notes": [note],
     }

@@ -15,12 +15,12 @@ REFUSED = [
     ("def f(n: int) -> str:\n return «n»", "result of `f` must be `str`, not `int`"),
     ("def f(x: float) -> int:\n return «x»", "must be `int`, not `float`"),
     ("def f(n: int) -> int:\n «if n:»\n  return 1", "may end without returning"),
-    ("def f(n: Optional[int]):\n return «n + 1»", "`NoneType` and a `int`", "is not None"),
+    ("def f(n: Optional[int]):\n return «n + 1»", "`NoneType` and an `int`", "is not None"),
     ("def f(s: Optional[str]):\n return «s.upper()»", "no attribute `upper`", "may be None"),
     ("def f(d: Dict[str, int]) -> int:\n return «d.get('a')»", "not `Optional[int]`", "may be None"),
     ("def f(v: Union[int, str]):\n return «len(v)»", "`int` has no length", "isinstance"),
     ("def f(v: Any):\n return «v.real»", "no known attribute", "isinstance"),
-    ("def f(n: int):\n return «'n=' + n»", "`+` cannot take a `str` and a `int`", "str(...)"),
+    ("def f(n: int):\n return «'n=' + n»", "`+` cannot take a `str` and an `int`", "str(...)"),
     ("def f(n: int):\n return «n < 'a'»", "`<` cannot compare"),
     ("def f(xs: List[int]):\n «xs.append('a')»", "must be `int`, not `str`"),
     ("def f():\n xs: List[int] = «[1.5]»", "must be `List[int]`"),
@@ -144,7 +144,7 @@ def test_a_failed_overload_lists_the_nearest_first():
 
 def test_an_error_in_relights_own_source_is_shown_at_the_call():
     text = error_of("import functools\ndef f():\n return functools.reduce(max, 3)")
-    assert text.startswith("<string>:3:9: error: a `int` cannot be iterated over")
+    assert text.startswith("<string>:3:9: error: an `int` cannot be iterated over")
     assert "prelude" not in text
 
 

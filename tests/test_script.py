@@ -72,7 +72,7 @@ def test_unannotated_parameters_specialise(script):
     assert "Tensor" in str(add.graph)
     x = floats(2)
     assert_same([add(x, 1), add(1, 2), add("a", "b"), add([1], [0.5])], [x + 1, 3, "ab", [1, 0.5]])
-    with pytest.raises(relight.CompileError, match=r"`\+` cannot take a `str` and a `int`"):
+    with pytest.raises(relight.CompileError, match=r"`\+` cannot take a `str` and an `int`"):
         add("a", 1)
 
 

@@ -19,6 +19,7 @@ from relight.errors.exceptions import (
 )
 from relight.errors.source import Label, Source, Span, printable
 from relight.errors.suggestions import suggestion, with_suggestion
+from relight.errors.wording import an
 
 __all__ = [
     "ArchiveError",
@@ -34,6 +35,7 @@ __all__ = [
     "Span",
     "TracerWarning",
     "UnsupportedError",
+    "an",
     "index_error",
     "nearest_builtin",
     "printable",

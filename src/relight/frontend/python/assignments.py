@@ -6,6 +6,7 @@ import ast
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from relight.errors import an
 from relight.frontend.python import (
     attribute_writes,
     attributes,
@@ -154,7 +155,7 @@ def unpack(c: Compiler, value: Value, count: int, star: int | None = None) -> Se
     if isinstance(value.type, TupleType):
         parts = containers.elements(c, value)
         if len(parts) < fixed or (star is None and len(parts) > fixed):
-            raise c.error(f"a `{value.type}` cannot be unpacked into {fixed} values")
+            raise c.error(f"{an(value.type)} cannot be unpacked into {fixed} values")
         if star is None:
             return parts
         end = len(parts) - after

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from relight import errors
-from relight.errors import suggestion
+from relight.errors import an, suggestion
 from relight.frontend.python import (
     calls,
     constants,
@@ -74,7 +74,7 @@ def set_attribute(
     elif type_ is NONE:
         raise MissingAttributeError(type_, name, errors.Label(c.span))
     else:
-        raise c.error(f"the attribute `{name}` of a `{type_}` cannot be assigned")
+        raise c.error(f"the attribute `{name}` of {an(type_)} cannot be assigned")
 
 
 def set_on_instance(
@@ -105,7 +105,7 @@ def set_on_instance(
     ):
         held = c.facts.get(key)
         raise c.error(
-            f"{what} is `{held}`, and cannot be assigned a `{value.type}`",
+            f"{what} is `{held}`, and cannot be assigned {an(value.type)}",
             f"declare it in `__init__`, as `self.{name}: Union[{held}, {value.type}] = ...`",
         )
     classes.declare(type_, name, value.type)

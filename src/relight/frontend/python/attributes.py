@@ -8,7 +8,7 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from relight import errors
-from relight.errors import suggestion
+from relight.errors import an, suggestion
 from relight.frontend.python import (
     attribute_writes,
     calls,
@@ -123,13 +123,13 @@ def _attribute(c: Compiler, owner: Value, name: str, place: Place | None) -> Val
     if type_ is TENSOR:
         raise tensors.missing(c, "Tensor", name)
     if isinstance(type_, constants.ForeignType):
-        raise c.error(f"a `{type_}` cannot be compiled: {type_.reason}")
+        raise c.error(f"{an(type_)} cannot be compiled: {type_.reason}")
     if type_ is ANY:
         raise c.error(
             f"an `Any` has no known attribute `{name}`", "tell its type first, with `isinstance`"
         )
     if hasattr(methods.python_class(type_), name):
-        raise c.unsupported(f"`{name}` of a `{type_}`")
+        raise c.unsupported(f"`{name}` of {an(type_)}")
     known = [*getattr(type_, "fields", ()), *dir(methods.python_class(type_))]
     raise MissingAttributeError(type_, name, errors.Label(c.span), suggestion(name, known))
 
@@ -231,7 +231,7 @@ def _of_exception(c: Compiler, error: Value, type_: ExceptionType, name: str) ->
             "py::field", error, c.constant(name), result=union((NONE, ExceptionType(BaseException)))
         )
     elif hasattr(type_.python_class, name) and not find_member(type_.python_class, name):
-        raise c.unsupported(f"`{name}` of a `{type_}`")
+        raise c.unsupported(f"`{name}` of {an(type_)}")
     else:
         inherited = find_member(type_.python_class, name)
         for each in (

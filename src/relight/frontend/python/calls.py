@@ -10,6 +10,7 @@ from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
+from relight.errors import an
 from relight.frontend.markers import modifier_of
 from relight.frontend.python import (
     assignments,
@@ -87,7 +88,7 @@ def call(c: Compiler, callee: Value, args: Arguments) -> Value:
         return call_method(c, callee, "__call__", args)
     if foreign.is_loaded(type_):
         return foreign.call_method(c, callee, "forward", args)
-    raise c.error(f"a `{type_}` cannot be called")
+    raise c.error(f"{an(type_)} cannot be called")
 
 
 def call_static(c: Compiler, target: Any, args: Arguments) -> Value:

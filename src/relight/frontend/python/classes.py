@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from relight.errors import CompileError, UnsupportedError
+from relight.errors import CompileError, UnsupportedError, an
 from relight.frontend.python import constants, dataclass_methods
 from relight.frontend.python.annotations import Annotations
 from relight.frontend.python.module_types import NnModuleType
@@ -256,5 +256,5 @@ class Classes:
         ]
         type_ = self._facts.unify(found)
         if not constants.is_shared_as_it_is(type_):
-            raise CompileError(f"relight does not support enum members that hold a `{type_}`")
+            raise CompileError(f"relight does not support enum members that hold {an(type_)}")
         return type_

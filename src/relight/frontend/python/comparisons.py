@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
+from relight.errors import an
 from relight.frontend.python import (
     calls,
     conditions,
@@ -160,7 +161,7 @@ def relation(c: Compiler, kind: type, left: Value, right: Value) -> Value:
             )
         wanted = f"define `__{name}__(self, other: {left.type}) -> bool` in `{left.type}`"
         raise c.error(
-            f"`{sign}` cannot compare a `{left.type}` with a `{right.type}`",
+            f"`{sign}` cannot compare {an(left.type)} with {an(right.type)}",
             wanted if isinstance(left.type, InstanceType) else "",
         )
 

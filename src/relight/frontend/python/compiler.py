@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from relight import errors
-from relight.errors import CompileError, UnsupportedError
+from relight.errors import CompileError, UnsupportedError, an
 from relight.frontend.builder import Arguments
 from relight.frontend.context import Context
 from relight.frontend.python.annotations import Annotations
@@ -351,7 +351,7 @@ class Compiler(Flow):
             failures.append(error)
             self.roll_back(mark, scope)
             if part is not NONE or isinstance(error, UnsupportedError):
-                self.refuse(f"a `{part}` here: {error.message}")
+                self.refuse(f"{an(part)} here: {error.message}")
             if isinstance(error, MissingAttributeError):
                 self.fail(AttributeError, f"'NoneType' object has no attribute '{error.name}'")
             self.fail(TypeError, error.message)
@@ -374,6 +374,6 @@ class Compiler(Flow):
                 error.help = f"this `{value.type}` may be None; test it first, with `is not None`"
             elif part:
                 error.help = (
-                    f"this `{value.type}` may be a `{part}`; test it first, with `isinstance`"
+                    f"this `{value.type}` may be {an(part)}; test it first, with `isinstance`"
                 )
         return error

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from relight.errors import CompileError, program_error
+from relight.errors import CompileError, an, program_error
 from relight.frontend.python import declarations
 from relight.frontend.python.bounds import DTYPE, MUTABLE, are_related, user_class
 from relight.frontend.python.sources import MISSING
@@ -211,7 +211,7 @@ def from_python(c: Compiler, value: Any, name: str = "") -> Value:
     except OverflowError:
         raise c.error(f"`{name}` holds an int that does not fit in 64 bits") from None
     if isinstance(type_, ForeignType):
-        raise c.error(f"`{name}` is a `{type_}`, which cannot be compiled: {type_.reason}")
+        raise c.error(f"`{name}` is {an(type_)}, which cannot be compiled: {type_.reason}")
     is_instance = user_class(type_) or class_of(type(value))
     is_converted = type_ is types.TENSOR or bool(type_.parts) or bool(is_instance)
     if not is_converted or isinstance(type_, EnumType):
@@ -247,7 +247,7 @@ def read_state(c: Compiler, holder: Any, name: str, present: Any) -> Value:
     _require_shareable(c, name, type_)
     value = c.op("py::get_state", _holder_value(c, holder), c.constant(name), result=ANY)
     value = c.narrowed(
-        value, type_, f"a `{name}` that is no longer the `{type_}` that it was compiled as"
+        value, type_, f"{an(name)} that is no longer the `{type_}` that it was compiled as"
     )
     c.lenient.add(value)
     return value
@@ -257,7 +257,7 @@ def write_state(c: Compiler, holder: Any, name: str, value: Value) -> None:
     key = _state_key(holder, name)
     _require_shareable(c, name, value.type)
     if not are_related(c.facts.peek(key), value.type):
-        raise c.error(f"`{name}` is `{c.facts.peek(key)}`, and cannot be assigned a `{value.type}`")
+        raise c.error(f"`{name}` is `{c.facts.peek(key)}`, and cannot be assigned {an(value.type)}")
     c.facts.widen(key, value.type)
     c.op("py::set_state", _holder_value(c, holder), c.constant(name), value)
     c.doubt()
@@ -266,6 +266,6 @@ def write_state(c: Compiler, holder: Any, name: str, value: Value) -> None:
 def _require_shareable(c: Compiler, name: str, type_: Type) -> None:
     if not is_shared_as_it_is(type_):
         raise c.unsupported(
-            f"assigning `{name}`, a global or a class attribute that holds a `{type_}`",
+            f"assigning `{name}`, a global or a class attribute that holds {an(type_)}",
             "those may hold numbers, strings, enums and containers of them",
         )

@@ -6,7 +6,7 @@ import enum
 import inspect
 from typing import TYPE_CHECKING, Any
 
-from relight.errors import Label
+from relight.errors import Label, an
 from relight.frontend.python import (
     binding,
     calls,
@@ -70,7 +70,7 @@ def allocate_only(c: Compiler, class_: Value) -> Value:
     """`Class.__new__(Class)`. Its attributes are still those that `__init__` declares."""
     target = getattr(class_.type, "value", None)
     if not isinstance(target, type):
-        raise c.error(f"`__new__` takes a class, not a `{class_.type}`")
+        raise c.error(f"`__new__` takes a class, not {an(class_.type)}")
     instance = _allocate(c, target)
     assert isinstance(instance.type, InstanceType)
     examples.Examples(c.program).declare_attributes(instance.type)

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from relight.errors import an
 from relight.frontend.python import (
     arguments,
     assignments,
@@ -94,7 +95,7 @@ def item_at(c: Compiler, sequence: Value, index: Value) -> Value:
     held = c.facts.unify(item_types(mixed_in(type_) or type_) or ())
     if isinstance(type_, TupleType) and index.is_constant:
         if not -len(type_.parts) <= index.constant < len(type_.parts):
-            raise c.error(f"the index {index.constant} is out of range for a `{type_}`")
+            raise c.error(f"the index {index.constant} is out of range for {an(type_)}")
         return elements(c, sequence)[int(index.constant)]
     item = c.op("py::getitem", sequence, index, result=held)
     if isinstance(type_, TupleType):
@@ -127,7 +128,7 @@ def length(c: Compiler, value: Value) -> Value:
     if isinstance(value.type, ListType) or type_ is TENSOR:
         return c.op("aten::len", value)
     if item_types(mixed_in(type_) or type_) is None or isinstance(type_, IteratorType):
-        raise c.error(f"a `{type_}` has no length")
+        raise c.error(f"{an(type_)} has no length")
     return c.op("py::len", value)
 
 
@@ -144,7 +145,7 @@ def as_index(c: Compiler, value: Value) -> Value:
         return calls.call_special(c, value, "__index__", INT)
     if c.must_split(value):
         return c.split(value, lambda one: as_index(c, one))
-    raise c.error(f"an `int` is needed here, not a `{type_}`")
+    raise c.error(f"an `int` is needed here, not {an(type_)}")
 
 
 def as_type(c: Compiler, value: Value, wanted: Type, what: str) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
-from relight.errors import CompileError, Label
+from relight.errors import CompileError, Label, an
 from relight.frontend.python.bounds import (
     CALLABLE,
     DTYPE,
@@ -60,7 +60,7 @@ def checked(c: Compiler, value: Value, bound: Type, what: str) -> Value:
     if value.type is NESTED and isinstance(bound, ListType) and admits(bound, NESTED):
         exact = least_type(c.facts, bound, c.site(what))
         if NEVER not in exact.walk():
-            return c.narrowed(value, exact, f"`tolist` of a tensor that does not give a `{bound}`")
+            return c.narrowed(value, exact, f"`tolist` of a tensor that does not give {an(bound)}")
     may_fit = value.type is NONE or any(admits(bound, part) for part in alternatives(value.type))
     if not admits(bound, value.type) and not (may_fit and value in c.lenient):
         raise c.explained(c.error(f"{what} must be `{bound}`, not `{value.type}`"), value)
@@ -102,7 +102,7 @@ def stored(c: Compiler, container: Type, position: int, value: Value) -> Value:
     if bound:
         value = admitted_part(
             c,
-            checked(c, value, bound.parts[position], f"an item of a `{bound}`"),
+            checked(c, value, bound.parts[position], f"an item of {an(bound)}"),
             bound.parts[position],
         )
     hold(c, container, position, value.type)
@@ -113,7 +113,7 @@ def hold(c: Compiler, container: Type, position: int, type_: Type) -> None:
     parts = [type_ if index == position else NEVER for index in range(len(container.parts))]
     if not is_subtype(type_, container.parts[position]) and not c.facts.grow(container, parts):
         raise c.error(
-            f"a `{c.facts.bounds.get(container.origin, container)}` cannot hold a `{type_}`"
+            f"{an(c.facts.bounds.get(container.origin, container))} cannot hold {an(type_)}"
         )
 
 

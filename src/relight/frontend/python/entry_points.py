@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import Any
 
-from relight.errors import CompileError, program_error
+from relight.errors import CompileError, an, program_error
 from relight.frontend.markers import modifier_of
 from relight.frontend.python.program import Program, Unit
 
@@ -99,7 +99,7 @@ def _require_fit(definition: Definition, name: str, bound: Type, actual: Type) -
         )
     if isinstance(actual, ForeignType):
         raise program_error(
-            TypeError, f"{definition.name}: `{name}` is a {actual}, and {actual.reason}"
+            TypeError, f"{definition.name}: `{name}` is {an(actual)}, and {actual.reason}"
         )
 
 

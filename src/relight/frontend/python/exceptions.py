@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from relight.errors import an
 from relight.frontend.python import (
     assignments,
     calls,
@@ -86,7 +87,7 @@ def _as_exception(c: Compiler, value: Value) -> Value:
     if isinstance(class_, type) and issubclass(class_, BaseException):
         return construct(c, class_, Arguments())
     if not isinstance(value.type, ExceptionType):
-        raise c.error(f"only an exception can be raised, not a `{value.type}`")
+        raise c.error(f"only an exception can be raised, not {an(value.type)}")
     return value
 
 
@@ -220,7 +221,7 @@ def _with(c: Compiler, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) 
         if not all(members.has_special(part, name) for name in ("__enter__", "__exit__")):
             with c.at(item.context_expr):
                 raise c.error(
-                    f"a `{part}` is not a context manager", "it needs `__enter__` and `__exit__`"
+                    f"{an(part)} is not a context manager", "it needs `__enter__` and `__exit__`"
                 )
 
     def inside() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
-from relight.errors import CompileError, Label
+from relight.errors import CompileError, Label, an
 from relight.frontend.python import closures, declarations, statements
 from relight.frontend.python.annotations import Annotations
 from relight.frontend.python.bounds import IterableBound, admits, user_class
@@ -98,7 +98,7 @@ def _check_falling_off(c: Compiler, last: ast.stmt) -> None:
     if has_cases:
         c.refuse(f"leaving `{c.definition.name}` with no result, where `{bound}` is declared")
     raise CompileError(
-        f"`{c.definition.name}` may end without returning a `{bound}`",
+        f"`{c.definition.name}` may end without returning {an(bound)}",
         Label(c.definition.span(last), "control gets past this"),
         help="end it with a `return` or a `raise`, or declare the result as `Optional`",
     )

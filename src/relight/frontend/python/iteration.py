@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
+from relight.errors import an
 from relight.frontend.python import (
     calls,
     comprehensions,
@@ -224,7 +225,7 @@ def iterator(c: Compiler, value: Value) -> Value:
         return calls.call_prelude(c, prelude.each, value)
     held = item_types(mixed_in(type_) or type_)
     if held is None:
-        raise c.error(f"a `{type_}` cannot be iterated over")
+        raise c.error(f"{an(type_)} cannot be iterated over")
     result = c.op("py::iter", value, result=IteratorType(c.facts.unify(held)))
     if containers.has_lenient_items(c, value):
         c.lenient.add(result)

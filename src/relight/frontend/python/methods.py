@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from relight.errors import an
 from relight.frontend.python import (
     arguments,
     calls,
@@ -356,6 +357,6 @@ def wait(c: Compiler, future: Value, /) -> Value:
     if c.must_split(future):
         return c.split(future, lambda one: wait(c, one))
     if not isinstance(future.type, FutureType):
-        raise c.error(f"`wait` takes a future, not a `{future.type}`")
+        raise c.error(f"`wait` takes a future, not {an(future.type)}")
     c.doubt()
     return c.op("aten::wait", future)

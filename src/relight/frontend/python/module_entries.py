@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from relight.errors import CompileError, Label, UnsupportedError
+from relight.errors import CompileError, Label, UnsupportedError, an
 from relight.frontend.markers import modifier_of
 from relight.frontend.python import containers, module_hooks, modules
 from relight.frontend.python.annotations import Annotations
@@ -79,7 +79,7 @@ def members_of(type_: NnModuleType) -> dict[str, Any]:
 def entries_of(type_: NnModuleType, is_root: bool) -> Iterator[Entry]:
     members, unused = members_of(type_), getattr(type_.original, "__jit_unused_properties__", ())
     if is_root and type_.has("forward"):
-        raise UnsupportedError(f"a `{type_}` whose `forward` has been replaced by no method of it")
+        raise UnsupportedError(f"{an(type_)} whose `forward` has been replaced by no method of it")
     for name, member in members.items():
         if isinstance(member, property) and name not in unused:
             for part, function in (("getter", member.fget), ("setter", member.fset)):

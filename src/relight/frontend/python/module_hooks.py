@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from relight.errors import an
 from relight.frontend.python import calls, constants, containers, spreading
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.module_types import Hook, NnModuleType
@@ -48,7 +49,7 @@ def _unless_none(c: Compiler, value: Value, otherwise: Value) -> Value:
 def _call_hook(c: Compiler, hook: Hook, module: Value, args: Arguments, *output: Value) -> Value:
     if type(hook.function).__module__.startswith("torch.nn.utils"):
         raise c.unsupported(
-            f"the hook `{type(hook.function).__name__}` of a `{module.type}`",
+            f"the hook `{type(hook.function).__name__}` of {an(module.type)}",
             "remove it first, or use `torch.nn.utils.parametrizations`",
         )
     given = [module, spreading.all_positional(c, args)]
@@ -69,5 +70,5 @@ def _changed_arguments(c: Compiler, given: Value, args: Arguments) -> Arguments:
 
     new = c.split(given, as_tuple) if len(alternatives(given.type)) > 1 else as_tuple(given)
     if not isinstance(new.type, TupleType):
-        raise c.unsupported(f"a forward pre-hook that gives a `{given.type}`")
+        raise c.unsupported(f"a forward pre-hook that gives {an(given.type)}")
     return replace(args, positional=containers.elements(c, new), rest=None)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from relight.errors import CompileError, UnsupportedError
+from relight.errors import CompileError, UnsupportedError, an
 from relight.frontend.python import constants, declarations
 from relight.frontend.python.bounds import admits
 from relight.frontend.python.torch_names import is_torch_tensor
@@ -195,7 +195,7 @@ class ModuleTypes:
             if isinstance(part, constants.ForeignType):
                 is_module = any(base.__name__ == "Module" for base in part.python_class.__mro__)
                 raise UnsupportedError(
-                    f"{what}, which holds a `{part}`",
+                    f"{what}, which holds {an(part)}",
                     help="keep submodules in a ModuleList or a ModuleDict" * is_module,
                 )
         return self._program.facts.unify(map(self._program.facts.refreshed, found))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from relight import errors
-from relight.errors import suggestion
+from relight.errors import an, suggestion
 from relight.frontend.python import (
     attributes,
     calls,
@@ -108,7 +108,7 @@ def call_built_in(c: Compiler, module: Value, name: str, args: Arguments) -> Val
     if keys is not None and not (args.keywords or args.rest or args.mapping):
         if result := _of_container(c, module, keys, name, args.positional):
             return result
-    raise c.unsupported(f"`{name}({args})` of a `{type_}` in compiled code")
+    raise c.unsupported(f"`{name}({args})` of {an(type_)} in compiled code")
 
 
 def _of_container(
@@ -194,7 +194,7 @@ def _chosen(
             c.flatten(root)
         if given.type is STR:
             c.fail(KeyError, given)
-        c.fail(IndexError, f"the index is out of range for a {module.type} of {len(keys)}")
+        c.fail(IndexError, f"the index is out of range for {an(module.type)} of {len(keys)}")
 
     c.reach(done, search)
     result = c.land(done, root)
@@ -225,7 +225,7 @@ def _slice(c: Compiler, module: Value, keys: Sequence[str], key: Value) -> Value
     is_display = isinstance(maker, Node) and maker.kind == "py::make_slice"
     bounds = [each.constant for each in maker.inputs if each.is_constant] if is_display else []
     if len(bounds) != 3 or bounds[2] == 0:
-        raise c.unsupported(f"a slice of a `{module.type}` whose bounds are not constants")
+        raise c.unsupported(f"a slice of {an(module.type)} whose bounds are not constants")
     if isinstance(maker, Node) and not (key.name or key.uses):
         # It was made for this call alone, and an archive has no form for it.
         maker.remove()

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from relight.errors import an
 from relight.frontend.python import (
     calls,
     containers,
@@ -127,7 +128,7 @@ def unary(c: Compiler, kind: object, operand: Value) -> Value:
         return c.op(f"py::{name}", operand, result=result)
     if c.must_split(operand):
         return c.split(operand, lambda one: unary(c, kind, one))
-    raise c.error(f"`{sign}` cannot take a `{type_}`")
+    raise c.error(f"`{sign}` cannot take {an(type_)}")
 
 
 def _number_result(name: str, left: Type, right: Type, exponent: Value) -> Type | None:
@@ -213,7 +214,7 @@ def binary(c: Compiler, kind: type, left: Value, right: Value) -> Value:
             )
         has_text = name == "add" and STR in (left.type, right.type)
         raise c.error(
-            f"`{sign}` cannot take a `{left.type}` and a `{right.type}`",
+            f"`{sign}` cannot take {an(left.type)} and {an(right.type)}",
             "convert one of them, as with `str(...)`" if has_text else "",
         )
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType
 from typing import Any, Final
 
-from relight.errors import CompileError, Label, LimitError, Source, Span, UnsupportedError
+from relight.errors import CompileError, Label, LimitError, Source, Span, UnsupportedError, an
 
 MISSING: Final[Any] = object()
 # Where a function that stands for one in a `CompilationUnit` keeps its definition.
@@ -288,7 +288,7 @@ def _find(function: FunctionType) -> tuple[_File, FunctionNode, str] | None:
 
 def definition_of(function: FunctionType) -> Definition:
     if not isinstance(function, FunctionType):
-        raise CompileError(f"a `{type(function).__name__}` has no Python source to compile")
+        raise CompileError(f"{an(type(function).__name__)} has no Python source to compile")
     held = vars(function).get(DEFINITION)
     if isinstance(held, Definition):
         return held

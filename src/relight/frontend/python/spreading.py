@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from relight.errors import an
 from relight.frontend.python import (
     binding,
     containers,
@@ -96,7 +97,7 @@ def _static_entries(c: Compiler, node: ast.expr) -> dict[str, Value] | Value:
     if c.must_split(value):
         value = containers.collect(c, DictType, iteration.Elements(value), "keywords")
     if not isinstance(value.type, DictType) or value.type.key not in (STR, NEVER):
-        raise c.error(f"`**` takes a dict with strings for keys, not a `{value.type}`")
+        raise c.error(f"`**` takes a dict with strings for keys, not {an(value.type)}")
     return value
 
 

@@ -6,6 +6,7 @@ import ast
 import enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from relight.errors import an
 from relight.frontend.python import (
     calls,
     containers,
@@ -93,7 +94,7 @@ def get_item(c: Compiler, owner: Value, key: Key, place: Place | None = None) ->
         return c.as_believed(containers.item_of(c, owner, item), place)
     owner = operators.plain(c, owner)
     if not (isinstance(type_, (ListType, *TUPLES)) or owner.type in (STR, RANGE)):
-        raise c.error(f"a `{type_}` cannot be indexed")
+        raise c.error(f"{an(type_)} cannot be indexed")
     if _is_slice(key):
         return _slice(c, owner, key)
     index = containers.as_index(c, key_value(c, key))
@@ -137,7 +138,7 @@ def static_object(c: Compiler, value: Value) -> Any:
     if isinstance(value.type, StaticType):
         return value.type.value
     if value.type is not NONE and not value.is_constant:
-        raise c.error(f"a class is needed here, not a `{value.type}`")
+        raise c.error(f"a class is needed here, not {an(value.type)}")
     return None if value.type is NONE else value.constant
 
 
@@ -163,7 +164,7 @@ def set_item(c: Compiler, owner: Value, key: Key, value: Value) -> None:
     elif isinstance(type_, DictType):
         containers.set_entry(c, owner, key_value(c, key), value)
     elif not isinstance(type_, ListType):
-        raise c.error(f"the items of a `{type_}` cannot be assigned")
+        raise c.error(f"the items of {an(type_)} cannot be assigned")
     elif _is_slice(key):
         items = containers.collect(c, ListType, iteration.Elements(value), "assigned")
         declarations.hold(c, type_, 0, items.type.parts[0])
@@ -186,4 +187,4 @@ def delete_item(c: Compiler, owner: Value, key: Key) -> None:
         index = key_value(c, key)
         c.op("py::delitem", owner, index if _is_slice(key) else containers.as_index(c, index))
     else:
-        raise c.error(f"the items of a `{type_}` cannot be deleted")
+        raise c.error(f"the items of {an(type_)} cannot be deleted")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from relight.errors import an
 from relight.frontend.python import operators, subscripts, tensors
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import REALS, TUPLES, is_numeric
@@ -57,7 +58,7 @@ def _general_key(c: Compiler, key: subscripts.Key) -> Value:
     value = subscripts.key_value(c, key)
     value = value if value.type is NESTED else operators.plain(c, value)
     if value.type is FLOAT or not _can_index(value.type):
-        raise c.error(f"a tensor cannot be indexed by a `{value.type}`")
+        raise c.error(f"a tensor cannot be indexed by {an(value.type)}")
     return value
 
 
@@ -70,7 +71,7 @@ def set_item(c: Compiler, tensor: Value, key: subscripts.Key, value: Value) -> N
     if c.must_split(value) and not is_numeric(value.type):
         c.split(value, lambda one: set_item(c, tensor, key, one))
     elif value.type is not TENSOR and not is_numeric(value.type):
-        raise c.error(f"a `{value.type}` cannot be assigned to elements of a tensor")
+        raise c.error(f"{an(value.type)} cannot be assigned to elements of a tensor")
     elif not (view := _view(c, tensor, key)):
         c.op("py::tensor_setitem", tensor, _general_key(c, key), value)
     elif value.type is TENSOR:

@@ -6,7 +6,7 @@ import functools
 from types import FunctionType
 from typing import TYPE_CHECKING
 
-from relight.errors import UnsupportedError, suggestion
+from relight.errors import UnsupportedError, an, suggestion
 from relight.frontend.python import (
     calls,
     conditions,
@@ -185,7 +185,7 @@ def _from_data(c: Compiler, data: Value, dtype: Value, device: Value) -> Value:
         return c.split(device, lambda one: _from_data(c, data, dtype, one))
     data = data if data.type is NESTED else operators.plain(c, data)
     if not _is_data(data.type):
-        raise c.explained(c.error(f"a tensor cannot be made of a `{data.type}`"), data)
+        raise c.explained(c.error(f"a tensor cannot be made of {an(data.type)}"), data)
     code = (
         c.op("py::dtype_code", dtype)
         if dtype.type == DTYPE

@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from relight.errors import an
 from relight.frontend import markers
 from relight.frontend.python import comparisons, constants, expressions, methods, subscripts
 from relight.frontend.python.bounds import ANY_REAL, DTYPE, ClassBound, admits, is_function
@@ -79,7 +80,7 @@ def _is_instance(c: Compiler, type_: Type, wanted: Any) -> bool:
             return class_of(type_) is wanted
         wanted = real
     if type_ is TENSOR and getattr(wanted, "__module__", "") == "torch.nn.parameter":
-        raise c.unsupported(f"asking whether a tensor is a `{wanted.__name__}`")
+        raise c.unsupported(f"asking whether a tensor is {an(wanted.__name__)}")
     if typing.get_args(wanted):
         return _has_items(type_, c.annotations.bound(wanted))
     wanted = typing.get_origin(wanted) or wanted
@@ -93,7 +94,7 @@ def _is_instance(c: Compiler, type_: Type, wanted: Any) -> bool:
         and wanted is not Iterator
     )
     if is_untold:
-        raise c.unsupported(f"asking whether a `{type_}` is a `{wanted.__name__}`")
+        raise c.unsupported(f"asking whether {an(type_)} is {an(wanted.__name__)}")
     class_ = tuple if type_ == SIZE else class_of(type_)
     try:
         return wanted in (object, Any) or (isinstance(class_, type) and issubclass(class_, wanted))

@@ -6,6 +6,7 @@ import functools
 import itertools
 from typing import TYPE_CHECKING, Any
 
+from relight.errors import an
 from relight.frontend.python import (
     calls,
     conditions,
@@ -68,7 +69,7 @@ def _next(c: Compiler, source: Value, default: Value | None = None, /) -> Value:
         return containers.elements(c, source)[0]
     if not isinstance(source.type, IteratorType):
         raise c.error(
-            f"`next` takes an iterator, not a `{source.type}`", "make one with `iter(...)`"
+            f"`next` takes an iterator, not {an(source.type)}", "make one with `iter(...)`"
         )
     root, done, finished = c.block, Label(), Label()
     c.reach(done, lambda: iteration.advance(c, source, finished))
@@ -139,7 +140,7 @@ def _reversed(c: Compiler, source: Value, /) -> Value:
         source = containers.readable_list(c, source)
     held = item_types(source.type)
     if held is None or isinstance(type_, (IteratorType, SetType, FrozenSetType)):
-        raise c.error(f"a `{type_}` cannot be reversed")
+        raise c.error(f"{an(type_)} cannot be reversed")
     return derived(c, "py::reversed", [source], c.facts.unify(held))
 
 

@@ -12,6 +12,7 @@ import operator
 import warnings
 from typing import TYPE_CHECKING, Any
 
+from relight.errors import an
 from relight.frontend.python import (
     attributes,
     calls,
@@ -69,7 +70,7 @@ def _on_ordered_list(function: Any, c: Compiler, items: Value, /, *given: Value)
     """The functions of `heapq` and `bisect`, which compare items by `<`."""
     name = function.__name__
     if not isinstance(items.type, ListType) or TENSOR in items.type.walk():
-        raise c.error(f"`{name}` takes a list that holds no tensors, not a `{items.type}`")
+        raise c.error(f"`{name}` takes a list that holds no tensors, not {an(items.type)}")
     if given and not name.startswith("bisect"):
         declarations.stored(c, items.type, 0, given[0])
     held = items.type.element
@@ -118,7 +119,7 @@ handles(copy.deepcopy)(functools.partial(_copy, True))
 def _dataclass_of(c: Compiler, name: str, instance: Value) -> Any:
     class_ = user_class(instance.type)
     if not dataclasses.is_dataclass(class_):
-        raise c.error(f"`{name}` takes an instance of a dataclass, not a `{instance.type}`")
+        raise c.error(f"`{name}` takes an instance of a dataclass, not {an(instance.type)}")
     return class_
 
 
@@ -142,7 +143,7 @@ def _fields(name: str, c: Compiler, instance: Value) -> Value:
                 part for part in value.type.walk() if dataclasses.is_dataclass(user_class(part))
             ]
             if nested and (nested != [value.type] or value.type == instance.type):
-                raise c.unsupported(f"`{name}` of a field that is a `{value.type}`")
+                raise c.unsupported(f"`{name}` of a field that is {an(value.type)}")
             entries += [
                 c.constant(field.name),
                 _fields(name, c, value) if nested else _copy(True, c, value),

@@ -6,6 +6,7 @@ import ast
 import functools
 from typing import TYPE_CHECKING
 
+from relight.errors import an
 from relight.frontend.python import (
     calls,
     conditions,
@@ -61,7 +62,7 @@ def _number(c: Compiler, value: Value, result: Type, *specials: str) -> Value:
             c.constant(float(value.constant)) if value.is_constant else c.op("aten::Float", value)
         )
     elif not (is_numeric(value.type) or value.type is STR) or value.type is COMPLEX:
-        raise c.error(f"a `{value.type}` cannot be converted to `{result}`")
+        raise c.error(f"{an(value.type)} cannot be converted to `{result}`")
     return c.op(f"py::{result}", value, result=result)
 
 
@@ -136,7 +137,7 @@ def _round(c: Compiler, number: Value, ndigits: Value | None = None) -> Value:
         return calls.call_method(c, number, "__round__", Arguments(digits))
     number = operators.plain(c, number)
     if not is_numeric(number.type) or number.type is COMPLEX:
-        raise c.error(f"`round` cannot take a `{number.type}`")
+        raise c.error(f"`round` cannot take {an(number.type)}")
     result = union(
         INT if part is BOOL or not digits else part for part in alternatives(number.type)
     )
@@ -151,7 +152,7 @@ def _divmod(c: Compiler, a: Value, b: Value, /) -> Value:
         return calls.call_method(c, a, "__divmod__", Arguments([b]))
     a, b = operators.plain(c, a), operators.plain(c, b)
     if not all(is_numeric(each.type) and each.type is not COMPLEX for each in (a, b)):
-        raise c.error(f"`divmod` cannot take a `{a.type}` and a `{b.type}`")
+        raise c.error(f"`divmod` cannot take {an(a.type)} and {an(b.type)}")
     pairs = ((x, y) for x in alternatives(a.type) for y in alternatives(b.type))
     part = union(FLOAT if FLOAT in pair else INT for pair in pairs)
     return c.op("py::divmod", a, b, result=TupleType(part, part))
