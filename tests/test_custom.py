@@ -191,7 +191,7 @@ def test_signatures_that_are_refused(signature, cause):
 def test_no_custom_operator_can_collide_with_a_built_in_one():
     used = {each.schema.name.partition("::")[0] for each in table.all_operators()}
     # In an extension's namespace, the user's operator wins.
-    assert used <= {*custom.RESERVED_NAMESPACES, "torchvision", "torch_scatter"}
+    assert used <= {*custom.RESERVED_NAMESPACES, "profiler", "torchvision", "torch_scatter"}
 
 
 def test_names_that_are_refused():

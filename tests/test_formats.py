@@ -29,6 +29,17 @@ def test_each_format_version_means_what_it_does_to_pytorch(version):
     check(archive, [np.array([7, -3], np.float32)], native=False)
 
 
+def test_early_spellings_of_shapes_and_pooled_sizes():
+    archive = assembled(
+        "sizes = torch.list_with_default([2], ops.prim.shape(x))\n"
+        "return torch.adaptive_avg_pool1d(x, sizes)",
+        version=1,
+    )
+    x = floats(3, 6)
+    for engine in ENGINES:
+        assert_same(load(archive, engine)(x), x.reshape(3, 2, 3).mean(2))
+
+
 def network():
     layers = nn.Sequential(nn.Conv1d(2, 3, 2), nn.BatchNorm1d(3), nn.ReLU(), nn.Linear(4, 2))
     layers(torch.randn(8, 2, 5))

@@ -70,6 +70,10 @@ torch.zeros_like(x.t()) + torch.ones(3); x.new_full([2], 3); torch.full([2], 3);
 torch.tensor([[1, 2]]) + torch.tensor(0.5); torch.tensor(torch.jit.annotate(List[int], [])); x.type_as(d); n[0, :3].long() + int(i[0]); s.item(); float(s) * x
 torch.linspace(-1, 2, 7); torch.linspace(0.1, 1e3, 90, dtype=torch.float64); torch.linspace(3, 9, 1); torch.linspace(0, 1, 0); torch.logspace(-2.1, 30, 41); torch.logspace(1, 3, 1, 2.0)
 torch.equal(x, y); torch.equal(n, n.double()); torch.equal(x, v); torch.equal(x.log(), x.log()); torch.equal(x[:0], y[:0]); torch.equal(s, s)
+x.index_put([m[:, 0]], s); x.index_put([m], i[:1]); aten.index_put(x, [None, m[0]], s); x.index_put([s > 0], s); aten.copy(x, i[:, None]); aten.zero(x)
+x.is_mps, x.is_xpu, x.is_xla, x.is_vulkan, x.is_sparse_csr, x.is_inference(), torch.cudnn_is_acceptable(x); x.to_dense() + x.to_dense(torch.float64)
+aten._is_all_true(m), aten._is_any_true(m); aten._reshape_from_tensor(x, torch.tensor([6, -1])); aten._list_to_tensor([3, 4])
+aten._tensor_to_list(torch.tensor([3, 4], dtype=torch.int32)); aten._pack_sequence(x, i, None, i); aten.adaptive_avg_pool2d(c[None, None], [1, 1]); aten.adaptive_avg_pool2d(x, [1, 1])
 x.add_(y); x.t().mul_(2); x[1].copy_(v); x[:, 2:5].fill_(7); x.relu_().zero_(); x.clamp_(0, 1); n.pow_(2); x.scatter_(0, i[None], y); x.index_put_([i], y)
 """
 NEEDS_NUMPY = "x // y; n // (n * n + 1); n ** n.abs(); n @ n.t(); x[m]; x.nonzero(); x.half() * 2 + y.half(); x.half().softmax(1)"
@@ -117,6 +121,8 @@ def test_runs_with_the_help_of_numpy(expression):
         ("x.topk(21)", "cannot take 21 elements"),
         ("m.topk(1)", "does not take bool"),
         ("s.stride(0)", "dimension"),
+        ("x.index_put([m[0]], s)", "does not fit"),
+        ("x.index_put([i], i[0])", "same dtype"),
         ("torch.linspace(0, 1, -1)", r"cannot have shape \[-1\]"),
         ("n.mean()", "needs a floating dtype"),
         ("m - m", "bool tensors cannot be subtracted"),
@@ -153,12 +159,49 @@ def test_strides_of_what_a_plan_returns():
     check(Strides(), *[(floats(4, width),) for width in (3, 5, 8, 5)], native=False)
 
 
-@pytest.mark.parametrize("expression", ["x[:1].stride()", "x[:, :1].stride(1)", "x[:0].stride(1)"])
-def test_a_stride_that_addresses_nothing_is_refused(expression):
-    source, make_args = as_function(expression)
-    for engine in ENGINES:
-        with pytest.raises(NotImplementedError, match="stride of a dimension of size 1"):
-            load(source, engine)(*make_args())
+def test_relative_positions_are_shifted_by_strides_in_a_batch_of_one():
+    class Attention(nn.Module):
+        def scores(self, x):
+            return x.transpose(0, 1) * 2
+
+        def forward(self, x):
+            x = self.scores(x)
+            batch, heads, time, _ = x.shape
+            strides = [x.stride(0), x.stride(1), x.stride(2) - x.stride(3), x.stride(3)]
+            return x.as_strided([batch, heads, time, time], strides, x.stride(3) * (time - 1)) + 0
+
+    shapes = [(2, 1, 3, 5), (1, 1, 4, 7), (2, 1, 1, 1), (2, 3, 2, 3)]
+    check(Attention(), *[(floats(*shape),) for shape in shapes], native=False)
+
+
+def test_profiler_marks_do_nothing():
+    def marked(x):
+        with torch.autograd.profiler.record_function("step"):
+            handle = torch.ops.profiler._record_function_enter("old")
+            x = x + 1
+            torch.ops.profiler._record_function_exit(handle)
+        return x
+
+    check_twice(marked, lambda: (floats(3),))
+
+
+def test_initialisers_write_to_a_leaf():
+    def initialised(x):
+        torch.manual_seed(3)
+        leaves = [x.clone().requires_grad_() for _ in range(5)]
+        nn.init.constant_(leaves[0], 2.0)
+        nn.init.zeros_(leaves[1])
+        nn.init.uniform_(leaves[2], -1.0, 3.0)
+        nn.init.normal_(leaves[3], 1.0, 2.0)
+        nn.functional.embedding(torch.tensor([1]), leaves[4], max_norm=0.1)
+        return [leaf.detach() for leaf in leaves]
+
+    check(initialised, (floats(3, 4),), native=False)
+
+
+def test_cuda_is_served_by_the_cpu():
+    x = floats(3)
+    assert_same(load("def f(x):\n  return x.cuda() + 1")(x), x + 1)
 
 
 @pytest.mark.parametrize("name", ["linspace", "logspace"])

@@ -303,3 +303,24 @@ def test_a_keyword_inside_single_quotes_stays_text():
         {"code/__torch__.py": lambda code: code.replace(b'"x"', b"'lambda \"from'")},
     )
     assert load(archive)() == torch.jit.load(io.BytesIO(archive))() == 'lambda "from'
+
+
+@torch.jit.interface
+class Layer(nn.Module):
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        pass
+
+
+def test_a_submodule_is_chosen_by_a_computed_index_or_key():
+    class Chooser(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.listed = nn.ModuleList([nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 3)])
+            self.named = nn.ModuleDict({"relu": nn.ReLU(), "gelu": nn.GELU()})
+
+        def forward(self, x, index: int, key: str):
+            first: Layer = self.listed[index]
+            second: Layer = self.named[key]
+            return second.forward(first.forward(x))
+
+    check(Chooser(), *[(floats(3), *pair) for pair in ((2, "gelu"), (1, "relu"), (0, "gelu"))])

@@ -44,7 +44,15 @@ def test_saved_code_cannot_name_the_operators_of_python_source():
     for module in pkgutil.iter_modules(relight.ops.python.__path__):
         importlib.import_module(f"relight.ops.python.{module.name}")
     spaces = {each.schema.name.partition("::")[0] for each in all_operators()}
-    pytorchs = {"aten", "prim", "quantized", "prepacked", "torchvision", "torch_scatter"}
+    pytorchs = {
+        "aten",
+        "prim",
+        "quantized",
+        "prepacked",
+        "profiler",
+        "torchvision",
+        "torch_scatter",
+    }
     assert "py" in spaces
     for space in spaces - pytorchs:
         for spelling in (f"ops.{space}", f'getattr(ops, "{space}")'):

@@ -16,7 +16,16 @@ from relight.ir.function import Function
 from relight.ir.graph import Value
 from relight.types.nominal import ClassType, EnumType, InterfaceType
 from relight.types.schema import Argument, Schema
-from relight.types.structural import INT, TENSOR, ListType, NamedTupleType, TupleType, Type
+from relight.types.structural import (
+    INT,
+    STR,
+    TENSOR,
+    DictType,
+    ListType,
+    NamedTupleType,
+    TupleType,
+    Type,
+)
 from relight.types.subtyping import join
 from relight.values.objects import EnumMember
 
@@ -123,12 +132,31 @@ class GraphValue(Sugared):
     def index(self, builder: Builder, key: Value) -> Sugared:
         type_ = self.value.type
         if not isinstance(type_, TupleType):
-            return GraphValue(builder.call("aten::__getitem__", self.value, key))
+            container = self._submodules(builder, key) or self.value
+            return GraphValue(builder.call("aten::__getitem__", container, key))
         key, parts = builder.convert(key, INT, "a tuple index"), type_.parts
         if not parts or (key.is_constant and not -len(parts) <= key.constant < len(parts)):
             raise builder.error(f"the index is out of range for {self.description}")
         result = parts[key.constant] if key.is_constant else functools.reduce(join, parts)
         return GraphValue(builder.emit(kinds.TUPLE_INDEX, [self.value, key], [result]).output)
+
+    def _submodules(self, builder: Builder, key: Value) -> Value | None:
+        """A `ModuleList` as a list, or a `ModuleDict` as a dict, for a `key` that is computed."""
+        owner = self.value.type
+        if not (isinstance(owner, ClassType) and owner.is_module):
+            return None
+        modules = {
+            name: self.attribute(builder, name).as_value(builder)
+            for name in owner.slots
+            if getattr(owner.attribute_type(name), "is_module", False)
+        }
+        if not modules:
+            return None
+        held = functools.reduce(join, [module.type for module in modules.values()])
+        if key.type is INT:
+            return builder.emit(kinds.LIST_CONSTRUCT, modules.values(), [ListType(held)]).output
+        entries = [part for name in modules for part in (builder.constant(name), modules[name])]
+        return builder.emit(kinds.DICT_CONSTRUCT, entries, [DictType(STR, held)]).output
 
     def unpack(self, builder: Builder, count: int) -> Sequence[Sugared]:
         type_ = self.value.type

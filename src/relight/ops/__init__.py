@@ -39,6 +39,7 @@ from relight.ops import (  # noqa: F401
     padding,
     patches,
     pooling,
+    profiling,
     properties,
     ranges,
     recurrent,

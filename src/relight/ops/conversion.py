@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from relight.errors import runtime_error, unsupported
-from relight.ops.support import CONTIGUOUS_FORMAT, PRESERVE_FORMAT, format_strides
+from relight.ops.support import CONTIGUOUS_FORMAT, PRESERVE_FORMAT, format_strides, without_grad
 from relight.ops.table import operator, register
 from relight.tensor import dtypes
 from relight.tensor.core import Tensor
@@ -57,7 +57,8 @@ def clone(self: Tensor, memory_format: int | None) -> Tensor:
     return _copy(self, self.dtype, memory_format)
 
 
-register("aten::cpu(Tensor(a) self) -> Tensor(a|b)", lambda self: self)
+for _device in ("cpu", "cuda"):
+    register(f"aten::{_device}(Tensor(a) self) -> Tensor(a|b)", lambda self: self)
 
 
 def to(
@@ -170,9 +171,23 @@ def fill_(self: Tensor, value: Operand = 0) -> Tensor:
 @operator(
     "aten::fill.Scalar(Tensor self, Scalar value) -> Tensor",
     "aten::fill.Tensor(Tensor self, Tensor value) -> Tensor",
+    "aten::zero(Tensor self) -> Tensor",
 )
-def fill(self: Tensor, value: Operand) -> Tensor:
+def fill(self: Tensor, value: Operand = 0) -> Tensor:
     return fill_(duplicate(self, self.dtype), value)
+
+
+@operator("aten::copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor")
+def copy_like(self: Tensor, source: Tensor, non_blocking: bool) -> Tensor:
+    return copy_(duplicate(self, self.dtype), source)
+
+
+register("aten::_no_grad_fill_(Tensor(a!) tensor, float val) -> Tensor(a!)", without_grad(fill_))
+register("aten::_no_grad_zero_(Tensor(a!) tensor) -> Tensor(a!)", without_grad(fill_))
+register(
+    "aten::to_dense(Tensor self, ScalarType? dtype=None, *, bool? masked_grad=None) -> Tensor",
+    lambda self, dtype, masked_grad: to(self, dtype),
+)
 
 
 @operator(

@@ -168,3 +168,7 @@ register(
     "aten::_shape_as_tensor(Tensor self) -> Tensor",
     lambda self: literal(np.array(self.sizes), INT64),
 )
+register(
+    "aten::_list_to_tensor(int[] self) -> Tensor",
+    lambda items: literal(np.array(items, np.int64), dtypes.INT32),
+)

@@ -12,7 +12,7 @@ import numpy as np
 from relight.errors import runtime_error
 from relight.ops.conversion import FORMAT
 from relight.ops.creation import OPTIONS, form_like, new_form
-from relight.ops.support import promoted, require_floating
+from relight.ops.support import promoted, require_floating, without_grad
 from relight.ops.table import operator, register
 from relight.tensor import pointwise as p
 from relight.tensor.core import Array, Tensor
@@ -137,6 +137,14 @@ for _signature, _distribution in _REDRAWN.items():
     register(
         f"aten::{_signature}, *, {GENERATOR}) -> Tensor(a!)",
         functools.partial(redraw, _distribution),
+    )
+for _signature, _distribution in (
+    ("uniform_(Tensor(a!) tensor, float a, float b", _uniform),
+    ("normal_(Tensor(a!) tensor, float mean, float std", _normal),
+):
+    register(
+        f"aten::_no_grad_{_signature}, {GENERATOR}) -> Tensor(a!)",
+        without_grad(functools.partial(redraw, _distribution)),
     )
 for _name in ("rand", "randn"):
     _distribution = _normal if _name == "randn" else _uniform

@@ -9,7 +9,13 @@ import numpy as np
 from relight.errors import runtime_error, unsupported
 from relight.ops.indexing import embedding
 from relight.ops.reductions import norm
-from relight.ops.support import floating, require_rank, require_same_dtype, require_shape
+from relight.ops.support import (
+    floating,
+    require_rank,
+    require_same_dtype,
+    require_shape,
+    without_grad,
+)
 from relight.ops.table import operator, register, writing_to_self
 from relight.tensor import pointwise as p
 from relight.tensor import views
@@ -145,5 +151,5 @@ def embedding_renorm(self: Tensor, indices: Tensor, limit: float, order: float) 
 
 register(
     "aten::_no_grad_embedding_renorm_(Tensor weight, Tensor input, float max_norm, float norm_type) -> Tensor",
-    writing_to_self(embedding_renorm),
+    without_grad(writing_to_self(embedding_renorm)),
 )

@@ -112,9 +112,7 @@ def grad(
     return gradients
 
 
-@operator(
-    f"aten::backward(Tensor self, Tensor? gradient=None, {_OPTIONS}) -> ()",
-)
+@operator(f"aten::backward(Tensor self, Tensor? gradient=None, {_OPTIONS}) -> ()")
 def backward(self: Tensor, seed: Tensor | None, retain: bool | None, create_graph: bool) -> None:
     backward_all([self], [seed], retain, create_graph)
 

@@ -171,6 +171,20 @@ def index_(self: Tensor, indices: list[Tensor | None]) -> Tensor:
     return views.contiguous(views.pick(rows, selection.result_order))
 
 
+def _lone_mask(self: Tensor, indices: list[Tensor | None]) -> Tensor | None:
+    """If the only index is a bool mask that fits, that mask, shaped to broadcast over `self`."""
+    given = [(dim, index) for dim, index in enumerate(indices) if index]
+    if len(given) != 1:
+        return None
+    dim, mask = given[0]
+    if mask.dtype is not BOOL or len(indices) - 1 + mask.ndim > self.ndim:
+        return None
+    end = dim + mask.ndim
+    if mask.sizes != self.sizes[dim:end]:
+        return None
+    return views.reshape(mask, mask.sizes + (1,) * (self.ndim - end))
+
+
 @operator(
     "aten::index_put.hacked_twin(Tensor self, Tensor[] indices, Tensor values, bool accumulate=False) -> Tensor",
     "aten::index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor",
@@ -179,17 +193,10 @@ def index_(self: Tensor, indices: list[Tensor | None]) -> Tensor:
 def index_put(
     self: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool
 ) -> Tensor:
-    require_same_dtype("index_put", self=self, values=values)
-    mask = indices[0] if len(indices) == 1 else None
-    if (
-        mask
-        and mask.dtype is BOOL
-        and mask.sizes == self.sizes
-        and values.numel == 1
-        and not accumulate
-    ):
+    if values.numel == 1 and not accumulate and (mask := _lone_mask(self, indices)):
         # `x[mask] = value` needs no count of the mask, so it can stay in a plan.
-        return p.where(mask, views.pick(values, ()), self)
+        return p.where(mask, cast(views.pick(values, ()), self.dtype), self)
+    require_same_dtype("index_put", self=self, values=values)
     selection = _Selection(self, indices)
     order, table = selection.result_order, selection.table(self)
     while values.ndim > len(order) and values.sizes[0] == 1:

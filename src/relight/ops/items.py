@@ -68,3 +68,8 @@ def tolist(self: Tensor, depth: int, dtype: int) -> Any:
 
 
 register("aten::is_nonzero(Tensor self) -> bool", truth)
+
+
+@operator("aten::_tensor_to_list(Tensor self) -> int[]")
+def int_list(self: Tensor) -> Any:
+    return tolist(self, 1, dtypes.INT64.code)

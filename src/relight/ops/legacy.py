@@ -88,3 +88,10 @@ def irfft(self: Tensor, count: int, normalized: bool, onesided: bool, sizes: lis
     lengths = sizes or spectrum.sizes[-count:]
     norm = "ortho" if normalized else None
     return views.contiguous(fourier.to_real(spectrum, lengths, _signal_dims(count), norm))
+
+
+# The sizes of an adaptive pooling's result. None could not yet stand for the input's own size.
+register(
+    "legacy::list_with_default(int[] list, int[] defaults) -> int[]",
+    lambda sizes, defaults: list(sizes),
+)

@@ -7,7 +7,7 @@ import numpy as np
 from relight.errors import runtime_error
 from relight.ops.joining import stack
 from relight.ops.sliding import constant_along, take
-from relight.ops.table import operator
+from relight.ops.table import operator, register
 from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Array, Tensor
@@ -84,3 +84,9 @@ def pad_sequence(sequences: list[Tensor], batch_first: bool, value: float, side:
         before = missing if side == "left" else 0
         padded.append(extended(fitted, 0, before, missing - before, first.dtype.checked(value)))
     return views.contiguous(stack(padded, 0 if batch_first else 1))
+
+
+register(
+    "aten::_pack_sequence(Tensor output, Tensor batch_sizes, Tensor? sorted_indices, Tensor? unsorted_indices) -> (Tensor, Tensor, Tensor?, Tensor?)",
+    lambda *fields: fields,
+)

@@ -199,7 +199,9 @@ def adaptive_taps(size: int, count: int) -> tuple[Array, Array]:
 
 @floating
 def adaptive_avg_pool(input: Tensor, output: list[int], count: int) -> Tensor:
-    pooled = _adaptive_dims(f"adaptive_avg_pool{count}d", count, input, output)
+    # The mean of a whole image or volume may have any number of leading dimensions.
+    is_global = count > 1 and input.ndim >= count and output == [1] * count
+    pooled = [] if is_global else _adaptive_dims(f"adaptive_avg_pool{count}d", count, input, output)
     if set(output) == {1}:
         means = average(input, tuple(range(input.ndim - count, input.ndim)))
         return laid_out_like(input, means)

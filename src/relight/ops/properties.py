@@ -13,11 +13,8 @@ register("prim::device(Tensor a) -> Device", lambda self: CPU)
 register("prim::layout(Tensor a) -> Layout", lambda self: STRIDED_LAYOUT)
 register("prim::is_cpu(Tensor a) -> bool", lambda self: True)
 for _property in (
-    "is_cuda",
-    "is_sparse",
-    "is_mkldnn",
-    "is_quantized",
-    "is_meta",
+    *("is_cuda", "is_mps", "is_xpu", "is_xla", "is_ipu", "is_mtia", "is_maia", "is_vulkan"),
+    *("is_meta", "is_sparse", "is_sparse_csr", "is_mkldnn", "is_quantized"),
 ):
     register(f"prim::{_property}(Tensor a) -> bool", lambda self: False)
 register("aten::is_floating_point(Tensor self) -> bool", lambda self: self.dtype.is_floating)
@@ -27,7 +24,8 @@ register(
     "aten::is_signed(Tensor self) -> bool",
     lambda self: self.dtype not in (dtypes.BOOL, dtypes.UINT8),
 )
-register("aten::is_neg(Tensor self) -> bool", lambda self: False)
+for _query in ("is_neg", "is_inference", "is_distributed", "cudnn_is_acceptable"):
+    register(f"aten::{_query}(Tensor self) -> bool", lambda self: False)
 register("aten::is_pinned(Tensor self, Device? device=None) -> bool", lambda self, device: False)
 register("aten::get_device(Tensor self) -> int", lambda self: -1)
 register("aten::element_size(Tensor self) -> int", lambda self: self.dtype.size)

@@ -156,15 +156,13 @@ def _quantify(
 
 
 for _name, _primitive in {"any": total, "all": product}.items():
-    register(f"aten::{_name}(Tensor self) -> Tensor", functools.partial(_quantify, _primitive))
-    register(
-        f"aten::{_name}.dim(Tensor self, int dim, bool keepdim=False) -> Tensor",
-        functools.partial(_quantify, _primitive),
-    )
-    register(
-        f"aten::{_name}.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
-        functools.partial(_quantify, _primitive),
-    )
+    for _signature in (
+        f"{_name}(Tensor self)",
+        f"{_name}.dim(Tensor self, int dim, bool keepdim=False)",
+        f"{_name}.dims(Tensor self, int[]? dim=None, bool keepdim=False)",
+        f"_is_{_name}_true(Tensor self)",
+    ):
+        register(f"aten::{_signature} -> Tensor", functools.partial(_quantify, _primitive))
 
 
 @derivative(formulas.norm)

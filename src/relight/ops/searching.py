@@ -8,11 +8,7 @@ import numpy as np
 
 from relight.errors import runtime_error
 from relight.ops.indexing import as_index
-from relight.ops.support import (
-    require_rank,
-    require_real,
-    require_shape,
-)
+from relight.ops.support import require_rank, require_real, require_shape
 from relight.ops.table import operator, register
 from relight.tensor import pointwise as p
 from relight.tensor.core import Array, Tensor

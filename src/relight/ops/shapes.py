@@ -6,8 +6,8 @@ import functools
 import itertools
 from math import prod
 
-from relight.errors import index_error, runtime_error, unsupported
-from relight.ops.items import to_int
+from relight.errors import index_error, runtime_error
+from relight.ops.items import int_list, to_int
 from relight.ops.support import require_rank
 from relight.ops.table import operator, register
 from relight.tensor import views
@@ -40,10 +40,8 @@ def existing_dim(self: Tensor, dim: int) -> int:
 
 @operator("aten::stride.int(Tensor self, int dim) -> int")
 def stride(self: Tensor, dim: int) -> int:
+    """One that addresses nothing, as along a size of 1, need not be the one that PyTorch has."""
     dim = existing_dim(self, dim)
-    if self.sizes[dim] == 1 or not self.numel:
-        # It addresses nothing, so neither arguments nor the results of plans keep it faithfully.
-        raise unsupported("the stride of a dimension of size 1, or of an empty tensor")
     forbid_tracing("it reads a tensor's strides")
     return self.strides[dim]
 
@@ -82,6 +80,11 @@ def view(self: Tensor, shape: list[int]) -> Tensor:
 @operator("aten::reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)")
 def reshape(self: Tensor, shape: list[int]) -> Tensor:
     return views.reshape(self, infer_sizes(shape, self.numel))
+
+
+@operator("aten::_reshape_from_tensor(Tensor self, Tensor shape) -> Tensor")
+def reshape_from_tensor(self: Tensor, shape: Tensor) -> Tensor:
+    return reshape(self, int_list(shape))
 
 
 @operator("aten::flatten.using_ints(Tensor(a) self, int start_dim=0, int end_dim=-1) -> Tensor(a)")

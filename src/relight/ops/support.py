@@ -12,6 +12,7 @@ from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32, DType
 from relight.tensor.layout import Dims, channels_last_strides
 from relight.tensor.pointwise import Operand
+from relight.tensor.primitive import GRAD_MODE
 from relight.tensor.promotion import as_tensor, cast, cast_operand, result_type
 from relight.tensor.reductions import everywhere
 
@@ -119,6 +120,19 @@ def _recast(value: Any, old: DType, new: DType) -> Any:
     if isinstance(value, (tuple, list)):
         return type(value)(_recast(item, old, new) for item in value)
     return cast(value, new) if isinstance(value, Tensor) and value.dtype is old else value
+
+
+def without_grad(function: Callable[P, R]) -> Callable[P, R]:
+    """For the operators that stand for a block under `torch.no_grad()`."""
+
+    def untracked(*args: P.args, **keywords: P.kwargs) -> R:
+        token = GRAD_MODE.set(False)
+        try:
+            return function(*args, **keywords)
+        finally:
+            GRAD_MODE.reset(token)
+
+    return untracked
 
 
 def require_same_dtype(operation: str, **tensors: Tensor | None) -> None:

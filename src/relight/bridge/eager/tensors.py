@@ -58,6 +58,7 @@ _SPECIAL = {
     "relight::tolist": "_tolist({0}, {1}, {2})",
     "legacy::div": "torch.div({0}, {1}, rounding_mode=_old_rounding({0}, {1}))",
     "legacy::div_": "{0}.div_({1}, rounding_mode=_old_rounding({0}, {1}))",
+    "legacy::list_with_default": "list({0})",
     "legacy::frobenius_norm": "torch.linalg.vector_norm({0})",
     "legacy::matrix_rank": "torch.linalg.matrix_rank({0}, hermitian={1})",
     "legacy::matrix_rank.tol": "torch.linalg.matrix_rank({0}, tol={1}, hermitian={2})",
