@@ -4,6 +4,8 @@ import re
 import textwrap
 
 import pytest
+from source_programs import define
+from support import torch
 
 import relight
 
@@ -42,11 +44,23 @@ REFUSED = [
     ("def f(t):\n return «f((t, t))»", "keeps growing"),
     ("def g(a: int): pass\ndef f():\n «g('a')»", "`a` of `g` must be `int`, not `str`"),
     ("def g(a: int): pass\ndef f():\n «g()»", "missing the argument `a`", "defined here"),
-    ("def g(a: int): pass\ndef f():\n «g(1, 2)»", "1 more positional"),
+    ("def g(a: int): pass\ndef f():\n «g(1, 2)»", "too many positional"),
     ("def g(a: int): pass\ndef f():\n «g(1, a=2)»", "given `a` twice"),
     ("def g(size: int = 1): pass\ndef f():\n «g(sise=1)»", "no keyword argument `sise`", "`size`"),
     ("def g(*ns: int): pass\ndef f():\n «g(1, 'a')»", "each of `ns` of `g` must be `int`"),
-    ("def f():\n return «len(1, 2)»", "`len` cannot be called so"),
+    ("def f():\n return «len(1, 2)»", "`len` cannot take these arguments"),
+    ("def g(a: int): pass\ndef f():\n g(a=1, **«{'a': 1}»)", "`a` is given twice"),
+    ("def f():\n return «min(key=abs)»", "`min` takes an iterable"),
+    ("def f():\n return «max(1, 2, default=0)»", "`default` only with one iterable"),
+    ("def f(d: Dict[str, int]):\n return «d.get(key='a')»", "`dict.get` cannot take these arguments"),
+    ("def f(d: Dict[str, int]):\n «d[1]» = 2", "a key of a `Dict[str, int]` must be `str`"),
+    ("def f(ps: List[List[float]]):\n return «math.dist(*ps)»", "`*` of unknown length"),
+    ("def f(s: str):\n return «s.format_map(s)»", "`format_map` of a `str`"),
+    ("import operator\ndef f():\n return «operator.attrgetter(None)»", "names that are spelled out"),
+    ("def f(x, more: Dict[str, str]):\n return «torch.meshgrid(x, x, **more)»", "`**` of a dict"),
+    ("def f(x, more: Dict[str, int]):\n return «torch.Tensor.sum(x, **more)»", "`**` of a dict"),
+    ("def f(x, more: Dict[str, bool]):\n return «x.float(**more)»", "`**` of a dict"),
+    ("def f(x):\n return «x.argsort(decending=True)»", "no overload", "did you mean `descending`"),
     ("def f(x: «Lisst[int]»): pass", "`Lisst` is not defined"),
     ("def f(x: «3»): pass", "not a type"),
     ("def f(x: «bytes»): pass", "not a type that relight supports"),
@@ -54,7 +68,7 @@ REFUSED = [
     (POINT + " def m(self):\n  «self.other» = 1", "no attribute `other`", "initialise it in `__init__`"),
     (POINT + " def m(self):\n  «self.x» = 'a'", "is `int`, and cannot be assigned a `str`"),
     (POINT + "def f():\n return «sorted([P(), P()])»", "cannot compare", "__lt__(self, other: P) -> bool"),
-    (POINT + "def f():\n return «P(1)»", "more positional"),
+    (POINT + "def f():\n return «P(1)»", "too many positional"),
     ("class C:\n def __init__(self, a: bool):\n  if a:\n   «self.x» = 1", "not assigned on every path", "top level"),
     ("class T(NamedTuple):\n a: int\ndef f():\n return «T(1).b»", "`T` has no attribute `b`"),
     ("class T(NamedTuple):\n a: int\ndef f():\n return «T('a')»", "`a` of `T` must be `int`"),
@@ -152,3 +166,23 @@ def test_columns_count_characters():
     text = error_of("def f():\n\treturn 'é😀' + nope")
     assert text.splitlines()[0].startswith("<string>:2:16:")
     assert text.splitlines()[1].index("nope") == text.splitlines()[2].index("^")
+
+
+def test_code_that_reads_every_loaded_module_is_refused():
+    with pytest.raises(relight.CompileError, match=r"does not support `sys\.modules`"):
+        relight.script(define("import sys\ndef f(name: str): return name in sys.modules")["f"])
+
+
+def test_a_flag_that_chooses_the_result_cannot_hide_in_a_spread():
+    names = define(
+        "pool = torch.nn.functional.max_pool1d\n"
+        "def named(x, more: dict[str, bool]): return pool(x, 2, **more)\n"
+        "def listed(x, more: list[int]): return pool(x, *more)"
+    )
+    named, listed = (relight.script(names[name]) for name in ("named", "listed"))
+    x = torch.tensor([[1.0, 3.0, 2.0]])
+    assert named(x, {"ceil_mode": True}).tolist() == [[3, 2]]
+    assert listed(x, [2, 1]).tolist() == [[3, 3]]
+    for function, more in ((named, {"return_indices": True}), (listed, [2, 1, 0, 1, 0, 1])):
+        with pytest.raises(NotImplementedError, match="`return_indices` inside"):
+            function(x, more)

@@ -381,7 +381,7 @@ class Faulty(nn.Module):
     ("body", "message"),
     [
         (lambda self, x: self.lineer(x), "no attribute `lineer`.*did you mean `linear`"),
-        (lambda self, x: self.linear(x, x), "1 more positional"),
+        (lambda self, x: self.linear(x, x), "too many positional"),
         (lambda self, x: self.plain[0](x), "keep submodules in a ModuleList"),
         (lambda self, x: self.layers(x), "`ModuleList` has no `forward`"),
         (lambda self, x: self.layers[: x.dim()], "bounds are not constants"),

@@ -36,6 +36,12 @@ class Arguments:
     def is_empty(self) -> bool:
         return not (self.positional or self.keywords or self.rest or self.mapping or self.items)
 
+    @property
+    def lone(self) -> Value | None:
+        """The one positional argument of a call that has nothing else."""
+        has_more = self.keywords or self.rest or self.mapping or self.items
+        return self.positional[0] if len(self.positional) == 1 and not has_more else None
+
     def after(self, first: Value) -> Arguments:
         return replace(self, positional=[first, *self.positional])
 

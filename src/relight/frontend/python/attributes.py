@@ -148,7 +148,7 @@ def _of_built_in(c: Compiler, owner: Value, name: str) -> Value | None:
         ):
             return None
         if owner.is_constant:
-            return constants.from_python(c, getattr(owner.constant, name))
+            return constants.from_python(c, getattr(owner.constant, name), name)
         value = c.op(
             "py::field",
             owner,

@@ -164,9 +164,7 @@ class _Binder:
                         self._by_name(parameter) if is_named else self._by_position(parameter)
                     )
         if self._positional:
-            raise self._error(
-                f"is given {len(self._positional)} more positional arguments than it takes"
-            )
+            raise self._error("is given too many positional arguments")
         if self._rest and not self._has_star:
             is_over = c.op(
                 "aten::gt", c.op("aten::len", self._rest), c.constant(self._taken_from_rest)

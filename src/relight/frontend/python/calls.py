@@ -102,10 +102,8 @@ def call_static(c: Compiler, target: Any, args: Arguments) -> Value:
         results = constants.from_python(c, c.program.once((target, "results"), dict))
         given = args.after(constants.from_python(c, target.__wrapped__)).after(results)
         return call_function(c, prelude.call_cached, given)
-    if isinstance(target, MethodType) and target.__name__ == "_make" and len(args.positional) == 1:
-        fields = assignments.unpack(
-            c, args.positional[0], len(getattr(target.__self__, "_fields", ()))
-        )
+    if isinstance(target, MethodType) and target.__name__ == "_make" and args.lone:
+        fields = assignments.unpack(c, args.lone, len(getattr(target.__self__, "_fields", ())))
         return call_static(c, target.__self__, Arguments(fields))
     if isinstance(target, MethodType):
         return call_static(
@@ -151,6 +149,13 @@ def call_function(c: Compiler, function: Any, args: Arguments, owner: type | Non
 
 def _dispatch_on_flag(c: Compiler, cells: Mapping[str, Any], args: Arguments) -> Value:
     """PyTorch has two functions behind `max_pool2d` and its kin, for `return_indices`."""
+    hidden = f"`{cells['arg_name']}` inside a `*` or a `**` of unknown length"
+    if args.mapping:
+        is_named = c.op("py::contains", args.mapping, c.constant(cells["arg_name"]))
+        c.when(is_named, lambda: c.refuse(hidden))
+    if args.rest and (room := cells["arg_index"] - len(args.positional)) >= 0:
+        is_reached = c.op("aten::gt", c.op("aten::len", args.rest), c.constant(room))
+        c.when(is_reached, lambda: c.refuse(hidden))
     by_position = args.positional[cells["arg_index"] :][:1] or [c.constant(cells["default"])]
     flag = conditions.truth(c, args.keywords.get(cells["arg_name"], by_position[0]))
     if_true, if_false = (
@@ -251,5 +256,5 @@ def call_handler(
     try:
         _signature(handler).bind(*given, **args.keywords)
     except TypeError as fault:
-        raise c.error(f"`{name}` cannot be called so: {fault}") from None
+        raise c.error(f"`{name}` cannot take these arguments: {fault}") from None
     return handler(*given, **args.keywords) or c.constant(None)

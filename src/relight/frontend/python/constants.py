@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import sys
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
 from types import MethodType, ModuleType
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from relight.errors import CompileError, an, program_error
+from relight.errors import CompileError, UnsupportedError, an, program_error
 from relight.frontend.python import declarations
 from relight.frontend.python.bounds import DTYPE, MUTABLE, are_related, user_class
 from relight.frontend.python.sources import MISSING
@@ -140,6 +141,9 @@ class Describer:
         return type_
 
     def _container(self, value: Any, origin: Hashable, bound: Type) -> Type:
+        if value is sys.modules:
+            # Each module has a type of its own, and joining them all takes minutes.
+            raise UnsupportedError("`sys.modules`")
         kind = next(
             kind for base, kind in zip((list, dict, set), MUTABLE) if isinstance(value, base)
         )

@@ -141,7 +141,7 @@ def call_built_in_base(c: Compiler, instance: Value, name: str, args: Arguments)
     if name in ("__str__", "__repr__") and is_error and args.is_empty:
         base = next(b for b in instance.type.python_class.__mro__ if b.__module__ == "builtins")  # type: ignore[union-attr]
         return c.op("py::apply", c.static(getattr(base, name)), instance, result=STR)
-    if name == "__eq__" and len(args.positional) == 1:
-        is_same = comparisons.identical(c, instance, args.positional[0])
+    if name == "__eq__" and args.lone:
+        is_same = comparisons.identical(c, instance, args.lone)
         return c.choose(is_same, lambda: c.constant(True), lambda: c.static(NotImplemented))
     raise MissingAttributeError("super()", name, Label(c.span))

@@ -24,6 +24,7 @@ from relight.types.structural import (
     NEVER,
     NONE,
     STR,
+    DictType,
     ListType,
     TupleType,
     Type,
@@ -100,11 +101,9 @@ def stored(c: Compiler, container: Type, position: int, value: Value) -> Value:
     if held is NESTED:
         return c.cast(value, NESTED)
     if bound:
-        value = admitted_part(
-            c,
-            checked(c, value, bound.parts[position], f"an item of {an(bound)}"),
-            bound.parts[position],
-        )
+        role = ("a key", "a value")[position] if isinstance(bound, DictType) else "an item"
+        part = bound.parts[position]
+        value = admitted_part(c, checked(c, value, part, f"{role} of {an(bound)}"), part)
     hold(c, container, position, value.type)
     return value
 

@@ -92,7 +92,7 @@ def call_python(c: Compiler, function: FunctionType, args: Arguments) -> Value:
     try:
         inspect.signature(function).bind(*args.positional, **args.keywords)
     except TypeError as fault:
-        raise c.error(f"`{name}` cannot be called so: {fault}") from None
+        raise c.error(f"`{name}` cannot take these arguments: {fault}") from None
     result = _result_type(c, c.program.definition(function))
     schema = Schema(
         name, tuple(Argument("", value.type) for value in values), (Argument("", result),)

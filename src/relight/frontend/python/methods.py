@@ -136,6 +136,8 @@ _method(RecordType, "_replace", is_raw=True)(
 
 @_method(STR, "format_map")
 def _format_map(c: Compiler, self: Value, mapping: Value, /) -> Value:
+    if not any(isinstance(part, DictType) for part in alternatives(mapping.type)):
+        raise c.unsupported(f"`format_map` of {an(mapping.type)}")
     return text.fill(c, self, Arguments(mapping=mapping))
 
 
@@ -264,7 +266,7 @@ def _view(name: str, c: Compiler, self: Value) -> Value:
 
 
 @_named(DictType, "get", "pop")
-def _look_up(name: str, c: Compiler, self: Value, key: Value, *default: Value) -> Value:
+def _look_up(name: str, c: Compiler, self: Value, key: Value, /, *default: Value) -> Value:
     if len(default) > 1:
         raise c.error(f"`dict.{name}` takes a key and a default")
     otherwise = [value.type for value in default] or [NONE] * (name == "get")

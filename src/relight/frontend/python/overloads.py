@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from relight.errors import with_suggestion
 from relight.frontend.python import containers, iteration, operators, spreading
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import ANY_REAL, DTYPE, REALS, TUPLES, is_numeric, mixed_in
@@ -172,12 +173,13 @@ def _match(schema: Schema, args: Arguments, receivers: int, is_torch: bool) -> _
         fit = _Fit(max(cost, fit.cost), schema, [*fit.given, given])
     progress = sum(each is not None for each in fit.given)
     if waiting:
+        return _Miss(progress, schema, "it is given too many positional arguments")
+    if keywords:
+        stray, known = min(keywords), (formal.name for formal in schema.arguments)
         return _Miss(
-            progress,
-            schema,
-            f"it is given {len(waiting)} more positional arguments than it takes",
+            progress, schema, with_suggestion(f"it has no argument `{stray}`", stray, known)
         )
-    return _Miss(progress, schema, f"it has no argument `{min(keywords)}`") if keywords else fit
+    return fit
 
 
 def emit_call(

@@ -134,10 +134,14 @@ def _key_of(c: Compiler, key: Value | None, item: Value) -> Value:
 def extreme(name: str, c: Compiler, args: Arguments) -> Value:
     """`min` or `max`. Of equal items, the first wins."""
     key, default = (args.keywords.get(option) for option in ("key", "default"))
-    if args.keywords.keys() - {"key", "default"} or args.mapping or args.is_empty:
+    has_values = args.positional or args.rest or args.items
+    if args.keywords.keys() - {"key", "default"} or args.mapping or not has_values:
         raise c.error(
             f"`{name}` takes an iterable or several values, and the keywords `key` and `default`"
         )
+
+    if default and (len(args.positional) > 1 or args.rest):
+        raise c.error(f"`{name}` takes a `default` only with one iterable")
 
     def beats(challenger: Value, best: Value) -> Value:
         return conditions.truth(

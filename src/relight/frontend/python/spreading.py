@@ -57,8 +57,9 @@ def of_call(c: Compiler, node: ast.Call, consumes: bool) -> Arguments:
     args, keywords = positional_arguments(c, node.args[consumes:]), dict[str, Value]()
 
     def add(name: str, value: Value) -> None:
-        if keywords.setdefault(name, value) is not value:
+        if name in keywords:
             raise c.error(f"the keyword `{name}` is given twice")
+        keywords[name] = value
 
     def add_entries(given: ast.expr) -> None:
         """A display of literal keys and of `**kwargs` keeps the type of each entry."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from types import FunctionType
 from typing import TYPE_CHECKING
 
@@ -135,14 +136,14 @@ def call_method(c: Compiler, tensor: Value, name: str, args: Arguments) -> Value
         return gradients.construct(c, lambda rest: call_method(c, tensor, name, rest), args)
     if name in _CASTS and not args.positional:
         dtype = c.constant(CONSTANTS[_CASTS[name]], DTYPE)
-        name, args = "to", Arguments([dtype], args.keywords)
+        name, args = "to", replace(args, positional=[dtype])
     if name == "type" and [value.type for value in args.positional] == [DTYPE]:
         name = "to"
     if name == "tolist" and args.is_empty:
         return c.op("py::tolist", tensor, result=NESTED)
     if name == "where" and args.positional:
         condition, *rest = args.positional
-        return _call_function(c, name, Arguments([condition, tensor, *rest], args.keywords))
+        return _call_function(c, name, replace(args, positional=[condition, tensor, *rest]))
     if name in (*_ONLY_FROM_SOURCE, "nonzero"):
         return _call_function(c, name, args.after(tensor))
     if name in _WRITTEN_IN_PYTHON:
@@ -211,8 +212,8 @@ def _call_function(c: Compiler, name: str, args: Arguments) -> Value:
     takes_tensor = bool(args.positional) and args.positional[0].type is TENSOR
     if name == "tensor" or (name == "as_tensor" and not takes_tensor):
         return calls.call_handler(c, f"torch.{name}", _tensor, args)
-    if name == "device" and [value.type for value in args.positional] == [DEVICE]:
-        return args.positional[0]
+    if name == "device" and args.lone and args.lone.type is DEVICE:
+        return args.lone
     if name in _ONLY_FROM_SOURCE:
         if not (function := real_object(getattr(TORCH, name))):
             raise UnknownError(f"`torch.{name}` without torch", help=f"use `torch.ops.aten.{name}`")
@@ -222,9 +223,7 @@ def _call_function(c: Compiler, name: str, args: Arguments) -> Value:
     if name == "broadcast_shapes":
         return calls.call_static(c, prelude.broadcast_shapes, args)
     if name == "nonzero" and "as_tuple" in args.keywords:
-        given = Arguments(
-            args.positional, {k: v for k, v in args.keywords.items() if k != "as_tuple"}
-        )
+        given = replace(args, keywords={k: v for k, v in args.keywords.items() if k != "as_tuple"})
         forms = (
             functools.partial(_call_by_schema, c, each, given) for each in ("nonzero_numpy", name)
         )
@@ -236,11 +235,11 @@ def _call_function(c: Compiler, name: str, args: Arguments) -> Value:
 
 def _listed(c: Compiler, args: Arguments, leading: int) -> Arguments:
     tensors = Arguments(args.positional[leading:], rest=args.rest)
-    if len(tensors.positional) == 1 and tensors.positional[0].type is not TENSOR:
+    is_listed = len(tensors.positional) == 1 and tensors.positional[0].type is not TENSOR
+    if is_listed or len(args.positional) < leading:
         return args
-    return Arguments(
-        [*args.positional[:leading], spreading.all_positional(c, tensors)], args.keywords
-    )
+    listed = [*args.positional[:leading], spreading.all_positional(c, tensors)]
+    return replace(args, positional=listed, rest=None)
 
 
 def _call_by_schema(c: Compiler, name: str, args: Arguments) -> Value:
@@ -259,7 +258,7 @@ def call_named(c: Compiler, target: TorchName, args: Arguments) -> Value:
         return _call_function(c, name, args)
     if home == "torch.Tensor" and args.positional:
         receiver, *rest = args.positional
-        return calls.call_method(c, receiver, name, Arguments(rest, args.keywords, args.rest))
+        return calls.call_method(c, receiver, name, replace(args, positional=rest))
     if home in ("torch.linalg", "torch.special", "torch.fft"):
         return _call_function(c, f"{home.removeprefix('torch.')}_{name}", args)
     if home.startswith("torch.ops."):

@@ -34,6 +34,7 @@ from relight.types.python import (
     NESTED,
 )
 from relight.types.structural import (
+    STR,
     ListType,
 )
 
@@ -54,13 +55,15 @@ def _numbers(c: Compiler, name: str, values: Value) -> Value:
 def _math(module: str, name: str, c: Compiler, args: Arguments) -> Value:
     title, operator_name = f"{module}.{name}", f"py::{module}_{name}"
     schemas = [each.schema for each in table.overloads(operator_name)]
-    if len(args.positional) == 1 and members.has_special(args.positional[0].type, f"__{name}__"):
-        return calls.call_method(c, args.positional[0], f"__{name}__", Arguments())
+    if args.lone and members.has_special(args.lone.type, f"__{name}__"):
+        return calls.call_method(c, args.lone, f"__{name}__", Arguments())
     if not schemas[0].is_variadic:
         return overloads.emit_call(c, title, schemas, args)
     if args.keywords or args.mapping:
         raise c.error(f"`{title}` takes no keywords")
     if name in ("dist", "fsum"):
+        if args.rest:
+            raise c.unsupported(f"`*` of unknown length in a call of `{title}`")
         return c.op(operator_name, *(_numbers(c, title, each) for each in args.positional))
     if args.rest:
         spread = c.static(_spread), c.static(table.overloads(operator_name)[0].function, name)
@@ -113,7 +116,7 @@ handles(operator.getitem)(lambda c, a, key, /: subscripts.get_item(c, a, key))
 
 @handles(operator.attrgetter)
 def _attribute_getter(c: Compiler, *names: Value) -> Value:
-    paths = [str(name.constant) if name.is_constant else "" for name in names]
+    paths = [name.constant if name.is_constant and name.type is STR else "" for name in names]
     if not paths or not all(part.isidentifier() for path in paths for part in path.split(".")):
         raise c.unsupported("`attrgetter` of anything but names that are spelled out")
     return c.static(_getter_of(tuple(paths)), "attrgetter")
