@@ -175,6 +175,10 @@ FILES = {
             print(theirs)  # note: `theirs`
             return sqrt(x)[0]  # error: a `float` cannot be indexed
     """,
+    "a metaclass": """
+        class Meta(type):  # error: the class `type`
+            pass
+    """,
     "syntax": """
         def f(x):
             return x +  # error: invalid syntax
@@ -231,6 +235,8 @@ def test_nothing_is_run_and_torch_is_not_imported(tmp_path):
                 noisy()
         ONE, TWO = noisy(), print("ran")
         THREE = Kind.A.loud + 1
+        def g(data: torch.utils.data.Dataset[int]):
+            pass
         def f(x: torch.Tensor, n: int = noisy()):
             import neighbour
             return torch.nn.functional.interpolate(x, 2)
@@ -295,5 +301,10 @@ def test_files_that_cannot_be_read_do_not_stop_the_others(tmp_path, capsys):
     assert absent.endswith(
         "absent.py:1:1: error: the file cannot be read: No such file or directory"
     )
-    assert "binary.py:1:1: error: the file cannot be read" in undecodable
+    assert "binary.py:1:1: error: the file is not Python source" in undecodable
     assert summary == "2 errors; checked 1 function in 3 files"
+
+
+def test_a_notebook_does_not_pass_for_an_empty_file(tmp_path):
+    (path := tmp_path / "model.ipynb").write_text('{"cells": []}')
+    assert [error.message for error in check_file(path).errors] == ["the file is a notebook"]

@@ -13,14 +13,15 @@ from relight.errors import CompileError, Label, Span
 DESCRIPTION = """\
 Reports every compile error in Python files, without running them and without PyTorch.
 It checks what a file marks with `script`, or else all its functions and classes.
-What only running the file would tell is listed as not checked."""
+What only running the file would tell is listed as not checked.
+The exit status is 1 if there is any error."""
 EXAMPLES = """\
   relight check model.py
   relight check src/*.py --json"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", metavar="FILE.py", nargs="+")
+    parser.add_argument("files", metavar="FILE.py", nargs="+", help="Python source")
 
 
 def run(options: argparse.Namespace) -> Report:
@@ -76,4 +77,4 @@ def _lines(found: dict[str, Findings], data: dict[str, Any]) -> Iterator[Line]:
         f"{counted(count, 'error') if count else 'no errors'}; "
         f"checked {counted(data['functions'], 'function')} in {counted(len(found), 'file')}"
     )
-    yield f"{summary}, but for {counted(left, 'place')}" if left else summary
+    yield f"{summary}; {counted(left, 'place')} not checked" if left else summary

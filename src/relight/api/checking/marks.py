@@ -45,9 +45,8 @@ class Marks:
 
     def path_of(self, node: ast.expr) -> str:
         """The dotted name of a decorator, a base or a callee, whatever it was imported as."""
-        first, dot, rest = ast.unparse(node.func if isinstance(node, ast.Call) else node).partition(
-            "."
-        )
+        written = ast.unparse(node.func if isinstance(node, ast.Call) else node)
+        first, dot, rest = written.partition(".")
         return self._imported.get(first, first) + dot + rest
 
     def mark_of(self, node: ast.expr) -> str:

@@ -116,6 +116,8 @@ def hint_of(node: ast.expr, lookup: Callable[[str], Any]) -> Any:
 def subscripted(head: Any, arguments: Any, written: str) -> Any:
     if isinstance(named := translated(head), TorchName):
         head = _TORCH_GENERICS.get(named.path.rpartition(".")[2], head)
+        if isinstance(head, TorchName) and not real_object(TORCH):
+            raise UnknownError(f"`{head}` without torch")
     if isinstance(head, type) or type(head).__module__ in ("typing", "types"):
         try:
             return head[arguments]
