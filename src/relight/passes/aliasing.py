@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from relight.ir import kinds
 from relight.ir.attributes import Kind
-from relight.ir.graph import Graph, Node, Value
+from relight.ir.graph import Block, Graph, Node, Value
 from relight.ops.matching import operator_of
 from relight.passes.effects import (
     Effect,
@@ -68,17 +68,19 @@ class Aliases:
         self._places: dict[Value, set[Place]] = {}
         self._contents: defaultdict[Place, set[Place]] = defaultdict(set)
         self._written: set[Place] = set()
-        self._compared: set[Place] = set()
         self._escaped = {_WILDCARD}
         self._assigned: set[str] = set()
-        nodes = [(node, own_effects(node)) for graph in graphs for node in graph.walk()]
+        nodes = [(node, own_effects(node)) for graph in graphs for node in _as_flowing(graph)]
         # All that the graphs do.
         self.effects = Effect.NONE
         for effects in {effects for _, effects in nodes}:
             self.effects |= effects
         for graph in graphs:
             self._come_from_outside(graph.parameters)
-        self._solve([(node, effects) for node, effects in nodes if _matters(node, effects)])
+        nodes = [(node, effects) for node, effects in nodes if _matters(node, effects)]
+        self._solve(nodes)
+        compared = (value for node, _ in nodes if asks_identity(node) for value in node.inputs)
+        self._compared = self._reach(self._of(*compared))
         if self._written & self._escaped:
             self._written |= self._escaped
         self._returned = self._reach(self._of(*(v for graph in graphs for v in graph.returns)))
@@ -115,28 +117,30 @@ class Aliases:
             self._places.setdefault(new, self._places[old])
 
     def _solve(self, nodes: Sequence[tuple[Node, Effect]]) -> None:
+        dependent = [each for each in nodes if not _stands_alone(*each)]
         self._has_grown = True
         while self._has_grown:
             self._has_grown = False
             for node, effects in nodes:
                 self._visit(node, effects)
-            self._grow(self._escaped, self._reach([_WILDCARD]))
+            self._grow(self._escaped, self._reach(self._contents[_WILDCARD]))
+            nodes = dependent
 
     def _of(self, *values: Value) -> set[Place]:
         return {place for value in values for place in self._places.get(value, ())}
 
     def _inside(self, places: set[Place]) -> set[Place]:
-        # The wildcard already stands for all that it holds.
         held = {item for place in places - {_WILDCARD} for item in self._contents.get(place, ())}
         return held if self._escaped.isdisjoint(places) else held | {_WILDCARD}
 
     def _reach(self, roots: Iterable[Place]) -> set[Place]:
+        """Stops at the wildcard, which stands for all that it holds."""
         found = set(roots)
-        pending = list(found)
+        pending = list(found - {_WILDCARD})
         while pending:
             new = self._contents.get(pending.pop(), set()) - found
             found |= new
-            pending += new
+            pending += new - {_WILDCARD}
         return found
 
     def _grow(self, places: set[Place], more: set[Place]) -> None:
@@ -168,8 +172,6 @@ class Aliases:
             self._constant(node.output)
             return
         inputs, outputs = node.inputs, node.outputs
-        if asks_identity(node):
-            self._compared |= self._reach(self._of(*inputs))
         match node.kind:
             case kinds.IF:
                 for block in node.blocks:
@@ -316,9 +318,29 @@ class StateAliases(Aliases):
             self._flow(node.output, self._contents[attribute])
 
 
+def _as_flowing(block: Block) -> Iterator[Node]:
+    """A node comes again after its blocks, or each branch in a row would cost a round."""
+    for node in block.nodes:
+        yield node
+        if node.blocks:
+            for inner in node.blocks:
+                yield from _as_flowing(inner)
+            yield node
+
+
 def _matters(node: Node, effects: Effect) -> bool:
     values = (*node.inputs, *node.outputs)
     return Effect.CALLS in effects or not all(is_plain(value.type) for value in values)
+
+
+def _stands_alone(node: Node, effects: Effect) -> bool:
+    """Whether its inputs have no bearing on any place, so that one visit is enough."""
+    if node.kind in kinds.ALL or effects not in (Effect.NONE, Effect.RAISES):
+        return node.kind == kinds.CONSTANT
+    return not _UNDER_DECLARED.search(short_name(node)) and all(
+        is_plain(formal.type) or (formal.type is TENSOR and not formal.alias)
+        for formal in operator_of(node).schema.returns
+    )
 
 
 def asks_identity(node: Node) -> bool:

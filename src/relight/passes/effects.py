@@ -16,7 +16,7 @@ from relight.tensor.dtypes import DType
 from relight.types import structural as types
 from relight.types.nominal import EnumType
 from relight.types.python import StaticType, VarTupleType
-from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
+from relight.types.structural import Atom, DictType, ListType, TupleType, Type, UnionType
 
 
 class Effect(enum.Flag):
@@ -47,7 +47,10 @@ _RUNS_OTHER_CODE = ("fork", "wait", "custom_method", "apply", "get_state", "call
 _GRADIENTS = ("grad", "backward", "requires_grad_", "retain_grad", "set_grad")
 _QUERIES = ("get_", "_get_", "requires_grad", "retains_grad", "is_leaf")
 _NUMBERS = (types.BOOL, types.INT, types.FLOAT)
-_PLAIN_ATOMS = (*_NUMBERS, types.COMPLEX, types.NUMBER, types.STR, types.NONE, types.DEVICE)
+_PLAIN_ATOMS = {
+    *(*_NUMBERS, types.COMPLEX, types.NUMBER, types.STR, types.NONE, types.DEVICE),
+    *(types.ANY_ENUM, types.NEVER),
+}
 
 _DRAWS = re.compile(
     r"rand|bernoulli|multinomial|normal_?$|normal_functional|uniform|poisson|binomial|seed"
@@ -68,10 +71,10 @@ _TRAINING_SWITCHES = ("train", "training", "use_input_stats", "dropout", "dropou
 
 def is_plain(type_: Type) -> bool:
     """Whether no part of such a value can ever change."""
+    if type(type_) is Atom:
+        return type_ in _PLAIN_ATOMS
     if isinstance(type_, (TupleType, VarTupleType, UnionType)):
         return all(map(is_plain, type_.parts))
-    if type_ in _PLAIN_ATOMS or type_ in (types.ANY_ENUM, types.NEVER):
-        return True
     return isinstance(type_, (EnumType, StaticType)) or type_.python_class in (DType, range)
 
 
@@ -94,7 +97,7 @@ def own_effects(node: Node) -> Effect:
     if node.kind in kinds.ALL:
         return _STRUCTURAL.get(node.kind, Effect.OPAQUE)
     operator = _known_operator(node)
-    if operator is None or _handles_gradients(node):
+    if operator is None or _handles_gradients(node, operator):
         return Effect.OPAQUE
     if operator.is_output:
         return Effect.OUTPUT | Effect.RAISES
@@ -104,26 +107,33 @@ def own_effects(node: Node) -> Effect:
     effects = _declared_effects(operator)
     if Effect.RANDOM in effects and effects != Effect.OPAQUE and _is_switched_off(node):
         effects &= ~Effect.RANDOM
-    return effects | Effect.WRITES if written_inputs(node) else effects
+    is_writing = any(_writable(operator)) and written_inputs(node)
+    return effects | Effect.WRITES if is_writing else effects
 
 
-def _handles_gradients(node: Node) -> bool:
+def _handles_gradients(node: Node, operator: Operator) -> bool:
     """These depend on which tensor is which, and on how each was made."""
     return short_name(node) in _GRADIENTS or any(
         formal.name == "requires_grad" and not (value.is_constant and not value.constant)
-        for formal, value in zip(operator_of(node).schema.arguments, node.inputs)
+        for formal, value in zip(operator.schema.arguments, node.inputs)
     )
 
 
 def written_inputs(node: Node) -> list[int]:
     """The positions of the arguments that an operator writes."""
-    formals = operator_of(node).schema.arguments
+    written, statistics = _writable(operator_of(node))
+    return written if not statistics or _is_switched_off(node) else written + statistics
+
+
+@functools.cache
+def _writable(operator: Operator) -> tuple[list[int], list[int]]:
+    """The arguments that it always writes, and those that it writes in training."""
+    name, formals = operator.schema.name, operator.schema.arguments
     written = [i for i, formal in enumerate(formals) if formal.alias and formal.alias.is_written]
-    if not written and formals and node.kind.endswith("_") and not node.kind.endswith("__"):
+    if not written and formals and name.endswith("_") and not name.endswith("__"):
         written = [0]
     # No schema of a normalisation admits to updating these.
-    statistics = [i for i, formal in enumerate(formals) if formal.name.startswith("running_")]
-    return written if not statistics or _is_switched_off(node) else written + statistics
+    return written, [i for i, formal in enumerate(formals) if formal.name.startswith("running_")]
 
 
 def _known_operator(node: Node) -> Operator | None:
