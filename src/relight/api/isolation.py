@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from relight.api.method import ScriptMethod
+from relight.values.checkpoint import Checkpoint
 from relight.values.copying import replace_capsules
-from relight.values.traversal import Checkpoint
 
 
 def call_isolated(

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from relight.interpreter.tasks import SERIAL
 from relight.native.dispatch import EAGER, Dispatcher, Engine
 from relight.ops.runtime import MUTED
+from relight.values.checkpoint import Checkpoint
 from relight.values.copying import replace_capsules
-from relight.values.traversal import Checkpoint
 
 if TYPE_CHECKING:
     from relight.native.profiling.report import Profile

@@ -16,8 +16,9 @@ from relight.errors import TracerWarning, program_error
 from relight.frontend.markers import TRACING
 from relight.ir.function import method_of
 from relight.native.dispatch import Engine, Mode
+from relight.values.checkpoint import Checkpoint
 from relight.values.objects import Object
-from relight.values.traversal import Checkpoint, fix_weights
+from relight.values.traversal import fix_weights
 
 if TYPE_CHECKING:
     from relight.bridge.tracing.recording import Recording

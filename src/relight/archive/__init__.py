@@ -1,1 +1,1 @@
-"""Reads TorchScript archives: the zip container, its pickles and its code."""
+"""Reads and writes TorchScript archives: the zip container, its pickles and its code."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple, NoReturn
@@ -23,6 +22,7 @@ from relight.types.nominal import ClassType, EnumType
 from relight.types.structural import Type
 from relight.values.capsules import CustomClass
 from relight.values.conformance import conforms, type_of
+from relight.values.copying import REQUIRES_GRAD
 from relight.values.objects import Device, EnumMember, Object
 
 _MOST_DIMENSIONS = 64
@@ -33,9 +33,6 @@ _STORAGE_DTYPES = {f"{dtype.title}Storage": dtype for dtype in dtypes.ALL} | {
 }
 _QUANTIZED_KINDS = {kind.stored: kind for kind in quantization.KINDS}
 _SCHEMES = ("per_tensor_affine", "per_channel_affine", "per_channel_affine_float_qparams")
-
-# What each loaded tensor said, to be saved again. Here none of them tracks gradients.
-REQUIRES_GRAD: weakref.WeakKeyDictionary[Tensor, bool] = weakref.WeakKeyDictionary()
 
 Unrestored = dict[Object, Any]
 
@@ -175,17 +172,20 @@ class _Objects:
 
     def set_state(self, target: Any, state: Any) -> None:
         class_ = target.type
-        if self._unrestored is not None and (class_.lack or "__setstate__" in class_.methods):
+        # PyTorch heeds a `__setstate__` only beside a `__getstate__`.
+        has_state = isinstance(class_, CustomClass) or "__getstate__" in class_.methods
+        restore = class_.methods.get("__setstate__") if has_state else None
+        if self._unrestored is not None and (class_.lack or restore):
             self._unrestored[target] = state
             return
-        if isinstance(class_, CustomClass) and "__setstate__" not in class_.methods:
+        if isinstance(class_, CustomClass) and not restore:
             raise ArchiveError(
                 f"it holds a `{class_.registered_name}`, and to load that, "
                 f"{class_.python_type.__qualname__} must define `__setstate__`"
             )
         if class_.lack:
             return
-        if restore := class_.methods.get("__setstate__"):
+        if restore:
             _check_state(class_, restore, state)
             _restore(target, restore, state)
             return

@@ -72,9 +72,8 @@ class _Machine:
         return struct.unpack(layout, self._take(struct.calcsize(layout)))[0]
 
     def _line(self) -> str:
-        return self._take(self._data.index(b"\n", self._position) + 1 - self._position)[
-            :-1
-        ].decode()
+        length = self._data.index(b"\n", self._position) - self._position
+        return self._take(length + 1)[:length].decode()
 
     def _since_mark(self) -> list[Any]:
         items, self._stack = self._stack, self._outer_stacks.pop()

@@ -133,10 +133,8 @@ _ERROR_CLASSES: dict[type[Exception], type[ExecutionError]] = {Exception: Execut
 def program_error(builtin: type[Exception], message: str) -> ExecutionError:
     """An `ExecutionError` that is also an instance of `builtin`."""
     if builtin not in _ERROR_CLASSES:
-        name, members = (
-            f"ExecutionError[{builtin.__name__}]",
-            {"__module__": "relight", "_builtin": builtin},
-        )
+        name = f"ExecutionError[{builtin.__name__}]"
+        members = {"__module__": "relight", "_builtin": builtin}
         _ERROR_CLASSES[builtin] = type(name, (ExecutionError, builtin), members)
     return _ERROR_CLASSES[builtin](message)
 

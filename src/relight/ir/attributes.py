@@ -70,6 +70,13 @@ class Attributes:
             result.set(name, kind, value.copy() if kind is Kind.GRAPH else value)
         return result
 
+    def graphs(self) -> Iterator[Any]:
+        for kind, value in self._entries.values():
+            if kind is Kind.GRAPH:
+                yield value
+            elif kind is Kind.GRAPHS:
+                yield from value
+
     def __contains__(self, name: str) -> bool:
         return name in self._entries
 

@@ -231,10 +231,9 @@ class Graph(Block):
     def subgraphs(self) -> Iterator[Graph]:
         """The graphs that its nodes hold as attributes, each before those that it holds itself."""
         for node in self.walk():
-            for _, kind, value in node.attributes:
-                for graph in {Kind.GRAPH: [value], Kind.GRAPHS: value}.get(kind, ()):
-                    yield graph
-                    yield from graph.subgraphs()
+            for graph in node.attributes.graphs():
+                yield graph
+                yield from graph.subgraphs()
 
     def mutable_constants(self) -> Iterator[Node]:
         """The constants here and in its subgraphs that are more than a number or a string."""

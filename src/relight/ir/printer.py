@@ -15,7 +15,7 @@ from relight.ir.graph import Block, Graph, Node, Value
 from relight.tensor.core import Tensor
 from relight.tensor.quantization import Quantized
 from relight.types.structural import Type
-from relight.values.display import display
+from relight.values.display import display, float_literal
 from relight.values.objects import Device, EnumMember
 
 _MOST_ELEMENTS_SHOWN = 10
@@ -41,9 +41,8 @@ class _Printer:
             hint = value.name if value.name.isidentifier() and value.name.isascii() else ""
             count = self._hints[hint]
             self._hints[hint] += 1
-            self._names[value] = (
-                f"%{hint}{'.' * bool(hint)}{count}" if count or not hint else f"%{hint}"
-            )
+            numbered = f"%{hint}.{count}" if hint else f"%{count}"
+            self._names[value] = f"%{hint}" if hint and not count else numbered
         return self._names[value]
 
     def _definitions(self, values: Iterable[Value]) -> str:
@@ -82,7 +81,7 @@ class _Printer:
         if isinstance(value, str):
             return json.dumps(value)
         if isinstance(value, float):
-            return repr(value).removesuffix("0") if repr(value).endswith(".0") else repr(value)
+            return float_literal(value)
         if isinstance(value, Tensor):
             return self._tensor(value)
         if isinstance(value, Graph):

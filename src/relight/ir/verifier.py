@@ -62,9 +62,8 @@ class _Verifier:
         except CompileError as fault:
             at = Label(node.span) if node.span else None
             raise CompileError(f"invalid `{node.kind}` node: {fault.message}", at) from None
-        for _, kind, value in node.attributes:
-            for graph in {Kind.GRAPH: [value], Kind.GRAPHS: value}.get(kind, ()):
-                verify(graph, self._find_schema)
+        for graph in node.attributes.graphs():
+            verify(graph, self._find_schema)
 
     def _define(self, values: Sequence[Value], definer: Node | Block) -> None:
         for value in values:

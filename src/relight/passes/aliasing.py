@@ -9,8 +9,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from relight.ir import kinds
 from relight.ir.attributes import Kind
@@ -24,19 +23,14 @@ from relight.passes.effects import (
     short_name,
     written_inputs,
 )
-from relight.tensor.core import Tensor
 from relight.types.schema import Argument
 from relight.types.structural import NONE, TENSOR, DictType, ListType
 from relight.types.subtyping import is_subtype
-from relight.values.conformance import type_of
-from relight.values.objects import Object
-from relight.values.traversal import reachable
 
 # The value that made it, the id of what already exists, or an attribute.
 Place = Hashable
-Attribute = tuple[Object, str]
 
-_WILDCARD: Place = "*"
+WILDCARD: Place = "*"
 _READ_ONLY = "read_only"
 
 # These may give back an argument or a view of one, though their schemas promise a new tensor.
@@ -68,7 +62,7 @@ class Aliases:
         self._places: dict[Value, set[Place]] = {}
         self._contents: defaultdict[Place, set[Place]] = defaultdict(set)
         self._written: set[Place] = set()
-        self._escaped = {_WILDCARD}
+        self._escaped = {WILDCARD}
         self._assigned: set[str] = set()
         nodes = [(node, own_effects(node)) for graph in graphs for node in _as_flowing(graph)]
         # All that the graphs do.
@@ -123,24 +117,24 @@ class Aliases:
             self._has_grown = False
             for node, effects in nodes:
                 self._visit(node, effects)
-            self._grow(self._escaped, self._reach(self._contents[_WILDCARD]))
+            self._grow(self._escaped, self._reach(self._contents[WILDCARD]))
             nodes = dependent
 
     def _of(self, *values: Value) -> set[Place]:
         return {place for value in values for place in self._places.get(value, ())}
 
     def _inside(self, places: set[Place]) -> set[Place]:
-        held = {item for place in places - {_WILDCARD} for item in self._contents.get(place, ())}
-        return held if self._escaped.isdisjoint(places) else held | {_WILDCARD}
+        held = {item for place in places - {WILDCARD} for item in self._contents.get(place, ())}
+        return held if self._escaped.isdisjoint(places) else held | {WILDCARD}
 
     def _reach(self, roots: Iterable[Place]) -> set[Place]:
         """Stops at the wildcard, which stands for all that it holds."""
         found = set(roots)
-        pending = list(found - {_WILDCARD})
+        pending = list(found - {WILDCARD})
         while pending:
             new = self._contents.get(pending.pop(), set()) - found
             found |= new
-            pending += new - {_WILDCARD}
+            pending += new - {WILDCARD}
         return found
 
     def _grow(self, places: set[Place], more: set[Place]) -> None:
@@ -158,10 +152,10 @@ class Aliases:
 
     def _come_from_outside(self, values: Iterable[Value]) -> None:
         for value in values:
-            self._flow(value, {_WILDCARD})
+            self._flow(value, {WILDCARD})
 
     def _escape(self, values: Iterable[Value]) -> None:
-        self._store([_WILDCARD], self._of(*values))
+        self._store([WILDCARD], self._of(*values))
 
     def _pair(self, targets: Sequence[Value], sources: Sequence[Value]) -> None:
         for target, source in zip(targets, sources):
@@ -192,7 +186,7 @@ class Aliases:
                 for output in outputs:
                     self._flow(output, self._inside(self._of(*inputs)))
             case _ if Effect.CALLS in effects:
-                self._written.add(_WILDCARD)
+                self._written.add(WILDCARD)
                 self._escape(inputs)
                 self._come_from_outside(outputs)
                 for block in node.blocks:
@@ -257,65 +251,6 @@ class Aliases:
             self._flow(output, self._reach(given) | self._inside(given))
         if not is_data(output.type):
             self._come_from_outside([output])
-
-
-class StateAliases(Aliases):
-    """The analysis of all the code that can reach some attributes, whose values are at hand.
-
-    `accesses` holds every node that reads or assigns one of those attributes, none of which may
-    hold an object. `exposed` holds the values that other code can reach.
-    """
-
-    def __init__(
-        self, graphs: Iterable[Graph], accesses: Mapping[Node, Attribute], exposed: Iterable[Any]
-    ) -> None:
-        self._accesses = accesses
-        self._exposed = tuple(exposed)
-        self._existing: dict[int, set[Place]] = {}
-        super().__init__(*graphs)
-
-    def _solve(self, nodes: Sequence[tuple[Node, Effect]]) -> None:
-        self._store([_WILDCARD], self._locate(self._exposed))
-        super()._solve(nodes)
-
-    def never_changes(self, contents: Any) -> bool:
-        """Whether no part of an attribute's or a constant's value can be written or told apart."""
-        places = self._reach(self._locate(contents))
-        return all(map(places.isdisjoint, (self._written, self._escaped, self._compared)))
-
-    def may_write(self, attribute: Attribute) -> bool:
-        """Whether anything that the attribute holds may be changed in place."""
-        return not self._written.isdisjoint(self._reach([attribute]))
-
-    def _locate(self, contents: Any) -> set[Place]:
-        if isinstance(contents, Tensor):
-            return {id(contents.storage)}
-        if isinstance(contents, tuple):
-            return {place for item in contents for place in self._locate(item)}
-        if not isinstance(contents, (list, dict)) and is_plain(type_of(contents)):
-            return set()
-        if id(contents) not in self._existing:
-            is_container = isinstance(contents, (list, dict))
-            places = self._existing[id(contents)] = {id(contents) if is_container else _WILDCARD}
-            for part in reachable(contents):
-                if part is not contents:
-                    self._store(places, self._locate(part))
-        return self._existing[id(contents)]
-
-    def _constant(self, value: Value) -> None:
-        self._flow(value, self._locate(value.constant))
-
-    def _attribute(self, node: Node) -> None:
-        if node not in self._accesses:
-            super()._attribute(node)
-            return
-        owner, name = attribute = self._accesses[node]
-        # The attribute's own place also stands for whatever the caller may assign to it.
-        self._store([attribute], {attribute} | self._locate(owner[name]))
-        if node.kind == kinds.SET_ATTR:
-            self._store([attribute], self._of(node.inputs[1]))
-        else:
-            self._flow(node.output, self._contents[attribute])
 
 
 def _as_flowing(block: Block) -> Iterator[Node]:

@@ -7,6 +7,7 @@ from relight.ir.graph import Block, Graph, Node, Value, kept_output
 from relight.passes.effects import Effect, own_effects
 
 _PASSING_ON = (kinds.IF, kinds.WITH, kinds.LOOP, kinds.TRY)
+_IDLE = (Effect.NONE, Effect.READS_MODE)
 
 
 def remove_dead_code(graph: Graph) -> bool:
@@ -64,9 +65,6 @@ class _Liveness:
             ]
             for keep in self._keeps.get(value, ()):
                 self._need(keep)
-
-
-_IDLE = (Effect.NONE, Effect.READS_MODE)
 
 
 def _sweep(block: Block, nodes: set[Node], values: set[Value]) -> bool:

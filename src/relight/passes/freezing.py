@@ -12,10 +12,11 @@ from typing import Any
 
 from relight.ir import kinds
 from relight.ir.graph import Graph, Node, Value
-from relight.passes.aliasing import Attribute, StateAliases, is_read_only
+from relight.passes.aliasing import is_read_only
 from relight.passes.effects import is_data
 from relight.passes.pipeline import optimize
 from relight.passes.rewriting import Replacement, Rewriter, make_weight
+from relight.passes.state_aliasing import Attribute, StateAliases
 from relight.types.nominal import ClassType
 from relight.values.conformance import conforms
 from relight.values.objects import Object
@@ -124,6 +125,7 @@ def _prune(module: Object, usage: Usage) -> None:
         for name in module.type.slots:
             whole.add_attribute(name, module.type.attribute_type(name))
         whole.methods.update(module.type.methods)
+        whole.saved_as = module.type.saved_as
         module.type = whole
         return
     kept = _with_paths(module, usage)

@@ -135,7 +135,9 @@ def drop_neutral_operand(node: Node, rewriter: Rewriter) -> Replacement:
     if [value.type for value in (*node.inputs, *node.outputs)] != [INT] * 3:
         return None
     (left, right), (neutral, commutes) = node.inputs, _NEUTRAL[node.kind]
-    return [left] if _is(right, neutral) else [right] if commutes and _is(left, neutral) else None
+    if _is(right, neutral):
+        return [left]
+    return [right] if commutes and _is(left, neutral) else None
 
 
 @peephole.rule("aten::__derive_index")

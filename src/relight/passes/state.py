@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from relight.errors import unsupported
 from relight.ir.function import Function
-from relight.passes.aliasing import Attribute, StateAliases
 from relight.passes.effects import is_plain
 from relight.passes.freezing import fold_steady_attributes
 from relight.passes.inlining import inline_calls
+from relight.passes.state_aliasing import Attribute, StateAliases
 from relight.values.capsules import PackedClass
 from relight.values.objects import Object
 from relight.values.traversal import reachable

@@ -54,6 +54,8 @@ class ClassType(NominalType):
         self.lack = ""
         # The code of the archive that it was loaded from, which saving copies.
         self.declared_in: object = None
+        # A frozen module that hands on `self` is saved as the class that its other code expects.
+        self.saved_as = self
 
     def add_attribute(self, name: str, type_: Type) -> None:
         self.slots[name] = len(self.slot_types)

@@ -21,7 +21,7 @@ class Alias(NamedTuple):
     of_elements: bool = False
 
     def __str__(self) -> str:
-        text = "|".join(sorted(self.before)) + "!" * self.is_written
+        text = "|".join(sorted(self.before)) + ("!" if self.is_written else "")
         moved = f" -> {'|'.join(sorted(self.after))}" if self.after != self.before else ""
         return f"({text}{moved})"
 
@@ -46,7 +46,7 @@ class Argument(NamedTuple):
         if isinstance(core, ListType):
             inside, alias = (alias, "") if self.alias and self.alias.of_elements else ("", alias)
             text = f"{core.element.schema_text()}{inside}[{self.length or ''}]"
-        text = f"{text}{alias}{'?' * is_optional} {self.name}".rstrip()
+        text = f"{text}{alias}{'?' if is_optional else ''} {self.name}".rstrip()
         if not self.has_default:
             return text
         default = json.dumps(self.default) if isinstance(self.default, str) else self.default
@@ -69,10 +69,14 @@ class Schema:
     def result(self) -> Type:
         """The type of a call as one expression."""
         types = [result.type for result in self.returns]
-        return types[0] if len(types) == 1 else TupleType(*types) if types else NONE
+        if not types:
+            return NONE
+        return types[0] if len(types) == 1 else TupleType(*types)
 
     def __str__(self) -> str:
-        arguments = [str(argument) for argument in self.arguments] + ["..."] * self.is_variadic
+        arguments = [str(argument) for argument in self.arguments]
+        if self.is_variadic:
+            arguments.append("...")
         keywords = [i for i, argument in enumerate(self.arguments) if argument.keyword_only]
         if keywords:
             arguments.insert(keywords[0], "*")

@@ -190,7 +190,9 @@ class UnionType(Compound):
 
 
 def alternatives(type_: Type) -> tuple[Type, ...]:
-    return type_.parts if isinstance(type_, UnionType) else () if type_ is NEVER else (type_,)
+    if isinstance(type_, UnionType):
+        return type_.parts
+    return () if type_ is NEVER else (type_,)
 
 
 def union(types: Iterable[Type]) -> Type:
@@ -211,8 +213,6 @@ def without_none(type_: Type) -> Type:
 
 def is_ordinary(type_: Type) -> bool:
     """Whether values of the type are ordinary Python values, apart from their tensors."""
-    atoms, compounds = (
-        (TENSOR, INT, FLOAT, BOOL, STR, NONE, NUMBER),
-        (ListType, DictType, TupleType, UnionType),
-    )
+    atoms = (TENSOR, INT, FLOAT, BOOL, STR, NONE, NUMBER)
+    compounds = (ListType, DictType, TupleType, UnionType)
     return all(part in atoms or type(part) in compounds for part in type_.walk())

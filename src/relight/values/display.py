@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from relight.tensor.core import Tensor
 from relight.tensor.display import display_tensor
 from relight.values.objects import EnumMember, Object
+
+
+def tuple_items(items: Iterable[str]) -> str:
+    """With the comma that makes a tuple of one."""
+    listed = list(items)
+    return f"{listed[0]}," if len(listed) == 1 else ", ".join(listed)
+
+
+def float_literal(value: float) -> str:
+    text = repr(value)
+    return text.removesuffix("0") if text.endswith(".0") else text
 
 
 def display_float(value: float) -> str:
@@ -27,7 +39,7 @@ def display(value: Any) -> str:
     if isinstance(value, Tensor):
         return display_tensor(value)
     if isinstance(value, tuple):
-        return f"({', '.join(map(display, value))}{',' * (len(value) == 1)})"
+        return f"({tuple_items(map(display, value))})"
     if isinstance(value, list):
         return f"[{', '.join(map(display, value))}]"
     if isinstance(value, dict):

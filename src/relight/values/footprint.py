@@ -10,6 +10,7 @@ from typing import Any
 from relight.tensor.core import Tensor
 from relight.values.futures import Future
 from relight.values.objects import Object
+from relight.values.traversal import parts_of
 
 # A slot in a container, and the number that it may point to.
 ITEM_BYTES = 40
@@ -19,13 +20,7 @@ _NUMBERS = frozenset((type(None), bool, int, float, complex))
 
 
 def _parts(value: Any) -> Collection[Any]:
-    if isinstance(value, (list, tuple)):
-        return value
-    if isinstance(value, dict):
-        return [*value, *value.values()]
-    if isinstance(value, Object):
-        return value.slots
-    return value.held if isinstance(value, Future) else ()
+    return value.held if isinstance(value, Future) else parts_of(value)
 
 
 def _other_than_numbers(parts: Collection[Any]) -> Iterable[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import cmath
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +19,7 @@ from relight.types.structural import (
     alternatives,
 )
 from relight.values.conformance import conforms, type_of
+from relight.values.display import float_literal, tuple_items
 from relight.values.objects import Device, EnumMember, to_bytes
 
 # Offered each value with its type, outermost first. It gives the text, or None to decline.
@@ -49,10 +50,10 @@ def source_form(
         return text if is_evident else f"annotate({type_text(type_)}, {text})"
 
     if isinstance(type_, TupleType):
-        items = ", ".join(map(inner, value, type_.parts))
+        parts = map(inner, value, type_.parts)
         if isinstance(type_, NamedTupleType):
-            return f"{type_text(type_)}({items})"
-        return f"({items}{',' * (len(value) == 1)})"
+            return f"{type_text(type_)}({', '.join(parts)})"
+        return f"({tuple_items(parts)})"
     if isinstance(type_, ListType):
         items = ", ".join(inner(item, type_.element) for item in value)
         return annotated(f"[{items}]", _is_evident(list(value), type_.element, TENSOR))
@@ -96,7 +97,7 @@ def _atom(value: Any, type_: Type) -> str:
         case None | int():
             return str(value)
         case float():
-            return _float(value)
+            return float_literal(value)
         case complex():
             return _complex(value)
         case str():
@@ -106,17 +107,12 @@ def _atom(value: Any, type_: Type) -> str:
     raise SaveError(f"a value of type `{type_}` cannot be written as source")
 
 
-def _float(value: float) -> str:
-    text = repr(value)
-    return text.removesuffix("0") if text.endswith(".0") else text
-
-
 def _complex(value: complex) -> str:
-    parts = (value.real, value.imag)
-    if all(math.isfinite(part) and _float(part) != "-0." for part in parts):
-        return f"{_float(value.real)}{'-' if value.imag < 0 else '+'}{_float(abs(value.imag))}j"
+    real, imaginary = float_literal(value.real), float_literal(value.imag)
+    if cmath.isfinite(value) and "-0." not in (real, imaginary):
+        return f"{real}{'' if value.imag < 0 else '+'}{imaginary}j"
     # A sum would lose the sign of a zero, and a literal cannot be infinite.
-    return f"torch.Complex({_float(value.real)}, {_float(value.imag)})"
+    return f"torch.Complex({real}, {imaginary})"
 
 
 def _quoted(text: str) -> str:

@@ -1,17 +1,25 @@
-"""Walks the values inside a value, and puts them back as they were."""
+"""Walks the values inside a value."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
 
-from relight.tensor.core import Array, Storage, Tensor
+from relight.tensor.core import Storage, Tensor
 from relight.values.capsules import Capsule
 from relight.values.futures import Future
 from relight.values.objects import Object
+
+
+def parts_of(value: Any) -> Collection[Any]:
+    if isinstance(value, (tuple, list, set, frozenset)):
+        return value
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    return value.slots if isinstance(value, Object) else ()
 
 
 def reachable(root: Any, prune: Callable[[Any], bool] | None = None) -> Iterator[Any]:
@@ -23,14 +31,8 @@ def reachable(root: Any, prune: Callable[[Any], bool] | None = None) -> Iterator
             continue
         seen.add(id(value))
         yield value
-        if prune and prune(value):
-            continue
-        if isinstance(value, (tuple, list, set, frozenset)):
-            pending += value
-        elif isinstance(value, dict):
-            pending += [*value, *value.values()]
-        elif isinstance(value, Object):
-            pending += value.slots
+        if not (prune and prune(value)):
+            pending += parts_of(value)
 
 
 def overlaps(first: Any, second: Any) -> bool:
@@ -59,40 +61,3 @@ def fix_weights(root: Any) -> None:
     for value in reachable(root):
         if isinstance(value, Tensor) and not (value.storage.is_written or value.storage.is_fixed):
             value.storage.fix()
-
-
-class Checkpoint:
-    """Remembers all that is mutable under `root`. Weights are copied only if they get written."""
-
-    def __init__(self, root: Any) -> None:
-        self._contents: list[tuple[Any, Any]] = []
-        self._memory: dict[Storage, Array] = {}
-        for value in reachable(root):
-            if isinstance(value, Object):
-                self._contents.append((value, value.slots.copy()))
-            elif isinstance(value, (list, dict, set)):
-                self._contents.append((value, value.copy()))
-            elif isinstance(value, Tensor):
-                if value.storage.watchers is None:
-                    self.before_change(value.storage)
-                else:
-                    value.storage.watchers.add(self)
-
-    def before_change(self, changed: object) -> None:
-        assert isinstance(changed, Storage)
-        if changed.data.flags.writeable:
-            self._memory[changed] = changed.data.copy()
-
-    def restore(self) -> None:
-        for holder, contents in self._contents:
-            if isinstance(holder, Object):
-                for slot, value in enumerate(contents):
-                    holder.set(slot, value)
-            elif isinstance(holder, list):
-                holder[:] = contents
-            else:
-                holder.clear()
-                holder.update(contents)
-        for storage, data in self._memory.items():
-            if storage.is_written:
-                np.copyto(storage.data, data)

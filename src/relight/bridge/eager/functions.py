@@ -28,13 +28,12 @@ def _as_expression(test: Expression, target: str, suites: list[list[str]]) -> Ex
     if len(texts) < 2 or not all(text.startswith(f"{target} = ") for text in texts):
         return None
     first, second = (Expression.parse(text.removeprefix(f"{target} = ")) for text in texts)
-    form = (
-        "{0} or {2}"
-        if first.text == "True"
-        else "{0} and {1}"
-        if second.text == "False"
-        else "{1} if {0} else {2}"
-    )
+    if first.text == "True":
+        form = "{0} or {2}"
+    elif second.text == "False":
+        form = "{0} and {1}"
+    else:
+        form = "{1} if {0} else {2}"
     result = template(form).fill([test, first, second])
     return result if len(result.text) <= _LONGEST_INLINED else None
 
@@ -105,11 +104,9 @@ class BodyWriter(StatementWriter):
         if isinstance(value.type, StaticType):
             return Expression(self._scope.bind(value.constant))
         found = self._scope.value(value.constant)
-        return (
-            found._replace(text=self._scope.record(value.type, found.text))
-            if isinstance(value.constant, tuple)
-            else found
-        )
+        if isinstance(value.constant, tuple):
+            return found._replace(text=self._scope.record(value.type, found.text))
+        return found
 
     def _simple(self, node: Node, text: str) -> None:
         is_attribute = node.kind == kinds.SET_ATTR and is_generated(node.inputs[0].type)
@@ -148,7 +145,8 @@ class BodyWriter(StatementWriter):
         if node.kind == kinds.GET_ATTR and node.inputs[0] in self._steady:
             survey = self._scope.survey
             if (node.inputs[0].type, node.name) not in survey.assigned and not survey.calls_python:
-                self._steady |= {node.output} if is_module(node.output.type) else set()
+                if is_module(node.output.type):
+                    self._steady.add(node.output)
                 return True
         return expression.text in ("None", "True", "False") or self._variables.is_outer(
             expression.text
@@ -160,10 +158,8 @@ class BodyWriter(StatementWriter):
             return False
         is_short = len(expression.text) <= _LONGEST_INLINED
         # Saved code makes up names for these.
-        is_nameless = is_temporary(node.output) or node.kind in (
-            kinds.GET_ATTR,
-            kinds.LIST_CONSTRUCT,
-        )
+        has_made_up_name = node.kind in (kinds.GET_ATTR, kinds.LIST_CONSTRUCT)
+        is_nameless = is_temporary(node.output) or has_made_up_name
         return user is node.block or (is_short and is_nameless)
 
     def _if(self, node: Node, given: Sequence[str]) -> None:
@@ -211,18 +207,22 @@ class BodyWriter(StatementWriter):
             self._line(f"{(name := self._variables.fresh('count'))} = {count.text}")
             count = Expression(name)
         goes_on = [self._variables.fresh("goes_on")] if has_test else []
-        self._assign([*goes_on, *carried], initial[not has_test :])
+        skipped = 0 if has_test else 1
+        self._assign([*goes_on, *carried], initial[skipped:])
         index, *parameters = body.parameters
         is_endless = most_trips.is_constant and most_trips.constant == UNBOUNDED and not index.uses
         hint = "i" if is_temporary(index) else index.name
         name = self._variables.fresh(hint) if index.uses else "_"
         self._known.update(zip((index, *parameters), map(Expression, (name, *carried))))
-        header = f"for {name} in range({count.text}):"
-        with self._suite(f"while {[*goes_on, True][0]}:" if is_endless else header, body):
+        if is_endless:
+            header = f"while {goes_on[0] if goes_on else True}:"
+        else:
+            header = f"for {name} in range({count.text}):"
+        with self._suite(header, body):
             if goes_on and not is_endless:
                 with self._suite(f"if not {goes_on[0]}:"):
                     self._line("break")
-            self._body(body, [*goes_on, *carried], skipped=not has_test)
+            self._body(body, [*goes_on, *carried], skipped)
 
     def _with(self, node: Node) -> None:
         (manager,), (body,) = self._operands(node.inputs), node.blocks
@@ -230,7 +230,8 @@ class BodyWriter(StatementWriter):
         targets, (entered,) = [self._define(value) for value in node.outputs], body.parameters
         name = self._variables.fresh(entered.name or "entered") if entered.uses else ""
         self._known[entered] = Expression(name)
-        with self._suite(f"with _entered({manager.text}){f' as {name}' * bool(name)}:", body):
+        binding = f" as {name}" if name else ""
+        with self._suite(f"with _entered({manager.text}){binding}:", body):
             self._body(body, targets)
 
     def _try(self, node: Node) -> None:

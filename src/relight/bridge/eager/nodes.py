@@ -96,7 +96,8 @@ def node_template(scope: Scope, node: Node) -> str:
     if node.kind == kinds.CALL_METHOD:
         return _method_call(scope, node, node.name)
     if callee := survey.callee(node):
-        given = ", ".join(filter(None, (HOME * survey.takes_module(callee), operands)))
+        home = HOME if survey.takes_module(callee) else ""
+        given = ", ".join(filter(None, (home, operands)))
         function = scope.functions[callee]
         return f"_fork({function}, {given})" if node.kind == kinds.FORK else f"{function}({given})"
     match node.kind:
@@ -104,7 +105,8 @@ def node_template(scope: Scope, node: Node) -> str:
             return attribute_template(scope, node)
         case kinds.CREATE_OBJECT:
             class_ = node.output.type
-            return f"_new({scope.class_name(class_)}{f', {HOME}' * survey.keeps_module(class_)})"
+            home = f", {HOME}" if survey.keeps_module(class_) else ""
+            return f"_new({scope.class_name(class_)}{home})"
         case kinds.LIST_CONSTRUCT:
             return f"[{operands}]"
         case kinds.TUPLE_CONSTRUCT:

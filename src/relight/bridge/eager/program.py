@@ -116,14 +116,16 @@ class Translation:
 
     def _function(self, function: Function, name: str, is_method: bool = False) -> list[str]:
         scope, survey, schema = self._scope, self._survey, function.schema
-        formals = schema.arguments[is_method:]
+        receiver = ["self"] if is_method else []
+        formals = schema.arguments[len(receiver) :]
         own = scope.parameters([formal.name.lstrip("*") or "x" for formal in formals])
-        parameters, opening = ["self"] * is_method + own, list[str]()
+        parameters, opening = receiver + own, list[str]()
         if survey.is_at_home(function):
-            home, leading = parameters[0], ["self"] * is_method
+            home, leading = parameters[0], receiver
+        elif is_method:
+            home, leading = "self._module", receiver
         else:
-            home = "self._module" if is_method else "module"
-            leading = ["self"] if is_method else ["module"] * survey.takes_module(function)
+            home, leading = "module", ["module"] if survey.takes_module(function) else []
         if is_method:
             declared = self._signature(formals, own, home, opening)
             if schema.arguments[0].type is self._checked:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from relight.bridge.eager.syntax import fields
-from relight.ir import kinds
-from relight.ir.graph import UNBOUNDED, Block, Node, Value
+from relight.ir.graph import UNBOUNDED, Node
+from relight.passes.magnitudes import bits_of, bits_of_result
 from relight.types.schema import Schema
 from relight.types.structural import (
     BOOL,
@@ -23,7 +23,6 @@ COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": "
 ARITHMETIC = {"add": "+", "sub": "-", "mul": "*"}
 # No tensor that fits in memory has a size or a count of more bits than this.
 _SIZE_BITS = 40
-_SIZES = ("aten::size", "aten::len", "aten::dim", "aten::numel")
 
 _ANY = {
     **{name: f"{{0}} {sign} {{1}}" for name, sign in COMPARISONS.items()},
@@ -131,37 +130,10 @@ _METHODS = ("extend", "insert", "pop", "get", "setdefault", "update")
 _VARIADIC = {"format": "_format", "percentFormat": "_percent", "Print": "_print"}
 
 
-def _bits(value: Value, depth: int = 8) -> int:
-    """A bound on the bits of an int's magnitude, which spares most sums their check."""
-    definer = value.definer
-    if value.is_constant:
-        return int(abs(value.constant)).bit_length()
-    if isinstance(definer, Block):
-        is_loop = definer.owner and definer.owner.kind == kinds.LOOP
-        return _SIZE_BITS if is_loop and value is definer.parameters[0] else 64
-    if definer.kind in ("aten::__getitem__", kinds.LIST_UNPACK):
-        source = definer.inputs[0].definer
-        return _SIZE_BITS if isinstance(source, Node) and source.kind == "aten::size" else 64
-    if definer.kind in _SIZES:
-        return _SIZE_BITS
-    return _result_bits(definer, depth - 1) if depth else 64
-
-
-def _result_bits(node: Node, depth: int = 8) -> int:
-    name = node.kind.partition("::")[2]
-    is_known = name in _GROWING or name in ("floordiv", "max", "min")
-    if not is_known or any(value.type is not INT for value in node.inputs):
-        return 64
-    bits = [_bits(value, depth) for value in node.inputs]
-    if name == "__derive_index":
-        return max(bits[1], bits[0] + bits[2]) + 1
-    return sum(bits) if name == "mul" else max(bits) + (name in ARITHMETIC)
-
-
 def _on_numbers(node: Node, name: str) -> str | None:
     types = [value.type for value in node.inputs]
     if name in _GROWING:
-        is_exact = node.output.type is FLOAT or _result_bits(node) < 64
+        is_exact = node.output.type is FLOAT or bits_of_result(name, node.inputs, _SIZE_BITS) < 64
         return _GROWING[name] if is_exact else f"_int64({_GROWING[name]})"
     is_divisor = len(types) == 2 and node.inputs[1].is_constant and node.inputs[1].constant > 0
     if name == "div" and is_divisor and FLOAT in types:
@@ -170,7 +142,7 @@ def _on_numbers(node: Node, name: str) -> str | None:
         return "{0} % {1}" if name == "remainder" else "{0} // {1}"
     if name in COMPARISONS and {*types} == {INT, FLOAT}:
         # The int is rounded to a float first, where Python compares exactly.
-        if _bits(node.inputs[types.index(INT)]) > 53:
+        if bits_of(node.inputs[types.index(INT)], _SIZE_BITS) > 53:
             return f"torch.sym_float({{0}}) {COMPARISONS[name]} torch.sym_float({{1}})"
     return _NUMBERS.get(name)
 

@@ -126,7 +126,7 @@ class Scope:
         if isinstance(type_, UnionType):
             return " | ".join(map(self.annotation, type_.parts))
         if type(type_) in _CONTAINERS:
-            parts = [*map(self.annotation, type_.parts), *["..."] * (type(type_) is VarTupleType)]
+            parts = _parts(type_, self.annotation)
             return f"{_CONTAINERS[type(type_)]}[{', '.join(parts) or '()'}]"
         is_named = isinstance(type_, (EnumType, NamedTupleType)) and not type_.python_class
         if type_ in _CLASSES or is_named or type_ in self.survey.methods:
@@ -139,8 +139,7 @@ class Scope:
         if isinstance(type_, UnionType) or type_ is types.NEVER:
             return f"[{', '.join(map(self.kind, type_.parts))}]"
         if type(type_) in _CONTAINERS:
-            parts = [*map(self.kind, type_.parts), *["..."] * (type(type_) is VarTupleType)]
-            return tuple_of([_CONTAINERS[type(type_)], *parts])
+            return tuple_of([_CONTAINERS[type(type_)], *_parts(type_, self.kind)])
         if isinstance(type_, StaticType):
             return self.bind(_Exactly("Static", (), {"value": type_.value}))
         if isinstance(type_, InterfaceType):
@@ -166,13 +165,9 @@ class Scope:
             return "_modules"
         if held not in ([], [types.TENSOR]):
             return None
-        return (
-            "_parameters"
-            if name in class_.parameters
-            else "_buffers"
-            if name in class_.buffers
-            else None
-        )
+        if name in class_.parameters:
+            return "_parameters"
+        return "_buffers" if name in class_.buffers else None
 
     def is_modules_own(self, class_: ClassType, name: str) -> bool:
         held = {*types.alternatives(class_.attribute_type(name))}
@@ -233,6 +228,11 @@ class Scope:
             if type_ == SIZE
             else f"tuple.__new__({self.class_name(type_)}, {items})"
         )
+
+
+def _parts(type_: Type, spell: Callable[[Type], str]) -> list[str]:
+    parts = list(map(spell, type_.parts))
+    return [*parts, "..."] if type(type_) is VarTupleType else parts
 
 
 class _Exactly(type):

@@ -114,21 +114,19 @@ class StateWriter:
             self.others[key], text = self._copy(tensor), f"others[{quoted(key)}]"
         if id(tensor) not in self._parameters:
             return text
-        return (
-            f"torch.nn.Parameter({text}{', requires_grad=False' * (not tensor.dtype.is_inexact)})"
-        )
+        options = "" if tensor.dtype.is_inexact else ", requires_grad=False"
+        return f"torch.nn.Parameter({text}{options})"
 
     def _value(self, value: Any, type_: Type = types.ANY) -> str:
         if id(value) in self._made:
             return self._made[id(value)]
         scope, name = self._scope, f"shared_{len(self._made)}"
         if isinstance(value, Object):
-            self._made[id(value)] = name
             if value.type.is_module:
-                del self._made[id(value)]
                 self._module(value, name, None, ())
                 return name
-            home = ", model" * scope.survey.keeps_module(value.type)
+            self._made[id(value)] = name
+            home = ", model" if scope.survey.keeps_module(value.type) else ""
             self.lines.append(f"{name} = _new({scope.class_name(value.type)}{home})")
             self._unfilled.append(value)
             return name
@@ -149,9 +147,8 @@ class StateWriter:
             value = instance[name]
             if value is UNINITIALIZED or scope.registry(class_, name):
                 continue
-            if scope.is_modules_own(class_, name) and value is (
-                True if name == "training" else None
-            ):
+            initial = True if name == "training" else None
+            if scope.is_modules_own(class_, name) and value is initial:
                 continue
             if not is_generated(class_):
                 text = self._value(value, type_)

@@ -20,6 +20,7 @@ from relight.types.structural import TENSOR, Type, alternatives
 from relight.values.capsules import CustomClass, PackedClass
 from relight.values.instances import InstanceType
 from relight.values.objects import Object
+from relight.values.traversal import parts_of
 
 _SIMPLE = (type(None), bool, int, float, str)
 # These take a 0-d tensor from the CPU beside tensors on any device.
@@ -36,14 +37,6 @@ def is_module(type_: Type) -> bool:
 def is_generated(type_: Type) -> bool:
     """A class from Python source stays the class that it is."""
     return isinstance(type_, ClassType) and not isinstance(type_, InstanceType)
-
-
-def parts_of(value: Any) -> list[Any]:
-    if isinstance(value, Object):
-        return value.slots
-    if isinstance(value, dict):
-        return [*value, *value.values()]
-    return list(value) if isinstance(value, (tuple, list, set, frozenset)) else []
 
 
 def is_held(constant: Value) -> bool:
@@ -105,7 +98,7 @@ class Survey:
                 if isinstance(value, Object):
                     self._add_class(value.type)
                     self.instances[value.type].append(value)
-                pending += reversed(parts_of(value))
+                pending += reversed(list(parts_of(value)))
 
     def _add_class(self, class_: Type) -> None:
         _require_plain(class_)

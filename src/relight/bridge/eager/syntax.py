@@ -9,6 +9,7 @@ import string
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from relight.values.display import tuple_items
 from relight.values.objects import Device
 
 LOOSEST, _NOT, _COMPARISON, _UNARY, ATOM = 0, 2, 3, 10, 12
@@ -102,7 +103,7 @@ def fields(positions: Iterable[int]) -> str:
 
 
 def tuple_of(items: Sequence[str]) -> str:
-    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+    return f"({tuple_items(items)})"
 
 
 def quoted(text: str) -> str:
@@ -116,7 +117,7 @@ def literal(value: Any) -> Expression | None:
     if type(value) is str:
         return Expression(quoted(value))
     if type(value) is float and not math.isfinite(value):
-        sign = "-" * (math.copysign(1, value) < 0)
+        sign = "-" if math.copysign(1, value) < 0 else ""
         return Expression(f"{sign}math.{abs(value)}", _UNARY if sign else ATOM)
     if type(value) in (int, float):
         # Not an atom, since `1.real` does not parse.

@@ -88,15 +88,8 @@ _CALLEES = {
 }
 # Their Python functions or methods take other arguments, or mean something else.
 _MISLEADING = (
-    "numel",
-    "range",
-    "where",
-    "new_tensor",
-    "histogramdd",
-    "normal",
-    "set_",
-    "lu",
-    "resize",
+    *("numel", "range", "where", "new_tensor", "histogramdd"),
+    *("normal", "set_", "lu", "resize"),
 )
 # People write these as methods.
 _METHODS = """
@@ -184,10 +177,11 @@ def _arguments(node: Node, schema: Schema, theirs: Any) -> Iterator[tuple[str, s
         # PyTorch's Python bindings misread this one default as 0.
         is_default = is_default and formal.name != "reduction"
         is_usual = text == "torch.strided" or (formal.name == "pin_memory" and _is(value, False))
+        keyword = formal.name if by_keyword else ""
         if formal.name == "device" and is_placed(node):
-            yield formal.name * by_keyword, f"{HOME}._device"
+            yield keyword, f"{HOME}._device"
         elif not (is_default or (is_usual and formal.keyword_only)):
-            yield formal.name * by_keyword, text
+            yield keyword, text
 
 
 def _call(callee: str, arguments: list[tuple[str, str]]) -> str:

@@ -42,7 +42,8 @@ def _int(value: typing.Any) -> typing.Any:
 
 def _number(tensor: torch.Tensor, is_int: bool = False) -> typing.Any:
     if tensor.dim() or (is_int and (tensor.is_floating_point() or tensor.is_complex())):
-        raise RuntimeError(f"only a 0-d {'integer ' * is_int}tensor can stand for this number")
+        kind = "integer tensor" if is_int else "tensor"
+        raise RuntimeError(f"only a 0-d {kind} can stand for this number")
     return tensor.item()
 
 

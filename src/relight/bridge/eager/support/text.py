@@ -42,7 +42,8 @@ def _split(text: str, separator: str | None, most: int) -> list[str]:
 def _split_lines(text: str, keeps_ends: bool) -> list[str]:
     """An end that is kept is an item of its own."""
     *parts, last = map(_text, re.split(rb"([%b])" % _LINE_ENDS, _bytes(text)))
-    return parts[:: 1 if keeps_ends else 2] + [last] * bool(last)
+    lines = parts if keeps_ends else parts[::2]
+    return [*lines, last] if last else lines
 
 
 def _nonzero(value: typing.Any) -> typing.Any:
@@ -67,7 +68,7 @@ def _str(value: typing.Any) -> str:
         case torch.Tensor():
             return _tensor_text(value)
         case tuple():
-            return f"({', '.join(map(_str, value))}{',' * (len(value) == 1)})"
+            return f"({', '.join(map(_str, value))}{',' if len(value) == 1 else ''})"
         case list():
             return f"[{', '.join(map(_str, value))}]"
         case dict():
@@ -105,15 +106,16 @@ def _matrix_text(values: torch.Tensor, indent: str) -> str:
         width, style = 11 + (max(abs(most), abs(least)) > 99), ".4e"
     elif not 0 <= most <= 5:
         scale, width = 10.0 ** (most - 1), 7
-    heading = f"{str(scale).removesuffix('.0')} *\n{indent}" * (scale != 1)
+    heading = f"{str(scale).removesuffix('.0')} *\n{indent}" if scale != 1 else ""
+    between_rows = f"\n{indent} " if heading else f"\n{indent}"
     if values.dim() == 1:
         return heading + "".join(f"{x:{width}{style}}\n" for x in (values / scale).tolist())
     blocks, first = [], 1
     for block in (values / scale).split((80 - len(indent)) // (width + 1), dim=1):
         last = first + block.shape[1] - 1
-        title = f"Columns {first} to {last}{indent}" * (block.shape != values.shape)
+        title = f"Columns {first} to {last}{indent}" if block.shape != values.shape else ""
         rows = [" ".join(f"{x:{width}{style}}" for x in row) for row in block.tolist()]
-        blocks.append(title + heading + f"\n{indent}{' ' * (scale != 1)}".join(rows) + "\n")
+        blocks.append(title + heading + between_rows.join(rows) + "\n")
         first = last + 1
     return "\n".join(blocks)
 

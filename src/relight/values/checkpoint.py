@@ -1,0 +1,48 @@
+"""Puts values back as they were, after a call that must not last."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from relight.tensor.core import Array, Storage, Tensor
+from relight.values.objects import Object
+from relight.values.traversal import reachable
+
+
+class Checkpoint:
+    """Remembers all that is mutable under `root`. Weights are copied only if they get written."""
+
+    def __init__(self, root: Any) -> None:
+        self._contents: list[tuple[Any, Any]] = []
+        self._memory: dict[Storage, Array] = {}
+        for value in reachable(root):
+            if isinstance(value, Object):
+                self._contents.append((value, value.slots.copy()))
+            elif isinstance(value, (list, dict, set)):
+                self._contents.append((value, value.copy()))
+            elif isinstance(value, Tensor):
+                if value.storage.watchers is None:
+                    self.before_change(value.storage)
+                else:
+                    value.storage.watchers.add(self)
+
+    def before_change(self, changed: object) -> None:
+        assert isinstance(changed, Storage)
+        if changed.data.flags.writeable:
+            self._memory[changed] = changed.data.copy()
+
+    def restore(self) -> None:
+        for holder, contents in self._contents:
+            if isinstance(holder, Object):
+                for slot, value in enumerate(contents):
+                    holder.set(slot, value)
+            elif isinstance(holder, list):
+                holder[:] = contents
+            else:
+                holder.clear()
+                holder.update(contents)
+        for storage, data in self._memory.items():
+            if storage.is_written:
+                np.copyto(storage.data, data)
