@@ -50,6 +50,7 @@ def assigning(x):
     y[0, ::2] = 2.5
     y[:, 1] = y[None, :, 0] * 2
     y[y > 1] = -1
+    y[y < -1.5] = torch.tensor(7)
     y[[0, 1], ..., [2, 3]] += x[0, :2]
     x[..., -1] = 0
     return y
@@ -90,6 +91,9 @@ def test_sizes_stay_free(function, rows):
         (lambda x: torch.stack([row * 2 for row in x]), 3, 4),
         (lambda x: F.max_pool1d(x.t(), x.size(0)), 3, 6),
         (lambda x: x * float(x[::2].numel()), 4, 5),
+        (lambda x: x.new_tensor([x.size(0), 1]), 3, 4),
+        (lambda x: torch.as_tensor(x.shape), 3, 4),
+        (lambda x: torch.FloatTensor([x.size(0) / 2]), 3, 4),
     ],
 )
 def test_a_size_that_is_fixed_warns_and_is_checked(function, fitting, other):
@@ -280,6 +284,8 @@ def test_what_cannot_be_seen_into_is_refused():
         trace(nn.Sequential(torch.jit.script(nn.ReLU())), (floats(4),))
     with pytest.raises(relight.CompileError, match="autocast"):
         trace(torch.autocast("cpu")(lambda x: x @ x), (floats(2, 2),))
+    with pytest.raises(relight.CompileError, match=r"torch\.stack"):
+        trace(lambda x: torch.tensor([x[1], x[0]]), (floats(4),))
     with pytest.raises(relight.CompileError, match="changes a list"):
         trace(lambda xs: xs.pop(), ([floats(4)],))
     with pytest.raises(relight.CompileError, match="`object`"):

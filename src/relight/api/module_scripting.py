@@ -14,7 +14,8 @@ from relight.api.host import Host
 from relight.api.loading import load
 from relight.api.module import Model, ScriptModule
 from relight.bridge import values as bridge
-from relight.bridge.modules import Reader, TensorCopier
+from relight.bridge.copying import TensorCopier
+from relight.bridge.modules import Reader
 from relight.errors import CompileError, UnsupportedError
 from relight.frontend.python.constants import is_shared_as_it_is
 from relight.frontend.python.entry_points import Program

@@ -1,4 +1,4 @@
-"""Reads an `nn.Module` for the compiler, and copies its tensors."""
+"""Reads an `nn.Module` for the compiler."""
 
 from __future__ import annotations
 
@@ -9,11 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from relight.bridge.values import to_array
 from relight.errors import CompileError, UnsupportedError
 from relight.frontend.python.module_types import Blueprint, Hook, Outline
-from relight.tensor.core import Storage, Tensor
-from relight.tensor.interop import dtype_of
 
 # What every module has for PyTorch's own use.
 _MACHINERY = frozenset(vars(nn.Module())) - {"training"}
@@ -75,10 +72,8 @@ class Reader:
 
 
 def _is_attribute(value: Any) -> bool:
-    return type(value).__name__ == "Attribute" and getattr(value, "_fields", ()) == (
-        "value",
-        "type",
-    )
+    fields = getattr(value, "_fields", ()) if type(value).__name__ == "Attribute" else ()
+    return fields == ("value", "type")
 
 
 def _hooks(hooks: dict[int, Any], with_keywords: dict[int, bool]) -> tuple[Hook, ...]:
@@ -95,25 +90,3 @@ def _items(module: nn.Module) -> tuple[str, ...] | None:
     if isinstance(module, nn.ParameterList):
         return tuple(map(str, range(len(module))))
     return tuple(module.keys()) if isinstance(module, nn.ParameterDict) else None
-
-
-class TensorCopier:
-    """Tensors that share memory get copies that do. A GPU's are copied to the CPU."""
-
-    def __init__(self) -> None:
-        self._storages: dict[object, Storage] = {}
-
-    def copy(self, tensor: Any, name: str) -> Tensor:
-        if tensor.is_meta or tensor.is_quantized or tensor.layout != torch.strided:
-            kind = "meta" if tensor.is_meta else "quantized" if tensor.is_quantized else "sparse"
-            raise UnsupportedError(f"scripting a module with a {kind} tensor, as `{name}` is")
-        tensor = tensor.detach().resolve_conj().resolve_neg()
-        memory = tensor.untyped_storage()
-        whole = tensor.as_strided([memory.nbytes() // tensor.element_size()], [1], 0)
-        # Holding it keeps its address from being used again.
-        key = memory, tensor.dtype
-        if key not in self._storages:
-            self._storages[key] = Storage(to_array(whole.cpu()).copy())
-        storage = self._storages[key]
-        layout = tuple(tensor.shape), tuple(tensor.stride()), tensor.storage_offset()
-        return Tensor(storage, dtype_of(storage.data), *layout)

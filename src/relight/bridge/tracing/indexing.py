@@ -19,7 +19,9 @@ _MASKS = (torch.bool, torch.uint8)
 
 def get_item(tensor: Any, index: Any) -> Any:
     view, indices = _narrowed(tensor, index)
-    return aten.index(view, indices) if indices else aten.alias(view) if view is tensor else view
+    if indices:
+        return aten.index(view, indices)
+    return aten.alias(view) if view is tensor else view
 
 
 def set_item(tensor: Any, index: Any, value: Any) -> None:
@@ -29,8 +31,10 @@ def set_item(tensor: Any, index: Any, value: Any) -> None:
             view.fill_(value)
             return
         value = torch.scalar_tensor(value, dtype=view.dtype)
-    # A value may have more dimensions than its place, if they have size 1.
-    if value.dim():
+    if not value.dim():
+        value = value.to(view.dtype)
+    else:
+        # A value may have more dimensions than its place, if they have size 1.
         extra = value.dim() - (aten.index(view, indices) if indices else view).dim()
         value = value.reshape(value.shape[extra:]) if extra > 0 else value
     if indices:
@@ -82,7 +86,9 @@ def _normalised(item: Any) -> Any:
         item = torch.tensor(item if isinstance(item, np.ndarray) else list(item))
         item = item.long() if item.is_floating_point() else item
     if torch.is_tensor(item):
-        return item if item.dim() else bool(item) if item.dtype in _MASKS else item.item()
+        if item.dim():
+            return item
+        return bool(item) if item.dtype in _MASKS else item.item()
     if isinstance(item, (bool, np.bool_, torch.SymBool)):
         return bool(item)
     return item if item is ... or isinstance(item, slice) else _number(item)

@@ -35,6 +35,10 @@ from relight.values.conformance import type_of
 Runner = Callable[[Function, tuple[Any, ...]], Any]
 
 
+def _schemas(name: str) -> list[Schema]:
+    return [each.schema for each in overloads(name)]
+
+
 def _placeholders(recording: Recording) -> dict[Any, Any]:
     """Each input's node, with its tensor if export has made a constant of it."""
     program = recording.program
@@ -56,8 +60,7 @@ class MethodBuilder:
         self._runner = runner
         self._graph = Graph()
         self._modules = {(): self._graph.add_parameter(owner, "self")}
-        find = lambda name: [each.schema for each in overloads(name)]  # noqa: E731
-        context = Context(places.NOWHERE.source, lambda name: None, find, runner)
+        context = Context(places.NOWHERE.source, lambda name: None, _schemas, runner)
         self._builder = Builder(context, self._graph, places.NOWHERE)
         self.translator = Translator(self._builder, f"{owner.short_name}.{name}")
         self._named_tuples: dict[object, NamedTupleType] = {}
@@ -96,7 +99,7 @@ class MethodBuilder:
             return self._get(source)
         if isinstance(source, Value):
             return source
-        return self._builder.constant(self._state.copy(source))
+        return self._builder.constant(self._state.copy(source, "a constant"))
 
     def _module(self, path: Any) -> Value:
         if path not in self._modules:

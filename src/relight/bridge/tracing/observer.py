@@ -52,6 +52,7 @@ _SYNONYMS = {
     "unbind_copy": "unbind",
     "split_copy": "split",
 }
+_FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 # Constructors such as `from_numpy` call these directly.
 _OF_CONSTRUCTORS = ("lift_fresh", "lift_fresh_copy", "detach", "alias", "empty")
 
@@ -98,12 +99,17 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         # Only `squeeze` gives a result whose rank depends on sizes.
         self._has_squeezed = False
         self._checked: set[object] = set()
+        self._dispatch_keys: tuple[Any, ...] = ()
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """For use inside the function that is being exported."""
         symbols = torch._guards.detect_fake_mode().shape_env
         self._graph = get_proxy_mode().tracer.graph
+        self._dispatch_keys = (
+            torch._C._dispatch_tls_local_include_set(),
+            torch._C._dispatch_tls_local_exclude_set(),
+        )
         with (
             mock.patch.object(symbols, "evaluate_sym_node", self._answer),
             mock.patch.object(symbols, "guard_or_defer_runtime_assert", lambda *_, **__: True),
@@ -135,7 +141,8 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         span = places.here()
         if get_proxy_mode() is None:
             raise UnsupportedError("a branch where export is not recording", Label(span))
-        with self._calling():
+        # C++ that makes a tensor of Python's numbers switches recording off while it reads them.
+        with self._calling(), torch._C._ForceDispatchKeyGuard(*self._dispatch_keys):
             CHECK(condition, f"{assumption} at {places.described(span)}")
         if warns:
             self._note(span, assumption)
@@ -162,6 +169,9 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         if function in (torch.autograd.grad, torch.autograd.backward):
             place = Label(places.here())
             raise UnsupportedError("tracing autograd", place, help="script this function instead")
+        if name in _FROM_DATA and _has_listed_tensor((*args, *keywords.values())):
+            what = f"tracing `{name}` of a list that holds tensors"
+            raise UnsupportedError(what, Label(places.here()), help="use `torch.stack`")
         if name in _REWRITES:
             with self:
                 return _REWRITES[name](*args, **keywords)
@@ -174,9 +184,8 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
             finally:
                 self._entered = outer
         with self._calling():
-            if name in _READERS and isinstance(
-                tensor := [*args, *keywords.values()][0], FakeTensor
-            ):
+            tensor = next(iter((*args, *keywords.values())), None)
+            if name in _READERS and isinstance(tensor, FakeTensor):
                 return _READERS[name](self, tensor, *args[1:], **keywords if args else {})
             result = function(*args, **keywords)
         if name in ("unbind", "split"):
@@ -207,6 +216,13 @@ def _name_of(function: Any) -> str:
     name: str = getattr(function, "__name__", "")
     name = function.__self__.__name__ if name == "__get__" else name.partition(".")[0]
     return _SYNONYMS.get(name, name)
+
+
+def _has_listed_tensor(arguments: tuple[Any, ...]) -> bool:
+    lists = [each for each in arguments if isinstance(each, (list, tuple))]
+    return any(
+        isinstance(item, FakeTensor) and item.constant is None for item in tree_leaves(lists)
+    )
 
 
 def _is_contiguous(_: Observer, tensor: Any, memory_format: Any = torch.contiguous_format) -> bool:

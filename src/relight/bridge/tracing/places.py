@@ -44,7 +44,8 @@ def _is_traced_code(name: str) -> bool:
 
 def _line(name: str, number: int) -> Span:
     text = linecache.getline(name, number).rstrip()
-    return Span(Source(name, text, number), 1, len(text) - len(text.lstrip()), 1, len(text))
+    indent = len(text) - len(text.lstrip())
+    return Span(Source(name, text, number), 1, indent, 1, len(text.encode(errors="replace")))
 
 
 def here() -> Span:

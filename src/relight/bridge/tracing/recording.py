@@ -37,10 +37,12 @@ def mapped(nest: Any, function: Callable[[Any], Any]) -> Any:
     if not isinstance(nest, (tuple, list)):
         return function(nest)
     items = [mapped(item, function) for item in nest]
-    if isinstance(nest, tuple) and hasattr(nest, "_fields"):
+    if isinstance(nest, list):
+        return items
+    if hasattr(nest, "_fields"):
         return tuple.__new__(type(nest), items)
-    is_record = hasattr(nest, "n_fields")
-    return items if isinstance(nest, list) else type(nest)(items) if is_record else tuple(items)
+    # Those of `torch.return_types` have `n_fields`.
+    return type(nest)(items) if hasattr(nest, "n_fields") else tuple(items)
 
 
 def flattened(nest: Any) -> tuple[Any, list[Any]]:

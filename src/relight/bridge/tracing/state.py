@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from relight.bridge.modules import TensorCopier
+from relight.bridge.copying import TensorCopier
 from relight.errors import CompileError, UnsupportedError
 from relight.types.nominal import ClassType
 from relight.types.structural import BOOL, TENSOR
@@ -111,9 +111,9 @@ class State:
             if old is not new
         )
 
-    def copy(self, tensor: Any) -> Any:
+    def copy(self, tensor: Any, name: str) -> Any:
         if id(tensor) not in self._copies:
-            self._copies[id(tensor)] = tensor, self._copier.copy(tensor, "one of them")
+            self._copies[id(tensor)] = tensor, self._copier.copy(tensor, name)
         return self._copies[id(tensor)][1]
 
     def class_name(self, name: str) -> str:
@@ -146,7 +146,7 @@ class State:
     ) -> Object:
         class_ = ClassType(self.class_name(name), is_module=True)
         own = (s for s in self.slots if s.owner is module and (not s.is_plain or s in used))
-        tensors = {slot.name: self.copy(slot.table[slot.name]) for slot in own}
+        tensors = {slot.name: self.copy(slot.table[slot.name], str(slot)) for slot in own}
         class_.parameters = [name for name in module._parameters if name in tensors]
         persistent = tensors.keys() - module._non_persistent_buffers_set
         class_.buffers = [name for name in module._buffers if name in persistent]

@@ -51,8 +51,12 @@ _CONVERSIONS: dict[Type, str] = {INT: "aten::Int", FLOAT: "aten::Float", BOOL: "
 
 
 def _number_type(example: Any) -> Type | None:
-    kinds = {BOOL: (bool, torch.SymBool), INT: (int, torch.SymInt), FLOAT: (float, torch.SymFloat)}
-    return next((type_ for type_, kind in kinds.items() if isinstance(example, kind)), None)
+    classes = {
+        BOOL: (bool, torch.SymBool),
+        INT: (int, torch.SymInt),
+        FLOAT: (float, torch.SymFloat),
+    }
+    return next((type_ for type_, each in classes.items() if isinstance(example, each)), None)
 
 
 def dtype_code(dtype: Any) -> int:
@@ -93,8 +97,9 @@ class Translator:
 
     def require(self, condition: Value, assumption: str) -> None:
         b = self._builder
-        _, otherwise = (branch := b.emit(kinds.IF, [condition], [])).add_block(), branch.add_block()
-        with b.inside(otherwise):
+        branch = b.emit(kinds.IF, [condition], [])
+        branch.add_block()
+        with b.inside(branch.add_block()):
             message = f"this call does not fit the trace of `{self._name}`, in which {assumption}"
             raised = [b.constant(message), b.constant("builtins.ValueError")]
             b.call_operator("prim::RaiseException", Arguments(raised))
