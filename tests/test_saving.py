@@ -1,5 +1,6 @@
 """`relight.save`. PyTorch reads what it writes, and says what the answers are."""
 
+import copy
 import enum
 import errno
 import io
@@ -220,6 +221,7 @@ def test_extra_files():
         ((relight.script(double), io.StringIO()), TypeError),
         ((relight.script(double), io.BytesIO(), {"a": 1}), TypeError),
         ((relight.script(double), io.BytesIO(), {"../data.pkl": ""}), ValueError),
+        ((relight.script(double), io.BytesIO(), {"a\\b": ""}), ValueError),
     ],
 )
 def test_bad_arguments(arguments, error):
@@ -240,9 +242,96 @@ def test_names_and_strings_stay_data():
             return self.parts[odd](é) + self.parts["if"](é) * torch, odd + "\\\r\0é"
 
     x = torch.randn(3)
-    theirs, ours = both(relight.script(Odd()))
+    with pytest.warns(relight.SaveWarning, match="argument `(é|torch)` of `forward` is saved as"):
+        theirs, ours = both(relight.script(Odd()))
     same(theirs(x), Odd()(x))
     same(ours(x.numpy()), Odd()(x))
+
+
+class Lengths(NamedTuple):
+    é: int
+    è: int
+
+
+def test_names_that_torchscript_cannot_spell_are_changed_with_a_warning():
+    class Inner(nn.Module):
+        def forward(self, *, range: int = 1, é: int = 2, è: int = 3):
+            return Lengths(range * é, è)
+
+    class Outer(nn.Module):
+        __constants__ = ("größe",)
+
+        def __init__(self):
+            super().__init__()
+            self.inner, self.größe = Inner(), 4
+
+        def forward(self, number: int):
+            return self.inner(range=number, è=self.größe)
+
+    with pytest.warns(relight.SaveWarning) as caught:
+        modules = both(relight.script(Outer()))
+    assert [tuple(each(number=5)) for each in modules] == [(10, 4)] * 2
+    for name in ("the field `é`", "the field `è`", "no constant `größe`"):
+        assert any(name in str(each.message) for each in caught)
+
+
+def test_arguments_keep_the_names_of_types_and_defaults_take_their_types():
+    def f(
+        number: float = 1, str: list[str] | None = None, Tensor: tuple[float, int] = (2, 3)
+    ) -> tuple[float, list[str]]:
+        return number + Tensor[0], [] if str is None else str
+
+    for module in both(relight.script(f)):
+        assert module() == (3.0, [])
+        assert module(number=0.5, str=["a"], Tensor=(1.0, 1)) == (1.5, ["a"])
+
+
+def test_a_parameter_that_is_not_trained_stays_so():
+    original = nn.Linear(2, 2)
+    original.bias.requires_grad = False
+    traced, loaded = relight.trace(original, torch.ones(2)), from_torch(original)
+    for model in (relight.script(original), traced, copy.deepcopy(loaded)):
+        module = in_torch(model)
+        assert (module.weight.requires_grad, module.bias.requires_grad) == (True, False)
+
+
+def test_a_constant_that_shares_memory_with_an_attribute_warns():
+    class Viewing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("whole", torch.zeros(4))
+            self.parts = [self.whole[:2]]
+
+        def forward(self, x):
+            return self.whole.add_(1)[2:] + self.parts[0] + x
+
+    traced = relight.trace(Viewing(), torch.ones(2), check_trace=False)
+    with pytest.warns(relight.SaveWarning, match="shares memory with an attribute"):
+        traced.save_to_buffer()
+
+
+class Forking(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = 2
+
+    @torch.jit.export
+    def __setstate__(self, state: tuple[int, bool]) -> None:
+        """With no `__getstate__` beside it, PyTorch never calls this."""
+        self.scale, self.training = state
+
+    def scaled(self, x: Tensor) -> Tensor:
+        return x * self.scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.jit.wait(torch.jit.fork(self.scaled, x))
+
+
+@pytest.mark.parametrize("make", [from_torch, relight.script])
+def test_a_frozen_module_that_hands_itself_on(make):
+    frozen = relight.freeze(make(Forking().eval()))
+    frozen.scale = 3
+    assert [each(torch.ones(1)).item() for each in both(frozen)] == [3, 3]
 
 
 def fails(x: Tensor) -> Tensor:
@@ -328,6 +417,8 @@ def outcome(function, *args):
             FLOATS,
             "a / b; a // b; a % b; a ** b; max([a, b]); int(a); round(a); math.log(a)",
         ),
+        (INTS, INTS[:-1], "pow(a, 5, b); pow(a, b, 97); pow(a, -1, b)"),
+        ([2.675, 0.125, -0.285, 1.005, -0.001, 1e22, math.inf], [0], "round(a, 2); (-0.0, 0.0)"),
         (INTS, FLOATS, "a < b; a == b; b != b; (a, 1) <= (b, 0); math.floor(b); math.exp(b)"),
         (TEXTS, TEXTS, "a.find(b, 1); a.rfind(b); a.count(b); a.split(b); a.rsplit(b, 1); b in a"),
         (TEXTS, TEXTS, "a.replace(b, '.', 2); a.strip(b); a.endswith(b); a.rpartition(b); a < b"),
@@ -350,6 +441,14 @@ def test_answers_are_pythons(first, second, expressions):
         for a in first:
             for b in second:
                 assert outcome(module, a, b) == outcome(f, a, b), (expression, a, b)
+
+
+def test_a_pole_is_a_domain_error():
+    f = define("def f(x: float):\n return math.log(x), math.exp(x)")["f"]
+    module = relight.load(io.BytesIO(relight.script(f).save_to_buffer()))
+    for x, error in ((0.0, ValueError), (1e3, OverflowError)):
+        with pytest.raises(error):
+            module(x)
 
 
 @dataclass

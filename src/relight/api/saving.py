@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
+from relight.api.arguments import Importer
 from relight.api.module import ScriptModule
 from relight.archive.container import File
 from relight.archive.writing.container import Records, write_records, zipped
@@ -20,7 +21,7 @@ from relight.interpreter.engine import as_program
 from relight.ir.function import Function
 from relight.types.nominal import ClassType
 from relight.types.schema import Argument
-from relight.types.structural import BOOL
+from relight.types.structural import BOOL, is_ordinary
 from relight.values.objects import Object, to_bytes
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ def _reported(work: Callable[[], Result]) -> Result:
 def _extra_file(name: object, data: object) -> bytes:
     if not (isinstance(name, str) and isinstance(data, (str, bytes, bytearray, memoryview))):
         raise program_error(TypeError, "_extra_files maps names to str or bytes")
-    if not name.isprintable() or {"", ".", ".."} & set(name.replace("\\", "/").split("/")):
+    if not name.isprintable() or "\\" in name or {"", ".", ".."} & set(name.split("/")):
         raise program_error(ValueError, f"an extra file cannot be named {name!r}")
     return to_bytes(data) if isinstance(data, str) else bytes(data)
 
@@ -104,7 +105,13 @@ def entry_of(script: ScriptFunction) -> Function:
     def declared(formal: Argument) -> Argument:
         is_named = parameters[formal.name].kind is inspect.Parameter.KEYWORD_ONLY
         if formal.name in definition.defaults:
-            default = version.host.to_runtime(definition.defaults[formal.name], formal.type)
+            given = definition.defaults[formal.name]
+            if is_ordinary(formal.type):
+                # As a loaded module takes it, for which an int will do for a float.
+                importer = Importer("a default", copies=True)
+                default = importer.convert(given, formal.type, formal.name)
+            else:
+                default = version.host.to_runtime(given, formal.type)
             formal = formal._replace(default=default)
         return formal._replace(keyword_only=is_named)
 

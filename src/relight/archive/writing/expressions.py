@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
-from relight.archive.writing.names import Variables, identifier, is_identifier
+from relight.archive.writing.names import Variables, is_identifier, parameter_names
 from relight.archive.writing.problems import UnsavableError, located
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function
 from relight.ir.graph import Node, Value
 from relight.types.nominal import ClassType
-from relight.types.schema import Argument
+from relight.types.schema import Argument, Schema
 from relight.types.structural import (
     BOOL,
     FLOAT,
@@ -27,6 +27,7 @@ from relight.types.structural import (
     Type,
     UnionType,
 )
+from relight.values.display import tuple_items
 
 if TYPE_CHECKING:
     from relight.archive.writing.program import PrintedCode
@@ -36,12 +37,6 @@ _CONVERSIONS = {"aten::Int": INT, "aten::Float": FLOAT, "aten::Bool": BOOL}
 _MEMBER_PARTS = {"prim::EnumName": "name", "prim::EnumValue": "value"}
 # A literal of these has the type that it seems to have.
 _EVIDENT = (TENSOR, INT, FLOAT, BOOL, STR)
-
-
-def sequence(items: Iterable[str]) -> str:
-    """With the comma that makes a tuple of one."""
-    listed = list(items)
-    return ", ".join(listed) + "," * (len(listed) == 1)
 
 
 class ExpressionPrinter:
@@ -79,7 +74,7 @@ class ExpressionPrinter:
             case kinds.TUPLE_CONSTRUCT, NamedTupleType():
                 return f"{type_text(node.output.type)}({', '.join(args)})"
             case kinds.TUPLE_CONSTRUCT, _:
-                return f"({sequence(args)})"
+                return f"({tuple_items(args)})"
             case kinds.LIST_CONSTRUCT, _:
                 return self._literal(node, f"[{', '.join(args)}]")
             case kinds.DICT_CONSTRUCT, _:
@@ -97,7 +92,7 @@ class ExpressionPrinter:
                 return "{0}.__new__({0})".format(type_text(node.output.type))
             case kinds.ISINSTANCE, _:
                 types = list(map(type_text, node.attributes.get("types", Kind.TYPES)))
-                listed = types[0] if len(types) == 1 else f"({sequence(types)})"
+                listed = types[0] if len(types) == 1 else f"({tuple_items(types)})"
                 return f"isinstance({args[0]}, {listed})" if types else "False"
             case "aten::tolist", _:
                 return f"annotate({type_text(node.output.type)}, {args[0]}.tolist())"
@@ -126,7 +121,7 @@ class ExpressionPrinter:
     def _call(self, node: Node, args: list[str]) -> str:
         if node.kind in (kinds.CALL_FUNCTION, kinds.FORK):
             callee: Function = node.attributes.get("callee", Kind.VALUE)
-            listed = _arguments(callee.schema.arguments, args)
+            listed = _arguments(callee.schema, parameter_names(callee.schema), args)
             if node.kind == kinds.FORK:
                 return f"fork({', '.join([self.code.function_name(callee), *listed])})"
             return f"{self.code.function_name(callee)}({', '.join(listed)})"
@@ -134,17 +129,15 @@ class ExpressionPrinter:
             owner: Any = node.inputs[0].type
             method = owner.methods[node.name]
             schema = method.schema if isinstance(owner, ClassType) else method
-            listed = _arguments(schema.arguments[1:], args[1:])
+            listed = _arguments(schema, parameter_names(schema), args)[1:]
             return f"{self._attribute(args[0], node.name)}({', '.join(listed)})"
         if node.schema:
             formals = node.schema.arguments
-            listed = _arguments(formals, args, _defaulted(formals, node.inputs))
+            names = [formal.name for formal in formals]
+            listed = _arguments(node.schema, names, args, _defaulted(formals, node.inputs))
         else:
-            names = (
-                node.attributes.get("keywords", Kind.STRINGS)
-                if "keywords" in node.attributes
-                else []
-            )
+            has_keywords = "keywords" in node.attributes
+            names = node.attributes.get("keywords", Kind.STRINGS) if has_keywords else []
             count = len(args) - len(names)
             listed = [*args[:count], *map("{}={}".format, names, args[count:])]
         return f"{_operator(node)}({', '.join(listed)})"
@@ -161,9 +154,11 @@ def _operator(node: Node) -> str:
 
 
 def _arguments(
-    formals: Sequence[Argument], args: list[str], left_out: Container[int] = ()
+    schema: Schema, names: list[str], args: list[str], left_out: Container[int] = ()
 ) -> list[str]:
-    prefixes = [f"{identifier(formal.name)}=" * formal.keyword_only for formal in formals]
+    prefixes = [
+        f"{name}=" if each.keyword_only else "" for name, each in zip(names, schema.arguments)
+    ]
     pairs = enumerate(itertools.zip_longest(prefixes, args, fillvalue=""))
     return [prefix + text for position, (prefix, text) in pairs if position not in left_out]
 

@@ -6,18 +6,17 @@ import itertools
 import keyword
 import re
 
-from relight.types.structural import ATOMS
+from relight.types.schema import Schema
 from relight.values.capsules import CLASS_PREFIX
 
 ROOT = "__torch__"
 
 _KEYWORDS = {*keyword.kwlist, "Ellipsis", "NoneType"}
-# What printed code refers to, and a variable would hide.
+# What printed code refers to, and a variable would hide. No variable hides the name of a type.
 _GLOBALS = {
     *(ROOT, "torch", "ops", "CONSTANTS", "_", "inf", "nan", "infj", "nanj"),
     *("annotate", "uninitialized", "unchecked_cast", "isinstance", "getattr"),
-    *("fork", "range", "print", "List", "Dict", "Tuple", "Optional", "Union", "Future"),
-    *(atom.annotation for atom in ATOMS),
+    *("fork", "range", "print", "int", "float", "bool"),
 }
 
 
@@ -44,6 +43,12 @@ class Variables:
             name, self._counts[stem] = f"{stem}{count}", count + 1
         self._taken.add(name)
         return name
+
+
+def parameter_names(schema: Schema, variables: Variables | None = None) -> list[str]:
+    """`variables` must be new, so that a function and its callers agree."""
+    variables = variables or Variables()
+    return [variables.fresh(formal.name) for formal in schema.arguments]
 
 
 class QualifiedNames:

@@ -8,7 +8,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from relight.archive.objects import REQUIRES_GRAD
 from relight.archive.writing.packed import packed_state
 from relight.errors import SaveError
 from relight.tensor import dtypes, quantization
@@ -18,6 +17,7 @@ from relight.tensor.movement import literal
 from relight.types.nominal import ClassType
 from relight.types.structural import ANY, DictType, ListType, TupleType, Type
 from relight.values.capsules import CustomClass, PackedClass
+from relight.values.copying import REQUIRES_GRAD
 from relight.values.objects import UNINITIALIZED, Device, EnumMember, Object, to_bytes
 from relight.values.source_form import exact_type
 
@@ -34,15 +34,19 @@ class Spelling(Protocol):
 
 
 class Pickler:
-    """Makes one pickle. Containers do not know their types, so each comes with a declared one."""
+    """Makes one pickle. Containers do not know their types, so each comes with a declared one.
 
-    def __init__(self, spelling: Spelling) -> None:
+    With `of_constants`, no tensor requires grad, since PyTorch refuses a constant that does.
+    """
+
+    def __init__(self, spelling: Spelling, of_constants: bool = False) -> None:
+        self.storages: dict[Storage, DType] = {}
+        self._of_constants = of_constants
         self._spelling = spelling
         self._data = bytearray(b"\x80\x02")
         # Each keeps its value, since a state from `__getstate__` would otherwise give up its id.
         self._memo: dict[Hashable, tuple[int, Any]] = {}
         self._open: set[Hashable] = set()
-        self._storages: dict[Storage, DType] = {}
         self._parameters: set[Tensor] = set()
 
     def pickle(self, value: Any, type_: Type = ANY) -> bytes:
@@ -52,10 +56,9 @@ class Pickler:
     def records(self, name: str, value: Any, type_: Type) -> dict[str, bytes | memoryview]:
         """`name`.pkl, and its tensor data in the folder `name`."""
         pickled = self.pickle(value, type_)
-        contents = (storage.data.reshape(-1).view(np.uint8).data for storage in self._storages)
-        return {f"{name}/{key}": data for key, data in enumerate(contents)} | {
-            f"{name}.pkl": pickled
-        }
+        contents = (storage.data.reshape(-1).view(np.uint8).data for storage in self.storages)
+        tensors = {f"{name}/{key}": data for key, data in enumerate(contents)}
+        return {**tensors, f"{name}.pkl": pickled}
 
     def _once(self, key: Hashable, value: Any, write: Callable[[], None]) -> None:
         if key in self._memo:
@@ -142,7 +145,7 @@ class Pickler:
             self._call("torch.jit._pickle.restore_type_tag", _Writer(contents), tag)
 
     def _object(self, target: Object) -> None:
-        class_ = target.type
+        class_ = target.type.saved_as
         if class_.lack:
             raise SaveError(f"relight does not support {class_.lack}")
         self._global(self._spelling.type_text(class_))
@@ -177,7 +180,7 @@ class Pickler:
         is_trained = tensor in self._parameters and dtype.is_inexact
         layout = _Writer(lambda: self._storage(tensor)), tensor.offset, tensor.sizes, tensor.strides
         rest = (
-            REQUIRES_GRAD.get(tensor, is_trained),
+            REQUIRES_GRAD.get(tensor, is_trained) and not self._of_constants,
             _Writer(lambda: self._call("collections.OrderedDict")),
         )
         if isinstance(dtype, quantization.Quantized):
@@ -192,7 +195,7 @@ class Pickler:
         if isinstance(dtype, quantization.PerTensor):
             return scheme("per_tensor_affine"), dtype.scale, dtype.zero_point
         assert isinstance(dtype, quantization.PerChannel)
-        suffix = "_float_qparams" * (dtype.zero_points.dtype.kind == "f")
+        suffix = "_float_qparams" if dtype.zero_points.dtype.kind == "f" else ""
         parts = (
             literal(a, dtypes.BY_NAME[a.dtype.name]) for a in (dtype.scales, dtype.zero_points)
         )
@@ -200,8 +203,8 @@ class Pickler:
 
     def _storage(self, tensor: Tensor) -> None:
         storage, dtype = tensor.storage, tensor.dtype
-        key = str(len(self._storages))
-        if (other := self._storages.setdefault(storage, dtype)).title != dtype.title:
+        key = str(len(self.storages))
+        if (other := self.storages.setdefault(storage, dtype)).title != dtype.title:
             raise SaveError(f"an archive cannot hold one storage as both {other} and {dtype}")
 
         def write() -> None:

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from relight.archive.writing.expressions import ExpressionPrinter, sequence
+from relight.archive.writing.expressions import ExpressionPrinter
 from relight.archive.writing.listing import Listing
-from relight.archive.writing.names import identifier
+from relight.archive.writing.names import identifier, parameter_names
 from relight.errors import Span
 from relight.ir import kinds
 from relight.ir.graph import UNBOUNDED, Block, Graph, Node, Value
 from relight.types.nominal import InterfaceType
 from relight.types.schema import Schema
 from relight.types.structural import ANY, NUMBER, Type, UnionType
+from relight.values.display import tuple_items
 
 if TYPE_CHECKING:
     from relight.archive.writing.program import PrintedCode
@@ -35,12 +36,14 @@ class _FunctionPrinter(ExpressionPrinter):
 
     def function(self, name: str, schema: Schema, graph: Graph) -> Listing:
         formals = []
+        self.texts.update(zip(graph.parameters, parameter_names(schema, self.variables)))
         for formal, value in zip(schema.arguments, graph.parameters, strict=True):
-            self.texts[value] = self.variables.fresh(formal.name)
             text = f"{self.texts[value]}: {self.code.type_text(formal.type)}"
             if formal.has_default:
                 text += f"={self.code.literal(formal.default, formal.type)}"
-            formals += ["*"] * (formal.keyword_only and "*" not in formals) + [text]
+            if formal.keyword_only and "*" not in formals:
+                formals.append("*")
+            formals.append(text)
         result = self.code.type_text(schema.result)
         with self._listing.under(f"def {identifier(name)}({', '.join(formals)}) -> {result}:"):
             self._block(graph)
@@ -89,7 +92,7 @@ class _FunctionPrinter(ExpressionPrinter):
             return
         is_unpacked = len(outputs) > 1 or node.kind in (kinds.LIST_UNPACK, kinds.TUPLE_UNPACK)
         if outputs and is_unpacked:
-            text = f"{sequence(map(self._declare, outputs))} = {text}"
+            text = f"{tuple_items(map(self._declare, outputs))} = {text}"
         elif outputs and (outputs[0].uses or node.kind == kinds.CREATE_OBJECT):
             text = f"{self._declare(outputs[0])} = {text}"
         self._listing.add(text, node.span)

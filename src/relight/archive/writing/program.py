@@ -11,7 +11,7 @@ from relight.archive.writing.lowering.driver import Lowering
 from relight.archive.writing.names import QualifiedNames, identifier, is_identifier
 from relight.archive.writing.pickler import Pickler
 from relight.archive.writing.printer import print_function
-from relight.archive.writing.problems import UnsavableError
+from relight.archive.writing.problems import UnsavableError, at
 from relight.ir.function import Function, method_of
 from relight.tensor.core import Tensor
 from relight.types.nominal import ClassType, EnumType, InterfaceType, NominalType
@@ -103,10 +103,12 @@ class PrintedCode:
         listing = Listing()
         match type_:
             case ClassType():
-                with listing.under(f"class {name}{'(Module)' * type_.is_module}:"):
+                bases = "(Module)" if type_.is_module else ""
+                with listing.under(f"class {name}{bases}:"):
                     self._members(listing, type_)
             case InterfaceType():
-                with listing.under(f"class {name}({'Module' * type_.is_module}Interface):"):
+                base = "ModuleInterface" if type_.is_module else "Interface"
+                with listing.under(f"class {name}({base}):"):
                     self._signatures(listing, type_)
             case EnumType():
                 with listing.under(f"class {name}(Enum):"):
@@ -116,9 +118,18 @@ class PrintedCode:
                         )
             case NamedTupleType():
                 with listing.under(f"class {name}(NamedTuple):"):
-                    for field, part in zip(type_.fields, type_.parts):
-                        listing.add(f"{identifier(field)} : {self.type_text(part)}")
+                    self._fields(listing, type_)
         return listing
+
+    def _fields(self, listing: Listing, type_: NamedTupleType) -> None:
+        for position, (field, part) in enumerate(zip(type_.fields, type_.parts)):
+            name = field if is_identifier(field) else f"field_{position}_{identifier(field)}"
+            if name != field:
+                self._warn(f"the field `{field}` of `{type_}` is named `{name}`")
+            listing.add(f"{name} : {self.type_text(part)}")
+
+    def _warn(self, difference: str) -> None:
+        self.lowering.warnings[at(None, f"in the archive, {difference}")] = None
 
     def _members(self, listing: Listing, class_: ClassType) -> None:
         if class_.lack:
@@ -129,10 +140,7 @@ class PrintedCode:
             "__forward_hooks__": class_.forward_hooks,
         }
         if class_.call_with_hooks and not any(hooks.values()):
-            lost = (
-                f"in the archive, calling a `{class_.short_name}` from Python runs only `forward`"
-            )
-            self.lowering.warnings[lost] = None
+            self._warn(f"calling a `{class_.short_name}` from Python runs only `forward`")
         if class_.is_module:
             for title, names in (name_lists | {k: v for k, v in hooks.items() if v}).items():
                 listing.add(f"{title} = [{', '.join(self.literal(each, STR) for each in names)}]")
@@ -149,6 +157,8 @@ class PrintedCode:
                 listing.add(
                     f"{name} : Final[{self.type_text(type_)}] = {self.literal(value, type_)}"
                 )
+            else:
+                self._warn(f"`{class_.short_name}` has no constant `{name}` for callers to read")
         for name in class_.methods:
             listing.extend(self.definition(_as_it_is(name), method_of(class_, name)))
 

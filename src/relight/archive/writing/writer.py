@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 # From this format on, older readers must not find a version that they might take for their own.
 _HIDDEN_VERSION = 6
+# Each pickle has storages of its own.
+_SAVED_TWICE = "a constant shares memory with an attribute, and no longer does once they are saved"
 
 
 class _ForeignTypeError(Exception):
@@ -54,31 +56,35 @@ class _CopiedCode:
 def archive_of(module: Object, extra_files: Mapping[str, bytes]) -> tuple[Records, list[str]]:
     """The records, and a warning for each place that may answer otherwise in PyTorch."""
     extras = {f"extra/{name}": data for name, data in extra_files.items()}
-    if isinstance(loaded := module.type.declared_in, ArchiveCode):
+    if isinstance(loaded := module.type.saved_as.declared_in, ArchiveCode):
         try:
-            return extras | _records(module, _CopiedCode(loaded)), []
+            records, warnings = _records(module, _CopiedCode(loaded))
+            return {**extras, **records}, warnings
         except _ForeignTypeError:
             pass
     from relight.archive.writing.program import PrintedCode
 
     code = PrintedCode()
-    return extras | _records(module, code), code.lowering.all_warnings(module.type)
+    records, warnings = _records(module, code)
+    return {**extras, **records}, warnings + code.lowering.all_warnings(module.type.saved_as)
 
 
-def _records(module: Object, code: _CopiedCode | PrintedCode) -> dict[str, bytes | memoryview]:
-    data = Pickler(code).records("data", module, module.type)
+def _records(module: Object, code: _CopiedCode | PrintedCode) -> tuple[Records, list[str]]:
+    state = Pickler(code)
+    data = state.records("data", module, module.type)
     code.finish()
     # Code adds constants, and an object among those adds the code of its class.
     count = -1
     while count < len(code.constants):
-        count = len(code.constants)
-        constants = Pickler(code).records("constants", tuple(code.constants), ANY)
+        count, table = len(code.constants), Pickler(code, of_constants=True)
+        constants = table.records("constants", tuple(code.constants), ANY)
         code.finish()
     version = "version" if code.version < _HIDDEN_VERSION else ".data/version"
-    return {
+    records = {
         **data,
         **code.records(),
         **constants,
         version: b"%d\n" % code.version,
         "byteorder": b"little",
     }
+    return records, [_SAVED_TWICE] if state.storages.keys() & table.storages else []

@@ -142,8 +142,8 @@ class Forms:
             if any(held is UNINITIALIZED for held in value.slots):
                 raise UnsavableError(f"a `{type_}` that lacks some of its attributes")
             result = Object(form)
-            extra: list[Any] = [True] * len(self.flags(type_)) or [None] * (not value.slots)
-            result.slots[:] = [*map(self.value, value.slots, type_.slot_types), *extra]
+            flags = [True] * len(self.flags(type_))
+            result.slots[:] = [*map(self.value, value.slots, type_.slot_types), *flags] or [None]
             return result
         if type_ in (python.RANGE, python.SLICE):
             return value.start, value.stop, value.step

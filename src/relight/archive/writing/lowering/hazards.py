@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from relight.archive.writing.lowering.forms import Forms
+from relight.archive.writing.names import parameter_names
 from relight.archive.writing.problems import UnsavableError, at
 from relight.errors import Span
 from relight.frontend.python.compiler import uncast
@@ -119,16 +120,20 @@ def boundary_warnings(class_: ClassType, forms: Forms) -> Iterator[str]:
         if not isinstance(method, Function) or (method in called and name != "forward"):
             continue
         spans = [node.span for node in method.graph.walk() if node.span]
+        place = spans[-1] if spans else None
+        for formal, saved in zip(method.schema.arguments[1:], parameter_names(method.schema)[1:]):
+            if saved != formal.name:
+                yield at(place, f"the argument `{formal.name}` of `{name}` is saved as `{saved}`")
         for formal in (*method.schema.arguments[1:], *method.schema.returns):
             role = f"`{formal.name}`" if formal.name else "the result"
             for part in formal.type.walk():
                 if part is NESTED:
                     error = UnsavableError("a result of `tolist` that has no annotation")
-                    error.span = spans[-1]
+                    error.span = place
                     raise error
                 if _looks_different(part, forms.type(part)):
                     message = f"in {role} of `{name}`, a `{part}` becomes a `{forms.type(part)}`"
-                    yield at(spans[-1] if spans else None, message)
+                    yield at(place, message)
 
 
 def _looks_different(type_: Type, form: Type) -> bool:

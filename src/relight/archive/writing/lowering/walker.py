@@ -88,6 +88,8 @@ class Walker(Emitter):
                 return self._with_blocks(node, [*inputs[:2], *carried], [inputs[1].type, *results])
             case kinds.TRY:
                 return lower_try(self, node)
+            case kinds.CONSTANT if results == [FLOAT] and _is_negative_zero(node.output.constant):
+                return [self._negative_zero()]
             case kinds.CONSTANT if any(map(_is_negative_zero, reachable(node.output.constant))):
                 self.caution("PyTorch may take the constant -0.0 for 0.0")
             case "aten::eq" | "aten::ne" if all(each.type is FLOAT for each in inputs):
@@ -107,6 +109,11 @@ class Walker(Emitter):
             case kinds.GET_ATTR | kinds.SET_ATTR | kinds.CREATE_OBJECT:
                 return self._object(node, inputs)
         return self._copy(node, list(map(self.fit, inputs, self._wanted(node, inputs)))).outputs
+
+    def _negative_zero(self) -> Value:
+        """Made from what PyTorch cannot fold, or its optimizer would merge it with 0.0."""
+        unknown = self.op("Float", FLOAT, self.op("is_grad_enabled", BOOL))
+        return self.op("neg", FLOAT, self.op("mul", FLOAT, unknown, 0.0))
 
     def _copy(self, node: Node, inputs: Sequence[Value]) -> Node:
         new = self.emit(node.kind, inputs, *(output.type for output in node.outputs))

@@ -8,6 +8,7 @@ from relight.archive.writing.lowering.library.primitives import aten
 
 _OVERFLOW = "the result does not fit in a 64-bit int"
 _INT_LIMIT = 2.0**63
+_EXACT_LIMIT = 2.0**53
 
 
 def add(a: int, b: int) -> Any:
@@ -97,6 +98,41 @@ def power(base: int, exponent: int) -> Any:
     return result
 
 
+def _product_modulo(a: int, b: int, modulus: int) -> int:
+    """By doubling, so that nothing passes the modulus."""
+    result = 0
+    while b:
+        if b & 1:
+            result = (result - (modulus - a)) % modulus
+        a, b = (a - (modulus - a)) % modulus, b // 2
+    return result
+
+
+def _inverse_modulo(a: int, modulus: int) -> int:
+    rest, next_rest, factor, next_factor = modulus, a, 0, 1
+    while next_rest:
+        times = rest // next_rest
+        rest, next_rest = next_rest, rest % next_rest
+        factor, next_factor = next_factor, factor - times * next_factor
+    if rest != 1:
+        raise ValueError("base is not invertible for the given modulus")
+    return factor % modulus
+
+
+def modular_power(base: int, exponent: int, modulus: int) -> int:
+    if modulus == 0:
+        raise ValueError("pow() 3rd argument cannot be 0")
+    size = abs(modulus)
+    base, result = base % size, 1 % size
+    if exponent < 0:
+        base, exponent = _inverse_modulo(base, size), -exponent
+    while exponent:
+        if exponent & 1:
+            result = _product_modulo(result, base, size)
+        base, exponent = _product_modulo(base, base, size), exponent // 2
+    return result % modulus
+
+
 def float_power(base: float, exponent: float) -> Any:
     if base == 0 and exponent < 0:
         raise ZeroDivisionError("0.0 cannot be raised to a negative power")
@@ -105,7 +141,9 @@ def float_power(base: float, exponent: float) -> Any:
 
 def checked(result: float, x: float, y: float) -> float:
     """`result`, of a function of `x` and `y`, unless Python raises in its place."""
-    if result != result and x == x and y == y:
+    # No function overflows at these, so there an infinity is a pole.
+    is_pole = aten("isinf", result) and (x == 0 or abs(x) == 1) and aten("isfinite", y)
+    if is_pole or (result != result and x == x and y == y):
         raise ValueError("math domain error")
     if aten("isinf", result) and aten("isfinite", x) and aten("isfinite", y):
         raise OverflowError("math range error")
@@ -139,9 +177,29 @@ def round_int(a: int, digits: int) -> int:
     return (quotient + (rest > unit - rest or (rest == unit - rest and quotient % 2 == 1))) * unit
 
 
+def _halves(x: float) -> tuple[float, float]:
+    """Two floats of 26 bits that add up to `x`, so that products of them are exact."""
+    spread = x * (2.0**27 + 1)
+    high = spread - (spread - x)
+    return high, x - high
+
+
+def rounded_product(a: float, b: float) -> Any:
+    """The whole float nearest to the exact `a * b`. Rounding that first can make a false tie."""
+    product = a * b
+    nearest = aten("round", product)
+    if abs(product - nearest) != 0.5:
+        return nearest
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    return aten("round", product + aten("copysign", 0.5, lost)) if lost else nearest
+
+
 def round_float(x: float, digits: int) -> Any:
     scale = aten("pow", 10.0, float(digits))
-    return aten("round", x * scale) / scale if aten("isfinite", x * scale) else x
+    if not abs(x * scale) < _EXACT_LIMIT:
+        return x
+    return rounded_product(x, scale) / scale
 
 
 def floor(x: float) -> int:

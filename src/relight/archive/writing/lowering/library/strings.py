@@ -113,6 +113,11 @@ def isspace(text: str) -> bool:
     return bool(text) and not text.strip()
 
 
+def isidentifier(text: str) -> Any:
+    plain = aten("replace", text, "_", "a", -1)
+    return aten("isalnum", plain) and not aten("isdigit", plain[0])
+
+
 def isascii(text: str) -> Any:
     return all(aten("ord", byte) < 0x80 for byte in aten("list", text))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from relight.archive.writing.lowering.library.numbers import rounded_product
 from relight.archive.writing.lowering.library.primitives import aten
 from relight.archive.writing.lowering.library.strings import characters
 
@@ -64,7 +65,7 @@ def fixed(x: float, digits: int) -> Any:
         return shortest(x)
     known, whole = min(digits, _MOST_DIGITS), int(abs(x))
     unit = int(10**known)
-    fraction = round((abs(x) - whole) * unit) if known else round(abs(x)) - whole
+    fraction = int(rounded_product(abs(x) - whole, float(unit))) if known else round(abs(x)) - whole
     text = _sign(x) + str(whole + fraction // unit)
     return text + "." + str(fraction % unit).zfill(known).ljust(digits, "0") if digits else text
 

@@ -62,7 +62,8 @@ def _compare(name: str, e: Emitter, a: Value, b: Value) -> Value | bool:
     attempts = [(a, b, f"__{name}__"), (b, a, f"__{_MIRRORS[name]}__")]
     if isinstance(a.type, InstanceType) and isinstance(b.type, InstanceType):
         # A subclass is asked first.
-        attempts = attempts[:: -1 if a.type.original in b.type.original.__mro__[1:] else 1]
+        if a.type.original in b.type.original.__mro__[1:]:
+            attempts.reverse()
     return _by_methods(e, attempts, lambda: _built_in(name, e, a, b))
 
 

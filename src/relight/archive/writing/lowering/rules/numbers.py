@@ -8,14 +8,16 @@ from typing import Any
 from relight.archive.writing.lowering.emitter import Emitter, rule
 from relight.archive.writing.lowering.library import numbers, text
 from relight.archive.writing.problems import UnsavableError
-from relight.ir import kinds
-from relight.ir.graph import Node, Value
+from relight.ir.graph import Value
+from relight.passes.magnitudes import bits_of_result
 from relight.types.nominal import EnumType
 from relight.types.structural import BOOL, COMPLEX, FLOAT, INT, STR, TupleType
 
 _INT_BITS = 63
-# The most bits that these operators' results have.
-_BOUNDED = {"aten::dim": 8, "aten::len": 60, "aten::size": 60, "aten::numel": 60}
+# The powers of ten that a float holds exactly.
+_EXACT_POWERS = range(23)
+# No size or count has more bits, even that of an expanded tensor.
+_SIZE_BITS = 60
 _ON_INTS = {
     name: getattr(numbers, name)
     for name in ("add", "sub", "mul", "floordiv", "mod", "lshift", "rshift")
@@ -43,23 +45,6 @@ def as_float(e: Emitter, value: Value) -> Value:
     return value if value.type is FLOAT else e.op("Float", FLOAT, real(e, value))
 
 
-def _bits(value: Value, depth: int = 4) -> int:
-    """A bound on the size of an int, which saves a check for overflow."""
-    node = value.definer
-    if not isinstance(node, Node):
-        is_index = node.owner and node.owner.kind == kinds.LOOP and value is node.parameters[0]
-        return 60 if is_index else 64
-    if value.is_constant:
-        return int(value.constant.bit_length())
-    if depth and node.kind in ("aten::add", "aten::sub", "aten::mul", "aten::floordiv"):
-        return _result_bits(node.kind, *(_bits(each, depth - 1) for each in node.inputs))
-    return _BOUNDED.get(node.kind, 64)
-
-
-def _result_bits(kind: str, a: int, b: int) -> int:
-    return a + b if kind == "aten::mul" else a if kind == "aten::floordiv" else max(a, b) + 1
-
-
 def _binary(name: str, e: Emitter, a: Value, b: Value) -> Value:
     if COMPLEX in (a.type, b.type) and name in ("add", "sub", "mul"):
         return e.op(name, COMPLEX, *(v if v.type is COMPLEX else as_float(e, v) for v in (a, b)))
@@ -76,10 +61,7 @@ def _binary(name: str, e: Emitter, a: Value, b: Value) -> Value:
         return e.op(f"__{name}__", INT, a, b)
     if name in ("floordiv", "mod") and is_positive:
         return e.op("remainder" if name == "mod" else name, INT, a, b)
-    if (
-        name in ("add", "sub", "mul")
-        and _result_bits(f"aten::{name}", _bits(a), _bits(b)) <= _INT_BITS
-    ):
+    if name in ("add", "sub", "mul") and bits_of_result(name, (a, b), _SIZE_BITS) <= _INT_BITS:
         return e.op(name, INT, a, b)
     return e.call(_ON_INTS[name], a, b)
 
@@ -135,9 +117,11 @@ def _to_complex(e: Emitter, *parts: Value) -> Value:
 def _round(e: Emitter, a: Value, digits: Value | None = None) -> Value:
     if (a := real(e, a)).type is INT:
         return e.call(numbers.round_int, a, digits) if digits else a
-    if digits:
-        e.caution("`round` to a number of digits may round a near tie the other way")
-    return e.call(numbers.round_float, a, digits) if digits else e.call(numbers.rounded, a)
+    if digits is None:
+        return e.call(numbers.rounded, a)
+    if not (digits.is_constant and digits.constant in _EXACT_POWERS):
+        e.caution("`round` to under 0 or over 22 digits may round a near tie the other way")
+    return e.call(numbers.round_float, a, digits)
 
 
 @rule("divmod", splits=2)
@@ -178,6 +162,7 @@ rule("math_floor", splits=1)(
     lambda e, a: e.call(numbers.floor, a) if a.type is FLOAT else real(e, a)
 )
 rule("math_ceil", splits=1)(lambda e, a: e.call(numbers.ceil, a) if a.type is FLOAT else real(e, a))
+rule("modular_pow")(lambda e, *args: e.call(numbers.modular_power, *args))
 rule("math_factorial")(lambda e, n: e.call(numbers.factorial, n))
 rule("math_isqrt")(lambda e, n: e.call(numbers.isqrt, n))
 rule("int_bit_length")(lambda e, n: e.call(numbers.bit_length, n))

@@ -54,11 +54,14 @@ rule("str_join")(
 
 def _of_ascii(name: str, e: Emitter, text: Value) -> Value:
     e.caution(f"`{name}` knows only the letters and digits of ASCII once it is saved")
+    if name == "isidentifier":
+        return e.call(strings.isidentifier, text)
     return e.op("lower" if name == "casefold" else name, e.result, text)
 
 
 for _name in (
     *("lower", "upper", "casefold", "swapcase", "capitalize", "title", "isalnum", "isalpha"),
     *("isdecimal", "isdigit", "isnumeric", "islower", "isupper", "istitle", "isprintable"),
+    "isidentifier",
 ):
     rule(f"str_{_name}")(functools.partial(_of_ascii, _name))

@@ -249,9 +249,10 @@ def _set_item(e: Emitter, tensor: Value, key: Value, value: Value) -> None:
     if value.type is not TENSOR:
         number = e.op("Int", INT, value) if value.type is BOOL else value
         value = e.op("new_full", TENSOR, view, e.make_list([], ListType(INT)), number)
-    e.call(tensors.scatter, view, indices, value) if indices else e.call(
-        tensors.assign, view, value
-    )
+    if indices:
+        e.call(tensors.scatter, view, indices, value)
+    else:
+        e.call(tensors.assign, view, value)
 
 
 def _old_divide(name: str, e: Emitter, a: Value, b: Value) -> Value:

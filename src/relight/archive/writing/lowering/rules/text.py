@@ -114,7 +114,7 @@ def _container_text(e: Emitter, value: Value) -> Value:
         labels = [f"{name}=" for name in getattr(type_, "fields", ())] or [""] * len(type_.parts)
         parts: list[Value | str] = [f"{type_}(" if is_named else "("]
         for position, (label, item) in enumerate(zip(labels, e.unpack(value))):
-            parts += [", " * bool(position) + label, e.apply("exact_repr", STR, item)]
+            parts += [f", {label}" if position else label, e.apply("exact_repr", STR, item)]
         return joined(e, *parts, ",)" if len(labels) == 1 and not is_named else ")")
     if isinstance(type_, ListType) or type_ == SIZE:
         start, end = ("torch.Size([", "])") if type_ == SIZE else "[]"
@@ -173,7 +173,8 @@ def _by_spec(e: Emitter, value: Value, given: Value) -> Value | str:
         result = _number(e, e.op("Float", FLOAT, value) if type_ is TENSOR else value, found)
     if not found["width"]:
         return result
-    alignment = found["align"] or ("<" if type_ is STR else "=" if found["zero"] else ">")
+    of_numbers = "=" if found["zero"] else ">"
+    alignment = found["align"] or ("<" if type_ is STR else of_numbers)
     fill = found["fill"] or found["zero"] or " "
     return e.call(strings.aligned, result, int(found["width"]), fill, alignment)
 
@@ -196,7 +197,7 @@ def _number(e: Emitter, value: Value, spec: re.Match[str]) -> Value:
         result = e.call(text.grouped, result, spec["group"])
     if spec["sign"] in ("+", " "):
         result = e.call(text.signed, result, spec["sign"])
-    return joined(e, result, "%" * (kind == "%"))
+    return joined(e, result, "%") if kind == "%" else result
 
 
 def _items(e: Emitter, values: Value) -> list[Value]:
@@ -228,6 +229,16 @@ def _fill(e: Emitter, template: Value, values: Value, names: Value, named: Value
     return joined(e, *parts)
 
 
+def _start_of_spec(flags: str, width: str) -> str:
+    """The flags and the width of a `%` field, as `format` has them."""
+    sign = next((each for each in "+ " if each in flags), "")
+    if not width:
+        return sign
+    if "-" in flags:
+        return f"<{sign}{width}"
+    return f"{sign}0{width}" if "0" in flags else f">{sign}{width}"
+
+
 @rule("percent", splits=2)
 def _percent(e: Emitter, template: Value, values: Value) -> Value:
     is_several = isinstance(values.type, (TupleType, VarTupleType))
@@ -247,9 +258,7 @@ def _percent(e: Emitter, template: Value, values: Value) -> Value:
             if value.type is STR:
                 raise UnsavableError("a string in a field for a number")
             value = e.apply("int", INT, value)
-        sign = "+" if "+" in flags else " " * (" " in flags)
-        start = f"<{sign}" if "-" in flags else f"{sign}0" if "0" in flags else f">{sign}"
-        spec = f"{start * bool(width) or sign}{width}{digits}{kind * (kind not in 'srdi')}"
+        spec = _start_of_spec(flags, width) + digits + ("" if kind in "srdi" else kind)
         parts += [_format(e, value, e.value(spec)), literal]
     if pending:
         raise UnsavableError("more values than the template has fields")
