@@ -367,6 +367,33 @@ def test_warmup_leaves_the_state_the_arguments_and_the_output_alone(capsys):
         assert_same(results, [untouched(x.copy()) for _ in range(3)])
 
 
+class Reshaping(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("held", torch.arange(6.0).view(2, 3))
+
+    def forward(self, x, how: int):
+        if how == 1:
+            self.held.unsqueeze_(0)
+        elif how == 2:
+            self.held.t_()
+        elif how == 3:
+            self.held.resize_([2]).fill_(7)
+        elif how == 4:
+            self.held.resize_([0]).resize_([9]).fill_(7)
+        elif how == 5:
+            self.held.set_(x)
+        return self.held * 2
+
+
+@pytest.mark.parametrize("how", range(1, 6))
+def test_warmup_undoes_a_change_of_shape_in_place(how):
+    module, x = load(Reshaping(), "auto"), floats(3)
+    module.warmup(x, how)
+    for each in (0, how):
+        assert_same(module(x, each), Reshaping()(torch.tensor(x), each).numpy())
+
+
 def test_resetting_state_by_assignment_keeps_the_plan():
     module = load(Counter())
     for episode in range(20):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,15 @@ from relight.tensor.core import Array, Storage, Tensor
 from relight.values.objects import Object
 from relight.values.traversal import reachable
 
+_place = operator.attrgetter("storage", "offset", "sizes", "strides")
+
 
 class Checkpoint:
     """Remembers all that is mutable under `root`. Weights are copied only if they get written."""
 
     def __init__(self, root: Any) -> None:
         self._contents: list[tuple[Any, Any]] = []
+        self._views: dict[Tensor, Tensor] = {}
         self._memory: dict[Storage, Array] = {}
         for value in reachable(root):
             if isinstance(value, Object):
@@ -23,6 +27,8 @@ class Checkpoint:
             elif isinstance(value, (list, dict, set)):
                 self._contents.append((value, value.copy()))
             elif isinstance(value, Tensor):
+                layout = value.dtype, value.sizes, value.strides, value.offset
+                self._views[value] = Tensor(value.storage, *layout, lineage=value.lineage)
                 if value.storage.watchers is None:
                     self.before_change(value.storage)
                 else:
@@ -30,7 +36,7 @@ class Checkpoint:
 
     def before_change(self, changed: object) -> None:
         assert isinstance(changed, Storage)
-        if changed.data.flags.writeable:
+        if changed.data.flags.writeable and changed not in self._memory:
             self._memory[changed] = changed.data.copy()
 
     def restore(self) -> None:
@@ -43,6 +49,10 @@ class Checkpoint:
             else:
                 holder.clear()
                 holder.update(contents)
+        for tensor, view in self._views.items():
+            # Only if need be, since a weight that is restrided stops being one.
+            if _place(tensor) != _place(view):
+                tensor.become(view)
         for storage, data in self._memory.items():
             if storage.is_written:
                 np.copyto(storage.data, data)
