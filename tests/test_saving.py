@@ -327,11 +327,46 @@ class Forking(nn.Module):
         return torch.jit.wait(torch.jit.fork(self.scaled, x))
 
 
+class Holding(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x):
+        return self.inner(x)
+
+
 @pytest.mark.parametrize("make", [from_torch, relight.script])
 def test_a_frozen_module_that_hands_itself_on(make):
     frozen = relight.freeze(make(Forking().eval()))
     frozen.scale = 3
-    assert [each(torch.ones(1)).item() for each in both(frozen)] == [3, 3]
+    for module in (frozen, relight.script(Holding(frozen))):
+        assert [each(torch.ones(1)).item() for each in both(module)] == [3, 3]
+
+
+@torch.jit.interface
+class Ranged(nn.Module):
+    def forward(self, range: int) -> int:
+        pass
+
+
+def test_an_interface_and_its_class_rename_an_argument_alike():
+    class Doubling(nn.Module):
+        def forward(self, range: int) -> int:
+            return range * 2
+
+    class Calling(nn.Module):
+        inner: Ranged
+
+        def __init__(self):
+            super().__init__()
+            self.inner = Doubling()
+
+        def forward(self, n: int) -> int:
+            return self.inner.forward(n)
+
+    frozen = relight.freeze(from_torch(Calling().eval()))
+    assert [each(4) for each in both(frozen)] == [8, 8]
 
 
 def fails(x: Tensor) -> Tensor:
@@ -417,6 +452,7 @@ def outcome(function, *args):
             FLOATS,
             "a / b; a // b; a % b; a ** b; max([a, b]); int(a); round(a); math.log(a)",
         ),
+        ([0.0, 1.0, -1.0], [-math.inf, -1.0], "a ** b; math.pow(a, b)"),
         (INTS, INTS[:-1], "pow(a, 5, b); pow(a, b, 97); pow(a, -1, b)"),
         ([2.675, 0.125, -0.285, 1.005, -0.001, 1e22, math.inf], [0], "round(a, 2); (-0.0, 0.0)"),
         (INTS, FLOATS, "a < b; a == b; b != b; (a, 1) <= (b, 0); math.floor(b); math.exp(b)"),
@@ -441,6 +477,15 @@ def test_answers_are_pythons(first, second, expressions):
         for a in first:
             for b in second:
                 assert outcome(module, a, b) == outcome(f, a, b), (expression, a, b)
+
+
+def test_rounding_to_tens_takes_a_tie_to_even():
+    f = define("def f(x: float, n: int):\n return round(x, n)")["f"]
+    with pytest.warns(relight.SaveWarning, match="near tie"):
+        module = in_torch(relight.script(f))
+    for x in (25.0, -35.0, 1250.0, 1e300, 1.7e308, math.inf):
+        for n in (-1, -2, -400, 400):
+            assert outcome(module, x, n) == outcome(f, x, n), (x, n)
 
 
 def test_a_pole_is_a_domain_error():

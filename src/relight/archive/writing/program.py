@@ -8,7 +8,7 @@ from typing import Any
 from relight.archive.container import NEWEST_FORMAT
 from relight.archive.writing.listing import Listing
 from relight.archive.writing.lowering.driver import Lowering
-from relight.archive.writing.names import QualifiedNames, identifier, is_identifier
+from relight.archive.writing.names import QualifiedNames, identifier, is_identifier, parameter_names
 from relight.archive.writing.pickler import Pickler
 from relight.archive.writing.printer import print_function
 from relight.archive.writing.problems import UnsavableError, at
@@ -47,7 +47,7 @@ class PrintedCode:
         return forms.value(value, type_), forms.type(type_)
 
     def type_text(self, type_: Type) -> str:
-        type_ = self.lowering.forms.type(type_)
+        type_ = self.lowering.forms.type(type_.saved_as if isinstance(type_, ClassType) else type_)
         if isinstance(type_, CustomClass):
             return type_.name
         if isinstance(type_, (NominalType, NamedTupleType)):
@@ -164,9 +164,10 @@ class PrintedCode:
 
     def _signatures(self, listing: Listing, interface: InterfaceType) -> None:
         for name, schema in interface.methods.items():
-            receiver, *rest = schema.arguments
-            formals = [f"{identifier(each.name)}: {self.type_text(each.type)}" for each in rest]
-            heading = f"{_as_it_is(name)}({', '.join([identifier(receiver.name), *formals])})"
+            receiver, *rest = parameter_names(schema)
+            types = (self.type_text(each.type) for each in schema.arguments[1:])
+            formals = map("{}: {}".format, rest, types)
+            heading = f"{_as_it_is(name)}({', '.join([receiver, *formals])})"
             with listing.under(f"def {heading} -> {self.type_text(schema.result)}:"):
                 pass
 

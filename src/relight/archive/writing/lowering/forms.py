@@ -182,6 +182,10 @@ def attribute_name(owner: Type, name: str) -> str:
     return f"{identifier(name)}_{owner.slots[name]}"
 
 
+def keeps_values(enum_: EnumType, form: EnumType) -> bool:
+    return all(enum_.members[name] == value for name, value in form.members.items())
+
+
 def _is_python_enum(type_: Type) -> bool:
     return isinstance(type_, EnumType) and type_.python_class is not None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from relight.archive.writing.lowering.forms import Forms
+from relight.archive.writing.lowering.forms import Forms, keeps_values
 from relight.archive.writing.names import parameter_names
 from relight.archive.writing.problems import UnsavableError, at
 from relight.errors import Span
@@ -138,6 +138,6 @@ def boundary_warnings(class_: ClassType, forms: Forms) -> Iterator[str]:
 
 def _looks_different(type_: Type, form: Type) -> bool:
     if isinstance(type_, EnumType) and isinstance(form, EnumType):
-        return any(type_.members[name] != value for name, value in form.members.items())
+        return not keeps_values(type_, form)
     is_alike = isinstance(type_, NamedTupleType) or type_ is NEVER
     return not is_alike and (type(form) is not type(type_) or bool(type_.python_class))

@@ -134,7 +134,7 @@ def modular_power(base: int, exponent: int, modulus: int) -> int:
 
 
 def float_power(base: float, exponent: float) -> Any:
-    if base == 0 and exponent < 0:
+    if base == 0 and exponent < 0 and aten("isfinite", exponent):
         raise ZeroDivisionError("0.0 cannot be raised to a negative power")
     return checked(aten("pow", base, exponent), base, exponent)
 
@@ -196,10 +196,16 @@ def rounded_product(a: float, b: float) -> Any:
 
 
 def round_float(x: float, digits: int) -> Any:
-    scale = aten("pow", 10.0, float(digits))
-    if not abs(x * scale) < _EXACT_LIMIT:
+    scale = aten("pow", 10.0, abs(float(digits)))
+    if not aten("isfinite", x):
         return x
-    return rounded_product(x, scale) / scale
+    if digits < 0:
+        # No float holds a negative power of ten, and multiplying by one would spoil a true tie.
+        whole = aten("round", x / scale)
+        if not abs(whole) < _EXACT_LIMIT:
+            return x
+        return checked(whole * scale, x, x) if whole else whole
+    return rounded_product(x, scale) / scale if abs(x * scale) < _EXACT_LIMIT else x
 
 
 def floor(x: float) -> int:

@@ -24,6 +24,8 @@ from relight.types.structural import (
     union,
 )
 
+_FRESH = ("py::iter", "py::reversed", "py::enumerate", "py::zip")
+
 
 def listed(e: Emitter, value: Value) -> Value:
     """The items as a list, which is the value itself where it has the form of one."""
@@ -112,9 +114,6 @@ def _drained(e: Emitter, position: int, source: Value) -> Value:
     if isinstance(maker.inputs[0].type, ListType):
         _note_copy(e, maker.inputs[0].type)
     return listed(e, source)
-
-
-_FRESH = ("py::iter", "py::reversed", "py::enumerate", "py::zip")
 
 
 def _rows(e: Emitter, count: Value, row: Any) -> Value:

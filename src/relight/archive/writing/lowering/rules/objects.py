@@ -7,6 +7,7 @@ from typing import Any
 
 from relight.archive.writing.lowering import hazards
 from relight.archive.writing.lowering.emitter import Emitter, rule
+from relight.archive.writing.lowering.forms import keeps_values
 from relight.archive.writing.problems import UnsavableError
 from relight.frontend.python.bounds import DTYPE
 from relight.ir import kinds
@@ -64,10 +65,13 @@ def _field(e: Emitter, owner: Value, given: Value) -> Value:
     if isinstance(type_, EnumType):
         form = e.form(type_)
         assert isinstance(form, EnumType)
-        is_kept = all(type_.members[each] == value for each, value in form.members.items())
         if name == "name":
             return e.op("prim::EnumName", STR, owner)
-        if name in ("value", "_value_") and is_kept and e.result is form.value_type:
+        if (
+            name in ("value", "_value_")
+            and keeps_values(type_, form)
+            and e.result is form.value_type
+        ):
             return e.op("prim::EnumValue", form.value_type, owner)
         return by_member(e, owner, lambda member: getattr(member, name), e.result)
     if type_ in (RANGE, SLICE):

@@ -37,6 +37,7 @@ _KEEPING_DTYPE = {
     *("new_full", "full_like", "constant_pad_nd"),
 }
 _INDICES = ListType(optional(TENSOR))
+_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 
 rule("dtype")(lambda e, tensor: e.op("prim::dtype", INT, tensor))
 rule("dtype_code", "dtype_of_code")(lambda e, code: code)
@@ -273,7 +274,6 @@ def _old_divide(name: str, e: Emitter, a: Value, b: Value) -> Value:
 
 for _name in ("div", "div_"):
     rule(f"legacy::{_name}")(functools.partial(_old_divide, _name))
-_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 
 
 @rule("legacy::full", splits=3)
