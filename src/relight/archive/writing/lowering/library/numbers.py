@@ -134,9 +134,17 @@ def modular_power(base: int, exponent: int, modulus: int) -> int:
 
 
 def float_power(base: float, exponent: float) -> Any:
-    if base == 0 and exponent < 0 and aten("isfinite", exponent):
+    if base == 0 and exponent < 0:
+        if aten("isinf", exponent):
+            return -exponent
         raise ZeroDivisionError("0.0 cannot be raised to a negative power")
     return checked(aten("pow", base, exponent), base, exponent)
+
+
+def math_power(base: float, exponent: float) -> Any:
+    if base == 0 and exponent < 0 and aten("isfinite", exponent):
+        raise ValueError("math domain error")
+    return float_power(base, exponent)
 
 
 def checked(result: float, x: float, y: float) -> float:

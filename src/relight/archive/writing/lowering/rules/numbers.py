@@ -140,7 +140,7 @@ def _from_c(name: str, e: Emitter, *args: Value) -> Value:
 for _name in (
     *("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "erf", "erfc", "exp"),
     *("expm1", "fabs", "gamma", "lgamma", "log", "log10", "log1p", "sin", "sinh", "sqrt", "tan"),
-    *("tanh", "atan2", "copysign", "fmod", "pow"),
+    *("tanh", "atan2", "copysign", "fmod"),
 ):
     rule(f"math_{_name}", splits=2)(functools.partial(_from_c, _name))
 
@@ -158,6 +158,7 @@ for _name in ("degrees", "radians", "isfinite", "isinf", "isnan", "modf", "frexp
     rule(f"math_{_name}")(functools.partial(_on_floats, _name))
 for _name in ("log2", "isclose"):
     rule(f"math_{_name}")(functools.partial(_on_floats, getattr(numbers, _name)))
+rule("math_pow")(functools.partial(_on_floats, numbers.math_power))
 rule("math_floor", splits=1)(
     lambda e, a: e.call(numbers.floor, a) if a.type is FLOAT else real(e, a)
 )
