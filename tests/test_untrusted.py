@@ -184,7 +184,10 @@ def test_a_pickle_cannot_change_a_value_that_was_checked():
 
 
 def test_the_state_must_be_what_setstate_takes():
-    members = "def __setstate__(self: __torch__.Model, state: int) -> NoneType:\n  return None"
+    members = (
+        "def __getstate__(self: __torch__.Model) -> int:\n  return 1\n"
+        "def __setstate__(self: __torch__.Model, state: int) -> NoneType:\n  return None"
+    )
     load(handwritten(members=members, state=b"K\x01"))
     with pytest.raises(relight.ArchiveError, match="is `str`, but its `__setstate__` takes `int`"):
         load(handwritten(members=members, state=text("one")))
