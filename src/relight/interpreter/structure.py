@@ -16,6 +16,7 @@ from relight.types.nominal import ClassType
 from relight.types.structural import ANY, Type, alternatives
 from relight.types.subtyping import is_subtype
 from relight.values.conformance import conforms, exact_class
+from relight.values.objects import UNINITIALIZED
 
 
 def unpack_list(items: list[Any], count: int) -> list[Any]:
@@ -55,10 +56,8 @@ def has_type(value: Any, candidates: Sequence[Type]) -> bool:
 
 def telling_classes(node: Node) -> frozenset[type] | None:
     """The classes of the values that pass a `prim::isinstance`, if the class alone tells."""
-    candidates, possible = (
-        node.attributes.get("types", Kind.TYPES),
-        alternatives(node.inputs[0].type),
-    )
+    candidates = node.attributes.get("types", Kind.TYPES)
+    possible = alternatives(node.inputs[0].type)
     passing = {exact_class(candidate) for candidate in candidates}
     failing = {exact_class(part) for part in possible if part not in candidates}
     is_told = all(each in possible for each in candidates) and passing.isdisjoint({None, *failing})
@@ -72,6 +71,11 @@ def refuse(message: str) -> NoReturn:
 def refuse_to_record(*inputs_and_reason: Any) -> NoReturn:
     """Only generated Python runs a subgraph, which has to be linked like any other callee."""
     raise UntraceableError(inputs_and_reason[-1])
+
+
+def outputs_of_success(try_: Node, results: Sequence[Any]) -> list[Any]:
+    """Those of a `try` whose block has given these results, and raised nothing."""
+    return [False, *[UNINITIALIZED] * (len(try_.outputs) - len(results) - 1), *results]
 
 
 def slot_of(node: Node) -> int:

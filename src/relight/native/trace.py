@@ -272,6 +272,11 @@ class Trace(NamedTuple):
     outputs: list[Node]
     writes: list[Write]
 
+    def reads(self) -> list[Node]:
+        """Each node as often as another node or a write reads it."""
+        operands = [operand for node in self.nodes for operand in node.operands]
+        return [each.node for each in (*operands, *(write.source for write in self.writes))]
+
 
 def evaluate(node: Node, known: dict[Node, Array]) -> Array:
     """The node's buffer, computed by NumPy. `known` keeps what has been computed."""

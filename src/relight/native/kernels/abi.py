@@ -35,6 +35,19 @@ def stored_type(dtype: DType, lanes: int = 0) -> Ty:
     return Ty(_SCALARS[dtype], lanes)
 
 
+def register_type(dtype: DType, lanes: int) -> Ty:
+    """A bool is a byte in memory, and one bit in a register."""
+    return Ty("i1", lanes) if dtype is dtypes.BOOL else stored_type(dtype, lanes)
+
+
+def from_stored(value: Val, dtype: DType) -> Val:
+    return value.differs(0) if dtype is dtypes.BOOL else value
+
+
+def to_stored(value: Val, dtype: DType) -> Val:
+    return value.cast("zext", "i8") if dtype is dtypes.BOOL else value
+
+
 class Kernel(Function):
     """Reads its words in order, through `address` and `integers`."""
 

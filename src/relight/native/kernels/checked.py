@@ -10,13 +10,15 @@ from relight.native.kernels.abi import (
     Kernel,
     Span,
     each_vector,
+    from_stored,
     load_vector,
     store_vector,
     stored_type,
+    to_stored,
 )
 from relight.native.kernels.llvm import I8, I64, Function, Val
 from relight.native.kernels.target import Target
-from relight.tensor.dtypes import BOOL, DType
+from relight.tensor.dtypes import DType
 from relight.tensor.pointwise import Pointwise
 
 
@@ -80,10 +82,7 @@ class IndexedSpec(NamedTuple):
         source, target = (plain, entry) if self.writes_table else (entry, plain)
         value = load_vector(source, vector, span.mask)
         if self.combine:
-            old = load_vector(target, vector, span.mask)
+            old = from_stored(load_vector(target, vector, span.mask), self.dtype)
             combine = scalars.known_lowering(self.combine, self.dtype)
-            if self.dtype is BOOL:
-                value = combine(old.differs(0), value.differs(0)).cast("zext", "i8")
-            else:
-                value = combine(old, value)
+            value = to_stored(combine(old, from_stored(value, self.dtype)), self.dtype)
         store_vector(target, value, span.mask)

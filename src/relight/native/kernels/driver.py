@@ -155,10 +155,8 @@ class _Generator:
         sizes, strides = (
             array_field(array, f).load(PTR) for f in (ArrayField.SIZES, ArrayField.STRIDES)
         )
-        dims, is_filled = (
-            self._table.at(I64, _word(record, InputWord.DIMS)),
-            _word(record, InputWord.BYTES) > 0,
-        )
+        dims = self._table.at(I64, _word(record, InputWord.DIMS))
+        is_filled = _word(record, InputWord.BYTES) > 0
         with self.function.loop(0, rank) as dim:
             size = _word(sizes, dim)
             has_other_stride = _word(strides, dim).differs(_word(dims, dim * 2 + 1))
@@ -201,7 +199,7 @@ class _Generator:
         with function.when(has_failed.get()):
             # A poll has raised.
             with function.when(function.call(PTR, "PyErr_Occurred").cast("ptrtoint", "i64") > 0):
-                function.return_(Val(function, PTR, "null"))
+                function.return_(function.null)
             self._finish(self._count.like(Status.FAILED))
         table.at(I64, Header.RUNS).store(_word(table, Header.RUNS) + 1)
         self._finish(self._count.like(Status.DONE))
@@ -258,10 +256,7 @@ def bind(table: Array, has_large_steps: bool) -> Callable[..., int]:
     definition, worker = _compiled()
     if has_large_steps:
         threads.POOL.activate(worker)
-    signature = ctypes.PYFUNCTYPE(
-        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    )
-    function: Callable[..., int] = signature(("PyCFunction_NewEx", ctypes.pythonapi))(
-        ctypes.addressof(definition), table, None
-    )
+    python, pointer = ctypes.py_object, ctypes.c_void_p
+    new_function = jit.python_api("PyCFunction_NewEx", python, pointer, python, pointer)
+    function: Callable[..., int] = new_function(ctypes.addressof(definition), table, None)
     return function

@@ -161,8 +161,9 @@ def erf(x: Val) -> Val:
 
 
 def log(x: Val) -> Val:
-    _, digits, bias, (ln2_high, ln2_low), _, terms, *_ = _format(x)
-    is_subnormal = x < 2.0 ** (1 - bias)
+    form = _format(x)
+    digits, terms, (ln2_high, ln2_low) = form.mantissa_bits, form.log_terms, form.ln2
+    is_subnormal = x < 2.0 ** (1 - form.bias)
     bits = _bits(is_subnormal.select(x * 2.0**digits, x))
     # x = 2**exponent * mantissa, with the mantissa between sqrt(1/2) and sqrt(2).
     exponent = (bits - _bits(x.like(math.sqrt(0.5)))).binary("ashr", digits)

@@ -10,9 +10,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from relight.native.kernels import scalars
-from relight.native.kernels.abi import Kernel, Span, dot, load_vector, store_vector, stored_type
+from relight.native.kernels.abi import (
+    Kernel,
+    Span,
+    dot,
+    from_stored,
+    load_vector,
+    store_vector,
+    stored_type,
+    to_stored,
+)
 from relight.native.kernels.llvm import Val
-from relight.tensor.dtypes import BOOL, DType
+from relight.tensor.dtypes import DType
 from relight.tensor.pointwise import Pointwise
 
 # How many vectors a formula that is bound by latency takes at once.
@@ -135,7 +144,7 @@ class Evaluator:
                 value = invariants[operand].part(0, span.lanes)
             else:
                 value = self._load(operand, cursors, span)
-            values.append(value.differs(0) if dtype is BOOL else value)
+            values.append(from_stored(value, dtype))
             dtypes.append(dtype)
         for primitive, arguments, dtype in self._formula.instructions:
             operands, source = [values[number] for number in arguments], dtypes[arguments[-1]]
@@ -147,7 +156,7 @@ class Evaluator:
         return values[-1]
 
     def stored(self, value: Val) -> Val:
-        return value.cast("zext", "i8") if self._formula.target.dtype is BOOL else value
+        return to_stored(value, self._formula.target.dtype)
 
     def store(self, cursors: Cursors, span: Span, value: Val) -> None:
         value, addresses = self.stored(value), self._addresses(0, cursors, span)

@@ -116,6 +116,11 @@ def open_llvm() -> None:
     host()
 
 
+def python_api(name: str, result: Any, *parameters: Any) -> Any:
+    """A function of CPython's. Setting types on `ctypes.pythonapi` would change it for everyone."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
 def never_freed(owner: Any) -> Any:
     """Worker threads may still be in the code while the interpreter shuts down."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))

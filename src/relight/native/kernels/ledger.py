@@ -48,10 +48,6 @@ def _count(words: Val, change: Val) -> Val:
     return words.function.emit(I64, f"atomicrmw add {place}, {change} monotonic") + change
 
 
-def _null(function: Function) -> Val:
-    return Val(function, PTR, "null")
-
-
 def _finish_taking(words: Val, size: Val, more: Val, callee: str, *leading: Val) -> Function:
     function = words.function
     with function.when(
@@ -60,9 +56,9 @@ def _finish_taking(words: Val, size: Val, more: Val, callee: str, *leading: Val)
     ):
         words.at(I64, _Word.HAS_REFUSED).store(size.like(1))
         _count(words, -more)
-        function.return_(_null(function))
+        function.return_(function.null)
     block = function.call(PTR, callee, *leading, size + _PREFIX)
-    with function.when(block.equals(_null(function))):
+    with function.when(block.is_null()):
         _count(words, -more)
         function.return_(block)
     block.store(size)
@@ -84,7 +80,7 @@ def _calloc() -> Function:
 def _realloc() -> Function:
     function = Function("resize", PTR, [PTR, PTR, I64])
     words, data, size = function.parameters
-    with function.when(data.equals(_null(function))):
+    with function.when(data.is_null()):
         function.return_(function.call(PTR, "take", words, size))
     block = data.at(I8, -_PREFIX)
     return _finish_taking(words, size, size - block.load(I64), "PyMem_RawRealloc", block)
@@ -93,7 +89,7 @@ def _realloc() -> Function:
 def _free() -> Function:
     function = Function("give_back", VOID, [PTR, PTR, I64])
     words, data, _ = function.parameters
-    with function.when(data.differs(_null(function))):
+    with function.when(data.differs(function.null)):
         block = data.at(I8, -_PREFIX)
         _count(words, -block.load(I64))
         function.call(VOID, "PyMem_RawFree", block)
@@ -115,15 +111,11 @@ class _Api:
         functions = [_malloc(), _calloc(), _realloc(), _free(), _release()]
         *self.functions, self.release = jit.Code(functions).load()
         python, pointer, text = ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p
-        signature, library = ctypes.PYFUNCTYPE, ctypes.pythonapi
-        self.new_capsule = signature(python, pointer, text, pointer)(("PyCapsule_New", library))
-        self.set_context = signature(ctypes.c_int, python, python)(
-            ("PyCapsule_SetContext", library)
-        )
-        table = signature(ctypes.POINTER(pointer), python, text)(("PyCapsule_GetPointer", library))(
-            importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API, None
-        )
-        self.set_handler = signature(python, python)(table[_SET_HANDLER])
+        self.new_capsule = jit.python_api("PyCapsule_New", python, pointer, text, pointer)
+        self.set_context = jit.python_api("PyCapsule_SetContext", ctypes.c_int, python, python)
+        unwrap = jit.python_api("PyCapsule_GetPointer", ctypes.POINTER(pointer), python, text)
+        table = unwrap(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
+        self.set_handler = ctypes.PYFUNCTYPE(python, python)(table[_SET_HANDLER])
 
 
 prepare = functools.cache(_Api)

@@ -121,7 +121,7 @@ class Val:
 
     def at(self, element: Ty, index: Val | int) -> Val:
         """The address `index` elements on from this one."""
-        index = index if isinstance(index, Val) else self.function.constant(I64, index)
+        index = self.function.word(index)
         text = f"getelementptr {element}, {self}, {index}"
         return self.function.emit(index.type.of("ptr"), text)
 
@@ -175,6 +175,9 @@ class Val:
     def differs(self, other: Val | float) -> Val:
         return self.compare(self._pick("une", "ne"), other)
 
+    def is_null(self) -> Val:
+        return self.equals(self.function.null)
+
     def __str__(self) -> str:
         return f"{self.type} {self.ref}"
 
@@ -226,6 +229,13 @@ class Function:
         else:
             text = str(int(value))
         return Val(self, type_, f"splat ({type_.scalar} {text})" if type_.lanes else text)
+
+    def word(self, value: Val | int) -> Val:
+        return value if isinstance(value, Val) else self.constant(I64, value)
+
+    @property
+    def null(self) -> Val:
+        return Val(self, PTR, "null")
 
     def pointer(self, address: int) -> Val:
         """An address in this process. The linker supplies it, so the code can be cached."""

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from relight.native.kernels import scalars
-from relight.native.kernels.abi import Kernel, Span, each_vector, stored_type
+from relight.native.kernels.abi import Kernel, Span, each_vector, register_type
 from relight.native.kernels.formula import Access, Cursors, Evaluator, Formula
-from relight.native.kernels.llvm import Function, Ty, Val, Variable
+from relight.native.kernels.llvm import Function, Val, Variable
 from relight.native.kernels.target import Target
 from relight.tensor import pointwise as p
 from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, DType
@@ -144,7 +144,7 @@ class _Accumulator:
         # Sums are kept in float64, so that a long one loses no digits.
         self._work = FLOAT64 if spec.combine is p.add and self._dtype is FLOAT32 else self._dtype
         self._combine = scalars.known_lowering(spec.combine, self._work)
-        type_ = Ty("i1", lanes) if self._work is BOOL else stored_type(self._work, lanes)
+        type_ = register_type(self._work, lanes)
         self._identity = kernel.constant(type_, _identity(spec.combine, self._work))
         self._total: Variable = kernel.variable(self._identity)
 

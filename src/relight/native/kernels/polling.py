@@ -22,7 +22,7 @@ def _ask(function: Function, question: Callable[[], int]) -> Val:
     state = function.call(I32, "PyGILState_Ensure")
     boxed = function.call(PTR, "PyObject_CallNoArgs", function.pointer(id(question)))
     answer = function.variable(function.constant(I64, -1))
-    with function.when(boxed.differs(Val(function, PTR, "null"))):
+    with function.when(boxed.differs(function.null)):
         answer.set(function.call(I64, "PyLong_AsSsize_t", boxed))
         function.call(VOID, "Py_DecRef", boxed)
     function.call(VOID, "PyGILState_Release", state)

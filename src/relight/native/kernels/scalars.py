@@ -1,4 +1,4 @@
-"""The table of lowerings for pointwise primitives. In registers, a bool is one bit."""
+"""The table of lowerings for pointwise primitives."""
 
 from __future__ import annotations
 

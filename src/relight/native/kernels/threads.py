@@ -14,7 +14,7 @@ import os
 import platform
 import threading
 
-from relight.native.kernels.jit import never_freed
+from relight.native.kernels.jit import never_freed, python_api
 from relight.native.kernels.llvm import I32, I64, PTR, VOID, Function, Val
 
 MOST_THREADS = 1024
@@ -80,15 +80,11 @@ class Pool:
             self.words[Word.THREADS] = min(count, self._started)
 
     def _start_worker(self, number: int) -> bool:
-        pointer, api = ctypes.c_void_p, ctypes.pythonapi
-        lock = ctypes.PYFUNCTYPE(pointer)(("PyThread_allocate_lock", api))()
-        ctypes.PYFUNCTYPE(ctypes.c_int, pointer, ctypes.c_int)(("PyThread_acquire_lock", api))(
-            lock, 0
-        )
+        pointer = ctypes.c_void_p
+        lock = python_api("PyThread_allocate_lock", pointer)()
+        python_api("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 0)
         self.words[Word.LOCK + _LINE * number] = lock
-        start = ctypes.PYFUNCTYPE(ctypes.c_long, pointer, pointer)(
-            ("PyThread_start_new_thread", api)
-        )
+        start = python_api("PyThread_start_new_thread", ctypes.c_long, pointer, pointer)
         return bool(start(self._worker, number) != -1)
 
 
@@ -108,12 +104,12 @@ class _Shared:
         )
 
     def set(self, word: Val | int, value: Val | int) -> None:
-        value = value if isinstance(value, Val) else self._function.constant(I64, value)
+        value = self._function.word(value)
         self._function.line(f"store atomic {value}, {self._start.at(I64, word)} release, align 8")
 
     def update(self, operation: str, word: Val | int, value: Val | int) -> Val:
         """Gives the old value."""
-        value = value if isinstance(value, Val) else self._function.constant(I64, value)
+        value = self._function.word(value)
         return self._function.emit(
             I64, f"atomicrmw {operation} {self._start.at(I64, word)}, {value} acq_rel"
         )

@@ -20,8 +20,7 @@ _LARGEST_AMOUNT = 2.0**16
 
 def fold_into_products(trace: Trace) -> None:
     """Changes the products, and turns each folded node into a copy, which fusion makes free."""
-    readers = Counter(operand.node for node in trace.nodes for operand in node.operands)
-    readers.update([*trace.outputs, *(write.source.node for write in trace.writes)])
+    readers = Counter([*trace.reads(), *trace.outputs])
     folded: set[Node] = set()
     for node in trace.nodes:
         if not (isinstance(node, Map) and node.primitive in (p.add, p.subtract, p.multiply)):

@@ -92,10 +92,8 @@ class Memory:
         self.arena_bytes = arena.settle()
 
     def address(self, operand: Operand) -> Address:
-        node, shift = (
-            self._owners.get(operand.node, operand.node),
-            operand.offset * operand.dtype.size,
-        )
+        node = self._owners.get(operand.node, operand.node)
+        shift = operand.offset * operand.dtype.size
         if node in self._bases:
             return Address(self._bases[node], shift)
         if isinstance(node, Constant):

@@ -12,6 +12,7 @@ from collections.abc import Hashable, Iterator, MappingView
 from typing import Any, NamedTuple
 
 from relight.interpreter.writer import FunctionWriter
+from relight.native.dispatch import MISS
 from relight.native.recording.symbols import CallSymbols
 from relight.native.recording.tracer import Tracer, storage_of
 from relight.native.trace import Node
@@ -53,12 +54,11 @@ class Captured(NamedTuple):
 
 
 class Capture:
-    def __init__(self, tracer: Tracer, watcher: Watcher, symbols: CallSymbols, miss: str) -> None:
+    def __init__(self, tracer: Tracer, watcher: Watcher, symbols: CallSymbols) -> None:
         self.writer = FunctionWriter()
         self._tracer = tracer
         self._watcher = watcher
         self.symbols = symbols
-        self._miss = miss
         self._by_real: dict[int, Captured] = {}
         # Tensors, lists, dicts, objects and changing numbers, by the id of their stand-ins.
         self.captured: dict[int, Captured] = {}
@@ -66,8 +66,11 @@ class Capture:
         # What each list and dict held at first.
         self.contents: dict[int, Any] = {}
 
+    def stand_ins(self) -> list[Any]:
+        return [entry.stand_in for entry in self.captured.values()]
+
     def guard(self, condition: str) -> None:
-        self.writer.line(f"if not ({condition}): return {self._miss}")
+        self.writer.line(f"if not ({condition}): return {self.writer.bind(MISS)}")
 
     def argument(self, position: int, code: str, value: Any) -> Any:
         return self._take(value, Place(code, position, is_argument=True))

@@ -14,7 +14,7 @@ import numpy as np
 
 from relight.interpreter.writer import tuple_display
 from relight.ir.function import Function
-from relight.native.dispatch import MISS, WRITES_ARGUMENTS, Entry
+from relight.native.dispatch import WRITES_ARGUMENTS, Entry
 from relight.native.planning.instances import Instances
 from relight.native.recording.capture import Captured, require_replayable
 from relight.native.recording.rolling.recorder import RollingRecorder
@@ -35,10 +35,9 @@ class Recording:
     """One recorded call. `finish` makes its entry, once there is native code for its trace."""
 
     def __init__(self, watcher: Watcher, symbols: CallSymbols, may_roll: bool = True) -> None:
-        self._recorder = RollingRecorder(watcher, symbols, "MISS", may_roll)
+        self._recorder = RollingRecorder(watcher, symbols, may_roll)
         self._capture = self._recorder.capture
         self._writer = self._capture.writer
-        self._writer.namespace["MISS"] = MISS
         self.tracer = self._recorder.tracer
         self._arrays: dict[TracedStorage, tuple[str, Tensor | None]] = {}
         self._allocations: list[str] = []
@@ -73,8 +72,7 @@ class Recording:
         self._write_effects()
         self._write_result(result, function.schema.result)
         self.trace = self.tracer.finish()
-        read = {operand.node for node in self.trace.nodes for operand in node.operands}
-        read.update(write.source.node for write in self.trace.writes)
+        read = set(self.trace.reads())
         self.inputs = [
             leaf
             for leaf in self.tracer.inputs()
@@ -121,10 +119,8 @@ class Recording:
                 code = writer.assign(f"{code}.sizes if type({code}) is {tensor} else {other}")
                 self._capture.guard(f"len({code}) == {rank}")
             given.append(f"{code}[{dim}]" if rank else code)
-        instance, run = (
-            writer.assign(f"{writer.bind(instances)}[{tuple_display(given)}]"),
-            writer.fresh_name(),
-        )
+        instance = writer.assign(f"{writer.bind(instances)}[{tuple_display(given)}]")
+        run = writer.fresh_name()
         self._capture.guard(instance)
         writer.line(f"{tuple_display([run, *self.sizes.values()])} = {instance}")
         return run
@@ -182,20 +178,16 @@ class Recording:
     def _write_effects(self) -> None:
         writer, captured = self._writer, self._capture.captured
         for entry in self._changed_containers():
-            target, contents = (
-                self._internal(entry.stand_in),
-                self._display(entry.stand_in, self._internal),
-            )
+            target = self._internal(entry.stand_in)
+            contents = self._display(entry.stand_in, self._internal)
             if isinstance(entry.real, list):
                 writer.line(f"{target}[:] = {contents}")
             else:
                 writer.line(f"{target}.clear(); {target}.update({contents})")
         for owner, slot in self._recorder.assigned:
             if owner in captured:
-                place, value = (
-                    captured[owner].place,
-                    self._internal(self._recorder.slots[owner, slot]),
-                )
+                place = captured[owner].place
+                value = self._internal(self._recorder.slots[owner, slot])
                 # The slot is volatile, so a known owner has no watchers to tell.
                 action = f"slots[{slot}] = {value}" if place.is_stable else f"set({slot}, {value})"
                 writer.line(f"{place.code}.{action}")
@@ -251,22 +243,22 @@ class Recording:
                 self._escaped.append(entry)
             return entry.place.code
         if id(value) not in self._names:
-            self._keep_alive.append(value)
-            self._names[id(value)] = self._writer.assign(self._construction(value))
-            if type(value) is Tensor and value.lineage is not None:
-                if value.lineage not in self._lineages:
-                    self._lineages[value.lineage] = self._writer.assign(
-                        f"{self._writer.bind(object)}()"
-                    )
-                self._writer.line(
-                    f"{self._names[id(value)]}.lineage = {self._lineages[value.lineage]}"
-                )
-            if isinstance(value, Object):
-                for owner, slot in self._recorder.assigned:
-                    if owner == id(value):
-                        item = self._internal(self._recorder.slots[owner, slot])
-                        self._writer.line(f"{self._names[id(value)]}.slots[{slot}] = {item}")
+            self._build(value)
         return self._names[id(value)]
+
+    def _build(self, value: Any) -> None:
+        writer = self._writer
+        self._keep_alive.append(value)
+        name = self._names[id(value)] = writer.assign(self._construction(value))
+        if type(value) is Tensor and value.lineage is not None:
+            if value.lineage not in self._lineages:
+                self._lineages[value.lineage] = writer.assign(writer.call(object))
+            writer.line(f"{name}.lineage = {self._lineages[value.lineage]}")
+        if isinstance(value, Object):
+            for owner, slot in self._recorder.assigned:
+                if owner == id(value):
+                    item = self._internal(self._recorder.slots[owner, slot])
+                    writer.line(f"{name}.slots[{slot}] = {item}")
 
     def _construction(self, value: Any) -> str:
         bind = self._writer.bind

@@ -7,6 +7,7 @@ from typing import Any
 
 from relight.native.recording import python_numbers
 from relight.native.recording.python_numbers import Conditions, dtype_of
+from relight.native.recording.sized import COMPARISONS
 from relight.native.sizes import Symbolic
 from relight.ops.conversion import fill_
 from relight.ops.items import only_element
@@ -32,12 +33,7 @@ _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "prim::abs": p.absolute,
     "prim::max": lambda a, b: p.where(p.greater(a, b), a, b),
     "prim::min": lambda a, b: p.where(p.less(a, b), a, b),
-    "aten::eq": p.equal,
-    "aten::ne": p.not_equal,
-    "aten::lt": p.less,
-    "aten::le": p.less_equal,
-    "aten::gt": p.greater,
-    "aten::ge": p.greater_equal,
+    **{f"aten::{name}": primitive for name, primitive in COMPARISONS.items()},
 }
 _ON_FLOATS = {
     "aten::div": p.divide,

@@ -47,9 +47,9 @@ class Output(NamedTuple):
 class Recorder:
     """Changes nothing outside itself: assignments are kept in `slots`, and lists are copies."""
 
-    def __init__(self, watcher: Watcher, symbols: CallSymbols, miss: str) -> None:
+    def __init__(self, watcher: Watcher, symbols: CallSymbols) -> None:
         self.tracer = Tracer()
-        self.capture = Capture(self.tracer, watcher, symbols, miss)
+        self.capture = Capture(self.tracer, watcher, symbols)
         # All by the owner's id and the slot, since a class may define `__eq__`.
         self.found: dict[tuple[int, int], Any] = {}
         self.slots: dict[tuple[int, int], Any] = {}
@@ -88,10 +88,8 @@ class Recorder:
         return result
 
     def _escapes(self, tape: GradientTape, result: Any) -> bool:
-        outside = [entry.stand_in for entry in self.capture.captured.values()]
-        parts = reachable(
-            [result, *outside, *self.slots.values()], prune=lambda part: isinstance(part, Object)
-        )
+        roots = [result, *self.capture.stand_ins(), *self.slots.values()]
+        parts = reachable(roots, prune=lambda part: isinstance(part, Object))
         return any(isinstance(part, Tensor) and tape.holds(part) for part in parts)
 
     def _call(self, function: Function, args: Sequence[Any]) -> Any:
@@ -167,7 +165,7 @@ class Recorder:
             case kinds.TRY:
                 # If the block raises, there is no plan; if a check fails, Python makes the call.
                 results = _keeping_calls(self._block, node.blocks[0], (), values, name)
-                return [False, *[UNINITIALIZED] * (len(node.outputs) - len(results) - 1), *results]
+                return structure.outputs_of_success(node, results)
             case kinds.KEEP:
                 return ()
             case kinds.WITH:
@@ -218,6 +216,10 @@ class Recorder:
             self._fixed[value] = self._fix(value)
         return self._fixed[value]
 
+    def _with_fixed(self, inputs: list[Any]) -> list[Any]:
+        """With the value of each number that is held to one already."""
+        return [self._fixed.get(each, each) if type(each) is Number else each for each in inputs]
+
     def _is_settled(self, value: Tensor) -> bool:
         """Whether it is a number that depends on nothing but constants and sizes."""
         if type(value) is not Number:
@@ -249,9 +251,7 @@ class Recorder:
             self.outputs.append(Output(operator.function, [_snapshot(value) for value in inputs]))
             return None
         self._reads_grad_mode |= node.kind == "aten::is_grad_enabled"
-        inputs = [
-            self._fixed.get(value, value) if type(value) is Number else value for value in inputs
-        ]
+        inputs = self._with_fixed(inputs)
         is_identity = node.kind in ("aten::__is__", "aten::__isnot__")
         if is_identity and self._is_identity_settled(*inputs):
             return (inputs[0] is inputs[1]) == (node.kind == "aten::__is__")

@@ -75,6 +75,9 @@ class TracedStorage(Storage):
     def count(self, dtype: DType) -> int:
         return prod(self.sizes) // (2 if dtype.is_complex else 1)
 
+    def is_covered_by(self, view: Tensor) -> bool:
+        return view.numel == prod(self.sizes) and is_dense(view.sizes, view.strides)
+
     def prepare_restride(self) -> None:
         if self.real:
             raise UntraceableError("it changes the shape of an argument or an attribute in place")
@@ -200,7 +203,7 @@ class Tracer:
             return
         if storage.real:
             self._note_outside_write(storage, region, values)
-        if target.numel == prod(storage.sizes) and is_dense(target.sizes, target.strides):
+        if storage.is_covered_by(target):
             storage.sizes, storage.strides, storage.content = target.sizes, target.strides, values
             return
         pieces = [(Region(0, storage.sizes, storage.strides), storage.content), (region, values)]

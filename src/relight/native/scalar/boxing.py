@@ -57,7 +57,7 @@ def tuple_item(python_tuple: Val, position: int) -> Val:
 def new_tuple(function: Function, items: list[Val]) -> Val:
     """Takes over the references to `items`."""
     made = function.call(PTR, "PyTuple_New", function.constant(I64, len(items)))
-    with function.when(~heap.is_null(made)):
+    with function.when(~made.is_null()):
         for position, item in enumerate(items):
             function.call(I32, "PyTuple_SetItem", made, function.constant(I64, position), item)
     return made
@@ -67,7 +67,7 @@ def _converted(items: Val, class_: type) -> Val:
     """`class_(items)`. Takes over the reference, and passes on a failure or the None of no list."""
     function = items.function
     result = function.variable(items)
-    with function.when(~heap.is_null(items) & ~is_object(items, None)):
+    with function.when(~items.is_null() & ~is_object(items, None)):
         result.set(function.call(PTR, "PyObject_CallOneArg", _address(function, class_), items))
         function.call(VOID, "Py_DecRef", items)
     return result.get()
@@ -154,16 +154,16 @@ class Boxing:
         function, lists = self._function, self._lists
         self._require_type(value, list)
         boxer = Val(function, PTR, f"@{self._boxer(element)}")
-        is_shared, header = ~is_object(seen, None), function.variable(heap.null(function))
+        is_shared, header = ~is_object(seen, None), function.variable(function.null)
         with function.when(is_shared):
             known = self._with_key(
                 value, lambda key: function.call(PTR, "PyDict_GetItem", seen, key)
             )
-            with function.when(~heap.is_null(known)):
+            with function.when(~known.is_null()):
                 header.set(function.call(PTR, "PyLong_AsVoidPtr", known))
                 # An empty list passes for any type, but has one layout here.
                 lists.give_up_if(heap.get(header.get(), Field.PENDING_BOXER, PTR).differs(boxer))
-        with function.when(heap.is_null(header.get())):
+        with function.when(header.get().is_null()):
             length = function.call(I64, "PyList_Size", value)
             made = lists.new(element, length)
             header.set(made.header)
@@ -194,7 +194,7 @@ class Boxing:
         """A new reference."""
         words = flatten(function, value, type_)
         if inner := optional_of(type_):
-            result = function.variable(heap.null(function))
+            result = function.variable(function.null)
             present, absent = function.branches(words[0])
             with present:
                 result.set(self.box(function, unflatten(iter(words[1:]), inner), inner))
@@ -221,7 +221,7 @@ class Boxing:
 
     def _box_number(self, value: tagged.Tagged) -> Val:
         function = value.function
-        result = function.variable(heap.null(function))
+        result = function.variable(function.null)
         for kind in tagged.KINDS:
             with function.when(value.tag.equals(tagged.TAGS[kind])):
                 result.set(self.box(function, tagged.projected(value, kind), kind))
@@ -232,7 +232,7 @@ class Boxing:
         function = self._function
         with heap.each_list(self._lists.heap) as header:
             boxer = heap.get(header, Field.PENDING_BOXER, PTR)
-            with function.when(~heap.is_null(boxer)):
+            with function.when(~boxer.is_null()):
                 function.call(VOID, "Py_DecRef", function.call(PTR, boxer, header))
 
     def functions(self) -> list[Function]:
@@ -246,28 +246,22 @@ class Boxing:
         """Gives the same Python list each time, so that lists which alias here do so there."""
         function = Function(name, PTR, [PTR], "noinline")
         (header,) = function.parameters
-        with function.when(heap.is_null(header)):
+        with function.when(header.is_null()):
             function.return_(none(function))
-        origin, is_pending = (
-            heap.get(header, Field.ORIGIN, PTR),
-            ~heap.is_null(heap.get(header, Field.PENDING_BOXER, PTR)),
-        )
-        with function.when(
-            ~heap.is_null(origin) & ~(is_pending & (element in self._lists.changed))
-        ):
+        origin = heap.get(header, Field.ORIGIN, PTR)
+        is_pending = ~heap.get(header, Field.PENDING_BOXER, PTR).is_null()
+        with function.when(~origin.is_null() & ~(is_pending & (element in self._lists.changed))):
             function.return_(new_reference(origin))
-        length, lists = (
-            heap.get(header, Field.LENGTH),
-            Lists(function, header, lambda condition: None),
-        )
+        length = heap.get(header, Field.LENGTH)
+        lists = Lists(function, header, lambda condition: None)
         made = function.call(PTR, "PyList_New", length)
-        with function.when(heap.is_null(made)):
+        with function.when(made.is_null()):
             function.return_(made)
         with function.loop(0, length) as index:
             item = self.box(function, lists.load(ListRef(header, element), index), element)
             function.call(I32, "PyList_SetItem", made, index, item)
         heap.put(header, Field.PENDING_BOXER, 0)
-        with function.when(heap.is_null(origin)):
+        with function.when(origin.is_null()):
             heap.put(header, Field.ORIGIN, new_reference(made))
             function.return_(made)
         function.call(

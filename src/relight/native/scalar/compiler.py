@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from relight.interpreter.structure import slot_of
+from relight.interpreter.structure import outputs_of_success, slot_of
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function as GraphFunction
@@ -147,8 +147,7 @@ class Compiler:
                 return self.loop(node, 0, inputs, values)
             case kinds.TRY:
                 # What would raise gives up instead, so no handler runs and nothing need be kept.
-                results = self._block(node.blocks[0], (), values)
-                return [False, *[UNINITIALIZED] * (len(node.outputs) - len(results) - 1), *results]
+                return outputs_of_success(node, self._block(node.blocks[0], (), values))
             case kinds.KEEP:
                 return ()
             case kinds.CALL_FUNCTION | kinds.CALL_METHOD if callee := static_callee(node):
@@ -283,10 +282,8 @@ class Compiler:
         self.has_loop = True
         function, (body,), lists_before = self._function, node.blocks, self._lists.made
         most_trips, goes_on, *initial = inputs
-        index, condition = (
-            function.variable(self._number(start)),
-            function.variable(self._number(goes_on)),
-        )
+        index = function.variable(self._number(start))
+        condition = function.variable(self._number(goes_on))
         joins = {
             position: Join(self._lists, self.elements, carried.type, is_loop=True)
             for position, (carried, last) in enumerate(zip(body.parameters[1:], body.returns[1:]))

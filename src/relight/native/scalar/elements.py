@@ -1,7 +1,8 @@
 """Single tensor elements in scalar code.
 
 Indexing is done here. Arithmetic on 0-d tensors runs the ordinary operators under a tracer that
-emits each primitive for one element, so promotion and rounding are theirs.
+emits each primitive for one element, so promotion and rounding are theirs. An element is a vector
+of one lane, so that the kernels' lowerings serve.
 """
 
 from __future__ import annotations
@@ -13,8 +14,14 @@ from typing import Any
 
 from relight.errors import Error
 from relight.native.kernels import scalars
-from relight.native.kernels.abi import NATIVE_DTYPES, stored_type
-from relight.native.kernels.llvm import F64, I1, I8, I64, Function, Region, Ty, Val, Variable
+from relight.native.kernels.abi import (
+    NATIVE_DTYPES,
+    from_stored,
+    register_type,
+    stored_type,
+    to_stored,
+)
+from relight.native.kernels.llvm import F64, I1, I8, I64, Function, Region, Val, Variable
 from relight.native.scalar import numbers
 from relight.native.scalar.list_operators import forward_bounds
 from relight.native.scalar.lists import Lists
@@ -34,11 +41,6 @@ VIEW_IDENTITY = -1
 
 _NUMBER_DTYPES = {I1: BOOL, I64: INT64, F64: FLOAT64}
 _READS = ("item", "Int", "Float", "Bool", "FloatImplicit", "ScalarImplicit", "IntImplicit")
-
-
-def _register_type(dtype: DType) -> Ty:
-    """Vectors of one lane, so that the kernels' lowerings serve."""
-    return Ty("i1", 1) if dtype is BOOL else stored_type(dtype, 1)
 
 
 class View(Storage):
@@ -63,12 +65,10 @@ class View(Storage):
 
     def get(self) -> Val:
         value = self.address.load(stored_type(self.dtype, 1), Region.TENSORS)
-        return value.differs(0) if self.dtype is BOOL else value
+        return from_stored(value, self.dtype)
 
     def set(self, value: Val) -> None:
-        self.address.store(
-            value.cast("zext", "i8") if self.dtype is BOOL else value, Region.TENSORS
-        )
+        self.address.store(to_stored(value, self.dtype), Region.TENSORS)
 
 
 class Cell(Storage):
@@ -119,11 +119,11 @@ class Elements:
         converted = scalars.convert(value.splat(1), own, dtype)
         if dtype.category is Category.INTEGER:
             # Only the Python engine knows if a number that does not fit is cut, wraps or raises.
-            self._lists.give_up_if(_lane(scalars.convert(converted, dtype, own)).differs(value))
+            self._lists.give_up_if(scalars.convert(converted, dtype, own).lane(0).differs(value))
         return self._cell(dtype, converted)
 
     def to_number(self, element: Element) -> Val:
-        return _lane(scalars.convert(element.get(), element.dtype, WIDEST[element.dtype.category]))
+        return scalars.convert(element.get(), element.dtype, WIDEST[element.dtype.category]).lane(0)
 
     def compute(self, operator: Operator, args: Sequence[Any]) -> Any:
         schema, first = operator.schema, args[0] if args else None
@@ -272,7 +272,7 @@ class Elements:
         if form.sizes or form.dtype not in NATIVE_DTYPES:
             raise UntraceableError(f"it makes a {form.dtype} tensor of shape {list(form.sizes)}")
         if primitive is movement.full:
-            value = self._function.constant(_register_type(form.dtype), args[1])
+            value = self._function.constant(register_type(form.dtype, 1), args[1])
         elif primitive is movement.convert:
             value = scalars.convert(_element(args[0]).get(), args[0].dtype, form.dtype)
         else:
@@ -284,13 +284,13 @@ class Elements:
         lowering = isinstance(primitive, Pointwise) and scalars.lowering(primitive, dtype)
         if not lowering:
             raise UntraceableError(f"`{primitive}` has no lowering")
-        type_ = _register_type(dtype)
+        type_ = register_type(dtype, 1)
         values = [
             _element(a).get() if isinstance(a, Tensor) else self._function.constant(type_, a)
             for a in args
         ]
         if primitive in scalars.INTEGER_DIVISIONS and not dtype.is_floating:
-            self._lists.give_up_if(_lane(values[1] < 1))
+            self._lists.give_up_if((values[1] < 1).lane(0))
         return lowering(*values)
 
     def _store(self, element: Element, value: Val) -> None:
@@ -307,7 +307,3 @@ class Elements:
 def _element(tensor: Tensor) -> Element:
     assert isinstance(tensor.storage, (View, Cell))
     return tensor.storage
-
-
-def _lane(vector: Val) -> Val:
-    return vector.function.emit(Ty(vector.type.scalar), f"extractelement {vector}, i32 0")

@@ -55,16 +55,7 @@ def get(record: Val, field: int, type_: Ty = I64) -> Val:
 
 
 def put(record: Val, field: int, value: Val | int) -> None:
-    value = value if isinstance(value, Val) else record.function.constant(I64, value)
-    record.at(I64, field).store(value, Region.HEADERS)
-
-
-def null(function: Function) -> Val:
-    return Val(function, PTR, "null")
-
-
-def is_null(pointer: Val) -> Val:
-    return pointer.equals(null(pointer.function))
+    record.at(I64, field).store(record.function.word(value), Region.HEADERS)
 
 
 def new_heap(function: Function) -> Val:
@@ -79,7 +70,7 @@ def each_list(heap: Val) -> Iterator[Val]:
     """The body may free its list."""
     function = heap.function
     cursor = function.variable(get(heap, Heap.FIRST, PTR))
-    with function.while_(lambda: ~is_null(cursor.get())):
+    with function.while_(lambda: ~cursor.get().is_null()):
         header = cursor.get()
         cursor.set(get(header, Field.NEXT, PTR))
         yield header
@@ -103,9 +94,9 @@ def _new_list() -> Function:
     """`(heap, width, pointers)`, giving an empty list, or null if memory has run out."""
     function = Function("new_list", PTR, [PTR, I64, I64], "noinline")
     heap, width, pointers = function.parameters
-    _claim(heap, Field.SIZE, null(function))
+    _claim(heap, Field.SIZE, function.null)
     header = function.call(PTR, "PyMem_RawMalloc", width.like(Field.SIZE * WORD_BYTES))
-    with function.when(~is_null(header)):
+    with function.when(~header.is_null()):
         values = {
             Field.WIDTH: width,
             Field.POINTERS: pointers,
@@ -127,7 +118,7 @@ def _grow() -> Function:
     new = needed.intrinsic("smax", old * 2).intrinsic("smax", 4)
     _claim(heap, new - old, function.constant(I32, 0))
     data = function.call(PTR, "PyMem_RawRealloc", get(header, Field.DATA, PTR), new * WORD_BYTES)
-    with function.when(is_null(data)):
+    with function.when(data.is_null()):
         function.return_(function.constant(I32, 0))
     put(header, Field.DATA, data)
     put(header, Field.CAPACITY, new)
@@ -140,7 +131,7 @@ def _mark() -> Function:
     """Recurses only as deep as the list's type is nested."""
     function = Function("mark", VOID, [PTR], "noinline")
     (header,) = function.parameters
-    with function.when(~is_null(header)), function.when(get(header, Field.IS_MARKED).equals(0)):
+    with function.when(~header.is_null()), function.when(get(header, Field.IS_MARKED).equals(0)):
         put(header, Field.IS_MARKED, 1)
         pointers, width = get(header, Field.POINTERS), get(header, Field.WIDTH)
         words = pointers.equals(0).select(width.like(0), get(header, Field.LENGTH) * width)
@@ -162,9 +153,9 @@ def _sweep() -> Function:
     function = Function("sweep", VOID, [PTR], "noinline")
     (heap,) = function.parameters
     # Python still holds these, whatever is in scope here.
-    with each_list(heap) as header, function.when(~is_null(get(header, Field.ORIGIN, PTR))):
+    with each_list(heap) as header, function.when(~get(header, Field.ORIGIN, PTR).is_null()):
         function.call(VOID, "mark", header)
-    kept, words = function.variable(null(function)), function.variable(function.constant(I64, 0))
+    kept, words = function.variable(function.null), function.variable(function.constant(I64, 0))
     with each_list(heap) as header:
         is_live = get(header, Field.IS_MARKED) > 0
         with function.when(is_live):

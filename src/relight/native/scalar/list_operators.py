@@ -10,12 +10,7 @@ from relight.native.kernels.llvm import I1, Function, Val
 from relight.native.scalar import heap, numbers
 from relight.native.scalar.heap import Field
 from relight.native.scalar.lists import Lists
-from relight.native.scalar.values import (
-    ListRef,
-    Maybe,
-    flatten,
-    number,
-)
+from relight.native.scalar.values import ListRef, Maybe, flatten, number
 from relight.types import structural as types
 from relight.types.structural import Type
 

@@ -56,7 +56,7 @@ class Lists:
         layout = (function.constant(I64, value) for value in (len(words), pointers))
         made = ListRef(function.call(PTR, "new_list", self.heap, *layout), element)
         self.made += 1
-        self.give_up_if(heap.is_null(made.header))
+        self.give_up_if(made.header.is_null())
         self.resize(made, number(function, length))
         return made
 
@@ -101,7 +101,7 @@ class Lists:
             raise NotScalarError("it reads a list that is not initialised")
         if items.header.ref in self._steady:
             return self._steady[items.header.ref][0]
-        self.give_up_if(heap.is_null(items.header))
+        self.give_up_if(items.header.is_null())
         return heap.get(items.header, Field.LENGTH)
 
     def resize(self, items: ListRef, length: Val) -> None:
@@ -166,7 +166,7 @@ class Lists:
             if items.header.ref not in self._steady:
                 length = self.function.variable(self.function.constant(I64, 0))
                 data = self.function.variable(items.header)
-                with self.function.when(~heap.is_null(items.header)):
+                with self.function.when(~items.header.is_null()):
                     length.set(heap.get(items.header, Field.LENGTH))
                     data.set(heap.get(items.header, Field.DATA, PTR))
                 self._steady[items.header.ref] = length.get(), data.get()

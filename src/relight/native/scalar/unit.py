@@ -69,10 +69,8 @@ class Draft:
         lists = self._lists = Lists(
             function, state, lambda condition: function.jump_if(condition, self._failure)
         )
-        self._boxing, self._compiler = (
-            boxing.Boxing(lists),
-            Compiler(lists, self._value_at, resized),
-        )
+        self._boxing = boxing.Boxing(lists)
+        self._compiler = Compiler(lists, self._value_at, resized)
         inputs = [self._value_at(path, type_) for path, type_ in list(paths.items())]
         self._compiler.in_scope += inputs
         self.shares_lists = any(
@@ -193,11 +191,8 @@ class Unit:
         self.shares_lists = drafted.shares_lists
         self._attributes = [path for path in drafted.paths if not path.is_input]
         self._owners = drafted.owners
-        self._tensors, self._written, self._finish = (
-            drafted.tensors,
-            drafted.written,
-            drafted.finish,
-        )
+        self._tensors, self._written = drafted.tensors, drafted.written
+        self._finish = drafted.finish
         self._code = jit.Code(drafted.functions(), optimise=True)
         self.job = self._code.request()
 

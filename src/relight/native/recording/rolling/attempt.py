@@ -48,8 +48,7 @@ class Attempt:
         self._findings = findings
         self._carried = carried
         self._slots = recorder.slots.copy()
-        outside = [entry.stand_in for entry in recorder.capture.captured.values()]
-        roots = [surroundings, carried, outside, [*recorder.slots.values()]]
+        roots = [surroundings, carried, recorder.capture.stand_ins(), [*recorder.slots.values()]]
         parts = reachable(roots, prune=lambda part: isinstance(part, Object))
         self._outside = {id(part): part for part in parts}
         self._contents = {
@@ -121,9 +120,8 @@ class Attempt:
         return {k: c for k, c in every.items() if not has_same_items(c, self._first_contents(k))}
 
     def _first_contents(self, key: int) -> Any:
-        return (
-            self._contents[key] if key in self._contents else self._recorder.capture.contents[key]
-        )
+        contents = self._contents if key in self._contents else self._recorder.capture.contents
+        return contents[key]
 
     def _root(self, path: Path) -> Any:
         key: Any = path[1]

@@ -200,10 +200,10 @@ class Body(Tracer):
 
     def finish(self) -> Trace:
         """Also gives slots to the windows that are read."""
-        read = {operand.node for node in self.nodes for operand in node.operands}
-        read.update(write.source.node for write in self.writes)
+        trace = Trace(self.nodes, self.outputs, self.writes)
+        read = set(trace.reads())
         self.slots += [Slot(w, w.first, w.step) for w in self._windows.values() if w in read]
-        return Trace(self.nodes, self.outputs, self.writes)
+        return trace
 
 
 def is_hoisted(operand: Operand) -> bool:

@@ -149,7 +149,7 @@ class Ending:
             if isinstance(each, Tensor) and each.storage in body.overwritten:
                 raise UntraceableError("it carries a view of a tensor that it writes to")
         storage = self._own_storage(origin)
-        is_whole = storage and _is_all_of(origin, storage)
+        is_whole = storage and storage.is_covered_by(origin)
         values = body.operand(value) if isinstance(value, Tensor) else constant(value, like.dtype)
         if storage and is_whole and not lag and storage in self._buffers:
             node = self._buffers[storage]
@@ -261,10 +261,6 @@ class Ending:
             layout = (self._body.trips.count, *value.sizes), (step, *value.strides)
             rows.append(Tensor(storage, value.dtype, *layout, start, None, value.lineage))
         return rows
-
-
-def _is_all_of(tensor: Tensor, storage: TracedStorage) -> bool:
-    return tensor.numel == prod(storage.sizes) and is_dense(tensor.sizes, tensor.strides)
 
 
 def _rebased(view: Tensor, stand_in: Tensor, value: Any) -> Any:

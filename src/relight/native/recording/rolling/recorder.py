@@ -7,8 +7,7 @@ first trips often differ: a state starts as None, or a branch asks for the index
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from collections.abc import MappingView as DictView
+from collections.abc import Iterator, MappingView, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,11 +17,7 @@ from relight.ir.graph import Block, Node
 from relight.native.recording.python_numbers import Conditions
 from relight.native.recording.recorder import Environment, Recorder
 from relight.native.recording.rolling import indexing, lists, runs
-from relight.native.recording.rolling.affine import (
-    MOST_TRIPS,
-    as_affine,
-    is_index,
-)
+from relight.native.recording.rolling.affine import MOST_TRIPS, as_affine, is_index
 from relight.native.recording.rolling.attempt import Attempt, Findings, Trip
 from relight.native.recording.rolling.body import Body
 from relight.native.recording.rolling.runs import DeferredTuple
@@ -30,7 +25,7 @@ from relight.native.recording.symbols import CallSymbols
 from relight.native.recording.tracer import MOST_NODES, TracedStorage
 from relight.ops import joining, recurrent
 from relight.ops.matching import operator_of
-from relight.tensor.core import Number, Tensor, Watcher, current_tape
+from relight.tensor.core import Tensor, Watcher, current_tape
 from relight.tensor.primitive import UntraceableError
 
 # A shorter loop is unrolled, which lets work fuse and fold across its trips.
@@ -45,8 +40,8 @@ _MOST_SCALAR_TRIPS = 64
 class RollingRecorder(Recorder):
     """Without `may_roll`, it unrolls every loop."""
 
-    def __init__(self, watcher: Watcher, symbols: CallSymbols, miss: str, may_roll: bool) -> None:
-        super().__init__(watcher, symbols, miss)
+    def __init__(self, watcher: Watcher, symbols: CallSymbols, may_roll: bool) -> None:
+        super().__init__(watcher, symbols)
         # Whether anything has been tried otherwise than by unrolling.
         self.has_rolled = False
         self._fewest = FEWEST_TRIPS if may_roll else math.inf
@@ -61,8 +56,7 @@ class RollingRecorder(Recorder):
         finally:
             recurrent.SWEEP.reset(token)
         if self.has_rolled:
-            outside = [entry.stand_in for entry in self.capture.captured.values()]
-            runs.expand([result, outside, *self.slots.values()])
+            runs.expand([result, self.capture.stand_ins(), *self.slots.values()])
         return result
 
     def _loop(self, node: Node, inputs: list[Any], values: Environment, name: str) -> list[Any]:
@@ -151,18 +145,16 @@ class RollingRecorder(Recorder):
     @contextmanager
     def inside(self, body: Body) -> Iterator[None]:
         """Records into `body`, and then forgets all that was assigned."""
-        saved = self.tracer, self._conditions, self._fixed, self.slots, self.assigned, self.outputs
-        visits = self._visits
+        state = self.tracer, self._conditions, self._fixed, self._visits
+        effects = self.slots, self.assigned, self.outputs
         self.tracer, self._conditions, self._fixed = body, Conditions(body), self._fixed.copy()
         self.slots, self.assigned, self.outputs = self.slots.copy(), {}, []
         self.has_rolled = True
         try:
             yield
         finally:
-            self.tracer, self._conditions, self._fixed, self.slots, self.assigned, self.outputs = (
-                saved
-            )
-            self._visits = visits
+            self.tracer, self._conditions, self._fixed, self._visits = state
+            self.slots, self.assigned, self.outputs = effects
 
     def end_trip(self, goes_on: Any) -> None:
         if self.outputs:
@@ -214,14 +206,14 @@ class RollingRecorder(Recorder):
     def _special(self, node: Node, inputs: list[Any]) -> Any:
         """The result of an operator that makes or takes a run or an index."""
         kind = node.kind
-        inputs = [self._fixed.get(each, each) if type(each) is Number else each for each in inputs]
+        inputs = self._with_fixed(inputs)
         if kind in lists.SPLITS and (parts := lists.split(kind, inputs, self._fewest)):
             self.has_rolled = True
             return parts
         if not (self.has_rolled and inputs):
             return NotImplemented
         if self.tracer.depth:
-            if any(isinstance(value, (Iterator, set, DictView)) for value in inputs):
+            if any(isinstance(value, (Iterator, set, MappingView)) for value in inputs):
                 raise UntraceableError("it uses an iterator or a set")
             # These may reach between the elements of a tensor, which are all that is carried.
             if "as_strided" in kind or kind == "aten::_reshape_alias":

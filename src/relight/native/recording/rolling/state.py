@@ -90,7 +90,7 @@ def _step(before: Any, after: Any) -> int | None:
 
 
 def _require_alike(before: Any, after: Any) -> None:
-    """Whether one stand-in can serve for both."""
+    """One stand-in has to serve for both."""
     if type(before) is type(after) is Tensor:
         forms = [(each.dtype, each.sizes, each.strides) for each in (before, after)]
         if forms[0] != forms[1]:
