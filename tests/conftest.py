@@ -2,6 +2,7 @@ import signal
 
 import numpy as np
 import pytest
+from commands import cli  # noqa: F401 (a fixture)
 from support import HAS_TORCH, RNG, torch
 
 # What the tests compare relight with, and an environment may lack.

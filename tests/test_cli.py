@@ -1,101 +1,116 @@
+"""The habits that all commands share."""
+
+import os
+import pty
+import re
+import shlex
 import subprocess
 import sys
 
-import numpy as np
 import pytest
-import torch
-from support import saved
-from torch import Tensor, nn
+from commands import write_function
 
-from relight.cli import main
+import relight
+from relight.cli import _COMMANDS
 
-
-class Model(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.drop = nn.Dropout(1.0)
-
-    def forward(self, x, gain: float = 1.0):
-        return self.drop(x) * gain
-
-    @torch.jit.export
-    def step(self, state: tuple[Tensor, Tensor], name: str, flags: list[bool]):
-        return {name: state[0] + state[1]}, len(flags)
+RELIGHT = [sys.executable, "-m", "relight"]
+DOUBLE = "def f(x: Tensor) -> Tensor:\n  return x * 2"
 
 
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "m.pt").write_bytes(saved(Model()))
-    np.save("x.npy", np.float32([1, 2]))
-    return tmp_path
+def test_the_version(cli):
+    assert cli.out("--version") == f"relight {relight.__version__}\n"
 
 
-@pytest.mark.parametrize(
-    ("args", "printed"),
-    [
-        (["x.npy"], "float32[2]\n[1. 2.]\n"),
-        (["x.npy", "-1e1"], "float32[2]\n[-10. -20.]\n"),
-        (["--engine", "native", "x.npy", "-inf"], "float32[2]\n[-inf -inf]\n"),
-        (["[[0.5]]", "3"], "float32[1, 1]\n[[1.5]]\n"),
-        (["[1, 2]", "--method", "drop"], "int64[2]\n[1 2]\n"),
-        (
-            ["--method", "step", "('x.npy', [1.0])", "12", "[true, false]"],
-            "0.12: float32[2]\n[2. 3.]\n1: 2\n",
-        ),
-    ],
-)
-def test_prints_the_result(args, printed, capsys):
-    assert main(["run", "m.pt", *args]) == 0
-    assert capsys.readouterr().out == printed
+def test_the_help_lists_the_commands(cli):
+    assert re.findall(r"^  (\w[\w-]+)  +\w", cli.out("--help"), re.M) == list(_COMMANDS)
+    assert cli().status == 2 and "commands:" in cli().err
 
 
-def test_saves_the_result():
-    assert main(["run", "m.pt", "x.npy", "2", "--output", "x.npy"]) == 0
-    assert np.load("x.npy").tolist() == [2, 4]
-    assert (
-        main(["run", "m.pt", "--method", "step", "[1, 2]", "file", "[]", "--output", "y.npz"]) == 0
-    )
-    assert {name: array.tolist() for name, array in np.load("y.npz").items()} == {
-        "0.file": 3,
-        "1": 0,
-    }
+@pytest.mark.parametrize("command", _COMMANDS)
+def test_each_example_in_the_help_is_well_formed(cli, command):
+    text = cli.out(command, "--help")
+    examples = text.partition("examples:\n")[2].splitlines()
+    assert "--json" in text and examples
+    for example in examples:
+        # Its files are not here, which is status 1. A wrong flag would be status 2.
+        outcome = cli(*shlex.split(example)[1:])
+        assert outcome.status == 1 and "No such file" in outcome.err + outcome.out
 
 
 @pytest.mark.parametrize(
-    ("args", "cause"),
+    ("words", "cause"),
     [
-        (["absent.pt"], "No such file"),
-        (["x.npy"], "not a TorchScript archive"),
-        (["m.pt"], "is missing `x`"),
-        (["m.pt", "absent.npy"], "cannot read 'absent.npy'"),
-        (["m.pt", "m.pt"], "is not a tensor"),
-        (["m.pt", "[[1], [2, 3]]"], "equal lengths"),
-        (["m.pt", "x.npy", "1,5"], "`gain` must be float, not tuple"),
-        (["m.pt", "x.npy", "1", "2"], "takes 2 arguments, not 3"),
-        (["m.pt", "--method", "stpe"], "did you mean `step`?"),
-        (["m.pt", "--method", "training"], "`training` is not a method"),
-        (["m.pt", "x.npy", "--output", "y.csv"], "ends in .npy or .npz"),
-        (["m.pt", "x.npy", "--output", "absent/y.npy"], "folder does not exist"),
-        (["m.pt", "--method", "step", "[1, 2]", "a", "[]", "--output", "x.npy"], "use .npz"),
+        (["inpsect"], "did you mean `inspect`?"),
+        (["run"], "required: ARCHIVE"),
+        (["run", "f.pt", "--out", "y.npy"], "unrecognized arguments: --out"),
+        (["run", "f.pt", "--engine", "fast"], "invalid choice"),
     ],
 )
-def test_a_mistake_is_named_and_loses_nothing(args, cause, capsys, folder):
-    before = {path: path.read_bytes() for path in folder.iterdir()}
-    assert main(["run", *args]) == 1
-    printed = capsys.readouterr()
-    assert printed.out == "" and cause in printed.err
-    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+def test_wrong_usage_is_status_2(cli, words, cause):
+    status, out, err = cli(*words)
+    assert (status, out) == (2, "") and cause in err
 
 
-def test_runs_as_a_program():
-    done = subprocess.run(
-        [sys.executable, "-m", "relight", "run", "m.pt", "[1, 2]", "x"],
-        capture_output=True,
-        text=True,
-    )
-    assert (
-        done.returncode == 1
-        and done.stderr.startswith("relight: error:")
-        and "Traceback" not in done.stderr
-    )
+@pytest.mark.parametrize("command", ["inspect", "run", "code", "graph", "verify", "bench"])
+@pytest.mark.parametrize("content", [b"", b"text", b"PK\3\4"])
+def test_what_is_no_archive_is_named(cli, tmp_path, command, content):
+    (tmp_path / "model.pt").write_bytes(content)
+    assert "model.pt" in cli.error(command, "model.pt", "--json")
+
+
+def test_an_error_has_no_traceback(cli):
+    done = subprocess.run([*RELIGHT, "run", write_function(DOUBLE), "x"], capture_output=True)
+    assert (done.returncode, done.stdout) == (1, b"")
+    assert done.stderr.startswith(b"relight: error:") and b"Traceback" not in done.stderr
+
+
+def on_a_terminal(*words, **variables):
+    ours, theirs = pty.openpty()
+    environment = {**os.environ, "TERM": "xterm", **variables}
+    with subprocess.Popen([*RELIGHT, *words], stdout=theirs, stderr=theirs, env=environment):
+        os.close(theirs)
+        chunks = []
+        with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError):
+            while True:
+                chunks.append(terminal.read(4096))
+    return b"".join(chunks).decode()
+
+
+def test_colour_is_for_terminals(cli):
+    write_function(DOUBLE)
+    green = "\x1b[32m"
+    assert green in on_a_terminal("inspect", "f.pt")
+    assert green not in on_a_terminal("inspect", "f.pt", NO_COLOR="1")
+    assert "\x1b" not in on_a_terminal("inspect", "f.pt", "--json")
+    assert "\x1b" not in cli.out("inspect", "f.pt")
+
+
+def test_a_progress_bar_is_for_terminals(cli, tmp_path):
+    write_function(DOUBLE)
+    (tmp_path / "in").mkdir()
+    for name in "abc":
+        (tmp_path / f"in/{name}.json").write_text("[1]")
+    assert "3/3" in on_a_terminal("run", "f.pt", "in", "--output", "out")
+    assert cli("run", "f.pt", "in", "--output", "out") == (0, "wrote 3 results\n", "")
+
+
+def test_a_closed_pipe_is_no_error(cli):
+    write_function(DOUBLE)
+    words = [*RELIGHT, "run", "f.pt", "zeros:100000", "--json"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_what_a_model_prints_stays_out_of_the_json(cli):
+    write_function("def f(n: int) -> int:\n  print('step', n)\n  return n + 1")
+    assert cli("run", "f.pt", "1") == (0, "step 1\n2\n", "")
+    assert cli("run", "f.pt", "1", "--json") == (0, "2\n", "step 1\n")
+
+
+def test_limits(cli):
+    write_function("def f(n: int) -> int:\n  while n > 0:\n    n = n % 7 + 1\n  return n")
+    assert "limit of 0.5 seconds" in cli.error("run", "f.pt", "1", "--max-seconds", "0.5")
+    write_function("def f(n: int) -> Tensor:\n  return torch.ones(n).sum()")
+    assert "20,000,000 bytes" in cli.error("run", "f.pt", 10**8, "--max-megabytes", "20")
+    assert "above 0" in cli.error("run", "f.pt", "1", "--max-seconds", "0")

@@ -241,6 +241,16 @@ def read_objects(
     return unpickle(container.read(record), record, _Objects(read_data, find_type, unrestored))
 
 
+def read_outline(container: Container, name: str, find_type: Callable[[str], Type]) -> Any:
+    """For a pickle saved without its tensors' data. They have dtypes and shapes, and no more."""
+
+    def no_data(key: str, dtype: DType, count: int) -> Array:
+        return np.broadcast_to(np.zeros((), dtype.numpy), count)
+
+    record = f"{name}.pkl"
+    return unpickle(container.read(record), record, _Objects(no_data, find_type, {}))
+
+
 def read_plain(data: bytes, record: str) -> Any:
     """A pickle that has no business holding tensors or objects."""
 

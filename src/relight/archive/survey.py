@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from relight.archive.code import ArchiveCode
 from relight.archive.container import Container, File
-from relight.archive.objects import Unrestored, read_objects
+from relight.archive.objects import Unrestored, read_outline
 from relight.archive.reader import opened, read_values
 from relight.errors import Error
 from relight.interpreter.engine import PythonEngine
@@ -46,6 +46,6 @@ def survey(file: File) -> Survey:
 def _examples(container: Container, code: ArchiveCode) -> dict[str, list[Any]]:
     """Loading never reads these, so a fault in them is no fault of the model."""
     with contextlib.suppress(Error):
-        if isinstance(found := read_objects(container, "traced_inputs", code.find_type, {}), dict):
+        if isinstance(found := read_outline(container, "traced_inputs", code.find_type), dict):
             return {name: args for name, args in found.items() if isinstance(args, list)}
     return {}

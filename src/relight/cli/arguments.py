@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from relight.api.descriptions import fields_of
@@ -45,7 +45,7 @@ def find_folder(words: Sequence[Word], formals: Sequence[Argument]) -> int | Non
     for position, word in enumerate(words):
         formal = named[word.name] if word.name else next(unnamed, None)
         is_text = formal and types.STR in alternatives(formal.type)
-        if not is_text and word.text and _is_folder(word.text):
+        if not is_text and _is_folder(word.text):
             found.append(position)
     if len(found) > 1:
         raise Error("only one argument may be a folder; a .npz or .json file can hold several")
@@ -54,10 +54,7 @@ def find_folder(words: Sequence[Word], formals: Sequence[Argument]) -> int | Non
 
 def _is_folder(text: str) -> bool:
     """A number is a number, even beside a folder of that name."""
-    try:
-        return not text.isdigit() and Path(text).is_dir()
-    except (OSError, ValueError):
-        return False
+    return not text.isdigit() and os.path.isdir(text)
 
 
 def read_call(words: Sequence[Word], formals: Sequence[Argument]) -> Call:
@@ -78,6 +75,8 @@ def read_call(words: Sequence[Word], formals: Sequence[Argument]) -> Call:
 
     for name, text in sorted(words, key=lambda word: word.name is None):
         left = [by_name[name]] if name else _open(formals, set(given))
+        if not name:
+            _check_unnamed(text, left[:1], formals)
         if not left:
             surplus.append(text)
             continue
@@ -93,6 +92,15 @@ def read_call(words: Sequence[Word], formals: Sequence[Argument]) -> Call:
             break
         args.append(given.pop(formal.name))
     return Call([*args, *surplus], given)
+
+
+def _check_unnamed(text: str, taker: list[Argument], formals: Sequence[Argument]) -> None:
+    """Refuses `name=value` with a mistyped name, unless the whole is a file's name or text."""
+    name, sign, _ = text.partition("=")
+    is_text = any({types.STR, types.ANY} & {*alternatives(each.type)} for each in taker)
+    if sign and name.isidentifier() and not (is_text or os.path.exists(text)):
+        names = [formal.name for formal in formals]
+        raise Error(with_suggestion(f"the method has no parameter `{name}`", name, names))
 
 
 def _open(formals: Sequence[Argument], taken: set[Any]) -> list[Argument]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from relight.api.descriptions import type_text, value_text
 from relight.errors import Error, LimitError, printable
@@ -16,6 +16,7 @@ from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function
 from relight.ir.graph import Block, Graph, Node, Value
+from relight.types.schema import Argument
 
 # Graphviz takes minutes over many more, and nobody could read the result.
 _MOST_BOXES = 1500
@@ -31,6 +32,7 @@ _COLOURS = {
     **dict.fromkeys((kinds.CALL_METHOD, kinds.CALL_FUNCTION, kinds.FORK), _CALL),
     **dict.fromkeys((kinds.SET_ATTR, kinds.UNSUPPORTED, "prim::RaiseException"), _EFFECT),
 }
+_VERBS = {kinds.CALL_METHOD: "call", kinds.GET_ATTR: "get", kinds.SET_ATTR: "set"}
 _BLOCK_NAMES = {kinds.IF: ("then", "else")}
 
 
@@ -71,11 +73,13 @@ class _Drawing:
     def __init__(self) -> None:
         self.edges: list[str] = []
         self._count = 0
-        self._boxes: dict[Value, str] = {}
+        self._boxes: dict[Value, int] = {}
         self._written: dict[Value, str] = {}
+        # For each box, the latest of those that point to it.
+        self._after: dict[int, int] = {}
 
     def block(self, block: Block, ending: str) -> Iterator[str]:
-        """Its last box shows what it returns."""
+        """If it returns anything, its last box shows what."""
         for value in block.parameters:
             if block.owner is None and value is block.parameters[0]:
                 self._written[value] = value.name or "self"
@@ -87,17 +91,22 @@ class _Drawing:
                 self._written[node.output] = text
             else:
                 yield from self._node(node)
-        end = self._new_box()
-        yield _box(end, _OUTPUT, ending, *self._connect(list(block.returns), [], end))
+        if block.returns:
+            end = self._new_box()
+            yield _box(end, _OUTPUT, ending, *self._connect(list(block.returns), (), end))
 
-    def _new_box(self) -> str:
+    def _new_box(self) -> int:
         self._count += 1
         if self._count > _MOST_BOXES:
             raise LimitError(
                 f"the graph has more than {_MOST_BOXES:,} boxes, too many to draw; "
                 "choose a submodule with --method"
             )
-        return f"n{self._count}"
+        return self._count
+
+    def _edge(self, source: int, target: int, style: str = "") -> None:
+        self.edges.append(f"n{source} -> n{target} [{style}]")
+        self._after[target] = max(source, self._after.get(target, 0))
 
     def _in_place(self, node: Node) -> str | None:
         if node.kind == kinds.CONSTANT:
@@ -109,55 +118,74 @@ class _Drawing:
         parts = [self._written[value] for value in node.inputs]
         if node.kind == kinds.GET_ATTR:
             return f"{parts[0]}.{node.name}"
-        is_literal = node.kind == kinds.LIST_CONSTRUCT and len(node.output.uses) == 1
+        is_literal = node.kind == kinds.LIST_CONSTRUCT and _is_only_read(node.output)
         return f"[{', '.join(parts)}]" if is_literal else None
 
     def _node(self, node: Node) -> Iterator[str]:
-        box = self._new_box()
-        names = [formal.name for formal in node.schema.arguments] if node.schema else []
-        details = self._connect(node.inputs, names, box)
-        yield _box(box, _COLOURS.get(node.kind), _title(node), *details)
+        box, title, inputs = self._new_box(), _title(node), node.inputs
+        if node.kind in _VERBS and inputs[0] in self._written:
+            title, inputs = title.replace(" ", f" {self._written[inputs[0]]}", 1), inputs[1:]
+        details = self._connect(inputs, node.schema.arguments if node.schema else (), box)
+        yield _box(box, _COLOURS.get(node.kind), title, *details)
         ends = []
         for inner, name in zip(node.blocks, _BLOCK_NAMES.get(node.kind, itertools.repeat("body"))):
-            first = f"n{self._count + 1}"
-            yield f"subgraph cluster_{first} {{"
-            yield f'label={_label(name)} labeljust=l color="#b692f6" style=rounded fontsize=10'
-            yield from self.block(inner, "yield")
-            yield "}"
-            ends.append(f"n{self._count}")
-            self.edges.append(f'{box} -> {first} [style=dashed, color="#b692f6"]')
+            yield from self._framed(inner, name, box)
+            ends += [self._count] if inner.returns else []
         if ends and node.outputs:
             box = self._new_box()
-            yield _box(box, _CONTROL, f"end of {_title(node)}")
-            self.edges += (f"{end} -> {box}" for end in ends)
+            yield _box(box, _CONTROL, f"end of {title}")
+            for end in ends:
+                self._edge(end, box)
         self._boxes.update(dict.fromkeys(node.outputs, box))
 
-    def _connect(self, inputs: list[Value], names: list[str], box: str) -> list[str]:
-        """Adds the edges into `box`, and gives a line for each input that has none."""
+    def _framed(self, block: Block, name: str, owner: int) -> Iterator[str]:
+        first = self._count + 1
+        if lines := list(self.block(block, "yield")):
+            yield f"subgraph cluster_{first} {{"
+            yield f'label={_label(name)} labeljust=l color="#b692f6" style=rounded fontsize=10'
+            yield from (*lines, "}")
+            self._edge(owner, first, 'style=dashed, color="#b692f6"')
+        # Or a box that reads nothing of its block would float above the node that runs it.
+        for box in range(first, self._count + 1):
+            if self._after.get(box, 0) < owner:
+                self._edge(owner, box, "style=invis")
+
+    def _connect(self, inputs: list[Value], formals: Iterable[Argument], box: int) -> list[str]:
+        """Adds the edges into `box`, and gives a line for each other input but the defaults."""
         lines = []
-        for value, name in zip(inputs, itertools.chain(names, itertools.repeat(""))):
-            if value in self._written:
-                text = self._written[value]
-                lines.append(f"{name} = {text}" if name else text)
-            else:
+        drawn = sum(each not in self._written for each in inputs)
+        for value, formal in zip(inputs, itertools.chain(formals, itertools.repeat(None))):
+            text = self._written.get(value)
+            if text is None:
                 # Where there are several, the role tells them apart.
-                drawn = sum(each not in self._written for each in inputs)
-                label = name if name and drawn > 1 else value.name.strip("_0123456789")
-                self.edges.append(f"{self._boxes[value]} -> {box} [label={_label(f' {label}')}]")
+                label = formal.name if formal and drawn > 1 else value.name.strip("_0123456789")
+                self._edge(self._boxes[value], box, f"label={_label(f' {label}')}")
+            elif formal is None:
+                lines.append(text)
+            elif not (formal.has_default and text == value_text(formal.default)):
+                lines.append(f"{formal.name} = {text}")
         return lines
 
 
+def _is_only_read(value: Value) -> bool:
+    schemas = [(user.schema if isinstance(user, Node) else None, i) for user, i in value.uses]
+    return len(schemas) == 1 or all(
+        schema and i < len(schema.arguments) and not schema.arguments[i].alias
+        for schema, i in schemas
+    )
+
+
 def _title(node: Node) -> str:
-    name = node.kind.removeprefix("aten::").removeprefix("prim::")
     if node.kind == kinds.CALL_FUNCTION:
         callee: Function = node.attributes.get("callee", Kind.VALUE)
         return f"call {callee.display_name}"
     if node.kind == kinds.UNSUPPORTED:
         return f"missing: {node.attributes.get('message', Kind.STRING)}"
-    verbs = {kinds.CALL_METHOD: "call", kinds.GET_ATTR: "get", kinds.SET_ATTR: "set"}
-    return f"{verbs[node.kind]} .{node.name}" if node.kind in verbs else name
+    if node.kind in _VERBS:
+        return f"{_VERBS[node.kind]} .{node.name}"
+    return node.kind.removeprefix("aten::").removeprefix("prim::")
 
 
-def _box(name: str, colour: str | None, *lines: str) -> str:
+def _box(number: int, colour: str | None, *lines: str) -> str:
     fill = f', fillcolor="{colour}"' if colour else ""
-    return f"{name} [label={_label(*lines)}{fill}]"
+    return f"n{number} [label={_label(*lines)}{fill}]"

@@ -21,6 +21,7 @@ from relight.archive.survey import Survey, survey
 from relight.errors import Error
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function
+from relight.passes.dict_keys import keys_read
 from relight.passes.state import state_of
 from relight.tensor.core import Tensor
 from relight.types.nominal import ClassType, EnumType
@@ -85,12 +86,15 @@ def _method(
     except Error:
         return result
     examples = found.examples.get(name, [])
+    keys = {} if uses.errors else as_program(keys_read, function.graph)
     for position, formal in enumerate(schema.arguments[1:]):
         argument = {"name": formal.name, "type": type_text(formal.type)}
         if formal.has_default:
             argument["default"] = value_text(formal.default)
         if len(examples) == len(schema.arguments) - 1:
             argument["traced_on"] = value_text(examples[position])
+        if keys.get(position + 1):
+            argument["keys"] = keys[position + 1]
         result["arguments"].append(argument)
     return result | {"signature": signature_text(function), "returns": type_text(schema.result)}
 

@@ -16,7 +16,7 @@ from relight.api.isolation import call_isolated
 from relight.api.method import ScriptMethod
 from relight.cli.arguments import Call, Word, read_call
 from relight.cli.calls import advising
-from relight.cli.command import Report, counted
+from relight.cli.command import Report, counted, one_line
 from relight.cli.files import SUFFIXES, suffix_of, write_result
 from relight.cli.results import result_lines, settled
 from relight.cli.terminal import error_line, write_lines
@@ -63,11 +63,14 @@ def map_folder(
     else:
         answers = ((p, attempt(lambda p: answer(method, call_for(p)), p)) for p in inputs)
     outcomes = {}
+    first_with: dict[Failure, Path] = {}
     for path, outcome in _with_progress(answers, len(inputs)):
         if targets and not isinstance(outcome, Failure):
             outcome = attempt(write_result, outcome, targets[path]) or str(targets[path])
         if isinstance(outcome, Failure):
-            write_lines([error_line(f"{path}: {outcome.message}")], sys.stderr)
+            first = first_with.setdefault(outcome, path)
+            cause = outcome.message if first is path else f"the same as for {first.name}"
+            write_lines([error_line(f"{one_line(str(path))}: {cause}")], sys.stderr)
         outcomes[path.name] = outcome
     return _report(dict(sorted(outcomes.items())), are_written=bool(targets))
 
@@ -129,7 +132,7 @@ def _report(outcomes: dict[str, Any], are_written: bool) -> Report:
             yield f"wrote {counted(len(kept), 'result')}"
             return
         for name, result in kept.items():
-            yield f"== {name}"
+            yield f"== {one_line(name)}"
             yield from result_lines(result)
 
     data = {"written" if are_written else "results": kept, "failures": failures}

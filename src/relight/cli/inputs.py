@@ -26,6 +26,7 @@ from relight.types.structural import (
 )
 
 _MADE = re.compile(r"(zeros|ones|rand|randn):((?:\d+(?:x\d+)*)?)(?::(\w+))?")
+_NUMERIC = {types.TENSOR, types.INT, types.FLOAT, types.BOOL, types.COMPLEX, types.ANY}
 _FAULTS = (SyntaxError, ValueError, TypeError, MemoryError, RecursionError)
 
 
@@ -101,8 +102,16 @@ def _container(value: Any, wanted: Type) -> Type | None:
         elif isinstance(option, ListType) or (
             isinstance(option, TupleType) and len(value) == len(option.parts)
         ):
-            return option
+            if not (types.TENSOR in alternatives(wanted) and _is_misfit(value, option)):
+                return option
     return None
+
+
+def _is_misfit(value: Any, container: Type) -> bool:
+    """Whether `value` holds numbers, and `container` has no place for one."""
+    while isinstance(value, (list, tuple)) and value:
+        value = value[0]
+    return isinstance(value, (int, float)) and _NUMERIC.isdisjoint(container.walk())
 
 
 def _parts(value: Any, wanted: Type) -> list[Type]:

@@ -71,7 +71,11 @@ def _summary(facts: Any) -> Iterator[Line]:
     kind = "TorchScript archive" + (" for mobile" if facts["is_for_mobile"] else "")
     size = _size(facts["bytes"])
     yield [(facts["file"], "bold"), f": a {kind}, format {facts['format_version']}, {size}"]
-    held = [f"{_totals(facts[key])} {key}" for key in ("parameters", "constants") if facts[key]]
+    held = [
+        f"{_totals(facts[key])} {key[:-1] if sum(facts[key].values()) == 1 else key}"
+        for key in ("parameters", "constants")
+        if facts[key]
+    ]
     mode = {"True": ", saved in training mode", "False": ", saved in eval mode"}
     saved = mode.get(root["attributes"].get("training"), "")
     yield one_line(f"{root['class']}{saved}{', with ' if held else ''}{' and '.join(held)}")
@@ -101,6 +105,9 @@ def _methods(methods: list[Any]) -> Iterator[Line]:
         traced = [f"{a['name']}: {a['traced_on']}" for a in method["arguments"] if "traced_on" in a]
         if traced:
             yield f"    traced on {', '.join(traced)}"
+        for argument in method["arguments"]:
+            if keys := ", ".join(map(repr, argument.get("keys", ()))):
+                yield f"    may look up in {argument['name']}: {keys}"
     if not methods:
         yield "none"
 

@@ -1,0 +1,121 @@
+"""`relight verify` and `bench`, which set relight beside PyTorch."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import saved
+from torch import nn
+
+import relight
+from relight.bridge import reference
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(3, 2)
+        self.total = torch.zeros(2)
+
+    def forward(self, x):
+        self.total = self.total + self.linear(x)
+        x.mul_(0.5)
+        return {"total": self.total, "most": self.total.argmax()}, "done"
+
+    @torch.jit.export
+    def noise(self, x):
+        return torch.rand_like(x)
+
+
+@pytest.fixture(autouse=True)
+def files(cli):
+    Path("m.pt").write_bytes(saved(Counter()))
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+def test_both_engines_agree(cli):
+    lines = cli.out("verify", "m.pt", "randn:3").splitlines()
+    assert [line.partition(" PyTorch")[0] for line in lines] == [
+        "The python engine agrees with",
+        "The native engine agrees with",
+    ]
+    report = cli.json("verify", "m.pt", "randn:3", "--engine", "native", "--method", "linear")
+    assert report["agrees"] and [each["engine"] for each in report["engines"]] == ["native"]
+
+
+def with_pytorch_changed(monkeypatch, change):
+    answer, calls = reference.Reference.answer, []
+
+    def changed(self, *call):
+        calls.append(outcome := answer(self, *call))
+        change(outcome[0][0], outcome[1], len(calls))
+        return outcome
+
+    monkeypatch.setattr(reference.Reference, "answer", changed)
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        (lambda r, args, n: r["total"].__imul__(1.01), "call 1: the result[0]['total'] is off by"),
+        (lambda r, args, n: r["total"].__imul__(1 + (n == 3)), "call 3: the result[0]['total']"),
+        (lambda r, args, n: r["total"].fill(math.nan), "NaN or infinity in other places"),
+        (lambda r, args, n: r["most"].fill(7), "differs in 1 of 1 elements"),
+        (lambda r, args, n: r.update(total=np.zeros(3)), "float32[2], and PyTorch's is float64[3]"),
+        (lambda r, args, n: r.pop("most"), "PyTorch's is a dict of ['total']"),
+        (lambda r, args, n: args[0].fill(9), "`x` after the call is off by"),
+    ],
+)
+def test_a_difference_is_named(cli, monkeypatch, change, fault):
+    with_pytorch_changed(monkeypatch, change)
+    status, out, _ = cli("verify", "m.pt", "ones:3")
+    assert status == 1 and "differs from" in out and fault in out
+
+
+def test_the_tolerance(cli, monkeypatch):
+    with_pytorch_changed(monkeypatch, lambda r, args, n: r["total"].__imul__(1.01))
+    report = cli.json("verify", "m.pt", "ones:3", "--tolerance", "0.02")
+    assert report["engines"][0]["largest_error"] == pytest.approx(0.01 / 1.01, rel=1e-3)
+    assert "0 or more" in cli.error("verify", "m.pt", "ones:3", "--tolerance", "nan")
+
+
+def test_random_numbers_are_given_as_the_reason(cli):
+    status, out, _ = cli("verify", "m.pt", "ones:30", "--method", "noise")
+    assert status == 1 and "draws random numbers" in out
+
+
+def test_an_archive_that_only_relight_runs(cli, monkeypatch):
+    def refuse(*args, **named):
+        raise RuntimeError("a long story\nUnknown builtin op")
+
+    monkeypatch.setattr(torch.jit, "load", refuse)
+    assert "PyTorch cannot load it: Unknown builtin op" in cli.error("verify", "m.pt", "ones:3")
+    status, out, err = cli("bench", "m.pt", "ones:3", "--seconds", "0.01")
+    assert status == 0 and "relight" in out and "torch.jit is left out" in err
+
+
+def test_bench_times_each_runtime_on_the_same_threads(cli):
+    report = cli.json("bench", "m.pt", "ones:3", "--seconds", "0.05", "--threads", "1")
+    assert report["threads"] == relight.get_num_threads() == torch.get_num_threads() == 1
+    names = [each["name"] for each in report["runtimes"]]
+    assert names == ["relight", "torch.jit", "torch.jit optimized"] and not report["fallbacks"]
+    for each in report["runtimes"]:
+        assert each["agrees"] and 0 < each["median_seconds"] <= each["p99_seconds"]
+
+
+def test_bench_says_when_the_answers_differ(cli, monkeypatch):
+    with_pytorch_changed(monkeypatch, lambda r, args, n: r["total"].fill(math.inf))
+    assert "torch.jit gives another answer" in cli.out(
+        "bench", "m.pt", "ones:3", "--seconds", "0.01"
+    )
+
+
+def test_without_pytorch(cli, monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    assert "verify needs PyTorch" in cli.error("verify", "m.pt", "ones:3")
+    out = cli.out("bench", "m.pt", "ones:3", "--seconds", "0.01")
+    assert "torch.jit" not in out and "Install PyTorch" in out
