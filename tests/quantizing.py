@@ -3,9 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import (
-    floats,
-)
+from support import floats
 from torch import nn
 from torch.ao import quantization
 

@@ -1,1 +1,1 @@
-"""Python `ast` to graph: scopes, sugared values, schema matching and control flow."""
+"""Python `ast` to graph. These modules compile saved code, and `python` compiles source."""

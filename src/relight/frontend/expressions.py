@@ -1,4 +1,4 @@
-"""Compiles expressions."""
+"""Compiles the expressions of saved code."""
 
 from __future__ import annotations
 

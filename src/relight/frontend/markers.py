@@ -109,7 +109,7 @@ def unused(function: T) -> T:
 
 
 def export(function: T) -> T:
-    """Marks a method as an entry point. `script` checks it even if its name is private."""
+    """Marks a method as an entry point. `script` checks it even if it lacks annotations."""
     return _marked(function, "export")
 
 

@@ -1,4 +1,4 @@
-"""Compiles statements, and builds SSA form where control flow joins."""
+"""Compiles the statements of saved code, and builds SSA form where control flow joins."""
 
 from __future__ import annotations
 

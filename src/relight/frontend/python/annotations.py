@@ -127,7 +127,7 @@ def subscripted(head: Any, arguments: Any, written: str) -> Any:
 
 
 class Annotations:
-    """Those of one definition. `extra` has the local names that only annotations mention."""
+    """Those of one definition. PyTorch's own are passed over, unless `trusts_library`."""
 
     def __init__(
         self, program: Program, definition: Definition, trusts_library: bool = False

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from relight import errors
-from relight.errors import an, suggestion
+from relight.errors import an
 from relight.frontend.python import (
     calls,
     constants,
@@ -24,15 +24,8 @@ from relight.frontend.python.compiler import MissingAttributeError, uncast
 from relight.frontend.python.module_types import NnModuleType
 from relight.ir import kinds
 from relight.ir.graph import Value
-from relight.types.python import (
-    ExceptionType,
-    StaticType,
-)
-from relight.types.structural import (
-    NONE,
-    TENSOR,
-    Type,
-)
+from relight.types.python import ExceptionType, StaticType
+from relight.types.structural import NONE, TENSOR, Type
 from relight.values.instances import InstanceType
 
 if TYPE_CHECKING:
@@ -89,10 +82,7 @@ def set_on_instance(
         and not classes.has_attribute(type_, name)
         and not classes.is_announced(type_.original, name)
     ):
-        hint = (
-            suggestion(name, type_.slots) or f"initialise it in `__init__`, as `self.{name} = ...`"
-        )
-        raise MissingAttributeError(type_, name, errors.Label(c.span), hint)
+        raise c.undeclared(type_, name, type_.slots)
     if bound := bound or c.facts.bounds.get(key) or classes.field_bound(type_.original, name):
         c.facts.bounds[key] = bound
         is_unset = value.type is NONE and is_own

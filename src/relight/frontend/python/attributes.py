@@ -224,9 +224,7 @@ def _of_exception(c: Compiler, error: Value, type_: ExceptionType, name: str) ->
         value = c.narrowed(
             c.op("py::field", error, c.constant(name), result=ANY), held, "reading such `args`"
         )
-    elif name in ("__cause__", "__context__"):
-        if name == "__context__":
-            raise c.unsupported("`__context__` of an exception")
+    elif name == "__cause__":
         value = c.op(
             "py::field", error, c.constant(name), result=union((NONE, ExceptionType(BaseException)))
         )
@@ -234,9 +232,8 @@ def _of_exception(c: Compiler, error: Value, type_: ExceptionType, name: str) ->
         raise c.unsupported(f"`{name}` of {an(type_)}")
     else:
         inherited = find_member(type_.python_class, name)
-        for each in (
-            [type_.python_class, *members.subclasses(type_.python_class)] if inherited else ()
-        ):
+        family = [type_.python_class, *members.subclasses(type_.python_class)]
+        for each in family if inherited else ():
             c.facts.widen(("exception", name), constants.from_python(c, getattr(each, name)).type)
         value = c.op(
             "py::get_state", error, c.constant(name), result=c.facts.get(("exception", name))
@@ -265,11 +262,7 @@ def _of_instance(
             return absent()
         if found:
             return _of_class(c, class_, name, found[1], place)
-        hint = (
-            suggestion(name, [*type_.slots, *dir(class_)])
-            or f"initialise it in `__init__`, as `self.{name} = ...`"
-        )
-        raise MissingAttributeError(type_, name, errors.Label(c.span), hint)
+        raise c.undeclared(type_, name, [*type_.slots, *dir(class_)])
     c.unit.attributes_read.add(name)
     value = c.emit(kinds.GET_ATTR, [owner], [classes.attribute_type(type_, name)], name).output
     is_own = uncast(owner) is c.constructed

@@ -44,6 +44,7 @@ from relight.types.subtyping import is_subtype
 from relight.values.instances import InstanceType
 
 DTYPE = OpaqueType(DType, "dtype")
+NOT_IMPLEMENTED = StaticType(NotImplemented, "NotImplemented")
 REALS: tuple[Type, ...] = (BOOL, INT, FLOAT)
 # Each also admits those before it.
 NUMBERS: tuple[Type, ...] = (*REALS, COMPLEX)

@@ -7,18 +7,13 @@ import functools
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from relight.frontend.python import (
-    calls,
-    iteration,
-)
+from relight.frontend.python import calls
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import is_numeric
 from relight.ir.graph import Value
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
-
-    Source = Value | iteration.Items
 
 
 Handler = Callable[..., Value | None]

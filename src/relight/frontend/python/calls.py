@@ -41,13 +41,7 @@ from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Value
 from relight.types.python import RecordType, StaticType
-from relight.types.structural import (
-    NEVER,
-    NONE,
-    TENSOR,
-    Type,
-    alternatives,
-)
+from relight.types.structural import NEVER, NONE, TENSOR, Type, alternatives
 from relight.values.instances import InstanceType
 
 if TYPE_CHECKING:

@@ -31,13 +31,7 @@ from relight.frontend.python.bounds import (
 from relight.frontend.python.flow import Label
 from relight.ir.graph import Value
 from relight.types.nominal import EnumType
-from relight.types.python import (
-    NESTED,
-    ItemsType,
-    IteratorType,
-    KeysType,
-    StaticType,
-)
+from relight.types.python import NESTED, ItemsType, IteratorType, KeysType, StaticType
 from relight.types.structural import (
     ANY,
     BOOL,
@@ -235,6 +229,4 @@ def _search(c: Compiler, items: iteration.Items, wanted: Value) -> Value:
         return c.constant(False)
 
     c.reach(done, search)
-    result = c.land(done, root)
-    assert result
-    return result
+    return c.land_with_value(done, root)

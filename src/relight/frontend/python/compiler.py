@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from relight import errors
-from relight.errors import CompileError, UnsupportedError, an
+from relight.errors import CompileError, UnsupportedError, an, suggestion
 from relight.frontend.builder import Arguments
 from relight.frontend.context import Context
 from relight.frontend.python.annotations import Annotations
@@ -18,15 +18,7 @@ from relight.ir.attributes import Kind
 from relight.ir.graph import Graph, Node, Value
 from relight.ops.table import overloads
 from relight.types.python import ExceptionType, StaticType
-from relight.types.structural import (
-    BOOL,
-    NEVER,
-    NONE,
-    Type,
-    UnionType,
-    alternatives,
-    union,
-)
+from relight.types.structural import BOOL, NEVER, NONE, Type, UnionType, alternatives, union
 from relight.types.subtyping import is_subtype
 
 if TYPE_CHECKING:
@@ -170,6 +162,11 @@ class Compiler(Flow):
         if not self.lenient.isdisjoint(items):
             self.lenient.add(result)
         return result
+
+    def undeclared(self, owner: Type, name: str, known: Iterable[str]) -> MissingAttributeError:
+        """For an attribute of a user's class. `known` are those that it may be a slip for."""
+        hint = suggestion(name, known) or f"initialise it in `__init__`, as `self.{name} = ...`"
+        return MissingAttributeError(owner, name, errors.Label(self.span), hint)
 
     def reachable(self, value: Value) -> Value:
         """Ends the path if `value` is of the type that has no values."""
@@ -329,8 +326,7 @@ class Compiler(Flow):
                 self.flatten(root)
         if len(failures) == len(parts) and value.type is not NONE:
             raise failures[-1]
-        result = self.land(done, root)
-        assert result
+        result = self.land_with_value(done, root)
         if value in self.lenient and not result.is_constant:
             self.lenient.add(result)
         return result

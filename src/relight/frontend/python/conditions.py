@@ -186,6 +186,4 @@ def deciding_value(c: Compiler, node: ast.BoolOp | ast.Compare) -> Value:
     """`a or b` is one of its operands, and the last is never tested."""
     root, done = c.block, Label()
     _jump(c, node, done, done, frozenset([done]))
-    result = c.land(done, root)
-    assert result
-    return result
+    return c.land_with_value(done, root)

@@ -12,6 +12,7 @@ from relight.frontend.python import (
     calls,
     closures,
     conditions,
+    constants,
     expressions,
     members,
     protocols,
@@ -61,11 +62,13 @@ def statement(c: Compiler, node: ast.Raise | ast.Assert | ast.Try | ast.With) ->
             _try_except(c, node)
         case ast.Try():
             body = [*node.body, *node.handlers, *node.orelse]
-            inner = (
-                (lambda: _try_except(c, node))
-                if node.handlers
-                else (lambda: statements.block(c, node.body))
-            )
+
+            def inner() -> None:
+                if node.handlers:
+                    _try_except(c, node)
+                else:
+                    statements.block(c, node.body)
+
             _finally(
                 c, inner, bound_names(*body), lambda error: statements.block(c, node.finalbody)
             )
@@ -109,7 +112,7 @@ def _arguments(c: Compiler, args: Arguments) -> Value:
     values = spreading.all_positional(c, args)
     for part in values.type.parts:
         protocols.require_text(c, part, "__str__")
-        if members.is_simple(part):
+        if constants.is_shared_as_it_is(part):
             c.facts.widen(ARGUMENTS, part)
     return values
 
@@ -136,17 +139,12 @@ def _try_except(c: Compiler, node: ast.Try) -> None:
     Protected(c).compile(
         lambda: statements.block(c, node.body), bound_names(*node.body), finished, failed
     )
-    for end in (c.take(failed), c.take(finished)):
-        if end:
-            error = c.resume(end)
-            c.reach(
-                done,
-                lambda: (
-                    _handle(c, node.handlers, error, done)
-                    if error
-                    else statements.block(c, node.orelse)
-                ),
-            )
+    failure, success = c.take(failed), c.take(finished)
+    if failure and (error := c.resume(failure)):
+        c.reach(done, lambda: _handle(c, node.handlers, error, done))
+    if success:
+        c.resume(success)
+        c.reach(done, lambda: statements.block(c, node.orelse))
     c.land(done, root)
 
 

@@ -172,9 +172,8 @@ class Flow(Builder):
             here = End(label, self.block, self.scope)
             return (here, None) if condition.constant else (None, here)
         node = self.emit(kinds.IF, [condition], ())
-        return End(label, node.add_block(), self.scope.copy()), End(
-            label, node.add_block(), self.scope
-        )
+        yes, no = node.add_block(), node.add_block()
+        return End(label, yes, self.scope.copy()), End(label, no, self.scope)
 
     def require(self, condition: Value, otherwise: Label) -> None:
         self.go_on(*self.fork(condition), otherwise)
@@ -225,6 +224,11 @@ class Flow(Builder):
         if end := self.take(label):
             return self.resume(end)
         raise PathEnded
+
+    def land_with_value(self, label: Label, root: Block) -> Value:
+        result = self.land(label, root)
+        assert result
+        return result
 
     def flatten(self, root: Block) -> None:
         """Keeps a long run of early exits from nesting ever deeper under `root`."""
@@ -365,9 +369,8 @@ class Flow(Builder):
             return branch.inputs[0]
         returned = [value or self.uninitialized(type_) for value in values]
         for position, output in enumerate(branch.outputs):
-            if [
-                block.returns[position] for block in branch.blocks
-            ] == returned and output.type == type_:
+            held = [block.returns[position] for block in branch.blocks]
+            if held == returned and output.type == type_:
                 return output
         for block, value in zip(branch.blocks, returned):
             block.add_return(value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import enum
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Protocol
@@ -26,7 +27,7 @@ from relight.frontend.python.flow import Label
 from relight.ir.graph import Node, Value
 from relight.ops.table import overloads
 from relight.types.python import RANGE, IteratorType, StaticType, VarTupleType
-from relight.types.structural import BOOL, INT, STR, TENSOR, ListType, TupleType
+from relight.types.structural import BOOL, INT, STR, TENSOR, ListType, TupleType, Type
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
@@ -39,6 +40,10 @@ _MOST_UNROLLED = 64
 class Items(Protocol):
     def each(self, c: Compiler, body: Body, assigned: Sequence[Hashable]) -> None:
         """Compiles `body` for each item. `assigned` are the variables that it may assign."""
+
+
+# What a function that consumes an iterable is given.
+Source = Value | Items
 
 
 class Cursor:
@@ -124,10 +129,7 @@ def _is_below(c: Compiler, index: Value, limit: Value) -> Value:
 
 
 def _range(c: Compiler, start: Value, end: Value, step: Value) -> Cursor:
-    if all(bound.is_constant for bound in (start, step)) and (start.constant, step.constant) == (
-        0,
-        1,
-    ):
+    if start.is_constant and step.is_constant and (start.constant, step.constant) == (0, 1):
         return Cursor(end, lambda index, _: index)
     if not (step.is_constant and step.constant):
         c.fail_if(
@@ -176,18 +178,18 @@ def _indexed(c: Compiler, value: Value) -> Cursor | None:
     return None
 
 
+def _list_item(c: Compiler, items: Value, index: Value, finished: Label) -> Value:
+    """The length is looked at each time, since the loop's body may change it."""
+    c.require(_is_below(c, index, c.op("aten::len", items)), finished)
+    return containers.item_at(c, items, index)
+
+
 def cursor(c: Compiler, value: Value) -> Cursor:
     value = containers.unnested(c, value)
     if found := _unrolled(c, value):
         return found
     if isinstance(value.type, ListType):
-
-        def fetch(index: Value, finished: Label) -> Value:
-            # The length is looked at each time, since the body may change it.
-            c.require(_is_below(c, index, c.op("aten::len", value)), finished)
-            return containers.item_at(c, value, index)
-
-        return Cursor(None, fetch)
+        return Cursor(None, functools.partial(_list_item, c, value))
     if found := _indexed(c, value):
         return found
     source = iterator(c, value)
@@ -235,12 +237,7 @@ def iterator(c: Compiler, value: Value) -> Value:
 def _reversed(c: Compiler, value: Value) -> Cursor | None:
     if isinstance(value.type, ListType):
         count = c.op("aten::len", value)
-
-        def fetch(index: Value, finished: Label) -> Value:
-            c.require(_is_below(c, index, c.op("aten::len", value)), finished)
-            return containers.item_at(c, value, index)
-
-        return _backwards(c, Cursor(count, fetch))
+        return _backwards(c, Cursor(count, functools.partial(_list_item, c, value)))
     found = None if value.type is TENSOR else _unrolled(c, value) or _indexed(c, value)
     return found and _backwards(c, found)
 
@@ -305,11 +302,7 @@ def _direct_cursor(c: Compiler, node: ast.expr) -> Cursor | None:
             return Cursor(containers.as_index(c, times), lambda index, _: item)
         if function is zip and not keywords:
             return _zipped(c, [_cursor_of(c, each) for each in args])
-        if (
-            function is enumerate
-            and [*keywords] in ([], ["start"])
-            and len(args) + len(keywords) <= 2
-        ):
+        if function is enumerate and keywords in ([], ["start"]) and len(args) + len(keywords) <= 2:
             source, starts = _cursor_of(c, args[0]), [*args[1:], *(k.value for k in node.keywords)]
             return _numbered(c, source, expressions.value(c, starts[0]) if starts else None)
         if function is reversed and len(args) == 1 and not keywords:
@@ -337,5 +330,12 @@ def items(c: Compiler, node: ast.expr) -> Items:
     return _direct_cursor(c, node) or Elements(expressions.value(c, node))
 
 
-def as_items(given: Value | Items) -> Items:
+def as_items(given: Source) -> Items:
     return Elements(given) if isinstance(given, Value) else given
+
+
+def value_behind(source: Items, kind: type[Type]) -> Value | None:
+    """The value whose items these are, if its type is of that kind."""
+    if isinstance(source, Elements) and isinstance(source.value.type, kind):
+        return source.value
+    return None

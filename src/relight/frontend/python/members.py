@@ -6,25 +6,13 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from relight.frontend.python import (
-    constants,
-    foreign,
-    methods,
-    tensors,
-)
+from relight.frontend.python import foreign, methods, tensors
 from relight.frontend.python.bounds import user_class
 from relight.frontend.python.classes import find_member
 from relight.frontend.python.module_types import NnModuleType
 from relight.ir.graph import Value
-from relight.types.python import (
-    ExceptionType,
-    RecordType,
-    StaticType,
-)
-from relight.types.structural import (
-    TENSOR,
-    Type,
-)
+from relight.types.python import ExceptionType, RecordType, StaticType
+from relight.types.structural import TENSOR, Type
 from relight.values.instances import InstanceType
 
 if TYPE_CHECKING:
@@ -39,14 +27,6 @@ class Super(NamedTuple):
 
 def is_super(type_: Type) -> bool:
     return isinstance(type_, RecordType) and isinstance(type_.meaning, Super)
-
-
-def is_exception(type_: Type) -> bool:
-    return isinstance(type_, ExceptionType)
-
-
-def is_simple(type_: Type) -> bool:
-    return constants.is_shared_as_it_is(type_)
 
 
 def member_of(type_: Type, name: str) -> tuple[type, Any] | None:
@@ -124,7 +104,7 @@ def by_subclass(
         if position == len(heirs):
             return compile(value)
         is_heir = c.op("py::catches", value, c.static(heirs[position]))
-        as_heir = lambda: compile(c.cast(value, ExceptionType(heirs[position])))  # noqa: E731
-        return c.choose(is_heir, as_heir, lambda: choose(position + 1))
+        heir = ExceptionType(heirs[position])
+        return c.choose(is_heir, lambda: compile(c.cast(value, heir)), lambda: choose(position + 1))
 
     return choose(0) if heirs else None

@@ -55,8 +55,6 @@ from relight.values.conformance import exact_class
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
 
-    Source = Value | iteration.Items
-
 Handler = Callable[..., Value | None]
 
 # By the class of the type, or for a type with no parts, the type.
@@ -142,13 +140,10 @@ def _format_map(c: Compiler, self: Value, mapping: Value, /) -> Value:
 
 
 @_method(STR, "join")
-def _join(c: Compiler, self: Value, parts: Source, /) -> Value:
+def _join(c: Compiler, self: Value, parts: iteration.Source, /) -> Value:
     items = iteration.as_items(parts)
-    is_list = isinstance(items, iteration.Elements) and isinstance(items.value.type, ListType)
-    listed = (
-        items.value
-        if isinstance(items, iteration.Elements) and is_list
-        else containers.collect(c, ListType, items, "joined")
+    listed = iteration.value_behind(items, ListType) or containers.collect(
+        c, ListType, items, "joined"
     )
     item = listed.type.parts[0]
     if not any(STR in (part, mixed_in(part)) for part in alternatives(item) or [STR]):
@@ -170,7 +165,7 @@ def _append(c: Compiler, self: Value, item: Value, /) -> None:
 
 
 @_method(ListType, "extend")
-def _extend(c: Compiler, self: Value, items: Source, /) -> None:
+def _extend(c: Compiler, self: Value, items: iteration.Source, /) -> None:
     containers.extend(c, self, iteration.as_items(items))
 
 
@@ -300,7 +295,9 @@ def _move_to_end(c: Compiler, self: Value, key: Value, last: Value | None = None
 
 
 @_method(DictType, "update")
-def update_dict(c: Compiler, self: Value, entries: Source | None = None, /, **named: Value) -> None:
+def update_dict(
+    c: Compiler, self: Value, entries: iteration.Source | None = None, /, **named: Value
+) -> None:
     if entries:
         containers.update_dict(c, self, iteration.as_items(entries))
     for name, value in named.items():

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from relight import errors
 from relight.errors import an, suggestion
 from relight.frontend.python import (
     attributes,
@@ -19,7 +18,6 @@ from relight.frontend.python import (
 )
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.classes import find_member
-from relight.frontend.python.compiler import MissingAttributeError
 from relight.frontend.python.flow import Label
 from relight.frontend.python.module_types import Blueprint, NnModuleType
 from relight.ir import kinds
@@ -61,9 +59,7 @@ def parametrized(c: Compiler, module: Value, name: str) -> Value | None:
 
 
 def missing(c: Compiler, type_: NnModuleType, name: str) -> Exception:
-    known = [*type_.instances[0].values, *dir(type_.original)]
-    hint = suggestion(name, known) or f"initialise it in `__init__`, as `self.{name} = ...`"
-    return MissingAttributeError(type_, name, errors.Label(c.span), hint)
+    return c.undeclared(type_, name, [*type_.instances[0].values, *dir(type_.original)])
 
 
 def attribute(c: Compiler, owner: Value, name: str) -> Value:
@@ -197,8 +193,7 @@ def _chosen(
         c.fail(IndexError, f"the index is out of range for {an(module.type)} of {len(keys)}")
 
     c.reach(done, search)
-    result = c.land(done, root)
-    assert result
+    result = c.land_with_value(done, root)
     if len(alternatives(result.type)) > 1:
         c.lenient.add(result)
     return result

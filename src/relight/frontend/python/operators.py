@@ -21,6 +21,7 @@ from relight.frontend.python import (
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import (
     ANY_REAL,
+    NOT_IMPLEMENTED,
     NUMBERS,
     SETS,
     TUPLES,
@@ -95,7 +96,6 @@ _SET_UPDATES = {
     "sub": "difference_update",
     "xor": "symmetric_difference_update",
 }
-NOT_IMPLEMENTED = StaticType(NotImplemented, "NotImplemented")
 
 
 def plain(c: Compiler, value: Value) -> Value:

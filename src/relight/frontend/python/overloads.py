@@ -126,8 +126,9 @@ def _convert_list(
             # An operator only reads it.
             return c.cast(source, wanted)
         result = c.emit(kinds.LIST_CONSTRUCT, (), [wanted]).output
-        append = lambda each: c.op("aten::append", result, _convert(c, each, item, is_torch))  # noqa: E731
-        iteration.Elements(source).each(c, append, ())
+        iteration.Elements(source).each(
+            c, lambda each: c.op("aten::append", result, _convert(c, each, item, is_torch)), ()
+        )
         return result
     return c.emit(kinds.LIST_CONSTRUCT, items, [wanted]).output
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from relight.frontend.python import containers, functions, members, prelude
-from relight.frontend.python.bounds import MUTABLE, user_class
+from relight.frontend.python.bounds import MUTABLE, NOT_IMPLEMENTED, user_class
 from relight.ir.graph import Value
-from relight.types.python import HIDDEN, ExceptionType, StaticType
+from relight.types.python import HIDDEN, ExceptionType
 from relight.types.structural import (
     ANY,
     BOOL,
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from relight.frontend.python.program import Unit
 
 _MIRRORS = {"eq": "eq", "ne": "eq", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
-_VERDICT = union((BOOL, StaticType(NotImplemented, "NotImplemented")))
+_VERDICT = union((BOOL, NOT_IMPLEMENTED))
 
 
 def compile_special(c: Compiler, name: str, types: Sequence[Type], result: Type) -> Unit:

@@ -1,4 +1,4 @@
-"""The built-in functions that consume an iterable."""
+"""Compiles `sum`, `prod`, `any`, `all`, `min`, `max` and sorting."""
 
 from __future__ import annotations
 
@@ -36,8 +36,6 @@ from relight.types.structural import (
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
 
-    Source = Value | iteration.Items
-
 # From then on, `sum` makes up for the rounding of floats.
 _SUM_COMPENSATES = sys.version_info >= (3, 12)
 
@@ -72,18 +70,14 @@ def _fold(
 
 def _plain_list(items: iteration.Items, kinds: tuple[Type, ...]) -> Value | None:
     """The list behind `items`, if it holds only these kinds."""
-    if isinstance(items, iteration.Elements) and isinstance(items.value.type, ListType):
-        held = alternatives(items.value.type.element)
-        return items.value if held and all(part in kinds for part in held) else None
-    return None
+    listed = iteration.value_behind(items, ListType)
+    held = alternatives(listed.type.parts[0]) if listed else ()
+    return listed if held and all(part in kinds for part in held) else None
 
 
-def total(c: Compiler, iterable: Source, /, start: Value | None = None) -> Value:
-    items, first, has_floats = (
-        iteration.as_items(iterable),
-        start or c.constant(0),
-        c.site("floats"),
-    )
+def total(c: Compiler, iterable: iteration.Source, /, start: Value | None = None) -> Value:
+    items, first = iteration.as_items(iterable), start or c.constant(0)
+    has_floats = c.site("floats")
     if first.type is STR:
         raise c.error("`sum` cannot add strings", 'use `"".join(...)`')
     if _SUM_COMPENSATES and not _plain_list(items, REALS) and c.facts.holds(has_floats):
@@ -102,12 +96,12 @@ def total(c: Compiler, iterable: Source, /, start: Value | None = None) -> Value
     return _fold(c, items, first, add)
 
 
-def product(c: Compiler, iterable: Source, /, *, start: Value | None = None) -> Value:
+def product(c: Compiler, iterable: iteration.Source, /, *, start: Value | None = None) -> Value:
     items = iteration.as_items(iterable)
     return _fold(c, items, start or c.constant(1), lambda a, b: operators.binary(c, ast.Mult, a, b))
 
 
-def quantify(stops_at: bool, c: Compiler, iterable: Source, /) -> Value:
+def quantify(stops_at: bool, c: Compiler, iterable: iteration.Source, /) -> Value:
     """`any` stops at a true item, and `all` at a false one."""
     root, done = c.block, Label()
 
@@ -120,9 +114,7 @@ def quantify(stops_at: bool, c: Compiler, iterable: Source, /) -> Value:
         return c.constant(not stops_at)
 
     c.reach(done, search)
-    result = c.land(done, root)
-    assert result
-    return result
+    return c.land_with_value(done, root)
 
 
 def _key_of(c: Compiler, key: Value | None, item: Value) -> Value:
@@ -188,12 +180,9 @@ def _search(
         measure = _key_of(c, key, item)
 
         def take() -> None:
-            for variable, value in (
-                (best, item),
-                (best_key, measure),
-                (is_found, c.constant(True)),
-            ):
-                variable.set(value)
+            best.set(item)
+            best_key.set(measure)
+            is_found.set(c.constant(True))
 
         c.when(
             c.choose(

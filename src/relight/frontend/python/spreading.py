@@ -8,21 +8,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from relight.errors import an
-from relight.frontend.python import (
-    binding,
-    containers,
-    expressions,
-    iteration,
-)
+from relight.frontend.python import binding, containers, expressions, iteration
 from relight.frontend.python.arguments import Arguments, is_keyword_pack, keyword_names
 from relight.ir.graph import Value
-from relight.types.structural import (
-    NEVER,
-    STR,
-    DictType,
-    ListType,
-    TupleType,
-)
+from relight.types.structural import NEVER, STR, DictType, ListType, TupleType
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
@@ -37,15 +26,16 @@ def positional_arguments(c: Compiler, nodes: Sequence[ast.expr]) -> Arguments:
                 values = [expressions.value(c, node)]
             else:
                 items = iteration.items(c, node.value)
-                if isinstance(items, iteration.Elements) and isinstance(
-                    items.value.type, TupleType
-                ):
-                    values = list(containers.elements(c, items.value))
+                if known_tuple := iteration.value_behind(items, TupleType):
+                    values = list(containers.elements(c, known_tuple))
                 else:
                     rest, values = rest or containers.Collector(c, ListType, "starred"), []
                     rest.add_all(items)
             for value in values:
-                rest.add(value) if rest else known.append(value)
+                if rest:
+                    rest.add(value)
+                else:
+                    known.append(value)
     return Arguments(known, rest=rest.finish() if rest else None)
 
 
@@ -71,9 +61,10 @@ def of_call(c: Compiler, node: ast.Call, consumes: bool) -> Arguments:
 
     for keyword in node.keywords:
         with c.at(keyword.value):
-            add(keyword.arg, expressions.value(c, keyword.value)) if keyword.arg else add_entries(
-                keyword.value
-            )
+            if keyword.arg:
+                add(keyword.arg, expressions.value(c, keyword.value))
+            else:
+                add_entries(keyword.value)
     return replace(args, keywords=keywords, items=items)
 
 

@@ -23,15 +23,7 @@ from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import TUPLES, are_related
 from relight.ir.graph import Node, Value
 from relight.types.python import RANGE, SIZE, SLICE, StaticType, VarTupleType
-from relight.types.structural import (
-    NONE,
-    STR,
-    TENSOR,
-    DictType,
-    ListType,
-    TupleType,
-    Type,
-)
+from relight.types.structural import NONE, STR, TENSOR, DictType, ListType, TupleType, Type
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler, Place

@@ -7,10 +7,20 @@ from typing import TYPE_CHECKING
 from relight.errors import an
 from relight.frontend.python import operators, subscripts, tensors
 from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.bounds import REALS, TUPLES, is_numeric
+from relight.frontend.python.bounds import TUPLES, is_numeric
 from relight.ir.graph import Value
 from relight.types.python import NESTED, RANGE, SLICE, StaticType
-from relight.types.structural import FLOAT, INT, NEVER, NONE, TENSOR, ListType, Type, UnionType
+from relight.types.structural import (
+    BOOL,
+    FLOAT,
+    INT,
+    NEVER,
+    NONE,
+    TENSOR,
+    ListType,
+    Type,
+    UnionType,
+)
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
@@ -48,7 +58,7 @@ def _view(c: Compiler, tensor: Value, key: subscripts.Key) -> Value | None:
 def _can_index(type_: Type) -> bool:
     if isinstance(type_, (ListType, UnionType, *TUPLES)):
         return is_numeric(type_) or all(map(_can_index, type_.parts))
-    simple = (*REALS[:2], NONE, TENSOR, SLICE, RANGE, NESTED, NEVER, StaticType(..., ""))
+    simple = (BOOL, INT, NONE, TENSOR, SLICE, RANGE, NESTED, NEVER, StaticType(..., ""))
     return type_ in simple
 
 

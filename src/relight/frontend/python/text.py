@@ -5,18 +5,11 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
-from relight.frontend.python import (
-    calls,
-    containers,
-    expressions,
-    members,
-    protocols,
-    spreading,
-)
+from relight.frontend.python import calls, containers, expressions, members, protocols, spreading
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import is_numeric, user_class
 from relight.ir.graph import Value
-from relight.types.python import VarTupleType
+from relight.types.python import ExceptionType, VarTupleType
 from relight.types.structural import NONE, STR, DictType, alternatives, optional
 
 if TYPE_CHECKING:
@@ -44,7 +37,7 @@ def convert(c: Compiler, value: Value, how: str) -> Value:
     # An enum and an exception have a `__str__` of their own, which does not use `__repr__`.
     falls_back = how == "repr" or getattr(user_class(value.type), "__str__", None) is object.__str__
     for name in ["__str__"] * (how == "str") + ["__repr__"] * falls_back:
-        if members.has_special(value.type, name) and not members.is_exception(value.type):
+        if members.has_special(value.type, name) and not isinstance(value.type, ExceptionType):
             return calls.call_special(c, value, name, STR)
     if how == "ascii" or not _has_own_text(value):
         protocols.require_text(c, value.type)

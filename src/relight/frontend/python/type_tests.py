@@ -61,14 +61,10 @@ def classes_in(c: Compiler, value: Value) -> list[Any]:
             given = typing.get_args(given)
         if type(given) is tuple:
             yield from (each for part in given for each in flat(part))
+        elif given is None:
+            yield type(None)
         else:
-            yield (
-                type(None)
-                if given is None
-                else TORCH.Tensor
-                if given is markers.Tensor
-                else translated(given)
-            )
+            yield TORCH.Tensor if given is markers.Tensor else translated(given)
 
     return list(flat(subscripts.static_object(c, value)))
 

@@ -6,35 +6,18 @@ import functools
 from collections import OrderedDict
 from typing import TYPE_CHECKING
 
-from relight.frontend.python import (
-    containers,
-    iteration,
-    reductions,
-    subscripts,
-)
+from relight.frontend.python import containers, iteration, reductions, subscripts
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.builtins import CONSUMER, RAW_CONSUMER, handles
 from relight.ir.graph import Value
-from relight.types.python import (
-    RANGE,
-    FrozenSetType,
-    SetType,
-)
-from relight.types.structural import (
-    DictType,
-    ListType,
-    TupleType,
-)
+from relight.types.python import RANGE, FrozenSetType, SetType
+from relight.types.structural import DictType, ListType, TupleType
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
 
-    Source = Value | iteration.Items
-
 for _extreme in (min, max):
-    handles(_extreme, style=RAW_CONSUMER)(
-        functools.partial(lambda *args: reductions.extreme(*args), _extreme.__name__)
-    )
+    handles(_extreme, style=RAW_CONSUMER)(functools.partial(reductions.extreme, _extreme.__name__))
 handles(any, style=CONSUMER)(lambda c, iterable, /: reductions.quantify(True, c, iterable))
 handles(all, style=CONSUMER)(lambda c, iterable, /: reductions.quantify(False, c, iterable))
 handles(sum, style=CONSUMER)(
@@ -44,7 +27,12 @@ handles(sum, style=CONSUMER)(
 
 @handles(sorted, style=CONSUMER)
 def _sorted(
-    c: Compiler, iterable: Source, /, *, key: Value | None = None, reverse: Value | None = None
+    c: Compiler,
+    iterable: iteration.Source,
+    /,
+    *,
+    key: Value | None = None,
+    reverse: Value | None = None,
 ) -> Value:
     result = containers.collect(c, ListType, iteration.as_items(iterable))
     reductions.sort(c, result, key, reverse)
@@ -66,7 +54,7 @@ def _slice(
     )
 
 
-def _items(given: Source | None) -> iteration.Items:
+def _items(given: iteration.Source | None) -> iteration.Items:
     return iteration.as_items(given) if given else iteration.Unrolled(())
 
 
@@ -77,18 +65,18 @@ handles(set, style=CONSUMER)(lambda c, given=None, /: containers.collect(c, SetT
 
 
 @handles(frozenset, style=CONSUMER)
-def _frozenset(c: Compiler, given: Source | None = None, /) -> Value:
+def _frozenset(c: Compiler, given: iteration.Source | None = None, /) -> Value:
     members = containers.collect(c, SetType, _items(given))
     return c.op("py::frozenset", members, result=FrozenSetType(*members.type.parts))
 
 
 @handles(tuple, style=CONSUMER)
-def _tuple(c: Compiler, given: Source | None = None, /) -> Value:
+def _tuple(c: Compiler, given: iteration.Source | None = None, /) -> Value:
     items = _items(given)
     if not given:
         return c.make_tuple(())
-    if isinstance(items, iteration.Elements) and isinstance(items.value.type, TupleType):
-        return c.make_tuple(containers.elements(c, items.value))
+    if known := iteration.value_behind(items, TupleType):
+        return c.make_tuple(containers.elements(c, known))
     return containers.frozen(c, containers.collect(c, ListType, items))
 
 
@@ -105,7 +93,7 @@ def _dict(c: Compiler, args: Arguments) -> Value:
 
 
 @handles(dict.fromkeys, style=CONSUMER)
-def _from_keys(c: Compiler, keys: Source, value: Value | None = None, /) -> Value:
+def _from_keys(c: Compiler, keys: iteration.Source, value: Value | None = None, /) -> Value:
     result = containers.Collector(c, DictType)
     _items(keys).each(c, lambda key: result.add(key, value or c.constant(None)), ())
     return result.finish()

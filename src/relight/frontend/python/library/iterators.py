@@ -19,33 +19,15 @@ from relight.frontend.python import (
     subscripts,
 )
 from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.bounds import (
-    item_types,
-)
+from relight.frontend.python.bounds import item_types
 from relight.frontend.python.builtins import RAW, handles, splitting
 from relight.frontend.python.flow import Label
 from relight.ir.graph import Value
-from relight.types.python import (
-    FrozenSetType,
-    IteratorType,
-    SetType,
-    StaticType,
-    VarTupleType,
-)
-from relight.types.structural import (
-    INT,
-    NEVER,
-    TENSOR,
-    ListType,
-    TupleType,
-    Type,
-    alternatives,
-)
+from relight.types.python import FrozenSetType, IteratorType, SetType, StaticType, VarTupleType
+from relight.types.structural import INT, NEVER, TENSOR, ListType, TupleType, Type, alternatives
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
-
-    Source = Value | iteration.Items
 
 
 @handles(iter)
@@ -76,9 +58,7 @@ def _next(c: Compiler, source: Value, default: Value | None = None, /) -> Value:
     if end := c.take(finished):
         c.resume(end)
         c.reach(done, lambda: default or c.fail(StopIteration, None))
-    result = c.land(done, root)
-    assert result
-    return result
+    return c.land_with_value(done, root)
 
 
 def iterators(c: Compiler, sources: tuple[Value, ...]) -> list[Value]:

@@ -29,22 +29,11 @@ from relight.frontend.python.torch_names import CONSTANTS, TORCH
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Graph, Value
-from relight.types.python import (
-    SIZE,
-)
-from relight.types.structural import (
-    INT,
-    NEVER,
-    NONE,
-    FutureType,
-    ListType,
-    alternatives,
-)
+from relight.types.python import SIZE
+from relight.types.structural import INT, NEVER, NONE, FutureType, ListType, alternatives
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
-
-    Source = Value | iteration.Items
 
 
 JIT = TORCH.jit
@@ -125,7 +114,7 @@ handles(TORCH.iinfo)(functools.partial(_limits, "iinfo"))
 
 
 @handles(TORCH.Size, style=CONSUMER)
-def _size(c: Compiler, sizes: Source | None = None, /) -> Value:
+def _size(c: Compiler, sizes: iteration.Source | None = None, /) -> Value:
     result = containers.Collector(c, ListType)
     if sizes:
         iteration.as_items(sizes).each(c, lambda size: result.add(containers.as_index(c, size)), ())

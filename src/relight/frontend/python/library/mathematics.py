@@ -30,18 +30,11 @@ from relight.frontend.python.builtins import CONSUMER, RAW, handles
 from relight.ir.graph import Value
 from relight.ops import table
 from relight.ops.python.numbers import CMATH, MATH
-from relight.types.python import (
-    NESTED,
-)
-from relight.types.structural import (
-    STR,
-    ListType,
-)
+from relight.types.python import NESTED
+from relight.types.structural import STR, ListType
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
-
-    Source = Value | iteration.Items
 
 
 def _numbers(c: Compiler, name: str, values: Value) -> Value:

@@ -18,7 +18,6 @@ from relight.frontend.python import (
     calls,
     containers,
     declarations,
-    iteration,
     members,
     prelude,
     protocols,
@@ -28,19 +27,10 @@ from relight.frontend.python.bounds import MUTABLE, user_class
 from relight.frontend.python.builtins import RAW, handles
 from relight.frontend.python.torch_names import TORCH
 from relight.ir.graph import Value
-from relight.types.structural import (
-    INT,
-    NONE,
-    STR,
-    TENSOR,
-    DictType,
-    ListType,
-)
+from relight.types.structural import INT, NONE, STR, TENSOR, DictType, ListType
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
-
-    Source = Value | iteration.Items
 
 
 for _function, _body in (

@@ -11,38 +11,23 @@ from relight.frontend.python import (
     closures,
     construction,
     expressions,
-    iteration,
     members,
     methods,
     subscripts,
     tensors,
     type_tests,
 )
-from relight.frontend.python.bounds import (
-    is_function,
-)
+from relight.frontend.python.bounds import is_function
 from relight.frontend.python.builtins import SYNTAX, handles
 from relight.frontend.python.sources import MISSING
 from relight.ir import kinds
 from relight.ir.graph import Value
-from relight.types.python import (
-    ExceptionType,
-    StaticType,
-)
-from relight.types.structural import (
-    ANY,
-    BOOL,
-    STR,
-    TENSOR,
-    Type,
-    alternatives,
-)
+from relight.types.python import ExceptionType, StaticType
+from relight.types.structural import ANY, BOOL, STR, TENSOR, Type, alternatives
 from relight.values.instances import InstanceType
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
-
-    Source = Value | iteration.Items
 
 handles(object.__new__)(lambda c, class_, /: construction.allocate_only(c, class_))
 

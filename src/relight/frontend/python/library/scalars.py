@@ -11,7 +11,6 @@ from relight.frontend.python import (
     calls,
     conditions,
     containers,
-    iteration,
     members,
     operators,
     protocols,
@@ -19,9 +18,7 @@ from relight.frontend.python import (
     type_tests,
 )
 from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.bounds import (
-    is_numeric,
-)
+from relight.frontend.python.bounds import is_numeric
 from relight.frontend.python.builtins import RAW, handles, splitting
 from relight.ir.graph import Value
 from relight.types.structural import (
@@ -41,8 +38,6 @@ from relight.types.structural import (
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
-
-    Source = Value | iteration.Items
 
 
 def _number(c: Compiler, value: Value, result: Type, *specials: str) -> Value:
