@@ -1,3 +1,5 @@
+"""Runs the chosen benchmarks, and lists the goals that they meet and miss."""
+
 from __future__ import annotations
 
 import argparse

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import gc
 import json
 import statistics
@@ -19,23 +18,24 @@ _MOST_ROUNDS = 5
 _MOST_RATIO, _LEAST_SECONDS = 2, 0.02
 
 
-def _seconds(load: Callable[[Path], object], archive: Path, clock: Callable[[], float]) -> float:
+def _seconds(load: Callable[[Path], object], archive: Path) -> float:
     gc.collect()
-    start = clock()
+    start = time.perf_counter()
     module = load(archive)
-    seconds = clock() - start
+    seconds = time.perf_counter() - start
     del module
     return seconds
 
 
-def _compare(rounds: int, clock: Callable[[], float]) -> None:
+def report(folder: Path, rounds: int, threads: int | None) -> list[Verdict]:
     # Not at the top, since other benchmarks measure children of this process.
     import torch
 
     import relight
 
     if not is_present("Loading"):
-        return
+        return []
+    rounds = min(rounds, _MOST_ROUNDS)
     warnings.simplefilter("ignore")
     loaders = (lambda path: torch.jit.load(path, map_location="cpu")), relight.load
     # Or else a collection that relight sets off would also walk all of torch's objects.
@@ -46,7 +46,7 @@ def _compare(rounds: int, clock: Callable[[], float]) -> None:
     for case in sorted(CORPUS.glob("*/case.json")):
         archive = case.parent / json.loads(case.read_text())["archive"]
         # The first round fills the file cache, and is not counted.
-        runs = [[_seconds(load, archive, clock) for load in loaders] for _ in range(rounds + 1)]
+        runs = [[_seconds(load, archive) for load in loaders] for _ in range(rounds + 1)]
         theirs, ours = map(statistics.median, zip(*runs[1:]))
         if theirs > _LEAST_SECONDS:
             judged.append(ours / theirs)
@@ -58,16 +58,4 @@ def _compare(rounds: int, clock: Callable[[], float]) -> None:
         f"the largest ratio is {max(judged, default=0):.2f}",
         flush=True,
     )
-
-
-def report(folder: Path, rounds: int, threads: int | None) -> list[Verdict]:
-    _compare(min(rounds, _MOST_ROUNDS), time.perf_counter)
     return []
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser("python -m benchmarks.loading", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--cpu-time", action="store_true", help="for a machine that is busy")
-    options = parser.parse_args()
-    _compare(options.rounds, time.process_time if options.cpu_time else time.perf_counter)

@@ -1,11 +1,10 @@
 """Writes archives of the kinds that PyTorch itself no longer writes."""
 
-import io
 import struct
-import zipfile
 from typing import Any, NamedTuple
 
 import torch
+from zipping import text, zipped
 
 STORAGES = {torch.float32: "Float", torch.int64: "Long", torch.qint8: "QInt8"}
 
@@ -42,7 +41,7 @@ def pickled(value, storages):
         case float():
             return b"G" + struct.pack(">d", value)
         case str():
-            return b"X" + struct.pack("<I", len(value.encode())) + value.encode()
+            return text(value)
         case Instance(name, state):
             return named(f"__torch__.{name}") + b")\x81" + each(state) + b"b"
         case tuple():
@@ -86,14 +85,10 @@ def assembled(body, *constants, version=4, code=None, **attributes):
         *(f"    {line}" for line in body.splitlines()),
     ]
     records = {"version": f"{version}\n", "code/__torch__.py": "\n".join(lines) + "\n"}
-    for package, text in (code or {}).items():
-        records[f"code/__torch__/{package.replace('.', '/')}.py"] = text
+    for package, source in (code or {}).items():
+        records[f"code/__torch__/{package.replace('.', '/')}.py"] = source
     for name, value in (("data", Instance("Model", attributes)), ("constants", constants)):
         storages = []
         records[f"{name}.pkl"] = b"\x80\x02" + pickled(value, storages) + b"."
         records.update({f"{name}/{key}": data for key, data in enumerate(storages)})
-    result = io.BytesIO()
-    with zipfile.ZipFile(result, "w") as archive:
-        for name, data in records.items():
-            archive.writestr(f"model/{name}", data)
-    return result.getvalue()
+    return zipped(records)

@@ -1,13 +1,8 @@
 """Turns calls of ATen operators, written as `name(arguments)`, into programs to check."""
 
-import io
 import re
 
-import pytest
-import torch
-from support import ENGINES, load, saved, torch_call
-
-import relight
+from support import check_raises
 
 
 def program(calls, inputs):
@@ -18,10 +13,4 @@ def program(calls, inputs):
 
 
 def check_rejected(source, make_args, cause):
-    """PyTorch raises, and so does each engine, naming the cause."""
-    archive, args = saved(source), make_args()
-    with pytest.raises((RuntimeError, IndexError, ValueError)):
-        torch_call(torch.jit.load(io.BytesIO(archive)), args)
-    for engine in ENGINES:
-        with pytest.raises(relight.ExecutionError, match=cause):
-            load(archive, engine)(*args)
+    check_raises(source, make_args(), cause)

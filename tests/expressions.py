@@ -1,15 +1,10 @@
 """Turns lists of expressions over a few named inputs into functions to compare with PyTorch."""
 
 import functools
-import io
 import re
 
 import numpy as np
-import pytest
-import torch
-from support import ENGINES, RNG, check_twice, floats, load, saved, torch_call
-
-import relight
+from support import RNG, check_raises, check_twice, floats, load, saved
 
 
 def _with_nans():
@@ -63,9 +58,4 @@ def check_planned(text):
 
 def check_rejected(text, cause):
     source, make_args = as_function(text)
-    archive = saved(source)
-    with pytest.raises((RuntimeError, IndexError)):
-        torch_call(torch.jit.load(io.BytesIO(archive)), make_args())
-    for engine in ENGINES:
-        with pytest.raises(relight.ExecutionError, match=cause):
-            load(archive, engine)(*make_args())
+    check_raises(source, make_args(), cause)

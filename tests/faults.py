@@ -28,7 +28,7 @@ def cap_process():
 
 
 def outcome_of(action, *args):
-    """ "ok", "refused", or the type and the place of a fault."""
+    """Gives "ok", "refused", or the type and the place of a fault."""
     signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
     try:
         try:

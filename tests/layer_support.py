@@ -1,13 +1,8 @@
 """Holds a call of a layer to PyTorch's answer, its memory layout and its errors."""
 
-import io
-
 import numpy as np
-import pytest
 import torch
-from support import ENGINES, check, floats, load, saved, to_torch
-
-import relight
+from support import check, check_raises, floats, load, to_torch
 
 
 def arguments(inputs):
@@ -38,9 +33,4 @@ def check_layer(function, *inputs, **options):
 def check_rejected(call, message, *inputs):
     """`call` is TorchScript over the tensors x, y and z, which PyTorch rejects too."""
     args = arguments(inputs)
-    archive = saved(f"def f({', '.join('xyz'[: len(args)])}):\n  return {call}\n")
-    with pytest.raises(RuntimeError):
-        torch.jit.load(io.BytesIO(archive))(*to_torch(args))
-    for engine in ENGINES:
-        with pytest.raises(relight.ExecutionError, match=message):
-            load(archive, engine)(*args)
+    check_raises(f"def f({', '.join('xyz'[: len(args)])}):\n  return {call}\n", args, message)

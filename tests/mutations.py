@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from faults import cap_process, outcome_of
-from zipping import records_of, zipped
+from zipping import integer, records_of, zipped
 
 import relight
 
@@ -92,7 +92,7 @@ def damaged_pickle(data, rng):
     numbers = [index for index, step in enumerate(steps) if step[:1] in b"KMJ"]
     if not numbers or rng.random() < 0.4:
         return shuffled(steps, rng)
-    steps[rng.choice(numbers)] = b"\x8a\x08" + struct.pack("<q", rng.choice(NUMBERS))
+    steps[rng.choice(numbers)] = integer(rng.choice(NUMBERS))
     return b"".join(steps)
 
 

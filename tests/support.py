@@ -209,3 +209,13 @@ def check(script, *calls, native=True, scale=1, engines=ENGINES):
 def check_twice(script, make_args, **options):
     """The second call replays the first one's plan on fresh values."""
     check(script, make_args(), make_args(), **options)
+
+
+def check_raises(script, args, cause):
+    """PyTorch rejects the call, and so does each engine, with a message that matches `cause`."""
+    archive = saved(script)
+    with pytest.raises((RuntimeError, IndexError, ValueError)):
+        torch_call(torch.jit.load(io.BytesIO(archive)), args)
+    for engine in ENGINES:
+        with pytest.raises(relight.ExecutionError, match=cause):
+            load(archive, engine)(*args)

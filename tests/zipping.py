@@ -41,7 +41,7 @@ def handwritten(body="return x", *, members="", state=b"}", constants=b")", befo
 
 
 def text(string):
-    return b"X" + struct.pack("<I", len(string)) + string.encode()
+    return b"X" + struct.pack("<I", len(string.encode())) + string.encode()
 
 
 def integer(number):
