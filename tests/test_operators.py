@@ -71,6 +71,7 @@ torch.tensor([[1, 2]]) + torch.tensor(0.5); torch.tensor(torch.jit.annotate(List
 torch.linspace(-1, 2, 7); torch.linspace(0.1, 1e3, 90, dtype=torch.float64); torch.linspace(3, 9, 1); torch.linspace(0, 1, 0); torch.logspace(-2.1, 30, 41); torch.logspace(1, 3, 1, 2.0)
 torch.equal(x, y); torch.equal(n, n.double()); torch.equal(x, v); torch.equal(x.log(), x.log()); torch.equal(x[:0], y[:0]); torch.equal(s, s)
 x.index_put([m[:, 0]], s); x.index_put([m], i[:1]); aten.index_put(x, [None, m[0]], s); x.index_put([s > 0], s); aten.copy(x, i[:, None]); aten.zero(x)
+aten.index_put(x, [None, i], s).view(-1); x.t().index_put([i], s).t().view(-1); x.t().index_put([m.t().contiguous()], s).t().view(-1)
 x.is_mps, x.is_xpu, x.is_xla, x.is_vulkan, x.is_sparse_csr, x.is_inference(), torch.cudnn_is_acceptable(x); x.to_dense() + x.to_dense(torch.float64)
 aten._is_all_true(m), aten._is_any_true(m); aten._reshape_from_tensor(x, torch.tensor([6, -1])); aten._list_to_tensor([3, 4])
 aten._tensor_to_list(torch.tensor([3, 4], dtype=torch.int32)); aten._pack_sequence(x, i, None, i); aten.adaptive_avg_pool2d(c[None, None], [1, 1]); aten.adaptive_avg_pool2d(x, [1, 1])
@@ -183,6 +184,14 @@ def test_profiler_marks_do_nothing():
         return x
 
     check_twice(marked, lambda: (floats(3),))
+
+
+def test_a_block_that_switches_autocast_off():
+    def exact(x):
+        with torch.autocast("cpu", enabled=False):
+            return x @ x
+
+    check_twice(exact, lambda: (floats(3, 3),))
 
 
 def test_initialisers_write_to_a_leaf():

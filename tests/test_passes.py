@@ -154,6 +154,7 @@ def analysed(lines):
         ("%b : Tensor = aten::relu_(%a)", True),
         ("%b : Tensor = aten::dropout(%a, %p, %flag)", True),
         ("%b : Tensor = aten::type_as(%a, %x)", True),
+        ("%b : Tensor, %c : Tensor, %d : Tensor?, %e : Tensor? = aten::_pack_sequence(%a, %x, %x, %x)", True),
         ("%b : Tensor = aten::_cast_Float(%a, %flag)", True),
         ("%b : Tensor[] = aten::broadcast_tensors(%list)", True),
         ("%b : Tensor[] = aten::unsafe_chunk(%a, %n, %n)", True),

@@ -93,6 +93,24 @@ def test_interpolation(shape, options):
 
 
 @pytest.mark.parametrize(
+    "options",
+    [
+        {"size": (4, 15), "mode": "bilinear"},
+        {"size": (20, 11), "mode": "bicubic", "align_corners": True},
+        {"scale_factor": (1.05, 2.3), "mode": "bicubic"},
+        {"size": (2, 15), "mode": "bilinear", "antialias": True},
+        {"scale_factor": 0.4, "mode": "bicubic", "antialias": True},
+    ],
+    ids=str,
+)
+def test_bytes_are_resized_to_the_very_values_of_pytorch(options):
+    def image():
+        return RNG.integers(0, 256, IMAGE, np.uint8)
+
+    check_layer(lambda x: F.interpolate(x, **options), image)
+
+
+@pytest.mark.parametrize(
     "call",
     [
         'aten.__interpolate(x, None, 1.7, "bilinear", False)',
@@ -115,6 +133,7 @@ def test_the_resizing_calls_of_old_archives(call):
         ("aten.avg_pool2d(x, [2, 2], [0, 1])", "`stride`"),
         ("aten.avg_pool1d(x, [2])", "dimensions"),
         ("aten.upsample_nearest2d(x, [2, 2], [2.0, 2.0])", "either 2 sizes"),
+        ("aten.upsample_linear1d(x[0].byte(), [2], False)", "needs a floating dtype"),
         ("aten.max_unpool2d(x, torch.ones_like(x).long() * 99, [9, 11])", "out of range"),
     ],
 )

@@ -61,7 +61,9 @@ def test_views_and_copies_keep_the_scale():
         return [
             *(turned.flatten(1), turned.contiguous().view(-1, 4), x[:, 1::2, 0], *x.chunk(2, 1)),
             *(x.clone(), torch.cat([x, x], 1), F.pad(x, (1, 2), value=0.5), x.flip(2)),
-            F.interpolate(x, scale_factor=2.0),
+            *(F.interpolate(x, scale_factor=2.0), x.repeat_interleave(2, 1)),
+            *(F.pixel_shuffle(x, 2), F.pixel_unshuffle(x[:, :, :2, :4], 2)),
+            Q.dropout(x, 0.05, 90, 0.5, False),
         ]
 
     check_quantized(rearranged, (2, 4, 3, 5))
@@ -76,6 +78,8 @@ def test_activations():
             *(x.relu(), F.relu6(x), Q.relu6(x), written, x.clamp(-1, 0.5), F.leaky_relu(x, 0.13)),
             *(x.sigmoid(), x.tanh(), F.hardsigmoid(x), F.gelu(x), Q.threshold(x, 0.5, -1)),
             *(Q.hardswish(x, 0.03, 20), Q.sigmoid(x, 0.01, 3), Q.softmax(x, 1, 0.004, 0)),
+            Q.prelu(x, x[0], 0.0291, 77),
+            Q.prelu(x, quantized(torch.tensor([0.25]), 0.002, 0), 0.0291, 77),
         ]
 
     check_quantized(activated, (4, 64))

@@ -195,6 +195,8 @@ def test_questions_about_the_runtime():
     compare_on(
         "def f():\n  return aten.is_autocast_enabled(), aten.is_autocast_cpu_enabled()", [()]
     )
+    devices = [(name,) for name in ("cpu", "cuda", "cuda:1", "mps", "xla", "xpu")]
+    compare_on("def f(device: str):\n  return aten.get_autocast_dtype(device)", devices)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other builds of PyTorch hash otherwise")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from relight.tensor.dtypes import BOOL, INT32, INT64, UINT8
 from relight.tensor.gradients import formulas
 from relight.tensor.gradients.overrides import derivative
 from relight.tensor.layout import Dims, inverse_order, replaced, wrap_dim
-from relight.tensor.movement import full, gather, positions, scatter
+from relight.tensor.movement import convert, full, gather, positions, scatter
 from relight.tensor.primitive import Form, forbid_tracing
 from relight.tensor.promotion import cast
 
@@ -185,14 +186,8 @@ def _lone_mask(self: Tensor, indices: list[Tensor | None]) -> Tensor | None:
     return views.reshape(mask, mask.sizes + (1,) * (self.ndim - end))
 
 
-@operator(
-    "aten::index_put.hacked_twin(Tensor self, Tensor[] indices, Tensor values, bool accumulate=False) -> Tensor",
-    "aten::index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False) -> Tensor",
-    in_place=True,
-)
-def index_put(
-    self: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool
-) -> Tensor:
+def _put(self: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool) -> Tensor:
+    """The new values of `self`, in any layout."""
     if values.numel == 1 and not accumulate and (mask := _lone_mask(self, indices)):
         # `x[mask] = value` needs no count of the mask, so it can stay in a plan.
         return p.where(mask, cast(views.pick(values, ()), self.dtype), self)
@@ -214,10 +209,20 @@ def index_put(
     return views.pick(reordered, inverse_order(selection.order))
 
 
-for _overload, _indices in {"": "Tensor?[] indices", ".hacked_twin": "Tensor[] indices"}.items():
+index_put_ = writing_to_self(_put)
+
+
+def index_put(self: Tensor, *args: Any) -> Tensor:
+    return convert(_put(self, *args), self.dtype, p.result_layout([self])[1])
+
+
+for _overload, _indices in {".hacked_twin": "Tensor[] indices", "": "Tensor?[] indices"}.items():
     _arguments = f"{_indices}, Tensor values, bool accumulate=False"
-    register(f"aten::_unsafe_index_put{_overload}(Tensor self, {_arguments}) -> Tensor", index_put)
+    for _name in ("index_put", "_unsafe_index_put"):
+        register(f"aten::{_name}{_overload}(Tensor self, {_arguments}) -> Tensor", index_put)
+    _written = f"{_overload}(Tensor(a!) self, {_arguments}"
+    register(f"aten::index_put_{_written}) -> Tensor(a!)", index_put_)
     register(
-        f"aten::_index_put_impl_{_overload}(Tensor(a!) self, {_arguments}, bool unsafe=False) -> Tensor(a!)",
-        lambda *args: writing_to_self(index_put)(*args[:-1]),
+        f"aten::_index_put_impl_{_written}, bool unsafe=False) -> Tensor(a!)",
+        lambda *args: index_put_(*args[:-1]),
     )

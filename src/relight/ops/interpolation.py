@@ -16,7 +16,7 @@ import numpy as np
 from relight.errors import runtime_error, unsupported
 from relight.ops.pooling import adaptive_avg_pool
 from relight.ops.sliding import constant_along, laid_out_like, require_space, take
-from relight.ops.support import require_rank
+from relight.ops.support import require_floating, require_rank
 from relight.ops.table import register
 from relight.tensor import pointwise as p
 from relight.tensor import views
@@ -29,6 +29,8 @@ from relight.tensor.reductions import total
 
 # A wider filter is one reduction, and not a step for each tap.
 _MOST_UNROLLED_TAPS = 4
+# After the point, in a weight for uint8.
+_MOST_BITS = 22
 
 
 class Axis(NamedTuple):
@@ -139,6 +141,24 @@ def _resampled(tensor: Tensor, dim: int, places: Array, weights: Array | None) -
     return views.select(total(views.reshape(weighted(places, weights), split), (dim,)), dim, 0)
 
 
+def _resampled_bytes(levels: Tensor, dim: int, places: Array, weights: Array | None) -> Tensor:
+    """PyTorch resizes uint8 with 16-bit fixed-point weights, and rounds after each dimension."""
+    if weights is None:
+        return _resampled(levels, dim, places, None)
+    places, weights = np.clip(places, 0, levels.sizes[dim] - 1), weights.copy()
+    largest = weights[0].max()
+    # Taps beyond an edge are one tap, whose weight is rounded once.
+    for tap in range(1, len(places)):
+        moved = weights[tap - 1] * (places[tap] == places[tap - 1])
+        weights[tap - 1] -= moved
+        weights[tap] += moved
+        largest = max(largest, weights[tap].max())
+    bits = next((n for n in range(_MOST_BITS) if largest * 2 ** (n + 1) + 0.5 >= 2**15), _MOST_BITS)
+    rounded = np.trunc(weights * 2**bits + np.copysign(0.5, weights)) / 2**bits
+    sums = p.floor(p.add(_resampled(levels, dim, places, rounded), 0.5))
+    return p.minimum(p.maximum(sums, 0.0), 255.0)
+
+
 def _takes_shortcuts(input: Tensor, output: Sequence[int]) -> bool:
     """One of PyTorch's two nearest-neighbour kernels goes by a size that stays or doubles,
     even if the factor was 2.1. This is when it chooses that one.
@@ -161,18 +181,21 @@ def resize(
     require_space("interpolate", input, count)
     if len(output) != count or min(output) < 1:
         raise runtime_error(f"interpolate cannot resize shape {list(input.sizes)} to {output}")
-    if input.dtype is UINT8 and not kind.startswith("nearest"):
-        raise unsupported("interpolation of uint8 tensors other than by the nearest neighbour")
-    if not input.dtype.is_floating and input.dtype is not UINT8:
-        raise runtime_error(f"interpolate needs a floating dtype, not {input.dtype}")
-    number = (FLOAT64 if input.dtype is FLOAT64 else FLOAT32).numpy.type
+    mixes_bytes = input.dtype is UINT8 and not kind.startswith("nearest")
+    if input.dtype is not UINT8 or (mixes_bytes and count != 2):
+        require_floating("interpolate", input.dtype)
+    work = FLOAT64 if mixes_bytes else input.dtype.computed_as
+    number = (FLOAT64 if work is FLOAT64 else FLOAT32).numpy.type
+    resample = _resampled_bytes if mixes_bytes else _resampled
     ignores_whole_factors = kind == "nearest" and _takes_shortcuts(input, output)
-    result = cast(input, input.dtype.computed_as)
+    result = cast(input, work)
     for dim, places, factor in reversed(list(zip(range(2, input.ndim), output, factors))):
         if ignores_whole_factors and places in (input.sizes[dim], 2 * input.sizes[dim]):
             factor = None
+        if mixes_bytes and places == input.sizes[dim]:
+            continue
         axis = Axis(input.sizes[dim], places, factor, align_corners, number)
-        result = _resampled(result, dim, *_FILTERS[kind](axis))
+        result = resample(result, dim, *_FILTERS[kind](axis))
     return laid_out_like(input, result, input.dtype)
 
 

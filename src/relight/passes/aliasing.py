@@ -37,6 +37,7 @@ _READ_ONLY = "read_only"
 _UNDER_DECLARED = re.compile(
     r"dropout|type_as|^_cast_|unsafe_|^atleast_|^einsum|^cartesian_prod|^sum_to_size|^to_dense"
     r"|^dequantize|conj|^resolve_|^lift|^_?reshape|^flatten|^as_tensor|^data$|^coalesce|^_autocast"
+    r"|^_pack_sequence"
 )
 # Any other operator that gives a container may give one of its arguments.
 _MAKES_CONTAINER = re.compile(r"add|mul|slice|copy|list|dict|sorted")

@@ -45,7 +45,10 @@ from relight.types.subtyping import is_generic
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
 
-_FLAGS = ("is_cpu", "is_sparse", "is_mkldnn", "is_quantized", "is_meta", "is_nested")
+_FLAGS = (
+    *("is_cpu", "is_mps", "is_xpu", "is_xla", "is_ipu", "is_mtia", "is_maia", "is_vulkan"),
+    *("is_meta", "is_sparse", "is_sparse_csr", "is_mkldnn", "is_quantized", "is_nested"),
+)
 PROPERTIES = {
     **TENSOR_PROPERTIES,
     **{name: f"prim::{name}" for name in _FLAGS},

@@ -9,7 +9,7 @@ import numpy as np
 from relight.errors import index_error, program_error, unsupported
 from relight.ops import conversion, indexing
 from relight.ops.items import item
-from relight.ops.table import operator, register, writing_to_self
+from relight.ops.table import operator, register
 from relight.tensor import dtypes, views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32, INT64, UINT8, Category, DType
@@ -172,4 +172,4 @@ def set_item(self: Tensor, key: Any, value: Any) -> None:
         assign(view, value)
         return
     values = value if value.ndim else cast(value, self.dtype)
-    writing_to_self(indexing.index_put)(view, indices, values, False)
+    indexing.index_put_(view, indices, values, False)

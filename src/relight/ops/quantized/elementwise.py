@@ -19,9 +19,10 @@ from relight.ops.table import overloads, register
 from relight.tensor import pointwise as p
 from relight.tensor import quantization as q
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import Scalar
+from relight.tensor.dtypes import FLOAT32, Scalar
 from relight.tensor.layout import channels_last_strides
-from relight.tensor.movement import convert
+from relight.tensor.movement import convert, full
+from relight.tensor.primitive import Form
 
 _OUTPUT = "float output_scale, int output_zero_point"
 _AFFINE = "Tensor? weight, Tensor? bias"
@@ -56,6 +57,18 @@ def _product(
     ratio = q.factor(first * second * (1 / np.float32(dtype.scale)))
     levels = p.multiply(multiply(q.levels_of(left), q.levels_of(right)), ratio)
     return q.from_levels(rectified(levels, has_relu), dtype)
+
+
+def _prelu(self: Tensor, slopes: Tensor, *output: Any) -> Tensor:
+    """PyTorch quantizes the slope of the positive side like the others, so it need not be 1."""
+    require_rank("quantized::prelu", "input", self, 1, 2, 3, 4, 5)
+    one = q.levels_of(q.quantize(full(Form(FLOAT32, ()), 1.0), byte_scheme(slopes)))
+
+    def multiply(levels: Tensor, negative_side: Tensor) -> Tensor:
+        sloped = activations.prelu(levels, negative_side)
+        return p.where(p.greater(levels, 0.0), p.multiply(levels, one), sloped)
+
+    return _product(multiply, False, self, slopes, *output)
 
 
 def _add_number(has_relu: bool, self: Tensor, number: Scalar) -> Tensor:
@@ -154,6 +167,7 @@ register(
     "quantized::matmul(Tensor qa, Tensor qb, float scale, int zero_point) -> Tensor qc",
     functools.partial(_product, matmul, False),
 )
+register(f"quantized::prelu(Tensor qx, Tensor weight, {_OUTPUT}) -> Tensor", _prelu)
 
 _FLOAT_FORMS: dict[str, Callable[..., Tensor]] = {
     "hardswish(Tensor input": activations.hardswish,
@@ -182,4 +196,9 @@ register(
 register(
     f"quantized::celu(Tensor self, {_OUTPUT}, Scalar alpha=1) -> Tensor",
     functools.partial(_output_first, activations.celu),
+)
+register(
+    # PyTorch keeps the scale, and drops nothing even in training.
+    f"quantized::dropout(Tensor self, {_OUTPUT}, Scalar p=0.5, bool training=False) -> Tensor",
+    lambda self, *ignored: self,
 )

@@ -131,7 +131,8 @@ _ACTIVATIONS = ("relu", "relu6", "hardtanh", "clamp", "threshold", "leaky_relu",
 
 _teach(lambda function, self: True, "prim::is_quantized")
 _teach(_on_codes, "reshape", "reshape_as", "flatten", "unflatten", "contiguous", "clone", "flip")
-_teach(_on_codes, "index", "index_select", "repeat", "channel_shuffle")
+_teach(_on_codes, "index", "index_select", "repeat", "repeat_interleave")
+_teach(_on_codes, "channel_shuffle", "pixel_shuffle", "pixel_unshuffle")
 _teach(_on_values, *_ACTIVATIONS, "pad", "constant_pad_nd")
 _teach(_in_place, *(f"{name}_" for name in _ACTIVATIONS))
 _teach(_mean, "mean")
