@@ -185,3 +185,12 @@ def test_the_custom_class_loads_with_its_state():
     moods = {"Good, GOOD; awful?": 1 + 1 - 2, "so dull": -1, "wonderful": 2, "": 0}
     expected = [f"{1 / (1 + math.exp(-mood)):.3f}  {review}" for review, mood in moods.items()]
     assert printed_by("custom_class", *moods) == expected
+
+
+def test_the_dask_job_finds_where_its_points_came_from():
+    pytest.importorskip("distributed")
+    *centres, summary = printed_by("dask_batch")
+    # Each is the mean of some 53,000 points with a deviation of 0.5, and so is good to 0.002.
+    found = np.array([numbers_in(line) for line in centres])
+    assert found == pytest.approx(np.array([[-4, 0], [1, 5], [3, -2]]), abs=0.01)
+    assert summary.startswith("160000 points")

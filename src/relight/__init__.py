@@ -42,6 +42,7 @@ from relight.frontend.markers import (
 
 if TYPE_CHECKING:
     from relight.api.eager import to_torch
+    from relight.api.remote import RRef, remote
     from relight.api.saving import save
     from relight.api.scripting import ScriptFunction, script
     from relight.api.tracing import trace, trace_module
@@ -60,6 +61,7 @@ __all__ = [
     "Future",
     "LimitError",
     "Limits",
+    "RRef",
     "SaveError",
     "SaveWarning",
     "ScriptFunction",
@@ -81,6 +83,7 @@ __all__ = [
     "isinstance",
     "load",
     "optimize_for_inference",
+    "remote",
     "save",
     "script",
     "set_num_threads",
@@ -94,6 +97,8 @@ __all__ = [
 # A program that only loads archives does not pay for importing the Python frontend.
 _LATE = {
     "to_torch": "eager",
+    "remote": "remote",
+    "RRef": "remote",
     "save": "saving",
     "script": "scripting",
     "ScriptFunction": "scripting",

@@ -26,6 +26,7 @@ from relight.types.structural import DictType, ListType, TupleType, Type, UnionT
 from relight.types.subtyping import is_subtype
 from relight.values.capsules import CustomClass
 from relight.values.objects import Device, EnumMember, Object, new_object
+from relight.values.references import RRef, reference_fits
 
 if TYPE_CHECKING:
     from relight.bridge.calls import TorchTensors
@@ -160,6 +161,10 @@ class Importer:
             if not isinstance(value, type_.python_type):
                 _refuse(value, f"a `{type_.registered_name}`", path)
             return type_.wrap(value)
+        if isinstance(value, RRef):
+            if not reference_fits(value, type_):
+                raise _MismatchError(path, f"must be {type_}, not {value._relight_type}")
+            return value
         if isinstance(value, ScriptFuture):
             if not is_subtype(value._future.type, type_):
                 raise _MismatchError(path, f"must be {type_}, not {value._future.type}")

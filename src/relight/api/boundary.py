@@ -32,6 +32,7 @@ from relight.types.python import (
     ExceptionType,
     FrozenSetType,
     RecordType,
+    RRefType,
     SetType,
     Size,
     VarTupleType,
@@ -43,6 +44,7 @@ from relight.values.futures import Future
 from relight.values.instances import Instance, InstanceType
 from relight.values.objects import UNINITIALIZED, Device, Object
 from relight.values.presentation import Record
+from relight.values.references import Referent, reference_fits
 
 _ATOMS = frozenset((type(None), bool, int, float, complex, str))
 _CONTAINERS: dict[type, tuple[type, ...]] = {
@@ -136,6 +138,10 @@ class Boundary:
         value = normalised(self._program, given)
         if type(value) in _ATOMS:
             return self._atom(value, type_)
+        if isinstance(value, Referent):
+            if not reference_fits(value.reference, RRefType(type_)):
+                raise MismatchError
+            return value
         if isinstance(type_, UnionType):
             fitting = [part for part in type_.parts if self._may_be(value, part)]
             type_ = next(

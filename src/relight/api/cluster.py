@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import hashlib
 import math
 import pickle
 import threading
 import uuid
-from collections import OrderedDict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from relight.api.module import ScriptModule
-from relight.api.pickling import restore
 from relight.errors import Error
-from relight.native.dispatch import Mode
 
 try:
     import dask
-    import distributed as distributed
+    import distributed
 except ImportError as missing:
-    raise Error("running on a cluster needs Dask: pip install 'relight[dask]'") from missing
+    raise Error(
+        'running on a cluster needs Dask: run `pip install ".[dask]"` in your clone of relight, '
+        "or `pip install distributed`"
+    ) from missing
+
+__all__ = ["Parcel", "borrowed", "distributed", "opened", "send", "start_task"]
 
 # A worker keeps so many scripts loaded, within this share of its memory limit.
 _MOST_LOADED, _SHARE_OF_MEMORY = 32, 0.25
@@ -33,10 +36,30 @@ class Parcel:
         self.data = pickle.dumps((load, args))
         self.digest = hashlib.sha256(self.data).hexdigest()
 
+    def load(self, *context: Any) -> Any:
+        load, args = pickle.loads(self.data)
+        return load(*args, *context)
 
-_loaded: OrderedDict[str, tuple[Any, int]] = OrderedDict()
-_LOADING = threading.RLock()
-_SENDING = threading.Lock()
+
+class _Loaded(NamedTuple):
+    key: tuple[Any, ...]
+    # Held, so that the ids in the key are not reused.
+    context: tuple[Any, ...]
+    size: int
+    value: Any
+
+
+# What no task is using, least recently used first.
+_idle: list[_Loaded] = []
+_IDLE, _OPENING, _SUBMITTING = threading.Lock(), threading.Lock(), threading.Lock()
+
+
+def start_task(
+    client: distributed.Client, name: str, function: Callable[..., Any], *args: Any
+) -> distributed.Future[Any]:
+    """Large arguments are meant, so Dask's advice to scatter them is turned off."""
+    with _SUBMITTING, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
+        return client.submit(function, *args, key=f"{name}-{uuid.uuid4().hex}")
 
 
 def send(client: distributed.Client, parcel: Parcel) -> distributed.Future[Parcel]:
@@ -44,37 +67,45 @@ def send(client: distributed.Client, parcel: Parcel) -> distributed.Future[Parce
 
     The parcel is a task and not scattered data, so the scheduler outlives any worker that has it.
     """
-    with _SENDING, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-        return client.submit(_itself, parcel, key=f"relight_script-{uuid.uuid4().hex}")
+    return start_task(client, "relight_script", _itself, parcel)
 
 
 def _itself(parcel: Parcel) -> Parcel:
     return parcel
 
 
-def shipped(
-    client: distributed.Client, archive: bytes, engine: Mode, limits: dict[str, Any] | None = None
-) -> distributed.Future[Parcel]:
-    """Sends an archive. A task that is given the result passes it to `module_of`."""
-    return send(client, Parcel(restore, archive, engine, limits))
-
-
-def module_of(parcel: Parcel) -> ScriptModule:
-    """All the tasks of a worker share the module, so they must leave its state as it is."""
-    module: ScriptModule = opened(parcel)
-    return module
-
-
 def opened(parcel: Parcel) -> Any:
-    """What the parcel loads. Only a task may ask."""
-    with _LOADING:
-        if parcel.digest not in _loaded:
-            load, args = pickle.loads(parcel.data)
-            _loaded[parcel.digest] = load(*args), len(parcel.data)
-        _loaded.move_to_end(parcel.digest)
-        room = (distributed.get_worker().memory_manager.memory_limit or math.inf) * _SHARE_OF_MEMORY
-        while len(_loaded) > 1 and (
-            len(_loaded) > _MOST_LOADED or sum(size for _, size in _loaded.values()) > room
-        ):
-            _loaded.popitem(last=False)
-        return _loaded[parcel.digest][0]
+    """What the parcel loads. All the tasks of a worker share it, and must leave it as it is."""
+    with _OPENING, borrowed(parcel) as value:
+        return value
+
+
+@contextlib.contextmanager
+def borrowed(parcel: Parcel, *context: Any) -> Iterator[Any]:
+    """What the parcel loads from `context`, for this task alone: if it is in use, it loads anew."""
+    _share_cores()
+    key = parcel.digest, *map(id, context)
+    with _IDLE:
+        place = next((i for i, each in enumerate(_idle) if each.key == key), None)
+        loaded = None if place is None else _idle.pop(place)
+    loaded = loaded or _Loaded(key, context, len(parcel.data), parcel.load(*context))
+    try:
+        yield loaded.value
+    finally:
+        _put_back(loaded)
+
+
+def _put_back(loaded: _Loaded) -> None:
+    room = (distributed.get_worker().memory_manager.memory_limit or math.inf) * _SHARE_OF_MEMORY
+    with _IDLE:
+        _idle.append(loaded)
+        while len(_idle) > 1 and (len(_idle) > _MOST_LOADED or sum(e.size for e in _idle) > room):
+            del _idle[0]
+
+
+@functools.cache
+def _share_cores() -> None:
+    """Workers share a machine, and Dask gives each a thread for each core that is its own."""
+    from relight.native.kernels.threads import POOL
+
+    POOL.resize(min(POOL.wanted, distributed.get_worker().state.nthreads))

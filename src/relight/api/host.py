@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -96,6 +97,18 @@ class Host:
             ):
                 return handle._relight_model.handle(value)
         raise unsupported(f"giving Python a `{value.type}` of an unknown archive")
+
+    def remote_call(
+        self, method: str | None, names: Sequence[str], result: Type
+    ) -> Callable[..., Any]:
+        from relight.api.remote.compiled import Caller
+
+        return Caller(self, method, names, result)
+
+    def remote_result(self, type_: Type) -> Callable[..., Any]:
+        from relight.api.remote.compiled import fetch
+
+        return functools.partial(fetch, self.program, type_)
 
     def speaks_torch(self, function: Any) -> bool:
         return uses_torch(function)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from relight.api.method import ScriptMethod
+from relight.api.module import Model
 from relight.values.checkpoint import Checkpoint
 from relight.values.copying import replace_capsules
+from relight.values.objects import Object
 
 
 def call_isolated(
@@ -21,12 +24,23 @@ def call_isolated(
 
     `keep` has to copy the result, which may be a view of the state.
     """
-    model = method._model
-    everything = method._dispatcher.receiver, model.constants
-    with model.isolation_lock:
-        state = Checkpoint(everything)
-        try:
-            model.run(replace_capsules, everything)
-            return keep(method(*args, **keywords))
-        finally:
-            state.restore()
+    with isolated(method._model, method._dispatcher.receiver):
+        return keep(method(*args, **keywords))
+
+
+@contextlib.contextmanager
+def isolated(model: Model, module: Object | None) -> Iterator[None]:
+    everything = module, model.constants
+    with model.isolation_lock, undone(everything):
+        model.run(replace_capsules, everything)
+        yield
+
+
+@contextlib.contextmanager
+def undone(root: Any) -> Iterator[None]:
+    """Takes back what the block changes under `root`."""
+    state = Checkpoint(root)
+    try:
+        yield
+    finally:
+        state.restore()

@@ -42,6 +42,8 @@ class Model:
         self.constants: tuple[Any, ...] = ()
         self.exporter = Exporter(self.handle)
         self.isolation_lock = threading.RLock()
+        # What `remote` last sent of each of its modules.
+        self.shipments: dict[Object, Any] = {}
         self._handles: weakref.WeakValueDictionary[int, ScriptObject] = (
             weakref.WeakValueDictionary()
         )

@@ -43,7 +43,16 @@ _STRUCTURAL = {
     kinds.ISINSTANCE: Effect.RAISES,
     kinds.SET_ATTR: Effect.WRITES,
 }
-_RUNS_OTHER_CODE = ("fork", "wait", "custom_method", "apply", "get_state", "call_python", "copy_of")
+_RUNS_OTHER_CODE = (
+    "fork",
+    "wait",
+    "custom_method",
+    "apply",
+    "get_state",
+    "call_python",
+    "copy_of",
+    "remote",
+)
 _GRADIENTS = ("grad", "backward", "requires_grad_", "retain_grad", "set_grad")
 _QUERIES = ("get_", "_get_", "requires_grad", "retains_grad", "is_leaf")
 _NUMBERS = (types.BOOL, types.INT, types.FLOAT)

@@ -74,6 +74,12 @@ class IteratorType(Compound):
     head = "Iterator"
 
 
+class RRefType(Compound):
+    """A reference to a value on a cluster."""
+
+    head = "RRef"
+
+
 class ViewType(Compound):
     """A live view of a dict. Its one part is the type of what it yields."""
 

@@ -3,7 +3,14 @@
 from __future__ import annotations
 
 from relight.types.nominal import ClassType, EnumType, InterfaceType
-from relight.types.python import ExceptionType, FrozenSetType, IteratorType, VarTupleType, ViewType
+from relight.types.python import (
+    ExceptionType,
+    FrozenSetType,
+    IteratorType,
+    RRefType,
+    VarTupleType,
+    ViewType,
+)
 from relight.types.schema import Schema
 from relight.types.structural import (
     ANY,
@@ -50,7 +57,7 @@ def is_subtype(actual: Type, wanted: Type) -> bool:
     if isinstance(wanted, NamedTupleType):
         same_fields = isinstance(actual, NamedTupleType) and actual.fields == wanted.fields
         return same_fields and _parts_fit(actual, wanted)
-    if isinstance(wanted, (TupleType, FutureType, IteratorType, ViewType, FrozenSetType)):
+    if isinstance(wanted, (TupleType, FutureType, RRefType, IteratorType, ViewType, FrozenSetType)):
         return isinstance(actual, type(wanted)) and _parts_fit(actual, wanted)
     if isinstance(wanted, InterfaceType):
         return _implements(actual, wanted)

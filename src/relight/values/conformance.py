@@ -13,6 +13,7 @@ from relight.types.python import (
     NESTED,
     ExceptionType,
     IteratorType,
+    RRefType,
     StaticType,
     VarTupleType,
 )
@@ -20,6 +21,7 @@ from relight.types.structural import DictType, ListType, TupleType, Type, UnionT
 from relight.types.subtyping import is_subtype, join
 from relight.values.futures import Future
 from relight.values.objects import Device, EnumMember, Object
+from relight.values.references import RRef, reference_fits
 
 _ATOMS: dict[type, Type] = {
     type(None): types.NONE,
@@ -41,6 +43,8 @@ def type_of(value: Any) -> Type:
 
     if isinstance(value, (Object, EnumMember, Future)):
         return value.type
+    if isinstance(value, RRef):
+        return value._relight_type
     if isinstance(value, tuple):
         return TupleType(*map(type_of, value))
     if isinstance(value, list):
@@ -76,6 +80,8 @@ def conforms(value: Any, type_: Type) -> bool:
         return all(conforms(item, type_.parts[0]) for item in value)
     if isinstance(type_, IteratorType):
         return isinstance(value, Iterator)
+    if isinstance(type_, RRefType):
+        return isinstance(value, RRef) and reference_fits(value, type_)
     if type_ is NESTED or type_ is HIDDEN:
         return type_ is HIDDEN or isinstance(value, (list, int, float))
     if isinstance(type_, TupleType):

@@ -22,6 +22,7 @@ from relight.types.python import (
     SIZE,
     IteratorType,
     RecordType,
+    RRefType,
     Size,
     StaticType,
     VarTupleType,
@@ -152,6 +153,8 @@ class Scope:
             return "[list, int, float, bool]" if type_ is NESTED else "object"
         if isinstance(type_, IteratorType):
             return "typing.Iterator"
+        if isinstance(type_, RRefType):
+            raise unsupported("an `RRef` in eager PyTorch")
         if isinstance(type_, types.FutureType):
             return "torch.futures.Future"
         return others.get(type_) or self.class_name(type_)

@@ -132,6 +132,8 @@ class Survey:
                 self.assigned.add((node.inputs[0].type, node.name))
             elif node.kind == "py::call_python":
                 self.calls_python = True
+            elif node.kind == "py::remote":
+                raise unsupported("a remote call or an `RRef` in eager PyTorch")
             elif node.kind == kinds.CREATE_OBJECT:
                 self._add_class(node.output.type)
             elif node.kind == kinds.CALL_METHOD:

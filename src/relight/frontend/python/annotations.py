@@ -21,8 +21,17 @@ from relight.frontend.python.sources import MISSING, Definition, UnknownError, p
 from relight.frontend.python.torch_names import TORCH, TorchName, real_object, translated
 from relight.ops.custom import class_of
 from relight.types import structural as types
-from relight.types.python import RANGE, SLICE, ExceptionType, FrozenSetType, SetType, VarTupleType
+from relight.types.python import (
+    RANGE,
+    SLICE,
+    ExceptionType,
+    FrozenSetType,
+    RRefType,
+    SetType,
+    VarTupleType,
+)
 from relight.types.structural import ANY, DictType, FutureType, ListType, TupleType, Type, union
+from relight.values.references import RRef
 
 if TYPE_CHECKING:
     from relight.frontend.python.program import Program
@@ -73,6 +82,7 @@ _GENERICS: dict[Any, Type] = {
     **dict.fromkeys((abc.Collection, abc.Reversible, abc.Set), IterableBound(ANY)),
     **dict.fromkeys((abc.KeysView, abc.ValuesView), IterableBound(ANY)),
     markers.Future: FutureType(ANY),
+    RRef: RRefType(ANY),
 }
 _TORCH_GENERICS = {"Future": markers.Future, "Final": typing.Final}
 _TRANSPARENT = (typing.Final, typing.ClassVar, typing.Annotated)

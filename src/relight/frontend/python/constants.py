@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from relight.errors import CompileError, UnsupportedError, an, program_error
-from relight.frontend.python import declarations
+from relight.frontend.python import declarations, references
 from relight.frontend.python.bounds import DTYPE, MUTABLE, are_related, user_class
 from relight.frontend.python.sources import MISSING
 from relight.frontend.python.torch_names import TorchName, is_torch_tensor, translated
@@ -35,6 +35,7 @@ from relight.types.structural import ANY, DictType, ListType, TupleType, Type, a
 from relight.values.conformance import type_of
 from relight.values.futures import Future
 from relight.values.objects import Device, Object
+from relight.values.references import Referent, RRef
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
@@ -121,6 +122,8 @@ class Describer:
         class_, classes = type(value), self._program.classes
         if isinstance(value, np.ndarray) or is_torch_tensor(value):
             return types.TENSOR
+        if class_ in (RRef, Referent):
+            return references.described(self._program, value, origin)
         if class_ in (list, set, dict, OrderedDict):
             return self._container(value, origin, bound)
         if class_ is frozenset:

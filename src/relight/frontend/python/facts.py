@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterable
 
 from relight.errors import CompileError
 from relight.frontend.python.bounds import MUTABLE, TUPLES, admits, are_related
-from relight.types.python import FrozenSetType, IteratorType, VarTupleType, ViewType
+from relight.types.python import FrozenSetType, IteratorType, RRefType, VarTupleType, ViewType
 from relight.types.structural import (
     ANY,
     BOOL,
@@ -26,7 +26,7 @@ from relight.types.structural import (
 from relight.types.subtyping import is_subtype
 
 _MOST_DEPTH, _MOST_PARTS = 16, 2000
-_COVARIANT = (*TUPLES, FrozenSetType, FutureType, IteratorType, ViewType)
+_COVARIANT = (*TUPLES, FrozenSetType, FutureType, IteratorType, RRefType, ViewType)
 
 
 class Restart(Exception):

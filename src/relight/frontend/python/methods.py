@@ -19,6 +19,7 @@ from relight.frontend.python import (
     overloads,
     protocols,
     reductions,
+    remote_calls,
     text,
 )
 from relight.frontend.python.arguments import Arguments
@@ -35,6 +36,7 @@ from relight.types.python import (
     IteratorType,
     KeysType,
     RecordType,
+    RRefType,
     SetType,
     ValuesType,
 )
@@ -349,6 +351,10 @@ def _close(c: Compiler, self: Value) -> None:
 @_method(IteratorType, "__next__")
 def _next(c: Compiler, self: Value) -> Value:
     return calls.call_static(c, next, Arguments([self]))
+
+
+_method(RRefType, "to_here")(lambda c, self, timeout=None: remote_calls.to_here(c, self, timeout))
+_method(RRefType, "owner")(lambda c, self: remote_calls.owner(c, self))
 
 
 @_method(FutureType, "wait")

@@ -45,6 +45,14 @@ class Host(Protocol):
     ) -> Callable[..., Any]:
         """Wraps an ignored function. The last of its values go by the keywords in `names`."""
 
+    def remote_call(
+        self, method: str | None, names: Sequence[str], result: Type
+    ) -> Callable[..., Any]:
+        """Takes a function or a module, and arguments as `python_call` does. Gives an `RRef`."""
+
+    def remote_result(self, type_: Type) -> Callable[..., Any]:
+        """Takes an `RRef` and a timeout, and gives its value."""
+
     def rewrap(self, value: Object) -> Any:
         """The caller's handle to an object of a loaded module."""
 

@@ -305,11 +305,19 @@ def definition_of(function: FunctionType) -> Definition:
             help="it has changed since it was imported; import it again",
         )
     file, node, class_name = found
+    return definition_from(function, node, file.source, class_name)
+
+
+def definition_from(
+    function: FunctionType, node: FunctionNode, source: Source, class_name: str
+) -> Definition:
+    """For a function whose source has been found."""
+    code = function.__code__
     positional = code.co_varnames[: code.co_argcount]
     values = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1]))
     values |= function.__kwdefaults__ or {}
     written = code.co_qualname.rpartition("<locals>.")[2]
-    definition = Definition(node, file.source, written, function.__globals__, class_name=class_name)
+    definition = Definition(node, source, written, function.__globals__, class_name=class_name)
     definition.cells = dict(zip(code.co_freevars, function.__closure__ or ()))
     definition.defaults = {
         name: values[definition.mangled(name)]

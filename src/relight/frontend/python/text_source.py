@@ -35,6 +35,7 @@ from relight.frontend.python.sources import (
     span_of,
 )
 from relight.frontend.python.torch_names import TORCH, TorchName, named
+from relight.values.references import RRef
 
 _MODULES = (
     *("__future__", "abc", "bisect", "cmath", "collections", "collections.abc", "copy"),
@@ -48,6 +49,7 @@ _TYPING = (
 PREDEFINED = {
     **{name: getattr(typing, name) for name in _TYPING},
     **{name: getattr(markers, name) for name in ("Tensor", "Future", "annotate", "fork", "wait")},
+    "RRef": RRef,
     "torch": TORCH,
     "Device": TORCH.device,
     "NoneType": type(None),

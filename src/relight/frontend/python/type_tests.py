@@ -16,7 +16,15 @@ from relight.frontend.python.bounds import ANY_REAL, DTYPE, ClassBound, admits, 
 from relight.frontend.python.examples import Examples, UndeterminedError
 from relight.frontend.python.torch_names import TORCH, TorchName, real_object, translated
 from relight.ir.graph import Value
-from relight.types.python import CLASS, NESTED, SIZE, ExceptionType, IteratorType, StaticType
+from relight.types.python import (
+    CLASS,
+    NESTED,
+    SIZE,
+    ExceptionType,
+    IteratorType,
+    RRefType,
+    StaticType,
+)
 from relight.types.structural import (
     ANY,
     BOOL,
@@ -32,6 +40,7 @@ from relight.types.structural import (
     union,
 )
 from relight.types.subtyping import is_subtype
+from relight.values.references import RRef
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
@@ -48,6 +57,8 @@ def class_of(type_: Type) -> Any:
     """What `type` gives for a value of a type that is no union, if that is known."""
     if isinstance(type_, StaticType):
         return type(type_.value)
+    if isinstance(type_, RRefType):
+        return RRef
     if isinstance(type_, (IteratorType, FutureType)):
         return Iterator if isinstance(type_, IteratorType) else markers.Future
     return _TORCH_CLASSES.get(type_) or (

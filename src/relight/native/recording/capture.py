@@ -23,6 +23,7 @@ from relight.tensor.quantization import retyped, stored_as
 from relight.values.capsules import PackedClass
 from relight.values.futures import Future
 from relight.values.objects import UNINITIALIZED, Object
+from relight.values.references import RRef
 from relight.values.traversal import reachable
 
 _MOST_ITEMS = 1024
@@ -34,7 +35,7 @@ def _bits(number: complex) -> bytes:
 
 def require_replayable(value: Any) -> None:
     """A plan can neither guard these nor make them anew for each call."""
-    if isinstance(value, (set, frozenset, Iterator, MappingView, OrderedDict, BaseException)):
+    if isinstance(value, (set, frozenset, Iterator, MappingView, OrderedDict, BaseException, RRef)):
         raise UntraceableError(f"a `{type(value).__name__}` goes into it or comes out")
 
 

@@ -69,6 +69,12 @@ def call_python(function: Any, *values: Any) -> Any:
     return function(*values)
 
 
+@operator("py::remote(Any action, ...) -> r")
+def remote(action: Any, *values: Any) -> Any:
+    forbid_tracing("it makes a remote call, or waits for one")
+    return action(*values)
+
+
 @operator("py::is_set(Any value) -> bool")
 def is_set(value: Any) -> bool:
     return value is not UNINITIALIZED

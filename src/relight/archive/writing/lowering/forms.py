@@ -80,7 +80,7 @@ class Forms:
         parts = list(map(self.type, type_.parts))
         if isinstance(type_, NamedTupleType):
             return NamedTupleType(type_.name, type_.fields, parts) if parts else TupleType()
-        if type_.python_class:
+        if type_.python_class or isinstance(type_, python.RRefType):
             raise UnsavableError(f"a `{type_}`")
         if isinstance(type_, DictType) and parts[0] not in _KEYS:
             raise UnsavableError(f"a dict with keys of type `{type_.key}`")

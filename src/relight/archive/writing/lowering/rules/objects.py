@@ -122,6 +122,11 @@ def _call_python(e: Emitter, *args: Value) -> None:
     raise UnsavableError("a call of an ignored function; mark it `unused` if it is never reached")
 
 
+@rule("remote")
+def _remote(e: Emitter, *args: Value) -> None:
+    raise UnsavableError("a remote call or an `RRef`")
+
+
 @rule(kinds.UNSUPPORTED)
 def _unsupported(e: Emitter) -> None:
     """A script fails here in relight too, but PyTorch may be able to run an archive's code."""

@@ -1,0 +1,32 @@
+"""`relight.remote`. Dask is imported only when it is called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from relight.frontend.python import entry_points  # noqa: F401
+
+# isort: split
+from relight.frontend.python import remote_calls
+from relight.frontend.python.builtins import RAW, handles
+from relight.values.references import RRef
+
+__all__ = ["RRef", "remote"]
+
+T = TypeVar("T")
+
+
+def remote(script: Callable[..., T], /, *args: Any, **kwargs: Any) -> RRef[T]:
+    """Starts a call on the cluster of the current Dask client, and gives a reference to its result.
+
+    `script` is a script function, a module or a module's method. The call works on copies of the
+    module and the arguments as they are now. An `RRef` among the arguments is replaced by its
+    value on the worker, unless the parameter is annotated as an `RRef`.
+    """
+    from relight.api.remote.calls import submit
+
+    return submit(script, args, kwargs)
+
+
+handles(remote, style=RAW)(remote_calls.submit)

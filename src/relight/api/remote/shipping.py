@@ -1,0 +1,86 @@
+"""Sends each module and script to a cluster once, and again only when it has changed."""
+
+from __future__ import annotations
+
+import operator
+import threading
+import weakref
+from typing import Any
+
+from relight.api.cluster import Parcel, distributed, send
+from relight.api.module import ScriptModule
+from relight.api.pickling import reduced
+from relight.api.scripting import ScriptFunction
+from relight.errors import SaveError
+from relight.tensor.core import Tensor
+from relight.values.capsules import CustomClass, PackedClass
+from relight.values.objects import Object
+from relight.values.traversal import reachable
+
+_SHIPPING = threading.RLock()
+# By client and digest.
+_sent: weakref.WeakValueDictionary[tuple[str, str], Any] = weakref.WeakValueDictionary()
+_latest: weakref.WeakKeyDictionary[ScriptFunction, Any] = weakref.WeakKeyDictionary()
+
+
+class _State:
+    """Tells whether a module has changed, without reading its weights."""
+
+    def __init__(self, root: Any) -> None:
+        self._objects: list[Any] = []
+        self._values: list[Any] = []
+        self._is_opaque = False
+        for value in reachable(root):
+            if isinstance(value, Tensor):
+                storage = value.storage
+                self._objects.append(storage)
+                self._values.append((value.sizes, value.strides, value.offset))
+                self._values.append(None if storage.is_fixed else storage.data.tobytes())
+            elif isinstance(value, Object):
+                class_ = value.type
+                self._is_opaque |= isinstance(class_, CustomClass) and not isinstance(
+                    class_, PackedClass
+                )
+                self._objects += value.slots
+            elif isinstance(value, (list, dict, set)):
+                self._objects += [*value, *value.values()] if isinstance(value, dict) else value
+                self._values.append(len(value))
+
+    def is_same(self, other: _State) -> bool:
+        is_alike = not self._is_opaque and self._values == other._values
+        return is_alike and all(map(operator.is_, self._objects, other._objects))
+
+
+def ship_module(client: distributed.Client, module: ScriptModule) -> distributed.Future[Parcel]:
+    model, target = module._relight_model, module._relight_object
+    with _SHIPPING:
+        state = _State([target, *model.constants])
+        future: distributed.Future[Parcel]
+        before, future = model.shipments.get(target, (None, None))
+        if not (before and state.is_same(before) and _is_live(client, future)):
+            try:
+                load, args = reduced(module)
+            except SaveError as error:
+                raise SaveError(f"a module goes to the cluster as an archive: {error}") from None
+            future = _send_once(client, Parcel(load, *args))
+            model.shipments[target] = state, future
+        return future
+
+
+def ship_script(
+    client: distributed.Client, script: ScriptFunction, parcel: Parcel
+) -> distributed.Future[Parcel]:
+    with _SHIPPING:
+        future = _latest[script] = _send_once(client, parcel)
+        return future
+
+
+def _send_once(client: distributed.Client, parcel: Parcel) -> distributed.Future[Parcel]:
+    future = _sent.get((client.id, parcel.digest))
+    if not (future and _is_live(client, future)):
+        future = _sent[client.id, parcel.digest] = send(client, parcel)
+    return future
+
+
+def _is_live(client: distributed.Client, future: distributed.Future[Parcel]) -> bool:
+    return future.client is client and future.status not in ("cancelled", "error")
