@@ -321,6 +321,29 @@ class TestPlacement:
         del made
         wait_until(lambda: not keys_on(client, "kept_"))
 
+    @pytest.mark.filterwarnings("ignore:.*key is unknown")
+    def test_a_dropped_call_does_not_wait_for_data_that_has_gone(self, client, tmp_path):
+        @relight.script
+        def dropped(path: str, x: RRef[int]) -> int:
+            wait_for_file(path)
+            return x.to_here()
+
+        @relight.script
+        def dropped_input() -> int:
+            return 1
+
+        call = remote(dropped, str(tmp_path / "gate"), remote(dropped_input))
+        wait_until(lambda: any(tmp_path.iterdir()))
+        del call
+        wait_until(lambda: not keys_on(client, "dropped"))
+        (tmp_path / "gate").touch()
+        wait_until(
+            lambda: (
+                not any(client.run(lambda dask_worker: len(dask_worker.active_threads)).values())
+            ),
+            20,
+        )
+
     def test_a_script_that_stays_loaded_does_not_keep_its_global_alive(self, client):
         @relight.script
         def global_source() -> int:

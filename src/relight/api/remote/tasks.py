@@ -118,4 +118,6 @@ def _claim(client: distributed.Client, key: str) -> distributed.Future[Outcome]:
     future: distributed.Future[Outcome] = distributed.Future(key, client)
     # Dask has no public way to follow another client's task. This keeps its order with releases.
     client._send_to_scheduler({"op": "client-desires-keys", "keys": [key], "client": client.id})
+    # A dropped call runs on after its references have gone. This cancels them, so that it ends.
+    client._send_to_scheduler({"op": "report-key", "key": key})
     return future
