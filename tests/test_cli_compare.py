@@ -65,8 +65,8 @@ def with_pytorch_changed(monkeypatch, change):
         (lambda r, args, n: r["total"].__imul__(1 + (n == 3)), "call 3: the result[0]['total']"),
         (lambda r, args, n: r["total"].fill(math.nan), "NaN or infinity in other places"),
         (lambda r, args, n: r["most"].fill(7), "differs in 1 of 1 elements"),
-        (lambda r, args, n: r.update(total=np.zeros(3)), "float32[2], and PyTorch's is float64[3]"),
-        (lambda r, args, n: r.pop("most"), "PyTorch's is a dict of ['total']"),
+        (lambda r, args, n: r.update(total=np.zeros(3)), "float32[2], not float64[3]"),
+        (lambda r, args, n: r.pop("most"), "not a dict of ['total']"),
         (lambda r, args, n: args[0].fill(9), "`x` after the call is off by"),
     ],
 )

@@ -100,7 +100,7 @@ def files(cli, archive):
         (["--method", "kind", "[1, 2]"], "'tensor'\n"),
         (["--method", "kind", '["a", "b"]'], "'names'\n"),
         (["--method", "kind", "null"], "'none'\n"),
-        (["--method", "look_up", '{"3": [1, "NaN"]}', "3"], "[1.0, nan]\n"),
+        (["--method", "look_up", '{"3": [1, "NaN"]}', "3.0"], "[1.0, nan]\n"),
     ],
 )
 def test_prints_the_result(cli, args, printed):
@@ -202,6 +202,7 @@ def test_saves_the_result(cli):
         (["--method", "linear", "ones:2:float64"], "astype(numpy.float32)"),
         (["--method", "turn", "[1, 1]", "LFT"], "did you mean `LEFT`?"),
         (["--method", "total", '{"a": 1, "a": 2}'], "'a' comes twice"),
+        (["--method", "look_up", "{}", "3.5"], "`key` must be int, not float"),
         (["--method", "stpe"], "did you mean `step`?"),
         (["--method", "training"], "`training` is not a method"),
         (["x.npy", "--threads", "0"], "a thread count is from 1"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -34,9 +35,9 @@ def uses_torch(function: FunctionType) -> bool:
     if "torch" not in sys.modules:
         return False
     named = [function.__globals__.get(name) for name in function.__code__.co_names]
-    named += [
-        cell.cell_contents for cell in function.__closure__ or () if repr(cell).count(" at ") > 1
-    ]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # It is not bound yet.
+            named.append(cell.cell_contents)
     hints = str(inspect.signature(function))
     is_marked = hasattr(function, "_torchscript_modifier") and not hasattr(function, MODIFIER)
     return (

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from relight.api.differences import Tolerance, gaps
 from relight.api.loading import choose_mode
 from relight.api.method import ScriptMethod
 from relight.api.module import Model, ScriptModule
@@ -134,8 +135,9 @@ def _trace(
         actual = _rehearsed(root, model, method, as_arrays(arguments))
         expected = targets[method].eager_result(arguments, state)
         doubts += [
-            f"the trace of `{method}` does not give what Python does: {difference}"
-            for difference in _differences(actual, expected, tolerance, "the result")
+            f"the trace of `{method}` does not give what Python does: {gap.fault}"
+            for gap in gaps(actual, expected, "the result", Tolerance(tolerance, least_scale=1))
+            if gap.fault
         ]
     for doubt in dict.fromkeys(doubts):
         warnings.warn(doubt, TracerWarning, 3)
@@ -162,25 +164,3 @@ def _rehearsed(root: Object, model: Model, method: str, arguments: Mapping[str, 
         return mapped(call(**arguments), lambda v: v.copy() if isinstance(v, np.ndarray) else v)
     finally:
         checkpoint.restore()
-
-
-def _differences(actual: Any, expected: Any, tolerance: float, path: str) -> Iterator[str]:
-    if isinstance(expected, (tuple, list, dict)):
-        keys = list(expected) if isinstance(expected, dict) else range(len(expected))
-        if len(actual) != len(keys) or (isinstance(actual, dict) and list(actual) != keys):
-            yield f"{path} has other items"
-            return
-        for key in keys:
-            yield from _differences(actual[key], expected[key], tolerance, f"{path}[{key!r}]")
-        return
-    mine, theirs = np.asarray(actual), np.asarray(expected)
-    if (mine.dtype, mine.shape) != (theirs.dtype, theirs.shape):
-        yield f"{path} is {mine.dtype}{list(mine.shape)}, not {theirs.dtype}{list(theirs.shape)}"
-    elif theirs.dtype.kind in "fcV":
-        mine, theirs = mine.astype(complex), theirs.astype(complex)
-        # Sums cancel, so their error goes with the largest value and not with each.
-        bound = tolerance * np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
-        if not np.allclose(mine, theirs, 0, bound, equal_nan=True):
-            yield f"{path} is off by up to {np.abs(mine - theirs).max():.3g}"
-    elif not np.array_equal(mine, theirs):
-        yield f"{path} has other values"

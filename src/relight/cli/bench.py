@@ -20,7 +20,7 @@ from relight.api.method import ScriptMethod
 from relight.cli.arguments import Call
 from relight.cli.calls import add_call_arguments, load_method, one_call
 from relight.cli.command import Line, Report, counted, table
-from relight.cli.comparison import gaps, outcome_of
+from relight.cli.comparison import DEFAULT_TOLERANCE, outcome_gaps, outcome_of
 from relight.cli.pytorch import has_torch
 from relight.native.profiling.report import duration
 
@@ -102,7 +102,8 @@ def _of_torch(
         except reference.TorchError as error:
             warnings.warn(f"{name} is left out: {error}", stacklevel=1)
             return
-        agrees = not any(gap.fault for gap in gaps(method, ours, answers[0], None))
+        found = outcome_gaps(method, ours, answers[0], DEFAULT_TOLERANCE)
+        agrees = not any(gap.fault for gap in found)
         yield _Runtime(name, theirs.bound(*call), agrees)
 
 

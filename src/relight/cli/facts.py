@@ -88,7 +88,7 @@ def _method(
     examples = found.examples.get(name, [])
     keys = {} if uses.errors else as_program(keys_read, function.graph)
     for position, formal in enumerate(schema.arguments[1:]):
-        argument = {"name": formal.name, "type": type_text(formal.type)}
+        argument: dict[str, Any] = {"name": formal.name, "type": type_text(formal.type)}
         if formal.has_default:
             argument["default"] = value_text(formal.default)
         if len(examples) == len(schema.arguments) - 1:

@@ -149,6 +149,9 @@ def fitted(value: Any, wanted: Type) -> Any:
             return to_array(value)
     if types.STR not in options and wanted is not types.ANY:
         value = to_number(value)
+    if isinstance(value, float) and types.without_none(wanted) is types.INT:
+        # JSON has one kind of number, and some of its writers give each a point.
+        return int(value) if value.is_integer() and abs(value) < 2**53 else value
     for option in options:
         if isinstance(option, EnumType) and isinstance(value, str) and types.STR not in options:
             if value not in option.members:

@@ -12,7 +12,7 @@ from typing import Any
 import relight
 from relight.cli.calls import add_call_arguments, load_method, one_call
 from relight.cli.command import Line, Report
-from relight.cli.comparison import DEFAULT_TOLERANCE, gaps, outcome_of
+from relight.cli.comparison import DEFAULT_TOLERANCE, outcome_gaps, outcome_of
 from relight.cli.pytorch import require_torch
 
 DESCRIPTION = """\
@@ -32,14 +32,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--tolerance",
         metavar="T",
         type=float,
-        help=f"as a share of a tensor's largest magnitude (default: {DEFAULT_TOLERANCE:g}, "
+        help=f"as a share of a tensor's largest magnitude (default: {DEFAULT_TOLERANCE.share:g}, "
         "and more for half types)",
     )
 
 
 def run(options: argparse.Namespace) -> Report:
-    if not (options.tolerance is None or options.tolerance >= 0):
-        raise relight.Error(f"--tolerance is 0 or more, not {options.tolerance}")
+    tolerance = DEFAULT_TOLERANCE
+    if options.tolerance is not None:
+        if not options.tolerance >= 0:
+            raise relight.Error(f"--tolerance is 0 or more, not {options.tolerance}")
+        tolerance = tolerance._replace(share=options.tolerance, by_dtype=())
     engines = [options.engine] if options.engine else ["python", "native"]
     methods = [load_method(argparse.Namespace(**{**vars(options), "engine": e})) for e in engines]
     call = one_call(options, methods[0])
@@ -52,7 +55,7 @@ def run(options: argparse.Namespace) -> Report:
         expected = [reference.answer(*call) for _ in range(_CALLS)]
     rows = []
     for engine, method, own in zip(engines, methods, outcomes):
-        found = [list(gaps(method, *pair, options.tolerance)) for pair in zip(own, expected)]
+        found = [list(outcome_gaps(method, *pair, tolerance)) for pair in zip(own, expected)]
         faults = [
             f"call {n}: {g.fault}" for n, each in enumerate(found, 1) for g in each if g.fault
         ]

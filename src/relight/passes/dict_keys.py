@@ -10,7 +10,7 @@ _READS, _WRITES = "aten::__getitem__", "aten::_set_item"
 
 
 def keys_read(graph: Graph) -> dict[int, list[str]]:
-    """By the parameter's position. Only keys that are plain to see, and not set before their use."""
+    """By the parameter's position. Only constant keys that are not set before their use."""
     if not any(isinstance(each.type, DictType) for each in graph.parameters):
         return {}
     graph = graph.copy()
