@@ -58,7 +58,7 @@ def ramp(n: int) -> Tensor:
 
 @relight.script
 def total(x: Tensor) -> float:
-    return float(x.sum())
+    return float(x[:].sum())
 
 
 @relight.script
@@ -404,6 +404,7 @@ def sums_and_calls(reference):
 
 
 ONES = np.ones(2, "float32")
+LOADED = relight.load(io.BytesIO(add.save_to_buffer()))
 
 
 class TestModules:
@@ -434,6 +435,12 @@ class TestModules:
         calls.append(remote(model, ONES))
         expected = [([2, 2], 1)] * 6 + [([2, 2], 2), ([6, 6], 2)]
         assert list(map(sums_and_calls, calls)) == expected and model.calls == 1
+
+    def test_a_model_is_not_taken_from_a_file_that_the_worker_imports(self):
+        this_file = sys.modules[__name__]
+        assert remote(relight.script(lambda: LOADED(1))).to_here() == 2
+        with pytest.raises(relight.Error, match="from a file that the worker imports"):
+            remote(relight.script(lambda: this_file.LOADED(1))).to_here()
 
     def test_methods_and_submodules(self):
         model = counter()

@@ -7,7 +7,6 @@ import contextvars
 import dataclasses
 import functools
 import io
-import marshal
 import pickle
 import re
 import sys
@@ -88,6 +87,9 @@ class Writer(cloudpickle.Pickler):  # type: ignore[misc]
                 return self._script(value)
             case FunctionType():
                 return self._function(value)
+            case CodeType():
+                # cloudpickle may drop the file's name, which tells the methods of a dataclass.
+                return _code, (value.co_filename, *self.dispatch_table[CodeType](value))
             case type():
                 return self._class(value)
         return _reduced(value)
@@ -168,10 +170,6 @@ def _reduced(value: Any) -> Any:
             return _atom, (str(value),)
         case TorchName():
             return _torch_name, (value.path,)
-        case CodeType():
-            # cloudpickle may drop the file's name, which tells the methods that a dataclass made.
-            # Later formats depend on reference counts, so equal scripts would not look alike.
-            return marshal.loads, (marshal.dumps(value, 2),)
         case ast.AST():
             return pickle.loads, (_tree(value)[0],)
         case Definition():
@@ -274,6 +272,10 @@ def _fill_class(class_: type, parts: tuple[Any, ...]) -> None:
 def _start_script(script: ScriptFunction, state: tuple[Any, ...]) -> None:
     """Not at once: a function that calls itself is still incomplete."""
     _READER.get().unstarted.append((script, state))
+
+
+def _code(file_name: str, make: Callable[..., CodeType], args: tuple[Any, ...]) -> CodeType:
+    return make(*args).replace(co_filename=file_name)
 
 
 def _atom(name: str) -> structural.Atom:
