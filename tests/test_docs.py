@@ -53,12 +53,24 @@ def save_policy(path):
     torch.jit.script(torch.nn.Sequential(*layers)).save(path)
 
 
+def save_chunks(folder):
+    folder.mkdir()
+    for name in ("first", "second"):
+        np.save(folder / name, np.zeros(512, np.float32))
+
+
 # What the pages take the reader to have.
 FILES = {
     "silero_vad.jit": lambda path: shutil.copy(silero_archive(), path),
     "chunk.npy": lambda path: np.save(path, np.zeros(512, np.float32)),
+    "chunks/": save_chunks,
     "policy.pt": save_policy,
 }
+
+
+def _can_run(command):
+    """A scheduler at the address that a page gives would be somebody else's."""
+    return "--scheduler" not in command and ("--svg" not in command or shutil.which("dot"))
 
 
 def blocks_of(page):
@@ -68,8 +80,7 @@ def blocks_of(page):
         language, code, shown = found.groups()
         if language == "sh":
             commands = re.findall(r"^relight .*", code.replace("\\\n", ""), re.M)
-            # A scheduler at the address that a page gives would be somebody else's.
-            commands = "\n".join(each for each in commands if "--scheduler" not in each)
+            commands = "\n".join(each for each in commands if _can_run(each))
             code = f"_shell({commands!r})\n" if commands else None
         elif language == "test":
             code = f"_pass_cases({code!r})\n"

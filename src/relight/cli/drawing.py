@@ -20,6 +20,8 @@ from relight.types.schema import Argument
 
 # Graphviz takes minutes over many more, and nobody could read the result.
 _MOST_BOXES = 1500
+# Above so many, curved edges and an exact layout take it most of a minute.
+_MANY_BOXES, _HASTE = 500, "graph [splines=line, nslimit=4]"
 _MOST_CHARACTERS = 48
 _STYLE = """\
 graph [fontname=Helvetica, fontsize=12, labelloc=t, ranksep=0.3, nodesep=0.3, newrank=true]
@@ -40,7 +42,7 @@ def svg_of(graph: Graph, title: str) -> str:
     """In ASCII, so that it is the same file wherever it is printed."""
     try:
         done = subprocess.run(
-            ["dot", "-Tsvg"], input=dot_of(graph, title).encode(), capture_output=True
+            ["dot", "-Tsvg"], input=_dot_of(graph, title).encode(), capture_output=True
         )
     except FileNotFoundError:
         raise Error("--svg needs Graphviz, and its `dot` is not on the PATH") from None
@@ -49,12 +51,11 @@ def svg_of(graph: Graph, title: str) -> str:
     return done.stdout.decode().encode("ascii", "xmlcharrefreplace").decode()
 
 
-def dot_of(graph: Graph, title: str) -> str:
+def _dot_of(graph: Graph, title: str) -> str:
     drawing = _Drawing()
-    body = list(drawing.block(graph, "return"))
-    return "\n".join(
-        ["digraph relight {", _STYLE, f"label={_label(title)}", *body, *drawing.edges, "}"]
-    )
+    body = [f"label={_label(title)}", *drawing.block(graph, "return"), *drawing.edges]
+    haste = _HASTE if drawing.count > _MANY_BOXES else ""
+    return "\n".join(["digraph relight {", _STYLE, haste, *body, "}"])
 
 
 def _label(*lines: str) -> str:
@@ -72,7 +73,7 @@ class _Drawing:
 
     def __init__(self) -> None:
         self.edges: list[str] = []
-        self._count = 0
+        self.count = 0
         self._boxes: dict[Value, int] = {}
         self._written: dict[Value, str] = {}
         # For each box, the latest of those that point to it.
@@ -96,13 +97,13 @@ class _Drawing:
             yield _box(end, _OUTPUT, ending, *self._connect(list(block.returns), (), end))
 
     def _new_box(self) -> int:
-        self._count += 1
-        if self._count > _MOST_BOXES:
+        self.count += 1
+        if self.count > _MOST_BOXES:
             raise LimitError(
                 f"the graph has more than {_MOST_BOXES:,} boxes, too many to draw; "
                 "choose a submodule with --method"
             )
-        return self._count
+        return self.count
 
     def _edge(self, source: int, target: int, style: str = "") -> None:
         self.edges.append(f"n{source} -> n{target} [{style}]")
@@ -130,7 +131,7 @@ class _Drawing:
         ends = []
         for inner, name in zip(node.blocks, _BLOCK_NAMES.get(node.kind, itertools.repeat("body"))):
             yield from self._framed(inner, name, box)
-            ends += [self._count] if inner.returns else []
+            ends += [self.count] if inner.returns else []
         if ends and node.outputs:
             box = self._new_box()
             yield _box(box, _CONTROL, f"end of {title}")
@@ -139,14 +140,14 @@ class _Drawing:
         self._boxes.update(dict.fromkeys(node.outputs, box))
 
     def _framed(self, block: Block, name: str, owner: int) -> Iterator[str]:
-        first = self._count + 1
+        first = self.count + 1
         if lines := list(self.block(block, "yield")):
             yield f"subgraph cluster_{first} {{"
             yield f'label={_label(name)} labeljust=l color="#b692f6" style=rounded fontsize=10'
             yield from (*lines, "}")
             self._edge(owner, first, 'style=dashed, color="#b692f6"')
         # Or a box that reads nothing of its block would float above the node that runs it.
-        for box in range(first, self._count + 1):
+        for box in range(first, self.count + 1):
             if self._after.get(box, 0) < owner:
                 self._edge(owner, box, "style=invis")
 
