@@ -516,7 +516,7 @@ def test_an_ignored_function_is_held_to_its_annotation(script):
     def lying() -> int:
         return "one"
 
-    with pytest.raises(relight.ExecutionError, match="must return a `int`, not a `str`"):
+    with pytest.raises(relight.ExecutionError, match="must return an `int`, not a `str`"):
         script(lambda: lying() + 1)()
 
 

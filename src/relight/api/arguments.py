@@ -13,7 +13,7 @@ import numpy as np
 
 from relight.api.descriptions import type_text
 from relight.api.futures import ScriptFuture
-from relight.errors import ExecutionError, program_error, unsupported, with_suggestion
+from relight.errors import ExecutionError, an, program_error, unsupported, with_suggestion
 from relight.ops.custom import class_of
 from relight.tensor import interop
 from relight.tensor.core import Array, Tensor
@@ -159,7 +159,7 @@ class Importer:
             return value._relight_object
         if isinstance(type_, CustomClass):
             if not isinstance(value, type_.python_type):
-                _refuse(value, f"a `{type_.registered_name}`", path)
+                _refuse(value, an(type_.registered_name), path)
             return type_.wrap(value)
         if isinstance(value, RRef):
             if not reference_fits(value, type_):

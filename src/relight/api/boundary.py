@@ -16,7 +16,7 @@ import numpy as np
 
 from relight.api.arguments import Importer
 from relight.api.futures import ScriptFuture
-from relight.errors import Error, nearest_builtin, program_error, unsupported
+from relight.errors import Error, an, nearest_builtin, program_error, unsupported
 from relight.frontend.python.bounds import FunctionObjectType, user_class
 from relight.frontend.python.constants import fields_of, is_shared_as_it_is, normalised
 from relight.frontend.python.program import Program
@@ -379,7 +379,7 @@ class Boundary:
         if isinstance(meaning, type):
             return tuple.__new__(meaning, items)
         if meaning is not None:
-            raise unsupported(f"giving Python a `{type(value).__name__}` from compiled code")
+            raise unsupported(f"giving Python {an(type(value).__name__)} from compiled code")
         return type(value)(items)
 
     def _of_torch(self, value: Tensor | DType | Device | Size) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from relight.api.arguments import Importer
 from relight.api.results import Exporter
-from relight.errors import Error, nearest_builtin, program_error, runtime_error, unsupported
+from relight.errors import Error, an, nearest_builtin, program_error, runtime_error, unsupported
 from relight.tensor.core import Array, Tensor, current_tape
 from relight.tensor.interop import to_numpy
 from relight.tensor.primitive import forbid_tracing
@@ -18,7 +18,7 @@ from relight.values.traversal import reachable
 
 
 def _refuse_object(value: Object) -> NoReturn:
-    raise unsupported(f"passing a `{value.type.short_name}` to a custom operator or method")
+    raise unsupported(f"passing {an(value.type.short_name)} to a custom operator or method")
 
 
 _EXPORTER = Exporter(_refuse_object)

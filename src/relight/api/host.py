@@ -14,7 +14,7 @@ from relight.api.boundary import Boundary, MismatchError
 from relight.api.futures import ScriptFuture
 from relight.api.gradients import Gradient
 from relight.api.module import ScriptObject
-from relight.errors import UnsupportedError, unsupported
+from relight.errors import UnsupportedError, an, unsupported
 from relight.frontend.markers import MODIFIER
 from relight.frontend.python.entry_points import Program
 from relight.frontend.python.torch_names import TorchName, translated
@@ -97,7 +97,7 @@ class Host:
                 or len(self._handles) == 1
             ):
                 return handle._relight_model.handle(value)
-        raise unsupported(f"giving Python a `{value.type}` of an unknown archive")
+        raise unsupported(f"giving Python {an(value.type)} of an unknown archive")
 
     def remote_call(
         self, method: str | None, names: Sequence[str], result: Type
@@ -138,8 +138,8 @@ class Host:
                 return boundary.take(result, schema.result)
             except MismatchError:
                 raise unsupported(
-                    f"what the ignored `{schema.name}` did: it must return a `{schema.result}`, "
-                    f"not a `{type(result).__name__}`, and leave its arguments of their types"
+                    f"what the ignored `{schema.name}` did: it must return {an(schema.result)}, "
+                    f"not {an(type(result).__name__)}, and leave its arguments of their types"
                 ) from None
 
         vars(call)["original"] = function, names

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from relight.archive import bounds
+from relight.errors import an
 from relight.tensor.core import Tensor
 from relight.values.objects import Device, EnumMember, Object
 
@@ -66,7 +67,7 @@ class Census:
             return known
         kind = type(value)
         if kind is Object:
-            raise ValueError(f"a `{value.type}` is used before it has its state")
+            raise ValueError(f"{an(value.type)} is used before it has its state")
         if kind not in (tuple, list, dict):
             return 0, 1, kind in _LEAVES, value
         check_nesting(level)

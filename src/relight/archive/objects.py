@@ -11,7 +11,7 @@ import numpy as np
 from relight.archive.container import Container
 from relight.archive.needs import needs_of
 from relight.archive.unpickler import unpickle
-from relight.errors import ArchiveError, ExecutionError
+from relight.errors import ArchiveError, ExecutionError, an
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function
 from relight.tensor import dtypes, quantization
@@ -113,7 +113,7 @@ def _check_state(class_: ClassType, restore: Function, state: Any) -> None:
     if not conforms(state, wanted := restore.schema.arguments[1].type):
         name = class_.registered_name if isinstance(class_, CustomClass) else class_.short_name
         raise ArchiveError(
-            f"the saved state of a `{name}` is `{type_of(state)}`, "
+            f"the saved state of {an(name)} is `{type_of(state)}`, "
             f"but its `__setstate__` takes `{wanted}`"
         )
 
@@ -128,7 +128,7 @@ def _restore(target: Object, restore: Function, state: Any) -> None:
         first = error.args[0].removeprefix("relight does not support ")
         needs = dict.fromkeys([first.partition("; it knows")[0], *needs_of(restore)])
         target.type.lack = (
-            f"restoring a `{target.type.short_name}`, whose `__setstate__` needs "
+            f"restoring {an(target.type.short_name)}, whose `__setstate__` needs "
             + ", and ".join(needs)
         )
 
@@ -180,7 +180,7 @@ class _Objects:
             return
         if isinstance(class_, CustomClass) and not restore:
             raise ArchiveError(
-                f"it holds a `{class_.registered_name}`, and to load that, "
+                f"it holds {an(class_.registered_name)}, and to load that, "
                 f"{class_.python_type.__qualname__} must define `__setstate__`"
             )
         if class_.lack:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from relight.errors import unsupported
+from relight.errors import an, unsupported
 from relight.tensor import dtypes
 from relight.tensor.core import Array
 
@@ -20,7 +20,7 @@ def _lack(tensor: Any, is_constant: bool) -> str | None:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         return f"a sparse, nested or quantized torch tensor; {_ADVICE}"
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        return f"a `{type(tensor).__name__}`; {_ADVICE}"
+        return f"{an(type(tensor).__name__)}; {_ADVICE}"
     if is_constant:
         return None
     if tensor.requires_grad and torch.is_grad_enabled():

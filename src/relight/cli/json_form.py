@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from relight.errors import Error
+from relight.errors import Error, an
 from relight.tensor.dtypes import BY_NAME
 
 NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
@@ -35,7 +35,7 @@ def _plain(value: Any) -> Any:
         return {_key(key): _plain(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
         return list(map(_plain, value))
-    raise Error(f"a `{type(value).__name__}` has no form in JSON")
+    raise Error(f"{an(type(value).__name__)} has no form in JSON")
 
 
 def _elements(array: np.ndarray[Any, Any]) -> Any:

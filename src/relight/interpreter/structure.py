@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from relight.errors import index_error, program_error, unsupported
+from relight.errors import an, index_error, program_error, unsupported
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Node
@@ -46,7 +46,7 @@ def is_instance(value: Any, declared: Type, candidates: Sequence[Type]) -> bool:
         possible = [part for part in alternatives(declared) if conforms(value, part)]
         answers = {any(is_subtype(part, c) for c in candidates) for part in possible}
     if len(answers) != 1:
-        raise unsupported(f"`isinstance` on a `{declared}` whose contents do not tell its type")
+        raise unsupported(f"`isinstance` on {an(declared)} whose contents do not tell its type")
     return answers.pop()
 
 

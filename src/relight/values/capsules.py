@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from relight.errors import runtime_error
+from relight.errors import an, runtime_error
 from relight.types.nominal import ClassType
 from relight.types.structural import CAPSULE
 from relight.values.objects import UNINITIALIZED, Object
@@ -48,7 +48,7 @@ class CustomClass(ClassType):
 
     def unwrap(self, holder: Object) -> Any:
         if holder.slots[0] is UNINITIALIZED:
-            raise runtime_error(f"a `{self.registered_name}` is used before it is initialised")
+            raise runtime_error(f"{an(self.registered_name)} is used before it is initialised")
         return holder.slots[0].instance
 
 

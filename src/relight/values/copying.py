@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from relight.errors import program_error
+from relight.errors import an, program_error
 from relight.tensor.core import Storage, Tensor
 from relight.values.capsules import CustomClass, PackedClass
 from relight.values.futures import Future
@@ -69,7 +69,7 @@ class Copier:
         if isinstance(value, Object) and not isinstance(value.type, PackedClass):
             return self._fill(self._note(value, new_object(value.type)), value)
         if isinstance(value, Future):
-            raise program_error(TypeError, f"a `{value.type}` cannot be copied")
+            raise program_error(TypeError, f"{an(value.type)} cannot be copied")
         return value
 
     def _note(self, original: Any, copy: Any) -> Any:
@@ -84,7 +84,7 @@ class Copier:
         elif isinstance(class_, CustomClass):
             raise program_error(
                 TypeError,
-                f"a `{class_.registered_name}` can be copied only if its class defines both "
+                f"{an(class_.registered_name)} can be copied only if its class defines both "
                 "`__getstate__` and `__setstate__`",
             )
         else:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any
 
-from relight.errors import ExecutionError, program_error, runtime_error
+from relight.errors import ExecutionError, an, program_error, runtime_error
 from relight.types.structural import NONE, FutureType, ListType, Type
 
 # One lock for all futures, so that a forked process can be sure to inherit none that is held.
@@ -153,7 +153,7 @@ def _of_one_type(futures: Sequence[Future], value_type: Type) -> list[Future]:
     for future in futures:
         if future.value_type != value_type:
             raise program_error(
-                TypeError, f"a `{future.type}` cannot be collected with futures of `{value_type}`"
+                TypeError, f"{an(future.type)} cannot be collected with futures of `{value_type}`"
             )
     return list(futures)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from relight.errors import unsupported
+from relight.errors import an, unsupported
 from relight.tensor.primitive import forbid_tracing
 from relight.types.nominal import ClassType, Method
 from relight.values.objects import Object
@@ -27,7 +27,7 @@ class Instance(Object):
     def special(self, key: SpecialKey, *args: object) -> Any:
         forbid_tracing(f"a container calls `{key[0]}` of {self.type.short_name}")
         if key not in self.type.specials:
-            others = "".join(f" with a `{type(arg).__name__}`" for arg in args)
+            others = "".join(f" with {an(type(arg).__name__)}" for arg in args)
             raise unsupported(f"`{key[0]}` of {self.type.short_name}{others} inside a container")
         return self.type.specials[key].run(self, *args)
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from relight.archive.writing.packed import packed_state
-from relight.errors import SaveError
+from relight.errors import SaveError, an
 from relight.tensor import dtypes, quantization
 from relight.tensor.core import Storage, Tensor
 from relight.tensor.dtypes import DType
@@ -104,7 +104,7 @@ class Pickler:
                 type_ = exact_type(value, declared)
                 self._once((id(value), type_), value, lambda: self._container(value, type_))
             case _:
-                raise SaveError(f"an archive cannot hold a `{type(value).__name__}`")
+                raise SaveError(f"an archive cannot hold {an(type(value).__name__)}")
 
     def _string(self, text: bytes) -> None:
         self._data += b"X" + struct.pack("<I", len(text)) + text
@@ -157,7 +157,7 @@ class Pickler:
             self._value(*self._spelling.saved_value(save.run(target), save.schema.result))
         elif isinstance(class_, CustomClass):
             raise SaveError(
-                f"a `{class_.registered_name}` can be saved only if its class defines both "
+                f"{an(class_.registered_name)} can be saved only if its class defines both "
                 "`__getstate__` and `__setstate__`"
             )
         else:

@@ -12,6 +12,7 @@ from relight.archive.writing.names import QualifiedNames, identifier, is_identif
 from relight.archive.writing.pickler import Pickler
 from relight.archive.writing.printer import print_function
 from relight.archive.writing.problems import UnsavableError, at
+from relight.errors import an
 from relight.ir.function import Function, method_of
 from relight.tensor.core import Tensor
 from relight.types.nominal import ClassType, EnumType, InterfaceType, NominalType
@@ -140,7 +141,7 @@ class PrintedCode:
             "__forward_hooks__": class_.forward_hooks,
         }
         if class_.call_with_hooks and not any(hooks.values()):
-            self._warn(f"calling a `{class_.short_name}` from Python runs only `forward`")
+            self._warn(f"calling {an(class_.short_name)} from Python runs only `forward`")
         if class_.is_module:
             for title, names in (name_lists | {k: v for k, v in hooks.items() if v}).items():
                 listing.add(f"{title} = [{', '.join(self.literal(each, STR) for each in names)}]")

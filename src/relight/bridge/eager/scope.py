@@ -11,7 +11,7 @@ import torch
 from relight.bridge.eager import names
 from relight.bridge.eager.survey import Survey, is_generated, is_module
 from relight.bridge.eager.syntax import Expression, literal, quoted, tuple_of
-from relight.errors import unsupported
+from relight.errors import an, unsupported
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import DType
 from relight.types import structural as types
@@ -216,7 +216,7 @@ class Scope:
                 text = text if type(value) is tuple else f"{self.bind(type(value))}({text})"
             case Tensor() | Future():
                 raise unsupported(
-                    f"a `{type(value).__name__}` as a default or a constant in eager PyTorch"
+                    f"{an(type(value).__name__)} as a default or a constant in eager PyTorch"
                 )
             case _:
                 text = self.bind(value)

@@ -10,7 +10,7 @@ from relight.bridge.tracing import places
 from relight.bridge.tracing.recording import Leaf, Recording
 from relight.bridge.tracing.state import Slot, State
 from relight.bridge.tracing.translation import Translator, dtype_code, is_needed
-from relight.errors import UnsupportedError
+from relight.errors import UnsupportedError, an
 from relight.frontend.builder import Builder
 from relight.frontend.context import Context
 from relight.ir import kinds
@@ -122,7 +122,7 @@ class MethodBuilder:
         if not isinstance(nest, (tuple, list, dict)):
             if nest is not None and type(nest) not in (bool, int, float, str):
                 raise UnsupportedError(
-                    f"a `{type(nest).__name__}` among a trace's arguments or results",
+                    f"{an(type(nest).__name__)} among a trace's arguments or results",
                     help="use tensors, numbers and strings, in tuples, lists and dicts",
                 )
             return type_of(nest)

@@ -11,6 +11,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Iterator, MappingView
 from typing import Any, NamedTuple
 
+from relight.errors import an
 from relight.interpreter.writer import FunctionWriter
 from relight.native.dispatch import MISS
 from relight.native.recording.symbols import CallSymbols
@@ -36,7 +37,7 @@ def _bits(number: complex) -> bytes:
 def require_replayable(value: Any) -> None:
     """A plan can neither guard these nor make them anew for each call."""
     if isinstance(value, (set, frozenset, Iterator, MappingView, OrderedDict, BaseException, RRef)):
-        raise UntraceableError(f"a `{type(value).__name__}` goes into it or comes out")
+        raise UntraceableError(f"{an(type(value).__name__)} goes into it or comes out")
 
 
 class Place(NamedTuple):

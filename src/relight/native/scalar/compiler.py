@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from relight.errors import an
 from relight.interpreter.structure import outputs_of_success, slot_of
 from relight.ir import kinds
 from relight.ir.attributes import Kind
@@ -328,7 +329,7 @@ class Compiler:
 
 
 def _refuse_attribute(path: Path, type_: Type) -> Any:
-    raise NotScalarError(f"a recursive function reads a `{type_}` from outside")
+    raise NotScalarError(f"a recursive function reads {an(type_)} from outside")
 
 
 def _is_plain(constant: Any) -> bool:

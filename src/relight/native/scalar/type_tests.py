@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from relight.errors import an
 from relight.native.kernels.llvm import Function, Val
 from relight.native.scalar import tagged
 from relight.native.scalar.values import (
@@ -44,7 +45,7 @@ def has_type(
         return passes(NONE)
     if is_storable(declared) and passes(without_none(declared)):
         return True
-    raise NotScalarError(f"it asks for the type of a `{declared}`")
+    raise NotScalarError(f"it asks for the type of {an(declared)}")
 
 
 def narrowed(function: Function, value: Any, type_: Type) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from relight.errors import an
 from relight.ir.graph import Node
 from relight.native.kernels import jit
 from relight.native.kernels.abi import NATIVE_DTYPES
@@ -155,7 +156,7 @@ class Draft:
             pair = TupleType(types.INT, tagged.kind_of(content))
             return (value.identity, content), pair, functools.partial(_finish_cell, value.dtype)
         if type_ is not types.NUMBER:
-            raise NotScalarError(f"its result holds a `{type_}`")
+            raise NotScalarError(f"its result holds {an(type_)}")
         return value, tagged.kind_of(number(self.function, value)), None
 
 

@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from relight.errors import an
 from relight.ir.graph import Value
 from relight.native.kernels.llvm import F64, I1, I64, PTR, Function, Ty, Val
 from relight.native.scalar import tagged
@@ -122,7 +123,7 @@ def word_types(type_: Type) -> list[Ty]:
     if isinstance(type_, TupleType):
         return [word for part in type_.parts for word in word_types(part)]
     if not is_storable(type_):
-        raise NotScalarError(f"it holds a `{type_}`")
+        raise NotScalarError(f"it holds {an(type_)}")
     if is_tagged(type_):
         return tagged.WORDS
     if is_sequence(type_):
@@ -167,7 +168,7 @@ def flatten(function: Function, value: Any, type_: Type) -> list[Val]:
         return [word]
     if is_tagged(type_) and tagged.kinds_of(real(function, value)) <= set(type_.parts):
         return tagged.words_of(real(function, value))
-    raise NotScalarError(f"it holds a `{type_}`")
+    raise NotScalarError(f"it holds {an(type_)}")
 
 
 def unflatten(words: Iterator[Val], type_: Type) -> Any:

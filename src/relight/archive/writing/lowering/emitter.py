@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from relight.archive.writing.lowering import library
 from relight.archive.writing.problems import UnsavableError
-from relight.errors import Span
+from relight.errors import Span, an
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function
@@ -160,7 +160,7 @@ class Emitter:
         is_merged = not set(forms) <= set(alternatives(self.form(value.type)))
         for other in others if value.type not in (ANY, NUMBER) else ():
             if is_merged or any(is_subtype(self.form(other), form) for form in forms):
-                self.caution(f"TorchScript cannot tell a `{other}` from a `{union(accepted)}`")
+                self.caution(f"TorchScript cannot tell {an(other)} from {an(union(accepted))}")
         node = self.emit(kinds.ISINSTANCE, [value], BOOL)
         node.attributes.set("types", Kind.TYPES, forms)
         return node.output
@@ -226,7 +226,7 @@ class Emitter:
             return self.make_tuple(list(map(self.fit, self.unpack(value), wanted.parts)), wanted)
         if is_listed and (isinstance(actual, VarTupleType) or actual == ListType(NEVER)):
             return self.copied(value, wanted)
-        raise UnsavableError(f"a `{actual}` that stands for a `{wanted}`")
+        raise UnsavableError(f"{an(actual)} that stands for {an(wanted)}")
 
     def each(self, count: Value, body: Callable[[Value], object]) -> None:
         loop = self.emit(kinds.LOOP, [count, True])

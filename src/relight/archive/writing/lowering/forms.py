@@ -8,6 +8,7 @@ from typing import Any
 
 from relight.archive.writing.names import identifier
 from relight.archive.writing.problems import UnsavableError
+from relight.errors import an
 from relight.frontend.python.bounds import DTYPE
 from relight.types import python
 from relight.types.nominal import ClassType, EnumType
@@ -81,7 +82,7 @@ class Forms:
         if isinstance(type_, NamedTupleType):
             return NamedTupleType(type_.name, type_.fields, parts) if parts else TupleType()
         if type_.python_class or isinstance(type_, python.RRefType):
-            raise UnsavableError(f"a `{type_}`")
+            raise UnsavableError(an(type_))
         if isinstance(type_, DictType) and parts[0] not in _KEYS:
             raise UnsavableError(f"a dict with keys of type `{type_.key}`")
         return union(_unified(parts)) if isinstance(type_, UnionType) else type_.with_parts(parts)
@@ -140,7 +141,7 @@ class Forms:
             return EnumMember(form, "itself" if isinstance(type_, StaticType) else value.name)
         if isinstance(type_, InstanceType) and isinstance(form, ClassType):
             if any(held is UNINITIALIZED for held in value.slots):
-                raise UnsavableError(f"a `{type_}` that lacks some of its attributes")
+                raise UnsavableError(f"{an(type_)} that lacks some of its attributes")
             result = Object(form)
             flags = [True] * len(self.flags(type_))
             result.slots[:] = [*map(self.value, value.slots, type_.slot_types), *flags] or [None]

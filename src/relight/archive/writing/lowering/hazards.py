@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from relight.archive.writing.lowering.forms import Forms, keeps_values
 from relight.archive.writing.names import parameter_names
 from relight.archive.writing.problems import UnsavableError, at
-from relight.errors import Span
+from relight.errors import Span, an
 from relight.frontend.python.compiler import uncast
 from relight.ir import kinds
 from relight.ir.attributes import Kind
@@ -132,7 +132,7 @@ def boundary_warnings(class_: ClassType, forms: Forms) -> Iterator[str]:
                     error.span = place
                     raise error
                 if _looks_different(part, forms.type(part)):
-                    message = f"in {role} of `{name}`, a `{part}` becomes a `{forms.type(part)}`"
+                    message = f"in {role} of `{name}`, {an(part)} becomes {an(forms.type(part))}"
                     yield at(place, message)
 
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+from relight.errors import an
 from relight.native.recording.operands import constant
 from relight.native.recording.rolling.affine import (
     INTEGERS,
@@ -89,7 +90,7 @@ class Ending:
             self._collected.append(value)
             self._body.has_tensor_work |= bool(value.sizes)
         elif not (value is None or isinstance(value, (int, float, str))):
-            raise UntraceableError(f"it collects a `{type(value).__name__}` in each trip")
+            raise UntraceableError(f"it collects {an(type(value).__name__)} in each trip")
 
     def _origin(self, value: Any) -> tuple[Any, int]:
         """Follows a value back to where it was made, and counts the trips on the way."""

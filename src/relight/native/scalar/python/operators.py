@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from relight.errors import an
 from relight.ir.graph import Node
 from relight.native.scalar.lists import Lists
 from relight.native.scalar.python import comparisons, mathematics, numbers, reductions, sequences
@@ -27,7 +28,7 @@ def _as_sequence(lists: Lists, value: Any, type_: Type) -> ListRef:
         type_ = VarTupleType(union(type_.parts))
     items = lists.conformed(value, type_)
     if not isinstance(items, ListRef):
-        raise NotScalarError(f"it looks into a `{type_}`")
+        raise NotScalarError(f"it looks into {an(type_)}")
     return items
 
 

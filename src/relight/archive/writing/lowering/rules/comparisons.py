@@ -11,6 +11,7 @@ from relight.archive.writing.lowering.library import numbers, sequences
 from relight.archive.writing.lowering.rules.iterators import listed
 from relight.archive.writing.lowering.rules.numbers import as_float, real
 from relight.archive.writing.problems import UnsavableError
+from relight.errors import an
 from relight.frontend.python.bounds import DTYPE, mixed_in
 from relight.ir.function import Function
 from relight.ir.graph import Value
@@ -50,7 +51,7 @@ def _family(type_: Type) -> object:
     for family in _FAMILIES:
         if isinstance(type_, family):
             return family
-    raise UnsavableError(f"comparing a `{type_}`")
+    raise UnsavableError(f"comparing {an(type_)}")
 
 
 def _plain(e: Emitter, value: Value) -> Value:
@@ -75,7 +76,7 @@ def _built_in(name: str, e: Emitter, a: Value, b: Value) -> Value | bool:
     if family != _family(b.type):
         if name == "eq":
             return False
-        raise UnsavableError(f"ordering a `{a.type}` and a `{b.type}`")
+        raise UnsavableError(f"ordering {an(a.type)} and {an(b.type)}")
     if family is _REALS:
         return _compare_numbers(name, e, a, b)
     if family in _FAMILIES[:2]:
@@ -103,7 +104,7 @@ def _by_methods(
         return _by_methods(e, rest, otherwise)
     method = a.type.specials.get((name, exact_class(b.type)))
     if not isinstance(method, Function):
-        raise UnsavableError(f"`{name}` of a `{a.type}` and a `{b.type}` inside a container")
+        raise UnsavableError(f"`{name}` of {an(a.type)} and {an(b.type)} inside a container")
 
     def verdict(answer: Value) -> Value:
         if answer.type == StaticType(NotImplemented, ""):
@@ -208,7 +209,7 @@ def _truth(e: Emitter, value: Value) -> Value | bool:
 @rule("hash")
 def _hash(e: Emitter, value: Value) -> Value:
     if not is_ordinary(value.type):
-        raise UnsavableError(f"the hash of a `{value.type}`")
+        raise UnsavableError(f"the hash of {an(value.type)}")
     e.caution(
         "hashes differ from Python's, and equal numbers of different types get different ones"
     )

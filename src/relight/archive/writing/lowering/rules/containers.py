@@ -9,6 +9,7 @@ from relight.archive.writing.lowering.library import sequences, strings
 from relight.archive.writing.lowering.rules.iterators import listed
 from relight.archive.writing.lowering.rules.objects import member_named
 from relight.archive.writing.problems import UnsavableError
+from relight.errors import an
 from relight.ir import kinds
 from relight.ir.graph import UNBOUNDED, Value
 from relight.types.python import RANGE, SLICE, StaticType, VarTupleType
@@ -27,13 +28,13 @@ from relight.types.structural import (
 
 def _require(value: Value, *allowed: type, doing: str) -> None:
     if not isinstance(value.type, allowed):
-        raise UnsavableError(f"{doing} a `{value.type}`")
+        raise UnsavableError(f"{doing} {an(value.type)}")
 
 
 def _key(e: Emitter, entries: Value, key: Value) -> Value:
     """Python finds 1 under 1.0, where TorchScript's keys all have one type."""
     if key.type != entries.type.parts[0]:
-        raise UnsavableError(f"a `{key.type}` as a key of a `{entries.type}`")
+        raise UnsavableError(f"{an(key.type)} as a key of {an(entries.type)}")
     return key
 
 
@@ -175,7 +176,7 @@ def _copy(e: Emitter, source: Value) -> Value:
     if isinstance(source.type, ListType):
         return _as_result(e, e.op("copy", source.type, source))
     if e.form(source.type) != e.form(e.result):
-        raise UnsavableError(f"a copy of a `{source.type}` that becomes a `{e.result}`")
+        raise UnsavableError(f"a copy of {an(source.type)} that becomes {an(e.result)}")
     return e.op("copy", e.result, source)
 
 

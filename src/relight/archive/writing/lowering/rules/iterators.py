@@ -9,6 +9,7 @@ from relight.archive.writing.lowering import hazards
 from relight.archive.writing.lowering.emitter import Emitter, rule
 from relight.archive.writing.lowering.library import sequences, strings
 from relight.archive.writing.problems import UnsavableError
+from relight.errors import an
 from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.types.python import NESTED, RANGE, SLICE, IteratorType, VarTupleType, ViewType
@@ -46,7 +47,7 @@ def listed(e: Emitter, value: Value) -> Value:
         return e.call(sequences.from_range, *e.unpack(value))
     if type_ is NESTED:
         return e.apply("unnest", ListType(NESTED), value)
-    raise UnsavableError(f"iterating over a `{type_}`")
+    raise UnsavableError(f"iterating over {an(type_)}")
 
 
 def _note_copy(e: Emitter, source: Type) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from relight.archive.writing.lowering.emitter import Emitter, rule
 from relight.archive.writing.lowering.library import numbers, text
 from relight.archive.writing.problems import UnsavableError
+from relight.errors import an
 from relight.ir.graph import Value
 from relight.passes.magnitudes import bits_of_result
 from relight.types.nominal import EnumType
@@ -35,7 +36,7 @@ def real(e: Emitter, value: Value) -> Value:
     if isinstance(value.type, EnumType):
         return real(e, e.apply("field", e.form(value.type).value_type, value, "_value_"))  # type: ignore[attr-defined]
     if value.type not in (BOOL, INT, FLOAT):
-        raise UnsavableError(f"this arithmetic on a `{value.type}`")
+        raise UnsavableError(f"this arithmetic on {an(value.type)}")
     return e.op("Int", INT, value) if value.type is BOOL else value
 
 

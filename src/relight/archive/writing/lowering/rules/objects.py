@@ -9,6 +9,7 @@ from relight.archive.writing.lowering import hazards
 from relight.archive.writing.lowering.emitter import Emitter, rule
 from relight.archive.writing.lowering.forms import keeps_values
 from relight.archive.writing.problems import UnsavableError
+from relight.errors import an
 from relight.frontend.python.bounds import DTYPE
 from relight.ir import kinds
 from relight.ir.attributes import Kind
@@ -83,7 +84,7 @@ def _field(e: Emitter, owner: Value, given: Value) -> Value:
         return e.op(name, e.result, owner)
     if type_ is DEVICE:
         return e.op(f"prim::{name}", e.result, owner)
-    raise UnsavableError(f"`{name}` of a `{type_}`")
+    raise UnsavableError(f"`{name}` of {an(type_)}")
 
 
 @rule("is_set")

@@ -8,6 +8,7 @@ from relight.archive.writing.lowering.emitter import Emitter, rule
 from relight.archive.writing.lowering.library import tensors
 from relight.archive.writing.lowering.rules.iterators import listed
 from relight.archive.writing.problems import UnsavableError
+from relight.errors import an
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Value
@@ -94,7 +95,7 @@ def _is_nested_as(e: Emitter, value: Value) -> Value:
             tests = [e.call(tensors.lists_as, value, depth, str(p)) for p in alternatives(item)]
             test = functools.reduce(lambda a, b: e.op("__or__", BOOL, a, b), tests)
         else:
-            raise UnsavableError(f"testing whether `tolist` gave a `{item}`")
+            raise UnsavableError(f"testing whether `tolist` gave {an(item)}")
         result = test if result.is_constant else e.op("__or__", BOOL, result, test)
     return result
 
@@ -109,7 +110,7 @@ def _unnest(e: Emitter, tensor: Value) -> Value:
     if not depth and set(alternatives(item)) <= {*_WIDEST, NUMBER}:
         return e.cast(e.op("item", NUMBER, tensor), wanted)
     if not depth or item not in _WIDEST:
-        raise UnsavableError(f"a result of `tolist` as a `{wanted}`")
+        raise UnsavableError(f"a result of `tolist` as {an(wanted)}")
     if e.node.kind == kinds.CAST and not _is_listed_once(e.node.inputs[0]):
         e.caution("the saved code makes this list anew here, so other names miss changes to it")
     return e.op("tolist", wanted, e.op("to", TENSOR, tensor, _WIDEST[item].code))
@@ -162,7 +163,7 @@ def _list_type(type_: Type) -> Type:
             return ListType(FLOAT)
         if len(parts) <= 1 and ListType(TENSOR) not in parts:
             return ListType(parts.pop() if parts else FLOAT)
-    raise UnsavableError(f"a tensor made of a `{type_}`; give the numbers one type")
+    raise UnsavableError(f"a tensor made of {an(type_)}; give the numbers one type")
 
 
 def _as_lists(e: Emitter, data: Value, wanted: Type) -> Value:
@@ -190,7 +191,7 @@ def _entries(e: Emitter, key: Value) -> list[Value]:
         elif type_ is BOOL:
             entries[position] = e.op("tensor", TENSOR, entry)
         elif type_ not in (INT, NONE, TENSOR, SLICE, StaticType(..., "")):
-            raise UnsavableError(f"indexing a tensor by a `{type_}`")
+            raise UnsavableError(f"indexing a tensor by {an(type_)}")
     return entries
 
 

@@ -15,6 +15,7 @@ from relight.archive.writing.lowering.rules.iterators import listed
 from relight.archive.writing.lowering.rules.numbers import as_float, real
 from relight.archive.writing.lowering.rules.objects import by_member
 from relight.archive.writing.problems import UnsavableError
+from relight.errors import an
 from relight.frontend.python.bounds import DTYPE
 from relight.ir import kinds
 from relight.ir.function import Function
@@ -124,7 +125,7 @@ def _container_text(e: Emitter, value: Value) -> Value:
     if isinstance(type_, DictType):
         e.lowering.shown_dicts.add(type_)
         return e.call(sequences.dict_text, value)
-    raise UnsavableError(f"the text of a `{type_}`")
+    raise UnsavableError(f"the text of {an(type_)}")
 
 
 for _how in ("str", "repr"):
@@ -158,11 +159,11 @@ def _by_spec(e: Emitter, value: Value, given: Value) -> Value | str:
         or type_ not in (STR, BOOL, INT, FLOAT, TENSOR)
         or (found["zero"] and found["group"])
     ):
-        raise UnsavableError(f"the format {spec!r} of a `{type_}`")
+        raise UnsavableError(f"the format {spec!r} of {an(type_)}")
     try:
         format({STR: "", BOOL: 0, INT: 0}.get(type_, 0.0), spec)
     except ValueError:
-        raise UnsavableError(f"the format {spec!r} of a `{type_}`") from None
+        raise UnsavableError(f"the format {spec!r} of {an(type_)}") from None
     if type_ is STR:
         result = (
             e.apply("slice", STR, value, None, int(found["digits"]), None)
