@@ -44,6 +44,10 @@ def test_each_example_in_the_help_is_well_formed(cli, command):
         (["run"], "required: ARCHIVE"),
         (["run", "f.pt", "--out", "y.npy"], "unrecognized arguments: --out"),
         (["run", "f.pt", "--engine", "fast"], "invalid choice"),
+        (["run", "f.pt", "--threads", "0"], "must be a number above 0"),
+        (["run", "f.pt", "--threads", "1.5"], "invalid int value"),
+        (["bench", "f.pt", "--seconds", "inf"], "must be a number above 0"),
+        (["verify", "f.pt", "--tolerance", "nan"], "must be a number 0 or more"),
     ],
 )
 def test_wrong_usage_is_status_2(cli, words, cause):
@@ -113,4 +117,3 @@ def test_limits(cli):
     assert "limit of 0.5 seconds" in cli.error("run", "f.pt", "1", "--max-seconds", "0.5")
     write_function("def f(n: int) -> Tensor:\n  return torch.ones(n).sum()")
     assert "20,000,000 bytes" in cli.error("run", "f.pt", 10**8, "--max-megabytes", "20")
-    assert "above 0" in cli.error("run", "f.pt", "1", "--max-seconds", "0")

@@ -80,7 +80,6 @@ def test_the_tolerance(cli, monkeypatch):
     with_pytorch_changed(monkeypatch, lambda r, args, n: r["total"].__imul__(1.01))
     report = cli.json("verify", "m.pt", "ones:3", "--tolerance", "0.02")
     assert report["engines"][0]["largest_error"] == pytest.approx(0.01 / 1.01, rel=1e-3)
-    assert "0 or more" in cli.error("verify", "m.pt", "ones:3", "--tolerance", "nan")
 
 
 def test_random_numbers_are_given_as_the_reason(cli):

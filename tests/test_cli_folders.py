@@ -81,6 +81,24 @@ def test_an_argument_that_is_written_is_fresh_for_each_file(cli, place):
     assert results() == {"a.npy": [11], "b.npy": [12]}
 
 
+def test_a_result_that_numpy_cannot_save_is_json(cli, place):
+    write_inputs(a=np.float32([1.5]))
+    write_function("def f(x: Tensor) -> Tensor:\n  return x.to(torch.bfloat16)")
+    cli.out("run", "f.pt", "in", "--output", "out", *place)
+    expected = {"dtype": "bfloat16", "shape": [1], "data": [1.5]}
+    assert json.loads(Path("out/a.json").read_text()) == expected
+    assert "the bfloat16 `result`" in cli.error("run", "f.pt", "in/a.npy", "--output", "a.npy")
+
+
+def test_an_older_result_of_a_file_that_now_fails_is_kept_and_named(cli):
+    words = "run", write_function(SCALED), "in", "2", "--output", "out"
+    write_inputs(a=np.float32([1]))
+    cli.out(*words)
+    write_inputs(a=np.float32([[1]]))
+    assert "out/a.npy is from an earlier run" in cli(*words).err
+    assert results() == {"a.npy": [2]}
+
+
 def test_a_limit_holds_for_each_file(cli, place):
     write_inputs(endless=np.array(1), quick=np.array(0))
     write_function("def f(n: int) -> int:\n  while n > 0:\n    n = n % 7 + 1\n  return n")

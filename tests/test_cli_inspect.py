@@ -101,6 +101,52 @@ def test_the_facts(cli):
     assert {"aten::linear", "aten::batch_norm", "aten::add_"} <= operators
 
 
+@torch.jit.script
+class Tally:
+    def __init__(self):
+        self.count = 0
+
+
+@torch.jit.script
+class Ledger:
+    def __init__(self):
+        self.tally = Tally()
+
+
+class Keeper(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.near, self.far, self.idle = Tally(), Ledger(), Tally()
+
+    def forward(self, x):
+        self.near.count += 1
+        self.far.tally.count += 1
+        return x + self.idle.count
+
+
+def test_state_inside_objects_and_constants(cli):
+    def state(module):
+        return [each["name"] for each in cli.json("inspect", write(saved(module)))["state"]]
+
+    assert state(Keeper()) == ["near", "far"]
+    total, gain = torch.zeros(2), torch.ones(2)
+    traced = torch.jit.trace(lambda x: total.add_(x * gain) + 0, torch.ones(2), check_trace=False)
+    assert state(traced) == [
+        "CONSTANTS.c1" if "add_(CONSTANTS.c1" in traced.code else "CONSTANTS.c0"
+    ]
+
+
+def doubled(module, inputs: tuple[Tensor], result: Tensor) -> Tensor:
+    return result * 2
+
+
+def test_hooks_are_named(cli):
+    module = nn.Tanh()
+    module.register_forward_hook(doubled)
+    assert "      with the hooks doubled\n" in cli.out("inspect", write(saved(module)))
+    assert "torch.mul(result, 2)" in cli.out("code", "m.pt", "--method", "doubled")
+
+
 def test_a_traced_model_says_what_it_was_traced_on(cli):
     traced = torch.jit.trace(nn.Embedding(9, 2), torch.zeros(5, 7, dtype=torch.int64))
     assert "traced on input: int64[5, 7]\n" in cli.out("inspect", write(saved(traced)))
@@ -154,7 +200,8 @@ def test_a_custom_class_is_named_although_the_archive_cannot_load(cli):
         records = [name.partition("/")[2] for name in zipped.namelist()]
     known = {"name": "quantized::LinearPackedParamsBase", "is_missing": False}
     assert cli.json("inspect", write(archive))["custom_classes"] == [known]
-    assert "packed qint8[3, 4]" in cli.out("inspect", "m.pt", "--all")
+    text = cli.out("inspect", "m.pt", "--all")
+    assert "packed qint8[3, 4]" in text and "12 qint8 + 3 float32 packed weights" in text
     renames = {
         name: lambda data: data.replace(b"PackedParamsBase", b"PackedParamsNext")
         for name in records

@@ -205,7 +205,7 @@ def test_saves_the_result(cli):
         (["--method", "look_up", "{}", "3.5"], "`key` must be int, not float"),
         (["--method", "stpe"], "did you mean `step`?"),
         (["--method", "training"], "`training` is not a method"),
-        (["x.npy", "--threads", "0"], "a thread count is from 1"),
+        (["x.npy", "--threads", "5000"], "a thread count is from 1"),
         (["x.npy", "--scheduler", "anywhere"], "no argument is a folder"),
         (["x.npy", "--output", "y.csv"], "ends in .npy or .npz or .json"),
         (["x.npy", "--output", "absent/y.npy"], "folder does not exist"),

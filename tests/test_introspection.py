@@ -54,6 +54,13 @@ def test_dir_has_what_can_be_read_and_nothing_private_of_relights(model):
     assert not [name for name in names if "relight" in name]
 
 
+def test_a_module_with_overloads_in_place_of_forward():
+    model = load(nn.LSTM(1, 1))
+    assert all(hasattr(model, name) for name in dir(model))
+    with pytest.raises(AttributeError, match="did you mean `forward__0`"):
+        model.forward  # noqa: B018
+
+
 def test_signatures(model):
     def forward(
         x: relight.Tensor, gain: float = 1.5, mask: relight.Tensor | None = None

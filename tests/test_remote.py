@@ -146,6 +146,33 @@ class TestCalls:
         assert [each.to_here() for each in calls] == [(6.0, [0, 1])] * 4
         assert held.to_here().tolist() == [0, 1, 2] and seen == [0, 7]
 
+    def test_a_changed_argument_or_global_comes_back_as_the_script_left_it(self):
+        shared, arrays = Account("shared", []), [np.zeros(1)]
+
+        @relight.script
+        def step(account: Account, parts: list[Tensor]):
+            account.name += "!"
+            shared.name += "?"
+            parts.append(parts[0] + 1)
+            arrays.append(parts[0] + 2)
+            return account, shared, parts, arrays
+
+        for _ in range(3):
+            mine, other, parts, held = remote(step, Account("a", [1.0]), [np.ones(1)]).to_here()
+            assert (mine, other) == (Account("a!", [1.0]), Account("shared?", []))
+            assert np.ravel(parts).tolist() == [1, 2] and np.ravel(held).tolist() == [0, 3]
+
+    def test_a_chain_of_calls_advances_an_object(self):
+        @relight.script
+        def grow(account: Account) -> Account:
+            account.name *= 2
+            return account
+
+        state = Account("a", [])
+        for _ in range(3):
+            state = remote(grow, state)
+        assert state.to_here().name == "a" * 8
+
     @pytest.mark.parametrize("engine", ENGINES)
     def test_each_call_starts_from_the_callers_globals(self, engine):
         log, sums, account = [0], np.zeros(2), Account("a", [0.0])

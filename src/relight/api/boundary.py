@@ -287,6 +287,12 @@ class Boundary:
         self._lent = list(self._inside.values())
         return given
 
+    def detached(self) -> Boundary:
+        """For a call that is not written back: it gives what the script holds, and no original."""
+        result = Boundary(self._program, "", self._speaks_torch)
+        result.gives_torch = self.gives_torch
+        return result
+
     def has_copy_of(self, changed: Collection[Type]) -> bool:
         copied = (type_ for outside, value, type_ in self._inside.values() if value is not outside)
         return any(type_ in changed for type_ in copied if type_ is not types.TENSOR)

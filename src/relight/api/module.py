@@ -236,6 +236,11 @@ class ScriptModule(ScriptObject, ModuleTree):
         """`forward` as TorchScript source."""
         return str(self.forward.code)
 
+    def __dir__(self) -> list[str]:
+        of_forward = () if self._relight_call else ("code", "graph")
+        own = descriptions.member_names(self._relight_object.type)
+        return [name for name in super().__dir__() if name in own or name not in of_forward]
+
     def __repr__(self) -> str:
         return descriptions.module_repr(self._relight_object)
 

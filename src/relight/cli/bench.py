@@ -19,7 +19,7 @@ import relight
 from relight.api.method import ScriptMethod
 from relight.cli.arguments import Call
 from relight.cli.calls import add_call_arguments, load_method, one_call
-from relight.cli.command import Line, Report, counted, table
+from relight.cli.command import Line, Report, counted, number, table
 from relight.cli.comparison import DEFAULT_TOLERANCE, outcome_gaps, outcome_of
 from relight.cli.pytorch import has_torch
 from relight.native.profiling.report import duration
@@ -60,13 +60,15 @@ class _Runtime:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_call_arguments(parser)
     parser.add_argument(
-        "--seconds", metavar="S", type=float, default=1.0, help="for each runtime (default: 1)"
+        "--seconds",
+        metavar="S",
+        type=number(float),
+        default=1.0,
+        help="for each runtime (default: 1)",
     )
 
 
 def run(options: argparse.Namespace) -> Report:
-    if not 0 < options.seconds < float("inf"):
-        raise relight.Error(f"--seconds is a time above 0, not {options.seconds}")
     method = load_method(options)
     call = one_call(options, method)
     with open(os.devnull, "w", errors="ignore") as nowhere, contextlib.redirect_stdout(nowhere):

@@ -12,6 +12,7 @@ import numpy as np
 import relight
 from relight.api.method import ScriptMethod
 from relight.cli.arguments import Call, find_folder, read_call, split_words
+from relight.cli.command import number
 from relight.cli.methods import add_method_argument, find_method
 from relight.native.dispatch import Mode
 from relight.tensor.dtypes import BY_NAME
@@ -28,7 +29,7 @@ def add_call_arguments(
     add_method_argument(parser)
     parser.add_argument("--engine", choices=get_args(Mode), help=f"default: {engine_default}")
     parser.add_argument(
-        "--threads", metavar="N", type=int, help="for one call (default: one for each CPU)"
+        "--threads", metavar="N", type=number(int), help="for one call (default: one for each CPU)"
     )
 
 

@@ -7,6 +7,7 @@ A command is a module with `DESCRIPTION`, `EXAMPLES`, `add_arguments(parser)` an
 from __future__ import annotations
 
 import argparse
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -49,6 +50,20 @@ def parser_of(name: str, command: Command) -> argparse.ArgumentParser:
     command.add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser
+
+
+def number(kind: type[int] | type[float], may_be_zero: bool = False) -> Callable[[str], Any]:
+    """The type of an option that is finite and above 0."""
+
+    def read(text: str) -> Any:
+        if not (0 < (value := kind(text)) < math.inf or (may_be_zero and value == 0)):
+            least = "0 or more" if may_be_zero else "above 0"
+            raise argparse.ArgumentTypeError(f"it must be a number {least}, not {text}")
+        return value
+
+    # argparse names it in its own error.
+    read.__name__ = kind.__name__
+    return read
 
 
 def counted(count: int, noun: str) -> str:

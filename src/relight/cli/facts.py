@@ -26,6 +26,7 @@ from relight.passes.state import state_of
 from relight.tensor.core import Tensor
 from relight.types.nominal import ClassType, EnumType
 from relight.types.structural import Type
+from relight.values.conformance import type_of
 from relight.values.objects import UNINITIALIZED, Object
 from relight.values.traversal import reachable
 
@@ -58,11 +59,13 @@ def facts_of(path: str) -> dict[str, Any]:
         "missing": list(uses.lacks),
         "errors": list(map(str, uses.errors)),
         "methods": [_method(name, entries[name], found, classes) for name in methods],
+        "hooks": [*root.type.forward_pre_hooks, *root.type.forward_hooks],
         "types": _types(entries.values()),
         "parameters": _parameter_count(root),
+        "packed_weights": _counts(t for _, each in modules for t in _packed(each, found)),
         "constants": _counts(v for v in reachable(found.constants) if isinstance(v, Tensor)),
         "modules": [_module(name, module, found) for name, module in modules],
-        "state": _state(modules, list(entries.values())),
+        "state": _state(modules, list(entries.values()), found.constants),
         "extra_files": [_extra_file(*each) for each in found.extra_files.items()],
         "operators": _needed(uses.operators),
         "custom_classes": _needed(uses.classes),
@@ -161,14 +164,17 @@ def _module(path: str, module: Object, found: Survey) -> dict[str, Any]:
 
 
 def _packed(module: Object, found: Survey) -> list[Tensor]:
-    """The tensors that `__setstate__` is given, for this module or for objects that it holds."""
+    """The tensors that `__setstate__` is given, for this module or for objects that it holds.
+
+    Those of one element are settings, such as a stride or a scale.
+    """
     holders, tensors = [module], []
     for holder in holders:
         held = reachable(
             found.unrestored.get(holder, holder.slots), lambda part: isinstance(part, Object)
         )
         for part in held:
-            if isinstance(part, Tensor) and holder in found.unrestored:
+            if isinstance(part, Tensor) and part.numel > 1 and holder in found.unrestored:
                 tensors.append(part)
             elif isinstance(part, Object) and part not in holders:
                 if holder in found.unrestored or not part.type.is_module:
@@ -177,7 +183,7 @@ def _packed(module: Object, found: Survey) -> list[Tensor]:
 
 
 def _state(
-    modules: list[tuple[str, Object]], entries: list[Function]
+    modules: list[tuple[str, Object]], entries: list[Function], constants: tuple[Any, ...]
 ) -> list[dict[str, str]] | None:
     """Puts the modules in eval mode. None if it cannot be told."""
     root = modules[0][1]
@@ -185,19 +191,24 @@ def _state(
         if "training" in module.type.slots:
             module.set(module.type.slots["training"], False)
     try:
-        changed = as_program(within, _ANALYSIS, state_of, root, entries)
+        state = as_program(within, _ANALYSIS, state_of, root, entries, constants)
     except Error:
         return None
     paths = {module: path for path, module in reversed(modules)}
-    return [
-        {
-            "name": hierarchy.joined(paths[module], name),
-            "type": type_text(module.type.attribute_type(name)),
-            "value": "?" if module[name] is UNINITIALIZED else value_text(module[name]),
-        }
+    found = [
+        (hierarchy.joined(paths[module], name), module.type.attribute_type(name), module[name])
         for module in dict.fromkeys(module for _, module in modules)
         for name in module.type.slots
-        if (module, name) in changed
+        if (module, name) in state.attributes
+    ]
+    found += [(f"CONSTANTS.c{n}", type_of(constants[n]), constants[n]) for n in state.constants]
+    return [
+        {
+            "name": name,
+            "type": type_text(type_),
+            "value": "?" if value is UNINITIALIZED else value_text(value),
+        }
+        for name, type_, value in found
     ]
 
 

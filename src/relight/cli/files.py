@@ -78,6 +78,10 @@ def write_whole(path: Path, write: Callable[[IO[bytes]], object]) -> None:
         partial.unlink(missing_ok=True)
 
 
+class NoArrayFormError(Error):
+    """A result that only JSON can hold."""
+
+
 def write_result(result: Any, path: Path) -> None:
     if suffix_of(path) == ".json":
         write_whole(path, lambda file: file.write(f"{to_json(result)}\n".encode()))
@@ -88,7 +92,7 @@ def write_result(result: Any, path: Path) -> None:
         re.sub(r"[/\\]", "_", printable(name)): _as_array(name, value) for name, value in parts
     }
     if len(arrays) != len(parts):
-        raise Error("two parts of the result would be saved under one name; use .json")
+        raise NoArrayFormError("two parts of the result would be saved under one name; use .json")
     if suffix_of(path) == ".npz":
         write_whole(path, lambda file: _write_npz(file, arrays))
     elif len(arrays) == 1:
@@ -104,7 +108,8 @@ def _as_array(name: str, value: Any) -> Any:
         array = np.empty(0, object)
     is_mixed = isinstance(value, tuple) and len(set(map(type, value))) > 1
     if array.dtype.kind not in "biufcU" or is_mixed:
-        raise Error(f"the result {name} has no form as a NumPy file; use .json")
+        kind = value.dtype.name if isinstance(value, np.ndarray) else type(value).__name__
+        raise NoArrayFormError(f"a NumPy file cannot hold the {kind} `{name}`; use .json")
     return array
 
 

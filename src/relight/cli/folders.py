@@ -17,7 +17,7 @@ from relight.api.method import ScriptMethod
 from relight.cli.arguments import Call, Word, read_call
 from relight.cli.calls import advising
 from relight.cli.command import Report, counted, one_line
-from relight.cli.files import SUFFIXES, suffix_of, write_result
+from relight.cli.files import SUFFIXES, NoArrayFormError, suffix_of, write_result
 from relight.cli.results import result_lines, settled
 from relight.cli.terminal import error_line, write_lines
 from relight.errors import Error
@@ -66,13 +66,23 @@ def map_folder(
     first_with: dict[Failure, Path] = {}
     for path, outcome in _with_progress(answers, len(inputs)):
         if targets and not isinstance(outcome, Failure):
-            outcome = attempt(write_result, outcome, targets[path]) or str(targets[path])
+            outcome = attempt(_save, outcome, targets[path])
         if isinstance(outcome, Failure):
             first = first_with.setdefault(outcome, path)
             cause = outcome.message if first is path else f"the same as for {first.name}"
+            if targets and targets[path].exists():
+                cause += f"\nnote: {one_line(str(targets[path]))} is from an earlier run"
             write_lines([error_line(f"{one_line(str(path))}: {cause}")], sys.stderr)
         outcomes[path.name] = outcome
     return _report(dict(sorted(outcomes.items())), are_written=bool(targets))
+
+
+def _save(result: Any, target: Path) -> str:
+    try:
+        write_result(result, target)
+    except NoArrayFormError:
+        write_result(result, target := target.with_suffix(".json"))
+    return str(target)
 
 
 def _inputs_in(folder: Path) -> list[Path]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import functools
-import math
 import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -21,6 +20,7 @@ EXAMPLES = """\
   relight inspect policy.pt --json"""
 
 _MOST_ROWS, _MOST_ENTRIES, _WIDTH = 40, 12, 100
+_HELD = {"parameters": "parameter", "packed_weights": "packed weight", "constants": "constant"}
 # PyTorch gives every module these.
 _BOOKKEEPING = ("training", "_is_full_backward_hook")
 
@@ -43,7 +43,7 @@ def _lines(facts: Any, is_whole: bool) -> Iterator[Line]:
 
     yield from _summary(facts)
     sections = {
-        "Methods": _methods(facts["methods"]),
+        "Methods": _methods(facts["methods"], facts["hooks"]),
         "Types": map(_type, facts["types"]),
         "Modules": _tree(facts["modules"], is_whole),
         "Attributes": short(_attributes(facts["modules"][0])),
@@ -72,8 +72,8 @@ def _summary(facts: Any) -> Iterator[Line]:
     size = _size(facts["bytes"])
     yield [(facts["file"], "bold"), f": a {kind}, format {facts['format_version']}, {size}"]
     held = [
-        f"{_totals(facts[key])} {key[:-1] if sum(facts[key].values()) == 1 else key}"
-        for key in ("parameters", "constants")
+        f"{_totals(facts[key])} {noun}{'s' * (sum(facts[key].values()) != 1)}"
+        for key, noun in _HELD.items()
         if facts[key]
     ]
     mode = {"True": ", saved in training mode", "False": ", saved in eval mode"}
@@ -98,10 +98,12 @@ def _totals(counts: dict[str, int]) -> str:
     return " + ".join(f"{count:,} {dtype}" for dtype, count in counts.items())
 
 
-def _methods(methods: list[Any]) -> Iterator[Line]:
+def _methods(methods: list[Any], hooks: list[str]) -> Iterator[Line]:
     for method in methods:
         mark = "" if method["is_supported"] else "  (needs something missing)"
         yield [(method["name"], "cyan"), method["signature"] or "(...)", (mark, "red")]
+        if hooks and method["name"] == "forward":
+            yield f"    with the hooks {', '.join(hooks)}"
         traced = [f"{a['name']}: {a['traced_on']}" for a in method["arguments"] if "traced_on" in a]
         if traced:
             yield f"    traced on {', '.join(traced)}"
@@ -145,8 +147,7 @@ def _weights(module: Any, is_whole: bool) -> str:
 
     parts = [f"{name} {shape(each, True)}" for name, each in module["parameters"].items()]
     parts += [f"{name} {shape(each, False)}" for name, each in module["buffers"].items()]
-    # The rest of a packed state is settings.
-    packed = [shape(each, False) for each in module["packed"] if math.prod(each["shape"]) > 1]
+    packed = [shape(each, False) for each in module["packed"]]
     parts += [f"packed {' '.join(packed)}"] if packed else []
     text = ", ".join(parts)
     return text if is_whole else textwrap.shorten(text, _WIDTH * 2 // 3, placeholder=" ...")

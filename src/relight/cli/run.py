@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import math
 from pathlib import Path
 
 import relight
 from relight.cli.arguments import find_folder, read_call, split_words
 from relight.cli.calls import add_call_arguments, advising, load_method
-from relight.cli.command import Report
+from relight.cli.command import Report, number
 from relight.cli.files import SUFFIXES, check_target, write_result
 from relight.cli.results import result_lines, settled
 
@@ -35,10 +36,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--scheduler", metavar="ADDRESS", help="spread a folder over the workers of a Dask cluster"
     )
     parser.add_argument(
-        "--max-seconds", metavar="S", type=float, help="limit the time of loading and of each call"
+        "--max-seconds",
+        metavar="S",
+        type=number(float),
+        help="limit the time of loading and of each call",
     )
     parser.add_argument(
-        "--max-megabytes", metavar="N", type=float, help="limit their memory in the same way"
+        "--max-megabytes",
+        metavar="N",
+        type=number(float),
+        help="limit their memory in the same way",
     )
 
 
@@ -66,4 +73,4 @@ def _limits(options: argparse.Namespace) -> relight.Limits | None:
     seconds, megabytes = options.max_seconds, options.max_megabytes
     if seconds is None and megabytes is None:
         return None
-    return relight.Limits(seconds=seconds, memory=megabytes and megabytes * 1e6)
+    return relight.Limits(seconds=seconds, memory=megabytes and math.ceil(megabytes * 1e6))

@@ -9,9 +9,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import relight
 from relight.cli.calls import add_call_arguments, load_method, one_call
-from relight.cli.command import Line, Report
+from relight.cli.command import Line, Report, number
 from relight.cli.comparison import DEFAULT_TOLERANCE, outcome_gaps, outcome_of
 from relight.cli.pytorch import require_torch
 
@@ -31,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tolerance",
         metavar="T",
-        type=float,
+        type=number(float, may_be_zero=True),
         help=f"as a share of a tensor's largest magnitude (default: {DEFAULT_TOLERANCE.share:g}, "
         "and more for half types)",
     )
@@ -40,8 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> Report:
     tolerance = DEFAULT_TOLERANCE
     if options.tolerance is not None:
-        if not options.tolerance >= 0:
-            raise relight.Error(f"--tolerance is 0 or more, not {options.tolerance}")
         tolerance = tolerance._replace(share=options.tolerance, by_dtype=())
     engines = [options.engine] if options.engine else ["python", "native"]
     methods = [load_method(argparse.Namespace(**{**vars(options), "engine": e})) for e in engines]

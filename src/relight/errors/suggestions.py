@@ -9,8 +9,14 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """Empty if nothing is close."""
     import difflib
 
-    close = difflib.get_close_matches(name, list(known), 1, 0.7)
-    return f"did you mean `{close[0]}`?" if close else ""
+    def likeness(other: str) -> float:
+        return difflib.SequenceMatcher(None, other, name).ratio()
+
+    # Of equals, the first: `forward__0` before `forward__1`.
+    best = max(
+        sorted(difflib.get_close_matches(name, list(known), 5, 0.7)), key=likeness, default=""
+    )
+    return best and f"did you mean `{best}`?"
 
 
 def with_suggestion(message: str, name: str, known: Iterable[str]) -> str:

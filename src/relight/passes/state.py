@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from relight.errors import unsupported
 from relight.ir.function import Function
@@ -15,7 +16,13 @@ from relight.values.objects import Object
 from relight.values.traversal import reachable
 
 
-def state_of(module: Object, methods: Iterable[Function]) -> set[Attribute]:
+class State(NamedTuple):
+    attributes: set[Attribute]
+    # Positions among the archive's constants, which traced code may write.
+    constants: list[int]
+
+
+def state_of(module: Object, methods: Iterable[Function], constants: Iterable[Any]) -> State:
     """It errs towards too many. An object that code out of sight can reach counts whole."""
     graphs = [method.graph.copy() for method in methods]
     for graph in graphs:
@@ -29,15 +36,21 @@ def state_of(module: Object, methods: Iterable[Function]) -> set[Attribute]:
         for owner, name in usage.data_accesses.values()
         if not is_plain(owner.type.attribute_type(name)) and aliases.may_write((owner, name))
     }
+    changed = usage.rebound | written
     changeable = {each for each in usage.loose if not isinstance(each.type, PackedClass)}
-    hidden = {
+    changeable |= {owner for owner, _ in changed if not owner.type.is_module}
+    changed |= {
         (owner, name)
         for owner, name in usage.used
-        if any(part in changeable for part in _objects_nearest(owner[name]))
+        if not changeable.isdisjoint(_objects_in(owner[name]))
     }
-    return {each for each in usage.rebound | written | hidden if each[0] not in usage.loose}
+    return State(
+        {each for each in changed if each[0] not in usage.loose},
+        [position for position, each in enumerate(constants) if aliases.may_write_in(each)],
+    )
 
 
-def _objects_nearest(value: object) -> list[Object]:
-    found = reachable(value, prune=lambda part: isinstance(part, Object))
+def _objects_in(value: object) -> list[Object]:
+    """But not those within a module, which has state of its own."""
+    found = reachable(value, prune=lambda part: isinstance(part, Object) and part.type.is_module)
     return [part for part in found if isinstance(part, Object)]

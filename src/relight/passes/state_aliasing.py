@@ -45,6 +45,9 @@ class StateAliases(Aliases):
         """Whether anything that the attribute holds may be changed in place."""
         return not self._written.isdisjoint(self._reach([attribute]))
 
+    def may_write_in(self, constant: Any) -> bool:
+        return not self._written.isdisjoint(self._reach(self._locate(constant) - {WILDCARD}))
+
     def _locate(self, contents: Any) -> set[Place]:
         if isinstance(contents, Tensor):
             return {id(contents.storage)}

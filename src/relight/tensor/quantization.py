@@ -52,7 +52,7 @@ class Quantized(DType):
 
     @property
     def numpy(self) -> NoReturn:
-        raise unsupported(f"a quantized ({self}) tensor here; dequantize it first")
+        raise unsupported(f"a quantized ({self}) tensor here, or as a result; dequantize it first")
 
     def parameters(self, rank: int) -> tuple[Array, Array]:
         """The scales and zero points in float32, shaped to broadcast over such a tensor."""

@@ -96,8 +96,9 @@ def _call_script(
             )
     with undone(host.constants):
         replace_capsules(host.constants)
-        result = as_users(boundary, lambda: version.dispatcher.call(values))
-        return _outcome(boundary.give(result, version.result))
+        giver = boundary.detached()
+        result = as_users(giver, lambda: version.dispatcher.call(values))
+        return _outcome(giver.give(result, version.result))
 
 
 def _call_method(call: MethodCall) -> Outcome:
