@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import importlib.util
 import io
 import sys
@@ -17,15 +18,21 @@ from relight.ops.matching import operator_of
 from relight.passes.pipeline import PASSES
 
 
+@functools.cache
+def _module_at(path):
+    """Run once, since a class's quoted annotations are looked up by its module's name."""
+    spec = importlib.util.spec_from_file_location(f"programs_{path.stem}", path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 def cases():
     for path in sorted((Path(__file__).parent / "programs").glob("*.py")):
         if path.stem == "tensors" and not HAS_TORCH:
             yield pytest.param(None, id=path.stem, marks=pytest.mark.skip("needs torch"))
             continue
-        spec = importlib.util.spec_from_file_location(f"programs_{path.stem}", path)
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        for name, function in vars(module).items():
+        for name, function in vars(_module_at(path)).items():
             if name.startswith("case_"):
                 yield pytest.param(function, id=f"{path.stem}-{name.removeprefix('case_')}")
 
