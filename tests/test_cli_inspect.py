@@ -13,6 +13,8 @@ from xml.etree import ElementTree
 import pytest
 import torch
 from assembly import assembled
+from mutations import mutated
+from specimens import specimens
 from support import CORPUS, needs_corpus, rewritten, saved
 from torch import Tensor, nn
 
@@ -215,6 +217,17 @@ def test_a_constant_that_would_fill_the_memory_is_not_made(cli):
     write(assembled("return torch.add(x, torch.ones([100000, 100000, 100]))"))
     assert cli.json("inspect", "m.pt")["state"] == []
     assert "100000" in cli.out("code", "m.pt", "--passes")
+
+
+def test_a_damaged_archive_is_described_or_refused(cli):
+    archives, statuses = specimens(), set()
+    for seed in range(100):
+        write(mutated(archives, seed))
+        for words in (["inspect"], ["code", "--passes"], ["graph"]):
+            status, _, err = cli(*words, "m.pt")
+            assert "relight itself" not in err, seed
+            statuses.add(status)
+    assert statuses == {0, 1}
 
 
 @needs_corpus
