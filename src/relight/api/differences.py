@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from relight.errors import an
+
 
 class Tolerance(NamedTuple):
     """A share of an array's largest magnitude, since the error of a sum goes with that.
@@ -49,7 +51,7 @@ def _kind(value: Any) -> str:
         return f"a sequence of {len(value)}"
     if isinstance(value, (np.ndarray, np.generic, bool, int, float, complex)):
         return f"{np.asarray(value).dtype.name}{list(np.shape(value))}"
-    return f"a `{type(value).__name__}`"
+    return an(type(value).__name__)
 
 
 def _array_gap(actual: Any, expected: Any, place: str, tolerance: Tolerance) -> Gap:

@@ -244,6 +244,7 @@ class ScriptFunction:
         module = sys.modules.get(self.__module__)
         if getattr(module, self._definition.name, None) is self:
             return self._definition.name
+        # Pickles outlive a release, so the constructor has to go on taking these arguments.
         return ScriptFunction, (self._relight_function, self._mode, {})
 
     def __repr__(self) -> str:
