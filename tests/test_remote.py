@@ -681,17 +681,19 @@ def test_killing_a_worker_in_the_middle_of_a_job_loses_no_result(client, tmp_pat
     finished = [remote(add, remote(add, n), n) for n in range(8)]
     outer = [remote(made_on_a_worker, n) for n in range(8)]
     inner = [each.to_here() for each in outer]
-    victim = finished[0].owner()
-    victims_process = client.run(os.getpid)[victim]
+    owners = [each.owner() for each in finished]
+    gates = {worker: Path(f"{gate}.{pid}") for worker, pid in client.run(os.getpid).items()}
     running = [remote(waiting, str(gate), remote(add, n)) for n in range(8)]
-    wait_until(Path(f"{gate}.{victims_process}").exists)
+    # Dask chooses where they run. Of the workers in mid-call, this one has most results to lose.
+    wait_until(lambda: any(map(Path.exists, gates.values())))
+    victim = max((worker for worker in gates if gates[worker].exists()), key=owners.count)
     kill_worker(client, victim)
     gate.touch()
     assert [each.to_here(120) for each in running] == [2 * (n + 1) for n in range(8)]
     assert [each.to_here(120) for each in finished] == [2 * n + 1 for n in range(8)]
     assert [each.to_here(120) for each in inner] == list(range(100, 108))
     assert [each.to_here(120).to_here(120) for each in outer] == list(range(100, 108))
-    assert finished[0].owner() != victim
+    assert victim not in [each.owner() for each in finished]
 
 
 def test_the_threads_of_a_worker_do_not_see_each_others_state():
