@@ -33,3 +33,9 @@ def tensors(module: Object, names: Iterable[str], path: str = "") -> Iterator[tu
     for name in names:
         if name in module.type.slots and isinstance(module[name], Tensor):
             yield joined(path, name), module[name]
+
+
+def set_training(root: Object, mode: bool) -> None:
+    for _, module in modules(root):
+        if "training" in module.type.slots:
+            module.set(module.type.slots["training"], mode)

@@ -9,7 +9,7 @@ from typing import Any
 
 from relight.api.method import ScriptMethod
 from relight.api.module import Model
-from relight.values.checkpoint import Checkpoint
+from relight.values.checkpoint import undone
 from relight.values.copying import replace_capsules
 from relight.values.objects import Object
 
@@ -34,13 +34,3 @@ def isolated(model: Model, module: Object | None) -> Iterator[None]:
     with model.isolation_lock, undone(everything):
         model.run(replace_capsules, everything)
         yield
-
-
-@contextlib.contextmanager
-def undone(root: Any) -> Iterator[None]:
-    """Takes back what the block changes under `root`."""
-    state = Checkpoint(root)
-    try:
-        yield
-    finally:
-        state.restore()

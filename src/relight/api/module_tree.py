@@ -80,9 +80,7 @@ class ModuleTree:
 
     def train(self, mode: bool = True) -> Self:
         """Sets `training` here and in every submodule."""
-        for _, module in hierarchy.modules(self._relight_object):
-            if "training" in module.type.slots:
-                module.set(module.type.slots["training"], bool(mode))
+        hierarchy.set_training(self._relight_object, bool(mode))
         return self
 
     def eval(self) -> Self:

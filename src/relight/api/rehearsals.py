@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from relight.interpreter.tasks import SERIAL
 from relight.native.dispatch import EAGER, Dispatcher, Engine
 from relight.ops.runtime import MUTED
-from relight.values.checkpoint import Checkpoint
+from relight.values.checkpoint import Checkpoint, undone
 from relight.values.copying import replace_capsules
 
 if TYPE_CHECKING:
@@ -48,12 +48,9 @@ def _rehearsal(everything: Any) -> Iterator[None]:
     EAGER.set(True)
     MUTED.set(True)
     SERIAL.set(True)
-    state = Checkpoint(everything)
-    try:
+    with undone(everything):
         replace_capsules(everything)
         yield
-    finally:
-        state.restore()
 
 
 def _call_until_compiled(

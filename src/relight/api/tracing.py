@@ -17,7 +17,7 @@ from relight.errors import TracerWarning, program_error
 from relight.frontend.markers import TRACING
 from relight.ir.function import method_of
 from relight.native.dispatch import Engine, Mode
-from relight.values.checkpoint import Checkpoint
+from relight.values.checkpoint import undone
 from relight.values.objects import Object
 from relight.values.traversal import fix_weights
 
@@ -156,11 +156,8 @@ def _fixed(recording: Recording) -> Iterator[str]:
 
 def _rehearsed(root: Object, model: Model, method: str, arguments: Mapping[str, Any]) -> Any:
     """A call's result, in the Python engine and with the state put back."""
-    from relight.bridge.tracing.recording import mapped
+    from relight.bridge.values import mapped
 
-    checkpoint = Checkpoint((root, model.constants))
-    try:
+    with undone((root, model.constants)):
         call = ScriptMethod(method_of(root.type, method), root, Model(Engine("python")))
         return mapped(call(**arguments), lambda v: v.copy() if isinstance(v, np.ndarray) else v)
-    finally:
-        checkpoint.restore()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from relight.bridge.values import to_array, to_tensor
+from relight.bridge.values import mapped, to_array, to_tensor
 from relight.errors import Error
 
 VERSION: str = torch.__version__
@@ -32,14 +32,6 @@ def _in_torch(doing: str) -> Iterator[None]:
         raise TorchError(f"PyTorch cannot {doing}: {cause}") from None
 
 
-def _mapped(value: Any, leaf: Callable[[Any], Any]) -> Any:
-    if isinstance(value, dict):
-        return {key: _mapped(item, leaf) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return getattr(value, "_make", type(value))(_mapped(item, leaf) for item in value)
-    return leaf(value)
-
-
 def _to_torch(value: Any) -> Any:
     if not isinstance(value, np.ndarray):
         return value
@@ -48,7 +40,7 @@ def _to_torch(value: Any) -> Any:
 
 def _from_torch(value: Any) -> Any:
     if isinstance(value, torch.Future):
-        return _mapped(value.wait(), _from_torch)
+        return mapped(value.wait(), _from_torch)
     if isinstance(value, torch.Tensor):
         return to_array(value, is_constant=True).copy()
     return str(value) if isinstance(value, torch.device) else value
@@ -74,7 +66,7 @@ class Reference:
     def bound(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Callable[[], Any]:
         """A call on copies of these arguments, with nothing around it to be timed."""
         return functools.partial(
-            self._method, *_mapped(list(args), _to_torch), **_mapped(dict(keywords), _to_torch)
+            self._method, *mapped(args, _to_torch), **mapped(keywords, _to_torch)
         )
 
     def answer(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Any, Any]:
@@ -84,7 +76,7 @@ class Reference:
             call: Any = self.bound(args, keywords)
             result = call()
             self.has_drawn |= not torch.equal(random_state, torch.get_rng_state())
-            outcome: tuple[Any, Any, Any] = _mapped((result, call.args, call.keywords), _from_torch)
+            outcome: tuple[Any, Any, Any] = mapped((result, call.args, call.keywords), _from_torch)
         return outcome
 
 

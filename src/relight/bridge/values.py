@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -61,3 +62,18 @@ def to_device(name: str) -> Any:
 
 def to_size(sizes: tuple[int, ...]) -> Any:
     return torch.Size(sizes)
+
+
+def mapped(nest: Any, function: Callable[[Any], Any]) -> Any:
+    """The same tuples, lists and dicts, with `function` applied to all else in them."""
+    if isinstance(nest, Mapping):
+        return {key: mapped(item, function) for key, item in nest.items()}
+    if not isinstance(nest, (tuple, list)):
+        return function(nest)
+    items = [mapped(item, function) for item in nest]
+    if isinstance(nest, list):
+        return items
+    if hasattr(nest, "_fields"):
+        return tuple.__new__(type(nest), items)
+    # Those of `torch.return_types` have `n_fields`.
+    return type(nest)(items) if hasattr(nest, "n_fields") else tuple(items)

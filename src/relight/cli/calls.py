@@ -11,6 +11,7 @@ import numpy as np
 
 import relight
 from relight.api.method import ScriptMethod
+from relight.archive.container import File
 from relight.cli.arguments import Call, find_folder, read_call, split_words
 from relight.cli.command import number
 from relight.cli.methods import add_method_argument, find_method
@@ -34,15 +35,21 @@ def add_call_arguments(
 
 
 def load_method(options: argparse.Namespace, limits: relight.Limits | None = None) -> ScriptMethod:
-    if options.threads is not None:
-        relight.set_num_threads(options.threads)
-    module = relight.load(options.archive, engine=options.engine, limits=limits)
-    return method_in(module, options.method)
+    return method_in(options.archive, options.method, options.engine, options.threads, limits)
 
 
-def method_in(module: relight.ScriptModule, path: str | None) -> ScriptMethod:
+def method_in(
+    archive: File,
+    path: str | None,
+    engine: Mode | None,
+    threads: int | None,
+    limits: relight.Limits | None = None,
+) -> ScriptMethod:
     """In eval mode."""
-    owner, function = find_method(module.eval()._relight_object, path, with_hooks=True)
+    if threads is not None:
+        relight.set_num_threads(threads)
+    module = relight.load(archive, engine=engine, limits=limits).eval()
+    owner, function = find_method(module._relight_object, path, with_hooks=True)
     if owner.type.lack:
         raise relight.Error(f"relight does not support {owner.type.lack}")
     return ScriptMethod(function, owner, module._relight_model)

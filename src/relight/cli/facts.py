@@ -50,6 +50,8 @@ def facts_of(path: str) -> dict[str, Any]:
     for class_ in classes:
         uses.note_class(class_)
     modules = list(hierarchy.modules(root))
+    packed = {module: _packed(module, found) for _, module in modules}
+    described = [_module(name, module, packed[module]) for name, module in modules]
     return {
         "file": path,
         "bytes": os.path.getsize(path),
@@ -61,10 +63,10 @@ def facts_of(path: str) -> dict[str, Any]:
         "methods": [_method(name, entries[name], found, classes) for name in methods],
         "hooks": [*root.type.forward_pre_hooks, *root.type.forward_hooks],
         "types": _types(entries.values()),
-        "parameters": _parameter_count(root),
-        "packed_weights": _counts(t for _, each in modules for t in _packed(each, found)),
+        "parameters": described[0]["parameter_count"],
+        "packed_weights": _counts(tensor for each in packed.values() for tensor in each),
         "constants": _counts(v for v in reachable(found.constants) if isinstance(v, Tensor)),
-        "modules": [_module(name, module, found) for name, module in modules],
+        "modules": described,
         "state": _state(modules, list(entries.values()), found.constants),
         "extra_files": [_extra_file(*each) for each in found.extra_files.items()],
         "operators": _needed(uses.operators),
@@ -145,7 +147,7 @@ def _tensor(tensor: Tensor) -> dict[str, Any]:
     return {"dtype": tensor.dtype.name, "shape": tensor.sizes}
 
 
-def _module(path: str, module: Object, found: Survey) -> dict[str, Any]:
+def _module(path: str, module: Object, packed: list[Tensor]) -> dict[str, Any]:
     class_ = module.type
     listed = {*class_.parameters, *class_.buffers, *dict(hierarchy.children(module))}
     values = {name: module[name] for name in class_.slots if name not in listed}
@@ -159,7 +161,7 @@ def _module(path: str, module: Object, found: Survey) -> dict[str, Any]:
         "parameters": _tensors(module, class_.parameters),
         "buffers": _tensors(module, class_.buffers),
         "attributes": {n: value_text(v) for n, v in values.items() if v is not UNINITIALIZED},
-        "packed": list(map(_tensor, _packed(module, found))),
+        "packed": list(map(_tensor, packed)),
     }
 
 
@@ -187,9 +189,7 @@ def _state(
 ) -> list[dict[str, str]] | None:
     """Puts the modules in eval mode. None if it cannot be told."""
     root = modules[0][1]
-    for _, module in modules:
-        if "training" in module.type.slots:
-            module.set(module.type.slots["training"], False)
+    hierarchy.set_training(root, False)
     try:
         state = as_program(within, _ANALYSIS, state_of, root, entries, constants)
     except Error:

@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from relight.api.descriptions import value_text
 from relight.cli.command import Line, Report, counted, one_line, table
 from relight.cli.facts import facts_of
 
@@ -166,9 +167,7 @@ def _state(state: list[Any] | None) -> Iterator[str]:
 
 
 def _extra_file(file: Any) -> list[str]:
-    text = file["text"] or ""
-    start = "" if not text else repr(text) if len(text) <= 60 else f"{text[:60]!r}..."
-    return [file["name"], _size(file["bytes"]), start]
+    return [file["name"], _size(file["bytes"]), value_text(file["text"]) if file["text"] else ""]
 
 
 def _needs(needs: list[Any]) -> Iterator[Line]:

@@ -16,7 +16,6 @@ from relight.api.method import ScriptMethod
 from relight.cli.arguments import Call
 from relight.cli.calls import method_in
 from relight.cli.folders import Failure, answer, attempt
-from relight.native.dispatch import Mode
 
 _SECONDS_TO_CONNECT = 10
 # Enough to keep each thread busy, while a large folder is never in memory whole.
@@ -30,8 +29,9 @@ def answers_from_cluster(
     call_for: Callable[[Path], Call],
 ) -> Iterator[tuple[Path, Any]]:
     """In the order that they come. Dask runs a lost worker's calls again."""
-    settings = method._model.engine.mode, method._model.limits, options.method, options.threads
-    parcel = Parcel(_load, Path(options.archive).read_bytes(), *settings)
+    archive = io.BytesIO(Path(options.archive).read_bytes())
+    settings = options.method, method._model.engine.mode, options.threads, method._model.limits
+    parcel = Parcel(method_in, archive, *settings)
     with _connect(options.scheduler) as client:
         model = send(client, parcel)
         running: dict[Any, Path] = {}
@@ -68,18 +68,6 @@ def _collect(task: Any, running: dict[Any, Path]) -> tuple[Path, Any]:
     except Exception as fault:
         # Such as an input that kills each worker that tries it, or a worker without relight.
         return path, Failure(f"the cluster could not run it: {type(fault).__name__}: {fault}")
-
-
-def _load(
-    archive: bytes,
-    engine: Mode,
-    limits: relight.Limits | None,
-    path: str | None,
-    threads: int | None,
-) -> ScriptMethod:
-    if threads is not None:
-        relight.set_num_threads(threads)
-    return method_in(relight.load(io.BytesIO(archive), engine=engine, limits=limits), path)
 
 
 def _answer(call: Call, model: Parcel) -> Any:

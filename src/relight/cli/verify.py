@@ -9,10 +9,11 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from relight.cli.calls import add_call_arguments, load_method, one_call
+from relight.cli.calls import add_call_arguments, method_in, one_call
 from relight.cli.command import Line, Report, number
 from relight.cli.comparison import DEFAULT_TOLERANCE, outcome_gaps, outcome_of
 from relight.cli.pytorch import require_torch
+from relight.native.dispatch import Mode
 
 DESCRIPTION = """\
 Makes a call three times over, in PyTorch and on each of relight's engines, and compares the
@@ -40,8 +41,8 @@ def run(options: argparse.Namespace) -> Report:
     tolerance = DEFAULT_TOLERANCE
     if options.tolerance is not None:
         tolerance = tolerance._replace(share=options.tolerance, by_dtype=())
-    engines = [options.engine] if options.engine else ["python", "native"]
-    methods = [load_method(argparse.Namespace(**{**vars(options), "engine": e})) for e in engines]
+    engines: list[Mode] = [options.engine] if options.engine else ["python", "native"]
+    methods = [method_in(options.archive, options.method, e, options.threads) for e in engines]
     call = one_call(options, methods[0])
     require_torch("verify")
     from relight.bridge.reference import VERSION, Reference

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -56,3 +58,13 @@ class Checkpoint:
         for storage, data in self._memory.items():
             if storage.is_written:
                 np.copyto(storage.data, data)
+
+
+@contextlib.contextmanager
+def undone(root: Any) -> Iterator[None]:
+    """Takes back what the block changes under `root`."""
+    state = Checkpoint(root)
+    try:
+        yield
+    finally:
+        state.restore()

@@ -15,7 +15,7 @@ from relight.errors import SaveError
 from relight.tensor.core import Tensor
 from relight.values.capsules import CustomClass, PackedClass
 from relight.values.objects import Object
-from relight.values.traversal import reachable
+from relight.values.traversal import parts_of, reachable
 
 _SHIPPING = threading.RLock()
 # By client and digest.
@@ -43,7 +43,7 @@ class _State:
                 )
                 self._objects += value.slots
             elif isinstance(value, (list, dict, set)):
-                self._objects += [*value, *value.values()] if isinstance(value, dict) else value
+                self._objects += parts_of(value)
                 self._values.append(len(value))
 
     def is_same(self, other: _State) -> bool:

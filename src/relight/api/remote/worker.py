@@ -9,7 +9,7 @@ from typing import Any
 
 from relight.api.boundary import as_users
 from relight.api.cluster import Parcel, borrowed, distributed
-from relight.api.isolation import call_isolated, isolated, undone
+from relight.api.isolation import call_isolated, isolated
 from relight.api.module import ScriptModule
 from relight.api.remote.holds import hold
 from relight.api.remote.pickles import Reader, Writer
@@ -22,6 +22,7 @@ from relight.interpreter.tasks import SERIAL
 from relight.ir.compiling import COMPILING
 from relight.types.python import VarTupleType
 from relight.types.structural import DictType, ListType, TupleType, Type, alternatives
+from relight.values.checkpoint import undone
 from relight.values.copying import replace_capsules
 from relight.values.references import UserType
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +13,7 @@ from torch._subclasses import fake_tensor
 
 from relight.bridge.tracing.observer import Observer
 from relight.bridge.tracing.state import Slot, State
+from relight.bridge.values import mapped
 from relight.errors import Span, UnsupportedError
 
 _SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -28,21 +29,6 @@ class Leaf:
     """Stands in a nest for one of the exported program's inputs or outputs."""
 
     index: int
-
-
-def mapped(nest: Any, function: Callable[[Any], Any]) -> Any:
-    """The same tuples, lists and dicts, with `function` applied to all else in them."""
-    if isinstance(nest, Mapping):
-        return {key: mapped(item, function) for key, item in nest.items()}
-    if not isinstance(nest, (tuple, list)):
-        return function(nest)
-    items = [mapped(item, function) for item in nest]
-    if isinstance(nest, list):
-        return items
-    if hasattr(nest, "_fields"):
-        return tuple.__new__(type(nest), items)
-    # Those of `torch.return_types` have `n_fields`.
-    return type(nest)(items) if hasattr(nest, "n_fields") else tuple(items)
 
 
 def flattened(nest: Any) -> tuple[Any, list[Any]]:

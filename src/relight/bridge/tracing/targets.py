@@ -11,9 +11,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from relight.bridge.tracing.recording import mapped
 from relight.bridge.tracing.state import State
-from relight.bridge.values import to_array, to_tensor
+from relight.bridge.values import mapped, to_array, to_tensor
 from relight.errors import program_error
 
 
