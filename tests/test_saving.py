@@ -1,11 +1,13 @@
 """`relight.save`. PyTorch reads what it writes, and says what the answers are."""
 
+import cmath
 import copy
 import enum
 import errno
 import io
 import math
 import os
+import re
 import stat
 import struct
 import subprocess
@@ -486,6 +488,24 @@ def test_rounding_to_tens_takes_a_tie_to_even():
     for x in (25.0, -35.0, 1250.0, 1e300, 1.7e308, math.inf):
         for n in (-1, -2, -400, 400):
             assert outcome(module, x, n) == outcome(f, x, n), (x, n)
+
+
+class Classifying(nn.Module):
+    def forward(self, x: float, z: complex):
+        return math.isinf(x), math.isnan(x), cmath.isinf(z), cmath.isnan(z)
+
+
+def test_no_number_meets_isinf_or_isnan():
+    """Many builds of libtorch give an int for them, which the next `if` dies of."""
+    f = define("def f(x: float):\n return math.isinf(x), math.isnan(x), math.sqrt(abs(x)) ** x")[
+        "f"
+    ]
+    scripted, frozen = relight.script(f), relight.freeze(from_torch(Classifying().eval()))
+    for module in map(in_torch, (scripted, frozen)):
+        assert not re.search("aten::is(inf|nan)", str(module.inlined_graph))
+    for x in (0.0, -2.0, math.inf, -math.inf, math.nan):
+        assert repr(in_torch(scripted)(x)) == repr(f(x))
+        assert in_torch(frozen)(x, complex(1, x)) == Classifying()(x, complex(1, x))
 
 
 def test_a_pole_is_a_domain_error():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
 
 from relight.archive.writing.lowering.emitter import Emitter, rule
@@ -11,8 +12,9 @@ from relight.archive.writing.problems import UnsavableError
 from relight.errors import an
 from relight.ir.graph import Value
 from relight.passes.magnitudes import bits_of_result
+from relight.tensor import dtypes
 from relight.types.nominal import EnumType
-from relight.types.structural import BOOL, COMPLEX, FLOAT, INT, STR, TupleType
+from relight.types.structural import BOOL, COMPLEX, FLOAT, INT, STR, TENSOR, TupleType
 
 _INT_BITS = 63
 # The powers of ten that a float holds exactly.
@@ -44,6 +46,12 @@ def as_float(e: Emitter, value: Value) -> Value:
     if value.is_constant and value.type is INT:
         return e.value(float(value.constant))
     return value if value.type is FLOAT else e.op("Float", FLOAT, real(e, value))
+
+
+def complex_part(e: Emitter, value: Value, name: str) -> Value:
+    """TorchScript has `real` and `imag` only for tensors."""
+    held = e.op("scalar_tensor", TENSOR, value, dtype=dtypes.COMPLEX128.code)
+    return e.op("Float", FLOAT, e.op(name, TENSOR, held))
 
 
 def _binary(name: str, e: Emitter, a: Value, b: Value) -> Value:
@@ -155,7 +163,23 @@ def _on_floats(function: Any, e: Emitter, *args: Value) -> Value:
     return e.op(function, e.result, *floats)
 
 
-for _name in ("degrees", "radians", "isfinite", "isinf", "isnan", "modf", "frexp"):
+def _classify(name: str, e: Emitter, x: Value) -> Value:
+    """By comparison, since in many builds of libtorch these two give an int for a number."""
+    if x.type is TENSOR:
+        return e.op(name, TENSOR, x)
+    if x.type is COMPLEX:
+        parts = [_classify(name, e, complex_part(e, x, part)) for part in ("real", "imag")]
+        return e.op("__or__", BOOL, *parts)
+    size = e.op("prim::abs", FLOAT, as_float(e, x))
+    if name == "isinf":
+        return e.op("gt", BOOL, size, sys.float_info.max)
+    return e.op("__not__", BOOL, e.op("ge", BOOL, size, 0.0))
+
+
+for _name in ("isinf", "isnan"):
+    rule(f"aten::{_name}", splits=1)(functools.partial(_classify, _name))
+    rule(f"math_{_name}")(lambda e, x, name=_name: _classify(name, e, e.apply("float", FLOAT, x)))
+for _name in ("degrees", "radians", "isfinite", "modf", "frexp"):
     rule(f"math_{_name}")(functools.partial(_on_floats, _name))
 for _name in ("log2", "isclose"):
     rule(f"math_{_name}")(functools.partial(_on_floats, getattr(numbers, _name)))

@@ -8,6 +8,7 @@ from typing import Any
 from relight.archive.writing.lowering import hazards
 from relight.archive.writing.lowering.emitter import Emitter, rule
 from relight.archive.writing.lowering.forms import keeps_values
+from relight.archive.writing.lowering.rules.numbers import complex_part
 from relight.archive.writing.problems import UnsavableError
 from relight.errors import an
 from relight.frontend.python.bounds import DTYPE
@@ -81,7 +82,7 @@ def _field(e: Emitter, owner: Value, given: Value) -> Value:
         table = {each.code: getattr(each, name) for each in dtypes.ALL}
         return e.op("__getitem__", e.result, table, owner)
     if type_ is COMPLEX:
-        return e.op(name, e.result, owner)
+        return complex_part(e, owner, name)
     if type_ is DEVICE:
         return e.op(f"prim::{name}", e.result, owner)
     raise UnsavableError(f"`{name}` of {an(type_)}")
