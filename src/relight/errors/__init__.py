@@ -17,6 +17,7 @@ from relight.errors.exceptions import (
     runtime_error,
     unsupported,
 )
+from relight.errors.signals import raise_if_from_handler
 from relight.errors.source import Label, Source, Span, printable
 from relight.errors.suggestions import suggestion, with_suggestion
 from relight.errors.wording import an
@@ -40,6 +41,7 @@ __all__ = [
     "nearest_builtin",
     "printable",
     "program_error",
+    "raise_if_from_handler",
     "runtime_error",
     "suggestion",
     "unsupported",
