@@ -1,4 +1,7 @@
+import logging
+import logging.handlers
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -36,6 +39,24 @@ def temporary_code_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RELIGHT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def internal_faults():
+    """The Python engine answers when compiling goes wrong, which would hide that from a test.
+
+    A test that causes such a fault on purpose empties this list.
+    """
+    logger, handler = (
+        logging.getLogger("relight.faults"),
+        logging.handlers.BufferingHandler(sys.maxsize),
+    )
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(handler)
+    yield handler.buffer
+    logger.removeHandler(handler)
+    for record in handler.buffer:
+        raise AssertionError(record.getMessage()) from record.exc_info[1]
 
 
 @pytest.fixture(autouse=True)

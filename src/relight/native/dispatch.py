@@ -128,7 +128,7 @@ class Dispatcher:
             except NoPlanError as refusal:
                 seems_to_fail = refusal.call_fails
                 if not seems_to_fail:
-                    heat.note_attempt(None)
+                    heat.note_attempt(None, refusal.fault)
         for plan in self._adopt_pending(waits):
             if self._must_be_plain(is_callee):
                 return self.call(args, is_callee)
@@ -159,8 +159,8 @@ class Dispatcher:
                 try:
                     with planning():
                         plan.finish(self._engine.shares_arguments)
-                except NoPlanError:
-                    heat.note_attempt(None)
+                except NoPlanError as refusal:
+                    heat.note_attempt(None, str(refusal))
                 else:
                     heat.note_attempt(plan)
                     self._adopt(plan)

@@ -50,16 +50,18 @@ def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explan
 
     when = ", once it is hot or warmed up" if mode == "auto" else ""
     receiver = [dispatcher.receiver] if dispatcher.receiver else []
-    if dispatcher.scalar.try_draft((*receiver, *args)):
+    if not dispatcher.scalar.fault and dispatcher.scalar.try_draft((*receiver, *args)):
         return Explanation(f"{name} runs as one native call of scalar code{when}")
+    in_python = f"{name} runs in the Python engine; its scalar loops and its callees may be native"
+    faults = (dispatcher.scalar.fault,) if dispatcher.scalar.fault else ()
     try:
         history = copy.deepcopy(dispatcher.history)
         _, schedule, _ = draft(dispatcher.function, dispatcher.receiver, args, history)
     except NoPlanError as refusal:
-        heading = (
-            f"{name} runs in the Python engine; its scalar loops and its callees may be native"
-        )
-        return Explanation(heading, (), (_located(str(refusal), refusal.frame),))
+        return Explanation(in_python, (), (*faults, _located(str(refusal), refusal.frame)))
+    # A draft compiles nothing, so only a real attempt shows a fault in that.
+    if fault := dispatcher.heats.last_fault(args):
+        return Explanation(in_python, (), (*faults, fault))
     steps = list(every_step(schedule.steps))
     fallbacks = [
         _located(f"{step.description} has no kernel, and goes through NumPy", step.frame)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
-from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
-from relight.native.history import History
+from relight.native.history import MOST_DEPTH, MOST_ITEMS, History
 from relight.tensor.core import Tensor
 
 if TYPE_CHECKING:
@@ -20,13 +20,14 @@ _SLOW_FIRST_SECONDS = 0.1
 _FREE_ATTEMPTS = 8
 
 
-def _signature(value: Any, has_sizes: bool) -> Hashable:
+def _signature(value: Any, has_sizes: bool, depth: int = 0) -> int:
+    """A hash, which is small whatever the arguments. Calls that collide only share their heat."""
     if isinstance(value, Tensor):
-        return value.dtype, value.sizes if has_sizes else len(value.sizes)
-    if isinstance(value, (tuple, list, dict)):
-        items = value.values() if isinstance(value, dict) else value
-        return tuple(_signature(item, has_sizes) for item in items)
-    return None
+        return hash((value.dtype, value.sizes if has_sizes else len(value.sizes)))
+    if isinstance(value, (tuple, list, dict)) and depth <= MOST_DEPTH:
+        items = itertools.islice(value.values() if isinstance(value, dict) else value, MOST_ITEMS)
+        return hash((len(value), *[_signature(item, has_sizes, depth + 1) for item in items]))
+    return 0
 
 
 class Heat:
@@ -34,6 +35,8 @@ class Heat:
 
     def __init__(self) -> None:
         self.is_refused = False
+        # What went wrong in the last attempt, where a draft would not show it.
+        self.fault: str | None = None
         # Whether the one call so far was so slow that the next is likely to make these hot.
         self.is_warming = False
         self._calls = 0
@@ -66,10 +69,10 @@ class Heat:
         self.is_warming = not self._calls and seconds > _SLOW_FIRST_SECONDS
         self._calls += 1
 
-    def note_attempt(self, plan: Plan | None) -> None:
+    def note_attempt(self, plan: Plan | None, fault: str | None = None) -> None:
         self._calls, self._seconds = 0, 0.0
         self._attempts += 1
-        self.is_refused = plan is None
+        self.is_refused, self.fault = plan is None, fault
         self._last_plan = weakref.ref(plan) if plan else None
 
 
@@ -82,8 +85,15 @@ class HeatTable:
 
     def __init__(self, history: History) -> None:
         self._history = history
-        self._heats: dict[Hashable, Heat] = {}
-        self._families: dict[Hashable, Heat] = {}
+        self._heats: dict[int, Heat] = {}
+        self._families: dict[int, Heat] = {}
+
+    def last_fault(self, args: tuple[Any, ...]) -> str | None:
+        """The fault that ended the last attempt at a plan for such a call, if one did."""
+        heat = self._heats.get(_signature(args, True)) or self._families.get(
+            _signature(args, False)
+        )
+        return heat.fault if heat else None
 
     def of(self, args: tuple[Any, ...], is_eager: bool) -> Heat:
         signature = _signature(args, has_sizes=True)

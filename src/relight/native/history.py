@@ -14,7 +14,9 @@ _VALUES_BEFORE_INPUT = {int: 3, float: 2}
 SIZES_BEFORE_SYMBOL = 2
 # A size may equal a constant by chance, but hardly in this many recordings.
 _MOST_PINS = 3
-_MOST_ITEMS = 64
+# How far into the arguments a call that is not recorded is looked at.
+MOST_ITEMS, MOST_DEPTH = 64, 3
+_MOST_PLACES = 1 << 14
 
 
 class History:
@@ -25,6 +27,10 @@ class History:
         self._pins: Counter[Hashable] = Counter()
 
     def _has_had(self, key: Hashable, value: Hashable, count: int) -> bool:
+        # The keys of a dict, and the objects that attributes hold, may be new in every call.
+        if len(self._seen) >= _MOST_PLACES and key not in self._seen:
+            self._seen.clear()
+            self._pins.clear()
         seen = self._seen[key]
         if len(seen) < count:
             seen.add(value)
@@ -48,11 +54,15 @@ class History:
         for position, value in enumerate(args):
             self._note(position, value)
 
-    def _note(self, key: Hashable, value: Any) -> None:
+    def _note(self, key: Hashable, value: Any, depth: int = 0) -> None:
         if isinstance(value, Tensor):
             for dim, size in enumerate(value.sizes):
                 self.size_changes(key, dim, size)
-        elif isinstance(value, (tuple, list, dict)) and len(value) <= _MOST_ITEMS:
+        elif (
+            isinstance(value, (tuple, list, dict))
+            and len(value) <= MOST_ITEMS
+            and depth < MOST_DEPTH
+        ):
             for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-                if type(name) in (int, str) and len(self._seen) < _MOST_ITEMS**2:
-                    self._note((key, name), item)
+                if type(name) in (int, str) and len(self._seen) < MOST_ITEMS**2:
+                    self._note((key, name), item, depth + 1)

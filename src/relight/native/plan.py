@@ -7,7 +7,8 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from relight.errors import Frame, LimitError
+from relight.errors import Frame, LimitError, raise_if_from_handler
+from relight.errors.faults import note_fault
 from relight.ir.function import Function
 from relight.native.dispatch import MISS
 from relight.native.history import History
@@ -34,6 +35,14 @@ class NoPlanError(Exception):
         super().__init__(reason)
         self.frame = frame
         self.call_fails = call_fails
+        # The reason again, if it is a fault and not something that the program does.
+        self.fault: str | None = None
+
+
+class _FaultError(NoPlanError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.fault = reason
 
 
 class Assumptions:
@@ -52,6 +61,19 @@ class Assumptions:
 Draft = tuple[Recording, Schedule, Assumptions]
 
 
+@contextlib.contextmanager
+def _refusing_on_faults(activity: str) -> Iterator[None]:
+    try:
+        yield
+    except NoPlanError:
+        raise
+    except UntraceableError as refusal:
+        raise NoPlanError(str(refusal)) from None
+    except Exception as error:
+        raise _FaultError(note_fault(error, activity)) from None
+
+
+@_refusing_on_faults("recording it")
 def draft(
     function: Function, receiver: Object | None, args: Sequence[Any], history: History
 ) -> Draft:
@@ -94,25 +116,19 @@ def _draft(
                 with contextlib.suppress(NoPlanError):
                     return _draft(function, receiver, args, symbols, may_roll=False)
             raise NoPlanError(str(refusal), recording.tracer.frame) from None
-        except (LimitError, MemoryError):
+        except (LimitError, MemoryError) as error:
+            raise_if_from_handler(error)
             reason = "recording it runs into a limit on time or memory"
             raise NoPlanError(reason, recording.tracer.frame) from None
         except Exception as error:
+            raise_if_from_handler(error)
             # The Python engine raises this properly, after the effects that come before it.
             reason = "it raises an error: " + str(error).partition("\n")[0]
             raise NoPlanError(reason, recording.tracer.frame, call_fails=True) from None
         if assumptions.hold:
-            return recording, _scheduled(recording), assumptions
+            with _refusing_on_faults("planning it"):
+                return recording, schedule(recording.trace, host()), assumptions
     raise NoPlanError("the model kept changing while it was recorded")
-
-
-def _scheduled(recording: Recording) -> Schedule:
-    try:
-        return schedule(recording.trace, host())
-    except UntraceableError as refusal:
-        raise NoPlanError(str(refusal)) from None
-    except MemoryError:
-        raise NoPlanError("there is no memory for its packed weights") from None
 
 
 @contextlib.contextmanager
@@ -135,6 +151,7 @@ def _give_up() -> object:
 class Plan:
     """Making one compiles nothing. It has `instances` and an `entry` only after `finish`."""
 
+    @_refusing_on_faults("writing its kernels")
     def __init__(
         self,
         function: Function,
@@ -152,6 +169,7 @@ class Plan:
         ]
         self.job = jit.request(kernels, host(), driver.code())
 
+    @_refusing_on_faults("compiling it")
     def finish(self, shares_arguments: bool = False) -> None:
         """Waits for `job`, and lets go of the recording. The argument is the engine's."""
         recording, steps = self._recording, self._schedule

@@ -4,6 +4,9 @@ A call is recorded and planned by code that takes these for plain ints. Each com
 for the call at hand and becomes a guard, and whatever needs the very value *pins* it with a guard.
 So the plan holds for all sizes that pass the guards, and its words are polynomials in them.
 
+A polynomial that grows large becomes an atom of later ones, so each operation costs a bounded
+amount. That may hide that two sizes are equal, which only costs a guard.
+
 A size hashes by identity. That suits caches, but sets of sizes must not decide anything.
 """
 
@@ -17,6 +20,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from relight.tensor.layout import coalesce
+from relight.tensor.primitive import UntraceableError
 
 # A product of atoms, by their numbers in order, and a sum of such products with coefficients.
 Monomial = tuple[int, ...]
@@ -25,6 +29,12 @@ Terms = tuple[tuple[Monomial, int], ...]
 # Set while a finished plan goes back to NumPy: the value of each size in that call.
 ACTUAL: ContextVar[Mapping[Any, int] | None] = ContextVar("actual", default=None)
 
+_MOST_TERMS, _MOST_DEGREE = 24, 12
+# For coefficients and atoms. Squaring a size again and again would otherwise fill the memory.
+_LARGEST = 1 << 128
+# For the terms of all polynomials of a recording, which is a measure of the time that they take.
+_MOST_TERMS_IN_ALL = 1 << 19
+
 
 class Symbols:
     """The sizes of one recording. An atom is a symbol, or a formula that is no polynomial."""
@@ -32,22 +42,29 @@ class Symbols:
     def __init__(self) -> None:
         self.symbols: list[Any] = []
         self.pinned: set[Symbolic] = set()
-        self._atoms: list[tuple[str, tuple[Any, ...]]] = []
+        # The evaluator's code: each atom and guard, in the order in which they were made.
+        self._lines: list[str] = []
+        self._terms_made = 0
         self._atom_values: list[int] = []
         self._formulas: dict[tuple[str, tuple[Any, ...]], Symbolic] = {}
         self._sizes: dict[Terms, Symbolic] = {}
-        self._guards: dict[tuple[Symbolic, str], None] = {}
+        self._guards: set[tuple[Symbolic, str]] = set()
+        self._symbol_of_atom: dict[int, Symbolic] = {}
 
     def symbol(self, value: int) -> Any:
         self.symbols.append(self.formula(f"given[{len(self.symbols)}]", (), value))
+        self._symbol_of_atom[len(self._atom_values) - 1] = self.symbols[-1]
         return self.symbols[-1]
 
     def formula(self, code: str, operands: tuple[Any, ...], value: int) -> Any:
         """`code` has a pair of braces for each operand."""
         if (code, operands) not in self._formulas:
-            self._atoms.append((code, operands))
+            if abs(value) >= _LARGEST:
+                raise UntraceableError("a size that it computes is too large")
+            number, expression = len(self._atom_values), code.format(*map(_code, operands))
+            self._lines.append(f"if abs(a{number} := {expression}) >= largest: return")
             self._atom_values.append(value)
-            self._formulas[code, operands] = self.polynomial({(len(self._atoms) - 1,): 1})
+            self._formulas[code, operands] = self.polynomial({(number,): 1})
         return self._formulas[code, operands]
 
     def polynomial(self, coefficients: Mapping[Monomial, int]) -> Any:
@@ -56,34 +73,42 @@ class Symbols:
         if not any(monomial for monomial, _ in terms):
             return terms[0][1] if terms else 0
         if terms not in self._sizes:
+            self._terms_made += len(terms)
+            if self._terms_made > _MOST_TERMS_IN_ALL:
+                raise UntraceableError("the formulas of its sizes grow too large")
             value = 0
             for monomial, part in terms:
                 for atom in monomial:
                     part *= self._atom_values[atom]
                 value += part
-            self._sizes[terms] = Symbolic(self, terms, value)
+            size = Symbolic(self, terms, value)
+            self._sizes[terms] = self.formula("{}", (size,), value) if _is_large(terms) else size
         return self._sizes[terms]
 
     def guard(self, size: Symbolic, relation: str) -> None:
         """Holds later calls to `size <relation> 0`."""
-        self._guards[size, relation] = None
+        if (size, relation) in self._guards:
+            return
+        self._guards.add((size, relation))
+        self._lines.append(f"if not {_code(size)} {relation} 0: return")
         atoms = {atom for monomial, _ in size.terms for atom in monomial}
-        if relation == "==" and len(atoms) == 1:
-            self.pinned.update(each for each in self.symbols if each.terms[0][0] == (*atoms,))
+        if relation == "==" and len(atoms) == 1 and (atom := atoms.pop()) in self._symbol_of_atom:
+            self.pinned.add(self._symbol_of_atom[atom])
 
     def evaluator(self, wanted: Sequence[Any]) -> Callable[[Sequence[int]], list[int] | None]:
         """From values of the symbols to those of `wanted`, or to None if a guard fails."""
-        lines = [
-            f"a{number} = {code.format(*map(_code, operands))}"
-            for number, (code, operands) in enumerate(self._atoms)
-        ]
-        lines += [f"if not {_code(size)} {relation} 0: return" for size, relation in self._guards]
-        lines.append(f"return [{', '.join(map(_code, wanted))}]")
+        lines = [*self._lines, f"return [{', '.join(map(_code, wanted))}]"]
         body = "".join(f"\n  {line}" for line in lines)
-        namespace: dict[str, Any] = {}
+        namespace: dict[str, Any] = {"largest": _LARGEST}
         exec(f"def evaluate(given):\n try:{body}\n except ZeroDivisionError: return", namespace)
         evaluate: Callable[[Sequence[int]], list[int] | None] = namespace["evaluate"]
         return evaluate
+
+
+def _is_large(terms: Terms) -> bool:
+    return len(terms) > _MOST_TERMS or any(
+        len(monomial) > _MOST_DEGREE or abs(factor) > _LARGEST for monomial, factor in terms
+    )
 
 
 def _terms(value: Any) -> Terms:
@@ -130,7 +155,7 @@ def _exact_part(scope: Symbols, dividend: Any, divisor: Any) -> Any:
     """The quotient as far as long division by the divisor's highest term goes evenly."""
     lead, lead_factor = max(_terms(divisor), key=_degree)
     quotient: Any = 0
-    while True:
+    for _ in range(_MOST_TERMS):
         for monomial, factor in sorted(_terms(dividend), key=_degree, reverse=True):
             if factor and not factor % lead_factor and _divides(lead, monomial):
                 rest = list(monomial)
@@ -140,7 +165,8 @@ def _exact_part(scope: Symbols, dividend: Any, divisor: Any) -> Any:
                 quotient, dividend = quotient + part, dividend - part * divisor
                 break
         else:
-            return quotient
+            break
+    return quotient
 
 
 def _degree(term: tuple[Monomial, int]) -> tuple[int, Monomial]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from relight.errors.faults import note_fault
 from relight.interpreter.stretches.members import Role, role_of
 from relight.ir import kinds
 from relight.ir.graph import Block, Node, Value
@@ -81,7 +82,12 @@ class Site:
         from relight.interpreter.stretches.translation import translate
 
         self._attempts += 1
-        if not (translated := translate(self._stretch, self._function_name, inputs)):
+        try:
+            translated = translate(self._stretch, self._function_name, inputs)
+        except Exception as error:
+            note_fault(error, "translating a stretch")
+            return None
+        if not translated:
             return None
         runner, set_next = translated
         # One that gives up on the very inputs that it was made for would only be in the way.

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from relight.errors import raise_if_from_handler
+from relight.errors.faults import note_fault
 from relight.native.kernels import driver
 from relight.native.kernels.driver import Header
 from relight.native.planning.program import Program
@@ -64,9 +66,13 @@ class Instances(dict[tuple[int, ...], Instance]):
         try:
             values = self._evaluate(given)
             instance = () if values is None else (self._bind(values), *values[: self._wanted])
-        except (OverflowError, MemoryError, ValueError):
+        except (OverflowError, MemoryError, ValueError) as error:
+            raise_if_from_handler(error)
             # Sizes that no memory could hold: the Python engine says so.
             return ()
+        except Exception as error:
+            note_fault(error, "filling in a plan's sizes")
+            instance = ()
         self[given] = instance
         return instance
 

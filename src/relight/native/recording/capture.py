@@ -28,6 +28,8 @@ from relight.values.references import RRef
 from relight.values.traversal import reachable
 
 _MOST_ITEMS = 1024
+# Of guards, and of the look-ups for them. Lists of lists would otherwise make millions.
+_MOST_LINES = 1 << 15
 
 
 def _bits(number: complex) -> bytes:
@@ -72,6 +74,8 @@ class Capture:
         return [entry.stand_in for entry in self.captured.values()]
 
     def guard(self, condition: str) -> None:
+        if len(self.writer.lines) > _MOST_LINES:
+            raise UntraceableError("it reads too many values to check them on each call")
         self.writer.line(f"if not ({condition}): return {self.writer.bind(MISS)}")
 
     def argument(self, position: int, code: str, value: Any) -> Any:

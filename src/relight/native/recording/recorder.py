@@ -32,6 +32,8 @@ from relight.values.traversal import reachable
 
 # Graph nodes visited, which bounds the time that a loop of scalar work can waste here.
 _MOST_VISITS = 200_000
+# Attempts at a loop's body count too, since they multiply where loops are nested.
+_MOST_VISITS_WITH_ATTEMPTS = 2 * _MOST_VISITS
 _SHARE_OF_ROOM = 16
 
 Environment = dict[Value, Any]
@@ -56,7 +58,7 @@ class Recorder:
         self.assigned: dict[tuple[int, int], Object] = {}
         self.outputs: list[Output] = []
         self._conditions = Conditions(self.tracer)
-        self._visits = 0
+        self._visits = self._visits_with_attempts = 0
         self._budget, self._growth = current_budget(), 0
         self._fixed: dict[Number, Any] = {}
         self._reads_grad_mode = False
@@ -99,7 +101,8 @@ class Recorder:
         self, block: Block, args: Sequence[Any], values: Environment, name: str
     ) -> list[Any]:
         self._visits += len(block.nodes) + 1
-        if self._visits > _MOST_VISITS:
+        self._visits_with_attempts += len(block.nodes) + 1
+        if self._visits > _MOST_VISITS or self._visits_with_attempts > _MOST_VISITS_WITH_ATTEMPTS:
             raise UntraceableError("it runs too long to be unrolled")
         spend(0)
         values.update(zip(block.parameters, args))

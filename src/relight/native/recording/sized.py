@@ -73,7 +73,7 @@ _TAKE_ANY_SIZE = {
     *("py::is_set", "py::make_slice", "py::tensor_getitem"),
 }
 _LARGEST = (1 << 63) - 1
-_DEEPEST_FORMULA = 32
+_MOST_FORMULA_NODES = 96
 
 
 def on_ints(name: str, args: Sequence[Any]) -> Any:
@@ -134,22 +134,34 @@ def pinned(value: Any) -> Any:
     return value
 
 
-def as_size(operand: Operand, symbol_of: Callable[[Input], Any], depth: int = 0) -> Any:
+def as_size(operand: Operand, symbol_of: Callable[[Input], Any]) -> Any:
     """The value of one element as a size or a bool, or None if it is no formula of sizes."""
-    node = operand.node
+    return _remembered_size(operand.node, symbol_of, {})
+
+
+def _remembered_size(node: Node, symbol_of: Callable[[Input], Any], known: dict[Node, Any]) -> Any:
+    """A node is visited once, though `n + n` reads it twice."""
+    if node not in known:
+        known[node] = None
+        if len(known) <= _MOST_FORMULA_NODES:
+            known[node] = _size(node, symbol_of, known)
+    return known[node]
+
+
+def _size(node: Node, symbol_of: Callable[[Input], Any], known: dict[Node, Any]) -> Any:
     if node.dtype not in (INT64, BOOL) or hint(node.count) != 1 or node.count != 1:
         return None
     if isinstance(node, Ramp):
         return node.start
     if isinstance(node, (Constant, Input)):
         return node.data.item() if isinstance(node, Constant) else symbol_of(node)
-    if not isinstance(node, Map) or depth > _DEEPEST_FORMULA:
+    if not isinstance(node, Map):
         return None
     if node.primitive not in _ON_ELEMENTS and node.name != "copy":
         return None
     values = []
     for each in node.operands:
-        if (value := as_size(each, symbol_of, depth + 1)) is None:
+        if (value := _remembered_size(each.node, symbol_of, known)) is None:
             return None
         values.append(value)
     if node.primitive is None:
@@ -167,7 +179,8 @@ def pin_if_made_of_sizes(operand: Operand) -> bool:
         if isinstance(node, Leaf) and not isinstance(node, Constant):
             return False
         found += node.symbolic_sizes()
-        pending += {each.node for each in node.operands} - seen
-        seen.update(pending)
+        unseen = {each.node for each in node.operands} - seen
+        pending += unseen
+        seen |= unseen
     substituted(found, int)
     return True

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from relight.errors import Error
+from relight.errors.faults import note_fault
 from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Node, Value, kept_output
@@ -34,6 +35,7 @@ class Site:
         self.units: list[Unit] = []
         self.pending: Unit | None = None
         self.is_refused = False
+        self.fault: str | None = None
 
     def draft(self, inputs: tuple[Any, ...]) -> Draft:
         raise NotImplementedError
@@ -45,9 +47,20 @@ class Site:
             return self.draft(inputs)
         except (NotScalarError, Error):
             return None
+        except Exception as error:
+            self.fault = note_fault(error, "writing its scalar code")
+            return None
 
     def compile(self, inputs: tuple[Any, ...], waits: bool) -> Unit | None:
         """A new unit, unless there can be none, one already fits, or it is still `pending`."""
+        try:
+            return self._compile(inputs, waits)
+        except Exception as error:
+            self.fault = note_fault(error, "compiling its scalar code")
+            self.pending, self.is_refused = None, True
+            return None
+
+    def _compile(self, inputs: tuple[Any, ...], waits: bool) -> Unit | None:
         unit = self.pending = self.pending or self._begin(inputs)
         if unit is None or not (waits or unit.job.poll()):
             return None

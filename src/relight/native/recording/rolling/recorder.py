@@ -11,6 +11,7 @@ from collections.abc import Iterator, MappingView, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from relight.errors import raise_if_from_handler
 from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Block, Node
@@ -136,6 +137,7 @@ class RollingRecorder(Recorder):
             except UntraceableError as refusal:
                 return str(refusal)
             except Exception as error:
+                raise_if_from_handler(error)
                 # If the program raises it, it comes up again when the trip is unrolled.
                 return "it raises an error: " + str(error).partition("\n")[0]
             if findings.count < self._fewest:

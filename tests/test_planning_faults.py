@@ -1,0 +1,165 @@
+"""Nothing that goes wrong in making native code fails a call, and its work is bounded."""
+
+import signal
+from unittest import mock
+
+import numpy as np
+import pytest
+from support import assert_same, check, finish_compiling, floats, load, saved
+
+from relight.interpreter.stretches import translation
+from relight.native import heat, history, plan, sizes
+from relight.native.kernels import jit
+from relight.native.planning.instances import Instances
+from relight.native.recording.entry import Recording
+from relight.native.recording.recorder import Recorder
+from relight.native.scalar import unit
+
+DOUBLED = "def f(x):\n  return x + x"
+SUMMED = "def f(n: int):\n  total = 0\n  for i in range(n):\n    total += i\n  return total"
+FAULTS = [RecursionError, SyntaxError, MemoryError, AssertionError, RuntimeError]
+STAGES = {
+    "symbols": (plan, "CallSymbols"),
+    "scheduling": (plan, "schedule"),
+    "kernels": (jit, "request"),
+    "table": (plan, "Program"),
+    "sizes": (sizes.Symbols, "evaluator"),
+    "entry": (Recording, "finish"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("stage", STAGES)
+def test_python_answers_after_a_fault_in_a_plan(stage, fault, internal_faults):
+    module, x = load(DOUBLED), floats(3)
+    with mock.patch.object(*STAGES[stage], side_effect=fault("oh")) as broken:
+        for _ in range(100):
+            assert_same(module(x), 2 * x)
+        assert broken.call_count <= 7
+        (reason,) = module.explain(x).fallbacks
+    assert ("no memory" if fault is MemoryError else f"{fault.__name__}: oh") in reason
+    assert bool(internal_faults) == (fault is not MemoryError)
+    internal_faults.clear()
+
+
+def test_python_answers_after_a_fault_on_the_compiler_thread(internal_faults):
+    def failing():
+        yield
+        raise RuntimeError("LLVM gave up")
+
+    module, x = load(DOUBLED, "auto"), floats(3)
+    with mock.patch.object(jit, "request", side_effect=lambda *_: jit.Job(failing)) as request:
+        for _ in range(400):
+            assert_same(module(x), 2 * x)
+            finish_compiling()
+    assert 1 <= request.call_count <= 4
+    assert "LLVM gave up" in module.explain(x).fallbacks[0]
+    internal_faults.clear()
+
+
+def test_python_answers_after_a_fault_at_new_sizes(internal_faults):
+    module = load(DOUBLED)
+    for size in (2, 3):
+        module(floats(size))
+    with mock.patch.object(Instances, "_bind", side_effect=AssertionError):
+        assert_same(module(np.ones(9)), np.full(9, 2.0))
+    internal_faults.clear()
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("stage", [(unit, "draft"), (unit, "Unit"), (unit.Unit, "finish")])
+def test_python_answers_after_a_fault_in_scalar_code(stage, fault, internal_faults):
+    module = load(SUMMED)
+    with mock.patch.object(*stage, side_effect=fault("oh")) as broken:
+        assert [module(1000) for _ in range(20)] == [499500] * 20
+        # Once for the function, and once for its loop.
+        assert broken.call_count == 2
+    assert "scalar code" in module.explain(1000).fallbacks[0]
+    internal_faults.clear()
+
+
+def test_operators_answer_after_a_fault_in_a_stretch(internal_faults):
+    module, x = load("def f(x):\n  return x * 3 - x", "python"), floats(3)
+    with mock.patch.object(translation, "translate", side_effect=AssertionError) as broken:
+        for _ in range(100):
+            assert_same(module(x), 2 * x)
+    assert 1 <= broken.call_count <= 2
+    internal_faults.clear()
+
+
+@pytest.mark.parametrize("raised", [KeyboardInterrupt, TimeoutError, MemoryError])
+@pytest.mark.parametrize("stage", [*STAGES.values(), (Recorder, "_operator"), (unit, "draft")])
+def test_a_signal_handler_s_exception_is_no_fault(stage, raised):
+    def handler(number, frame):
+        raise raised
+
+    module, before = load(DOUBLED), signal.signal(signal.SIGINT, handler)
+    try:
+        interrupted = mock.patch.object(*stage, lambda *_, **__: signal.raise_signal(signal.SIGINT))
+        with interrupted, pytest.raises(raised):
+            module(floats(3))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert_same(module(np.ones(3)), np.full(3, 2.0))
+
+
+REPEATED = {
+    "roll": "x = x.roll(n, 0).tanh()",
+    "doubling": "n = (n + n) // 2",
+    "squaring": "m = m * m",
+    "floor division": "n = (n * 3 + x.size(0)) // 3 % 7",
+    "pad and slice": "x = torch.constant_pad_nd(x, [0, 0, 1, 0], 0.0)[1 : x.size(0) + 1]",
+    "cat and stride": "x = torch.cat([x, x])[::2]",
+    "polynomial": "m = (m + 1) * (x.size(0) - x.size(1) + n) % 5",
+    "fusion": "x = (x + x) * 0.5",
+}
+
+
+@pytest.mark.parametrize("name", REPEATED)
+def test_formulas_grow_no_faster_than_the_call(name):
+    """Each of these would double something 30 times."""
+    lines = ["def f(x, n: int, m: int):", *[REPEATED[name]] * 30, "return x[n % 2 :, m % 2 :]"]
+    calls = [(floats(8, 4 + k % 2), 8 * (1 + k % 3), (0, -1, 1, 1, 3)[k]) for k in range(5)]
+    check("\n  ".join(lines), *calls, native=False, engines=["native"])
+
+
+def test_large_formulas_keep_their_values():
+    scope = sizes.Symbols()
+
+    def grown(a, b, c):
+        for _ in range(6):
+            a = (a + b + c + 1) * (b - c) // (c + 1) + a * b
+        return a
+
+    size = grown(*map(scope.symbol, (5, 3, 2)))
+    evaluate = scope.evaluator([size])
+    answers = {given: evaluate(given) for given in np.ndindex(7, 5, 4)}
+    assert answers[5, 3, 2]
+    assert all(found in (None, [grown(*given)]) for given, found in answers.items())
+
+
+def test_a_formula_that_explodes_at_other_sizes_fails_as_a_guard():
+    scope = sizes.Symbols()
+    size = scope.symbol(1)
+    for _ in range(60):
+        size = size * size
+    evaluate = scope.evaluator([size])
+    assert (evaluate([1]), evaluate([-1]), evaluate([3])) == ([1], [1], None)
+
+
+def test_a_list_of_lists_takes_no_million_guards():
+    module = load(saved("def f(x, rows: List[List[int]]):\n  return x + rows[1][2]"))
+    rows = [[*range(200)] for _ in range(200)]
+    assert_same(module(np.ones(2), rows), np.full(2, 3.0))
+    assert "too many values" in module.explain(np.ones(2), rows).fallbacks[0]
+
+
+def test_what_is_kept_of_earlier_calls_is_bounded(monkeypatch):
+    monkeypatch.setattr(history, "_MOST_PLACES", 100)
+    seen = history.History()
+    heats, endless = heat.HeatTable(seen), []
+    endless.append(endless)
+    for call in range(600):
+        heats.of(([0] * call, endless), is_eager=False)
+        seen.scalar_changes((0, str(call)), 1)
+    assert max(len(heats._heats), len(heats._families)) <= 257 and len(seen._seen) <= 100
