@@ -56,6 +56,61 @@ def test_each_failure_is_named_and_the_rest_are_kept(cli, place):
     assert list(report["failures"]) == ["square.npy", "torn.json"]
 
 
+def test_each_entry_that_is_passed_over_is_named(cli, place):
+    write_inputs(a=np.float32([1]))
+    others = [".b.npy", "c.npy.bak", "d.wav", "inner.npy", "no_suffix"]
+    Path("in/inner.npy").mkdir()
+    for name in {*others} - {"inner.npy"}:
+        Path("in", name).write_text("not an input")
+    words = "run", write_function(SCALED), "in", "2", *place
+    for output in ([], ["--output", "out"]):
+        status, _, err = cli(*words, *output)
+        assert status == 0 and all(f"passed over in/{name}: " in err for name in others)
+        assert list(json.loads(cli(*words, *output, "--json").out)["passed_over"]) == others
+    Path("in/a.npy").unlink()
+    assert all(name in cli.error(*words) for name in others)
+
+
+def test_no_result_overwrites_an_input(cli):
+    write_inputs(a=np.float32([1]), b=np.float32([2]))
+    write_function("def f(x: Tensor, more: list[Tensor]) -> Tensor:\n  return x + more[0]")
+    Path("out").mkdir()
+    np.save("out/a.npy", np.float32([10]))
+    status, _, err = cli("run", "f.pt", "in", "['out/a.npy']", "--output", "out")
+    assert status == 1 and "would overwrite the input 'out/a.npy'" in err
+    assert results() == {"a.npy": [10], "b.npy": [12]}
+    Path("in/0.npy").symlink_to("../out/b.npy")
+    assert "overwrite the input" in cli.error("run", "f.pt", "in", "[[1]]", "--output", "out")
+
+
+def test_an_older_result_of_another_form_is_named(cli):
+    words = "run", "f.pt", "in", "--output", "out"
+    write_inputs(a=np.float32([1]))
+    write_function("def f(x: Tensor) -> Tensor:\n  return x")
+    cli.out(*words)
+    write_function("def f(x: Tensor) -> int:\n  return 1")
+    assert "out/a.npy is from an earlier run" in cli(*words).err
+
+
+def test_a_replaced_result_keeps_its_link_and_its_permissions(cli):
+    write_inputs(a=np.float32([1]))
+    Path("out").mkdir()
+    Path("private.npy").touch(0o600)
+    Path("out/a.npy").symlink_to("../private.npy")
+    cli.out("run", write_function(SCALED), "in", "2", "--output", "out")
+    assert np.load("private.npy") == 2 and Path("private.npy").stat().st_mode & 0o777 == 0o600
+
+
+def test_no_part_of_an_input_or_a_result_is_dropped(cli):
+    with open("two.npy", "wb") as file:
+        np.save(file, np.float32([1]))
+        np.save(file, np.float32([2]))
+    assert "more follows" in cli.error("run", write_function(SCALED), "two.npy", "2")
+    for type_, value in [("list[tuple[int, float]]", "[(2**53 + 1, 0.5)]"), ("str", "'a\\0'")]:
+        write_function(f"def f() -> {type_}:\n  return {value}")
+        assert "use .json" in cli.error("run", "f.pt", "--output", "result.npy")
+
+
 def test_results_are_printed_if_they_are_not_saved(cli, place):
     write_inputs(b=np.float32([2]), a=np.float32([1]))
     words = "run", write_function(SCALED), "in/", "3", *place

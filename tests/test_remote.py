@@ -644,6 +644,7 @@ class TestErrors:
         is_imported, absent, no_client = run_python(source, tmp_path)
         assert is_imported == "False" and 'pip install ".[dask]"' in absent
         assert "needs a Dask client" in no_client
+        assert 'dashboard_address="127.0.0.1:0"' in no_client
 
     def test_check_reads_a_file_that_uses_references(self, tmp_path):
         source = """

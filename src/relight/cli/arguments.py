@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from relight.api.descriptions import fields_of
-from relight.cli.files import SUFFIXES, Arrays, suffix_of
+from relight.cli.files import SUFFIXES, Arrays, Sources, suffix_of
 from relight.cli.inputs import Reader, fitted, takes_keys
 from relight.cli.json_form import is_tensor_form
 from relight.errors import Error, with_suggestion
@@ -57,9 +57,9 @@ def _is_folder(text: str) -> bool:
     return not text.isdigit() and os.path.isdir(text)
 
 
-def read_call(words: Sequence[Word], formals: Sequence[Argument]) -> Call:
+def read_call(words: Sequence[Word], formals: Sequence[Argument], sources: Sources) -> Call:
     """Words without a name fill the parameters that are left, in order."""
-    reader = Reader()
+    reader = Reader(sources)
     by_name = {formal.name: formal for formal in formals}
     given: dict[str, Any] = {}
     surplus = []

@@ -14,6 +14,7 @@ from relight.api.method import ScriptMethod
 from relight.archive.container import File
 from relight.cli.arguments import Call, find_folder, read_call, split_words
 from relight.cli.command import number
+from relight.cli.files import Sources
 from relight.cli.methods import add_method_argument, find_method
 from relight.native.dispatch import Mode
 from relight.tensor.dtypes import BY_NAME
@@ -59,7 +60,7 @@ def one_call(options: argparse.Namespace, method: ScriptMethod) -> Call:
     words = split_words(options.args, method._formals)
     if (position := find_folder(words, method._formals)) is not None:
         raise relight.Error(f"{words[position].text!r} is a folder, which only `run` takes")
-    return read_call(words, method._formals)
+    return read_call(words, method._formals, Sources())
 
 
 @contextlib.contextmanager

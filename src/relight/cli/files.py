@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import os
 import re
+import shutil
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -34,6 +36,31 @@ class Arrays(dict[str, Any]):
     """The arrays of a .npz file, by name."""
 
 
+class Sources:
+    """The files that a command reads, under whatever names and links."""
+
+    def __init__(self, *paths: str | Path) -> None:
+        self._names: dict[tuple[int, int], str] = {}
+        for path in paths:
+            self.add(path)
+
+    def add(self, path: str | Path) -> None:
+        if identity := _identity(path):
+            self._names[identity] = str(path)
+
+    def protect(self, target: Path) -> None:
+        if (identity := _identity(target)) and (name := self._names.get(identity)):
+            raise Error(f"writing {str(target)!r} would overwrite the input {name!r}")
+
+
+def _identity(path: str | Path) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
 def read_value(path: str) -> Any:
     suffix = suffix_of(path)
     try:
@@ -48,11 +75,16 @@ def read_value(path: str) -> Any:
 
 
 def _read_npy(file: IO[bytes]) -> Any:
-    return np.lib.format.read_array(file, allow_pickle=False)
+    array = np.lib.format.read_array(file, allow_pickle=False)
+    if file.read(1):
+        raise ValueError("more follows its first array; a .npz file holds several")
+    return array
 
 
 def _read_npz(file: IO[bytes]) -> Arrays:
     with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+        if len(set(arrays.files)) < len(arrays.files):
+            raise ValueError("two of its arrays have one name")
         return Arrays(arrays)
 
 
@@ -67,11 +99,15 @@ def check_target(path: Path, suffixes: tuple[str, ...], flag: str) -> None:
 
 def write_whole(path: Path, write: Callable[[IO[bytes]], object]) -> None:
     """Writes beside the target first, so that a failure leaves an older file whole."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{target.name}.{os.getpid()}")
     try:
         with open(partial, "wb") as file:
+            # A private file stays private.
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(target, partial)
             write(file)
-        partial.replace(path)
+        partial.replace(target)
     except OSError as fault:
         raise Error(f"cannot write {str(path)!r}: {fault.strerror}") from None
     finally:
@@ -106,11 +142,25 @@ def _as_array(name: str, value: Any) -> Any:
         array = np.asarray(value.name if isinstance(value, enum.Enum) else value)
     except ValueError:
         array = np.empty(0, object)
-    is_mixed = isinstance(value, tuple) and len(set(map(type, value))) > 1
-    if array.dtype.kind not in "biufcU" or is_mixed:
+    if array.dtype.kind not in "biufcU" or not _keeps_its_items(value):
         kind = value.dtype.name if isinstance(value, np.ndarray) else type(value).__name__
         raise NoArrayFormError(f"a NumPy file cannot hold the {kind} `{name}`; use .json")
     return array
+
+
+def _keeps_its_items(value: Any) -> bool:
+    """NumPy brings items to one type, and drops the NULs that end a string."""
+    items = list(_items(value))
+    is_cut = any(isinstance(item, str) and item.endswith("\0") for item in items)
+    return len(set(map(type, items))) <= 1 and not is_cut
+
+
+def _items(value: Any) -> Iterator[Any]:
+    if isinstance(value, (list, tuple)):
+        for item in value:
+            yield from _items(item)
+    else:
+        yield value
 
 
 def _write_npz(file: IO[bytes], arrays: dict[str, Any]) -> None:

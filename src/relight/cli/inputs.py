@@ -11,7 +11,7 @@ import numpy as np
 
 from relight.api.descriptions import fields_of
 from relight.api.results import enum_class
-from relight.cli.files import SUFFIXES, Arrays, read_value, suffix_of
+from relight.cli.files import SUFFIXES, Arrays, Sources, read_value, suffix_of
 from relight.cli.json_form import NOT_FINITE, dtype_named, from_json, to_array, to_number
 from relight.errors import Error, with_suggestion
 from relight.types import structural as types
@@ -31,10 +31,15 @@ _FAULTS = (SyntaxError, ValueError, TypeError, MemoryError, RecursionError)
 
 
 class Reader:
-    """For one call, whose random tensors are the same each time."""
+    """For one call, whose random tensors are the same each time. `sources` gets each file."""
 
-    def __init__(self) -> None:
+    def __init__(self, sources: Sources) -> None:
         self._seed = 0
+        self._sources = sources
+
+    def _file(self, path: str) -> Any:
+        self._sources.add(path)
+        return read_value(path)
 
     def word(self, text: str, wanted: Type) -> Any:
         """The value that one word of the command line stands for, not yet fitted to `wanted`."""
@@ -44,7 +49,7 @@ class Reader:
             return value if is_meant else text
         if isinstance(value, str) and types.STR not in alternatives(wanted):
             if suffix_of(value) in SUFFIXES:
-                return read_value(value)
+                return self._file(value)
         return self._resolved(value, wanted)
 
     def _resolved(self, value: Any, wanted: Type) -> Any:
@@ -54,7 +59,7 @@ class Reader:
             if made := _MADE.fullmatch(value):
                 return self._made(*made.groups())
             if suffix_of(value) in SUFFIXES:
-                return read_value(value)
+                return self._file(value)
             if types.STR not in options and types.ANY not in options and value not in NOT_FINITE:
                 raise Error(
                     f"{value[:60]!r} is not a tensor: give a .npy, .npz or .json file, "

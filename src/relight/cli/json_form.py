@@ -32,7 +32,10 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return {"dtype": value.dtype.name, "shape": value.shape, "data": _elements(value)}
     if isinstance(value, dict):
-        return {_key(key): _plain(item) for key, item in value.items()}
+        entries = {_key(key): _plain(item) for key, item in value.items()}
+        if len(entries) < len(value):
+            raise Error("two keys of a dict have one form in JSON")
+        return entries
     if isinstance(value, (list, tuple)):
         return list(map(_plain, value))
     raise Error(f"{an(type(value).__name__)} has no form in JSON")

@@ -10,7 +10,7 @@ import relight
 from relight.cli.arguments import find_folder, read_call, split_words
 from relight.cli.calls import add_call_arguments, advising, load_method
 from relight.cli.command import Report, number
-from relight.cli.files import SUFFIXES, check_target, write_result
+from relight.cli.files import SUFFIXES, Sources, check_target, write_result
 from relight.cli.results import result_lines, settled
 
 DESCRIPTION = """\
@@ -60,7 +60,7 @@ def run(options: argparse.Namespace) -> Report:
         raise relight.Error("--scheduler spreads a folder of inputs, and no argument is a folder")
     if options.output:
         check_target(options.output, SUFFIXES, "--output")
-    call = read_call(words, method._formals)
+    call = read_call(words, method._formals, Sources())
     with advising(call):
         result = settled(method(*call.args, **call.keywords))
     if options.output:

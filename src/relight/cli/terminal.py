@@ -33,6 +33,10 @@ def error_line(message: str) -> Line:
     return ["relight: ", ("error:", "bold red"), f" {message}"]
 
 
+def warning_line(message: str) -> Line:
+    return ["relight: ", ("warning:", "bold yellow"), f" {message}"]
+
+
 class _Escaping(io.TextIOBase):
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -47,7 +51,7 @@ def relaying(prints: TextIO, errors: TextIO) -> Iterator[None]:
     """Passes on what a model prints and warns."""
 
     def show(message: Warning | str, *details: Any, **named: Any) -> None:
-        write_lines([["relight: ", ("warning:", "bold yellow"), f" {message}"]], errors)
+        write_lines([warning_line(str(message))], errors)
 
     with contextlib.redirect_stdout(_Escaping(prints)), warnings.catch_warnings():
         warnings.showwarning = show

@@ -40,7 +40,9 @@ def current_client() -> distributed.Client:
             client = distributed.get_client()
     except ValueError:
         raise runtime_error(
-            "`remote` needs a Dask client; start one first, with `distributed.Client()`"
+            # Without the address, Dask serves its dashboard on every network interface.
+            "`remote` needs a Dask client; start one first, with "
+            '`distributed.Client(dashboard_address="127.0.0.1:0")`'
         ) from None
     if client.asynchronous:
         raise runtime_error("`remote` needs a Dask client that is not asynchronous")
