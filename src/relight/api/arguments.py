@@ -29,6 +29,7 @@ from relight.values.objects import Device, EnumMember, Object, new_object
 from relight.values.references import RRef, reference_fits
 
 if TYPE_CHECKING:
+    from relight.api.module import Model
     from relight.bridge.calls import TorchTensors
 
 _OWN_CLASSES = {types.BOOL: bool, types.INT: int, types.FLOAT: float, types.STR: str}
@@ -39,7 +40,9 @@ _INTS = range(-1 << 63, 1 << 63)
 class Handle:
     """The caller's reference to a run-time object."""
 
-    __slots__ = ("_relight_object",)
+    # The prefix keeps these clear of the archive's own names.
+    __slots__ = ("_relight_model", "_relight_object")
+    _relight_model: Model
     _relight_object: Object
 
 
@@ -156,6 +159,10 @@ class Importer:
                 for key, item in value.items()
             }
         if isinstance(value, Handle) and is_subtype(value._relight_object.type, type_):
+            if value._relight_object.type is not type_:
+                # Behind an interface, it may be kept by a model that does not own its code.
+                for pool in value._relight_model.pools:
+                    pool.disown()
             return value._relight_object
         if isinstance(type_, CustomClass):
             if not isinstance(value, type_.python_type):

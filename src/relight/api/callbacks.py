@@ -21,7 +21,7 @@ def _refuse_object(value: Object) -> NoReturn:
     raise unsupported(f"passing {an(value.type.short_name)} to a custom operator or method")
 
 
-_EXPORTER = Exporter(_refuse_object)
+_EXPORTER = Exporter(_refuse_object, {})
 
 
 class Callback:

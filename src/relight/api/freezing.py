@@ -10,6 +10,7 @@ from relight.api.module import Model, ScriptModule
 from relight.errors import program_error, runtime_error
 from relight.ir.function import Function, method_of
 from relight.ir.graph import Graph
+from relight.native.state_lock import reader
 from relight.types.nominal import ClassType
 from relight.values.copying import Copier
 from relight.values.objects import Object
@@ -31,7 +32,10 @@ def freeze(module: ScriptModule, preserved_attrs: Iterable[str] | None = None) -
     if "training" in original.type.slots and original["training"]:
         raise runtime_error("freeze needs a module in eval mode; call `.eval()` on it first")
     model = Model.new(module._relight_model.engine.mode, module._relight_model.limits)
-    return cast(ScriptModule, model.handle(model.run(_freeze, original, names, model)))
+    # What is not inlined still runs the original's code.
+    model.pools |= module._relight_model.pools
+    frozen = module._relight_model.run(_freeze, original, names, model, may_write=reader)
+    return cast(ScriptModule, model.handle(frozen))
 
 
 def optimize_for_inference(
@@ -65,7 +69,7 @@ def _freeze(original: Object, preserved: list[str], model: Model) -> Object:
     if isinstance(with_hooks, Function):
         module.type.call_with_hooks = frozen[with_hooks]
     constants = (node for graph in graphs.values() for node in graph.mutable_constants())
-    model.constants = tuple(node.output.constant for node in constants)
+    model.own_constants(node.output.constant for node in constants)
     return module
 
 

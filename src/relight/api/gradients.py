@@ -69,12 +69,8 @@ def grad(method: Any, argnums: Positions = 0) -> Gradient:
     elif isinstance(method, ScriptModule):
         target = method._relight_forward()
     if isinstance(target, ScriptMethod):
-        function, receiver = (
-            differentiated(target._function, argnums, 1),
-            target._dispatcher.receiver,
-        )
-        assert receiver
-        return Gradient(ScriptMethod(function, receiver, target._model), ())
+        function = differentiated(target._function, argnums, 1)
+        return Gradient(ScriptMethod(function, target._receiver, target._model), ())
     from relight.api.scripting import ScriptFunction  # Only a script pays for its frontend.
 
     if not isinstance(target, ScriptFunction):

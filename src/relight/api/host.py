@@ -72,6 +72,7 @@ class Host:
     def unwrap(self, value: Any) -> Any:
         if isinstance(value, ScriptObject):
             self._handles[id(value._relight_object)] = value
+            self.engine.add_locks(value._relight_model.engine.locks)
             return value._relight_object
         if isinstance(value, ScriptFuture):
             return value._future

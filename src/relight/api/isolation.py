@@ -24,13 +24,13 @@ def call_isolated(
 
     `keep` has to copy the result, which may be a view of the state.
     """
-    with isolated(method._model, method._dispatcher.receiver):
+    with isolated(method._model, method._receiver):
         return keep(method(*args, **keywords))
 
 
 @contextlib.contextmanager
 def isolated(model: Model, module: Object | None) -> Iterator[None]:
     everything = module, model.constants
-    with model.isolation_lock, undone(everything):
+    with model.exclusive(), undone(everything):
         model.run(replace_capsules, everything)
         yield

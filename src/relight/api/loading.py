@@ -39,9 +39,10 @@ def load(
     if not (limits is None or isinstance(limits, Limits)):
         raise program_error(TypeError, f"limits is a relight.Limits, not {type(limits).__name__}")
     model = Model.new(choose_mode(engine), limits)
-    module, model.constants, extra_files = contextvars.copy_context().run(
+    module, constants, extra_files = contextvars.copy_context().run(
         within, limits, read_archive, f, model.engine.plain, _extra_files or ()
     )
+    model.own_constants(constants)
     if _extra_files is not None:
         _extra_files.update(extra_files)
     return cast(ScriptModule, model.handle(module))

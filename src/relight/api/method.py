@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from relight.api.arguments import Importer, bind
 from relight.api.descriptions import PerInstance, python_signature, signature_text
 from relight.api.rehearsals import profile_call, warm_up
+from relight.api.results import Exporter
 from relight.archive.needs import listing_needs
 from relight.errors import ExecutionError, printable
 from relight.interpreter.engine import as_program
@@ -43,10 +45,13 @@ class ScriptMethod:
         self._name = function.display_name
         self.__name__ = function.name.rpartition(".")[2]
         self._model = model
+        self._receiver = receiver
+        self._exporter = model.exporter
         self._dispatcher = model.engine.dispatcher(function, receiver)
         # A call with limits needs a meter, and so takes the longer way to its plan.
         self._entries = [] if model.limits else self._dispatcher.entries
-        self._export_result = self._export
+        # Not a bound method, which would make a circle and keep the model alive.
+        self._export_result = functools.partial(_export, self._exporter, function)
         self._shortcut: Shortcut | None = None
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
@@ -77,7 +82,8 @@ class ScriptMethod:
             result = self._shortcut.call(completed or args, self._export_result)
             if result is not MISS:
                 return result
-        return self._model.run(self._convert_and_call, args, keywords)
+        may_write = self._dispatcher.may_write
+        return self._model.run(self._convert_and_call, args, keywords, may_write=may_write)
 
     def _completed(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
         """Every argument by position, if keywords and simple defaults are all that is missing."""
@@ -105,7 +111,7 @@ class ScriptMethod:
             if self._model.limits and not isinstance(result, Tensor):
                 spend(unfolded_size(result))
             give = tensors.give if tensors else to_numpy
-            return self._model.exporter.export(result, self._result_type, give)
+            return self._exporter.export(result, self._result_type, give)
         except ExecutionError:
             with listing_needs(self._function):
                 raise
@@ -129,9 +135,6 @@ class ScriptMethod:
             else _fresh(formal.default)
             for formal in formals
         )
-
-    def _export(self, result: Any) -> Any:
-        return self._model.exporter.export(result, self._result_type)
 
     def warmup(self, *args: Any, **keywords: Any) -> None:
         """Compiles now what calls like this one need. Leaves the state and the arguments alone."""
@@ -164,7 +167,7 @@ class ScriptMethod:
     @property
     def graph(self) -> object:
         """The method's graph; `str` gives its text form."""
-        return as_program(lambda: GraphText(self._function.graph))
+        return as_program(lambda: GraphText(self._function.graph, self._model))
 
     @property
     def code(self) -> str:
@@ -186,10 +189,14 @@ class ScriptMethod:
         return signature
 
     def _export_default(self, default: Any, type_: Type) -> Any:
-        return self._model.exporter.export(default, type_, read_only)
+        return self._exporter.export(default, type_, read_only)
 
     __signature__ = PerInstance(None, _signature)
     __doc__ = PerInstance(__doc__, _title)
+
+
+def _export(exporter: Exporter, function: Function, result: Any) -> Any:
+    return exporter.export(result, function.schema.result)
 
 
 def _fresh(default: Any) -> Any:
@@ -198,8 +205,10 @@ def _fresh(default: Any) -> Any:
 
 
 class GraphText:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, model: Model | None = None) -> None:
         self._graph = graph
+        # It owns the graph's constants.
+        self._model = model
 
     def __repr__(self) -> str:
         return print_graph(self._graph)

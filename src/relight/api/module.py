@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import threading
+import contextlib
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from relight.api import descriptions
@@ -17,8 +18,10 @@ from relight.errors import printable, program_error, suggestion
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function, method_of
 from relight.native.dispatch import MISS, Engine, Mode
+from relight.native.state_lock import HELD, MayWrite, StateLock, reader, under, writer
 from relight.tensor.core import Storage, Tensor
 from relight.tensor.interop import read_only
+from relight.values.constant_pool import ConstantPool
 from relight.values.copying import Copier, shallow_copy
 from relight.values.objects import Object
 from relight.values.traversal import fix_weights, reachable
@@ -31,37 +34,76 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+# A forked task inherits this, and so keeps its model's constants if it outlasts the call.
+RUNNING: ContextVar[Model] = ContextVar("running")
+
 
 class Model:
-    """What the handles to one loaded archive share."""
+    """What the handles to one loaded archive share.
+
+    Nothing that it holds may lead back to it, so that it goes with the last handle.
+    """
 
     def __init__(self, engine: Engine, limits: Limits | None = None) -> None:
         self.engine = engine
         self.limits = limits
         # Code can write to these too, so they are part of the state.
         self.constants: tuple[Any, ...] = ()
-        self.exporter = Exporter(self.handle)
-        self.isolation_lock = threading.RLock()
+        # Of all the code that it can run.
+        self.pools: set[ConstantPool] = set()
+        engine.add_locks([StateLock()])
+        self._exported_classes: dict[str, Any] = {}
         # What `remote` last sent of each of its modules.
         self.shipments: dict[Object, Any] = {}
         self._handles: weakref.WeakValueDictionary[int, ScriptObject] = (
             weakref.WeakValueDictionary()
         )
 
+    def __del__(self) -> None:
+        self.engine.clear()
+
     @staticmethod
     def new(mode: Mode, limits: Limits | None) -> Model:
         return Model(Engine(mode, is_metered=limits is not None), limits)
 
-    def run(self, action: Callable[..., T], *args: Any) -> T:
+    @property
+    def exporter(self) -> Exporter:
+        return Exporter(self.handle, self._exported_classes)
+
+    def own_constants(self, constants: Iterable[Any]) -> None:
+        """For the constants of new code, which no other model has yet."""
+        self.constants = tuple(constants)
+        self.pools.add(ConstantPool(self.constants))
+
+    def include(self, other: Model) -> None:
+        """Says that its calls can reach a module of `other`."""
+        self.pools |= other.pools
+        self.engine.add_locks(other.engine.locks)
+
+    def run(self, action: Callable[..., T], *args: Any, may_write: MayWrite = writer) -> T:
         """For whatever may run the model's code."""
-        result: T = as_program(within, self.limits, action, *args)
+        locked = under(self.engine.locks, may_write, as_program)
+        result: T = locked(self._run, action, args)
         return result
+
+    def _run(self, action: Callable[..., T], args: tuple[Any, ...]) -> T:
+        HELD.set((*HELD.get(), *self.engine.locks))
+        RUNNING.set(self)
+        return within(self.limits, action, *args)
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """For a change to the state from outside its code."""
+        with contextlib.ExitStack() as stack:
+            for lock in self.engine.locks:
+                stack.enter_context(lock.exclusive())
+            yield
 
     def fresh(self) -> Model:
         """One for the same code, with no plans yet."""
         result = Model.new(self.engine.mode, self.limits)
         # Constants are part of the code, so copies share them, as they do in PyTorch.
-        result.constants = self.constants
+        result.constants, result.pools = self.constants, self.pools.copy()
         return result
 
     def handle(self, target: Object) -> ScriptObject:
@@ -82,9 +124,7 @@ class ScriptObject(Handle):
     Tensor attributes are read-only arrays, and containers are copies: assign to change one.
     """
 
-    # The prefix keeps these clear of the archive's own names.
-    __slots__ = ("__dict__", "__weakref__", "_relight_model")
-    _relight_model: Model
+    __slots__ = ("__dict__", "__weakref__")
     __doc__ = descriptions.PerInstance(__doc__, _doc_of)
 
     def __init__(self, target: Object, model: Model) -> None:
@@ -141,7 +181,11 @@ class ScriptObject(Handle):
             for storage in _storages(new):
                 storage.fix()
         assign = target.replace_constant if name in class_.parameters else target.set
-        assign(class_.slots[name], new)
+        for handle in reachable(value):
+            if isinstance(handle, ScriptObject):
+                self._relight_model.include(handle._relight_model)
+        with self._relight_model.exclusive():
+            assign(class_.slots[name], new)
 
     def __dir__(self) -> list[str]:
         own = (name for name in dir(type(self)) if not name.startswith("_"))
@@ -156,7 +200,7 @@ class ScriptObject(Handle):
         if id(original) not in memo:
             memo[id(original)] = original.fresh(), Copier()
         model, copier = memo[id(original)]
-        target = model.run(copier.copy, self._relight_object)
+        target = original.run(copier.copy, self._relight_object, may_write=reader)
         fix_weights(target)
         handle: ScriptObject = model.handle(target)
         return handle

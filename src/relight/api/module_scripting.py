@@ -12,7 +12,7 @@ from relight.api.arguments import Importer
 from relight.api.boundary import Boundary, MismatchError
 from relight.api.host import Host
 from relight.api.loading import load
-from relight.api.module import Model, ScriptModule
+from relight.api.module import RUNNING, Model, ScriptModule, ScriptObject
 from relight.bridge import values as bridge
 from relight.bridge.copying import TensorCopier
 from relight.bridge.modules import Reader
@@ -47,8 +47,7 @@ def script_module(module: Any, mode: Mode, type_names: Mapping[str, Any]) -> Scr
         _leave_in_python(type_, compiled, host)
     compiled.finish(Importer("a default", copies=True).convert)
     fix_weights(target)
-    host.model.constants = (*host.constants, *(each.constants for each in host.other_models()))
-    return cast(ScriptModule, host.model.handle(target))
+    return cast(ScriptModule, host.model_on(host.engine).handle(target))
 
 
 class _Copies(Boundary):
@@ -93,18 +92,23 @@ class _Host(Host):
     def __init__(self, mode: Mode, type_names: Mapping[str, Any]) -> None:
         super().__init__(mode, type_names)
         self.engine = Engine(mode)
-        self.model = Model(self.engine)
         # For each type, the class that it came from.
         self.classes: dict[Type, type] = {}
 
-    def other_models(self) -> set[Model]:
-        return {handle._relight_model for handle in self._handles.values()}
+    def model_on(self, engine: Engine) -> Model:
+        """The host keeps none, since its code would then keep the model alive."""
+        model, others = Model(engine), {each._relight_model for each in self._handles.values()}
+        model.constants = (*self.constants, *(each.constants for each in others))
+        for other in others:
+            model.include(other)
+        return model
 
     def speaks_torch(self, function: Any) -> bool:
         return True
 
     def rewrap(self, value: Object) -> Any:
-        return _AsInPython(value, self) if value.type in self.classes else self.model.handle(value)
+        handle = (RUNNING.get(None) or self.model_on(Engine(self.engine.mode))).handle(value)
+        return _AsInPython(handle, self) if value.type in self.classes else handle
 
 
 def _leave_in_python(type_: NnModuleType, compiled: CompiledModules, host: _Host) -> None:
@@ -116,7 +120,7 @@ def _leave_in_python(type_: NnModuleType, compiled: CompiledModules, host: _Host
 
     def bound(function: Any) -> Callable[[Any], Any]:
         def member(handle: Any) -> Any:
-            return MethodType(function, host.rewrap(handle._relight_object))
+            return MethodType(function, _AsInPython(handle, host))
 
         vars(member)["original"] = function
         return member
@@ -136,8 +140,8 @@ def _leave_in_python(type_: NnModuleType, compiled: CompiledModules, host: _Host
 class _AsInPython:
     """A module as an ignored function sees it: with torch tensors, and all of its class."""
 
-    def __init__(self, target: Object, host: _Host) -> None:
-        vars(self).update(_relight_handle=host.model.handle(target), _relight_host=host)
+    def __init__(self, handle: ScriptObject, host: _Host) -> None:
+        vars(self).update(_relight_handle=handle, _relight_host=host)
 
     def __getattr__(self, name: str) -> Any:
         handle = self._relight_handle

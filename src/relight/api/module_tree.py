@@ -80,7 +80,8 @@ class ModuleTree:
 
     def train(self, mode: bool = True) -> Self:
         """Sets `training` here and in every submodule."""
-        hierarchy.set_training(self._relight_object, bool(mode))
+        with self._relight_model.exclusive():
+            hierarchy.set_training(self._relight_object, bool(mode))
         return self
 
     def eval(self) -> Self:
@@ -183,7 +184,8 @@ class ModuleTree:
         if faults:
             name = self._relight_object.type.short_name
             raise runtime_error(f"the state dict does not fit {name}: {'; '.join(faults)}")
-        _overwrite(self._relight_object, changes)
+        with self._relight_model.exclusive():
+            _overwrite(self._relight_object, changes)
         return keys
 
     def _relight_keys(self) -> list[str]:

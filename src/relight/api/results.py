@@ -41,11 +41,11 @@ def enum_class(type_: EnumType) -> Any:
 
 
 class Exporter:
-    """Makes one Python class for each enum and named tuple of a model. Containers are copied."""
+    """Keeps in `classes` one for each enum and named tuple of a model. Containers are copied."""
 
-    def __init__(self, wrap_object: Callable[[Object], Any]) -> None:
+    def __init__(self, wrap_object: Callable[[Object], Any], classes: dict[str, Any]) -> None:
         self._wrap_object = wrap_object
-        self._classes: dict[str, Any] = {}
+        self._classes = classes
 
     def export(self, value: Any, type_: Type, to_array: Callable[[Tensor], Any] = to_numpy) -> Any:
         if isinstance(value, Tensor):

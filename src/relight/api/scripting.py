@@ -24,6 +24,7 @@ from relight.interpreter.tasks import SERIAL
 from relight.ir.compiling import COMPILING
 from relight.ir.function import Function
 from relight.native.dispatch import MISS, Mode
+from relight.native.state_lock import under, writer
 from relight.types.structural import ANY
 
 if TYPE_CHECKING:
@@ -55,6 +56,9 @@ class _Version:
         self._follows_globals = host.globals.has_copy_of(host.program.changed)
         self.entries = [] if self._follows_globals else self.dispatcher.entries
         self.shortcut: Shortcut | None = None
+
+    def __del__(self) -> None:
+        self.host.engine.clear()
 
     def boundary(self) -> Boundary:
         result = Boundary(self.host.program, self.unit.definition.name, self._speaks_torch)
@@ -170,9 +174,9 @@ class ScriptFunction:
         if boundary.arrays.needs_write_back:
             SERIAL.set(True)
         try:
-            return boundary.give(
-                as_users(boundary, lambda: version.dispatcher.call(values)), version.result
-            )
+            dispatcher = version.dispatcher
+            call = under(version.host.engine.locks, dispatcher.may_write, dispatcher.call)
+            return boundary.give(as_users(boundary, lambda: call(values)), version.result)
         finally:
             boundary.write_back()
             if tensors := boundary.arrays.torch_tensors:
@@ -193,8 +197,9 @@ class ScriptFunction:
     ) -> Any:
         version, boundary, values = self._prepare(self._arguments(args, keywords))
         host = version.host
+        locked = under(host.engine.locks, writer, action)
         return as_users(
-            boundary, lambda: action(host.engine, version.dispatcher, host.constants, values)
+            boundary, lambda: locked(host.engine, version.dispatcher, host.constants, values)
         )
 
     def explain(self, *args: Any, **keywords: Any) -> Explanation:

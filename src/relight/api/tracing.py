@@ -125,7 +125,7 @@ def _trace(
         doubts += _fixed(recording)
         random |= {method} if builder.translator.is_random else set()
     graphs = (method_of(root.type, method).graph for method in recordings)
-    model.constants = tuple(n.output.constant for g in graphs for n in g.mutable_constants())
+    model.own_constants(n.output.constant for g in graphs for n in g.mutable_constants())
     fix_weights((root, model.constants))
     for method, example in (pair for check in checks for pair in check.items()):
         if method in random:

@@ -69,8 +69,11 @@ def as_program(action: Callable[..., T], *args: Any) -> T:
         builtin = nearest_builtin(error)
         failure = program_error(builtin, f"{builtin.__name__}: {error}")
         failure._frames = _model_frames(error)
-    # Only the failure of a custom operator has a cause, which holds its Python traceback.
-    raise failure from failure.__cause__
+    try:
+        # Only the failure of a custom operator has a cause, which holds its Python traceback.
+        raise failure from failure.__cause__
+    finally:
+        del failure  # Its traceback holds this frame, and that circle would hold the model.
 
 
 def _without_float_warnings(action: Callable[..., T], args: tuple[Any, ...]) -> T:

@@ -5,16 +5,19 @@ from __future__ import annotations
 import functools
 import importlib
 import time
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal
 
-from relight.interpreter.engine import PythonEngine
+from relight.interpreter.engine import PythonEngine, as_program
+from relight.ir.compiling import COMPILING
 from relight.ir.function import Function
 from relight.ir.graph import Node
 from relight.native.heat import Heat, HeatTable
 from relight.native.history import History
 from relight.native.scalar.sites import FunctionSite, LoopSite
+from relight.native.state_lock import MayWrite, StateLock, reader, under, writer
 from relight.tensor.budget import may_plan, planning
 from relight.tensor.core import current_tape
 from relight.types.nominal import ClassType
@@ -24,6 +27,7 @@ from relight.values.objects import Object
 if TYPE_CHECKING:
     from relight.native.kernels.jobs import Job
     from relight.native.plan import Plan
+    from relight.passes.state_writes import Verdict
 
 Mode = Literal["auto", "python", "native"]
 Entry = Callable[[tuple[Any, ...], Callable[[Any], Any] | None], Any]
@@ -35,6 +39,8 @@ WRITES_ARGUMENTS = "writes_arguments"
 # Makes `auto` act like `native`, for the sake of `warmup`.
 EAGER = ContextVar("eager", default=False)
 
+# Each is for other values of a module's flags.
+_MOST_VERDICTS = 8
 MOST_PLANS = 32
 # For the arenas of one function's plans together, unless that is less than two of the largest.
 MOST_ARENA_BYTES = 256 << 20
@@ -58,11 +64,14 @@ def _compilers() -> Job:
 
 
 class Dispatcher:
-    """Runs one function, or one method of one module. Its arguments leave out that module."""
+    """Runs one function, or one method of one module. Its arguments leave out that module.
+
+    Neither it nor its plans keep the module alive, so that both go when the caller drops it.
+    """
 
     def __init__(self, engine: Engine, function: Function, receiver: Object | None) -> None:
         self.function = function
-        self.receiver = receiver
+        self._receiver = weakref.ref(receiver) if receiver else None
         # The entries of plans and of scalar code, newest first. Callers may keep this list.
         self.entries: list[Entry] = []
         self.history = History()
@@ -72,8 +81,32 @@ class Dispatcher:
         self._plans: dict[Entry, Plan] = {}
         # Plans that wait for their code, each with the heat of the calls that it is for.
         self._pending: dict[Plan, Heat] = {}
-        self._leading = (receiver,) if receiver else ()
         self._leaves_gradients = False
+        self._verdicts: list[Verdict] = []
+
+    @property
+    def receiver(self) -> Object | None:
+        return self._receiver() if self._receiver else None
+
+    @property
+    def _leading(self) -> tuple[Object | None, ...]:
+        return (self._receiver(),) if self._receiver else ()
+
+    def may_write(self) -> bool:
+        """Whether a call that has no plan may change the state."""
+        from relight.passes.state_writes import Verdict  # Only calls that overlap ask.
+
+        with COMPILING:
+            verdict = next((each for each in self._verdicts if each.holds), None)
+            if not verdict and len(self._verdicts) < _MOST_VERDICTS:
+                verdict = as_program(Verdict, self.function, self.receiver)
+                self._verdicts.append(verdict)
+            return verdict.may_write if verdict else True
+
+    def clear(self) -> None:
+        """Lets go of its plans and its code."""
+        for held in (self.entries, self._plans, self._pending, self._verdicts):
+            held.clear()
 
     def call(self, args: tuple[Any, ...], is_callee: bool = False) -> Any:
         if self._must_be_plain(is_callee):
@@ -144,8 +177,21 @@ class Dispatcher:
         unit = self.scalar.compile((*self._leading, *args), waits)
         if unit:
             shares = self._engine.shares_arguments
-            self.entries.insert(0, self.scalar.entry(unit, self._leading, MISS, shares))
+            entry = self.scalar.entry(unit, self._receiver, MISS, shares)
+            self.entries.insert(0, self._locked(entry, self.may_write))
         return unit is not None
+
+    def _locked(self, entry: Entry, may_write: MayWrite) -> Entry:
+        """Only a call that comes straight from the caller has an `export`, and no lock yet."""
+        if not self._engine.locks:
+            return entry
+        guarded = under(self._engine.locks, may_write, entry)
+
+        @functools.wraps(entry)
+        def locked(args: tuple[Any, ...], export: Callable[[Any], Any] | None) -> Any:
+            return guarded(args, export) if export else entry(args, None)
+
+        return locked
 
     def _adopt_pending(self, waits: bool) -> list[Plan]:
         """Gives the plans that have now become ready, and still hold."""
@@ -171,6 +217,8 @@ class Dispatcher:
     def _adopt(self, plan: Plan) -> None:
         self._engine.plans_made += 1
         self._leaves_gradients |= plan.leaves_gradients
+        if plan.reads_state:
+            plan.entry = self._locked(plan.entry, writer if plan.writes_state else reader)
         self._plans[plan.entry] = plan
         self.entries.insert(0, plan.entry)
         plan.assumptions.on_broken = functools.partial(self._drop, plan.entry)
@@ -206,7 +254,18 @@ class Engine:
             lambda function, in_loop: self._link(function), self._loop_site, is_metered
         )
         self._loop_sites: dict[Node, LoopSite] = {}
-        self._dispatchers: dict[tuple[Function, Object | None], Dispatcher] = {}
+        # By the id of their receiver, each with a reference that says when the receiver has gone.
+        self._dispatchers: dict[int, tuple[dict[Function, Dispatcher], object]] = {}
+        # One for each model whose state its calls can reach.
+        self.locks: tuple[StateLock, ...] = ()
+
+    def add_locks(self, locks: Iterable[StateLock]) -> None:
+        self.locks = tuple(sorted({*self.locks, *locks}, key=id))
+
+    def clear(self) -> None:
+        """Lets go of every plan. The engine itself is in circles, which wait for the collector."""
+        for key in [*self._dispatchers]:
+            self._forget(key)
 
     def is_eager(self) -> bool:
         return self.mode == "native" or EAGER.get()
@@ -217,10 +276,17 @@ class Engine:
         return self._loop_sites[loop]
 
     def dispatcher(self, function: Function, receiver: Object | None) -> Dispatcher:
-        key = function, receiver
-        return self._dispatchers.get(key) or self._dispatchers.setdefault(
-            key, Dispatcher(self, *key)
-        )
+        key = id(receiver)
+        if key not in self._dispatchers:
+            watch = weakref.ref(receiver, lambda _: self._forget(key)) if receiver else None
+            self._dispatchers.setdefault(key, ({}, watch))
+        own, _ = self._dispatchers[key]
+        return own.get(function) or own.setdefault(function, Dispatcher(self, function, receiver))
+
+    def _forget(self, key: int) -> None:
+        own, _ = self._dispatchers.pop(key, ({}, None))
+        for dispatcher in own.values():
+            dispatcher.clear()
 
     def _link_while_cold(self, function: Function, in_loop: bool) -> Callable[..., Any]:
         """While a caller may still get a plan of its own, only callees in its loops need theirs."""

@@ -164,6 +164,8 @@ class Plan:
             self._recording, steps, self.assumptions = draft(function, receiver, args, history)
         self._schedule = instrument(steps) if instrument else steps
         self.leaves_gradients = self._recording.leaves_gradients
+        self.reads_state = self._recording.reads_state
+        self.writes_state = self._recording.writes_state
         kernels = [
             step.kernel for step in every_step(self._schedule.steps) if step.kernel is not None
         ]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from relight.errors import unsupported
 from relight.ir.function import Function
+from relight.ir.graph import Graph
 from relight.passes.effects import is_plain
-from relight.passes.freezing import fold_steady_attributes
+from relight.passes.freezing import Usage, fold_steady_attributes
 from relight.passes.inlining import inline_calls
 from relight.passes.state_aliasing import Attribute, StateAliases
 from relight.values.capsules import PackedClass
@@ -27,7 +28,13 @@ def state_of(module: Object, methods: Iterable[Function], constants: Iterable[An
     graphs = [method.graph.copy() for method in methods]
     for graph in graphs:
         inline_calls(graph)
-    usage = fold_steady_attributes(module, graphs, ())
+    fold_steady_attributes(module, graphs, ())
+    return changed_state(module, graphs, constants)
+
+
+def changed_state(module: Object, graphs: Sequence[Graph], constants: Iterable[Any]) -> State:
+    """The same, for graphs that are already inlined and folded."""
+    usage = Usage(module, graphs, ())
     if module in usage.loose:
         raise unsupported("following the state of a module that hands itself on")
     aliases = StateAliases(graphs, usage.data_accesses, usage.exposed)

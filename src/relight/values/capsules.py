@@ -55,7 +55,7 @@ class CustomClass(ClassType):
 class PackedClass(CustomClass):
     """One of PyTorch's own classes of packed weights. Nothing changes an instance.
 
-    So copies share it, and a plan takes its weights for constants.
+    So copies share its capsule, and a plan takes its weights for constants.
     """
 
 

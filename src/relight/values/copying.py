@@ -66,7 +66,9 @@ class Copier:
             entries = self._note(value, type(value)())
             entries.update((self.copy(key), self.copy(item)) for key, item in value.items())
             return entries
-        if isinstance(value, Object) and not isinstance(value.type, PackedClass):
+        if isinstance(value, Object) and isinstance(value.type, PackedClass):
+            return self._note(value, shallow_copy(value))
+        if isinstance(value, Object):
             return self._fill(self._note(value, new_object(value.type)), value)
         if isinstance(value, Future):
             raise program_error(TypeError, f"{an(value.type)} cannot be copied")
@@ -98,10 +100,7 @@ def replace_capsules(root: Any) -> None:
     A `Checkpoint` cannot see inside an instance, but it does put the original back.
     """
     copier = Copier()
-    holders = [
-        v for v in reachable(root) if isinstance(v, Object) and isinstance(v.type, CustomClass)
-    ]
+    holders = [v for v in reachable(root) if isinstance(v, Object) and type(v.type) is CustomClass]
     for holder, copy in zip(holders, copier.copy(holders)):
         assert isinstance(holder.type, CustomClass)
-        if copy is not holder:
-            holder.type.fill(holder, holder.type.unwrap(copy))
+        holder.type.fill(holder, holder.type.unwrap(copy))

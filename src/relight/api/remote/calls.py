@@ -29,7 +29,7 @@ def submit(script: Any, args: Arguments, keywords: Mapping[str, Any]) -> RRef[An
     if isinstance(script, ScriptFunction):
         return _submit_script(current_client(), script, args, keywords)
     method = script._relight_forward() if isinstance(script, ScriptModule) else script
-    receiver = method._dispatcher.receiver if isinstance(method, ScriptMethod) else None
+    receiver = method._receiver if isinstance(method, ScriptMethod) else None
     if not (receiver and receiver.type.is_module):
         raise program_error(
             TypeError,

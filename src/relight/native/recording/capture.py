@@ -7,6 +7,7 @@ fetched and checked on every call, by the code written here.
 from __future__ import annotations
 
 import struct
+import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, MappingView
 from typing import Any, NamedTuple
@@ -49,6 +50,8 @@ class Place(NamedTuple):
     key: Hashable
     is_stable: bool = False
     is_argument: bool = False
+    # False for an argument, and for all that is reached through one.
+    is_state: bool = True
 
 
 class Captured(NamedTuple):
@@ -69,6 +72,8 @@ class Capture:
         self.by_leaf: dict[Node, Captured] = {}
         # What each list and dict held at first.
         self.contents: dict[int, Any] = {}
+        # Whether it reads any part of a module that can change without the plan being told.
+        self.reads_state = False
 
     def stand_ins(self) -> list[Any]:
         return [entry.stand_in for entry in self.captured.values()]
@@ -79,7 +84,12 @@ class Capture:
         self.writer.line(f"if not ({condition}): return {self.writer.bind(MISS)}")
 
     def argument(self, position: int, code: str, value: Any) -> Any:
-        return self._take(value, Place(code, position, is_argument=True))
+        return self._take(value, Place(code, position, is_argument=True, is_state=False))
+
+    def receiver(self, value: Object) -> Any:
+        """The entry holds it weakly, since the plan has to go when its receiver does."""
+        code = self.writer.assign(self.writer.call(weakref.ref(value)))
+        return self._take(value, Place(code, id(value), is_stable=True))
 
     def stable(self, value: Any) -> Any:
         return self._take(value, Place(self.writer.bind(value), id(value), is_stable=True))
@@ -90,7 +100,10 @@ class Capture:
             owner.watch(slot, self._watcher)
             return self.stable(owner.slots[slot])
         code = self.writer.assign(f"{place.code}.slots[{slot}]")
-        return self._take(owner.slots[slot], Place(code, (place.key, slot)))
+        self.reads_state |= place.is_state
+        return self._take(
+            owner.slots[slot], Place(code, (place.key, slot), is_state=place.is_state)
+        )
 
     def symbol_of(self, leaf: Node) -> Any:
         """The symbol for an input that is an int, if it may have one."""
@@ -161,6 +174,7 @@ class Capture:
             watchers.add(self._watcher)
         elif not (place.is_stable or place.is_argument):
             self.guard(f"type({place.code}) is {self.writer.bind(Tensor)}")
+        self.reads_state |= place.is_state and watchers is None
         form = None if watchers is not None else self.symbols.layout(place.key, place.code, tensor)
         stand_in = self._tracer.admit(tensor, watchers is not None, form)
         leaf = storage_of(retyped(stand_in, stored_as(tensor.dtype).real)).leaf
@@ -202,10 +216,11 @@ class Capture:
         if not owner.is_argument and isinstance(item, Tensor) and item.storage.is_fixed:
             self.guard(f"{code} is {self.writer.bind(item)}")
             return Place(code, id(item), is_stable=True)
-        return Place(code, (owner.key, key), is_argument=owner.is_argument)
+        return Place(code, (owner.key, key), False, owner.is_argument, owner.is_state)
 
     def _container(self, real: list[Any] | dict[Any, Any], place: Place) -> Any:
         self._guard_shape(real, place)
+        self.reads_state |= place.is_state
         stand_in = real.copy()
         self._note(place, real, stand_in)
         for key in range(len(real)) if isinstance(real, list) else real:

@@ -63,7 +63,7 @@ class Recording:
         names = [writer.fresh_name() for _ in args]
         capture.guard(f"len(args) == {len(args)}")
         writer.line(f"{tuple_display(names)} = args")
-        stand_ins = [capture.stable(receiver)] if receiver else []
+        stand_ins = [capture.receiver(receiver)] if receiver else []
         stand_ins += map(capture.argument, range(len(args)), names, args)
         result = self._recorder.record(function, stand_ins)
         self.leaves_gradients = self._recorder.leaves_gradients
@@ -77,6 +77,17 @@ class Recording:
             leaf
             for leaf in self.tracer.inputs()
             if leaf in read or isinstance(capture.by_leaf[leaf].real, Tensor)
+        ]
+        self.writes_state = any(entry.place.is_state for entry in self._changed())
+        self.reads_state = self.writes_state or capture.reads_state
+
+    def _changed(self) -> list[Captured]:
+        """The tensors, containers and objects from outside that the call changes."""
+        captured, by_leaf = self._capture.captured, self._capture.by_leaf
+        return [
+            *(by_leaf[write.target.node] for write in self.trace.writes),
+            *self._changed_containers(),
+            *(captured[owner] for owner, _ in self._recorder.assigned if owner in captured),
         ]
 
     def finish(
@@ -134,7 +145,7 @@ class Recording:
         return self._writer.bind(pinned(value) if type(value) is slice else value)
 
     def _input_array(self, leaf: Input, is_written: bool) -> str:
-        (code, _, is_stable, is_argument), real, _ = self._capture.by_leaf[leaf]
+        (code, _, is_stable, is_argument, _), real, _ = self._capture.by_leaf[leaf]
         writer = self._writer
         if not isinstance(real, Tensor):
             return f"{writer.bind(np.array)}({code}, {writer.bind(leaf.dtype.numpy)})"

@@ -96,13 +96,13 @@ class FunctionSite(Site):
         self._function = function
 
     def entry(
-        self, unit: Unit, leading: tuple[Any, ...], miss: object, shares_arguments: bool
+        self, unit: Unit, receiver: Callable[[], Any] | None, miss: object, shares_arguments: bool
     ) -> Callable[..., Any]:
-        """Like a plan's entry. It takes the arguments that follow `leading`."""
+        """Like a plan's entry. `receiver` is a weak reference to a method's first argument."""
         from relight.native.scalar.values import is_storable
 
         schema, run = self._function.schema, unit.run
-        count = len(schema.arguments) - len(leading)
+        count = len(schema.arguments) - bool(receiver)
         needs_export = (
             unit.shares_lists
             or types.TENSOR in schema.result.walk()
@@ -119,7 +119,8 @@ class FunctionSite(Site):
             if export and needs_import:
                 return miss
             copies_lists = export is not None and not shares_arguments
-            result = run(leading + args, copies_lists) if len(args) == count else None
+            inputs = (receiver(), *args) if receiver else args
+            result = run(inputs, copies_lists) if len(args) == count else None
             if result is None:
                 return miss
             return export(result[0]) if export and needs_export else result[0]
