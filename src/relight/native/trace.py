@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relight.errors import Frame
+from relight.native.failures import may_fail
 from relight.native.sizes import Symbolic, hint, sizes_in, substituted
 from relight.tensor.budget import spend
 from relight.tensor.core import Array, Storage, Tensor, strided_array
@@ -232,6 +233,7 @@ class Call(Node):
         self.primitive = primitive
         self.args = args
         self.name = primitive.name
+        self.must_run = may_fail(primitive, dtype, self.count, [o.sizes for o in self.operands])
 
     def symbolic_sizes(self) -> Iterator[Symbolic]:
         return sizes_in([*super().symbolic_sizes(), [*self.args]])

@@ -6,7 +6,6 @@ A primitive with no entry stays a `Call`, for which a plan goes back to NumPy.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,9 +26,6 @@ from relight.tensor.primitive import Form, Primitive
 if TYPE_CHECKING:
     from relight.native.recording.tracer import Tracer
 
-# Set while code is recorded whose point may be to raise. Only a `Call` can fail over a value.
-KEEPS_CALLS = ContextVar("keeps_calls", default=False)
-
 _BOUNDS = {pointwise.maximum: scalars.AT_LEAST, pointwise.minimum: scalars.AT_MOST}
 
 
@@ -41,12 +37,7 @@ def lower(tracer: Tracer, primitive: Primitive, form: Form, args: list[Any]) -> 
         result = _reduce(tracer, primitive, *args)
     elif primitive in _LOWERINGS:
         result = _LOWERINGS[primitive](tracer, form, *args)
-    return result or _add_call(tracer, Call(primitive, args, *form))
-
-
-def _add_call(tracer: Tracer, call: Call) -> Operand:
-    call.must_run = KEEPS_CALLS.get()
-    return tracer.add(call)
+    return result or tracer.add(Call(primitive, args, *form))
 
 
 def _map(
@@ -154,9 +145,7 @@ def _concatenate(
 def _gather(tracer: Tracer, form: Form, table: Operand, dim: int, index: Operand) -> Operand:
     """In the table's layout, so that channels stay last through a resampling."""
     strides = preferred_strides(form.sizes, [table.viewed(form.sizes, table.strides)])
-    return _add_call(
-        tracer, Call(movement.gather, [table, dim, index], form.dtype, form.sizes, strides)
-    )
+    return tracer.add(Call(movement.gather, [table, dim, index], form.dtype, form.sizes, strides))
 
 
 _LOWERINGS: dict[Primitive, Callable[..., Operand | None]] = {

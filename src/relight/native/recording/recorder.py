@@ -13,7 +13,6 @@ from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, Value
 from relight.native.recording import numbers, sized
 from relight.native.recording.capture import Capture, Captured
-from relight.native.recording.lowering import KEEPS_CALLS
 from relight.native.recording.python_numbers import Conditions
 from relight.native.recording.symbols import CallSymbols
 from relight.native.recording.tracer import Tracer
@@ -167,7 +166,7 @@ class Recorder:
                 return self._loop(node, inputs, values, name)
             case kinds.TRY:
                 # If the block raises, there is no plan; if a check fails, Python makes the call.
-                results = _keeping_calls(self._block, node.blocks[0], (), values, name)
+                results = self._block(node.blocks[0], (), values, name)
                 return structure.outputs_of_success(node, results)
             case kinds.KEEP:
                 return ()
@@ -184,8 +183,6 @@ class Recorder:
             if self.capture.symbols.symbols and node.kind != kinds.LIST_UNPACK:
                 args = sized.pinned(args)
             result = function(*args, *extra)
-        elif node.outputs and not any(output.uses for output in node.outputs):
-            result = _keeping_calls(self._operator, node, inputs)
         else:
             result = self._operator(node, inputs)
         return (
@@ -272,14 +269,6 @@ class Recorder:
         args = [v if is_free else self._known(v) for v, is_free in zip(inputs, free)]
         has_symbols = self.capture.symbols.symbols
         return operator.function(*(sized.admitted(operator, args) if has_symbols else args))
-
-
-def _keeping_calls(record: Callable[..., Any], *args: Any) -> Any:
-    token = KEEPS_CALLS.set(True)
-    try:
-        return record(*args)
-    finally:
-        KEEPS_CALLS.reset(token)
 
 
 def _snapshot(value: Any) -> Any:

@@ -144,6 +144,8 @@ class Tracer:
 
     def add(self, node: Node) -> Operand:
         """Appends `node`, or folds it if all that it reads is constant."""
+        if node.must_run and not node.count:
+            raise UntraceableError(f"`{node.name}` may fail, though its result is empty")
         is_constant = all(isinstance(operand.node, Constant) for operand in node.operands)
         if not node.count or (is_constant and next(node.symbolic_sizes(), None) is None):
             data = evaluate(node, {}) if node.count else np.empty(0, node.dtype.numpy)

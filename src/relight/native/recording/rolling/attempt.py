@@ -11,7 +11,7 @@ from relight.native.recording.rolling.body import Body
 from relight.native.recording.rolling.ending import Ending
 from relight.native.recording.rolling.overwrites import Span
 from relight.native.recording.rolling.state import Change, Path, State, has_same_items
-from relight.native.recording.tracer import TracedStorage
+from relight.native.recording.tracer import TracedStorage, Tracer
 from relight.tensor.core import current_tape
 from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
 from relight.values.objects import UNINITIALIZED, Object
@@ -36,6 +36,10 @@ class Findings:
 def _refill(container: Any, contents: Any) -> None:
     container.clear()
     (container.extend if isinstance(container, list) else container.update)(contents)
+
+
+def _around(tracer: Tracer) -> list[Tracer]:
+    return [tracer.outer, *_around(tracer.outer)] if isinstance(tracer, Body) else []
 
 
 class Attempt:
@@ -70,6 +74,17 @@ class Attempt:
 
     def record(self, trip: Trip, start: int) -> bool:
         """Whether the recording stands. If not, the findings have grown, and another may."""
+        is_sound, lengths = False, [(outer, len(outer.nodes)) for outer in _around(self._body)]
+        try:
+            is_sound = self._add_loop(trip, start)
+        finally:
+            if not is_sound:
+                # What it hoisted will be recorded again, if the program does that work at all.
+                for node in (node for outer, length in lengths for node in outer.nodes[length:]):
+                    node.must_run = False
+        return is_sound
+
+    def _add_loop(self, trip: Trip, start: int) -> bool:
         findings, body, frame = self._findings, self._body, self._body.frame
         try:
             with self._recorder.inside(body):

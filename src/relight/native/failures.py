@@ -1,0 +1,35 @@
+"""Which primitives can fail over the values of their operands.
+
+A plan runs these even if nothing reads their results, so that a hot call raises what a cold one
+does. A primitive that is not known to be safe counts as one of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from relight.native.kernels.scalars import INTEGER_DIVISIONS
+from relight.tensor import contraction, fourier, movement, reductions
+from relight.tensor.dtypes import DType
+from relight.tensor.layout import Dims
+from relight.tensor.pointwise import Pointwise
+from relight.tensor.primitive import Primitive
+
+_NEVER_FAIL = {
+    *(contraction.matmul, contraction.convolution, movement.literal, reductions.sorting_order),
+    *(reductions.running_total, reductions.running_product, reductions.running_log_total),
+    reductions.running_extreme_index,
+    *(fourier.fourier, fourier.real_fourier, fourier.inverse_real_fourier),
+}
+
+
+def may_fail(primitive: Primitive, dtype: DType, count: int, operand_sizes: Sequence[Dims]) -> bool:
+    """`dtype` and `count` are those of the result."""
+    if isinstance(primitive, Pointwise):
+        return primitive in INTEGER_DIVISIONS and not dtype.is_floating and count > 0
+    if primitive in _NEVER_FAIL:
+        return False
+    # With an empty result there may still be indices to check, as in a scatter into nothing.
+    return count > 0 or (
+        primitive is not movement.gather and any(0 not in sizes for sizes in operand_sizes)
+    )
