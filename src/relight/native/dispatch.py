@@ -14,6 +14,7 @@ from relight.interpreter.engine import PythonEngine, as_program
 from relight.ir.compiling import COMPILING
 from relight.ir.function import Function
 from relight.ir.graph import Node
+from relight.native.garbage import collecting_afterwards
 from relight.native.heat import Heat, HeatTable
 from relight.native.history import History
 from relight.native.scalar.sites import FunctionSite, LoopSite
@@ -153,9 +154,9 @@ class Dispatcher:
         if self.scalar.pending:
             return self._interpret(args, heat)
         seems_to_fail = False
-        with planning():
-            from relight.native.plan import NoPlanError, Plan
+        from relight.native.plan import NoPlanError, Plan
 
+        with planning(), collecting_afterwards():
             try:
                 self._pending[Plan(self.function, self.receiver, args, self.history)] = heat
             except NoPlanError as refusal:

@@ -8,6 +8,7 @@ from typing import Any
 
 from relight.errors import Frame, printable
 from relight.native.dispatch import Dispatcher, Mode
+from relight.native.garbage import collecting_afterwards
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,6 +42,7 @@ def _located(text: str, frame: Frame | None) -> str:
     return f"{text}  ({location_of(frame)})" if frame else text
 
 
+@collecting_afterwards()
 def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explanation:
     name = dispatcher.function.display_name
     if mode == "python":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -131,18 +130,6 @@ def _draft(
     raise NoPlanError("the model kept changing while it was recorded")
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Planning makes many objects and little garbage, and collections would take a fifth of it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _give_up() -> object:
     raise_pending_interrupt()
     return MISS
@@ -160,8 +147,7 @@ class Plan:
         history: History,
         instrument: Callable[[Schedule], Schedule] | None = None,
     ) -> None:
-        with _without_collections():
-            self._recording, steps, self.assumptions = draft(function, receiver, args, history)
+        self._recording, steps, self.assumptions = draft(function, receiver, args, history)
         self._schedule = instrument(steps) if instrument else steps
         self.leaves_gradients = self._recording.leaves_gradients
         self.reads_state = self._recording.reads_state

@@ -7,7 +7,7 @@ is read piece by piece, a stack of results, and two buffers that take turns hold
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -178,3 +178,12 @@ def has_checks(node: Node) -> bool:
     return (
         any(map(has_checks, node.body.nodes)) if isinstance(node, Loop) else isinstance(node, Check)
     )
+
+
+def unlink_loops(nodes: Iterable[Node]) -> None:
+    """For a trace that is done with. A loop and its results are a circle that holds weights."""
+    for node in nodes:
+        if isinstance(node, Loop):
+            unlink_loops(node.body.nodes)
+            for result in node.results:
+                result.operands = ()

@@ -51,6 +51,7 @@ class Pickler:
 
     def pickle(self, value: Any, type_: Type = ANY) -> bytes:
         self._value(value, type_)
+        self._memo.clear()  # Its writers lead back here, and that circle would hold the tensors.
         return bytes(self._data) + b"."
 
     def records(self, name: str, value: Any, type_: Type) -> dict[str, bytes | memoryview]:

@@ -21,6 +21,7 @@ from relight.native.recording.rolling.recorder import RollingRecorder
 from relight.native.recording.sized import pinned
 from relight.native.recording.symbols import CallSymbols
 from relight.native.recording.tracer import TracedStorage, storage_of
+from relight.native.repetition import unlink_loops
 from relight.native.sizes import Symbolic, is_symbolic
 from relight.native.trace import Input
 from relight.tensor.core import Number, Storage, Tensor, Watcher
@@ -53,6 +54,9 @@ class Recording:
         self.symbols = symbols
         # The names of the symbolic sizes that the entry needs.
         self.sizes: dict[Symbolic, str] = {}
+
+    def __del__(self) -> None:
+        unlink_loops(self.tracer.nodes)
 
     @property
     def has_rolled(self) -> bool:

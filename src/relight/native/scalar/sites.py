@@ -11,6 +11,7 @@ from relight.errors.faults import note_fault
 from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Node, Value, kept_output
+from relight.native.garbage import collecting_afterwards
 from relight.tensor.budget import may_plan, planning
 from relight.tensor.core import Tensor, current_tape
 from relight.types import structural as types
@@ -82,6 +83,10 @@ class Site:
             or any(u.fits(inputs) for u in self.units)
         ):
             return None
+        return self._new_unit(inputs)
+
+    @collecting_afterwards()
+    def _new_unit(self, inputs: tuple[Any, ...]) -> Unit | None:
         from relight.native.scalar.unit import Unit  # Only hot code pays for this import.
 
         if drafted := self.try_draft(inputs):
