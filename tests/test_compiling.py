@@ -17,7 +17,7 @@ from torch import nn
 
 import relight
 from relight.native import dispatch, heat
-from relight.native.kernels import cache, jit, target
+from relight.native.kernels import cache, jit, linker, target
 from relight.native.kernels.jobs import Job
 from relight.native.kernels.llvm import I64, Function
 
@@ -38,18 +38,23 @@ def entries(folder):
 
 @contextlib.contextmanager
 def llvm_held_up(monkeypatch):
-    """Nothing is loaded or links meanwhile, and the test fails if the caller tries it."""
-    release, link = threading.Event(), jit._link
+    """Nothing is loaded or links meanwhile, and the test fails if the caller waits for it."""
+    release, link, wait = threading.Event(), linker.link, Job.wait
 
     def held_link(*args):
-        if threading.current_thread() is threading.main_thread():
-            pytest.fail("a call waited for LLVM")
         release.wait()
         return link(*args)
 
+    def no_wait(job):
+        if not job.is_finished:
+            pytest.fail("a call waited for LLVM")
+        wait(job)
+
     dispatch._compilers().wait()
     monkeypatch.setattr(jit, "_kernels", {})
-    monkeypatch.setattr(jit, "_link", held_link)
+    monkeypatch.setattr(jit, "_linked", {})
+    monkeypatch.setattr(linker, "link", held_link)
+    monkeypatch.setattr(Job, "wait", no_wait)
     try:
         yield
     finally:
@@ -95,7 +100,8 @@ def test_a_slow_call_is_hot_after_two():
     assert calls.wants_plan(is_eager=False)
 
 
-def test_an_interrupted_job_starts_over():
+def test_with_no_thread_to_spare_an_interrupted_job_starts_over(monkeypatch):
+    monkeypatch.setattr(threading.Thread, "start", mock.Mock(side_effect=RuntimeError))
     stages = []
 
     def work():
@@ -139,9 +145,9 @@ def test_another_process_compiles_nothing_and_mends_what_is_corrupt(folder, tmp_
     (tmp_path / "scalar.pt").write_bytes(saved(SUM))
     program = """if True:
         import sys, numpy, relight
-        from relight.native.kernels import jit
-        compiled, compile = [], jit._compile
-        jit._compile = lambda *args: compiled.append(args) or compile(*args)
+        from relight.native.kernels import linker
+        compiled, compile = [], linker.compile_object
+        linker.compile_object = lambda *args: compiled.append(args) or compile(*args)
         plan, scalar = (relight.load(path, engine="native") for path in sys.argv[1:])
         print(plan(numpy.ones((2, 2))), scalar(5), len(compiled))
     """
@@ -184,6 +190,7 @@ def test_entries_are_keyed_by_processor_and_versions(folder, monkeypatch):
     def compile_for(machine):
         function = Function("nothing", I64, [])
         function.return_(function.constant(I64, 0))
+        monkeypatch.setattr(jit, "_linked", {})
         jit.Code([function], machine).load()
         return len(entries(folder))
 

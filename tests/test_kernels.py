@@ -19,7 +19,7 @@ from torch import nn
 import relight
 from relight.native import plan
 from relight.native.history import History
-from relight.native.kernels import jit, target
+from relight.native.kernels import jit, linker, target
 from relight.native.kernels.llvm import I32, Function, module_text
 
 SPECIAL = [
@@ -229,7 +229,7 @@ def test_code_for_other_processors_compiles(monkeypatch, triple, cpu, features):
     _, schedule, _ = plan.draft(module.forward._function, module._relight_object, [x], History())
     for kernel in {step.kernel for step in schedule.steps}:
         text = module_text(kernel.generate(chosen))
-        assert jit._compile(text, chosen, optimise=False).startswith(b"\x7fELF")
+        assert linker.compile_object(text, chosen, optimise=False).startswith(b"\x7fELF")
 
 
 def test_a_missing_symbol_is_an_error_and_no_crash():

@@ -26,7 +26,7 @@ from torch import Tensor, nn
 
 import relight
 from relight.native.history import History
-from relight.native.kernels import jit, target, threads
+from relight.native.kernels import linker, target, threads
 from relight.native.kernels.llvm import module_text
 from relight.native.kernels.repeat import RepeatSpec
 from relight.native.plan import draft
@@ -409,7 +409,7 @@ def test_loops_and_the_thread_pool_compile_for_arm(monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
     arm = target.describe("aarch64-unknown-linux-gnu", "generic", "+neon")
     text = module_text(RepeatSpec().generate(arm), *threads.pool_functions())
-    code = jit._compile(text, arm, optimise=False)
+    code = linker.compile_object(text, arm, optimise=False)
     # The instruction `isb`, with which a spinning thread pauses.
     assert bytes.fromhex("df3f03d5") in code
 

@@ -14,12 +14,13 @@ from relight.ops.complex_numbers import polar
 from relight.ops.numbers import as_in_c, divide, real_only, register_binary, register_unary, to_int
 from relight.ops.table import operator, register
 from relight.tensor.budget import spend
+from relight.tensor.c_library import c_library
 from relight.tensor.dtypes import INT32, INT64, Scalar
 
 
 @functools.cache
 def _c_function(name: str, arity: int) -> Callable[..., float]:
-    return ctypes.CFUNCTYPE(*[ctypes.c_double] * (1 + arity))((name, ctypes.CDLL(None)))
+    return ctypes.CFUNCTYPE(*[ctypes.c_double] * (1 + arity))((name, c_library()))
 
 
 def _from_c(name: str) -> Callable[..., float]:

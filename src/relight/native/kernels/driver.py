@@ -16,6 +16,7 @@ import numpy as np
 
 from relight.native.kernels import jit, threads
 from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE
+from relight.native.kernels.linker import never_freed
 from relight.native.kernels.llvm import I8, I32, I64, PTR, VOID, Function, Val, Variable
 from relight.native.kernels.polling import Pacer
 from relight.tensor.core import Array
@@ -238,7 +239,7 @@ def code() -> jit.Code:
 @functools.cache
 def _compiled() -> tuple[_MethodDefinition, int]:
     driver, worker, *_ = code().load()
-    return jit.never_freed(_MethodDefinition(b"run_plan", driver, _METH_FASTCALL, None)), worker
+    return never_freed(_MethodDefinition(b"run_plan", driver, _METH_FASTCALL, None)), worker
 
 
 def run_step_address() -> int:

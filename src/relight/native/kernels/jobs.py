@@ -1,7 +1,8 @@
-"""Work for LLVM, which a caller either waits for or leaves to a thread.
+"""Work for LLVM, which a thread does while the caller waits or goes on.
 
 LLVM runs without the GIL, but the Python around it needs it. So that Python is kept short, and IR
-is written by the caller.
+is written by the caller. Even a job that is waited for runs on a thread, where no signal handler
+does: a handler's exception would be lost in llvmlite's finalizers, or leave it half imported.
 """
 
 from __future__ import annotations
@@ -12,8 +13,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
+from relight.errors import raise_if_from_handler
+
 # At Python's usual 5 ms, each handover of the GIL would hold up either the caller or the job.
 _SWITCH_SECONDS = 0.0001
+# On Windows, signals wait until a wait has ended.
+_WAIT_SECONDS = 0.1
 
 # Held for each stage of a job. A child forked within one would inherit LLVM's own locks, held.
 _STAGE = threading.RLock()
@@ -90,13 +95,17 @@ class Job:
             )
             try:
                 self._thread.start()
-            except RuntimeError:  # The process may have no more threads.
+            except RuntimeError as fault:  # The process may have no more threads.
+                raise_if_from_handler(fault)
                 self._finish()
         return self.is_finished
 
     def wait(self) -> None:
-        """Does what is left on this thread, and raises what the work raised."""
-        self._finish()
+        """Raises what the work raised."""
+        if not self.poll():
+            while (thread := self._thread) and thread.is_alive():
+                thread.join(_WAIT_SECONDS)
+            self._finish()  # The thread gives up once Python is exiting.
         if self._error:
             raise self._error
 
@@ -115,6 +124,7 @@ class Job:
         except StopIteration:
             self.is_finished, self._work = True, None
         except Exception as error:
+            raise_if_from_handler(error)
             self._error, self.is_finished, self._work = error, True, None
         else:
             self._stages = stages

@@ -13,6 +13,7 @@ import functools
 import importlib
 
 from relight.native.kernels import jit
+from relight.native.kernels.linker import never_freed
 from relight.native.kernels.llvm import I8, I64, PTR, VOID, Function, Val
 
 # A block starts with its size, in as many bytes as keep the rest aligned.
@@ -21,7 +22,7 @@ _PREFIX = 16
 _LEAST_REFUSED = 1 << 16
 # Where NumPy's table of C functions has `PyDataMem_SetHandler`, which is part of its stable ABI.
 _SET_HANDLER = 304
-_CAPSULE_NAME = jit.never_freed(b"mem_handler")
+_CAPSULE_NAME = never_freed(b"mem_handler")
 
 
 class _Word(enum.IntEnum):
@@ -131,7 +132,7 @@ class Ledger:
         handler.context, handler.functions[:] = ctypes.addressof(self._words), api.functions
         self.allow(most)
         capsule = api.new_capsule(ctypes.addressof(handler), _CAPSULE_NAME, api.release)
-        api.set_context(capsule, jit.never_freed(handler))  # Until `release`.
+        api.set_context(capsule, never_freed(handler))  # Until `release`.
         api.set_handler(capsule)
 
     def allow(self, most: int) -> None:

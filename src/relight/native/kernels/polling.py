@@ -17,10 +17,20 @@ def _go_on() -> int:
     return 0
 
 
-def _ask(function: Function, question: Callable[[], int]) -> Val:
-    """Gives -1 if it raises. The exception stays set, and reaches the native code's caller."""
+def call_python(callable_: Val, *words: Val) -> Val:
+    """Gives its int, or -1 if it raises. The exception stays set, so the native code must return.
+
+    A ctypes callback would print the exception and drop it.
+    """
+    function = callable_.function
     state = function.call(I32, "PyGILState_Ensure")
-    boxed = function.call(PTR, "PyObject_CallNoArgs", function.pointer(id(question)))
+    args = function.array(PTR, len(words))
+    for number, word in enumerate(words):
+        args.at(PTR, number).store(function.call(PTR, "PyLong_FromSsize_t", word))
+    count = function.word(len(words))
+    boxed = function.call(PTR, "PyObject_Vectorcall", callable_, args, count, function.null)
+    for number in range(len(words)):
+        function.call(VOID, "Py_DecRef", args.at(PTR, number).load(PTR))
     answer = function.variable(function.constant(I64, -1))
     with function.when(boxed.differs(function.null)):
         answer.set(function.call(I64, "PyLong_AsSsize_t", boxed))
@@ -31,12 +41,12 @@ def _ask(function: Function, question: Callable[[], int]) -> Val:
 
 def must_stop(function: Function) -> Val:
     """Whether a signal's handler has raised, or the call's time is up."""
-    return _ask(function, _go_on) < 0
+    return call_python(function.pointer(id(_go_on))) < 0
 
 
 def room(function: Function) -> Val:
     """How many more bytes the call may take. Below 0, it must stop."""
-    return _ask(function, budget.room)
+    return call_python(function.pointer(id(budget.room)))
 
 
 class Pacer:

@@ -14,7 +14,8 @@ import os
 import platform
 import threading
 
-from relight.native.kernels.jit import never_freed, python_api
+from relight.native.kernels.jit import python_api
+from relight.native.kernels.linker import never_freed
 from relight.native.kernels.llvm import I32, I64, PTR, VOID, Function, Val
 
 MOST_THREADS = 1024
@@ -227,10 +228,9 @@ def _await(shared: _Shared, chunks: Val) -> None:
     with function.while_(lambda: shared.get(Word.FINISHED) < chunks):
         _pause(function)
         patience.set(patience.get() - 1)
-        if hasattr(os, "sched_yield"):
-            # With more threads than cores, that worker may be waiting for this very core.
-            with function.when(patience.get() < 0):
-                function.call(I32, "sched_yield")
+        # With more threads than cores, that worker may be waiting for this very core.
+        with function.when(patience.get() < 0):
+            function.call(I32, "SwitchToThread" if os.name == "nt" else "sched_yield")
 
 
 def pool_functions() -> list[Function]:

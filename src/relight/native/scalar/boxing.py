@@ -63,18 +63,18 @@ def new_tuple(function: Function, items: list[Val]) -> Val:
     return made
 
 
-def _converted(items: Val, class_: type) -> Val:
+def _converted(items: Val, class_: Val) -> Val:
     """`class_(items)`. Takes over the reference, and passes on a failure or the None of no list."""
     function = items.function
     result = function.variable(items)
     with function.when(~items.is_null() & ~is_object(items, None)):
-        result.set(function.call(PTR, "PyObject_CallOneArg", _address(function, class_), items))
+        result.set(function.call(PTR, "PyObject_CallOneArg", class_, items))
         function.call(VOID, "Py_DecRef", items)
     return result.get()
 
 
-def _has_class(value: Val, class_: type) -> Val:
-    return is_object(value.at(I8, object.__basicsize__ - heap.WORD_BYTES).load(PTR), class_)
+def _class_of(value: Val) -> Val:
+    return value.at(I8, object.__basicsize__ - heap.WORD_BYTES).load(PTR)
 
 
 class Boxing:
@@ -84,9 +84,18 @@ class Boxing:
         self._lists = lists
         self._function = lists.function
         self._boxers: dict[Type, str] = {}
+        # A program's own classes, which each function gets as a tuple in its first parameter.
+        # With their addresses in the code, equal programs could not share it.
+        self.classes: dict[type, int] = {}
+
+    def _class(self, function: Function, class_: type) -> Val:
+        if class_ in (tuple, list, *_PYTHON_TYPES.values()):
+            return _address(function, class_)
+        position = self.classes.setdefault(class_, len(self.classes))
+        return tuple_item(function.parameters[0], position)
 
     def _require_type(self, value: Val, kind: type) -> None:
-        self._lists.give_up_if(~_has_class(value, kind))
+        self._lists.give_up_if(_class_of(value).differs(self._class(value.function, kind)))
 
     def unbox(self, value: Val, type_: Type, seen: Val) -> Any:
         """`seen` is a dict of the lists met so far, or None where lists are passed as copies."""
@@ -134,7 +143,7 @@ class Boxing:
         if not others:
             return self.unbox(value, first, seen)
         return tagged.either(
-            _has_class(value, _PYTHON_TYPES[first]),
+            is_object(_class_of(value), _PYTHON_TYPES[first]),
             lambda: self.unbox(value, first, seen),
             lambda: self._unbox_number(value, others, seen),
         )
@@ -204,14 +213,15 @@ class Boxing:
         if isinstance(type_, TupleType):
             parts = zip(unflatten(iter(words), type_), type_.parts)
             made = new_tuple(function, [self.box(function, item, part) for item, part in parts])
-            return _converted(made, type_.python_class) if type_.python_class else made
+            class_ = type_.python_class
+            return _converted(made, self._class(function, class_)) if class_ else made
         if isinstance(type_, VarTupleType):
-            items = function.call(PTR, self._boxer(type_.parts[0]), *words)
-            return _converted(items, type_.python_class or tuple)
+            items = function.call(PTR, self._boxer(type_.parts[0]), function.parameters[0], *words)
+            return _converted(items, self._class(function, type_.python_class or tuple))
         if is_tagged(type_):
             return self._box_number(unflatten(iter(words), type_))
         if isinstance(type_, ListType):
-            return function.call(PTR, self._boxer(type_.element), *words)
+            return function.call(PTR, self._boxer(type_.element), function.parameters[0], *words)
         if type_ is types.BOOL:
             return new_reference(
                 words[0].select(_address(function, True), _address(function, False))
@@ -233,7 +243,8 @@ class Boxing:
         with heap.each_list(self._lists.heap) as header:
             boxer = heap.get(header, Field.PENDING_BOXER, PTR)
             with function.when(~boxer.is_null()):
-                function.call(VOID, "Py_DecRef", function.call(PTR, boxer, header))
+                made = function.call(PTR, boxer, function.parameters[0], header)
+                function.call(VOID, "Py_DecRef", made)
 
     def functions(self) -> list[Function]:
         made: list[Function] = []
@@ -244,8 +255,8 @@ class Boxing:
 
     def _list_boxer(self, element: Type, name: str) -> Function:
         """Gives the same Python list each time, so that lists which alias here do so there."""
-        function = Function(name, PTR, [PTR], "noinline")
-        (header,) = function.parameters
+        function = Function(name, PTR, [PTR, PTR], "noinline")
+        _, header = function.parameters
         with function.when(header.is_null()):
             function.return_(none(function))
         origin = heap.get(header, Field.ORIGIN, PTR)

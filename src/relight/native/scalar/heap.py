@@ -85,7 +85,7 @@ def _claim(heap: Val, words: Val | int, refusal: Val) -> None:
     """Returns `refusal` unless the call's limit has room for every word, once it is boxed."""
     function, total = heap.function, get(heap, Heap.WORDS) + words
     with function.when(total > get(heap, Heap.ALLOWED), is_rare=True):
-        put(heap, Heap.ALLOWED, polling.room(function) / ITEM_BYTES)
+        put(heap, Heap.ALLOWED, polling.room(function).binary("sdiv", ITEM_BYTES))
         with function.when(total > get(heap, Heap.ALLOWED)):
             function.return_(refusal)
 

@@ -39,16 +39,15 @@ Body = Callable[[Compiler, list[Any]], Any]
 # Makes a result of its boxed form, given the tensors known so far by their identities.
 Finisher = Callable[[Any, dict[int, Any]], Any]
 
-_SIGNATURE = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.py_object, ctypes.py_object, ctypes.py_object
-)
+_SIGNATURE = ctypes.PYFUNCTYPE(*[ctypes.py_object] * 5)
 
 
 class Draft:
-    """The LLVM IR of `(values, seen by arguments, seen by attributes) -> (result,) or None`.
+    """The LLVM IR of `(classes, values, seen by arguments, seen by attributes)`.
 
-    `paths` says where each of the values comes from. Emitting the body finds the attributes that
-    it reads and the lists that its loops resize, so `draft` emits twice.
+    That gives `(result,)` or None. `paths` says where each of the values comes from. Emitting the
+    body finds the attributes that it reads and the lists that its loops resize, so `draft` emits
+    twice.
     """
 
     def __init__(
@@ -59,7 +58,7 @@ class Draft:
         result: Type,
         body: Body,
     ) -> None:
-        self.function = function = Function("scalar_code", PTR, [PTR, PTR, PTR])
+        self.function = function = Function("scalar_code", PTR, [PTR, PTR, PTR, PTR])
         self.paths, self._samples = paths, samples
         self.tensors: dict[int, tuple[DType, int]] = {}
         self.owners: dict[Path, Type] = {}
@@ -71,6 +70,7 @@ class Draft:
             function, state, lambda condition: function.jump_if(condition, self._failure)
         )
         self._boxing = boxing.Boxing(lists)
+        self.classes = self._boxing.classes
         self._compiler = Compiler(lists, self._value_at, resized)
         inputs = [self._value_at(path, type_) for path, type_ in list(paths.items())]
         self._compiler.in_scope += inputs
@@ -108,7 +108,7 @@ class Draft:
         return self._values[path]
 
     def _take(self, path: Path, type_: Type, position: int) -> Any:
-        values, *seen = self.function.parameters
+        _, values, *seen = self.function.parameters
         sample, python_object = path.follow(self._samples), boxing.tuple_item(values, position)
         if type_ is types.NUMBER and type(sample) in (int, float):
             type_ = type_of(sample)
@@ -195,12 +195,13 @@ class Unit:
         self._tensors, self._written = drafted.tensors, drafted.written
         self._finish = drafted.finish
         self._code = jit.Code(drafted.functions(), optimise=True)
+        self._classes = tuple(drafted.classes)
         self.job = self._code.request()
 
     def finish(self) -> None:
         """Waits for `job`. Only then can the unit run."""
         self.job.wait()
-        self._call = _SIGNATURE(self._code.addresses[0])
+        self._call = functools.partial(_SIGNATURE(self._code.addresses[0]), self._classes)
 
     def fits(self, inputs: tuple[Any, ...]) -> bool:
         """Whether the objects and tensors are like those that the code was compiled for."""
