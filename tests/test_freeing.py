@@ -185,6 +185,22 @@ def test_a_dropped_module_from_source(make):
         del module
 
 
+class Around(nn.Module):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x):
+        return self.inner(x)
+
+
+@pytest.mark.parametrize("kind", ["stream", "frozen"])
+def test_a_dropped_module_around_a_loaded_one(kind):
+    archive = saved(ARCHIVES[kind]())
+    with leaves_no_arrays():
+        use(relight.script(Around(load(archive)), engine="native"))
+
+
 def test_a_dropped_script():
     def spread(x):
         return ((x.t() @ x).tanh() @ (x.t() @ x)).sum()

@@ -2,6 +2,7 @@
 
 import _thread
 import copy
+import gc
 import io
 import multiprocessing
 import pickle
@@ -153,6 +154,7 @@ def test_dropping_a_module_frees_all_that_its_calls_made(engine):
         return [*map(weakref.ref, [module._relight_object, *plans, *arenas, *weights])]
 
     references = use()
+    gc.collect()
     assert [reference() for reference in references] == [None] * len(references)
 
 

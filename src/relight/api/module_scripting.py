@@ -47,7 +47,7 @@ def script_module(module: Any, mode: Mode, type_names: Mapping[str, Any]) -> Scr
         _leave_in_python(type_, compiled, host)
     compiled.finish(Importer("a default", copies=True).convert)
     fix_weights(target)
-    return cast(ScriptModule, host.model_on(host.engine).handle(target))
+    return cast(ScriptModule, host.finish().handle(target))
 
 
 class _Copies(Boundary):
@@ -95,9 +95,10 @@ class _Host(Host):
         # For each type, the class that it came from.
         self.classes: dict[Type, type] = {}
 
-    def model_on(self, engine: Engine) -> Model:
-        """The host keeps none, since its code would then keep the model alive."""
-        model, others = Model(engine), {each._relight_model for each in self._handles.values()}
+    def finish(self) -> Model:
+        """The host keeps no model and no handle, since its code would then keep them alive."""
+        model, others = Model(self.engine), {each._relight_model for each in self._handles.values()}
+        self._handles.clear()
         model.constants = (*self.constants, *(each.constants for each in others))
         for other in others:
             model.include(other)
@@ -107,7 +108,7 @@ class _Host(Host):
         return True
 
     def rewrap(self, value: Object) -> Any:
-        handle = (RUNNING.get(None) or self.model_on(Engine(self.engine.mode))).handle(value)
+        handle = (RUNNING.get(None) or Model.new(self.engine.mode, None)).handle(value)
         return _AsInPython(handle, self) if value.type in self.classes else handle
 
 
