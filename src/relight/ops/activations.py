@@ -12,6 +12,7 @@ from relight.ops.support import (
     inexact,
     promoted,
     refuse_bool,
+    require_floating,
     require_same_dtype,
 )
 from relight.ops.table import operator, register
@@ -31,7 +32,7 @@ SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def _scaled(x: Tensor, factor: Scalar) -> Tensor:
-    return x if factor == 1 else p.multiply(x, float(factor))
+    return x if factor == 1 else p.multiply(x, x.dtype.checked(factor))
 
 
 @operator("aten::relu(Tensor self) -> Tensor", in_place=True)
@@ -58,7 +59,7 @@ def relu6(self: Tensor) -> Tensor:
 @operator("aten::threshold(Tensor self, Scalar threshold, Scalar value) -> Tensor", in_place=True)
 def threshold(self: Tensor, limit: Scalar, value: Scalar) -> Tensor:
     def formula(x: Tensor) -> Tensor:
-        return p.where(p.less_equal(x, x.dtype.checked(limit)), x.dtype.checked(value), x)
+        return p.where(p.less_equal(x, x.dtype.checked(limit)), self.dtype.checked(value), x)
 
     return promoted(formula, self)
 
@@ -112,7 +113,7 @@ def softplus(self: Tensor, beta: Scalar, limit: Scalar) -> Tensor:
     scaled = _scaled(self, beta)
     smooth = p.log1p(p.exp(scaled))
     return p.where(
-        p.greater(scaled, float(limit)),
+        p.greater(scaled, self.dtype.checked(limit)),
         self,
         smooth if beta == 1 else p.divide(smooth, float(beta)),
     )
@@ -178,9 +179,9 @@ def _shrunk(self: Tensor, limit: Scalar, outside: Tensor) -> Tensor:
 
 
 @operator("aten::hardshrink(Tensor self, Scalar lambd=0.5) -> Tensor")
-@floating
 def hardshrink(self: Tensor, limit: Scalar) -> Tensor:
-    return _shrunk(self, limit, self)
+    require_floating("hardshrink", self.dtype)
+    return promoted(lambda x: _shrunk(x, self.dtype.checked(limit), x), self)
 
 
 @operator("aten::softshrink(Tensor self, Scalar lambd=0.5) -> Tensor")

@@ -8,7 +8,9 @@ from collections.abc import Callable
 from relight.errors import runtime_error
 from relight.ops.support import (
     WITH_OTHER,
+    checked_filler,
     is_bool,
+    is_one_value,
     numeric,
     promoted,
     register_binary,
@@ -35,10 +37,11 @@ def _with_alpha(combine: p.Pointwise, first: Operand, second: Operand, alpha: Sc
         raise runtime_error(
             f"`alpha` cannot be a {type(alpha).__name__} when the tensors are {dtype}"
         )
-    work = dtype.computed_as
+    # PyTorch subtracts by adding with `-alpha`, which is then what has to fit the dtype.
+    dtype.checked(-alpha if combine is p.subtract else alpha)
 
     def formula(a: Operand, b: Operand) -> Tensor:
-        return combine(a, p.multiply(as_tensor(b, work), work.wrap(alpha)))
+        return combine(a, p.multiply(as_tensor(b, dtype.computed_as), dtype.wrap(alpha)))
 
     return promoted(formula, first, second)
 
@@ -73,14 +76,38 @@ def rsub(self: Tensor, other: Operand, alpha: Scalar) -> Tensor:
 
 
 def mul(self: Tensor, other: Operand) -> Tensor:
-    return promoted(p.multiply, self, other)
+    return promoted(p.multiply, self, other, scales=True)
 
 
 def true_divide(self: Tensor, other: Operand) -> Tensor:
-    return promoted(p.divide, self, other, floating=True)
+    return promoted(p.divide, self, other, floating=True, scales=True)
 
 
-floor_divide = numeric(p.floor_divide, "floor_divide")
+def floor_divide(self: Tensor, other: Operand) -> Tensor:
+    dtype = result_type((self, other))
+    if not dtype.is_half:
+        return numeric(p.floor_divide, "floor_divide")(self, other)
+    if is_one_value(other):
+        return promoted(p.floor_divide, self, other, scales=True)
+
+    def rounded(x: Tensor) -> Tensor:
+        return cast(cast(x, dtype), x.dtype)
+
+    def formula(a: Tensor, b: Tensor) -> Tensor:
+        """PyTorch rounds each of these steps, which shows in a quotient of many digits."""
+        rest = p.fmod(a, b)
+        is_below = p.not_equal(p.less(b, 0.0), p.less(rest, 0.0))
+        quotient = rounded(p.divide(rounded(p.subtract(a, rest)), b))
+        borrows = p.bitwise_and(p.not_equal(rest, 0.0), is_below)
+        quotient = p.where(borrows, rounded(p.subtract(quotient, 1.0)), quotient)
+        whole = p.floor(quotient)
+        whole = p.where(p.greater(p.subtract(quotient, whole), 0.5), p.add(whole, 1.0), whole)
+        is_plain = p.bitwise_or(p.equal(b, 0.0), p.equal(quotient, 0.0))
+        return p.where(is_plain, p.floor_divide(a, b), whole)
+
+    return promoted(formula, self, other)
+
+
 remainder = numeric(p.remainder, "remainder")
 
 
@@ -96,12 +123,28 @@ def div(self: Tensor, other: Operand, rounding_mode: str | None) -> Tensor:
         return floor_divide(self, other)
     if rounding_mode != "trunc":
         raise runtime_error(f"rounding_mode is None, 'trunc' or 'floor', not {rounding_mode!r}")
-    if result_type((self, other)).is_floating:
+    dtype = result_type((self, other))
+    if dtype.is_half and is_one_value(other):
+        return promoted(lambda a, b: p.trunc(p.divide(a, b)), self, other, scales=True)
+    if dtype.is_floating:
         return promoted(p.trunc, true_divide(self, other))
     return numeric(p.truncating_divide, "div")(self, other)
 
 
-register_binary("mul", mul)
+def _times_rounded(self: Tensor, other: Operand) -> Tensor:
+    return promoted(p.multiply, self, other)
+
+
+register("aten::mul.Tensor(Tensor self, Tensor other) -> Tensor", mul, **WITH_OTHER)
+register("aten::mul.Scalar(Tensor self, Scalar other) -> Tensor", mul, operands=("other",))
+# TorchScript's `x *= 0.1` rounds the number to a half type first. Eager PyTorch's does not, and
+# source calls the second overload, which saved code never reaches.
+for _overload, _function in {"Scalar": _times_rounded, "eager": mul}.items():
+    register(
+        f"aten::mul_.{_overload}(Tensor(a!) self, Scalar other) -> Tensor(a!)",
+        writing_to_self(_function),
+        operands=("other",),
+    )
 register_binary("div", true_divide)
 register_binary("true_divide", true_divide)
 register_binary("remainder", remainder)
@@ -143,13 +186,19 @@ _POWERS: dict[float, Callable[[Tensor], Tensor]] = {
     "aten::pow.Scalar(Scalar self, Tensor exponent) -> Tensor",
 )
 def power(self: Operand, exponent: Operand) -> Tensor:
-    is_inexact = result_type((self, exponent)).is_inexact
+    dtype = result_type((self, exponent))
     if not isinstance(exponent, Tensor):
-        if not is_inexact and exponent < 0:
+        if not dtype.is_inexact and exponent < 0:
             raise runtime_error("integers cannot be raised to a negative integer power")
+        if dtype is dtypes.BFLOAT16 and exponent in (3, -2):
+            # PyTorch rounds the square on the way.
+            square = power(self, 2)
+            return mul(square, self) if exponent == 3 else power(square, -1)
         if shortcut := _POWERS.get(exponent):
             return promoted(lambda base, _: shortcut(base), self, exponent)
-    return numeric(p.power if is_inexact else p.integer_power, "pow")(self, exponent)
+        if dtype.real is not dtypes.FLOAT32:
+            dtype.checked(exponent)
+    return numeric(p.power if dtype.is_inexact else p.integer_power, "pow")(self, exponent)
 
 
 register(
@@ -236,7 +285,8 @@ def clamp(self: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
         raise runtime_error("clamp needs at least one of `min` and `max`")
     dtype = result_type((self, *bounds))
     for bound in bounds:
-        if not isinstance(bound, Tensor):
+        # Hot code takes float32 bounds as they come, so one beyond that range is infinite.
+        if not isinstance(bound, Tensor) and dtype is not dtypes.FLOAT32:
             dtype.checked(bound)
     if high is None:
         return promoted(lambda x, lowest: _clamped(x, lowest, None), self, *bounds)
@@ -267,6 +317,9 @@ for _overload, _type in (("", "Scalar"), (".Tensor", "Tensor")):
 def where(condition: Tensor, self: Operand, other: Operand) -> Tensor:
     if condition.dtype.name not in ("bool", "uint8"):
         raise runtime_error(f"where needs a bool condition, not {condition.dtype}")
+    for choice in (self, other):
+        if not isinstance(choice, Tensor):
+            result_type((self, other)).filler(choice)
     return promoted(functools.partial(p.where, cast(condition, BOOL)), self, other)
 
 
@@ -280,5 +333,4 @@ def masked_fill(self: Tensor, mask: Tensor, value: Operand) -> Tensor:
         raise runtime_error(f"masked_fill needs a bool mask, not {mask.dtype}")
     if isinstance(value, Tensor) and value.ndim:
         raise runtime_error(f"masked_fill needs a 0-d value, not one of shape {list(value.sizes)}")
-    filler = value if isinstance(value, Tensor) else self.dtype.checked(value)
-    return contiguous(p.where(mask, as_tensor(filler, self.dtype), self))
+    return contiguous(p.where(mask, checked_filler(value, self.dtype), self))

@@ -29,7 +29,9 @@ def _bitwise(primitive: p.Pointwise, *operands: Operand) -> Tensor:
 
 
 def _logical(primitive: p.Pointwise, *operands: Tensor) -> Tensor:
-    return primitive(*(cast(operand, BOOL) for operand in operands))
+    # A 0-d operand is first rounded to the other's dtype, in which it may be zero.
+    dtype = result_type(operands)
+    return primitive(*(cast(each if each.ndim else cast(each, dtype), BOOL) for each in operands))
 
 
 for _name, _primitive in {"and": p.bitwise_and, "or": p.bitwise_or, "xor": p.bitwise_xor}.items():

@@ -79,7 +79,7 @@ def isclose(self: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bo
     # Each step is rounded to the dtype, half types included, as PyTorch's are.
     a, b = (t if t.dtype.is_inexact else cast(t, FLOAT32) for t in (self, other))
     error = parts.magnitude(promoted(p.subtract, a, b))
-    allowed = promoted(p.add, parts.magnitude(promoted(p.multiply, b, rtol)), atol)
+    allowed = promoted(p.add, parts.magnitude(promoted(p.multiply, b, rtol, scales=True)), atol)
     return p.bitwise_or(is_same, p.bitwise_and(isfinite(error), p.less_equal(error, allowed)))
 
 

@@ -145,7 +145,10 @@ for _dtype in dtypes.ALL:
     "aten::copy_.float(Tensor(a!) self, float other) -> Tensor(a!)",
 )
 def copy_(self: Tensor, source: Operand, non_blocking: bool = False) -> Tensor:
-    write(self, as_tensor(source, self.dtype))
+    write(
+        self,
+        as_tensor(source if isinstance(source, Tensor) else self.dtype.filler(source), self.dtype),
+    )
     return self
 
 
@@ -163,7 +166,7 @@ def fill_(self: Tensor, value: Operand = 0) -> Tensor:
     )
     copy_(
         self.view(sizes, self.strides),
-        value if isinstance(value, Tensor) else self.dtype.checked(value),
+        value if isinstance(value, Tensor) else self.dtype.filler(value, self.sizes),
     )
     return self
 

@@ -52,7 +52,7 @@ def form_like(self: Tensor, *options: Any) -> Form:
 
 
 def _filled(form: Form, value: Scalar) -> Tensor:
-    return full(form, form.dtype.checked(value))
+    return full(form, form.dtype.filler(value, form.sizes))
 
 
 def _register_filled(name: str, value: int, plain: str = f"(SymInt[] size, *, {OPTIONS})") -> None:

@@ -69,6 +69,10 @@ def _trapezoids(
         spacing = diff(places, 1, dim)
     else:
         spacing = float(spacing)
+        if accumulate is sum_ and heights.sizes[dim]:
+            # As in PyTorch, which never forms the sum of two neighbours: it may overflow.
+            ends = add(*(views.select(heights, dim, at) for at in (0, heights.sizes[dim] - 1)))
+            return mul(sub(sum_(heights, dim), mul(ends, 0.5)), spacing)
     left, right = _neighbours(heights, dim)
     return true_divide(accumulate(mul(add(left, right), spacing), dim), 2.0)
 

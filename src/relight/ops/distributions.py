@@ -165,7 +165,7 @@ def normal(mean: Operand, deviation: Operand, generator: Generator | None) -> Te
     elif deviation.dtype.is_complex or not everywhere(p.greater_equal(deviation, 0)):
         raise runtime_error("a standard deviation must be real, and cannot be negative")
     else:
-        noise = promoted(p.multiply, drawn(_normal, form, generator), deviation)
+        noise = promoted(p.multiply, drawn(_normal, form, generator), deviation, scales=True)
     # As in PyTorch, no gradient reaches the parameters.
     return cast(promoted(p.add, noise, mean), form.dtype).detached()
 

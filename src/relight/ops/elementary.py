@@ -12,7 +12,6 @@ from relight.errors import runtime_error
 from relight.ops import arithmetic
 from relight.ops.support import (
     floating,
-    inexact,
     on_floats,
     promoted,
     refuse_bool,
@@ -27,7 +26,7 @@ from relight.ops.table import operator, register, writing_to_self
 from relight.tensor import dtypes, parts
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import FLOAT64, INT32, Scalar
+from relight.tensor.dtypes import FLOAT32, FLOAT64, INT32, Scalar
 from relight.tensor.pointwise import Operand, Pointwise
 from relight.tensor.promotion import as_tensor, cast, duplicate, result_type
 from relight.tensor.views import contiguous
@@ -86,13 +85,16 @@ def _rounded(self: Tensor, decimals: int) -> Tensor:
 
 @operator("aten::logit(Tensor self, float? eps=None) -> Tensor", in_place=True)
 def logit(self: Tensor, eps: float | None) -> Tensor:
-    def formula(x: Tensor) -> Tensor:
-        if eps is not None and eps >= 0:
-            low, high = eps, float(1 - x.dtype.numpy.type(eps))
-            x = p.where(p.less(x, low), low, p.where(p.greater(x, high), high, x))
-        return p.log(p.divide(x, p.subtract(1.0, x)))
-
-    return _real("logit", formula)(self)
+    require_real("logit", self)
+    x = self if self.dtype.is_floating else cast(self, FLOAT32)
+    # Step by step, since PyTorch rounds half types at each.
+    if eps is not None and eps >= 0:
+        low = x.dtype.checked(eps)
+        high = x.dtype.wrap(float(1 - x.dtype.computed_as.numpy.type(low)))
+        x = promoted(
+            lambda x: p.where(p.less(x, low), low, p.where(p.greater(x, high), high, x)), x
+        )
+    return promoted(p.log, promoted(p.divide, x, promoted(p.subtract, 1.0, x)))
 
 
 def _needing_floats(name: str, formula: Callable[..., Tensor], *operands: Tensor) -> Tensor:
@@ -128,15 +130,23 @@ def nextafter(self: Tensor, other: Tensor) -> Tensor:
     return p.nextafter(cast(self, dtype), cast(other, dtype))
 
 
-def _times_logarithm(logarithm: Pointwise, x: Tensor, y: Tensor) -> Tensor:
+def _times_logarithm(name: str, logarithm: Pointwise, *operands: Operand) -> Tensor:
     """Zero times the logarithm of anything but NaN is zero. Elsewhere it keeps its slope."""
-    is_unbounded = p.bitwise_not(p.less(p.absolute(logarithm(y)), math.inf))
-    is_zero = p.bitwise_and(p.equal(x, 0.0), p.bitwise_and(is_unbounded, p.equal(y, y)))
-    return p.where(is_zero, 0.0, p.multiply(x, logarithm(p.where(is_zero, 1.0, y))))
+    dtype = result_type(operands)
+
+    def formula(x: Tensor, y: Tensor) -> Tensor:
+        is_unbounded = p.bitwise_not(p.less(p.absolute(logarithm(y)), math.inf))
+        is_zero = p.bitwise_and(p.equal(x, 0.0), p.bitwise_and(is_unbounded, p.equal(y, y)))
+        factor = logarithm(p.where(is_zero, 1.0, y))
+        # PyTorch rounds the logarithm of a half type before it multiplies.
+        factor = cast(cast(factor, dtype), x.dtype) if dtype.is_half else factor
+        return p.where(is_zero, 0.0, p.multiply(x, factor))
+
+    return _real(name, formula)(*operands)
 
 
-xlogy = _real("xlogy", functools.partial(_times_logarithm, p.log))
-xlog1py = _real("xlog1py", functools.partial(_times_logarithm, p.log1p))
+xlogy = functools.partial(_times_logarithm, "xlogy", p.log)
+xlog1py = functools.partial(_times_logarithm, "xlog1py", p.log1p)
 register("aten::xlogy.Tensor(Tensor self, Tensor other) -> Tensor", xlogy, in_place=True)
 register("aten::xlogy.Scalar_Other(Tensor self, Scalar other) -> Tensor", xlogy, in_place=True)
 register("aten::xlogy.Scalar_Self(Scalar self, Tensor other) -> Tensor", xlogy)
@@ -208,10 +218,18 @@ def frexp(self: Tensor) -> tuple[Tensor, Tensor]:
     "aten::lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor",
     in_place=True,
 )
-@inexact
 def lerp(self: Tensor, end: Tensor, weight: Operand) -> Tensor:
     require_same_dtype("lerp", self=self, end=end)
-    weight, gap = as_tensor(weight, self.dtype), p.subtract(end, self)
+    if not isinstance(weight, Tensor):
+        require_floating("lerp", self.dtype, takes_complex=True)
+        work = self.dtype.computed_as
+        weight = as_tensor(work.checked(weight), work)
+        return promoted(lambda a, b: _interpolated(a, b, weight), self, end)
+    return _needing_floats("lerp", _interpolated, self, end, weight)
+
+
+def _interpolated(self: Tensor, end: Tensor, weight: Tensor) -> Tensor:
+    gap = p.subtract(end, self)
     # Measured from the nearer end, so that a weight of 1 gives `end` exactly.
     is_small = p.less(parts.magnitude(weight), 0.5)
     step = p.multiply(gap, p.where(is_small, weight, p.subtract(weight, 1.0)))
@@ -241,8 +259,7 @@ def nan_to_num(
         return parts.from_pairs(contiguous(pairs))
     if not self.dtype.is_floating:
         return duplicate(self, self.dtype)
-    infinity = np.array(math.inf, self.dtype.numpy)
-    largest = float(np.nextafter(infinity, np.zeros_like(infinity)))
+    largest = self.dtype.largest
 
     def formula(x: Tensor) -> Tensor:
         result = p.where(p.not_equal(x, x), nan or 0.0, x)

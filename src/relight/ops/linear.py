@@ -118,10 +118,10 @@ def _scaled_sum(self: Tensor, product: Tensor, beta: Scalar, alpha: Scalar) -> T
     """`beta * self + alpha * product`, in the dtype of `self`."""
     addend = views.broadcast(self, product.sizes)
     if alpha != 1:
-        product = arithmetic.mul(product, self.dtype.checked(alpha))
+        product = arithmetic.mul(product, self.dtype.computed_as.checked(alpha))
     # A `beta` of 0 ignores `self` altogether, NaN included.
     if beta:
-        product = arithmetic.add(product, addend, self.dtype.checked(beta))
+        product = arithmetic.add(product, addend, self.dtype.computed_as.checked(beta))
     return cast(product, self.dtype)
 
 
@@ -172,5 +172,7 @@ def addr(self: Tensor, vec1: Tensor, vec2: Tensor, beta: Scalar, alpha: Scalar) 
     dtype = result_type((self, vec1, vec2))
     if not dtype.is_inexact and any(isinstance(factor, float) for factor in (beta, alpha)):
         raise runtime_error(f"addr: `beta` and `alpha` cannot be floats for {dtype} tensors")
-    product = outer(*_widened(cast(vec1, dtype), cast(vec2, dtype)))
-    return _scaled_sum(cast(self, dtype), product, beta, alpha)
+    column, row = _widened(cast(vec1, dtype), cast(vec2, dtype))
+    # `alpha` comes first, since it may bring the product into range.
+    product = outer(arithmetic.mul(column, column.dtype.checked(alpha)), row)
+    return _scaled_sum(cast(self, dtype), product, beta, 1)

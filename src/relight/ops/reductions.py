@@ -223,10 +223,14 @@ def spread(
     self: Tensor, name: str, chosen: Chosen, correction: Scalar | None, keepdim: bool
 ) -> Tensor | tuple[Tensor, Tensor]:
     dims = chosen_dims(self, chosen)
-    variance, centre = moments(self, dims, 1 if correction is None else correction)
+    # In double precision, as in PyTorch: the square of a float32 may be beyond its range.
+    wide = cast(self, dtypes.WIDEST[self.dtype.category])
+    variance, centre = moments(wide, dims, 1 if correction is None else correction)
     size = formulas.flat_root(variance) if name.startswith("std") else variance
-    result = squeezed(size, dims, keepdim)
-    return (result, squeezed(centre, dims, keepdim)) if name.endswith("mean") else result
+    result = squeezed(cast(size, self.dtype.real), dims, keepdim)
+    if not name.endswith("mean"):
+        return result
+    return result, squeezed(cast(centre, self.dtype), dims, keepdim)
 
 
 def _register_spread(name: str, returns: str) -> None:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.table import register
+from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import BOOL, FLOAT32, DType
+from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType
 from relight.tensor.layout import Dims, channels_last_strides
 from relight.tensor.pointwise import Operand
 from relight.tensor.primitive import GRAD_MODE
@@ -44,8 +46,22 @@ def is_bool(operand: Operand) -> bool:
     return operand.dtype is BOOL if isinstance(operand, Tensor) else isinstance(operand, bool)
 
 
-def promoted(formula: Callable[..., Tensor], *operands: Operand, floating: bool = False) -> Tensor:
-    """Applies `formula` in the common dtype of `operands`; with `floating`, at least float32."""
+def is_one_value(operand: Operand) -> bool:
+    """Whether it is a number, or a tensor whose elements all lie in one place."""
+    if not isinstance(operand, Tensor):
+        return True
+    return all(not stride or size == 1 for size, stride in zip(operand.sizes, operand.strides))
+
+
+def promoted(
+    formula: Callable[..., Tensor], *operands: Operand, floating: bool = False, scales: bool = False
+) -> Tensor:
+    """Applies `formula` in the common dtype of `operands`; with `floating`, at least float32.
+
+    For a half type, the operands are rounded to it, and the formula then runs in float32. With
+    `scales`, a last operand of one value is not rounded, as in PyTorch's `mul` and `div`: a half
+    zero times 1e9 is zero, although 1e9 as a half is infinite.
+    """
     first, last = operands[0], operands[-1]
     if isinstance(first, Tensor) and len(operands) <= 2:
         dtype = first.dtype
@@ -58,12 +74,12 @@ def promoted(formula: Callable[..., Tensor], *operands: Operand, floating: bool 
     if floating and not dtype.is_inexact:
         dtype = FLOAT32
     work = dtype.computed_as
-    ready, has_tensor = [], False
-    for operand in operands:
-        if isinstance(operand, Tensor):
-            has_tensor, operand = True, cast(operand, dtype)
-        ready.append(cast_operand(operand, work))
-    if not has_tensor:
+    ready = [cast_operand(operand, dtype) for operand in operands]
+    if dtype.is_half:
+        if scales and ready[-1] is not last and is_one_value(last):
+            ready[-1] = last
+        ready = [cast_operand(operand, work) for operand in ready]
+    if not any(isinstance(operand, Tensor) for operand in ready):
         ready[-1] = as_tensor(ready[-1], work)
     result = formula(*ready)
     return result if result.dtype is BOOL else cast(result, dtype)
@@ -179,6 +195,26 @@ def require_rank(operation: str, name: str, tensor: Tensor, *ranks: int) -> None
 def require_all(holds: Tensor, complaint: str) -> None:
     if not everywhere(holds):
         raise runtime_error(complaint)
+
+
+def checked_filler(value: Operand, dtype: DType) -> Tensor:
+    """A number or a 0-d tensor as a tensor of `dtype`, which it must fit."""
+    if not isinstance(value, Tensor):
+        return as_tensor(dtype.checked(value), dtype)
+    if dtype is not BOOL and not dtype.is_complex and dtype.largest < value.dtype.largest:
+        wide = cast(value.detached(), FLOAT64)
+        if dtype.is_floating:
+            size = p.absolute(wide)
+            overflows = p.bitwise_and(p.greater(size, dtype.largest), p.less(size, math.inf))
+        else:
+            lowest = -dtype.largest if dtype is UINT8 else dtype.bound(False)
+            overflows = p.bitwise_or(
+                p.less(wide, float(lowest)), p.greater(wide, float(dtype.largest))
+            )
+        require_all(
+            p.bitwise_not(overflows), f"the value cannot be converted to {dtype} without overflow"
+        )
+    return cast(value, dtype)
 
 
 def format_strides(sizes: Dims, memory_format: int) -> Dims | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 from typing import Any, cast
 
 import numpy as np
@@ -19,6 +20,14 @@ class Category(enum.IntEnum):
     INTEGER = 1
     FLOATING = 2
     COMPLEX = 3
+
+
+_LARGEST = {
+    "float16": 65504.0,
+    "bfloat16": float.fromhex("0x1.fep127"),
+    "float32": float.fromhex("0x1.fffffep127"),
+    "float64": float.fromhex("0x1.fffffffffffffp1023"),
+}
 
 
 class DType:
@@ -38,6 +47,8 @@ class DType:
         # The range of an integer type.
         self._lowest = 0 if name == "uint8" else -(1 << size * 8 - 1)
         self._highest = self._lowest + (1 << size * 8) - 1
+        # The largest finite value of a real type.
+        self.largest = _LARGEST.get(name, self._highest)
 
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -76,7 +87,9 @@ class DType:
         return np.inf if is_upper else -np.inf
 
     def wrap(self, value: Scalar) -> Scalar:
-        """`value` as a C cast to this type leaves it, floats not yet rounded."""
+        """`value` as a C cast to this type leaves it. NumPy rounds for float32 when it computes."""
+        if self.is_half:
+            return float(self.numpy.type(np.float32(value.real)))
         if self.is_floating:
             return float(value.real)
         if self is BOOL:
@@ -96,7 +109,14 @@ class DType:
             lowest = -self._highest if self is UINT8 and isinstance(value, int) else self._lowest
             if not lowest <= value.real <= self._highest:
                 raise runtime_error(f"{value} cannot be converted to {self} without overflow")
+        elif self.is_floating and self.largest < abs(value.real) < math.inf:
+            raise runtime_error(f"{value} cannot be converted to {self} without overflow")
         return self.wrap(value)
+
+    def filler(self, value: Scalar, sizes: tuple[int, ...] = ()) -> Scalar:
+        """Like `checked`, to fill a tensor. A lone element of a half type may become infinite."""
+        overflows = self.is_half and not value.imag and abs(value) > self.largest
+        return self.wrap(value) if overflows and math.prod(sizes) == 1 else self.checked(value)
 
     def __repr__(self) -> str:
         return self.name

@@ -42,6 +42,8 @@ def cast(tensor: Tensor, dtype: DType) -> Tensor:
 
 
 def duplicate(tensor: Tensor, dtype: DType) -> Tensor:
+    if dtype is dtypes.FLOAT16 and tensor.dtype is dtypes.FLOAT64:
+        tensor = duplicate(tensor, dtypes.FLOAT32)  # PyTorch rounds twice, and NumPy once.
     return convert(tensor, dtype, None if tensor.is_contiguous else result_layout([tensor])[1])
 
 

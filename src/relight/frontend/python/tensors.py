@@ -89,6 +89,8 @@ def _schemas(name: str) -> list[Schema]:
     """The overloads that eager PyTorch has. The others are for TorchScript's scalars and lists."""
     family = [each.schema for each in table.overloads(f"aten::{_SYNONYMS.get(name, name)}")]
     concrete = [s for s in family if not any(is_generic(each.type) for each in s.arguments)]
+    if any(schema.overload == "eager" for schema in family):
+        concrete = [schema for schema in concrete if schema.overload != "Scalar"]
 
     def has_tensor(schema: Schema) -> bool:
         return any(TENSOR in each.type.walk() for each in (*schema.arguments, *schema.returns))

@@ -89,9 +89,10 @@ def compute(schema: Schema, args: Sequence[Any], conditions: Conditions) -> Tens
         return _to_tensor(first, *args[1:])
     if name == "py::tensor" and isinstance(first, Number):
         return _from_data(first, *args[1:])
-    # Whether a number fits an integer dtype depends on its value.
+    # Whether a number fits a dtype depends on its value.
     if schema.full_name == "aten::fill_.Scalar" and first.dtype.is_floating:
-        return fill_(*args)
+        size = p.absolute(as_tensor(args[1], FLOAT64))
+        return fill_(*args) if conditions.holds(p.less_equal(size, first.dtype.largest)) else None
     if not all(type(arg) in (Number, bool, int, float) for arg in args):
         return None
     if name.startswith("py::"):

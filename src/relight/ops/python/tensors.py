@@ -167,7 +167,7 @@ def assign(self: Tensor, value: Tensor) -> Tensor:
 def set_item(self: Tensor, key: Any, value: Any) -> None:
     view, indices = _resolve(self, key)
     if not isinstance(value, Tensor):
-        value = as_tensor(self.dtype.checked(value), self.dtype)
+        value = as_tensor(self.dtype.filler(value), self.dtype)
     if not indices:
         assign(view, value)
         return

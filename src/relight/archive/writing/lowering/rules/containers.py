@@ -15,10 +15,12 @@ from relight.ir.graph import UNBOUNDED, Value
 from relight.types.python import RANGE, SLICE, StaticType, VarTupleType
 from relight.types.structural import (
     BOOL,
+    FLOAT,
     INT,
     NEVER,
     NONE,
     STR,
+    TENSOR,
     DictType,
     ListType,
     TupleType,
@@ -257,4 +259,7 @@ rule("require_length")(lambda e, *args: e.call(sequences.require_length, *args))
 def _repeat_in_place(e: Emitter, target: Value, *rest: Value) -> Value:
     if isinstance(target.type, ListType):
         rest = (e.op("prim::max", INT, *rest, 0),)
+    if e.node.schema and e.node.schema.overload == "eager" and rest[0].type in (INT, FLOAT):
+        # TorchScript would round a number to a half target's dtype, but does not round a tensor.
+        return e.op("mul_", target.type, target, e.op("prim::NumToTensor", TENSOR, *rest))
     return e.op("mul_", target.type, target, *rest)
