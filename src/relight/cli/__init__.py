@@ -66,7 +66,7 @@ def _main(words: Sequence[str]) -> int:
     name = _command_name(words[:1])
     command = cast(Command, importlib.import_module(f"relight.cli.{name.replace('-', '_')}"))
     options = parser_of(name, command).parse_intermixed_args(words[1:])
-    with relaying(sys.stderr if options.json else sys.stdout, sys.stderr):
+    with relaying(sys.stderr if options.json else sys.stdout):
         report = command.run(options)
     write_lines([to_json(report.data)] if options.json else report.lines(report.data), sys.stdout)
     sys.stdout.flush()

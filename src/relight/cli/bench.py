@@ -8,7 +8,6 @@ import copy
 import functools
 import os
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +21,7 @@ from relight.cli.calls import add_call_arguments, load_method, one_call
 from relight.cli.command import Line, Report, counted, number, table
 from relight.cli.comparison import DEFAULT_TOLERANCE, outcome_gaps, outcome_of
 from relight.cli.pytorch import has_torch
+from relight.cli.terminal import warn
 from relight.native.profiling.report import duration
 
 DESCRIPTION = """\
@@ -102,7 +102,7 @@ def _of_torch(
             theirs = reference.Reference(options.archive, options.method, is_optimized)
             answers = [theirs.answer(*call) for _ in range(_WARMUP_CALLS)]
         except reference.TorchError as error:
-            warnings.warn(f"{name} is left out: {error}", stacklevel=1)
+            warn(f"{name} is left out: {error}")
             return
         found = outcome_gaps(method, ours, answers[0], DEFAULT_TOLERANCE)
         agrees = not any(gap.fault for gap in found)

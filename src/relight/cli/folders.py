@@ -20,7 +20,7 @@ from relight.cli.calls import advising
 from relight.cli.command import Report, counted, one_line
 from relight.cli.files import SUFFIXES, NoArrayFormError, Sources, suffix_of, write_result
 from relight.cli.results import result_lines, settled
-from relight.cli.terminal import error_line, warning_line, write_lines
+from relight.cli.terminal import error_line, warn, write_lines
 from relight.errors import Error
 from relight.types import structural as types
 from relight.types.structural import Type
@@ -85,7 +85,7 @@ def map_folder(
 
 
 def _warn(message: str) -> None:
-    write_lines([warning_line(one_line(message))], sys.stderr)
+    warn(one_line(message))
 
 
 def _save(result: Any, target: Path, sources: Sources) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
@@ -33,8 +34,9 @@ def error_line(message: str) -> Line:
     return ["relight: ", ("error:", "bold red"), f" {message}"]
 
 
-def warning_line(message: str) -> Line:
-    return ["relight: ", ("warning:", "bold yellow"), f" {message}"]
+def warn(message: str) -> None:
+    """Not through `warnings`, whose filters any library or thread can set to hide it."""
+    write_lines([["relight: ", ("warning:", "bold yellow"), f" {message}"]], sys.stderr)
 
 
 class _Escaping(io.TextIOBase):
@@ -47,11 +49,11 @@ class _Escaping(io.TextIOBase):
 
 
 @contextlib.contextmanager
-def relaying(prints: TextIO, errors: TextIO) -> Iterator[None]:
+def relaying(prints: TextIO) -> Iterator[None]:
     """Passes on what a model prints and warns."""
 
     def show(message: Warning | str, *details: Any, **named: Any) -> None:
-        write_lines([warning_line(str(message))], errors)
+        warn(str(message))
 
     with contextlib.redirect_stdout(_Escaping(prints)), warnings.catch_warnings():
         warnings.showwarning = show
