@@ -87,6 +87,7 @@ def test_random_numbers_are_given_as_the_reason(cli):
     assert status == 1 and "draws random numbers" in out
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_an_archive_that_only_relight_runs(cli, monkeypatch):
     def refuse(*args, **named):
         raise RuntimeError("a long story\nUnknown builtin op")

@@ -71,7 +71,9 @@ def test_tensors_saved_on_a_gpu_load_on_the_cpu(engine):
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_lite_archive_runs_from_its_code():
-    archive = torch.jit.script(network())._save_to_buffer_for_lite_interpreter({"note": "lite"})
+    # Traced, since scripts share functions, which PyTorch cannot export once it has optimised them.
+    traced = torch.jit.trace(network(), torch.zeros(2, 2, 5))
+    archive = traced._save_to_buffer_for_lite_interpreter({"note": "lite"})
     assert any(
         name.endswith("/bytecode.pkl") for name in zipfile.ZipFile(io.BytesIO(archive)).namelist()
     )

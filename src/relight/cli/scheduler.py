@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import functools
 import io
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from relight.api.method import ScriptMethod
 from relight.cli.arguments import Call
 from relight.cli.calls import method_in
 from relight.cli.folders import Failure, answer, attempt
+from relight.cli.terminal import warn
 
 _SECONDS_TO_CONNECT = 10
 # Enough to keep each thread busy, while a large folder is never in memory whole.
@@ -38,7 +38,7 @@ def answers_from_cluster(
         finished = distributed.as_completed(loop=client.loop)
         threads = sum(client.nthreads().values())
         if not threads:
-            warnings.warn("the cluster has no workers yet; waiting for one", stacklevel=1)
+            warn("the cluster has no workers yet; waiting for one")
         for path in inputs:
             if len(running) >= _CALLS_PER_THREAD * max(threads, 1):
                 yield _collect(next(finished), running)
