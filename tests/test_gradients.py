@@ -9,7 +9,7 @@ from source_programs import define
 from support import ENGINES, assert_same, floats, load, no_fallback, to_numpy, to_torch
 
 import relight
-from relight.tensor.gradients.graph import Node
+from relight.tensor.gradients.graph import UNRECORDED, Node
 
 engines = pytest.mark.parametrize("engine", ENGINES)
 
@@ -286,7 +286,7 @@ def test_freezing_keeps_tensors_apart():
 
 
 @engines
-def test_nothing_outlives_a_call(engine):
+def test_no_graph_outlives_a_call(engine):
     class Keeper(torch.nn.Module):
         def __init__(self):
             super().__init__()
@@ -300,8 +300,8 @@ def test_nothing_outlives_a_call(engine):
     module = load(Keeper(), engine)
     module.warmup(floats(2))
     gc.collect()
-    assert [module(floats(2)) for _ in range(3)] == [False] * 3
-    assert not any(Node in type(each).__mro__ for each in gc.get_objects())
+    assert [module(floats(2)) for _ in range(3)] == [False, True, True]
+    assert [each for each in gc.get_objects() if Node in type(each).__mro__] == [UNRECORDED]
 
 
 class Energy(torch.nn.Module):

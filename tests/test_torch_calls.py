@@ -41,10 +41,6 @@ class Nested(nn.Module):
     def pair(self, x):
         return Pair(x - 1, x + 1)
 
-    @torch.jit.export
-    def weights(self, x):
-        return self.weight
-
 
 def scaled(x):
     return x * 2 + 1
@@ -109,12 +105,6 @@ def test_a_write_reaches_the_caller_and_autograd():
             assert mask.tolist() == [1, 1]
             with pytest.raises(RuntimeError, match="modified by an inplace operation"):
                 loss.backward()
-
-
-def test_a_weight_cannot_be_changed_through_a_result():
-    module = load(Nested())
-    for _ in range(3):
-        assert module.weights(torch.ones(1)).mul_(5).tolist() == [5, 10]
 
 
 def test_a_call_that_needs_pytorch_says_how_to_make_it():

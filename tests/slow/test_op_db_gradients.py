@@ -18,7 +18,6 @@ import relight
 MOST_SAMPLES = 12
 LEFT_OUT = {
     "its results are open to a choice of signs": "linalg.eig linalg.eigh linalg.svd svd",
-    "PyTorch gives a gradient to the elements that it overwrites": "as_strided_scatter",
     "PyTorch's slope is a sixth in float32, even for float64": "nn.functional.hardsigmoid",
 }
 

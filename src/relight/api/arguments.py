@@ -199,16 +199,21 @@ class Importer:
         return tensor
 
     def _torch_tensor(self, value: Any, path: str) -> Tensor:
-        from relight.bridge.calls import TorchTensors
         from relight.bridge.values import to_array
 
         if id(value) not in self._arrays:
             array = to_array(value.cpu(), is_constant=True) if self._copies else to_array(value)
             self._arrays[id(value)] = value, array
         tensor = self._tensor(self._arrays[id(value)][1], path)
-        self.torch_tensors = self.torch_tensors or TorchTensors()
-        self.torch_tensors.note(tensor, value)
+        if not self._copies:
+            self.with_torch().take(tensor, value)
         return tensor
+
+    def with_torch(self) -> TorchTensors:
+        from relight.bridge.calls import TorchTensors
+
+        self.torch_tensors = self.torch_tensors or TorchTensors()
+        return self.torch_tensors
 
     def _copy(self, array: Array) -> Tensor:
         tensor = interop.copy_of(array)

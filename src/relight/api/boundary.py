@@ -402,7 +402,7 @@ class Boundary:
         from relight.bridge import values as bridge
 
         if isinstance(value, Tensor):
-            return bridge.to_tensor(to_numpy(value))
+            return self.arrays.with_torch().give(value)
         if isinstance(value, DType):
             return bridge.to_dtype(value)
         return bridge.to_size(value) if isinstance(value, Size) else bridge.to_device(str(value))

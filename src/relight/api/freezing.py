@@ -11,9 +11,11 @@ from relight.errors import program_error, runtime_error
 from relight.ir.function import Function, method_of
 from relight.ir.graph import Graph
 from relight.native.state_lock import reader
+from relight.tensor.core import UNMARKED, Tensor
 from relight.types.nominal import ClassType
 from relight.values.copying import Copier
 from relight.values.objects import Object
+from relight.values.traversal import reachable
 
 
 def freeze(module: ScriptModule, preserved_attrs: Iterable[str] | None = None) -> ScriptModule:
@@ -68,8 +70,13 @@ def _freeze(original: Object, preserved: list[str], model: Model) -> Object:
     module.type.forward_hooks = list(class_.forward_hooks)
     if isinstance(with_hooks, Function):
         module.type.call_with_hooks = frozen[with_hooks]
-    constants = (node for graph in graphs.values() for node in graph.mutable_constants())
-    model.own_constants(node.output.constant for node in constants)
+    nodes = (node for graph in graphs.values() for node in graph.mutable_constants())
+    constants = [node.output.constant for node in nodes]
+    # As in PyTorch, a weight that has become a constant stops requiring grad.
+    for part in reachable(constants):
+        if isinstance(part, Tensor):
+            part.mark(UNMARKED)
+    model.own_constants(constants)
     return module
 
 

@@ -122,6 +122,9 @@ def _graph(function: Function, positions: Sequence[int], result: Type) -> Graph:
     args = [graph.add_parameter(formal.type, formal.name) for formal in function.schema.arguments]
     chosen = sorted(set(positions))
     is_nested = emit("relight::tracks_gradients", (), BOOL).output
+    # As with `torch.func.grad`, the caller's `no_grad` does not reach inside.
+    mode = emit("aten::is_grad_enabled", (), BOOL).output
+    emit("aten::set_grad_enabled", [graph.append(Node.constant(True, BOOL)).output])
     for position in chosen:
         args[position] = emit("relight::variable", [args[position]], TENSOR).output
     call = emit(kinds.CALL_FUNCTION, args, TENSOR)
@@ -129,6 +132,7 @@ def _graph(function: Function, positions: Sequence[int], result: Type) -> Graph:
     tensors = ListType(TENSOR)
     variables = emit(kinds.LIST_CONSTRUCT, [args[each] for each in positions], tensors).output
     listed = emit("relight::gradient", [call.output, variables, is_nested], tensors).output
+    emit("aten::set_grad_enabled", [mode])
     gradients = emit(kinds.LIST_UNPACK, [listed], *[TENSOR] * len(positions)).outputs
     graph.add_return(
         gradients[0] if result is TENSOR else emit(kinds.TUPLE_CONSTRUCT, gradients, result).output

@@ -79,7 +79,7 @@ class ScriptMethod:
                 if result is not MISS:
                     return result
         if self._shortcut and (completed or not keywords):
-            result = self._shortcut.call(completed or args, self._export_result)
+            result = self._shortcut.call(completed or args)
             if result is not MISS:
                 return result
         may_write = self._dispatcher.may_write

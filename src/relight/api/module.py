@@ -19,7 +19,7 @@ from relight.interpreter.engine import as_program
 from relight.ir.function import Function, method_of
 from relight.native.dispatch import MISS, Engine, Mode
 from relight.native.state_lock import HELD, MayWrite, StateLock, reader, under, writer
-from relight.tensor.core import Storage, Tensor
+from relight.tensor.core import TRAINABLE, Storage, Tensor
 from relight.tensor.interop import read_only
 from relight.values.constant_pool import ConstantPool
 from relight.values.copying import Copier, shallow_copy
@@ -180,6 +180,8 @@ class ScriptObject(Handle):
         ):
             for storage in _storages(new):
                 storage.fix()
+        if name in class_.parameters and isinstance(new, Tensor) and new.dtype.is_inexact:
+            new.mark(TRAINABLE)
         assign = target.replace_constant if name in class_.parameters else target.set
         for handle in reachable(value):
             if isinstance(handle, ScriptObject):

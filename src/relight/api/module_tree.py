@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from relight.api import hierarchy
 from relight.api.arguments import Importer
 from relight.errors import program_error, runtime_error, unsupported, with_suggestion
-from relight.tensor.core import Array, Storage, Tensor
+from relight.tensor.core import TRAINABLE, UNMARKED, Array, Storage, Tensor
 from relight.tensor.dtypes import BY_NAME
 from relight.tensor.interop import read_only
 from relight.types.structural import TENSOR
@@ -150,8 +150,12 @@ class ModuleTree:
         return ModuleTree.to(self, "cuda")
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        if requires_grad:
-            raise unsupported("parameters that track gradients; train `relight.to_torch(module)`")
+        """Says whether the model's own code finds that its floating parameters require grad."""
+        marks = TRAINABLE if requires_grad else UNMARKED
+        for path, module in hierarchy.modules(self._relight_object):
+            for _, tensor in hierarchy.tensors(module, module.type.parameters, path):
+                if tensor.dtype.is_inexact:
+                    tensor.mark(marks._replace(grad=tensor.marks.grad))
         return self
 
     def state_dict(self, *, prefix: str = "") -> dict[str, Array]:
@@ -270,5 +274,7 @@ def _overwrite(root: Object, changes: list[tuple[Tensor, Array]]) -> None:
             tensor.known_storage, tensor.known_array = moved[tensor.storage], None
     for tensor, values in changes:
         tensor.array[...] = values
+        if tensor.storage.counter:
+            tensor.storage.prepare_write()
     for new in moved.values():
         new.fix()

@@ -130,10 +130,7 @@ class ScriptFunction:
                 result = entry(args, version.export)
                 if result is not MISS:
                     return result
-            if (
-                version.shortcut
-                and (result := version.shortcut.call(args, version.export)) is not MISS
-            ):
+            if version.shortcut and (result := version.shortcut.call(args)) is not MISS:
                 return result
         return as_program(self._call, args)
 

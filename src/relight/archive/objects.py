@@ -15,14 +15,13 @@ from relight.errors import ArchiveError, ExecutionError, an
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function
 from relight.tensor import dtypes, quantization
-from relight.tensor.core import Array, Storage, Tensor
+from relight.tensor.core import TRAINABLE, Array, Storage, Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import extent
 from relight.types.nominal import ClassType, EnumType
 from relight.types.structural import Type
 from relight.values.capsules import CustomClass
 from relight.values.conformance import conforms, type_of
-from relight.values.copying import REQUIRES_GRAD
 from relight.values.objects import Device, EnumMember, Object
 
 _MOST_DIMENSIONS = 64
@@ -57,7 +56,8 @@ def _rebuild_tensor(
     if 0 not in sizes and offset + extent(sizes, strides) > held.storage.data.size:
         raise ValueError(f"a tensor of shape {list(sizes)} reaches outside its storage")
     tensor = Tensor(held.storage, held.dtype, sizes, strides, offset)
-    REQUIRES_GRAD[tensor] = any(rest[:1])
+    if any(rest[:1]) and held.dtype.is_inexact:
+        tensor.mark(TRAINABLE)
     return tensor
 
 

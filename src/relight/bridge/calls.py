@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 from torch.autograd import forward_ad
+from torch.utils.weak import WeakIdKeyDictionary
 
-from relight.bridge.values import to_tensor
-from relight.native.dispatch import MISS, WRITES_ARGUMENTS, Entry
-from relight.tensor.core import Array, Tensor
-from relight.tensor.interop import to_numpy
+from relight.bridge.sharing import count_writes, shared
+from relight.bridge.values import to_array, to_tensor
+from relight.native.dispatch import MISS, SEES_MARKS, WRITES_ARGUMENTS, Entry
+from relight.tensor.core import UNMARKED, Array, Marks, Storage, Tensor
+from relight.tensor.interop import Exchange, share
 from relight.types.structural import Type, is_ordinary
 
 _PLAIN = frozenset((type(None), bool, int, float, str))
@@ -20,32 +22,69 @@ _PLAIN = frozenset((type(None), bool, int, float, str))
 _Known = dict[int, tuple[Array, Any]]
 
 
+# The caller's tensors that a model has made to require grad. To set that on the tensor itself would
+# have the caller's own code track gradients, which no result could pass back.
+_MARKED = WeakIdKeyDictionary()
+
+
 class TorchTensors:
     """Those of one call. A tensor that the program gives back is the caller's own again."""
 
     def __init__(self) -> None:
-        self._taken: dict[Tensor, tuple[Array, Any]] = {}
+        self._taken: dict[Tensor, tuple[Array, Any, Marks]] = {}
         self._given: dict[Tensor, Any] = {}
+        self._bases: dict[Storage, Any] = {}
 
-    def note(self, tensor: Tensor, original: Any) -> None:
-        self._taken[tensor] = tensor.array, original
+    def take(self, tensor: Tensor, original: Any) -> None:
+        """`tensor` is on the memory of `original`, and gets its marks."""
+        if tensor not in self._taken:
+            if _is_marked(original):
+                tensor.marks = self._marks_of(original)
+            self.note(tensor, original, tensor.marks)
+
+    def note(self, tensor: Tensor, original: Any, marks: Marks) -> None:
+        self._taken[tensor] = tensor.array, original, marks
+        self._bases[tensor.storage] = original
+        count_writes(tensor.storage, original)
+
+    def _marks_of(self, original: Any) -> Marks:
+        gradient, held = None, original.grad if original.is_leaf else None
+        if held is not None and not held.is_sparse:
+            gradient = share(to_array(held, is_constant=True))
+        if gradient:
+            self.note(gradient, held, UNMARKED)
+        requires_grad = original.requires_grad or original in _MARKED
+        return Marks(requires_grad, is_leaf=original.is_leaf, grad=gradient)
 
     def give(self, tensor: Tensor) -> Any:
-        array, original = self._taken.get(tensor, (None, None))
+        array, original, _ = self._taken.get(tensor, (None, None, None))
+        if array is tensor.array:
+            return original
         if tensor not in self._given:
-            is_unchanged = array is tensor.array
-            self._given[tensor] = original if is_unchanged else to_tensor(to_numpy(tensor))
+            given = self._given[tensor] = shared(tensor, self._bases.get(tensor.storage))
+            if tensor.lineage is None:
+                self._bases.setdefault(tensor.storage, given)
         return self._given[tensor]
 
-    def finish(self, shortcut: Shortcut | None, *options: Any) -> Shortcut:
-        """Tells autograd of writes, since it may have saved the old values.
+    def give_marks(self) -> None:
+        """Lets the caller's tensors keep what the call has left on them."""
+        for tensor, (_, original, before) in self._taken.items():
+            after = tensor.marks
+            if after.grad is not before.grad:
+                original.grad = after.grad and self.give(after.grad)
+            if after.requires_grad and not before.requires_grad:
+                _MARKED[original] = True
+            elif before.requires_grad and not after.requires_grad:
+                _MARKED.pop(original, None)
 
-        Gives the shortcut for later calls.
-        """
-        for tensor, (_, original) in self._taken.items():
-            if tensor.storage.is_written:
-                torch.autograd.graph.increment_version(original)
+    def finish(self, shortcut: Shortcut | None, *options: Any) -> Shortcut:
+        """Gives the shortcut for later calls."""
+        self.give_marks()
         return shortcut or Shortcut(*options)
+
+
+def _is_marked(tensor: Any) -> bool:
+    return tensor.requires_grad or tensor.grad is not None or (bool(_MARKED) and tensor in _MARKED)
 
 
 class Shortcut:
@@ -59,7 +98,7 @@ class Shortcut:
         self._copies_containers = copies_containers
         self._is_open = is_ordinary(result)
 
-    def call(self, args: tuple[Any, ...], export: Callable[[Any], Any]) -> Any:
+    def call(self, args: tuple[Any, ...]) -> Any:
         """Gives `MISS` for anything unusual."""
         if not self._is_open:
             return MISS
@@ -69,15 +108,30 @@ class Shortcut:
         except (RuntimeError, TypeError):  # PyTorch has no plain array for it.
             return MISS
         if known and forward_ad._current_level < 0:
+            exchange = Exchange()
             for entry in self._entries:
                 if hasattr(entry, WRITES_ARGUMENTS):
                     # Autograd would not hear of a write to an array.
                     self._is_open = False
                     break
-                result = entry(arrays, export)
-                if result is not MISS:
-                    return _raised(result, known)
+                if hasattr(entry, SEES_MARKS) and any(_is_marked(t) for _, t in known.values()):
+                    break
+                result = entry(arrays, exchange)
+                if result is MISS:
+                    continue
+                if type(result) is np.ndarray and not exchange.taken:
+                    return to_tensor(result)
+                return self._give(result, known, exchange)
         return MISS
+
+    def _give(self, result: Any, known: _Known, exchange: Exchange) -> Any:
+        tensors = TorchTensors()
+        for array, tensor in exchange.taken:
+            if held := known.get(id(array)):
+                tensors.note(tensor, held[1], UNMARKED)
+        result = _raised(result, known, tensors, self._copies_containers)
+        tensors.give_marks()
+        return result
 
 
 def _lowered(items: Iterable[Any], known: _Known, in_lists: bool) -> tuple[Any, ...]:
@@ -100,16 +154,18 @@ def _lowered(items: Iterable[Any], known: _Known, in_lists: bool) -> tuple[Any, 
     return tuple(lowered)
 
 
-def _raised(value: Any, known: _Known) -> Any:
+def _raised(value: Any, known: _Known, tensors: TorchTensors, copies: bool) -> Any:
     if type(value) is np.ndarray:
         if (held := known.get(id(value))) is None:
             held = known[id(value)] = value, to_tensor(value)
         return held[1]
+    if type(value) is Tensor:
+        return tensors.give(value)
     if type(value) is tuple:
-        return tuple([_raised(item, known) for item in value])
+        return tuple([_raised(item, known, tensors, copies) for item in value])
     # A script may give back the caller's own container of numbers, which must stay that one.
-    if type(value) is list and not _PLAIN.issuperset(map(type, value)):
-        return [_raised(item, known) for item in value]
-    if type(value) is dict and not _PLAIN.issuperset(map(type, value.values())):
-        return {key: _raised(item, known) for key, item in value.items()}
+    if type(value) is list and (copies or not _PLAIN.issuperset(map(type, value))):
+        return [_raised(item, known, tensors, copies) for item in value]
+    if type(value) is dict and (copies or not _PLAIN.issuperset(map(type, value.values()))):
+        return {key: _raised(item, known, tensors, copies) for key, item in value.items()}
     return value

@@ -8,9 +8,8 @@ import torch
 
 from relight.bridge.values import to_array
 from relight.errors import UnsupportedError
-from relight.tensor.core import Storage, Tensor
+from relight.tensor.core import TRAINABLE, Storage, Tensor
 from relight.tensor.interop import dtype_of
-from relight.values.copying import REQUIRES_GRAD
 
 
 class TensorCopier:
@@ -38,5 +37,6 @@ class TensorCopier:
         storage = self._storages[key]
         layout = tuple(tensor.shape), tuple(tensor.stride()), tensor.storage_offset()
         result = Tensor(storage, dtype_of(storage.data), *layout)
-        REQUIRES_GRAD[result] = original.requires_grad and original.is_leaf
+        if original.requires_grad and original.is_leaf:
+            result.mark(TRAINABLE)
         return result

@@ -41,6 +41,9 @@ def to_array(tensor: Any, is_constant: bool = False) -> Array:
         bits: Array = plain.view(torch.int16).numpy()
         return bits.view(dtypes.BFLOAT16.numpy)
     array: Array = plain.numpy()
+    if tensor.is_conj() or tensor.is_neg():
+        # It is a copy, so a write to it would be lost.
+        array.flags.writeable = False
     return array
 
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from relight.interpreter import tasks
 from relight.interpreter.expressions import expression, range_check
 from relight.interpreter.stretches.sites import Site, Stretch, divided
 from relight.interpreter.templates import template_of
+from relight.interpreter.tracking import resuming
 from relight.interpreter.writer import FunctionWriter, tuple_display
 from relight.ir import kinds
 from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, User, Value, kept_output
 from relight.ops.growth import growth_of
+from relight.passes.gradient_use import touches_gradients
 from relight.tensor.budget import STEP_BYTES, admit, spend
 from relight.types.nominal import ClassType
 from relight.types.python import IteratorType
@@ -78,8 +80,10 @@ class _Generator:
     def _mark(self, node: Node) -> None:
         self._writer.mark(node, self._name)
 
-    def _block(self, block: Block) -> None:
-        dying = _last_uses(block)
+    def _block(self, block: Block, given: Sequence[Value] = ()) -> list[Value]:
+        """It frees what is `given` too. Gives what is left to free once its results are moved."""
+        dying = _last_uses(block, given)
+        self._free(dying.get(None, ()))
         if self._is_metered:
             self._writer.line(
                 self._writer.call(spend, str(STEP_BYTES + ITEM_BYTES * len(block.nodes)))
@@ -91,14 +95,19 @@ class _Generator:
             elif part.kind == kinds.CONSTANT:
                 self._names[part.output] = self._writer.bind(part.output.constant)
             else:
-                self._node(part)
-                self._free(dying.get(part, ()))
+                self._free(self._node(part, dying.get(part, [])))
+        return dying.get(block, [])
+
+    def _branch(self, block: Block, outputs: Sequence[str], given: Sequence[Value] = ()) -> None:
+        left = self._block(block, given)
+        self._move(outputs, self._read(block.returns))
+        self._free(left)
 
     def _free(self, values: Sequence[Value]) -> None:
         if values:
             self._writer.line(f"del {', '.join(self._read(values))}")
 
-    def _stretch(self, stretch: Stretch, dying: dict[Node, list[Value]]) -> None:
+    def _stretch(self, stretch: Stretch, dying: dict[User | None, list[Value]]) -> None:
         writer, namespace = self._writer, self._writer.namespace
         site = Site(stretch, self._name, lambda new: namespace.update({runner: new}))
         runner = writer.bind(site.run)
@@ -106,22 +115,33 @@ class _Generator:
         self._mark(stretch.nodes[0])
         with writer.suite(f"if (outputs := {runner}({inputs})) is None:"):
             for node in stretch.nodes:
-                self._node(node)
-                self._free(dying.get(node, ()))
+                self._free(self._node(node, dying.get(node, [])))
         with writer.suite("else:"):
             writer.line(f"{tuple_display(self._read(stretch.outputs))}, outputs = outputs, None")
             freed = [value for node in stretch.nodes for value in dying.get(node, ())]
             self._free([value for value in freed if value in stretch.inputs])
 
-    def _node(self, node: Node) -> None:
+    def _node(self, node: Node, dying: list[Value]) -> list[Value]:
+        """Gives those of the values `dying` here that it has not freed itself."""
         writer, inputs = self._writer, self._read(node.inputs)
+        if node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
+            # The callee gets the only reference, so that it can free its argument early.
+            inputs = [
+                f"({name}, {name} := None)[0]"
+                if value in dying and inputs.count(name) == 1
+                else name
+                for value, name in zip(node.inputs, inputs)
+            ]
         match node.kind:
             case kinds.UNINITIALIZED:
                 self._names[node.output] = writer.bind(UNINITIALIZED)
             case kinds.IF:
-                self._if(node, inputs[0])
+                self._if(node, inputs[0], [each for each in dying if each.definer is not node])
+                return [each for each in dying if each.definer is node]
             case kinds.LOOP:
-                self._loop(node, inputs)
+                starts = [v for v in dying if v in node.inputs and not _is_read_within(v, node)]
+                self._loop(node, inputs, starts)
+                return [each for each in dying if each not in starts]
             case kinds.WITH:
                 self._with(node, inputs[0])
             case kinds.TRY:
@@ -148,6 +168,7 @@ class _Generator:
                 if check := range_check(writer, node, targets):
                     self._mark(node)
                     writer.line(check)
+        return dying
 
     def _meter(self, node: Node, inputs: list[str]) -> None:
         writer = self._writer
@@ -158,29 +179,28 @@ class _Generator:
             self._mark(node)
             writer.line(writer.call(admit, *inputs))
 
-    def _if(self, node: Node, condition: str) -> None:
+    def _if(self, node: Node, condition: str, dying: list[Value]) -> None:
         outputs = self._define(node.outputs)
         for header, block in zip((f"if {condition}:", "else:"), node.blocks):
             with self._writer.suite(header):
-                self._block(block)
-                self._move(outputs, self._read(block.returns))
+                self._branch(block, outputs, dying)
 
     def _try(self, node: Node) -> None:
         writer, (body,) = self._writer, node.blocks
         has_failed, error, *rest = outputs = self._define(node.outputs)
         self._move(outputs, ["False", *[writer.bind(UNINITIALIZED)] * (len(outputs) - 1)])
         with writer.suite("try:"):
-            self._block(body)
-            self._move(rest[len(rest) - len(body.returns) :], self._read(body.returns))
+            self._branch(body, rest[len(rest) - len(body.returns) :])
         with writer.suite("except BaseException as caught:"):
             self._move([has_failed, error], ["True", "caught"])
 
-    def _loop(self, node: Node, inputs: list[str]) -> None:
+    def _loop(self, node: Node, inputs: list[str], dying: list[Value]) -> None:
         writer, (body,) = self._writer, node.blocks
         most_trips, *initial = inputs
         index, *carried = self._define(body.parameters)
         state = [writer.fresh_name(), *carried]
         self._move(state, initial)
+        self._free(dying)
         with writer.suite(f"for {index} in range({most_trips}):"):
             writer.line(f"if not {state[0]}: break")
             if self._find_taker:
@@ -191,9 +211,10 @@ class _Generator:
                     writer.line(f"{tuple_display(carried)} = taken[0]")
                     writer.line("break")
             self._loop_depth += 1
-            self._block(body)
+            left = self._block(body)
             self._loop_depth -= 1
             self._move(state, self._read(body.returns))
+            self._free([value for value in left if value.definer is not body])
         self._names.update(zip(node.outputs, carried))
 
     def _with(self, node: Node, manager: str) -> None:
@@ -203,22 +224,22 @@ class _Generator:
         self._mark(node)
         self._move(self._define(body.parameters), [f"{enter}({manager})"])
         with writer.suite("try:"):
-            self._block(body)
-            self._move(self._define(node.outputs), self._read(body.returns))
+            self._branch(body, self._define(node.outputs))
         with writer.suite("finally:"):
             self._mark(node)
             writer.line(f"{leave}({manager}, None, None, None)")
 
     def _callee(self, function: Function) -> str:
-        """A global that links `function` on its first call, and then gives way to it."""
+        """An expression that links `function` when first reached, and keeps it in a global."""
         link, namespace, in_loop = self._link, self._writer.namespace, self._loop_depth > 0
+        name = self._writer.fresh_name()
+        namespace[name] = None
 
-        def link_and_call(*args: Any) -> Any:
+        def linked() -> Callable[..., Any]:
             target = namespace[name] = link(function, in_loop)
-            return target(*args)
+            return target
 
-        name = self._writer.bind(link_and_call)
-        return name
+        return f"({name} or {self._writer.call(linked)})"
 
     def _expression(self, node: Node, inputs: list[str]) -> str:
         bind, call = self._writer.bind, self._writer.call
@@ -233,35 +254,58 @@ class _Generator:
                 task = self._function.forked(node)
                 return call(tasks.fork, bind(task.schema.result), self._callee(task), *inputs)
             case kinds.GENERATOR:
-                body = _Generator(
-                    self._function.forked(node), self._link, self._find_taker, self._is_metered
-                )
+                task = self._function.forked(node)
+                body = _Generator(task, self._link, self._find_taker, self._is_metered)
                 # Makes it a generator even if every `yield` of the source is dead code.
                 body._writer.line("if False: yield")
-                return call(body.finish(), *inputs)
+                steps = call(body.finish(), *inputs)
+                return call(resuming, steps) if touches_gradients(task) else steps
         return expression(self._writer, node, inputs)
 
 
-def _last_uses(block: Block) -> dict[Node, list[Value]]:
-    """The tensors that can be freed after each node, so that activations do not pile up."""
-    order: dict[User, int] = {node: position for position, node in enumerate(block.nodes)}
+def _is_worth_freeing(value: Value) -> bool:
+    type_ = value.type
+    if type_ is TENSOR:
+        return True
+    if isinstance(type_, IteratorType):
+        # CPython closes a generator that has no name as soon as its loop is left.
+        return not value.name and isinstance(value.definer, Node)
+    parts = list(type_.walk()) if type_.parts else []
+    return TENSOR in parts and not any(isinstance(part, IteratorType) for part in parts)
 
-    def position(user: User) -> int:
-        while user is not block and user not in order:
-            assert isinstance(user, (Node, Block))
-            enclosing = user.block if isinstance(user, Node) else user.owner
-            assert enclosing
-            user = enclosing
-        return order.get(user, len(order))
 
-    dying: dict[Node, list[Value]] = {}
-    for node in block.nodes:
-        if node.kind in (kinds.CONSTANT, kinds.UNINITIALIZED, kinds.GET_ATTR):
-            continue
-        for value in node.outputs:
-            # CPython closes a generator that has no name as soon as its loop is left.
-            if value.type is TENSOR or (isinstance(value.type, IteratorType) and not value.name):
-                last = max((position(user) for user, _ in value.uses), default=order[node])
-                if last < len(order):
-                    dying.setdefault(block.nodes[last], []).append(value)
+def _ancestors(user: User | None) -> Iterator[User]:
+    """Itself, and then each block and node that it is within."""
+    while user:
+        yield user
+        assert isinstance(user, (Node, Block))
+        user = user.block if isinstance(user, Node) else user.owner
+
+
+def _is_read_within(value: Value, node: Node) -> bool:
+    return any(user is not node and node in _ancestors(user) for user, _ in value.uses)
+
+
+def _last_uses(block: Block, given: Sequence[Value]) -> dict[User | None, list[Value]]:
+    """The tensors that can be freed after each node, so that activations do not pile up.
+
+    They are those that the block defines, and those `given` to it. The ones that it returns are
+    listed under the block, and the ones that it never reads under None.
+    """
+    order: dict[User, int] = {user: i for i, user in enumerate([*block.nodes, block])}
+
+    def place(user: User) -> User | None:
+        return user if user in order else next((a for a in _ancestors(user) if a in order), None)
+
+    made = (
+        value
+        for node in block.nodes
+        if node.kind not in (kinds.CONSTANT, kinds.UNINITIALIZED, kinds.GET_ATTR)
+        for value in node.outputs
+    )
+    dying: dict[User | None, list[Value]] = {}
+    for value in filter(_is_worth_freeing, (*block.parameters, *given, *made)):
+        users = [each for user, _ in value.uses if (each := place(user))]
+        unused = value.definer if value.definer is not block and value.definer in order else None
+        dying.setdefault(max(users, key=order.__getitem__, default=unused), []).append(value)
     return dying

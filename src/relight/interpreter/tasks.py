@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from relight.errors import runtime_error
+from relight.tensor.primitive import GRAD_MODE
 from relight.types.structural import Type
 from relight.values.futures import Future
 
@@ -53,7 +54,10 @@ def _lost() -> None:
 
 def fork(value_type: Type, function: Callable[..., Any], *args: Any) -> Future:
     # NumPy keeps its error state in the context too.
-    task = _Task(value_type, functools.partial(contextvars.copy_context().run, function, *args))
+    context = contextvars.copy_context()
+    # The caller's gradient mode belongs to this thread.
+    context.run(GRAD_MODE.set, GRAD_MODE.get())
+    task = _Task(value_type, functools.partial(context.run, function, *args))
     if SERIAL.get():
         task.run()
         return task.future

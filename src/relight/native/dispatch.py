@@ -11,7 +11,8 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal
 
 from relight.interpreter.engine import PythonEngine, as_program
-from relight.ir.compiling import COMPILING
+from relight.interpreter.tracking import run_tracked
+from relight.ir.compiling import COMPILING, CompiledProperty
 from relight.ir.function import Function
 from relight.ir.graph import Node
 from relight.native.garbage import collecting_afterwards
@@ -19,6 +20,7 @@ from relight.native.heat import Heat, HeatTable
 from relight.native.history import History
 from relight.native.scalar.sites import FunctionSite, LoopSite
 from relight.native.state_lock import MayWrite, StateLock, reader, under, writer
+from relight.passes.gradient_use import GradientUse, gradient_use
 from relight.tensor.budget import may_plan, planning
 from relight.tensor.core import current_tape
 from relight.types.nominal import ClassType
@@ -37,6 +39,8 @@ Entry = Callable[[tuple[Any, ...], Callable[[Any], Any] | None], Any]
 MISS: Any = object()
 # An entry has this attribute if it writes to an array that it is given.
 WRITES_ARGUMENTS = "writes_arguments"
+# An entry has this attribute if it matters whether an argument requires grad or has a `.grad`.
+SEES_MARKS = "sees_marks"
 # Makes `auto` act like `native`, for the sake of `warmup`.
 EAGER = ContextVar("eager", default=False)
 
@@ -93,6 +97,10 @@ class Dispatcher:
     def _leading(self) -> tuple[Object | None, ...]:
         return (self._receiver(),) if self._receiver else ()
 
+    @CompiledProperty
+    def _gradient_use(self) -> GradientUse | None:
+        return gradient_use(self.function, self.receiver)
+
     def may_write(self) -> bool:
         """Whether a call that has no plan may change the state."""
         from relight.passes.state_writes import Verdict  # Only calls that overlap ask.
@@ -111,7 +119,7 @@ class Dispatcher:
 
     def call(self, args: tuple[Any, ...], is_callee: bool = False) -> Any:
         if self._must_be_plain(is_callee):
-            return self._engine.plain.compiled(self.function)(*self._leading, *args)
+            return self._run(self._engine.plain, args, is_callee)
         for entry in self.entries:
             if (result := entry(args, None)) is not MISS:
                 return result
@@ -121,7 +129,7 @@ class Dispatcher:
             return self.call(args, is_callee)
         if not self._pending and self._may_compile(heat, waits) and may_plan():
             return self._compile_and_call(args, is_callee, heat, waits)
-        return self._interpret(args, heat)
+        return self._interpret(args, is_callee, heat)
 
     def _must_be_plain(self, is_callee: bool) -> bool:
         # Native code is out of a tape's sight, and a plan's own tape ends with the plan.
@@ -129,10 +137,16 @@ class Dispatcher:
             is_callee and (self._leaves_gradients or bool(current_tape()))
         )
 
-    def _interpret(self, args: tuple[Any, ...], heat: Heat) -> Any:
+    def _run(self, python: PythonEngine, args: tuple[Any, ...], is_callee: bool) -> Any:
+        compiled = python.compiled(self.function)
+        if is_callee or self._gradient_use is None:
+            return compiled(*self._leading, *args)
+        return run_tracked(self._gradient_use, compiled, self._leading, args)
+
+    def _interpret(self, args: tuple[Any, ...], is_callee: bool, heat: Heat) -> Any:
         python = self._engine.driving if heat.is_refused else self._engine.cold
         start = time.perf_counter()
-        result = python.compiled(self.function)(*self._leading, *args)
+        result = self._run(python, args, is_callee)
         heat.note_call(time.perf_counter() - start)
         return result
 
@@ -148,11 +162,11 @@ class Dispatcher:
     ) -> Any:
         with planning():
             _compilers().wait()
-            has_scalar_code = self._adopt_scalar_code(args, waits)
+            has_scalar_code = not self._gradient_use and self._adopt_scalar_code(args, waits)
         if has_scalar_code:
             return self.call(args, is_callee)
         if self.scalar.pending:
-            return self._interpret(args, heat)
+            return self._interpret(args, is_callee, heat)
         seems_to_fail = False
         from relight.native.plan import NoPlanError, Plan
 
@@ -168,7 +182,7 @@ class Dispatcher:
                 return self.call(args, is_callee)
             if (result := plan.entry(args, None)) is not MISS:
                 return result
-        result = self._interpret(args, heat)
+        result = self._interpret(args, is_callee, heat)
         # A caller's mistake says nothing about the next call, but this one has succeeded after all.
         if seems_to_fail:
             heat.note_attempt(None)

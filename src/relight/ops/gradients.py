@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, cast
 
 from relight.errors import runtime_error
 from relight.ops.table import operator, register
-from relight.tensor.core import Tensor, current_tape
+from relight.tensor.core import Marks, Tensor, Uncounted, current_tape
 from relight.tensor.layout import is_dense
 from relight.tensor.movement import full
-from relight.tensor.primitive import Form
+from relight.tensor.primitive import Form, is_inference_mode
 from relight.tensor.promotion import duplicate
 
 if TYPE_CHECKING:
@@ -23,7 +23,13 @@ def _tape() -> Tape | None:
 
 
 register("aten::detach(Tensor(a) self) -> Tensor(a)", Tensor.detached)
-register("prim::data(Tensor(a) a) -> Tensor(a)", Tensor.detached)
+
+
+@operator("prim::data(Tensor(a) a) -> Tensor(a)")
+def data(self: Tensor) -> Tensor:
+    result = self.detached()
+    result.lineage = Uncounted()
+    return result
 
 
 @operator("aten::detach_(Tensor(a!) self) -> Tensor(a!)")
@@ -33,24 +39,29 @@ def detach_(self: Tensor) -> Tensor:
             raise runtime_error("a view cannot be detached in place; use `detach`")
         tape.forget(self)
         self.lineage = object()
+    elif self.marks.requires_grad:
+        self.mark(Marks(grad=self.marks.grad))
     return self
 
 
 @operator("prim::requires_grad(Tensor a) -> bool")
 def requires_grad(self: Tensor) -> bool:
-    tape = current_tape()
-    return tape is not None and tape.is_tracked(self)
+    tape = _tape()
+    if tape is None or self.marks.requires_grad:
+        return self.marks.requires_grad
+    # Under `inference_mode` PyTorch records nothing, even within `enable_grad`.
+    return tape.is_tracked(self) and (tape.is_leaf(self) or not is_inference_mode())
 
 
 @operator("aten::is_leaf(Tensor self) -> bool")
 def is_leaf(self: Tensor) -> bool:
     tape = _tape()
-    return tape is None or tape.is_leaf(self)
+    return tape.is_leaf(self) if tape else self.marks.is_leaf
 
 
 @operator("aten::requires_grad_(Tensor(a!) self, bool requires_grad=True) -> Tensor(a!)")
 def requires_grad_(self: Tensor, is_required: bool) -> Tensor:
-    if is_required or current_tape():
+    if is_required or current_tape() or self.marks.requires_grad:
         from relight.tensor.gradients import requests
 
         requests.set_requires_grad(self, is_required)
@@ -73,21 +84,15 @@ def retains_grad(self: Tensor) -> bool:
 @operator("prim::grad(Tensor a) -> Tensor(*)")
 def accumulated(self: Tensor) -> Tensor | None:
     """None stands for PyTorch's undefined tensor."""
-    tape = _tape()
-    return tape.grads.get(self) if tape else None
+    return self.marks.grad
 
 
 @operator("py::set_grad(Tensor(a!) self, Tensor? gradient) -> ()")
 def set_grad(self: Tensor, gradient: Tensor | None) -> None:
-    from relight.tensor.gradients.tape import Tape
-
-    if gradient is None:
-        if tape := _tape():
-            tape.grads.pop(self, None)
-    elif gradient is self or (gradient.dtype, gradient.sizes) != (self.dtype, self.sizes):
+    is_alike = gradient is None or (gradient.dtype, gradient.sizes) == (self.dtype, self.sizes)
+    if gradient is self or not is_alike:
         raise runtime_error(f"the `grad` of {self} must be another such tensor, not {gradient}")
-    else:
-        Tape.current().grads[self] = gradient
+    self.mark(self.marks._replace(grad=gradient))
 
 
 @operator(
@@ -129,13 +134,15 @@ def backward_all(
 
 
 # What `relight.grad` is made of.
-register("relight::tracks_gradients() -> bool", lambda: current_tape() is not None)
+@operator("relight::tracks_gradients() -> bool")
+def tracks_gradients() -> bool:
+    return (tape := _tape()) is not None and tape.has_variables
 
 
 @operator("relight::variable(Tensor(a) self) -> Tensor(a)")
 def variable(self: Tensor) -> Tensor:
     """Stands for the argument in this one place, even if the caller gave it twice."""
-    if requires_grad(self) or not is_dense(self.sizes, self.strides):
+    if ((tape := _tape()) and tape.is_active(self)) or not is_dense(self.sizes, self.strides):
         return requires_grad_(duplicate(self, self.dtype), True)
     return requires_grad_(self.detached(), True)
 
@@ -145,6 +152,6 @@ def gradient(result: Tensor, variables: list[Tensor], is_nested: bool) -> list[T
     if result.numel != 1 or not result.dtype.is_floating:
         raise runtime_error(f"grad needs a result that is one floating number, not {result}")
     found: list[Tensor | None] = [None] * len(variables)
-    if requires_grad(result):
+    if (tape := _tape()) and tape.is_active(result):
         found = grad([result], variables, None, is_nested, is_nested, True)
     return [each or full(Form(like.dtype, like.sizes), 0.0) for each, like in zip(found, variables)]

@@ -9,7 +9,7 @@ from relight.ops.support import require_rank, require_shape
 from relight.ops.table import operator, register
 from relight.tensor import pointwise as p
 from relight.tensor import views
-from relight.tensor.core import Tensor
+from relight.tensor.core import UNMARKED, Tensor
 from relight.tensor.dtypes import BOOL, INT64
 from relight.tensor.lengthening import extended
 from relight.tensor.movement import positions
@@ -42,6 +42,7 @@ class Nested(Tensor):
     def __init__(self, padded: Tensor, is_padding: Tensor) -> None:
         self.dtype = padded.dtype
         self.sizes = _RaggedSizes()  # type: ignore[assignment]
+        self.marks = UNMARKED
         self.padded = padded
         self.is_padding = is_padding
 

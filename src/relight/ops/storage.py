@@ -13,6 +13,7 @@ from relight.ops.support import PRESERVE_FORMAT, format_strides, require_same_dt
 from relight.ops.table import operator, register
 from relight.tensor import dtypes, views
 from relight.tensor.core import Tensor, current_tape
+from relight.tensor.gradients.overrides import derivative
 from relight.tensor.layout import checked_layout, contiguous_strides, extent, same_places
 from relight.tensor.movement import full, write
 from relight.tensor.primitive import Form, forbid_tracing
@@ -50,12 +51,17 @@ def as_strided(
     return memory.view(sizes, strides, start if reach else 0)
 
 
+# PyTorch gives the gradient to the elements that are overwritten, and not to those that stay.
+@derivative(None)
+def _input_of_as_strided_scatter(self: Tensor) -> Tensor:
+    if any(size > 1 and not stride for size, stride in zip(self.sizes, self.strides)):
+        return duplicate(self, self.dtype)
+    return views.copied(whole_storage(self)).view(self.sizes, self.strides, self.offset)
+
+
 @operator(f"aten::as_strided_scatter(Tensor self, Tensor src, {_STRIDED}) -> Tensor")
 def as_strided_scatter(self: Tensor, source: Tensor, *layout: Any) -> Tensor:
-    if any(size > 1 and not stride for size, stride in zip(self.sizes, self.strides)):
-        result = duplicate(self, self.dtype)
-    else:
-        result = views.copied(whole_storage(self)).view(self.sizes, self.strides, self.offset)
+    result = _input_of_as_strided_scatter(self)
     part = as_strided(result, *layout)
     require_shape("as_strided_scatter", "src", source, part.sizes)
     write(part, cast(source, self.dtype))

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from math import prod
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -29,15 +29,38 @@ def notify(watchers: Iterable[Watcher], changed: object) -> None:
         watcher.before_change(changed)
 
 
+class VersionCounter(Protocol):
+    """Tells a library that shares a storage's memory of each write to it."""
+
+    def increment(self) -> None: ...
+
+
+class Marks(NamedTuple):
+    """What autograd keeps on a tensor from one call to the next."""
+
+    requires_grad: bool = False
+    # It requires grad because its module says so, and not because the code or the caller does.
+    is_weight: bool = False
+    # False if it requires grad because of how an earlier call computed it.
+    is_leaf: bool = True
+    grad: Tensor | None = None
+
+    def summary(self) -> tuple[bool, ...]:
+        """All but the values of `grad`, which is what a plan may take for granted."""
+        return *self[:3], self.grad is not None
+
+
+UNMARKED = Marks()
+TRAINABLE = Marks(requires_grad=True, is_weight=True)
+
+
 class GradientTape(Protocol):
     """What the rest of relight asks of `gradients.tape.Tape`."""
 
     def note_view(self, view: Tensor, viewed: Tensor) -> None: ...
 
-    def is_tracked(self, tensor: Tensor) -> bool: ...
-
-    def holds(self, tensor: Tensor) -> bool:
-        """Whether the tensor is tracked or has a `.grad`."""
+    def is_active(self, tensor: Tensor) -> bool:
+        """Whether a gradient that the call may ask for can pass through the tensor."""
 
     def has_watched(self, tensor: Tensor) -> bool:
         """Whether the tensor was ever made to require grad."""
@@ -49,8 +72,10 @@ class GradientTape(Protocol):
         self, rule: Sequence[Callable[..., Any] | None], function: Callable[..., Tensor], *args: Any
     ) -> Tensor: ...
 
+    def apply_recomputed(self, function: Callable[..., Tensor], *args: Any) -> Tensor: ...
 
-# Set from the time that a call first makes a tensor require grad, until that call ends.
+
+# Set from the time that a call first needs one, until that call ends.
 TAPE: ContextVar[GradientTape | None] = ContextVar("tape", default=None)
 current_tape = TAPE.get
 
@@ -62,14 +87,27 @@ class Storage:
     makes it a weight, which native plans may fold and pack. The first write tells its watchers.
     """
 
-    __slots__ = ("__weakref__", "data", "is_conjugate", "is_written", "watchers")
+    __slots__ = ("__weakref__", "_is_written", "counter", "data", "is_conjugate", "watchers")
 
     def __init__(self, data: Array) -> None:
         self.data = data
         # A copy where PyTorch has a lazy view, so a write could not reach the original.
         self.is_conjugate = False
-        self.is_written = False
+        self._is_written = False
+        # Set once a tensor of the caller's is on this memory.
+        self.counter: VersionCounter | None = None
         self.watchers: weakref.WeakSet[Watcher] | None = None
+
+    @property
+    def is_written(self) -> bool:
+        """Whatever writes must set it every time, so that `counter` hears."""
+        return self._is_written
+
+    @is_written.setter
+    def is_written(self, is_written: bool) -> None:
+        self._is_written = is_written
+        if is_written and self.counter is not None:
+            self.counter.increment()
 
     @property
     def is_fixed(self) -> bool:
@@ -80,7 +118,8 @@ class Storage:
         return self.data.nbytes // dtype.size
 
     def fix(self) -> None:
-        self.watchers = weakref.WeakSet()
+        if self.counter is None:
+            self.watchers = weakref.WeakSet()
 
     def prepare_write(self) -> None:
         if not self.data.flags.writeable:
@@ -117,6 +156,7 @@ class Tensor:
         "known_array",
         "known_storage",
         "lineage",
+        "marks",
         "offset",
         "sizes",
         "strides",
@@ -139,6 +179,7 @@ class Tensor:
         self.offset = offset
         self.known_array = array
         self.lineage = lineage
+        self.marks = UNMARKED
 
     @property
     def storage(self) -> Storage:
@@ -192,6 +233,13 @@ class Tensor:
         storage, array = self.known_storage or self.storage, self.known_array
         return Tensor(storage, self.dtype, self.sizes, self.strides, self.offset, array, object())
 
+    def mark(self, marks: Marks) -> None:
+        """Sets `marks`, and tells the plans that took those of a weight for granted."""
+        before, self.marks = self.marks, UNMARKED if marks == UNMARKED else marks
+        storage = self.known_storage
+        if storage and storage.watchers and before.summary() != marks.summary():
+            notify(storage.watchers, storage)
+
     def become(self, other: Tensor) -> Tensor:
         """Makes this very tensor show what `other` does, which has the same dtype."""
         self.storage.prepare_restride()
@@ -201,6 +249,10 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"{self.dtype}{list(self.sizes)}"
+
+
+class Uncounted:
+    """The lineage of `tensor.data`, whose writes PyTorch does not count as a new version."""
 
 
 class Number(Tensor):

@@ -61,3 +61,21 @@ def to_numpy(tensor: Tensor) -> Array:
     """The tensor's memory. A weight is read-only, since plans hold packed copies of it."""
     storage = tensor.known_storage
     return read_only(tensor) if storage and storage.is_fixed else tensor.array
+
+
+class Exchange:
+    """An entry's `export` for a call whose arrays stand for another library's tensors.
+
+    Given one, an entry leaves as a `Tensor` any result whose memory something else can reach.
+    """
+
+    # The arguments that outlast the call, or of which a view does.
+    taken: tuple[tuple[Array, Tensor], ...] = ()
+
+    def __call__(self, result: Any) -> Any:
+        return result
+
+    def take(self, array: Array) -> Tensor | None:
+        if tensor := share(array):
+            self.taken += ((array, tensor),)
+        return tensor

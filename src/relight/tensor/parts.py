@@ -6,6 +6,7 @@ from relight.errors import runtime_error
 from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
+from relight.tensor.gradients.overrides import derivative
 from relight.tensor.movement import concatenate
 
 
@@ -48,10 +49,23 @@ def conjugate(tensor: Tensor) -> Tensor:
     return p.conjugate(tensor) if tensor.dtype.is_complex else tensor
 
 
+def _share_of_modulus(g: Tensor, modulus: Tensor, part: Tensor) -> Tensor:
+    is_zero = p.equal(modulus, 0.0)
+    return p.where(is_zero, 0.0, p.multiply(g, p.divide(part, p.where(is_zero, 1.0, modulus))))
+
+
+@derivative(
+    lambda g, y, a, b: _share_of_modulus(g, y, a), lambda g, y, a, b: _share_of_modulus(g, y, b)
+)
+def _modulus(a: Tensor, b: Tensor) -> Tensor:
+    """Its gradient at the origin is zero, where that of `hypot` is NaN."""
+    return p.hypot(a, b)
+
+
 def magnitude(tensor: Tensor) -> Tensor:
     """The absolute value, which is real."""
     if tensor.dtype.is_complex:
-        return p.hypot(real(tensor), imaginary(tensor))
+        return _modulus(real(tensor), imaginary(tensor))
     return p.absolute(tensor)
 
 

@@ -6,8 +6,9 @@ active, calls go to it instead; that is how the native engine sees through every
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from typing import Any, NamedTuple, Protocol
 
 from relight.tensor.budget import STEP_BYTES, current_budget
@@ -23,6 +24,10 @@ class Form(NamedTuple):
     sizes: Dims
     strides: Dims | None = None
 
+    @property
+    def ndim(self) -> int:
+        return len(self.sizes)
+
 
 class Tracer(Protocol):
     def apply(self, primitive: Primitive, args: tuple[Any, ...]) -> Tensor: ...
@@ -35,8 +40,38 @@ class Tracer(Protocol):
 
 TRACER: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 current_tracer = TRACER.get
-# Each call from Python starts with it on, and runs in a context of its own.
-GRAD_MODE = ContextVar("grad_mode", default=True)
+
+
+class GradMode:
+    """Whether gradients are on: as the program has set it, or else as the caller's PyTorch has.
+
+    Each call from Python runs in a context of its own, so what it sets ends with it.
+    """
+
+    def __init__(self) -> None:
+        self.chosen: ContextVar[bool | None] = ContextVar("grad_mode", default=None)
+
+    def get(self) -> bool:
+        mode = self.chosen.get()
+        if mode is None:
+            torch = sys.modules.get("torch._C")
+            return torch is None or torch.is_grad_enabled()
+        return mode
+
+    def set(self, mode: bool) -> Token[bool | None]:
+        return self.chosen.set(mode)
+
+    def reset(self, token: Token[bool | None]) -> None:
+        self.chosen.reset(token)
+
+
+GRAD_MODE = GradMode()
+
+
+def is_inference_mode() -> bool:
+    """Whether the caller is under `torch.inference_mode`."""
+    torch = sys.modules.get("torch._C")
+    return torch is not None and torch.is_inference_mode_enabled()
 
 
 class UntraceableError(Exception):

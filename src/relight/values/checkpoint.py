@@ -23,7 +23,8 @@ class Checkpoint:
         self._contents: list[tuple[Any, Any]] = []
         self._views: dict[Tensor, Tensor] = {}
         self._memory: dict[Storage, Array] = {}
-        for value in reachable(root):
+        values = list(reachable(root))
+        for value in values:
             if isinstance(value, Object):
                 self._contents.append((value, value.slots.copy()))
             elif isinstance(value, (list, dict, set)):
@@ -31,6 +32,9 @@ class Checkpoint:
             elif isinstance(value, Tensor):
                 layout = value.dtype, value.sizes, value.strides, value.offset
                 self._views[value] = Tensor(value.storage, *layout, lineage=value.lineage)
+                self._views[value].marks = value.marks
+                if value.marks.grad and value.marks.grad not in self._views:
+                    values.append(value.marks.grad)
                 if value.storage.watchers is None:
                     self.before_change(value.storage)
                 else:
@@ -55,6 +59,8 @@ class Checkpoint:
             # Only if need be, since a weight that is restrided stops being one.
             if _place(tensor) != _place(view):
                 tensor.become(view)
+            if tensor.marks is not view.marks:
+                tensor.mark(view.marks)
         for storage, data in self._memory.items():
             if storage.is_written:
                 np.copyto(storage.data, data)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import Any
 
 from relight.errors import an, program_error
@@ -11,9 +10,6 @@ from relight.values.capsules import CustomClass, PackedClass
 from relight.values.futures import Future
 from relight.values.objects import Object, new_object
 from relight.values.traversal import reachable
-
-# What each tensor said in PyTorch or in its archive, to be saved again. Here none tracks gradients.
-REQUIRES_GRAD: weakref.WeakKeyDictionary[Tensor, bool] = weakref.WeakKeyDictionary()
 
 
 def shallow_copy(value: Any) -> Any:
@@ -47,9 +43,8 @@ class Copier:
             # The whole storage is copied, so that views of it stay views of one another.
             layout = value.dtype, value.sizes, value.strides, value.offset
             tensor = Tensor(self.copy(value.storage), *layout)
-            if value in REQUIRES_GRAD:
-                REQUIRES_GRAD[tensor] = REQUIRES_GRAD[value]
-            return self._note(value, tensor)
+            self._note(value, tensor).mark(value.marks._replace(grad=self.copy(value.marks.grad)))
+            return tensor
         if isinstance(value, Storage):
             storage = Storage(value.data.copy())
             if value.is_fixed:

@@ -17,7 +17,6 @@ from relight.tensor.movement import literal
 from relight.types.nominal import ClassType
 from relight.types.structural import ANY, DictType, ListType, TupleType, Type
 from relight.values.capsules import CustomClass, PackedClass
-from relight.values.copying import REQUIRES_GRAD
 from relight.values.objects import UNINITIALIZED, Device, EnumMember, Object, to_bytes
 from relight.values.source_form import exact_type
 
@@ -47,7 +46,6 @@ class Pickler:
         # Each keeps its value, since a state from `__getstate__` would otherwise give up its id.
         self._memo: dict[Hashable, tuple[int, Any]] = {}
         self._open: set[Hashable] = set()
-        self._parameters: set[Tensor] = set()
 
     def pickle(self, value: Any, type_: Type = ANY) -> bytes:
         self._value(value, type_)
@@ -171,17 +169,14 @@ class Pickler:
             value = target[name]
             if value is UNINITIALIZED:
                 raise SaveError(f"the attribute `{name}` of {class_.short_name} has no value")
-            if name in class_.parameters and isinstance(value, Tensor):
-                self._parameters.add(value)
             yield name, ANY
             yield self._spelling.saved_value(value, class_.attribute_type(name))
 
     def _tensor(self, tensor: Tensor) -> None:
         dtype = tensor.dtype
-        is_trained = tensor in self._parameters and dtype.is_inexact
         layout = _Writer(lambda: self._storage(tensor)), tensor.offset, tensor.sizes, tensor.strides
         rest = (
-            REQUIRES_GRAD.get(tensor, is_trained) and not self._of_constants,
+            tensor.marks.requires_grad and not self._of_constants,
             _Writer(lambda: self._call("collections.OrderedDict")),
         )
         if isinstance(dtype, quantization.Quantized):

@@ -19,7 +19,7 @@ from relight.native.recording.symbols import CallSymbols
 from relight.native.recording.tracer import Tracer, storage_of
 from relight.native.trace import Node
 from relight.tensor import dtypes
-from relight.tensor.core import Number, Tensor, Watcher, adopt
+from relight.tensor.core import UNMARKED, Marks, Number, Tensor, Watcher, adopt
 from relight.tensor.primitive import UntraceableError
 from relight.tensor.quantization import retyped, stored_as
 from relight.values.capsules import PackedClass
@@ -74,6 +74,8 @@ class Capture:
         self.contents: dict[int, Any] = {}
         # Whether it reads any part of a module that can change without the plan being told.
         self.reads_state = False
+        # Set for code that asks about gradients: the marks that each stand-in had at first.
+        self.marks: dict[Tensor, Marks] | None = None
 
     def stand_ins(self) -> list[Any]:
         return [entry.stand_in for entry in self.captured.values()]
@@ -179,7 +181,27 @@ class Capture:
         stand_in = self._tracer.admit(tensor, watchers is not None, form)
         leaf = storage_of(retyped(stand_in, stored_as(tensor.dtype).real)).leaf
         self.by_leaf[leaf] = self._note(place, tensor, stand_in)
+        if self.marks is not None:
+            stand_in.marks = self.marks[stand_in] = self._marks(tensor, place, watchers is not None)
         return stand_in
+
+    def _marks(self, tensor: Tensor, place: Place, is_watched: bool) -> Marks:
+        marks, bind = tensor.marks, self.writer.bind
+        if not is_watched:
+            # An argument may be an array, which has none.
+            found = f"getattr({place.code}, 'marks', {bind(UNMARKED)})"
+            same = (
+                f"is {bind(marks)}"
+                if marks is UNMARKED
+                else f".summary() == {bind(marks.summary())}"
+            )
+            self.guard(f"{found} {same}")
+        if marks.grad is None:
+            return marks
+        self.reads_state |= place.is_state
+        code = self.writer.assign(f"{place.code}.marks.grad")
+        held = Place(code, (place.key, "grad"), is_state=place.is_state)
+        return marks._replace(grad=self._take(marks.grad, held))
 
     def _object(self, value: Object, place: Place) -> Object:
         code, bind = place.code, self.writer.bind

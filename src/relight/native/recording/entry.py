@@ -7,6 +7,7 @@ function, it takes the caller's own arrays and gives the caller's own result.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,9 +15,10 @@ import numpy as np
 
 from relight.interpreter.writer import tuple_display
 from relight.ir.function import Function
-from relight.native.dispatch import WRITES_ARGUMENTS, Entry
+from relight.native.dispatch import SEES_MARKS, WRITES_ARGUMENTS, Entry
 from relight.native.planning.instances import Instances
 from relight.native.recording.capture import Captured, require_replayable
+from relight.native.recording.gradients import RecordedGradients
 from relight.native.recording.rolling.recorder import RollingRecorder
 from relight.native.recording.sized import pinned
 from relight.native.recording.symbols import CallSymbols
@@ -25,11 +27,12 @@ from relight.native.repetition import unlink_loops
 from relight.native.sizes import Symbolic, is_symbolic
 from relight.native.trace import Input
 from relight.tensor.core import Number, Storage, Tensor, Watcher
-from relight.tensor.interop import share, to_numpy
+from relight.tensor.interop import Exchange, share, to_numpy
 from relight.tensor.primitive import UntraceableError
 from relight.types import structural as types
 from relight.types.structural import Type
 from relight.values.objects import Object
+from relight.values.traversal import reachable
 
 
 class Recording:
@@ -51,6 +54,8 @@ class Recording:
         # them can also be reached in another way.
         self._copied: set[int] = set()
         self._copies_show = False
+        # The new storages that the state or several results are on.
+        self._shared: set[Storage] = set()
         self.symbols = symbols
         # The names of the symbolic sizes that the entry needs.
         self.sizes: dict[Symbolic, str] = {}
@@ -67,10 +72,11 @@ class Recording:
         names = [writer.fresh_name() for _ in args]
         capture.guard(f"len(args) == {len(args)}")
         writer.line(f"{tuple_display(names)} = args")
+        gradients = self._gradients = RecordedGradients(capture, function, receiver, args)
         stand_ins = [capture.receiver(receiver)] if receiver else []
         stand_ins += map(capture.argument, range(len(args)), names, args)
-        result = self._recorder.record(function, stand_ins)
-        self.leaves_gradients = self._recorder.leaves_gradients
+        result = self._recorder.record(function, stand_ins, gradients)
+        self.leaves_gradients = gradients.escapes
         self._guard_distinct()
         self._guards, writer.lines = writer.lines, []
         self._write_effects()
@@ -83,6 +89,7 @@ class Recording:
             if leaf in read or isinstance(capture.by_leaf[leaf].real, Tensor)
         ]
         self.writes_state = any(entry.place.is_state for entry in self._changed())
+        self.writes_state |= gradients.changes_state
         self.reads_state = self.writes_state or capture.reads_state
 
     def _changed(self) -> list[Captured]:
@@ -115,12 +122,18 @@ class Recording:
         writer.line(f"if {run}({', '.join(arrays)}): return {writer.bind(give_up)}()")
         for place, real, _ in {entry.place: entry for entry in self._escaped}.values():
             if place.is_argument and isinstance(real, Tensor):
-                writer.line(f"if export: {place.code} = {writer.bind(share)}({place.code})")
+                take = f"(export.take if {self._is_exchange()} else {writer.bind(share)})"
+                writer.line(f"if export: {place.code} = {take}({place.code})")
         writer.lines += ending
         entry = writer.finish(["args", "export"])
         if any(self._capture.by_leaf[leaf].place.is_argument for leaf in written):
             setattr(entry, WRITES_ARGUMENTS, True)
+        if self._capture.marks is not None:
+            setattr(entry, SEES_MARKS, True)
         return entry
+
+    def _is_exchange(self) -> str:
+        return f"type(export) is {self._writer.bind(Exchange)}"
 
     def _instance(self, instances: Instances) -> str:
         """Finds the native call for this call's sizes, and names those that the entry needs."""
@@ -182,7 +195,7 @@ class Recording:
         owners = {owner for owner, _ in self._recorder.assigned} & captured.keys()
         for changed in [
             *self._changed_containers(),
-            *self._recorder.watched,
+            *self._gradients.watched,
             *(captured[key] for key in owners),
         ]:
             for other in captured.values():
@@ -215,6 +228,8 @@ class Recording:
             value = self._internal(result)
             writer.line(f"return export({value}) if export else {value}")
             return
+        given = Counter(part.storage for part in reachable(result) if type(part) is Tensor)
+        self._shared = {*self._storages, *(each for each in given if given[each] > 1)}
         exported = self._exported(result)
         writer.line(f"if export: return {exported}")
         escaped = len(self._escaped)
@@ -242,9 +257,13 @@ class Recording:
             return self._display(value, self._exported)
         if type(value) is not Tensor:
             return self._internal(value)
-        if not storage_of(value).real and (array := self._own_array(value)):
+        storage = storage_of(value)
+        array = None if storage.real else self._own_array(value)
+        if array and storage not in self._shared:
             return array
-        return f"{self._writer.bind(to_numpy)}({self._internal(value)})"
+        tensor = self._internal(value)
+        array = array or f"{self._writer.bind(to_numpy)}({tensor})"
+        return f"({tensor} if {self._is_exchange()} else {array})"
 
     def _internal(self, value: Any) -> str:
         """An expression for the real counterpart of a stand-in. Each is built once."""

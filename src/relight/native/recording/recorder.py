@@ -12,7 +12,8 @@ from relight.ir import kinds
 from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, Value
 from relight.native.recording import numbers, sized
-from relight.native.recording.capture import Capture, Captured
+from relight.native.recording.capture import Capture
+from relight.native.recording.gradients import RecordedGradients, set_marks
 from relight.native.recording.python_numbers import Conditions
 from relight.native.recording.symbols import CallSymbols
 from relight.native.recording.tracer import Tracer
@@ -20,14 +21,13 @@ from relight.native.sizes import hint, is_symbolic
 from relight.ops.growth import growth_of
 from relight.ops.matching import operator_of
 from relight.tensor.budget import admit, current_budget, spend
-from relight.tensor.core import TAPE, GradientTape, Number, Tensor, Watcher
+from relight.tensor.core import TAPE, Number, Tensor, Watcher
 from relight.tensor.dtypes import BOOL
 from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
 from relight.tensor.promotion import duplicate
 from relight.types.nominal import ClassType
 from relight.values.footprint import TENSOR_BYTES, unfolded_size
 from relight.values.objects import UNINITIALIZED, Object, new_object
-from relight.values.traversal import reachable
 
 # Graph nodes visited, which bounds the time that a loop of scalar work can waste here.
 _MOST_VISITS = 200_000
@@ -39,7 +39,7 @@ Environment = dict[Value, Any]
 
 
 class Output(NamedTuple):
-    """A print or a warning, which waits until the plan has passed its checks."""
+    """A print, a warning or a change of marks, which waits until the plan has passed its checks."""
 
     function: Callable[..., Any]
     args: list[Any]
@@ -61,37 +61,25 @@ class Recorder:
         self._budget, self._growth = current_budget(), 0
         self._fixed: dict[Number, Any] = {}
         self._reads_grad_mode = False
-        # Whether a caller could go on with a gradient that this call has begun.
-        self.leaves_gradients = False
-        # The tensors from outside that it made to require grad.
-        self.watched: list[Captured] = []
 
-    def record(self, function: Function, args: Sequence[Any]) -> Any:
+    def record(self, function: Function, args: Sequence[Any], gradients: RecordedGradients) -> Any:
         """`args` are stand-ins, and so is the result."""
         mode, context = GRAD_MODE.get(), contextvars.copy_context()
         context.run(TRACER.set, self.tracer)
         context.run(TAPE.set, None)
+        context.run(gradients.start)
         result = context.run(self._call, function, args)
         if self._budget:
             self._grow(unfolded_size([result, *self.slots.values()]))
-        if tape := context.get(TAPE):
-            self._reads_grad_mode, self.leaves_gradients = True, self._escapes(tape, result)
-            self.watched = [
-                entry
-                for entry in self.capture.captured.values()
-                if isinstance(entry.real, Tensor) and tape.has_watched(entry.stand_in)
-            ]
+        context.run(gradients.finish, result, self.slots)
+        self.outputs += [Output(set_marks, [each, *each.marks]) for each in gradients.changed]
+        self._reads_grad_mode |= context.get(TAPE) is not None
         context.run(self._conditions.check)
         if context.run(GRAD_MODE.get) != mode:
             raise UntraceableError("it leaves the gradient mode changed")
         if self._reads_grad_mode:
             self.capture.guard(f"{self.capture.writer.bind(GRAD_MODE)}.get() is {mode}")
         return result
-
-    def _escapes(self, tape: GradientTape, result: Any) -> bool:
-        roots = [result, *self.capture.stand_ins(), *self.slots.values()]
-        parts = reachable(roots, prune=lambda part: isinstance(part, Object))
-        return any(isinstance(part, Tensor) and tape.holds(part) for part in parts)
 
     def _call(self, function: Function, args: Sequence[Any]) -> Any:
         return self._block(function.graph, args, {}, function.display_name)[0]
@@ -172,9 +160,9 @@ class Recorder:
                 return ()
             case kinds.WITH:
                 manager = inputs[0]
-                entered = self._call(method_of(manager.type, "__enter__"), [manager])
+                entered = self._manage(manager, "__enter__")
                 results = self._block(node.blocks[0], [entered], values, name)
-                self._call(method_of(manager.type, "__exit__"), [manager, None, None, None])
+                self._manage(manager, "__exit__", None, None, None)
                 return results
         if node.kind in kinds.ALL:
             function, extra = structure.implementation(node)
@@ -188,6 +176,14 @@ class Recorder:
         return (
             [result] if len(node.outputs) == 1 and node.kind != kinds.LIST_UNPACK else result or ()
         )
+
+    def _manage(self, manager: Object, method: str, *args: Any) -> Any:
+        reads_grad_mode = self._reads_grad_mode
+        result = self._call(method_of(manager.type, method), [manager, *args])
+        # `no_grad` reads the mode only to put it back, so one plan serves either mode.
+        if manager.type.name.startswith("__torch__.torch.autograd.grad_mode."):
+            self._reads_grad_mode = reads_grad_mode
+        return result
 
     def _get(self, owner: Object, slot: int) -> Any:
         key = id(owner), slot
@@ -250,7 +246,7 @@ class Recorder:
         if operator.is_output:
             self.outputs.append(Output(operator.function, [_snapshot(value) for value in inputs]))
             return None
-        self._reads_grad_mode |= node.kind == "aten::is_grad_enabled"
+        self._reads_grad_mode |= node.kind in ("aten::is_grad_enabled", "aten::set_grad_enabled")
         inputs = self._with_fixed(inputs)
         is_identity = node.kind in ("aten::__is__", "aten::__isnot__")
         if is_identity and self._is_identity_settled(*inputs):

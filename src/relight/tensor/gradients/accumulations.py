@@ -42,13 +42,19 @@ def product_by_base(
 def product_by_values(
     g: Tensor, y: Tensor, base: Tensor, dim: int, index: Tensor, values: Tensor
 ) -> Tensor:
-    """The product of the others: with a value's own zero taken for 1, and any other zero kept."""
+    """The product of the others: those that are not zero, times a zero if there is one."""
     is_zero = p.equal(values, 0.0)
     zeros, nonzero = cast(is_zero, g.dtype), p.where(is_zero, 1.0, values)
     counts = scatter(full(Form(g.dtype, base.sizes), 0.0), dim, index, zeros, True)
     products = p.multiply(g, scatter_product(base, dim, index, nonzero))
     others = p.divide(gather(products, dim, index), nonzero)
-    return p.where(p.equal(gather(counts, dim, index), zeros), others, 0.0)
+    other_zeros = p.subtract(gather(counts, dim, index), zeros)
+    # A lone zero stays a factor, though its value is known, since it has a derivative.
+    at_zeros = p.where(is_zero, values, 0.0)
+    sums = scatter(full(Form(g.dtype, base.sizes), 0.0), dim, index, at_zeros, True)
+    lone_zero = p.subtract(gather(sums, dim, index), at_zeros)
+    factor = p.where(p.equal(other_zeros, 0.0), 1.0, lone_zero)
+    return p.where(p.less(other_zeros, 2.0), p.multiply(others, factor), 0.0)
 
 
 def _shares_of_ties(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
 from relight.errors import runtime_error, unsupported
@@ -68,10 +68,31 @@ class Call(Node):
             tensors = (arg,) if isinstance(arg, Tensor) else tensors_in((arg,))
             self._forms += map(_form_of, tensors)
             self._counts.append(len(tensors))
-        self._kept: list[Any] | None = _mapped([result, *args], Tensor, save or _form_of)
+        read = self._positions_read() if save else frozenset()
+        self._holds_values = False
+
+        def keep(tensor: Tensor) -> Saved:
+            assert save
+            self._holds_values = True
+            return save(tensor)
+
+        self._kept: list[Any] | None = [
+            _mapped([value], Tensor, keep if position in read else _form_of)[0]
+            for position, value in enumerate([result, *args])
+        ]
+
+    def _positions_read(self) -> Collection[int]:
+        """Of the result and the arguments, those that the formulas of the tracked ones read."""
+        everything, start = range(len(self._counts) + 1), 0
+        read: set[int] = set()
+        for formula, count in zip(self._rule or (), self._counts):
+            if formula and any(self._nodes[start : start + count]):
+                read.update(getattr(formula, "reads", everything))
+            start += count
+        return read
 
     def release(self) -> None:
-        if self.uses_values:
+        if self._holds_values:
             self._kept = None
 
     def backward(self, gradient: Tensor, wanted: Sequence[bool]) -> Shares:
@@ -107,14 +128,27 @@ class Call(Node):
         if tape is None:
             return _mapped(self._kept, Saved, lambda saved: saved.value)
         nodes = iter([self, *self._nodes])
-        return _mapped(self._kept, Saved, lambda saved: tape.restore(saved, next(nodes)))
+
+        def restored(kept: Saved | _Unsaved) -> Tensor | Form:
+            node = next(nodes)
+            return tape.restore(kept, node) if isinstance(kept, Saved) else kept
+
+        return _mapped(self._kept, (Saved, _Unsaved), restored)
+
+
+class _Unsaved(Form):
+    """Stands for a tensor whose values no formula needs. An argument may be a plain `Form`."""
+
+    __slots__ = ()
 
 
 def _form_of(tensor: Tensor) -> Form:
-    return Form(tensor.dtype, tensor.sizes)
+    return _Unsaved(tensor.dtype, tensor.sizes)
 
 
-def _mapped(items: Sequence[Any], class_: type, function: Callable[[Any], Any]) -> Any:
+def _mapped(
+    items: Sequence[Any], class_: type | tuple[type, ...], function: Callable[[Any], Any]
+) -> Any:
     mapped = []
     for item in items:
         if isinstance(item, class_):

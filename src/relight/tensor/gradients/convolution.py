@@ -8,6 +8,7 @@ from typing import Any
 from relight.tensor import views
 from relight.tensor.contraction import convolution
 from relight.tensor.core import Tensor
+from relight.tensor.gradients.overrides import reads
 from relight.tensor.layout import Dims
 from relight.tensor.movement import full, write
 from relight.tensor.primitive import Form
@@ -27,6 +28,7 @@ def _swapped_in_groups(tensor: Tensor, grouped: int, groups: int) -> Tensor:
     return views.reshape(swapped, (*sizes, *space))
 
 
+@reads("weight")
 def by_input(
     g: Tensor,
     y: Tensor,
@@ -39,7 +41,7 @@ def by_input(
     groups: int,
 ) -> Tensor | None:
     """The reversed filters go over the gradient, spread out with zeros between its elements."""
-    if not (g.numel and input.numel):
+    if 0 in (*g.sizes, *input.sizes):
         return None
     space = range(2, g.ndim)
     margins = [(size - 1) * gap for size, gap in zip(weight.sizes[2:], dilation)]
@@ -57,6 +59,7 @@ def by_input(
     return convolution(spread, views.contiguous(filters), None, ones, zeros, dilation, groups)
 
 
+@reads("input")
 def by_weight(
     g: Tensor,
     y: Tensor,
@@ -78,5 +81,6 @@ def by_weight(
     return views.transpose(result, 0, 1)
 
 
+@reads("")
 def by_bias(g: Tensor, *unused: Any) -> Tensor:
     return views.pick(total(g, (0, *range(2, g.ndim))), (1,))

@@ -11,7 +11,7 @@ from relight.errors import unsupported
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import Scalar
-from relight.tensor.gradients.overrides import Rule, derivative
+from relight.tensor.gradients.overrides import Rule, derivative, reading, reads
 from relight.tensor.layout import Dims, wrap_dim
 from relight.tensor.movement import full, scatter
 from relight.tensor.primitive import Form
@@ -36,11 +36,12 @@ def is_nan(x: Tensor) -> Tensor:
     return p.not_equal(x, x)
 
 
-def times(slope: Callable[[Tensor, Tensor], Tensor]) -> Rule:
-    """The rule of a function of one tensor. `slope` takes that and the result."""
-    return [lambda g, y, x: p.multiply(g, slope(x, y))]
+def times(slope: Callable[[Tensor, Tensor], Tensor], of: str = "x y") -> Rule:
+    """The rule of a function of one tensor. `slope` takes that and the result, and reads `of`."""
+    return [reading(of, lambda g, y, x: p.multiply(g, slope(x, y)))]
 
 
+@reads("x low high")
 def clamp_by_input(g: Tensor, y: Tensor, x: Tensor, low: Bound, high: Bound) -> Tensor:
     """An element that lies on a bound keeps its whole gradient."""
     for holds, bound in ((p.greater_equal, low), (p.less_equal, high)):
@@ -58,6 +59,7 @@ def clamp_by_high(g: Tensor, y: Tensor, x: Tensor, low: Bound, high: Tensor) -> 
     return p.where(is_cut if low is None else p.bitwise_or(is_cut, p.less(high, low)), g, 0.0)
 
 
+@reads("x")
 def elu(g: Tensor, y: Tensor, x: Tensor, alpha: Scalar, scale: Scalar, inner: Scalar) -> Tensor:
     is_positive = p.greater(x, 0.0)
     curve = p.exp(p.multiply(p.where(p.less(x, 0.0), x, 0.0), float(inner)))
@@ -65,21 +67,25 @@ def elu(g: Tensor, y: Tensor, x: Tensor, alpha: Scalar, scale: Scalar, inner: Sc
     return p.multiply(g, slope)
 
 
+@reads("x")
 def softplus(g: Tensor, y: Tensor, x: Tensor, beta: Scalar, limit: Scalar) -> Tensor:
     scaled = p.multiply(x, float(beta))
     return p.where(p.greater(scaled, float(limit)), g, p.multiply(g, p.sigmoid(scaled)))
 
 
+@reads("x")
 def mish(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
     curve = p.tanh(p.log1p(p.exp(p.minimum(x, _TANH_IS_ONE))))
     bend = p.multiply(p.multiply(x, p.sigmoid(x)), p.subtract(1.0, square(curve)))
     return p.multiply(g, p.add(curve, bend))
 
 
+@reads("x")
 def log_sigmoid(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
     return p.multiply(g, p.sigmoid(p.negate(x)))
 
 
+@reads("y")
 def softmax(g: Tensor, y: Tensor, x: Tensor, dim: int, is_log: bool) -> Tensor:
     dims = (wrap_dim(dim, x.ndim),)[: x.ndim]
     if is_log:
@@ -87,7 +93,12 @@ def softmax(g: Tensor, y: Tensor, x: Tensor, dim: int, is_log: bool) -> Tensor:
     return p.multiply(y, p.subtract(g, total(p.multiply(g, y), dims)))
 
 
-@derivative(lambda g, y, x: unless_zero(y, lambda root: p.divide(g, p.multiply(root, 2.0))))
+@reads("y")
+def _flat_root(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    return unless_zero(y, lambda root: p.divide(g, p.multiply(root, 2.0)))
+
+
+@derivative(_flat_root)
 def flat_root(x: Tensor) -> Tensor:
     """The square root for a length or a deviation, whose gradient at zero is zero."""
     return p.sqrt(x)

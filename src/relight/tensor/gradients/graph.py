@@ -10,8 +10,9 @@ from typing import NamedTuple
 from relight.errors import unsupported
 from relight.tensor import movement
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import DType
-from relight.tensor.gradients.regions import Piece, Region, assemble, laid_out, part, region_of
+from relight.tensor.dtypes import FLOAT32, DType
+from relight.tensor.gradients.regions import Region, assemble, laid_out, part, region_of
+from relight.tensor.pointwise import add
 from relight.tensor.primitive import Form
 
 _ORDER = itertools.count()
@@ -21,18 +22,46 @@ Shares = Sequence[Tensor | None]
 
 
 class Node:
-    """One version of one tensor. As it is, a leaf."""
+    """One version of one tensor. As it is, a leaf.
 
-    __slots__ = ("dtype", "order", "region", "sources")
+    A *passive* node requires grad only because of weights that the call never differentiates by.
+    No values are kept for it, and no gradient goes to it.
+    """
+
+    __slots__ = ("dtype", "is_active", "is_used", "order", "region", "sources")
 
     def __init__(self, dtype: DType, region: Region, sources: Sequence[Node] = ()) -> None:
         self.dtype = dtype.real if dtype.is_complex else dtype
         self.region = region
         self.sources = sources
         self.order = next(_ORDER)
+        self.is_active = not sources
+        self.is_used = False
+        for source in sources:
+            self.is_active |= source.is_active
+            source.is_used = True
 
     def backward(self, gradient: Tensor, wanted: Sequence[bool]) -> Shares:
         return ()
+
+    def release(self) -> None:
+        """Lets go of the values that `backward` needs."""
+
+
+# The one source of a node whose real sources are not recorded.
+UNRECORDED = Node(FLOAT32, Region(0, (), ()))
+UNRECORDED.is_active = False
+
+
+class Inherited(Node):
+    """Of a tensor that required grad before this call. Unless it is a leaf, its history is lost."""
+
+    __slots__ = ()
+
+    def __init__(self, tensor: Tensor) -> None:
+        sources = () if tensor.marks.is_leaf else (UNRECORDED,)
+        super().__init__(tensor.dtype, region_of(tensor), sources)
+        self.is_active = True
 
 
 class View(Node):
@@ -82,7 +111,7 @@ class Write(Node):
         return shares
 
 
-def _ancestry(outputs: Sequence[Node]) -> list[Node]:
+def ancestry(outputs: Sequence[Node]) -> list[Node]:
     """`outputs` and all that they were made from, oldest first."""
     seen, pending = set(outputs), list(outputs)
     while pending:
@@ -100,35 +129,55 @@ class Walk(NamedTuple):
     passed: list[Node]
 
 
-def propagate(seeds: Sequence[tuple[Node, Tensor]], inputs: Collection[Node]) -> Walk:
-    """Works out only what lies between the seeds and `inputs`."""
-    pieces: dict[Node, list[Piece]] = {}
-    for node in _ancestry([node for node, _ in seeds]):
-        if node in inputs or not pieces.keys().isdisjoint(node.sources):
-            pieces[node] = []
+# The gradients that have reached a node, each summed over the uses of one region.
+Arrivals = dict[Region, Tensor]
+
+
+def _arrive(arrivals: Arrivals, region: Region, gradient: Tensor) -> None:
+    arrivals[region] = add(arrivals[region], gradient) if region in arrivals else gradient
+
+
+def propagate(
+    seeds: Sequence[tuple[Node, Tensor]], inputs: Collection[Node], keeps_values: bool
+) -> Walk:
+    """Works out only what lies between the seeds and `inputs`, and frees what it has passed."""
+    pending: dict[Node, Arrivals] = {}
+    for node in ancestry([node for node, _ in seeds]):
+        if node in inputs or not pending.keys().isdisjoint(node.sources):
+            pending[node] = {}
     for node, seed in seeds:
-        pieces.get(node, []).append((node.region, seed))
-    walk, viewed = Walk({}, []), set()
-    while pieces:
-        node, arrived = pieces.popitem()
+        _arrive(pending.get(node, {}), node.region, seed)
+    walk = Walk({}, [])
+    viewed: set[Node] = set()
+
+    # A function of its own, so that each step's gradients are freed before the next.
+    def step(node: Node, arrivals: Arrivals) -> None:
         gradient = None
-        if arrived and (node in inputs or not isinstance(node, View)):
+        if arrivals and (node in inputs or not isinstance(node, View)):
             if node in viewed and node.region.overlapping_dim() is not None:
                 # Strides do not tell which of the elements in one place a view was taken from.
                 raise unsupported("a gradient by a tensor whose elements overlap, through views")
-            gradient = assemble(arrived, node.region)
+            gradient = assemble(arrivals, node.region)
         if node in inputs:
             walk.gradients[node] = gradient
-        wanted = [source in pieces for source in node.sources]
-        if not (arrived and any(wanted)):
-            continue
+        wanted = [source in pending for source in node.sources]
+        if not (arrivals and any(wanted)):
+            return
         if isinstance(node, View):
-            pieces[node.sources[0]] += arrived
+            for region, piece in arrivals.items():
+                _arrive(pending[node.sources[0]], region, piece)
             viewed.add(node.sources[0])
-            continue
+            return
         assert gradient
+        arrivals.clear()
         walk.passed.append(node)
-        for source, share in zip(node.sources, node.backward(gradient, wanted)):
+        shares = node.backward(gradient, wanted)
+        if not keeps_values:
+            node.release()
+        for source, share in zip(node.sources, shares):
             if share:
-                pieces[source].append((source.region, share))
+                _arrive(pending[source], source.region, share)
+
+    while pending:
+        step(*pending.popitem())
     return walk

@@ -9,11 +9,27 @@ from typing import Any, TypeVar, cast
 from relight.tensor.core import Tensor, current_tape
 
 Function = TypeVar("Function", bound=Callable[..., Tensor])
+Formula = TypeVar("Formula", bound=Callable[..., Any])
 
 # One formula for each leading argument, or None where that has no gradient. A formula takes the
 # result's gradient, the result and the arguments. What it gives is summed to the argument's shape,
 # and None means zeros. For a list of tensors it gives a list.
 Rule = Sequence[Callable[..., Any] | None]
+
+
+def reading(names: str, formula: Formula) -> Formula:
+    """Says which of its parameters a formula needs the values of, so that no others are kept.
+
+    For any other tensor it may get a `Form`. `reading("b", lambda g, y, a, b: g * b)`
+    """
+    parameters = formula.__code__.co_varnames[1:]
+    vars(formula)["reads"] = frozenset(map(parameters.index, names.split()))
+    return formula
+
+
+def reads(names: str) -> Callable[[Formula], Formula]:
+    """`reading`, as a decorator."""
+    return functools.partial(reading, names)
 
 
 def derivative(*rule: Callable[..., Any] | None) -> Callable[[Function], Function]:
@@ -28,3 +44,17 @@ def derivative(*rule: Callable[..., Any] | None) -> Callable[[Function], Functio
         return overridden
 
     return cast(Callable[[Function], Function], decorate)
+
+
+def recomputed(function: Function) -> Function:
+    """Keeps only its arguments for a gradient, where its primitives would keep several tensors.
+
+    It suits the same functions as `derivative`, if they are cheap and draw nothing.
+    """
+
+    @functools.wraps(function, updated=())
+    def checkpointed(*args: Any) -> Tensor:
+        tape = current_tape()
+        return function(*args) if tape is None else tape.apply_recomputed(function, *args)
+
+    return cast(Function, checkpointed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping
 from math import prod
 from typing import NamedTuple
 
@@ -91,19 +91,16 @@ def as_complex(pairs: Tensor) -> Tensor:
 Piece = tuple[Region, Tensor]
 
 
-def assemble(pieces: Sequence[Piece], whole: Region) -> Tensor:
+def assemble(pieces: Mapping[Region, Tensor], whole: Region) -> Tensor:
     """The sum of `pieces`, in the shape of `whole`. If that overlaps itself, they must equal it."""
-    region, gradient = pieces[0]
+    region, gradient = next(iter(pieces.items()))
     if len(pieces) == 1:
         if region == whole:
             return gradient
         is_all = region.offset == whole.offset and gradient.numel == prod(whole.sizes) > 0
         if is_all and region.is_contiguous() and whole.is_contiguous():
             return views.reshape(gradient, whole.sizes)
-    dtype = gradient.dtype
-    by_region: dict[Region, Tensor] = {}
-    for region, gradient in pieces:
-        by_region[region] = _plus(by_region.get(region), gradient)
+    dtype, by_region = gradient.dtype, dict(pieces)
     result = by_region.pop(whole, None)
     partial: list[Piece] = []
     for piece in by_region.items():

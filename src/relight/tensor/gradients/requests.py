@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from relight.errors import runtime_error
+from relight.errors import runtime_error, unsupported
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.gradients.calls import Call
-from relight.tensor.gradients.graph import Copy, Node, propagate
+from relight.tensor.gradients.graph import Copy, Inherited, Node, ancestry, propagate
 from relight.tensor.gradients.regions import as_complex, as_real, laid_out, part, region_of
 from relight.tensor.gradients.tape import Tape
 from relight.tensor.movement import convert, full
@@ -17,6 +17,8 @@ from relight.tensor.primitive import GRAD_MODE, Form
 from relight.tensor.promotion import cast
 
 Seeds = Sequence[Tensor | None] | None
+
+_EARLIER_CALL = "a gradient through a tensor that an earlier call computed; detach it"
 
 
 def set_requires_grad(tensor: Tensor, requires_grad: bool) -> None:
@@ -42,10 +44,11 @@ def grad(
     tape = Tape.current()
     starts = _starts(tape, outputs, seeds)
     ends = [tape.identity_of(tensor) or _untracked("input", i) for i, tensor in enumerate(inputs)]
+    _require_history([node for node, _ in starts], ends)
+    keeps_values = create_graph if retain_graph is None else retain_graph
     with _mode(tape, create_graph):
-        walk = propagate(
-            [(node, cast(as_real(seed), node.dtype)) for node, seed in starts], set(ends)
-        )
+        seeded = [(node, cast(as_real(seed), node.dtype)) for node, seed in starts]
+        walk = propagate(seeded, set(ends), keeps_values)
         results = [
             _own_copy(walk.gradients[end], end, tensor) if end in walk.gradients else None
             for tensor, end in zip(inputs, ends)
@@ -56,17 +59,35 @@ def grad(
         used = [*dict.fromkeys(source for call in calls for source in call.sources)]
         for result in filter(None, results):
             tape.attach(result, Copy(result, tape.node_of(result), used))
-    if not (create_graph if retain_graph is None else retain_graph):
-        for call in calls:
-            call.release()
     return results
+
+
+def _require_history(outputs: Sequence[Node], inputs: Sequence[Node]) -> None:
+    """Refuses a gradient that would pass through steps which the tape has not kept."""
+    if not all(node.is_active for node in inputs):
+        raise unsupported(
+            "a gradient by a tensor that was computed from parameters and used before "
+            "`requires_grad_()` was called on it; call that first"
+        )
+    if old_inputs := {node for node in inputs if isinstance(node, Inherited)}:
+        lost = filter(_has_lost_history, ancestry(outputs))
+        if any(old_inputs != {node} for node in lost):
+            raise unsupported(_EARLIER_CALL)
+
+
+def _has_lost_history(node: Node) -> bool:
+    return isinstance(node, Inherited) and bool(node.sources)
 
 
 def backward(
     outputs: Sequence[Tensor], seeds: Seeds, retain_graph: bool | None, create_graph: bool
 ) -> None:
     tape = Tape.current()
-    keepers = [tensor for tensor in tape.keepers if tape.is_tracked(tensor)]
+    nodes = [*filter(None, map(tape.node_of, outputs))]
+    # The weights behind such a tensor may not even be among the keepers.
+    if tape.by_weights and any(map(_has_lost_history, ancestry(nodes))):
+        raise unsupported(_EARLIER_CALL)
+    keepers = [tensor for tensor in list(tape.keepers) if tape.is_active(tensor)]
     gradients = grad(outputs, keepers, seeds, retain_graph, create_graph)
     for tensor, gradient in zip(keepers, gradients):
         if gradient:
@@ -74,13 +95,13 @@ def backward(
 
 
 def _accumulate(tape: Tape, tensor: Tensor, gradient: Tensor, create_graph: bool) -> None:
-    held = tape.grads.setdefault(tensor, gradient)
-    if held is gradient:
+    if (held := tensor.marks.grad) is None:
+        tensor.mark(tensor.marks._replace(grad=gradient))
         return
     with _mode(tape, create_graph):
         summed = p.add(held, gradient)
     if create_graph or not tape.is_leaf(tensor):
-        tape.grads[tensor] = summed
+        tensor.mark(tensor.marks._replace(grad=summed))
     else:
         tape.overwrite(held, summed)
 
@@ -96,10 +117,12 @@ def _mode(tape: Tape, create_graph: bool) -> Iterator[None]:
 
 
 def _untracked(role: str, position: int) -> Node:
-    raise runtime_error(
-        f"{role} {position} of the gradient does not require grad. Arguments and parameters "
-        "do not, until `requires_grad_()` is called on them in the same call"
+    reason = (
+        "An argument does not, until `requires_grad_()` is called on it"
+        if GRAD_MODE.get()
+        else "Gradients are off, as under `torch.no_grad()`"
     )
+    raise runtime_error(f"{role} {position} of the gradient does not require grad. {reason}")
 
 
 def _starts(tape: Tape, outputs: Sequence[Tensor], seeds: Seeds) -> list[tuple[Node, Tensor]]:

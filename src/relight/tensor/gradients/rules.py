@@ -14,8 +14,8 @@ from relight.tensor import contraction, movement, reductions, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.gradients import accumulations, convolution, linalg, special
-from relight.tensor.gradients.formulas import is_nan, sign, square, times, unless_zero
-from relight.tensor.gradients.overrides import Rule
+from relight.tensor.gradients.formulas import is_nan, sign, square, times
+from relight.tensor.gradients.overrides import Rule, reading, reads
 from relight.tensor.layout import Dims
 from relight.tensor.lengthening import extended
 from relight.tensor.linalg import transposed
@@ -46,22 +46,26 @@ def needs_values(primitive: Primitive, args: Sequence[Any]) -> bool:
     return not (is_scaling or primitive in _LINEAR)
 
 
+@reads("")
 def _same(g: Tensor, *unused: Any) -> Tensor:
     return g
 
 
+@reads("")
 def _negated(g: Tensor, *unused: Any) -> Tensor:
     return negate(g)
 
 
+@reads("")
 def _flat(*unused: Any) -> None:
     return None
 
 
 def _over(inverse_slope: Callable[[Tensor], Tensor]) -> Rule:
-    return [lambda g, y, x: divide(g, inverse_slope(x))]
+    return [reading("x", lambda g, y, x: divide(g, inverse_slope(x)))]
 
 
+@reads("base exponent")
 def _power_by_base(g: Tensor, y: Tensor, base: Tensor, exponent: Operand) -> Tensor | None:
     if not isinstance(exponent, Tensor):
         lower = p.power(base, exponent - 1.0)
@@ -83,7 +87,10 @@ def _extreme(loses: p.Pointwise) -> Rule:
         tied = multiply(g, 0.5) if isinstance(other, Tensor) else 0.0
         return p.where(loses(mine, other), 0.0, p.where(p.equal(mine, other), tied, g))
 
-    return [lambda g, y, a, b: share(g, a, b), lambda g, y, a, b: share(g, b, a)]
+    return [
+        reading("a b", lambda g, y, a, b: share(g, a, b)),
+        reading("a b", lambda g, y, a, b: share(g, b, a)),
+    ]
 
 
 def _squared_distance(a: Operand, b: Operand, like: Tensor) -> Tensor:
@@ -97,6 +104,7 @@ def _among_ties(g: Tensor, y: Tensor, x: Tensor, dims: Dims) -> Tensor:
     return multiply(divide(g, reductions.total(holds_it, dims)), holds_it)
 
 
+@reads("x")
 def _product(g: Tensor, y: Tensor, x: Tensor, dims: Dims) -> Tensor:
     """With no division, since an element may be zero."""
     for dim in dims:
@@ -125,16 +133,24 @@ def _zeros(like: Tensor, sizes: Dims) -> Tensor:
     return movement.full(Form(like.dtype, sizes), 0.0)
 
 
+@reads("index")
+def _gather_by_source(g: Tensor, y: Form, source: Form, dim: int, index: Tensor) -> Tensor:
+    return movement.scatter(_zeros(g, source.sizes), dim, index, g, True)
+
+
+@reads("index")
 def _scatter_by_base(
     g: Tensor, y: Tensor, base: Tensor, dim: int, index: Tensor, values: Tensor, accumulate: bool
 ) -> Tensor:
     return g if accumulate else movement.scatter(g, dim, index, _zeros(g, index.sizes), False)
 
 
+@reads("right")
 def _matmul_by_left(g: Tensor, y: Tensor, left: Tensor, right: Tensor, bias: Any) -> Tensor:
     return contraction.matmul(g, transposed(right), None)
 
 
+@reads("left")
 def _matmul_by_right(g: Tensor, y: Tensor, left: Tensor, right: Tensor, bias: Any) -> Tensor:
     if right.ndim == 2:
         # One product over the whole batch, and not one for each item and then their sum.
@@ -148,8 +164,14 @@ RULES: dict[Primitive, Rule] = {
     **special.RULES,
     add: [_same, _same],
     subtract: [_same, _negated],
-    multiply: [lambda g, y, a, b: multiply(g, b), lambda g, y, a, b: multiply(g, a)],
-    divide: [lambda g, y, a, b: divide(g, b), lambda g, y, a, b: multiply(negate(g), divide(y, b))],
+    multiply: [
+        reading("b", lambda g, y, a, b: multiply(g, b)),
+        reading("a", lambda g, y, a, b: multiply(g, a)),
+    ],
+    divide: [
+        reading("b", lambda g, y, a, b: divide(g, b)),
+        reading("y b", lambda g, y, a, b: multiply(negate(g), divide(y, b))),
+    ],
     p.floor_divide: [_flat, _flat],
     p.remainder: [_same, lambda g, y, a, b: multiply(negate(g), p.floor_divide(a, b))],
     p.fmod: [_same, lambda g, y, a, b: multiply(negate(g), p.trunc(divide(a, b)))],
@@ -160,38 +182,37 @@ RULES: dict[Primitive, Rule] = {
         lambda g, y, a, b: divide(multiply(g, b), _squared_distance(a, b, g)),
         lambda g, y, a, b: divide(multiply(negate(g), a), _squared_distance(a, b, g)),
     ],
-    # Flat at the origin, as the absolute value of a complex number is.
     p.hypot: [
-        lambda g, y, a, b: unless_zero(y, lambda length: multiply(g, divide(a, length))),
-        lambda g, y, a, b: unless_zero(y, lambda length: multiply(g, divide(b, length))),
+        reading("y a", lambda g, y, a, b: multiply(g, divide(a, y))),
+        reading("y b", lambda g, y, a, b: multiply(g, divide(b, y))),
     ],
     p.nextafter: [lambda g, y, a, b: p.where(p.equal(a, b), 0.0, g), _flat],
-    p.conjugate: [lambda g, y, x: p.conjugate(g)],
+    p.conjugate: [reading("", lambda g, y, x: p.conjugate(g))],
     p.where: [
         None,
-        lambda g, y, condition, a, b: p.where(condition, g, 0.0),
-        lambda g, y, condition, a, b: p.where(condition, 0.0, g),
+        reading("condition", lambda g, y, condition, a, b: p.where(condition, g, 0.0)),
+        reading("condition", lambda g, y, condition, a, b: p.where(condition, 0.0, g)),
     ],
     negate: [_negated],
-    p.absolute: times(lambda x, y: sign(x)),
+    p.absolute: times(lambda x, y: sign(x), "x"),
     **{rounding: [_flat] for rounding in (p.floor, p.ceil, p.trunc, p.round_to_even)},
-    p.sqrt: [lambda g, y, x: divide(g, multiply(y, 2.0))],
-    p.exp: times(lambda x, y: y),
-    p.expm1: times(lambda x, y: add(y, 1.0)),
+    p.sqrt: [reading("y", lambda g, y, x: divide(g, multiply(y, 2.0)))],
+    p.exp: times(lambda x, y: y, "y"),
+    p.expm1: times(lambda x, y: add(y, 1.0), "y"),
     p.log: _over(lambda x: x),
     p.log1p: _over(lambda x: add(x, 1.0)),
     p.log2: _over(lambda x: multiply(x, math.log(2))),
     p.log10: _over(lambda x: multiply(x, math.log(10))),
-    p.sigmoid: times(lambda x, y: multiply(y, subtract(1.0, y))),
-    p.sin: times(lambda x, y: p.cos(x)),
-    p.cos: times(lambda x, y: negate(p.sin(x))),
-    p.tan: times(lambda x, y: add(square(y), 1.0)),
+    p.sigmoid: times(lambda x, y: multiply(y, subtract(1.0, y)), "y"),
+    p.sin: times(lambda x, y: p.cos(x), "x"),
+    p.cos: times(lambda x, y: negate(p.sin(x)), "x"),
+    p.tan: times(lambda x, y: add(square(y), 1.0), "y"),
     p.asin: _over(lambda x: p.sqrt(subtract(1.0, square(x)))),
     p.acos: _over(lambda x: negate(p.sqrt(subtract(1.0, square(x))))),
     p.atan: _over(lambda x: add(square(x), 1.0)),
-    p.sinh: times(lambda x, y: p.cosh(x)),
-    p.cosh: times(lambda x, y: p.sinh(x)),
-    p.tanh: times(lambda x, y: subtract(1.0, square(y))),
+    p.sinh: times(lambda x, y: p.cosh(x), "x"),
+    p.cosh: times(lambda x, y: p.sinh(x), "x"),
+    p.tanh: times(lambda x, y: subtract(1.0, square(y)), "y"),
     p.asinh: _over(lambda x: p.sqrt(add(square(x), 1.0))),
     p.acosh: _over(lambda x: p.sqrt(subtract(square(x), 1.0))),
     p.atanh: _over(lambda x: subtract(1.0, square(x))),
@@ -215,16 +236,12 @@ RULES: dict[Primitive, Rule] = {
     movement.scatter_extreme: accumulations.EXTREME,
     movement.convert: [_same],
     movement.concatenate: [_split],
-    movement.gather: [
-        lambda g, y, source, dim, index: movement.scatter(
-            _zeros(g, source.sizes), dim, index, g, True
-        )
-    ],
+    movement.gather: [_gather_by_source],
     movement.scatter: [
         _scatter_by_base,
         None,
         None,
-        lambda g, y, base, dim, index, values, accumulate: movement.gather(g, dim, index),
+        reading("index", lambda g, y, base, dim, index, *rest: movement.gather(g, dim, index)),
     ],
     contraction.matmul: [
         _matmul_by_left,

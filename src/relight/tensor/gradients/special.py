@@ -13,7 +13,7 @@ from relight.tensor import scipy_functions as scipy
 from relight.tensor.core import Tensor
 from relight.tensor.fourier import fourier, inverse_real_fourier, real_fourier
 from relight.tensor.gradients.formulas import sign, square, times
-from relight.tensor.gradients.overrides import Rule
+from relight.tensor.gradients.overrides import Rule, reading, reads
 from relight.tensor.lengthening import extended
 from relight.tensor.pointwise import Operand, add, multiply, subtract
 from relight.tensor.primitive import Primitive
@@ -34,8 +34,6 @@ def _over_x(y: Tensor, x: Tensor) -> Tensor:
 
 _SLOPES: dict[Primitive, Callable[[Tensor, Tensor], Tensor]] = {
     p.exp2: lambda x, y: multiply(y, math.log(2)),
-    p.erf: lambda x, y: _scaled_exp(p.negate(square(x)), 2 / _ROOT_PI),
-    p.erfc: lambda x, y: _scaled_exp(p.negate(square(x)), -2 / _ROOT_PI),
     p.lgamma: lambda x, y: scipy.digamma(x),
     scipy.digamma: lambda x, y: scipy.zeta(2.0, x),
     scipy.erfinv: lambda x, y: _scaled_exp(square(y), _ROOT_PI / 2),
@@ -61,12 +59,14 @@ def _zeta_by_offset(g: Tensor, y: Tensor, order: Operand, offset: Tensor) -> Ten
     return p.negate(multiply(multiply(g, order), scipy.zeta(higher, offset)))
 
 
+@reads("")
 def _of_real_fourier(g: Tensor, y: Tensor, signal: Tensor) -> Tensor:
     dim = signal.ndim - 1
     whole = extended(g, dim, 0, signal.sizes[dim] - g.sizes[dim], 0.0)
     return views.select(fourier(whole, dim, True), dim + 1, 0)
 
 
+@reads("")
 def _of_inverse_real_fourier(g: Tensor, y: Tensor, pairs: Tensor, length: int) -> Tensor:
     """A frequency counts twice where it also stands for its mirror image."""
     counts = np.ones((pairs.sizes[-2], 1))
@@ -76,11 +76,13 @@ def _of_inverse_real_fourier(g: Tensor, y: Tensor, pairs: Tensor, length: int) -
 
 RULES: dict[Primitive, Rule] = {
     **{primitive: times(slope) for primitive, slope in _SLOPES.items()},
+    p.erf: times(lambda x, y: _scaled_exp(p.negate(square(x)), 2 / _ROOT_PI), "x"),
+    p.erfc: times(lambda x, y: _scaled_exp(p.negate(square(x)), -2 / _ROOT_PI), "x"),
     p.copysign: [lambda g, y, x, _: multiply(g, multiply(sign(x), sign(y))), lambda *unused: None],
     scipy.gammainc: [None, _gamma_density],
     scipy.gammaincc: [None, lambda *args: p.negate(_gamma_density(*args))],
     scipy.zeta: [None, _zeta_by_offset],
-    fourier: [lambda g, y, pairs, dim, is_inverse: fourier(g, dim, not is_inverse)],
+    fourier: [reading("", lambda g, y, pairs, dim, is_inverse: fourier(g, dim, not is_inverse))],
     real_fourier: [_of_real_fourier],
     inverse_real_fourier: [_of_inverse_real_fourier],
 }

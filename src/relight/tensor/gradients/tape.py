@@ -1,22 +1,25 @@
 """Notes how tensors that require a gradient are made, viewed and written.
 
-A tape starts when a call first asks for a gradient, and lives in that call's context. It stands
-between the operators and the engine, so in a plan the backward pass is recorded like any other.
+A tape starts when a call first needs one, and lives in that call's context. It stands between the
+operators and the engine, so in a plan the backward pass is recorded like any other. What outlasts
+the call is in each tensor's `marks`.
 """
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import contextvars
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, ref
 
 from relight.errors import runtime_error, unsupported
 from relight.tensor import movement, views
-from relight.tensor.core import TAPE, Array, Storage, Tensor, current_tape
+from relight.tensor.core import TAPE, Array, Marks, Storage, Tensor, Uncounted, current_tape
 from relight.tensor.gradients import rules
 from relight.tensor.gradients.calls import Call, Saved, tensors_in
-from relight.tensor.gradients.graph import Copy, Node, View, Write
+from relight.tensor.gradients.graph import UNRECORDED, Copy, Inherited, Node, View, Write, propagate
 from relight.tensor.gradients.overrides import Rule
 from relight.tensor.gradients.regions import Region, region_of
 from relight.tensor.primitive import GRAD_MODE, TRACER, Primitive, current_tracer
@@ -35,7 +38,7 @@ class Family:
 class Track:
     """A tensor's `node`, as of one `version` of its family."""
 
-    __slots__ = ("family", "is_view", "node", "storage", "version")
+    __slots__ = ("family", "is_view", "node", "storage", "version", "writes")
 
     def __init__(self, tensor: Tensor, family: Family, node: Node, is_view: bool) -> None:
         self.storage = tensor.storage
@@ -43,30 +46,46 @@ class Track:
         self.version = family.version
         self.node = node
         self.is_view = is_view
+        # For a view: how many writes its storage had had when `node` was made.
+        self.writes = 0
 
 
 class Tape:
-    def __init__(self) -> None:
+    """Weights are passive, unless the call may ask for gradients `by_weights`."""
+
+    def __init__(self, by_weights: bool = False) -> None:
         self.inner = current_tracer()
+        self.by_weights = by_weights
+        # Whether the code has made any tensor require grad.
+        self.has_variables = False
+        # For each of the call's storages that shares memory with others, those others.
+        self.overlaps: dict[Storage, list[Storage]] = {}
+        self._writes: WeakKeyDictionary[Storage, int] = WeakKeyDictionary()
         self._tracks: WeakKeyDictionary[Tensor, Track] = WeakKeyDictionary()
         # Tensors that came to be tracked by a write, and so have relatives that are not listed.
         self._written: WeakKeyDictionary[Storage, dict[object, Family]] = WeakKeyDictionary()
         self._untracked_views: WeakSet[Tensor] = WeakSet()
         self._saved: WeakKeyDictionary[Storage, list[ref[Saved]]] = WeakKeyDictionary()
         self._leaves: WeakKeyDictionary[Tensor, Track] = WeakKeyDictionary()
-        # The tensors whose `.grad` is filled in by `backward`, in order, and those gradients.
+        # The tensors whose `.grad` is filled in by `backward`, in order.
         self.keepers: WeakKeyDictionary[Tensor, None] = WeakKeyDictionary()
-        self.grads: WeakKeyDictionary[Tensor, Tensor] = WeakKeyDictionary()
 
     @staticmethod
     def current() -> Tape:
         """Starts one if this call has none yet."""
         tape = current_tape()
-        if not isinstance(tape, Tape):
-            tape = Tape()
-            TAPE.set(tape)
-            TRACER.set(tape)
-        return tape
+        return tape if isinstance(tape, Tape) else Tape().start()
+
+    def start(self) -> Tape:
+        TAPE.set(self)
+        TRACER.set(self)
+        return self
+
+    def mark_results(self, state: Iterable[Tensor]) -> None:
+        """Lets later calls know which of these tensors require grad for how this one made them."""
+        for tensor in state:
+            if not (tensor.marks.requires_grad or self.is_leaf(tensor)):
+                tensor.mark(Marks(requires_grad=True, is_leaf=False, grad=tensor.marks.grad))
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -80,16 +99,32 @@ class Tape:
     def track_of(self, tensor: Tensor) -> Track | None:
         track = self._tracks.get(tensor)
         if track is None:
+            if tensor.marks.requires_grad:
+                return self._inherit(tensor)
             return self._relative_of_written(tensor) if self._written else None
         if track.storage is not tensor.storage:
             raise unsupported("replacing the storage of a tensor that requires grad")
-        if track.version is not track.family.version:
-            track.version = track.family.version
+        # As in PyTorch, a view is taken anew after any write, even through a detached tensor.
+        writes = self._writes.get(track.storage, 0) if track.is_view else 0
+        if track.version is not track.family.version or writes != track.writes:
+            track.version, track.writes = track.family.version, writes
             track.node = View(track.version, tensor)
         elif track.node.region != (tensor.offset, tensor.sizes, tensor.strides) and (
             track.node.region != region_of(tensor)
         ):
             track.node = View(track.node, tensor)  # Its shape was changed in place.
+        return track
+
+    def _inherit(self, tensor: Tensor) -> Track:
+        node, marks = Inherited(tensor), tensor.marks
+        node.is_active = self.by_weights or not marks.is_weight
+        return self._begin_family(tensor, node, marks.is_leaf and node.is_active)
+
+    def _begin_family(self, tensor: Tensor, node: Node, is_leaf: bool) -> Track:
+        # Forked calls may meet one weight at the same time.
+        track = self._tracks.setdefault(tensor, Track(tensor, Family(node, is_leaf), node, False))
+        if is_leaf:
+            self._leaves[tensor], self.keepers[tensor] = track, None
         return track
 
     def _relative_of_written(self, tensor: Tensor) -> Track | None:
@@ -99,8 +134,9 @@ class Tape:
         is_view = tensor in self._untracked_views or tensor.numel != tensor.storage.count(
             tensor.dtype
         )
-        node = View(family.version, tensor)
-        return self._tracks.setdefault(tensor, Track(tensor, family, node, is_view))
+        track = Track(tensor, family, View(family.version, tensor), is_view)
+        track.writes = self._writes.get(tensor.storage, 0) if is_view else 0
+        return self._tracks.setdefault(tensor, track)
 
     def identity_of(self, tensor: Tensor) -> Node | None:
         """Where its gradient is found. That of a tensor which is no view includes its views'."""
@@ -120,20 +156,29 @@ class Tape:
         node = self.identity_of(tensor)
         return not (node and node.sources)
 
-    def holds(self, tensor: Tensor) -> bool:
-        return self.is_tracked(tensor) or tensor in self.grads
+    def is_active(self, tensor: Tensor) -> bool:
+        track = self.track_of(tensor)
+        return track is not None and track.node.is_active
 
     def has_watched(self, tensor: Tensor) -> bool:
         return tensor in self._leaves
 
     def watch(self, tensor: Tensor) -> None:
         """Makes it a leaf, unless it is tracked. One that was a leaf before is that leaf again."""
-        if self.is_tracked(tensor):
-            return
-        if tensor not in self._leaves:
-            self.attach(tensor, Node(tensor.dtype, region_of(tensor)), is_leaf=True)
-            self._leaves[tensor], self.keepers[tensor] = self._tracks[tensor], None
-        self._tracks[tensor] = self._leaves[tensor]
+        self.has_variables = True
+        if (track := self.track_of(tensor)) is None:
+            tensor.mark(Marks(requires_grad=True, grad=tensor.marks.grad))
+            if tensor in self._leaves:
+                self._tracks[tensor] = self._leaves[tensor]
+            else:
+                self._begin_family(tensor, Node(tensor.dtype, region_of(tensor)), True)
+        elif not (track.node.is_active or track.node.is_used):
+            # One that has been used stays passive, since a gradient by it would miss those uses.
+            is_leaf = self.is_leaf(tensor)
+            del self._tracks[tensor]
+            node = Node(tensor.dtype, region_of(tensor), () if is_leaf else (UNRECORDED,))
+            node.is_active = True
+            self._begin_family(tensor, node, is_leaf)
 
     def attach(self, tensor: Tensor, node: Node, is_leaf: bool = False) -> Tensor:
         """Makes `tensor` the first of a new family."""
@@ -142,16 +187,20 @@ class Tape:
 
     def forget(self, tensor: Tensor) -> None:
         self._tracks.pop(tensor, None)
+        tensor.mark(Marks(grad=tensor.marks.grad))
 
     def note_view(self, view: Tensor, viewed: Tensor) -> None:
         track = self.track_of(viewed)
         if track is None or not view.dtype.is_inexact:
             self._untracked_views.add(view)
         elif GRAD_MODE.get():
-            self._tracks[view] = Track(view, track.family, View(track.node, view), True)
+            made = self._tracks[view] = Track(view, track.family, View(track.node, view), True)
+            made.writes = self._writes.get(view.storage, 0)
         else:
             # As in PyTorch, it requires grad but passes none on.
-            self.attach(view, Node(view.dtype, region_of(view)), is_leaf=True)
+            node = Node(view.dtype, region_of(view))
+            node.is_active = track.node.is_active
+            self.attach(view, node, is_leaf=node.is_active)
 
     def apply(self, primitive: Primitive, args: tuple[Any, ...]) -> Tensor:
         inner = self.inner
@@ -169,7 +218,7 @@ class Tape:
     def apply_whole(self, rule: Rule, function: Callable[..., Tensor], *args: Any) -> Tensor:
         """Records `function` as one step, whatever primitives it is made of."""
         tensors = tensors_in(args)
-        if not (GRAD_MODE.get() and any(map(self.is_tracked, tensors))):
+        if not (GRAD_MODE.get() and any(map(self.is_active, tensors))):
             return function(*args)
         result = self._untracked(function, *args)
         if any(result.storage is tensor.storage for tensor in tensors):
@@ -177,6 +226,17 @@ class Tape:
         if result.dtype.is_inexact:
             self._record(function.__name__, rule, False, args, result, True)
         return result
+
+    def apply_recomputed(self, function: Callable[..., Tensor], *args: Any) -> Tensor:
+        """Like `apply_whole`, with a rule that runs `function` again and differentiates that."""
+        tensors = tensors_in(args)
+        # A plan has its own ways to save memory, and one tracked tensor needs only one more run.
+        is_plain = not (self.inner or any(tensor.dtype.is_complex for tensor in tensors))
+        if not (is_plain and sum(map(self.is_active, tensors)) == 1 and self.is_active(args[0])):
+            return function(*args)
+        formula = functools.partial(_by_running_again, function)
+        vars(formula)["reads"] = range(1, len(args) + 1)
+        return self.apply_whole([formula], function, *args)
 
     def _untracked(self, action: Callable[..., Tensor], *args: Any) -> Tensor:
         # Not `paused`, which would take longer than most primitives.
@@ -198,16 +258,19 @@ class Tape:
     ) -> None:
         """With `is_analytic`, the rule holds for complex tensors too."""
         nodes: list[Node | None] = []
-        is_complex = result.dtype.is_complex
+        is_complex, requires_grad = result.dtype.is_complex, False
         for tensor in tensors_in(args):
-            track = self.track_of(tensor)
-            nodes.append(track.node if track else None)
+            if track := self.track_of(tensor):
+                track.node.is_used = requires_grad = True
+            nodes.append(track.node if track and track.node.is_active else None)
             is_complex |= tensor.dtype.is_complex
         if any(nodes):
             if is_complex:
                 name, rule = f"{name} of complex tensors", rule if is_analytic else None
             save = self._save if keeps_values and rule else None
             self.attach(result, Call(name, rule, args, nodes, result, save))
+        elif requires_grad:
+            self.attach(result, Node(result.dtype, region_of(result), (UNRECORDED,)))
 
     def _save(self, tensor: Tensor) -> Saved:
         saved = Saved(tensor)
@@ -234,9 +297,10 @@ class Tape:
     def _protect(self, storage: Storage) -> None:
         """Copies the values that a backward pass will need, since they are about to change."""
         with self.paused():
-            for reference in self._saved.pop(storage, ()):
-                if saved := reference():
-                    saved.move_out()
+            for each in (storage, *self.overlaps.get(storage, ())):
+                for reference in self._saved.pop(each, ()):
+                    if saved := reference():
+                        saved.move_out()
 
     def write(self, target: Tensor, source: Tensor) -> None:
         is_noted = GRAD_MODE.get() and target.dtype.is_inexact
@@ -248,7 +312,16 @@ class Tape:
                 "a leaf tensor that requires grad, or a view of one, cannot be written in place; "
                 "do it under `torch.no_grad()`, or to a clone"
             )
+        is_active = (track and track.node.is_active) or (origin and origin.is_active)
+        if (
+            is_noted
+            and target.storage in self.overlaps
+            and (is_active or self._overlaps_active(target))
+        ):
+            raise unsupported("a gradient through a write to an argument that overlaps another")
         self.overwrite(target, source)
+        if type(target.lineage) is not Uncounted:
+            self._writes[target.storage] = self._writes.get(target.storage, 0) + 1
         if track:
             before = track.family.version
             track.family.version = Write(before.region, before, target, origin)
@@ -256,6 +329,11 @@ class Tape:
             whole = Region(0, (target.storage.count(target.dtype.real),), (1,))
             family = Family(Write(whole, None, target, origin))
             self._written.setdefault(target.storage, {})[target.lineage] = family
+
+    def _overlaps_active(self, target: Tensor) -> bool:
+        """Whether a tensor that overlaps the target's storage has a gradient."""
+        others = self.overlaps[target.storage]
+        return any(t.storage in others and t.node.is_active for t in list(self._tracks.values()))
 
     def read(self, tensor: Tensor) -> Array:
         self._refuse_tracked(tensor, "an operator whose course depends on its values")
@@ -267,5 +345,21 @@ class Tape:
         self._protect(tensor.storage)
 
     def _refuse_tracked(self, tensor: Tensor, borrower: str) -> None:
-        if GRAD_MODE.get() and self.is_tracked(tensor):
+        if GRAD_MODE.get() and self.is_active(tensor):
             raise unsupported(f"giving a tensor that requires grad to {borrower}; detach it")
+
+
+def _by_running_again(
+    function: Callable[..., Tensor], gradient: Tensor, result: Any, first: Tensor, *rest: Any
+) -> Tensor | None:
+    """The gradient by `first`, which is on the call's own tape if the backward pass is recorded."""
+    is_recorded = current_tape() is not None
+
+    def forward() -> tuple[Node | None, Node]:
+        GRAD_MODE.set(True)
+        tape, variable = Tape.current(), first.detached()
+        start = Copy(variable, tape.node_of(first))
+        return tape.node_of(function(tape.attach(variable, start), *rest)), start
+
+    end, start = contextvars.copy_context().run(forward)
+    return propagate([(end, gradient)], {start}, is_recorded).gradients.get(start) if end else None

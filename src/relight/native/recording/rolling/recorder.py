@@ -15,6 +15,7 @@ from relight.errors import raise_if_from_handler
 from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Block, Node
+from relight.native.recording.gradients import RecordedGradients
 from relight.native.recording.python_numbers import Conditions
 from relight.native.recording.recorder import Environment, Recorder
 from relight.native.recording.rolling import indexing, lists, runs
@@ -50,10 +51,10 @@ class RollingRecorder(Recorder):
         # What iterators have been made from. They would hand out a run as if it were an item.
         self._iterated: list[Any] = []
 
-    def record(self, function: Function, args: Sequence[Any]) -> Any:
+    def record(self, function: Function, args: Sequence[Any], gradients: RecordedGradients) -> Any:
         token = recurrent.SWEEP.set(self._sweep)
         try:
-            result = super().record(function, args)
+            result = super().record(function, args, gradients)
         finally:
             recurrent.SWEEP.reset(token)
         if self.has_rolled:

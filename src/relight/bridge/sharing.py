@@ -1,0 +1,69 @@
+"""Torch tensors on relight's memory, with the version counters that autograd relies on.
+
+Autograd saves a tensor with the count of writes to it, and raises if that has changed by the time
+of the backward pass. So all torch tensors on one storage share a counter, which the model's own
+writes advance too.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from relight.bridge.values import to_tensor
+from relight.tensor.core import Storage, Tensor
+
+
+class Counter:
+    """The version counter of one torch tensor."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor
+
+    def increment(self) -> None:
+        torch.autograd.graph.increment_version(self.tensor)
+
+
+def count_writes(storage: Storage, original: Any) -> None:
+    """For a storage on the memory of the caller's tensor."""
+    # Detached, so that a model which keeps its argument does not keep that one's graph.
+    storage.counter = Counter(original.detach() if original.requires_grad else original)
+
+
+def shared(tensor: Tensor, base: Any | None) -> Any:
+    """A torch tensor on the same memory. `base` is one that the caller has on this storage."""
+    result, storage = to_tensor(tensor.array), tensor.storage
+    if not tensor.array.flags.writeable:
+        return result
+    counter = storage.counter
+    # A tensor made under `inference_mode` has no counter.
+    if not isinstance(counter, Counter) or counter.tensor.is_inference():
+        # The caller may write to it, so it cannot be a weight.
+        storage.release()
+        storage.counter = Counter(result.detach())
+        return result
+    if base is not None and tensor.lineage is None and (view := _view(base, result)) is not None:
+        return view
+    if torch.is_inference_mode_enabled():
+        with torch.inference_mode(False):
+            return _with_counter(to_tensor(tensor.array), counter)
+    return _with_counter(result, counter)
+
+
+def _with_counter(tensor: Any, counter: Counter) -> Any:
+    result = counter.tensor.detach()
+    # This replaces all but the version counter.
+    result.data = tensor
+    return result
+
+
+def _view(base: Any, like: Any) -> Any | None:
+    """`like` as a view of `base`, so that autograd also follows what is written to either."""
+    if base.dtype != like.dtype or base.requires_grad or not like.numel():
+        return None
+    memory, size = base.untyped_storage(), like.element_size()
+    start = like.data_ptr() - memory.data_ptr()
+    if start < 0 or start % size or start + like.untyped_storage().nbytes() > memory.nbytes():
+        return None
+    return base.as_strided(like.shape, like.stride(), start // size)
