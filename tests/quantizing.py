@@ -9,7 +9,7 @@ from torch.ao import quantization
 
 marks = [
     pytest.mark.filterwarnings("ignore"),
-    pytest.mark.skipif(torch.backends.quantized.engine != "x86", reason="needs the x86 engine"),
+    pytest.mark.skipif(torch.backends.quantized.engine != "fbgemm", reason="needs FBGEMM"),
 ]
 Q = torch.ops.quantized
 

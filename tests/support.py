@@ -32,12 +32,20 @@ class _AbsentTorch(types.ModuleType):
 
 
 torch = importlib.import_module("torch") if HAS_TORCH else _AbsentTorch("absent")
+if HAS_TORCH and torch.backends.quantized.engine == "x86":
+    # On a processor with VNNI, "x86" hands convolutions to oneDNN, which breaks ties otherwise and
+    # gets some transposed ones wrong. FBGEMM gives the same codes on all.
+    torch.backends.quantized.engine = "fbgemm"
 
 # Seeded anew for each test, so that no test depends on which ran before it.
 RNG = np.random.default_rng(0)
 ENGINES = ("python", "native")
 CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
 needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="../shared/corpus is absent")
+needs_vector_kernels = pytest.mark.skipif(
+    HAS_TORCH and not torch.backends.cpu.get_cpu_capability().startswith("AVX"),
+    reason="PyTorch's kernels round otherwise without AVX2",
+)
 
 # (relative, absolute): a few roundings of each type, as in `torch.testing`.
 TOLERANCES = {"float16": (1e-3, 1e-3), "float32": (1e-5, 1e-5), "float64": (1e-10, 1e-10)}

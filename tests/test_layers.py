@@ -144,3 +144,21 @@ def test_an_embedding_holds_the_rows_that_it_reads_to_a_norm(is_frozen):
 )
 def test_bad_arguments(call, message):
     check_rejected(call, message, IMAGE)
+
+
+def test_a_volume_reflects_positions_far_outside():
+    source = "def f(x, grid, aligns: bool):\n  return torch.grid_sampler(x, grid, 0, 2, aligns)"
+    volume, grid = floats(1, 1, 3, 5, 7), floats(1, 4, 4, 4, 3)
+    check(
+        source,
+        *([volume, grid * far, aligns] for far in (1e6, 1e8) for aligns in (False, True)),
+        native=False,
+    )
+
+
+def test_the_further_results_of_embedding_bag():
+    source = "def f(w, i, o, mode: int, pad: Optional[int], ends: bool):\n  return torch.embedding_bag(w, i, o, False, mode, False, None, ends, pad)"
+    bags = np.array([0, 3, 3, 1, 2]), np.array([0, 2, 2, 5])
+    tables = floats(4, 2), floats(4, 2, dtype=float), floats(2, 4).T
+    options = itertools.product(tables, range(3), (None, 3), (False, True))
+    check(source, *([table, *bags, *rest] for table, *rest in options), engines=["python"])

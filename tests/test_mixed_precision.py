@@ -5,7 +5,7 @@ import math
 
 import pytest
 import torch
-from support import ENGINES, load, saved
+from support import ENGINES, load, needs_vector_kernels, saved
 
 import relight
 
@@ -71,6 +71,7 @@ RESULTS = f"({', '.join(ARITHMETIC)})"
 
 
 @pytest.mark.parametrize("dtype", [*HALVES, torch.float32])
+@needs_vector_kernels
 def test_arithmetic_with_a_number_or_a_0d_tensor(dtype):
     # PyTorch fuses the product with `alpha` into the sum on some processors, which shows in float32.
     results = RESULTS.replace("0.3", "0.3" if dtype in HALVES else "2")
@@ -110,6 +111,7 @@ def test_only_a_second_operand_of_one_value_escapes_rounding(dtype):
         *("torch.logit(x, abs(s))", "x**3", "x**-2", "(t + 1e-8).to(x.dtype)"),
     ],
 )
+@needs_vector_kernels
 def test_parameters_of_half_operators(expression):
     calls = [
         (values(dtype), values(dtype, 5), s, torch.tensor(s, dtype=torch.float64))

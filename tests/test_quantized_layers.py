@@ -1,5 +1,6 @@
 """Layers with packed weights. Codes must be the very ones that PyTorch computes."""
 
+import contextlib
 import copy
 
 import numpy as np
@@ -93,11 +94,6 @@ def test_a_statically_quantized_mobilenet(form):
 @pytest.mark.parametrize(
     ("make", "shape"),
     [
-        (lambda: nn.Conv1d(4, 6, 3, 2, 2, 2, 2), (2, 4, 11)),
-        (lambda: nn.Conv3d(2, 4, 2, (1, 2, 1), 1, bias=False), (1, 2, 3, 4, 5)),
-        (lambda: nn.ConvTranspose1d(4, 6, 3, 2, 1, 1, 2), (2, 4, 9)),
-        (lambda: nn.ConvTranspose2d(4, 6, 3, (2, 1), 1), (2, 4, 3, 5)),
-        (lambda: nn.Linear(5, 3, bias=False), (2, 3, 5)),
         (lambda: nn.BatchNorm2d(3), (2, 3, 4, 5)),
         (lambda: nn.Sequential(nn.LayerNorm(5), nn.GroupNorm(2, 4)), (2, 4, 5)),
         (lambda: nn.Sequential(nn.InstanceNorm1d(4, affine=True), nn.ELU()), (2, 4, 5)),
@@ -105,8 +101,70 @@ def test_a_statically_quantized_mobilenet(form):
     ],
 )
 def test_static_layers(make, shape):
-    model = statically_quantized(make(), shape, per_channel=shape == (2, 4, 11))
+    model = statically_quantized(make(), shape)
     check(torch.jit.trace(model, torch.zeros(shape)), [uniform(*shape)])
+
+
+def exact_levels(model, layer, x):
+    """The unrounded result of the quantized `model`, by the float `layer` in double precision."""
+    packed, layer = model.module, layer.double()
+    layer.weight.data = packed.weight().dequantize().double()
+    if layer.bias is not None:
+        layer.bias.data = packed.bias().double()
+    levels = layer(model.quant(torch.from_numpy(x)).dequantize().double()) / packed.scale
+    return levels.clamp(-packed.zero_point, 255 - packed.zero_point).numpy(force=True)
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: nn.Conv1d(4, 6, 3, 2, 2, 2, 2), (2, 4, 11)),
+        (lambda: nn.Conv3d(2, 4, 2, (1, 2, 1), 1, bias=False), (1, 2, 3, 4, 5)),
+        (lambda: nn.ConvTranspose1d(4, 6, 3, 2, 1, 1, 2), (2, 4, 9)),
+        (lambda: nn.ConvTranspose2d(4, 6, 3, (2, 1), 1), (2, 4, 3, 5)),
+        (lambda: nn.Linear(5, 3, bias=False), (2, 3, 5)),
+    ],
+)
+def test_static_products_give_the_nearest_code(make, shape):
+    model, x = statically_quantized(make(), shape, per_channel=shape == (2, 4, 11)), uniform(*shape)
+    script, expected = torch.jit.trace(model, torch.zeros(shape)), exact_levels(model, make(), x)
+    for engine in ENGINES:
+        loaded = load(script, engine)
+        with no_fallback() if engine == "native" else contextlib.nullcontext():
+            levels = loaded(x) / model.module.scale
+        assert levels.shape == expected.shape
+        np.testing.assert_allclose(levels, levels.round(), rtol=0, atol=1e-4)
+        np.testing.assert_allclose(levels, expected, rtol=0, atol=0.5 + 1e-4)
+
+
+class LongSum(nn.Module):
+    """Its sums pass 2^24 on the way, and end small."""
+
+    def __init__(self, weights, kind):
+        super().__init__()
+        self.kind, weights = kind, quantized(weights.float(), 1.0, 0, torch.qint8)
+        geometry = [1, 1], [0, 0], [1, 1], 2 if kind == "grouped" else 1
+        if kind == "linear":
+            self.packed = Q.linear_prepack(weights)
+        else:
+            self.packed = Q.conv2d_prepack(weights.reshape(2, -1, 1, 1), None, *geometry)
+
+    def forward(self, x):
+        x = torch.quantize_per_tensor(x, 1.0, 0, torch.quint8)
+        if self.kind == "linear":
+            return Q.linear(x, self.packed, 1.0, 100).dequantize()
+        x = torch.cat([x, x], 1) if self.kind == "grouped" else x
+        return Q.conv2d(x.reshape(3, -1, 1, 1), self.packed, 1.0, 100).dequantize().flatten(1)
+
+
+@pytest.mark.parametrize("kind", ["linear", "convolution", "grouped"])
+def test_sums_past_the_integers_of_float32_are_exact(kind):
+    half, codes = torch.randint(100, 128, (2, 16384)), torch.randint(200, 256, (3, 16384))
+    weights = torch.cat([half, -half.flip(1), torch.tensor([[1], [-1]])], 1)
+    x = torch.cat([codes, codes.flip(1), torch.tensor([[3], [50], [97]])], 1).float()
+    script = torch.jit.trace(LongSum(weights, kind), x)
+    for engine in ENGINES:
+        assert load(script, engine)(x.numpy()).tolist() == [[3, -3], [50, -50], [97, -97]]
 
 
 @pytest.mark.parametrize("weights", ["int8", "per channel", "fp16"])

@@ -14,6 +14,7 @@ from support import (
     check_twice,
     floats,
     load,
+    needs_vector_kernels,
     saved,
     torch_call,
 )
@@ -69,6 +70,7 @@ def test_views_and_copies_keep_the_scale():
     check_quantized(rearranged, (2, 4, 3, 5))
 
 
+@needs_vector_kernels
 def test_activations():
     def activated(x):
         x = quantized(x)
@@ -100,6 +102,7 @@ def test_arithmetic():
 
 
 @pytest.mark.parametrize("arrange", [torch.clone, channels_last])
+@needs_vector_kernels
 def test_pooling_breaks_ties_as_pytorch_does(arrange):
     def pooled(x):
         x = quantized(arrange(x))

@@ -66,3 +66,13 @@ def test_source_draws_what_it_draws_when_simply_called(engine):
 )
 def test_rejects_what_pytorch_rejects(expression, cause):
     check_rejected(expression, cause)
+
+
+@pytest.mark.parametrize("rehearsal", ["warmup", "profile"])
+def test_a_rehearsal_leaves_the_stream_where_it_was(rehearsal):
+    seed = load("def f(n: int):\n  torch.manual_seed(n)\n  return n")
+    draw = load("def f(n: int):\n  return torch.rand([n])")
+    seed(5)
+    getattr(draw, rehearsal)(4)
+    getattr(seed, rehearsal)(6)
+    assert draw(4).tolist() == torch.rand(4, generator=torch.Generator().manual_seed(5)).tolist()

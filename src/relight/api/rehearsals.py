@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from relight.interpreter.tasks import SERIAL
 from relight.native.dispatch import EAGER, Dispatcher, Engine
 from relight.ops.runtime import MUTED
+from relight.tensor.randomness import draw_privately
 from relight.values.checkpoint import Checkpoint, undone
 from relight.values.copying import replace_capsules
 
@@ -48,6 +49,7 @@ def _rehearsal(everything: Any) -> Iterator[None]:
     EAGER.set(True)
     MUTED.set(True)
     SERIAL.set(True)
+    draw_privately()
     with undone(everything):
         replace_capsules(everything)
         yield

@@ -20,11 +20,11 @@ from relight.ops.table import operator, register, writing_to_self
 from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import BOOL, INT32, INT64, promote
+from relight.tensor.dtypes import BOOL, FLOAT64, INT32, INT64, promote
 from relight.tensor.lengthening import extended
 from relight.tensor.movement import full, gather, literal, scatter
 from relight.tensor.primitive import Form, read
-from relight.tensor.promotion import as_tensor, cast
+from relight.tensor.promotion import as_tensor, cast, duplicate
 from relight.tensor.reductions import extreme_index, product, running_total
 
 _SUM, _MEAN, _MAX = range(3)
@@ -105,6 +105,7 @@ def embedding_bag(
         raise runtime_error(f"embedding_bag needs int64 or int32 offsets, not {offsets.dtype}")
     if padding is not None and not -known <= padding < known:
         raise runtime_error(f"embedding_bag: `padding_idx` {padding} is not among {known} rows")
+    is_fused = padding is None and weight.dtype is not FLOAT64 and weight.strides[1] == 1
     rows, bounds = embedding(weight, indices), _bounds(offsets, count, includes_end)
     bags, index_dtype = bounds.numel - 1, promote(indices.dtype, offsets.dtype)
     indices = cast(indices, INT64)
@@ -120,15 +121,19 @@ def embedding_bag(
         is_kept = p.not_equal(views.unsqueeze(indices, 1), padding % known)
         rows = p.where(is_kept, rows, 0.0)
     sizes = _summed(cast(is_kept, INT64), owners, bags)
-    winners = full(Form(INT64, (bags,)), 0)
+    winners = counts = views.select(sizes, 1, 0)
     if mode == _MAX:
         result, winners = _largest(rows, is_kept, indices, bounds)
     else:
         result = _summed(rows, owners, bags)
     if mode == _MEAN:
         result = p.divide(result, cast(p.maximum(sizes, 1), rows.dtype))
-    extras = owners, views.select(sizes, 1, 0), winners
-    return (result, *(cast(each, index_dtype) for each in extras))
+    if mode == _SUM:
+        # PyTorch fills in only what its gradient of a sum cannot do without.
+        winners = counts = full(Form(INT64, offsets.sizes), 0)
+        if is_fused:
+            owners = full(Form(INT64, (0,)), 0)
+    return (result, *(duplicate(each, index_dtype) for each in (owners, counts, winners)))
 
 
 @operator(

@@ -61,13 +61,25 @@ def blend(
     return functools.reduce(p.add, itertools.starmap(term, itertools.product(*axes)))
 
 
-def _brought_inside(position: Tensor, size: int, padding: int, align_corners: bool) -> Tensor:
+def _reflected(distance: Tensor, span: float, is_volume: bool) -> Tensor:
+    if not is_volume:
+        along_cycle = p.fmod(distance, 2 * span)
+        return p.minimum(along_cycle, p.subtract(2 * span, along_cycle))
+    # For a volume, PyTorch counts the reflections, in a rounded quotient that it takes as an int32.
+    rest, count = p.fmod(distance, span), p.floor(p.divide(distance, span))
+    is_odd = p.bitwise_and(p.equal(p.fmod(count, 2.0), 1.0), p.less(count, 2.0**31))
+    return p.where(is_odd, p.subtract(span, rest), rest)
+
+
+def _brought_inside(
+    position: Tensor, size: int, padding: int, align_corners: bool, is_volume: bool
+) -> Tensor:
     if padding == _ZEROS:
         return position
     span, edge = (size - 1.0, 0.0) if align_corners else (float(size), -0.5)
     if padding == _REFLECTION and span:
-        along_cycle = p.fmod(p.absolute(p.subtract(position, edge)), 2 * span)
-        position = p.add(p.minimum(along_cycle, p.subtract(2 * span, along_cycle)), edge)
+        distance = p.absolute(p.subtract(position, edge))
+        position = p.add(_reflected(distance, span, is_volume), edge)
     # Not `maximum`, since a NaN goes to 0.
     position = p.where(p.greater(position, 0.0), position, 0.0)
     return p.where(p.less(position, size - 1.0), position, size - 1.0)
@@ -89,9 +101,15 @@ def _cubic_weights(fraction: Tensor) -> Iterator[Tensor]:
     yield _polynomial(p.subtract(2.0, fraction), *far)
 
 
-def _taps(grid: Tensor, size: int, mode: int, padding: int, align_corners: bool) -> list[Tap]:
+def _taps(
+    grid: Tensor, size: int, mode: int, padding: int, align_corners: bool, is_volume: bool
+) -> list[Tap]:
     inside = functools.partial(
-        _brought_inside, size=size, padding=padding, align_corners=align_corners
+        _brought_inside,
+        size=size,
+        padding=padding,
+        align_corners=align_corners,
+        is_volume=is_volume,
     )
     position = p.multiply(p.add(grid, 1.0), (size - align_corners) / 2)
     position = position if align_corners else p.subtract(position, 0.5)
@@ -140,7 +158,7 @@ def grid_sampler(
     points = views.reshape(grid, (batch, 1, prod(grid.sizes[1:-1]), len(space)))
     # A point is (x, y, z), and so begins with the last dimension.
     axes = [
-        _taps(views.select(points, 3, axis), size, mode, padding, align_corners)
+        _taps(views.select(points, 3, axis), size, mode, padding, align_corners, len(space) == 3)
         for axis, size in enumerate(reversed(space))
     ]
     if len(space) == 3:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import os
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -94,6 +96,9 @@ def _normal_blocks(uniform: Array) -> Array:
     return np.stack(_box_muller(halves[:, 1], halves[:, 0]), 1).ravel()
 
 
+_PRIVATE: ContextVar[Generator | None] = ContextVar("private_generator", default=None)
+
+
 @functools.cache
 def _shared() -> Generator:
     return Generator(int.from_bytes(os.urandom(4), "little"))
@@ -102,4 +107,9 @@ def _shared() -> Generator:
 def source(generator: Generator | None) -> Generator:
     """With none given, the one that the whole process shares."""
     forbid_tracing("it draws random numbers")
-    return generator or _shared()
+    return generator or _PRIVATE.get() or _shared()
+
+
+def draw_privately() -> None:
+    """Makes this context draw from a copy of the process's stream, which stays as it is."""
+    _PRIVATE.set(copy.deepcopy(_shared()))

@@ -15,9 +15,8 @@ from relight.ops.table import register
 from relight.tensor import quantization as q
 from relight.tensor import views
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import FLOAT32
 from relight.tensor.layout import channels_last_strides
-from relight.tensor.movement import convert, held
+from relight.tensor.movement import convert
 from relight.values.capsules import PackedClass
 from relight.values.objects import Object
 
@@ -46,11 +45,14 @@ class PackedConvolution(QuantizedWeights):
         outputs = weight.sizes[1] * geometry.groups if geometry.transpose else weight.sizes[0]
         super().__init__(name, weight, weights.private_bias(name, bias, outputs))
         self.geometry = geometry
+        self.is_transposed = geometry.transpose
 
     def run(self, input: Tensor, output: q.PerTensor, has_relu: bool) -> Tensor:
         dtype = weights.activation_scheme("quantized convolution", input)
         # Padding levels with 0 is padding codes with the zero point.
-        sums = convolution(q.levels_of(input), held(self.levels, FLOAT32), None, *self.geometry)
+        sums = self.exact_sums(
+            lambda x, weight: convolution(x, weight, None, *self.geometry), q.levels_of(input), 1
+        )
         codes = q.codes_of(self.requantize(sums, 1, dtype, output, has_relu))
         return q.retyped(convert(codes, codes.dtype, channels_last_strides(codes.sizes)), output)
 

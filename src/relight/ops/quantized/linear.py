@@ -43,12 +43,15 @@ class _Int8Linear(QuantizedWeights, PackedLinear):
     def matrix(self) -> Tensor:
         return held(self.levels, FLOAT32)
 
+    def sums(self, levels: Tensor) -> Tensor:
+        return self.exact_sums(lambda x, weight: linear(x, weight, None), levels, levels.ndim - 1)
+
     def dynamic(self, input: Tensor, reduce_range: bool) -> Tensor:
         exact_scale, zero_point = choose_parameters(input, q.QUINT8, reduce_range)
         scale = cast(exact_scale, FLOAT32)
         codes = q.fused_codes(input, p.divide(1.0, scale), zero_point)
         codes = q.saturated(codes, q.QUINT8.lowest, q.QUINT8.highest)
-        sums = linear(p.subtract(codes, cast(zero_point, FLOAT32)), self.matrix(), None)
+        sums = self.sums(p.subtract(codes, cast(zero_point, FLOAT32)))
         result = p.multiply(sums, p.multiply(scale, q.factor(self.scales)))
         return result if self.bias is None else p.add(result, q.factor(self.bias))
 
@@ -109,7 +112,7 @@ def _static(has_relu: bool, input: Tensor, holder: Object, *output: Any) -> Tens
     packed, dtype = LINEAR.unwrap(holder), weights.activation_scheme("quantized::linear", input)
     if not isinstance(packed, _Int8Linear) or input.ndim < 2:
         raise runtime_error("quantized::linear takes int8 weights and at least 2 dimensions")
-    sums = linear(q.levels_of(input), packed.matrix(), None)
+    sums = packed.sums(q.levels_of(input))
     return packed.requantize(sums, sums.ndim - 1, dtype, q.per_tensor(q.QUINT8, *output), has_relu)
 
 

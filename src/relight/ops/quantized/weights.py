@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,8 +13,10 @@ from relight.ops.support import require_shape
 from relight.tensor import pointwise as p
 from relight.tensor import quantization as q
 from relight.tensor.core import Array, Tensor, adopt
-from relight.tensor.dtypes import FLOAT32
+from relight.tensor.dtypes import FLOAT32, FLOAT64
 from relight.tensor.movement import held, literal
+from relight.tensor.promotion import cast
+from relight.tensor.views import narrow
 
 # What a fused operator's name adds to the plain one's.
 RELU_SUFFIXES = {"": False, "_relu": True}
@@ -49,8 +53,19 @@ def activation_scheme(operation: str, input: Tensor) -> q.PerTensor:
     return dtype
 
 
+def _has_exact_sums(rows: Array) -> bool:
+    """Whether no sum of a row's levels, each times one of 256 adjacent levels, can pass 2^24."""
+    rest = tuple(range(1, rows.ndim))
+    positive = rows.sum(rest, np.float64, where=rows > 0)
+    negative = positive - rows.sum(rest, np.float64)
+    return bool(255 * np.maximum(positive, negative).max(initial=0) <= 1 << 24)
+
+
 class QuantizedWeights:
     """Quantized per tensor, or along their first dimension."""
+
+    # Whether the outputs lie along the second dimension.
+    is_transposed = False
 
     def __init__(
         self, operation: str, weight: Tensor, bias: Array | None, kind: q.Kind = q.QINT8
@@ -73,6 +88,38 @@ class QuantizedWeights:
         levels = self.codes.astype(np.float32)
         levels -= self.dtype.parameters(levels.ndim)[1]
         return levels
+
+    def exact_sums(
+        self, product: Callable[[Tensor, Tensor], Tensor], input: Tensor, dim: int
+    ) -> Tensor:
+        """`product` of the input's levels and the weights', as PyTorch's int32 sums give it.
+
+        `dim` is the dimension of `input` that is summed over with the weights' second.
+        """
+        levels, parts = held(self.levels, FLOAT32), self._exact_parts
+        if len(parts) == 1:
+            return product(input, levels)
+        # The groups of a convolution would each need parts of their own.
+        if not parts or input.sizes[dim] != levels.sizes[1]:
+            return cast(product(cast(input, FLOAT64), cast(levels, FLOAT64)), FLOAT32)
+        sums = (
+            cast(product(narrow(input, dim, *part), narrow(levels, 1, *part)), FLOAT64)
+            for part in parts
+        )
+        return cast(functools.reduce(p.add, sums), FLOAT32)
+
+    @functools.cached_property
+    def _exact_parts(self) -> list[tuple[int, int]]:
+        """Starts and lengths along the second dimension, within which float32 sums are exact."""
+        depth = self.levels.shape[1]
+        if self.is_transposed:
+            return [(0, depth)] if _has_exact_sums(self.levels.swapaxes(0, 1)) else []
+        for count in (1, 2, 4, 8, 16, 32):
+            edges = sorted({depth * n // count for n in range(count + 1)})
+            parts = [(start, end - start) for start, end in itertools.pairwise(edges)]
+            if all(_has_exact_sums(self.levels[:, start : start + n]) for start, n in parts):
+                return parts or [(0, 0)]
+        return []
 
     @property
     def scales(self) -> Array:
