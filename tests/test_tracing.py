@@ -233,30 +233,11 @@ def test_methods():
     check_calls(traced, original, (x,))
 
 
-def test_a_change_that_a_trace_cannot_make_warns():
-    class Stepping(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.step, self.seen, self.pair = 0, [], (torch.ones(1), 2)
-            self.register_buffer("cache", None)
-
-        def forward(self, x):
-            self.step += 1
-            self.seen.append(x)
-            self.pair, self.cache = (x, 2), x
-            return x * self.step
-
-    original = Stepping()
-    with pytest.warns(relight.TracerWarning, match="`(step|seen|pair|cache)`") as caught:
-        trace(original, (floats(2),))
-    assert (len(caught), original.step, original.seen, original.cache) == (4, 0, [], None)
-
-
 def test_the_check_finds_what_the_trace_does_otherwise():
     def f(x):
         return x if relight.is_tracing() else x + 1
 
-    with pytest.warns(relight.TracerWarning, match="off by up to 1"):
+    with pytest.raises(relight.CompileError, match="off by up to 1"):
         trace(f, (floats(2),))
     trace(f, (floats(2),), check_trace=False)
     trace(f, (floats(2),), check_tolerance=2)

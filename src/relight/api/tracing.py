@@ -6,19 +6,16 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
-
 from relight.api.differences import Tolerance, gaps
 from relight.api.loading import choose_mode
 from relight.api.method import ScriptMethod
 from relight.api.module import Model, ScriptModule
 from relight.api.scripting import ScriptFunction
-from relight.errors import TracerWarning, program_error
+from relight.errors import CompileError, ExecutionError, TracerWarning, program_error
 from relight.frontend.markers import TRACING
 from relight.ir.function import method_of
 from relight.native.dispatch import Engine, Mode
 from relight.values.checkpoint import undone
-from relight.values.objects import Object
 from relight.values.traversal import fix_weights
 
 if TYPE_CHECKING:
@@ -42,6 +39,7 @@ def trace(
 
     Sizes may differ in later calls. A branch that depends on a size or on data gives a
     `TracerWarning`, and a call that would take it the other way raises `ValueError`.
+    Code whose results depend on Python state that it changes is refused with `CompileError`.
     `optimize` and `strict` change nothing, and `engine` is as for `load`.
     """
     from relight.bridge.tracing.targets import Target, is_module
@@ -105,40 +103,41 @@ def _trace(
     tolerance: float,
     engine: Mode | None,
 ) -> ScriptModule:
+    from relight.bridge.tracing.history import History
     from relight.bridge.tracing.methods import MethodBuilder, slots_read
     from relight.bridge.tracing.recording import record
-    from relight.bridge.tracing.targets import as_arrays, state_of
+    from relight.bridge.tracing.targets import state_of
 
-    model, state = Model(Engine(choose_mode(engine))), state_of(module)
-    token = TRACING.set(True)
-    try:
-        recordings = {key: record(t.call, t.arguments, state) for key, t in targets.items()}
-    finally:
-        TRACING.reset(token)
-    used = {slot for each in recordings.values() for slot in slots_read(each, state)}
-    root = state.objects(name, used)
-    doubts: list[str] = []
-    random: set[str] = set()
-    for method, recording in recordings.items():
-        builder = MethodBuilder(method, root.type, state, model.engine.plain.run)
-        root.type.methods[method] = builder.build(recording, used)
-        doubts += _fixed(recording)
-        random |= {method} if builder.translator.is_random else set()
-    graphs = (method_of(root.type, method).graph for method in recordings)
-    model.own_constants(n.output.constant for g in graphs for n in g.mutable_constants())
-    fix_weights((root, model.constants))
-    for method, example in (pair for check in checks for pair in check.items()):
-        if method in random:
-            doubts.append(f"`{method}` draws random numbers, so its trace could not be checked")
-            continue
-        arguments = targets[method].named(example)
-        actual = _rehearsed(root, model, method, as_arrays(arguments))
-        expected = targets[method].eager_result(arguments, state)
-        doubts += [
-            f"the trace of `{method}` does not give what Python does: {gap.fault}"
-            for gap in gaps(actual, expected, "the result", Tolerance(tolerance, least_scale=1))
-            if gap.fault
-        ]
+    model, state = Model(Engine(choose_mode(engine))), state_of(module, targets)
+    with state.lent():
+        token = TRACING.set(True)
+        try:
+            recordings = {key: record(t.call, t.arguments, state) for key, t in targets.items()}
+            recordings = History(targets, recordings, state).vetted()
+        finally:
+            TRACING.reset(token)
+        used = {slot for each in recordings.values() for slot in slots_read(each, state)}
+        root = state.objects(name, used)
+        doubts: list[str] = []
+        random: set[str] = set()
+        for method, recording in recordings.items():
+            builder = MethodBuilder(method, root.type, state, model.engine.plain.run)
+            root.type.methods[method] = builder.build(recording, used)
+            doubts += _fixed(recording)
+            random |= {method} if builder.translator.is_random else set()
+        graphs = (method_of(root.type, method).graph for method in recordings)
+        model.own_constants(n.output.constant for g in graphs for n in g.mutable_constants())
+        fix_weights((root, model.constants))
+        for method, example in (pair for check in checks for pair in check.items()):
+            if method in random:
+                doubts.append(f"`{method}` draws random numbers, so its trace could not be checked")
+                continue
+            arguments = targets[method].named(example)
+            expected = targets[method].eager_results(arguments, state)
+            allowed = Tolerance(max(tolerance, recordings[method].rounding), least_scale=1)
+            call = ScriptMethod(method_of(root.type, method), root, Model(Engine("python")))
+            with undone((root, model.constants)):
+                _check(call, arguments, expected, allowed)
     for doubt in dict.fromkeys(doubts):
         warnings.warn(doubt, TracerWarning, 3)
     return cast(ScriptModule, model.handle(root))
@@ -150,14 +149,22 @@ def _fixed(recording: Recording) -> Iterator[str]:
             f"{span.location()}: the trace holds only while {assumption} here, "
             f"and raises otherwise\n{span.excerpt()}"
         )
-    for name in recording.lost:
-        yield f"the traced code changes the attribute `{name}`, and the trace will not"
 
 
-def _rehearsed(root: Object, model: Model, method: str, arguments: Mapping[str, Any]) -> Any:
-    """A call's result, in the Python engine and with the state put back."""
-    from relight.bridge.values import mapped
+def _check(call: ScriptMethod, arguments: Any, results: list[Any], tolerance: Tolerance) -> None:
+    """Python gave these `results`, in calls that followed one another."""
+    from relight.bridge.tracing.targets import as_arrays
 
-    with undone((root, model.constants)):
-        call = ScriptMethod(method_of(root.type, method), root, Model(Engine("python")))
-        return mapped(call(**arguments), lambda v: v.copy() if isinstance(v, np.ndarray) else v)
+    for which, expected in zip(("", " on a second call"), results):
+        heading = f"the trace of `{call._name}` does not give what Python does{which}"
+        try:
+            actual = call(**as_arrays(arguments))
+        except ExecutionError as error:
+            if not which:
+                raise
+            advice = "if a first call sets something up, make that call before tracing"
+            raise CompileError(f"{heading}: {error.args[0]}", help=advice) from None
+        for gap in gaps(actual, expected, "the result", tolerance):
+            if gap.fault:
+                advice = "if that is only rounding, give a larger `check_tolerance`"
+                raise CompileError(f"{heading}: {gap.fault}", help=advice)

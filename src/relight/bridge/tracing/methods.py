@@ -64,6 +64,8 @@ class MethodBuilder:
         self._builder = Builder(context, self._graph, places.NOWHERE)
         self.translator = Translator(self._builder, f"{owner.short_name}.{name}")
         self._named_tuples: dict[object, NamedTupleType] = {}
+        # Of the arguments' tensors, by leaf.
+        self._paths: dict[int, str] = {}
 
     def build(self, recording: Recording, used: set[Slot]) -> Function:
         b, state = self._builder, self._state
@@ -71,6 +73,20 @@ class MethodBuilder:
         for name, nest in recording.arguments.items():
             parameter = self._graph.add_parameter(self._type(nest, lambda _: TENSOR), name)
             taken += self._take_apart(parameter, nest, name, recording.examples)
+        for index, dim in recording.fixed_sizes:
+            size = recording.examples[index].size(dim)
+            self.translator.require_equal(
+                b.call("aten::size", taken[index], b.constant(dim)),
+                size,
+                f"`{self._paths[index]}` has size {size} in dimension {dim}, as its cache has",
+            )
+        for module in recording.modes:
+            path, mode = state.paths[module], "training" if module.training else "eval"
+            self.translator.require_equal(
+                self._attribute(self._module(path), "training"),
+                bool(module.training),
+                f"`{'.'.join(('self', *path))}` is in {mode} mode",
+            )
         # A first call says nothing of what a later one finds in a slot that it assigns.
         assigned = {
             slot: leaf
@@ -79,7 +95,8 @@ class MethodBuilder:
         }
         held = {slot: self._get(slot) for slot in assigned}
         for slot, value in held.items():
-            self._require_like(value, state.tensors[state.slots.index(slot)], str(slot))
+            if slot in used:
+                self._require_like(value, state.tensors[state.slots.index(slot)], str(slot))
         given = iter([*taken, *(held.get(slot, slot) for slot in state.slots)])
         inputs = [
             functools.partial(self._input, next(given) if constant is None else constant)
@@ -156,6 +173,7 @@ class MethodBuilder:
             )
         if isinstance(nest, Leaf):
             self._require_like(value, examples[nest.index], path)
+            self._paths[nest.index] = path
             return [value]
         if isinstance(nest, tuple):
             parts = b.emit(kinds.TUPLE_UNPACK, [value], value.type.parts).outputs

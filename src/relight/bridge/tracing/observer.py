@@ -15,6 +15,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -52,6 +53,9 @@ _SYNONYMS = {
     "unbind_copy": "unbind",
     "split_copy": "split",
 }
+_SYMBOL_HASH = torch.SymInt.__hash__
+# Any seed that the traced code is unlikely to set.
+_SEED = 0x7E11_6477_5EED
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 # Constructors such as `from_numpy` call these directly.
 _OF_CONSTRUCTORS = ("lift_fresh", "lift_fresh_copy", "detach", "alias", "empty")
@@ -106,6 +110,7 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         """For use inside the function that is being exported."""
         symbols = torch._guards.detect_fake_mode().shape_env
         self._graph = get_proxy_mode().tracer.graph
+        torch.default_generator.manual_seed(_SEED)
         self._dispatch_keys = (
             torch._C._dispatch_tls_local_include_set(),
             torch._C._dispatch_tls_local_exclude_set(),
@@ -113,6 +118,7 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         with (
             mock.patch.object(symbols, "evaluate_sym_node", self._answer),
             mock.patch.object(symbols, "guard_or_defer_runtime_assert", lambda *_, **__: True),
+            mock.patch.object(torch.SymInt, "__hash__", _hash_of_size),
             symbols.ignore_fresh_unbacked_symbols(),
             _Dispatch(self),
             self,
@@ -211,6 +217,11 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         return torch.Size(found) if dim is None else found
 
 
+def _hash_of_size(size: Any) -> int:
+    """For a cache by size, such as a dict or `lru_cache`. PyTorch's own code expects an error."""
+    return hash(int(size)) if places.is_traced(sys._getframe(1)) else _SYMBOL_HASH(size)
+
+
 def _name_of(function: Any) -> str:
     """Of a function, an operator's overload, or a property that is being read."""
     name: str = getattr(function, "__name__", "")
@@ -269,6 +280,13 @@ class _Dispatch(TorchDispatchMode):  # type: ignore[misc]
             raise UnsupportedError(
                 f"tracing C++ code, which calls `{function}` here",
                 Label(places.here()),
+            )
+        is_random = torch.Tag.nondeterministic_seeded in getattr(function, "tags", ())
+        if is_random and torch.initial_seed() != _SEED:
+            raise UnsupportedError(
+                "tracing code that sets PyTorch's seed and then draws random numbers",
+                Label(places.here()),
+                help="draw them once, and keep them in a buffer",
             )
         # The symbols are on record by now, and in shapes would only grow from layer to layer.
         # But export would fold them into a constant that it knows the value of.

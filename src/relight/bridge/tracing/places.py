@@ -42,6 +42,10 @@ def _is_traced_code(name: str) -> bool:
     return not path.is_relative_to(_RELIGHT) and name != contextlib.__file__
 
 
+def is_traced(frame: FrameType) -> bool:
+    return _is_traced_code(frame.f_code.co_filename)
+
+
 def _line(name: str, number: int) -> Span:
     text = linecache.getline(name, number).rstrip()
     indent = len(text) - len(text.lstrip())
@@ -49,7 +53,7 @@ def _line(name: str, number: int) -> Span:
 
 
 def here() -> Span:
-    frame = next(frame for frame in _frames() if _is_traced_code(frame.f_code.co_filename))
+    frame = next(filter(is_traced, _frames()))
     return _line(frame.f_code.co_filename, frame.f_lineno)
 
 

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 from torch._subclasses import fake_tensor
 
+from relight.bridge.tracing.holders import Change
 from relight.bridge.tracing.observer import Observer
 from relight.bridge.tracing.state import Slot, State
+from relight.bridge.tracing.unknowns import known
 from relight.bridge.values import mapped
 from relight.errors import Span, UnsupportedError
 
 _SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+_ROUNDING = {torch.float16: 4e-3, torch.bfloat16: 3e-2}
 _WITHOUT_SHAPE_RULE = (
     fake_tensor.DynamicOutputShapeException,
     fake_tensor.DataDependentOutputException,
@@ -37,7 +40,7 @@ def flattened(nest: Any) -> tuple[Any, list[Any]]:
 
     def note(value: Any) -> Any:
         if not isinstance(value, _SYMBOLIC):
-            return value
+            return known(value)
         found.append(value)
         return Leaf(len(found) - 1)
 
@@ -53,8 +56,19 @@ class Recording(NamedTuple):
     result: Any
     assigned: dict[Slot, Leaf]
     branches: list[tuple[Span, str]]
-    # Attributes that the call changed, and that a trace cannot.
-    lost: list[str]
+    # The modules whose `training` the trace depends on.
+    modes: list[nn.Module]
+    # What the call changed, and a trace cannot.
+    changes: list[Change]
+    # The arguments' sizes that have to be the example's: each a leaf's index and a dimension.
+    fixed_sizes: Sequence[tuple[int, int]] = ()
+
+    @property
+    def rounding(self) -> float:
+        """The error that its coarsest dtype explains, as a share of a result's magnitude."""
+        graphs = (each.graph for each in self.program.graph_module.modules())
+        values = (node.meta.get("val") for graph in graphs for node in graph.nodes)
+        return max((_ROUNDING.get(v.dtype, 0.0) for v in values if torch.is_tensor(v)), default=0.0)
 
 
 class _Exported(nn.Module):  # type: ignore[misc]
@@ -77,20 +91,31 @@ def record(
     def run(tensors: tuple[Any, ...]) -> list[Any]:
         given = mapped(nest, lambda leaf: tensors[leaf.index] if isinstance(leaf, Leaf) else leaf)
         held = tensors[len(examples) :]
-        with state.holding(held) as lost:
-            with observer.watching():
-                result = call(given)
-            now = {slot: slot.table.get(slot.name) for slot in state.slots}
+        tables = [slot.table for slot in state.slots]
+        for slot, table, tensor in zip(state.slots, tables, held):
+            table[slot.name] = tensor
+        with state.watching_modes() as modes, observer.watching():
+            result = call(given)
+        now = {slot: table.get(slot.name) for slot, table in zip(state.slots, tables)}
+        for slot, table, tensor in zip(state.slots, tables, state.tensors):
+            if torch.is_tensor(now[slot]):
+                table[slot.name] = tensor
         if not _holds(given, nest, tensors):
             raise UnsupportedError("tracing code that changes a list or a dict that it is given")
         assigned = {slot: new for (slot, new), old in zip(now.items(), held) if new is not old}
-        lost += [str(slot) for slot, new in assigned.items() if not torch.is_tensor(new)]
         assigned = {slot: new for slot, new in assigned.items() if torch.is_tensor(new)}
         (result, assigned), outputs = flattened((result, assigned))
-        outcome[:] = result, assigned, list(observer.branches.values()), lost
+        outcome[:] = result, assigned, list(observer.branches.values()), list(modes)
         return outputs
 
     inputs = _separated([*examples, *state.tensors])
+    with state.restoring():
+        program = _export(run, inputs)
+        changes = state.python.changes()
+    return Recording(program, nest, examples, *outcome, changes)  # type: ignore[call-arg]
+
+
+def _export(run: Callable[..., Any], inputs: tuple[Any, ...]) -> Any:
     # Computing copies of the real values beside the fake ones tells which way data branches.
     with (
         torch._functorch.config.patch(fake_tensor_propagate_real_tensors=True),
@@ -98,7 +123,7 @@ def record(
         torch.enable_grad(),
     ):
         try:
-            program = torch.export.export(_Exported(run), inputs, strict=False)
+            return torch.export.export(_Exported(run), inputs, strict=False)
         except _WITHOUT_SHAPE_RULE as error:
             raise UnsupportedError(f"tracing `{error.func}`, which export cannot") from error
         except fake_tensor.MetadataMismatchError as error:
@@ -106,7 +131,6 @@ def record(
         except Exception as error:
             # Export calls modules from a handler, whose exception is nothing to the user.
             raise error from error.__cause__
-    return Recording(program, nest, examples, *outcome)
 
 
 def _separated(tensors: list[Any]) -> tuple[Any, ...]:

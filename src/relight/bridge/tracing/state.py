@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections import OrderedDict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
 
 from relight.bridge.copying import TensorCopier
+from relight.bridge.tracing.holders import Change
+from relight.bridge.tracing.snapshots import Snapshot
 from relight.errors import CompileError, UnsupportedError
 from relight.types.nominal import ClassType
 from relight.types.structural import BOOL, TENSOR
 from relight.values.objects import Object
-
-_MUTABLE = (list, dict, OrderedDict)
-_PLAIN = (type(None), bool, int, float, str, torch.SymInt, torch.SymFloat, torch.Tensor)
 
 
 class Slot(NamedTuple):
@@ -38,14 +36,22 @@ class Slot(NamedTuple):
     def is_plain(self) -> bool:
         return self.table is vars(self.owner)
 
+    @property
+    def change(self) -> Change:
+        return Change(str(self), self.table, self.name)
+
     def __str__(self) -> str:
         return ".".join((*self.path, self.name))
 
 
 class State:
-    def __init__(self, root: nn.Module) -> None:
+    # What a call could reach before any was made. It is taken by `lent`.
+    python: Snapshot
+
+    def __init__(self, root: nn.Module, functions: Mapping[str, Any]) -> None:
         self._root = root
-        self._paths: dict[nn.Module, tuple[str, ...]] = {}
+        self.roots = {"": root, **functions}
+        self.paths: dict[nn.Module, tuple[str, ...]] = {}
         self.slots: list[Slot] = []
         self._visit(root, ())
         self.tensors = [slot.table[slot.name] for slot in self.slots]
@@ -59,7 +65,7 @@ class State:
                 f"tracing `{'.'.join(path) or 'a module'}`, which torch.jit has compiled",
                 help="trace the module that it was made from",
             )
-        self._paths[module] = path
+        self.paths[module] = path
         for name, value in _attributes(module).items():
             if nn.parameter.is_lazy(value):
                 slot = Slot(module, path, name)
@@ -67,49 +73,42 @@ class State:
             if torch.is_tensor(value):
                 self.slots.append(Slot(module, path, name))
         for name, child in module._modules.items():
-            if child is not None and child not in self._paths:
+            if child is not None and child not in self.paths:
                 self._visit(child, (*path, name))
 
     @contextlib.contextmanager
-    def holding(self, tensors: Sequence[Any]) -> Iterator[list[str]]:
-        """Puts these in the slots, and afterwards undoes that and what the modules have assigned.
-
-        The list then names the other attributes that had changed.
-        """
-        tables: list[Any] = [vars(module) for module in self._paths]
-        tables += [held for table in tables for held in table.values() if type(held) in _MUTABLE]
-        saved, before = [table.copy() for table in tables], self._contents()
-        changed: list[str] = []
+    def lent(self) -> Iterator[None]:
+        """For all of tracing, which leaves the Python state as it found it."""
+        original = self.python = Snapshot(self.roots)
         try:
-            for slot, tensor in zip(self.slots, tensors):
-                slot.table[slot.name] = tensor
-            yield changed
-            changed += [
-                name
-                for name, leaves in self._contents().items()
-                if self._differ(before.get(name, []), leaves)
-            ]
+            if original.hide_iterators():
+                self.python = Snapshot(self.roots)
+            yield
         finally:
-            for table, contents in zip(tables, saved):
-                table.clear()
-                (table.extend if isinstance(table, list) else table.update)(contents)
+            original.restore()
 
-    def _contents(self) -> dict[str, list[Any]]:
-        """The tensors and plain values in each attribute."""
-        return {
-            str(Slot(module, path, name)): [v for v in tree_leaves(value) if isinstance(v, _PLAIN)]
-            for module, path in self._paths.items()
-            for name, value in _attributes(module).items()
-        }
+    @contextlib.contextmanager
+    def restoring(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self.python.restore()
 
-    def _differ(self, before: list[Any], after: list[Any]) -> bool:
-        """But for the slots' tensors, which a recurrent layer also keeps in a list."""
-        return len(before) != len(after) or any(
-            not any(old is tensor for tensor in self.tensors)
-            and (torch.is_tensor(old) or type(old) is not type(new) or old != new)
-            for old, new in zip(before, after)
-            if old is not new
-        )
+    @contextlib.contextmanager
+    def watching_modes(self) -> Iterator[dict[nn.Module, None]]:
+        """Collects the modules whose `training` is read."""
+        readers: dict[nn.Module, None] = {}
+
+        def read(module: nn.Module) -> Any:
+            if module in self.paths:
+                readers[module] = None
+            if "training" not in vars(module):
+                raise AttributeError("training")
+            return vars(module)["training"]
+
+        watcher = property(read, lambda module, value: vars(module).update(training=value))
+        with mock.patch.object(nn.Module, "training", watcher, create=True):
+            yield readers
 
     def copy(self, tensor: Any, name: str) -> Any:
         if id(tensor) not in self._copies:

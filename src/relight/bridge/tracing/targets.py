@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,9 +20,10 @@ def is_module(value: Any) -> bool:
     return isinstance(value, nn.Module)
 
 
-def state_of(module: Any) -> State:
+def state_of(module: Any, targets: Mapping[str, Target]) -> State:
     """A function has the state of an empty module."""
-    return State(nn.Module().eval() if module is None else module)
+    functions = {name: target.function for name, target in targets.items()}
+    return State(nn.Module().eval() if module is None else module, functions)
 
 
 def as_arrays(nest: Any) -> Any:
@@ -36,7 +37,7 @@ class Target:
     def __init__(
         self, function: Callable[..., Any], declared: Any, example: Any, has_keywords: bool
     ) -> None:
-        self._function = function
+        self.function = function
         self._has_keywords = has_keywords
         try:
             self._parameters = list(inspect.signature(declared).parameters.values())
@@ -59,12 +60,20 @@ class Target:
 
     def call(self, arguments: Mapping[str, Any]) -> Any:
         if self._has_keywords:
-            return self._function(**arguments)
-        return self._function(*arguments.values())
+            return self.function(**arguments)
+        return self.function(*arguments.values())
 
-    def eager_result(self, arguments: dict[str, Any], state: State) -> Any:
-        """As arrays. The call gets copies of the arguments and of the state."""
-        tensors = copy.deepcopy([tensor.detach() for tensor in state.tensors])
-        given = mapped(arguments, lambda v: v.detach().clone() if torch.is_tensor(v) else v)
-        with state.holding(tensors), torch.no_grad():
+    def eager_results(self, arguments: dict[str, Any], state: State) -> list[Any]:
+        """As arrays: of one call, and of a second if the first writes to the state."""
+
+        def result() -> Any:
+            given = mapped(arguments, lambda v: v.detach().clone() if torch.is_tensor(v) else v)
             return as_arrays(self.call(given))
+
+        with state.restoring(), torch.no_grad():
+            results = [result()]
+            if state.python.changes() or state.python.has_written_tensors():
+                # The code may take only so many calls, as when a buffer fills up.
+                with contextlib.suppress(Exception):
+                    results.append(result())
+        return results
