@@ -13,6 +13,9 @@ from relight.values.capsules import Capsule
 from relight.values.futures import Future
 from relight.values.objects import Object
 
+# The classes of values that hold nothing and never change.
+ATOMS = frozenset((type(None), bool, int, float, complex, str))
+
 
 def parts_of(value: Any) -> Collection[Any]:
     if isinstance(value, (tuple, list, set, frozenset)):
@@ -58,6 +61,6 @@ def fix_weights(root: Any) -> None:
 
     One that `__setstate__` wrote, or lent to Python code that may keep it, is state instead.
     """
-    for value in reachable(root):
+    for value in reachable(root, prune=lambda part: ATOMS.issuperset(map(type, parts_of(part)))):
         if isinstance(value, Tensor) and not (value.storage.is_written or value.storage.is_fixed):
             value.storage.fix()

@@ -1,1 +1,10 @@
 """Records a call of PyTorch code with `torch.export`, and makes a graph of the record."""
+
+import torch
+
+from relight.errors import UnsupportedError
+
+if torch.__version__ < "2.9.0.dev0":
+    raise UnsupportedError(
+        f"tracing with PyTorch {torch.__version__}", help="tracing needs PyTorch 2.9 or later"
+    )

@@ -92,7 +92,7 @@ class History:
         return self._use_of([*self._changes, *unsteady], calls, expected) is not None
 
     def _unsteady(self, rounds: list[list[Call]]) -> list[Change]:
-        """The state that a second call changes again, or that other values would leave otherwise."""
+        """The state that a second call changes again, or that other values would leave unlike."""
         state = self._state
         found: dict[tuple[int, Any], Change] = {}
         with state.restoring():

@@ -10,7 +10,7 @@ import functools
 import operator
 import random
 import types
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ _SYMBOLIC = (FakeTensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 _CACHED_FUNCTION = type(functools.cache(abs))
 # A recurrent layer lists its weights again whenever one has been replaced.
 _BOOKKEEPING = ("_flat_weights", "_flat_weight_refs", "__warningregistry__", "__slotnames__")
+_CONTAINERS = (list, tuple, dict, set, frozenset, collections.OrderedDict, collections.deque)
 _DEEPEST = 8
 
 Places = Collection[tuple[int, Any]]
@@ -56,10 +57,10 @@ def are_alike(old: Any, new: Any, tolerance: float = 0.0, depth: int = 0) -> boo
         return _are_close(old, new, tolerance)
     if issubclass(kind, (np.ndarray, np.generic)):
         return (old.dtype, old.shape, old.tobytes()) == (new.dtype, new.shape, new.tobytes())
-    if issubclass(kind, Mapping):
-        old, new = list(old.items()), list(new.items())
+    if issubclass(kind, dict):
+        old, new = (list(built_in_class(each).items(each)) for each in (old, new))
     elif not issubclass(kind, (tuple, list, collections.deque)):
-        if hasattr(old, "__dict__") and not callable(old):
+        if kind.__dictoffset__ and not callable(old):
             return are_alike(vars(old), vars(new), tolerance, depth + 1)
         return (old == new) is True or (kind is float and old != old and new != new)
     pairs = zip(old, new)
@@ -75,6 +76,11 @@ def _are_close(old: Any, new: Any, tolerance: float) -> bool:
         return bool(torch.equal(old, new))
     largest = old.detach().abs().double().nan_to_num(0, 0, 0).max().item()
     return bool(torch.allclose(old, new, 0, tolerance * largest, equal_nan=True))
+
+
+def built_in_class(container: Any) -> Any:
+    """Its methods are safe to call. Those of a subclass may do anything, such as import modules."""
+    return next(each for each in type(container).__mro__ if each in _CONTAINERS)
 
 
 def has_plain_memory(tensor: Any) -> bool:
@@ -120,9 +126,14 @@ class Holder:
 class Refilled(Holder):
     """A set or a deque."""
 
+    def read(self) -> Any:
+        kind = built_in_class(self.target)
+        return kind(kind.__iter__(self.target))
+
     def write(self) -> None:
-        self.target.clear()
-        (self.target.update if isinstance(self.target, set) else self.target.extend)(self.saved)
+        kind = built_in_class(self.target)
+        kind.clear(self.target)
+        (kind.update if kind is set else kind.extend)(self.target, self.saved)
 
 
 class ArrayValues(Holder):
@@ -190,18 +201,21 @@ class Items(Holder):
     """A list or a dict. It changes item by item while it keeps its length and its keys."""
 
     def read(self) -> Any:
-        target = self.target
-        if isinstance(target, dict):
-            return list(target.keys()), list(target.values())
-        return range(len(target)), list(target)
+        kind, target = built_in_class(self.target), self.target
+        if kind is list:
+            return range(list.__len__(target)), list(list.__iter__(target))
+        return list(kind.keys(target)), list(kind.values(target))
 
     def write(self) -> None:
-        self.target.clear()
-        if isinstance(self.target, dict):
-            for key, value in self.items():
-                self.target[key] = value
-        else:
-            self.target.extend(self.saved[1])
+        kind = built_in_class(self.target)
+        kind.clear(self.target)
+        if kind is list:
+            list.extend(self.target, self.saved[1])
+        for key, value in () if kind is list else self.items():
+            self.put(key, value)
+
+    def put(self, key: Any, value: Any) -> None:
+        built_in_class(self.target).__setitem__(self.target, key, value)
 
     def items(self) -> Iterable[tuple[Any, Any]]:
         return zip(*self.saved)

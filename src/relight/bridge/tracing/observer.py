@@ -25,11 +25,11 @@ from torch._dynamo.source import ConstantSource
 from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import DimDynamic
-from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from relight.bridge.tracing import indexing, places
+from relight.bridge.tracing import indexing, places, versions
 from relight.errors import Label, Span, UnsupportedError
 
 _LIBRARY = torch.library.Library("relight_tracing", "DEF")
@@ -68,7 +68,7 @@ def _example_value(number: Any) -> Any:
     node, known = number.node, number.node.shape_env
     if node.hint is not None:
         return node.hint
-    value = node.expr.xreplace({**known.backed_var_to_val, **known.real_tensor_prop_unbacked_vals})
+    value = node.expr.xreplace(versions.values_of_sizes(known) | versions.values_from_data(known))
     return None if getattr(value, "free_symbols", None) else node.pytype(value)
 
 
@@ -80,7 +80,7 @@ def _read(tensor: Any, name: str, arguments: list[int]) -> Any:
 
 def _read_symbol(tensor: Any, name: str, arguments: list[int]) -> Any:
     symbols, value = tensor.fake_mode.shape_env, _read(tensor, name, arguments)
-    source = ConstantSource(f"read{len(symbols.backed_var_to_val)}")
+    source = ConstantSource(f"read{len(versions.values_of_sizes(symbols))}")
     symbol = symbols.create_unspecified_symbol(value, source, DimDynamic.DYNAMIC)
     return symbols.create_symintnode(symbol, hint=value)
 
@@ -186,7 +186,7 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
             outer, self._entered = self._entered, function
             try:
                 with self:
-                    return redispatch_function(function, types, args, keywords)
+                    return versions.redispatch(function, types, args, keywords)
             finally:
                 self._entered = outer
         with self._calling():

@@ -1,7 +1,9 @@
 """The Python state that traced code can reach: what a call changes in it, and putting it back.
 
 The walk goes through attributes, containers, classes, closures, default arguments and the globals
-that each function names. It stays out of the standard library, PyTorch, NumPy and relight.
+that each function names. It stays out of the standard library, PyTorch, NumPy and relight. Of an
+installed package it takes only the files that use PyTorch, and the methods that some code names:
+the rest keeps downloads, locks and registries, which are not for a trace to put back.
 """
 
 from __future__ import annotations
@@ -21,11 +23,12 @@ from torch import nn
 from relight.bridge.tracing import holders
 from relight.bridge.tracing.holders import WHOLE, Change, Holder
 from relight.bridge.tracing.unknowns import Unknown
+from relight.values.traversal import ATOMS
 
 _LIBRARIES = {*sys.stdlib_module_names, "torch", "numpy", "sympy", "relight"}
 # The libraries' classes whose instances hold what the user put there.
 _OPEN_MODULES = ("types", "argparse", "collections", "functools", "queue", "_thread", "torch.nn")
-_ATOMS = frozenset((type(None), bool, int, float, complex, str, bytes))
+_INSTALLED = ("site-packages", "dist-packages")
 _METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 _IS_DEFINED_IN_PYTHON = 1 << 9
@@ -41,6 +44,8 @@ class Snapshot:
         self._known: Collection[int] = earlier._seen if earlier else ()
         self._seen: dict[int, Any] = {}
         self._iterators: list[Change] = []
+        self._named = {"forward", "__call__", "__getitem__", "__getattr__", "__getattribute__"}
+        self._unnamed: dict[str, list[Any]] = {}
         self._pending = collections.deque(roots.items())
         self._pending += holders.RANDOM_STREAMS.items()
         while self._pending:
@@ -91,16 +96,16 @@ class Snapshot:
         self.hide(self._iterators)
         return bool(self._iterators)
 
-    def _hold(self, holder: Holder) -> None:
+    def _hold(self, holder: Holder, defers_methods: bool = False) -> None:
         if id(holder.target) in self._holders:
             return
         self._seen[id(holder.target)] = holder.target
         self._holders[id(holder.target)] = holder
-        self._pending += (
-            (holder.name_of(key), value)
-            for key, value in holder.items()
-            if type(value) not in _ATOMS
-        )
+        for key, value in holder.items():
+            if defers_methods and hasattr(type(value), "__get__") and key not in self._named:
+                self._unnamed.setdefault(key, []).append(value)
+            elif type(value) not in ATOMS:
+                self._pending.append((holder.name_of(key), value))
 
     def _visit(self, name: str, value: Any) -> None:
         kind = type(value)
@@ -108,7 +113,8 @@ class Snapshot:
             self._visit_tensor(name, value)
         elif issubclass(kind, type):
             if not _is_library_class(value):
-                self._hold(holders.Attributes(value.__qualname__, value))
+                is_installed = _is_installed(_globals_of(value))
+                self._hold(holders.Attributes(value.__qualname__, value), is_installed)
                 self._pending += ((base.__name__, base) for base in value.__bases__)
         elif kind is types.FunctionType:
             self._visit_function(value)
@@ -129,7 +135,7 @@ class Snapshot:
 
     def _visit_instance(self, name: str, value: Any) -> None:
         kind = type(value)
-        if _is_library_class(kind) and not kind.__module__.startswith(_OPEN_MODULES):
+        if not issubclass(kind, nn.Module) and _is_closed(kind):
             return
         self._pending.append((kind.__name__, kind))
         if issubclass(kind, nn.Module):
@@ -142,13 +148,17 @@ class Snapshot:
 
     def _visit_function(self, function: types.FunctionType) -> None:
         self._pending += zip(function.__code__.co_freevars, function.__closure__ or ())
-        if _is_library(function.__globals__.get("__name__")):
+        if _is_library(function.__globals__):
             return
         name = function.__qualname__
         self._hold(holders.Namespace(name, vars(function)))
         self._pending += [(f"{name}'s defaults", function.__defaults__)]
         self._pending += [(f"{name}'s defaults", function.__kwdefaults__)]
         names = _names_in(function.__code__)
+        self._named.update(names)
+        self._pending += (
+            (each, method) for each in names for method in self._unnamed.pop(each, ())
+        )
         # The function may import a module itself.
         imported = [sys.modules[each] for each in names if each in sys.modules]
         self._visit_globals(function.__globals__, names, imported)
@@ -161,7 +171,7 @@ class Snapshot:
                 continue
             seen.add(id(each))
             self._hold(holders.Globals("" if each is table else each.get("__name__", ""), each))
-            holder, is_library = self._holders[id(each)], _is_library(each.get("__name__"))
+            holder, is_library = self._holders[id(each)], _is_library(each)
             for name in names:
                 value = each.get(name)
                 if issubclass(type(value), types.ModuleType):
@@ -173,22 +183,37 @@ class Snapshot:
                     self._pending += [] if is_library else [(holder.name_of(name), value)]
 
 
-def _is_library(module: object) -> bool:
-    return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
+def _globals_of(class_: type) -> dict[str, Any]:
+    return getattr(sys.modules.get(getattr(class_, "__module__", "")), "__dict__", {})
+
+
+def _is_installed(table: dict[str, Any]) -> bool:
+    return any(folder in str(table.get("__file__")) for folder in _INSTALLED)
+
+
+def _is_library(table: dict[str, Any]) -> bool:
+    """Of a module, given its globals."""
+    if str(table.get("__name__")).partition(".")[0] in _LIBRARIES:
+        return True
+    return _is_installed(table) and "torch" not in table and "nn" not in table
 
 
 def _is_library_class(class_: type) -> bool:
     """What `exec` defines may say that it is a built-in."""
-    module = getattr(class_, "__module__", None)
-    return not class_.__flags__ & _IS_DEFINED_IN_PYTHON or (
-        module != "builtins" and _is_library(module)
-    )
+    if not class_.__flags__ & _IS_DEFINED_IN_PYTHON:
+        return True
+    return getattr(class_, "__module__", None) != "builtins" and _is_library(_globals_of(class_))
+
+
+def _is_closed(kind: type) -> bool:
+    """Whether its instances are a library's own business, as loggers, threads and files are."""
+    module = str(kind.__module__)
+    is_open = module.startswith(_OPEN_MODULES) or module.partition(".")[0] not in _LIBRARIES
+    return _is_library_class(kind) and not is_open
 
 
 def _is_native_iterator(kind: type) -> bool:
-    return (
-        issubclass(kind, Iterator) and _is_library_class(kind) and not issubclass(kind, io.IOBase)
-    )
+    return issubclass(kind, Iterator) and _is_closed(kind) and not issubclass(kind, io.IOBase)
 
 
 def _names_in(code: types.CodeType) -> list[str]:
@@ -200,7 +225,8 @@ def _fixed_parts(value: Any) -> Iterable[Any]:
     """What a value holds that cannot be replaced."""
     kind = type(value)
     if issubclass(kind, (tuple, frozenset, set, collections.deque)):
-        return [item for item in value if type(item) not in _ATOMS]
+        items = holders.built_in_class(value).__iter__(value)
+        return [item for item in items if type(item) not in ATOMS]
     if kind in _METHODS:
         return value.__self__, getattr(value, "__func__", None)
     if kind in (staticmethod, classmethod):

@@ -93,6 +93,8 @@ def spreading_through_builtins() -> Iterator[None]:
         return unknowns[0] if unknowns else function(*args, **keywords)
 
     names = ("max", "min", "sum", "len")
-    patched: dict[str, Any] = {name: functools.partial(call, getattr(builtins, name)) for name in names}
+    patched: dict[str, Any] = {
+        name: functools.partial(call, getattr(builtins, name)) for name in names
+    }
     with mock.patch.multiple(builtins, **patched):
         yield
