@@ -195,6 +195,7 @@ class Importer:
             tensor = (None if self._copies else interop.share(array)) or self._copy(array)
         except ExecutionError as fault:
             raise _MismatchError(path, f"cannot be a tensor: {fault}") from None
+        tensor.storage.is_resizable = self._copies
         self._tensors[id(value)] = value, tensor
         return tensor
 

@@ -38,6 +38,8 @@ class TorchTensors:
     def take(self, tensor: Tensor, original: Any) -> None:
         """`tensor` is on the memory of `original`, and gets its marks."""
         if tensor not in self._taken:
+            tensor.storage.is_resizable = True
+            tensor.storage.bytes_before = original.storage_offset() * tensor.dtype.size
             if _is_marked(original):
                 tensor.marks = self._marks_of(original)
             self.note(tensor, original, tensor.marks)
@@ -57,8 +59,12 @@ class TorchTensors:
         return Marks(requires_grad, is_leaf=original.is_leaf, grad=gradient)
 
     def give(self, tensor: Tensor) -> Any:
-        array, original, _ = self._taken.get(tensor, (None, None, None))
-        if array is tensor.array:
+        if taken := self._taken.get(tensor):
+            array, original, marks = taken
+            if array is not tensor.array:
+                # The program has reshaped or resized its argument in place.
+                original.data = shared(tensor, self._bases.get(tensor.storage))
+                self._taken[tensor] = tensor.array, original, marks
             return original
         if tensor not in self._given:
             given = self._given[tensor] = shared(tensor, self._bases.get(tensor.storage))
@@ -68,7 +74,7 @@ class TorchTensors:
 
     def give_marks(self) -> None:
         """Lets the caller's tensors keep what the call has left on them."""
-        for tensor, (_, original, before) in self._taken.items():
+        for tensor, (_, original, before) in list(self._taken.items()):
             after = tensor.marks
             if after.grad is not before.grad:
                 original.grad = after.grad and self.give(after.grad)
@@ -79,6 +85,8 @@ class TorchTensors:
 
     def finish(self, shortcut: Shortcut | None, *options: Any) -> Shortcut:
         """Gives the shortcut for later calls."""
+        for tensor in list(self._taken):
+            self.give(tensor)
         self.give_marks()
         return shortcut or Shortcut(*options)
 

@@ -26,6 +26,11 @@ def whole_storage(self: Tensor) -> Tensor:
     return self.view((self.storage.count(self.dtype),), (1,), -self.offset)
 
 
+def _elements_before(self: Tensor) -> int:
+    """Offsets count from the start of the caller's storage, of which relight has only a part."""
+    return self.storage.bytes_before // self.dtype.size
+
+
 _STRIDED = "SymInt[] size, SymInt[] stride, SymInt? storage_offset=None"
 
 
@@ -42,7 +47,10 @@ def as_strided(
     strides = tuple(min(stride, max(reach, 1)) for stride in strides)
     if offset is None and reach <= extent(self.sizes, self.strides):
         return self.view(sizes, strides)
-    memory, start = whole_storage(self), self.offset if offset is None else offset
+    memory = whole_storage(self)
+    start = self.offset if offset is None else offset - _elements_before(self)
+    if start < 0 and offset is not None and offset >= 0:
+        raise unsupported("`as_strided` from before the start of the caller's tensor")
     if start < 0 or (reach and start + reach > memory.numel):
         raise runtime_error(
             f"shape {shape} with strides {steps} from offset {start} reaches outside "
@@ -62,6 +70,7 @@ def _input_of_as_strided_scatter(self: Tensor) -> Tensor:
 @operator(f"aten::as_strided_scatter(Tensor self, Tensor src, {_STRIDED}) -> Tensor")
 def as_strided_scatter(self: Tensor, source: Tensor, *layout: Any) -> Tensor:
     result = _input_of_as_strided_scatter(self)
+    result.storage.bytes_before = self.storage.bytes_before
     part = as_strided(result, *layout)
     require_shape("as_strided_scatter", "src", source, part.sizes)
     write(part, cast(source, self.dtype))
@@ -121,6 +130,11 @@ def resize_(self: Tensor, shape: list[int], memory_format: int | None = None) ->
         if self.numel:
             # In PyTorch, its views would follow it to the new memory.
             raise unsupported(f"growing {self} to {shape}, unless it is resized to [0] first")
+        if not self.storage.is_resizable:
+            raise runtime_error(
+                f"the model resizes a NumPy array that it is given to {shape}; "
+                "pass one of that shape, or a torch tensor"
+            )
         old, memory = memory, full(Form(self.dtype, (needed,)), 0)
         write(views.narrow(memory, 0, 0, old.numel), old)
     return self.become(memory.view(sizes, strides, self.offset))
@@ -149,7 +163,7 @@ def set_(self: Tensor, source: Tensor | None = None) -> Tensor:
 @operator("aten::storage_offset(Tensor self) -> int")
 def storage_offset(self: Tensor) -> int:
     forbid_tracing("it reads a tensor's offset")
-    return self.offset
+    return self.offset + _elements_before(self)
 
 
 @operator("aten::is_set_to(Tensor self, Tensor tensor) -> bool")

@@ -87,13 +87,26 @@ class Storage:
     makes it a weight, which native plans may fold and pack. The first write tells its watchers.
     """
 
-    __slots__ = ("__weakref__", "_is_written", "counter", "data", "is_conjugate", "watchers")
+    __slots__ = (
+        "__weakref__",
+        "_is_written",
+        "bytes_before",
+        "counter",
+        "data",
+        "is_conjugate",
+        "is_resizable",
+        "watchers",
+    )
 
     def __init__(self, data: Array) -> None:
         self.data = data
         # A copy where PyTorch has a lazy view, so a write could not reach the original.
         self.is_conjugate = False
         self._is_written = False
+        # How far into the storage of the caller's torch tensor `data` starts.
+        self.bytes_before = 0
+        # Not if it is the caller's NumPy array, which could not follow to other memory.
+        self.is_resizable = True
         # Set once a tensor of the caller's is on this memory.
         self.counter: VersionCounter | None = None
         self.watchers: weakref.WeakSet[Watcher] | None = None
