@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from relight.errors import ArchiveError, LimitError, program_error
+from relight.errors.signals import GENERATED_FILE
 from relight.interpreter.tasks import SERIAL
-from relight.interpreter.writer import FILE_NAME
 from relight.tensor.budget import BUDGET
 from relight.values.footprint import held_size
 
@@ -127,7 +127,7 @@ def _variables() -> list[Any]:
     found: list[Any] = []
     frame: Any = sys._getframe()
     while frame and frame.f_code is not within.__code__:
-        if frame.f_code.co_filename == FILE_NAME:
+        if frame.f_code.co_filename == GENERATED_FILE:
             variables = frame.f_locals
             found += variables.values()
             # Before Python 3.13 this is a copy, which would keep its tensors alive.

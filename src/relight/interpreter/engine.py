@@ -10,7 +10,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from relight.errors import Error, ExecutionError, Frame, LimitError, nearest_builtin, program_error
+from relight.errors import (
+    Error,
+    ExecutionError,
+    Frame,
+    LimitError,
+    nearest_builtin,
+    program_error,
+    raise_if_from_handler,
+)
 from relight.interpreter.codegen import FindLoopTaker, Link, generate
 from relight.interpreter.writer import frames_at
 from relight.ir.function import Function
@@ -60,12 +68,14 @@ def as_program(action: Callable[..., T], *args: Any) -> T:
         failure: Error = error.with_traceback(None)
     except (Error, Warning, OSError):
         raise
-    except RecursionError:
+    except RecursionError as error:
+        raise_if_from_handler(error)
         failure = LimitError(
             "the program's calls or expressions are nested too deeply "
             f"for Python's recursion limit of {sys.getrecursionlimit()}"
         )
     except Exception as error:
+        raise_if_from_handler(error)
         builtin = nearest_builtin(error)
         failure = program_error(builtin, f"{builtin.__name__}: {error}")
         failure._frames = _model_frames(error)

@@ -12,11 +12,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from relight.errors import Frame, LimitError
+from relight.errors.signals import GENERATED_FILE
 from relight.ir.graph import Node
 
 # The global in which generated code keeps the node for each line, and the name of its function.
 PLACES = "__places__"
-FILE_NAME = "<relight>"
 
 
 def frames_at(namespace: dict[str, Any], line: int) -> list[Frame]:
@@ -77,7 +77,7 @@ class FunctionWriter:
         """The header is line 1, so `lines[n]` is line `n + 2`."""
         text = "\n".join([f"def generated({', '.join(parameters)}):", *self.lines])
         try:
-            code = compile(text, FILE_NAME, "exec")
+            code = compile(text, GENERATED_FILE, "exec")
         except SyntaxError as fault:
             raise LimitError(f"the program's blocks are nested too deeply: {fault.msg}") from None
         exec(code, self.namespace)

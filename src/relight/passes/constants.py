@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from relight.errors import raise_if_from_handler
 from relight.ir import kinds
 from relight.ir.graph import UNBOUNDED, Graph, Node, Value
 from relight.ops.growth import growth_of
@@ -61,7 +62,8 @@ def _fold_operator(node: Node, rewriter: Rewriter) -> Replacement:
             spend(growth(*args))
         with np.errstate(all="ignore"):
             result = operator_of(node).function(*args)
-    except Exception:
+    except Exception as error:
+        raise_if_from_handler(error)
         # It has to raise when it is reached, and only then.
         return None
     results = [result] if len(node.outputs) == 1 else result

@@ -40,7 +40,25 @@ def convert(tensor: Tensor, dtype: DType, strides: Dims | None) -> Array:
     """A copy, in another dtype or layout."""
     drops_imaginary = tensor.dtype.is_complex and not (dtype.is_complex or dtype is BOOL)
     values = tensor.array.real if drops_imaginary else tensor.array
+    if truncates(tensor.dtype, dtype):
+        return truncated(values, dtype.numpy)
     return values.astype(dtype.numpy, order="C" if strides is None else "K")
+
+
+def truncates(source: DType, target: DType) -> bool:
+    return source.is_inexact and not target.is_inexact and target is not BOOL
+
+
+def truncated(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Floats as integers, the same on every processor and in native code.
+
+    C leaves NaN and values out of range undefined. As on x86, they become the lowest int64 or
+    int32, of which a narrower type keeps the low bits.
+    """
+    wide, lowest = (np.int64, -1 << 63) if dtype.itemsize == 8 else (np.int32, -1 << 31)
+    result: Array = np.asarray(values).astype(wide)
+    np.copyto(result, lowest, where=~(np.abs(values) < -float(lowest)))
+    return result.astype(dtype, copy=False)
 
 
 def write(target: Tensor, source: Tensor) -> None:

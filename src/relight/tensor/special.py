@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from relight.errors import raise_if_from_handler
 from relight.tensor.core import Array
 
 # In float32, erf(x) = tanh(x * P(x**2)) to within rounding, and is 1 from ERF_LIMIT on. P is a
@@ -29,7 +30,8 @@ def _one_by_one(function: Callable[[float], float]) -> Callable[[Array], Any]:
 def _lgamma(x: float) -> float:
     try:
         return math.lgamma(x)
-    except (ValueError, OverflowError):
+    except (ValueError, OverflowError) as error:
+        raise_if_from_handler(error)
         return math.inf
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any
 
-from relight.errors import ExecutionError, an, program_error, runtime_error
+from relight.errors import ExecutionError, an, program_error, raise_if_from_handler, runtime_error
 from relight.types.structural import NONE, FutureType, ListType, Type
 
 # One lock for all futures, so that a forked process can be sure to inherit none that is held.
@@ -59,6 +59,7 @@ class Future:
             self.fail(error)
             if not isinstance(error, Exception):
                 raise
+            raise_if_from_handler(error)
         else:
             self.complete(value)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from relight.archive.container import File
-from relight.errors import SaveError
+from relight.errors import SaveError, raise_if_from_handler
 
 Records = Mapping[str, bytes | memoryview]
 
@@ -34,6 +34,7 @@ def write_records(records: Records, file: File) -> None:
         else:
             _replace(Path(os.path.realpath(file)), records)
     except OSError as fault:
+        raise_if_from_handler(fault)
         name = os.fspath(file) if isinstance(file, (str, os.PathLike)) else "the archive"
         raise SaveError(f"cannot write {name}: {fault.strerror or fault}") from fault
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from relight import errors
-from relight.errors import CompileError, UnsupportedError, an, suggestion
+from relight.errors import CompileError, UnsupportedError, an, raise_if_from_handler, suggestion
 from relight.frontend.builder import Arguments
 from relight.frontend.context import Context
 from relight.frontend.python.annotations import Annotations
@@ -153,7 +153,8 @@ class Compiler(Flow):
             return None
         try:
             result = function(*args)
-        except Exception:  # It raises when it is reached, and only then.
+        except Exception as error:  # It raises when it is reached, and only then.
+            raise_if_from_handler(error)
             return None
         return self.constant(result) if type(result) in _ATOMS else None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from relight.errors import raise_if_from_handler
 from relight.tensor.core import Tensor
 from relight.tensor.layout import contiguous_strides
 from relight.tensor.primitive import current_tracer
@@ -75,7 +76,8 @@ def reshape(self: Tensor, shape: list[int]) -> Tensor | None:
         return None
     try:
         array = array.reshape(shape)
-    except ValueError:
+    except ValueError as error:
+        raise_if_from_handler(error)
         return None
     storage, sizes = self.known_storage or self.storage, array.shape
     strides = contiguous_strides(sizes)

@@ -15,6 +15,7 @@ from relight.interpreter.stretches.operands import NoSpellingError, Operands
 from relight.ir.graph import Value
 from relight.tensor import dtypes
 from relight.tensor.dtypes import BOOL, INT64
+from relight.tensor.movement import truncates
 
 Spelling = TypeVar("Spelling", bound=Callable[..., None])
 
@@ -72,7 +73,7 @@ def _tensor(o: Operands, result: Value, number: Value, *options: Value) -> None:
     *_, requires_grad = map(o.constant, options)
     writer, given = o.writer, dtypes.of_scalar(o.sample(number))
     dtype = o.sample(result).dtype
-    _only_if(not (requires_grad or dtype.is_complex))
+    _only_if(not (requires_grad or dtype.is_complex or truncates(given, dtype)))
     values = writer.call(np.array, o.number(number, bool, int, float), writer.bind(given.numpy))
     o.set_fresh(
         result, values if dtype is given else f"{values}.astype({writer.bind(dtype.numpy)})"

@@ -74,7 +74,9 @@ class _Probe:
         if primitive is movement.full and not result.sizes:
             return self._named(bind(result.array), result)
         if primitive is movement.convert:
-            step = _Step(np.array, [self.name_of(args[0]), bind(result.dtype.numpy)])
+            truncates = movement.truncates(args[0].dtype, result.dtype)
+            function: Callable[..., Any] = movement.truncated if truncates else np.array
+            step = _Step(function, [self.name_of(args[0]), bind(result.dtype.numpy)])
         elif isinstance(primitive, Reduction):
             step = _Step(primitive.function, [self.name_of(args[0]), bind(args[1])])
         elif isinstance(primitive, Pointwise) and primitive.body(*args).dtype == result.dtype.numpy:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from relight.errors import Error
+from relight.errors import Error, raise_if_from_handler
 from relight.interpreter import structure
 from relight.interpreter.stretches import tracing
 from relight.interpreter.stretches.members import Role, role_of
@@ -51,11 +51,13 @@ def translate(
         start = len(writer.lines)
         try:
             outputs = _write_nodes(stretch, function_name, operands)
-        except (NoSpellingError, *_REFUSALS):
+        except (NoSpellingError, *_REFUSALS) as error:
+            raise_if_from_handler(error)
             return None
         writer.line(f"return {tuple_display(outputs)}")
         writer.lines[start:-1] = _freeing(writer.lines[start:-1], {*parameters, *outputs})
-    writer.line(f"except {writer.bind(_REFUSALS)}: pass")
+    passing_on = writer.call(raise_if_from_handler, "error")
+    writer.line(f"except {writer.bind(_REFUSALS)} as error: {passing_on}")
     writer.line(give_up)
     writer.namespace[_NEXT] = lambda *inputs: None
     return writer.finish(parameters), functools.partial(python.setitem, writer.namespace, _NEXT)

@@ -158,6 +158,6 @@ def convert(value: Val, source: DType, target: DType) -> Val:
 
 
 def _truncate(value: Val, bits: int) -> Val:
-    """Out of range is undefined in LLVM; this gives the lowest integer, as x86 does."""
+    """Out of range is undefined in LLVM; this gives what `movement.truncated` does."""
     fits = value.intrinsic("fabs") < 2.0 ** (bits - 1)
     return fits.select(value.cast("fptosi", f"i{bits}"), -(1 << bits - 1))

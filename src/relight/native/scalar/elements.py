@@ -12,7 +12,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from relight.errors import Error
+from relight.errors import Error, raise_if_from_handler
 from relight.native.kernels import scalars
 from relight.native.kernels.abi import (
     NATIVE_DTYPES,
@@ -259,6 +259,7 @@ class Elements:
         try:
             result = context.run(operator.function, *prepared)
         except (UntraceableError, Error, AttributeError) as fault:
+            raise_if_from_handler(fault)
             raise NotScalarError(f"`{schema.name}` has no scalar code here: {fault}") from None
         if context.get(TRACER) is not self:
             raise NotScalarError(f"`{schema.name}` starts to track gradients")
