@@ -193,7 +193,8 @@ def test_a_long_loop_is_one_step_whatever_its_length(name, origin):
 @pytest.mark.parametrize("name", ["two_steps_back", "nested", "state_in_a_tuple_and_a_list"])
 def test_a_loop_computes_itself_with_numpy(name):
     source, args = program(LOOPS[name]), arguments()
-    dispatcher = load(source).forward._dispatcher
+    module = load(source)
+    dispatcher = module.forward._dispatcher
     tensors = [relight.tensor.core.adopt(arg, relight.tensor.dtypes.FLOAT32) for arg in args]
     recording, *_ = draft(dispatcher.function, dispatcher.receiver, tensors, History())
     expected = torch.utils._pytree.tree_leaves(torch_call(define(source)["f"], args)[0])

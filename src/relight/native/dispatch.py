@@ -47,7 +47,7 @@ EAGER = ContextVar("eager", default=False)
 # Each is for other values of a module's flags.
 _MOST_VERDICTS = 8
 MOST_PLANS = 32
-# For the arenas of one function's plans together, unless that is less than two of the largest.
+# For the arenas and constants of one function's plans, unless that is less than two of the largest.
 MOST_ARENA_BYTES = 256 << 20
 
 
@@ -237,17 +237,18 @@ class Dispatcher:
         self._plans[plan.entry] = plan
         self.entries.insert(0, plan.entry)
         plan.assumptions.on_broken = functools.partial(self._drop, plan.entry)
+        plan.instances.on_growth = self._drop_oldest
         if not plan.assumptions.hold:
             self._drop(plan.entry)
         self._drop_oldest()
 
     def _drop_oldest(self) -> None:
+        from relight.native.planning.instances import excess
+
         plans = list(self._plans.values())
-        sizes = [plan.instances.arena_bytes for plan in plans]
-        room = max(MOST_ARENA_BYTES, 2 * max(sizes, default=0))
-        while len(plans) > MOST_PLANS or sum(sizes) > room:
-            self._drop(plans.pop(0).entry)
-            del sizes[0]
+        count = excess([plan.instances for plan in plans], MOST_ARENA_BYTES)
+        for plan in plans[: max(count, len(plans) - MOST_PLANS)]:
+            self._drop(plan.entry)
 
     def _drop(self, entry: Entry) -> None:
         if self._plans.pop(entry, None):

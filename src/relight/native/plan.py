@@ -6,9 +6,12 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from relight.errors import Frame, LimitError, raise_if_from_handler
 from relight.errors.faults import note_fault
 from relight.ir.function import Function
+from relight.native import constants
 from relight.native.dispatch import MISS
 from relight.native.history import History
 from relight.native.kernels import driver, jit
@@ -20,6 +23,7 @@ from relight.native.planning.schedule import Schedule, schedule
 from relight.native.planning.steps import every_step
 from relight.native.recording.entry import Recording
 from relight.native.recording.symbols import CallSymbols
+from relight.native.trace import Node
 from relight.tensor.primitive import UntraceableError
 from relight.values.objects import Object
 
@@ -126,8 +130,14 @@ def _draft(
             raise NoPlanError(reason, recording.tracer.frame, call_fails=True) from None
         if assumptions.hold:
             with _refusing_on_faults("planning it"):
-                return recording, schedule(recording.trace, host()), assumptions
+                steps = schedule(recording.trace, host())
+                constants.require_room(_operands(steps))
+            return recording, steps, assumptions
     raise NoPlanError("the model kept changing while it was recorded")
+
+
+def _operands(steps: Schedule) -> list[Node]:
+    return [each.node for step in every_step(steps.steps) for each in (step.target, *step.sources)]
 
 
 def _give_up() -> object:
@@ -138,7 +148,7 @@ def _give_up() -> object:
 class Plan:
     """Making one compiles nothing. It has `instances` and an `entry` only after `finish`."""
 
-    @_refusing_on_faults("writing its kernels")
+    @_refusing_on_faults("preparing its weights and kernels")
     def __init__(
         self,
         function: Function,
@@ -148,6 +158,8 @@ class Plan:
         instrument: Callable[[Schedule], Schedule] | None = None,
     ) -> None:
         self._recording, steps, self.assumptions = draft(function, receiver, args, history)
+        with np.errstate(all="ignore"):
+            constants.settle(_operands(steps))
         self._schedule = instrument(steps) if instrument else steps
         self.leaves_gradients = self._recording.leaves_gradients
         self.reads_state = self._recording.reads_state

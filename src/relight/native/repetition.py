@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relight.native.sizes import Symbolic, hint, sizes_in
-from relight.native.trace import Check, Constant, Leaf, Node, Operand, Trace, evaluate
+from relight.native.trace import Check, Constant, Known, Leaf, Node, Operand, Trace, evaluate
 from relight.tensor.budget import spend
 from relight.tensor.core import Array
 from relight.tensor.dtypes import UINT8, DType
@@ -35,7 +35,7 @@ class Port(Leaf):
 
     name = "port"
 
-    def __init__(self, first: Operand, known: dict[Node, Array]) -> None:
+    def __init__(self, first: Operand, known: Known) -> None:
         Node.__init__(self, first.dtype, first.sizes, None)
         self.first = first
         self._known = known
@@ -48,7 +48,7 @@ class Port(Leaf):
 class Window(Port):
     """Shows an outer buffer that the loop leaves alone, `step` elements further on in each trip."""
 
-    def __init__(self, first: Operand, step: int, known: dict[Node, Array]) -> None:
+    def __init__(self, first: Operand, step: int, known: Known) -> None:
         super().__init__(first, known)
         self.step = step
 
@@ -141,12 +141,14 @@ class Loop(Node):
             }
 
         at_home, places = located(homes), homes
+        read = self.body.reads()
+        constants = {node: node.data for node in dict.fromkeys(read) if isinstance(node, Constant)}
         for slot in self.slots:
             if slot.initial:
                 at_home[slot.node][...] = slot.initial.within(buffers[slot.initial.node])
         for _ in range(hint(self.trips)):
             spend(0)
-            self._run_trip(located(places))
+            self._run_trip(constants | located(places))
             followed = [places[slot.follows or slot.node] for slot in self.slots]
             places = {
                 slot.node: (outer, start + hint(slot.step))
@@ -159,8 +161,7 @@ class Loop(Node):
 
     def _run_trip(self, known: dict[Node, Array]) -> None:
         def values(operand: Operand) -> Array:
-            node = operand.node
-            return operand.within(node.data if isinstance(node, Constant) else known[node])
+            return operand.within(known[operand.node])
 
         for node in self.body.nodes:
             arrays = [values(operand) for operand in node.operands]

@@ -7,7 +7,9 @@ recorder's questions about values.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import weakref
+from collections import Counter, deque
+from collections.abc import Iterator, MutableMapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -23,6 +25,8 @@ from relight.tensor.layout import Dims, contiguous_strides, extent
 from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import Primitive
 from relight.tensor.reductions import Reduction
+
+_MOST_RECENT_BYTES, _FEWEST_RECENT = 64 << 20, 2
 
 
 class Region(NamedTuple):
@@ -59,6 +63,8 @@ class Node:
     name: str
     # Whether it runs even if nothing reads it, since it may fail.
     must_run = False
+    # For a constant that has no values yet: the node that computes them.
+    recipe: Node | None = None
 
     def __init__(
         self, dtype: DType, sizes: Dims, strides: Dims | None, operands: Sequence[Operand] = ()
@@ -94,6 +100,10 @@ class Leaf(Node):
 
 class Constant(Leaf):
     name = "constant"
+    # What it is known by in all plans; see `constants`.
+    key: bytes | None = None
+    # If it is a weight: those of its storage.
+    watchers: object = None
 
 
 class Input(Leaf):
@@ -280,22 +290,57 @@ class Trace(NamedTuple):
         return [each.node for each in (*operands, *(write.source for write in self.writes))]
 
 
-def evaluate(node: Node, known: dict[Node, Array]) -> Array:
-    """The node's buffer, computed by NumPy. `known` keeps what has been computed."""
+Known = MutableMapping[Node, Array]
+
+
+class RecentValues(weakref.WeakKeyDictionary[Node, Array]):
+    """The buffers that were computed last. All those of a long call would not fit in memory."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._order: deque[tuple[weakref.ref[Node], int]] = deque()
+        self._bytes = 0
+
+    def __setitem__(self, node: Node, data: Array) -> None:
+        super().__setitem__(node, data)
+        self._order.append((weakref.ref(node), data.nbytes))
+        self._bytes += data.nbytes
+        while self._bytes > _MOST_RECENT_BYTES and len(self._order) > _FEWEST_RECENT:
+            reference, size = self._order.popleft()
+            self._bytes -= size
+            if oldest := reference():
+                self.pop(oldest, None)
+
+
+def evaluate(node: Node, known: Known) -> Array:
+    """The node's buffer, computed by NumPy. `known` is offered each buffer on the way."""
+    ready: dict[Node, Array] = {}
+    # In an order in which they can be computed.
+    work: dict[Node, Node] = {}
     pending = [node]
     while pending:
         current = pending[-1]
-        if isinstance(current, Leaf):
-            known[current] = current.data
-        if current in known:
+        recipe = current.recipe or current
+        if current in ready or current in work:
             pending.pop()
-        elif missing := [operand.node for operand in current.operands if operand.node not in known]:
+        elif isinstance(recipe, Leaf):
+            ready[current] = recipe.data
+        elif (data := known.get(recipe)) is not None:
+            ready[current] = data
+        elif missing := [
+            each.node for each in recipe.operands if not (each.node in ready or each.node in work)
+        ]:
             pending += missing
         else:
-            spend(0)
-            data = np.empty(hint(current.count), current.dtype.numpy)
-            current.fill(
-                data, [operand.within(known[operand.node]) for operand in current.operands]
-            )
-            known[current] = data
-    return known[node]
+            work[current] = recipe
+    reads = Counter(each.node for recipe in work.values() for each in recipe.operands)
+    for current, recipe in work.items():
+        spend(0)
+        data = ready[current] = np.empty(hint(recipe.count), recipe.dtype.numpy)
+        recipe.fill(data, [each.within(ready[each.node]) for each in recipe.operands])
+        known[recipe] = data
+        for each in recipe.operands:
+            reads[each.node] -= 1
+            if not reads[each.node]:
+                del ready[each.node]
+    return ready[node]

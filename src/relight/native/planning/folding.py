@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 from relight.native.composition import compose, seen_from
+from relight.native.constants import magnitudes
 from relight.native.planning.packing import may_be_whole
 from relight.native.sizes import is_symbolic
 from relight.native.trace import Constant, Contract, Map, Node, Operand, Trace
@@ -14,7 +15,7 @@ from relight.tensor import pointwise as p
 from relight.tensor.core import Array
 from relight.tensor.layout import broadcast_strides, contiguous_strides
 
-# A larger scale could overflow the weights, and a larger shift may be there to round the sum.
+# A larger scale could overflow the terms of a sum, and a larger shift may be there to round it.
 _LARGEST_AMOUNT = 2.0**16
 
 
@@ -57,12 +58,26 @@ def _fold(product: Contract, step: Map, term: Operand | None) -> bool:
         return False
     assert step.primitive
     if step.primitive is p.multiply:
-        product.scale = amounts if product.scale is None else product.scale * amounts
+        scale = amounts if product.scale is None else product.scale * amounts
+        if not _keeps_in_range(scale, right.node):
+            return False
+        product.scale = scale
     shifts = np.ascontiguousarray(step.primitive.function(shifts, amounts))
     strides = broadcast_strides(sizes, contiguous_strides(sizes), product.sizes)
     bias = Operand(Constant(product.dtype, shifts.reshape(-1)), 0, product.sizes, strides)
     product.operands = left, right, bias
     return True
+
+
+def _keeps_in_range(scale: Array, weights: Constant) -> bool:
+    """A weight that became 0 or infinite would make NaN of an input that is the other."""
+    (least, greatest), limits = magnitudes(weights), np.finfo(scale.dtype)
+    lowest, highest = float(np.abs(scale).min()), float(np.abs(scale).max())
+    return (
+        min(least, 1) * lowest >= float(limits.tiny)
+        and highest < _LARGEST_AMOUNT
+        and greatest * highest < float(limits.max) / _LARGEST_AMOUNT
+    )
 
 
 def _values(operand: Operand, sizes: tuple[int, ...]) -> Array | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from relight.native.kernels import driver
 from relight.native.kernels.driver import Header
 from relight.native.planning.program import Program
 from relight.native.sizes import Symbolic, Symbols
+from relight.native.trace import Constant
 
 # The tables of one plan together, and their number.
 _MOST_TABLE_BYTES, _MOST_TABLES = 4 << 20, 512
@@ -51,6 +53,13 @@ class Instances(dict[tuple[int, ...], Instance]):
         self._arena = np.zeros(0, np.uint8)
         self._tables: list[_Table] = []
         self._earlier_runs = 0
+        # The bytes of each constant that the model does not hold itself, by its address.
+        self.constants = {
+            each.data.ctypes.data: each.data.nbytes
+            for each in program.owned
+            if isinstance(each, Constant) and each.watchers is None
+        }
+        self.on_growth: Callable[[], None] | None = None
 
     @property
     def arena_bytes(self) -> int:
@@ -87,6 +96,28 @@ class Instances(dict[tuple[int, ...], Instance]):
         if needed > arena.size:
             arena = self._arena = driver.new_arena(max(needed, int(arena.size * _ARENA_GROWTH)))
             self._forget()
+            if self.on_growth:
+                self.on_growth()
         table[Header.ARENA], table.owned = arena.ctypes.data, (arena, self._owned)
         self._tables.append(table)
         return driver.bind(table, values[self._most_chunks] > 1)
+
+
+def excess(plans: Sequence[Instances], most_bytes: int) -> int:
+    """How many of the first plans must go, so that the rest take `most_bytes` or two plans' worth.
+
+    A constant counts once, and not at all if every plan has it, since dropping some frees nothing.
+    """
+    holders = Counter(address for plan in plans for address in plan.constants)
+    own = [
+        {address: size for address, size in plan.constants.items() if holders[address] < len(plans)}
+        for plan in plans
+    ]
+    sizes = [plan.arena_bytes + sum(each.values()) for plan, each in zip(plans, own)]
+    room, arenas, kept = max(most_bytes, 2 * max(sizes, default=0)), 0, dict[int, int]()
+    for position in reversed(range(len(plans))):
+        arenas += plans[position].arena_bytes
+        kept |= own[position]
+        if arenas + sum(kept.values()) > room:
+            return position + 1
+    return 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 from collections.abc import Sequence
 
@@ -14,7 +15,7 @@ from relight.native.planning.memory import Memory
 from relight.native.planning.schedule import Schedule
 from relight.native.planning.steps import Nested, Step, duration, every_step
 from relight.native.sizes import least, most
-from relight.native.trace import Constant, Input, Trace
+from relight.native.trace import Call, Constant, Input, Node, Operand, Trace
 
 # Waking a thread takes a few microseconds, so a share of work has to be well above that.
 _NANOSECONDS_PER_CHUNK = 20_000
@@ -56,7 +57,7 @@ class Program:
         operands = (step.target, *step.sources)
         self.owned += [operand.node for operand in operands if isinstance(operand.node, Constant)]
         if step.kernel is None:
-            callback = numpy_kernel(step)
+            callback = numpy_kernel(_detached(step))
             self.owned.append(callback)
             kernel = ctypes.cast(callback, ctypes.c_void_p).value or 0
         else:
@@ -74,6 +75,19 @@ class Program:
         records = [word for step in steps for word in self._step_record(step, memory, target)]
         end = self._add_list(records) + len(records)
         return Preamble(driver.run_step_address(), end, len(records), len(steps), slots)
+
+
+def _detached(step: Step) -> Step:
+    """A callback keeps its step, which would keep the trace, with every constant and argument."""
+
+    def bare(each: Operand) -> Operand:
+        return each._replace(node=Node(each.dtype, each.node.sizes, each.node.strides))
+
+    node = copy.copy(step.target.node)
+    node.operands = tuple(map(bare, node.operands))
+    if isinstance(node, Call):
+        node.args = [bare(arg) if isinstance(arg, Operand) else arg for arg in node.args]
+    return step._replace(target=step.target._replace(node=node), sources=[*map(bare, step.sources)])
 
 
 def _most_chunks(step: Step) -> int:

@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
+from relight.native.constants import digest, fact
 from relight.native.kernels.target import Target
-from relight.native.kernels.winograd import FILTER_TRANSFORM, POINTS, CollectSpec, Image, SpreadSpec
+from relight.native.kernels.winograd import (
+    FILTER_TRANSFORM,
+    MOST_IMBALANCE,
+    POINTS,
+    CollectSpec,
+    Direct,
+    Image,
+    SpreadSpec,
+)
 from relight.native.planning.epilogues import Epilogue, plain
 from relight.native.planning.formulas import stride_words
-from relight.native.planning.packing import Weights, may_be_whole, pack
+from relight.native.planning.packing import Transform, Weights, may_be_whole, pack
 from relight.native.planning.steps import Step
 from relight.native.planning.tiling import panel_vectors, product_step
-from relight.native.sizes import hint, is_symbolic
+from relight.native.sizes import hint, is_symbolic, substituted
 from relight.native.trace import Constant, Contract, Depthwise, Node, Operand
 from relight.tensor.core import Array
 
@@ -42,12 +51,42 @@ def suits(product: Contract, target: Target) -> bool:
         )
         and hint(_tiles(product)) >= _LEAST_TILES
         and not may_be_whole(right.node)
+        and _is_balanced(_filters(right))
     )
+
+
+def _filters(right: Operand) -> Operand:
+    """`[1, 3, 3, inputs, outputs]`."""
+    filters: Operand = substituted(
+        right.viewed((1, *right.sizes[4:]), (0, *right.strides[4:])), int
+    )
+    return filters
+
+
+def _tap_bounds(taps: Array) -> tuple[Array, Array]:
+    """What `low` and `high` multiply the inputs by."""
+    sizes = np.abs(taps)
+    return sizes.min(0), sizes.max(0) / MOST_IMBALANCE
+
+
+def _is_balanced(filters: Operand) -> bool:
+    """Whether tiles will seldom be summed again. Those of a masked filter always would be."""
+
+    def find() -> bool:
+        assert isinstance(filters.node, Constant)
+        taps = filters.within(filters.node.data).reshape(9, *filters.sizes[-2:])
+        low, high = (each.sum(0) for each in _tap_bounds(np.ascontiguousarray(taps)))
+        return bool((low >= 2 * high).all() and np.isfinite(high).all())
+
+    return fact(digest("balanced", filters), find)
 
 
 def _transformed(filters: Array) -> Array:
     """From `[1, 3, 3, inputs, outputs]` to `[point, inputs, outputs]`."""
-    points = FILTER_TRANSFORM.astype(filters.dtype) @ filters.reshape(9, -1)
+    taps = np.ascontiguousarray(filters).reshape(9, -1)
+    points = np.empty((POINTS, taps.shape[1]), taps.dtype)
+    np.matmul(FILTER_TRANSFORM.astype(taps.dtype), taps, out=points[:-2])
+    points[-2], points[-1] = _tap_bounds(taps)
     return np.reshape(points, (POINTS, *filters.shape[-2:]))
 
 
@@ -63,8 +102,10 @@ def winograd_steps(epilogue: Epilogue, target: Target) -> list[Step]:
 
     panel = panel_vectors(outputs, inputs, lanes, target) * lanes
     scale = None if node.scale is None else node.scale.reshape(1, outputs)
-    filters = right.viewed((1, *right.sizes[4:]), (0, *right.strides[4:]))
-    packed = pack(Weights(filters, 1, scale, _transformed), panel)
+    weights = Weights(_filters(right), 1, scale)
+    transform = Transform(_transformed, (POINTS, inputs, outputs))
+    packed = pack(weights._replace(transform=transform), panel)
+    direct = Direct(inputs, left.strides[0], *left.strides[2:4])
     sizes = (POINTS, tiles, outputs)
     product = Contract(
         node.name,
@@ -84,7 +125,7 @@ def winograd_steps(epilogue: Epilogue, target: Target) -> list[Step]:
             SpreadSpec(dtype),
             spread.whole,
             [left],
-            [*Image(height, width, inputs, spread_step), left.strides[0], *left.strides[2:4]],
+            [*Image(height, width, inputs, spread_step), *direct[1:]],
             f"Winograd's input transform over {shape}",
             node.frame,
             tiles,
@@ -95,15 +136,16 @@ def winograd_steps(epilogue: Epilogue, target: Target) -> list[Step]:
         Step(
             CollectSpec(dtype, formula),
             finishing[0],
-            [*finishing[1:], products.whole, bias],
+            [*finishing[1:], products.whole, bias, left, pack(weights, lanes).whole],
             [
                 *Image(height, width, outputs, products_step),
+                *direct,
                 *stride_words(formula, [each[:-1] for each in strides]),
             ],
             ", ".join([f"Winograd's output transform over {shape}", *linear.names]),
             node.frame,
             tiles,
             products.count // 6,
-            [*[None] * len(finishing), products_step, None],
+            [*[None] * len(finishing), products_step, None, None, None],
         ),
     ]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from relight.native.constants import magnitudes
 from relight.native.kernels.abi import CACHE_LINE
 from relight.native.recording.operands import broadcast, constant, without_repeats
 from relight.native.sizes import hint, is_symbolic
@@ -170,7 +171,7 @@ def _drop_idle_taps(
     last = min((size - 1 + margin) // gap, weight.sizes[dim] - 1)
     node, has_idle_taps = weight.node, 0 < last - first + 1 < weight.sizes[dim]
     # Zero times an infinite weight is NaN, which has to survive.
-    if not (has_idle_taps and isinstance(node, Constant) and np.isfinite(node.data).all()):
+    if not (has_idle_taps and isinstance(node, Constant) and magnitudes(node)[1] < np.inf):
         return weight, margin
     sizes = replaced(weight.sizes, dim, last - first + 1)
     return weight.viewed(sizes, weight.strides, first * weight.strides[dim]), margin - first * gap

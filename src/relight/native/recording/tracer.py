@@ -14,6 +14,7 @@ import numpy as np
 
 from relight.errors import Frame
 from relight.native.composition import compose
+from relight.native.constants import folded
 from relight.native.kernels.abi import NATIVE_DTYPES
 from relight.native.recording.lowering import lower
 from relight.native.recording.sized import pin_if_made_of_sizes
@@ -27,6 +28,7 @@ from relight.native.trace import (
     Map,
     Node,
     Operand,
+    RecentValues,
     Region,
     Trace,
     Write,
@@ -125,7 +127,7 @@ class Tracer:
         self.outputs: list[Node] = []
         self._outside: list[TracedStorage] = []
         # What NumPy has computed of the buffers.
-        self.values: dict[Node, Array] = {}
+        self.values = RecentValues()
 
     def admit(self, tensor: Tensor, is_constant: bool, form: Region | None = None) -> Tensor:
         """The stand-in for a real tensor. `form` may restate its layout with symbols."""
@@ -138,6 +140,8 @@ class Tracer:
         data = memory[tensor.offset :][: extent(tensor.sizes, tensor.strides)]
         form = form or Region(0, tensor.sizes, tensor.strides)
         leaf = Constant(dtype, data) if is_constant else Input(dtype, data, form)
+        if isinstance(leaf, Constant):
+            leaf.watchers = tensor.storage.watchers
         storage = TracedStorage(leaf.whole, leaf.strides, tensor.storage)
         self._outside.append(storage)
         return type(tensor)(storage, tensor.dtype, form.sizes, form.strides)
@@ -147,9 +151,11 @@ class Tracer:
         if node.must_run and not node.count:
             raise UntraceableError(f"`{node.name}` may fail, though its result is empty")
         is_constant = all(isinstance(operand.node, Constant) for operand in node.operands)
-        if not node.count or (is_constant and next(node.symbolic_sizes(), None) is None):
-            data = evaluate(node, {}) if node.count else np.empty(0, node.dtype.numpy)
-            return Operand(Constant(node.dtype, data), 0, node.sizes, node.strides)
+        if not node.count:
+            empty = Constant(node.dtype, np.empty(0, node.dtype.numpy))
+            return Operand(empty, 0, node.sizes, node.strides)
+        if is_constant and next(node.symbolic_sizes(), None) is None:
+            return Operand(folded(node, self.values), 0, node.sizes, node.strides)
         return self.append(node)
 
     def append(self, node: Node) -> Operand:
