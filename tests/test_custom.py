@@ -63,7 +63,7 @@ def test_operators_with_defaults_keywords_overloads_and_several_results():
   return n, torch.ops.sample.affine(y, 2.0, shifts=[3, 4]), torch.ops.sample.affine(x, "abc")"""
     check(source, (floats(2, 3),), (floats(2, 3).T,), native=False)
     assert affine(1) == (2.5, 1)
-    assert list(map(str, custom.all_schemas())) == [
+    assert relight.custom_schemas() == [
         "sample::affine(Tensor x, float gain=1.5, *, int[] shifts=[1]) -> ((Tensor, int))",
         "sample::affine.named(Tensor x, str how) -> Tensor",
     ]
@@ -185,7 +185,7 @@ def test_signatures_that_are_refused(signature, cause):
     exec(f"def f{signature}: ...", names)
     with pytest.raises(relight.Error, match=cause):
         relight.custom_op("a::b")(names["f"])
-    assert not custom.all_schemas()
+    assert not relight.custom_schemas()
 
 
 def test_no_custom_operator_can_collide_with_a_built_in_one():
@@ -413,8 +413,9 @@ def test_copying_needs_both_state_methods(classes):
 def test_static_methods_look_up_and_use_before_initialisation():
     relight.custom_class("a::Stack")(Stack)
     assert custom.class_named("a::Stack") is custom.class_of(Stack) is custom.all_classes()[0]
-    assert "a::Stack.push(__torch__.torch.classes.a.Stack self, str item) -> NoneType" in map(
-        str, custom.all_schemas()
+    assert (
+        "a::Stack.push(__torch__.torch.classes.a.Stack self, str item) -> NoneType"
+        in relight.custom_schemas()
     )
     archive, stack = saved("def f(s: str):\n  return s.upper()"), "__torch__.torch.classes.a.Stack"
 

@@ -324,3 +324,50 @@ graph(%n : int):
 def test_compiled_forks_verify():
     for script in (Forks(), torch.jit.trace(Traced(), torch.ones(2, 3))):
         verify(load(script).forward._function.graph, lambda node: operator_of(node).schema)
+
+
+def divided(x: Tensor, by: int):
+    return x * (12 // by)
+
+
+def start_dividing(x: Tensor, by: int) -> relight.Future[Tensor]:
+    return relight.fork(divided, x, by)
+
+
+def finish(future: relight.Future[Tensor]):
+    return relight.wait(future)
+
+
+@pytest.mark.parametrize("start", [start_dividing, relight.script(start_dividing)])
+def test_callers_chain_and_collect_futures(start):
+    started = [start(np.ones(1), by) for by in (1, 2, 3)]
+    every = relight.collect_all(iter(started))
+    assert every.wait() == started and every.done() and all(each.done() for each in started)
+    assert started[1].then(lambda it: {*it.wait()}).then(lambda it: it.wait().pop()).wait() == 6
+    assert relight.collect_any(started[::-1]).wait().tolist() == [4]
+    assert (relight.collect_all([]).wait(), relight.collect_any([]).wait()) == ([], None)
+
+
+def test_a_callers_futures_pass_errors_on():
+    start = relight.script(start_dividing)
+    good, bad = start(np.ones(1), 1), start(np.ones(1), 0)
+    for failed in (
+        relight.collect_all([good, bad]),
+        relight.collect_any([bad]),
+        bad.then(lambda it: it.wait()),
+        good.then(lambda it: 1 // 0),
+    ):
+        with pytest.raises(ZeroDivisionError):
+            failed.wait()
+    assert bad.then(lambda it: "handled").wait() == "handled"
+    with pytest.raises(TypeError, match="cannot be collected with"):
+        relight.collect_all([good, good.then(repr)])
+    with pytest.raises(TypeError, match="only futures"):
+        relight.collect_any([3])
+
+
+def test_the_first_future_keeps_its_kind_and_goes_back_to_a_script():
+    start = relight.script(start_dividing)
+    first = relight.collect_any([start(torch.ones(1), 2)])
+    assert torch.equal(first.wait(), torch.full((1,), 6.0))
+    assert relight.script(finish)(first).tolist() == [6]

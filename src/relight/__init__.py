@@ -6,8 +6,9 @@ The names here are the whole public interface. The subpackages are private.
 import importlib
 from typing import TYPE_CHECKING, Any, Final
 
-from relight.api.custom import custom_class, custom_op
+from relight.api.custom import custom_class, custom_op, custom_schemas
 from relight.api.freezing import freeze, optimize_for_inference
+from relight.api.futures import collect_all, collect_any
 from relight.api.gradients import grad
 from relight.api.limits import Limits
 from relight.api.loading import load
@@ -69,8 +70,11 @@ __all__ = [
     "Tensor",
     "TracerWarning",
     "annotate",
+    "collect_all",
+    "collect_any",
     "custom_class",
     "custom_op",
+    "custom_schemas",
     "export",
     "fork",
     "freeze",

@@ -1,4 +1,4 @@
-"""`relight.custom_op` and `relight.custom_class`."""
+"""`relight.custom_op`, `relight.custom_class` and `relight.custom_schemas`."""
 
 from __future__ import annotations
 
@@ -61,6 +61,14 @@ def custom_class(name: str) -> Callable[[Class], Class]:
         return python_type
 
     return register
+
+
+def custom_schemas() -> list[str]:
+    """The schema of each registered operator and method, sorted.
+
+    An archive that needs only these also runs wherever the list has them all.
+    """
+    return sorted(map(str, custom.all_schemas()))
 
 
 def _check_name(name: object, pattern: str, decorator: str) -> None:

@@ -43,6 +43,12 @@ class Future(Generic[T]):
     def wait(self) -> T:
         return self._result
 
+    def done(self) -> bool:
+        return True
+
+    def then(self, callback: Callable[[Future[T]], Any]) -> Future[Any]:
+        return Future(callback(self))
+
 
 class Attribute(NamedTuple):
     """Declares the type of a module's attribute, in `__init__`. `script` unwraps it."""
