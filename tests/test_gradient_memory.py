@@ -1,15 +1,17 @@
 """What the Python engine and its tape keep alive, counted in activations."""
 
+import re
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from support import load
+from support import assert_same, floats, load, to_numpy
 from torch import nn
 
-ACTIVATION = np.ones((8192, 16), np.float32)
-DEPTH = 12
+ACTIVATION = np.ones((1 << 15, 16), np.float32)
+DEPTH = 6
 
 
 def peak(module):
@@ -34,11 +36,11 @@ class Field(nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("make", "kept"), [(nn.Identity, 0), (nn.Tanh, 1), (nn.ReLU, 1), (nn.Softplus, 1)]
+    "make", [nn.Identity, nn.Tanh, nn.ReLU, nn.Softplus, nn.SiLU, nn.GELU, lambda: nn.LayerNorm(16)]
 )
-def test_a_force_field_keeps_nothing_for_its_weights(make, kept):
+def test_a_force_field_keeps_nothing_for_its_weights(make):
     """The slope of each activation needs one tensor, and that of a linear layer none."""
-    assert peak(load(Field(make), "python")) < kept * DEPTH + 7
+    assert peak(load(Field(make), "python")) < (4 if make is nn.Identity else DEPTH + 3)
 
 
 class Nest(nn.Module):
@@ -59,3 +61,32 @@ def test_arguments_lists_branches_and_loops_hold_no_dead_tensor():
     for _ in range(DEPTH):
         module = Nest(module)
     assert peak(load(module, "python")) < 4
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "x.tanh() / (w * w + 1) + torch.atan2(w, x) + x.relu() + x[:1].exp() ** x[:, :1]",
+        "torch.gelu(x.transpose(0, 2)) + torch.softplus(x * w).transpose(0, 2)",
+        "torch.layer_norm(x, [5], w, w) + torch.layer_norm(x, x.shape) + torch.rms_norm(x, [5], w)",
+        "torch.group_norm(x.transpose(1, 2), 1, w, w)",
+        "torch.scaled_dot_product_attention(x, x[:1].sin(), x * w, x[0, :, :4])",
+        "torch.gelu(w.expand(7, 4, 5)) * x",
+    ],
+)
+@pytest.mark.parametrize("order", [1, 2])
+def test_gradients_worked_in_blocks_are_pytorchs(expression, order):
+    expression = re.sub(r"torch\.(gelu|softplus|scaled)", r"torch._C._nn.\1", expression)
+    source = f"""def f(x, w):
+  both = [x.requires_grad_(), w.requires_grad_()]
+  y = {expression}
+  for _ in range({order}):
+    a, b = torch.autograd.grad([y.sin().sum()], both, None, True, {order > 1})
+    assert a is not None and b is not None
+    y = a + b
+  return y"""
+    args, names = (floats(7, 4, 5, dtype=float), floats(5, dtype=float)), {"torch": torch}
+    exec(source, names)
+    expected = to_numpy(names["f"](*map(torch.tensor, args)))
+    with mock.patch("relight.tensor.gradients.blocks._BLOCK_ELEMENTS", 40):
+        assert_same(load(source, "python")(*args), expected, np.abs(expected).max())

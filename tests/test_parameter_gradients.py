@@ -340,12 +340,25 @@ def product_at_a_zero(x: Tensor):
     y = torch.ones(1).scatter_reduce(0, torch.tensor([0, 0, 0]), values, "prod").exp()
     first = torch.autograd.grad(y, values, create_graph=True)[0]
     return list(torch.autograd.grad((first * x).sum(), values))
+
+def prelu_at_zero(x: Tensor):
+    both = [(x * torch.tensor([0.0, 1.0, -1.0])).requires_grad_(), x[:1].clone().requires_grad_()]
+    first = torch.autograd.grad(torch.prelu(both[0], both[1]).exp().sum(), both, create_graph=True)
+    return list(torch.autograd.grad(first[0].sum() + first[1].sum(), both))
 """
 
 
 @engines
 @pytest.mark.parametrize(
-    "name", ["forked", "yielding", "written_through_detach", "at_the_origin", "product_at_a_zero"]
+    "name",
+    [
+        "forked",
+        "yielding",
+        "written_through_detach",
+        "at_the_origin",
+        "product_at_a_zero",
+        "prelu_at_zero",
+    ],
 )
 def test_gradients_are_pytorchs_in_odd_places(name, engine):
     function, x = define(STEPS)[name], floats(3)

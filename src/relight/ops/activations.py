@@ -21,7 +21,7 @@ from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, Scalar
 from relight.tensor.gradients import formulas
-from relight.tensor.gradients.overrides import derivative
+from relight.tensor.gradients.overrides import derivative, recomputed
 from relight.tensor.layout import wrap_dim
 from relight.tensor.pointwise import Operand
 from relight.tensor.promotion import cast, duplicate
@@ -80,7 +80,12 @@ def prelu(self: Tensor, weight: Tensor) -> Tensor:
             f"prelu: a weight of shape {list(weight.sizes)} does not fit {channels} channels"
         )
     slope = reshape(weight, ()) if weight.numel == 1 else per_channel(weight, self.ndim)
-    return p.where(p.greater(self, 0.0), self, p.multiply(self, slope))
+    return _sloped(self, slope)
+
+
+@derivative(formulas.prelu_by_input, formulas.prelu_by_slope)
+def _sloped(x: Tensor, slope: Tensor) -> Tensor:
+    return p.where(p.greater(x, 0.0), x, p.multiply(x, slope))
 
 
 @operator(
@@ -88,6 +93,7 @@ def prelu(self: Tensor, weight: Tensor) -> Tensor:
     in_place=True,
 )
 @floating
+@recomputed
 @derivative(formulas.elu)
 def elu(self: Tensor, alpha: Scalar, scale: Scalar, input_scale: Scalar) -> Tensor:
     negative = _scaled(p.expm1(_scaled(self, input_scale)), alpha * scale)
@@ -108,6 +114,7 @@ def celu(self: Tensor, alpha: Scalar) -> Tensor:
 
 @operator("aten::softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor")
 @floating
+@recomputed
 @derivative(formulas.softplus)
 def softplus(self: Tensor, beta: Scalar, limit: Scalar) -> Tensor:
     scaled = _scaled(self, beta)
@@ -121,12 +128,14 @@ def softplus(self: Tensor, beta: Scalar, limit: Scalar) -> Tensor:
 
 @operator("aten::silu(Tensor self) -> Tensor", in_place=True)
 @inexact
+@recomputed
 def silu(self: Tensor) -> Tensor:
     return p.multiply(self, p.sigmoid(self))
 
 
 @operator("aten::mish(Tensor self) -> Tensor", in_place=True)
 @floating
+@recomputed
 @derivative(formulas.mish)
 def mish(self: Tensor) -> Tensor:
     return p.multiply(self, p.tanh(p.log1p(p.exp(self))))
@@ -134,6 +143,7 @@ def mish(self: Tensor) -> Tensor:
 
 @operator("aten::log_sigmoid(Tensor self) -> Tensor")
 @floating
+@recomputed
 @derivative(formulas.log_sigmoid)
 def log_sigmoid(self: Tensor) -> Tensor:
     return p.subtract(p.minimum(self, 0.0), p.log1p(p.exp(p.negate(p.absolute(self)))))
@@ -147,12 +157,14 @@ def hardsigmoid(self: Tensor) -> Tensor:
 
 @operator("aten::hardswish(Tensor self) -> Tensor", in_place=True)
 @floating
+@recomputed
 def hardswish(self: Tensor) -> Tensor:
     return p.multiply(self, hardsigmoid(self))
 
 
 @operator('aten::gelu(Tensor self, *, str approximate="none") -> Tensor', in_place=True)
 @floating
+@recomputed
 def gelu(self: Tensor, approximate: str) -> Tensor:
     if approximate == "none":
         curve = p.erf(_scaled(self, math.sqrt(0.5)))

@@ -18,6 +18,7 @@ from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32
+from relight.tensor.gradients.overrides import recomputed_over
 from relight.tensor.lengthening import each_repeated
 from relight.tensor.movement import convert, positions
 from relight.tensor.promotion import as_tensor, cast
@@ -63,6 +64,7 @@ def _is_fused_in_pytorch(query: Tensor, key: Tensor, value: Tensor, mask: Tensor
 @operator(
     "aten::scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0., bool is_causal=False, *, float? scale=None, bool enable_gqa=False) -> Tensor"
 )
+@recomputed_over(lambda query, key, value, mask, dropout_p, *rest: None if dropout_p else 2)
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

@@ -21,6 +21,7 @@ from relight.ops.table import operator, register
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import UINT8
+from relight.tensor.gradients.overrides import recomputed, recomputed_over
 from relight.tensor.layout import Dims, wrap_dim
 from relight.tensor.movement import full, write
 from relight.tensor.primitive import Form
@@ -233,6 +234,7 @@ def native_layer_norm(
 @operator(
     "aten::layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, bool cudnn_enable=True) -> Tensor"
 )
+@recomputed_over(lambda input, shape, *rest: len(shape))
 def layer_norm(input: Tensor, *rest: Any) -> Tensor:
     return native_layer_norm(input, *rest[:4])[0]
 
@@ -240,6 +242,7 @@ def layer_norm(input: Tensor, *rest: Any) -> Tensor:
 @operator(
     "aten::rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None) -> Tensor"
 )
+@recomputed_over(lambda input, shape, *rest: len(shape))
 def rms_norm(input: Tensor, shape: list[int], weight: Tensor | None, eps: float | None) -> Tensor:
     dims = _last_dims("rms_norm", input, shape, weight=weight)
     wide, _ = _widened("rms_norm", input)
@@ -264,7 +267,7 @@ def _by_group(
 
 register(
     "aten::group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, bool cudnn_enabled=True) -> Tensor",
-    lambda *args: _by_group(*args[:5])[0],
+    recomputed(lambda *args: _by_group(*args[:5])[0], lambda input, *rest: input.ndim - 1),
 )
 
 

@@ -72,7 +72,9 @@ class GradientTape(Protocol):
         self, rule: Sequence[Callable[..., Any] | None], function: Callable[..., Tensor], *args: Any
     ) -> Tensor: ...
 
-    def apply_recomputed(self, function: Callable[..., Tensor], *args: Any) -> Tensor: ...
+    def apply_recomputed(
+        self, mixed: int, function: Callable[..., Tensor], *args: Any
+    ) -> Tensor: ...
 
 
 # Set from the time that a call first needs one, until that call ends.

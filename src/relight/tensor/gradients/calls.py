@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import typing
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ from typing import Any, Protocol
 from relight.errors import runtime_error, unsupported
 from relight.tensor import parts, views
 from relight.tensor.core import Tensor, current_tape
+from relight.tensor.gradients.blocks import blocks_of
 from relight.tensor.gradients.graph import Node, Shares
 from relight.tensor.gradients.overrides import Rule
 from relight.tensor.gradients.regions import as_complex, as_real, region_of
@@ -47,7 +49,10 @@ class _Recorder(Protocol):
 
 
 class Call(Node):
-    """`nodes` has an entry for each tensor in `args`. With no `save`, only forms are kept."""
+    """`nodes` has an entry for each tensor in `args`. With no `save`, only forms are kept.
+
+    With `mixed`, its formulas may be worked in blocks; see `blocks_of`.
+    """
 
     def __init__(
         self,
@@ -57,9 +62,11 @@ class Call(Node):
         nodes: Sequence[Node | None],
         result: Tensor,
         save: Callable[[Tensor], Saved] | None,
+        mixed: int | None,
     ) -> None:
         super().__init__(result.dtype, region_of(result), [*filter(None, nodes)])
         self._name, self._rule, self._nodes = name, rule, nodes
+        self._mixed = mixed
         self.uses_values = save is not None
         self._is_complex = result.dtype.is_complex
         self._forms: list[Form] = []
@@ -100,6 +107,24 @@ class Call(Node):
         gradient = parts.conjugate(as_complex(gradient)) if self._is_complex else gradient
         values, is_wanted = self._values(), iter(wanted)
         needs = [node is not None and next(is_wanted) for node in self._nodes]
+        shapes = [form.sizes for form in self._forms]
+        if blocks := blocks_of(gradient.sizes, shapes, self._mixed):
+
+            def of_block(start: int) -> Shares:
+                cut = functools.partial(blocks.part, start=start)
+                return self._shares(
+                    cut(gradient), [*map(cut, values)], [*map(cut, self._forms)], needs
+                )
+
+            shares: Shares = blocks.joined(of_block, [*map(blocks.has_dim, shapes)])
+        else:
+            shares = self._shares(gradient, values, self._forms, needs)
+        return [share for share, node in zip(shares, self._nodes) if node]
+
+    def _shares(
+        self, gradient: Tensor, values: Sequence[Any], forms: Sequence[Form], needs: Sequence[bool]
+    ) -> Shares:
+        """One for each tensor among the arguments."""
         found: list[Tensor | None] = []
         for position, count in enumerate(self._counts):
             is_needed = any(needs[len(found) : len(found) + count])
@@ -107,8 +132,7 @@ class Call(Node):
             found += share if isinstance(share, list) else [share] * count
         return [
             _fitted(share, form) if is_needed and share else None
-            for share, form, node, is_needed in zip(found, self._forms, self._nodes, needs)
-            if node
+            for share, form, is_needed in zip(found, forms, needs)
         ]
 
     def _formula(self, position: int) -> Callable[..., Any]:

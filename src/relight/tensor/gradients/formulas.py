@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from relight.errors import unsupported
 from relight.tensor import pointwise as p
-from relight.tensor.core import Tensor
+from relight.tensor.core import Tensor, current_tape
 from relight.tensor.dtypes import Scalar
 from relight.tensor.gradients.overrides import Rule, derivative, reading, reads
 from relight.tensor.layout import Dims, wrap_dim
@@ -57,6 +57,21 @@ def clamp_by_low(g: Tensor, y: Tensor, x: Tensor, low: Tensor, high: Bound) -> T
 def clamp_by_high(g: Tensor, y: Tensor, x: Tensor, low: Bound, high: Tensor) -> Tensor:
     is_cut = p.greater(x, high)
     return p.where(is_cut if low is None else p.bitwise_or(is_cut, p.less(high, low)), g, 0.0)
+
+
+@reads("x slope")
+def prelu_by_input(g: Tensor, y: Tensor, x: Tensor, slope: Tensor) -> Tensor:
+    share = p.where(p.greater(x, 0.0), g, p.multiply(g, slope))
+    if current_tape() is None:
+        return share
+    # At zero, PyTorch takes the first derivative from the left and the second from the right.
+    at_zero = p.add(share.detached(), p.subtract(g, g.detached()))
+    return p.where(p.equal(x, 0.0), at_zero, share)
+
+
+@reads("x")
+def prelu_by_slope(g: Tensor, y: Tensor, x: Tensor, slope: Tensor) -> Tensor:
+    return p.where(p.greater_equal(x, 0.0), 0.0, p.multiply(g, x))
 
 
 @reads("x")

@@ -46,15 +46,26 @@ def derivative(*rule: Callable[..., Any] | None) -> Callable[[Function], Functio
     return cast(Callable[[Function], Function], decorate)
 
 
-def recomputed(function: Function) -> Function:
+def recomputed(
+    function: Function, mixed_dims: Callable[..., int | None] = lambda *args: 0
+) -> Function:
     """Keeps only its arguments for a gradient, where its primitives would keep several tensors.
 
-    It suits the same functions as `derivative`, if they are cheap and draw nothing.
+    It suits the same functions as `derivative`, if they take no list of tensors. `mixed_dims` takes
+    the arguments, and says along how many last dimensions the function mixes elements. It gives
+    None for a call that cannot be repeated, such as one that draws.
     """
 
     @functools.wraps(function, updated=())
     def checkpointed(*args: Any) -> Tensor:
         tape = current_tape()
-        return function(*args) if tape is None else tape.apply_recomputed(function, *args)
+        if tape is None or (mixed := mixed_dims(*args)) is None:
+            return function(*args)
+        return tape.apply_recomputed(mixed, function, *args)
 
     return cast(Function, checkpointed)
+
+
+def recomputed_over(mixed_dims: Callable[..., int | None]) -> Callable[[Function], Function]:
+    """`recomputed` as a decorator, for a function that is not pointwise."""
+    return lambda function: recomputed(function, mixed_dims)

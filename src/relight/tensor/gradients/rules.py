@@ -41,6 +41,12 @@ ANALYTIC = _LINEAR | {
 }
 
 
+def gains_by_blocks(primitive: Primitive) -> bool:
+    """Whether it is pointwise, with formulas that may take several steps."""
+    is_one_step = primitive in _LINEAR or primitive in (multiply, p.where)
+    return isinstance(primitive, p.Pointwise) and not is_one_step
+
+
 def needs_values(primitive: Primitive, args: Sequence[Any]) -> bool:
     is_scaling = primitive in (multiply, divide) and not isinstance(args[1], Tensor)
     return not (is_scaling or primitive in _LINEAR)

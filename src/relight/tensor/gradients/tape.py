@@ -8,8 +8,6 @@ the call is in each tensor's `marks`.
 from __future__ import annotations
 
 import contextlib
-import contextvars
-import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, ref
@@ -19,8 +17,9 @@ from relight.tensor import movement, views
 from relight.tensor.core import TAPE, Array, Marks, Storage, Tensor, Uncounted, current_tape
 from relight.tensor.gradients import rules
 from relight.tensor.gradients.calls import Call, Saved, tensors_in
-from relight.tensor.gradients.graph import UNRECORDED, Copy, Inherited, Node, View, Write, propagate
+from relight.tensor.gradients.graph import UNRECORDED, Copy, Inherited, Node, View, Write
 from relight.tensor.gradients.overrides import Rule
+from relight.tensor.gradients.recomputation import Recomputed, run_in_blocks
 from relight.tensor.gradients.regions import Region, region_of
 from relight.tensor.primitive import GRAD_MODE, TRACER, Primitive, current_tracer
 
@@ -212,7 +211,8 @@ class Tape:
         if GRAD_MODE.get() and result.dtype.is_inexact:
             rule, keeps_values = rules.RULES.get(primitive), rules.needs_values(primitive, args)
             is_analytic = primitive in rules.ANALYTIC
-            self._record(primitive.name, rule, is_analytic, args, result, keeps_values)
+            mixed = 0 if rules.gains_by_blocks(primitive) else None
+            self._record(primitive.name, rule, is_analytic, args, result, keeps_values, mixed)
         return result
 
     def apply_whole(self, rule: Rule, function: Callable[..., Tensor], *args: Any) -> Tensor:
@@ -227,16 +227,25 @@ class Tape:
             self._record(function.__name__, rule, False, args, result, True)
         return result
 
-    def apply_recomputed(self, function: Callable[..., Tensor], *args: Any) -> Tensor:
-        """Like `apply_whole`, with a rule that runs `function` again and differentiates that."""
+    def apply_recomputed(self, mixed: int, function: Callable[..., Tensor], *args: Any) -> Tensor:
+        """Records `function` as one step, which is run again for its gradient."""
         tensors = tensors_in(args)
-        # A plan has its own ways to save memory, and one tracked tensor needs only one more run.
-        is_plain = not (self.inner or any(tensor.dtype.is_complex for tensor in tensors))
-        if not (is_plain and sum(map(self.is_active, tensors)) == 1 and self.is_active(args[0])):
+        # A plan has its own ways to save memory.
+        if self.inner or not (GRAD_MODE.get() and any(map(self.is_active, tensors))):
             return function(*args)
-        formula = functools.partial(_by_running_again, function)
-        vars(formula)["reads"] = range(1, len(args) + 1)
-        return self.apply_whole([formula], function, *args)
+        # The second run asks for the gradient by each argument, which an expanded one may lack.
+        if any(t.dtype.is_complex or region_of(t).overlapping_dim() is not None for t in tensors):
+            return function(*args)
+        result = self._untracked(run_in_blocks, mixed, function, *args)
+        nodes = list(map(self._use, tensors))
+        return self.attach(result, Recomputed(function, args, nodes, result, self._save, mixed))
+
+    def _use(self, tensor: Tensor) -> Node | None:
+        """The node of a step's argument, if that is active."""
+        if (node := self.node_of(tensor)) is None:
+            return None
+        node.is_used = True
+        return node if node.is_active else None
 
     def _untracked(self, action: Callable[..., Tensor], *args: Any) -> Tensor:
         # Not `paused`, which would take longer than most primitives.
@@ -255,21 +264,22 @@ class Tape:
         args: Sequence[Any],
         result: Tensor,
         keeps_values: bool,
+        mixed: int | None = None,
     ) -> None:
         """With `is_analytic`, the rule holds for complex tensors too."""
         nodes: list[Node | None] = []
-        is_complex, requires_grad = result.dtype.is_complex, False
-        for tensor in tensors_in(args):
-            if track := self.track_of(tensor):
-                track.node.is_used = requires_grad = True
-            nodes.append(track.node if track and track.node.is_active else None)
+        is_complex, tensors = result.dtype.is_complex, tensors_in(args)
+        for tensor in tensors:
+            nodes.append(self._use(tensor))
             is_complex |= tensor.dtype.is_complex
         if any(nodes):
             if is_complex:
                 name, rule = f"{name} of complex tensors", rule if is_analytic else None
             save = self._save if keeps_values and rule else None
-            self.attach(result, Call(name, rule, args, nodes, result, save))
-        elif requires_grad:
+            self.attach(
+                result, Call(name, rule, args, nodes, result, save, None if is_complex else mixed)
+            )
+        elif any(map(self.is_tracked, tensors)):
             self.attach(result, Node(result.dtype, region_of(result), (UNRECORDED,)))
 
     def _save(self, tensor: Tensor) -> Saved:
@@ -347,19 +357,3 @@ class Tape:
     def _refuse_tracked(self, tensor: Tensor, borrower: str) -> None:
         if GRAD_MODE.get() and self.is_active(tensor):
             raise unsupported(f"giving a tensor that requires grad to {borrower}; detach it")
-
-
-def _by_running_again(
-    function: Callable[..., Tensor], gradient: Tensor, result: Any, first: Tensor, *rest: Any
-) -> Tensor | None:
-    """The gradient by `first`, which is on the call's own tape if the backward pass is recorded."""
-    is_recorded = current_tape() is not None
-
-    def forward() -> tuple[Node | None, Node]:
-        GRAD_MODE.set(True)
-        tape, variable = Tape.current(), first.detached()
-        start = Copy(variable, tape.node_of(first))
-        return tape.node_of(function(tape.attach(variable, start), *rest)), start
-
-    end, start = contextvars.copy_context().run(forward)
-    return propagate([(end, gradient)], {start}, is_recorded).gradients.get(start) if end else None

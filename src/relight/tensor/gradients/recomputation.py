@@ -1,0 +1,65 @@
+"""A step that keeps only its arguments, and is run again for its gradient (checkpointing)."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from relight.tensor.core import Tensor, current_tape
+from relight.tensor.gradients.blocks import blocks_of
+from relight.tensor.gradients.calls import Call, Saved, tensors_in
+from relight.tensor.gradients.graph import Copy, Node, Shares, propagate
+from relight.tensor.primitive import GRAD_MODE, Form
+
+
+def run_in_blocks(mixed: int, function: Callable[..., Tensor], *args: Any) -> Tensor:
+    first, shapes = args[0], [tensor.sizes for tensor in tensors_in(args)]
+    # Blocks are joined contiguously, where the function may follow its input's layout.
+    blocks = blocks_of(first.sizes, shapes, mixed) if first.is_contiguous else None
+    if blocks is None:
+        return function(*args)
+    (result,) = blocks.joined(lambda at: [function(*[blocks.part(a, at) for a in args])], [True])
+    assert result
+    return result
+
+
+class Recomputed(Call):
+    def __init__(
+        self,
+        function: Callable[..., Tensor],
+        args: Sequence[Any],
+        nodes: Sequence[Node | None],
+        result: Tensor,
+        save: Callable[[Tensor], Saved],
+        mixed: int,
+    ) -> None:
+        super().__init__(function.__name__, None, args, nodes, result, save, mixed)
+        self._function = function
+
+    def _positions_read(self) -> Collection[int]:
+        return range(1, len(self._counts) + 1)
+
+    def _shares(
+        self, gradient: Tensor, values: Sequence[Any], forms: Sequence[Form], needs: Sequence[bool]
+    ) -> Shares:
+        end, starts = contextvars.copy_context().run(self._run_again, values[1:], needs)
+        # While the backward pass is itself recorded, the new steps are on the call's own tape.
+        keeps_values = current_tape() is not None
+        walk = propagate([(end, gradient)] if end else [], {*filter(None, starts)}, keeps_values)
+        return [walk.gradients.get(start) if start else None for start in starts]
+
+    def _run_again(
+        self, args: Sequence[Any], needs: Sequence[bool]
+    ) -> tuple[Node | None, list[Node | None]]:
+        """The node of the result, and a new one for each tensor that needs a gradient."""
+        from relight.tensor.gradients.tape import Tape  # It imports this module.
+
+        GRAD_MODE.set(True)
+        tape, is_needed, given = Tape.current(), iter(needs), list(args)
+        starts: list[Node | None] = []
+        for position, arg in enumerate(args):
+            if isinstance(arg, Tensor):
+                starts.append(start := Copy(arg, tape.node_of(arg)) if next(is_needed) else None)
+                given[position] = tape.attach(arg.detached(), start) if start else arg
+        return tape.node_of(self._function(*given)), starts
