@@ -14,6 +14,7 @@ from relight.ops.support import (
 from relight.ops.table import operator, register
 from relight.tensor import parts
 from relight.tensor import pointwise as p
+from relight.tensor.conjugates import note_conjugate
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL
 from relight.tensor.movement import full
@@ -68,7 +69,7 @@ def conj(self: Tensor) -> Tensor:
     if not self.dtype.is_complex:
         return self
     result = p.conjugate(self)
-    result.storage.is_conjugate = True
+    note_conjugate(result, self)
     return result
 
 

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from relight.errors import runtime_error
+from relight.errors import runtime_error, unsupported
+from relight.tensor.conjugates import CONJUGATES
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims, contiguous_strides, extent, same_places
 
@@ -141,6 +142,8 @@ class Storage:
             raise runtime_error(
                 "the model writes in place to a read-only array; pass a writable copy"
             )
+        if CONJUGATES and CONJUGATES.get(id(self)):
+            raise unsupported("this write to a tensor whose `conj` is in use; call `resolve_conj`")
         self.release()
         self.is_written = True
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from relight.errors import index_error, runtime_error, unsupported
+from relight.tensor.conjugates import CONJUGATES
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import BOOL, INT64, DType, Scalar
 from relight.tensor.layout import Dims, broadcast_strides, contiguous_strides, replaced, without
+from relight.tensor.pointwise import conjugate
 from relight.tensor.primitive import Form, current_tracer, primitive
 
 
@@ -68,12 +70,29 @@ def write(target: Tensor, source: Tensor) -> None:
         raise runtime_error("cannot write to an expanded tensor, whose elements share memory")
     if target.storage.is_conjugate:
         raise unsupported("writing to the result of `conj`; call `resolve_conj` on it first")
+    if CONJUGATES and id(target.storage) in CONJUGATES:
+        return renewing_conjugates(target, lambda: write(target, source))
     tracer = current_tracer()
     if tracer is None:
         target.storage.prepare_write()
         target.array[...] = source.array
     else:
         tracer.write(target, source.view(target.sizes, strides))
+
+
+def renewing_conjugates(target: Tensor, change: Callable[[], None]) -> None:
+    """Makes a change to `target`, and brings the results of `conj` on its storage up to date."""
+    copies = CONJUGATES.pop(key := id(target.storage), {})
+    try:
+        change()
+        for original, reference, strides in list(copies.values()):
+            if storage := reference():
+                storage.is_conjugate = False
+                write(Tensor(storage, original.dtype, original.sizes, strides), conjugate(original))
+                storage.is_conjugate = True
+    finally:
+        if copies:
+            CONJUGATES[key] = copies
 
 
 def _concatenate_rule(tensors: Sequence[Tensor], dim: int, strides: Dims | None) -> Form:
