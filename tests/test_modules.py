@@ -33,7 +33,8 @@ import relight
 
 
 def eager(module, *args):
-    return to_numpy(module(*to_torch(args)))
+    with torch.no_grad():
+        return to_numpy(module(*to_torch(args)))
 
 
 def arguments(shapes):
@@ -360,9 +361,6 @@ def test_a_state_dict_that_does_not_fit_changes_nothing():
     assert_same(scripted.state_dict(), before)
 
 
-FEATURES = []
-
-
 class Faulty(nn.Module):
     __constants__ = ("size",)
 
@@ -400,8 +398,6 @@ def test_errors_name_the_line(body, message):
 
 
 def test_what_is_refused_as_a_whole():
-    with pytest.raises(relight.CompileError, match="changes a global container"):
-        relight.script(Faulty(lambda self, x: FEATURES.append(x)))
     with pytest.raises(relight.CompileError, match=r"`0\.weight` is lazy"):
         relight.script(nn.Sequential(nn.LazyLinear(2)))
     with pytest.raises(relight.CompileError, match="meta tensor, as `weight` is"):

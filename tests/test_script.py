@@ -399,17 +399,6 @@ def test_export_has_an_unannotated_method_checked():
         relight.script(Eager)
 
 
-def test_globals_are_read_when_it_compiles():
-    rate = 2
-
-    def scale(n: int) -> int:
-        return n * rate
-
-    scripted = relight.script(scale)
-    rate = 3
-    assert (scripted(1), scale(1)) == (2, 3)
-
-
 def test_a_global_that_the_script_changes_stays_the_callers(script):
     log, account = [], Account(0)
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 import enum
 import operator
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MappingView, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -59,10 +60,18 @@ class MismatchError(Exception):
     """A value is not of the type that the code was compiled for."""
 
 
-def _contents(container: Any) -> list[Any]:
+def contents_of(container: Any) -> list[Any]:
     if isinstance(container, Object):
         return container.slots.copy()
     return [*container, *container.values()] if isinstance(container, dict) else [*container]
+
+
+def _held_by(original: Any) -> list[Any]:
+    return contents_of(original if isinstance(original, (list, dict, set)) else fields_of(original))
+
+
+def same_items(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
 def _stands_for(value: Any, class_: Any) -> bool:
@@ -94,14 +103,16 @@ def _typed_parts(value: Any, type_: Type) -> Iterable[tuple[Any, Type]]:
     return ((item, part) for column, part in zip(columns, held) for item in column)
 
 
-def _overwrite(target: Any, source: Any) -> None:
+def overwrite(target: Any, source: Any) -> None:
     if isinstance(target, Object):
         for slot, value in enumerate(source.slots):
             target.set(slot, value)
     elif isinstance(target, list):
         target[:] = source
     elif target is not source:
-        target.clear()
+        # Another thread may be reading it.
+        if not (isinstance(target, dict) and same_items([*target], [*source])):
+            target.clear()
         target.update(source)
 
 
@@ -121,8 +132,10 @@ class Boundary:
         self._shown: dict[int, object] = {}
         self._copies: list[tuple[Any, Any, list[Any]]] = []
         self._constants: Mapping[int, tuple[Any, Any]] = {}
-        self._lent: list[tuple[Any, Any, Type]] = []
+        self._lent: list[tuple[Any, Any, Type, list[Any]]] = []
         self._unfilled: list[Callable[[], None]] = []
+        # Goes around each step of a generator that it gives.
+        self.resuming: Callable[[Boundary], AbstractContextManager[Any]] = nullcontext
 
     def take(self, value: Any, type_: Type) -> Any:
         result = self._take(value, type_)
@@ -145,7 +158,7 @@ class Boundary:
         if isinstance(type_, UnionType):
             fitting = [part for part in type_.parts if self._may_be(value, part)]
             type_ = next(
-                (part for part in fitting[:-1] if self._is(value, part)),
+                (part for part in fitting[:-1] if self.fits(value, part)),
                 fitting[-1] if fitting else types.NEVER,
             )
         if known := self._inside.get(id(value)):
@@ -171,9 +184,11 @@ class Boundary:
             return Device.parse(value)
         raise MismatchError
 
-    def _is(self, value: Any, type_: Type) -> bool:
+    def fits(self, value: Any, type_: Type) -> bool:
         try:
-            Boundary(self._program, "").take(value, type_)
+            trial = Boundary(self._program, "")
+            trial.takes_constants = self.takes_constants
+            trial.take(value, type_)
         except MismatchError:
             return False
         return True
@@ -241,7 +256,7 @@ class Boundary:
             # Hashing an object needs its attributes.
             self._fill()
         result = type(value)(zip(*ready) if isinstance(value, dict) else ready[0])
-        self._copies.append((value, result, _contents(result)))
+        self._copies.append((value, result, contents_of(result)))
         return result
 
     def _instance(self, value: Any, type_: InstanceType) -> Instance:
@@ -255,7 +270,7 @@ class Boundary:
             for name, held in fields.items():
                 slot = type_.slots[name]
                 result.slots[slot] = self._take(held, type_.slot_types[slot])
-            self._copies.append((value, result, _contents(result)))
+            self._copies.append((value, result, contents_of(result)))
 
         self._unfilled.append(fill)
         return result
@@ -263,13 +278,12 @@ class Boundary:
     def write_back(self) -> None:
         self.arrays.write_back()
         for original, converted, before in self._copies:
-            after = _contents(converted)
-            if len(after) == len(before) and all(map(operator.is_, after, before)):
+            if same_items(contents_of(converted), before):
                 continue
             if isinstance(converted, Instance):
                 self._set_fields(original, converted)
             else:
-                _overwrite(original, self._rebuilt(converted))
+                overwrite(original, self._rebuilt(converted))
         self._fill()
 
     def lend(self, values: Sequence[Any], value_types: Sequence[Type]) -> list[Any]:
@@ -279,12 +293,17 @@ class Boundary:
         while pending:
             value, type_ = pending.pop()
             outside = self._outside.get(id(value), (value, value))[1]
-            if type(value) in _ATOMS or id(outside) in self._inside:
+            is_global = id(value) in self._constants and not isinstance(value, Tensor)
+            if type(value) in _ATOMS or id(outside) in self._inside or is_global:
                 continue
             type_ = next((t for t in types.alternatives(type_) if conforms(value, t)), types.NEVER)
             self._inside[id(outside)] = outside, value, type_
             pending += _typed_parts(value, type_)
-        self._lent = list(self._inside.values())
+        self._lent = [
+            (outside, value, type_, _held_by(outside))
+            for outside, value, type_ in self._inside.values()
+            if isinstance(value, (list, dict, set, Instance))
+        ]
         return given
 
     def detached(self) -> Boundary:
@@ -293,26 +312,20 @@ class Boundary:
         result.gives_torch = self.gives_torch
         return result
 
-    def has_copy_of(self, changed: Collection[Type]) -> bool:
-        copied = (type_ for outside, value, type_ in self._inside.values() if value is not outside)
-        return any(type_ in changed for type_ in copied if type_ is not types.TENSOR)
-
-    def share(self, constants: Boundary, refreshes: bool) -> None:
-        """Knows the program's constants by sight. With `refreshes`, they follow their originals."""
-        self._constants = constants._outside
-        if refreshes:
-            self._inside.update(constants._inside)
-            self._lent = [each for each in self._inside.values() if each[0] is not each[1]]
-            self.read_back()
+    def share(self, originals: Mapping[int, tuple[Any, Any]], taken: Boundary | None) -> None:
+        """Gives the program's globals as their `originals`, and takes them as `taken` has."""
+        self._constants = originals
+        if taken:
+            self._inside.update(taken._inside)
 
     def read_back(self) -> None:
         """Takes in what Python has changed in the values that were lent to it."""
-        for outside, value, type_ in self._lent:
-            if isinstance(value, (list, dict, set, Instance)):
+        for outside, value, type_, before in self._lent:
+            if not same_items(after := _held_by(outside), before):
                 now = self._convert(outside, type_)
                 self._fill()
-                _overwrite(value, now)
-                self._copies.append((outside, value, _contents(value)))
+                overwrite(value, now)
+                before[:] = after
 
     def give(self, value: Any, type_: Type = types.ANY) -> Any:
         if id(value) not in self._outside and is_shared_as_it_is(type_) and not self._copies:
@@ -355,7 +368,7 @@ class Boundary:
             return self._of_torch(value)
         if isinstance(value, (list, dict, set, frozenset)):
             result = self._rebuilt(value)
-            return value if all(map(operator.is_, _contents(result), _contents(value))) else result
+            return value if same_items(contents_of(result), contents_of(value)) else result
         if isinstance(value, tuple):
             return self._tuple(value)
         if isinstance(value, Instance):
@@ -413,7 +426,8 @@ class Boundary:
 
         def step() -> Any:
             try:
-                item = next(source, finished)
+                with self.resuming(self):
+                    item = next(source, finished)
                 # What is yielded twice may have changed in between.
                 self._outside = known.copy()
                 return item if item is finished else self.give(item)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from relight.api.arguments import Importer
+from relight.api.interruptions import run_python
 from relight.api.results import Exporter
 from relight.errors import Error, an, nearest_builtin, program_error, runtime_error, unsupported
 from relight.tensor.core import Array, Tensor, current_tape
@@ -73,7 +74,7 @@ class Callback:
 
     def _run(self, positional: list[Any], keywords: dict[str, Any]) -> Any:
         try:
-            return self.original(*positional, **keywords)
+            return run_python(self._name, lambda: self.original(*positional, **keywords))
         except (Error, ExceptionGroup):
             raise
         except Exception as error:

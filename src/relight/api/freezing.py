@@ -33,6 +33,7 @@ def freeze(module: ScriptModule, preserved_attrs: Iterable[str] | None = None) -
     original = module._relight_object
     if "training" in original.type.slots and original["training"]:
         raise runtime_error("freeze needs a module in eval mode; call `.eval()` on it first")
+    module._relight_model.fix_globals()
     model = Model.new(module._relight_model.engine.mode, module._relight_model.limits)
     # What is not inlined still runs the original's code.
     model.pools |= module._relight_model.pools

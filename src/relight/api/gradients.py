@@ -69,8 +69,8 @@ def grad(method: Any, argnums: Positions = 0) -> Gradient:
     elif isinstance(method, ScriptModule):
         target = method._relight_forward()
     if isinstance(target, ScriptMethod):
-        function = differentiated(target._function, argnums, 1)
-        return Gradient(ScriptMethod(function, target._receiver, target._model), ())
+        transform = functools.partial(differentiated, argnums=argnums, bound=1)
+        return Gradient(target._transformed(transform), ())
     from relight.api.scripting import ScriptFunction  # Only a script pays for its frontend.
 
     if not isinstance(target, ScriptFunction):

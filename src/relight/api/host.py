@@ -13,10 +13,13 @@ from typing import Any
 from relight.api.boundary import Boundary, MismatchError
 from relight.api.futures import ScriptFuture
 from relight.api.gradients import Gradient
+from relight.api.guards import Guards
+from relight.api.interruptions import run_python
 from relight.api.module import ScriptObject
 from relight.errors import UnsupportedError, an, unsupported
 from relight.frontend.markers import MODIFIER
 from relight.frontend.python.entry_points import Program
+from relight.frontend.python.global_reads import Varies, never
 from relight.frontend.python.torch_names import TorchName, translated
 from relight.ir.function import Function
 from relight.native.dispatch import Engine, Mode
@@ -50,29 +53,27 @@ def uses_torch(function: FunctionType) -> bool:
 class Host:
     """One compiled program, and the engine that runs it."""
 
-    def __init__(self, mode: Mode, type_names: Mapping[str, Any]) -> None:
+    # Whether a tensor that the program puts in a global is always a torch tensor there.
+    gives_torch = False
+
+    def __init__(self, mode: Mode, type_names: Mapping[str, Any], varies: Varies = never) -> None:
         self.engine = Engine(mode, shares_arguments=True)
-        self.program = Program(self, type_names)
-        # The objects behind the program's globals and defaults, which are part of its state.
-        self.constants: list[Any] = []
-        self.globals = Boundary(self.program, "a constant")
-        self.globals.takes_constants = True
+        self.program = Program(self, type_names, varies)
+        self.guards = Guards(self.program, self.gives_torch)
         self._handles: dict[int, ScriptObject] = {}
 
     def run(self, function: Function, args: tuple[Any, ...]) -> Any:
         return self.engine.plain.run(function, args)
 
     def to_runtime(self, value: Any, type_: Type) -> Any:
-        try:
-            self.constants.append(self.globals.take(value, type_))
-        except MismatchError:
-            raise unsupported(f"a global `{type_}` that is also reached as another type") from None
-        return self.constants[-1]
+        return self.guards.constant(value, type_)
 
     def unwrap(self, value: Any) -> Any:
         if isinstance(value, ScriptObject):
             self._handles[id(value._relight_object)] = value
             self.engine.add_locks(value._relight_model.engine.locks)
+            if versions := value._relight_model.versions:
+                self.guards.depend_on(versions)
             return value._relight_object
         if isinstance(value, ScriptFuture):
             return value._future
@@ -123,6 +124,7 @@ class Host:
         def call(*values: Any) -> Any:
             boundary = Boundary(self.program, f"`{schema.name}`")
             boundary.gives_torch = for_torch
+            boundary.share(self.guards.originals, None)
             for part in reachable(values):
                 if isinstance(part, Tensor):
                     if tape := current_tape():
@@ -130,10 +132,11 @@ class Host:
                     # There is no telling afterwards whether it was written.
                     part.storage.is_written |= not part.storage.is_fixed
             given = boundary.lend(values, [formal.type for formal in schema.arguments])
+            run = functools.partial(function, *given[:count], **dict(zip(names, given[count:])))
             result = None
             try:
                 try:
-                    result = function(*given[:count], **dict(zip(names, given[count:])))
+                    result = run_python(f"the ignored `{schema.name}`", run)
                 finally:
                     boundary.read_back()
                 return boundary.take(result, schema.result)

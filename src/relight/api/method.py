@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from relight.api.arguments import Importer, bind
@@ -132,9 +132,18 @@ class ScriptMethod:
         return tuple(
             importer.convert(given[formal.name], formal.type, formal.name)
             if formal.name in given
-            else _fresh(formal.default)
+            else self._default(formal)
             for formal in formals
         )
+
+    def _default(self, formal: Argument) -> Any:
+        """A call that changes its default must not change the next call's."""
+        default = formal.default
+        return default.copy() if isinstance(default, (list, dict)) else default
+
+    def _transformed(self, transform: Callable[[Function], Function]) -> ScriptMethod:
+        """One that takes the same arguments, and runs what `transform` makes of the function."""
+        return ScriptMethod(transform(self._function), self._receiver, self._model)
 
     def warmup(self, *args: Any, **keywords: Any) -> None:
         """Compiles now what calls like this one need. Leaves the state and the arguments alone."""
@@ -197,11 +206,6 @@ class ScriptMethod:
 
 def _export(exporter: Exporter, function: Function, result: Any) -> Any:
     return exporter.export(result, function.schema.result)
-
-
-def _fresh(default: Any) -> Any:
-    """A call that changes its default must not change the next call's."""
-    return default.copy() if isinstance(default, (list, dict)) else default
 
 
 class GraphText:

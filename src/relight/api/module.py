@@ -27,6 +27,7 @@ from relight.values.objects import Object
 from relight.values.traversal import fix_weights, reachable
 
 if TYPE_CHECKING:
+    from relight.api.module_versions import ModuleVersions
     from relight.api.saving import ExtraFiles
     from relight.archive.container import File
     from relight.native.explanation import Explanation
@@ -49,6 +50,8 @@ class Model:
         self.limits = limits
         # Code can write to these too, so they are part of the state.
         self.constants: tuple[Any, ...] = ()
+        # Of a scripted module that reads globals.
+        self.versions: ModuleVersions | None = None
         # Of all the code that it can run.
         self.pools: set[ConstantPool] = set()
         engine.add_locks([StateLock()])
@@ -99,11 +102,17 @@ class Model:
                 stack.enter_context(lock.exclusive())
             yield
 
+    def fix_globals(self) -> None:
+        """For whatever takes the code elsewhere: it gets the globals as they are, as constants."""
+        if self.versions:
+            self.versions.fixed()
+
     def fresh(self) -> Model:
         """One for the same code, with no plans yet."""
         result = Model.new(self.engine.mode, self.limits)
         # Constants are part of the code, so copies share them, as they do in PyTorch.
         result.constants, result.pools = self.constants, self.pools.copy()
+        result.versions = self.versions
         return result
 
     def handle(self, target: Object) -> ScriptObject:
@@ -132,7 +141,9 @@ class ScriptObject(Handle):
         object.__setattr__(self, "_relight_model", model)
 
     def _relight_method(self, function: Function) -> ScriptMethod:
-        return ScriptMethod(function, self._relight_object, self._relight_model)
+        model = self._relight_model
+        make = model.versions.method if model.versions else ScriptMethod
+        return make(function, self._relight_object, model)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_relight_") or (name.startswith("__") and name.endswith("__")):

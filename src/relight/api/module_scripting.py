@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from types import MappingProxyType, MethodType
 from typing import Any, cast
 
 from relight.api.arguments import Importer
 from relight.api.boundary import Boundary, MismatchError
+from relight.api.guards import Guards
 from relight.api.host import Host
 from relight.api.loading import load
+from relight.api.mirror import Mirror
 from relight.api.module import RUNNING, Model, ScriptModule, ScriptObject
+from relight.api.module_versions import ModuleVersion, ModuleVersions
 from relight.bridge import values as bridge
 from relight.bridge.copying import TensorCopier
 from relight.bridge.modules import Reader
-from relight.errors import CompileError, UnsupportedError
+from relight.errors import UnsupportedError, unsupported
 from relight.frontend.python.constants import is_shared_as_it_is
 from relight.frontend.python.entry_points import Program
+from relight.frontend.python.global_reads import Varies
 from relight.frontend.python.module_methods import CompiledModules
 from relight.frontend.python.module_types import Blueprint, NnModuleType
 from relight.frontend.python.torch_names import is_torch_tensor
+from relight.ir.compiling import COMPILING
 from relight.native.dispatch import Engine, Mode
+from relight.passes.effects import is_plain
 from relight.tensor.core import Tensor
 from relight.tensor.interop import copy_of
+from relight.types.schema import Schema
 from relight.types.structural import TENSOR, Type
+from relight.values.instances import Instance
 from relight.values.objects import Object
 from relight.values.traversal import fix_weights
 
@@ -36,18 +46,64 @@ def script_module(module: Any, mode: Mode, type_names: Mapping[str, Any]) -> Scr
         return root
     host = _Host(mode, type_names)
     compiled = CompiledModules(host.program, root)
-    if host.globals.has_copy_of(host.program.changed):
-        raise UnsupportedError(
-            "a module that changes a global container of tensors, or a global object",
-            help="keep it in an attribute, or change it in a function marked `@relight.ignore`",
-        )
-    copies = _Copies(host.program, compiled.types.of)
-    target = copies.of(root)
+    target = _Copies(host.program, compiled.types.of).of(root)
     for type_ in compiled.types:
         _leave_in_python(type_, compiled, host)
-    compiled.finish(Importer("a default", copies=True).convert)
     fix_weights(target)
-    return cast(ScriptModule, host.finish().handle(target))
+    versions = _Compiler(host, compiled).versions()
+    return cast(ScriptModule, host.finish(versions).handle(target))
+
+
+class _Compiler:
+    """Makes the versions of the methods, the first of which has been compiled already."""
+
+    def __init__(self, host: _Host, compiled: CompiledModules) -> None:
+        self._host = host
+        self._compiled = compiled
+        self._python_members = {type_: type_.python_members for type_ in compiled.types}
+        self._submodules = list(host.guards.dependencies)
+        self._first_failures = set(compiled.failures)
+
+    def versions(self) -> ModuleVersions | None:
+        """None if the methods read no global."""
+        first = self._finish()
+        versions = ModuleVersions(first, self._compile_again)
+        return versions if first.guards.are_needed else None
+
+    def _compile_again(self, varies: Varies) -> ModuleVersion:
+        host, compiled = self._host, self._compiled
+        with COMPILING, compiled.reopened(varies):
+            host.guards = Guards(host.program, host.gives_torch)
+            for each in self._submodules:
+                host.guards.depend_on(each)
+            compiled.compile()
+            # A method that compiles with constants must not be lost to a global that varies.
+            for key in compiled.failures.keys() - self._first_failures:
+                if any(read.box for read in host.program.globals.all.values()):
+                    raise compiled.failures[key]
+            version = self._finish()
+        # The guards keep the loaded modules that it has found in globals.
+        host._handles.clear()
+        return version
+
+    def _finish(self) -> ModuleVersion:
+        compiled, guards = self._compiled, self._host.guards
+        members = compiled.finish(self._default)
+        for type_, own in members.items():
+            own["python_members"] = self._python_members[type_] | {
+                name.removeprefix("__").removesuffix("_getter"): _raising(error)
+                for (owner, name), error in compiled.failures.items()
+                if owner is type_ and not name.endswith("_setter")
+            }
+        guards.seal([])
+        return ModuleVersion(guards, members, compiled.layout())
+
+    def _default(self, value: Any, type_: Type, name: str) -> Any:
+        """One that can change is shared with its original, like a global."""
+        if not is_plain(type_) and value is not None:
+            if Mirror(self._host.program).fits(value, type_):
+                return self._host.to_runtime(value, type_)
+        return Importer("a default", copies=True).convert(value, type_, name)
 
 
 class _Copies(Boundary):
@@ -89,17 +145,21 @@ class _Copies(Boundary):
 
 
 class _Host(Host):
+    gives_torch = True
+
     def __init__(self, mode: Mode, type_names: Mapping[str, Any]) -> None:
         super().__init__(mode, type_names)
         self.engine = Engine(mode)
         # For each type, the class that it came from.
         self.classes: dict[Type, type] = {}
 
-    def finish(self) -> Model:
+    def finish(self, versions: ModuleVersions | None) -> Model:
         """The host keeps no model and no handle, since its code would then keep them alive."""
         model, others = Model(self.engine), {each._relight_model for each in self._handles.values()}
         self._handles.clear()
-        model.constants = (*self.constants, *(each.constants for each in others))
+        model.versions = versions
+        own = versions.values if versions else self.guards.values
+        model.constants = (own, *(each.constants for each in others))
         for other in others:
             model.include(other)
         return model
@@ -107,21 +167,27 @@ class _Host(Host):
     def speaks_torch(self, function: Any) -> bool:
         return True
 
+    def python_call(
+        self, function: Any, names: Sequence[str], schema: Schema
+    ) -> Callable[..., Any]:
+        return _lending(super().python_call(function, names, schema))
+
     def rewrap(self, value: Object) -> Any:
         handle = (RUNNING.get(None) or Model.new(self.engine.mode, None)).handle(value)
         return _AsInPython(handle, self) if value.type in self.classes else handle
 
 
+def _raising(error: Exception) -> Callable[[Any], Any]:
+    def member(handle: Any) -> Any:
+        raise error.with_traceback(None)
+
+    return member
+
+
 def _leave_in_python(type_: NnModuleType, compiled: CompiledModules, host: _Host) -> None:
-    def raising(error: CompileError) -> Callable[[Any], Any]:
-        def member(handle: Any) -> Any:
-            raise error.with_traceback(None)
-
-        return member
-
     def bound(function: Any) -> Callable[[Any], Any]:
         def member(handle: Any) -> Any:
-            return MethodType(function, _AsInPython(handle, host))
+            return MethodType(_lending(function), _AsInPython(handle, host))
 
         vars(member)["original"] = function
         return member
@@ -133,9 +199,42 @@ def _leave_in_python(type_: NnModuleType, compiled: CompiledModules, host: _Host
         if name not in type_.slots and is_shared:
             members[name] = lambda handle, value=value: value  # type: ignore[misc]
     members |= {name: bound(each) for name, each in compiled.python_members(type_).items()}
-    for (owner, name), error in compiled.failures.items():
-        if owner is type_ and not name.endswith("_setter"):
-            members[name.removeprefix("__").removesuffix("_getter")] = raising(error)
+    for name in type_.outline.customised - members.keys():
+        members[name] = _raising(
+            unsupported(
+                f"`{name}` of a scripted module that has hooks or methods of its own for it; "
+                "use the original module, and script that again"
+            )
+        )
+
+
+# The copies of objects that the running ignored method has been given.
+_LOANS: ContextVar[list[Boundary]] = ContextVar("loans")
+
+
+def _take_back_loans() -> None:
+    for loan in _LOANS.get(()):
+        try:
+            loan.read_back()
+        except MismatchError:
+            raise unsupported(
+                "an ignored method that gives an attribute's object a value of another type"
+            ) from None
+
+
+def _lending(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        token = _LOANS.set([])
+        try:
+            return function(*args, **keywords)
+        finally:
+            try:
+                _take_back_loans()
+            finally:
+                _LOANS.reset(token)
+
+    return call
 
 
 class _AsInPython:
@@ -145,6 +244,7 @@ class _AsInPython:
         vars(self).update(_relight_handle=handle, _relight_host=host)
 
     def __getattr__(self, name: str) -> Any:
+        _take_back_loans()
         handle = self._relight_handle
         target = handle._relight_object
         if name in target.type.slots:
@@ -165,12 +265,17 @@ class _AsInPython:
             return tuple(map(self._relight_lent, value))
         if isinstance(value, dict):
             return MappingProxyType({key: self._relight_lent(v) for key, v in value.items()})
-        return Boundary(self._relight_host.program, "an attribute", True).give(value)
+        loan = Boundary(self._relight_host.program, "an attribute", True)
+        if not isinstance(value, Instance):
+            return loan.give(value)
+        _LOANS.get([]).append(loan)
+        return loan.lend([value], [value.type])[0]
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._relight_handle, name, value)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
+        _take_back_loans()
         return self._relight_handle(*args, **keywords)
 
     def __getitem__(self, key: Any) -> Any:

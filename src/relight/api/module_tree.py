@@ -35,9 +35,13 @@ class _UnlessOwn:
 
     def __get__(self, module: Any, owner: type) -> Any:
         class_, name = module and module._relight_object.type, self._name
-        if class_ and name in class_.methods:
+        if name == "state_dict":
+            # A script never brings its own, but may have a reason to refuse.
+            if class_ and name in class_.python_members:
+                return class_.python_members[name](module)
+        elif class_ and name in class_.methods:
             return module._relight_method(class_.methods[name])
-        if class_ and (
+        elif class_ and (
             name in class_.slots
             or name in class_.constants
             or name in class_.python_members
@@ -51,7 +55,7 @@ def giving_way(class_: Class) -> Class:
     """Lets a model's own names win over the public members of `class_`."""
     for name, member in list(vars(class_).items()):
         is_public = not name.startswith("_") or name in ("__len__", "__getitem__")
-        if is_public and name not in ("train", "eval", "state_dict"):
+        if is_public and name not in ("train", "eval"):
             setattr(class_, name, _UnlessOwn(name, member))
     return class_
 

@@ -10,6 +10,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from relight.api.boundary import Boundary, MismatchError, as_users
+from relight.api.guards import Recompiler, worth_keeping
 from relight.api.host import Host, uses_torch
 from relight.api.loading import choose_mode
 from relight.api.method import GraphText
@@ -18,6 +19,7 @@ from relight.api.rehearsals import profile_call, warm_up
 from relight.errors import CompileError, program_error, unsupported
 from relight.frontend.python import entry_points
 from relight.frontend.python.annotations import UndefinedNameError
+from relight.frontend.python.global_reads import Varies, never
 from relight.frontend.python.sources import definition_of, is_defined_later
 from relight.interpreter.engine import as_program
 from relight.interpreter.tasks import SERIAL
@@ -52,9 +54,11 @@ class _Version:
         self.result = function.schema.result
         self.dispatcher = host.engine.dispatcher(function, None)
         self._speaks_torch = speaks_torch
-        # A global that has to be converted, and that the program changes, is like an argument.
-        self._follows_globals = host.globals.has_copy_of(host.program.changed)
-        self.entries = [] if self._follows_globals else self.dispatcher.entries
+        self.guards = host.guards
+        self.guards.seal([self.result])
+        # None where there is nothing to check.
+        self.holds = self.guards.hold if self.guards.are_needed else None
+        self.entries = [] if self.guards.writes_back else self.dispatcher.entries
         self.shortcut: Shortcut | None = None
 
     def __del__(self) -> None:
@@ -62,7 +66,7 @@ class _Version:
 
     def boundary(self) -> Boundary:
         result = Boundary(self.host.program, self.unit.definition.name, self._speaks_torch)
-        result.share(self.host.globals, self._follows_globals)
+        self.guards.share_with(result)
         return result
 
     def export(self, result: Any) -> Any:
@@ -86,7 +90,9 @@ class ScriptFunction:
         self._type_names = type_names
         self._speaks_torch = uses_torch(function)
         self._declared: _Version | None = None
+        self._latest: _Version | None = None
         self._versions: list[_Version] = []
+        self._recompiler = Recompiler()
         self._transform: Callable[[Function], Function] = lambda function: function
 
     def _transformed(self, transform: Callable[[Function], Function]) -> ScriptFunction:
@@ -95,27 +101,40 @@ class ScriptFunction:
         result._transform = lambda function: transform(self._transform(function))
         return result
 
-    def _compile(self, compile: Callable[[entry_points.Program], entry_points.Unit]) -> _Version:
-        host = Host(self._mode, self._type_names)
-        unit = compile(host.program)
-        version = _Version(host, unit, self._transform(unit.function), self._speaks_torch)
+    def _compile(
+        self, compile: Callable[[entry_points.Program], entry_points.Unit], varies: Varies = never
+    ) -> _Version:
+        with COMPILING:
+            host = Host(self._mode, self._type_names, varies)
+            unit = compile(host.program)
+            return _Version(host, unit, self._transform(unit.function), self._speaks_torch)
+
+    def _add(self, version: _Version) -> None:
         # For an `Any`, each call brings types that say more.
         if not any(ANY in type_.walk() for type_ in version.unit.types):
-            self._versions = [*self._versions[-_MOST_VERSIONS:], version]
-        return version
+            self._versions = [version, *worth_keeping(self._versions, version)][:_MOST_VERSIONS]
+            self._latest = version
 
-    def _as_declared(self) -> _Version:
-        with COMPILING:
-            if not self._declared:
-                self._declared = self._compile(
-                    lambda p: entry_points.for_annotations(p, self._relight_function)
-                )
-            return self._declared
+    def _as_declared(self, is_unnamed: bool = False) -> _Version:
+        """With every global a constant. With `is_unnamed`, a decorator may be about to name it."""
+
+        def compile(program: entry_points.Program) -> entry_points.Unit:
+            if is_unnamed:
+                entry_points.expect_name(program, self._relight_function)
+            return entry_points.for_annotations(program, self._relight_function)
+
+        earlier = self._declared
+        if earlier and earlier.guards.hold():
+            return earlier
+        version = self._declared = self._compile(compile)
+        if not earlier and self._recompiler.can_run(version):
+            self._add(version)
+        return version
 
     def _check(self) -> None:
         """Compiles now, unless that has to wait for a call or for the rest of the module."""
         try:
-            self._as_declared()
+            self._as_declared(is_unnamed=True)
         except entry_points.UndeterminedError:
             pass
         except UndefinedNameError as error:
@@ -126,6 +145,8 @@ class ScriptFunction:
         if keywords or len(args) != self._count:
             args = self._arguments(args, keywords)
         for version in self._versions:
+            if version.holds and not (version.entries and version.holds()):
+                continue
             for entry in version.entries:
                 result = entry(args, version.export)
                 if result is not MISS:
@@ -150,7 +171,11 @@ class ScriptFunction:
         return tuple({**bound.arguments, **definition.defaults, **given}.values())
 
     def _prepare(self, args: tuple[Any, ...]) -> tuple[_Version, Boundary, tuple[Any, ...]]:
-        def attempt(version: _Version) -> tuple[_Version, Boundary, tuple[Any, ...]] | None:
+        def attempt(
+            version: _Version, is_new: bool = False
+        ) -> tuple[_Version, Boundary, tuple[Any, ...]] | None:
+            if version.holds and not (is_new or version.holds()):
+                return None
             try:
                 boundary = version.boundary()
                 return version, boundary, tuple(map(boundary.take, args, version.unit.types))
@@ -159,9 +184,12 @@ class ScriptFunction:
 
         if found := next(filter(None, map(attempt, self._versions)), None):
             return found
-        with COMPILING:
-            function = self._relight_function
-            found = attempt(self._compile(lambda p: entry_points.for_values(p, function, args)))
+        function = self._relight_function
+        compile = functools.partial(entry_points.for_values, function=function, values=args)
+        version = self._recompiler.compile(lambda v: self._compile(compile, v), self._versions)
+        self._add(version)
+        # Another thread may have changed a global since, which this call need not see.
+        found = attempt(version, is_new=True)
         if not found:
             raise unsupported(f"arguments of `{self.__name__}` that share a container as two types")
         return found
@@ -170,10 +198,15 @@ class ScriptFunction:
         version, boundary, values = self._prepare(args)
         if boundary.arrays.needs_write_back:
             SERIAL.set(True)
+        dispatcher = version.dispatcher
+
+        def call() -> Any:
+            with version.guards.running(boundary):
+                result = as_users(boundary, lambda: dispatcher.call(values))
+                return boundary.give(result, version.result)
+
         try:
-            dispatcher = version.dispatcher
-            call = under(version.host.engine.locks, dispatcher.may_write, dispatcher.call)
-            return boundary.give(as_users(boundary, lambda: call(values)), version.result)
+            return under(version.host.engine.locks, dispatcher.may_write, call)()
         finally:
             boundary.write_back()
             if tensors := boundary.arrays.torch_tensors:
@@ -196,7 +229,7 @@ class ScriptFunction:
         host = version.host
         locked = under(host.engine.locks, writer, action)
         return as_users(
-            boundary, lambda: locked(host.engine, version.dispatcher, host.constants, values)
+            boundary, lambda: locked(host.engine, version.dispatcher, host.guards.values, values)
         )
 
     def explain(self, *args: Any, **keywords: Any) -> Explanation:
@@ -212,15 +245,19 @@ class ScriptFunction:
         return GraphText(self._shown().unit.graph)
 
     def _shown(self) -> _Version:
-        """Where the annotations leave types open, those of the latest call stand in."""
+        """For the globals as they are. The latest call settles what the annotations leave open."""
         try:
             return self._as_declared()
         except entry_points.UndeterminedError:
-            if not self._versions:
+            if not self._latest:
                 raise CompileError(
                     f"the graph of `{self._definition.name}` needs its arguments; call it first"
                 ) from None
-            return self._versions[-1]
+            latest = self._latest
+            if latest.guards.is_fixed and latest.guards.hold():
+                return latest
+            function = self._relight_function
+            return self._compile(lambda p: entry_points.for_types(p, function, latest.unit))
 
     @property
     def code(self) -> str:

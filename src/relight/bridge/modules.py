@@ -15,6 +15,17 @@ from relight.frontend.python.module_types import Blueprint, Hook, Outline
 # What every module has for PyTorch's own use.
 _MACHINERY = frozenset(vars(nn.Module())) - {"training"}
 _LISTINGS = ("children", "modules", "parameters", "buffers")
+# The tables of hooks, and the methods, through which a module changes what each of these does.
+_STATE_CODE = {
+    "state_dict": (
+        ("_state_dict_pre_hooks", "_state_dict_hooks"),
+        ("state_dict", "_save_to_state_dict", "get_extra_state"),
+    ),
+    "load_state_dict": (
+        ("_load_state_dict_pre_hooks", "_load_state_dict_post_hooks"),
+        ("load_state_dict", "_load_from_state_dict", "set_extra_state"),
+    ),
+}
 
 
 class Reader:
@@ -43,6 +54,14 @@ class Reader:
                 raise CompileError(
                     f"`{path}{name}` is lazy, and has no value yet", help="call the module first"
                 )
+        title = path[:-1] or type(module).__name__
+        if any(_tables(module, "_backward_hooks") + _tables(module, "_backward_pre_hooks")):
+            raise UnsupportedError(
+                f"backward hooks, as `{title}` has",
+                help="remove them before scripting",
+            )
+        if any(_tables(module, "_forward_hooks_always_called")):
+            raise UnsupportedError(f"a hook registered with `always_call`, as `{title}` has")
         left_out = _MACHINERY | {*getattr(module, "__jit_ignored_attributes__", ())}
         plain = {name: value for name, value in vars(module).items() if name not in left_out}
         hints = {name: value.type for name, value in plain.items() if _is_attribute(value)}
@@ -60,12 +79,16 @@ class Reader:
             type(module),
             tuple(module._parameters),
             tuple(module._buffers),
-            _hooks(module._forward_pre_hooks, module._forward_pre_hooks_with_kwargs),
-            _hooks(module._forward_hooks, module._forward_hooks_with_kwargs),
+            _hooks(module, "_forward_pre_hooks"),
+            _hooks(module, "_forward_hooks"),
             tuple(methods.items()),
             _items(module),
             isinstance(module, (nn.ModuleDict, nn.ParameterDict)),
             tuple((kind, _paths(module, kind)) for kind in _LISTINGS),
+            tuple(module._flat_weights_names) if isinstance(module, nn.RNNBase) else (),
+            _customised(module).union(
+                *(each.outline.customised for each in children.values() if type(each) is Blueprint)
+            ),
         )
         constants = frozenset(getattr(module, "__constants__", ()))
         return Blueprint(outline, {**tensors, **plain, **children}, constants, hints)
@@ -76,8 +99,32 @@ def _is_attribute(value: Any) -> bool:
     return fields == ("value", "type")
 
 
-def _hooks(hooks: dict[int, Any], with_keywords: dict[int, bool]) -> tuple[Hook, ...]:
-    return tuple(Hook(hook, key in with_keywords) for key, hook in hooks.items())
+def _tables(module: nn.Module, name: str) -> list[dict[int, Any]]:
+    """The table for all modules, and then this module's own."""
+    return [getattr(nn.modules.module, f"_global{name}", {}), getattr(module, name)]
+
+
+def _hooks(module: nn.Module, name: str) -> tuple[Hook, ...]:
+    for_all, own = _tables(module, name)
+    with_keywords = {key for table in _tables(module, f"{name}_with_kwargs") for key in table}
+    hooks = for_all | own
+    return tuple(Hook(hook, key in with_keywords, key in for_all) for key, hook in hooks.items())
+
+
+def _customised(module: nn.Module) -> frozenset[str]:
+    """torch.nn's own code of this kind only reads the checkpoints of its earlier releases."""
+
+    def is_users(code: Any) -> bool:
+        home = getattr(getattr(code, "hook", code), "__module__", None)
+        return not str(home).startswith("torch.nn.")
+
+    def code_of(tables: tuple[str, ...], methods: tuple[str, ...]) -> list[Any]:
+        hooks = (hook for table in tables for hook in getattr(module, table).values())
+        return [*hooks, *(getattr(type(module), name) for name in methods)]
+
+    return frozenset(
+        name for name, places in _STATE_CODE.items() if any(map(is_users, code_of(*places)))
+    )
 
 
 def _paths(module: nn.Module, kind: str) -> tuple[str, ...]:

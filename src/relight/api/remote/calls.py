@@ -36,8 +36,8 @@ def submit(script: Any, args: Arguments, keywords: Mapping[str, Any]) -> RRef[An
             "remote takes what `script`, `trace` or `load` gives, or a module's method, "
             f"not {type(script).__name__}",
         )
-    functions = receiver.type.methods.items()
-    name = next((name for name, each in functions if each is method._function), None)
+    function = method._function
+    name = next((name for name, each in receiver.type.methods.items() if each is function), None)
     args, keywords, result = as_program(check_method_call, method, args, keywords)
     module = cast(ScriptModule, method._model.handle(receiver))
     call = worker.MethodCall(module, name, args, keywords, result)

@@ -53,6 +53,7 @@ class _State:
 
 def ship_module(client: distributed.Client, module: ScriptModule) -> distributed.Future[Parcel]:
     model, target = module._relight_model, module._relight_object
+    model.fix_globals()
     with _SHIPPING:
         state = _State([target, *model.constants])
         future: distributed.Future[Parcel]

@@ -95,8 +95,8 @@ def _call_script(
                 f"a remote call that takes `{handle._relight_object.type.short_name}` from a file "
                 "that the worker imports, and so without its state; pass it as an argument"
             )
-    with undone(host.constants):
-        replace_capsules(host.constants)
+    with undone(host.guards.values), host.guards.running(keeps_changes=False):
+        replace_capsules(host.guards.values)
         giver = boundary.detached()
         result = as_users(giver, lambda: version.dispatcher.call(values))
         return _outcome(giver.give(result, version.result))

@@ -17,6 +17,7 @@ from relight.frontend.python import (
     dataclass_methods,
     exceptions,
     foreign,
+    global_reads,
     members,
     methods,
     modules,
@@ -104,6 +105,7 @@ def _attribute(c: Compiler, owner: Value, name: str, place: Place | None) -> Val
     if isinstance(type_, NnModuleType) and (weight := modules.parametrized(c, owner, name)):
         return weight
     if found and isinstance(found[1], property):
+        global_reads.note_member(c.program, type_, found[0], name)
         actual = containers.elements(c, owner)[0] if members.is_super(type_) else owner
         return calls.call_function(c, found[1].fget, Arguments([actual]))
     if isinstance(type_, NnModuleType) and type_.has(name):
@@ -174,6 +176,7 @@ def _of_static(c: Compiler, owner: Value, target: Any, name: str, place: Place |
     target = getattr(target, "__origin__", target) if not isinstance(target, TorchName) else target
     found = find_member(target, name) if isinstance(target, type) else None
     if found and isinstance(found[1], classmethod):
+        global_reads.note_attribute(c.program, target, name)
         method = c.program.once((target, name), lambda: getattr(target, name))
         return c.static(method)
     if found and isinstance(found[1], FunctionType) and dataclass_methods.is_generated(*found):
@@ -203,9 +206,8 @@ def _of_static(c: Compiler, owner: Value, target: Any, name: str, place: Place |
         raise MissingAttributeError(
             owner.type, name, errors.Label(c.span), suggestion(name, dir(target))
         )
-    return constants.from_python(
-        c, c.program.once((id(target), name), lambda: getattr(target, name)), name
-    )
+    held = c.program.once((id(target), name), lambda: getattr(target, name))
+    return global_reads.of_attribute(c, target, name, held)
 
 
 def _of_class(c: Compiler, class_: type, name: str, member: Any, place: Place | None) -> Value:
@@ -215,7 +217,7 @@ def _of_class(c: Compiler, class_: type, name: str, member: Any, place: Place | 
         )
     if constants.is_state(c, class_, name):
         return c.as_believed(constants.read_state(c, class_, name, member), place)
-    return constants.from_python(c, member, name)
+    return global_reads.of_attribute(c, class_, name, member)
 
 
 def _of_exception(c: Compiler, error: Value, type_: ExceptionType, name: str) -> Value:

@@ -17,6 +17,7 @@ from relight.frontend.python import (
     attributes,
     binding,
     builtins,
+    caches,
     closures,
     conditions,
     constants,
@@ -25,6 +26,7 @@ from relight.frontend.python import (
     expressions,
     foreign,
     functions,
+    global_reads,
     members,
     methods,
     modules,
@@ -92,10 +94,8 @@ def call_static(c: Compiler, target: Any, args: Arguments) -> Value:
         return tensors.call_named(c, target, args)
     if isinstance(target, FunctionType):
         return call_function(c, target, args)
-    if hasattr(target, "cache_parameters") and not target.cache_parameters()["typed"]:
-        results = constants.from_python(c, c.program.once((target, "results"), dict))
-        given = args.after(constants.from_python(c, target.__wrapped__)).after(results)
-        return call_function(c, prelude.call_cached, given)
+    if caches.is_cached(target):
+        return caches.call(c, target, args)
     if isinstance(target, MethodType) and target.__name__ == "_make" and args.lone:
         fields = assignments.unpack(c, args.lone, len(getattr(target.__self__, "_fields", ())))
         return call_static(c, target.__self__, Arguments(fields))
@@ -135,6 +135,8 @@ def call_function(c: Compiler, function: Any, args: Arguments, owner: type | Non
         given = args.after(constants.from_python(c, vars(function)["__wrapped__"]))
         return call_function(c, prelude.in_gradient_mode, given.after(c.constant(is_enabled)))
     classes = c.program.classes
+    if not (owner and args.positional and modules.is_module(args.positional[0].type)):
+        global_reads.note_function(c.program, function)
     definition = (
         classes.method_definition(owner, function) if owner else c.program.definition(function)
     )
@@ -215,6 +217,7 @@ def call_method(
         actual = containers.elements(c, receiver)[0] if members.is_super(type_) else receiver
         if modules.is_built_in(owner, name):
             return modules.call_built_in(c, actual, name, args)
+        global_reads.note_member(c.program, type_, owner, name)
         if isinstance(member, classmethod):
             args = args.after(
                 actual if isinstance(actual.type, StaticType) else c.static(user_class(actual.type))

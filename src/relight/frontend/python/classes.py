@@ -7,7 +7,7 @@ import ast
 import enum
 import inspect
 import typing
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -98,6 +98,13 @@ class Classes:
 
     def register(self, type_: InstanceType) -> None:
         self._all[type_] = None
+
+    def keep_only(self, kept: Collection[InstanceType]) -> None:
+        self._all = dict.fromkeys(kept)
+        self._makings = {type_: each for type_, each in self._makings.items() if type_ in kept}
+        self.instance_types = {
+            c: type_ for c, type_ in self.instance_types.items() if type_ in kept
+        }
 
     def forget_specials(self) -> None:
         for type_ in self._all:

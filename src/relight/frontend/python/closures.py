@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from relight.errors import Label, suggestion
-from relight.frontend.python import constants, declarations, expressions
+from relight.frontend.python import constants, declarations, expressions, global_reads
 from relight.frontend.python.annotations import UndefinedNameError
 from relight.frontend.python.bounds import FunctionObjectType
 from relight.frontend.python.names import names_of
@@ -113,17 +113,13 @@ def read(c: Compiler, name: str) -> Value:
         return c.read_variable(key, name)
     definition = c.definition
     found = definition.lookup(definition.mangled(name))
-    if constants.is_state(c, *_holder(c, name)):
-        return c.as_believed(constants.read_state(c, *_holder(c, name), found), (name,))
+    holder = global_reads.holder_of(definition, definition.mangled(name))
+    if constants.is_state(c, *holder):
+        return c.as_believed(constants.read_state(c, *holder, found), (name,))
     if found is MISSING:
         hint = suggestion(name, [*c.names.locals, *definition.globals])
         raise UndefinedNameError(name, definition, Label(c.span), hint)
-    return constants.from_python(c, found, name)
-
-
-def _holder(c: Compiler, name: str) -> tuple[object, str]:
-    cell = c.definition.cells.get(name)
-    return (cell, "cell_contents") if cell is not None else (c.definition.globals, name)
+    return global_reads.of_name(c, definition.mangled(name), found)
 
 
 def assign(c: Compiler, name: str, value: Value) -> None:
@@ -138,7 +134,8 @@ def assign(c: Compiler, name: str, value: Value) -> None:
     if key in c.cells:
         _store(c, c.cells[key], CONTENTS, value, is_lenient=True)
     else:
-        constants.write_state(c, *_holder(c, name), value)
+        holder = global_reads.holder_of(c.definition, c.definition.mangled(name))
+        constants.write_state(c, *holder, value)
     c.forget(key)
     c.doubt()
     c.believe((key,), value.type)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from relight.errors import CompileError, UnsupportedError, an, program_error
-from relight.frontend.python import declarations, references
+from relight.frontend.python import declarations, global_reads, references
 from relight.frontend.python.bounds import DTYPE, MUTABLE, are_related, user_class
 from relight.frontend.python.sources import MISSING
 from relight.frontend.python.torch_names import TorchName, is_torch_tensor, translated
@@ -204,11 +204,7 @@ def is_shared_as_it_is(type_: Type) -> bool:
     )
 
 
-def from_python(c: Compiler, value: Any, name: str = "") -> Value:
-    """The value that a global, a default or a class attribute has now."""
-    value = normalised(c.program, value)
-    if type(value) is tuple and len(value) <= _LONGEST_TUPLE:
-        return c.make_tuple([from_python(c, item, name) for item in value])
+def described(c: Compiler, value: Any, name: str) -> Type:
     # It is kept, so that no other object takes its id.
     origin = c.program.once((id(value), "constant"), lambda: (value, object()))[1]
     try:
@@ -219,6 +215,15 @@ def from_python(c: Compiler, value: Any, name: str = "") -> Value:
         raise c.error(f"`{name}` holds an int that does not fit in 64 bits") from None
     if isinstance(type_, ForeignType):
         raise c.error(f"`{name}` is {an(type_)}, which cannot be compiled: {type_.reason}")
+    return type_
+
+
+def from_python(c: Compiler, value: Any, name: str = "") -> Value:
+    """A constant for one of Python's objects."""
+    value = normalised(c.program, value)
+    if type(value) is tuple and len(value) <= _LONGEST_TUPLE:
+        return c.make_tuple([from_python(c, item, name) for item in value])
+    type_ = described(c, value, name)
     is_instance = user_class(type_) or class_of(type(value))
     is_converted = type_ is types.TENSOR or bool(type_.parts) or bool(is_instance)
     if not is_converted or isinstance(type_, EnumType):
@@ -251,6 +256,9 @@ def read_state(c: Compiler, holder: Any, name: str, present: Any) -> Value:
     if present is not MISSING:
         c.facts.widen(key, Describer(c.program).describe(present, (key, "present")))
     type_ = c.facts.get(key)
+    read = global_reads.note(c.program, holder, name)
+    # An earlier attempt may not have known that the program assigns it.
+    read.fact, read.box, read.can_vary = key, None, False
     _require_shareable(c, name, type_)
     value = c.op("py::get_state", _holder_value(c, holder), c.constant(name), result=ANY)
     value = c.narrowed(

@@ -14,23 +14,24 @@ from relight.frontend.markers import modifier_of
 from relight.frontend.python.program import Program, Unit
 
 # isort: split
-from relight.frontend.python import functions, library  # noqa: F401
+from relight.frontend.python import functions, library, references  # noqa: F401
 from relight.frontend.python.bounds import ClassBound, admits
 from relight.frontend.python.constants import Describer, ForeignType
 from relight.frontend.python.examples import Examples, UndeterminedError
 from relight.frontend.python.sources import Definition
 from relight.types.python import StaticType
 from relight.types.structural import ANY, TENSOR, DictType, Type, alternatives
+from relight.values.references import portable
 
 __all__ = ["Program", "UndeterminedError", "Unit", "check_class", "for_annotations", "for_values"]
 
 
-def _definition(program: Program, function: FunctionType) -> Definition:
+def expect_name(program: Program, function: FunctionType) -> None:
+    """A function that is compiled by its decorator may call itself, and has no name yet."""
     definition = program.definition(function)
     decorators = map(ast.unparse, getattr(definition.node, "decorator_list", ()))
     if any("script" in each for each in decorators) and "." not in definition.name:
         program.binds(function)
-    return program.definition(function)
 
 
 def for_annotations(program: Program, function: FunctionType) -> Unit:
@@ -38,7 +39,7 @@ def for_annotations(program: Program, function: FunctionType) -> Unit:
 
     def entry_points() -> list[Unit]:
         examples = Examples(program)
-        return [examples.compile(_definition(program, function)), *examples.units]
+        return [examples.compile(program.definition(function)), *examples.units]
 
     try:
         return program.compile(entry_points)[0]
@@ -67,7 +68,7 @@ def for_annotations(program: Program, function: FunctionType) -> Unit:
 
 def for_values(program: Program, function: FunctionType, values: Sequence[Any]) -> Unit:
     """There is a value for every parameter."""
-    definition = _definition(program, function)
+    definition = program.definition(function)
     arguments = dict(zip(definition.signature.parameters, values))
 
     def entry_points() -> list[Unit]:
@@ -87,6 +88,18 @@ def for_values(program: Program, function: FunctionType, values: Sequence[Any]) 
             )
         lenient = [name not in bounds or ANY in bounds[name].walk() for name in arguments]
         return [program.specialise(definition, list(map(program.facts.refreshed, types)), lenient)]
+
+    return program.compile(entry_points)[0]
+
+
+def for_types(program: Program, function: FunctionType, other: Unit) -> Unit:
+    """For the types that another program has compiled the function for."""
+    definition = program.definition(function)
+
+    def entry_points() -> list[Unit]:
+        given = enumerate(map(portable, other.types))
+        types = [references.localised(program, each, (definition, i)) for i, each in given]
+        return [program.specialise(definition, types, other.lenient)]
 
     return program.compile(entry_points)[0]
 

@@ -46,6 +46,14 @@ class Facts:
         self._readers: dict[Hashable, set[Hashable]] = {}
         self._stale: set[Hashable] = set()
 
+    def copy(self) -> Facts:
+        result = Facts()
+        result.restore(self)
+        return result
+
+    def restore(self, earlier: Facts) -> None:
+        self.bounds, self._types, self._stale = earlier.bounds.copy(), earlier._types.copy(), set()
+
     def forget_readers(self) -> None:
         self._readers.clear()
 

@@ -16,6 +16,7 @@ from relight.frontend.python import (
     constants,
     containers,
     expressions,
+    global_reads,
     loops,
     members,
     modules,
@@ -286,7 +287,11 @@ def _built_in_called(c: Compiler, node: ast.expr) -> object:
         return None
     is_plain = not any(isinstance(each, ast.Starred) for each in node.args) and node.args
     name = node.func.id
-    return c.definition.lookup(name) if is_plain and not c.is_local(name) else None
+    if not is_plain or c.is_local(name):
+        return None
+    found = c.definition.lookup(name)
+    global_reads.note_name(c, name, found)
+    return found
 
 
 def _direct_cursor(c: Compiler, node: ast.expr) -> Cursor | None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
 from relight.errors import CompileError, Span
 from relight.frontend.markers import modifier_of
 from relight.frontend.python.entry_points import Program, Unit
+from relight.frontend.python.global_reads import Varies
 from relight.frontend.python.module_entries import (
     CALL,
     Entry,
@@ -18,7 +20,13 @@ from relight.frontend.python.module_entries import (
     hook_stages,
     members_of,
 )
-from relight.frontend.python.module_types import Blueprint, ModuleTypes, NnModuleType, is_constant
+from relight.frontend.python.module_types import (
+    Blueprint,
+    ModuleTypes,
+    NnModuleType,
+    first_use_refused,
+    is_constant,
+)
 from relight.frontend.python.program import raise_first_error, with_calls
 from relight.frontend.python.sources import Definition
 from relight.ir import kinds
@@ -30,7 +38,10 @@ from relight.types.nominal import ClassType
 from relight.types.schema import NO_DEFAULT, Schema
 from relight.types.structural import NEVER, Type
 from relight.values.conformance import type_of
+from relight.values.instances import InstanceType
 
+_CODE = ("methods", "call_with_hooks", "forward_pre_hooks", "forward_hooks")
+_UNDONE = (*_CODE, "slots", "slot_types", "specials")
 Convert = Callable[[Any, Type, str], Any]
 
 
@@ -57,13 +68,19 @@ class CompiledModules:
     def __init__(self, program: Program, root: Blueprint) -> None:
         self._program = program
         self.types = program.modules = ModuleTypes(program)
-        root_type = self.types.add(root)
+        self._root_type = self.types.add(root)
         program.compile(self._declare_attributes)
+        self._units: dict[Entry, Unit] = {}
+        self.failures: dict[tuple[NnModuleType, str], CompileError] = {}
+        # What each type has beyond a `ClassType`, while it is one.
+        self._put_aside: dict[NnModuleType, dict[str, Any]] = {}
+        self.compile()
+
+    def compile(self) -> None:
+        program, root_type = self._program, self._root_type
         entries = [each for t in self.types for each in entries_of(t, t is root_type)]
         # The root comes first, so that its errors are shown with the calls that lead to them.
         self._entries = sorted(entries, key=lambda entry: entry.owner is not root_type)
-        self._units: dict[Entry, Unit] = {}
-        self.failures: dict[tuple[NnModuleType, str], CompileError] = {}
         program.compile(self._compile_entries)
         for entry, unit in list(self._units.items()):
             try:
@@ -101,8 +118,21 @@ class CompiledModules:
         functions = {n: m for n, m in members_of(type_).items() if isinstance(m, FunctionType)}
         return {name: each for name, each in functions.items() if modifier_of(each) == "ignore"}
 
-    def finish(self, convert: Convert) -> None:
-        """Gives each type its name and its methods. `convert` makes the value of a default."""
+    def finish(self, convert: Convert) -> dict[NnModuleType, dict[str, Any]]:
+        """Gives the fields of each type that hold its code. `convert` makes a default's value."""
+        if self.types.is_closed:
+            self._require_same_attributes()
+        else:
+            self._name_types()
+        for type_ in self.types:
+            type_.methods, type_.call_with_hooks = {}, None
+            type_.forward_pre_hooks, type_.forward_hooks = [], []
+        _Methods(self._program, convert).define(self._units)
+        self.types.close()
+        self._become_classes()
+        return {type_: {name: vars(type_)[name] for name in _CODE} for type_ in self.types}
+
+    def _name_types(self) -> None:
         seen, mangled = set[str](), itertools.count()
         for type_ in reversed(list(self.types)):
             home = f"__torch__.{type_.original.__module__}".removesuffix(".__main__")
@@ -113,13 +143,64 @@ class CompiledModules:
             for name, value in type_.fixed.items():
                 if is_constant(value):
                     type_.constants[name] = _archived(value), type_of(_archived(value))
-        _Methods(self._program, convert).define(self._units)
+        self._attributes = {type_: type_.slots.copy() for type_ in _held_types(self.types)}
+
+    def _become_classes(self) -> None:
+        """The graphs are full of these very objects."""
         kept = vars(ClassType(""))
         for type_ in self.types:
-            # The graphs are full of this very object, and nothing will be compiled for it again.
-            type_.__dict__ = {name: vars(type_)[name] for name in kept}
-            type_.__class__ = ClassType  # type: ignore[assignment]
+            if isinstance(type_, NnModuleType):
+                own = vars(type_)
+                self._put_aside[type_] = {name: own.pop(name) for name in own.keys() - kept}
+                type_.__class__ = ClassType  # type: ignore[assignment]
         self._program.modules = None
+
+    def _require_same_attributes(self) -> None:
+        for type_, slots in self._attributes.items():
+            for name in type_.slots.keys() - slots:
+                raise first_use_refused(type_, name)
+
+    def layout(self) -> object:
+        """Code for one layout is not safe once the attributes have another."""
+        specials = (getattr(type_, "specials", {}).copy() for type_ in self._attributes)
+        return [(tuple(type_.slot_types), each) for type_, each in zip(self._attributes, specials)]
+
+    @contextlib.contextmanager
+    def reopened(self, varies: Varies) -> Iterator[None]:
+        """For `compile` and `finish` once more. If either fails, the types are as they were."""
+        program = self._program
+        for type_, own in self._put_aside.items():
+            vars(type_).update(own)
+            type_.__class__ = NnModuleType
+        fields = {
+            type_: {name: _copied(vars(type_)[name]) for name in _UNDONE if name in vars(type_)}
+            for type_ in self._attributes
+        }
+        facts = program.facts.copy()
+        program.start_again(varies, self._attributes)
+        program.modules = self.types
+        try:
+            yield
+        except BaseException:
+            program.facts.restore(facts)
+            for held, before in fields.items():
+                vars(held).update(before)
+            raise
+        finally:
+            self._become_classes()
+
+
+def _copied(field: Any) -> Any:
+    return field.copy() if isinstance(field, (list, dict)) else field
+
+
+def _held_types(modules: Iterable[InstanceType]) -> list[InstanceType]:
+    """The types of the modules, and of the objects in their attributes."""
+    found = list(modules)
+    for type_ in found:
+        parts = (part for each in type_.slot_types for part in each.walk())
+        found += {part for part in parts if isinstance(part, InstanceType)}.difference(found)
+    return found
 
 
 def _archived(constant: Any) -> Any:

@@ -31,6 +31,8 @@ _ATOMS = (type(None), bool, int, float, complex, str, Device)
 class Hook(NamedTuple):
     function: Any
     takes_keywords: bool
+    # Whether it was registered for all modules.
+    is_for_all: bool
 
 
 class Outline(NamedTuple):
@@ -48,6 +50,10 @@ class Outline(NamedTuple):
     is_mapping: bool
     # The dotted names that `named_children` and its kin give.
     listings: tuple[tuple[str, tuple[str, ...]], ...]
+    # For a recurrent layer, the names of its weights, in order.
+    flat_weights: tuple[str, ...]
+    # Those of `state_dict` and `load_state_dict` that it or a submodule has its own code for.
+    customised: frozenset[str]
 
 
 @dataclass(eq=False)
@@ -80,6 +86,13 @@ class NnModuleType(InstanceType):
         return name in self.instances[0].values
 
 
+def first_use_refused(type_: InstanceType, name: str) -> CompileError:
+    return UnsupportedError(
+        f"a change to a global after which `{name}` of `{type_.short_name}` is first used",
+        help="script the module again",
+    )
+
+
 def is_constant(value: Any) -> bool:
     if isinstance(value, tuple):
         return not hasattr(value, "_fields") and all(map(is_constant, value))
@@ -94,9 +107,18 @@ class ModuleTypes:
         self._by_shape: dict[Hashable, NnModuleType] = {}
         self.of: dict[Blueprint, NnModuleType] = {}
         self._describer = constants.Describer(program)
+        # Whether the objects have been made, so that there is no room for another attribute.
+        self.is_closed = False
 
     def __iter__(self) -> Iterator[NnModuleType]:
         return iter(self._by_shape.values())
+
+    def close(self) -> None:
+        """Lets go of the original's values. Compiling again needs only their names."""
+        self.is_closed, self._describer = True, constants.Describer(self._program)
+        for module in self.of:
+            values = module.values.items()
+            module.values = {name: v if isinstance(v, Blueprint) else None for name, v in values}
 
     def add(self, module: Blueprint) -> NnModuleType:
         if module in self.of:
@@ -114,7 +136,7 @@ class ModuleTypes:
                 shapes.append(self._shape(value)[0])
         # A hook need not be hashable.
         hooks = tuple(
-            tuple((id(hook.function), hook.takes_keywords) for hook in group)
+            tuple((id(hook.function), *hook[1:]) for hook in group)
             for group in (module.outline.pre_hooks, module.outline.hooks)
         )
         outline = module.outline._replace(pre_hooks=(), hooks=())
@@ -163,6 +185,8 @@ class ModuleTypes:
         facts, key = self._program.facts, (type_, name)
         if name in type_.slots:
             return
+        if self.is_closed:
+            raise first_use_refused(type_, name)
         first = type_.instances[0].values[name]
         if isinstance(first, Blueprint):
             self._program.classes.declare(type_, name, self.of[first])

@@ -24,7 +24,7 @@ from relight.ir import kinds
 from relight.ir.graph import Node, Value
 from relight.types.nominal import ClassType
 from relight.types.python import SLICE, RecordType
-from relight.types.structural import NONE, STR, TupleType, Type, alternatives
+from relight.types.structural import NONE, STR, ListType, TupleType, Type, alternatives
 
 if TYPE_CHECKING:
     from relight.frontend.python.compiler import Compiler
@@ -67,6 +67,8 @@ def attribute(c: Compiler, owner: Value, name: str) -> Value:
     assert isinstance(type_, NnModuleType) and c.program.modules
     if name in type_.fixed:
         return constants.from_python(c, type_.fixed[name], name)
+    if name == "_flat_weights" and type_.outline.flat_weights:
+        return _flat_weights(c, owner, type_)
     c.program.modules.declare(type_, name)
     held = c.program.classes.attribute_type(type_, name)
     value = c.emit(kinds.GET_ATTR, [owner], [held], name).output
@@ -74,6 +76,25 @@ def attribute(c: Compiler, owner: Value, name: str) -> Value:
     if held is NONE or len(alternatives(held)) > 1:
         c.lenient.add(value)
     return value
+
+
+def _flat_weights(c: Compiler, layer: Value, type_: NnModuleType) -> Value:
+    """A recurrent layer renews this list when a weight is replaced, but not while scripting."""
+    weights = containers.Collector(c, ListType)
+    for name in type_.outline.flat_weights:
+        with c.variant(name):
+            weights.add(attributes.attribute(c, layer, name))
+    return weights.finish()
+
+
+def hook_table(c: Compiler, type_: Type, name: str) -> Value | None:
+    """Stands for a module's dict of hooks, which torch.nn counts before it takes a fused path."""
+    if not (isinstance(type_, NnModuleType) and c.definition.is_library):
+        return None
+    tables = {"_forward_hooks": type_.outline.hooks, "_forward_pre_hooks": type_.outline.pre_hooks}
+    if name not in tables:
+        return None
+    return c.make_tuple([c.constant(None) for hook in tables[name] if not hook.is_for_all])
 
 
 def prepare_write(c: Compiler, type_: NnModuleType, name: str) -> None:

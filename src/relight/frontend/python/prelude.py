@@ -138,15 +138,34 @@ def wraps(original: Any) -> Any:
     return lambda wrapper: wrapper
 
 
-def cached(results: Any, key: Any, compute: Any) -> Any:
-    """`functools.cache`, and `lru_cache` too, which here never forgets."""
-    if key not in results:
-        results[key] = compute()
-    return results[key]
+def call_cached(
+    results: Any, size: Any, is_typed: bool, function: Any, /, *args: Any, **keywords: Any
+) -> Any:
+    """`results` has the least recently used entry first. A `size` of None is no bound."""
+    pairs = _pairs(**keywords)
+    if is_typed:
+        classes = [type(each).__name__ for each in args] + [type(v).__name__ for _, v in pairs]
+        kind = " ".join(classes)
+    else:
+        # Python keeps a lone int apart from the float or the bool that equals it.
+        kind = "int" if len(args) == 1 and not pairs and _has_int(args) else ""
+    key = args, pairs, kind
+    if key in results:
+        if size is not None:
+            results.move_to_end(key)
+        return results[key]
+    result = function(*args, **keywords)
+    if size is None:
+        results[key] = result
+    elif key not in results:
+        if len(results) >= size:
+            results.popitem(last=False)
+        results[key] = result
+    return result
 
 
-def call_cached(results: Any, function: Any, /, *args: Any, **keywords: Any) -> Any:
-    return cached(results, (args, _pairs(**keywords)), lambda: function(*args, **keywords))
+def _has_int(args: Any) -> bool:
+    return any(type(each) is int for each in args)
 
 
 def _pairs(**keywords: Any) -> Any:

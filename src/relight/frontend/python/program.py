@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from types import FunctionType
 from typing import Any, Protocol, TypeVar
@@ -13,6 +14,7 @@ from relight.errors import CompileError, Frame, Label, LimitError, Span
 from relight.frontend.python import functions
 from relight.frontend.python.classes import Classes
 from relight.frontend.python.facts import Facts, Restart, require_finite
+from relight.frontend.python.global_reads import GlobalReads, Varies, never
 from relight.frontend.python.module_types import ModuleTypes
 from relight.frontend.python.sources import Definition, definition_of
 from relight.ir.attributes import Kind
@@ -20,8 +22,10 @@ from relight.ir.function import Function
 from relight.ir.graph import Graph, Node
 from relight.passes.dead_code import remove_dead_code
 from relight.tensor.core import Tensor
+from relight.types.nominal import EnumType
 from relight.types.schema import Argument, Schema
 from relight.types.structural import NEVER, Type
+from relight.values.instances import InstanceType
 from relight.values.objects import Object
 
 T = TypeVar("T")
@@ -101,11 +105,12 @@ class Unit:
 class Program:
     """`type_names` has classes that annotations may name although no scope holds them."""
 
-    def __init__(self, host: Host, type_names: Mapping[str, Any]) -> None:
+    def __init__(self, host: Host, type_names: Mapping[str, Any], varies: Varies = never) -> None:
         self.host = host
         self.runner = host.run
         self.type_names = dict(type_names)
         self.facts = Facts()
+        self.globals = GlobalReads(varies)
         self.classes = Classes(self)
         self.modules: ModuleTypes | None = None
         self.is_reading_python_signature = False
@@ -118,8 +123,16 @@ class Program:
         self.units: dict[Hashable, Unit] = {}
         self._memo: dict[object, Any] = {}
         self._stack: list[Unit] = []
+        self._numbers = itertools.count()
         self._attempts = 0
         self._unbound: Any = None
+
+    def start_again(self, varies: Varies, kept: Collection[InstanceType]) -> None:
+        """Forgets the code and the globals. Objects of the `kept` types exist, so those stay."""
+        self.globals, self.changed, self._attempts = GlobalReads(varies), set(), 0
+        # Enums and named tuples in those objects keep their types too.
+        self._memo = {key: v for key, v in self._memo.items() if isinstance(v, (EnumType, type))}
+        self.classes.keep_only(kept)
 
     def once(self, key: object, make: Callable[[], T]) -> T:
         """For what has to stay the same object from one attempt to the next."""
@@ -178,7 +191,7 @@ class Program:
                 f"`{definition.name}` calls itself with other types each time",
                 help="make what it passes on keep one type, as a list does",
             )
-        unit = Unit(self, definition, types, lenient, self.once(key, lambda: len(self._memo)))
+        unit = Unit(self, definition, types, lenient, self.once(key, self._numbers.__next__))
         self.units[key], caller = unit, self.facts.reader
         self._stack.append(unit)
         try:

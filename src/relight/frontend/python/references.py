@@ -32,14 +32,14 @@ if TYPE_CHECKING:
 
 def described(program: Program, value: RRef[Any] | Referent, origin: Hashable) -> Type:
     if isinstance(value, Referent):
-        return _localised(program, value.reference._relight_type.parts[0], origin)
-    return _localised(program, value._relight_type, origin)
+        return localised(program, value.reference._relight_type.parts[0], origin)
+    return localised(program, value._relight_type, origin)
 
 
-def _localised(program: Program, type_: Type, origin: Hashable) -> Type:
+def localised(program: Program, type_: Type, origin: Hashable) -> Type:
     """The program's own type for a portable one."""
     classes = program.classes
-    parts = [_localised(program, part, (origin, i)) for i, part in enumerate(type_.parts)]
+    parts = [localised(program, part, (origin, i)) for i, part in enumerate(type_.parts)]
     if isinstance(type_, MUTABLE):
         return program.facts.container((origin, type_.head), type_.with_parts(parts))
     if isinstance(type_, NamedTupleType):

@@ -17,6 +17,7 @@ from relight.frontend.python import (
     constants,
     containers,
     expressions,
+    global_reads,
     iteration,
     methods,
     type_tests,
@@ -25,7 +26,7 @@ from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import DTYPE
 from relight.frontend.python.builtins import CONSUMER, RAW, SYNTAX, handles
 from relight.frontend.python.flow import PathEnded
-from relight.frontend.python.torch_names import CONSTANTS, TORCH
+from relight.frontend.python.torch_names import CONSTANTS, TORCH, real_object
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Graph, Value
@@ -81,6 +82,17 @@ handles(markers.isinstance, JIT.isinstance)(type_tests.isinstance_)
 handles(markers.wait, JIT.wait, JIT._wait)(methods.wait)
 handles(TORCH.is_tensor)(lambda c, obj: type_tests.is_instance(c, obj, [TORCH.Tensor]))
 handles(TORCH.get_default_dtype)(lambda c: constants.from_python(c, CONSTANTS["float32"]))
+
+
+@handles(TORCH.backends.mha.get_fastpath_enabled)
+def _is_fast_path_enabled(c: Compiler) -> Value:
+    """PyTorch's own function says yes to any script."""
+    if not (settings := real_object(TORCH.backends.mha)):
+        return c.constant(True)
+    switch = global_reads.note(c.program, vars(settings), "_is_fastpath_enabled")
+    return c.constant(bool(switch.value))
+
+
 handles(
     *(
         markers.is_tracing,
@@ -88,8 +100,6 @@ handles(
         TORCH.compiler.is_compiling,
         TORCH.onnx.is_in_onnx_export,
         TORCH.cuda.is_available,
-        # The engines fuse for themselves, and the general path is the one that can be trained.
-        TORCH.backends.mha.get_fastpath_enabled,
     ),
     *(
         getattr(home, f"{mark}has_torch_function{form}")

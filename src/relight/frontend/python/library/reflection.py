@@ -11,13 +11,15 @@ from relight.frontend.python import (
     closures,
     construction,
     expressions,
+    global_reads,
     members,
     methods,
+    modules,
     subscripts,
     tensors,
     type_tests,
 )
-from relight.frontend.python.bounds import is_function
+from relight.frontend.python.bounds import is_function, user_class
 from relight.frontend.python.builtins import SYNTAX, handles
 from relight.frontend.python.sources import MISSING
 from relight.ir import kinds
@@ -52,6 +54,8 @@ def _has(c: Compiler, type_: Type, name: str) -> bool:
         return name in tensors.PROPERTIES or tensors.has_method(name)
     holder = type_.value if isinstance(type_, StaticType) else methods.python_class(type_)
     found = getattr(holder, name, MISSING)
+    if found is MISSING and (isinstance(type_, StaticType) or user_class(type_)):
+        global_reads.note_attribute(c.program, user_class(type_) or holder, name)
     is_own = name in getattr(type_, "fields", ()) or name in getattr(type_, "slots", ())
     return (is_own and not isinstance(type_, InstanceType)) or (
         found is not MISSING and type(found).__name__ != "member_descriptor"
@@ -90,6 +94,8 @@ def _getattr(c: Compiler, value: Value, name: Value, default: Value | None = Non
         return attributes.attribute(c, value, written)
     if c.must_split(value):
         return c.split(value, lambda one: _getattr(c, one, name, default))
+    if table := modules.hook_table(c, value.type, written):
+        return table
     is_there = _hasattr(c, value, name)
     return c.choose(is_there, lambda: attributes.attribute(c, value, written), lambda: default)
 

@@ -1,0 +1,119 @@
+"""Scripted modules follow eager PyTorch where torch.nn picks a path by hooks, modes or masks."""
+
+import io
+import itertools
+
+import pytest
+import torch
+from support import ENGINES, assert_same, to_numpy
+from torch import nn
+from torch.nn.modules import module as all_modules
+
+import relight
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*nested.*:UserWarning")
+
+PADDINGS = {
+    "at the end": [[False, False, True, True], [False, False, False, True]],
+    "in the middle": [[False, True, False, False], [False, False, False, True]],
+}
+
+
+def encoder(**options):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, 0.0, batch_first=True)
+    return nn.TransformerEncoder(layer, 2, **options).eval()
+
+
+def agree(scripted, module, *args):
+    assert_same(to_numpy(scripted(*args)), to_numpy(module(*args)))
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_encoder_agrees_with_eager_inference_and_its_archive(engine):
+    norm = nn.LayerNorm(8)
+    nn.init.normal_(norm.bias)
+    module = encoder(norm=norm)
+    scripted = relight.script(module, engine=engine)
+    archive = scripted.save_to_buffer()
+    others = relight.load(io.BytesIO(archive), engine="python"), torch.jit.load(io.BytesIO(archive))
+    with torch.no_grad(), torch.jit.optimized_execution(False):
+        for padding, each in itertools.product(PADDINGS.values(), (scripted, *others)):
+            agree(each, module, torch.randn(2, 4, 8), None, torch.tensor(padding))
+
+
+def test_an_encoder_computes_padded_positions_where_eager_does():
+    x, padding = torch.randn(2, 4, 8), torch.tensor(PADDINGS["at the end"])
+    module = encoder()
+    scripted = relight.script(module)
+    with torch.no_grad():
+        agree(scripted, module, x, torch.ones(4, 4, dtype=torch.bool).triu(1), padding)
+        agree(scripted.train(), module.train(), x, None, padding)
+
+
+def test_the_gradient_of_an_encoder_takes_the_general_path():
+    class Loss(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder = encoder()
+
+        def forward(self, x, padding):
+            return self.encoder(x, None, padding)[..., 0].sum()
+
+    module, x, padding = Loss(), torch.randn(2, 4, 8), torch.tensor(PADDINGS["at the end"])
+    actual = relight.grad(relight.script(module))(x.numpy(), padding.numpy())
+    (expected,) = torch.autograd.grad(module(x.requires_grad_(), padding), x)
+    assert_same(actual, expected.numpy())
+
+
+def test_attention_to_nothing_is_what_eager_makes_of_it():
+    module = nn.MultiheadAttention(8, 2, batch_first=True).eval()
+    x, padding = torch.randn(2, 3, 8), torch.tensor([[True] * 3, [False, True, False]])
+    with torch.no_grad():
+        agree(relight.script(module), module, x, x, x, padding, False)
+
+
+def test_a_hook_inside_a_layer_keeps_it_off_the_fused_path():
+    module = encoder()
+    module.layers[0].linear1.register_forward_hook(lambda module, args, output: output * 3)
+    scripted, x = relight.script(module), torch.randn(2, 4, 8)
+    with torch.no_grad():
+        agree(scripted, module, x)
+        with pytest.raises(relight.ExecutionError):
+            scripted(x, None, torch.tensor(PADDINGS["at the end"]))
+
+
+def test_a_recurrent_layer_uses_the_weights_that_it_has_at_the_call():
+    module, x = nn.GRU(3, 4), torch.randn(2, 1, 3)
+    nn.utils.parametrizations.weight_norm(module, "weight_hh_l0")
+    with torch.no_grad():
+        module.parametrizations.weight_hh_l0.original0.mul_(3)
+        scripted = relight.script(module)
+        agree(scripted, module, x)
+        scripted.weight_ih_l0 = module.weight_ih_l0 = nn.Parameter(torch.randn(12, 3))
+        agree(scripted, module, x)
+
+
+def test_hooks_for_all_modules_run_before_a_modules_own():
+    module, x = nn.Sequential(nn.Linear(2, 2), nn.Tanh()), torch.randn(3, 2)
+    module[0].register_forward_hook(lambda module, args, output: output * 3)
+    with (
+        all_modules.register_module_forward_pre_hook(lambda module, args: args[0] - 2),
+        all_modules.register_module_forward_hook(lambda module, args, output: output + 1),
+        torch.no_grad(),
+    ):
+        agree(relight.script(module), module, x)
+
+
+@pytest.mark.parametrize(
+    ("register", "cause"),
+    [
+        (lambda layer: layer.register_full_backward_hook(print), "backward hooks, as `0`"),
+        (lambda layer: layer.register_full_backward_pre_hook(print), "backward hooks, as `0`"),
+        (lambda layer: all_modules.register_module_full_backward_pre_hook(print), "backward hooks"),
+        (lambda layer: layer.register_forward_hook(print, always_call=True), "always_call"),
+    ],
+)
+def test_hooks_that_would_not_run_are_refused(register, cause):
+    module = nn.Sequential(nn.Linear(2, 2))
+    with register(module[0]), pytest.raises(relight.CompileError, match=cause):
+        relight.script(module)
