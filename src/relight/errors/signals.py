@@ -43,5 +43,7 @@ def _is_handler(frame: FrameType) -> bool:
 def _code_of(handler: Any) -> CodeType | None:
     while isinstance(handler, functools.partial):
         handler = handler.func
+    if not callable(handler):
+        return None  # `SIG_DFL` is an enum member, and its class's `__call__` makes members.
     function = handler if hasattr(handler, "__code__") else type(handler).__call__
     return getattr(function, "__code__", None)
