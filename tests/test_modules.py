@@ -33,8 +33,7 @@ import relight
 
 
 def eager(module, *args):
-    with torch.no_grad():
-        return to_numpy(module(*to_torch(args)))
+    return to_numpy(module(*to_torch(args)))
 
 
 def arguments(shapes):

@@ -50,6 +50,18 @@ def test_an_encoder_computes_padded_positions_where_eager_does():
         agree(scripted.train(), module.train(), x, None, padding)
 
 
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_encoder_follows_the_callers_grad_mode_and_its_parameters(engine):
+    x, padding = torch.randn(2, 4, 8), torch.tensor(PADDINGS["at the end"])
+    module = encoder()
+    scripted = relight.script(module, engine=engine)
+    for is_trainable in (True, False):
+        scripted.requires_grad_(is_trainable), module.requires_grad_(is_trainable)
+        for mode in (torch.enable_grad, torch.no_grad, torch.inference_mode, torch.enable_grad):
+            with mode():
+                agree(scripted, module, x, None, padding)
+
+
 def test_the_gradient_of_an_encoder_takes_the_general_path():
     class Loss(nn.Module):
         def __init__(self):
@@ -78,7 +90,7 @@ def test_a_hook_inside_a_layer_keeps_it_off_the_fused_path():
     scripted, x = relight.script(module), torch.randn(2, 4, 8)
     with torch.no_grad():
         agree(scripted, module, x)
-        with pytest.raises(relight.ExecutionError):
+        with pytest.raises(NotImplementedError, match="enable_nested_tensor=False"):
             scripted(x, None, torch.tensor(PADDINGS["at the end"]))
 
 

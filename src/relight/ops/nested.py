@@ -19,13 +19,16 @@ from relight.tensor.reductions import everywhere, product, total
 
 
 def _refuse(*ignored: object) -> NoReturn:
-    raise unsupported("nested tensors outside `nn.TransformerEncoder`")
+    raise unsupported(
+        "nested tensors outside `nn.TransformerEncoder` and its fused layers; "
+        "make an encoder whose layers have hooks or other code with `enable_nested_tensor=False`"
+    )
 
 
 class _RaggedSizes:
     """Tells the number of dimensions, and nothing else."""
 
-    __eq__ = __getitem__ = _refuse
+    __eq__ = __hash__ = __getitem__ = __iter__ = _refuse
 
     def __len__(self) -> int:
         return 3
