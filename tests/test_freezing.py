@@ -212,6 +212,24 @@ def test_what_an_interface_call_can_reach_stays(engine):
     assert kinds(frozen.forward).count("prim::CallMethod") == 1
 
 
+def test_a_written_constant_behind_a_call_is_refused():
+    def behind_an_interface(write):
+        constant = torch.ones(2)
+
+        class Traced(nn.Module):
+            def forward(self, x):
+                return write(constant, x) * 2
+
+        module = Indirect()
+        module.layer = torch.jit.trace(Traced(), torch.zeros(2), check_trace=False)
+        return load(module.eval())
+
+    reading, x = behind_an_interface(torch.add), floats(2)
+    assert_same(relight.freeze(reading)(x), reading(x))
+    with pytest.raises(NotImplementedError, match="cannot be inlined, and may write"):
+        relight.freeze(behind_an_interface(torch.Tensor.add_))
+
+
 @torch.jit.script
 class Tally:
     def __init__(self, count: int):

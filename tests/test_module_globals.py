@@ -143,6 +143,16 @@ def test_a_method_may_change_a_global_and_its_default(script):
         assert torch.equal(features.pop("last"), X * count)
 
 
+@pytest.mark.parametrize("kept", [[1], [X]])
+def test_a_module_that_changes_a_global_is_not_frozen(kept):
+    def record():
+        kept.extend(kept[:1])
+        return 1
+
+    with pytest.raises(NotImplementedError, match="changes a global"):
+        relight.freeze(relight.script(scaling(record)))
+
+
 def test_an_ignored_method_changes_a_global_and_an_attributes_object(script):
     step = 0
 

@@ -25,7 +25,7 @@ def to_torch(script: Any) -> Any:
     from relight.bridge.eager.program import Translation
 
     if isinstance(script, ScriptModule):
-        script._relight_model.fix_globals()
+        script._relight_model.copy_globals("to_torch")
         return Translation(script._relight_object).instantiate()
     definition = script._definition
     holder = holder_of(

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable
-from typing import cast
+from typing import Any, cast
 
 from relight.api.module import Model, ScriptModule
 from relight.errors import program_error, runtime_error
@@ -33,11 +34,13 @@ def freeze(module: ScriptModule, preserved_attrs: Iterable[str] | None = None) -
     original = module._relight_object
     if "training" in original.type.slots and original["training"]:
         raise runtime_error("freeze needs a module in eval mode; call `.eval()` on it first")
-    module._relight_model.fix_globals()
+    module._relight_model.copy_globals("freeze")
+    versions = module._relight_model.versions
+    run = functools.partial(_freeze, globals_=versions.values if versions else ())
     model = Model.new(module._relight_model.engine.mode, module._relight_model.limits)
     # What is not inlined still runs the original's code.
     model.pools |= module._relight_model.pools
-    frozen = module._relight_model.run(_freeze, original, names, model, may_write=reader)
+    frozen = module._relight_model.run(run, original, names, model, may_write=reader)
     return cast(ScriptModule, model.handle(frozen))
 
 
@@ -48,10 +51,11 @@ def optimize_for_inference(
     return freeze(mod.eval() if isinstance(mod, ScriptModule) else mod, other_methods)
 
 
-def _freeze(original: Object, preserved: list[str], model: Model) -> Object:
+def _freeze(original: Object, preserved: list[str], model: Model, globals_: Any) -> Object:
     # Imported late, since most programs never freeze anything.
     from relight.passes.freezing import freeze_graphs
     from relight.passes.inlining import inline_calls
+    from relight.passes.shared_constants import require_no_shared_writes
 
     copier, class_ = Copier(uses_state_methods=False), original.type
     module: Object = copier.copy(original)
@@ -62,6 +66,7 @@ def _freeze(original: Object, preserved: list[str], model: Model) -> Object:
     graphs = {function: function.graph.copy() for function in functions}
     for graph in graphs.values():
         inline_calls(graph)
+        require_no_shared_writes(graph, module, globals_)
         _copy_constants(graph, copier)
     freeze_graphs(module, list(graphs.values()), attributes)
 

@@ -14,7 +14,7 @@ from relight.api.limits import Limits, within
 from relight.api.method import ScriptMethod
 from relight.api.module_tree import ModuleTree, giving_way
 from relight.api.results import Exporter
-from relight.errors import printable, program_error, suggestion
+from relight.errors import printable, program_error, suggestion, unsupported
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function, method_of
 from relight.native.dispatch import MISS, Engine, Mode
@@ -106,6 +106,11 @@ class Model:
         """For whatever takes the code elsewhere: it gets the globals as they are, as constants."""
         if self.versions:
             self.versions.fixed()
+
+    def copy_globals(self, maker: str) -> None:
+        """Like `fix_globals`, for the `maker` of a module that would have copies of them."""
+        if self.versions and self.versions.fixed().writes_back:
+            raise unsupported(f"`{maker}` of a module that changes a global")
 
     def fresh(self) -> Model:
         """One for the same code, with no plans yet."""

@@ -66,7 +66,7 @@ def _writes_anything(entry: Graph, objects: list[Object]) -> bool:
         graph = pending.pop()
         for node in (node for each in (graph, *graph.subgraphs()) for node in each.walk()):
             if node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
-                callees = {callee.graph for callee in _possible_callees(node, objects)}
+                callees = {callee.graph for callee in possible_callees(node, objects)}
                 if not callees:
                     return True
                 pending += callees - seen
@@ -76,7 +76,7 @@ def _writes_anything(entry: Graph, objects: list[Object]) -> bool:
     return False
 
 
-def _possible_callees(call: Node, objects: Iterable[Object]) -> Iterator[Function]:
+def possible_callees(call: Node, objects: Iterable[Object]) -> Iterator[Function]:
     known = static_callee(call)
     found = [known] if known else [each.type.methods.get(call.name) for each in objects]
     return (each for each in found if isinstance(each, Function))
