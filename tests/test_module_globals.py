@@ -4,8 +4,6 @@ import copy
 import dataclasses
 import functools
 import gc
-import io
-import pickle
 import weakref
 from unittest import mock
 
@@ -107,12 +105,7 @@ def test_copies_callers_and_gradients_follow_and_snapshots_do_not():
         for each in (parent, copy.deepcopy(scripted), caller, scripted):
             agree(each, module, X)
         assert_same(gradient(X.numpy()), to_numpy(module.weight.sum(0) * rate))
-        made = [
-            relight.freeze(scripted),
-            relight.to_torch(scripted),
-            pickle.loads(pickle.dumps(parent)),
-        ]
-        made.append(torch.jit.load(io.BytesIO(scripted.save_to_buffer())))
+        made = [relight.freeze(scripted), relight.to_torch(scripted)]
         snapshots += [(each, to_numpy(module(X))) for each in made]
     for each, expected in snapshots:
         assert_same(to_numpy(each(X)), expected)

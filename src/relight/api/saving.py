@@ -86,7 +86,6 @@ def _extra_file(name: object, data: object) -> bytes:
 
 def _module_of(script: object) -> Object:
     if isinstance(script, ScriptModule):
-        script._relight_model.fix_globals()
         return script._relight_object
     from relight.api.scripting import ScriptFunction
 
