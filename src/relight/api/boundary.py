@@ -17,7 +17,14 @@ import numpy as np
 
 from relight.api.arguments import Importer
 from relight.api.futures import ScriptFuture
-from relight.errors import Error, an, nearest_builtin, program_error, unsupported
+from relight.errors import (
+    Error,
+    an,
+    nearest_builtin,
+    program_error,
+    raise_if_from_handler,
+    unsupported,
+)
 from relight.frontend.python.bounds import FunctionObjectType, user_class
 from relight.frontend.python.constants import fields_of, is_shared_as_it_is, normalised
 from relight.frontend.python.program import Program
@@ -445,6 +452,7 @@ def as_users(boundary: Boundary, action: Callable[[], Any]) -> Any:
     except (Error, RecursionError, Warning):
         raise
     except Exception as error:
+        raise_if_from_handler(error)
         class_ = next(base for base in type(error).__mro__ if base.__module__ != "relight")
         class_ = nearest_builtin(error) if class_.__module__.startswith("numpy") else class_
         failure = program_error(class_, str(error) or class_.__name__)

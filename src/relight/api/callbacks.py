@@ -9,7 +9,15 @@ from typing import Any, NoReturn
 from relight.api.arguments import Importer
 from relight.api.interruptions import run_python
 from relight.api.results import Exporter
-from relight.errors import Error, an, nearest_builtin, program_error, runtime_error, unsupported
+from relight.errors import (
+    Error,
+    an,
+    nearest_builtin,
+    program_error,
+    raise_if_from_handler,
+    runtime_error,
+    unsupported,
+)
 from relight.tensor.core import Array, Tensor, current_tape
 from relight.tensor.interop import to_numpy
 from relight.tensor.primitive import forbid_tracing
@@ -78,6 +86,7 @@ class Callback:
         except (Error, ExceptionGroup):
             raise
         except Exception as error:
+            raise_if_from_handler(error)
             message = f"{self._name} raised {type(error).__name__}: {error}"
             raise program_error(nearest_builtin(error), message) from error
 

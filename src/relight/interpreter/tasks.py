@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from relight.errors import runtime_error
+from relight.errors import raise_if_from_handler, runtime_error
 from relight.tensor.primitive import GRAD_MODE
 from relight.types.structural import Type
 from relight.values.futures import Future
@@ -63,6 +63,7 @@ def fork(value_type: Type, function: Callable[..., Any], *args: Any) -> Future:
         return task.future
     try:
         _pool().submit(task.run)
-    except RuntimeError:  # Python is shutting down, or the system has no thread to spare.
+    except RuntimeError as error:  # Python is shutting down, or the system has no thread to spare.
+        raise_if_from_handler(error)
         task.run()
     return task.future

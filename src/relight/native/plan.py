@@ -12,13 +12,11 @@ from relight.errors import Frame, LimitError, raise_if_from_handler
 from relight.errors.faults import note_fault
 from relight.ir.function import Function
 from relight.native import constants
-from relight.native.dispatch import MISS
 from relight.native.history import History
 from relight.native.kernels import driver, jit
 from relight.native.kernels.target import host
-from relight.native.planning.callbacks import raise_pending_interrupt
 from relight.native.planning.instances import Instances
-from relight.native.planning.program import Program
+from relight.native.planning.program import Program, kernel_of
 from relight.native.planning.schedule import Schedule, schedule
 from relight.native.planning.steps import every_step
 from relight.native.recording.entry import Recording
@@ -140,11 +138,6 @@ def _operands(steps: Schedule) -> list[Node]:
     return [each.node for step in every_step(steps.steps) for each in (step.target, *step.sources)]
 
 
-def _give_up() -> object:
-    raise_pending_interrupt()
-    return MISS
-
-
 class Plan:
     """Making one compiles nothing. It has `instances` and an `entry` only after `finish`."""
 
@@ -164,9 +157,7 @@ class Plan:
         self.leaves_gradients = self._recording.leaves_gradients
         self.reads_state = self._recording.reads_state
         self.writes_state = self._recording.writes_state
-        kernels = [
-            step.kernel for step in every_step(self._schedule.steps) if step.kernel is not None
-        ]
+        kernels = map(kernel_of, every_step(self._schedule.steps))
         self.job = jit.request(kernels, host(), driver.code())
 
     @_refusing_on_faults("compiling it")
@@ -185,4 +176,4 @@ class Plan:
             raise NoPlanError("its sizes do not fit in 64 bits") from None
         if not (recording.symbols.sources or self.instances[()]):
             raise NoPlanError("there is no memory for its buffers")
-        self.entry = recording.finish(self.instances, _give_up, shares_arguments)
+        self.entry = recording.finish(self.instances, shares_arguments)

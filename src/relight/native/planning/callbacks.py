@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import contextvars
 import ctypes
-import threading
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from relight.errors import raise_if_from_handler
+from relight.native.kernels.abi import Kernel
+from relight.native.kernels.polling import call_python
+from relight.native.kernels.target import Target
 from relight.native.planning.steps import Step
 from relight.native.sizes import ACTUAL, hint
 from relight.native.trace import Operand
@@ -15,15 +20,17 @@ from relight.tensor.budget import spend
 from relight.tensor.core import Array
 
 _WORDS = ctypes.POINTER(ctypes.c_int64)
-_KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, _WORDS, _WORDS, ctypes.c_int64, ctypes.c_int64)
-
-# A callback cannot raise through the driver, so it leaves a `KeyboardInterrupt` here.
-_pending = threading.local()
 
 
-def raise_pending_interrupt() -> None:
-    if interrupt := vars(_pending).pop("interrupt", None):
-        raise interrupt
+class CallbackSpec(NamedTuple):
+    """One kernel serves every such step. Its first word is the `id` of the step's `callback`."""
+
+    def generate(self, target: Target) -> Kernel:
+        kernel = Kernel()
+        (callable_,) = kernel.integers(1)
+        words, bases = (p.cast("ptrtoint", "i64") for p in (kernel.skip(0), kernel.parameters[1]))
+        kernel.fail_if(call_python(callable_.cast("inttoptr", "ptr"), words, bases).differs(0))
+        return kernel.finish()
 
 
 def _whole_buffer(operand: Operand, address: int) -> Array:
@@ -35,28 +42,25 @@ def _whole_buffer(operand: Operand, address: int) -> Array:
     return np.frombuffer(memoryview(memory), operand.dtype.numpy)
 
 
-def numpy_kernel(step: Step) -> Any:
-    """A C function pointer with the signature of a kernel."""
+def _run(step: Step, words_address: int, bases_address: int) -> int:
+    words, bases = ctypes.cast(words_address, _WORDS), ctypes.cast(bases_address, _WORDS)
+    first = 2 * (len(step.sources) + 1)
+    ACTUAL.set({size: words[first + n] for n, size in enumerate(step.integers)})
+    try:
+        spend(0)
+        target, *sources = (
+            _whole_buffer(operand, bases[words[2 * number]] + words[2 * number + 1])
+            for number, operand in enumerate((step.target, *step.sources))
+        )
+        with np.errstate(all="ignore"):
+            step.target.node.fill(target, list(map(Operand.within, step.sources, sources)))
+    except Exception as error:
+        raise_if_from_handler(error)
+        # It comes up again, with the model's stack, when the Python engine takes over.
+        return 1
+    return 0
 
-    def kernel(words: Any, bases: Any, begin: int, end: int) -> int:
-        first = 2 * (len(step.sources) + 1)
-        token = ACTUAL.set({size: words[first + n] for n, size in enumerate(step.integers)})
-        try:
-            spend(0)
-            target, *sources = (
-                _whole_buffer(operand, bases[words[2 * number]] + words[2 * number + 1])
-                for number, operand in enumerate((step.target, *step.sources))
-            )
-            with np.errstate(all="ignore"):
-                step.target.node.fill(target, list(map(Operand.within, step.sources, sources)))
-        except Exception:
-            # It comes up again, with the model's stack, when the Python engine takes over.
-            return 1
-        except BaseException as interrupt:
-            _pending.interrupt = interrupt
-            return 1
-        finally:
-            ACTUAL.reset(token)
-        return 0
 
-    return _KERNEL(kernel)
+def callback(step: Step) -> Callable[[int, int], int]:
+    """Takes the addresses of a kernel's words and bases, and gives its status."""
+    return lambda words, bases: contextvars.copy_context().run(_run, step, words, bases)

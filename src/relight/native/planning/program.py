@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import copy
-import ctypes
 from collections.abc import Sequence
 
 from relight.native.kernels import driver, jit
 from relight.native.kernels.driver import Header, InputWord, StepWord
 from relight.native.kernels.repeat import Preamble
 from relight.native.kernels.target import Target
-from relight.native.planning.callbacks import numpy_kernel
+from relight.native.planning.callbacks import CallbackSpec, callback
 from relight.native.planning.memory import Memory
 from relight.native.planning.schedule import Schedule
 from relight.native.planning.steps import Nested, Step, duration, every_step
@@ -56,16 +55,14 @@ class Program:
     def _step_record(self, step: Step, memory: Memory, target: Target) -> list[int]:
         operands = (step.target, *step.sources)
         self.owned += [operand.node for operand in operands if isinstance(operand.node, Constant)]
-        if step.kernel is None:
-            callback = numpy_kernel(_detached(step))
-            self.owned.append(callback)
-            kernel = ctypes.cast(callback, ctypes.c_void_p).value or 0
-        else:
-            kernel = jit.kernel_address(step.kernel, target)
+        kernel = jit.kernel_address(kernel_of(step), target)
         addresses = [word for operand in operands for word in memory.address(operand)]
-        preamble = (
-            self._add_nested(step.nested, len(step.sources) // 2, target) if step.nested else ()
-        )
+        preamble: Sequence[int] = ()
+        if step.nested:
+            preamble = self._add_nested(step.nested, len(step.sources) // 2, target)
+        elif step.kernel is None:
+            self.owned.append(callback(_detached(step)))
+            preamble = [id(self.owned[-1])]
         words = self._add_list([*preamble, *addresses, *step.integers])
         return [kernel, words, step.units, _most_chunks(step), duration(step)]
 
@@ -88,6 +85,10 @@ def _detached(step: Step) -> Step:
     if isinstance(node, Call):
         node.args = [bare(arg) if isinstance(arg, Operand) else arg for arg in node.args]
     return step._replace(target=step.target._replace(node=node), sources=[*map(bare, step.sources)])
+
+
+def kernel_of(step: Step) -> jit.KernelSpec:
+    return CallbackSpec() if step.kernel is None else step.kernel
 
 
 def _most_chunks(step: Step) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 
 from relight.interpreter.writer import tuple_display
 from relight.ir.function import Function
-from relight.native.dispatch import SEES_MARKS, WRITES_ARGUMENTS, Entry
+from relight.native.dispatch import MISS, SEES_MARKS, WRITES_ARGUMENTS, Entry
 from relight.native.planning.instances import Instances
 from relight.native.recording.capture import Captured, require_replayable
 from relight.native.recording.gradients import RecordedGradients
@@ -101,9 +101,7 @@ class Recording:
             *(captured[owner] for owner, _ in self._recorder.assigned if owner in captured),
         ]
 
-    def finish(
-        self, instances: Instances, give_up: Callable[[], object], shares_arguments: bool
-    ) -> Entry:
+    def finish(self, instances: Instances, shares_arguments: bool) -> Entry:
         """An instance takes the arrays of `inputs` and of the trace's outputs; 0 is success."""
         writer = self._writer
         ending, writer.lines = writer.lines, self._guards
@@ -119,7 +117,7 @@ class Recording:
         for line in self._allocations:
             writer.line(line)
         arrays += [name for name, _ in self._arrays.values()]
-        writer.line(f"if {run}({', '.join(arrays)}): return {writer.bind(give_up)}()")
+        writer.line(f"if {run}({', '.join(arrays)}): return {writer.bind(MISS)}")
         for place, real, _ in {entry.place: entry for entry in self._escaped}.values():
             if place.is_argument and isinstance(real, Tensor):
                 take = f"(export.take if {self._is_exchange()} else {writer.bind(share)})"
