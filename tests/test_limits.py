@@ -19,6 +19,7 @@ from torch import nn
 import relight
 from relight import LimitError, Limits
 from relight.api import limits
+from relight.tensor.tally import Tally
 
 MEMORY = 8 << 20
 
@@ -144,6 +145,17 @@ GREEDY = {
     "expanded product": "y = x[:1].expand(1, n)\nreturn aten.linear(y, y)",
     "overlapping write": "return torch.zeros(n // 500).as_strided([n // 1000] * 2, [1, 1]).fill_(1)",
     "many tensors": "return [x.repeat([n // 10000]) + i for i in range(n // 1000)]",
+    "many masks": "y = torch.ones(n // 1000)\nreturn [y.nonzero() for i in range(n // 1000)]",
+    "layer": "y = torch.ones(n // 1000, 1)\nreturn aten.linear(y, y)",
+    "convolution": "y = torch.ones(1, 1, n // 2000)\nreturn torch.conv1d(y, y, None, 1, n // 4000)",
+    "padded convolution": "return torch.conv1d(x[None, None], x[None, None], None, n, n)",
+    "random": "return torch.rand(n).numel() + torch.randperm(n).numel()",
+    "window": "return torch.hann_window(n)",
+    "resized": "return aten.upsample_linear1d(x[None, None], [n], False)",
+    "pooled": "return aten.adaptive_avg_pool1d(x[None, None], [n])",
+    "triangle": "return torch.tril_indices(n // 1000, n // 1000)",
+    "distances": "return torch.pdist(torch.ones(n // 1000, 1))",
+    "grid": "return aten.affine_grid_generator(torch.ones(1, 2, 3), [1, 1, 2, n], False)",
     "many views": "return len(x[:1].expand(n).unbind(0))",
     "empty pieces": "return len(x[:0].chunk(n)), len(x.tensor_split(n))",
     "tolist": "xs: List[float] = x[:1].expand(n).tolist()\nreturn len(xs)",
@@ -160,12 +172,19 @@ GREEDY = {
 }
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.fixture(params=[*ENGINES, "without LLVM"])
+def metered_engine(request, monkeypatch):
+    if request.param in ENGINES:
+        return request.param
+    monkeypatch.setattr(limits, "_ledger_class", lambda: Tally)
+    return "native"
+
+
 @pytest.mark.parametrize("name", GREEDY)
-def test_memory_is_refused_before_it_is_taken(name, engine):
+def test_memory_is_refused_before_it_is_taken(name, metered_engine):
     body = GREEDY[name].replace("\n", "\n  ")
     archive, x = saved(f"def f(x, n: int):\n  {body}"), floats(3)
-    module = load(archive, engine, limits=Limits(memory=MEMORY))
+    module = load(archive, metered_engine, limits=Limits(memory=MEMORY))
     expected, _ = torch_call(torch.jit.load(io.BytesIO(archive)), (x, 2000))
     assert_same(module(x, 2000), expected)
     before = peak_bytes()
@@ -176,15 +195,14 @@ def test_memory_is_refused_before_it_is_taken(name, engine):
     assert_same(module(x, 2000), expected)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_memory_that_is_freed_is_given_back(engine):
+def test_memory_that_is_freed_is_given_back(metered_engine):
     source = """def f(x):
       total = 0
       for i in range(40):
         x = (x + 1).sort()[0]
         total += len([i] * 50000) + len(str(i).zfill(1000000))
       return x, total"""
-    module = load(source, engine, limits=Limits(memory=MEMORY))
+    module = load(source, metered_engine, limits=Limits(memory=MEMORY))
     for _ in range(2):
         result, total = module(np.zeros(100_000))
         assert (set(result.tolist()), total) == ({40}, 40 * 1_050_000)

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import math
 import numbers
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from relight.errors import ArchiveError, LimitError, program_error
 from relight.errors.signals import GENERATED_FILE
 from relight.interpreter.tasks import SERIAL
 from relight.tensor.budget import BUDGET
+from relight.tensor.tally import Tally, current_tally
 from relight.values.footprint import held_size
+
+if TYPE_CHECKING:
+    from relight.native.kernels.ledger import Ledger
 
 T = TypeVar("T")
 
@@ -62,8 +67,19 @@ def within(limits: Limits | None, action: Callable[..., T], *args: Any) -> T:
     raise meter.out_of_memory()
 
 
+@functools.cache
+def _ledger_class() -> type[Ledger | Tally]:
+    from relight.native.kernels import jit, ledger  # Only the limit on memory needs LLVM.
+
+    try:
+        ledger.prepare()
+    except jit.LinkError:
+        return Tally
+    return ledger.Ledger
+
+
 class Meter:
-    """NumPy counts its arrays exactly, in a ledger.
+    """NumPy counts its arrays exactly, in a ledger. Without LLVM, a tally stands in for it.
 
     Python's objects cannot be counted as they come and go. So the engines announce what they are
     about to make, and when that might matter, what the program still holds is measured.
@@ -72,12 +88,11 @@ class Meter:
     def __init__(self, limits: Limits) -> None:
         self.memory = None if limits.memory is None else math.ceil(min(limits.memory, _MOST_BYTES))
         if self.memory:
-            from relight.native.kernels.ledger import Ledger  # Only this limit needs LLVM.
-
-            self._ledger = Ledger(self.memory)
+            self._ledger = _ledger_class()(self.memory)
         now, self._seconds = time.monotonic(), limits.seconds
-        self.planning_seconds = self._seconds or math.inf
-        self._deadline = now + self.planning_seconds
+        self._deadline = now + (self._seconds or math.inf)
+        # A tally would not see a plan's buffers.
+        self.planning_seconds = 0 if current_tally() else self._seconds or math.inf
         self._next_measure = now + _SECONDS_BETWEEN_MEASURES
         self._announced = 0
 

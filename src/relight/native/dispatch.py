@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal
 
+from relight.errors.faults import note_fault
 from relight.interpreter.engine import PythonEngine, as_program
 from relight.interpreter.tracking import run_tracked
 from relight.ir.compiling import COMPILING, CompiledProperty
@@ -66,6 +67,16 @@ def _compilers() -> Job:
     from relight.native.kernels.jobs import Job
 
     return Job(_import_compilers)
+
+
+@functools.cache
+def llvm_fault() -> str | None:
+    """Why this process can have no native code. It waits for LLVM to start."""
+    try:
+        _compilers().wait()
+    except Exception as error:
+        return note_fault(error, "starting LLVM")
+    return None
 
 
 class Dispatcher:
@@ -133,7 +144,7 @@ class Dispatcher:
 
     def _must_be_plain(self, is_callee: bool) -> bool:
         # Native code is out of a tape's sight, and a plan's own tape ends with the plan.
-        return self._engine.mode == "python" or (
+        return self._engine.is_plain or (
             is_callee and (self._leaves_gradients or bool(current_tape()))
         )
 
@@ -161,9 +172,10 @@ class Dispatcher:
         self, args: tuple[Any, ...], is_callee: bool, heat: Heat, waits: bool
     ) -> Any:
         with planning():
-            _compilers().wait()
-            has_scalar_code = not self._gradient_use and self._adopt_scalar_code(args, waits)
-        if has_scalar_code:
+            self._engine.is_plain = llvm_fault() is not None
+            may_be_scalar = not (self._engine.is_plain or self._gradient_use)
+            has_scalar_code = may_be_scalar and self._adopt_scalar_code(args, waits)
+        if has_scalar_code or self._engine.is_plain:
             return self.call(args, is_callee)
         if self.scalar.pending:
             return self._interpret(args, is_callee, heat)
@@ -262,6 +274,8 @@ class Engine:
         self, mode: Mode, shares_arguments: bool = False, is_metered: bool = False
     ) -> None:
         self.mode = mode
+        # Also where LLVM turns out not to work.
+        self.is_plain = mode == "python"
         self.shares_arguments = shares_arguments
         self.plans_made = 0
         self.plain = PythonEngine(is_metered=is_metered)

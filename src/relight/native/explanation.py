@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from relight.errors import Frame, printable
-from relight.native.dispatch import Dispatcher, Mode
+from relight.native.dispatch import Dispatcher, Mode, llvm_fault
 from relight.native.garbage import collecting_afterwards
 
 
@@ -45,8 +45,8 @@ def _located(text: str, frame: Frame | None) -> str:
 @collecting_afterwards()
 def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explanation:
     name = dispatcher.function.display_name
-    if mode == "python":
-        return Explanation(f"{name} runs in the Python engine", (), ("the engine is 'python'",))
+    if reason := "the engine is 'python'" if mode == "python" else llvm_fault():
+        return Explanation(f"{name} runs in the Python engine", (), (reason,))
     from relight.native.plan import NoPlanError, draft
     from relight.native.planning.steps import every_step
 

@@ -19,6 +19,7 @@ from relight.tensor.movement import concatenate, full, literal
 from relight.tensor.primitive import Form, forbid_tracing, read
 from relight.tensor.promotion import cast
 from relight.tensor.reductions import sorting_order, total
+from relight.tensor.tally import reserve
 
 # Regions are sampled in batches of about this many values, which bounds the memory.
 _VALUES_AT_ONCE = 1 << 22
@@ -49,6 +50,7 @@ def _sample_taps(
     start: Tensor, width: Tensor, bins: int, samples: int, size: int, dim: int
 ) -> list[Tap]:
     """Along `dim` of `[region, row, column, channel]`, evenly spread samples in each bin."""
+    reserve(bins, samples)
     places = np.arange(bins * samples)
     whole, part = (constant_along(each, start.dtype, dim, 4) for each in np.divmod(places, samples))
     inside_bin = p.divide(p.multiply(p.add(part, 0.5), width), float(samples))

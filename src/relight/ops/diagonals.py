@@ -22,6 +22,7 @@ from relight.tensor.layout import wrap_dims
 from relight.tensor.movement import full, literal, positions, write
 from relight.tensor.primitive import Form
 from relight.tensor.promotion import cast
+from relight.tensor.tally import reserve
 
 
 @operator(
@@ -96,6 +97,7 @@ def _triangle_indices(
     if dtype not in (INT32, INT64):
         raise unsupported(f"indices of {dtype}")
     offset = min(max(offset, -rows), columns)
+    reserve(rows + 1, columns + 1)
     found = (np.triu_indices if is_upper else np.tril_indices)(rows, offset, columns)
     return literal(np.stack(found), dtype)
 

@@ -31,6 +31,7 @@ from relight.tensor.movement import literal
 from relight.tensor.primitive import Form, forbid_tracing
 from relight.tensor.promotion import cast
 from relight.tensor.randomness import Generator, source
+from relight.tensor.tally import reserve
 
 _DIGITS = {FLOAT16: 11, BFLOAT16: 8, FLOAT32: 24, FLOAT64: 53}
 # Over a range this wide, the remainders of 32 bits would be too uneven.
@@ -144,6 +145,7 @@ def _permutation(generator: Generator, form: Form) -> Array:
     (count,) = form.sizes
     if count - 1 > _largest_whole(form.dtype):
         raise runtime_error(f"{form.dtype} cannot hold every number below {count}")
+    reserve(count)
     choices = np.arange(count, 1, -1, dtype=np.uint64)
     order = list(range(count))
     for place, distance in enumerate((generator.integers(len(choices), False) % choices).tolist()):

@@ -25,6 +25,7 @@ from relight.tensor.layout import broadcast_sizes
 from relight.tensor.movement import concatenate, full, literal
 from relight.tensor.primitive import Form
 from relight.tensor.promotion import result_type
+from relight.tensor.tally import reserve
 
 _PRODUCT_IF_LARGE, _ALWAYS_PRODUCT, _NEVER_PRODUCT = range(3)
 _MOST_ROWS_WITHOUT_PRODUCT = 25
@@ -94,6 +95,7 @@ def cdist(x1: Tensor, x2: Tensor, order: float, mode: int | None) -> Tensor:
 @floating
 def pdist(self: Tensor, order: float) -> Tensor:
     require_rank("pdist", "self", self, 2)
+    reserve(self.sizes[0], self.sizes[0])
     pairs = np.triu_indices(self.sizes[0], 1)
     first, second = (index_select(self, 0, literal(rows, INT64)) for rows in pairs)
     return _lengths("pdist", p.subtract(first, second), order)

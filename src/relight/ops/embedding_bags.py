@@ -26,6 +26,7 @@ from relight.tensor.movement import full, gather, literal, scatter
 from relight.tensor.primitive import Form, read
 from relight.tensor.promotion import as_tensor, cast, duplicate
 from relight.tensor.reductions import extreme_index, product, running_total
+from relight.tensor.tally import reserve
 
 _SUM, _MEAN, _MAX = range(3)
 
@@ -54,6 +55,7 @@ def _summed(values: Tensor, owners: Tensor, bags: int) -> Tensor:
 def _largest(rows: Tensor, is_kept: Tensor, indices: Tensor, bounds: Tensor) -> list[Tensor]:
     """Each bag's largest values and the indices that they came from; 0 for an empty bag."""
     edges = read(bounds)
+    reserve(len(edges), int(np.diff(edges).max(initial=1)))
     places = edges[:-1, None] + np.arange(np.diff(edges).max(initial=1))
     members = literal(np.where(places < edges[1:, None], places, indices.numel), INT64)
 

@@ -27,6 +27,7 @@ from relight.tensor.dtypes import INT64
 from relight.tensor.layout import has_negative
 from relight.tensor.movement import gather, literal
 from relight.tensor.promotion import cast
+from relight.tensor.tally import reserve
 
 _LINEAR, _NEAREST, _CUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
@@ -178,6 +179,7 @@ def affine_grid(theta: Tensor, size: list[int], align_corners: bool) -> Tensor:
         raise runtime_error(f"affine_grid needs the shape of an image or a volume, not {size}")
     batch, _, *space = size
     require_shape("affine_grid", "theta", theta, (batch, len(space), len(space) + 1))
+    reserve(*(n + 1 for n in space))
     lines = [(2 * np.arange(n) + 1 - n) / max(n - align_corners, 1) for n in space]
     points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(space)], -1)
     base = literal(points.reshape(prod(space), len(space) + 1), theta.dtype)

@@ -21,6 +21,7 @@ from relight.tensor.layout import Dims, inverse_order, replaced, wrap_dim
 from relight.tensor.movement import convert, full, gather, positions, scatter
 from relight.tensor.primitive import Form, forbid_tracing
 from relight.tensor.promotion import cast
+from relight.tensor.tally import counted, reserve
 
 
 def as_index(operation: str, index: Tensor) -> Tensor:
@@ -91,8 +92,9 @@ def nonzero(self: Tensor) -> Tensor:
     forbid_tracing("the size of a result depends on a mask")
     # Column by column in memory, as in PyTorch.
     array = self.array
+    reserve(int(np.count_nonzero(array)), self.ndim)
     columns = array.nonzero() if self.sizes else np.argwhere(array).T
-    return views.transpose(adopt(columns, INT64), 0, 1)
+    return views.transpose(counted(adopt(columns, INT64)), 0, 1)
 
 
 def checked_positions(index: Tensor, size: int) -> Tensor:

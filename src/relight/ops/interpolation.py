@@ -26,6 +26,7 @@ from relight.tensor.layout import channels_last_strides, same_places
 from relight.tensor.lengthening import each_repeated
 from relight.tensor.promotion import cast
 from relight.tensor.reductions import total
+from relight.tensor.tally import reserve
 
 # A wider filter is one reduction, and not a step for each tap.
 _MOST_UNROLLED_TAPS = 4
@@ -53,6 +54,7 @@ class Axis(NamedTuple):
 
     def scaled(self, offset: float, shift: float = 0) -> Array:
         """`step * (place + offset) + shift` for every output, rounded once."""
+        reserve(self.outputs)
         return (float(self.step) * (np.arange(self.outputs) + offset) + shift).astype(self.number)
 
     @property
@@ -98,6 +100,7 @@ def _antialiased(radius: int, curve: Callable[[Array], Array], axis: Axis) -> Ta
     widening, centres = max(axis.step, axis.number(1)), axis.scaled(0.5)
     first = np.maximum(np.trunc((centres - radius * widening).astype(float) + 0.5), 0)
     end = np.minimum(np.trunc((centres + radius * widening).astype(float) + 0.5), axis.size)
+    reserve(int((end - first).max()), axis.outputs)
     places = first + np.arange(max(int((end - first).max()), 1))[:, None]
     weights = np.where(places < end, curve((places - centres + 0.5) / widening), 0)
     sums = weights.sum(0)

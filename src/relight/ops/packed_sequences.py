@@ -16,6 +16,7 @@ from relight.tensor.lengthening import extended
 from relight.tensor.movement import literal
 from relight.tensor.primitive import read
 from relight.tensor.promotion import cast
+from relight.tensor.tally import reserve
 
 
 def _counts(name: str, tensor: Tensor) -> Array:
@@ -46,6 +47,7 @@ def pack(input: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Ten
     steps, batch, *features = padded.sizes
     if counts.size != batch or counts[0] > steps:
         raise runtime_error(f"`lengths` {counts} do not fit shape {list(input.sizes)}")
+    reserve(steps, batch, width=1)
     is_going = np.arange(counts[0])[:, None] < counts
     rows = views.reshape(padded, (steps * batch, *features))
     return take(rows, 0, np.flatnonzero(is_going)), literal(is_going.sum(1), INT64)
@@ -60,6 +62,7 @@ def unpack(
     counts = step_sizes(data, batch_sizes)
     if 0 < total_length < len(counts):
         raise runtime_error(f"sequences of {len(counts)} steps do not fit in {total_length}")
+    reserve(max(total_length, len(counts)), counts[0] + 1)
     counts += [0] * (total_length - len(counts))
     is_going = np.arange(counts[0]) < np.array(counts)[:, None]
     rows = take(data, 0, is_going.cumsum() - 1)

@@ -38,6 +38,7 @@ from relight.tensor.layout import Dims, replaced
 from relight.tensor.movement import gather, literal, positions
 from relight.tensor.promotion import cast
 from relight.tensor.reductions import extreme_index, largest, total
+from relight.tensor.tally import reserve
 
 # Up to here, pointwise steps over shifted views beat a reduction over so short a dimension.
 _MOST_UNROLLED_TAPS = 8
@@ -190,6 +191,7 @@ def _adaptive_dims(
 
 def adaptive_taps(size: int, count: int) -> tuple[Array, Array]:
     """`[place, tap]`, where a short window repeats its last tap, and each window's length."""
+    reserve(size + 3 * count)
     places = np.arange(count)
     starts, ends = places * size // max(count, 1), -((places + 1) * size // -max(count, 1))
     lengths = ends - starts

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from math import comb
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from relight.tensor.layout import wrap_dims
 from relight.tensor.lengthening import extended
 from relight.tensor.movement import literal
 from relight.tensor.primitive import read
+from relight.tensor.tally import reserve
 from relight.values.footprint import TENSOR_BYTES
 
 
@@ -205,6 +207,7 @@ def combinations(self: Tensor, length: int, with_replacement: bool) -> Tensor:
         raise runtime_error(f"a combination cannot have {length} elements")
     if not length:
         return views.copied(views.narrow(self, 0, 0, 0))
+    reserve(comb(self.numel + with_replacement * (length - 1), length) + 1, length)
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     chosen = np.fromiter(itertools.chain.from_iterable(choose(range(self.numel), length)), np.int64)
     return index_(self, [literal(chosen.reshape(-1, length), INT64)])

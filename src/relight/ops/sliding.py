@@ -15,6 +15,7 @@ from relight.tensor.dtypes import INT64, DType, Scalar
 from relight.tensor.layout import Dims, channels_last_strides, replaced, same_places
 from relight.tensor.lengthening import extended
 from relight.tensor.movement import convert, gather, literal
+from relight.tensor.tally import reserve
 
 
 class Window(NamedTuple):
@@ -35,6 +36,7 @@ class Window(NamedTuple):
     @property
     def taps(self) -> Array:
         """`[place, tap]`: the position that is read, which may lie in the padding."""
+        reserve(self.places, self.kernel)
         starts = np.arange(self.places) * self.stride - self.padding
         return starts[:, None] + np.arange(self.kernel) * self.dilation
 

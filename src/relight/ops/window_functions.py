@@ -14,6 +14,7 @@ from relight.ops.table import register
 from relight.tensor import dtypes
 from relight.tensor.core import Array, Tensor
 from relight.tensor.movement import literal
+from relight.tensor.tally import reserve
 
 
 # Each takes places that run from -1 to 1.
@@ -34,6 +35,7 @@ def _window(shape: Callable[..., Any], length: int, *args: Any) -> Tensor:
     dtype = chosen_dtype(dtypes.FLOAT32, *args[-4:])
     if length < 0 or not dtype.is_inexact:
         raise runtime_error(f"there is no {dtype} window of length {length}")
+    reserve(length)
     places = np.linspace(-1, 1, length + is_periodic)[:length]
     return literal(shape(places, *parameters) if length > 1 else np.ones(length), dtype)
 

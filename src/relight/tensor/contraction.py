@@ -19,6 +19,7 @@ from relight.tensor.layout import (
     is_channels_last,
 )
 from relight.tensor.primitive import Form, primitive
+from relight.tensor.tally import reserve
 
 
 def _matmul_rule(left: Tensor, right: Tensor, bias: Tensor | None) -> Form:
@@ -76,6 +77,7 @@ def convolution(
 ) -> Any:
     """`[batch, channels, *space]` with `[outputs, channels / groups, *kernel]`; zero padding."""
     at = _geometry(input.sizes, weight.sizes, stride, padding, dilation, groups)
+    reserve(prod(at.padded) + prod(at.columns), width=input.dtype.size)
     if at.inside:
         padded = np.zeros(at.padded, input.dtype.numpy)
         padded[at.inside] = input.array

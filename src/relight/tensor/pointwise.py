@@ -26,6 +26,7 @@ from relight.tensor.layout import (
     strides_in_order,
 )
 from relight.tensor.primitive import Form, Primitive
+from relight.tensor.tally import current_tally
 
 Operand = Tensor | Scalar
 
@@ -93,7 +94,7 @@ class Pointwise(Primitive):
                 layouts += operand.sizes, operand.strides
                 operand = operand.array if array is None else array
             arrays.append(operand)
-        if dtype.is_complex:
+        if dtype.is_complex or current_tally():
             return super().run(*args)
         sizes, strides, is_usual = _known_layout(*layouts)
         dtype, values = self.result or dtype, self.function(*arrays)

@@ -15,6 +15,7 @@ from relight.tensor.budget import STEP_BYTES, current_budget
 from relight.tensor.core import Array, Tensor, adopt, adopt_as
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims, contiguous_strides
+from relight.tensor.tally import counted, reserve
 
 
 class Form(NamedTuple):
@@ -98,9 +99,15 @@ class Primitive:
         return self.run(*args) if tracer is None else tracer.apply(self, args)
 
     def run(self, *args: Any) -> Tensor:
-        if (budget := current_budget()) is not None:
-            budget.spend(STEP_BYTES)
-        dtype, sizes, strides = self.rule(*args)
+        form = self.rule(*args)
+        if (budget := current_budget()) is None:
+            return self._compute(form, args)
+        budget.spend(STEP_BYTES)
+        reserve(*form.sizes, width=form.dtype.size)
+        return counted(self._compute(form, args))
+
+    def _compute(self, form: Form, args: tuple[Any, ...]) -> Tensor:
+        dtype, sizes, strides = form
         if strides is None or strides == contiguous_strides(sizes):
             return adopt(self.body(*args), dtype)
         return adopt_as(self.body(*args), dtype, sizes, strides)

@@ -13,6 +13,7 @@ import numpy as np
 
 from relight.tensor.core import Array
 from relight.tensor.primitive import forbid_tracing
+from relight.tensor.tally import reserve
 
 # The Box-Muller transform pairs each of the first half of a block with one of the second.
 _BLOCK = 16
@@ -31,6 +32,7 @@ class Generator:
 
     def integers(self, count: int, is_wide: bool) -> Array:
         """As uint64, with 64 random bits each, or else 32."""
+        reserve(count)
         if not is_wide:
             return self._bits.random_raw(count)
         halves = self._bits.random_raw(2 * count)

@@ -12,12 +12,15 @@ from relight.tensor.dtypes import FLOAT32, FLOAT64, INT64
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import current_tracer
 from relight.tensor.reductions import first_places
+from relight.tensor.tally import current_tally
 
 
 def _is_usual(input: Tensor, sizes: Dims, *parameters: Tensor | None) -> bool:
     """Whether the input has elements, and each parameter has its dtype and these sizes."""
     dtype = input.dtype
     if current_tracer() is not None or type(input) is not Tensor or 0 in input.sizes:
+        return False
+    if current_tally():  # It sees only what primitives make.
         return False
     for parameter in parameters:
         if parameter is not None and (parameter.dtype is not dtype or parameter.sizes != sizes):

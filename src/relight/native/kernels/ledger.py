@@ -15,11 +15,10 @@ import importlib
 from relight.native.kernels import jit
 from relight.native.kernels.linker import never_freed
 from relight.native.kernels.llvm import I8, I64, PTR, VOID, Function, Val
+from relight.tensor.tally import LEAST_REFUSED
 
 # A block starts with its size, in as many bytes as keep the rest aligned.
 _PREFIX = 16
-# Smaller ones are counted but never refused, so that an import or an error message cannot fail.
-_LEAST_REFUSED = 1 << 16
 # Where NumPy's table of C functions has `PyDataMem_SetHandler`, which is part of its stable ABI.
 _SET_HANDLER = 304
 _CAPSULE_NAME = never_freed(b"mem_handler")
@@ -52,7 +51,7 @@ def _count(words: Val, change: Val) -> Val:
 def _finish_taking(words: Val, size: Val, more: Val, callee: str, *leading: Val) -> Function:
     function = words.function
     with function.when(
-        (_count(words, more) > words.at(I64, _Word.MOST).load(I64)) & (more > _LEAST_REFUSED)
+        (_count(words, more) > words.at(I64, _Word.MOST).load(I64)) & (more > LEAST_REFUSED)
         | size.compare("ugt", 1 << 62)
     ):
         words.at(I64, _Word.HAS_REFUSED).store(size.like(1))

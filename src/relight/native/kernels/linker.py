@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import mmap
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -100,12 +101,23 @@ def _c_functions(callees: Iterable[str]) -> dict[str, int]:
     return {name: ctypes.cast(f, ctypes.c_void_p).value or 0 for name, f in found.items() if f}
 
 
+def _require_executable_memory() -> None:
+    """JITLink aborts the process if the system refuses this, as SELinux or systemd may."""
+    if os.name == "posix":
+        with mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE) as page:
+            address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
+            size = ctypes.c_size_t(mmap.PAGESIZE)
+            if c_library().mprotect(address, size, mmap.PROT_READ | mmap.PROT_EXEC):
+                raise PermissionError("the system does not let this process make memory executable")
+
+
 def link(
     code: bytes, exports: Sequence[str], pointers: dict[str, int], callees: Iterable[str]
 ) -> list[int]:
     """The address of each of `exports`, for the life of the process."""
     import llvmlite.binding as llvm
 
+    _require_executable_memory()
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name, address in (pointers | _c_functions(callees)).items():
         builder.import_symbol(name, address)

@@ -65,14 +65,8 @@ class Site:
         unit = self.pending = self.pending or self._begin(inputs)
         if unit is None or not (waits or unit.job.poll()):
             return None
-        from relight.native.kernels.jit import LinkError
-
         self.pending = None
-        try:
-            unit.finish()
-        except LinkError:
-            self.is_refused = True
-            return None
+        unit.finish()
         self.units.append(unit)
         return unit
 

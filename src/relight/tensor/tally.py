@@ -1,0 +1,70 @@
+"""Holds a call's arrays to its limit where there is no LLVM to build `kernels.ledger` with.
+
+NumPy's allocator cannot be written in Python, since an exception in it would give NumPy a wild
+pointer. So primitives announce their results, and code that sizes an array of its own by
+anything but a tensor's length calls `reserve`.
+"""
+
+from __future__ import annotations
+
+import weakref
+from contextvars import ContextVar
+from math import prod
+
+import numpy as np
+
+from relight.tensor.core import Array, Tensor
+
+# Smaller arrays are counted but never refused, so that an import or an error message cannot fail.
+LEAST_REFUSED = 1 << 16
+
+
+class Tally:
+    """Is the current context's from the time that it is made."""
+
+    def __init__(self, most: int) -> None:
+        self.has_refused = False
+        self._most, self._used = most, 0
+        self._arrays: dict[int, tuple[weakref.ref[Array], int]] = {}
+        TALLY.set(self)
+
+    def allow(self, most: int) -> None:
+        self._most = most
+        self._forget_freed()
+
+    def room(self) -> int:
+        return self._most - self._used
+
+    def reserve(self, size: int) -> None:
+        if size > max(self.room(), LEAST_REFUSED):
+            self._forget_freed()
+            if size > self.room():
+                self.has_refused = True
+                raise MemoryError
+
+    def count(self, array: Array) -> None:
+        """Until it is freed. A view keeps the array that owns its memory alive."""
+        owner = array.base if isinstance(array.base, np.ndarray) else array
+        _, earlier = self._arrays.get(id(owner), (None, 0))
+        self._arrays[id(owner)] = weakref.ref(owner), owner.nbytes
+        self._used += owner.nbytes - earlier
+
+    def _forget_freed(self) -> None:
+        self._arrays = {key: entry for key, entry in self._arrays.items() if entry[0]() is not None}
+        self._used = sum(size for _, size in self._arrays.values())
+
+
+TALLY: ContextVar[Tally | None] = ContextVar("tally", default=None)
+current_tally = TALLY.get
+
+
+def reserve(*sizes: int, width: int = 8) -> None:
+    """Raises `MemoryError` unless an array of these sizes, with items of `width` bytes, fits."""
+    if (tally := current_tally()) is not None:
+        tally.reserve(prod(sizes) * width)
+
+
+def counted(tensor: Tensor) -> Tensor:
+    if (tally := current_tally()) is not None:
+        tally.count(tensor.storage.data)
+    return tensor
