@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PIP = -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-slow fuzz bench format clean
+.PHONY: demo test test-slow test-platforms fuzz bench format clean
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/speech_segments.py
@@ -16,6 +16,12 @@ test: .venv/ready
 
 test-slow: .venv/ready-slow
 	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 tests/slow
+
+include tools/platforms.mk
+
+test-platforms: .venv/ready $(READY)
+	PLATFORMS_DIR=$(ENVIRONMENTS) PLATFORMS="$(PLATFORMS)" \
+		.venv/bin/python -m pytest -q -n auto --maxprocesses 4 tests/platforms $(ARGS)
 
 # Ten minutes for each reader. It fails if any left a finding.
 fuzz: .venv/ready-fuzz

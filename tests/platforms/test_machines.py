@@ -1,0 +1,36 @@
+"""relight runs, on machine code, on other processors and on Windows."""
+
+import pytest
+from machines import chosen, python, run_tests
+from support import CORPUS
+
+MACHINES = chosen("aarch64", "nehalem", "windows")
+# qemu makes LLVM about eight times slower, so this is a part of the tests of scalar code.
+SCALAR_CODE = [
+    *("test_division_of_random_numbers_rounds_as_python_does", "test_powers", "test_programs"),
+    *("test_sorting_is_stable_at_every_length", "test_named_tuples_keep_their_class"),
+    *("test_tagged_numbers", "test_raising_and_catching", "test_lists_keep_their_identity"),
+    *("test_recursion_that_is_too_deep_gives_up", "test_recursion_can_be_interrupted"),
+]
+SUITES = {
+    "archives": ["tests/platforms/on_machine.py"],
+    "the rest": [
+        "tests/test_processors.py",
+        "tests/test_linking.py::test_equal_programs_share_their_code",
+        "tests/test_signals.py::test_in_a_plans_numpy_step",
+        "tests/test_signals.py::test_in_a_poll_of_scalar_code",
+        "tests/test_signals.py::test_while_the_caller_waits_for_the_compiler",
+        *(f"tests/test_source_scalar_code.py::{name}" for name in SCALAR_CODE),
+    ],
+}
+
+
+@pytest.mark.parametrize("suite", SUITES)
+@pytest.mark.parametrize("machine", MACHINES)
+def test_suite_passes(machine, suite):
+    run_tests(machine, *SUITES[suite])
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_the_corpus_passes_with_default_settings(machine):
+    python(machine, CORPUS / "check.py", "archives")
