@@ -263,8 +263,6 @@ def test_what_cannot_be_seen_into_is_refused():
         trace(unseen, (floats(4),))
     with pytest.raises(relight.CompileError, match="has compiled"):
         trace(nn.Sequential(torch.jit.script(nn.ReLU())), (floats(4),))
-    with pytest.raises(relight.CompileError, match="autocast"):
-        trace(torch.autocast("cpu")(lambda x: x @ x), (floats(2, 2),))
     with pytest.raises(relight.CompileError, match=r"torch\.stack"):
         trace(lambda x: torch.tensor([x[1], x[0]]), (floats(4),))
     with pytest.raises(relight.CompileError, match="changes a list"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from relight.frontend import static
+from relight.frontend import autocast, static
 from relight.frontend.builder import Arguments, Builder
 from relight.frontend.context import Context
 from relight.frontend.statements import Statements
@@ -49,6 +49,7 @@ class SavedFunction(Function):
         graph = Graph()
         builder = Builder(self.context, graph, self.context.span(self.definition))
         Statements(builder).function_body(schema, self.definition.body)
+        autocast.write_casts(graph)
         return graph
 
 

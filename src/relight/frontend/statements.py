@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from relight.errors import UnsupportedError
-from relight.frontend import static
+from relight.frontend import autocast, static
 from relight.frontend.builder import Arguments, Builder
 from relight.frontend.expressions import Expressions
 from relight.frontend.scope import Scope
@@ -214,6 +214,7 @@ class Statements(Expressions):
         node = self.builder.emit(kinds.WITH, [manager], ())
         with self._nested(node.add_block()) as scope:
             entered = node.blocks[0].add_parameter(method_of(owner, "__enter__").schema.result)
+            autocast.mark_block(self.builder, manager)
             if item.optional_vars:
                 self._assign(item.optional_vars, GraphValue(entered))
             self._statements(body)

@@ -235,6 +235,10 @@ class Graph(Block):
                 yield graph
                 yield from graph.subgraphs()
 
+    def has(self, kind: str) -> bool:
+        """Whether a node of this kind is here or in a subgraph."""
+        return any(node.kind == kind for g in (self, *self.subgraphs()) for node in g.walk())
+
     def mutable_constants(self) -> Iterator[Node]:
         """The constants here and in its subgraphs that are more than a number or a string."""
         for node in (node for graph in (self, *self.subgraphs()) for node in graph.walk()):

@@ -42,5 +42,7 @@ GENERATOR: Final = "py::generator"
 YIELD: Final = "py::yield"
 # [message]() stands for code that relight cannot compile, and raises when it is reached.
 UNSUPPORTED: Final = "relight::unsupported"
+# (enabled, dtype) puts the rest of its block under autocast, until its frontend writes the casts.
+AUTOCAST: Final = "relight::autocast"
 
 ALL: Final = frozenset(kind for name, kind in list(globals().items()) if name.isupper())

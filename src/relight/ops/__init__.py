@@ -7,6 +7,7 @@ from relight.ops import (  # noqa: F401
     activations,
     arithmetic,
     attention,
+    autocast,
     bitwise,
     comparison,
     complex_numbers,

@@ -71,8 +71,8 @@ def _trapezoids(
         spacing = float(spacing)
         if accumulate is sum_ and heights.sizes[dim]:
             # As in PyTorch, which never forms the sum of two neighbours: it may overflow.
-            ends = add(*(views.select(heights, dim, at) for at in (0, heights.sizes[dim] - 1)))
-            return mul(sub(sum_(heights, dim), mul(ends, 0.5)), spacing)
+            first, last = (views.select(heights, dim, at) for at in (0, heights.sizes[dim] - 1))
+            return mul(sub(sum_(heights, dim), mul(add(first, last), 0.5)), spacing)
     left, right = _neighbours(heights, dim)
     return true_divide(accumulate(mul(add(left, right), spacing), dim), 2.0)
 

@@ -9,12 +9,10 @@ from typing import Any, NoReturn
 
 from relight.errors import printable, program_error, runtime_error
 from relight.ops.table import operator, register
-from relight.tensor.dtypes import BFLOAT16, FLOAT16
 from relight.tensor.primitive import GRAD_MODE
 from relight.values.comparison import identical
 from relight.values.display import display
 from relight.values.hashing import hash_of
-from relight.values.objects import Device
 
 # Set while calls are made only to warm a model up.
 MUTED = ContextVar("muted", default=False)
@@ -24,8 +22,8 @@ register("aten::is_scripting() -> bool", lambda: True)
 register("aten::has_torch_function(...) -> bool", lambda *values: False)
 # relight has none of these.
 for _query in (
-    *("is_autocast_enabled", "is_autocast_cpu_enabled", "_get_tracing_state"),
-    *("is_vulkan_available", "_nnpack_available", "_use_cudnn_rnn_flatten_weight"),
+    *("_get_tracing_state", "is_vulkan_available"),
+    *("_nnpack_available", "_use_cudnn_rnn_flatten_weight"),
 ):
     register(f"aten::{_query}() -> bool", lambda: False)
 register("aten::__is__(t1 self, t2 obj) -> bool", identical)
@@ -43,13 +41,6 @@ for _overload, _kind in (("enum", "AnyEnumType"), ("device", "Device")):
 @operator("aten::set_grad_enabled(bool val) -> ()")
 def set_grad_enabled(is_enabled: bool) -> None:
     GRAD_MODE.set(is_enabled)
-
-
-@operator("aten::get_autocast_dtype(str device_type) -> ScalarType")
-def default_autocast_dtype(device: str) -> int:
-    """Saved code asks for it on entering `torch.autocast`, even to switch that off."""
-    prefers_range = Device.parse(device).type in ("cpu", "xla", "hpu", "maia")
-    return (BFLOAT16 if prefers_range else FLOAT16).code
 
 
 @operator("aten::_unwrap_optional(t(a)? optional) -> t(a)")

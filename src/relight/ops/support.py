@@ -133,7 +133,7 @@ def floating(function: Callable[P, R], takes_complex: bool = False) -> Callable[
 
 
 def _recast(value: Any, old: DType, new: DType) -> Any:
-    if isinstance(value, (tuple, list)):
+    if type(value) in (tuple, list):
         return type(value)(_recast(item, old, new) for item in value)
     return cast(value, new) if isinstance(value, Tensor) and value.dtype is old else value
 

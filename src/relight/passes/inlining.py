@@ -16,14 +16,14 @@ _MOST_DEPTH, _LOOP_DEPTH = 80, 5
 
 def inline_calls(graph: Graph) -> bool:
     """Leaves calls through an interface, of recursive functions, and of what does not compile."""
-    rewriter = Rewriter(_Inliner(graph).inline)
+    rewriter = Rewriter(Inliner(graph).inline)
     has_changed = rewriter.run(graph)
     for subgraph in graph.subgraphs():
         has_changed |= rewriter.run(subgraph)
     return has_changed
 
 
-class _Inliner:
+class Inliner:
     def __init__(self, graph: Graph) -> None:
         self._nodes_added = 0
         self._callees: dict[Function, set[Function]] = {}
@@ -32,7 +32,7 @@ class _Inliner:
             self._is_recursive(callee)
 
     def inline(self, node: Node, rewriter: Rewriter) -> Replacement:
-        callee = _compiled_callee(node)
+        callee = compiled_callee(node)
         if callee is None or self._nodes_added > _MOST_NODES_ADDED or self._is_recursive(callee):
             return None
         if _depth_around(node) + _depth_inside(callee.graph) > _MOST_DEPTH:
@@ -59,10 +59,10 @@ class _Inliner:
 
 def _callees_in(graph: Graph) -> set[Function]:
     nodes = (node for each in (graph, *graph.subgraphs()) for node in each.walk())
-    return set(filter(None, map(_compiled_callee, nodes)))
+    return set(filter(None, map(compiled_callee, nodes)))
 
 
-def _compiled_callee(node: Node) -> Function | None:
+def compiled_callee(node: Node) -> Function | None:
     if node.kind not in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
         return None
     try:

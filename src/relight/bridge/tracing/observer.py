@@ -189,6 +189,9 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
                     return versions.redispatch(function, types, args, keywords)
             finally:
                 self._entered = outer
+        if name in _NORMS and _mixes_precisions(args):
+            with self:
+                return function(args[0].float(), *args[1:], **keywords).to(args[0].dtype)
         with self._calling():
             tensor = next(iter((*args, *keywords.values())), None)
             if name in _READERS and isinstance(tensor, FakeTensor):
@@ -234,6 +237,16 @@ def _has_listed_tensor(arguments: tuple[Any, ...]) -> bool:
     return any(
         isinstance(item, FakeTensor) and item.constant is None for item in tree_leaves(lists)
     )
+
+
+# With a half input and float32 parameters, as under autocast, export has the wrong dtype for their
+# statistics. They compute in float32 anyway.
+_NORMS = ("layer_norm", "group_norm", "batch_norm", "instance_norm")
+
+
+def _mixes_precisions(args: Any) -> bool:
+    dtypes = [each.dtype for each in args if torch.is_tensor(each)]
+    return torch.float32 in dtypes and dtypes[0] in (torch.float16, torch.bfloat16)
 
 
 def _is_contiguous(_: Observer, tensor: Any, memory_format: Any = torch.contiguous_format) -> bool:

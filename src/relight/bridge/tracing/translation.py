@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -14,7 +15,9 @@ from relight.bridge.tracing.observer import CHECK, MEMORY_FORMATS, READ
 from relight.errors import UnsupportedError
 from relight.frontend.builder import Arguments, Builder
 from relight.ir import kinds
-from relight.ir.graph import Value
+from relight.ir.graph import Graph, Value
+from relight.passes.autocast import apply_autocast
+from relight.passes.autocast_policies import EAGER
 from relight.tensor import dtypes
 from relight.types.parsing import parse_schema
 from relight.types.structural import BOOL, FLOAT, INT, NUMBER, TENSOR, ListType, Type, without_none
@@ -89,6 +92,10 @@ def is_needed(node: Any) -> bool:
     return name not in _NOTES
 
 
+def _given(values: Sequence[Any]) -> list[Callable[[], Any]]:
+    return [lambda each=each: each for each in values]  # type: ignore[misc]
+
+
 class Translator:
     def __init__(self, builder: Builder, name: str) -> None:
         self._builder = builder
@@ -110,6 +117,29 @@ class Translator:
 
     def run(self, module: Any, inputs: Sequence[Callable[[], Any]]) -> list[Any]:
         """Translates an FX module. An input is asked for just before its first use."""
+        translate = functools.partial(self._run, module, inputs)
+        if torch.is_autocast_enabled("cpu"):
+            # Export leaves out a block that is open around the tracing itself.
+            return self._autocast(True, torch.get_autocast_dtype("cpu"), translate)
+        return translate()
+
+    def _autocast(self, is_on: bool, dtype: Any, translate: Callable[[], list[Any]]) -> list[Any]:
+        b, region = self._builder, Graph()
+        with b.inside(region):
+            b.emit(kinds.AUTOCAST, [self.value(is_on), self.value(dtype)], ())
+            results = translate()
+        for each in results:
+            if isinstance(each, Value):
+                region.add_return(each)
+        apply_autocast(region, EAGER)
+        for node in region.nodes:
+            node.block = None
+            b.block.append(node)
+        cast = iter(list(region.returns))
+        region.drop_inputs()
+        return [next(cast) if isinstance(each, Value) else each for each in results]
+
+    def _run(self, module: Any, inputs: Sequence[Callable[[], Any]]) -> list[Any]:
         pending = dict(zip(module.graph.find_nodes(op="placeholder"), inputs))
         values: dict[Any, Any] = {}
 
@@ -157,14 +187,15 @@ class Translator:
         return self.value(found, INT)
 
     def _region(self, name: str, args: Sequence[Any]) -> list[Any]:
-        """The code under a `no_grad`, or under an `autocast` that is switched off."""
-        if name == "wrap_with_set_grad_enabled":
-            has_gradients, body, *operands = args
-        elif name == "wrap_with_autocast" and not args[2]:
-            has_gradients, body, *operands = True, *args[4:]
-        else:
+        """The code under a `no_grad` or an `autocast`."""
+        if name == "wrap_with_autocast":
+            device, dtype, is_enabled, _, body, *operands = args
+            translate = functools.partial(self._run, body, _given(operands))
+            return self._autocast(is_enabled, dtype, translate) if device == "cpu" else translate()
+        if name != "wrap_with_set_grad_enabled":
             raise self._builder.unsupported(f"tracing `{name.removeprefix('wrap_with_')}`")
-        results = self.run(body, [lambda each=each: each for each in operands])
+        has_gradients, body, *operands = args
+        results = self._run(body, _given(operands))
         return [
             self._builder.call("aten::detach", each)
             if not has_gradients and isinstance(each, Value) and each.type is TENSOR

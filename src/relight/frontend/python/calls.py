@@ -15,6 +15,7 @@ from relight.frontend.markers import modifier_of
 from relight.frontend.python import (
     assignments,
     attributes,
+    autocast,
     binding,
     builtins,
     caches,
@@ -134,6 +135,10 @@ def call_function(c: Compiler, function: Any, args: Arguments, owner: type | Non
     if (is_enabled := gradient_mode_of(function)) is not None:
         given = args.after(constants.from_python(c, vars(function)["__wrapped__"]))
         return call_function(c, prelude.in_gradient_mode, given.after(c.constant(is_enabled)))
+    if settings := autocast.decoration_of(function):
+        manager = autocast.construct(c, *(constants.from_python(c, each) for each in settings))
+        given = args.after(constants.from_python(c, vars(function)["__wrapped__"]))
+        return call_function(c, autocast.in_autocast, given.after(manager))
     classes = c.program.classes
     if not (owner and args.positional and modules.is_module(args.positional[0].type)):
         global_reads.note_function(c.program, function)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from relight.errors import an
 from relight.frontend.python import (
     assignments,
+    autocast,
     calls,
     closures,
     conditions,
@@ -25,6 +26,7 @@ from relight.frontend.python.classes import find_member, require_compilable
 from relight.frontend.python.flow import End, Label, PathEnded
 from relight.frontend.python.loops import Protected
 from relight.frontend.python.names import bound_names
+from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.types.python import CLASS, ExceptionType, StaticType
 from relight.types.structural import NONE, STR, alternatives
@@ -214,7 +216,8 @@ def _with(c: Compiler, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) 
         statements.block(c, body)
         return
     item, rest = items[0], items[1:]
-    manager = expressions.value(c, item.context_expr)
+    with c.at(item.context_expr):
+        manager, autocast_mode = autocast.opened(c, expressions.value(c, item.context_expr))
     for part in alternatives(manager.type):
         if not all(members.has_special(part, name) for name in ("__enter__", "__exit__")):
             with c.at(item.context_expr):
@@ -223,6 +226,8 @@ def _with(c: Compiler, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) 
                 )
 
     def inside() -> None:
+        if autocast_mode:
+            c.emit(kinds.AUTOCAST, autocast_mode, ())
         if item.optional_vars:
             assignments.assign(c, item.optional_vars, entered)
         _with(c, rest, body)

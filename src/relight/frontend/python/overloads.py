@@ -259,7 +259,7 @@ def _emit(c: Compiler, fit: _Fit, is_torch: bool) -> Value:
 def _as_in_python(c: Compiler, value: Value, schema: Schema, is_torch: bool) -> Value:
     if value.type is NUMBER:
         return c.cast(value, ANY_REAL)
-    if schema.name in ("aten::result_type", "aten::promote_types"):
+    if schema.name in ("aten::result_type", "aten::promote_types", "aten::get_autocast_dtype"):
         return c.op("py::dtype_of_code", value, result=DTYPE)
     if not isinstance(value.type, ListType):
         return value

@@ -17,9 +17,12 @@ from relight.frontend.python.facts import Facts, Restart, require_finite
 from relight.frontend.python.global_reads import GlobalReads, Varies, never
 from relight.frontend.python.module_types import ModuleTypes
 from relight.frontend.python.sources import Definition, definition_of
+from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function
 from relight.ir.graph import Graph, Node
+from relight.passes.autocast import apply_autocast
+from relight.passes.autocast_policies import EAGER
 from relight.passes.dead_code import remove_dead_code
 from relight.tensor.core import Tensor
 from relight.types.nominal import EnumType
@@ -231,9 +234,20 @@ class Program:
                 kind = Kind.TENSOR if isinstance(converted, Tensor) else Kind.VALUE
                 node.attributes.set("value", kind, converted)
         for unit in self.units.values():
+            if unit.graph.has(kinds.AUTOCAST) and _is_sound(unit):
+                apply_autocast(unit.graph, EAGER)
+        for unit in self.units.values():
             if not any(isinstance(event, CompileError) for event in unit.events):
                 for graph in (unit.graph, *unit.graph.subgraphs()):
                     remove_dead_code(graph)
+
+
+def _is_sound(unit: Unit) -> bool:
+    try:
+        raise_first_error(unit, set())
+    except CompileError:
+        return False
+    return True
 
 
 def raise_first_error(root: Unit, seen: set[Unit]) -> None:

@@ -96,6 +96,7 @@ def translated(value: Any) -> Any:
         ):
             return value
         is_offered = home in ("torch", "torch.jit", "torch.nn.functional", "torch.ops.aten")
+        is_offered |= home.endswith(".amp.autocast_mode") and value.__name__ == "autocast"
         if home in ("torch.futures", "torch.overrides") or is_offered:
             return named(f"{home}.{value.__name__}")
     elif class_.__module__ == "torch":

@@ -4,6 +4,7 @@ A rule is a function with the signature of the one that it stands for, after the
 """
 
 from relight.frontend.python.library import (  # noqa: F401
+    autocast,
     containers,
     iterators,
     jit,

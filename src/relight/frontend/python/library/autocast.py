@@ -1,0 +1,44 @@
+"""The names under which PyTorch offers autocast."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+from relight.frontend.python import autocast, calls, constants
+from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.builtins import RAW, handles
+from relight.frontend.python.torch_names import TORCH
+from relight.ir.graph import Value
+
+if TYPE_CHECKING:
+    from relight.frontend.python.compiler import Compiler
+
+
+def _for_device(
+    device: str,
+    c: Compiler,
+    enabled: Value | None = None,
+    dtype: Value | None = None,
+    cache_enabled: Value | None = None,
+) -> Value:
+    default = constants.from_python(c, TORCH.bfloat16 if device == "cpu" else TORCH.float16)
+    return autocast.construct(c, c.constant(device), dtype or default, enabled)
+
+
+def _dtype_for(device: str, c: Compiler) -> Value:
+    return calls.call_static(c, TORCH.get_autocast_dtype, Arguments([c.constant(device)]))
+
+
+handles(TORCH.autocast, TORCH.amp.autocast, TORCH.amp.autocast_mode.autocast)(autocast.construct)
+for _device, _package in {"cpu": TORCH.cpu.amp, "cuda": TORCH.cuda.amp}.items():
+    handles(_package.autocast, _package.autocast_mode.autocast)(
+        functools.partial(_for_device, _device)
+    )
+handles(TORCH.get_autocast_cpu_dtype)(functools.partial(_dtype_for, "cpu"))
+handles(TORCH.get_autocast_gpu_dtype)(functools.partial(_dtype_for, "cuda"))
+
+
+@handles(TORCH.is_autocast_enabled, style=RAW)
+def _is_enabled(c: Compiler, args: Arguments) -> Value:
+    return c.constant(False) if args.is_empty else calls.call_static(c, autocast.is_enabled, args)
