@@ -123,6 +123,19 @@ def test_formulas_grow_no_faster_than_the_call(name):
     check("\n  ".join(lines), *calls, native=False, engines=["native"])
 
 
+def test_attempts_at_nested_loops_do_not_multiply():
+    lines = ["def f(x, n: int):"]
+    for level in range(1, 7):
+        header = [f"i{level} = 0", f"while i{level} < n:", f" i{level} += 1"]
+        lines += [" " * level + line for line in header]
+    module = load("\n".join([*lines, " " * 7 + "x = x + 1", " return x"]))
+    with mock.patch.object(Recorder, "_block", autospec=True, side_effect=Recorder._block) as walk:
+        assert_same(module(np.zeros(2), 2), np.full(2, 64.0))
+    # The call itself runs 127 blocks.
+    assert walk.call_count < 30 * 127
+    assert module.explain(np.zeros(2), 2).is_native
+
+
 def test_large_formulas_keep_their_values():
     scope = sizes.Symbols()
 

@@ -34,7 +34,7 @@ class Heat:
     """The calls of one signature that no plan has served since the last attempt at one."""
 
     def __init__(self) -> None:
-        self.is_refused = False
+        self.has_tried = self.is_refused = False
         # What went wrong in the last attempt, where a draft would not show it.
         self.fault: str | None = None
         # Whether the one call so far was so slow that the next is likely to make these hot.
@@ -71,7 +71,7 @@ class Heat:
 
     def note_attempt(self, plan: Plan | None, fault: str | None = None) -> None:
         self._calls, self._seconds = 0, 0.0
-        self._attempts += 1
+        self._attempts, self.has_tried = self._attempts + 1, True
         self.is_refused, self.fault = plan is None, fault
         self._last_plan = weakref.ref(plan) if plan else None
 
@@ -90,10 +90,8 @@ class HeatTable:
 
     def last_fault(self, args: tuple[Any, ...]) -> str | None:
         """The fault that ended the last attempt at a plan for such a call, if one did."""
-        heat = self._heats.get(_signature(args, True)) or self._families.get(
-            _signature(args, False)
-        )
-        return heat.fault if heat else None
+        heats = self._heats.get(_signature(args, True)), self._families.get(_signature(args, False))
+        return next((heat.fault for heat in heats if heat and heat.has_tried), None)
 
     def of(self, args: tuple[Any, ...], is_eager: bool) -> Heat:
         signature = _signature(args, has_sizes=True)

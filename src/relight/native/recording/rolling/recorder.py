@@ -7,6 +7,7 @@ first trips often differ: a state starts as None, or a branch asks for the index
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, MappingView, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -35,6 +36,8 @@ FEWEST_TRIPS = 16
 # Each recording of a body may show up one more thing that changes.
 _MOST_ATTEMPTS = 8
 _MOST_REFUSALS = 4
+# In a row, for a loop within another's body. Without a bound they multiply at each level.
+_MOST_INNER_REFUSALS = 4 * _MOST_REFUSALS
 # Past this, a loop that mostly does no tensor work is better left to scalar code.
 _MOST_SCALAR_TRIPS = 64
 
@@ -48,6 +51,7 @@ class RollingRecorder(Recorder):
         self.has_rolled = False
         self._fewest = FEWEST_TRIPS if may_roll else math.inf
         self._refusals: dict[object, str] = {}
+        self._inner_refusals: Counter[object] = Counter()
         # What iterators have been made from. They would hand out a run as if it were an item.
         self._iterated: list[Any] = []
 
@@ -95,7 +99,9 @@ class RollingRecorder(Recorder):
         is_counted = not isinstance(loop, Block) or loop.returns[0].is_constant
         frame, reason = self.tracer.frame, self._refusals.get(loop)
         index = unrolled = nodes = next_try = 0
-        refusals = _MOST_REFUSALS if reason else 0
+        is_inner = self.tracer.depth > 0
+        is_hopeless = is_inner and self._inner_refusals[loop] >= _MOST_INNER_REFUSALS
+        refusals = _MOST_REFUSALS if reason or is_hopeless else 0
         while index < count and self._known(goes_on):
             may_roll = refusals < _MOST_REFUSALS and count - index >= self._fewest
             if may_roll and index >= next_try:
@@ -105,10 +111,12 @@ class RollingRecorder(Recorder):
                 if isinstance(outcome, Attempt):
                     goes_on, carried = True, outcome.adopt()
                     index, refusals = index + findings.count, 0
+                    self._inner_refusals[loop] = 0
                     continue
                 reason, refusals = outcome, refusals + 1
+                self._inner_refusals[loop] += is_inner
                 next_try = index + (findings.count if findings.count < self._fewest else 1)
-                if refusals == _MOST_REFUSALS and not self.tracer.depth:
+                if refusals == _MOST_REFUSALS and not is_inner:
                     self._refusals[loop] = reason
             start = len(self.tracer.nodes)
             goes_on, *carried = trip(index, carried)
