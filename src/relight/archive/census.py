@@ -8,11 +8,17 @@ from __future__ import annotations
 from typing import Any
 
 from relight.archive import bounds
+from relight.archive.allowance import take
 from relight.errors import an
 from relight.tensor.core import Tensor
 from relight.values.objects import Device, EnumMember, Object
+from relight.values.traversal import ATOMS
 
 _LEAVES = frozenset((type(None), bool, int, float, complex, str, Tensor, Device, EnumMember))
+
+# What a container takes, with its measure; and each item that later walks will visit.
+_CONTAINER_BYTES, _VISIT_BYTES = 500, 150
+_BYTES_BETWEEN_CHECKS = 1 << 16
 
 # The depth, the size, whether it holds none of the classes, functions and storages that only make
 # values, and the thing itself, which keeps its id from being used again.
@@ -26,7 +32,7 @@ def check_nesting(depth: int) -> None:
 class Census:
     def __init__(self, pickle_size: int) -> None:
         self._measures: dict[int, _Measure] = {}
-        self._count = 0
+        self._count = self._uncounted_bytes = 0
         self._most = bounds.VALUES + bounds.VALUES_PER_BYTE * pickle_size
 
     def unfinished(self, container: Any) -> Any:
@@ -36,7 +42,7 @@ class Census:
 
     def enclosed(self, items: list[Any]) -> list[Any]:
         """Measuring these as they go into a container stops a deep one before it is built."""
-        for item in items:
+        for item in () if _LEAVES.issuperset(map(type, items)) else items:
             if type(item) not in _LEAVES:
                 self._measure(item, 0)
         return items
@@ -73,7 +79,12 @@ class Census:
         check_nesting(level)
         items = [*value, *value.values()] if kind is dict else value
         depth, size, is_value = 0, 1 + len(items), True
-        for item in items:
+        is_flat = ATOMS.issuperset(map(type, items))
+        self._uncounted_bytes += _CONTAINER_BYTES + (0 if is_flat else _VISIT_BYTES * len(items))
+        if self._uncounted_bytes > _BYTES_BETWEEN_CHECKS:
+            take(self._uncounted_bytes)
+            self._uncounted_bytes = 0
+        for item in () if is_flat else items:
             if type(item) not in _LEAVES:
                 its_depth, its_size, its_is_value, _ = self._measure(item, level + 1)
                 depth = max(depth, its_depth)

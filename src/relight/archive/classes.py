@@ -10,6 +10,7 @@ from relight.frontend import static
 from relight.frontend.context import Context
 from relight.frontend.definitions import SavedFunction, define_call_with_hooks, signature
 from relight.ops.custom import class_named
+from relight.tensor.budget import spend
 from relight.types.nominal import ClassType, EnumType, InterfaceType
 from relight.types.structural import FLOAT, INT, STR, TENSOR, NamedTupleType, Type
 from relight.values.conformance import type_of
@@ -49,6 +50,7 @@ def define_type(
 
 
 def _add_member(context: Context, class_: ClassType, statement: ast.stmt) -> None:
+    spend(0)
     name_lists = {
         "__parameters__": class_.parameters,
         "__buffers__": class_.buffers,

@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 import functools
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from relight.archive.classes import define_type
 from relight.archive.container import Container
-from relight.archive.debug import DebugRecords
+from relight.archive.debug import DebugRecords, Reading
+from relight.archive.parsing import check_length, parse
 from relight.errors import ArchiveError, Source
 from relight.frontend.builtins import BUILTINS
 from relight.frontend.context import Context
@@ -34,21 +34,11 @@ from relight.types.nominal import ClassType
 from relight.types.schema import Schema
 from relight.types.structural import Type
 from relight.values.capsules import CLASS_PREFIX, CustomClass
-from relight.values.objects import from_bytes
 
 Definitions = dict[str, ast.ClassDef | ast.FunctionDef]
 
-_TREE_BYTES_PER_CHARACTER = 100
-# Strings, and the keywords of Python that TorchScript takes for ordinary names.
-_STRING_OR_KEYWORD = re.compile(
-    r'"(?:[^"\\\n]|\\.)*+"?|'
-    r"'(?:[^'\\\n]|\\.)*+'?|"
-    r"\b(async|await|except|finally|from|lambda|nonlocal|try|yield)\b"
-)
 # Only relight's own compilers may use these. `py::` operators reach Python's attributes.
 _INTERNAL_NAMESPACES = ("legacy", "py", "relight")
-_OCTAL_BYTES = re.compile(r"\\\\|(?:\\[23][0-7]{2})+")
-_FULLWIDTH = ord("\N{FULLWIDTH LATIN SMALL LETTER A}") - ord("a")
 
 
 class ArchiveCode:
@@ -62,6 +52,8 @@ class ArchiveCode:
         self.files = {
             name: container.read(name) for name in container.names if name.startswith("code/")
         }
+        check_length([data for name, data in self.files.items() if name.endswith(".py")])
+        self._debugging = Reading()
         self._parsed: dict[str, tuple[Context, Definitions]] = {}
         self._defined: dict[str, Sugared] = {}
         self._globals = {
@@ -97,6 +89,7 @@ class ArchiveCode:
         )
 
     def _find(self, qualified: str) -> Sugared | None:
+        spend(0)
         # Methods compile on first use, in whichever thread; a class must still be made only once.
         with COMPILING:
             if qualified not in self._defined:
@@ -143,7 +136,8 @@ class ArchiveCode:
         if record not in self._parsed:
             text = self.files[record].decode(errors="replace")
             debug = self.files.get(f"{record}.debug_pkl")
-            source = Source(record, text, origin=DebugRecords(debug).original if debug else None)
+            origin = DebugRecords(debug, self._debugging).original if debug else None
+            source = Source(record, text, origin=origin)
             context = Context(source, self._globals.get, self._overloads, self._runner)
             self._parsed[record] = context, _definitions(record, text)
         return self._parsed[record]
@@ -158,26 +152,5 @@ def _operators(name: str, namespace: str) -> Sugared:
 
 
 def _definitions(record: str, text: str) -> Definitions:
-    spend(len(text) * _TREE_BYTES_PER_CHARACTER)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(_STRING_OR_KEYWORD.sub(_as_python, text), record)
-    except (SyntaxError, ValueError, MemoryError, RecursionError) as fault:
-        raise ArchiveError(f"its code does not parse: {fault}") from None
-    return {n.name: n for n in module.body if isinstance(n, (ast.ClassDef, ast.FunctionDef))}
-
-
-def _as_python(found: re.Match[str]) -> str:
-    """Respells what Python would read otherwise than TorchScript does."""
-    if keyword := found[1]:
-        # Python looks for keywords before it normalises a name, so this is the same name.
-        return chr(ord(keyword[0]) + _FULLWIDTH) + keyword[1:]
-    return _OCTAL_BYTES.sub(_decode_octal, found[0])
-
-
-def _decode_octal(found: re.Match[str]) -> str:
-    """Octal escapes are bytes of UTF-8, where Python would take each for a character."""
-    if found[0] == "\\\\":
-        return found[0]
-    data = bytes(int(digits, 8) for digits in found[0].split("\\")[1:])
-    return from_bytes(data).encode("unicode_escape").decode()
+    body = parse(record, text).body
+    return {n.name: n for n in body if isinstance(n, (ast.ClassDef, ast.FunctionDef))}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import os
+import re
 import struct
 import zipfile
 import zlib
@@ -11,6 +13,7 @@ from contextlib import contextmanager
 from typing import IO, cast
 
 from relight.archive import bounds, foreign
+from relight.archive.allowance import Allowance, allowing
 from relight.errors import ArchiveError
 from relight.tensor.budget import spend
 
@@ -20,6 +23,10 @@ File = str | os.PathLike[str] | IO[bytes]
 
 _CHUNK = 1 << 18
 _UTF8_FLAG = 1 << 11
+# What `zipfile` and this module keep of an entry, and what stands for the work of reading one.
+_ENTRY_BYTES, _READING_BYTES = 1000, 4000
+# The length of the extra field, in each entry of a zip directory.
+_EXTRA_LENGTH = rb"(?s)PK\x01\x02(?=.{26}(..))"
 # What `zipfile` raises for damage, besides its own exception.
 _ZIP_FAULTS = (
     *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError),
@@ -30,8 +37,9 @@ _ZIP_FAULTS = (
 class Container:
     """The records of an archive, named from its top folder down."""
 
-    def __init__(self, zipped: zipfile.ZipFile, file_size: int) -> None:
+    def __init__(self, zipped: zipfile.ZipFile, file_size: int, allowance: Allowance) -> None:
         self._zipped = zipped
+        self.allowance = allowance
         entries = {_name_of(entry): entry for entry in zipped.infolist()}
         roots = [
             name.removesuffix("constants.pkl")
@@ -56,6 +64,8 @@ class Container:
         sizes = {name: entry.file_size for name, entry in self._entries.items()}
         most = max(bounds.INFLATED_BYTES, bounds.INFLATION * file_size)
         bounds.check(sum(sizes.values()), most, "its inflated size in bytes")
+        if sum(entry.compress_size for entry in self._entries.values()) > file_size:
+            raise ArchiveError("it is damaged: its records overlap, or reach past its end")
         code = (n for name, n in sizes.items() if name.startswith("code/") and name.endswith(".py"))
         bounds.check(sum(code), bounds.CODE_BYTES, "the size of its code in bytes")
         for name in ("constants.pkl", "data.pkl", "traced_inputs.pkl"):
@@ -67,12 +77,19 @@ class Container:
         return self._entries[name].file_size
 
     def read(self, name: str) -> bytes:
-        spend(self.size(name))
-        return b"".join(self.chunks(name))
+        self.allowance.take(self.size(name))
+        # This holds the bytes once, where `join` would hold them twice.
+        data = io.BytesIO()
+        data.writelines(self.chunks(name))
+        return data.getvalue()
+
+    def stored_size(self, name: str) -> int:
+        return self._entries[name].compress_size
 
     def chunks(self, name: str) -> Iterator[bytes]:
         """The checksum is verified as the last of them is read."""
         left, entry = self.size(name), self._entries[name]
+        self.allowance.take(_READING_BYTES)
         # `zipfile` puts no bound on what one step of the other methods inflates to.
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise ArchiveError(f"the record {name!r} is neither stored nor deflated; zip it again")
@@ -107,8 +124,9 @@ def _name_of(entry: zipfile.ZipInfo) -> str:
 class _Vetted:
     """A file whose zip directory is measured as `zipfile` reads it, before it makes any entry."""
 
-    def __init__(self, stream: IO[bytes]) -> None:
+    def __init__(self, stream: IO[bytes], allowance: Allowance) -> None:
         self._stream = stream
+        self._allowance = allowance
         self.seek, self.tell, self.seekable = stream.seek, stream.tell, stream.seekable
         self.is_at_directory = True
 
@@ -117,14 +135,19 @@ class _Vetted:
             return self._stream.read(size)
         bounds.check(size, bounds.DIRECTORY_BYTES, "the size of its zip directory in bytes")
         data = self._stream.read(size if size >= 0 else _CHUNK)
-        bounds.check(data.count(b"PK\x01\x02"), bounds.ENTRIES, "the number of its entries")
+        count = data.count(b"PK\x01\x02")
+        bounds.check(count, bounds.ENTRIES, "the number of its entries")
+        if len(data) > bounds.EXTRA_FIELD_BYTES:
+            lengths = (int.from_bytes(each, "little") for each in re.findall(_EXTRA_LENGTH, data))
+            bounds.check(sum(lengths), bounds.EXTRA_FIELD_BYTES, "the size of its extra fields")
+        self._allowance.take(count * _ENTRY_BYTES + 4 * len(data))
         return data
 
 
 @contextmanager
 def open_container(file: File) -> Iterator[Container]:
-    with _open(file) as stream:
-        vetted = _Vetted(stream)
+    with _open(file) as stream, allowing(bounds.LOADING_SECONDS, bounds.LOADING_BYTES) as allowance:
+        vetted = _Vetted(stream, allowance)
         try:
             zipped = zipfile.ZipFile(cast(IO[bytes], vetted))
         except _ZIP_FAULTS:
@@ -133,7 +156,7 @@ def open_container(file: File) -> Iterator[Container]:
         vetted.is_at_directory = False
         with zipped:
             stream.seek(0, os.SEEK_END)
-            yield Container(zipped, stream.tell())
+            yield Container(zipped, stream.tell(), allowance)
 
 
 @contextmanager

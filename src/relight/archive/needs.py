@@ -15,6 +15,7 @@ from relight.ir.attributes import Kind
 from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Node
 from relight.ops.custom import how_to_register_operator
+from relight.tensor.budget import spend
 from relight.types.nominal import ClassType
 from relight.types.structural import Type, without_none
 from relight.types.subtyping import is_subtype
@@ -58,6 +59,7 @@ class Uses:
         self._functions = list(roots)
         self._seen = set(self._functions)
         for function in self._functions:
+            spend(0)
             self._read_graph(function)
             if isinstance(function, SavedFunction):
                 _SourceWalk(function, self).block(function.definition.body)
@@ -116,6 +118,7 @@ class _SourceWalk:
 
     def _visit(self, node: ast.AST) -> ClassType | None:
         """Gives the class of an expression's value, where that is plain to see."""
+        spend(0)
         type_ = self._type(node)
         class_ = type_ and without_none(type_)
         if not isinstance(class_, ClassType):

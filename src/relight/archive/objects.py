@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import reprlib
 from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from relight.archive.allowance import take
 from relight.archive.container import Container
-from relight.archive.needs import needs_of
+from relight.archive.restoring import Restorer, fill
 from relight.archive.unpickler import unpickle
-from relight.errors import ArchiveError, ExecutionError, an
-from relight.interpreter.engine import as_program
-from relight.ir.function import Function
+from relight.errors import ArchiveError, an
 from relight.tensor import dtypes, quantization
 from relight.tensor.core import TRAINABLE, Array, Storage, Tensor
 from relight.tensor.dtypes import DType
@@ -21,10 +22,11 @@ from relight.tensor.layout import extent
 from relight.types.nominal import ClassType, EnumType
 from relight.types.structural import Type
 from relight.values.capsules import CustomClass
-from relight.values.conformance import conforms, type_of
 from relight.values.objects import Device, EnumMember, Object
 
 _MOST_DIMENSIONS = 64
+_SLOT_BYTES, _CHANNEL_BYTES = 8, 16
+_SMALL_TENSOR_BYTES = 1 << 16
 # Of a size, a stride or an offset. In bytes it then fits an int64, whatever the dtype.
 _MOST_ELEMENTS = 1 << 56
 _STORAGE_DTYPES = {f"{dtype.title}Storage": dtype for dtype in dtypes.ALL} | {
@@ -41,6 +43,13 @@ class _TypedStorage(NamedTuple):
     dtype: DType
 
 
+def _shown(value: Any) -> str:
+    """Briefly, since a short pickle can make a value that repeats without end."""
+    shortener = reprlib.Repr()
+    shortener.maxlevel = 2
+    return str(value) if isinstance(value, Type) else shortener.repr(value)
+
+
 def _rebuild_tensor(
     held: _TypedStorage, offset: int, sizes: Any, strides: Any, *rest: Any
 ) -> Tensor:
@@ -52,7 +61,8 @@ def _rebuild_tensor(
         raise ValueError(f"a tensor of {len(sizes)} dimensions lacks a storage or strides to match")
     is_sane = all(type(n) is int and 0 <= n < _MOST_ELEMENTS for n in (offset, *sizes, *strides))
     if not (is_sane and prod(filter(None, sizes)) < _MOST_ELEMENTS):
-        raise ValueError(f"a tensor has shape {sizes}, strides {strides} and offset {offset}")
+        shape, steps, start = map(_shown, (sizes, strides, offset))
+        raise ValueError(f"a tensor has shape {shape}, strides {steps} and offset {start}")
     if 0 not in sizes and offset + extent(sizes, strides) > held.storage.data.size:
         raise ValueError(f"a tensor of shape {list(sizes)} reaches outside its storage")
     tensor = Tensor(held.storage, held.dtype, sizes, strides, offset)
@@ -79,6 +89,7 @@ def _rebuild_quantized(
 
 
 def _per_channel_values(saved: Tensor | list[Any]) -> Array:
+    take(_CHANNEL_BYTES * (len(saved) if isinstance(saved, list) else saved.numel))
     if isinstance(saved, list):
         # PyTorch 1.4 and older saved these as lists.
         if not all(type(each) in (int, float) for each in saved):
@@ -109,30 +120,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _check_state(class_: ClassType, restore: Function, state: Any) -> None:
-    if not conforms(state, wanted := restore.schema.arguments[1].type):
-        name = class_.registered_name if isinstance(class_, CustomClass) else class_.short_name
-        raise ArchiveError(
-            f"the saved state of {an(name)} is `{type_of(state)}`, "
-            f"but its `__setstate__` takes `{wanted}`"
-        )
-
-
-def _restore(target: Object, restore: Function, state: Any) -> None:
-    """If that needs something missing, the rest of the archive may still be of use."""
-    try:
-        as_program(restore.run, target, state)
-    except ExecutionError as error:
-        if not error._is_refusal or isinstance(target.type, CustomClass):
-            raise
-        first = error.args[0].removeprefix("relight does not support ")
-        needs = dict.fromkeys([first.partition("; it knows")[0], *needs_of(restore)])
-        target.type.lack = (
-            f"restoring {an(target.type.short_name)}, whose `__setstate__` needs "
-            + ", and ".join(needs)
-        )
-
-
 class _Objects:
     def __init__(
         self,
@@ -141,6 +128,7 @@ class _Objects:
         unrestored: Unrestored | None = None,
     ) -> None:
         self._unrestored = unrestored
+        self._restorer = Restorer()
         self._read_data = read_data
         self._find_type = find_type
         self._storages: dict[str, _TypedStorage] = {}
@@ -163,11 +151,12 @@ class _Objects:
         for name, value in callee.members.items():
             if value == args:
                 return EnumMember(callee, name)
-        raise ValueError(f"{callee} has no member with the value {args!r}")
+        raise ValueError(f"{callee} has no member with the value {_shown(args)}")
 
     def allocate(self, class_: Any) -> Object:
         if not isinstance(class_, ClassType):
-            raise ValueError(f"{class_} is not a class")
+            raise ValueError(f"{_shown(class_)} is not a class")
+        take(_SLOT_BYTES * len(class_.slots))
         return Object(class_)
 
     def set_state(self, target: Any, state: Any) -> None:
@@ -186,17 +175,9 @@ class _Objects:
         if class_.lack:
             return
         if restore:
-            _check_state(class_, restore, state)
-            _restore(target, restore, state)
-            return
-        for name, slot in class_.slots.items():
-            if name not in state:
-                raise ValueError(f"the attribute {name!r} of {class_} has no value")
-            if not conforms(state[name], wanted := class_.slot_types[slot]):
-                raise ValueError(
-                    f"the attribute {name!r} is `{type_of(state[name])}`, not `{wanted}`"
-                )
-            target.set(slot, state[name])
+            self._restorer.restore(target, restore, state)
+        else:
+            fill(target, state)
 
     def storage(self, reference: Any) -> _TypedStorage:
         # The device is ignored: a tensor saved on a GPU loads on the CPU.
@@ -217,9 +198,12 @@ def _read_array(container: Container, record: str, dtype: DType, count: int) -> 
         raise ValueError(f"the storage {record} holds {size} bytes, not {count} of {dtype}")
     values = np.empty(count, dtype.numpy)
     unfilled = values.view(np.uint8).data
-    for chunk in container.chunks(record):
-        unfilled[: len(chunk)] = chunk[: len(unfilled)]
-        unfilled = unfilled[len(chunk) :]
+    container.allowance.allow_for_tensor(container.stored_size(record))
+    # A small one's time goes on its entry, not on its bytes.
+    with container.allowance.paused() if size > _SMALL_TENSOR_BYTES else contextlib.nullcontext():
+        for chunk in container.chunks(record):
+            unfilled[: len(chunk)] = chunk[: len(unfilled)]
+            unfilled = unfilled[len(chunk) :]
     return values
 
 

@@ -6,20 +6,25 @@ one builds plain data, and leaves every global to a `Resolver`.
 
 from __future__ import annotations
 
+import itertools
 import struct
 from typing import Any, Protocol
 
+from relight.archive.allowance import take
 from relight.archive.census import Census, check_nesting
 from relight.errors import ArchiveError, Error
-from relight.tensor.budget import spend
-from relight.values.footprint import HEADER_BYTES
 from relight.values.objects import from_bytes
 
-_NUMBERS = {b"K": "<B", b"M": "<H", b"J": "<i", b"G": ">d"}
+_INT, _INDEX, _SHORT, _FLOAT = (struct.Struct(c).unpack_from for c in ("<i", "<I", "<H", ">d"))
 _CONSTANTS = {b"N": None, b"\x88": True, b"\x89": False, b")": ()}
 _SHORT_TUPLES = {b"\x85": 1, b"\x86": 2, b"\x87": 3}
-_MEMO_PUTS = {b"q": "<B", b"r": "<I"}
-_MEMO_GETS = {b"h": "<B", b"j": "<I"}
+_BINUNICODE, _BININT, _BININT1, _BININT2, _BINFLOAT, _STOP = b"XJKMG."
+_BINPUT, _LONG_BINPUT, _BINGET, _LONG_BINGET = b"qrhj"
+# What an opcode makes, with its place in a container or the memo; and a tensor or an object.
+_OPCODE_BYTES, _OBJECT_BYTES = 100, 1000
+# So many opcodes, or entries of a dict, come between checks of the allowance.
+_BATCH = 1024
+_LONG_TEXT = 32
 
 
 class Resolver(Protocol):
@@ -54,12 +59,55 @@ class _Machine:
         self._census = Census(len(data))
 
     def run(self) -> Any:
-        steps = 0
-        while (opcode := self._take(1)) != b".":
-            self._step(opcode)
-            if not (steps := steps + 1) % 1024:
-                spend(steps * HEADER_BYTES)  # All so far, since no measure can see this stack.
+        while self._run_batch():
+            take(_BATCH * _OPCODE_BYTES)
         return self._census.value(self._stack.pop())
+
+    def _run_batch(self) -> bool:
+        """Whether more follow. The opcodes of long lists and vocabularies are done in line."""
+        data, position, stack, memo = self._data, self._position, self._stack, self._memo
+        for _ in range(_BATCH):
+            if position >= len(data):
+                raise ValueError("it ends too soon")
+            opcode, position = data[position], position + 1
+            if opcode == _BINUNICODE:
+                start = position + 4
+                position = start + _INDEX(data, position)[0]
+                text = data[start:position]
+                if len(text) > _LONG_TEXT:
+                    # One wide character makes every other take four bytes.
+                    take(len(text) * (1 if text.isascii() else 4))
+                stack.append(from_bytes(text))
+            elif opcode == _LONG_BINPUT:
+                memo[_INDEX(data, position)[0]], position = stack[-1], position + 4
+            elif opcode == _LONG_BINGET:
+                stack.append(memo[_INDEX(data, position)[0]])
+                position += 4
+            elif opcode == _BININT:
+                stack.append(_INT(data, position)[0])
+                position += 4
+            elif opcode == _BININT1:
+                stack.append(data[position])
+                position += 1
+            elif opcode == _BINGET:
+                stack.append(memo[data[position]])
+                position += 1
+            elif opcode == _BINPUT:
+                memo[data[position]], position = stack[-1], position + 1
+            elif opcode == _BININT2:
+                stack.append(_SHORT(data, position)[0])
+                position += 2
+            elif opcode == _BINFLOAT:
+                stack.append(_FLOAT(data, position)[0])
+                position += 8
+            elif opcode == _STOP:
+                return False
+            else:
+                self._position = position
+                self._step(data[position - 1 : position])
+                position, stack = self._position, self._stack
+        self._position = position
+        return True
 
     def _take(self, count: int) -> bytes:
         chunk = self._data[self._position : self._position + count]
@@ -67,9 +115,6 @@ class _Machine:
             raise ValueError("it ends too soon")
         self._position += count
         return chunk
-
-    def _number(self, layout: str) -> Any:
-        return struct.unpack(layout, self._take(struct.calcsize(layout)))[0]
 
     def _line(self) -> str:
         length = self._data.index(b"\n", self._position) - self._position
@@ -84,13 +129,7 @@ class _Machine:
 
     def _step(self, opcode: bytes) -> None:
         stack = self._stack
-        if opcode in _MEMO_PUTS:
-            self._memo[self._number(_MEMO_PUTS[opcode])] = stack[-1]
-        elif opcode in _MEMO_GETS:
-            stack.append(self._memo[self._number(_MEMO_GETS[opcode])])
-        elif opcode in _NUMBERS:
-            stack.append(self._number(_NUMBERS[opcode]))
-        elif opcode in _CONSTANTS:
+        if opcode in _CONSTANTS:
             stack.append(_CONSTANTS[opcode])
         elif opcode in _SHORT_TUPLES:
             stack.append(tuple(self._last(_SHORT_TUPLES[opcode])))
@@ -101,10 +140,8 @@ class _Machine:
         match opcode:
             case b"\x80":  # PROTO
                 self._take(1)
-            case b"X":  # BINUNICODE
-                stack.append(from_bytes(self._take(self._number("<I"))))
             case b"\x8a":  # LONG1
-                stack.append(_int64(self._take(self._number("<B"))))
+                stack.append(_int64(self._take(self._take(1)[0])))
             case b"(":  # MARK
                 self._outer_stacks.append(stack)
                 # A list takes two marks, with the one for its type.
@@ -124,14 +161,19 @@ class _Machine:
                 items = self._since_mark() if opcode == b"u" else self._last(2)
                 keys = items[::2]
                 # One that mentions another many times would take for ever to hash.
-                if any(type(key) is tuple for key in keys):
+                if tuple in map(type, keys):
                     raise ValueError("a tuple is a key")
                 entries = zip(keys, items[1::2], strict=True)
-                dict.update(self._census.unfinished(self._stack[-1]), entries)
+                target = self._census.unfinished(self._stack[-1])
+                # In batches, as keys that are chosen to collide take quadratic time.
+                for _ in range(0, len(items) + 1, 2 * _BATCH):
+                    dict.update(target, itertools.islice(entries, _BATCH))
+                    take(0)
             case _:
                 self._object(opcode, stack, self._resolver)
 
     def _object(self, opcode: bytes, stack: list[Any], resolver: Resolver) -> None:
+        take(_OBJECT_BYTES)
         match opcode:
             case b"c":  # GLOBAL
                 stack.append(resolver.find(self._line(), self._line()))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
 from relight.api import hierarchy
 from relight.api.descriptions import (
@@ -16,6 +16,8 @@ from relight.api.descriptions import (
     value_text,
 )
 from relight.api.limits import Limits, within
+from relight.archive.allowance import allowing, take
+from relight.archive.bounds import VIEWING_SECONDS
 from relight.archive.needs import Uses
 from relight.archive.survey import Survey, survey
 from relight.errors import Error
@@ -30,13 +32,21 @@ from relight.values.conformance import type_of
 from relight.values.objects import UNINITIALIZED, Object
 from relight.values.traversal import reachable
 
+T = TypeVar("T")
+
 # Finding the state folds constants, which a hostile archive could make endless.
-_ANALYSIS = Limits(seconds=30)
+_ANALYSIS = Limits(seconds=VIEWING_SECONDS / 2)
+_ROW_BYTES = 5000
 _MOST_TEXT_BYTES = 1 << 16
 
 
 def facts_of(path: str) -> dict[str, Any]:
     found = survey(path)
+    with allowing(VIEWING_SECONDS):
+        return _facts(path, found)
+
+
+def _facts(path: str, found: Survey) -> dict[str, Any]:
     root = found.module
     objects = [
         v for v in reachable((root, list(found.unrestored.values()))) if isinstance(v, Object)
@@ -49,7 +59,7 @@ def facts_of(path: str) -> dict[str, Any]:
     uses: Uses = as_program(Uses, roots, classes)
     for class_ in classes:
         uses.note_class(class_)
-    modules = list(hierarchy.modules(root))
+    modules = list(_counted(hierarchy.modules(root)))
     packed = {module: _packed(module, found) for _, module in modules}
     described = [_module(name, module, packed[module]) for name, module in modules]
     return {
@@ -59,7 +69,7 @@ def facts_of(path: str) -> dict[str, Any]:
         "is_for_mobile": found.is_for_mobile,
         "is_supported": not (uses.lacks or uses.errors),
         "missing": list(uses.lacks),
-        "errors": list(map(str, uses.errors)),
+        "errors": list(map(str, _counted(uses.errors))),
         "methods": [_method(name, entries[name], found, classes) for name in methods],
         "hooks": [*root.type.forward_pre_hooks, *root.type.forward_hooks],
         "types": _types(entries.values()),
@@ -72,6 +82,13 @@ def facts_of(path: str) -> dict[str, Any]:
         "operators": _needed(uses.operators),
         "custom_classes": _needed(uses.classes),
     }
+
+
+def _counted(rows: Iterable[T]) -> Iterator[T]:
+    """A module has a row for each path to it, and those can double with each level."""
+    for row in rows:
+        take(_ROW_BYTES)
+        yield row
 
 
 def _entry(class_: ClassType, name: str) -> Function:
@@ -171,7 +188,7 @@ def _packed(module: Object, found: Survey) -> list[Tensor]:
     Those of one element are settings, such as a stride or a scale.
     """
     holders, tensors = [module], []
-    for holder in holders:
+    for holder in _counted(holders):
         held = reachable(
             found.unrestored.get(holder, holder.slots), lambda part: isinstance(part, Object)
         )

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from relight.archive.allowance import allowing
+from relight.archive.bounds import VIEWING_SECONDS
 from relight.cli.command import Report
 from relight.cli.drawing import svg_of
 from relight.cli.files import check_target, write_whole
@@ -31,10 +33,12 @@ def run(options: argparse.Namespace) -> Report:
     if target:
         check_target(target, (".svg",), "--svg")
     function = viewed_method(options)
+    with allowing(VIEWING_SECONDS):
+        graph = function.graph
     if options.svg is None:
-        kind, text = "graph", print_graph(function.graph)
+        kind, text = "graph", print_graph(graph)
     else:
-        kind, text = "svg", svg_of(function.graph, function.display_name)
+        kind, text = "svg", svg_of(graph, function.display_name)
     if target:
         write_whole(target, lambda file: file.write(text.encode()))
         return Report({"written": str(target)}, lambda _: [])

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 
 from relight.api.descriptions import public_methods
+from relight.archive.allowance import allowing
+from relight.archive.bounds import VIEWING_SECONDS
 from relight.archive.survey import survey
 from relight.errors import Error, suggestion
 from relight.interpreter.engine import as_program
@@ -37,8 +39,9 @@ def viewed_method(options: argparse.Namespace) -> Function:
         return function
     from relight.passes.pipeline import optimize
 
-    optimized = as_program(lambda: function.graph).copy()
-    as_program(optimize, optimized)
+    with allowing(VIEWING_SECONDS):
+        optimized = as_program(lambda: function.graph).copy()
+        as_program(optimize, optimized)
     return function.derived(function.schema, optimized)
 
 

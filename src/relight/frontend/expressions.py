@@ -13,6 +13,7 @@ from relight.frontend.sugared import Constant, GraphValue, Operator, Several, Su
 from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.tensor import dtypes
+from relight.tensor.budget import spend
 from relight.types import structural as types
 from relight.types.structural import DictType, ListType, TupleType, Type, alternatives
 from relight.types.subtyping import join
@@ -44,6 +45,7 @@ class Expressions:
         return self.sugared(node, hint).as_value(self.builder)
 
     def sugared(self, node: ast.expr, hint: Type | None = None) -> Sugared:
+        spend(0)
         outer, self.builder.span = self.builder.span, self.context.span(node)
         result = self._compile(node, hint)
         self.builder.span = outer

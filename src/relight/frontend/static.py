@@ -44,6 +44,9 @@ def annotation(context: Context, node: ast.expr) -> Type:
 
 
 def _generic(context: Context, node: ast.expr, head: str, parts: list[Type]) -> Type:
+    if head in ("Optional", "Union") and any(part.parts for part in parts):
+        # A union hashes every part of its members.
+        context.check_size(types.TupleType(*parts), context.span(node))
     match head, parts:
         case "List", [element]:
             return types.ListType(element)

@@ -1,0 +1,119 @@
+"""What loading one archive may take, apart from its tensors. The caller's limits hold as well."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import math
+import sys
+import time
+from collections.abc import Iterator
+
+from relight.archive import bounds
+from relight.errors import LimitError
+from relight.tensor.budget import BUDGET, STEP_BYTES, current_budget, spend
+
+
+class Allowance:
+    """A `Budget`. Memory is counted by estimate, before it is taken, and is never given back.
+
+    The counts keep the time short too. The processor's clock is for what they miss, such as keys
+    that are chosen to collide. A caller who has a limit of time or of memory has that instead.
+    """
+
+    def __init__(self, seconds: float, most_bytes: int) -> None:
+        self.outer = outer = current_budget()
+        self.has_memory_limit = bool(outer and outer.memory)
+        self.memory: int | None = outer.memory if outer and outer.memory else most_bytes
+        self.planning_seconds = outer.planning_seconds if outer else math.inf
+        seconds = seconds if self.planning_seconds == math.inf else math.inf
+        self._most, self._taken = most_bytes, 0
+        self._deadline = time.thread_time() + seconds
+        # The processor's clock is slow to read, and cannot run faster than this one.
+        self._next_check = time.monotonic() + seconds
+
+    def take(self, size: int, briefly: int = 0) -> None:
+        """For what the loader is about to make. What it needs only `briefly` has just to fit."""
+        self._deadline += bounds.LOADING_SECONDS_PER_BYTE * size
+        self._count(size, briefly)
+
+    def _count(self, size: int, briefly: int = 0) -> None:
+        self._taken += size
+        self._check_time()
+        if self.outer:
+            # All so far, since no measure of the caller's can see what the loader holds.
+            self.outer.spend(self._taken + briefly)
+        if self._taken + briefly > self._most and not self.has_memory_limit:
+            raise LimitError(
+                f"it needs more memory, beyond its tensors, than the limit of {self._most:,} "
+                "bytes; `limits` can give it another"
+            )
+
+    def spend(self, size: int = 0) -> None:
+        """For the archive's own code. What a step makes without saying so is bounded by time."""
+        if self.outer:
+            self.outer.spend(size)
+        if size > STEP_BYTES and not self.has_memory_limit:
+            self._count(size - STEP_BYTES)
+        else:
+            self._check_time()
+
+    def _check_time(self) -> None:
+        if (now := time.monotonic()) > self._next_check:
+            if (left := self._deadline - time.thread_time()) < 0:
+                raise LimitError(
+                    "it takes more processor time than the limit for a file of its contents; "
+                    "`limits` can give it another"
+                )
+            self._next_check = now + left
+
+    def allow_for_tensor(self, stored_bytes: int) -> None:
+        """Restoring may convert or pack each weight, and a large file has more of them."""
+        self._most += bounds.RESTORED_BYTES_PER_BYTE * stored_bytes
+        self._deadline += bounds.RESTORING_SECONDS_PER_BYTE * stored_bytes
+
+    def room(self) -> int:
+        own = sys.maxsize if self.has_memory_limit else max(self._most - self._taken, 0)
+        return min(own, self.outer.room()) if self.outer else own
+
+    def planning(self) -> contextlib.AbstractContextManager[None]:
+        return self.outer.planning() if self.outer else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For reading tensors, and for the caller's own Python."""
+        start, token = time.thread_time(), BUDGET.set(self.outer)
+        try:
+            yield
+        finally:
+            BUDGET.reset(token)
+            self._deadline += time.thread_time() - start
+
+
+@contextlib.contextmanager
+def allowing(seconds: float, most_bytes: int = bounds.LOADING_BYTES) -> Iterator[Allowance]:
+    token = BUDGET.set(allowance := Allowance(seconds, most_bytes))
+    try:
+        yield allowance
+    finally:
+        BUDGET.reset(token)
+
+
+@contextlib.contextmanager
+def without_collections() -> Iterator[None]:
+    """For making millions of objects that all stay alive, where collecting doubles the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def take(size: int, briefly: int = 0) -> None:
+    """A file of code that loading does not need is parsed in a call, under that call's limits."""
+    if isinstance(budget := current_budget(), Allowance):
+        budget.take(size, briefly)
+    else:
+        spend(size + briefly)

@@ -1,0 +1,164 @@
+"""Gives a loaded object its state: checks the types, and runs any `__setstate__`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from relight.archive.allowance import Allowance
+from relight.archive.needs import needs_of
+from relight.errors import ArchiveError, ExecutionError, LimitError, an
+from relight.interpreter.engine import PythonEngine, as_program
+from relight.interpreter.tasks import SERIAL
+from relight.ir import kinds
+from relight.ir.function import Function, static_callee
+from relight.tensor.budget import current_budget, spend
+from relight.tensor.core import Tensor
+from relight.types.nominal import ClassType
+from relight.types.structural import TENSOR, DictType, ListType, TupleType, Type, UnionType
+from relight.values.capsules import CustomClass, PackedClass
+from relight.values.conformance import conforms, type_of
+from relight.values.objects import Object
+from relight.values.traversal import parts_of, reachable
+
+# A value of one of these classes fits a type if any other does.
+_UNIFORM = frozenset((type(None), bool, int, float, str, Tensor))
+_MOST_VALUES_DESCRIBED = 1000
+# Code with at most so many nodes, that only moves values about and packs weights, is plain.
+_MOST_PLAIN_NODES = 100
+_PACKED_BYTES_PER_ELEMENT = 4
+
+
+def fill(target: Object, state: Any) -> None:
+    class_ = target.type
+    for name, slot in class_.slots.items():
+        if name not in state:
+            raise ValueError(f"the attribute {name!r} of {class_} has no value")
+        if not _fits(state[name], wanted := class_.slot_types[slot]):
+            raise ValueError(f"the attribute {name!r} is `{_kind(state[name])}`, not `{wanted}`")
+        target.set(slot, state[name])
+
+
+def _fits(value: Any, type_: Type) -> bool:
+    """As `conforms`, but quick on a long list of numbers or strings, and within the budget."""
+    spend(0)
+    if isinstance(type_, UnionType):
+        return any(_fits(value, part) for part in type_.parts)
+    if type(value) is list and isinstance(type_, ListType):
+        return _all_fit(value, type_.element)
+    if type(value) is dict and isinstance(type_, DictType):
+        return _all_fit(value.keys(), type_.key) and _all_fit(value.values(), type_.value)
+    if type(value) is tuple and isinstance(type_, TupleType) and not type_.python_class:
+        return len(value) == len(type_.parts) and all(map(_fits, value, type_.parts))
+    return conforms(value, type_)
+
+
+def _all_fit(values: Collection[Any], type_: Type) -> bool:
+    by_class = dict(zip(map(type, values), values))
+    samples = by_class.values() if _UNIFORM.issuperset(by_class) else values
+    return all(_fits(each, type_) for each in samples)
+
+
+def _kind(value: Any) -> object:
+    """Its type, unless it has so many parts, counting repeats, that this would take long."""
+    parts = [value]
+    for part in itertools.islice(parts, _MOST_VALUES_DESCRIBED):
+        parts += itertools.islice(parts_of(part) if type(part) is not Object else (), 100)
+    is_small = len(parts) < _MOST_VALUES_DESCRIBED and max(len(parts_of(p)) for p in parts) <= 100
+    return type_of(value) if is_small or type(value) is Object else type(value).__name__
+
+
+class Restorer:
+    """Runs each `__setstate__` within the allowance."""
+
+    def __init__(self) -> None:
+        allowance = current_budget()
+        assert isinstance(allowance, Allowance)
+        self._allowance = allowance
+        self._engine = PythonEngine(is_metered=True)
+        self._is_plain: dict[Function, bool] = {}
+
+    def restore(self, target: Object, method: Function, state: Any) -> None:
+        class_ = target.type
+        _check_state(class_, method, state)
+        if isinstance(class_, PackedClass):
+            self._allow_for_packing(state)
+        if isinstance(class_, CustomClass):
+            with self._allowance.paused():
+                as_program(method.run, target, state)
+            return
+        try:
+            as_program(self._run, target, method, state)
+        except ExecutionError as error:
+            if not error._is_refusal:
+                raise
+            # It needs something that is missing. The rest of the archive may still be of use.
+            first = error.args[0].removeprefix("relight does not support ")
+            needs = dict.fromkeys([first.partition("; it knows")[0], *needs_of(method)])
+            class_.lack = (
+                f"restoring {an(class_.short_name)}, whose `__setstate__` needs "
+                + ", and ".join(needs)
+            )
+
+    def _run(self, target: Object, method: Function, state: Any) -> None:
+        # No task may outlast loading.
+        SERIAL.set(True)
+        allowance = self._allowance
+        if method not in self._is_plain:
+            self._is_plain[method] = _is_plain(method)
+        if allowance.has_memory_limit or self._is_plain[method]:
+            self._allow_for_packing(state)
+            self._engine.run(method, (target, state))
+            return
+        # Counting arrays takes LLVM, which is slow to import.
+        with allowance.paused():
+            from relight.native.kernels.ledger import Ledger
+
+            ledger = Ledger(room := allowance.room())
+        try:
+            self._engine.run(method, (target, state))
+        except MemoryError:
+            raise LimitError(
+                f"restoring {an(target.type.short_name)} needs more memory than the {room:,} "
+                "bytes that are left of its limit; `limits` can give it another"
+            ) from None
+        allowance.take(room - ledger.room())
+
+    def _allow_for_packing(self, state: Any) -> None:
+        """One weight, or one expanded element, could be given to any number of objects."""
+        if not self._allowance.has_memory_limit:
+            parts = reachable(state, prune=lambda part: isinstance(part, Object))
+            elements = sum(part.numel for part in parts if isinstance(part, Tensor))
+            self._allowance.take(_PACKED_BYTES_PER_ELEMENT * elements)
+
+
+def _check_state(class_: ClassType, method: Function, state: Any) -> None:
+    if not _fits(state, wanted := method.schema.arguments[1].type):
+        name = class_.registered_name if isinstance(class_, CustomClass) else class_.short_name
+        raise ArchiveError(
+            f"the saved state of {an(name)} is `{_kind(state)}`, "
+            f"but its `__setstate__` takes `{wanted}`"
+        )
+
+
+def _is_plain(method: Function) -> bool:
+    """Whether it makes no arrays but a few packed weights, as those of PyTorch's layers do."""
+    functions, packings = [method], 0
+    for count, node in enumerate(node for each in functions for node in each.graph.walk()):
+        packings += "prepack" in node.kind
+        if node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
+            if not (callee := static_callee(node)):
+                return False
+            functions.append(callee)
+        elif node.kind in (kinds.LOOP, kinds.FORK, kinds.WITH) or (
+            node.schema and "prepack" not in node.kind and _has_tensor(node.outputs)
+        ):
+            return False
+        if count > _MOST_PLAIN_NODES or packings > 4:
+            return False
+    return True
+
+
+def _has_tensor(values: Iterable[Any]) -> bool:
+    return any(TENSOR in value.type.walk() for value in values)
