@@ -164,7 +164,7 @@ def test_a_modules_own_call_is_used():
 
     agree(nn.Sequential(Negated(2, 2)), floats(2))
     scripted = agree(Negated(2, 2), floats(2))
-    with pytest.warns(relight.SaveWarning, match="runs only `forward`"):
+    with pytest.warns(relight.SaveWarning, match="`__call__` is named `forward`"):
         scripted.save_to_buffer()
 
 

@@ -1,18 +1,16 @@
 """`relight.save`. PyTorch reads what it writes, and says what the answers are."""
 
-import cmath
 import copy
 import enum
 import errno
 import io
-import math
 import os
-import re
 import stat
 import struct
 import subprocess
 import sys
 import zipfile
+from collections import OrderedDict
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -297,21 +295,6 @@ def test_a_parameter_that_is_not_trained_stays_so():
         assert (module.weight.requires_grad, module.bias.requires_grad) == (True, False)
 
 
-def test_a_constant_that_shares_memory_with_an_attribute_warns():
-    class Viewing(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.register_buffer("whole", torch.zeros(4))
-            self.parts = [self.whole[:2]]
-
-        def forward(self, x):
-            return self.whole.add_(1)[2:] + self.parts[0] + x
-
-    traced = relight.trace(Viewing(), torch.ones(2), check_trace=False)
-    with pytest.warns(relight.SaveWarning, match="shares memory with an attribute"):
-        traced.save_to_buffer()
-
-
 class Forking(nn.Module):
     def __init__(self):
         super().__init__()
@@ -402,118 +385,20 @@ def test_code_is_torchscript():
         ("return f(n - 1) if n else 0", "recursion"),
         ("return len({n, 1})", "set"),
         ("return {(n, n): 1}", "a dict with keys"),
-        ("TABLE.append(n)", "changing a global"),
+        ("print(n, end='')", "a `print` that does not end"),
+        ("try:\n  n //= n\n finally:\n  return n", "catching an exception"),
+        ("return str(OrderedDict({n: 1}))", "the text of .* `OrderedDict`"),
+        (
+            "d = {n: 1}; views = []; views.append(d.keys()); d[0] = 2; return len(views[0])",
+            "a view",
+        ),
     ],
 )
 def test_what_has_no_form_is_refused_with_its_line(body, what, tmp_path):
-    script = relight.script(define(f"def f(n: int):\n {body}", TABLE=[1])["f"])
+    script = relight.script(define(f"def f(n: int):\n {body}", OrderedDict=OrderedDict)["f"])
     with pytest.raises(relight.SaveError, match=f">:6: TorchScript has no form for .?{what}"):
         script.save(tmp_path / "model.pt")
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "return s.upper()",
-        "return f'{len(s) / 3}'",
-        "return tuple(s)",
-        "d = {s: 1}; v = d.values(); d['new'] = 2; return list(v)",
-        "try:\n  return int(s)\n finally:\n  print(s)",
-    ],
-)
-def test_what_may_differ_warns_with_its_line(body):
-    script = relight.script(define(f"def f(s: str):\n {body}")["f"])
-    with pytest.warns(relight.SaveWarning, match=">:6: "):
-        script.save_to_buffer()
-
-
-INTS = [0, 1, -1, 7, -7, 64, (1 << 53) + 1, (1 << 63) - 1, -(1 << 63)]
-FLOATS = [0.0, 2.5, -7.25, 1e308, 2.0**53, math.inf, math.nan]
-TEXTS = ["", "a", "é", " héé\u2003wörld\r\n😀 ", "aaa", "-12", "1_0", "'"]
-
-
-def outcome(function, *args):
-    """An int past 64 bits counts as an error."""
-    try:
-        result = function(*args)
-    except Exception as error:
-        assert "INTERNAL ASSERT" not in str(error)
-        return "raises"
-    is_wide = type(result) is int and not -(1 << 63) <= result < 1 << 63
-    return "raises" if is_wide or type(result) is complex else repr(result)
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "expressions"),
-    [
-        (INTS, INTS, "a + b; a - b; a * b; a // b; a % b; a % 3; -a; abs(a); divmod(a, 5)"),
-        (INTS, [-1, 0, 3, 63, 64], "a << b; a >> b; a ** b; round(a, -b % 4 - 3); f'{b:+05d}'"),
-        (
-            FLOATS,
-            FLOATS,
-            "a / b; a // b; a % b; a ** b; max([a, b]); int(a); round(a); math.log(a)",
-        ),
-        ([0.0, 1.0, -1.0], [-math.inf, -1.0], "a ** b; math.pow(a, b)"),
-        (INTS, INTS[:-1], "pow(a, 5, b); pow(a, b, 97); pow(a, -1, b)"),
-        ([2.675, 0.125, -0.285, 1.005, -0.001, 1e22, math.inf], [0], "round(a, 2); (-0.0, 0.0)"),
-        (INTS, FLOATS, "a < b; a == b; b != b; (a, 1) <= (b, 0); math.floor(b); math.exp(b)"),
-        (TEXTS, TEXTS, "a.find(b, 1); a.rfind(b); a.count(b); a.split(b); a.rsplit(b, 1); b in a"),
-        (TEXTS, TEXTS, "a.replace(b, '.', 2); a.strip(b); a.endswith(b); a.rpartition(b); a < b"),
-        (TEXTS, [-2, 0, 1, 6], "a[b]; a[b::-2]; a.center(b); a.zfill(b); a.split(None, b); a * b"),
-        (TEXTS, [0], "len(a); ord(a); repr([a]); int(a); float(a); a.splitlines(True); a.strip()"),
-        (
-            [0.1],
-            [3],
-            "torch.tensor(a, dtype=torch.float64).item(); torch.tensor([[a] * b], dtype=torch.float64).sum().item()",
-        ),
-        ([0.1], [0, 1], "(torch.tensor(a) > b).item(); (torch.tensor(a) > b).item() and b"),
-        ([[3, 1, 2, 5]], [-9, -1, 0, 2, 9], "a[b::-1]; a[:b:-2]; a[::b]; a * b; a.index(2, b)"),
-    ],
-)
-def test_answers_are_pythons(first, second, expressions):
-    kinds = [{list: "list[int]"}.get(type(x[0]), type(x[0]).__name__) for x in (first, second)]
-    for expression in expressions.split("; "):
-        f = define(f"def f(a: {kinds[0]}, b: {kinds[1]}):\n return {expression}")["f"]
-        module = in_torch(relight.script(f))
-        for a in first:
-            for b in second:
-                assert outcome(module, a, b) == outcome(f, a, b), (expression, a, b)
-
-
-def test_rounding_to_tens_takes_a_tie_to_even():
-    f = define("def f(x: float, n: int):\n return round(x, n)")["f"]
-    with pytest.warns(relight.SaveWarning, match="near tie"):
-        module = in_torch(relight.script(f))
-    for x in (25.0, -35.0, 1250.0, 1e300, 1.7e308, math.inf):
-        for n in (-1, -2, -400, 400):
-            assert outcome(module, x, n) == outcome(f, x, n), (x, n)
-
-
-class Classifying(nn.Module):
-    def forward(self, x: float, z: complex):
-        return math.isinf(x), math.isnan(x), cmath.isinf(z), cmath.isnan(z)
-
-
-def test_no_number_meets_isinf_or_isnan():
-    """Many builds of libtorch give an int for them, which the next `if` dies of."""
-    f = define("def f(x: float):\n return math.isinf(x), math.isnan(x), math.sqrt(abs(x)) ** x")[
-        "f"
-    ]
-    scripted, frozen = relight.script(f), relight.freeze(from_torch(Classifying().eval()))
-    for module in map(in_torch, (scripted, frozen)):
-        assert not re.search("aten::is(inf|nan)", str(module.inlined_graph))
-    for x in (0.0, -2.0, math.inf, -math.inf, math.nan):
-        assert repr(in_torch(scripted)(x)) == repr(f(x))
-        assert in_torch(frozen)(x, complex(1, x)) == Classifying()(x, complex(1, x))
-
-
-def test_a_pole_is_a_domain_error():
-    f = define("def f(x: float):\n return math.log(x), math.exp(x)")["f"]
-    module = relight.load(io.BytesIO(relight.script(f).save_to_buffer()))
-    for x, error in ((0.0, ValueError), (1e3, OverflowError)):
-        with pytest.raises(error):
-            module(x)
 
 
 @dataclass

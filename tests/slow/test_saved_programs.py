@@ -1,4 +1,4 @@
-"""Source that is saved and run by PyTorch does what CPython does, unless saving warns or refuses."""
+"""Source that is saved and run by PyTorch does what CPython does, raises, or is refused."""
 
 import ast
 import contextlib
@@ -21,7 +21,7 @@ RUNS = 3
 
 
 def saved(script):
-    """The module as PyTorch loads it, and whether there was a warning. Each names a line."""
+    """The module as PyTorch loads it, and whether the type of its result has changed."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
@@ -30,7 +30,7 @@ def saved(script):
             assert re.match(r".+:\d+: TorchScript has no form for ", str(error))
             pytest.skip(str(error).partition("\n")[0])
     cautions = [str(each.message) for each in caught if each.category is relight.SaveWarning]
-    assert all(re.match(r".+:\d+: ", each) for each in cautions)
+    assert all(re.match(r".+:\d+: in the result of ", each) for each in cautions)
     return torch.jit.load(io.BytesIO(data)), bool(cautions)
 
 
@@ -44,28 +44,26 @@ def as_saved(value):
 @pytest.mark.parametrize("function", list(cases()))
 def test_case(function, capfd):
     expected, printed = outcome(function)
-    module, has_warned = saved(relight.script(function))
-    with (
-        contextlib.suppress(AssertionError, RuntimeError, torch.jit.Error)
-        if has_warned
-        else contextlib.nullcontext()
-    ):
+    module, has_other_type = saved(relight.script(function))
+    # PyTorch cannot hand Python an object of the archive's own class.
+    with contextlib.suppress(*[AssertionError, RuntimeError] * has_other_type):
         for _ in range(RUNS):
-            result, seen = outcome(module)
+            try:
+                result, seen = outcome(module)
+            except torch.jit.Error as error:
+                if "saved code" in (reason := str(error).strip().splitlines()[-1]):
+                    pytest.skip(reason)
+                raise
             assert_identical(as_saved(result), as_saved(expected))
             assert seen + capfd.readouterr().out == printed
-        return
-    pytest.skip("it differs, as saving warned")
 
 
 class _Savable(ast.NodeTransformer):
-    """Takes out what most random programs have, and saving would refuse or warn of."""
+    """Takes out what most random programs have, and saving would refuse."""
 
     def visit_Try(self, node):
-        return self.generic_visit(node).body
-
-    def visit_UnaryOp(self, node):
-        return node.operand if ast.unparse(node) == "-0.0" else self.generic_visit(node)
+        node = self.generic_visit(node)
+        return node.body if node.handlers else node
 
 
 def savable(source):
@@ -86,11 +84,9 @@ def test_random_arithmetic(seed):
     writer = numeric.Writer(seed)
     source, calls = savable(writer.program()), [writer.arguments() for _ in range(8)]
     print(source)
-    module, has_warned = saved(relight.script(define(source)["f"]))
+    module, _ = saved(relight.script(define(source)["f"]))
     cpython = numeric.reference(source)
     for args in calls:
-        if has_warned and answer(module, args) != answer(cpython, args):
-            pytest.skip("it differs, as saving warned")
         assert answer(module, args) == answer(cpython, args), args
 
 

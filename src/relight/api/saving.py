@@ -57,7 +57,7 @@ def code_of(name: str, function: Function) -> str:
         return printable("".join(f"{line[node.col_offset :]}\n" for line in lines))
     from relight.archive.writing.program import PrintedCode
 
-    return _reported(lambda: PrintedCode().definition(name, function).text())
+    return _reported(lambda: PrintedCode(functions=[function]).definition(name, function).text())
 
 
 def _records(script: object, extra_files: ExtraFiles) -> Records:

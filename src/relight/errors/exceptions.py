@@ -34,7 +34,7 @@ class SaveError(Error):
 
 
 class SaveWarning(UserWarning):
-    """Saved code that may answer otherwise than its source does."""
+    """A name or a type that callers of a saved archive will find changed."""
 
     __module__ = "relight"
 

@@ -11,43 +11,43 @@ import numpy as np
 from relight.tensor.core import Array
 from relight.tensor.dtypes import BOOL, COMPLEX64, FLOAT32, INT64, DType
 
-_PREFIX = "tensor("
-_LINE_WIDTH = 80
-_MOST_ELEMENTS = 1000
+PREFIX = "tensor("
+LINE_WIDTH = 80
+MOST_ELEMENTS = 1000
 # How many items stand at each end of a dimension that is cut short.
-_EDGE = 3
+EDGE = 3
 
 
 def python_text(values: Array, dtype: DType) -> str:
     notes = [] if values.size or values.ndim == 1 else [f"size={values.shape}"]
     if dtype not in ((FLOAT32, COMPLEX64, INT64, BOOL) if values.size else (FLOAT32,)):
         notes.append(f"dtype=torch.{dtype}")
-    text = _PREFIX + (_elements(values, dtype) if values.size else "[]")
+    text = PREFIX + (_elements(values, dtype) if values.size else "[]")
     used = len(text) - text.rfind("\n") + 1
     for note in notes:
-        if used + len(note) + 2 > _LINE_WIDTH:
-            text, used = f"{text},\n{' ' * len(_PREFIX)}{note}", len(_PREFIX) + len(note)
+        if used + len(note) + 2 > LINE_WIDTH:
+            text, used = f"{text},\n{' ' * len(PREFIX)}{note}", len(PREFIX) + len(note)
         else:
             text, used = f"{text}, {note}", used + len(note) + 2
     return text + ")"
 
 
 def _elements(values: Array, dtype: DType) -> str:
-    is_cut = [values.size > _MOST_ELEMENTS and size > 2 * _EDGE for size in values.shape]
+    is_cut = [values.size > MOST_ELEMENTS and size > 2 * EDGE for size in values.shape]
     for dim in np.flatnonzero(is_cut):
-        values = values.take([*range(_EDGE), *range(-_EDGE, 0)], dim)
+        values = values.take([*range(EDGE), *range(-EDGE, 0)], dim)
     values = values.astype(np.float64) if dtype.is_floating else values
     show, width = _complex_style(values) if dtype.is_complex else _style(values)
 
     def nested(part: Any, depth: int) -> str:
         if depth == values.ndim:
             return show(part).rjust(0 if dtype.is_complex else width)
-        indent, is_row = len(_PREFIX) + depth, depth == values.ndim - 1
+        indent, is_row = len(PREFIX) + depth, depth == values.ndim - 1
         items = [nested(item, depth + 1) for item in part]
         if is_cut[depth]:
-            items.insert(_EDGE, " ..." if is_row else "...")
+            items.insert(EDGE, " ..." if is_row else "...")
         if is_row:
-            count = max(1, (_LINE_WIDTH - indent) // (width + 2))
+            count = max(1, (LINE_WIDTH - indent) // (width + 2))
             items = [", ".join(items[i : i + count]) for i in range(0, len(items), count)]
         gap = "," + "\n" * max(1, values.ndim - depth - 1) + " " * (indent + 1)
         return f"[{gap.join(items)}]"

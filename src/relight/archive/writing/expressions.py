@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
+from relight.archive.writing.lowering.boundary import saved_name
 from relight.archive.writing.names import Variables, is_identifier, parameter_names
 from relight.archive.writing.problems import UnsavableError, located
 from relight.ir import kinds
@@ -121,7 +122,8 @@ class ExpressionPrinter:
     def _call(self, node: Node, args: list[str]) -> str:
         if node.kind in (kinds.CALL_FUNCTION, kinds.FORK):
             callee: Function = node.attributes.get("callee", Kind.VALUE)
-            listed = _arguments(callee.schema, parameter_names(callee.schema), args)
+            schema = self.code.lowering.lowered(callee).schema
+            listed = _arguments(schema, parameter_names(schema), args)
             if node.kind == kinds.FORK:
                 return f"fork({', '.join([self.code.function_name(callee), *listed])})"
             return f"{self.code.function_name(callee)}({', '.join(listed)})"
@@ -130,7 +132,8 @@ class ExpressionPrinter:
             method = owner.methods[node.name]
             schema = method.schema if isinstance(owner, ClassType) else method
             listed = _arguments(schema, parameter_names(schema), args)[1:]
-            return f"{self._attribute(args[0], node.name)}({', '.join(listed)})"
+            name = saved_name(owner, node.name) if isinstance(owner, ClassType) else node.name
+            return f"{self._attribute(args[0], name)}({', '.join(listed)})"
         if node.schema:
             formals = node.schema.arguments
             names = [formal.name for formal in formals]

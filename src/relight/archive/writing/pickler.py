@@ -31,6 +31,9 @@ class Spelling(Protocol):
     def saved_value(self, value: Any, type_: Type) -> tuple[Any, Type]:
         """The value and type that stand in the archive for an attribute's."""
 
+    def added_attributes(self, class_: ClassType) -> dict[str, tuple[Any, Type]]:
+        """Those that its instances have only in the archive."""
+
 
 class Pickler:
     """Makes one pickle. Containers do not know their types, so each comes with a declared one.
@@ -171,6 +174,9 @@ class Pickler:
                 raise SaveError(f"the attribute `{name}` of {class_.short_name} has no value")
             yield name, ANY
             yield self._spelling.saved_value(value, class_.attribute_type(name))
+        for name, added in self._spelling.added_attributes(class_).items():
+            yield name, ANY
+            yield self._spelling.saved_value(*added)
 
     def _tensor(self, tensor: Tensor) -> None:
         dtype = tensor.dtype

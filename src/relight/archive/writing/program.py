@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from relight.archive.container import NEWEST_FORMAT
 from relight.archive.writing.listing import Listing
+from relight.archive.writing.lowering.boundary import (
+    boundary_warnings,
+    renames_forward,
+    saved_methods,
+    saved_name,
+)
 from relight.archive.writing.lowering.driver import Lowering
+from relight.archive.writing.lowering.survey import Survey
 from relight.archive.writing.names import QualifiedNames, identifier, is_identifier, parameter_names
 from relight.archive.writing.pickler import Pickler
 from relight.archive.writing.printer import print_function
 from relight.archive.writing.problems import UnsavableError, at
 from relight.errors import an
-from relight.ir.function import Function, method_of
+from relight.ir.function import Function
 from relight.tensor.core import Tensor
 from relight.types.nominal import ClassType, EnumType, InterfaceType, NominalType
 from relight.types.structural import (
@@ -34,8 +41,9 @@ class PrintedCode:
 
     version = NEWEST_FORMAT
 
-    def __init__(self) -> None:
-        self.lowering = Lowering()
+    def __init__(self, module: Object | None = None, functions: Iterable[Function] = ()) -> None:
+        self.lowering = Lowering(Survey(module, functions))
+        self._warnings: dict[str, None] = {}
         self.constants: list[Any] = []
         self._constant_numbers: dict[int, int] = {}
         self._qualified = QualifiedNames()
@@ -46,6 +54,14 @@ class PrintedCode:
     def saved_value(self, value: Any, type_: Type) -> tuple[Any, Type]:
         forms = self.lowering.forms
         return forms.value(value, type_), forms.type(type_)
+
+    def added_attributes(self, class_: ClassType) -> dict[str, tuple[Any, Type]]:
+        added = self.lowering.added_attributes(class_)
+        return {name: (each.value, each.type) for name, each in added.items()}
+
+    def warnings(self, root: ClassType) -> list[str]:
+        """Of the names and types that change. For when all has been printed."""
+        return list(dict.fromkeys([*self._warnings, *boundary_warnings(root, self.lowering.forms)]))
 
     def type_text(self, type_: Type) -> str:
         type_ = self.lowering.forms.type(type_.saved_as if isinstance(type_, ClassType) else type_)
@@ -130,7 +146,7 @@ class PrintedCode:
             listing.add(f"{name} : {self.type_text(part)}")
 
     def _warn(self, difference: str) -> None:
-        self.lowering.warnings[at(None, f"in the archive, {difference}")] = None
+        self._warnings[at(None, f"in the archive, {difference}")] = None
 
     def _members(self, listing: Listing, class_: ClassType) -> None:
         if class_.lack:
@@ -140,15 +156,20 @@ class PrintedCode:
             "__forward_pre_hooks__": class_.forward_pre_hooks,
             "__forward_hooks__": class_.forward_hooks,
         }
-        if class_.call_with_hooks and not any(hooks.values()):
-            self._warn(f"calling {an(class_.short_name)} from Python runs only `forward`")
+        if renames_forward(class_):
+            name = saved_name(class_, "forward")
+            self._warn(
+                f"the `forward` of {an(class_.short_name)} is named `{name}`, "
+                "and its `__call__` is named `forward`"
+            )
         if class_.is_module:
             for title, names in (name_lists | {k: v for k, v in hooks.items() if v}).items():
                 listing.add(f"{title} = [{', '.join(self.literal(each, STR) for each in names)}]")
         if not all(map(is_identifier, class_.slots)):
             listing.add("__annotations__ = []")
-        for name in class_.slots:
-            declared = self.type_text(class_.attribute_type(name))
+        attributes = {name: class_.attribute_type(name) for name in class_.slots}
+        attributes |= {name: type_ for name, (_, type_) in self.added_attributes(class_).items()}
+        for name, declared in zip(attributes, map(self.type_text, attributes.values())):
             if is_identifier(name):
                 listing.add(f"{name} : {declared}")
             else:
@@ -160,8 +181,8 @@ class PrintedCode:
                 )
             else:
                 self._warn(f"`{class_.short_name}` has no constant `{name}` for callers to read")
-        for name in class_.methods:
-            listing.extend(self.definition(_as_it_is(name), method_of(class_, name)))
+        for name, method in saved_methods(class_).items():
+            listing.extend(self.definition(_as_it_is(name), method))
 
     def _signatures(self, listing: Listing, interface: InterfaceType) -> None:
         for name, schema in interface.methods.items():

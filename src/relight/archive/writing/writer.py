@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from relight.archive.code import ArchiveCode
 from relight.archive.writing.container import Records
 from relight.archive.writing.pickler import Pickler
-from relight.types.nominal import NominalType
+from relight.types.nominal import ClassType, NominalType
 from relight.types.structural import ANY, NamedTupleType, Type
 from relight.values.objects import Object
 
@@ -17,12 +18,10 @@ if TYPE_CHECKING:
 
 # From this format on, older readers must not find a version that they might take for their own.
 _HIDDEN_VERSION = 6
-# Each pickle has storages of its own.
-_SAVED_TWICE = "a constant shares memory with an attribute, and no longer does once they are saved"
 
 
-class _ForeignTypeError(Exception):
-    """A value has come into a loaded module whose class its code does not define."""
+class _NotCopiableError(Exception):
+    """A loaded module holds a value that its own code cannot be saved with."""
 
 
 class _CopiedCode:
@@ -40,11 +39,14 @@ class _CopiedCode:
     def type_text(self, type_: Type) -> str:
         named = (part for part in type_.walk() if isinstance(part, (NominalType, NamedTupleType)))
         if not all(map(self._code.defines, named)):
-            raise _ForeignTypeError
+            raise _NotCopiableError
         return str(type_)
 
     def saved_value(self, value: Any, type_: Type) -> tuple[Any, Type]:
         return value, type_
+
+    def added_attributes(self, class_: ClassType) -> dict[str, tuple[Any, Type]]:
+        return {}
 
     def finish(self) -> None:
         pass
@@ -54,22 +56,18 @@ class _CopiedCode:
 
 
 def archive_of(module: Object, extra_files: Mapping[str, bytes]) -> tuple[Records, list[str]]:
-    """The records, and a warning for each place that may answer otherwise in PyTorch."""
+    """The records, and a warning for each name or type that a caller will find changed."""
     extras = {f"extra/{name}": data for name, data in extra_files.items()}
     if isinstance(loaded := module.type.saved_as.declared_in, ArchiveCode):
-        try:
-            records, warnings = _records(module, _CopiedCode(loaded))
-            return {**extras, **records}, warnings
-        except _ForeignTypeError:
-            pass
+        with contextlib.suppress(_NotCopiableError):
+            return {**extras, **_records(module, _CopiedCode(loaded))}, []
     from relight.archive.writing.program import PrintedCode
 
-    code = PrintedCode()
-    records, warnings = _records(module, code)
-    return {**extras, **records}, warnings + code.lowering.all_warnings(module.type.saved_as)
+    code = PrintedCode(module)
+    return {**extras, **_records(module, code)}, code.warnings(module.type.saved_as)
 
 
-def _records(module: Object, code: _CopiedCode | PrintedCode) -> tuple[Records, list[str]]:
+def _records(module: Object, code: _CopiedCode | PrintedCode) -> Records:
     state = Pickler(code)
     data = state.records("data", module, module.type)
     code.finish()
@@ -79,12 +77,15 @@ def _records(module: Object, code: _CopiedCode | PrintedCode) -> tuple[Records, 
         count, table = len(code.constants), Pickler(code, of_constants=True)
         constants = table.records("constants", tuple(code.constants), ANY)
         code.finish()
+    # Each pickle has storages of its own. Printed code keeps what is shared in attributes.
+    shared = state.storages.keys() & table.storages
+    if isinstance(code, _CopiedCode) and any(storage.data.size for storage in shared):
+        raise _NotCopiableError
     version = "version" if code.version < _HIDDEN_VERSION else ".data/version"
-    records = {
+    return {
         **data,
         **code.records(),
         **constants,
         version: b"%d\n" % code.version,
         "byteorder": b"little",
     }
-    return records, [_SAVED_TWICE] if state.storages.keys() & table.storages else []

@@ -1,22 +1,31 @@
-"""Lowers functions, each after those that it calls, and collects what there is to warn of."""
+"""Lowers functions, each after those that it calls."""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from relight.archive.writing.lowering import hazards, rules  # noqa: F401
+from relight.archive.writing.lowering import rules  # noqa: F401
+from relight.archive.writing.lowering.boundary import free_name, saved_methods
+from relight.archive.writing.lowering.emitter import Lifted
 from relight.archive.writing.lowering.fences import fence_loops
 from relight.archive.writing.lowering.forms import Forms
+from relight.archive.writing.lowering.protected import Guard
+from relight.archive.writing.lowering.snapshots import lazy_parts
+from relight.archive.writing.lowering.survey import Survey, callee_of
 from relight.archive.writing.lowering.walker import Walker
-from relight.archive.writing.problems import UnsavableError, at, located
-from relight.errors import Span
+from relight.archive.writing.problems import UnsavableError, located
+from relight.errors import an
 from relight.ir import kinds
-from relight.ir.function import Function, static_callee
-from relight.ir.graph import Block, Graph, Node
+from relight.ir.attributes import Kind
+from relight.ir.function import Function
+from relight.ir.graph import Block, Graph, Node, Value
 from relight.types.nominal import ClassType
 from relight.types.schema import Argument, Schema
 from relight.types.structural import Type
+from relight.values.capsules import CustomClass
+from relight.values.traversal import reachable
 
 _PURE = (
     *(kinds.CONSTANT, kinds.UNINITIALIZED, kinds.CAST, kinds.GET_ATTR),
@@ -27,68 +36,72 @@ _PURE = (
 class Lowered(NamedTuple):
     schema: Schema
     graph: Graph
-    # Those that have no line of their own, and so are the caller's.
-    cautions: list[str]
+    # The lifted constants that it takes before its own arguments.
+    lifted: list[Lifted]
+    # The types of the containers of which it may return a snapshot.
+    snapshots: set[Type]
     has_loop: bool
 
 
 class Lowering:
-    def __init__(self) -> None:
-        self.forms = Forms()
-        self.warnings: dict[str, None] = {}
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+        self.forms = Forms(survey.tested)
         self.library: dict[object, Function] = {}
-        self.constants = hazards.SharedConstants()
-        # An `OrderedDict` becomes a dict, which shows only when it is printed or compared.
-        self.ordered_dicts: dict[Type, Span | None] = {}
-        self.shown_dicts: set[Type] = set()
+        self._added: dict[ClassType, dict[Lifted, str]] = {}
         self._done: dict[Function, Lowered] = {}
         self._open: set[Function] = set()
-        self._scanned: set[Function] = set()
 
     def lowered(self, function: Function) -> Lowered:
         if function in self._open:
             raise UnsavableError(f"recursion, as in `{function.display_name}`")
         if function not in self._done:
-            self._note_tests(function)
             self._open.add(function)
             self._done[function] = self._lower(function)
             self._open.remove(function)
         return self._done[function]
 
-    def all_warnings(self, root: ClassType) -> list[str]:
-        """For when all that `root` leads to has been lowered."""
-        late = [*self.constants.warnings(), *hazards.boundary_warnings(root, self.forms)]
-        plain = "this `OrderedDict` prints and compares as a dict once it is saved"
-        late += [
-            at(span, plain) for each, span in self.ordered_dicts.items() if each in self.shown_dicts
-        ]
-        for method in root.methods.values():
-            late += self._done[method].cautions if isinstance(method, Function) else []
-        return list(dict.fromkeys([*self.warnings, *late]))
+    def added_attributes(self, class_: ClassType) -> dict[str, Lifted]:
+        """Those that hold the lifted constants which its methods need."""
+        if not isinstance(class_, CustomClass):
+            for method in saved_methods(class_).values():
+                self.lowered(method)
+        return {name: each for each, name in self._added.get(class_, {}).items()}
 
     def _lower(self, function: Function) -> Lowered:
-        walker, schema = Walker(self), function.schema
-        graph = walker.function(function)
+        walker, schema = Walker(self, function), function.schema
+        graph, lifted = walker.lowered(), walker.lifted_parameters
+        if lifted and (owner := _owner_of(function)):
+            self._read_from_self(graph, owner, lifted)
+            lifted = {}
+        graph.parameters[:0] = lifted.values()
+        formals = (*(Argument(each.name, each.type) for each in lifted), *schema.arguments)
         self._finish(graph)
         for parameter in graph.parameters:
             parameter.type = self.forms.type(parameter.type)
-        self.warnings |= {at(span, message): None for span, message in walker.cautions if span}
-        arguments, returns = (
-            tuple(map(self._formal, x)) for x in (schema.arguments, schema.returns)
-        )
+        arguments, returns = (tuple(map(self._formal, x)) for x in (formals, schema.returns))
+        _require_one_zero(arguments)
         schema = dataclasses.replace(schema, arguments=arguments, returns=returns)
-        cautions = [message for span, message in walker.cautions if not span]
-        return Lowered(schema, graph, cautions, fence_loops(graph, self._calls_loop))
+        snapshots = walker.snapshots if lazy_parts(function.schema.result) else set()
+        return Lowered(schema, graph, list(lifted), snapshots, fence_loops(graph, self._calls_loop))
 
-    def _note_tests(self, function: Function) -> None:
-        """Looks ahead, since a class must have its flags before the first instance is made."""
-        nodes = hazards.reached(function.graph.nodes, self._scanned)
-        for read in filter(None, map(hazards.tested_read, nodes)):
-            self.forms.note_test(read.inputs[0].type, read.name)
+    def _read_from_self(self, graph: Graph, owner: ClassType, lifted: dict[Lifted, Value]) -> None:
+        restores_itself = {"__getstate__", "__setstate__"} <= owner.methods.keys()
+        if restores_itself or not (owner.is_module or isinstance(owner, Guard)):
+            raise UnsavableError(
+                f"a constant of {an(owner.short_name)} that must be saved as an attribute"
+            )
+        names = self._added.setdefault(owner, {})
+        for each, parameter in lifted.items():
+            read = Node(kinds.GET_ATTR, graph.parameters[:1], [each.type])
+            name = names.setdefault(each, free_name(owner, f"{each.name}_{len(names)}"))
+            read.attributes.set("name", Kind.STRING, name)
+            read.block = graph
+            graph.nodes.insert(0, read)
+            parameter.replace_uses_with(read.output)
 
     def _calls_loop(self, node: Node) -> bool:
-        is_call = node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD)
-        callee = static_callee(node) if is_call else None
+        callee = callee_of(node)
         return callee in self._done and self._done[callee].has_loop
 
     def _formal(self, formal: Argument) -> Argument:
@@ -128,3 +141,17 @@ class Lowering:
             self._finish(block)
         for value in (*node.outputs, *(each for b in node.blocks for each in b.parameters)):
             value.type = self.forms.type(value.type)
+
+
+def _require_one_zero(formals: Sequence[Argument]) -> None:
+    """PyTorch merges the equal constants among a function's defaults."""
+    defaults = reachable([formal.default for formal in formals])
+    if {"0.0", "-0.0"} <= {repr(each) for each in defaults if isinstance(each, float)}:
+        raise UnsavableError("a function that has both 0.0 and -0.0 among its defaults")
+
+
+def _owner_of(function: Function) -> ClassType | None:
+    """The class in which it is saved as a method."""
+    owner = function.schema.arguments[0].type if function.schema.arguments else None
+    is_method = isinstance(owner, ClassType) and function in saved_methods(owner).values()
+    return owner if is_method and isinstance(owner, ClassType) else None

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from relight.archive.writing.lowering import library
+from relight.archive.writing.lowering.forms import attribute_name
+from relight.archive.writing.names import identifier
 from relight.archive.writing.problems import UnsavableError
 from relight.errors import Span, an
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function
 from relight.ir.graph import Block, Graph, Node, Value
+from relight.types.nominal import ClassType
 from relight.types.python import NESTED, VarTupleType
 from relight.types.structural import (
     ANY,
@@ -40,19 +45,35 @@ if TYPE_CHECKING:
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 Branch = Callable[[], Value | None]
 
-RULES: dict[str, tuple[Callable[..., Any], int]] = {}
+RULES: dict[str, tuple[Callable[..., Any], int, bool]] = {}
 
 
-def rule(*names: str, splits: int = 0) -> Callable[[Rule], Rule]:
-    """The first `splits` operands come with one type each: a union is tested beforehand."""
+def rule(*names: str, splits: int = 0, goes_by_form: bool = False) -> Callable[[Rule], Rule]:
+    """The first `splits` operands come with one type each: a union is tested beforehand.
+
+    A rule that `goes_by_form` does the same for types that TorchScript cannot tell apart.
+    """
 
     def register(function: Rule) -> Rule:
-        RULES.update(
-            {name if "::" in name else f"py::{name}": (function, splits) for name in names}
-        )
+        for name in names:
+            RULES[name if "::" in name else f"py::{name}"] = function, splits, goes_by_form
         return function
 
     return register
+
+
+@dataclass(frozen=True)
+class Lifted:
+    """A constant that is saved as an attribute, and handed down to the functions that need it."""
+
+    identity: int
+    type: Type
+    value: Any = field(compare=False)
+
+    @property
+    def name(self) -> str:
+        is_object = isinstance(self.type, ClassType)
+        return identifier(str(self.type).rpartition(".")[2].lower()) if is_object else "constant"
 
 
 class Emitter:
@@ -60,18 +81,28 @@ class Emitter:
 
     node: Node
 
-    def __init__(self, lowering: Lowering) -> None:
+    def __init__(self, lowering: Lowering, source: Function) -> None:
         self.lowering = lowering
+        self.source = source
         self.form = lowering.forms.type
-        self.block: Block = Graph()
+        self.graph = Graph()
+        self.block: Block = self.graph
         self.span: Span | None = None
         self.result: Type = NONE
         # What each value of the original graph has become.
         self.values: dict[Value, Value] = {}
-        self.cautions: list[tuple[Span | None, str]] = []
+        self.lifted_parameters: dict[Lifted, Value] = {}
+        # The types of the containers whose snapshots outlive the blocks that take them.
+        self.snapshots: set[Type] = set()
+        self.checks_after: dict[Node, list[Callable[[], None]]] = {}
+        # For the iterator of a loop whose dict may change: what it yields, the dict, and its keys.
+        self.loops_over_dicts: dict[Value, tuple[str, Value, Value]] = {}
 
-    def caution(self, message: str) -> None:
-        self.cautions.append((self.span, message))
+    def lifted(self, constant: Lifted) -> Value:
+        # Now, while an error can name the line.
+        self.form(constant.type)
+        parameter = Value(self.graph, constant.type, constant.name)
+        return self.lifted_parameters.setdefault(constant, parameter)
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[None]:
@@ -106,7 +137,7 @@ class Emitter:
     def apply_rule(self, kind: str, results: Sequence[Type], args: list[Value]) -> list[Value]:
         if kind not in RULES:
             raise UnsavableError(f"`{kind.partition('::')[2]}` here")
-        function, splits = RULES[kind]
+        function, splits, goes_by_form = RULES[kind]
         for position, arg in enumerate(args[:splits]):
             if isinstance(arg.type, UnionType) or arg.type is NUMBER:
                 before, after = args[:position], args[position + 1 :]
@@ -114,7 +145,8 @@ class Emitter:
                 def case(one: Value) -> Value | None:
                     return next(iter(self.apply_rule(kind, results, [*before, one, *after])), None)  # noqa: B023
 
-                return [self.split(arg, case, results[0] if results else NONE)][: len(results)]
+                result = self.split(arg, case, results[0] if results else NONE, goes_by_form)
+                return [result][: len(results)]
         outer, self.result = self.result, results[0] if results else NONE
         given = function(self, *args)
         self.result = outer
@@ -130,15 +162,15 @@ class Emitter:
         inputs = [
             self.fit(value, formal.type) for value, formal in zip(values, formals, strict=True)
         ]
-        node = self.emit(kinds.CALL_FUNCTION, inputs, callee.schema.result)
+        lifted = map(self.lifted, self.lowering.lowered(callee).lifted)
+        node = self.emit(kinds.CALL_FUNCTION, [*lifted, *inputs], callee.schema.result)
         node.attributes.set("callee", Kind.VALUE, callee)
-        self.depend_on(callee)
         return node.output
 
-    def depend_on(self, callee: Function) -> None:
-        """What relight's own source has to warn of is charged to the line that calls it."""
-        for message in self.lowering.lowered(callee).cautions:
-            self.caution(message)
+    def attribute(self, owner: Value, name: str) -> Value:
+        assert isinstance(owner.type, ClassType)
+        held, saved = owner.type.attribute_type(name), attribute_name(owner.type, name)
+        return self.emit(kinds.GET_ATTR, [owner], held, name=saved).output
 
     def fail(self, class_: type[BaseException], message: Any) -> None:
         self.emit("prim::RaiseException", [message, f"{class_.__module__}.{class_.__name__}"])
@@ -152,20 +184,54 @@ class Emitter:
                 block.add_return(self.fit(self.value(branch()), type_))
         return node.output
 
-    def has_type(self, value: Value, accepted: Sequence[Type]) -> Value:
-        others = [part for part in alternatives(value.type) if part not in accepted]
+    def has_type(self, value: Value, accepted: Sequence[Type], goes_by_form: bool = False) -> Value:
         if list(accepted) == [NONE]:
             return self.op("__is__", BOOL, value, None)
-        forms = list(dict.fromkeys(map(self.form, accepted)))
-        is_merged = not set(forms) <= set(alternatives(self.form(value.type)))
-        for other in others if value.type not in (ANY, NUMBER) else ():
-            if is_merged or any(is_subtype(self.form(other), form) for form in forms):
-                self.caution(f"TorchScript cannot tell {an(other)} from {an(union(accepted))}")
+        if goes_by_form or value.type in (ANY, NUMBER):
+            return self._has_form(value, map(self.form, accepted))
+        parts, clear, unclear = alternatives(value.type), list(accepted), []
+        for form in alternatives(self.form(value.type)):
+            alike = [part for part in parts if is_subtype(self.form(part), form)]
+            wanted = [part for part in alike if part in accepted]
+            if wanted and (len(alike) > 1 or self.form(wanted[0]) != form):
+                clear = [part for part in clear if part not in wanted]
+                unclear.append((form, alike, wanted))
+        result = self._has_form(value, map(self.form, clear))
+        for form, alike, wanted in unclear:
+            inner = functools.partial(self._tell_apart, value, alike, wanted)
+            result = self.choose(self._has_form(value, [form]), inner, lambda: result, BOOL)  # noqa: B023
+        return result
+
+    def _has_form(self, value: Value, forms: Iterable[Type]) -> Value:
         node = self.emit(kinds.ISINSTANCE, [value], BOOL)
-        node.attributes.set("types", Kind.TYPES, forms)
+        node.attributes.set("types", Kind.TYPES, list(dict.fromkeys(forms)))
         return node.output
 
-    def split(self, value: Value, case: Callable[[Value], Value | None], result: Type) -> Value:
+    def _tell_apart(self, value: Value, alike: list[Type], wanted: list[Type]) -> Value:
+        """Types that have one form. Only plain tuples differ, by the types of their items."""
+        if wanted == alike:
+            return self.value(True)
+        if not all(type(each) is TupleType for each in alike):
+            other = next(each for each in alike if each not in wanted)
+            self.fail(TypeError, f"saved code cannot tell {an(wanted[0])} from {an(other)}")
+            return self.emit(kinds.UNINITIALIZED, (), BOOL).output
+        merged = TupleType(*map(union, zip(*(each.parts for each in alike))))
+        items, result = self.unpack(self.cast(value, merged)), self.value(False)
+        for each in wanted:
+            fits = self.value(True)
+            for item, type_ in zip(items, each.parts):
+                if item.type != type_:
+                    fits = self.op("__and__", BOOL, fits, self.has_type(item, alternatives(type_)))
+            result = self.op("__or__", BOOL, result, fits)
+        return result
+
+    def split(
+        self,
+        value: Value,
+        case: Callable[[Value], Value | None],
+        result: Type,
+        goes_by_form: bool = False,
+    ) -> Value:
         """Runs `case` for the type that `value` turns out to have."""
         if value.type is NUMBER:
             return self.choose(
@@ -179,7 +245,8 @@ class Emitter:
             first, *rest = parts
             if not rest:
                 return case(self.cast(value, first))
-            test = self.has_type(self.cast(value, union(parts)), [first])
+            has_twin = goes_by_form and self.form(first) in map(self.form, rest)
+            test = self.has_type(self.cast(value, union(parts)), [first], has_twin)
             return self.choose(test, lambda: among([first]), lambda: among(rest), result)
 
         ordered = sorted(alternatives(value.type), key=lambda part: part is not NONE)
@@ -209,12 +276,12 @@ class Emitter:
         ):
             return self.cast(value, wanted)
         if isinstance(actual, UnionType):
-            return self.split(value, lambda one: one, wanted)
+            return self.split(value, lambda one: one, wanted, goes_by_form=True)
         fitting = [part for part in alternatives(wanted) if is_subtype(actual, part)]
         if not fitting and actual is NUMBER:
             return self.cast(value, wanted)
         if not fitting and actual is BOOL and NUMBER in alternatives(wanted):
-            return self.apply("bool_as_number", INT, value)
+            return self.apply("bool_as_number", NUMBER, value)
         return self._rebuilt(value, fitting[0] if fitting else wanted)
 
     def _rebuilt(self, value: Value, wanted: Type) -> Value:

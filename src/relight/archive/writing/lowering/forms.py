@@ -49,8 +49,8 @@ _KEYS = (STR, INT, FLOAT, BOOL, COMPLEX, TENSOR, DEVICE)
 _FIXED: dict[Type, Type] = {
     NEVER: INT,
     DTYPE: INT,
-    # Only `__exit__` is given one, and only a function that ignores it is lowered.
-    python.CLASS: NONE,
+    # Only `__exit__` is given one, and it may ask only whether that is None.
+    python.CLASS: STR,
     # What `tolist` gives stays a tensor until its rank and dtype are known.
     python.NESTED: TENSOR,
     python.RANGE: NamedTupleType("Range", _BOUNDS, [INT] * 3),
@@ -61,10 +61,10 @@ _FIXED: dict[Type, Type] = {
 class Forms:
     """What TorchScript has already is its own form."""
 
-    def __init__(self) -> None:
+    def __init__(self, tested: dict[Type, list[str]]) -> None:
         self._declared: dict[Type, Type] = {}
         self._open: set[Type] = set()
-        self._tested: dict[Type, list[str]] = {}
+        self._tested = tested
         self._values: dict[int, tuple[Any, Any]] = {}
 
     def type(self, type_: Type) -> Type:
@@ -87,12 +87,8 @@ class Forms:
             raise UnsavableError(f"a dict with keys of type `{type_.key}`")
         return union(_unified(parts)) if isinstance(type_, UnionType) else type_.with_parts(parts)
 
-    def note_test(self, owner: Type, name: str) -> None:
-        """TorchScript cannot ask whether an attribute is set, so the attribute gets a flag."""
-        if owner not in self._declared and name not in self._tested.setdefault(owner, []):
-            self._tested[owner].append(name)
-
     def flags(self, owner: Type) -> dict[str, str]:
+        """TorchScript cannot ask whether an attribute is set, so such a one gets a flag."""
         tested = self._tested.get(owner, []) if isinstance(owner, InstanceType) else []
         return {name: f"{attribute_name(owner, name)}__is_set" for name in tested}
 

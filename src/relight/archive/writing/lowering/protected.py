@@ -2,69 +2,49 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from relight.archive.writing.lowering.survey import callee_of
 from relight.archive.writing.problems import UnsavableError
 from relight.ir import kinds
 from relight.ir.attributes import Kind
-from relight.ir.function import Function, static_callee
 from relight.ir.graph import Graph, Node, Value
 from relight.types.nominal import ClassType
 from relight.types.schema import Argument, Schema
-from relight.types.structural import ANY, BOOL, NONE
+from relight.types.structural import ANY, BOOL, NEVER, NONE
 
 if TYPE_CHECKING:
     from relight.archive.writing.lowering.walker import Walker
 
+_RAISES = ("py::raise", "prim::RaiseException", kinds.UNSUPPORTED)
+
+
+class Guard(ClassType):
+    """A context manager whose `__exit__` is the clean-up of a block, if that does not finish.
+
+    Its attributes are what the clean-up reads.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("Guard")
+        self.add_attribute("has_raised", BOOL)
+        self.held: dict[Value, str] = {}
+
 
 def lower_try(e: Walker, node: Node) -> list[Value]:
     """Gives the outputs for a block that has not raised."""
-    (body,), span = node.blocks, e.span
-    followers = _followers(node.outputs[1])
-    if any(each.kind == "py::catches" and each.output.uses for each in followers):
-        raise UnsavableError("catching an exception")
-    calls = [each for each in followers if each.kind == kinds.CALL_FUNCTION]
-    leave = static_callee(calls[0]) if len(calls) == 1 else None
-    if leave and _ignores_exception(leave) and calls[0].inputs[0] in e.values:
-        results = _guarded(e, node, e.values[calls[0].inputs[0]], leave)
-    else:
-        e.caution("if this block raises, the saved code does not run its clean-up")
-        results = e.splice(body)
-    e.span = span
-    unread = node.outputs[1 : len(node.outputs) - len(results)]
-    return [
-        e.value(False),
-        *(e.emit(kinds.UNINITIALIZED, (), each.type).output for each in unread),
-        *results,
-    ]
+    span, guard_type = e.span, _guard_type(e, node)
+    guard = e.emit(kinds.CREATE_OBJECT, (), guard_type).output
 
-
-def _followers(error: Value) -> list[Node]:
-    """The nodes that the exception reaches, through casts and the results of branches."""
-    found: dict[Node, None] = {}
-    values = [error]
-    for value in values:
-        for user, index in value.uses:
-            if not isinstance(user, Node):
-                owner = getattr(user, "owner", None)
-                values += [owner.outputs[index - len(user.inputs)]] if owner else []
-            elif user.kind == kinds.CAST:
-                values.append(user.output)
-            else:
-                found[user] = None
-    return list(found)
-
-
-def _ignores_exception(leave: Function) -> bool:
-    details = leave.graph.parameters[1:]
-    return leave.name.endswith("__exit__") and not any(each.uses for each in details)
-
-
-def _guarded(e: Walker, node: Node, manager: Value, leave: Function) -> list[Value]:
-    """Runs the block under a manager that calls `leave` only if the block does not finish."""
-    guard = e.emit(kinds.CREATE_OBJECT, (), _guard_class(manager, leave)).output
-    e.emit(kinds.SET_ATTR, [guard, manager], name="manager")
     e.emit(kinds.SET_ATTR, [guard, True], name="has_raised")
+    for value, name in guard_type.held.items():
+        if value.definer is node:
+            e.kept[value] = guard, name
+        held = e.emit(kinds.UNINITIALIZED, (), value.type).output
+        e.emit(kinds.SET_ATTR, [guard, e.fit(e.values.get(value, held), value.type)], name=name)
+    for name, lifted in e.lowering.added_attributes(guard_type).items():
+        e.emit(kinds.SET_ATTR, [guard, e.lifted(lifted)], name=name)
     statement = e.emit(kinds.WITH, [guard])
     with e.inside(block := statement.add_block()):
         block.add_parameter(NONE)
@@ -72,36 +52,105 @@ def _guarded(e: Walker, node: Node, manager: Value, leave: Function) -> list[Val
             block.add_return(result)
             statement.add_output(result.type, result.name)
         e.emit(kinds.SET_ATTR, [guard, False], name="has_raised")
-    return statement.outputs
+    e.span = span
+    unread = node.outputs[1 : len(node.outputs) - len(statement.outputs)]
+    return [
+        e.value(False),
+        *(e.emit(kinds.UNINITIALIZED, (), each.type).output for each in unread),
+        *statement.outputs,
+    ]
 
 
-def _guard_class(manager: Value, leave: Function) -> ClassType:
-    class_ = ClassType("Guard")
-    class_.add_attribute("manager", manager.type)
-    class_.add_attribute("has_raised", BOOL)
+def _clean_up(node: Node) -> list[Node]:
+    """What runs if the block raises. One that always does is followed by no test of that."""
+    assert node.block
+    for user, _ in node.outputs[0].uses:
+        if isinstance(user, Node) and user.kind == kinds.IF:
+            return user.blocks[0].nodes
+    return node.block.nodes[node.block.nodes.index(node) + 1 :]
+
+
+def _always_raises(nodes: Sequence[Node]) -> bool:
+    return any(
+        node.kind in _RAISES
+        or (node.kind == kinds.IF and all(_always_raises(each.nodes) for each in node.blocks))
+        or (node.kind == kinds.TRY and _always_raises(node.blocks[0].nodes))
+        or (callee_of(node) and node.output.type is NEVER)
+        for node in nodes
+    )
+
+
+def _hand_back(error: Value) -> None:
+    """Takes out the uses of the exception. PyTorch raises it again when `__exit__` returns."""
+    for user, index in list(error.uses):
+        kind = user.kind if isinstance(user, Node) else ""
+        if isinstance(user, Node) and kind in (kinds.CAST, "py::class_of"):
+            _hand_back(user.output)
+            user.kind, user.schema = kinds.UNINITIALIZED, None
+            user.drop_inputs()
+        elif isinstance(user, Node) and kind in ("py::raise", "py::catches"):
+            if any(output.uses for output in user.outputs):
+                raise UnsavableError("catching an exception")
+            user.remove()
+        elif not (isinstance(user, Node) and (callee := callee_of(user))):
+            raise UnsavableError("catching an exception")
+        elif not all(_tests_for_none(each) for each, _ in callee.graph.parameters[index].uses):
+            raise UnsavableError("an `__exit__` that looks at the exception")
+
+
+def _tests_for_none(user: object) -> bool:
+    if not (isinstance(user, Node) and user.kind == "aten::__is__"):
+        return False
+    return any(each.type is NONE for each in user.inputs)
+
+
+def _guard_type(e: Walker, node: Node) -> Guard:
+    clean_up, guard = _clean_up(node), Guard()
+    if not _always_raises(clean_up):
+        raise UnsavableError("catching an exception")
 
     def define(name: str, *details: str) -> Graph:
-        formals = (Argument("self", class_), *(Argument(each, ANY) for each in details))
+        formals = (Argument("self", guard), *(Argument(each, ANY) for each in details))
         graph = Graph()
         for formal in formals:
             graph.add_parameter(formal.type, formal.name)
         graph.add_return(graph.append(Node.constant(None, NONE)).output)
-        class_.methods[name] = leave.derived(Schema(name, formals, (Argument("", NONE),)), graph)
+        schema = Schema(name, formals, (Argument("", NONE),))
+        guard.methods[name] = e.source.derived(schema, graph)
         return graph
 
     define("__enter__")
     graph = define("__exit__", "exc_type", "exc_value", "traceback")
 
-    def read(name: str) -> Value:
-        node = Node(kinds.GET_ATTR, graph.parameters[:1], [class_.attribute_type(name)])
+    def read(name: str) -> Node:
+        node = Node(kinds.GET_ATTR, graph.parameters[:1], [guard.attribute_type(name)])
         node.attributes.set("name", Kind.STRING, name)
-        return graph.append(node).output
+        return node
 
-    held = read("manager")
-    branch = graph.append(Node(kinds.IF, [read("has_raised")]))
-    chosen, _ = branch.add_block(), branch.add_block()
-    unread = [Node(kinds.UNINITIALIZED, (), [each.type]) for each in leave.schema.arguments[1:]]
-    inputs = [held, *(chosen.append(each).output for each in unread)]
-    call = chosen.append(Node(kinds.CALL_FUNCTION, inputs, [leave.schema.result]))
-    call.attributes.set("callee", Kind.VALUE, leave)
-    return class_
+    branch = Node(kinds.IF, [graph.append(read("has_raised")).output])
+    chosen, _ = graph.append(branch).add_block(), branch.add_block()
+    error = chosen.append(Node(kinds.UNINITIALIZED, (), [node.outputs[1].type])).output
+    copies = {node.outputs[1]: error}
+    for value in _read_from_outside(clean_up):
+        if value in copies:
+            continue
+        maker = value.definer
+        if isinstance(maker, Node) and maker.kind in (kinds.CONSTANT, kinds.UNINITIALIZED):
+            chosen.append(maker.copy(copies))
+        else:
+            name = guard.held[value] = f"held{len(guard.held)}"
+            guard.add_attribute(name, value.type)
+            copies[value] = chosen.append(read(name)).output
+    for each in clean_up:
+        chosen.append(each.copy(copies))
+    _hand_back(error)
+    if any(each.kind == kinds.KEEP for each in chosen.walk()):
+        raise UnsavableError("a clean-up that assigns a variable which another clean-up reads")
+    return guard
+
+
+def _read_from_outside(nodes: Sequence[Node]) -> list[Value]:
+    inner = [each for node in nodes for block in node.blocks for each in block.walk()]
+    users = [user for node in (*nodes, *inner) for user in (node, *node.blocks)]
+    own = set(users)
+    return [value for user in users for value in user.inputs if value.definer not in own]

@@ -5,25 +5,45 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from relight.archive.writing.lowering.emitter import RULES, Emitter
+from relight.archive.writing.lowering import snapshots
+from relight.archive.writing.lowering.emitter import RULES, Emitter, Lifted
 from relight.archive.writing.lowering.forms import attribute_name
 from relight.archive.writing.lowering.protected import lower_try
+from relight.archive.writing.lowering.survey import callee_of, is_negative_zero, written
 from relight.archive.writing.problems import UnsavableError
 from relight.errors import Span
+from relight.frontend.python.compiler import uncast
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function, static_callee
-from relight.ir.graph import Block, Graph, Node, Value
+from relight.ir.graph import Block, Graph, Node, Value, kept_output
 from relight.types.nominal import ClassType
 from relight.types.python import NESTED
-from relight.types.structural import ANY, BOOL, FLOAT, TupleType, Type, alternatives
+from relight.types.structural import (
+    ANY,
+    BOOL,
+    COMPLEX,
+    FLOAT,
+    ListType,
+    TupleType,
+    Type,
+    alternatives,
+)
 from relight.types.subtyping import is_generic
 from relight.values.capsules import CustomClass
-from relight.values.traversal import reachable
+
+if TYPE_CHECKING:
+    from relight.archive.writing.lowering.driver import Lowering
 
 _OWN_SOURCE = f"{Path(__file__).parents[3]}{os.sep}"
 _OWN_OPERATORS = ("py", "relight", "legacy")
+
+_READERS = (
+    *(kinds.LIST_UNPACK, "py::len", "py::getitem", "py::slice", "py::contains", "py::iter"),
+    *("py::list", "py::tuple", "py::Size", "py::reversed", "py::sum", "py::min", "py::max"),
+)
 
 
 def _authors(span: Span | None) -> Span | None:
@@ -36,16 +56,41 @@ def _span_of(node: Node) -> Span | None:
     return node.span or next((reader.span for reader in readers), None)
 
 
-def _is_negative_zero(value: object) -> bool:
-    return isinstance(value, float) and repr(value) == "-0.0"
+def _is_hook(owner: Type, name: str) -> bool:
+    return isinstance(owner, ClassType) and name in (*owner.forward_pre_hooks, *owner.forward_hooks)
+
+
+def _chooses_a_reader(test: Node) -> bool:
+    """Whether it is the compiler's own test, before it reads a list as it would a tuple.
+
+    The author's tests are at another place in the source than what they guard.
+    """
+    branches = [user for user, _ in test.output.uses]
+    if not (len(branches) == 1 and isinstance(branches[0], Node) and branches[0].kind == kinds.IF):
+        return False
+    casts = [
+        n for n in branches[0].blocks[0].nodes if n.kind == kinds.CAST and n.inputs == test.inputs
+    ]
+    readers = [user for cast in casts for user, _ in cast.output.uses]
+    return bool(readers) and all(
+        isinstance(reader, Node)
+        and (reader.kind in _READERS or reader.kind.startswith("aten::"))
+        and reader.span == test.span
+        and isinstance(casts[0].output.type, ListType)
+        and not written(reader)
+        for reader in readers
+    )
 
 
 class Walker(Emitter):
-    def function(self, function: Function) -> Graph:
-        self._function = function
-        graph = self.block = Graph()
-        self._body(function.graph, [function.schema.result])
-        return graph
+    def __init__(self, lowering: Lowering, source: Function) -> None:
+        super().__init__(lowering, source)
+        # The guard and its attribute, for each output of a `py::try` that its clean-up reads.
+        self.kept: dict[Value, tuple[Value, str]] = {}
+
+    def lowered(self) -> Graph:
+        self._body(snapshots.with_fresh_views(self.source.graph), [self.source.schema.result])
+        return self.graph
 
     def _body(self, source: Block, results: Sequence[Type]) -> None:
         for parameter in source.parameters:
@@ -65,6 +110,8 @@ class Walker(Emitter):
                     new.name = new.name or old.name
                     if new.uses or not (new.is_constant or node.kind == kinds.UNINITIALIZED):
                         self.form(new.type)
+                for check in self.checks_after.pop(node, ()):
+                    check()
             except UnsavableError as error:
                 error.span = error.span or _authors(node.span)
                 raise
@@ -73,7 +120,16 @@ class Walker(Emitter):
 
     def _lower(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         results = [output.type for output in node.outputs]
-        self.lowering.constants.note(node, self.span)
+        if (
+            (target := written(node))
+            and NESTED in target.type.parts
+            and uncast(target) is not target
+        ):
+            raise UnsavableError("changing what `tolist` gave, unless it has an annotation")
+        if (callee := callee_of(node)) and any(map(snapshots.lazy_parts, results)):
+            sources = self.lowering.lowered(callee).snapshots
+            if snapshots.last_at_risk(self, sources):
+                raise snapshots.stale(sources)
         if node.kind in RULES or (
             node.kind not in kinds.ALL and node.kind.partition("::")[0] in _OWN_OPERATORS
         ):
@@ -88,13 +144,19 @@ class Walker(Emitter):
                 return self._with_blocks(node, [*inputs[:2], *carried], [inputs[1].type, *results])
             case kinds.TRY:
                 return lower_try(self, node)
-            case kinds.CONSTANT if results == [FLOAT] and _is_negative_zero(node.output.constant):
-                return [self._negative_zero()]
-            case kinds.CONSTANT if any(map(_is_negative_zero, reachable(node.output.constant))):
-                self.caution("PyTorch may take the constant -0.0 for 0.0")
+            case kinds.CONSTANT if special := self._special_constant(node.output):
+                return [special]
+            case kinds.DICT_CONSTRUCT if results[0].parts[0] in (FLOAT, COMPLEX):
+                entries = self.emit(node.kind, (), *results).output
+                for pair in zip(inputs[::2], inputs[1::2]):
+                    self.apply_rule("py::setitem", [], [entries, *pair])
+                return [entries]
             case "aten::eq" | "aten::ne" if all(each.type is FLOAT for each in inputs):
                 return [self.apply(node.kind.removeprefix("aten::"), BOOL, *inputs)]
             case kinds.KEEP:
+                if (output := kept_output(node)) in self.kept:
+                    guard, name = self.kept[output]
+                    self.emit(kinds.SET_ATTR, [guard, self.fit(inputs[0], output.type)], name=name)
                 return []
             case kinds.GENERATOR | kinds.YIELD:
                 raise UnsavableError("a generator")
@@ -106,21 +168,36 @@ class Walker(Emitter):
                 return [self._type_test(inputs[0], node.attributes.get("types", Kind.TYPES))]
             case kinds.CALL_FUNCTION:
                 return [self.call(node.attributes.get("callee", Kind.VALUE), *inputs)]
+            case kinds.CALL_METHOD if callee and _is_hook(inputs[0].type, node.name):
+                # Saved code cannot call a hook as a method, so it gets a copy that is a function.
+                return [self.call(callee, *inputs)]
             case kinds.GET_ATTR | kinds.SET_ATTR | kinds.CREATE_OBJECT:
                 return self._object(node, inputs)
         return self._copy(node, list(map(self.fit, inputs, self._wanted(node, inputs)))).outputs
 
-    def _negative_zero(self) -> Value:
-        """Made from what PyTorch cannot fold, or its optimizer would merge it with 0.0."""
+    def _special_constant(self, constant: Value) -> Value | None:
+        """What stands for one that cannot be saved as a constant."""
+        value = constant.constant
+        if self.lowering.survey.is_lifted(constant):
+            return self.lifted(Lifted(id(value), constant.type, value))
+        if isinstance(value, complex) and any(map(is_negative_zero, (value.real, value.imag))):
+            return self.op("Complex", COMPLEX, self._float(value.real), self._float(value.imag))
+        return self._float(value) if is_negative_zero(value) else None
+
+    def _float(self, number: float) -> Value:
+        """-0.0 is made from what PyTorch cannot fold, or its optimizer would merge it with 0.0."""
+        if not is_negative_zero(number):
+            return self.value(number)
         unknown = self.op("Float", FLOAT, self.op("is_grad_enabled", BOOL))
         return self.op("neg", FLOAT, self.op("mul", FLOAT, unknown, 0.0))
 
     def _copy(self, node: Node, inputs: Sequence[Value]) -> Node:
-        new = self.emit(node.kind, inputs, *(output.type for output in node.outputs))
-        new.schema, new.attributes = node.schema, node.attributes.copy()
+        attributes = node.attributes.copy()
         if node.kind == kinds.FORK:
-            new.attributes.set("callee", Kind.VALUE, task := self._function.forked(node))
-            self.depend_on(task)
+            attributes.set("callee", Kind.VALUE, task := self.source.forked(node))
+            inputs = [*map(self.lifted, self.lowering.lowered(task).lifted), *inputs]
+        new = self.emit(node.kind, inputs, *(output.type for output in node.outputs))
+        new.schema, new.attributes = node.schema, attributes
         return new
 
     def _wanted(self, node: Node, inputs: Sequence[Value]) -> Sequence[Type]:
@@ -129,7 +206,7 @@ class Walker(Emitter):
             return node.output.type.parts * len(inputs)
         if node.kind == kinds.CALL_METHOD and (callee := static_callee(node)):
             if not isinstance(inputs[0].type, CustomClass):
-                self.depend_on(callee)
+                self.lowering.lowered(callee)
             return [formal.type for formal in callee.schema.arguments]
         formals = [formal.type for formal in node.schema.arguments] if node.schema else []
         if node.kind in ("aten::append", "aten::insert"):
@@ -157,7 +234,7 @@ class Walker(Emitter):
     def _type_test(self, value: Value, accepted: Sequence[Type]) -> Value:
         if NESTED in value.type.walk():
             return self.apply("is_nested_as", BOOL, value)
-        return self.has_type(value, accepted)
+        return self.has_type(value, accepted, goes_by_form=_chooses_a_reader(self.node))
 
     def _object(self, node: Node, inputs: list[Value]) -> list[Value]:
         if node.kind == kinds.CREATE_OBJECT:
@@ -169,9 +246,7 @@ class Walker(Emitter):
         assert isinstance(owner, ClassType)
         name, held = attribute_name(owner, node.name), owner.attribute_type(node.name)
         if node.kind == kinds.GET_ATTR:
-            return [
-                self._cast(self.emit(node.kind, inputs, held, name=name).output, node.output.type)
-            ]
+            return [self._cast(self.attribute(inputs[0], node.name), node.output.type)]
         self.emit(node.kind, [inputs[0], self.fit(inputs[1], held)], name=name)
         if flag := self.lowering.forms.flags(owner).get(node.name, ""):
             self.emit(node.kind, [inputs[0], True], name=flag)

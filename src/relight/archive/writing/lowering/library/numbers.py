@@ -43,6 +43,22 @@ def truediv(a: float, b: float) -> Any:
     return aten("div", a, b)
 
 
+def int_truediv(a: int, b: int) -> Any:
+    """Rounds once, where making floats of large ints first would round three times."""
+    estimate = float(a) / float(b)
+    if max(abs(float(a)), abs(float(b))) < _EXACT_LIMIT or a == 0 or abs(float(b)) == 1:
+        return estimate
+    # Long division, with both made negative, since not every negative int has an opposite.
+    top, bottom = -a if a > 0 else a, -b if b > 0 else b
+    quotient, rest, scale = top // bottom, top % bottom, 1.0
+    while quotient < 1 << 55:
+        is_one = rest <= bottom - rest
+        quotient, scale = 2 * quotient + is_one, scale / 2
+        rest = rest + (rest - bottom if is_one else rest)
+    # A remainder breaks what would look like a tie.
+    return aten("copysign", float(quotient | (rest != 0)) * scale, estimate)
+
+
 def floordiv(a: int, b: int) -> Any:
     if b == 0:
         raise ZeroDivisionError("integer division or modulo by zero")
@@ -192,27 +208,24 @@ def _halves(x: float) -> tuple[float, float]:
     return high, x - high
 
 
+def _lost_from_product(a: float, b: float) -> float:
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    return a_high * b_high - a * b + a_high * b_low + a_low * b_high + a_low * b_low
+
+
 def rounded_product(a: float, b: float) -> Any:
     """The whole float nearest to the exact `a * b`. Rounding that first can make a false tie."""
     product = a * b
     nearest = aten("round", product)
     if abs(product - nearest) != 0.5:
         return nearest
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-    lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+    lost = _lost_from_product(a, b)
     return aten("round", product + aten("copysign", 0.5, lost)) if lost else nearest
 
 
 def round_float(x: float, digits: int) -> Any:
-    scale = aten("pow", 10.0, abs(float(digits)))
-    if not aten("isfinite", x):
-        return x
-    if digits < 0:
-        # No float holds a negative power of ten, and multiplying by one would spoil a true tie.
-        whole = aten("round", x / scale)
-        if not abs(whole) < _EXACT_LIMIT:
-            return x
-        return checked(whole * scale, x, x) if whole else whole
+    """The quick way, for digits whose power of ten a float holds exactly."""
+    scale = aten("pow", 10.0, float(digits))
     return rounded_product(x, scale) / scale if abs(x * scale) < _EXACT_LIMIT else x
 
 
@@ -253,11 +266,23 @@ def lcm(a: int, b: int) -> int:
     return abs(a // gcd(a, b) * b) if a and b else 0
 
 
-def hypot(a: float, b: float) -> Any:
-    if aten("isinf", a) or aten("isinf", b):
-        return abs(a) if aten("isinf", a) else abs(b)
-    scale = max(abs(a), abs(b))
-    return scale * aten("sqrt", (a / scale) ** 2 + (b / scale) ** 2) if scale else a + b
+def hypot(sides: list[float]) -> Any:
+    """Corrects the root by what rounding lost, so that it is the nearest float, as Python's is."""
+    largest = max([0.0] + [abs(side) for side in sides if side == side])
+    if aten("isinf", largest) or not largest or any(side != side for side in sides):
+        return largest if aten("isinf", largest) else sum([abs(side) for side in sides], 0.0)
+    exponent, total, lost = aten("frexp", largest)[1], 0.0, 0.0
+    for side in sides:
+        scaled = aten("ldexp", side, -exponent)
+        square = scaled * scaled
+        after = total + square
+        lost += _lost_from_product(scaled, scaled) + (
+            max(total, square) - after + min(total, square)
+        )
+        total = after
+    root = aten("sqrt", total)
+    lost += total - root * root - _lost_from_product(root, root)
+    return aten("ldexp", root + lost / (2 * root), exponent)
 
 
 def isqrt(n: int) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from relight.archive.writing.lowering.library.unicode_tables import table_of
 from relight.frontend import builder
 from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.builtins import RAW, handles
@@ -24,6 +25,14 @@ def represent(value: Any) -> Any:
     """`repr` of such a value."""
 
 
+def has_nan(value: Any) -> Any:
+    """Whether there is a NaN anywhere in such a value."""
+
+
+def table(name: str) -> Any:
+    """One of `unicode_tables`, so that only those that a program needs are made."""
+
+
 @handles(aten, style=RAW)
 def _aten(c: Compiler, args: Arguments) -> Value | None:
     name, *values = args.positional
@@ -34,9 +43,17 @@ def _aten(c: Compiler, args: Arguments) -> Value | None:
 @handles(holds, style=RAW)
 def _holds(c: Compiler, args: Arguments) -> Value:
     relation, *values = args.positional
-    if relation.constant == "same":
-        return c.op("py::contains", c.make_tuple(values[:1]), values[1], result=BOOL)
-    return c.op(f"py::{relation.constant}", *values, result=BOOL)
+    return c.emit(f"py::{relation.constant}", values, [BOOL]).output
+
+
+@handles(has_nan, style=RAW)
+def _has_nan(c: Compiler, args: Arguments) -> Value:
+    return c.emit("py::has_nan", args.positional, [BOOL]).output
+
+
+@handles(table, style=RAW)
+def _table(c: Compiler, args: Arguments) -> Value:
+    return c.constant(table_of(args.positional[0].constant))
 
 
 @handles(represent, style=RAW)

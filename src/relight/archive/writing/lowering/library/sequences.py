@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from relight.archive.writing.lowering.library.primitives import aten, holds, represent
+from relight.archive.writing.lowering.library.primitives import aten, has_nan, holds, represent
 
 
 def find(items: Any, wanted: Any, start: int, end: int) -> int:
@@ -50,6 +50,17 @@ def total(items: Any, start: Any) -> Any:
     return start
 
 
+def compensated_total(items: Any, start: Any, counts_ints: bool) -> Any:
+    """Neumaier's summation, which is Python's from 3.12, and takes in ints from 3.14."""
+    lost = 0.0
+    for item in items:
+        after = start + item
+        if isinstance(start, float) and (counts_ints or isinstance(item, float)):
+            lost += (start - after) + item if abs(start) >= abs(item) else (item - after) + start
+        start = after
+    return start + lost if isinstance(start, float) and lost and aten("isfinite", lost) else start
+
+
 def extreme(items: Any, is_max: bool) -> Any:
     if not items:
         raise ValueError("an empty sequence has no least or greatest item")
@@ -81,21 +92,67 @@ def sort(items: Any, keys: Any, reverse: bool) -> None:
                 else:
                     order[place], left = runs[left], left + 1
         width *= 2
+    for place in range(1, count):
+        first, second = keys[order[place - 1]], keys[order[place]]
+        if reverse:
+            first, second = second, first
+        if (has_nan(first) or has_nan(second)) and not holds("lt", first, second):
+            raise ValueError("saved code cannot sort by a NaN, which has no place in the order")
     unsorted = aten("copy", items)
     for place in range(count):
         aten("_set_item", items, place, aten("__getitem__", unsorted, order[place]))
 
 
+def any_nan(items: Any) -> bool:
+    return any(has_nan(item) for item in items)
+
+
+def require_known_key(entries: Any, key: Any) -> None:
+    if has_nan(key) and any_nan(aten("keys", entries)):
+        raise ValueError("Python finds a NaN key by its identity, which saved code lacks")
+
+
+def require_unchanged(items: Any, before: Any) -> None:
+    pairs = range(min(len(items), len(before)))
+    if len(items) != len(before) or not all(holds("kept", items[i], before[i]) for i in pairs):
+        raise RuntimeError("saved code cannot follow a container that changes under its iterator")
+
+
+def require_key(entries: Any, keys: Any, position: int) -> None:
+    """For a step of a loop over `entries`, whose keys were `keys` when it began."""
+    if len(entries) != len(keys):
+        raise RuntimeError("dictionary changed size during iteration")
+    if position == len(keys):
+        require_unchanged(aten("keys", entries), keys)
+    elif not has_nan(keys[position]) and keys[position] not in entries:
+        raise RuntimeError("dictionary keys changed during iteration")
+
+
 def positions(count: int, start: int | None, stop: int | None, step: int | None) -> list[int]:
     """The indices that a slice takes."""
-    every: list[int] = aten(
-        "slice", from_range(0, count, 1), start, stop, 1 if step is None else step
-    )
-    return every
+    return from_range(0, count, 1)[start:stop:step]
 
 
 def from_range(start: int, stop: int, step: int) -> list[int]:
     return [number for number in range(start, stop, step)]  # noqa: C416
+
+
+def range_item(start: int, stop: int, step: int, index: int) -> int:
+    count = len(range(start, stop, step))
+    if not -count <= index < count:
+        raise IndexError("range object index out of range")
+    return start + step * (index + count if index < 0 else index)
+
+
+def range_has(start: int, stop: int, step: int, number: int) -> bool:
+    is_inside = start <= number < stop if step > 0 else stop < number <= start
+    return is_inside and (number - start) % step == 0
+
+
+def range_length(start: int, stop: int, step: int) -> int:
+    """TorchScript's own wraps round for the longest."""
+    is_empty = start >= stop if step > 0 else start <= stop
+    return 0 if is_empty else (stop - start - (1 if step > 0 else -1)) // step + 1
 
 
 def delete_slice(items: Any, start: int | None, stop: int | None, step: int | None) -> None:
@@ -145,5 +202,13 @@ def tuple_text(items: Any) -> str:
     return "(" + items_text(items) + (",)" if len(items) == 1 else ")")
 
 
+def ordered_dicts_equal(a: Any, b: Any) -> bool:
+    """`==` of dicts that may both be `OrderedDict`s."""
+    is_equal = dicts_equal(a, b)
+    if is_equal and not lists_equal(aten("keys", a), aten("keys", b)):
+        raise ValueError("saved code cannot tell whether these are `OrderedDict`s, and so unequal")
+    return is_equal
+
+
 def dict_text(entries: Any) -> str:
-    return "{" + ", ".join([represent(k) + ": " + represent(entries[k]) for k in entries]) + "}"
+    return "{" + ", ".join([represent(k) + ": " + represent(v) for k, v in entries.items()]) + "}"

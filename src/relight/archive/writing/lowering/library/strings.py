@@ -6,7 +6,7 @@ from typing import Any
 
 from relight.archive.writing.lowering.library.primitives import aten
 
-_BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001))))
+BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001))))
 _LINE_ENDS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 
 
@@ -100,7 +100,7 @@ def removesuffix(text: str, affix: str) -> str:
 
 
 def strip(text: str, unwanted: str | None, left: bool, right: bool) -> str:
-    chosen, letters = _BLANKS if unwanted is None else unwanted, characters(text)
+    chosen, letters = BLANKS if unwanted is None else unwanted, characters(text)
     start, end = 0, len(letters)
     while left and start < end and letters[start] in chosen:
         start += 1
@@ -111,11 +111,6 @@ def strip(text: str, unwanted: str | None, left: bool, right: bool) -> str:
 
 def isspace(text: str) -> bool:
     return bool(text) and not text.strip()
-
-
-def isidentifier(text: str) -> Any:
-    plain = aten("replace", text, "_", "a", -1)
-    return aten("isalnum", plain) and not aten("isdigit", plain[0])
 
 
 def isascii(text: str) -> Any:
@@ -132,7 +127,7 @@ def split(text: str, separator: str | None, most: int) -> Any:
     for letter in characters(text):
         if is_inside and 0 <= most < len(words):
             words[-1] += letter
-        elif letter in _BLANKS:
+        elif letter in BLANKS:
             is_inside = False
         elif is_inside:
             words[-1] += letter

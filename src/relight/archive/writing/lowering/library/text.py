@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from relight.archive.writing.lowering.library.numbers import rounded_product
 from relight.archive.writing.lowering.library.primitives import aten
-from relight.archive.writing.lowering.library.strings import characters
+from relight.archive.writing.lowering.library.strings import BLANKS, characters
 
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
+# `strip` would take four more of ASCII's control characters.
+_AROUND_NUMBERS = "".join(each for each in BLANKS if not "\x1c" <= each <= "\x1f")
 _ESCAPED, _ESCAPES = "\\\n\r\t", "\\nrt"
-_MOST_DIGITS = 17
 
 
 def quoted(text: str) -> str:
@@ -22,12 +22,13 @@ def quoted(text: str) -> str:
             result += "\\" + letter
         elif letter in _ESCAPED:
             result += "\\" + _ESCAPES[_ESCAPED.find(letter)]
-        elif code < 0x20 or 0x7F <= code <= 0xA0 or code == 0xAD:
-            result += "\\x" + in_base(code, 16).zfill(2)
-        elif letter != " " and letter.isspace():
-            result += "\\u" + in_base(code, 16).zfill(4)
-        else:
+        elif letter.isprintable():
             result += letter
+        else:
+            start, width = (
+                ("\\x", 2) if code < 0x100 else ("\\u", 4) if code < 0x10000 else ("\\U", 8)
+            )
+            result += start + in_base(code, 16).zfill(width)
     return result + quote
 
 
@@ -40,7 +41,7 @@ def in_base(number: int, base: int) -> str:
 
 def grouped(text: str, separator: str) -> str:
     """Puts `separator` between the thousands."""
-    whole, point, fraction = text.partition(".")
+    whole, point, fraction = text.partition("." if "." in text else "e")
     for place in range(len(whole) - 3, 1 if whole.startswith("-") else 0, -3):
         whole = whole[:place] + separator + whole[place:]
     return whole + point + fraction
@@ -50,65 +51,29 @@ def signed(text: str, plus: str) -> str:
     return text if text.startswith("-") else plus + text
 
 
-def _sign(x: float) -> str:
-    return "-" if aten("copysign", 1.0, x) < 0 else ""
+def line_of(text: str, end: str | None) -> Any:
+    """What to give TorchScript's `print`, which adds a line end of its own."""
+    whole = text + ("\n" if end is None else end)
+    if not whole.endswith("\n"):
+        raise NotImplementedError("saved code cannot print without ending the line")
+    return aten("slice", whole, 0, -1, 1)
 
 
-def _special(x: float) -> str:
-    return "nan" if x != x else _sign(x) + "inf"
-
-
-def fixed(x: float, digits: int) -> Any:
-    if not aten("isfinite", x):
-        return _special(x)
-    if abs(x) >= 1e18:
-        return shortest(x)
-    known, whole = min(digits, _MOST_DIGITS), int(abs(x))
-    unit = int(10**known)
-    fraction = int(rounded_product(abs(x) - whole, float(unit))) if known else round(abs(x)) - whole
-    text = _sign(x) + str(whole + fraction // unit)
-    return text + "." + str(fraction % unit).zfill(known).ljust(digits, "0") if digits else text
-
-
-def _leading(x: float, count: int) -> tuple[str, int]:
-    """The first `count` digits of a positive number, and the power of ten of the first."""
-    exponent = aten("floor", aten("log10", x))
-    shift = count - 1 - exponent
-    half = shift // 2
-    digits = str(round(x * 10.0**half * 10.0 ** (shift - half)))
-    return digits[:count], exponent + len(digits) - count
-
-
-def _exponent(exponent: int) -> str:
-    return "e" + signed(str(exponent), "+").zfill(3)
-
-
-def scientific(x: float, count: int) -> str:
-    if not aten("isfinite", x):
-        return _special(x)
-    digits, exponent = _leading(abs(x), min(count + 1, _MOST_DIGITS)) if x else ("0", 0)
-    fraction = "." + digits[1:].ljust(count, "0") if count else ""
-    return _sign(x) + digits[0] + fraction + _exponent(exponent)
-
-
-def shortest(x: float) -> str:
-    """As few digits as read back as `x`."""
-    if not aten("isfinite", x):
-        return _special(x)
-    digits, exponent = "0", 0
-    for count in range(1, _MOST_DIGITS + 1 if x else 0):
-        digits, exponent = _leading(abs(x), count)
-        if abs(exponent) < 300 and aten("Float", f"0.{digits}e{exponent + 1}") == abs(x):
-            break
-    if not -4 <= exponent < 16:
-        return _sign(x) + (digits[0] + "." + digits[1:]).rstrip(".") + _exponent(exponent)
-    digits = "0" * -exponent + digits.ljust(exponent + 2, "0")
-    point = max(exponent, 0) + 1
-    return _sign(x) + digits[:point] + "." + digits[point:]
+def _plain_number(text: str) -> str:
+    """Without its blanks, and with ASCII for the digits of other scripts, which come in tens."""
+    text, result = text.strip(_AROUND_NUMBERS), ""
+    if text.isascii():
+        return text
+    for letter in characters(text):
+        count = 0
+        while chr(ord(letter) - count).isdecimal():
+            count += 1
+        result += str((count - 1) % 10) if count else letter
+    return result
 
 
 def parse_int(text: str, base: int) -> int:
-    digits = text.strip()
+    digits = _plain_number(text)
     sign = -1 if digits.startswith("-") else 1
     digits = aten("lower", digits[1:] if digits.startswith(("-", "+")) else digits)
     prefix = "0x" if base == 16 else "0o" if base == 8 else "0b" if base == 2 else ""
@@ -125,7 +90,7 @@ def parse_int(text: str, base: int) -> int:
 
 
 def parse_float(text: str) -> Any:
-    groups = text.strip().split("_")
+    groups = _plain_number(text).split("_")
     is_valid = not any(letter in text for letter in ("x", "X", "("))
     for index in range(1, len(groups)):
         is_valid &= aten("isdigit", groups[index - 1][-1:]) and aten("isdigit", groups[index][:1])

@@ -6,6 +6,7 @@ A rule takes the emitter and the operands. It raises `UnsavableError` for types 
 from relight.archive.writing.lowering.rules import (  # noqa: F401
     comparisons,
     containers,
+    identity,
     iterators,
     numbers,
     objects,

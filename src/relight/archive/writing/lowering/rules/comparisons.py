@@ -1,4 +1,4 @@
-"""Comparisons, truth, identity and hashes."""
+"""Comparisons and truth."""
 
 from __future__ import annotations
 
@@ -31,8 +31,6 @@ from relight.types.structural import (
     ListType,
     TupleType,
     Type,
-    alternatives,
-    is_ordinary,
 )
 from relight.values.conformance import exact_class
 from relight.values.instances import InstanceType
@@ -88,8 +86,10 @@ def _built_in(name: str, e: Emitter, a: Value, b: Value) -> Value | bool:
     if name != "eq":
         raise UnsavableError(f"ordering values of type `{a.type}`")
     if isinstance(a.type, DictType):
-        e.lowering.shown_dicts.add(a.type)
-        return e.call(sequences.dicts_equal, a, b)
+        may_be_ordered = {a.type, b.type} <= e.lowering.survey.ordered_dicts
+        return e.call(
+            sequences.ordered_dicts_equal if may_be_ordered else sequences.dicts_equal, a, b
+        )
     return e.op("__is__", BOOL, a, b) if isinstance(a.type, ClassType) else True
 
 
@@ -172,26 +172,7 @@ rule("ne")(lambda e, a, b: e.op("__not__", BOOL, e.apply("eq", BOOL, a, b)))
 rule("compared")(lambda e, *values: e.make_tuple(values))
 
 
-@rule("same", splits=2)
-def _same(e: Emitter, a: Value, b: Value) -> Value:
-    """Inside a container, an item equals itself without being asked."""
-    if a.type == b.type and (a.type is TENSOR or isinstance(a.type, ClassType)):
-        is_itself = e.op("__is__", BOOL, a, b)
-        return e.choose(is_itself, lambda: e.value(True), lambda: e.apply("eq", BOOL, a, b), BOOL)
-    return e.apply("eq", BOOL, a, b)
-
-
-@rule("aten::__is__")
-def _identical(e: Emitter, a: Value, b: Value) -> Value:
-    for type_ in set(alternatives(a.type)) & set(alternatives(b.type)):
-        if not (
-            type_ in (NONE, BOOL, TENSOR) or isinstance(type_, (ListType, DictType, ClassType))
-        ):
-            e.caution(f"`is` between values of type `{type_}` may answer otherwise")
-    return e.op("__is__", BOOL, a, b)
-
-
-@rule("bool", splits=1)
+@rule("bool", splits=1, goes_by_form=True)
 def _truth(e: Emitter, value: Value) -> Value | bool:
     value = _plain(e, value)
     type_ = value.type
@@ -199,18 +180,10 @@ def _truth(e: Emitter, value: Value) -> Value | bool:
         return type_ is BOOL and value
     if type_ in (INT, FLOAT, TENSOR):
         return e.op("Bool", BOOL, value)
+    if type_ is COMPLEX:
+        return e.op("ne", BOOL, value, 0.0)
     if type_ is STR:
         return e.op("ne", BOOL, value, "")
     if type_ in (DEVICE, DTYPE) or isinstance(type_, (StaticType, EnumType)):
         return True
     return e.op("Bool", BOOL, e.apply("len", INT, value))
-
-
-@rule("hash")
-def _hash(e: Emitter, value: Value) -> Value:
-    if not is_ordinary(value.type):
-        raise UnsavableError(f"the hash of {an(value.type)}")
-    e.caution(
-        "hashes differ from Python's, and equal numbers of different types get different ones"
-    )
-    return e.op("hash", INT, value)

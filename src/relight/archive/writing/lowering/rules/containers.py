@@ -12,9 +12,10 @@ from relight.archive.writing.problems import UnsavableError
 from relight.errors import an
 from relight.ir import kinds
 from relight.ir.graph import UNBOUNDED, Value
-from relight.types.python import RANGE, SLICE, StaticType, VarTupleType
+from relight.types.python import RANGE, SLICE, StaticType
 from relight.types.structural import (
     BOOL,
+    COMPLEX,
     FLOAT,
     INT,
     NEVER,
@@ -25,7 +26,11 @@ from relight.types.structural import (
     ListType,
     TupleType,
     UnionType,
+    alternatives,
 )
+
+# Whether this Python's `sum` makes up for the rounding of such items.
+_COMPENSATES = {FLOAT: bool(sum([1e16, 1.0, -1e16])), INT: bool(sum([1e16, 1, -1e16]))}
 
 
 def _require(value: Value, *allowed: type, doing: str) -> None:
@@ -37,11 +42,22 @@ def _key(e: Emitter, entries: Value, key: Value) -> Value:
     """Python finds 1 under 1.0, where TorchScript's keys all have one type."""
     if key.type != entries.type.parts[0]:
         raise UnsavableError(f"{an(key.type)} as a key of {an(entries.type)}")
+    if key.type in (FLOAT, COMPLEX):
+        e.call(sequences.require_known_key, entries, key)
     return key
 
 
 def _index(e: Emitter, index: Value) -> Value:
     return e.apply("index", INT, index)
+
+
+def _bound(e: Emitter, bound: Value) -> Value:
+    """TorchScript takes the largest int for no bound."""
+    if bound.type is NONE or (bound.is_constant and bound.constant != UNBOUNDED):
+        return bound
+    if bound.type is INT:
+        return e.op("prim::min", INT, bound, UNBOUNDED - 1)
+    return e.split(bound, lambda one: _bound(e, one), bound.type)
 
 
 def _step(e: Emitter, step: Value) -> Value:
@@ -53,7 +69,7 @@ def _step(e: Emitter, step: Value) -> Value:
     return e.choose(is_given, lambda: e.cast(step, INT), lambda: e.value(1), INT)
 
 
-@rule("len", splits=1)
+@rule("len", splits=1, goes_by_form=True)
 def _length(e: Emitter, value: Value) -> Value | int:
     if isinstance(value.type, TupleType):
         return len(value.type.parts)
@@ -62,7 +78,7 @@ def _length(e: Emitter, value: Value) -> Value | int:
         # Bytes say as well as characters whether it is empty.
         return e.op("len", INT, value)
     if value.type == RANGE:
-        return e.op("__range_length", INT, *e.unpack(value))
+        return e.call(sequences.range_length, *e.unpack(value))
     return e.op("len", INT, value if isinstance(value.type, DictType) else listed(e, value))
 
 
@@ -77,6 +93,8 @@ def _get_item(e: Emitter, owner: Value, key: Value) -> Value | None:
         return e.op("__getitem__", owner.type.value, owner, _key(e, owner, key))
     if key.type == SLICE:
         return _slice(e, owner, *e.unpack(key))
+    if owner.type == RANGE:
+        return e.call(sequences.range_item, *e.unpack(owner), _index(e, key))
     if isinstance(owner.type, TupleType) and key.is_constant:
         return e.unpack(owner)[int(key.constant)]
     items = listed(e, owner)
@@ -88,7 +106,7 @@ def _slice(e: Emitter, owner: Value, start: Value, stop: Value, step: Value) -> 
     if owner.type == RANGE:
         raise UnsavableError("a slice of a range")
     items = listed(e, owner)
-    part = e.op("slice", items.type, items, start, stop, _step(e, step))
+    part = e.op("slice", items.type, items, _bound(e, start), _bound(e, stop), _step(e, step))
     return e.op("join", STR, "", part) if owner.type is STR else _as_result(e, part)
 
 
@@ -126,7 +144,9 @@ def _contains(e: Emitter, owner: Value, item: Value) -> Value | bool:
         if isinstance(item.type, UnionType):
             return e.split(item, lambda one: e.apply("contains", BOOL, owner, one), BOOL)
         if item.type == owner.type.key:
-            return e.op("__contains__", BOOL, owner, item)
+            return e.op("__contains__", BOOL, owner, _key(e, owner, item))
+    if owner.type == RANGE and item.type is INT:
+        return e.call(sequences.range_has, *e.unpack(owner), item)
     if isinstance(owner.type, TupleType) and len(owner.type.parts) == 1:
         return e.apply("same", BOOL, *e.unpack(owner), item)
     items = listed(e, owner)
@@ -151,28 +171,21 @@ def _repeat(e: Emitter, items: Value, count: Value) -> Value:
     return _as_result(e, e.op("mul", items.type, items, e.op("prim::max", INT, count, 0)))
 
 
-@rule("list", "tuple", "Size", splits=1)
+@rule("list", "tuple", "Size", splits=1, goes_by_form=True)
 def _collect(e: Emitter, source: Value | None = None) -> Value:
     if source is None or isinstance(source.type, TupleType):
         return e.make_list(e.unpack(source) if source else [], e.result)
     items = listed(e, source)
     if e.form(items.type) != e.form(e.result):
         return e.copied(items, e.result)
-    # Nothing can tell a tuple from its copy, nor a new list from its own.
+    # Nothing can tell a new list from its copy.
     maker: Any = e.node.inputs[0]
     is_new = getattr(maker.definer, "kind", "") == "aten::size" and len(maker.uses) == 1
     is_new = is_new and maker.definer.block is e.node.block
-    is_frozen = isinstance(source.type, VarTupleType) and isinstance(e.result, VarTupleType)
-    return items if is_new or is_frozen else e.op("list", items.type, items)
+    return items if is_new else e.op("list", items.type, items)
 
 
-@rule("OrderedDict")
-def _ordered(e: Emitter, entries: Value) -> Value:
-    e.lowering.ordered_dicts[entries.type] = e.span
-    return _copy(e, entries)
-
-
-@rule("copy")
+@rule("copy", "OrderedDict")
 def _copy(e: Emitter, source: Value) -> Value:
     _require(source, ListType, DictType, doing="copying")
     if isinstance(source.type, ListType):
@@ -248,8 +261,14 @@ def _sort(e: Emitter, items: Value, keys: Value, reverse: Value) -> None:
         e.call(sequences.sort, items, items if keys.type is NONE else keys, reverse)
 
 
+@rule("sum")
+def _sum(e: Emitter, items: Value, start: Value) -> Value:
+    if FLOAT in alternatives(e.result) and _COMPENSATES[FLOAT]:
+        return e.call(sequences.compensated_total, listed(e, items), start, _COMPENSATES[INT])
+    return e.call(sequences.total, listed(e, items), start)
+
+
 rule("count")(lambda e, owner, item: e.call(sequences.count, listed(e, owner), item))
-rule("sum")(lambda e, items, start: e.call(sequences.total, listed(e, items), start))
 rule("max")(lambda e, items: e.call(sequences.extreme, listed(e, items), True))
 rule("min")(lambda e, items: e.call(sequences.extreme, listed(e, items), False))
 rule("require_length")(lambda e, *args: e.call(sequences.require_length, *args))

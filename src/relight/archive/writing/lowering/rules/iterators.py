@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
-from relight.archive.writing.lowering import hazards
+from relight.archive.writing.lowering import snapshots
 from relight.archive.writing.lowering.emitter import Emitter, rule
 from relight.archive.writing.lowering.library import sequences, strings
 from relight.archive.writing.problems import UnsavableError
@@ -21,7 +22,6 @@ from relight.types.structural import (
     DictType,
     ListType,
     TupleType,
-    Type,
     union,
 )
 
@@ -50,19 +50,35 @@ def listed(e: Emitter, value: Value) -> Value:
     raise UnsavableError(f"iterating over {an(type_)}")
 
 
-def _note_copy(e: Emitter, source: Type) -> None:
-    if hazards.may_go_stale(e.node, source):
-        e.caution(f"the saved code takes a copy here, and misses later changes to the `{source}`")
+def _watch(e: Emitter, source: Value, parts: Sequence[str] = ("keys", "values")) -> None:
+    """For a node that copies `source` where Python would not: raises if that could have shown."""
+    last = snapshots.last_at_risk(e, {source.type})
+    if last is None:
+        return
+
+    def contents() -> list[Value]:
+        if isinstance(source.type, ListType):
+            return [e.op("copy", source.type, source)]
+        return [_entries(e, name, source) for name in parts]
+
+    def compare() -> None:
+        for pair in zip(contents(), before):
+            e.call(sequences.require_unchanged, *pair)
+
+    before = contents()
+    e.checks_after.setdefault(last, []).append(compare)
 
 
-def _view(name: str, e: Emitter, entries: Value) -> Value:
-    # While its keys are iterated over, Python lets no key come or go.
-    users = [getattr(user, "kind", "") for user, _ in e.node.output.uses]
-    if name != "keys" or users != ["py::iter"]:
-        _note_copy(e, entries.type)
+def _entries(e: Emitter, name: str, entries: Value) -> Value:
     key, value = entries.type.parts
     item = {"keys": key, "values": value, "items": TupleType(key, value)}[name]
     return e.op(name, ListType(item), entries)
+
+
+def _view(name: str, e: Emitter, entries: Value) -> Value:
+    if not all(snapshots.is_loop_over_dict(user) for user, _ in e.node.output.uses):
+        _watch(e, entries, ["keys"] if name == "keys" else ["keys", "values"])
+    return _entries(e, name, entries)
 
 
 for _name in ("keys", "values", "items"):
@@ -95,25 +111,49 @@ def _over(e: Emitter, items: Value) -> Value:
 
 @rule("iter")
 def _iterate(e: Emitter, source: Value) -> Value:
-    return source if isinstance(source.type, IteratorType) else _over(e, listed(e, source))
+    if isinstance(source.type, IteratorType):
+        return source
+    if snapshots.is_loop_over_dict(e.node):
+        name, entries = snapshots.dict_behind(e.node)
+        if snapshots.last_at_risk(e, {entries.type}):
+            e.loops_over_dicts[e.node.output] = (
+                name,
+                e.values[entries],
+                _entries(e, "keys", e.values[entries]),
+            )
+    elif isinstance(source.type, DictType):
+        _watch(e, source, ["keys"])
+    elif isinstance(source.type, ListType) and e.form(source.type).parts != (
+        e.form(*e.result.parts),
+    ):
+        _watch(e, source)
+    return _over(e, listed(e, source))
 
 
 @rule("reversed")
 def _reversed(e: Emitter, source: Value) -> Value:
-    if isinstance(source.type, ListType):
-        _note_copy(e, source.type)
+    if isinstance(source.type, (ListType, DictType)):
+        _watch(e, source, ["keys"])
     items = listed(e, source)
     return _over(e, e.op("slice", items.type, items, None, None, -1))
+
+
+def _is_fresh(iterator: Value) -> bool:
+    maker: Any = iterator.definer
+    if len(iterator.uses) > 1 or getattr(maker, "kind", "") not in _FRESH:
+        return False
+    is_handed_on = maker.kind == "py::iter" and isinstance(maker.inputs[0].type, IteratorType)
+    return not is_handed_on or _is_fresh(maker.inputs[0])
 
 
 def _drained(e: Emitter, position: int, source: Value) -> Value:
     """All the items at once, of an iterator that nothing else draws from."""
     original = e.node.inputs[position]
     maker: Any = original.definer
-    if len(original.uses) > 1 or getattr(maker, "kind", "") not in _FRESH:
+    if not _is_fresh(original):
         raise UnsavableError("an iterator that draws on another which is also used elsewhere")
-    if isinstance(maker.inputs[0].type, ListType):
-        _note_copy(e, maker.inputs[0].type)
+    if maker.kind == "py::iter" and isinstance(maker.inputs[0].type, ListType):
+        _watch(e, e.values[maker.inputs[0]])
     return listed(e, source)
 
 
@@ -151,10 +191,17 @@ def _zip(e: Emitter, is_strict: Value, *sources: Value) -> Value:
 @rule("next")
 def _next(e: Emitter, iterator: Value) -> list[Value]:
     (items, position), (type_,) = _state(e, iterator), iterator.type.parts
+    name, entries, keys = e.loops_over_dicts.get(e.node.inputs[0], ("", None, None))
+    if entries:
+        e.call(sequences.require_key, entries, keys, position)
 
     def advance() -> Value:
         e.emit(kinds.SET_ATTR, [iterator, e.op("add", INT, position, 1)], name="position")
-        return e.item(items, position)
+        if not (entries and keys) or name == "keys":
+            return e.item(items, position)
+        key = e.item(keys, position)
+        value = e.op("__getitem__", entries.type.parts[1], entries, key)
+        return value if name == "values" else e.make_tuple([key, value])
 
     def stay_finished() -> Value:
         e.emit(kinds.SET_ATTR, [iterator, e.make_list([], items.type)], name="items")

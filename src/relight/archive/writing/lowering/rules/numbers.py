@@ -7,14 +7,14 @@ import sys
 from typing import Any
 
 from relight.archive.writing.lowering.emitter import Emitter, rule
-from relight.archive.writing.lowering.library import numbers, text
+from relight.archive.writing.lowering.library import decimals, numbers, text
 from relight.archive.writing.problems import UnsavableError
 from relight.errors import an
 from relight.ir.graph import Value
 from relight.passes.magnitudes import bits_of_result
 from relight.tensor import dtypes
 from relight.types.nominal import EnumType
-from relight.types.structural import BOOL, COMPLEX, FLOAT, INT, STR, TENSOR, TupleType
+from relight.types.structural import BOOL, COMPLEX, FLOAT, INT, STR, TENSOR, ListType, TupleType
 
 _INT_BITS = 63
 # The powers of ten that a float holds exactly.
@@ -54,13 +54,26 @@ def complex_part(e: Emitter, value: Value, name: str) -> Value:
     return e.op("Float", FLOAT, e.op(name, TENSOR, held))
 
 
+def _as_operand(e: Emitter, value: Value) -> Value:
+    """Of complex arithmetic. Before 3.14, Python makes a real one complex, which `inf` shows."""
+    if value.type is COMPLEX:
+        return value
+    return as_float(e, value) if sys.version_info >= (3, 14) else _to_complex(e, value)
+
+
+def _is_power_of_two(value: Value) -> bool:
+    return value.is_constant and value.constant > 0 and value.constant.bit_count() == 1
+
+
 def _binary(name: str, e: Emitter, a: Value, b: Value) -> Value:
     if COMPLEX in (a.type, b.type) and name in ("add", "sub", "mul"):
-        return e.op(name, COMPLEX, *(v if v.type is COMPLEX else as_float(e, v) for v in (a, b)))
+        return e.op(name, COMPLEX, *(_as_operand(e, v) for v in (a, b)))
     if name in ("and", "or", "xor") and a.type is b.type is BOOL:
         return e.op(f"__{name}__", BOOL, a, b)
     a, b = real(e, a), real(e, b)
     is_positive = b.is_constant and 0 < b.constant < 1 << 62
+    if name == "truediv" and a.type is b.type is INT and not _is_power_of_two(b):
+        return e.call(numbers.int_truediv, a, b)
     if name == "truediv" or FLOAT in (a.type, b.type):
         a, b = as_float(e, a), as_float(e, b)
         if name == "truediv" and is_positive:
@@ -128,9 +141,8 @@ def _round(e: Emitter, a: Value, digits: Value | None = None) -> Value:
         return e.call(numbers.round_int, a, digits) if digits else a
     if digits is None:
         return e.call(numbers.rounded, a)
-    if not (digits.is_constant and digits.constant in _EXACT_POWERS):
-        e.caution("`round` to under 0 or over 22 digits may round a near tie the other way")
-    return e.call(numbers.round_float, a, digits)
+    is_quick = digits.is_constant and digits.constant in _EXACT_POWERS
+    return e.call(numbers.round_float if is_quick else decimals.round_to, a, digits)
 
 
 @rule("divmod", splits=2)
@@ -195,15 +207,18 @@ rule("int_bit_length")(lambda e, n: e.call(numbers.bit_length, n))
 rule("float_is_integer")(lambda e, x: e.call(numbers.is_integer, x))
 
 
-def _folding(function: Any, start: float, e: Emitter, *args: Value) -> Value:
+@rule("math_hypot")
+def _hypot(e: Emitter, *args: Value) -> Value:
+    sides = [e.apply("float", FLOAT, each) for each in args]
+    return e.call(numbers.hypot, e.make_list(sides, ListType(FLOAT)))
+
+
+def _folding(function: Any, start: int, e: Emitter, *args: Value) -> Value:
     result = e.value(start)
     for each in args:
-        result = e.call(
-            function, result, e.apply("index" if e.result is INT else "float", e.result, each)
-        )
+        result = e.call(function, result, e.apply("index", INT, each))
     return result
 
 
-rule("math_hypot")(functools.partial(_folding, numbers.hypot, 0.0))
 rule("math_gcd")(functools.partial(_folding, numbers.gcd, 0))
 rule("math_lcm")(functools.partial(_folding, numbers.lcm, 1))

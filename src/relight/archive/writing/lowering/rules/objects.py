@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from relight.archive.writing.lowering import hazards
 from relight.archive.writing.lowering.emitter import Emitter, rule
 from relight.archive.writing.lowering.forms import keeps_values
 from relight.archive.writing.lowering.rules.numbers import complex_part
+from relight.archive.writing.lowering.survey import tested_read
 from relight.archive.writing.problems import UnsavableError
 from relight.errors import an
 from relight.frontend.python.bounds import DTYPE
@@ -90,7 +90,7 @@ def _field(e: Emitter, owner: Value, given: Value) -> Value:
 
 @rule("is_set")
 def _is_set(e: Emitter, value: Value) -> Value:
-    read = hazards.tested_read(e.node)
+    read = tested_read(e.node)
     if not (read and (flag := e.lowering.forms.flags(read.inputs[0].type).get(read.name))):
         raise UnsavableError("asking whether this attribute is set")
     return e.emit(kinds.GET_ATTR, [e.values[read.inputs[0]]], BOOL, name=flag).output
@@ -131,8 +131,6 @@ def _remote(e: Emitter, *args: Value) -> None:
 
 @rule(kinds.UNSUPPORTED)
 def _unsupported(e: Emitter) -> None:
-    """A script fails here in relight too, but PyTorch may be able to run an archive's code."""
+    """It fails here in relight too."""
     message = f"relight does not support {e.node.attributes.get('message', Kind.STRING)}"
-    if e.span and e.span.source.name.startswith("code/"):
-        e.caution(f"the saved code raises here, since {message}")
     e.fail(NotImplementedError, message)

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from relight.archive.writing.lowering.emitter import Emitter, rule
-from relight.archive.writing.lowering.library import strings
+from relight.archive.writing.lowering.library import letters, strings
 from relight.archive.writing.lowering.rules.iterators import listed
 from relight.ir.graph import Value
 from relight.types.structural import STR, ListType
@@ -52,16 +52,9 @@ rule("str_join")(
 )
 
 
-def _of_ascii(name: str, e: Emitter, text: Value) -> Value:
-    e.caution(f"`{name}` knows only the letters and digits of ASCII once it is saved")
-    if name == "isidentifier":
-        return e.call(strings.isidentifier, text)
-    return e.op("lower" if name == "casefold" else name, e.result, text)
-
-
 for _name in (
     *("lower", "upper", "casefold", "swapcase", "capitalize", "title", "isalnum", "isalpha"),
     *("isdecimal", "isdigit", "isnumeric", "islower", "isupper", "istitle", "isprintable"),
     "isidentifier",
 ):
-    rule(f"str_{_name}")(functools.partial(_of_ascii, _name))
+    rule(f"str_{_name}")(functools.partial(_calling, getattr(letters, _name), ()))

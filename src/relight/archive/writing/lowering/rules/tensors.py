@@ -48,11 +48,14 @@ rule("assign")(lambda e, view, value: e.call(tensors.assign, view, value))
 
 @rule("bool_as_number")
 def _bool_as_number(e: Emitter, flag: Value) -> Value:
+    """Operators take a bool for a number, though TorchScript's types do not allow it."""
     users = [user for user, _ in e.node.output.uses] if e.node.kind == kinds.CAST else [e.node]
     names = {getattr(user, "kind", "").removeprefix("aten::").rstrip("_") for user in users}
-    if not names <= _KEEPING_DTYPE:
-        e.caution("TorchScript takes this bool for an int, which may change the result's dtype")
-    return e.op("Int", INT, flag)
+    if names <= _KEEPING_DTYPE:
+        return e.op("Int", INT, flag)
+    # The same bool, in a form that PyTorch cannot fold to a constant, which it would then reject.
+    unknown = e.op("is_grad_enabled", BOOL)
+    return e.cast(e.op("__xor__", BOOL, unknown, e.op("__xor__", BOOL, unknown, flag)), NUMBER)
 
 
 @rule("limit")
@@ -111,8 +114,9 @@ def _unnest(e: Emitter, tensor: Value) -> Value:
         return e.cast(e.op("item", NUMBER, tensor), wanted)
     if not depth or item not in _WIDEST:
         raise UnsavableError(f"a result of `tolist` as {an(wanted)}")
-    if e.node.kind == kinds.CAST and not _is_listed_once(e.node.inputs[0]):
-        e.caution("the saved code makes this list anew here, so other names miss changes to it")
+    is_copy = e.node.kind == kinds.CAST and not _is_listed_once(e.node.inputs[0])
+    if is_copy and e.lowering.survey.may_change(e.node.output):
+        raise UnsavableError("changing a result of `tolist` that also goes by another name")
     return e.op("tolist", wanted, e.op("to", TENSOR, tensor, _WIDEST[item].code))
 
 
@@ -292,3 +296,5 @@ def _old_steps(
 
 for _name in ("linspace", "logspace"):
     rule(f"legacy::{_name}")(functools.partial(_old_steps, _name))
+rule("legacy::list_with_default")(lambda e, *lists: e.op("list_with_default", e.result, *lists))
+rule("legacy::frobenius_norm")(lambda e, tensor: e.op("norm", TENSOR, tensor, 2))

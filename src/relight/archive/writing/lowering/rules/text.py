@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from relight.archive.writing.lowering.emitter import Emitter, rule
-from relight.archive.writing.lowering.library import sequences, strings, text
+from relight.archive.writing.lowering.library import decimals, sequences, strings, tensor_text, text
 from relight.archive.writing.lowering.rules.iterators import listed
 from relight.archive.writing.lowering.rules.numbers import as_float, real
 from relight.archive.writing.lowering.rules.objects import by_member
@@ -44,7 +44,6 @@ _SPEC = re.compile(
 )
 _PERCENT_FIELD = re.compile(r"(?s)%([-+ 0]*)(\d*)((?:\.\d+)?)(.?)")
 _BASES = {"b": 2, "o": 8, "x": 16}
-_FLOAT_TEXT = "the last digits of a float's text may differ from Python's"
 _PASSING_TEXT_ON = (
     *(kinds.TUPLE_CONSTRUCT, "py::concatenate", "py::concat", "py::str_format", "py::percent"),
     "py::format_atom",
@@ -91,11 +90,9 @@ def _exactly(how: str, e: Emitter, value: Value) -> Value | str:
     if type_ in (INT, BOOL, NONE) or (type_ is DEVICE and how == "str"):
         return e.op("str", STR, value)
     if type_ is FLOAT:
-        e.caution(_FLOAT_TEXT)
-        return repr(value.constant) if value.is_constant else e.call(text.shortest, value)
+        return repr(value.constant) if value.is_constant else e.call(decimals.shortest, value)
     if type_ is TENSOR:
-        e.caution("a tensor prints as it does in C++ once it is saved")
-        return e.op("str", STR, value)
+        return e.call(tensor_text.tensor_text, value)
     if type_ == DTYPE:
         names = e.value({each.code: f"torch.{each}" for each in dtypes.ALL})
         return e.op("__getitem__", STR, names, value)
@@ -123,7 +120,8 @@ def _container_text(e: Emitter, value: Value) -> Value:
     if isinstance(type_, VarTupleType):
         return e.call(sequences.tuple_text, listed(e, value))
     if isinstance(type_, DictType):
-        e.lowering.shown_dicts.add(type_)
+        if type_ in e.lowering.survey.ordered_dicts:
+            raise UnsavableError(f"the text of {an(type_)} that may be an `OrderedDict`")
         return e.call(sequences.dict_text, value)
     raise UnsavableError(f"the text of {an(type_)}")
 
@@ -151,19 +149,22 @@ def _by_spec(e: Emitter, value: Value, given: Value) -> Value | str:
     spec, type_ = _known(given, "a format"), value.type
     if isinstance(type_, EnumType):
         return by_member(e, value, lambda member: format(member, spec), STR)
+    if type_ is TENSOR:
+        return _tensor_by_spec(e, value, given)
+    if isinstance(type_, InstanceType) and type_.defines("__format__"):
+        if not isinstance(method := type_.specials.get(("__format__", None)), Function):
+            raise UnsavableError(f"the format {spec!r} of {an(type_)}")
+        return e.call(method, value, spec)
     if not spec:
         return _shown(e, "str", value)
     found = _SPEC.fullmatch(spec)
-    if (
-        not found
-        or type_ not in (STR, BOOL, INT, FLOAT, TENSOR)
-        or (found["zero"] and found["group"])
-    ):
+    if not found or type_ not in (STR, BOOL, INT, FLOAT) or (found["zero"] and found["group"]):
         raise UnsavableError(f"the format {spec!r} of {an(type_)}")
     try:
         format({STR: "", BOOL: 0, INT: 0}.get(type_, 0.0), spec)
-    except ValueError:
-        raise UnsavableError(f"the format {spec!r} of {an(type_)}") from None
+    except ValueError as fault:
+        e.fail(ValueError, str(fault))
+        return ""
     if type_ is STR:
         result = (
             e.apply("slice", STR, value, None, int(found["digits"]), None)
@@ -171,13 +172,30 @@ def _by_spec(e: Emitter, value: Value, given: Value) -> Value | str:
             else value
         )
     else:
-        result = _number(e, e.op("Float", FLOAT, value) if type_ is TENSOR else value, found)
+        result = _number(e, value, found)
     if not found["width"]:
         return result
     of_numbers = "=" if found["zero"] else ">"
     alignment = found["align"] or ("<" if type_ is STR else of_numbers)
     fill = found["fill"] or found["zero"] or " "
     return e.call(strings.aligned, result, int(found["width"]), fill, alignment)
+
+
+def _tensor_by_spec(e: Emitter, tensor: Value, spec: Value) -> Value:
+    """One with no dimensions is formatted as its number."""
+
+    def whole() -> Value:
+        if not spec.constant:
+            return _shown(e, "str", tensor)
+        e.fail(TypeError, "unsupported format string passed to Tensor.__format__")
+        return e.value("")
+
+    return e.choose(
+        e.op("eq", BOOL, e.op("dim", INT, tensor), 0),
+        lambda: e.apply("by_spec", STR, e.call(tensor_text.number_in, tensor), spec),
+        whole,
+        STR,
+    )
 
 
 def _number(e: Emitter, value: Value, spec: re.Match[str]) -> Value:
@@ -187,11 +205,10 @@ def _number(e: Emitter, value: Value, spec: re.Match[str]) -> Value:
     elif kind in ("", "d") and not spec["digits"]:
         result = e.apply("exact_str", STR, real(e, value))
     elif kind in ("f", "e", "%"):
-        e.caution(_FLOAT_TEXT)
         scaled = (
             e.op("mul", FLOAT, as_float(e, value), 100.0) if kind == "%" else as_float(e, value)
         )
-        result = e.call(text.scientific if kind == "e" else text.fixed, scaled, digits)
+        result = e.call(decimals.scientific if kind == "e" else decimals.fixed, scaled, digits)
     else:
         raise UnsavableError(f"the format {spec[0]!r}")
     if spec["group"]:
@@ -259,6 +276,8 @@ def _percent(e: Emitter, template: Value, values: Value) -> Value:
             if value.type is STR:
                 raise UnsavableError("a string in a field for a number")
             value = e.apply("int", INT, value)
+        elif value.type is TENSOR and kind in "fe":
+            value = e.op("Float", FLOAT, value)
         spec = _start_of_spec(flags, width) + digits + ("" if kind in "srdi" else kind)
         parts += [_format(e, value, e.value(spec)), literal]
     if pending:
@@ -268,11 +287,12 @@ def _percent(e: Emitter, template: Value, values: Value) -> Value:
 
 @rule("print")
 def _print(e: Emitter, values: Value, sep: Value, end: Value, flush: Value) -> None:
-    if not (end.is_constant and end.constant in (None, "\n")):
-        e.caution("`print` always ends its line once it is saved")
+    if end.is_constant and end.constant is not None and not end.constant.endswith("\n"):
+        raise UnsavableError("a `print` that does not end its line")
     texts = e.make_list([_shown(e, "str", each) for each in _items(e, values)], ListType(STR))
     glue = e.split(sep, lambda one: e.value(" ") if one.type is NONE else one, STR)
-    e.emit("prim::Print", [e.op("join", STR, glue, texts)])
+    line = e.op("join", STR, glue, texts)
+    e.emit("prim::Print", [line if end.type is NONE else e.call(text.line_of, line, end)])
 
 
 rule("warn")(lambda e, message, category: e.emit("aten::warn", [message]))
