@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
 from relight.archive.allowance import Allowance
@@ -11,12 +11,12 @@ from relight.archive.needs import needs_of
 from relight.errors import ArchiveError, ExecutionError, LimitError, an
 from relight.interpreter.engine import PythonEngine, as_program
 from relight.interpreter.tasks import SERIAL
-from relight.ir import kinds
-from relight.ir.function import Function, static_callee
+from relight.ir.function import Function
 from relight.tensor.budget import current_budget, spend
 from relight.tensor.core import Tensor
+from relight.tensor.tally import Tally
 from relight.types.nominal import ClassType
-from relight.types.structural import TENSOR, DictType, ListType, TupleType, Type, UnionType
+from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
 from relight.values.capsules import CustomClass, PackedClass
 from relight.values.conformance import conforms, type_of
 from relight.values.objects import Object
@@ -25,8 +25,6 @@ from relight.values.traversal import parts_of, reachable
 # A value of one of these classes fits a type if any other does.
 _UNIFORM = frozenset((type(None), bool, int, float, str, Tensor))
 _MOST_VALUES_DESCRIBED = 1000
-# Code with at most so many nodes, that only moves values about and packs weights, is plain.
-_MOST_PLAIN_NODES = 100
 _PACKED_BYTES_PER_ELEMENT = 4
 
 
@@ -77,7 +75,6 @@ class Restorer:
         assert isinstance(allowance, Allowance)
         self._allowance = allowance
         self._engine = PythonEngine(is_metered=True)
-        self._is_plain: dict[Function, bool] = {}
 
     def restore(self, target: Object, method: Function, state: Any) -> None:
         class_ = target.type
@@ -105,17 +102,12 @@ class Restorer:
         # No task may outlast loading.
         SERIAL.set(True)
         allowance = self._allowance
-        if method not in self._is_plain:
-            self._is_plain[method] = _is_plain(method)
-        if allowance.has_memory_limit or self._is_plain[method]:
-            self._allow_for_packing(state)
+        if allowance.has_memory_limit:
             self._engine.run(method, (target, state))
             return
-        # Counting arrays takes LLVM, which is slow to import.
-        with allowance.paused():
-            from relight.native.kernels.ledger import Ledger
-
-            ledger = Ledger(room := allowance.room())
+        self._allow_for_packing(state)
+        # The exact ledger needs LLVM, which is slow to import.
+        tally = Tally(room := allowance.room())
         try:
             self._engine.run(method, (target, state))
         except MemoryError:
@@ -123,7 +115,8 @@ class Restorer:
                 f"restoring {an(target.type.short_name)} needs more memory than the {room:,} "
                 "bytes that are left of its limit; `limits` can give it another"
             ) from None
-        allowance.take(room - ledger.room())
+        tally.allow(room)  # This forgets the arrays that have been freed.
+        allowance.take(room - tally.room())
 
     def _allow_for_packing(self, state: Any) -> None:
         """One weight, or one expanded element, could be given to any number of objects."""
@@ -140,25 +133,3 @@ def _check_state(class_: ClassType, method: Function, state: Any) -> None:
             f"the saved state of {an(name)} is `{_kind(state)}`, "
             f"but its `__setstate__` takes `{wanted}`"
         )
-
-
-def _is_plain(method: Function) -> bool:
-    """Whether it makes no arrays but a few packed weights, as those of PyTorch's layers do."""
-    functions, packings = [method], 0
-    for count, node in enumerate(node for each in functions for node in each.graph.walk()):
-        packings += "prepack" in node.kind
-        if node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
-            if not (callee := static_callee(node)):
-                return False
-            functions.append(callee)
-        elif node.kind in (kinds.LOOP, kinds.FORK, kinds.WITH) or (
-            node.schema and "prepack" not in node.kind and _has_tensor(node.outputs)
-        ):
-            return False
-        if count > _MOST_PLAIN_NODES or packings > 4:
-            return False
-    return True
-
-
-def _has_tensor(values: Iterable[Any]) -> bool:
-    return any(TENSOR in value.type.walk() for value in values)

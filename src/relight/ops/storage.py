@@ -12,17 +12,34 @@ from relight.ops import shapes
 from relight.ops.support import PRESERVE_FORMAT, format_strides, require_same_dtype, require_shape
 from relight.ops.table import operator, register
 from relight.tensor import dtypes, views
+from relight.tensor.budget import current_budget
 from relight.tensor.core import Tensor, current_tape
 from relight.tensor.gradients.overrides import derivative
+from relight.tensor.interop import StorageWithGaps
 from relight.tensor.layout import checked_layout, contiguous_strides, extent, same_places
 from relight.tensor.movement import full, write
 from relight.tensor.primitive import Form, forbid_tracing
 from relight.tensor.promotion import cast, duplicate
 
 
+def _keep_out_of_gaps(self: Tensor) -> None:
+    """As in PyTorch, code can reach what a strided argument skips, unless it runs under limits."""
+    if current_budget() is None:
+        return
+    # A plan may serve other strides than it was recorded with.
+    if getattr(self.storage, "real", None):
+        forbid_tracing("under limits, it restrides a tensor from outside the call")
+    if isinstance(self.storage, StorageWithGaps):
+        raise runtime_error(
+            "under limits, a model cannot restride an argument that skips elements, "
+            "which it could then reach; pass a contiguous copy"
+        )
+
+
 def whole_storage(self: Tensor) -> Tensor:
     """As a vector. A plan knows only the part of a storage that its tensors reach."""
     forbid_tracing("it reaches a storage beyond its tensor")
+    _keep_out_of_gaps(self)
     return self.view((self.storage.count(self.dtype),), (1,), -self.offset)
 
 
@@ -42,6 +59,7 @@ def as_strided(
     self: Tensor, shape: list[int], steps: list[int], offset: int | None = None
 ) -> Tensor:
     sizes, strides = checked_layout(shape, steps)
+    _keep_out_of_gaps(self)
     reach = extent(sizes, strides)
     # A stride that addresses nothing is unchecked, and may be too large for native code.
     strides = tuple(min(stride, max(reach, 1)) for stride in strides)
@@ -122,6 +140,7 @@ def resize_(self: Tensor, shape: list[int], memory_format: int | None = None) ->
     sizes, _ = checked_layout(shape, shape)
     if sizes == self.sizes and memory_format is None:
         return self
+    _keep_out_of_gaps(self)
     strides = format_strides(sizes, memory_format or 0) or contiguous_strides(sizes)
     if prod(sizes) <= extent(self.sizes, self.strides):
         return self.become(self.view(sizes, strides))

@@ -15,6 +15,12 @@ from relight.tensor.layout import contiguous_strides, extent
 _KNOWN: dict[np.dtype[Any], dtypes.DType] = {}
 
 
+class StorageWithGaps(Storage):
+    """Of an array such as `a[::2]`. What lies between its elements was not handed over."""
+
+    __slots__ = ()
+
+
 def dtype_of(array: Array) -> dtypes.DType:
     found = _KNOWN.get(array.dtype)
     if found is None:
@@ -43,7 +49,17 @@ def share(array: Array) -> Tensor | None:
     strides = tuple(step // dtype.size for step in steps)
     bits = array.view(np.uint16) if dtype.is_half else array  # `as_strided` cannot take bfloat16.
     memory = np.lib.stride_tricks.as_strided(bits, (extent(sizes, strides),), (dtype.size,))
-    return Tensor(Storage(memory.view(dtype.numpy)), dtype, sizes, strides, 0, array)
+    class_ = StorageWithGaps if _has_gaps(sizes, strides) else Storage
+    return Tensor(class_(memory.view(dtype.numpy)), dtype, sizes, strides, 0, array)
+
+
+def _has_gaps(sizes: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    covered = 1
+    for stride, size in sorted(zip(strides, sizes)):
+        if size > 1 and stride > covered:
+            return True
+        covered += (size - 1) * stride
+    return False
 
 
 def copy_of(array: Array) -> Tensor:
