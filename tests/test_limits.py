@@ -244,7 +244,7 @@ class Restoring(nn.Module):
             self.table += 1
 
 
-def test_loading_is_bounded(running_out):
+def test_loading_is_bounded(running_out, metered_engine):
     both = Limits(seconds=1, memory=MEMORY)
     assert load(Restoring(3, 2), limits=both).table.tolist() == [3, 3]
     endless = saved(Restoring(1 << 50, 2))
@@ -252,7 +252,7 @@ def test_loading_is_bounded(running_out):
         load(endless, limits=both)
     for greedy in (Restoring(1, MEMORY), nn.Linear(1500, 1500)):
         with pytest.raises(LimitError, match="memory"):
-            load(greedy, limits=both)
+            load(greedy, metered_engine, limits=both)
     padded = rewritten(endless, {"data.pkl": lambda data: data[:2] + b"]" * 10**6 + data[2:]})
     with pytest.raises(LimitError, match="memory"):
         load(padded, limits=both)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from relight.api.arguments import Importer
-from relight.errors import program_error
+from relight.errors import program_error, raise_if_from_handler
 from relight.frontend.markers import Tensor
 from relight.ops.custom import class_of
 from relight.types import structural as types
@@ -46,6 +46,7 @@ def schema_of(
         hints = typing.get_type_hints(function, localns=own_name)
         parameters = list(inspect.signature(function).parameters.values())
     except (NameError, AttributeError, SyntaxError, TypeError, ValueError) as fault:
+        raise_if_from_handler(fault)
         raise reader.error(f"its signature cannot be read: {fault}") from None
     if has_self:
         if not parameters:

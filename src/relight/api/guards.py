@@ -16,7 +16,7 @@ from typing import Any, Protocol, TypeVar
 from relight.api.boundary import Boundary, MismatchError
 from relight.api.interruptions import INTERRUPTER, uninterrupted
 from relight.api.mirror import Mirror
-from relight.errors import CompileError, ExecutionError, unsupported
+from relight.errors import CompileError, ExecutionError, raise_if_from_handler, unsupported
 from relight.frontend.python.constants import normalised
 from relight.frontend.python.global_reads import NAMESPACES, Global, Varies, fetch, never
 from relight.frontend.python.program import Program
@@ -144,7 +144,8 @@ class Guards:
             for holder, name, value in self._attributes:
                 if getattr(holder, name, MISSING) is not value:
                     return not self._staleness()
-        except ValueError:  # A cell is empty.
+        except ValueError as error:  # A cell is empty.
+            raise_if_from_handler(error)
             return not self._staleness()
         if self._must_refresh or (self._mirror.snapshots and not self._mirror.is_current()):
             return not self._staleness()

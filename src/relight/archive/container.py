@@ -14,7 +14,7 @@ from typing import IO, cast
 
 from relight.archive import bounds, foreign
 from relight.archive.allowance import Allowance, allowing
-from relight.errors import ArchiveError
+from relight.errors import ArchiveError, raise_if_from_handler
 from relight.tensor.budget import spend
 
 NEWEST_FORMAT = 10
@@ -102,6 +102,7 @@ class Container:
             if left:
                 raise EOFError("it ends too soon")
         except _ZIP_FAULTS as fault:
+            raise_if_from_handler(fault)
             raise ArchiveError(
                 f"it is damaged: the record {name!r} is unreadable ({fault})"
             ) from None
@@ -150,7 +151,8 @@ def open_container(file: File) -> Iterator[Container]:
         vetted = _Vetted(stream, allowance)
         try:
             zipped = zipfile.ZipFile(cast(IO[bytes], vetted))
-        except _ZIP_FAULTS:
+        except _ZIP_FAULTS as error:
+            raise_if_from_handler(error)
             stream.seek(0)
             raise ArchiveError(foreign.describe_file(stream.read(foreign.START))) from None
         vetted.is_at_directory = False
@@ -169,6 +171,7 @@ def _open(file: File) -> Iterator[IO[bytes]]:
     try:
         stream = open(file, "rb")  # noqa: SIM115 (closed below, outside the `try`)
     except (OSError, ValueError) as fault:
+        raise_if_from_handler(fault)
         raise ArchiveError(str(getattr(fault, "strerror", None) or fault)) from None
     with stream:
         yield stream

@@ -11,7 +11,7 @@ from typing import Any
 from relight.archive import bounds
 from relight.archive.allowance import allowing
 from relight.archive.objects import read_plain
-from relight.errors import Error, LimitError, Source, Span
+from relight.errors import Error, LimitError, Source, Span, raise_if_from_handler
 
 # A traced model keeps a Python stack instead of source: "path(line): function", innermost first.
 _TRACED_FRAME = re.compile(r"^(.+)\((\d{1,9})\): \S+$", re.MULTILINE)
@@ -71,5 +71,6 @@ class DebugRecords:
             return Source(str(name or "<string>"), text, int(first_line or 1)).span_between(
                 start, end
             )
-        except (Error, OverflowError, LookupError, TypeError, ValueError):
+        except (Error, OverflowError, LookupError, TypeError, ValueError) as error:
+            raise_if_from_handler(error)
             return None

@@ -19,6 +19,7 @@ from relight.tensor import dtypes, quantization
 from relight.tensor.core import TRAINABLE, Array, Storage, Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import extent
+from relight.tensor.tally import counted, reserve
 from relight.types.nominal import ClassType, EnumType
 from relight.types.structural import Type
 from relight.values.capsules import CustomClass
@@ -196,7 +197,8 @@ def _read_array(container: Container, record: str, dtype: DType, count: int) -> 
     size = container.size(record)
     if not 0 <= count * dtype.size <= size:
         raise ValueError(f"the storage {record} holds {size} bytes, not {count} of {dtype}")
-    values = np.empty(count, dtype.numpy)
+    reserve(count, width=dtype.size)
+    values = counted(np.empty(count, dtype.numpy))
     unfilled = values.view(np.uint8).data
     container.allowance.allow_for_tensor(container.stored_size(record))
     # A small one's time goes on its entry, not on its bytes.

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from relight.archive import bounds
 from relight.archive.allowance import take, without_collections
-from relight.errors import ArchiveError
+from relight.errors import ArchiveError, raise_if_from_handler
 from relight.tensor.budget import spend
 from relight.values.objects import from_bytes
 
@@ -132,6 +132,7 @@ def _parse_piece(record: str, code: str, tokens: int) -> ast.Module:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(_TO_RESPELL.sub(_as_python, code), record)
     except (SyntaxError, ValueError, MemoryError, RecursionError) as fault:
+        raise_if_from_handler(fault)
         raise ArchiveError(f"its code does not parse: {fault}") from None
 
 

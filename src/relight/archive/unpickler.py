@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from relight.archive.allowance import take
 from relight.archive.census import Census, check_nesting
-from relight.errors import ArchiveError, Error
+from relight.errors import ArchiveError, Error, raise_if_from_handler
 from relight.values.objects import from_bytes
 
 _INT, _INDEX, _SHORT, _FLOAT = (struct.Struct(c).unpack_from for c in ("<i", "<I", "<H", ">d"))
@@ -43,6 +43,7 @@ def unpickle(data: bytes, record: str, resolver: Resolver) -> Any:
     try:
         return _Machine(data, resolver).run()
     except (struct.error, LookupError, TypeError, ValueError, AttributeError) as fault:
+        raise_if_from_handler(fault)
         if isinstance(fault, Error):
             raise
         raise ArchiveError(f"it is damaged: {record} is malformed ({fault})") from None

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from relight.bridge.values import mapped, to_array, to_tensor
-from relight.errors import Error
+from relight.errors import Error, raise_if_from_handler
 
 VERSION: str = torch.__version__
 
@@ -27,6 +27,7 @@ def _in_torch(doing: str) -> Iterator[None]:
         with warnings.catch_warnings(action="ignore"):
             yield
     except Exception as fault:
+        raise_if_from_handler(fault)
         # Before this line comes a traceback of the model.
         cause = str(fault).strip().rpartition("\n")[2]
         raise TorchError(f"PyTorch cannot {doing}: {cause}") from None

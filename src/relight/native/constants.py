@@ -7,6 +7,7 @@ asks for them, so a later plan finds the packed matrix of an earlier one and com
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import weakref
@@ -158,8 +159,8 @@ def _serial(owner: object) -> int:
     """Like `id`, but never given to another object."""
     address = id(owner)
     if address not in _SERIALS:
-        forget = _SERIALS.pop
-        watch = weakref.ref(owner, lambda _: forget(address, None))
+        # In a callback written in Python, a signal handler's exception would be lost.
+        watch = weakref.ref(owner, functools.partial(_SERIALS.pop, address))
         _SERIALS.setdefault(address, (_next_serial(), watch))
     return _SERIALS[address][0]
 

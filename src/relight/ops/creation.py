@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from relight.errors import runtime_error, unsupported
+from relight.errors import raise_if_from_handler, runtime_error, unsupported
 from relight.ops.conversion import FORMAT, check_placement
 from relight.ops.gradients import requires_grad_
 from relight.ops.support import PRESERVE_FORMAT, format_strides
@@ -129,7 +129,8 @@ def tensor(
         return requires_grad_(tensor(data, dtype, device), True)
     try:
         values = np.array(data)
-    except ValueError:
+    except ValueError as error:
+        raise_if_from_handler(error)
         raise runtime_error("the nested lists of a tensor must have equal lengths") from None
     if values.dtype.kind not in "bifc":
         raise unsupported("a tensor of anything but numbers")

@@ -10,10 +10,13 @@ from __future__ import annotations
 import weakref
 from contextvars import ContextVar
 from math import prod
+from typing import TypeVar
 
 import numpy as np
 
 from relight.tensor.core import Array, Tensor
+
+Made = TypeVar("Made", Tensor, Array)
 
 # Smaller arrays are counted but never refused, so that an import or an error message cannot fail.
 LEAST_REFUSED = 1 << 16
@@ -64,7 +67,7 @@ def reserve(*sizes: int, width: int = 8) -> None:
         tally.reserve(prod(sizes) * width)
 
 
-def counted(tensor: Tensor) -> Tensor:
+def counted(made: Made) -> Made:
     if (tally := current_tally()) is not None:
-        tally.count(tensor.storage.data)
-    return tensor
+        tally.count(made.storage.data if isinstance(made, Tensor) else made)
+    return made

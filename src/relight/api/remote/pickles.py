@@ -20,7 +20,14 @@ import cloudpickle
 from relight.api.module import ScriptModule
 from relight.api.scripting import ScriptFunction
 from relight.api.units import CompilationUnit
-from relight.errors import CompileError, Error, ExecutionError, Source, program_error
+from relight.errors import (
+    CompileError,
+    Error,
+    ExecutionError,
+    Source,
+    program_error,
+    raise_if_from_handler,
+)
 from relight.frontend.markers import modifier_of
 from relight.frontend.python.classes import annotations_of
 from relight.frontend.python.foreign import operator_of
@@ -68,6 +75,7 @@ class Writer(cloudpickle.Pickler):  # type: ignore[misc]
         except Error:
             raise
         except Exception as fault:
+            raise_if_from_handler(fault)
             raise program_error(TypeError, f"{what} cannot be sent: {fault}") from None
         return self._file.getvalue()
 

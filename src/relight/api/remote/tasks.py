@@ -13,7 +13,7 @@ from typing import Any
 from relight.api.cluster import distributed
 from relight.api.remote.pickles import Reader
 from relight.api.remote.turns import step_aside
-from relight.errors import Error, program_error, runtime_error
+from relight.errors import Error, program_error, raise_if_from_handler, runtime_error
 from relight.types.structural import Type
 from relight.values.references import RRef, new_reference
 
@@ -106,6 +106,7 @@ class Task:
         except TimeoutError:
             raise program_error(TimeoutError, "the remote call has not finished in time") from None
         except Exception as fault:
+            raise_if_from_handler(fault)
             # Such as a call that kills each worker that tries it, or a worker without relight.
             message = f"the cluster could not run the call: {type(fault).__name__}: {fault}"
             raise runtime_error(message) from fault

@@ -22,7 +22,7 @@ from relight.bridge.tracing.state import Slot, State
 from relight.bridge.tracing.targets import Target
 from relight.bridge.tracing.unknowns import changing_state, known, spreading_through_builtins
 from relight.bridge.values import mapped
-from relight.errors import CompileError
+from relight.errors import CompileError, raise_if_from_handler
 
 # Two runs of one program differ only where a kernel rounds by its operand's length or alignment.
 _TOLERANCE = 1e-5
@@ -184,6 +184,7 @@ class History:
             try:
                 outcomes.append(self._outcome(call))
             except Exception as error:
+                raise_if_from_handler(error)
                 outcomes.append(Failure(error))
         return outcomes
 

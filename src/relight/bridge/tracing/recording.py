@@ -16,7 +16,7 @@ from relight.bridge.tracing.observer import Observer
 from relight.bridge.tracing.state import Slot, State
 from relight.bridge.tracing.unknowns import known
 from relight.bridge.values import mapped
-from relight.errors import Span, UnsupportedError
+from relight.errors import Span, UnsupportedError, raise_if_from_handler
 
 _SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 _ROUNDING = {torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -125,10 +125,12 @@ def _export(run: Callable[..., Any], inputs: tuple[Any, ...]) -> Any:
         try:
             return torch.export.export(_Exported(run), inputs, strict=False)
         except _WITHOUT_SHAPE_RULE as error:
+            raise_if_from_handler(error)
             raise UnsupportedError(f"tracing `{error.func}`, which export cannot") from error
         except fake_tensor.MetadataMismatchError as error:
             raise UnsupportedError(f"tracing what export has no right shape for: {error}") from None
         except Exception as error:
+            raise_if_from_handler(error)
             # Export calls modules from a handler, whose exception is nothing to the user.
             raise error from error.__cause__
 

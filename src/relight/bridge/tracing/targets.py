@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,7 +12,7 @@ from torch import nn
 
 from relight.bridge.tracing.state import State
 from relight.bridge.values import mapped, to_array, to_tensor
-from relight.errors import program_error
+from relight.errors import program_error, raise_if_from_handler
 
 
 def is_module(value: Any) -> bool:
@@ -74,6 +73,8 @@ class Target:
             results = [result()]
             if state.python.changes() or state.python.has_written_tensors():
                 # The code may take only so many calls, as when a buffer fills up.
-                with contextlib.suppress(Exception):
+                try:
                     results.append(result())
+                except Exception as error:
+                    raise_if_from_handler(error)
         return results

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from types import FunctionType, MappingProxyType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from relight.errors import raise_if_from_handler
 from relight.frontend.python import constants
 from relight.frontend.python.bounds import user_class
 from relight.frontend.python.sources import MISSING, Definition
@@ -41,7 +42,8 @@ def fetch(holder: Any, name: str) -> Any:
         return holder.get(name, MISSING)
     try:
         return getattr(holder, name, MISSING)
-    except ValueError:  # An empty cell.
+    except ValueError as error:  # An empty cell.
+        raise_if_from_handler(error)
         return MISSING
 
 

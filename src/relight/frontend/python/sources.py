@@ -16,7 +16,16 @@ from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType
 from typing import Any, Final
 
-from relight.errors import CompileError, Label, LimitError, Source, Span, UnsupportedError, an
+from relight.errors import (
+    CompileError,
+    Label,
+    LimitError,
+    Source,
+    Span,
+    UnsupportedError,
+    an,
+    raise_if_from_handler,
+)
 
 MISSING: Final[Any] = object()
 # Where a function that stands for one in a `CompilationUnit` keeps its definition.
@@ -72,7 +81,8 @@ class Definition:
         if name in self.cells:
             try:
                 return self.cells[name].cell_contents
-            except ValueError:
+            except ValueError as error:
+                raise_if_from_handler(error)
                 return MISSING
         return known(self.globals.get(name, vars(builtins).get(name, MISSING)))
 
@@ -172,6 +182,7 @@ def parse(source: Source) -> ast.Module:
                 # A `# type:` comment may stand where the grammar has no place for one.
                 module = ast.parse(text, source.name)
     except (SyntaxError, ValueError) as fault:
+        raise_if_from_handler(fault)
         raise _syntax_error(source, fault, is_indented) from None
     except (RecursionError, MemoryError):
         raise LimitError(f"the code in {source.name} is nested too deeply") from None

@@ -20,7 +20,15 @@ import typing
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
-from relight.errors import CompileError, Error, Label, Source, UnsupportedError, suggestion
+from relight.errors import (
+    CompileError,
+    Error,
+    Label,
+    Source,
+    UnsupportedError,
+    raise_if_from_handler,
+    suggestion,
+)
 from relight.frontend import markers
 from relight.frontend.python.annotations import hint_of
 from relight.frontend.python.sources import (
@@ -142,6 +150,7 @@ class TextModule:
             error.at = error.at or self._label(node)
             raise
         except (Error, ImportError, TypeError, ValueError, AttributeError) as fault:
+            raise_if_from_handler(fault)
             raise CompileError(str(fault).partition("\n")[0], self._label(node)) from None
 
     def _declare(

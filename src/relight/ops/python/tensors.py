@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from relight.errors import index_error, program_error, unsupported
+from relight.errors import index_error, program_error, raise_if_from_handler, unsupported
 from relight.ops import conversion, indexing
 from relight.ops.items import item
 from relight.ops.table import operator, register
@@ -72,7 +72,8 @@ def tensor(data: Any, code: int | None, device: Device | None) -> Tensor:
     dtype = dtypes.from_code(code, natural or FLOAT32)
     try:
         values = np.array(nested, dtypes.WIDEST[(natural or FLOAT32).category].numpy)
-    except ValueError:
+    except ValueError as error:
+        raise_if_from_handler(error)
         raise program_error(ValueError, "the nested lists must have equal lengths") from None
     if dtype.category is Category.INTEGER and values.size:
         dtype.checked(values.min().item())
