@@ -116,6 +116,38 @@ def test_hooks_for_all_modules_run_before_a_modules_own():
         agree(relight.script(module), module, x)
 
 
+class Blend(nn.Module):
+    scale: float
+
+    def __init__(self):
+        super().__init__()
+        self.scale = 2
+
+    def forward(self, x, weight: float = 0.9):
+        return x * weight + x * self.scale, x * self.scale
+
+
+def test_hooks_see_the_arguments_as_they_were_given():
+    module, x = Blend().eval(), torch.arange(3.0)
+    module.register_forward_pre_hook(lambda module, args: args[0] * 2)
+    module.register_forward_hook(lambda module, args, output: output[0] + len(args))
+    scripted = relight.script(module, engine="native")
+    for each in (scripted, relight.freeze(scripted)):
+        for args, keywords in (([x], {}), ([x, 0.5], {}), ([x], {"weight": 0.5})):
+            assert_same(to_numpy(each(*args, **keywords)), to_numpy(module(*args, **keywords)))
+    with pytest.raises((IndexError, relight.CompileError)):
+        scripted(x=x)
+
+
+def test_an_int_that_is_annotated_as_a_float_stays_an_int():
+    module, x = Blend(), torch.arange(3)
+    scripted = relight.script(module)
+    agree(scripted, module, x)
+    agree(torch.jit.load(io.BytesIO(scripted.save_to_buffer())), module, x)
+    scripted.scale = module.scale = 0.5
+    agree(scripted, module, x)
+
+
 @pytest.mark.parametrize(
     ("register", "cause"),
     [

@@ -62,7 +62,8 @@ def _freeze(original: Object, preserved: list[str], model: Model, globals_: Any)
     names, attributes = _resolve(module, preserved)
     methods = {name: method_of(class_, name) for name in names}
     with_hooks = class_.call_with_hooks
-    functions = [*methods.values(), *([with_hooks] if isinstance(with_hooks, Function) else [])]
+    calls = with_hooks, *class_.shorter_calls.values()
+    functions = [*methods.values(), *(each for each in calls if isinstance(each, Function))]
     graphs = {function: function.graph.copy() for function in functions}
     for graph in graphs.values():
         inline_calls(graph)
@@ -76,6 +77,8 @@ def _freeze(original: Object, preserved: list[str], model: Model, globals_: Any)
     module.type.forward_hooks = list(class_.forward_hooks)
     if isinstance(with_hooks, Function):
         module.type.call_with_hooks = frozen[with_hooks]
+    for count, call in class_.shorter_calls.items():
+        module.type.shorter_calls[count] = frozen[call] if isinstance(call, Function) else call
     nodes = (node for graph in graphs.values() for node in graph.mutable_constants())
     constants = [node.output.constant for node in nodes]
     # As in PyTorch, a weight that has become a constant stops requiring grad.

@@ -120,11 +120,13 @@ class Host:
         self, function: Any, names: Sequence[str], schema: Schema
     ) -> Callable[..., Any]:
         for_torch, count = self.speaks_torch(function), len(schema.arguments) - len(names)
+        # A module's host goes on to compile other versions.
+        guards = self.guards
 
         def call(*values: Any) -> Any:
             boundary = Boundary(self.program, f"`{schema.name}`")
             boundary.gives_torch = for_torch
-            boundary.share(self.guards.originals, None)
+            boundary.share(guards.originals, None)
             for part in reachable(values):
                 if isinstance(part, Tensor):
                     if tape := current_tape():

@@ -21,6 +21,7 @@ from relight.native.dispatch import MISS, Engine, Mode
 from relight.native.state_lock import HELD, MayWrite, StateLock, reader, under, writer
 from relight.tensor.core import TRAINABLE, Storage, Tensor
 from relight.tensor.interop import read_only
+from relight.types.nominal import ClassType
 from relight.values.constant_pool import ConstantPool
 from relight.values.copying import Copier, shallow_copy
 from relight.values.objects import Object
@@ -126,6 +127,14 @@ class Model:
             class_ = ScriptModule if target.type.is_module else ScriptObject
             found = self._handles[id(target)] = class_(target, self)
         return found
+
+
+def shorter_call(owner: ClassType, count: int) -> Function:
+    call = owner.shorter_calls[count]
+    if isinstance(call, Exception):
+        raise call.with_traceback(None)
+    assert isinstance(call, Function)
+    return call
 
 
 def _doc_of(handle: Handle) -> str:
@@ -260,9 +269,15 @@ class ScriptModule(ScriptObject, ModuleTree):
                 result = entry(args, self._relight_export)
                 if result is not MISS:
                     return result
-        return self._relight_forward()._call(args, keywords)
+        return self._relight_forward(len(args))._call(args, keywords)
 
-    def _relight_forward(self) -> ScriptMethod:
+    def _relight_forward(self, count: int = -1) -> ScriptMethod:
+        """For a call with so many positional arguments."""
+        if count in (class_ := self._relight_object.type).shorter_calls:
+            if (key := f"_relight_call{count}") not in self.__dict__:
+                self.__dict__[key] = self._relight_method(shorter_call(class_, count))
+            method: ScriptMethod = self.__dict__[key]
+            return method
         if self._relight_call is None:
             # If it failed to compile, this says why.
             self.__getattr__("forward")
@@ -271,15 +286,15 @@ class ScriptModule(ScriptObject, ModuleTree):
 
     def warmup(self, *args: Any, **keywords: Any) -> None:
         """Compiles now what calls like this one need. Leaves the state and the arguments alone."""
-        self._relight_forward().warmup(*args, **keywords)
+        self._relight_forward(len(args)).warmup(*args, **keywords)
 
     def explain(self, *args: Any, **keywords: Any) -> Explanation:
         """How this call would run: which steps are native, and why the others are not."""
-        return self._relight_forward().explain(*args, **keywords)
+        return self._relight_forward(len(args)).explain(*args, **keywords)
 
     def profile(self, *args: Any, **keywords: Any) -> Profile:
         """Where this call's time goes, once compiled. Leaves the state and the arguments alone."""
-        return self._relight_forward().profile(*args, **keywords)
+        return self._relight_forward(len(args)).profile(*args, **keywords)
 
     def save(self, f: File, _extra_files: ExtraFiles = None) -> None:
         """The same as `relight.save(self, f)`."""

@@ -7,18 +7,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from relight.api.guards import Guards, Recompiler, worth_keeping
 from relight.api.method import ScriptMethod
+from relight.api.module import Model, shorter_call
 from relight.frontend.python.global_reads import Varies, never
 from relight.ir.function import Function, method_of
 from relight.native.dispatch import MISS
 from relight.types.schema import Argument
 from relight.values.objects import Object
-
-if TYPE_CHECKING:
-    from relight.api.module import Model
 
 
 class ModuleVersion(NamedTuple):
@@ -81,8 +79,11 @@ class ModuleVersions:
     def method(self, function: Function, receiver: Object, model: Model) -> ScriptMethod:
         class_ = receiver.type
         name = next((name for name, each in class_.methods.items() if each is function), None)
+        count = next((n for n, each in class_.shorter_calls.items() if each is function), None)
 
         def find() -> Function:
+            if count is not None:
+                return shorter_call(class_, count)
             if name is None and isinstance(class_.call_with_hooks, Function):
                 return class_.call_with_hooks
             if name not in class_.methods and name in class_.python_members:

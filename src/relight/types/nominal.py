@@ -48,6 +48,9 @@ class ClassType(NominalType):
         self.forward_hooks: list[str] = []
         # `forward` with its hooks around it, if it has any.
         self.call_with_hooks: Method | None = None
+        # Python's hooks see only the positional arguments. So a scripted module has another such
+        # call for each smaller count of those, or the error that compiling it met.
+        self.shorter_calls: dict[int, Method | Exception] = {}
         # What a scripted module has only for Python. Each takes the caller's handle to it.
         self.python_members: dict[str, Callable[[Any], Any]] = {}
         # What relight lacks to make instances. They are then placeholders, which nothing may use.

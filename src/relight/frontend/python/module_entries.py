@@ -34,6 +34,8 @@ class Entry(NamedTuple):
     name: str
     function: Any
     is_required: bool
+    # For a call that has only so many positional arguments, and the others by keyword.
+    positional: int | None = None
 
 
 # An archive's hooks have strict signatures, and its code cannot call them. So it gets these two,
@@ -90,10 +92,17 @@ def entries_of(type_: NnModuleType, is_root: bool) -> Iterator[Entry]:
             yield Entry(type_, name, member, is_root)
             if CALL in members or hook_stages(type_):
                 yield Entry(type_, CALL, member, is_root)
+            for count in _shorter_counts(member) if hook_stages(type_) else ():
+                yield Entry(type_, CALL, member, False, count)
             for stage in () if CALL in members else hook_stages(type_):
                 yield Entry(type_, stage.__name__, stage, False)
         elif isinstance(member, FunctionType) and modifier_of(member) == "export":
             yield Entry(type_, name, member, True)
+
+
+def _shorter_counts(forward: FunctionType) -> range:
+    code = inspect.unwrap(forward).__code__
+    return range(max(code.co_posonlyargcount - 1, 0), code.co_argcount - 1)
 
 
 def compile_entry(program: Program, entry: Entry, forward: Unit | None) -> Unit:
@@ -115,9 +124,10 @@ def _caller(program: Program, entry: Entry, declared: Definition) -> Definition:
     ]
     if len(named) < 2 <= len(parameters) and parameters[1].kind is parameters[1].VAR_POSITIONAL:
         raise UndeterminedError
+    last = len(named) if entry.positional is None else entry.positional
     receiver, *passed = (
-        f"{each.name}={each.name}" if each.kind is each.KEYWORD_ONLY else each.name
-        for each in named
+        f"{each.name}={each.name}" if each.kind is each.KEYWORD_ONLY or i > last else each.name
+        for i, each in enumerate(named)
     )
     callee = receiver if entry.name == CALL else f"{receiver}.{entry.name}"
     text = f"def {entry.name}{inspect.Signature(named)}: return {callee}({', '.join(passed)})"
@@ -140,7 +150,7 @@ def _as_declared(program: Program, entry: Entry) -> Unit:
     is_direct &= definition.signature == declared.signature
     try:
         if entry.name == CALL or not is_direct or modifier_of(signed) in ("ignore", "unused"):
-            key = entry.owner, entry.name, "caller"
+            key = entry.owner, entry.name, entry.positional, "caller"
             definition = program.once(key, lambda: _caller(program, entry, declared))
         return Examples(program).compile(definition, entry.owner, bounds)
     except UndeterminedError:

@@ -40,7 +40,7 @@ from relight.types.structural import NEVER, Type
 from relight.values.conformance import type_of
 from relight.values.instances import InstanceType
 
-_CODE = ("methods", "call_with_hooks", "forward_pre_hooks", "forward_hooks")
+_CODE = ("methods", "call_with_hooks", "shorter_calls", "forward_pre_hooks", "forward_hooks")
 _UNDONE = (*_CODE, "slots", "slot_types", "specials")
 Convert = Callable[[Any, Type, str], Any]
 
@@ -72,6 +72,7 @@ class CompiledModules:
         program.compile(self._declare_attributes)
         self._units: dict[Entry, Unit] = {}
         self.failures: dict[tuple[NnModuleType, str], CompileError] = {}
+        self._failed_calls: dict[Entry, CompileError] = {}
         # What each type has beyond a `ClassType`, while it is one.
         self._put_aside: dict[NnModuleType, dict[str, Any]] = {}
         self.compile()
@@ -97,11 +98,15 @@ class CompiledModules:
     def _fail(self, entry: Entry, error: CompileError) -> None:
         if entry.is_required:
             raise error from None
-        self.failures[entry.owner, entry.name] = error.with_traceback(None)
+        if entry.positional is None:
+            self.failures[entry.owner, entry.name] = error.with_traceback(None)
+        else:
+            self._failed_calls[entry] = error.with_traceback(None)
 
     def _compile_entries(self) -> list[Unit]:
         self._units.clear()
         self.failures.clear()
+        self._failed_calls.clear()
         forwards: dict[NnModuleType, Unit] = {}
         for entry in self._entries:
             try:
@@ -125,8 +130,10 @@ class CompiledModules:
         else:
             self._name_types()
         for type_ in self.types:
-            type_.methods, type_.call_with_hooks = {}, None
+            type_.methods, type_.call_with_hooks, type_.shorter_calls = {}, None, {}
             type_.forward_pre_hooks, type_.forward_hooks = [], []
+        for entry, error in self._failed_calls.items():
+            entry.owner.shorter_calls[entry.positional or 0] = error
         _Methods(self._program, convert).define(self._units)
         self.types.close()
         self._become_classes()
@@ -221,7 +228,9 @@ class _Methods:
     def define(self, entries: dict[Entry, Unit]) -> None:
         for entry, unit in entries.items():
             function = self._function(unit, entry.name, has_defaults=True)
-            if entry.name == CALL:
+            if entry.positional is not None:
+                entry.owner.shorter_calls[entry.positional] = function
+            elif entry.name == CALL:
                 entry.owner.call_with_hooks = function
             else:
                 entry.owner.methods[entry.name] = function

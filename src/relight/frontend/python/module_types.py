@@ -192,7 +192,9 @@ class ModuleTypes:
             self._program.classes.declare(type_, name, self.of[first])
             return
         bound = self._bound(type_, name) or ANY
-        if type(first) is int and FLOAT in alternatives(bound) and INT not in alternatives(bound):
+        # An annotation converts nothing, but `Attribute` gives the value its type.
+        is_float = FLOAT in alternatives(bound) and INT not in alternatives(bound)
+        if type(first) is int and is_float and name in type_.instances[0].hints:
             for module in type_.instances:
                 module.values[name] = float(module.values[name])
         found = self._described(type_, name)
