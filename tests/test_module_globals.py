@@ -4,6 +4,8 @@ import copy
 import dataclasses
 import functools
 import gc
+import io
+import pickle
 import weakref
 from unittest import mock
 
@@ -105,7 +107,13 @@ def test_copies_callers_and_gradients_follow_and_snapshots_do_not():
         for each in (parent, copy.deepcopy(scripted), caller, scripted):
             agree(each, module, X)
         assert_same(gradient(X.numpy()), to_numpy(module.weight.sum(0) * rate))
-        made = [relight.freeze(scripted), relight.to_torch(scripted)]
+        made = [
+            relight.freeze(scripted),
+            relight.to_torch(scripted),
+            pickle.loads(pickle.dumps(parent)),
+        ]
+        made.append(torch.jit.load(io.BytesIO(scripted.save_to_buffer())))
+        made.append(relight.load(io.BytesIO(caller.save_to_buffer())))
         snapshots += [(each, to_numpy(module(X))) for each in made]
     for each, expected in snapshots:
         assert_same(to_numpy(each(X)), expected)

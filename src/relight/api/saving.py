@@ -86,6 +86,7 @@ def _extra_file(name: object, data: object) -> bytes:
 
 def _module_of(script: object) -> Object:
     if isinstance(script, ScriptModule):
+        script._relight_model.fix_globals()
         return script._relight_object
     from relight.api.scripting import ScriptFunction
 
