@@ -5,6 +5,7 @@ import enum
 import errno
 import io
 import os
+import pickle
 import stat
 import struct
 import subprocess
@@ -212,6 +213,37 @@ def test_extra_files():
         found = dict.fromkeys(given, "")
         load(io.BytesIO(data), _extra_files=found)
         assert found == {"notes/é.txt": "héllo".encode(), "raw": b"\0\xff"}
+
+
+def extra_files_of(module, **changes):
+    archive = zipfile.ZipFile(io.BytesIO(module.save_to_buffer(changes)))
+    names = (name for name in archive.namelist() if name.startswith("archive/extra/"))
+    return {name.removeprefix("archive/extra/"): archive.read(name) for name in names}
+
+
+def test_a_loaded_module_keeps_its_extra_files(tmp_path):
+    files = {"r_max": b"4.0", "tables/é": b"\0\xff", "empty": b""}
+    torch.jit.save(torch.jit.script(Holding(nn.Linear(2, 2))).eval(), tmp_path / "model.pt", files)
+    model = relight.load(tmp_path / "model.pt", _extra_files={"r_max": ""})
+    (tmp_path / "model.pt").unlink()
+    changed = extra_files_of(model, r_max="5.0", empty=None, absent=None, new=b"1")
+    assert changed == {"r_max": b"5.0", "tables/é": b"\0\xff", "new": b"1"}
+    for derive in (
+        copy.copy,
+        copy.deepcopy,
+        relight.freeze,
+        relight.script,
+        lambda module: pickle.loads(pickle.dumps(module)),
+        lambda module: relight.load(io.BytesIO(module.save_to_buffer())),
+    ):
+        assert extra_files_of(derive(model)) == extra_files_of(derive(derive(model))) == files
+    assert extra_files_of(model.inner) == {}
+
+
+def test_extra_files_count_towards_the_limit_on_memory():
+    data = relight.script(double).save_to_buffer({"large": bytes(8 << 20)})
+    with pytest.raises(relight.LimitError):
+        relight.load(io.BytesIO(data), limits=relight.Limits(memory=4 << 20))
 
 
 @pytest.mark.parametrize(

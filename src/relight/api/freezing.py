@@ -73,6 +73,7 @@ def _freeze(original: Object, preserved: list[str], model: Model, globals_: Any)
 
     frozen = {old: _method(old, graph, module.type, model) for old, graph in graphs.items()}
     module.type.methods.update({name: frozen[old] for name, old in methods.items()})
+    module.type.extra_files = class_.extra_files
     module.type.forward_pre_hooks = list(class_.forward_pre_hooks)
     module.type.forward_hooks = list(class_.forward_hooks)
     if isinstance(with_hooks, Function):

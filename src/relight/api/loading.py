@@ -39,12 +39,13 @@ def load(
     if not (limits is None or isinstance(limits, Limits)):
         raise program_error(TypeError, f"limits is a relight.Limits, not {type(limits).__name__}")
     model = Model.new(choose_mode(engine), limits)
-    module, constants, extra_files = contextvars.copy_context().run(
-        within, limits, read_archive, f, model.engine.plain, _extra_files or ()
+    module, constants = contextvars.copy_context().run(
+        within, limits, read_archive, f, model.engine.plain
     )
     model.own_constants(constants)
     if _extra_files is not None:
-        _extra_files.update(extra_files)
+        found = module.type.extra_files
+        _extra_files.update({name: found[name] for name in _extra_files if name in found})
     return cast(ScriptModule, model.handle(module))
 
 

@@ -27,7 +27,7 @@ from relight.values.objects import Object, to_bytes
 if TYPE_CHECKING:
     from relight.api.scripting import ScriptFunction
 
-ExtraFiles = Mapping[str, str | bytes] | None
+ExtraFiles = Mapping[str, str | bytes | None] | None
 Result = TypeVar("Result")
 
 
@@ -35,7 +35,8 @@ def save(m: ScriptModule | ScriptFunction, f: File, _extra_files: ExtraFiles = N
     """Writes a module or a script as an archive, to a path or a binary file.
 
     Both `relight.load` and PyTorch read it. A path is replaced all at once, or not at all.
-    `_extra_files` maps names to the text or bytes to store beside the program.
+    A loaded module keeps its extra files. `_extra_files` maps names to the text or bytes to add
+    or to put in their place, or to None to leave one out.
     """
     if not isinstance(f, (str, os.PathLike)):
         if not hasattr(f, "write") or isinstance(f, io.TextIOBase):
@@ -61,10 +62,16 @@ def code_of(name: str, function: Function) -> str:
 
 
 def _records(script: object, extra_files: ExtraFiles) -> Records:
-    extras = {name: _extra_file(name, data) for name, data in (extra_files or {}).items()}
-    records, cautions = _reported(lambda: archive_of(_module_of(script), extras))
-    for caution in cautions:
-        warnings.warn(caution, SaveWarning, stacklevel=3)
+    module = _reported(lambda: _module_of(script))
+    extras = dict(module.type.extra_files)
+    for name, data in (extra_files or {}).items():
+        if data is None:
+            extras.pop(name, None)
+        else:
+            extras[name] = _extra_file(name, data)
+    records, changes = _reported(lambda: archive_of(module, extras))
+    for change in changes:
+        warnings.warn(change, SaveWarning, stacklevel=3)
     return records
 
 
@@ -78,7 +85,7 @@ def _reported(work: Callable[[], Result]) -> Result:
 
 def _extra_file(name: object, data: object) -> bytes:
     if not (isinstance(name, str) and isinstance(data, (str, bytes, bytearray, memoryview))):
-        raise program_error(TypeError, "_extra_files maps names to str or bytes")
+        raise program_error(TypeError, "_extra_files maps names to str, bytes or None")
     if not name.isprintable() or "\\" in name or {"", ".", ".."} & set(name.split("/")):
         raise program_error(ValueError, f"an extra file cannot be named {name!r}")
     return to_bytes(data) if isinstance(data, str) else bytes(data)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from relight.archive.code import ArchiveCode
@@ -19,18 +19,21 @@ from relight.values.traversal import fix_weights
 class Archive(NamedTuple):
     module: Object
     constants: tuple[Any, ...]
-    extra_files: dict[str, bytes]
 
 
-def read_archive(file: File, engine: PythonEngine, extra_files: Iterable[str] = ()) -> Archive:
+def read_archive(file: File, engine: PythonEngine) -> Archive:
     """`engine` runs the code that loading needs, such as `__setstate__`."""
     with opened(file) as container:
-        present = [name for name in extra_files if f"extra/{name}" in container.names]
-        extras = {name: container.read(f"extra/{name}") for name in present}
         module, constants = read_values(container, ArchiveCode(container, engine.run))
         if module.type.lack:
             raise ArchiveError(f"relight does not support {module.type.lack}")
-        return Archive(module, constants, extras)
+        # Read now, so that the file may be deleted or overwritten once it is loaded.
+        module.type.extra_files = {
+            name.removeprefix("extra/"): container.read(name)
+            for name in container.names
+            if name.startswith("extra/")
+        }
+        return Archive(module, constants)
 
 
 @contextlib.contextmanager

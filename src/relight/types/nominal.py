@@ -57,6 +57,8 @@ class ClassType(NominalType):
         self.lack = ""
         # The code of the archive that it was loaded from, which saving copies.
         self.declared_in: object = None
+        # Those of the archive whose root module has this class, which saving keeps.
+        self.extra_files: dict[str, bytes] = {}
         # A frozen module that hands on `self` is saved as the class that its other code expects.
         self.saved_as = self
 
