@@ -6,6 +6,7 @@ import gc
 import pickle
 import tracemalloc
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -174,7 +175,19 @@ def test_a_module_with_limits():
         use(load(archive, limits=relight.Limits(seconds=600)))
 
 
-@pytest.mark.parametrize("make", [relight.script])
+FROM_SOURCE = [relight.script, lambda module: relight.trace(module, torch.ones(2, WIDTH))]
+
+
+@pytest.mark.parametrize("make", FROM_SOURCE)
+def test_a_module_from_source_does_not_hold_its_original(make):
+    original = Layers().eval()
+    weight, module = weakref.ref(original.layer.weight), make(original)
+    del original
+    gc.collect()
+    assert weight() is None and module.layer.weight.shape == (WIDTH, WIDTH)
+
+
+@pytest.mark.parametrize("make", FROM_SOURCE)
 def test_a_dropped_module_from_source(make):
     original = Layers().eval()
     make(original)

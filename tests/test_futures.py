@@ -371,3 +371,12 @@ def test_the_first_future_keeps_its_kind_and_goes_back_to_a_script():
     first = relight.collect_any([start(torch.ones(1), 2)])
     assert torch.equal(first.wait(), torch.full((1,), 6.0))
     assert relight.script(finish)(first).tolist() == [6]
+
+
+def test_compiled_code_cannot_collect():
+    def collects(x: Tensor):
+        return relight.collect_all([relight.fork(divided, x, 1)])
+
+    with pytest.raises(relight.CompileError, match="collect_all") as caught:
+        relight.script(collects)
+    assert str(caught.value).partition(":")[0].endswith("test_futures.py")

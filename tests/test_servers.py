@@ -2,7 +2,6 @@
 
 import _thread
 import copy
-import gc
 import io
 import multiprocessing
 import pickle
@@ -154,7 +153,6 @@ def test_dropping_a_module_frees_all_that_its_calls_made(engine):
         return [*map(weakref.ref, [module._relight_object, *plans, *arenas, *weights])]
 
     references = use()
-    gc.collect()
     assert [reference() for reference in references] == [None] * len(references)
 
 

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from relight.api.frames import variables_of
 from relight.errors import ArchiveError, LimitError, program_error
 from relight.errors.signals import GENERATED_FILE
 from relight.interpreter.tasks import SERIAL
@@ -143,10 +144,6 @@ def _variables() -> list[Any]:
     frame: Any = sys._getframe()
     while frame and frame.f_code is not within.__code__:
         if frame.f_code.co_filename == GENERATED_FILE:
-            variables = frame.f_locals
-            found += variables.values()
-            # Before Python 3.13 this is a copy, which would keep its tensors alive.
-            if type(variables) is dict:
-                variables.clear()
+            found += variables_of(frame).values()
         frame = frame.f_back
     return found

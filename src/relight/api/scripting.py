@@ -10,6 +10,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from relight.api.boundary import Boundary, MismatchError, as_users
+from relight.api.frames import variables_of
 from relight.api.guards import Recompiler, worth_keeping
 from relight.api.host import Host, uses_torch
 from relight.api.loading import choose_mode
@@ -304,7 +305,7 @@ def _local_types() -> dict[str, Any]:
     frame = sys._getframe(1)
     while frame.f_back:
         if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
-            for name, value in frame.f_locals.items():
+            for name, value in variables_of(frame).items():
                 if isinstance(value, type) or type(value).__module__ in ("typing", "types"):
                     found.setdefault(name, value)
         frame = frame.f_back

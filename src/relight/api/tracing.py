@@ -125,6 +125,7 @@ def _trace(
             root.type.methods[method] = builder.build(recording, used)
             doubts += _fixed(recording)
             random |= {method} if builder.translator.is_random else set()
+        state.forget_copies()
         graphs = (method_of(root.type, method).graph for method in recordings)
         model.own_constants(n.output.constant for g in graphs for n in g.mutable_constants())
         fix_weights((root, model.constants))

@@ -109,7 +109,8 @@ class MethodBuilder:
         self._graph.add_return(self._put_together(recording.result, outputs))
         formals = tuple(Argument(value.name, value.type) for value in self._graph.parameters)
         schema = Schema(self._name, formals, (Argument("", self._graph.returns[0].type),))
-        return Function(self._name, lambda: schema, lambda _: self._graph, self._runner)
+        graph = self._graph  # Not through `self`, which would keep the original module alive.
+        return Function(self._name, lambda: schema, lambda _: graph, self._runner)
 
     def _input(self, source: Any) -> Value:
         if isinstance(source, Slot):

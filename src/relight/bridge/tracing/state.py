@@ -115,6 +115,10 @@ class State:
             self._copies[id(tensor)] = tensor, self._copier.copy(tensor, name)
         return self._copies[id(tensor)][1]
 
+    def forget_copies(self) -> None:
+        """The garbage of `torch.export` holds this, and must not hold the trace's weights."""
+        self._copier, self._copies = TensorCopier(), {}
+
     def class_name(self, name: str) -> str:
         """One that no other class of this trace has, numbered in PyTorch's way."""
         name = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)

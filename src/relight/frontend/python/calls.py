@@ -130,6 +130,8 @@ def call_function(c: Compiler, function: Any, args: Arguments, owner: type | Non
         return foreign.call_python(c, function, args)
     if not isinstance(function, FunctionType):
         return call_static(c, function, args)
+    if str(function.__module__).startswith("relight.api."):
+        raise c.unsupported(f"calling `relight.{function.__name__}` in compiled code")
     if function.__code__.co_qualname.startswith("boolean_dispatch."):
         return _dispatch_on_flag(c, inspect.getclosurevars(function).nonlocals, args)
     if (is_enabled := gradient_mode_of(function)) is not None:
