@@ -59,7 +59,19 @@ class Asking(Layered):
         filled[0] = self.w
         with torch.no_grad():
             off = self.w * x
-        asked = [self.w, self.b, x, y, self.w[1:], y.detach(), off, y > 0, filled, self.forward(x)]
+        asked = [
+            self.w,
+            self.b,
+            x,
+            y,
+            self.w[1:],
+            y.sign(),
+            y.detach(),
+            off,
+            y > 0,
+            filled,
+            self.forward(x),
+        ]
         return [each.requires_grad for each in asked], self.w.is_leaf, y.is_leaf
 
     @torch.jit.export
@@ -222,6 +234,38 @@ def test_a_torch_argument_brings_and_keeps_its_marks(engine):
     with torch.no_grad():
         for flag in (False, False, True, False):
             assert program(torch.ones(1, requires_grad=flag)) == (flag, False)
+
+
+class Silent(Layered):
+    def forward(self, x):
+        (self.w * x).sum().backward()
+        return x
+
+
+@engines
+def test_backward_needs_no_reader(engine):
+    agree(*beside_pytorch(Silent(), engine), torch.ones(3))
+
+
+@engines
+def test_a_global_parameter_is_seen_and_gets_its_gradient(engine):
+    weight = nn.Parameter(torch.ones(2))
+
+    def train(x):
+        if weight.requires_grad:
+            (weight * x).sum().backward()
+        return weight.requires_grad
+
+    script, x = relight.script(train, engine=engine), torch.tensor([1.0, 2.0])
+    for _ in range(2):
+        script.warmup(x)
+        assert weight.grad is None
+        for count in (1, 2, 3):
+            assert script(x)
+            assert weight.grad.tolist() == [count, 2 * count]
+        weight.grad = None
+    weight.requires_grad_(False)
+    assert not script(x)
 
 
 def mode_in_loop(n: int):

@@ -150,6 +150,19 @@ def test_results_on_one_storage_share_a_counter(engine):
             assert_autograd_notices(results[saved], results[written].zero_)
 
 
+@engines
+def test_a_scripts_global_shares_its_counter(engine):
+    total = torch.zeros(2)
+
+    def add(x):
+        return total.add_(x)[1:]
+
+    script = relight.script(add, engine=engine)
+    for _ in range(2):
+        assert_autograd_notices(total, lambda: script(np.ones(2, np.float32)))
+        assert_autograd_notices(script(torch.ones(2)), total.zero_)
+
+
 def test_a_write_to_a_lazily_conjugated_argument_is_refused():
     with pytest.raises(relight.ExecutionError, match="read-only"):
         load("def f(x):\n  return x.add_(1)")(torch.ones(2, dtype=torch.complex64).conj())

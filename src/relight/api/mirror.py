@@ -38,7 +38,12 @@ def _is_large(value: Any) -> bool:
 
 def _tensor_layout(tensor: Any) -> tuple[Any, ...]:
     """Assigning `.data` gives a tensor other memory, and `t_` or `resize_` another shape."""
-    return tensor.data_ptr(), tensor.shape, tensor.stride()
+    marks = tensor.requires_grad and (tensor.is_leaf and _grad_address(tensor),)
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), marks
+
+
+def _grad_address(tensor: Any) -> int | None:
+    return None if (grad := tensor.grad) is None or grad.is_sparse else grad.data_ptr()
 
 
 def _attributes(instance: Any) -> list[Any]:
@@ -134,6 +139,11 @@ class Mirror(Boundary):
                 self._shown[id(kept)] = kept.array
             elif not same_items(contents_of(kept), contents_of(new)):
                 overwrite(kept, new)
+        for original, value, type_ in self._inside.values():
+            if type_ is TENSOR and is_torch_tensor(original) and not value.storage.counter:
+                from relight.bridge.sharing import follow_global
+
+                follow_global(value, original)
         self._copies = [
             (original, value, contents_of(value))
             for original, value, _ in self._inside.values()

@@ -7,12 +7,14 @@ writes advance too.
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 import torch
 
-from relight.bridge.values import to_tensor
-from relight.tensor.core import Storage, Tensor
+from relight.bridge.values import to_array, to_tensor
+from relight.tensor.core import Marks, Storage, Tensor
+from relight.tensor.interop import share
 
 
 class Counter:
@@ -23,6 +25,38 @@ class Counter:
 
     def increment(self) -> None:
         torch.autograd.graph.increment_version(self.tensor)
+
+    def note_grad(self, tensor: Tensor) -> None:
+        """An argument's is handed over when its call ends."""
+
+
+class _GlobalCounter(Counter):
+    """A global belongs to no one call, so it gets its `.grad` at once."""
+
+    def __init__(self, tensor: Tensor, original: Any) -> None:
+        super().__init__(original.detach())
+        self._stand_in, self._original = weakref.ref(tensor), original
+
+    def note_grad(self, tensor: Tensor) -> None:
+        if tensor is self._stand_in():
+            gradient = tensor.marks.grad
+            self._original.grad = gradient and shared(gradient, None)
+
+
+def follow_global(tensor: Tensor, original: Any) -> None:
+    """`tensor` is on the memory of a script's global, and shares its counter and its marks."""
+    tensor.mark(Marks(original.requires_grad, is_leaf=original.is_leaf, grad=grad_of(original)))
+    tensor.storage.counter = _GlobalCounter(tensor, original)
+
+
+def grad_of(original: Any) -> Tensor | None:
+    """On the memory of the caller's own `.grad`."""
+    held = original.grad if original.is_leaf else None
+    if held is None or held.is_sparse:
+        return None
+    if gradient := share(to_array(held, is_constant=True)):
+        count_writes(gradient.storage, held)
+    return gradient
 
 
 def count_writes(storage: Storage, original: Any) -> None:

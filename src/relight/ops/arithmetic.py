@@ -23,7 +23,7 @@ from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, Scalar
 from relight.tensor.gradients import formulas
-from relight.tensor.gradients.overrides import derivative
+from relight.tensor.gradients.overrides import derivative, reading
 from relight.tensor.pointwise import Operand
 from relight.tensor.promotion import as_tensor, cast, duplicate, result_type
 from relight.tensor.views import contiguous
@@ -249,6 +249,8 @@ def absolute_(self: Tensor) -> Tensor:
     return writing_to_self(absolute)(self)
 
 
+# Made of comparisons, it would not require grad.
+@derivative(reading("", lambda g, y, x: None))
 def _sign(x: Tensor) -> Tensor:
     return duplicate(x, BOOL) if x.dtype is BOOL else formulas.sign(x)
 

@@ -22,9 +22,16 @@ from relight.values.objects import Object
 from relight.values.traversal import reachable
 
 _QUERIES = {"prim::requires_grad", "aten::is_leaf", "aten::retain_grad", "aten::retains_grad"}
-_MARKERS = {"aten::requires_grad_", "relight::variable"}
+_MARKERS = {"aten::requires_grad_", "relight::variable", "aten::tensor"}
 _BY_INPUTS = {"aten::grad", "relight::gradient"}
-_ASKING = {*_QUERIES, *_MARKERS, *_BY_INPUTS, "aten::backward", "prim::grad", "py::set_grad"}
+_ASKING = {
+    *_QUERIES,
+    *_BY_INPUTS,
+    "aten::requires_grad_",
+    "aten::backward",
+    "prim::grad",
+    "py::set_grad",
+}
 # A layer with one of these asks whether its input or any of its weights requires grad.
 _FUSED = {
     "aten::_native_multi_head_attention",
@@ -64,10 +71,11 @@ def gradient_use(function: Function, receiver: Object | None) -> GradientUse | N
         "aten::backward" in own.kinds and _Flow(others).is_by_weights({"prim::grad"})
     )
     return GradientUse(
-        own.has_queries or is_read_later,
+        # With no tensor of its own to start from, `backward` asks whether its output requires grad.
+        own.has_queries or is_read_later or ("aten::backward" in own.kinds and not own.marks),
         "prim::requires_grad" in own.kinds,
         by_weights,
-        kinds.FORK in own.kinds and not _MARKERS.isdisjoint(own.kinds),
+        kinds.FORK in own.kinds and own.marks,
         [node.output.constant for graph in own.graphs for node in graph.mutable_constants()],
     )
 
@@ -133,9 +141,8 @@ class _Code:
                 of_layers.update([graph], *helpers)
         self.kinds = {node.kind for node in self.nodes}
         self.has_queries = not querying <= of_layers
-        self.asks = not _ASKING.isdisjoint(self.kinds) or any(
-            node.kind == "aten::tensor" and _is_marker(node) for node in self.nodes
-        )
+        self.marks = any(_is_marker(node) for node in self.nodes if node.kind in _MARKERS)
+        self.asks = self.marks or not _ASKING.isdisjoint(self.kinds)
         self.written = {_attribute(node) for node in self.nodes if _writes_tensors(node)}
 
     def attributes(self) -> set[Hashable]:

@@ -35,6 +35,9 @@ class VersionCounter(Protocol):
 
     def increment(self) -> None: ...
 
+    def note_grad(self, tensor: Tensor) -> None:
+        """Says that a tensor on the storage has another `.grad`."""
+
 
 class Marks(NamedTuple):
     """What autograd keeps on a tensor from one call to the next."""
@@ -257,6 +260,8 @@ class Tensor:
         storage = self.known_storage
         if storage and storage.watchers and before.summary() != marks.summary():
             notify(storage.watchers, storage)
+        if storage and before.grad is not marks.grad and storage.counter:
+            storage.counter.note_grad(self)
 
     def become(self, other: Tensor) -> Tensor:
         """Makes this very tensor show what `other` does, which has the same dtype."""

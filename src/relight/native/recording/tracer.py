@@ -63,7 +63,7 @@ class TracedStorage(Storage):
     def __init__(
         self, content: Operand, strides: Dims, real: Storage | None = None, depth: int = 0
     ) -> None:
-        self.watchers, self.is_conjugate = None, False
+        self.watchers, self.counter, self.is_conjugate = None, None, False
         # How many loops are being recorded around the place where it was made.
         self.depth = depth
         # Whether one of its stand-ins may stand for many tensors, or many for one.

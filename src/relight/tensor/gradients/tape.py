@@ -218,7 +218,7 @@ class Tape:
     def apply_whole(self, rule: Rule, function: Callable[..., Tensor], *args: Any) -> Tensor:
         """Records `function` as one step, whatever primitives it is made of."""
         tensors = tensors_in(args)
-        if not (GRAD_MODE.get() and any(map(self.is_active, tensors))):
+        if not (GRAD_MODE.get() and any(map(self.is_tracked, tensors))):
             return function(*args)
         result = self._untracked(function, *args)
         if any(result.storage is tensor.storage for tensor in tensors):
