@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from relight.native.kernels.llvm import F64, I1, I8, I32, I64, PTR, VOID, Function, Val
@@ -30,14 +30,16 @@ _PYTHON_TYPES: dict[Type, type] = {
     types.BOOL: bool,
     types.NONE: type(None),
 }
+# Unboxing a list takes as long as this many of its items.
+ITEMS_PER_LIST = 32
 
 
-def _address(function: Function, python_object: object) -> Val:
+def address_of(function: Function, python_object: object) -> Val:
     return function.pointer(id(python_object))
 
 
 def is_object(value: Val, python_object: object) -> Val:
-    return value.equals(_address(value.function, python_object))
+    return value.equals(address_of(value.function, python_object))
 
 
 def new_reference(python_object: Val) -> Val:
@@ -46,7 +48,7 @@ def new_reference(python_object: Val) -> Val:
 
 
 def none(function: Function) -> Val:
-    return new_reference(_address(function, None))
+    return new_reference(address_of(function, None))
 
 
 def tuple_item(python_tuple: Val, position: int) -> Val:
@@ -80,8 +82,10 @@ def _class_of(value: Val) -> Val:
 class Boxing:
     """Unboxing takes exact types only, and gives up on anything else."""
 
-    def __init__(self, lists: Lists) -> None:
+    def __init__(self, lists: Lists, changed: Collection[Type] = ()) -> None:
+        """`changed` has the element types of the lists that the code will turn out to change."""
         self._lists = lists
+        self._changed = changed
         self._function = lists.function
         self._boxers: dict[Type, str] = {}
         # A program's own classes, which each function gets as a tuple in its first parameter.
@@ -90,7 +94,7 @@ class Boxing:
 
     def _class(self, function: Function, class_: type) -> Val:
         if class_ in (tuple, list, *_PYTHON_TYPES.values()):
-            return _address(function, class_)
+            return address_of(function, class_)
         position = self.classes.setdefault(class_, len(self.classes))
         return tuple_item(function.parameters[0], position)
 
@@ -174,6 +178,8 @@ class Boxing:
                 lists.give_up_if(heap.get(header.get(), Field.PENDING_BOXER, PTR).differs(boxer))
         with function.when(header.get().is_null()):
             length = function.call(I64, "PyList_Size", value)
+            with function.when(is_shared):
+                self.take_allowance(length + ITEMS_PER_LIST)
             made = lists.new(element, length)
             header.set(made.header)
             with function.when(is_shared):
@@ -187,7 +193,15 @@ class Boxing:
                     ),
                 )
             self._unbox_items(value, "PyList_GetItem", made, seen)
+            if element in self._changed:
+                with function.when(is_shared):
+                    heap.put(made.header, Field.SNAPSHOT, lists.joined(made).header)
         return ListRef(header.get(), element)
+
+    def take_allowance(self, items: Val) -> None:
+        """Until the body starts, the fuel is the number of items that may still be unboxed."""
+        self._lists.spend(items)
+        self._lists.give_up_if(self._lists.fuel.get() < 0)
 
     def _with_key(self, pointer: Val, use: Callable[[Val], Val]) -> Val:
         """Calls `use` with the address as a Python int."""
@@ -216,18 +230,22 @@ class Boxing:
             class_ = type_.python_class
             return _converted(made, self._class(function, class_)) if class_ else made
         if isinstance(type_, VarTupleType):
-            items = function.call(PTR, self._boxer(type_.parts[0]), function.parameters[0], *words)
+            items = self._box_list(words[0], type_.parts[0])
             return _converted(items, self._class(function, type_.python_class or tuple))
         if is_tagged(type_):
             return self._box_number(unflatten(iter(words), type_))
         if isinstance(type_, ListType):
-            return function.call(PTR, self._boxer(type_.element), function.parameters[0], *words)
+            return self._box_list(words[0], type_.element)
         if type_ is types.BOOL:
             return new_reference(
-                words[0].select(_address(function, True), _address(function, False))
+                words[0].select(address_of(function, True), address_of(function, False))
             )
         maker = "PyLong_FromLongLong" if type_ is types.INT else "PyFloat_FromDouble"
         return function.call(PTR, maker, *words) if words else none(function)
+
+    def _box_list(self, header: Val, element: Type) -> Val:
+        function = header.function
+        return function.call(PTR, self._boxer(element), function.parameters[0], header)
 
     def _box_number(self, value: tagged.Tagged) -> Val:
         function = value.function
@@ -237,8 +255,20 @@ class Boxing:
                 result.set(self.box(function, tagged.projected(value, kind), kind))
         return result.get()
 
+    def check_lengths(self) -> None:
+        """Gives up if another thread has resized a list in a way that `write_back` would undo."""
+        function = self._function
+        with heap.each_list(self._lists.heap) as header:
+            snapshot = heap.get(header, Field.SNAPSHOT, PTR)
+            with function.when(~snapshot.is_null()):
+                before, ours = (heap.get(each, Field.LENGTH) for each in (snapshot, header))
+                theirs = function.call(I64, "PyList_Size", heap.get(header, Field.ORIGIN, PTR))
+                self._lists.give_up_if(
+                    (theirs < before) | ((theirs > before) & ours.differs(before))
+                )
+
     def write_back(self) -> None:
-        """Brings the Python lists that were passed in up to date."""
+        """Stores the items that have changed to the Python lists that were passed in."""
         function = self._function
         with heap.each_list(self._lists.heap) as header:
             boxer = heap.get(header, Field.PENDING_BOXER, PTR)
@@ -260,24 +290,41 @@ class Boxing:
         with function.when(header.is_null()):
             function.return_(none(function))
         origin = heap.get(header, Field.ORIGIN, PTR)
-        is_pending = ~heap.get(header, Field.PENDING_BOXER, PTR).is_null()
-        with function.when(~origin.is_null() & ~(is_pending & (element in self._lists.changed))):
+        lists, items = Lists(function, header, lambda condition: None), ListRef(header, element)
+        with function.when(~origin.is_null()):
+            if element in self._changed:
+                with function.when(~heap.get(header, Field.PENDING_BOXER, PTR).is_null()):
+                    heap.put(header, Field.PENDING_BOXER, 0)
+                    self._store_changes(lists, items, origin)
             function.return_(new_reference(origin))
-        length = heap.get(header, Field.LENGTH)
-        lists = Lists(function, header, lambda condition: None)
-        made = function.call(PTR, "PyList_New", length)
-        with function.when(made.is_null()):
-            function.return_(made)
-        with function.loop(0, length) as index:
-            item = self.box(function, lists.load(ListRef(header, element), index), element)
-            function.call(I32, "PyList_SetItem", made, index, item)
-        heap.put(header, Field.PENDING_BOXER, 0)
-        with function.when(origin.is_null()):
+        made = self._boxed_items(lists, items, function.word(0))
+        with function.when(~made.is_null()):
             heap.put(header, Field.ORIGIN, new_reference(made))
-            function.return_(made)
-        function.call(
-            I32, "PyList_SetSlice", origin, length.like(0), length.like((1 << 63) - 1), made
-        )
-        function.call(VOID, "Py_DecRef", made)
-        function.return_(new_reference(origin))
+        function.return_(made)
         return function
+
+    def _boxed_items(self, lists: Lists, items: ListRef, start: Val) -> Val:
+        """A new Python list of the items from `start` on, or null."""
+        function, length = lists.function, lists.length(items)
+        made = function.call(PTR, "PyList_New", length - start)
+        with function.when(~made.is_null()), function.loop(start, length) as index:
+            item = self.box(function, lists.load(items, index), items.element)
+            function.call(I32, "PyList_SetItem", made, index - start, item)
+        return made
+
+    def _store_changes(self, lists: Lists, items: ListRef, origin: Val) -> None:
+        function = lists.function
+        snapshot = ListRef(heap.get(items.header, Field.SNAPSHOT, PTR), items.element)
+        before, length = lists.length(snapshot), lists.length(items)
+        common = before.intrinsic("smin", length)
+        with (
+            function.loop(0, common) as index,
+            function.when(lists.differ_at(items, snapshot, index)),
+        ):
+            item = self.box(function, lists.load(items, index), items.element)
+            with function.when(~item.is_null()):
+                function.call(I32, "PyList_SetItem", origin, index, item)
+        with function.when(length.differs(before)):
+            tail = self._boxed_items(lists, items, common)
+            function.call(I32, "PyList_SetSlice", origin, common, before, tail)
+            function.call(VOID, "Py_DecRef", tail)

@@ -22,7 +22,7 @@ from relight.native.kernels.abi import (
     to_stored,
 )
 from relight.native.kernels.llvm import F64, I1, I8, I64, Function, Region, Val, Variable
-from relight.native.scalar import numbers
+from relight.native.scalar import numbers, undo
 from relight.native.scalar.list_operators import forward_bounds
 from relight.native.scalar.lists import Lists
 from relight.native.scalar.values import NotScalarError, number
@@ -296,6 +296,8 @@ class Elements:
 
     def _store(self, element: Element, value: Val) -> None:
         self.written.add(element)
+        if isinstance(element, View):
+            undo.save(self._lists, element.address, element.dtype.size)
         element.set(value)
 
     def write(self, target: Tensor, source: Tensor) -> None:

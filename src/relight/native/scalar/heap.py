@@ -36,7 +36,9 @@ class Field(enum.IntEnum):
     # The Python list that this one stands for, and until that is up to date, how to make it so.
     ORIGIN = 7
     PENDING_BOXER = 8
-    SIZE = 9
+    # A list of the items that it came in with, if the code may change them.
+    SNAPSHOT = 9
+    SIZE = 10
 
 
 class Heap(enum.IntEnum):
@@ -47,7 +49,14 @@ class Heap(enum.IntEnum):
     THRESHOLD = 2
     # How many words it may have before it has to ask for more.
     ALLOWED = 3
-    SIZE = 4
+    # The hash table of `undo`, the shift that makes a hash an index into it, and its blocks' count.
+    BLOCKS = 4
+    SHIFT = 5
+    BLOCK_COUNT = 6
+    # For `direct` code: its journal, and the program's classes.
+    JOURNAL = 7
+    CLASSES = 8
+    SIZE = 9
 
 
 def get(record: Val, field: int, type_: Ty = I64) -> Val:
@@ -60,8 +69,9 @@ def put(record: Val, field: int, value: Val | int) -> None:
 
 def new_heap(function: Function) -> Val:
     heap = function.emit(PTR, f"alloca i64, i64 {Heap.SIZE}")
-    for field, value in zip(Heap, (0, 0, _LEAST_THRESHOLD, MOST_WORDS)):
-        put(heap, field, value)
+    values = {Heap.THRESHOLD: _LEAST_THRESHOLD, Heap.ALLOWED: MOST_WORDS}
+    for field in list(Heap)[: Heap.SIZE]:
+        put(heap, field, values.get(field, 0))
     return heap
 
 
@@ -133,6 +143,7 @@ def _mark() -> Function:
     (header,) = function.parameters
     with function.when(~header.is_null()), function.when(get(header, Field.IS_MARKED).equals(0)):
         put(header, Field.IS_MARKED, 1)
+        function.call(VOID, "mark", get(header, Field.SNAPSHOT, PTR))
         pointers, width = get(header, Field.POINTERS), get(header, Field.WIDTH)
         words = pointers.equals(0).select(width.like(0), get(header, Field.LENGTH) * width)
         with (

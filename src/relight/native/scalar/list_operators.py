@@ -8,13 +8,16 @@ from typing import Any
 
 from relight.native.kernels.llvm import I1, Function, Val
 from relight.native.scalar import heap, numbers
-from relight.native.scalar.heap import Field
 from relight.native.scalar.lists import Lists
 from relight.native.scalar.values import ListRef, Maybe, flatten, number
 from relight.types import structural as types
 from relight.types.structural import Type
 
 _LARGEST_INT = (1 << 63) - 1
+
+
+def length_of(lists: Lists, items: ListRef) -> Val:
+    return lists.length(items)
 
 
 def get_item(lists: Lists, items: ListRef, index: Any) -> Any:
@@ -40,7 +43,7 @@ def pop(lists: Lists, items: ListRef, index: Any) -> Any:
     lists.spend(length - position)
     with lists.function.loop(position + 1, length) as later:
         lists.store(items, later - 1, lists.load(items, later))
-    heap.put(items.header, Field.LENGTH, length - 1)
+    lists.shorten(items, length - 1)
     return value
 
 
@@ -140,7 +143,7 @@ def _reverse(lists: Lists, items: ListRef) -> None:
 
 def clear(lists: Lists, items: ListRef) -> None:
     lists.changing(items)
-    heap.put(items.header, Field.LENGTH, 0)
+    lists.shorten(items, lists.function.word(0))
 
 
 def _fold(lists: Lists, items: ListRef, initial: Any, step: Callable[[Val, Val], Val]) -> Val:
@@ -185,7 +188,7 @@ def _equal(lists: Lists, first: ListRef, second: ListRef) -> Val:
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {
-    "aten::len.t": Lists.length,
+    "aten::len.t": length_of,
     "aten::__getitem__.t": get_item,
     "aten::select.t": get_item,
     "aten::_set_item.t": set_item,

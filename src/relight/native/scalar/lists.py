@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from relight.native.kernels.llvm import I32, I64, PTR, Function, Region, Val
+from relight.native.kernels.llvm import I1, I32, I64, PTR, Function, Region, Val
 from relight.native.scalar import heap
 from relight.native.scalar.heap import Field
 from relight.native.scalar.values import (
@@ -46,6 +46,12 @@ class Lists:
         self._steady: dict[str, tuple[Val, Val]] = {}
         # Trips left until the next look for signals.
         self.fuel = function.variable(function.constant(I64, _TRIPS_BETWEEN_SIGNAL_CHECKS))
+
+    def within(
+        self, function: Function, heap_state: Val, give_up_if: Callable[[Val], None]
+    ) -> Lists:
+        """The same kind of accesses, for another function."""
+        return Lists(function, heap_state, give_up_if)
 
     def new(self, element: Type, length: Val | int = 0) -> ListRef:
         """The caller sets the elements."""
@@ -115,6 +121,9 @@ class Lists:
             self.give_up_if(function.call(I32, "grow", self.heap, items.header, words).equals(0))
         heap.put(items.header, Field.LENGTH, length)
 
+    def shorten(self, items: ListRef, length: Val) -> None:
+        heap.put(items.header, Field.LENGTH, length)
+
     def _words(self, items: ListRef, index: Val) -> list[Val]:
         width = len(word_types(items.element))
         steady = self._steady.get(items.header.ref)
@@ -132,6 +141,15 @@ class Lists:
         words = flatten(self.function, self.conformed(value, items.element), items.element)
         for place, word in zip(self._words(items, index), words):
             place.store(word, Region.ELEMENTS)
+
+    def differ_at(self, first: ListRef, second: ListRef, index: Val) -> Val:
+        """Whether two items differ in any bit. Lists among them are compared by address."""
+        differs = self.function.constant(I1, False)
+        pairs = zip(self._words(first, index), self._words(second, index))
+        for places, word in zip(pairs, word_types(first.element)):
+            one, other = (at.load(I64 if word.is_float else word, Region.ELEMENTS) for at in places)
+            differs |= one.differs(other)
+        return differs
 
     def position(self, length: Val, index: Any) -> Val:
         """`index` counted from the front, and checked."""

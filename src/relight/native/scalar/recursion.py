@@ -55,7 +55,7 @@ class Recursion:
         )
         heap, fuel, depth, *words = function.parameters
         (failed,) = function.labels(1)
-        lists = Lists(function, heap, lambda condition: function.jump_if(condition, failed))
+        lists = caller.within(function, heap, lambda condition: function.jump_if(condition, failed))
         lists.fuel, lists.changed = Variable(fuel, I64), caller.changed
         lists.give_up_if(depth > _MOST_DEPTH)
         lists.check_signals()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import time
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -27,18 +29,25 @@ if TYPE_CHECKING:
 _MOST_UNITS = 8
 # A loop is hot once the Python engine has spent this long in it.
 _HOT_LOOP_SECONDS = 0.05
+# Lists with more items than this are not unboxed until direct code has been tried.
+_MOST_UNBOXED = 8192
+# Direct code gets a trip for this many items, so that it adds little to a loop that outlasts it.
+_ITEMS_PER_DIRECT_TRIP = 128
 
 
 class Site:
     """Compiles on request, until it finds that its code is not scalar."""
 
     def __init__(self) -> None:
+        # The same code, as it runs on Python's own lists.
+        self._direct: Site | None = None
+        self._waits = False
         self.units: list[Unit] = []
         self.pending: Unit | None = None
         self.is_refused = False
         self.fault: str | None = None
 
-    def draft(self, inputs: tuple[Any, ...]) -> Draft:
+    def draft(self, inputs: tuple[Any, ...], is_direct: bool = False) -> Draft:
         raise NotImplementedError
 
     def try_draft(self, inputs: tuple[Any, ...]) -> Draft | None:
@@ -68,7 +77,26 @@ class Site:
         self.pending = None
         unit.finish()
         self.units.append(unit)
+        self._waits = waits
+        if waits and type(self) is not _DirectSite and unit.estimated_items(inputs) > _MOST_UNBOXED:
+            self._direct_unit(inputs)
         return unit
+
+    def _direct_unit(self, inputs: tuple[Any, ...]) -> Unit | None:
+        site = self._direct = self._direct or _DirectSite(self)
+        unit = next((each for each in site.units if each.fits(inputs)), None)
+        if unit or site.is_refused or not may_plan():
+            return unit
+        with planning():
+            return site.compile(inputs, self._waits)
+
+    def _run_on_long_lists(self, unit: Unit, inputs: tuple[Any, ...]) -> tuple[Any] | None:
+        """Unboxes them only for a loop that does work in proportion to their length."""
+        if direct := self._direct_unit(inputs):
+            items = max(unit.estimated_items(inputs), _MOST_UNBOXED)
+            if (outcome := direct.run(inputs, items // _ITEMS_PER_DIRECT_TRIP)) is not False:
+                return outcome
+        return unit.run(inputs, sys.maxsize) or None
 
     def _begin(self, inputs: tuple[Any, ...]) -> Unit | None:
         if (
@@ -87,6 +115,16 @@ class Site:
             return Unit(drafted)
         self.is_refused = True
         return None
+
+
+class _DirectSite(Site):
+    def __init__(self, owner: Site) -> None:
+        super().__init__()
+        self._owner = weakref.proxy(owner)
+
+    def draft(self, inputs: tuple[Any, ...], is_direct: bool = True) -> Draft:
+        drafted: Draft = self._owner.draft(inputs, is_direct)
+        return drafted
 
 
 class FunctionSite(Site):
@@ -119,21 +157,28 @@ class FunctionSite(Site):
                 return miss
             copies_lists = export is not None and not shares_arguments
             inputs = (receiver(), *args) if receiver else args
-            result = run(inputs, copies_lists) if len(args) == count else None
-            if result is None:
+            result = run(inputs, _MOST_UNBOXED, copies_lists) if len(args) == count else None
+            # Direct code cannot copy the caller's lists, so the call comes back with copies.
+            if result is False and not copies_lists:
+                result = self._run_on_long_lists(unit, inputs)
+            if not result:
                 return miss
             return export(result[0]) if export and needs_export else result[0]
 
         return entry
 
-    def draft(self, inputs: tuple[Any, ...]) -> Draft:
+    def draft(self, inputs: tuple[Any, ...], is_direct: bool = False) -> Draft:
         from relight.native.scalar.unit import draft
         from relight.native.scalar.values import NotScalarError
 
         function, schema = self._function, self._function.schema
         input_types = [argument.type for argument in schema.arguments]
         drafted = draft(
-            input_types, inputs, schema.result, lambda compiler, args: compiler.call(function, args)
+            input_types,
+            inputs,
+            schema.result,
+            lambda compiler, args: compiler.call(function, args),
+            is_direct,
         )
         if not drafted.has_loop:
             raise NotScalarError("it has no loop")
@@ -178,7 +223,8 @@ class LoopSite(Site):
         if current_tape() and any(isinstance(part, Tensor) for part in reachable(inputs)):
             return None  # The tape has to see what is done to them.
         for unit in self.units:
-            if result := unit.run(inputs):
+            outcome = unit.run(inputs, _MOST_UNBOXED)
+            if result := self._run_on_long_lists(unit, inputs) if outcome is False else outcome:
                 return result
         if self.is_refused:
             return None
@@ -193,7 +239,7 @@ class LoopSite(Site):
             compiled = self.compile(inputs, is_eager)
         return self(*inputs) if compiled else None
 
-    def draft(self, inputs: tuple[Any, ...]) -> Draft:
+    def draft(self, inputs: tuple[Any, ...], is_direct: bool = False) -> Draft:
         from relight.native.scalar.unit import draft
 
         node, count = self._node, len(self._node.inputs)
@@ -215,4 +261,4 @@ class LoopSite(Site):
             *(value.type for value in self.reads),
         ]
         result = TupleType(*(output.type if output.uses else types.NONE for output in node.outputs))
-        return draft(input_types, inputs, result, body)
+        return draft(input_types, inputs, result, body, is_direct)

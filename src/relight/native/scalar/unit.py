@@ -5,17 +5,15 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
+from typing import Any, Literal
 
 from relight.errors import an
 from relight.ir.graph import Node
 from relight.native.kernels import jit
 from relight.native.kernels.abi import NATIVE_DTYPES
 from relight.native.kernels.driver import ArrayField, array_field
-from relight.native.kernels.llvm import I64, PTR, VOID, Function
-from relight.native.scalar import boxing, heap, tagged
+from relight.native.kernels.llvm import I64, PTR, VOID, Function, Val
+from relight.native.scalar import boxing, direct, heap, tagged, undo
 from relight.native.scalar.compiler import Compiler
 from relight.native.scalar.elements import VIEW_IDENTITY, Cell, View
 from relight.native.scalar.lists import Lists
@@ -30,7 +28,7 @@ from relight.native.scalar.values import (
 from relight.tensor.core import Tensor, adopt
 from relight.tensor.dtypes import DType
 from relight.types import structural as types
-from relight.types.structural import TupleType, Type
+from relight.types.structural import ListType, TupleType, Type
 from relight.values.conformance import type_of
 from relight.values.objects import UNINITIALIZED, Object
 
@@ -39,67 +37,125 @@ Body = Callable[[Compiler, list[Any]], Any]
 # Makes a result of its boxed form, given the tensors known so far by their identities.
 Finisher = Callable[[Any, dict[int, Any]], Any]
 
-_SIGNATURE = ctypes.PYFUNCTYPE(*[ctypes.py_object] * 5)
+# The result in a tuple, None if the code gave up, or False if it ran out of its allowance.
+Outcome = tuple[Any] | Literal[False] | None
+
+_SIGNATURE = ctypes.PYFUNCTYPE(*[ctypes.py_object] * 5, ctypes.c_int64)
+_SAMPLED_ITEMS = 4
+
+
+class Findings:
+    """What emitting the body finds out, and the code before the body needs."""
+
+    def __init__(self, input_types: Sequence[Type]) -> None:
+        # Where each of the values comes from.
+        self.paths = {Path(position): type_ for position, type_ in enumerate(input_types)}
+        # The element types of the lists that each loop resizes, and of those that change at all.
+        self.resized: dict[Node, set[Type]] = {}
+        self.changed: set[Type] = set()
+        self.writes_tensors = False
 
 
 class Draft:
-    """The LLVM IR of `(classes, values, seen by arguments, seen by attributes)`.
+    """The LLVM IR of `(classes, values, seen by arguments, seen by attributes, allowance)`.
 
-    That gives `(result,)` or None. `paths` says where each of the values comes from. Emitting the
-    body finds the attributes that it reads and the lists that its loops resize, so `draft` emits
-    twice.
+    That gives an `Outcome`, and without a result it has changed nothing. The allowance counts the
+    items that it may unbox, or if it `is_direct`, the trips that it may take.
     """
 
     def __init__(
         self,
-        paths: dict[Path, Type],
-        resized: dict[Node, set[Type]],
+        findings: Findings,
         samples: tuple[Any, ...],
         result: Type,
         body: Body,
+        is_direct: bool,
     ) -> None:
-        self.function = function = Function("scalar_code", PTR, [PTR, PTR, PTR, PTR])
-        self.paths, self._samples = paths, samples
+        self.function = function = Function("scalar_code", PTR, [PTR, PTR, PTR, PTR, I64])
+        self.paths, self._samples = findings.paths, samples
         self.tensors: dict[int, tuple[DType, int]] = {}
         self.owners: dict[Path, Type] = {}
+        self._findings = findings
         self._values: dict[Path, Any] = {}
         self._failed, self._failed_without_gil = function.labels(2)
         self._failure = self._failed
-        state = heap.new_heap(function)
-        lists = self._lists = Lists(
-            function, state, lambda condition: function.jump_if(condition, self._failure)
+        kind = direct.DirectLists if is_direct else Lists
+        lists = self._lists = kind(
+            function,
+            heap.new_heap(function),
+            lambda condition: function.jump_if(condition, self._failure),
         )
-        self._boxing = boxing.Boxing(lists)
+        trips_between_polls = lists.fuel.get()
+        lists.fuel.set(function.parameters[-1])
+        if isinstance(lists, direct.DirectLists):
+            self._boxing: boxing.Boxing = lists.boxing
+            lists.start(function.parameters[0])
+        else:
+            self._boxing = boxing.Boxing(lists, findings.changed)
+        if findings.writes_tensors:
+            undo.start(lists)
         self.classes = self._boxing.classes
-        self._compiler = Compiler(lists, self._value_at, resized)
-        inputs = [self._value_at(path, type_) for path, type_ in list(paths.items())]
+        self._compiler = Compiler(lists, self._value_at, findings.resized)
+        inputs = [self._value_at(path, type_) for path, type_ in list(self.paths.items())]
         self._compiler.in_scope += inputs
         self.shares_lists = any(
             not path.is_input and lists_in(value) for path, value in self._values.items()
         )
-        heap.start_asking(state)
-        thread, self._failure = function.call(PTR, "PyEval_SaveThread"), self._failed_without_gil
+        thread = None if is_direct else self._release_gil(trips_between_polls)
         value = body(self._compiler, inputs[: len(samples)])
         self._compiler.elements.check_copies()
         prepared, boxed_type, self.finish = self._prepare(value, result)
-        function.call(VOID, "PyEval_RestoreThread", thread)
-        boxed = self._boxing.box(function, (prepared,), TupleType(boxed_type))
-        self._boxing.write_back()
-        function.call(VOID, "free_all", state)
-        function.return_(boxed)
-        function.place(self._failed_without_gil)
-        function.call(VOID, "PyEval_RestoreThread", thread)
-        function.place(self._failed)
-        function.call(VOID, "free_all", state)
-        function.return_(boxing.none(function))
+        self._end(thread, (prepared,), TupleType(boxed_type))
         self.has_loop = self._compiler.has_loop
         self.written = {
             each.source for each in self._compiler.elements.written if isinstance(each, View)
         }
+        findings.changed |= lists.changed
+        findings.writes_tensors = bool(self.written)
+
+    def _release_gil(self, fuel: Val) -> Val:
+        self._lists.fuel.set(fuel)
+        heap.start_asking(self._lists.heap)
+        self._failure = self._failed_without_gil
+        return self.function.call(PTR, "PyEval_SaveThread")
+
+    def _end(self, thread: Val | None, result: tuple[Any], type_: Type) -> None:
+        function, fuel = self.function, self._lists.fuel
+
+        def take_gil(thread: Val) -> None:
+            function.call(VOID, "PyEval_RestoreThread", thread)
+            fuel.set(function.word(0))
+            self._failure = self._failed
+
+        if thread:
+            take_gil(thread)
+            self._boxing.check_lengths()
+        boxed = self._boxing.box(function, result, type_)
+        self._boxing.write_back()
+        self._free(restores=False)
+        function.return_(boxed)
+        if thread:
+            function.place(self._failed_without_gil)
+            take_gil(thread)
+        function.place(self._failed)
+        self._free(restores=True)
+        outcomes = (boxing.address_of(function, each) for each in (False, None))
+        function.return_(boxing.new_reference((fuel.get() < 0).select(*outcomes)))
+
+    def _free(self, restores: bool) -> None:
+        if self._findings.writes_tensors:
+            undo.end(self._lists.heap, restores)
+        if isinstance(self._lists, direct.DirectLists):
+            self._lists.end(restores)
+        else:
+            self.function.call(VOID, "free_all", self._lists.heap)
 
     def functions(self) -> list[Function]:
         recursive = self._compiler.recursion.functions.values()
-        return [self.function, *recursive, *self._boxing.functions(), *heap.runtime_functions()]
+        runtime = direct if isinstance(self._lists, direct.DirectLists) else heap
+        undoing = undo.runtime_functions() if self.written else []
+        boxers = self._boxing.functions()
+        return [self.function, *recursive, *boxers, *runtime.runtime_functions(), *undoing]
 
     def _value_at(self, path: Path, type_: Type) -> Any:
         if path not in self._values:
@@ -108,7 +164,7 @@ class Draft:
         return self._values[path]
 
     def _take(self, path: Path, type_: Type, position: int) -> Any:
-        _, values, *seen = self.function.parameters
+        _, values, *seen, _ = self.function.parameters
         sample, python_object = path.follow(self._samples), boxing.tuple_item(values, position)
         if type_ is types.NUMBER and type(sample) in (int, float):
             type_ = type_of(sample)
@@ -179,18 +235,33 @@ def _finish_cell(dtype: DType, boxed: Any, known: dict[int, Any]) -> Any:
     return known[identity]
 
 
-def draft(input_types: Sequence[Type], samples: tuple[Any, ...], result: Type, body: Body) -> Draft:
+def draft(
+    input_types: Sequence[Type], samples: tuple[Any, ...], result: Type, body: Body, is_direct: bool
+) -> Draft:
     """Needs no LLVM, so it is a cheap way to learn whether code is scalar."""
-    paths = {Path(position): type_ for position, type_ in enumerate(input_types)}
-    resized: dict[Node, set[Type]] = {}
-    Draft(paths, resized, samples, result, body)
-    return Draft(paths, resized, samples, result, body)
+    findings = Findings(input_types)
+    Draft(findings, samples, result, body, is_direct)
+    return Draft(findings, samples, result, body, is_direct)
+
+
+def _estimated_items(value: Any) -> int:
+    """How many items unboxing it would take, to judge by a few from each list."""
+    if type(value) is not list:
+        return sum(map(_estimated_items, value)) if isinstance(value, tuple) else 0
+    sampled = value[:: len(value) // _SAMPLED_ITEMS + 1] + value[-1:]
+    inner = sum(map(_estimated_items, sampled)) * len(value) // max(len(sampled), 1)
+    return boxing.ITEMS_PER_LIST + len(value) + inner
 
 
 class Unit:
     def __init__(self, drafted: Draft) -> None:
         self.shares_lists = drafted.shares_lists
         self._attributes = [path for path in drafted.paths if not path.is_input]
+        self._with_lists = [
+            position
+            for position, type_ in enumerate(drafted.paths.values())
+            if is_storable(type_) and any(isinstance(part, ListType) for part in type_.walk())
+        ]
         self._owners = drafted.owners
         self._tensors, self._written = drafted.tensors, drafted.written
         self._finish = drafted.finish
@@ -208,6 +279,10 @@ class Unit:
         values = self._fetch(inputs)
         return values is not None and self._tensors_of(values) is not None
 
+    def estimated_items(self, inputs: tuple[Any, ...]) -> int:
+        values = self._fetch(inputs) or ()
+        return sum(_estimated_items(values[position]) for position in self._with_lists if values)
+
     def _fetch(self, inputs: tuple[Any, ...]) -> list[Any] | None:
         # An owner comes before those that it holds, so each path can be followed.
         for path, type_ in self._owners.items():
@@ -224,11 +299,10 @@ class Unit:
                 return None
         return {position: values[position] for position in self._tensors}
 
-    def run(self, inputs: tuple[Any, ...], copies_lists: bool = False) -> tuple[Any] | None:
-        """The result in a tuple, or None if nothing was done."""
+    def run(self, inputs: tuple[Any, ...], allowance: int, copies_lists: bool = False) -> Outcome:
         seen: dict[int, int] = {}
         if not (self._attributes or self._tensors or self._finish):
-            plain: tuple[Any] | None = self._call(inputs, None if copies_lists else seen, seen)
+            plain: Outcome = self._call(inputs, None if copies_lists else seen, seen, allowance)
             return plain
         values = self._fetch(inputs)
         if values is None:
@@ -238,14 +312,7 @@ class Unit:
             return None
         for position, tensor in known.items():
             values[position] = tensor.array
-        before = {position: values[position].copy() for position in self._written}
         for position in self._written:
             known[position].storage.prepare_write()
-        result = None
-        try:
-            result = self._call(tuple(values), None if copies_lists else seen, seen)
-        finally:
-            if result is None:
-                for position, contents in before.items():
-                    np.copyto(values[position], contents)
+        result: Outcome = self._call(tuple(values), None if copies_lists else seen, seen, allowance)
         return (self._finish(result[0], known),) if result and self._finish else result

@@ -71,7 +71,7 @@ def _find(lists: Lists, items: ListRef, wanted: Any, *bounds: Any) -> Val:
         here = position.get()
         found.set(same(lists, lists.load(items, here), wanted).select(here, -1))
         position.set(here + 1)
-    lists.spend(position.get())
+        lists.spend(1)
     return found.get()
 
 

@@ -65,7 +65,7 @@ MAKERS: dict[str, Callable[..., ListRef]] = {
     "py::repeat": lambda lists, element, items, times: basic.repeat(lists, items, times, element),
 }
 OPERATORS: dict[str, Callable[..., Any]] = {
-    "py::len": Lists.length,
+    "py::len": basic.length_of,
     "py::getitem": basic.get_item,
     "py::setitem": _set_item,
     "py::delitem": _delete_item,

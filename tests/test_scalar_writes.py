@@ -1,0 +1,206 @@
+"""Scalar code stores only what its program stores, and copies little more than it touches."""
+
+import copy
+import signal
+import tracemalloc
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from support import assert_same, load, no_fallback, torch
+
+import relight
+from relight.native.scalar import sites
+from relight.tensor import budget
+
+LONG = 200_000
+# Enough for the code to stop and ask Python whether it may go on.
+TRIPS_PAST_A_POLL = 20_000_000
+
+
+def native(function):
+    return relight.script(function, engine="native")
+
+
+def peak_of(action):
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.fixture
+def meanwhile(monkeypatch):
+    """Runs an action once, in the middle of a native loop, as another thread might."""
+
+    def arrange(action):
+        pending = [action]
+        monkeypatch.setattr(budget, "spend", lambda size=0: pending and pending.pop()())
+        return pending
+
+    return arrange
+
+
+def mark_then_spin(marks: list[int], rows: list[list[float]], more: int, n: int) -> int:
+    marks[0] += 1
+    rows[0][1] = 2.5
+    for i in range(more):
+        marks.append(i)
+    state = 1
+    for _ in range(n):
+        state = state * 3 % 1009
+    return state
+
+
+def test_what_another_party_stores_to_a_list_is_kept(meanwhile):
+    script, marks, rows = native(mark_then_spin), [0, 0], [[0.0, 0.0], [0.0]]
+    script([0], [[0.0, 0.0]], 0, 1)
+
+    def others():
+        marks[1], rows[0][0], rows[1] = 7, 1.5, [4.0]
+        marks.append(8)
+
+    pending = meanwhile(others)
+    with no_fallback():
+        script(marks, rows, 0, TRIPS_PAST_A_POLL)
+    assert not pending and (marks, rows) == ([1, 7, 8], [[1.5, 2.5], [4.0]])
+
+
+def test_what_two_parties_append_is_kept(meanwhile):
+    script, marks = native(mark_then_spin), [0]
+    script([0], [[0.0, 0.0]], 0, 1)
+    meanwhile(lambda: marks.append(8))
+    script(marks, [[0.0, 0.0]], 2, TRIPS_PAST_A_POLL)
+    assert marks == [1, 8, 0, 1]
+
+
+def test_giving_up_takes_back_only_its_own_stores(meanwhile):
+    source = """def f(x, bytes, n: int, last: int):
+  for i in range(0, len(x), 2):
+    x[i] += 1
+    bytes[i * 8 + 7] += 1
+  for i in range(n):
+    x[0] += 0
+  x[last] += 0
+  return 0"""
+    module, x = load(source), np.zeros(3000, "<i8")
+    module(x[:2].copy(), np.zeros(16, np.uint8), 1, 0)
+
+    def others_then_stop():
+        x[1::2] = 5
+        signal.default_int_handler(signal.SIGINT, None)
+
+    meanwhile(others_then_stop)
+    with pytest.raises(KeyboardInterrupt):
+        module(x, x.view(np.uint8), TRIPS_PAST_A_POLL, 0)
+    assert x.tolist() == [0, 5] * 1500
+    with pytest.raises(IndexError):
+        module(x, x.view(np.uint8), 1, 3000)
+    assert x.tolist() == [1 + (1 << 56), 5] * 1500
+
+
+def test_a_few_stores_to_a_large_tensor_copy_little():
+    module = load("def f(x, keys: List[int]):\n  for k in keys:\n    x[k] += 1\n  return 0")
+    x, keys = np.zeros(20_000_000, np.float32), [3, 19_999_999, 3]
+    module(x, keys)
+    with no_fallback():
+        assert peak_of(lambda: module(x, keys)) < 50_000
+    assert (x[3], x[-1]) == (4, 2)
+
+
+class Point(NamedTuple):
+    x: int
+    y: float
+
+
+def look_up(table: list[int], keys: list[int]) -> int:
+    total = 0
+    for key in keys:
+        total += table[key]
+    return total
+
+
+def count(table: list[int], keys: list[int]) -> list[int]:
+    for key in keys:
+        table[key] += 1
+    return table[:3]
+
+
+def log(table: list[int], keys: list[int]) -> int:
+    for key in keys:
+        table.append(table.pop() + key)
+        table.append(key)
+    return len(table)
+
+
+def depth(table: list[int], key: int) -> int:
+    table[key] -= 1
+    return 0 if key <= 0 else 1 + depth(table, key - 1)
+
+
+def recur(table: list[int], keys: list[int]) -> int:
+    return depth(table, keys[0])
+
+
+def rearrange(table: list[int], keys: list[int]) -> tuple[list[Point], tuple[int, ...]]:
+    points = [Point(table[key], key / 2) for key in keys]
+    points.sort()
+    for point in points:
+        table[-2:] = [point.x]
+    return points, tuple(keys)
+
+
+@pytest.mark.parametrize("function", [look_up, count, log, recur, rearrange])
+def test_a_short_loop_over_a_long_list_copies_none_of_it(function):
+    script, ours, theirs, keys = native(function), [*range(LONG)], [*range(LONG)], [5, -1, 5, 2]
+    script([*range(20)], keys)
+    assert script(ours, keys) == function(theirs, keys)
+    if function is not rearrange:  # The caller's named tuples come by way of the boundary's checks.
+        with no_fallback():
+            assert peak_of(lambda: script(ours, keys)) < 50_000
+        function(theirs, keys)
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("function", [count, log, rearrange])
+def test_a_long_loop_starts_again_from_the_lists_as_they_were(function):
+    script, ours, theirs = native(function), [*range(20_000)], [*range(20_000)]
+    keys = [key * 7 % 1000 for key in range(3000)]
+    with no_fallback():
+        assert script(ours, keys) == function(theirs, keys)
+    assert ours == theirs
+
+
+def test_a_failure_on_a_long_list_happens_once():
+    script, table = native(count), [0] * LONG
+    script(table, [1])
+    with pytest.raises(IndexError):
+        script(table, [1, 2, LONG])
+    assert table[:4] == [0, 2, 1, 0]
+
+
+def test_long_attributes_and_the_callers_copies():
+    class Grid(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rows = [[0.5] * 300 for _ in range(300)]
+            self.register_buffer("hits", torch.zeros(3))
+
+        def forward(self, keys: list[int]):
+            total = 0.0
+            for key in keys:
+                self.rows[key][key] += 1.0
+                self.hits[key % 3] += 1
+                total += self.rows[key][key]
+            keys.append(0)
+            return total, self.rows[1]
+
+    theirs = torch.jit.script(Grid())
+    ours, keys = load(theirs), [1, 2, 1]
+    for given in (keys, keys, keys * 1000):
+        assert_same(ours(given), theirs(copy.copy(given)))
+    assert keys == [1, 2, 1] and sites._MOST_UNBOXED < 300 * 300
+    assert_same(ours.hits, theirs.hits.numpy())
+    assert peak_of(lambda: ours(keys)) < 150_000
