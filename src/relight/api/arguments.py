@@ -16,7 +16,7 @@ from relight.api.futures import ScriptFuture
 from relight.errors import ExecutionError, an, program_error, unsupported, with_suggestion
 from relight.ops.custom import class_of
 from relight.tensor import interop
-from relight.tensor.core import Array, Tensor
+from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.dtypes import BY_NAME, DType
 from relight.types import structural as types
 from relight.types.nominal import ClassType, EnumType
@@ -73,6 +73,35 @@ def bind(
     return given
 
 
+class _Unshared(Storage):
+    """A copy of a caller's array. Just before the first write, it saves what it holds."""
+
+    __slots__ = ("_before", "_copy")
+
+    def __init__(self, data: Array) -> None:
+        # A resize gives the storage other `data`.
+        self._copy = data
+        self._before: Array | None = None
+        super().__init__(data)
+
+    @property
+    def is_written(self) -> bool:
+        return self._is_written
+
+    @is_written.setter
+    def is_written(self, is_written: bool) -> None:
+        if is_written and self._before is None:
+            self._before = self._copy.copy()
+        vars(Storage)["is_written"].fset(self, is_written)
+
+    def store_changes(self, original: Array) -> None:
+        """Leaves the other elements alone, since another thread may be writing to them."""
+        if self._before is not None:
+            copy, bits = self._copy, np.dtype((np.void, self._copy.itemsize))
+            np.copyto(original, copy, where=copy.view(bits) != self._before.view(bits))
+            np.copyto(self._before, copy)
+
+
 class Importer:
     """Arrays are shared with the caller, or with `copies`, copied. Containers are always copied."""
 
@@ -80,7 +109,7 @@ class Importer:
         self._context = context
         self._copies = copies
         self._tensors: dict[int, tuple[Any, Tensor]] = {}
-        self._unshared: list[tuple[Array, Tensor]] = []
+        self._unshared: list[tuple[Array, _Unshared]] = []
         # Set by the first of PyTorch's tensors.
         self.torch_tensors: TorchTensors | None = None
         self._arrays: dict[int, tuple[Any, Array]] = {}
@@ -115,18 +144,13 @@ class Importer:
         """Lets in-place writes reach the arrays whose memory a tensor could not share."""
         for array, copy in self._unshared:
             for value, other in self._tensors.values():
-                is_written = copy.storage.is_written or other.storage.is_written
-                if (
-                    other.storage is not copy.storage
-                    and is_written
-                    and np.may_share_memory(array, value)
-                ):
+                is_written = copy.is_written or other.storage.is_written
+                if other.storage is not copy and is_written and np.may_share_memory(array, value):
                     raise unsupported(
                         "writing to an argument that overlaps another, where one of them is "
                         "reversed, byte-swapped or unaligned"
                     )
-            if copy.storage.is_written:
-                array[...] = copy.array
+            copy.store_changes(array)
 
     def _convert(self, value: Any, type_: Type, path: str) -> Any:
         if type_ is types.TENSOR and isinstance(value, (np.ndarray, np.generic)):
@@ -219,9 +243,9 @@ class Importer:
     def _copy(self, array: Array) -> Tensor:
         tensor = interop.copy_of(array)
         if not self._copies:
-            tensor.storage.data.flags.writeable = array.flags.writeable
-            # A view of its own, since the program may change the shape of its argument.
-            self._unshared.append((array, tensor.view(tensor.sizes, tensor.strides)))
+            storage = tensor.known_storage = _Unshared(tensor.array)
+            storage.data.flags.writeable = array.flags.writeable
+            self._unshared.append((array, storage))
         return tensor
 
     def _alternative(self, value: Any, type_: UnionType, path: str) -> Any:

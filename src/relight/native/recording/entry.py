@@ -31,6 +31,7 @@ from relight.tensor.interop import Exchange, share, to_numpy
 from relight.tensor.primitive import UntraceableError
 from relight.types import structural as types
 from relight.types.structural import Type
+from relight.values.changes import dict_changes, list_changes
 from relight.values.objects import Object
 from relight.values.traversal import reachable
 
@@ -205,11 +206,17 @@ class Recording:
         writer, captured = self._writer, self._capture.captured
         for entry in self._changed_containers():
             target = self._internal(entry.stand_in)
-            contents = self._display(entry.stand_in, self._internal)
-            if isinstance(entry.real, list):
-                writer.line(f"{target}[:] = {contents}")
-            else:
-                writer.line(f"{target}.clear(); {target}.update({contents})")
+            before, after = self._capture.contents[id(entry.stand_in)], entry.stand_in
+            if isinstance(after, list):
+                for bounds, items in list_changes(before, after):
+                    contents = self._display(items, self._internal)
+                    writer.line(f"{target}[{writer.bind(bounds)}] = {contents}")
+                continue
+            require_replayable(after)
+            removed, changed = dict_changes(before, after)
+            for key in removed:
+                writer.line(f"{target}.pop({self._internal(key)}, None)")
+            writer.line(f"{target}.update({self._display(changed, self._internal)})")
         for owner, slot in self._recorder.assigned:
             if owner in captured:
                 place = captured[owner].place
