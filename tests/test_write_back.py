@@ -73,3 +73,46 @@ def test_a_plan_stores_only_the_items_that_it_changed():
     with mock.patch.object(driver, "bind", interrupted), no_fallback():
         relight.script(tally, engine="native")(np.zeros(2), counts, names)
     assert (counts, names) == ([1, 7, 8, 2], {"a": 1, "b": 7, "d": 8})
+
+
+class Account:
+    def __init__(self, x):
+        self.first, self.second = x, x
+
+
+def change_the_first(
+    items: list[relight.Tensor], named: dict[str, relight.Tensor], account: Account
+):
+    items[0] = named["a"] = account.first = items[0] + 1
+    items.append(items[0])
+    print("halfway")
+
+
+def test_containers_and_objects_that_are_converted():
+    zero, seven = np.zeros(1), np.full(1, 7.0)
+    items, named, account = [zero, zero], {"a": zero, "b": zero}, Account(zero)
+
+    def others():
+        items[1] = named["b"] = named["c"] = account.second = seven
+        items.append(seven)
+
+    with meanwhile(others):
+        relight.script(change_the_first)(items, named, account)
+    found = [*items, *named.values(), account.first, account.second]
+    assert [each.item() for each in found] == [1, 7, 7, 1, 1, 7, 7, 1, 7]
+
+
+def grow(rows: list[list[relight.Tensor]]):
+    row = [rows[0][0]]
+    rows.append(row)
+    yield 0
+    row.append(row[0] + 1)
+    yield 1
+    rows.pop()
+    yield 2
+
+
+def test_each_step_of_a_generator_is_written_back_once():
+    rows = [[np.zeros(1)]]
+    lengths = [[*map(len, rows)] for _ in relight.script(grow)(rows)]
+    assert lengths == [[1, 1], [1, 2], [1]]

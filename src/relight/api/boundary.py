@@ -11,7 +11,7 @@ import operator
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,6 +47,7 @@ from relight.types.python import (
 )
 from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
 from relight.values.capsules import CustomClass
+from relight.values.changes import store_changes
 from relight.values.conformance import conforms, exact_class
 from relight.values.futures import Future
 from relight.values.instances import Instance, InstanceType
@@ -65,6 +66,12 @@ _CONTAINERS: dict[type, tuple[type, ...]] = {
 
 class MismatchError(Exception):
     """A value is not of the type that the code was compiled for."""
+
+
+class _Stored(NamedTuple):
+    """Replaces a copy's first contents once it is written back, which a generator does often."""
+
+    contents: Any
 
 
 def contents_of(container: Any) -> list[Any]:
@@ -283,15 +290,31 @@ class Boundary:
         return result
 
     def write_back(self) -> None:
+        """Stores only what has changed, since another thread may have changed the rest."""
         self.arrays.write_back()
         for original, converted, before in self._copies:
             if same_items(contents_of(converted), before):
                 continue
+            is_again = before and type(before[0]) is _Stored
+            old = before[0].contents if is_again else self._shown_to_python(converted, before)
+            new = self._shown_to_python(converted, contents_of(converted))
             if isinstance(converted, Instance):
-                self._set_fields(original, converted)
+                for name, value in new.items():
+                    if old.get(name, UNINITIALIZED) is not value:
+                        object.__setattr__(original, name, value)
             else:
-                overwrite(original, self._rebuilt(converted))
+                store_changes(original, old, new)
+            before[:] = [_Stored(new)]
         self._fill()
+
+    def _shown_to_python(self, converted: Any, contents: list[Any]) -> Any:
+        """A container like `converted` with these contents, or for an object, a dict of them."""
+        if isinstance(converted, Instance):
+            fields = ((name, contents[slot]) for name, slot in converted.type.slots.items())
+            return {name: self._give(held) for name, held in fields if held is not UNINITIALIZED}
+        if isinstance(converted, dict):
+            return self._rebuilt(dict(zip(contents, contents[len(contents) // 2 :])))
+        return self._rebuilt(type(converted)(contents))
 
     def lend(self, values: Sequence[Any], value_types: Sequence[Type]) -> list[Any]:
         """Gives Python values that are to be the same ones when they come back."""
@@ -333,6 +356,9 @@ class Boundary:
                 self._fill()
                 overwrite(value, now)
                 before[:] = after
+                for _, converted, taken in self._copies:
+                    if converted is value:
+                        taken[:] = contents_of(value)
 
     def give(self, value: Any, type_: Type = types.ANY) -> Any:
         if id(value) not in self._outside and is_shared_as_it_is(type_) and not self._copies:
