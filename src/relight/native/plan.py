@@ -157,7 +157,8 @@ class Plan:
         self.leaves_gradients = self._recording.leaves_gradients
         self.reads_state = self._recording.reads_state
         self.writes_state = self._recording.writes_state
-        kernels = map(kernel_of, every_step(self._schedule.steps))
+        every = every_step([*self._schedule.steps, *self._schedule.undoing.values()])
+        kernels = map(kernel_of, every)
         self.job = jit.request(kernels, host(), driver.code())
 
     @_refusing_on_faults("compiling it")

@@ -1,6 +1,7 @@
 """A trace: the tensor work of one call, as immutable buffers and strided views of them.
 
-Writes and views are already resolved here, so nodes may be reordered, fused and dropped freely.
+Writes and views are already resolved here, so nodes may be dropped, and fused and reordered
+within what each `Store` allows.
 Each kind of node can also compute itself with NumPy, which folds constants and answers the
 recorder's questions about values.
 """
@@ -22,9 +23,11 @@ from relight.tensor.budget import spend
 from relight.tensor.core import Array, Storage, Tensor, strided_array
 from relight.tensor.dtypes import BOOL, INT64, DType
 from relight.tensor.layout import Dims, contiguous_strides, extent
+from relight.tensor.movement import scatter_into
 from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import Primitive
 from relight.tensor.reductions import Reduction
+from relight.tensor.updates import COMBINERS
 
 _MOST_RECENT_BYTES, _FEWEST_RECENT = 64 << 20, 2
 
@@ -270,8 +273,47 @@ class Check(Node):
         super().__init__(BOOL, (0,), None, [condition])
 
 
+class Store(Node):
+    """An input after a write to part of it. A plan makes this version in the input's own memory.
+
+    So every node that reads the version before must run before this one. `place` is a view of that
+    version. `selector` is a mask over `place`, or with a `dim`, the indices of a scatter.
+    """
+
+    name = "store"
+    must_run = True
+
+    def __init__(
+        self,
+        place: Operand,
+        values: Operand,
+        selector: Operand | None = None,
+        dim: int | None = None,
+        combine: Pointwise | None = None,
+    ) -> None:
+        self.previous = previous = place.node
+        operands = [previous.whole, place, values, *([selector] if selector else [])]
+        super().__init__(previous.dtype, previous.sizes, None, operands)
+        self.input: Node = previous.input if isinstance(previous, Store) else previous
+        self.place, self.values, self.selector = place, values, selector
+        self.dim, self.combine = dim, combine
+
+    def fill(self, data: Array, arrays: Sequence[Array]) -> None:
+        data[...], _, values, *selector = arrays
+        target = self.place.within(data)
+        if self.dim is None:
+            np.copyto(target, values, where=selector[0] if selector else True)
+        else:
+            scatter_into(target, self.dim, selector[0], values, COMBINERS[self.combine])
+
+
+def is_borrowed(node: Node) -> bool:
+    """Whether its buffer belongs to something other than the trace."""
+    return isinstance(node, (Leaf, Store))
+
+
 class Write(NamedTuple):
-    """A copy to an input. These come last, after every check."""
+    """A copy to an input, after every node."""
 
     target: Operand
     source: Operand
@@ -283,6 +325,11 @@ class Trace(NamedTuple):
     # The nodes that are computed straight into new arrays.
     outputs: list[Node]
     writes: list[Write]
+
+    def written(self) -> set[Node]:
+        """The inputs that it changes."""
+        stored = {node.input for node in self.nodes if isinstance(node, Store)}
+        return stored | {write.target.node for write in self.writes}
 
     def reads(self) -> list[Node]:
         """Each node as often as another node or a write reads it."""

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from relight.errors import runtime_error
 from relight.ops.support import (
     WITH_OTHER,
-    checked_filler,
     is_bool,
     is_one_value,
     numeric,
@@ -26,7 +25,6 @@ from relight.tensor.gradients import formulas
 from relight.tensor.gradients.overrides import derivative, reading
 from relight.tensor.pointwise import Operand
 from relight.tensor.promotion import as_tensor, cast, duplicate, result_type
-from relight.tensor.views import contiguous
 
 
 def _with_alpha(combine: p.Pointwise, first: Operand, second: Operand, alpha: Scalar) -> Tensor:
@@ -323,16 +321,3 @@ def where(condition: Tensor, self: Operand, other: Operand) -> Tensor:
         if not isinstance(choice, Tensor):
             result_type((self, other)).filler(choice)
     return promoted(functools.partial(p.where, cast(condition, BOOL)), self, other)
-
-
-@operator(
-    "aten::masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor",
-    "aten::masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor",
-    in_place=True,
-)
-def masked_fill(self: Tensor, mask: Tensor, value: Operand) -> Tensor:
-    if mask.dtype is not BOOL:
-        raise runtime_error(f"masked_fill needs a bool mask, not {mask.dtype}")
-    if isinstance(value, Tensor) and value.ndim:
-        raise runtime_error(f"masked_fill needs a 0-d value, not one of shape {list(value.sizes)}")
-    return contiguous(p.where(mask, checked_filler(value, self.dtype), self))

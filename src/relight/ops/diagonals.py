@@ -14,6 +14,7 @@ from relight.ops.reductions import sum_
 from relight.ops.shapes import atleast
 from relight.ops.support import require_rank
 from relight.ops.table import operator, register
+from relight.ops.updating import register_update
 from relight.tensor import dtypes, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
@@ -23,6 +24,7 @@ from relight.tensor.movement import full, literal, positions, write
 from relight.tensor.primitive import Form
 from relight.tensor.promotion import cast
 from relight.tensor.tally import reserve
+from relight.tensor.updates import Update, masked
 
 
 @operator(
@@ -79,13 +81,22 @@ def fill_diagonal_(self: Tensor, value: Scalar, wrap: bool) -> Tensor:
     return self
 
 
-def _triangle(is_upper: bool, self: Tensor, offset: int = 0) -> Tensor:
+def _triangle(is_upper: bool, self: Tensor, offset: int = 0) -> Update:
     if self.ndim < 2:
         raise runtime_error(f"a triangle needs at least 2 dimensions, not {self}")
     rows, columns = self.sizes[-2:]
     above = p.subtract(positions(columns), views.unsqueeze(positions(rows), 1))
-    is_kept = (p.greater_equal if is_upper else p.less_equal)(above, offset)
-    return views.contiguous(p.where(is_kept, self, full(Form(self.dtype, ()), 0)))
+    is_cleared = (p.less if is_upper else p.greater)(above, offset)
+    update = masked(self, is_cleared, full(Form(self.dtype, ()), 0))
+    return update._replace(result=lambda: views.contiguous(update.result()))
+
+
+def triu(self: Tensor, offset: int = 0) -> Tensor:
+    return _triangle(True, self, offset).result()
+
+
+def tril(self: Tensor, offset: int = 0) -> Tensor:
+    return _triangle(False, self, offset).result()
 
 
 def _triangle_indices(
@@ -102,9 +113,11 @@ def _triangle_indices(
     return literal(np.stack(found), dtype)
 
 
-triu, tril = functools.partial(_triangle, True), functools.partial(_triangle, False)
-for _name, _function in {"triu": triu, "tril": tril}.items():
-    register(f"aten::{_name}(Tensor self, SymInt diagonal=0) -> Tensor", _function, in_place=True)
+for _name in ("triu", "tril"):
+    register_update(
+        f"aten::{_name}(Tensor self, SymInt diagonal=0) -> Tensor",
+        functools.partial(_triangle, _name == "triu"),
+    )
     register(
         f"aten::{_name}_indices(int row, int col, int offset=0, *, {INTEGER_OPTIONS}) -> Tensor",
         functools.partial(_triangle_indices, _name == "triu"),

@@ -99,4 +99,5 @@ def rrelu(
         return views.contiguous(leaky_relu(self, (lower + upper) / 2))
     draw, leaks = source(generator).uniform, p.less_equal(self, 0.0)
     slopes = literal(draw(int(leaks.array.sum())) * (upper - lower) + lower, self.dtype)
-    return p.multiply(masked_scatter(full(Form(self.dtype, self.sizes), 1.0), leaks, slopes), self)
+    factors = masked_scatter(full(Form(self.dtype, self.sizes), 1.0), leaks, slopes).result()
+    return p.multiply(factors, self)

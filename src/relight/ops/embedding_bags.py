@@ -16,7 +16,8 @@ from relight.ops.support import (
     require_shape,
     without_grad,
 )
-from relight.ops.table import operator, register, writing_to_self
+from relight.ops.table import operator, register
+from relight.ops.updating import update_operator, updating_self
 from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
@@ -27,6 +28,7 @@ from relight.tensor.primitive import Form, read
 from relight.tensor.promotion import as_tensor, cast, duplicate
 from relight.tensor.reductions import extreme_index, product, running_total
 from relight.tensor.tally import reserve
+from relight.tensor.updates import Update, put
 
 _SUM, _MEAN, _MAX = range(3)
 
@@ -138,25 +140,28 @@ def embedding_bag(
     return (result, *(duplicate(each, index_dtype) for each in (owners, counts, winners)))
 
 
-@operator(
-    "aten::embedding_renorm(Tensor self, Tensor indices, float max_norm, float norm_type) -> Tensor",
-    in_place=True,
-)
 @floating
-def embedding_renorm(self: Tensor, indices: Tensor, limit: float, order: float) -> Tensor:
+def _renorm(rows: Tensor, limit: float, order: float) -> Tensor:
+    norms = norm(rows, order, [1], True)
+    shrunk = p.multiply(rows, p.divide(limit, p.add(norms, 1e-7)))
+    return p.where(p.greater(norms, limit), shrunk, rows)
+
+
+@update_operator(
+    "aten::embedding_renorm(Tensor self, Tensor indices, float max_norm, float norm_type) -> Tensor"
+)
+def embedding_renorm(self: Tensor, indices: Tensor, limit: float, order: float) -> Update:
     require_rank("embedding_renorm", "weight", self, 2)
     if indices.dtype not in (INT32, INT64):
         raise runtime_error(f"embedding_renorm needs int64 or int32 indices, not {indices.dtype}")
     flat = views.reshape(cast(indices, INT64), (indices.numel, 1))
     flat = p.where(p.less(flat, 0), p.add(flat, self.sizes[0]), flat)
     places = views.broadcast(flat, (indices.numel, self.sizes[1]))
-    rows = gather(self, 0, places)
-    norms = norm(rows, order, [1], True)
-    shrunk = p.multiply(rows, p.divide(limit, p.add(norms, 1e-7)))
-    return scatter(self, 0, places, p.where(p.greater(norms, limit), shrunk, rows), False)
+    rows = _renorm(gather(self, 0, places), limit, order)
+    return Update(lambda: scatter(self, 0, places, rows, False), lambda: put(self, 0, places, rows))
 
 
 register(
     "aten::_no_grad_embedding_renorm_(Tensor weight, Tensor input, float max_norm, float norm_type) -> Tensor",
-    without_grad(writing_to_self(embedding_renorm)),
+    without_grad(updating_self(embedding_renorm)),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from math import prod
 from typing import Any
 
@@ -10,18 +11,20 @@ import numpy as np
 from relight.errors import index_error, runtime_error, unsupported
 from relight.ops.shapes import atleast, broadcast_tensors, reshape
 from relight.ops.support import require_rank, require_same_dtype
-from relight.ops.table import operator, register, writing_to_self
+from relight.ops.table import operator, register
+from relight.ops.updating import updating_self
 from relight.tensor import pointwise as p
 from relight.tensor import views
-from relight.tensor.core import Tensor, adopt
+from relight.tensor.core import Tensor, adopt, current_tape
 from relight.tensor.dtypes import BOOL, INT32, INT64, UINT8
 from relight.tensor.gradients import formulas
 from relight.tensor.gradients.overrides import derivative
-from relight.tensor.layout import Dims, inverse_order, replaced, wrap_dim
-from relight.tensor.movement import convert, full, gather, positions, scatter
+from relight.tensor.layout import Dims, extent, inverse_order, replaced, reshaped_strides, wrap_dim
+from relight.tensor.movement import convert, full, gather, scatter
 from relight.tensor.primitive import Form, forbid_tracing
 from relight.tensor.promotion import cast
 from relight.tensor.tally import counted, reserve
+from relight.tensor.updates import Update, masked, put
 
 
 def as_index(operation: str, index: Tensor) -> Tensor:
@@ -98,29 +101,70 @@ def nonzero(self: Tensor) -> Tensor:
 
 
 def checked_positions(index: Tensor, size: int) -> Tensor:
-    """Counts negative indices from the end. Looking them up in 0..size-1 checks their range."""
+    """Counts negative indices from the end. Looking them up in `size` zeros checks their range."""
     wrapped = p.where(p.less(index, 0), p.add(index, size), index)
-    return views.reshape(
-        gather(positions(size), 0, views.reshape(wrapped, (index.numel,))), index.sizes
-    )
+    zeros = gather(views.broadcast(full(Form(INT64, ()), 0), (size,)), 0, views.flat(wrapped))
+    return p.add(wrapped, views.reshape(zeros, index.sizes))
+
+
+def _dot(indices: list[Tensor], steps: Dims) -> Tensor:
+    first, *rest = (i if step == 1 else p.multiply(i, step) for i, step in zip(indices, steps))
+    return functools.reduce(p.add, rest, first)
+
+
+def rows_in_place(tensor: Tensor, indices: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """A view with the first dimensions as one, and the rows of it that these checked indices mean.
+
+    Where strides cannot merge those dimensions, the view has a row at each place in their memory.
+    Its rows then overlap, so no gradient may pass through it.
+    """
+    count = len(indices)
+    sizes, strides, row = tensor.sizes[:count], tensor.strides[:count], tensor.sizes[count:]
+    if not tensor.numel or reshaped_strides(sizes, strides, (prod(sizes),)):
+        return _merged_rows(tensor, indices)
+    table = tensor.view((extent(sizes, strides), *row), (1, *tensor.strides[count:]))
+    return table, _dot(indices, strides)
+
+
+def _merged_rows(tensor: Tensor, indices: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """Like `rows_in_place`, but a copy where strides cannot merge the dimensions."""
+    sizes, row = tensor.sizes[: len(indices)], tensor.sizes[len(indices) :]
+    rows = indices[0]
+    for index, size in zip(indices[1:], sizes[1:]):
+        rows = p.add(p.multiply(rows, size), index)
+    return views.reshape(tensor, (prod(sizes), *row)), rows
+
+
+def rows_to_read(tensor: Tensor, indices: list[Tensor]) -> tuple[Tensor, Tensor]:
+    tape = current_tape()
+    return (_merged_rows if tape and tape.is_active(tensor) else rows_in_place)(tensor, indices)
+
+
+def coordinates(places: Tensor, tensor: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """A view of `tensor`, and an index for each of its dimensions, for checked flat `places`."""
+    if not tensor.numel or reshaped_strides(tensor.sizes, tensor.strides, (tensor.numel,)):
+        return views.flat(tensor), [places]
+    found = []
+    for size in reversed(tensor.sizes[1:]):
+        found.append(p.remainder(places, size))
+        places = p.floor_divide(places, size)
+    return tensor, [places, *reversed(found)]
 
 
 class _Selection:
-    """Advanced indices, as row numbers into `self` with its indexed dimensions merged in front."""
+    """Advanced indices, checked and broadcast. `front` has the indexed dimensions first."""
 
     def __init__(self, tensor: Tensor, indices: list[Tensor | None]) -> None:
         by_dim = self._integer_indices(tensor, indices)
         dims = list(by_dim)
         others = [dim for dim in range(tensor.ndim) if dim not in by_dim]
         self.order = [*dims, *others]
+        self.front = views.pick(tensor, self.order)
         self.row_sizes = tuple(tensor.sizes[dim] for dim in others)
-        self.table_sizes = (prod(tensor.sizes[dim] for dim in dims), *self.row_sizes)
         # Adjacent indices stand where their dimensions stood, and separated ones go first.
         self.position = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
         checked = [checked_positions(by_dim[dim], tensor.sizes[dim]) for dim in dims]
-        self.rows, *rest = broadcast_tensors(checked)
-        for dim, index in zip(dims[1:], rest):
-            self.rows = p.add(p.multiply(self.rows, tensor.sizes[dim]), index)
+        self.indices = broadcast_tensors(checked)
 
     @staticmethod
     def _integer_indices(tensor: Tensor, indices: list[Tensor | None]) -> dict[int, Tensor]:
@@ -141,13 +185,10 @@ class _Selection:
             raise index_error(f"{len(spread)} indices do not fit shape {list(tensor.sizes)}")
         return {dim: index for dim, index in enumerate(spread) if index is not None}
 
-    def table(self, tensor: Tensor) -> Tensor:
-        return views.reshape(views.pick(tensor, self.order), self.table_sizes)
-
     @property
     def result_order(self) -> list[int]:
         """The permutation from `[*rows, *row]` to the result's dimensions."""
-        count, rank = self.rows.ndim, self.rows.ndim + len(self.row_sizes)
+        count, rank = self.indices[0].ndim, len(self.selected_sizes)
         return [
             *range(count, count + self.position),
             *range(count),
@@ -156,7 +197,7 @@ class _Selection:
 
     @property
     def selected_sizes(self) -> Dims:
-        return (*self.rows.sizes, *self.row_sizes)
+        return (*self.indices[0].sizes, *self.row_sizes)
 
 
 @operator(
@@ -167,11 +208,9 @@ class _Selection:
 )
 def index_(self: Tensor, indices: list[Tensor | None]) -> Tensor:
     selection = _Selection(self, indices)
-    table = selection.table(self)
-    rows = views.reshape(
-        gather(table, 0, for_each_line(selection.rows, 0, table)), selection.selected_sizes
-    )
-    return views.contiguous(views.pick(rows, selection.result_order))
+    table, rows = rows_to_read(selection.front, selection.indices)
+    found = views.reshape(gather(table, 0, for_each_line(rows, 0, table)), selection.selected_sizes)
+    return views.contiguous(views.pick(found, selection.result_order))
 
 
 def _lone_mask(self: Tensor, indices: list[Tensor | None]) -> Tensor | None:
@@ -188,34 +227,38 @@ def _lone_mask(self: Tensor, indices: list[Tensor | None]) -> Tensor | None:
     return views.reshape(mask, mask.sizes + (1,) * (self.ndim - end))
 
 
-def _put(self: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool) -> Tensor:
-    """The new values of `self`, in any layout."""
+def _put(self: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool) -> Update:
+    """Its result is in any layout."""
     if values.numel == 1 and not accumulate and (mask := _lone_mask(self, indices)):
         # `x[mask] = value` needs no count of the mask, so it can stay in a plan.
-        return p.where(mask, cast(views.pick(values, ()), self.dtype), self)
+        return masked(self, mask, cast(views.pick(values, ()), self.dtype))
     require_same_dtype("index_put", self=self, values=values)
     selection = _Selection(self, indices)
-    order, table = selection.result_order, selection.table(self)
+    order, front = selection.result_order, selection.front
     while values.ndim > len(order) and values.sizes[0] == 1:
         values = views.select(values, 0, 0)
     spread = views.broadcast(values, tuple(selection.selected_sizes[dim] for dim in order))
-    places = for_each_line(selection.rows, 0, table)
-    updated = scatter(
-        table,
-        0,
-        places,
-        views.reshape(views.pick(spread, inverse_order(order)), places.sizes),
-        accumulate,
+    new_rows = views.reshape(
+        views.pick(spread, inverse_order(order)), (selection.indices[0].numel, *selection.row_sizes)
     )
-    reordered = views.reshape(updated, tuple(self.sizes[dim] for dim in selection.order))
-    return views.pick(reordered, inverse_order(selection.order))
+
+    def result() -> Tensor:
+        table, rows = _merged_rows(front, selection.indices)
+        updated = scatter(table, 0, for_each_line(rows, 0, table), new_rows, accumulate)
+        return views.pick(views.reshape(updated, front.sizes), inverse_order(selection.order))
+
+    def store() -> None:
+        table, rows = rows_in_place(front, selection.indices)
+        put(table, 0, for_each_line(rows, 0, table), new_rows, p.add if accumulate else None)
+
+    return Update(result, store, [new_rows])
 
 
-index_put_ = writing_to_self(_put)
+index_put_ = updating_self(_put)
 
 
 def index_put(self: Tensor, *args: Any) -> Tensor:
-    return convert(_put(self, *args), self.dtype, p.result_layout([self])[1])
+    return convert(_put(self, *args).result(), self.dtype, p.result_layout([self])[1])
 
 
 for _overload, _indices in {".hacked_twin": "Tensor[] indices", "": "Tensor?[] indices"}.items():

@@ -8,11 +8,13 @@ from relight.errors import runtime_error
 from relight.ops.indexing import (
     as_index,
     checked_positions,
+    coordinates,
     gather_,
     index_,
     index_put,
     index_select,
     nonzero,
+    rows_to_read,
 )
 from relight.ops.shapes import atleast, broadcast_tensors, existing_dim, unbind
 from relight.ops.support import require_rank
@@ -32,7 +34,8 @@ from relight.tensor.reductions import everywhere, largest, total
 @operator("aten::take(Tensor self, Tensor index) -> Tensor")
 def take(self: Tensor, index: Tensor) -> Tensor:
     places = checked_positions(as_index("take", index), self.numel)
-    return views.reshape(gather(views.flat(self), 0, views.flat(places)), index.sizes)
+    table, places = rows_to_read(*coordinates(views.flat(places), self))
+    return views.reshape(gather(table, 0, places), index.sizes)
 
 
 @operator("aten::take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor")

@@ -65,6 +65,10 @@ _COMMON: set[str] = set()
 _CUSTOM: dict[str, list[Operator]] = {}
 
 
+def _name_in(text: str) -> str:
+    return text.partition("(")[0].partition(".")[0]
+
+
 def register(
     text: str,
     function: Callable[..., Any],
@@ -74,11 +78,11 @@ def register(
     is_output: bool = False,
 ) -> None:
     """With `in_place`, also derives the form that ends in `_` and writes to `self`."""
-    name = text.partition("(")[0].partition(".")[0]
+    name = _name_in(text)
     _TABLE.setdefault(name, []).append(Operator(text, function, operands, is_output))
     _COMPLETED.pop(name, None)
     if in_place:
-        register(_in_place_schema(text, name), writing_to_self(function), operands=operands)
+        register(in_place_schema(text), writing_to_self(function), operands=operands)
 
 
 def register_alias(name: str, original: str, in_place: bool = False) -> None:
@@ -109,7 +113,8 @@ def operator(*schemas: str, **options: Any) -> Callable[[Body], Body]:
     return decorate
 
 
-def _in_place_schema(text: str, name: str) -> str:
+def in_place_schema(text: str) -> str:
+    name = _name_in(text)
     derived = re.sub(r"::__(\w+)__", r"::__i\1__", name) if name.endswith("__") else f"{name}_"
     return text.replace(name, derived, 1).replace("(Tensor ", "(Tensor(a!) ", 1) + "(a!)"
 

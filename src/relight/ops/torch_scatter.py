@@ -7,7 +7,13 @@ import functools
 import numpy as np
 
 from relight.errors import runtime_error
-from relight.ops.scattering import broadcast_leading, combine, divide_by_counts
+from relight.ops.scattering import (
+    Scattering,
+    broadcast_leading,
+    combine,
+    divide_by_counts,
+    store_from,
+)
 from relight.ops.selection import places_needed
 from relight.ops.shapes import existing_dim
 from relight.ops.support import require_same_dtype, require_shape
@@ -18,8 +24,9 @@ from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, INT64
 from relight.tensor.layout import replaced
 from relight.tensor.lengthening import extended
-from relight.tensor.movement import full, gather, literal, positions, write
+from relight.tensor.movement import full, gather, literal, positions
 from relight.tensor.primitive import Form
+from relight.tensor.updates import Update, write_part
 
 
 def _groups(
@@ -47,9 +54,11 @@ def _groups(
     )
 
 
-def _delivered(result: Tensor, out: Tensor | None) -> Tensor:
+def _delivered(result: Tensor, out: Tensor | None, dim: int, places: Tensor) -> Tensor:
+    """`result` differs from `out` at `places` alone."""
     if out:
-        write(out, result)
+        store = functools.partial(store_from, result, out, dim, places)
+        write_part(out, Update(lambda: result, store, [result]))
     return out or result
 
 
@@ -59,8 +68,13 @@ def _accumulate(
     dim, places, form = _groups(source, index, dim, out, count)
     # The library gives zeros for an empty source, even where it multiplies.
     base = out or full(form, int(how == "prod" and source.numel > 0))
-    result = combine("prod" if how == "prod" else "sum", True, base, dim, places, source)
-    return _delivered(divide_by_counts(result, dim, places, 0) if how == "mean" else result, out)
+    way, operands = Scattering("prod" if how == "prod" else "sum"), (base, dim, places, source)
+    if how == "mean":
+        return _delivered(divide_by_counts(way.result(*operands), dim, places, 0), out, dim, places)
+    if not out:
+        return way.result(*operands)
+    write_part(out, Update(lambda: way.result(*operands), lambda: way.store(*operands), [source]))
+    return out
 
 
 def _extreme(
@@ -86,7 +100,8 @@ def _extreme(
     candidates = p.where(wins, views.along(positions(size), dim, source.ndim), size)
     winners = combine("amin", True, full(Form(INT64, form.sizes), size), dim, places, candidates)
     result = gather(extended(source, dim, 0, 1), dim, winners)
-    return _delivered(p.where(p.less(winners, size), result, out) if out else result, out), winners
+    result = p.where(p.less(winners, size), result, out) if out else result
+    return _delivered(result, out, dim, places), winners
 
 
 _ARGUMENTS = "Tensor src, Tensor index, int dim, Tensor? optional_out, int? dim_size"

@@ -63,13 +63,20 @@ def truncated(values: Array, dtype: np.dtype[Any]) -> Array:
     return result.astype(dtype, copy=False)
 
 
-def write(target: Tensor, source: Tensor) -> None:
-    """Copies `source`, broadcast and of the same dtype, into `target`: the only mutation."""
-    strides = broadcast_strides(source.sizes, source.strides, target.sizes)
+def require_writable(target: Tensor) -> None:
     if 0 in target.strides and any(n > 1 and not s for n, s in zip(target.sizes, target.strides)):
         raise runtime_error("cannot write to an expanded tensor, whose elements share memory")
     if target.storage.is_conjugate:
         raise unsupported("writing to the result of `conj`; call `resolve_conj` on it first")
+
+
+def write(target: Tensor, source: Tensor) -> None:
+    """Copies `source`, broadcast and of the same dtype, into `target`.
+
+    Every mutation is this, or a `write_part` of `tensor.updates`.
+    """
+    strides = broadcast_strides(source.sizes, source.strides, target.sizes)
+    require_writable(target)
     if CONJUGATES and id(target.storage) in CONJUGATES:
         return renewing_conjugates(target, lambda: write(target, source))
     tracer = current_tracer()
@@ -122,20 +129,23 @@ def _gather_rule(source: Tensor, dim: int, index: Tensor) -> Form:
 @primitive(_gather_rule)
 def gather(source: Tensor, dim: int, index: Tensor) -> Any:
     """`result[i, j] = source[index[i, j], j]` for `dim` 0; the other sizes are equal."""
-    indices = index.array
-    if indices.ndim > 1 and not _is_one_line(index, dim):
+    table, indices = source.array, index.array
+    if indices.ndim > 1 and not _is_one_line(indices, dim):
         _check_indices(indices, source.sizes[dim])
-        return np.take_along_axis(source.array, indices, dim)
+        return np.take_along_axis(table, indices, dim)
     # One list of indices serves every line, which `take` copies much faster.
     indices = _one_line(indices, dim)
     _check_indices(indices, source.sizes[dim])
-    return source.array[indices] if len(index.sizes) == 1 else source.array.take(indices, dim)
+    # `take` would first copy the whole of a strided table.
+    if table.ndim > 1 and table.flags.c_contiguous:
+        return table.take(indices, dim)
+    return table[(slice(None),) * dim + (indices,)]
 
 
-def _is_one_line(index: Tensor, dim: int) -> bool:
+def _is_one_line(indices: Array, dim: int) -> bool:
     """Whether there are indices, and they are the same for every line along `dim`."""
-    for other, size in enumerate(index.sizes):
-        if not size or (size > 1 and other != dim and index.strides[other]):
+    for other, size in enumerate(indices.shape):
+        if not size or (size > 1 and other != dim and indices.strides[other]):
             return False
     return True
 
@@ -144,27 +154,41 @@ def _one_line(indices: Array, dim: int) -> Array:
     return indices[(0,) * dim + (slice(None),) + (0,) * (indices.ndim - dim - 1)]
 
 
+def scatter_into(
+    table: Array, dim: int, indices: Array, values: Array, combine: np.ufunc | None
+) -> None:
+    """Stores only to the indexed elements of `table`, and to none if an index is out of range."""
+    is_one_line = _is_one_line(indices, dim)
+    _check_indices(_one_line(indices, dim) if is_one_line else indices, table.shape[dim])
+    if values.shape != indices.shape:
+        values = np.broadcast_to(values, indices.shape)
+    key: Any
+    if is_one_line and not combine and without(table.shape, dim) == without(indices.shape, dim):
+        key = (slice(None),) * dim + (_one_line(indices, dim),)
+    elif table.flags.c_contiguous:
+        # NumPy's `at` is many times faster with one flat index than with one for each dimension.
+        steps = contiguous_strides(table.shape)
+        places = indices * steps[dim]
+        for other, size in enumerate(indices.shape):
+            if other != dim:
+                line = np.arange(0, size * steps[other], steps[other])
+                places += line.reshape(replaced((1,) * indices.ndim, other, size))
+        table, key, values = table.reshape(-1), places.ravel(), values.ravel()
+    else:
+        grid = np.indices(indices.shape, sparse=True)
+        key = (*grid[:dim], indices, *grid[dim + 1 :])
+    if combine:
+        combine.at(table, key, values)
+    else:
+        table[key] = values
+
+
 def _scattered(
     base: Tensor, dim: int, index: Tensor, values: Tensor, combine: np.ufunc | None
 ) -> Array:
-    indices = index.array
-    _check_indices(
-        _one_line(indices, dim) if _is_one_line(index, dim) else indices, base.sizes[dim]
-    )
-    # NumPy's `at` is many times faster with one flat index than with one for each dimension.
-    steps = contiguous_strides(base.sizes)
-    places = indices * steps[dim]
-    for other, size in enumerate(index.sizes):
-        if other != dim:
-            line = np.arange(0, size * steps[other], steps[other])
-            places += line.reshape(replaced((1,) * indices.ndim, other, size))
-    result, given = base.array.flatten(), values.array
-    given = (given if values.sizes == index.sizes else np.broadcast_to(given, index.sizes)).ravel()
-    if combine:
-        combine.at(result, places.ravel(), given)
-    else:
-        result[places.ravel()] = given
-    return result.reshape(base.sizes)
+    result = base.array.copy()
+    scatter_into(result, dim, index.array, values.array, combine)
+    return result
 
 
 def _scatter_rule(base: Tensor, dim: int, index: Tensor, values: Tensor, *how: bool) -> Form:

@@ -9,13 +9,16 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar, Token
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from relight.tensor.budget import STEP_BYTES, current_budget
 from relight.tensor.core import Array, Tensor, adopt, adopt_as
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims, contiguous_strides
 from relight.tensor.tally import counted, reserve
+
+if TYPE_CHECKING:
+    from relight.tensor.updates import Update
 
 
 class Form(NamedTuple):
@@ -34,6 +37,8 @@ class Tracer(Protocol):
     def apply(self, primitive: Primitive, args: tuple[Any, ...]) -> Tensor: ...
 
     def write(self, target: Tensor, source: Tensor) -> None: ...
+
+    def write_part(self, target: Tensor, update: Update) -> None: ...
 
     def read(self, tensor: Tensor) -> Array:
         """The tensor's values, on which the rest of the call may then depend."""

@@ -174,7 +174,9 @@ def _index(o: Operands, result: Value, self: Value, indices: Value) -> None:
         if o.sample(last).dtype is INT64:
             values = f"{array}.take({key[-1]}, {dim}) if {array}.flags.c_contiguous else {values}"
         elif o.rank(last) == 1:
-            values = f"{array}.compress({key[-1]}, {dim})"
+            values = (
+                f"{array}.compress({key[-1]}, {dim}) if {array}.flags.c_contiguous else {values}"
+            )
     o.set_fresh(result, values)
 
 
@@ -212,7 +214,11 @@ def _index_select(o: Operands, result: Value, self: Value, dim: Value, index: Va
     if o.rank(self) == 1:
         return o.set_fresh(result, f"{array}[{places}]")
     o.require(f"{array}.size")
-    o.set_fresh(result, f"{array}.take({places}, {along})")
+    # `take` would first copy all of a strided array.
+    strided = f"{array}[{':, ' * along}{places}]"
+    o.set_fresh(
+        result, f"{array}.take({places}, {along}) if {array}.flags.c_contiguous else {strided}"
+    )
 
 
 @_spells("cat")

@@ -19,6 +19,7 @@ from relight.tensor.dtypes import INT64, DType
 from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import TRACER, Primitive, UntraceableError
 from relight.tensor.reductions import Reduction
+from relight.tensor.updates import Update, store_where
 
 # What stands for a number that changes. No narrower integer dtype would leave it as it is.
 _STAND_IN = (1 << 40) + 12345
@@ -42,6 +43,8 @@ class _Probe:
         # The numbers that no step has yet been seen to take.
         self.unseen: dict[float, str] = {}
         self.written: tuple[Tensor, str] | None = None
+        # Where it is written, if not everywhere.
+        self.mask: str | None = None
 
     def tensor(self, value: Value, array: str) -> Tensor:
         sample = self._operands.sample(value)
@@ -100,6 +103,13 @@ class _Probe:
         # The source has been broadcast, which NumPy will do again.
         self.written = target, self._known[source.storage][0]
 
+    def write_part(self, target: Tensor, update: Update) -> None:
+        update.store()
+
+    def write_where(self, target: Tensor, mask: Tensor, values: Tensor) -> None:
+        self.write(target, values)
+        self.mask = self._known[mask.storage][0]
+
     def read(self, tensor: Tensor) -> Array:
         raise NoSpellingError
 
@@ -145,17 +155,28 @@ def spell_result(operands: Operands, node: Node) -> None:
     operands.set_fresh(node.output, values)
 
 
+def _fits(mask: Array, target: Array) -> bool:
+    return bool(np.broadcast_shapes(mask.shape, target.shape) == target.shape)
+
+
 def spell_write(operands: Operands, node: Node) -> None:
     probe, args, _ = _traced(operands, node, writes=True)
     if not probe.written or probe.written[0].storage is not args[0].storage:
         raise NoSpellingError
     writer, source = operands.writer, probe.written[1]
-    last = probe.steps.get(source)
+    last = None if probe.mask else probe.steps.get(source)
     if last and isinstance(last.function, np.ufunc):
         del probe.steps[source]
     probe.emit()
     target = operands.writable_array(node.inputs[0])
     if last and isinstance(last.function, np.ufunc):
         writer.line(writer.call(last.function, *last.operands, f"out={target}"))
+    elif probe.mask:
+        for operand in (probe.mask, source):
+            operands.require(f"not {writer.call(np.may_share_memory, target, operand)}")
+        operands.require(
+            f"{probe.mask}.shape == {target}.shape or " + writer.call(_fits, probe.mask, target)
+        )
+        writer.line(writer.call(store_where, target, probe.mask, source))
     else:
         writer.line(f"{target}[...] = {source}")

@@ -31,7 +31,7 @@ class Status(enum.IntEnum):
     DONE = 0
     # An array is not as recorded, or overlaps one that is written.
     MISMATCH = 1
-    # A step's check failed. Nothing outside the plan has been written.
+    # A step's check failed. What the plan had written outside itself has been restored.
     FAILED = 2
 
 
@@ -63,7 +63,9 @@ class StepWord(enum.IntEnum):
     UNITS = 2
     MOST_CHUNKS = 3
     NANOSECONDS = 4
-    SIZE = 5
+    # How many stores to undo if it fails. The records that undo them follow the steps'.
+    STORES = 5
+    SIZE = 6
 
 
 class ArrayField(enum.IntEnum):
@@ -213,6 +215,10 @@ class _Generator:
         with function.while_(lambda: (done.get() < count) & ~has_failed.get()):
             status = call_step("run_step", table, first, done.get(), self._bases)
             has_failed.set(status.differs(0))
+            with function.when(has_failed.get(), is_rare=True):
+                stores = _word(first.at(I64, done.get() * StepWord.SIZE), StepWord.STORES)
+                with function.loop(0, stores) as undone:
+                    call_step("run_step", table, first, count + stores - undone - 1, self._bases)
             with function.when(~has_failed.get() & (done.get() + 1 < count)):
                 pacer.spend(step_time(first, done.get()), has_failed.set)
             done.set(done.get() + 1)

@@ -20,7 +20,7 @@ from relight.tensor.layout import replaced, without
 from relight.tensor.pointwise import Pointwise
 
 _SCANS = {reductions.running_total: p.add, reductions.running_product: p.multiply}
-_SCATTERS = (movement.scatter, movement.scatter_product, movement.scatter_extreme)
+SCATTERS = (movement.scatter, movement.scatter_product, movement.scatter_extreme)
 _SHORTEST_LINE = 4
 _ELEMENTS_PER_NANOSECOND_BY_LINE = 6
 
@@ -28,18 +28,18 @@ _ELEMENTS_PER_NANOSECOND_BY_LINE = 6
 def call_steps(node: Call, target: Target) -> list[Step]:
     if node.primitive is movement.gather:
         table, dim, index = node.args
-        if _is_regular(table, dim, index, node.whole):
-            return [_indexed_step(node, node.whole, table, dim, index)]
-    if node.primitive in _SCATTERS and _is_regular(*node.args[:4]):
+        if is_regular(table, dim, index, node.whole):
+            return [indexed_step(node, node.whole, table, dim, index)]
+    if node.primitive in SCATTERS and is_regular(*node.args[:4]):
         base, dim, index, values, *_ = node.args
         copy = loops_step(Expression(base, node.whole), node.frame, target)
-        return [copy, _indexed_step(node, values, node.whole, dim, index)]
+        return [copy, indexed_step(node, values, node.whole, dim, index, True, _combiner(node))]
     if node.primitive in _SCANS and node.dtype is not BOOL:
         return [_scan_step(node, *node.args)]
     return [numpy_step(node)]
 
 
-def _is_regular(table: Operand, dim: int, index: Operand, plain: Operand) -> bool:
+def is_regular(table: Operand, dim: int, index: Operand, plain: Operand) -> bool:
     """The kernel checks each index, and takes all of this for granted."""
     others = zip(without(index.sizes, dim), without(table.sizes, dim))
     return (
@@ -65,8 +65,16 @@ def _combiner(node: Call) -> Pointwise | None:
     return p.multiply if node.primitive is movement.scatter_product else None
 
 
-def _indexed_step(node: Call, plain: Operand, table: Operand, dim: int, index: Operand) -> Step:
-    writes = node.primitive is not movement.gather
+def indexed_step(
+    node: Node,
+    plain: Operand,
+    table: Operand,
+    dim: int,
+    index: Operand,
+    writes: bool = False,
+    combine: Pointwise | None = None,
+) -> Step:
+    """A gather into `plain`, or with `writes`, a scatter from it."""
     # Elements that meet in the table differ in `dim` alone, so any order of loops keeps theirs.
     order = sorted(range(len(index.sizes)), key=lambda d: -abs(hint(plain.strides[d])))
     operand_strides = plain.strides, replaced(table.strides, dim, 0), index.strides
@@ -76,7 +84,7 @@ def _indexed_step(node: Call, plain: Operand, table: Operand, dim: int, index: O
     sizes, strides = (sizes, strides) if sizes else ([1], [[0], [0], [0]])
     last = [steps[-1] for steps in strides]
     is_by_line = not is_symbolic(*last) and last == [1, 1, 0] and hint(sizes[-1]) >= _SHORTEST_LINE
-    spec = IndexedSpec(node.dtype, len(sizes), is_by_line, writes, _combiner(node))
+    spec = IndexedSpec(node.dtype, len(sizes), is_by_line, writes, combine)
     integers = [table.sizes[dim], table.strides[dim], *sizes, *strides[0], *strides[1], *strides[2]]
     # Threads that shared a scatter could meet in the table.
     cost = 0 if writes else prod(sizes) // (_ELEMENTS_PER_NANOSECOND_BY_LINE if is_by_line else 1)

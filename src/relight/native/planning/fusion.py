@@ -11,7 +11,7 @@ from math import prod
 
 from relight.native.composition import compose
 from relight.native.sizes import hint
-from relight.native.trace import Assemble, Map, Node, Operand, Reduce, Trace
+from relight.native.trace import Assemble, Map, Node, Operand, Reduce, Store, Trace
 
 # Keeps kernels quick to compile, and their values in registers.
 _MOST_FUSED = 48
@@ -43,11 +43,27 @@ class Fusion:
         for operand in [*(node.whole for node in trace.outputs), *(w.source for w in trace.writes)]:
             self._read(None, operand)
         backwards: dict[Node, list[Expression]] = {}
+        self._positions = {node: position for position, node in enumerate(trace.nodes)}
+        self._overwritten_at = {
+            node.previous: at for node, at in self._positions.items() if isinstance(node, Store)
+        }
         for node in reversed(trace.nodes):
+            if self._would_read_too_late(node):
+                self._read(None, node.whole)
             is_needed = node in self.readers or node.must_run
             if is_needed and not (isinstance(node, Map) and self._fuse(node)):
                 backwards[node] = self._materialise(node)
         self.expressions = dict(reversed(backwards.items()))
+
+    def _would_read_too_late(self, node: Node) -> bool:
+        """Whether, if it were computed inside a reader, a store would have changed its operand."""
+        return any(
+            self._positions[reader.target.node] > self._overwritten_at[operand.node]
+            for operand in node.operands
+            if operand.node in self._overwritten_at
+            for reader, _ in self.readers.get(node, ())
+            if reader
+        )
 
     def _read(self, reader: Expression | None, operand: Operand) -> None:
         self.readers[operand.node][reader, operand] = None

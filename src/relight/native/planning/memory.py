@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE
 from relight.native.kernels.driver import ALIGNMENT
 from relight.native.sizes import hint, is_symbolic, most
-from relight.native.trace import Constant, Node, Operand
+from relight.native.trace import Constant, Node, Operand, Store
 
 if TYPE_CHECKING:
     from relight.native.planning.schedule import Schedule
@@ -73,12 +73,12 @@ class Memory:
         self._arena = arena = _Arena()
         uses = [
             [
-                self._owners.get(node, node)
+                owner
                 for node, *_ in (step.target, *step.sources)
                 if not isinstance(node, Constant)
-                and self._owners.get(node, node) not in self._bases
+                and (owner := self._owner(node)) not in self._bases
             ]
-            for step in schedule.steps
+            for step in (*schedule.steps, *schedule.undoing.values())
         ]
         ends = defaultdict(list)
         for node, position in {node: i for i, nodes in enumerate(uses) for node in nodes}.items():
@@ -91,8 +91,11 @@ class Memory:
                 arena.release(node)
         self.arena_bytes = arena.settle()
 
+    def _owner(self, node: Node) -> Node:
+        return node.input if isinstance(node, Store) else self._owners.get(node, node)
+
     def address(self, operand: Operand) -> Address:
-        node = self._owners.get(operand.node, operand.node)
+        node = self._owner(operand.node)
         shift = operand.offset * operand.dtype.size
         if node in self._bases:
             return Address(self._bases[node], shift)

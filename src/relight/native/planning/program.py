@@ -31,12 +31,16 @@ class Program:
         # The records of fixed size, and after them the lists of words that they refer to.
         self._records = [len(inputs), len(steps), 0, memory.arena_bytes, 0]
         self._lists: list[int] = []
-        self._lists_start = Header.SIZE + len(inputs) * InputWord.SIZE + len(steps) * StepWord.SIZE
-        written = {write.target.node for write in trace.writes}
+        undoing = schedule.undoing
+        step_words = (len(steps) + len(undoing)) * StepWord.SIZE
+        self._lists_start = Header.SIZE + len(inputs) * InputWord.SIZE + step_words
+        written = trace.written()
         for node in inputs:
             self._add_input(node, node in written)
-        for step in steps:
-            self._records += self._step_record(step, memory, target)
+        stores = 0
+        for step in (*steps, *undoing.values()):
+            self._records += self._step_record(step, memory, target, stores)
+            stores += step.store in undoing
         self.words = self._records + self._lists
         self.most_chunks = most(1, *map(_most_chunks, every_step(steps)))
 
@@ -52,7 +56,9 @@ class Program:
         )
         self._records += [id(node.dtype.numpy), len(sizes), flags, node.count * item, dims]
 
-    def _step_record(self, step: Step, memory: Memory, target: Target) -> list[int]:
+    def _step_record(
+        self, step: Step, memory: Memory, target: Target, stores: int = 0
+    ) -> list[int]:
         operands = (step.target, *step.sources)
         self.owned += [operand.node for operand in operands if isinstance(operand.node, Constant)]
         kernel = jit.kernel_address(kernel_of(step), target)
@@ -64,7 +70,7 @@ class Program:
             self.owned.append(callback(_detached(step)))
             preamble = [id(self.owned[-1])]
         words = self._add_list([*preamble, *addresses, *step.integers])
-        return [kernel, words, step.units, _most_chunks(step), duration(step)]
+        return [kernel, words, step.units, _most_chunks(step), duration(step), stores]
 
     def _add_nested(self, nested: Nested, slots: int, target: Target) -> Preamble:
         """Gives the start of the loop's own words, which must be the next list."""

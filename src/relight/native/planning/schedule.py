@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from relight.native.kernels.checked import CheckSpec
@@ -10,7 +10,7 @@ from relight.native.kernels.scans import RampSpec
 from relight.native.kernels.target import Target
 from relight.native.planning import winograd
 from relight.native.planning.bounds import check_bounds
-from relight.native.planning.calls import call_steps
+from relight.native.planning.calls import SCATTERS, call_steps
 from relight.native.planning.chaining import chained
 from relight.native.planning.epilogues import Epilogue, find_epilogues, plain
 from relight.native.planning.folding import fold_into_products
@@ -18,15 +18,29 @@ from relight.native.planning.fusion import Expression, Fusion
 from relight.native.planning.loops import loops_step
 from relight.native.planning.nesting import loop_step
 from relight.native.planning.steps import Step, describe
+from relight.native.planning.stores import made_undoable, store_step
 from relight.native.planning.tiling import product_step
 from relight.native.repetition import Loop
-from relight.native.trace import Assemble, Call, Check, Contract, Leaf, Node, Ramp, Trace
+from relight.native.sizes import are_same
+from relight.native.trace import (
+    Assemble,
+    Call,
+    Check,
+    Contract,
+    Node,
+    Ramp,
+    Store,
+    Trace,
+    is_borrowed,
+)
 
 
 class Schedule(NamedTuple):
     steps: list[Step]
     # Nodes that are made by overwriting part of another node's buffer.
     reuses: dict[Node, Node]
+    # In the order of `steps`: what takes each store back, if a later step fails.
+    undoing: dict[Store, Step]
 
 
 def schedule(trace: Trace, target: Target) -> Schedule:
@@ -50,8 +64,11 @@ def schedule(trace: Trace, target: Target) -> Schedule:
         loops_step(Expression(source, place), source.node.frame, target)
         for place, source in trace.writes
     ]
-    steps, reuses = _update_in_place(steps, trace)
-    return Schedule([*chained(steps, trace.outputs, reuses)], reuses)
+    steps, undoing = made_undoable(steps, target)
+    lasting = {each.node for step in undoing.values() for each in (step.target, *step.sources)}
+    lasting.update(trace.outputs)
+    steps, reuses = _update_in_place(steps, lasting)
+    return Schedule([*chained(steps, lasting, reuses)], reuses, undoing)
 
 
 def _product_steps(epilogue: Epilogue, target: Target) -> list[Step]:
@@ -70,11 +87,30 @@ def _steps(node: Node, target: Target) -> Iterator[Step]:
         yield Step(RampSpec(), node.whole, [], [node.start], description, node.frame, node.count)
     elif isinstance(node, Call):
         yield from call_steps(node, target)
+    elif isinstance(node, Store):
+        yield store_step(node, target)
     elif isinstance(node, Loop):
         yield loop_step(node, schedule(node.body, target))
 
 
-def _update_in_place(steps: list[Step], trace: Trace) -> Schedule:
+def _may_overwrite_base(node: Node, copy: Step, update: Step) -> bool:
+    """Whether these are the two steps of a partial write that could do without the first."""
+    if isinstance(node, Assemble) and node.has_base:
+        base = node.operands[0]
+        # Reading the very element that is being replaced is safe; reading another is not.
+        return base.region == node.regions[0] and all(
+            s.region == update.target.region for s in update.sources if s.node is base.node
+        )
+    if isinstance(node, Call) and node.primitive in SCATTERS and copy.kernel is not None:
+        base, *others = node.operands
+        is_same_layout = are_same((base.offset, *base.strides), (0, *node.strides))
+        return is_same_layout and all(other.node is not base.node for other in others)
+    return False
+
+
+def _update_in_place(
+    steps: list[Step], lasting: Collection[Node]
+) -> tuple[list[Step], dict[Node, Node]]:
     """Drops the copy that starts a partial write, where the old contents are needed no more."""
     last_use = {
         operand.node: i for i, step in enumerate(steps) for operand in (step.target, *step.sources)
@@ -87,19 +123,12 @@ def _update_in_place(steps: list[Step], trace: Trace) -> Schedule:
         # A scatter's target is the values that it reads, so a node can come up again later.
         is_first = node not in begun
         begun.add(node)
-        if isinstance(node, Assemble) and node.has_base and is_first:
-            base, update = node.operands[0], steps[position + 1]
-            is_same_layout = base.region == node.regions[0] and base.node.count == node.count
-            is_spent = (
-                last_use.get(base.node, -1) in (position, position + 1)
-                and base.node not in trace.outputs
-            )
-            # Reading the very element that is being replaced is safe; reading another is not.
-            is_safe = all(
-                s.region == update.target.region for s in update.sources if s.node is base.node
-            )
-            if is_same_layout and is_spent and is_safe and not isinstance(base.node, Leaf):
-                reuses[node] = base.node
+        following = steps[position + 1 : position + 2]
+        if is_first and following and _may_overwrite_base(node, step, *following):
+            base = node.operands[0].node
+            is_spent = last_use.get(base, -1) in (position, position + 1) and base not in lasting
+            if is_spent and base.count == node.count and not is_borrowed(base):
+                reuses[node] = base
                 continue
         kept.append(step)
-    return Schedule(kept, reuses)
+    return kept, reuses

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from relight.errors import Frame
 from relight.native.kernels.jit import KernelSpec
 from relight.native.sizes import hint, is_symbolic, merge_loops
-from relight.native.trace import Operand
+from relight.native.trace import Operand, Store
 
 if TYPE_CHECKING:
     from relight.native.planning.memory import Memory
@@ -36,6 +36,8 @@ class Step(NamedTuple):
     pitches: Sequence[int | None] = ()
     grain: int = 1
     nested: Nested | None = None
+    # The write to an input that this step makes.
+    store: Store | None = None
 
 
 class Nested(NamedTuple):

@@ -97,7 +97,7 @@ class Recording:
         """The tensors, containers and objects from outside that the call changes."""
         captured, by_leaf = self._capture.captured, self._capture.by_leaf
         return [
-            *(by_leaf[write.target.node] for write in self.trace.writes),
+            *(by_leaf[leaf] for leaf in self.trace.written()),
             *self._changed_containers(),
             *(captured[owner] for owner, _ in self._recorder.assigned if owner in captured),
         ]
@@ -112,7 +112,7 @@ class Recording:
         )
         if keeps_container or (shares_arguments and self._copies_show):
             self._capture.guard("export is None")
-        written = {write.target.node for write in self.trace.writes}
+        written = self.trace.written()
         arrays = [self._input_array(leaf, leaf in written) for leaf in self.inputs]
         run = self._instance(instances)
         for line in self._allocations:

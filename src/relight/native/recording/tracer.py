@@ -6,6 +6,8 @@ something needs the elements in that very order.
 
 from __future__ import annotations
 
+import weakref
+from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
 from typing import Any
@@ -17,6 +19,7 @@ from relight.native.composition import compose
 from relight.native.constants import folded
 from relight.native.kernels.abi import NATIVE_DTYPES
 from relight.native.recording.lowering import lower
+from relight.native.recording.operands import broadcast, preferred_strides, without_repeats
 from relight.native.recording.sized import pin_if_made_of_sizes
 from relight.native.sizes import hint, sizes_in
 from relight.native.trace import (
@@ -30,9 +33,11 @@ from relight.native.trace import (
     Operand,
     RecentValues,
     Region,
+    Store,
     Trace,
     Write,
     evaluate,
+    is_borrowed,
 )
 from relight.tensor import complex_steps, parts, pointwise, reductions
 from relight.tensor.budget import current_budget
@@ -47,8 +52,10 @@ from relight.tensor.layout import (
     strides_in_order,
 )
 from relight.tensor.movement import literal
+from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import Form, Primitive, UntraceableError, current_tracer
 from relight.tensor.quantization import stored_as
+from relight.tensor.updates import Update
 
 MOST_NODES = 8192
 # A plan with more would hardly ever pass them all again.
@@ -58,7 +65,7 @@ _MOST_CHECKS = 64
 class TracedStorage(Storage):
     """The program sees a dense buffer with `sizes` and `strides`; `content` has its elements."""
 
-    __slots__ = ("content", "depth", "is_pinned", "leaf", "real", "sizes", "strides", "writes")
+    __slots__ = ("content", "depth", "is_pinned", "is_replaced", "leaf", "real", "sizes", "strides")
 
     def __init__(
         self, content: Operand, strides: Dims, real: Storage | None = None, depth: int = 0
@@ -69,10 +76,16 @@ class TracedStorage(Storage):
         # Whether one of its stand-ins may stand for many tensors, or many for one.
         self.is_pinned = False
         self.sizes, self.strides, self.content = content.sizes, strides, content
-        # For a storage that exists outside the call: itself, its buffer, and what is written to it.
+        # For a storage that exists outside the call: itself and its buffer.
         self.real = real
         self.leaf = content.node
-        self.writes: dict[Region, Operand] = {}
+        # Whether all of it has been written, so that `content` is copied to it when the call ends.
+        self.is_replaced = False
+
+    @property
+    def is_written_in_place(self) -> bool:
+        """Whether a write to part of it is a `Store`."""
+        return bool(self.real) and isinstance(self.leaf, Input) and not self.is_replaced
 
     def count(self, dtype: DType) -> int:
         return prod(self.sizes) // (2 if dtype.is_complex else 1)
@@ -126,6 +139,8 @@ class Tracer:
         self._checks = 0
         self.outputs: list[Node] = []
         self._outside: list[TracedStorage] = []
+        # For each version of an input, the storages that are copies of it in name only.
+        self._borrowers: dict[Node, list[weakref.ref[TracedStorage]]] = defaultdict(list)
         # What NumPy has computed of the buffers.
         self.values = RecentValues()
 
@@ -196,6 +211,7 @@ class Tracer:
         """A tensor on a new storage, which the program sees with these dense strides."""
         strides = strides or contiguous_strides(content.sizes)
         storage = TracedStorage(content, strides, depth=self.depth)
+        self._note_borrowing(storage)
         return Tensor(storage, content.dtype, content.sizes, strides)
 
     def _resolved(self, arg: Any) -> Any:
@@ -209,22 +225,67 @@ class Tracer:
         storage, region, values = storage_of(target), region_of(target), self.operand(source)
         if not target.numel:
             return
-        if storage.real:
-            self._note_outside_write(storage, region, values)
+        _prepare_write(storage)
         if storage.is_covered_by(target):
             storage.sizes, storage.strides, storage.content = target.sizes, target.strides, values
-            return
-        pieces = [(Region(0, storage.sizes, storage.strides), storage.content), (region, values)]
-        storage.content = self.add(Assemble(storage.sizes, storage.strides, pieces, has_base=True))
+            storage.is_replaced = True
+            self._note_borrowing(storage)
+        elif storage.is_written_in_place:
+            self._store(target, values)
+        else:
+            whole = Region(0, storage.sizes, storage.strides)
+            pieces = [(whole, storage.content), (region, values)]
+            storage.content = self.add(Assemble(whole.sizes, whole.strides, pieces, has_base=True))
 
-    def _note_outside_write(self, storage: TracedStorage, region: Region, values: Operand) -> None:
-        assert storage.real
-        if not storage.real.data.flags.writeable:
-            raise UntraceableError("it writes to a read-only array")
-        # If this was taken for a weight, the recording is now void and will be made again.
-        storage.real.release()
-        storage.writes.pop(region, None)
-        storage.writes[region] = values
+    def write_part(self, target: Tensor, update: Update) -> None:
+        """Nothing else sees the plan's own buffers, and a whole result can be fused."""
+        storage = target.storage
+        assert isinstance(storage, TracedStorage)
+        if storage.is_written_in_place:
+            update.store()
+            return
+        result = update.result()
+        if result.sizes != target.sizes:
+            raise ValueError("the result of a write has another shape than its target")
+        self.write(target, result)
+
+    def put(
+        self, target: Tensor, dim: int, index: Tensor, values: Tensor, combine: Pointwise | None
+    ) -> None:
+        if index.numel:
+            self._store(target, self.operand(values), self.operand(index), dim, combine)
+
+    def write_where(self, target: Tensor, mask: Tensor, values: Tensor) -> None:
+        if target.numel:
+            self._store(target, self.operand(values), self.operand(mask))
+
+    def _store(
+        self, target: Tensor, values: Operand, selector: Operand | None = None, *scattering: Any
+    ) -> None:
+        storage = storage_of(target)
+        _prepare_write(storage)
+        version = storage.content.node
+        if not is_borrowed(version):
+            raise UntraceableError("a view reaches outside its storage")
+
+        def kept(operand: Operand) -> Operand:
+            """A real copy, if the operand shows what is about to be overwritten."""
+            if operand.node is not version:
+                return operand
+            distinct = without_repeats(operand)
+            copy = self.copy(distinct, preferred_strides(distinct.sizes, [distinct]))
+            return broadcast(copy, operand.sizes)
+
+        for reference in self._borrowers.pop(version, ()):
+            if borrower := reference():
+                borrower.content = kept(borrower.content)
+        place = Operand(version, *region_of(target))
+        store = Store(place, kept(values), selector and kept(selector), *scattering)
+        storage.content = self.append(store)
+
+    def _note_borrowing(self, storage: TracedStorage) -> None:
+        if isinstance(storage.content.node, (Input, Store)):
+            self._borrowers[storage.content.node].append(weakref.ref(storage))
 
     def peek(self, tensor: Tensor) -> Array:
         """The values in this call, which a later call need not share."""
@@ -259,26 +320,49 @@ class Tracer:
         node = content.node
         is_whole = content.offset == 0 and node.count == prod(content.sizes)
         is_laid_out = is_whole and same_places(content.sizes, content.strides, storage.strides)
-        if isinstance(node, Leaf) or node in self.outputs or not is_laid_out:
+        if is_borrowed(node) or node in self.outputs or not is_laid_out:
             node = self.append(Map(None, content.dtype, storage.strides, [content])).node
         self.outputs.append(node)
         return node
 
     def finish(self) -> Trace:
         inputs = [storage for storage in self._outside if isinstance(storage.leaf, Input)]
-        written = [storage for storage in inputs if storage.writes]
-        _refuse_overlaps(written, inputs)
-        targets = {storage.leaf for storage in written}
+        replaced = {storage.leaf: storage for storage in inputs if storage.is_replaced}
         writes = []
-        for storage in written:
-            for region, source in storage.writes.items():
-                # An earlier write could change this source before it is read.
-                staged = self.copy(source, None) if source.node in targets else source
-                writes.append(Write(Operand(storage.leaf, *region), staged))
-        return Trace(self.nodes, self.outputs, writes)
+        for leaf, storage in replaced.items():
+            source, node = storage.content, storage.content.node
+            # An earlier write could change this source before it is read.
+            if (node.input if isinstance(node, Store) else node) in replaced:
+                source = self.copy(source, None)
+            writes.append(Write(Operand(leaf, 0, storage.sizes, storage.strides), source))
+        trace = Trace(self.nodes, self.outputs, writes)
+        written = trace.written()
+        _refuse_overlaps([storage for storage in inputs if storage.leaf in written], inputs)
+        _refuse_late_reads(trace)
+        return trace
 
     def inputs(self) -> list[Input]:
         return [storage.leaf for storage in self._outside if isinstance(storage.leaf, Input)]
+
+
+def _prepare_write(storage: TracedStorage) -> None:
+    if storage.real:
+        if not storage.real.data.flags.writeable:
+            raise UntraceableError("it writes to a read-only array")
+        # If this was taken for a weight, the recording is now void and will be made again.
+        storage.real.release()
+
+
+def _refuse_late_reads(trace: Trace) -> None:
+    """What a rolled loop collects can be a view of an input that no storage holds yet."""
+    overwritten: set[Node] = set()
+    read: list[Node] = []
+    for node in trace.nodes:
+        read += [operand.node for operand in node.operands if operand.node in overwritten]
+        if isinstance(node, Store):
+            overwritten.add(node.previous)
+    if read or any(write.source.node in overwritten for write in trace.writes):
+        raise UntraceableError("it reads what a tensor held before it was written")
 
 
 def _refuse_overlaps(written: Sequence[TracedStorage], inputs: Sequence[TracedStorage]) -> None:

@@ -33,6 +33,7 @@ from relight.tensor.core import Array, Number, Storage, Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8, WIDEST, Category, DType
 from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import TRACER, Primitive, UntraceableError
+from relight.tensor.updates import Update
 from relight.types import structural as types
 from relight.values.objects import CPU, Device
 
@@ -302,6 +303,16 @@ class Elements:
 
     def write(self, target: Tensor, source: Tensor) -> None:
         self._store(_element(target), _element(source).get())
+
+    def write_part(self, target: Tensor, update: Update) -> None:
+        update.store()
+
+    def put(self, *operands: object) -> None:
+        raise UntraceableError("it writes by index")
+
+    def write_where(self, target: Tensor, mask: Tensor, values: Tensor) -> None:
+        with self._function.when(_element(mask).get().lane(0)):
+            self.write(target, values)
 
     def read(self, tensor: Tensor) -> Array:
         raise UntraceableError("its course depends on a value")

@@ -22,6 +22,7 @@ from relight.tensor.gradients.overrides import Rule
 from relight.tensor.gradients.recomputation import Recomputed, run_in_blocks
 from relight.tensor.gradients.regions import Region, region_of
 from relight.tensor.primitive import GRAD_MODE, TRACER, Primitive, current_tracer
+from relight.tensor.updates import Update, write_part
 
 
 class Family:
@@ -313,6 +314,26 @@ class Tape:
                         saved.move_out()
 
     def write(self, target: Tensor, source: Tensor) -> None:
+        self._note_write(target, source, lambda: self.overwrite(target, source))
+
+    def write_part(self, target: Tensor, update: Update) -> None:
+        """The history is that of a write to all of `target`, but only the part is stored."""
+
+        def store() -> None:
+            self._protect(target.storage)
+            with self.paused():
+                write_part(target, update)
+
+        tensors = (*update.sources, target)
+        if GRAD_MODE.get() and any(map(self.is_active, tensors)):
+            source = update.result()
+            update = update._replace(result=lambda: source)
+        else:
+            # No gradient will be computed, so one element can say whether the rest require grad.
+            source = next(filter(self.is_tracked, tensors), target).view((), ())
+        self._note_write(target, source, store)
+
+    def _note_write(self, target: Tensor, source: Tensor, store: Callable[[], None]) -> None:
         is_noted = GRAD_MODE.get() and target.dtype.is_inexact
         track = self.track_of(target) if is_noted else None
         # The view comes before the write, since `source` may be of the same family.
@@ -329,7 +350,7 @@ class Tape:
             and (is_active or self._overlaps_active(target))
         ):
             raise unsupported("a gradient through a write to an argument that overlaps another")
-        self.overwrite(target, source)
+        store()
         if type(target.lineage) is not Uncounted:
             self._writes[target.storage] = self._writes.get(target.storage, 0) + 1
         if track:

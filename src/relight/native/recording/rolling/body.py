@@ -29,6 +29,7 @@ from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT64
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import Form, Primitive, UntraceableError
+from relight.tensor.updates import Update
 
 # A larger result gains nothing from being made for all trips at once, and leaves the cache.
 _MOST_BATCHED_PER_TRIP = 1 << 16
@@ -111,6 +112,12 @@ class Body(Tracer):
             if place := self._access(storage, target, is_write=True):
                 self.overwritten[storage].write(*place, values)
 
+    def write_part(self, target: Tensor, update: Update) -> None:
+        if getattr(target.storage, "is_written_in_place", False):
+            # The loop would write all of `target` back.
+            raise UntraceableError("it writes by index or by mask to an argument or an attribute")
+        super().write_part(target, update)
+
     def _access(
         self, storage: TracedStorage, tensor: Tensor, is_write: bool
     ) -> tuple[Region, int] | None:
@@ -131,6 +138,9 @@ class Body(Tracer):
             for storage, accesses in self._accesses.items()
             if any(access.is_write for access in accesses)
         }
+        for storage, span in spans.items():
+            if storage.real and span.is_wasteful(self._accesses[storage], self.trips.count):
+                raise UntraceableError("it touches little of a large tensor that it writes to")
         for storage in self._accesses:
             if isinstance(storage, Rows) and any(each in storage.parts for each in spans):
                 raise UntraceableError("it writes to an item of a list that it also goes through")

@@ -7,6 +7,7 @@ are written to the storage in the ordinary way, so a recording that is given up 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from relight.native.composition import compose
@@ -14,6 +15,7 @@ from relight.native.recording.rolling.affine import Movement, affine
 from relight.native.recording.rolling.regions import bounds, covered, laid_out, overlap, swept
 from relight.native.recording.tracer import TracedStorage, storage_of
 from relight.native.repetition import Port, Result, Slot, flat
+from relight.native.sizes import hint
 from relight.native.trace import Node, Operand, Region, Write
 from relight.tensor.core import Tensor
 from relight.tensor.layout import is_dense
@@ -21,6 +23,9 @@ from relight.tensor.primitive import UntraceableError
 
 if TYPE_CHECKING:
     from relight.native.recording.rolling.body import Body
+
+# How many elements a loop may copy for each that it touches, and for each trip.
+_COPIED_PER_TOUCHED, _COPIED_PER_TRIP = 4, 4096
 
 
 class Access(NamedTuple):
@@ -45,6 +50,13 @@ class Span(NamedTuple):
             raise UntraceableError("outer loops move its views of a written tensor apart")
         lows, highs = zip(*(bounds(swept(each.region, count, each.step)) for each in accesses))
         return Span(min(lows), max(highs), movement, any(access.step for access in accesses))
+
+    def is_wasteful(self, accesses: Sequence[Access], count: int) -> bool:
+        """Whether copying the span would cost far more than the work of the trips."""
+        touched = sum(prod(map(hint, access.region.sizes)) for access in accesses)
+        # A span that stays in place is copied in each trip, and one that moves is copied once.
+        copied = (hint(self.high) - hint(self.low)) // (hint(count) if self.moves else 1)
+        return copied > touched * _COPIED_PER_TOUCHED + _COPIED_PER_TRIP
 
     def holds(self, access: Access, count: int) -> bool:
         low, high = bounds(swept(access.region, count, access.step))
