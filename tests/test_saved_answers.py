@@ -363,3 +363,30 @@ def test_defaults_that_pytorch_would_merge_are_refused():
 
     with pytest.raises(relight.SaveError, match="among its defaults"):
         saved(f)
+
+
+def grow(items):
+    items.append(1)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "rows = [[n] for _ in range(2)]\nrows[0][0] = 7\nreturn rows",
+        "rows = [[[n]], [[n]]]\nrows[0][0].append(2)\nrows[1].append([0])\nreturn rows",
+        "a = [n]\npair = a, 1\ngrow(a)\nreturn pair",
+        "rows = [{1: n}, {2: n}]\nfor row in rows:\n row[3] = 0\nreturn rows",
+        "parts = [torch.zeros(n), torch.ones(n)]\nparts[0][1] = 5\nreturn torch.cat(parts)",
+        "h, out = torch.zeros(n), []\nfor _ in range(2):\n out.append(h)\n h += 1\nreturn out",
+        "x = torch.zeros(n)\nparts = [x[:1], x]\nx.add_(1)\nreturn torch.cat(parts)",
+    ],
+)
+def test_a_write_to_what_a_container_holds_survives_pytorchs_optimizer(body):
+    f = program(body, grow=grow)
+    module = saved(f)
+    assert [repr(module(2)) for _ in range(3)] == [repr(f(2))] * 3
+
+
+def test_a_write_that_comes_before_the_container_needs_no_keeping():
+    f = program("x = torch.ones(n).relu_()\nreturn torch.cat([x, x])")
+    assert "print" not in relight.script(f).code

@@ -11,6 +11,7 @@ from relight.archive.writing.lowering.boundary import free_name, saved_methods
 from relight.archive.writing.lowering.emitter import Lifted
 from relight.archive.writing.lowering.fences import fence_loops
 from relight.archive.writing.lowering.forms import Forms
+from relight.archive.writing.lowering.hidden_writes import HiddenWrites
 from relight.archive.writing.lowering.protected import Guard
 from relight.archive.writing.lowering.snapshots import lazy_parts
 from relight.archive.writing.lowering.survey import Survey, callee_of
@@ -48,6 +49,7 @@ class Lowering:
         self.survey = survey
         self.forms = Forms(survey.tested)
         self.library: dict[object, Function] = {}
+        self.hidden_writes = HiddenWrites()
         self._added: dict[ClassType, dict[Lifted, str]] = {}
         self._done: dict[Function, Lowered] = {}
         self._open: set[Function] = set()

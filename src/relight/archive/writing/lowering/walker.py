@@ -110,6 +110,8 @@ class Walker(Emitter):
                     new.name = new.name or old.name
                     if new.uses or not (new.is_constant or node.kind == kinds.UNINITIALIZED):
                         self.form(new.type)
+                for target in self.lowering.hidden_writes.of(node):
+                    self._keep_alive(self.values[target])
                 for check in self.checks_after.pop(node, ()):
                     check()
             except UnsavableError as error:
@@ -174,6 +176,13 @@ class Walker(Emitter):
             case kinds.GET_ATTR | kinds.SET_ATTR | kinds.CREATE_OBJECT:
                 return self._object(node, inputs)
         return self._copy(node, list(map(self.fit, inputs, self._wanted(node, inputs)))).outputs
+
+    def _keep_alive(self, value: Value) -> None:
+        unknown = self.op("is_grad_enabled", BOOL)
+        never = self.emit(kinds.IF, [self.op("__xor__", BOOL, unknown, unknown)])
+        with self.inside(never.add_block()):
+            self.emit("prim::Print", [value])
+        never.add_block()
 
     def _special_constant(self, constant: Value) -> Value | None:
         """What stands for one that cannot be saved as a constant."""
