@@ -10,6 +10,7 @@ import stat
 import struct
 import subprocess
 import sys
+import threading
 import zipfile
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -196,6 +197,23 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(relight.SaveError, match="No space left"):
         relight.save(relight.script(double), target)
     assert [(each, each.read_bytes()) for each in tmp_path.iterdir()] == [(target, b"old")]
+
+
+def test_a_call_that_changes_the_state_waits_for_a_save():
+    model = from_torch(Everything())
+    caller = threading.Thread(target=model, args=[np.ones(2, np.float32)])
+
+    class Slow(io.BytesIO):
+        def write(self, data):
+            caller.start()
+            caller.join(0.3)
+            assert caller.is_alive()
+            return super().write(data)
+
+    model.warmup(np.ones(2, np.float32))
+    model.save(Slow())
+    caller.join()
+    assert model.whole[0] == 1
 
 
 def test_a_link_and_the_mode_of_its_file_survive(tmp_path):

@@ -19,6 +19,7 @@ from relight.errors import SaveError, SaveWarning, printable, program_error
 from relight.frontend.definitions import SavedFunction
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function
+from relight.native.state_lock import reader, under
 from relight.types.nominal import ClassType
 from relight.types.schema import Argument
 from relight.types.structural import BOOL, is_ordinary
@@ -43,11 +44,11 @@ def save(m: ScriptModule | ScriptFunction, f: File, _extra_files: ExtraFiles = N
             raise program_error(
                 TypeError, f"save writes to a path or a binary file, not {type(f).__name__}"
             )
-    write_records(_records(m, _extra_files), f)
+    _save(m, _extra_files, lambda records: write_records(records, f))
 
 
 def save_to_buffer(m: ScriptModule | ScriptFunction, _extra_files: ExtraFiles = None) -> bytes:
-    return zipped(_records(m, _extra_files))
+    return _save(m, _extra_files, zipped)
 
 
 def code_of(name: str, function: Function) -> str:
@@ -61,7 +62,7 @@ def code_of(name: str, function: Function) -> str:
     return _reported(lambda: PrintedCode(functions=[function]).definition(name, function).text())
 
 
-def _records(script: object, extra_files: ExtraFiles) -> Records:
+def _save(script: object, extra_files: ExtraFiles, write: Callable[[Records], Result]) -> Result:
     module = _reported(lambda: _module_of(script))
     extras = dict(module.type.extra_files)
     for name, data in (extra_files or {}).items():
@@ -69,10 +70,17 @@ def _records(script: object, extra_files: ExtraFiles) -> Records:
             extras.pop(name, None)
         else:
             extras[name] = _extra_file(name, data)
-    records, changes = _reported(lambda: archive_of(module, extras))
-    for change in changes:
-        warnings.warn(change, SaveWarning, stacklevel=3)
-    return records
+    locks = script._relight_model.engine.locks if isinstance(script, ScriptModule) else ()
+
+    def work() -> Result:
+        records, changes = _reported(lambda: archive_of(module, extras))
+        for change in changes:
+            # Each lock adds a frame between here and the caller.
+            warnings.warn(change, SaveWarning, stacklevel=4 + len(locks))
+        return write(records)
+
+    # The records are views of the state, so no call may change it until they are written.
+    return under(locks, reader, work)()
 
 
 def _reported(work: Callable[[], Result]) -> Result:
