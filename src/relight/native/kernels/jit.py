@@ -52,14 +52,11 @@ class Code:
         self._text = _POINTER.sub(self._name_pointer, module_text(*functions))
         self._digest = hashlib.sha256(self._text.encode()).digest()
         self._identity = self._digest, target, optimise, *self._pointers
+        self.addresses = _linked.get(self._identity, [])
 
     def _name_pointer(self, match: re.Match[str]) -> str:
         fresh = f"{POINTER_PREFIX}{len(self._pointers)}"
         return f"@{self._pointers.setdefault(int(match[1]), fresh)}"
-
-    @property
-    def addresses(self) -> list[int]:
-        return _linked.get(self._identity, [])
 
     def request(self) -> Job:
         return Job(None if self.addresses else lambda: _loading([self], {}))
@@ -69,7 +66,9 @@ class Code:
         return self.addresses
 
     def load_within_job(self) -> None:
-        if not self.addresses:
+        if self.addresses:
+            return
+        if self._identity not in _linked:
             pointers = {name: address for address, name in self._pointers.items()}
             callees = _DECLARATION.findall(self._text)
             try:
@@ -78,7 +77,7 @@ class Code:
                 raise_if_from_handler(fault)
                 raise LinkError(str(fault)) from fault
             _linked[self._identity] = addresses
-        self._text = ""
+        self.addresses, self._text = _linked[self._identity], ""
 
     def _object_code(self) -> bytes:
         import llvmlite
