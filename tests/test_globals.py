@@ -263,6 +263,22 @@ def test_an_ignored_function_and_its_caller_see_each_others_changes(script):
     assert log[0] is log[1] is X
 
 
+def test_a_global_object_is_itself_as_an_argument_and_as_a_result(script):
+    limits = Limits()
+
+    @relight.ignore
+    def same(given: Limits) -> Limits:
+        return given
+
+    def raise_top():
+        same(limits).top += 1
+        return limits.top
+
+    is_global = script(lambda given=limits: given is limits)
+    assert [is_global(limits), is_global(Limits())] == [True, False]
+    assert script(raise_top)() == limits.top == 11
+
+
 def test_a_change_of_type_in_mid_call_is_refused(script):
     rate = 1
 

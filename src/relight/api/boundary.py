@@ -146,6 +146,7 @@ class Boundary:
         self._shown: dict[int, object] = {}
         self._copies: list[tuple[Any, Any, list[Any]]] = []
         self._constants: Mapping[int, tuple[Any, Any]] = {}
+        self._global_objects: dict[int, Instance] | None = None
         self._lent: list[tuple[Any, Any, Type, list[Any]]] = []
         self._unfilled: list[Callable[[], None]] = []
         # Goes around each step of a generator that it gives.
@@ -179,6 +180,8 @@ class Boundary:
             if known[2] != type_:
                 raise MismatchError
             return known[1]
+        if isinstance(type_, InstanceType) and (found := self._as_global(value, type_)):
+            return found
         if not self._may_be(value, type_):
             raise MismatchError
         result = self._convert(value, type_)
@@ -190,6 +193,14 @@ class Boundary:
             if isinstance(result, Tensor):
                 self._shown.setdefault(id(result), result.array)
         return result
+
+    def _as_global(self, value: Any, type_: InstanceType) -> Instance | None:
+        """The program's own object, if `value` is one of its globals."""
+        if self._global_objects is None:
+            pairs = [*self._constants.values()]
+            self._global_objects = {id(old): new for new, old in pairs if isinstance(new, Instance)}
+        found = self._global_objects.get(id(value))
+        return found if found and found.type is type_ else None
 
     def _atom(self, value: Any, type_: Type) -> Any:
         if conforms(value, type_) and (type(value) is not int or -1 << 63 <= value < 1 << 63):
