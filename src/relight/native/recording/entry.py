@@ -7,6 +7,7 @@ function, it takes the caller's own arrays and gives the caller's own result.
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -61,8 +62,10 @@ class Recording:
         # The names of the symbolic sizes that the entry needs.
         self.sizes: dict[Symbolic, str] = {}
 
-    def __del__(self) -> None:
-        unlink_loops(self.tracer.nodes)
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # While Python exits, the globals of a module may already be None.
+        if not is_finalizing():
+            unlink_loops(self.tracer.nodes)
 
     @property
     def has_rolled(self) -> bool:
