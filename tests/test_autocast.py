@@ -202,6 +202,24 @@ def test_every_operator_that_pytorch_casts_has_a_rule():
     assert names - EAGER.rules.keys() == {"aten::cat", "aten::stack", "aten::_convolution"}
 
 
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_call_from_inside_the_callers_own_block(engine):
+    model, x = Precise().eval(), sample(2, 4)
+    archive = saved(model)
+    pairs = [
+        (relight.script(model, engine=engine), model),
+        (relight.freeze(relight.script(model, engine=engine)), model),
+        (load(archive, engine), torch.jit.load(io.BytesIO(archive))),
+    ]
+    for mine, theirs in pairs:
+        for dtype in (None, None, torch.bfloat16, torch.float16, None):
+            with (
+                torch.autocast("cpu", dtype, dtype is not None),
+                torch.jit.optimized_execution(False),
+            ):
+                assert_alike(mine(x), theirs(x))
+
+
 class DecoratedMethod(Precise):
     @torch.autocast("cpu")
     def forward(self, x):

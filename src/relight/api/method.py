@@ -107,7 +107,10 @@ class ScriptMethod:
             SERIAL.set(True)
         tensors = importer.torch_tensors
         try:
-            result = self._dispatcher.call(values)
+            dispatcher = self._dispatcher
+            if tensors:
+                dispatcher = tensors.dispatcher(self._model.engine, dispatcher)
+            result = dispatcher.call(values)
             if self._model.limits and not isinstance(result, Tensor):
                 spend(unfolded_size(result))
             give = tensors.give if tensors else to_numpy

@@ -12,8 +12,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from relight.bridge.sharing import count_writes, shared
 from relight.bridge.values import to_array, to_tensor
-from relight.native.dispatch import MISS, SEES_MARKS, WRITES_ARGUMENTS, Entry
+from relight.native.dispatch import MISS, SEES_MARKS, WRITES_ARGUMENTS, Dispatcher, Engine, Entry
 from relight.tensor.core import UNMARKED, Array, Marks, Storage, Tensor
+from relight.tensor.dtypes import BY_NAME
 from relight.tensor.interop import Exchange, share
 from relight.types.structural import Type, is_ordinary
 
@@ -83,6 +84,15 @@ class TorchTensors:
             elif before.requires_grad and not after.requires_grad:
                 _MARKED.pop(original, None)
 
+    def dispatcher(self, engine: Engine, plain: Dispatcher) -> Dispatcher:
+        """The one to call, which is another inside the caller's own autocast block."""
+        if not torch.is_autocast_enabled("cpu"):
+            return plain
+        from relight.passes.autocast import under_autocast
+
+        dtype = BY_NAME[str(torch.get_autocast_dtype("cpu")).removeprefix("torch.")]
+        return engine.dispatcher(under_autocast(plain.function, dtype.code), plain.receiver)
+
     def finish(self, shortcut: Shortcut | None, *options: Any) -> Shortcut:
         """Gives the shortcut for later calls."""
         for tensor in list(self._taken):
@@ -108,7 +118,8 @@ class Shortcut:
 
     def call(self, args: tuple[Any, ...]) -> Any:
         """Gives `MISS` for anything unusual."""
-        if not self._is_open:
+        # The public query takes several times as long.
+        if not self._is_open or torch._C._is_any_autocast_enabled():
             return MISS
         known: _Known = {}
         try:

@@ -29,6 +29,8 @@ class Function:
         self._build_schema = build_schema
         self._build_graph = build_graph
         self._runner = runner
+        # What it is to a caller inside an autocast block, by the code of the block's dtype.
+        self.autocast_versions: dict[int, Function] = {}
 
     @CompiledProperty
     def schema(self) -> Schema:

@@ -15,9 +15,11 @@ from typing import NamedTuple
 
 from relight.ir import kinds
 from relight.ir.attributes import Kind
+from relight.ir.compiling import COMPILING
+from relight.ir.function import Function
 from relight.ir.graph import Block, Graph, Node, Value
 from relight.ops.matching import operator_of
-from relight.passes.autocast_policies import Policy, Site
+from relight.passes.autocast_policies import EAGER, Policy, Site
 from relight.passes.inlining import Inliner, compiled_callee
 from relight.passes.rewriting import Replacement, Rewriter
 from relight.tensor.budget import spend
@@ -42,6 +44,24 @@ def apply_autocast(graph: Graph, policy: Policy) -> None:
     for each in (graph, *graph.subgraphs()):
         if any(node.kind == kinds.AUTOCAST for node in each.walk()):
             _Caster(policy).run(each, None)
+
+
+def under_autocast(function: Function, dtype: int) -> Function:
+    """What `function` is to a caller that is inside `torch.autocast("cpu")`."""
+    with COMPILING:
+        if dtype not in function.autocast_versions:
+            graph = _cast_throughout(function.graph.copy(), dtype)
+            function.autocast_versions[dtype] = function.derived(function.schema, graph)
+        return function.autocast_versions[dtype]
+
+
+def _cast_throughout(graph: Graph, dtype: int) -> Graph:
+    constants = [Node.constant(True, BOOL), Node.constant(dtype, INT)]
+    for node in constants:
+        node.block = graph
+    graph.nodes[:0] = constants
+    _Caster(EAGER).run(graph, _Mode(constants[0].output, constants[1].output, is_callers=True))
+    return graph
 
 
 class _Caster:
