@@ -1,10 +1,15 @@
 """A module's limits hold by whatever way its code is reached, and keep it to its arguments."""
 
+import pickle
+from typing import Any
+
 import numpy as np
 import pytest
-from support import load
+from support import load, torch
+from zipping import handwritten
 
-from relight import Limits
+import relight
+from relight import LimitError, Limits
 
 
 @pytest.mark.parametrize("engine", ["python", "native"])
@@ -25,3 +30,63 @@ def test_under_limits_nothing_reaches_what_an_argument_skips(expression, engine)
     for skipping in (whole[:, :2], whole[:, ::2], whole[::2]):
         with pytest.raises(RuntimeError, match="skips elements"):
             module(skipping)
+
+
+COUNTING = """def f(size: int, trips: int) -> int:
+  total = torch.ones(size).size(0)
+  for i in range(trips):
+    total = (total * 3 + i) % 1009
+  return total"""
+
+
+def calling_script(inner):
+    @relight.script
+    def script(size: int, trips: int):
+        return inner(size, trips)
+
+    return script
+
+
+def script_given_it(inner):
+    @relight.script
+    def script(module: Any, size: int, trips: int):
+        return module(size, trips)
+
+    return lambda *args: script(inner, *args)
+
+
+def calling_module(inner):
+    class Outer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = inner
+
+        def forward(self, size: int, trips: int) -> int:
+            return self.inner(size, trips)
+
+    return relight.script(Outer())
+
+
+@pytest.mark.parametrize("wrap", [calling_script, script_given_it, calling_module])
+def test_a_script_has_the_limits_of_the_modules_that_it_calls(wrap):
+    outer = wrap(load(COUNTING, limits=Limits(memory=8 << 20)))
+    assert [outer(2, 1) for _ in range(40)] == [6] * 40
+    with pytest.raises(LimitError, match="memory"):
+        outer(4 << 20, 0)
+    inner = load(COUNTING, limits=Limits(seconds=600))
+    inner._relight_model.limits = Limits(seconds=0.05)
+    with pytest.raises(LimitError, match="seconds"):
+        wrap(inner)(1, 1 << 60)
+
+
+@pytest.mark.parametrize("save", [pickle.dumps, lambda module: module.save_to_buffer()])
+def test_saving_runs_getstate_under_the_limits(save):
+    members = """\
+def __getstate__(self: __torch__.Model) -> int:
+  return torch.numel(torch.ones([4000000]))
+def __setstate__(self: __torch__.Model, state: int) -> NoneType:
+  return None"""
+    archive = handwritten(members=members, state=b"K\x01")
+    assert save(load(archive, limits=Limits(memory=32 << 20)))
+    with pytest.raises(LimitError, match="memory"):
+        save(load(archive, limits=Limits(memory=8 << 20)))

@@ -15,6 +15,7 @@ from relight.api.futures import ScriptFuture
 from relight.api.gradients import Gradient
 from relight.api.guards import Guards
 from relight.api.interruptions import run_python
+from relight.api.limits import Limits, tightest
 from relight.api.module import ScriptObject
 from relight.errors import UnsupportedError, an, unsupported
 from relight.frontend.markers import MODIFIER
@@ -61,6 +62,8 @@ class Host:
         self.program = Program(self, type_names, varies)
         self.guards = Guards(self.program, self.gives_torch)
         self._handles: dict[int, ScriptObject] = {}
+        # The tightest of any module that the program reaches. They bound each call of it.
+        self.limits: Limits | None = None
 
     def run(self, function: Function, args: tuple[Any, ...]) -> Any:
         return self.engine.plain.run(function, args)
@@ -72,6 +75,10 @@ class Host:
         if isinstance(value, ScriptObject):
             self._handles[id(value._relight_object)] = value
             self.engine.add_locks(value._relight_model.engine.locks)
+            if limits := value._relight_model.limits:
+                self.limits = tightest(self.limits, limits)
+                for engine in (self.engine.plain, self.engine.cold, self.engine.driving):
+                    engine.start_metering()
             if versions := value._relight_model.versions:
                 self.guards.depend_on(versions)
             return value._relight_object

@@ -52,6 +52,12 @@ class Limits:
                 raise program_error(ValueError, f"`{name}` must be above 0, not {value!r}")
 
 
+def tightest(first: Limits | None, second: Limits) -> Limits:
+    pairs = zip(dataclasses.astuple(first or second), dataclasses.astuple(second))
+    seconds, memory = (min(filter(None, pair), default=None) for pair in pairs)
+    return Limits(seconds=seconds, memory=memory)
+
+
 def within(limits: Limits | None, action: Callable[..., T], *args: Any) -> T:
     """Needs a context of its own, as `as_program` gives."""
     if limits is None:

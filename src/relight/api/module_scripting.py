@@ -155,7 +155,8 @@ class _Host(Host):
 
     def finish(self, versions: ModuleVersions | None) -> Model:
         """The host keeps no model and no handle, since its code would then keep them alive."""
-        model, others = Model(self.engine), {each._relight_model for each in self._handles.values()}
+        model = Model(self.engine, self.limits)
+        others = {each._relight_model for each in self._handles.values()}
         self._handles.clear()
         model.versions = versions
         own = versions.values if versions else self.guards.values

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from relight.api.arguments import Importer
+from relight.api.limits import Limits, within
 from relight.api.module import ScriptModule
 from relight.archive.container import File
 from relight.archive.writing.container import Records, write_records, zipped
@@ -24,6 +25,7 @@ from relight.types.nominal import ClassType
 from relight.types.schema import Argument
 from relight.types.structural import BOOL, is_ordinary
 from relight.values.objects import Object, to_bytes
+from relight.values.traversal import reachable
 
 if TYPE_CHECKING:
     from relight.api.scripting import ScriptFunction
@@ -73,7 +75,8 @@ def _save(script: object, extra_files: ExtraFiles, write: Callable[[Records], Re
     locks = script._relight_model.engine.locks if isinstance(script, ScriptModule) else ()
 
     def work() -> Result:
-        records, changes = _reported(lambda: archive_of(module, extras))
+        limits = _limits_on_saving(script)
+        records, changes = _reported(lambda: within(limits, archive_of, module, extras))
         for change in changes:
             # Each lock adds a frame between here and the caller.
             warnings.warn(change, SaveWarning, stacklevel=4 + len(locks))
@@ -81,6 +84,15 @@ def _save(script: object, extra_files: ExtraFiles, write: Callable[[Records], Re
 
     # The records are views of the state, so no call may change it until they are written.
     return under(locks, reader, work)()
+
+
+def _limits_on_saving(script: object) -> Limits | None:
+    """A module's own, if saving it runs any of its code."""
+    if not (isinstance(script, ScriptModule) and (limits := script._relight_model.limits)):
+        return None
+    classes = {each.type for each in reachable(script._relight_object) if isinstance(each, Object)}
+    methods = (each.methods.get("__getstate__") for each in classes)
+    return limits if any(isinstance(each, SavedFunction) for each in methods) else None
 
 
 def _reported(work: Callable[[], Result]) -> Result:

@@ -13,6 +13,7 @@ from relight.api.boundary import Boundary, MismatchError, as_users
 from relight.api.frames import variables_of
 from relight.api.guards import Recompiler, worth_keeping
 from relight.api.host import Host, uses_torch
+from relight.api.limits import within
 from relight.api.loading import choose_mode
 from relight.api.method import GraphText
 from relight.api.module import ScriptModule
@@ -59,7 +60,7 @@ class _Version:
         self.guards.seal([self.result])
         # None where there is nothing to check.
         self.holds = self.guards.hold if self.guards.are_needed else None
-        self.entries = [] if self.guards.writes_back else self.dispatcher.entries
+        self.entries = [] if self.guards.writes_back or host.limits else self.dispatcher.entries
         self.shortcut: Shortcut | None = None
 
     def __del__(self) -> None:
@@ -203,7 +204,9 @@ class ScriptFunction:
 
         def call() -> Any:
             with version.guards.running(boundary):
-                result = as_users(boundary, lambda: dispatcher.call(values))
+                result = as_users(
+                    boundary, lambda: within(version.host.limits, dispatcher.call, values)
+                )
                 return boundary.give(result, version.result)
 
         try:
@@ -228,7 +231,7 @@ class ScriptFunction:
     ) -> Any:
         version, boundary, values = self._prepare(self._arguments(args, keywords))
         host = version.host
-        locked = under(host.engine.locks, writer, action)
+        locked = under(host.engine.locks, writer, functools.partial(within, host.limits, action))
         return as_users(
             boundary, lambda: locked(host.engine, version.dispatcher, host.guards.values, values)
         )

@@ -46,7 +46,7 @@ class Allowance:
         if self._taken + briefly > self._most and not self.has_memory_limit:
             raise LimitError(
                 f"it needs more memory, beyond its tensors, than the limit of {self._most:,} "
-                "bytes; `limits` can give it another"
+                "bytes; `load` takes other `limits`"
             )
 
     def spend(self, size: int = 0) -> None:
@@ -63,7 +63,7 @@ class Allowance:
             if (left := self._deadline - time.thread_time()) < 0:
                 raise LimitError(
                     "it takes more processor time than the limit for a file of its contents; "
-                    "`limits` can give it another"
+                    "`load` takes other `limits`"
                 )
             self._next_check = now + left
 

@@ -28,8 +28,9 @@ RESTORING_SECONDS_PER_BYTE = 20e-9
 # For all the debug records that are ever read, and for the time of each.
 DEBUG_BYTES = 256 << 20
 DEBUG_SECONDS = 2
-# For a command that compiles an archive's methods only to describe them.
-VIEWING_SECONDS = 20
+# For a command that compiles an archive's methods only to describe them. Each MB of a
+# traced model takes about three seconds.
+VIEWING_SECONDS = 60
 # Containers and objects inside each other.
 NESTING = 100
 # A pickle may mention a container many times, and each mention counts for all that is in it. It

@@ -113,7 +113,7 @@ class Restorer:
         except MemoryError:
             raise LimitError(
                 f"restoring {an(target.type.short_name)} needs more memory than the {room:,} "
-                "bytes that are left of its limit; `limits` can give it another"
+                "bytes that are left of its limit; `load` takes other `limits`"
             ) from None
         tally.allow(room)  # This forgets the arrays that have been freed.
         allowance.take(room - tally.room())

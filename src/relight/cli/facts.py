@@ -35,7 +35,7 @@ from relight.values.traversal import reachable
 T = TypeVar("T")
 
 # Finding the state folds constants, which a hostile archive could make endless.
-_ANALYSIS = Limits(seconds=VIEWING_SECONDS / 2)
+_ANALYSIS = Limits(seconds=30)
 _ROW_BYTES = 5000
 _MOST_TEXT_BYTES = 1 << 16
 

@@ -18,6 +18,8 @@ from relight.types import structural as types
 from relight.types.structural import DictType, ListType, TupleType, Type, alternatives
 from relight.types.subtyping import join
 
+# What its nodes take. Nested functions are inlined, so the length of the code does not bound them.
+_EXPRESSION_BYTES = 1000
 _ELEMENT_DTYPES: dict[Type, dtypes.DType] = {
     types.BOOL: dtypes.BOOL,
     types.INT: dtypes.INT64,
@@ -45,7 +47,7 @@ class Expressions:
         return self.sugared(node, hint).as_value(self.builder)
 
     def sugared(self, node: ast.expr, hint: Type | None = None) -> Sugared:
-        spend(0)
+        spend(_EXPRESSION_BYTES)
         outer, self.builder.span = self.builder.span, self.context.span(node)
         result = self._compile(node, hint)
         self.builder.span = outer

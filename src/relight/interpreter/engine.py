@@ -48,6 +48,11 @@ class PythonEngine:
         self._link = link or (lambda function, in_loop: self.compiled(function))
         self._compiled: dict[Function, Callable[..., Any]] = {}
 
+    def start_metering(self) -> None:
+        if not self._is_metered:
+            self._is_metered = True
+            self._compiled.clear()
+
     def compiled(self, function: Function) -> Callable[..., Any]:
         if function not in self._compiled:
             self._compiled[function] = generate(

@@ -10,6 +10,7 @@ from typing import Any
 from relight.api.boundary import as_users
 from relight.api.cluster import Parcel, borrowed, distributed
 from relight.api.isolation import call_isolated, isolated
+from relight.api.limits import within
 from relight.api.module import ScriptModule
 from relight.api.remote.holds import hold
 from relight.api.remote.pickles import Reader, Writer
@@ -98,7 +99,7 @@ def _call_script(
     with undone(host.guards.values), host.guards.running(keeps_changes=False):
         replace_capsules(host.guards.values)
         giver = boundary.detached()
-        result = as_users(giver, lambda: version.dispatcher.call(values))
+        result = as_users(giver, lambda: within(host.limits, version.dispatcher.call, values))
         return _outcome(giver.give(result, version.result))
 
 
