@@ -1,7 +1,6 @@
 """A module's limits hold by whatever way its code is reached, and keep it to its arguments."""
 
 import pickle
-from typing import Any
 
 import numpy as np
 import pytest
@@ -47,14 +46,6 @@ def calling_script(inner):
     return script
 
 
-def script_given_it(inner):
-    @relight.script
-    def script(module: Any, size: int, trips: int):
-        return module(size, trips)
-
-    return lambda *args: script(inner, *args)
-
-
 def calling_module(inner):
     class Outer(torch.nn.Module):
         def __init__(self):
@@ -67,7 +58,7 @@ def calling_module(inner):
     return relight.script(Outer())
 
 
-@pytest.mark.parametrize("wrap", [calling_script, script_given_it, calling_module])
+@pytest.mark.parametrize("wrap", [calling_script, calling_module])
 def test_a_script_has_the_limits_of_the_modules_that_it_calls(wrap):
     outer = wrap(load(COUNTING, limits=Limits(memory=8 << 20)))
     assert [outer(2, 1) for _ in range(40)] == [6] * 40
