@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import random
+import threading
 import types
 
 import numpy as np
@@ -50,7 +51,7 @@ class Clock:
 
 
 # What the attributes below are made of.
-USED = collections, itertools, types
+USED = collections, itertools, threading, types
 
 
 @pytest.mark.parametrize(
@@ -71,6 +72,7 @@ USED = collections, itertools, types
         (module("self.o.k[0] += 1; return x * self.o.k[0]", o="types.SimpleNamespace(k=[0])"), r"o.k\[0\]"),
         (module("self.c.ticks += 1; return x * self.c.ticks", c="Clock()"), "c.ticks"),
         (module("self.c = self.c or Clock(); self.c.ticks += 1; return x * (self.c.ticks > 99)", c="None"), "c.ticks"),
+        (module("self.t.n = getattr(self.t, 'n', 0) + 1; return x * (self.t.n > 99)", t="threading.local()"), "t.n"),
         (module("self.a[0] += 1; return x * float(self.a[0])", a="np.zeros(1)"), "a"),
         (module("return x * next(self.ids)", ids="itertools.count()"), "ids"),
         (module("return x * next(self.ids)", ids="(n for n in range(9))"), "ids"),

@@ -13,6 +13,7 @@ import contextlib
 import functools
 import io
 import sys
+import threading
 import types
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -141,8 +142,9 @@ class Snapshot:
         if issubclass(kind, nn.Module):
             for table in _MEMBER_TABLES:
                 self._hold(holders.Namespace(name, vars(value).get(table, {})))
+        base: Any = threading.local if issubclass(kind, threading.local) else object
         with contextlib.suppress(AttributeError):
-            self._hold(holders.Namespace(name, object.__getattribute__(value, "__dict__")))
+            self._hold(holders.Namespace(name, base.__getattribute__(value, "__dict__")))
         if hasattr(kind, "__slots__") and not _is_library_class(kind):
             self._hold(holders.Slots(name, value))
 
