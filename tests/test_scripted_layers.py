@@ -62,6 +62,19 @@ def test_an_encoder_follows_the_callers_grad_mode_and_its_parameters(engine):
                 agree(scripted, module, x, None, padding)
 
 
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_encoder_that_is_given_arrays_does_inference(engine):
+    x, padding = torch.randn(2, 4, 8), torch.tensor(PADDINGS["at the end"])
+    module = encoder()
+    with torch.no_grad():
+        inferred = to_numpy(module(x, None, padding))
+    loaded = relight.load(io.BytesIO(torch.jit.script(module).save_to_buffer()), engine=engine)
+    for each in (relight.script(module, engine=engine), loaded):
+        for _ in range(3):
+            assert_same(each(x.numpy(), None, padding.numpy()), inferred)
+            agree(each, module, x, None, padding)
+
+
 def test_the_gradient_of_an_encoder_takes_the_general_path():
     class Loss(nn.Module):
         def __init__(self):

@@ -69,7 +69,6 @@ def test_a_plan_does_not_take_two_inputs_for_different_ones():
     ]
 
 
-@torch.no_grad()
 def test_an_encoder_skips_padding_with_one_plan_for_all_lengths():
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
     encoder = torch.jit.script(nn.TransformerEncoder(layer, 2, nn.LayerNorm(8)).eval())

@@ -18,6 +18,7 @@ from relight.ops.custom import class_of
 from relight.tensor import interop
 from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.dtypes import BY_NAME, DType
+from relight.tensor.primitive import HAS_TORCH_CALLER
 from relight.types import structural as types
 from relight.types.nominal import ClassType, EnumType
 from relight.types.python import VarTupleType
@@ -231,6 +232,7 @@ class Importer:
             self._arrays[id(value)] = value, array
         tensor = self._tensor(self._arrays[id(value)][1], path)
         if not self._copies:
+            HAS_TORCH_CALLER.set(True)
             self.with_torch().take(tensor, value)
         return tensor
 

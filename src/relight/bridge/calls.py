@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,12 +11,13 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils.weak import WeakIdKeyDictionary
 
-from relight.bridge.sharing import count_writes, shared
-from relight.bridge.values import to_array, to_tensor
+from relight.bridge.sharing import count_writes, grad_of, shared
+from relight.bridge.values import to_tensor
 from relight.native.dispatch import MISS, SEES_MARKS, WRITES_ARGUMENTS, Dispatcher, Engine, Entry
 from relight.tensor.core import UNMARKED, Array, Marks, Storage, Tensor
 from relight.tensor.dtypes import BY_NAME
-from relight.tensor.interop import Exchange, share
+from relight.tensor.interop import Exchange
+from relight.tensor.primitive import HAS_TORCH_CALLER
 from relight.types.structural import Type, is_ordinary
 
 _PLAIN = frozenset((type(None), bool, int, float, str))
@@ -51,11 +53,8 @@ class TorchTensors:
         count_writes(tensor.storage, original)
 
     def _marks_of(self, original: Any) -> Marks:
-        gradient, held = None, original.grad if original.is_leaf else None
-        if held is not None and not held.is_sparse:
-            gradient = share(to_array(held, is_constant=True))
-        if gradient:
-            self.note(gradient, held, UNMARKED)
+        if gradient := grad_of(original):
+            self.note(gradient, original.grad, UNMARKED)
         requires_grad = original.requires_grad or original in _MARKED
         return Marks(requires_grad, is_leaf=original.is_leaf, grad=gradient)
 
@@ -133,9 +132,12 @@ class Shortcut:
                     # Autograd would not hear of a write to an array.
                     self._is_open = False
                     break
-                if hasattr(entry, SEES_MARKS) and any(_is_marked(t) for _, t in known.values()):
+                if not hasattr(entry, SEES_MARKS):
+                    result = entry(arrays, exchange)
+                elif any(_is_marked(tensor) for _, tensor in known.values()):
                     break
-                result = entry(arrays, exchange)
+                else:
+                    result = contextvars.copy_context().run(_from_torch, entry, arrays, exchange)
                 if result is MISS:
                     continue
                 if type(result) is np.ndarray and not exchange.taken:
@@ -151,6 +153,11 @@ class Shortcut:
         result = _raised(result, known, tensors, self._copies_containers)
         tensors.give_marks()
         return result
+
+
+def _from_torch(entry: Entry, arrays: tuple[Any, ...], exchange: Exchange) -> Any:
+    HAS_TORCH_CALLER.set(True)
+    return entry(arrays, exchange)
 
 
 def _lowered(items: Iterable[Any], known: _Known, in_lists: bool) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from relight.tensor.core import Marks, Storage, Tensor, current_tape
-from relight.tensor.primitive import GRAD_MODE
+from relight.tensor.primitive import GRAD_MODE, HAS_TORCH_CALLER
 from relight.values.objects import Object
 from relight.values.traversal import reachable
 
@@ -39,6 +39,7 @@ def needs_tape(use: GradientUse, inputs: Any) -> bool:
     parameters = (p[name] for p in parts if isinstance(p, Object) for name in p.type.parameters)
     return not all(marks.is_weight for marks in marked) or (
         use.has_layer_queries
+        and HAS_TORCH_CALLER.get()
         and any(type(each) is Tensor and not each.marks.requires_grad for each in parameters)
     )
 

@@ -9,7 +9,7 @@ from relight.ops.table import operator, register
 from relight.tensor.core import Marks, Tensor, Uncounted, current_tape
 from relight.tensor.layout import is_dense
 from relight.tensor.movement import full
-from relight.tensor.primitive import Form, is_inference_mode
+from relight.tensor.primitive import HAS_TORCH_CALLER, Form, is_inference_mode
 from relight.tensor.promotion import duplicate
 
 if TYPE_CHECKING:
@@ -47,6 +47,9 @@ def detach_(self: Tensor) -> Tensor:
 @operator("prim::requires_grad(Tensor a) -> bool")
 def requires_grad(self: Tensor) -> bool:
     tape = _tape()
+    if tape is None and self.marks.is_weight:
+        # Only a fused layer asks without a tape, to learn whether its caller could be training.
+        return self.marks.requires_grad and HAS_TORCH_CALLER.get()
     if tape is None or self.marks.requires_grad:
         return self.marks.requires_grad
     # Under `inference_mode` PyTorch records nothing, even within `enable_grad`.

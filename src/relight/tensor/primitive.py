@@ -72,6 +72,8 @@ class GradMode:
 
 
 GRAD_MODE = GradMode()
+# Whether the call was given torch tensors. One with arrays alone is inference to a fused layer.
+HAS_TORCH_CALLER = ContextVar("has_torch_caller", default=False)
 
 
 def is_inference_mode() -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from relight.tensor.core import Tensor
@@ -25,7 +26,9 @@ class ConstantPool:
         """Leaves the constants to the collector, for code that has gone where no model holds it."""
         self._constants = ()
 
-    def __del__(self) -> None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():  # The globals of this module may already be None.
+            return
         # Views have tensors of their own, and keep their storage.
         for part in [*reachable(self._constants)]:
             if isinstance(part, Tensor):

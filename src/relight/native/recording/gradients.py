@@ -10,7 +10,7 @@ from relight.ir.function import Function
 from relight.native.recording.capture import Capture, Captured
 from relight.passes.gradient_use import gradient_use
 from relight.tensor.core import UNMARKED, Marks, Tensor, current_tape
-from relight.tensor.primitive import is_inference_mode
+from relight.tensor.primitive import HAS_TORCH_CALLER, is_inference_mode
 from relight.values.objects import Object
 from relight.values.traversal import parts_of
 
@@ -52,6 +52,9 @@ class RecordedGradients:
         capture, tape = self._capture, cast("Tape | None", current_tape())
         if self._use is None or capture.marks is None:
             return
+        if self._use.has_layer_queries and not self._use.has_queries:
+            caller = capture.writer.bind(HAS_TORCH_CALLER)
+            capture.guard(f"{caller}.get() is {HAS_TORCH_CALLER.get()}")
         outside = list(capture.captured.values())
         state = [*_tensors([each.stand_in for each in outside if each.place.is_state], slots)]
         if tape:
