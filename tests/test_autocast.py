@@ -209,6 +209,7 @@ def test_a_call_from_inside_the_callers_own_block(engine):
     pairs = [
         (relight.script(model, engine=engine), model),
         (relight.freeze(relight.script(model, engine=engine)), model),
+        (relight.script(product, engine=engine), product),
         (load(archive, engine), torch.jit.load(io.BytesIO(archive))),
     ]
     for mine, theirs in pairs:

@@ -200,7 +200,9 @@ class ScriptFunction:
         version, boundary, values = self._prepare(args)
         if boundary.arrays.needs_write_back:
             SERIAL.set(True)
-        dispatcher = version.dispatcher
+        dispatcher, tensors = version.dispatcher, boundary.arrays.torch_tensors
+        if tensors:
+            dispatcher = tensors.dispatcher(version.host.engine, dispatcher)
 
         def call() -> Any:
             with version.guards.running(boundary):
