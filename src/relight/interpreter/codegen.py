@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from relight.interpreter import tasks
 from relight.interpreter.expressions import expression, range_check
+from relight.interpreter.gradient_use import touches_gradients
 from relight.interpreter.stretches.sites import Site, Stretch, divided
 from relight.interpreter.templates import template_of
 from relight.interpreter.tracking import resuming
@@ -15,7 +16,6 @@ from relight.ir import kinds
 from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, User, Value, kept_output
 from relight.ops.growth import growth_of
-from relight.passes.gradient_use import touches_gradients
 from relight.tensor.budget import STEP_BYTES, admit, spend
 from relight.types.nominal import ClassType
 from relight.types.python import IteratorType

@@ -15,7 +15,7 @@ from relight.values.objects import Object
 from relight.values.traversal import reachable
 
 if TYPE_CHECKING:
-    from relight.passes.gradient_use import GradientUse
+    from relight.interpreter.gradient_use import GradientUse
     from relight.tensor.gradients.tape import Tape
 
 # For the exact test of whether two arrays overlap, beyond which they are taken to.

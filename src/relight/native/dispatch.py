@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from relight.errors.faults import note_fault
 from relight.interpreter.engine import PythonEngine, as_program
+from relight.interpreter.gradient_use import GradientUse, gradient_use
 from relight.interpreter.tracking import run_tracked
 from relight.ir.compiling import COMPILING, CompiledProperty
 from relight.ir.function import Function
@@ -21,7 +22,6 @@ from relight.native.heat import Heat, HeatTable
 from relight.native.history import History
 from relight.native.scalar.sites import FunctionSite, LoopSite
 from relight.native.state_lock import MayWrite, StateLock, reader, under, writer
-from relight.passes.gradient_use import GradientUse, gradient_use
 from relight.tensor.budget import may_plan, planning
 from relight.tensor.core import current_tape
 from relight.types.nominal import ClassType

@@ -12,6 +12,7 @@ from relight.native.kernels.abi import CACHE_LINE
 from relight.native.recording.operands import broadcast, constant, without_repeats
 from relight.native.sizes import hint, is_symbolic
 from relight.native.trace import Assemble, Constant, Contract, Depthwise, Operand, Region
+from relight.tensor.budget import current_budget
 from relight.tensor.layout import (
     Dims,
     channels_last_strides,
@@ -19,7 +20,7 @@ from relight.tensor.layout import (
     replaced,
     strides_in_order,
 )
-from relight.tensor.primitive import Form
+from relight.tensor.primitive import Form, UntraceableError
 
 if TYPE_CHECKING:
     from relight.native.recording.tracer import Tracer
@@ -114,6 +115,10 @@ def convolution(
             bias.viewed((outputs, *[1] * len(positions)), bias.strides * (len(positions) + 1)),
             form.sizes,
         )
+    # Nothing can stop one step, so its windows answer to a limit on memory as NumPy's copy does.
+    if (budget := current_budget()) and budget.memory:
+        if batch * prod(positions) * prod(weight.sizes[1:]) > budget.memory:
+            raise UntraceableError("a convolution's windows are past the limit on memory")
     margins = []
     for dim, (count, step, margin, gap) in enumerate(zip(positions, stride, padding, dilation), 2):
         weight, before = _drop_idle_taps(weight, dim, input.sizes[dim], count, step, margin, gap)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
+from relight.interpreter.gradient_use import gradient_use
 from relight.interpreter.tracking import needs_tape, start_tape
 from relight.ir.function import Function
 from relight.native.recording.capture import Capture, Captured
-from relight.passes.gradient_use import gradient_use
 from relight.tensor.core import UNMARKED, Marks, Tensor, current_tape
 from relight.tensor.primitive import HAS_TORCH_CALLER, is_inference_mode
 from relight.values.objects import Object
