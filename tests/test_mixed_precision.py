@@ -211,3 +211,22 @@ def test_intermediates_stay_in_range_where_those_of_pytorch_do(expressions, dtyp
                 actual, expected = actual[is_finite].double(), expected[is_finite].double()
                 allowed = 4 * torch.finfo(dtype).eps * max([0, *expected.abs().tolist()])
                 assert ((actual - expected).abs() <= allowed).all(), (name, scale, engine)
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize(
+    "call",
+    [
+        "x.index_add(0, rows, y)",
+        "x.index_add(0, rows, y, alpha=2)",
+        "x[:, 0].index_add_(0, rows, y[:, 0])",
+        "x.scatter_add_(0, rows[:, None].expand_as(y), y)",
+        "x.scatter_reduce(0, rows[:, None].expand_as(y), y, 'mean')",
+        "x.index_put([rows], y, True)",
+    ],
+)
+def test_many_values_at_one_place_add_up_as_in_pytorch(call, dtype):
+    archive = saved(f"def f(x, rows, y):\n  return {call}")
+    args = torch.ones(2, 3, dtype=dtype), torch.arange(6000) % 2, torch.ones(6000, 3, dtype=dtype)
+    expected = outcome(torch.jit.load(io.BytesIO(archive)), *args)
+    assert torch.equal(outcome(load(archive), *args), expected)

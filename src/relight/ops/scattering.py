@@ -103,18 +103,26 @@ class Scattering(NamedTuple):
 
     how: str | None = None
     include_self: bool = True
+    # Whether sums and products of a half type are rounded once, and not at each value.
+    rounds_once: bool = True
+
+    def _widens(self, base: Tensor) -> bool:
+        return base.dtype.is_half and self.rounds_once and self.how in ("sum", "prod", "mean")
 
     def result(self, base: Tensor, dim: int, places: Tensor, values: Tensor) -> Tensor:
         if self.how is None:
             return _assign(base, dim, places, values)
+        if self._widens(base):
+            wide = self.result(cast(base, FLOAT32), dim, places, cast(values, FLOAT32))
+            return cast(wide, base.dtype)
         return combine(self.how, self.include_self, base, dim, places, values)
 
     def store(self, base: Tensor, dim: int, places: Tensor, values: Tensor) -> None:
         how = self.how
         if how in ("amax", "amin"):
             require_real(how, base)
-        if how == "mean" and base.dtype not in (FLOAT32, FLOAT64, INT64):
-            # A narrow dtype cannot hold the counts.
+        if self._widens(base) or (how == "mean" and base.dtype not in (FLOAT32, FLOAT64, INT64)):
+            # A narrow dtype cannot hold the counts, or the sums so far.
             return store_from(self.result(base, dim, places, values), base, dim, places)
         if how == "mean" or not self.include_self:
             # These are read after a first store, which might overwrite them.
@@ -214,7 +222,9 @@ def _update_slices(
 def index_add(self: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Scalar = 1) -> Update:
     if alpha != 1:
         source = promoted(p.multiply, source, source.dtype.checked(alpha))
-    return _update_slices("index_add", _ADD, self, dim, index, source)
+    # PyTorch has a loop of its own for one dimension, and for a scaled source.
+    way = Scattering("sum", rounds_once=self.ndim > 1 and alpha == 1)
+    return _update_slices("index_add", way, self, dim, index, source)
 
 
 register_update(
@@ -230,7 +240,7 @@ def index_reduce(
     self: Tensor, dim: int, index: Tensor, source: Tensor, how: str, include_self: bool
 ) -> Update:
     way = _reduction(how, {name: name for name in _REDUCTIONS if name != "sum"}, include_self)
-    return _update_slices("index_reduce", way, self, dim, index, source)
+    return _update_slices("index_reduce", way._replace(rounds_once=False), self, dim, index, source)
 
 
 @update_operator(
