@@ -23,7 +23,7 @@ _EXPRESSION_BYTES = 1000
 _ELEMENT_DTYPES: dict[Type, dtypes.DType] = {
     types.BOOL: dtypes.BOOL,
     types.INT: dtypes.INT64,
-    types.FLOAT: dtypes.FLOAT32,
+    types.FLOAT: dtypes.FLOAT64,
 }
 
 
@@ -136,16 +136,22 @@ class Expressions:
         depth, element = _nesting(wanted)
         if element not in _ELEMENT_DTYPES:
             raise self.builder.unsupported(f"`tolist` to `{wanted}`")
-        dtype = dtypes.FLOAT64 if element is types.FLOAT else _ELEMENT_DTYPES[element]
+        dtype = _ELEMENT_DTYPES[element]
         details = map(self.builder.constant, (depth, dtype.code))
         result = self.builder.call("relight::tolist", tensor, *details)
         return GraphValue(self.builder.cast(result, wanted))
 
     def _default_dtype(self, data: Type, keywords: dict[str, Value]) -> None:
         """An empty list does not know its element type at run time, so say it now."""
-        dtype = _ELEMENT_DTYPES.get(_nesting(data)[1])
-        if dtype and ("dtype" not in keywords or keywords["dtype"].type is types.NONE):
-            keywords["dtype"] = self.builder.constant(dtype.code)
+        builder, (depth, element) = self.builder, _nesting(data)
+        if "dtype" in keywords and keywords["dtype"].type is not types.NONE:
+            return
+        if element is types.FLOAT:
+            if depth:
+                sample = builder.call("aten::tensor", builder.constant(0.0))
+                keywords["dtype"] = builder.call("prim::dtype", sample)
+        elif dtype := _ELEMENT_DTYPES.get(element):
+            keywords["dtype"] = builder.constant(dtype.code)
 
 
 def _nesting(type_: Type) -> tuple[int, Type]:

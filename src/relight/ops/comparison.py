@@ -19,7 +19,7 @@ from relight.ops.table import operator
 from relight.tensor import parts
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import BOOL, FLOAT32
+from relight.tensor.dtypes import BOOL, default_float
 from relight.tensor.movement import full
 from relight.tensor.primitive import Form
 from relight.tensor.promotion import as_tensor, cast
@@ -77,7 +77,7 @@ def isclose(self: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bo
     if not (rtol or atol):
         return is_same
     # Each step is rounded to the dtype, half types included, as PyTorch's are.
-    a, b = (t if t.dtype.is_inexact else cast(t, FLOAT32) for t in (self, other))
+    a, b = (t if t.dtype.is_inexact else cast(t, default_float()) for t in (self, other))
     error = parts.magnitude(promoted(p.subtract, a, b))
     allowed = promoted(p.add, parts.magnitude(promoted(p.multiply, b, rtol, scales=True)), atol)
     return p.bitwise_or(is_same, p.bitwise_and(isfinite(error), p.less_equal(error, allowed)))

@@ -15,7 +15,7 @@ from relight.ops.table import operator, register
 from relight.tensor import dtypes, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import FLOAT32, FLOAT64, INT64, Scalar
+from relight.tensor.dtypes import FLOAT64, INT64, Category, DType, Scalar
 from relight.tensor.layout import checked_layout, extent, has_negative, strides_in_order
 from relight.tensor.movement import full, literal, positions
 from relight.tensor.primitive import Form
@@ -27,17 +27,17 @@ INTEGER_OPTIONS = OPTIONS.replace("dtype=None", "dtype=4")
 
 
 def chosen_dtype(
-    default: dtypes.DType,
+    default: DType | Category,
     code: int | None,
     layout: int | None,
     device: Device | None,
     pin_memory: bool | None,
-) -> dtypes.DType:
+) -> DType:
     check_placement(layout, device)
     return dtypes.from_code(code, default)
 
 
-def new_form(default: dtypes.DType, size: list[int], *options: Any) -> Form:
+def new_form(default: DType | Category, size: list[int], *options: Any) -> Form:
     if has_negative(size):
         raise runtime_error(f"a tensor cannot have shape {size}")
     memory_format = options[4] if len(options) > 4 else None
@@ -57,7 +57,8 @@ def _filled(form: Form, value: Scalar) -> Tensor:
 
 def _register_filled(name: str, value: int, plain: str = f"(SymInt[] size, *, {OPTIONS})") -> None:
     register(
-        f"aten::{name}{plain} -> Tensor", lambda *args: _filled(new_form(FLOAT32, *args), value)
+        f"aten::{name}{plain} -> Tensor",
+        lambda *args: _filled(new_form(Category.FLOATING, *args), value),
     )
     register(
         f"aten::{name}_like(Tensor self, *, {OPTIONS}, {FORMAT}) -> Tensor",
@@ -75,14 +76,14 @@ _register_filled("ones", 1)
 _register_filled("empty", 0, f".memory_format(SymInt[] size, *, {OPTIONS}, {FORMAT})")
 
 
-def _strided(default: dtypes.DType, size: list[int], steps: list[int], *options: Any) -> Tensor:
+def _strided(default: DType | Category, size: list[int], steps: list[int], *options: Any) -> Tensor:
     sizes, strides = checked_layout(size, steps)
     return _filled(new_form(default, [extent(sizes, strides)], *options), 0).view(sizes, strides)
 
 
 register(
     f"aten::empty_strided(SymInt[] size, SymInt[] stride, *, {OPTIONS}) -> Tensor",
-    functools.partial(_strided, FLOAT32),
+    functools.partial(_strided, Category.FLOATING),
 )
 register(
     f"aten::new_empty_strided(Tensor self, SymInt[] size, SymInt[] stride, *, {OPTIONS}) -> Tensor",
@@ -94,12 +95,12 @@ register(
 def empty_permuted(size: list[int], order: list[int], *options: Any) -> Tensor:
     if sorted(order) != list(range(len(size))):
         raise runtime_error(f"{order} is no order for the dimensions of shape {size}")
-    return _strided(FLOAT32, size, list(strides_in_order(tuple(size), order)), *options)
+    return _strided(Category.FLOATING, size, list(strides_in_order(tuple(size), order)), *options)
 
 
 @operator(f"aten::full(SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor")
 def full_of(size: list[int], value: Scalar, *options: Any) -> Tensor:
-    return _filled(new_form(dtypes.of_scalar(value), size, *options), value)
+    return _filled(new_form(dtypes.of_scalar(value).category, size, *options), value)
 
 
 @operator(f"aten::full_like(Tensor self, Scalar fill_value, *, {OPTIONS}, {FORMAT}) -> Tensor")
@@ -114,7 +115,7 @@ def new_full(self: Tensor, size: list[int], value: Scalar, *options: Any) -> Ten
 
 @operator(f"aten::eye.m(SymInt n, SymInt m, *, {OPTIONS}) -> Tensor")
 def eye(rows: int, columns: int, *options: Any) -> Tensor:
-    dtype = new_form(FLOAT32, [rows, columns], *options).dtype
+    dtype = new_form(Category.FLOATING, [rows, columns], *options).dtype
     return cast(p.equal(views.unsqueeze(positions(rows), 1), positions(columns)), dtype)
 
 
@@ -137,8 +138,8 @@ def tensor(
     if not values.size and dtype is None:
         # An empty list does not know its element type, so the frontend passes a dtype.
         raise unsupported("a tensor of an empty list with no dtype")
-    default = {"b": dtypes.BOOL, "i": INT64, "f": FLOAT32, "c": dtypes.COMPLEX64}[values.dtype.kind]
-    # TorchScript rounds floats to float32 first, even on the way to float64.
+    default = dtypes.default_of(dtypes.BY_NAME[values.dtype.name].category)
+    # TorchScript rounds floats to the default dtype first, even on the way to float64.
     return cast(literal(values, default), dtypes.from_code(dtype, default))
 
 
@@ -162,7 +163,7 @@ def number_to_tensor(value: Scalar) -> Tensor:
 
 @operator(f"aten::scalar_tensor(Scalar s, *, {OPTIONS}) -> Tensor")
 def scalar_tensor(value: Scalar, *options: Any) -> Tensor:
-    return _filled(new_form(FLOAT32, [], *options), value)
+    return _filled(new_form(Category.FLOATING, [], *options), value)
 
 
 register(

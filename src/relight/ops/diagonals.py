@@ -127,7 +127,7 @@ for _name in ("triu", "tril"):
 @operator("aten::block_diag(Tensor[] tensors) -> Tensor")
 def block_diag(tensors: list[Tensor]) -> Tensor:
     if not tensors:
-        return full(Form(dtypes.FLOAT32, (1, 0)), 0)
+        return full(Form(dtypes.default_float(), (1, 0)), 0)
     for tensor in tensors:
         require_rank("block_diag", "tensors", tensor, 0, 1, 2)
     blocks = [atleast(2, tensor) for tensor in tensors]

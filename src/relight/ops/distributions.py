@@ -16,7 +16,7 @@ from relight.ops.support import promoted, require_floating, without_grad
 from relight.ops.table import operator, register
 from relight.tensor import pointwise as p
 from relight.tensor.core import Array, Tensor
-from relight.tensor.dtypes import FLOAT32, FLOAT64
+from relight.tensor.dtypes import FLOAT64, Category
 from relight.tensor.layout import broadcast_sizes, contiguous_strides, is_contiguous
 from relight.tensor.movement import literal, write
 from relight.tensor.pointwise import Operand
@@ -58,7 +58,9 @@ def register_factory(
         leading, (generator, *rest) = args[:count], args[count:]
         if is_like:
             return drawn(distribution, form_like(leading[0], *rest), generator, *leading[1:])
-        return drawn(distribution, new_form(FLOAT32, leading[-1], *rest), generator, *leading[:-1])
+        return drawn(
+            distribution, new_form(Category.FLOATING, leading[-1], *rest), generator, *leading[:-1]
+        )
 
     register(
         f"aten::{signature}, *, {options}) -> Tensor",
@@ -176,7 +178,7 @@ def normal(mean: Operand, deviation: Operand, generator: Generator | None) -> Te
 def normal_of_size(
     mean: float, deviation: float, size: list[int], generator: Generator | None, *options: Any
 ) -> Tensor:
-    return drawn(_normal, new_form(FLOAT32, size, *options), generator, mean, deviation)
+    return drawn(_normal, new_form(Category.FLOATING, size, *options), generator, mean, deviation)
 
 
 register("aten::manual_seed(int seed) -> ()", lambda seed: source(None).reseed(seed))

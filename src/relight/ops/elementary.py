@@ -26,7 +26,7 @@ from relight.ops.table import operator, register, writing_to_self
 from relight.tensor import dtypes, parts
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import FLOAT32, FLOAT64, INT32, Scalar
+from relight.tensor.dtypes import FLOAT64, INT32, Scalar, default_float
 from relight.tensor.pointwise import Operand, Pointwise
 from relight.tensor.promotion import as_tensor, cast, duplicate, result_type
 from relight.tensor.views import contiguous
@@ -86,7 +86,7 @@ def _rounded(self: Tensor, decimals: int) -> Tensor:
 @operator("aten::logit(Tensor self, float? eps=None) -> Tensor", in_place=True)
 def logit(self: Tensor, eps: float | None) -> Tensor:
     require_real("logit", self)
-    x = self if self.dtype.is_floating else cast(self, FLOAT32)
+    x = self if self.dtype.is_floating else cast(self, default_float())
     # Step by step, since PyTorch rounds half types at each.
     if eps is not None and eps >= 0:
         low = x.dtype.checked(eps)

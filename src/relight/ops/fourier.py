@@ -13,7 +13,7 @@ from relight.ops.table import register
 from relight.tensor import parts, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import FLOAT32
+from relight.tensor.dtypes import Category, default_float
 from relight.tensor.fourier import fourier, inverse_real_fourier, real_fourier
 from relight.tensor.layout import Dims, inverse_order, wrap_dim, wrap_dims
 from relight.tensor.lengthening import extended
@@ -63,7 +63,7 @@ def _fitted(values: Tensor, plan: dict[int, int]) -> Tensor:
 def _inexact(self: Tensor) -> Tensor:
     if self.dtype.is_half:
         raise runtime_error(f"a Fourier transform does not take {self.dtype} tensors")
-    return self if self.dtype.is_inexact else cast(self, FLOAT32)
+    return self if self.dtype.is_inexact else cast(self, default_float())
 
 
 def _pairs(self: Tensor, conjugated: bool = False) -> Tensor:
@@ -182,7 +182,7 @@ def _shift(rounding: int, self: Tensor, chosen: list[int] | None) -> Tensor:
 
 
 def _frequencies(is_real: bool, length: int, spacing: float, *options: Any) -> Tensor:
-    dtype = creation.chosen_dtype(FLOAT32, *options)
+    dtype = creation.chosen_dtype(Category.FLOATING, *options)
     if length < 0 or not dtype.is_inexact:
         raise runtime_error(f"there are no {dtype} frequencies for {length} points")
     index = positions(length // 2 + 1 if is_real else length)

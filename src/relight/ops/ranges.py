@@ -16,7 +16,7 @@ from relight.ops.support import require_rank
 from relight.ops.table import operator, register
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, Scalar
+from relight.tensor.dtypes import BOOL, FLOAT64, INT64, Category, DType, Scalar
 from relight.tensor.movement import full, positions
 from relight.tensor.pointwise import Operand
 from relight.tensor.primitive import Form
@@ -24,7 +24,7 @@ from relight.tensor.promotion import cast
 
 
 def _stepping_dtype(
-    default: DType, start: Scalar, end: Scalar, step: Scalar, *options: Any
+    default: DType | Category, start: Scalar, end: Scalar, step: Scalar, *options: Any
 ) -> DType:
     dtype = chosen_dtype(default, *options)
     if dtype.is_complex or complex in map(type, (start, end, step)):
@@ -58,7 +58,7 @@ def arange(start: Scalar, end: Scalar, step: Scalar, *options: Any) -> Tensor:
         dtype = _stepping_dtype(INT64, 0, 0, 1, *options)
         counted = p.multiply(positions((end - start + step - 1) // step), step + 0)
         return cast(p.add(counted, start + 0), dtype)
-    dtype = _stepping_dtype(FLOAT32 if has_float else INT64, start, end, step, *options)
+    dtype = _stepping_dtype(Category.FLOATING if has_float else INT64, start, end, step, *options)
     if has_float and dtype is not INT64:
         return _stepped(start, step, math.ceil((end - start) / step), dtype)
     return _stepped(start, step, len(range(int(start), int(end), int(step))), dtype)
@@ -76,7 +76,7 @@ register(
 
 @operator(f"aten::range.step(Scalar start, Scalar end, Scalar step=1, *, {OPTIONS}) -> Tensor")
 def closed_range(start: Scalar, end: Scalar, step: Scalar, *options: Any) -> Tensor:
-    dtype = _stepping_dtype(FLOAT32, start, end, step, *options)
+    dtype = _stepping_dtype(Category.FLOATING, start, end, step, *options)
     if not dtype.is_floating:
         start, end, step = int(start), int(end), int(step)
     return _stepped(start, step, int((end - start) / step + 1), dtype)
@@ -106,7 +106,7 @@ def spaced(start: Scalar, end: Scalar, steps: int, work: DType) -> Tensor:
 def _ends(
     name: str, start: Operand, end: Operand, steps: int, *options: Any
 ) -> tuple[Scalar, Scalar, DType]:
-    dtype = new_form(FLOAT32, [steps], *options).dtype
+    dtype = new_form(Category.FLOATING, [steps], *options).dtype
     for each in (start, end):
         if isinstance(each, Tensor):
             require_rank(name, "start and end", each, 0)

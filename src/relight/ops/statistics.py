@@ -20,7 +20,7 @@ from relight.ops.table import operator
 from relight.tensor import dtypes, parts, views
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import BOOL, FLOAT32, Category
+from relight.tensor.dtypes import BOOL, Category, default_float
 from relight.tensor.layout import Dims, broadcast_strides
 from relight.tensor.movement import full
 from relight.tensor.primitive import Form
@@ -43,7 +43,7 @@ def _log_total(x: Tensor, dims: Dims) -> Tensor:
 )
 def logsumexp(self: Tensor, chosen: Chosen, keepdim: bool = False) -> Tensor:
     return reduce(
-        _log_total, self if self.dtype.is_inexact else cast(self, FLOAT32), chosen, keepdim
+        _log_total, self if self.dtype.is_inexact else cast(self, default_float()), chosen, keepdim
     )
 
 

@@ -11,7 +11,7 @@ from relight.errors import runtime_error, unsupported
 from relight.ops.table import register
 from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType
+from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType, default_float
 from relight.tensor.layout import Dims, channels_last_strides
 from relight.tensor.pointwise import Operand
 from relight.tensor.primitive import GRAD_MODE
@@ -56,7 +56,7 @@ def is_one_value(operand: Operand) -> bool:
 def promoted(
     formula: Callable[..., Tensor], *operands: Operand, floating: bool = False, scales: bool = False
 ) -> Tensor:
-    """Applies `formula` in the common dtype of `operands`; with `floating`, at least float32.
+    """Applies `formula` in the common dtype of `operands`; with `floating`, never in integers.
 
     For a half type, the operands are rounded to it, and the formula then runs in float32. With
     `scales`, a last operand of one value is not rounded, as in PyTorch's `mul` and `div`: a half
@@ -72,7 +72,7 @@ def promoted(
                 return formula(*operands)
     dtype = result_type(operands)
     if floating and not dtype.is_inexact:
-        dtype = FLOAT32
+        dtype = default_float()
     work = dtype.computed_as
     ready = [cast_operand(operand, dtype) for operand in operands]
     if dtype.is_half:
@@ -97,7 +97,7 @@ def numeric(formula: Callable[..., Tensor], name: str) -> Callable[..., Tensor]:
 
 
 def on_floats(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """An operator that takes integers as float32. `formula` gets its numbers as 0-d tensors."""
+    """An operator that takes integers as floats. `formula` gets its numbers as 0-d tensors."""
 
     def of_tensors(*operands: Operand) -> Tensor:
         dtype = next(operand.dtype for operand in operands if isinstance(operand, Tensor))

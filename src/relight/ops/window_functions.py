@@ -32,7 +32,7 @@ def _kaiser(places: Array, beta: float = 12.0) -> Any:
 
 def _window(shape: Callable[..., Any], length: int, *args: Any) -> Tensor:
     is_periodic, *parameters = args[:-4] or [True]
-    dtype = chosen_dtype(dtypes.FLOAT32, *args[-4:])
+    dtype = chosen_dtype(dtypes.Category.FLOATING, *args[-4:])
     if length < 0 or not dtype.is_inexact:
         raise runtime_error(f"there is no {dtype} window of length {length}")
     reserve(length)

@@ -17,6 +17,7 @@ from relight.passes.effects import Effect, is_data, is_plain, own_effects
 from relight.passes.rewriting import Replacement, Rewriter, is_rebuilt
 from relight.tensor.budget import spend
 from relight.tensor.core import Tensor
+from relight.tensor.dtypes import watching_default
 from relight.types.structural import BOOL, FLOAT, INT, NUMBER, ListType, Type
 from relight.values.conformance import conforms
 from relight.values.traversal import reachable
@@ -60,11 +61,14 @@ def _fold_operator(node: Node, rewriter: Rewriter) -> Replacement:
     try:
         if growth := growth_of(node):
             spend(growth(*args))
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), watching_default() as default_dtypes:
             result = operator_of(node).function(*args)
     except Exception as error:
         raise_if_from_handler(error)
         # It has to raise when it is reached, and only then.
+        return None
+    if default_dtypes:
+        # A later call may have another default dtype.
         return None
     results = [result] if len(node.outputs) == 1 else result
     if _elements(results) > _elements(args) + _MOST_GROWTH:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import math
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any, cast
 
 import numpy as np
@@ -144,16 +148,56 @@ WIDEST = dict(zip(Category, (BOOL, INT64, FLOAT64, COMPLEX128)))
 _BY_CODE = {dtype.code: dtype for dtype in ALL}
 
 
-def from_code(code: int | None, default: DType = FLOAT32) -> DType:
+_DEFAULTS_READ: ContextVar[set[DType] | None] = ContextVar("defaults_read", default=None)
+
+
+def default_float() -> DType:
+    """The default dtype of the caller's PyTorch, or float32 in a process without it.
+
+    Ask only where the answer matters, since code that is compiled meanwhile checks it at each run.
+    """
+    torch = sys.modules.get("torch._C")
+    dtype = FLOAT32 if torch is None else _from_torch(torch.get_default_dtype())
+    if (read := _DEFAULTS_READ.get()) is not None:
+        read.add(dtype)
+    return dtype
+
+
+@functools.cache
+def _from_torch(dtype: object) -> DType:
+    return BY_NAME[str(dtype).removeprefix("torch.")]
+
+
+@contextlib.contextmanager
+def watching_default() -> Iterator[set[DType]]:
+    """Collects the answers of `default_float`. What the block makes holds only under those."""
+    outer, read = _DEFAULTS_READ.get(), set[DType]()
+    token = _DEFAULTS_READ.set(read)
+    try:
+        yield read
+    finally:
+        _DEFAULTS_READ.reset(token)
+        if outer is not None:
+            outer |= read
+
+
+def default_of(category: Category) -> DType:
+    """The dtype of a tensor that is made of Python numbers."""
+    if category < Category.FLOATING:
+        return WIDEST[category]
+    return default_float() if category is Category.FLOATING else default_float().complex
+
+
+def from_code(code: int | None, default: DType | Category = Category.FLOATING) -> DType:
     if code is None:
-        return default
+        return default if isinstance(default, DType) else default_of(default)
     if code not in _BY_CODE:
         raise unsupported(f"dtype number {code} (complex32, quantized or unknown)")
     return _BY_CODE[code]
 
 
 def of_scalar(value: Scalar, floating: DType = FLOAT32) -> DType:
-    """The dtype that a number brings to an operation; `floating` is the one for floats."""
+    """A dtype of the number's category; `floating` is the one for floats."""
     if isinstance(value, float):
         return floating
     if isinstance(value, complex):

@@ -30,8 +30,13 @@ def result_type(operands: Sequence[Operand]) -> DType:
     result: DType | None = None
     for candidate in ranks:
         if candidate and (result is None or candidate.category > result.category):
-            # A complex operand of lower rank leaves the precision as it is.
-            result = result.complex if result and result.is_floating else candidate
+            if result and result.is_floating:
+                # A complex operand of lower rank leaves the precision as it is.
+                result = result.complex
+            elif candidate.is_inexact and candidate not in ranks[:2]:
+                result = dtypes.default_of(candidate.category)
+            else:
+                result = candidate
     assert result is not None
     return result
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from relight.tensor.core import Array
-from relight.tensor.dtypes import BOOL, COMPLEX64, FLOAT32, INT64, DType
+from relight.tensor.dtypes import DType, default_float, default_of
 
 PREFIX = "tensor("
 LINE_WIDTH = 80
@@ -20,7 +20,7 @@ EDGE = 3
 
 def python_text(values: Array, dtype: DType) -> str:
     notes = [] if values.size or values.ndim == 1 else [f"size={values.shape}"]
-    if dtype not in ((FLOAT32, COMPLEX64, INT64, BOOL) if values.size else (FLOAT32,)):
+    if dtype is not (default_of(dtype.category) if values.size else default_float()):
         notes.append(f"dtype=torch.{dtype}")
     text = PREFIX + (_elements(values, dtype) if values.size else "[]")
     used = len(text) - text.rfind("\n") + 1

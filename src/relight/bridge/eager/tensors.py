@@ -208,9 +208,9 @@ def _subscript(node: Node) -> str | None:
 def _legacy(node: Node, arguments: list[tuple[str, str]]) -> None:
     if node.kind == "legacy::full":
         if "dtype" not in dict(arguments):
-            arguments.append(("dtype", "torch.float32"))
+            arguments.append(("dtype", "torch.get_default_dtype()"))
         elif not node.inputs[2].is_constant:
-            arguments[2] = "dtype", f"{arguments[2][1]} or torch.float32"
+            arguments[2] = "dtype", f"{arguments[2][1]} or torch.get_default_dtype()"
     elif node.inputs[2].type is not INT:
         arguments[2] = "", "100 if {2} is None else {2}"
 

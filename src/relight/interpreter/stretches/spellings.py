@@ -71,7 +71,7 @@ def _item(o: Operands, result: Value, self: Value) -> None:
 @_spells("tensor.int", "tensor.float", "tensor.bool")
 def _tensor(o: Operands, result: Value, number: Value, *options: Value) -> None:
     *_, requires_grad = map(o.constant, options)
-    writer, given = o.writer, dtypes.of_scalar(o.sample(number))
+    writer, given = o.writer, dtypes.default_of(dtypes.of_scalar(o.sample(number)).category)
     dtype = o.sample(result).dtype
     _only_if(not (requires_grad or dtype.is_complex or truncates(given, dtype)))
     values = writer.call(np.array, o.number(number, bool, int, float), writer.bind(given.numpy))

@@ -19,6 +19,7 @@ from relight.interpreter.writer import FunctionWriter, tuple_display
 from relight.ir import kinds
 from relight.ir.graph import Node
 from relight.ops.matching import operator_of
+from relight.tensor.dtypes import default_float, watching_default
 from relight.tensor.primitive import current_tracer
 from relight.types.structural import TENSOR
 
@@ -47,7 +48,7 @@ def translate(
     operands.samples.update(zip(stretch.inputs, inputs))
     operands.names.update(zip(stretch.inputs, parameters))
     writer.line(f"if {writer.call(current_tracer)} is not None: return None")
-    with writer.suite("try:"):
+    with writer.suite("try:"), watching_default() as default_dtypes:
         start = len(writer.lines)
         try:
             outputs = _write_nodes(stretch, function_name, operands)
@@ -60,7 +61,13 @@ def translate(
     writer.line(f"except {writer.bind(_REFUSALS)} as error: {passing_on}")
     writer.line(give_up)
     writer.namespace[_NEXT] = lambda *inputs: None
-    return writer.finish(parameters), functools.partial(python.setitem, writer.namespace, _NEXT)
+    runner, namespace = writer.finish(parameters), writer.namespace
+
+    def guarded(*inputs: Any) -> Any:
+        return (runner if default_dtypes == {default_float()} else namespace[_NEXT])(*inputs)
+
+    set_next = functools.partial(python.setitem, namespace, _NEXT)
+    return guarded if default_dtypes else runner, set_next
 
 
 def _write_nodes(stretch: Stretch, function_name: str, operands: Operands) -> list[str]:

@@ -127,7 +127,7 @@ def _convert(schema: Schema, tensor: Tensor) -> Number | None:
 def _from_data(number: Number, code: Any, device: Any) -> Tensor | None:
     if isinstance(code, Number) or device not in (None, CPU):
         return None
-    dtype = dtypes.from_code(code, dtypes.FLOAT32 if number.dtype.is_floating else number.dtype)
+    dtype = dtypes.from_code(code, number.dtype.category)
     return duplicate(number, dtype) if dtype.is_floating or dtype is number.dtype else None
 
 
@@ -135,7 +135,7 @@ def _to_tensor(number: Number, *options: Any) -> Tensor | None:
     if not options:
         return duplicate(number, number.dtype)
     code, device, *requires_grad = options
-    if not isinstance(code, int) or any(requires_grad) or (device and device.type == "meta"):
+    if isinstance(code, Number) or any(requires_grad) or (device and device.type == "meta"):
         return None
-    rounded = cast(number, dtypes.FLOAT32) if number.dtype.is_floating else number
-    return duplicate(rounded, dtypes.from_code(code))
+    rounded = cast(number, dtypes.default_of(number.dtype.category))
+    return duplicate(rounded, dtypes.from_code(code, rounded.dtype))

@@ -22,7 +22,7 @@ from relight.ops.growth import growth_of
 from relight.ops.matching import operator_of
 from relight.tensor.budget import admit, current_budget, spend
 from relight.tensor.core import TAPE, Number, Tensor, Watcher
-from relight.tensor.dtypes import BOOL
+from relight.tensor.dtypes import BOOL, default_float, watching_default
 from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
 from relight.tensor.promotion import duplicate
 from relight.types.nominal import ClassType
@@ -64,6 +64,14 @@ class Recorder:
 
     def record(self, function: Function, args: Sequence[Any], gradients: RecordedGradients) -> Any:
         """`args` are stand-ins, and so is the result."""
+        with watching_default() as default_dtypes:
+            result = self._record(function, args, gradients)
+        writer = self.capture.writer
+        for dtype in default_dtypes:
+            self.capture.guard(f"{writer.call(default_float)} is {writer.bind(dtype)}")
+        return result
+
+    def _record(self, function: Function, args: Sequence[Any], gradients: RecordedGradients) -> Any:
         mode, context = GRAD_MODE.get(), contextvars.copy_context()
         context.run(TRACER.set, self.tracer)
         context.run(TAPE.set, None)

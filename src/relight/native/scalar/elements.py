@@ -30,7 +30,7 @@ from relight.ops.custom import RESERVED_NAMESPACES
 from relight.ops.table import Operator
 from relight.tensor import dtypes, movement
 from relight.tensor.core import Array, Number, Storage, Tensor
-from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8, WIDEST, Category, DType
+from relight.tensor.dtypes import BOOL, FLOAT64, INT64, UINT8, WIDEST, Category, DType
 from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import TRACER, Primitive, UntraceableError
 from relight.tensor.updates import Update
@@ -147,14 +147,15 @@ class Elements:
             return self._from_number(first)
         if (
             schema.name == "aten::tensor"
-            and type(args[1]) is int
+            and not isinstance(args[1], Val)
             and args[2] in (None, CPU)
             and args[3] is False
         ):
             value = number(self._function, first)
-            if value.type == F64:  # `aten::tensor` rounds it, whatever the dtype.
-                value = value.cast("fptrunc", "float").cast("fpext", "double")
-            return self._from_number(value, dtypes.from_code(args[1]))
+            own = dtypes.default_of(_NUMBER_DTYPES[value.type].category)
+            if own.is_floating:  # `aten::tensor` rounds it, whatever the dtype.
+                value = self.to_number(self._from_number(value, own))
+            return self._from_number(value, dtypes.from_code(args[1], own))
         if (
             name in ("fill_", "copy_")
             and isinstance(first, (View, Cell))
@@ -168,7 +169,7 @@ class Elements:
         if isinstance(code, Val) or device not in (None, CPU):
             raise NotScalarError("it makes a tensor whose dtype or device is not constant")
         own = _NUMBER_DTYPES[number(self._function, data).type]
-        return self._from_number(data, dtypes.from_code(code, FLOAT32 if own.is_floating else own))
+        return self._from_number(data, dtypes.from_code(code, own.category))
 
     def _select(self, tensor: View, dim: int, index: Any) -> View:
         size, stride = tensor.dims[dim]

@@ -26,7 +26,7 @@ from relight.native.scalar.values import (
     number,
 )
 from relight.tensor.core import Tensor, adopt
-from relight.tensor.dtypes import DType
+from relight.tensor.dtypes import DType, default_float, watching_default
 from relight.types import structural as types
 from relight.types.structural import ListType, TupleType, Type
 from relight.values.conformance import type_of
@@ -102,7 +102,8 @@ class Draft:
             not path.is_input and lists_in(value) for path, value in self._values.items()
         )
         thread = None if is_direct else self._release_gil(trips_between_polls)
-        value = body(self._compiler, inputs[: len(samples)])
+        with watching_default() as self.default_dtypes:
+            value = body(self._compiler, inputs[: len(samples)])
         self._compiler.elements.check_copies()
         prepared, boxed_type, self.finish = self._prepare(value, result)
         self._end(thread, (prepared,), TupleType(boxed_type))
@@ -265,6 +266,10 @@ class Unit:
         self._owners = drafted.owners
         self._tensors, self._written = drafted.tensors, drafted.written
         self._finish = drafted.finish
+        self._default_dtypes = drafted.default_dtypes
+        self._is_plain = not (
+            self._attributes or self._tensors or self._finish or self._default_dtypes
+        )
         self._code = jit.Code(drafted.functions(), optimise=True)
         self._classes = tuple(drafted.classes)
         self.job = self._code.request()
@@ -284,6 +289,8 @@ class Unit:
         return sum(_estimated_items(values[position]) for position in self._with_lists if values)
 
     def _fetch(self, inputs: tuple[Any, ...]) -> list[Any] | None:
+        if self._default_dtypes and self._default_dtypes != {default_float()}:
+            return None
         # An owner comes before those that it holds, so each path can be followed.
         for path, type_ in self._owners.items():
             if not isinstance(owner := path.follow(inputs), Object) or owner.type is not type_:
@@ -301,7 +308,7 @@ class Unit:
 
     def run(self, inputs: tuple[Any, ...], allowance: int, copies_lists: bool = False) -> Outcome:
         seen: dict[int, int] = {}
-        if not (self._attributes or self._tensors or self._finish):
+        if self._is_plain:
             plain: Outcome = self._call(inputs, None if copies_lists else seen, seen, allowance)
             return plain
         values = self._fetch(inputs)

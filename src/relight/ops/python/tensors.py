@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from relight.ops.items import item
 from relight.ops.table import operator, register
 from relight.tensor import dtypes, views
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import BOOL, FLOAT32, INT64, UINT8, Category, DType
+from relight.tensor.dtypes import BOOL, INT64, UINT8, Category, DType
 from relight.tensor.movement import literal
 from relight.tensor.primitive import read_detached
 from relight.tensor.promotion import as_tensor, cast
@@ -56,6 +57,7 @@ def tensor(data: Any, code: int | None, device: Device | None) -> Tensor:
     if isinstance(data, Tensor):
         return conversion.to(data, code, copy=True)
     seen: set[DType] = set()
+    categories: set[Category] = set()
 
     def numbers(part: Any) -> Any:
         if isinstance(part, (list, tuple, range)):
@@ -63,15 +65,17 @@ def tensor(data: Any, code: int | None, device: Device | None) -> Tensor:
         if isinstance(part, Tensor):
             seen.add(part.dtype)
             return item(part)
-        seen.add(dtypes.of_scalar(part))
+        categories.add(dtypes.of_scalar(part).category)
         return part
 
-    nested, natural = numbers(data), None
-    for each in seen:
-        natural = dtypes.promote(natural or each, each)
-    dtype = dtypes.from_code(code, natural or FLOAT32)
+    nested = numbers(data)
+    highest = max((*categories, *(each.category for each in seen)), default=Category.FLOATING)
+    if code is None and (seen or categories):
+        dtype = functools.reduce(dtypes.promote, {*seen, *map(dtypes.default_of, categories)})
+    else:
+        dtype = dtypes.from_code(code)
     try:
-        values = np.array(nested, dtypes.WIDEST[(natural or FLOAT32).category].numpy)
+        values = np.array(nested, dtypes.WIDEST[highest].numpy)
     except ValueError as error:
         raise_if_from_handler(error)
         raise program_error(ValueError, "the nested lists must have equal lengths") from None

@@ -99,7 +99,7 @@ def _pow(a: typing.Any, b: typing.Any) -> float:
 
 
 def _tensor(data: typing.Any, **options: typing.Any) -> torch.Tensor:
-    """Floats are rounded to float32 first, even on the way to float64."""
+    """Floats are rounded to the default dtype first, even on the way to float64."""
     rounded = torch.tensor(data, device="cpu")
     return rounded.to(options.get("device"), options.get("dtype")).requires_grad_(
         options.get("requires_grad", False)

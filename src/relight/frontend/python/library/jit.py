@@ -14,7 +14,6 @@ from relight.frontend.python import (
     assignments,
     calls,
     comparisons,
-    constants,
     containers,
     expressions,
     global_reads,
@@ -26,7 +25,7 @@ from relight.frontend.python.arguments import Arguments
 from relight.frontend.python.bounds import DTYPE
 from relight.frontend.python.builtins import CONSUMER, RAW, SYNTAX, handles
 from relight.frontend.python.flow import PathEnded
-from relight.frontend.python.torch_names import CONSTANTS, TORCH, real_object
+from relight.frontend.python.torch_names import TORCH, real_object
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Graph, Value
@@ -81,7 +80,13 @@ handles(markers.is_scripting, JIT.is_scripting)(lambda c: c.constant(True))
 handles(markers.isinstance, JIT.isinstance)(type_tests.isinstance_)
 handles(markers.wait, JIT.wait, JIT._wait)(methods.wait)
 handles(TORCH.is_tensor)(lambda c, obj: type_tests.is_instance(c, obj, [TORCH.Tensor]))
-handles(TORCH.get_default_dtype)(lambda c: constants.from_python(c, CONSTANTS["float32"]))
+
+
+@handles(TORCH.get_default_dtype)
+def _default_dtype(c: Compiler) -> Value:
+    """Read from a new tensor, since TorchScript has no operator for it."""
+    sample = c.op("py::tensor", c.constant(0.0), c.constant(None), c.constant(None))
+    return c.op("py::dtype", sample, result=DTYPE)
 
 
 @handles(TORCH.backends.mha.get_fastpath_enabled)
@@ -111,7 +116,7 @@ handles(
 
 
 def _limits(name: str, c: Compiler, type: Value | None = None) -> Value:
-    dtype = type or constants.from_python(c, CONSTANTS["float32"])
+    dtype = type or _default_dtype(c)
     dtype = c.op("py::dtype_of_code", dtype, result=DTYPE) if dtype.type is INT else dtype
     dtype = containers.as_type(c, dtype, DTYPE, f"what `{name}` takes")
     return c.emit(

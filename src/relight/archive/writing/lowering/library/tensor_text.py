@@ -25,7 +25,8 @@ def tensor_text(tensor: Any) -> str:
     notes = [] if tensor.device.type == "cpu" else [f"device='{tensor.device}'"]
     if is_empty and tensor.dim() != 1:
         notes.append(f"size={tuple(tensor.shape)}")
-    if dtype != torch.float32 and (is_empty or (dtype != torch.int64 and dtype != torch.bool)):
+    is_default = dtype == torch.get_default_dtype()
+    if not is_default and (is_empty or (dtype != torch.int64 and dtype != torch.bool)):
         notes.append(f"dtype={dtype}")
     text = PREFIX + ("[]" if is_empty else _elements(tensor))
     used = aten("len", text) - aten("rfind", text, "\n") + 1

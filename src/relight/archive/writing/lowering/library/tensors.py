@@ -88,7 +88,7 @@ def refill(target: Any, data: Any) -> None:
 
 def floats_if_empty(made: Any) -> Any:
     """In Python an empty list has no type, and makes a float tensor."""
-    return made if made.numel() else made.float()
+    return made if made.numel() else made.to(torch.get_default_dtype())
 
 
 def is_inexact(tensor: Any) -> Any:
