@@ -15,12 +15,12 @@ SCALAR_CODE = [
 SUITES = {
     "archives": ["tests/platforms/on_machine.py"],
     "the rest": [
-        "tests/test_processors.py",
-        "tests/test_linking.py::test_equal_programs_share_their_code",
-        "tests/test_signals.py::test_in_a_plans_numpy_step",
-        "tests/test_signals.py::test_in_a_poll_of_scalar_code",
-        "tests/test_signals.py::test_while_the_caller_waits_for_the_compiler",
-        *(f"tests/test_source_scalar_code.py::{name}" for name in SCALAR_CODE),
+        "tests/native/test_processors.py",
+        "tests/native/test_linking.py::test_equal_programs_share_their_code",
+        "tests/api/objects/test_signal_handlers.py::test_in_a_plans_numpy_step",
+        "tests/api/objects/test_signal_handlers.py::test_in_a_poll_of_scalar_code",
+        "tests/api/objects/test_signal_handlers.py::test_while_the_caller_waits_for_the_compiler",
+        *(f"tests/native/test_source_scalar_code.py::{name}" for name in SCALAR_CODE),
     ],
 }
 

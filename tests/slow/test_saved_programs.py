@@ -8,8 +8,8 @@ import re
 import warnings
 
 import pytest
-import test_source_random_flow as flow
-import test_source_random_programs as numeric
+import test_source_arithmetic as numeric
+import test_source_control_flow as flow
 import torch
 from source_programs import define, exactly
 from test_language import assert_identical, cases, outcome

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 import test_language
-import test_source_random_flow as flow
+import test_source_control_flow as flow
 import torch
 from exported import export, run_without_relight
 from support import CORPUS, corpus_case, needs_corpus, to_numpy, to_torch

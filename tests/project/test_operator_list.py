@@ -7,7 +7,7 @@ from pathlib import Path
 
 from relight.ops.table import all_operators
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs" / "operators.md"
 
 

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 from support import check
-from test_values import FLOATS, INTS, VALUES, compare_on
+from test_builtins import FLOATS, INTS, VALUES, compare_on
 
 PARTS = [0.0, -0.0, 1.0, -2.5, math.inf, math.nan]
 COMPLEX = [complex(*parts) for parts in product(PARTS, repeat=2)]

@@ -12,7 +12,7 @@ import pytest
 from relight.api.checking import check_file
 from relight.cli import main
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[3]
 
 FILES = {
     "independent errors in one function": """
@@ -208,7 +208,7 @@ def test_findings(name, tmp_path):
 
 @pytest.mark.parametrize(
     "path",
-    [*ROOT.glob("tests/programs/*.py"), *ROOT.glob("examples/*.py")],
+    [*ROOT.glob("tests/frontend/programs/*.py"), *ROOT.glob("examples/*.py")],
     ids=lambda path: path.name,
 )
 def test_working_programs_have_no_errors(path):

@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 from support import load
-from test_values import FLOATS, INTS, compare_on
+from test_builtins import FLOATS, INTS, compare_on
 
 import relight
 

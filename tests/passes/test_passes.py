@@ -1,6 +1,6 @@
 """The passes one at a time, on graphs in text form.
 
-A case in pass_cases/ has a graph, and under `[graph]` what its passes make of it. With no
+A case in cases/ has a graph, and under `[graph]` what its passes make of it. With no
 `[graph]`, they must leave it alone. Its `[calls]` run both before and after.
 """
 
@@ -10,7 +10,7 @@ import re
 from pathlib import Path
 
 import pytest
-from test_ir import check as verify
+from test_graphs import check as verify
 
 import relight
 from relight.interpreter.engine import PythonEngine, as_program
@@ -58,7 +58,7 @@ def cases_in(text):
 
 
 def read_cases():
-    for path in sorted((Path(__file__).parent / "pass_cases").glob("*.test")):
+    for path in sorted((Path(__file__).parent / "cases").glob("*.test")):
         for name, case in cases_in(path.read_text()):
             yield pytest.param(*case, id=f"{path.stem}-{name}")
 

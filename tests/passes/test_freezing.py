@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from support import ENGINES, assert_same, floats, load, no_fallback, saved, torch_call
-from test_ir import check as verify
+from test_graphs import check as verify
 from torch import nn
 
 import relight

@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 from support import silero_archive, torch
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 MANUAL = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
 RUNNABLE = re.compile(r"^```(python|sh|test)\n(.*?)^```$(?:\s*^```text\n(.*?)^```$)?", re.M | re.S)

@@ -9,11 +9,11 @@ import io
 import random
 
 import pytest
-import test_random_programs
 import torch
 from support import ENGINES, assert_same, floats, load, saved, torch_call
-from test_ir import check as verify
-from test_random_programs import PROGRAMS
+from test_graphs import check as verify
+from test_views_and_writes import PROGRAMS
+from test_views_and_writes import program as views_and_writes_program
 
 import relight
 from relight.passes.pipeline import PASSES
@@ -146,7 +146,7 @@ def check_frozen(archive, calls, engines):
 
 @pytest.mark.parametrize("seed", range(PROGRAMS // 3))
 def test_views_and_writes(seed):
-    source, shapes = test_random_programs.program(seed)
+    source, shapes = views_and_writes_program(seed)
     calls = [tuple(floats(*shape) for shape in shapes) for _ in range(2)]
     print(source)
     check_frozen(saved(source), calls, ["python"] if seed % 4 else ENGINES)

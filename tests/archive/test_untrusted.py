@@ -299,8 +299,9 @@ def test_inspecting_runs_no_code(capsys):
 
 
 def test_each_test_that_the_promise_names_exists():
-    tests = Path(__file__).parent
-    named = re.findall(r"`(?!aten)(\w+)::(\w+)`", (tests.parent / "SECURITY.md").read_text())
+    tests = Path(__file__).parents[1]
+    named = re.findall(r"`(?!aten)([\w/]+)::(\w+)`", (tests.parent / "SECURITY.md").read_text())
     assert len(named) > 40
-    for file, name in named:
-        assert f"def test_{name}(" in (tests / f"test_{file}.py").read_text()
+    for path, name in named:
+        folder, _, file = path.rpartition("/")
+        assert f"def test_{name}(" in (tests / folder / f"test_{file}.py").read_text()

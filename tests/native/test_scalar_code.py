@@ -51,7 +51,7 @@ def outcome(module, args):
 
 
 def agrees_with_the_python_engine(source, calls):
-    """The Python engine's own answers are held to PyTorch's in test_values.py."""
+    """The Python engine's own answers are held to PyTorch's in test_builtins.py."""
     archive = saved(source)
     native, python = load(archive), load(archive, "python")
     assert "scalar code" in str(native.explain(*calls[0]))

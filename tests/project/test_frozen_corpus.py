@@ -5,7 +5,7 @@ import copy
 import pytest
 from support import ENGINES, corpus_case, needs_corpus, no_fallback
 from test_corpus import ALWAYS_NATIVE, NAMES, method_of
-from test_ir import check as verify
+from test_graphs import check as verify
 
 import relight
 

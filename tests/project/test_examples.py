@@ -16,7 +16,7 @@ from support import ENGINES, assert_same, floats, silero_archive, to_torch, torc
 
 import relight
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 WITHOUT_TORCH = """
 import runpy, sys
 sys.modules["torch"] = None

@@ -11,7 +11,7 @@ import relight
 from relight.cli import _COMMANDS
 from relight.cli.command import parser_of
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 def page(name):

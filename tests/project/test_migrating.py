@@ -13,7 +13,7 @@ from torch import nn
 
 import relight
 
-GUIDE = (Path(__file__).parents[1] / "docs" / "migrating.md").read_text()
+GUIDE = (Path(__file__).parents[2] / "docs" / "migrating.md").read_text()
 
 
 def first_column(heading):
