@@ -18,7 +18,7 @@ from relight.api.loading import choose_mode
 from relight.api.method import GraphText
 from relight.api.module import ScriptModule
 from relight.api.rehearsals import profile_call, warm_up
-from relight.errors import CompileError, program_error, unsupported
+from relight.errors import CompileError, program_error, raise_if_from_handler, unsupported
 from relight.frontend.python import entry_points
 from relight.frontend.python.annotations import UndefinedNameError
 from relight.frontend.python.global_reads import Varies, never
@@ -166,6 +166,7 @@ class ScriptFunction:
         try:
             bound = definition.signature.bind(*args, **keywords)
         except TypeError as fault:
+            raise_if_from_handler(fault)
             title = f"{definition.name}{inspect.signature(self)}"
             raise program_error(TypeError, f"{title}: {fault}") from None
         given = bound.arguments.copy()

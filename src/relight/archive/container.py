@@ -6,6 +6,7 @@ import io
 import os
 import re
 import struct
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -149,10 +150,13 @@ class _Vetted:
 def open_container(file: File) -> Iterator[Container]:
     with _open(file) as stream, allowing(bounds.LOADING_SECONDS, bounds.LOADING_BYTES) as allowance:
         vetted = _Vetted(stream, allowance)
+        earlier = sys.exception()
         try:
             zipped = zipfile.ZipFile(cast(IO[bytes], vetted))
         except _ZIP_FAULTS as error:
-            raise_if_from_handler(error)
+            # `zipfile` replaces an `OSError`, such as an alarm's `TimeoutError`, with its own.
+            cause = error.__context__
+            raise_if_from_handler(error if cause is None or cause is earlier else cause)
             stream.seek(0)
             raise ArchiveError(foreign.describe_file(stream.read(foreign.START))) from None
         vetted.is_at_directory = False

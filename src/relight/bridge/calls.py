@@ -13,6 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from relight.bridge.sharing import count_writes, grad_of, shared
 from relight.bridge.values import to_tensor
+from relight.errors import raise_if_from_handler
 from relight.native.dispatch import MISS, SEES_MARKS, WRITES_ARGUMENTS, Dispatcher, Engine, Entry
 from relight.tensor.core import UNMARKED, Array, Marks, Storage, Tensor
 from relight.tensor.dtypes import BY_NAME
@@ -123,7 +124,8 @@ class Shortcut:
         known: _Known = {}
         try:
             arrays = _lowered(args, known, self._copies_containers)
-        except (RuntimeError, TypeError):  # PyTorch has no plain array for it.
+        except (RuntimeError, TypeError) as error:  # PyTorch has no plain array for it.
+            raise_if_from_handler(error)
             return MISS
         if known and forward_ad._current_level < 0:
             exchange = Exchange()

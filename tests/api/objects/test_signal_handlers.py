@@ -9,6 +9,7 @@ import itertools
 import signal
 import sys
 import threading
+import traceback
 from unittest import mock
 
 import numpy as np
@@ -140,15 +141,20 @@ def test_while_the_caller_waits_for_the_compiler(monkeypatch):
     assert f(X).tolist() == [3, 5, 7]
 
 
+def _may_be_finalizing(frame):
+    """Python itself drops what is raised as it closes a generator or finalizes an object."""
+    codes = [each.f_code for each, _ in traceback.walk_stack(frame)]
+    return codes[0].co_flags & inspect.CO_GENERATOR or any(
+        code.co_name == "__del__" or "weakref" in code.co_filename for code in codes
+    )
+
+
 @contextlib.contextmanager
 def sending_on_entry_to(is_due):
     """Sends the signal as a function starts. Handlers run there, as they do after each call."""
 
     def trace(frame, event, argument):
-        code = frame.f_code
-        # Python itself drops what is raised as it closes a generator or finalizes an object.
-        is_final = code.co_flags & inspect.CO_GENERATOR or "weakref" in code.co_filename
-        if not is_final and is_due(code):
+        if is_due() and not _may_be_finalizing(frame):
             sys.settrace(None)
             send()
 
@@ -187,9 +193,20 @@ def test_at_any_moment_of(name, moments=25):
 
     ACTIVITIES[name]()()
     entries = []
-    run(entries.append)
+    run(lambda: entries.append(None))
     # The last tenth is left out, since caches make a later run a little shorter.
     for moment in np.linspace(0, 0.9 * len(entries), moments, dtype=int):
         count = itertools.count()
         with reaching_the_caller(Alarm(moment)):
-            run(lambda code: next(count) == moment)  # noqa: B023 (called at once)
+            run(lambda: next(count) >= moment)  # noqa: B023 (called at once)
+
+
+def test_while_zipfile_looks_for_the_directory():
+    class Slow(io.BytesIO):
+        def read(self, size=-1):
+            if size:
+                send()
+            return super().read(size)
+
+    with reaching_the_caller(TimeoutError()):
+        relight.load(Slow(_saved(SORTING).read()))

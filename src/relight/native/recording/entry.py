@@ -63,8 +63,9 @@ class Recording:
         self.sizes: dict[Symbolic, str] = {}
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        # While Python exits, the globals of a module may already be None.
-        if not is_finalizing():
+        # While Python exits, the globals of a module may already be None. And a signal may have
+        # stopped `__init__`.
+        if not is_finalizing() and hasattr(self, "tracer"):
             unlink_loops(self.tracer.nodes)
 
     @property
