@@ -5,8 +5,14 @@ import sys
 
 import numpy as np
 import pytest
-from commands import cli  # noqa: F401 (a fixture)
-from support import HAS_TORCH, RNG, torch
+from support.command_line import cli  # noqa: F401 (a fixture)
+from support.optional_torch import HAS_TORCH, torch
+from support.values import RNG
+
+# pytest shows the operands of a failed `assert` only in test files and the modules listed here.
+pytest.register_assert_rewrite(
+    "support.derivatives", "support.language_cases", "support.pass_cases", "support.scalars"
+)
 
 # What the tests compare relight with, and an environment may lack.
 ORACLES = ("torch", "scipy", "mpmath")

@@ -23,9 +23,9 @@ with atheris.instrument_imports(include=["relight"], exclude=["relight.native", 
     from relight.values.objects import Object
     from relight.values.traversal import reachable
 
-from faults import cap_process, outcome_of  # noqa: E402
-from specimens import specimens  # noqa: E402
-from zipping import records_of, zipped  # noqa: E402
+from support.archives.records import records_of, zipped  # noqa: E402
+from support.archives.specimens import specimens  # noqa: E402
+from support.capped_process import cap_process, outcome_of  # noqa: E402
 
 RECORDS = [records_of(archive) for archive in specimens()]
 

@@ -1,7 +1,7 @@
 """A share of what tests/slow/test_many_mutations.py does."""
 
-from mutations import check_outcomes
-from specimens import specimens
+from support.archives.mutations import check_outcomes
+from support.archives.specimens import specimens
 
 
 def test_damaged_archives_give_only_relight_errors(tmp_path):

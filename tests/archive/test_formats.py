@@ -8,8 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
-from assembly import assembled
-from support import ENGINES, assert_same, check, check_twice, floats, load, rewritten, saved
+from support.against_torch import check, check_twice
+from support.archives.old_formats import assembled
+from support.archives.records import rewritten
+from support.comparing import assert_same
+from support.engines import ENGINES, load, saved
+from support.values import floats
 from torch import Tensor, nn
 
 import relight

@@ -9,8 +9,8 @@ import zipfile
 from unittest import mock
 
 import pytest
-from support import load
-from zipping import handwritten, holding, integer, records_of, text, zipped
+from support.archives.records import handwritten, holding, integer, records_of, text, zipped
+from support.engines import load
 
 import relight
 from relight import LimitError, Limits

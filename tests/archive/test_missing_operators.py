@@ -4,8 +4,8 @@ import copy
 
 import numpy as np
 import pytest
-from assembly import Instance, assembled
-from support import ENGINES, load
+from support.archives.old_formats import Instance, assembled
+from support.engines import ENGINES, load
 
 import relight
 

@@ -5,8 +5,11 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from assembly import Instance, assembled
-from support import ENGINES, assert_same, floats, load, no_fallback, torch_call
+from support.against_torch import torch_call
+from support.archives.old_formats import Instance, assembled
+from support.comparing import assert_same
+from support.engines import ENGINES, load, no_fallback
+from support.values import floats
 
 import relight
 

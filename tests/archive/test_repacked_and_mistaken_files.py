@@ -12,9 +12,12 @@ from unittest import mock
 
 import pytest
 import torch
-from specimens import specimens
-from support import ENGINES, assert_same, floats, load, torch_call
-from zipping import records_of, zipped
+from support.against_torch import torch_call
+from support.archives.records import records_of, zipped
+from support.archives.specimens import specimens
+from support.comparing import assert_same
+from support.engines import ENGINES, load
+from support.values import floats
 
 import relight
 

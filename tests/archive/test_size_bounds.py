@@ -6,8 +6,8 @@ import tracemalloc
 import zipfile
 
 import pytest
-from support import load
-from zipping import handwritten, holding, integer, records_of, text, zipped
+from support.archives.records import handwritten, holding, integer, records_of, text, zipped
+from support.engines import load
 
 import relight
 from relight.archive import bounds

@@ -13,9 +13,10 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from specimens import specimens
-from support import ENGINES, floats, load
-from zipping import handwritten, holding, integer, records_of, text, zipped
+from support.archives.records import handwritten, holding, integer, records_of, text, zipped
+from support.archives.specimens import specimens
+from support.engines import ENGINES, load
+from support.values import floats
 
 import relight
 import relight.ops.python

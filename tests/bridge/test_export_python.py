@@ -10,10 +10,10 @@ from unittest import mock
 
 import pytest
 import torch
-from assembly import Instance, assembled, pickled
-from exported import export, imported
-from support import load, saved
-from test_to_torch import Tied
+from support.archives.old_formats import Instance, assembled, pickled
+from support.engines import load, saved
+from support.exported_python import export, imported
+from support.tied_module import Tied
 from torch import nn
 from torch.testing import assert_close
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, load
+from support.engines import ENGINES, load
 from torch import nn
 
 import relight

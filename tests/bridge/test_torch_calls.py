@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, load, saved
+from support.engines import ENGINES, load, saved
 from torch import nn
 from torch.autograd import forward_ad
 from torch.testing import assert_close

@@ -7,7 +7,9 @@ import io
 import numpy as np
 import pytest
 import torch
-from support import RNG, assert_same, floats, mapped, no_fallback, to_numpy, to_torch
+from support.comparing import assert_same
+from support.engines import no_fallback
+from support.values import RNG, floats, mapped, to_numpy, to_torch
 from torch import nn
 from torch.nn import functional as F
 

@@ -11,7 +11,8 @@ import types
 import numpy as np
 import pytest
 import torch
-from support import assert_same, floats, to_numpy, to_torch
+from support.comparing import assert_same
+from support.values import floats, to_numpy, to_torch
 from torch import nn
 
 import relight

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from commands import write_function
+from support.command_line import write_function
 
 import relight
 from relight.cli import _COMMANDS

@@ -12,10 +12,12 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
-from assembly import assembled
-from mutations import mutated
-from specimens import specimens
-from support import CORPUS, needs_corpus, rewritten, saved
+from support.archives.mutations import mutated
+from support.archives.old_formats import assembled
+from support.archives.records import rewritten
+from support.archives.specimens import specimens
+from support.corpus import CORPUS, needs_corpus
+from support.engines import saved
 from torch import Tensor, nn
 
 needs_graphviz = pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")

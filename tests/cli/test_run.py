@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
-from support import saved
+from support.engines import saved
 from torch import Tensor, nn
 
 

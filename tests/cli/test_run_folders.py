@@ -7,9 +7,10 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from clusters import client, kill_worker, wait_until  # noqa: F401 (a fixture)
-from commands import write_function
-from support import floats, silero_archive
+from support.command_line import write_function
+from support.corpus import silero_archive
+from support.dask_cluster import client, kill_worker, wait_until  # noqa: F401 (a fixture)
+from support.values import floats
 
 import relight
 

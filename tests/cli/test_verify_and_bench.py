@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import saved
+from support.engines import saved
 from torch import nn
 
 import relight

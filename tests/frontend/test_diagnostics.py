@@ -4,8 +4,8 @@ import re
 import textwrap
 
 import pytest
-from source_programs import define
-from support import torch
+from support.against_cpython import define
+from support.optional_torch import torch
 
 import relight
 

@@ -11,7 +11,9 @@ from typing import Final
 import numpy as np
 import pytest
 import torch
-from module_programs import (
+from support.comparing import assert_same
+from support.engines import ENGINES, load, no_fallback
+from support.example_modules import (
     EXAMPLES,
     NOT_NATIVE,
     Block,
@@ -26,7 +28,7 @@ from module_programs import (
     Streaming,
     hooked,
 )
-from support import ENGINES, assert_same, floats, load, no_fallback, to_numpy, to_torch
+from support.values import floats, to_numpy, to_torch
 from torch import Tensor, nn
 
 import relight

@@ -8,7 +8,11 @@ from typing import Any, NamedTuple, Optional, Union
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, assert_same, check, floats, load, rewritten, saved
+from support.against_torch import check
+from support.archives.records import rewritten
+from support.comparing import assert_same
+from support.engines import ENGINES, load, saved
+from support.values import floats
 from torch import Tensor, nn
 
 import relight

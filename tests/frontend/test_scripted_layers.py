@@ -5,7 +5,9 @@ import itertools
 
 import pytest
 import torch
-from support import ENGINES, assert_same, to_numpy
+from support.comparing import assert_same
+from support.engines import ENGINES
+from support.values import to_numpy
 from torch import nn
 from torch.nn.modules import module as all_modules
 

@@ -5,7 +5,7 @@ import math
 
 import pytest
 import torch
-from support import ENGINES, load
+from support.engines import ENGINES, load
 
 import relight
 

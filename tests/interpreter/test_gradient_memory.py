@@ -7,7 +7,9 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from support import assert_same, floats, load, to_numpy
+from support.comparing import assert_same
+from support.engines import load
+from support.values import floats, to_numpy
 from torch import nn
 
 ACTIVATION = np.ones((1 << 15, 16), np.float32)

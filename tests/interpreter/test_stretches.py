@@ -8,7 +8,9 @@ from unittest import mock
 import numpy as np
 import pytest
 import shrinking_loops as loops
-from support import RNG, check, floats, load
+from support.against_torch import check
+from support.engines import load
+from support.values import RNG, floats
 
 import relight
 from relight.interpreter import shortcuts

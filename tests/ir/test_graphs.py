@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from support import CORPUS, corpus_case, needs_corpus
+from support.corpus import CORPUS, corpus_case, needs_corpus
+from support.graphs import verify_graph
 
 import relight
 from relight.errors import Source, Span
@@ -10,8 +11,6 @@ from relight.ir.function import Function, static_callee
 from relight.ir.graph import Graph, Node
 from relight.ir.parser import parse_graph
 from relight.ir.printer import print_graph
-from relight.ir.verifier import verify
-from relight.ops.matching import operator_of
 from relight.tensor import dtypes
 from relight.tensor.core import adopt
 from relight.types import structural as t
@@ -40,13 +39,9 @@ graph(%n : int):
 """
 
 
-def check(graph):
-    verify(graph, lambda node: operator_of(node).schema)
-
-
 def test_text_parses_prints_back_and_runs():
     graph = parse_graph(SUM_OF_ODD)
-    check(graph)
+    verify_graph(graph)
     assert print_graph(graph) == print_graph(graph.copy()) == SUM_OF_ODD
     function = Function("f", lambda: Schema("f", (), ()), lambda _: graph, PythonEngine().run)
     assert function.run(8) == 1 + 3 + 5 + 7
@@ -104,7 +99,7 @@ def test_edits_keep_the_use_lists():
     loop.output.replace_uses_with(zero.output)
     loop.remove()
     assert (yes.output.uses, two.output.uses, zero.output.uses) == ([], [], [(graph, 0)])
-    check(graph)
+    verify_graph(graph)
 
 
 @pytest.mark.parametrize(
@@ -122,14 +117,14 @@ def test_edits_keep_the_use_lists():
 )
 def test_the_verifier_finds(old, new, fault):
     with pytest.raises(relight.CompileError, match=fault):
-        check(parse_graph(SUM_OF_ODD.replace(old, new)))
+        verify_graph(parse_graph(SUM_OF_ODD.replace(old, new)))
 
 
 def test_the_verifier_finds_a_stale_use_list():
     graph = parse_graph(SUM_OF_ODD)
     graph.nodes[-1].inputs[2] = graph.nodes[2].output
     with pytest.raises(relight.CompileError, match="use list"):
-        check(graph)
+        verify_graph(graph)
 
 
 @pytest.mark.parametrize(
@@ -166,7 +161,7 @@ def test_every_graph_of_a_real_archive_verifies_and_parses_back(name):
             continue
         seen.add(function)
         graph = function.graph
-        check(graph)
+        verify_graph(graph)
         callees = [
             static_callee(node) for node in graph.walk() if node.kind.startswith("prim::Call")
         ]
@@ -181,6 +176,6 @@ def test_every_graph_of_a_real_archive_verifies_and_parses_back(name):
         }
         if "<Tensor>" not in (text := print_graph(graph)):
             parsed = parse_graph(text, names | {callee.name: callee for callee in callees})
-            check(parsed)
+            verify_graph(parsed)
             assert print_graph(parsed) == text
     assert seen

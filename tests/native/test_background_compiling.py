@@ -12,7 +12,9 @@ from unittest import mock
 import numpy as np
 import pytest
 import threadpoolctl
-from support import assert_same, finish_compiling, floats, load, no_fallback, saved
+from support.comparing import assert_same
+from support.engines import finish_compiling, load, no_fallback, saved
+from support.values import floats
 from torch import nn
 
 import relight

@@ -9,7 +9,10 @@ import random
 import numpy as np
 import pytest
 import torch
-from support import RNG, assert_same, check, floats, load, no_fallback, saved, to_torch, torch_call
+from support.against_torch import check, torch_call
+from support.comparing import assert_same
+from support.engines import load, no_fallback, saved
+from support.values import RNG, floats, to_torch
 from torch import nn
 
 import relight

@@ -4,7 +4,11 @@ import io
 
 import numpy as np
 import pytest
-from support import assert_same, finish_compiling, floats, load, saved, torch, torch_call
+from support.against_torch import torch_call
+from support.comparing import assert_same
+from support.engines import finish_compiling, load, saved
+from support.optional_torch import torch
+from support.values import floats
 
 import relight
 from relight.interpreter.stretches.sites import HOT_RUNS

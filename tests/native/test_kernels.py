@@ -13,7 +13,10 @@ import mpmath
 import numpy as np
 import pytest
 import torch
-from support import RNG, assert_same, check, check_twice, floats, load, no_fallback, saved
+from support.against_torch import check, check_twice
+from support.comparing import assert_same
+from support.engines import load, no_fallback, saved
+from support.values import RNG, floats
 from torch import nn
 
 import relight

@@ -10,7 +10,10 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, assert_same, check, floats, load, no_fallback, saved, torch_call
+from support.against_torch import check, torch_call
+from support.comparing import assert_same
+from support.engines import ENGINES, load, no_fallback, saved
+from support.values import floats
 
 import relight
 

@@ -5,7 +5,10 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import assert_same, check, finish_compiling, floats, load, saved
+from support.against_torch import check
+from support.comparing import assert_same
+from support.engines import finish_compiling, load, saved
+from support.values import floats
 
 from relight.interpreter.stretches import translation
 from relight.native import heat, history, plan, sizes

@@ -8,17 +8,10 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from support import (
-    ENGINES,
-    assert_same,
-    check,
-    finish_compiling,
-    floats,
-    load,
-    no_fallback,
-    saved,
-    torch_call,
-)
+from support.against_torch import check, torch_call
+from support.comparing import assert_same
+from support.engines import ENGINES, finish_compiling, load, no_fallback, saved
+from support.values import floats
 from torch import Tensor, nn
 
 import relight

@@ -5,8 +5,10 @@ import threading
 
 import numpy as np
 import pytest
-from source_programs import define
-from support import ENGINES, RNG, assert_same, floats, no_fallback
+from support.against_cpython import define
+from support.comparing import assert_same
+from support.engines import ENGINES, no_fallback
+from support.values import RNG, floats
 
 import relight
 from relight.native.kernels.threads import POOL, Word

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from support import RNG, check, floats, load, no_fallback, saved
+from support.against_torch import check
+from support.engines import load, no_fallback, saved
+from support.values import RNG, floats
 from torch import nn
 from torch.nn import functional
 

@@ -11,17 +11,11 @@ import threading
 import numpy as np
 import pytest
 import torch
-from source_programs import define
-from support import (
-    assert_same,
-    check,
-    check_twice,
-    floats,
-    load,
-    no_fallback,
-    saved,
-    torch_call,
-)
+from support.against_cpython import define
+from support.against_torch import check, check_twice, torch_call
+from support.comparing import assert_same
+from support.engines import load, no_fallback, saved
+from support.values import floats
 from torch import Tensor, nn
 
 import relight

@@ -13,17 +13,11 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from support import (
-    assert_same,
-    check,
-    finish_compiling,
-    floats,
-    load,
-    no_fallback,
-    rewritten,
-    saved,
-    torch_call,
-)
+from support.against_torch import check, torch_call
+from support.archives.records import rewritten
+from support.comparing import assert_same
+from support.engines import finish_compiling, load, no_fallback, saved
+from support.values import floats
 from torch import Tensor, nn
 
 import relight

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from support import assert_same, load, no_fallback, torch
+from support.comparing import assert_same
+from support.engines import load, no_fallback
+from support.optional_torch import torch
 
 import relight
 from relight.native.scalar import sites

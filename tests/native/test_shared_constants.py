@@ -8,7 +8,10 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from support import assert_same, check, floats, load, torch_call
+from support.against_torch import check, torch_call
+from support.comparing import assert_same
+from support.engines import load
+from support.values import floats
 from torch import nn
 from torch.nn import functional
 

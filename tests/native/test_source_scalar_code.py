@@ -11,8 +11,9 @@ import tracemalloc
 from _thread import interrupt_main
 
 import pytest
-from source_programs import define, exactly, outcome
-from support import no_fallback, torch
+from support.against_cpython import define, exactly, outcome
+from support.engines import no_fallback
+from support.optional_torch import torch
 
 import relight
 

@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from support import RNG, assert_same, check, check_twice, floats, load, saved, torch_call
+from support.against_torch import check, check_twice, torch_call
+from support.comparing import assert_same
+from support.engines import load, saved
+from support.values import RNG, floats
 from torch import nn
 from torch.nn import functional
 

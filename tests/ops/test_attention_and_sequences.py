@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from layer_support import check_layer
-from support import ENGINES, RNG, check, check_twice, floats, load
+from support.against_torch import check, check_twice
+from support.engines import ENGINES, load
+from support.layers import check_layer
+from support.values import RNG, floats
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import rnn

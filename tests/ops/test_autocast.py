@@ -7,7 +7,7 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
-from support import ENGINES, load, saved
+from support.engines import ENGINES, load, saved
 from torch import nn
 from torch.utils._pytree import tree_leaves
 

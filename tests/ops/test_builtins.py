@@ -1,42 +1,18 @@
 """Numbers, strings and containers as archives mean them. PyTorch gives the answers."""
 
-import copy
-import io
 import itertools
 import math
 import sys
 
 import numpy as np
 import pytest
-import torch
-from support import ENGINES, assert_same, check, floats, load, saved
+from support.against_torch import check
+from support.comparing import assert_same
+from support.engines import load
+from support.scalars import FLOATS, INTS, VALUES, compare_on
+from support.values import floats
 
 import relight
-
-INTS = [0, 1, -1, 7, -3, 2**31, 2**53 + 1, 2**63 - 1, -(2**63)]
-FLOATS = [0.0, -0.0, 0.1, 2.5, -7.5, 3.0, 2.0**53, 1e300, math.inf, -math.inf, math.nan]
-VALUES = {"int": INTS, "float": FLOATS}
-
-
-def compare_on(source, calls):
-    """Exactly, but for the last digit of the C library's functions."""
-    archive = saved(source)
-    theirs = torch.jit.load(io.BytesIO(archive))
-    modules = [load(archive, engine) for engine in ENGINES]
-    for args in calls:
-        try:
-            expected = theirs(*copy.deepcopy(args))
-        except Exception:
-            for module in modules:
-                with pytest.raises(relight.ExecutionError):
-                    module(*copy.deepcopy(args))
-            continue
-        for module in modules:
-            actual = module(*copy.deepcopy(args))
-            if isinstance(expected, float) and math.isfinite(expected) and expected:
-                assert type(actual) is float and actual == pytest.approx(expected, rel=4e-16), args
-            else:
-                assert repr(actual) == repr(expected), args
 
 
 @pytest.mark.parametrize("kinds", list(itertools.product(VALUES, repeat=2)), ids="-".join)

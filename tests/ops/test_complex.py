@@ -7,8 +7,10 @@ import re
 import numpy as np
 import pytest
 import torch
-from expressions import function_over, split
-from support import ENGINES, check, check_twice, complexes, floats, load
+from support.against_torch import check, check_twice
+from support.engines import ENGINES, load
+from support.expressions import function_over, split
+from support.values import complexes, floats
 from torch import nn
 
 import relight

@@ -1,7 +1,8 @@
 """The result of `conj` is a view in PyTorch, and so shows later writes to its original."""
 
 import pytest
-from support import check_twice, floats
+from support.against_torch import check_twice
+from support.values import floats
 
 from relight.tensor.conjugates import CONJUGATES
 

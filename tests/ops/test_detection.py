@@ -6,7 +6,10 @@ import math
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, RNG, assert_same, check, floats, load, saved
+from support.against_torch import check
+from support.comparing import assert_same
+from support.engines import ENGINES, load, saved
+from support.values import RNG, floats
 
 import relight
 from relight.ops import detection, table

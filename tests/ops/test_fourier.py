@@ -6,20 +6,12 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from expressions import function_over, split
-from support import (
-    ENGINES,
-    assert_same,
-    check_twice,
-    complexes,
-    floats,
-    load,
-    no_fallback,
-    rewritten,
-    saved,
-    to_numpy,
-    to_torch,
-)
+from support.against_torch import check_twice
+from support.archives.records import rewritten
+from support.comparing import assert_same
+from support.engines import ENGINES, load, no_fallback, saved
+from support.expressions import function_over, split
+from support.values import complexes, floats, to_numpy, to_torch
 
 import relight
 

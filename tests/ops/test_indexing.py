@@ -1,7 +1,7 @@
 """Scattering, selecting and searching against PyTorch, under both engines."""
 
 import pytest
-from expressions import check_planned, check_rejected, check_values, split
+from support.expressions import check_planned, check_rejected, check_values, split
 
 PLANNED = """
 x.index_add(0, j, y, alpha=2), s.index_add(0, j[:1] * 0, s); x.index_add_(1, j, y[:, :4]); n.index_add(0, j.int(), k, alpha=-3)

@@ -5,8 +5,11 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from layer_support import channels_last, check_layer, check_rejected
-from support import ENGINES, RNG, assert_same, check, floats, load, torch_call
+from support.against_torch import check, torch_call
+from support.comparing import assert_same
+from support.engines import ENGINES, load
+from support.layers import channels_last, check_layer, check_rejected
+from support.values import RNG, floats
 from torch import nn
 from torch.nn import functional as F
 

@@ -5,21 +5,12 @@ import io
 import numpy as np
 import pytest
 import torch
-from aten_calls import check_rejected, program
-from support import (
-    ENGINES,
-    assert_same,
-    check_twice,
-    complexes,
-    floats,
-    largest_magnitude,
-    load,
-    rewritten,
-    saved,
-    to_numpy,
-    to_torch,
-    torch_call,
-)
+from support.against_torch import check_twice, torch_call
+from support.archives.records import rewritten
+from support.aten_calls import check_rejected, program
+from support.comparing import assert_same, largest_magnitude
+from support.engines import ENGINES, load, saved
+from support.values import complexes, floats, to_numpy, to_torch
 
 import relight
 

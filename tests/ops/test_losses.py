@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from aten_calls import check_rejected, program
-from support import RNG, check_twice, floats, load
+from support.against_torch import check_twice
+from support.aten_calls import check_rejected, program
+from support.engines import load
+from support.values import RNG, floats
 
 import relight
 

@@ -5,8 +5,8 @@ from itertools import product
 
 import numpy as np
 import pytest
-from support import check
-from test_builtins import FLOATS, INTS, VALUES, compare_on
+from support.against_torch import check
+from support.scalars import FLOATS, INTS, VALUES, compare_on
 
 PARTS = [0.0, -0.0, 1.0, -2.5, math.inf, math.nan]
 COMPLEX = [complex(*parts) for parts in product(PARTS, repeat=2)]

@@ -5,7 +5,8 @@ import math
 
 import pytest
 import torch
-from support import ENGINES, load, needs_vector_kernels, saved
+from support.engines import ENGINES, load, saved
+from support.optional_torch import needs_vector_kernels
 
 import relight
 

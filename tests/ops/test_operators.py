@@ -1,42 +1,21 @@
 """Tensor operators against PyTorch, under both engines. `make test-slow` goes much wider."""
 
-import functools
 import io
 import itertools
 
 import numpy as np
 import pytest
 import torch
-from expressions import function_over, split
-from support import (
-    ENGINES,
-    RNG,
-    assert_same,
-    check,
-    check_twice,
-    floats,
-    load,
-    rewritten,
-    saved,
-    torch_call,
-)
+from support.against_torch import check, check_twice, torch_call
+from support.archives.records import rewritten
+from support.comparing import assert_same
+from support.engines import ENGINES, load, saved
+from support.expressions import split
+from support.values import floats
+from support.wide_expressions import as_function
 from torch import nn
 
 import relight
-
-INPUTS = {
-    "x": lambda: floats(3, 20),
-    "y": lambda: floats(3, 20),
-    "v": lambda: floats(20),
-    "w": lambda: floats(20, 5),
-    "c": lambda: floats(2, 4, 9),
-    "d": lambda: floats(3, 20, dtype=np.float64),
-    "n": lambda: RNG.integers(-9, 9, (3, 20)),
-    "u": lambda: RNG.integers(0, 256, (3, 20)).astype(np.uint8),
-    "i": lambda: RNG.permutation(3),
-    "m": lambda: RNG.random((3, 20)) > 0.5,
-    "s": lambda: floats(),
-}
 
 EXPRESSIONS = """
 x.cumsum(1)
@@ -82,9 +61,6 @@ NEEDS_NUMPY += """
 x.sort(); n.sort(0, True); m.sort(stable=True); s.sort(); x.half().sort(stable=True); x.log().sort(stable=True, descending=True)
 n.argsort(stable=True, descending=True); u.argsort(0); x.t().sort(0)[0].t().view(-1); x.topk(3); d.topk(2, 0, False); n.topk(5)[0]; s.topk(1); x.log().topk(15)[0]
 """
-
-
-as_function = functools.partial(function_over, INPUTS)
 
 
 @pytest.mark.parametrize("expression", split(EXPRESSIONS))

@@ -5,9 +5,11 @@ import re
 import numpy as np
 import pytest
 import torch
-from expressions import split
-from support import ENGINES, check, check_twice, floats, load, to_torch
-from test_operators import as_function
+from support.against_torch import check, check_twice
+from support.engines import ENGINES, load
+from support.expressions import split
+from support.values import floats, to_torch
+from support.wide_expressions import as_function
 
 import relight
 from relight.ops.table import all_operators

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from layer_support import channels_last, check_layer, check_rejected
-from support import RNG, check_twice, floats
+from support.against_torch import check_twice
+from support.layers import channels_last, check_layer, check_rejected
+from support.values import RNG, floats
 from torch.nn import functional as F
 
 IMAGE, VOLUME = (2, 3, 9, 11), (1, 2, 5, 6, 7)

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from aten_calls import check_rejected, program
-from support import RNG, check_twice, floats
+from support.against_torch import check_twice
+from support.aten_calls import check_rejected, program
+from support.values import RNG, floats
 
 INPUTS = {
     "a": lambda: floats(4, 3),

@@ -6,19 +6,19 @@ import copy
 import numpy as np
 import pytest
 import torch
-from assembly import Instance, assembled
-from quantizing import Q, dynamically_quantized, marks, quantized, statically_quantized, uniform
-from support import (
-    ENGINES,
-    assert_same,
-    check,
-    check_twice,
-    floats,
-    load,
-    no_fallback,
-    to_torch,
-    torch_call,
+from support.against_torch import check, check_twice, torch_call
+from support.archives.old_formats import Instance, assembled
+from support.comparing import assert_same
+from support.engines import ENGINES, load, no_fallback
+from support.quantization import (
+    Q,
+    dynamically_quantized,
+    marks,
+    quantized,
+    statically_quantized,
+    uniform,
 )
+from support.values import floats, to_torch
 from torch import nn
 from torch.ao import quantization
 

@@ -6,18 +6,12 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from quantizing import Q, marks, quantized
-from support import (
-    ENGINES,
-    assert_same,
-    check,
-    check_twice,
-    floats,
-    load,
-    needs_vector_kernels,
-    saved,
-    torch_call,
-)
+from support.against_torch import check, check_twice, torch_call
+from support.comparing import assert_same
+from support.engines import ENGINES, load, saved
+from support.optional_torch import needs_vector_kernels
+from support.quantization import Q, marks, quantized
+from support.values import floats
 from torch import nn
 
 import relight

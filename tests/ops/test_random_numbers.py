@@ -2,8 +2,9 @@
 
 import pytest
 import torch
-from expressions import check_rejected, check_values, split
-from support import ENGINES, assert_same, load
+from support.comparing import assert_same
+from support.engines import ENGINES, load
+from support.expressions import check_rejected, check_values, split
 
 import relight
 

@@ -1,8 +1,8 @@
 """Reductions, scans and order statistics against PyTorch, under both engines."""
 
 import pytest
-from expressions import check_planned, check_rejected, split
-from test_derivatives import check_derivatives, fractions
+from support.derivatives import check_derivatives, fractions
+from support.expressions import check_planned, check_rejected, split
 
 PLACES = "torch.tensor([[0, 1, 2, 0], [0, 1, 0, 2]])"
 PLANNED = """

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from expressions import check_planned, check_rejected, check_values, split
-from support import ENGINES, assert_same, floats, load
+from support.comparing import assert_same
+from support.engines import ENGINES, load
+from support.expressions import check_planned, check_rejected, check_values, split
+from support.values import floats
 
 import relight
 

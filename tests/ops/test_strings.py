@@ -4,8 +4,8 @@ import math
 from itertools import product
 
 import pytest
-from support import load
-from test_builtins import FLOATS, INTS, compare_on
+from support.engines import load
+from support.scalars import FLOATS, INTS, compare_on
 
 import relight
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import RNG
+from support.values import RNG
 
 import relight
 

@@ -5,8 +5,11 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, assert_same, floats, load, no_fallback, saved, torch_call
-from test_graphs import check as verify
+from support.against_torch import torch_call
+from support.comparing import assert_same
+from support.engines import ENGINES, load, no_fallback, saved
+from support.graphs import verify_graph
+from support.values import floats
 from torch import nn
 
 import relight
@@ -19,7 +22,7 @@ def attributes(module):
 
 
 def kinds(method):
-    verify(method._function.graph)
+    verify_graph(method._function.graph)
     return [node.kind for node in method._function.graph.walk()]
 
 

@@ -4,57 +4,15 @@ A case in cases/ has a graph, and under `[graph]` what its passes make of it. Wi
 `[graph]`, they must leave it alone. Its `[calls]` run both before and after.
 """
 
-import ast
-import builtins
-import re
 from pathlib import Path
 
 import pytest
-from test_graphs import check as verify
+from support.pass_cases import NAMES, call_of, cases_in, check_case, define, nameless, runnable
 
-import relight
-from relight.interpreter.engine import PythonEngine, as_program
-from relight.ir.function import Function
 from relight.ir.parser import parse_graph
-from relight.ir.printer import print_graph
 from relight.passes.aliasing import Aliases
 from relight.passes.effects import Effect, own_effects
 from relight.passes.pipeline import PASSES, optimize
-from relight.types.nominal import ClassType, InterfaceType
-from relight.types.parsing import parse_schema
-from relight.types.schema import Argument, Schema
-from relight.types.structural import INT
-
-POINT, SHAPE = ClassType("pkg.Point"), InterfaceType("pkg.Shape")
-POINT.add_attribute("x", INT)
-POINT.add_attribute("y", INT)
-SHAPE.methods["area"] = Schema("area", (Argument("self", SHAPE),), (Argument("", INT),))
-NAMES = {"pkg.Point": POINT, "pkg.Shape": SHAPE}
-
-
-def define(name, body, takes="int"):
-    schema = parse_schema(f"test::{name}({takes} n) -> int")
-    text = f"graph(%n : {takes}):\n{body}\nreturn (%r)"
-    NAMES[name] = Function(name, lambda: schema, lambda _: parse_graph(text, NAMES), None)
-
-
-def call_of(name, argument="%n", result="%r"):
-    return f'{result} : int = prim::CallFunction[callee=ival(function("{name}"))]({argument})\n'
-
-
-define("double", "%r : int = aten::add(%n, %n)")
-define("quadruple", call_of("double", result="%d") + call_of("double", "%d"))
-define("unwrap", "%r : int = aten::_unwrap_optional(%n)", "int?")
-define("forever", call_of("and_ever"))
-define("and_ever", call_of("forever"))
-
-
-def cases_in(text):
-    for case in text.split("[case ")[1:]:
-        name, passes, rest = re.fullmatch(r"(\w+)]\n\[passes (.*?)]\n(.*)", case, re.S).groups()
-        graphs, _, calls = rest.partition("[calls]\n")
-        before, _, after = graphs.partition("[graph]\n")
-        yield name, (passes.split(), before, after, calls)
 
 
 def read_cases():
@@ -63,46 +21,9 @@ def read_cases():
             yield pytest.param(*case, id=f"{path.stem}-{name}")
 
 
-def nameless(graph):
-    """The text of a graph, with its values numbered in order."""
-    numbers = {}
-    text = print_graph(graph)
-    return re.sub(r"%[\w.]+", lambda found: f"%{numbers.setdefault(found[0], len(numbers))}", text)
-
-
-def runnable(graph):
-    function = Function("f", lambda: Schema("f", (), ()), lambda _: graph, PythonEngine().run)
-    return lambda *args: as_program(function.run, *args)
-
-
-def check_calls(graph, calls):
-    run = runnable(graph)
-    for line in calls.strip().splitlines():
-        call, expected = line.split(" -> ")
-        args = [ast.literal_eval(arg) for arg in ast.parse(call, mode="eval").body.args]
-        if expected.endswith("Error"):
-            with pytest.raises(relight.ExecutionError) as raised:
-                run(*args)
-            assert isinstance(raised.value, getattr(builtins, expected))
-        else:
-            assert repr(run(*args)) == repr(ast.literal_eval(expected))
-
-
 @pytest.mark.parametrize(("passes", "before", "after", "calls"), list(read_cases()))
 def test_case(passes, before, after, calls):
-    graph = parse_graph(before, NAMES)
-    verify(graph)
-    check_calls(graph, calls)
-    has_changed = False
-    for name in passes:
-        has_changed |= PASSES[name](graph)
-        verify(graph)
-    assert nameless(graph) == nameless(parse_graph(after or before, NAMES))
-    assert has_changed == bool(after)
-    check_calls(graph, calls)
-    optimize(graph)
-    verify(graph)
-    check_calls(graph, calls)
+    check_case(passes, before, after, calls)
 
 
 def test_inlining_stops_before_python_would_refuse_the_nesting():

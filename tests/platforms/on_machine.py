@@ -10,7 +10,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import CORPUS, ENGINES, corpus_case, finish_compiling, no_fallback
+from support.corpus import CORPUS, corpus_case
+from support.engines import ENGINES, finish_compiling, no_fallback
 
 import relight
 from relight import LimitError, Limits

@@ -2,7 +2,7 @@
 
 import pytest
 from machines import chosen, python, run_tests
-from support import CORPUS
+from support.corpus import CORPUS
 
 MACHINES = chosen("aarch64", "nehalem", "windows")
 # qemu makes LLVM about eight times slower, so this is a part of the tests of scalar code.

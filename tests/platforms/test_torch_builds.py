@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 import torch
 from machines import chosen, python, run_tests
-from module_programs import EXAMPLES, Shape
-from support import CORPUS, corpus_case, to_numpy
+from support.corpus import CORPUS, corpus_case
+from support.example_modules import EXAMPLES, Shape
+from support.values import to_numpy
 
 import relight
 

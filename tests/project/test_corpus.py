@@ -1,33 +1,20 @@
 """Published archives. PyTorch's recorded answers come with them."""
 
 import copy
-import functools
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
-from support import CORPUS, ENGINES, assert_same, corpus_case, needs_corpus, no_fallback, torch_call
+from support.against_torch import torch_call
+from support.comparing import assert_same
+from support.corpus import ALWAYS_NATIVE, NAMES, corpus_case, method_of, needs_corpus
+from support.engines import ENGINES, no_fallback
 
 import relight
 
 pytestmark = needs_corpus
-
-NAMES = sorted(path.name for path in CORPUS.glob("public/*"))
-ALWAYS_NATIVE = [
-    *("silero-vad", "silero-vad-v4", "silero-vad-v5", "unitree-g1-lstm-policy"),
-    *(
-        "g1-normalised-lstm-policy",
-        "anymal-actuator-lstm",
-        "l4w4-policy-with-print",
-        "a1-vector-quantizer",
-    ),
-]
-
-
-def method_of(module, call):
-    return functools.reduce(getattr, call.method.split("."), module)
 
 
 @pytest.mark.parametrize("engine", [*ENGINES, "auto"])

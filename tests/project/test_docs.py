@@ -16,7 +16,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import silero_archive, torch
+from support.corpus import silero_archive
+from support.optional_torch import torch
 
 ROOT = Path(__file__).parents[2]
 MANUAL = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -36,9 +37,9 @@ def _shell(lines, *, python=sys.executable, run=subprocess.run):
     run(["sh", "-c", relight + lines, python], check=True)
 
 def _pass_cases(text):
-    import test_passes
-    for _, case in test_passes.cases_in(text):
-        test_passes.test_case(*case)
+    from support.pass_cases import cases_in, check_case
+    for _, case in cases_in(text):
+        check_case(*case)
 
 def _end_block():
     print(end={END_OF_BLOCK!r}, flush=True)

@@ -12,7 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ENGINES, assert_same, floats, silero_archive, to_torch, torch
+from support.comparing import assert_same
+from support.corpus import silero_archive
+from support.engines import ENGINES
+from support.optional_torch import torch
+from support.values import floats, to_torch
 
 import relight
 

@@ -3,9 +3,9 @@
 import copy
 
 import pytest
-from support import ENGINES, corpus_case, needs_corpus, no_fallback
-from test_corpus import ALWAYS_NATIVE, NAMES, method_of
-from test_graphs import check as verify
+from support.corpus import ALWAYS_NATIVE, NAMES, corpus_case, method_of, needs_corpus
+from support.engines import ENGINES, no_fallback
+from support.graphs import verify_graph
 
 import relight
 
@@ -24,7 +24,7 @@ def test_gives_the_recorded_answers(name, engine):
     module = frozen(case, engine)
     for call in case.calls:
         method = method_of(module, call)
-        verify(method._function.graph)
+        verify_graph(method._function.graph)
         result = copy.deepcopy(method(*call.args))
         assert cases.difference(result, call.expected, case.tolerance) is None
 

@@ -8,7 +8,9 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from support import assert_same, floats, load, to_numpy, to_torch
+from support.comparing import assert_same
+from support.engines import load
+from support.values import floats, to_numpy, to_torch
 from torch import nn
 
 import relight

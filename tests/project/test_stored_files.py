@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from support import CORPUS, needs_corpus
+from support.corpus import CORPUS, needs_corpus
 
 STORED = CORPUS.parent / "stored"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import silero_archive
+from support.corpus import silero_archive
 
 ROOT = Path(__file__).parents[2]
 

@@ -3,9 +3,11 @@ import os
 import zipfile
 
 import torch
-from specimens import specimens
-from support import assert_same, floats, torch_call
-from zipping import records_of
+from support.against_torch import torch_call
+from support.archives.records import records_of
+from support.archives.specimens import specimens
+from support.comparing import assert_same
+from support.values import floats
 
 import relight
 

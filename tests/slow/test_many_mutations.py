@@ -1,6 +1,6 @@
 import pytest
-from mutations import check_outcomes
-from specimens import specimens
+from support.archives.mutations import check_outcomes
+from support.archives.specimens import specimens
 
 
 @pytest.mark.parametrize("start", range(0, 10_000, 2500))

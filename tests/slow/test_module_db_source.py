@@ -13,9 +13,9 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from support import assert_same, largest_magnitude
+from support.comparing import assert_same, largest_magnitude
+from support.torch_samples.verdicts import as_arrays, copied
 from torch.testing._internal.common_modules import module_db
-from verdicts import as_arrays, copied
 
 import relight
 

@@ -8,10 +8,10 @@ import warnings
 
 import pytest
 import torch
-from support import load
-from test_op_db import ENTRIES, is_random, names
+from support.engines import load
+from support.torch_samples.operators import ENTRIES, is_random, names
+from support.torch_samples.verdicts import Case, Verdict, as_arrays, copied, spread
 from torch.utils import _pytree as pytree
-from verdicts import Case, Verdict, as_arrays, copied, spread
 
 import relight
 

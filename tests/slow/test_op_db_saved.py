@@ -10,9 +10,8 @@ from unittest import mock
 
 import pytest
 import torch
-from test_op_db import ENTRIES, counted_dtypes, is_random
-from test_op_db_source import LEFT_OUT
-from verdicts import copied, spread
+from support.torch_samples.operators import ENTRIES, LEFT_OUT_OF_SOURCE, counted_dtypes, is_random
+from support.torch_samples.verdicts import copied, spread
 
 import relight
 
@@ -43,7 +42,7 @@ def script_of(function, sample):
 
 @pytest.mark.parametrize(
     "op",
-    [op for op in ENTRIES if op.full_name not in LEFT_OUT and "empty" not in op.name],
+    [op for op in ENTRIES if op.full_name not in LEFT_OUT_OF_SOURCE and "empty" not in op.name],
     ids=lambda op: op.full_name,
 )
 def test_is_right_or_refused(op):

@@ -10,9 +10,11 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from support import assert_same, largest_magnitude, load, torch_call
-from test_op_db import ENTRIES, as_case, is_random
-from verdicts import spread
+from support.against_torch import torch_call
+from support.comparing import assert_same, largest_magnitude
+from support.engines import load
+from support.torch_samples.operators import ENTRIES, as_case, is_random
+from support.torch_samples.verdicts import spread
 
 import relight
 from relight.native import history

@@ -10,16 +10,19 @@ from unittest import mock
 
 import pytest
 import torch
-from open_results import SETTLED
-from support import assert_same, is_refusal, largest_magnitude
-from test_op_db import ENTRIES, ILL_CONDITIONED, counted_dtypes, is_random
-from verdicts import as_arrays, copied, spread
+from support.comparing import assert_same, is_refusal, largest_magnitude
+from support.torch_samples.open_results import SETTLED
+from support.torch_samples.operators import (
+    ENTRIES,
+    LEFT_OUT_OF_SOURCE,
+    counted_dtypes,
+    is_random,
+)
+from support.torch_samples.verdicts import as_arrays, copied, spread
 
 import relight
 
 MOST_SAMPLES = 12
-# No array can hold what these take or give: memory outside a view, and complex32.
-LEFT_OUT = ["as_strided.partial_views", "chalf", *ILL_CONDITIONED]
 
 
 def calling(function, sample):
@@ -40,7 +43,9 @@ def calling(function, sample):
 
 
 @pytest.mark.parametrize(
-    "op", [op for op in ENTRIES if op.full_name not in LEFT_OUT], ids=lambda op: op.full_name
+    "op",
+    [op for op in ENTRIES if op.full_name not in LEFT_OUT_OF_SOURCE],
+    ids=lambda op: op.full_name,
 )
 def test_is_right_or_refused(op):
     warnings.simplefilter("ignore")

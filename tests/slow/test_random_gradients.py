@@ -6,7 +6,9 @@ import random
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, assert_same, largest_magnitude, load, saved, to_numpy
+from support.comparing import assert_same, largest_magnitude
+from support.engines import ENGINES, load, saved
+from support.values import to_numpy
 
 VALUES = [
     *("{a}.transpose(0, -1)", "{a}[1:]", "{a}[::2]", "{a}.reshape(-1)", "{a}.diagonal()"),

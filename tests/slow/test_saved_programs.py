@@ -8,11 +8,11 @@ import re
 import warnings
 
 import pytest
-import test_source_arithmetic as numeric
-import test_source_control_flow as flow
 import torch
-from source_programs import define, exactly
-from test_language import assert_identical, cases, outcome
+from random_programs import source_arithmetic as numeric
+from random_programs import source_control_flow as flow
+from support.against_cpython import define, exactly
+from support.language_cases import assert_identical, cases, outcome
 
 import relight
 

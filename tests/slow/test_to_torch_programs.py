@@ -3,11 +3,12 @@
 import functools
 
 import pytest
-import test_language
-import test_source_control_flow as flow
 import torch
-from exported import export, run_without_relight
-from support import CORPUS, corpus_case, needs_corpus, to_numpy, to_torch
+from random_programs import source_control_flow as flow
+from support.corpus import CORPUS, corpus_case, needs_corpus
+from support.exported_python import export, run_without_relight
+from support.language_cases import assert_identical, cases, outcome
+from support.values import to_numpy, to_torch
 
 import relight
 
@@ -91,10 +92,10 @@ def test_a_network_passes_through_torch_export(name):
     assert cases.difference(to_numpy(result), call.expected, case.tolerance) is None
 
 
-@pytest.mark.parametrize("function", test_language.cases())
+@pytest.mark.parametrize("function", cases())
 def test_source_does_what_it_does_in_cpython(function):
     module = relight.to_torch(relight.script(function))
-    test_language.assert_identical(test_language.outcome(module), test_language.outcome(function))
+    assert_identical(outcome(module), outcome(function))
 
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")

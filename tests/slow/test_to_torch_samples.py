@@ -4,12 +4,11 @@ import functools
 import warnings
 
 import pytest
-import test_module_db
-import test_op_db
 import torch
-from support import load
+from support.engines import load
+from support.torch_samples import modules, operators
+from support.torch_samples.verdicts import as_arrays, copied, spread
 from torch.testing._internal.common_modules import module_db
-from verdicts import as_arrays, copied, spread
 
 import relight
 
@@ -35,27 +34,27 @@ def count_right(samples, make_case):
     return right
 
 
-_LEFT_OUT = {*test_op_db.names(test_op_db.LEFT_OUT)} - {*test_op_db.ILL_CONDITIONED}
+_LEFT_OUT = {*operators.names(operators.LEFT_OUT)} - {*operators.ILL_CONDITIONED}
 
 
 @pytest.mark.parametrize(
     "op",
-    [op for op in test_op_db.ENTRIES if op.full_name not in _LEFT_OUT],
+    [op for op in operators.ENTRIES if op.full_name not in _LEFT_OUT],
     ids=lambda op: op.full_name,
 )
 def test_operator(op):
-    samples = op.sample_inputs("cpu", test_op_db.counted_dtypes(op)[0])
-    fixed = [sample for sample in samples if not test_op_db.is_random(sample)]
-    assert count_right(fixed, functools.partial(test_op_db.as_case, op))
+    samples = op.sample_inputs("cpu", operators.counted_dtypes(op)[0])
+    fixed = [sample for sample in samples if not operators.is_random(sample)]
+    assert count_right(fixed, functools.partial(operators.as_case, op))
 
 
 @pytest.mark.parametrize(
     "info",
-    [info for info in module_db if info.name not in test_module_db.UNSCRIPTABLE],
+    [info for info in module_db if info.name not in modules.UNSCRIPTABLE],
     ids=lambda info: info.name,
 )
 def test_module(info):
     samples = info.module_inputs_func(
         info, "cpu", torch.float32, requires_grad=False, training=False
     )
-    assert count_right(samples, functools.partial(test_module_db.as_case, info))
+    assert count_right(samples, functools.partial(modules.as_case, info))

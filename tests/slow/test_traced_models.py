@@ -9,7 +9,9 @@ import warnings
 
 import pytest
 import torch
-from support import RNG, assert_same, floats, largest_magnitude, no_fallback, to_numpy, to_torch
+from support.comparing import assert_same, largest_magnitude
+from support.engines import no_fallback
+from support.values import RNG, floats, to_numpy, to_torch
 from torch.testing._internal.common_modules import module_db
 from torch.utils._pytree import tree_map_only
 
@@ -38,7 +40,7 @@ def tokens(batch, length):
     ],
 )
 def test_published_networks_run_at_other_sizes(name, example, calls):
-    published = pytest.importorskip("test_published_models")
+    published = pytest.importorskip("support.published_networks")
     network = getattr(published, name)()[0].eval()
     make = tokens if name == "minilm" else lambda batch, side: (floats(batch, 3, side, side),)
     traced = relight.trace(network, make(*example), engine="native")

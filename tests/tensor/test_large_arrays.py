@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
-from expressions import function_over, split
-from support import RNG, assert_same, check, floats, load
+from support.against_torch import check
+from support.comparing import assert_same
+from support.engines import load
+from support.expressions import function_over, split
+from support.values import RNG, floats
 
 import relight
 

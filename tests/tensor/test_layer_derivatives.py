@@ -1,7 +1,8 @@
 """The layers have no derivatives of their own: these come from the primitives they are made of."""
 
 import pytest
-from support import check_twice, floats
+from support.against_torch import check_twice
+from support.values import floats
 
 CALLS = [
     "aten.max_pool2d(x.round() + (x - x.detach()), [3, 3], [2, 2], [1, 1])",

@@ -1,7 +1,7 @@
 """Derivatives through special functions, complex tensors and Fourier transforms."""
 
 import pytest
-from test_derivatives import check_derivatives, fractions
+from support.derivatives import check_derivatives, fractions
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

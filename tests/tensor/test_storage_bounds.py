@@ -4,7 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from support import ENGINES, assert_same, floats, load, no_fallback, poisoned_memory
+from support.comparing import assert_same
+from support.engines import ENGINES, load, no_fallback, poisoned_memory
+from support.values import floats
 
 import relight
 from relight.ops import shapes

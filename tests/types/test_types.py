@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from support import torch
+from support.optional_torch import torch
 
 import relight
 from relight.ops.matching import Match, match_overloads

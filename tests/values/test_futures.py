@@ -10,7 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, assert_same, check, floats, load, rewritten, saved
+from support.against_torch import check
+from support.archives.records import rewritten
+from support.comparing import assert_same
+from support.engines import ENGINES, load, saved
+from support.graphs import verify_graph
+from support.values import floats
 from torch import Tensor, nn
 
 import relight
@@ -19,8 +24,6 @@ from relight.interpreter.engine import PythonEngine
 from relight.ir.function import Function
 from relight.ir.parser import parse_graph
 from relight.ir.printer import print_graph
-from relight.ir.verifier import verify
-from relight.ops.matching import operator_of
 from relight.types import structural as t
 from relight.types.schema import Schema
 from relight.values.futures import Future, collect_all, collect_any
@@ -298,7 +301,7 @@ def test_a_missing_operator_in_a_task_fails_only_where_it_is_reached():
 
 def verified(text):
     graph = parse_graph(text)
-    verify(graph, lambda node: operator_of(node).schema)
+    verify_graph(graph)
     return graph
 
 
@@ -323,7 +326,7 @@ graph(%n : int):
 
 def test_compiled_forks_verify():
     for script in (Forks(), torch.jit.trace(Traced(), torch.ones(2, 3))):
-        verify(load(script).forward._function.graph, lambda node: operator_of(node).schema)
+        verify_graph(load(script).forward._function.graph)
 
 
 def divided(x: Tensor, by: int):

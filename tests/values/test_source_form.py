@@ -4,7 +4,9 @@ import io
 import math
 
 import pytest
-from support import load, rewritten, saved, torch
+from support.archives.records import rewritten
+from support.engines import load, saved
+from support.optional_torch import torch
 
 from relight.errors import SaveError
 from relight.tensor.core import adopt

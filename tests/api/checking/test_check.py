@@ -208,7 +208,7 @@ def test_findings(name, tmp_path):
 
 @pytest.mark.parametrize(
     "path",
-    [*ROOT.glob("tests/frontend/programs/*.py"), *ROOT.glob("examples/*.py")],
+    [*ROOT.glob("tests/support/language_programs/*.py"), *ROOT.glob("examples/*.py")],
     ids=lambda path: path.name,
 )
 def test_working_programs_have_no_errors(path):

@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, load, saved
+from support.engines import ENGINES, load, saved
 
 import relight
 

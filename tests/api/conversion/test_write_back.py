@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import no_fallback
+from support.engines import no_fallback
 
 import relight
 from relight.native.kernels import driver

@@ -6,7 +6,10 @@ import io
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, assert_same, floats, load, no_fallback, saved, torch_call
+from support.against_torch import torch_call
+from support.comparing import assert_same
+from support.engines import ENGINES, load, no_fallback, saved
+from support.values import floats
 from torch import Tensor, nn
 
 import relight

@@ -12,13 +12,16 @@ import numpy as np
 import numpy.typing as npt
 import pytest
 import torch
-from support import ENGINES, assert_same, check, floats, load, rewritten, saved
+from support.against_torch import check
+from support.archives.records import rewritten
+from support.comparing import assert_same
+from support.engines import ENGINES, load, saved
+from support.graphs import verify_graph
+from support.values import floats
 from torch import nn
 
 import relight
-from relight.ir.verifier import verify
 from relight.ops import custom, table
-from relight.ops.matching import operator_of
 
 LIBRARY = torch.library.Library("sample", "DEF")
 for schema, body in {
@@ -330,7 +333,7 @@ def test_an_instance_loads_from_an_attribute_or_a_constant(classes, frozen):
 def test_the_caller_holds_the_instance_itself(classes, engine):
     register("_TensorQueue", Queue)
     module, x = load(Delay(classes), engine), floats(2)
-    verify(module.forward._function.graph, lambda node: operator_of(node).schema)
+    verify_graph(module.forward._function.graph)
     queue = module.queue
     module.warmup(x)
     assert module.queue is queue

@@ -8,7 +8,9 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, floats, load, rewritten, saved
+from support.archives.records import rewritten
+from support.engines import ENGINES, load, saved
+from support.values import floats
 from torch import nn
 
 import relight

@@ -11,7 +11,10 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from support import assert_same, finish_compiling, floats, load, saved, torch_call
+from support.against_torch import torch_call
+from support.comparing import assert_same
+from support.engines import finish_compiling, load, saved
+from support.values import floats
 from torch import Tensor, nn
 
 import relight

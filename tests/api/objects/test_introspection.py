@@ -6,7 +6,7 @@ import pydoc
 import numpy as np
 import pytest
 import torch
-from support import load
+from support.engines import load
 from torch import Tensor, nn
 
 import relight

@@ -13,7 +13,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, assert_same, floats, load, no_fallback, rewritten, saved, torch_call
+from support.against_torch import torch_call
+from support.archives.records import rewritten
+from support.comparing import assert_same
+from support.engines import ENGINES, load, no_fallback, saved
+from support.values import floats
 from torch import nn
 
 import relight

@@ -4,8 +4,9 @@ import pickle
 
 import numpy as np
 import pytest
-from support import load, torch
-from zipping import handwritten
+from support.archives.records import handwritten
+from support.engines import load
+from support.optional_torch import torch
 
 import relight
 from relight import LimitError, Limits

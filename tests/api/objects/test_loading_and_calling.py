@@ -4,7 +4,9 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from support import ENGINES, assert_same, floats, load, saved
+from support.comparing import assert_same
+from support.engines import ENGINES, load, saved
+from support.values import floats
 from torch import nn
 
 import relight

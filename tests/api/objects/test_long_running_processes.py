@@ -14,16 +14,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from support import (
-    ENGINES,
-    assert_same,
-    finish_compiling,
-    floats,
-    load,
-    no_fallback,
-    saved,
-    torch_call,
-)
+from support.against_torch import torch_call
+from support.comparing import assert_same
+from support.engines import ENGINES, finish_compiling, load, no_fallback, saved
+from support.values import floats
 from torch import nn
 
 import relight

@@ -14,8 +14,8 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from source_programs import define
-from support import finish_compiling, no_fallback
+from support.against_cpython import define
+from support.engines import finish_compiling, no_fallback
 
 import relight
 from relight.native.kernels import jit, linker

@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from support import finish_compiling, floats, load, silero_archive
+from support.corpus import silero_archive
+from support.engines import finish_compiling, load
+from support.values import floats
 from torch import Tensor, nn
 
 import relight

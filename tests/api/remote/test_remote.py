@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, Optional
 
 import numpy as np
 import pytest
-from clusters import client, kill_worker, local_client, wait_until  # noqa: F401
+from support.dask_cluster import client, kill_worker, local_client, wait_until  # noqa: F401
 
 import relight
 from relight import RRef, Tensor, remote

@@ -9,7 +9,10 @@ import types
 
 import numpy as np
 import pytest
-from support import ENGINES, assert_same, floats, torch
+from support.comparing import assert_same
+from support.engines import ENGINES
+from support.optional_torch import torch
+from support.values import floats
 
 import relight
 

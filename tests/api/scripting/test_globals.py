@@ -14,7 +14,9 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import ENGINES, assert_same, floats, no_fallback
+from support.comparing import assert_same
+from support.engines import ENGINES, no_fallback
+from support.values import floats
 
 import relight
 from relight import Tensor

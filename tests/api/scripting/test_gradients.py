@@ -5,8 +5,10 @@ import gc
 import numpy as np
 import pytest
 import torch
-from source_programs import define
-from support import ENGINES, assert_same, floats, load, no_fallback, to_numpy, to_torch
+from support.against_cpython import define
+from support.comparing import assert_same
+from support.engines import ENGINES, load, no_fallback
+from support.values import floats, to_numpy, to_torch
 
 import relight
 from relight.tensor.gradients.graph import UNRECORDED, Node

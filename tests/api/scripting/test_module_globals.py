@@ -11,7 +11,9 @@ from unittest import mock
 
 import pytest
 import torch
-from support import ENGINES, assert_same, to_numpy
+from support.comparing import assert_same
+from support.engines import ENGINES
+from support.values import to_numpy
 from torch import nn
 
 import relight

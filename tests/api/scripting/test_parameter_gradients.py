@@ -10,8 +10,10 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from source_programs import define
-from support import ENGINES, assert_same, floats, load, no_fallback, saved, to_numpy
+from support.against_cpython import define
+from support.comparing import assert_same
+from support.engines import ENGINES, load, no_fallback, saved
+from support.values import floats, to_numpy
 from torch import Tensor, nn
 
 import relight

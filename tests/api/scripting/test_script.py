@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
-from support import ENGINES, assert_same, floats, load, no_fallback, torch
+from support.comparing import assert_same
+from support.engines import ENGINES, load, no_fallback
+from support.optional_torch import torch
+from support.values import floats
 
 import relight
 from relight import Tensor

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from source_programs import define
+from support.against_cpython import define
 from torch import nn
 
 import relight

@@ -6,8 +6,8 @@ import pickle
 
 import pytest
 import torch
+from support.archives.records import records_of, zipped
 from torch import Tensor, nn
-from zipping import records_of, zipped
 
 import relight
 

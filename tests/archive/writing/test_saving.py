@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
-from source_programs import define
+from support.against_cpython import define
 from torch import Tensor, nn
 
 import relight

@@ -8,10 +8,12 @@ import re
 import ml_dtypes
 import numpy as np
 import torch
-from support import assert_same, is_refusal, largest_magnitude, load, mapped
 from torch.utils._pytree import tree_map
 
 import relight
+from support.comparing import assert_same, is_refusal, largest_magnitude
+from support.engines import load
+from support.values import mapped
 
 # The Python engine answers every sample. Each takes the native one a compilation.
 MOST_COMPILED = 40

@@ -52,3 +52,14 @@ def holding(opcodes, type_="Any", body="return x", **records):
     """An archive with one attribute, `held`."""
     state = b"}" + text("held") + opcodes + b"s"
     return handwritten(body, members=f"held : {type_}", state=state, **records)
+
+
+def rewritten(archive, changes):
+    """`archive` with each named record passed through a function, or with None, removed."""
+    result = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(archive)) as old, zipfile.ZipFile(result, "w") as new:
+        for name in old.namelist():
+            change = changes.get(name.partition("/")[2], lambda data: data)
+            if change:
+                new.writestr(name, change(old.read(name)))
+    return result.getvalue()

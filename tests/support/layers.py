@@ -2,7 +2,10 @@
 
 import numpy as np
 import torch
-from support import check, check_raises, floats, load, to_torch
+
+from support.against_torch import check, check_raises
+from support.engines import load
+from support.values import floats, to_torch
 
 
 def arguments(inputs):

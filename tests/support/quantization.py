@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from support import floats
 from torch import nn
 from torch.ao import quantization
+
+from support.values import floats
 
 marks = [
     pytest.mark.filterwarnings("ignore"),

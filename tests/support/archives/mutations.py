@@ -14,11 +14,12 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-from faults import cap_process, outcome_of
-from zipping import integer, records_of, zipped
 
 import relight
+from support.archives.records import integer, records_of, zipped
+from support.capped_process import cap_process, outcome_of
 
+TESTS = Path(__file__).parents[2]
 # A damaged loop may be endless, and is then the caller's to stop.
 LIMITS = relight.Limits(seconds=2, memory=1 << 28)
 NUMBERS = (0, 1, 2, 3, 4, 5, 7, 64, 255, -1, -2, -5, 1 << 16, (1 << 31) - 1, 1 << 32, 1 << 55)
@@ -163,8 +164,8 @@ def outcomes(archives, seeds, folder):
         (folder / f"{index}.pt").write_bytes(archive)
     found, start = collections.defaultdict(list), seeds.start
     while start < seeds.stop:
-        command = [sys.executable, __file__, str(folder), str(start), str(seeds.stop)]
-        worker = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=1800)
+        command = [sys.executable, "-m", __name__, str(folder), str(start), str(seeds.stop)]
+        worker = subprocess.run(command, cwd=TESTS, stdout=subprocess.PIPE, text=True, timeout=1800)
         lines = worker.stdout.splitlines()
         assert lines[:1] == ["ready"]
         deaths = [f"the process died with {worker.returncode}"] * bool(worker.returncode)

@@ -4,7 +4,10 @@ import functools
 import re
 
 import numpy as np
-from support import RNG, check_raises, check_twice, floats, load, saved
+
+from support.against_torch import check_raises, check_twice
+from support.engines import load, saved
+from support.values import RNG, floats
 
 
 def _with_nans():

@@ -6,10 +6,12 @@ import linecache
 import math
 
 import numpy as np
-from support import HAS_TORCH, is_torch_tensor
+
+from support.optional_torch import HAS_TORCH
+from support.values import is_torch_tensor
 
 _PRELUDE = (
-    "import math\nfrom support import torch\n"
+    "import math\nfrom support.optional_torch import torch\n"
     f"from {'torch' if HAS_TORCH else 'relight'} import Tensor\nfrom typing import *\n"
 )
 _NUMBERS = itertools.count()

@@ -6,8 +6,9 @@ import warnings
 from typing import Any, NamedTuple
 
 import torch
-from assembly import assembled
 from torch import Tensor, nn
+
+from support.archives.old_formats import assembled
 
 
 class Mode(enum.Enum):

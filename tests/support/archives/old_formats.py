@@ -4,7 +4,8 @@ import struct
 from typing import Any, NamedTuple
 
 import torch
-from zipping import text, zipped
+
+from support.archives.records import text, zipped
 
 STORAGES = {torch.float32: "Float", torch.int64: "Long", torch.qint8: "QInt8"}
 

@@ -2,7 +2,7 @@
 
 import re
 
-from support import check_raises
+from support.against_torch import check_raises
 
 
 def program(calls, inputs):

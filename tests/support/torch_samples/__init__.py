@@ -1,0 +1,1 @@
+"""PyTorch's own samples of operators and modules, for the slow tests."""
