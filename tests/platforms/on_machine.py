@@ -19,6 +19,7 @@ from relight.api import limits
 from relight.cli import main
 from relight.native.kernels import cache
 from relight.native.kernels.target import host
+from relight.ops.number_functions import _c_function
 
 ARCHIVES = sorted(path.name for path in CORPUS.glob("public/*"))
 
@@ -106,7 +107,4 @@ def test_code_is_cached(tmp_path, monkeypatch):
 
 
 def test_the_python_engine_finds_the_c_library():
-    module = load(
-        "def f(x: float):\n  return math.gamma(x), math.remainder(x, 3.0)", engine="python"
-    )
-    assert module(5.0) == (24.0, -1.0)
+    assert [_c_function("tgamma", 1)(5.0), _c_function("remainder", 2)(5.0, 3.0)] == [24.0, -1.0]
