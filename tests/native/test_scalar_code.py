@@ -1,14 +1,10 @@
 """Loops over numbers, lists, tuples and single elements, compiled straight to machine code."""
 
 import _thread
-import io
 import itertools
 import math
-import os
-import random
 import threading
 import tracemalloc
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,7 +12,7 @@ import torch
 from support.against_torch import check, torch_call
 from support.archives.records import rewritten
 from support.comparing import assert_same
-from support.engines import finish_compiling, load, no_fallback, saved
+from support.engines import finish_compiling, finished_loops, load, no_fallback, saved
 from support.values import floats
 from torch import Tensor, nn
 
@@ -24,7 +20,6 @@ import relight
 from relight.native.kernels.jobs import Job
 from relight.native.scalar import sites
 
-PROGRAMS = int(os.environ.get("RELIGHT_RANDOM_PROGRAMS", "15"))
 INTS = [0, 1, -1, 7, -3, 64, 2**53 + 1, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -0.0, 0.1, 2.5, -7.5, 3.0, 1e300, math.inf, math.nan]
 
@@ -51,10 +46,6 @@ def agrees_with_the_python_engine(source, calls):
     assert "scalar code" in str(native.explain(*calls[0]))
     for args in calls:
         assert outcome(native, args) == outcome(python, args), args
-
-
-def finished_loops(module):
-    return sum(bool(site.units) for site in module._relight_model.engine._loop_sites.values())
 
 
 @pytest.mark.parametrize(
@@ -326,95 +317,3 @@ def test_arguments_of_other_python_types_are_converted_or_refused():
     for args in ((["a"], 1), ([1.0], 2**63), ([1.0], 1, 1), ()):
         with pytest.raises(relight.ExecutionError):
             module(*args)
-
-
-def random_block(rng, depth):
-    def integer(level=2):
-        if not level:
-            return rng.choice(["a", "b", "len(xs)", "len(ys)", str(rng.randint(-3, 9))])
-        x, y = integer(level - 1), integer(level - 1)
-        return rng.choice(
-            [
-                x,
-                f"({x} + {y})",
-                f"({x} * {y} % 101)",
-                f"({x} // 3 - {y})",
-                f"max({x}, {y})",
-                f"xs[{x} % len(xs)]",
-                f"ys[-1 - {x} % len(ys)]",
-            ]
-        )
-
-    def real():
-        return rng.choice(
-            [
-                "r",
-                f"float(t[{integer(1)} % 4])",
-                f"r * 0.5 + {integer(1)}",
-                f"math.sqrt(abs(r) + {integer(0)} ** 2)",
-            ]
-        )
-
-    lines = []
-    for _ in range(rng.randint(2, 4)):
-        choices = [
-            *([f"{name} = {integer()} % 1009"] for name in "ab"),
-            *(
-                [f"r = {real()}"],
-                [f"t[{integer(1)} % 4] = {real()}"],
-                [f"u[{integer(1)} % 4] += t[{integer(0)} % 4] * 0.25"],
-            ),
-            *(
-                [f"xs[{integer(1)} % len(xs)] = {integer()} % 1009"],
-                [f"ys.append({integer(1)} % 1009)"],
-                ["xs, ys = ys, xs"],
-                ["ys = xs"],
-            ),
-            *([f"xs = xs[:3] + [{integer(0)}]"], ["if len(ys) > 1:", "  a = ys.pop()"]),
-        ]
-        if depth:
-            first, second = (
-                ["  " + line for line in random_block(rng, depth - 1)] for _ in range(2)
-            )
-            leave = [
-                f"  if {integer(1)} % 5 == 0:",
-                f"    {rng.choice(['break', 'continue', 'return a, b, r, xs, ys'])}",
-            ]
-            choices += [[f"if {integer()} < {integer()}:", *first, "else:", *second]] * 4
-            choices += [[f"for _i{depth} in range({integer(1)} % 6):", *first, *leave, *second]] * 6
-        lines += rng.choice(choices)
-    return lines
-
-
-@pytest.mark.parametrize("seed", range(PROGRAMS))
-def test_random_programs_agree_with_pytorch(seed):
-    lines = [
-        "for _ in range(3):",
-        *("  " + line for line in random_block(random.Random(seed), 2)),
-        "return a, b, r, xs, ys",
-    ]
-    source = "\n  ".join(
-        ["def f(a: int, b: int, r: float, xs: List[int], ys: List[int], t, u):", *lines]
-    )
-    print(source)
-    check(
-        source,
-        *[
-            (a, 5, 0.5, [1, a], [2, 3, 4], floats(4, dtype=np.float64), floats(4, dtype=np.float64))
-            for a in (0, 7, -20)
-        ],
-    )
-    # The same loops, taken over from the Python engine one by one.
-    with mock.patch(
-        "relight.native.heat.HeatTable.of",
-        return_value=mock.Mock(**{"wants_plan.return_value": False}),
-    ):
-        memory = floats(5, dtype=np.float64)
-        args, module = (3, 1, 2.0, [4], [5, 6]), load(source)
-        shared = torch.from_numpy(memory.copy())
-        assert_same(
-            module(*args, memory[1:], memory[:4]),
-            torch.jit.load(io.BytesIO(saved(source)))(*args, shared[1:], shared[:4]),
-        )
-        assert_same(memory, shared.numpy())
-        assert finished_loops(module)

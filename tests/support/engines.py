@@ -57,3 +57,7 @@ def poisoned_memory():
         return array
 
     return mock.patch.object(np, "empty", empty)
+
+
+def finished_loops(module):
+    return sum(bool(site.units) for site in module._relight_model.engine._loop_sites.values())
