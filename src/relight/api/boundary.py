@@ -54,6 +54,7 @@ from relight.values.instances import Instance, InstanceType
 from relight.values.objects import UNINITIALIZED, Device, Object
 from relight.values.presentation import Record
 from relight.values.references import Referent, reference_fits
+from relight.values.traversal import reachable
 
 _ATOMS = frozenset((type(None), bool, int, float, complex, str))
 _CONTAINERS: dict[type, tuple[type, ...]] = {
@@ -62,6 +63,10 @@ _CONTAINERS: dict[type, tuple[type, ...]] = {
     SetType: (set,),
     FrozenSetType: (frozenset,),
 }
+
+
+# By the id of each original: that, its run-time value, and its type.
+Taken = Mapping[int, tuple[Any, Any, Type]]
 
 
 class MismatchError(Exception):
@@ -146,6 +151,7 @@ class Boundary:
         self._shown: dict[int, object] = {}
         self._copies: list[tuple[Any, Any, list[Any]]] = []
         self._constants: Mapping[int, tuple[Any, Any]] = {}
+        self._taken_globals: Taken = {}
         self._global_objects: dict[int, Instance] | None = None
         self._lent: list[tuple[Any, Any, Type, list[Any]]] = []
         self._unfilled: list[Callable[[], None]] = []
@@ -179,6 +185,8 @@ class Boundary:
         if known := self._inside.get(id(value)):
             if known[2] != type_:
                 raise MismatchError
+            if id(value) in self._taken_globals:
+                self._note_global(value, known[1])
             return known[1]
         if isinstance(type_, InstanceType) and (found := self._as_global(value, type_)):
             return found
@@ -193,6 +201,13 @@ class Boundary:
             if isinstance(result, Tensor):
                 self._shown.setdefault(id(result), result.array)
         return result
+
+    def _note_global(self, argument: Any, value: Any) -> None:
+        """Results are given as if the argument had been converted by this call."""
+        self.gives_torch = self.gives_torch or any(map(is_torch_tensor, reachable(argument)))
+        if isinstance(value, Tensor):
+            self._outside.setdefault(id(value), (value, argument))
+            self._shown.setdefault(id(value), value.array)
 
     def _as_global(self, value: Any, type_: InstanceType) -> Instance | None:
         """The program's own object, if `value` is one of its globals."""
@@ -353,11 +368,10 @@ class Boundary:
         result.gives_torch = self.gives_torch
         return result
 
-    def share(self, originals: Mapping[int, tuple[Any, Any]], taken: Boundary | None) -> None:
+    def share(self, originals: Mapping[int, tuple[Any, Any]], taken: Taken) -> None:
         """Gives the program's globals as their `originals`, and takes them as `taken` has."""
-        self._constants = originals
-        if taken:
-            self._inside.update(taken._inside)
+        self._constants, self._taken_globals = originals, taken
+        self._inside.update(taken)
 
     def read_back(self) -> None:
         """Takes in what Python has changed in the values that were lent to it."""

@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar
 
-from relight.api.boundary import Boundary, MismatchError
+from relight.api.boundary import Boundary, MismatchError, Taken
 from relight.api.interruptions import INTERRUPTER, uninterrupted
 from relight.api.mirror import Mirror
 from relight.errors import CompileError, ExecutionError, raise_if_from_handler, unsupported
@@ -25,6 +25,7 @@ from relight.interpreter.tasks import SERIAL
 from relight.ir import kinds
 from relight.ir.graph import Node
 from relight.ops.table import custom_operators
+from relight.passes.aliasing import asks_identity
 from relight.types.python import IteratorType
 from relight.types.structural import Type
 from relight.values.capsules import CustomClass, PackedClass
@@ -58,6 +59,10 @@ def _runs_python(node: Node, custom_names: set[str]) -> bool:
     return is_custom or node.kind == "py::call_python" or node.kind in custom_names
 
 
+def _asks_identity(node: Node) -> bool:
+    return node.kind in ("py::key", "py::compared") or asks_identity(node)
+
+
 class Guards:
     """Those of one version of a program. Call `seal` once that has been compiled."""
 
@@ -82,6 +87,8 @@ class Guards:
         self.changed: set[Global] = set()
         # Whether Python code may run in the middle of a call, and whether a call may change a copy.
         self.is_interrupted = self.writes_back = False
+        # Whether a call could tell a global from a second conversion of its original.
+        self._tells_apart = False
         # What the latest change made of it.
         self.is_stale = False
 
@@ -113,6 +120,9 @@ class Guards:
         self.writes_back |= any(each.writes_back for each in inner)
         if self.writes_back:
             self._lock = _TURN
+        self._tells_apart = self.writes_back or (
+            bool(self._mirror.snapshots) and any(map(_asks_identity, self._nodes()))
+        )
         self.is_interrupted = self.are_needed and (
             any(each.is_interrupted for each in inner)
             or any(isinstance(part, IteratorType) for each in results for part in each.walk())
@@ -121,9 +131,12 @@ class Guards:
 
     def _has_python_calls(self) -> bool:
         names = {each.schema.name for each in custom_operators()}
+        return any(_runs_python(node, names) for node in self._nodes())
+
+    def _nodes(self) -> Iterator[Node]:
         tops = [unit.graph for unit in self._program.units.values()]
         graphs = (graph for top in tops for graph in (top, *top.subgraphs()))
-        return any(_runs_python(node, names) for graph in graphs for node in graph.walk())
+        return (node for graph in graphs for node in graph.walk())
 
     @property
     def are_needed(self) -> bool:
@@ -234,9 +247,13 @@ class Guards:
         self._names = [each for each in listed if isinstance(each[0], NAMESPACES)]
         self._attributes = [each for each in listed if not isinstance(each[0], NAMESPACES)]
 
+    @property
+    def taken(self) -> Taken:
+        """The globals that an argument must be one object with, if it is the same original."""
+        return self._mirror.taken if self._tells_apart else {}
+
     def share_with(self, boundary: Boundary) -> None:
-        """An argument that is also a global must be one object, if the program changes it."""
-        boundary.share(self.originals, self._mirror if self.writes_back else None)
+        boundary.share(self.originals, self.taken)
         boundary.resuming = self.resuming
 
     def _write_back(self, callers: Sequence[Boundary]) -> None:

@@ -133,7 +133,7 @@ class Host:
         def call(*values: Any) -> Any:
             boundary = Boundary(self.program, f"`{schema.name}`")
             boundary.gives_torch = for_torch
-            boundary.share(guards.originals, None)
+            boundary.share(guards.originals, {})
             for part in reachable(values):
                 if isinstance(part, Tensor):
                     if tape := current_tape():

@@ -101,7 +101,7 @@ class ScriptMethod:
         return (*args, *rest) if rest and used == len(keywords) else ()
 
     def _convert_and_call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
-        importer = Importer(self._name)
+        importer = self._importer()
         values = self._import(importer, args, keywords)
         if needs_write_back := importer.needs_write_back:
             SERIAL.set(True)
@@ -124,6 +124,9 @@ class ScriptMethod:
             if tensors:
                 options = self._entries, self._result_type, True
                 self._shortcut = tensors.finish(self._shortcut, *options)
+
+    def _importer(self) -> Importer:
+        return Importer(self._name)
 
     def _import(
         self, importer: Importer, args: tuple[Any, ...], keywords: Mapping[str, Any]

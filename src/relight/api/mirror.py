@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from relight.api.boundary import Boundary, contents_of, overwrite, same_items
+from relight.api.boundary import Boundary, Taken, contents_of, overwrite, same_items
 from relight.frontend.python.constants import fields_of, is_shared_as_it_is
 from relight.frontend.python.program import Program
 from relight.frontend.python.torch_names import is_torch_tensor
@@ -87,6 +87,10 @@ class Mirror(Boundary):
     @property
     def originals(self) -> dict[int, tuple[Any, Any]]:
         return self._outside
+
+    @property
+    def taken(self) -> Taken:
+        return self._inside
 
     def is_current(self) -> bool:
         for original, snapshot, read, is_same in self.snapshots.values():

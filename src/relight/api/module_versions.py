@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from relight.api.arguments import Importer
+from relight.api.boundary import Taken
 from relight.api.guards import Guards, Recompiler, worth_keeping
 from relight.api.method import ScriptMethod
 from relight.api.module import Model, shorter_call
@@ -16,6 +18,7 @@ from relight.frontend.python.global_reads import Varies, never
 from relight.ir.function import Function, method_of
 from relight.native.dispatch import MISS
 from relight.types.schema import Argument
+from relight.types.structural import Type
 from relight.values.objects import Object
 
 
@@ -93,12 +96,27 @@ class ModuleVersions:
         return _GuardedMethod(self, find, receiver, model)
 
 
+class _SharingImporter(Importer):
+    """Takes an argument that is also a global as that global."""
+
+    def __init__(self, context: str, taken: Taken) -> None:
+        super().__init__(context)
+        self._taken = taken
+
+    def _convert(self, value: Any, type_: Type, path: str) -> Any:
+        converted, known = super()._convert(value, type_, path), self._taken.get(id(value))
+        return known[1] if known and known[2] == type_ else converted
+
+
 class _VersionMethod(ScriptMethod):
     def __init__(self, function: Function, receiver: Object, model: Model, guards: Guards) -> None:
         super().__init__(function, receiver, model)
         self.guards = guards
         if guards.writes_back:
             self._entries = []
+
+    def _importer(self) -> Importer:
+        return _SharingImporter(self._name, self.guards.taken)
 
     def _convert_and_call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
         with self.guards.running():

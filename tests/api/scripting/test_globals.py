@@ -380,3 +380,40 @@ def test_a_cache_of_tensors_outlasts_a_change_to_a_global(script, monkeypatch):
     for rate, n in enumerate([1, 2, 1, 3, 2, 1]):
         monkeypatch.setattr(THIS, "RATE", float(rate))
         agree(scripted, use, n)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+class TestAnArgumentThatIsAGlobal:
+    @pytest.mark.parametrize(
+        "make",
+        [
+            lambda x: x,
+            lambda x: [x],
+            lambda x: {"a": [x]},
+            lambda x: Config(bias=x),
+        ],
+        ids=["tensor", "list", "dict", "object"],
+    )
+    def test_is_that_global(self, script, library, make):
+        ones = pytest.importorskip(library).ones
+        kept, other = make(ones(2)), make(ones(2))
+
+        def is_kept(value, *nested):
+            return value is kept, nested[0][0] is not kept
+
+        compiled = script(is_kept)
+        for value in (other, kept, kept, other, other, kept):
+            assert compiled(value, [value]) == is_kept(value, [value])
+
+    def test_gives_results_of_its_kind(self, script, library):
+        ones = pytest.importorskip(library).ones
+        kept, other = ones(2), ones(2)
+
+        @script
+        def scaled(x: Tensor):
+            return x, x * (2 if x is kept else 3)
+
+        for value, factor in ((kept, 2), (kept, 2), (other, 3), (other, 3), (kept, 2)):
+            same, product = scaled(value)
+            assert same is value and type(product) is type(kept)
+            assert product.tolist() == [factor] * 2

@@ -238,3 +238,15 @@ def test_state_dict_hooks_are_not_passed_over():
         with pytest.raises(NotImplementedError, match="hooks or methods of its own"):
             use()
     scripted[1].load_state_dict(scripted[1].state_dict())
+
+
+def test_an_argument_that_is_a_global_is_that_global(script):
+    kept, row = X.clone(), [X.clone()]
+
+    class Model(nn.Module):
+        def forward(self, x, xs: list[torch.Tensor]):
+            return x * (2 if x is kept else 3) + (1 if xs is row else 0)
+
+    scripted = script(Model())
+    for args in ((X, [X]), (kept, [X]), (kept, row), (X, row), (X, [*row])):
+        agree(scripted, Model(), *args)
