@@ -188,6 +188,22 @@ class TestCalls:
         note(9)
         assert remote(note, 1).to_here() == ([0, 9, 1], [10, 10], 3)
 
+    def test_each_call_sees_the_globals_as_they_are_when_it_is_made(self):
+        rate, table, finish = 2, {"bias": np.zeros(2)}, lambda x: x
+
+        @relight.script
+        def scaled(n: int):
+            return finish(table["bias"] + n * rate).tolist()
+
+        calls = [remote(scaled, 1)]
+        rate = 3
+        calls.append(remote(scaled, 1))
+        rate, table["bias"] = 0.5, np.arange(2.0)
+        calls.append(remote(scaled, 1))
+        finish = lambda x: -x  # noqa: E731
+        calls.append(remote(scaled, 1))
+        assert [each.to_here(120) for each in calls] == [[2, 2], [3, 3], [0.5, 1.5], [-0.5, -1.5]]
+
     def test_runs_source_text(self):
         unit = relight.CompilationUnit("""
             import relight
@@ -462,6 +478,31 @@ class TestModules:
         calls.append(remote(model, ONES))
         expected = [([2, 2], 1)] * 6 + [([2, 2], 2), ([6, 6], 2)]
         assert list(map(sums_and_calls, calls)) == expected and model.calls == 1
+
+    def test_a_module_is_sent_again_when_its_global_has_changed(self):
+        torch, rate = pytest.importorskip("torch"), 2.0
+
+        class Scaled(torch.nn.Module):
+            def forward(self, x):
+                return x * rate
+
+        model = relight.script(Scaled())
+        first = remote(model, ONES)
+        rate = 3.0
+        second = remote(model, ONES)
+        assert [each.to_here(120).tolist() for each in (first, second)] == [[2, 2], [3, 3]]
+
+    def test_a_module_keeps_its_extra_files_on_a_worker(self, client):
+        from relight.api.remote.shipping import ship_module
+
+        def notes_of(parcel):
+            files = {"notes.txt": b""}
+            relight.load(io.BytesIO(parcel.load().save_to_buffer()), _extra_files=files)
+            return files["notes.txt"]
+
+        model = relight.load(io.BytesIO(add.save_to_buffer({"notes.txt": "16 kHz"})))
+        assert remote(model, 1).to_here(120) == 2
+        assert client.submit(notes_of, ship_module(client, model)).result(120) == b"16 kHz"
 
     def test_a_model_is_not_taken_from_a_file_that_the_worker_imports(self):
         this_file = sys.modules[__name__]
