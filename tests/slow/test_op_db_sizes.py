@@ -47,7 +47,7 @@ def check_case(archive, arrays):
         ours(*[array.copy() for array in arrays])
     entries, theirs = list(ours.forward._entries), torch.jit.load(io.BytesIO(archive))
     for args in resized(arrays) if entries else ():
-        actual = entries[0](tuple(array.copy() for array in args), ours.forward._export)
+        actual = entries[0](tuple(array.copy() for array in args), ours.forward._export_result)
         # A plan computes nothing for an empty result, and so checks no values.
         if actual is MISS or (isinstance(actual, np.ndarray) and not actual.size):
             continue
