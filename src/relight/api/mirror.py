@@ -17,7 +17,7 @@ from relight.values.instances import Instance
 from relight.values.traversal import parts_of
 
 # A container of plain values is shared, so only the types in it can go stale. Checking those of a
-# larger one would cost each call more than it computes.
+# larger one would cost each call more than it computes, so `py::require_class` checks its items.
 _MOST_CHECKED_ITEMS = 256
 _MUTABLE = (list, dict, set, Instance)
 

@@ -13,7 +13,7 @@ from relight.types.structural import BOOL
 from relight.values.objects import UNINITIALIZED, Device, EnumMember, Object, to_bytes
 
 _BY_VALUE = (bool, int, float, complex, str, Device, EnumMember)
-_MUTABLE = (Tensor, list, dict, Object)
+_BY_IDENTITY = (Tensor, list, dict, set, tuple, Object)
 
 
 def truth(tensor: Tensor) -> bool:
@@ -28,7 +28,7 @@ def compare_tensors(primitive: pointwise.Pointwise, first: Tensor, second: Any) 
 
 
 def identical(first: Any, second: Any) -> bool:
-    if isinstance(first, _MUTABLE) and isinstance(second, _MUTABLE):
+    if isinstance(first, _BY_IDENTITY) and isinstance(second, _BY_IDENTITY):
         forbid_tracing("it asks whether two values are the same object")
     if isinstance(first, _BY_VALUE):
         return type(first) is type(second) and bool(first == second)

@@ -382,6 +382,55 @@ def test_a_cache_of_tensors_outlasts_a_change_to_a_global(script, monkeypatch):
         agree(scripted, use, n)
 
 
+class TestItemsOfALargeContainer:
+    @pytest.mark.parametrize("new", [None, 1.5, True])
+    def test_a_type_test_raises_on_an_item_of_another_type(self, script, new):
+        items, table = [*range(300)], {n: [n] for n in range(300)}
+
+        def is_missing(value):
+            return value is None
+
+        def matches(n: int):
+            match items[n]:
+                case int():
+                    return True
+            return False
+
+        for function in (
+            lambda n: items[n] is None,
+            lambda n: isinstance(items[n], int),
+            lambda n: type(table[int(n)][0]) is int,
+            lambda n: type(items[n]).__name__,
+            lambda n: (is_missing(n), is_missing(items[n])),
+            lambda n: len([each for each in items[: int(n) + 1] if each is not None]),
+            matches,
+        ):
+            items[7] = table[7][0] = 7
+            compiled = script(function)
+            assert [compiled(n) for n in (5, 6, 7)] == [function(n) for n in (5, 6, 7)]
+            items[7] = table[7][0] = new
+            assert compiled(6) == function(6)
+            with pytest.raises(relight.Error, match="large global container"):
+                compiled(7)
+
+    def test_the_check_is_not_saved_and_leaves_hot_code_native(self):
+        items = [*range(300)]
+
+        def total(x: Tensor, n: int):
+            count = 0
+            for position in range(n):
+                if items[position] is not None:
+                    count += items[position]
+            return x * count
+
+        compiled = relight.script(total, engine="native")
+        with no_fallback():
+            assert_same(compiled(X, 4), X * 6)
+        assert_same(relight.load(io.BytesIO(compiled.save_to_buffer()))(X, 4), X * 6)
+        torch = pytest.importorskip("torch")
+        assert relight.to_torch(compiled)(torch.ones(1), 4).item() == 6
+
+
 @pytest.mark.parametrize("library", ["numpy", "torch"])
 class TestAnArgumentThatIsAGlobal:
     @pytest.mark.parametrize(
@@ -391,8 +440,9 @@ class TestAnArgumentThatIsAGlobal:
             lambda x: [x],
             lambda x: {"a": [x]},
             lambda x: Config(bias=x),
+            lambda x: (x, 1),
         ],
-        ids=["tensor", "list", "dict", "object"],
+        ids=["tensor", "list", "dict", "object", "tuple"],
     )
     def test_is_that_global(self, script, library, make):
         ones = pytest.importorskip(library).ones

@@ -29,6 +29,7 @@ _TEMPLATES = {
     "assign": "_set_item({0}, ..., {1})",
     "contains": "{1} in {0}",
     "key": "{0}",
+    "require_class": "None",
     "Size": "torch.Size({0})",
     "dtype": "{0}.dtype",
     "dtype_code": "_DTYPES.index({0})",

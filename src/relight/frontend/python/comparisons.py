@@ -9,6 +9,7 @@ from relight.errors import an
 from relight.frontend.python import (
     calls,
     conditions,
+    constants,
     containers,
     expressions,
     iteration,
@@ -93,7 +94,7 @@ def identical(c: Compiler, left: Value, right: Value) -> Value:
         return c.constant(left.constant is right.constant)
     if all(isinstance(each.type, EnumType) for each in (left, right)) and left.type == right.type:
         return c.op("py::eq", left, right)
-    return c.op("aten::__is__", left, right)
+    return c.op("aten::__is__", *(constants.with_identity(c, each) for each in (left, right)))
 
 
 def _needs_own_rule(type_: Type) -> bool:

@@ -10,6 +10,7 @@ from relight import errors
 from relight.errors import CompileError, UnsupportedError, an, raise_if_from_handler, suggestion
 from relight.frontend.builder import Arguments
 from relight.frontend.context import Context
+from relight.frontend.python import global_reads
 from relight.frontend.python.annotations import Annotations
 from relight.frontend.python.flow import Belief, Binding, Flow, Label, PathEnded, Scope
 from relight.frontend.python.names import names_of
@@ -94,6 +95,7 @@ class Compiler(Flow):
         self.places: dict[Value, Place] = {}
         # For a tuple that was made from a list which nothing else holds, that list.
         self.tuple_sources: dict[Value, Value] = {}
+        self.tuple_originals: dict[Value, tuple[Any, ...]] = {}
         # Tuples that a loop goes over with a copy of its body for each item.
         self.unrolled: set[Value] = set()
         self._variant: tuple[Hashable, ...] = ()
@@ -290,6 +292,8 @@ class Compiler(Flow):
     def has_type(self, value: Value, accepted: Sequence[Type], rest: Type | None = None) -> Value:
         """Whether `value` has one of the `accepted` types. If not, it is a `rest`."""
         rest = rest or union(part for part in alternatives(value.type) if part not in accepted)
+        if [*accepted] != [NONE] or rest is NEVER:
+            global_reads.require_class(self, value)
         if not accepted or rest is NEVER:
             return self.constant(bool(accepted))
         if NONE in (rest, union(accepted)):

@@ -100,6 +100,11 @@ class Describer:
             self._describe_fields(self._instances.pop())
         return self._facts.refreshed(result)
 
+    def containers(self) -> list[Type]:
+        """The types of the lists, dicts and sets that it has met."""
+        met = (self._facts.refreshed(type_) for _, type_ in self._known.values())
+        return [type_ for type_ in met if type(type_) in MUTABLE]
+
     def _type(self, value: Any, origin: Hashable, bound: Type = ANY) -> Type:
         value = normalised(self._program, value)
         if type(value) is int and not -1 << 63 <= value < 1 << 63:
@@ -207,14 +212,16 @@ def is_shared_as_it_is(type_: Type) -> bool:
 def described(c: Compiler, value: Any, name: str) -> Type:
     # It is kept, so that no other object takes its id.
     origin = c.program.once((id(value), "constant"), lambda: (value, object()))[1]
+    describer = Describer(c.program)
     try:
-        type_ = Describer(c.program).describe(value, origin)
+        type_ = describer.describe(value, origin)
     except CompileError as error:
         raise c.error(error.message, error.help) from None
     except OverflowError:
         raise c.error(f"`{name}` holds an int that does not fit in 64 bits") from None
     if isinstance(type_, ForeignType):
         raise c.error(f"`{name}` is {an(type_)}, which cannot be compiled: {type_.reason}")
+    global_reads.note_shared(c, filter(is_shared_as_it_is, describer.containers()))
     return type_
 
 
@@ -222,7 +229,18 @@ def from_python(c: Compiler, value: Any, name: str = "") -> Value:
     """A constant for one of Python's objects."""
     value = normalised(c.program, value)
     if type(value) is tuple and len(value) <= _LONGEST_TUPLE:
-        return c.make_tuple([from_python(c, item, name) for item in value])
+        rebuilt = c.make_tuple([from_python(c, item, name) for item in value])
+        c.tuple_originals[rebuilt] = value
+        return rebuilt
+    return _whole(c, value, name)
+
+
+def with_identity(c: Compiler, value: Value) -> Value:
+    """`value`, or if it is a tuple that `from_python` has rebuilt, the original."""
+    return _whole(c, c.tuple_originals[value], "") if value in c.tuple_originals else value
+
+
+def _whole(c: Compiler, value: Any, name: str) -> Value:
     type_ = described(c, value, name)
     is_instance = user_class(type_) or class_of(type(value))
     is_converted = type_ is types.TENSOR or bool(type_.parts) or bool(is_instance)

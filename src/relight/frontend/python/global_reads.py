@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import enum
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from types import FunctionType, MappingProxyType, ModuleType
 from typing import TYPE_CHECKING, Any
@@ -22,7 +22,8 @@ from relight.frontend.python.sources import MISSING, Definition
 from relight.frontend.python.torch_names import TorchName
 from relight.ir import kinds
 from relight.ir.graph import Value
-from relight.types.structural import ANY, Type
+from relight.types.structural import ANY, DictType, Type, alternatives
+from relight.values.conformance import exact_class
 from relight.values.instances import Instance, InstanceType
 from relight.values.objects import Object
 
@@ -183,3 +184,29 @@ def value_of(c: Compiler, read: Global) -> Value:
     classes.declare(type_, _SLOT, constants.described(c, value, read.title))
     box = c.constant(read.box, type_)
     return c.emit(kinds.GET_ATTR, [box], [classes.attribute_type(type_, _SLOT)], _SLOT).output
+
+
+def _class_of(type_: Type) -> type | None:
+    return dict if isinstance(type_, DictType) else exact_class(type_)
+
+
+def note_shared(c: Compiler, containers: Iterable[Type]) -> None:
+    """For global containers that Python shares with the program, and may put anything in."""
+    for container in containers:
+        for item in (each for part in container.parts for each in part.walk()):
+            if class_ := _class_of(item):
+                c.facts.learn(("shared item", class_))
+    c.facts.settle()
+
+
+def require_class(c: Compiler, value: Value) -> None:
+    """Goes before a test that trusts the type of `value`, which may be a shared container's item.
+
+    A call does not scan a large container, so Python may have put another type of item in it.
+    """
+    classes = [_class_of(part) for part in alternatives(value.type)]
+    if value.is_constant or None in classes or c.definition.is_library or c.definition.is_internal:
+        return
+    if any(c.facts.holds(("shared item", class_)) for class_ in classes):
+        names = " | ".join(class_.__name__ for class_ in classes if class_)
+        c.op("py::require_class", value, c.constant(names))

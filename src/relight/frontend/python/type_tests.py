@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from relight.errors import an
 from relight.frontend import markers
-from relight.frontend.python import comparisons, constants, expressions, methods, subscripts
+from relight.frontend.python import (
+    comparisons,
+    constants,
+    expressions,
+    global_reads,
+    methods,
+    subscripts,
+)
 from relight.frontend.python.bounds import ANY_REAL, DTYPE, ClassBound, admits, is_function
 from relight.frontend.python.examples import Examples, UndeterminedError
 from relight.frontend.python.torch_names import TORCH, TorchName, real_object, translated
@@ -216,4 +223,5 @@ def type_of(c: Compiler, value: Value, /) -> Value:
         return c.split(value, lambda one: type_of(c, one))
     if isinstance(value.type, ExceptionType) or value.type in (NESTED, ANY):
         return c.op("py::class_of", value, result=CLASS)
+    global_reads.require_class(c, value)
     return constants.from_python(c, class_of(value.type))

@@ -255,6 +255,8 @@ class Recorder:
             self.outputs.append(Output(operator.function, [_snapshot(value) for value in inputs]))
             return None
         self._reads_grad_mode |= node.kind in ("aten::is_grad_enabled", "aten::set_grad_enabled")
+        if node.kind == "py::require_class":
+            return operator.function(_of_same_class(inputs[0]), inputs[1])
         inputs = self._with_fixed(inputs)
         is_identity = node.kind in ("aten::__is__", "aten::__isnot__")
         if is_identity and self._is_identity_settled(*inputs):
@@ -273,6 +275,11 @@ class Recorder:
         args = [v if is_free else self._known(v) for v, is_free in zip(inputs, free)]
         has_symbols = self.capture.symbols.symbols
         return operator.function(*(sized.admitted(operator, args) if has_symbols else args))
+
+
+def _of_same_class(value: Any) -> Any:
+    """A plain value for a stand-in, which does not tie the plan to the stand-in's value."""
+    return value.dtype.wrap(0) if type(value) is Number else 0 if is_symbolic(value) else value
 
 
 def _snapshot(value: Any) -> Any:

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from relight.errors import an, unsupported
 from relight.ops.table import operator, register
 from relight.tensor.primitive import forbid_tracing
 from relight.types.python import Size
@@ -97,6 +98,16 @@ def require_length(length: int, wanted: int, at_least: bool) -> int:
     if length > wanted and not at_least:
         raise ValueError(f"too many values to unpack (expected {wanted})")
     return length
+
+
+@operator("py::require_class(Any value, str names) -> ()")
+def require_class(value: Any, names: str) -> None:
+    classes = [bool] if type(value) is bool else type(value).__mro__
+    if value is not UNINITIALIZED and {each.__name__ for each in classes}.isdisjoint(names.split()):
+        raise unsupported(
+            f"{an(type(value).__name__)} in a large global container whose items were `{names}` "
+            "when the script was compiled; script it again"
+        )
 
 
 register("py::iter(Any source) -> r", iter)

@@ -39,6 +39,9 @@ def _compares_like_a_tuple(record: RecordType) -> bool:
 
 def compute(lists: Lists, node: Node, inputs: Sequence[Any]) -> Any:
     name = node.kind
+    if name == "py::require_class":
+        # Unboxing has checked it.
+        return None
     if name in _ON_NUMBERS:
         return _ON_NUMBERS[name](lists.give_up_if, *(real(lists.function, v) for v in inputs))
     if name in _ON_DTYPES and all(type(value) in (DType, bool, str) for value in inputs):

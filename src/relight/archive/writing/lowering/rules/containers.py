@@ -271,6 +271,8 @@ def _sum(e: Emitter, items: Value, start: Value) -> Value:
 rule("count")(lambda e, owner, item: e.call(sequences.count, listed(e, owner), item))
 rule("max")(lambda e, items: e.call(sequences.extreme, listed(e, items), True))
 rule("min")(lambda e, items: e.call(sequences.extreme, listed(e, items), False))
+# Saved code has its own copies of the globals.
+rule("require_class")(lambda e, *args: None)
 rule("require_length")(lambda e, *args: e.call(sequences.require_length, *args))
 
 
