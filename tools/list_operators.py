@@ -26,13 +26,14 @@ def import_families():
 
     def note(frame, event, _):
         if event == "return" and frame.f_code.co_name == "register" and "name" in frame.f_locals:
-            if frame.f_globals["__name__"] != "relight.ops.table":
+            if frame.f_globals["__name__"] != "relight.ops.registry.table":
                 return
             name = frame.f_locals["name"]
             while frame.f_code.co_name != "<module>":
                 frame = frame.f_back
             if name.partition("::")[0] not in HIDDEN_NAMESPACES:
-                found[frame.f_globals["__name__"].split(".")[2]].add(name)
+                _, _, group, *family = frame.f_globals["__name__"].split(".")
+                found[group if group == "quantized" else family[0]].add(name)
 
     sys.setprofile(note)
     importlib.import_module("relight.ops.rare")

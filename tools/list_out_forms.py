@@ -1,4 +1,4 @@
-"""Writes src/relight/ops/out_list.py: which of PyTorch's operators have an `out=` form."""
+"""Writes src/relight/ops/registry/out_list.py: which of PyTorch's operators have an `out=` form."""
 
 import collections
 import contextlib
@@ -12,7 +12,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 from relight import CompileError
-from relight.ops.out_forms import OPTIONS
+from relight.ops.registry.out_forms import OPTIONS
 from relight.types.parsing import parse_schema
 
 HEADER = '''"""PyTorch's `out=` forms. Written by tools/list_out_forms.py."""
@@ -73,7 +73,7 @@ def main():
         for each in (op, *op.aliases)
     }
     entries = "".join(f'"{form}": {literal(names)},\n' for form, names in sorted(groups.items()))
-    (Path(__file__).parents[1] / "src/relight/ops/out_list.py").write_text(
+    (Path(__file__).parents[1] / "src/relight/ops/registry/out_list.py").write_text(
         f"{HEADER}FORMS = {{\n{entries}}}\n\n"
         f"# These cast their result to the dtype of `out`.\nCASTING = {literal(casting)}\n"
     )

@@ -6,13 +6,13 @@ The names here are the whole public interface. The subpackages are private.
 import importlib
 from typing import TYPE_CHECKING, Any, Final
 
+from relight.api.conversion.futures import collect_all, collect_any
 from relight.api.custom import custom_class, custom_op, custom_schemas
 from relight.api.freezing import freeze, optimize_for_inference
-from relight.api.futures import collect_all, collect_any
 from relight.api.gradients import grad
 from relight.api.limits import Limits
 from relight.api.loading import load
-from relight.api.module import ScriptModule
+from relight.api.objects.module import ScriptModule
 from relight.api.threads import get_num_threads, set_num_threads
 from relight.errors import (
     ArchiveError,
@@ -45,9 +45,9 @@ if TYPE_CHECKING:
     from relight.api.eager import to_torch
     from relight.api.remote import RRef, remote
     from relight.api.saving import save
-    from relight.api.scripting import ScriptFunction, script
+    from relight.api.scripting.compilation_unit import CompilationUnit
+    from relight.api.scripting.functions import ScriptFunction, script
     from relight.api.tracing import trace, trace_module
-    from relight.api.units import CompilationUnit
 
 __version__ = "0.1.0"
 
@@ -104,9 +104,9 @@ _LATE = {
     "remote": "remote",
     "RRef": "remote",
     "save": "saving",
-    "script": "scripting",
-    "ScriptFunction": "scripting",
-    "CompilationUnit": "units",
+    "script": "scripting.functions",
+    "ScriptFunction": "scripting.functions",
+    "CompilationUnit": "scripting.compilation_unit",
     "trace": "tracing",
     "trace_module": "tracing",
 }

@@ -22,7 +22,7 @@ import relight
 import relight.ops.python
 from relight.interpreter import writer
 from relight.native.kernels import llvm
-from relight.ops.table import all_operators
+from relight.ops.registry.table import all_operators
 
 STORAGE = b"(" + text("storage") + b"ctorch\nFloatStorage\n" + text("0") + text("cpu") + b"K\x06tQ"
 SIX_FLOATS = {"data/0": np.arange(6, dtype=np.float32).tobytes()}

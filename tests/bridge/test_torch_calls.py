@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import relight
-from relight.api.arguments import Importer
+from relight.api.conversion.arguments import Importer
 
 
 class Pair(NamedTuple):

@@ -16,7 +16,7 @@ from support.values import RNG, floats, to_torch
 from torch import nn
 
 import relight
-from relight.native import sizes
+from relight.native import symbolic_sizes
 from relight.native.dispatch import MISS
 from relight.native.kernels import jit
 
@@ -46,7 +46,12 @@ def check_one_plan(script, make_args, lengths=LENGTHS, scale=4):
 def test_a_formula_of_symbols_is_right_wherever_its_guards_pass(seed):
     choose = random.Random(seed)
     functions = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod]
-    functions += [max, sizes.least, sizes.most, lambda a, b: a if a == b else abs(a - 2 * b)]
+    functions += [
+        max,
+        symbolic_sizes.least,
+        symbolic_sizes.most,
+        lambda a, b: a if a == b else abs(a - 2 * b),
+    ]
     program = [(choose.choice(functions), choose.random(), choose.random()) for _ in range(9)]
 
     def run(*values):
@@ -56,7 +61,7 @@ def test_a_formula_of_symbols_is_right_wherever_its_guards_pass(seed):
             values.append(function(a, b) if b else a)
         return values
 
-    symbols = sizes.Symbols()
+    symbols = symbolic_sizes.Symbols()
     evaluate = symbols.evaluator(run(symbols.symbol(11), symbols.symbol(5)))
     assert evaluate((11, 5)) == run(11, 5)
     for given in ((a, b) for a in range(-6, 25) for b in range(-6, 25)):

@@ -11,7 +11,7 @@ from support.engines import finish_compiling, load, saved
 from support.values import floats
 
 from relight.interpreter.stretches import translation
-from relight.native import heat, history, plan, sizes
+from relight.native import heat, history, plan, symbolic_sizes
 from relight.native.kernels import jit
 from relight.native.planning.instances import Instances
 from relight.native.recording.entry import Recording
@@ -26,7 +26,7 @@ STAGES = {
     "scheduling": (plan, "schedule"),
     "kernels": (jit, "request"),
     "table": (plan, "Program"),
-    "sizes": (sizes.Symbols, "evaluator"),
+    "sizes": (symbolic_sizes.Symbols, "evaluator"),
     "entry": (Recording, "finish"),
 }
 
@@ -140,7 +140,7 @@ def test_attempts_at_nested_loops_do_not_multiply():
 
 
 def test_large_formulas_keep_their_values():
-    scope = sizes.Symbols()
+    scope = symbolic_sizes.Symbols()
 
     def grown(a, b, c):
         for _ in range(6):
@@ -155,7 +155,7 @@ def test_large_formulas_keep_their_values():
 
 
 def test_a_formula_that_explodes_at_other_sizes_fails_as_a_guard():
-    scope = sizes.Symbols()
+    scope = symbolic_sizes.Symbols()
     size = scope.symbol(1)
     for _ in range(60):
         size = size * size

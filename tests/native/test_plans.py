@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 import relight
 from relight.native import dispatch
-from relight.tensor.reductions import sorting_order
+from relight.tensor.primitives.reductions import sorting_order
 
 
 def plans_made(module):

@@ -12,7 +12,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import relight
-from relight.ops.table import overloads
+from relight.ops.registry.table import overloads
 from relight.passes.autocast_policies import EAGER
 
 

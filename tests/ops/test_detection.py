@@ -12,7 +12,8 @@ from support.engines import ENGINES, load, saved
 from support.values import RNG, floats
 
 import relight
-from relight.ops import detection, table
+from relight.ops.extensions import torchvision
+from relight.ops.registry import table
 
 
 def overlap(a, b):
@@ -85,7 +86,7 @@ def test_nms():
 @pytest.mark.parametrize("aligned", [False, True])
 @pytest.mark.parametrize("ratio", [2, -1])
 def test_roi_align(ratio, aligned, monkeypatch):
-    monkeypatch.setattr(detection, "_VALUES_AT_ONCE", 500)
+    monkeypatch.setattr(torchvision, "_VALUES_AT_ONCE", 500)
     source = f"def f(x, rois):\n  return torch.ops.torchvision.roi_align(x, rois, 0.5, 2, 3, {ratio}, {aligned})"
     calls = [(floats(2, 3, 9, 11), regions(count)) for count in (12, 12, 0)]
     check(source, *calls, native=ratio > 0)

@@ -12,7 +12,7 @@ from support.values import floats, to_torch
 from support.wide_expressions import as_function
 
 import relight
-from relight.ops.table import all_operators
+from relight.ops.registry.table import all_operators
 
 IN_PLACE = """
 torch.add(x, v, alpha=2, out=y); torch.mul(x, 2, out=x); torch.mul(x, y, out=d); torch.sqrt(n * n, out=d); torch.lt(x, v, out=n)

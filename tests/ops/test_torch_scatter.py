@@ -11,7 +11,7 @@ from support.engines import ENGINES, load, saved
 from support.values import RNG, floats
 
 import relight
-from relight.ops import table
+from relight.ops.registry import table
 
 
 def looped(name, source, index, dim, out, count):

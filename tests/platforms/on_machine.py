@@ -19,7 +19,7 @@ from relight.api import limits
 from relight.cli import main
 from relight.native.kernels import cache
 from relight.native.kernels.target import host
-from relight.ops.number_functions import _c_function
+from relight.ops.builtins.number_functions import _c_function
 
 ARCHIVES = sorted(path.name for path in CORPUS.glob("public/*"))
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from relight.ops.table import all_operators
+from relight.ops.registry.table import all_operators
 
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs" / "operators.md"
@@ -32,13 +32,13 @@ def test_the_rare_families_come_late_and_add_to_no_common_name():
     program = """
 import sys, relight
 from relight.ops import table
-from relight.ops.table import _TABLE
+from relight.ops.registry.table import _TABLE
 
 def counts():
     return {name: len(_TABLE.get(name, ())) for name in table._COMMON}
 
 before, modules = counts(), set(sys.modules)
-assert table.overloads("aten::conv2d") and set(sys.modules) - modules <= {"relight.ops.out_list"}
+assert table.overloads("aten::conv2d") and set(sys.modules) - modules <= {"relight.ops.registry.out_list"}
 assert table.overloads("aten::fft_fft") and counts() == before
 rare = {value.__name__ for value in vars(relight.ops.rare).values() if type(value) is type(sys)}
 assert rare and not rare & modules, rare & modules

@@ -1,7 +1,7 @@
 """Checks that a graph is well formed, against the schemas of the registered operators."""
 
 from relight.ir.verifier import verify
-from relight.ops.matching import operator_of
+from relight.ops.registry.matching import operator_of
 
 
 def verify_graph(graph):

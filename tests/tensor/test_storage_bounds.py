@@ -9,7 +9,7 @@ from support.engines import ENGINES, load, no_fallback, poisoned_memory
 from support.values import floats
 
 import relight
-from relight.ops import shapes
+from relight.ops.tensors import shapes
 from relight.tensor.core import Storage, Tensor
 from relight.tensor.dtypes import FLOAT32
 

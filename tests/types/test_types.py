@@ -4,8 +4,8 @@ import pytest
 from support.optional_torch import torch
 
 import relight
-from relight.ops.matching import Match, match_overloads
-from relight.ops.table import all_operators, overloads
+from relight.ops.registry.matching import Match, match_overloads
+from relight.ops.registry.table import all_operators, overloads
 from relight.types import structural as t
 from relight.types.nominal import ClassType, EnumType
 from relight.types.parsing import TypeParser, parse_schema

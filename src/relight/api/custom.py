@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, TypeVar
 
-from relight.api.annotations import schema_of
-from relight.api.callbacks import Callback
+from relight.api.conversion.annotations import schema_of
+from relight.api.conversion.callbacks import Callback
 from relight.errors import Error, program_error
 from relight.interpreter.engine import PythonEngine
-from relight.ops import custom
+from relight.ops.registry import custom
 from relight.types.schema import Schema
 from relight.values.capsules import CustomClass
 from relight.values.objects import Object

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from relight.api.module import ScriptModule
+from relight.api.objects.module import ScriptModule
 from relight.errors import program_error
 
 
@@ -14,7 +14,7 @@ def to_torch(script: Any) -> Any:
     It has copies of the parameters, buffers and state of a loaded, scripted or traced module.
     A script function becomes a module with that function for its `forward`.
     """
-    from relight.api.scripting import ScriptFunction
+    from relight.api.scripting.functions import ScriptFunction
 
     if not isinstance(script, (ScriptModule, ScriptFunction)):
         raise program_error(

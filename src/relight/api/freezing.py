@@ -7,7 +7,7 @@ import functools
 from collections.abc import Iterable
 from typing import Any, cast
 
-from relight.api.module import Model, ScriptModule
+from relight.api.objects.module import Model, ScriptModule
 from relight.errors import program_error, runtime_error
 from relight.ir.function import Function, method_of
 from relight.ir.graph import Graph

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
-from relight.api.method import ScriptMethod
-from relight.api.module import ScriptModule
+from relight.api.objects.method import ScriptMethod
+from relight.api.objects.module import ScriptModule
 from relight.errors import program_error
 from relight.ir import kinds
 from relight.ir.attributes import Kind
@@ -18,7 +18,7 @@ from relight.types.schema import Argument, Schema
 from relight.types.structural import BOOL, TENSOR, ListType, TupleType, Type
 
 if TYPE_CHECKING:
-    from relight.api.scripting import ScriptFunction
+    from relight.api.scripting.functions import ScriptFunction
     from relight.native.explanation import Explanation
     from relight.native.profiling.report import Profile
 
@@ -71,7 +71,9 @@ def grad(method: Any, argnums: Positions = 0) -> Gradient:
     if isinstance(target, ScriptMethod):
         transform = functools.partial(differentiated, argnums=argnums, bound=1)
         return Gradient(target._transformed(transform), ())
-    from relight.api.scripting import ScriptFunction  # Only a script pays for its frontend.
+    from relight.api.scripting.functions import (
+        ScriptFunction,  # Only a script pays for its frontend.
+    )
 
     if not isinstance(target, ScriptFunction):
         raise program_error(

@@ -16,12 +16,12 @@ from relight.api.frames import variables_of
 from relight.errors import ArchiveError, LimitError, program_error
 from relight.errors.signals import GENERATED_FILE
 from relight.interpreter.tasks import SERIAL
+from relight.tensor.array_counter import Tally, current_tally
 from relight.tensor.budget import BUDGET
-from relight.tensor.tally import Tally, current_tally
 from relight.values.footprint import held_size
 
 if TYPE_CHECKING:
-    from relight.native.kernels.ledger import Ledger
+    from relight.native.kernels.allocator import Ledger
 
 T = TypeVar("T")
 
@@ -76,13 +76,13 @@ def within(limits: Limits | None, action: Callable[..., T], *args: Any) -> T:
 
 @functools.cache
 def _ledger_class() -> type[Ledger | Tally]:
-    from relight.native.kernels import jit, ledger  # Only the limit on memory needs LLVM.
+    from relight.native.kernels import allocator, jit  # Only the limit on memory needs LLVM.
 
     try:
-        ledger.prepare()
+        allocator.prepare()
     except jit.LinkError:
         return Tally
-    return ledger.Ledger
+    return allocator.Ledger
 
 
 class Meter:

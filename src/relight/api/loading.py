@@ -8,7 +8,7 @@ from collections.abc import MutableMapping
 from typing import Any, cast, get_args
 
 from relight.api.limits import Limits, within
-from relight.api.module import Model, ScriptModule
+from relight.api.objects.module import Model, ScriptModule
 from relight.archive.container import File
 from relight.archive.reader import read_archive
 from relight.errors import program_error, unsupported

@@ -8,7 +8,7 @@ from typing import Any
 
 from relight.api.limits import Limits
 from relight.api.loading import load
-from relight.api.module import ScriptModule, ScriptObject
+from relight.api.objects.module import ScriptModule, ScriptObject
 from relight.api.saving import save_to_buffer
 from relight.errors import unsupported
 

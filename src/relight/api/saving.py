@@ -10,14 +10,14 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
-from relight.api.arguments import Importer
+from relight.api.conversion.arguments import Importer
 from relight.api.limits import Limits, within
-from relight.api.module import ScriptModule
+from relight.api.objects.module import ScriptModule
 from relight.archive.container import File
 from relight.archive.writing.container import Records, write_records, zipped
 from relight.archive.writing.writer import archive_of
 from relight.errors import SaveError, SaveWarning, printable, program_error
-from relight.frontend.definitions import SavedFunction
+from relight.frontend.saved.definitions import SavedFunction
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function
 from relight.native.state_lock import reader, under
@@ -28,7 +28,7 @@ from relight.values.objects import Object, to_bytes
 from relight.values.traversal import reachable
 
 if TYPE_CHECKING:
-    from relight.api.scripting import ScriptFunction
+    from relight.api.scripting.functions import ScriptFunction
 
 ExtraFiles = Mapping[str, str | bytes | None] | None
 Result = TypeVar("Result")
@@ -115,7 +115,7 @@ def _module_of(script: object) -> Object:
     if isinstance(script, ScriptModule):
         script._relight_model.fix_globals()
         return script._relight_object
-    from relight.api.scripting import ScriptFunction
+    from relight.api.scripting.functions import ScriptFunction
 
     if not isinstance(script, ScriptFunction):
         raise program_error(

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 from relight.api.differences import Tolerance, gaps
 from relight.api.loading import choose_mode
-from relight.api.method import ScriptMethod
-from relight.api.module import Model, ScriptModule
-from relight.api.scripting import ScriptFunction
+from relight.api.objects.method import ScriptMethod
+from relight.api.objects.module import Model, ScriptModule
+from relight.api.scripting.functions import ScriptFunction
 from relight.errors import CompileError, ExecutionError, TracerWarning, program_error
 from relight.frontend.markers import TRACING
 from relight.ir.function import method_of

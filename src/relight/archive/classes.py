@@ -6,10 +6,10 @@ import ast
 import re
 from collections.abc import Callable
 
-from relight.frontend import static
 from relight.frontend.context import Context
-from relight.frontend.definitions import SavedFunction, define_call_with_hooks, signature
-from relight.ops.custom import class_named
+from relight.frontend.saved import static
+from relight.frontend.saved.definitions import SavedFunction, define_call_with_hooks, signature
+from relight.ops.registry.custom import class_named
 from relight.tensor.budget import spend
 from relight.types.nominal import ClassType, EnumType, InterfaceType
 from relight.types.structural import FLOAT, INT, STR, TENSOR, NamedTupleType, Type

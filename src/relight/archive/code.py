@@ -13,10 +13,10 @@ from relight.archive.container import Container
 from relight.archive.debug import DebugRecords, Reading
 from relight.archive.parsing import check_length, parse
 from relight.errors import ArchiveError, Source
-from relight.frontend.builtins import BUILTINS
 from relight.frontend.context import Context
-from relight.frontend.definitions import SavedFunction
-from relight.frontend.sugared import (
+from relight.frontend.saved.builtins import BUILTINS
+from relight.frontend.saved.definitions import SavedFunction
+from relight.frontend.saved.sugared import (
     Constant,
     FunctionValue,
     Namespace,
@@ -26,9 +26,9 @@ from relight.frontend.sugared import (
 )
 from relight.ir.compiling import COMPILING
 from relight.ir.function import Function
-from relight.ops.custom import class_named
-from relight.ops.table import overloads
-from relight.ops.versions import names_for
+from relight.ops.registry.custom import class_named
+from relight.ops.registry.table import overloads
+from relight.ops.registry.versions import names_for
 from relight.tensor.budget import spend
 from relight.types.nominal import ClassType
 from relight.types.schema import Schema

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from relight.errors import CompileError, ExecutionError
-from relight.frontend import static
-from relight.frontend.definitions import SavedFunction
-from relight.frontend.sugared import FunctionValue, Operator, Sugared, TypeValue
+from relight.frontend.saved import static
+from relight.frontend.saved.definitions import SavedFunction
+from relight.frontend.saved.sugared import FunctionValue, Operator, Sugared, TypeValue
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Node
-from relight.ops.custom import how_to_register_operator
+from relight.ops.registry.custom import how_to_register_operator
 from relight.tensor.budget import spend
 from relight.types.nominal import ClassType
 from relight.types.structural import Type, without_none

@@ -16,10 +16,10 @@ from relight.archive.restoring import Restorer, fill
 from relight.archive.unpickler import unpickle
 from relight.errors import ArchiveError, an
 from relight.tensor import dtypes, quantization
+from relight.tensor.array_counter import counted, reserve
 from relight.tensor.core import TRAINABLE, Array, Storage, Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import extent
-from relight.tensor.tally import counted, reserve
 from relight.types.nominal import ClassType, EnumType
 from relight.types.structural import Type
 from relight.values.capsules import CustomClass

@@ -12,9 +12,9 @@ from relight.errors import ArchiveError, ExecutionError, LimitError, an
 from relight.interpreter.engine import PythonEngine, as_program
 from relight.interpreter.tasks import SERIAL
 from relight.ir.function import Function
+from relight.tensor.array_counter import Tally
 from relight.tensor.budget import current_budget, spend
 from relight.tensor.core import Tensor
-from relight.tensor.tally import Tally
 from relight.types.nominal import ClassType
 from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
 from relight.values.capsules import CustomClass, PackedClass

@@ -11,7 +11,7 @@ import struct
 from typing import Any, Protocol
 
 from relight.archive.allowance import take
-from relight.archive.census import Census, check_nesting
+from relight.archive.pickle_size import Census, check_nesting
 from relight.errors import ArchiveError, Error, raise_if_from_handler
 from relight.values.objects import from_bytes
 

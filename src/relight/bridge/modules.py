@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from relight.errors import CompileError, UnsupportedError
-from relight.frontend.python.module_types import Blueprint, Hook, Outline
+from relight.frontend.python.inference.module_types import Blueprint, Hook, Outline
 
 # What every module has for PyTorch's own use.
 _MACHINERY = frozenset(vars(nn.Module())) - {"training"}

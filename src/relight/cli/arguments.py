@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from relight.api.descriptions import fields_of
+from relight.api.objects.descriptions import fields_of
 from relight.cli.files import SUFFIXES, Arrays, Sources, suffix_of
 from relight.cli.inputs import Reader, fitted, takes_keys
 from relight.cli.json_form import is_tensor_form

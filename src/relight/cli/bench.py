@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import relight
-from relight.api.method import ScriptMethod
+from relight.api.objects.method import ScriptMethod
 from relight.cli.arguments import Call
 from relight.cli.calls import add_call_arguments, load_method, one_call
 from relight.cli.command import Line, Report, counted, number, table

@@ -10,7 +10,7 @@ from typing import get_args
 import numpy as np
 
 import relight
-from relight.api.method import ScriptMethod
+from relight.api.objects.method import ScriptMethod
 from relight.archive.container import File
 from relight.cli.arguments import Call, find_folder, read_call, split_words
 from relight.cli.command import number

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from relight.api.differences import Gap, Tolerance, gaps
-from relight.api.method import ScriptMethod
+from relight.api.objects.method import ScriptMethod
 from relight.cli.arguments import Call
 from relight.cli.calls import advising
 from relight.cli.results import settled

@@ -10,7 +10,7 @@ import itertools
 import subprocess
 from collections.abc import Iterable, Iterator
 
-from relight.api.descriptions import type_text, value_text
+from relight.api.objects.descriptions import type_text, value_text
 from relight.errors import Error, LimitError, printable
 from relight.ir import kinds
 from relight.ir.attributes import Kind

@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-from relight.api import hierarchy
-from relight.api.descriptions import (
+from relight.api.limits import Limits, within
+from relight.api.objects import hierarchy
+from relight.api.objects.descriptions import (
     fields_of,
     public_methods,
     signature_text,
     type_text,
     value_text,
 )
-from relight.api.limits import Limits, within
 from relight.archive.allowance import allowing, take
 from relight.archive.bounds import VIEWING_SECONDS
 from relight.archive.needs import Uses

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from rich import progress
 from rich.console import Console
 
-from relight.api.isolation import call_isolated
-from relight.api.method import ScriptMethod
+from relight.api.objects.isolation import call_isolated
+from relight.api.objects.method import ScriptMethod
 from relight.cli.arguments import Call, Word, read_call
 from relight.cli.calls import advising
 from relight.cli.command import Report, counted, one_line

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from relight.api.descriptions import fields_of
-from relight.api.results import enum_class
+from relight.api.conversion.results import enum_class
+from relight.api.objects.descriptions import fields_of
 from relight.cli.files import SUFFIXES, Arrays, Sources, read_value, suffix_of
 from relight.cli.json_form import NOT_FINITE, dtype_named, from_json, to_array, to_number
 from relight.errors import Error, with_suggestion

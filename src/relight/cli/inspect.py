@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from relight.api.descriptions import value_text
+from relight.api.objects.descriptions import value_text
 from relight.cli.command import Line, Report, counted, one_line, table
 from relight.cli.facts import facts_of
 

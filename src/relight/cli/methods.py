@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from relight.api.descriptions import public_methods
+from relight.api.objects.descriptions import public_methods
 from relight.archive.allowance import allowing
 from relight.archive.bounds import VIEWING_SECONDS
 from relight.archive.survey import survey

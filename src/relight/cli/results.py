@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from relight.api.futures import ScriptFuture
-from relight.api.module import ScriptObject
+from relight.api.conversion.futures import ScriptFuture
+from relight.api.objects.module import ScriptObject
 
 
 class Fields(dict[str, Any]):

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import relight
-from relight.api.cluster import Parcel, distributed, opened, send
-from relight.api.method import ScriptMethod
+from relight.api.objects.method import ScriptMethod
+from relight.api.remote.cluster import Parcel, distributed, opened, send
 from relight.cli.arguments import Call
 from relight.cli.calls import method_in
 from relight.cli.folders import Failure, answer, attempt

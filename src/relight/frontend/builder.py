@@ -11,8 +11,8 @@ from relight.frontend.context import Context
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Block, Node, Value
-from relight.ops.custom import how_to_register_operator
-from relight.ops.matching import IMPLICIT_CONVERSIONS, Match, Origin, match_overloads
+from relight.ops.registry.custom import how_to_register_operator
+from relight.ops.registry.matching import IMPLICIT_CONVERSIONS, Match, Origin, match_overloads
 from relight.types.schema import Argument, Schema
 from relight.types.structural import ListType, TupleType, Type, without_none
 from relight.types.subtyping import is_subtype

@@ -14,7 +14,7 @@ from relight.types.schema import Schema
 from relight.types.structural import Type
 
 if TYPE_CHECKING:
-    from relight.frontend.sugared import Sugared
+    from relight.frontend.saved.sugared import Sugared
 
 MOST_TYPE_PARTS = 20_000
 

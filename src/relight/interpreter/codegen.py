@@ -15,7 +15,7 @@ from relight.interpreter.writer import FunctionWriter, tuple_display
 from relight.ir import kinds
 from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, User, Value, kept_output
-from relight.ops.growth import growth_of
+from relight.ops.registry.growth import growth_of
 from relight.tensor.budget import STEP_BYTES, admit, spend
 from relight.types.nominal import ClassType
 from relight.types.python import IteratorType

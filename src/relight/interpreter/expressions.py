@@ -10,7 +10,7 @@ from relight.interpreter.templates import may_overflow, may_wrap, template_of
 from relight.interpreter.writer import FunctionWriter, tuple_display
 from relight.ir import kinds
 from relight.ir.graph import Node
-from relight.ops.numbers import overflow
+from relight.ops.builtins.number_arithmetic import overflow
 from relight.tensor.dtypes import INT64
 from relight.values.objects import Object
 

@@ -9,8 +9,8 @@ from relight.errors import an, index_error, program_error, unsupported
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Node
-from relight.ops.containers import checked_key
-from relight.ops.matching import operator_of
+from relight.ops.builtins.containers import checked_key
+from relight.ops.registry.matching import operator_of
 from relight.tensor.primitive import UntraceableError
 from relight.types.nominal import ClassType
 from relight.types.structural import ANY, Type, alternatives

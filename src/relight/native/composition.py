@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from relight.native.sizes import are_same, hint, merge_loops
+from relight.native.symbolic_sizes import are_same, hint, merge_loops
 from relight.native.trace import Operand, Region
 from relight.tensor.layout import Dims, is_dense
 

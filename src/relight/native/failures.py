@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relight.native.kernels.scalars import INTEGER_DIVISIONS
-from relight.tensor import contraction, fourier, movement, reductions
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims
-from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import Primitive
+from relight.tensor.primitives import contraction, fourier, movement, reductions
+from relight.tensor.primitives.pointwise import Pointwise
 
 _NEVER_FAIL = {
     *(contraction.matmul, contraction.convolution, movement.literal, reductions.sorting_order),

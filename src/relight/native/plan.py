@@ -20,7 +20,7 @@ from relight.native.planning.program import Program, kernel_of
 from relight.native.planning.schedule import Schedule, schedule
 from relight.native.planning.steps import every_step
 from relight.native.recording.entry import Recording
-from relight.native.recording.symbols import CallSymbols
+from relight.native.recording.symbol_choice import CallSymbols
 from relight.native.trace import Node
 from relight.tensor.primitive import UntraceableError
 from relight.values.objects import Object

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from relight.native.sizes import Symbolic, hint, sizes_in
+from relight.native.symbolic_sizes import Symbolic, hint, sizes_in
 from relight.native.trace import Check, Constant, Known, Leaf, Node, Operand, Trace, evaluate
 from relight.tensor.budget import spend
 from relight.tensor.core import Array

@@ -18,16 +18,16 @@ import numpy as np
 
 from relight.errors import Frame
 from relight.native.failures import may_fail
-from relight.native.sizes import Symbolic, hint, sizes_in, substituted
+from relight.native.symbolic_sizes import Symbolic, hint, sizes_in, substituted
 from relight.tensor.budget import spend
 from relight.tensor.core import Array, Storage, Tensor, strided_array
 from relight.tensor.dtypes import BOOL, INT64, DType
 from relight.tensor.layout import Dims, contiguous_strides, extent
-from relight.tensor.movement import scatter_into
-from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import Primitive
-from relight.tensor.reductions import Reduction
-from relight.tensor.updates import COMBINERS
+from relight.tensor.primitives.movement import scatter_into
+from relight.tensor.primitives.pointwise import Pointwise
+from relight.tensor.primitives.reductions import Reduction
+from relight.tensor.primitives.updates import COMBINERS
 
 _MOST_RECENT_BYTES, _FEWEST_RECENT = 64 << 20, 2
 

@@ -3,63 +3,72 @@
 The families in `rare` are imported when a name is first missed, so that most models start sooner.
 """
 
-from relight.ops import (  # noqa: F401
+from relight.ops.linalg import einsum, matrix_products  # noqa: F401
+from relight.ops.nn import (  # noqa: F401
     activations,
-    arithmetic,
     attention,
-    autocast,
-    bitwise,
-    comparison,
-    complex_numbers,
-    complex_tensors,
-    containers,
-    conversion,
     convolution,
-    creation,
-    diagonals,
-    discrete_distributions,
-    distributions,
     dropout,
-    einsum,
-    elementary,
     embedding_bags,
-    formatting,
-    futures,
-    gradients,
-    indexing,
     interpolation,
-    items,
-    joining,
-    linear,
     losses,
     nested,
     normalization,
-    number_functions,
-    numbers,
     packed_sequences,
-    padding,
     patches,
     pooling,
-    profiling,
+    recurrent,
+)
+from relight.ops.pointwise import (  # noqa: F401
+    arithmetic,
+    bitwise,
+    comparison,
+    complex_tensors,
+    elementary,
+    special,
+)
+from relight.ops.random import discrete_distributions, distributions  # noqa: F401
+from relight.ops.tensors import (  # noqa: F401
+    autocast,
+    conversion,
+    creation,
+    diagonals,
+    gradients,
+    indexing,
+    items,
+    joining,
+    padding,
     properties,
     ranges,
-    recurrent,
     reductions,
-    runtime,
     scattering,
     searching,
     selection,
     shapes,
     sorting,
-    special,
     storage,
-    string_methods,
-    strings,
     synonyms,
 )
 
 # isort: split
+# After those, so that the overloads on tensors are tried and listed first.
+from relight.ops.builtins import (  # noqa: F401
+    complex_numbers,
+    containers,
+    formatting,
+    futures,
+    number_arithmetic,
+    number_functions,
+    profiling,
+    runtime,
+    string_methods,
+    strings,
+)
+
+# isort: split
 # These extend the operators above.
-from relight.ops import prepacked, quantized, table  # noqa: F401
+from relight.ops import quantized  # noqa: F401
+from relight.ops.extensions import prepacked  # noqa: F401
+from relight.ops.registry import table
 
 table.note_common_names()

@@ -1,30 +1,9 @@
 """The families that few models need. None may add to a name that a common family has."""
 
-from relight.ops import (  # noqa: F401
-    class_losses,
-    detection,
-    differences,
-    distances,
-    eigenvalues,
-    factorizations,
-    fourier,
-    grid_sampling,
-    histograms,
-    legacy,
-    legacy_linalg,
-    linear_systems,
-    margin_losses,
-    matrix_norms,
-    products,
-    quantiles,
-    rearranging,
-    scans,
-    segments,
-    spectrogram,
-    statistics,
-    torch_scatter,
-    uniqueness,
-    unpooling,
-    view_copies,
-    window_functions,
-)
+from relight.ops.extensions import torch_scatter, torchvision  # noqa: F401
+from relight.ops.legacy import old_formats, removed_linalg  # noqa: F401
+from relight.ops.linalg import eigenvalues, factorizations, linear_systems, matrix_norms, products  # noqa: F401
+from relight.ops.nn import class_losses, distances, grid_sampling, margin_losses, unpooling  # noqa: F401
+from relight.ops.signal import fourier, spectrogram, window_functions  # noqa: F401
+from relight.ops.statistics import differences, histograms, moments, quantiles, segments  # noqa: F401
+from relight.ops.tensors import rearranging, scans, uniqueness, view_copies  # noqa: F401

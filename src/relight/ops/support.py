@@ -8,15 +8,15 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from relight.errors import runtime_error, unsupported
-from relight.ops.table import register
-from relight.tensor import pointwise as p
+from relight.ops.registry.table import register
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType, default_float
 from relight.tensor.layout import Dims, channels_last_strides
-from relight.tensor.pointwise import Operand
 from relight.tensor.primitive import GRAD_MODE
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.pointwise import Operand
+from relight.tensor.primitives.reductions import everywhere
 from relight.tensor.promotion import as_tensor, cast, cast_operand, result_type
-from relight.tensor.reductions import everywhere
 
 P = ParamSpec("P")
 R = TypeVar("R")

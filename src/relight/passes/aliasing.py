@@ -14,7 +14,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Block, Graph, Node, Value
-from relight.ops.matching import operator_of
+from relight.ops.registry.matching import operator_of
 from relight.passes.effects import (
     Effect,
     is_data,

@@ -18,7 +18,7 @@ from relight.ir.attributes import Kind
 from relight.ir.compiling import COMPILING
 from relight.ir.function import Function
 from relight.ir.graph import Block, Graph, Node, Value
-from relight.ops.matching import operator_of
+from relight.ops.registry.matching import operator_of
 from relight.passes.autocast_policies import EAGER, Policy, Site
 from relight.passes.inlining import Inliner, compiled_callee
 from relight.passes.rewriting import Replacement, Rewriter

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Block, Node, Value
-from relight.ops.matching import operator_of
+from relight.ops.registry.matching import operator_of
 from relight.tensor.dtypes import FLOAT16
 from relight.types.structural import BOOL, INT, TENSOR, ListType, Type, optional
 from relight.values.conformance import type_of

@@ -10,8 +10,8 @@ import numpy as np
 from relight.errors import raise_if_from_handler
 from relight.ir import kinds
 from relight.ir.graph import UNBOUNDED, Graph, Node, Value
-from relight.ops.growth import growth_of
-from relight.ops.matching import operator_of
+from relight.ops.registry.growth import growth_of
+from relight.ops.registry.matching import operator_of
 from relight.passes.aliasing import Aliases, asks_identity, is_read_only
 from relight.passes.effects import Effect, is_data, is_plain, own_effects
 from relight.passes.rewriting import Replacement, Rewriter, is_rebuilt

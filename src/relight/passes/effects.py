@@ -9,9 +9,9 @@ import re
 from relight.errors import CompileError
 from relight.ir import kinds
 from relight.ir.graph import UNBOUNDED, Node
-from relight.ops.custom import RESERVED_NAMESPACES
-from relight.ops.matching import operator_of
-from relight.ops.table import Operator
+from relight.ops.registry.custom import RESERVED_NAMESPACES
+from relight.ops.registry.matching import operator_of
+from relight.ops.registry.table import Operator
 from relight.tensor.dtypes import DType
 from relight.types import structural as types
 from relight.types.nominal import EnumType

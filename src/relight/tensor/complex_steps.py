@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from relight.tensor import contraction, movement, parts, reductions, views
-from relight.tensor import pointwise as p
+from relight.tensor import parts, views
 from relight.tensor.core import Tensor, adopt
 from relight.tensor.dtypes import BOOL, DType
 from relight.tensor.layout import Dims, contiguous_strides
 from relight.tensor.parts import as_pairs, from_pairs
-from relight.tensor.pointwise import Operand
 from relight.tensor.primitive import Form, Primitive, UntraceableError
+from relight.tensor.primitives import contraction, movement, reductions
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.pointwise import Operand
 
 
 def is_complex(arg: Any) -> bool:

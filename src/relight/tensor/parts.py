@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from relight.errors import runtime_error
-from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.gradients.overrides import derivative
-from relight.tensor.movement import concatenate
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import concatenate
 
 
 def as_pairs(tensor: Tensor) -> Tensor:

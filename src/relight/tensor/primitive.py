@@ -11,14 +11,14 @@ from collections.abc import Callable
 from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from relight.tensor.array_counter import counted, reserve
 from relight.tensor.budget import STEP_BYTES, current_budget
 from relight.tensor.core import Array, Tensor, adopt, adopt_as
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims, contiguous_strides
-from relight.tensor.tally import counted, reserve
 
 if TYPE_CHECKING:
-    from relight.tensor.updates import Update
+    from relight.tensor.primitives.updates import Update
 
 
 class Form(NamedTuple):

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from relight.tensor import dtypes
 from relight.tensor.core import Number, Tensor
 from relight.tensor.dtypes import DType, promote
-from relight.tensor.movement import convert, full
-from relight.tensor.pointwise import Operand, result_layout
 from relight.tensor.primitive import Form
+from relight.tensor.primitives.movement import convert, full
+from relight.tensor.primitives.pointwise import Operand, result_layout
 
 
 def result_type(operands: Sequence[Operand]) -> DType:

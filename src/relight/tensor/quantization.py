@@ -13,11 +13,11 @@ import numpy as np
 
 from relight.errors import runtime_error, unsupported
 from relight.tensor import dtypes
-from relight.tensor import pointwise as p
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import FLOAT32, FLOAT64, DType
 from relight.tensor.layout import replaced
-from relight.tensor.movement import held
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import held
 from relight.tensor.promotion import cast, cast_operand
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from relight.tensor.core import Tensor
 from relight.tensor.layout import Dims, broadcast_strides, replaced, reshaped_strides, without
-from relight.tensor.movement import convert
+from relight.tensor.primitives.movement import convert
 
 
 def narrow(tensor: Tensor, dim: int, start: int, length: int, step: int = 1) -> Tensor:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from relight.errors import program_error, runtime_error
-from relight.tensor import pointwise
 from relight.tensor.core import Tensor
 from relight.tensor.primitive import forbid_tracing, read_detached
+from relight.tensor.primitives import pointwise
 from relight.tensor.promotion import cast, cast_operand, result_type
 from relight.types.structural import BOOL
 from relight.values.objects import UNINITIALIZED, Device, EnumMember, Object, to_bytes

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from relight.errors import unsupported
-from relight.tensor import pointwise
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.primitive import forbid_tracing
+from relight.tensor.primitives import pointwise
 from relight.tensor.python_text import python_text
 from relight.types.python import ItemsType, KeysType, ValuesType
 from relight.values.comparison import compare_tensors

@@ -21,7 +21,7 @@ from support.values import floats
 from torch import nn
 
 import relight
-from relight.ops import custom, table
+from relight.ops.registry import custom, table
 
 LIBRARY = torch.library.Library("sample", "DEF")
 for schema, body in {

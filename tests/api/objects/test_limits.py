@@ -23,7 +23,7 @@ from torch import nn
 import relight
 from relight import LimitError, Limits
 from relight.api import limits
-from relight.tensor.tally import Tally
+from relight.tensor.array_counter import Tally
 
 MEMORY = 8 << 20
 

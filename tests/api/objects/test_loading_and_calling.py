@@ -100,7 +100,7 @@ def test_defaults_keywords_and_numpy_scalars(engine):
 def test_a_steady_call_with_defaults_or_keywords_converts_nothing(monkeypatch):
     module, x = load(Model().eval()), floats(2, 3)
     expected = module(x)
-    monkeypatch.setattr("relight.api.method.Importer", None)
+    monkeypatch.setattr("relight.api.objects.method.Importer", None)
     assert_same([module(x), module(x=x), module(x, gain=2.0)], [expected] * 3)
 
 

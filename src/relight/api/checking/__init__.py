@@ -7,7 +7,7 @@ from pathlib import Path
 
 from relight.api.checking.checker import Checker, Findings
 from relight.errors import CompileError, LimitError
-from relight.frontend.python.sources import parse_strictly, source_of
+from relight.frontend.python.source.definitions import parse_strictly, source_of
 
 __all__ = ["Findings", "check_file"]
 

@@ -15,16 +15,14 @@ from typing import NamedTuple
 from relight.api.checking.marks import Declaration, Marks, methods_of
 from relight.api.checking.omissions import Omissions
 from relight.api.checking.reading import FileModule
-from relight.api.host import Host
+from relight.api.scripting.host import Host
 from relight.errors import CompileError, Error, Label, Source, Span, UnsupportedError, suggestion
 from relight.frontend.python import entry_points
-from relight.frontend.python.annotations import UndefinedNameError
 from relight.frontend.python.compiler import MissingAttributeError
 from relight.frontend.python.entry_points import Program, UndeterminedError, Unit
-from relight.frontend.python.examples import Examples
-from relight.frontend.python.functions import PartialResultError, bounds_of
-from relight.frontend.python.names import names_of
-from relight.frontend.python.sources import (
+from relight.frontend.python.inference.examples import Examples
+from relight.frontend.python.source.annotations import UndefinedNameError
+from relight.frontend.python.source.definitions import (
     Definition,
     Unknown,
     UnknownError,
@@ -32,6 +30,8 @@ from relight.frontend.python.sources import (
     parameter_nodes,
     span_of,
 )
+from relight.frontend.python.source.names import names_of
+from relight.frontend.python.syntax.functions import PartialResultError, bounds_of
 from relight.types.structural import ANY, NONE, TENSOR, Type
 from relight.values.instances import InstanceType
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 
-from relight.frontend.python.names import names_of, root_name
+from relight.frontend.python.source.names import names_of, root_name
 
 Declaration = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from relight.api.checking.marks import Marks
-from relight.frontend.python.names import bound_names, names_of, own_nodes, root_name
+from relight.frontend.python.source.names import bound_names, names_of, own_nodes, root_name
 
 _JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue)
 

@@ -11,13 +11,13 @@ from typing import Any
 
 from relight.api.checking.marks import Marks
 from relight.api.limits import Limits, within
-from relight.api.scripting import ScriptFunction
+from relight.api.scripting.functions import ScriptFunction
 from relight.errors import CompileError, Source
 from relight.frontend import markers
-from relight.frontend.python.names import bound_names, own_nodes, root_name
-from relight.frontend.python.sources import Unknown, UnknownError, definition_of
-from relight.frontend.python.text_source import PREDEFINED, Namespace, TextModule, unchanged
-from relight.frontend.python.torch_names import TORCH
+from relight.frontend.python.source.definitions import Unknown, UnknownError, definition_of
+from relight.frontend.python.source.names import bound_names, own_nodes, root_name
+from relight.frontend.python.source.text_source import PREDEFINED, Namespace, TextModule, unchanged
+from relight.frontend.python.source.torch_names import TORCH
 from relight.interpreter.engine import as_program
 
 # A script that calls these has an error. In a file that marks none, such code is no script.

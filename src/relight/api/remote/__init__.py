@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from relight.frontend.python import entry_points  # noqa: F401
 
 # isort: split
-from relight.frontend.python import remote_calls
-from relight.frontend.python.builtins import RAW, handles
+from relight.frontend.python.library import remote_calls
+from relight.frontend.python.library.builtins import RAW, handles
 from relight.values.references import RRef
 
 __all__ = ["RRef", "remote"]

@@ -7,16 +7,16 @@ from collections.abc import Mapping
 from types import MethodType
 from typing import Any, cast
 
-from relight.api.cluster import Parcel, distributed, start_task
-from relight.api.method import ScriptMethod
-from relight.api.module import ScriptModule
+from relight.api.objects.method import ScriptMethod
+from relight.api.objects.module import ScriptModule
 from relight.api.remote import worker
-from relight.api.remote.holds import hold
+from relight.api.remote.cluster import Parcel, distributed, start_task
+from relight.api.remote.lifetimes import hold
 from relight.api.remote.pickles import Writer
 from relight.api.remote.shipping import ship_module, ship_script
 from relight.api.remote.signatures import Arguments, check_method_call, check_script_call
 from relight.api.remote.tasks import Task, current_client
-from relight.api.scripting import ScriptFunction
+from relight.api.scripting.functions import ScriptFunction
 from relight.errors import program_error
 from relight.interpreter.engine import as_program
 from relight.types.structural import Type

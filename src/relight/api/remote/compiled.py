@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
-from relight.api.boundary import Boundary, MismatchError
-from relight.api.host import Host
+from relight.api.conversion.boundary import Boundary, MismatchError
 from relight.api.remote import remote
-from relight.api.scripting import ScriptFunction
+from relight.api.scripting.functions import ScriptFunction
+from relight.api.scripting.host import Host
 from relight.errors import ExecutionError, program_error, unsupported
 from relight.frontend.python.entry_points import Program
 from relight.tensor.core import Tensor, current_tape

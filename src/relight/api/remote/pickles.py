@@ -17,9 +17,9 @@ from typing import Any
 
 import cloudpickle
 
-from relight.api.module import ScriptModule
-from relight.api.scripting import ScriptFunction
-from relight.api.units import CompilationUnit
+from relight.api.objects.module import ScriptModule
+from relight.api.scripting.compilation_unit import CompilationUnit
+from relight.api.scripting.functions import ScriptFunction
 from relight.errors import (
     CompileError,
     Error,
@@ -29,17 +29,17 @@ from relight.errors import (
     raise_if_from_handler,
 )
 from relight.frontend.markers import modifier_of
-from relight.frontend.python.classes import annotations_of
-from relight.frontend.python.foreign import operator_of
-from relight.frontend.python.sources import (
+from relight.frontend.python.inference.classes import annotations_of
+from relight.frontend.python.objects.foreign import operator_of
+from relight.frontend.python.source.definitions import (
     DEFINITION,
     Definition,
     FunctionNode,
     definition_from,
     definition_of,
 )
-from relight.frontend.python.text_source import TextModule
-from relight.frontend.python.torch_names import TorchName, named
+from relight.frontend.python.source.text_source import TextModule
+from relight.frontend.python.source.torch_names import TorchName, named
 from relight.types import python, structural
 from relight.values.references import Referent, RRef
 

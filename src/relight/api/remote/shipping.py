@@ -7,10 +7,10 @@ import threading
 import weakref
 from typing import Any
 
-from relight.api.cluster import Parcel, distributed, send
-from relight.api.module import ScriptModule
+from relight.api.objects.module import ScriptModule
 from relight.api.pickling import reduced
-from relight.api.scripting import ScriptFunction
+from relight.api.remote.cluster import Parcel, distributed, send
+from relight.api.scripting.functions import ScriptFunction
 from relight.errors import SaveError
 from relight.tensor.core import Tensor
 from relight.values.capsules import CustomClass, PackedClass

@@ -6,14 +6,14 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from relight.api.arguments import Importer
-from relight.api.host import Host
-from relight.api.method import ScriptMethod
-from relight.api.scripting import ScriptFunction
+from relight.api.conversion.arguments import Importer
+from relight.api.objects.method import ScriptMethod
+from relight.api.scripting.functions import ScriptFunction
+from relight.api.scripting.host import Host
 from relight.errors import an, program_error, unsupported
-from relight.frontend.python.bounds import DTYPE, TUPLES
 from relight.frontend.python.entry_points import Program
-from relight.frontend.python.references import Parameters, with_referents
+from relight.frontend.python.inference.bounds import DTYPE, TUPLES
+from relight.frontend.python.inference.references import Parameters, with_referents
 from relight.ir.compiling import COMPILING
 from relight.ir.graph import Node
 from relight.types.nominal import ClassType, EnumType

@@ -10,9 +10,9 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from relight.api.cluster import distributed
+from relight.api.remote.cluster import distributed
+from relight.api.remote.module_locks import step_aside
 from relight.api.remote.pickles import Reader
-from relight.api.remote.turns import step_aside
 from relight.errors import Error, program_error, raise_if_from_handler, runtime_error
 from relight.types.structural import Type
 from relight.values.references import RRef, new_reference

@@ -7,16 +7,16 @@ import contextvars
 from dataclasses import dataclass
 from typing import Any
 
-from relight.api.boundary import as_users
-from relight.api.cluster import Parcel, borrowed, distributed
-from relight.api.isolation import call_isolated, isolated
+from relight.api.conversion.boundary import as_users
 from relight.api.limits import within
-from relight.api.module import ScriptModule
-from relight.api.remote.holds import hold
+from relight.api.objects.isolation import call_isolated, isolated
+from relight.api.objects.module import ScriptModule
+from relight.api.remote.cluster import Parcel, borrowed, distributed
+from relight.api.remote.lifetimes import hold
+from relight.api.remote.module_locks import turn_with
 from relight.api.remote.pickles import Reader, Writer
 from relight.api.remote.tasks import Outcome, arrived, current_client
-from relight.api.remote.turns import turn_with
-from relight.api.scripting import ScriptFunction
+from relight.api.scripting.functions import ScriptFunction
 from relight.errors import Error, unsupported
 from relight.interpreter.engine import as_program
 from relight.interpreter.tasks import SERIAL

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from relight.ops.prepacked import Context
+from relight.ops.extensions.prepacked import Context
 from relight.ops.quantized.convolution import PackedConvolution
 from relight.ops.quantized.embedding import PackedEmbedding
 from relight.ops.quantized.linear import LINEAR

@@ -13,7 +13,7 @@ from relight.errors import SaveError, an
 from relight.tensor import dtypes, quantization
 from relight.tensor.core import Storage, Tensor
 from relight.tensor.dtypes import DType
-from relight.tensor.movement import literal
+from relight.tensor.primitives.movement import literal
 from relight.types.nominal import ClassType
 from relight.types.structural import ANY, DictType, ListType, TupleType, Type
 from relight.values.capsules import CustomClass, PackedClass

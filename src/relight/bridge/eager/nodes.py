@@ -14,8 +14,8 @@ from relight.interpreter.structure import telling_classes
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Node
-from relight.ops.matching import operator_of
-from relight.ops.runtime import BUILTIN_ERRORS
+from relight.ops.builtins.runtime import BUILTIN_ERRORS
+from relight.ops.registry.matching import operator_of
 from relight.types import structural as types
 from relight.types.nominal import ClassType, InterfaceType
 from relight.types.schema import Schema

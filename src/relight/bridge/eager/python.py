@@ -15,8 +15,8 @@ from relight.bridge.eager.scalars import ARITHMETIC, COMPARISONS
 from relight.bridge.eager.syntax import fields
 from relight.bridge.eager.tensors import HOME, coded, is_placed
 from relight.ir.graph import Node
-from relight.ops.matching import operator_of
-from relight.ops.python.numbers import checked
+from relight.ops.python.checked_arithmetic import checked
+from relight.ops.registry.matching import operator_of
 from relight.types.structural import INT, alternatives
 
 _SIGNS = {**COMPARISONS, **ARITHMETIC, "truediv": "/", "floordiv": "//", "mod": "%", "concat": "+"}

@@ -7,7 +7,7 @@ import contextlib
 from relight.errors import ExecutionError
 from relight.ir import kinds
 from relight.ir.graph import UNBOUNDED, Graph, Node, Value
-from relight.ops import table
+from relight.ops.registry import table
 from relight.tensor import dtypes
 from relight.tensor.core import Tensor
 from relight.types.structural import BOOL, DEVICE, FLOAT, INT, TENSOR

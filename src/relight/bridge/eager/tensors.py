@@ -10,11 +10,11 @@ import torch
 
 from relight.bridge.eager.scalars import ARITHMETIC, COMPARISONS
 from relight.bridge.eager.simplify import is_only_read
-from relight.bridge.eager.support import numbers
+from relight.bridge.eager.support import c_arithmetic
 from relight.bridge.eager.syntax import quoted
 from relight.errors import unsupported
 from relight.ir.graph import UNBOUNDED, Node, Value
-from relight.ops.custom import RESERVED_NAMESPACES
+from relight.ops.registry.custom import RESERVED_NAMESPACES
 from relight.types.schema import Schema
 from relight.types.structural import DEVICE, INT, NONE, TENSOR, ListType, without_none
 
@@ -156,7 +156,7 @@ def is_placed(node: Node) -> bool:
 
 def coded(table: str, value: Value, position: int) -> str:
     """A dtype, layout or memory format, from its code."""
-    members = dict(enumerate(getattr(numbers, table))) | {None: None}
+    members = dict(enumerate(getattr(c_arithmetic, table))) | {None: None}
     if value.is_constant and value.constant in members:
         return str(members[value.constant])
     return f"_decoded({table}, {{{position}}})"

@@ -16,7 +16,7 @@ from relight.frontend.context import Context
 from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Graph, Value
-from relight.ops.table import overloads
+from relight.ops.registry.table import overloads
 from relight.types.nominal import ClassType
 from relight.types.schema import Argument, Schema
 from relight.types.structural import (

@@ -11,7 +11,7 @@ from relight.types.python import RecordType
 from relight.types.structural import Type
 
 if TYPE_CHECKING:
-    from relight.frontend.python import iteration
+    from relight.frontend.python.syntax import iteration
 
 # The meaning of a record that holds `**kwargs` which are only passed on.
 KEYWORDS = "keywords"

@@ -10,14 +10,14 @@ from relight import errors
 from relight.errors import CompileError, UnsupportedError, an, raise_if_from_handler, suggestion
 from relight.frontend.builder import Arguments
 from relight.frontend.context import Context
-from relight.frontend.python import global_reads
-from relight.frontend.python.annotations import Annotations
 from relight.frontend.python.flow import Belief, Binding, Flow, Label, PathEnded, Scope
-from relight.frontend.python.names import names_of
+from relight.frontend.python.inference import global_reads
+from relight.frontend.python.source.annotations import Annotations
+from relight.frontend.python.source.names import names_of
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Graph, Node, Value
-from relight.ops.table import overloads
+from relight.ops.registry.table import overloads
 from relight.types.python import ExceptionType, StaticType
 from relight.types.structural import BOOL, NEVER, NONE, Type, UnionType, alternatives, union
 from relight.types.subtyping import is_subtype

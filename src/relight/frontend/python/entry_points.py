@@ -14,11 +14,13 @@ from relight.frontend.markers import modifier_of
 from relight.frontend.python.program import Program, Unit
 
 # isort: split
-from relight.frontend.python import functions, library, references  # noqa: F401
-from relight.frontend.python.bounds import ClassBound, admits
-from relight.frontend.python.constants import Describer, ForeignType
-from relight.frontend.python.examples import Examples, UndeterminedError
-from relight.frontend.python.sources import Definition
+from relight.frontend.python import library  # noqa: F401
+from relight.frontend.python.inference import references
+from relight.frontend.python.inference.bounds import ClassBound, admits
+from relight.frontend.python.inference.constants import Describer, ForeignType
+from relight.frontend.python.inference.examples import Examples, UndeterminedError
+from relight.frontend.python.source.definitions import Definition
+from relight.frontend.python.syntax import functions
 from relight.types.python import StaticType
 from relight.types.structural import ANY, TENSOR, DictType, Type, alternatives
 from relight.values.references import portable

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, NoReturn
 from relight.errors import Span
 from relight.frontend.builder import Builder
 from relight.frontend.context import Context
-from relight.frontend.python.bounds import are_related
-from relight.frontend.python.facts import Facts
+from relight.frontend.python.inference.bounds import are_related
+from relight.frontend.python.inference.facts import Facts
 from relight.ir import kinds
 from relight.ir.graph import Block, Graph, Node, Value
 from relight.types.structural import BOOL, Type, union

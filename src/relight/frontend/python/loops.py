@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from relight.frontend.python.bounds import is_numeric
 from relight.frontend.python.flow import (
     Belief,
     Binding,
@@ -18,6 +17,7 @@ from relight.frontend.python.flow import (
     ancestry,
     home_of,
 )
+from relight.frontend.python.inference.bounds import is_numeric
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import UNBOUNDED, Block, Node, Value

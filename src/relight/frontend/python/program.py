@@ -11,12 +11,12 @@ from typing import Any, Protocol, TypeVar
 
 import relight.ops.python  # noqa: F401
 from relight.errors import CompileError, Frame, Label, LimitError, Span
-from relight.frontend.python import functions
-from relight.frontend.python.classes import Classes
-from relight.frontend.python.facts import Facts, Restart, require_finite
-from relight.frontend.python.global_reads import GlobalReads, Varies, never
-from relight.frontend.python.module_types import ModuleTypes
-from relight.frontend.python.sources import Definition, definition_of
+from relight.frontend.python.inference.classes import Classes
+from relight.frontend.python.inference.facts import Facts, Restart, require_finite
+from relight.frontend.python.inference.global_reads import GlobalReads, Varies, never
+from relight.frontend.python.inference.module_types import ModuleTypes
+from relight.frontend.python.source.definitions import Definition, definition_of
+from relight.frontend.python.syntax import functions
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from relight.tensor.array_counter import current_tally
 from relight.tensor.core import Tensor, adopt
 from relight.tensor.dtypes import FLOAT32, FLOAT64, INT64
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import current_tracer
-from relight.tensor.reductions import first_places
-from relight.tensor.tally import current_tally
+from relight.tensor.primitives.reductions import first_places
 
 
 def _is_usual(input: Tensor, sizes: Dims, *parameters: Tensor | None) -> bool:

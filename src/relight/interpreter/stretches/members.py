@@ -7,7 +7,7 @@ import enum
 from relight.interpreter.templates import template_of
 from relight.ir import kinds
 from relight.ir.graph import Node
-from relight.ops.matching import operator_of
+from relight.ops.registry.matching import operator_of
 from relight.types.structural import BOOL, FLOAT, INT, TENSOR
 
 

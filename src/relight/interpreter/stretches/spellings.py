@@ -15,7 +15,7 @@ from relight.interpreter.stretches.operands import NoSpellingError, Operands
 from relight.ir.graph import Value
 from relight.tensor import dtypes
 from relight.tensor.dtypes import BOOL, INT64
-from relight.tensor.movement import truncates
+from relight.tensor.primitives.movement import truncates
 
 Spelling = TypeVar("Spelling", bound=Callable[..., None])
 

@@ -12,14 +12,14 @@ from relight.errors import Error
 from relight.interpreter.stretches.members import TAKING_ANY_NUMBER, plain_name
 from relight.interpreter.stretches.operands import ORDINARY_DTYPES, NoSpellingError, Operands
 from relight.ir.graph import Node, Value
-from relight.ops.matching import operator_of
-from relight.tensor import movement
+from relight.ops.registry.matching import operator_of
 from relight.tensor.core import Array, Storage, Tensor, adopt
 from relight.tensor.dtypes import INT64, DType
-from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import TRACER, Primitive, UntraceableError
-from relight.tensor.reductions import Reduction
-from relight.tensor.updates import Update, store_where
+from relight.tensor.primitives import movement
+from relight.tensor.primitives.pointwise import Pointwise
+from relight.tensor.primitives.reductions import Reduction
+from relight.tensor.primitives.updates import Update, store_where
 
 # What stands for a number that changes. No narrower integer dtype would leave it as it is.
 _STAND_IN = (1 << 40) + 12345

@@ -18,7 +18,7 @@ from relight.interpreter.stretches.spellings import SPELLINGS
 from relight.interpreter.writer import FunctionWriter, tuple_display
 from relight.ir import kinds
 from relight.ir.graph import Node
-from relight.ops.matching import operator_of
+from relight.ops.registry.matching import operator_of
 from relight.tensor.dtypes import default_float, watching_default
 from relight.tensor.primitive import current_tracer
 from relight.types.structural import TENSOR

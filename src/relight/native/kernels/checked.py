@@ -19,7 +19,7 @@ from relight.native.kernels.abi import (
 from relight.native.kernels.llvm import I8, I64, Function, Val
 from relight.native.kernels.target import Target
 from relight.tensor.dtypes import DType
-from relight.tensor.pointwise import Pointwise
+from relight.tensor.primitives.pointwise import Pointwise
 
 
 class CheckSpec(NamedTuple):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from relight.native.kernels.llvm import Ty, Val
-from relight.tensor.special import ERF_COEFFICIENTS, ERF_LIMIT
+from relight.tensor.primitives.special import ERF_COEFFICIENTS, ERF_LIMIT
 
 
 class _Format(NamedTuple):

@@ -22,7 +22,7 @@ from relight.native.kernels.abi import (
 )
 from relight.native.kernels.llvm import Val
 from relight.tensor.dtypes import DType
-from relight.tensor.pointwise import Pointwise
+from relight.tensor.primitives.pointwise import Pointwise
 
 # How many vectors a formula that is bound by latency takes at once.
 INTERLEAVED = 4

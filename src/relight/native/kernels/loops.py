@@ -17,9 +17,9 @@ from relight.native.kernels.abi import Kernel, Span, each_vector, register_type
 from relight.native.kernels.formula import Access, Cursors, Evaluator, Formula
 from relight.native.kernels.llvm import Function, Val, Variable
 from relight.native.kernels.target import Target
-from relight.tensor import pointwise as p
 from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, DType
-from relight.tensor.pointwise import Pointwise
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.pointwise import Pointwise
 
 _STRIP = 32
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from relight.native.repetition import Loop
-from relight.native.sizes import are_same, hint
+from relight.native.symbolic_sizes import are_same, hint
 from relight.native.trace import Assemble, Contract, Map, Node, Operand, Trace
 from relight.tensor.primitive import UntraceableError
 

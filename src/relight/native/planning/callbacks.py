@@ -14,7 +14,7 @@ from relight.native.kernels.abi import Kernel
 from relight.native.kernels.polling import call_python
 from relight.native.kernels.target import Target
 from relight.native.planning.steps import Step
-from relight.native.sizes import ACTUAL, hint
+from relight.native.symbolic_sizes import ACTUAL, hint
 from relight.native.trace import Operand
 from relight.tensor.budget import spend
 from relight.tensor.core import Array

@@ -11,13 +11,13 @@ from relight.native.kernels.target import Target
 from relight.native.planning.fusion import Expression
 from relight.native.planning.loops import loops_step
 from relight.native.planning.steps import Step, describe
-from relight.native.sizes import hint, is_symbolic, merge_loops, sizes_in
+from relight.native.symbolic_sizes import hint, is_symbolic, merge_loops, sizes_in
 from relight.native.trace import Call, Node, Operand
-from relight.tensor import movement, reductions
-from relight.tensor import pointwise as p
 from relight.tensor.dtypes import BOOL, INT64
 from relight.tensor.layout import replaced, without
-from relight.tensor.pointwise import Pointwise
+from relight.tensor.primitives import movement, reductions
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.pointwise import Pointwise
 
 _SCANS = {reductions.running_total: p.add, reductions.running_product: p.multiply}
 SCATTERS = (movement.scatter, movement.scatter_product, movement.scatter_extreme)

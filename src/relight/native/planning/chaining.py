@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from relight.native.kernels.chain import ChainSpec, Member
 from relight.native.planning.steps import Step
-from relight.native.sizes import hint, is_symbolic, least, most
+from relight.native.symbolic_sizes import hint, is_symbolic, least, most
 from relight.native.trace import Leaf, Node
 
 _BLOCK_BYTES = 128 * 1024

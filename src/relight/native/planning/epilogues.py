@@ -9,7 +9,7 @@ from relight.native.composition import seen_from
 from relight.native.kernels.target import Target
 from relight.native.planning.formulas import Linear
 from relight.native.planning.fusion import Expression, Fusion
-from relight.native.sizes import hint
+from relight.native.symbolic_sizes import hint
 from relight.native.trace import Assemble, Contract, Map, Operand
 
 # An epilogue's code is repeated for each vector of a tile, and shares the registers with it.

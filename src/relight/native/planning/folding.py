@@ -9,11 +9,11 @@ import numpy as np
 from relight.native.composition import compose, seen_from
 from relight.native.constants import magnitudes
 from relight.native.planning.packing import may_be_whole
-from relight.native.sizes import is_symbolic
+from relight.native.symbolic_sizes import is_symbolic
 from relight.native.trace import Constant, Contract, Map, Node, Operand, Trace
-from relight.tensor import pointwise as p
 from relight.tensor.core import Array
 from relight.tensor.layout import broadcast_strides, contiguous_strides
+from relight.tensor.primitives import pointwise as p
 
 # A larger scale could overflow the terms of a sum, and a larger shift may be there to round it.
 _LARGEST_AMOUNT = 2.0**16

@@ -10,7 +10,7 @@ from collections import defaultdict
 from math import prod
 
 from relight.native.composition import compose
-from relight.native.sizes import hint
+from relight.native.symbolic_sizes import hint
 from relight.native.trace import Assemble, Map, Node, Operand, Reduce, Store, Trace
 
 # Keeps kernels quick to compile, and their values in registers.

@@ -13,7 +13,7 @@ from relight.errors.faults import note_fault
 from relight.native.kernels import driver
 from relight.native.kernels.driver import Header
 from relight.native.planning.program import Program
-from relight.native.sizes import Symbolic, Symbols
+from relight.native.symbolic_sizes import Symbolic, Symbols
 from relight.native.trace import Constant
 
 # The tables of one plan together, and their number.

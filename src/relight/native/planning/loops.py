@@ -13,12 +13,12 @@ from relight.native.kernels.target import Target
 from relight.native.planning.formulas import Linear, stride_words
 from relight.native.planning.fusion import Expression
 from relight.native.planning.steps import Step, describe, pitch
-from relight.native.sizes import hint, is_symbolic, merge_loops
+from relight.native.symbolic_sizes import hint, is_symbolic, merge_loops
 from relight.native.trace import Operand, Reduce
-from relight.tensor import pointwise, reductions
 from relight.tensor.dtypes import FLOAT32, FLOAT64
 from relight.tensor.layout import memory_order
-from relight.tensor.pointwise import Pointwise
+from relight.tensor.primitives import pointwise, reductions
+from relight.tensor.primitives.pointwise import Pointwise
 
 _COMBINERS = {
     reductions.total: pointwise.add,

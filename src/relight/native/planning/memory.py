@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE
 from relight.native.kernels.driver import ALIGNMENT
-from relight.native.sizes import hint, is_symbolic, most
+from relight.native.symbolic_sizes import hint, is_symbolic, most
 from relight.native.trace import Constant, Node, Operand, Store
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from relight.native.kernels.repeat import Movement, RepeatSpec, Repetition
 from relight.native.planning.memory import Memory
 from relight.native.planning.steps import Nested, Step, duration, every_step
 from relight.native.repetition import Loop, Slot
-from relight.native.sizes import hint
+from relight.native.symbolic_sizes import hint
 from relight.native.trace import Node
 from relight.tensor.dtypes import UINT8
 

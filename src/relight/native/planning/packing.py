@@ -11,7 +11,7 @@ import numpy as np
 
 from relight.native.constants import Derived, digest, fact, key_of, shared
 from relight.native.kernels.driver import ALIGNMENT
-from relight.native.sizes import substituted
+from relight.native.symbolic_sizes import substituted
 from relight.native.trace import Constant, Operand
 from relight.tensor.core import Array
 from relight.tensor.dtypes import DType

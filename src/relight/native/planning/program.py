@@ -13,7 +13,7 @@ from relight.native.planning.callbacks import CallbackSpec, callback
 from relight.native.planning.memory import Memory
 from relight.native.planning.schedule import Schedule
 from relight.native.planning.steps import Nested, Step, duration, every_step
-from relight.native.sizes import least, most
+from relight.native.symbolic_sizes import least, most
 from relight.native.trace import Call, Constant, Input, Node, Operand, Trace
 
 # Waking a thread takes a few microseconds, so a share of work has to be well above that.

@@ -21,7 +21,7 @@ from relight.native.planning.steps import Step, describe
 from relight.native.planning.stores import made_undoable, store_step
 from relight.native.planning.tiling import product_step
 from relight.native.repetition import Loop
-from relight.native.sizes import are_same
+from relight.native.symbolic_sizes import are_same
 from relight.native.trace import (
     Assemble,
     Call,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from relight.errors import Frame
 from relight.native.kernels.jit import KernelSpec
-from relight.native.sizes import hint, is_symbolic, merge_loops
+from relight.native.symbolic_sizes import hint, is_symbolic, merge_loops
 from relight.native.trace import Operand, Store
 
 if TYPE_CHECKING:

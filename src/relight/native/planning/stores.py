@@ -14,11 +14,11 @@ from relight.native.planning.fusion import Expression
 from relight.native.planning.loops import loops_step
 from relight.native.planning.steps import Step, describe
 from relight.native.recording.operands import preferred_strides, without_repeats
-from relight.native.sizes import hint, is_symbolic, merge_loops
+from relight.native.symbolic_sizes import hint, is_symbolic, merge_loops
 from relight.native.trace import Node, Operand, Store
 from relight.tensor.dtypes import BOOL
-from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import UntraceableError
+from relight.tensor.primitives.pointwise import Pointwise
 
 _NEVER_FAILING = (LoopsSpec, MaskedSpec, RampSpec, ScanSpec)
 _ELEMENTS_PER_NANOSECOND = 4

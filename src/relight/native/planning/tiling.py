@@ -14,7 +14,7 @@ from relight.native.planning.epilogues import Epilogue
 from relight.native.planning.formulas import stride_words
 from relight.native.planning.packing import Packed, Weights, pack
 from relight.native.planning.steps import Step, pitch
-from relight.native.sizes import hint, is_symbolic, merge_loops
+from relight.native.symbolic_sizes import hint, is_symbolic, merge_loops
 from relight.native.trace import Constant, Depthwise, Operand
 from relight.tensor.layout import contiguous_strides
 

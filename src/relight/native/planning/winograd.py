@@ -20,7 +20,7 @@ from relight.native.planning.formulas import stride_words
 from relight.native.planning.packing import Transform, Weights, may_be_whole, pack
 from relight.native.planning.steps import Step
 from relight.native.planning.tiling import panel_vectors, product_step
-from relight.native.sizes import hint, is_symbolic, substituted
+from relight.native.symbolic_sizes import hint, is_symbolic, substituted
 from relight.native.trace import Constant, Contract, Depthwise, Node, Operand
 from relight.tensor.core import Array
 

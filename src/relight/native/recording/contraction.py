@@ -10,7 +10,7 @@ import numpy as np
 from relight.native.constants import magnitudes
 from relight.native.kernels.abi import CACHE_LINE
 from relight.native.recording.operands import broadcast, constant, without_repeats
-from relight.native.sizes import hint, is_symbolic
+from relight.native.symbolic_sizes import hint, is_symbolic
 from relight.native.trace import Assemble, Constant, Contract, Depthwise, Operand, Region
 from relight.tensor.budget import current_budget
 from relight.tensor.layout import (

@@ -21,11 +21,11 @@ from relight.native.planning.instances import Instances
 from relight.native.recording.capture import Captured, require_replayable
 from relight.native.recording.gradients import RecordedGradients
 from relight.native.recording.rolling.recorder import RollingRecorder
-from relight.native.recording.sized import pinned
-from relight.native.recording.symbols import CallSymbols
+from relight.native.recording.size_operators import pinned
+from relight.native.recording.symbol_choice import CallSymbols
 from relight.native.recording.tracer import TracedStorage, storage_of
 from relight.native.repetition import unlink_loops
-from relight.native.sizes import Symbolic, is_symbolic
+from relight.native.symbolic_sizes import Symbolic, is_symbolic
 from relight.native.trace import Input
 from relight.tensor.core import Number, Storage, Tensor, Watcher
 from relight.tensor.interop import Exchange, share, to_numpy

@@ -13,15 +13,15 @@ import numpy as np
 from relight.native.kernels import scalars
 from relight.native.recording import contraction
 from relight.native.recording.operands import broadcast, constant, preferred_strides
-from relight.native.sizes import is_symbolic
+from relight.native.symbolic_sizes import is_symbolic
 from relight.native.trace import Assemble, Call, Constant, Map, Operand, Ramp, Reduce, Region
-from relight.tensor import contraction as contraction_primitives
-from relight.tensor import movement, pointwise, reductions
 from relight.tensor.core import Array
 from relight.tensor.dtypes import INT64, DType, Scalar
 from relight.tensor.layout import Dims, contiguous_strides, replaced
-from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import Form, Primitive
+from relight.tensor.primitives import contraction as contraction_primitives
+from relight.tensor.primitives import movement, pointwise, reductions
+from relight.tensor.primitives.pointwise import Pointwise
 
 if TYPE_CHECKING:
     from relight.native.recording.tracer import Tracer

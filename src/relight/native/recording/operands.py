@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from relight.native.sizes import hint
+from relight.native.symbolic_sizes import hint
 from relight.native.trace import Constant, Operand
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import (

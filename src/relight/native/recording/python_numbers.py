@@ -10,12 +10,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from relight.native.recording.sized import COMPARISONS
+from relight.native.recording.size_operators import COMPARISONS
 from relight.native.recording.tracer import Tracer
 from relight.tensor import dtypes
-from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, FLOAT64, INT64, DType
+from relight.tensor.primitives import pointwise as p
 from relight.tensor.promotion import as_tensor
 
 # So far below 2**63 that no rounding of an estimate in floats can hide an overflow.

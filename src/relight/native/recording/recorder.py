@@ -11,15 +11,15 @@ from relight.interpreter import structure
 from relight.ir import kinds
 from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, Value
-from relight.native.recording import numbers, sized
+from relight.native.recording import size_operators, varying_numbers
 from relight.native.recording.capture import Capture
 from relight.native.recording.gradients import RecordedGradients, set_marks
 from relight.native.recording.python_numbers import Conditions
-from relight.native.recording.symbols import CallSymbols
+from relight.native.recording.symbol_choice import CallSymbols
 from relight.native.recording.tracer import Tracer
-from relight.native.sizes import hint, is_symbolic
-from relight.ops.growth import growth_of
-from relight.ops.matching import operator_of
+from relight.native.symbolic_sizes import hint, is_symbolic
+from relight.ops.registry.growth import growth_of
+from relight.ops.registry.matching import operator_of
 from relight.tensor.budget import admit, current_budget, spend
 from relight.tensor.core import TAPE, Number, Tensor, Watcher
 from relight.tensor.dtypes import BOOL, default_float, watching_default
@@ -174,10 +174,10 @@ class Recorder:
                 return results
         if node.kind in kinds.ALL:
             function, extra = structure.implementation(node)
-            settled = numbers.like if node.kind == kinds.ISINSTANCE else self._known
+            settled = varying_numbers.like if node.kind == kinds.ISINSTANCE else self._known
             args = [*map(settled, inputs)]
             if self.capture.symbols.symbols and node.kind != kinds.LIST_UNPACK:
-                args = sized.pinned(args)
+                args = size_operators.pinned(args)
             result = function(*args, *extra)
         else:
             result = self._operator(node, inputs)
@@ -230,12 +230,12 @@ class Recorder:
             return False
         if self.tracer.is_constant(value):
             return True
-        return sized.as_size(self.tracer.operand(value), lambda leaf: None) is not None
+        return size_operators.as_size(self.tracer.operand(value), lambda leaf: None) is not None
 
     def _fix(self, number: Number) -> Any:
         # A branch on a counter is a check in the plan; a symbol would want a table for each count.
         symbol_of = (lambda leaf: None) if number.dtype is BOOL else self.capture.symbol_of
-        if (size := sized.as_size(self.tracer.operand(number), symbol_of)) is not None:
+        if (size := size_operators.as_size(self.tracer.operand(number), symbol_of)) is not None:
             return size
         if id(number) in self.capture.captured:
             return self.capture.fix_number(number)
@@ -262,11 +262,11 @@ class Recorder:
         if is_identity and self._is_identity_settled(*inputs):
             return (inputs[0] is inputs[1]) == (node.kind == "aten::__is__")
         if is_symbolic(*inputs):
-            if (result := sized.on_ints(schema.name, inputs)) is not None:
+            if (result := size_operators.on_ints(schema.name, inputs)) is not None:
                 return result
-            inputs = numbers.with_sizes_as_numbers(operator, inputs)
-        if Number in map(type, inputs) or node.kind in numbers.READS_TENSOR:
-            if (result := numbers.compute(schema, inputs, self._conditions)) is not None:
+            inputs = varying_numbers.with_sizes_as_numbers(operator, inputs)
+        if Number in map(type, inputs) or node.kind in varying_numbers.READS_TENSOR:
+            if (result := varying_numbers.compute(schema, inputs, self._conditions)) is not None:
                 return self._known(result) if self._is_settled(result) else result
             if node.kind == "py::is_set" or (is_identity and any(v is None for v in inputs)):
                 return operator.function(*inputs)
@@ -274,7 +274,9 @@ class Recorder:
         free += [False] * (len(inputs) - len(free))
         args = [v if is_free else self._known(v) for v, is_free in zip(inputs, free)]
         has_symbols = self.capture.symbols.symbols
-        return operator.function(*(sized.admitted(operator, args) if has_symbols else args))
+        return operator.function(
+            *(size_operators.admitted(operator, args) if has_symbols else args)
+        )
 
 
 def _of_same_class(value: Any) -> Any:

@@ -20,8 +20,8 @@ from relight.native.constants import folded
 from relight.native.kernels.abi import NATIVE_DTYPES
 from relight.native.recording.lowering import lower
 from relight.native.recording.operands import broadcast, preferred_strides, without_repeats
-from relight.native.recording.sized import pin_if_made_of_sizes
-from relight.native.sizes import hint, sizes_in
+from relight.native.recording.size_operators import pin_if_made_of_sizes
+from relight.native.symbolic_sizes import hint, sizes_in
 from relight.native.trace import (
     Assemble,
     Check,
@@ -39,7 +39,7 @@ from relight.native.trace import (
     evaluate,
     is_borrowed,
 )
-from relight.tensor import complex_steps, parts, pointwise, reductions
+from relight.tensor import complex_steps, parts
 from relight.tensor.budget import current_budget
 from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.dtypes import BOOL, DType
@@ -51,11 +51,12 @@ from relight.tensor.layout import (
     same_places,
     strides_in_order,
 )
-from relight.tensor.movement import literal
-from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import Form, Primitive, UntraceableError, current_tracer
+from relight.tensor.primitives import pointwise, reductions
+from relight.tensor.primitives.movement import literal
+from relight.tensor.primitives.pointwise import Pointwise
+from relight.tensor.primitives.updates import Update
 from relight.tensor.quantization import stored_as
-from relight.tensor.updates import Update
 
 MOST_NODES = 8192
 # A plan with more would hardly ever pass them all again.

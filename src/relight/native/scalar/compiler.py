@@ -13,7 +13,7 @@ from relight.ir.function import Function as GraphFunction
 from relight.ir.function import static_callee
 from relight.ir.graph import Block, Node, Value
 from relight.native.kernels.llvm import VOID, Val
-from relight.native.scalar import heap, numbers, tagged, type_tests
+from relight.native.scalar import heap, number_operators, tagged, type_tests
 from relight.native.scalar.elements import Elements
 from relight.native.scalar.forwarding import source_of
 from relight.native.scalar.joins import Join
@@ -37,8 +37,8 @@ from relight.native.scalar.values import (
     real,
     unflatten,
 )
-from relight.ops.matching import operator_of
-from relight.ops.table import Operator
+from relight.ops.registry.matching import operator_of
+from relight.ops.registry.table import Operator
 from relight.tensor.core import Tensor
 from relight.types import structural as types
 from relight.types.structural import Type, alternatives, without_none
@@ -205,7 +205,9 @@ class Compiler:
             return inputs[0].real
         result = None
         if all(isinstance(value, (Val, int, float)) for value in inputs):
-            result = numbers.compute(schema.name, list(map(self._number, inputs)), self._give_up_if)
+            result = number_operators.compute(
+                schema.name, list(map(self._number, inputs)), self._give_up_if
+            )
         if result is None:
             raise NotScalarError(f"`{schema.full_name}` has no scalar code")
         return self._declared(result, schema.result)

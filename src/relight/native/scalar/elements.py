@@ -22,18 +22,19 @@ from relight.native.kernels.abi import (
     to_stored,
 )
 from relight.native.kernels.llvm import F64, I1, I8, I64, Function, Region, Val, Variable
-from relight.native.scalar import numbers, undo
+from relight.native.scalar import number_operators, undo
 from relight.native.scalar.list_operators import forward_bounds
 from relight.native.scalar.lists import Lists
 from relight.native.scalar.values import NotScalarError, number
-from relight.ops.custom import RESERVED_NAMESPACES
-from relight.ops.table import Operator
-from relight.tensor import dtypes, movement
+from relight.ops.registry.custom import RESERVED_NAMESPACES
+from relight.ops.registry.table import Operator
+from relight.tensor import dtypes
 from relight.tensor.core import Array, Number, Storage, Tensor
 from relight.tensor.dtypes import BOOL, FLOAT64, INT64, UINT8, WIDEST, Category, DType
-from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import TRACER, Primitive, UntraceableError
-from relight.tensor.updates import Update
+from relight.tensor.primitives import movement
+from relight.tensor.primitives.pointwise import Pointwise
+from relight.tensor.primitives.updates import Update
 from relight.types import structural as types
 from relight.values.objects import CPU, Device
 
@@ -237,7 +238,7 @@ class Elements:
         conversion = name.removesuffix("Implicit")
         if conversion in ("item", "Scalar"):
             return value
-        return numbers.compute(f"aten::{conversion}", [value], self._lists.give_up_if)
+        return number_operators.compute(f"aten::{conversion}", [value], self._lists.give_up_if)
 
     def _run(self, operator: Operator, args: Sequence[Any]) -> Any:
         schema = operator.schema

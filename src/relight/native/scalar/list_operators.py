@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from relight.native.kernels.llvm import I1, Function, Val
-from relight.native.scalar import heap, numbers
+from relight.native.scalar import heap, number_operators
 from relight.native.scalar.lists import Lists
 from relight.native.scalar.values import ListRef, Maybe, flatten, number
 from relight.types import structural as types
@@ -114,7 +114,7 @@ def sliced(
         return is_present.select(clamped(value, length, lowest, highest), missing)
 
     first = bound(start, is_backward.select(highest, lowest))
-    count = numbers.range_length(
+    count = number_operators.range_length(
         lists.give_up_if, first, bound(end, is_backward.select(lowest, highest)), step
     )
     made = lists.new(element or items.element, count)

@@ -4,4 +4,4 @@ Most run-time values are Python's own, and so most of these operators are too. A
 has the type that the frontend works out for it.
 """
 
-from relight.ops.python import containers, exceptions, numbers, tensors, text  # noqa: F401
+from relight.ops.python import checked_arithmetic, containers, exceptions, tensors, text  # noqa: F401

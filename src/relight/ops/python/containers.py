@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from relight.errors import an, unsupported
-from relight.ops.table import operator, register
+from relight.ops.registry.table import operator, register
 from relight.tensor.primitive import forbid_tracing
 from relight.types.python import Size
 from relight.values.copying import deep_copy, shallow_copy

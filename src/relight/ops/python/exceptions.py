@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from relight.errors import ExecutionError, LimitError
-from relight.ops.table import operator, register
+from relight.ops.registry.table import operator, register
 from relight.tensor.primitive import forbid_tracing
 from relight.values.objects import UNINITIALIZED
 from relight.values.presentation import shown

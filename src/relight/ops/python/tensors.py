@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from relight.errors import index_error, program_error, raise_if_from_handler, unsupported
-from relight.ops import conversion, indexing
-from relight.ops.items import item
-from relight.ops.table import operator, register
+from relight.ops.registry.table import operator, register
+from relight.ops.tensors import conversion, indexing
+from relight.ops.tensors.items import item
 from relight.tensor import dtypes, views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, INT64, UINT8, Category, DType
-from relight.tensor.movement import literal
 from relight.tensor.primitive import read_detached
+from relight.tensor.primitives.movement import literal
 from relight.tensor.promotion import as_tensor, cast
 from relight.values.objects import Device
 

@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from relight.ops.runtime import MUTED
-from relight.ops.table import operator, register
+from relight.ops.builtins.runtime import MUTED
+from relight.ops.registry.table import operator, register
 from relight.values.presentation import shown
 
 _RANGE = "int? start=None, int? end=None"

@@ -6,17 +6,17 @@ import functools
 from typing import Any, NamedTuple
 
 from relight.errors import runtime_error, unsupported
-from relight.ops.convolution import convolution
-from relight.ops.custom import define_getter, define_packed_class
+from relight.ops.nn.convolution import convolution
 from relight.ops.quantized import weights
 from relight.ops.quantized.weights import RELU_SUFFIXES, QuantizedWeights
+from relight.ops.registry.custom import define_getter, define_packed_class
+from relight.ops.registry.table import register
 from relight.ops.support import require_rank
-from relight.ops.table import register
 from relight.tensor import quantization as q
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.layout import channels_last_strides
-from relight.tensor.movement import convert
+from relight.tensor.primitives.movement import convert
 from relight.values.capsules import PackedClass
 from relight.values.objects import Object
 

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from relight.errors import runtime_error, unsupported
-from relight.ops import activations
-from relight.ops.items import item
-from relight.ops.joining import cat
-from relight.ops.linear import matmul
+from relight.ops.linalg.matrix_products import matmul
+from relight.ops.nn import activations
 from relight.ops.quantized.weights import RELU_SUFFIXES, rectified
+from relight.ops.registry.table import overloads, register
 from relight.ops.support import require_rank
-from relight.ops.table import overloads, register
-from relight.tensor import pointwise as p
+from relight.ops.tensors.items import item
+from relight.ops.tensors.joining import cat
 from relight.tensor import quantization as q
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT32, Scalar
 from relight.tensor.layout import channels_last_strides
-from relight.tensor.movement import convert, full
 from relight.tensor.primitive import Form
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import convert, full
 
 _OUTPUT = "float output_scale, int output_zero_point"
 _AFFINE = "Tensor? weight, Tensor? bias"

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from relight.errors import runtime_error, unsupported
-from relight.ops.custom import define_getter, define_packed_class
-from relight.ops.embedding_bags import embedding_bag
-from relight.ops.indexing import embedding
+from relight.ops.nn.embedding_bags import embedding_bag
 from relight.ops.quantized.weights import QuantizedWeights
+from relight.ops.registry.custom import define_getter, define_packed_class
+from relight.ops.registry.table import operator, register
 from relight.ops.support import require_rank
-from relight.ops.table import operator, register
-from relight.tensor import pointwise as p
+from relight.ops.tensors.indexing import embedding
 from relight.tensor import quantization as q
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import FLOAT32, UINT8, DType
-from relight.tensor.movement import held, positions
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import held, positions
 from relight.tensor.promotion import cast
 from relight.tensor.views import reshape
 from relight.values.objects import Object

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from relight.errors import runtime_error, unsupported
+from relight.ops.registry.table import operator
 from relight.ops.support import require_shape
-from relight.ops.table import operator
-from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT32
 from relight.tensor.gradients.overrides import derivative
+from relight.tensor.primitives import pointwise as p
 from relight.tensor.promotion import as_tensor
 
 _LIMITS = "int quant_min, int quant_max) -> Tensor"

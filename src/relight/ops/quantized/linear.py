@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from relight.errors import runtime_error
-from relight.ops.custom import define_getter, define_packed_class
-from relight.ops.linear import linear
+from relight.ops.linalg.matrix_products import linear
 from relight.ops.quantized import weights
 from relight.ops.quantized.tensors import choose_parameters
 from relight.ops.quantized.weights import RELU_SUFFIXES, QuantizedWeights
+from relight.ops.registry.custom import define_getter, define_packed_class
+from relight.ops.registry.table import register
 from relight.ops.support import require_rank
-from relight.ops.table import register
-from relight.tensor import pointwise as p
 from relight.tensor import quantization as q
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT32
 from relight.tensor.gradients.overrides import derivative
-from relight.tensor.movement import held, literal
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import held, literal
 from relight.tensor.promotion import cast
 from relight.values.objects import Object
 

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from relight.errors import unsupported
-from relight.ops import pooling
-from relight.ops.arithmetic import clamp
+from relight.ops.nn import pooling
+from relight.ops.pointwise.arithmetic import clamp
 from relight.ops.quantized.elementwise import aten, byte_scheme
-from relight.ops.table import register, wrap_operators
-from relight.tensor import pointwise as p
+from relight.ops.registry.table import register, wrap_operators
 from relight.tensor import quantization as q
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32
 from relight.tensor.layout import channels_last_strides, same_places
-from relight.tensor.movement import full, held, write
 from relight.tensor.primitive import Form
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import full, held, write
 
 Body = Callable[..., Any]
 

@@ -7,9 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from relight.errors import unsupported
-from relight.ops.custom import define_packed_class
-from relight.ops.quantized.linear import LINEAR, PackedLinear, quantized_linear
-from relight.ops.recurrent import (
+from relight.ops.nn.recurrent import (
     CELLS,
     Cell,
     adapt,
@@ -17,7 +15,9 @@ from relight.ops.recurrent import (
     recurrent_cell,
     recurrent_layers,
 )
-from relight.ops.table import register
+from relight.ops.quantized.linear import LINEAR, PackedLinear, quantized_linear
+from relight.ops.registry.custom import define_packed_class
+from relight.ops.registry.table import register
 from relight.tensor import dtypes
 from relight.tensor.core import Tensor
 from relight.tensor.quantization import QINT8

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relight.errors import runtime_error, unsupported
-from relight.ops.items import to_float, to_int
-from relight.ops.table import operator, register
-from relight.tensor import dtypes, reductions, views
-from relight.tensor import pointwise as p
+from relight.ops.registry.table import operator, register
+from relight.ops.tensors.items import to_float, to_int
+from relight.tensor import dtypes, views
 from relight.tensor import quantization as q
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT32, FLOAT64
-from relight.tensor.movement import full, literal
 from relight.tensor.primitive import Form, read
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives import reductions
+from relight.tensor.primitives.movement import full, literal
 from relight.tensor.promotion import cast, duplicate
 
 _LEAST_SCALE = float(np.float32(6.1e-5))

@@ -10,11 +10,11 @@ import numpy as np
 
 from relight.errors import runtime_error
 from relight.ops.support import require_shape
-from relight.tensor import pointwise as p
 from relight.tensor import quantization as q
 from relight.tensor.core import Array, Tensor, adopt
 from relight.tensor.dtypes import FLOAT32, FLOAT64
-from relight.tensor.movement import held, literal
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import held, literal
 from relight.tensor.promotion import cast
 from relight.tensor.views import narrow
 

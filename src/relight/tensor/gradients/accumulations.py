@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
-from relight.tensor.lengthening import extended
-from relight.tensor.movement import full, gather, scatter, scatter_product
+from relight.tensor.padding import extended
 from relight.tensor.primitive import Form
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import full, gather, scatter, scatter_product
 from relight.tensor.promotion import cast
 
 

@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from relight.tensor import pointwise as p
 from relight.tensor import views
 from relight.tensor.core import Tensor, allocate
 from relight.tensor.layout import Dims, replaced
-from relight.tensor.movement import write
 from relight.tensor.primitive import Form, current_tracer
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import write
 
 # Large enough that the work outweighs Python's overhead.
 _BLOCK_ELEMENTS = 1 << 16

@@ -15,10 +15,10 @@ from relight.tensor.gradients.graph import Node, Shares
 from relight.tensor.gradients.overrides import Rule
 from relight.tensor.gradients.regions import as_complex, as_real, region_of
 from relight.tensor.layout import Dims
-from relight.tensor.movement import convert
 from relight.tensor.primitive import Form
+from relight.tensor.primitives.movement import convert
+from relight.tensor.primitives.reductions import total
 from relight.tensor.promotion import cast
-from relight.tensor.reductions import total
 
 
 def tensors_in(args: Sequence[Any]) -> list[Tensor]:

@@ -6,13 +6,13 @@ import functools
 from typing import Any
 
 from relight.tensor import views
-from relight.tensor.contraction import convolution
 from relight.tensor.core import Tensor
 from relight.tensor.gradients.overrides import reads
 from relight.tensor.layout import Dims
-from relight.tensor.movement import full, write
 from relight.tensor.primitive import Form
-from relight.tensor.reductions import total
+from relight.tensor.primitives.contraction import convolution
+from relight.tensor.primitives.movement import full, write
+from relight.tensor.primitives.reductions import total
 
 
 def _swapped_in_groups(tensor: Tensor, grouped: int, groups: int) -> Tensor:

@@ -8,15 +8,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from relight.errors import unsupported
-from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor, current_tape
 from relight.tensor.dtypes import Scalar
 from relight.tensor.gradients.overrides import Rule, derivative, reading, reads
 from relight.tensor.layout import Dims, wrap_dim
-from relight.tensor.movement import full, scatter
 from relight.tensor.primitive import Form
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import full, scatter
+from relight.tensor.primitives.reductions import total
 from relight.tensor.promotion import cast
-from relight.tensor.reductions import total
 
 Bound = p.Operand | None
 

@@ -8,12 +8,12 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from relight.errors import unsupported
-from relight.tensor import movement
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT32, DType
 from relight.tensor.gradients.regions import Region, assemble, laid_out, part, region_of
-from relight.tensor.pointwise import add
 from relight.tensor.primitive import Form
+from relight.tensor.primitives import movement
+from relight.tensor.primitives.pointwise import add
 
 _ORDER = itertools.count()
 

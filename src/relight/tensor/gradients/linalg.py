@@ -6,14 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 from relight.errors import unsupported
-from relight.tensor import linalg, reductions, views
-from relight.tensor import pointwise as p
+from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.gradients.matrix_formulas import product
 from relight.tensor.gradients.overrides import Rule
-from relight.tensor.linalg import transposed
-from relight.tensor.movement import concatenate, full, positions
 from relight.tensor.primitive import Form, Primitive, read
+from relight.tensor.primitives import linalg, reductions
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.linalg import transposed
+from relight.tensor.primitives.movement import concatenate, full, positions
 from relight.tensor.promotion import cast
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from relight.tensor import contraction, linalg
-from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
-from relight.tensor.linalg import transposed
+from relight.tensor.primitives import contraction, linalg
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.linalg import transposed
 from relight.tensor.views import broadcast
 
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from relight.errors import unsupported
 from relight.tensor import parts, views
-from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import (
@@ -23,9 +22,10 @@ from relight.tensor.layout import (
     replaced,
     without,
 )
-from relight.tensor.movement import convert, full, write
 from relight.tensor.primitive import Form
-from relight.tensor.reductions import total
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import convert, full, write
+from relight.tensor.primitives.reductions import total
 
 
 class Region(NamedTuple):

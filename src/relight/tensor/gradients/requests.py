@@ -6,14 +6,14 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from relight.errors import runtime_error, unsupported
-from relight.tensor import pointwise as p
 from relight.tensor.core import Tensor
 from relight.tensor.gradients.calls import Call
 from relight.tensor.gradients.graph import Copy, Inherited, Node, ancestry, propagate
 from relight.tensor.gradients.regions import as_complex, as_real, laid_out, part, region_of
 from relight.tensor.gradients.tape import Tape
-from relight.tensor.movement import convert, full
 from relight.tensor.primitive import GRAD_MODE, Form
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import convert, full
 from relight.tensor.promotion import cast
 
 Seeds = Sequence[Tensor | None] | None

@@ -10,17 +10,18 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from relight.tensor import contraction, movement, reductions, views
-from relight.tensor import pointwise as p
+from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.gradients import accumulations, convolution, linalg, special
 from relight.tensor.gradients.formulas import is_nan, sign, square, times
 from relight.tensor.gradients.overrides import Rule, reading, reads
 from relight.tensor.layout import Dims
-from relight.tensor.lengthening import extended
-from relight.tensor.linalg import transposed
-from relight.tensor.pointwise import Operand, add, divide, multiply, negate, subtract
+from relight.tensor.padding import extended
 from relight.tensor.primitive import Form, Primitive
+from relight.tensor.primitives import contraction, movement, reductions
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.linalg import transposed
+from relight.tensor.primitives.pointwise import Operand, add, divide, multiply, negate, subtract
 from relight.tensor.promotion import as_tensor, cast
 
 # The formulas of these get a `Form` in place of each tensor.

@@ -7,16 +7,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from relight.tensor import movement, views
-from relight.tensor import pointwise as p
-from relight.tensor import scipy_functions as scipy
+from relight.tensor import views
 from relight.tensor.core import Tensor
-from relight.tensor.fourier import fourier, inverse_real_fourier, real_fourier
 from relight.tensor.gradients.formulas import sign, square, times
 from relight.tensor.gradients.overrides import Rule, reading, reads
-from relight.tensor.lengthening import extended
-from relight.tensor.pointwise import Operand, add, multiply, subtract
+from relight.tensor.padding import extended
 from relight.tensor.primitive import Primitive
+from relight.tensor.primitives import movement
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives import scipy_functions as scipy
+from relight.tensor.primitives.fourier import fourier, inverse_real_fourier, real_fourier
+from relight.tensor.primitives.pointwise import Operand, add, multiply, subtract
 
 _ROOT_PI = math.sqrt(math.pi)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)

@@ -13,7 +13,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, ref
 
 from relight.errors import runtime_error, unsupported
-from relight.tensor import movement, views
+from relight.tensor import views
 from relight.tensor.core import TAPE, Array, Marks, Storage, Tensor, Uncounted, current_tape
 from relight.tensor.gradients import rules
 from relight.tensor.gradients.calls import Call, Saved, tensors_in
@@ -22,7 +22,8 @@ from relight.tensor.gradients.overrides import Rule
 from relight.tensor.gradients.recomputation import Recomputed, run_in_blocks
 from relight.tensor.gradients.regions import Region, region_of
 from relight.tensor.primitive import GRAD_MODE, TRACER, Primitive, current_tracer
-from relight.tensor.updates import Update, write_part
+from relight.tensor.primitives import movement
+from relight.tensor.primitives.updates import Update, write_part
 
 
 class Family:

@@ -9,7 +9,7 @@ from typing import Any
 from relight.archive.writing.names import identifier
 from relight.archive.writing.problems import UnsavableError
 from relight.errors import an
-from relight.frontend.python.bounds import DTYPE
+from relight.frontend.python.inference.bounds import DTYPE
 from relight.types import python
 from relight.types.nominal import ClassType, EnumType
 from relight.types.python import (

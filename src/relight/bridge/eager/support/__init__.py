@@ -22,7 +22,7 @@ def names_in(source: str) -> set[str]:
 @functools.cache
 def definitions() -> dict[str, str]:
     found = {}
-    for file in ("modules.py", "numbers.py", "text.py", "values.py", "legacy.py"):
+    for file in ("modules.py", "c_arithmetic.py", "text.py", "values.py", "legacy.py"):
         source = resources.files(__name__).joinpath(file).read_text("utf-8")
         lines = source.replace("  # type: ignore[misc]", "").splitlines()
         for node in ast.parse(source).body:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING
 
-from relight.frontend.python import autocast, calls, constants
 from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.builtins import RAW, handles
-from relight.frontend.python.torch_names import TORCH
+from relight.frontend.python.inference import constants
+from relight.frontend.python.library.builtins import RAW, handles
+from relight.frontend.python.pytorch import autocast
+from relight.frontend.python.source.torch_names import TORCH
+from relight.frontend.python.syntax import calls
 from relight.ir.graph import Value
 
 if TYPE_CHECKING:

@@ -6,9 +6,10 @@ import functools
 from collections import OrderedDict
 from typing import TYPE_CHECKING
 
-from relight.frontend.python import containers, iteration, reductions, subscripts
 from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.builtins import CONSUMER, RAW_CONSUMER, handles
+from relight.frontend.python.library import reductions
+from relight.frontend.python.library.builtins import CONSUMER, RAW_CONSUMER, handles
+from relight.frontend.python.syntax import containers, iteration, subscripts
 from relight.ir.graph import Value
 from relight.types.python import RANGE, FrozenSetType, SetType
 from relight.types.structural import DictType, ListType, TupleType

@@ -7,21 +7,21 @@ import itertools
 from typing import TYPE_CHECKING, Any
 
 from relight.errors import an
-from relight.frontend.python import (
+from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.flow import Label
+from relight.frontend.python.inference.bounds import item_types
+from relight.frontend.python.library import prelude
+from relight.frontend.python.library.builtins import RAW, handles, splitting
+from relight.frontend.python.nn import modules
+from relight.frontend.python.objects import members
+from relight.frontend.python.syntax import (
     calls,
     conditions,
     containers,
     iteration,
-    members,
-    modules,
-    prelude,
     spreading,
     subscripts,
 )
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.bounds import item_types
-from relight.frontend.python.builtins import RAW, handles, splitting
-from relight.frontend.python.flow import Label
 from relight.ir.graph import Value
 from relight.types.python import FrozenSetType, IteratorType, SetType, StaticType, VarTupleType
 from relight.types.structural import INT, NEVER, TENSOR, ListType, TupleType, Type, alternatives

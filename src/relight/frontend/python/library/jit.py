@@ -9,23 +9,22 @@ import typing
 from typing import TYPE_CHECKING
 
 from relight.frontend import markers
-from relight.frontend.forking import close_graph
-from relight.frontend.python import (
+from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.flow import PathEnded
+from relight.frontend.python.inference import global_reads
+from relight.frontend.python.inference.bounds import DTYPE
+from relight.frontend.python.library.builtins import CONSUMER, RAW, SYNTAX, handles
+from relight.frontend.python.objects import methods, type_tests
+from relight.frontend.python.source.torch_names import TORCH, real_object
+from relight.frontend.python.syntax import (
     assignments,
     calls,
     comparisons,
     containers,
     expressions,
-    global_reads,
     iteration,
-    methods,
-    type_tests,
 )
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.bounds import DTYPE
-from relight.frontend.python.builtins import CONSUMER, RAW, SYNTAX, handles
-from relight.frontend.python.flow import PathEnded
-from relight.frontend.python.torch_names import TORCH, real_object
+from relight.frontend.saved.forking import close_graph
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Graph, Value

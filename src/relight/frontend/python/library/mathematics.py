@@ -10,26 +10,25 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from relight.frontend.python import (
-    attributes,
+from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.inference.bounds import is_numeric
+from relight.frontend.python.library import reductions
+from relight.frontend.python.library.builtins import CONSUMER, RAW, handles
+from relight.frontend.python.objects import attributes, members
+from relight.frontend.python.pytorch import overloads
+from relight.frontend.python.syntax import (
     calls,
     comparisons,
     conditions,
     containers,
     iteration,
-    members,
     operators,
-    overloads,
-    reductions,
     spreading,
     subscripts,
 )
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.bounds import is_numeric
-from relight.frontend.python.builtins import CONSUMER, RAW, handles
 from relight.ir.graph import Value
-from relight.ops import table
-from relight.ops.python.numbers import CMATH, MATH
+from relight.ops.python.checked_arithmetic import CMATH, MATH
+from relight.ops.registry import table
 from relight.types.python import NESTED
 from relight.types.structural import STR, ListType
 

@@ -13,19 +13,14 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from relight.errors import an
-from relight.frontend.python import (
-    attributes,
-    calls,
-    containers,
-    declarations,
-    members,
-    prelude,
-    protocols,
-)
 from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.bounds import MUTABLE, user_class
-from relight.frontend.python.builtins import RAW, handles
-from relight.frontend.python.torch_names import TORCH
+from relight.frontend.python.inference import declarations
+from relight.frontend.python.inference.bounds import MUTABLE, user_class
+from relight.frontend.python.library import prelude
+from relight.frontend.python.library.builtins import RAW, handles
+from relight.frontend.python.objects import attributes, members, protocols
+from relight.frontend.python.source.torch_names import TORCH
+from relight.frontend.python.syntax import calls, containers
 from relight.ir.graph import Value
 from relight.types.structural import INT, NONE, STR, TENSOR, DictType, ListType
 

@@ -5,23 +5,21 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
-from relight.frontend.python import (
+from relight.frontend.python.inference import global_reads
+from relight.frontend.python.inference.bounds import is_function, user_class
+from relight.frontend.python.library.builtins import SYNTAX, handles
+from relight.frontend.python.nn import modules
+from relight.frontend.python.objects import (
     attribute_writes,
     attributes,
-    closures,
     construction,
-    expressions,
-    global_reads,
     members,
     methods,
-    modules,
-    subscripts,
-    tensors,
     type_tests,
 )
-from relight.frontend.python.bounds import is_function, user_class
-from relight.frontend.python.builtins import SYNTAX, handles
-from relight.frontend.python.sources import MISSING
+from relight.frontend.python.pytorch import tensors
+from relight.frontend.python.source.definitions import MISSING
+from relight.frontend.python.syntax import closures, expressions, subscripts
 from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.types.python import ExceptionType, StaticType

@@ -7,19 +7,11 @@ import functools
 from typing import TYPE_CHECKING
 
 from relight.errors import an
-from relight.frontend.python import (
-    calls,
-    conditions,
-    containers,
-    members,
-    operators,
-    protocols,
-    text,
-    type_tests,
-)
 from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.bounds import is_numeric
-from relight.frontend.python.builtins import RAW, handles, splitting
+from relight.frontend.python.inference.bounds import is_numeric
+from relight.frontend.python.library.builtins import RAW, handles, splitting
+from relight.frontend.python.objects import members, protocols, type_tests
+from relight.frontend.python.syntax import calls, conditions, containers, operators, text
 from relight.ir.graph import Value
 from relight.types.structural import (
     BOOL,

@@ -11,10 +11,10 @@ from typing import Any
 
 from relight.native.recording.tracer import Tracer
 from relight.native.trace import Operand
-from relight.tensor import contraction, movement, reductions
 from relight.tensor.layout import Dims
-from relight.tensor.pointwise import Pointwise
 from relight.tensor.primitive import Form, Primitive
+from relight.tensor.primitives import contraction, movement, reductions
+from relight.tensor.primitives.pointwise import Pointwise
 
 # Where the dimension that a primitive works along is among its arguments.
 _DIM_POSITIONS = {movement.concatenate: 1, movement.gather: 1, reductions.extreme_index: 1}

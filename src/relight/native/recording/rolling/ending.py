@@ -26,13 +26,13 @@ from relight.native.recording.rolling.regions import copied_as, laid_out
 from relight.native.recording.rolling.runs import Run, Series
 from relight.native.recording.tracer import MOST_NODES, TracedStorage, storage_of
 from relight.native.repetition import FailedCheckError, Loop, Port, Result, Slot, flat, has_checks
-from relight.native.sizes import BySize
+from relight.native.symbolic_sizes import BySize
 from relight.native.trace import Node, Operand, evaluate
-from relight.tensor import reductions
 from relight.tensor.core import Number, Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import is_dense
 from relight.tensor.primitive import UntraceableError
+from relight.tensor.primitives import reductions
 
 
 @dataclass

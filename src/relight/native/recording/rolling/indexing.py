@@ -16,10 +16,10 @@ from relight.native.recording.rolling.affine import (
     is_whole,
     movement_of,
 )
-from relight.native.recording.sized import INT_OPERATORS
-from relight.ops import shapes
-from relight.ops.numbers import range_length
+from relight.native.recording.size_operators import INT_OPERATORS
+from relight.ops.builtins.number_arithmetic import range_length
 from relight.ops.python import tensors
+from relight.ops.tensors import shapes
 from relight.tensor.core import Tensor
 from relight.tensor.primitive import UntraceableError
 from relight.tensor.views import slice_bound

@@ -11,15 +11,15 @@ from relight.native.recording.rolling.affine import as_affine, as_program_value,
 from relight.native.recording.rolling.body import Rows
 from relight.native.recording.rolling.runs import DeferredTuple, Earlier, Run, Series
 from relight.native.recording.tracer import Tracer, storage_of
-from relight.ops import joining
-from relight.ops.shapes import existing_dim
-from relight.ops.table import Operator
+from relight.ops.registry.table import Operator
+from relight.ops.tensors import joining
+from relight.ops.tensors.shapes import existing_dim
 from relight.tensor import views
 from relight.tensor.core import Number, Tensor
 from relight.tensor.dtypes import FLOAT64, INT64
 from relight.tensor.layout import channels_last_strides, is_channels_last, replaced, wrap_dim
-from relight.tensor.movement import concatenate
 from relight.tensor.primitive import UntraceableError
+from relight.tensor.primitives.movement import concatenate
 from relight.tensor.promotion import cast
 
 # They move entries without looking at them, so they are right as they are.

@@ -15,7 +15,7 @@ from relight.native.recording.rolling.affine import Movement, affine
 from relight.native.recording.rolling.regions import bounds, covered, laid_out, overlap, swept
 from relight.native.recording.tracer import TracedStorage, storage_of
 from relight.native.repetition import Port, Result, Slot, flat
-from relight.native.sizes import hint
+from relight.native.symbolic_sizes import hint
 from relight.native.trace import Node, Operand, Region, Write
 from relight.tensor.core import Tensor
 from relight.tensor.layout import is_dense

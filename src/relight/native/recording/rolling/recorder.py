@@ -24,10 +24,11 @@ from relight.native.recording.rolling.affine import MOST_TRIPS, as_affine, is_in
 from relight.native.recording.rolling.attempt import Attempt, Findings, Trip
 from relight.native.recording.rolling.body import Body
 from relight.native.recording.rolling.runs import DeferredTuple
-from relight.native.recording.symbols import CallSymbols
+from relight.native.recording.symbol_choice import CallSymbols
 from relight.native.recording.tracer import MOST_NODES, TracedStorage
-from relight.ops import joining, recurrent
-from relight.ops.matching import operator_of
+from relight.ops.nn import recurrent
+from relight.ops.registry.matching import operator_of
+from relight.ops.tensors import joining
 from relight.tensor.core import Tensor, Watcher, current_tape
 from relight.tensor.primitive import UntraceableError
 

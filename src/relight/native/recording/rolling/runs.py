@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from relight.native.sizes import BySize
+from relight.native.symbolic_sizes import BySize
 from relight.tensor.budget import spend
 from relight.tensor.core import Tensor
 from relight.tensor.primitive import UntraceableError

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from relight.native.kernels.llvm import F64, Val
-from relight.native.scalar.numbers import GiveUpIf, is_finite, is_nan
+from relight.native.scalar.number_operators import GiveUpIf, is_finite, is_nan
 from relight.native.scalar.tagged import Real, as_float
 
 # Otherwise LLVM makes `x * x` of `pow(x, 2)` and so on, which can differ in the last place.

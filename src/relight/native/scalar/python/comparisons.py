@@ -8,7 +8,7 @@ from typing import Any
 
 from relight.native.kernels.llvm import Val
 from relight.native.scalar.lists import Lists
-from relight.native.scalar.numbers import COMPARISONS, is_nan
+from relight.native.scalar.number_operators import COMPARISONS, is_nan
 from relight.native.scalar.tagged import Real, as_float, as_whole, has_kind, kinds_of
 from relight.native.scalar.values import ListRef, Maybe, NotScalarError, is_real, number, real
 from relight.types.structural import FLOAT

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import Any
 
 from relight.native.kernels.llvm import F64, I32, Val
-from relight.native.scalar.numbers import GiveUpIf, is_finite, is_infinite, is_nan
-from relight.native.scalar.python import numbers
+from relight.native.scalar.number_operators import GiveUpIf, is_finite, is_infinite, is_nan
+from relight.native.scalar.python import arithmetic
 from relight.native.scalar.python.c_library import from_c
 from relight.native.scalar.tagged import Real, as_float
 
@@ -36,7 +36,7 @@ def _square_root(give_up_if: GiveUpIf, x: Real) -> Val:
 
 def _logarithm(give_up_if: GiveUpIf, *args: Real) -> Val:
     logarithm, *of_base = (from_c("log", give_up_if, each) for each in args)
-    return numbers.divide_floats(give_up_if, logarithm, *of_base) if of_base else logarithm
+    return arithmetic.divide_floats(give_up_if, logarithm, *of_base) if of_base else logarithm
 
 
 def _copy_sign(give_up_if: GiveUpIf, x: Real, sign: Real) -> Val:
@@ -83,7 +83,7 @@ def _factorial(give_up_if: GiveUpIf, n: Val) -> Val:
     give_up_if(n < 0)
     product = n.function.variable(n.like(1))
     with n.function.loop(0, n) as below:
-        product.set(numbers.checked("mul", give_up_if, product.get(), below + 1))
+        product.set(arithmetic.checked("mul", give_up_if, product.get(), below + 1))
     return product.get()
 
 
@@ -97,7 +97,7 @@ def _euclid(a: Val, b: Val) -> Val:
 
 
 def _magnitudes(give_up_if: GiveUpIf, args: tuple[Real, ...]) -> list[Val]:
-    return [numbers.magnitude(give_up_if, numbers.index(give_up_if, each)) for each in args]
+    return [arithmetic.magnitude(give_up_if, arithmetic.index(give_up_if, each)) for each in args]
 
 
 def _greatest_divisor(give_up_if: GiveUpIf, *args: Real) -> Val | int:
@@ -106,7 +106,7 @@ def _greatest_divisor(give_up_if: GiveUpIf, *args: Real) -> Val | int:
 
 def _least_multiple(give_up_if: GiveUpIf, *args: Real) -> Val | int:
     def of_two(a: Val, b: Val) -> Val:
-        return numbers.checked("mul", give_up_if, a / _euclid(a, b).intrinsic("smax", 1), b)
+        return arithmetic.checked("mul", give_up_if, a / _euclid(a, b).intrinsic("smax", 1), b)
 
     return functools.reduce(of_two, _magnitudes(give_up_if, args)) if args else 1
 
@@ -124,7 +124,7 @@ _ON_FLOATS: dict[str, Callable[[Val], Any]] = {
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(from_c, name) for name in _FROM_C},
     **{name: functools.partial(_on_float, compute) for name, compute in _ON_FLOATS.items()},
-    **{name: functools.partial(numbers.rounded, name) for name in ("ceil", "floor", "trunc")},
+    **{name: functools.partial(arithmetic.rounded, name) for name in ("ceil", "floor", "trunc")},
     "sqrt": _square_root,
     "log": _logarithm,
     "copysign": _copy_sign,

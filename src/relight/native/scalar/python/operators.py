@@ -8,14 +8,14 @@ from typing import Any
 from relight.errors import an
 from relight.ir.graph import Node
 from relight.native.scalar.lists import Lists
-from relight.native.scalar.python import comparisons, mathematics, numbers, reductions, sequences
+from relight.native.scalar.python import arithmetic, comparisons, mathematics, reductions, sequences
 from relight.native.scalar.values import ListRef, NotScalarError, is_sequence, real, sequence_of
-from relight.ops.matching import operator_of
+from relight.ops.registry.matching import operator_of
 from relight.tensor.dtypes import DType
 from relight.types.python import RecordType, VarTupleType
 from relight.types.structural import TupleType, Type, union
 
-_ON_NUMBERS = numbers.OPERATORS | mathematics.OPERATORS
+_ON_NUMBERS = arithmetic.OPERATORS | mathematics.OPERATORS
 _ON_SEQUENCES = sequences.OPERATORS | reductions.OPERATORS
 # Where the second operand is a sequence too.
 _ON_TWO_SEQUENCES = ("py::concat", "py::extend")

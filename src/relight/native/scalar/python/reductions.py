@@ -9,8 +9,8 @@ from typing import Any
 from relight.native.kernels.llvm import Val, Variable
 from relight.native.scalar.list_operators import clamped, get_item, pop
 from relight.native.scalar.lists import Lists
-from relight.native.scalar.numbers import is_finite
-from relight.native.scalar.python import numbers
+from relight.native.scalar.number_operators import is_finite
+from relight.native.scalar.python import arithmetic
 from relight.native.scalar.python.comparisons import ordered, same
 from relight.native.scalar.tagged import Real, Slot, as_float, has_kind, kinds_of, narrowed
 from relight.native.scalar.values import ListRef, number, real
@@ -41,7 +41,7 @@ def _sum(lists: Lists, items: ListRef, start: Any) -> Real:
     with lists.each(0, lists.length(items)) as index:
         item = real(function, lists.load(items, index))
         _note_rounding(lost, total.get(), item)
-        total.set(numbers.arithmetic("add", lists.give_up_if, total.get(), item))
+        total.set(arithmetic.arithmetic("add", lists.give_up_if, total.get(), item))
     if (rounded := narrowed(total.get(), [FLOAT])) is not None:
         # From a bool, CPython takes its general path, which adds plainly.
         with function.when(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from relight.archive.writing.lowering.library.primitives import aten
-from relight.frontend.python.torch_names import TORCH as torch
+from relight.frontend.python.source.torch_names import TORCH as torch
 from relight.tensor.python_text import EDGE, LINE_WIDTH, MOST_ELEMENTS, PREFIX
 
 

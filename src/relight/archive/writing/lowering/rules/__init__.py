@@ -4,11 +4,11 @@ A rule takes the emitter and the operands. It raises `UnsavableError` for types 
 """
 
 from relight.archive.writing.lowering.rules import (  # noqa: F401
+    arithmetic,
     comparisons,
     containers,
     identity,
     iterators,
-    numbers,
     objects,
     strings,
     tensors,

@@ -7,12 +7,12 @@ import operator
 from collections.abc import Callable
 
 from relight.archive.writing.lowering.emitter import Emitter, rule
-from relight.archive.writing.lowering.library import numbers, sequences
+from relight.archive.writing.lowering.library import python_arithmetic, sequences
+from relight.archive.writing.lowering.rules.arithmetic import as_float, real
 from relight.archive.writing.lowering.rules.iterators import listed
-from relight.archive.writing.lowering.rules.numbers import as_float, real
 from relight.archive.writing.problems import UnsavableError
 from relight.errors import an
-from relight.frontend.python.bounds import DTYPE, mixed_in
+from relight.frontend.python.inference.bounds import DTYPE, mixed_in
 from relight.ir.function import Function
 from relight.ir.graph import Value
 from relight.types.nominal import ClassType, EnumType
@@ -129,8 +129,8 @@ def _compare_numbers(name: str, e: Emitter, a: Value, b: Value) -> Value:
     if a.type is b.type:
         return e.op(name, BOOL, a, b)
     if a.type is INT:
-        return e.op(name, BOOL, e.call(numbers.excess, a, b), 0.0)
-    return e.op(name, BOOL, 0.0, e.call(numbers.excess, b, a))
+        return e.op(name, BOOL, e.call(python_arithmetic.excess, a, b), 0.0)
+    return e.op(name, BOOL, 0.0, e.call(python_arithmetic.excess, b, a))
 
 
 def _compare_sequences(name: str, e: Emitter, a: Value, b: Value) -> Value | bool:

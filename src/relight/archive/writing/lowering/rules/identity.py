@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 from relight.archive.writing.lowering.emitter import Emitter, rule
 from relight.archive.writing.lowering.library import hashes, sequences
+from relight.archive.writing.lowering.rules.arithmetic import real
 from relight.archive.writing.lowering.rules.iterators import listed
-from relight.archive.writing.lowering.rules.numbers import real
 from relight.archive.writing.problems import UnsavableError
 from relight.errors import an
-from relight.frontend.python.bounds import DTYPE
+from relight.frontend.python.inference.bounds import DTYPE
 from relight.ir.graph import Value
 from relight.types.nominal import ClassType, EnumType
 from relight.types.python import StaticType, VarTupleType

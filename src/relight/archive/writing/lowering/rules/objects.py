@@ -7,11 +7,11 @@ from typing import Any
 
 from relight.archive.writing.lowering.emitter import Emitter, rule
 from relight.archive.writing.lowering.forms import keeps_values
-from relight.archive.writing.lowering.rules.numbers import complex_part
+from relight.archive.writing.lowering.rules.arithmetic import complex_part
 from relight.archive.writing.lowering.survey import tested_read
 from relight.archive.writing.problems import UnsavableError
 from relight.errors import an
-from relight.frontend.python.bounds import DTYPE
+from relight.frontend.python.inference.bounds import DTYPE
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Value

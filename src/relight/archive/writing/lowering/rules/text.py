@@ -11,12 +11,12 @@ from typing import Any
 
 from relight.archive.writing.lowering.emitter import Emitter, rule
 from relight.archive.writing.lowering.library import decimals, sequences, strings, tensor_text, text
+from relight.archive.writing.lowering.rules.arithmetic import as_float, real
 from relight.archive.writing.lowering.rules.iterators import listed
-from relight.archive.writing.lowering.rules.numbers import as_float, real
 from relight.archive.writing.lowering.rules.objects import by_member
 from relight.archive.writing.problems import UnsavableError
 from relight.errors import an
-from relight.frontend.python.bounds import DTYPE
+from relight.frontend.python.inference.bounds import DTYPE
 from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Node, Value

@@ -1,0 +1,284 @@
+"""The part of `torch.nn.Module`'s interface that goes over submodules, parameters and buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Self, TypeVar
+
+from relight.api.conversion.arguments import Importer
+from relight.api.objects import hierarchy
+from relight.errors import program_error, runtime_error, unsupported, with_suggestion
+from relight.tensor.core import TRAINABLE, UNMARKED, Array, Storage, Tensor
+from relight.tensor.dtypes import BY_NAME
+from relight.tensor.interop import read_only
+from relight.types.structural import TENSOR
+from relight.values.objects import Object
+from relight.values.traversal import reachable
+
+Class = TypeVar("Class", bound=type)
+
+_CONTAINERS = "__torch__.torch.nn.modules.container."
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class _UnlessOwn:
+    """A member that gives way to a model's own of the same name."""
+
+    def __init__(self, name: str, member: Any) -> None:
+        self._name = name
+        self._member = member
+        self.__doc__ = member.__doc__
+
+    def __get__(self, module: Any, owner: type) -> Any:
+        class_, name = module and module._relight_object.type, self._name
+        if name == "state_dict":
+            # A script never brings its own, but may have a reason to refuse.
+            if class_ and name in class_.python_members:
+                return class_.python_members[name](module)
+        elif class_ and name in class_.methods:
+            return module._relight_method(class_.methods[name])
+        elif class_ and (
+            name in class_.slots
+            or name in class_.constants
+            or name in class_.python_members
+            or f"__{name}_getter" in class_.methods
+        ):
+            return module.__getattr__(name)
+        return self._member.__get__(module, owner)
+
+
+def giving_way(class_: Class) -> Class:
+    """Lets a model's own names win over the public members of `class_`."""
+    for name, member in list(vars(class_).items()):
+        is_public = not name.startswith("_") or name in ("__len__", "__getitem__")
+        if is_public and name not in ("train", "eval"):
+            setattr(class_, name, _UnlessOwn(name, member))
+    return class_
+
+
+@giving_way
+class ModuleTree:
+    """Tensors come out as read-only arrays."""
+
+    __slots__ = ()
+    _relight_object: Object
+    _relight_model: Any
+
+    def __getattr__(self, name: str) -> Any:
+        """The model's own attribute, which `ScriptObject` supplies."""
+        raise AttributeError(name)
+
+    @property
+    def original_name(self) -> str:
+        """The name of the class that it was made from."""
+        return self._relight_object.type.short_name
+
+    @property
+    def graph(self) -> object:
+        """That of `forward`."""
+        return self.forward.graph
+
+    def train(self, mode: bool = True) -> Self:
+        """Sets `training` here and in every submodule."""
+        with self._relight_model.exclusive():
+            hierarchy.set_training(self._relight_object, bool(mode))
+        return self
+
+    def eval(self) -> Self:
+        """Switches off training behaviour such as dropout. A module loads as it was saved."""
+        return self.train(False)
+
+    def named_children(self) -> Iterator[tuple[str, Any]]:
+        children = _distinct(hierarchy.children(self._relight_object))
+        return ((name, self._relight_model.handle(child)) for name, child in children)
+
+    def named_modules(
+        self, *, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Any]]:
+        found = hierarchy.modules(self._relight_object, prefix)
+        found = _distinct(found) if remove_duplicate else found
+        return ((name, self._relight_model.handle(module)) for name, module in found)
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Array]]:
+        return _arrays(self._relight_object, "parameters", prefix, recurse, remove_duplicate)
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Array]]:
+        return _arrays(self._relight_object, "buffers", prefix, recurse, remove_duplicate)
+
+    def children(self) -> Iterator[Any]:
+        return (child for _, child in ModuleTree.named_children(self))
+
+    def modules(self) -> Iterator[Any]:
+        return (module for _, module in ModuleTree.named_modules(self))
+
+    def parameters(self, recurse: bool = True) -> Iterator[Array]:
+        return (array for _, array in ModuleTree.named_parameters(self, recurse=recurse))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Array]:
+        return (array for _, array in ModuleTree.named_buffers(self, recurse=recurse))
+
+    def get_submodule(self, target: str) -> Any:
+        return _named(ModuleTree.named_modules(self, remove_duplicate=False), target, "submodule")
+
+    def get_parameter(self, target: str) -> Any:
+        return _named(ModuleTree.named_parameters(self, "", True, False), target, "parameter")
+
+    def get_buffer(self, target: str) -> Any:
+        return _named(ModuleTree.named_buffers(self, "", True, False), target, "buffer")
+
+    def apply(self, fn: Callable[[Any], object]) -> Self:
+        """Calls `fn` on every submodule, and then on this one."""
+        for child in ModuleTree.children(self):
+            ModuleTree.apply(child, fn)
+        fn(self)
+        return self
+
+    def cpu(self) -> Self:
+        return self
+
+    def to(self, device: object) -> Self:
+        """Only the CPU will do."""
+        if str(device).partition(":")[0] != "cpu":
+            raise unsupported(f"`to({device})` of a module; `relight.to_torch` gives one that does")
+        return self
+
+    def cuda(self, device: object = None) -> Self:
+        return ModuleTree.to(self, "cuda")
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Says whether the model's own code finds that its floating parameters require grad."""
+        marks = TRAINABLE if requires_grad else UNMARKED
+        for path, module in hierarchy.modules(self._relight_object):
+            for _, tensor in hierarchy.tensors(module, module.type.parameters, path):
+                if tensor.dtype.is_inexact:
+                    tensor.mark(marks._replace(grad=tensor.marks.grad))
+        return self
+
+    def state_dict(self, *, prefix: str = "") -> dict[str, Array]:
+        """Every parameter and buffer by its dotted name."""
+        return {prefix + name: read_only(each) for name, each in _state(self._relight_object)}
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True
+    ) -> IncompatibleKeys:
+        """Copies arrays or torch tensors into the parameters and buffers: all of them, or none."""
+        own = dict(_state(self._relight_object))
+        keys = IncompatibleKeys(
+            [name for name in own if name not in state_dict],
+            [name for name in state_dict if name not in own],
+        )
+        faults = [
+            f"{kind} {', '.join(map(repr, names))}"
+            for kind, names in zip(("it lacks", "the module has no"), keys)
+            if names and strict
+        ]
+        importer, changes = Importer("load_state_dict", copies=True), []
+        for name, tensor in own.items():
+            if name in state_dict:
+                given = importer.convert(state_dict[name], TENSOR, name)
+                if BY_NAME.get(tensor.dtype.name) is not tensor.dtype:
+                    raise unsupported(f"loading values into the quantized `{name}`")
+                if given.sizes != tensor.sizes:
+                    faults.append(f"{name!r} is {list(given.sizes)}, not {list(tensor.sizes)}")
+                changes.append((tensor, given.array))
+        if faults:
+            name = self._relight_object.type.short_name
+            raise runtime_error(f"the state dict does not fit {name}: {'; '.join(faults)}")
+        with self._relight_model.exclusive():
+            _overwrite(self._relight_object, changes)
+        return keys
+
+    def _relight_keys(self) -> list[str]:
+        """The attributes that are the items of a `Sequential`, a `ModuleList` or their kin."""
+        class_ = self._relight_object.type
+        if class_.name.startswith(_CONTAINERS) and class_.short_name.startswith("Parameter"):
+            return class_.parameters
+        names = [name for name, _ in hierarchy.children(self._relight_object)]
+        if not class_.name.startswith(_CONTAINERS) and names[:1] != ["0"]:
+            raise program_error(TypeError, f"{class_.short_name} is not a container")
+        return names
+
+    def _relight_items(self) -> Any:
+        class_ = self._relight_object.type
+        # Not `getattr`, since a key may also be the name of a method here.
+        items = {name: self.__getattr__(name) for name in self._relight_keys()}
+        is_mapping = class_.name.startswith(_CONTAINERS) and class_.short_name.endswith("Dict")
+        return items if is_mapping else list(items.values())
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        return len(self._relight_keys())
+
+    def __iter__(self) -> Iterator[Any]:
+        items: Iterable[Any] = self._relight_items()
+        return iter(items)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._relight_items()[key]
+
+    def keys(self) -> list[str]:
+        return list(self._relight_keys())
+
+    def values(self) -> list[Any]:
+        return list(map(self.__getattr__, self._relight_keys()))
+
+    def items(self) -> list[tuple[str, Any]]:
+        return [(key, self.__getattr__(key)) for key in self._relight_keys()]
+
+
+def _distinct(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    first: dict[int, tuple[str, Any]] = {}
+    for name, value in named:
+        first.setdefault(id(value), (name, value))
+    return iter(first.values())
+
+
+def _state(root: Object) -> Iterator[tuple[str, Tensor]]:
+    for path, module in hierarchy.modules(root):
+        yield from hierarchy.tensors(module, [*module.type.parameters, *module.type.buffers], path)
+
+
+def _arrays(
+    root: Object, kind: str, prefix: str, recurse: bool, remove_duplicate: bool
+) -> Iterator[tuple[str, Array]]:
+    modules = hierarchy.modules(root, prefix) if recurse else [(prefix, root)]
+    found = (
+        each for path, m in modules for each in hierarchy.tensors(m, getattr(m.type, kind), path)
+    )
+    return ((n, read_only(each)) for n, each in (_distinct(found) if remove_duplicate else found))
+
+
+def _named(named: Iterator[tuple[str, Any]], target: str, kind: str) -> Any:
+    known = dict(named)
+    if target not in known:
+        message = with_suggestion(f"the module has no {kind} `{target}`", target, known)
+        raise program_error(AttributeError, message)
+    return known[target]
+
+
+def _overwrite(root: Object, changes: list[tuple[Tensor, Array]]) -> None:
+    """Tensors that share memory go on doing so."""
+    # Packed weights are known by the address of their source, so a weight gets new memory.
+    weights = {tensor.storage for tensor, _ in changes if tensor.storage.is_fixed}
+    moved = {old: Storage(old.data.copy()) for old in weights}
+    for old in weights:
+        old.release()
+    for tensor in reachable(root):
+        if isinstance(tensor, Tensor) and tensor.storage in moved:
+            tensor.known_storage, tensor.known_array = moved[tensor.storage], None
+    for tensor, values in changes:
+        tensor.array[...] = values
+        if tensor.storage.counter:
+            tensor.storage.prepare_write()
+    for new in moved.values():
+        new.fix()

@@ -1,0 +1,159 @@
+"""What the Python frontend asks of the layers above it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+from relight.api.conversion.boundary import Boundary, MismatchError
+from relight.api.conversion.futures import ScriptFuture
+from relight.api.conversion.interruptions import run_python
+from relight.api.gradients import Gradient
+from relight.api.limits import Limits, tightest
+from relight.api.objects.module import ScriptObject
+from relight.api.scripting.guards import Guards
+from relight.errors import UnsupportedError, an, unsupported
+from relight.frontend.markers import MODIFIER
+from relight.frontend.python.entry_points import Program
+from relight.frontend.python.inference.global_reads import Varies, never
+from relight.frontend.python.source.torch_names import TorchName, translated
+from relight.ir.function import Function
+from relight.native.dispatch import Engine, Mode
+from relight.tensor.core import Tensor, current_tape
+from relight.types.schema import Schema
+from relight.types.structural import Type
+from relight.values.objects import Object
+from relight.values.traversal import reachable
+
+# Where a script keeps the function that it was made from, in relight and in PyTorch.
+_ORIGINALS = ("_relight_function", "_torchdynamo_inline", "__original_fn")
+
+
+def uses_torch(function: FunctionType) -> bool:
+    """Whether it was written for PyTorch: it names something of torch's, or is marked by it."""
+    if "torch" not in sys.modules:
+        return False
+    named = [function.__globals__.get(name) for name in function.__code__.co_names]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # It is not bound yet.
+            named.append(cell.cell_contents)
+    hints = str(inspect.signature(function))
+    is_marked = hasattr(function, "_torchscript_modifier") and not hasattr(function, MODIFIER)
+    return (
+        is_marked
+        or "torch." in hints
+        or any(isinstance(translated(each), TorchName) for each in named)
+    )
+
+
+class Host:
+    """One compiled program, and the engine that runs it."""
+
+    # Whether a tensor that the program puts in a global is always a torch tensor there.
+    gives_torch = False
+
+    def __init__(self, mode: Mode, type_names: Mapping[str, Any], varies: Varies = never) -> None:
+        self.engine = Engine(mode, shares_arguments=True)
+        self.program = Program(self, type_names, varies)
+        self.guards = Guards(self.program, self.gives_torch)
+        self._handles: dict[int, ScriptObject] = {}
+        # The tightest of any module that the program reaches. They bound each call of it.
+        self.limits: Limits | None = None
+
+    def run(self, function: Function, args: tuple[Any, ...]) -> Any:
+        return self.engine.plain.run(function, args)
+
+    def to_runtime(self, value: Any, type_: Type) -> Any:
+        return self.guards.constant(value, type_)
+
+    def unwrap(self, value: Any) -> Any:
+        if isinstance(value, ScriptObject):
+            self._handles[id(value._relight_object)] = value
+            self.engine.add_locks(value._relight_model.engine.locks)
+            if limits := value._relight_model.limits:
+                self.limits = tightest(self.limits, limits)
+                for engine in (self.engine.plain, self.engine.cold, self.engine.driving):
+                    engine.start_metering()
+            if versions := value._relight_model.versions:
+                self.guards.depend_on(versions)
+            return value._relight_object
+        if isinstance(value, ScriptFuture):
+            return value._future
+        if isinstance(value, Gradient):
+            raise UnsupportedError(
+                "a result of `relight.grad` in a script", help="use `torch.autograd.grad` there"
+            )
+        if callable(value) and not isinstance(value, (type, TorchName)):
+            return next(
+                (
+                    vars(value)[name]
+                    for name in _ORIGINALS
+                    if name in getattr(value, "__dict__", ())
+                ),
+                value,
+            )
+        return value
+
+    def rewrap(self, value: Object) -> Any:
+        for handle in self._handles.values():
+            if (
+                any(part is value for part in reachable(handle._relight_object))
+                or len(self._handles) == 1
+            ):
+                return handle._relight_model.handle(value)
+        raise unsupported(f"giving Python {an(value.type)} of an unknown archive")
+
+    def remote_call(
+        self, method: str | None, names: Sequence[str], result: Type
+    ) -> Callable[..., Any]:
+        from relight.api.remote.compiled import Caller
+
+        return Caller(self, method, names, result)
+
+    def remote_result(self, type_: Type) -> Callable[..., Any]:
+        from relight.api.remote.compiled import fetch
+
+        return functools.partial(fetch, self.program, type_)
+
+    def speaks_torch(self, function: Any) -> bool:
+        return uses_torch(function)
+
+    def python_call(
+        self, function: Any, names: Sequence[str], schema: Schema
+    ) -> Callable[..., Any]:
+        for_torch, count = self.speaks_torch(function), len(schema.arguments) - len(names)
+        # A module's host goes on to compile other versions.
+        guards = self.guards
+
+        def call(*values: Any) -> Any:
+            boundary = Boundary(self.program, f"`{schema.name}`")
+            boundary.gives_torch = for_torch
+            boundary.share(guards.originals, {})
+            for part in reachable(values):
+                if isinstance(part, Tensor):
+                    if tape := current_tape():
+                        tape.lend(part, f"the ignored `{schema.name}`")
+                    # There is no telling afterwards whether it was written.
+                    part.storage.is_written |= not part.storage.is_fixed
+            given = boundary.lend(values, [formal.type for formal in schema.arguments])
+            run = functools.partial(function, *given[:count], **dict(zip(names, given[count:])))
+            result = None
+            try:
+                try:
+                    result = run_python(f"the ignored `{schema.name}`", run)
+                finally:
+                    boundary.read_back()
+                return boundary.take(result, schema.result)
+            except MismatchError:
+                raise unsupported(
+                    f"what the ignored `{schema.name}` did: it must return {an(schema.result)}, "
+                    f"not {an(type(result).__name__)}, and leave its arguments of their types"
+                ) from None
+
+        vars(call)["original"] = function, names
+        return call

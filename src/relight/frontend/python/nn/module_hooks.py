@@ -1,0 +1,75 @@
+"""Compiles a call of an `nn.Module`: its pre-hooks, `forward`, then its hooks."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from relight.errors import an
+from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.inference import constants
+from relight.frontend.python.inference.module_types import Hook, NnModuleType
+from relight.frontend.python.syntax import calls, containers, spreading
+from relight.ir.graph import Value
+from relight.types.structural import NONE, TupleType, alternatives
+
+if TYPE_CHECKING:
+    from relight.frontend.python.compiler import Compiler
+
+
+def call(c: Compiler, module: Value, args: Arguments) -> Value:
+    args = before(c, module, args)
+    return after(c, module, args, calls.call_method(c, module, "forward", args))
+
+
+def before(c: Compiler, module: Value, args: Arguments) -> Arguments:
+    assert isinstance(module.type, NnModuleType)
+    for position, hook in enumerate(module.type.outline.pre_hooks):
+        if hook.takes_keywords:
+            # It may change the dict in place, after which no entry has a type of its own.
+            raise c.unsupported("a forward pre-hook that is registered `with_kwargs`")
+        with c.variant(("pre-hook", position)):
+            args = _changed_arguments(c, _call_hook(c, hook, module, args), args)
+    return args
+
+
+def after(c: Compiler, module: Value, args: Arguments, result: Value) -> Value:
+    assert isinstance(module.type, NnModuleType)
+    for position, hook in enumerate(module.type.outline.hooks):
+        with c.variant(("hook", position)):
+            result = _unless_none(c, _call_hook(c, hook, module, args, result), result)
+    return result
+
+
+def _unless_none(c: Compiler, value: Value, otherwise: Value) -> Value:
+    if len(alternatives(value.type)) == 1:
+        return otherwise if value.type is NONE else value
+    return c.split(value, lambda one: _unless_none(c, one, otherwise))
+
+
+def _call_hook(c: Compiler, hook: Hook, module: Value, args: Arguments, *output: Value) -> Value:
+    if type(hook.function).__module__.startswith("torch.nn.utils"):
+        raise c.unsupported(
+            f"the hook `{type(hook.function).__name__}` of {an(module.type)}",
+            "remove it first, or use `torch.nn.utils.parametrizations`",
+        )
+    given = [module, spreading.all_positional(c, args)]
+    if hook.takes_keywords:
+        given.append(spreading.all_keywords(c, args))
+    function = constants.from_python(c, hook.function, "a hook")
+    return calls.call(c, function, Arguments([*given, *output], is_unchecked=True))
+
+
+def _changed_arguments(c: Compiler, given: Value, args: Arguments) -> Arguments:
+    if given.type is NONE:
+        return args
+    old = spreading.all_positional(c, args)
+
+    def as_tuple(one: Value) -> Value:
+        is_tuple = isinstance(one.type, TupleType)
+        return old if one.type is NONE else one if is_tuple else c.make_tuple([one])
+
+    new = c.split(given, as_tuple) if len(alternatives(given.type)) > 1 else as_tuple(given)
+    if not isinstance(new.type, TupleType):
+        raise c.unsupported(f"a forward pre-hook that gives {an(given.type)}")
+    return replace(args, positional=containers.elements(c, new), rest=None)

@@ -1,0 +1,228 @@
+"""Compiles `isinstance` and its kin. Most are settled at compile time, and narrow unions."""
+
+from __future__ import annotations
+
+import ast
+import types as python_types
+import typing
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from relight.errors import an
+from relight.frontend import markers
+from relight.frontend.python.inference import constants, global_reads
+from relight.frontend.python.inference.bounds import (
+    ANY_REAL,
+    DTYPE,
+    ClassBound,
+    admits,
+    is_function,
+)
+from relight.frontend.python.inference.examples import Examples, UndeterminedError
+from relight.frontend.python.objects import methods
+from relight.frontend.python.source.torch_names import TORCH, TorchName, real_object, translated
+from relight.frontend.python.syntax import comparisons, expressions, subscripts
+from relight.ir.graph import Value
+from relight.types.python import (
+    CLASS,
+    NESTED,
+    SIZE,
+    ExceptionType,
+    IteratorType,
+    RRefType,
+    StaticType,
+)
+from relight.types.structural import (
+    ANY,
+    BOOL,
+    DEVICE,
+    INT,
+    NEVER,
+    TENSOR,
+    DictType,
+    FutureType,
+    ListType,
+    Type,
+    alternatives,
+    union,
+)
+from relight.types.subtyping import is_subtype
+from relight.values.references import RRef
+
+if TYPE_CHECKING:
+    from relight.frontend.python.compiler import Compiler
+
+_TORCH_CLASSES: dict[Type, Any] = {
+    TENSOR: TORCH.Tensor,
+    DTYPE: TORCH.dtype,
+    DEVICE: TORCH.device,
+    SIZE: TORCH.Size,
+}
+
+
+def class_of(type_: Type) -> Any:
+    """What `type` gives for a value of a type that is no union, if that is known."""
+    if isinstance(type_, StaticType):
+        return type(type_.value)
+    if isinstance(type_, RRefType):
+        return RRef
+    if isinstance(type_, (IteratorType, FutureType)):
+        return Iterator if isinstance(type_, IteratorType) else markers.Future
+    return _TORCH_CLASSES.get(type_) or (
+        python_types.FunctionType if is_function(type_) else methods.python_class(type_)
+    )
+
+
+def classes_in(c: Compiler, value: Value) -> list[Any]:
+    def flat(given: Any) -> Iterator[Any]:
+        if typing.get_origin(given) in (typing.Union, python_types.UnionType):
+            given = typing.get_args(given)
+        if type(given) is tuple:
+            yield from (each for part in given for each in flat(part))
+        elif given is None:
+            yield type(None)
+        else:
+            yield TORCH.Tensor if given is markers.Tensor else translated(given)
+
+    return list(flat(subscripts.static_object(c, value)))
+
+
+def _is_instance(c: Compiler, type_: Type, wanted: Any) -> bool:
+    if isinstance(wanted, TorchName):
+        real = real_object(wanted)
+        if not (isinstance(real, type) and translated(real) is real):
+            return class_of(type_) is wanted
+        wanted = real
+    if type_ is TENSOR and getattr(wanted, "__module__", "") == "torch.nn.parameter":
+        raise c.unsupported(f"asking whether a tensor is {an(wanted.__name__)}")
+    if typing.get_args(wanted):
+        return _has_items(type_, c.annotations.bound(wanted))
+    wanted = typing.get_origin(wanted) or wanted
+    if not isinstance(wanted, type):
+        raise c.error(f"`isinstance` takes classes, not `{wanted}`")
+    is_untold = (
+        wanted is OrderedDict
+        if isinstance(type_, DictType)
+        else isinstance(type_, IteratorType)
+        and hasattr(wanted, "__next__")
+        and wanted is not Iterator
+    )
+    if is_untold:
+        raise c.unsupported(f"asking whether {an(type_)} is {an(wanted.__name__)}")
+    class_ = tuple if type_ == SIZE else class_of(type_)
+    try:
+        return wanted in (object, Any) or (isinstance(class_, type) and issubclass(class_, wanted))
+    except TypeError as fault:
+        raise c.error(str(fault)) from None
+
+
+def _has_items(type_: Type, bound: Type) -> bool:
+    """For `List[int]` and the like, which an int in the place of a float does not pass."""
+    if len(alternatives(type_)) != 1:
+        return all(_has_items(part, bound) for part in alternatives(type_))
+    if len(alternatives(bound)) > 1:
+        return any(_has_items(type_, part) for part in alternatives(bound))
+    if bound.parts and type(type_) is type(bound) and len(bound.parts) == len(type_.parts):
+        return all(map(_has_items, type_.parts, bound.parts))
+    return (
+        admits(bound, type_)
+        if isinstance(bound, ClassBound) or bound is INT
+        else is_subtype(type_, bound)
+    )
+
+
+def is_instance(c: Compiler, value: Value, classes: Sequence[Any]) -> Value:
+    if value.type is ANY:
+        return _of_any(c, value, classes)
+    if value.type is NESTED:
+        possible = union((ANY_REAL, ListType(NESTED)))
+        accepted = [
+            part for part in possible.parts if any(_is_instance(c, part, each) for each in classes)
+        ]
+        return c.has_type(value, accepted, union(p for p in possible.parts if p not in accepted))
+    accepted = [
+        part
+        for part in alternatives(value.type)
+        if any(_is_instance(c, part, each) for each in classes)
+    ]
+    # A caught exception may be of a subclass of its type.
+    errors = [
+        part
+        for part in alternatives(value.type)
+        if isinstance(part, ExceptionType) and part not in accepted
+    ]
+    heirs = [
+        ExceptionType(each)
+        for each in classes
+        if isinstance(each, type) and issubclass(each, BaseException)
+    ]
+    if errors and heirs:
+        return c.has_type(value, [*accepted, *heirs], value.type)
+    return c.has_type(value, accepted)
+
+
+def _of_any(c: Compiler, value: Value, classes: Sequence[Any]) -> Value:
+    accepted: list[Type] = []
+    for position, each in enumerate(classes):
+        try:
+            found = Examples(c.program).of_bound(c.annotations.bound(each), c.site(position))
+        except UndeterminedError:
+            found = NEVER
+        accepted += [*alternatives(found), *[BOOL] * (found is INT)]
+    return c.has_type(value, accepted, ANY)
+
+
+def isinstance_(c: Compiler, value: Value, classes: Value, /) -> Value:
+    if c.must_split(classes):
+        return c.split(classes, lambda one: isinstance_(c, value, one))
+    return is_instance(c, value, classes_in(c, classes))
+
+
+def issubclass_(c: Compiler, class_: Value, classes: Value, /) -> Value:
+    if c.must_split(class_):
+        return c.split(class_, lambda one: issubclass_(c, one, classes))
+    bases = tuple(classes_in(c, classes))
+    if class_.type.python_class is type:
+        return c.op("py::issubclass", class_, c.static(bases, "classes"))
+    target = subscripts.static_object(c, class_)
+    if not all(isinstance(each, type) for each in (target, *bases)):
+        raise c.error("`issubclass` takes classes")
+    return c.constant(issubclass(target, bases))
+
+
+def having(c: Compiler, value: Value, holds: Callable[[Type], bool]) -> Value:
+    return c.has_type(value, list(filter(holds, alternatives(value.type))))
+
+
+def class_comparison(c: Compiler, kind: ast.cmpop, left: ast.expr, right: ast.expr) -> Value | None:
+    """`type(x) is C`, which narrows `x`."""
+    match left, kind:
+        case ast.Call(
+            ast.Name("type"), [subject], []
+        ), ast.Is() | ast.IsNot() | ast.Eq() | ast.NotEq() if (
+            not c.is_local("type")
+            and c.definition.lookup("type") is type
+            and isinstance(right, (ast.Name, ast.Attribute))
+        ):
+            value, class_ = expressions.value(c, subject), expressions.value(c, right)
+            is_open = any(
+                p is ANY or p is NESTED or isinstance(p, ExceptionType)
+                for p in alternatives(value.type)
+            )
+            if isinstance(class_.type, StaticType) and not is_open:
+                (wanted,) = classes_in(c, class_)
+                test = having(c, value, lambda part: class_of(part) is wanted)
+            else:
+                test = comparisons.identical(c, type_of(c, value), class_)
+            return c.negated(test) if isinstance(kind, (ast.IsNot, ast.NotEq)) else test
+    return None
+
+
+def type_of(c: Compiler, value: Value, /) -> Value:
+    if c.must_split(value):
+        return c.split(value, lambda one: type_of(c, one))
+    if isinstance(value.type, ExceptionType) or value.type in (NESTED, ANY):
+        return c.op("py::class_of", value, result=CLASS)
+    global_reads.require_class(c, value)
+    return constants.from_python(c, class_of(value.type))

@@ -1,0 +1,290 @@
+"""Tensors as eager PyTorch offers them: methods, properties, and the functions of `torch`."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from types import FunctionType
+from typing import TYPE_CHECKING
+
+from relight.errors import UnsupportedError, an, suggestion
+from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.inference.bounds import DTYPE, NUMBERS, TUPLES, is_numeric
+from relight.frontend.python.library import prelude
+from relight.frontend.python.pytorch import functional, gradients, overloads
+from relight.frontend.python.source.definitions import UnknownError
+from relight.frontend.python.source.torch_names import CONSTANTS, TORCH, TorchName, real_object
+from relight.frontend.python.syntax import calls, conditions, containers, operators, spreading
+from relight.frontend.saved.sugared import TENSOR_PROPERTIES
+from relight.ir.graph import Value
+from relight.ops.registry import table
+from relight.ops.registry.custom import how_to_register_operator
+from relight.types.python import NESTED, RANGE, SIZE
+from relight.types.schema import Schema
+from relight.types.structural import (
+    DEVICE,
+    INT,
+    NEVER,
+    STR,
+    TENSOR,
+    ListType,
+    Type,
+    UnionType,
+    optional,
+)
+from relight.types.subtyping import is_generic
+
+if TYPE_CHECKING:
+    from relight.frontend.python.compiler import Compiler
+
+_FLAGS = (
+    *("is_cpu", "is_mps", "is_xpu", "is_xla", "is_ipu", "is_mtia", "is_maia", "is_vulkan"),
+    *("is_meta", "is_sparse", "is_sparse_csr", "is_mkldnn", "is_quantized", "is_nested"),
+)
+PROPERTIES = {
+    **TENSOR_PROPERTIES,
+    **{name: f"prim::{name}" for name in _FLAGS},
+    **{name: f"aten::{name}" for name in ("is_leaf", "retains_grad")},
+}
+_CASTS = {
+    **{
+        name: name
+        for name in ("int", "float", "double", "long", "short", "half", "bool", "bfloat16")
+    },
+    "cfloat": "complex64",
+    "cdouble": "complex128",
+    "byte": "uint8",
+    "char": "int8",
+}
+_SYNONYMS = {"nelement": "numel", "ndimension": "dim"}
+_WRITTEN_IN_PYTHON = {
+    "norm": prelude.norm,
+    "element_size": prelude.element_size,
+    "new_tensor": prelude.new_tensor,
+}
+
+
+# PyTorch writes these in Python, around operators that take other arguments.
+_ONLY_FROM_SOURCE = (
+    *("tensordot", "cdist", "unique", "unique_consecutive", "stft", "lu"),
+    *("unravel_index", "align_tensors"),
+)
+# These take tensors either one by one or in a list, after so many other arguments.
+_TAKE_SEVERAL = {
+    **dict.fromkeys(("broadcast_tensors", "block_diag", "cartesian_prod", "chain_matmul"), 0),
+    "meshgrid": 0,
+    "einsum": 1,
+}
+
+
+def _schemas(name: str) -> list[Schema]:
+    """The overloads that eager PyTorch has. The others are for TorchScript's scalars and lists."""
+    family = [each.schema for each in table.overloads(f"aten::{_SYNONYMS.get(name, name)}")]
+    concrete = [s for s in family if not any(is_generic(each.type) for each in s.arguments)]
+    if any(schema.overload == "eager" for schema in family):
+        concrete = [schema for schema in concrete if schema.overload != "Scalar"]
+
+    def has_tensor(schema: Schema) -> bool:
+        return any(TENSOR in each.type.walk() for each in (*schema.arguments, *schema.returns))
+
+    return list(filter(has_tensor, concrete)) or concrete
+
+
+def _method_schemas(name: str) -> list[Schema]:
+    return [s for s in _schemas(name) if s.arguments and s.arguments[0].type is TENSOR]
+
+
+def has_method(name: str) -> bool:
+    return name in (*_CASTS, *_WRITTEN_IN_PYTHON, *_ONLY_FROM_SOURCE, "tolist", "type") or bool(
+        _method_schemas(name)
+    )
+
+
+def missing(c: Compiler, owner: str, name: str) -> Exception:
+    known = (each.schema.name.partition("::")[2] for each in table.all_operators())
+    hint = suggestion(name, [*known, *PROPERTIES])
+    return c.unsupported(f"`{owner}.{name}`", hint)
+
+
+def property_of(c: Compiler, tensor: Value, name: str) -> Value:
+    if name == "shape":
+        return containers.frozen(c, c.op("aten::size", tensor), SIZE)
+    if name == "dtype":
+        return c.op("py::dtype", tensor, result=DTYPE)
+    if name == "grad":
+        return gradients.accumulated(c, tensor)
+    return c.op(PROPERTIES[name], tensor)
+
+
+def call_operator(c: Compiler, name: str, args: Arguments) -> Value:
+    """A method of the tensor that is the first argument."""
+    if not (schemas := _method_schemas(name)):
+        raise missing(c, "Tensor", name)
+    if name == "view" and not any(
+        each.type == DTYPE for each in (*args.positional, *args.keywords.values())
+    ):
+        # Elsewhere an int may stand for a dtype, but here it is a size.
+        schemas = [schema for schema in schemas if schema.overload != "dtype"]
+    return overloads.emit_call(c, f"Tensor.{name}", schemas, args, receivers=1)
+
+
+def call_method(c: Compiler, tensor: Value, name: str, args: Arguments) -> Value:
+    if name.startswith("new_") and "requires_grad" in args.keywords:
+        return gradients.construct(c, lambda rest: call_method(c, tensor, name, rest), args)
+    if name in _CASTS and not args.positional:
+        dtype = c.constant(CONSTANTS[_CASTS[name]], DTYPE)
+        name, args = "to", replace(args, positional=[dtype])
+    if name == "type" and [value.type for value in args.positional] == [DTYPE]:
+        name = "to"
+    if name == "tolist" and args.is_empty:
+        return c.op("py::tolist", tensor, result=NESTED)
+    if name == "where" and args.positional:
+        condition, *rest = args.positional
+        return _call_function(c, name, replace(args, positional=[condition, tensor, *rest]))
+    if name in (*_ONLY_FROM_SOURCE, "nonzero"):
+        return _call_function(c, name, args.after(tensor))
+    if name in _WRITTEN_IN_PYTHON:
+        return calls.call_static(c, _WRITTEN_IN_PYTHON[name], args.after(tensor))
+    return call_operator(c, name, args.after(tensor))
+
+
+def _is_constructor(name: str) -> bool:
+    return name == "tensor" or any(
+        formal.name == "pin_memory" for schema in _schemas(name) for formal in schema.arguments
+    )
+
+
+def binary(c: Compiler, name: str, left: Value, right: Value) -> Value | None:
+    """`name` is that of the operator for a tensor on the left."""
+    if not all(each.type is TENSOR or is_numeric(each.type) for each in (left, right)):
+        return None
+    if left.type is TENSOR:
+        return call_operator(c, name, Arguments([left, right]))
+    if name == "div":
+        return call_operator(c, "mul", Arguments([c.op("aten::reciprocal", right), left]))
+    if name in ("add", "mul", "sub", "__and__", "__or__", "__xor__"):
+        return call_operator(c, "rsub" if name == "sub" else name, Arguments([right, left]))
+    if name == "floor_divide":
+        dtype = _call_function(c, "result_type", Arguments([left, right]))
+        left = _from_data(c, left, dtype, c.constant(None))
+    return None if name == "matmul" else _call_function(c, name, Arguments([left, right]))
+
+
+def _is_data(type_: Type) -> bool:
+    if isinstance(type_, (ListType, UnionType, *TUPLES)):
+        return all(map(_is_data, type_.parts))
+    return type_ in (*NUMBERS, TENSOR, NESTED, RANGE, NEVER)
+
+
+def _from_data(c: Compiler, data: Value, dtype: Value, device: Value) -> Value:
+    if c.must_split(dtype):
+        return c.split(dtype, lambda one: _from_data(c, data, one, device))
+    if c.must_split(device):
+        return c.split(device, lambda one: _from_data(c, data, dtype, one))
+    data = data if data.type is NESTED else operators.plain(c, data)
+    if not _is_data(data.type):
+        raise c.explained(c.error(f"a tensor cannot be made of {an(data.type)}"), data)
+    code = (
+        c.op("py::dtype_code", dtype)
+        if dtype.type == DTYPE
+        else containers.as_type(c, dtype, optional(INT), "`dtype`")
+    )
+    place = (
+        c.op("aten::device", device)
+        if device.type is STR
+        else containers.as_type(c, device, optional(DEVICE), "`device`")
+    )
+    return c.op("py::tensor", data, code, place)
+
+
+def _tensor(
+    c: Compiler, data: Value, dtype: Value | None = None, device: Value | None = None
+) -> Value:
+    return _from_data(c, data, dtype or c.constant(None), device or c.constant(None))
+
+
+def _call_function(c: Compiler, name: str, args: Arguments) -> Value:
+    if "requires_grad" in args.keywords and _is_constructor(name):
+        return gradients.construct(c, lambda rest: _call_function(c, name, rest), args)
+    takes_tensor = bool(args.positional) and args.positional[0].type is TENSOR
+    if name == "tensor" or (name == "as_tensor" and not takes_tensor):
+        return calls.call_handler(c, f"torch.{name}", _tensor, args)
+    if name == "device" and args.lone and args.lone.type is DEVICE:
+        return args.lone
+    if name in _ONLY_FROM_SOURCE:
+        if not (function := real_object(getattr(TORCH, name))):
+            raise UnknownError(f"`torch.{name}` without torch", help=f"use `torch.ops.aten.{name}`")
+        return calls.call_function(c, function, args)
+    if name in _TAKE_SEVERAL or (name.startswith("atleast_") and len(args.positional) > 1):
+        args = _listed(c, args, _TAKE_SEVERAL.get(name, 0))
+    if name == "broadcast_shapes":
+        return calls.call_static(c, prelude.broadcast_shapes, args)
+    if name == "nonzero" and "as_tuple" in args.keywords:
+        given = replace(args, keywords={k: v for k, v in args.keywords.items() if k != "as_tuple"})
+        forms = (
+            functools.partial(_call_by_schema, c, each, given) for each in ("nonzero_numpy", name)
+        )
+        return c.choose(conditions.truth(c, args.keywords["as_tuple"]), *forms)
+    if name == "norm":
+        return calls.call_static(c, prelude.norm, args)
+    return _call_by_schema(c, name, args)
+
+
+def _listed(c: Compiler, args: Arguments, leading: int) -> Arguments:
+    tensors = Arguments(args.positional[leading:], rest=args.rest)
+    is_listed = len(tensors.positional) == 1 and tensors.positional[0].type is not TENSOR
+    if is_listed or len(args.positional) < leading:
+        return args
+    listed = [*args.positional[:leading], spreading.all_positional(c, tensors)]
+    return replace(args, positional=listed, rest=None)
+
+
+def _call_by_schema(c: Compiler, name: str, args: Arguments) -> Value:
+    if not (schemas := _schemas(name)):
+        raise missing(c, "torch", name)
+    return overloads.emit_call(c, f"torch.{name}", schemas, args)
+
+
+def call_named(c: Compiler, target: TorchName, args: Arguments) -> Value:
+    home, _, name = target.path.rpartition(".")
+    if target.path == "torch.autograd.grad":
+        return gradients.call_grad(c, args)
+    if home == "torch._VF" or home.endswith("._VariableFunctions"):
+        return _call_by_schema(c, name, args)
+    if home in ("torch", "torch._C", "torch._C._nn", "torch.autograd"):
+        return _call_function(c, name, args)
+    if home == "torch.Tensor" and args.positional:
+        receiver, *rest = args.positional
+        return calls.call_method(c, receiver, name, replace(args, positional=rest))
+    if home in ("torch.linalg", "torch.special", "torch.fft"):
+        return _call_function(c, f"{home.removeprefix('torch.')}_{name}", args)
+    if home.startswith("torch.ops."):
+        return _call_registered(
+            c, target.path.removeprefix("torch.ops.").replace(".", "::", 1), args
+        )
+    real = real_object(target)
+    if home == "torch.nn.functional":
+        # A module may be saved or trained, so it gets the operators that PyTorch itself uses.
+        if isinstance(own := vars(functional).get(name), FunctionType) and not c.program.modules:
+            return calls.call_static(c, own, args)
+        if name in functional.OPERATORS or (real and not isinstance(real, FunctionType)):
+            return _call_function(c, functional.OPERATORS.get(name, name), args)
+    if isinstance(real, FunctionType):
+        return calls.call_function(c, real, args)
+    if not real_object(TORCH):
+        raise UnknownError(f"`{target}` without torch")
+    raise missing(c, home, name)
+
+
+def _call_registered(c: Compiler, written: str, args: Arguments) -> Value:
+    name, _, overload = written.partition(".")
+    schemas = [each.schema for each in table.overloads(name)]
+    schemas = [s for s in schemas if not any(is_generic(each.type) for each in s.arguments)]
+    schemas = [s for s in schemas if overload in ("", s.overload or "default")]
+    if not schemas or name.startswith(("py::", "relight::")):
+        is_custom = not name.startswith(("aten::", "prim::", "py::", "relight::"))
+        raise (UnknownError if is_custom else UnsupportedError)(
+            f"the operator `{written}`",
+            help=how_to_register_operator(name).replace("before loading, ", ""),
+        )
+    return overloads.emit_call(c, written, schemas, args)

@@ -1,0 +1,122 @@
+"""Evaluates arguments, with their `*` and `**`, and packs them into tuples and dicts."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from relight.errors import an
+from relight.frontend.python.arguments import Arguments, is_keyword_pack, keyword_names
+from relight.frontend.python.syntax import binding, containers, expressions, iteration
+from relight.ir.graph import Value
+from relight.types.structural import NEVER, STR, DictType, ListType, TupleType
+
+if TYPE_CHECKING:
+    from relight.frontend.python.compiler import Compiler
+
+
+def positional_arguments(c: Compiler, nodes: Sequence[ast.expr]) -> Arguments:
+    known: list[Value] = []
+    rest: containers.Collector | None = None
+    for node in nodes:
+        with c.at(node):
+            if not isinstance(node, ast.Starred):
+                values = [expressions.value(c, node)]
+            else:
+                items = iteration.items(c, node.value)
+                if known_tuple := iteration.value_behind(items, TupleType):
+                    values = list(containers.elements(c, known_tuple))
+                else:
+                    rest, values = rest or containers.Collector(c, ListType, "starred"), []
+                    rest.add_all(items)
+            for value in values:
+                if rest:
+                    rest.add(value)
+                else:
+                    known.append(value)
+    return Arguments(known, rest=rest.finish() if rest else None)
+
+
+def of_call(c: Compiler, node: ast.Call, consumes: bool) -> Arguments:
+    consumes = (
+        consumes and bool(node.args) and not any(isinstance(n, ast.Starred) for n in node.args)
+    )
+    items = iteration.items(c, node.args[0]) if consumes else None
+    args, keywords = positional_arguments(c, node.args[consumes:]), dict[str, Value]()
+
+    def add(name: str, value: Value) -> None:
+        if name in keywords:
+            raise c.error(f"the keyword `{name}` is given twice")
+        keywords[name] = value
+
+    def add_entries(given: ast.expr) -> None:
+        """A display of literal keys and of `**kwargs` keeps the type of each entry."""
+        entries = _static_entries(c, given)
+        for name, value in entries.items() if isinstance(entries, dict) else ():
+            add(name, value)
+        if isinstance(entries, Value):
+            args.mapping = binding.merged_mapping(c, args.mapping, entries)
+
+    for keyword in node.keywords:
+        with c.at(keyword.value):
+            if keyword.arg:
+                add(keyword.arg, expressions.value(c, keyword.value))
+            else:
+                add_entries(keyword.value)
+    return replace(args, keywords=keywords, items=items)
+
+
+def _static_entries(c: Compiler, node: ast.expr) -> dict[str, Value] | Value:
+    if isinstance(node, ast.Dict) and all(
+        isinstance(key, ast.Constant) and isinstance(key.value, str) if key else _is_pack(c, item)
+        for key, item in zip(node.keys, node.values)
+    ):
+        entries: dict[str, Value] = {}
+        for key, item in zip(node.keys, node.values):
+            inner = (
+                {getattr(key, "value", ""): expressions.value(c, item)}
+                if key
+                else _static_entries(c, item)
+            )
+            assert isinstance(inner, dict)
+            entries |= inner
+        return entries
+    value = expressions.value(c, node)
+    if is_keyword_pack(value.type):
+        return dict(zip(keyword_names(value.type), containers.elements(c, value)))
+    if c.must_split(value):
+        value = containers.collect(c, DictType, iteration.Elements(value), "keywords")
+    if not isinstance(value.type, DictType) or value.type.key not in (STR, NEVER):
+        raise c.error(f"`**` takes a dict with strings for keys, not {an(value.type)}")
+    return value
+
+
+def _is_pack(c: Compiler, node: ast.expr) -> bool:
+    variable = c.scope.variables.get(c.key_of(node.id)) if isinstance(node, ast.Name) else None
+    return variable is not None and is_keyword_pack(variable.type)
+
+
+def positional_list(c: Compiler, args: Arguments, purpose: str = "arguments") -> Value:
+    """A new list of all the positional arguments."""
+    result = containers.Collector(c, ListType, purpose)
+    for value in args.positional:
+        result.add(value)
+    if args.rest:
+        result.add_all(iteration.Elements(args.rest))
+    return result.finish()
+
+
+def all_positional(c: Compiler, args: Arguments) -> Value:
+    """A tuple of all the positional arguments."""
+    if not args.rest:
+        return c.make_tuple(args.positional)
+    return containers.frozen(c, positional_list(c, args) if args.positional else args.rest)
+
+
+def all_keywords(c: Compiler, args: Arguments) -> Value:
+    """A new dict of all the keyword arguments."""
+    entries = [part for name, value in args.keywords.items() for part in (c.constant(name), value)]
+    result = containers.new_dict(c, entries, "keywords")
+    return binding.merged_mapping(c, result, args.mapping) if args.mapping else result

@@ -1,0 +1,194 @@
+"""Operators that draw whole numbers: integers, permutations, coin flips and categories."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from relight.errors import runtime_error, unsupported
+from relight.ops.random.distributions import (
+    GENERATOR,
+    Distribution,
+    drawn,
+    exponential,
+    redraw,
+    register_factory,
+)
+from relight.ops.registry.table import operator, register
+from relight.ops.support import promoted, require_floating, require_rank
+from relight.ops.tensors.creation import INTEGER_OPTIONS, new_form
+from relight.ops.tensors.items import to_int
+from relight.ops.tensors.searching import insertion_points
+from relight.ops.tensors.sorting import topk
+from relight.tensor import views
+from relight.tensor.array_counter import reserve
+from relight.tensor.core import Array, Tensor
+from relight.tensor.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT64, DType
+from relight.tensor.primitive import Form, forbid_tracing
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import literal
+from relight.tensor.primitives.randomness import Generator, source
+from relight.tensor.promotion import cast
+
+_DIGITS = {FLOAT16: 11, BFLOAT16: 8, FLOAT32: 24, FLOAT64: 53}
+# Over a range this wide, the remainders of 32 bits would be too uneven.
+_WIDE_RANGE = 1 << 28
+
+
+def _largest_whole(dtype: DType) -> int:
+    """Up to which `dtype` holds every whole number."""
+    if dtype.is_complex:
+        raise runtime_error(f"whole numbers cannot be drawn in {dtype}")
+    return 1 << _DIGITS[dtype] if dtype.is_floating else int(dtype.bound(True))
+
+
+def _integers(generator: Generator, form: Form, low: int, high: int | None) -> Array:
+    dtype, most = form.dtype, _largest_whole(form.dtype)
+    high = most + 1 if high is None else high
+    if dtype.is_floating and max(-low, high - 1) > most:
+        raise unsupported(f"drawing whole numbers beyond {most} in {dtype}")
+    if not dtype.bound(False) <= low < high <= most + 1:
+        raise runtime_error(f"{dtype} values cannot be drawn from {low} up to {high}")
+    values = generator.integers(math.prod(form.sizes), high - low >= _WIDE_RANGE)
+    offsets = values % (high - low) if high - low < 1 << 64 else values + (1 << 63)
+    return offsets.view(np.int64) + low
+
+
+def _below(generator: Generator, form: Form, high: int | Tensor) -> Array:
+    return _integers(generator, form, 0, to_int(high) if isinstance(high, Tensor) else high)
+
+
+def _any_whole(generator: Generator, form: Form) -> Array:
+    return generator.integers(math.prod(form.sizes), form.dtype.size == 8) % (
+        _largest_whole(form.dtype) + 1
+    )
+
+
+def _geometric(generator: Generator, form: Form, chance: float) -> Array:
+    if not 0 < chance < 1:
+        raise runtime_error(f"a geometric distribution needs a `p` between 0 and 1, not {chance}")
+    return np.ceil(np.log(generator.uniform(math.prod(form.sizes))) / math.log1p(-chance))
+
+
+def flips(generator: Generator, form: Form, chance: float) -> Array:
+    if not 0 <= chance <= 1:
+        raise runtime_error(f"a probability is between 0 and 1, not {chance}")
+    return generator.uniform(math.prod(form.sizes)) < chance
+
+
+def _uneven_flips(generator: Generator, form: Form, chances: Tensor) -> Array:
+    order = sorted(
+        range(len(form.sizes)), key=lambda dim: -form.strides[dim] if form.strides else 0
+    )
+    values = _values("bernoulli", views.broadcast(chances, form.sizes)).transpose(order).ravel()
+    if not (values <= 1).all():
+        raise runtime_error("a probability is between 0 and 1")
+    return generator.uniform(values.size, chances.dtype is FLOAT64) < values
+
+
+def _values(name: str, parameters: Tensor) -> Array:
+    """Chances, weights or rates, none of which is negative."""
+    forbid_tracing("it draws random numbers")
+    require_floating(name, parameters.dtype)
+    values = cast(parameters, parameters.dtype.computed_as).array
+    if not ((values >= 0) & (values < math.inf)).all():
+        raise runtime_error(f"{name} cannot take a negative number, an infinity or NaN")
+    return values
+
+
+register_factory("randint(SymInt high, SymInt[] size", _below, "generator", INTEGER_OPTIONS)
+register_factory(
+    "randint.low(SymInt low, SymInt high, SymInt[] size",
+    _integers,
+    "low_generator",
+    INTEGER_OPTIONS,
+)
+register_factory("randint_like(Tensor self, SymInt high", _below, "generator")
+register_factory("randint_like.Tensor(Tensor self, Tensor high", _below, "Tensor_generator")
+register_factory(
+    "randint_like.low_dtype(Tensor self, SymInt low, SymInt high", _integers, "low_generator_dtype"
+)
+_DISTRIBUTIONS: dict[str, Distribution] = {
+    "random_(Tensor(a!) self": _any_whole,
+    "random_.to(Tensor(a!) self, int to": _below,
+    "random_.from(Tensor(a!) self, int from, int? to": _integers,
+    "geometric_(Tensor(a!) self, float p": _geometric,
+    "bernoulli_.Tensor(Tensor(a!) self, Tensor p": _uneven_flips,
+    "bernoulli_.float(Tensor(a!) self, float p=0.5": flips,
+}
+for _signature, _distribution in _DISTRIBUTIONS.items():
+    register(
+        f"aten::{_signature}, *, {GENERATOR}) -> Tensor(a!)",
+        functools.partial(redraw, _distribution),
+    )
+
+
+@operator(
+    f"aten::bernoulli.p(Tensor self, float p, *, {GENERATOR}) -> Tensor",
+    f"aten::bernoulli.Tensor(Tensor self, Tensor p, *, {GENERATOR}) -> Tensor",
+)
+def bernoulli(self: Tensor, chance: Tensor | float, generator: Generator | None) -> Tensor:
+    distribution: Distribution = _uneven_flips if isinstance(chance, Tensor) else flips
+    return drawn(distribution, Form(self.dtype, self.sizes), generator, chance)
+
+
+register(
+    f"aten::bernoulli(Tensor self, *, {GENERATOR}) -> Tensor",
+    lambda self, generator: bernoulli(self, self, generator),
+)
+
+
+def _permutation(generator: Generator, form: Form) -> Array:
+    (count,) = form.sizes
+    if count - 1 > _largest_whole(form.dtype):
+        raise runtime_error(f"{form.dtype} cannot hold every number below {count}")
+    reserve(count)
+    choices = np.arange(count, 1, -1, dtype=np.uint64)
+    order = list(range(count))
+    for place, distance in enumerate((generator.integers(len(choices), False) % choices).tolist()):
+        order[place], order[place + distance] = order[place + distance], order[place]
+    return np.array(order, np.int64)
+
+
+@operator(
+    f"aten::randperm.generator(SymInt n, *, Generator? generator, {INTEGER_OPTIONS}) -> Tensor"
+)
+def randperm(count: int, generator: Generator | None, *options: Any) -> Tensor:
+    return drawn(_permutation, new_form(INT64, [count], *options), generator)
+
+
+register(
+    f"aten::randperm(SymInt n, *, {INTEGER_OPTIONS}) -> Tensor",
+    lambda count, *options: randperm(count, None, *options),
+)
+
+
+@operator(
+    f"aten::multinomial(Tensor self, SymInt num_samples, bool replacement=False, *, {GENERATOR}) -> Tensor"
+)
+def multinomial(self: Tensor, count: int, replaces: bool, generator: Generator | None) -> Tensor:
+    require_rank("multinomial", "self", self, 1, 2)
+    weights = _values("multinomial", self)
+    if count <= 0 or (count > self.sizes[-1] and not replaces):
+        raise runtime_error(f"multinomial cannot draw {count} of {self.sizes[-1]} categories")
+    if not weights.any(-1).all():
+        raise runtime_error("multinomial needs a positive weight in each row")
+    if count == 1 or not replaces:
+        # Each category waits an exponential time at its own rate, and the earliest win.
+        waits = drawn(exponential, Form(self.dtype, *p.result_layout([self])), generator)
+        return topk(promoted(p.divide, self, waits), count, -1, True, True)[1]
+    totals = np.cumsum(weights, -1)
+    sizes = (*self.sizes[:-1], count)
+    levels = source(generator).uniform(math.prod(sizes)).reshape(sizes)
+    return insertion_points(
+        literal(totals / totals[..., -1:], FLOAT64), literal(levels, FLOAT64), False
+    )
+
+
+@operator(f"aten::poisson(Tensor self, {GENERATOR}) -> Tensor")
+def poisson(self: Tensor, generator: Generator | None) -> Tensor:
+    counts = [*map(source(generator).poisson, _values("poisson", self).ravel().tolist())]
+    return literal(np.array(counts, np.float64).reshape(self.sizes), self.dtype)

@@ -1,0 +1,184 @@
+"""Operators that draw from continuous distributions, and those that seed them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from relight.errors import runtime_error
+from relight.ops.registry.table import operator, register
+from relight.ops.support import promoted, require_floating, without_grad
+from relight.ops.tensors.conversion import FORMAT
+from relight.ops.tensors.creation import OPTIONS, form_like, new_form
+from relight.tensor.core import Array, Tensor
+from relight.tensor.dtypes import FLOAT64, Category
+from relight.tensor.layout import broadcast_sizes, contiguous_strides, is_contiguous
+from relight.tensor.primitive import Form
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import literal, write
+from relight.tensor.primitives.pointwise import Operand
+from relight.tensor.primitives.randomness import Generator, source
+from relight.tensor.primitives.reductions import everywhere
+from relight.tensor.promotion import cast
+
+GENERATOR = "Generator? generator=None"
+
+# Takes a generator, the form of a result and parameters. Gives its elements, in memory order.
+Distribution = Callable[..., Array]
+
+
+def drawn(
+    distribution: Distribution, form: Form, generator: Generator | None, *parameters: Any
+) -> Tensor:
+    values = literal(distribution(source(generator), form, *parameters), form.dtype)
+    return values.view(form.sizes, form.strides or contiguous_strides(form.sizes))
+
+
+def redraw(distribution: Distribution, self: Tensor, *args: Any) -> Tensor:
+    """`args` are the parameters and then the generator."""
+    form = Form(self.dtype, *p.result_layout([self]))
+    write(self, drawn(distribution, form, args[-1], *args[:-1]))
+    return self
+
+
+def register_factory(
+    signature: str, distribution: Distribution, generator_overload: str, options: str = OPTIONS
+) -> None:
+    """The parameters come before the size of a new tensor, or after the tensor that it is like."""
+    name, _, arguments = signature.partition("(")
+    is_like = "_like" in name
+    options = f"{options}, {FORMAT}" if is_like else options
+    count = arguments.count(",") + 1
+
+    def make(*args: Any) -> Tensor:
+        leading, (generator, *rest) = args[:count], args[count:]
+        if is_like:
+            return drawn(distribution, form_like(leading[0], *rest), generator, *leading[1:])
+        return drawn(
+            distribution, new_form(Category.FLOATING, leading[-1], *rest), generator, *leading[:-1]
+        )
+
+    register(
+        f"aten::{signature}, *, {options}) -> Tensor",
+        lambda *args: make(*args[:count], None, *args[count:]),
+    )
+    register(
+        f"aten::{name.partition('.')[0]}.{generator_overload}({arguments}, *, Generator? generator, {options}) -> Tensor",
+        make,
+    )
+
+
+def _real_count(form: Form, takes_complex: bool = False) -> int:
+    """How many real numbers there are to draw."""
+    require_floating("this distribution", form.dtype, takes_complex)
+    return math.prod(form.sizes) * (2 if form.dtype.is_complex else 1)
+
+
+def _paired(values: Array, form: Form) -> Array:
+    return values[::2] + 1j * values[1::2] if form.dtype.is_complex else values
+
+
+def _uniform(generator: Generator, form: Form, low: float = 0.0, high: float = 1.0) -> Array:
+    count, dtype = _real_count(form, True), form.dtype.real
+    ends = np.array([low, high], dtype.computed_as.numpy)
+    if not (low <= high and np.isfinite(ends[1] - ends[0])):
+        raise runtime_error(f"{dtype} values cannot be drawn from {low} up to {high}")
+    values = (generator.uniform(count, dtype is FLOAT64) * (ends[1] - ends[0]) + ends[0]).astype(
+        dtype.numpy
+    )
+    # Rounding must not reach the upper end.
+    values[values == ends.astype(dtype.numpy)[1]] = low
+    return _paired(values, form)
+
+
+def _normal(generator: Generator, form: Form, mean: float = 0.0, deviation: float = 1.0) -> Array:
+    count, dtype = _real_count(form, True), form.dtype.real
+    if not deviation >= 0:
+        raise runtime_error(f"a standard deviation cannot be {deviation}")
+    if form.strides is None or is_contiguous(form.sizes, form.strides):
+        values = generator.normal_in_blocks(count, dtype is FLOAT64, dtype.is_half)
+    else:
+        values = generator.normal(count)
+    return _paired(
+        values * (deviation / math.sqrt(2) if form.dtype.is_complex else deviation) + mean, form
+    )
+
+
+def _positive(name: str, value: float) -> float:
+    if not value > 0:
+        raise runtime_error(f"a distribution's `{name}` must be positive, not {value}")
+    return value
+
+
+def exponential(generator: Generator, form: Form, rate: float = 1.0) -> Array:
+    return -1 / _positive("lambd", rate) * np.log1p(-generator.uniform(_real_count(form)))
+
+
+def _cauchy(generator: Generator, form: Form, median: float, scale: float) -> Array:
+    return median + _positive("sigma", scale) * np.tan(
+        math.pi * (generator.uniform(_real_count(form)) - 0.5)
+    )
+
+
+def _log_normal(generator: Generator, form: Form, mean: float, deviation: float) -> Array:
+    return np.exp(_positive("std", deviation) * generator.normal(_real_count(form)) + mean)
+
+
+_REDRAWN: dict[str, Distribution] = {
+    "uniform_(Tensor(a!) self, float from=0., float to=1.": _uniform,
+    "normal_(Tensor(a!) self, float mean=0., float std=1.": _normal,
+    "exponential_(Tensor(a!) self, float lambd=1.": exponential,
+    "cauchy_(Tensor(a!) self, float median=0., float sigma=1.": _cauchy,
+    "log_normal_(Tensor(a!) self, float mean=1., float std=2.": _log_normal,
+}
+for _signature, _distribution in _REDRAWN.items():
+    register(
+        f"aten::{_signature}, *, {GENERATOR}) -> Tensor(a!)",
+        functools.partial(redraw, _distribution),
+    )
+for _signature, _distribution in (
+    ("uniform_(Tensor(a!) tensor, float a, float b", _uniform),
+    ("normal_(Tensor(a!) tensor, float mean, float std", _normal),
+):
+    register(
+        f"aten::_no_grad_{_signature}, {GENERATOR}) -> Tensor(a!)",
+        without_grad(functools.partial(redraw, _distribution)),
+    )
+for _name in ("rand", "randn"):
+    _distribution = _normal if _name == "randn" else _uniform
+    register_factory(f"{_name}(SymInt[] size", _distribution, "generator")
+    register_factory(f"{_name}_like(Tensor self", _distribution, "generator")
+
+
+@operator(
+    f"aten::normal.Tensor_float(Tensor mean, float std=1., *, {GENERATOR}) -> Tensor",
+    f"aten::normal.float_Tensor(float mean, Tensor std, *, {GENERATOR}) -> Tensor",
+    f"aten::normal.Tensor_Tensor(Tensor mean, Tensor std, *, {GENERATOR}) -> Tensor",
+)
+def normal(mean: Operand, deviation: Operand, generator: Generator | None) -> Tensor:
+    tensors = [each for each in (mean, deviation) if isinstance(each, Tensor)]
+    form = Form(tensors[0].dtype, broadcast_sizes(tensors[0].sizes, tensors[-1].sizes))
+    if not isinstance(deviation, Tensor):
+        noise = drawn(_normal, form, generator, 0.0, deviation)
+    elif deviation.dtype.is_complex or not everywhere(p.greater_equal(deviation, 0)):
+        raise runtime_error("a standard deviation must be real, and cannot be negative")
+    else:
+        noise = promoted(p.multiply, drawn(_normal, form, generator), deviation, scales=True)
+    # As in PyTorch, no gradient reaches the parameters.
+    return cast(promoted(p.add, noise, mean), form.dtype).detached()
+
+
+@operator(
+    f"aten::normal.float_float(float mean, float std, SymInt[] size, *, {GENERATOR}, {OPTIONS}) -> Tensor"
+)
+def normal_of_size(
+    mean: float, deviation: float, size: list[int], generator: Generator | None, *options: Any
+) -> Tensor:
+    return drawn(_normal, new_form(Category.FLOATING, size, *options), generator, mean, deviation)
+
+
+register("aten::manual_seed(int seed) -> ()", lambda seed: source(None).reseed(seed))

@@ -1,0 +1,176 @@
+"""Operators that make tensors."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from relight.errors import raise_if_from_handler, runtime_error, unsupported
+from relight.ops.registry.table import operator, register
+from relight.ops.support import PRESERVE_FORMAT, format_strides
+from relight.ops.tensors.conversion import FORMAT, check_placement
+from relight.ops.tensors.gradients import requires_grad_
+from relight.tensor import dtypes, views
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import FLOAT64, INT64, Category, DType, Scalar
+from relight.tensor.layout import checked_layout, extent, has_negative, strides_in_order
+from relight.tensor.primitive import Form
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import full, literal, positions
+from relight.tensor.promotion import cast
+from relight.values.objects import Device
+
+OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
+INTEGER_OPTIONS = OPTIONS.replace("dtype=None", "dtype=4")
+
+
+def chosen_dtype(
+    default: DType | Category,
+    code: int | None,
+    layout: int | None,
+    device: Device | None,
+    pin_memory: bool | None,
+) -> DType:
+    check_placement(layout, device)
+    return dtypes.from_code(code, default)
+
+
+def new_form(default: DType | Category, size: list[int], *options: Any) -> Form:
+    if has_negative(size):
+        raise runtime_error(f"a tensor cannot have shape {size}")
+    memory_format = options[4] if len(options) > 4 else None
+    strides = format_strides(tuple(size), memory_format) if memory_format else None
+    return Form(chosen_dtype(default, *options[:4]), tuple(size), strides)
+
+
+def form_like(self: Tensor, *options: Any) -> Form:
+    if options[4] not in (None, PRESERVE_FORMAT):
+        return new_form(self.dtype, list(self.sizes), *options)
+    return Form(chosen_dtype(self.dtype, *options[:4]), *p.result_layout([self]))
+
+
+def _filled(form: Form, value: Scalar) -> Tensor:
+    return full(form, form.dtype.filler(value, form.sizes))
+
+
+def _register_filled(name: str, value: int, plain: str = f"(SymInt[] size, *, {OPTIONS})") -> None:
+    register(
+        f"aten::{name}{plain} -> Tensor",
+        lambda *args: _filled(new_form(Category.FLOATING, *args), value),
+    )
+    register(
+        f"aten::{name}_like(Tensor self, *, {OPTIONS}, {FORMAT}) -> Tensor",
+        lambda *args: _filled(form_like(*args), value),
+    )
+    register(
+        f"aten::new_{name}(Tensor self, SymInt[] size, *, {OPTIONS}) -> Tensor",
+        lambda self, *args: _filled(new_form(self.dtype, *args), value),
+    )
+
+
+_register_filled("zeros", 0)
+_register_filled("ones", 1)
+# Zeroed, so that old memory is never exposed.
+_register_filled("empty", 0, f".memory_format(SymInt[] size, *, {OPTIONS}, {FORMAT})")
+
+
+def _strided(default: DType | Category, size: list[int], steps: list[int], *options: Any) -> Tensor:
+    sizes, strides = checked_layout(size, steps)
+    return _filled(new_form(default, [extent(sizes, strides)], *options), 0).view(sizes, strides)
+
+
+register(
+    f"aten::empty_strided(SymInt[] size, SymInt[] stride, *, {OPTIONS}) -> Tensor",
+    functools.partial(_strided, Category.FLOATING),
+)
+register(
+    f"aten::new_empty_strided(Tensor self, SymInt[] size, SymInt[] stride, *, {OPTIONS}) -> Tensor",
+    lambda self, *args: _strided(self.dtype, *args),
+)
+
+
+@operator(f"aten::empty_permuted(SymInt[] size, int[] physical_layout, *, {OPTIONS}) -> Tensor")
+def empty_permuted(size: list[int], order: list[int], *options: Any) -> Tensor:
+    if sorted(order) != list(range(len(size))):
+        raise runtime_error(f"{order} is no order for the dimensions of shape {size}")
+    return _strided(Category.FLOATING, size, list(strides_in_order(tuple(size), order)), *options)
+
+
+@operator(f"aten::full(SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor")
+def full_of(size: list[int], value: Scalar, *options: Any) -> Tensor:
+    return _filled(new_form(dtypes.of_scalar(value).category, size, *options), value)
+
+
+@operator(f"aten::full_like(Tensor self, Scalar fill_value, *, {OPTIONS}, {FORMAT}) -> Tensor")
+def full_like(self: Tensor, value: Scalar, *options: Any) -> Tensor:
+    return _filled(form_like(self, *options), value)
+
+
+@operator(f"aten::new_full(Tensor self, SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor")
+def new_full(self: Tensor, size: list[int], value: Scalar, *options: Any) -> Tensor:
+    return _filled(new_form(self.dtype, size, *options), value)
+
+
+@operator(f"aten::eye.m(SymInt n, SymInt m, *, {OPTIONS}) -> Tensor")
+def eye(rows: int, columns: int, *options: Any) -> Tensor:
+    dtype = new_form(Category.FLOATING, [rows, columns], *options).dtype
+    return cast(p.equal(views.unsqueeze(positions(rows), 1), positions(columns)), dtype)
+
+
+register(f"aten::eye(SymInt n, *, {OPTIONS}) -> Tensor", lambda n, *options: eye(n, n, *options))
+
+
+def tensor(
+    data: Any, dtype: int | None, device: Device | None, requires_grad: bool = False
+) -> Tensor:
+    check_placement(None, device)
+    if requires_grad:
+        return requires_grad_(tensor(data, dtype, device), True)
+    try:
+        values = np.array(data)
+    except ValueError as error:
+        raise_if_from_handler(error)
+        raise runtime_error("the nested lists of a tensor must have equal lengths") from None
+    if values.dtype.kind not in "bifc":
+        raise unsupported("a tensor of anything but numbers")
+    if not values.size and dtype is None:
+        # An empty list does not know its element type, so the frontend passes a dtype.
+        raise unsupported("a tensor of an empty list with no dtype")
+    default = dtypes.default_of(dtypes.BY_NAME[values.dtype.name].category)
+    # TorchScript rounds floats to the default dtype first, even on the way to float64.
+    return cast(literal(values, default), dtypes.from_code(dtype, default))
+
+
+_PLACE = "ScalarType? dtype=None, Device? device=None"
+for _kind in ("bool", "float", "int", "complex"):
+    register(
+        f"aten::tensor.{_kind}({_kind} t, *, {_PLACE}, bool requires_grad=False) -> Tensor", tensor
+    )
+    register(f"aten::as_tensor.{_kind}({_kind} t, *, {_PLACE}) -> Tensor", tensor)
+register(f"aten::tensor(t[] data, *, {_PLACE}, bool requires_grad=False) -> Tensor", tensor)
+register(f"aten::as_tensor.list(t[] data, *, {_PLACE}) -> Tensor", tensor)
+
+
+@operator(
+    "prim::NumToTensor.Scalar(Scalar a) -> Tensor",
+    "prim::NumToTensor.bool(bool a) -> Tensor",
+)
+def number_to_tensor(value: Scalar) -> Tensor:
+    return full(Form(dtypes.of_scalar(value, FLOAT64), ()), value)
+
+
+@operator(f"aten::scalar_tensor(Scalar s, *, {OPTIONS}) -> Tensor")
+def scalar_tensor(value: Scalar, *options: Any) -> Tensor:
+    return _filled(new_form(Category.FLOATING, [], *options), value)
+
+
+register(
+    "aten::_shape_as_tensor(Tensor self) -> Tensor",
+    lambda self: literal(np.array(self.sizes), INT64),
+)
+register(
+    "aten::_list_to_tensor(int[] self) -> Tensor",
+    lambda items: literal(np.array(items, np.int64), dtypes.INT32),
+)

@@ -1,0 +1,160 @@
+"""Asking for gradients, and stopping them. The tape is imported only by a call that needs one."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
+
+from relight.errors import runtime_error
+from relight.ops.registry.table import operator, register
+from relight.tensor.core import Marks, Tensor, Uncounted, current_tape
+from relight.tensor.layout import is_dense
+from relight.tensor.primitive import HAS_TORCH_CALLER, Form, is_inference_mode
+from relight.tensor.primitives.movement import full
+from relight.tensor.promotion import duplicate
+
+if TYPE_CHECKING:
+    from relight.tensor.gradients.tape import Tape
+
+_OPTIONS = "bool? retain_graph=None, bool create_graph=False"
+
+
+def _tape() -> Tape | None:
+    return cast("Tape | None", current_tape())
+
+
+register("aten::detach(Tensor(a) self) -> Tensor(a)", Tensor.detached)
+
+
+@operator("prim::data(Tensor(a) a) -> Tensor(a)")
+def data(self: Tensor) -> Tensor:
+    result = self.detached()
+    result.lineage = Uncounted()
+    return result
+
+
+@operator("aten::detach_(Tensor(a!) self) -> Tensor(a!)")
+def detach_(self: Tensor) -> Tensor:
+    if (tape := _tape()) and (track := tape.track_of(self)):
+        if track.is_view:
+            raise runtime_error("a view cannot be detached in place; use `detach`")
+        tape.forget(self)
+        self.lineage = object()
+    elif self.marks.requires_grad:
+        self.mark(Marks(grad=self.marks.grad))
+    return self
+
+
+@operator("prim::requires_grad(Tensor a) -> bool")
+def requires_grad(self: Tensor) -> bool:
+    tape = _tape()
+    if tape is None and self.marks.is_weight:
+        # Only a fused layer asks without a tape, to learn whether its caller could be training.
+        return self.marks.requires_grad and HAS_TORCH_CALLER.get()
+    if tape is None or self.marks.requires_grad:
+        return self.marks.requires_grad
+    # Under `inference_mode` PyTorch records nothing, even within `enable_grad`.
+    return tape.is_tracked(self) and (tape.is_leaf(self) or not is_inference_mode())
+
+
+@operator("aten::is_leaf(Tensor self) -> bool")
+def is_leaf(self: Tensor) -> bool:
+    tape = _tape()
+    return tape.is_leaf(self) if tape else self.marks.is_leaf
+
+
+@operator("aten::requires_grad_(Tensor(a!) self, bool requires_grad=True) -> Tensor(a!)")
+def requires_grad_(self: Tensor, is_required: bool) -> Tensor:
+    if is_required or current_tape() or self.marks.requires_grad:
+        from relight.tensor.gradients import requests
+
+        requests.set_requires_grad(self, is_required)
+    return self
+
+
+@operator("aten::retain_grad(Tensor(a!) self) -> ()")
+def retain_grad(self: Tensor) -> None:
+    if not ((tape := _tape()) and tape.is_tracked(self)):
+        raise runtime_error("a tensor that does not require grad cannot retain one")
+    tape.keepers[self] = None
+
+
+@operator("aten::retains_grad(Tensor self) -> bool")
+def retains_grad(self: Tensor) -> bool:
+    tape = _tape()
+    return tape is not None and self in tape.keepers and not tape.is_leaf(self)
+
+
+@operator("prim::grad(Tensor a) -> Tensor(*)")
+def accumulated(self: Tensor) -> Tensor | None:
+    """None stands for PyTorch's undefined tensor."""
+    return self.marks.grad
+
+
+@operator("py::set_grad(Tensor(a!) self, Tensor? gradient) -> ()")
+def set_grad(self: Tensor, gradient: Tensor | None) -> None:
+    is_alike = gradient is None or (gradient.dtype, gradient.sizes) == (self.dtype, self.sizes)
+    if gradient is self or not is_alike:
+        raise runtime_error(f"the `grad` of {self} must be another such tensor, not {gradient}")
+    self.mark(self.marks._replace(grad=gradient))
+
+
+@operator(
+    f"aten::grad(Tensor[] outputs, Tensor[] inputs, Tensor?[]? grad_outputs=None, {_OPTIONS}, bool allow_unused=False) -> Tensor?[]"
+)
+def grad(
+    outputs: list[Tensor],
+    inputs: list[Tensor],
+    seeds: list[Tensor | None] | None,
+    retain_graph: bool | None,
+    create_graph: bool,
+    allow_unused: bool,
+) -> list[Tensor | None]:
+    from relight.tensor.gradients import requests
+
+    gradients = requests.grad(outputs, inputs, seeds, retain_graph, create_graph)
+    if None in gradients and not allow_unused:
+        raise runtime_error(
+            f"input {gradients.index(None)} of the gradient was not used to make the outputs; "
+            "pass `allow_unused=True` if that is meant"
+        )
+    return gradients
+
+
+@operator(f"aten::backward(Tensor self, Tensor? gradient=None, {_OPTIONS}) -> ()")
+def backward(self: Tensor, seed: Tensor | None, retain: bool | None, create_graph: bool) -> None:
+    backward_all([self], [seed], retain, create_graph)
+
+
+@operator(
+    f"aten::backward.TensorList(Tensor[] tensors, Tensor?[]? grad_tensors=None, {_OPTIONS}) -> ()"
+)
+def backward_all(
+    outputs: list[Tensor], seeds: list[Tensor | None] | None, retain: bool | None, create: bool
+) -> None:
+    from relight.tensor.gradients import requests
+
+    requests.backward(outputs, seeds, retain, create)
+
+
+# What `relight.grad` is made of.
+@operator("relight::tracks_gradients() -> bool")
+def tracks_gradients() -> bool:
+    return (tape := _tape()) is not None and tape.has_variables
+
+
+@operator("relight::variable(Tensor(a) self) -> Tensor(a)")
+def variable(self: Tensor) -> Tensor:
+    """Stands for the argument in this one place, even if the caller gave it twice."""
+    if ((tape := _tape()) and tape.is_active(self)) or not is_dense(self.sizes, self.strides):
+        return requires_grad_(duplicate(self, self.dtype), True)
+    return requires_grad_(self.detached(), True)
+
+
+@operator("relight::gradient(Tensor result, Tensor[] variables, bool is_nested) -> Tensor[]")
+def gradient(result: Tensor, variables: list[Tensor], is_nested: bool) -> list[Tensor]:
+    if result.numel != 1 or not result.dtype.is_floating:
+        raise runtime_error(f"grad needs a result that is one floating number, not {result}")
+    found: list[Tensor | None] = [None] * len(variables)
+    if (tape := _tape()) and tape.is_active(result):
+        found = grad([result], variables, None, is_nested, is_nested, True)
+    return [each or full(Form(like.dtype, like.sizes), 0.0) for each, like in zip(found, variables)]

@@ -1,0 +1,43 @@
+"""Other names for operators."""
+
+# The originals have to be registered first.
+from relight.ops.pointwise import arithmetic, elementary, special  # noqa: F401
+from relight.ops.registry.table import register, register_alias
+from relight.ops.tensors import shapes
+
+_TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
+_WITH_IN_PLACE = {
+    **{f"arc{name}": f"a{name}" for name in _TRIGONOMETRIC},
+    "absolute": "abs",
+    "negative": "neg",
+    "fix": "trunc",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+}
+_SPECIAL = {
+    **{name: name for name in ("erf", "erfc", "erfinv", "exp2", "expm1", "log1p")},
+    **{name: name for name in ("digamma", "i0", "logit", "sinc")},
+    "expit": "sigmoid",
+    "psi": "digamma",
+    "gammaln": "lgamma",
+    "multigammaln": "mvlgamma",
+    "gammainc": "igamma",
+    "gammaincc": "igammac",
+}
+
+for _name, _original in _WITH_IN_PLACE.items():
+    register_alias(f"aten::{_name}", f"aten::{_original}", in_place=True)
+for _name, _original in _SPECIAL.items():
+    register_alias(f"aten::special_{_name}", f"aten::{_original}")
+
+
+register("aten::lift_fresh(Tensor(a) self) -> Tensor(a)", lambda self: self)
+register("aten::_unsafe_view(Tensor self, SymInt[] size) -> Tensor", shapes.view)
+register(
+    "aten::unsafe_split.Tensor(Tensor self, SymInt split_size, int dim=0) -> Tensor[]", shapes.split
+)
+register(
+    "aten::unsafe_split_with_sizes(Tensor self, SymInt[] split_sizes, int dim=0) -> Tensor[]",
+    shapes.split_with_sizes,
+)
