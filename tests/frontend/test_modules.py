@@ -57,7 +57,8 @@ def test_example(name, engine):
     assert isinstance(scripted, relight.ScriptModule)
     for _ in range(3):
         args = arguments(shapes)
-        expected = eager(module, *args)
+        with torch.no_grad():
+            expected = eager(module, *args)
         if engine == "native" and name not in NOT_NATIVE:
             assert scripted.explain(*args).fallbacks == ()
             with no_fallback():

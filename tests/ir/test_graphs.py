@@ -149,10 +149,11 @@ def test_a_span_is_underlined_in_characters():
 @pytest.mark.parametrize("name", sorted(path.name for path in CORPUS.glob("public/*")))
 def test_every_graph_of_a_real_archive_verifies_and_parses_back(name):
     try:
-        root = relight.load(corpus_case(name)[1].archive)._relight_object
+        module = relight.load(corpus_case(name)[1].archive)
     except relight.ArchiveError as error:
         assert "quantized" in str(error)
         return
+    root = module._relight_object
     classes = {value.type for value in reachable(root) if isinstance(value, Object)}
     pending, seen = [method for class_ in classes for method in class_.methods.values()], set()
     while pending:

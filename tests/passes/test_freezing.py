@@ -194,12 +194,16 @@ class Layer(nn.Module):
         pass
 
 
+class AccumulatorLayer(Accumulator):
+    """PyTorch compiles a class once, and behind an interface, only that interface's methods."""
+
+
 class Indirect(nn.Module):
     layer: Layer
 
     def __init__(self):
         super().__init__()
-        self.layer = Accumulator()
+        self.layer = AccumulatorLayer()
         self.seen = self.layer.total
         self.shift = torch.rand(2)
 

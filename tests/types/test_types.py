@@ -117,8 +117,9 @@ def test_every_schema_is_the_one_that_pytorch_has():
         )
         # For dicts, one generic overload stands in place of one for each type of key.
         if not schema.name.startswith(unknown) and not schema.overload.startswith("Dict"):
-            theirs = torch._C._get_schema(schema.name, schema.overload)
-            assert str(reparsed(theirs)) == str(schema)
+            # Where eager PyTorch rounds otherwise than TorchScript, the overload has a twin.
+            theirs = torch._C._get_schema(schema.name, schema.overload.replace("eager", "Scalar"))
+            assert str(reparsed(theirs)) == str(schema).replace(".eager(", ".Scalar(")
 
 
 def test_a_call_of_an_overload_that_we_lack_is_not_taken_for_another():
