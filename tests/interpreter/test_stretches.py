@@ -11,13 +11,13 @@ from support.engines import load
 from support.values import RNG, floats
 
 import relight
-from relight.interpreter.stretches import sites
+from relight.interpreter.stretches import stubs
 from relight.tensor.primitive import Primitive
 
 
 @pytest.fixture
 def hot(monkeypatch):
-    monkeypatch.setattr(sites, "HOT_RUNS", 0)
+    monkeypatch.setattr(stubs, "HOT_RUNS", 0)
 
 
 def boxes(count):

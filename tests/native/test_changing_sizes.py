@@ -17,7 +17,7 @@ from torch import nn
 
 import relight
 from relight.native import symbolic_sizes
-from relight.native.dispatch import MISS
+from relight.native.entry_protocol import MISS
 from relight.native.kernels import jit
 
 LENGTHS = (21, 26, 37, 19, 53, 130, 23, 37)

@@ -11,7 +11,7 @@ from support.optional_torch import torch
 from support.values import floats
 
 import relight
-from relight.interpreter.stretches.sites import HOT_RUNS
+from relight.interpreter.stretches.stubs import HOT_RUNS
 
 GOOD, TOO_LARGE, WITH_ZERO = np.array([1, 2, 1]), np.array([1, 2, 99]), np.array([1, 2, 0])
 # An expression of `x`, a 3 x 3 identity matrix, and `i`; and the `i` for which it fails.

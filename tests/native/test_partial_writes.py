@@ -73,7 +73,7 @@ def arguments(x):
 
 @pytest.fixture
 def stretches_at_once(monkeypatch):
-    monkeypatch.setattr("relight.interpreter.stretches.sites.HOT_RUNS", 0)
+    monkeypatch.setattr("relight.interpreter.stretches.stubs.HOT_RUNS", 0)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="relies on how private mappings follow a file")

@@ -12,13 +12,13 @@ from support.engines import load
 import relight
 from relight.interpreter import shortcuts
 from relight.interpreter.engine import PythonEngine, as_program
-from relight.interpreter.stretches import sites
+from relight.interpreter.stretches import stubs
 from relight.tensor.layout import same_places
 
 
 @pytest.fixture
 def hot(monkeypatch):
-    monkeypatch.setattr(sites, "HOT_RUNS", 0)
+    monkeypatch.setattr(stubs, "HOT_RUNS", 0)
 
 
 def outcome(function, args):

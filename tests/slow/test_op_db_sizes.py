@@ -18,7 +18,7 @@ from support.torch_samples.verdicts import spread
 
 import relight
 from relight.native import history
-from relight.native.dispatch import MISS
+from relight.native.entry_protocol import MISS
 
 MOST_SAMPLES = 10
 

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 from relight.interpreter import tasks
 from relight.interpreter.expressions import expression, range_check
 from relight.interpreter.gradient_use import touches_gradients
-from relight.interpreter.stretches.sites import Site, Stretch, divided
+from relight.interpreter.stretches.members import Stretch, divided
+from relight.interpreter.stretches.stubs import CountingStub
 from relight.interpreter.templates import template_of
 from relight.interpreter.tracking import resuming
 from relight.interpreter.writer import FunctionWriter, tuple_display
@@ -109,8 +110,8 @@ class _Generator:
 
     def _stretch(self, stretch: Stretch, dying: dict[User | None, list[Value]]) -> None:
         writer, namespace = self._writer, self._writer.namespace
-        site = Site(stretch, self._name, lambda new: namespace.update({runner: new}))
-        runner = writer.bind(site.run)
+        stub = CountingStub(stretch, self._name, lambda new: namespace.update({runner: new}))
+        runner = writer.bind(stub.run)
         inputs = ", ".join(self._read(stretch.inputs))
         self._mark(stretch.nodes[0])
         with writer.suite(f"if (outputs := {runner}({inputs})) is None:"):

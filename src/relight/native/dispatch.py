@@ -17,6 +17,7 @@ from relight.interpreter.tracking import run_tracked
 from relight.ir.compiling import COMPILING, CompiledProperty
 from relight.ir.function import Function
 from relight.ir.graph import Node
+from relight.native.entry_protocol import MISS, Entry
 from relight.native.garbage import collecting_afterwards
 from relight.native.heat import Heat, HeatTable
 from relight.native.history import History
@@ -34,14 +35,7 @@ if TYPE_CHECKING:
     from relight.passes.state_writes import Verdict
 
 Mode = Literal["auto", "python", "native"]
-Entry = Callable[[tuple[Any, ...], Callable[[Any], Any] | None], Any]
 
-# What an entry returns for a call that it does not fit.
-MISS: Any = object()
-# An entry has this attribute if it writes to an array that it is given.
-WRITES_ARGUMENTS = "writes_arguments"
-# An entry has this attribute if it matters whether an argument requires grad or has a `.grad`.
-SEES_MARKS = "sees_marks"
 # Makes `auto` act like `native`, for the sake of `warmup`.
 EAGER = ContextVar("eager", default=False)
 
@@ -204,7 +198,7 @@ class Dispatcher:
         unit = self.scalar.compile((*self._leading, *args), waits)
         if unit:
             shares = self._engine.shares_arguments
-            entry = self.scalar.entry(unit, self._receiver, MISS, shares)
+            entry = self.scalar.entry(unit, self._receiver, shares)
             self.entries.insert(0, self._locked(entry, self.may_write))
         return unit is not None
 

@@ -19,7 +19,7 @@ from relight.ir.compiling import CompiledProperty
 from relight.ir.function import Function
 from relight.ir.graph import Graph
 from relight.ir.printer import print_graph
-from relight.native.dispatch import MISS
+from relight.native.entry_protocol import MISS
 from relight.tensor.budget import spend
 from relight.tensor.core import Tensor
 from relight.tensor.interop import read_only, to_numpy

@@ -17,7 +17,8 @@ from relight.api.objects.module_tree import ModuleTree, giving_way
 from relight.errors import printable, program_error, suggestion, unsupported
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function, method_of
-from relight.native.dispatch import MISS, Engine, Mode
+from relight.native.dispatch import Engine, Mode
+from relight.native.entry_protocol import MISS
 from relight.native.state_lock import HELD, MayWrite, StateLock, reader, under, writer
 from relight.tensor.core import TRAINABLE, Storage, Tensor
 from relight.tensor.interop import read_only

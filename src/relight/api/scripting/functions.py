@@ -27,7 +27,8 @@ from relight.interpreter.engine import as_program
 from relight.interpreter.tasks import SERIAL
 from relight.ir.compiling import COMPILING
 from relight.ir.function import Function
-from relight.native.dispatch import MISS, Mode
+from relight.native.dispatch import Mode
+from relight.native.entry_protocol import MISS
 from relight.native.state_lock import under, writer
 from relight.types.structural import ANY
 

@@ -16,7 +16,7 @@ from relight.api.objects.module import Model, shorter_call
 from relight.api.scripting.guards import Guards, Recompiler, worth_keeping
 from relight.frontend.python.inference.global_reads import Varies, never
 from relight.ir.function import Function, method_of
-from relight.native.dispatch import MISS
+from relight.native.entry_protocol import MISS
 from relight.types.schema import Argument
 from relight.types.structural import Type
 from relight.values.objects import Object

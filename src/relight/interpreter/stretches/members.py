@@ -1,12 +1,14 @@
-"""Which nodes may be part of a stretch."""
+"""Which nodes may be members of a stretch, and how a block divides into stretches."""
 
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from relight.interpreter.templates import template_of
 from relight.ir import kinds
-from relight.ir.graph import Node
+from relight.ir.graph import Block, Node, Value
 from relight.ops.registry.matching import operator_of
 from relight.types.structural import BOOL, FLOAT, INT, TENSOR
 
@@ -75,3 +77,46 @@ def role_of(node: Node) -> Role | None:
     if plain_name(node) not in TRACED or schema.arguments[-1].name == "out":
         return None
     return Role.WORKS if node.kind.endswith(plain_name(node)) else Role.WRITES
+
+
+# From a stretch's inputs to a tuple of its outputs, or to None if it gives up.
+Runner = Callable[..., tuple[Any, ...] | None]
+_LITERALS = (type(None), bool, int, float, str)
+
+
+def is_literal(value: Value) -> bool:
+    return value.is_constant and type(value.constant) in _LITERALS
+
+
+class Stretch:
+    def __init__(self, nodes: list[Node]) -> None:
+        self.nodes = nodes
+        inside, made = set(nodes), [node.output for node in nodes]
+        read = dict.fromkeys(value for node in nodes for value in node.inputs)
+        known = set(made)
+        self.inputs = [value for value in read if value not in known and not is_literal(value)]
+        self.outputs = [v for v in made if any(user not in inside for user, _ in v.uses)]
+
+
+def divided(block: Block) -> Iterator[Node | Stretch]:
+    """The block in order, except that constants may come early."""
+    pending: list[Node] = []
+    worthwhile = 0
+    for node in block.nodes:
+        if node.kind == kinds.CONSTANT:
+            yield node
+            continue
+        role = role_of(node)
+        if role:
+            pending.append(node)
+            worthwhile = worthwhile if role is Role.SERVES else len(pending)
+        if role in (None, Role.WRITES):
+            yield from _split(pending, worthwhile)
+            pending, worthwhile = [], 0
+        if not role:
+            yield node
+    yield from _split(pending, worthwhile)
+
+
+def _split(nodes: list[Node], count: int) -> list[Node | Stretch]:
+    return [Stretch(nodes[:count]), *nodes[count:]] if count else [*nodes]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from relight.interpreter.expressions import expression, range_check
-from relight.interpreter.stretches.sites import is_literal
+from relight.interpreter.stretches.members import is_literal
 from relight.interpreter.writer import FunctionWriter
 from relight.ir.graph import Node, Value
 from relight.tensor.core import Tensor

@@ -11,9 +11,8 @@ from typing import Any
 from relight.errors import Error, raise_if_from_handler
 from relight.interpreter import structure
 from relight.interpreter.stretches import tracing
-from relight.interpreter.stretches.members import Role, role_of
+from relight.interpreter.stretches.members import Role, Runner, Stretch, role_of
 from relight.interpreter.stretches.operands import NoSpellingError, Operands
-from relight.interpreter.stretches.sites import Runner, Stretch
 from relight.interpreter.stretches.spellings import SPELLINGS
 from relight.interpreter.writer import FunctionWriter, tuple_display
 from relight.ir import kinds

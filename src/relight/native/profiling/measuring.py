@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from relight.errors import Frame
-from relight.native.dispatch import MISS, Dispatcher, Mode
+from relight.native.dispatch import Dispatcher, Mode
+from relight.native.entry_protocol import MISS
 from relight.native.explanation import explain, location_of
 from relight.native.plan import NoPlanError, Plan
 from relight.native.profiling.lines import LineTimer

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from relight.errors import an
 from relight.interpreter.writer import FunctionWriter
-from relight.native.dispatch import MISS
+from relight.native.entry_protocol import MISS
 from relight.native.recording.symbol_choice import CallSymbols
 from relight.native.recording.tracer import Tracer, storage_of
 from relight.native.trace import Node

@@ -16,7 +16,7 @@ import numpy as np
 
 from relight.interpreter.writer import tuple_display
 from relight.ir.function import Function
-from relight.native.dispatch import MISS, SEES_MARKS, WRITES_ARGUMENTS, Entry
+from relight.native.entry_protocol import MISS, SEES_MARKS, WRITES_ARGUMENTS, Entry
 from relight.native.planning.instances import Instances
 from relight.native.recording.capture import Captured, require_replayable
 from relight.native.recording.gradients import RecordedGradients

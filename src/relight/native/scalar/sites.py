@@ -13,6 +13,7 @@ from relight.errors.faults import note_fault
 from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Node, Value, kept_output
+from relight.native.entry_protocol import MISS, Entry
 from relight.native.garbage import collecting_afterwards
 from relight.tensor.budget import may_plan, planning
 from relight.tensor.core import Tensor, current_tape
@@ -133,8 +134,8 @@ class FunctionSite(Site):
         self._function = function
 
     def entry(
-        self, unit: Unit, receiver: Callable[[], Any] | None, miss: object, shares_arguments: bool
-    ) -> Callable[..., Any]:
+        self, unit: Unit, receiver: Callable[[], Any] | None, shares_arguments: bool
+    ) -> Entry:
         """Like a plan's entry. `receiver` is a weak reference to a method's first argument."""
         from relight.native.scalar.values import is_storable
 
@@ -154,7 +155,7 @@ class FunctionSite(Site):
 
         def entry(args: tuple[Any, ...], export: Callable[[Any], Any] | None) -> Any:
             if export and needs_import:
-                return miss
+                return MISS
             copies_lists = export is not None and not shares_arguments
             inputs = (receiver(), *args) if receiver else args
             result = run(inputs, _MOST_UNBOXED, copies_lists) if len(args) == count else None
@@ -162,7 +163,7 @@ class FunctionSite(Site):
             if result is False and not copies_lists:
                 result = self._run_on_long_lists(unit, inputs)
             if not result:
-                return miss
+                return MISS
             return export(result[0]) if export and needs_export else result[0]
 
         return entry

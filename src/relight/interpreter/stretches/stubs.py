@@ -1,14 +1,12 @@
-"""Finds the stretches of a block, and has each translated when it is hot."""
+"""Counts the runs of a stretch, and has it translated when it is hot."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from relight.errors.faults import note_fault
-from relight.interpreter.stretches.members import Role, role_of
-from relight.ir import kinds
-from relight.ir.graph import Block, Node, Value
+from relight.interpreter.stretches.members import Runner, Stretch
 from relight.tensor.primitive import current_tracer
 
 # A translation costs about as much as this many runs gain by it.
@@ -17,50 +15,8 @@ HOT_RUNS = 32
 _WEIGHT_OF_INDEXING = 4
 _MOST_TRANSLATIONS = 6
 
-# From a stretch's inputs to a tuple of its outputs, or to None if it gives up.
-Runner = Callable[..., tuple[Any, ...] | None]
-_LITERALS = (type(None), bool, int, float, str)
 
-
-def is_literal(value: Value) -> bool:
-    return value.is_constant and type(value.constant) in _LITERALS
-
-
-class Stretch:
-    def __init__(self, nodes: list[Node]) -> None:
-        self.nodes = nodes
-        inside, made = set(nodes), [node.output for node in nodes]
-        read = dict.fromkeys(value for node in nodes for value in node.inputs)
-        known = set(made)
-        self.inputs = [value for value in read if value not in known and not is_literal(value)]
-        self.outputs = [v for v in made if any(user not in inside for user, _ in v.uses)]
-
-
-def divided(block: Block) -> Iterator[Node | Stretch]:
-    """The block in order, except that constants may come early."""
-    pending: list[Node] = []
-    worthwhile = 0
-    for node in block.nodes:
-        if node.kind == kinds.CONSTANT:
-            yield node
-            continue
-        role = role_of(node)
-        if role:
-            pending.append(node)
-            worthwhile = worthwhile if role is Role.SERVES else len(pending)
-        if role in (None, Role.WRITES):
-            yield from _split(pending, worthwhile)
-            pending, worthwhile = [], 0
-        if not role:
-            yield node
-    yield from _split(pending, worthwhile)
-
-
-def _split(nodes: list[Node], count: int) -> list[Node | Stretch]:
-    return [Stretch(nodes[:count]), *nodes[count:]] if count else [*nodes]
-
-
-class Site:
+class CountingStub:
     """Stands where the next translation will, and counts the runs that reach it."""
 
     def __init__(
