@@ -1,1 +1,5 @@
-"""Python `ast` to graph. These modules compile saved code, and `python` compiles source."""
+"""Python `ast` to graph: `saved` compiles the code of archives, and `python` the user's source.
+
+Both emit nodes through `builder`, and report errors through `context`. `markers` has the
+decorators and annotations that users write.
+"""

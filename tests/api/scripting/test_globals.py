@@ -20,7 +20,7 @@ from support.values import floats
 
 import relight
 from relight import Tensor
-from relight.frontend.python.program import Program
+from relight.frontend.python.inference.program import Program
 
 RATE = 1.0
 settings = types.ModuleType("settings")

@@ -17,7 +17,7 @@ from support.values import to_numpy
 from torch import nn
 
 import relight
-from relight.frontend.python.program import Program
+from relight.frontend.python.inference.program import Program
 
 X = torch.arange(1.0, 4.0)
 

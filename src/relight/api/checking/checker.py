@@ -18,10 +18,10 @@ from relight.api.checking.reading import FileModule
 from relight.api.scripting.host import Host
 from relight.errors import CompileError, Error, Label, Source, Span, UnsupportedError, suggestion
 from relight.frontend.python import entry_points
-from relight.frontend.python.compiler import MissingAttributeError
-from relight.frontend.python.entry_points import Program, UndeterminedError, Unit
-from relight.frontend.python.inference.examples import Examples
-from relight.frontend.python.source.annotations import UndefinedNameError
+from relight.frontend.python.core.compiler import MissingAttributeError
+from relight.frontend.python.inference.annotations import bounds_of
+from relight.frontend.python.inference.examples import Examples, UndeterminedError
+from relight.frontend.python.inference.program import PartialResultError, Program, Unit
 from relight.frontend.python.source.definitions import (
     Definition,
     Unknown,
@@ -30,8 +30,8 @@ from relight.frontend.python.source.definitions import (
     parameter_nodes,
     span_of,
 )
+from relight.frontend.python.source.hints import UndefinedNameError
 from relight.frontend.python.source.names import names_of
-from relight.frontend.python.syntax.functions import PartialResultError, bounds_of
 from relight.types.structural import ANY, NONE, TENSOR, Type
 from relight.values.instances import InstanceType
 

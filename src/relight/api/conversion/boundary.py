@@ -26,8 +26,8 @@ from relight.errors import (
     unsupported,
 )
 from relight.frontend.python.inference.bounds import FunctionObjectType, user_class
-from relight.frontend.python.inference.constants import fields_of, is_shared_as_it_is, normalised
-from relight.frontend.python.program import Program
+from relight.frontend.python.inference.describer import fields_of, is_shared_as_it_is, normalised
+from relight.frontend.python.inference.program import Program
 from relight.frontend.python.source.torch_names import is_torch_tensor
 from relight.interpreter.engine import as_program
 from relight.tensor.core import Tensor

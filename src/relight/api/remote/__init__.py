@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from relight.frontend.python import entry_points  # noqa: F401
-
-# isort: split
-from relight.frontend.python.library import remote_calls
-from relight.frontend.python.library.builtins import RAW, handles
+from relight.frontend.python.core.handlers import RAW, handles
+from relight.frontend.python.objects import remote_calls
 from relight.values.references import RRef
 
 __all__ = ["RRef", "remote"]

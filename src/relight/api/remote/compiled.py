@@ -12,7 +12,7 @@ from relight.api.remote import remote
 from relight.api.scripting.functions import ScriptFunction
 from relight.api.scripting.host import Host
 from relight.errors import ExecutionError, program_error, unsupported
-from relight.frontend.python.entry_points import Program
+from relight.frontend.python.inference.program import Program
 from relight.tensor.core import Tensor, current_tape
 from relight.types.python import RRefType
 from relight.types.structural import Type

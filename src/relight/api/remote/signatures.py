@@ -11,8 +11,8 @@ from relight.api.objects.method import ScriptMethod
 from relight.api.scripting.functions import ScriptFunction
 from relight.api.scripting.host import Host
 from relight.errors import an, program_error, unsupported
-from relight.frontend.python.entry_points import Program
 from relight.frontend.python.inference.bounds import DTYPE, TUPLES
+from relight.frontend.python.inference.program import Program
 from relight.frontend.python.inference.references import Parameters, with_referents
 from relight.ir.compiling import COMPILING
 from relight.ir.graph import Node

@@ -21,8 +21,8 @@ from relight.api.scripting.host import Host, uses_torch
 from relight.errors import CompileError, program_error, raise_if_from_handler, unsupported
 from relight.frontend.python import entry_points
 from relight.frontend.python.inference.global_reads import Varies, never
-from relight.frontend.python.source.annotations import UndefinedNameError
 from relight.frontend.python.source.definitions import definition_of, is_defined_later
+from relight.frontend.python.source.hints import UndefinedNameError
 from relight.interpreter.engine import as_program
 from relight.interpreter.tasks import SERIAL
 from relight.ir.compiling import COMPILING

@@ -17,9 +17,9 @@ from relight.api.conversion.boundary import Boundary, MismatchError, Taken
 from relight.api.conversion.interruptions import INTERRUPTER, uninterrupted
 from relight.api.scripting.mirror import Mirror
 from relight.errors import CompileError, ExecutionError, raise_if_from_handler, unsupported
-from relight.frontend.python.inference.constants import normalised
+from relight.frontend.python.inference.describer import normalised
 from relight.frontend.python.inference.global_reads import NAMESPACES, Global, Varies, fetch, never
-from relight.frontend.python.program import Program
+from relight.frontend.python.inference.program import Program
 from relight.frontend.python.source.definitions import MISSING
 from relight.interpreter.tasks import SERIAL
 from relight.ir import kinds

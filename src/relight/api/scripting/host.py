@@ -19,7 +19,7 @@ from relight.api.objects.module import ScriptObject
 from relight.api.scripting.guards import Guards
 from relight.errors import UnsupportedError, an, unsupported
 from relight.frontend.markers import MODIFIER
-from relight.frontend.python.entry_points import Program
+from relight.frontend.python.entry_points import new_program as Program
 from relight.frontend.python.inference.global_reads import Varies, never
 from relight.frontend.python.source.torch_names import TorchName, translated
 from relight.ir.function import Function

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from relight.api.conversion.boundary import Boundary, Taken, contents_of, overwrite, same_items
-from relight.frontend.python.inference.constants import fields_of, is_shared_as_it_is
-from relight.frontend.python.program import Program
+from relight.frontend.python.inference.describer import fields_of, is_shared_as_it_is
+from relight.frontend.python.inference.program import Program
 from relight.frontend.python.source.torch_names import is_torch_tensor
 from relight.types.structural import TENSOR, Type
 from relight.values.instances import Instance

@@ -22,10 +22,10 @@ from relight.bridge import values as bridge
 from relight.bridge.copying import TensorCopier
 from relight.bridge.modules import Reader
 from relight.errors import UnsupportedError, unsupported
-from relight.frontend.python.entry_points import Program
-from relight.frontend.python.inference.constants import is_shared_as_it_is
+from relight.frontend.python.inference.describer import is_shared_as_it_is
 from relight.frontend.python.inference.global_reads import Varies
 from relight.frontend.python.inference.module_types import Blueprint, NnModuleType
+from relight.frontend.python.inference.program import Program
 from relight.frontend.python.nn.module_methods import CompiledModules
 from relight.frontend.python.source.torch_names import is_torch_tensor
 from relight.ir.compiling import COMPILING

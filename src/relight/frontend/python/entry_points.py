@@ -5,27 +5,30 @@ from __future__ import annotations
 import ast
 import contextlib
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
 from relight.errors import CompileError, an, program_error
 from relight.frontend.markers import modifier_of
-from relight.frontend.python.program import Program, Unit
-
-# isort: split
-from relight.frontend.python import library  # noqa: F401
+from relight.frontend.python.dispatch import compile_once
 from relight.frontend.python.inference import references
+from relight.frontend.python.inference.annotations import bounds_of
 from relight.frontend.python.inference.bounds import ClassBound, admits
-from relight.frontend.python.inference.constants import Describer, ForeignType
+from relight.frontend.python.inference.describer import Describer, ForeignType
 from relight.frontend.python.inference.examples import Examples, UndeterminedError
+from relight.frontend.python.inference.global_reads import Varies, never
+from relight.frontend.python.inference.program import Host, Program, Unit
 from relight.frontend.python.source.definitions import Definition
-from relight.frontend.python.syntax import functions
 from relight.types.python import StaticType
 from relight.types.structural import ANY, TENSOR, DictType, Type, alternatives
 from relight.values.references import portable
 
-__all__ = ["Program", "UndeterminedError", "Unit", "check_class", "for_annotations", "for_values"]
+__all__ = ["Program", "UndeterminedError", "Unit"]
+
+
+def new_program(host: Host, type_names: Mapping[str, Any], varies: Varies = never) -> Program:
+    return Program(host, type_names, varies, compile_once)
 
 
 def expect_name(program: Program, function: FunctionType) -> None:
@@ -48,7 +51,7 @@ def for_annotations(program: Program, function: FunctionType) -> Unit:
     except CompileError as error:
         definition = program.definition(function)
         bounds = (
-            functions.bounds_of(program, definition)
+            bounds_of(program, definition)
             if "Tensor" in error.message or "Any" in error.message
             else {}
         )
@@ -74,7 +77,7 @@ def for_values(program: Program, function: FunctionType, values: Sequence[Any]) 
     arguments = dict(zip(definition.signature.parameters, values))
 
     def entry_points() -> list[Unit]:
-        bounds, describer = functions.bounds_of(program, definition), Describer(program)
+        bounds, describer = bounds_of(program, definition), Describer(program)
         # The annotations widen what they describe, so they are checked against this.
         bare, types = Describer(program), []
         for name, parameter in definition.signature.parameters.items():

@@ -2,6 +2,3 @@
 
 An operator of Python's has a rule in `rules`, or is refused. Most rules call `library`.
 """
-
-# The modules of the Python frontend import one another, and have to be entered from here.
-import relight.frontend.python.entry_points  # noqa: F401

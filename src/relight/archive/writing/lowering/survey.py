@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from relight.frontend.python.compiler import uncast
+from relight.frontend.python.core.compiler import uncast
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function, static_callee

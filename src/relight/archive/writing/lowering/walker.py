@@ -14,7 +14,7 @@ from relight.archive.writing.lowering.protected import lower_try
 from relight.archive.writing.lowering.survey import callee_of, is_negative_zero, written
 from relight.archive.writing.problems import UnsavableError
 from relight.errors import Span
-from relight.frontend.python.compiler import uncast
+from relight.frontend.python.core.compiler import uncast
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function, static_callee

@@ -12,10 +12,10 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from relight.errors import CompileError, UnsupportedError, an
-from relight.frontend.python.inference import constants
+from relight.frontend.python.inference.annotations import Annotations
+from relight.frontend.python.inference.describer import Describer, is_shared_as_it_is
 from relight.frontend.python.inference.module_types import NnModuleType
 from relight.frontend.python.source import dataclass_methods
-from relight.frontend.python.source.annotations import Annotations
 from relight.frontend.python.source.definitions import MISSING, Definition, source_of
 from relight.types.nominal import EnumType
 from relight.types.python import HIDDEN, RecordType
@@ -24,7 +24,8 @@ from relight.values.instances import InstanceType
 from relight.values.presentation import Record
 
 if TYPE_CHECKING:
-    from relight.frontend.python.program import Program
+    from relight.frontend.python.inference.program import Program
+
 
 _LIBRARIES = ("builtins", "enum", "collections", "typing", "abc")
 # These change what making an instance, or using its attributes, means.
@@ -257,12 +258,12 @@ class Classes:
 
     def member_types(self, class_: type[enum.Enum], name: str) -> Type:
         """Of an attribute that every member of an enum has, such as its value."""
-        describer = constants.Describer(self._program)
+        describer = Describer(self._program)
         found = [
             describer.describe(getattr(m, name), (class_, name))
             for m in class_.__members__.values()
         ]
         type_ = self._facts.unify(found)
-        if not constants.is_shared_as_it_is(type_):
+        if not is_shared_as_it_is(type_):
             raise CompileError(f"relight does not support enum members that hold {an(type_)}")
         return type_

@@ -6,17 +6,18 @@ import inspect
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
-from relight.frontend.python.inference import constants, declarations
+from relight.frontend.python.inference.annotations import bounds_of
 from relight.frontend.python.inference.bounds import CALLABLE, MUTABLE, ClassBound, IterableBound
 from relight.frontend.python.inference.classes import find_member
+from relight.frontend.python.inference.describer import Describer
+from relight.frontend.python.inference.facts import least_type
 from relight.frontend.python.source.definitions import Definition
-from relight.frontend.python.syntax import functions
 from relight.types.python import VarTupleType
 from relight.types.structural import ANY, NEVER, NONE, STR, TENSOR, DictType, ListType, Type, union
 from relight.values.instances import InstanceType
 
 if TYPE_CHECKING:
-    from relight.frontend.python.program import Program, Unit
+    from relight.frontend.python.inference.program import Program, Unit
 
 
 class UndeterminedError(Exception):
@@ -40,7 +41,7 @@ class Examples:
             bound = ListType(*bound.parts)
         parts = [self.of_bound(part, (origin, i)) for i, part in enumerate(bound.parts)]
         if isinstance(bound, MUTABLE):
-            declarations.least_type(facts, bound, origin)
+            least_type(facts, bound, origin)
             return facts.container(origin, bound.with_parts(parts))
         return bound.with_parts(parts)
 
@@ -84,7 +85,7 @@ class Examples:
         known: dict[str, Type] | None = None,
         guesses: bool = True,
     ) -> Unit:
-        bounds = functions.bounds_of(self._program, definition) | (known or {})
+        bounds = bounds_of(self._program, definition) | (known or {})
         types = [receiver] if receiver else []
         for name, parameter in list(definition.signature.parameters.items())[len(types) :]:
             origin, default = (definition, name), definition.defaults.get(name, ...)
@@ -92,7 +93,7 @@ class Examples:
                 type_ = self.of_bound(bounds[name], origin)
                 type_ = union((type_, NONE)) if default is None and type_ is not ANY else type_
             elif default is not ...:
-                type_ = constants.Describer(self._program).describe(default, origin)
+                type_ = Describer(self._program).describe(default, origin)
             elif guesses and parameter.kind not in (
                 parameter.VAR_POSITIONAL,
                 parameter.VAR_KEYWORD,

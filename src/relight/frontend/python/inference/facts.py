@@ -10,8 +10,23 @@ import functools
 from collections.abc import Hashable, Iterable
 
 from relight.errors import CompileError
-from relight.frontend.python.inference.bounds import MUTABLE, TUPLES, admits, are_related
-from relight.types.python import FrozenSetType, IteratorType, RRefType, VarTupleType, ViewType
+from relight.frontend.python.inference.bounds import (
+    CALLABLE,
+    MUTABLE,
+    TUPLES,
+    ClassBound,
+    IterableBound,
+    admits,
+    are_related,
+)
+from relight.types.python import (
+    ExceptionType,
+    FrozenSetType,
+    IteratorType,
+    RRefType,
+    VarTupleType,
+    ViewType,
+)
 from relight.types.structural import (
     ANY,
     BOOL,
@@ -207,3 +222,14 @@ def _endless() -> CompileError:
         "the type of this value keeps growing, as that of a container which holds its own kind",
         help="build recursive data out of a class, whose attributes may hold the same class",
     )
+
+
+def least_type(facts: Facts, bound: Type, origin: Hashable) -> Type:
+    """What an annotation says for certain. Which classes and functions turn up is learned."""
+    if bound in (ANY, CALLABLE) or isinstance(bound, (ClassBound, IterableBound, ExceptionType)):
+        return NEVER
+    parts = [least_type(facts, part, (origin, i)) for i, part in enumerate(bound.parts)]
+    if isinstance(bound, MUTABLE):
+        facts.bounds[origin] = bound
+        return facts.container(origin, bound.with_parts(parts))
+    return NEVER if isinstance(bound, TupleType) and NEVER in parts else bound.with_parts(parts)

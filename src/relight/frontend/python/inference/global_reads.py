@@ -10,29 +10,25 @@ from __future__ import annotations
 
 import enum
 import sys
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import FunctionType, MappingProxyType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from relight.errors import raise_if_from_handler
-from relight.frontend.python.inference import constants
 from relight.frontend.python.inference.bounds import user_class
+from relight.frontend.python.inference.describer import normalised
 from relight.frontend.python.source.definitions import MISSING, Definition
 from relight.frontend.python.source.torch_names import TorchName
-from relight.ir import kinds
-from relight.ir.graph import Value
-from relight.types.structural import ANY, DictType, Type, alternatives
+from relight.types.structural import DictType, Type
 from relight.values.conformance import exact_class
-from relight.values.instances import Instance, InstanceType
-from relight.values.objects import Object
+from relight.values.instances import Instance
 
 if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
-    from relight.frontend.python.program import Program
+    from relight.frontend.python.inference.program import Program
+
 
 _LIBRARIES = {*sys.stdlib_module_names, "relight", "torch", "numpy"} - {"__main__"}
-_SLOT = "value"
 _USUAL_ALIASES = {"F": "torch.nn.functional", "np": "numpy"}
 # The holders whose globals are items. Those of any other are attributes.
 NAMESPACES = (dict, MappingProxyType)
@@ -86,17 +82,17 @@ class GlobalReads:
 def note(program: Program, holder: Any, name: str, title: str = "") -> Global:
     """Says that the code being compiled depends on this global."""
     value = fetch(holder, name)
-    found = Global(holder, name, value, constants.normalised(program, value), title or name)
+    found = Global(holder, name, value, normalised(program, value), title or name)
     return program.globals.all.setdefault(found.key, found)
 
 
-def _is_library(owner: Any) -> bool:
+def is_library(owner: Any) -> bool:
     home = owner.__name__ if isinstance(owner, ModuleType) else getattr(owner, "__module__", "")
     return str(home).partition(".")[0] in _LIBRARIES
 
 
-def _is_import_of_library(name: str, found: Any) -> bool:
-    if not (isinstance(found, TorchName) or (isinstance(found, ModuleType) and _is_library(found))):
+def is_import_of_library(name: str, found: Any) -> bool:
+    if not (isinstance(found, TorchName) or (isinstance(found, ModuleType) and is_library(found))):
         return False
     path = found.path if isinstance(found, TorchName) else found.__name__
     return name == path.rpartition(".")[2] or _USUAL_ALIASES.get(name) == path
@@ -107,24 +103,6 @@ def holder_of(definition: Definition, name: str) -> tuple[Any, str]:
     return (cell, "cell_contents") if cell is not None else (definition.globals, name)
 
 
-def note_name(c: Compiler, name: str, found: Any) -> Global | None:
-    """For a name that is not local, and stands for `found`. Libraries are taken not to change."""
-    definition = c.definition
-    if definition.is_library or definition.is_internal:
-        return None
-    if _is_import_of_library(name, found):
-        return None
-    read = note(c.program, *holder_of(definition, name), name)
-    if read.value is MISSING or found is definition.itself:
-        read.meaning = constants.normalised(c.program, found)
-    return read
-
-
-def of_name(c: Compiler, name: str, found: Any) -> Value:
-    read = note_name(c, name, found)
-    return value_of(c, read) if read else constants.from_python(c, found, name)
-
-
 def note_attribute(program: Program, owner: Any, name: str) -> Global | None:
     """For an attribute of a module, a class, a function or a namespace."""
     if isinstance(owner, (TorchName, enum.EnumType)):
@@ -132,7 +110,7 @@ def note_attribute(program: Program, owner: Any, name: str) -> Global | None:
         return None
     value = fetch(owner, name)
     is_owned = isinstance(owner, (ModuleType, type, FunctionType))
-    if callable(value) and is_owned and _is_library(owner):
+    if callable(value) and is_owned and is_library(owner):
         return None
     title = f"{owner.__name__}.{name}" if is_owned else name
     if isinstance(owner, ModuleType) and name in vars(owner):
@@ -147,66 +125,22 @@ def note_attribute(program: Program, owner: Any, name: str) -> Global | None:
     return None
 
 
-def of_attribute(c: Compiler, owner: Any, name: str, found: Any) -> Value:
-    is_own_code = c.definition.is_library or c.definition.is_internal
-    read = None if is_own_code and _is_library(owner) else note_attribute(c.program, owner, name)
-    return value_of(c, read) if read else constants.from_python(c, found, name)
-
-
 def note_member(program: Program, type_: Type, owner: type, name: str) -> None:
     """For a method or a property that an instance of `type_` finds in the class `owner`.
 
     A scripted module is a copy, which keeps the methods that its class had.
     """
-    if not (_is_library(owner) or getattr(type_, "is_module", False)):
+    if not (is_library(owner) or getattr(type_, "is_module", False)):
         note_attribute(program, user_class(type_) or owner, name)
 
 
 def note_function(program: Program, function: FunctionType) -> None:
     """Tools that reload a module, as IPython's does, change its functions in place."""
-    if not _is_library(function):
+    if not is_library(function):
         parts = ("__code__", "__defaults__", "__kwdefaults__")
         for part in (each for each in parts if getattr(function, each)):
             note(program, function, part, function.__qualname__).meaning = MISSING
 
 
-def value_of(c: Compiler, read: Global) -> Value:
-    value, classes = read.meaning, c.program.classes
-    read.can_vary = not (value is None or isinstance(value, Object) or constants.is_static(value))
-    if not (read.can_vary and c.program.globals.varies(read)):
-        return constants.from_python(c, value, read.title)
-    if not read.box:
-        type_ = InstanceType(type("global", (), {}))
-        type_.add_attribute(_SLOT, ANY)
-        classes.register(type_)
-        read.box = Instance(type_)
-    type_ = read.box.type
-    classes.declare(type_, _SLOT, constants.described(c, value, read.title))
-    box = c.constant(read.box, type_)
-    return c.emit(kinds.GET_ATTR, [box], [classes.attribute_type(type_, _SLOT)], _SLOT).output
-
-
-def _class_of(type_: Type) -> type | None:
+def item_class(type_: Type) -> type | None:
     return dict if isinstance(type_, DictType) else exact_class(type_)
-
-
-def note_shared(c: Compiler, containers: Iterable[Type]) -> None:
-    """For global containers that Python shares with the program, and may put anything in."""
-    for container in containers:
-        for item in (each for part in container.parts for each in part.walk()):
-            if class_ := _class_of(item):
-                c.facts.learn(("shared item", class_))
-    c.facts.settle()
-
-
-def require_class(c: Compiler, value: Value) -> None:
-    """Goes before a test that trusts the type of `value`, which may be a shared container's item.
-
-    A call does not scan a large container, so Python may have put another type of item in it.
-    """
-    classes = [_class_of(part) for part in alternatives(value.type)]
-    if value.is_constant or None in classes or c.definition.is_library or c.definition.is_internal:
-        return
-    if any(c.facts.holds(("shared item", class_)) for class_ in classes):
-        names = " | ".join(class_.__name__ for class_ in classes if class_)
-        c.op("py::require_class", value, c.constant(names))

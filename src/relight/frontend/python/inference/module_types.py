@@ -14,8 +14,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from relight.errors import CompileError, UnsupportedError, an
-from relight.frontend.python.inference import constants, declarations
 from relight.frontend.python.inference.bounds import admits
+from relight.frontend.python.inference.describer import (
+    Describer,
+    ForeignType,
+    is_static,
+    normalised,
+)
+from relight.frontend.python.inference.facts import least_type
 from relight.frontend.python.source.torch_names import is_torch_tensor
 from relight.tensor.dtypes import DType
 from relight.types.structural import ANY, FLOAT, INT, Type, alternatives
@@ -23,7 +29,8 @@ from relight.values.instances import InstanceType
 from relight.values.objects import Device, Object
 
 if TYPE_CHECKING:
-    from relight.frontend.python.program import Program
+    from relight.frontend.python.inference.program import Program
+
 
 _ATOMS = (type(None), bool, int, float, complex, str, Device)
 
@@ -106,7 +113,7 @@ class ModuleTypes:
         self._program = program
         self._by_shape: dict[Hashable, NnModuleType] = {}
         self.of: dict[Blueprint, NnModuleType] = {}
-        self._describer = constants.Describer(program)
+        self._describer = Describer(program)
         # Whether the objects have been made, so that there is no room for another attribute.
         self.is_closed = False
 
@@ -115,7 +122,7 @@ class ModuleTypes:
 
     def close(self) -> None:
         """Lets go of the original's values. Compiling again needs only their names."""
-        self.is_closed, self._describer = True, constants.Describer(self._program)
+        self.is_closed, self._describer = True, Describer(self._program)
         for module in self.of:
             values = module.values.items()
             module.values = {name: v if isinstance(v, Blueprint) else None for name, v in values}
@@ -125,11 +132,11 @@ class ModuleTypes:
             return self.of[module]
         fixed, shapes = {}, list[object]()
         for name, given in module.values.items():
-            value = constants.normalised(self._program, given)
+            value = normalised(self._program, given)
             if is_constant(value) and (isinstance(value, DType) or _is_final(module, name)):
                 fixed[name] = value
                 shapes.append(repr(value))
-            elif constants.is_static(value):
+            elif is_static(value):
                 fixed[name] = value
                 shapes.append(id(value))
             else:
@@ -150,7 +157,7 @@ class ModuleTypes:
 
     def _shape(self, given: Any, above: tuple[int, ...] = ()) -> tuple[object, bool]:
         """What tells a value's type apart, and whether TorchScript has that type too."""
-        value = constants.normalised(self._program, given)
+        value = normalised(self._program, given)
         if isinstance(value, (Blueprint, Object)):
             return self.add(value) if isinstance(value, Blueprint) else value.type, True
         if isinstance(value, np.ndarray) or is_torch_tensor(value):
@@ -200,7 +207,7 @@ class ModuleTypes:
         found = self._described(type_, name)
         if bound is not ANY and admits(bound, found):
             facts.bounds[key] = bound
-            found = facts.unify([declarations.least_type(facts, bound, (key, "declared")), found])
+            found = facts.unify([least_type(facts, bound, (key, "declared")), found])
         elif name in type_.instances[0].hints:
             raise CompileError(f"`{name}` of `{type_}` must be `{bound}`, not `{found}`")
         if not (if_plain and any(isinstance(part, InstanceType) for part in found.walk())):
@@ -213,12 +220,12 @@ class ModuleTypes:
             found = [describer.describe(m.values[name], (type_, name)) for m in type_.instances]
         except BaseException as fault:
             # It has stopped halfway.
-            self._describer = constants.Describer(self._program)
+            self._describer = Describer(self._program)
             if isinstance(fault, OverflowError):
                 raise CompileError(f"{what} does not fit in 64 bits") from None
             raise
         for part in found[0].walk():
-            if isinstance(part, constants.ForeignType):
+            if isinstance(part, ForeignType):
                 is_module = any(base.__name__ == "Module" for base in part.python_class.__mro__)
                 raise UnsupportedError(
                     f"{what}, which holds {an(part)}",

@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from relight.frontend.python.inference.annotations import bounds_of
 from relight.frontend.python.inference.bounds import MUTABLE, TUPLES, IterableBound
 from relight.frontend.python.source.definitions import Definition
-from relight.frontend.python.syntax import functions
 from relight.types.python import RRefType
 from relight.types.schema import Argument
 from relight.types.structural import (
@@ -27,7 +27,7 @@ from relight.types.structural import (
 from relight.values.references import Referent, RRef, UserType
 
 if TYPE_CHECKING:
-    from relight.frontend.python.program import Program
+    from relight.frontend.python.inference.program import Program
 
 
 def described(program: Program, value: RRef[Any] | Referent, origin: Hashable) -> Type:
@@ -69,7 +69,7 @@ class Parameters:
 
     @staticmethod
     def of_definition(program: Program, definition: Definition, skipped: int = 0) -> Parameters:
-        result, bounds = Parameters(), functions.bounds_of(program, definition)
+        result, bounds = Parameters(), bounds_of(program, definition)
         for name, parameter in list(definition.signature.parameters.items())[skipped:]:
             bound = bounds.get(name, NEVER)
             if parameter.kind is parameter.VAR_POSITIONAL:

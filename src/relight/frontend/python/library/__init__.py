@@ -1,6 +1,7 @@
-"""The functions that compile by rules of their own. Each module registers some, when imported.
+"""The functions that have handlers of their own: built-ins, `math`, `itertools`, `torch.jit`.
 
-A rule is a function with the signature of the one that it stands for, after the compiler.
+A handler takes the compiler, and then the parameters of the function that it stands for. Each
+module registers its handlers with `core.handlers` when it is imported. Start at `scalars`.
 """
 
 from relight.frontend.python.library import (  # noqa: F401

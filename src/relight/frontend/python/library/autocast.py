@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
 
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.inference import constants
-from relight.frontend.python.library.builtins import RAW, handles
+from relight.frontend.python.core import constants
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.handlers import RAW, handles
 from relight.frontend.python.pytorch import autocast
 from relight.frontend.python.source.torch_names import TORCH
-from relight.frontend.python.syntax import calls
 from relight.ir.graph import Value
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
 
 
 def _for_device(
@@ -29,7 +25,7 @@ def _for_device(
 
 
 def _dtype_for(device: str, c: Compiler) -> Value:
-    return calls.call_static(c, TORCH.get_autocast_dtype, Arguments([c.constant(device)]))
+    return c.call_static(TORCH.get_autocast_dtype, Arguments([c.constant(device)]))
 
 
 handles(TORCH.autocast, TORCH.amp.autocast, TORCH.amp.autocast_mode.autocast)(autocast.construct)
@@ -43,4 +39,4 @@ handles(TORCH.get_autocast_gpu_dtype)(functools.partial(_dtype_for, "cuda"))
 
 @handles(TORCH.is_autocast_enabled, style=RAW)
 def _is_enabled(c: Compiler, args: Arguments) -> Value:
-    return c.constant(False) if args.is_empty else calls.call_static(c, autocast.is_enabled, args)
+    return c.constant(False) if args.is_empty else c.call_static(autocast.is_enabled, args)

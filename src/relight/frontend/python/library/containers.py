@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections import OrderedDict
-from typing import TYPE_CHECKING
 
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.library import reductions
-from relight.frontend.python.library.builtins import CONSUMER, RAW_CONSUMER, handles
-from relight.frontend.python.syntax import containers, iteration, subscripts
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.handlers import CONSUMER, RAW_CONSUMER, handles
+from relight.frontend.python.core.items import Items, Source, Unrolled, as_items, value_behind
+from relight.frontend.python.datamodel import containers, slices
+from relight.frontend.python.operators import reductions
+from relight.frontend.python.syntax import cursors
 from relight.ir.graph import Value
 from relight.types.python import RANGE, FrozenSetType, SetType
 from relight.types.structural import DictType, ListType, TupleType
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
 
 for _extreme in (min, max):
     handles(_extreme, style=RAW_CONSUMER)(functools.partial(reductions.extreme, _extreme.__name__))
@@ -29,20 +28,20 @@ handles(sum, style=CONSUMER)(
 @handles(sorted, style=CONSUMER)
 def _sorted(
     c: Compiler,
-    iterable: iteration.Source,
+    iterable: Source,
     /,
     *,
     key: Value | None = None,
     reverse: Value | None = None,
 ) -> Value:
-    result = containers.collect(c, ListType, iteration.as_items(iterable))
+    result = containers.collect(c, ListType, as_items(iterable))
     reductions.sort(c, result, key, reverse)
     return result
 
 
 @handles(range)
 def _range(c: Compiler, *bounds: Value) -> Value:
-    return c.op("py::range", *iteration.range_bounds(c, bounds), result=RANGE)
+    return c.op("py::range", *cursors.range_bounds(c, bounds), result=RANGE)
 
 
 @handles(slice)
@@ -50,13 +49,11 @@ def _slice(
     c: Compiler, first: Value, stop: Value | None = None, step: Value | None = None, /
 ) -> Value:
     none = c.constant(None)
-    return subscripts.key_value(
-        c, subscripts.Bounds(first if stop else none, stop or first, step or none)
-    )
+    return slices.key_value(c, slices.Bounds(first if stop else none, stop or first, step or none))
 
 
-def _items(given: iteration.Source | None) -> iteration.Items:
-    return iteration.as_items(given) if given else iteration.Unrolled(())
+def _items(given: Source | None) -> Items:
+    return as_items(given) if given else Unrolled(())
 
 
 handles(list, style=CONSUMER)(
@@ -66,17 +63,17 @@ handles(set, style=CONSUMER)(lambda c, given=None, /: containers.collect(c, SetT
 
 
 @handles(frozenset, style=CONSUMER)
-def _frozenset(c: Compiler, given: iteration.Source | None = None, /) -> Value:
+def _frozenset(c: Compiler, given: Source | None = None, /) -> Value:
     members = containers.collect(c, SetType, _items(given))
     return c.op("py::frozenset", members, result=FrozenSetType(*members.type.parts))
 
 
 @handles(tuple, style=CONSUMER)
-def _tuple(c: Compiler, given: iteration.Source | None = None, /) -> Value:
+def _tuple(c: Compiler, given: Source | None = None, /) -> Value:
     items = _items(given)
     if not given:
         return c.make_tuple(())
-    if known := iteration.value_behind(items, TupleType):
+    if known := value_behind(items, TupleType):
         return c.make_tuple(containers.elements(c, known))
     return containers.frozen(c, containers.collect(c, ListType, items))
 
@@ -94,7 +91,7 @@ def _dict(c: Compiler, args: Arguments) -> Value:
 
 
 @handles(dict.fromkeys, style=CONSUMER)
-def _from_keys(c: Compiler, keys: iteration.Source, value: Value | None = None, /) -> Value:
+def _from_keys(c: Compiler, keys: Source, value: Value | None = None, /) -> Value:
     result = containers.Collector(c, DictType)
     _items(keys).each(c, lambda key: result.add(key, value or c.constant(None)), ())
     return result.finish()

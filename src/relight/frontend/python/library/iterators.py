@@ -4,38 +4,37 @@ from __future__ import annotations
 
 import functools
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from relight.errors import an
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.flow import Label
-from relight.frontend.python.inference.bounds import item_types
-from relight.frontend.python.library import prelude
-from relight.frontend.python.library.builtins import RAW, handles, splitting
-from relight.frontend.python.nn import modules
-from relight.frontend.python.objects import members
-from relight.frontend.python.syntax import (
-    calls,
-    conditions,
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.flow import Label
+from relight.frontend.python.core.handlers import RAW, handles, splitting
+from relight.frontend.python.core.items import Elements
+from relight.frontend.python.datamodel import (
     containers,
+    conversions,
     iteration,
-    spreading,
-    subscripts,
+    members,
+    packing,
+    slices,
+    truthiness,
 )
+from relight.frontend.python.inference.bounds import item_types
+from relight.frontend.python.nn import modules
+from relight.frontend.python.source import prelude
 from relight.ir.graph import Value
 from relight.types.python import FrozenSetType, IteratorType, SetType, StaticType, VarTupleType
 from relight.types.structural import INT, NEVER, TENSOR, ListType, TupleType, Type, alternatives
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
 
 
 @handles(iter)
 def _iter(c: Compiler, source: Value, sentinel: Value | None = None, /) -> Value:
     if sentinel:
-        return calls.call_prelude(c, prelude.until, source, sentinel)
+        return iteration.call_prelude(c, prelude.until, source, sentinel)
     if members.has_special(source.type, "__iter__"):
-        return calls.call_method(c, source, "__iter__", Arguments())
+        return c.call_method(source, "__iter__", Arguments())
     return iteration.iterator(c, source)
 
 
@@ -44,8 +43,8 @@ def _iter(c: Compiler, source: Value, sentinel: Value | None = None, /) -> Value
 def _next(c: Compiler, source: Value, default: Value | None = None, /) -> Value:
     if members.has_special(source.type, "__next__"):
         if default:
-            return calls.call_prelude(c, prelude.next_or, source, default)
-        return calls.call_method(c, source, "__next__", Arguments())
+            return iteration.call_prelude(c, prelude.next_or, source, default)
+        return c.call_method(source, "__next__", Arguments())
     if source in c.unrolled and source.type.parts and not source.name:
         # As in `next(self.parameters())`.
         return containers.elements(c, source)[0]
@@ -79,7 +78,7 @@ def derived(c: Compiler, name: str, inputs: list[Value], item: Type) -> Value:
 
 @handles(enumerate)
 def _enumerate(c: Compiler, iterable: Value, start: Value | None = None) -> Value:
-    source, first = iteration.iterator(c, iterable), containers.as_index(c, start or c.constant(0))
+    source, first = iteration.iterator(c, iterable), conversions.as_index(c, start or c.constant(0))
     return derived(c, "py::enumerate", [source, first], TupleType(INT, *source.type.parts))
 
 
@@ -87,7 +86,7 @@ def _enumerate(c: Compiler, iterable: Value, start: Value | None = None) -> Valu
 def _zip(c: Compiler, args: Arguments) -> Value:
     if args.keywords.keys() - {"strict"} or args.mapping:
         raise c.error("`zip` takes only the keyword `strict`")
-    is_strict = conditions.truth(c, args.keywords.get("strict", c.constant(False)))
+    is_strict = truthiness.truth(c, args.keywords.get("strict", c.constant(False)))
     if not args.rest:
         if rows_of_modules := modules.zipped(c, args.positional):
             return rows_of_modules
@@ -96,7 +95,7 @@ def _zip(c: Compiler, args: Arguments) -> Value:
             c, "py::zip", [is_strict, *sources], TupleType(*(s.type.parts[0] for s in sources))
         )
     rows = containers.Collector(c, ListType, "rows")
-    iteration.Elements(spreading.positional_list(c, args)).each(
+    Elements(packing.positional_list(c, args)).each(
         c, lambda row: rows.add(iteration.iterator(c, row)), ()
     )
     listed = rows.finish()
@@ -111,11 +110,11 @@ def _reversed(c: Compiler, source: Value, /) -> Value:
     source = containers.unnested(c, source)
     type_ = source.type
     if members.has_special(type_, "__reversed__"):
-        return calls.call_method(c, source, "__reversed__", Arguments())
+        return c.call_method(source, "__reversed__", Arguments())
     if type_ is TENSOR:
-        return calls.call_method(c, source, "flip", Arguments([c.constant(0)]))
+        return c.call_method(source, "flip", Arguments([c.constant(0)]))
     if members.has_special(type_, "__getitem__"):
-        return calls.call_prelude(c, prelude.count_down, source, containers.length(c, source))
+        return iteration.call_prelude(c, prelude.count_down, source, containers.length(c, source))
     if isinstance(type_, StaticType):
         source = containers.readable_list(c, source)
     held = item_types(source.type)
@@ -127,11 +126,11 @@ def _reversed(c: Compiler, source: Value, /) -> Value:
 @handles(map)
 def _map(c: Compiler, function: Value, first: Value, /, *others: Value) -> Value:
     rows = _zip(c, Arguments([first, *others]))
-    return calls.call_prelude(c, prelude.starmap, function, rows)
+    return iteration.call_prelude(c, prelude.starmap, function, rows)
 
 
 handles(filter)(
-    lambda c, function, source, /: calls.call_prelude(
+    lambda c, function, source, /: iteration.call_prelude(
         c, prelude.keep, function, iteration.iterator(c, source)
     )
 )
@@ -149,13 +148,13 @@ def _row(count: Value | None, item: Type) -> Type:
 @handles(itertools.islice)
 def _islice(c: Compiler, iterable: Value, /, *bounds: Value) -> Value:
     source = iteration.iterator(c, iterable)
-    limits = [subscripts.as_bound(c, each) for each in bounds]
+    limits = [slices.as_bound(c, each) for each in bounds]
     return _from_library(c, itertools.islice, [source, *limits], source.type.parts[0])
 
 
 @handles(itertools.repeat)
 def _repeat(c: Compiler, object: Value, times: Value | None = None) -> Value:
-    count = [containers.as_index(c, times)] if times else []
+    count = [conversions.as_index(c, times)] if times else []
     return _from_library(c, itertools.repeat, [object, *count], object.type)
 
 
@@ -173,7 +172,7 @@ def _pairwise(c: Compiler, iterable: Value, /) -> Value:
 
 @handles(itertools.product)
 def _product(c: Compiler, *iterables: Value, repeat: Value | None = None) -> Value:
-    sources, times = iterators(c, iterables), containers.as_index(c, repeat or c.constant(1))
+    sources, times = iterators(c, iterables), conversions.as_index(c, repeat or c.constant(1))
     items = [source.type.parts[0] for source in sources]
     row = _row(times, NEVER)
     row = (
@@ -189,7 +188,7 @@ def _cartesian(repeat: int, *sources: Any) -> Any:
 
 
 def _selections(function: Any, c: Compiler, iterable: Value, r: Value | None = None) -> Value:
-    source, size = iteration.iterator(c, iterable), [containers.as_index(c, r)] if r else []
+    source, size = iteration.iterator(c, iterable), [conversions.as_index(c, r)] if r else []
     return _from_library(c, function, [source, *size], _row(r, source.type.parts[0]))
 
 

@@ -6,34 +6,26 @@ import ast
 import dataclasses
 import functools
 import typing
-from typing import TYPE_CHECKING
 
 from relight.frontend import markers
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.flow import PathEnded
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.flow import PathEnded
+from relight.frontend.python.core.handlers import CONSUMER, RAW, SYNTAX, handles
+from relight.frontend.python.core.items import Source, as_items
+from relight.frontend.python.datamodel import containers, conversions
 from relight.frontend.python.inference import global_reads
 from relight.frontend.python.inference.bounds import DTYPE
-from relight.frontend.python.library.builtins import CONSUMER, RAW, SYNTAX, handles
 from relight.frontend.python.objects import methods, type_tests
+from relight.frontend.python.operators import comparisons
 from relight.frontend.python.source.torch_names import TORCH, real_object
-from relight.frontend.python.syntax import (
-    assignments,
-    calls,
-    comparisons,
-    containers,
-    expressions,
-    iteration,
-)
+from relight.frontend.python.syntax import assignments
 from relight.frontend.saved.forking import close_graph
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Graph, Value
 from relight.types.python import SIZE
 from relight.types.structural import INT, NEVER, NONE, FutureType, ListType, alternatives
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
-
 
 JIT = TORCH.jit
 
@@ -48,7 +40,7 @@ def _two_arguments(c: Compiler, node: ast.Call) -> list[ast.expr]:
 def _annotate(c: Compiler, node: ast.Call) -> Value:
     annotation, given = _two_arguments(c, node)
     if c.definition.is_library:
-        return expressions.value(c, given)
+        return c.evaluate(given)
     return assignments.annotated_value(
         c, given, c.annotations.read(annotation), "the annotated value"
     )
@@ -57,7 +49,7 @@ def _annotate(c: Compiler, node: ast.Call) -> Value:
 @handles(typing.cast, style=SYNTAX)
 def _cast(c: Compiler, node: ast.Call) -> Value:
     """It checks nothing in Python, so what it rules out fails only if it turns up."""
-    value = expressions.value(c, _two_arguments(c, node)[1])
+    value = c.evaluate(_two_arguments(c, node)[1])
     value = c.emit(kinds.CAST, [value], [value.type]).output if c.must_split(value) else value
     c.lenient.update([value] * (not value.is_constant))
     return value
@@ -117,7 +109,7 @@ handles(
 def _limits(name: str, c: Compiler, type: Value | None = None) -> Value:
     dtype = type or _default_dtype(c)
     dtype = c.op("py::dtype_of_code", dtype, result=DTYPE) if dtype.type is INT else dtype
-    dtype = containers.as_type(c, dtype, DTYPE, f"what `{name}` takes")
+    dtype = conversions.as_type(c, dtype, DTYPE, f"what `{name}` takes")
     return c.emit(
         kinds.TUPLE_CONSTRUCT, [dtype], [c.program.classes.record(name, ["of"], [DTYPE], name)]
     ).output
@@ -128,10 +120,10 @@ handles(TORCH.iinfo)(functools.partial(_limits, "iinfo"))
 
 
 @handles(TORCH.Size, style=CONSUMER)
-def _size(c: Compiler, sizes: iteration.Source | None = None, /) -> Value:
+def _size(c: Compiler, sizes: Source | None = None, /) -> Value:
     result = containers.Collector(c, ListType)
     if sizes:
-        iteration.as_items(sizes).each(c, lambda size: result.add(containers.as_index(c, size)), ())
+        as_items(sizes).each(c, lambda size: result.add(conversions.as_index(c, size)), ())
     return containers.frozen(c, result.finish(), SIZE)
 
 
@@ -143,7 +135,7 @@ def _fork(c: Compiler, args: Arguments) -> Value:
     try:
         with c.inside(graph):
             try:
-                result = calls.call(c, callee, dataclasses.replace(args, positional=rest))
+                result = c.call_value(callee, dataclasses.replace(args, positional=rest))
             except PathEnded:
                 result = c.uninitialized(NEVER)
         graph.add_return(result)

@@ -8,32 +8,21 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.handlers import CONSUMER, RAW, handles
+from relight.frontend.python.core.items import as_items
+from relight.frontend.python.datamodel import containers, conversions, members, packing, truthiness
 from relight.frontend.python.inference.bounds import is_numeric
-from relight.frontend.python.library import reductions
-from relight.frontend.python.library.builtins import CONSUMER, RAW, handles
-from relight.frontend.python.objects import attributes, members
+from relight.frontend.python.operators import arithmetic, comparisons, reductions, subscripts
 from relight.frontend.python.pytorch import overloads
-from relight.frontend.python.syntax import (
-    calls,
-    comparisons,
-    conditions,
-    containers,
-    iteration,
-    operators,
-    spreading,
-    subscripts,
-)
 from relight.ir.graph import Value
 from relight.ops.python.checked_arithmetic import CMATH, MATH
 from relight.ops.registry import table
 from relight.types.python import NESTED
 from relight.types.structural import STR, ListType
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
 
 
 def _numbers(c: Compiler, name: str, values: Value) -> Value:
@@ -48,7 +37,7 @@ def _math(module: str, name: str, c: Compiler, args: Arguments) -> Value:
     title, operator_name = f"{module}.{name}", f"py::{module}_{name}"
     schemas = [each.schema for each in table.overloads(operator_name)]
     if args.lone and members.has_special(args.lone.type, f"__{name}__"):
-        return calls.call_method(c, args.lone, f"__{name}__", Arguments())
+        return c.call_method(args.lone, f"__{name}__", Arguments())
     if not schemas[0].is_variadic:
         return overloads.emit_call(c, title, schemas, args)
     if args.keywords or args.mapping:
@@ -62,10 +51,10 @@ def _math(module: str, name: str, c: Compiler, args: Arguments) -> Value:
         return c.op(
             "py::apply",
             *spread,
-            _numbers(c, title, spreading.positional_list(c, args)),
+            _numbers(c, title, packing.positional_list(c, args)),
             result=schemas[0].result,
         )
-    given = [operators.plain(c, each) for each in args.positional]
+    given = [conversions.plain(c, each) for each in args.positional]
     if not all(is_numeric(each.type) for each in given):
         raise c.error(f"`{title}` takes numbers, not ({args})")
     return c.op(operator_name, *given)
@@ -88,21 +77,21 @@ handles(math.fsum, style=CONSUMER)(
         "math",
         "fsum",
         c,
-        Arguments([containers.collect(c, ListType, iteration.as_items(iterable))]),
+        Arguments([containers.collect(c, ListType, as_items(iterable))]),
     )
 )
 
-for _kind, _operator in operators.BINARY.items():
+for _kind, _operator in arithmetic.BINARY.items():
     handles(getattr(operator, f"__{_operator.name}__"))(
-        functools.partial(lambda kind, c, a, b, /: operators.binary(c, kind, a, b), _kind)
+        functools.partial(lambda kind, c, a, b, /: arithmetic.binary(c, kind, a, b), _kind)
     )
 for _kind, (_name, _, _) in comparisons.RELATIONS.items():
     handles(getattr(operator, _name))(
         functools.partial(lambda kind, c, a, b, /: comparisons.relation(c, kind, a, b), _kind)
     )
-handles(operator.neg)(lambda c, a, /: operators.unary(c, ast.USub, a))
-handles(operator.not_)(lambda c, a, /: c.negated(conditions.truth(c, a)))
-handles(operator.index)(lambda c, a, /: containers.as_index(c, a))
+handles(operator.neg)(lambda c, a, /: arithmetic.unary(c, ast.USub, a))
+handles(operator.not_)(lambda c, a, /: c.negated(truthiness.truth(c, a)))
+handles(operator.index)(lambda c, a, /: conversions.as_index(c, a))
 handles(operator.getitem)(lambda c, a, key, /: subscripts.get_item(c, a, key))
 
 
@@ -117,7 +106,7 @@ def _attribute_getter(c: Compiler, *names: Value) -> Value:
 @functools.cache
 def _getter_of(paths: tuple[str, ...]) -> Callable[..., Any]:
     def compile(c: Compiler, owner: Value, /) -> Value:
-        step = functools.partial(attributes.attribute, c)
+        step = functools.partial(c.attribute)
         found = [functools.reduce(step, path.split("."), owner) for path in paths]
         return found[0] if len(found) == 1 else c.make_tuple(found)
 

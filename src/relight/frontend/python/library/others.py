@@ -10,23 +10,19 @@ import heapq
 import itertools
 import operator
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from relight.errors import an
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.inference import declarations
+from relight.frontend.python.core import declarations
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.handlers import RAW, handles
+from relight.frontend.python.datamodel import containers, conversions, members, protocols
 from relight.frontend.python.inference.bounds import MUTABLE, user_class
-from relight.frontend.python.library import prelude
-from relight.frontend.python.library.builtins import RAW, handles
-from relight.frontend.python.objects import attributes, members, protocols
+from relight.frontend.python.source import prelude
 from relight.frontend.python.source.torch_names import TORCH
-from relight.frontend.python.syntax import calls, containers
 from relight.ir.graph import Value
 from relight.types.structural import INT, NONE, STR, TENSOR, DictType, ListType
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
-
 
 for _function, _body in (
     (functools.reduce, prelude.reduce),
@@ -47,7 +43,7 @@ for _function, _body in (
     (TORCH._assert, prelude.check),
 ):
     handles(_function, style=RAW)(
-        functools.partial(lambda body, c, args: calls.call_function(c, body, args), _body)
+        functools.partial(lambda body, c, args: c.call_function(body, args), _body)
     )
 
 
@@ -65,7 +61,7 @@ def _on_ordered_list(function: Any, c: Compiler, items: Value, /, *given: Value)
     result = (
         INT if name.startswith("bisect") else held if name.endswith(("pop", "replace")) else NONE
     )
-    bounds = [containers.as_index(c, each) for each in given[1:]]
+    bounds = [conversions.as_index(c, each) for each in given[1:]]
     c.doubt("[")
     c.program.changed.add(items.type)
     return containers.item_of(
@@ -85,7 +81,7 @@ def _copy(is_deep: bool, c: Compiler, x: Value) -> Value:
         return c.split(x, lambda one: _copy(is_deep, c, one))
     special = "__deepcopy__" if is_deep else "__copy__"
     if not is_deep and members.has_special(x.type, special):
-        return calls.call_method(c, x, special, Arguments())
+        return c.call_method(x, special, Arguments())
     holds_objects = is_deep and any(map(user_class, x.type.walk()))
     for owner in c.program.classes.instance_types.values() if holds_objects else [x.type]:
         found = (members.member_of(owner, name) for name in (special, "__getstate__", "__reduce__"))
@@ -114,8 +110,8 @@ def _replace(c: Compiler, instance: Value, /, **changes: Value) -> Value:
         return c.split(instance, lambda one: _replace(c, one, **changes))
     class_ = _dataclass_of(c, "replace", instance)
     kept = [f.name for f in dataclasses.fields(class_) if f.init and f.name not in changes]
-    fields = {name: attributes.attribute(c, instance, name) for name in kept}
-    return calls.call_static(c, class_, Arguments((), fields | changes))
+    fields = {name: c.attribute(instance, name) for name in kept}
+    return c.call_static(class_, Arguments((), fields | changes))
 
 
 def _fields(name: str, c: Compiler, instance: Value) -> Value:
@@ -123,7 +119,7 @@ def _fields(name: str, c: Compiler, instance: Value) -> Value:
     entries = []
     for field in dataclasses.fields(_dataclass_of(c, name, instance)):
         with c.variant(field.name):
-            value = attributes.attribute(c, instance, field.name)
+            value = c.attribute(instance, field.name)
             nested = [
                 part for part in value.type.walk() if dataclasses.is_dataclass(user_class(part))
             ]
@@ -144,7 +140,7 @@ handles(dataclasses.astuple)(functools.partial(_fields, "astuple"))
 def _warn(
     c: Compiler, message: Value, category: Value | None = None, stacklevel: Value | None = None
 ) -> None:
-    text = containers.as_type(c, message, STR, "a warning")
+    text = conversions.as_type(c, message, STR, "a warning")
     c.op("py::warn", text, category or c.static(UserWarning))
 
 

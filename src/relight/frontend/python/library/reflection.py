@@ -3,31 +3,23 @@
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING
 
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.handlers import SYNTAX, handles
+from relight.frontend.python.datamodel import members
 from relight.frontend.python.inference import global_reads
 from relight.frontend.python.inference.bounds import is_function, user_class
-from relight.frontend.python.library.builtins import SYNTAX, handles
 from relight.frontend.python.nn import modules
-from relight.frontend.python.objects import (
-    attribute_writes,
-    attributes,
-    construction,
-    members,
-    methods,
-    type_tests,
-)
+from relight.frontend.python.objects import attribute_writes, construction, type_tests
+from relight.frontend.python.operators import subscripts
 from relight.frontend.python.pytorch import tensors
 from relight.frontend.python.source.definitions import MISSING
-from relight.frontend.python.syntax import closures, expressions, subscripts
+from relight.frontend.python.syntax import variables
 from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.types.python import ExceptionType, StaticType
 from relight.types.structural import ANY, BOOL, STR, TENSOR, Type, alternatives
 from relight.values.instances import InstanceType
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
 
 handles(object.__new__)(lambda c, class_, /: construction.allocate_only(c, class_))
 
@@ -50,7 +42,7 @@ def _has(c: Compiler, type_: Type, name: str) -> bool:
         return True
     if type_ is TENSOR:
         return name in tensors.PROPERTIES or tensors.has_method(name)
-    holder = type_.value if isinstance(type_, StaticType) else methods.python_class(type_)
+    holder = type_.value if isinstance(type_, StaticType) else members.python_class(type_)
     found = getattr(holder, name, MISSING)
     if found is MISSING and (isinstance(type_, StaticType) or user_class(type_)):
         global_reads.note_attribute(c.program, user_class(type_) or holder, name)
@@ -89,13 +81,13 @@ def _hasattr(c: Compiler, value: Value, name: Value, /) -> Value:
 def _getattr(c: Compiler, value: Value, name: Value, default: Value | None = None, /) -> Value:
     written = _attribute_name(c, name)
     if not default:
-        return attributes.attribute(c, value, written)
+        return c.attribute(value, written)
     if c.must_split(value):
         return c.split(value, lambda one: _getattr(c, one, name, default))
     if table := modules.hook_table(c, value.type, written):
         return table
     is_there = _hasattr(c, value, name)
-    return c.choose(is_there, lambda: attributes.attribute(c, value, written), lambda: default)
+    return c.choose(is_there, lambda: c.attribute(value, written), lambda: default)
 
 
 @handles(setattr)
@@ -111,13 +103,13 @@ def _force_attribute(c: Compiler, owner: Value, name: Value, value: Value, /) ->
 @handles(super, style=SYNTAX)
 def _super(c: Compiler, node: ast.Call) -> Value:
     if len(node.args) == 2:
-        class_, instance = (expressions.value(c, each) for each in node.args)
+        class_, instance = (c.evaluate(each) for each in node.args)
         after = subscripts.static_object(c, class_)
     else:
         after = c.definition.lookup("__class__")
         if node.args or after is MISSING or not c.names.parameters:
             raise c.error("`super()` is only for methods")
-        instance = closures.read(c, c.names.parameters[0])
+        instance = variables.read(c, c.names.parameters[0])
     type_ = c.program.classes.record("super", ["self"], [instance.type], members.Super(after))
     return c.emit(kinds.TUPLE_CONSTRUCT, [instance], [type_]).output
 

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import ast
 import functools
-from typing import TYPE_CHECKING
 
 from relight.errors import an
-from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.handlers import RAW, handles, splitting
+from relight.frontend.python.datamodel import (
+    containers,
+    conversions,
+    members,
+    protocols,
+    truthiness,
+)
 from relight.frontend.python.inference.bounds import is_numeric
-from relight.frontend.python.library.builtins import RAW, handles, splitting
-from relight.frontend.python.objects import members, protocols, type_tests
-from relight.frontend.python.syntax import calls, conditions, containers, operators, text
+from relight.frontend.python.objects import type_tests
+from relight.frontend.python.operators import arithmetic, text
 from relight.ir.graph import Value
 from relight.types.structural import (
     BOOL,
@@ -28,16 +35,13 @@ from relight.types.structural import (
     union,
 )
 
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
-
 
 def _number(c: Compiler, value: Value, result: Type, *specials: str) -> Value:
     name = f"__{result}__"
     for special in (name, *specials):
         if members.has_special(value.type, special):
-            return _number(c, calls.call_method(c, value, special, Arguments()), result)
-    value = operators.plain(c, value)
+            return _number(c, c.call_method(value, special, Arguments()), result)
+    value = conversions.plain(c, value)
     if value.type is result:
         return value
     if value.type is TENSOR:
@@ -57,8 +61,8 @@ def _number(c: Compiler, value: Value, result: Type, *specials: str) -> Value:
 @splitting
 def _int(c: Compiler, value: Value | None = None, /, base: Value | None = None) -> Value:
     if value and base:
-        digits = containers.as_type(c, value, STR, "what `int` reads in a base")
-        return c.op("py::int", digits, containers.as_index(c, base), result=INT)
+        digits = conversions.as_type(c, value, STR, "what `int` reads in a base")
+        return c.op("py::int", digits, conversions.as_index(c, base), result=INT)
     return _number(c, value or c.constant(0), INT, "__index__")
 
 
@@ -70,14 +74,14 @@ def _float(c: Compiler, value: Value | None = None, /) -> Value:
 
 @handles(complex)
 def _complex(c: Compiler, real: Value | None = None, imag: Value | None = None) -> Value:
-    parts = [operators.plain(c, each) for each in (real or c.constant(0), imag) if each]
+    parts = [conversions.plain(c, each) for each in (real or c.constant(0), imag) if each]
     given = [p if is_numeric(p.type) or p.type is STR else _number(c, p, FLOAT) for p in parts]
     return c.op("py::complex", *given, result=COMPLEX)
 
 
 @handles(bool)
 def _bool(c: Compiler, value: Value | None = None, /) -> Value:
-    return conditions.truth(c, value or c.constant(False))
+    return truthiness.truth(c, value or c.constant(False))
 
 
 @handles(str)
@@ -88,17 +92,19 @@ def _str(c: Compiler, object: Value | None = None) -> Value:
 handles(repr)(lambda c, value, /: text.convert(c, value, "repr"))
 handles(ascii)(lambda c, value, /: text.convert(c, value, "ascii"))
 handles(len)(lambda c, value, /: containers.length(c, value))
-handles(abs)(lambda c, value, /: operators.unary(c, abs, value))
+handles(abs)(lambda c, value, /: arithmetic.unary(c, abs, value))
 handles(id)(lambda c, value, /: c.op("py::id", value))
-handles(chr)(lambda c, code, /: c.op("py::chr", containers.as_index(c, code)))
-handles(ord)(lambda c, one, /: c.op("py::ord", containers.as_type(c, one, STR, "what `ord` takes")))
+handles(chr)(lambda c, code, /: c.op("py::chr", conversions.as_index(c, code)))
+handles(ord)(
+    lambda c, one, /: c.op("py::ord", conversions.as_type(c, one, STR, "what `ord` takes"))
+)
 handles(print, style=RAW)(lambda c, args: text.print_(c, args))
 handles(isinstance)(lambda c, value, classes, /: type_tests.isinstance_(c, value, classes))
 handles(issubclass)(lambda c, class_, classes, /: type_tests.issubclass_(c, class_, classes))
 for _function in (bin, oct, hex):
     handles(_function)(
         functools.partial(
-            lambda name, c, n, /: c.op(f"aten::{name}", containers.as_index(c, n)),
+            lambda name, c, n, /: c.op(f"aten::{name}", conversions.as_index(c, n)),
             _function.__name__,
         )
     )
@@ -106,7 +112,7 @@ for _function in (bin, oct, hex):
 
 @handles(format)
 def _format(c: Compiler, value: Value, spec: Value | None = None, /) -> Value:
-    return text.formatted(c, value, containers.as_type(c, spec or c.constant(""), STR, "a format"))
+    return text.formatted(c, value, conversions.as_type(c, spec or c.constant(""), STR, "a format"))
 
 
 @handles(hash)
@@ -121,23 +127,23 @@ def _round(c: Compiler, number: Value, ndigits: Value | None = None) -> Value:
         return c.split(ndigits, lambda one: _round(c, number, one))
     digits = [ndigits] if ndigits and ndigits.type is not NONE else []
     if members.has_special(number.type, "__round__"):
-        return calls.call_method(c, number, "__round__", Arguments(digits))
-    number = operators.plain(c, number)
+        return c.call_method(number, "__round__", Arguments(digits))
+    number = conversions.plain(c, number)
     if not is_numeric(number.type) or number.type is COMPLEX:
         raise c.error(f"`round` cannot take {an(number.type)}")
     result = union(
         INT if part is BOOL or not digits else part for part in alternatives(number.type)
     )
     return c.op(
-        "py::round", number, *(containers.as_index(c, each) for each in digits), result=result
+        "py::round", number, *(conversions.as_index(c, each) for each in digits), result=result
     )
 
 
 @handles(divmod)
 def _divmod(c: Compiler, a: Value, b: Value, /) -> Value:
     if members.has_special(a.type, "__divmod__"):
-        return calls.call_method(c, a, "__divmod__", Arguments([b]))
-    a, b = operators.plain(c, a), operators.plain(c, b)
+        return c.call_method(a, "__divmod__", Arguments([b]))
+    a, b = conversions.plain(c, a), conversions.plain(c, b)
     if not all(is_numeric(each.type) and each.type is not COMPLEX for each in (a, b)):
         raise c.error(f"`divmod` cannot take {an(a.type)} and {an(b.type)}")
     pairs = ((x, y) for x in alternatives(a.type) for y in alternatives(b.type))
@@ -148,5 +154,5 @@ def _divmod(c: Compiler, a: Value, b: Value, /) -> Value:
 @handles(pow)
 def _pow(c: Compiler, base: Value, exp: Value, mod: Value | None = None) -> Value:
     if mod is None or mod.type is NONE:
-        return operators.binary(c, ast.Pow, base, exp)
-    return c.op("py::modular_pow", *(containers.as_index(c, each) for each in (base, exp, mod)))
+        return arithmetic.binary(c, ast.Pow, base, exp)
+    return c.op("py::modular_pow", *(conversions.as_index(c, each) for each in (base, exp, mod)))

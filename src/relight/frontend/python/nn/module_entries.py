@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 
 from relight.errors import CompileError, Label, UnsupportedError, an
 from relight.frontend.markers import modifier_of
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.compiler import Compiler
-from relight.frontend.python.entry_points import Program, UndeterminedError, Unit
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.handlers import handles
+from relight.frontend.python.datamodel import containers, conversions
+from relight.frontend.python.inference.annotations import Annotations
 from relight.frontend.python.inference.classes import find_member
-from relight.frontend.python.inference.examples import Examples
+from relight.frontend.python.inference.examples import Examples, UndeterminedError
 from relight.frontend.python.inference.module_types import NnModuleType
-from relight.frontend.python.library.builtins import handles
+from relight.frontend.python.inference.program import Program, Unit
 from relight.frontend.python.nn import module_hooks, modules
-from relight.frontend.python.source.annotations import Annotations
 from relight.frontend.python.source.definitions import Definition, source_of
-from relight.frontend.python.syntax import containers
 from relight.ir.graph import Value
 from relight.types.structural import TENSOR, TupleType, optional
 
@@ -61,7 +61,7 @@ def _run_hooks(c: Compiler, module: Value, input: Value, output: Value | None = 
     if output:
         return module_hooks.after(c, module, args, output)
     changed = c.make_tuple(module_hooks.before(c, module, args).positional)
-    return c.cast(containers.as_type(c, changed, input.type, "what a pre-hook gives"), input.type)
+    return c.cast(conversions.as_type(c, changed, input.type, "what a pre-hook gives"), input.type)
 
 
 def hook_stages(type_: NnModuleType) -> list[Any]:

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from relight.errors import an
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.inference import constants
+from relight.frontend.python.core import constants
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.datamodel import containers, packing
 from relight.frontend.python.inference.module_types import Hook, NnModuleType
-from relight.frontend.python.syntax import calls, containers, spreading
 from relight.ir.graph import Value
 from relight.types.structural import NONE, TupleType, alternatives
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
 
 
 def call(c: Compiler, module: Value, args: Arguments) -> Value:
     args = before(c, module, args)
-    return after(c, module, args, calls.call_method(c, module, "forward", args))
+    return after(c, module, args, c.call_method(module, "forward", args))
 
 
 def before(c: Compiler, module: Value, args: Arguments) -> Arguments:
@@ -53,17 +50,17 @@ def _call_hook(c: Compiler, hook: Hook, module: Value, args: Arguments, *output:
             f"the hook `{type(hook.function).__name__}` of {an(module.type)}",
             "remove it first, or use `torch.nn.utils.parametrizations`",
         )
-    given = [module, spreading.all_positional(c, args)]
+    given = [module, packing.all_positional(c, args)]
     if hook.takes_keywords:
-        given.append(spreading.all_keywords(c, args))
+        given.append(packing.all_keywords(c, args))
     function = constants.from_python(c, hook.function, "a hook")
-    return calls.call(c, function, Arguments([*given, *output], is_unchecked=True))
+    return c.call_value(function, Arguments([*given, *output], is_unchecked=True))
 
 
 def _changed_arguments(c: Compiler, given: Value, args: Arguments) -> Arguments:
     if given.type is NONE:
         return args
-    old = spreading.all_positional(c, args)
+    old = packing.all_positional(c, args)
 
     def as_tuple(one: Value) -> Value:
         is_tuple = isinstance(one.type, TupleType)

@@ -10,7 +10,6 @@ from typing import Any
 
 from relight.errors import CompileError, Span
 from relight.frontend.markers import modifier_of
-from relight.frontend.python.entry_points import Program, Unit
 from relight.frontend.python.inference.global_reads import Varies
 from relight.frontend.python.inference.module_types import (
     Blueprint,
@@ -19,6 +18,7 @@ from relight.frontend.python.inference.module_types import (
     first_use_refused,
     is_constant,
 )
+from relight.frontend.python.inference.program import Program, Unit, raise_first_error, with_calls
 from relight.frontend.python.nn.module_entries import (
     CALL,
     Entry,
@@ -27,7 +27,6 @@ from relight.frontend.python.nn.module_entries import (
     hook_stages,
     members_of,
 )
-from relight.frontend.python.program import raise_first_error, with_calls
 from relight.frontend.python.source.definitions import Definition
 from relight.ir import kinds
 from relight.ir.attributes import Kind

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from relight.errors import an, suggestion
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.flow import Label
-from relight.frontend.python.inference import constants
+from relight.frontend.python.core import constants
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.flow import Label
+from relight.frontend.python.datamodel import containers, conversions, iteration
 from relight.frontend.python.inference.classes import find_member
 from relight.frontend.python.inference.module_types import Blueprint, NnModuleType
 from relight.frontend.python.nn import module_hooks
-from relight.frontend.python.objects import attributes
-from relight.frontend.python.syntax import calls, comparisons, containers, iteration
+from relight.frontend.python.operators import comparisons
 from relight.ir import kinds
 from relight.ir.graph import Node, Value
 from relight.types.nominal import ClassType
 from relight.types.python import SLICE, RecordType
 from relight.types.structural import NONE, STR, ListType, TupleType, Type, alternatives
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
 
 # The meaning of a record that is a slice of a `Sequential`.
 _SEQUENTIAL = "sequential"
@@ -49,7 +46,7 @@ def parametrized(c: Compiler, module: Value, name: str) -> Value | None:
     values = [attribute(c, steps, each) for each in (*outline.parameters, *outline.buffers)]
     for position, step in enumerate(_items(c, steps)):
         with c.variant(position):
-            values = [calls.call(c, step, Arguments(values))]
+            values = [c.call_value(step, Arguments(values))]
     return values[0]
 
 
@@ -78,7 +75,7 @@ def _flat_weights(c: Compiler, layer: Value, type_: NnModuleType) -> Value:
     weights = containers.Collector(c, ListType)
     for name in type_.outline.flat_weights:
         with c.variant(name):
-            weights.add(attributes.attribute(c, layer, name))
+            weights.add(c.attribute(layer, name))
     return weights.finish()
 
 
@@ -142,11 +139,11 @@ def _of_container(
         case "__contains__", [key]:
             return comparisons.contains(c, c.make_tuple(_items(c, module)), key)
         case "__getitem__", [key] if is_mapping:
-            return _entry(c, module, keys, containers.as_type(c, key, STR, "the key"))
+            return _entry(c, module, keys, conversions.as_type(c, key, STR, "the key"))
         case "__getitem__", [key] if key.type == SLICE:
             return _slice(c, module, keys, key)
         case "__getitem__", [key]:
-            return _item(c, module, keys, containers.as_index(c, key))
+            return _item(c, module, keys, conversions.as_index(c, key))
     return None
 
 
@@ -168,7 +165,7 @@ def _unrolled(c: Compiler, values: Sequence[Value]) -> Value:
 def _listing(c: Compiler, module: Value, paths: Sequence[str], is_named: bool) -> Value:
     def entry(path: str) -> Value:
         steps = path.split(".") if path else ()
-        value = functools.reduce(functools.partial(attributes.attribute, c), steps, module)
+        value = functools.reduce(functools.partial(c.attribute), steps, module)
         return c.make_tuple([c.constant(path), value]) if is_named else value
 
     return _unrolled(c, list(map(entry, paths)))
@@ -257,5 +254,5 @@ def is_sequential_slice(type_: Type) -> bool:
 def call_slice(c: Compiler, stages: Value, input: Value) -> Value:
     for position, stage in enumerate(containers.elements(c, stages)):
         with c.variant(position):
-            input = calls.call(c, stage, Arguments([input]))
+            input = c.call_value(stage, Arguments([input]))
     return input

@@ -4,28 +4,24 @@ from __future__ import annotations
 
 from dataclasses import FrozenInstanceError
 from types import ModuleType
-from typing import TYPE_CHECKING
 
 from relight import errors
 from relight.errors import an
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.compiler import MissingAttributeError, uncast
-from relight.frontend.python.inference import constants, declarations
+from relight.frontend.python.core import declarations, global_values
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler, MissingAttributeError, uncast
+from relight.frontend.python.datamodel import members
 from relight.frontend.python.inference.bounds import are_related
 from relight.frontend.python.inference.module_types import NnModuleType
 from relight.frontend.python.nn import modules
-from relight.frontend.python.objects import foreign, members
+from relight.frontend.python.objects import foreign
 from relight.frontend.python.pytorch import gradients
 from relight.frontend.python.source import dataclass_methods
-from relight.frontend.python.syntax import calls
 from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.types.python import ExceptionType, StaticType
 from relight.types.structural import NONE, TENSOR, Type
 from relight.values.instances import InstanceType
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
 
 
 def set_attribute(
@@ -43,7 +39,7 @@ def set_attribute(
     elif found and isinstance(found[1], property):
         if not found[1].fset:
             raise c.error(f"the property `{name}` of `{type_}` has no setter")
-        calls.call_function(c, found[1].fset, Arguments([owner, value]))
+        c.call_function(found[1].fset, Arguments([owner, value]))
     elif isinstance(type_, InstanceType):
         if dataclass_methods.is_frozen(type_.original) and not (
             is_forced or c.definition.is_internal
@@ -55,8 +51,8 @@ def set_attribute(
         c.op("py::set_state", owner, c.constant(name), value)
     elif isinstance(type_, StaticType) and isinstance(type_.value, (type, ModuleType)):
         holder = type_.value if isinstance(type_.value, type) else vars(type_.value)
-        constants.write_state(c, holder, name, value)
-    elif foreign.is_loaded(type_):
+        global_values.write_state(c, holder, name, value)
+    elif members.is_loaded(type_):
         foreign.set_attribute(c, owner, name, value)
     elif type_ is TENSOR and name in gradients.WRITABLE:
         gradients.set_attribute(c, owner, name, value)

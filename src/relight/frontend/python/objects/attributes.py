@@ -5,23 +5,32 @@ from __future__ import annotations
 import enum
 from functools import cached_property
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from relight import errors
 from relight.errors import an, suggestion
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.compiler import MissingAttributeError, uncast
-from relight.frontend.python.inference import constants, global_reads
+from relight.frontend.python.core import constants, global_values
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler, MissingAttributeError, uncast
+from relight.frontend.python.core.flow import Place
+from relight.frontend.python.datamodel import containers, conversions, members
+from relight.frontend.python.inference import global_reads
 from relight.frontend.python.inference.bounds import DTYPE, MethodName, user_class
 from relight.frontend.python.inference.classes import find_member
+from relight.frontend.python.inference.describer import ForeignType
 from relight.frontend.python.inference.module_types import NnModuleType
 from relight.frontend.python.nn import modules
-from relight.frontend.python.objects import attribute_writes, foreign, members, methods, type_tests
+from relight.frontend.python.objects import (
+    attribute_writes,
+    construction,
+    foreign,
+    methods,
+    type_tests,
+)
 from relight.frontend.python.pytorch import tensors
 from relight.frontend.python.source import dataclass_methods
 from relight.frontend.python.source.definitions import MISSING
 from relight.frontend.python.source.torch_names import CONSTANTS, TorchName, named, real_object
-from relight.frontend.python.syntax import calls, containers, exceptions, operators
 from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.types.nominal import EnumType
@@ -51,10 +60,6 @@ from relight.types.structural import (
 )
 from relight.values.instances import InstanceType
 
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler, Place
-
-
 # The attributes of built-in values: their types, and what relight's own values call them.
 _FIELDS: dict[Type, dict[str, tuple[Type, str]]] = {
     **{
@@ -76,7 +81,7 @@ _FLOAT_LIMITS = ("eps", "max", "min", "tiny", "smallest_normal", "resolution")
 
 def attribute(c: Compiler, owner: Value, name: str, place: Place | None = None) -> Value:
     if c.must_split(owner):
-        return c.as_believed(c.split(owner, lambda one: attribute(c, one, name)), place)
+        return c.as_believed(c.split(owner, lambda one: c.attribute(one, name)), place)
     return members.by_subclass(
         c, owner, name, lambda one: _attribute(c, one, name, None)
     ) or _attribute(c, owner, name, place)
@@ -86,7 +91,7 @@ def _attribute(c: Compiler, owner: Value, name: str, place: Place | None) -> Val
     type_ = owner.type
     if isinstance(type_, StaticType):
         return _of_static(c, owner, type_.value, name, place)
-    if members.is_method(c, type_, name):
+    if methods.is_method(c, type_, name):
         bound = c.program.classes.record("method", ["self"], [type_], MethodName(name))
         return c.emit(kinds.TUPLE_CONSTRUCT, [owner], [bound]).output
     if name == "__class__":
@@ -97,7 +102,7 @@ def _attribute(c: Compiler, owner: Value, name: str, place: Place | None) -> Val
     if found and isinstance(found[1], property):
         global_reads.note_member(c.program, type_, found[0], name)
         actual = containers.elements(c, owner)[0] if members.is_super(type_) else owner
-        return calls.call_function(c, found[1].fget, Arguments([actual]))
+        return c.call_function(found[1].fget, Arguments([actual]))
     if isinstance(type_, NnModuleType) and type_.has(name):
         return c.as_believed(modules.attribute(c, owner, name), place)
     if isinstance(type_, NnModuleType) and not found:
@@ -114,15 +119,15 @@ def _attribute(c: Compiler, owner: Value, name: str, place: Place | None) -> Val
         return result
     if type_ is TENSOR:
         raise tensors.missing(c, "Tensor", name)
-    if isinstance(type_, constants.ForeignType):
+    if isinstance(type_, ForeignType):
         raise c.error(f"{an(type_)} cannot be compiled: {type_.reason}")
     if type_ is ANY:
         raise c.error(
             f"an `Any` has no known attribute `{name}`", "tell its type first, with `isinstance`"
         )
-    if hasattr(methods.python_class(type_), name):
+    if hasattr(members.python_class(type_), name):
         raise c.unsupported(f"`{name}` of {an(type_)}")
-    known = [*getattr(type_, "fields", ()), *dir(methods.python_class(type_))]
+    known = [*getattr(type_, "fields", ()), *dir(members.python_class(type_))]
     raise MissingAttributeError(type_, name, errors.Label(c.span), suggestion(name, known))
 
 
@@ -156,10 +161,10 @@ def _of_built_in(c: Compiler, owner: Value, name: str) -> Value | None:
             return c.op("py::limit", *given, result=FLOAT if of_floats and name != "bits" else INT)
     if isinstance(type_, NamedTupleType) and name == "_fields":
         return constants.from_python(c, type_.fields)
-    owner = operators.plain(c, owner)
+    owner = conversions.plain(c, owner)
     if field := _FIELDS.get(INT if owner.type is BOOL else owner.type, {}).get(name):
         return c.op("py::field", owner, c.constant(field[1]), result=field[0])
-    return foreign.attribute(c, owner, name) if foreign.is_loaded(type_) else None
+    return foreign.attribute(c, owner, name) if members.is_loaded(type_) else None
 
 
 def _of_static(c: Compiler, owner: Value, target: Any, name: str, place: Place | None) -> Value:
@@ -178,10 +183,10 @@ def _of_static(c: Compiler, owner: Value, target: Any, name: str, place: Place |
         and not members.is_function_member(found[1])
     ):
         return _of_class(c, target, name, found[1], place)
-    if isinstance(target, type) and constants.is_state(c, target, name) and not found:
-        return constants.read_state(c, target, name, MISSING)
-    if isinstance(target, ModuleType) and constants.is_state(c, vars(target), name):
-        return constants.read_state(c, vars(target), name, getattr(target, name, MISSING))
+    if isinstance(target, type) and global_values.is_state(c, target, name) and not found:
+        return global_values.read_state(c, target, name, MISSING)
+    if isinstance(target, ModuleType) and global_values.is_state(c, vars(target), name):
+        return global_values.read_state(c, vars(target), name, getattr(target, name, MISSING))
     if isinstance(target, TorchName):
         real = real_object(named(f"{target.path}.{name}")) if name not in CONSTANTS else None
         if isinstance(real, (bool, int, float, str)):
@@ -197,7 +202,7 @@ def _of_static(c: Compiler, owner: Value, target: Any, name: str, place: Place |
             owner.type, name, errors.Label(c.span), suggestion(name, dir(target))
         )
     held = c.program.once((id(target), name), lambda: getattr(target, name))
-    return global_reads.of_attribute(c, target, name, held)
+    return global_values.of_attribute(c, target, name, held)
 
 
 def _of_class(c: Compiler, class_: type, name: str, member: Any, place: Place | None) -> Value:
@@ -205,14 +210,16 @@ def _of_class(c: Compiler, class_: type, name: str, member: Any, place: Place | 
         raise c.unsupported(
             f"`{type(member).__name__}` descriptors, such as `{class_.__name__}.{name}`"
         )
-    if constants.is_state(c, class_, name):
-        return c.as_believed(constants.read_state(c, class_, name, member), place)
-    return global_reads.of_attribute(c, class_, name, member)
+    if global_values.is_state(c, class_, name):
+        return c.as_believed(global_values.read_state(c, class_, name, member), place)
+    return global_values.of_attribute(c, class_, name, member)
 
 
 def _of_exception(c: Compiler, error: Value, type_: ExceptionType, name: str) -> Value:
     if name == "args":
-        held: Type = VarTupleType(c.facts.unify([STR, INT, c.facts.get(exceptions.ARGUMENTS)]))
+        held: Type = VarTupleType(
+            c.facts.unify([STR, INT, c.facts.get(construction.EXCEPTION_ARGUMENTS)])
+        )
         value = c.narrowed(
             c.op("py::field", error, c.constant(name), result=ANY), held, "reading such `args`"
         )
@@ -242,7 +249,7 @@ def _of_instance(
 
     def absent() -> Value:
         if found and isinstance(found[1], cached_property):
-            computed = calls.call_function(c, found[1].func, Arguments([owner]))
+            computed = c.call_function(found[1].func, Arguments([owner]))
             attribute_writes.set_on_instance(c, owner, type_, name, computed, None)
             return computed
         if found:

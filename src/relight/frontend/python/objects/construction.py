@@ -1,49 +1,53 @@
-"""Compiles calls of the user's classes."""
+"""Compiles calls of the user's classes, and of exception classes."""
 
 from __future__ import annotations
 
 import enum
 import inspect
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from relight.errors import Label, an
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.compiler import MissingAttributeError
-from relight.frontend.python.inference import declarations, examples
+from relight.frontend.python.core import declarations, handlers
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler, MissingAttributeError
+from relight.frontend.python.datamodel import containers, packing, protocols
+from relight.frontend.python.inference import examples
 from relight.frontend.python.inference.bounds import ClassBound
-from relight.frontend.python.inference.classes import find_member
-from relight.frontend.python.objects import foreign
+from relight.frontend.python.inference.classes import find_member, require_compilable
+from relight.frontend.python.inference.describer import is_shared_as_it_is
+from relight.frontend.python.objects import binding, foreign
+from relight.frontend.python.operators import comparisons
 from relight.frontend.python.source.definitions import Definition, parse, source_of
-from relight.frontend.python.syntax import binding, calls, comparisons, containers, exceptions
 from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.ops.registry.custom import class_of
 from relight.types.python import ExceptionType, RecordType
 from relight.types.structural import STR
+from relight.values.exceptions import derive_exception
 from relight.values.instances import InstanceType
 
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
+# The type of all the arguments that the program gives to exceptions.
+EXCEPTION_ARGUMENTS = "arguments of exceptions"
 
 
 def construct(c: Compiler, class_: Any, args: Arguments) -> Value:
     if issubclass(class_, BaseException):
-        return exceptions.construct(c, class_, args)
+        return construct_exception(c, class_, args)
     if issubclass(class_, enum.Enum):
-        return calls.call_handler(c, class_.__name__, _member, args, c.static(class_))
+        return handlers.call_handler(c, class_.__name__, _member, args, c.static(class_))
     if issubclass(class_, tuple) and hasattr(class_, "_fields"):
         return _named_tuple(c, class_, args)
     if custom := class_of(class_):
         return foreign.construct(c, custom, args)
     if issubclass(class_, dict) and hasattr(class_, "__total__"):
-        return calls.call_static(c, dict, args)
+        return c.call_static(dict, args)
     if inspect.isabstract(class_) or ClassBound(class_).required_methods is not None:
         raise c.error(f"`{class_.__name__}` is abstract, and cannot be instantiated")
     instance, assigned = _allocate(c, class_), frozenset[str]()
     assert isinstance(instance.type, InstanceType)
     if find_member(class_, "__init__"):
         c.last_callee = None
-        calls.call_method(c, instance, "__init__", args)
+        c.call_method(instance, "__init__", args)
         if not c.last_callee:
             raise c.unsupported("an `__init__` that is left in Python")
         if not c.last_callee.is_done:
@@ -95,7 +99,7 @@ def make_record(c: Compiler, class_: type, values: list[Value]) -> Value:
 def _named_tuple(c: Compiler, class_: Any, args: Arguments) -> Value:
     if (class_.__module__, class_.__name__) == ("torch.nn.utils.rnn", "PackedSequence"):
         completed = class_.__new__.__globals__["_packed_sequence_init_args"]
-        fields = containers.elements(c, calls.call_function(c, completed, args))
+        fields = containers.elements(c, c.call_function(completed, args))
         return make_record(c, class_, list(fields))
     if find_member(class_, "__new__") or find_member(class_, "__init__"):
         raise c.unsupported(f"a named tuple with its own constructor, as `{class_.__name__}` has")
@@ -128,7 +132,7 @@ def call_built_in_base(c: Compiler, instance: Value, name: str, args: Arguments)
     """Through `super()`, a method that no class of the user's has."""
     is_error = isinstance(instance.type, ExceptionType)
     if name == "__init__" and is_error:
-        return exceptions.initialise(c, instance, args)
+        return _initialise_exception(c, instance, args)
     if name in ("__init__", "__init_subclass__") and args.is_empty:
         return c.constant(None)
     if name in ("__str__", "__repr__") and is_error and args.is_empty:
@@ -138,3 +142,43 @@ def call_built_in_base(c: Compiler, instance: Value, name: str, args: Arguments)
         is_same = comparisons.identical(c, instance, args.lone)
         return c.choose(is_same, lambda: c.constant(True), lambda: c.static(NotImplemented))
     raise MissingAttributeError("super()", name, Label(c.span))
+
+
+def construct_exception(c: Compiler, class_: type[BaseException], args: Arguments) -> Value:
+    type_, made = ExceptionType(class_), class_
+    if class_.__module__ != "builtins":
+        require_compilable(class_)
+        made = _runtime_class(c, class_)
+    has_own_init = find_member(class_, "__init__") is not None
+    if not has_own_init and (args.keywords or args.mapping):
+        raise c.error(f"`{class_.__name__}` takes no keyword arguments")
+    error = c.op("py::new_exception", c.static(made), _exception_arguments(c, args), result=type_)
+    if has_own_init:
+        c.call_method(error, "__init__", args, is_exact=True)
+    return error
+
+
+def _exception_arguments(c: Compiler, args: Arguments) -> Value:
+    values = packing.all_positional(c, args)
+    for part in values.type.parts:
+        protocols.require_text(c, part, "__str__")
+        if is_shared_as_it_is(part):
+            c.facts.widen(EXCEPTION_ARGUMENTS, part)
+    return values
+
+
+def _initialise_exception(c: Compiler, error: Value, args: Arguments) -> Value:
+    """`super().__init__(...)`."""
+    return c.op("py::initialise_exception", error, _exception_arguments(c, args))
+
+
+def _runtime_class(c: Compiler, class_: type[BaseException]) -> Any:
+    """Where the class makes its own text, a subclass that does so with compiled code."""
+    names = [name for name in ("__str__", "__repr__") if find_member(class_, name)]
+    if not names:
+        return class_
+    made = c.program.once((class_, "derived"), lambda: derive_exception(class_, names))
+    for name in names:
+        unit = protocols.compile_special(c, name, [ExceptionType(class_)], STR)
+        made.relight_specials[name] = unit.function
+    return made

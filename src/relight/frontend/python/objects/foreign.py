@@ -5,37 +5,30 @@ from __future__ import annotations
 import ast
 import inspect
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from relight.errors import CompileError
 from relight.frontend import builder
 from relight.frontend.markers import modifier_of
-from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.datamodel import members
 from relight.frontend.python.inference import examples
+from relight.frontend.python.inference.annotations import Annotations
 from relight.frontend.python.pytorch import overloads
-from relight.frontend.python.source.annotations import Annotations
 from relight.frontend.python.source.definitions import Definition
 from relight.frontend.python.source.names import body_of, own_nodes
 from relight.frontend.saved import sugared
 from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.ops.registry.table import custom_operators
-from relight.types.nominal import ClassType, InterfaceType
+from relight.types.nominal import ClassType
 from relight.types.schema import Argument, Schema
 from relight.types.structural import NONE, TENSOR, Type
-from relight.values.instances import InstanceType
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
-
-
-def is_loaded(type_: Type) -> bool:
-    """Whether it is a class of an archive, or a custom class."""
-    return isinstance(type_, (ClassType, InterfaceType)) and not isinstance(type_, InstanceType)
 
 
 def has_method(type_: Type, name: str) -> bool:
-    return is_loaded(type_) and name in getattr(type_, "methods", ())
+    return members.is_loaded(type_) and name in getattr(type_, "methods", ())
 
 
 def attribute(c: Compiler, owner: Value, name: str) -> Value:

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from relight.errors import an
-from relight.frontend.python import arguments
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.inference import declarations
+from relight.frontend.python.core import arguments, declarations, handlers
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.items import Source, as_items, value_behind
+from relight.frontend.python.datamodel import (
+    containers,
+    conversions,
+    members,
+    protocols,
+    truthiness,
+)
 from relight.frontend.python.inference.bounds import NUMBERS, SETS, TUPLES, mixed_in, user_class
-from relight.frontend.python.library import reductions, remote_calls
-from relight.frontend.python.objects import construction, protocols
-from relight.frontend.python.pytorch import overloads
-from relight.frontend.python.syntax import calls, conditions, containers, iteration, operators, text
+from relight.frontend.python.objects import construction, foreign, remote_calls
+from relight.frontend.python.operators import comparisons, reductions, text
+from relight.frontend.python.pytorch import overloads, tensors
 from relight.ir.graph import Value
 from relight.ops.registry import table
 from relight.types.python import (
@@ -36,6 +43,7 @@ from relight.types.structural import (
     INT,
     NONE,
     STR,
+    TENSOR,
     DictType,
     FutureType,
     ListType,
@@ -43,10 +51,7 @@ from relight.types.structural import (
     Type,
     alternatives,
 )
-from relight.values.conformance import exact_class
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
+from relight.values.instances import InstanceType
 
 Handler = Callable[..., Value | None]
 
@@ -79,12 +84,6 @@ def _named(owners: Any, *names: str) -> Callable[[Handler], Handler]:
     return register
 
 
-def python_class(type_: Type) -> type | None:
-    return (
-        user_class(type_) or exact_class(type_) or (dict if isinstance(type_, DictType) else None)
-    )
-
-
 def _handler(type_: Type, name: str) -> Handler | None:
     type_ = ListType(NESTED) if type_ is NESTED else mixed_in(type_) or type_
     if name in ("_replace", "_asdict") and not user_class(type_):
@@ -109,14 +108,14 @@ def consumes(type_: Type, name: str) -> bool:
 
 
 def call(c: Compiler, receiver: Value, name: str, args: Arguments) -> Value:
-    receiver = operators.plain(c, receiver)
-    title = f"{getattr(python_class(receiver.type), '__name__', receiver.type)}.{name}"
+    receiver = conversions.plain(c, receiver)
+    title = f"{getattr(members.python_class(receiver.type), '__name__', receiver.type)}.{name}"
     handler = _handler(receiver.type, name)
     if not handler:
         return overloads.emit_call(c, title, _schemas(receiver.type, name), args.after(receiver), 1)
     if handler in _RAW:
         return handler(c, receiver, args) or c.constant(None)
-    return calls.call_handler(c, title, handler, args, receiver)
+    return handlers.call_handler(c, title, handler, args, receiver)
 
 
 _method(STR, "format", is_raw=True)(lambda c, self, args: text.fill(c, self, args))
@@ -133,11 +132,9 @@ def _format_map(c: Compiler, self: Value, mapping: Value, /) -> Value:
 
 
 @_method(STR, "join")
-def _join(c: Compiler, self: Value, parts: iteration.Source, /) -> Value:
-    items = iteration.as_items(parts)
-    listed = iteration.value_behind(items, ListType) or containers.collect(
-        c, ListType, items, "joined"
-    )
+def _join(c: Compiler, self: Value, parts: Source, /) -> Value:
+    items = as_items(parts)
+    listed = value_behind(items, ListType) or containers.collect(c, ListType, items, "joined")
     item = listed.type.parts[0]
     if not any(STR in (part, mixed_in(part)) for part in alternatives(item) or [STR]):
         raise c.error(f"`join` takes strings, not `{item}`", "convert each with `str(...)`")
@@ -158,8 +155,8 @@ def _append(c: Compiler, self: Value, item: Value, /) -> None:
 
 
 @_method(ListType, "extend")
-def _extend(c: Compiler, self: Value, items: iteration.Source, /) -> None:
-    containers.extend(c, self, iteration.as_items(items))
+def _extend(c: Compiler, self: Value, items: Source, /) -> None:
+    containers.extend(c, self, as_items(items))
 
 
 @_method(ListType, "insert")
@@ -167,14 +164,14 @@ def _insert(c: Compiler, self: Value, index: Value, item: Value, /) -> None:
     c.op(
         "aten::insert",
         self,
-        containers.as_index(c, index),
+        conversions.as_index(c, index),
         declarations.stored(c, self.type, 0, item),
     )
 
 
 @_method(ListType, "pop")
 def _pop_item(c: Compiler, self: Value, index: Value | None = None, /) -> Value:
-    position = containers.as_index(c, index) if index else c.constant(-1)
+    position = conversions.as_index(c, index) if index else c.constant(-1)
     return containers.item_of(c, self, c.op("py::pop", self, position, result=self.type.parts[0]))
 
 
@@ -193,7 +190,7 @@ def _sort(
 def _searched(c: Compiler, sequence: Value, item: Value) -> list[Value]:
     for part in sequence.type.parts:
         protocols.require_comparison(c, part, item.type, "eq")
-    return list(protocols.comparable(c, sequence, item))
+    return list(comparisons.comparable(c, sequence, item))
 
 
 @_method((ListType, *TUPLES, RANGE), "count")
@@ -206,7 +203,7 @@ def _index(c: Compiler, self: Value, item: Value, /, *bounds: Value) -> Value:
     return c.op(
         "py::index_of",
         *_searched(c, self, item),
-        *(containers.as_index(c, each) for each in bounds),
+        *(conversions.as_index(c, each) for each in bounds),
     )
 
 
@@ -238,7 +235,7 @@ def _numel(c: Compiler, self: Value) -> Value:
 
 @_method(SLICE, "indices")
 def _indices(c: Compiler, self: Value, length: Value, /) -> Value:
-    given = c.static(slice.indices), self, containers.as_index(c, length)
+    given = c.static(slice.indices), self, conversions.as_index(c, length)
     return c.op("py::apply", *given, result=TupleType(INT, INT, INT))
 
 
@@ -275,7 +272,7 @@ def _setdefault(c: Compiler, self: Value, key: Value, default: Value | None = No
 
 @_method(DictType, "popitem")
 def _popitem(c: Compiler, self: Value, last: Value | None = None) -> Value:
-    given = [conditions.truth(c, last)] if last else []
+    given = [truthiness.truth(c, last)] if last else []
     return containers.item_of(
         c, self, c.op("py::popitem", self, *given, result=TupleType(*self.type.parts))
     )
@@ -284,15 +281,13 @@ def _popitem(c: Compiler, self: Value, last: Value | None = None) -> Value:
 @_method(DictType, "move_to_end")
 def _move_to_end(c: Compiler, self: Value, key: Value, last: Value | None = None) -> None:
     key = protocols.as_key(c, key, self.type.parts[0])
-    c.op("py::move_to_end", self, key, conditions.truth(c, last or c.constant(True)))
+    c.op("py::move_to_end", self, key, truthiness.truth(c, last or c.constant(True)))
 
 
 @_method(DictType, "update")
-def update_dict(
-    c: Compiler, self: Value, entries: iteration.Source | None = None, /, **named: Value
-) -> None:
+def update_dict(c: Compiler, self: Value, entries: Source | None = None, /, **named: Value) -> None:
     if entries:
-        containers.update_dict(c, self, iteration.as_items(entries))
+        containers.update_dict(c, self, as_items(entries))
     for name, value in named.items():
         containers.set_entry(c, self, c.constant(name), value)
 
@@ -341,7 +336,7 @@ def _close(c: Compiler, self: Value) -> None:
 
 @_method(IteratorType, "__next__")
 def _next(c: Compiler, self: Value) -> Value:
-    return calls.call_static(c, next, Arguments([self]))
+    return c.call_static(next, Arguments([self]))
 
 
 _method(RRefType, "to_here")(lambda c, self, timeout=None: remote_calls.to_here(c, self, timeout))
@@ -356,3 +351,15 @@ def wait(c: Compiler, future: Value, /) -> Value:
         raise c.error(f"`wait` takes a future, not {an(future.type)}")
     c.doubt()
     return c.op("aten::wait", future)
+
+
+def is_method(c: Compiler, type_: Type, name: str) -> bool:
+    if isinstance(type_, InstanceType) and c.program.classes.has_attribute(type_, name):
+        return False
+    if found := members.member_of(type_, name):
+        return members.is_function_member(found[1])
+    if members.is_super(type_) or name in getattr(type_, "fields", ()):
+        return members.is_super(type_)
+    if type_ is TENSOR:
+        return name not in tensors.PROPERTIES and tensors.has_method(name)
+    return foreign.has_method(type_, name) or exists(type_, name)

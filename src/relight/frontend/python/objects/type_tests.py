@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import ast
 import types as python_types
 import typing
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from relight.errors import an
 from relight.frontend import markers
-from relight.frontend.python.inference import constants, global_reads
+from relight.frontend.python.core import constants
+from relight.frontend.python.core.compiler import Compiler, require_class
+from relight.frontend.python.datamodel import members
 from relight.frontend.python.inference.bounds import (
     ANY_REAL,
     DTYPE,
@@ -20,9 +21,8 @@ from relight.frontend.python.inference.bounds import (
     is_function,
 )
 from relight.frontend.python.inference.examples import Examples, UndeterminedError
-from relight.frontend.python.objects import methods
+from relight.frontend.python.operators import subscripts
 from relight.frontend.python.source.torch_names import TORCH, TorchName, real_object, translated
-from relight.frontend.python.syntax import comparisons, expressions, subscripts
 from relight.ir.graph import Value
 from relight.types.python import (
     CLASS,
@@ -50,9 +50,6 @@ from relight.types.structural import (
 from relight.types.subtyping import is_subtype
 from relight.values.references import RRef
 
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
-
 _TORCH_CLASSES: dict[Type, Any] = {
     TENSOR: TORCH.Tensor,
     DTYPE: TORCH.dtype,
@@ -70,7 +67,7 @@ def class_of(type_: Type) -> Any:
     if isinstance(type_, (IteratorType, FutureType)):
         return Iterator if isinstance(type_, IteratorType) else markers.Future
     return _TORCH_CLASSES.get(type_) or (
-        python_types.FunctionType if is_function(type_) else methods.python_class(type_)
+        python_types.FunctionType if is_function(type_) else members.python_class(type_)
     )
 
 
@@ -195,34 +192,10 @@ def having(c: Compiler, value: Value, holds: Callable[[Type], bool]) -> Value:
     return c.has_type(value, list(filter(holds, alternatives(value.type))))
 
 
-def class_comparison(c: Compiler, kind: ast.cmpop, left: ast.expr, right: ast.expr) -> Value | None:
-    """`type(x) is C`, which narrows `x`."""
-    match left, kind:
-        case ast.Call(
-            ast.Name("type"), [subject], []
-        ), ast.Is() | ast.IsNot() | ast.Eq() | ast.NotEq() if (
-            not c.is_local("type")
-            and c.definition.lookup("type") is type
-            and isinstance(right, (ast.Name, ast.Attribute))
-        ):
-            value, class_ = expressions.value(c, subject), expressions.value(c, right)
-            is_open = any(
-                p is ANY or p is NESTED or isinstance(p, ExceptionType)
-                for p in alternatives(value.type)
-            )
-            if isinstance(class_.type, StaticType) and not is_open:
-                (wanted,) = classes_in(c, class_)
-                test = having(c, value, lambda part: class_of(part) is wanted)
-            else:
-                test = comparisons.identical(c, type_of(c, value), class_)
-            return c.negated(test) if isinstance(kind, (ast.IsNot, ast.NotEq)) else test
-    return None
-
-
 def type_of(c: Compiler, value: Value, /) -> Value:
     if c.must_split(value):
         return c.split(value, lambda one: type_of(c, one))
     if isinstance(value.type, ExceptionType) or value.type in (NESTED, ANY):
         return c.op("py::class_of", value, result=CLASS)
-    global_reads.require_class(c, value)
+    require_class(c, value)
     return constants.from_python(c, class_of(value.type))

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import inspect
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.datamodel import containers, conversions
 from relight.frontend.python.inference.bounds import DTYPE, user_class
 from relight.frontend.python.source.torch_names import TORCH as torch
-from relight.frontend.python.syntax import calls, containers
 from relight.ir.attributes import Kind
 from relight.ir.graph import Node, Value
 from relight.types.structural import BOOL, Type, alternatives
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
 
 _TORCH_CLASS = "torch.amp.autocast_mode", "autocast"
 
@@ -34,7 +32,7 @@ def opened(c: Compiler, manager: Value) -> tuple[Value, list[Value]]:
     def each_kind(on_autocast: Any, on_other: Any) -> Value:
         def compile(one: Value) -> Value:
             function = on_autocast if _is_manager(one.type) else on_other
-            return calls.call_static(c, function, Arguments([one]))
+            return c.call_static(function, Arguments([one]))
 
         return c.split(manager, compile) if c.must_split(manager) else compile(manager)
 
@@ -43,8 +41,8 @@ def opened(c: Compiler, manager: Value) -> tuple[Value, list[Value]]:
     if device in (None, "cpu"):
         enabled, dtype = containers.elements(c, each_kind(_mode_of, _inherited_mode))
         enabled = c.constant(False) if device and is_enabled is False else enabled
-        mode = [containers.as_type(c, enabled, BOOL, "`enabled`")]
-        mode.append(c.op("py::dtype_code", containers.as_type(c, dtype, DTYPE, "`dtype`")))
+        mode = [conversions.as_type(c, enabled, BOOL, "`enabled`")]
+        mode.append(c.op("py::dtype_code", conversions.as_type(c, dtype, DTYPE, "`dtype`")))
     return each_kind(_idle, _itself), mode
 
 
@@ -64,7 +62,7 @@ def construct(
     cache_enabled: Value | None = None,
 ) -> Value:
     given = [device_type, enabled or c.constant(True), dtype or c.constant(None)]
-    manager = calls.call_static(c, _new, Arguments(given))
+    manager = c.call_static(_new, Arguments(given))
     if isinstance(maker := manager.definer, Node) and maker.inputs == given:
         maker.attributes.set("makes_autocast", Kind.INT, 1)
     return manager

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.datamodel import conversions
 from relight.frontend.python.source.torch_names import TORCH as torch
-from relight.frontend.python.syntax import calls, containers
 from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.types.python import VarTupleType
 from relight.types.structural import BOOL, TENSOR, optional
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
 
 WRITABLE = ("requires_grad", "grad")
 _ALLOW_UNUSED = 6
@@ -29,9 +27,9 @@ def accumulated(c: Compiler, tensor: Value) -> Value:
 
 def set_attribute(c: Compiler, tensor: Value, name: str, value: Value) -> None:
     if name == "grad":
-        c.op("py::set_grad", tensor, containers.as_type(c, value, optional(TENSOR), "`grad`"))
+        c.op("py::set_grad", tensor, conversions.as_type(c, value, optional(TENSOR), "`grad`"))
     else:
-        c.op("aten::requires_grad_", tensor, containers.as_type(c, value, BOOL, f"`{name}`"))
+        c.op("aten::requires_grad_", tensor, conversions.as_type(c, value, BOOL, f"`{name}`"))
 
 
 def construct(c: Compiler, make: Callable[[Arguments], Value], args: Arguments) -> Value:
@@ -45,7 +43,7 @@ def construct(c: Compiler, make: Callable[[Arguments], Value], args: Arguments) 
 
 
 def call_grad(c: Compiler, args: Arguments) -> Value:
-    result = calls.call_static(c, grad, args)
+    result = c.call_static(grad, args)
     options = [*args.positional[_ALLOW_UNUSED:][:1], args.keywords.get("allow_unused")]
     may_lack = any(each and not (each.is_constant and not each.constant) for each in options)
     if may_lack or args.rest or args.mapping:

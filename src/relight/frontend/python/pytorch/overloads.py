@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from relight.errors import with_suggestion
-from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.items import Elements
+from relight.frontend.python.datamodel import containers, conversions, packing
 from relight.frontend.python.inference.bounds import (
     ANY_REAL,
     DTYPE,
@@ -15,7 +18,6 @@ from relight.frontend.python.inference.bounds import (
     is_numeric,
     mixed_in,
 )
-from relight.frontend.python.syntax import containers, iteration, operators, spreading
 from relight.ir import kinds
 from relight.ir.graph import Node, Value
 from relight.types.python import NESTED, RANGE, SIZE
@@ -38,9 +40,6 @@ from relight.types.structural import (
     without_none,
 )
 from relight.types.subtyping import is_subtype
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
 
 _CANDIDATES_SHOWN = 4
 # Schemas spell a dtype as an int, so only the name tells.
@@ -109,9 +108,9 @@ def _convert(c: Compiler, value: Value, formal: Argument, is_torch: bool) -> Val
         return value
     if isinstance(wanted, ListType):
         return _convert_list(c, value, formal, wanted, is_torch)
-    value = operators.plain(c, value)
+    value = conversions.plain(c, value)
     if wanted is INT:
-        return containers.as_index(c, value)
+        return conversions.as_index(c, value)
     if value.type is TENSOR:
         value = c.op("aten::ScalarImplicit" if is_torch else "aten::item", value)
     if wanted in (FLOAT, COMPLEX, BOOL):
@@ -133,7 +132,7 @@ def _convert_list(
             # An operator only reads it.
             return c.cast(source, wanted)
         result = c.emit(kinds.LIST_CONSTRUCT, (), [wanted]).output
-        iteration.Elements(source).each(
+        Elements(source).each(
             c, lambda each: c.op("aten::append", result, _convert(c, each, item, is_torch)), ()
         )
         return result
@@ -235,7 +234,7 @@ def _inputs(c: Compiler, fit: _Fit, is_torch: bool) -> list[Value]:
         with c.variant(position):
             if isinstance(given, Arguments):
                 given = (
-                    spreading.positional_list(c, given)
+                    packing.positional_list(c, given)
                     if given.rest
                     else c.make_tuple(given.positional)
                 )

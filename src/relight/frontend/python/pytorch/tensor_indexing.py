@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from relight.errors import an
-from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.datamodel import conversions, slices
 from relight.frontend.python.inference.bounds import TUPLES, is_numeric
 from relight.frontend.python.pytorch import tensors
-from relight.frontend.python.syntax import operators, subscripts
 from relight.ir.graph import Value
 from relight.types.python import NESTED, RANGE, SLICE, StaticType
 from relight.types.structural import (
@@ -23,16 +22,13 @@ from relight.types.structural import (
     UnionType,
 )
 
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
 
-
-def _is_forward(bounds: subscripts.Bounds) -> bool:
+def _is_forward(bounds: slices.Bounds) -> bool:
     step = bounds.step
     return step.is_constant and (step.constant is None or (step.type is INT and step.constant > 0))
 
 
-def _view(c: Compiler, tensor: Value, key: subscripts.Key) -> Value | None:
+def _view(c: Compiler, tensor: Value, key: slices.Key) -> Value | None:
     entries = key if isinstance(key, list) else [key]
     if not entries or not all(
         e.type is INT if isinstance(e, Value) else _is_forward(e) for e in entries
@@ -43,7 +39,7 @@ def _view(c: Compiler, tensor: Value, key: subscripts.Key) -> Value | None:
         if isinstance(entry, Value):
             tensor = c.op("aten::select", tensor, c.constant(dim), entry)
             continue
-        start, stop = (subscripts.as_bound(c, each) for each in entry[:2])
+        start, stop = (slices.as_bound(c, each) for each in entry[:2])
         tensor = c.op(
             "aten::slice",
             tensor,
@@ -63,22 +59,22 @@ def _can_index(type_: Type) -> bool:
     return type_ in simple
 
 
-def _general_key(c: Compiler, key: subscripts.Key) -> Value:
+def _general_key(c: Compiler, key: slices.Key) -> Value:
     if isinstance(key, list):
         return c.make_tuple([_general_key(c, each) for each in key])
-    value = subscripts.key_value(c, key)
-    value = value if value.type is NESTED else operators.plain(c, value)
+    value = slices.key_value(c, key)
+    value = value if value.type is NESTED else conversions.plain(c, value)
     if value.type is FLOAT or not _can_index(value.type):
         raise c.error(f"a tensor cannot be indexed by {an(value.type)}")
     return value
 
 
-def get_item(c: Compiler, tensor: Value, key: subscripts.Key) -> Value:
+def get_item(c: Compiler, tensor: Value, key: slices.Key) -> Value:
     return _view(c, tensor, key) or c.op("py::tensor_getitem", tensor, _general_key(c, key))
 
 
-def set_item(c: Compiler, tensor: Value, key: subscripts.Key, value: Value) -> None:
-    value = operators.plain(c, value)
+def set_item(c: Compiler, tensor: Value, key: slices.Key, value: Value) -> None:
+    value = conversions.plain(c, value)
     if c.must_split(value) and not is_numeric(value.type):
         c.split(value, lambda one: set_item(c, tensor, key, one))
     elif value.type is not TENSOR and not is_numeric(value.type):

@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 from dataclasses import replace
 from types import FunctionType
-from typing import TYPE_CHECKING
 
 from relight.errors import UnsupportedError, an, suggestion
-from relight.frontend.python.arguments import Arguments
+from relight.frontend.python.core import handlers
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.datamodel import containers, conversions, packing, truthiness
 from relight.frontend.python.inference.bounds import DTYPE, NUMBERS, TUPLES, is_numeric
-from relight.frontend.python.library import prelude
 from relight.frontend.python.pytorch import functional, gradients, overloads
+from relight.frontend.python.source import prelude
 from relight.frontend.python.source.definitions import UnknownError
 from relight.frontend.python.source.torch_names import CONSTANTS, TORCH, TorchName, real_object
-from relight.frontend.python.syntax import calls, conditions, containers, operators, spreading
 from relight.frontend.saved.sugared import TENSOR_PROPERTIES
 from relight.ir.graph import Value
 from relight.ops.registry import table
@@ -33,9 +34,6 @@ from relight.types.structural import (
     optional,
 )
 from relight.types.subtyping import is_generic
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
 
 _FLAGS = (
     *("is_cpu", "is_mps", "is_xpu", "is_xla", "is_ipu", "is_mtia", "is_maia", "is_vulkan"),
@@ -144,7 +142,7 @@ def call_method(c: Compiler, tensor: Value, name: str, args: Arguments) -> Value
     if name in (*_ONLY_FROM_SOURCE, "nonzero"):
         return _call_function(c, name, args.after(tensor))
     if name in _WRITTEN_IN_PYTHON:
-        return calls.call_static(c, _WRITTEN_IN_PYTHON[name], args.after(tensor))
+        return c.call_static(_WRITTEN_IN_PYTHON[name], args.after(tensor))
     return call_operator(c, name, args.after(tensor))
 
 
@@ -181,18 +179,18 @@ def _from_data(c: Compiler, data: Value, dtype: Value, device: Value) -> Value:
         return c.split(dtype, lambda one: _from_data(c, data, one, device))
     if c.must_split(device):
         return c.split(device, lambda one: _from_data(c, data, dtype, one))
-    data = data if data.type is NESTED else operators.plain(c, data)
+    data = data if data.type is NESTED else conversions.plain(c, data)
     if not _is_data(data.type):
         raise c.explained(c.error(f"a tensor cannot be made of {an(data.type)}"), data)
     code = (
         c.op("py::dtype_code", dtype)
         if dtype.type == DTYPE
-        else containers.as_type(c, dtype, optional(INT), "`dtype`")
+        else conversions.as_type(c, dtype, optional(INT), "`dtype`")
     )
     place = (
         c.op("aten::device", device)
         if device.type is STR
-        else containers.as_type(c, device, optional(DEVICE), "`device`")
+        else conversions.as_type(c, device, optional(DEVICE), "`device`")
     )
     return c.op("py::tensor", data, code, place)
 
@@ -208,25 +206,25 @@ def _call_function(c: Compiler, name: str, args: Arguments) -> Value:
         return gradients.construct(c, lambda rest: _call_function(c, name, rest), args)
     takes_tensor = bool(args.positional) and args.positional[0].type is TENSOR
     if name == "tensor" or (name == "as_tensor" and not takes_tensor):
-        return calls.call_handler(c, f"torch.{name}", _tensor, args)
+        return handlers.call_handler(c, f"torch.{name}", _tensor, args)
     if name == "device" and args.lone and args.lone.type is DEVICE:
         return args.lone
     if name in _ONLY_FROM_SOURCE:
         if not (function := real_object(getattr(TORCH, name))):
             raise UnknownError(f"`torch.{name}` without torch", help=f"use `torch.ops.aten.{name}`")
-        return calls.call_function(c, function, args)
+        return c.call_function(function, args)
     if name in _TAKE_SEVERAL or (name.startswith("atleast_") and len(args.positional) > 1):
         args = _listed(c, args, _TAKE_SEVERAL.get(name, 0))
     if name == "broadcast_shapes":
-        return calls.call_static(c, prelude.broadcast_shapes, args)
+        return c.call_static(prelude.broadcast_shapes, args)
     if name == "nonzero" and "as_tuple" in args.keywords:
         given = replace(args, keywords={k: v for k, v in args.keywords.items() if k != "as_tuple"})
         forms = (
             functools.partial(_call_by_schema, c, each, given) for each in ("nonzero_numpy", name)
         )
-        return c.choose(conditions.truth(c, args.keywords["as_tuple"]), *forms)
+        return c.choose(truthiness.truth(c, args.keywords["as_tuple"]), *forms)
     if name == "norm":
-        return calls.call_static(c, prelude.norm, args)
+        return c.call_static(prelude.norm, args)
     return _call_by_schema(c, name, args)
 
 
@@ -235,7 +233,7 @@ def _listed(c: Compiler, args: Arguments, leading: int) -> Arguments:
     is_listed = len(tensors.positional) == 1 and tensors.positional[0].type is not TENSOR
     if is_listed or len(args.positional) < leading:
         return args
-    listed = [*args.positional[:leading], spreading.all_positional(c, tensors)]
+    listed = [*args.positional[:leading], packing.all_positional(c, tensors)]
     return replace(args, positional=listed, rest=None)
 
 
@@ -255,7 +253,7 @@ def call_named(c: Compiler, target: TorchName, args: Arguments) -> Value:
         return _call_function(c, name, args)
     if home == "torch.Tensor" and args.positional:
         receiver, *rest = args.positional
-        return calls.call_method(c, receiver, name, replace(args, positional=rest))
+        return c.call_method(receiver, name, replace(args, positional=rest))
     if home in ("torch.linalg", "torch.special", "torch.fft"):
         return _call_function(c, f"{home.removeprefix('torch.')}_{name}", args)
     if home.startswith("torch.ops."):
@@ -266,11 +264,11 @@ def call_named(c: Compiler, target: TorchName, args: Arguments) -> Value:
     if home == "torch.nn.functional":
         # A module may be saved or trained, so it gets the operators that PyTorch itself uses.
         if isinstance(own := vars(functional).get(name), FunctionType) and not c.program.modules:
-            return calls.call_static(c, own, args)
+            return c.call_static(own, args)
         if name in functional.OPERATORS or (real and not isinstance(real, FunctionType)):
             return _call_function(c, functional.OPERATORS.get(name, name), args)
     if isinstance(real, FunctionType):
-        return calls.call_function(c, real, args)
+        return c.call_function(real, args)
     if not real_object(TORCH):
         raise UnknownError(f"`{target}` without torch")
     raise missing(c, home, name)

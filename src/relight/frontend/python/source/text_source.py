@@ -30,7 +30,6 @@ from relight.errors import (
     suggestion,
 )
 from relight.frontend import markers
-from relight.frontend.python.source.annotations import hint_of
 from relight.frontend.python.source.definitions import (
     DEFINITION,
     MISSING,
@@ -42,6 +41,7 @@ from relight.frontend.python.source.definitions import (
     source_of,
     span_of,
 )
+from relight.frontend.python.source.hints import hint_of
 from relight.frontend.python.source.torch_names import TORCH, TorchName, named
 from relight.values.references import RRef
 

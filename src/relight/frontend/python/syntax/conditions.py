@@ -6,66 +6,20 @@ import ast
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
-from relight.frontend.python.compiler import Test
-from relight.frontend.python.flow import End, Label, PathEnded
-from relight.frontend.python.inference.bounds import TUPLES, is_numeric, item_types, user_class
-from relight.frontend.python.objects import members
-from relight.frontend.python.syntax import calls, comparisons, containers, expressions
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.flow import End, Label, PathEnded
+from relight.frontend.python.datamodel import truthiness
+from relight.frontend.python.operators import comparisons
 from relight.ir.graph import Value
-from relight.types import structural as types
-from relight.types.python import NESTED, RANGE, IteratorType, StaticType
-from relight.types.structural import BOOL, NONE, TupleType, Type, alternatives, union
-from relight.values.instances import InstanceType
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
+from relight.types.structural import BOOL
 
 Action = Callable[[], Value | None]
 
 
-def _known_truth(type_: Type) -> bool | None:
-    class_ = user_class(type_)
-    if class_ and any(members.has_special(type_, name) for name in ("__bool__", "__len__")):
-        return None
-    if type_ is NONE or isinstance(type_, TupleType):
-        return bool(type_.parts)
-    return True if isinstance(type_, (InstanceType, StaticType, IteratorType)) else None
-
-
-def truth(c: Compiler, value: Value) -> Value:
-    type_, parts = value.type, alternatives(value.type)
-    if type_ is BOOL:
-        return value
-    if is_numeric(type_) or type_ in (NESTED, RANGE):
-        return c.op("aten::Bool" if type_ in (types.INT, types.FLOAT) else "py::bool", value)
-    if len(parts) > 1:
-        if_true, if_false = (
-            [p for p in parts if _known_truth(p) in (None, v)] for v in (True, False)
-        )
-        if not set(if_true) & set(if_false):
-            return c.has_type(value, if_true)
-        result = c.split(value, lambda one: truth(c, one))
-        if not result.is_constant:
-            c.tests[result] = Test(value, union(if_true), union(if_false))
-        return result
-    if (known := _known_truth(type_)) is not None:
-        return c.constant(known)
-    if members.has_special(type_, "__bool__"):
-        return calls.call_special(c, value, "__bool__", BOOL)
-    if type_ is types.TENSOR:
-        return c.op("aten::Bool", value)
-    if members.has_special(type_, "__len__") or isinstance(type_, TUPLES) or item_types(type_):
-        return c.op("aten::Bool", containers.length(c, value))
-    if type_ is types.ANY:
-        raise c.error("an `Any` has no known truth", "tell its type first, with `isinstance`")
-    return c.op("py::bool", value)
-
-
 def branch(c: Compiler, value: Value, yes: Label, no: Label, keeps: bool = False) -> None:
     """Leaves ends by the truth of `value`. With `keeps`, each has the value."""
-    condition = truth(c, value)
+    condition = truthiness.truth(c, value)
     test = c.tests.get(condition)
     for end, label, is_true in zip(c.fork(condition), (yes, no), (True, False)):
         if not end:
@@ -107,7 +61,7 @@ def _jump(c: Compiler, node: ast.expr, yes: Label, no: Label, keeps: frozenset[L
             case _:
                 c.places.clear()
                 with contextlib.suppress(PathEnded):
-                    _decide(c, expressions.value(c, node), yes, no, keeps)
+                    _decide(c, c.evaluate(node), yes, no, keeps)
 
 
 def _decide(c: Compiler, value: Value, yes: Label, no: Label, keeps: frozenset[Label]) -> None:
@@ -119,9 +73,9 @@ def _decide(c: Compiler, value: Value, yes: Label, no: Label, keeps: frozenset[L
 
 def _chain(c: Compiler, node: ast.Compare, yes: Label, no: Label, keeps: frozenset[Label]) -> None:
     try:
-        left = expressions.value(c, node.left)
+        left = c.evaluate(node.left)
         for position, (kind, operand) in enumerate(zip(node.ops, node.comparators), 1):
-            right, onward = expressions.value(c, operand), Label()
+            right, onward = c.evaluate(operand), Label()
             is_last = position == len(node.ops)
             c.places.clear()
             _decide(
@@ -177,8 +131,8 @@ def chosen_value(c: Compiler, node: ast.IfExp) -> Value:
     arms = [node]
     while isinstance(last := arms[-1].orelse, ast.IfExp):
         arms.append(last)
-    tested = [(arm.test, functools.partial(expressions.value, c, arm.body)) for arm in arms]
-    result = first_true(c, tested, lambda: expressions.value(c, last), Label())
+    tested = [(arm.test, functools.partial(c.evaluate, arm.body)) for arm in arms]
+    result = first_true(c, tested, lambda: c.evaluate(last), Label())
     assert result
     return result
 

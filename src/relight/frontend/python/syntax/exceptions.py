@@ -4,37 +4,21 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
 
 from relight.errors import an
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.flow import End, Label, PathEnded
-from relight.frontend.python.inference import constants
-from relight.frontend.python.inference.classes import find_member, require_compilable
-from relight.frontend.python.loops import Protected
-from relight.frontend.python.objects import members, protocols, type_tests
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.flow import End, Label, PathEnded
+from relight.frontend.python.core.loops import Protected
+from relight.frontend.python.datamodel import members, truthiness
+from relight.frontend.python.objects import construction, type_tests
 from relight.frontend.python.pytorch import autocast
 from relight.frontend.python.source.names import bound_names
-from relight.frontend.python.syntax import (
-    assignments,
-    calls,
-    closures,
-    conditions,
-    expressions,
-    spreading,
-    statements,
-)
+from relight.frontend.python.syntax import conditions, targets, variables
 from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.types.python import CLASS, ExceptionType, StaticType
-from relight.types.structural import NONE, STR, alternatives
-from relight.values.exceptions import derive_exception
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
-
-# The type of all the arguments that the program gives to exceptions.
-ARGUMENTS = "arguments of exceptions"
+from relight.types.structural import NONE, alternatives
 
 
 def statement(c: Compiler, node: ast.Raise | ast.Assert | ast.Try | ast.With) -> None:
@@ -44,9 +28,9 @@ def statement(c: Compiler, node: ast.Raise | ast.Assert | ast.Try | ast.With) ->
                 raise c.unsupported("a bare `raise` outside the `except` clause that it belongs to")
             _raise_again(c, c.handling[-1])
         case ast.Raise(exc=ast.expr() as given, cause=cause):
-            error = _as_exception(c, expressions.value(c, given))
+            error = _as_exception(c, c.evaluate(given))
             if cause:
-                origin = expressions.value(c, cause)
+                origin = c.evaluate(cause)
                 origin = origin if origin.type is NONE else _as_exception(c, origin)
                 c.op("py::set_state", error, c.constant("__cause__"), origin)
             c.throw(error)
@@ -54,8 +38,8 @@ def statement(c: Compiler, node: ast.Raise | ast.Assert | ast.Try | ast.With) ->
             root, (yes, no) = c.block, conditions.fork(c, test)
 
             def fail() -> None:
-                given = [expressions.value(c, message)] if message else []
-                c.throw(construct(c, AssertionError, Arguments(given)))
+                given = [c.evaluate(message)] if message else []
+                c.throw(construction.construct_exception(c, AssertionError, Arguments(given)))
 
             c.join(root, [(no, fail), (yes, lambda: None)])
         case ast.Try(finalbody=[]):
@@ -67,11 +51,9 @@ def statement(c: Compiler, node: ast.Raise | ast.Assert | ast.Try | ast.With) ->
                 if node.handlers:
                     _try_except(c, node)
                 else:
-                    statements.block(c, node.body)
+                    c.execute(node.body)
 
-            _finally(
-                c, inner, bound_names(*body), lambda error: statements.block(c, node.finalbody)
-            )
+            _finally(c, inner, bound_names(*body), lambda error: c.execute(node.finalbody))
         case ast.With(items=items, body=block):
             _with(c, items, block)
 
@@ -88,63 +70,21 @@ def _as_exception(c: Compiler, value: Value) -> Value:
         return c.split(value, lambda one: _as_exception(c, one))
     class_ = value.type.value if isinstance(value.type, StaticType) else None
     if isinstance(class_, type) and issubclass(class_, BaseException):
-        return construct(c, class_, Arguments())
+        return construction.construct_exception(c, class_, Arguments())
     if not isinstance(value.type, ExceptionType):
         raise c.error(f"only an exception can be raised, not {an(value.type)}")
     return value
 
 
-def construct(c: Compiler, class_: type[BaseException], args: Arguments) -> Value:
-    type_, made = ExceptionType(class_), class_
-    if class_.__module__ != "builtins":
-        require_compilable(class_)
-        made = _runtime_class(c, class_)
-    has_own_init = find_member(class_, "__init__") is not None
-    if not has_own_init and (args.keywords or args.mapping):
-        raise c.error(f"`{class_.__name__}` takes no keyword arguments")
-    error = c.op("py::new_exception", c.static(made), _arguments(c, args), result=type_)
-    if has_own_init:
-        calls.call_method(c, error, "__init__", args, is_exact=True)
-    return error
-
-
-def _arguments(c: Compiler, args: Arguments) -> Value:
-    values = spreading.all_positional(c, args)
-    for part in values.type.parts:
-        protocols.require_text(c, part, "__str__")
-        if constants.is_shared_as_it_is(part):
-            c.facts.widen(ARGUMENTS, part)
-    return values
-
-
-def initialise(c: Compiler, error: Value, args: Arguments) -> Value:
-    """`super().__init__(...)`."""
-    return c.op("py::initialise_exception", error, _arguments(c, args))
-
-
-def _runtime_class(c: Compiler, class_: type[BaseException]) -> Any:
-    """Where the class makes its own text, a subclass that does so with compiled code."""
-    names = [name for name in ("__str__", "__repr__") if find_member(class_, name)]
-    if not names:
-        return class_
-    made = c.program.once((class_, "derived"), lambda: derive_exception(class_, names))
-    for name in names:
-        unit = protocols.compile_special(c, name, [ExceptionType(class_)], STR)
-        made.relight_specials[name] = unit.function
-    return made
-
-
 def _try_except(c: Compiler, node: ast.Try) -> None:
     root, done, finished, failed = c.block, Label(), Label(), Label()
-    Protected(c).compile(
-        lambda: statements.block(c, node.body), bound_names(*node.body), finished, failed
-    )
+    Protected(c).compile(lambda: c.execute(node.body), bound_names(*node.body), finished, failed)
     failure, success = c.take(failed), c.take(finished)
     if failure and (error := c.resume(failure)):
         c.reach(done, lambda: _handle(c, node.handlers, error, done))
     if success:
         c.resume(success)
-        c.reach(done, lambda: statements.block(c, node.orelse))
+        c.reach(done, lambda: c.execute(node.orelse))
     c.land(done, root)
 
 
@@ -162,7 +102,7 @@ def _handle(c: Compiler, handlers: Sequence[ast.ExceptHandler], error: Value, do
 
 
 def _caught_classes(c: Compiler, node: ast.expr | None) -> tuple[type[BaseException], ...]:
-    listed = type_tests.classes_in(c, expressions.value(c, node)) if node else [BaseException]
+    listed = type_tests.classes_in(c, c.evaluate(node)) if node else [BaseException]
     if not all(isinstance(each, type) and issubclass(each, BaseException) for each in listed):
         raise c.error("`except` takes exception classes")
     return tuple(listed)
@@ -170,10 +110,10 @@ def _caught_classes(c: Compiler, node: ast.expr | None) -> tuple[type[BaseExcept
 
 def _handler_body(c: Compiler, handler: ast.ExceptHandler, error: Value) -> None:
     if handler.name:
-        closures.assign(c, handler.name, error)
+        variables.assign(c, handler.name, error)
     c.handling.append(error)
     try:
-        statements.block(c, handler.body)
+        c.execute(handler.body)
     finally:
         c.handling.pop()
     if handler.name and handler.name not in c.cells:
@@ -211,11 +151,11 @@ def _finally(
 
 def _with(c: Compiler, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) -> None:
     if not items:
-        statements.block(c, body)
+        c.execute(body)
         return
     item, rest = items[0], items[1:]
     with c.at(item.context_expr):
-        manager, autocast_mode = autocast.opened(c, expressions.value(c, item.context_expr))
+        manager, autocast_mode = autocast.opened(c, c.evaluate(item.context_expr))
     for part in alternatives(manager.type):
         if not all(members.has_special(part, name) for name in ("__enter__", "__exit__")):
             with c.at(item.context_expr):
@@ -227,18 +167,16 @@ def _with(c: Compiler, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) 
         if autocast_mode:
             c.emit(kinds.AUTOCAST, autocast_mode, ())
         if item.optional_vars:
-            assignments.assign(c, item.optional_vars, entered)
+            targets.assign(c, item.optional_vars, entered)
         _with(c, rest, body)
 
     def leave(error: Value | None) -> Value | None:
         none = c.constant(None)
         details = [c.op("py::class_of", error, result=CLASS), error, none] if error else [none] * 3
         with c.at(item.context_expr):
-            result = calls.call_method(
-                c, manager, "__exit__", Arguments(details, is_unchecked=True)
-            )
-            return conditions.truth(c, result) if error else None
+            result = c.call_method(manager, "__exit__", Arguments(details, is_unchecked=True))
+            return truthiness.truth(c, result) if error else None
 
     with c.at(item.context_expr):
-        entered = calls.call_method(c, manager, "__enter__", Arguments())
+        entered = c.call_method(manager, "__enter__", Arguments())
     _finally(c, inside, bound_names(*items, *body), leave)

@@ -3,55 +3,29 @@
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from relight import errors
 from relight.errors import CompileError, Label, an
-from relight.frontend.python.compiler import Compiler
-from relight.frontend.python.flow import PathEnded
-from relight.frontend.python.inference import declarations
+from relight.frontend.python.core import declarations
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.flow import PathEnded
+from relight.frontend.python.inference.annotations import bounds_of
 from relight.frontend.python.inference.bounds import IterableBound, admits, user_class
-from relight.frontend.python.source.annotations import Annotations
-from relight.frontend.python.source.definitions import Definition
+from relight.frontend.python.source.hints import UndefinedNameError
 from relight.frontend.python.source.names import body_of
-from relight.frontend.python.syntax import closures, statements
+from relight.frontend.python.syntax import variables
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Graph, Node, Value
 from relight.types.python import IteratorType
-from relight.types.structural import ANY, NEVER, NONE, Type, UnionType
-
-if TYPE_CHECKING:
-    from relight.frontend.python.program import Program, Unit
+from relight.types.structural import NEVER, NONE, Type
 
 
-class PartialResultError(CompileError):
-    """Follows from an omitted statement, and is no fault of the code that it is raised for."""
-
-
-def bounds_of(program: Program, definition: Definition) -> dict[str, Type]:
-    return program.once((definition, "bounds"), Annotations(program, definition).of_signature)
-
-
-def result_of(program: Program, unit: Unit) -> Type:
-    """For a recursive call, it is what is known so far."""
-    if unit.is_partial:
-        return _declared_result(program, unit)
-    return unit.result if unit.is_done else program.facts.get((unit.number, "result"))
-
-
-def _declared_result(program: Program, unit: Unit) -> Type:
-    """It stands in for the real one only if no narrower type could be meant."""
-    is_initialiser = unit.definition.name.endswith(".__init__")
-    bound = NONE if is_initialiser else bounds_of(program, unit.definition).get("return", ANY)
-    exact = declarations.least_type(program.facts, bound, (unit.number, "declared"))
-    if any(part is NEVER or isinstance(part, UnionType) for part in exact.walk()):
-        raise PartialResultError(f"the result of `{unit.definition.name}` is not known")
-    return exact
-
-
-def compile_unit(program: Program, unit: Unit) -> None:
-    graph, result_key = Graph(), (unit.number, "result")
-    c = Compiler(program, unit, graph)
+def compile_function(c: Compiler) -> None:
+    program, unit, graph = c.program, c.unit, c.graph
+    result_key = unit.number, "result"
     if c.names.is_generator:
         program.facts.widen(result_key, IteratorType(NEVER))
     c.reach(c.returned, lambda: _body(c))
@@ -77,15 +51,15 @@ def _body(c: Compiler) -> Value:
         c.graph.add_parameter(type_, name) for type_, name in zip(unit.types, names, strict=True)
     ]
     c.lenient.update(value for value, is_lenient in zip(values, unit.lenient) if is_lenient)
-    with statements.recording_errors(c):
+    with recording_errors(c):
         c.result_bound = bounds_of(c.program, definition).get("return")
-        closures.enter(c, values.pop(0) if definition.parent else None, values)
+        variables.enter(c, values.pop(0) if definition.parent else None, values)
         is_initialiser = getattr(definition.node, "name", "") in ("__init__", "__post_init__")
         if is_initialiser and values and user_class(values[0].type):
             c.constructed = values[0]
     body = body_of(definition.node)
-    statements.block(c, body)
-    with statements.recording_errors(c):
+    c.execute(body)
+    with recording_errors(c):
         _check_falling_off(c, body[-1])
     return c.constant(None)
 
@@ -129,3 +103,20 @@ def _generator(c: Compiler, result: Type) -> Graph:
     node.attributes.set("Subgraph", Kind.GRAPH, c.graph)
     outer.add_return(node.output)
     return outer
+
+
+@contextmanager
+def recording_errors(c: Compiler) -> Iterator[None]:
+    """An error only ends its path: it may be due to a type that another path will widen."""
+    mark, scope = c.mark(), c.scope.copy() if c.definition.is_library else c.scope
+    try:
+        yield
+    except CompileError as error:
+        error.at = error.at or errors.Label(c.span)
+        if c.definition.is_library and not isinstance(error, UndefinedNameError):
+            c.roll_back(mark, scope)
+            c.unit.refusals.append(error)
+            c.refuse(f"this path of `{c.definition.name}`: {error.message}")
+        c.unit.events.append(error)
+        c.take_within(mark[0])
+        raise PathEnded from None

@@ -4,29 +4,18 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING
 
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.flow import Label
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.flow import Label
+from relight.frontend.python.datamodel import containers
 from relight.frontend.python.inference.bounds import TUPLES
-from relight.frontend.python.objects import attributes, type_tests
-from relight.frontend.python.syntax import (
-    assignments,
-    calls,
-    closures,
-    comparisons,
-    conditions,
-    containers,
-    expressions,
-    statements,
-    subscripts,
-)
+from relight.frontend.python.objects import type_tests
+from relight.frontend.python.operators import comparisons, subscripts
+from relight.frontend.python.syntax import conditions, functions, variables
 from relight.ir.graph import Value
 from relight.types.python import NESTED, RANGE
 from relight.types.structural import DictType, ListType, TupleType, Type, alternatives
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
 
 # A positional pattern of one of these matches the subject itself.
 _WHOLE = (bool, int, float, str, list, tuple, dict, set, frozenset)
@@ -34,7 +23,7 @@ _WHOLE = (bool, int, float, str, list, tuple, dict, set, frozenset)
 
 def match(c: Compiler, node: ast.Match) -> None:
     root, done, key = c.block, Label(), c.site("subject")
-    c.bind_variable(key, expressions.value(c, node.subject))
+    c.bind_variable(key, c.evaluate(node.subject))
 
     def cases() -> None:
         for case in node.cases:
@@ -50,15 +39,15 @@ def match(c: Compiler, node: ast.Match) -> None:
 
 def _case(c: Compiler, case: ast.match_case, key: Hashable, missed: Label) -> None:
     matcher = _Matcher(c)
-    with statements.recording_errors(c):
+    with functions.recording_errors(c):
         # The subject is a variable, so that each failed test narrows it for the next case.
         matcher.match(case.pattern, c.read_variable(key), missed)
         for name, slot in matcher.captures.items():
-            closures.assign(c, name, c.read_variable(slot))
+            variables.assign(c, name, c.read_variable(slot))
             c.bind_variable(slot, None)
         if case.guard:
             conditions.require(c, case.guard, missed)
-    statements.block(c, case.body)
+    c.execute(case.body)
 
 
 class _Matcher:
@@ -92,7 +81,7 @@ class _Matcher:
         with c.at(pattern):
             match pattern:
                 case ast.MatchValue(value=node):
-                    is_equal = comparisons.relation(c, ast.Eq, subject, expressions.value(c, node))
+                    is_equal = comparisons.relation(c, ast.Eq, subject, c.evaluate(node))
                     return self._narrow(subject, is_equal, missed)
                 case ast.MatchSingleton(value=constant):
                     return self._narrow(
@@ -150,7 +139,7 @@ class _Matcher:
             c.require(
                 c.op("aten::eq" if star is None else "aten::ge", length, c.constant(fixed)), missed
             )
-            for part, item in zip(parts, assignments.unpack(c, one, len(parts), star)):
+            for part, item in zip(parts, containers.unpack(c, one, len(parts), star)):
                 if isinstance(part, ast.MatchStar):
                     self._capture(part.name, item)
                 else:
@@ -162,13 +151,13 @@ class _Matcher:
         c = self._c
 
         def entries(one: Value) -> None:
-            keys = [expressions.value(c, key) for key in pattern.keys]
+            keys = [c.evaluate(key) for key in pattern.keys]
             for key, part in zip(keys, pattern.patterns):
                 c.require(comparisons.contains(c, one, key), missed)
                 item = c.op("py::getitem", one, key, result=one.type.parts[1])
                 self.match(part, containers.item_of(c, one, item), missed)
             if pattern.rest:
-                rest = calls.call_static(c, dict, Arguments([one]))
+                rest = c.call_static(dict, Arguments([one]))
                 for key in keys:
                     c.op("py::delitem", rest, key)
                 self._capture(pattern.rest, rest)
@@ -179,7 +168,7 @@ class _Matcher:
 
     def _instance(self, pattern: ast.MatchClass, subject: Value, missed: Label) -> Value:
         c = self._c
-        named = expressions.value(c, pattern.cls)
+        named = c.evaluate(pattern.cls)
         class_, positional = subscripts.static_object(c, named), pattern.patterns
         subject = self._narrow(subject, type_tests.isinstance_(c, subject, named), missed)
         if class_ in _WHOLE and len(positional) == 1:
@@ -190,5 +179,5 @@ class _Matcher:
                 f"`{named.type}` takes {len(names)} positional patterns, not {len(positional)}"
             )
         for name, part in (*zip(names, positional), *zip(pattern.kwd_attrs, pattern.kwd_patterns)):
-            self.match(part, attributes.attribute(c, subject, name), missed)
+            self.match(part, c.attribute(subject, name), missed)
         return subject

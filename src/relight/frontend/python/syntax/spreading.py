@@ -1,20 +1,19 @@
-"""Evaluates arguments, with their `*` and `**`, and packs them into tuples and dicts."""
+"""Evaluates the arguments of a call, with their `*` and `**`."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from relight.errors import an
-from relight.frontend.python.arguments import Arguments, is_keyword_pack, keyword_names
-from relight.frontend.python.syntax import binding, containers, expressions, iteration
+from relight.frontend.python.core.arguments import Arguments, is_keyword_pack, keyword_names
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.items import Elements, value_behind
+from relight.frontend.python.datamodel import containers, packing
+from relight.frontend.python.syntax import iterables
 from relight.ir.graph import Value
 from relight.types.structural import NEVER, STR, DictType, ListType, TupleType
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
 
 
 def positional_arguments(c: Compiler, nodes: Sequence[ast.expr]) -> Arguments:
@@ -23,10 +22,10 @@ def positional_arguments(c: Compiler, nodes: Sequence[ast.expr]) -> Arguments:
     for node in nodes:
         with c.at(node):
             if not isinstance(node, ast.Starred):
-                values = [expressions.value(c, node)]
+                values = [c.evaluate(node)]
             else:
-                items = iteration.items(c, node.value)
-                if known_tuple := iteration.value_behind(items, TupleType):
+                items = iterables.items(c, node.value)
+                if known_tuple := value_behind(items, TupleType):
                     values = list(containers.elements(c, known_tuple))
                 else:
                     rest, values = rest or containers.Collector(c, ListType, "starred"), []
@@ -43,7 +42,7 @@ def of_call(c: Compiler, node: ast.Call, consumes: bool) -> Arguments:
     consumes = (
         consumes and bool(node.args) and not any(isinstance(n, ast.Starred) for n in node.args)
     )
-    items = iteration.items(c, node.args[0]) if consumes else None
+    items = iterables.items(c, node.args[0]) if consumes else None
     args, keywords = positional_arguments(c, node.args[consumes:]), dict[str, Value]()
 
     def add(name: str, value: Value) -> None:
@@ -57,12 +56,12 @@ def of_call(c: Compiler, node: ast.Call, consumes: bool) -> Arguments:
         for name, value in entries.items() if isinstance(entries, dict) else ():
             add(name, value)
         if isinstance(entries, Value):
-            args.mapping = binding.merged_mapping(c, args.mapping, entries)
+            args.mapping = packing.merged_mapping(c, args.mapping, entries)
 
     for keyword in node.keywords:
         with c.at(keyword.value):
             if keyword.arg:
-                add(keyword.arg, expressions.value(c, keyword.value))
+                add(keyword.arg, c.evaluate(keyword.value))
             else:
                 add_entries(keyword.value)
     return replace(args, keywords=keywords, items=items)
@@ -76,18 +75,16 @@ def _static_entries(c: Compiler, node: ast.expr) -> dict[str, Value] | Value:
         entries: dict[str, Value] = {}
         for key, item in zip(node.keys, node.values):
             inner = (
-                {getattr(key, "value", ""): expressions.value(c, item)}
-                if key
-                else _static_entries(c, item)
+                {getattr(key, "value", ""): c.evaluate(item)} if key else _static_entries(c, item)
             )
             assert isinstance(inner, dict)
             entries |= inner
         return entries
-    value = expressions.value(c, node)
+    value = c.evaluate(node)
     if is_keyword_pack(value.type):
         return dict(zip(keyword_names(value.type), containers.elements(c, value)))
     if c.must_split(value):
-        value = containers.collect(c, DictType, iteration.Elements(value), "keywords")
+        value = containers.collect(c, DictType, Elements(value), "keywords")
     if not isinstance(value.type, DictType) or value.type.key not in (STR, NEVER):
         raise c.error(f"`**` takes a dict with strings for keys, not {an(value.type)}")
     return value
@@ -96,27 +93,3 @@ def _static_entries(c: Compiler, node: ast.expr) -> dict[str, Value] | Value:
 def _is_pack(c: Compiler, node: ast.expr) -> bool:
     variable = c.scope.variables.get(c.key_of(node.id)) if isinstance(node, ast.Name) else None
     return variable is not None and is_keyword_pack(variable.type)
-
-
-def positional_list(c: Compiler, args: Arguments, purpose: str = "arguments") -> Value:
-    """A new list of all the positional arguments."""
-    result = containers.Collector(c, ListType, purpose)
-    for value in args.positional:
-        result.add(value)
-    if args.rest:
-        result.add_all(iteration.Elements(args.rest))
-    return result.finish()
-
-
-def all_positional(c: Compiler, args: Arguments) -> Value:
-    """A tuple of all the positional arguments."""
-    if not args.rest:
-        return c.make_tuple(args.positional)
-    return containers.frozen(c, positional_list(c, args) if args.positional else args.rest)
-
-
-def all_keywords(c: Compiler, args: Arguments) -> Value:
-    """A new dict of all the keyword arguments."""
-    entries = [part for name, value in args.keywords.items() for part in (c.constant(name), value)]
-    result = containers.new_dict(c, entries, "keywords")
-    return binding.merged_mapping(c, result, args.mapping) if args.mapping else result

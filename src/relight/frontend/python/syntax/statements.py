@@ -5,34 +5,24 @@ from __future__ import annotations
 import ast
 import functools
 import importlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
-from relight import errors
-from relight.errors import CompileError
-from relight.frontend.python import loops
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.flow import Label, PathEnded
-from relight.frontend.python.inference import constants
-from relight.frontend.python.objects import attributes
-from relight.frontend.python.source.annotations import UndefinedNameError
+from relight.frontend.python.core import constants, loops
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.flow import Label
 from relight.frontend.python.source.names import bound_names
 from relight.frontend.python.syntax import (
     assignments,
-    calls,
-    closures,
     conditions,
     exceptions,
-    expressions,
     functions,
-    iteration,
+    iterables,
     patterns,
+    targets,
+    variables,
 )
 from relight.ir.graph import Value
-
-if TYPE_CHECKING:
-    from relight.frontend.python.compiler import Compiler
 
 _REFUSED = {
     ast.ClassDef: "a class that is defined inside a compiled function",
@@ -41,27 +31,10 @@ _REFUSED = {
 }
 
 
-@contextmanager
-def recording_errors(c: Compiler) -> Iterator[None]:
-    """An error only ends its path: it may be due to a type that another path will widen."""
-    mark, scope = c.mark(), c.scope.copy() if c.definition.is_library else c.scope
-    try:
-        yield
-    except CompileError as error:
-        error.at = error.at or errors.Label(c.span)
-        if c.definition.is_library and not isinstance(error, UndefinedNameError):
-            c.roll_back(mark, scope)
-            c.unit.refusals.append(error)
-            c.refuse(f"this path of `{c.definition.name}`: {error.message}")
-        c.unit.events.append(error)
-        c.take_within(mark[0])
-        raise PathEnded from None
-
-
-def block(c: Compiler, body: Sequence[ast.stmt]) -> None:
+def execute(c: Compiler, body: Sequence[ast.stmt]) -> None:
     root = c.block
     for node in body:
-        with c.at(node), recording_errors(c):
+        with c.at(node), functions.recording_errors(c):
             _statement(c, node)
         c.flatten(root)
 
@@ -75,14 +48,14 @@ def _statement(c: Compiler, node: ast.stmt) -> None:
         case ast.Expr(value=ast.Constant()) | ast.Pass() | ast.Global() | ast.Nonlocal():
             pass
         case ast.Expr(value=ast.YieldFrom(value=source)):
-            iteration.items(c, source).each(c, lambda item: functions.emit_yield(c, item), ())
+            iterables.items(c, source).each(c, lambda item: functions.emit_yield(c, item), ())
         case ast.Expr(value=value):
-            expressions.value(c, value)
+            c.evaluate(value)
         case ast.Assign() | ast.AnnAssign() | ast.AugAssign() | ast.Delete():
             assignments.statement(c, node)
         case ast.Return(value=value):
             with c.at(value or node):
-                result = expressions.value(c, value) if value else c.constant(None)
+                result = c.evaluate(value) if value else c.constant(None)
                 c.leave(c.returned, functions.give_result(c, result))
         case ast.If():
             _if(c, node)
@@ -97,12 +70,12 @@ def _statement(c: Compiler, node: ast.stmt) -> None:
         case ast.Match():
             patterns.match(c, node)
         case ast.FunctionDef(name=name, decorator_list=decorators):
-            wrappers = [expressions.value(c, each) for each in decorators]
-            function = closures.make_closure(c, node)
+            wrappers = [c.evaluate(each) for each in decorators]
+            function = variables.make_closure(c, node)
             for position, wrapper in enumerate(reversed(wrappers)):
                 with c.variant(position):
-                    function = calls.call(c, wrapper, Arguments([function]))
-            closures.assign(c, name, function)
+                    function = c.call_value(wrapper, Arguments([function]))
+            variables.assign(c, name, function)
         case ast.Import() | ast.ImportFrom():
             _import(c, node)
         case _:
@@ -115,15 +88,15 @@ def _if(c: Compiler, node: ast.If) -> None:
         if rest[0] in c.program.omitted:
             break
         arms.append(rest[0])
-    tested = [(arm.test, functools.partial(block, c, arm.body)) for arm in arms]
-    conditions.first_true(c, tested, lambda: block(c, rest), Label(is_if=True))
+    tested = [(arm.test, functools.partial(c.execute, arm.body)) for arm in arms]
+    conditions.first_true(c, tested, lambda: c.execute(rest), Label(is_if=True))
 
 
 def _loop_body(c: Compiler, body: Sequence[ast.stmt], broke: Label) -> None:
     root, continued = c.block, Label()
     c.loop_labels.append((broke, continued))
     try:
-        c.reach(continued, lambda: block(c, body))
+        c.reach(continued, lambda: c.execute(body))
     finally:
         c.loop_labels.pop()
     c.land(continued, root)
@@ -134,7 +107,7 @@ def _loop(c: Compiler, orelse: Sequence[ast.stmt], trips: Callable[[Label], None
 
     def whole() -> None:
         trips(broke)
-        block(c, orelse)
+        c.execute(orelse)
 
     c.reach(broke, whole)
     c.land(broke, root)
@@ -143,10 +116,10 @@ def _loop(c: Compiler, orelse: Sequence[ast.stmt], trips: Callable[[Label], None
 def _for(c: Compiler, node: ast.For) -> None:
     def trips(broke: Label) -> None:
         def trip(item: Value) -> None:
-            assignments.assign(c, node.target, item)
+            targets.assign(c, node.target, item)
             _loop_body(c, node.body, broke)
 
-        iteration.items(c, node.iter).each(c, trip, bound_names(node.target, *node.body))
+        iterables.items(c, node.iter).each(c, trip, bound_names(node.target, *node.body))
 
     _loop(c, node.orelse, trips)
 
@@ -173,7 +146,7 @@ def _import(c: Compiler, node: ast.Import | ast.ImportFrom) -> None:
         try:
             if isinstance(node, ast.ImportFrom):
                 module = load("." * node.level + (node.module or ""), names.get("__package__"))
-                value = attributes.attribute(c, constants.from_python(c, module), alias.name)
+                value = c.attribute(constants.from_python(c, module), alias.name)
             else:
                 module = load(alias.name)
                 value = constants.from_python(
@@ -181,4 +154,4 @@ def _import(c: Compiler, node: ast.Import | ast.ImportFrom) -> None:
                 )
         except ImportError as fault:
             raise c.error(str(fault)) from None
-        closures.assign(c, alias.asname or alias.name.partition(".")[0], value)
+        variables.assign(c, alias.asname or alias.name.partition(".")[0], value)

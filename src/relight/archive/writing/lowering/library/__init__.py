@@ -18,7 +18,7 @@ from relight.types.structural import Type
 
 if TYPE_CHECKING:
     from relight.archive.writing.lowering.driver import Lowering
-    from relight.frontend.python.program import Unit
+    from relight.frontend.python.inference.program import Unit
 
 
 class _Host:
@@ -44,12 +44,12 @@ def _settled(type_: Type) -> Type:
 def specialised(
     lowering: Lowering, function: Callable[..., Any], types: Sequence[Type]
 ) -> Function:
-    from relight.frontend.python.entry_points import Program
+    from relight.frontend.python.entry_points import new_program
 
     key = function, tuple(map(str, types)), *types
     if key not in lowering.library:
         host: Any = _Host()
-        program, settled = Program(host, {}), list(map(_settled, types))
+        program, settled = new_program(host, {}), list(map(_settled, types))
         definition = program.definition(function)  # type: ignore[arg-type]
         try:
             (unit,) = program.compile(lambda: [program.specialise(definition, settled)])

@@ -6,9 +6,9 @@ from typing import Any
 
 from relight.archive.writing.lowering.library.unicode_tables import table_of
 from relight.frontend import builder
-from relight.frontend.python.arguments import Arguments
-from relight.frontend.python.compiler import Compiler
-from relight.frontend.python.library.builtins import RAW, handles
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.handlers import RAW, handles
 from relight.ir.graph import Value
 from relight.types.structural import BOOL, STR
 

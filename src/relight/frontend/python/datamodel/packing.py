@@ -1,0 +1,50 @@
+"""Packs the arguments of a call into a list, a tuple or a dict."""
+
+from __future__ import annotations
+
+from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.items import Elements
+from relight.frontend.python.datamodel import containers
+from relight.ir.graph import Value
+from relight.types.structural import DictType, ListType
+
+
+def positional_list(c: Compiler, args: Arguments, purpose: str = "arguments") -> Value:
+    """A new list of all the positional arguments."""
+    result = containers.Collector(c, ListType, purpose)
+    for value in args.positional:
+        result.add(value)
+    if args.rest:
+        result.add_all(Elements(args.rest))
+    return result.finish()
+
+
+def all_positional(c: Compiler, args: Arguments) -> Value:
+    """A tuple of all the positional arguments."""
+    if not args.rest:
+        return c.make_tuple(args.positional)
+    return containers.frozen(c, positional_list(c, args) if args.positional else args.rest)
+
+
+def all_keywords(c: Compiler, args: Arguments) -> Value:
+    """A new dict of all the keyword arguments."""
+    entries = [part for name, value in args.keywords.items() for part in (c.constant(name), value)]
+    result = containers.new_dict(c, entries, "keywords")
+    return merged_mapping(c, result, args.mapping) if args.mapping else result
+
+
+def merged_mapping(c: Compiler, first: Value | None, second: Value) -> Value:
+    """A new dict of the keywords in both, of which none may be repeated."""
+    result = containers.Collector(c, DictType, "merged keywords")
+    for each in filter(None, (first, second)):
+        result.add_all(Elements(each))
+    merged = result.finish()
+    if first:
+        total = c.op("aten::add", containers.length(c, first), containers.length(c, second))
+        c.fail_if(
+            c.op("aten::ne", containers.length(c, merged), total),
+            TypeError,
+            "got multiple values for a keyword argument",
+        )
+    return merged
