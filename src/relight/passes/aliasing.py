@@ -7,7 +7,6 @@ sight, every object included, is the one wildcard place. The order of nodes play
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
@@ -15,12 +14,13 @@ from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Block, Graph, Node, Value
 from relight.ops.registry.matching import operator_of
+from relight.ops.registry.traits import Trait
 from relight.passes.effects import (
     Effect,
     is_data,
     is_plain,
     own_effects,
-    short_name,
+    traits_of,
     written_inputs,
 )
 from relight.types.schema import Argument
@@ -32,16 +32,6 @@ Place = Hashable
 
 WILDCARD: Place = "*"
 _READ_ONLY = "read_only"
-
-# These may give back an argument or a view of one, though their schemas promise a new tensor.
-_UNDER_DECLARED = re.compile(
-    r"dropout|type_as|^_cast_|unsafe_|^atleast_|^einsum|^cartesian_prod|^sum_to_size|^to_dense"
-    r"|^dequantize|conj|^resolve_|^lift|^_?reshape|^flatten|^as_tensor|^data$|^coalesce|^_autocast"
-    r"|^_pack_sequence"
-)
-# Any other operator that gives a container may give one of its arguments.
-_MAKES_CONTAINER = re.compile(r"add|mul|slice|copy|list|dict|sorted")
-_ASKS_IDENTITY = re.compile(r"__is__|__isnot__|id|hash|is_set_to|data_ptr")
 
 
 def mark_read_only(constant: Node) -> None:
@@ -236,13 +226,13 @@ class Aliases:
             for argument, value in zip(operator_of(node).schema.arguments, node.inputs):
                 if argument.alias and argument.alias.before & sets:
                     self._flow(output, self._of(value))
-            if _UNDER_DECLARED.search(short_name(node)):
+            if Trait.MAY_ALIAS in traits_of(node):
                 self._flow(output, self._reach(given))
         elif isinstance(formal.type, (ListType, DictType)):
             # Its items may be old, whatever the schema says.
             if not all(map(is_plain, output.type.parts)):
                 self._store([output], self._reach(given) | self._inside(given) | {output})
-            if not _MAKES_CONTAINER.fullmatch(short_name(node)):
+            if Trait.NEW_CONTAINER not in traits_of(node):
                 alike = (value for value in node.inputs if is_subtype(output.type, value.type))
                 self._flow(output, self._of(*alike))
         elif "*" in sets and isinstance(node.inputs[0].type, (ListType, DictType)):
@@ -273,7 +263,7 @@ def _stands_alone(node: Node, effects: Effect) -> bool:
     """Whether its inputs have no bearing on any place, so that one visit is enough."""
     if node.kind in kinds.ALL or effects not in (Effect.NONE, Effect.RAISES):
         return node.kind == kinds.CONSTANT
-    return not _UNDER_DECLARED.search(short_name(node)) and all(
+    return Trait.MAY_ALIAS not in traits_of(node) and all(
         is_plain(formal.type) or (formal.type is TENSOR and not formal.alias)
         for formal in operator_of(node).schema.returns
     )
@@ -281,7 +271,7 @@ def _stands_alone(node: Node, effects: Effect) -> bool:
 
 def asks_identity(node: Node) -> bool:
     """Whether the node can tell a value from an equal copy."""
-    if _ASKS_IDENTITY.fullmatch(short_name(node)):
+    if Trait.ASKS_IDENTITY in traits_of(node):
         return not any(value.type is NONE for value in node.inputs)
     return any(
         isinstance(value.type, DictType) and not is_plain(value.type.key)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import re
 
 from relight.errors import CompileError
 from relight.ir import kinds
@@ -12,6 +11,7 @@ from relight.ir.graph import UNBOUNDED, Node
 from relight.ops.registry.custom import RESERVED_NAMESPACES
 from relight.ops.registry.matching import operator_of
 from relight.ops.registry.table import Operator
+from relight.ops.registry.traits import Trait
 from relight.tensor.dtypes import DType
 from relight.types import structural as types
 from relight.types.nominal import EnumType
@@ -43,37 +43,10 @@ _STRUCTURAL = {
     kinds.ISINSTANCE: Effect.RAISES,
     kinds.SET_ATTR: Effect.WRITES,
 }
-_RUNS_OTHER_CODE = (
-    "fork",
-    "wait",
-    "custom_method",
-    "apply",
-    "get_state",
-    "call_python",
-    "copy_of",
-    "remote",
-)
-_GRADIENTS = ("grad", "backward", "requires_grad_", "retain_grad", "set_grad")
-_QUERIES = ("get_", "_get_", "requires_grad", "retains_grad", "is_leaf")
-_NUMBERS = (types.BOOL, types.INT, types.FLOAT)
 _PLAIN_ATOMS = {
-    *(*_NUMBERS, types.COMPLEX, types.NUMBER, types.STR, types.NONE, types.DEVICE),
-    *(types.ANY_ENUM, types.NEVER),
+    *(types.BOOL, types.INT, types.FLOAT, types.COMPLEX, types.NUMBER, types.STR),
+    *(types.NONE, types.DEVICE, types.ANY_ENUM, types.NEVER),
 }
-
-_DRAWS = re.compile(
-    r"rand|bernoulli|multinomial|normal_?$|normal_functional|uniform|poisson|binomial|seed"
-    r"|exponential|geometric|cauchy|_standard_gamma|_sample_|rrelu|gumbel|dropout"
-)
-# These hand objects on. Any other operator might call their methods, as `sort` calls `__lt__`.
-_ONLY_MOVES = re.compile(
-    r"__is__|__isnot__|len|__getitem__|_set_item|append|(unchecked)?_unwrap_optional"
-)
-_NEVER_RAISES = re.compile(
-    r"__is__|__isnot__|__not__|dim|numel|dtype|is_cuda|is_floating_point|is_grad_enabled"
-    r"|unchecked_unwrap_optional|Enum(Name|Value)|Size|dtype_code"
-)
-_NEVER_RAISES_ON_NUMBERS = re.compile(r"add|sub|mul|neg|eq|ne|[lg][te]|__(and|x?or)__|Bool|Float")
 # Where one of these arguments is zero, an operator neither draws nor updates its statistics.
 _TRAINING_SWITCHES = ("train", "training", "use_input_stats", "dropout", "dropout_p")
 
@@ -94,8 +67,9 @@ def is_data(type_: Type) -> bool:
     return type_ is types.TENSOR or is_plain(type_)
 
 
-def short_name(node: Node) -> str:
-    return node.kind.partition("::")[2]
+def traits_of(node: Node) -> Trait:
+    operator = None if node.kind in kinds.ALL else _known_operator(node)
+    return operator.traits if operator else Trait.NONE
 
 
 def own_effects(node: Node) -> Effect:
@@ -106,12 +80,12 @@ def own_effects(node: Node) -> Effect:
     if node.kind in kinds.ALL:
         return _STRUCTURAL.get(node.kind, Effect.OPAQUE)
     operator = _known_operator(node)
-    if operator is None or _handles_gradients(node, operator):
+    if operator is None or Trait.OPAQUE in operator.traits or _makes_variable(node, operator):
         return Effect.OPAQUE
-    if operator.is_output:
+    if Trait.OUTPUT in operator.traits:
         return Effect.OUTPUT | Effect.RAISES
     takes_objects = not all(is_data(value.type) for value in node.inputs)
-    if takes_objects and not _ONLY_MOVES.fullmatch(short_name(node)):
+    if takes_objects and Trait.ONLY_MOVES not in operator.traits:
         return Effect.OPAQUE
     effects = _declared_effects(operator)
     if Effect.RANDOM in effects and effects != Effect.OPAQUE and _is_switched_off(node):
@@ -120,9 +94,9 @@ def own_effects(node: Node) -> Effect:
     return effects | Effect.WRITES if is_writing else effects
 
 
-def _handles_gradients(node: Node, operator: Operator) -> bool:
-    """These depend on which tensor is which, and on how each was made."""
-    return short_name(node) in _GRADIENTS or any(
+def _makes_variable(node: Node, operator: Operator) -> bool:
+    """Whether its result may require grad, and so cannot be replaced by an equal tensor."""
+    return any(
         formal.name == "requires_grad" and not (value.is_constant and not value.constant)
         for formal, value in zip(operator.schema.arguments, node.inputs)
     )
@@ -146,12 +120,7 @@ def _writable(operator: Operator) -> tuple[list[int], list[int]]:
 
 
 def _known_operator(node: Node) -> Operator | None:
-    if (
-        node.kind.partition("::")[0] not in RESERVED_NAMESPACES
-        or short_name(node) in _RUNS_OTHER_CODE
-        # Its schema does not show that it may write in place.
-        or node.kind == "quantized::relu6"
-    ):
+    if node.kind.partition("::")[0] not in RESERVED_NAMESPACES:
         return None
     try:
         return None if node.blocks else operator_of(node)
@@ -161,32 +130,23 @@ def _known_operator(node: Node) -> Operator | None:
 
 @functools.cache
 def _declared_effects(operator: Operator) -> Effect:
-    schema = operator.schema
-    name = schema.name.partition("::")[2]
-    if name in ("RaiseException", "raise"):
+    schema, traits = operator.schema, operator.traits
+    if Trait.ONLY_RAISES in traits:
         return Effect.RAISES
-    if name == "set_grad_enabled":
+    if Trait.SETS_MODE in traits:
         return Effect.SETS_MODE
     writes = any(formal.alias and formal.alias.is_written for formal in schema.arguments)
     if schema.result is types.NONE and not writes:
         # It gives nothing, so it is there for an effect that its schema does not show.
         return Effect.OPAQUE
-    on_numbers = all(formal.type in _NUMBERS for formal in schema.arguments)
-    is_total = (
-        _NEVER_RAISES.fullmatch(name)
-        or (on_numbers and _NEVER_RAISES_ON_NUMBERS.fullmatch(name))
-        or (name == "len" and schema.arguments[0].type is not types.TENSOR)
-        or schema.full_name in ("aten::size", "prim::device")
-    )
-    is_known = schema.name.startswith(("aten::", "prim::", "py::"))
-    effects = Effect.NONE if is_total and is_known else Effect.RAISES
-    if not schema.arguments or "autocast" in name or name.startswith(_QUERIES):
+    effects = Effect.NONE if Trait.NEVER_RAISES in traits else Effect.RAISES
+    if not schema.arguments or Trait.READS_MODE in traits:
         effects |= Effect.READS_MODE
     may_draw = any(
         formal.name in ("dropout", "dropout_p") or types.GENERATOR in formal.type.walk()
         for formal in schema.arguments
     )
-    return effects | Effect.RANDOM if may_draw or _DRAWS.search(name) else effects
+    return effects | Effect.RANDOM if may_draw or Trait.RANDOM in traits else effects
 
 
 def _is_switched_off(node: Node) -> bool:

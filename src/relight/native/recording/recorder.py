@@ -20,6 +20,7 @@ from relight.native.recording.tracer import Tracer
 from relight.native.symbolic_sizes import hint, is_symbolic
 from relight.ops.registry.growth import growth_of
 from relight.ops.registry.matching import operator_of
+from relight.ops.registry.traits import Trait
 from relight.tensor.budget import admit, current_budget, spend
 from relight.tensor.core import TAPE, Number, Tensor, Watcher
 from relight.tensor.dtypes import BOOL, default_float, watching_default
@@ -251,7 +252,7 @@ class Recorder:
     def _operator(self, node: Node, inputs: list[Any]) -> Any:
         operator = operator_of(node)
         schema = operator.schema
-        if operator.is_output:
+        if Trait.OUTPUT in operator.traits:
             self.outputs.append(Output(operator.function, [_snapshot(value) for value in inputs]))
             return None
         self._reads_grad_mode |= node.kind in ("aten::is_grad_enabled", "aten::set_grad_enabled")

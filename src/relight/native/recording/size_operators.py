@@ -14,6 +14,7 @@ from relight.native.symbolic_sizes import Symbolic, hint, least, most, sizes_in,
 from relight.native.trace import Constant, Input, Leaf, Map, Node, Operand, Ramp
 from relight.ops.builtins import number_arithmetic
 from relight.ops.registry.table import Operator
+from relight.ops.registry.traits import Trait
 from relight.tensor.dtypes import BOOL, INT64
 from relight.tensor.primitives import pointwise as p
 from relight.types import structural as types
@@ -58,20 +59,6 @@ _ON_ELEMENTS: dict[object, Callable[..., Any]] = {
     p.maximum: most,
     p.where: lambda condition, then, otherwise: then if condition else otherwise,
 }
-# These only move items about or compare them, if their first argument is a list or a tuple.
-_ON_SEQUENCES = frozenset(
-    [
-        *(f"aten::{n}" for n in ("__getitem__", "select", "_set_item", "append", "slice", "len")),
-        *(f"aten::{n}" for n in ("list", "copy", "add", "add_", "extend", "insert", "pop")),
-        *(f"aten::{n}" for n in ("reverse", "Size", "_infer_size", "broadcast_shapes", "eq", "ne")),
-        *(f"py::{n}" for n in ("getitem", "setitem", "len", "concat", "slice", "list", "tuple")),
-        *(f"py::{n}" for n in ("Size", "eq", "ne", "min", "max")),
-    ]
-)
-_TAKE_ANY_SIZE = {
-    *("aten::__is__", "aten::__isnot__", "aten::arange", "prim::NumToTensor"),
-    *("py::is_set", "py::make_slice", "py::tensor_getitem"),
-}
 _LARGEST = (1 << 63) - 1
 _MOST_FORMULA_NODES = 96
 
@@ -102,13 +89,13 @@ def _takes_sizes(operator: Operator) -> Sequence[bool]:
 
 
 def admitted(operator: Operator, args: list[Any]) -> list[Any]:
-    name = operator.schema.name
-    on_sequence = name in _ON_SEQUENCES and isinstance(args[0], (list, tuple))
-    if on_sequence or name in _TAKE_ANY_SIZE:
+    """`args`, with their sizes pinned wherever the operator does not take symbolic ones."""
+    traits = operator.traits
+    on_sequence = Trait.SIZES_IN_SEQUENCE in traits and isinstance(args[0], (list, tuple))
+    if on_sequence or Trait.SIZES_ANYWHERE in traits:
         return args
-    allowed = (False, True) if name == "py::tensor_setitem" else _takes_sizes(operator)
-    # What a dict holds already is not looked at when another item is put in or taken out.
-    skips_first = name in ("aten::__getitem__", "aten::_set_item", "aten::__contains__")
+    allowed = (False, True) if Trait.SIZES_IN_INDEX in traits else _takes_sizes(operator)
+    skips_first = Trait.SIZES_IN_DICT in traits
     return [
         arg
         if (n < len(allowed) and allowed[n]) or (skips_first and not n and isinstance(arg, dict))

@@ -9,6 +9,7 @@ from typing import Any
 
 from relight.errors import index_error, program_error, runtime_error
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT64
 from relight.tensor.primitive import forbid_tracing
@@ -24,25 +25,35 @@ def _position(items: list[Any], index: int) -> int:
 
 @operator(
     "aten::__getitem__.t(t[](a) list, int idx) -> t(*)",
-    "aten::select.t(t[](a) list, int idx) -> t(*)",
+    traits=Trait.SIZES_IN_SEQUENCE | Trait.ONLY_MOVES,
 )
+@operator("aten::select.t(t[](a) list, int idx) -> t(*)", traits=Trait.SIZES_IN_SEQUENCE)
 def get_item(items: list[Any], index: int) -> Any:
     return items[_position(items, index)]
 
 
-@operator("aten::_set_item.t(t[](a!) l, int idx, t(b -> *) el) -> t[](a!)")
+@operator(
+    "aten::_set_item.t(t[](a!) l, int idx, t(b -> *) el) -> t[](a!)",
+    traits=Trait.SIZES_IN_SEQUENCE | Trait.ONLY_MOVES,
+)
 def set_item(items: list[Any], index: int, value: Any) -> list[Any]:
     items[_position(items, index)] = value
     return items
 
 
-@operator("aten::append.t(t[](a!) self, t(c -> *) el) -> t[](a!)")
+@operator(
+    "aten::append.t(t[](a!) self, t(c -> *) el) -> t[](a!)",
+    traits=Trait.SIZES_IN_SEQUENCE | Trait.ONLY_MOVES,
+)
 def append(items: list[Any], value: Any) -> list[Any]:
     items.append(value)
     return items
 
 
-@operator("aten::slice.t(t[] l, int? start=None, int? end=None, int step=1) -> t[]")
+@operator(
+    "aten::slice.t(t[] l, int? start=None, int? end=None, int step=1) -> t[]",
+    traits=Trait.NEW_CONTAINER | Trait.SIZES_IN_SEQUENCE,
+)
 def slice_(items: Any, start: int | None, end: int | None, step: int) -> Any:
     if not step:
         raise program_error(ValueError, "a slice needs a step other than 0")
@@ -51,21 +62,42 @@ def slice_(items: Any, start: int | None, end: int | None, step: int) -> Any:
     return items[start:end:step]
 
 
-register("aten::len.t(t[] a) -> int", len)
-register("aten::list.t(t[] l) -> t[]", list)
-register("aten::copy.t(t[](a) self) -> t[]", list)
-register("aten::add.t(t[] a, t[] b) -> t[]", list.__add__)
-register("aten::add_.t(t[](a!) self, t[] b) -> t[]", list.__iadd__)
-register("aten::mul.left_t(t[] l, int n) -> t[]", list.__mul__)
+register(
+    "aten::len.t(t[] a) -> int",
+    len,
+    traits=Trait.SIZES_IN_SEQUENCE | Trait.ONLY_MOVES | Trait.NEVER_RAISES,
+)
+register("aten::list.t(t[] l) -> t[]", list, traits=Trait.NEW_CONTAINER | Trait.SIZES_IN_SEQUENCE)
+register(
+    "aten::copy.t(t[](a) self) -> t[]", list, traits=Trait.NEW_CONTAINER | Trait.SIZES_IN_SEQUENCE
+)
+register(
+    "aten::add.t(t[] a, t[] b) -> t[]",
+    list.__add__,
+    traits=Trait.NEW_CONTAINER | Trait.SIZES_IN_SEQUENCE,
+)
+register("aten::add_.t(t[](a!) self, t[] b) -> t[]", list.__iadd__, traits=Trait.SIZES_IN_SEQUENCE)
+register("aten::mul.left_t(t[] l, int n) -> t[]", list.__mul__, traits=Trait.NEW_CONTAINER)
 register("aten::mul_.t(t[](a!) l, int n) -> t[](a!)", list.__imul__)
-register("aten::mul.right_(int n, t[] l) -> t[]", lambda count, items: items * count)
-register("aten::extend.t(t[](a!) self, t[] other) -> ()", list.extend)
-register("aten::insert.t(t[](a!) self, int idx, t(b -> *) el) -> ()", list.insert)
-register("aten::reverse.t(t[](a!) self) -> ()", list.reverse)
+register(
+    "aten::mul.right_(int n, t[] l) -> t[]",
+    lambda count, items: items * count,
+    traits=Trait.NEW_CONTAINER,
+)
+register(
+    "aten::extend.t(t[](a!) self, t[] other) -> ()", list.extend, traits=Trait.SIZES_IN_SEQUENCE
+)
+register(
+    "aten::insert.t(t[](a!) self, int idx, t(b -> *) el) -> ()",
+    list.insert,
+    traits=Trait.SIZES_IN_SEQUENCE,
+)
+register("aten::reverse.t(t[](a!) self) -> ()", list.reverse, traits=Trait.SIZES_IN_SEQUENCE)
 register("aten::clear.t(t[](a!) self) -> ()", list.clear)
 register(
     "aten::pop.t(t[](a!) self, int idx=-1) -> t(*)",
     lambda items, index: items.pop(_position(items, index)),
+    traits=Trait.SIZES_IN_SEQUENCE,
 )
 register(
     "aten::Delete.t(t[](a!) self, int idx) -> ()",
@@ -99,10 +131,15 @@ def _extreme_list(beats: Callable[[Any, Any], bool], first: list[Any], second: l
 
 
 for _kind in ("int", "float", "bool", "str", "Tensor"):
-    register(f"aten::eq.{_kind}_list({_kind}[] a, {_kind}[] b) -> bool", _lists_equal)
+    register(
+        f"aten::eq.{_kind}_list({_kind}[] a, {_kind}[] b) -> bool",
+        _lists_equal,
+        traits=Trait.SIZES_IN_SEQUENCE,
+    )
     register(
         f"aten::ne.{_kind}_list({_kind}[] a, {_kind}[] b) -> bool",
         lambda a, b: not _lists_equal(a, b),
+        traits=Trait.SIZES_IN_SEQUENCE,
     )
     register(
         f"aten::remove.{_kind}({_kind}[](a!) self, {_kind} el) -> ()",
@@ -144,7 +181,7 @@ def sort(items: list[Any], reverse: bool) -> None:
     items.sort(key=functools.cmp_to_key(lambda a, b: -less(a, b)), reverse=reverse)
 
 
-@operator("aten::sorted.any(t[](a) self) -> t[]")
+@operator("aten::sorted.any(t[](a) self) -> t[]", traits=Trait.NEW_CONTAINER)
 def sorted_(items: list[Any]) -> list[Any]:
     result = list(items)
     sort(result, False)
@@ -170,17 +207,36 @@ def _pop_oldest(entries: dict[Any, Any]) -> tuple[Any, Any]:
     return key, entries.pop(key)
 
 
-register("aten::dict() -> Dict(str, Tensor)", dict)
+register("aten::dict() -> Dict(str, Tensor)", dict, traits=Trait.NEW_CONTAINER)
 # PyTorch has an overload for each type of key; one generic overload serves them all.
+register(
+    "aten::len.Dict(Dict(k, t) self) -> int", len, traits=Trait.ONLY_MOVES | Trait.NEVER_RAISES
+)
+register(
+    "aten::__getitem__.Dict(Dict(k, t) self, k key) -> t(*)",
+    lambda d, key: d[_present(d, key)],
+    traits=Trait.SIZES_IN_DICT | Trait.ONLY_MOVES,
+)
+register(
+    "aten::__contains__.Dict(Dict(k, t) dict, k key) -> bool",
+    lambda d, key: checked_key(key) in d,
+    traits=Trait.SIZES_IN_DICT,
+)
+register(
+    "aten::_set_item.Dict(Dict(k, t)(a!) l, k(b -> *) idx, t(c -> *) v) -> ()",
+    lambda d, key, value: d.__setitem__(checked_key(key), value),
+    traits=Trait.SIZES_IN_DICT | Trait.ONLY_MOVES,
+)
+for _name in ("copy", "dict"):
+    register(
+        f"aten::{_name}.Dict(Dict(k, t)(a) self) -> Dict(k, t)", dict, traits=Trait.NEW_CONTAINER
+    )
+register(
+    "aten::dict.Dict_pairs((k, t)[] inputs) -> Dict(k, t)",
+    lambda pairs: {checked_key(key): value for key, value in pairs},
+    traits=Trait.NEW_CONTAINER,
+)
 for _name, _rest, _function in (
-    ("len", "(Dict(k, t) self) -> int", len),
-    ("__getitem__", "(Dict(k, t) self, k key) -> t(*)", lambda d, key: d[_present(d, key)]),
-    ("__contains__", "(Dict(k, t) dict, k key) -> bool", lambda d, key: checked_key(key) in d),
-    (
-        "_set_item",
-        "(Dict(k, t)(a!) l, k(b -> *) idx, t(c -> *) v) -> ()",
-        lambda d, key, value: d.__setitem__(checked_key(key), value),
-    ),
     (
         "Delete",
         "(Dict(k, t)(a!) self, k key) -> ()",
@@ -209,12 +265,5 @@ for _name, _rest, _function in (
     ("popitem", "(Dict(k, t)(a!) self) -> ((k, t))", _pop_oldest),
     ("update", "(Dict(k, t)(a!) self, Dict(k, t)(a!) to_add) -> ()", dict.update),
     ("clear", "(Dict(k, t)(a!) self) -> ()", dict.clear),
-    ("copy", "(Dict(k, t)(a) self) -> Dict(k, t)", dict),
-    ("dict", "(Dict(k, t)(a) self) -> Dict(k, t)", dict),
-    (
-        "dict",
-        "_pairs((k, t)[] inputs) -> Dict(k, t)",
-        lambda pairs: {checked_key(key): value for key, value in pairs},
-    ),
 ):
     register(f"aten::{_name}.Dict{_rest}", _function)

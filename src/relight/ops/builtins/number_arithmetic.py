@@ -14,6 +14,7 @@ from relight.errors import program_error, runtime_error
 # First, so that its overloads come before those for any `Scalar`.
 from relight.ops.builtins import complex_numbers  # noqa: F401
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.tensor.dtypes import INT64, Scalar
 
 LOWEST, HIGHEST = -(1 << 63), (1 << 63) - 1
@@ -48,20 +49,28 @@ def register_binary(
     generic: str = "",
     mixed: bool = True,
     generic_result: str = "",
+    traits: Trait = Trait.NONE,
 ) -> None:
-    """Registers every pairing. Without a `result`, two ints give an int and the others a float."""
+    """Registers every pairing. Without a `result`, two ints give an int and the others a float.
+
+    The overload on `Scalar` has no `traits`, since it raises for a complex number.
+    """
     for a, b in _PAIRS[: 4 if mixed else 2]:
         overload = a if a == b else f"{a}_{b}"
         register(
-            f"{name}.{overload}({a} a, {b} b) -> {result or (a if a == b else 'float')}", function
+            f"{name}.{overload}({a} a, {b} b) -> {result or (a if a == b else 'float')}",
+            function,
+            traits=traits,
         )
     returns = generic_result or result or "Scalar"
     register(f"{name}{generic}(Scalar a, Scalar b) -> {returns}", real_only(name, function))
 
 
-def register_unary(name: str, function: Callable[[Any], Any], result: str = "") -> None:
+def register_unary(
+    name: str, function: Callable[[Any], Any], result: str = "", traits: Trait = Trait.NONE
+) -> None:
     for kind in ("int", "float"):
-        register(f"{name}.{kind}({kind} a) -> {result or kind}", function)
+        register(f"{name}.{kind}({kind} a) -> {result or kind}", function, traits=traits)
     register(f"{name}.Scalar(Scalar a) -> Scalar", real_only(name, function))
 
 
@@ -103,16 +112,18 @@ def _comparing(relation: Callable[[Any, Any], bool]) -> Callable[[Scalar, Scalar
     return lambda a, b: relation(a, b) if type(a) is type(b) else relation(float(a), float(b))
 
 
-register_binary("aten::add", lambda a, b: _wrapped(a + b))
-register_binary("aten::sub", lambda a, b: _wrapped(a - b))
-register_binary("aten::mul", lambda a, b: _wrapped(a * b))
+register_binary("aten::add", lambda a, b: _wrapped(a + b), traits=Trait.NEVER_RAISES)
+register_binary("aten::sub", lambda a, b: _wrapped(a - b), traits=Trait.NEVER_RAISES)
+register_binary("aten::mul", lambda a, b: _wrapped(a * b), traits=Trait.NEVER_RAISES)
 register_binary("aten::div", divide, "float", mixed=False)
 register_binary("aten::floordiv", floor_divide)
 register_binary("aten::remainder", remainder)
 register_binary("prim::max", _choosing(lambda a, b: not a > b))
 register_binary("prim::min", _choosing(lambda a, b: not a < b))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    register_binary(f"aten::{_name}", _comparing(getattr(python, _name)), "bool")
+    register_binary(
+        f"aten::{_name}", _comparing(getattr(python, _name)), "bool", traits=Trait.NEVER_RAISES
+    )
 
 
 def power(a: Scalar, b: Scalar) -> float:
@@ -136,7 +147,7 @@ def to_int(value: Scalar | complex) -> int:
     return int(value)
 
 
-register_unary("aten::neg", lambda a: _wrapped(-a))
+register_unary("aten::neg", lambda a: _wrapped(-a), traits=Trait.NEVER_RAISES)
 register_unary("prim::abs", lambda a: _wrapped(abs(a)))
 register_unary("aten::floor", lambda a: to_int(np.floor(a)) if isinstance(a, float) else a, "int")
 register_unary("aten::ceil", lambda a: to_int(np.ceil(a)) if isinstance(a, float) else a, "int")
@@ -144,10 +155,14 @@ register_unary("aten::round", as_in_c(np.rint), "float")
 
 for _name, _function in {"and": python.and_, "or": python.or_, "xor": python.xor}.items():
     for _kind in ("bool", "int"):
-        register(f"aten::__{_name}__.{_kind}({_kind} a, {_kind} b) -> {_kind}", _function)
-register("aten::__not__(bool self) -> bool", python.not_)
-register("aten::eq.bool(bool a, bool b) -> bool", python.eq)
-register("aten::ne.bool(bool a, bool b) -> bool", python.ne)
+        register(
+            f"aten::__{_name}__.{_kind}({_kind} a, {_kind} b) -> {_kind}",
+            _function,
+            traits=Trait.NEVER_RAISES,
+        )
+register("aten::__not__(bool self) -> bool", python.not_, traits=Trait.NEVER_RAISES)
+register("aten::eq.bool(bool a, bool b) -> bool", python.eq, traits=Trait.NEVER_RAISES)
+register("aten::ne.bool(bool a, bool b) -> bool", python.ne, traits=Trait.NEVER_RAISES)
 # The processor takes a shift count modulo 64.
 register("aten::__lshift__.int(int a, int b) -> int", lambda a, b: _wrapped(a << b % 64))
 register("aten::__rshift__.int(int a, int b) -> int", lambda a, b: a >> b % 64)
@@ -155,10 +170,10 @@ register("aten::__rshift__.int(int a, int b) -> int", lambda a, b: a >> b % 64)
 for _kind in ("bool", "float", "Scalar"):
     register(f"aten::Int.{_kind}({_kind} a) -> int", to_int)
 for _kind in ("bool", "int"):
-    register(f"aten::Float.{_kind}({_kind} a) -> float", float)
+    register(f"aten::Float.{_kind}({_kind} a) -> float", float, traits=Trait.NEVER_RAISES)
 register("aten::Float.Scalar(Scalar a) -> float", lambda a: float(a.real))
 for _kind in ("int", "float"):
-    register(f"aten::Bool.{_kind}({_kind} a) -> bool", bool)
+    register(f"aten::Bool.{_kind}({_kind} a) -> bool", bool, traits=Trait.NEVER_RAISES)
 
 
 @operator("aten::__round_to_zero_floordiv.int(int a, int b) -> int")

@@ -9,6 +9,7 @@ from typing import Any
 from relight.errors import index_error
 from relight.ops.builtins.containers import slice_
 from relight.ops.registry.table import register
+from relight.ops.registry.traits import Trait
 from relight.values.objects import from_bytes, to_bytes
 
 
@@ -31,9 +32,11 @@ def _character(data: bytes, index: int) -> bytes:
     return bytes([data[index]])
 
 
-register("aten::len.str(str s) -> int", on_bytes(len))
+register("aten::len.str(str s) -> int", on_bytes(len), traits=Trait.ONLY_MOVES | Trait.NEVER_RAISES)
 register("aten::add.str(str a, str b) -> str", on_bytes(python.add))
-register("aten::__getitem__.str(str s, int index) -> str", on_bytes(_character))
+register(
+    "aten::__getitem__.str(str s, int index) -> str", on_bytes(_character), traits=Trait.ONLY_MOVES
+)
 register("prim::StringIndex(str string, int index) -> str", on_bytes(_character))
 register(
     "aten::slice.str(str string, int? start=None, int? end=None, int step=1) -> str",
@@ -42,6 +45,7 @@ register(
 register(
     "aten::list(str t) -> str[]",
     lambda text: [from_bytes(bytes([byte])) for byte in to_bytes(text)],
+    traits=Trait.NEW_CONTAINER,
 )
 register("aten::eq.str(str a, str b) -> bool", python.eq)
 register("aten::ne.str(str a, str b) -> bool", python.ne)

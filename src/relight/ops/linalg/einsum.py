@@ -12,6 +12,7 @@ from relight.errors import runtime_error
 from relight.ops.linalg.matrix_products import matmul
 from relight.ops.pointwise.arithmetic import add, mul
 from relight.ops.registry.table import operator
+from relight.ops.registry.traits import Trait
 from relight.ops.support import require_rank, require_same_dtype, require_shape
 from relight.ops.tensors.reductions import sum_
 from relight.tensor import views
@@ -147,7 +148,10 @@ def _parsed(equation: str, ranks: tuple[int, ...]) -> tuple[list[list[Label]], l
     return inputs, [*before, *(range(-most_hidden, 0) if has_ellipsis else ()), *after]
 
 
-@operator("aten::einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor")
+@operator(
+    "aten::einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor",
+    traits=Trait.MAY_ALIAS,
+)
 def einsum(equation: str, tensors: list[Tensor], path: list[int] | None = None) -> Tensor:
     inputs, output = _parsed(equation, tuple(tensor.ndim for tensor in tensors))
     if path is not None and len(path) != max(2 * (len(tensors) - 1), 1):

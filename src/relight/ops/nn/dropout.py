@@ -10,6 +10,7 @@ from relight.ops.nn.activations import SELU_ALPHA, SELU_SCALE, leaky_relu
 from relight.ops.random.discrete_distributions import flips
 from relight.ops.random.distributions import drawn
 from relight.ops.registry.table import operator, register, writing_to_self
+from relight.ops.registry.traits import Trait
 from relight.ops.support import floating, promoted
 from relight.ops.tensors.scattering import masked_scatter
 from relight.tensor import views
@@ -70,14 +71,22 @@ for _name, _function in {
     "alpha_dropout": functools.partial(_drop, _saturated, False),
     "feature_alpha_dropout": functools.partial(_drop, _saturated, True),
 }.items():
-    register(f"aten::{_name}(Tensor input, float p, bool train) -> Tensor", _function)
+    register(
+        f"aten::{_name}(Tensor input, float p, bool train) -> Tensor",
+        _function,
+        traits=Trait.MAY_ALIAS | Trait.RANDOM,
+    )
     register(
         f"aten::{_name}_(Tensor(a!) self, float p, bool train) -> Tensor(a!)",
         writing_to_self(_function),
+        traits=Trait.MAY_ALIAS | Trait.RANDOM,
     )
 
 
-@operator("aten::native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)")
+@operator(
+    "aten::native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)",
+    traits=Trait.MAY_ALIAS | Trait.RANDOM,
+)
 def native_dropout(input: Tensor, probability: float, train: bool | None) -> tuple[Tensor, Tensor]:
     if not _is_active(probability, train is not False):
         return duplicate(input, input.dtype), full(Form(BOOL, input.sizes), True)

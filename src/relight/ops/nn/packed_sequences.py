@@ -7,6 +7,7 @@ import numpy as np
 from relight.errors import runtime_error
 from relight.ops.nn.sliding import constant_along, take
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.tensors.joining import stack
 from relight.tensor import views
 from relight.tensor.array_counter import reserve
@@ -92,4 +93,5 @@ def pad_sequence(sequences: list[Tensor], batch_first: bool, value: float, side:
 register(
     "aten::_pack_sequence(Tensor output, Tensor batch_sizes, Tensor? sorted_indices, Tensor? unsorted_indices) -> (Tensor, Tensor, Tensor?, Tensor?)",
     lambda *fields: fields,
+    traits=Trait.MAY_ALIAS,
 )

@@ -7,6 +7,7 @@ import math
 from relight.errors import runtime_error
 from relight.ops.pointwise import arithmetic
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.support import (
     promoted,
     require_floating,
@@ -64,7 +65,11 @@ def is_conj(self: Tensor) -> bool:
     return self.dtype.is_complex and self.storage.is_conjugate
 
 
-@operator("aten::conj(Tensor(a) self) -> Tensor(a)", "aten::_conj(Tensor(a) self) -> Tensor(a)")
+@operator(
+    "aten::conj(Tensor(a) self) -> Tensor(a)",
+    "aten::_conj(Tensor(a) self) -> Tensor(a)",
+    traits=Trait.MAY_ALIAS,
+)
 def conj(self: Tensor) -> Tensor:
     if not self.dtype.is_complex:
         return self
@@ -73,13 +78,20 @@ def conj(self: Tensor) -> Tensor:
     return result
 
 
-@operator("aten::resolve_conj(Tensor(a) self) -> Tensor(a)")
+@operator("aten::resolve_conj(Tensor(a) self) -> Tensor(a)", traits=Trait.MAY_ALIAS)
 def resolve_conj(self: Tensor) -> Tensor:
     return duplicate(self, self.dtype) if is_conj(self) else self
 
 
-register("aten::resolve_neg(Tensor(a) self) -> Tensor(a)", lambda self: self)
-register("aten::conj_physical(Tensor self) -> Tensor", parts.conjugate, in_place=True)
+register(
+    "aten::resolve_neg(Tensor(a) self) -> Tensor(a)", lambda self: self, traits=Trait.MAY_ALIAS
+)
+register(
+    "aten::conj_physical(Tensor self) -> Tensor",
+    parts.conjugate,
+    in_place=True,
+    traits=Trait.MAY_ALIAS,
+)
 
 
 @operator("aten::angle(Tensor self) -> Tensor")

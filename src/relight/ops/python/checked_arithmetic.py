@@ -11,6 +11,7 @@ from typing import Any
 from relight.errors import unsupported
 from relight.ops.builtins.number_arithmetic import HIGHEST, LOWEST, overflow
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 
 
 def checked(value: Any) -> Any:
@@ -29,14 +30,18 @@ for _name in ("neg", "pos", "abs"):
     register(f"py::{_name}(Any a) -> r", _checking(getattr(python, _name)))
 register("py::index(Any a) -> int", lambda a: int(python.index(a)))
 register("py::invert(Any a) -> int", lambda a: ~int(a))
-for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+for _name in ("eq", "ne"):
+    register(
+        f"py::{_name}(Any a, Any b) -> bool", getattr(python, _name), traits=Trait.SIZES_IN_SEQUENCE
+    )
+for _name in ("lt", "le", "gt", "ge"):
     register(f"py::{_name}(Any a, Any b) -> bool", getattr(python, _name))
 for _function in (int, float, complex, round, divmod):
     register(f"py::{_function.__name__}(...) -> r", _checking(_function))
 register("py::bool(Any a) -> bool", bool)
 register("py::sum(Any items, Any start) -> r", _checking(sum))
-register("py::max(Any items) -> r", max)
-register("py::min(Any items) -> r", min)
+register("py::max(Any items) -> r", max, traits=Trait.SIZES_IN_SEQUENCE)
+register("py::min(Any items) -> r", min, traits=Trait.SIZES_IN_SEQUENCE)
 register("py::modular_pow(int base, int exponent, int modulus) -> int", pow)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from relight.errors import an, unsupported
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.tensor.primitive import forbid_tracing
 from relight.types.python import Size
 from relight.values.copying import deep_copy, shallow_copy
@@ -26,31 +27,42 @@ def key(value: Any) -> Any:
     return value
 
 
-@operator("py::copy_of(Any value, bool is_deep) -> r")
+@operator("py::copy_of(Any value, bool is_deep) -> r", traits=Trait.OPAQUE)
 def copy_of(value: Any, is_deep: bool) -> Any:
     forbid_tracing("it copies a value whole")
     return deep_copy(value) if is_deep else shallow_copy(value)
 
 
-for _name, _function in {"len": len, "hash": hash}.items():
-    register(f"py::{_name}(Any a) -> int", _function)
-register("py::getitem(Any a, Any key) -> r(*)", python.getitem)
-register(f"py::setitem({_WRITTEN}, Any key, Any value) -> ()", python.setitem)
+register(
+    "py::len(Any a) -> int",
+    len,
+    traits=Trait.SIZES_IN_SEQUENCE | Trait.ONLY_MOVES | Trait.NEVER_RAISES,
+)
+register("py::hash(Any a) -> int", hash, traits=Trait.ASKS_IDENTITY)
+register("py::getitem(Any a, Any key) -> r(*)", python.getitem, traits=Trait.SIZES_IN_SEQUENCE)
+register(
+    f"py::setitem({_WRITTEN}, Any key, Any value) -> ()",
+    python.setitem,
+    traits=Trait.SIZES_IN_SEQUENCE,
+)
 register(f"py::delitem({_WRITTEN}, Any key) -> ()", python.delitem)
 register("py::contains(Any a, Any item) -> bool", python.contains)
-register("py::concat(Any a, Any b) -> r", python.concat)
+register("py::concat(Any a, Any b) -> r", python.concat, traits=Trait.SIZES_IN_SEQUENCE)
 register("py::repeat(Any a, int count) -> r", python.mul)
-register("py::make_slice(Any start, Any end, Any step) -> r", slice)
+register("py::make_slice(Any start, Any end, Any step) -> r", slice, traits=Trait.SIZES_ANYWHERE)
 register(
     "py::slice(Any a, int? start, int? end, int? step) -> r",
     lambda items, start, end, step: items[start:end:step],
+    traits=Trait.SIZES_IN_SEQUENCE,
 )
-register("py::Size(Any sizes) -> r", Size)
-for _class in (list, tuple, set, frozenset, dict, OrderedDict, range):
+register("py::Size(Any sizes) -> r", Size, traits=Trait.SIZES_IN_SEQUENCE | Trait.NEVER_RAISES)
+for _sequence in (list, tuple):
+    register(f"py::{_sequence.__name__}(...) -> r", _sequence, traits=Trait.SIZES_IN_SEQUENCE)
+for _class in (set, frozenset, dict, OrderedDict, range):
     register(f"py::{_class.__name__}(...) -> r", _class)
 
 
-@operator("py::id(Any a) -> int")
+@operator("py::id(Any a) -> int", traits=Trait.ASKS_IDENTITY)
 def identity(value: Any) -> int:
     forbid_tracing("it asks for an identity")
     return id(value)

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from relight.errors import ExecutionError, LimitError
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.tensor.primitive import forbid_tracing
 from relight.values.objects import UNINITIALIZED
 from relight.values.presentation import shown
@@ -25,7 +26,7 @@ def initialise_exception(error: Any, args: tuple[Any, ...]) -> None:
     builtin.__init__(error, *shown(args))
 
 
-@operator("py::raise(Any error) -> ()")
+@operator("py::raise(Any error) -> ()", traits=Trait.ONLY_RAISES)
 def raise_(error: BaseException) -> NoReturn:
     raise error
 
@@ -44,10 +45,14 @@ def class_of(error: BaseException) -> type:
 
 register("py::issubclass(Any class_, Any classes) -> bool", issubclass)
 register("py::field(Any value, str name) -> r", getattr)
-register("py::apply(Any function, ...) -> r", lambda function, *args: function(*args))
+register(
+    "py::apply(Any function, ...) -> r",
+    lambda function, *args: function(*args),
+    traits=Trait.OPAQUE,
+)
 
 
-@operator("py::get_state(Any holder, str name) -> r")
+@operator("py::get_state(Any holder, str name) -> r", traits=Trait.OPAQUE)
 def get_state(holder: Any, name: str) -> Any:
     """`holder` is a class, an exception, or the dict of a module."""
     forbid_tracing(f"it reads `{name}`, which may change")
@@ -63,18 +68,18 @@ def set_state(holder: Any, name: str, value: Any) -> None:
         setattr(holder, name, value)
 
 
-@operator("py::call_python(Any function, ...) -> r")
+@operator("py::call_python(Any function, ...) -> r", traits=Trait.OPAQUE)
 def call_python(function: Any, *values: Any) -> Any:
     forbid_tracing("it calls an ignored function, which is Python code")
     return function(*values)
 
 
-@operator("py::remote(Any action, ...) -> r")
+@operator("py::remote(Any action, ...) -> r", traits=Trait.OPAQUE)
 def remote(action: Any, *values: Any) -> Any:
     forbid_tracing("it makes a remote call, or waits for one")
     return action(*values)
 
 
-@operator("py::is_set(Any value) -> bool")
+@operator("py::is_set(Any value) -> bool", traits=Trait.SIZES_ANYWHERE)
 def is_set(value: Any) -> bool:
     return value is not UNINITIALIZED

@@ -9,6 +9,7 @@ import numpy as np
 
 from relight.errors import index_error, program_error, raise_if_from_handler, unsupported
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.tensors import conversion, indexing
 from relight.ops.tensors.items import item
 from relight.tensor import dtypes, views
@@ -23,8 +24,8 @@ _MASKS = (BOOL, UINT8)
 # PyTorch reads a shorter list that holds a slice or a sequence as a tuple of indices.
 _LONGEST_LIST_AS_TUPLE = 31
 
-register("py::dtype(Tensor self) -> r", lambda self: self.dtype)
-register("py::dtype_code(Any dtype) -> int", lambda dtype: dtype.code)
+register("py::dtype(Tensor self) -> r", lambda self: self.dtype, traits=Trait.NEVER_RAISES)
+register("py::dtype_code(Any dtype) -> int", lambda dtype: dtype.code, traits=Trait.NEVER_RAISES)
 register("py::dtype_of_code(int code) -> r", dtypes.from_code)
 register(
     "py::tolist(Tensor self) -> r",
@@ -155,7 +156,7 @@ def _slice(view: Tensor, dim: int, bounds: slice) -> Tensor:
     return views.sliced(view, dim, bounds.start, bounds.stop, step)
 
 
-@operator("py::tensor_getitem(Tensor(a) self, Any key) -> Tensor(a)")
+@operator("py::tensor_getitem(Tensor(a) self, Any key) -> Tensor(a)", traits=Trait.SIZES_ANYWHERE)
 def get_item(self: Tensor, key: Any) -> Tensor:
     view, indices = _resolve(self, key)
     return indexing.index_(view, indices) if indices else view
@@ -168,7 +169,9 @@ def assign(self: Tensor, value: Tensor) -> Tensor:
     return conversion.copy_(self, value)
 
 
-@operator("py::tensor_setitem(Tensor(a!) self, Any key, Any value) -> ()")
+@operator(
+    "py::tensor_setitem(Tensor(a!) self, Any key, Any value) -> ()", traits=Trait.SIZES_IN_INDEX
+)
 def set_item(self: Tensor, key: Any, value: Any) -> None:
     view, indices = _resolve(self, key)
     if not isinstance(value, Tensor):

@@ -8,6 +8,7 @@ from typing import Any
 
 from relight.ops.builtins.runtime import MUTED
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.values.presentation import shown
 
 _RANGE = "int? start=None, int? end=None"
@@ -56,13 +57,13 @@ def fill(template: str, values: Any, names: Any, named: Any) -> str:
     return template.format(*shown(values), **dict(zip(names, shown(named))))
 
 
-@operator("py::warn(str message, Any category) -> ()", is_output=True)
+@operator("py::warn(str message, Any category) -> ()", traits=Trait.OUTPUT)
 def warn(message: str, category: type[Warning]) -> None:
     if not MUTED.get():
         warnings.warn(message, category, stacklevel=2)
 
 
-@operator("py::print(Any values, str? sep, str? end, bool flush) -> ()", is_output=True)
+@operator("py::print(Any values, str? sep, str? end, bool flush) -> ()", traits=Trait.OUTPUT)
 def print_(values: Any, sep: str | None, end: str | None, flush: bool) -> None:
     if not MUTED.get():
         print(*shown(values), sep=sep, end=end, flush=flush)

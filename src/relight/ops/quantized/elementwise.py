@@ -13,6 +13,7 @@ from relight.ops.linalg.matrix_products import matmul
 from relight.ops.nn import activations
 from relight.ops.quantized.weights import RELU_SUFFIXES, rectified
 from relight.ops.registry.table import overloads, register
+from relight.ops.registry.traits import Trait
 from relight.ops.support import require_rank
 from relight.ops.tensors.items import item
 from relight.ops.tensors.joining import cat
@@ -201,4 +202,5 @@ register(
     # PyTorch keeps the scale, and drops nothing even in training.
     f"quantized::dropout(Tensor self, {_OUTPUT}, Scalar p=0.5, bool training=False) -> Tensor",
     lambda self, *ignored: self,
+    traits=Trait.MAY_ALIAS | Trait.RANDOM,
 )

@@ -13,6 +13,7 @@ from relight.ops.nn import pooling
 from relight.ops.pointwise.arithmetic import clamp
 from relight.ops.quantized.elementwise import aten, byte_scheme
 from relight.ops.registry.table import register, wrap_operators
+from relight.ops.registry.traits import Trait
 from relight.tensor import quantization as q
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32
@@ -156,6 +157,8 @@ def _as(name: str, self: Tensor, *rest: Any) -> Any:
 register(
     "quantized::relu6(Tensor qx, bool inplace=False) -> Tensor",
     lambda self, inplace: _as("relu6_" if inplace else "relu6", self),
+    # Its schema does not show that it may write in place.
+    traits=Trait.OPAQUE,
 )
 register(
     "quantized::clamp(Tensor qx, Scalar? min=None, Scalar? max=None) -> Tensor qy",

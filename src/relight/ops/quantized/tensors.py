@@ -8,6 +8,7 @@ import numpy as np
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.tensors.items import to_float, to_int
 from relight.tensor import dtypes, views
 from relight.tensor import quantization as q
@@ -128,6 +129,7 @@ def make_per_channel(self: Tensor, scales: Tensor, zero_points: Tensor, axis: in
 @operator(
     "aten::dequantize.self(Tensor self) -> Tensor",
     "aten::dequantize.tensor(Tensor qtensor) -> Tensor",
+    traits=Trait.MAY_ALIAS,
 )
 def dequantize(self: Tensor) -> Tensor:
     return q.dequantize(self) if isinstance(self.dtype, q.Quantized) else cast(self, FLOAT32)

@@ -18,6 +18,7 @@ from relight.ops.random.distributions import (
     register_factory,
 )
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.support import promoted, require_floating, require_rank
 from relight.ops.tensors.creation import INTEGER_OPTIONS, new_form
 from relight.ops.tensors.items import to_int
@@ -163,6 +164,7 @@ def randperm(count: int, generator: Generator | None, *options: Any) -> Tensor:
 register(
     f"aten::randperm(SymInt n, *, {INTEGER_OPTIONS}) -> Tensor",
     lambda count, *options: randperm(count, None, *options),
+    traits=Trait.RANDOM,
 )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from relight.errors import runtime_error
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.support import promoted, require_floating, without_grad
 from relight.ops.tensors.conversion import FORMAT
 from relight.ops.tensors.creation import OPTIONS, form_like, new_form
@@ -65,6 +66,7 @@ def register_factory(
     register(
         f"aten::{signature}, *, {options}) -> Tensor",
         lambda *args: make(*args[:count], None, *args[count:]),
+        traits=Trait.RANDOM,
     )
     register(
         f"aten::{name.partition('.')[0]}.{generator_overload}({arguments}, *, Generator? generator, {options}) -> Tensor",
@@ -181,4 +183,6 @@ def normal_of_size(
     return drawn(_normal, new_form(Category.FLOATING, size, *options), generator, mean, deviation)
 
 
-register("aten::manual_seed(int seed) -> ()", lambda seed: source(None).reseed(seed))
+register(
+    "aten::manual_seed(int seed) -> ()", lambda seed: source(None).reseed(seed), traits=Trait.RANDOM
+)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from relight.errors import runtime_error
 from relight.ops.registry import out_forms
+from relight.ops.registry.traits import Trait
 from relight.tensor.core import Tensor
 from relight.tensor.primitives.movement import write
 from relight.tensor.promotion import cast
@@ -24,7 +25,7 @@ class Operator:
     """One overload. `function` takes every argument of the schema, in order and by position.
 
     `operands` names the `Scalar` arguments that may just as well be 0-d tensors, which lets a
-    plan take them as inputs. An operator with `is_output` only prints or warns.
+    plan take them as inputs.
     """
 
     def __init__(
@@ -32,12 +33,12 @@ class Operator:
         schema: str | Schema,
         function: Callable[..., Any],
         operands: Sequence[str],
-        is_output: bool,
+        traits: Trait,
     ) -> None:
         self._schema = schema
         self.function = function
         self.operands = operands
-        self.is_output = is_output
+        self.traits = traits
 
     @functools.cached_property
     def schema(self) -> Schema:
@@ -63,6 +64,8 @@ _COMPLETED: dict[str, list[Operator]] = {}
 _COMMON: set[str] = set()
 # The user's own operators.
 _CUSTOM: dict[str, list[Operator]] = {}
+# The traits that in-place and `out=` forms inherit.
+_KEPT_BY_WRITERS = ~Trait.NEVER_RAISES
 
 
 def _name_in(text: str) -> str:
@@ -75,14 +78,15 @@ def register(
     *,
     in_place: bool = False,
     operands: Sequence[str] = (),
-    is_output: bool = False,
+    traits: Trait = Trait.NONE,
 ) -> None:
     """With `in_place`, also derives the form that ends in `_` and writes to `self`."""
     name = _name_in(text)
-    _TABLE.setdefault(name, []).append(Operator(text, function, operands, is_output))
+    _TABLE.setdefault(name, []).append(Operator(text, function, operands, traits))
     _COMPLETED.pop(name, None)
     if in_place:
-        register(in_place_schema(text), writing_to_self(function), operands=operands)
+        writer = writing_to_self(function)
+        register(in_place_schema(text), writer, operands=operands, traits=traits & _KEPT_BY_WRITERS)
 
 
 def register_alias(name: str, original: str, in_place: bool = False) -> None:
@@ -90,11 +94,17 @@ def register_alias(name: str, original: str, in_place: bool = False) -> None:
     for each in _TABLE[original]:
         if isinstance(text := each._schema, str) and "(Tensor self" in text:
             renamed = text.replace(original, name, 1)
-            register(renamed, each.function, in_place=in_place, operands=each.operands)
+            register(
+                renamed,
+                each.function,
+                in_place=in_place,
+                operands=each.operands,
+                traits=each.traits,
+            )
 
 
 def register_custom(schema: Schema, function: Callable[..., Any]) -> None:
-    _CUSTOM.setdefault(schema.name, []).append(Operator(schema, function, (), False))
+    _CUSTOM.setdefault(schema.name, []).append(Operator(schema, function, (), Trait.OPAQUE))
 
 
 def wrap_operators(name: str, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
@@ -161,8 +171,12 @@ def overloads(name: str) -> Sequence[Operator]:
 
 
 def _with_out_forms(family: list[Operator]) -> list[Operator]:
-    derived = [(out_forms.derive(each.schema, each.function), each.operands) for each in family]
-    return [*family, *(Operator(*form, operands, False) for form, operands in derived if form)]
+    derived = [
+        Operator(*form, each.operands, each.traits & _KEPT_BY_WRITERS)
+        for each in family
+        if (form := out_forms.derive(each.schema, each.function))
+    ]
+    return [*family, *derived]
 
 
 def all_operators() -> Iterator[Operator]:

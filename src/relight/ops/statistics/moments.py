@@ -8,6 +8,7 @@ from relight.errors import runtime_error, unsupported
 from relight.ops.linalg import matrix_products
 from relight.ops.pointwise.arithmetic import clamp, mul, sub, true_divide
 from relight.ops.registry.table import operator
+from relight.ops.registry.traits import Trait
 from relight.ops.support import (
     promoted,
     refuse_bool,
@@ -76,7 +77,7 @@ def count_nonzero(self: Tensor, chosen: Chosen) -> Tensor:
     return sum_(cast(self, BOOL), chosen)
 
 
-@operator("aten::sum_to_size(Tensor self, SymInt[] size) -> Tensor")
+@operator("aten::sum_to_size(Tensor self, SymInt[] size) -> Tensor", traits=Trait.MAY_ALIAS)
 def sum_to_size(self: Tensor, shape: list[int]) -> Tensor:
     strides = broadcast_strides(tuple(shape), (1,) * len(shape), self.sizes)
     dims = [dim for dim, stride in enumerate(strides) if not stride]

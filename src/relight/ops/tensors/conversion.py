@@ -7,6 +7,7 @@ from typing import Any
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.support import CONTIGUOUS_FORMAT, PRESERVE_FORMAT, format_strides, without_grad
 from relight.tensor import dtypes
 from relight.tensor.core import Tensor
@@ -107,10 +108,8 @@ def to_options(
     return to(self, dtype, *rest)
 
 
-@operator(
-    f"aten::to.other(Tensor(a) self, Tensor other, {_FLAGS}, {FORMAT}) -> Tensor(a)",
-    "aten::type_as(Tensor self, Tensor other) -> Tensor",
-)
+@operator("aten::type_as(Tensor self, Tensor other) -> Tensor", traits=Trait.MAY_ALIAS)
+@operator(f"aten::to.other(Tensor(a) self, Tensor other, {_FLAGS}, {FORMAT}) -> Tensor(a)")
 def to_other(self: Tensor, other: Tensor, *rest: Any) -> Tensor:
     return to(self, other.dtype.code, *rest)
 
@@ -124,6 +123,7 @@ register(
 register(
     "aten::as_tensor(Tensor(a) data, *, ScalarType? dtype=None, Device? device=None) -> Tensor(a|b)",
     lambda self, dtype, device: to_device(self, device, dtype),
+    traits=Trait.MAY_ALIAS,
 )
 
 
@@ -136,6 +136,7 @@ for _dtype in dtypes.ALL:
         register(
             f"aten::_cast_{_dtype.title}(Tensor self, bool non_blocking=False) -> Tensor",
             functools.partial(_legacy_cast, _dtype),
+            traits=Trait.MAY_ALIAS,
         )
 
 
@@ -190,6 +191,7 @@ register("aten::_no_grad_zero_(Tensor(a!) tensor) -> Tensor(a!)", without_grad(f
 register(
     "aten::to_dense(Tensor self, ScalarType? dtype=None, *, bool? masked_grad=None) -> Tensor",
     lambda self, dtype, masked_grad: to(self, dtype),
+    traits=Trait.MAY_ALIAS,
 )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from relight.errors import raise_if_from_handler, runtime_error, unsupported
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.support import PRESERVE_FORMAT, format_strides
 from relight.ops.tensors.conversion import FORMAT, check_placement
 from relight.ops.tensors.gradients import requires_grad_
@@ -148,14 +149,17 @@ for _kind in ("bool", "float", "int", "complex"):
     register(
         f"aten::tensor.{_kind}({_kind} t, *, {_PLACE}, bool requires_grad=False) -> Tensor", tensor
     )
-    register(f"aten::as_tensor.{_kind}({_kind} t, *, {_PLACE}) -> Tensor", tensor)
+    register(
+        f"aten::as_tensor.{_kind}({_kind} t, *, {_PLACE}) -> Tensor", tensor, traits=Trait.MAY_ALIAS
+    )
 register(f"aten::tensor(t[] data, *, {_PLACE}, bool requires_grad=False) -> Tensor", tensor)
-register(f"aten::as_tensor.list(t[] data, *, {_PLACE}) -> Tensor", tensor)
+register(f"aten::as_tensor.list(t[] data, *, {_PLACE}) -> Tensor", tensor, traits=Trait.MAY_ALIAS)
 
 
 @operator(
     "prim::NumToTensor.Scalar(Scalar a) -> Tensor",
     "prim::NumToTensor.bool(bool a) -> Tensor",
+    traits=Trait.SIZES_ANYWHERE,
 )
 def number_to_tensor(value: Scalar) -> Tensor:
     return full(Form(dtypes.of_scalar(value, FLOAT64), ()), value)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, cast
 
 from relight.errors import runtime_error
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.tensor.core import Marks, Tensor, Uncounted, current_tape
 from relight.tensor.layout import is_dense
 from relight.tensor.primitive import HAS_TORCH_CALLER, Form, is_inference_mode
@@ -25,7 +26,7 @@ def _tape() -> Tape | None:
 register("aten::detach(Tensor(a) self) -> Tensor(a)", Tensor.detached)
 
 
-@operator("prim::data(Tensor(a) a) -> Tensor(a)")
+@operator("prim::data(Tensor(a) a) -> Tensor(a)", traits=Trait.MAY_ALIAS)
 def data(self: Tensor) -> Tensor:
     result = self.detached()
     result.lineage = Uncounted()
@@ -44,7 +45,7 @@ def detach_(self: Tensor) -> Tensor:
     return self
 
 
-@operator("prim::requires_grad(Tensor a) -> bool")
+@operator("prim::requires_grad(Tensor a) -> bool", traits=Trait.READS_MODE)
 def requires_grad(self: Tensor) -> bool:
     tape = _tape()
     if tape is None and self.marks.is_weight:
@@ -56,13 +57,16 @@ def requires_grad(self: Tensor) -> bool:
     return tape.is_tracked(self) and (tape.is_leaf(self) or not is_inference_mode())
 
 
-@operator("aten::is_leaf(Tensor self) -> bool")
+@operator("aten::is_leaf(Tensor self) -> bool", traits=Trait.READS_MODE)
 def is_leaf(self: Tensor) -> bool:
     tape = _tape()
     return tape.is_leaf(self) if tape else self.marks.is_leaf
 
 
-@operator("aten::requires_grad_(Tensor(a!) self, bool requires_grad=True) -> Tensor(a!)")
+@operator(
+    "aten::requires_grad_(Tensor(a!) self, bool requires_grad=True) -> Tensor(a!)",
+    traits=Trait.OPAQUE,
+)
 def requires_grad_(self: Tensor, is_required: bool) -> Tensor:
     if is_required or current_tape() or self.marks.requires_grad:
         from relight.tensor.gradients import requests
@@ -71,26 +75,26 @@ def requires_grad_(self: Tensor, is_required: bool) -> Tensor:
     return self
 
 
-@operator("aten::retain_grad(Tensor(a!) self) -> ()")
+@operator("aten::retain_grad(Tensor(a!) self) -> ()", traits=Trait.OPAQUE)
 def retain_grad(self: Tensor) -> None:
     if not ((tape := _tape()) and tape.is_tracked(self)):
         raise runtime_error("a tensor that does not require grad cannot retain one")
     tape.keepers[self] = None
 
 
-@operator("aten::retains_grad(Tensor self) -> bool")
+@operator("aten::retains_grad(Tensor self) -> bool", traits=Trait.READS_MODE)
 def retains_grad(self: Tensor) -> bool:
     tape = _tape()
     return tape is not None and self in tape.keepers and not tape.is_leaf(self)
 
 
-@operator("prim::grad(Tensor a) -> Tensor(*)")
+@operator("prim::grad(Tensor a) -> Tensor(*)", traits=Trait.OPAQUE)
 def accumulated(self: Tensor) -> Tensor | None:
     """None stands for PyTorch's undefined tensor."""
     return self.marks.grad
 
 
-@operator("py::set_grad(Tensor(a!) self, Tensor? gradient) -> ()")
+@operator("py::set_grad(Tensor(a!) self, Tensor? gradient) -> ()", traits=Trait.OPAQUE)
 def set_grad(self: Tensor, gradient: Tensor | None) -> None:
     is_alike = gradient is None or (gradient.dtype, gradient.sizes) == (self.dtype, self.sizes)
     if gradient is self or not is_alike:
@@ -99,7 +103,8 @@ def set_grad(self: Tensor, gradient: Tensor | None) -> None:
 
 
 @operator(
-    f"aten::grad(Tensor[] outputs, Tensor[] inputs, Tensor?[]? grad_outputs=None, {_OPTIONS}, bool allow_unused=False) -> Tensor?[]"
+    f"aten::grad(Tensor[] outputs, Tensor[] inputs, Tensor?[]? grad_outputs=None, {_OPTIONS}, bool allow_unused=False) -> Tensor?[]",
+    traits=Trait.OPAQUE,
 )
 def grad(
     outputs: list[Tensor],
@@ -120,13 +125,16 @@ def grad(
     return gradients
 
 
-@operator(f"aten::backward(Tensor self, Tensor? gradient=None, {_OPTIONS}) -> ()")
+@operator(
+    f"aten::backward(Tensor self, Tensor? gradient=None, {_OPTIONS}) -> ()", traits=Trait.OPAQUE
+)
 def backward(self: Tensor, seed: Tensor | None, retain: bool | None, create_graph: bool) -> None:
     backward_all([self], [seed], retain, create_graph)
 
 
 @operator(
-    f"aten::backward.TensorList(Tensor[] tensors, Tensor?[]? grad_tensors=None, {_OPTIONS}) -> ()"
+    f"aten::backward.TensorList(Tensor[] tensors, Tensor?[]? grad_tensors=None, {_OPTIONS}) -> ()",
+    traits=Trait.OPAQUE,
 )
 def backward_all(
     outputs: list[Tensor], seeds: list[Tensor | None] | None, retain: bool | None, create: bool

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from relight.ops.registry.table import register
+from relight.ops.registry.traits import Trait
 from relight.ops.tensors.conversion import STRIDED_LAYOUT
 from relight.tensor import dtypes
 from relight.tensor.promotion import result_type
 from relight.values.objects import CPU, Device
 
-register("prim::dtype(Tensor a) -> int", lambda self: self.dtype.code)
-register("prim::device(Tensor a) -> Device", lambda self: CPU)
+register("prim::dtype(Tensor a) -> int", lambda self: self.dtype.code, traits=Trait.NEVER_RAISES)
+register("prim::device(Tensor a) -> Device", lambda self: CPU, traits=Trait.NEVER_RAISES)
 register("prim::layout(Tensor a) -> Layout", lambda self: STRIDED_LAYOUT)
 register("prim::is_cpu(Tensor a) -> bool", lambda self: True)
+register("prim::is_cuda(Tensor a) -> bool", lambda self: False, traits=Trait.NEVER_RAISES)
 for _property in (
-    *("is_cuda", "is_mps", "is_xpu", "is_xla", "is_ipu", "is_mtia", "is_maia", "is_vulkan"),
+    *("is_mps", "is_xpu", "is_xla", "is_ipu", "is_mtia", "is_maia", "is_vulkan"),
     *("is_meta", "is_sparse", "is_sparse_csr", "is_mkldnn", "is_quantized"),
 ):
     register(f"prim::{_property}(Tensor a) -> bool", lambda self: False)
-register("aten::is_floating_point(Tensor self) -> bool", lambda self: self.dtype.is_floating)
+register(
+    "aten::is_floating_point(Tensor self) -> bool",
+    lambda self: self.dtype.is_floating,
+    traits=Trait.NEVER_RAISES,
+)
 register("aten::is_complex(Tensor self) -> bool", lambda self: self.dtype.is_complex)
 register("aten::is_same_size(Tensor self, Tensor other) -> bool", lambda a, b: a.sizes == b.sizes)
 register(
@@ -27,7 +33,7 @@ register(
 for _query in ("is_neg", "is_inference", "is_distributed", "cudnn_is_acceptable"):
     register(f"aten::{_query}(Tensor self) -> bool", lambda self: False)
 register("aten::is_pinned(Tensor self, Device? device=None) -> bool", lambda self, device: False)
-register("aten::get_device(Tensor self) -> int", lambda self: -1)
+register("aten::get_device(Tensor self) -> int", lambda self: -1, traits=Trait.READS_MODE)
 register("aten::element_size(Tensor self) -> int", lambda self: self.dtype.size)
 register("prim::itemsize(Tensor a) -> int", lambda self: self.dtype.size)
 register("prim::nbytes(Tensor a) -> int", lambda self: self.numel * self.dtype.size)

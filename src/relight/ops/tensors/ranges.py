@@ -10,6 +10,7 @@ import numpy as np
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.support import require_rank
 from relight.ops.tensors.creation import OPTIONS, chosen_dtype, new_form
 from relight.ops.tensors.items import item
@@ -49,7 +50,8 @@ def _stepped(start: Scalar, step: Scalar, count: int, dtype: DType) -> Tensor:
 
 
 @operator(
-    f"aten::arange.start_step(Scalar start, Scalar end, Scalar step=1, *, {OPTIONS}) -> Tensor"
+    f"aten::arange.start_step(Scalar start, Scalar end, Scalar step=1, *, {OPTIONS}) -> Tensor",
+    traits=Trait.SIZES_ANYWHERE,
 )
 def arange(start: Scalar, end: Scalar, step: Scalar, *options: Any) -> Tensor:
     has_float = float in map(type, (start, end, step))
@@ -67,10 +69,12 @@ def arange(start: Scalar, end: Scalar, step: Scalar, *options: Any) -> Tensor:
 register(
     f"aten::arange(Scalar end, *, {OPTIONS}) -> Tensor",
     lambda end, *options: arange(0, end, 1, *options),
+    traits=Trait.SIZES_ANYWHERE,
 )
 register(
     f"aten::arange.start(Scalar start, Scalar end, *, {OPTIONS}) -> Tensor",
     lambda start, end, *options: arange(start, end, 1, *options),
+    traits=Trait.SIZES_ANYWHERE,
 )
 
 

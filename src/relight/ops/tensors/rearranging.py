@@ -11,6 +11,7 @@ import numpy as np
 from relight.errors import runtime_error
 from relight.ops.pointwise.complex_tensors import conj
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.support import require_rank, require_same_dtype
 from relight.ops.tensors import shapes
 from relight.ops.tensors.indexing import index_
@@ -77,7 +78,11 @@ def matrix_adjoint(self: Tensor) -> Tensor:
 
 
 for _rank in (1, 2, 3):
-    register(f"aten::atleast_{_rank}d(Tensor self) -> Tensor", functools.partial(atleast, _rank))
+    register(
+        f"aten::atleast_{_rank}d(Tensor self) -> Tensor",
+        functools.partial(atleast, _rank),
+        traits=Trait.MAY_ALIAS,
+    )
     register(
         f"aten::atleast_{_rank}d.Sequence(Tensor[] tensors) -> Tensor[]",
         lambda tensors, rank=_rank: [atleast(rank, tensor) for tensor in tensors],
@@ -191,7 +196,7 @@ def meshgrid(tensors: list[Tensor], indexing: str = "ij") -> list[Tensor]:
     return [views.transpose(grid, 0, 1) for grid in grids] if is_swapped else grids
 
 
-@operator("aten::cartesian_prod(Tensor[] tensors) -> Tensor")
+@operator("aten::cartesian_prod(Tensor[] tensors) -> Tensor", traits=Trait.MAY_ALIAS)
 def cartesian_prod(tensors: list[Tensor]) -> Tensor:
     for tensor in tensors:
         require_rank("cartesian_prod", "tensors", tensor, 1)

@@ -8,6 +8,7 @@ from math import prod
 
 from relight.errors import index_error, runtime_error
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.support import require_rank
 from relight.ops.tensors.items import int_list, to_int
 from relight.tensor import views
@@ -25,9 +26,13 @@ from relight.tensor.layout import (
 )
 from relight.tensor.primitive import forbid_tracing
 
-register("aten::dim(Tensor self) -> int", lambda self: len(self.sizes))
-register("aten::numel(Tensor self) -> int", lambda self: prod(self.sizes))
-register("aten::size(Tensor self) -> int[]", lambda self: list(self.sizes))
+register("aten::dim(Tensor self) -> int", lambda self: len(self.sizes), traits=Trait.NEVER_RAISES)
+register(
+    "aten::numel(Tensor self) -> int", lambda self: prod(self.sizes), traits=Trait.NEVER_RAISES
+)
+register(
+    "aten::size(Tensor self) -> int[]", lambda self: list(self.sizes), traits=Trait.NEVER_RAISES
+)
 
 
 def existing_dim(self: Tensor, dim: int) -> int:
@@ -49,11 +54,16 @@ def stride(self: Tensor, dim: int) -> int:
 register(
     "aten::stride(Tensor self) -> int[]", lambda self: [stride(self, d) for d in range(self.ndim)]
 )
-register("aten::Size(int[] sizes) -> int[]", lambda sizes: sizes)
+register(
+    "aten::Size(int[] sizes) -> int[]",
+    lambda sizes: sizes,
+    traits=Trait.SIZES_IN_SEQUENCE | Trait.NEVER_RAISES,
+)
 for _name in ("_infer_size", "broadcast_shapes"):
     register(
         f"aten::{_name}(int[] a, int[] b) -> int[]",
         lambda a, b: list(broadcast_sizes(tuple(a), tuple(b))),
+        traits=Trait.SIZES_IN_SEQUENCE,
     )
 
 
@@ -62,7 +72,7 @@ def size(self: Tensor, dim: int) -> int:
     return self.sizes[existing_dim(self, dim)]
 
 
-register("aten::len.Tensor(Tensor t) -> int", lambda self: size(self, 0))
+register("aten::len.Tensor(Tensor t) -> int", lambda self: size(self, 0), traits=Trait.ONLY_MOVES)
 
 
 @operator("aten::view(Tensor(a) self, SymInt[] size) -> Tensor(a)")
@@ -77,17 +87,20 @@ def view(self: Tensor, shape: list[int]) -> Tensor:
     return self.view(sizes, strides)
 
 
-@operator("aten::reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)")
+@operator("aten::reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)", traits=Trait.MAY_ALIAS)
 def reshape(self: Tensor, shape: list[int]) -> Tensor:
     return views.reshape(self, infer_sizes(shape, self.numel))
 
 
-@operator("aten::_reshape_from_tensor(Tensor self, Tensor shape) -> Tensor")
+@operator("aten::_reshape_from_tensor(Tensor self, Tensor shape) -> Tensor", traits=Trait.MAY_ALIAS)
 def reshape_from_tensor(self: Tensor, shape: Tensor) -> Tensor:
     return reshape(self, int_list(shape))
 
 
-@operator("aten::flatten.using_ints(Tensor(a) self, int start_dim=0, int end_dim=-1) -> Tensor(a)")
+@operator(
+    "aten::flatten.using_ints(Tensor(a) self, int start_dim=0, int end_dim=-1) -> Tensor(a)",
+    traits=Trait.MAY_ALIAS,
+)
 def flatten(self: Tensor, start_dim: int, end_dim: int) -> Tensor:
     first, last, sizes = wrap_dim(start_dim, self.ndim), wrap_dim(end_dim, self.ndim), self.sizes
     if first > last:
@@ -172,6 +185,7 @@ register(
 register(
     "aten::reshape_as(Tensor(a) self, Tensor other) -> Tensor(a)",
     lambda self, other: reshape(self, list(other.sizes)),
+    traits=Trait.MAY_ALIAS,
 )
 register(
     "aten::expand_as(Tensor(a) self, Tensor other) -> Tensor(a)",

@@ -9,6 +9,7 @@ from typing import Any
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.support import PRESERVE_FORMAT, format_strides, require_same_dtype, require_shape
 from relight.ops.tensors import shapes
 from relight.tensor import dtypes, views
@@ -51,9 +52,10 @@ def _elements_before(self: Tensor) -> int:
 _STRIDED = "SymInt[] size, SymInt[] stride, SymInt? storage_offset=None"
 
 
+@operator(f"aten::as_strided(Tensor(a) self, {_STRIDED}) -> Tensor(a)")
 @operator(
-    f"aten::as_strided(Tensor(a) self, {_STRIDED}) -> Tensor(a)",
     "aten::_reshape_alias(Tensor(a) self, SymInt[] size, SymInt[] stride) -> Tensor(a)",
+    traits=Trait.MAY_ALIAS,
 )
 def as_strided(
     self: Tensor, shape: list[int], steps: list[int], offset: int | None = None
@@ -185,7 +187,7 @@ def storage_offset(self: Tensor) -> int:
     return self.offset + _elements_before(self)
 
 
-@operator("aten::is_set_to(Tensor self, Tensor tensor) -> bool")
+@operator("aten::is_set_to(Tensor self, Tensor tensor) -> bool", traits=Trait.ASKS_IDENTITY)
 def is_set_to(self: Tensor, other: Tensor) -> bool:
     forbid_tracing("it asks whether two tensors share memory")
     mine, theirs = self.array, other.array

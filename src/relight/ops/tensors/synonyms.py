@@ -3,6 +3,7 @@
 # The originals have to be registered first.
 from relight.ops.pointwise import arithmetic, elementary, special  # noqa: F401
 from relight.ops.registry.table import register, register_alias
+from relight.ops.registry.traits import Trait
 from relight.ops.tensors import shapes
 
 _TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
@@ -32,8 +33,10 @@ for _name, _original in _SPECIAL.items():
     register_alias(f"aten::special_{_name}", f"aten::{_original}")
 
 
-register("aten::lift_fresh(Tensor(a) self) -> Tensor(a)", lambda self: self)
-register("aten::_unsafe_view(Tensor self, SymInt[] size) -> Tensor", shapes.view)
+register("aten::lift_fresh(Tensor(a) self) -> Tensor(a)", lambda self: self, traits=Trait.MAY_ALIAS)
+register(
+    "aten::_unsafe_view(Tensor self, SymInt[] size) -> Tensor", shapes.view, traits=Trait.MAY_ALIAS
+)
 register(
     "aten::unsafe_split.Tensor(Tensor self, SymInt split_size, int dim=0) -> Tensor[]", shapes.split
 )
