@@ -6,10 +6,10 @@ The names here are the whole public interface. The subpackages are private.
 import importlib
 from typing import TYPE_CHECKING, Any, Final
 
+from relight.api import pickling as _pickling  # noqa: F401 (it gives modules their `restore`)
 from relight.api.conversion.futures import collect_all, collect_any
 from relight.api.custom import custom_class, custom_op, custom_schemas
 from relight.api.freezing import freeze, optimize_for_inference
-from relight.api.gradients import grad
 from relight.api.limits import Limits
 from relight.api.loading import load
 from relight.api.objects.module import ScriptModule
@@ -43,6 +43,7 @@ from relight.frontend.markers import (
 
 if TYPE_CHECKING:
     from relight.api.eager import to_torch
+    from relight.api.gradients import grad
     from relight.api.remote import RRef, remote
     from relight.api.saving import save
     from relight.api.scripting.compilation_unit import CompilationUnit
@@ -98,9 +99,10 @@ __all__ = [
     "wait",
 ]
 
-# A program that only loads archives does not pay for importing the Python frontend.
+# Imported on first use, so that a program that only runs archives does not pay for them.
 _LATE = {
     "to_torch": "eager",
+    "grad": "gradients",
     "remote": "remote",
     "RRef": "remote",
     "save": "saving",

@@ -7,7 +7,8 @@ import functools
 from collections.abc import Iterable
 from typing import Any, cast
 
-from relight.api.objects.module import Model, ScriptModule
+from relight.api.objects.model import Model
+from relight.api.objects.module import ScriptModule, new_model
 from relight.errors import program_error, runtime_error
 from relight.ir.function import Function, method_of
 from relight.ir.graph import Graph
@@ -37,7 +38,7 @@ def freeze(module: ScriptModule, preserved_attrs: Iterable[str] | None = None) -
     module._relight_model.copy_globals("freeze")
     versions = module._relight_model.versions
     run = functools.partial(_freeze, globals_=versions.values if versions else ())
-    model = Model.new(module._relight_model.engine.mode, module._relight_model.limits)
+    model = new_model(module._relight_model.engine.mode, module._relight_model.limits)
     # What is not inlined still runs the original's code.
     model.pools |= module._relight_model.pools
     frozen = module._relight_model.run(run, original, names, model, may_write=reader)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from relight.api.objects.gradient import Gradient
 from relight.api.objects.method import ScriptMethod
 from relight.api.objects.module import ScriptModule
 from relight.errors import program_error
@@ -17,38 +18,7 @@ from relight.ir.graph import Graph, Node, Value
 from relight.types.schema import Argument, Schema
 from relight.types.structural import BOOL, TENSOR, ListType, TupleType, Type
 
-if TYPE_CHECKING:
-    from relight.api.scripting.functions import ScriptFunction
-    from relight.native.explanation import Explanation
-    from relight.native.profiling.report import Profile
-
 Positions = int | tuple[int, ...]
-
-
-class Gradient:
-    """Call it as one would the method or the script that it is the gradient of."""
-
-    def __init__(self, target: ScriptMethod | ScriptFunction, leading: tuple[Any, ...]) -> None:
-        self._target = target
-        self._leading = leading
-
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        return self._target(*self._leading, *args, **keywords)
-
-    def warmup(self, *args: Any, **keywords: Any) -> None:
-        """Compiles now what calls like this one need. Leaves the state and the arguments alone."""
-        self._target.warmup(*self._leading, *args, **keywords)
-
-    def explain(self, *args: Any, **keywords: Any) -> Explanation:
-        """How this call would run: which steps are native, and why the others are not."""
-        return self._target.explain(*self._leading, *args, **keywords)
-
-    def profile(self, *args: Any, **keywords: Any) -> Profile:
-        """Where this call's time goes, once compiled. Leaves the state and the arguments alone."""
-        return self._target.profile(*self._leading, *args, **keywords)
-
-    def __repr__(self) -> str:
-        return f"<gradient of {repr(self._target)[1:]}"
 
 
 def grad(method: Any, argnums: Positions = 0) -> Gradient:
@@ -71,9 +41,8 @@ def grad(method: Any, argnums: Positions = 0) -> Gradient:
     if isinstance(target, ScriptMethod):
         transform = functools.partial(differentiated, argnums=argnums, bound=1)
         return Gradient(target._transformed(transform), ())
-    from relight.api.scripting.functions import (
-        ScriptFunction,  # Only a script pays for its frontend.
-    )
+    # Imported late, so that a loaded module's gradient does not import the Python frontend.
+    from relight.api.scripting.functions import ScriptFunction
 
     if not isinstance(target, ScriptFunction):
         raise program_error(

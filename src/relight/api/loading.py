@@ -8,7 +8,7 @@ from collections.abc import MutableMapping
 from typing import Any, cast, get_args
 
 from relight.api.limits import Limits, within
-from relight.api.objects.module import Model, ScriptModule
+from relight.api.objects.module import ScriptModule, new_model
 from relight.archive.container import File
 from relight.archive.reader import read_archive
 from relight.errors import program_error, unsupported
@@ -38,7 +38,7 @@ def load(
         raise unsupported(f"map_location={map_location!r}: it runs on the CPU")
     if not (limits is None or isinstance(limits, Limits)):
         raise program_error(TypeError, f"limits is a relight.Limits, not {type(limits).__name__}")
-    model = Model.new(choose_mode(engine), limits)
+    model = new_model(choose_mode(engine), limits)
     module, constants = contextvars.copy_context().run(
         within, limits, read_archive, f, model.engine.plain
     )

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, cast
 from relight.api.differences import Tolerance, gaps
 from relight.api.loading import choose_mode
 from relight.api.objects.method import ScriptMethod
-from relight.api.objects.module import Model, ScriptModule
+from relight.api.objects.module import ScriptModule, new_model
 from relight.api.scripting.functions import ScriptFunction
 from relight.errors import CompileError, ExecutionError, TracerWarning, program_error
 from relight.frontend.markers import TRACING
 from relight.ir.function import method_of
-from relight.native.dispatch import Engine, Mode
+from relight.native.dispatch import Mode
 from relight.values.checkpoint import undone
 from relight.values.traversal import fix_weights
 
@@ -108,7 +108,7 @@ def _trace(
     from relight.bridge.tracing.recording import record
     from relight.bridge.tracing.targets import state_of
 
-    model, state = Model(Engine(choose_mode(engine))), state_of(module, targets)
+    model, state = new_model(choose_mode(engine)), state_of(module, targets)
     with state.lent():
         token = TRACING.set(True)
         try:
@@ -136,7 +136,7 @@ def _trace(
             arguments = targets[method].named(example)
             expected = targets[method].eager_results(arguments, state)
             allowed = Tolerance(max(tolerance, recordings[method].rounding), least_scale=1)
-            call = ScriptMethod(method_of(root.type, method), root, Model(Engine("python")))
+            call = ScriptMethod(method_of(root.type, method), root, new_model("python"))
             with undone((root, model.constants)):
                 _check(call, arguments, expected, allowed)
     for doubt in dict.fromkeys(doubts):

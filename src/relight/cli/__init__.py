@@ -1,4 +1,10 @@
-"""The `relight` command."""
+"""The `relight` command.
+
+Each subcommand is the module of its name; `_COMMANDS` below lists them. Start with `command.py`,
+which has what they share, and then `run.py`. The other files read inputs (`arguments.py`,
+`inputs.py`, `files.py`), show results (`results.py`, `json_form.py`, `terminal.py`), or map a
+method over a folder (`folders.py`, `attempts.py`, `scheduler.py`).
+"""
 
 from __future__ import annotations
 

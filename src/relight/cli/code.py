@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from relight.api.saving import code_of
+from relight.api.objects.serialization import code_of
 from relight.cli.command import Report
 from relight.cli.methods import add_viewing_arguments, viewed_method
 

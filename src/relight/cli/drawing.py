@@ -10,12 +10,13 @@ import itertools
 import subprocess
 from collections.abc import Iterable, Iterator
 
-from relight.api.objects.descriptions import type_text, value_text
+from relight.api.objects.descriptions import value_text
 from relight.errors import Error, LimitError, printable
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function
 from relight.ir.graph import Block, Graph, Node, Value
+from relight.types.nominal import type_text
 from relight.types.schema import Argument
 
 # Graphviz takes minutes over many more, and nobody could read the result.

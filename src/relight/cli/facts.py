@@ -13,7 +13,6 @@ from relight.api.objects.descriptions import (
     fields_of,
     public_methods,
     signature_text,
-    type_text,
     value_text,
 )
 from relight.archive.allowance import allowing, take
@@ -26,7 +25,7 @@ from relight.ir.function import Function
 from relight.passes.dict_keys import keys_read
 from relight.passes.state import state_of
 from relight.tensor.core import Tensor
-from relight.types.nominal import ClassType, EnumType
+from relight.types.nominal import ClassType, EnumType, type_text
 from relight.types.structural import Type
 from relight.values.conformance import type_of
 from relight.values.objects import UNINITIALIZED, Object

@@ -3,46 +3,25 @@
 from __future__ import annotations
 
 import argparse
-import copy
 import sys
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from rich import progress
 from rich.console import Console
 
-from relight.api.objects.isolation import call_isolated
 from relight.api.objects.method import ScriptMethod
 from relight.cli.arguments import Call, Word, read_call
-from relight.cli.calls import advising
+from relight.cli.attempts import Failure, answer, attempt
 from relight.cli.command import Report, counted, one_line
 from relight.cli.files import SUFFIXES, NoArrayFormError, Sources, suffix_of, write_result
-from relight.cli.results import result_lines, settled
+from relight.cli.results import result_lines
 from relight.cli.terminal import error_line, warn, write_lines
 from relight.errors import Error
 from relight.types import structural as types
 from relight.types.structural import Type
-
-
-class Failure(NamedTuple):
-    message: str
-
-
-def attempt(action: Callable[..., Any], *args: Any) -> Any:
-    try:
-        return action(*args)
-    except Error as error:
-        return Failure(str(error))
-    except MemoryError:
-        return Failure("there is not enough memory")
-
-
-def answer(method: ScriptMethod, call: Call) -> Any:
-    """From the archive's saved state, so that neither the order of files nor the worker matters."""
-    with advising(call):
-        return call_isolated(method, *call, keep=lambda result: copy.deepcopy(settled(result)))
 
 
 def map_folder(

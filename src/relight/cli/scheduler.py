@@ -13,8 +13,8 @@ import relight
 from relight.api.objects.method import ScriptMethod
 from relight.api.remote.cluster import Parcel, distributed, opened, send
 from relight.cli.arguments import Call
+from relight.cli.attempts import Failure, answer, attempt
 from relight.cli.calls import method_in
-from relight.cli.folders import Failure, answer, attempt
 from relight.cli.terminal import warn
 
 _SECONDS_TO_CONNECT = 10

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -82,3 +83,8 @@ class EnumType(NominalType):
         super().__init__(name)
         self.value_type = value_type
         self.members = members
+
+
+def type_text(type_: Type) -> str:
+    """A type as messages show it: without the packages that its classes were in."""
+    return re.sub(r"\b__torch__\.(\w+\.)*", "", str(type_)).replace("NoneType", "None")

@@ -1,4 +1,8 @@
-"""Finds every compile error in a file, without running it."""
+"""Finds every compile error in a file, without running it. This is `relight check`.
+
+Start with `checker.py`. `reading.py` reads the file, `marks.py` finds what it scripts, and
+`omissions.py` picks the statements to leave out so that compiling gets past an error.
+"""
 
 from __future__ import annotations
 

@@ -7,12 +7,11 @@ import enum
 import numbers
 import sys
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from relight.api.conversion.futures import ScriptFuture
-from relight.api.objects.descriptions import type_text
 from relight.errors import ExecutionError, an, program_error, unsupported, with_suggestion
 from relight.ops.registry.custom import class_of
 from relight.tensor import interop
@@ -20,17 +19,17 @@ from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.dtypes import BY_NAME, DType
 from relight.tensor.primitive import HAS_TORCH_CALLER
 from relight.types import structural as types
-from relight.types.nominal import ClassType, EnumType
+from relight.types.nominal import ClassType, EnumType, type_text
 from relight.types.python import VarTupleType
 from relight.types.schema import Argument
 from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
 from relight.types.subtyping import is_subtype
 from relight.values.capsules import CustomClass
+from relight.values.constant_pool import ConstantPool
 from relight.values.objects import Device, EnumMember, Object, new_object
 from relight.values.references import RRef, reference_fits
 
 if TYPE_CHECKING:
-    from relight.api.objects.module import Model
     from relight.bridge.calls import TorchTensors
 
 _OWN_CLASSES = {types.BOOL: bool, types.INT: int, types.FLOAT: float, types.STR: str}
@@ -38,12 +37,18 @@ _OWN_TYPES = {class_: type_ for type_, class_ in _OWN_CLASSES.items()}
 _INTS = range(-1 << 63, 1 << 63)
 
 
+class _CodeOwner(Protocol):
+    """What converting a handle needs of its `Model`."""
+
+    pools: set[ConstantPool]
+
+
 class Handle:
     """The caller's reference to a run-time object."""
 
     # The prefix keeps these clear of the archive's own names.
     __slots__ = ("_relight_model", "_relight_object")
-    _relight_model: Model
+    _relight_model: _CodeOwner
     _relight_object: Object
 
 

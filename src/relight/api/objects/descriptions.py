@@ -13,7 +13,7 @@ from relight.errors import CompileError, printable
 from relight.frontend import markers
 from relight.ir.function import Function
 from relight.types import structural as types
-from relight.types.nominal import ClassType
+from relight.types.nominal import ClassType, type_text
 from relight.types.schema import Argument
 from relight.types.structural import DictType, ListType, NamedTupleType, TupleType, Type, UnionType
 from relight.values.objects import Device, EnumMember, Object
@@ -43,11 +43,6 @@ class PerInstance:
 
     def __get__(self, instance: Any, owner: type) -> Any:
         return self._of_class if instance is None else self._of_instance(instance)
-
-
-def type_text(type_: Type) -> str:
-    """Without the packages that its classes were in."""
-    return re.sub(r"\b__torch__\.(\w+\.)*", "", str(type_)).replace("NoneType", "None")
 
 
 def value_text(value: Any) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from relight.api.objects.method import ScriptMethod
-from relight.api.objects.module import Model
+from relight.api.objects.model import Model
 from relight.values.checkpoint import undone
 from relight.values.copying import replace_capsules
 from relight.values.objects import Object

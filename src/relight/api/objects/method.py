@@ -11,6 +11,7 @@ from relight.api.conversion.arguments import Importer, bind
 from relight.api.conversion.results import Exporter
 from relight.api.objects.descriptions import PerInstance, python_signature, signature_text
 from relight.api.objects.dry_runs import profile_call, warm_up
+from relight.api.objects.model import Model
 from relight.archive.needs import listing_needs
 from relight.errors import ExecutionError, printable
 from relight.interpreter.engine import as_program
@@ -29,7 +30,6 @@ from relight.values.footprint import unfolded_size
 from relight.values.objects import Object
 
 if TYPE_CHECKING:
-    from relight.api.objects.module import Model
     from relight.bridge.calls import Shortcut
     from relight.native.explanation import Explanation
     from relight.native.profiling.report import Profile
@@ -187,7 +187,7 @@ class ScriptMethod:
     @property
     def code(self) -> str:
         """The method as TorchScript source."""
-        from relight.api.saving import code_of
+        from relight.api.objects.serialization import code_of
 
         return code_of(self.__name__, self._function)
 

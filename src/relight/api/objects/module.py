@@ -1,133 +1,44 @@
-"""Loaded modules and objects, as the caller holds them."""
+"""`ScriptObject` and `ScriptModule`: the caller's handles to run-time objects."""
 
 from __future__ import annotations
 
-import contextlib
-import weakref
-from collections.abc import Callable, Iterable, Iterator
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from relight.api.conversion.arguments import Handle, Importer
-from relight.api.conversion.results import Exporter
-from relight.api.limits import Limits, within
+from relight.api.limits import Limits
 from relight.api.objects import descriptions
 from relight.api.objects.method import ScriptMethod
+from relight.api.objects.model import Model
 from relight.api.objects.module_tree import ModuleTree, giving_way
 from relight.errors import printable, program_error, suggestion, unsupported
-from relight.interpreter.engine import as_program
 from relight.ir.function import Function, method_of
 from relight.native.dispatch import Engine, Mode
 from relight.native.entry_protocol import MISS
-from relight.native.state_lock import HELD, MayWrite, StateLock, reader, under, writer
+from relight.native.state_lock import reader
 from relight.tensor.core import TRAINABLE, Storage, Tensor
 from relight.tensor.interop import read_only
 from relight.types.nominal import ClassType
-from relight.values.constant_pool import ConstantPool
 from relight.values.copying import Copier, shallow_copy
 from relight.values.objects import Object
 from relight.values.traversal import fix_weights, reachable
 
 if TYPE_CHECKING:
-    from relight.api.saving import ExtraFiles
-    from relight.api.scripting.module_versions import ModuleVersions
+    from relight.api.objects.serialization import ExtraFiles
     from relight.archive.container import File
     from relight.native.explanation import Explanation
     from relight.native.profiling.report import Profile
 
-T = TypeVar("T")
 
-# A forked task inherits this, and so keeps its model's constants if it outlasts the call.
-RUNNING: ContextVar[Model] = ContextVar("running")
+def new_model(mode: Mode, limits: Limits | None = None) -> Model:
+    return Model(Engine(mode, is_metered=limits is not None), new_handle, limits)
 
 
-class Model:
-    """What the handles to one loaded archive share.
-
-    Nothing that it holds may lead back to it, so that it goes with the last handle.
-    """
-
-    def __init__(self, engine: Engine, limits: Limits | None = None) -> None:
-        self.engine = engine
-        self.limits = limits
-        # Code can write to these too, so they are part of the state.
-        self.constants: tuple[Any, ...] = ()
-        # Of a scripted module that reads globals.
-        self.versions: ModuleVersions | None = None
-        # Of all the code that it can run.
-        self.pools: set[ConstantPool] = set()
-        engine.add_locks([StateLock()])
-        self._exported_classes: dict[str, Any] = {}
-        # What `remote` last sent of each of its modules.
-        self.shipments: dict[Object, Any] = {}
-        self._handles: weakref.WeakValueDictionary[int, ScriptObject] = (
-            weakref.WeakValueDictionary()
-        )
-
-    def __del__(self) -> None:
-        self.engine.clear()
-
-    @staticmethod
-    def new(mode: Mode, limits: Limits | None) -> Model:
-        return Model(Engine(mode, is_metered=limits is not None), limits)
-
-    @property
-    def exporter(self) -> Exporter:
-        return Exporter(self.handle, self._exported_classes)
-
-    def own_constants(self, constants: Iterable[Any]) -> None:
-        """For the constants of new code, which no other model has yet."""
-        self.constants = tuple(constants)
-        self.pools.add(ConstantPool(self.constants))
-
-    def include(self, other: Model) -> None:
-        """Says that its calls can reach a module of `other`."""
-        self.pools |= other.pools
-        self.engine.add_locks(other.engine.locks)
-
-    def run(self, action: Callable[..., T], *args: Any, may_write: MayWrite = writer) -> T:
-        """For whatever may run the model's code."""
-        locked = under(self.engine.locks, may_write, as_program)
-        result: T = locked(self._run, action, args)
-        return result
-
-    def _run(self, action: Callable[..., T], args: tuple[Any, ...]) -> T:
-        HELD.set((*HELD.get(), *self.engine.locks))
-        RUNNING.set(self)
-        return within(self.limits, action, *args)
-
-    @contextlib.contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """For a change to the state from outside its code."""
-        with contextlib.ExitStack() as stack:
-            for lock in self.engine.locks:
-                stack.enter_context(lock.exclusive())
-            yield
-
-    def fix_globals(self) -> None:
-        """For whatever takes the code elsewhere: it gets the globals as they are, as constants."""
-        if self.versions:
-            self.versions.fixed()
-
-    def copy_globals(self, maker: str) -> None:
-        """Like `fix_globals`, for the `maker` of a module that would have copies of them."""
-        if self.versions and self.versions.fixed().writes_back:
-            raise unsupported(f"`{maker}` of a module that changes a global")
-
-    def fresh(self) -> Model:
-        """One for the same code, with no plans yet."""
-        result = Model.new(self.engine.mode, self.limits)
-        # Constants are part of the code, so copies share them, as they do in PyTorch.
-        result.constants, result.pools = self.constants, self.pools.copy()
-        result.versions = self.versions
-        return result
-
-    def handle(self, target: Object) -> ScriptObject:
-        found = self._handles.get(id(target))
-        if found is None:
-            class_ = ScriptModule if target.type.is_module else ScriptObject
-            found = self._handles[id(target)] = class_(target, self)
-        return found
+def new_handle(target: Object, model: Model) -> ScriptObject:
+    """For `Model.handle`, which everything else calls."""
+    class_ = ScriptModule if target.type.is_module else ScriptObject
+    return class_(target, model)
 
 
 def shorter_call(owner: ClassType, count: int) -> Function:
@@ -149,6 +60,7 @@ class ScriptObject(Handle):
     """
 
     __slots__ = ("__dict__", "__weakref__")
+    _relight_model: Model
     __doc__ = descriptions.PerInstance(__doc__, _doc_of)
 
     def __init__(self, target: Object, model: Model) -> None:
@@ -220,7 +132,7 @@ class ScriptObject(Handle):
         return list({*own, *descriptions.member_names(self._relight_object.type)})
 
     def __copy__(self) -> ScriptObject:
-        return self._relight_model.handle(shallow_copy(self._relight_object))
+        return cast(ScriptObject, self._relight_model.handle(shallow_copy(self._relight_object)))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> ScriptObject:
         # Handles that are copied together, such as a module and its child, stay related.
@@ -234,9 +146,7 @@ class ScriptObject(Handle):
         return handle
 
     def __reduce__(self) -> Any:
-        from relight.api.pickling import reduced
-
-        return reduced(self)
+        raise unsupported("pickling an object of an archive apart from its module")
 
     def __repr__(self) -> str:
         return printable(f"<ScriptObject {self._relight_object.type.short_name}>")
@@ -248,6 +158,8 @@ class ScriptModule(ScriptObject, ModuleTree):
 
     __slots__ = ("_relight_call", "_relight_entries", "_relight_export")
     _relight_call: ScriptMethod | None
+    # What its pickles call. That loads an archive, so `api.pickling` sets it from above.
+    _relight_restore: ClassVar[Callable[..., ScriptModule]]
     __module__ = "relight"
     __doc__ = descriptions.PerInstance(__doc__, _doc_of)
     __signature__ = descriptions.PerInstance(
@@ -299,15 +211,25 @@ class ScriptModule(ScriptObject, ModuleTree):
 
     def save(self, f: File, _extra_files: ExtraFiles = None) -> None:
         """The same as `relight.save(self, f)`."""
-        from relight.api.saving import save
+        from relight.api.objects.serialization import save
 
-        save(self, f, _extra_files)
+        save(self._relight_contents, f, _extra_files)
 
     def save_to_buffer(self, _extra_files: ExtraFiles = None) -> bytes:
         """The bytes that `save` writes."""
-        from relight.api.saving import save_to_buffer
+        from relight.api.objects.serialization import save_to_buffer
 
-        return save_to_buffer(self, _extra_files)
+        return save_to_buffer(self._relight_contents, _extra_files)
+
+    def _relight_contents(self) -> tuple[Object, Model]:
+        self._relight_model.fix_globals()
+        return self._relight_object, self._relight_model
+
+    def __reduce__(self) -> Any:
+        # The class's method, since the model may have its own of that name.
+        archive, model = ScriptModule.save_to_buffer(self), self._relight_model
+        limits = model.limits and dataclasses.asdict(model.limits)
+        return ScriptModule._relight_restore, (archive, model.engine.mode, limits)
 
     @property
     def code(self) -> str:

@@ -1,10 +1,18 @@
-"""`relight.remote`. Dask is imported only when it is called."""
+"""`relight.remote`, which runs a call on a Dask cluster. Dask is imported at the first call.
+
+Start with `calls.py`, which submits a call, and `worker.py`, which runs it. `pickles.py`,
+`uploads.py` and `cluster.py` get code and modules to the workers. `tasks.py` and `lifetimes.py` are
+behind an `RRef`. `compiled.py` is for a `remote` call inside a script.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from relight.api.remote.compiled import Caller
+from relight.api.scripting.host import Host
 from relight.frontend.python.core.handlers import RAW, handles
 from relight.frontend.python.objects import remote_calls
 from relight.values.references import RRef
@@ -27,3 +35,4 @@ def remote(script: Callable[..., T], /, *args: Any, **kwargs: Any) -> RRef[T]:
 
 
 handles(remote, style=RAW)(remote_calls.submit)
+Host.new_remote_caller = functools.partial(Caller, remote)

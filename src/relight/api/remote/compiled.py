@@ -1,18 +1,15 @@
-"""Takes values between compiled code and remote calls."""
+"""`relight.remote` as compiled code calls it."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
-from relight.api.conversion.boundary import Boundary, MismatchError
-from relight.api.remote import remote
+from relight.api.conversion.boundary import Boundary
 from relight.api.scripting.functions import ScriptFunction
 from relight.api.scripting.host import Host
-from relight.errors import ExecutionError, program_error, unsupported
-from relight.frontend.python.inference.program import Program
 from relight.tensor.core import Tensor, current_tape
 from relight.types.python import RRefType
 from relight.types.structural import Type
@@ -23,7 +20,15 @@ from relight.values.traversal import reachable
 class Caller:
     """One call of `remote` in a program. The last of its values go by the keywords in `names`."""
 
-    def __init__(self, host: Host, method: str | None, names: Sequence[str], result: Type) -> None:
+    def __init__(
+        self,
+        remote: Callable[..., RRef[Any]],
+        host: Host,
+        method: str | None,
+        names: Sequence[str],
+        result: Type,
+    ) -> None:
+        self._remote = remote
         self._host = host
         self._method = method
         self._names = names
@@ -40,7 +45,7 @@ class Caller:
         given = Boundary(self._host.program, "`remote`").give(values)
         count = len(given) - len(self._names)
         keywords = dict(zip(self._names, given[count:]))
-        reference = remote(self._callee(target), *given[:count], **keywords)
+        reference = self._remote(self._callee(target), *given[:count], **keywords)
         # The code that follows was compiled for this type, which may be wider than the call's.
         reference._relight_type = RRefType(travelling(self._result))
         return reference
@@ -51,20 +56,3 @@ class Caller:
         held = self._host.rewrap(target)
         module = getattr(held, "_relight_handle", held)
         return module.__getattr__(self._method) if self._method else module
-
-
-def fetch(program: Program, type_: Type, reference: RRef[Any], timeout: float | None) -> Any:
-    try:
-        value = reference.to_here(timeout)
-    except ExecutionError as error:
-        # The script may catch it, and has to see its message without the worker's call stack.
-        bare = program_error(error._builtin, error.args[0])
-        vars(bare).update(vars(error), _frames=[])
-        raise bare from error
-    try:
-        return Boundary(program, "`to_here`").take(value, type_)
-    except MismatchError:
-        raise unsupported(
-            f"a remote `{type(value).__name__}` that is not the `{type_}` which the script "
-            "was compiled for"
-        ) from None

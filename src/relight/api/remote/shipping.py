@@ -8,7 +8,6 @@ import weakref
 from typing import Any
 
 from relight.api.objects.module import ScriptModule
-from relight.api.pickling import reduced
 from relight.api.remote.cluster import Parcel, distributed, send
 from relight.api.scripting.functions import ScriptFunction
 from relight.errors import SaveError
@@ -60,7 +59,7 @@ def ship_module(client: distributed.Client, module: ScriptModule) -> distributed
         before, future = model.shipments.get(target, (None, None))
         if not (before and state.is_same(before) and _is_live(client, future)):
             try:
-                load, args = reduced(module)
+                load, args = module.__reduce__()
             except SaveError as error:
                 raise SaveError(f"a module goes to the cluster as an archive: {error}") from None
             future = _send_once(client, Parcel(load, *args))

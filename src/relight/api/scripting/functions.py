@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from relight.api.conversion.arguments import Importer
 from relight.api.conversion.boundary import Boundary, MismatchError, as_users
 from relight.api.frames import variables_of
 from relight.api.limits import within
@@ -30,10 +32,11 @@ from relight.ir.function import Function
 from relight.native.dispatch import Mode
 from relight.native.entry_protocol import MISS
 from relight.native.state_lock import under, writer
-from relight.types.structural import ANY
+from relight.types.schema import Argument
+from relight.types.structural import ANY, is_ordinary
 
 if TYPE_CHECKING:
-    from relight.api.saving import ExtraFiles
+    from relight.api.objects.serialization import ExtraFiles
     from relight.archive.container import File
     from relight.bridge.calls import Shortcut
     from relight.native.explanation import Explanation
@@ -270,21 +273,47 @@ class ScriptFunction:
     @property
     def code(self) -> str:
         """The function as TorchScript source."""
-        from relight.api.saving import code_of, entry_of
+        from relight.api.objects.serialization import code_of
 
-        return code_of(self.__name__, entry_of(self))
+        return code_of(self.__name__, self._entry())
 
     def save(self, f: File, _extra_files: ExtraFiles = None) -> None:
         """The same as `relight.save(self, f)`."""
-        from relight.api.saving import save
+        from relight.api.objects.serialization import save
 
-        save(self, f, _extra_files)
+        save(self._contents, f, _extra_files)
 
     def save_to_buffer(self, _extra_files: ExtraFiles = None) -> bytes:
         """The bytes that `save` writes."""
-        from relight.api.saving import save_to_buffer
+        from relight.api.objects.serialization import save_to_buffer
 
-        return save_to_buffer(self, _extra_files)
+        return save_to_buffer(self._contents, _extra_files)
+
+    def _contents(self) -> tuple[Function, None]:
+        return self._entry(), None
+
+    def _entry(self) -> Function:
+        """The function as a caller meets it, with its defaults and its keyword-only parameters."""
+        version, definition = self._shown(), self._definition
+        function, parameters = version.function, definition.signature.parameters
+
+        def declared(formal: Argument) -> Argument:
+            is_named = parameters[formal.name].kind is inspect.Parameter.KEYWORD_ONLY
+            if formal.name in definition.defaults:
+                given = definition.defaults[formal.name]
+                if is_ordinary(formal.type):
+                    # As a loaded module takes it, for which an int will do for a float.
+                    importer = Importer("a default", copies=True)
+                    default = importer.convert(given, formal.type, formal.name)
+                else:
+                    default = version.host.to_runtime(given, formal.type)
+                formal = formal._replace(default=default)
+            return formal._replace(keyword_only=is_named)
+
+        arguments = tuple(map(declared, function.schema.arguments))
+        return function.derived(
+            dataclasses.replace(function.schema, arguments=arguments), function.graph
+        )
 
     def __reduce__(self) -> Any:
         """By name, as for any function, if a decorator has put it in its function's place."""

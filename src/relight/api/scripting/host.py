@@ -8,16 +8,16 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, ClassVar
 
 from relight.api.conversion.boundary import Boundary, MismatchError
 from relight.api.conversion.futures import ScriptFuture
 from relight.api.conversion.interruptions import run_python
-from relight.api.gradients import Gradient
 from relight.api.limits import Limits, tightest
+from relight.api.objects.gradient import Gradient
 from relight.api.objects.module import ScriptObject
 from relight.api.scripting.guards import Guards
-from relight.errors import UnsupportedError, an, unsupported
+from relight.errors import ExecutionError, UnsupportedError, an, program_error, unsupported
 from relight.frontend.markers import MODIFIER
 from relight.frontend.python.entry_points import new_program as Program
 from relight.frontend.python.inference.global_reads import Varies, never
@@ -28,6 +28,7 @@ from relight.tensor.core import Tensor, current_tape
 from relight.types.schema import Schema
 from relight.types.structural import Type
 from relight.values.objects import Object
+from relight.values.references import RRef
 from relight.values.traversal import reachable
 
 # Where a script keeps the function that it was made from, in relight and in PyTorch.
@@ -56,6 +57,10 @@ class Host:
 
     # Whether a tensor that the program puts in a global is always a torch tensor there.
     gives_torch = False
+    # `api.remote` sets this when it is imported, which is before any code can name `remote`.
+    new_remote_caller: ClassVar[
+        Callable[[Host, str | None, Sequence[str], Type], Callable[..., Any]]
+    ]
 
     def __init__(self, mode: Mode, type_names: Mapping[str, Any], varies: Varies = never) -> None:
         self.engine = Engine(mode, shares_arguments=True)
@@ -111,14 +116,10 @@ class Host:
     def remote_call(
         self, method: str | None, names: Sequence[str], result: Type
     ) -> Callable[..., Any]:
-        from relight.api.remote.compiled import Caller
-
-        return Caller(self, method, names, result)
+        return Host.new_remote_caller(self, method, names, result)
 
     def remote_result(self, type_: Type) -> Callable[..., Any]:
-        from relight.api.remote.compiled import fetch
-
-        return functools.partial(fetch, self.program, type_)
+        return functools.partial(_fetch, self.program, type_)
 
     def speaks_torch(self, function: Any) -> bool:
         return uses_torch(function)
@@ -157,3 +158,21 @@ class Host:
 
         vars(call)["original"] = function, names
         return call
+
+
+def _fetch(program: Program, type_: Type, reference: RRef[Any], timeout: float | None) -> Any:
+    """`reference.to_here(timeout)` in compiled code."""
+    try:
+        value = reference.to_here(timeout)
+    except ExecutionError as error:
+        # The script may catch it, and has to see its message without the worker's call stack.
+        bare = program_error(error._builtin, error.args[0])
+        vars(bare).update(vars(error), _frames=[])
+        raise bare from error
+    try:
+        return Boundary(program, "`to_here`").take(value, type_)
+    except MismatchError:
+        raise unsupported(
+            f"a remote `{type(value).__name__}` that is not the `{type_}` which the script "
+            "was compiled for"
+        ) from None

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from relight.api.conversion.arguments import Importer
 from relight.api.conversion.boundary import Taken
 from relight.api.objects.method import ScriptMethod
-from relight.api.objects.module import Model, shorter_call
+from relight.api.objects.model import Model
+from relight.api.objects.module import shorter_call
 from relight.api.scripting.guards import Guards, Recompiler, worth_keeping
 from relight.frontend.python.inference.global_reads import Varies, never
 from relight.ir.function import Function, method_of
@@ -178,7 +179,7 @@ class _GuardedMethod(ScriptMethod):
 
     @property
     def code(self) -> str:
-        from relight.api.saving import code_of
+        from relight.api.objects.serialization import code_of
 
         name = self.__name__
         self._versions.fixed()

@@ -13,7 +13,8 @@ from typing import Any, cast
 from relight.api.conversion.arguments import Importer
 from relight.api.conversion.boundary import Boundary, MismatchError
 from relight.api.loading import load
-from relight.api.objects.module import RUNNING, Model, ScriptModule, ScriptObject
+from relight.api.objects.model import RUNNING, Model
+from relight.api.objects.module import ScriptModule, ScriptObject, new_handle, new_model
 from relight.api.scripting.guards import Guards
 from relight.api.scripting.host import Host
 from relight.api.scripting.mirror import Mirror
@@ -155,7 +156,7 @@ class _Host(Host):
 
     def finish(self, versions: ModuleVersions | None) -> Model:
         """The host keeps no model and no handle, since its code would then keep them alive."""
-        model = Model(self.engine, self.limits)
+        model = Model(self.engine, new_handle, self.limits)
         others = {each._relight_model for each in self._handles.values()}
         self._handles.clear()
         model.versions = versions
@@ -174,7 +175,8 @@ class _Host(Host):
         return _lending(super().python_call(function, names, schema))
 
     def rewrap(self, value: Object) -> Any:
-        handle = (RUNNING.get(None) or Model.new(self.engine.mode, None)).handle(value)
+        model = RUNNING.get(None) or new_model(self.engine.mode)
+        handle = cast(ScriptObject, model.handle(value))
         return _AsInPython(handle, self) if value.type in self.classes else handle
 
 
