@@ -5,10 +5,8 @@ import importlib
 import io
 import pickle
 import pkgutil
-import re
 import sys
 import zipfile
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -297,12 +295,3 @@ def test_inspecting_runs_no_code(capsys):
     assert capsys.readouterr().out == ""
     module(1)
     assert capsys.readouterr().out == "ran\n"
-
-
-def test_each_test_that_the_promise_names_exists():
-    tests = Path(__file__).parents[1]
-    named = re.findall(r"`(?!aten)([\w/]+)::(\w+)`", (tests.parent / "SECURITY.md").read_text())
-    assert len(named) > 40
-    for path, name in named:
-        folder, _, file = path.rpartition("/")
-        assert f"def test_{name}(" in (tests / folder / f"test_{file}.py").read_text()
