@@ -67,7 +67,7 @@ def test_memory_is_limited(body, engine):
     with pytest.raises(LimitError, match="memory"):
         module(1 << 33)
     assert module(6) == 6
-    assert limits._ledger_class().__name__ == "Ledger"
+    assert limits._counter_class().__name__ == "CountingAllocator"
 
 
 ENDLESS = {

@@ -10,7 +10,7 @@ from random_programs.short_stretches import random_arguments, random_source
 from support.engines import load
 
 import relight
-from relight.interpreter import shortcuts
+from relight.interpreter import fast_paths
 from relight.interpreter.engine import PythonEngine, as_program
 from relight.interpreter.stretches import stubs
 from relight.tensor.layout import same_places
@@ -55,7 +55,7 @@ def test_random_stretches_do_what_their_operators_do(seed, hot):
         source = random_source(rng)
         function = load(source, "python").forward._function
         with (
-            mock.patch.dict(shortcuts.SHORTCUTS, clear=True),
+            mock.patch.dict(fast_paths.FAST_PATHS, clear=True),
             mock.patch("relight.interpreter.codegen.divided", lambda block: block.nodes),
         ):
             plain = PythonEngine().compiled(function)

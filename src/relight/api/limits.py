@@ -21,7 +21,7 @@ from relight.tensor.budget import BUDGET
 from relight.values.footprint import held_size
 
 if TYPE_CHECKING:
-    from relight.native.kernels.allocator import Ledger
+    from relight.native.kernels.allocator import CountingAllocator
 
 T = TypeVar("T")
 
@@ -75,18 +75,18 @@ def within(limits: Limits | None, action: Callable[..., T], *args: Any) -> T:
 
 
 @functools.cache
-def _ledger_class() -> type[Ledger | Tally]:
+def _counter_class() -> type[CountingAllocator | Tally]:
     from relight.native.kernels import allocator, jit  # Only the limit on memory needs LLVM.
 
     try:
         allocator.prepare()
     except jit.LinkError:
         return Tally
-    return allocator.Ledger
+    return allocator.CountingAllocator
 
 
 class Meter:
-    """NumPy counts its arrays exactly, in a ledger. Without LLVM, a tally stands in for it.
+    """A `CountingAllocator` counts NumPy's arrays exactly. Without LLVM, a `Tally` stands in.
 
     Python's objects cannot be counted as they come and go. So the engines announce what they are
     about to make, and when that might matter, what the program still holds is measured.
@@ -95,7 +95,7 @@ class Meter:
     def __init__(self, limits: Limits) -> None:
         self.memory = None if limits.memory is None else math.ceil(min(limits.memory, _MOST_BYTES))
         if self.memory:
-            self._ledger = _ledger_class()(self.memory)
+            self._arrays = _counter_class()(self.memory)
         now, self._seconds = time.monotonic(), limits.seconds
         self._deadline = now + (self._seconds or math.inf)
         # A tally would not see a plan's buffers.
@@ -109,16 +109,16 @@ class Meter:
             raise LimitError(f"it ran past the limit of {self._seconds} seconds")
         if self.memory and size > 0:
             self._announced += size
-            room = self._ledger.room()
+            room = self._arrays.room()
             is_due = self._announced > max(room // 2, self.memory // 16)
             if is_due or size > room or now > self._next_measure:
                 self._measure(self.memory, now)
-                if size > self._ledger.room():
+                if size > self._arrays.room():
                     raise self.out_of_memory()
                 self._announced = size
 
     def _measure(self, memory: int, start: float) -> None:
-        self._ledger.allow(memory - held_size(_variables()))
+        self._arrays.allow(memory - held_size(_variables()))
         end = time.monotonic()
         self._next_measure = end + max(_SECONDS_BETWEEN_MEASURES, _WORK_PER_MEASURE * (end - start))
 
@@ -134,11 +134,11 @@ class Meter:
             self._deadline = deadline + taken
 
     def room(self) -> int:
-        return max(self._ledger.room(), 0) if self.memory else sys.maxsize
+        return max(self._arrays.room(), 0) if self.memory else sys.maxsize
 
     @property
     def has_refused(self) -> bool:
-        return bool(self.memory) and self._ledger.has_refused
+        return bool(self.memory) and self._arrays.has_refused
 
     def out_of_memory(self) -> LimitError:
         return LimitError(f"it needs more memory than the limit of {self.memory:,} bytes")

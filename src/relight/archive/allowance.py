@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import math
 import sys
 import time
@@ -97,18 +96,6 @@ def allowing(seconds: float, most_bytes: int = bounds.LOADING_BYTES) -> Iterator
         yield allowance
     finally:
         BUDGET.reset(token)
-
-
-@contextlib.contextmanager
-def without_collections() -> Iterator[None]:
-    """For making millions of objects that all stay alive, where collecting doubles the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def take(size: int, briefly: int = 0) -> None:

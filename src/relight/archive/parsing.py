@@ -13,9 +13,10 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from relight.archive import bounds
-from relight.archive.allowance import take, without_collections
+from relight.archive.allowance import take
 from relight.errors import ArchiveError, raise_if_from_handler
 from relight.tensor.budget import spend
+from relight.values.garbage import collector_paused
 from relight.values.objects import from_bytes
 
 # Measured on the densest code. Ordinary code takes about half.
@@ -69,7 +70,7 @@ def _count_tokens(code: bytes) -> int:
     return kinds.count(b".") + kinds.count(b".w") + kinds.count(b" w") + kinds.startswith(b"w")
 
 
-@without_collections()
+@collector_paused(then_collect=False)
 def parse(record: str, text: str) -> ast.Module:
     if (tokens := _count_tokens(text.encode())) <= _PIECE_TOKENS:
         return _parse_piece(record, text, tokens)

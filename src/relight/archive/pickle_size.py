@@ -29,7 +29,7 @@ def check_nesting(depth: int) -> None:
     bounds.check(depth, bounds.NESTING, "the nesting of its values")
 
 
-class Census:
+class SizeChecker:
     def __init__(self, pickle_size: int) -> None:
         self._measures: dict[int, _Measure] = {}
         self._count = self._uncounted_bytes = 0

@@ -106,7 +106,7 @@ class Restorer:
             self._engine.run(method, (target, state))
             return
         self._allow_for_packing(state)
-        # The exact ledger needs LLVM, which is slow to import.
+        # Counting arrays exactly needs LLVM, which is slow to import.
         tally = Tally(room := allowance.room())
         try:
             self._engine.run(method, (target, state))

@@ -11,7 +11,7 @@ import struct
 from typing import Any, Protocol
 
 from relight.archive.allowance import take
-from relight.archive.pickle_size import Census, check_nesting
+from relight.archive.pickle_size import SizeChecker, check_nesting
 from relight.errors import ArchiveError, Error, raise_if_from_handler
 from relight.values.objects import from_bytes
 
@@ -57,12 +57,12 @@ class _Machine:
         self._stack: list[Any] = []
         self._outer_stacks: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
-        self._census = Census(len(data))
+        self._checker = SizeChecker(len(data))
 
     def run(self) -> Any:
         while self._run_batch():
             take(_BATCH * _OPCODE_BYTES)
-        return self._census.value(self._stack.pop())
+        return self._checker.value(self._stack.pop())
 
     def _run_batch(self) -> bool:
         """Whether more follow. The opcodes of long lists and vocabularies are done in line."""
@@ -123,10 +123,10 @@ class _Machine:
 
     def _since_mark(self) -> list[Any]:
         items, self._stack = self._stack, self._outer_stacks.pop()
-        return self._census.enclosed(items)
+        return self._checker.enclosed(items)
 
     def _last(self, count: int) -> list[Any]:
-        return self._census.enclosed([self._stack.pop() for _ in range(count)][::-1])
+        return self._checker.enclosed([self._stack.pop() for _ in range(count)][::-1])
 
     def _step(self, opcode: bytes) -> None:
         stack = self._stack
@@ -157,7 +157,7 @@ class _Machine:
                 self._stack.append(tuple(items))
             case b"e" | b"a":  # APPENDS, APPEND
                 items = self._since_mark() if opcode == b"e" else self._last(1)
-                list.extend(self._census.unfinished(self._stack[-1]), items)
+                list.extend(self._checker.unfinished(self._stack[-1]), items)
             case b"u" | b"s":  # SETITEMS, SETITEM
                 items = self._since_mark() if opcode == b"u" else self._last(2)
                 keys = items[::2]
@@ -165,7 +165,7 @@ class _Machine:
                 if tuple in map(type, keys):
                     raise ValueError("a tuple is a key")
                 entries = zip(keys, items[1::2], strict=True)
-                target = self._census.unfinished(self._stack[-1])
+                target = self._checker.unfinished(self._stack[-1])
                 # In batches, as keys that are chosen to collide take quadratic time.
                 for _ in range(0, len(items) + 1, 2 * _BATCH):
                     dict.update(target, itertools.islice(entries, _BATCH))
@@ -179,15 +179,15 @@ class _Machine:
             case b"c":  # GLOBAL
                 stack.append(resolver.find(self._line(), self._line()))
             case b"R":  # REDUCE
-                stack.append(resolver.call(stack.pop(-2), self._census.arguments(stack.pop())))
+                stack.append(resolver.call(stack.pop(-2), self._checker.arguments(stack.pop())))
             case b"\x81":  # NEWOBJ
                 stack.pop()
                 stack.append(resolver.allocate(stack.pop()))
             case b"b":  # BUILD
-                self._census.note_state(stack[-2], stack[-1])
+                self._checker.note_state(stack[-2], stack[-1])
                 resolver.set_state(stack[-2], stack.pop())
             case b"Q":  # BINPERSID
-                stack.append(resolver.storage(self._census.arguments(stack.pop())))
+                stack.append(resolver.storage(self._checker.arguments(stack.pop())))
             case _:
                 raise ValueError(f"unexpected opcode {opcode!r}")
 

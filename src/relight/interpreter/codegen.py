@@ -28,30 +28,33 @@ from relight.values.objects import UNINITIALIZED
 Link = Callable[[Function, bool], Callable[..., Any]]
 
 
-class LoopTaker(Protocol):
-    """Is offered a loop from time to time, and may finish it."""
+class OsrHook(Protocol):
+    """On-stack replacement: is offered a running loop from time to time, and may finish it.
+
+    It gives the carried values after the last trip, in a tuple, or None to let Python go on.
+    """
 
     reads: list[Value]
 
     def __call__(self, *inputs: Any) -> tuple[Any] | None: ...
 
 
-FindLoopTaker = Callable[[Node], LoopTaker]
+FindOsrHook = Callable[[Node], OsrHook]
 
 
 def generate(
-    function: Function, link: Link, find_taker: FindLoopTaker | None, is_metered: bool
+    function: Function, link: Link, find_osr_hook: FindOsrHook | None, is_metered: bool
 ) -> Callable[..., Any]:
     """`link` gives the callable for a callee, and is asked when that is first called."""
-    return _Generator(function, link, find_taker, is_metered).finish()
+    return _Generator(function, link, find_osr_hook, is_metered).finish()
 
 
 class _Generator:
     def __init__(
-        self, function: Function, link: Link, find_taker: FindLoopTaker | None, is_metered: bool
+        self, function: Function, link: Link, find_osr_hook: FindOsrHook | None, is_metered: bool
     ) -> None:
         self._is_metered = is_metered
-        self._find_taker = find_taker
+        self._find_osr_hook = find_osr_hook
         self._function = function
         self._name = function.display_name
         self._link = link
@@ -204,9 +207,11 @@ class _Generator:
         self._free(dying)
         with writer.suite(f"for {index} in range({most_trips}):"):
             writer.line(f"if not {state[0]}: break")
-            if self._find_taker:
-                taker = self._find_taker(node)
-                offer = writer.call(taker, index, most_trips, *state, *self._read(taker.reads))
+            if self._find_osr_hook:
+                osr_hook = self._find_osr_hook(node)
+                offer = writer.call(
+                    osr_hook, index, most_trips, *state, *self._read(osr_hook.reads)
+                )
                 self._mark(node)
                 with writer.suite(f"if not {index} & ({index} - 1) and (taken := {offer}):"):
                     writer.line(f"{tuple_display(carried)} = taken[0]")
@@ -256,7 +261,7 @@ class _Generator:
                 return call(tasks.fork, bind(task.schema.result), self._callee(task), *inputs)
             case kinds.GENERATOR:
                 task = self._function.forked(node)
-                body = _Generator(task, self._link, self._find_taker, self._is_metered)
+                body = _Generator(task, self._link, self._find_osr_hook, self._is_metered)
                 # Makes it a generator even if every `yield` of the source is dead code.
                 body._writer.line("if False: yield")
                 steps = call(body.finish(), *inputs)

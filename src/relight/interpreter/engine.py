@@ -19,7 +19,7 @@ from relight.errors import (
     program_error,
     raise_if_from_handler,
 )
-from relight.interpreter.codegen import FindLoopTaker, Link, generate
+from relight.interpreter.codegen import FindOsrHook, Link, generate
 from relight.interpreter.writer import frames_at
 from relight.ir.function import Function
 
@@ -40,11 +40,11 @@ class PythonEngine:
     def __init__(
         self,
         link: Link | None = None,
-        find_taker: FindLoopTaker | None = None,
+        find_osr_hook: FindOsrHook | None = None,
         is_metered: bool = False,
     ) -> None:
         self._is_metered = is_metered
-        self._find_taker = find_taker
+        self._find_osr_hook = find_osr_hook
         self._link = link or (lambda function, in_loop: self.compiled(function))
         self._compiled: dict[Function, Callable[..., Any]] = {}
 
@@ -56,7 +56,7 @@ class PythonEngine:
     def compiled(self, function: Function) -> Callable[..., Any]:
         if function not in self._compiled:
             self._compiled[function] = generate(
-                function, self._link, self._find_taker, self._is_metered
+                function, self._link, self._find_osr_hook, self._is_metered
             )
         return self._compiled[function]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from relight.interpreter import structure
-from relight.interpreter.shortcuts import SHORTCUTS
+from relight.interpreter.fast_paths import FAST_PATHS
 from relight.interpreter.templates import may_overflow, may_wrap, template_of
 from relight.interpreter.writer import FunctionWriter, tuple_display
 from relight.ir import kinds
@@ -39,8 +39,8 @@ def expression(writer: FunctionWriter, node: Node, inputs: Sequence[str]) -> str
     if template := template_of(node):
         return template.format(*inputs)
     call = writer.call(function, *inputs, *map(bind, extra))
-    shortcut = node.schema and SHORTCUTS.get(node.schema.full_name)
-    return f"{writer.call(shortcut, *inputs)} or {call}" if shortcut else call
+    fast_path = node.schema and FAST_PATHS.get(node.schema.full_name)
+    return f"{writer.call(fast_path, *inputs)} or {call}" if fast_path else call
 
 
 def range_check(writer: FunctionWriter, node: Node, targets: Sequence[str]) -> str | None:

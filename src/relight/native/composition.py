@@ -5,11 +5,11 @@ from __future__ import annotations
 from math import prod
 
 from relight.native.symbolic_sizes import are_same, hint, merge_loops
-from relight.native.trace import Operand, Region
+from relight.native.trace import Layout, Operand
 from relight.tensor.layout import Dims, is_dense
 
 
-def compose(view: Region, sizes: Dims, strides: Dims, source: Operand) -> Operand | None:
+def compose(view: Layout, sizes: Dims, strides: Dims, source: Operand) -> Operand | None:
     """Looks through a buffer to an operand that it corresponds to, element for element.
 
     The buffer is dense, with these `sizes` and `strides`, and `source` has the same sizes. Gives
@@ -52,4 +52,4 @@ def seen_from(view: Operand, other: Operand) -> Operand | None:
     node = view.node
     if view.offset or prod(view.sizes) != node.count or not is_dense(view.sizes, view.strides):
         return None
-    return compose(node.whole.region, view.sizes, view.strides, other)
+    return compose(node.whole.layout, view.sizes, view.strides, other)

@@ -18,7 +18,6 @@ from relight.ir.compiling import COMPILING, CompiledProperty
 from relight.ir.function import Function
 from relight.ir.graph import Node
 from relight.native.entry_protocol import MISS, Entry
-from relight.native.garbage import collecting_afterwards
 from relight.native.heat import Heat, HeatTable
 from relight.native.history import History
 from relight.native.scalar.sites import FunctionSite, LoopSite
@@ -27,6 +26,7 @@ from relight.tensor.budget import may_plan, planning
 from relight.tensor.core import current_tape
 from relight.types.nominal import ClassType
 from relight.types.structural import TENSOR
+from relight.values.garbage import collector_paused
 from relight.values.objects import Object
 
 if TYPE_CHECKING:
@@ -176,7 +176,7 @@ class Dispatcher:
         seems_to_fail = False
         from relight.native.plan import NoPlanError, Plan
 
-        with planning(), collecting_afterwards():
+        with planning(), collector_paused(then_collect=True):
             try:
                 self._pending[Plan(self.function, self.receiver, args, self.history)] = heat
             except NoPlanError as refusal:

@@ -8,7 +8,7 @@ from typing import Any
 
 from relight.errors import Frame, printable
 from relight.native.dispatch import Dispatcher, Mode, llvm_fault
-from relight.native.garbage import collecting_afterwards
+from relight.values.garbage import collector_paused
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,7 +42,7 @@ def _located(text: str, frame: Frame | None) -> str:
     return f"{text}  ({location_of(frame)})" if frame else text
 
 
-@collecting_afterwards()
+@collector_paused(then_collect=True)
 def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explanation:
     name = dispatcher.function.display_name
     if reason := "the engine is 'python'" if mode == "python" else llvm_fault():

@@ -1,7 +1,7 @@
 """The trace nodes of a loop whose body is recorded once.
 
 The body is a trace of its own. All that it shares with the trace around it are constants and
-*slots*: buffers whose place is worked out anew for each trip. That one rule gives a sequence that
+*loop buffers*, whose place is worked out anew for each trip. That one rule gives a sequence that
 is read piece by piece, a stack of results, and two buffers that take turns holding a carried value.
 """
 
@@ -68,7 +68,7 @@ class Result(Node):
         )
 
 
-class Slot(NamedTuple):
+class LoopBuffer(NamedTuple):
     """Where the buffer of `node` lies: in the first trip, at `home`.
 
     In each later trip it lies `step` elements on from where `follows`, or else itself, lay in the
@@ -93,26 +93,26 @@ class Loop(Node):
     name = "loop"
 
     def __init__(
-        self, trips: int, body: Trace, slots: Sequence[Slot], results: Sequence[Result]
+        self, trips: int, body: Trace, buffers: Sequence[LoopBuffer], results: Sequence[Result]
     ) -> None:
         size = 0
         for result in results:
             result.first_byte = size
             size += result.count * result.dtype.size
             size += -size % _WIDEST_ELEMENT
-        places = [place for slot in slots for place in (slot.home, slot.initial) if place]
+        places = [place for buffer in buffers for place in (buffer.home, buffer.initial) if place]
         read = dict.fromkeys(place.node for place in places if place.node not in results)
         super().__init__(UINT8, (size + 1,), None, [flat(node) for node in read])
         self.trips = trips
         self.body = body
-        self.slots = slots
+        self.buffers = buffers
         self.results = results
         self.must_run = any(node.must_run for node in body.nodes)
 
     def checks_alone(self) -> Loop:
         """A loop that fails when this one does, and is often far quicker for NumPy to run."""
         nodes, _, writes = self.body
-        followed = {slot.node: slot.follows for slot in self.slots if slot.follows}
+        followed = {buffer.node: buffer.follows for buffer in self.buffers if buffer.follows}
         pending: list[Node] = [node for node in nodes if has_checks(node)]
         pending += [write.source.node for write in writes]
         needed = set()
@@ -122,42 +122,44 @@ class Loop(Node):
                 pending += [operand.node for operand in node.operands]
                 pending += [followed[node]] if node in followed else []
         body = Trace([node for node in nodes if node in needed], [], writes)
-        return Loop(self.trips, body, self.slots, self.results)
+        return Loop(self.trips, body, self.buffers, self.results)
 
     def symbolic_sizes(self) -> Iterator[Symbolic]:
         inner = [size for node in self.body.nodes for size in node.symbolic_sizes()]
         return sizes_in(
-            [*super().symbolic_sizes(), self.trips, self.slots, self.body.writes, inner]
+            [*super().symbolic_sizes(), self.trips, self.buffers, self.body.writes, inner]
         )
 
     def fill(self, data: Array, arrays: Sequence[Array]) -> None:
-        buffers = {operand.node: array for operand, array in zip(self.operands, arrays)}
-        buffers |= {result: result.compute(data) for result in self.results}
-        homes = {slot.node: (slot.home.node, hint(slot.home.offset)) for slot in self.slots}
+        contents = {operand.node: array for operand, array in zip(self.operands, arrays)}
+        contents |= {result: result.compute(data) for result in self.results}
+        homes = {
+            buffer.node: (buffer.home.node, hint(buffer.home.offset)) for buffer in self.buffers
+        }
 
         def located(places: dict[Node, tuple[Node, int]]) -> dict[Node, Array]:
             return {
-                n: buffers[outer][start:][: hint(n.count)] for n, (outer, start) in places.items()
+                n: contents[outer][start:][: hint(n.count)] for n, (outer, start) in places.items()
             }
 
         at_home, places = located(homes), homes
         read = self.body.reads()
         constants = {node: node.data for node in dict.fromkeys(read) if isinstance(node, Constant)}
-        for slot in self.slots:
-            if slot.initial:
-                at_home[slot.node][...] = slot.initial.within(buffers[slot.initial.node])
+        for buffer in self.buffers:
+            if buffer.initial:
+                at_home[buffer.node][...] = buffer.initial.within(contents[buffer.initial.node])
         for _ in range(hint(self.trips)):
             spend(0)
             self._run_trip(constants | located(places))
-            followed = [places[slot.follows or slot.node] for slot in self.slots]
+            followed = [places[buffer.follows or buffer.node] for buffer in self.buffers]
             places = {
-                slot.node: (outer, start + hint(slot.step))
-                for slot, (outer, start) in zip(self.slots, followed)
+                buffer.node: (outer, start + hint(buffer.step))
+                for buffer, (outer, start) in zip(self.buffers, followed)
             }
         at_end = located(places)
-        for slot in self.slots:
-            if slot.returns_home:
-                at_home[slot.node][...] = at_end[slot.node]
+        for buffer in self.buffers:
+            if buffer.returns_home:
+                at_home[buffer.node][...] = at_end[buffer.node]
 
     def _run_trip(self, known: dict[Node, Array]) -> None:
         def values(operand: Operand) -> Array:

@@ -32,7 +32,9 @@ from relight.tensor.primitives.updates import COMBINERS
 _MOST_RECENT_BYTES, _FEWEST_RECENT = 64 << 20, 2
 
 
-class Region(NamedTuple):
+class Layout(NamedTuple):
+    """Where the elements of a strided view lie in its buffer."""
+
     offset: int
     sizes: Dims
     strides: Dims
@@ -49,14 +51,14 @@ class Operand(NamedTuple):
         return self.node.dtype
 
     @property
-    def region(self) -> Region:
-        return Region(self.offset, self.sizes, self.strides)
+    def layout(self) -> Layout:
+        return Layout(self.offset, self.sizes, self.strides)
 
     def viewed(self, sizes: Sequence[int], strides: Sequence[int], shift: int = 0) -> Operand:
         return Operand(self.node, self.offset + shift, tuple(sizes), tuple(strides))
 
     def within(self, data: Array) -> Array:
-        offset, sizes, strides = substituted(self.region)
+        offset, sizes, strides = substituted(self.layout)
         return strided_array(data, self.dtype, sizes, strides, offset)
 
 
@@ -114,7 +116,7 @@ class Input(Leaf):
 
     name = "input"
 
-    def __init__(self, dtype: DType, data: Array, form: Region) -> None:
+    def __init__(self, dtype: DType, data: Array, form: Layout) -> None:
         Node.__init__(self, dtype, (extent(form.sizes, form.strides),), None)
         self.data = data
         self.form = form
@@ -174,7 +176,7 @@ class Reduce(Node):
 
 
 class Assemble(Node):
-    """Operands copied, in order, to regions of one buffer.
+    """Operands copied, in order, to parts of one buffer.
 
     With `has_base`, the first operand covers it all: this is a write to part of a storage.
     """
@@ -185,19 +187,19 @@ class Assemble(Node):
         self,
         sizes: Dims,
         strides: Dims,
-        pieces: Sequence[tuple[Region, Operand]],
+        pieces: Sequence[tuple[Layout, Operand]],
         has_base: bool = False,
     ) -> None:
         super().__init__(pieces[0][1].dtype, sizes, strides, [operand for _, operand in pieces])
-        self.regions = [region for region, _ in pieces]
+        self.layouts = [layout for layout, _ in pieces]
         self.has_base = has_base
 
     def symbolic_sizes(self) -> Iterator[Symbolic]:
-        return sizes_in([*super().symbolic_sizes(), self.regions])
+        return sizes_in([*super().symbolic_sizes(), self.layouts])
 
     def fill(self, data: Array, arrays: Sequence[Array]) -> None:
-        for region, array in zip(self.regions, arrays):
-            Operand(self, *region).within(data)[...] = array
+        for layout, array in zip(self.layouts, arrays):
+            Operand(self, *layout).within(data)[...] = array
 
 
 class Contract(Node):

@@ -19,7 +19,7 @@ from relight.ir.compiling import COMPILING
 from relight.ir.function import Function
 from relight.ir.graph import Block, Graph, Node, Value
 from relight.ops.registry.matching import operator_of
-from relight.passes.autocast_policies import EAGER, Policy, Site
+from relight.passes.autocast_policies import EAGER, CastBuilder, Policy
 from relight.passes.inlining import Inliner, compiled_callee
 from relight.passes.rewriting import Replacement, Rewriter
 from relight.tensor.budget import spend
@@ -90,9 +90,11 @@ class _Caster:
             return []
         if not (mode := self._mode_in(node.block)):
             return None
-        site = Site(node, mode.enabled, mode.dtype)
+        builder = CastBuilder(node, mode.enabled, mode.dtype)
         if node.kind == kinds.YIELD and not mode.is_inherited:
-            Site(node, site.value(True), mode.dtype).refuse("`yield` inside an autocast block")
+            CastBuilder(node, builder.value(True), mode.dtype).refuse(
+                "`yield` inside an autocast block"
+            )
         if not self._is_affected(node):
             return None
         if node.kind == _IS_ENABLED:
@@ -102,19 +104,21 @@ class _Caster:
         if node.kind in _CALLS and (is_on or self._policy.is_ambient):
             if (results := inliner.inline(node, rewriter)) is not None:
                 return results
-            site.refuse("a recursive call, or one through an interface, under autocast")
+            builder.refuse("a recursive call, or one through an interface, under autocast")
         node.attributes.set(self._policy.name, Kind.INT, 1)
         if node.kind == _DTYPE:
-            is_cpu = site.op("eq", BOOL, node.inputs[0], "cpu")
-            return [site.choose(is_cpu, lambda: mode.dtype, site.append(node.copy({})).output)]
+            is_cpu = builder.op("eq", BOOL, node.inputs[0], "cpu")
+            return [
+                builder.choose(is_cpu, lambda: mode.dtype, builder.append(node.copy({})).output)
+            ]
         if not is_on or node.kind in _CALLS:
             return None
         if node.kind == _IGNORED_FUNCTION:
             if not mode.is_callers:
-                site.refuse("calling an ignored function inside an autocast block")
+                builder.refuse("calling an ignored function inside an autocast block")
         elif node.kind in (kinds.FORK, kinds.GENERATOR):
             self._hand_on(node, mode)
-        elif result := self._policy.rules[node.kind](site):
+        elif result := self._policy.rules[node.kind](builder):
             return [result]
         return None
 

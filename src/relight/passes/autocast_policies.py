@@ -20,7 +20,7 @@ from relight.values.conformance import type_of
 Cast = Callable[[Value], Value]
 
 
-class Site:
+class CastBuilder:
     """Writes nodes in front of an operator that is under autocast to `dtype`, if `enabled`."""
 
     def __init__(self, node: Node, enabled: Value, dtype: Value) -> None:
@@ -56,7 +56,7 @@ class Site:
         branch.add_block().add_return(otherwise)
         return branch.output
 
-    def only_if(self, condition: Value) -> Site:
+    def only_if(self, condition: Value) -> CastBuilder:
         self.enabled = self.op("__and__", BOOL, self.enabled, condition)
         return self
 
@@ -108,7 +108,7 @@ class Site:
 
 
 # It may give a value to take the place of the operator's result.
-Rule = Callable[[Site], Value | None]
+Rule = Callable[[CastBuilder], Value | None]
 
 
 class Policy(NamedTuple):
@@ -122,84 +122,88 @@ def _table(rules: Mapping[Rule, str]) -> dict[str, Rule]:
     return {f"aten::{name}": rule for rule, names in rules.items() for name in names.split()}
 
 
-def _lower(site: Site) -> None:
-    site.cast_inputs(site.to_lower)
+def _lower(builder: CastBuilder) -> None:
+    builder.cast_inputs(builder.to_lower)
 
 
-def _full(site: Site) -> None:
-    site.cast_inputs(site.to_full)
+def _full(builder: CastBuilder) -> None:
+    builder.cast_inputs(builder.to_full)
 
 
 # PyTorch has no rule for the operators below, but builds them from others that have one.
 
 
-def _lower_result(site: Site) -> Value:
+def _lower_result(builder: CastBuilder) -> Value:
     """For an operator that ends in a matrix product."""
-    result = site.append(site.node.copy({})).output
-    return site.choose(site.enabled, lambda: site.to_lower(result), result)
+    result = builder.append(builder.node.copy({})).output
+    return builder.choose(builder.enabled, lambda: builder.to_lower(result), result)
 
 
-def _matrix_power(site: Site) -> Value:
-    square = site.op("mul", INT, site.node.inputs[1], site.node.inputs[1])
-    return _lower_result(site.only_if(site.op("gt", BOOL, square, 1)))
+def _matrix_power(builder: CastBuilder) -> Value:
+    square = builder.op("mul", INT, builder.node.inputs[1], builder.node.inputs[1])
+    return _lower_result(builder.only_if(builder.op("gt", BOOL, square, 1)))
 
 
-def _einsum(site: Site) -> None:
+def _einsum(builder: CastBuilder) -> None:
     """Only a sum over an index that two operands share is a matrix product."""
-    if not (equation := site.node.inputs[0]).is_constant:
-        return site.refuse("`einsum` under autocast, with an equation that is not a constant")
+    if not (equation := builder.node.inputs[0]).is_constant:
+        return builder.refuse("`einsum` under autocast, with an equation that is not a constant")
     operands, _, kept = equation.constant.partition("->")
     terms = operands.split(",")
     summed = {index for index in operands if index.isalpha() and index not in kept}
     if any(sum(index in term for term in terms) > 1 for index in summed):
-        _lower(site)
+        _lower(builder)
 
 
-def _tensordot(site: Site) -> None:
+def _tensordot(builder: CastBuilder) -> None:
     """It is a matrix product unless the result is one number."""
-    left, right, *dims = site.node.inputs
-    ranks = [site.op("dim", INT, each) for each in (left, right)]
+    left, right, *dims = builder.node.inputs
+    ranks = [builder.op("dim", INT, each) for each in (left, right)]
     if dims:
-        summed = site.op("len", INT, dims[0])
+        summed = builder.op("len", INT, dims[0])
     else:
-        summed = site.value(1)
-        site.only_if(site.op("gt", BOOL, site.op("mul", INT, *ranks), 0))
-    kept = site.op("sub", INT, site.op("add", INT, *ranks), site.op("mul", INT, summed, 2))
-    _lower(site.only_if(site.op("gt", BOOL, kept, 0)))
+        summed = builder.value(1)
+        builder.only_if(builder.op("gt", BOOL, builder.op("mul", INT, *ranks), 0))
+    kept = builder.op("sub", INT, builder.op("add", INT, *ranks), builder.op("mul", INT, summed, 2))
+    _lower(builder.only_if(builder.op("gt", BOOL, kept, 0)))
 
 
-def _pad(site: Site) -> None:
-    _, widths, mode, _ = site.node.inputs
-    is_flat = site.op("lt", BOOL, site.op("len", INT, widths), 6)
-    reflects = site.op("__and__", BOOL, site.op("eq", BOOL, mode, "reflect"), is_flat)
-    _full(site.only_if(site.op("__or__", BOOL, reflects, site.op("eq", BOOL, mode, "replicate"))))
+def _pad(builder: CastBuilder) -> None:
+    _, widths, mode, _ = builder.node.inputs
+    is_flat = builder.op("lt", BOOL, builder.op("len", INT, widths), 6)
+    reflects = builder.op("__and__", BOOL, builder.op("eq", BOOL, mode, "reflect"), is_flat)
+    _full(
+        builder.only_if(
+            builder.op("__or__", BOOL, reflects, builder.op("eq", BOOL, mode, "replicate"))
+        )
+    )
 
 
-def _like_state(site: Site) -> None:
+def _like_state(builder: CastBuilder) -> None:
     """The gates are mixed with the state, and so a float32 state makes a float32 result."""
-    is_packed = site.node.schema is not None and site.node.schema.overload == "data"
-    state = site.node.inputs[2 if is_packed else 1]
+    is_packed = builder.node.schema is not None and builder.node.schema.overload == "data"
+    state = builder.node.inputs[2 if is_packed else 1]
     if isinstance(state.type, ListType):
-        state = site.op("__getitem__", TENSOR, state, 1)
-    dtype = site.op("result_type", INT, state, state)
+        state = builder.op("__getitem__", TENSOR, state, 1)
+    dtype = builder.op("result_type", INT, state, state)
     flags = False, True, FLOAT16.code, dtype
-    site.cast_inputs(
-        lambda x: site.op("_autocast_to_reduced_precision", TENSOR, site.to_full(x), *flags)
+    builder.cast_inputs(
+        lambda x: builder.op("_autocast_to_reduced_precision", TENSOR, builder.to_full(x), *flags)
     )
 
 
-def _lstm(site: Site) -> None:
+def _lstm(builder: CastBuilder) -> None:
     """oneDNN, which casts the state too, does not take packed sequences."""
-    is_packed = site.node.schema is not None and site.node.schema.overload == "data"
-    (_like_state if is_packed else _lower)(site)
+    is_packed = builder.node.schema is not None and builder.node.schema.overload == "data"
+    (_like_state if is_packed else _lower)(builder)
 
 
-def _index_copy(site: Site) -> None:
-    target, *_, source = site.node.inputs
-    site.only_if(
-        site.op("ne", BOOL, *(site.op("result_type", INT, x, x) for x in (target, source)))
+def _index_copy(builder: CastBuilder) -> None:
+    target, *_, source = builder.node.inputs
+    builder.only_if(
+        builder.op("ne", BOOL, *(builder.op("result_type", INT, x, x) for x in (target, source)))
     )
-    _full(site)
+    _full(builder)
 
 
 _CONVOLUTIONS = "conv1d conv2d conv3d conv_tbc conv_transpose1d"
@@ -253,20 +257,22 @@ TORCHSCRIPT = Policy(
     "script_autocast",
     _table(
         {
-            (lambda site: site.cast_inputs(site.to_reduced, in_lists=False)): f"""
+            (lambda builder: builder.cast_inputs(builder.to_reduced, in_lists=False)): f"""
                 {_CONVOLUTIONS} _convolution convolution {_PRODUCTS} addmv addr mv
                 gru_cell lstm_cell
             """,
-            (lambda site: site.cast_inputs(site.to_full, in_lists=False)): f"""
+            (lambda builder: builder.cast_inputs(builder.to_full, in_lists=False)): f"""
                 {_LOSSES} add sub mul div addcdiv addcmul atan2 bilinear cross dot equal index_put
                 tensordot acos asin cosh erfinv exp expm1 log log10 log1p log2 pow reciprocal rsqrt
                 sinh tan gelu softplus log_softmax logsumexp cumprod cumsum prod sum
                 group_norm layer_norm native_layer_norm frobenius_norm nuclear_norm renorm
                 cdist cosine_similarity dist pdist
             """,
-            (lambda site: site.refuse("`binary_cross_entropy` under autocast, nor does PyTorch")): (
-                "binary_cross_entropy"
-            ),
+            (
+                lambda builder: builder.refuse(
+                    "`binary_cross_entropy` under autocast, nor does PyTorch"
+                )
+            ): ("binary_cross_entropy"),
         }
     ),
     is_ambient=False,

@@ -1,4 +1,4 @@
-"""Holds a call's arrays to its limit where there is no LLVM to build `kernels.ledger` with.
+"""Holds a call's arrays to its limit where there is no LLVM to build `kernels.allocator` with.
 
 NumPy's allocator cannot be written in Python, since an exception in it would give NumPy a wild
 pointer. So primitives announce their results, and code that sizes an array of its own by

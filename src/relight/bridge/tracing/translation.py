@@ -124,19 +124,19 @@ class Translator:
         return translate()
 
     def _autocast(self, is_on: bool, dtype: Any, translate: Callable[[], list[Any]]) -> list[Any]:
-        b, region = self._builder, Graph()
-        with b.inside(region):
+        b, subgraph = self._builder, Graph()
+        with b.inside(subgraph):
             b.emit(kinds.AUTOCAST, [self.value(is_on), self.value(dtype)], ())
             results = translate()
         for each in results:
             if isinstance(each, Value):
-                region.add_return(each)
-        apply_autocast(region, EAGER)
-        for node in region.nodes:
+                subgraph.add_return(each)
+        apply_autocast(subgraph, EAGER)
+        for node in subgraph.nodes:
             node.block = None
             b.block.append(node)
-        cast = iter(list(region.returns))
-        region.drop_inputs()
+        cast = iter(list(subgraph.returns))
+        subgraph.drop_inputs()
         return [next(cast) if isinstance(each, Value) else each for each in results]
 
     def _run(self, module: Any, inputs: Sequence[Callable[[], Any]]) -> list[Any]:
@@ -167,7 +167,7 @@ class Translator:
         if target is READ:
             return self._read(*args)
         if isinstance(target, torch._ops.HigherOrderOperator):
-            return self._region(target.name(), args)
+            return self._mode_block(target.name(), args)
         if isinstance(target, torch._ops.OpOverload):
             return self._operator(target, args, keywords, example)
         if target is torch.sym_sum or target is operator.pos:
@@ -186,7 +186,7 @@ class Translator:
         found = self._builder.call(f"aten::{name}", tensor, *map(self.value, arguments))
         return self.value(found, INT)
 
-    def _region(self, name: str, args: Sequence[Any]) -> list[Any]:
+    def _mode_block(self, name: str, args: Sequence[Any]) -> list[Any]:
         """The code under a `no_grad` or an `autocast`."""
         if name == "wrap_with_autocast":
             device, dtype, is_enabled, _, body, *operands = args

@@ -105,25 +105,25 @@ def first_lanes(count: Val, lanes: int) -> Val:
     return count.function.lane_numbers(lanes, "i32") < count.cast("trunc", "i32").splat(lanes)
 
 
-class Span(NamedTuple):
-    """One vector's worth of a line."""
+class Strip(NamedTuple):
+    """One vector's worth of a strip-mined loop: `lanes` elements from `start`, under `mask`."""
 
     start: Val
     lanes: int
     mask: Val | None = None
 
 
-def each_vector(start: Val, end: Val, widths: Sequence[int], body: Callable[[Span], None]) -> None:
+def each_vector(start: Val, end: Val, widths: Sequence[int], body: Callable[[Strip], None]) -> None:
     """Covers a line with vectors of each width in turn, and what is left with a masked one."""
     function = end.function
     for lanes in widths:
         stop = end - (end - start) % lanes
         with function.loop(start, stop, lanes) as index:
-            body(Span(index, lanes))
+            body(Strip(index, lanes))
         start = stop
     if lanes > 1:
         with function.when(start < end):
-            body(Span(start, lanes, first_lanes(end - start, lanes)))
+            body(Strip(start, lanes, first_lanes(end - start, lanes)))
 
 
 def prefetch(address: Val) -> None:

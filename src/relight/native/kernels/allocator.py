@@ -121,7 +121,7 @@ class _Api:
 prepare = functools.cache(_Api)
 
 
-class Ledger:
+class CountingAllocator:
     """Is NumPy's allocator in the current context from the time that it is made."""
 
     def __init__(self, most: int) -> None:

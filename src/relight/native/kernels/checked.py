@@ -8,7 +8,7 @@ from typing import NamedTuple
 from relight.native.kernels import scalars
 from relight.native.kernels.abi import (
     Kernel,
-    Span,
+    Strip,
     each_vector,
     from_stored,
     load_vector,
@@ -69,20 +69,20 @@ class IndexedSpec(NamedTuple):
             entry = table.at(element, index * step)
             if self.is_by_line:
                 widths = [target.lanes(self.dtype)]
-                each_vector(*bounds(dim), widths, lambda span: self._move(plain, entry, span))
+                each_vector(*bounds(dim), widths, lambda strip: self._move(plain, entry, strip))
             else:
-                self._move(plain, entry, Span(limit.like(0), 1))
+                self._move(plain, entry, Strip(limit.like(0), 1))
 
         nest(0, starts)
         return kernel.finish()
 
-    def _move(self, plain: Val, entry: Val, span: Span) -> None:
-        vector = stored_type(self.dtype, span.lanes)
-        plain, entry = (each.at(stored_type(self.dtype), span.start) for each in (plain, entry))
+    def _move(self, plain: Val, entry: Val, strip: Strip) -> None:
+        vector = stored_type(self.dtype, strip.lanes)
+        plain, entry = (each.at(stored_type(self.dtype), strip.start) for each in (plain, entry))
         source, target = (plain, entry) if self.writes_table else (entry, plain)
-        value = load_vector(source, vector, span.mask)
+        value = load_vector(source, vector, strip.mask)
         if self.combine:
-            old = from_stored(load_vector(target, vector, span.mask), self.dtype)
+            old = from_stored(load_vector(target, vector, strip.mask), self.dtype)
             combine = scalars.known_lowering(self.combine, self.dtype)
             value = to_stored(combine(old, from_stored(value, self.dtype)), self.dtype)
-        store_vector(target, value, span.mask)
+        store_vector(target, value, strip.mask)

@@ -170,14 +170,14 @@ class _Generator:
     def _check_overlaps(self) -> None:
         function = self.function
 
-        def span(number: Val) -> tuple[Val, Val]:
+        def byte_range(number: Val) -> tuple[Val, Val]:
             start = _word(self._bases, number + FIRST_ARRAY_BASE)
             return start, start + _word(self._record(number), InputWord.BYTES)
 
         with function.loop(0, self._inputs) as written:
             is_written = (_word(self._record(written), InputWord.FLAGS) & WRITEABLE_FLAG) > 0
             with function.when(is_written), function.loop(0, self._inputs) as other:
-                (start, end), (other_start, other_end) = span(written), span(other)
+                (start, end), (other_start, other_end) = byte_range(written), byte_range(other)
                 overlaps = start.intrinsic("smax", other_start) < end.intrinsic("smin", other_end)
                 self._mismatch_if(written.differs(other) & overlaps)
 

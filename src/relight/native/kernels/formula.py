@@ -12,7 +12,7 @@ from typing import NamedTuple
 from relight.native.kernels import scalars
 from relight.native.kernels.abi import (
     Kernel,
-    Span,
+    Strip,
     dot,
     from_stored,
     load_vector,
@@ -77,7 +77,7 @@ Cursors = Sequence[Val]
 
 
 class Evaluator:
-    """`lanes` is the width of the widest span."""
+    """`lanes` is the width of the widest strip."""
 
     def __init__(self, kernel: Kernel, formula: Formula, lanes: int) -> None:
         self._kernel = kernel
@@ -114,9 +114,9 @@ class Evaluator:
         """Loaded before a line: LLVM cannot move them, not knowing what the stores touch."""
         return self._uniform | self._splats(cursors, Access.BROADCAST)
 
-    def _addresses(self, operand: int, cursors: Cursors, span: Span) -> list[Val]:
-        """That of the span, or of each lane: processors' own gathers are slower than loads."""
-        element, (index, lanes, mask) = stored_type(self._ports[operand].dtype), span
+    def _addresses(self, operand: int, cursors: Cursors, strip: Strip) -> list[Val]:
+        """That of the strip, or of each lane: processors' own gathers are slower than loads."""
+        element, (index, lanes, mask) = stored_type(self._ports[operand].dtype), strip
         if self._ports[operand].access is not Access.STRIDED:
             return [cursors[operand].at(element, index)]
         stride = self._strides[operand][-1]
@@ -125,25 +125,25 @@ class Evaluator:
             return [first.at(element, self._kernel.lane_numbers(lanes) * stride.splat(lanes))]
         return [first.at(element, stride * lane) for lane in range(lanes)]
 
-    def _load(self, operand: int, cursors: Cursors, span: Span) -> Val:
-        dtype, addresses = self._ports[operand].dtype, self._addresses(operand, cursors, span)
+    def _load(self, operand: int, cursors: Cursors, strip: Strip) -> Val:
+        dtype, addresses = self._ports[operand].dtype, self._addresses(operand, cursors, strip)
         if len(addresses) == 1:
-            return load_vector(addresses[0], stored_type(dtype, span.lanes), span.mask)
+            return load_vector(addresses[0], stored_type(dtype, strip.lanes), strip.mask)
         return self._kernel.vector([address.load(stored_type(dtype)) for address in addresses])
 
     def value(
         self,
         cursors: Cursors,
         invariants: dict[int, Val],
-        span: Span,
+        strip: Strip,
         *given: tuple[Val, DType],
     ) -> Val:
         values, dtypes = [value for value, _ in given], [dtype for _, dtype in given]
         for operand, (dtype, _) in enumerate(self._formula.sources, 1):
             if operand in invariants:
-                value = invariants[operand].part(0, span.lanes)
+                value = invariants[operand].part(0, strip.lanes)
             else:
-                value = self._load(operand, cursors, span)
+                value = self._load(operand, cursors, strip)
             values.append(from_stored(value, dtype))
             dtypes.append(dtype)
         for primitive, arguments, dtype in self._formula.instructions:
@@ -158,10 +158,10 @@ class Evaluator:
     def stored(self, value: Val) -> Val:
         return to_stored(value, self._formula.target.dtype)
 
-    def store(self, cursors: Cursors, span: Span, value: Val) -> None:
-        value, addresses = self.stored(value), self._addresses(0, cursors, span)
+    def store(self, cursors: Cursors, strip: Strip, value: Val) -> None:
+        value, addresses = self.stored(value), self._addresses(0, cursors, strip)
         if len(addresses) == 1:
-            store_vector(addresses[0], value, span.mask)
+            store_vector(addresses[0], value, strip.mask)
             return
         for lane, address in enumerate(addresses):
             address.store(value.lane(lane))

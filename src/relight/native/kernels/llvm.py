@@ -1,6 +1,6 @@
 """Writes LLVM IR as text, which is several times faster than building `llvmlite.ir` objects.
 
-Variables are stack slots; LLVM turns them into registers.
+Variables are `alloca`s; LLVM turns them into registers.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ F64 = Ty("double")
 POINTER_PREFIX = "pointer."
 
 
-class Region(enum.IntEnum):
+class AliasSet(enum.IntEnum):
     """Kinds of memory that never overlap. Each number is that of a type-based alias tag."""
 
     HEADERS = 1
@@ -56,15 +56,15 @@ _RARELY = 7
 _METADATA = "\n".join(
     [
         '!0 = !{!"relight"}',
-        *(f"!{r} = !{{!{r + len(Region)}, !{r + len(Region)}, i64 0}}" for r in Region),
-        *(f'!{r + len(Region)} = !{{!"{r.name}", !0, i64 0}}' for r in Region),
+        *(f"!{r} = !{{!{r + len(AliasSet)}, !{r + len(AliasSet)}, i64 0}}" for r in AliasSet),
+        *(f'!{r + len(AliasSet)} = !{{!"{r.name}", !0, i64 0}}' for r in AliasSet),
         f'!{_RARELY} = !{{!"branch_weights", i32 1, i32 10000}}',
     ]
 )
 
 
-def _tag(region: Region | None) -> str:
-    return f", !tbaa !{region}" if region else ""
+def _tag(alias_set: AliasSet | None) -> str:
+    return f", !tbaa !{alias_set}" if alias_set else ""
 
 
 class Val:
@@ -125,11 +125,11 @@ class Val:
         text = f"getelementptr {element}, {self}, {index}"
         return self.function.emit(index.type.of("ptr"), text)
 
-    def load(self, type_: Ty, region: Region | None = None) -> Val:
-        return self.function.emit(type_, f"load {type_}, {self}, align 1{_tag(region)}")
+    def load(self, type_: Ty, alias_set: AliasSet | None = None) -> Val:
+        return self.function.emit(type_, f"load {type_}, {self}, align 1{_tag(alias_set)}")
 
-    def store(self, value: Val, region: Region | None = None) -> None:
-        self.function.line(f"store {value}, {self}, align 1{_tag(region)}")
+    def store(self, value: Val, alias_set: AliasSet | None = None) -> None:
+        self.function.line(f"store {value}, {self}, align 1{_tag(alias_set)}")
 
     def _pick(self, for_floats: str, for_ints: str) -> str:
         return for_floats if self.type.is_float else for_ints
@@ -201,7 +201,7 @@ class Function:
         self.parameters = [Val(self, type_, f"%p{i}") for i, type_ in enumerate(parameters)]
         self.declarations: dict[str, str] = {}
         self.included: dict[str, Function] = {}
-        self._slots: list[str] = []
+        self._allocas: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
 
@@ -265,14 +265,14 @@ class Function:
 
     def variable(self, initial: Val) -> Variable:
         ref = f"%v{next(self._numbers)}"
-        self._slots.append(f"{ref} = alloca {initial.type}")
+        self._allocas.append(f"{ref} = alloca {initial.type}")
         variable = Variable(Val(self, PTR, ref), initial.type)
         variable.set(initial)
         return variable
 
     def array(self, type_: Ty, count: int) -> Val:
         ref = f"%v{next(self._numbers)}"
-        self._slots.append(f"{ref} = alloca [{count} x {type_}], align 64")
+        self._allocas.append(f"{ref} = alloca [{count} x {type_}], align 64")
         return Val(self, PTR, ref)
 
     def labels(self, count: int) -> list[str]:
@@ -339,7 +339,7 @@ class Function:
     def definition(self) -> str:
         parameters = ", ".join(map(str, self.parameters))
         header = f"define {self.result} @{self.name}({parameters}) {self._traits} #0 {{"
-        return "\n".join([header, *self._slots, *self._lines, "unreachable", "}"])
+        return "\n".join([header, *self._allocas, *self._lines, "unreachable", "}"])
 
 
 def module_text(*functions: Function) -> str:

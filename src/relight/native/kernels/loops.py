@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from relight.native.kernels import scalars
-from relight.native.kernels.abi import Kernel, Span, each_vector, register_type
+from relight.native.kernels.abi import Kernel, Strip, each_vector, register_type
 from relight.native.kernels.formula import Access, Cursors, Evaluator, Formula
 from relight.native.kernels.llvm import Function, Val, Variable
 from relight.native.kernels.target import Target
@@ -80,12 +80,12 @@ class _Generator:
         with self._kernel.loop(*self._bounds(dims[0])) as index:
             self._nest(dims[1:], self._formula.moved(cursors, dims[0], index), body)
 
-    def _vectors(self, body: Callable[[Span], None], *bounds: Val) -> None:
+    def _vectors(self, body: Callable[[Strip], None], *bounds: Val) -> None:
         if not self._spec.unrolled:
             start, end = bounds or self._bounds(self._last)
             each_vector(start, end, self._spec.widths, body)
         for index in range(self._spec.unrolled):
-            body(Span(self._sizes[0].like(index), 1))
+            body(Strip(self._sizes[0].like(index), 1))
 
     @property
     def _is_transposing(self) -> bool:
@@ -125,14 +125,14 @@ class _Generator:
         """The vectorised dimension is kept, so each lane has a result of its own."""
         formula = self._formula
 
-        def body(span: Span) -> None:
+        def body(strip: Strip) -> None:
             total = _Accumulator(self._kernel, self._spec)
 
             def term(inner: Cursors) -> None:
-                total.add(formula.value(inner, formula.invariants(inner), span), None)
+                total.add(formula.value(inner, formula.invariants(inner), strip), None)
 
             self._nest(self._reduced_dims(), cursors, term)
-            formula.store(cursors, span, total.result(across_lanes=False))
+            formula.store(cursors, strip, total.result(across_lanes=False))
 
         self._vectors(body)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from relight.native.kernels.abi import (
     Kernel,
-    Span,
+    Strip,
     each_vector,
     load_vector,
     store_vector,
@@ -45,7 +45,7 @@ class MaskedSpec(NamedTuple):
                 with (
                     kernel.when(cursors[2].load(I8).differs(0)) if is_whole_line else nullcontext()
                 ):
-                    each_vector(*bounds(dim), widths, lambda span: self._store(cursors, span))
+                    each_vector(*bounds(dim), widths, lambda strip: self._store(cursors, strip))
             elif dim < self.rank:
                 with kernel.loop(*bounds(dim)) as index:
                     places = zip(cursors, (element, element, I8), strides)
@@ -57,18 +57,18 @@ class MaskedSpec(NamedTuple):
         nest(0, starts)
         return kernel.finish()
 
-    def _store(self, cursors: Sequence[Val], span: Span) -> None:
+    def _store(self, cursors: Sequence[Val], strip: Strip) -> None:
         assert self.last_strides
         element, steps = stored_type(self.dtype), self.last_strides
 
         def load(number: int, type_: Ty) -> Val:
             if not steps[number]:
-                return cursors[number].load(type_).splat(span.lanes)
-            vector = Ty(type_.scalar, span.lanes)
-            return load_vector(cursors[number].at(type_, span.start), vector, span.mask)
+                return cursors[number].load(type_).splat(strip.lanes)
+            vector = Ty(type_.scalar, strip.lanes)
+            return load_vector(cursors[number].at(type_, strip.start), vector, strip.mask)
 
         chosen = load(2, I8).differs(0)
-        chosen = chosen & span.mask if span.mask else chosen
+        chosen = chosen & strip.mask if strip.mask else chosen
         # A masked store of no lanes can be slow on a page that was never touched.
         with chosen.function.when(chosen.any()):
-            store_vector(cursors[0].at(element, span.start), load(1, element), chosen)
+            store_vector(cursors[0].at(element, strip.start), load(1, element), chosen)

@@ -20,7 +20,7 @@ from typing import Generic, NamedTuple, TypeVar
 from relight.native.kernels.abi import (
     CACHE_LINE,
     Kernel,
-    Span,
+    Strip,
     digits,
     dot,
     first_lanes,
@@ -241,22 +241,22 @@ class _Generator:
                 column, _ = self._panel(first + panel, right) if tile.panels > 1 else panels[0]
                 sums = self._sums.at(self._vector, (row * tile.panels + panel) * tile.vectors)
                 for number, mask in enumerate(self._masks):
-                    span = Span(column + number * self._lanes, self._lanes, mask)
+                    strip = Strip(column + number * self._lanes, self._lanes, mask)
                     value = sums.at(self._vector, number).load(self._vector)
                     if not self._is_activation:
                         given = value, self._spec.dtype
-                        value = self._epilogue.value(line, invariants, span, given)
-                    self._epilogue.store(line, span, value)
+                        value = self._epilogue.value(line, invariants, strip, given)
+                    self._epilogue.store(line, strip, value)
 
     def _activate(self, height: Val) -> None:
         """Applies the epilogue to the sums where they lie, several vectors at once."""
         wide, starts = self._vector._replace(lanes=self._wide), self._epilogue.starts
         count = height * (self._tile.panels * self._width)
         with self._kernel.loop(0, count, self._wide) as index:
-            place, span = self._sums.at(self._element, index), Span(index, self._wide)
+            place, strip = self._sums.at(self._element, index), Strip(index, self._wide)
             given = place.load(wide), self._spec.dtype
             place.store(
-                self._epilogue.value(starts, self._epilogue.invariants(starts), span, given)
+                self._epilogue.value(starts, self._epilogue.invariants(starts), strip, given)
             )
 
     def _vectors(self, start: Val, is_masked: bool = True) -> list[Val]:

@@ -1,8 +1,8 @@
 """The kernel of a loop: it runs a nested table of steps for each trip.
 
 Its words are the `Preamble`, then as for any kernel its addresses and its integers. The addresses
-are the nested arena's, then a home and an initial value for each slot. The integers are a
-`Repetition`, then a `Movement` for each slot. The slots are the arrays of the nested steps.
+are the nested arena's, then a home and an initial value for each loop buffer. The integers are a
+`Repetition`, then a `Movement` for each. The loop buffers are the nested steps' arrays.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ class Preamble(NamedTuple):
     table_before: int
     steps_before: int
     steps: int
-    slots: int
+    buffers: int
 
 
 class Repetition(NamedTuple):
@@ -37,7 +37,7 @@ class Repetition(NamedTuple):
 
 
 class Movement(NamedTuple):
-    """As in `repetition.Slot`, but in bytes. `follows` is the number of a slot."""
+    """As in `repetition.LoopBuffer`, but in bytes. `follows` is the number of a loop buffer."""
 
     follows: int
     step: int
@@ -56,15 +56,17 @@ class _Generator:
     def __init__(self) -> None:
         self.kernel = kernel = Kernel()
         words, self._outer_bases, *_ = kernel.parameters
-        run_step, table_before, steps_before, steps, slots = kernel.integers(len(Preamble._fields))
+        run_step, table_before, steps_before, steps, buffers = kernel.integers(
+            len(Preamble._fields)
+        )
         table, records = words.at(I64, -table_before), words.at(I64, -steps_before)
-        bases = kernel.emit(PTR, f"alloca i64, {slots + FIRST_ARRAY_BASE}")
-        self._previous = kernel.emit(PTR, f"alloca i64, {slots}")
-        self._places, self._slots = bases.at(I64, FIRST_ARRAY_BASE), slots
-        bases.at(I64, ABSOLUTE_BASE).store(slots.like(0))
+        bases = kernel.emit(PTR, f"alloca i64, {buffers + FIRST_ARRAY_BASE}")
+        self._previous = kernel.emit(PTR, f"alloca i64, {buffers}")
+        self._places, self._buffers = bases.at(I64, FIRST_ARRAY_BASE), buffers
+        bases.at(I64, ABSOLUTE_BASE).store(buffers.like(0))
         bases.at(I64, ARENA_BASE).store(kernel.address())
         self._addresses = words.at(I64, len(Preamble._fields) + 2)
-        integers = self._addresses.at(I64, slots * 4)
+        integers = self._addresses.at(I64, buffers * 4)
         trips = integers.load(I64)
         self._movements = integers.at(I64, len(Repetition._fields))
         self._start()
@@ -82,8 +84,8 @@ class _Generator:
         base, offset = (self._addresses.at(I64, number * 2 + i).load(I64) for i in range(2))
         return (self._outer_bases.at(I64, base).load(I64) + offset).cast("inttoptr", "ptr")
 
-    def _movement(self, slot: Val, field: str) -> Val:
-        position = slot * len(Movement._fields) + Movement._fields.index(field)
+    def _movement(self, buffer: Val, field: str) -> Val:
+        position = buffer * len(Movement._fields) + Movement._fields.index(field)
         return self._movements.at(I64, position).load(I64)
 
     def _copy(self, target: Val, source: Val, size: Val) -> None:
@@ -91,19 +93,19 @@ class _Generator:
             self.kernel.call(PTR, "memcpy", target, source, size)
 
     def _start(self) -> None:
-        with self.kernel.loop(0, self._slots) as slot:
-            home = self._address(slot * 2)
-            self._places.at(I64, slot).store(home)
-            self._copy(home, self._address(slot * 2 + 1), self._movement(slot, "copied_in"))
+        with self.kernel.loop(0, self._buffers) as buffer:
+            home = self._address(buffer * 2)
+            self._places.at(I64, buffer).store(home)
+            self._copy(home, self._address(buffer * 2 + 1), self._movement(buffer, "copied_in"))
 
     def _advance(self) -> None:
-        with self.kernel.loop(0, self._slots) as slot:
-            self._previous.at(I64, slot).store(self._places.at(I64, slot).load(I64))
-        with self.kernel.loop(0, self._slots) as slot:
-            followed = self._previous.at(I64, self._movement(slot, "follows")).load(I64)
-            self._places.at(I64, slot).store(followed + self._movement(slot, "step"))
+        with self.kernel.loop(0, self._buffers) as buffer:
+            self._previous.at(I64, buffer).store(self._places.at(I64, buffer).load(I64))
+        with self.kernel.loop(0, self._buffers) as buffer:
+            followed = self._previous.at(I64, self._movement(buffer, "follows")).load(I64)
+            self._places.at(I64, buffer).store(followed + self._movement(buffer, "step"))
 
     def _return_home(self) -> None:
-        with self.kernel.loop(0, self._slots) as slot:
-            place = self._places.at(I64, slot).load(PTR)
-            self._copy(self._address(slot * 2), place, self._movement(slot, "copied_home"))
+        with self.kernel.loop(0, self._buffers) as buffer:
+            place = self._places.at(I64, buffer).load(PTR)
+            self._copy(self._address(buffer * 2), place, self._movement(buffer, "copied_home"))

@@ -21,7 +21,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from relight.native.kernels.abi import Kernel, Span, digits, dot, stored_type
+from relight.native.kernels.abi import Kernel, Strip, digits, dot, stored_type
 from relight.native.kernels.formula import Evaluator, Formula
 from relight.native.kernels.llvm import Function, Ty, Val, Variable
 from relight.native.kernels.target import Target
@@ -172,7 +172,7 @@ class CollectSpec(NamedTuple):
                     lambda m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]],
                     [points[n : n + 4] for n in range(0, 16, 4)],
                 )
-                span, shift = Span(channel, lanes), bias.at(element, channel).load(vector)
+                strip, shift = Strip(channel, lanes), bias.at(element, channel).load(vector)
                 for (down, across), total in sums.items():
                     total.set(outputs[down][across])
                 with kernel.when(_is_in_doubt(outputs, low, high, shift), is_rare=True):
@@ -184,8 +184,8 @@ class CollectSpec(NamedTuple):
                     _sum_directly(kernel, windows, taps, direct, vector)
                 for key, line in lines.items():
                     result = sums[key].get() + shift, self.dtype
-                    value = epilogue.value(line, epilogue.invariants(line), span, result)
-                    epilogue.store(line, span, value)
+                    value = epilogue.value(line, epilogue.invariants(line), strip, result)
+                    epilogue.store(line, strip, value)
         return kernel.finish()
 
 

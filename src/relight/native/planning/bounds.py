@@ -32,7 +32,7 @@ def _fits_together(node: Node) -> bool:
         if any(operand.dtype is not node.dtype for operand in node.operands):
             return False
     if isinstance(node, Assemble):
-        return all(part.sizes == place.sizes for part, place in zip(node.operands, node.regions))
+        return all(part.sizes == place.sizes for part, place in zip(node.operands, node.layouts))
     if isinstance(node, Contract):
         left, right, bias = node.operands
         outer, depth = len(bias.sizes) - 1, len(right.sizes) - 1
@@ -43,20 +43,22 @@ def _fits_together(node: Node) -> bool:
 def _reached(node: Node) -> Iterator[Operand]:
     yield from node.operands
     if isinstance(node, Assemble):
-        yield from (Operand(node, *region) for region in node.regions)
+        yield from (Operand(node, *layout) for layout in node.layouts)
     elif isinstance(node, Loop):
         yield from _places(node)
 
 
 def _places(loop: Loop) -> Iterator[Operand]:
-    """Where each slot lies in the first trip, and in those after it."""
-    slots = {slot.node: slot for slot in loop.slots}
-    for slot in loop.slots:
-        count, followed = slot.node.count, slots[slot.follows or slot.node]
-        yield from (place.viewed((count,), (1,)) for place in (slot.home, slot.initial) if place)
-        moves = loop.trips if slot.returns_home else loop.trips - 1
+    """Where each loop buffer lies in the first trip, and in those after it."""
+    buffers = {buffer.node: buffer for buffer in loop.buffers}
+    for buffer in loop.buffers:
+        count, followed = buffer.node.count, buffers[buffer.follows or buffer.node]
+        yield from (
+            place.viewed((count,), (1,)) for place in (buffer.home, buffer.initial) if place
+        )
+        moves = loop.trips if buffer.returns_home else loop.trips - 1
         step = 0 if followed.follows else followed.step
-        yield followed.home.viewed((moves, count), (step, 1), slot.step)
+        yield followed.home.viewed((moves, count), (step, 1), buffer.step)
 
 
 def _is_inside(operand: Operand) -> bool:

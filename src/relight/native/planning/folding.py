@@ -34,7 +34,7 @@ def fold_into_products(trace: Trace) -> None:
             continue
         view: Operand | None = value
         if source in folded:
-            view = compose(value.region, source.sizes, source.strides, source.operands[0])
+            view = compose(value.layout, source.sizes, source.strides, source.operands[0])
         if (
             view
             and isinstance(view.node, Contract)

@@ -83,7 +83,7 @@ class Fusion:
         for reader, view in readers:
             if reader is None or len(reader.fused) >= _MOST_FUSED:
                 return False
-            seen = [compose(view.region, node.sizes, node.strides, each) for each in node.operands]
+            seen = [compose(view.layout, node.sizes, node.strides, each) for each in node.operands]
             if None in seen:
                 return False
             included.append((reader, view, tuple(filter(None, seen))))
@@ -100,7 +100,7 @@ class Fusion:
         if isinstance(node, Reduce):
             expressions = [Expression(node.operands[0], node.whole)]
         elif isinstance(node, Assemble):
-            places = (Operand(node, *region) for region in node.regions)
+            places = (Operand(node, *layout) for layout in node.layouts)
             expressions = list(map(Expression, node.operands, places))
         for position, operand in enumerate(node.operands):
             self._read(expressions[position] if expressions else None, operand)

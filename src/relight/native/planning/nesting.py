@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from relight.native.kernels.repeat import Movement, RepeatSpec, Repetition
 from relight.native.planning.memory import Memory
 from relight.native.planning.steps import Nested, Step, duration, every_step
-from relight.native.repetition import Loop, Slot
+from relight.native.repetition import Loop, LoopBuffer
 from relight.native.symbolic_sizes import hint
 from relight.native.trace import Node
 from relight.tensor.dtypes import UINT8
@@ -18,16 +18,20 @@ if TYPE_CHECKING:
 
 def loop_step(loop: Loop, body: Schedule) -> Step:
     """Its target is the body's arena. The results that it fills are among its sources."""
-    nodes = [slot.node for slot in loop.slots]
+    nodes = [buffer.node for buffer in loop.buffers]
     memory = Memory(body, nodes)
     trip_time = sum(map(duration, body.steps)) + 1
     integers = [*Repetition(loop.trips)]
-    for slot in loop.slots:
-        integers += _movement(slot, nodes)
+    for buffer in loop.buffers:
+        integers += _movement(buffer, nodes)
     return Step(
         RepeatSpec(),
         Node(UINT8, (memory.arena_bytes + 1,), None).whole,
-        [place for slot in loop.slots for place in (slot.home, slot.initial or slot.home)],
+        [
+            place
+            for buffer in loop.buffers
+            for place in (buffer.home, buffer.initial or buffer.home)
+        ],
         integers,
         f"repeat the next {len([*every_step(body.steps)])} steps {hint(loop.trips)} times",
         loop.frame,
@@ -36,12 +40,12 @@ def loop_step(loop: Loop, body: Schedule) -> Step:
     )
 
 
-def _movement(slot: Slot, nodes: list[Node]) -> Movement:
-    size = slot.node.dtype.size
-    length = slot.node.count * size
+def _movement(buffer: LoopBuffer, nodes: list[Node]) -> Movement:
+    size = buffer.node.dtype.size
+    length = buffer.node.count * size
     return Movement(
-        nodes.index(slot.follows or slot.node),
-        slot.step * size,
-        length if slot.initial else 0,
-        length if slot.returns_home else 0,
+        nodes.index(buffer.follows or buffer.node),
+        buffer.step * size,
+        length if buffer.initial else 0,
+        length if buffer.returns_home else 0,
     )

@@ -72,12 +72,12 @@ class Program:
         words = self._add_list([*preamble, *addresses, *step.integers])
         return [kernel, words, step.units, _most_chunks(step), duration(step), stores]
 
-    def _add_nested(self, nested: Nested, slots: int, target: Target) -> Preamble:
+    def _add_nested(self, nested: Nested, buffers: int, target: Target) -> Preamble:
         """Gives the start of the loop's own words, which must be the next list."""
         steps, memory = nested
         records = [word for step in steps for word in self._step_record(step, memory, target)]
         end = self._add_list(records) + len(records)
-        return Preamble(driver.run_step_address(), end, len(records), len(steps), slots)
+        return Preamble(driver.run_step_address(), end, len(records), len(steps), buffers)
 
 
 def _detached(step: Step) -> Step:

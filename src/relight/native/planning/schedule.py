@@ -98,8 +98,8 @@ def _may_overwrite_base(node: Node, copy: Step, update: Step) -> bool:
     if isinstance(node, Assemble) and node.has_base:
         base = node.operands[0]
         # Reading the very element that is being replaced is safe; reading another is not.
-        return base.region == node.regions[0] and all(
-            s.region == update.target.region for s in update.sources if s.node is base.node
+        return base.layout == node.layouts[0] and all(
+            s.layout == update.target.layout for s in update.sources if s.node is base.node
         )
     if isinstance(node, Call) and node.primitive in SCATTERS and copy.kernel is not None:
         base, *others = node.operands

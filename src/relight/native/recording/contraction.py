@@ -11,7 +11,7 @@ from relight.native.constants import magnitudes
 from relight.native.kernels.abi import CACHE_LINE
 from relight.native.recording.operands import broadcast, constant, without_repeats
 from relight.native.symbolic_sizes import hint, is_symbolic
-from relight.native.trace import Assemble, Constant, Contract, Depthwise, Operand, Region
+from relight.native.trace import Assemble, Constant, Contract, Depthwise, Layout, Operand
 from relight.tensor.budget import current_budget
 from relight.tensor.layout import (
     Dims,
@@ -54,7 +54,7 @@ def _spread_over_cache(tracer: Tracer, matrices: Operand) -> Operand:
     source = without_repeats(matrices, whole=2)
     sizes = (*source.sizes[:-1], width)
     strides = contiguous_strides(sizes)
-    copy = tracer.add(Assemble(sizes, strides, [(Region(0, source.sizes, strides), source)]))
+    copy = tracer.add(Assemble(sizes, strides, [(Layout(0, source.sizes, strides), source)]))
     return broadcast(copy.viewed(source.sizes, strides), matrices.sizes)
 
 
@@ -197,8 +197,8 @@ def _zero_padded(tracer: Tracer, input: Operand, margins: list[tuple[int, int]])
             border = replaced(sizes, dim, width)
             if width:
                 pieces.append(
-                    (Region(start * strides[dim], border, strides), broadcast(zero, border))
+                    (Layout(start * strides[dim], border, strides), broadcast(zero, border))
                 )
     return tracer.add(
-        Assemble(sizes, strides, [*pieces, (Region(inside, input.sizes, strides), input)])
+        Assemble(sizes, strides, [*pieces, (Layout(inside, input.sizes, strides), input)])
     )

@@ -14,7 +14,7 @@ from relight.native.kernels import scalars
 from relight.native.recording import contraction
 from relight.native.recording.operands import broadcast, constant, preferred_strides
 from relight.native.symbolic_sizes import is_symbolic
-from relight.native.trace import Assemble, Call, Constant, Map, Operand, Ramp, Reduce, Region
+from relight.native.trace import Assemble, Call, Constant, Layout, Map, Operand, Ramp, Reduce
 from relight.tensor.core import Array
 from relight.tensor.dtypes import INT64, DType, Scalar
 from relight.tensor.layout import Dims, contiguous_strides, replaced
@@ -137,7 +137,7 @@ def _concatenate(
     strides = preferred_strides(form.sizes, filled)
     pieces, start = [], 0
     for part in filled:
-        pieces.append((Region(start * strides[dim], part.sizes, strides), part))
+        pieces.append((Layout(start * strides[dim], part.sizes, strides), part))
         start += part.sizes[dim]
     return tracer.add(Assemble(form.sizes, strides, pieces))
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from relight.native.history import History
 from relight.native.symbolic_sizes import Symbols, hint
-from relight.native.trace import Region
+from relight.native.trace import Layout
 from relight.tensor.core import Tensor
 from relight.tensor.layout import is_dense, strides_in_order
 
@@ -46,7 +46,7 @@ class CallSymbols(Symbols):
         self._keys[number] = [key]
         return self.symbols[number]
 
-    def layout(self, key: Hashable, code: str, tensor: Tensor) -> Region:
+    def layout(self, key: Hashable, code: str, tensor: Tensor) -> Layout:
         """The tensor's layout, with a symbol for each size that has been seen to change."""
         sizes, rank = list(tensor.sizes), tensor.ndim
         for dim, size in enumerate(tensor.sizes):
@@ -62,7 +62,7 @@ class CallSymbols(Symbols):
             order = sorted(range(rank), key=lambda dim: (-strides[dim], sizes[dim] != 1))
             dense = strides_in_order(tuple(sizes), order)
             strides = tuple(new if hint(new) == old else old for new, old in zip(dense, strides))
-        return Region(0, tuple(sizes), strides)
+        return Layout(0, tuple(sizes), strides)
 
     def note_outcome(self, has_failed: bool) -> None:
         """A symbol that keeps being pinned is not worth its cost."""

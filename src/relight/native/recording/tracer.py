@@ -27,12 +27,12 @@ from relight.native.trace import (
     Check,
     Constant,
     Input,
+    Layout,
     Leaf,
     Map,
     Node,
     Operand,
     RecentValues,
-    Region,
     Store,
     Trace,
     Write,
@@ -112,8 +112,8 @@ def storage_of(tensor: Tensor) -> TracedStorage:
     return tensor.storage
 
 
-def region_of(tensor: Tensor) -> Region:
-    return Region(tensor.offset, tensor.sizes, tensor.strides)
+def layout_of(tensor: Tensor) -> Layout:
+    return Layout(tensor.offset, tensor.sizes, tensor.strides)
 
 
 def _require_native(dtype: DType) -> None:
@@ -121,7 +121,7 @@ def _require_native(dtype: DType) -> None:
         raise UntraceableError(f"{dtype} has no native kernels")
 
 
-def _strides_for(view: Region, storage: TracedStorage) -> Dims:
+def _strides_for(view: Layout, storage: TracedStorage) -> Dims:
     """A layout in which `view` has strides: if it can, one that keeps channels last."""
     sizes, content = storage.sizes, storage.content
     order = sorted(range(len(sizes)), key=lambda dim: -hint(storage.strides[dim]))
@@ -145,7 +145,7 @@ class Tracer:
         # What NumPy has computed of the buffers.
         self.values = RecentValues()
 
-    def admit(self, tensor: Tensor, is_constant: bool, form: Region | None = None) -> Tensor:
+    def admit(self, tensor: Tensor, is_constant: bool, form: Layout | None = None) -> Tensor:
         """The stand-in for a real tensor. `form` may restate its layout with symbols."""
         if is_constant and tensor.dtype.is_complex:
             return parts.from_pairs(self.admit(parts.as_pairs(tensor), is_constant))
@@ -154,7 +154,7 @@ class Tracer:
         # The storage may be that of a complex tensor, of which this is a part.
         memory = tensor.storage.data.reshape(-1).view(dtype.numpy)
         data = memory[tensor.offset :][: extent(tensor.sizes, tensor.strides)]
-        form = form or Region(0, tensor.sizes, tensor.strides)
+        form = form or Layout(0, tensor.sizes, tensor.strides)
         leaf = Constant(dtype, data) if is_constant else Input(dtype, data, form)
         if isinstance(leaf, Constant):
             leaf.watchers = tensor.storage.watchers
@@ -185,7 +185,7 @@ class Tracer:
         return self.add(Map(None, source.dtype, strides, [source]))
 
     def operand(self, tensor: Tensor) -> Operand:
-        storage, view = storage_of(tensor), region_of(tensor)
+        storage, view = storage_of(tensor), layout_of(tensor)
         found = compose(view, storage.sizes, storage.strides, storage.content)
         if found is None:
             storage.content = self.copy(storage.content, _strides_for(view, storage))
@@ -223,7 +223,7 @@ class Tracer:
     def write(self, target: Tensor, source: Tensor) -> None:
         if target.dtype.is_complex:
             target, source = parts.as_pairs(target), parts.as_pairs(source)
-        storage, region, values = storage_of(target), region_of(target), self.operand(source)
+        storage, layout, values = storage_of(target), layout_of(target), self.operand(source)
         if not target.numel:
             return
         _prepare_write(storage)
@@ -234,8 +234,8 @@ class Tracer:
         elif storage.is_written_in_place:
             self._store(target, values)
         else:
-            whole = Region(0, storage.sizes, storage.strides)
-            pieces = [(whole, storage.content), (region, values)]
+            whole = Layout(0, storage.sizes, storage.strides)
+            pieces = [(whole, storage.content), (layout, values)]
             storage.content = self.add(Assemble(whole.sizes, whole.strides, pieces, has_base=True))
 
     def write_part(self, target: Tensor, update: Update) -> None:
@@ -280,7 +280,7 @@ class Tracer:
         for reference in self._borrowers.pop(version, ()):
             if borrower := reference():
                 borrower.content = kept(borrower.content)
-        place = Operand(version, *region_of(target))
+        place = Operand(version, *layout_of(target))
         store = Store(place, kept(values), selector and kept(selector), *scattering)
         storage.content = self.append(store)
 

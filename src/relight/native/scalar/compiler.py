@@ -74,7 +74,7 @@ class Compiler:
         self._nodes = 0
         # The collector must keep the lists that these hold.
         self.in_scope: list[Any] = []
-        self._region = object()
+        self._scope = object()
         self.recursion = Recursion()
         self._depth = self._number(0)
         # Whether the code being emitted can no longer be reached.
@@ -128,9 +128,9 @@ class Compiler:
         self, block: Block, args: Sequence[Any], values: Environment
     ) -> tuple[list[Any], bool]:
         """A block that need not run. Also says whether it can reach its end."""
-        outer, self._region = self._region, object()
+        outer, self._scope = self._scope, object()
         results = self._block(block, args, values)
-        can_finish, self._has_given_up, self._region = not self._has_given_up, False, outer
+        can_finish, self._has_given_up, self._scope = not self._has_given_up, False, outer
         return results, can_finish
 
     def _node(self, node: Node, inputs: list[Any], values: Environment) -> Sequence[Any]:
@@ -157,11 +157,11 @@ class Compiler:
                 root, slots = first.path
                 return [self._attribute(Path(root, (*slots, slot_of(node))), node.output.type)]
             case kinds.CREATE_OBJECT:
-                return [Local(self._region)]
+                return [Local(self._scope)]
             case kinds.GET_ATTR if isinstance(first, Local):
                 return [first.slots.get(slot_of(node), UNINITIALIZED)]
             case kinds.SET_ATTR if isinstance(first, Local):
-                first.assign(slot_of(node), inputs[1], self._region)
+                first.assign(slot_of(node), inputs[1], self._scope)
                 return ()
             case kinds.TUPLE_CONSTRUCT:
                 return [tuple(inputs)]

@@ -21,7 +21,7 @@ from relight.native.kernels.abi import (
     stored_type,
     to_stored,
 )
-from relight.native.kernels.llvm import F64, I1, I8, I64, Function, Region, Val, Variable
+from relight.native.kernels.llvm import F64, I1, I8, I64, AliasSet, Function, Val, Variable
 from relight.native.scalar import number_operators, undo
 from relight.native.scalar.list_operators import forward_bounds
 from relight.native.scalar.lists import Lists
@@ -66,11 +66,11 @@ class View(Storage):
         self.is_whole = identity != VIEW_IDENTITY
 
     def get(self) -> Val:
-        value = self.address.load(stored_type(self.dtype, 1), Region.TENSORS)
+        value = self.address.load(stored_type(self.dtype, 1), AliasSet.TENSORS)
         return from_stored(value, self.dtype)
 
     def set(self, value: Val) -> None:
-        self.address.store(to_stored(value, self.dtype), Region.TENSORS)
+        self.address.store(to_stored(value, self.dtype), AliasSet.TENSORS)
 
 
 class Cell(Storage):

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from relight.native.kernels import polling
-from relight.native.kernels.llvm import I32, I64, PTR, VOID, Function, Region, Ty, Val
+from relight.native.kernels.llvm import I32, I64, PTR, VOID, AliasSet, Function, Ty, Val
 from relight.values.footprint import ITEM_BYTES
 
 WORD_BYTES = 8
@@ -60,11 +60,11 @@ class Heap(enum.IntEnum):
 
 
 def get(record: Val, field: int, type_: Ty = I64) -> Val:
-    return record.at(I64, field).load(type_, Region.HEADERS)
+    return record.at(I64, field).load(type_, AliasSet.HEADERS)
 
 
 def put(record: Val, field: int, value: Val | int) -> None:
-    record.at(I64, field).store(record.function.word(value), Region.HEADERS)
+    record.at(I64, field).store(record.function.word(value), AliasSet.HEADERS)
 
 
 def new_heap(function: Function) -> Val:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from relight.native.kernels.llvm import I1, I32, I64, PTR, Function, Region, Val
+from relight.native.kernels.llvm import I1, I32, I64, PTR, AliasSet, Function, Val
 from relight.native.scalar import heap
 from relight.native.scalar.heap import Field
 from relight.native.scalar.values import (
@@ -134,20 +134,22 @@ class Lists:
     def load(self, items: ListRef, index: Val) -> Any:
         places = zip(self._words(items, index), word_types(items.element))
         return unflatten(
-            iter([place.load(word, Region.ELEMENTS) for place, word in places]), items.element
+            iter([place.load(word, AliasSet.ELEMENTS) for place, word in places]), items.element
         )
 
     def store(self, items: ListRef, index: Val, value: Any) -> None:
         words = flatten(self.function, self.conformed(value, items.element), items.element)
         for place, word in zip(self._words(items, index), words):
-            place.store(word, Region.ELEMENTS)
+            place.store(word, AliasSet.ELEMENTS)
 
     def differ_at(self, first: ListRef, second: ListRef, index: Val) -> Val:
         """Whether two items differ in any bit. Lists among them are compared by address."""
         differs = self.function.constant(I1, False)
         pairs = zip(self._words(first, index), self._words(second, index))
         for places, word in zip(pairs, word_types(first.element)):
-            one, other = (at.load(I64 if word.is_float else word, Region.ELEMENTS) for at in places)
+            one, other = (
+                at.load(I64 if word.is_float else word, AliasSet.ELEMENTS) for at in places
+            )
             differs |= one.differs(other)
         return differs
 

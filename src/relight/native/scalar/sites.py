@@ -14,11 +14,11 @@ from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Node, Value, kept_output
 from relight.native.entry_protocol import MISS, Entry
-from relight.native.garbage import collecting_afterwards
 from relight.tensor.budget import may_plan, planning
 from relight.tensor.core import Tensor, current_tape
 from relight.types import structural as types
 from relight.types.structural import TupleType, is_ordinary
+from relight.values.garbage import collector_paused
 from relight.values.objects import Object
 from relight.values.traversal import reachable
 
@@ -108,7 +108,7 @@ class Site:
             return None
         return self._new_unit(inputs)
 
-    @collecting_afterwards()
+    @collector_paused(then_collect=True)
     def _new_unit(self, inputs: tuple[Any, ...]) -> Unit | None:
         from relight.native.scalar.unit import Unit  # Only hot code pays for this import.
 

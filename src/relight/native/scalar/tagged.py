@@ -89,7 +89,7 @@ def narrowed(value: Real, kinds: Collection[Type]) -> Real | None:
     return projected(value, *left)
 
 
-class Slot:
+class TaggedVariable:
     """A variable for a number. One that is read in a loop must be told beforehand its `kinds`."""
 
     def __init__(self, function: Function, kinds: Collection[Type] = ()) -> None:
@@ -110,7 +110,7 @@ class Slot:
 
 def either(condition: Val, then: Callable[[], Real], otherwise: Callable[[], Real]) -> Real:
     """Computes only the number that `condition` chooses."""
-    result = Slot(condition.function)
+    result = TaggedVariable(condition.function)
     for branch, compute in zip(condition.function.branches(condition), (then, otherwise)):
         with branch:
             result.set(compute())

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from relight.native.kernels import polling
-from relight.native.kernels.llvm import I8, I64, PTR, VOID, Function, Region, Ty, Val
+from relight.native.kernels.llvm import I8, I64, PTR, VOID, AliasSet, Function, Ty, Val
 from relight.native.scalar import heap
 from relight.native.scalar.heap import Heap
 from relight.native.scalar.lists import Lists
@@ -20,7 +20,7 @@ _PAGE_BITS = 10
 _PAGE_BYTES = 1 << _PAGE_BITS
 _FIRST_TABLE_BITS = 5
 # The table is at most a quarter full, so that most pages are at the first place tried.
-_SLOTS_PER_BLOCK = 4
+_BUCKETS_PER_BLOCK = 4
 _BLOCKS_UNASKED = 256
 # 2**64 over the golden ratio, as a signed word. It spreads any evenly spaced pages.
 _FIBONACCI = 0x9E3779B97F4A7C15 - (1 << 64)
@@ -39,25 +39,27 @@ def save(lists: Lists, address: Val, size: int) -> None:
     function, state, word = lists.function, lists.heap, Ty(f"i{size * 8}")
     number = address.cast("ptrtoint", "i64")
     page = number.binary("lshr", _PAGE_BITS)
-    slot = _slot(heap.get(state, Heap.BLOCKS, PTR), _home(state, page))
-    block = function.variable(heap.get(slot, 1, PTR))
-    with function.when(heap.get(slot, 0).differs(page), is_rare=True):
+    bucket = _bucket(heap.get(state, Heap.BLOCKS, PTR), _home(state, page))
+    block = function.variable(heap.get(bucket, 1, PTR))
+    with function.when(heap.get(bucket, 0).differs(page), is_rare=True):
         block.set(function.call(PTR, "find_block", state, page))
         lists.give_up_if(block.get().is_null())
     marks = block.get().at(I8, number & (_PAGE_BYTES - 1))
-    marked = marks.load(word, Region.ELEMENTS)
+    marked = marks.load(word, AliasSet.ELEMENTS)
     with function.when(marked.differs(-1)):
         saved = marks.at(I8, _PAGE_BYTES)
-        first = saved.load(word, Region.ELEMENTS) | (address.load(word, Region.TENSORS) & ~marked)
-        saved.store(first, Region.ELEMENTS)
-        marks.store(marked.like(-1), Region.ELEMENTS)
+        first = saved.load(word, AliasSet.ELEMENTS) | (
+            address.load(word, AliasSet.TENSORS) & ~marked
+        )
+        saved.store(first, AliasSet.ELEMENTS)
+        marks.store(marked.like(-1), AliasSet.ELEMENTS)
 
 
-def _new_table(slots: Val) -> Val:
-    return slots.function.call(PTR, "PyMem_RawCalloc", slots, slots.like(2 * heap.WORD_BYTES))
+def _new_table(buckets: Val) -> Val:
+    return buckets.function.call(PTR, "PyMem_RawCalloc", buckets, buckets.like(2 * heap.WORD_BYTES))
 
 
-def _slot(table: Val, index: Val) -> Val:
+def _bucket(table: Val, index: Val) -> Val:
     return table.at(I64, index * 2)
 
 
@@ -65,56 +67,56 @@ def _home(state: Val, page: Val) -> Val:
     return (page * _FIBONACCI).binary("lshr", heap.get(state, Heap.SHIFT))
 
 
-def _slot_count(state: Val) -> Val:
+def _bucket_count(state: Val) -> Val:
     shift = heap.get(state, Heap.SHIFT)
     return shift.like(1).binary("shl", shift.like(64) - shift)
 
 
 def _probe(state: Val, page: Val) -> Val:
-    """The slot that holds the page, or else the empty one where it belongs."""
+    """The bucket that holds the page, or else the empty one where it belongs."""
     function, table, last = (
         state.function,
         heap.get(state, Heap.BLOCKS, PTR),
-        _slot_count(state) - 1,
+        _bucket_count(state) - 1,
     )
     index = function.variable(_home(state, page))
 
     def holds_another() -> Val:
-        held = heap.get(_slot(table, index.get()), 0)
+        held = heap.get(_bucket(table, index.get()), 0)
         return held.differs(0) & held.differs(page)
 
     with function.while_(holds_another):
         index.set((index.get() + 1) & last)
-    return _slot(table, index.get())
+    return _bucket(table, index.get())
 
 
 @contextmanager
-def _each_block(table: Val, slots: Val) -> Iterator[tuple[Val, Val]]:
-    with table.function.loop(0, slots) as index:
-        slot = _slot(table, index)
-        with table.function.when(heap.get(slot, 0).differs(0)):
-            yield heap.get(slot, 0), heap.get(slot, 1, PTR)
+def _each_block(table: Val, buckets: Val) -> Iterator[tuple[Val, Val]]:
+    with table.function.loop(0, buckets) as index:
+        bucket = _bucket(table, index)
+        with table.function.when(heap.get(bucket, 0).differs(0)):
+            yield heap.get(bucket, 0), heap.get(bucket, 1, PTR)
 
 
-def _fill(slot: Val, page: Val, block: Val) -> None:
-    heap.put(slot, 0, page)
-    heap.put(slot, 1, block)
+def _fill(bucket: Val, page: Val, block: Val) -> None:
+    heap.put(bucket, 0, page)
+    heap.put(bucket, 1, block)
 
 
 def _double_table(state: Val, count: Val) -> None:
     """Returns null from the function unless there is room for twice as many blocks."""
-    function, old, slots = state.function, heap.get(state, Heap.BLOCKS, PTR), _slot_count(state)
+    function, old, buckets = state.function, heap.get(state, Heap.BLOCKS, PTR), _bucket_count(state)
     with (
         function.when(count > _BLOCKS_UNASKED),
         function.when(polling.room(function) < count * (4 * _PAGE_BYTES)),
     ):
         function.return_(function.null)
-    table = _new_table(slots * 2)
+    table = _new_table(buckets * 2)
     with function.when(table.is_null()):
         function.return_(table)
     heap.put(state, Heap.BLOCKS, table)
     heap.put(state, Heap.SHIFT, heap.get(state, Heap.SHIFT) - 1)
-    with _each_block(old, slots) as (page, block):
+    with _each_block(old, buckets) as (page, block):
         _fill(_probe(state, page), page, block)
     function.call(VOID, "PyMem_RawFree", old)
 
@@ -123,11 +125,11 @@ def _find_block() -> Function:
     """`(heap, page)`, giving its block, or null if memory has run out."""
     function = Function("find_block", PTR, [PTR, I64], "noinline")
     state, page = function.parameters
-    slot = _probe(state, page)
-    with function.when(heap.get(slot, 0).equals(page)):
-        function.return_(heap.get(slot, 1, PTR))
+    bucket = _probe(state, page)
+    with function.when(heap.get(bucket, 0).equals(page)):
+        function.return_(heap.get(bucket, 1, PTR))
     count = heap.get(state, Heap.BLOCK_COUNT) + 1
-    with function.when(count * _SLOTS_PER_BLOCK > _slot_count(state)):
+    with function.when(count * _BUCKETS_PER_BLOCK > _bucket_count(state)):
         _double_table(state, count)
     block = function.call(PTR, "PyMem_RawCalloc", page.like(2), page.like(_PAGE_BYTES))
     with function.when(~block.is_null()):
@@ -142,7 +144,7 @@ def _end_undo() -> Function:
     function = Function("end_undo", VOID, [PTR, I64], "noinline")
     state, restores = function.parameters
     table = heap.get(state, Heap.BLOCKS, PTR)
-    with function.when(~table.is_null()), _each_block(table, _slot_count(state)) as (page, block):
+    with function.when(~table.is_null()), _each_block(table, _bucket_count(state)) as (page, block):
         memory = page.binary("shl", _PAGE_BITS).cast("inttoptr", "ptr")
         with (
             function.loop(0, restores * _PAGE_BYTES) as byte,

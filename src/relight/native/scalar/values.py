@@ -72,18 +72,18 @@ class Owner:
 class Local:
     """An object that the code makes, such as a closure. Its attributes are known while compiling.
 
-    They can be assigned only in `region`, the branch or the loop body that made it.
+    They can be assigned only in `scope`, the branch or the loop body that made it.
     """
 
     _numbers = itertools.count()
 
-    def __init__(self, region: object) -> None:
-        self._region = region
+    def __init__(self, scope: object) -> None:
+        self._scope = scope
         self._number = next(self._numbers)
         self.slots: dict[int, Any] = {}
 
-    def assign(self, slot: int, value: Any, region: object) -> None:
-        if region is not self._region:
+    def assign(self, slot: int, value: Any, scope: object) -> None:
+        if scope is not self._scope:
             raise NotScalarError("a branch or a loop assigns an attribute")
         # Holding only older objects rules out cycles.
         if any(isinstance(p, Local) and p._number >= self._number for p in _parts(value)):

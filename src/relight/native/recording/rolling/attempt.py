@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from relight.native.recording.rolling.affine import MOST_TRIPS, affine, as_program_value
 from relight.native.recording.rolling.body import Body
 from relight.native.recording.rolling.ending import Ending
-from relight.native.recording.rolling.overwrites import Span
+from relight.native.recording.rolling.overwrites import Interval
 from relight.native.recording.rolling.state import Change, Path, State, has_same_items
 from relight.native.recording.tracer import TracedStorage, Tracer
 from relight.tensor.core import current_tape
@@ -30,7 +30,7 @@ class Findings:
     def __init__(self, count: int) -> None:
         self.count = count
         self.changes: dict[Path, Change] = {}
-        self.spans: dict[TracedStorage, Span] = {}
+        self.intervals: dict[TracedStorage, Interval] = {}
 
 
 def _refill(container: Any, contents: Any) -> None:
@@ -60,7 +60,7 @@ class Attempt:
             for key, part in self._outside.items()
             if isinstance(part, (list, dict))
         }
-        self._body = Body(recorder.tracer, findings.count, findings.spans)
+        self._body = Body(recorder.tracer, findings.count, findings.intervals)
         self._ending = Ending(self._body, self._is_outside)
         self._state = State(findings.changes, self._body.trips, self._ending, self._is_outside)
         # For each root of the state: its value before the loop, at a trip's start and at its end.
@@ -111,10 +111,10 @@ class Attempt:
         if current_tape() or GRAD_MODE.get() != mode:
             raise UntraceableError("it tracks gradients, or leaves their mode changed")
         self._leave(left)
-        assumed, findings.spans = findings.spans, body.spans()
+        assumed, findings.intervals = findings.intervals, body.intervals()
         if (
             self._state.has_learned
-            or findings.spans != assumed
+            or findings.intervals != assumed
             or body.trips.count != findings.count
         ):
             return False

@@ -20,11 +20,17 @@ from relight.native.recording.rolling.affine import (
     separated,
 )
 from relight.native.recording.rolling.batching import batched
-from relight.native.recording.rolling.overwrites import Access, Carried, Overwritten, Span, Table
-from relight.native.recording.rolling.regions import bounds, places, swept
+from relight.native.recording.rolling.layouts import bounds, places, swept
+from relight.native.recording.rolling.overwrites import (
+    Access,
+    Carried,
+    Interval,
+    Overwritten,
+    Table,
+)
 from relight.native.recording.tracer import TracedStorage, Tracer, storage_of
-from relight.native.repetition import Port, Result, Slot, Window, flat
-from relight.native.trace import Constant, Node, Operand, Region, Trace, Write, evaluate
+from relight.native.repetition import LoopBuffer, Port, Result, Window, flat
+from relight.native.trace import Constant, Layout, Node, Operand, Trace, Write, evaluate
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT64
 from relight.tensor.layout import Dims
@@ -46,14 +52,14 @@ class Rows(TracedStorage):
 
 
 class Body(Tracer):
-    """`spans` are those of the outer storages that an earlier recording found it to write."""
+    """`intervals` are those of the outer storages that an earlier recording found it to write."""
 
-    def __init__(self, outer: Tracer, count: int, spans: dict[TracedStorage, Span]) -> None:
+    def __init__(self, outer: Tracer, count: int, intervals: dict[TracedStorage, Interval]) -> None:
         super().__init__()
         self.outer = outer
         self.depth, self.frame, self.values = outer.depth + 1, outer.frame, outer.values
         self.trips = Trips(count, self.depth)
-        self.slots: list[Slot] = []
+        self.buffers: list[LoopBuffer] = []
         self.results: list[Result] = []
         self.writes: list[Write] = []
         # Conditions, for all trips, that the tracer around the loop is to check.
@@ -65,8 +71,8 @@ class Body(Tracer):
         self._windows: dict[tuple[Operand, int], Window] = {}
         self._accesses: dict[TracedStorage, list[Access]] = defaultdict(list)
         self.overwritten: dict[TracedStorage, Overwritten] = {
-            storage: (Table if span.moves else Carried)(self, storage, span)
-            for storage, span in spans.items()
+            storage: (Table if interval.moves else Carried)(self, storage, interval)
+            for storage, interval in intervals.items()
         }
 
     def operand(self, tensor: Tensor) -> Operand:
@@ -90,13 +96,13 @@ class Body(Tracer):
         count = self.trips.count
         if storage is INTEGERS and step and count * tensor.numel > _MOST_INDICES:
             self.has_too_many_indices, step = True, 0
-        region = swept(Region(start, tensor.sizes, tensor.strides), count if step else 1, step)
+        layout = swept(Layout(start, tensor.sizes, tensor.strides), count if step else 1, step)
         if storage is INTEGERS and not movement_of(start):
-            return self._window(constant(places(region), INT64))
+            return self._window(constant(places(layout), INT64))
         if not step:
             view = Tensor(storage, tensor.dtype, tensor.sizes, tensor.strides, start)
             return self._still_window(self.outer.operand(view))
-        view = Tensor(storage, tensor.dtype, region.sizes, region.strides, start)
+        view = Tensor(storage, tensor.dtype, layout.sizes, layout.strides, start)
         return self._window(self.outer.operand(view))
 
     def write(self, target: Tensor, source: Tensor) -> None:
@@ -120,31 +126,31 @@ class Body(Tracer):
 
     def _access(
         self, storage: TracedStorage, tensor: Tensor, is_write: bool
-    ) -> tuple[Region, int] | None:
-        """Its place and step in the loop's own copy. If it should have one and has none, `spans`
-        will differ, and the body is recorded again."""
+    ) -> tuple[Layout, int] | None:
+        """Its place and step in the loop's own copy. If it should have one but lacks it,
+        `intervals` will differ, and the body is recorded again."""
         start, step = separated(tensor.offset, self.trips)
-        region = Region(first_of(start), tensor.sizes, tensor.strides)
-        access = Access(region, step, movement_of(start), is_write)
+        layout = Layout(first_of(start), tensor.sizes, tensor.strides)
+        access = Access(layout, step, movement_of(start), is_write)
         self._accesses[storage].append(access)
         copy = self.overwritten.get(storage)
-        if not (copy and copy.span.holds(access, self.trips.count)):
+        if not (copy and copy.interval.holds(access, self.trips.count)):
             return None
-        return region._replace(offset=region.offset - copy.span.low), step
+        return layout._replace(offset=layout.offset - copy.interval.low), step
 
-    def spans(self) -> dict[TracedStorage, Span]:
-        spans = {
-            storage: Span.of(accesses, self.trips.count)
+    def intervals(self) -> dict[TracedStorage, Interval]:
+        intervals = {
+            storage: Interval.of(accesses, self.trips.count)
             for storage, accesses in self._accesses.items()
             if any(access.is_write for access in accesses)
         }
-        for storage, span in spans.items():
-            if storage.real and span.is_wasteful(self._accesses[storage], self.trips.count):
+        for storage, interval in intervals.items():
+            if storage.real and interval.is_wasteful(self._accesses[storage], self.trips.count):
                 raise UntraceableError("it touches little of a large tensor that it writes to")
         for storage in self._accesses:
-            if isinstance(storage, Rows) and any(each in storage.parts for each in spans):
+            if isinstance(storage, Rows) and any(each in storage.parts for each in intervals):
                 raise UntraceableError("it writes to an item of a list that it also goes through")
-        return spans
+        return intervals
 
     def lower(self, primitive: Primitive, form: Form, args: list[Any]) -> Operand:
         operands, count = list(_operands(args)), self.trips.count
@@ -179,19 +185,19 @@ class Body(Tracer):
     def in_all_trips(self, operand: Operand) -> Operand:
         """What `is_hoisted`, as an outer operand with a leading dimension for the trips."""
         first = in_first_trip(operand)
-        return Operand(first.node, *swept(first.region, self.trips.count, _step(operand)))
+        return Operand(first.node, *swept(first.layout, self.trips.count, _step(operand)))
 
     def _still_window(self, operand: Operand) -> Operand:
         if isinstance(operand.node, Constant):
             return operand
-        return Operand(self._shown(flat(operand.node), 0), *operand.region)
+        return Operand(self._shown(flat(operand.node), 0), *operand.layout)
 
     def _window(self, sequence: Operand) -> Operand:
         """The part of an outer operand, along its first dimension, that is the trip's."""
         first = sequence.viewed(sequence.sizes[1:], sequence.strides[1:])
         if sequence.sizes[0] == 1 or not sequence.strides[0]:
             return self._still_window(first)
-        low, high = bounds(first.region)
+        low, high = bounds(first.layout)
         window = self._shown(flat(first.node, low, high - low), sequence.strides[0])
         return Operand(window, first.offset - low, first.sizes, first.strides)
 
@@ -202,17 +208,19 @@ class Body(Tracer):
 
     def carry(self, port: Port, next_value: Node, result: Result) -> None:
         """Has `port` hold the output `next_value` of the trip before, and `result` the last."""
-        self.slots.append(Slot(port, result.whole, follows=next_value, initial=port.first))
+        self.buffers.append(LoopBuffer(port, result.whole, follows=next_value, initial=port.first))
         self.results.append(result)
-        if not any(slot.node is next_value for slot in self.slots):
+        if not any(buffer.node is next_value for buffer in self.buffers):
             self.results.append(Result(result.dtype, result.count))
-            self.slots.append(Slot(next_value, self.results[-1].whole, follows=port))
+            self.buffers.append(LoopBuffer(next_value, self.results[-1].whole, follows=port))
 
     def finish(self) -> Trace:
-        """Also gives slots to the windows that are read."""
+        """Also gives loop buffers to the windows that are read."""
         trace = Trace(self.nodes, self.outputs, self.writes)
         read = set(trace.reads())
-        self.slots += [Slot(w, w.first, w.step) for w in self._windows.values() if w in read]
+        self.buffers += [
+            LoopBuffer(w, w.first, w.step) for w in self._windows.values() if w in read
+        ]
         return trace
 
 

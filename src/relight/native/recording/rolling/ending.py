@@ -22,10 +22,18 @@ from relight.native.recording.rolling.affine import (
     separated,
 )
 from relight.native.recording.rolling.body import Body, Rows, is_hoisted
-from relight.native.recording.rolling.regions import copied_as, laid_out
+from relight.native.recording.rolling.layouts import copied_as, laid_out
 from relight.native.recording.rolling.runs import Run, Series
 from relight.native.recording.tracer import MOST_NODES, TracedStorage, storage_of
-from relight.native.repetition import FailedCheckError, Loop, Port, Result, Slot, flat, has_checks
+from relight.native.repetition import (
+    FailedCheckError,
+    Loop,
+    LoopBuffer,
+    Port,
+    Result,
+    flat,
+    has_checks,
+)
 from relight.native.symbolic_sizes import BySize
 from relight.native.trace import Node, Operand, evaluate
 from relight.tensor.core import Number, Tensor
@@ -131,7 +139,7 @@ class Ending:
         node = self._buffers[storage] = body.output(storage)
         body.results.append(result := Result(node.dtype, rows * node.count))
         step = node.count if rows > 1 else 0
-        body.slots.append(Slot(node, flat(result, 0, node.count), step))
+        body.buffers.append(LoopBuffer(node, flat(result, 0, node.count), step))
         return Operand(result, 0, (rows, *storage.sizes), (step, *storage.strides))
 
     def _stack(self, storage: TracedStorage) -> None:
@@ -170,7 +178,7 @@ class Ending:
         body, outer = self._body, self._body.outer
         if body.results or any(node.must_run for node in body.nodes):
             trace = body.finish()
-            loop = Loop(body.trips.count, trace, body.slots, body.results)
+            loop = Loop(body.trips.count, trace, body.buffers, body.results)
             is_short = loop.trips * len(trace.nodes) <= MOST_NODES
             try:
                 # Before it is added, or it would fail the plan that is then made without it.

@@ -12,7 +12,14 @@ from relight.native.scalar.lists import Lists
 from relight.native.scalar.number_operators import is_finite
 from relight.native.scalar.python import arithmetic
 from relight.native.scalar.python.comparisons import ordered, same
-from relight.native.scalar.tagged import Real, Slot, as_float, has_kind, kinds_of, narrowed
+from relight.native.scalar.tagged import (
+    Real,
+    TaggedVariable,
+    as_float,
+    has_kind,
+    kinds_of,
+    narrowed,
+)
 from relight.native.scalar.values import ListRef, number, real
 from relight.types.structural import BOOL, FLOAT, INT, NEVER, Type, alternatives
 
@@ -35,7 +42,7 @@ def _sum(lists: Lists, items: ListRef, start: Any) -> Real:
     if items.element is NEVER:
         return first
     kinds = {*kinds_of(first), *alternatives(items.element)}
-    total = Slot(function, [INT if kind is BOOL else kind for kind in kinds])
+    total = TaggedVariable(function, [INT if kind is BOOL else kind for kind in kinds])
     total.set(first)
     lost = function.variable(number(function, 0.0))
     with lists.each(0, lists.length(items)) as index:
@@ -52,7 +59,7 @@ def _sum(lists: Lists, items: ListRef, start: Any) -> Real:
 
 
 def _extreme(beats: str, lists: Lists, items: ListRef) -> Any:
-    best = Slot(lists.function, alternatives(items.element))
+    best = TaggedVariable(lists.function, alternatives(items.element))
     best.set(real(lists.function, get_item(lists, items, 0)))
     with lists.each(1, lists.length(items)) as index:
         item = lists.load(items, index)

@@ -1,17 +1,18 @@
-"""Direct ways to NumPy for the usual forms of a few very common operators.
+"""Fast paths to NumPy for the usual forms of a few very common operators.
 
-Generated code reads `shortcut(...) or operator(...)`. A shortcut gives what the operator would, to
-within rounding, or None: under a tracer or a tape, and wherever an argument is unusual or wrong.
+Generated code reads `fast_path(...) or operator(...)`. A fast path gives what the operator would,
+to within rounding, or None: under a tracer or a tape, and wherever an argument is unusual or wrong.
+`FAST_PATHS` below lists them; `layers` and `views` define them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from relight.interpreter.shortcuts import layers, views
+from relight.interpreter.fast_paths import layers, views
 
 # By the full name of the overload.
-SHORTCUTS: dict[str, Callable[..., object]] = {
+FAST_PATHS: dict[str, Callable[..., object]] = {
     "aten::select.int": views.select,
     "aten::squeeze.dim": views.squeeze,
     "aten::slice.Tensor": views.slice_,

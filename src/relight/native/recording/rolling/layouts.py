@@ -6,37 +6,37 @@ import numpy as np
 
 from relight.native.recording.tracer import Tracer
 from relight.native.repetition import flat
-from relight.native.trace import Assemble, Map, Operand, Region
+from relight.native.trace import Assemble, Layout, Map, Operand
 from relight.tensor.core import Array
 from relight.tensor.layout import Dims, extent, is_dense, same_places
 
 
-def bounds(region: Region) -> tuple[int, int]:
+def bounds(layout: Layout) -> tuple[int, int]:
     """The lowest place, and the one after the highest."""
-    low = region.offset + sum((n - 1) * s for n, s in zip(region.sizes, region.strides) if s < 0)
-    return low, low + extent(region.sizes, region.strides)
+    low = layout.offset + sum((n - 1) * s for n, s in zip(layout.sizes, layout.strides) if s < 0)
+    return low, low + extent(layout.sizes, layout.strides)
 
 
-def swept(region: Region, count: int, step: int) -> Region:
+def swept(layout: Layout, count: int, step: int) -> Layout:
     """With a leading dimension for the trips."""
-    return Region(region.offset, (count, *region.sizes), (step, *region.strides))
+    return Layout(layout.offset, (count, *layout.sizes), (step, *layout.strides))
 
 
-def covered(region: Region) -> Region:
+def covered(layout: Layout) -> Layout:
     """The same places, with positive strides only."""
-    kept = [(size, abs(stride)) for size, stride in zip(region.sizes, region.strides) if stride]
-    return Region(bounds(region)[0], tuple(n for n, _ in kept), tuple(s for _, s in kept))
+    kept = [(size, abs(stride)) for size, stride in zip(layout.sizes, layout.strides) if stride]
+    return Layout(bounds(layout)[0], tuple(n for n, _ in kept), tuple(s for _, s in kept))
 
 
-def places(region: Region) -> Array:
+def places(layout: Layout) -> Array:
     """The offset of each element."""
-    result = np.full(region.sizes, region.offset, np.int64)
-    for line, stride in zip(np.indices(region.sizes, sparse=True), region.strides):
+    result = np.full(layout.sizes, layout.offset, np.int64)
+    for line, stride in zip(np.indices(layout.sizes, sparse=True), layout.strides):
         result += line * int(stride)
     return result
 
 
-def overlap(first: Region, second: Region) -> bool:
+def overlap(first: Layout, second: Layout) -> bool:
     (low, high), (other_low, other_high) = bounds(first), bounds(second)
     if high <= other_low or other_high <= low:
         return False
@@ -48,7 +48,7 @@ def copied_as(tracer: Tracer, values: Operand, strides: Dims) -> Operand:
     if is_dense(values.sizes, strides):
         return flat(tracer.append(Map(None, values.dtype, strides, [values])).node)
     sizes = tuple(size if stride else 1 for size, stride in zip(values.sizes, strides))
-    piece = Region(0, sizes, strides), values.viewed(sizes, values.strides)
+    piece = Layout(0, sizes, strides), values.viewed(sizes, values.strides)
     return tracer.append(Assemble((extent(sizes, strides),), (1,), [piece]))
 
 
