@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from relight.frontend.context import Context
 from relight.frontend.saved import static
-from relight.frontend.saved.definitions import SavedFunction, define_call_with_hooks, signature
+from relight.frontend.saved.functions import SavedFunction, define_call_with_hooks, signature
 from relight.ops.registry.custom import class_named
 from relight.tensor.budget import spend
 from relight.types.nominal import ClassType, EnumType, InterfaceType

@@ -15,7 +15,7 @@ from relight.archive.parsing import check_length, parse
 from relight.errors import ArchiveError, Source
 from relight.frontend.context import Context
 from relight.frontend.saved.builtins import BUILTINS
-from relight.frontend.saved.definitions import SavedFunction
+from relight.frontend.saved.functions import SavedFunction
 from relight.frontend.saved.sugared import (
     Constant,
     FunctionValue,

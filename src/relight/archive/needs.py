@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from relight.errors import CompileError, ExecutionError
 from relight.frontend.saved import static
-from relight.frontend.saved.definitions import SavedFunction
+from relight.frontend.saved.functions import SavedFunction
 from relight.frontend.saved.sugared import FunctionValue, Operator, Sugared, TypeValue
 from relight.ir import kinds
 from relight.ir.attributes import Kind

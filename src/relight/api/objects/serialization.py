@@ -14,7 +14,7 @@ from relight.archive.container import File
 from relight.archive.writing.container import Records, write_records, zipped
 from relight.archive.writing.writer import archive_of
 from relight.errors import SaveError, SaveWarning, printable, program_error
-from relight.frontend.saved.definitions import SavedFunction
+from relight.frontend.saved.functions import SavedFunction
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function
 from relight.native.state_lock import reader, under

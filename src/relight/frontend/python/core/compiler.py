@@ -109,7 +109,7 @@ class Compiler(Flow, Recursion):
         self.unrolled: set[Value] = set()
         self._variant: tuple[Hashable, ...] = ()
 
-    def site(self, purpose: object) -> Hashable:
+    def stable_key(self, purpose: object) -> Hashable:
         """Names what is being compiled, in the same way on every attempt."""
         return self.unit.number, self._variant, self.span, purpose
 
@@ -132,7 +132,7 @@ class Compiler(Flow, Recursion):
 
     def fresh(self, least: Type, purpose: Hashable = "made") -> Type:
         """The type of a new list, dict or set, with all that will ever be put in it."""
-        return self.facts.container(self.site((purpose, type(least))), least)
+        return self.facts.container(self.stable_key((purpose, type(least))), least)
 
     def static(self, value: Any, name: str = "") -> Value:
         return self.constant(

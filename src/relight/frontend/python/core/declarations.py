@@ -35,7 +35,7 @@ def checked(c: Compiler, value: Value, bound: Type, what: str) -> Value:
     if value.type is STR and DEVICE in wanted and STR not in wanted and ANY not in wanted:
         return c.op("aten::device", value)
     if value.type is NESTED and isinstance(bound, ListType) and admits(bound, NESTED):
-        exact = least_type(c.facts, bound, c.site(what))
+        exact = least_type(c.facts, bound, c.stable_key(what))
         if NEVER not in exact.walk():
             return c.narrowed(value, exact, f"`tolist` of a tensor that does not give {an(bound)}")
     may_fit = value.type is NONE or any(admits(bound, part) for part in alternatives(value.type))
@@ -59,7 +59,7 @@ def expect(c: Compiler, bound: Type) -> None:
     """Says beforehand what the display being compiled holds, which saves an attempt."""
     fitting = [each for each in alternatives(bound) if isinstance(each, MUTABLE)]
     if len(fitting) == 1:
-        least_type(c.facts, fitting[0], c.site(("made", type(fitting[0]))))
+        least_type(c.facts, fitting[0], c.stable_key(("made", type(fitting[0]))))
 
 
 def admitted_part(c: Compiler, value: Value, bound: Type) -> Value:

@@ -61,7 +61,7 @@ class _Carried(NamedTuple):
 class _Loop:
     def __init__(self, c: Compiler, trips: Value | None) -> None:
         self._c = c
-        self._site = c.site("loop")
+        self._loop_key = c.stable_key("loop")
         self._is_counted = trips is not None
         self._node = Node(
             kinds.LOOP, [trips or c.constant(UNBOUNDED), c.constant(True)], (), c.span
@@ -79,18 +79,18 @@ class _Loop:
         return self._slot(initial, value.type, value.name)[1]
 
     def _carry(self, key: Hashable) -> None:
-        c, facts, site = self._c, self._c.facts, self._site
+        c, facts, loop_key = self._c, self._c.facts, self._loop_key
         before = c.scope.variables.get(key)
-        if not before and not facts.holds((site, key, "is read")):
+        if not before and not facts.holds((loop_key, key, "is read")):
             wanted = c.scope.uncarried.get(key, frozenset())
-            c.scope.uncarried[key] = wanted | {(site, key, "is read")}
+            c.scope.uncarried[key] = wanted | {(loop_key, key, "is read")}
             return
         c.demand(key, c.scope)
-        type_ = facts.unify([before.type if before else NEVER, facts.get((site, key))])
+        type_ = facts.unify([before.type if before else NEVER, facts.get((loop_key, key))])
         initial = c.stored_as(before, type_, c.block) if before else c.uninitialized(type_)
         values = self._slot(initial, type_, key if isinstance(key, str) else "")
         flags: Sequence[Value | None] = None, None
-        if not before or before.is_set or facts.holds((site, key, "may be unset")):
+        if not before or before.is_set or facts.holds((loop_key, key, "may be unset")):
             flags = self._slot(c.is_set(before), BOOL)
         span = before.span if before else c.span
         self._carried[key] = _Carried(*(Binding(v, type_, span, f) for v, f in zip(values, flags)))
@@ -100,7 +100,7 @@ class _Loop:
         if (
             (is_placeholder and key not in c.declared)
             or initial in c.lenient
-            or facts.holds((site, key, "is lenient"))
+            or facts.holds((loop_key, key, "is lenient"))
         ):
             c.lenient.update(values)
 
@@ -110,7 +110,7 @@ class _Loop:
             c.forget(key)
             self._carry(key)
         for place, belief in c.scope.beliefs.items():
-            if belief.is_certain and c.facts.holds((self._site, place, "may change")):
+            if belief.is_certain and c.facts.holds((self._loop_key, place, "may change")):
                 c.scope.beliefs[place] = Belief(belief.type, False)
         outer.append(self._node)
         head, after = c.scope.copy(), c.scope
@@ -134,23 +134,23 @@ class _Loop:
         c.resume(end)
 
     def _learn_from(self, back: Sequence[End], start: Scope) -> None:
-        c, facts, site = self._c, self._c.facts, self._site
+        c, facts, loop_key = self._c, self._c.facts, self._loop_key
         for end in back:
             for key, (head, _) in self._carried.items():
                 c.demand(key, end.scope)
                 last = end.scope.variables.get(key)
                 if last and not is_subtype(last.type, head.type):
-                    facts.learn((site, key), last.type)
+                    facts.learn((loop_key, key), last.type)
                 if not head.is_set and (not last or last.is_set):
-                    facts.learn((site, key, "may be unset"))
+                    facts.learn((loop_key, key, "may be unset"))
                 if last and last.value in c.lenient and head.value not in c.lenient:
-                    facts.learn((site, key, "is lenient"))
+                    facts.learn((loop_key, key, "is lenient"))
             for place, belief in start.beliefs.items():
                 now = end.scope.beliefs.get(place)
                 if belief.is_certain and not (
                     now and now.is_certain and is_subtype(now.type, belief.type)
                 ):
-                    facts.learn((site, place, "may change"))
+                    facts.learn((loop_key, place, "may change"))
         facts.settle()
 
     def _return(self, key: Hashable, ends: Sequence[End]) -> None:

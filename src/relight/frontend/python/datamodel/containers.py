@@ -126,7 +126,7 @@ class Collector:
     def __init__(self, c: Compiler, kind: type[Compound], purpose: str = "made") -> None:
         self._c = c
         self._kind = kind
-        self._origin = c.site((purpose, kind))
+        self._origin = c.stable_key((purpose, kind))
         empty = kind(*[NEVER] * (2 if kind is DictType else 1))
         if kind is SetType:
             self._value = c.op("py::set", result=empty)

@@ -10,7 +10,7 @@ from relight.frontend.python.library import (  # noqa: F401
     iterators,
     jit,
     mathematics,
-    others,
     reflection,
     scalars,
+    utilities,
 )

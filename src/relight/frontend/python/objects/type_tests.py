@@ -163,7 +163,7 @@ def _of_any(c: Compiler, value: Value, classes: Sequence[Any]) -> Value:
     accepted: list[Type] = []
     for position, each in enumerate(classes):
         try:
-            found = Examples(c.program).of_bound(c.annotations.bound(each), c.site(position))
+            found = Examples(c.program).of_bound(c.annotations.bound(each), c.stable_key(position))
         except UndeterminedError:
             found = NEVER
         accepted += [*alternatives(found), *[BOOL] * (found is INT)]

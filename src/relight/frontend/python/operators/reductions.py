@@ -42,7 +42,7 @@ class _Accumulator:
 
     def __init__(self, c: Compiler, purpose: str, initial: Value) -> None:
         self._c = c
-        self.key = c.site(purpose)
+        self.key = c.stable_key(purpose)
         self.set(initial)
 
     def get(self) -> Value:
@@ -72,7 +72,7 @@ def _plain_list(items: Items, kinds: tuple[Type, ...]) -> Value | None:
 
 def total(c: Compiler, iterable: Source, /, start: Value | None = None) -> Value:
     items, first = as_items(iterable), start or c.constant(0)
-    has_floats = c.site("floats")
+    has_floats = c.stable_key("floats")
     if first.type is STR:
         raise c.error("`sum` cannot add strings", 'use `"".join(...)`')
     if _SUM_COMPENSATES and not _plain_list(items, REALS) and c.facts.holds(has_floats):

@@ -22,7 +22,7 @@ _WHOLE = (bool, int, float, str, list, tuple, dict, set, frozenset)
 
 
 def match(c: Compiler, node: ast.Match) -> None:
-    root, done, key = c.block, Label(), c.site("subject")
+    root, done, key = c.block, Label(), c.stable_key("subject")
     c.bind_variable(key, c.evaluate(node.subject))
 
     def cases() -> None:
