@@ -21,7 +21,7 @@ from relight.native.entry_protocol import MISS, Entry
 from relight.native.heat import Heat, HeatTable
 from relight.native.history import History
 from relight.native.scalar.sites import FunctionSite, LoopSite
-from relight.native.state_lock import MayWrite, StateLock, reader, under, writer
+from relight.native.state_lock import HELD, MayWrite, StateLock, reader, under, writer
 from relight.tensor.budget import may_plan, planning
 from relight.tensor.core import current_tape
 from relight.types.nominal import ClassType
@@ -143,6 +143,8 @@ class Dispatcher:
         )
 
     def _run(self, python: PythonEngine, args: tuple[Any, ...], is_callee: bool) -> Any:
+        if not is_callee:
+            HELD.set(HELD.get() + self._engine.locks)
         compiled = python.compiled(self.function)
         if is_callee or self._gradient_use is None:
             return compiled(*self._leading, *args)
@@ -203,16 +205,10 @@ class Dispatcher:
         return unit is not None
 
     def _locked(self, entry: Entry, may_write: MayWrite) -> Entry:
-        """Only a call that comes straight from the caller has an `export`, and no lock yet."""
+        """A steady call goes straight to an entry, and so has taken no lock yet."""
         if not self._engine.locks:
             return entry
-        guarded = under(self._engine.locks, may_write, entry)
-
-        @functools.wraps(entry)
-        def locked(args: tuple[Any, ...], export: Callable[[Any], Any] | None) -> Any:
-            return guarded(args, export) if export else entry(args, None)
-
-        return locked
+        return functools.update_wrapper(under(self._engine.locks, may_write, entry), entry)
 
     def _adopt_pending(self, waits: bool) -> list[Plan]:
         """Gives the plans that have now become ready, and still hold."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from threading import get_ident
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -30,59 +30,71 @@ class StateLock:
     """
 
     def __init__(self) -> None:
-        # In the order of arrival, each with its thread.
-        self._calls: dict[object, tuple[int, MayWrite]] = {}
+        # By thread, in the order of arrival.
+        self._calls: dict[int, MayWrite] = {}
         self._has_left = threading.Condition()
         self._waiting = 0
 
-    def run(self, may_write: MayWrite, action: Callable[..., T], *args: Any) -> T:
-        key = object()
-        try:
-            self._enter(key, may_write)
-            return action(*args)
-        finally:
-            self._leave(key)
+    def around(self, may_write: MayWrite, action: Callable[..., T]) -> Callable[..., T]:
+        """`action` with the lock held. Every steady call of a stateful model runs this closure."""
+        calls = self._calls
+
+        def locked(*args: Any) -> T:
+            if (thread := get_ident()) in calls:
+                return action(*args)
+            try:
+                calls[thread] = may_write
+                if len(calls) > 1:
+                    self._wait(thread)
+                return action(*args)
+            finally:
+                del calls[thread]
+                if self._waiting:
+                    self._notify()
+
+        return locked
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
-        key = object()
+        if (thread := get_ident()) in self._calls:
+            yield
+            return
         try:
-            self._enter(key, writer)
+            self._calls[thread] = writer
+            self._wait(thread)
             yield
         finally:
-            self._leave(key)
+            del self._calls[thread]
+            self._notify()
 
-    def _enter(self, key: object, may_write: MayWrite) -> None:
-        self._calls[key] = threading.get_ident(), may_write
-        if len(self._calls) > 1:
-            self._wait(key, may_write)
+    def _notify(self) -> None:
+        with self._has_left:
+            self._has_left.notify_all()
 
-    def _leave(self, key: object) -> None:
-        self._calls.pop(key, None)
-        if self._waiting:
-            with self._has_left:
-                self._has_left.notify_all()
-
-    def _wait(self, key: object, may_write: MayWrite) -> None:
-        earlier = self._calls.copy()
-        while earlier.popitem()[0] is not key:
+    def _earlier(self, thread: int) -> dict[int, MayWrite]:
+        calls = self._calls.copy()
+        while calls.popitem()[0] != thread:
             pass
-        thread = threading.get_ident()
-        if self in HELD.get() or any(owner == thread for owner, _ in earlier.values()):
+        return calls
+
+    def _wait(self, thread: int) -> None:
+        if self in HELD.get():
             return
         # In order, since a `MayWrite` reads the state, which earlier writers must be done with.
-        for other, (_, other_may_write) in earlier.items():
-            if other in self._calls and other_may_write():
-                self._wait_for(other)
-        for other in earlier:
-            if other in self._calls and may_write():
-                self._wait_for(other)
+        for other, may_write in self._earlier(thread).items():
+            if may_write():
+                self._wait_for(other, thread)
+        for other in self._earlier(thread):
+            if self._calls[thread]():
+                self._wait_for(other, thread)
 
-    def _wait_for(self, other: object) -> None:
+    def _wait_for(self, other: int, thread: int) -> None:
         with self._has_left:
             self._waiting += 1
             try:
-                self._has_left.wait_for(lambda: other not in self._calls)
+                while other in self._earlier(thread):
+                    # Not for ever, since Ctrl-C can stop the other thread just before it notifies.
+                    self._has_left.wait(timeout=1)
             finally:
                 self._waiting -= 1
 
@@ -96,5 +108,5 @@ def under(
 ) -> Callable[..., T]:
     """`action` with the locks around it. They come sorted by `id`, so that none can deadlock."""
     for lock in reversed(locks):
-        action = functools.partial(lock.run, may_write, action)
+        action = lock.around(may_write, action)
     return action

@@ -194,7 +194,7 @@ def test_a_writer_waits_for_readers_and_later_readers_for_it():
             events.append(name)
 
         count = len(lock._calls)
-        thread = threading.Thread(target=lock.run, args=(may_write, work))
+        thread = threading.Thread(target=lock.around(may_write, work))
         thread.start()
         while len(lock._calls) == count and thread.is_alive():
             pass
@@ -230,3 +230,20 @@ class CallsItself(nn.Module):
 
 def test_python_that_a_call_runs_may_use_the_module():
     assert relight.script(CallsItself())() == 11
+
+
+@pytest.mark.parametrize("engine", ["python", "native"])
+def test_a_task_that_a_script_forks_does_not_wait_for_it(engine):
+    module = load(Counter(), engine)
+
+    def count(x):
+        return module(x)
+
+    def forks(x):
+        task = relight.fork(count, x)
+        for _ in range(2000):  # Time for the pool to take the task.
+            x = x * 1
+        return relight.wait(task)
+
+    script = relight.script(forks, engine=engine)
+    assert [script(ONES) for _ in range(4)] == [0, 1, 2, 3]
