@@ -22,7 +22,9 @@ from relight.api.scripting.guards import Recompiler, worth_keeping
 from relight.api.scripting.host import Host, uses_torch
 from relight.errors import CompileError, program_error, raise_if_from_handler, unsupported
 from relight.frontend.python import entry_points
+from relight.frontend.python.inference.examples import UndeterminedError
 from relight.frontend.python.inference.global_reads import Varies, never
+from relight.frontend.python.inference.program import Program, Unit
 from relight.frontend.python.source.definitions import definition_of, is_defined_later
 from relight.frontend.python.source.hints import UndefinedNameError
 from relight.interpreter.engine import as_program
@@ -51,9 +53,7 @@ _MOST_VERSIONS = 64
 class _Version:
     """The function, compiled for one list of types."""
 
-    def __init__(
-        self, host: Host, unit: entry_points.Unit, function: Function, speaks_torch: bool
-    ) -> None:
+    def __init__(self, host: Host, unit: Unit, function: Function, speaks_torch: bool) -> None:
         self.host = host
         self.unit = unit
         self.function = function
@@ -107,9 +107,7 @@ class ScriptFunction:
         result._transform = lambda function: transform(self._transform(function))
         return result
 
-    def _compile(
-        self, compile: Callable[[entry_points.Program], entry_points.Unit], varies: Varies = never
-    ) -> _Version:
+    def _compile(self, compile: Callable[[Program], Unit], varies: Varies = never) -> _Version:
         with COMPILING:
             host = Host(self._mode, self._type_names, varies)
             unit = compile(host.program)
@@ -124,7 +122,7 @@ class ScriptFunction:
     def _as_declared(self, is_unnamed: bool = False) -> _Version:
         """With every global a constant. With `is_unnamed`, a decorator may be about to name it."""
 
-        def compile(program: entry_points.Program) -> entry_points.Unit:
+        def compile(program: Program) -> Unit:
             if is_unnamed:
                 entry_points.expect_name(program, self._relight_function)
             return entry_points.for_annotations(program, self._relight_function)
@@ -141,7 +139,7 @@ class ScriptFunction:
         """Compiles now, unless that has to wait for a call or for the rest of the module."""
         try:
             self._as_declared(is_unnamed=True)
-        except entry_points.UndeterminedError:
+        except UndeterminedError:
             pass
         except UndefinedNameError as error:
             if not is_defined_later(error.definition, error.name):
@@ -259,7 +257,7 @@ class ScriptFunction:
         """For the globals as they are. The latest call settles what the annotations leave open."""
         try:
             return self._as_declared()
-        except entry_points.UndeterminedError:
+        except UndeterminedError:
             if not self._latest:
                 raise CompileError(
                     f"the graph of `{self._definition.name}` needs its arguments; call it first"

@@ -19,8 +19,9 @@ from relight.api.objects.module import ScriptObject
 from relight.api.scripting.guards import Guards
 from relight.errors import ExecutionError, UnsupportedError, an, program_error, unsupported
 from relight.frontend.markers import MODIFIER
-from relight.frontend.python.entry_points import new_program as Program
+from relight.frontend.python.entry_points import new_program
 from relight.frontend.python.inference.global_reads import Varies, never
+from relight.frontend.python.inference.program import Program
 from relight.frontend.python.source.torch_names import TorchName, translated
 from relight.ir.function import Function
 from relight.native.dispatch import Engine, Mode
@@ -64,7 +65,7 @@ class Host:
 
     def __init__(self, mode: Mode, type_names: Mapping[str, Any], varies: Varies = never) -> None:
         self.engine = Engine(mode, shares_arguments=True)
-        self.program = Program(self, type_names, varies)
+        self.program = new_program(self, type_names, varies)
         self.guards = Guards(self.program, self.gives_torch)
         self._handles: dict[int, ScriptObject] = {}
         # The tightest of any module that the program reaches. They bound each call of it.

@@ -24,8 +24,6 @@ from relight.types.python import StaticType
 from relight.types.structural import ANY, TENSOR, DictType, Type, alternatives
 from relight.values.references import portable
 
-__all__ = ["Program", "UndeterminedError", "Unit"]
-
 
 def new_program(host: Host, type_names: Mapping[str, Any], varies: Varies = never) -> Program:
     return Program(host, type_names, varies, compile_once)

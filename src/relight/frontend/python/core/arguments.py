@@ -30,7 +30,7 @@ class Arguments:
     rest: Value | None = None
     mapping: Value | None = None
     items: Items | None = None
-    # Python makes this call, with what it has, whatever the annotations say.
+    # Whether to skip the annotations, for a call that Python itself makes, as of `__exit__`.
     is_unchecked: bool = False
 
     @property

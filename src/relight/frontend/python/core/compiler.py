@@ -21,15 +21,7 @@ from relight.ir.attributes import Kind
 from relight.ir.graph import Graph, Node, Value
 from relight.ops.registry.table import overloads
 from relight.types.python import ExceptionType, StaticType
-from relight.types.structural import (
-    BOOL,
-    NEVER,
-    NONE,
-    Type,
-    UnionType,
-    alternatives,
-    union,
-)
+from relight.types.structural import BOOL, NEVER, NONE, Type, UnionType, alternatives, union
 from relight.types.subtyping import is_subtype
 
 if TYPE_CHECKING:
@@ -86,7 +78,7 @@ class Compiler(Flow, Recursion):
         self.loop_labels: list[tuple[Label, Label]] = []
         self.handling: list[Value] = []
         self.protected: list[Protected] = []
-        # The keys of the variables of enclosing comprehensions.
+        # The keys under which enclosing comprehensions keep their own variables, by name.
         self.aliases: dict[str, Hashable] = {}
         # Variables that a nested function shares, and the names taken from an enclosing one.
         self.cells: dict[Hashable, Value] = {}
@@ -97,10 +89,10 @@ class Compiler(Flow, Recursion):
         self.constructed: Value | None = None
         self.assigned_attributes: dict[str, errors.Span] = {}
         self.last_callee: Unit | None = None
-        # Attributes and items that a call computes, which no test of an earlier read speaks for.
+        # Reads of attributes and items that run a call, so an earlier test cannot narrow them.
         self.computed: set[object] = set()
         self.tests: dict[Value, Test] = {}
-        # Where the values of the condition being compiled were read.
+        # The place that each value of the condition being compiled was read from.
         self.places: dict[Value, Place] = {}
         # For a tuple that was made from a list which nothing else holds, that list.
         self.tuple_sources: dict[Value, Value] = {}
@@ -110,12 +102,12 @@ class Compiler(Flow, Recursion):
         self._variant: tuple[Hashable, ...] = ()
 
     def stable_key(self, purpose: object) -> Hashable:
-        """Names what is being compiled, in the same way on every attempt."""
+        """A key for the code being compiled that is the same on every attempt, as facts need."""
         return self.unit.number, self._variant, self.span, purpose
 
     @contextmanager
     def variant(self, tag: Hashable) -> Iterator[None]:
-        """For code that is compiled more than once, so that each copy learns its own types."""
+        """Marks one copy of code that is compiled repeatedly, so that it learns its own types."""
         outer, self._variant = self._variant, (*self._variant, tag)
         try:
             yield
@@ -164,7 +156,7 @@ class Compiler(Flow, Recursion):
             return None
         try:
             result = function(*args)
-        except Exception as error:  # It raises when it is reached, and only then.
+        except Exception as error:  # The operator must raise only when it is reached.
             raise_if_from_handler(error)
             return None
         return self.constant(result) if type(result) in _ATOMS else None
@@ -176,7 +168,7 @@ class Compiler(Flow, Recursion):
         return result
 
     def undeclared(self, owner: Type, name: str, known: Iterable[str]) -> MissingAttributeError:
-        """For an attribute of a user's class. `known` are those that it may be a slip for."""
+        """The error for an attribute that a user's class lacks. `known` are names to suggest."""
         hint = suggestion(name, known) or f"initialise it in `__init__`, as `self.{name} = ...`"
         return MissingAttributeError(owner, name, errors.Label(self.span), hint)
 
@@ -231,7 +223,7 @@ class Compiler(Flow, Recursion):
             block.keep(key, binding, depth)
 
     def demand(self, key: Hashable, scope: Scope) -> None:
-        """Has the loops that assign a variable carry it, since it is read after all."""
+        """Makes the loops that assign a variable carry it, now that it turns out to be read."""
         for fact in scope.uncarried.get(key, ()):
             self.facts.learn(fact)
         self.facts.settle()
@@ -264,7 +256,7 @@ class Compiler(Flow, Recursion):
         self.scope.beliefs = {place: each for place, each in beliefs.items() if key not in place}
 
     def doubt(self, step: str | None = None) -> None:
-        """Something has run that may have changed any place, or those reached by `step`."""
+        """Marks beliefs as uncertain after a side effect: all, or those whose place has `step`."""
         self.unit.may_assign = True
         for place, belief in self.scope.beliefs.items():
             if belief.is_certain and (step is None or step in place):

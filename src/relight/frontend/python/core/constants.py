@@ -24,7 +24,7 @@ from relight.types.structural import Type
 
 
 def described(c: Compiler, value: Any, name: str) -> Type:
-    # It is kept, so that no other object takes its id.
+    # The memo holds on to `value`, so that no other object takes its id.
     origin = c.program.once((id(value), "constant"), lambda: (value, object()))[1]
     describer = Describer(c.program)
     try:
@@ -70,7 +70,7 @@ def _whole(c: Compiler, value: Any, name: str) -> Value:
 
 
 def _note_shared(c: Compiler, containers: Iterable[Type]) -> None:
-    """For global containers that Python shares with the program, and may put anything in."""
+    """Notes the item classes of global containers, in which Python may put other classes."""
     for container in containers:
         for item in (each for part in container.parts for each in part.walk()):
             if class_ := global_reads.item_class(item):

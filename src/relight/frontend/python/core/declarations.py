@@ -1,4 +1,4 @@
-"""Holds values to their annotations, and gives containers and attributes their types."""
+"""Checks values against their annotations, and widens the containers that they go into."""
 
 from __future__ import annotations
 
@@ -56,14 +56,14 @@ def declared(c: Compiler, value: Value, bound: Type, what: str) -> Value:
 
 
 def expect(c: Compiler, bound: Type) -> None:
-    """Says beforehand what the display being compiled holds, which saves an attempt."""
+    """Declares what the display about to be compiled holds, which saves a restart."""
     fitting = [each for each in alternatives(bound) if isinstance(each, MUTABLE)]
     if len(fitting) == 1:
         least_type(c.facts, fitting[0], c.stable_key(("made", type(fitting[0]))))
 
 
 def admitted_part(c: Compiler, value: Value, bound: Type) -> Value:
-    """A lenient value, held at run time to those of its types that `bound` admits."""
+    """A lenient value, checked at run time to have one of its types that `bound` admits."""
     fitting = [part for part in alternatives(value.type) if admits(bound, part)]
     if value not in c.lenient or admits(bound, value.type) or not fitting:
         return value

@@ -12,9 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
-from relight.errors import (
-    Span,
-)
+from relight.errors import Span
 from relight.frontend.builder import Builder
 from relight.frontend.context import Context
 from relight.frontend.python.inference.bounds import are_related
@@ -37,20 +35,20 @@ class PathEnded(Exception):
 
 
 class Label:
-    """With `is_if`, it joins the arms of an `if` statement."""
+    """The target of a jump. With `is_if`, it joins the arms of an `if` statement."""
 
     def __init__(self, is_if: bool = False) -> None:
         self.is_if = is_if
 
 
 class Binding(NamedTuple):
-    """`type` may be narrower than that of `value`. Unless `is_set` is None, it may be unset."""
+    """A variable. Its `type` may be narrower than its `value`'s. With `is_set`, it may be unset."""
 
     value: Value
     type: Type
     span: Span
     is_set: Value | None = None
-    # The block where an `if` left it unset on some path, and how long that block was.
+    # The block where an `if` left the variable unset on some path, and that block's length then.
     gap: tuple[Block, int] | None = None
 
 
@@ -112,14 +110,15 @@ class Flow(Builder):
         self.facts = facts
         self.scope = Scope()
         self.ends: list[End] = []
-        # Unions whose odd alternatives fail only if they turn up: the program may know better.
+        # Values of union type for which an unfit alternative is an error only at run time,
+        # since the program may know that it never turns up.
         self.lenient: set[Value] = set()
         # The variables that branches gave unrelated types, for the sake of error messages.
         self.conflicts: dict[Value, tuple[Hashable, Binding, Binding]] = {}
         self._pool: dict[Hashable, Value] = {}
 
     def pooled(self, key: Hashable, make: Callable[[], Node]) -> Value:
-        """Constants stand at the top of the graph, where every path sees them."""
+        """The one node for a constant, at the top of the graph, where all paths see it."""
         if key not in self._pool:
             node = make()
             node.block = self.graph
@@ -383,4 +382,4 @@ class Flow(Builder):
 
 
 def _dropping(result: object) -> None:
-    """A statement has no value."""
+    """Discards the result of an action, since a statement has no value."""

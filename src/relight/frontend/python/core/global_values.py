@@ -28,7 +28,7 @@ _SLOT = "value"
 
 
 def note_name(c: Compiler, name: str, found: Any) -> Global | None:
-    """For a name that is not local, and stands for `found`. Libraries are taken not to change."""
+    """Records a read of the global `name`, which is `found`. Libraries are taken not to change."""
     definition = c.definition
     if definition.is_library or definition.is_internal:
         return None
@@ -72,7 +72,7 @@ def _value_of(c: Compiler, read: Global) -> Value:
 
 
 def _state_key(holder: Any, name: str) -> Hashable:
-    """Classes go by the name alone, since an assignment to one shows in its subclasses."""
+    """Class attributes are keyed by name alone, since an assignment shows in subclasses too."""
     return "state", None if isinstance(holder, type) else id(holder), name
 
 

@@ -59,7 +59,7 @@ def call(c: Compiler, target: Any, args: Arguments) -> Value | None:
 
 
 def splitting(handler: Handler) -> Handler:
-    """For a handler that wants its first argument to be of one type, or else a number."""
+    """Makes a handler compile once for each type of its first argument, unless that is a number."""
 
     @functools.wraps(handler)
     def split(c: Compiler, *args: Value, **keywords: Value) -> Value | None:
@@ -76,7 +76,7 @@ _signature = functools.cache(inspect.signature)
 def call_handler(
     c: Compiler, name: str, handler: Callable[..., Any], args: Arguments, *leading: Value
 ) -> Value:
-    """Calls a part of the compiler whose Python signature is that of the function `name`."""
+    """Calls a handler, whose signature checks the arguments. `name` is for errors."""
     if args.rest or args.mapping:
         raise c.unsupported(f"`*` or `**` of unknown length in a call of `{name}`")
     given = [c, *leading, *filter(None, [args.items]), *args.positional]

@@ -94,7 +94,8 @@ class _Loop:
             flags = self._slot(c.is_set(before), BOOL)
         span = before.span if before else c.span
         self._carried[key] = _Carried(*(Binding(v, type_, span, f) for v, f in zip(values, flags)))
-        # None, or the 0 of a sum of tensors, means "not yet", and the program's logic keeps track.
+        # A variable that starts as None, or as the 0 of a sum of tensors, is lenient: that value
+        # means "not yet", and the program's own logic knows when it has been replaced.
         is_sum = initial.is_constant and is_numeric(initial.type) and not is_numeric(type_)
         is_placeholder = (is_sum and STR not in alternatives(type_)) or initial.type is NONE
         if (
@@ -184,7 +185,7 @@ def loop(
 
 
 class Protected:
-    """A block that may raise. Each assignment in it is kept, for whoever handles that."""
+    """The body of a `try` or a `with`. Each assignment in it is recorded for the handler."""
 
     def __init__(self, c: Compiler) -> None:
         self._c = c

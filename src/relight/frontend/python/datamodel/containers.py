@@ -58,7 +58,7 @@ def item_of(c: Compiler, container: Value, item: Value) -> Value:
 
 
 def elements(c: Compiler, whole: Value) -> Sequence[Value]:
-    """Of a tuple whose length is known."""
+    """The items of a tuple whose length is known."""
     maker = whole.definer
     if isinstance(maker, Node) and maker.kind == kinds.TUPLE_CONSTRUCT:
         parts = list(maker.inputs)

@@ -8,16 +8,8 @@ from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.datamodel import members
 from relight.frontend.python.inference.bounds import ANY_REAL, is_numeric, mixed_in
 from relight.ir.graph import Value
-from relight.types.python import (
-    NESTED,
-)
-from relight.types.structural import (
-    BOOL,
-    INT,
-    TENSOR,
-    Type,
-    alternatives,
-)
+from relight.types.python import NESTED
+from relight.types.structural import BOOL, INT, TENSOR, Type, alternatives
 from relight.types.subtyping import is_subtype
 
 

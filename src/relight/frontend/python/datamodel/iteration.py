@@ -15,11 +15,7 @@ from relight.frontend.python.source import prelude
 from relight.ir.graph import Node, Value
 from relight.ops.registry.table import overloads
 from relight.types.python import IteratorType, StaticType
-from relight.types.structural import (
-    BOOL,
-    TENSOR,
-    TupleType,
-)
+from relight.types.structural import BOOL, TENSOR, TupleType
 
 
 def call_prelude(c: Compiler, function: Any, *values: Value) -> Value:

@@ -12,15 +12,8 @@ from relight.frontend.python.inference.classes import find_member
 from relight.frontend.python.inference.module_types import NnModuleType
 from relight.ir.graph import Value
 from relight.types.nominal import ClassType, InterfaceType
-from relight.types.python import (
-    ExceptionType,
-    RecordType,
-    StaticType,
-)
-from relight.types.structural import (
-    DictType,
-    Type,
-)
+from relight.types.python import ExceptionType, RecordType, StaticType
+from relight.types.structural import DictType, Type
 from relight.values.conformance import exact_class
 from relight.values.instances import InstanceType
 
@@ -70,7 +63,7 @@ def is_stored(type_: Type, name: str) -> bool:
 
 
 def subclasses(class_: type) -> Iterator[type]:
-    """Each before its bases."""
+    """All the subclasses of `class_`, each before its bases."""
     children: list[type] = class_.__subclasses__()
     for child in children:
         yield from subclasses(child)
@@ -80,7 +73,7 @@ def subclasses(class_: type) -> Iterator[type]:
 def by_subclass(
     c: Compiler, value: Value, name: str, compile: Callable[[Value], Value]
 ) -> Value | None:
-    """For a caught exception, whose own class may override `name`."""
+    """Compiles a use of `name` once for each subclass of a caught exception that overrides it."""
     type_ = value.type
     if (
         not isinstance(type_, ExceptionType)

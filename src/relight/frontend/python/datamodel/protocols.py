@@ -94,7 +94,7 @@ def require_text(c: Compiler, type_: Type, *names: str) -> None:
 
 
 def require_hashable(c: Compiler, type_: Type, held: Type, compares: bool = True) -> None:
-    """For a `type_` that is looked up among keys of the type `held`."""
+    """Compiles the special methods for looking up a `type_` among keys of the type `held`."""
     if isinstance(type_, MUTABLE):
         raise c.error(f"unhashable type: `{type_}`", "use a tuple or a frozenset")
     for part in dict.fromkeys(type_.walk()):

@@ -60,7 +60,7 @@ class ClassBound(OpaqueType):
     @property
     def required_methods(self) -> list[str] | None:
         members = vars(self.python_class)
-        # `torch.jit.interface` leaves no mark of its own, but does leave this.
+        # `torch.jit.interface` sets no flag for itself, so it is known by this attribute.
         marks = (INTERFACE, "_is_protocol", "__torch_script_interface__")
         if not any(members.get(mark) for mark in marks):
             return None
@@ -124,7 +124,7 @@ def item_types(type_: Type) -> tuple[Type, ...] | None:
 
 
 def admits(bound: Type, actual: Type) -> bool:
-    """A number of a kind that only the run will tell, as from `item()`, passes for any of them."""
+    """Whether a type fits a bound. A number of unknown kind, as from `item()`, fits any kind."""
     parts = alternatives(actual)
     if bound is ANY or not parts:
         return True
@@ -166,7 +166,7 @@ def _admits_one(bound: Type, actual: Type) -> bool:
 
 
 def are_related(first: Type, second: Type) -> bool:
-    """Whether one container or attribute would hold both in a program that means no mischief."""
+    """Whether the types are alike enough to share an unannotated container or attribute."""
     ours, theirs = (
         [part for part in alternatives(each) if part is not types.NONE] for each in (first, second)
     )

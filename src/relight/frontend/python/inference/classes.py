@@ -124,7 +124,7 @@ class Classes:
         return self.instance_types[class_]
 
     def _announce(self, class_: type) -> None:
-        """A class that is local to a function has no other way to name itself."""
+        """Lets annotations name the class, as one that is local to a function otherwise cannot."""
         for base in class_.__mro__:
             self._program.type_names.setdefault(base.__name__, base)
 
@@ -257,7 +257,7 @@ class Classes:
         return self._program.definition(function)
 
     def member_types(self, class_: type[enum.Enum], name: str) -> Type:
-        """Of an attribute that every member of an enum has, such as its value."""
+        """The type of an attribute that every member of an enum has, such as its value."""
         describer = Describer(self._program)
         found = [
             describer.describe(getattr(m, name), (class_, name))

@@ -53,7 +53,7 @@ class Restart(Exception):
 
 class Facts:
     def __init__(self) -> None:
-        # Whoever is being compiled.
+        # The unit being compiled, which restarts if a fact that it has read widens.
         self.reader: Hashable = None
         # The annotations of containers and of attributes.
         self.bounds: dict[Hashable, Type] = {}
@@ -77,7 +77,7 @@ class Facts:
         return self.refreshed(self._types.get(key, NEVER))
 
     def peek(self, key: Hashable) -> Type:
-        """For a reader that will not mind if the fact widens."""
+        """Like `get`, but the reader does not restart if the fact widens."""
         return self.refreshed(self._types.get(key, NEVER))
 
     def holds(self, key: Hashable) -> bool:
@@ -137,7 +137,7 @@ class Facts:
         return can_grow
 
     def is_open(self, container: Type) -> bool:
-        """Whether nothing but inference says what it holds."""
+        """Whether only inference, and no annotation, says what the container holds."""
         bound = self.bounds.get(container.origin)
         return bool(container.origin) and (bound is None or ANY in bound.parts)
 
@@ -225,7 +225,7 @@ def _endless() -> CompileError:
 
 
 def least_type(facts: Facts, bound: Type, origin: Hashable) -> Type:
-    """What an annotation says for certain. Which classes and functions turn up is learned."""
+    """The narrowest type for an annotation. Its classes and functions are left to inference."""
     if bound in (ANY, CALLABLE) or isinstance(bound, (ClassBound, IterableBound, ExceptionType)):
         return NEVER
     parts = [least_type(facts, part, (origin, i)) for i, part in enumerate(bound.parts)]

@@ -48,7 +48,7 @@ def fetch(holder: Any, name: str) -> Any:
 class Global:
     holder: Any
     name: str
-    # As it was read, and what the compiler took that for.
+    # The object as it was read, and the normalised one that was compiled.
     value: Any
     meaning: Any
     title: str
@@ -72,7 +72,7 @@ def never(read: Global) -> bool:
 
 
 class GlobalReads:
-    """Those of one compilation."""
+    """The globals that one compilation has read."""
 
     def __init__(self, varies: Varies) -> None:
         self.varies = varies
@@ -104,7 +104,7 @@ def holder_of(definition: Definition, name: str) -> tuple[Any, str]:
 
 
 def note_attribute(program: Program, owner: Any, name: str) -> Global | None:
-    """For an attribute of a module, a class, a function or a namespace."""
+    """Records a read of an attribute of a module, a class, a function or a namespace."""
     if isinstance(owner, (TorchName, enum.EnumType)):
         # Their members cannot be assigned.
         return None
@@ -126,7 +126,7 @@ def note_attribute(program: Program, owner: Any, name: str) -> Global | None:
 
 
 def note_member(program: Program, type_: Type, owner: type, name: str) -> None:
-    """For a method or a property that an instance of `type_` finds in the class `owner`.
+    """Records a read of a method or a property that a `type_` finds in the class `owner`.
 
     A scripted module is a copy, which keeps the methods that its class had.
     """
@@ -135,7 +135,7 @@ def note_member(program: Program, type_: Type, owner: type, name: str) -> None:
 
 
 def note_function(program: Program, function: FunctionType) -> None:
-    """Tools that reload a module, as IPython's does, change its functions in place."""
+    """Records a function's code and defaults, which tools such as IPython's reload in place."""
     if not is_library(function):
         parts = ("__code__", "__defaults__", "__kwdefaults__")
         for part in (each for each in parts if getattr(function, each)):

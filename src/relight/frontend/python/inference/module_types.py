@@ -107,7 +107,7 @@ def is_constant(value: Any) -> bool:
 
 
 class ModuleTypes:
-    """Those of one tree of modules, each after the types of its submodules."""
+    """The types of one tree of modules, each after those of its submodules."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -173,7 +173,7 @@ class ModuleTypes:
         return type(value), type(value) in _ATOMS or isinstance(value, enum.Enum)
 
     def declare_plain_attributes(self) -> None:
-        """Any other gets a slot only if code uses it: it might keep the module from being saved."""
+        """Declares the plain attributes. Others might bar saving, so they wait for a use."""
         for type_ in self:
             for name, value in type_.instances[0].values.items():
                 if name not in type_.fixed and (self._shape(value)[1] or self._bound(type_, name)):
@@ -219,7 +219,7 @@ class ModuleTypes:
         try:
             found = [describer.describe(m.values[name], (type_, name)) for m in type_.instances]
         except BaseException as fault:
-            # It has stopped halfway.
+            # The describer has stopped halfway, so its records are incomplete.
             self._describer = Describer(self._program)
             if isinstance(fault, OverflowError):
                 raise CompileError(f"{what} does not fit in 64 bits") from None

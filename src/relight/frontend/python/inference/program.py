@@ -89,7 +89,7 @@ class Unit:
         self.may_assign = False
         self.attributes_read: set[str] = set()
         self.initialised: frozenset[str] = frozenset()
-        # Its errors and its calls, in order.
+        # The function's errors and calls, in source order.
         self.events: list[CompileError | tuple[Span, Unit]] = []
         # The errors in PyTorch's own source, which wait until their paths are taken.
         self.refusals: list[CompileError] = []
@@ -129,7 +129,7 @@ class Program:
         self.is_reading_python_signature = False
         # Python objects in the graphs, to be converted once their types are final.
         self.constants: list[tuple[Node, Any]] = []
-        # The types of the containers and objects that it changes.
+        # The types of the containers and objects that the program changes.
         self.changed: set[Type] = set()
         # For finding further errors: statements to leave out, and whether each ends its path.
         self.omitted: Mapping[ast.stmt, bool] = {}
@@ -148,7 +148,7 @@ class Program:
         self.classes.keep_only(kept)
 
     def once(self, key: object, make: Callable[[], T]) -> T:
-        """For what has to stay the same object from one attempt to the next."""
+        """Memoises `make`, for what has to stay the same object from one attempt to the next."""
         if key not in self._memo:
             self._memo[key] = make()
         result: T = self._memo[key]
@@ -261,7 +261,7 @@ def _is_sound(unit: Unit) -> bool:
 
 
 def raise_first_error(root: Unit, seen: set[Unit]) -> None:
-    """Only what the entry point reaches counts: other units are left from earlier attempts."""
+    """Looks only at units that `root` reaches, since others are left from earlier attempts."""
     pending: list[tuple[CompileError | Unit, list[tuple[Span, Unit]]]] = [(root, [])]
     while pending:
         item, callers = pending.pop()
@@ -278,7 +278,7 @@ def raise_first_error(root: Unit, seen: set[Unit]) -> None:
 
 
 def with_calls(error: CompileError, places: list[tuple[Span, Unit]]) -> CompileError:
-    """`places` starts with the error's own. Those in relight's own source are left out."""
+    """Adds the call stack to an error. `places` starts with its own, and relight's are left out."""
     shown = [(span, unit) for span, unit in places if not unit.definition.is_internal] or places
     if not error.at or shown[0] != places[0]:
         error.at, error.notes = Label(shown[0][0]), ()
@@ -291,14 +291,14 @@ class PartialResultError(CompileError):
 
 
 def result_of(program: Program, unit: Unit) -> Type:
-    """For a recursive call, it is what is known so far."""
+    """The result type of a unit. For a recursive call, that is what is known so far."""
     if unit.is_partial:
         return _declared_result(program, unit)
     return unit.result if unit.is_done else program.facts.get((unit.number, "result"))
 
 
 def _declared_result(program: Program, unit: Unit) -> Type:
-    """It stands in for the real one only if no narrower type could be meant."""
+    """The annotated result stands in for the inferred one, if no narrower type could be meant."""
     is_initialiser = unit.definition.name.endswith(".__init__")
     bound = NONE if is_initialiser else bounds_of(program, unit.definition).get("return", ANY)
     exact = least_type(program.facts, bound, (unit.number, "declared"))

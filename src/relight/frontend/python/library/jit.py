@@ -48,7 +48,7 @@ def _annotate(c: Compiler, node: ast.Call) -> Value:
 
 @handles(typing.cast, style=SYNTAX)
 def _cast(c: Compiler, node: ast.Call) -> Value:
-    """It checks nothing in Python, so what it rules out fails only if it turns up."""
+    """`cast` checks nothing in Python, so a type that it rules out fails only if it turns up."""
     value = c.evaluate(_two_arguments(c, node)[1])
     value = c.emit(kinds.CAST, [value], [value.type]).output if c.must_split(value) else value
     c.lenient.update([value] * (not value.is_constant))

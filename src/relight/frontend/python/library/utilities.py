@@ -1,4 +1,4 @@
-"""The rest of the standard library: `functools`, `heapq`, `copy`, `dataclasses` and so on."""
+"""`functools`, `heapq`, `bisect`, `copy`, `dataclasses`, `warnings`, and the prelude's names."""
 
 from __future__ import annotations
 

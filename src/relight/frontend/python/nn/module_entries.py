@@ -29,7 +29,7 @@ CALL = "__call__"
 
 
 class Entry(NamedTuple):
-    """Unless it is required, an error waits until Python calls it."""
+    """A method that Python may call. Unless it is required, its error waits for that call."""
 
     owner: NnModuleType
     name: str

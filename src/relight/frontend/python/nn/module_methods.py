@@ -50,7 +50,7 @@ def _nodes(graph: Graph) -> Iterator[Node]:
 
 
 def _raise_if_hopeless(unit: Unit, callers: list[tuple[Span, Unit]]) -> None:
-    """torch.nn's rare paths may fail when they are reached. That will not do for its only path."""
+    """Raises a deferred error of torch.nn's source if no path of the function gets past it."""
     if unit.result is not NEVER or any(unit is caller for _, caller in callers):
         return
     for event in unit.events:
@@ -118,7 +118,7 @@ class CompiledModules:
         return [unit for entry, unit in self._units.items() if entry.is_required]
 
     def python_members(self, type_: NnModuleType) -> dict[str, Any]:
-        """Those that the class keeps in Python."""
+        """The methods that are marked `ignore`, and so stay in Python."""
         functions = {n: m for n, m in members_of(type_).items() if isinstance(m, FunctionType)}
         return {name: each for name, each in functions.items() if modifier_of(each) == "ignore"}
 
@@ -152,7 +152,7 @@ class CompiledModules:
         self._attributes = {type_: type_.slots.copy() for type_ in _held_types(self.types)}
 
     def _become_classes(self) -> None:
-        """The graphs are full of these very objects."""
+        """Turns the types into `ClassType`s in place, since the graphs refer to these objects."""
         kept = vars(ClassType(""))
         for type_ in self.types:
             if isinstance(type_, NnModuleType):
@@ -167,7 +167,7 @@ class CompiledModules:
                 raise first_use_refused(type_, name)
 
     def layout(self) -> object:
-        """Code for one layout is not safe once the attributes have another."""
+        """The attribute types and special methods. Code is safe only with the layout it was for."""
         specials = (getattr(type_, "specials", {}).copy() for type_ in self._attributes)
         return [(tuple(type_.slot_types), each) for type_, each in zip(self._attributes, specials)]
 

@@ -64,14 +64,14 @@ def attribute(c: Compiler, owner: Value, name: str) -> Value:
     c.program.modules.declare(type_, name)
     held = c.program.classes.attribute_type(type_, name)
     value = c.emit(kinds.GET_ATTR, [owner], [held], name).output
-    # A flag that only the run will tell may well guard the use of what is None.
+    # The attribute is lenient, since a run-time flag may guard the use of one that is None.
     if held is NONE or len(alternatives(held)) > 1:
         c.lenient.add(value)
     return value
 
 
 def _flat_weights(c: Compiler, layer: Value, type_: NnModuleType) -> Value:
-    """A recurrent layer renews this list when a weight is replaced, but not while scripting."""
+    """Builds a recurrent layer's list of weights anew: its own is not renewed in a script."""
     weights = containers.Collector(c, ListType)
     for name in type_.outline.flat_weights:
         with c.variant(name):

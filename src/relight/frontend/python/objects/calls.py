@@ -146,7 +146,7 @@ def call_definition(
     _note_effects(c, unit, values)
     if node.output.type is NEVER:
         c.refuse(f"a result from `{definition.name}`, which has none")
-    # Whether torch.nn gives None, as for the weights of attention, often goes by a flag.
+    # A result of torch.nn is lenient: a flag often decides if part of it is None, as in attention.
     if unit.is_lenient or (definition.is_library and NONE in list(unit.result.walk())[1:]):
         c.lenient.add(node.output)
     return node.output

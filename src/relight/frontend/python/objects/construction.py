@@ -129,7 +129,7 @@ def replaced(c: Compiler, record: Value, args: Arguments) -> Value:
 
 
 def call_built_in_base(c: Compiler, instance: Value, name: str, args: Arguments) -> Value:
-    """Through `super()`, a method that no class of the user's has."""
+    """Compiles `super().name(...)` where no class of the user's defines `name`."""
     is_error = isinstance(instance.type, ExceptionType)
     if name == "__init__" and is_error:
         return _initialise_exception(c, instance, args)

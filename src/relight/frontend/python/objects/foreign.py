@@ -98,7 +98,7 @@ def call_python(c: Compiler, function: FunctionType, args: Arguments) -> Value:
 
 
 def _result_type(c: Compiler, definition: Definition) -> Type:
-    """Without an annotation it is a tensor, as in TorchScript, or None if it returns nothing."""
+    """An unannotated ignored function gives a tensor, as in TorchScript, or else nothing."""
     program = c.program
     program.is_reading_python_signature = True
     try:

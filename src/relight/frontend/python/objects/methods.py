@@ -57,7 +57,7 @@ Handler = Callable[..., Value | None]
 
 # By the class of the type, or for a type with no parts, the type.
 _METHODS: dict[tuple[Any, str], Handler] = {}
-# These take the whole `Arguments`.
+# The handlers that take the whole `Arguments`.
 _RAW: set[Handler] = set()
 _CONSUMERS = {(ListType, "extend"), (DictType, "update"), (STR, "join")}
 LIST_METHODS = frozenset(dir(list)) - frozenset(dir(object))
@@ -74,7 +74,7 @@ def _method(owners: Any, *names: str, is_raw: bool = False) -> Callable[[Handler
 
 
 def _named(owners: Any, *names: str) -> Callable[[Handler], Handler]:
-    """For a handler of several methods, which is first told the name."""
+    """Registers one handler for several methods. Its first argument is the method's name."""
 
     def register(handler: Handler) -> Handler:
         for name in names:

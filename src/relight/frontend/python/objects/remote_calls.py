@@ -24,7 +24,7 @@ from relight.values.references import RRef
 
 
 def submit(c: Compiler, args: Arguments) -> Value:
-    """The rule for `relight.remote`, which lies above this layer and registers it itself."""
+    """The handler of `relight.remote`. `api` registers it, since that function is defined there."""
     if not args.positional:
         raise c.error("`remote` needs a script to call")
     if args.rest or args.mapping:

@@ -115,7 +115,7 @@ def _is_instance(c: Compiler, type_: Type, wanted: Any) -> bool:
 
 
 def _has_items(type_: Type, bound: Type) -> bool:
-    """For `List[int]` and the like, which an int in the place of a float does not pass."""
+    """Whether a type is a `List[int]` or the like. Here an int does not pass for a float."""
     if len(alternatives(type_)) != 1:
         return all(_has_items(part, bound) for part in alternatives(type_))
     if len(alternatives(bound)) > 1:

@@ -167,7 +167,7 @@ def try_methods(
 
 
 def reflected_first(left: Value, right: Value, name: str, if_overridden: bool) -> bool:
-    """A subclass on the right has the first say."""
+    """Whether the right operand's method is tried first, as it is for a subclass of the left."""
     ours, theirs = user_class(left.type), user_class(right.type)
     if not (ours and theirs and ours is not theirs and issubclass(theirs, ours)):
         return False

@@ -31,14 +31,7 @@ from relight.frontend.python.operators import arithmetic
 from relight.frontend.python.pytorch import tensors
 from relight.ir.graph import Value
 from relight.types.nominal import EnumType
-from relight.types.python import (
-    HIDDEN,
-    NESTED,
-    ItemsType,
-    IteratorType,
-    KeysType,
-    StaticType,
-)
+from relight.types.python import HIDDEN, NESTED, ItemsType, IteratorType, KeysType, StaticType
 from relight.types.structural import (
     ANY,
     BOOL,
@@ -55,7 +48,7 @@ from relight.types.structural import (
 )
 from relight.values.instances import InstanceType
 
-# The name of each, its sign, and the name of its mirror image.
+# Each comparison's name, its sign, and its name with the operands swapped.
 RELATIONS: dict[type, tuple[str, str, str]] = {
     ast.Eq: ("eq", "==", "eq"),
     ast.NotEq: ("ne", "!=", "ne"),

@@ -33,12 +33,12 @@ from relight.types.structural import (
     union,
 )
 
-# From then on, `sum` makes up for the rounding of floats.
+# Since Python 3.12, `sum` compensates for the rounding of floats.
 _SUM_COMPENSATES = sys.version_info >= (3, 12)
 
 
 class _Accumulator:
-    """A variable of the compiler's own."""
+    """A hidden variable, which a reduction's loop carries."""
 
     def __init__(self, c: Compiler, purpose: str, initial: Value) -> None:
         self._c = c
@@ -189,7 +189,7 @@ def _search(
         )
 
     def empty() -> Value:
-        # Python's own function words the error.
+        # Python's own `min` or `max` of nothing raises the error, in its own words.
         return default or c.op(f"py::{name}", c.make_tuple([]), result=NEVER)
 
     items.each(c, look, [is_found.key, best.key, best_key.key])

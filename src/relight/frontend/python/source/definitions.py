@@ -65,7 +65,7 @@ class Definition:
     globals: dict[str, Any]
     cells: Mapping[str, CellType] = field(default_factory=dict)
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    # As Python has evaluated them, if it has.
+    # The annotations as Python has evaluated them, if it has.
     hints: Mapping[str, Any] = field(default_factory=dict)
     # The name of the class that it is written in, which private names are mangled with.
     class_name: str = ""
@@ -108,7 +108,7 @@ class Definition:
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
-        """Its defaults say only that there is one."""
+        """The signature, with a placeholder for each default."""
         given, parameter = self.node.args, inspect.Parameter
         required = len(given.posonlyargs) + len(given.args) - len(given.defaults)
         listed: list[tuple[ast.arg | None, Any, bool]] = [
@@ -134,7 +134,7 @@ class Definition:
         )
 
     def shown_signature(self) -> inspect.Signature:
-        """With its defaults, and its annotations as text."""
+        """The signature with its real defaults, and its annotations as text."""
         listed = parameter_nodes(self.node)
         written = {each.arg: ast.unparse(each.annotation) for each in listed if each.annotation}
         empty, result = inspect.Parameter.empty, getattr(self.node, "returns", None)
@@ -322,7 +322,7 @@ def definition_of(function: FunctionType) -> Definition:
 def definition_from(
     function: FunctionType, node: FunctionNode, source: Source, class_name: str
 ) -> Definition:
-    """For a function whose source has been found."""
+    """The definition of a function whose source has been found."""
     code = function.__code__
     positional = code.co_varnames[: code.co_argcount]
     values = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1]))

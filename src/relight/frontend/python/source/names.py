@@ -22,7 +22,7 @@ def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
             defaults = filter(None, [*node.args.defaults, *node.args.kw_defaults])
             pending += [*getattr(node, "decorator_list", ()), *defaults]
         elif isinstance(node, ast.comprehension):
-            # Its target is its own.
+            # A comprehension's target is in a scope of its own.
             pending += [node.iter, *node.ifs]
         elif not isinstance(node, ast.ClassDef):
             pending += list(ast.iter_child_nodes(node))[::-1]

@@ -16,7 +16,7 @@ def each(source: Any) -> Iterator[Any]:
 
 
 def drive(source: Any) -> Iterator[Any]:
-    """Over an object with `__next__`."""
+    """Iterates over an object with `__next__`."""
     while True:
         try:
             item = source.__next__()
@@ -26,7 +26,7 @@ def drive(source: Any) -> Iterator[Any]:
 
 
 def count_through(source: Any) -> Iterator[Any]:
-    """Over an object with only `__getitem__`."""
+    """Iterates over an object with only `__getitem__`."""
     index = 0
     while True:
         try:

@@ -13,10 +13,7 @@ from relight.frontend.python.datamodel import containers
 from relight.frontend.python.operators import arithmetic, subscripts
 from relight.frontend.python.syntax import iterables, targets, variables
 from relight.ir.graph import Value
-from relight.types.structural import (
-    ListType,
-    Type,
-)
+from relight.types.structural import ListType, Type
 
 _DISPLAYS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
 

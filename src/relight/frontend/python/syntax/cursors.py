@@ -96,7 +96,7 @@ def _unrolled(c: Compiler, value: Value) -> Cursor | None:
 
 
 def _indexed(c: Compiler, value: Value) -> Cursor | None:
-    """For what has a length that cannot change."""
+    """A cursor over a value whose length cannot change, or None for any other."""
     type_ = value.type
     if type_ == RANGE:
         names = ("start", "stop", "step")
@@ -121,7 +121,7 @@ def _indexed(c: Compiler, value: Value) -> Cursor | None:
 
 
 def _list_item(c: Compiler, items: Value, index: Value, finished: Label) -> Value:
-    """The length is looked at each time, since the loop's body may change it."""
+    """Reads the list's length on each trip, since the loop's body may change it."""
     c.require(_is_below(c, index, c.op("aten::len", items)), finished)
     return containers.item_at(c, items, index)
 

@@ -10,12 +10,8 @@ from relight.frontend.python.datamodel import containers, packing
 from relight.frontend.python.datamodel.containers import Collector
 from relight.frontend.python.syntax import iterables, spreading
 from relight.ir.graph import Value
-from relight.types.python import (
-    SetType,
-)
-from relight.types.structural import (
-    DictType,
-)
+from relight.types.python import SetType
+from relight.types.structural import DictType
 
 
 def display(c: Compiler, node: ast.Tuple | ast.List | ast.Set | ast.Dict) -> Value:

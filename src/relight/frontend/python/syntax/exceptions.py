@@ -59,7 +59,7 @@ def statement(c: Compiler, node: ast.Raise | ast.Assert | ast.Try | ast.With) ->
 
 
 def _raise_again(c: Compiler, error: Value) -> None:
-    """It has no span, so that the call stack shows only where the exception came from."""
+    """Re-raises with no span, so that the call stack shows only where the exception came from."""
     c.op("py::raise", error)
     c.block.nodes[-1].span = None
     raise PathEnded

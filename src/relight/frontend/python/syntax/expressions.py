@@ -22,15 +22,8 @@ from relight.frontend.python.syntax import (
     variables,
 )
 from relight.ir.graph import Value
-from relight.types.python import (
-    NESTED,
-    ExceptionType,
-    StaticType,
-)
-from relight.types.structural import (
-    ANY,
-    alternatives,
-)
+from relight.types.python import NESTED, ExceptionType, StaticType
+from relight.types.structural import ANY, alternatives
 
 _REFUSED = {
     ast.Await: "`await`",

@@ -96,7 +96,7 @@ def emit_yield(c: Compiler, value: Value) -> None:
 
 
 def _generator(c: Compiler, result: Type) -> Graph:
-    """Calling a generator function runs none of its body."""
+    """Wraps the graph in one that makes a generator, since the call runs none of the body."""
     outer = Graph()
     inputs = [outer.add_parameter(value.type, value.name) for value in c.graph.parameters]
     node = outer.append(Node(kinds.GENERATOR, inputs, [result], c.span))
@@ -107,7 +107,7 @@ def _generator(c: Compiler, result: Type) -> Graph:
 
 @contextmanager
 def recording_errors(c: Compiler) -> Iterator[None]:
-    """An error only ends its path: it may be due to a type that another path will widen."""
+    """Records an error and ends its path, since another path may yet widen the type at fault."""
     mark, scope = c.mark(), c.scope.copy() if c.definition.is_library else c.scope
     try:
         yield

@@ -139,7 +139,7 @@ def _while(c: Compiler, node: ast.While) -> None:
 
 
 def _import(c: Compiler, node: ast.Import | ast.ImportFrom) -> None:
-    """It happens now, and the names are constants."""
+    """An import runs at compile time, and binds its names to constants."""
     names = c.definition.globals
     load = names.get("__relight_import__", importlib.import_module)
     for alias in node.names:

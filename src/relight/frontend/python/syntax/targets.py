@@ -12,12 +12,7 @@ from relight.frontend.python.objects import attribute_writes
 from relight.frontend.python.operators import subscripts
 from relight.frontend.python.syntax import variables
 from relight.ir.graph import Value
-from relight.types.structural import (
-    DictType,
-    ListType,
-    Type,
-    alternatives,
-)
+from relight.types.structural import DictType, ListType, Type, alternatives
 
 
 def place_of(c: Compiler, node: ast.expr) -> Place | None:

@@ -28,7 +28,7 @@ CONTENTS = "contents"
 
 
 def _family(c: Compiler) -> Hashable:
-    """The unit, but for the closures that it takes. Otherwise `f = wrap(f)` would have no type."""
+    """A key for the unit that ignores the closures it takes, so that `f = wrap(f)` has a type."""
 
     def erased(type_: Type) -> Type | None:
         return None if any(isinstance(part, ClosureType) for part in type_.walk()) else type_
