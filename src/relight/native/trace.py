@@ -27,7 +27,7 @@ from relight.tensor.primitive import Primitive
 from relight.tensor.primitives.movement import scatter_into
 from relight.tensor.primitives.pointwise import Pointwise
 from relight.tensor.primitives.reductions import Reduction
-from relight.tensor.primitives.updates import COMBINERS
+from relight.tensor.updates import COMBINERS
 
 _MOST_RECENT_BYTES, _FEWEST_RECENT = 64 << 20, 2
 

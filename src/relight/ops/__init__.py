@@ -1,7 +1,15 @@
-"""The operator table. Each family registers its operators when it is imported.
+"""The operators. Each file is a family, which registers its operators when it is imported.
+
+`registry` is the table, and `support` has the promotion and checks that families share. Operators
+on tensors are in `pointwise`, `tensors`, `linalg`, `random`, `signal`, `statistics`, `nn` and
+`quantized`. Those on numbers, strings and containers are in `builtins` for archives, and in
+`python` for Python source. `legacy` has old archives' operators, and `extensions` other libraries'.
 
 The families in `rare` are imported when a name is first missed, so that most models start sooner.
+Start with `registry/table.py`, and then a small family such as `pointwise/bitwise.py`.
 """
+
+import functools
 
 from relight.ops.linalg import einsum, matrix_products  # noqa: F401
 from relight.ops.nn import (  # noqa: F401
@@ -12,7 +20,6 @@ from relight.ops.nn import (  # noqa: F401
     embedding_bags,
     interpolation,
     losses,
-    nested,
     normalization,
     packed_sequences,
     patches,
@@ -37,6 +44,7 @@ from relight.ops.tensors import (  # noqa: F401
     indexing,
     items,
     joining,
+    nested,
     padding,
     properties,
     ranges,
@@ -71,4 +79,10 @@ from relight.ops import quantized  # noqa: F401
 from relight.ops.extensions import prepacked  # noqa: F401
 from relight.ops.registry import table
 
-table.note_common_names()
+
+@functools.cache
+def _import_rare_families() -> None:
+    from relight.ops import rare  # noqa: F401
+
+
+table.defer_rare_families(_import_rare_families)

@@ -11,7 +11,7 @@ from relight.errors import runtime_error, unsupported
 from relight.ops.registry.table import register
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType, default_float
-from relight.tensor.layout import Dims, channels_last_strides
+from relight.tensor.layout import Dims
 from relight.tensor.primitive import GRAD_MODE
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.pointwise import Operand
@@ -21,7 +21,6 @@ from relight.tensor.promotion import as_tensor, cast, cast_operand, result_type
 P = ParamSpec("P")
 R = TypeVar("R")
 
-CONTIGUOUS_FORMAT, PRESERVE_FORMAT, CHANNELS_LAST, CHANNELS_LAST_3D = range(4)
 # The options of a binary operator.
 WITH_OTHER: dict[str, Any] = {"in_place": True, "operands": ("other",)}
 
@@ -215,14 +214,3 @@ def checked_filler(value: Operand, dtype: DType) -> Tensor:
             p.bitwise_not(overflows), f"the value cannot be converted to {dtype} without overflow"
         )
     return cast(value, dtype)
-
-
-def format_strides(sizes: Dims, memory_format: int) -> Dims | None:
-    """The strides of a memory format; None for the contiguous one."""
-    if memory_format == CONTIGUOUS_FORMAT:
-        return None
-    if memory_format not in (CHANNELS_LAST, CHANNELS_LAST_3D):
-        raise unsupported(f"memory format {memory_format} here")
-    if len(sizes) != memory_format + 2:
-        raise runtime_error(f"this channels-last format needs {memory_format + 2} dimensions")
-    return channels_last_strides(sizes)

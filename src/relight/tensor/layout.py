@@ -7,9 +7,12 @@ import operator
 from collections.abc import Callable, Sequence
 from math import prod
 
-from relight.errors import index_error, runtime_error
+from relight.errors import index_error, runtime_error, unsupported
 
 Dims = tuple[int, ...]
+
+# PyTorch's codes for memory formats.
+CONTIGUOUS_FORMAT, PRESERVE_FORMAT, CHANNELS_LAST, CHANNELS_LAST_3D = range(4)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -241,3 +244,14 @@ def without(dims: Dims, dim: int) -> Dims:
 
 def replaced(dims: Dims, dim: int, value: int) -> Dims:
     return (*dims[:dim], value, *dims[dim + 1 :])
+
+
+def format_strides(sizes: Dims, memory_format: int) -> Dims | None:
+    """The strides of a memory format; None for the contiguous one."""
+    if memory_format == CONTIGUOUS_FORMAT:
+        return None
+    if memory_format not in (CHANNELS_LAST, CHANNELS_LAST_3D):
+        raise unsupported(f"memory format {memory_format} here")
+    if len(sizes) != memory_format + 2:
+        raise runtime_error(f"this channels-last format needs {memory_format + 2} dimensions")
+    return channels_last_strides(sizes)

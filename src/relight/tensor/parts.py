@@ -5,7 +5,7 @@ from __future__ import annotations
 from relight.errors import runtime_error
 from relight.tensor import views
 from relight.tensor.core import Tensor
-from relight.tensor.gradients.overrides import derivative
+from relight.tensor.gradient_overrides import derivative
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import concatenate
 

@@ -18,7 +18,7 @@ from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims, contiguous_strides
 
 if TYPE_CHECKING:
-    from relight.tensor.primitives.updates import Update
+    from relight.tensor.updates import Update
 
 
 class Form(NamedTuple):

@@ -19,7 +19,7 @@ from relight.tensor.primitive import TRACER, Primitive, UntraceableError
 from relight.tensor.primitives import movement
 from relight.tensor.primitives.pointwise import Pointwise
 from relight.tensor.primitives.reductions import Reduction
-from relight.tensor.primitives.updates import Update, store_where
+from relight.tensor.updates import Update, store_where
 
 # What stands for a number that changes. No narrower integer dtype would leave it as it is.
 _STAND_IN = (1 << 40) + 12345

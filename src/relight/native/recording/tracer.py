@@ -55,8 +55,8 @@ from relight.tensor.primitive import Form, Primitive, UntraceableError, current_
 from relight.tensor.primitives import pointwise, reductions
 from relight.tensor.primitives.movement import literal
 from relight.tensor.primitives.pointwise import Pointwise
-from relight.tensor.primitives.updates import Update
 from relight.tensor.quantization import stored_as
+from relight.tensor.updates import Update
 
 MOST_NODES = 8192
 # A plan with more would hardly ever pass them all again.

@@ -34,7 +34,7 @@ from relight.tensor.dtypes import BOOL, FLOAT64, INT64, UINT8, WIDEST, Category,
 from relight.tensor.primitive import TRACER, Primitive, UntraceableError
 from relight.tensor.primitives import movement
 from relight.tensor.primitives.pointwise import Pointwise
-from relight.tensor.primitives.updates import Update
+from relight.tensor.updates import Update
 from relight.types import structural as types
 from relight.values.objects import CPU, Device
 

@@ -26,7 +26,7 @@ from relight.tensor.padding import extended
 from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full, gather, literal, positions
-from relight.tensor.primitives.updates import Update, write_part
+from relight.tensor.updates import Update, write_part
 
 
 def _groups(

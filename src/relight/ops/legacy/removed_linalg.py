@@ -8,7 +8,7 @@ from relight.ops.linalg.matrices import nothing, system
 from relight.ops.registry.table import operator, register
 from relight.ops.tensors.reductions import norm
 from relight.tensor.core import Tensor
-from relight.tensor.primitives import linalg
+from relight.tensor.matrices import linalg
 
 
 @operator(

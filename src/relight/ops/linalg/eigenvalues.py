@@ -13,10 +13,10 @@ from relight.ops.tensors.reductions import sum_
 from relight.tensor import parts, views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT64, INT64
+from relight.tensor.gradient_overrides import derivative
 from relight.tensor.gradients import matrix_formulas
-from relight.tensor.gradients.overrides import derivative
+from relight.tensor.matrices import linalg
 from relight.tensor.primitive import Form
-from relight.tensor.primitives import linalg
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full
 from relight.tensor.primitives.reductions import everywhere, largest

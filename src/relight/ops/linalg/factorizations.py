@@ -18,7 +18,7 @@ from relight.ops.tensors.diagonals import tril, triu
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT32
-from relight.tensor.primitives import linalg
+from relight.tensor.matrices import linalg
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import positions
 from relight.tensor.promotion import cast

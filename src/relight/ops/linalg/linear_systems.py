@@ -22,12 +22,12 @@ from relight.ops.tensors.diagonals import diagonal
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT32, Category
+from relight.tensor.gradient_overrides import derivative
 from relight.tensor.gradients import matrix_formulas
-from relight.tensor.gradients.overrides import derivative
 from relight.tensor.layout import wrap_dims
-from relight.tensor.primitives import linalg
+from relight.tensor.matrices import linalg
+from relight.tensor.matrices.linalg import transposed
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.linalg import transposed
 from relight.tensor.primitives.movement import convert, gather, scatter
 
 

@@ -8,8 +8,8 @@ from relight.ops.tensors.creation import eye
 from relight.tensor import parts, views
 from relight.tensor.core import Tensor
 from relight.tensor.layout import Dims, broadcast_sizes
+from relight.tensor.matrices.linalg import transposed
 from relight.tensor.primitive import Form, read
-from relight.tensor.primitives.linalg import transposed
 from relight.tensor.primitives.movement import full
 from relight.tensor.primitives.reductions import largest
 

@@ -19,8 +19,8 @@ from relight.ops.support import (
 from relight.tensor import dtypes
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, Scalar
+from relight.tensor.gradient_overrides import derivative, recomputed
 from relight.tensor.gradients import formulas
-from relight.tensor.gradients.overrides import derivative, recomputed
 from relight.tensor.layout import wrap_dim
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.pointwise import Operand

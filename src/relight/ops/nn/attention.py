@@ -8,16 +8,16 @@ from relight.errors import runtime_error, unsupported
 from relight.ops.linalg.matrix_products import linear, matmul
 from relight.ops.nn.activations import gelu, relu, softmax
 from relight.ops.nn.dropout import dropout
-from relight.ops.nn.nested import Nested
 from relight.ops.nn.normalization import layer_norm
 from relight.ops.registry.table import operator
 from relight.ops.support import floating, require_rank, require_same_dtype, require_shape
+from relight.ops.tensors.nested import Nested
 from relight.ops.tensors.reductions import mean
 from relight.ops.tensors.shapes import chunk
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32
-from relight.tensor.gradients.overrides import recomputed_over
+from relight.tensor.gradient_overrides import recomputed_over
 from relight.tensor.padding import each_repeated
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import convert, positions

@@ -27,8 +27,8 @@ from relight.tensor.primitive import Form, read
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full, gather, literal, scatter
 from relight.tensor.primitives.reductions import extreme_index, product, running_total
-from relight.tensor.primitives.updates import Update, put
 from relight.tensor.promotion import as_tensor, cast, duplicate
+from relight.tensor.updates import Update, put
 
 _SUM, _MEAN, _MAX = range(3)
 

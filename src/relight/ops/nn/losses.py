@@ -23,7 +23,7 @@ from relight.ops.tensors.shapes import squeeze
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import promote
-from relight.tensor.gradients.overrides import derivative
+from relight.tensor.gradient_overrides import derivative
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.promotion import cast, result_type
 

@@ -20,7 +20,7 @@ from relight.ops.support import (
 from relight.ops.tensors.reductions import average, moments, norm
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import UINT8
-from relight.tensor.gradients.overrides import recomputed, recomputed_over
+from relight.tensor.gradient_overrides import recomputed, recomputed_over
 from relight.tensor.layout import Dims, wrap_dim
 from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p

@@ -20,8 +20,8 @@ from relight.ops.support import (
 from relight.tensor import dtypes, parts
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, Scalar
+from relight.tensor.gradient_overrides import derivative, reading
 from relight.tensor.gradients import formulas
-from relight.tensor.gradients.overrides import derivative, reading
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.pointwise import Operand
 from relight.tensor.promotion import as_tensor, cast, duplicate, result_type

@@ -1,5 +1,8 @@
 """Quantized operators, with the arithmetic of PyTorch's x86 engine.
 
+Start with `tensors`, which quantizes and dequantizes, and then `linear`. `weights` has the packed
+weights, and `ordinary` lets `aten::` operators take quantized tensors.
+
 Products of codes are summed in float32, which is exact until a sum passes 2**24.
 """
 

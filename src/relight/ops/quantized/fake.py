@@ -8,7 +8,7 @@ from relight.ops.support import require_shape
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT32
-from relight.tensor.gradients.overrides import derivative
+from relight.tensor.gradient_overrides import derivative
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.promotion import as_tensor
 

@@ -18,7 +18,7 @@ from relight.ops.support import require_rank
 from relight.tensor import quantization as q
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT32
-from relight.tensor.gradients.overrides import derivative
+from relight.tensor.gradient_overrides import derivative
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import held, literal
 from relight.tensor.promotion import cast

@@ -1,1 +1,4 @@
-"""TODO."""
+"""Operators that draw random tensors. Start with `distributions`.
+
+The generator itself is in `tensor/primitives/randomness.py`.
+"""

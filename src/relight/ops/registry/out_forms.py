@@ -12,6 +12,7 @@ from relight.tensor.core import Tensor
 from relight.tensor.layout import is_dense
 from relight.tensor.primitives.movement import write
 from relight.tensor.promotion import cast
+from relight.tensor.resizing import resize
 from relight.types.schema import Alias, Argument, Schema
 from relight.types.structural import TENSOR
 
@@ -75,9 +76,7 @@ def _check_dtype(name: str, out: Tensor, result: Tensor, casts: bool) -> None:
 
 def _store(out: Tensor, result: Tensor) -> None:
     if out.sizes != result.sizes:
-        from relight.ops.tensors.storage import resize_  # It imports the table, which imports this.
-
-        resize_(out, list(result.sizes))
+        resize(out, list(result.sizes))
         if is_dense(result.sizes, result.strides):
             out.become(out.view(result.sizes, result.strides))
     write(out, result)

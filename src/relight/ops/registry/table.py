@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -62,6 +61,8 @@ _TABLE: dict[str, list[Operator]] = {}
 _COMPLETED: dict[str, list[Operator]] = {}
 # The names whose overloads are all there without the rare families.
 _COMMON: set[str] = set()
+# What imports the rare families, which depend on this table.
+_DEFERRED: list[Callable[[], None]] = []
 # The user's own operators.
 _CUSTOM: dict[str, list[Operator]] = {}
 # The traits that in-place and `out=` forms inherit.
@@ -149,13 +150,15 @@ def writing_to_self(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return in_place
 
 
-def note_common_names() -> None:
+def defer_rare_families(import_them: Callable[[], None]) -> None:
+    """Counts the names registered so far as common. Looking up any other calls `import_them`."""
     _COMMON.update(_TABLE)
+    _DEFERRED.append(import_them)
 
 
-@functools.cache
 def _import_rare_families() -> None:
-    importlib.import_module("relight.ops.rare")
+    for import_them in _DEFERRED:
+        import_them()
 
 
 def overloads(name: str) -> Sequence[Operator]:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from relight.ops.registry.table import in_place_schema, register
 from relight.tensor.core import Tensor
-from relight.tensor.primitives.updates import Update, write_part
+from relight.tensor.updates import Update, write_part
 
 Describer = TypeVar("Describer", bound=Callable[..., Update])
 

@@ -1,1 +1,1 @@
-"""TODO."""
+"""Fourier transforms, spectrograms and window functions. Start with `fourier`."""

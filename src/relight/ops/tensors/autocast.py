@@ -6,9 +6,9 @@ replaces the queries in it. So the queries here answer for code outside any bloc
 
 from __future__ import annotations
 
-from relight.ops.nn.nested import Nested
 from relight.ops.registry.table import operator, register
 from relight.ops.registry.traits import Trait
+from relight.ops.tensors.nested import Nested
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType, from_code
 from relight.tensor.promotion import cast

@@ -8,11 +8,18 @@ from typing import Any
 from relight.errors import runtime_error, unsupported
 from relight.ops.registry.table import operator, register
 from relight.ops.registry.traits import Trait
-from relight.ops.support import CONTIGUOUS_FORMAT, PRESERVE_FORMAT, format_strides, without_grad
+from relight.ops.support import without_grad
 from relight.tensor import dtypes
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import DType
-from relight.tensor.layout import contiguous_strides, is_channels_last, same_places
+from relight.tensor.layout import (
+    CONTIGUOUS_FORMAT,
+    PRESERVE_FORMAT,
+    contiguous_strides,
+    format_strides,
+    is_channels_last,
+    same_places,
+)
 from relight.tensor.primitives.movement import convert, write
 from relight.tensor.primitives.pointwise import Operand
 from relight.tensor.promotion import as_tensor, cast, duplicate

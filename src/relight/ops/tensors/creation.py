@@ -10,13 +10,19 @@ import numpy as np
 from relight.errors import raise_if_from_handler, runtime_error, unsupported
 from relight.ops.registry.table import operator, register
 from relight.ops.registry.traits import Trait
-from relight.ops.support import PRESERVE_FORMAT, format_strides
 from relight.ops.tensors.conversion import FORMAT, check_placement
 from relight.ops.tensors.gradients import requires_grad_
 from relight.tensor import dtypes, views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT64, INT64, Category, DType, Scalar
-from relight.tensor.layout import checked_layout, extent, has_negative, strides_in_order
+from relight.tensor.layout import (
+    PRESERVE_FORMAT,
+    checked_layout,
+    extent,
+    format_strides,
+    has_negative,
+    strides_in_order,
+)
 from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full, literal, positions

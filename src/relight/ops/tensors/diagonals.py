@@ -23,8 +23,8 @@ from relight.tensor.layout import wrap_dims
 from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full, literal, positions, write
-from relight.tensor.primitives.updates import Update, masked
 from relight.tensor.promotion import cast
+from relight.tensor.updates import Update, masked
 
 
 @operator(

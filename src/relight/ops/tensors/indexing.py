@@ -17,14 +17,14 @@ from relight.tensor import views
 from relight.tensor.array_counter import counted, reserve
 from relight.tensor.core import Tensor, adopt, current_tape
 from relight.tensor.dtypes import BOOL, INT32, INT64, UINT8
+from relight.tensor.gradient_overrides import derivative
 from relight.tensor.gradients import formulas
-from relight.tensor.gradients.overrides import derivative
 from relight.tensor.layout import Dims, extent, inverse_order, replaced, reshaped_strides, wrap_dim
 from relight.tensor.primitive import Form, forbid_tracing
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import convert, full, gather, scatter
-from relight.tensor.primitives.updates import Update, masked, put
 from relight.tensor.promotion import cast
+from relight.tensor.updates import Update, masked, put
 
 
 def as_index(operation: str, index: Tensor) -> Tensor:

@@ -19,8 +19,8 @@ from relight.ops.support import (
 from relight.tensor import dtypes, views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, INT64, UINT8, Scalar
+from relight.tensor.gradient_overrides import derivative
 from relight.tensor.gradients import formulas
-from relight.tensor.gradients.overrides import derivative
 from relight.tensor.layout import Dims, wrap_dim, wrap_dims
 from relight.tensor.parts import magnitude, squared_magnitude
 from relight.tensor.primitives import pointwise as p

@@ -45,8 +45,8 @@ from relight.tensor.primitives.movement import (
 )
 from relight.tensor.primitives.pointwise import Operand
 from relight.tensor.primitives.reductions import everywhere, running_total, total
-from relight.tensor.primitives.updates import Update, masked, put, write_where
 from relight.tensor.promotion import as_tensor, cast, duplicate
+from relight.tensor.updates import Update, masked, put, write_where
 
 _REDUCTIONS = {name: name for name in ("sum", "prod", "mean", "amax", "amin")}
 _COMBINERS = {"sum": p.add, "mean": p.add, "prod": p.multiply, "amax": p.maximum, "amin": p.minimum}

@@ -4,44 +4,26 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from math import prod
 from typing import Any
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.registry.table import operator, register
 from relight.ops.registry.traits import Trait
-from relight.ops.support import PRESERVE_FORMAT, format_strides, require_same_dtype, require_shape
+from relight.ops.support import require_same_dtype, require_shape
 from relight.ops.tensors import shapes
 from relight.tensor import dtypes, views
-from relight.tensor.budget import current_budget
 from relight.tensor.core import Tensor, current_tape
-from relight.tensor.gradients.overrides import derivative
-from relight.tensor.interop import StorageWithGaps
-from relight.tensor.layout import checked_layout, contiguous_strides, extent, same_places
+from relight.tensor.gradient_overrides import derivative
+from relight.tensor.layout import (
+    PRESERVE_FORMAT,
+    checked_layout,
+    extent,
+    same_places,
+)
 from relight.tensor.primitive import Form, forbid_tracing
 from relight.tensor.primitives.movement import full, write
 from relight.tensor.promotion import cast, duplicate
-
-
-def _keep_out_of_gaps(self: Tensor) -> None:
-    """As in PyTorch, code can reach what a strided argument skips, unless it runs under limits."""
-    if current_budget() is None:
-        return
-    # A plan may serve other strides than it was recorded with.
-    if getattr(self.storage, "real", None):
-        forbid_tracing("under limits, it restrides a tensor from outside the call")
-    if isinstance(self.storage, StorageWithGaps):
-        raise runtime_error(
-            "under limits, a model cannot restride an argument that skips elements, "
-            "which it could then reach; pass a contiguous copy"
-        )
-
-
-def whole_storage(self: Tensor) -> Tensor:
-    """As a vector. A plan knows only the part of a storage that its tensors reach."""
-    forbid_tracing("it reaches a storage beyond its tensor")
-    _keep_out_of_gaps(self)
-    return self.view((self.storage.count(self.dtype),), (1,), -self.offset)
+from relight.tensor.resizing import keep_out_of_gaps, resize, whole_storage
 
 
 def _elements_before(self: Tensor) -> int:
@@ -61,7 +43,7 @@ def as_strided(
     self: Tensor, shape: list[int], steps: list[int], offset: int | None = None
 ) -> Tensor:
     sizes, strides = checked_layout(shape, steps)
-    _keep_out_of_gaps(self)
+    keep_out_of_gaps(self)
     reach = extent(sizes, strides)
     # A stride that addresses nothing is unchecked, and may be too large for native code.
     strides = tuple(min(stride, max(reach, 1)) for stride in strides)
@@ -135,30 +117,10 @@ for _signature, _view in _VIEWS.items():
     register(f"aten::{_signature} -> Tensor(a!)", functools.partial(_in_place, _view))
 
 
-@operator(
-    "aten::resize_(Tensor(a!) self, SymInt[] size, *, MemoryFormat? memory_format=None) -> Tensor(a!)"
+register(
+    "aten::resize_(Tensor(a!) self, SymInt[] size, *, MemoryFormat? memory_format=None) -> Tensor(a!)",
+    resize,
 )
-def resize_(self: Tensor, shape: list[int], memory_format: int | None = None) -> Tensor:
-    sizes, _ = checked_layout(shape, shape)
-    if sizes == self.sizes and memory_format is None:
-        return self
-    _keep_out_of_gaps(self)
-    strides = format_strides(sizes, memory_format or 0) or contiguous_strides(sizes)
-    if prod(sizes) <= extent(self.sizes, self.strides):
-        return self.become(self.view(sizes, strides))
-    memory, needed = whole_storage(self), self.offset + prod(sizes)
-    if needed > memory.numel:
-        if self.numel:
-            # In PyTorch, its views would follow it to the new memory.
-            raise unsupported(f"growing {self} to {shape}, unless it is resized to [0] first")
-        if not self.storage.is_resizable:
-            raise runtime_error(
-                f"the model resizes a NumPy array that it is given to {shape}; "
-                "pass one of that shape, or a torch tensor"
-            )
-        old, memory = memory, full(Form(self.dtype, (needed,)), 0)
-        write(views.narrow(memory, 0, 0, old.numel), old)
-    return self.become(memory.view(sizes, strides, self.offset))
 
 
 @operator(
@@ -167,7 +129,7 @@ def resize_(self: Tensor, shape: list[int], memory_format: int | None = None) ->
 def resize_as_(self: Tensor, template: Tensor, memory_format: int | None) -> Tensor:
     if memory_format == PRESERVE_FORMAT:
         raise unsupported("resize_as_ to the memory format of its template")
-    return resize_(self, list(template.sizes), memory_format)
+    return resize(self, list(template.sizes), memory_format)
 
 
 @operator(

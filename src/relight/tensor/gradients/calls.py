@@ -10,10 +10,10 @@ from typing import Any, Protocol
 from relight.errors import runtime_error, unsupported
 from relight.tensor import parts, views
 from relight.tensor.core import Tensor, current_tape
+from relight.tensor.gradient_overrides import Rule
 from relight.tensor.gradients.blocks import blocks_of
+from relight.tensor.gradients.geometry import as_complex, as_real, geometry_of
 from relight.tensor.gradients.graph import Node, Shares
-from relight.tensor.gradients.overrides import Rule
-from relight.tensor.gradients.regions import as_complex, as_real, region_of
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import Form
 from relight.tensor.primitives.movement import convert
@@ -64,7 +64,7 @@ class Call(Node):
         save: Callable[[Tensor], Saved] | None,
         mixed: int | None,
     ) -> None:
-        super().__init__(result.dtype, region_of(result), [*filter(None, nodes)])
+        super().__init__(result.dtype, geometry_of(result), [*filter(None, nodes)])
         self._name, self._rule, self._nodes = name, rule, nodes
         self._mixed = mixed
         self.uses_values = save is not None

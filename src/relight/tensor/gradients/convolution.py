@@ -7,7 +7,7 @@ from typing import Any
 
 from relight.tensor import views
 from relight.tensor.core import Tensor
-from relight.tensor.gradients.overrides import reads
+from relight.tensor.gradient_overrides import reads
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import Form
 from relight.tensor.primitives.contraction import convolution

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from relight.errors import unsupported
 from relight.tensor.core import Tensor, current_tape
 from relight.tensor.dtypes import Scalar
-from relight.tensor.gradients.overrides import Rule, derivative, reading, reads
+from relight.tensor.gradient_overrides import Rule, derivative, reading, reads
 from relight.tensor.layout import Dims, wrap_dim
 from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from relight.errors import unsupported
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT32, DType
-from relight.tensor.gradients.regions import Region, assemble, laid_out, part, region_of
+from relight.tensor.gradients.geometry import TensorGeometry, assemble, geometry_of, laid_out, part
 from relight.tensor.primitive import Form
 from relight.tensor.primitives import movement
 from relight.tensor.primitives.pointwise import add
@@ -28,11 +28,13 @@ class Node:
     No values are kept for it, and no gradient goes to it.
     """
 
-    __slots__ = ("dtype", "is_active", "is_used", "order", "region", "sources")
+    __slots__ = ("dtype", "geometry", "is_active", "is_used", "order", "sources")
 
-    def __init__(self, dtype: DType, region: Region, sources: Sequence[Node] = ()) -> None:
+    def __init__(
+        self, dtype: DType, geometry: TensorGeometry, sources: Sequence[Node] = ()
+    ) -> None:
         self.dtype = dtype.real if dtype.is_complex else dtype
-        self.region = region
+        self.geometry = geometry
         self.sources = sources
         self.order = next(_ORDER)
         self.is_active = not sources
@@ -49,7 +51,7 @@ class Node:
 
 
 # The one source of a node whose real sources are not recorded.
-UNRECORDED = Node(FLOAT32, Region(0, (), ()))
+UNRECORDED = Node(FLOAT32, TensorGeometry(0, (), ()))
 UNRECORDED.is_active = False
 
 
@@ -60,7 +62,7 @@ class Inherited(Node):
 
     def __init__(self, tensor: Tensor) -> None:
         sources = () if tensor.marks.is_leaf else (UNRECORDED,)
-        super().__init__(tensor.dtype, region_of(tensor), sources)
+        super().__init__(tensor.dtype, geometry_of(tensor), sources)
         self.is_active = True
 
 
@@ -70,14 +72,14 @@ class View(Node):
     __slots__ = ()
 
     def __init__(self, viewed: Node, view: Tensor) -> None:
-        Node.__init__(self, view.dtype, region_of(view), (viewed,))
+        Node.__init__(self, view.dtype, geometry_of(view), (viewed,))
 
 
 class Copy(Node):
     """Has the values of its first source, if `has_origin`. It only counts as using the others."""
 
     def __init__(self, tensor: Tensor, origin: Node | None, others: Sequence[Node] = ()) -> None:
-        super().__init__(tensor.dtype, region_of(tensor), [origin, *others] if origin else others)
+        super().__init__(tensor.dtype, geometry_of(tensor), [origin, *others] if origin else others)
         self._has_origin = origin is not None
 
     def backward(self, gradient: Tensor, wanted: Sequence[bool]) -> Shares:
@@ -88,10 +90,10 @@ class Write(Node):
     """What `before` became when the values of `origin` were put at `target`."""
 
     def __init__(
-        self, whole: Region, before: Node | None, target: Tensor, origin: Node | None
+        self, whole: TensorGeometry, before: Node | None, target: Tensor, origin: Node | None
     ) -> None:
         super().__init__(target.dtype, whole, [*filter(None, (before, origin))])
-        self._target = region_of(target)
+        self._target = geometry_of(target)
         self._has_before, self._has_origin = before is not None, origin is not None
 
     def backward(self, gradient: Tensor, wanted: Sequence[bool]) -> Shares:
@@ -99,9 +101,9 @@ class Write(Node):
             raise unsupported("a gradient through a write to elements that overlap")
         wants_before, wants_origin = self._has_before and wanted[0], self._has_origin and wanted[-1]
         kept, moved = None, gradient
-        if self._target != self.region:
-            kept = laid_out(gradient, self.region)
-            place = part(kept, self.region, self._target)
+        if self._target != self.geometry:
+            kept = laid_out(gradient, self.geometry)
+            place = part(kept, self.geometry, self._target)
             moved = movement.convert(place, self.dtype, None)
             if wants_before:
                 movement.write(place, movement.full(Form(self.dtype, ()), 0.0))
@@ -129,12 +131,12 @@ class Walk(NamedTuple):
     passed: list[Node]
 
 
-# The gradients that have reached a node, each summed over the uses of one region.
-Arrivals = dict[Region, Tensor]
+# The gradients that have reached a node, each summed over the uses of one geometry.
+Arrivals = dict[TensorGeometry, Tensor]
 
 
-def _arrive(arrivals: Arrivals, region: Region, gradient: Tensor) -> None:
-    arrivals[region] = add(arrivals[region], gradient) if region in arrivals else gradient
+def _arrive(arrivals: Arrivals, geometry: TensorGeometry, gradient: Tensor) -> None:
+    arrivals[geometry] = add(arrivals[geometry], gradient) if geometry in arrivals else gradient
 
 
 def propagate(
@@ -146,7 +148,7 @@ def propagate(
         if node in inputs or not pending.keys().isdisjoint(node.sources):
             pending[node] = {}
     for node, seed in seeds:
-        _arrive(pending.get(node, {}), node.region, seed)
+        _arrive(pending.get(node, {}), node.geometry, seed)
     walk = Walk({}, [])
     viewed: set[Node] = set()
 
@@ -154,18 +156,18 @@ def propagate(
     def step(node: Node, arrivals: Arrivals) -> None:
         gradient = None
         if arrivals and (node in inputs or not isinstance(node, View)):
-            if node in viewed and node.region.overlapping_dim() is not None:
+            if node in viewed and node.geometry.overlapping_dim() is not None:
                 # Strides do not tell which of the elements in one place a view was taken from.
                 raise unsupported("a gradient by a tensor whose elements overlap, through views")
-            gradient = assemble(arrivals, node.region)
+            gradient = assemble(arrivals, node.geometry)
         if node in inputs:
             walk.gradients[node] = gradient
         wanted = [source in pending for source in node.sources]
         if not (arrivals and any(wanted)):
             return
         if isinstance(node, View):
-            for region, piece in arrivals.items():
-                _arrive(pending[node.sources[0]], region, piece)
+            for geometry, piece in arrivals.items():
+                _arrive(pending[node.sources[0]], geometry, piece)
             viewed.add(node.sources[0])
             return
         assert gradient
@@ -176,7 +178,7 @@ def propagate(
             node.release()
         for source, share in zip(node.sources, shares):
             if share:
-                _arrive(pending[source], source.region, share)
+                _arrive(pending[source], source.geometry, share)
 
     while pending:
         step(*pending.popitem())

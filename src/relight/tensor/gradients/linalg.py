@@ -8,12 +8,13 @@ from typing import Any
 from relight.errors import unsupported
 from relight.tensor import views
 from relight.tensor.core import Tensor
+from relight.tensor.gradient_overrides import Rule
 from relight.tensor.gradients.matrix_formulas import product
-from relight.tensor.gradients.overrides import Rule
+from relight.tensor.matrices import linalg
+from relight.tensor.matrices.linalg import transposed
 from relight.tensor.primitive import Form, Primitive, read
-from relight.tensor.primitives import linalg, reductions
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.linalg import transposed
+from relight.tensor.primitives import reductions
 from relight.tensor.primitives.movement import concatenate, full, positions
 from relight.tensor.promotion import cast
 

@@ -6,9 +6,10 @@ import functools
 from typing import Any
 
 from relight.tensor.core import Tensor
-from relight.tensor.primitives import contraction, linalg
+from relight.tensor.matrices import linalg
+from relight.tensor.matrices.linalg import transposed
+from relight.tensor.primitives import contraction
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.linalg import transposed
 from relight.tensor.views import broadcast
 
 

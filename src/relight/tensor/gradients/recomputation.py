@@ -9,8 +9,12 @@ from typing import Any
 from relight.tensor.core import Tensor, current_tape
 from relight.tensor.gradients.blocks import blocks_of
 from relight.tensor.gradients.calls import Call, Saved, tensors_in
-from relight.tensor.gradients.graph import Copy, Node, Shares, propagate
-from relight.tensor.primitive import GRAD_MODE, Form
+from relight.tensor.gradients.graph import Node, Shares, propagate
+from relight.tensor.primitive import Form
+
+# Takes the step's arguments, and which of its tensors need a gradient, and records the step anew.
+# Gives the node of the result, and a new node for each tensor that needs a gradient.
+Rerun = Callable[[Sequence[Any], Sequence[bool]], tuple[Node | None, list[Node | None]]]
 
 
 def run_in_blocks(mixed: int, function: Callable[..., Tensor], *args: Any) -> Tensor:
@@ -27,15 +31,16 @@ def run_in_blocks(mixed: int, function: Callable[..., Tensor], *args: Any) -> Te
 class Recomputed(Call):
     def __init__(
         self,
-        function: Callable[..., Tensor],
+        name: str,
+        run_again: Rerun,
         args: Sequence[Any],
         nodes: Sequence[Node | None],
         result: Tensor,
         save: Callable[[Tensor], Saved],
         mixed: int,
     ) -> None:
-        super().__init__(function.__name__, None, args, nodes, result, save, mixed)
-        self._function = function
+        super().__init__(name, None, args, nodes, result, save, mixed)
+        self._run_again = run_again
 
     def _positions_read(self) -> Collection[int]:
         return range(1, len(self._counts) + 1)
@@ -48,18 +53,3 @@ class Recomputed(Call):
         keeps_values = current_tape() is not None
         walk = propagate([(end, gradient)] if end else [], {*filter(None, starts)}, keeps_values)
         return [walk.gradients.get(start) if start else None for start in starts]
-
-    def _run_again(
-        self, args: Sequence[Any], needs: Sequence[bool]
-    ) -> tuple[Node | None, list[Node | None]]:
-        """The node of the result, and a new one for each tensor that needs a gradient."""
-        from relight.tensor.gradients.tape import Tape  # It imports this module.
-
-        GRAD_MODE.set(True)
-        tape, is_needed, given = Tape.current(), iter(needs), list(args)
-        starts: list[Node | None] = []
-        for position, arg in enumerate(args):
-            if isinstance(arg, Tensor):
-                starts.append(start := Copy(arg, tape.node_of(arg)) if next(is_needed) else None)
-                given[position] = tape.attach(arg.detached(), start) if start else arg
-        return tape.node_of(self._function(*given)), starts

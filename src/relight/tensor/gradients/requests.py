@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from relight.errors import runtime_error, unsupported
 from relight.tensor.core import Tensor
 from relight.tensor.gradients.calls import Call
+from relight.tensor.gradients.geometry import as_complex, as_real, geometry_of, laid_out, part
 from relight.tensor.gradients.graph import Copy, Inherited, Node, ancestry, propagate
-from relight.tensor.gradients.regions import as_complex, as_real, laid_out, part, region_of
 from relight.tensor.gradients.tape import Tape
 from relight.tensor.primitive import GRAD_MODE, Form
 from relight.tensor.primitives import pointwise as p
@@ -153,7 +153,7 @@ def _own_copy(gradient: Tensor | None, node: Node, tensor: Tensor) -> Tensor:
     form = Form(tensor.dtype, *p.result_layout([tensor]))
     if gradient is None:
         return full(form, 0.0)
-    if node.region != region_of(tensor):
-        gradient = part(laid_out(gradient, node.region), node.region, region_of(tensor))
+    if node.geometry != geometry_of(tensor):
+        gradient = part(laid_out(gradient, node.geometry), node.geometry, geometry_of(tensor))
     gradient = as_complex(gradient) if form.dtype.is_complex else gradient
     return convert(gradient, form.dtype, form.strides)

@@ -12,15 +12,15 @@ from typing import Any
 
 from relight.tensor import views
 from relight.tensor.core import Tensor
+from relight.tensor.gradient_overrides import Rule, reading, reads
 from relight.tensor.gradients import accumulations, convolution, linalg, special
 from relight.tensor.gradients.formulas import is_nan, sign, square, times
-from relight.tensor.gradients.overrides import Rule, reading, reads
 from relight.tensor.layout import Dims
+from relight.tensor.matrices.linalg import transposed
 from relight.tensor.padding import extended
 from relight.tensor.primitive import Form, Primitive
 from relight.tensor.primitives import contraction, movement, reductions
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.linalg import transposed
 from relight.tensor.primitives.pointwise import Operand, add, divide, multiply, negate, subtract
 from relight.tensor.promotion import as_tensor, cast
 

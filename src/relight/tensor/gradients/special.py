@@ -9,8 +9,8 @@ import numpy as np
 
 from relight.tensor import views
 from relight.tensor.core import Tensor
+from relight.tensor.gradient_overrides import Rule, reading, reads
 from relight.tensor.gradients.formulas import sign, square, times
-from relight.tensor.gradients.overrides import Rule, reading, reads
 from relight.tensor.padding import extended
 from relight.tensor.primitive import Primitive
 from relight.tensor.primitives import movement

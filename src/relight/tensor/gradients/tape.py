@@ -8,6 +8,7 @@ the call is in each tensor's `marks`.
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, ref
@@ -15,15 +16,15 @@ from weakref import WeakKeyDictionary, WeakSet, ref
 from relight.errors import runtime_error, unsupported
 from relight.tensor import views
 from relight.tensor.core import TAPE, Array, Marks, Storage, Tensor, Uncounted, current_tape
+from relight.tensor.gradient_overrides import Rule
 from relight.tensor.gradients import rules
 from relight.tensor.gradients.calls import Call, Saved, tensors_in
+from relight.tensor.gradients.geometry import TensorGeometry, geometry_of
 from relight.tensor.gradients.graph import UNRECORDED, Copy, Inherited, Node, View, Write
-from relight.tensor.gradients.overrides import Rule
 from relight.tensor.gradients.recomputation import Recomputed, run_in_blocks
-from relight.tensor.gradients.regions import Region, region_of
 from relight.tensor.primitive import GRAD_MODE, TRACER, Primitive, current_tracer
 from relight.tensor.primitives import movement
-from relight.tensor.primitives.updates import Update, write_part
+from relight.tensor.updates import Update, write_part
 
 
 class Family:
@@ -110,8 +111,8 @@ class Tape:
         if track.version is not track.family.version or writes != track.writes:
             track.version, track.writes = track.family.version, writes
             track.node = View(track.version, tensor)
-        elif track.node.region != (tensor.offset, tensor.sizes, tensor.strides) and (
-            track.node.region != region_of(tensor)
+        elif track.node.geometry != (tensor.offset, tensor.sizes, tensor.strides) and (
+            track.node.geometry != geometry_of(tensor)
         ):
             track.node = View(track.node, tensor)  # Its shape was changed in place.
         return track
@@ -172,12 +173,12 @@ class Tape:
             if tensor in self._leaves:
                 self._tracks[tensor] = self._leaves[tensor]
             else:
-                self._begin_family(tensor, Node(tensor.dtype, region_of(tensor)), True)
+                self._begin_family(tensor, Node(tensor.dtype, geometry_of(tensor)), True)
         elif not (track.node.is_active or track.node.is_used):
             # One that has been used stays passive, since a gradient by it would miss those uses.
             is_leaf = self.is_leaf(tensor)
             del self._tracks[tensor]
-            node = Node(tensor.dtype, region_of(tensor), () if is_leaf else (UNRECORDED,))
+            node = Node(tensor.dtype, geometry_of(tensor), () if is_leaf else (UNRECORDED,))
             node.is_active = True
             self._begin_family(tensor, node, is_leaf)
 
@@ -199,7 +200,7 @@ class Tape:
             made.writes = self._writes.get(view.storage, 0)
         else:
             # As in PyTorch, it requires grad but passes none on.
-            node = Node(view.dtype, region_of(view))
+            node = Node(view.dtype, geometry_of(view))
             node.is_active = track.node.is_active
             self.attach(view, node, is_leaf=node.is_active)
 
@@ -236,11 +237,13 @@ class Tape:
         if self.inner or not (GRAD_MODE.get() and any(map(self.is_active, tensors))):
             return function(*args)
         # The second run asks for the gradient by each argument, which an expanded one may lack.
-        if any(t.dtype.is_complex or region_of(t).overlapping_dim() is not None for t in tensors):
+        if any(t.dtype.is_complex or geometry_of(t).overlapping_dim() is not None for t in tensors):
             return function(*args)
         result = self._untracked(run_in_blocks, mixed, function, *args)
         nodes = list(map(self._use, tensors))
-        return self.attach(result, Recomputed(function, args, nodes, result, self._save, mixed))
+        rerun = functools.partial(_run_again, function)
+        step = Recomputed(function.__name__, rerun, args, nodes, result, self._save, mixed)
+        return self.attach(result, step)
 
     def _use(self, tensor: Tensor) -> Node | None:
         """The node of a step's argument, if that is active."""
@@ -282,7 +285,7 @@ class Tape:
                 result, Call(name, rule, args, nodes, result, save, None if is_complex else mixed)
             )
         elif any(map(self.is_tracked, tensors)):
-            self.attach(result, Node(result.dtype, region_of(result), (UNRECORDED,)))
+            self.attach(result, Node(result.dtype, geometry_of(result), (UNRECORDED,)))
 
     def _save(self, tensor: Tensor) -> Saved:
         saved = Saved(tensor)
@@ -356,9 +359,9 @@ class Tape:
             self._writes[target.storage] = self._writes.get(target.storage, 0) + 1
         if track:
             before = track.family.version
-            track.family.version = Write(before.region, before, target, origin)
+            track.family.version = Write(before.geometry, before, target, origin)
         elif origin:
-            whole = Region(0, (target.storage.count(target.dtype.real),), (1,))
+            whole = TensorGeometry(0, (target.storage.count(target.dtype.real),), (1,))
             family = Family(Write(whole, None, target, origin))
             self._written.setdefault(target.storage, {})[target.lineage] = family
 
@@ -379,3 +382,17 @@ class Tape:
     def _refuse_tracked(self, tensor: Tensor, borrower: str) -> None:
         if GRAD_MODE.get() and self.is_active(tensor):
             raise unsupported(f"giving a tensor that requires grad to {borrower}; detach it")
+
+
+def _run_again(
+    function: Callable[..., Tensor], args: Sequence[Any], needs: Sequence[bool]
+) -> tuple[Node | None, list[Node | None]]:
+    """A `Rerun` of `function`, on the tape that is current during the backward pass."""
+    GRAD_MODE.set(True)
+    tape, is_needed, given = Tape.current(), iter(needs), list(args)
+    starts: list[Node | None] = []
+    for position, arg in enumerate(args):
+        if isinstance(arg, Tensor):
+            starts.append(start := Copy(arg, tape.node_of(arg)) if next(is_needed) else None)
+            given[position] = tape.attach(arg.detached(), start) if start else arg
+    return tape.node_of(function(*given)), starts

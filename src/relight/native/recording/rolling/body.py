@@ -35,7 +35,7 @@ from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT64
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import Form, Primitive, UntraceableError
-from relight.tensor.primitives.updates import Update
+from relight.tensor.updates import Update
 
 # A larger result gains nothing from being made for all trips at once, and leaves the cache.
 _MOST_BATCHED_PER_TRIP = 1 << 16

@@ -10,7 +10,7 @@ import numpy as np
 
 from relight.errors import runtime_error
 from relight.tensor.core import Array
-from relight.tensor.primitives.elimination import widened
+from relight.tensor.matrices.elimination import widened
 
 # The threshold that least lets the elements grow.
 _ALPHA = (1 + 17**0.5) / 8

@@ -18,8 +18,8 @@ from relight.tensor import parts, views
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import INT32, INT64, DType, promote
 from relight.tensor.layout import Dims, strides_in_order
+from relight.tensor.matrices import elimination, indefinite
 from relight.tensor.primitive import Form, Primitive, primitive
-from relight.tensor.primitives import elimination, indefinite
 from relight.tensor.primitives.movement import convert
 
 

@@ -28,8 +28,8 @@ from relight.tensor.primitives.movement import convert, full, write
 from relight.tensor.primitives.reductions import total
 
 
-class Region(NamedTuple):
-    """The places that a tensor has in its storage."""
+class TensorGeometry(NamedTuple):
+    """Where a tensor's elements lie in its storage."""
 
     offset: int
     sizes: Dims
@@ -62,7 +62,7 @@ class Region(NamedTuple):
         places = functools.reduce(np.add.outer, steps)
         return bool(np.unique(places).size < places.size)
 
-    def has_places_of(self, other: Region) -> bool:
+    def has_places_of(self, other: TensorGeometry) -> bool:
         """Whether both walk the same places when each goes in the order of memory."""
         return self.offset == other.offset and self._runs() == other._runs()
 
@@ -71,12 +71,12 @@ class Region(NamedTuple):
         return coalesce([self.sizes[d] for d in order], [[self.strides[d] for d in order]])
 
 
-def region_of(tensor: Tensor) -> Region:
+def geometry_of(tensor: Tensor) -> TensorGeometry:
     """A complex tensor counts as pairs of real numbers, and so does its gradient."""
     if tensor.dtype.is_complex:
         strides = (*(2 * stride for stride in tensor.strides), 1)
-        return Region(2 * tensor.offset, (*tensor.sizes, 2), strides)
-    return Region(tensor.offset, tensor.sizes, tensor.strides)
+        return TensorGeometry(2 * tensor.offset, (*tensor.sizes, 2), strides)
+    return TensorGeometry(tensor.offset, tensor.sizes, tensor.strides)
 
 
 def as_real(gradient: Tensor) -> Tensor:
@@ -88,65 +88,65 @@ def as_complex(pairs: Tensor) -> Tensor:
 
 
 # A gradient, and the places whose gradient it is.
-Piece = tuple[Region, Tensor]
+Piece = tuple[TensorGeometry, Tensor]
 
 
-def assemble(pieces: Mapping[Region, Tensor], whole: Region) -> Tensor:
+def assemble(pieces: Mapping[TensorGeometry, Tensor], whole: TensorGeometry) -> Tensor:
     """The sum of `pieces`, in the shape of `whole`. If that overlaps itself, they must equal it."""
-    region, gradient = next(iter(pieces.items()))
+    geometry, gradient = next(iter(pieces.items()))
     if len(pieces) == 1:
-        if region == whole:
+        if geometry == whole:
             return gradient
-        is_all = region.offset == whole.offset and gradient.numel == prod(whole.sizes) > 0
-        if is_all and region.is_contiguous() and whole.is_contiguous():
+        is_all = geometry.offset == whole.offset and gradient.numel == prod(whole.sizes) > 0
+        if is_all and geometry.is_contiguous() and whole.is_contiguous():
             return views.reshape(gradient, whole.sizes)
-    dtype, by_region = gradient.dtype, dict(pieces)
-    result = by_region.pop(whole, None)
+    dtype, by_geometry = gradient.dtype, dict(pieces)
+    result = by_geometry.pop(whole, None)
     partial: list[Piece] = []
-    for piece in by_region.items():
+    for piece in by_geometry.items():
         if not piece[1].numel:
             continue
-        region, gradient = _without_repeats(*piece)
-        if region.has_places_of(whole):
-            result = _plus(result, _rearranged(gradient, region, whole))
+        geometry, gradient = _without_repeats(*piece)
+        if geometry.has_places_of(whole):
+            result = _plus(result, _rearranged(gradient, geometry, whole))
         else:
-            partial += _disjoint(region, gradient)
+            partial += _disjoint(geometry, gradient)
     if partial:
         buffer = _zeros_at(whole, dtype)
-        for position, (region, gradient) in enumerate(partial):
-            target = part(buffer, whole, region)
+        for position, (geometry, gradient) in enumerate(partial):
+            target = part(buffer, whole, geometry)
             write(target, p.add(target, gradient) if position else gradient)
         result = _plus(result, buffer)
     return result or full(Form(dtype, whole.sizes), 0.0)
 
 
-def _zeros_at(whole: Region, dtype: DType) -> Tensor:
+def _zeros_at(whole: TensorGeometry, dtype: DType) -> Tensor:
     memory = full(Form(dtype, (extent(whole.sizes, whole.strides),)), 0.0)
     return memory.view(whole.sizes, whole.strides)
 
 
-def laid_out(gradient: Tensor, whole: Region) -> Tensor:
+def laid_out(gradient: Tensor, whole: TensorGeometry) -> Tensor:
     """A copy with the strides of `whole`, gaps and all."""
     buffer = _zeros_at(whole, gradient.dtype)
     write(buffer, gradient)
     return buffer
 
 
-def part(buffer: Tensor, whole: Region, region: Region) -> Tensor:
-    """`region` within a `buffer` that was made for `whole`."""
-    shift = region.offset - whole.offset
-    if shift < 0 or shift + extent(region.sizes, region.strides) > extent(*whole[1:]):
+def part(buffer: Tensor, whole: TensorGeometry, geometry: TensorGeometry) -> Tensor:
+    """The view that `geometry` describes, of a `buffer` that was made for `whole`."""
+    shift = geometry.offset - whole.offset
+    if shift < 0 or shift + extent(geometry.sizes, geometry.strides) > extent(*whole[1:]):
         raise unsupported("a gradient through a view that reaches outside its tensor")
-    return buffer.view(region.sizes, region.strides, shift)
+    return buffer.view(geometry.sizes, geometry.strides, shift)
 
 
 def _plus(first: Tensor | None, second: Tensor) -> Tensor:
     return second if first is None else p.add(first, second)
 
 
-def _without_repeats(region: Region, gradient: Tensor) -> Piece:
+def _without_repeats(geometry: TensorGeometry, gradient: Tensor) -> Piece:
     """Sums over the expanded dimensions, and turns the reversed ones forwards."""
-    offset, sizes, strides = region
+    offset, sizes, strides = geometry
     repeated = tuple(dim for dim, size in enumerate(sizes) if size > 1 and not strides[dim])
     if repeated:
         gradient = total(gradient, repeated)
@@ -154,27 +154,29 @@ def _without_repeats(region: Region, gradient: Tensor) -> Piece:
         if stride < 0:
             offset += stride * (sizes[dim] - 1)
             strides, gradient = replaced(strides, dim, -stride), views.reverse(gradient, dim)
-    return Region(offset, gradient.sizes, strides), gradient
+    return TensorGeometry(offset, gradient.sizes, strides), gradient
 
 
-def _rearranged(gradient: Tensor, region: Region, whole: Region) -> Tensor:
+def _rearranged(gradient: Tensor, geometry: TensorGeometry, whole: TensorGeometry) -> Tensor:
     order = whole.outermost_first()
-    in_order = views.pick(gradient, region.outermost_first())
+    in_order = views.pick(gradient, geometry.outermost_first())
     reshaped = views.reshape(in_order, tuple(whole.sizes[dim] for dim in order))
     return views.pick(reshaped, inverse_order(order))
 
 
-def _disjoint(region: Region, gradient: Tensor) -> list[Piece]:
+def _disjoint(geometry: TensorGeometry, gradient: Tensor) -> list[Piece]:
     """Slices in each of which no place comes twice, so that it can be added at one go."""
-    dim = region.overlapping_dim()
+    dim = geometry.overlapping_dim()
     if dim is None:
-        return [(region, gradient)]
-    offset, sizes, strides = region
+        return [(geometry, gradient)]
+    offset, sizes, strides = geometry
     return [
         piece
         for index in range(sizes[dim])
         for piece in _disjoint(
-            Region(offset + index * strides[dim], without(sizes, dim), without(strides, dim)),
+            TensorGeometry(
+                offset + index * strides[dim], without(sizes, dim), without(strides, dim)
+            ),
             views.select(gradient, dim, index),
         )
     ]
