@@ -9,10 +9,24 @@ from pathlib import Path
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 # `legacy::` holds the older meanings of names that are listed anyway.
 HIDDEN_NAMESPACES = ("legacy", "py", "relight")
+# The folders of `relight.ops`, in the order of the page.
+GROUPS = {
+    "pointwise": "Pointwise",
+    "tensors": "Tensors",
+    "linalg": "Linear algebra",
+    "nn": "Neural networks",
+    "random": "Random numbers",
+    "signal": "Signal processing",
+    "statistics": "Statistics",
+    "quantized": "Quantized",
+    "builtins": "Numbers, strings and containers",
+    "extensions": "Other libraries",
+    "legacy": "Old archives",
+}
 HEADER = """# Operators
 
-The {count} operators that an archive may call, by family. `make format` writes this page from the
-operator table. [Archives](archives.md) says where they differ from PyTorch's.
+The {count} operators that an archive may call, by group and family. `make format` writes this page
+from the operator table. [Archives](archives.md) says where they differ from PyTorch's.
 
 A name with no namespace is in `aten::`. `(_)` marks one that also has an in-place form, which is
 not counted. An operator may lack some of PyTorch's overloads, dtypes or argument values, and
@@ -21,7 +35,7 @@ refuses those. A name with overloads in several families is listed in each.
 
 
 def import_families():
-    """The names that each module of `relight.ops` registers. The table does not record that."""
+    """The names that each (group, family) registers. The table does not record that."""
     found = collections.defaultdict(set)
 
     def note(frame, event, _):
@@ -32,8 +46,8 @@ def import_families():
             while frame.f_code.co_name != "<module>":
                 frame = frame.f_back
             if name.partition("::")[0] not in HIDDEN_NAMESPACES:
-                _, _, group, *family = frame.f_globals["__name__"].split(".")
-                found[group if group == "quantized" else family[0]].add(name)
+                _, _, group, family = frame.f_globals["__name__"].split(".")
+                found[group, family].add(name)
 
     sys.setprofile(note)
     importlib.import_module("relight.ops.rare")
@@ -45,14 +59,19 @@ def page(families):
     names = set().union(*families.values())
     plain = {name for name in names if not (name.endswith("_") and name[:-1] in names)}
     sections = [HEADER.format(count=len(plain))]
-    for family, members in sorted(families.items()):
+    order, headed = list(GROUPS), set()
+    for group, family in sorted(families, key=lambda pair: (order.index(pair[0]), pair[1])):
         shown = [
             f"`{name}(_)`" if f"{name}_" in names else f"`{name}`"
-            for name in sorted(members & plain)
+            for name in sorted(families[group, family] & plain)
         ]
-        if shown:
-            title, listed = family.replace("_", " ").capitalize(), ", ".join(shown)
-            sections.append(f"## {title}\n\n{textwrap.fill(listed.replace('aten::', ''), 110)}\n")
+        if not shown:
+            continue
+        if group not in headed:
+            headed.add(group)
+            sections.append(f"## {GROUPS[group]}\n")
+        title, listed = family.replace("_", " ").capitalize(), ", ".join(shown)
+        sections.append(f"### {title}\n\n{textwrap.fill(listed.replace('aten::', ''), 110)}\n")
     return "\n".join(sections)
 
 
