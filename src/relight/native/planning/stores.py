@@ -9,11 +9,11 @@ from relight.native.kernels.loops import LoopsSpec
 from relight.native.kernels.masked import MaskedSpec
 from relight.native.kernels.scans import RampSpec, ScanSpec
 from relight.native.kernels.target import Target
+from relight.native.operands import preferred_strides, without_repeats
 from relight.native.planning.calls import indexed_step, is_regular
 from relight.native.planning.fusion import Expression
 from relight.native.planning.loops import loops_step
 from relight.native.planning.steps import Step, describe
-from relight.native.recording.operands import preferred_strides, without_repeats
 from relight.native.symbolic_sizes import hint, is_symbolic, merge_loops
 from relight.native.trace import Node, Operand, Store
 from relight.tensor.dtypes import BOOL

@@ -9,7 +9,7 @@ import numpy as np
 
 from relight.native.constants import magnitudes
 from relight.native.kernels.abi import CACHE_LINE
-from relight.native.recording.operands import broadcast, constant, without_repeats
+from relight.native.operands import broadcast, constant, without_repeats
 from relight.native.symbolic_sizes import hint, is_symbolic
 from relight.native.trace import Assemble, Constant, Contract, Depthwise, Layout, Operand
 from relight.tensor.budget import current_budget

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from relight.native.kernels import scalars
+from relight.native.operands import broadcast, constant, preferred_strides
 from relight.native.recording import contraction
-from relight.native.recording.operands import broadcast, constant, preferred_strides
 from relight.native.symbolic_sizes import is_symbolic
 from relight.native.trace import Assemble, Call, Constant, Layout, Map, Operand, Ramp, Reduce
 from relight.tensor.core import Array

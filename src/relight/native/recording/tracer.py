@@ -18,8 +18,8 @@ from relight.errors import Frame
 from relight.native.composition import compose
 from relight.native.constants import folded
 from relight.native.kernels.abi import NATIVE_DTYPES
+from relight.native.operands import broadcast, preferred_strides, without_repeats
 from relight.native.recording.lowering import lower
-from relight.native.recording.operands import broadcast, preferred_strides, without_repeats
 from relight.native.recording.size_operators import pin_if_made_of_sizes
 from relight.native.symbolic_sizes import hint, sizes_in
 from relight.native.trace import (

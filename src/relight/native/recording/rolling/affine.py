@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from relight.native.recording.operands import constant
+from relight.native.operands import constant
 from relight.native.recording.tracer import TracedStorage
 from relight.tensor.core import Number
 from relight.tensor.dtypes import INT64

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from math import prod
 from typing import Any
 
-from relight.native.recording.operands import broadcast, constant
+from relight.native.operands import broadcast, constant
 from relight.native.recording.rolling.affine import (
     INTEGERS,
     Trips,

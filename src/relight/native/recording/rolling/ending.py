@@ -14,7 +14,7 @@ from math import prod
 from typing import Any
 
 from relight.errors import an
-from relight.native.recording.operands import constant
+from relight.native.operands import constant
 from relight.native.recording.rolling.affine import (
     INTEGERS,
     as_program_value,

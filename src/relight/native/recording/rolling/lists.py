@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from relight.native.recording.operands import constant
+from relight.native.operands import constant
 from relight.native.recording.rolling import indexing, runs
 from relight.native.recording.rolling.affine import as_affine, as_program_value, movement_of
 from relight.native.recording.rolling.body import Rows
