@@ -1,1 +1,6 @@
-"""Reads and writes TorchScript archives: the zip container, its pickles and its code."""
+"""Reads and writes TorchScript archives: the zip container, its pickles and its code.
+
+Start at `reader`. It opens the zip with `container`, reads values with `unpickler` and `objects`,
+and finds classes and functions through `code`. `bounds`, `allowance` and `pickle_size` limit what
+a hostile file can cost. `survey` inspects an archive without running it, and `writing` saves one.
+"""

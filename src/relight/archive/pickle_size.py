@@ -1,6 +1,7 @@
-"""Measures what a pickle builds, before anything else looks into it.
+"""Limits the depth and the size of the values that a pickle builds, before other code walks them.
 
-Once measured, a value is finished. So none holds itself, or changes after its type was checked.
+A value that has been measured is *finished*: the pickle may not change it again. So no value
+contains itself, or changes after its type was checked.
 """
 
 from __future__ import annotations
@@ -16,12 +17,12 @@ from relight.values.traversal import ATOMS
 
 _LEAVES = frozenset((type(None), bool, int, float, complex, str, Tensor, Device, EnumMember))
 
-# What a container takes, with its measure; and each item that later walks will visit.
+# Estimated memory for a container and its `_Measure`, and for each item that later walks visit.
 _CONTAINER_BYTES, _VISIT_BYTES = 500, 150
 _BYTES_BETWEEN_CHECKS = 1 << 16
 
-# The depth, the size, whether it holds none of the classes, functions and storages that only make
-# values, and the thing itself, which keeps its id from being used again.
+# A value's depth; its size; whether it is free of classes, functions and storages, which a pickle
+# may use only to make values; and the value itself, kept so that its id is not reused.
 _Measure = tuple[int, int, bool, Any]
 
 
@@ -30,6 +31,8 @@ def check_nesting(depth: int) -> None:
 
 
 class SizeChecker:
+    """The unpickler passes values through these methods, which raise if a bound is exceeded."""
+
     def __init__(self, pickle_size: int) -> None:
         self._measures: dict[int, _Measure] = {}
         self._count = self._uncounted_bytes = 0
@@ -41,7 +44,7 @@ class SizeChecker:
         return container
 
     def enclosed(self, items: list[Any]) -> list[Any]:
-        """Measuring these as they go into a container stops a deep one before it is built."""
+        """Measures items on their way into a container, so that deep nesting is refused early."""
         for item in () if _LEAVES.issuperset(map(type, items)) else items:
             if type(item) not in _LEAVES:
                 self._measure(item, 0)

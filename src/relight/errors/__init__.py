@@ -1,4 +1,9 @@
-"""Source spans and diagnostics."""
+"""Source spans and diagnostics.
+
+Start at `exceptions`, for the errors that users see, and `source`, for the `Span` that they point
+at. `faults` logs failures of work that only adds speed, and `signals` recognises the exceptions of
+signal handlers.
+"""
 
 from relight.errors.exceptions import (
     ArchiveError,

@@ -1,4 +1,10 @@
-"""Chooses, call by call, between a plan, making a plan, and the Python engine."""
+"""Chooses, call by call, between a plan, making a plan, and the Python engine.
+
+A `Dispatcher` tries its entries in turn. If all miss, it interprets the call and counts it, and
+once such calls are hot it compiles scalar code or a plan for them. Under `auto`, LLVM works in the
+background while calls go on in Python. Throughout, `waits` means that the caller waits for LLVM
+instead, and `is_callee` that the call comes from inside the program.
+"""
 
 from __future__ import annotations
 
@@ -39,10 +45,10 @@ Mode = Literal["auto", "python", "native"]
 # Makes `auto` act like `native`, for the sake of `warmup`.
 EAGER = ContextVar("eager", default=False)
 
-# Each is for other values of a module's flags.
+# How many answers to `may_write` are cached. Each holds for one setting of a module's flags.
 _MOST_VERDICTS = 8
 MOST_PLANS = 32
-# For the arenas and constants of one function's plans, unless that is less than two of the largest.
+# The limit on the arenas and constants of one function's plans. Two of the largest may always stay.
 MOST_ARENA_BYTES = 256 << 20
 
 
@@ -57,7 +63,7 @@ def _import_compilers() -> Iterator[None]:
 
 @functools.cache
 def _compilers() -> Job:
-    """Only a hot model pays for importing them, and under `auto`, not on the caller's thread."""
+    """The job that imports the compilers: for hot models only, and off the caller's thread."""
     from relight.native.kernels.jobs import Job
 
     return Job(_import_compilers)
@@ -76,7 +82,7 @@ def llvm_fault() -> str | None:
 class Dispatcher:
     """Runs one function, or one method of one module. Its arguments leave out that module.
 
-    Neither it nor its plans keep the module alive, so that both go when the caller drops it.
+    It and its plans hold the module weakly, so that all are freed when the caller drops the module.
     """
 
     def __init__(self, engine: Engine, function: Function, receiver: Object | None) -> None:
@@ -107,8 +113,8 @@ class Dispatcher:
         return gradient_use(self.function, self.receiver)
 
     def may_write(self) -> bool:
-        """Whether a call that has no plan may change the state."""
-        from relight.passes.state_writes import Verdict  # Only calls that overlap ask.
+        """Whether a call that has no plan may change the module's state."""
+        from relight.passes.state_writes import Verdict  # Only concurrent calls need it.
 
         with COMPILING:
             verdict = next((each for each in self._verdicts if each.holds), None)
@@ -137,7 +143,11 @@ class Dispatcher:
         return self._interpret(args, is_callee, heat)
 
     def _must_be_plain(self, is_callee: bool) -> bool:
-        # Native code is out of a tape's sight, and a plan's own tape ends with the plan.
+        """Whether the call has to run in Python alone, as a callee must where gradients matter.
+
+        The caller's gradient tape cannot see into native code, and a plan's own tape ends with
+        the plan, so the caller could not go on with it.
+        """
         return self._engine.is_plain or (
             is_callee and (self._leaves_gradients or bool(current_tape()))
         )
@@ -191,7 +201,8 @@ class Dispatcher:
             if (result := plan.entry(args, None)) is not MISS:
                 return result
         result = self._interpret(args, is_callee, heat)
-        # A caller's mistake says nothing about the next call, but this one has succeeded after all.
+        # A call that raises in every engine does not count against planning. This one raised only
+        # while it was recorded, so it counts as a refusal.
         if seems_to_fail:
             heat.note_attempt(None)
         return result
@@ -205,18 +216,18 @@ class Dispatcher:
         return unit is not None
 
     def _locked(self, entry: Entry, may_write: MayWrite) -> Entry:
-        """A steady call goes straight to an entry, and so has taken no lock yet."""
+        """`entry` under the state locks, since a steady call reaches it without taking them."""
         if not self._engine.locks:
             return entry
         return functools.update_wrapper(under(self._engine.locks, may_write, entry), entry)
 
     def _adopt_pending(self, waits: bool) -> list[Plan]:
-        """Gives the plans that have now become ready, and still hold."""
+        """Installs and returns the pending plans whose code is ready and whose assumptions hold."""
         from relight.native.plan import NoPlanError
 
         adopted = []
         for plan in list(self._pending):
-            # Of the threads that find it ready, one gets its heat.
+            # If several threads find the plan ready, only the one whose `pop` succeeds finishes it.
             heat = self._pending.pop(plan, None) if waits or plan.job.poll() else None
             if heat and plan.assumptions.hold:
                 try:
@@ -264,26 +275,28 @@ class Engine:
         self, mode: Mode, shares_arguments: bool = False, is_metered: bool = False
     ) -> None:
         self.mode = mode
-        # Also where LLVM turns out not to work.
+        # Whether all runs in Python alone. It also becomes true if LLVM turns out not to work.
         self.is_plain = mode == "python"
         self.shares_arguments = shares_arguments
         self.plans_made = 0
+        # Three Python engines, which differ in the callees that may go native: none in `plain`,
+        # those in loops in `cold`, and all in `driving`, for functions that can have no plan.
         self.plain = PythonEngine(is_metered=is_metered)
         self.cold = PythonEngine(self._link_while_cold, self._loop_site, is_metered)
         self.driving = PythonEngine(
             lambda function, in_loop: self._link(function), self._loop_site, is_metered
         )
         self._loop_sites: dict[Node, LoopSite] = {}
-        # By the id of their receiver, each with a reference that says when the receiver has gone.
+        # By the id of their receiver, with a weak reference that removes them when it is freed.
         self._dispatchers: dict[int, tuple[dict[Function, Dispatcher], object]] = {}
-        # One for each model whose state its calls can reach.
+        # A lock for each model whose state this engine's calls can reach.
         self.locks: tuple[StateLock, ...] = ()
 
     def add_locks(self, locks: Iterable[StateLock]) -> None:
         self.locks = tuple(sorted({*self.locks, *locks}, key=id))
 
     def clear(self) -> None:
-        """Lets go of every plan. The engine itself is in circles, which wait for the collector."""
+        """Frees every plan at once, since the engine is in cycles that wait for the collector."""
         for key in [*self._dispatchers]:
             self._forget(key)
 
@@ -309,7 +322,7 @@ class Engine:
             dispatcher.clear()
 
     def _link_while_cold(self, function: Function, in_loop: bool) -> Callable[..., Any]:
-        """While a caller may still get a plan of its own, only callees in its loops need theirs."""
+        """Dispatches only callees in loops, since the caller's own plan may yet cover the rest."""
         return self._link(function) if in_loop else self.cold.compiled(function)
 
     def _link(self, function: Function) -> Callable[..., Any]:

@@ -47,6 +47,7 @@ def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explan
     name = dispatcher.function.display_name
     if reason := "the engine is 'python'" if mode == "python" else llvm_fault():
         return Explanation(f"{name} runs in the Python engine", (), (reason,))
+    # A call that stays in Python does not pay for importing the planner.
     from relight.native.plan import NoPlanError, draft
     from relight.native.planning.steps import every_step
 

@@ -1,4 +1,8 @@
-"""A plan: one recorded call, compiled so that it serves every call which passes its guards."""
+"""A plan: one recorded call, compiled so that it serves every call which passes its guards.
+
+`draft` records the call and schedules its steps. `Plan` then asks LLVM for the kernels, and
+`Plan.finish` makes the entry that runs them.
+"""
 
 from __future__ import annotations
 
@@ -25,18 +29,19 @@ from relight.native.trace import Node
 from relight.tensor.primitive import UntraceableError
 from relight.values.objects import Object
 
-# A first recording finds out what is state, and a second one treats it so.
+# A recording that writes to something that it took for a constant breaks its own assumptions. The
+# call is then recorded again, with that thing treated as state.
 _MOST_RECORDINGS = 4
 
 
 class NoPlanError(Exception):
-    """Why a call has no plan. With `call_fails`, it raises in any engine."""
+    """Why a call has no plan. With `call_fails`, the call itself raises, in any engine."""
 
     def __init__(self, reason: str, frame: Frame | None = None, call_fails: bool = False) -> None:
         super().__init__(reason)
         self.frame = frame
         self.call_fails = call_fails
-        # The reason again, if it is a fault and not something that the program does.
+        # Set to the reason if the cause is an internal fault, and not something the program does.
         self.fault: str | None = None
 
 
@@ -93,7 +98,8 @@ def draft(
         drafted = None
     symbols, has_failed = tried[-1], drafted is None
     if drafted is None or (symbols.symbols and symbols.pinned.issuperset(symbols.symbols)):
-        # With plain sizes more is known and folded, such as a table that is computed from them.
+        # Symbols failed, or were all pinned. Recording with plain sizes folds more into constants,
+        # such as a table that is computed from the sizes.
         drafted = _draft(function, receiver, args, lambda: CallSymbols(history, is_allowed=False))
     symbols.note_outcome(has_failed)
     return drafted
@@ -113,7 +119,7 @@ def _draft(
             recording.record(function, receiver, args)
         except UntraceableError as refusal:
             if recording.has_rolled:
-                # Unrolled, a loop leaves more known: the values of floats, and every identity.
+                # Try again with loops unrolled, which keeps floats' values and identities known.
                 with contextlib.suppress(NoPlanError):
                     return _draft(function, receiver, args, symbols, may_roll=False)
             raise NoPlanError(str(refusal), recording.tracer.frame) from None
@@ -123,7 +129,7 @@ def _draft(
             raise NoPlanError(reason, recording.tracer.frame) from None
         except Exception as error:
             raise_if_from_handler(error)
-            # The Python engine raises this properly, after the effects that come before it.
+            # The Python engine will raise this error itself, after the effects that precede it.
             reason = "it raises an error: " + str(error).partition("\n")[0]
             raise NoPlanError(reason, recording.tracer.frame, call_fails=True) from None
         if assumptions.hold:
@@ -139,7 +145,7 @@ def _operands(steps: Schedule) -> list[Node]:
 
 
 class Plan:
-    """Making one compiles nothing. It has `instances` and an `entry` only after `finish`."""
+    """Making a plan only requests its kernels. `finish` gives it `instances` and an `entry`."""
 
     @_refusing_on_faults("preparing its weights and kernels")
     def __init__(
@@ -163,7 +169,7 @@ class Plan:
 
     @_refusing_on_faults("compiling it")
     def finish(self, shares_arguments: bool = False) -> None:
-        """Waits for `job`, and lets go of the recording. The argument is the engine's."""
+        """Waits for `job`, and frees the recording. `shares_arguments` is as in `Engine`."""
         recording, steps = self._recording, self._schedule
         del self._recording, self._schedule
         try:

@@ -8,6 +8,9 @@ A polynomial that grows large becomes an atom of later ones, so each operation c
 amount. That may hide that two sizes are equal, which only costs a guard.
 
 A size hashes by identity. That suits caches, but sets of sizes must not decide anything.
+
+This file is the algebra. `recording.symbol_choice` chooses which sizes are symbols, and
+`recording.size_operators` says which operators may be given one.
 """
 
 from __future__ import annotations
@@ -30,9 +33,9 @@ Terms = tuple[tuple[Monomial, int], ...]
 ACTUAL: ContextVar[Mapping[Any, int] | None] = ContextVar("actual", default=None)
 
 _MOST_TERMS, _MOST_DEGREE = 24, 12
-# For coefficients and atoms. Squaring a size again and again would otherwise fill the memory.
+# The limit on coefficients and atoms. Squaring a size again and again would otherwise fill memory.
 _LARGEST = 1 << 128
-# For the terms of all polynomials of a recording, which is a measure of the time that they take.
+# The limit on the terms of all a recording's polynomials, which bounds the time spent on them.
 _MOST_TERMS_IN_ALL = 1 << 19
 
 
@@ -57,7 +60,7 @@ class Symbols:
         return self.symbols[-1]
 
     def formula(self, code: str, operands: tuple[Any, ...], value: int) -> Any:
-        """`code` has a pair of braces for each operand."""
+        """The atom that the Python expression `code` computes. It has a `{}` for each operand."""
         if (code, operands) not in self._formulas:
             if abs(value) >= _LARGEST:
                 raise UntraceableError("a size that it computes is too large")
@@ -86,7 +89,7 @@ class Symbols:
         return self._sizes[terms]
 
     def guard(self, size: Symbolic, relation: str) -> None:
-        """Holds later calls to `size <relation> 0`."""
+        """Requires `size <relation> 0` of later calls."""
         if (size, relation) in self._guards:
             return
         self._guards.add((size, relation))
@@ -124,7 +127,7 @@ def _code(value: Any) -> str:
 
 
 def _on_ints(method: Callable[[Symbolic, Any], Any], plain: Callable[[Any, Any], Any]) -> Any:
-    """Remembers each answer, whose guards then stand already. Other operands pin the size."""
+    """Caches the results of `method`, and so its guards. A non-int operand pins the size."""
 
     def remembered(self: Symbolic, other: Any) -> Any:
         if type(other) not in (int, Symbolic, bool):
@@ -302,14 +305,14 @@ def _is_same(first: Any, second: Any) -> bool:
 
 
 def are_same(first: Sequence[int], second: Sequence[int]) -> bool:
-    """Whether they are equal at any size, which takes no guard."""
+    """Whether two shapes are equal for all values of the symbols. It adds no guard."""
     return len(first) == len(second) and all(map(_is_same, first, second))
 
 
 def merge_loops(
     sizes: Sequence[int], operand_strides: Sequence[Sequence[int]]
 ) -> tuple[list[int], list[list[int]]]:
-    """`coalesce`, but only of loops that merge at any size, which takes no guard."""
+    """`coalesce` for the loops that merge for all values of the symbols. It adds no guard."""
     return coalesce(sizes, operand_strides, _is_same)
 
 
@@ -323,7 +326,7 @@ def _extreme(choose: Callable[..., int], sizes: Sequence[Any]) -> int:
 
 
 def least(*sizes: int) -> int:
-    """`min`, with no guard on which it is."""
+    """`min` as a formula, with no guard on which size is the least."""
     return _extreme(min, sizes)
 
 

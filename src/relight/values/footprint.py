@@ -12,7 +12,7 @@ from relight.values.futures import Future
 from relight.values.objects import Object
 from relight.values.traversal import parts_of
 
-# A slot in a container, and the number that it may point to.
+# An item's pointer in a container, and the number that it may point to.
 ITEM_BYTES = 40
 HEADER_BYTES = 64
 TENSOR_BYTES = 400

@@ -1,4 +1,8 @@
-"""Records a call of PyTorch code with `torch.export`, and makes a graph of the record."""
+"""Records a call of PyTorch code with `torch.export`, and makes a graph of the record.
+
+Start at `recording`, which runs the call under `observer`. `translation` and `methods` make a
+method of the record, and `history` checks that the trace stays right on later calls.
+"""
 
 import torch
 

@@ -8,4 +8,6 @@ values that leave it become tensors.
 A translation gives just what the operators would. Under a tape, and wherever anything is unusual
 or wrong, it gives up having changed nothing, and the operators run after all. So they remain the
 one definition, and the one place where errors are worded.
+
+Start at `members`, which finds stretches. `stubs` counts their runs, and calls `translation`.
 """

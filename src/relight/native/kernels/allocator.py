@@ -1,8 +1,9 @@
 """An allocator for NumPy that counts one call's arrays, and refuses those that do not fit.
 
-NumPy keeps its allocator in the context, and each array keeps the one that made it. So this sees
-every array of the call, NumPy's own temporaries too, and none of another thread's. It is native
-code because NumPy frees arrays while exceptions are in flight, when no Python can run.
+NumPy keeps its allocator in a context variable, and each array remembers the one that made it. So
+this allocator sees every array of the call, NumPy's own temporaries too, and none of another
+thread's. It is native code because NumPy frees arrays while exceptions are in flight, when no
+Python can run.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from relight.native.kernels.linker import never_freed
 from relight.native.kernels.llvm import I8, I64, PTR, VOID, Function, Val
 from relight.tensor.array_counter import LEAST_REFUSED
 
-# A block starts with its size, in as many bytes as keep the rest aligned.
+# Each allocation starts with a header that holds its size. 16 bytes keep the data aligned.
 _PREFIX = 16
 # Where NumPy's table of C functions has `PyDataMem_SetHandler`, which is part of its stable ABI.
 _SET_HANDLER = 304
@@ -43,12 +44,13 @@ class _Handler(ctypes.Structure):
 
 
 def _count(words: Val, change: Val) -> Val:
-    """Gives the new total."""
+    """Adds `change` to the bytes in use, and gives the new total."""
     place = words.at(I64, _Word.USED)
     return words.function.emit(I64, f"atomicrmw add {place}, {change} monotonic") + change
 
 
 def _finish_taking(words: Val, size: Val, more: Val, callee: str, *leading: Val) -> Function:
+    """Counts `more` bytes, and allocates `size` with `callee`. Past the limit it returns null."""
     function = words.function
     with function.when(
         (_count(words, more) > words.at(I64, _Word.MOST).load(I64)) & (more > LEAST_REFUSED)
@@ -98,7 +100,7 @@ def _free() -> Function:
 
 
 def _release() -> Function:
-    """The capsule's destructor. Its context is the `_Handler`, which its last array outlives."""
+    """The capsule's destructor. It frees the `_Handler` when no array or context uses it."""
     function = Function("release", VOID, [PTR])
     handler = function.call(PTR, "PyCapsule_GetContext", *function.parameters)
     function.call(VOID, "Py_DecRef", handler)
@@ -122,7 +124,7 @@ prepare = functools.cache(_Api)
 
 
 class CountingAllocator:
-    """Is NumPy's allocator in the current context from the time that it is made."""
+    """Making one installs it as NumPy's allocator in the current context, with `most` bytes."""
 
     def __init__(self, most: int) -> None:
         api = prepare()
@@ -131,7 +133,7 @@ class CountingAllocator:
         handler.context, handler.functions[:] = ctypes.addressof(self._words), api.functions
         self.allow(most)
         capsule = api.new_capsule(ctypes.addressof(handler), _CAPSULE_NAME, api.release)
-        api.set_context(capsule, never_freed(handler))  # Until `release`.
+        api.set_context(capsule, never_freed(handler))  # `_release` frees it.
         api.set_handler(capsule)
 
     def allow(self, most: int) -> None:

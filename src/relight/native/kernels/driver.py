@@ -22,7 +22,7 @@ from relight.native.kernels.polling import Pacer
 from relight.tensor.core import Array
 
 ALIGNMENT = 64
-# The first word of an arena says whether it is taken, and its buffers start aligned after that.
+# Room for an arena's first word, which says whether a call is using it, and to align its buffers.
 ARENA_MARGIN = ALIGNMENT + 8
 ALIGNED_FLAG, WRITEABLE_FLAG = 0x100, 0x400
 
@@ -36,7 +36,7 @@ class Status(enum.IntEnum):
 
 
 class Header(enum.IntEnum):
-    """The table starts with these, and goes on with the inputs' records, then the steps'."""
+    """The table's first words. A record for each input follows, and then one for each step."""
 
     INPUTS = 0
     STEPS = 1
@@ -47,23 +47,27 @@ class Header(enum.IntEnum):
 
 
 class InputWord(enum.IntEnum):
+    """The words of an input's record, which say what array the plan expects."""
+
     DTYPE = 0
     RANK = 1
     FLAGS = 2
     BYTES = 3
-    # Where in the table its (size, byte stride) pairs are.
+    # The position in the table of the input's (size, byte stride) pairs.
     DIMS = 4
     SIZE = 5
 
 
 class StepWord(enum.IntEnum):
+    """The words of a step's record."""
+
     KERNEL = 0
-    # Where in the table the kernel's words are.
+    # The position in the table of the kernel's arguments.
     WORDS = 1
     UNITS = 2
     MOST_CHUNKS = 3
     NANOSECONDS = 4
-    # How many stores to undo if it fails. The records that undo them follow the steps'.
+    # How many stores to undo if the step fails. The records of the undoing steps come last.
     STORES = 5
     SIZE = 6
 
@@ -85,7 +89,10 @@ def array_field(array: Val, field: ArrayField) -> Val:
 
 
 def _dtype_letters(dtype: Val) -> Val:
-    """Its kind, type and byte order. An unpickled array has a dtype object of its own."""
+    """The characters for a dtype's kind, type and byte order.
+
+    Dtypes are compared by these and not by address, since an unpickled array has its own dtype.
+    """
     return dtype.at(I8, object.__basicsize__ + 8).load(I32) & 0xFFFFFF
 
 
@@ -98,7 +105,7 @@ def step_time(records: Val, number: Val) -> Val:
 
 
 def call_step(run_step: str | Val, table: Val, records: Val, number: Val, bases: Val) -> Val:
-    """Runs one of the steps that have these records, and gives its kernel's status."""
+    """Runs step `number` of `records`, and gives its kernel's status."""
     step = records.at(I64, number * StepWord.SIZE)
     return table.function.call(
         I32,
@@ -200,7 +207,7 @@ class _Generator:
         with function.when(~is_shared):
             function.line(f"store atomic i64 0, {taken} release, align 8")
         with function.when(has_failed.get()):
-            # A poll has raised.
+            # An exception is set if Python code raised during a step or a poll, as on Ctrl-C.
             with function.when(function.call(PTR, "PyErr_Occurred").cast("ptrtoint", "i64") > 0):
                 function.return_(function.null)
             self._finish(self._count.like(Status.FAILED))

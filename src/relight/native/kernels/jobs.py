@@ -1,8 +1,10 @@
-"""Work for LLVM, which a thread does while the caller waits or goes on.
+"""Runs LLVM's work on a background thread, while the caller waits or goes on.
 
-LLVM runs without the GIL, but the Python around it needs it. So that Python is kept short, and IR
-is written by the caller. Even a job that is waited for runs on a thread, where no signal handler
-does: a handler's exception would be lost in llvmlite's finalizers, or leave it half imported.
+LLVM runs without the GIL, but the Python code around it competes with the caller for the GIL. So a
+job has little Python in it, and the caller writes the IR.
+
+A job runs on a thread even if the caller waits for it, because signal handlers run only on the main
+thread. A handler's exception would be lost in llvmlite's finalizers, or leave it half imported.
 """
 
 from __future__ import annotations
@@ -15,12 +17,14 @@ from collections.abc import Callable, Iterator
 
 from relight.errors import raise_if_from_handler
 
-# At Python's usual 5 ms, each handover of the GIL would hold up either the caller or the job.
+# The GIL's switch interval during a job. At the usual 5 ms, each handover would stall the caller or
+# the job.
 _SWITCH_SECONDS = 0.0001
-# On Windows, signals wait until a wait has ended.
+# `wait` joins the thread in slices this long, since on Windows a signal cannot interrupt a join.
 _WAIT_SECONDS = 0.1
 
-# Held for each stage of a job. A child forked within one would inherit LLVM's own locks, held.
+# Held during each stage of a job, and taken before a fork. A child that was forked within a stage
+# would inherit LLVM's internal locks while they are held.
 _STAGE = threading.RLock()
 
 
@@ -30,7 +34,7 @@ class _Background:
     def __init__(self) -> None:
         self._turn = threading.Lock()
         self._is_exiting = False
-        # The program's switch interval, and ours, while ours is in force.
+        # During a job: the program's own switch interval, and the one that replaces it.
         self._intervals: tuple[float, float] | None = None
 
     def work_on(self, job: Job) -> None:
@@ -62,7 +66,7 @@ class _Background:
         _STAGE.release()
 
     def at_exit(self) -> None:
-        """No thread may be in LLVM when its static objects are destroyed."""
+        """Waits out the current stage: no thread may be in LLVM as its statics are destroyed."""
         self._is_exiting = True
         with _STAGE:
             pass
@@ -77,7 +81,10 @@ if hasattr(os, "register_at_fork"):
 
 
 class Job:
-    """`work` yields between its stages, and may be begun again. With None, it is finished."""
+    """A piece of background work. If `work` is None, the job is finished from the start.
+
+    `work` is a generator function that yields between its stages. It must be safe to restart.
+    """
 
     def __init__(self, work: Callable[[], Iterator[None]] | None) -> None:
         self.is_finished = work is None
@@ -87,7 +94,7 @@ class Job:
         self._thread: threading.Thread | None = None
 
     def poll(self) -> bool:
-        """Whether `wait` would return at once. If not, a thread is working on it."""
+        """Whether the job is finished. If it is not, makes sure that a thread is working on it."""
         # A thread that was started may be gone, since a forked child has none of its parent's.
         if not self.is_finished and not (self._thread and self._thread.is_alive()):
             self._thread = threading.Thread(
@@ -101,11 +108,11 @@ class Job:
         return self.is_finished
 
     def wait(self) -> None:
-        """Raises what the work raised."""
+        """Waits for the job to finish, and raises any exception of its work."""
         if not self.poll():
             while (thread := self._thread) and thread.is_alive():
                 thread.join(_WAIT_SECONDS)
-            self._finish()  # The thread gives up once Python is exiting.
+            self._finish()  # The thread stops early if Python is exiting.
         if self._error:
             raise self._error
 
@@ -117,7 +124,7 @@ class Job:
     def advance(self) -> None:
         if self._work is None:
             return
-        # Put back only after the stage, so that an interrupted job starts over.
+        # The generator is put back only after the stage, so that an interrupted job starts over.
         stages, self._stages = self._stages or self._work(), None
         try:
             next(stages)

@@ -20,8 +20,9 @@ from relight.native.kernels.llvm import I32, I64, PTR, VOID, Function, Val
 
 MOST_THREADS = 1024
 _CHUNKS_PER_THREAD = 4
-# About 100 us of pauses: longer than the gap between two large steps of one call.
-_PATIENCE = 6_000
+# How often a waiting thread spins before it sleeps or yields. That is about 100 us, which is longer
+# than the gap between two large steps of one call.
+_MOST_SPINS = 6_000
 # Words that different threads write are this far apart, so as not to share a cache line.
 _LINE = 16
 
@@ -39,7 +40,7 @@ class Word(enum.IntEnum):
     CHUNKS_PER_SHARE = _LINE + 5
     FINISHED = 2 * _LINE
     FAILED = 2 * _LINE + 1
-    # Each thread has these, a line after those of the one before. The caller is thread 0.
+    # Per thread: thread `n` has these words `n * _LINE` further on. The caller is thread 0.
     UNCLAIMED = 3 * _LINE
     IS_ASLEEP = 3 * _LINE + 1
     LOCK = 3 * _LINE + 2
@@ -69,7 +70,7 @@ class Pool:
         self.resize(self.wanted)
 
     def activate(self, worker: int) -> None:
-        """Threads start once a plan has a step worth sharing. `worker` is their code."""
+        """Starts the threads, once a plan has a step worth sharing. They run the code `worker`."""
         self._worker = worker
         self.resize(self.wanted)
 
@@ -109,7 +110,7 @@ class _Shared:
         self._function.line(f"store atomic {value}, {self._start.at(I64, word)} release, align 8")
 
     def update(self, operation: str, word: Val | int, value: Val | int) -> Val:
-        """Gives the old value."""
+        """An atomic read-modify-write, which gives the old value."""
         value = self._function.word(value)
         return self._function.emit(
             I64, f"atomicrmw {operation} {self._start.at(I64, word)}, {value} acq_rel"
@@ -122,7 +123,7 @@ def _pause(function: Function) -> None:
     if machine in ("x86_64", "amd64"):
         function.call(VOID, "llvm.x86.sse2.pause")
     elif machine in ("aarch64", "arm64"):
-        # Most cores take `yield` for no instruction at all.
+        # `isb`, because most cores treat `yield` as a no-op.
         function.call(VOID, "llvm.aarch64.isb", function.constant(I32, 15))
 
 
@@ -135,7 +136,8 @@ def _take_chunks() -> Function:
         share = (number + distance) % shares
         unclaimed = share * _LINE + Word.UNCLAIMED
         with function.while_(lambda: shared.get(unclaimed) > 0):
-            # Losers of a race take the count below 0, which posting the next step overwrites.
+            # Decrementing the count claims a chunk if the old count, the ticket, was above 0.
+            # Threads that lose the race leave it negative, until the next step overwrites it.
             ticket = shared.update("sub", unclaimed, 1)
             with function.when(ticket > 0):
                 _run_chunk(shared, share, ticket)
@@ -145,7 +147,11 @@ def _take_chunks() -> Function:
 
 
 def _run_chunk(shared: _Shared, share: Val, ticket: Val) -> None:
-    """Only a ticket keeps a step from ending, so whatever was read before it may be another's."""
+    """Runs the chunk of `share` that `ticket` has claimed.
+
+    The step's parameters are read here, after the claim. A step cannot end while a claimed chunk is
+    unfinished, but a value read before the claim might belong to an earlier step.
+    """
     function = share.function
     units, per_share = shared.get(Word.UNITS), shared.get(Word.CHUNKS_PER_SHARE)
     chunks, chunk = shared.get(Word.SHARES) * per_share, (share + 1) * per_share - ticket
@@ -164,18 +170,20 @@ def _worker() -> Function:
         number * _LINE + word for word in (Word.UNCLAIMED, Word.IS_ASLEEP, Word.LOCK)
     )
     with function.while_(lambda: number > 0):
-        patience = function.variable(number.like(_PATIENCE))
-        with function.while_(lambda: patience.get() > 0):
+        spins_left = function.variable(number.like(_MOST_SPINS))
+        with function.while_(lambda: spins_left.get() > 0):
             _pause(function)
-            patience.set(patience.get() - 1)
+            spins_left.set(spins_left.get() - 1)
             with function.when(shared.get(unclaimed) > 0):
                 shared.update("add", Word.FINISHED, function.call(I64, "take_chunks", number))
-                patience.set(number.like(_PATIENCE))
-        # The caller swaps this word after posting, so one of the two sees what the other did.
+                spins_left.set(number.like(_MOST_SPINS))
+        # No wake-up is lost: the caller posts work and then swaps `IS_ASLEEP`, while the worker
+        # swaps it and then looks for work. So at least one of them sees the other's write.
         shared.update("xchg", is_asleep, 1)
         waits = function.variable(number.like(1))
         with function.when(shared.get(unclaimed) > 0):
-            # If the caller has cleared it already, it also releases the lock.
+            # Work has come, so stay awake. If the caller has cleared the flag first, it releases
+            # the lock too, and the worker has to take the lock to use up that wake-up.
             waits.set(waits.get() - shared.update("xchg", is_asleep, 0))
         with function.when(waits.get() > 0):
             held = shared.get(lock).cast("inttoptr", "ptr")
@@ -185,7 +193,7 @@ def _worker() -> Function:
 
 
 def _run_step() -> Function:
-    """`(kernel, words, bases, units, most chunks)`, giving the kernel's status."""
+    """`run_step(kernel, words, bases, units, most_chunks)` runs a step and gives its status."""
     function = Function("run_step", I32, [PTR, PTR, PTR, I64, I64])
     kernel, words, bases, units, most_chunks = function.parameters
     shared = _Shared(function)
@@ -215,6 +223,7 @@ def _run_step() -> Function:
 
 
 def _post(shared: _Shared, line: Val, chunks: Val) -> None:
+    """Gives a thread its share of a step, and wakes it if it is asleep."""
     shared.set(line + Word.UNCLAIMED, chunks)
     with line.function.when(shared.update("xchg", line + Word.IS_ASLEEP, 0) > 0):
         lock = shared.get(line + Word.LOCK).cast("inttoptr", "ptr")
@@ -224,12 +233,12 @@ def _post(shared: _Shared, line: Val, chunks: Val) -> None:
 def _await(shared: _Shared, chunks: Val) -> None:
     """Waits for the chunks that workers have claimed."""
     function = chunks.function
-    patience = function.variable(chunks.like(_PATIENCE))
+    spins_left = function.variable(chunks.like(_MOST_SPINS))
     with function.while_(lambda: shared.get(Word.FINISHED) < chunks):
         _pause(function)
-        patience.set(patience.get() - 1)
-        # With more threads than cores, that worker may be waiting for this very core.
-        with function.when(patience.get() < 0):
+        spins_left.set(spins_left.get() - 1)
+        # With more threads than cores, a worker with a chunk may be waiting for this core.
+        with function.when(spins_left.get() < 0):
             function.call(I32, "SwitchToThread" if os.name == "nt" else "sched_yield")
 
 

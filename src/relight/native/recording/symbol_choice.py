@@ -1,4 +1,7 @@
-"""Chooses which sizes of a call are symbols, and says where a later call's values come from."""
+"""Chooses which sizes of a call are symbols, and says where a later call's values come from.
+
+A size becomes a symbol once `History` has seen it change. `native.symbolic_sizes` has the algebra.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from relight.tensor.layout import is_dense, strides_in_order
 
 
 class Source(NamedTuple):
-    """An int that `code` names, or with a `rank`, a size of that tensor."""
+    """Where a symbol's value is read: the int `code`, or with a `rank`, a size of that tensor."""
 
     code: str
     rank: int = 0
@@ -21,7 +24,7 @@ class Source(NamedTuple):
 
 
 class CallSymbols(Symbols):
-    """Without `is_allowed`, it makes no symbols. `sources` has one for each."""
+    """The symbols of one recorded call, and the source of each. Without `is_allowed`, none."""
 
     def __init__(self, history: History, is_allowed: bool) -> None:
         super().__init__()
@@ -65,7 +68,7 @@ class CallSymbols(Symbols):
         return Layout(0, tuple(sizes), strides)
 
     def note_outcome(self, has_failed: bool) -> None:
-        """A symbol that keeps being pinned is not worth its cost."""
+        """Tells the history which symbols were pinned, so that such sizes stop being symbols."""
         for symbol, keys in zip(self.symbols, self._keys):
             if has_failed or symbol in self.pinned:
                 self.history.note_pins(keys)

@@ -1,4 +1,8 @@
-"""Scalars that change from call to call. They are recorded as 0-d tensors."""
+"""Scalars that change from call to call. They are recorded as 0-d tensors.
+
+Their `aten::` operators are here, and their `py::` operators in `python_numbers`. An int that is
+used as a size is a symbol instead: see `size_operators`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Operators on bools, ints and floats in scalar code. They mirror those of `ops/builtins`."""
+"""Scalar code for the `aten::` operators on bools, ints and floats. It mirrors `ops.builtins`.
+
+`python.arithmetic` has the `py::` operators, which follow Python's rules.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""TorchScript's numbers: ints have 64 bits and wrap, and floats give inf and nan as in C."""
+"""TorchScript's numbers in exported code: 64-bit ints wrap, and floats give inf and nan."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Python's arithmetic and conversions. Each function takes a way to give up, and its operands."""
+"""Scalar code for Python's arithmetic and conversions.
+
+Each function takes `give_up_if`, which leaves the native code, and then its operands.
+"""
 
 from __future__ import annotations
 
@@ -101,7 +104,7 @@ def _by_squaring(one: Val, base: Val, exponent: Val, multiply: Callable[[Val, Va
         with function.when((bits.get() & 1) > 0):
             result.set(multiply(result.get(), square.get()))
         bits.set(bits.get().binary("lshr", 1))
-        # A square that nothing needs may overflow though the power does not.
+        # Square the base only if bits remain: an unused square may overflow when the power fits.
         with function.when(bits.get() > 0):
             square.set(multiply(square.get(), square.get()))
     return result.get()

@@ -1,7 +1,7 @@
 """Python's behaviour, written in Python on top of TorchScript's operators.
 
 Nothing here is ever called. It is compiled for the types at hand, lowered, and saved beside the
-program that needs it.
+program that needs it. Start at `primitives`, through which the other modules call operators.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Python's arithmetic, which raises where C's wraps round or gives `inf` and `nan`."""
+"""Python's arithmetic for saved code. It raises where TorchScript's wraps or gives `inf` or `nan`.
+
+`rules.arithmetic` chooses among these functions.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,7 @@ def sub(a: int, b: int) -> Any:
 
 def mul(a: int, b: int) -> Any:
     product = aten("mul", a, b)
-    # Wrapping changes it by a multiple of 2**64, which no rounding comes near.
+    # Overflow changes the product by a multiple of 2**64, far more than floats' rounding can.
     if abs(float(a) * float(b) - float(product)) > _INT_LIMIT:
         raise OverflowError(_OVERFLOW)
     return product
@@ -55,7 +58,7 @@ def int_truediv(a: int, b: int) -> Any:
         is_one = rest <= bottom - rest
         quotient, scale = 2 * quotient + is_one, scale / 2
         rest = rest + (rest - bottom if is_one else rest)
-    # A remainder breaks what would look like a tie.
+    # A remainder sets the sticky bit, so that the conversion does not see a false tie.
     return aten("copysign", float(quotient | (rest != 0)) * scale, estimate)
 
 
@@ -115,7 +118,7 @@ def power(base: int, exponent: int) -> Any:
 
 
 def _product_modulo(a: int, b: int, modulus: int) -> int:
-    """By doubling, so that nothing passes the modulus."""
+    """`a * b % modulus` by doubling and adding, so that no step exceeds the modulus."""
     result = 0
     while b:
         if b & 1:
@@ -165,7 +168,7 @@ def math_power(base: float, exponent: float) -> Any:
 
 def checked(result: float, x: float, y: float) -> float:
     """`result`, of a function of `x` and `y`, unless Python raises in its place."""
-    # No function overflows at these, so there an infinity is a pole.
+    # No function overflows at 0, 1 or -1, so an infinity there is a pole.
     is_pole = aten("isinf", result) and (x == 0 or abs(x) == 1) and aten("isfinite", y)
     if is_pole or (result != result and x == x and y == y):
         raise ValueError("math domain error")
@@ -183,7 +186,7 @@ def to_int(x: float) -> Any:
 
 
 def excess(a: int, x: float) -> float:
-    """Has the sign of `a - x`, worked out exactly."""
+    """A float with the sign of the exact `a - x`, for comparing an int with a float."""
     if float(a) != x:
         return float(a) - x
     return -1.0 if x >= _INT_LIMIT else float(a - int(x))
@@ -224,7 +227,7 @@ def rounded_product(a: float, b: float) -> Any:
 
 
 def round_float(x: float, digits: int) -> Any:
-    """The quick way, for digits whose power of ten a float holds exactly."""
+    """`round(x, digits)`, for `digits` whose power of ten a float holds exactly."""
     scale = aten("pow", 10.0, float(digits))
     return rounded_product(x, scale) / scale if abs(x * scale) < _EXACT_LIMIT else x
 

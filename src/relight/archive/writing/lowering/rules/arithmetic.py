@@ -1,4 +1,7 @@
-"""Arithmetic, conversions and `math`."""
+"""Rules for Python's arithmetic, conversions and `math`.
+
+They choose the code by the operands' types. `library.python_arithmetic` has what that code calls.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,7 @@ _ON_FLOATS = {
 
 
 def real(e: Emitter, value: Value) -> Value:
-    """As an int or a float."""
+    """`value` as an int or a float."""
     if isinstance(value.type, EnumType):
         return real(e, e.apply("field", e.form(value.type).value_type, value, "_value_"))  # type: ignore[attr-defined]
     if value.type not in (BOOL, INT, FLOAT):
@@ -55,7 +58,7 @@ def complex_part(e: Emitter, value: Value, name: str) -> Value:
 
 
 def _as_operand(e: Emitter, value: Value) -> Value:
-    """Of complex arithmetic. Before 3.14, Python makes a real one complex, which `inf` shows."""
+    """An operand of complex arithmetic. Python before 3.14 converts a real one, as `inf` shows."""
     if value.type is COMPLEX:
         return value
     return as_float(e, value) if sys.version_info >= (3, 14) else _to_complex(e, value)
@@ -176,7 +179,7 @@ def _on_floats(function: Any, e: Emitter, *args: Value) -> Value:
 
 
 def _classify(name: str, e: Emitter, x: Value) -> Value:
-    """By comparison, since in many builds of libtorch these two give an int for a number."""
+    """`isnan` or `isinf`. Numbers are compared, since many builds of libtorch give them an int."""
     if x.type is TENSOR:
         return e.op(name, TENSOR, x)
     if x.type is COMPLEX:
