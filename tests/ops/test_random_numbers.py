@@ -69,11 +69,11 @@ def test_rejects_what_pytorch_rejects(expression, cause):
     check_rejected(expression, cause)
 
 
-@pytest.mark.parametrize("rehearsal", ["warmup", "profile"])
-def test_a_rehearsal_leaves_the_stream_where_it_was(rehearsal):
+@pytest.mark.parametrize("dry_run", ["warmup", "profile"])
+def test_a_dry_run_leaves_the_stream_where_it_was(dry_run):
     seed = load("def f(n: int):\n  torch.manual_seed(n)\n  return n")
     draw = load("def f(n: int):\n  return torch.rand([n])")
     seed(5)
-    getattr(draw, rehearsal)(4)
-    getattr(seed, rehearsal)(6)
+    getattr(draw, dry_run)(4)
+    getattr(seed, dry_run)(6)
     assert draw(4).tolist() == torch.rand(4, generator=torch.Generator().manual_seed(5)).tolist()

@@ -11,7 +11,7 @@ from typing import Any
 
 import relight
 from relight.api.objects.method import ScriptMethod
-from relight.api.remote.cluster import Parcel, distributed, opened, send
+from relight.api.remote.cluster import Payload, distributed, load_shared, send
 from relight.cli.arguments import Call
 from relight.cli.attempts import Failure, answer, attempt
 from relight.cli.calls import method_in
@@ -31,9 +31,9 @@ def answers_from_cluster(
     """In the order that they come. Dask runs a lost worker's calls again."""
     archive = io.BytesIO(Path(options.archive).read_bytes())
     settings = options.method, method._model.engine.mode, options.threads, method._model.limits
-    parcel = Parcel(method_in, archive, *settings)
+    payload = Payload(method_in, archive, *settings)
     with _connect(options.scheduler) as client:
-        model = send(client, parcel)
+        model = send(client, payload)
         running: dict[Any, Path] = {}
         finished = distributed.as_completed(loop=client.loop)
         threads = sum(client.nthreads().values())
@@ -70,5 +70,5 @@ def _collect(task: Any, running: dict[Any, Path]) -> tuple[Path, Any]:
         return path, Failure(f"the cluster could not run it: {type(fault).__name__}: {fault}")
 
 
-def _answer(call: Call, model: Parcel) -> Any:
-    return attempt(lambda: answer(opened(model), call))
+def _answer(call: Call, model: Payload) -> Any:
+    return attempt(lambda: answer(load_shared(model), call))

@@ -493,16 +493,16 @@ class TestModules:
         assert [each.to_here(120).tolist() for each in (first, second)] == [[2, 2], [3, 3]]
 
     def test_a_module_keeps_its_extra_files_on_a_worker(self, client):
-        from relight.api.remote.shipping import ship_module
+        from relight.api.remote.uploads import upload_module
 
-        def notes_of(parcel):
+        def notes_of(payload):
             files = {"notes.txt": b""}
-            relight.load(io.BytesIO(parcel.load().save_to_buffer()), _extra_files=files)
+            relight.load(io.BytesIO(payload.load().save_to_buffer()), _extra_files=files)
             return files["notes.txt"]
 
         model = relight.load(io.BytesIO(add.save_to_buffer({"notes.txt": "16 kHz"})))
         assert remote(model, 1).to_here(120) == 2
-        assert client.submit(notes_of, ship_module(client, model)).result(120) == b"16 kHz"
+        assert client.submit(notes_of, upload_module(client, model)).result(120) == b"16 kHz"
 
     def test_a_model_is_not_taken_from_a_file_that_the_worker_imports(self):
         this_file = sys.modules[__name__]

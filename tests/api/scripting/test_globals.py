@@ -97,7 +97,7 @@ def test_a_changing_number_is_an_input_of_one_plan(monkeypatch):
 
 
 def test_a_script_without_globals_checks_nothing():
-    assert relight.script(lambda x: x * 2)._latest.holds is None
+    assert relight.script(lambda x: x * 2)._latest.check_guards is None
 
 
 def test_scalar_code_reads_them_too(script):

@@ -136,24 +136,27 @@ def overwrite(target: Any, source: Any) -> None:
 
 
 class Boundary:
-    """For one call. With `speaks_torch`, dtypes, devices and sizes come out as PyTorch's."""
+    """Converts the values of one call: `take` brings one in, and `give` hands one out.
 
-    def __init__(self, program: Program, name: str, speaks_torch: bool = False) -> None:
+    With `uses_torch_types`, dtypes, devices and sizes come out as PyTorch's.
+    """
+
+    def __init__(self, program: Program, name: str, uses_torch_types: bool = False) -> None:
         self._program = program
         self.arrays = Importer(name)
-        self._speaks_torch = speaks_torch
+        self._uses_torch_types = uses_torch_types
         self.gives_torch = False
         self.takes_constants = False
-        # Each holds both objects, so that neither id is reused.
+        # By the id of an original, and of a run-time value. Each keeps both, so no id is reused.
         self._inside: dict[int, tuple[Any, Any, Type]] = {}
         self._outside: dict[int, tuple[Any, Any]] = {}
-        # What each tensor showed when it came in. One that changes shape in place leaves anew.
+        # Each tensor's array on entry. One reshaped in place since is given out as a new array.
         self._shown: dict[int, object] = {}
         self._copies: list[tuple[Any, Any, list[Any]]] = []
         self._constants: Mapping[int, tuple[Any, Any]] = {}
         self._taken_globals: Taken = {}
         self._global_objects: dict[int, Instance] | None = None
-        self._lent: list[tuple[Any, Any, Type, list[Any]]] = []
+        self._tracked: list[tuple[Any, Any, Type, list[Any]]] = []
         self._unfilled: list[Callable[[], None]] = []
         # Goes around each step of a generator that it gives.
         self.resuming: Callable[[Boundary], AbstractContextManager[Any]] = nullcontext
@@ -234,7 +237,7 @@ class Boundary:
         return True
 
     def _may_be(self, value: Any, type_: Type) -> bool:
-        """By its class alone."""
+        """Whether the value's class fits the type, whatever the value holds."""
         if type_ is types.TENSOR:
             return isinstance(value, np.ndarray) or is_torch_tensor(value)
         if isinstance(type_, CustomClass):
@@ -342,8 +345,8 @@ class Boundary:
             return self._rebuilt(dict(zip(contents, contents[len(contents) // 2 :])))
         return self._rebuilt(type(converted)(contents))
 
-    def lend(self, values: Sequence[Any], value_types: Sequence[Type]) -> list[Any]:
-        """Gives Python values that are to be the same ones when they come back."""
+    def give_tracked(self, values: Sequence[Any], value_types: Sequence[Type]) -> list[Any]:
+        """Like `give`, but each value keeps its identity if it comes back, as `read_back` needs."""
         given = [self.give(value) for value in values]
         pending = list(zip(values, value_types))
         while pending:
@@ -355,7 +358,7 @@ class Boundary:
             type_ = next((t for t in types.alternatives(type_) if conforms(value, t)), types.NEVER)
             self._inside[id(outside)] = outside, value, type_
             pending += _typed_parts(value, type_)
-        self._lent = [
+        self._tracked = [
             (outside, value, type_, _held_by(outside))
             for outside, value, type_ in self._inside.values()
             if isinstance(value, (list, dict, set, Instance))
@@ -364,7 +367,7 @@ class Boundary:
 
     def detached(self) -> Boundary:
         """For a call that is not written back: it gives what the script holds, and no original."""
-        result = Boundary(self._program, "", self._speaks_torch)
+        result = Boundary(self._program, "", self._uses_torch_types)
         result.gives_torch = self.gives_torch
         return result
 
@@ -374,8 +377,8 @@ class Boundary:
         self._inside.update(taken)
 
     def read_back(self) -> None:
-        """Takes in what Python has changed in the values that were lent to it."""
-        for outside, value, type_, before in self._lent:
+        """Takes in what Python has changed in the values from `give_tracked`."""
+        for outside, value, type_, before in self._tracked:
             if not same_items(after := _held_by(outside), before):
                 now = self._convert(outside, type_)
                 self._fill()
@@ -462,7 +465,7 @@ class Boundary:
     def _of_torch(self, value: Tensor | DType | Device | Size) -> Any:
         if isinstance(value, Tensor) and not self.gives_torch:
             return to_numpy(value)
-        if not (self.gives_torch or self._speaks_torch):
+        if not (self.gives_torch or self._uses_torch_types):
             return (
                 value.numpy
                 if isinstance(value, DType)
@@ -492,11 +495,11 @@ class Boundary:
             finally:
                 self.write_back()
 
-        while (item := as_program(as_users, self, step)) is not finished:
+        while (item := as_program(with_execution_errors, self, step)) is not finished:
             yield item
 
 
-def as_users(boundary: Boundary, action: Callable[[], Any]) -> Any:
+def with_execution_errors(boundary: Boundary, action: Callable[[], Any]) -> Any:
     """Runs compiled source. What it raises becomes an `ExecutionError` of the same class too."""
     try:
         return action()

@@ -51,7 +51,7 @@ class Callback:
         forbid_tracing(f"it calls {self._name}, which is Python code")
         arrays: dict[Tensor, Array] = {}
 
-        def lend(tensor: Tensor) -> Array:
+        def share(tensor: Tensor) -> Array:
             if tensor not in arrays:
                 if tape := current_tape():
                     tape.lend(tensor, self._name)
@@ -65,7 +65,7 @@ class Callback:
 
         positional, keywords = [], {}
         for formal, value in zip(self._schema.arguments, values, strict=True):
-            exported = _EXPORTER.export(value, formal.type, lend)
+            exported = _EXPORTER.export(value, formal.type, share)
             if formal.keyword_only:
                 keywords[formal.name] = exported
             else:

@@ -25,18 +25,18 @@ def warm_up(
     engine: Engine, dispatcher: Dispatcher, constants: Any, values: tuple[Any, ...]
 ) -> None:
     """Compiles for this call, and for those that the state then leads to."""
-    with _rehearsal((dispatcher.receiver, constants, values)):
+    with _dry_run((dispatcher.receiver, constants, values)):
         _call_until_compiled(engine, dispatcher, values, Checkpoint(values).restore)
 
 
 def profile_call(
     engine: Engine, dispatcher: Dispatcher, constants: Any, values: tuple[Any, ...]
 ) -> Profile:
-    """Its calls all start from one state: the settled one, since a stream's first call differs."""
+    """Times calls that all start from the warmed-up state, since a stream's first call differs."""
     from relight.native.profiling.measuring import profile
 
     everything = dispatcher.receiver, constants, values
-    with _rehearsal(everything):
+    with _dry_run(everything):
         _call_until_compiled(engine, dispatcher, values, Checkpoint(values).restore)
         restore = Checkpoint(everything).restore
         _call_until_compiled(engine, dispatcher, values, restore)
@@ -44,7 +44,7 @@ def profile_call(
 
 
 @contextlib.contextmanager
-def _rehearsal(everything: Any) -> Iterator[None]:
+def _dry_run(everything: Any) -> Iterator[None]:
     """Calls within it compile at once and print nothing. It puts back all that they change."""
     EAGER.set(True)
     MUTED.set(True)
@@ -60,7 +60,7 @@ def _call_until_compiled(
 ) -> None:
     for _ in range(_MOST_WARMUP_CALLS):
         plans = engine.plans_made
-        # Apart from the others, like any call: a gradient tape must not last into the next.
+        # Each call has its own context, so that a gradient tape does not last into the next.
         contextvars.copy_context().run(dispatcher.call, values)
         restore()
         if engine.plans_made == plans:

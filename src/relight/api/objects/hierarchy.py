@@ -21,7 +21,7 @@ def children(module: Object) -> Iterator[tuple[str, Object]]:
 def modules(
     module: Object, path: str = "", above: tuple[Object, ...] = ()
 ) -> Iterator[tuple[str, Object]]:
-    """Itself first. A module that is held in several places comes once for each."""
+    """`module` and then its descendants. One held in several places comes once for each."""
     yield path, module
     for name, child in children(module):
         if child not in (module, *above):

@@ -20,7 +20,7 @@ def call_isolated(
     keywords: Mapping[str, Any],
     keep: Callable[[Any], Any] = copy.deepcopy,
 ) -> Any:
-    """Puts the model's state back afterwards. Such calls of one model take turns.
+    """Puts the model's state back afterwards. Such calls of one model run one at a time.
 
     `keep` has to copy the result, which may be a view of the state.
     """

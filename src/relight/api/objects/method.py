@@ -50,7 +50,7 @@ class ScriptMethod:
         self._dispatcher = model.engine.dispatcher(function, receiver)
         # A call with limits needs a meter, and so takes the longer way to its plan.
         self._entries = [] if model.limits else self._dispatcher.entries
-        # Not a bound method, which would make a circle and keep the model alive.
+        # Not a bound method, which would make a reference cycle and keep the model alive.
         self._export_result = functools.partial(_export, self._exporter, function)
         self._shortcut: Shortcut | None = None
 
@@ -71,7 +71,7 @@ class ScriptMethod:
         return self._function.schema.result
 
     def _call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
-        """For arguments that no plan takes as they are."""
+        """The slow path, for arguments that no plan takes as they are."""
         completed = self._completed(args, keywords) if self._entries else ()
         if completed:
             for entry in self._entries:
@@ -148,7 +148,7 @@ class ScriptMethod:
         return default.copy() if isinstance(default, (list, dict)) else default
 
     def _transformed(self, transform: Callable[[Function], Function]) -> ScriptMethod:
-        """One that takes the same arguments, and runs what `transform` makes of the function."""
+        """A method with the same arguments, which runs what `transform` makes of the function."""
         return ScriptMethod(transform(self._function), self._receiver, self._model)
 
     def warmup(self, *args: Any, **keywords: Any) -> None:
@@ -217,7 +217,7 @@ def _export(exporter: Exporter, function: Function, result: Any) -> Any:
 class GraphText:
     def __init__(self, graph: Graph, model: Model | None = None) -> None:
         self._graph = graph
-        # It owns the graph's constants.
+        # Kept because the model owns the graph's constants.
         self._model = model
 
     def __repr__(self) -> str:

@@ -64,8 +64,8 @@ class Model:
         self.pools: set[ConstantPool] = set()
         engine.add_locks([StateLock()])
         self._exported_classes: dict[str, Any] = {}
-        # What `remote` last sent of each of its modules.
-        self.shipments: dict[Object, Any] = {}
+        # For each module that `remote` has sent: its state at the time, and the Dask future.
+        self.uploads: dict[Object, Any] = {}
         self._handles: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
 
     def __del__(self) -> None:

@@ -11,7 +11,7 @@ from relight.api.limits import Limits
 from relight.api.objects import descriptions
 from relight.api.objects.method import ScriptMethod
 from relight.api.objects.model import Model
-from relight.api.objects.module_tree import ModuleTree, giving_way
+from relight.api.objects.module_tree import ModuleTree, overridable
 from relight.errors import printable, program_error, suggestion, unsupported
 from relight.ir.function import Function, method_of
 from relight.native.dispatch import Engine, Mode
@@ -152,7 +152,7 @@ class ScriptObject(Handle):
         return printable(f"<ScriptObject {self._relight_object.type.short_name}>")
 
 
-@giving_way
+@overridable
 class ScriptModule(ScriptObject, ModuleTree):
     """A loaded or scripted module. Calling it runs `forward`, with any hooks."""
 
@@ -176,7 +176,7 @@ class ScriptModule(ScriptObject, ModuleTree):
         object.__setattr__(self, "_relight_export", call and call._export_result)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        # The same as in `ScriptMethod`: going through that would add a third to a small call.
+        # Repeats `ScriptMethod.__call__`, since calling that would add a third to a small call.
         if not keywords:
             for entry in self._relight_entries:
                 result = entry(args, self._relight_export)
@@ -185,14 +185,14 @@ class ScriptModule(ScriptObject, ModuleTree):
         return self._relight_forward(len(args))._call(args, keywords)
 
     def _relight_forward(self, count: int = -1) -> ScriptMethod:
-        """For a call with so many positional arguments."""
+        """The method that serves a call with `count` positional arguments."""
         if count in (class_ := self._relight_object.type).shorter_calls:
             if (key := f"_relight_call{count}") not in self.__dict__:
                 self.__dict__[key] = self._relight_method(shorter_call(class_, count))
             method: ScriptMethod = self.__dict__[key]
             return method
         if self._relight_call is None:
-            # If it failed to compile, this says why.
+            # If `forward` failed to compile, this raises the compile error.
             self.__getattr__("forward")
             raise self._relight_missing("forward")
         return self._relight_call

@@ -25,8 +25,8 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-class _UnlessOwn:
-    """A member that gives way to a model's own of the same name."""
+class _Overridable:
+    """A member that a model's own attribute or method of the same name overrides."""
 
     def __init__(self, name: str, member: Any) -> None:
         self._name = name
@@ -36,7 +36,7 @@ class _UnlessOwn:
     def __get__(self, module: Any, owner: type) -> Any:
         class_, name = module and module._relight_object.type, self._name
         if name == "state_dict":
-            # A script never brings its own, but may have a reason to refuse.
+            # No script overrides `state_dict`, but a customised one has a member that raises.
             if class_ and name in class_.python_members:
                 return class_.python_members[name](module)
         elif class_ and name in class_.methods:
@@ -51,16 +51,16 @@ class _UnlessOwn:
         return self._member.__get__(module, owner)
 
 
-def giving_way(class_: Class) -> Class:
+def overridable(class_: Class) -> Class:
     """Lets a model's own names win over the public members of `class_`."""
     for name, member in list(vars(class_).items()):
         is_public = not name.startswith("_") or name in ("__len__", "__getitem__")
         if is_public and name not in ("train", "eval"):
-            setattr(class_, name, _UnlessOwn(name, member))
+            setattr(class_, name, _Overridable(name, member))
     return class_
 
 
-@giving_way
+@overridable
 class ModuleTree:
     """Tensors come out as read-only arrays."""
 

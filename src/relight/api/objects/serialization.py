@@ -43,7 +43,7 @@ def save_to_buffer(contents: Contents, extra_files: ExtraFiles) -> bytes:
 
 
 def code_of(name: str, function: Function) -> str:
-    """A loaded function's text is the archive's own."""
+    """The function as TorchScript source. For a loaded one, that is the archive's own text."""
     if isinstance(function, SavedFunction):
         node = function.definition
         lines = function.context.source.text.split("\n")[node.lineno - 1 : node.end_lineno]
@@ -87,6 +87,7 @@ def _limits_on_saving(module: Object, model: Model | None) -> Limits | None:
 
 
 def _reported(work: Callable[[], Result]) -> Result:
+    """Runs `work`, and raises any subclass of `SaveError` as the public class itself."""
     try:
         result: Result = as_program(work)
     except SaveError as error:

@@ -10,12 +10,12 @@ from typing import Any, cast
 from relight.api.objects.method import ScriptMethod
 from relight.api.objects.module import ScriptModule
 from relight.api.remote import worker
-from relight.api.remote.cluster import Parcel, distributed, start_task
-from relight.api.remote.lifetimes import hold
+from relight.api.remote.cluster import Payload, distributed, start_task
+from relight.api.remote.lifetimes import pin
 from relight.api.remote.pickles import Writer
-from relight.api.remote.shipping import ship_module, ship_script
 from relight.api.remote.signatures import Arguments, check_method_call, check_script_call
 from relight.api.remote.tasks import Task, current_client
+from relight.api.remote.uploads import upload_module, upload_script
 from relight.api.scripting.functions import ScriptFunction
 from relight.errors import program_error
 from relight.interpreter.engine import as_program
@@ -49,11 +49,11 @@ def _submit_script(
 ) -> RRef[Any]:
     values, result = as_program(check_script_call, script, args, keywords)
     title, own = script._definition.name, Writer()
-    parcel = Parcel(worker.load_script, own.pickled(script, f"`{title}`"))
-    sent = ship_script(client, script, parcel)
+    payload = Payload(worker.load_script, own.pickled(script, f"`{title}`"))
+    sent = upload_script(client, script, payload)
     writer = Writer(own.modules)
     writer.references += own.references
-    call = worker.ScriptCall(values, len(own.modules), is_kept=not own.references)
+    call = worker.ScriptCall(values, len(own.modules), is_cached=not own.references)
     return _start(client, title, call, result, writer, sent)
 
 
@@ -63,17 +63,17 @@ def _start(
     call: worker.MethodCall | worker.ScriptCall,
     result: Type,
     writer: Writer,
-    script: distributed.Future[Parcel] | None,
+    script: distributed.Future[Payload] | None,
 ) -> RRef[Any]:
     data = writer.pickled(call, f"the arguments of `{title}`")
     referents = [_task_of(client, each).future for each in writer.referents]
-    held = [_task_of(client, each).key for each in writer.references]
-    modules = [ship_module(client, each) for each in writer.modules]
+    pinned = [_task_of(client, each).key for each in writer.references]
+    modules = [upload_module(client, each) for each in writer.modules]
     run = functools.partial(worker.run, data)
     future = start_task(client, title, run, script, modules, referents)
     key = str(future.key)
-    if held:
-        hold(client, key, held, awaited=[key])
+    if pinned:
+        pin(client, key, pinned, awaited=[key])
     return new_reference(Task(key, future), result)
 
 

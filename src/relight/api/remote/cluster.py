@@ -23,13 +23,13 @@ except ImportError as missing:
         "or `pip install distributed`"
     ) from missing
 
-__all__ = ["Parcel", "borrowed", "distributed", "opened", "send", "start_task"]
+__all__ = ["Payload", "checked_out", "distributed", "load_shared", "send", "start_task"]
 
-# A worker keeps so many scripts loaded, within this share of its memory limit.
+# A worker keeps this many scripts loaded, within this share of its memory limit.
 _MOST_LOADED, _SHARE_OF_MEMORY = 32, 0.25
 
 
-class Parcel:
+class Payload:
     """The call that loads a script, pickled, so that nothing on its way to a worker runs it."""
 
     def __init__(self, load: Callable[..., Any], *args: Any) -> None:
@@ -49,46 +49,46 @@ class _Loaded(NamedTuple):
     value: Any
 
 
-# What no task is using, least recently used first.
+# The cache of loaded payloads that no task is using, least recently used first.
 _idle: list[_Loaded] = []
-_IDLE, _OPENING, _SUBMITTING = threading.Lock(), threading.Lock(), threading.Lock()
+_IDLE, _LOADING_SHARED, _SUBMITTING = threading.Lock(), threading.Lock(), threading.Lock()
 
 
 def start_task(
     client: distributed.Client, name: str, function: Callable[..., Any], *args: Any
 ) -> distributed.Future[Any]:
-    """Large arguments are meant, so Dask's advice to scatter them is turned off."""
+    """Submits a task. Its arguments are large on purpose, so Dask's warning is turned off."""
     with _SUBMITTING, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
         return client.submit(function, *args, key=f"{name}-{uuid.uuid4().hex}")
 
 
-def send(client: distributed.Client, parcel: Parcel) -> distributed.Future[Parcel]:
+def send(client: distributed.Client, payload: Payload) -> distributed.Future[Payload]:
     """A future to give to tasks as an argument. It lasts while they or the caller hold it.
 
-    The parcel is a task and not scattered data, so the scheduler outlives any worker that has it.
+    The payload is a task and not scattered data, so the scheduler outlives any worker that has it.
     """
-    return start_task(client, "relight_script", _itself, parcel)
+    return start_task(client, "relight_script", _itself, payload)
 
 
-def _itself(parcel: Parcel) -> Parcel:
-    return parcel
+def _itself(payload: Payload) -> Payload:
+    return payload
 
 
-def opened(parcel: Parcel) -> Any:
-    """What the parcel loads. All the tasks of a worker share it, and must leave it as it is."""
-    with _OPENING, borrowed(parcel) as value:
+def load_shared(payload: Payload) -> Any:
+    """What the payload loads. All the tasks of a worker share it, and must leave it as it is."""
+    with _LOADING_SHARED, checked_out(payload) as value:
         return value
 
 
 @contextlib.contextmanager
-def borrowed(parcel: Parcel, *context: Any) -> Iterator[Any]:
-    """What the parcel loads from `context`, for this task alone: if it is in use, it loads anew."""
+def checked_out(payload: Payload, *context: Any) -> Iterator[Any]:
+    """What the payload loads from `context`, for this task alone. One in use loads anew."""
     _share_cores()
-    key = parcel.digest, *map(id, context)
+    key = payload.digest, *map(id, context)
     with _IDLE:
         place = next((i for i, each in enumerate(_idle) if each.key == key), None)
         loaded = None if place is None else _idle.pop(place)
-    loaded = loaded or _Loaded(key, context, len(parcel.data), parcel.load(*context))
+    loaded = loaded or _Loaded(key, context, len(payload.data), payload.load(*context))
     try:
         yield loaded.value
     finally:

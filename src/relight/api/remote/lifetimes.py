@@ -17,25 +17,28 @@ from relight.api.remote.cluster import distributed
 _SECONDS_TO_ARRIVE = 30
 
 
-def hold(client: distributed.Client, holder: str, keys: list[str], awaited: list[str]) -> None:
-    """`awaited` are calls that may still be on their way to the scheduler."""
-    client.run_on_scheduler(_hold, holder, keys, awaited)
+def pin(client: distributed.Client, owner: str, keys: list[str], awaited: list[str]) -> None:
+    """Keeps the tasks of `keys` until the scheduler forgets the task `owner`.
+
+    `awaited` are calls that may still be on their way to the scheduler.
+    """
+    client.run_on_scheduler(_pin, owner, keys, awaited)
 
 
-async def _hold(
-    holder: str, keys: Sequence[str], awaited: Sequence[str], dask_scheduler: distributed.Scheduler
+async def _pin(
+    owner: str, keys: Sequence[str], awaited: Sequence[str], dask_scheduler: distributed.Scheduler
 ) -> None:
     tasks, deadline = dask_scheduler.tasks, time.monotonic() + _SECONDS_TO_ARRIVE
     while not all(key in tasks for key in awaited) and time.monotonic() < deadline:
         await asyncio.sleep(0.002)
-    if holder in tasks:
+    if owner in tasks:
         dask_scheduler.add_plugin(_Releaser(dask_scheduler), idempotent=True, name="relight")
-        dask_scheduler.client_desires_keys([key for key in keys if key in tasks], _client(holder))
+        dask_scheduler.client_desires_keys([key for key in keys if key in tasks], _client(owner))
 
 
-def _client(holder: Any) -> str:
+def _client(owner: Any) -> str:
     """A client in name alone, as Dask has for its own datasets and variables."""
-    return f"relight-{holder}"
+    return f"relight-{owner}"
 
 
 class _Releaser(distributed.SchedulerPlugin):

@@ -1,4 +1,4 @@
-"""A worker has one copy of each module, so the calls that use it take turns."""
+"""A worker has one copy of each module, so a call locks the modules that it uses."""
 
 from __future__ import annotations
 
@@ -10,45 +10,47 @@ from collections.abc import Iterable, Iterator
 from relight.api.remote.cluster import distributed
 
 _CHANGED = threading.Condition()
-# The digests of the modules that running calls have.
-_taken: set[str] = set()
+# The digests of the modules that running calls have locked.
+_locked: set[str] = set()
 
 
-class _Turn:
+class _ModuleLock:
     def __init__(self, digests: set[str]) -> None:
         self.digests = digests
         self.has_seceded = False
 
-    def end(self) -> None:
+    def release(self) -> None:
         with _CHANGED:
-            _taken.difference_update(self.digests)
+            _locked.difference_update(self.digests)
             self.digests.clear()
             _CHANGED.notify_all()
 
 
-_CURRENT: contextvars.ContextVar[_Turn | None] = contextvars.ContextVar("turn", default=None)
+_CURRENT: contextvars.ContextVar[_ModuleLock | None] = contextvars.ContextVar(
+    "module_lock", default=None
+)
 
 
 @contextlib.contextmanager
-def turn_with(digests: Iterable[str]) -> Iterator[None]:
-    turn = _Turn(set(digests))
+def locking_modules(digests: Iterable[str]) -> Iterator[None]:
+    lock = _ModuleLock(set(digests))
     with _CHANGED:
-        _CHANGED.wait_for(lambda: _taken.isdisjoint(turn.digests))
-        _taken.update(turn.digests)
-    token = _CURRENT.set(turn)
+        _CHANGED.wait_for(lambda: _locked.isdisjoint(lock.digests))
+        _locked.update(lock.digests)
+    token = _CURRENT.set(lock)
     try:
         yield
     finally:
         _CURRENT.reset(token)
-        turn.end()
+        lock.release()
 
 
-def step_aside() -> None:
-    """Before a call waits for another, which may need its thread or its modules.
+def secede() -> None:
+    """Gives up the call's modules and thread before it waits for a call that may need them.
 
     The worker starts another thread, and loads another copy of a module if one is asked for.
     """
-    if (turn := _CURRENT.get()) and not turn.has_seceded:
-        turn.has_seceded = True
-        turn.end()
+    if (lock := _CURRENT.get()) and not lock.has_seceded:
+        lock.has_seceded = True
+        lock.release()
         distributed.secede()

@@ -56,7 +56,7 @@ _is_original: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary(
 
 
 class Writer(cloudpickle.Pickler):  # type: ignore[misc]
-    """For one value. Modules and the values of references travel apart, and are only listed.
+    """Pickles one value. Modules and references' values are only listed, to be sent separately.
 
     A script goes by value with its source, and so do the functions of its file that it uses.
     """
@@ -139,7 +139,7 @@ class Writer(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class Reader:
-    """Is given what the `Writer` listed. `reference` makes an `RRef` from a key and a type.
+    """Unpickles a value, given what the `Writer` listed. `reference` makes an `RRef` from a key.
 
     With `renews_classes`, a class that has arrived before takes on the members in this pickle.
     """
@@ -278,7 +278,7 @@ def _fill_class(class_: type, parts: tuple[Any, ...]) -> None:
 
 
 def _start_script(script: ScriptFunction, state: tuple[Any, ...]) -> None:
-    """Not at once: a function that calls itself is still incomplete."""
+    """Defers `__init__` to the end of reading, as a function that calls itself is incomplete."""
     _READER.get().unstarted.append((script, state))
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from relight.api.remote.cluster import distributed
-from relight.api.remote.module_locks import step_aside
+from relight.api.remote.module_locks import secede
 from relight.api.remote.pickles import Reader
 from relight.errors import Error, program_error, raise_if_from_handler, runtime_error
 from relight.types.structural import Type
@@ -49,8 +49,8 @@ def current_client() -> distributed.Client:
     return client
 
 
-def arrived(key: str, type_: Type) -> RRef[Any]:
-    """A reference among the inputs of the running call, for which the scheduler holds it."""
+def input_reference(key: str, type_: Type) -> RRef[Any]:
+    """A reference among the inputs of the running call, which the scheduler has pinned for it."""
     return new_reference(Task(key), type_)
 
 
@@ -98,7 +98,7 @@ class Task:
         if self.future.client.status != "running":
             raise runtime_error("the Dask client that made this RRef is closed")
         # Even if it has finished: the result may be lost with its worker before it is fetched.
-        step_aside()
+        secede()
         try:
             yield
         except Error:
@@ -113,7 +113,7 @@ class Task:
 
 
 def _returned(client: distributed.Client, key: str, type_: Type) -> RRef[Any]:
-    """It is claimed at once, since it may outlast the reference that it came out of."""
+    """A reference inside a result. It is claimed at once, since it may outlast the outer one."""
     return new_reference(Task(key, _claim(client, key)), type_)
 
 

@@ -7,15 +7,15 @@ import contextvars
 from dataclasses import dataclass
 from typing import Any
 
-from relight.api.conversion.boundary import as_users
+from relight.api.conversion.boundary import with_execution_errors
 from relight.api.limits import within
 from relight.api.objects.isolation import call_isolated, isolated
 from relight.api.objects.module import ScriptModule
-from relight.api.remote.cluster import Parcel, borrowed, distributed
-from relight.api.remote.lifetimes import hold
-from relight.api.remote.module_locks import turn_with
+from relight.api.remote.cluster import Payload, checked_out, distributed
+from relight.api.remote.lifetimes import pin
+from relight.api.remote.module_locks import locking_modules
 from relight.api.remote.pickles import Reader, Writer
-from relight.api.remote.tasks import Outcome, arrived, current_client
+from relight.api.remote.tasks import Outcome, current_client, input_reference
 from relight.api.scripting.functions import ScriptFunction
 from relight.errors import Error, unsupported
 from relight.interpreter.engine import as_program
@@ -41,20 +41,20 @@ class MethodCall:
 @dataclass
 class ScriptCall:
     args: tuple[Any, ...]
-    # So many of the call's modules are the script's globals.
+    # How many of the call's modules, from the first, are the script's globals.
     module_count: int
-    # A script that holds a reference must not keep it alive by staying loaded.
-    is_kept: bool
+    # False for a script that holds a reference, which the worker's cache would keep alive.
+    is_cached: bool
 
 
 def load_script(data: bytes, *modules: ScriptModule) -> Any:
     # A class is renewed in place, and another thread may be compiling it.
     with COMPILING:
-        return Reader(arrived, modules, renews_classes=True).read(data)
+        return Reader(input_reference, modules, renews_classes=True).read(data)
 
 
 def run(
-    call: bytes, script: Parcel | None, modules: list[Parcel], referents: list[Outcome]
+    call: bytes, script: Payload | None, modules: list[Payload], referents: list[Outcome]
 ) -> Outcome:
     """The Dask task. A call's error is an outcome too, and so is that of the calls that need it."""
     if failed := next((each for each in referents if each.is_error), None):
@@ -66,18 +66,20 @@ def run(
 
 
 def _run(
-    data: bytes, script: Parcel | None, parcels: list[Parcel], referents: list[Outcome]
+    data: bytes, script: Payload | None, payloads: list[Payload], referents: list[Outcome]
 ) -> Outcome:
     # No fork may outlast the call, nor wait on a thread that is not the task's.
     SERIAL.set(True)
-    with turn_with(each.digest for each in parcels), contextlib.ExitStack() as stack:
-        modules = [stack.enter_context(borrowed(each)) for each in parcels]
-        values = [Reader(arrived).read(each.data) for each in referents]
-        call = Reader(arrived, modules, values).read(data)
+    with locking_modules(each.digest for each in payloads), contextlib.ExitStack() as stack:
+        modules = [stack.enter_context(checked_out(each)) for each in payloads]
+        values = [Reader(input_reference).read(each.data) for each in referents]
+        call = Reader(input_reference, modules, values).read(data)
         if script is None:
             return _call_method(call)
         own = modules[: call.module_count]
-        loaded = stack.enter_context(borrowed(script, *own)) if call.is_kept else script.load(*own)
+        loaded = (
+            stack.enter_context(checked_out(script, *own)) if call.is_cached else script.load(*own)
+        )
         for module in modules:
             stack.enter_context(isolated(module._relight_model, module._relight_object))
         outcome: Outcome = as_program(_call_script, loaded, call.args, modules)
@@ -99,7 +101,9 @@ def _call_script(
     with undone(host.guards.values), host.guards.running(keeps_changes=False):
         replace_capsules(host.guards.values)
         giver = boundary.detached()
-        result = as_users(giver, lambda: within(host.limits, version.dispatcher.call, values))
+        result = with_execution_errors(
+            giver, lambda: within(host.limits, version.dispatcher.call, values)
+        )
         return _outcome(giver.give(result, version.result))
 
 
@@ -136,5 +140,5 @@ def _outcome(result: Any) -> Outcome:
     if writer.modules:
         raise unsupported("a remote call whose result holds a module")
     if keys := [each._relight_task.key for each in writer.references]:
-        hold(current_client(), str(distributed.get_worker().get_current_task()), keys, awaited=keys)
+        pin(current_client(), str(distributed.get_worker().get_current_task()), keys, awaited=keys)
     return Outcome(data, is_error=False)

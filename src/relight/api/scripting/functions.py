@@ -1,4 +1,4 @@
-"""`relight.script`."""
+"""`relight.script`, and the `ScriptFunction` that it makes of a function."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from relight.api.conversion.arguments import Importer
-from relight.api.conversion.boundary import Boundary, MismatchError, as_users
+from relight.api.conversion.boundary import Boundary, MismatchError, with_execution_errors
 from relight.api.frames import variables_of
 from relight.api.limits import within
 from relight.api.loading import choose_mode
@@ -46,24 +46,24 @@ if TYPE_CHECKING:
 
 Class = TypeVar("Class", bound=type)
 
-# Of one function, each for other types of arguments.
+# How many versions of one function are kept, each for other types of arguments.
 _MOST_VERSIONS = 64
 
 
 class _Version:
     """The function, compiled for one list of types."""
 
-    def __init__(self, host: Host, unit: Unit, function: Function, speaks_torch: bool) -> None:
+    def __init__(self, host: Host, unit: Unit, function: Function, uses_torch_types: bool) -> None:
         self.host = host
         self.unit = unit
         self.function = function
         self.result = function.schema.result
         self.dispatcher = host.engine.dispatcher(function, None)
-        self._speaks_torch = speaks_torch
+        self._uses_torch_types = uses_torch_types
         self.guards = host.guards
         self.guards.seal([self.result])
         # None where there is nothing to check.
-        self.holds = self.guards.hold if self.guards.are_needed else None
+        self.check_guards = self.guards.check if self.guards.are_needed else None
         self.entries = [] if self.guards.writes_back or host.limits else self.dispatcher.entries
         self.shortcut: Shortcut | None = None
 
@@ -71,7 +71,7 @@ class _Version:
         self.host.engine.clear()
 
     def boundary(self) -> Boundary:
-        result = Boundary(self.host.program, self.unit.definition.name, self._speaks_torch)
+        result = Boundary(self.host.program, self.unit.definition.name, self._uses_torch_types)
         self.guards.share_with(result)
         return result
 
@@ -90,11 +90,11 @@ class ScriptFunction:
         self._relight_function = function
         self._definition = definition_of(function)
         kinds = [each.kind for each in self._definition.signature.parameters.values()]
-        # So many positional arguments need no binding.
+        # A call with this many positional arguments needs no binding.
         self._count = len(kinds) if all(k < inspect.Parameter.VAR_POSITIONAL for k in kinds) else -1
         self._mode = mode
         self._type_names = type_names
-        self._speaks_torch = uses_torch(function)
+        self._uses_torch_types = uses_torch(function)
         self._declared: _Version | None = None
         self._latest: _Version | None = None
         self._versions: list[_Version] = []
@@ -102,7 +102,7 @@ class ScriptFunction:
         self._transform: Callable[[Function], Function] = lambda function: function
 
     def _transformed(self, transform: Callable[[Function], Function]) -> ScriptFunction:
-        """One that takes the same arguments, and runs what `transform` makes of each version."""
+        """A script with the same arguments, which runs what `transform` makes of each version."""
         result = ScriptFunction(self._relight_function, self._mode, self._type_names)
         result._transform = lambda function: transform(self._transform(function))
         return result
@@ -111,7 +111,7 @@ class ScriptFunction:
         with COMPILING:
             host = Host(self._mode, self._type_names, varies)
             unit = compile(host.program)
-            return _Version(host, unit, self._transform(unit.function), self._speaks_torch)
+            return _Version(host, unit, self._transform(unit.function), self._uses_torch_types)
 
     def _add(self, version: _Version) -> None:
         # For an `Any`, each call brings types that say more.
@@ -120,7 +120,10 @@ class ScriptFunction:
             self._latest = version
 
     def _as_declared(self, is_unnamed: bool = False) -> _Version:
-        """With every global a constant. With `is_unnamed`, a decorator may be about to name it."""
+        """The version for the annotated types, with every global a constant.
+
+        `is_unnamed` says that a decorator may be about to bind the function's name.
+        """
 
         def compile(program: Program) -> Unit:
             if is_unnamed:
@@ -128,7 +131,7 @@ class ScriptFunction:
             return entry_points.for_annotations(program, self._relight_function)
 
         earlier = self._declared
-        if earlier and earlier.guards.hold():
+        if earlier and earlier.guards.check():
             return earlier
         version = self._declared = self._compile(compile)
         if not earlier and self._recompiler.can_run(version):
@@ -149,7 +152,7 @@ class ScriptFunction:
         if keywords or len(args) != self._count:
             args = self._arguments(args, keywords)
         for version in self._versions:
-            if version.holds and not (version.entries and version.holds()):
+            if version.check_guards and not (version.entries and version.check_guards()):
                 continue
             for entry in version.entries:
                 result = entry(args, version.export)
@@ -179,7 +182,7 @@ class ScriptFunction:
         def attempt(
             version: _Version, is_new: bool = False
         ) -> tuple[_Version, Boundary, tuple[Any, ...]] | None:
-            if version.holds and not (is_new or version.holds()):
+            if version.check_guards and not (is_new or version.check_guards()):
                 return None
             try:
                 boundary = version.boundary()
@@ -209,7 +212,7 @@ class ScriptFunction:
 
         def call() -> Any:
             with version.guards.running(boundary):
-                result = as_users(
+                result = with_execution_errors(
                     boundary, lambda: within(version.host.limits, dispatcher.call, values)
                 )
                 return boundary.give(result, version.result)
@@ -224,20 +227,20 @@ class ScriptFunction:
 
     def warmup(self, *args: Any, **keywords: Any) -> None:
         """Compiles now what calls like this one need. Leaves the arguments alone."""
-        as_program(self._rehearse, warm_up, args, keywords)
+        as_program(self._dry_run, warm_up, args, keywords)
 
     def profile(self, *args: Any, **keywords: Any) -> Profile:
         """Where this call's time goes, once compiled. Leaves the arguments alone."""
-        profile: Profile = as_program(self._rehearse, profile_call, args, keywords)
+        profile: Profile = as_program(self._dry_run, profile_call, args, keywords)
         return profile
 
-    def _rehearse(
+    def _dry_run(
         self, action: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
         version, boundary, values = self._prepare(self._arguments(args, keywords))
         host = version.host
         locked = under(host.engine.locks, writer, functools.partial(within, host.limits, action))
-        return as_users(
+        return with_execution_errors(
             boundary, lambda: locked(host.engine, version.dispatcher, host.guards.values, values)
         )
 
@@ -254,7 +257,7 @@ class ScriptFunction:
         return GraphText(self._shown().unit.graph)
 
     def _shown(self) -> _Version:
-        """For the globals as they are. The latest call settles what the annotations leave open."""
+        """The version to print or save. The latest call settles types that have no annotation."""
         try:
             return self._as_declared()
         except UndeterminedError:
@@ -263,7 +266,7 @@ class ScriptFunction:
                     f"the graph of `{self._definition.name}` needs its arguments; call it first"
                 ) from None
             latest = self._latest
-            if latest.guards.is_fixed and latest.guards.hold():
+            if latest.guards.is_fixed and latest.guards.check():
                 return latest
             function = self._relight_function
             return self._compile(lambda p: entry_points.for_types(p, function, latest.unit))

@@ -1,6 +1,6 @@
 """Keeps a compiled program in step with the globals that it reads.
 
-Before each call, `Guards.hold` compares them with what it last saw, by identity. A change is
+Before each call, `Guards.check` compares them with what it last saw, by identity. A change is
 carried over to the program's own values where it fits their types. Otherwise the program is stale,
 and `Recompiler` makes another version, in which the globals that have changed are no constants.
 """
@@ -15,7 +15,7 @@ from typing import Any, Protocol, TypeVar
 
 from relight.api.conversion.boundary import Boundary, MismatchError, Taken
 from relight.api.conversion.interruptions import INTERRUPTER, uninterrupted
-from relight.api.scripting.mirror import Mirror
+from relight.api.scripting.converted_globals import ConvertedGlobals
 from relight.errors import CompileError, ExecutionError, raise_if_from_handler, unsupported
 from relight.frontend.python.inference.describer import normalised
 from relight.frontend.python.inference.global_reads import NAMESPACES, Global, Varies, fetch, never
@@ -32,8 +32,8 @@ from relight.values.capsules import CustomClass, PackedClass
 from relight.values.objects import Object
 
 _ATOMS = (bool, int, float, complex, str)
-# Calls that change copies of globals take turns, or one would write back over another's change.
-_TURN = threading.RLock()
+# Serializes calls that change copies of globals, or one would write back over another's change.
+_WRITE_BACK_LOCK = threading.RLock()
 
 
 class Dependency(Protocol):
@@ -64,12 +64,12 @@ def _asks_identity(node: Node) -> bool:
 
 
 class Guards:
-    """Those of one version of a program. Call `seal` once that has been compiled."""
+    """The guards of one version of a program. Call `seal` once that has been compiled."""
 
     def __init__(self, program: Program, gives_torch: bool) -> None:
         self._program = program
         self._gives_torch = gives_torch
-        self._mirror = Mirror(program)
+        self._converted = ConvertedGlobals(program)
         # The originals that the graphs have as constants, with their types and run-time values.
         self._constants: list[tuple[Any, Type, Any]] = []
         self._names: list[tuple[Any, str, Any]] = []
@@ -89,12 +89,12 @@ class Guards:
         self.is_interrupted = self.writes_back = False
         # Whether a call could tell a global from a second conversion of its original.
         self._tells_apart = False
-        # What the latest change made of it.
+        # Whether the latest check found a change that the program does not fit.
         self.is_stale = False
 
     def constant(self, value: Any, type_: Type) -> Any:
         try:
-            converted = self._mirror.take(value, type_)
+            converted = self._converted.take(value, type_)
         except MismatchError:
             raise unsupported(f"a global `{type_}` that is also reached as another type") from None
         self._constants.append((value, type_, converted))
@@ -111,17 +111,17 @@ class Guards:
         self.reads = list(program.globals.all.values())
         self._assigned = {read: program.facts.peek(read.fact) for read in self.reads if read.fact}
         try:
-            self._fill_boxes(self._mirror, [read.value for read in self.reads])
+            self._fill_boxes(self._converted, [read.value for read in self.reads])
         except _StaleError as stale:
             raise CompileError(f"{stale} is also reached as another type") from None
         self._list_reads()
         inner = self.dependencies.values()
-        self.writes_back = self._mirror.is_changed_by(program.changed)
+        self.writes_back = self._converted.is_changed_by(program.changed)
         self.writes_back |= any(each.writes_back for each in inner)
         if self.writes_back:
-            self._lock = _TURN
+            self._lock = _WRITE_BACK_LOCK
         self._tells_apart = self.writes_back or (
-            bool(self._mirror.snapshots) and any(map(_asks_identity, self._nodes()))
+            bool(self._converted.snapshots) and any(map(_asks_identity, self._nodes()))
         )
         self.is_interrupted = self.are_needed and (
             any(each.is_interrupted for each in inner)
@@ -140,7 +140,7 @@ class Guards:
 
     @property
     def are_needed(self) -> bool:
-        return bool(self.reads or self.dependencies or self._mirror.snapshots)
+        return bool(self.reads or self.dependencies or self._converted.snapshots)
 
     @property
     def is_fixed(self) -> bool:
@@ -148,7 +148,7 @@ class Guards:
         inner = self.dependencies.values()
         return not any(read.box for read in self.reads) and all(each.is_fixed for each in inner)
 
-    def hold(self) -> bool:
+    def check(self) -> bool:
         """Whether the program, brought up to date if need be, fits the globals as they are."""
         for names, name, value in self._names:
             if names.get(name, MISSING) is not value:
@@ -160,7 +160,7 @@ class Guards:
         except ValueError as error:  # A cell is empty.
             raise_if_from_handler(error)
             return not self._staleness()
-        if self._must_refresh or (self._mirror.snapshots and not self._mirror.is_current()):
+        if self._must_refresh or (self._converted.snapshots and not self._converted.is_current()):
             return not self._staleness()
         for dependency, guards in self.dependencies.items():
             if dependency.current() is not guards:
@@ -192,13 +192,13 @@ class Guards:
         if (
             self._must_refresh
             or any(type(read.value) not in _ATOMS for read in boxed)
-            or not self._mirror.is_current()
+            or not self._converted.is_current()
         ):
             self._convert_again(values)
         else:
             for read in boxed:
                 assert read.box
-                read.box.set(0, self._taken(self._mirror, read, changes[read]))
+                read.box.set(0, self._taken(self._converted, read, changes[read]))
         if changes:
             for read, new in changes.items():
                 read.value = new
@@ -206,40 +206,40 @@ class Guards:
 
     def _may_become(self, read: Global, new: Any) -> bool:
         if read.fact:
-            return new is MISSING or self._mirror.fits(new, self._assigned[read])
+            return new is MISSING or self._converted.fits(new, self._assigned[read])
         if read.box:
             return type(new) is type(read.value) or type(read.value) not in _ATOMS
         return new is not MISSING and _is_equal(read.meaning, normalised(self._program, new))
 
     def _convert_again(self, values: Sequence[Any]) -> None:
-        mirror = Mirror(self._program, self._mirror)
-        for original, type_, converted in self._constants:
+        converted = ConvertedGlobals(self._program, self._converted)
+        for original, type_, value in self._constants:
             with contextlib.suppress(MismatchError, ExecutionError):
-                if mirror.take(original, type_) is converted:
+                if converted.take(original, type_) is value:
                     continue
             owner = next((read for read in self.reads if read.value is original), None)
             raise _StaleError(f"`{owner.title}`" if owner else f"a global `{type_}`")
-        self._fill_boxes(mirror, values)
+        self._fill_boxes(converted, values)
 
-    def _taken(self, mirror: Mirror, read: Global, value: Any) -> Any:
+    def _taken(self, converted: ConvertedGlobals, read: Global, value: Any) -> Any:
         assert read.box
         try:
-            return mirror.take(value, read.box.type.slot_types[0])
+            return converted.take(value, read.box.type.slot_types[0])
         except (MismatchError, ExecutionError):
             raise _StaleError(f"`{read.title}`") from None
 
-    def _fill_boxes(self, mirror: Mirror, values: Sequence[Any]) -> None:
+    def _fill_boxes(self, converted: ConvertedGlobals, values: Sequence[Any]) -> None:
         pairs = zip(self.reads, values)
-        taken = [(read.box, self._taken(mirror, read, new)) for read, new in pairs if read.box]
-        mirror.commit()
+        taken = [(read.box, self._taken(converted, read, new)) for read, new in pairs if read.box]
+        converted.commit()
         for box, value in taken:
             box.set(0, value)
         # An array that no tensor can share is copied, and there is no telling when it has changed.
-        self._mirror, self._must_refresh = mirror, mirror.arrays.needs_write_back
+        self._converted, self._must_refresh = converted, converted.arrays.needs_write_back
         self.values[:] = [*(each[2] for each in self._constants), *(box for box, _ in taken)]
         self.values += [each.values for each in self.dependencies.values()]
-        self.originals.update(mirror.originals)
-        for key in self.originals.keys() - mirror.originals.keys():
+        self.originals.update(converted.originals)
+        for key in self.originals.keys() - converted.originals.keys():
             del self.originals[key]
 
     def _list_reads(self) -> None:
@@ -250,7 +250,7 @@ class Guards:
     @property
     def taken(self) -> Taken:
         """The globals that an argument must be one object with, if it is the same original."""
-        return self._mirror.taken if self._tells_apart else {}
+        return self._converted.taken if self._tells_apart else {}
 
     def share_with(self, boundary: Boundary) -> None:
         boundary.share(self.originals, self.taken)
@@ -259,9 +259,9 @@ class Guards:
     def _write_back(self, callers: Sequence[Boundary]) -> None:
         for each in self.dependencies.values():
             each._write_back(callers)
-        if self.writes_back and self._mirror.write_back_for(callers, self._gives_torch):
+        if self.writes_back and self._converted.write_back_for(callers, self._gives_torch):
             self._must_refresh = True
-            # At once, while the mirror can tell which values the new originals stand for.
+            # Refresh at once, while it is known which values the new originals stand for.
             self._staleness()
 
     def running(
@@ -277,16 +277,16 @@ class Guards:
         writes_back = self.writes_back and keeps_changes
 
         def interrupt(name: str, run: Callable[[], Any]) -> Any:
-            # Python code has no turn, since it may wait for another thread's call.
+            # Python code runs without the lock, since it may wait for another thread's call.
             token = INTERRUPTER.set(uninterrupted)
             try:
-                self._end_turn(writes_back, callers)
+                self._write_back_and_unlock(writes_back, callers)
                 return run()
             finally:
                 INTERRUPTER.reset(token)
                 if writes_back:
-                    _TURN.acquire()
-                if not self.hold():
+                    _WRITE_BACK_LOCK.acquire()
+                if not self.check():
                     raise unsupported(
                         f"changing {self._staleness()} during {name}, in the middle of a call "
                         "that was compiled for its earlier type or value"
@@ -294,29 +294,29 @@ class Guards:
 
         interrupter, serial = INTERRUPTER.set(interrupt), SERIAL.set(SERIAL.get() or writes_back)
         if writes_back:
-            _TURN.acquire()
+            _WRITE_BACK_LOCK.acquire()
         try:
             # Another thread's call may have changed them while this one waited.
-            self.hold()
+            self.check()
             yield
         finally:
             SERIAL.reset(serial)
             INTERRUPTER.reset(interrupter)
             # The caller may put the copies back as they were, without Python's changes.
             self._must_refresh |= not keeps_changes
-            self._end_turn(writes_back, callers)
+            self._write_back_and_unlock(writes_back, callers)
 
-    def _end_turn(self, has_turn: bool, callers: Sequence[Boundary]) -> None:
-        if has_turn:
+    def _write_back_and_unlock(self, is_locked: bool, callers: Sequence[Boundary]) -> None:
+        if is_locked:
             try:
                 self._write_back(callers)
             finally:
-                _TURN.release()
+                _WRITE_BACK_LOCK.release()
 
     @contextlib.contextmanager
     def resuming(self, caller: Boundary) -> Iterator[None]:
         """Goes around each step of a generator that the program has given to Python."""
-        if not self.hold():
+        if not self.check():
             raise unsupported(
                 f"resuming a generator that was compiled for an earlier type or value of "
                 f"{self._staleness()}"
@@ -343,12 +343,12 @@ class Recompiler:
     """Decides which globals vary in the next version of one script."""
 
     def __init__(self) -> None:
-        # Each keeps its holder, so that no other takes the id.
+        # The globals that must vary. Each key keeps its holder alive, so that its id is not reused.
         self._changed: dict[Hashable, Any] = {}
         self._is_interrupted = False
 
     def can_run(self, version: Version) -> bool:
-        """One that Python interrupts needs its globals to vary, before any has been seen to."""
+        """False if Python code runs in mid-call, and so could change a global that is constant."""
         guards = version.guards
         self._is_interrupted |= guards.is_interrupted
         has_constants = any(read.can_vary and not read.box for read in guards.reads)
@@ -385,11 +385,11 @@ class Recompiler:
 
 
 def worth_keeping(versions: Sequence[V], newest: Version) -> list[V]:
-    """Those that hold, and then the latest of those that may hold again."""
+    """The versions that are not stale, and then the latest stale ones that may fit again."""
     varying = {read.key for read in newest.guards.reads if read.box}
 
     def may_return(read: Global) -> bool:
-        """A module that has been replaced is let go, with its weights."""
+        """Not if the global was a module: keeping the version would keep the old weights alive."""
         is_superseded = read.key in varying and not read.box
         return not (is_superseded or isinstance(read.meaning, Object))
 

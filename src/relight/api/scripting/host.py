@@ -122,13 +122,13 @@ class Host:
     def remote_result(self, type_: Type) -> Callable[..., Any]:
         return functools.partial(_fetch, self.program, type_)
 
-    def speaks_torch(self, function: Any) -> bool:
+    def uses_torch_types(self, function: Any) -> bool:
         return uses_torch(function)
 
     def python_call(
         self, function: Any, names: Sequence[str], schema: Schema
     ) -> Callable[..., Any]:
-        for_torch, count = self.speaks_torch(function), len(schema.arguments) - len(names)
+        for_torch, count = self.uses_torch_types(function), len(schema.arguments) - len(names)
         # A module's host goes on to compile other versions.
         guards = self.guards
 
@@ -142,7 +142,7 @@ class Host:
                         tape.lend(part, f"the ignored `{schema.name}`")
                     # There is no telling afterwards whether it was written.
                     part.storage.is_written |= not part.storage.is_fixed
-            given = boundary.lend(values, [formal.type for formal in schema.arguments])
+            given = boundary.give_tracked(values, [formal.type for formal in schema.arguments])
             run = functools.partial(function, *given[:count], **dict(zip(names, given[count:])))
             result = None
             try:

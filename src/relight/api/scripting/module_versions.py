@@ -32,7 +32,7 @@ class ModuleVersion(NamedTuple):
 
 
 class ModuleVersions:
-    """A module shares these with its submodules and its copies."""
+    """The versions of a module's methods. Its submodules and its copies share them."""
 
     def __init__(self, first: ModuleVersion, compile: Callable[[Varies], ModuleVersion]) -> None:
         self._compile = compile
@@ -54,7 +54,7 @@ class ModuleVersions:
     def current(self) -> Guards:
         """Gives the classes methods that fit the globals as they are."""
         guards = self._running
-        if guards and guards.hold():
+        if guards and guards.check():
             return guards
         with self._lock:
             found = self._find(lambda guards: guards not in self._for_saving)
@@ -72,7 +72,7 @@ class ModuleVersions:
             return self._use(found)
 
     def _find(self, suits: Callable[[Guards], bool]) -> ModuleVersion | None:
-        return next((v for v in self._versions if suits(v.guards) and v.guards.hold()), None)
+        return next((v for v in self._versions if suits(v.guards) and v.guards.check()), None)
 
     def _add(self, new: ModuleVersion) -> ModuleVersion:
         fitting = [each for each in self._versions if each.layout == new.layout]
@@ -124,7 +124,7 @@ class _VersionMethod(ScriptMethod):
             return super()._convert_and_call(args, keywords)
 
     def _default(self, formal: Argument) -> Any:
-        """As in Python, a change to it lasts."""
+        """As in Python, a change to a default lasts into later calls."""
         return formal.default
 
 

@@ -15,9 +15,9 @@ from relight.api.conversion.boundary import Boundary, MismatchError
 from relight.api.loading import load
 from relight.api.objects.model import RUNNING, Model
 from relight.api.objects.module import ScriptModule, ScriptObject, new_handle, new_model
+from relight.api.scripting.converted_globals import ConvertedGlobals
 from relight.api.scripting.guards import Guards
 from relight.api.scripting.host import Host
-from relight.api.scripting.mirror import Mirror
 from relight.api.scripting.module_versions import ModuleVersion, ModuleVersions
 from relight.bridge import values as bridge
 from relight.bridge.copying import TensorCopier
@@ -100,9 +100,9 @@ class _Compiler:
         return ModuleVersion(guards, members, compiled.layout())
 
     def _default(self, value: Any, type_: Type, name: str) -> Any:
-        """One that can change is shared with its original, like a global."""
+        """A mutable default is shared with its original, like a global."""
         if not is_plain(type_) and value is not None:
-            if Mirror(self._host.program).fits(value, type_):
+            if ConvertedGlobals(self._host.program).fits(value, type_):
                 return self._host.to_runtime(value, type_)
         return Importer("a default", copies=True).convert(value, type_, name)
 
@@ -166,18 +166,18 @@ class _Host(Host):
             model.include(other)
         return model
 
-    def speaks_torch(self, function: Any) -> bool:
+    def uses_torch_types(self, function: Any) -> bool:
         return True
 
     def python_call(
         self, function: Any, names: Sequence[str], schema: Schema
     ) -> Callable[..., Any]:
-        return _lending(super().python_call(function, names, schema))
+        return _copying_back(super().python_call(function, names, schema))
 
     def rewrap(self, value: Object) -> Any:
         model = RUNNING.get(None) or new_model(self.engine.mode)
         handle = cast(ScriptObject, model.handle(value))
-        return _AsInPython(handle, self) if value.type in self.classes else handle
+        return _ModuleProxy(handle, self) if value.type in self.classes else handle
 
 
 def _raising(error: Exception) -> Callable[[Any], Any]:
@@ -190,7 +190,7 @@ def _raising(error: Exception) -> Callable[[Any], Any]:
 def _leave_in_python(type_: NnModuleType, compiled: CompiledModules, host: _Host) -> None:
     def bound(function: Any) -> Callable[[Any], Any]:
         def member(handle: Any) -> Any:
-            return MethodType(_lending(function), _AsInPython(handle, host))
+            return MethodType(_copying_back(function), _ModuleProxy(handle, host))
 
         vars(member)["original"] = function
         return member
@@ -211,74 +211,77 @@ def _leave_in_python(type_: NnModuleType, compiled: CompiledModules, host: _Host
         )
 
 
-# The copies of objects that the running ignored method has been given.
-_LOANS: ContextVar[list[Boundary]] = ContextVar("loans")
+# The boundaries that have given the running ignored method a copy of an attribute's object.
+_COPIED_OUT: ContextVar[list[Boundary]] = ContextVar("copied_out")
 
 
-def _take_back_loans() -> None:
-    for loan in _LOANS.get(()):
+def _copy_back() -> None:
+    """Copies the ignored method's changes so far back into the module."""
+    for boundary in _COPIED_OUT.get(()):
         try:
-            loan.read_back()
+            boundary.read_back()
         except MismatchError:
             raise unsupported(
                 "an ignored method that gives an attribute's object a value of another type"
             ) from None
 
 
-def _lending(function: Callable[..., Any]) -> Callable[..., Any]:
+def _copying_back(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps an ignored function, so that its changes to attributes' objects reach the module."""
+
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
-        token = _LOANS.set([])
+        token = _COPIED_OUT.set([])
         try:
             return function(*args, **keywords)
         finally:
             try:
-                _take_back_loans()
+                _copy_back()
             finally:
-                _LOANS.reset(token)
+                _COPIED_OUT.reset(token)
 
     return call
 
 
-class _AsInPython:
+class _ModuleProxy:
     """A module as an ignored function sees it: with torch tensors, and all of its class."""
 
     def __init__(self, handle: ScriptObject, host: _Host) -> None:
         vars(self).update(_relight_handle=handle, _relight_host=host)
 
     def __getattr__(self, name: str) -> Any:
-        _take_back_loans()
+        _copy_back()
         handle = self._relight_handle
         target = handle._relight_object
         if name in target.type.slots:
             is_shared = is_shared_as_it_is(target.type.attribute_type(name))
-            return target[name] if is_shared else self._relight_lent(target[name])
+            return target[name] if is_shared else self._relight_exported(target[name])
         class_ = self._relight_host.classes[target.type]
         if hasattr(handle, name) or not hasattr(class_, name):
             return getattr(handle, name)
         member = inspect.getattr_static(class_, name)
         return member.__get__(self, class_) if hasattr(member, "__get__") else member
 
-    def _relight_lent(self, value: Any) -> Any:
+    def _relight_exported(self, value: Any) -> Any:
         """A write to a tensor reaches the module. A container that is a copy takes no writes."""
         if isinstance(value, Tensor):
             value.storage.prepare_write()
             return bridge.to_tensor(value.array)
         if type(value) in (list, tuple):
-            return tuple(map(self._relight_lent, value))
+            return tuple(map(self._relight_exported, value))
         if isinstance(value, dict):
-            return MappingProxyType({key: self._relight_lent(v) for key, v in value.items()})
-        loan = Boundary(self._relight_host.program, "an attribute", True)
+            return MappingProxyType({key: self._relight_exported(v) for key, v in value.items()})
+        boundary = Boundary(self._relight_host.program, "an attribute", True)
         if not isinstance(value, Instance):
-            return loan.give(value)
-        _LOANS.get([]).append(loan)
-        return loan.lend([value], [value.type])[0]
+            return boundary.give(value)
+        _COPIED_OUT.get([]).append(boundary)
+        return boundary.give_tracked([value], [value.type])[0]
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._relight_handle, name, value)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        _take_back_loans()
+        _copy_back()
         return self._relight_handle(*args, **keywords)
 
     def __getitem__(self, key: Any) -> Any:

@@ -8,7 +8,7 @@ import weakref
 from typing import Any
 
 from relight.api.objects.module import ScriptModule
-from relight.api.remote.cluster import Parcel, distributed, send
+from relight.api.remote.cluster import Payload, distributed, send
 from relight.api.scripting.functions import ScriptFunction
 from relight.errors import SaveError
 from relight.tensor.core import Tensor
@@ -16,7 +16,7 @@ from relight.values.capsules import CustomClass, PackedClass
 from relight.values.objects import Object
 from relight.values.traversal import parts_of, reachable
 
-_SHIPPING = threading.RLock()
+_UPLOADING = threading.RLock()
 # By client and digest.
 _sent: weakref.WeakValueDictionary[tuple[str, str], Any] = weakref.WeakValueDictionary()
 _latest: weakref.WeakKeyDictionary[ScriptFunction, Any] = weakref.WeakKeyDictionary()
@@ -50,37 +50,37 @@ class _State:
         return is_alike and all(map(operator.is_, self._objects, other._objects))
 
 
-def ship_module(client: distributed.Client, module: ScriptModule) -> distributed.Future[Parcel]:
+def upload_module(client: distributed.Client, module: ScriptModule) -> distributed.Future[Payload]:
     model, target = module._relight_model, module._relight_object
     model.fix_globals()
-    with _SHIPPING:
+    with _UPLOADING:
         state = _State([target, *model.constants])
-        future: distributed.Future[Parcel]
-        before, future = model.shipments.get(target, (None, None))
+        future: distributed.Future[Payload]
+        before, future = model.uploads.get(target, (None, None))
         if not (before and state.is_same(before) and _is_live(client, future)):
             try:
                 load, args = module.__reduce__()
             except SaveError as error:
                 raise SaveError(f"a module goes to the cluster as an archive: {error}") from None
-            future = _send_once(client, Parcel(load, *args))
-            model.shipments[target] = state, future
+            future = _send_once(client, Payload(load, *args))
+            model.uploads[target] = state, future
         return future
 
 
-def ship_script(
-    client: distributed.Client, script: ScriptFunction, parcel: Parcel
-) -> distributed.Future[Parcel]:
-    with _SHIPPING:
-        future = _latest[script] = _send_once(client, parcel)
+def upload_script(
+    client: distributed.Client, script: ScriptFunction, payload: Payload
+) -> distributed.Future[Payload]:
+    with _UPLOADING:
+        future = _latest[script] = _send_once(client, payload)
         return future
 
 
-def _send_once(client: distributed.Client, parcel: Parcel) -> distributed.Future[Parcel]:
-    future = _sent.get((client.id, parcel.digest))
+def _send_once(client: distributed.Client, payload: Payload) -> distributed.Future[Payload]:
+    future = _sent.get((client.id, payload.digest))
     if not (future and _is_live(client, future)):
-        future = _sent[client.id, parcel.digest] = send(client, parcel)
+        future = _sent[client.id, payload.digest] = send(client, payload)
     return future
 
 
-def _is_live(client: distributed.Client, future: distributed.Future[Parcel]) -> bool:
+def _is_live(client: distributed.Client, future: distributed.Future[Payload]) -> bool:
     return future.client is client and future.status not in ("cancelled", "error")

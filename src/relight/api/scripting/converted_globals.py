@@ -1,4 +1,4 @@
-"""The run-time values of a program's globals, and how to tell that their originals have changed."""
+"""The run-time values of a program's globals, and snapshots that show if an original changes."""
 
 from __future__ import annotations
 
@@ -67,14 +67,14 @@ def _reader_of(original: Any, value: Any) -> _Reader | None:
     return (contents_of, same_items) if isinstance(value, _MUTABLE) else None
 
 
-class Mirror(Boundary):
+class ConvertedGlobals(Boundary):
     """Converts the globals as they are at one time.
 
     An original that `earlier` knew keeps its run-time value, which graphs and plans hold.
-    `commit` brings those values up to date, so a mirror that meets a mismatch changes nothing.
+    `commit` brings those values up to date, so a conversion that fails changes nothing.
     """
 
-    def __init__(self, program: Program, earlier: Mirror | None = None) -> None:
+    def __init__(self, program: Program, earlier: ConvertedGlobals | None = None) -> None:
         super().__init__(program, "a constant")
         self.takes_constants = True
         self._earlier = earlier
