@@ -21,7 +21,6 @@ GROUPS = {
     "quantized": "Quantized",
     "builtins": "Numbers, strings and containers",
     "extensions": "Other libraries",
-    "legacy": "Old archives",
 }
 HEADER = """# Operators
 

@@ -16,7 +16,7 @@ from relight.api.frames import variables_of
 from relight.errors import ArchiveError, LimitError, program_error
 from relight.errors.signals import GENERATED_FILE
 from relight.interpreter.tasks import SERIAL
-from relight.tensor.array_counter import Tally, current_tally
+from relight.tensor.array_counter import ArrayCounter, current_array_counter
 from relight.tensor.budget import BUDGET
 from relight.values.footprint import held_size
 
@@ -75,18 +75,18 @@ def within(limits: Limits | None, action: Callable[..., T], *args: Any) -> T:
 
 
 @functools.cache
-def _counter_class() -> type[CountingAllocator | Tally]:
+def _counter_class() -> type[CountingAllocator | ArrayCounter]:
     from relight.native.kernels import allocator, jit  # Only the limit on memory needs LLVM.
 
     try:
         allocator.prepare()
     except jit.LinkError:
-        return Tally
+        return ArrayCounter
     return allocator.CountingAllocator
 
 
 class Meter:
-    """A `CountingAllocator` counts NumPy's arrays exactly. Without LLVM, a `Tally` stands in.
+    """A `CountingAllocator` counts NumPy's arrays exactly. With no LLVM, `ArrayCounter` stands in.
 
     Python's objects cannot be counted as they come and go. So the engines announce what they are
     about to make, and when that might matter, what the program still holds is measured.
@@ -98,8 +98,8 @@ class Meter:
             self._arrays = _counter_class()(self.memory)
         now, self._seconds = time.monotonic(), limits.seconds
         self._deadline = now + (self._seconds or math.inf)
-        # A tally would not see a plan's buffers.
-        self.planning_seconds = 0 if current_tally() else self._seconds or math.inf
+        # An `ArrayCounter` would not see a plan's buffers.
+        self.planning_seconds = 0 if current_array_counter() else self._seconds or math.inf
         self._next_measure = now + _SECONDS_BETWEEN_MEASURES
         self._announced = 0
 

@@ -12,7 +12,7 @@ from relight.errors import ArchiveError, ExecutionError, LimitError, an
 from relight.interpreter.engine import PythonEngine, as_program
 from relight.interpreter.tasks import SERIAL
 from relight.ir.function import Function
-from relight.tensor.array_counter import Tally
+from relight.tensor.array_counter import ArrayCounter
 from relight.tensor.budget import current_budget, spend
 from relight.tensor.core import Tensor
 from relight.types.nominal import ClassType
@@ -107,7 +107,7 @@ class Restorer:
             return
         self._allow_for_packing(state)
         # Counting arrays exactly needs LLVM, which is slow to import.
-        tally = Tally(room := allowance.room())
+        counter = ArrayCounter(room := allowance.room())
         try:
             self._engine.run(method, (target, state))
         except MemoryError:
@@ -115,8 +115,8 @@ class Restorer:
                 f"restoring {an(target.type.short_name)} needs more memory than the {room:,} "
                 "bytes that are left of its limit; `load` takes other `limits`"
             ) from None
-        tally.allow(room)  # This forgets the arrays that have been freed.
-        allowance.take(room - tally.room())
+        counter.allow(room)  # This forgets the arrays that have been freed.
+        allowance.take(room - counter.room())
 
     def _allow_for_packing(self, state: Any) -> None:
         """One weight, or one expanded element, could be given to any number of objects."""

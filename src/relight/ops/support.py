@@ -171,7 +171,7 @@ def refuse_bool(operation: str, dtype: DType) -> None:
 
 
 def require_real(operation: str, *tensors: Tensor) -> None:
-    """For what needs an order, which NumPy would make up for complex numbers."""
+    """For operators that compare elements. NumPy would order complex ones; PyTorch refuses."""
     if any(tensor.dtype.is_complex for tensor in tensors):
         raise runtime_error(f"{operation} does not take complex tensors")
 

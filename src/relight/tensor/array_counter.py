@@ -1,4 +1,4 @@
-"""Holds a call's arrays to its limit where there is no LLVM to build `kernels.allocator` with.
+"""Counts a call's arrays against its limit, where there is no LLVM to build `CountingAllocator`.
 
 NumPy's allocator cannot be written in Python, since an exception in it would give NumPy a wild
 pointer. So primitives announce their results, and code that sizes an array of its own by
@@ -22,14 +22,14 @@ Made = TypeVar("Made", Tensor, Array)
 LEAST_REFUSED = 1 << 16
 
 
-class Tally:
-    """Is the current context's from the time that it is made."""
+class ArrayCounter:
+    """Counts the bytes of live arrays. Making one installs it in the current context."""
 
     def __init__(self, most: int) -> None:
         self.has_refused = False
         self._most, self._used = most, 0
         self._arrays: dict[int, tuple[weakref.ref[Array], int]] = {}
-        TALLY.set(self)
+        _COUNTER.set(self)
 
     def allow(self, most: int) -> None:
         self._most = most
@@ -46,7 +46,7 @@ class Tally:
                 raise MemoryError
 
     def count(self, array: Array) -> None:
-        """Until it is freed. A view keeps the array that owns its memory alive."""
+        """Counts `array` until the array that owns its memory is freed, which a view delays."""
         owner = array.base if isinstance(array.base, np.ndarray) else array
         _, earlier = self._arrays.get(id(owner), (None, 0))
         self._arrays[id(owner)] = weakref.ref(owner), owner.nbytes
@@ -57,17 +57,17 @@ class Tally:
         self._used = sum(size for _, size in self._arrays.values())
 
 
-TALLY: ContextVar[Tally | None] = ContextVar("tally", default=None)
-current_tally = TALLY.get
+_COUNTER: ContextVar[ArrayCounter | None] = ContextVar("array_counter", default=None)
+current_array_counter = _COUNTER.get
 
 
 def reserve(*sizes: int, width: int = 8) -> None:
     """Raises `MemoryError` unless an array of these sizes, with items of `width` bytes, fits."""
-    if (tally := current_tally()) is not None:
-        tally.reserve(prod(sizes) * width)
+    if (counter := current_array_counter()) is not None:
+        counter.reserve(prod(sizes) * width)
 
 
 def counted(made: Made) -> Made:
-    if (tally := current_tally()) is not None:
-        tally.count(made.storage.data if isinstance(made, Tensor) else made)
+    if (counter := current_array_counter()) is not None:
+        counter.count(made.storage.data if isinstance(made, Tensor) else made)
     return made

@@ -23,7 +23,7 @@ from torch import nn
 import relight
 from relight import LimitError, Limits
 from relight.api import limits
-from relight.tensor.array_counter import Tally
+from relight.tensor.array_counter import ArrayCounter
 
 MEMORY = 8 << 20
 
@@ -180,7 +180,7 @@ GREEDY = {
 def metered_engine(request, monkeypatch):
     if request.param in ENGINES:
         return request.param
-    monkeypatch.setattr(limits, "_ledger_class", lambda: Tally)
+    monkeypatch.setattr(limits, "_counter_class", lambda: ArrayCounter)
     return "native"
 
 

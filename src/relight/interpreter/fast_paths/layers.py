@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from relight.tensor.array_counter import current_tally
+from relight.tensor.array_counter import current_array_counter
 from relight.tensor.core import Tensor, adopt
 from relight.tensor.dtypes import FLOAT32, FLOAT64, INT64
 from relight.tensor.layout import Dims
@@ -20,7 +20,7 @@ def _is_usual(input: Tensor, sizes: Dims, *parameters: Tensor | None) -> bool:
     dtype = input.dtype
     if current_tracer() is not None or type(input) is not Tensor or 0 in input.sizes:
         return False
-    if current_tally():  # It sees only what primitives make.
+    if current_array_counter():  # It sees only what primitives make.
         return False
     for parameter in parameters:
         if parameter is not None and (parameter.dtype is not dtype or parameter.sizes != sizes):

@@ -29,7 +29,7 @@ _FLOAT_TEXT = r"""\s*(?P<sign>[-+]?)(?:
 
 
 def _rejoined(text: str) -> str:
-    """Bytes that came apart may make a character again, and a string has only one spelling."""
+    """Joins stray UTF-8 bytes that form a character, so that equal bytes are equal strings."""
     return from_bytes(to_bytes(text))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from relight.errors import program_error, runtime_error
 
-# First, so that its overloads come before those for any `Scalar`.
+# Imported first, so that the complex overloads are tried before those for any `Scalar`.
 from relight.ops.builtins import complex_numbers  # noqa: F401
 from relight.ops.registry.table import operator, register
 from relight.ops.registry.traits import Trait
@@ -26,7 +26,7 @@ def _wrapped(value: Any) -> Any:
 
 
 def overflow() -> NoReturn:
-    """What source gets where an archive's int would wrap."""
+    """Python source raises this where an archive's int arithmetic would wrap."""
     raise OverflowError("the result does not fit in a 64-bit int")
 
 

@@ -21,7 +21,7 @@ MUTED = ContextVar("muted", default=False)
 register("aten::is_grad_enabled() -> bool", GRAD_MODE.get, traits=Trait.NEVER_RAISES)
 register("aten::is_scripting() -> bool", lambda: True)
 register("aten::has_torch_function(...) -> bool", lambda *values: False)
-# relight has none of these.
+# relight has no tracing state, Vulkan, NNPACK or cuDNN.
 for _query in (
     *("_get_tracing_state", "is_vulkan_available"),
     *("_nnpack_available", "_use_cudnn_rnn_flatten_weight"),

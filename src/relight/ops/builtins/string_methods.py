@@ -33,7 +33,7 @@ for _name, _test in {
     "isspace": bytes.isspace,
     "istitle": bytes.istitle,
     "isprintable": lambda data: data.isascii() and data.decode().isprintable(),
-    # An underscore is not allowed.
+    # Unlike Python's, PyTorch's `isidentifier` rejects an underscore.
     "isidentifier": lambda data: data.isalnum() and not data[:1].isdigit(),
 }.items():
     _method(_name, ") -> bool", _test)
@@ -122,7 +122,7 @@ for _name in ("strip", "lstrip", "rstrip"):
 
 
 def _replace(data: bytes, old: bytes, new: bytes, most: int) -> bytes:
-    """The empty string is found at the start again and again."""
+    """As in PyTorch, an empty `old` matches `most` times, all at the start of the string."""
     return new * most + data if not old and most >= 0 else data.replace(old, new, most)
 
 

@@ -20,7 +20,7 @@ def _as_text(result: Any) -> Any:
 
 
 def on_bytes(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Makes an operator on strings of a function on bytes."""
+    """Wraps a function on bytes as an operator on strings."""
     return lambda *args: _as_text(
         function(*(to_bytes(arg) if isinstance(arg, str) else arg for arg in args))
     )

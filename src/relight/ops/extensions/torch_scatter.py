@@ -55,7 +55,7 @@ def _groups(
 
 
 def _delivered(result: Tensor, out: Tensor | None, dim: int, places: Tensor) -> Tensor:
-    """`result` differs from `out` at `places` alone."""
+    """Gives `result`, or writes it to `out`, from which it differs at `places` alone."""
     if out:
         store = functools.partial(store_from, result, out, dim, places)
         write_part(out, Update(lambda: result, store, [result]))
@@ -80,7 +80,7 @@ def _accumulate(
 def _extreme(
     is_largest: bool, source: Tensor, index: Tensor, dim: int, out: Tensor | None, count: int | None
 ) -> tuple[Tensor, Tensor]:
-    """The first element to beat all else wins, which NaN never does.
+    """Each group's largest or smallest element, and its index. Ties go to the first; NaN loses.
 
     A group with no winner gets 0, or keeps what `out` has, and an index past the end of `source`.
     """
@@ -88,7 +88,7 @@ def _extreme(
     size, dtype, values = source.sizes[dim], source.dtype, source.detached()
     bound = np.array(dtype.bound(not is_largest), dtype.numpy)
     if dtype.is_floating:
-        # The library starts from the last finite number.
+        # torch_scatter starts from the most extreme finite number, and not from infinity.
         bound = np.asarray(np.nextafter(bound, np.zeros_like(bound)))
     start = out.detached() if out else views.broadcast(literal(bound, dtype), form.sizes)
     to_beat = gather(start, dim, places)

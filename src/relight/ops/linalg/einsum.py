@@ -75,7 +75,7 @@ def _multiplied(left: _Term, right: _Term, needed: Collection[Label]) -> _Term:
 
     dtype = left.tensor.dtype
     if not (rows or columns) and dtype is right.tensor.dtype and dtype in (FLOAT32, FLOAT64):
-        # Dot products would fill one lane of a matrix product's tile.
+        # These are dot products, which would use only one lane of a matrix product's tile.
         return _Term(mul(left.tensor, right.arranged(left.labels)), left.labels).summed_to(needed)
 
     sizes = dict(zip([*left.labels, *right.labels], left.tensor.sizes + right.tensor.sizes))
@@ -157,7 +157,7 @@ def einsum(equation: str, tensors: list[Tensor], path: list[int] | None = None) 
     if path is not None and len(path) != max(2 * (len(tensors) - 1), 1):
         raise runtime_error(f"einsum: the path {path} does not fit {len(tensors)} operands")
     if len(tensors) == 1 and not {*inputs[0]} <= {*output} and not tensors[0].dtype.is_inexact:
-        tensors = [cast(tensors[0], INT64)]  # As any sum does, even of one element.
+        tensors = [cast(tensors[0], INT64)]  # A sum widens integers, even of one element.
     return contract(tensors, inputs, output, path)
 
 

@@ -67,7 +67,7 @@ def solve_ex(
     columns = views.unsqueeze(right, right.ndim) if has_vectors else right
     sides = (matrices, columns) if left else (transposed(matrices), transposed(columns))
     result, info = linalg.solve(*system("solve", *sides))
-    if info.sizes != matrices.sizes[:-2]:  # Some matrices served several right sides.
+    if info.sizes != matrices.sizes[:-2]:  # The matrices were broadcast over the right sides.
         info = linalg.lu(matrices)[2]
     if check_errors:
         require_success("solve", info)

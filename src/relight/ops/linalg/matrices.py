@@ -47,7 +47,7 @@ def identity(like: Tensor, rows: int, columns: int) -> Tensor:
 
 
 def nothing(like: Tensor) -> Tensor:
-    """What stands for a result that was not asked for."""
+    """The empty tensor that stands for a result that was not asked for."""
     return full(Form(like.dtype, (0,)), 0)
 
 

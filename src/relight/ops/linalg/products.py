@@ -95,7 +95,7 @@ def kron(self: Tensor, other: Tensor) -> Tensor:
 
 
 def _powers(x: Tensor, count: int) -> Tensor:
-    """From the zeroth on, along a new last dimension."""
+    """Each element's powers from the zeroth on, along a new last dimension."""
     column = views.unsqueeze(widened(x, None), x.ndim)
     return cumprod(p.where(p.equal(positions(count), 0), as_tensor(1, column.dtype), column), -1)
 

@@ -48,7 +48,7 @@ def _bounds(offsets: Tensor, count: int, includes_end: bool) -> Tensor:
 
 
 def _summed(values: Tensor, owners: Tensor, bags: int) -> Tensor:
-    """Without any bag, the rows go to a spare one."""
+    """The sum of each bag's rows. A spare last bag takes the rows when there are no bags."""
     places = views.broadcast(views.unsqueeze(owners, 1), values.sizes)
     zeros = full(Form(values.dtype, (bags + 1, values.sizes[1])), 0)
     return views.narrow(scatter(zeros, 0, places, values, True), 0, 0, bags)
@@ -133,7 +133,7 @@ def embedding_bag(
     if mode == _MEAN:
         result = p.divide(result, cast(p.maximum(sizes, 1), rows.dtype))
     if mode == _SUM:
-        # PyTorch fills in only what its gradient of a sum cannot do without.
+        # For a sum, PyTorch fills in only those extra results that its gradient needs.
         winners = counts = full(Form(INT64, offsets.sizes), 0)
         if is_fused:
             owners = full(Form(INT64, (0,)), 0)

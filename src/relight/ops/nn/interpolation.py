@@ -28,9 +28,9 @@ from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.reductions import total
 from relight.tensor.promotion import cast
 
-# A wider filter is one reduction, and not a step for each tap.
+# A filter with more taps than this is applied as one reduction, and not tap by tap.
 _MOST_UNROLLED_TAPS = 4
-# After the point, in a weight for uint8.
+# The most fractional bits in a fixed-point weight for resizing uint8.
 _MOST_BITS = 22
 
 
@@ -163,8 +163,9 @@ def _resampled_bytes(levels: Tensor, dim: int, places: Array, weights: Array | N
 
 
 def _takes_shortcuts(input: Tensor, output: Sequence[int]) -> bool:
-    """One of PyTorch's two nearest-neighbour kernels goes by a size that stays or doubles,
-    even if the factor was 2.1. This is when it chooses that one.
+    """Whether PyTorch would choose the nearest-neighbour kernel that has shortcuts.
+
+    Where a size stays or doubles, that kernel ignores the given factor, even if that was 2.1.
     """
     if input.ndim == 4 and sum(output) <= 128:
         return True

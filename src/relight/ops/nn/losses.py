@@ -81,7 +81,8 @@ def huber_loss(self: Tensor, target: Tensor, reduction: int, delta: float) -> Te
 def soft_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
     require_floating("soft_margin_loss", self.dtype)
     losses = mul(self, views.broadcast(cast(target, self.dtype), self.sizes))
-    for step in (p.negate, p.exp, p.log1p):  # Half types round, and overflow, at each.
+    # Step by step, so that half types round and overflow at each step, as in PyTorch.
+    for step in (p.negate, p.exp, p.log1p):
         losses = promoted(step, losses)
     return reduced(losses, reduction)
 

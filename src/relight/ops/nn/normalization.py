@@ -257,7 +257,7 @@ def _by_group(
     wide, parameters = _with_channel_vectors("group_norm", input, weight=weight, bias=bias)
     if groups < 1 or input.sizes[1] % groups:
         raise runtime_error(f"group_norm: {input.sizes[1]} channels cannot form {groups} groups")
-    # Only split, and never merged, so that any layout is read as it lies.
+    # Dimensions are split and never merged, so this is a view whatever the input's layout.
     grouped = reshape(wide, (input.sizes[0], groups, input.sizes[1] // groups, *input.sizes[2:]))
     found = _standardise(grouped, *moments(grouped, tuple(range(2, grouped.ndim))), eps)
     found = found._replace(values=reshape(found.values, input.sizes)).affine(*parameters)

@@ -40,7 +40,7 @@ from relight.tensor.primitives.movement import gather, literal, positions
 from relight.tensor.primitives.reductions import extreme_index, largest, total
 from relight.tensor.promotion import cast
 
-# Up to here, pointwise steps over shifted views beat a reduction over so short a dimension.
+# For windows of up to this many taps, pointwise steps over shifted views beat a reduction.
 _MOST_UNROLLED_TAPS = 8
 
 

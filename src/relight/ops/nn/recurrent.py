@@ -42,7 +42,7 @@ class Cell(NamedTuple):
 
 
 class _Even(NamedTuple):
-    """Stands for `[batch] * length`, and like that has the batch size first."""
+    """Stands for the step sizes `[batch] * length`. In both, item 0 is the batch size."""
 
     batch: int
     length: int

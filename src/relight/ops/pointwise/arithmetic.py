@@ -247,7 +247,7 @@ def absolute_(self: Tensor) -> Tensor:
     return writing_to_self(absolute)(self)
 
 
-# Made of comparisons, it would not require grad.
+# `sign` is made of comparisons, so without this rule its result would not require grad.
 @derivative(reading("", lambda g, y, x: None))
 def _sign(x: Tensor) -> Tensor:
     return duplicate(x, BOOL) if x.dtype is BOOL else formulas.sign(x)
@@ -285,7 +285,7 @@ def clamp(self: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
         raise runtime_error("clamp needs at least one of `min` and `max`")
     dtype = result_type((self, *bounds))
     for bound in bounds:
-        # Hot code takes float32 bounds as they come, so one beyond that range is infinite.
+        # A plan does not check float32 bounds, so here too one out of range becomes infinite.
         if not isinstance(bound, Tensor) and dtype is not dtypes.FLOAT32:
             dtype.checked(bound)
     if high is None:

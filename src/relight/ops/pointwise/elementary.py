@@ -31,7 +31,7 @@ from relight.tensor.primitives.pointwise import Operand, Pointwise
 from relight.tensor.promotion import as_tensor, cast, duplicate, result_type
 from relight.tensor.views import contiguous
 
-# Enough to take any float64 to zero or to infinity.
+# Scaling by two to this power, down or up, takes any float64 to zero or to infinity.
 _WIDEST_SHIFT = 2200.0
 
 _exponent = Pointwise("exponent", lambda x: np.frexp(x)[1], INT32)
@@ -106,7 +106,7 @@ def _logaddexp(scale: float, a: Tensor, b: Tensor) -> Tensor:
     """`scale` is the natural logarithm of the base."""
     is_first = p.greater(parts.real(a), parts.real(b))
     larger, smaller = p.where(is_first, a, b), p.where(is_first, b, a)
-    # Equal infinities have no difference.
+    # Subtracting equal infinities would give NaN.
     is_tie = p.bitwise_and(p.equal(a, b), p.equal(parts.magnitude(a), math.inf))
     gap = p.where(is_tie, 0.0, p.subtract(smaller, larger))
     return p.add(larger, p.divide(p.log1p(p.exp(p.multiply(gap, scale))), scale))

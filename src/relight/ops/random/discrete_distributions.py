@@ -35,12 +35,12 @@ from relight.tensor.primitives.randomness import Generator, source
 from relight.tensor.promotion import cast
 
 _DIGITS = {FLOAT16: 11, BFLOAT16: 8, FLOAT32: 24, FLOAT64: 53}
-# Over a range this wide, the remainders of 32 bits would be too uneven.
+# A range this wide draws 64 bits, since 32 bits modulo its width would be too biased.
 _WIDE_RANGE = 1 << 28
 
 
 def _largest_whole(dtype: DType) -> int:
-    """Up to which `dtype` holds every whole number."""
+    """The number up to which `dtype` holds every whole number."""
     if dtype.is_complex:
         raise runtime_error(f"whole numbers cannot be drawn in {dtype}")
     return 1 << _DIGITS[dtype] if dtype.is_floating else int(dtype.bound(True))

@@ -23,7 +23,7 @@ Growth = Callable[..., int]
 
 
 def _length(text: str) -> int:
-    """Strings are worked on as UTF-8."""
+    """An upper bound on the length of `text` in UTF-8, in which operators work on it."""
     return len(text) if text.isascii() else 4 * len(text)
 
 
@@ -110,7 +110,7 @@ _ON_TENSORS = _table({"split unsafe_split split_copy split_with_sizes": _split})
 
 
 def growth_of(node: Node) -> Growth | None:
-    """It takes the node's inputs."""
+    """A function from the node's inputs to the bytes that it may make, if it has one."""
     if node.schema is None or not node.inputs:
         return None
     space, _, name = node.kind.partition("::")

@@ -52,7 +52,7 @@ class Operator:
 
 @functools.cache
 def _signature(text: str) -> Schema:
-    """Most overloads have the same arguments and results as many others."""
+    """Cached, since most overloads have the same arguments and results as many others."""
     return parse_schema(f"nameless({text}", PACKED_CLASSES.get)
 
 

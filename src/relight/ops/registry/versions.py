@@ -9,7 +9,7 @@ _CHANGED_AT = {
     "aten::logspace": 9,
     # These took complex numbers as real pairs, and were removed with no new version.
     **dict.fromkeys(("aten::fft", "aten::ifft", "aten::rfft", "aten::irfft"), 6),
-    # Only code from the first releases calls it, but later ones may have saved that again.
+    # Only PyTorch's first releases emit this, but such code may be re-saved in a later format.
     "aten::list_with_default": 11,
     # These were removed during version 10.
     **dict.fromkeys(

@@ -17,7 +17,7 @@ from relight.tensor.core import Array, Tensor
 from relight.tensor.primitives.movement import literal
 
 
-# Each takes places that run from -1 to 1.
+# Each window's formula takes positions that run from -1 to 1.
 def _hamming(places: Array, alpha: float = 0.54, beta: float = 0.46) -> Any:
     return alpha + beta * np.cos(np.pi * places)
 

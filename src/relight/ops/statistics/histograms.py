@@ -30,7 +30,7 @@ from relight.tensor.primitives.reductions import everywhere, largest, smallest, 
 from relight.tensor.promotion import cast
 
 
-def _tally(bins: Tensor, weights: Tensor, count: int) -> Tensor:
+def _bin_totals(bins: Tensor, weights: Tensor, count: int) -> Tensor:
     return scatter(full(Form(weights.dtype, (count,)), 0), 0, bins, weights, True)
 
 
@@ -46,7 +46,7 @@ def bincount(self: Tensor, weights: Tensor | None, least_length: int) -> Tensor:
         weights = cast(weights, FLOAT32 if weights.dtype is FLOAT32 else FLOAT64)
     else:
         weights = full(Form(INT64, self.sizes), 1)
-    return _tally(cast(self, INT64), weights, max(places_needed(self), least_length))
+    return _bin_totals(cast(self, INT64), weights, max(places_needed(self), least_length))
 
 
 def _histogram_range(
@@ -73,10 +73,10 @@ def _between(values: Tensor, low: Operand, high: Operand) -> Tensor:
     return p.bitwise_and(p.greater_equal(values, low), p.less_equal(values, high))
 
 
-def _tally_inside(is_inside: Tensor, bins: Tensor, weights: Operand, form: Form) -> Tensor:
+def _bin_totals_inside(is_inside: Tensor, bins: Tensor, weights: Operand, form: Form) -> Tensor:
     kept = p.where(is_inside, weights, full(Form(form.dtype, ()), 0))
     return views.reshape(
-        _tally(p.where(is_inside, bins, 0), kept, math.prod(form.sizes)), form.sizes
+        _bin_totals(p.where(is_inside, bins, 0), kept, math.prod(form.sizes)), form.sizes
     )
 
 
@@ -89,7 +89,7 @@ def histc(self: Tensor, count: int, low: Scalar, high: Scalar) -> Tensor:
     scaled = p.divide(p.multiply(p.subtract(self, float(first)), float(count)), float(last - first))
     # The last bin takes its right edge too.
     bins = p.minimum(cast(scaled, INT64), count - 1)
-    return _tally_inside(_between(self, *ends), bins, 1.0, Form(self.dtype, (count,)))
+    return _bin_totals_inside(_between(self, *ends), bins, 1.0, Form(self.dtype, (count,)))
 
 
 def _edges(values: Tensor, bins: Tensor | int, ends: list[float] | None) -> Tensor:
@@ -131,7 +131,7 @@ def histogram_of_points(
         places = p.add(p.multiply(places, count), found)
         widths = p.subtract(views.narrow(line, 0, 1, count), views.narrow(line, 0, 0, count))
         volumes = p.multiply(views.unsqueeze(volumes, volumes.ndim), widths)
-    heights = _tally_inside(
+    heights = _bin_totals_inside(
         is_inside, places, views.flat(weights) if weights else 1.0, Form(self.dtype, volumes.sizes)
     )
     if density:

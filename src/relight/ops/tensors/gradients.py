@@ -144,7 +144,7 @@ def backward_all(
     requests.backward(outputs, seeds, retain, create)
 
 
-# What `relight.grad` is made of.
+# `relight.grad` compiles to the three operators below.
 @operator("relight::tracks_gradients() -> bool")
 def tracks_gradients() -> bool:
     return (tape := _tape()) is not None and tape.has_variables
@@ -152,7 +152,7 @@ def tracks_gradients() -> bool:
 
 @operator("relight::variable(Tensor(a) self) -> Tensor(a)")
 def variable(self: Tensor) -> Tensor:
-    """Stands for the argument in this one place, even if the caller gave it twice."""
+    """A tensor to differentiate by, distinct even if the caller passed the same one twice."""
     if ((tape := _tape()) and tape.is_active(self)) or not is_dense(self.sizes, self.strides):
         return requires_grad_(duplicate(self, self.dtype), True)
     return requires_grad_(self.detached(), True)

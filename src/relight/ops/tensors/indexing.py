@@ -228,7 +228,7 @@ def _lone_mask(self: Tensor, indices: list[Tensor | None]) -> Tensor | None:
 
 
 def _put(self: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool) -> Update:
-    """Its result is in any layout."""
+    """The update that `index_put` makes. Its `result` may have any memory layout."""
     if values.numel == 1 and not accumulate and (mask := _lone_mask(self, indices)):
         # `x[mask] = value` needs no count of the mask, so it can stay in a plan.
         return masked(self, mask, cast(views.pick(values, ()), self.dtype))

@@ -33,7 +33,7 @@ def cat(tensors: list[Tensor], dim: int) -> Tensor:
     if not tensors or not all(tensor.sizes for tensor in tensors):
         raise runtime_error("cat needs at least one tensor, and none that is 0-d")
     dtype = functools.reduce(promote, [tensor.dtype for tensor in tensors])
-    # Shape [0] goes with any other: old code starts an accumulation from it.
+    # A tensor of shape [0] joins with any shape: old code starts an accumulation from one.
     parts = [cast(tensor, dtype) for tensor in tensors if tensor.sizes != (0,)]
     if not parts:
         return full(Form(dtype, (0,)), 0)

@@ -52,7 +52,7 @@ def pad(self: Tensor, widths: list[int], mode: str, value: Scalar | None = None)
         if cut_before + cut_after > size:
             raise runtime_error(f"padding {widths} cuts more than all of shape {list(self.sizes)}")
         parts = [views.narrow(result, dim, cut_before, size - cut_before - cut_after)]
-        # A circle closes on what is left, but a reflection shows what was cut too.
+        # Circular padding wraps around the cropped tensor; other modes read the uncropped one.
         source = parts[0] if mode == "circular" else result
         if before > 0:
             parts.insert(0, _margin(source, dim, before, False, mode, value or 0))

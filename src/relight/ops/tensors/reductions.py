@@ -38,7 +38,7 @@ Chosen = Sequence[int] | int | None
 
 
 def chosen_dims(self: Tensor, chosen: Chosen) -> Dims:
-    """No dimensions at all means every one."""
+    """The dimensions to reduce. None, or an empty list, means all of them."""
     listed = [chosen] if isinstance(chosen, int) else chosen
     return wrap_dims(listed, self.ndim)[: self.ndim] if listed else tuple(range(self.ndim))
 
@@ -150,7 +150,7 @@ def _quantify(
 ) -> Tensor:
     dtype, truths = UINT8 if self.dtype is UINT8 else BOOL, cast(self, BOOL)
     if chosen == []:
-        # Here alone, an empty list names no dimension.
+        # For `any` and `all`, unlike other reductions, an empty list means no dimension.
         return cast(views.copied(truths), dtype)
     return cast(reduce(primitive, truths, chosen, keepdim), dtype)
 

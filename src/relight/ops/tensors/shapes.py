@@ -45,7 +45,7 @@ def existing_dim(self: Tensor, dim: int) -> int:
 
 @operator("aten::stride.int(Tensor self, int dim) -> int")
 def stride(self: Tensor, dim: int) -> int:
-    """One that addresses nothing, as along a size of 1, need not be the one that PyTorch has."""
+    """A stride that addresses nothing, as along a size of 1, may differ from PyTorch's."""
     dim = existing_dim(self, dim)
     forbid_tracing("it reads a tensor's strides")
     return self.strides[dim]

@@ -55,7 +55,7 @@ class TensorGeometry(NamedTuple):
         return None
 
     def overlaps_itself(self) -> bool:
-        """Strides may interleave and yet never meet."""
+        """The exact test: dimensions whose strides interleave may still share no element."""
         if self.overlapping_dim() is None:
             return False
         steps = [np.arange(size) * stride for size, stride in zip(self.sizes, self.strides)]

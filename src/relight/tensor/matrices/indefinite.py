@@ -12,7 +12,7 @@ from relight.errors import runtime_error
 from relight.tensor.core import Array
 from relight.tensor.matrices.elimination import widened
 
-# The threshold that least lets the elements grow.
+# Bunch and Kaufman's pivoting threshold, which minimizes the bound on element growth.
 _ALPHA = (1 + 17**0.5) / 8
 
 
@@ -28,7 +28,7 @@ def _completed(lower: Array, is_hermitian: bool) -> Array:
 
 
 def _next_block(rest: Array) -> tuple[int, int]:
-    """Its size, and the row to bring into it."""
+    """The size of the next pivot block, and the row to swap into it."""
     sizes = abs(rest.real) + abs(rest.imag)
     corner, rival = sizes[0, 0], int(np.argmax(sizes[:, 0] * (np.arange(len(rest)) > 0)))
     in_column = sizes[rival, 0]

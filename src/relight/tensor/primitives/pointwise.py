@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from relight.errors import runtime_error, unsupported
-from relight.tensor.array_counter import current_tally
+from relight.tensor.array_counter import current_array_counter
 from relight.tensor.core import Array, Tensor, adopt_as
 from relight.tensor.dtypes import BOOL, DType, Scalar
 from relight.tensor.layout import (
@@ -94,7 +94,7 @@ class Pointwise(Primitive):
                 layouts += operand.sizes, operand.strides
                 operand = operand.array if array is None else array
             arrays.append(operand)
-        if dtype.is_complex or current_tally():
+        if dtype.is_complex or current_array_counter():
             return super().run(*args)
         sizes, strides, is_usual = _known_layout(*layouts)
         dtype, values = self.result or dtype, self.function(*arrays)
@@ -117,7 +117,7 @@ def _sigmoid(x: Array) -> Any:
 def _expm1(x: Array) -> Any:
     if x.size < _MANY or x.dtype != np.float32:
         return np.expm1(x)
-    # On most processors NumPy has vector code for these two alone.
+    # On most processors NumPy has vector code for `tanh` and `exp`, and none for `expm1`.
     return np.tanh(x * 0.5) * (np.exp(x) + 1)
 
 

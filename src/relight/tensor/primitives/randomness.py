@@ -45,7 +45,7 @@ class Generator:
         return whole / (1 << digits)
 
     def normal(self, count: int) -> Array:
-        """They come in pairs, and one left over is kept for the next draw."""
+        """Normal numbers are drawn in pairs, and one left over is kept for the next draw."""
         spare, self._spare_normals = self._spare_normals, []
         turns, tails = self.uniform((count - len(spare) + 1) // 2 * 2).reshape(-1, 2).T
         values = np.concatenate([spare, np.stack(_box_muller(turns, tails), 1).ravel()])
@@ -107,7 +107,7 @@ def _shared() -> Generator:
 
 
 def source(generator: Generator | None) -> Generator:
-    """With none given, the one that the whole process shares."""
+    """The generator to draw from: by default, the one that the whole process shares."""
     forbid_tracing("it draws random numbers")
     return generator or _PRIVATE.get() or _shared()
 

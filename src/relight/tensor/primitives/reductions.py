@@ -14,7 +14,7 @@ from relight.tensor.layout import Dims, replaced
 from relight.tensor.primitive import Form, Primitive, primitive, read
 
 _WIDE = {"f": np.float64, "c": np.complex128}
-# Fewer elements are sorted sooner than the first few are picked out.
+# Below this many elements, a full sort is faster than selecting the first few.
 _FEWEST_TO_SELECT = 1024
 _FEWEST_TO_UNROLL = 100
 
@@ -96,13 +96,13 @@ def _stable_order(lines: Array, descending: bool, count: int) -> Any:
 
 
 def _contenders(lines: Array, descending: bool, count: int) -> Array | None:
-    """Where the first few of many are, in rising places; or None if it takes a sort to tell."""
+    """The rising indices of each line's `count` best elements, or None if a sort is needed."""
     size = lines.shape[-1]
     if lines.size < _FEWEST_TO_SELECT or not 0 < count <= size // 4:
         return None
     cut = size - count if descending else count - 1
     bound = np.partition(lines, cut)[..., cut, None]
-    # A NaN is in this way among the largest, and never among the smallest.
+    # The negated comparison counts NaN among the largest; `<=` keeps it from the smallest.
     places = np.flatnonzero(~(lines < bound) if descending else lines <= bound)
     if places.size != bound.size * count or (bound != bound).any():
         return None

@@ -18,7 +18,7 @@ ERF_COEFFICIENTS = (
     *(6.20089753e-09, 7.28942391e-09, -4.59890539e-06, 8.37112942e-05),
     *(-0.000612878523, -0.000197301362, 0.102770674, 2 / math.sqrt(math.pi)),
 )
-# Each of a formula's many passes over so few stays in the processor's cache.
+# A block of this many elements stays in the processor's cache over a formula's many passes.
 _CACHED_ELEMENTS = 1 << 15
 
 
