@@ -11,6 +11,7 @@ Start with `registry/table.py`, and then a small family such as `pointwise/bitwi
 
 import functools
 
+from relight.ops.legacy import old_formats  # noqa: F401
 from relight.ops.linalg import einsum, matrix_products  # noqa: F401
 from relight.ops.nn import (  # noqa: F401
     activations,

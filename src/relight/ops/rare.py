@@ -1,7 +1,7 @@
 """The families that few models need. None may add to a name that a common family has."""
 
 from relight.ops.extensions import torch_scatter, torchvision  # noqa: F401
-from relight.ops.legacy import old_formats, removed_linalg  # noqa: F401
+from relight.ops.legacy import old_fourier, removed_linalg  # noqa: F401
 from relight.ops.linalg import eigenvalues, factorizations, linear_systems, matrix_norms, products  # noqa: F401
 from relight.ops.nn import class_losses, distances, grid_sampling, margin_losses, unpooling  # noqa: F401
 from relight.ops.signal import fourier, spectrogram, window_functions  # noqa: F401
