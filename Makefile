@@ -12,7 +12,7 @@ test: .venv/ready
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy --strict src
 	.venv/bin/lint-imports
-	.venv/bin/python -m pytest -q -n auto --maxprocesses 4
+	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
 
 test-slow: .venv/ready-slow
 	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 tests/slow
