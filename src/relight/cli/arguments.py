@@ -94,10 +94,10 @@ def read_call(words: Sequence[Word], formals: Sequence[Argument], sources: Sourc
     return Call([*args, *surplus], given)
 
 
-def _check_unnamed(text: str, taker: list[Argument], formals: Sequence[Argument]) -> None:
+def _check_unnamed(text: str, next_open: list[Argument], formals: Sequence[Argument]) -> None:
     """Refuses `name=value` with a mistyped name, unless the whole is a file's name or text."""
     name, sign, _ = text.partition("=")
-    is_text = any({types.STR, types.ANY} & {*alternatives(each.type)} for each in taker)
+    is_text = any({types.STR, types.ANY} & {*alternatives(each.type)} for each in next_open)
     if sign and name.isidentifier() and not (is_text or os.path.exists(text)):
         names = [formal.name for formal in formals]
         raise Error(with_suggestion(f"the method has no parameter `{name}`", name, names))

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from relight.api.conversion.boundary import Boundary, Taken, contents_of, overwrite, same_items
+from relight.api.conversion.boundary import Boundary, overwrite, same_items
+from relight.api.conversion.inbound import Taken, contents_of
 from relight.frontend.python.inference.describer import fields_of, is_shared_as_it_is
 from relight.frontend.python.inference.program import Program
 from relight.frontend.python.source.torch_names import is_torch_tensor

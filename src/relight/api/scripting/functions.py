@@ -11,7 +11,8 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from relight.api.conversion.arguments import Importer
-from relight.api.conversion.boundary import Boundary, MismatchError, with_execution_errors
+from relight.api.conversion.boundary import Boundary, with_execution_errors
+from relight.api.conversion.inbound import MismatchError
 from relight.api.frames import variables_of
 from relight.api.limits import within
 from relight.api.loading import choose_mode

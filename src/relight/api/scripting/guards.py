@@ -13,7 +13,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar
 
-from relight.api.conversion.boundary import Boundary, MismatchError, Taken
+from relight.api.conversion.boundary import Boundary
+from relight.api.conversion.inbound import MismatchError, Taken
 from relight.api.conversion.interruptions import INTERRUPTER, uninterrupted
 from relight.api.scripting.converted_globals import ConvertedGlobals
 from relight.errors import CompileError, ExecutionError, raise_if_from_handler, unsupported

@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, ClassVar
 
-from relight.api.conversion.boundary import Boundary, MismatchError
+from relight.api.conversion.boundary import Boundary
 from relight.api.conversion.futures import ScriptFuture
+from relight.api.conversion.inbound import MismatchError
 from relight.api.conversion.interruptions import run_python
 from relight.api.limits import Limits, tightest
 from relight.api.objects.gradient import Gradient

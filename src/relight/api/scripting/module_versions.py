@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from relight.api.conversion.arguments import Importer
-from relight.api.conversion.boundary import Taken
+from relight.api.conversion.inbound import Taken
 from relight.api.objects.method import ScriptMethod
 from relight.api.objects.model import Model
 from relight.api.objects.module import shorter_call

@@ -11,7 +11,8 @@ from types import MappingProxyType, MethodType
 from typing import Any, cast
 
 from relight.api.conversion.arguments import Importer
-from relight.api.conversion.boundary import Boundary, MismatchError
+from relight.api.conversion.boundary import Boundary
+from relight.api.conversion.inbound import MismatchError
 from relight.api.loading import load
 from relight.api.objects.model import RUNNING, Model
 from relight.api.objects.module import ScriptModule, ScriptObject, new_handle, new_model
