@@ -2,6 +2,9 @@
 PYTHON ?= python3
 PIP = -m pip install --quiet --disable-pip-version-check
 
+# Many tests start Python, which would compile relight's source again each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow test-platforms fuzz bench format clean
 
 demo: .venv-demo/ready
