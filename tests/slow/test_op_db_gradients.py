@@ -17,6 +17,7 @@ import relight
 
 MOST_SAMPLES = 12
 LEFT_OUT = {
+    "PyTorch gives a gradient to an input that is wholly overwritten": "as_strided_scatter",
     "its results are open to a choice of signs": "linalg.eig linalg.eigh linalg.svd svd",
     "PyTorch's slope is a sixth in float32, even for float64": "nn.functional.hardsigmoid",
 }
