@@ -19,7 +19,7 @@ from support.values import floats
 import relight
 import relight.ops.python
 from relight.interpreter import writer
-from relight.native.kernels import llvm
+from relight.native.llvm import builder as llvm
 from relight.ops.registry.table import all_operators
 
 STORAGE = b"(" + text("storage") + b"ctorch\nFloatStorage\n" + text("0") + text("cpu") + b"K\x06tQ"

@@ -19,9 +19,9 @@ from torch import nn
 
 import relight
 from relight.native import dispatch, heat
-from relight.native.kernels import cache, jit, linker, target
-from relight.native.kernels.jobs import Job
-from relight.native.kernels.llvm import I64, Function
+from relight.native.llvm import cache, jit, linker, target
+from relight.native.llvm.builder import I64, Function
+from relight.native.llvm.jobs import Job
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and file modes")
 SUM = "def f(n: int):\n  total = 0\n  for i in range(n):\n    total += i\n  return total"
@@ -147,7 +147,7 @@ def test_another_process_compiles_nothing_and_mends_what_is_corrupt(folder, tmp_
     (tmp_path / "scalar.pt").write_bytes(saved(SUM))
     program = """if True:
         import sys, numpy, relight
-        from relight.native.kernels import linker
+        from relight.native.llvm import linker
         compiled, compile = [], linker.compile_object
         linker.compile_object = lambda *args: compiled.append(args) or compile(*args)
         plan, scalar = (relight.load(path, engine="native") for path in sys.argv[1:])
@@ -169,7 +169,7 @@ def test_processes_may_race_to_fill_the_cache(folder, tmp_path):
     (tmp_path / "scalar.pt").write_bytes(saved(SUM))
     program = f"""if True:
         import sys, relight
-        from relight.native.kernels import cache
+        from relight.native.llvm import cache
         codes = [bytes([n]) * 50_000 for n in range(3)]
         for _ in range(200):
             cache.write({KEY!r}, codes[int(sys.argv[2])])

@@ -16,9 +16,9 @@ from support.values import RNG, floats, to_torch
 from torch import nn
 
 import relight
-from relight.native import symbolic_sizes
 from relight.native.entry_protocol import MISS
-from relight.native.kernels import jit
+from relight.native.llvm import jit
+from relight.native.shapes import symbolic as symbolic_sizes
 
 LENGTHS = (21, 26, 37, 19, 53, 130, 23, 37)
 

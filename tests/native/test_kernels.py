@@ -20,10 +20,10 @@ from support.values import RNG, floats
 from torch import nn
 
 import relight
-from relight.native import plan
-from relight.native.history import History
-from relight.native.kernels import jit, linker, target
-from relight.native.kernels.llvm import I32, Function, module_text
+from relight.native.llvm import jit, linker, target
+from relight.native.llvm.builder import I32, Function, module_text
+from relight.native.regions import plan
+from relight.native.regions.history import History
 
 SPECIAL = [
     0.0,

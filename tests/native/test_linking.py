@@ -10,7 +10,7 @@ from support.against_cpython import define
 from support.engines import no_fallback
 
 import relight
-from relight.native.kernels import linker
+from relight.native.llvm import linker
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads the layout of Linux's mappings")
 

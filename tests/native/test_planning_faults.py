@@ -11,12 +11,14 @@ from support.engines import finish_compiling, load, saved
 from support.values import floats
 
 from relight.interpreter.stretches import translation
-from relight.native import heat, history, plan, symbolic_sizes
-from relight.native.kernels import jit
-from relight.native.planning.instances import Instances
-from relight.native.recording.entry import Recording
-from relight.native.recording.recorder import Recorder
-from relight.native.scalar import unit
+from relight.native import heat
+from relight.native.host import unit
+from relight.native.llvm import jit
+from relight.native.regions import history, plan
+from relight.native.regions.planning.instances import Instances
+from relight.native.regions.recording.entry import Recording
+from relight.native.regions.recording.recorder import Recorder
+from relight.native.shapes import symbolic as symbolic_sizes
 
 DOUBLED = "def f(x):\n  return x + x"
 SUMMED = "def f(n: int):\n  total = 0\n  for i in range(n):\n    total += i\n  return total"

@@ -19,12 +19,13 @@ from support.values import floats
 from torch import Tensor, nn
 
 import relight
-from relight.native.history import History
-from relight.native.kernels import linker, target, threads
-from relight.native.kernels.llvm import module_text
+from relight.native.kernels import threads
 from relight.native.kernels.repeat import RepeatSpec
-from relight.native.plan import draft
-from relight.native.trace import evaluate
+from relight.native.llvm import linker, target
+from relight.native.llvm.builder import module_text
+from relight.native.regions.history import History
+from relight.native.regions.plan import draft
+from relight.native.regions.trace import evaluate
 
 TRIPS = 20
 STEP = "h = torch.tanh({} @ w + h)"

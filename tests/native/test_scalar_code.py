@@ -17,8 +17,8 @@ from support.values import floats
 from torch import Tensor, nn
 
 import relight
-from relight.native.kernels.jobs import Job
-from relight.native.scalar import sites
+from relight.native.host import sites
+from relight.native.llvm.jobs import Job
 
 INTS = [0, 1, -1, 7, -3, 64, 2**53 + 1, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -0.0, 0.1, 2.5, -7.5, 3.0, 1e300, math.inf, math.nan]

@@ -12,7 +12,7 @@ from support.engines import load, no_fallback
 from support.optional_torch import torch
 
 import relight
-from relight.native.scalar import sites
+from relight.native.host import sites
 from relight.tensor import budget
 
 LONG = 200_000

@@ -16,8 +16,9 @@ from torch import nn
 from torch.nn import functional
 
 import relight
-from relight.native import constants, dispatch, trace
-from relight.native.planning import packing
+from relight.native import dispatch
+from relight.native.regions import constants, trace
+from relight.native.regions.planning import packing
 
 LARGE = 10_000
 

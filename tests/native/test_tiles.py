@@ -10,8 +10,8 @@ from support.values import RNG, floats
 from torch import nn
 from torch.nn import functional
 
-from relight.native import plan
-from relight.native.kernels import target
+from relight.native.llvm import target
+from relight.native.regions import plan
 
 # Bytes of a vector, and registers. LLVM splits or joins vectors, so any of them runs anywhere.
 SHAPES = {"avx2": (32, 16), "avx512": (64, 32), "neon": (16, 32)}

@@ -17,8 +17,8 @@ import relight
 from relight import LimitError, Limits
 from relight.api import limits
 from relight.cli import main
-from relight.native.kernels import cache
-from relight.native.kernels.target import host
+from relight.native.llvm import cache
+from relight.native.llvm.target import host
 from relight.ops.builtins.number_functions import _c_function
 
 ARCHIVES = sorted(path.name for path in CORPUS.glob("public/*"))

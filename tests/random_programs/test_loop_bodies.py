@@ -18,7 +18,7 @@ from support.engines import load, saved
 from support.values import floats
 
 import relight
-from relight.native.recording.rolling import recorder
+from relight.native.regions.recording.rolling import recorder
 
 PROGRAMS = int(os.environ.get("RELIGHT_RANDOM_PROGRAMS", "40"))
 LENGTH = 12

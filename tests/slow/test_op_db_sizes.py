@@ -17,8 +17,8 @@ from support.torch_samples.operators import ENTRIES, as_case, is_random
 from support.torch_samples.verdicts import spread
 
 import relight
-from relight.native import history
 from relight.native.entry_protocol import MISS
+from relight.native.regions import history
 
 MOST_SAMPLES = 10
 

@@ -21,7 +21,7 @@ from relight.tensor.budget import BUDGET
 from relight.values.footprint import held_size
 
 if TYPE_CHECKING:
-    from relight.native.kernels.allocator import CountingAllocator
+    from relight.native.cpython.allocator import CountingAllocator
 
 T = TypeVar("T")
 
@@ -76,7 +76,8 @@ def within(limits: Limits | None, action: Callable[..., T], *args: Any) -> T:
 
 @functools.cache
 def _counter_class() -> type[CountingAllocator | ArrayCounter]:
-    from relight.native.kernels import allocator, jit  # Only the limit on memory needs LLVM.
+    from relight.native.cpython import allocator
+    from relight.native.llvm import jit  # Only the limit on memory needs LLVM.
 
     try:
         allocator.prepare()

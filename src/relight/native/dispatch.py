@@ -25,8 +25,8 @@ from relight.ir.function import Function
 from relight.ir.graph import Node
 from relight.native.entry_protocol import MISS, Entry
 from relight.native.heat import Heat, HeatTable
-from relight.native.history import History
-from relight.native.scalar.sites import FunctionSite, LoopSite
+from relight.native.host.sites import FunctionSite, LoopSite
+from relight.native.regions.history import History
 from relight.native.state_lock import HELD, MayWrite, StateLock, reader, under, writer
 from relight.tensor.budget import may_plan, planning
 from relight.tensor.core import current_tape
@@ -36,8 +36,8 @@ from relight.values.garbage import collector_paused
 from relight.values.objects import Object
 
 if TYPE_CHECKING:
-    from relight.native.kernels.jobs import Job
-    from relight.native.plan import Plan
+    from relight.native.llvm.jobs import Job
+    from relight.native.regions.plan import Plan
     from relight.passes.state_writes import Verdict
 
 Mode = Literal["auto", "python", "native"]
@@ -53,10 +53,10 @@ MOST_ARENA_BYTES = 256 << 20
 
 
 def _import_compilers() -> Iterator[None]:
-    importlib.import_module("relight.native.scalar.unit")
-    importlib.import_module("relight.native.plan")
+    importlib.import_module("relight.native.host.unit")
+    importlib.import_module("relight.native.regions.plan")
     yield
-    from relight.native.kernels.jit import open_llvm
+    from relight.native.llvm.jit import open_llvm
 
     open_llvm()
 
@@ -64,7 +64,7 @@ def _import_compilers() -> Iterator[None]:
 @functools.cache
 def _compilers() -> Job:
     """The job that imports the compilers: for hot models only, and off the caller's thread."""
-    from relight.native.kernels.jobs import Job
+    from relight.native.llvm.jobs import Job
 
     return Job(_import_compilers)
 
@@ -186,7 +186,7 @@ class Dispatcher:
         if self.scalar.pending:
             return self._interpret(args, is_callee, heat)
         seems_to_fail = False
-        from relight.native.plan import NoPlanError, Plan
+        from relight.native.regions.plan import NoPlanError, Plan
 
         with planning(), collector_paused(then_collect=True):
             try:
@@ -223,7 +223,7 @@ class Dispatcher:
 
     def _adopt_pending(self, waits: bool) -> list[Plan]:
         """Installs and returns the pending plans whose code is ready and whose assumptions hold."""
-        from relight.native.plan import NoPlanError
+        from relight.native.regions.plan import NoPlanError
 
         adopted = []
         for plan in list(self._pending):
@@ -256,7 +256,7 @@ class Dispatcher:
         self._drop_oldest()
 
     def _drop_oldest(self) -> None:
-        from relight.native.planning.instances import excess
+        from relight.native.regions.planning.instances import excess
 
         plans = list(self._plans.values())
         count = excess([plan.instances for plan in plans], MOST_ARENA_BYTES)

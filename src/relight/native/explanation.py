@@ -48,8 +48,8 @@ def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explan
     if reason := "the engine is 'python'" if mode == "python" else llvm_fault():
         return Explanation(f"{name} runs in the Python engine", (), (reason,))
     # A call that stays in Python does not pay for importing the planner.
-    from relight.native.plan import NoPlanError, draft
-    from relight.native.planning.steps import every_step
+    from relight.native.regions.plan import NoPlanError, draft
+    from relight.native.regions.planning.steps import every_step
 
     when = ", once it is hot or warmed up" if mode == "auto" else ""
     receiver = [dispatcher.receiver] if dispatcher.receiver else []

@@ -6,11 +6,11 @@ import itertools
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from relight.native.history import MOST_DEPTH, MOST_ITEMS, History
+from relight.native.regions.history import MOST_DEPTH, MOST_ITEMS, History
 from relight.tensor.core import Tensor
 
 if TYPE_CHECKING:
-    from relight.native.plan import Plan
+    from relight.native.regions.plan import Plan
 
 _MOST_SIGNATURES = 256
 # Under `auto`, calls are hot after this many, or after a few that took this long together.

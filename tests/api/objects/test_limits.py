@@ -125,7 +125,7 @@ def test_time_runs_out_in_a_native_loop_of_slow_trips(running_out):
 
 
 def test_planning_is_not_charged_to_the_call(monkeypatch):
-    from relight.native import plan
+    from relight.native.regions import plan
 
     clock, schedule = SimpleNamespace(now=0.0), plan.schedule
     monkeypatch.setattr(limits, "time", SimpleNamespace(monotonic=lambda: clock.now))

@@ -18,7 +18,7 @@ from support.against_cpython import define
 from support.engines import finish_compiling, no_fallback
 
 import relight
-from relight.native.kernels import jit, linker
+from relight.native.llvm import jit, linker
 from relight.tensor.budget import BUDGET
 
 

@@ -321,7 +321,7 @@ def test_inference_has_no_tape_and_one_plan_for_every_mode():
         module(x)
         load(Quiet(), "python")(x)
         for mode in MODES:
-            with mode(), mock.patch("relight.native.plan.Plan", side_effect=SystemExit):
+            with mode(), mock.patch("relight.native.regions.plan.Plan", side_effect=SystemExit):
                 module(x)
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from relight.native.kernels.llvm import I32, I64, PTR, VOID, Function, Ty, Val
+from relight.native.llvm.builder import I32, I64, PTR, VOID, Function, Ty, Val
 from relight.tensor import dtypes
 from relight.tensor.dtypes import DType
 

@@ -12,9 +12,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from relight.native.kernels.abi import Kernel
-from relight.native.kernels.jit import KernelSpec
-from relight.native.kernels.llvm import I8, I32, I64, Function
-from relight.native.kernels.target import Target
+from relight.native.llvm.builder import I8, I32, I64, Function
+from relight.native.llvm.jit import KernelSpec
+from relight.native.llvm.target import Target
 
 
 class Member(NamedTuple):

@@ -16,8 +16,8 @@ from relight.native.kernels.abi import (
     stored_type,
     to_stored,
 )
-from relight.native.kernels.llvm import I8, I64, Function, Val
-from relight.native.kernels.target import Target
+from relight.native.llvm.builder import I8, I64, Function, Val
+from relight.native.llvm.target import Target
 from relight.tensor.dtypes import DType
 from relight.tensor.primitives.pointwise import Pointwise
 

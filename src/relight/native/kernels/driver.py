@@ -14,11 +14,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from relight.native.kernels import jit, threads
+from relight.native.kernels import threads
 from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE
-from relight.native.kernels.linker import never_freed
-from relight.native.kernels.llvm import I8, I32, I64, PTR, VOID, Function, Val, Variable
 from relight.native.kernels.polling import Pacer
+from relight.native.llvm import jit
+from relight.native.llvm.builder import I8, I32, I64, PTR, VOID, Function, Val, Variable
+from relight.native.llvm.linker import never_freed
 from relight.tensor.core import Array
 
 ALIGNMENT = 64

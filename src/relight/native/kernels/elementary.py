@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from relight.native.kernels.llvm import Ty, Val
+from relight.native.llvm.builder import Ty, Val
 from relight.tensor.primitives.special import ERF_COEFFICIENTS, ERF_LIMIT
 
 

@@ -20,7 +20,7 @@ from relight.native.kernels.abi import (
     stored_type,
     to_stored,
 )
-from relight.native.kernels.llvm import Val
+from relight.native.llvm.builder import Val
 from relight.tensor.dtypes import DType
 from relight.tensor.primitives.pointwise import Pointwise
 

@@ -15,8 +15,8 @@ import numpy as np
 from relight.native.kernels import scalars
 from relight.native.kernels.abi import Kernel, Strip, each_vector, register_type
 from relight.native.kernels.formula import Access, Cursors, Evaluator, Formula
-from relight.native.kernels.llvm import Function, Val, Variable
-from relight.native.kernels.target import Target
+from relight.native.llvm.builder import Function, Val, Variable
+from relight.native.llvm.target import Target
 from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.pointwise import Pointwise

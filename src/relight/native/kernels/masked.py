@@ -14,8 +14,8 @@ from relight.native.kernels.abi import (
     store_vector,
     stored_type,
 )
-from relight.native.kernels.llvm import I8, Function, Ty, Val
-from relight.native.kernels.target import Target
+from relight.native.llvm.builder import I8, Function, Ty, Val
+from relight.native.llvm.target import Target
 from relight.tensor.dtypes import DType
 
 

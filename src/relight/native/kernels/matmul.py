@@ -29,8 +29,8 @@ from relight.native.kernels.abi import (
     stored_type,
 )
 from relight.native.kernels.formula import INTERLEAVED, Cursors, Evaluator, Formula
-from relight.native.kernels.llvm import I8, I32, Function, Val, Variable
-from relight.native.kernels.target import Target
+from relight.native.llvm.builder import I8, I32, Function, Val, Variable
+from relight.native.llvm.target import Target
 from relight.tensor.dtypes import DType
 
 T = TypeVar("T")

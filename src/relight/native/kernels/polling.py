@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from relight.native.kernels.llvm import I32, I64, PTR, VOID, Function, Val
+from relight.native.llvm.builder import I32, I64, PTR, VOID, Function, Val
 from relight.tensor import budget
 
 # How long Ctrl-C may have to wait. A poll takes the GIL, which can take 5 ms.

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from relight.native.kernels import driver
 from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE, Kernel
-from relight.native.kernels.llvm import I64, PTR, Val
 from relight.native.kernels.polling import Pacer
-from relight.native.kernels.target import Target
+from relight.native.llvm.builder import I64, PTR, Val
+from relight.native.llvm.target import Target
 
 _NANOSECONDS_PER_TRIP = 5
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from relight.native.kernels import elementary
 from relight.native.kernels.abi import stored_type
 from relight.native.kernels.elementary import lane_by_lane
-from relight.native.kernels.llvm import Val
+from relight.native.llvm.builder import Val
 from relight.tensor.dtypes import BOOL, FLOAT32, INT64, UINT8, DType
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.pointwise import Pointwise

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from relight.native.kernels import scalars
 from relight.native.kernels.abi import Kernel, digits, dot, stored_type
-from relight.native.kernels.llvm import I64, Function
-from relight.native.kernels.target import Target
+from relight.native.llvm.builder import I64, Function
+from relight.native.llvm.target import Target
 from relight.tensor.dtypes import WIDEST, DType
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.pointwise import Pointwise

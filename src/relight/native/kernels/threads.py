@@ -14,9 +14,9 @@ import os
 import platform
 import threading
 
-from relight.native.kernels.jit import python_api
-from relight.native.kernels.linker import never_freed
-from relight.native.kernels.llvm import I32, I64, PTR, VOID, Function, Val
+from relight.native.llvm.builder import I32, I64, PTR, VOID, Function, Val
+from relight.native.llvm.jit import python_api
+from relight.native.llvm.linker import never_freed
 
 MOST_THREADS = 1024
 _CHUNKS_PER_THREAD = 4

@@ -23,8 +23,8 @@ import numpy as np
 
 from relight.native.kernels.abi import Kernel, Strip, digits, dot, stored_type
 from relight.native.kernels.formula import Evaluator, Formula
-from relight.native.kernels.llvm import Function, Ty, Val, Variable
-from relight.native.kernels.target import Target
+from relight.native.llvm.builder import Function, Ty, Val, Variable
+from relight.native.llvm.target import Target
 from relight.tensor.dtypes import DType
 
 T = TypeVar("T")

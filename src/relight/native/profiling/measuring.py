@@ -14,10 +14,10 @@ from relight.errors import Frame
 from relight.native.dispatch import Dispatcher, Mode
 from relight.native.entry_protocol import MISS
 from relight.native.explanation import explain, location_of
-from relight.native.plan import NoPlanError, Plan
 from relight.native.profiling.lines import LineTimer
 from relight.native.profiling.report import Profile, Timing
 from relight.native.profiling.ticks import Stopwatch
+from relight.native.regions.plan import NoPlanError, Plan
 
 T = TypeVar("T")
 

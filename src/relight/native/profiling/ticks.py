@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from relight.native.kernels.abi import Kernel
-from relight.native.kernels.llvm import I32, I64, PTR
-from relight.native.kernels.target import Target
-from relight.native.planning.schedule import Schedule
-from relight.native.planning.steps import Step
+from relight.native.llvm.builder import I32, I64, PTR
+from relight.native.llvm.target import Target
+from relight.native.regions.planning.schedule import Schedule
+from relight.native.regions.planning.steps import Step
 
 _TIME_UTC = 1
 

@@ -1,0 +1,29 @@
+"""What compiling a function gives, whether as a region or as a host program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from relight.ir.function import Function
+
+
+@dataclass(eq=False)
+class Executable:
+    """Describes a `runtime.context.Variant`. Whoever runs it binds its constants and callees."""
+
+    run: int
+    data: int = 0
+    # Run-time values, in the order of the variant's `constants`.
+    constants: Sequence[Any] = ()
+    # What each of the variant's `sites` calls.
+    callees: Sequence[Function] = ()
+    # Keeps alive all that `data` points to.
+    owned: object = None
+    # Whether it touches any part of a module that can change without its being told.
+    reads_state: bool = False
+    writes_state: bool = False
+    writes_arguments: bool = False
+    # Whether it matters if an argument requires grad or has a `.grad`.
+    sees_marks: bool = False

@@ -1,0 +1,134 @@
+"""Scalar code for the `aten::` operators on bools, ints and floats. It mirrors `ops.builtins`.
+
+`python.arithmetic` has the `py::` operators, which follow Python's rules.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from relight.native.host.tagged import as_float
+from relight.native.llvm.builder import F64, I1, Val
+
+GiveUpIf = Callable[[Val], None]
+
+
+def is_finite(value: Val) -> Val:
+    return value.intrinsic("fabs") < math.inf
+
+
+def is_infinite(value: Val) -> Val:
+    return value.intrinsic("fabs").equals(math.inf)
+
+
+def is_nan(value: Val) -> Val:
+    return value.differs(value)
+
+
+def to_int(give_up_if: GiveUpIf, value: Val) -> Val:
+    if value.type != F64:
+        return value.cast("zext", "i64") if value.type == I1 else value
+    give_up_if(~(value.intrinsic("fabs") < 2.0**63))
+    return value.cast("fptosi", "i64")
+
+
+def _from_c(name: str) -> Callable[..., Val]:
+    return lambda *args: args[0].function.call(F64, name, *args)
+
+
+def divide_ints(give_up_if: GiveUpIf, a: Val, b: Val) -> tuple[Val, Val]:
+    """Python's quotient and remainder. The one division that overflows would trap."""
+    give_up_if(b.equals(0) | (b.equals(-1) & a.equals(-1 << 63)))
+    quotient, rest = a.binary("sdiv", b), a.binary("srem", b)
+    is_off = rest.differs(0) & (rest.binary("xor", b) < 0)
+    return is_off.select(quotient - 1, quotient), is_off.select(rest + b, rest)
+
+
+def _power(give_up_if: GiveUpIf, a: Val, b: Val) -> Val:
+    give_up_if(a.equals(0) & (b < 0))
+    return a.intrinsic("pow", b)
+
+
+def range_length(give_up_if: GiveUpIf, start: Val, end: Val, step: Val) -> Val:
+    is_backward = step < 0
+    low, high = is_backward.select(end, start), is_backward.select(start, end)
+    give_up_if(step.equals(0) | ((low < high) & (high - low < 0)))
+    return (low < high).select((high - low - 1) / is_backward.select(-step, step) + 1, 0)
+
+
+def _ordering(predicate: str) -> Callable[[Val, Val], Val]:
+    return lambda a, b: a.compare(("o" if a.type == F64 else "s") + predicate, b)
+
+
+COMPARISONS: dict[str, Callable[[Val, Val], Val]] = {
+    "eq": Val.equals,
+    "ne": Val.differs,
+    **{name: _ordering(name) for name in ("lt", "le", "gt", "ge")},
+}
+# On ints, or on floats if any argument is one.
+_ON_EITHER: dict[str, Callable[..., Val]] = {
+    "aten::add": Val.__add__,
+    "aten::sub": Val.__sub__,
+    "aten::mul": Val.__mul__,
+    "aten::neg": Val.__neg__,
+    **{f"aten::{name}": compare for name, compare in COMPARISONS.items()},
+    "prim::max": lambda a, b: (a > b).select(a, b),
+    "prim::min": lambda a, b: (a < b).select(a, b),
+    "prim::abs": lambda a: a.intrinsic("fabs") if a.type == F64 else (a < 0).select(-a, a),
+    "aten::Bool": lambda a: a.differs(0),
+    "aten::__lshift__": lambda a, b: a.binary("shl", b & 63),
+    "aten::__rshift__": lambda a, b: a.binary("ashr", b & 63),
+    "aten::__derive_index": lambda index, start, step: start + index * step,
+}
+_ON_FLOATS: dict[str, Callable[..., Val]] = {
+    "aten::Float": lambda a: a,
+    "aten::div": Val.__truediv__,
+    "aten::floordiv": lambda a, b: (a / b).intrinsic("floor"),
+    "aten::remainder": lambda a, b: (b + a % b) % b,
+    "aten::fmod": Val.__mod__,
+    "aten::sqrt": lambda a: a.intrinsic("sqrt"),
+    "aten::fabs": lambda a: a.intrinsic("fabs"),
+    "aten::round": lambda a: a.intrinsic("roundeven"),
+    "aten::isnan": is_nan,
+    "aten::isinf": is_infinite,
+    "aten::isfinite": is_finite,
+    "aten::atan2": _from_c("atan2"),
+}
+_ON_ONE_FLOAT = {
+    f"aten::{name}": _from_c(name)
+    for name in (
+        *("exp", "expm1", "log", "log1p", "log10", "sin", "cos", "tan"),
+        *("asin", "acos", "atan", "sinh", "cosh", "tanh"),
+    )
+}
+_ON_BITS: dict[str, Callable[..., Val]] = {
+    "aten::__not__": Val.__invert__,
+    "aten::__and__": Val.__and__,
+    "aten::__or__": Val.__or__,
+    "aten::__xor__": lambda a, b: a.binary("xor", b),
+}
+
+
+def compute(name: str, args: Sequence[Val], give_up_if: GiveUpIf) -> Val | None:
+    """None if the operator has no scalar code."""
+    if name in _ON_BITS:
+        return _ON_BITS[name](*args)
+    has_float = any(arg.type == F64 for arg in args)
+    args = [as_float(arg) if has_float else to_int(give_up_if, arg) for arg in args]
+    match name, args:
+        case "aten::floordiv" | "aten::remainder", [a, b] if not has_float:
+            return divide_ints(give_up_if, a, b)[name == "aten::remainder"]
+        case "aten::floor" | "aten::ceil", [a]:
+            return to_int(give_up_if, a.intrinsic(name.removeprefix("aten::")) if has_float else a)
+        case "aten::Int", [a]:
+            return to_int(give_up_if, a)
+        case "aten::pow", [a, b]:
+            return _power(give_up_if, as_float(a), as_float(b))
+        case "aten::__range_length", [start, end, step]:
+            return range_length(give_up_if, start, end, step)
+        case _, [a] if name in _ON_ONE_FLOAT:
+            return _ON_ONE_FLOAT[name](as_float(a))
+    if name in _ON_FLOATS:
+        return _ON_FLOATS[name](*map(as_float, args))
+    return _ON_EITHER[name](*args) if name in _ON_EITHER else None

@@ -1,0 +1,1 @@
+"""The operators that host code runs by calling a routine. Start at `table`."""

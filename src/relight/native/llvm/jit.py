@@ -1,0 +1,158 @@
+"""Compiles LLVM IR, or finds its object code on disk, and links it into this process."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from relight.errors import raise_if_from_handler
+from relight.native.llvm import cache, linker
+from relight.native.llvm.builder import POINTER_PREFIX, VOID, Function, module_text, with_included
+from relight.native.llvm.jobs import Job
+from relight.native.llvm.target import Target, host
+
+# Part of every key, to be raised when the same IR is compiled in another way.
+_PIPELINE_VERSION = 2
+_POINTER = re.compile(rf"@{re.escape(POINTER_PREFIX)}(\d+)")
+_DECLARATION = re.compile(r"^declare [^@]*@(\w+)\(", re.MULTILINE)
+
+# Equal code is linked once, whichever model it came from.
+_linked: dict[tuple[Any, ...], list[int]] = {}
+_KernelKey = tuple[type, Any, Target]
+_kernels: dict[_KernelKey, int] = {}
+
+
+class LinkError(Exception):
+    """LLVM cannot load the code, as when it needs a symbol that this process lacks."""
+
+
+class KernelSpec(Protocol):
+    """All that a kernel's code depends on."""
+
+    def generate(self, target: Target) -> Function: ...
+
+
+class Symbol(NamedTuple):
+    """A function of other code, which is made only when something needs it."""
+
+    name: str
+    code: Callable[[], Code]
+
+    def address(self) -> int:
+        self.code().load()
+        return self.code().address_of(self.name)
+
+
+class Code:
+    """Some functions, for `target` or else the host. Making one needs no LLVM.
+
+    Once it is loaded, `addresses` has that of each function, for the life of the process.
+    """
+
+    def __init__(
+        self, functions: Sequence[Function], target: Target | None = None, optimise: bool = False
+    ) -> None:
+        self._names = [function.name for function in functions]
+        every = with_included(functions)
+        optimise = optimise or any(function.needs_optimising for function in every)
+        self._target, self._optimise = target, optimise
+        self._imports: dict[str, Code] = {
+            name: symbol.code()
+            for function in every
+            for name, symbol in function.imports.items()
+            if name not in self._names
+        }
+        # Pointers are numbered as they come, so the text is the same in every process.
+        self._pointers: dict[int, str] = {}
+        self._text = _POINTER.sub(self._name_pointer, module_text(*functions))
+        self._digest = hashlib.sha256(self._text.encode()).digest()
+        self._identity = self._digest, target, optimise, *self._pointers
+        self.addresses = _linked.get(self._identity, [])
+
+    def _name_pointer(self, match: re.Match[str]) -> str:
+        fresh = f"{POINTER_PREFIX}{len(self._pointers)}"
+        return f"@{self._pointers.setdefault(int(match[1]), fresh)}"
+
+    def request(self) -> Job:
+        return Job(None if self.addresses else lambda: _loading([self], {}))
+
+    def load(self) -> list[int]:
+        self.request().wait()
+        return self.addresses
+
+    def address_of(self, name: str) -> int:
+        return self.addresses[self._names.index(name)]
+
+    def load_within_job(self) -> None:
+        if self.addresses:
+            return
+        if self._identity not in _linked:
+            pointers = {name: address for address, name in self._pointers.items()}
+            for name, code in self._imports.items():
+                code.load_within_job()
+                pointers[name] = code.address_of(name)
+            callees = _DECLARATION.findall(self._text)
+            try:
+                addresses = linker.link(self._object_code(), self._names, pointers, callees)
+            except Exception as fault:  # A damaged llvmlite may raise anything.
+                raise_if_from_handler(fault)
+                raise LinkError(str(fault)) from fault
+            _linked[self._identity] = addresses
+        self.addresses, self._text = _linked[self._identity], ""
+
+    def _object_code(self) -> bytes:
+        import llvmlite
+
+        target = self._target or host()
+        recipe = _PIPELINE_VERSION, llvmlite.__version__, target, self._optimise
+        key = hashlib.sha256(str(recipe).encode() + self._digest).hexdigest()
+        code = cache.read(key)
+        if code is None:
+            code = linker.compile_object(self._text, target, self._optimise)
+            cache.write(key, code)
+        return code
+
+
+def request(specs: Iterable[KernelSpec], target: Target, *others: Code) -> Job:
+    """The job of loading whichever of these kernels, and other code, are missing."""
+    kernels: dict[_KernelKey, Code] = {}
+    for spec in specs:
+        if (key := (type(spec), spec, target)) not in _kernels and key not in kernels:
+            kernels[key] = Code([spec.generate(target)], target)
+    codes = [code for code in others if not code.addresses]
+    return Job(functools.partial(_loading, codes, kernels) if codes or kernels else None)
+
+
+def _loading(codes: Sequence[Code], kernels: dict[_KernelKey, Code]) -> Iterator[None]:
+    for code in codes:
+        code.load_within_job()
+        yield
+    for key, code in kernels.items():
+        if key not in _kernels:
+            code.load_within_job()
+            (_kernels[key],) = code.addresses
+            yield
+
+
+def kernel_address(spec: KernelSpec, target: Target) -> int:
+    key = type(spec), spec, target
+    if key not in _kernels:
+        request([spec], target).wait()
+    return _kernels[key]
+
+
+def open_llvm() -> None:
+    """Raises if LLVM cannot be loaded, or its code cannot be made executable."""
+    linker.open_library()
+    function = Function("nothing", VOID, [])
+    function.return_()
+    Code([function]).load_within_job()
+
+
+def python_api(name: str, result: Any, *parameters: Any) -> Any:
+    """A function of CPython's. Setting types on `ctypes.pythonapi` would change it for everyone."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))

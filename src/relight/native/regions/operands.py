@@ -1,0 +1,50 @@
+"""Small constructions on trace operands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from relight.native.regions.trace import Constant, Operand
+from relight.native.shapes.symbolic import hint
+from relight.tensor.dtypes import DType
+from relight.tensor.layout import (
+    Dims,
+    broadcast_strides,
+    contiguous_strides,
+    memory_order,
+    strides_in_order,
+)
+
+
+def constant(values: Any, dtype: DType) -> Operand:
+    array = np.array(values, dtype.numpy, order="C")
+    return Operand(
+        Constant(dtype, array.reshape(-1)), 0, array.shape, contiguous_strides(array.shape)
+    )
+
+
+def broadcast(operand: Operand, sizes: Dims) -> Operand:
+    if len(operand.sizes) == len(sizes) and operand.sizes == sizes:
+        return operand
+    return operand.viewed(sizes, broadcast_strides(operand.sizes, operand.strides, sizes))
+
+
+def without_repeats(operand: Operand, whole: int = 0) -> Operand:
+    """With size 1 wherever it is broadcast, except in the last `whole` dimensions."""
+    rank = len(operand.sizes) - whole
+    sizes = [size if stride else 1 for size, stride in zip(operand.sizes[:rank], operand.strides)]
+    return operand.viewed((*sizes, *operand.sizes[rank:]), operand.strides)
+
+
+def preferred_strides(sizes: Dims, operands: Sequence[Operand]) -> Dims:
+    """The layout in which a result is cheapest to make: that of the operands which change."""
+    ranked = sorted(operands, key=lambda operand: isinstance(operand.node, Constant))
+    # The stride of a dimension of size 1 is arbitrary, and must have no say.
+    votes = [
+        tuple(hint(s) if hint(n) > 1 else 0 for n, s in zip(each.sizes, each.strides))
+        for each in ranked
+    ]
+    return strides_in_order(sizes, memory_order(tuple(map(hint, sizes)), votes))

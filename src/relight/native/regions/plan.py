@@ -1,0 +1,187 @@
+"""A plan: one recorded call, compiled so that it serves every call which passes its guards.
+
+`draft` records the call and schedules its steps. `Plan` then asks LLVM for the kernels, and
+`Plan.finish` makes the entry that runs them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from relight.errors import Frame, LimitError, raise_if_from_handler
+from relight.errors.faults import note_fault
+from relight.ir.function import Function
+from relight.native.kernels import driver
+from relight.native.llvm import jit
+from relight.native.llvm.target import host
+from relight.native.regions import constants
+from relight.native.regions.history import History
+from relight.native.regions.planning.instances import Instances
+from relight.native.regions.planning.program import Program, kernel_of
+from relight.native.regions.planning.schedule import Schedule, schedule
+from relight.native.regions.planning.steps import every_step
+from relight.native.regions.recording.entry import Recording
+from relight.native.regions.recording.symbol_choice import CallSymbols
+from relight.native.regions.trace import Node
+from relight.tensor.primitive import UntraceableError
+from relight.values.objects import Object
+
+# A recording that writes to something that it took for a constant breaks its own assumptions. The
+# call is then recorded again, with that thing treated as state.
+_MOST_RECORDINGS = 4
+
+
+class NoPlanError(Exception):
+    """Why a call has no plan. With `call_fails`, the call itself raises, in any engine."""
+
+    def __init__(self, reason: str, frame: Frame | None = None, call_fails: bool = False) -> None:
+        super().__init__(reason)
+        self.frame = frame
+        self.call_fails = call_fails
+        # Set to the reason if the cause is an internal fault, and not something the program does.
+        self.fault: str | None = None
+
+
+class _FaultError(NoPlanError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.fault = reason
+
+
+class Assumptions:
+    """Watches the weights and attributes that a recording took for granted."""
+
+    def __init__(self) -> None:
+        self.hold = True
+        self.on_broken: Callable[[], None] | None = None
+
+    def before_change(self, changed: object) -> None:
+        self.hold = False
+        if self.on_broken:
+            self.on_broken()
+
+
+Draft = tuple[Recording, Schedule, Assumptions]
+
+
+@contextlib.contextmanager
+def _refusing_on_faults(activity: str) -> Iterator[None]:
+    try:
+        yield
+    except NoPlanError:
+        raise
+    except UntraceableError as refusal:
+        raise NoPlanError(str(refusal)) from None
+    except Exception as error:
+        raise _FaultError(note_fault(error, activity)) from None
+
+
+@_refusing_on_faults("recording it")
+def draft(
+    function: Function, receiver: Object | None, args: Sequence[Any], history: History
+) -> Draft:
+    """Records and schedules a call, without running or compiling anything."""
+    tried: list[CallSymbols] = []
+
+    def with_symbols() -> CallSymbols:
+        tried.append(CallSymbols(history, is_allowed=True))
+        return tried[-1]
+
+    try:
+        drafted: Draft | None = _draft(function, receiver, args, with_symbols)
+    except NoPlanError:
+        if not tried[-1].symbols:
+            raise
+        drafted = None
+    symbols, has_failed = tried[-1], drafted is None
+    if drafted is None or (symbols.symbols and symbols.pinned.issuperset(symbols.symbols)):
+        # Symbols failed, or were all pinned. Recording with plain sizes folds more into constants,
+        # such as a table that is computed from the sizes.
+        drafted = _draft(function, receiver, args, lambda: CallSymbols(history, is_allowed=False))
+    symbols.note_outcome(has_failed)
+    return drafted
+
+
+def _draft(
+    function: Function,
+    receiver: Object | None,
+    args: Sequence[Any],
+    symbols: Callable[[], CallSymbols],
+    may_roll: bool = True,
+) -> Draft:
+    for _ in range(_MOST_RECORDINGS):
+        assumptions = Assumptions()
+        recording = Recording(assumptions, symbols(), may_roll)
+        try:
+            recording.record(function, receiver, args)
+        except UntraceableError as refusal:
+            if recording.has_rolled:
+                # Try again with loops unrolled, which keeps floats' values and identities known.
+                with contextlib.suppress(NoPlanError):
+                    return _draft(function, receiver, args, symbols, may_roll=False)
+            raise NoPlanError(str(refusal), recording.tracer.frame) from None
+        except (LimitError, MemoryError) as error:
+            raise_if_from_handler(error)
+            reason = "recording it runs into a limit on time or memory"
+            raise NoPlanError(reason, recording.tracer.frame) from None
+        except Exception as error:
+            raise_if_from_handler(error)
+            # The Python engine will raise this error itself, after the effects that precede it.
+            reason = "it raises an error: " + str(error).partition("\n")[0]
+            raise NoPlanError(reason, recording.tracer.frame, call_fails=True) from None
+        if assumptions.hold:
+            with _refusing_on_faults("planning it"):
+                steps = schedule(recording.trace, host())
+                constants.require_room(_operands(steps))
+            return recording, steps, assumptions
+    raise NoPlanError("the model kept changing while it was recorded")
+
+
+def _operands(steps: Schedule) -> list[Node]:
+    return [each.node for step in every_step(steps.steps) for each in (step.target, *step.sources)]
+
+
+class Plan:
+    """Making a plan only requests its kernels. `finish` gives it `instances` and an `entry`."""
+
+    @_refusing_on_faults("preparing its weights and kernels")
+    def __init__(
+        self,
+        function: Function,
+        receiver: Object | None,
+        args: Sequence[Any],
+        history: History,
+        instrument: Callable[[Schedule], Schedule] | None = None,
+    ) -> None:
+        self._recording, steps, self.assumptions = draft(function, receiver, args, history)
+        with np.errstate(all="ignore"):
+            constants.settle(_operands(steps))
+        self._schedule = instrument(steps) if instrument else steps
+        self.leaves_gradients = self._recording.leaves_gradients
+        self.reads_state = self._recording.reads_state
+        self.writes_state = self._recording.writes_state
+        every = every_step([*self._schedule.steps, *self._schedule.undoing.values()])
+        kernels = map(kernel_of, every)
+        self.job = jit.request(kernels, host(), driver.code())
+
+    @_refusing_on_faults("compiling it")
+    def finish(self, shares_arguments: bool = False) -> None:
+        """Waits for `job`, and frees the recording. `shares_arguments` is as in `Engine`."""
+        recording, steps = self._recording, self._schedule
+        del self._recording, self._schedule
+        try:
+            self.job.wait()
+            program = Program(recording.trace, steps, recording.inputs, host())
+        except jit.LinkError as fault:
+            raise NoPlanError(f"its kernels do not link on this system: {fault}") from None
+        try:
+            self.instances = Instances(program, recording.symbols, [*recording.sizes])
+        except OverflowError:
+            raise NoPlanError("its sizes do not fit in 64 bits") from None
+        if not (recording.symbols.sources or self.instances[()]):
+            raise NoPlanError("there is no memory for its buffers")
+        self.entry = recording.finish(self.instances, shares_arguments)

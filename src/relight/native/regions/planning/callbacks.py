@@ -1,0 +1,66 @@
+"""Steps that go back to NumPy, for primitives that have no kernel."""
+
+from __future__ import annotations
+
+import contextvars
+import ctypes
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from relight.errors import raise_if_from_handler
+from relight.native.kernels.abi import Kernel
+from relight.native.kernels.polling import call_python
+from relight.native.llvm.target import Target
+from relight.native.regions.planning.steps import Step
+from relight.native.regions.trace import Operand
+from relight.native.shapes.symbolic import ACTUAL, hint
+from relight.tensor.budget import spend
+from relight.tensor.core import Array
+
+_WORDS = ctypes.POINTER(ctypes.c_int64)
+
+
+class CallbackSpec(NamedTuple):
+    """One kernel serves every such step. Its first word is the `id` of the step's `callback`."""
+
+    def generate(self, target: Target) -> Kernel:
+        kernel = Kernel()
+        (callable_,) = kernel.integers(1)
+        words, bases = (p.cast("ptrtoint", "i64") for p in (kernel.skip(0), kernel.parameters[1]))
+        kernel.fail_if(call_python(callable_.cast("inttoptr", "ptr"), words, bases).differs(0))
+        return kernel.finish()
+
+
+def _whole_buffer(operand: Operand, address: int) -> Array:
+    """The buffer in which `operand` starts at `address`."""
+    size = operand.dtype.size
+    memory = (ctypes.c_char * (hint(operand.node.count) * size)).from_address(
+        address - hint(operand.offset) * size
+    )
+    return np.frombuffer(memoryview(memory), operand.dtype.numpy)
+
+
+def _run(step: Step, words_address: int, bases_address: int) -> int:
+    words, bases = ctypes.cast(words_address, _WORDS), ctypes.cast(bases_address, _WORDS)
+    first = 2 * (len(step.sources) + 1)
+    ACTUAL.set({size: words[first + n] for n, size in enumerate(step.integers)})
+    try:
+        spend(0)
+        target, *sources = (
+            _whole_buffer(operand, bases[words[2 * number]] + words[2 * number + 1])
+            for number, operand in enumerate((step.target, *step.sources))
+        )
+        with np.errstate(all="ignore"):
+            step.target.node.fill(target, list(map(Operand.within, step.sources, sources)))
+    except Exception as error:
+        raise_if_from_handler(error)
+        # It comes up again, with the model's stack, when the Python engine takes over.
+        return 1
+    return 0
+
+
+def callback(step: Step) -> Callable[[int, int], int]:
+    """Takes the addresses of a kernel's words and bases, and gives its status."""
+    return lambda words, bases: contextvars.copy_context().run(_run, step, words, bases)

@@ -1,0 +1,108 @@
+"""The steps of primitives that were recorded as they were called: gather, scatter and scans."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+from relight.native.kernels.checked import IndexedSpec
+from relight.native.kernels.scans import ScanSpec
+from relight.native.llvm.target import Target
+from relight.native.regions.planning.fusion import Expression
+from relight.native.regions.planning.loops import loops_step
+from relight.native.regions.planning.steps import Step, describe
+from relight.native.regions.trace import Call, Node, Operand
+from relight.native.shapes.symbolic import hint, is_symbolic, merge_loops, sizes_in
+from relight.tensor.dtypes import BOOL, INT64
+from relight.tensor.layout import replaced, without
+from relight.tensor.primitives import movement, reductions
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.pointwise import Pointwise
+
+_SCANS = {reductions.running_total: p.add, reductions.running_product: p.multiply}
+SCATTERS = (movement.scatter, movement.scatter_product, movement.scatter_extreme)
+_SHORTEST_LINE = 4
+_ELEMENTS_PER_NANOSECOND_BY_LINE = 6
+
+
+def call_steps(node: Call, target: Target) -> list[Step]:
+    if node.primitive is movement.gather:
+        table, dim, index = node.args
+        if is_regular(table, dim, index, node.whole):
+            return [indexed_step(node, node.whole, table, dim, index)]
+    if node.primitive in SCATTERS and is_regular(*node.args[:4]):
+        base, dim, index, values, *_ = node.args
+        copy = loops_step(Expression(base, node.whole), node.frame, target)
+        return [copy, indexed_step(node, values, node.whole, dim, index, True, _combiner(node))]
+    if node.primitive in _SCANS and node.dtype is not BOOL:
+        return [_scan_step(node, *node.args)]
+    return [numpy_step(node)]
+
+
+def is_regular(table: Operand, dim: int, index: Operand, plain: Operand) -> bool:
+    """The kernel checks each index, and takes all of this for granted."""
+    others = zip(without(index.sizes, dim), without(table.sizes, dim))
+    return (
+        (index.dtype, plain.dtype, plain.sizes) == (INT64, table.dtype, index.sizes)
+        and len(index.sizes) == len(table.sizes)
+        and all(used <= size for used, size in others)
+    )
+
+
+def numpy_step(node: Node) -> Step:
+    """Its integers are its symbolic sizes, which is how the callback learns their values."""
+    counts = [operand.node.count for operand in node.operands]
+    sizes: list[Any] = [*dict.fromkeys([*node.symbolic_sizes(), *sizes_in(counts)])]
+    description = describe([node.name], node.whole)
+    return Step(None, node.whole, node.operands, sizes, description, node.frame)
+
+
+def _combiner(node: Call) -> Pointwise | None:
+    if node.primitive is movement.scatter:
+        return p.add if node.args[-1] else None
+    if node.primitive is movement.scatter_extreme:
+        return p.maximum if node.args[-1] else p.minimum
+    return p.multiply if node.primitive is movement.scatter_product else None
+
+
+def indexed_step(
+    node: Node,
+    plain: Operand,
+    table: Operand,
+    dim: int,
+    index: Operand,
+    writes: bool = False,
+    combine: Pointwise | None = None,
+) -> Step:
+    """A gather into `plain`, or with `writes`, a scatter from it."""
+    # Elements that meet in the table differ in `dim` alone, so any order of loops keeps theirs.
+    order = sorted(range(len(index.sizes)), key=lambda d: -abs(hint(plain.strides[d])))
+    operand_strides = plain.strides, replaced(table.strides, dim, 0), index.strides
+    sizes, strides = merge_loops(
+        [index.sizes[d] for d in order], [[each[d] for d in order] for each in operand_strides]
+    )
+    sizes, strides = (sizes, strides) if sizes else ([1], [[0], [0], [0]])
+    last = [steps[-1] for steps in strides]
+    is_by_line = not is_symbolic(*last) and last == [1, 1, 0] and hint(sizes[-1]) >= _SHORTEST_LINE
+    spec = IndexedSpec(node.dtype, len(sizes), is_by_line, writes, combine)
+    integers = [table.sizes[dim], table.strides[dim], *sizes, *strides[0], *strides[1], *strides[2]]
+    # Threads that shared a scatter could meet in the table.
+    cost = 0 if writes else prod(sizes) // (_ELEMENTS_PER_NANOSECOND_BY_LINE if is_by_line else 1)
+    description = describe([node.name], plain)
+    return Step(spec, plain, [table, index], integers, description, node.frame, sizes[0], cost)
+
+
+def _scan_step(node: Call, source: Operand, dim: int) -> Step:
+    operands = node.whole, source
+    sizes, strides = merge_loops(
+        without(node.sizes, dim), [without(each.strides, dim) for each in operands]
+    )
+    sizes, strides = (sizes, strides) if sizes else ([1], [[0], [0]])
+    integers = [*sizes, node.sizes[dim]]
+    for steps, operand in zip(strides, operands):
+        integers += [*steps, operand.strides[dim]]
+    spec = ScanSpec(node.dtype, _SCANS[node.primitive], len(sizes) + 1)
+    description = describe([node.name], source)
+    return Step(
+        spec, node.whole, [source], integers, description, node.frame, prod(sizes), node.count
+    )

@@ -1,0 +1,142 @@
+"""Joins neighbouring steps that work row by row into one, which takes them a block at a time.
+
+That is how softmax, normalisation and attention are fused, however a model spells them: what passes
+from one member to the next stays in cache, and never exists in full.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+
+from relight.native.kernels.chain import ChainSpec, Member
+from relight.native.regions.planning.steps import Step
+from relight.native.regions.trace import Leaf, Node
+from relight.native.shapes.symbolic import hint, is_symbolic, least, most
+
+_BLOCK_BYTES = 128 * 1024
+# A chain must leave enough blocks for threads to share.
+_LEAST_ROWS, _LEAST_BLOCKS = 16, 16
+_MOST_UNITS = 64
+_MOST_MEMBERS = 16
+# Sizes that change may well grow.
+_EXPECTED_GROWTH = 16
+
+
+def _nodes(step: Step) -> list[Node]:
+    return [operand.node for operand in (step.target, *step.sources)]
+
+
+def _ratio(large: int, small: int) -> int | None:
+    return None if hint(large) % hint(small) or large % small else large // small
+
+
+class _Chain:
+    """Each member has `shares` units for each row, and each linking node `slabs` elements."""
+
+    def __init__(self, first: Step) -> None:
+        self.steps, self.shares, self.rows = [first], [1], first.units
+        self.slabs: dict[Node, int] = {}
+
+    def _slabs_of(self, node: Node) -> Iterator[int | None]:
+        for step, share in zip(self.steps, self.shares):
+            for other, pitch in zip(_nodes(step), step.pitches):
+                if other is node:
+                    yield pitch and pitch * share
+
+    def take(self, step: Step) -> bool:
+        """Adds the step, if each of its rows reads only what the same row has written."""
+        written = {member.target.node for member in self.steps}
+        links = [pair for pair in zip(_nodes(step), step.pitches) if pair[0] in written]
+        if not links or step.target.node in written or len(self.steps) >= _MOST_MEMBERS:
+            return False
+        node, pitch = links[0]
+        if not (pitch and (slab := next(self._slabs_of(node)))):
+            return False
+        growth = 1 if hint(slab) >= hint(pitch) else _ratio(pitch, slab)
+        share = growth and _ratio(slab * growth, pitch)
+        rows = growth and _ratio(self.rows, growth)
+        if (
+            not (growth and share and rows)
+            or hint(rows) < _LEAST_ROWS
+            or share * rows != step.units
+        ):
+            return False
+        for node, pitch in links:
+            if not all(
+                pitch and old and old * growth == pitch * share for old in self._slabs_of(node)
+            ):
+                return False
+        self.steps.append(step)
+        self.shares, self.rows = [*(each * growth for each in self.shares), share], rows
+        self.slabs = {node: slab * growth for node, slab in self.slabs.items()}
+        self.slabs.update((node, pitch * share) for node, pitch in links if pitch)
+        return True
+
+    def finish(self, uses: Counter[Node], kept: Collection[Node]) -> list[Step]:
+        row_bytes = sum(slab * node.dtype.size for node, slab in self.slabs.items())
+        total = row_bytes * self.rows
+        if hint(total) * (_EXPECTED_GROWTH if is_symbolic(total) else 1) < 3 * _BLOCK_BYTES:
+            return self.steps
+        grain = max(-(-step.grain // hint(share)) for step, share in zip(self.steps, self.shares))
+        per_block = most(_BLOCK_BYTES // (row_bytes * grain), 1) * grain
+        blocks = (self.rows + per_block - 1) // per_block
+        units = least(blocks, _MOST_UNITS)
+        inside = Counter(node for step in self.steps for node in _nodes(step))
+        scratch = [n for n in self.slabs if inside[n] == uses[n] and n not in kept]
+        # The last target is never scratch, and so becomes that of the whole step.
+        shared = [
+            n for n in dict.fromkeys([self.steps[-1].target.node, *inside]) if n not in scratch
+        ]
+        numbers = {node: number for number, node in enumerate([*shared, *scratch])}
+        integers = [blocks, units, *(self.slabs[n] * per_block * n.dtype.size for n in scratch)]
+        members = []
+        for step, share in zip(self.steps, self.shares):
+            words = [
+                word
+                for node, offset, *_ in (step.target, *step.sources)
+                for word in (numbers[node], offset * node.dtype.size)
+            ]
+            integers += [step.units, share * per_block, *words, *step.integers]
+            assert step.kernel is not None
+            members.append(Member(type(step.kernel), step.kernel, len(words) + len(step.integers)))
+        rooms = [Node(n.dtype, (units, self.slabs[n] * per_block), None) for n in scratch]
+        target, *sources = (node.whole for node in (*shared, *rooms))
+        step = Step(
+            ChainSpec(tuple(members), len(numbers), len(scratch)),
+            target,
+            sources,
+            integers,
+            f"by blocks: {'; '.join(step.description for step in self.steps)}",
+            max(self.steps, key=lambda step: hint(step.nanoseconds)).frame,
+            units,
+            sum(step.nanoseconds for step in self.steps),
+        )
+        return [step]
+
+
+def _may_join(step: Step, kept_in_place: Collection[Node]) -> bool:
+    node = step.target.node
+    has_blocks = step.grain == 1 or hint(step.units) >= _LEAST_BLOCKS * step.grain
+    return (
+        bool(step.pitches) and has_blocks and not (isinstance(node, Leaf) or node in kept_in_place)
+    )
+
+
+def chained(
+    steps: Sequence[Step], outputs: Collection[Node], reuses: dict[Node, Node]
+) -> Iterator[Step]:
+    """A node that overwrites another is in no chain, since a later block may read that other."""
+    uses = Counter(node for step in steps for node in _nodes(step))
+    kept, chain = {*outputs, *reuses.values()}, None
+    for step in steps:
+        may_join = _may_join(step, reuses)
+        if chain and may_join and chain.take(step):
+            continue
+        if chain:
+            yield from chain.finish(uses, kept)
+        chain = _Chain(step) if may_join else None
+        if not chain:
+            yield step
+    if chain:
+        yield from chain.finish(uses, kept)

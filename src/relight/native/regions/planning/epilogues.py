@@ -1,0 +1,70 @@
+"""Finds the expressions that a product can apply to each tile before it leaves the core."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+from relight.native.llvm.target import Target
+from relight.native.regions.composition import seen_from
+from relight.native.regions.planning.formulas import Linear
+from relight.native.regions.planning.fusion import Expression, Fusion
+from relight.native.regions.trace import Assemble, Contract, Map, Operand
+from relight.native.shapes.symbolic import hint
+
+# An epilogue's code is repeated for each vector of a tile, and shares the registers with it.
+_MOST_INSTRUCTIONS, _MOST_MOVING = 24, 5
+
+
+class Epilogue(NamedTuple):
+    """`operands` are the target and those that `linear` loads, with the sizes of the product."""
+
+    product: Contract
+    linear: Linear
+    operands: list[Operand]
+
+
+def plain(product: Contract) -> Epilogue:
+    whole = product.whole
+    return Epilogue(product, Linear(Expression(whole, whole), whole), [whole])
+
+
+def find_epilogues(fusion: Fusion, target: Target) -> dict[Expression, Epilogue]:
+    """Of several products that one expression reads, it finishes the last."""
+    found: dict[Expression, Epilogue] = {}
+    for node in reversed(fusion.expressions):
+        if isinstance(node, Contract) and len(fusion.readers[node]) == 1:
+            ((expression, view),) = fusion.readers[node]
+            if not expression or expression in found:
+                continue
+            if epilogue := _epilogue(node, expression, view, target):
+                found[expression] = epilogue
+    return found
+
+
+def _epilogue(
+    product: Contract, expression: Expression, view: Operand, target: Target
+) -> Epilogue | None:
+    owner, columns = expression.target.node, product.sizes[-1]
+    # A partial write may be made in place, over what the product has still to read.
+    if not (isinstance(owner, Map) or (isinstance(owner, Assemble) and not owner.has_base)):
+        return None
+    linear = Linear(expression, view)
+    # A loop of its own would fill its vectors from several rows.
+    is_narrow = (
+        hint(columns) * 2 < target.lanes(product.dtype) and hint(prod(product.sizes[:-1])) > 1
+    )
+    if len(linear.instructions) > (2 if is_narrow else _MOST_INSTRUCTIONS):
+        return None
+    operands: list[Operand] = []
+    for each in (expression.target, *linear.loaded):
+        if (operand := seen_from(view, each)) is None:
+            return None
+        if columns == 1:
+            last = 0 if operands else 1
+            operand = operand.viewed(operand.sizes, (*operand.strides[:-1], last))
+        if operand.strides[-1] not in ((0, 1) if operands else (1,)):
+            return None
+        operands.append(operand)
+    is_light = sum(any(each.strides) for each in operands) <= _MOST_MOVING
+    return Epilogue(product, linear, operands) if is_light else None

@@ -1,0 +1,56 @@
+"""Numbers the values of a fused expression, and describes its operands to a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from relight.native.kernels.formula import Access, Formula, Instruction, Port
+from relight.native.regions.planning.fusion import Expression
+from relight.native.regions.trace import Map, Operand
+
+
+class Linear:
+    """An expression as a list of instructions. The kernel itself computes `given`, if any."""
+
+    def __init__(self, expression: Expression, given: Operand | None = None) -> None:
+        self._fused = expression.fused
+        self.loaded = [each for each in expression.loaded() if each != given]
+        leaves = [given, *self.loaded] if given else self.loaded
+        self._numbers = {operand: number for number, operand in enumerate(leaves)}
+        self._count = len(leaves)
+        self.instructions: list[Instruction] = []
+        self.names: dict[str, None] = {}
+        self._number(expression.root)
+
+    def _number(self, operand: Operand) -> int:
+        if operand not in self._numbers:
+            node, arguments = operand.node, tuple(map(self._number, self._fused[operand]))
+            assert isinstance(node, Map)
+            if node.primitive is None and node.dtype is self._fused[operand][0].dtype:
+                self._numbers[operand] = arguments[0]
+            else:
+                self._numbers[operand] = self._count + len(self.instructions)
+                self.instructions.append(Instruction(node.primitive, arguments, node.dtype))
+                self.names[node.name] = None
+        return self._numbers[operand]
+
+    def formula(self, target: Operand, strides: Sequence[Sequence[int]]) -> Formula:
+        """`strides` are those of the target and each loaded operand, the vectorised loop's last."""
+        sources = (
+            Port(operand.dtype, _access(steps) if any(steps) else Access.UNIFORM)
+            for operand, steps in zip(self.loaded, strides[1:])
+        )
+        stored = Port(target.dtype, _access(strides[0]))
+        return Formula(stored, tuple(sources), tuple(self.instructions))
+
+
+def _access(strides: Sequence[int]) -> Access:
+    if strides[-1] not in (0, 1):
+        return Access.STRIDED
+    return Access.CONSECUTIVE if strides[-1] else Access.BROADCAST
+
+
+def stride_words(formula: Formula, strides: Sequence[Sequence[int]]) -> list[int]:
+    ports = (formula.target, *formula.sources)
+    moving = (steps for port, steps in zip(ports, strides) if port.access is not Access.UNIFORM)
+    return [stride for steps in moving for stride in steps]

@@ -1,0 +1,104 @@
+"""Gives every buffer of a plan its place: in one of the call's arrays, or in the arena."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE
+from relight.native.kernels.driver import ALIGNMENT
+from relight.native.regions.trace import Constant, Node, Operand, Store
+from relight.native.shapes.symbolic import hint, is_symbolic, most
+
+if TYPE_CHECKING:
+    from relight.native.regions.planning.schedule import Schedule
+
+
+class Address(NamedTuple):
+    base: int
+    offset: int
+
+
+class _Block:
+    """A buffer in the arena. `start` is for the recorded sizes, and `offset` for any."""
+
+    def __init__(self, node: Node) -> None:
+        self.size = (node.count * node.dtype.size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+        self.start = self.offset = 0
+        # The blocks that lay right beneath it at some time in its life.
+        self.beneath: list[_Block] = []
+
+
+class _Arena:
+    def __init__(self) -> None:
+        self.blocks: dict[Node, _Block] = {}
+        self._live: list[_Block] = []
+
+    def take(self, node: Node) -> None:
+        """The lowest gap that fits, which is also the likeliest to be in cache."""
+        block = self.blocks[node] = _Block(node)
+        size, position = hint(block.size), len(self._live)
+        for number, other in enumerate(self._live):
+            if block.start + size <= other.start:
+                position = number
+                other.beneath.append(block)
+                break
+            block.start = other.start + hint(other.size)
+        block.beneath += self._live[:position][-1:]
+        self._live.insert(position, block)
+
+    def release(self, node: Node) -> None:
+        self._live.remove(self.blocks[node])
+
+    def settle(self) -> int:
+        """Stacks the blocks as found, which keeps them apart at any size, and gives the top."""
+        blocks = sorted(self.blocks.values(), key=lambda block: block.start)
+        is_generic = is_symbolic(*(block.size for block in blocks))
+        for block in blocks:
+            ends = [other.offset + other.size for other in block.beneath]
+            block.offset = most(*ends) if ends and is_generic else block.start
+        return most(0, *(block.offset + block.size for block in blocks))
+
+
+class Memory:
+    """`arrays` are the nodes that the call's arrays hold, in order."""
+
+    def __init__(self, schedule: Schedule, arrays: Sequence[Node]) -> None:
+        # A chain of updates in place shares the buffer of its last link.
+        self._owners: dict[Node, Node] = {}
+        for node, reused in reversed(schedule.reuses.items()):
+            self._owners[reused] = self._owners.get(node, node)
+        self._bases = {node: FIRST_ARRAY_BASE + number for number, node in enumerate(arrays)}
+        self._arena = arena = _Arena()
+        uses = [
+            [
+                owner
+                for node, *_ in (step.target, *step.sources)
+                if not isinstance(node, Constant)
+                and (owner := self._owner(node)) not in self._bases
+            ]
+            for step in (*schedule.steps, *schedule.undoing.values())
+        ]
+        ends = defaultdict(list)
+        for node, position in {node: i for i, nodes in enumerate(uses) for node in nodes}.items():
+            ends[position].append(node)
+        for position, nodes in enumerate(uses):
+            for node in nodes:
+                if node not in arena.blocks:
+                    arena.take(node)
+            for node in ends[position]:
+                arena.release(node)
+        self.arena_bytes = arena.settle()
+
+    def _owner(self, node: Node) -> Node:
+        return node.input if isinstance(node, Store) else self._owners.get(node, node)
+
+    def address(self, operand: Operand) -> Address:
+        node = self._owner(operand.node)
+        shift = operand.offset * operand.dtype.size
+        if node in self._bases:
+            return Address(self._bases[node], shift)
+        if isinstance(node, Constant):
+            return Address(ABSOLUTE_BASE, node.data.ctypes.data + shift)
+        return Address(ARENA_BASE, self._arena.blocks[node].offset + shift)

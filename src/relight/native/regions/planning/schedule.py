@@ -1,0 +1,134 @@
+"""Turns a trace into an ordered list of steps."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from relight.native.kernels.checked import CheckSpec
+from relight.native.kernels.scans import RampSpec
+from relight.native.llvm.target import Target
+from relight.native.regions.planning import winograd
+from relight.native.regions.planning.bounds import check_bounds
+from relight.native.regions.planning.calls import SCATTERS, call_steps
+from relight.native.regions.planning.chaining import chained
+from relight.native.regions.planning.epilogues import Epilogue, find_epilogues, plain
+from relight.native.regions.planning.folding import fold_into_products
+from relight.native.regions.planning.fusion import Expression, Fusion
+from relight.native.regions.planning.loops import loops_step
+from relight.native.regions.planning.nesting import loop_step
+from relight.native.regions.planning.steps import Step, describe
+from relight.native.regions.planning.stores import made_undoable, store_step
+from relight.native.regions.planning.tiling import product_step
+from relight.native.regions.repetition import Loop
+from relight.native.regions.trace import (
+    Assemble,
+    Call,
+    Check,
+    Contract,
+    Node,
+    Ramp,
+    Store,
+    Trace,
+    is_borrowed,
+)
+from relight.native.shapes.symbolic import are_same
+
+
+class Schedule(NamedTuple):
+    steps: list[Step]
+    # Nodes that are made by overwriting part of another node's buffer.
+    reuses: dict[Node, Node]
+    # In the order of `steps`: what takes each store back, if a later step fails.
+    undoing: dict[Store, Step]
+
+
+def schedule(trace: Trace, target: Target) -> Schedule:
+    check_bounds(trace)
+    fold_into_products(trace)
+    fusion = Fusion(trace)
+    epilogues = find_epilogues(fusion, target)
+    finished = {epilogue.product for epilogue in epilogues.values()}
+    steps: list[Step] = []
+    for node, expressions in fusion.expressions.items():
+        if node in finished or not (node.count or isinstance(node, Check)):
+            continue
+        if not expressions:
+            steps += _steps(node, target)
+        for expression in expressions:
+            if expression in epilogues:
+                steps += _product_steps(epilogues[expression], target)
+            else:
+                steps.append(loops_step(expression, node.frame, target))
+    steps += [
+        loops_step(Expression(source, place), source.node.frame, target)
+        for place, source in trace.writes
+    ]
+    steps, undoing = made_undoable(steps, target)
+    lasting = {each.node for step in undoing.values() for each in (step.target, *step.sources)}
+    lasting.update(trace.outputs)
+    steps, reuses = _update_in_place(steps, lasting)
+    return Schedule([*chained(steps, lasting, reuses)], reuses, undoing)
+
+
+def _product_steps(epilogue: Epilogue, target: Target) -> list[Step]:
+    if winograd.suits(epilogue.product, target):
+        return winograd.winograd_steps(epilogue, target)
+    return [product_step(epilogue, target)]
+
+
+def _steps(node: Node, target: Target) -> Iterator[Step]:
+    if isinstance(node, Contract):
+        yield from _product_steps(plain(node), target)
+    elif isinstance(node, Check):
+        yield Step(CheckSpec(), node.operands[0], [], [], "check a value", node.frame)
+    elif isinstance(node, Ramp):
+        description = describe([node.name], node.whole)
+        yield Step(RampSpec(), node.whole, [], [node.start], description, node.frame, node.count)
+    elif isinstance(node, Call):
+        yield from call_steps(node, target)
+    elif isinstance(node, Store):
+        yield store_step(node, target)
+    elif isinstance(node, Loop):
+        yield loop_step(node, schedule(node.body, target))
+
+
+def _may_overwrite_base(node: Node, copy: Step, update: Step) -> bool:
+    """Whether these are the two steps of a partial write that could do without the first."""
+    if isinstance(node, Assemble) and node.has_base:
+        base = node.operands[0]
+        # Reading the very element that is being replaced is safe; reading another is not.
+        return base.layout == node.layouts[0] and all(
+            s.layout == update.target.layout for s in update.sources if s.node is base.node
+        )
+    if isinstance(node, Call) and node.primitive in SCATTERS and copy.kernel is not None:
+        base, *others = node.operands
+        is_same_layout = are_same((base.offset, *base.strides), (0, *node.strides))
+        return is_same_layout and all(other.node is not base.node for other in others)
+    return False
+
+
+def _update_in_place(
+    steps: list[Step], lasting: Collection[Node]
+) -> tuple[list[Step], dict[Node, Node]]:
+    """Drops the copy that starts a partial write, where the old contents are needed no more."""
+    last_use = {
+        operand.node: i for i, step in enumerate(steps) for operand in (step.target, *step.sources)
+    }
+    kept: list[Step] = []
+    begun: set[Node] = set()
+    reuses: dict[Node, Node] = {}
+    for position, step in enumerate(steps):
+        node = step.target.node
+        # A scatter's target is the values that it reads, so a node can come up again later.
+        is_first = node not in begun
+        begun.add(node)
+        following = steps[position + 1 : position + 2]
+        if is_first and following and _may_overwrite_base(node, step, *following):
+            base = node.operands[0].node
+            is_spent = last_use.get(base, -1) in (position, position + 1) and base not in lasting
+            if is_spent and base.count == node.count and not is_borrowed(base):
+                reuses[node] = base
+                continue
+        kept.append(step)
+    return kept, reuses

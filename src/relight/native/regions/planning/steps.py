@@ -1,0 +1,82 @@
+"""A step is one call of a kernel, or of NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
+
+from relight.errors import Frame
+from relight.native.llvm.jit import KernelSpec
+from relight.native.regions.trace import Operand, Store
+from relight.native.shapes.symbolic import hint, is_symbolic, merge_loops
+
+if TYPE_CHECKING:
+    from relight.native.regions.planning.memory import Memory
+
+# A size and a stride.
+Dim = tuple[int, int]
+
+_LEAST_NANOSECONDS, _CALLBACK_NANOSECONDS, _MOST_NANOSECONDS = 10, 10_000, 1 << 40
+
+
+class Step(NamedTuple):
+    """`kernel` is None where NumPy fills the target's node. Operands give addresses only."""
+
+    kernel: KernelSpec | None
+    target: Operand
+    sources: Sequence[Operand]
+    integers: Sequence[int]
+    description: str
+    frame: Frame | None
+    units: int = 1
+    # A rough time on one core, which decides how many threads are worth waking.
+    nanoseconds: int = 0
+    # For a step that may join a chain: each operand's `pitch`, and how many units it likes at once.
+    pitches: Sequence[int | None] = ()
+    grain: int = 1
+    nested: Nested | None = None
+    # The write to an input that this step makes.
+    store: Store | None = None
+
+
+class Nested(NamedTuple):
+    """The steps that a loop's step runs in each trip, and the places of their buffers."""
+
+    steps: Sequence[Step]
+    memory: Memory
+
+
+def duration(step: Step) -> int:
+    """A rough time in nanoseconds, also for a step that threads cannot share."""
+    if is_symbolic(step.nanoseconds):
+        return step.nanoseconds + _LEAST_NANOSECONDS
+    if step.nanoseconds:
+        return min(step.nanoseconds, _MOST_NANOSECONDS) + _LEAST_NANOSECONDS
+    return prod(step.target.sizes) + (
+        _LEAST_NANOSECONDS if step.kernel is not None else _CALLBACK_NANOSECONDS
+    )
+
+
+def every_step(steps: Sequence[Step]) -> Iterator[Step]:
+    """Each loop's step is followed by its nested ones."""
+    for step in steps:
+        yield step
+        if step.nested:
+            yield from every_step(step.nested.steps)
+
+
+def describe(names: Sequence[str], operand: Operand) -> str:
+    return f"{', '.join(names)} over {operand.dtype}{[*map(hint, operand.sizes)]}"
+
+
+def pitch(offset: int, units: Sequence[Dim], within: Sequence[Dim]) -> int | None:
+    """The `p` for which unit `u` touches only elements `u * p` to `(u + 1) * p` of a buffer.
+
+    `units` are the loops that number the units, and `within` those that one unit runs.
+    """
+    _, (steps,) = merge_loops([size for size, _ in units], [[stride for _, stride in units]])
+    if len(steps) != 1 or hint(steps[0]) <= 0 or any(stride < 0 for _, stride in within):
+        return None
+    last = offset + sum((size - 1) * stride for size, stride in within)
+    return steps[0] if hint(last) < hint(steps[0]) and last < steps[0] else None

@@ -1,0 +1,228 @@
+"""Covers a `Contract` node with register tiles, and chooses the order that suits the caches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from relight.native.kernels.matmul import Geometry, MatmulSpec, Tile
+from relight.native.llvm.target import Target
+from relight.native.regions.planning.epilogues import Epilogue
+from relight.native.regions.planning.formulas import stride_words
+from relight.native.regions.planning.packing import Packed, Weights, pack
+from relight.native.regions.planning.steps import Step, pitch
+from relight.native.regions.trace import Constant, Depthwise, Operand
+from relight.native.shapes.symbolic import hint, is_symbolic, merge_loops
+from relight.tensor.layout import contiguous_strides
+
+# Two FMA units with a latency of four need this many independent sums.
+_SUMS_IN_FLIGHT = 8
+# More rows would need more address registers than there are.
+_MOST_ROWS = 8
+_FEW_ROWS, _MANY_ROWS = 4, 512
+_ROWS_OF_ANY_TILE = 24
+# Rows that stay in the second-level cache, and weights that stay in the first.
+_BLOCK_BYTES, _GROUP_BYTES = 192 * 1024, 20 * 1024
+# A block has enough tiles to pay for fetching the weights again.
+_LEAST_TILES_PER_BLOCK = 16
+_LARGEST_PANEL_BYTES = 512 * 1024
+_LARGEST_STREAMED_BYTES = 2 * 1024 * 1024
+# Stepping from one run of rows to the next costs a division, which a deep product hides.
+_DEPTH_THAT_HIDES_WRAPPING = 32
+_VECTORS_PER_NANOSECOND = 5
+
+
+class _Loop(NamedTuple):
+    """`strides` has one for each operand: left, right and bias come last."""
+
+    size: int
+    strides: tuple[int, ...]
+
+
+def _merged(sizes: Sequence[int], operand_strides: Sequence[Sequence[int]]) -> list[_Loop]:
+    lengths, steps = merge_loops(sizes, operand_strides)
+    return [_Loop(size, tuple(strides)) for size, *strides in zip(lengths, *steps)]
+
+
+def panel_vectors(columns: int, depth: int, lanes: int, target: Target) -> int:
+    """Depends on the weights alone, so that plans for any number of rows share their panels."""
+    if is_symbolic(columns):
+        return 2
+    choices = (2, 3) if target.vector_registers <= 16 else (4, 3, 2)
+    if columns <= max(choices) * lanes:
+        return -(-columns // lanes)
+
+    def cost(vectors: int) -> float:
+        is_large = hint(depth) * vectors * target.vector_bytes > _LARGEST_PANEL_BYTES
+        handicap = 1 + 0.05 * choices.index(vectors) + 0.2 * is_large
+        return -(-columns // (vectors * lanes)) * vectors * handicap
+
+    return min(choices, key=cost)
+
+
+def _tile(rows: int, panels: int, vectors: int, target: Target, may_widen: bool) -> Tile:
+    if rows >= _FEW_ROWS:
+        return Tile(min((target.vector_registers - vectors - 1) // vectors, _MOST_ROWS), 1, vectors)
+    most = max(_SUMS_IN_FLIGHT // (hint(rows) * vectors), 1) if may_widen else 1
+    tiles = -(-hint(panels) // most)
+    return Tile(hint(rows), -(-hint(panels) // tiles), vectors)
+
+
+def _unroll(size: int) -> int:
+    if is_symbolic(size):
+        return 1
+    if size in (3, 5, 7):
+        return size
+    return 1 if size % 4 else 4
+
+
+class _Tiling:
+    def __init__(self, epilogue: Epilogue, target: Target) -> None:
+        self._epilogue, self._target = epilogue, target
+        self._node = node = epilogue.product
+        left, right, bias = node.operands
+        self._outer = outer = len(node.sizes) - 1
+        # Depth is walked in the order of the left operand's memory.
+        depth = sorted(range(outer, len(right.sizes) - 1), key=lambda d: -hint(left.strides[d]))
+        self._depth = prod(left.sizes[dim] for dim in depth)
+        self._lanes, self._columns = target.lanes(node.dtype), node.sizes[-1]
+        self._vectors = panel_vectors(self._columns, self._depth, self._lanes, target)
+        self._width = self._vectors * self._lanes
+        # Weights that differ from plan to plan are not worth packing.
+        is_fixed = not is_symbolic(right.offset, self._depth, self._columns)
+        if isinstance(right.node, Constant) and not isinstance(right.node, Packed):
+            if is_fixed or node.scale is not None or right.strides[-1] != 1:
+                right = self._packed(right, depth)
+        self._operands = [*epilogue.operands, left, right, bias]
+        self._depth_loops = _merged(
+            [left.sizes[dim] for dim in depth],
+            [[each.strides[dim] for dim in depth] for each in (left, right)],
+        ) or [_Loop(1, (1, self._width))]
+        self._batch, self._rows = self._outer_loops()
+
+    def _packed(self, right: Operand, depth: list[int]) -> Operand:
+        """`right` in panels. Its strides are then those within one panel."""
+        varying = [d for d in range(self._outer) if right.strides[d] and right.sizes[d] > 1]
+        dims, scale = [*varying, *depth, -1], self._node.scale
+        source = right.viewed([right.sizes[d] for d in dims], [right.strides[d] for d in dims])
+        if scale is not None:
+            scale = np.reshape(scale, [right.sizes[d] for d in (*varying, -1)])
+        packed = pack(Weights(source, len(varying), scale), self._width)
+        within = contiguous_strides((*source.sizes[len(varying) : -1], self._width))
+        strides = dict(zip([*varying, *depth], [*packed.batch_strides, *within]))
+        return Operand(
+            packed, 0, right.sizes, tuple(strides.get(d, 0) for d in range(len(right.sizes)))
+        )
+
+    def _outer_loops(self) -> tuple[list[_Loop], list[_Loop]]:
+        """The batch loops, and the rows: one or two loops along which the weights stay the same."""
+        loops = _merged(self._node.sizes[: self._outer], [each.strides for each in self._operands])
+        still = [n for n, loop in enumerate(loops) if not any(loop.strides[-2:])]
+        count = 2 if hint(self._depth) >= _DEPTH_THAT_HIDES_WRAPPING else 1
+        chosen = sorted(sorted(still, key=lambda n: hint(loops[n].size))[-count:])
+        rows = [loops[n] for n in chosen] or [_Loop(1, (0,) * len(self._operands))]
+        return [loop for n, loop in enumerate(loops) if n not in chosen], rows
+
+    def _geometry(
+        self, tile: Tile, panels: int, rows: int, entries: int
+    ) -> tuple[Geometry[int], int]:
+        """Also gives the number of shares."""
+        right, item = self._operands[-2], self._node.dtype.size
+        panel_bytes = hint(self._depth) * self._width * item
+        row_bytes = hint(self._depth) * item
+        if len(self._depth_loops) > 1:
+            # Windows overlap, so that a row brings less than its depth into the cache.
+            row_bytes = min(row_bytes, max(abs(hint(self._rows[-1].strides[-3])), 1) * item)
+        group = max(_GROUP_BYTES // (panel_bytes * tile.panels), 1) * tile.panels
+        if isinstance(self._node, Depthwise):
+            group = panels
+        block = max(_BLOCK_BYTES // (row_bytes * tile.rows), _LEAST_TILES_PER_BLOCK) * tile.rows
+        step = right.node.panel_step if isinstance(right.node, Packed) else 0
+        # Where weights outweigh the rows, threads divide them, and each is fetched just once.
+        left_bytes = hint(rows) * row_bytes
+        is_shared = not any(loop.strides[-2] for loop in self._batch)
+        outweighs = left_bytes * hint(entries) < min(
+            hint(panels) * panel_bytes, _LARGEST_STREAMED_BYTES
+        )
+        if is_shared and outweighs and hint(panels) > hint(group):
+            return Geometry(self._columns, panels, group, group, rows, step), -(-panels // group)
+        return Geometry(self._columns, panels, panels, group, block, step), 1
+
+    def step(self) -> Step:
+        node, operands, linear = self._node, self._operands, self._epilogue.linear
+        rows, entries = (prod(loop.size for loop in each) for each in (self._rows, self._batch))
+        panels, is_depthwise = -(-self._columns // self._width), isinstance(node, Depthwise)
+        tile = _tile(rows, panels, self._vectors, self._target, not is_depthwise)
+        geometry, shares = self._geometry(tile, panels, rows, entries)
+        loops = [*self._batch, *self._rows]
+        *finishing, left, right, bias = zip(*(loop.strides for loop in loops))
+        formula = linear.formula(
+            operands[0], [(*steps, each.strides[-1]) for steps, each in zip(finishing, operands)]
+        )
+        innermost, is_inner = self._depth_loops[-1], shares == 1 and self._is_batch_inner(rows)
+        is_packed = isinstance(operands[-2].node, Packed)
+        spec = MatmulSpec(
+            node.dtype,
+            tile,
+            int(not is_symbolic(self._columns) and self._columns < self._width),
+            is_symbolic(self._columns),
+            is_packed,
+            is_depthwise,
+            len(self._batch),
+            is_inner,
+            len(self._rows),
+            len(self._depth_loops),
+            _unroll(innermost.size) if is_packed and tile.panels == 1 else 1,
+            not is_symbolic(innermost.strides[0]) and innermost.strides[0] == 1,
+            formula,
+        )
+        integers = [*geometry, *(loop.size for loop in loops), *stride_words(formula, finishing)]
+        integers += [*left, *right, *bias]
+        integers += [word for loop in self._depth_loops for word in (loop.size, *loop.strides)]
+        shape = " x ".join(str(hint(size)) for size in (entries * rows, self._depth, self._columns))
+        vectors = entries * rows * panels * self._vectors * self._depth
+        return Step(
+            spec,
+            operands[0],
+            operands[1:],
+            integers,
+            ", ".join([f"{node.name} {node.dtype} {shape}", *linear.names]),
+            node.frame,
+            units=rows if is_inner else shares * entries * rows,
+            nanoseconds=vectors // _VECTORS_PER_NANOSECOND,
+            pitches=self._pitches(is_inner) if shares == 1 else (),
+            grain=self._grain(entries if is_inner else 1),
+        )
+
+    def _is_batch_inner(self, rows: int) -> bool:
+        row_step = hint(self._rows[-1].strides[0])
+        interleaves = all(hint(loop.strides[0]) < row_step for loop in self._batch)
+        return bool(self._batch) and interleaves and hint(rows) >= _MANY_ROWS
+
+    def _grain(self, entries: int) -> int:
+        """The fewest rows that pay for a pass over the weights."""
+        weights = hint(self._depth * self._columns * entries) * self._node.dtype.size
+        if weights <= _BLOCK_BYTES:
+            return _ROWS_OF_ANY_TILE
+        return _ROWS_OF_ANY_TILE * (4 if weights <= 1 << 20 else 8)
+
+    def _pitches(self, is_batch_inner: bool) -> list[int | None]:
+        units = self._rows if is_batch_inner else [*self._batch, *self._rows]
+        found = []
+        for number, operand in enumerate(self._operands[:-2]):
+            within = [(loop.size, loop.strides[number]) for loop in self._batch if is_batch_inner]
+            is_left = number == len(self._operands) - 3
+            if is_left:
+                within += [(loop.size, loop.strides[0]) for loop in self._depth_loops]
+            if not is_left or isinstance(self._node, Depthwise):
+                within.append((self._columns, operand.strides[-1]))
+            steps = [(loop.size, loop.strides[number]) for loop in units]
+            found.append(pitch(operand.offset, steps, within))
+        return [*found, None, None]
+
+
+def product_step(epilogue: Epilogue, target: Target) -> Step:
+    return _Tiling(epilogue, target).step()

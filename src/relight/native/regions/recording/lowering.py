@@ -1,0 +1,170 @@
+"""The table of lowerings: which trace nodes each primitive becomes, and in what layout.
+
+A primitive with no entry stays a `Call`, for which a plan goes back to NumPy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from relight.native.kernels import scalars
+from relight.native.regions.operands import broadcast, constant, preferred_strides
+from relight.native.regions.recording import contraction
+from relight.native.regions.trace import (
+    Assemble,
+    Call,
+    Constant,
+    Layout,
+    Map,
+    Operand,
+    Ramp,
+    Reduce,
+)
+from relight.native.shapes.symbolic import is_symbolic
+from relight.tensor.core import Array
+from relight.tensor.dtypes import INT64, DType, Scalar
+from relight.tensor.layout import Dims, contiguous_strides, replaced
+from relight.tensor.primitive import Form, Primitive
+from relight.tensor.primitives import contraction as contraction_primitives
+from relight.tensor.primitives import movement, pointwise, reductions
+from relight.tensor.primitives.pointwise import Pointwise
+
+if TYPE_CHECKING:
+    from relight.native.regions.recording.tracer import Tracer
+
+_BOUNDS = {pointwise.maximum: scalars.AT_LEAST, pointwise.minimum: scalars.AT_MOST}
+
+
+def lower(tracer: Tracer, primitive: Primitive, form: Form, args: list[Any]) -> Operand:
+    result = None
+    if isinstance(primitive, Pointwise):
+        result = _pointwise(tracer, primitive, form, args)
+    elif isinstance(primitive, reductions.Reduction):
+        result = _reduce(tracer, primitive, *args)
+    elif primitive in _LOWERINGS:
+        result = _LOWERINGS[primitive](tracer, form, *args)
+    return result or tracer.add(Call(primitive, args, *form))
+
+
+def _map(
+    tracer: Tracer, primitive: Pointwise | None, dtype: DType, operands: Sequence[Operand]
+) -> Operand:
+    """Along a dimension that no operand varies in, computes one element and broadcasts it."""
+    sizes = operands[0].sizes
+    varies = [any(operand.strides[dim] for operand in operands) for dim in range(len(sizes))]
+    needed = tuple(size if vary else min(size, 1) for size, vary in zip(sizes, varies))
+    operands = [operand.viewed(needed, operand.strides) for operand in operands]
+    result = tracer.add(Map(primitive, dtype, preferred_strides(needed, operands), operands))
+    return broadcast(result, sizes)
+
+
+def _number(tracer: Tracer, value: Any, dtype: DType) -> Operand:
+    if not is_symbolic(value):
+        return constant(value, dtype)
+    size = tracer.add(Ramp(value, ()))
+    return size if dtype is INT64 else _map(tracer, None, dtype, [size])
+
+
+def _is_one_number(operand: Operand) -> bool:
+    node = operand.node
+    return isinstance(node, Constant) and node.count == 1 and not np.isnan(node.data[0])
+
+
+def _pointwise(tracer: Tracer, primitive: Pointwise, form: Form, args: list[Any]) -> Operand | None:
+    dtype = [arg for arg in args if isinstance(arg, Operand)][-1].dtype
+    operands = [arg if isinstance(arg, Operand) else _number(tracer, arg, dtype) for arg in args]
+    if not scalars.lowering(primitive, dtype):
+        return None
+    if primitive in scalars.INTEGER_DIVISIONS and not dtype.is_floating:
+        # One number, so that the unused lanes of a vector divide by it too.
+        divisor = operands[1].node
+        if not (isinstance(divisor, Constant) and divisor.count == 1 and divisor.data[0] > 0):
+            return None
+    if primitive in _BOUNDS and dtype.is_floating and _is_one_number(operands[1]):
+        primitive = _BOUNDS[primitive]
+    return _map(tracer, primitive, form.dtype, [broadcast(each, form.sizes) for each in operands])
+
+
+def _reduce(
+    tracer: Tracer, primitive: reductions.Reduction, source: Operand, dims: Dims
+) -> Operand:
+    sizes = tuple(1 if dim in dims else size for dim, size in enumerate(source.sizes))
+    if sizes == source.sizes:
+        return source
+    return tracer.add(Reduce(primitive, dims, sizes, preferred_strides(sizes, [source]), source))
+
+
+def _extreme_index(
+    tracer: Tracer, form: Form, source: Operand, dim: int, is_largest: bool
+) -> Operand:
+    """The least position that holds the extreme. A NaN is the extreme, but equals nothing."""
+    sizes, length = source.sizes, source.sizes[dim]
+
+    def apply(primitive: Pointwise, *operands: Operand) -> Operand:
+        dtype = primitive.result or operands[-1].dtype
+        return _map(tracer, primitive, dtype, [broadcast(operand, sizes) for operand in operands])
+
+    extreme = _reduce(
+        tracer, reductions.largest if is_largest else reductions.smallest, source, (dim,)
+    )
+    holds_it = apply(
+        pointwise.bitwise_or,
+        apply(pointwise.equal, source, extreme),
+        apply(pointwise.not_equal, source, source),
+    )
+    positions = tracer.add(Ramp(0, replaced((1,) * len(sizes), dim, length)))
+    candidates = apply(pointwise.where, holds_it, positions, _number(tracer, length, INT64))
+    return _reduce(tracer, reductions.smallest, candidates, (dim,))
+
+
+def _full(tracer: Tracer, form: Form, _: Form, value: Scalar) -> Operand:
+    return broadcast(_number(tracer, value, form.dtype), form.sizes)
+
+
+def _held(tracer: Tracer, form: Form, values: Array, dtype: DType) -> Operand:
+    """Keeps the address, by which plans share their packed weights."""
+    return Operand(
+        Constant(dtype, values.reshape(-1)), 0, form.sizes, contiguous_strides(form.sizes)
+    )
+
+
+def _convert(
+    tracer: Tracer, form: Form, source: Operand, dtype: DType, strides: Dims | None
+) -> Operand:
+    return source if dtype is source.dtype else _map(tracer, None, dtype, [source])
+
+
+def _concatenate(
+    tracer: Tracer, form: Form, parts: list[Operand], dim: int, _: Dims | None
+) -> Operand:
+    filled = [part for part in parts if part.sizes[dim]] or parts[:1]
+    if len(filled) == 1:
+        return filled[0]
+    strides = preferred_strides(form.sizes, filled)
+    pieces, start = [], 0
+    for part in filled:
+        pieces.append((Layout(start * strides[dim], part.sizes, strides), part))
+        start += part.sizes[dim]
+    return tracer.add(Assemble(form.sizes, strides, pieces))
+
+
+def _gather(tracer: Tracer, form: Form, table: Operand, dim: int, index: Operand) -> Operand:
+    """In the table's layout, so that channels stay last through a resampling."""
+    strides = preferred_strides(form.sizes, [table.viewed(form.sizes, table.strides)])
+    return tracer.add(Call(movement.gather, [table, dim, index], form.dtype, form.sizes, strides))
+
+
+_LOWERINGS: dict[Primitive, Callable[..., Operand | None]] = {
+    movement.gather: _gather,
+    movement.positions: lambda tracer, form, count: tracer.add(Ramp(0, form.sizes)),
+    movement.full: _full,
+    movement.held: _held,
+    movement.convert: _convert,
+    movement.concatenate: _concatenate,
+    reductions.extreme_index: _extreme_index,
+    contraction_primitives.matmul: contraction.matmul,
+    contraction_primitives.convolution: contraction.convolution,
+}

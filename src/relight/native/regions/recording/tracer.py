@@ -1,0 +1,374 @@
+"""Stands in for the primitives while a call is recorded, and builds its trace.
+
+A storage's contents are an operand, so a copy or a change of layout costs nothing until
+something needs the elements in that very order.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import defaultdict
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from relight.errors import Frame
+from relight.native.kernels.abi import NATIVE_DTYPES
+from relight.native.regions.composition import compose
+from relight.native.regions.constants import folded
+from relight.native.regions.operands import broadcast, preferred_strides, without_repeats
+from relight.native.regions.recording.lowering import lower
+from relight.native.regions.recording.size_operators import pin_if_made_of_sizes
+from relight.native.regions.trace import (
+    Assemble,
+    Check,
+    Constant,
+    Input,
+    Layout,
+    Leaf,
+    Map,
+    Node,
+    Operand,
+    RecentValues,
+    Store,
+    Trace,
+    Write,
+    evaluate,
+    is_borrowed,
+)
+from relight.native.shapes.symbolic import hint, sizes_in
+from relight.tensor import complex_steps, parts
+from relight.tensor.budget import current_budget
+from relight.tensor.core import Array, Storage, Tensor
+from relight.tensor.dtypes import BOOL, DType
+from relight.tensor.layout import (
+    Dims,
+    contiguous_strides,
+    extent,
+    is_dense,
+    same_places,
+    strides_in_order,
+)
+from relight.tensor.primitive import Form, Primitive, UntraceableError, current_tracer
+from relight.tensor.primitives import pointwise, reductions
+from relight.tensor.primitives.movement import literal
+from relight.tensor.primitives.pointwise import Pointwise
+from relight.tensor.quantization import stored_as
+from relight.tensor.updates import Update
+
+MOST_NODES = 8192
+# A plan with more would hardly ever pass them all again.
+_MOST_CHECKS = 64
+
+
+class TracedStorage(Storage):
+    """The program sees a dense buffer with `sizes` and `strides`; `content` has its elements."""
+
+    __slots__ = ("content", "depth", "is_pinned", "is_replaced", "leaf", "real", "sizes", "strides")
+
+    def __init__(
+        self, content: Operand, strides: Dims, real: Storage | None = None, depth: int = 0
+    ) -> None:
+        self.watchers, self.counter, self.is_conjugate = None, None, False
+        # How many loops are being recorded around the place where it was made.
+        self.depth = depth
+        # Whether one of its stand-ins may stand for many tensors, or many for one.
+        self.is_pinned = False
+        self.sizes, self.strides, self.content = content.sizes, strides, content
+        # For a storage that exists outside the call: itself and its buffer.
+        self.real = real
+        self.leaf = content.node
+        # Whether all of it has been written, so that `content` is copied to it when the call ends.
+        self.is_replaced = False
+
+    @property
+    def is_written_in_place(self) -> bool:
+        """Whether a write to part of it is a `Store`."""
+        return bool(self.real) and isinstance(self.leaf, Input) and not self.is_replaced
+
+    def count(self, dtype: DType) -> int:
+        return prod(self.sizes) // (2 if dtype.is_complex else 1)
+
+    def is_covered_by(self, view: Tensor) -> bool:
+        return view.numel == prod(self.sizes) and is_dense(view.sizes, view.strides)
+
+    def prepare_restride(self) -> None:
+        if self.real:
+            raise UntraceableError("it changes the shape of an argument or an attribute in place")
+        if self.is_pinned or self.depth < getattr(current_tracer(), "depth", 0):
+            raise UntraceableError("it changes the shape of a tensor that a loop shares in place")
+
+    def __getattr__(self, name: str) -> Any:
+        # Reached for `data`, which is never set.
+        raise UntraceableError("it reads a tensor's values in a way that cannot be recorded")
+
+
+def storage_of(tensor: Tensor) -> TracedStorage:
+    assert isinstance(tensor.storage, TracedStorage)
+    # A complex tensor may be a view within a plan, but neither enters nor leaves it.
+    _require_native(tensor.dtype)
+    return tensor.storage
+
+
+def layout_of(tensor: Tensor) -> Layout:
+    return Layout(tensor.offset, tensor.sizes, tensor.strides)
+
+
+def _require_native(dtype: DType) -> None:
+    if dtype not in NATIVE_DTYPES:
+        raise UntraceableError(f"{dtype} has no native kernels")
+
+
+def _strides_for(view: Layout, storage: TracedStorage) -> Dims:
+    """A layout in which `view` has strides: if it can, one that keeps channels last."""
+    sizes, content = storage.sizes, storage.content
+    order = sorted(range(len(sizes)), key=lambda dim: -hint(storage.strides[dim]))
+    order.sort(key=lambda dim: hint(content.strides[dim]) == 1 and hint(sizes[dim]) > 4)
+    strides = strides_in_order(sizes, order)
+    fits = compose(view, sizes, storage.strides, Operand(content.node, 0, sizes, strides))
+    return strides if fits else storage.strides
+
+
+class Tracer:
+    depth = 0
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.frame: Frame | None = None
+        self._checks = 0
+        self.outputs: list[Node] = []
+        self._outside: list[TracedStorage] = []
+        # For each version of an input, the storages that are copies of it in name only.
+        self._borrowers: dict[Node, list[weakref.ref[TracedStorage]]] = defaultdict(list)
+        # What NumPy has computed of the buffers.
+        self.values = RecentValues()
+
+    def admit(self, tensor: Tensor, is_constant: bool, form: Layout | None = None) -> Tensor:
+        """The stand-in for a real tensor. `form` may restate its layout with symbols."""
+        if is_constant and tensor.dtype.is_complex:
+            return parts.from_pairs(self.admit(parts.as_pairs(tensor), is_constant))
+        dtype = stored_as(tensor.dtype) if is_constant else tensor.dtype
+        _require_native(dtype)
+        # The storage may be that of a complex tensor, of which this is a part.
+        memory = tensor.storage.data.reshape(-1).view(dtype.numpy)
+        data = memory[tensor.offset :][: extent(tensor.sizes, tensor.strides)]
+        form = form or Layout(0, tensor.sizes, tensor.strides)
+        leaf = Constant(dtype, data) if is_constant else Input(dtype, data, form)
+        if isinstance(leaf, Constant):
+            leaf.watchers = tensor.storage.watchers
+        storage = TracedStorage(leaf.whole, leaf.strides, tensor.storage)
+        self._outside.append(storage)
+        return type(tensor)(storage, tensor.dtype, form.sizes, form.strides)
+
+    def add(self, node: Node) -> Operand:
+        """Appends `node`, or folds it if all that it reads is constant."""
+        if node.must_run and not node.count:
+            raise UntraceableError(f"`{node.name}` may fail, though its result is empty")
+        is_constant = all(isinstance(operand.node, Constant) for operand in node.operands)
+        if not node.count:
+            empty = Constant(node.dtype, np.empty(0, node.dtype.numpy))
+            return Operand(empty, 0, node.sizes, node.strides)
+        if is_constant and next(node.symbolic_sizes(), None) is None:
+            return Operand(folded(node, self.values), 0, node.sizes, node.strides)
+        return self.append(node)
+
+    def append(self, node: Node) -> Operand:
+        if len(self.nodes) >= MOST_NODES:
+            raise UntraceableError(f"it takes more than {MOST_NODES} steps")
+        node.frame = self.frame
+        self.nodes.append(node)
+        return node.whole
+
+    def copy(self, source: Operand, strides: Dims | None) -> Operand:
+        return self.add(Map(None, source.dtype, strides, [source]))
+
+    def operand(self, tensor: Tensor) -> Operand:
+        storage, view = storage_of(tensor), layout_of(tensor)
+        found = compose(view, storage.sizes, storage.strides, storage.content)
+        if found is None:
+            storage.content = self.copy(storage.content, _strides_for(view, storage))
+            found = compose(view, storage.sizes, storage.strides, storage.content)
+        return found or Operand(storage.content.node, *view)
+
+    def apply(self, primitive: Primitive, args: tuple[Any, ...]) -> Tensor:
+        form = primitive.rule(*args)
+        if (budget := current_budget()) is not None:
+            budget.spend()
+            # Fused, it might take no memory, and so any amount of time.
+            if budget.memory and prod(form.sizes) > budget.memory:
+                raise UntraceableError("a tensor is larger than the limit on memory")
+        if form.dtype.is_complex or complex_steps.is_complex(args):
+            return complex_steps.restated(primitive, form, args)
+        _require_native(form.dtype)
+        content = self.lower(primitive, form, [self._resolved(arg) for arg in args])
+        return self.stand_in(content, form.strides)
+
+    def lower(self, primitive: Primitive, form: Form, args: list[Any]) -> Operand:
+        return lower(self, primitive, form, args)
+
+    def stand_in(self, content: Operand, strides: Dims | None = None) -> Tensor:
+        """A tensor on a new storage, which the program sees with these dense strides."""
+        strides = strides or contiguous_strides(content.sizes)
+        storage = TracedStorage(content, strides, depth=self.depth)
+        self._note_borrowing(storage)
+        return Tensor(storage, content.dtype, content.sizes, strides)
+
+    def _resolved(self, arg: Any) -> Any:
+        if isinstance(arg, list):
+            return [self._resolved(item) for item in arg]
+        return self.operand(arg) if isinstance(arg, Tensor) else arg
+
+    def write(self, target: Tensor, source: Tensor) -> None:
+        if target.dtype.is_complex:
+            target, source = parts.as_pairs(target), parts.as_pairs(source)
+        storage, layout, values = storage_of(target), layout_of(target), self.operand(source)
+        if not target.numel:
+            return
+        _prepare_write(storage)
+        if storage.is_covered_by(target):
+            storage.sizes, storage.strides, storage.content = target.sizes, target.strides, values
+            storage.is_replaced = True
+            self._note_borrowing(storage)
+        elif storage.is_written_in_place:
+            self._store(target, values)
+        else:
+            whole = Layout(0, storage.sizes, storage.strides)
+            pieces = [(whole, storage.content), (layout, values)]
+            storage.content = self.add(Assemble(whole.sizes, whole.strides, pieces, has_base=True))
+
+    def write_part(self, target: Tensor, update: Update) -> None:
+        """Nothing else sees the plan's own buffers, and a whole result can be fused."""
+        storage = target.storage
+        assert isinstance(storage, TracedStorage)
+        if storage.is_written_in_place:
+            update.store()
+            return
+        result = update.result()
+        if result.sizes != target.sizes:
+            raise ValueError("the result of a write has another shape than its target")
+        self.write(target, result)
+
+    def put(
+        self, target: Tensor, dim: int, index: Tensor, values: Tensor, combine: Pointwise | None
+    ) -> None:
+        if index.numel:
+            self._store(target, self.operand(values), self.operand(index), dim, combine)
+
+    def write_where(self, target: Tensor, mask: Tensor, values: Tensor) -> None:
+        if target.numel:
+            self._store(target, self.operand(values), self.operand(mask))
+
+    def _store(
+        self, target: Tensor, values: Operand, selector: Operand | None = None, *scattering: Any
+    ) -> None:
+        storage = storage_of(target)
+        _prepare_write(storage)
+        version = storage.content.node
+        if not is_borrowed(version):
+            raise UntraceableError("a view reaches outside its storage")
+
+        def kept(operand: Operand) -> Operand:
+            """A real copy, if the operand shows what is about to be overwritten."""
+            if operand.node is not version:
+                return operand
+            distinct = without_repeats(operand)
+            copy = self.copy(distinct, preferred_strides(distinct.sizes, [distinct]))
+            return broadcast(copy, operand.sizes)
+
+        for reference in self._borrowers.pop(version, ()):
+            if borrower := reference():
+                borrower.content = kept(borrower.content)
+        place = Operand(version, *layout_of(target))
+        store = Store(place, kept(values), selector and kept(selector), *scattering)
+        storage.content = self.append(store)
+
+    def _note_borrowing(self, storage: TracedStorage) -> None:
+        if isinstance(storage.content.node, (Input, Store)):
+            self._borrowers[storage.content.node].append(weakref.ref(storage))
+
+    def peek(self, tensor: Tensor) -> Array:
+        """The values in this call, which a later call need not share."""
+        operand = self.operand(tensor)
+        return operand.within(evaluate(operand.node, self.values))
+
+    def is_constant(self, tensor: Tensor) -> bool:
+        operand = self.operand(tensor)
+        return isinstance(operand.node, Constant) and next(sizes_in(operand), None) is None
+
+    def read(self, tensor: Tensor) -> Array:
+        # A bool may well come out the same for other sizes, so it is checked like any other.
+        is_settled = tensor.dtype is not BOOL and pin_if_made_of_sizes(self.operand(tensor))
+        if is_settled or self.is_constant(tensor):
+            return self.peek(tensor)
+        if tensor.dtype.is_floating:
+            raise UntraceableError("it depends on the exact value of a float that changes")
+        self._checks += 1
+        if self._checks > _MOST_CHECKS:
+            raise UntraceableError(f"its course depends on over {_MOST_CHECKS} computed values")
+        values = self.peek(tensor)
+        same = pointwise.equal(tensor, literal(values, tensor.dtype))
+        self.check(self.operand(reductions.product(same, tuple(range(tensor.ndim)))))
+        return values
+
+    def check(self, condition: Operand) -> None:
+        self.append(Check(condition))
+
+    def output(self, storage: TracedStorage) -> Node:
+        """A node that holds the storage in the program's own layout, in an array of its own."""
+        content = storage.content
+        node = content.node
+        is_whole = content.offset == 0 and node.count == prod(content.sizes)
+        is_laid_out = is_whole and same_places(content.sizes, content.strides, storage.strides)
+        if is_borrowed(node) or node in self.outputs or not is_laid_out:
+            node = self.append(Map(None, content.dtype, storage.strides, [content])).node
+        self.outputs.append(node)
+        return node
+
+    def finish(self) -> Trace:
+        inputs = [storage for storage in self._outside if isinstance(storage.leaf, Input)]
+        replaced = {storage.leaf: storage for storage in inputs if storage.is_replaced}
+        writes = []
+        for leaf, storage in replaced.items():
+            source, node = storage.content, storage.content.node
+            # An earlier write could change this source before it is read.
+            if (node.input if isinstance(node, Store) else node) in replaced:
+                source = self.copy(source, None)
+            writes.append(Write(Operand(leaf, 0, storage.sizes, storage.strides), source))
+        trace = Trace(self.nodes, self.outputs, writes)
+        written = trace.written()
+        _refuse_overlaps([storage for storage in inputs if storage.leaf in written], inputs)
+        _refuse_late_reads(trace)
+        return trace
+
+    def inputs(self) -> list[Input]:
+        return [storage.leaf for storage in self._outside if isinstance(storage.leaf, Input)]
+
+
+def _prepare_write(storage: TracedStorage) -> None:
+    if storage.real:
+        if not storage.real.data.flags.writeable:
+            raise UntraceableError("it writes to a read-only array")
+        # If this was taken for a weight, the recording is now void and will be made again.
+        storage.real.release()
+
+
+def _refuse_late_reads(trace: Trace) -> None:
+    """What a rolled loop collects can be a view of an input that no storage holds yet."""
+    overwritten: set[Node] = set()
+    read: list[Node] = []
+    for node in trace.nodes:
+        read += [operand.node for operand in node.operands if operand.node in overwritten]
+        if isinstance(node, Store):
+            overwritten.add(node.previous)
+    if read or any(write.source.node in overwritten for write in trace.writes):
+        raise UntraceableError("it reads what a tensor held before it was written")
+
+
+def _refuse_overlaps(written: Sequence[TracedStorage], inputs: Sequence[TracedStorage]) -> None:
+    for storage in written:
+        for other in inputs:
+            assert isinstance(storage.leaf, Leaf) and isinstance(other.leaf, Leaf)
+            if other is not storage and np.may_share_memory(storage.leaf.data, other.leaf.data):
+                raise UntraceableError("it writes to a tensor whose memory overlaps another's")

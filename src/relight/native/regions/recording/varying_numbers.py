@@ -1,0 +1,145 @@
+"""Scalars that change from call to call. They are recorded as 0-d tensors.
+
+Their `aten::` operators are here, and their `py::` operators in `python_numbers`. An int that is
+used as a size is a symbol instead: see `size_operators`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from relight.native.regions.recording import python_numbers
+from relight.native.regions.recording.python_numbers import Conditions, dtype_of
+from relight.native.regions.recording.size_operators import COMPARISONS
+from relight.native.shapes.symbolic import Symbolic
+from relight.ops.registry.table import Operator
+from relight.ops.tensors.conversion import fill_
+from relight.ops.tensors.items import only_element
+from relight.tensor import dtypes
+from relight.tensor.core import Number, Tensor
+from relight.tensor.dtypes import BOOL, FLOAT64, INT64, WIDEST, DType
+from relight.tensor.primitive import Form
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import full
+from relight.tensor.promotion import as_tensor, cast, duplicate
+from relight.types import structural as types
+from relight.types.schema import Schema
+from relight.values.objects import CPU
+
+_RESULTS: dict[types.Type, DType] = {types.BOOL: BOOL, types.INT: INT64, types.FLOAT: FLOAT64}
+
+_ARITHMETIC: dict[str, Callable[..., Tensor]] = {
+    "aten::add": p.add,
+    "aten::sub": p.subtract,
+    "aten::mul": p.multiply,
+    "aten::neg": p.negate,
+    "prim::abs": p.absolute,
+    "prim::max": lambda a, b: p.where(p.greater(a, b), a, b),
+    "prim::min": lambda a, b: p.where(p.less(a, b), a, b),
+    **{f"aten::{name}": primitive for name, primitive in COMPARISONS.items()},
+}
+_ON_FLOATS = {
+    "aten::div": p.divide,
+    "aten::pow": p.power,
+    **{f"aten::{f.name}": f for f in (p.sqrt, p.exp, p.log, p.sin, p.cos, p.tanh)},
+}
+_LOGIC = {
+    "aten::__not__": p.bitwise_not,
+    "aten::__and__": p.bitwise_and,
+    "aten::__or__": p.bitwise_or,
+    "aten::__xor__": p.bitwise_xor,
+}
+_BY_POSITIVE_INT = {"aten::floordiv": p.floor_divide, "aten::remainder": p.remainder}
+_CONVERSIONS = ("aten::Int", "aten::Float", "aten::Bool", "aten::item")
+_IMPLICIT_CONVERSIONS = ("aten::FloatImplicit", "aten::ScalarImplicit")
+_TO_TENSOR = ("prim::NumToTensor", "aten::tensor", "aten::as_tensor")
+
+# The operators whose result is a changing number even when no argument is one.
+READS_TENSOR = frozenset((*_CONVERSIONS, *_IMPLICIT_CONVERSIONS))
+
+
+def _number(tensor: Tensor) -> Number:
+    return Number(tensor.storage, tensor.dtype, (), (), tensor.offset)
+
+
+def like(value: Any) -> Any:
+    """`value` with a plain number of the same kind for each changing one, to ask for its type."""
+    if isinstance(value, tuple):
+        return type(value)(map(like, value))
+    return value.dtype.wrap(0) if type(value) is Number else value
+
+
+def with_sizes_as_numbers(operator: Operator, args: Sequence[Any]) -> list[Any]:
+    """Symbolic sizes become changing numbers where those do: in arithmetic, and as operands."""
+    is_scalar = all(type(arg) in (Number, Symbolic, bool, int, float) for arg in args)
+    free = {
+        n for n, formal in enumerate(operator.schema.arguments) if formal.name in operator.operands
+    }
+    return [
+        _number(full(Form(INT64, ()), arg))
+        if type(arg) is Symbolic and (is_scalar or n in free)
+        else arg
+        for n, arg in enumerate(args)
+    ]
+
+
+def compute(schema: Schema, args: Sequence[Any], conditions: Conditions) -> Tensor | None:
+    """The operator's result for any value of its arguments, or None if it needs to know them."""
+    name, first = schema.name, args[0]
+    if name in READS_TENSOR and isinstance(first, Tensor):
+        return _convert(schema, first)
+    if name in _TO_TENSOR and isinstance(first, Number):
+        return _to_tensor(first, *args[1:])
+    if name == "py::tensor" and isinstance(first, Number):
+        return _from_data(first, *args[1:])
+    # Whether a number fits a dtype depends on its value.
+    if schema.full_name == "aten::fill_.Scalar" and first.dtype.is_floating:
+        size = p.absolute(as_tensor(args[1], FLOAT64))
+        return fill_(*args) if conditions.holds(p.less_equal(size, first.dtype.largest)) else None
+    if not all(type(arg) in (Number, bool, int, float) for arg in args):
+        return None
+    if name.startswith("py::"):
+        result = python_numbers.compute(name, args, conditions)
+        return None if result is None else _number(result)
+    if name == "aten::log" and len(args) == 2:
+        return _number(p.divide(*(p.log(as_tensor(arg, FLOAT64)) for arg in args)))
+    dtype = FLOAT64 if FLOAT64 in map(dtype_of, args) else INT64
+    function = _ARITHMETIC.get(name)
+    if name in _LOGIC:
+        function, dtype = _LOGIC[name], dtype_of(first)
+    elif name in _ON_FLOATS and not (name == "aten::pow" and _may_divide_by_zero(*args)):
+        function, dtype = _ON_FLOATS[name], FLOAT64
+    elif name in _BY_POSITIVE_INT and dtype is INT64 and type(args[1]) is int and args[1] > 0:
+        function = _BY_POSITIVE_INT[name]
+    return _number(function(*(as_tensor(arg, dtype) for arg in args))) if function else None
+
+
+def _may_divide_by_zero(base: Any, exponent: Any) -> bool:
+    return (isinstance(base, Number) or not base) and (isinstance(exponent, Number) or exponent < 0)
+
+
+def _convert(schema: Schema, tensor: Tensor) -> Number | None:
+    dtype = _RESULTS.get(schema.result, WIDEST[tensor.dtype.category])
+    can_fail = dtype is INT64 and tensor.dtype.is_floating
+    if can_fail or (schema.name in _IMPLICIT_CONVERSIONS and tensor.ndim):
+        return None
+    # A copy, so that a later write to the tensor leaves the number alone.
+    return _number(duplicate(only_element(tensor), dtype))
+
+
+def _from_data(number: Number, code: Any, device: Any) -> Tensor | None:
+    if isinstance(code, Number) or device not in (None, CPU):
+        return None
+    dtype = dtypes.from_code(code, number.dtype.category)
+    return duplicate(number, dtype) if dtype.is_floating or dtype is number.dtype else None
+
+
+def _to_tensor(number: Number, *options: Any) -> Tensor | None:
+    if not options:
+        return duplicate(number, number.dtype)
+    code, device, *requires_grad = options
+    if isinstance(code, Number) or any(requires_grad) or (device and device.type == "meta"):
+        return None
+    rounded = cast(number, dtypes.default_of(number.dtype.category))
+    return duplicate(rounded, dtypes.from_code(code, rounded.dtype))

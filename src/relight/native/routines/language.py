@@ -1,0 +1,232 @@
+"""The language of routines: C's types and speed, in Python's syntax, checked by mypy.
+
+    class Queue(Struct):
+        length: int
+        items: Pointer[Float32]
+
+    @routine(declines=True)
+    def pop(queue: Queue) -> float:
+        if queue.length == 0:
+            raise Decline
+        queue.length -= 1
+        return queue.items[queue.length]
+
+| Matter | Rule |
+|---|---|
+| Numbers | `int` has 64 bits and wraps around. Narrower ints exist only in memory and in signatures. A division by zero traps, so test for it. |
+| Addresses | A `Struct` or a `Pointer` is an address, and `None` is null. Nothing is checked. |
+| Tuples | Tuples and `NamedTuple`s are passed by value. |
+| Variables | Each keeps the type of its annotation or its first value. `and` and `or` give a bool. |
+| Statements | `if`, `while`, `for` over a `range`, `match` on constant ints, `break`, `continue`, `return` |
+| Constants | Any global. Expressions and branches on constants are worked out while translating. `bytes` and NumPy arrays become read-only data. |
+| Failure | `raise Decline`, in a routine that `declines`. Its callers then decline too, unless they have `except Decline`. |
+| Generic code | `Element` and `Other` are inferred from the arguments. A `Static[T]` parameter is a constant. |
+
+A routine is defined at the top of its module, and Python cannot call it. IR calls one through
+`emit_call`, and `address_of_routine` gives a pointer to call.
+"""  # noqa: E501
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast, overload
+
+from relight.native.llvm.builder import I1, I8, I64, Function, Ty, Val
+from relight.native.routines import kinds
+from relight.native.routines.definitions import STATIC, External, Macro, Routine, emit_call
+from relight.native.routines.expressions import ADDRESS_OF
+from relight.native.routines.kinds import Inline, Pointer, Struct, kind_of, layout_of
+from relight.native.routines.values import Builtin, Caller, Typed, coerced, converted, typed
+from relight.tensor.dtypes import BOOL, DType
+
+__all__ = ["Inline", "Pointer", "Struct", "emit_call"]
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+Static = Annotated[T, STATIC]
+
+if TYPE_CHECKING:
+    Byte = int
+    Int8 = int
+    Int16 = int
+    UInt16 = int
+    Int32 = int
+    UInt32 = int
+    Float32 = float
+    Element = Any
+    Other = Any
+    # Any pointer converts to it.
+    Address = Any
+
+    def convert(kind: type[T], value: object) -> T:
+        """As a cast in C, among numbers and addresses."""
+
+    def null(kind: type[T]) -> T: ...
+
+    def address_of(place: T) -> Pointer[T]:
+        """Of a variable, a field or an element."""
+
+    def size_of(kind: object) -> int:
+        """In bytes. That of a `Struct` is the size of its fields."""
+
+    def stack(kind: type[T], count: int) -> Pointer[T]:
+        """Room until the routine returns. Outside a loop, `count` need not be a constant."""
+
+    def stack_struct(kind: type[T]) -> T: ...
+
+    def address_of_object(constant: object) -> Address:
+        """Its `id`. The linker supplies that, so the code can still be cached."""
+
+else:
+    Byte, Int8, Int16, Int32 = kinds.BYTE, *map(kinds.Integer, (8, 16, 32))
+    UInt16, UInt32 = (kinds.Integer(bits, is_signed=False) for bits in (16, 32))
+    Float32 = kinds.Real(32)
+    Element, Other = TypeVar("Element"), TypeVar("Other")
+    Address = Pointer[Byte]
+    address_of = ADDRESS_OF
+
+    @Builtin
+    def convert(caller: Caller, annotation: Any, value: Any) -> Typed:
+        kind = kind_of(annotation, caller.bindings)
+        return Typed(converted(typed(caller.function, value), kind), kind.widened)
+
+    @Builtin
+    def null(caller: Caller, annotation: Any) -> Typed:
+        return Typed(caller.function.null, kind_of(annotation, caller.bindings))
+
+    @Builtin
+    def size_of(caller: Caller, annotation: Any) -> int:
+        kind = kind_of(annotation, caller.bindings)
+        return layout_of(kind.struct).size if isinstance(kind, kinds.StructPointer) else kind.size
+
+    @Builtin
+    def stack(caller: Caller, annotation: Any, count: Any) -> Typed:
+        function, kind = caller.function, kind_of(annotation, caller.bindings)
+        if isinstance(count, int):
+            return Typed(function.slot(kind.size * count), kinds.PointerTo(kind))
+        size = coerced(function, count, kinds.INT) * kind.size
+        room = function.emit(kinds.ADDRESS.stored, f"alloca i8, {size}, align 16")
+        return Typed(room, kinds.PointerTo(kind))
+
+    @Builtin
+    def stack_struct(caller: Caller, struct: type) -> Typed:
+        return Typed(caller.function.slot(layout_of(struct).size), kind_of(struct))
+
+    @Builtin
+    def address_of_object(caller: Caller, constant: object) -> Typed:
+        return Typed(caller.function.pointer(id(constant)), kinds.ADDRESS)
+
+
+class Decline(Exception):
+    """A routine cannot do its work: its arguments are wrong, or memory has run out."""
+
+
+@overload
+def routine(source: F, /) -> F: ...
+@overload
+def routine(*, inline: bool = False, declines: bool = False) -> Callable[[F], F]: ...
+def routine(source: Any = None, *, inline: bool = False, declines: bool = False) -> Any:
+    """Only a routine that is `inline` or generic can be inlined into another module's code."""
+    if source is None:
+        return lambda source: Routine(source, inline, declines)
+    return Routine(source, inline, declines)
+
+
+def external(declaration: F) -> F:
+    """Declares a C function. Its body is only a docstring and `raise NotImplementedError`."""
+    return cast(F, External(declaration))
+
+
+def macro(expand: Callable[..., Any]) -> Callable[[F], F]:
+    """Declares a function that `expand` emits, given the `Function` and each argument's `Val`."""
+
+    def declare(declaration: F) -> F:
+        return cast(F, Macro(declaration, expand))
+
+    return declare
+
+
+def address_of_routine(plain: Callable[..., Any]) -> int:
+    """Waits for its module to be compiled."""
+    return cast(Routine, plain).symbol.address()
+
+
+def element_type(dtype: DType) -> Any:
+    """What `Element` stands for in a routine on tensors of a real dtype that C has."""
+    if dtype is BOOL:
+        return bool
+    bits = dtype.size * 8
+    return kinds.Real(bits) if dtype.is_floating else kinds.Integer(bits, dtype.name != "uint8")
+
+
+def field_address(record: Val, struct: type, name: str) -> Val:
+    """For code that is written with the builder."""
+    return record.at(I8, layout_of(struct).fields[name].offset)
+
+
+def read_field(address: int, struct: type, name: str) -> int:
+    """For Python, from a field of one word."""
+    return ctypes.c_int64.from_address(address + layout_of(struct).fields[name].offset).value
+
+
+def write_field(address: int, struct: type, name: str, word: int) -> None:
+    ctypes.c_int64.from_address(address + layout_of(struct).fields[name].offset).value = word
+
+
+def _with_overflow(operation: str) -> Callable[..., list[Val]]:
+    def expand(function: Function, first: Val, second: Val) -> list[Val]:
+        name = f"llvm.s{operation}.with.overflow.i64"
+        pair = function.call(Ty("{i64, i1}"), name, first, second)
+        return [
+            function.emit(part, f"extractvalue {pair}, {n}") for n, part in enumerate((I64, I1))
+        ]
+
+    return expand
+
+
+@macro(_with_overflow("add"))
+def add_with_overflow(first: int, second: int) -> tuple[int, bool]:
+    raise NotImplementedError
+
+
+@macro(_with_overflow("mul"))
+def multiply_with_overflow(first: int, second: int) -> tuple[int, bool]:
+    raise NotImplementedError
+
+
+@macro(lambda function, first, second: first.compare("ult", second))
+def is_below(first: int, second: int) -> bool:
+    """Unsigned, so that `is_below(index, length)` also refuses a negative index."""
+    raise NotImplementedError
+
+
+@macro(lambda function, value, count: value.binary("lshr", count))
+def shift_in_zeros(value: int, count: int) -> int:
+    raise NotImplementedError
+
+
+@macro(lambda function, value: value.intrinsic("ctlz", function.constant(I1, False)))
+def leading_zeros(value: int) -> int:
+    raise NotImplementedError
+
+
+@macro(lambda function, value: value.cast("bitcast", "i64"))
+def bits_of(value: float) -> int:
+    raise NotImplementedError
+
+
+@macro(lambda function, bits: bits.cast("bitcast", "double"))
+def float_from_bits(bits: int) -> float:
+    raise NotImplementedError
+
+
+@macro(lambda function, condition: condition.intrinsic("expect", False))
+def rarely(condition: bool) -> bool:
+    raise NotImplementedError
+
+
+@macro(lambda function, name, value: value.intrinsic(name))
+def intrinsic(name: Static[str], value: Element) -> Element:
+    """One of LLVM's functions of a number, such as `sqrt`, `floor` or `ctpop`."""
+    raise NotImplementedError

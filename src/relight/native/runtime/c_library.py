@@ -1,0 +1,40 @@
+"""The functions of the C library that routines call."""
+
+from __future__ import annotations
+
+from relight.native.routines.language import Address, Int32, external
+
+
+@external
+def malloc(size: int) -> Address:
+    raise NotImplementedError
+
+
+@external
+def calloc(count: int, size: int) -> Address:
+    raise NotImplementedError
+
+
+@external
+def free(memory: Address) -> None:
+    raise NotImplementedError
+
+
+@external
+def memcpy(target: Address, source: Address, size: int) -> Address:
+    raise NotImplementedError
+
+
+@external
+def memmove(target: Address, source: Address, size: int) -> Address:
+    raise NotImplementedError
+
+
+@external
+def memset(target: Address, byte: Int32, size: int) -> Address:
+    raise NotImplementedError
+
+
+@external
+def memcmp(first: Address, second: Address, size: int) -> Int32:
+    raise NotImplementedError

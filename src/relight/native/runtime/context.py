@@ -1,0 +1,101 @@
+"""A context: the heap of one running call, and the services of the world around it.
+
+A thread has a context to itself while it runs a call. Whoever makes the context supplies the
+services: the CPython adapter in a process, and the C interface in a library.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from typing import Annotated
+
+from relight.native.routines.language import Address, Inline, Pointer, Struct
+from relight.native.runtime.values import Block, Cell, Object
+
+SIZE_CLASSES = 160
+
+
+class Status(enum.IntEnum):
+    DONE = 0
+    # This code does not fit these arguments, and has changed nothing.
+    MISS = 1
+    # The context's `error` says what went wrong. What was written before stays written.
+    RAISED = 2
+
+
+class Setting(enum.IntEnum):
+    """What a call's course may depend on besides its arguments."""
+
+    # The code of the default floating dtype. The others are 0 or 1.
+    DEFAULT_DTYPE = 0
+    GRAD_MODE = 1
+    INFERENCE_MODE = 2
+    HAS_TORCH_CALLER = 3
+
+
+class Frame(Struct):
+    """The blocks that a function still needs while it waits for a callee. Some may be null."""
+
+    caller: Frame | None
+    count: int
+    roots: Pointer[Block | None]
+
+
+class Variant(Struct):
+    """One compiled form of a function. `run(context, itself, arguments, result)` gives a status."""
+
+    run: Callable[[Context, Variant, Pointer[Cell], Pointer[Cell]], int]
+    data: Address
+    # Lasting values. One that may change is `UNFETCHED`, and each call fetches it.
+    constants: Pointer[Cell]
+    sites: Pointer[Site]
+    # How often it has answered. Threads may lose counts.
+    runs: int
+
+
+class Site(Struct):
+    """What compiled code calls: a method, a region, or an operator with no native code."""
+
+    arity: int
+    # In the order in which they are tried, with a null after the last. The array never changes, but
+    # another may take its place at any time.
+    variants: Pointer[Variant | None]
+    # How the context knows it.
+    handle: Address
+
+
+class Context(Struct):
+    blocks: Block | None
+    frame: Frame | None
+    # The bytes that the heap holds. It is collected above `threshold`, and asks before `allowed`.
+    used: int
+    threshold: int
+    allowed: int
+    # Free memory by size class, each piece holding the address of the next; and its bytes in all.
+    spare: Annotated[Pointer[Address], Inline(SIZE_CLASSES)]
+    spare_bytes: int
+    # Roughly the nanoseconds of work that may be done before the next `poll`.
+    fuel: int
+    # How many more calls may be nested.
+    depth_left: int
+    # With `Status.RAISED`, the exception.
+    error: Cell
+
+    # Makes a call that no variant fits, in some other way. It gives `DONE` or `RAISED`.
+    on_miss: Callable[[Context, Site, Pointer[Cell], Pointer[Cell]], int]
+    # Says that `error` has come out of a variant of this site, so that it gets a call stack.
+    on_unwind: Callable[[Context, Site], None]
+    # Fills an `UNFETCHED` slot, and gives a `Status`.
+    fetch: Callable[[Context, Object, int], int]
+    # Puts a variant's `UNFETCHED` constant in the given cell, and gives a `Status`.
+    fetch_constant: Callable[[Context, Variant, int, Pointer[Cell]], int]
+    setting: Callable[[Context, int], int]
+    # Whether native code may assign this slot of an object that has an origin.
+    may_assign: Callable[[Context, Object, int], bool]
+    # Comes before a block that has an origin is freed.
+    forget: Callable[[Context, Block], None]
+    # Gives `RAISED` if the call has to stop, as on Ctrl-C. It is first called before any long work.
+    poll: Callable[[Context], int]
+    # How many bytes the heap may hold.
+    room: Callable[[Context], int]

@@ -1,0 +1,157 @@
+"""Makes values on a context's heap. Each routine declines if memory has run out."""
+
+from __future__ import annotations
+
+from relight.native.routines.language import (
+    Address,
+    Byte,
+    Decline,
+    Int32,
+    Pointer,
+    convert,
+    is_below,
+    null,
+    routine,
+    size_of,
+)
+from relight.native.runtime.c_library import memcpy
+from relight.native.runtime.collector import list_buffer_size
+from relight.native.runtime.context import Context
+from relight.native.runtime.memory import MOST_BYTES, give_back, new_block, take
+from relight.native.runtime.values import (
+    MIXED,
+    Block,
+    Cell,
+    Dict,
+    Entry,
+    List,
+    Object,
+    Storage,
+    String,
+    Tag,
+    Tensor,
+    Tuple,
+)
+
+# Of the elements of a storage.
+ALIGNMENT = 64
+
+
+@routine(inline=True)
+def cell_of(block: Block) -> Cell:
+    return Cell(block.tag, convert(int, block))
+
+
+@routine(declines=True)
+def new_string(context: Context, source: Address, size: int) -> String:
+    string = convert(String, new_block(context, Tag.STRING, size_of(String) + size))
+    memcpy(string.bytes, source, size)
+    every = 0
+    for index in range(size):
+        every |= string.bytes[index]
+    string.size, string.hash, string.is_ascii = size, 0, every < 0x80
+    return string
+
+
+@routine(declines=True)
+def new_tuple(context: Context, class_: int, length: int) -> Tuple:
+    """Its items are None."""
+    made = convert(Tuple, new_block(context, Tag.TUPLE, size_of(Tuple) + length * size_of(Cell)))
+    made.class_, made.length = class_, length
+    for index in range(length):
+        made.items[index] = Cell(Tag.NONE, 0)
+    return made
+
+
+@routine(declines=True)
+def new_object(context: Context, class_: int, length: int, slot_tag: int) -> Object:
+    """`slot_tag` is `UNINITIALIZED` or `UNFETCHED`."""
+    made = convert(Object, new_block(context, Tag.OBJECT, size_of(Object) + length * size_of(Cell)))
+    made.class_, made.length = class_, length
+    for index in range(length):
+        made.slots[index] = Cell(slot_tag, 0)
+    return made
+
+
+@routine(declines=True)
+def new_list(context: Context, item_tag: int, capacity: int) -> List:
+    """It is empty."""
+    made = convert(List, new_block(context, Tag.LIST, size_of(List)))
+    made.length, made.capacity, made.item_tag = 0, 0, item_tag
+    made.words, made.tags = null(Pointer[int]), null(Pointer[Byte])
+    reserve(context, made, capacity)
+    return made
+
+
+@routine(declines=True)
+def reserve(context: Context, items: List, needed: int) -> None:
+    """Makes room for that many items in all."""
+    if not is_below(needed, MOST_BYTES):
+        raise Decline
+    if needed <= items.capacity:
+        return
+    capacity = max(needed, 2 * items.capacity, 4)
+    words = convert(Pointer[int], take(context, list_buffer_size(items.item_tag, capacity)))
+    tags = convert(Pointer[Byte], words + capacity)
+    if items.words:
+        memcpy(words, items.words, items.length * 8)
+        memcpy(tags, items.tags, items.length if items.item_tag == MIXED else 0)
+        give_back(context, items.words, list_buffer_size(items.item_tag, items.capacity))
+    items.words, items.tags, items.capacity = words, tags, capacity
+
+
+@routine(inline=True)
+def list_item(items: List, index: int) -> Cell:
+    """Nothing checks the index."""
+    tag = items.tags[index] if items.item_tag == MIXED else items.item_tag
+    return Cell(tag, items.words[index])
+
+
+@routine(inline=True, declines=True)
+def put_item(items: List, index: int, item: Cell) -> None:
+    """Declines an item that the list cannot hold. Nothing checks the index."""
+    if items.item_tag == MIXED:
+        items.tags[index] = item.tag
+    elif items.item_tag != item.tag:
+        raise Decline
+    items.words[index] = item.word
+
+
+@routine(declines=True)
+def new_dict(context: Context) -> Dict:
+    made = convert(Dict, new_block(context, Tag.DICT, size_of(Dict)))
+    made.length = made.used = made.capacity = made.buffer_size = 0
+    made.entries, made.table = null(Pointer[Entry]), null(Pointer[Int32])
+    return made
+
+
+@routine(declines=True)
+def borrowed_storage(context: Context, data: Address, size: int, is_writable: bool) -> Storage:
+    made = convert(Storage, new_block(context, Tag.STORAGE, size_of(Storage)))
+    made.data, made.size, made.is_writable, made.buffer = data, size, is_writable, None
+    return made
+
+
+@routine(declines=True)
+def new_storage(context: Context, size: int) -> Storage:
+    """Its bytes are not set."""
+    if not is_below(size, MOST_BYTES):
+        raise Decline
+    made = borrowed_storage(context, None, size, True)
+    made.buffer_size = size + ALIGNMENT
+    made.buffer = take(context, made.buffer_size)
+    made.data = made.buffer + (-convert(int, made.buffer) & (ALIGNMENT - 1))
+    return made
+
+
+@routine(declines=True)
+def new_tensor(context: Context, storage: Storage, data: Address, dtype: int, rank: int) -> Tensor:
+    """Its sizes and strides are not set."""
+    made = convert(Tensor, new_block(context, Tag.TENSOR, size_of(Tensor) + 2 * rank * 8))
+    made.storage, made.data, made.dtype, made.rank = storage, data, dtype, rank
+    return made
+
+
+@routine(inline=True)
+def strides_of(tensor: Tensor) -> Pointer[int]:
+    return tensor.sizes + tensor.rank

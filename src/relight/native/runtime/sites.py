@@ -1,0 +1,74 @@
+"""How one piece of compiled code calls another, and reaches what lies outside the runtime."""
+
+from __future__ import annotations
+
+from relight.native.routines.language import Decline, Pointer, address_of, rarely, routine
+from relight.native.runtime.context import Context, Site, Status, Variant
+from relight.native.runtime.values import Cell, Mark, Object, Tag
+
+
+@routine(inline=True)
+def try_variants(
+    context: Context, site: Site, arguments: Pointer[Cell], result: Pointer[Cell]
+) -> int:
+    variants = site.variants
+    variant = variants[0]
+    while variant:
+        status = variant.run(context, variant, arguments, result)
+        if status != Status.MISS:
+            variant.runs += 1
+            return status
+        variants += 1
+        variant = variants[0]
+    return Status.MISS
+
+
+@routine
+def call(context: Context, site: Site, arguments: Pointer[Cell], result: Pointer[Cell]) -> int:
+    """Gives `DONE` or `RAISED`. The callee may collect, so a frame must hold the arguments."""
+    status: int = Status.MISS
+    if context.depth_left > 0:
+        context.depth_left -= 1
+        status = try_variants(context, site, arguments, result)
+        context.depth_left += 1
+    if status == Status.RAISED:
+        context.on_unwind(context, site)
+    return context.on_miss(context, site, arguments, result) if status == Status.MISS else status
+
+
+@routine(inline=True)
+def spend(context: Context, nanoseconds: int) -> int:
+    """Comes before that much work. Gives `RAISED` if the call has to stop."""
+    context.fuel -= nanoseconds
+    return context.poll(context) if rarely(context.fuel < 0) else Status.DONE
+
+
+@routine(inline=True, declines=True)
+def get_slot(context: Context, owner: Object, slot: int) -> Cell:
+    if rarely(owner.slots[slot].tag == Tag.UNFETCHED):
+        if context.fetch(context, owner, slot) != Status.DONE:
+            raise Decline
+    return owner.slots[slot]
+
+
+@routine(inline=True, declines=True)
+def get_constant(context: Context, variant: Variant, index: int) -> Cell:
+    value = variant.constants[index]
+    if rarely(value.tag == Tag.UNFETCHED):
+        if context.fetch_constant(context, variant, index, address_of(value)) != Status.DONE:
+            raise Decline
+    return value
+
+
+@routine(inline=True)
+def may_set_slot(context: Context, owner: Object, slot: int) -> bool:
+    if owner.mark == Mark.LASTING:
+        return False
+    return not owner.origin or context.may_assign(context, owner, slot)
+
+
+@routine(inline=True, declines=True)
+def set_slot(context: Context, owner: Object, slot: int, value: Cell) -> None:
+    if not may_set_slot(context, owner, slot):
+        raise Decline
+    owner.slots[slot], owner.is_changed = value, True

@@ -1,0 +1,150 @@
+"""The layout of a program's values in native code.
+
+Any value fits in a `Cell`: a tag and one word. Compiled code keeps numbers and tuples in registers,
+and makes cells only to store them or pass them on. What is larger than a word is a `Block`.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import Annotated, NamedTuple
+
+from relight.native.routines.language import Address, Byte, Inline, Int32, Pointer, Struct
+
+
+class Tag(enum.IntEnum):
+    # The word is 0.
+    NONE = 0
+    UNINITIALIZED = 1
+    # Only in a slot of an object that has an origin: the context has yet to fetch the value.
+    UNFETCHED = 2
+    # The word is 0 or 1, the int, or the bits of the float.
+    BOOL = 3
+    INT = 4
+    FLOAT = 5
+    # An immutable value that is only passed on and compared, such as a member of an enum, a dtype
+    # or a device. The word is a number that the context gave it, the same for equal values.
+    ATOM = 6
+    # From here on, the word is the address of a block with the same tag.
+    STRING = 7
+    TUPLE = 8
+    LIST = 9
+    DICT = 10
+    OBJECT = 11
+    TENSOR = 12
+    STORAGE = 13
+    # A value that only the context understands, such as a future or an exception.
+    FOREIGN = 14
+
+
+FIRST_BLOCK_TAG = Tag.STRING
+# The `item_tag` of a list whose items may have different tags.
+MIXED = 255
+
+
+class Cell(NamedTuple):
+    tag: int
+    word: int
+
+
+class Mark(enum.IntEnum):
+    UNREACHED = 0
+    REACHED = 1
+    # It outlives calls, threads share it, and nothing may change it. So does all that it holds.
+    LASTING = 2
+
+
+class Block(Struct):
+    tag: Byte
+    mark: Byte
+    # Whether it stays until the call ends, because something outside may have to hear of changes.
+    is_pinned: bool
+    # Whether native code has changed it, or the elements of a storage, since its origin last heard.
+    is_changed: bool
+    size_class: Int32
+    # All the blocks of a heap are in one list.
+    next: Block | None
+    # While the collector runs: the next block whose contents are still to be marked.
+    pending: Block | None
+    # What it stands for outside the runtime, or null. Only the context looks at it.
+    origin: Address
+
+
+class String(Block):
+    """Immutable, in UTF-8."""
+
+    size: int
+    # 0 until it is first needed.
+    hash: int
+    is_ascii: bool
+    bytes: Annotated[Pointer[Byte], Inline()]
+
+
+class Tuple(Block):
+    # The atom of a named tuple's class, or 0.
+    class_: int
+    length: int
+    items: Annotated[Pointer[Cell], Inline()]
+
+
+class List(Block):
+    """Words and tags lie apart, so that a list of numbers is a plain array."""
+
+    length: int
+    words: Pointer[int]
+    # The tag of every item, or `MIXED`. Only then are there `tags`, which follow the words.
+    item_tag: int
+    tags: Pointer[Byte]
+    capacity: int
+
+
+class Entry(NamedTuple):
+    """A removed entry's key is `UNINITIALIZED`."""
+
+    key: Cell
+    value: Cell
+    hash: int
+
+
+class Dict(Block):
+    """`entries` are in the order of insertion. `table` follows them, and holds their positions."""
+
+    length: int
+    used: int
+    capacity: int
+    entries: Pointer[Entry]
+    table: Pointer[Int32]
+    # The size of the buffer that holds both.
+    buffer_size: int
+
+
+class Object(Block):
+    """An instance of a class or a module."""
+
+    # The atom of its class.
+    class_: int
+    length: int
+    slots: Annotated[Pointer[Cell], Inline()]
+
+
+class Storage(Block):
+    """`data` is inside `buffer` if the runtime owns the memory. Otherwise that is null."""
+
+    data: Address
+    size: int
+    # Not for a read-only array, nor for a weight, since plans have to hear of its first write.
+    is_writable: bool
+    buffer: Address
+    buffer_size: int
+
+
+class Tensor(Block):
+    """A view that lies within its storage. Its sizes are followed by its strides, in elements."""
+
+    storage: Storage
+    # The address of its first element.
+    data: Address
+    # A `DType.code`.
+    dtype: int
+    rank: int
+    sizes: Annotated[Pointer[int], Inline()]
