@@ -18,6 +18,7 @@ from torch import nn
 import relight
 from relight.native.entry_protocol import MISS
 from relight.native.llvm import jit
+from relight.native.shapes import formulas
 from relight.native.shapes import symbolic as symbolic_sizes
 
 LENGTHS = (21, 26, 37, 19, 53, 130, 23, 37)
@@ -62,7 +63,7 @@ def test_a_formula_of_symbols_is_right_wherever_its_guards_pass(seed):
         return values
 
     symbols = symbolic_sizes.Symbols()
-    evaluate = symbols.evaluator(run(symbols.symbol(11), symbols.symbol(5)))
+    evaluate = formulas.evaluator(symbols, run(symbols.symbol(11), symbols.symbol(5)))
     assert evaluate((11, 5)) == run(11, 5)
     for given in ((a, b) for a in range(-6, 25) for b in range(-6, 25)):
         assert evaluate(given) in (None, run(*given))

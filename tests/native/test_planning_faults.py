@@ -18,6 +18,7 @@ from relight.native.regions import history, plan
 from relight.native.regions.planning.instances import Instances
 from relight.native.regions.recording.entry import Recording
 from relight.native.regions.recording.recorder import Recorder
+from relight.native.shapes import formulas
 from relight.native.shapes import symbolic as symbolic_sizes
 
 DOUBLED = "def f(x):\n  return x + x"
@@ -28,7 +29,7 @@ STAGES = {
     "scheduling": (plan, "schedule"),
     "kernels": (jit, "request"),
     "table": (plan, "Program"),
-    "sizes": (symbolic_sizes.Symbols, "evaluator"),
+    "sizes": (formulas.Formulas, "position"),
     "entry": (Recording, "finish"),
 }
 
@@ -150,7 +151,7 @@ def test_large_formulas_keep_their_values():
         return a
 
     size = grown(*map(scope.symbol, (5, 3, 2)))
-    evaluate = scope.evaluator([size])
+    evaluate = formulas.evaluator(scope, [size])
     answers = {given: evaluate(given) for given in np.ndindex(7, 5, 4)}
     assert answers[5, 3, 2]
     assert all(found in (None, [grown(*given)]) for given, found in answers.items())
@@ -161,7 +162,7 @@ def test_a_formula_that_explodes_at_other_sizes_fails_as_a_guard():
     size = scope.symbol(1)
     for _ in range(60):
         size = size * size
-    evaluate = scope.evaluator([size])
+    evaluate = formulas.evaluator(scope, [size])
     assert (evaluate([1]), evaluate([-1]), evaluate([3])) == ([1], [1], None)
 
 

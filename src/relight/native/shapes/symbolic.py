@@ -10,17 +10,19 @@ amount. That may hide that two sizes are equal, which only costs a guard.
 A size hashes by identity. That suits caches, but sets of sizes must not decide anything.
 
 This file is the algebra. `recording.symbol_choice` chooses which sizes are symbols, and
-`recording.size_operators` says which operators may be given one.
+`recording.size_operators` says which operators may be given one. `formulas` compiles the atoms and
+guards for the runtime.
 """
 
 from __future__ import annotations
 
+import enum
 import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from relight.tensor.layout import coalesce
 from relight.tensor.primitive import UntraceableError
@@ -39,36 +41,54 @@ _LARGEST = 1 << 128
 _MOST_TERMS_IN_ALL = 1 << 19
 
 
+class Operation(enum.Enum):
+    # A symbol whose value comes with the call.
+    GIVEN = enum.auto()
+    # A symbol whose value a step of the plan writes, such as the count of a mask.
+    MEASURED = enum.auto()
+    # A large polynomial.
+    SAME = enum.auto()
+    QUOTIENT = enum.auto()
+    LEAST = enum.auto()
+    MOST = enum.auto()
+
+
+class Atom(NamedTuple):
+    """The one operand of a symbol is a number that tells it from the others."""
+
+    operation: Operation
+    operands: tuple[Any, ...]
+
+
 class Symbols:
     """The sizes of one recording. An atom is a symbol, or a formula that is no polynomial."""
 
     def __init__(self) -> None:
         self.symbols: list[Any] = []
         self.pinned: set[Symbolic] = set()
-        # The evaluator's code: each atom and guard, in the order in which they were made.
-        self._lines: list[str] = []
+        self.atoms: list[Atom] = []
+        # Each is a size and how it must compare with 0: ">=", "<", "==" or "!=".
+        self.guards: dict[tuple[Symbolic, str], None] = {}
         self._terms_made = 0
         self._atom_values: list[int] = []
-        self._formulas: dict[tuple[str, tuple[Any, ...]], Symbolic] = {}
+        self._formulas: dict[Atom, Symbolic] = {}
         self._sizes: dict[Terms, Symbolic] = {}
-        self._guards: set[tuple[Symbolic, str]] = set()
         self._symbol_of_atom: dict[int, Symbolic] = {}
 
     def symbol(self, value: int) -> Any:
-        self.symbols.append(self.formula(f"given[{len(self.symbols)}]", (), value))
+        self.symbols.append(self.formula(Operation.GIVEN, (len(self.symbols),), value))
         self._symbol_of_atom[len(self._atom_values) - 1] = self.symbols[-1]
         return self.symbols[-1]
 
-    def formula(self, code: str, operands: tuple[Any, ...], value: int) -> Any:
-        """The atom that the Python expression `code` computes. It has a `{}` for each operand."""
-        if (code, operands) not in self._formulas:
+    def formula(self, operation: Operation, operands: tuple[Any, ...], value: int) -> Any:
+        atom = Atom(operation, operands)
+        if atom not in self._formulas:
             if abs(value) >= _LARGEST:
                 raise UntraceableError("a size that it computes is too large")
-            number, expression = len(self._atom_values), code.format(*map(_code, operands))
-            self._lines.append(f"if abs(a{number} := {expression}) >= largest: return")
+            self.atoms.append(atom)
             self._atom_values.append(value)
-            self._formulas[code, operands] = self.polynomial({(number,): 1})
-        return self._formulas[code, operands]
+            self._formulas[atom] = self.polynomial({(len(self.atoms) - 1,): 1})
+        return self._formulas[atom]
 
     def polynomial(self, coefficients: Mapping[Monomial, int]) -> Any:
         """A plain int if it is constant. Equal polynomials are one object."""
@@ -85,27 +105,19 @@ class Symbols:
                     part *= self._atom_values[atom]
                 value += part
             size = Symbolic(self, terms, value)
-            self._sizes[terms] = self.formula("{}", (size,), value) if _is_large(terms) else size
+            self._sizes[terms] = (
+                self.formula(Operation.SAME, (size,), value) if _is_large(terms) else size
+            )
         return self._sizes[terms]
 
     def guard(self, size: Symbolic, relation: str) -> None:
         """Requires `size <relation> 0` of later calls."""
-        if (size, relation) in self._guards:
+        if (size, relation) in self.guards:
             return
-        self._guards.add((size, relation))
-        self._lines.append(f"if not {_code(size)} {relation} 0: return")
+        self.guards[size, relation] = None
         atoms = {atom for monomial, _ in size.terms for atom in monomial}
         if relation == "==" and len(atoms) == 1 and (atom := atoms.pop()) in self._symbol_of_atom:
             self.pinned.add(self._symbol_of_atom[atom])
-
-    def evaluator(self, wanted: Sequence[Any]) -> Callable[[Sequence[int]], list[int] | None]:
-        """From values of the symbols to those of `wanted`, or to None if a guard fails."""
-        lines = [*self._lines, f"return [{', '.join(map(_code, wanted))}]"]
-        body = "".join(f"\n  {line}" for line in lines)
-        namespace: dict[str, Any] = {"largest": _LARGEST}
-        exec(f"def evaluate(given):\n try:{body}\n except ZeroDivisionError: return", namespace)
-        evaluate: Callable[[Sequence[int]], list[int] | None] = namespace["evaluate"]
-        return evaluate
 
 
 def _is_large(terms: Terms) -> bool:
@@ -116,14 +128,6 @@ def _is_large(terms: Terms) -> bool:
 
 def _terms(value: Any) -> Terms:
     return value.terms if type(value) is Symbolic else (((), int(value)),)
-
-
-def _code(value: Any) -> str:
-    products = (
-        "*".join([str(factor), *(f"a{atom}" for atom in monomial)]).removeprefix("1*")
-        for monomial, factor in _terms(value)
-    )
-    return f"({'+'.join(products)})"
 
 
 def _on_ints(method: Callable[[Symbolic, Any], Any], plain: Callable[[Any, Any], Any]) -> Any:
@@ -192,7 +196,7 @@ def _quotient(scope: Symbols, dividend: Any, divisor: Any) -> Any:
         rows = hint(rest) // hint(divisor)
         if rows * divisor <= rest < (rows + 1) * divisor:
             return exact + rows
-    return exact + scope.formula("{}//{}", (rest, divisor), hint(rest) // hint(divisor))
+    return exact + scope.formula(Operation.QUOTIENT, (rest, divisor), hint(rest) // hint(divisor))
 
 
 def _is_at_least(self: Symbolic, other: Any) -> bool:
@@ -321,8 +325,8 @@ def _extreme(choose: Callable[..., int], sizes: Sequence[Any]) -> int:
     if len(operands) == 1 or not is_symbolic(*operands):
         return choose(operands)
     scope = next(size.scope for size in operands if type(size) is Symbolic)
-    code = f"{choose.__name__}({', '.join(['{}'] * len(operands))})"
-    return scope.formula(code, operands, choose(map(hint, operands)))  # type: ignore[no-any-return]
+    operation = Operation.LEAST if choose is min else Operation.MOST
+    return scope.formula(operation, operands, choose(map(hint, operands)))  # type: ignore[no-any-return]
 
 
 def least(*sizes: int) -> int:

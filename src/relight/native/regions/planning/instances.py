@@ -14,6 +14,7 @@ from relight.native.kernels import driver
 from relight.native.kernels.driver import Header
 from relight.native.regions.planning.program import Program
 from relight.native.regions.trace import Constant
+from relight.native.shapes.formulas import evaluator
 from relight.native.shapes.symbolic import Symbolic, Symbols
 
 # The tables of one plan together, and their number.
@@ -45,7 +46,7 @@ class Instances(dict[tuple[int, ...], Instance]):
         numbers = {size: number for number, size in enumerate(dict.fromkeys(every))}
         self._most_chunks, *rest = (numbers[size] for size in every[len(wanted) :])
         self._numbers = np.array(rest, np.intp)
-        self._evaluate: Callable[..., list[int] | None] = symbols.evaluator([*numbers])
+        self._evaluate: Callable[..., list[int] | None] = evaluator(symbols, [*numbers])
         self._wanted = len(wanted)
         self._words = np.array([0 if type(word) is Symbolic else word for word in words], np.int64)
         self._owned = program.owned
