@@ -19,6 +19,7 @@ from relight.native.runtime.values import (
     List,
     Mark,
     Object,
+    Set,
     Storage,
     Tag,
     Tensor,
@@ -57,8 +58,10 @@ def _reach_contents(block: Block, pending: Block | None) -> Block | None:
             for index in range(items.length if items.item_tag >= FIRST_BLOCK_TAG else 0):
                 tag = items.tags[index] if items.item_tag == MIXED else items.item_tag
                 pending = _reach_cell(Cell(tag, items.words[index]), pending)
-        case Tag.DICT:
-            for index in range(convert(Dict, block).used):
+        case Tag.DICT | Tag.SET:
+            if block.tag == Tag.SET:
+                pending = _reach(convert(Set, block).journal, pending)
+            for index in range(convert(Dict, block).first, convert(Dict, block).used):
                 entry = convert(Dict, block).entries[index]
                 pending = _reach_cell(entry.value, _reach_cell(entry.key, pending))
         case Tag.TENSOR:
@@ -80,7 +83,7 @@ def _free(context: Context, block: Block) -> None:
             items = convert(List, block)
             if items.words:
                 give_back(context, items.words, list_buffer_size(items.item_tag, items.capacity))
-        case Tag.DICT:
+        case Tag.DICT | Tag.SET:
             mapping = convert(Dict, block)
             if mapping.entries:
                 give_back(context, mapping.entries, mapping.buffer_size)

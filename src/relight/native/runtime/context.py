@@ -81,6 +81,10 @@ class Context(Struct):
     depth_left: int
     # With `Status.RAISED`, the exception.
     error: Cell
+    # Whether a routine has declined because `poll` raised.
+    is_stopping: bool
+    # A secret, so that no archive can choose keys that collide. All contexts have the same.
+    hash_seed: int
 
     # Makes a call that no variant fits, in some other way. It gives `DONE` or `RAISED`.
     on_miss: Callable[[Context, Site, Pointer[Cell], Pointer[Cell]], int]

@@ -24,8 +24,10 @@ from relight.native.runtime.values import (
     Cell,
     Dict,
     Entry,
+    Form,
     List,
     Object,
+    Set,
     Storage,
     String,
     Tag,
@@ -42,14 +44,58 @@ def cell_of(block: Block) -> Cell:
     return Cell(block.tag, convert(int, block))
 
 
+@routine(inline=True, declines=True)
+def blank_string(context: Context, size: int) -> String:
+    """Its maker sets its bytes, and calls `classify` unless they are all ASCII."""
+    if not is_below(size, MOST_BYTES):
+        raise Decline
+    string = convert(String, new_block(context, Tag.STRING, size_of(String) + size))
+    string.size = string.length = size
+    string.hash = string.cursor = 0
+    string.form = Form.ASCII
+    return string
+
+
+@routine(inline=True)
+def _sequence_size(start: Pointer[Byte], left: int) -> int:
+    """The size of the valid UTF-8 that starts with this byte, which is not ASCII; or else 0."""
+    lead = start[0]
+    size = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
+    if not 0xC2 <= lead <= 0xF4 or size > left:
+        return 0
+    # The second byte rules out overlong forms, surrogates, and what lies beyond Unicode.
+    least = 0xA0 if lead == 0xE0 else 0x90 if lead == 0xF0 else 0x80
+    most = 0x9F if lead == 0xED else 0x8F if lead == 0xF4 else 0xBF
+    for index in range(2, size):
+        if start[index] & 0xC0 != 0x80:
+            return 0
+    return size if least <= start[1] <= most else 0
+
+
+@routine
+def classify(string: String) -> None:
+    """Sets the `form` and `length` of a blank string from its bytes."""
+    every = 0
+    for index in range(string.size):
+        every |= string.bytes[index]
+    if every < 0x80:
+        return
+    string.form, offset, length = Form.UTF8, 0, 0
+    while offset < string.size:
+        step = 1
+        if string.bytes[offset] >= 0x80:
+            step = _sequence_size(string.bytes + offset, string.size - offset)
+            if not step:
+                string.form, step = Form.ESCAPED, 1
+        offset, length = offset + step, length + 1
+    string.length = length
+
+
 @routine(declines=True)
 def new_string(context: Context, source: Address, size: int) -> String:
-    string = convert(String, new_block(context, Tag.STRING, size_of(String) + size))
+    string = blank_string(context, size)
     memcpy(string.bytes, source, size)
-    every = 0
-    for index in range(size):
-        every |= string.bytes[index]
-    string.size, string.hash, string.is_ascii = size, 0, every < 0x80
+    classify(string)
     return string
 
 
@@ -117,11 +163,26 @@ def put_item(items: List, index: int, item: Cell) -> None:
     items.words[index] = item.word
 
 
+@routine(inline=True)
+def _make_empty(made: Dict) -> None:
+    made.class_ = made.length = made.first = made.used = made.capacity = 0
+    made.buffer_size = made.version = 0
+    made.entries, made.table = null(Pointer[Entry]), null(Pointer[Int32])
+    made.has_opaque_key = False
+
+
 @routine(declines=True)
 def new_dict(context: Context) -> Dict:
     made = convert(Dict, new_block(context, Tag.DICT, size_of(Dict)))
-    made.length = made.used = made.capacity = made.buffer_size = 0
-    made.entries, made.table = null(Pointer[Entry]), null(Pointer[Int32])
+    _make_empty(made)
+    return made
+
+
+@routine(declines=True)
+def new_set(context: Context, is_frozen: bool) -> Set:
+    made = convert(Set, new_block(context, Tag.SET, size_of(Set)))
+    _make_empty(made)
+    made.journal, made.is_frozen = None, is_frozen
     return made
 
 

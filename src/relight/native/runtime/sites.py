@@ -26,6 +26,9 @@ def try_variants(
 @routine
 def call(context: Context, site: Site, arguments: Pointer[Cell], result: Pointer[Cell]) -> int:
     """Gives `DONE` or `RAISED`. The callee may collect, so a frame must hold the arguments."""
+    if rarely(context.is_stopping):
+        context.is_stopping = False
+        return Status.RAISED
     status: int = Status.MISS
     if context.depth_left > 0:
         context.depth_left -= 1
@@ -41,6 +44,14 @@ def spend(context: Context, nanoseconds: int) -> int:
     """Comes before that much work. Gives `RAISED` if the call has to stop."""
     context.fuel -= nanoseconds
     return context.poll(context) if rarely(context.fuel < 0) else Status.DONE
+
+
+@routine(inline=True, declines=True)
+def work(context: Context, nanoseconds: int) -> None:
+    """`spend` for a routine that has changed nothing yet. The `call` that follows then raises."""
+    if spend(context, nanoseconds) != Status.DONE:
+        context.is_stopping = True
+        raise Decline
 
 
 @routine(inline=True, declines=True)

@@ -35,6 +35,7 @@ class Tag(enum.IntEnum):
     STORAGE = 13
     # A value that only the context understands, such as a future or an exception.
     FOREIGN = 14
+    SET = 15
 
 
 FIRST_BLOCK_TAG = Tag.STRING
@@ -70,13 +71,28 @@ class Block(Struct):
     origin: Address
 
 
-class String(Block):
-    """Immutable, in UTF-8."""
+class Form(enum.IntEnum):
+    """How a string's bytes stand for code points. A string has the first form that fits it."""
 
+    ASCII = 0
+    UTF8 = 1
+    # Any bytes. One that is not part of valid UTF-8 is a lone surrogate, as in "surrogateescape".
+    ESCAPED = 2
+    # Text that no bytes decode to in that way, encoded with "surrogatepass". It has no `length`.
+    SURROGATES = 3
+
+
+class String(Block):
+    """Immutable. Threads may race to set `hash` and `cursor`, since any value written is right."""
+
+    # In bytes, and in code points.
     size: int
+    length: int
     # 0 until it is first needed.
     hash: int
-    is_ascii: bool
+    # The index of a code point that was lately looked for, and below it its offset: 32 bits each.
+    cursor: int
+    form: Byte
     bytes: Annotated[Pointer[Byte], Inline()]
 
 
@@ -109,13 +125,33 @@ class Entry(NamedTuple):
 class Dict(Block):
     """`entries` are in the order of insertion. `table` follows them, and holds their positions."""
 
+    # The atom of a subclass such as `OrderedDict`, or 0.
+    class_: int
     length: int
+    # All the entries that have not been removed lie from `first` to before `used`.
+    first: int
     used: int
     capacity: int
     entries: Pointer[Entry]
     table: Pointer[Int32]
     # The size of the buffer that holds both.
     buffer_size: int
+    # Grows whenever a key is added or removed.
+    version: int
+    # Whether it has a key that only Python can compare, so that a look-up declines.
+    has_opaque_key: bool
+
+
+class Set(Dict):
+    """Its values are None.
+
+    CPython's order of iteration depends on a set's history. So `entries` are in that order only
+    while there is no `journal`, which the context replays to find it.
+    """
+
+    # A key that was added, or an `UNINITIALIZED` and then a key that was removed, and so on.
+    journal: List | None
+    is_frozen: bool
 
 
 class Object(Block):
