@@ -1,4 +1,7 @@
-"""The steps of primitives that were recorded as they were called: gather, scatter and scans."""
+"""The steps of primitives that were recorded as they were called.
+
+Gather, scatter and running totals are planned here, and `_PLANNERS` leads to the others.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from typing import Any
 from relight.native.kernels.checked import IndexedSpec
 from relight.native.kernels.scans import ScanSpec
 from relight.native.llvm.target import Target
+from relight.native.regions.planning.batches import Planner
 from relight.native.regions.planning.fusion import Expression
 from relight.native.regions.planning.loops import loops_step
 from relight.native.regions.planning.steps import Step, describe
@@ -15,10 +19,12 @@ from relight.native.regions.trace import Call, Node, Operand
 from relight.native.shapes.symbolic import hint, is_symbolic, merge_loops, sizes_in
 from relight.tensor.dtypes import BOOL, INT64
 from relight.tensor.layout import replaced, without
+from relight.tensor.primitive import Primitive
 from relight.tensor.primitives import movement, reductions
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.pointwise import Pointwise
 
+_PLANNERS: dict[Primitive, Planner] = {}
 _SCANS = {reductions.running_total: p.add, reductions.running_product: p.multiply}
 SCATTERS = (movement.scatter, movement.scatter_product, movement.scatter_extreme)
 _SHORTEST_LINE = 4
@@ -26,6 +32,8 @@ _ELEMENTS_PER_NANOSECOND_BY_LINE = 6
 
 
 def call_steps(node: Call, target: Target) -> list[Step]:
+    if (plan := _PLANNERS.get(node.primitive)) and (steps := plan(node, *node.args)):
+        return steps
     if node.primitive is movement.gather:
         table, dim, index = node.args
         if is_regular(table, dim, index, node.whole):
