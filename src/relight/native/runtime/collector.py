@@ -66,6 +66,7 @@ def _reach_contents(block: Block, pending: Block | None) -> Block | None:
                 pending = _reach_cell(entry.value, _reach_cell(entry.key, pending))
         case Tag.TENSOR:
             pending = _reach(convert(Tensor, block).storage, pending)
+            pending = _reach(convert(Tensor, block).lineage, pending)
     return pending
 
 
@@ -102,12 +103,10 @@ def collect(context: Context) -> None:
         for index in range(frame.count):
             pending = _reach(frame.roots[index], pending)
         frame = frame.caller
-    block = context.blocks
-    while block:
-        pending = _reach(block, pending) if block.is_pinned else pending
-        block = block.next
     while pending:
         pending = _reach_contents(pending, pending.pending)
+    if context.before_sweep:
+        context.before_sweep(context)
     _sweep(context)
 
 

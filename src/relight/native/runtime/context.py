@@ -47,7 +47,7 @@ class Variant(Struct):
 
     run: Callable[[Context, Variant, Pointer[Cell], Pointer[Cell]], int]
     data: Address
-    # Lasting values. One that may change is `UNFETCHED`, and each call fetches it.
+    # Lasting values. One that may change is `UNFETCHED`, with its origin's identity as the word.
     constants: Pointer[Cell]
     sites: Pointer[Site]
     # How often it has answered. Threads may lose counts.
@@ -97,6 +97,8 @@ class Context(Struct):
     setting: Callable[[Context, int], int]
     # Whether native code may assign this slot of an object that has an origin.
     may_assign: Callable[[Context, Object, int], bool]
+    # May be null. Lets the origins of unreached blocks hear of changes, while those are whole.
+    before_sweep: Callable[[Context], None] | None
     # Comes before a block that has an origin is freed.
     forget: Callable[[Context, Block], None]
     # Gives `RAISED` if the call has to stop, as on Ctrl-C. It is first called before any long work.

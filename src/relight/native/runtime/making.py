@@ -210,6 +210,16 @@ def new_tensor(context: Context, storage: Storage, data: Address, dtype: int, ra
     """Its sizes and strides are not set."""
     made = convert(Tensor, new_block(context, Tag.TENSOR, size_of(Tensor) + 2 * rank * 8))
     made.storage, made.data, made.dtype, made.rank = storage, data, dtype, rank
+    made.sizes = convert(Pointer[int], convert(Address, made) + size_of(Tensor))
+    made.marks, made.lineage = 0, None
+    return made
+
+
+@routine(inline=True, declines=True)
+def new_view(context: Context, viewed: Tensor, data: Address, rank: int) -> Tensor:
+    """Its sizes and strides are not set."""
+    made = new_tensor(context, viewed.storage, data, viewed.dtype, rank)
+    made.lineage = viewed.lineage
     return made
 
 

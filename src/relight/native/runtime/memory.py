@@ -99,7 +99,7 @@ def new_block(context: Context, tag: int, size: int) -> Block:
     """Its maker must set the other fields before anything can decline, so that it can be freed."""
     block = convert(Block, take(context, size))
     block.tag, block.mark, block.size_class = tag, Mark.UNREACHED, class_of(size)
-    block.is_pinned = block.is_changed = False
+    block.is_changed = False
     block.next, block.origin = context.blocks, None
     context.blocks = block
     return block

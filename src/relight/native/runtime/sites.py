@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from relight.native.routines.language import Decline, Pointer, address_of, rarely, routine
+from relight.native.routines.language import Decline, Pointer, address_of, convert, rarely, routine
 from relight.native.runtime.context import Context, Site, Status, Variant
-from relight.native.runtime.values import Cell, Mark, Object, Tag
+from relight.native.runtime.values import FIRST_BLOCK_TAG, Block, Cell, Mark, Object, Tag
 
 
 @routine(inline=True)
@@ -69,6 +69,14 @@ def get_constant(context: Context, variant: Variant, index: int) -> Cell:
         if context.fetch_constant(context, variant, index, address_of(value)) != Status.DONE:
             raise Decline
     return value
+
+
+@routine(inline=True)
+def is_constant(value: Cell, constant: Cell) -> bool:
+    """Whether `value` is what fetching this `UNFETCHED` constant would give."""
+    if value.tag < FIRST_BLOCK_TAG or not convert(Block, value.word).origin:
+        return False
+    return convert(Pointer[int], convert(Block, value.word).origin)[0] == constant.word
 
 
 @routine(inline=True)

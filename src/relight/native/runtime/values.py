@@ -58,8 +58,6 @@ class Mark(enum.IntEnum):
 class Block(Struct):
     tag: Byte
     mark: Byte
-    # Whether it stays until the call ends, because something outside may have to hear of changes.
-    is_pinned: bool
     # Whether native code has changed it, or the elements of a storage, since its origin last heard.
     is_changed: bool
     size_class: Int32
@@ -67,7 +65,7 @@ class Block(Struct):
     next: Block | None
     # While the collector runs: the next block whose contents are still to be marked.
     pending: Block | None
-    # What it stands for outside the runtime, or null. Only the context looks at it.
+    # The context's record of what it stands for outside, or null. Its first word identifies that.
     origin: Address
 
 
@@ -174,6 +172,15 @@ class Storage(Block):
     buffer_size: int
 
 
+class Marked(enum.IntEnum):
+    """The bits of what autograd keeps on a tensor from one call to the next."""
+
+    REQUIRES_GRAD = 1
+    IS_WEIGHT = 2
+    IS_NO_LEAF = 4
+    HAS_GRAD = 8
+
+
 class Tensor(Block):
     """A view that lies within its storage. Its sizes are followed by its strides, in elements."""
 
@@ -183,4 +190,9 @@ class Tensor(Block):
     # A `DType.code`.
     dtype: int
     rank: int
-    sizes: Annotated[Pointer[int], Inline()]
+    # These follow the block, unless code outside the runtime has given the tensor more dimensions.
+    sizes: Pointer[int]
+    # Only the context changes these.
+    marks: int
+    # Null, or a foreign value. Views share a gradient history if they have the same.
+    lineage: Block | None
