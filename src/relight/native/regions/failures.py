@@ -12,13 +12,14 @@ from relight.native.kernels.scalars import INTEGER_DIVISIONS
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import Primitive
-from relight.tensor.primitives import contraction, fourier, movement, reductions
+from relight.tensor.primitives import contraction, fourier, movement, reductions, searching
 from relight.tensor.primitives.pointwise import Pointwise
 
 _NEVER_FAIL = {
     *(contraction.matmul, contraction.convolution, movement.literal, reductions.sorting_order),
     *(reductions.running_total, reductions.running_product, reductions.running_log_total),
-    reductions.running_extreme_index,
+    *(reductions.running_extreme_index, reductions.ranked_index),
+    *(searching.insertion_points, searching.membership),
     *(fourier.fourier, fourier.real_fourier, fourier.inverse_real_fourier),
 }
 

@@ -23,6 +23,7 @@ from relight.tensor.primitives.movement import concatenate, full, gather, positi
 from relight.tensor.primitives.reductions import (
     everywhere,
     extreme_index,
+    ranked_index,
     running_extreme_index,
     sorting_order,
     total,
@@ -32,26 +33,23 @@ from relight.tensor.promotion import cast
 _PAIR = "(Tensor values, Tensor indices)"
 
 
-def _sorted_lines(name: str, self: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    """The values in order, with NaN last, and where each came from."""
-    require_real(name, self)
-    if not self.sizes[dim]:
-        raise index_error(
-            f"{name} needs elements along dimension {dim} of shape {list(self.sizes)}"
-        )
-    order = sorting_order(cast(self, self.dtype.computed_as), dim, False, self.sizes[dim])
-    return gather(self, dim, order), order
+def _sorted(lines: Tensor, dim: int) -> Tensor:
+    return gather(lines, dim, sorting_order(lines, dim, False, lines.sizes[dim]))
 
 
 def _ranked(
     name: str, choose: Callable[[Tensor, int], Tensor], self: Tensor, dim: int, keepdim: bool
 ) -> tuple[Tensor, Tensor]:
-    """The elements, and their indices, whose ranks `choose` finds from the sorted lines."""
+    """The element of each line at the index that `choose` finds, and that index."""
     dim, keepdim = wrap_dim(dim, self.ndim), keepdim and self.ndim > 0
-    values, order = _sorted_lines(name, atleast(1, self), dim)
-    ranks = choose(values, dim)
-    value, index = (squeezed(gather(each, dim, ranks), (dim,), keepdim) for each in (values, order))
-    return value, index
+    lines = atleast(1, self)
+    require_real(name, lines)
+    if not lines.sizes[dim]:
+        raise index_error(
+            f"{name} needs elements along dimension {dim} of shape {list(lines.sizes)}"
+        )
+    index = choose(cast(lines, self.dtype.computed_as), dim)
+    return squeezed(gather(lines, dim, index), (dim,), keepdim), squeezed(index, (dim,), keepdim)
 
 
 def _count_numbers(lines: Tensor, dim: int) -> Tensor:
@@ -63,7 +61,9 @@ def _middle(skips_nan: bool, lines: Tensor, dim: int) -> Tensor:
         raise runtime_error("a median cannot be taken of bool tensors")
     count = _count_numbers(lines, dim)
     middle = p.floor_divide(p.maximum(p.subtract(count, 1), 0), 2)
-    return middle if skips_nan else p.where(p.less(count, lines.sizes[dim]), count, middle)
+    # NaN sorts last, so the count of numbers is the rank of the first NaN.
+    ranks = middle if skips_nan else p.where(p.less(count, lines.sizes[dim]), count, middle)
+    return ranked_index(lines, dim, ranks)
 
 
 def _median(skips_nan: bool, self: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
@@ -94,19 +94,22 @@ def kthvalue(self: Tensor, rank: int, dim: int, keepdim: bool) -> tuple[Tensor, 
             raise runtime_error(
                 f"kthvalue cannot take element {rank} along dimension {dim} of {self}"
             )
-        return full(Form(INT64, replaced(lines.sizes, dim, 1)), rank - 1)
+        return ranked_index(lines, dim, full(Form(INT64, replaced(lines.sizes, dim, 1)), rank - 1))
 
     return _ranked("kthvalue", choose, self, dim, keepdim)
 
 
 def _end_of_longest_run(lines: Tensor, dim: int) -> Tensor:
     size = lines.sizes[dim]
-    changes = p.not_equal(*(views.narrow(lines, dim, start, size - 1) for start in (0, 1)))
+    order = sorting_order(lines, dim, False, size)
+    ordered = gather(lines, dim, order)
+    changes = p.not_equal(*(views.narrow(ordered, dim, start, size - 1) for start in (0, 1)))
     is_first = concatenate(
         [full(Form(BOOL, replaced(lines.sizes, dim, 1)), True), changes], dim, None
     )
     places = views.along(positions(size), dim, lines.ndim)
-    return extreme_index(p.subtract(places, running_extreme_index(is_first, dim, True)), dim, True)
+    runs = p.subtract(places, running_extreme_index(is_first, dim, True))
+    return gather(order, dim, extreme_index(runs, dim, True))
 
 
 register(
@@ -148,11 +151,11 @@ def _quantile(
     dims = range(self.ndim) if dim is None else [wrap_dim(dim, self.ndim)]
     lines = views.flat(self) if dim is None else movedim(atleast(1, self), [dim], [-1])
     last = lines.ndim - 1
-    lines, size = _sorted_lines("quantile", lines, last)[0], lines.sizes[last]
+    lines, size = _sorted(lines, last), lines.sizes[last]
     count = _count_numbers(lines, last)
     ranks = p.multiply(cast(p.maximum(p.subtract(count, 1), 0), self.dtype), views.flat(levels))
     if not skips_nan:
-        ranks = p.where(p.less(count, size), float(size - 1), ranks)
+        ranks = p.where(p.less(count, size), size - 1, ranks)
     sizes = [1 if d in dims else n for d, n in enumerate(self.sizes) if keepdim or d not in dims]
     result = movedim(_interpolated(lines, ranks, method), [-1], [0])
     return views.reshape(result, (*levels.sizes, *sizes))

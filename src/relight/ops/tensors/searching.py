@@ -2,37 +2,18 @@
 
 from __future__ import annotations
 
-import math
-
-import numpy as np
-
 from relight.errors import runtime_error
 from relight.ops.registry.table import operator, register
 from relight.ops.support import require_rank, require_real, require_shape
 from relight.ops.tensors.indexing import as_index
-from relight.tensor.core import Array, Tensor
-from relight.tensor.dtypes import BOOL, INT32, INT64, Category
-from relight.tensor.primitive import Form, primitive
+from relight.tensor import views
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import INT32, INT64, Category
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import gather
 from relight.tensor.primitives.pointwise import Operand
+from relight.tensor.primitives.searching import insertion_points, membership
 from relight.tensor.promotion import as_tensor, cast, result_type
-
-
-@primitive(lambda ordered, values, is_right: Form(INT64, values.sizes))
-def insertion_points(ordered: Tensor, values: Tensor, is_right: bool) -> Array:
-    """Bisects all the rows at once, by PyTorch's steps, so unsorted rows get its answers too."""
-    rows = ordered.array.reshape(math.prod(ordered.sizes[:-1]), ordered.sizes[-1])
-    if not (values.numel and rows.size):
-        return np.zeros(values.sizes, np.int64)
-    sought, last = values.array.reshape(len(rows), -1), rows.shape[1] - 1
-    low, high = np.zeros(sought.shape, np.int64), np.full(sought.shape, last + 1)
-    for _ in range((last + 1).bit_length()):
-        middle = (low + high) >> 1
-        found = np.take_along_axis(rows, np.minimum(middle, last), 1)
-        is_before = (low == high) | (found > sought if is_right else found >= sought)
-        low, high = np.where(is_before, low, middle + 1), np.where(is_before, middle, high)
-    return low.reshape(values.sizes)
 
 
 def _in_common_dtype(*operands: Operand) -> list[Tensor]:
@@ -77,16 +58,12 @@ def bucketize(self: Operand, boundaries: Tensor, out_int32: bool, right: bool) -
     return searchsorted(boundaries, self, out_int32, right)
 
 
-@primitive(lambda elements, others: Form(BOOL, elements.sizes))
-def membership(elements: Tensor, others: Tensor) -> Array:
-    return np.isin(elements.array, others.array)
-
-
 def isin(elements: Operand, others: Operand, assume_unique: bool, invert: bool) -> Tensor:
     for each in (elements, others):
         if result_type([each]).category in (Category.BOOL, Category.COMPLEX):
             raise runtime_error(f"isin does not take {result_type([each])} values")
-    found = membership(*_in_common_dtype(elements, others))
+    elements, others = _in_common_dtype(elements, others)
+    found = membership(elements, views.flat(others))
     return p.bitwise_not(found) if invert else found
 
 

@@ -79,6 +79,12 @@ def sorting_order(tensor: Tensor, dim: int, descending: bool, count: int) -> Any
     return first_places(tensor.array.swapaxes(dim, -1), descending, count).swapaxes(dim, -1)
 
 
+@primitive(lambda tensor, dim, ranks: Form(INT64, replaced(tensor.sizes, dim, 1)))
+def ranked_index(tensor: Tensor, dim: int, ranks: Tensor) -> Any:
+    """Where the element comes from that a stable sort would put at each line's one rank."""
+    return np.take_along_axis(np.argsort(tensor.array, dim, kind="stable"), ranks.array, dim)
+
+
 def first_places(lines: Array, descending: bool, count: int) -> Any:
     """`sorting_order` along the last dimension of an array."""
     places = _contenders(lines, descending, count)

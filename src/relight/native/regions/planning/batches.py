@@ -57,7 +57,7 @@ def temporary(dtype: DType, *sizes: int) -> Operand:
 
 
 def routine_step(
-    node: Node, routine: Callable[..., Any], batch: Sequence[int], *args: Any, nanoseconds: int
+    node: Node, routine: object, batch: Sequence[int], *args: Any, nanoseconds: int
 ) -> Step:
     """`args` are the routine's. `nanoseconds` is a rough time for one item.
 
