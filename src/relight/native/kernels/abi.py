@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from relight.native.llvm.builder import I32, I64, PTR, VOID, Function, Ty, Val
+from relight.native.llvm.target import Target
 from relight.tensor import dtypes
 from relight.tensor.dtypes import DType
 
@@ -28,11 +29,12 @@ _SCALARS = {
     dtypes.FLOAT32: "float",
     dtypes.FLOAT64: "double",
 }
+# The dtypes that kernels compute in. Half types are only stored; see `halves`.
 NATIVE_DTYPES = frozenset(_SCALARS)
 
 
 def stored_type(dtype: DType, lanes: int = 0) -> Ty:
-    return Ty(_SCALARS[dtype], lanes)
+    return Ty("i16" if dtype.is_half else _SCALARS[dtype], lanes)
 
 
 def register_type(dtype: DType, lanes: int) -> Ty:
@@ -49,10 +51,14 @@ def to_stored(value: Val, dtype: DType) -> Val:
 
 
 class Kernel(Function):
-    """Reads its words in order, through `address` and `integers`."""
+    """Reads its words in order, through `address` and `integers`.
 
-    def __init__(self) -> None:
+    Without a `target`, it uses only instructions that every processor has.
+    """
+
+    def __init__(self, target: Target | None = None) -> None:
         super().__init__("kernel", I32, [PTR, PTR, I64, I64])
+        self.target = target
         self._words, self._bases, self.begin, self.end = self.parameters
         self._position = 0
 

@@ -35,7 +35,7 @@ class LoopsSpec(NamedTuple):
     unrolled: int = 0
 
     def generate(self, target: Target) -> Function:
-        return _Generator(self).finish()
+        return _Generator(self, target).finish()
 
 
 def _identity(combine: Pointwise, dtype: DType) -> float:
@@ -50,9 +50,9 @@ def _identity(combine: Pointwise, dtype: DType) -> float:
 
 
 class _Generator:
-    def __init__(self, spec: LoopsSpec) -> None:
+    def __init__(self, spec: LoopsSpec, target: Target) -> None:
         self._spec = spec
-        self._kernel = kernel = Kernel()
+        self._kernel = kernel = Kernel(target)
         self._formula = Evaluator(kernel, spec.formula, spec.widths[0])
         self._last = len(spec.is_reduced) - 1
         self._sizes = kernel.integers(len(spec.is_reduced))

@@ -81,12 +81,12 @@ class MatmulSpec(NamedTuple):
     def generate(self, target: Target) -> Function:
         lanes = target.lanes(self.dtype)
         if not self.may_be_narrow:
-            return _Generator(self, lanes).finish()
+            return _Generator(self, target).finish()
         kernel = Kernel()
         kernel.skip(2 * (len(self.epilogue.sources) + 4))
         arms = kernel.branches(kernel.integers(1)[0] < self.tile.vectors * lanes)
         for arm, masked in zip(arms, (self.tile.vectors, 0)):
-            name = kernel.include(_Generator(self._replace(masked=masked), lanes).finish())
+            name = kernel.include(_Generator(self._replace(masked=masked), target).finish())
             with arm:
                 kernel.return_(kernel.call(I32, name, *kernel.parameters))
         return kernel
@@ -98,11 +98,12 @@ class _Panel(NamedTuple):
 
 
 class _Generator:
-    def __init__(self, spec: MatmulSpec, lanes: int) -> None:
+    def __init__(self, spec: MatmulSpec, target: Target) -> None:
+        lanes = target.lanes(spec.dtype)
         self._spec, self._tile, self._lanes = spec, spec.tile, lanes
         self._width = spec.tile.vectors * lanes
         self._element, self._vector = stored_type(spec.dtype), stored_type(spec.dtype, lanes)
-        self._kernel = kernel = Kernel()
+        self._kernel = kernel = Kernel(target)
         epilogue = spec.epilogue
         self._is_activation = (
             epilogue.is_latency_bound

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from relight.native.kernels import elementary
+from relight.native.kernels import elementary, halves
 from relight.native.kernels.abi import stored_type
 from relight.native.kernels.elementary import lane_by_lane
 from relight.native.llvm.builder import Val
@@ -63,6 +63,8 @@ INTEGER_DIVISIONS = (p.floor_divide, p.truncating_divide, p.remainder, p.fmod)
 
 def lowering(primitive: Pointwise, dtype: DType) -> Lowering | None:
     """How to compute `primitive` on vectors of `dtype`, if there is a way."""
+    if dtype.is_half and primitive is not p.where:
+        return _for_halves(primitive, dtype)
     sign = "u" if dtype in (BOOL, UINT8) else "s"
     if primitive in _ORDERINGS:
         predicate = ("o" if dtype.is_floating else sign) + _ORDERINGS[primitive]
@@ -83,6 +85,19 @@ def known_lowering(primitive: Pointwise, dtype: DType) -> Lowering:
     found = lowering(primitive, dtype)
     assert found, f"{primitive} has no lowering for {dtype}"
     return found
+
+
+def _for_halves(primitive: Pointwise, dtype: DType) -> Lowering | None:
+    """Computes in float32, and rounds once."""
+    compute = lowering(primitive, FLOAT32)
+    if compute is None or primitive is p.nextafter:
+        return None
+
+    def rounded(*operands: Val) -> Val:
+        result = compute(*(halves.widened(operand, dtype) for operand in operands))
+        return result if primitive.result else halves.narrowed(result, dtype)
+
+    return rounded
 
 
 def _for_floats(primitive: Pointwise, dtype: DType) -> Lowering | None:
@@ -141,6 +156,10 @@ def _with_sign_of(divisor: Val, rest: Val) -> Val:
 def convert(value: Val, source: DType, target: DType) -> Val:
     if source is target:
         return value
+    if source.is_half:
+        return convert(halves.widened(value, source), FLOAT32, target)
+    if target.is_half:
+        return halves.narrowed(convert(value, source, FLOAT32), target)
     if target is BOOL:
         return value.differs(0)
     scalar, is_unsigned = stored_type(target).scalar, source in (BOOL, UINT8)

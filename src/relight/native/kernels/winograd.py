@@ -91,7 +91,7 @@ class SpreadSpec(NamedTuple):
     dtype: DType
 
     def generate(self, target: Target) -> Function:
-        kernel, lanes = Kernel(), target.lanes(self.dtype)
+        kernel, lanes = Kernel(target), target.lanes(self.dtype)
         element, vector = stored_type(self.dtype), stored_type(self.dtype, lanes)
         tiles, source = kernel.address(), kernel.address()
         image = Image(*kernel.integers(len(Image._fields)))
@@ -138,7 +138,7 @@ class CollectSpec(NamedTuple):
     epilogue: Formula
 
     def generate(self, target: Target) -> Function:
-        kernel, lanes = Kernel(), target.lanes(self.dtype)
+        kernel, lanes = Kernel(target), target.lanes(self.dtype)
         element, vector = stored_type(self.dtype), stored_type(self.dtype, lanes)
         epilogue = Evaluator(kernel, self.epilogue, lanes)
         tiles, bias, source, filters = (kernel.address() for _ in range(4))

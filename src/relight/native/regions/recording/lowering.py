@@ -25,7 +25,7 @@ from relight.native.regions.trace import (
 )
 from relight.native.shapes.symbolic import is_symbolic
 from relight.tensor.core import Array
-from relight.tensor.dtypes import INT64, DType, Scalar
+from relight.tensor.dtypes import FLOAT32, INT64, DType, Scalar
 from relight.tensor.layout import Dims, contiguous_strides, replaced
 from relight.tensor.primitive import Form, Primitive
 from relight.tensor.primitives import contraction as contraction_primitives
@@ -36,17 +36,34 @@ if TYPE_CHECKING:
     from relight.native.regions.recording.tracer import Tracer
 
 _BOUNDS = {pointwise.maximum: scalars.AT_LEAST, pointwise.minimum: scalars.AT_MOST}
+# Besides pointwise ones, the primitives whose kernels take half types as they are.
+_ON_HALVES = {
+    *(movement.convert, movement.gather),
+    *(movement.scatter, movement.scatter_product, movement.scatter_extreme),
+}
 
 
 def lower(tracer: Tracer, primitive: Primitive, form: Form, args: list[Any]) -> Operand:
     result = None
     if isinstance(primitive, Pointwise):
         result = _pointwise(tracer, primitive, form, args)
+    elif primitive not in _ON_HALVES and any(map(_is_half, args)):
+        result = _in_float32(tracer, primitive, form, args)
     elif isinstance(primitive, reductions.Reduction):
         result = _reduce(tracer, primitive, *args)
     elif primitive in _LOWERINGS:
         result = _LOWERINGS[primitive](tracer, form, *args)
     return result or tracer.add(Call(primitive, args, *form))
+
+
+def _is_half(arg: Any) -> bool:
+    return isinstance(arg, Operand) and arg.dtype.is_half
+
+
+def _in_float32(tracer: Tracer, primitive: Primitive, form: Form, args: list[Any]) -> Operand:
+    wide = [_map(tracer, None, FLOAT32, [arg]) if _is_half(arg) else arg for arg in args]
+    result = lower(tracer, primitive, form._replace(dtype=form.dtype.computed_as), wide)
+    return _map(tracer, None, form.dtype, [result]) if form.dtype.is_half else result
 
 
 def _map(

@@ -117,7 +117,7 @@ def layout_of(tensor: Tensor) -> Layout:
 
 
 def _require_native(dtype: DType) -> None:
-    if dtype not in NATIVE_DTYPES:
+    if dtype.computed_as not in NATIVE_DTYPES:
         raise UntraceableError(f"{dtype} has no native kernels")
 
 

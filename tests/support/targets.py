@@ -1,0 +1,38 @@
+"""Runs plans with an older processor's instructions, and compiles them for foreign ones."""
+
+import pytest
+
+from relight.native.llvm import linker, target
+from relight.native.llvm.builder import module_text
+from relight.native.regions import plan
+from relight.native.regions.history import History
+from relight.tensor.interop import share
+
+_OLDER = {"x86-64-v2": "", "haswell": "+avx,+f16c"} if "+avx2" in target.host().features else {}
+# None is the host.
+CPUS = [None, *_OLDER]
+FOREIGN_TARGETS = [
+    pytest.param(target.describe(triple, cpu, features), id=f"{triple}-{cpu}")
+    for triple, cpu, features in [
+        ("aarch64-unknown-linux-gnu", "generic", "+neon"),
+        ("x86_64-pc-windows-msvc", "x86-64", ""),
+    ]
+]
+
+
+def use_cpu(monkeypatch, cpu):
+    if cpu:
+        chosen = target.describe(target.host().triple, cpu, _OLDER[cpu])
+        monkeypatch.setattr(plan, "host", lambda: chosen)
+
+
+def object_code(monkeypatch, chosen, module, *arrays):
+    """That of all the kernels of a call, end to end."""
+    monkeypatch.setattr(plan, "host", lambda: chosen)
+    args = [*map(share, arrays)]
+    _, schedule, _ = plan.draft(module.forward._function, module._relight_object, args, History())
+    functions = [kernel.generate(chosen) for kernel in {step.kernel for step in schedule.steps}]
+    return b"".join(
+        linker.compile_object(module_text(each), chosen, each.needs_optimising)
+        for each in functions
+    )
