@@ -20,6 +20,8 @@ class Passed(enum.Enum):
     # The address of memory that no other thread uses meanwhile.
     SCRATCH = enum.auto()
     INTEGER = enum.auto()
+    # A constant after all, but one that only the target knows: the lanes of a vector of `Element`.
+    LANES = enum.auto()
 
 
 class BatchedSpec(NamedTuple):
@@ -52,6 +54,8 @@ class BatchedSpec(NamedTuple):
             else:
                 args[place] = start.at(I8, kernel.begin * kernel.integers(1)[0])
         args = [kernel.integers(1)[0] if arg is Passed.INTEGER else arg for arg in args]
+        if Passed.LANES in args:
+            args[args.index(Passed.LANES)] = target.lanes(dict(self.dtypes)["Element"])
         count = sizes[0]
         for size in sizes[1:]:
             count *= size

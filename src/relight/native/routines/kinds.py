@@ -140,6 +140,21 @@ class Real(Kind):
         return self.bits // 8
 
 
+@dataclass(frozen=True)
+class Vector(Real):
+    """Floats side by side. It has arithmetic, in which a lone number goes to every lane."""
+
+    lanes: int
+
+    @property
+    def stored(self) -> Ty:
+        return Ty(super().stored.scalar, self.lanes)
+
+    @property
+    def size(self) -> int:
+        return super().size * self.lanes
+
+
 class Reference(Kind):
     @property
     def stored(self) -> Ty:

@@ -75,6 +75,9 @@ if TYPE_CHECKING:
 
     def stack_struct(kind: type[T]) -> T: ...
 
+    def as_vectors(floats: Pointer[T], lanes: int) -> Pointer[T]:
+        """The same address, as that of vectors of a constant number of lanes."""
+
     def address_of_object(constant: object) -> Address:
         """Its `id`. The linker supplies that, so the code can still be cached."""
 
@@ -112,6 +115,11 @@ else:
     @Builtin
     def stack_struct(caller: Caller, struct: type) -> Typed:
         return Typed(caller.function.slot(layout_of(struct).size), kind_of(struct))
+
+    @Builtin
+    def as_vectors(caller: Caller, floats: Typed, lanes: int) -> Typed:
+        vector = kinds.Vector(floats.kind.element.bits, lanes)
+        return Typed(floats.val, kinds.PointerTo(vector)) if lanes > 1 else floats
 
     @Builtin
     def address_of_object(caller: Caller, constant: object) -> Typed:

@@ -24,6 +24,7 @@ from relight.native.routines.kinds import (
     Reference,
     RoutineError,
     StructPointer,
+    Vector,
 )
 
 
@@ -142,6 +143,8 @@ def converted(value: Typed, kind: Kind) -> Val:
     val, source, function = value.val, value.kind, value.val.function
     if source == kind or (isinstance(source, Reference) and isinstance(kind, Reference)):
         return val
+    if isinstance(kind, Vector):
+        return converted(value, Real(kind.bits)).splat(kind.lanes)
     if kind == BOOL:
         return truth(function, value)
     if isinstance(kind, Real) and isinstance(source, Real):
@@ -171,7 +174,7 @@ def common_kind(function: Function, *values: Any) -> Kind:
     """What operands are converted to. A constant float takes the width of the other floats."""
     kinds = [value.kind for value in values if isinstance(value, Typed)]
     if reals := [kind for kind in kinds if isinstance(kind, Real)]:
-        return max(reals, key=lambda kind: kind.bits)
+        return max(reals, key=lambda kind: (isinstance(kind, Vector), kind.bits))
     kinds += [
         typed(function, each).kind for each in values if is_constant(each) and each is not None
     ]
