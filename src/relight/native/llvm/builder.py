@@ -193,6 +193,18 @@ class Variable(NamedTuple):
         self.address.store(value)
 
 
+# Lines of IR, and places among them where more may yet be put.
+Section = list["str | Section"]
+
+
+def _flattened(section: Section) -> Iterator[str]:
+    for part in section:
+        if isinstance(part, str):
+            yield part
+        else:
+            yield from _flattened(part)
+
+
 class Function:
     def __init__(
         self,
@@ -214,7 +226,7 @@ class Function:
         self.declarations: dict[str, str] = {}
         self.included: dict[str, Function] = {}
         self._allocas: list[str] = []
-        self._lines: list[str] = []
+        self._lines: Section = []
         self._numbers = itertools.count()
 
     def include(self, callee: Function) -> str:
@@ -226,6 +238,20 @@ class Function:
 
     def line(self, text: str) -> None:
         self._lines.append(text)
+
+    def section(self) -> Section:
+        """Keeps this place in the code, to be filled `within` later."""
+        kept: Section = []
+        self._lines.append(kept)
+        return kept
+
+    @contextmanager
+    def within(self, section: Section) -> Iterator[None]:
+        outer, self._lines = self._lines, section
+        try:
+            yield
+        finally:
+            self._lines = outer
 
     def emit(self, type_: Ty, instruction: str) -> Val:
         ref = f"%v{next(self._numbers)}"
@@ -382,7 +408,7 @@ class Function:
         parameters = ", ".join(map(str, self.parameters))
         linkage = "internal " if self._is_private else ""
         header = f"define {linkage}{self.result} @{self.name}({parameters}) {self._traits} #0 {{"
-        return "\n".join([header, *self._allocas, *self._lines, "unreachable", "}"])
+        return "\n".join([header, *self._allocas, *_flattened(self._lines), "unreachable", "}"])
 
 
 def with_included(functions: Sequence[Function]) -> list[Function]:
