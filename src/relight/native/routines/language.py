@@ -203,6 +203,23 @@ def multiply_with_overflow(first: int, second: int) -> tuple[int, bool]:
     raise NotImplementedError
 
 
+def _multiply_wide(function: Function, first: Val, second: Val) -> list[Val]:
+    product = first.cast("zext", "i128") * second.cast("zext", "i128")
+    return [half.cast("trunc", "i64") for half in (product.binary("lshr", 64), product)]
+
+
+@macro(_multiply_wide)
+def multiply_wide(first: int, second: int) -> tuple[int, int]:
+    """The high and the low half of the unsigned product."""
+    raise NotImplementedError
+
+
+@macro(lambda function, place: function.emit(I64, f"load atomic i64, {place} unordered, align 8"))
+def read_once(place: Pointer[int]) -> int:
+    """Of a word that another thread may be writing."""
+    raise NotImplementedError
+
+
 @macro(lambda function, first, second: first.compare("ult", second))
 def is_below(first: int, second: int) -> bool:
     """Unsigned, so that `is_below(index, length)` also refuses a negative index."""

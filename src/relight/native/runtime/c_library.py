@@ -38,3 +38,8 @@ def memset(target: Address, byte: Int32, size: int) -> Address:
 @external
 def memcmp(first: Address, second: Address, size: int) -> Int32:
     raise NotImplementedError
+
+
+@external
+def memchr(memory: Address, byte: Int32, size: int) -> Address:
+    raise NotImplementedError

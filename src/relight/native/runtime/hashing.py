@@ -1,7 +1,7 @@
 """Hashes and compares the keys of dicts and sets, as Python does: `1`, `1.0` and `True` are one.
 
-A key is *opaque* if only Python can compare it: NaN and tensors go by identity, and objects may
-define `__eq__`. These routines decline such keys.
+A key is *opaque* if only Python can compare it: NaN and tensors go by identity, objects may define
+`__eq__`, and a member of an `IntEnum` equals an int. These routines decline such keys.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from relight.native.routines.language import (
     convert,
     float_from_bits,
     macro,
+    multiply_wide,
     rarely,
     routine,
 )
@@ -33,15 +34,10 @@ _GOLDEN, _ROOT = 0x9E3779B97F4A7C15 - (1 << 64), 0x6A09E667F3BCC909
 _INT_LIMIT = 2.0**63
 
 
-def _emit_mix(function: Function, first: Val, second: Val) -> Val:
-    product = first.cast("zext", "i128") * second.cast("zext", "i128")
-    return product.binary("xor", product.binary("lshr", 64)).cast("trunc", "i64")
-
-
-@macro(_emit_mix)
+@routine(inline=True)
 def _mix(first: int, second: int) -> int:
-    """The two halves of the 128-bit product, laid over each other."""
-    raise NotImplementedError
+    high, low = multiply_wide(first, second)
+    return high ^ low
 
 
 def _emit_read(function: Function, start: Val, scalar: str) -> Val:
@@ -109,6 +105,8 @@ def is_whole(number: float) -> bool:
 @routine(inline=True, declines=True)
 def _canonical(key: Cell) -> Cell:
     """An int in place of any number that equals one."""
+    if key.tag == Tag.ATOM and key.word < 0:
+        raise Decline
     if key.tag == Tag.FLOAT:
         number = float_from_bits(key.word)
         if number != number:
