@@ -1,0 +1,226 @@
+"""Tensors from lists whose length changes, which a region would have to guard, and back."""
+
+from __future__ import annotations
+
+from relight.native.host.operators.table import implements
+from relight.native.host.operators.tensor_views import position, unsqueeze
+from relight.native.routines.language import (
+    Address,
+    Decline,
+    Float32,
+    Int32,
+    Pointer,
+    add_with_overflow,
+    convert,
+    float_from_bits,
+    routine,
+    stack,
+)
+from relight.native.runtime.context import Context, Setting
+from relight.native.runtime.making import cell_of, list_item, new_list, put_item, strides_of
+from relight.native.runtime.sites import work
+from relight.native.runtime.tensors import (
+    ELEMENT_SIZES,
+    MOST_DIMENSIONS,
+    copy_elements,
+    element_count,
+    new_contiguous,
+    read_element,
+)
+from relight.native.runtime.values import MIXED, Cell, List, Tag, Tensor
+from relight.tensor import dtypes
+
+
+@routine(declines=True)
+def _nested(context: Context, tensor: Tensor, start: Address, dim: int, number_tag: int) -> Cell:
+    if dim == tensor.rank:
+        return read_element(start, tensor.dtype)
+    count, step = tensor.sizes[dim], strides_of(tensor)[dim] * ELEMENT_SIZES[tensor.dtype]
+    made = new_list(context, number_tag if dim == tensor.rank - 1 else MIXED, count)
+    work(context, 10 + count)
+    for index in range(count):
+        put_item(made, index, _nested(context, tensor, start + index * step, dim + 1, number_tag))
+        made.length += 1
+    return cell_of(made)
+
+
+@routine(inline=True)
+def _number_tag(dtype: int) -> int:
+    if dtype in (
+        dtypes.FLOAT16.code,
+        dtypes.BFLOAT16.code,
+        dtypes.FLOAT32.code,
+        dtypes.FLOAT64.code,
+    ):
+        return Tag.FLOAT
+    if dtype in (dtypes.COMPLEX64.code, dtypes.COMPLEX128.code):
+        return Tag.FOREIGN
+    return Tag.BOOL if dtype == dtypes.BOOL.code else Tag.INT
+
+
+@implements("relight::tolist")
+@routine(declines=True)
+def to_typed_list(context: Context, tensor: Tensor, depth: int, dtype: int) -> Cell:
+    tag = _number_tag(dtype)
+    is_widest = dtype in (dtypes.BOOL.code, dtypes.INT64.code, dtypes.FLOAT64.code)
+    if (
+        not is_widest
+        or depth != tensor.rank
+        or depth > MOST_DIMENSIONS
+        or tag != _number_tag(tensor.dtype)
+    ):
+        raise Decline
+    return _nested(context, tensor, tensor.data, 0, tag)
+
+
+@implements("py::tolist")
+@routine(declines=True)
+def to_list(context: Context, tensor: Tensor) -> Cell:
+    if tensor.rank > MOST_DIMENSIONS:
+        raise Decline
+    return _nested(context, tensor, tensor.data, 0, MIXED)
+
+
+@routine(declines=True)
+def _fill(context: Context, made: Tensor, start: Address, data: Cell, dim: int, tag: int) -> None:
+    """Every number must have this tag."""
+    if dim < made.rank:
+        items = convert(List, data.word)
+        if data.tag != Tag.LIST or items.length != made.sizes[dim]:
+            raise Decline
+        step = strides_of(made)[dim] * ELEMENT_SIZES[made.dtype]
+        work(context, 10 + items.length)
+        for index in range(items.length):
+            _fill(context, made, start + index * step, list_item(items, index), dim + 1, tag)
+    elif data.tag != tag:
+        raise Decline
+    elif made.dtype == dtypes.FLOAT32.code and tag == Tag.FLOAT:
+        convert(Pointer[Float32], start)[0] = float_from_bits(data.word)
+    elif made.dtype == dtypes.FLOAT32.code and abs(float(data.word)) < 2.0**53:
+        convert(Pointer[Float32], start)[0] = data.word
+    elif (
+        made.dtype == dtypes.INT32.code
+        and tag == Tag.INT
+        and data.word == convert(Int32, data.word)
+    ):
+        convert(Pointer[Int32], start)[0] = data.word
+    elif made.dtype == dtypes.BOOL.code and tag == Tag.BOOL:
+        convert(Pointer[bool], start)[0] = data.word != 0
+    elif (made.dtype == dtypes.FLOAT64.code and tag == Tag.FLOAT) or (
+        made.dtype == dtypes.INT64.code and tag != Tag.FLOAT
+    ):
+        convert(Pointer[int], start)[0] = data.word
+    else:
+        raise Decline
+
+
+@routine(declines=True)
+def _from_numbers(context: Context, data: Cell, dtype: Cell, device: Cell, rounds: bool) -> Tensor:
+    """With `rounds`, floats pass through the default dtype, as they do in TorchScript."""
+    sizes, rank, first = stack(int, MOST_DIMENSIONS), 0, data
+    while first.tag == Tag.LIST and rank < MOST_DIMENSIONS:
+        items = convert(List, first.word)
+        sizes[rank], rank = items.length, rank + 1
+        first = list_item(items, 0) if items.length else Cell(Tag.NONE, 0)
+    code = dtypes.INT64.code if first.tag == Tag.INT else dtypes.BOOL.code
+    if first.tag == Tag.FLOAT:
+        code = context.setting(context, Setting.DEFAULT_DTYPE)
+    is_rounded = rounds and first.tag == Tag.FLOAT and dtype.tag == Tag.INT and dtype.word != code
+    is_empty = rank > 0 and sizes[rank - 1] == 0 and dtype.tag == Tag.INT
+    code = dtype.word if dtype.tag == Tag.INT else code
+    is_known = code in (
+        dtypes.BOOL.code,
+        dtypes.INT32.code,
+        dtypes.INT64.code,
+        dtypes.FLOAT32.code,
+        dtypes.FLOAT64.code,
+    )
+    is_number = first.tag in (Tag.BOOL, Tag.INT, Tag.FLOAT)
+    if device.tag != Tag.NONE or is_rounded or not is_known or not (is_number or is_empty):
+        raise Decline
+    made = new_contiguous(context, code, rank, sizes)
+    _fill(context, made, made.data, data, 0, first.tag)
+    return made
+
+
+@implements("aten::as_tensor.list")
+@routine(declines=True)
+def as_tensor(context: Context, data: List, dtype: Cell, device: Cell) -> Tensor:
+    return _from_numbers(context, cell_of(data), dtype, device, True)
+
+
+@implements("aten::tensor")
+@routine(declines=True)
+def tensor(context: Context, data: List, dtype: Cell, device: Cell, requires_grad: bool) -> Tensor:
+    if requires_grad:
+        raise Decline
+    return as_tensor(context, data, dtype, device)
+
+
+@implements("py::tensor")
+@routine(declines=True)
+def python_tensor(context: Context, data: List, dtype: Cell, device: Cell) -> Tensor:
+    return _from_numbers(context, cell_of(data), dtype, device, False)
+
+
+@routine(inline=True, declines=True)
+def _tensor_at(tensors: List, index: int) -> Tensor:
+    if index >= tensors.length or list_item(tensors, index).tag != Tag.TENSOR:
+        raise Decline
+    return convert(Tensor, tensors.words[index])
+
+
+@routine
+def _may_be_channels_last(part: Tensor) -> bool:
+    if part.rank not in (4, 5) or (part.sizes[1] != 1 and strides_of(part)[1] != 1):
+        return False
+    step = 1
+    for dim in range(part.rank - 1, -1, -1):
+        if part.sizes[dim] != 1 and strides_of(part)[dim] != step:
+            return True
+        step *= part.sizes[dim]
+    return False
+
+
+@implements("aten::cat", "aten::concat", "aten::concatenate")
+@routine(declines=True)
+def cat(context: Context, tensors: List, dim: int) -> Tensor:
+    """Of parts that have one dtype and rank, and give a contiguous result."""
+    first, sizes = _tensor_at(tensors, 0), stack(int, MOST_DIMENSIONS)
+    dim, is_channels_last = position(dim, first.rank), True
+    if first.rank > MOST_DIMENSIONS:
+        raise Decline
+    for each in range(first.rank):
+        sizes[each] = 0 if each == dim else first.sizes[each]
+    for index in range(tensors.length):
+        part = _tensor_at(tensors, index)
+        if part.rank != first.rank or part.dtype != first.dtype:
+            raise Decline
+        for each in range(first.rank):
+            if each != dim and part.sizes[each] != sizes[each]:
+                raise Decline
+        sizes[dim], overflows = add_with_overflow(sizes[dim], part.sizes[dim])
+        if overflows:
+            raise Decline
+        is_channels_last = is_channels_last and _may_be_channels_last(part)
+    if is_channels_last:
+        raise Decline
+    made = new_contiguous(context, first.dtype, first.rank, sizes)
+    place = made.data
+    for index in range(tensors.length):
+        part = _tensor_at(tensors, index)
+        work(context, 10 + element_count(part))
+        if element_count(part):
+            copy_elements(place, strides_of(made), part, part.data, 0)
+        place += part.sizes[dim] * strides_of(made)[dim] * ELEMENT_SIZES[made.dtype]
+    return made
+
+
+@implements("aten::stack")
+@routine(declines=True)
+def stack_(context: Context, tensors: List, dim: int) -> Tensor:
+    parts = new_list(context, Tag.TENSOR, tensors.length)
+    for index in range(tensors.length):
+        parts.words[index] = convert(int, unsqueeze(context, _tensor_at(tensors, index), dim))
+    parts.length = tensors.length
+    return cat(context, parts, dim)

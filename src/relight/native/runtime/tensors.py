@@ -1,0 +1,122 @@
+"""Makes, reads and copies tensors of any dtype, with no kernel."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from relight.native.routines.language import (
+    Address,
+    Byte,
+    Decline,
+    Float32,
+    Int8,
+    Int16,
+    Int32,
+    Pointer,
+    UInt16,
+    address_of,
+    bits_of,
+    convert,
+    float_from_bits,
+    multiply_with_overflow,
+    null,
+    routine,
+)
+from relight.native.runtime.c_library import memcpy
+from relight.native.runtime.context import Context
+from relight.native.runtime.making import new_storage, new_tensor, strides_of
+from relight.native.runtime.values import Cell, Storage, Tag, Tensor
+from relight.tensor import dtypes
+
+# More are left to the Python engine, which knows NumPy's limit.
+MOST_DIMENSIONS = 32
+_SIZES = {dtype.code: dtype.size for dtype in dtypes.BY_NAME.values()}
+ELEMENT_SIZES = np.array([_SIZES.get(code, 0) for code in range(max(_SIZES) + 1)], np.uint8)
+
+
+@routine(inline=True, declines=True)
+def element_count(tensor: Tensor) -> int:
+    count = 1
+    for dim in range(tensor.rank):
+        count, overflows = multiply_with_overflow(count, tensor.sizes[dim])
+        if overflows:
+            raise Decline
+    return count
+
+
+@routine(declines=True)
+def new_contiguous(context: Context, dtype: int, rank: int, sizes: Pointer[int]) -> Tensor:
+    """Its elements are not set."""
+    made, step, size = new_tensor(context, null(Storage), None, dtype, rank), 1, 1
+    for dim in range(rank - 1, -1, -1):
+        made.sizes[dim], strides_of(made)[dim] = sizes[dim], step
+        step, overflows = multiply_with_overflow(step, max(sizes[dim], 1))
+        if overflows or step > 1 << 56:
+            raise Decline
+        size *= sizes[dim]
+    made.storage = new_storage(context, size * ELEMENT_SIZES[dtype])
+    made.data = made.storage.data
+    return made
+
+
+@routine(inline=True)
+def _from_float16(bits: int) -> float:
+    exponent, fraction = bits >> 10 & 31, bits & 1023
+    size = float_from_bits(exponent + 1008 << 52 | fraction << 42)
+    if exponent == 0:
+        size = fraction * 2.0**-24
+    elif exponent == 31:
+        size = math.nan if fraction else math.inf
+    return -size if bits >> 15 else size
+
+
+@routine(inline=True, declines=True)
+def read_element(place: Address, dtype: int) -> Cell:
+    """As `item` gives it. It declines a complex one."""
+    match dtype:
+        case dtypes.FLOAT32.code:
+            return Cell(Tag.FLOAT, bits_of(convert(Pointer[Float32], place)[0]))
+        case dtypes.FLOAT64.code:
+            return Cell(Tag.FLOAT, convert(Pointer[int], place)[0])
+        case dtypes.FLOAT16.code:
+            return Cell(Tag.FLOAT, bits_of(_from_float16(convert(Pointer[UInt16], place)[0])))
+        case dtypes.BFLOAT16.code:
+            widened = convert(Pointer[UInt16], place)[0] << 16
+            # Every processor that relight runs on is little-endian.
+            return Cell(Tag.FLOAT, bits_of(convert(Pointer[Float32], address_of(widened))[0]))
+        case dtypes.INT64.code:
+            return Cell(Tag.INT, convert(Pointer[int], place)[0])
+        case dtypes.INT32.code:
+            return Cell(Tag.INT, convert(Pointer[Int32], place)[0])
+        case dtypes.INT16.code:
+            return Cell(Tag.INT, convert(Pointer[Int16], place)[0])
+        case dtypes.INT8.code:
+            return Cell(Tag.INT, convert(Pointer[Int8], place)[0])
+        case dtypes.UINT8.code:
+            return Cell(Tag.INT, convert(Pointer[Byte], place)[0])
+        case dtypes.BOOL.code:
+            return Cell(Tag.BOOL, convert(Pointer[bool], place)[0])
+    raise Decline
+
+
+@routine
+def copy_elements(
+    target: Address, steps: Pointer[int], source: Tensor, start: Address, dim: int
+) -> None:
+    """Copies from `dim` inwards, to elements that are `steps` apart. `source` is not empty."""
+    width = ELEMENT_SIZES[source.dtype]
+    if dim == source.rank:
+        memcpy(target, start, width)
+        return
+    stride = strides_of(source)[dim]
+    if dim == source.rank - 1 and stride == 1 and steps[dim] == 1:
+        memcpy(target, start, source.sizes[dim] * width)
+        return
+    for index in range(source.sizes[dim]):
+        place, origin = target + index * steps[dim] * width, start + index * stride * width
+        if dim == source.rank - 1 and width == 4:
+            memcpy(place, origin, 4)
+        else:
+            copy_elements(place, steps, source, origin, dim + 1)

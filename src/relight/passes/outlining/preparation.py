@@ -1,0 +1,122 @@
+"""Makes the graph that is outlined: inlined, and with each gradient's work in one function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from relight.ir import kinds
+from relight.ir.function import Function
+from relight.ir.graph import Block, Graph, Node, Value
+from relight.ops.registry.traits import Trait
+from relight.passes.effects import traits_of
+from relight.passes.inlining import compiled_callee, inline_calls
+from relight.passes.rewriting import Replacement, Rewriter
+from relight.types.nominal import ClassType
+from relight.types.structural import TENSOR
+
+_GRAD_MODE_MODULE = "__torch__.torch.autograd.grad_mode."
+_GRAD_MODE = ("aten::is_grad_enabled", "aten::set_grad_enabled")
+_MARKERS, _GRADIENTS = ("aten::requires_grad_",), ("aten::grad",)
+
+
+class NoOutlineError(Exception):
+    """The function cannot be split; the message says why."""
+
+
+def prepared(function: Function) -> Graph:
+    graph = function.graph.copy()
+    inline_calls(graph)
+    if graph.has(kinds.FORK) or graph.has(kinds.GENERATOR) or graph.has(kinds.YIELD):
+        raise NoOutlineError("it forks or makes a generator")
+    return graph
+
+
+def drop_grad_modes(graph: Graph) -> None:
+    """For a graph that asks nothing about gradients, to which `no_grad` makes no difference."""
+    if any(node.kind in _GRAD_MODE for node in reachable_nodes(graph)):
+        return
+
+    def without_manager(node: Node, rewriter: Rewriter) -> Replacement:
+        if not sets_grad_mode(node) or any(each.uses for each in node.blocks[0].parameters):
+            return None
+        return rewriter.splice(node.blocks[0])
+
+    Rewriter(without_manager).run(graph)
+
+
+def sets_grad_mode(node: Node) -> bool:
+    manager = node.inputs[0].type if node.kind == kinds.WITH else None
+    return isinstance(manager, ClassType) and manager.name.startswith(_GRAD_MODE_MODULE)
+
+
+def reachable_nodes(graph: Graph) -> Iterator[Node]:
+    """Its own, and those of the functions that it is known to call."""
+    graphs = [graph]
+    for each in graphs:
+        for node in each.walk():
+            yield node
+            if (callee := compiled_callee(node)) and callee.graph not in graphs:
+                graphs.append(callee.graph)
+
+
+def assigned_attributes(graph: Graph) -> set[str] | None:
+    """The names of the modules' attributes that a call may rebind, or None if any may be."""
+    names = set()
+    for node in reachable_nodes(graph):
+        if node.kind == kinds.SET_ATTR:
+            names.add(node.name)
+        elif _runs_unknown_code(node):
+            return None
+    return names
+
+
+def _runs_unknown_code(node: Node) -> bool:
+    if node.kind == kinds.WITH:
+        return not sets_grad_mode(node)
+    if node.kind == kinds.CALL_METHOD:
+        return not isinstance(node.inputs[0].type, ClassType)
+    return Trait.OPAQUE in traits_of(node) and node.kind not in (*_MARKERS, *_GRADIENTS)
+
+
+def ancestry(node: Node) -> list[Node]:
+    """The nodes that it is within, outermost first, and then itself."""
+    owner = node.block.owner if node.block else None
+    return [*ancestry(owner), node] if owner else [node]
+
+
+def tape_span(graph: Graph) -> Sequence[Node]:
+    """The run of nodes in one block that holds all the work on gradients.
+
+    A tape ends with its region. So the run must start each gradient afresh, from a tensor that it
+    detaches itself, and the graph must keep no tensor in an attribute.
+    """
+    needed: list[Node] = []
+    leaves: set[Value] = set()
+    for node in reachable_nodes(graph):
+        if node.kind == kinds.SET_ATTR and TENSOR in node.inputs[1].type.walk():
+            raise NoOutlineError("it takes gradients, and keeps tensors between calls")
+        if node.kind in _MARKERS:
+            maker = node.inputs[0].definer
+            if not isinstance(maker, Node) or maker.kind != "aten::detach":
+                raise NoOutlineError("it takes gradients by a tensor that it has not detached")
+            needed += [maker, node]
+            leaves |= {maker.output, *node.outputs}
+        elif node.kind in _GRADIENTS:
+            listing = node.inputs[1].definer
+            is_listed = isinstance(listing, Node) and listing.kind == kinds.LIST_CONSTRUCT
+            if not (is_listed and leaves.issuperset(listing.inputs)):
+                raise NoOutlineError("it takes gradients by a tensor that comes from elsewhere")
+            needed.append(node)
+    paths = [ancestry(node) for node in needed]
+    if not paths or any(path[0].block is not graph for path in paths):
+        raise NoOutlineError("it takes gradients in a way that only one plan can follow")
+    # A `with` that sets the mode stays around the work that it applies to.
+    depth = 0
+    while len({path[depth + 1].block if depth + 1 < len(path) else None for path in paths}) == 1:
+        if depth + 1 == len(paths[0]) or paths[0][depth].kind == kinds.WITH:
+            break
+        depth += 1
+    block: Block | None = paths[0][depth].block
+    assert block
+    positions = [block.nodes.index(path[depth]) for path in paths]
+    return block.nodes[min(positions) : max(positions) + 1]
