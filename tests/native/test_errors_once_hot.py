@@ -11,7 +11,6 @@ from support.optional_torch import torch
 from support.values import floats
 
 import relight
-from relight.interpreter.stretches.stubs import HOT_RUNS
 
 GOOD, TOO_LARGE, WITH_ZERO = np.array([1, 2, 1]), np.array([1, 2, 99]), np.array([1, 2, 0])
 # An expression of `x`, a 3 x 3 identity matrix, and `i`; and the `i` for which it fails.
@@ -70,13 +69,6 @@ def test_a_plan_raises_whatever_is_read(name):
         assert_same(module(x, GOOD), torch_call(theirs, (x, GOOD))[0])
         assert module.explain(x, GOOD).steps
         check_still_raises(module, (x, GOOD), (x, bad))
-
-
-@pytest.mark.parametrize("name", FAILING)
-def test_a_stretch_raises_whatever_is_read(name):
-    (failing, bad), x = FAILING[name], np.eye(3, dtype=np.float32)
-    module = load(program(failing, "x * y.dim()"), "python")
-    check_still_raises(module, (x, GOOD), (x, bad), HOT_RUNS + 2)
 
 
 class Lookup(torch.nn.Module):

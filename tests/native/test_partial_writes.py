@@ -71,15 +71,10 @@ def arguments(x):
     return x, np.array([5, 2, 5]), np.array([2, 5]), mask, floats(3, WIDTH)
 
 
-@pytest.fixture
-def stretches_at_once(monkeypatch):
-    monkeypatch.setattr("relight.interpreter.stretches.stubs.HOT_RUNS", 0)
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="relies on how private mappings follow a file")
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("name", WRITES | COSTLY_WRITES)
-def test_only_the_written_rows_are_stored_to(name, engine, tmp_path, stretches_at_once):
+def test_only_the_written_rows_are_stored_to(name, engine, tmp_path):
     """A page of a private mapping shows changes to its file until something stores to it."""
     archive, path = program((WRITES | COSTLY_WRITES)[name]), tmp_path / "rows"
     theirs, ours = torch.jit.load(io.BytesIO(archive)), load(archive, engine)
@@ -95,7 +90,7 @@ def test_only_the_written_rows_are_stored_to(name, engine, tmp_path, stretches_a
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("name", WRITES)
-def test_nothing_as_large_as_the_tensor_is_made(name, engine, stretches_at_once):
+def test_nothing_as_large_as_the_tensor_is_made(name, engine):
     ours, args = load(program(WRITES[name]), engine), arguments(np.zeros((50_000, WIDTH), "f4"))
     if engine == "native":
         assert ours.explain(*args).fallbacks == ()

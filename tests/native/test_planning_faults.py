@@ -10,7 +10,6 @@ from support.comparing import assert_same
 from support.engines import finish_compiling, load, saved
 from support.values import floats
 
-from relight.interpreter.stretches import translation
 from relight.native import heat
 from relight.native.host import unit
 from relight.native.llvm import jit
@@ -81,15 +80,6 @@ def test_python_answers_after_a_fault_in_scalar_code(stage, fault, internal_faul
         # Once for the function, and once for its loop.
         assert broken.call_count == 2
     assert "scalar code" in module.explain(1000).fallbacks[0]
-    internal_faults.clear()
-
-
-def test_operators_answer_after_a_fault_in_a_stretch(internal_faults):
-    module, x = load("def f(x):\n  return x * 3 - x", "python"), floats(3)
-    with mock.patch.object(translation, "translate", side_effect=AssertionError) as broken:
-        for _ in range(100):
-            assert_same(module(x), 2 * x)
-    assert 1 <= broken.call_count <= 2
     internal_faults.clear()
 
 

@@ -8,8 +8,6 @@ from typing import Any, Protocol
 from relight.interpreter import tasks
 from relight.interpreter.expressions import expression, range_check
 from relight.interpreter.gradient_use import touches_gradients
-from relight.interpreter.stretches.members import Stretch, divided
-from relight.interpreter.stretches.stubs import CountingStub
 from relight.interpreter.templates import template_of
 from relight.interpreter.tracking import resuming
 from relight.interpreter.writer import FunctionWriter, tuple_display
@@ -92,14 +90,11 @@ class _Generator:
             self._writer.line(
                 self._writer.call(spend, str(STEP_BYTES + ITEM_BYTES * len(block.nodes)))
             )
-        # Nothing could stop a stretch between its operators.
-        for part in block.nodes if self._is_metered else divided(block):
-            if isinstance(part, Stretch):
-                self._stretch(part, dying)
-            elif part.kind == kinds.CONSTANT:
-                self._names[part.output] = self._writer.bind(part.output.constant)
+        for node in block.nodes:
+            if node.kind == kinds.CONSTANT:
+                self._names[node.output] = self._writer.bind(node.output.constant)
             else:
-                self._free(self._node(part, dying.get(part, [])))
+                self._free(self._node(node, dying.get(node, [])))
         return dying.get(block, [])
 
     def _branch(self, block: Block, outputs: Sequence[str], given: Sequence[Value] = ()) -> None:
@@ -110,20 +105,6 @@ class _Generator:
     def _free(self, values: Sequence[Value]) -> None:
         if values:
             self._writer.line(f"del {', '.join(self._read(values))}")
-
-    def _stretch(self, stretch: Stretch, dying: dict[User | None, list[Value]]) -> None:
-        writer, namespace = self._writer, self._writer.namespace
-        stub = CountingStub(stretch, self._name, lambda new: namespace.update({runner: new}))
-        runner = writer.bind(stub.run)
-        inputs = ", ".join(self._read(stretch.inputs))
-        self._mark(stretch.nodes[0])
-        with writer.suite(f"if (outputs := {runner}({inputs})) is None:"):
-            for node in stretch.nodes:
-                self._free(self._node(node, dying.get(node, [])))
-        with writer.suite("else:"):
-            writer.line(f"{tuple_display(self._read(stretch.outputs))}, outputs = outputs, None")
-            freed = [value for node in stretch.nodes for value in dying.get(node, ())]
-            self._free([value for value in freed if value in stretch.inputs])
 
     def _node(self, node: Node, dying: list[Value]) -> list[Value]:
         """Gives those of the values `dying` here that it has not freed itself."""

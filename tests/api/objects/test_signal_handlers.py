@@ -173,11 +173,11 @@ def _saved(source):
     return io.BytesIO(script(source).save_to_buffer())
 
 
-STRETCH = "def f(x):\n  for i in range(40):\n    x = (x * 0.5).tanh().int() + x[0]\n  return x"
+SMALL_STEPS = "def f(x):\n  for i in range(40):\n    x = (x * 0.5).tanh().int() + x[0]\n  return x"
 SUMMING = "def f(x):\n  t = 0.0\n  for i in range(3):\n    t += float(x[i] * 2)\n  return t"
 ACTIVITIES = {
     "a script's first call": lambda: functools.partial(script(SORTING, engine="python"), X),
-    "the Python engine": lambda: functools.partial(script(STRETCH, engine="python"), X),
+    "the Python engine": lambda: functools.partial(script(SMALL_STEPS, engine="python"), X),
     "planning": lambda: functools.partial(script(SORTING_OFTEN, engine="native"), X),
     "writing scalar code": lambda: functools.partial(script(SUMMING, engine="native"), X),
     "loading": lambda: functools.partial(relight.load, _saved(SORTING)),

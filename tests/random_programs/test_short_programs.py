@@ -1,4 +1,4 @@
-"""Random stretches that run on bare arrays do just what their operators do."""
+"""Short random programs on small tensors mean the same with fast paths as without."""
 
 import os
 import random
@@ -6,19 +6,13 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from random_programs.short_stretches import random_arguments, random_source
+from random_programs.short_programs import random_arguments, random_source
 from support.engines import load
 
 import relight
 from relight.interpreter import fast_paths
 from relight.interpreter.engine import PythonEngine, as_program
-from relight.interpreter.stretches import stubs
 from relight.tensor.layout import same_places
-
-
-@pytest.fixture
-def hot(monkeypatch):
-    monkeypatch.setattr(stubs, "HOT_RUNS", 0)
 
 
 def outcome(function, args):
@@ -49,20 +43,17 @@ def assert_alike(actual, expected):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RELIGHT_RANDOM_PROGRAMS", 200)) // 50))
-def test_random_stretches_do_what_their_operators_do(seed, hot):
+def test_fast_paths_do_what_their_operators_do(seed):
     rng = random.Random(seed)
     for _ in range(50):
         source = random_source(rng)
         function = load(source, "python").forward._function
-        with (
-            mock.patch.dict(fast_paths.FAST_PATHS, clear=True),
-            mock.patch("relight.interpreter.codegen.divided", lambda block: block.nodes),
-        ):
+        with mock.patch.dict(fast_paths.FAST_PATHS, clear=True):
             plain = PythonEngine().compiled(function)
+        fast = PythonEngine().compiled(function)
         for kinds in rng.sample(range(10**6), 3):
-            translated = PythonEngine().compiled(function)
             for values in rng.sample(range(10**6), 5):
-                results = [outcome(f, random_arguments(kinds, values)) for f in (translated, plain)]
+                results = [outcome(f, random_arguments(kinds, values)) for f in (fast, plain)]
                 try:
                     assert_alike(*results)
                 except AssertionError as error:
