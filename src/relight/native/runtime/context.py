@@ -105,3 +105,8 @@ class Context(Struct):
     poll: Callable[[Context], int]
     # How many bytes the heap may hold.
     room: Callable[[Context], int]
+    # Has threads share `kernel(words, bases, begin, end)` over that many units, in at most that
+    # many chunks. Gives 0 if every chunk did.
+    share: Callable[[Context, Address, Pointer[int], Pointer[Address], int, int], int]
+    # Runs a step that has no kernel, given its handle, words and bases, and gives a `Status`.
+    call_back: Callable[[Context, Address, Pointer[int], Pointer[Address]], int]

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import enum
+from typing import NamedTuple
 
 from relight.native.routines.language import (
     Int32,
     Pointer,
-    Struct,
     add_with_overflow,
-    convert,
     multiply_with_overflow,
     rarely,
     routine,
-    size_of,
 )
 
 
@@ -33,7 +31,7 @@ class Opcode(enum.IntEnum):
     DIFFERS = 6
 
 
-class Instruction(Struct):
+class Instruction(NamedTuple):
     """All but the opcode are positions among the values."""
 
     opcode: Int32
@@ -47,10 +45,10 @@ _LOWEST = -(1 << 63)
 
 
 @routine
-def evaluate(first: Instruction, count: int, values: Pointer[int]) -> bool:
+def evaluate(code: Pointer[Instruction], count: int, values: Pointer[int]) -> bool:
     """Whether every guard holds, and nothing overflows or is divided by 0."""
     for number in range(count):
-        each = convert(Instruction, convert(int, first) + number * size_of(Instruction))
+        each = code[number]
         opcode, a, b, c = each.opcode, values[each.a], values[each.b], values[each.c]
         if opcode == Opcode.MULTIPLY_ADD:
             product, is_too_large = multiply_with_overflow(a, b)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import copy
 import ctypes
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from relight.native.kernels.abi import Kernel
 from relight.native.kernels.polling import call_python
 from relight.native.llvm.target import Target
 from relight.native.regions.planning.steps import Step
-from relight.native.regions.trace import Operand
+from relight.native.regions.trace import Call, Node, Operand
 from relight.native.shapes.symbolic import ACTUAL, hint
 from relight.tensor.budget import spend
 from relight.tensor.core import Array
@@ -61,6 +62,20 @@ def _run(step: Step, words_address: int, bases_address: int) -> int:
     return 0
 
 
+def _detached(step: Step) -> Step:
+    """A callback keeps its step, which would keep the trace, with every constant and argument."""
+
+    def bare(each: Operand) -> Operand:
+        return each._replace(node=Node(each.dtype, each.node.sizes, each.node.strides))
+
+    node = copy.copy(step.target.node)
+    node.operands = tuple(map(bare, node.operands))
+    if isinstance(node, Call):
+        node.args = [bare(arg) if isinstance(arg, Operand) else arg for arg in node.args]
+    return step._replace(target=step.target._replace(node=node), sources=[*map(bare, step.sources)])
+
+
 def callback(step: Step) -> Callable[[int, int], int]:
     """Takes the addresses of a kernel's words and bases, and gives its status."""
-    return lambda words, bases: contextvars.copy_context().run(_run, step, words, bases)
+    detached = _detached(step)
+    return lambda words, bases: contextvars.copy_context().run(_run, detached, words, bases)

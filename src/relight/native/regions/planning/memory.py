@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE
-from relight.native.kernels.driver import ALIGNMENT
 from relight.native.regions.trace import Constant, Node, Operand, Store
+from relight.native.runtime.making import ALIGNMENT
 from relight.native.shapes.symbolic import hint, is_symbolic, most
 
 if TYPE_CHECKING:
@@ -23,7 +23,8 @@ class Address(NamedTuple):
 class _Block:
     """A buffer in the arena. `start` is for the recorded sizes, and `offset` for any."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, stage: int) -> None:
+        self.stage = stage
         self.size = (node.count * node.dtype.size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
         self.start = self.offset = 0
         # The blocks that lay right beneath it at some time in its life.
@@ -35,30 +36,41 @@ class _Arena:
         self.blocks: dict[Node, _Block] = {}
         self._live: list[_Block] = []
 
-    def take(self, node: Node) -> None:
-        """The lowest gap that fits, which is also the likeliest to be in cache."""
-        block = self.blocks[node] = _Block(node)
-        size, position = hint(block.size), len(self._live)
+    def take(self, node: Node, stage: int) -> None:
+        """The lowest gap that fits, which is also the likeliest to be in cache.
+
+        A block of an earlier stage is placed before this one's size is known, so it has to stay
+        above no later block.
+        """
+        block = self.blocks[node] = _Block(node, stage)
+        size, position = max(hint(block.size), ALIGNMENT), len(self._live)
         for number, other in enumerate(self._live):
-            if block.start + size <= other.start:
+            if block.start + size <= other.start and other.stage == stage:
                 position = number
                 other.beneath.append(block)
                 break
-            block.start = other.start + hint(other.size)
+            block.start = other.start + max(hint(other.size), ALIGNMENT)
         block.beneath += self._live[:position][-1:]
         self._live.insert(position, block)
 
     def release(self, node: Node) -> None:
         self._live.remove(self.blocks[node])
 
-    def settle(self) -> int:
-        """Stacks the blocks as found, which keeps them apart at any size, and gives the top."""
+    def settle(self, stages: int) -> list[int]:
+        """Stacks the blocks as found, so that they are apart at any size. Gives each top."""
         blocks = sorted(self.blocks.values(), key=lambda block: block.start)
         is_generic = is_symbolic(*(block.size for block in blocks))
         for block in blocks:
             ends = [other.offset + other.size for other in block.beneath]
             block.offset = most(*ends) if ends and is_generic else block.start
-        return most(0, *(block.offset + block.size for block in blocks))
+        tops = [[0] for _ in range(stages)]
+        covered = {
+            other for block in blocks for other in block.beneath if other.stage == block.stage
+        }
+        for block in blocks:
+            if block not in covered:
+                tops[block.stage].append(block.offset + block.size)
+        return [most(*ends) for ends in tops]
 
 
 class Memory:
@@ -71,6 +83,7 @@ class Memory:
             self._owners[reused] = self._owners.get(node, node)
         self._bases = {node: FIRST_ARRAY_BASE + number for number, node in enumerate(arrays)}
         self._arena = arena = _Arena()
+        steps = [*schedule.steps, *schedule.undoing.values()]
         uses = [
             [
                 owner
@@ -78,18 +91,25 @@ class Memory:
                 if not isinstance(node, Constant)
                 and (owner := self._owner(node)) not in self._bases
             ]
-            for step in (*schedule.steps, *schedule.undoing.values())
+            for step in steps
         ]
         ends = defaultdict(list)
         for node, position in {node: i for i, nodes in enumerate(uses) for node in nodes}.items():
             ends[position].append(node)
+        stage = 0
         for position, nodes in enumerate(uses):
             for node in nodes:
                 if node not in arena.blocks:
-                    arena.take(node)
+                    arena.take(node, stage)
             for node in ends[position]:
                 arena.release(node)
-        self.arena_bytes = arena.settle()
+            stage += steps[position].measured is not None
+        # How much of the arena each stage needs.
+        self.stage_bytes = arena.settle(stage + 1)
+        self.arena_bytes = self.stage_bytes[0]
+
+    def is_array(self, node: Node) -> bool:
+        return node in self._bases
 
     def _owner(self, node: Node) -> Node:
         return node.input if isinstance(node, Store) else self._owners.get(node, node)

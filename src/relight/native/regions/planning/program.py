@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 
 from relight.native.kernels import driver
@@ -14,7 +13,7 @@ from relight.native.regions.planning.callbacks import CallbackSpec, callback
 from relight.native.regions.planning.memory import Memory
 from relight.native.regions.planning.schedule import Schedule
 from relight.native.regions.planning.steps import Nested, Step, duration, every_step
-from relight.native.regions.trace import Call, Constant, Input, Node, Operand, Trace
+from relight.native.regions.trace import Constant, Input, Trace
 from relight.native.shapes.symbolic import least, most
 
 # Waking a thread takes a few microseconds, so a share of work has to be well above that.
@@ -68,7 +67,7 @@ class Program:
         if step.nested:
             preamble = self._add_nested(step.nested, len(step.sources) // 2, target)
         elif step.kernel is None:
-            self.owned.append(callback(_detached(step)))
+            self.owned.append(callback(step))
             preamble = [id(self.owned[-1])]
         words = self._add_list([*preamble, *addresses, *step.integers])
         return [kernel, words, step.units, _most_chunks(step), duration(step), stores]
@@ -79,19 +78,6 @@ class Program:
         records = [word for step in steps for word in self._step_record(step, memory, target)]
         end = self._add_list(records) + len(records)
         return Preamble(driver.run_step_address(), end, len(records), len(steps), buffers)
-
-
-def _detached(step: Step) -> Step:
-    """A callback keeps its step, which would keep the trace, with every constant and argument."""
-
-    def bare(each: Operand) -> Operand:
-        return each._replace(node=Node(each.dtype, each.node.sizes, each.node.strides))
-
-    node = copy.copy(step.target.node)
-    node.operands = tuple(map(bare, node.operands))
-    if isinstance(node, Call):
-        node.args = [bare(arg) if isinstance(arg, Operand) else arg for arg in node.args]
-    return step._replace(target=step.target._replace(node=node), sources=[*map(bare, step.sources)])
 
 
 def kernel_of(step: Step) -> jit.KernelSpec:

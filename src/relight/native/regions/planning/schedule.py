@@ -42,6 +42,10 @@ class Schedule(NamedTuple):
     # In the order of `steps`: what takes each store back, if a later step fails.
     undoing: dict[Store, Step]
 
+    @property
+    def measurements(self) -> list[Step]:
+        return [step for step in self.steps if step.measured is not None]
+
 
 def schedule(trace: Trace, target: Target) -> Schedule:
     check_bounds(trace)

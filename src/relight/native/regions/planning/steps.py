@@ -38,6 +38,8 @@ class Step(NamedTuple):
     nested: Nested | None = None
     # The write to an input that this step makes.
     store: Store | None = None
+    # The symbol whose value this step reads from its target. It starts a stage.
+    measured: int | None = None
 
 
 class Nested(NamedTuple):

@@ -1,0 +1,254 @@
+"""Writes a schedule as the table that `runtime.tables` runs, and owns all that it points to."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from relight.native.llvm import jit
+from relight.native.llvm.target import Target
+from relight.native.regions.planning.callbacks import callback
+from relight.native.regions.planning.memory import Memory
+from relight.native.regions.planning.schedule import Schedule
+from relight.native.regions.planning.steps import Step, duration, every_step
+from relight.native.regions.trace import Constant, Input, Node, Operand, Trace
+from relight.native.routines.definitions import Routine
+from relight.native.routines.kinds import layout_of
+from relight.native.routines.language import address_of_routine, read_field, write_field
+from relight.native.runtime import tables
+from relight.native.runtime.table_layout import (
+    ARENA_BASE,
+    FIRST_ARRAY_BASE,
+    NANOSECONDS_PER_CHUNK,
+    Action,
+    Allocation,
+    Movement,
+    Repetition,
+    Stage,
+    StepRecord,
+    TableData,
+    Workspace,
+)
+from relight.native.shapes.formulas import Formulas
+from relight.native.shapes.symbolic import Symbolic, Symbols, is_symbolic
+from relight.tensor.core import Array
+
+_NEVER = (1 << 63) - 1
+_Addressing = Callable[[Operand], tuple[int, int]]
+
+
+def kernels_of(schedule: Schedule) -> Iterator[jit.KernelSpec]:
+    for step in every_step([*schedule.steps, *schedule.undoing.values()]):
+        if step.kernel is not None and not step.nested:
+            yield step.kernel
+
+
+def runtime_code() -> list[jit.Code]:
+    """What has to be loaded, besides its kernels, before a `Table` is made."""
+    return [cast(Routine, tables.run).symbol.code()]
+
+
+class _Writer:
+    """`words` may have symbolic sizes among them. None of them is an address."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        schedule: Schedule,
+        inputs: Sequence[Input],
+        symbols: Symbols,
+        wanted: Sequence[Any],
+    ) -> None:
+        self.words = list(wanted)
+        self.kernels: dict[tuple[type, jit.KernelSpec], int] = {}
+        # The base of each constant and callback.
+        self.bases: dict[object, int] = {}
+        self.base_count = FIRST_ARRAY_BASE + len(inputs) + len(trace.outputs)
+        self.formulas = Formulas(symbols, [step.measured for step in schedule.measurements])
+        self._outputs = trace.outputs
+        self._memory = Memory(schedule, [*inputs, *trace.outputs])
+        self._stages: list[int] = []
+        self.first_stage = self._add(self._stage(0, 0))
+        addressing = self._addressing(self._memory, ARENA_BASE)
+        records, stores = list[int](), 0
+        for step in (*schedule.steps, *schedule.undoing.values()):
+            records += self._record(step, addressing, stores)
+            stores += step.store in schedule.undoing
+        self.records = self._add(records)
+        self.instructions: list[tuple[int, ...]] = []
+        self.fills: list[tuple[int, int]] = []
+        self._finish_stages()
+
+    def _add(self, words: Sequence[int]) -> int:
+        self.words += words
+        return len(self.words) - len(words)
+
+    def _new_bases(self, count: int) -> int:
+        self.base_count += count
+        return self.base_count - count
+
+    def _base(self, held: object) -> int:
+        if held not in self.bases:
+            self.bases[held] = self._new_bases(1)
+        return self.bases[held]
+
+    def _addressing(self, memory: Memory, arena_base: int) -> _Addressing:
+        def address(operand: Operand) -> tuple[int, int]:
+            if isinstance(operand.node, Constant) and not memory.is_array(operand.node):
+                return self._base(operand.node), operand.offset * operand.dtype.size
+            base, offset = memory.address(operand)
+            return base - ARENA_BASE + arena_base, offset
+
+        return address
+
+    def _record(self, step: Step, address: _Addressing, stores: int = 0) -> StepRecord:
+        addresses = [word for each in (step.target, *step.sources) for word in address(each)]
+        words, nanoseconds = [*addresses, *step.integers], duration(step)
+        kernel: int
+        if step.nested:
+            kernel, words, nanoseconds = Action.REPEAT, self._loop(step, addresses), 0
+        elif step.measured is not None:
+            measured = self.formulas.position(step.measured)
+            kernel, words = Action.MEASURE, addresses + self._stage(measured, len(addresses))
+        elif step.kernel is None:
+            kernel, words = Action.CALL_BACK, [self._base(callback(step)), *words]
+        else:
+            kernel = self.kernels.setdefault((type(step.kernel), step.kernel), len(self.kernels))
+        is_shared = is_symbolic(step.nanoseconds) or step.nanoseconds
+        shared_from = 2 * NANOSECONDS_PER_CHUNK if is_shared else _NEVER
+        return StepRecord(kernel, self._add(words), step.units, nanoseconds, shared_from, stores)
+
+    def _loop(self, step: Step, addresses: Sequence[int]) -> list[int]:
+        """The addresses are the nested arena's, then each buffer's home and initial value."""
+        assert step.nested
+        (steps, memory), (trips, *movements) = step.nested, step.integers
+        buffers = len(step.sources) // 2
+        first_base = self._new_bases(1 + buffers)
+        address = self._addressing(memory, first_base)
+        records = self._add([word for each in steps for word in self._record(each, address)])
+        words = [*Repetition(records, len(steps), trips, buffers, first_base, *addresses[:2])]
+        for start in range(0, 4 * buffers, 4):
+            words += Movement(*addresses[start + 2 : start + 6], *movements[start : start + 4])
+        return words
+
+    def _stage(self, measured: int, shift: int) -> list[int]:
+        """The words of the next stage, which will be `shift` after the last of those so far."""
+        number, formulas = len(self._stages), self.formulas
+        self._stages.append(len(self.words) + shift)
+        allocations = [
+            Allocation(output, node.count * node.dtype.size)
+            for output, node in enumerate(self._outputs)
+            if formulas.stage_of[formulas.position(node.count)] == number
+        ]
+        stage = Stage(measured, 0, 0, 0, 0, self._memory.stage_bytes[number], len(allocations))
+        return [*stage, *(word for each in allocations for word in each)]
+
+    def _finish_stages(self) -> None:
+        formulas, words = self.formulas, self.words
+        fills: list[list[tuple[int, int]]] = [[] for _ in self._stages]
+        for place, word in enumerate(words):
+            if type(word) is Symbolic:
+                value, words[place] = formulas.position(word), 0
+                fills[formulas.stage_of[value]].append((place, value))
+        for start, code, filled in zip(self._stages, formulas.stages, fills):
+            place = slice(start, start + len(Stage._fields))
+            words[place] = Stage(*words[place])._replace(
+                first_instruction=len(self.instructions),
+                instructions=len(code),
+                first_fill=len(self.fills),
+                fills=len(filled),
+            )
+            self.instructions += code
+            self.fills += filled
+
+
+class Table:
+    """`address` is that of a `TableData`, whose words begin with the values of `wanted`.
+
+    It raises `OverflowError` if the recorded call's sizes need more than 64 bits.
+    """
+
+    def __init__(
+        self,
+        trace: Trace,
+        schedule: Schedule,
+        inputs: Sequence[Input],
+        symbols: Symbols,
+        wanted: Sequence[Any],
+        target: Target,
+    ) -> None:
+        writer = _Writer(trace, schedule, inputs, symbols, wanted)
+        self.owned = list(writer.bases)
+        self.has_callbacks = not all(isinstance(each, Node) for each in self.owned)
+        # The bytes of each constant that the model does not hold itself, by its address.
+        self.constants = {
+            each.data.ctypes.data: each.data.nbytes
+            for each in self.owned
+            if isinstance(each, Constant) and each.watchers is None
+        }
+        bases = np.zeros(writer.base_count, np.uint64)
+        for held, base in writer.bases.items():
+            bases[base] = held.data.ctypes.data if isinstance(held, Constant) else id(held)
+        kernels = [jit.kernel_address(spec, target) for _, spec in writer.kernels]
+        self._arrays: dict[str, Array] = {
+            "words": np.array(writer.words, np.int64),
+            "values": np.array(writer.formulas.values, np.int64),
+            "bases": bases,
+            "instructions": np.array(writer.instructions, np.int32),
+            "fills": np.array(writer.fills, np.int32),
+            "kernels": np.array(kernels, np.uint64),
+        }
+        fields = {name: array.ctypes.data for name, array in self._arrays.items()} | {
+            "word_count": len(writer.words),
+            "value_count": len(writer.formulas.values),
+            "base_count": writer.base_count,
+            "symbols": len(symbols.symbols),
+            "inputs": len(inputs),
+            "outputs": len(trace.outputs),
+            "first_stage": writer.first_stage,
+            "records": writer.records,
+            "steps": len(schedule.steps),
+        }
+        data = np.zeros(layout_of(TableData).size // 8, np.int64)
+        self.address: int = data.ctypes.data
+        for name, word in fields.items():
+            write_field(self.address, TableData, name, word)
+        # While Python exits, a daemon thread may still be running the table.
+        free = _FREE(address_of_routine(tables.free_workspaces))
+        weakref.finalize(self, free, data.ctypes.data_as(ctypes.c_void_p)).atexit = False
+
+    @property
+    def arena_bytes(self) -> int:
+        total, work = 0, read_field(self.address, TableData, "workspaces")
+        while work:
+            total += read_field(work, Workspace, "arena_bytes")
+            work = read_field(work, Workspace, "next")
+        return total
+
+
+_FREE = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
+
+
+def excess(plans: Sequence[Table], most_bytes: int) -> int:
+    """How many of the first plans must go, so that the rest take `most_bytes` or two plans' worth.
+
+    A constant counts once, and not at all if every plan has it, since dropping some frees nothing.
+    """
+    holders = Counter(address for plan in plans for address in plan.constants)
+    own = [
+        {address: size for address, size in plan.constants.items() if holders[address] < len(plans)}
+        for plan in plans
+    ]
+    sizes = [plan.arena_bytes + sum(each.values()) for plan, each in zip(plans, own)]
+    room, arenas, kept = max(most_bytes, 2 * max(sizes, default=0)), 0, dict[int, int]()
+    for position in reversed(range(len(plans))):
+        arenas += plans[position].arena_bytes
+        kept |= own[position]
+        if arenas + sum(kept.values()) > room:
+            return position + 1
+    return 0
