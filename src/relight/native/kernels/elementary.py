@@ -61,6 +61,8 @@ _SINE, _COSINE = (
     [(-1) ** (power // 2) / math.factorial(power) for power in range(last, -1, -2)]
     for last in (9, 10)
 )
+# atan(r) / r in powers of r**2, for |r| <= tan(pi / 8).
+_ARCTANGENT = [(-1) ** term / (2 * term + 1) for term in range(8, -1, -1)]
 
 
 def lane_by_lane(name: str, *args: Val) -> Val:
@@ -211,3 +213,27 @@ def sin(x: Val) -> Val:
 
 def cos(x: Val) -> Val:
     return _wave("cos", x, 1)
+
+
+def hypot(x: Val, y: Val) -> Val:
+    """float32 only, whose squares neither overflow nor underflow in float64."""
+    a, b = (each.cast("fpext", "double") for each in (x, y))
+    length = _fma(a, a, b * b).intrinsic("sqrt").cast("fptrunc", "float")
+    is_infinite = x.intrinsic("fabs").equals(math.inf) | y.intrinsic("fabs").equals(math.inf)
+    return is_infinite.select(x.like(math.inf), length)
+
+
+def atan2(y: Val, x: Val) -> Val:
+    """float32 only. It works in the first octant, and then reflects the angle."""
+    run, rise = x.intrinsic("fabs"), y.intrinsic("fabs")
+    is_steep = rise > run
+    slope = is_steep.select(run, rise) / is_steep.select(rise, run)
+    # Two zeros and two infinities have an angle, though their quotient is NaN.
+    slope = run.equals(rise).select(run.equals(0.0).select(run, 1.0), slope)
+    is_far = slope > math.tan(math.pi / 8)
+    rest = is_far.select((slope - 1.0) / (slope + 1.0), slope)
+    angle = _fma(
+        rest, _polynomial(rest * rest, _ARCTANGENT), is_far.select(x.like(math.pi / 4), 0.0)
+    )
+    angle = is_steep.select(x.like(math.pi / 2) - angle, angle)
+    return (_bits(x) < 0).select(x.like(math.pi) - angle, angle).intrinsic("copysign", y)

@@ -33,6 +33,7 @@ _VECTORISED: dict[Pointwise, Lowering] = {
     p.sigmoid: elementary.sigmoid,
 }
 _FLOAT32 = _VECTORISED | {p.erf: elementary.erf, p.sin: elementary.sin, p.cos: elementary.cos}
+_FLOAT32 |= {p.hypot: elementary.hypot, p.atan2: elementary.atan2}
 _INTRINSICS = {
     p.absolute: "fabs",
     p.sqrt: "sqrt",

@@ -12,7 +12,7 @@ from relight.ops.registry.table import register
 from relight.ops.tensors import creation, joining
 from relight.tensor import parts, views
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import Category, default_float
+from relight.tensor.dtypes import FLOAT64, Category, default_float
 from relight.tensor.layout import Dims, inverse_order, wrap_dim, wrap_dims
 from relight.tensor.padding import extended
 from relight.tensor.primitive import Form
@@ -30,7 +30,13 @@ def _scaled(values: Tensor, lengths: Sequence[int], norm: str | None, is_inverse
     if norm not in _FORWARD_POWER:
         raise runtime_error(f"`norm` is 'backward', 'ortho' or 'forward', not {norm!r}")
     power = 1 - _FORWARD_POWER[norm] if is_inverse else _FORWARD_POWER[norm]
-    return p.multiply(values, math.prod(lengths) ** -power) if power else values
+    if not power:
+        return values
+    count = math.prod(lengths)
+    if type(count) is int:
+        return p.multiply(values, count**-power)
+    # A power of a symbolic size would pin it.
+    return p.multiply(values, cast(p.power(full(Form(FLOAT64, ()), count), -power), values.dtype))
 
 
 def _plan(self: Tensor, lengths: Lengths, chosen: Lengths, to_real: bool) -> dict[int, int]:

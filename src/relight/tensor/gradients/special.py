@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.gradient_overrides import Rule, reading, reads
@@ -70,9 +68,9 @@ def _of_real_fourier(g: Tensor, y: Tensor, signal: Tensor) -> Tensor:
 @reads("")
 def _of_inverse_real_fourier(g: Tensor, y: Tensor, pairs: Tensor, length: int) -> Tensor:
     """A frequency counts twice where it also stands for its mirror image."""
-    counts = np.ones((pairs.sizes[-2], 1))
-    counts[1 : (length + 1) // 2] = 2
-    return multiply(real_fourier(g), movement.literal(counts, g.dtype))
+    bins, spectrum = views.unsqueeze(movement.positions(pairs.sizes[-2]), 1), real_fourier(g)
+    is_mirrored = p.bitwise_and(p.greater(bins, 0), p.less(bins, (length + 1) // 2))
+    return p.where(is_mirrored, multiply(spectrum, 2.0), spectrum)
 
 
 RULES: dict[Primitive, Rule] = {

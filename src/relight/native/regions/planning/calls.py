@@ -11,7 +11,7 @@ from typing import Any
 from relight.native.kernels.checked import IndexedSpec
 from relight.native.kernels.scans import ScanSpec
 from relight.native.llvm.target import Target
-from relight.native.regions.planning import ordering
+from relight.native.regions.planning import fourier, ordering
 from relight.native.regions.planning.batches import Planner
 from relight.native.regions.planning.fusion import Expression
 from relight.native.regions.planning.loops import loops_step
@@ -26,6 +26,7 @@ from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.pointwise import Pointwise
 
 _PLANNERS: dict[Primitive, Planner] = {
+    **fourier.PLANNERS,
     **ordering.PLANNERS,
 }
 _SCANS = {reductions.running_total: p.add, reductions.running_product: p.multiply}

@@ -12,7 +12,7 @@ import numpy as np
 
 from relight.native.kernels import scalars
 from relight.native.regions.operands import broadcast, constant, preferred_strides
-from relight.native.regions.recording import contraction
+from relight.native.regions.recording import contraction, fourier
 from relight.native.regions.trace import (
     Assemble,
     Call,
@@ -184,4 +184,5 @@ _LOWERINGS: dict[Primitive, Callable[..., Operand | None]] = {
     reductions.extreme_index: _extreme_index,
     contraction_primitives.matmul: contraction.matmul,
     contraction_primitives.convolution: contraction.convolution,
+    **fourier.LOWERINGS,
 }
