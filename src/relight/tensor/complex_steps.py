@@ -74,7 +74,10 @@ def _split(pairs: Tensor) -> list[Tensor]:
 
 
 def _joined(real: Tensor, imaginary: Tensor) -> Tensor:
-    return as_pairs(parts.from_parts(real, imaginary))
+    """Pairs with all the real parts first in memory, so that work on either part fills vectors."""
+    sizes = p.result_layout([real, imaginary])[0]
+    planes = [views.unsqueeze(views.broadcast(part, sizes), 0) for part in (real, imaginary)]
+    return views.pick(movement.concatenate(planes, 0, None), [*range(1, len(sizes) + 1), 0])
 
 
 def _multiply(form: Form, first: Operand, second: Operand) -> Tensor:

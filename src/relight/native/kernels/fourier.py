@@ -108,7 +108,7 @@ def _butterflies(
             butterfly(radix, target, run, source, run * groups, gap, roots, 2 * group * step)
 
 
-@routine
+@routine(compact=True)
 def _pass(
     y: Pointer[Other],
     x: Pointer[Other],
@@ -150,7 +150,7 @@ def _times(real: Other, imaginary: Other, factor: Pointer[Element]) -> tuple[Oth
     return real * factor[0] - imaginary * factor[1], real * factor[1] + imaginary * factor[0]
 
 
-@routine
+@routine(compact=True)
 def _passes(
     x: Pointer[Element],
     y: Pointer[Element],
@@ -241,7 +241,7 @@ def _tangle(
         y[gap + k], y[k] = a + c - real, imaginary + (b - d)
 
 
-@routine
+@routine(compact=True)
 def _mirror(y: Pointer[Other], x: Pointer[Other], gap: int, length: int) -> None:
     """The whole spectrum of a real signal of odd length, with its parts exchanged."""
     y[gap], y[0] = x[0], 0.0
@@ -294,7 +294,7 @@ def _copy(number: Pointer[Element], point: Pointer[Element], stores: Static[bool
         point[0] = number[0]
 
 
-@routine
+@routine(compact=True)
 def _side_by_side(
     target: Pointer[Element],
     source: Pointer[Element],
@@ -380,7 +380,7 @@ def transform_lines(
         target, source, rows = target + count * target_pitch, source + count * pitch, rows - count
 
 
-@routine
+@routine(compact=True)
 def _fill_roots(roots: Pointer[Element], count: int, order: int) -> None:
     """The first powers of `exp(-2j * pi / order)`, each a product of a coarse and a fine one."""
     angle = -2 * math.pi / order
@@ -394,7 +394,7 @@ def _fill_roots(roots: Pointer[Element], count: int, order: int) -> None:
             root[0], root[1] = _times(real, imaginary, fine + 2 * k)
 
 
-@routine
+@routine(compact=True)
 def fill_table(
     table: Pointer[Element], length: int, kind: int, x: Pointer[Element], lanes: Static[int]
 ) -> None:

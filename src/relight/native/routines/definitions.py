@@ -117,9 +117,12 @@ class Macro(Declared):
 
 
 class Routine(Declared):
-    def __init__(self, source: Callable[..., Any], is_inline: bool, declines: bool) -> None:
+    def __init__(
+        self, source: Callable[..., Any], is_inline: bool, declines: bool, is_compact: bool
+    ) -> None:
         super().__init__(source)
         self._is_inline, self._declines = is_inline, declines
+        self._traits = "alwaysinline" if is_inline else "noinline optsize" if is_compact else ""
         self._name = f"{source.__module__.removeprefix('relight.native.')}.{source.__name__}"
         self._versions: dict[str, Function] = {}
         _SHARED[source.__module__].append(self)
@@ -176,7 +179,7 @@ class Routine(Declared):
                     name,
                     signature.result.stored,
                     [kind.stored for kind in signature.parameters],
-                    "alwaysinline" if self._is_inline else "",
+                    self._traits,
                     is_private=not self.is_shared,
                 )
                 try:

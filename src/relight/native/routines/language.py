@@ -133,12 +133,19 @@ class Decline(Exception):
 @overload
 def routine(source: F, /) -> F: ...
 @overload
-def routine(*, inline: bool = False, declines: bool = False) -> Callable[[F], F]: ...
-def routine(source: Any = None, *, inline: bool = False, declines: bool = False) -> Any:
-    """Only a routine that is `inline` or generic can be inlined into another module's code."""
+def routine(
+    *, inline: bool = False, declines: bool = False, compact: bool = False
+) -> Callable[[F], F]: ...
+def routine(
+    source: Any = None, *, inline: bool = False, declines: bool = False, compact: bool = False
+) -> Any:
+    """Only a routine that is `inline` or generic can be inlined into another module's code.
+
+    LLVM neither unrolls nor copies the loops of a `compact` one, and so compiles it much sooner.
+    """
     if source is None:
-        return lambda source: Routine(source, inline, declines)
-    return Routine(source, inline, declines)
+        return lambda source: Routine(source, inline, declines, compact)
+    return Routine(source, inline, declines, compact)
 
 
 def external(declaration: F) -> F:
