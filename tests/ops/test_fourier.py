@@ -9,7 +9,7 @@ import torch
 from support.against_torch import check_twice
 from support.archives.records import rewritten
 from support.comparing import assert_same
-from support.engines import ENGINES, load, no_fallback, saved
+from support.engines import ENGINES, load, saved
 from support.expressions import function_over, split
 from support.values import complexes, floats, to_numpy, to_torch
 
@@ -55,13 +55,8 @@ def test_transforms(name):
     check_twice(*as_function(", ".join(calls)), native=False, scale=4)
 
 
-def test_a_plan_of_a_spectrogram_calls_numpy_for_the_transform_alone():
-    source, make_args = as_function("torch.stft(wave, 8, 3, 8, w, return_complex=True).abs().log()")
-    module, args = load(source), make_args()
-    assert len(module.explain(*args).fallbacks) == 1
-    with no_fallback():
-        module(*args)
-    check_twice(source, make_args, native=False)
+def test_a_spectrogram_is_one_native_call():
+    check_twice(*as_function("torch.stft(wave, 8, 3, 8, w, return_complex=True).abs().log()"))
 
 
 @pytest.mark.parametrize(
