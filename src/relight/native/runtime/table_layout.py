@@ -134,3 +134,5 @@ class TableData(Struct):
     first_stage: int
     records: int
     steps: int
+    # The handle of a callback that hears when an arena has grown, or null.
+    on_growth: Address

@@ -111,44 +111,46 @@ def release(work: Workspace) -> None:
     store_release(address_of(work.is_taken), 0)
 
 
-@routine(declines=True)
-def _grow_arena(context: Context, work: Workspace, needed: int, kept: int) -> None:
+@routine
+def _grow_arena(context: Context, work: Workspace, needed: int, kept: int) -> int:
     """Steps reach the arena only through its base, so it can move between two of them."""
     if not is_below(needed, min(MOST_BYTES, max(context.room(context) - context.used, 0))):
-        raise Decline
+        return Status.MISS
     size = max(needed, work.arena_bytes + work.arena_bytes // 2)
     arena = malloc(size + ALIGNMENT)
     if not arena:
-        raise Decline
+        return Status.MISS
     start = arena + (-convert(int, arena) & (ALIGNMENT - 1))
     if kept:
         memcpy(start, work.bases[ARENA_BASE], kept)
     free(work.arena)
     work.arena, work.arena_bytes, work.bases[ARENA_BASE] = arena, size, start
+    handle = work.table.on_growth
+    return context.call_back(context, handle, work.words, work.bases) if handle else Status.DONE
 
 
-@routine(inline=True, declines=True)
-def _allocate(context: Context, work: Workspace, stage: Pointer[Stage], kept: int) -> None:
+@routine(inline=True)
+def _allocate(context: Context, work: Workspace, stage: Pointer[Stage], kept: int) -> int:
     if rarely(is_below(work.arena_bytes, stage[0].arena_bytes)):
-        _grow_arena(context, work, stage[0].arena_bytes, kept)
+        status = _grow_arena(context, work, stage[0].arena_bytes, kept)
+        if status != Status.DONE:
+            return status
     allocations = convert(Pointer[Allocation], stage + 1)
-    for number in range(stage[0].outputs):
-        output, size = allocations[number]
-        storage = new_storage(context, size)
-        work.outputs[output], work.arrays[work.table.inputs + output] = storage, storage.data
+    try:
+        for number in range(stage[0].outputs):
+            output, size = allocations[number]
+            storage = new_storage(context, size)
+            work.outputs[output], work.arrays[work.table.inputs + output] = storage, storage.data
+    except Decline:
+        return Status.MISS
+    return Status.DONE
 
 
 @routine
 def _measure(context: Context, work: Workspace, words: Pointer[int]) -> int:
     stage = convert(Pointer[Stage], words + 2)
     work.values[stage[0].measured] = convert(Pointer[int], work.bases[words[0]] + words[1])[0]
-    if not _fill(work, stage):
-        return Status.MISS
-    try:
-        _allocate(context, work, stage, work.arena_bytes)
-    except Decline:
-        return Status.MISS
-    return Status.DONE
+    return _allocate(context, work, stage, work.arena_bytes) if _fill(work, stage) else Status.MISS
 
 
 @routine(inline=True)
@@ -223,10 +225,9 @@ def _undo(context: Context, work: Workspace, undoing: Pointer[StepRecord], store
 def run(context: Context, work: Workspace) -> int:
     """Gives `MISS` if a check fails or memory runs out, and has then taken back its stores."""
     table = work.table
-    try:
-        _allocate(context, work, convert(Pointer[Stage], work.words + table.first_stage), 0)
-    except Decline:
-        return Status.MISS
+    status = _allocate(context, work, convert(Pointer[Stage], work.words + table.first_stage), 0)
+    if rarely(status != Status.DONE):
+        return status
     records, steps = convert(Pointer[StepRecord], work.words + table.records), table.steps
     for number in range(steps):
         if spend(context, records[number].nanoseconds) != Status.DONE:

@@ -222,6 +222,16 @@ class Table:
         free = _FREE(address_of_routine(tables.free_workspaces))
         weakref.finalize(self, free, data.ctypes.data_as(ctypes.c_void_p)).atexit = False
 
+    def watch_growth(self, on_growth: Callable[[], None]) -> None:
+        """Has it called, from within a run, whenever an arena has grown. Call this only once."""
+
+        def called_back(words: int, bases: int) -> int:
+            on_growth()
+            return 0
+
+        self._on_growth = called_back
+        write_field(self.address, TableData, "on_growth", id(called_back))
+
     @property
     def arena_bytes(self) -> int:
         total, work = 0, read_field(self.address, TableData, "workspaces")
