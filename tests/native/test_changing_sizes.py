@@ -20,6 +20,7 @@ from relight.native.entry_protocol import MISS
 from relight.native.llvm import jit
 from relight.native.shapes import formulas
 from relight.native.shapes import symbolic as symbolic_sizes
+from relight.tensor.sizes import least, most
 
 LENGTHS = (21, 26, 37, 19, 53, 130, 23, 37)
 
@@ -49,8 +50,8 @@ def test_a_formula_of_symbols_is_right_wherever_its_guards_pass(seed):
     functions = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod]
     functions += [
         max,
-        symbolic_sizes.least,
-        symbolic_sizes.most,
+        least,
+        most,
         lambda a, b: a if a == b else abs(a - 2 * b),
     ]
     program = [(choose.choice(functions), choose.random(), choose.random()) for _ in range(9)]

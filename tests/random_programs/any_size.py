@@ -94,6 +94,8 @@ class Sizeless:
             [("nw", "nw"), ("bnw", "bnw"), ("bnw", "w"), ("bwn", "n"), ("bwmm",) * 2]
         )
         lengths = [rng.randrange(2, 12), rng.randrange(100, 400), *rng.sample(range(1, 200), 3)]
+        # Fewer operators take an empty tensor, so only some programs are given one.
+        lengths += [1, 0] if seed % 2 else [1]
         self.shapes = []
         for length in rng.sample(lengths, len(lengths)):
             sizes = {"n": length, "m": length // 12 + 3, "b": rng.randrange(1, 5), "w": width}
@@ -137,5 +139,5 @@ class Sizeless:
             for shapes in (*self.shapes, *self.shapes[1:3])
         ]
         for a, _ in calls[len(self.shapes) :]:
-            a.flat[a.size // 3] = np.nan
+            a.reshape(-1)[a.size // 3 :][:1] = np.nan
         return calls

@@ -232,7 +232,7 @@ class Tensor:
     def is_contiguous(self) -> bool:
         sizes, strides = self.sizes, self.strides
         wanted = contiguous_strides(sizes)
-        return strides == wanted or same_places(sizes, strides, wanted)
+        return strides is wanted or same_places(sizes, strides, wanted)
 
     def view(self, sizes: Dims, strides: Dims, shift: int = 0) -> Tensor:
         """Another tensor on the same storage, starting `shift` elements further on."""

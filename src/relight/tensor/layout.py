@@ -1,15 +1,21 @@
-"""Arithmetic on sizes and strides. Strides count elements, as PyTorch's do."""
+"""Arithmetic on sizes and strides. Strides count elements, as PyTorch's do.
+
+With free sizes, a question about a layout asks whether it is so at every size, and adds no guard.
+Given `operator.eq` for `equal`, it asks about the sizes at hand.
+"""
 
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from math import prod
+from typing import Any
 
 from relight.errors import index_error, runtime_error, unsupported
+from relight.tensor.sizes import FreeSize, hint, is_empty, is_one, is_symbolic, least, same
 
 Dims = tuple[int, ...]
+Equal = Callable[[Any, Any], bool]
 
 # PyTorch's codes for memory formats.
 CONTIGUOUS_FORMAT, PRESERVE_FORMAT, CHANNELS_LAST, CHANNELS_LAST_3D = range(4)
@@ -25,23 +31,21 @@ def strides_in_order(sizes: Dims, order: Sequence[int]) -> Dims:
     strides, step = [0] * len(sizes), 1
     for dim in reversed(order):
         strides[dim] = step
-        step *= max(sizes[dim], 1)
+        # A free size that is 0 leaves no element to address, so any stride will do.
+        step *= sizes[dim] if isinstance(sizes[dim], FreeSize) else max(sizes[dim], 1)
     return tuple(strides)
 
 
-def same_places(sizes: Dims, strides: Dims, other: Dims) -> bool:
+@functools.lru_cache(maxsize=4096)
+def same_places(sizes: Dims, strides: Dims, other: Dims, equal: Equal = same) -> bool:
     """Whether two sets of strides agree wherever it matters."""
-    if strides == other or 0 in sizes:
-        return True
-    for size, a, b in zip(sizes, strides, other):  # noqa: SIM110 - `all` takes thrice as long
-        if size != 1 and a != b:
-            return False
-    return True
+    agree = (same(a, b) or equal(n, 1) or equal(a, b) for n, a, b in zip(sizes, strides, other))
+    return all(agree) or any(equal(size, 0) for size in sizes)
 
 
 def is_contiguous(sizes: Dims, strides: Dims) -> bool:
     wanted = contiguous_strides(sizes)
-    return strides == wanted or same_places(sizes, strides, wanted)
+    return strides is wanted or same_places(sizes, strides, wanted)
 
 
 def channels_last_strides(sizes: Dims) -> Dims:
@@ -57,15 +61,16 @@ def is_channels_last(sizes: Dims, strides: Dims) -> bool:
 
 def is_dense(sizes: Dims, strides: Dims) -> bool:
     """Whether the elements fill a run of memory, each place once, in any order of dimensions."""
-    order = sorted(range(len(sizes)), key=strides.__getitem__, reverse=True)
+    order = sorted(range(len(sizes)), key=lambda dim: hint(strides[dim]), reverse=True)
     return same_places(sizes, strides, strides_in_order(sizes, order))
 
 
 def extent(sizes: Dims, strides: Dims) -> int:
     """How many elements lie from the first place to the last."""
-    if 0 in sizes:
+    if is_empty(sizes):
         return 0
-    return 1 + sum((size - 1) * abs(stride) for size, stride in zip(sizes, strides))
+    span = 1 + sum((size - 1) * abs(stride) for size, stride in zip(sizes, strides))
+    return span * least(1, *sizes) if is_symbolic(span) and not same(span, prod(sizes)) else span
 
 
 def memory_order(sizes: Dims, operand_strides: Sequence[Dims]) -> list[int]:
@@ -74,6 +79,8 @@ def memory_order(sizes: Dims, operand_strides: Sequence[Dims]) -> list[int]:
     Earlier operands decide, and broadcast dimensions have no say. This is the order in which
     PyTorch lays out a pointwise result, so it decides whether a later `view` is possible.
     """
+    sizes = tuple(map(hint, sizes))
+    operand_strides = [tuple(map(hint, strides)) for strides in operand_strides]
 
     def belongs_outside(dim: int, other: int) -> bool | None:
         for strides in operand_strides:
@@ -101,29 +108,33 @@ def memory_order(sizes: Dims, operand_strides: Sequence[Dims]) -> list[int]:
 
 
 def broadcast_sizes(first: Dims, second: Dims) -> Dims:
-    # Tuples compare their items before their lengths, which would guard symbolic sizes in vain.
-    if len(first) == len(second) and first == second:
+    if same(first, second):
         return first
     if not first or not second:
         return first or second
     added = len(second) - len(first)
     sizes = list(second[:added] if added >= 0 else first[:-added])
     for a, b in zip(first[max(-added, 0) :], second[max(added, 0) :]):
-        if a != b and a != 1 and b != 1:
+        if is_one(a) or is_one(b):
+            sizes.append(b if is_one(a) else a)
+        elif a == b or b == 1:
+            sizes.append(a)
+        elif a == 1:
+            sizes.append(b)
+        else:
             raise runtime_error(
                 f"shapes {list(first)} and {list(second)} do not broadcast together"
             )
-        sizes.append(b if a == 1 else a)
     return tuple(sizes)
 
 
 def broadcast_strides(sizes: Dims, strides: Dims, target: Dims) -> Dims:
     added = len(target) - len(sizes)
-    if not added and sizes == target:
+    if not added and same(sizes, target):
         return strides
     result = [0] * added
     for size, stride, wanted in zip(sizes, strides, target[max(added, 0) :]):
-        if size == wanted:
+        if is_one(wanted) if is_one(size) else size == wanted:
             result.append(stride)
         elif size == 1:
             result.append(0)
@@ -132,54 +143,39 @@ def broadcast_strides(sizes: Dims, strides: Dims, target: Dims) -> Dims:
     return tuple(result)
 
 
-def reshaped_strides(sizes: Dims, strides: Dims, target: Dims) -> Dims | None:
+def reshaped_strides(sizes: Dims, strides: Dims, target: Dims, equal: Equal = same) -> Dims | None:
     """Strides that show the same elements in the shape `target`, if there are any."""
     if is_contiguous(sizes, strides):
         return contiguous_strides(target)
-    runs, run_strides = _runs(sizes, strides)
+    if found := _strides_along_runs(sizes, strides, target, equal):
+        return found
+    return contiguous_strides(target) if equal(prod(sizes), 0) or equal(prod(sizes), 1) else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _strides_along_runs(sizes: Dims, strides: Dims, target: Dims, equal: Equal) -> Dims | None:
+    runs, (steps,) = coalesce(sizes, [strides], equal)
     result: list[int] = []
-    remaining, step = 1, 1
+    covered = run = step = 1
     for size in reversed(target):
-        if remaining == 1 and runs:
-            remaining, step = runs.pop(), run_strides.pop()
-        if remaining % size:
-            return None
-        result.append(step)
-        remaining, step = remaining // size, step * size
-    return tuple(reversed(result))
-
-
-def _runs(sizes: Sequence[int], strides: Sequence[int]) -> tuple[list[int], list[int]]:
-    """`coalesce` for one operand, which is much the commonest case."""
-    runs: list[int] = []
-    steps: list[int] = []
-    for size, stride in zip(sizes, strides):
-        if size == 1:
-            continue
-        if runs and steps[-1] == stride * size:
-            runs[-1], steps[-1] = runs[-1] * size, stride
-        else:
-            runs.append(size)
-            steps.append(stride)
-    return runs, steps
+        if runs and equal(covered, run):
+            covered, run, step = 1, runs.pop(), steps.pop()
+        result.append(step * covered)
+        covered *= size
+    return tuple(reversed(result)) if not runs and equal(covered, run) else None
 
 
 def coalesce(
-    sizes: Sequence[int],
-    operand_strides: Sequence[Sequence[int]],
-    is_same: Callable[[int, int], bool] = operator.eq,
+    sizes: Sequence[int], operand_strides: Sequence[Sequence[int]], equal: Equal = same
 ) -> tuple[list[int], list[list[int]]]:
     """Drops dimensions of size 1, and merges neighbours that every operand walks as one."""
-    if len(operand_strides) == 1:
-        runs, steps = _runs(sizes, operand_strides[0])
-        return runs, [steps]
     merged_sizes: list[int] = []
     merged: list[list[int]] = [[] for _ in operand_strides]
     for dim, size in enumerate(sizes):
-        if size == 1:
+        if equal(size, 1):
             continue
         pairs = list(zip(merged, operand_strides))
-        if merged_sizes and all(is_same(done[-1], strides[dim] * size) for done, strides in pairs):
+        if merged_sizes and all(equal(done[-1], strides[dim] * size) for done, strides in pairs):
             size *= merged_sizes.pop()
             for done in merged:
                 done.pop()

@@ -8,20 +8,23 @@ from relight.tensor.dtypes import Scalar
 from relight.tensor.layout import replaced
 from relight.tensor.primitive import Form
 from relight.tensor.primitives.movement import concatenate, full
+from relight.tensor.sizes import is_zero, least, most, same
 
 
 def extended(tensor: Tensor, dim: int, before: int, after: int, value: Scalar = 0) -> Tensor:
     """With margins of `value` along `dim`. A negative margin cuts instead."""
     size = tensor.sizes[dim]
-    start = min(max(-before, 0), size)
-    length = max(size - start - max(-after, 0), 0)
+    start = least(most(-before, 0), size)
+    length = most(size - start - most(-after, 0), 0)
     total = before + size + after
-    leading = min(max(before, 0), total)
+    leading = least(most(before, 0), total)
     kept = views.narrow(tensor, dim, start, length)
-    if length == total:
+    if same(length, total):
         return kept
     first, last = (
-        [full(Form(tensor.dtype, replaced(tensor.sizes, dim, width)), value)] if width else []
+        []
+        if is_zero(width)
+        else [full(Form(tensor.dtype, replaced(tensor.sizes, dim, width)), value)]
         for width in (leading, total - leading - length)
     )
     return concatenate([*first, kept, *last], dim, None)

@@ -2,29 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 
 from relight.tensor.core import Tensor
-from relight.tensor.layout import Dims, broadcast_strides, replaced, reshaped_strides, without
+from relight.tensor.layout import (
+    Dims,
+    broadcast_strides,
+    contiguous_strides,
+    replaced,
+    reshaped_strides,
+    same_places,
+    without,
+)
 from relight.tensor.primitives.movement import convert
+from relight.tensor.sizes import is_one, is_symbolic, least, most, same
+
+# Set while a call is recorded with free sizes. It is told of a tensor and its copy, with a function
+# that says whether a view would do for the sizes at hand, and answers whether to take that view.
+ON_COPY: ContextVar[Callable[[Tensor, Tensor, Callable[[], bool]], bool] | None] = ContextVar(
+    "on_copy", default=None
+)
 
 
 def narrow(tensor: Tensor, dim: int, start: int, length: int, step: int = 1) -> Tensor:
     stride = tensor.strides[dim]
-    strides = tensor.strides if step == 1 else replaced(tensor.strides, dim, stride * step)
+    strides = tensor.strides if is_one(step) else replaced(tensor.strides, dim, stride * step)
     return tensor.view(replaced(tensor.sizes, dim, length), strides, start * stride)
 
 
 def slice_bound(bound: int, size: int) -> int:
-    return max(bound + size, 0) if bound < 0 else bound if bound <= size else size
+    return most(bound + size, 0) if bound < 0 else least(bound, size)
 
 
 def sliced(tensor: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Tensor:
     """Python's slice, with a positive step. Unlike `range`, it leaves a symbolic size symbolic."""
     size = tensor.sizes[dim]
     first = 0 if start is None else slice_bound(start, size)
-    length = (max((size if end is None else slice_bound(end, size)) - first, 0) + step - 1) // step
-    return narrow(tensor, dim, first, length, step if step > 1 and length > 1 else 1)
+    length = size - first if end is None else most(slice_bound(end, size) - first, 0)
+    if is_one(step):
+        return narrow(tensor, dim, first, length)
+    length = (length + step - 1) // step
+    # A step that is never taken may be large enough to overflow a stride.
+    return narrow(tensor, dim, first, length, step if is_symbolic(length) or length > 1 else 1)
 
 
 def select(tensor: Tensor, dim: int, index: int) -> Tensor:
@@ -36,7 +57,7 @@ def select(tensor: Tensor, dim: int, index: int) -> Tensor:
 def reverse(tensor: Tensor, dim: int) -> Tensor:
     """Has a negative stride, as no tensor of a program may: copy it before returning it."""
     size = tensor.sizes[dim]
-    return narrow(tensor, dim, max(size - 1, 0), size, -1)
+    return narrow(tensor, dim, size - 1 if is_symbolic(size) else max(size - 1, 0), size, -1)
 
 
 def pick(tensor: Tensor, dims: Sequence[int]) -> Tensor:
@@ -63,7 +84,19 @@ def broadcast(tensor: Tensor, sizes: Dims) -> Tensor:
 
 
 def contiguous(tensor: Tensor) -> Tensor:
-    return tensor if tensor.is_contiguous else convert(tensor, tensor.dtype, None)
+    return tensor if tensor.is_contiguous else laid_out(tensor, contiguous_strides(tensor.sizes))
+
+
+def laid_out(tensor: Tensor, strides: Dims) -> Tensor:
+    """`tensor` itself if it has these dense strides wherever they matter, and otherwise a copy."""
+    sizes, own = tensor.sizes, tensor.strides
+    if same_places(sizes, own, strides):
+        return tensor
+    is_usual = same(strides, contiguous_strides(sizes))
+    copy, tell = convert(tensor, tensor.dtype, None if is_usual else strides), ON_COPY.get()
+    if tell and tell(tensor, copy, lambda: same_places(sizes, own, strides, operator.eq)):
+        return tensor
+    return copy
 
 
 def copied(tensor: Tensor) -> Tensor:
@@ -75,8 +108,16 @@ def reshape(tensor: Tensor, sizes: Dims) -> Tensor:
     """A view where the strides allow one, and otherwise a copy."""
     strides = reshaped_strides(tensor.sizes, tensor.strides, sizes)
     if strides is None:
-        return reshape(contiguous(tensor), sizes)
+        copy, tell, layout = copied(tensor), ON_COPY.get(), (tensor.sizes, tensor.strides, sizes)
+        if not (tell and tell(tensor, copy, lambda: _is_view(*layout))):
+            return copy.view(sizes, contiguous_strides(sizes))
+        strides = reshaped_strides(*layout, operator.eq)
+        assert strides is not None
     return tensor.view(sizes, strides)
+
+
+def _is_view(sizes: Dims, strides: Dims, target: Dims) -> bool:
+    return reshaped_strides(sizes, strides, target, operator.eq) is not None
 
 
 def flat(tensor: Tensor) -> Tensor:

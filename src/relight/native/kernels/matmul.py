@@ -61,6 +61,8 @@ class Tile(NamedTuple):
 class MatmulSpec(NamedTuple):
     dtype: DType
     tile: Tile
+    # For a free number of rows: the tiles to use when there are just as many as they have.
+    few_rows: tuple[Tile, ...]
     # Where there is one panel, which the columns do not fill: how many of its vectors need masks.
     masked: int
     # Whether the columns may be too few for a panel, in which case all vectors get masks.
@@ -73,6 +75,7 @@ class MatmulSpec(NamedTuple):
     is_batch_inner: bool
     row_loops: int
     depth_loops: int
+    may_have_no_depth: bool
     # Divides the size of the last depth loop.
     unroll: int
     is_left_consecutive: bool
@@ -80,13 +83,27 @@ class MatmulSpec(NamedTuple):
 
     def generate(self, target: Target) -> Function:
         lanes = target.lanes(self.dtype)
-        if not self.may_be_narrow:
+        if not (self.may_be_narrow or self.few_rows):
             return _Generator(self, target).finish()
         kernel = Kernel()
         kernel.skip(2 * (len(self.epilogue.sources) + 4))
-        arms = kernel.branches(kernel.integers(1)[0] < self.tile.vectors * lanes)
-        for arm, masked in zip(arms, (self.tile.vectors, 0)):
-            name = kernel.include(_Generator(self._replace(masked=masked), target).finish())
+        geometry = Geometry(*kernel.integers(len(Geometry._fields)))
+        if self.may_be_narrow:
+            is_special, usual = (
+                geometry.columns < self.tile.vectors * lanes,
+                self._replace(may_be_narrow=False),
+            )
+            special = usual._replace(masked=self.tile.vectors, few_rows=())
+        else:
+            kernel.skip(self.batch_loops)
+            first, *others = kernel.integers(self.row_loops)
+            tile, usual = self.few_rows[0], self._replace(few_rows=self.few_rows[1:])
+            is_special = (first * others[0] if others else first).equals(tile.rows)
+            special = self._replace(
+                tile=tile, few_rows=(), unroll=1 if tile.panels > 1 else self.unroll
+            )
+        for arm, spec in zip(kernel.branches(is_special), (special, usual)):
+            name = kernel.include(spec.generate(target))
             with arm:
                 kernel.return_(kernel.call(I32, name, *kernel.parameters))
         return kernel
@@ -297,7 +314,9 @@ class _Generator:
         if is_last and spec.is_packed:
             right_step = size.like(self._width)
         here, there = kernel.variable(left), kernel.variable(size.like(0))
-        with kernel.loop(0, size, spec.unroll if is_last else 1, is_never_empty=True):
+        with kernel.loop(
+            0, size, spec.unroll if is_last else 1, is_never_empty=not spec.may_have_no_depth
+        ):
             for _ in range(spec.unroll if is_last else 1):
                 columns = [right.at(element, there.get()) for right in rights]
                 if is_last:

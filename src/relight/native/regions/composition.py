@@ -5,8 +5,10 @@ from __future__ import annotations
 from math import prod
 
 from relight.native.regions.trace import Layout, Operand
-from relight.native.shapes.symbolic import are_same, hint, merge_loops
-from relight.tensor.layout import Dims, is_dense
+from relight.native.shapes.reasoning import divided, holds_unless_empty, reaches
+from relight.native.shapes.symbolic import typical
+from relight.tensor.layout import Dims, coalesce, is_dense
+from relight.tensor.sizes import actual, hint, is_empty, is_one, is_symbolic, is_zero, same
 
 
 def compose(view: Layout, sizes: Dims, strides: Dims, source: Operand) -> Operand | None:
@@ -15,41 +17,59 @@ def compose(view: Layout, sizes: Dims, strides: Dims, source: Operand) -> Operan
     The buffer is dense, with these `sizes` and `strides`, and `source` has the same sizes. Gives
     the part of `source` that corresponds to the buffer's `view`, if strides can describe that.
     """
-    if are_same((view.offset, *view.sizes, *view.strides), (0, *sizes, *strides)):
+    if same((view.offset, *view.sizes, *view.strides), (0, *sizes, *strides)):
         return source
-    if 0 in view.sizes:
+    if is_empty(view.sizes):
         return source.viewed(view.sizes, (0,) * len(view.sizes))
     order = sorted(range(len(sizes)), key=lambda dim: -hint(strides[dim]))
-    runs, (own, theirs) = merge_loops(
+    runs, (own, theirs) = coalesce(
         [sizes[dim] for dim in order],
         [[each[dim] for dim in order] for each in (strides, source.strides)],
     )
 
-    def position(distance: int) -> list[int]:
+    def position(distance: int) -> list[int] | None:
         """How far a distance through the buffer goes along each run."""
-        digits, rest = [], abs(distance)
+        sign = -1 if typical(distance) < 0 else 1
+        digits, rest = [], sign * distance
         for step in own:
-            digit, rest = divmod(rest, step)
-            digits.append(digit if distance >= 0 else -digit)
-        return digits
+            digit, rest = _digit(rest, step)
+            digits.append(sign * digit)
+        return digits if is_zero(rest) else None
 
     def distance(digits: list[int]) -> int:
         return sum(digit * step for digit, step in zip(digits, theirs))
 
-    start = position(view.offset)
-    moves = [position(stride if size > 1 else 0) for size, stride in zip(view.sizes, view.strides)]
+    steps = [0 if is_one(size) else stride for size, stride in zip(view.sizes, view.strides)]
+    positions = [position(each) for each in (view.offset, *steps)]
+    if None in positions:
+        return None
+    start, *moves = (each or [] for each in positions)
+    margins = []
     for run, length in enumerate(runs):
-        reaches = [move[run] * (size - 1) for move, size in zip(moves, view.sizes)]
-        lowest = start[run] + sum(reach for reach in reaches if reach < 0)
-        highest = start[run] + sum(reach for reach in reaches if reach > 0)
-        if lowest < 0 or highest >= length:
-            return None
+        back, forward = reaches(view.sizes, [move[run] for move in moves])
+        margins += [start[run] - back, length - 1 - start[run] - forward]
+    # A single run has no other to spill into, so no size could make another answer right.
+    if not holds_unless_empty(margins, view.sizes, is_needed=len(runs) == 1):
+        return None
     return source.viewed(view.sizes, [distance(move) for move in moves], distance(start))
+
+
+def _digit(distance: int, step: int) -> tuple[int, int]:
+    """`divmod` as typical sizes have it. Whether that holds for others is checked afterwards."""
+    digit, rest = divided(distance, step)
+    if typical(step) > 0 and is_symbolic(rest, step):
+        carry = typical(rest) // typical(step)
+        # A free index is taken to stay within its row.
+        if carry > 0 and not is_symbolic(step) and 0 <= actual(rest) < step:
+            carry = 0
+        return digit + carry, rest - carry * step
+    return digit, rest
 
 
 def seen_from(view: Operand, other: Operand) -> Operand | None:
     """`other`, which has the sizes of `view`, arranged like the node that `view` shows whole."""
     node = view.node
-    if view.offset or prod(view.sizes) != node.count or not is_dense(view.sizes, view.strides):
+    is_whole = same((view.offset, prod(view.sizes)), (0, node.count))
+    if not (is_whole and is_dense(view.sizes, view.strides)):
         return None
     return compose(node.whole.layout, view.sizes, view.strides, other)

@@ -14,6 +14,7 @@ from relight.tensor.layout import Dims
 from relight.tensor.primitive import Primitive
 from relight.tensor.primitives import contraction, fourier, movement, reductions, searching
 from relight.tensor.primitives.pointwise import Pointwise
+from relight.tensor.sizes import is_empty, is_zero
 
 _NEVER_FAIL = {
     *(contraction.matmul, contraction.convolution, movement.literal, reductions.sorting_order),
@@ -27,10 +28,10 @@ _NEVER_FAIL = {
 def may_fail(primitive: Primitive, dtype: DType, count: int, operand_sizes: Sequence[Dims]) -> bool:
     """`dtype` and `count` are those of the result."""
     if isinstance(primitive, Pointwise):
-        return primitive in INTEGER_DIVISIONS and not dtype.is_floating and count > 0
+        return primitive in INTEGER_DIVISIONS and not dtype.is_floating and not is_zero(count)
     if primitive in _NEVER_FAIL:
         return False
     # With an empty result there may still be indices to check, as in a scatter into nothing.
-    return count > 0 or (
-        primitive is not movement.gather and any(0 not in sizes for sizes in operand_sizes)
+    return not is_zero(count) or (
+        primitive is not movement.gather and not all(map(is_empty, operand_sizes))
     )

@@ -25,6 +25,13 @@ class History:
     def __init__(self) -> None:
         self._seen: dict[Hashable, set[Any]] = defaultdict(set)
         self._pins: Counter[Hashable] = Counter()
+        self._expected: set[Hashable] = set()
+        # Whether the function can tell a view from a copy where that goes by a size: see `twins`.
+        self.shows_views = False
+
+    def expect_changes(self, keys: Iterable[Hashable]) -> None:
+        """Makes the ints and floats in these places inputs from the first recording on."""
+        self._expected.update(keys)
 
     def _has_had(self, key: Hashable, value: Hashable, count: int) -> bool:
         # The keys of a dict, and the objects that attributes hold, may be new in every call.
@@ -38,10 +45,13 @@ class History:
 
     def scalar_changes(self, key: Hashable, value: Any) -> bool:
         limit = _VALUES_BEFORE_INPUT.get(type(value))
-        return limit is not None and self._has_had(key, repr(value), limit)
+        return bool(limit and (key in self._expected or self._has_had(key, repr(value), limit)))
 
     def size_changes(self, key: Hashable, dim: int, size: int) -> bool:
         return self._has_had((key, dim, "size"), size, SIZES_BEFORE_SYMBOL)
+
+    def stride_changes(self, key: Hashable, dim: int, stride: int) -> bool:
+        return self._has_had((key, dim, "stride"), stride, SIZES_BEFORE_SYMBOL)
 
     def may_be_symbol(self, key: Hashable) -> bool:
         return self._pins[key] < _MOST_PINS
@@ -58,6 +68,7 @@ class History:
         if isinstance(value, Tensor):
             for dim, size in enumerate(value.sizes):
                 self.size_changes(key, dim, size)
+                self.stride_changes(key, dim, value.strides[dim])
         elif (
             isinstance(value, (tuple, list, dict))
             and len(value) <= MOST_ITEMS

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from relight.native.regions.trace import Constant, Operand
-from relight.native.shapes.symbolic import hint
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import (
     Dims,
@@ -17,6 +16,7 @@ from relight.tensor.layout import (
     memory_order,
     strides_in_order,
 )
+from relight.tensor.sizes import hint, is_zero, same
 
 
 def constant(values: Any, dtype: DType) -> Operand:
@@ -27,7 +27,7 @@ def constant(values: Any, dtype: DType) -> Operand:
 
 
 def broadcast(operand: Operand, sizes: Dims) -> Operand:
-    if len(operand.sizes) == len(sizes) and operand.sizes == sizes:
+    if same(operand.sizes, sizes):
         return operand
     return operand.viewed(sizes, broadcast_strides(operand.sizes, operand.strides, sizes))
 
@@ -35,7 +35,10 @@ def broadcast(operand: Operand, sizes: Dims) -> Operand:
 def without_repeats(operand: Operand, whole: int = 0) -> Operand:
     """With size 1 wherever it is broadcast, except in the last `whole` dimensions."""
     rank = len(operand.sizes) - whole
-    sizes = [size if stride else 1 for size, stride in zip(operand.sizes[:rank], operand.strides)]
+    sizes = [
+        1 if is_zero(stride) else size
+        for size, stride in zip(operand.sizes[:rank], operand.strides)
+    ]
     return operand.viewed((*sizes, *operand.sizes[rank:]), operand.strides)
 
 

@@ -98,7 +98,7 @@ def draft(
             raise
         drafted = None
     symbols, has_failed = tried[-1], drafted is None
-    if drafted is None or (symbols.symbols and symbols.pinned.issuperset(symbols.symbols)):
+    if drafted is None or (symbols.symbols and symbols.are_all_pinned):
         # Symbols failed, or were all pinned. Recording with plain sizes folds more into constants,
         # such as a table that is computed from the sizes.
         drafted = _draft(function, receiver, args, lambda: CallSymbols(history, is_allowed=False))

@@ -22,10 +22,11 @@ from relight.native.regions.trace import (
     Trace,
     evaluate,
 )
-from relight.native.shapes.symbolic import Symbolic, hint, sizes_in
+from relight.native.shapes.symbolic import Symbolic, sizes_in
 from relight.tensor.budget import spend
 from relight.tensor.core import Array
 from relight.tensor.dtypes import UINT8, DType
+from relight.tensor.sizes import actual
 
 _WIDEST_ELEMENT = 8
 
@@ -72,7 +73,7 @@ class Result(Node):
         self.first_byte = 0
 
     def compute(self, *arrays: Array) -> Any:
-        return arrays[0][hint(self.first_byte) :][: hint(self.count) * self.dtype.size].view(
+        return arrays[0][actual(self.first_byte) :][: actual(self.count) * self.dtype.size].view(
             self.dtype.numpy
         )
 
@@ -143,12 +144,13 @@ class Loop(Node):
         contents = {operand.node: array for operand, array in zip(self.operands, arrays)}
         contents |= {result: result.compute(data) for result in self.results}
         homes = {
-            buffer.node: (buffer.home.node, hint(buffer.home.offset)) for buffer in self.buffers
+            buffer.node: (buffer.home.node, actual(buffer.home.offset)) for buffer in self.buffers
         }
 
         def located(places: dict[Node, tuple[Node, int]]) -> dict[Node, Array]:
             return {
-                n: contents[outer][start:][: hint(n.count)] for n, (outer, start) in places.items()
+                n: contents[outer][start:][: actual(n.count)]
+                for n, (outer, start) in places.items()
             }
 
         at_home, places = located(homes), homes
@@ -157,12 +159,12 @@ class Loop(Node):
         for buffer in self.buffers:
             if buffer.initial:
                 at_home[buffer.node][...] = buffer.initial.within(contents[buffer.initial.node])
-        for _ in range(hint(self.trips)):
+        for _ in range(actual(self.trips)):
             spend(0)
             self._run_trip(constants | located(places))
             followed = [places[buffer.follows or buffer.node] for buffer in self.buffers]
             places = {
-                buffer.node: (outer, start + hint(buffer.step))
+                buffer.node: (outer, start + actual(buffer.step))
                 for buffer, (outer, start) in zip(self.buffers, followed)
             }
         at_end = located(places)
@@ -178,7 +180,7 @@ class Loop(Node):
             arrays = [values(operand) for operand in node.operands]
             if not isinstance(node, Check):
                 node.fill(
-                    known.setdefault(node, np.empty(hint(node.count), node.dtype.numpy)), arrays
+                    known.setdefault(node, np.empty(actual(node.count), node.dtype.numpy)), arrays
                 )
             elif not arrays[0].all():
                 raise FailedCheckError

@@ -18,7 +18,7 @@ import numpy as np
 
 from relight.errors import Frame
 from relight.native.regions.failures import may_fail
-from relight.native.shapes.symbolic import Symbolic, hint, sizes_in, substituted
+from relight.native.shapes.symbolic import Symbolic, sizes_in, substituted
 from relight.tensor.budget import spend
 from relight.tensor.core import Array, Storage, Tensor, strided_array
 from relight.tensor.dtypes import BOOL, INT64, DType
@@ -27,6 +27,7 @@ from relight.tensor.primitive import Primitive
 from relight.tensor.primitives.movement import scatter_into
 from relight.tensor.primitives.pointwise import Pointwise
 from relight.tensor.primitives.reductions import Reduction
+from relight.tensor.sizes import actual
 from relight.tensor.updates import COMBINERS
 
 _MOST_RECENT_BYTES, _FEWEST_RECENT = 64 << 20, 2
@@ -135,7 +136,7 @@ class Ramp(Node):
         return sizes_in([self.start, self.count])
 
     def compute(self, *arrays: Array) -> Any:
-        return (np.arange(hint(self.count)) + hint(self.start)).reshape(substituted(self.sizes))
+        return (np.arange(actual(self.count)) + actual(self.start)).reshape(substituted(self.sizes))
 
 
 class Map(Node):
@@ -385,7 +386,7 @@ def evaluate(node: Node, known: Known) -> Array:
     reads = Counter(each.node for recipe in work.values() for each in recipe.operands)
     for current, recipe in work.items():
         spend(0)
-        data = ready[current] = np.empty(hint(recipe.count), recipe.dtype.numpy)
+        data = ready[current] = np.empty(actual(recipe.count), recipe.dtype.numpy)
         recipe.fill(data, [each.within(ready[each.node]) for each in recipe.operands])
         known[recipe] = data
         for each in recipe.operands:

@@ -20,7 +20,8 @@ import numpy as np
 
 from relight.native.routines.language import address_of_routine
 from relight.native.runtime.formulas import Opcode, evaluate
-from relight.native.shapes.symbolic import Monomial, Operation, Symbolic, Symbols, Terms
+from relight.native.shapes.polynomials import Monomial, Terms
+from relight.native.shapes.symbolic import Operation, Symbolic, Symbols
 
 _LOWEST, _HIGHEST = -(1 << 63), (1 << 63) - 1
 _COMPUTE: dict[Opcode, Callable[[int, int, int], int]] = {

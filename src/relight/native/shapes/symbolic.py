@@ -3,11 +3,13 @@
 A call is recorded and planned by code that takes these for plain ints. Each comparison answers
 for the call at hand and becomes a guard, and whatever needs the very value *pins* it with a guard.
 So the plan holds for all sizes that pass the guards, and its words are polynomials in them.
+`tensor.sizes` has the questions that need no guard.
+
+Sizes that the program requires to be equal become one: after `m == n + 1` has held, whatever was
+made of `m` is *reduced* to a polynomial in `n`, and hashes and compares as that.
 
 A polynomial that grows large becomes an atom of later ones, so each operation costs a bounded
 amount. That may hide that two sizes are equal, which only costs a guard.
-
-A size hashes by identity. That suits caches, but sets of sizes must not decide anything.
 
 This file is the algebra. `recording.symbol_choice` chooses which sizes are symbols, and
 `recording.size_operators` says which operators may be given one. `formulas` compiles the atoms and
@@ -17,19 +19,17 @@ guards for the runtime.
 from __future__ import annotations
 
 import enum
-import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from relight.tensor.layout import coalesce
+from relight.errors import Frame
+from relight.native.shapes import polynomials
+from relight.native.shapes.polynomials import Terms
 from relight.tensor.primitive import UntraceableError
-
-# A product of atoms, by their numbers in order, and a sum of such products with coefficients.
-Monomial = tuple[int, ...]
-Terms = tuple[tuple[Monomial, int], ...]
+from relight.tensor.sizes import FreeSize, actual, hint, is_symbolic
 
 # Set while a finished plan goes back to NumPy: the value of each size in that call.
 ACTUAL: ContextVar[Mapping[Any, int] | None] = ContextVar("actual", default=None)
@@ -37,8 +37,13 @@ ACTUAL: ContextVar[Mapping[Any, int] | None] = ContextVar("actual", default=None
 _MOST_TERMS, _MOST_DEGREE = 24, 12
 # The limit on coefficients and atoms. Squaring a size again and again would otherwise fill memory.
 _LARGEST = 1 << 128
+_LARGEST_INT = (1 << 63) - 1
 # The limit on the terms of all a recording's polynomials, which bounds the time spent on them.
 _MOST_TERMS_IN_ALL = 1 << 19
+# The operands of a `min` or `max` are compared in pairs, to drop those that never win.
+_MOST_COMPARED = 4
+# A size that is smaller in the recorded call is planned as if it were this.
+_LEAST_TYPICAL_SIZE = 8
 
 
 class Operation(enum.Enum):
@@ -60,64 +65,136 @@ class Atom(NamedTuple):
     operands: tuple[Any, ...]
 
 
+_COMPUTE: dict[Operation, Callable[..., int]] = {
+    Operation.SAME: lambda value: value,
+    Operation.QUOTIENT: operator.floordiv,
+    Operation.LEAST: min,
+    Operation.MOST: max,
+}
+
+
 class Symbols:
     """The sizes of one recording. An atom is a symbol, or a formula that is no polynomial."""
 
     def __init__(self) -> None:
         self.symbols: list[Any] = []
-        self.pinned: set[Symbolic] = set()
         self.atoms: list[Atom] = []
-        # Each is a size and how it must compare with 0: ">=", "<", "==" or "!=".
-        self.guards: dict[tuple[Symbolic, str], None] = {}
+        # Each is a size and how it must compare with 0 (">=", "<", "==" or "!="), with its line.
+        self.guards: dict[tuple[Symbolic, str], Frame | None] = {}
+        # The atoms that a guard holds to one value, each with the line that made the guard.
+        self.pins: dict[int, Frame | None] = {}
+        # The line that is being recorded.
+        self.frame: Frame | None = None
+        # Planning keeps sizes in dicts, so by then their hashes must have stopped changing.
+        self.is_recording = True
+        # By atom: its value in this call and in a typical one, and the least that it can be.
+        self._values: list[int] = []
+        self._typical_values: list[int] = []
+        self.lowest: dict[int, int] = {}
         self._terms_made = 0
-        self._atom_values: list[int] = []
         self._formulas: dict[Atom, Symbolic] = {}
         self._sizes: dict[Terms, Symbolic] = {}
-        self._symbol_of_atom: dict[int, Symbolic] = {}
+        self._users: dict[int, list[Symbolic]] = defaultdict(list)
 
-    def symbol(self, value: int) -> Any:
-        self.symbols.append(self.formula(Operation.GIVEN, (len(self.symbols),), value))
-        self._symbol_of_atom[len(self._atom_values) - 1] = self.symbols[-1]
+    def symbol(self, value: int, is_size: bool = False) -> Any:
+        """A size is never negative. Another int is likely to be an index, which must stay small."""
+        self.symbols.append(self.formula(Operation.GIVEN, (len(self.symbols),), value, is_size))
         return self.symbols[-1]
 
-    def formula(self, operation: Operation, operands: tuple[Any, ...], value: int) -> Any:
+    def formula(
+        self, operation: Operation, operands: tuple[Any, ...], value: int, is_size: bool = True
+    ) -> Any:
         atom = Atom(operation, operands)
         if atom not in self._formulas:
             if abs(value) >= _LARGEST:
                 raise UntraceableError("a size that it computes is too large")
+            if operation in _COMPUTE:
+                typical, lowest = _typical_result(atom, value), _lowest_result(atom)
+            elif is_size:
+                typical, lowest = max(value, _LEAST_TYPICAL_SIZE), 0
+            else:
+                typical, lowest = 2 if 0 <= value < 2 else value, None
+            if lowest is not None:
+                self.lowest[len(self.atoms)] = lowest
             self.atoms.append(atom)
-            self._atom_values.append(value)
-            self._formulas[atom] = self.polynomial({(len(self.atoms) - 1,): 1})
+            self._values.append(value)
+            self._typical_values.append(typical)
+            self._formulas[atom] = self.polynomial((((len(self.atoms) - 1,), 1),))
         return self._formulas[atom]
 
-    def polynomial(self, coefficients: Mapping[Monomial, int]) -> Any:
-        """A plain int if it is constant. Equal polynomials are one object."""
-        terms = tuple(sorted(term for term in coefficients.items() if term[1]))
-        if not any(monomial for monomial, _ in terms):
+    def polynomial(self, terms: Terms) -> Any:
+        """A plain int if it is constant."""
+        if polynomials.is_constant(terms):
             return terms[0][1] if terms else 0
         if terms not in self._sizes:
             self._terms_made += len(terms)
             if self._terms_made > _MOST_TERMS_IN_ALL:
                 raise UntraceableError("the formulas of its sizes grow too large")
-            value = 0
-            for monomial, part in terms:
-                for atom in monomial:
-                    part *= self._atom_values[atom]
-                value += part
-            size = Symbolic(self, terms, value)
+            value = polynomials.evaluate(terms, self._values)
+            size = Symbolic(self, terms, value, polynomials.evaluate(terms, self._typical_values))
+            for atom in polynomials.atoms_of(terms):
+                self._users[atom].append(size)
             self._sizes[terms] = (
                 self.formula(Operation.SAME, (size,), value) if _is_large(terms) else size
             )
         return self._sizes[terms]
 
     def guard(self, size: Symbolic, relation: str) -> None:
-        """Requires `size <relation> 0` of later calls."""
-        if (size, relation) in self.guards:
+        """Requires `size <relation> 0` of later calls, and draws what follows from that."""
+        self.guards.setdefault((size, relation), self.frame)
+        terms = size.reduced
+        if relation == "==":
+            if len(atoms := polynomials.atoms_of(terms)) == 1:
+                self.pins.setdefault(max(atoms), self.frame)
+            if self.is_recording:
+                self._solve(terms, max(atoms))
+        elif linear := polynomials.as_linear(terms):
+            atom, factor, constant = linear
+            if relation == "<":
+                factor, constant = -factor, -constant - 1
+            if relation != "!=" and factor > 0:
+                self._raise_lowest(atom, -(constant // factor))
+            elif relation == "!=" and atom in self.lowest:
+                self.lowest[atom] += not factor * self.lowest[atom] + constant
+
+    def _raise_lowest(self, atom: int, value: int) -> None:
+        self.lowest[atom] = max(self.lowest.get(atom, value), value)
+
+    def _solve(self, zero: Terms, atom: int) -> None:
+        """Restates the newest atom of an equation by the others, if that takes no division."""
+        (monomial, factor), *others = (term for term in zero if atom in term[0])
+        if others or monomial != (atom,) or any(part % factor for _, part in zero):
             return
-        self.guards[size, relation] = None
-        atoms = {atom for monomial, _ in size.terms for atom in monomial}
-        if relation == "==" and len(atoms) == 1 and (atom := atoms.pop()) in self._symbol_of_atom:
-            self.pinned.add(self._symbol_of_atom[atom])
+        solution = tuple([(each, -part // factor) for each, part in zero if each != monomial])
+        if atom in self.lowest and (linear := polynomials.as_linear(solution)) and linear[1] == 1:
+            self._raise_lowest(linear[0], self.lowest[atom] - linear[2])
+        for size in self._users.pop(atom, ()):
+            if atom in polynomials.atoms_of(size.reduced):
+                size.become(self.polynomial(polynomials.substitute(size.reduced, atom, solution)))
+                for other in polynomials.atoms_of(size.reduced):
+                    self._users[other].append(size)
+
+
+def _typical_result(atom: Atom, value: int) -> int:
+    try:
+        result = _COMPUTE[atom.operation](*map(typical, atom.operands))
+    except (ArithmeticError, ValueError):
+        return value
+    return result if abs(result) < _LARGEST else value
+
+
+def _lowest_result(atom: Atom) -> int | None:
+    bounds = [*map(lower_bound, atom.operands)]
+    known = [bound for bound in bounds if bound is not None]
+    if atom.operation is Operation.MOST:
+        return max(known, default=None)
+    if len(known) < len(bounds):
+        return None
+    if atom.operation is not Operation.QUOTIENT:
+        return min(known) if atom.operation in (Operation.LEAST, Operation.SAME) else None
+    if not is_symbolic(atom.operands[1]):
+        return known[0] // known[1] if known[1] > 0 else None
+    return 0 if min(known) >= 0 else None
 
 
 def _is_large(terms: Terms) -> bool:
@@ -126,8 +203,30 @@ def _is_large(terms: Terms) -> bool:
     )
 
 
-def _terms(value: Any) -> Terms:
-    return value.terms if type(value) is Symbolic else (((), int(value)),)
+def terms_of(value: Any) -> Terms:
+    return value.reduced if type(value) is Symbolic else polynomials.constant(int(value))
+
+
+def typical(size: Any) -> int:
+    """Its value if small sizes were larger. Unlike hints, these add up as the sizes do."""
+    return size.typical if type(size) is Symbolic else size
+
+
+def lower_bound(size: Any) -> int | None:
+    """A value that it is never below, given the guards so far."""
+    if type(size) is not Symbolic:
+        return size  # type: ignore[no-any-return]
+    return polynomials.lower_bound(size.reduced, size.scope.lowest)
+
+
+def is_pinned(symbol: Symbolic) -> bool:
+    (atom,) = polynomials.atoms_of(symbol.terms)
+    return atom in symbol.scope.pins or polynomials.is_constant(symbol.reduced)
+
+
+def is_never_below(size: Any, limit: int) -> bool:
+    bound = lower_bound(size)
+    return bound is not None and bound >= limit
 
 
 def _on_ints(method: Callable[[Symbolic, Any], Any], plain: Callable[[Any, Any], Any]) -> Any:
@@ -136,107 +235,116 @@ def _on_ints(method: Callable[[Symbolic, Any], Any], plain: Callable[[Any, Any],
     def remembered(self: Symbolic, other: Any) -> Any:
         if type(other) not in (int, Symbolic, bool):
             return plain(int(self), other) if hasattr(other, "__float__") else NotImplemented
-        answer = self.answers.get((method, other))
+        key = method, other if type(other) is not Symbolic else other.reduced
+        answer = self.answers.get(key)
         if answer is None:
-            answer = self.answers[method, other] = method(self, other)
+            answer = self.answers[key] = method(self, other)
         return answer
 
     return remembered
 
 
-def _sum(self: Symbolic, other: Any) -> Any:
-    total = defaultdict(int, self.terms)
-    for monomial, factor in _terms(other):
-        total[monomial] += factor
-    return self.scope.polynomial(total)
+def _sum(self: Symbolic, other: Any, sign: int = 1) -> Any:
+    return self.scope.polynomial(polynomials.add(self.reduced, terms_of(other), sign))
 
 
 def _product(self: Symbolic, other: Any) -> Any:
-    total: dict[Monomial, int] = defaultdict(int)
-    for (first, a), (second, b) in itertools.product(self.terms, _terms(other)):
-        total[tuple(sorted(first + second))] += a * b
-    return self.scope.polynomial(total)
-
-
-def _exact_part(scope: Symbols, dividend: Any, divisor: Any) -> Any:
-    """The quotient as far as long division by the divisor's highest term goes evenly."""
-    lead, lead_factor = max(_terms(divisor), key=_degree)
-    quotient: Any = 0
-    for _ in range(_MOST_TERMS):
-        for monomial, factor in sorted(_terms(dividend), key=_degree, reverse=True):
-            if factor and not factor % lead_factor and _divides(lead, monomial):
-                rest = list(monomial)
-                for atom in lead:
-                    rest.remove(atom)
-                part = scope.polynomial({tuple(rest): factor // lead_factor})
-                quotient, dividend = quotient + part, dividend - part * divisor
-                break
-        else:
-            break
-    return quotient
-
-
-def _degree(term: tuple[Monomial, int]) -> tuple[int, Monomial]:
-    return len(term[0]), term[0]
-
-
-def _divides(factor: Monomial, product: Monomial) -> bool:
-    return all(factor.count(atom) <= product.count(atom) for atom in factor)
+    return self.scope.polynomial(polynomials.multiply(self.reduced, terms_of(other)))
 
 
 def _quotient(scope: Symbols, dividend: Any, divisor: Any) -> Any:
     if not divisor:
         raise ZeroDivisionError("integer division or modulo by zero")
-    exact = _exact_part(scope, dividend, divisor)
-    rest = dividend - exact * divisor
-    if Symbolic not in (type(rest), type(divisor)) or (type(rest) is int and not rest):
-        return exact + hint(rest) // hint(divisor)
-    # An offset within a row, divided by the row's stride, is 0 for every size that matters.
-    if type(divisor) is Symbolic and abs(hint(rest)) < hint(divisor):
-        rows = hint(rest) // hint(divisor)
-        if rows * divisor <= rest < (rows + 1) * divisor:
-            return exact + rows
-    return exact + scope.formula(Operation.QUOTIENT, (rest, divisor), hint(rest) // hint(divisor))
+    exact, rest = map(scope.polynomial, polynomials.divide(terms_of(dividend), terms_of(divisor)))
+    divisor = scope.polynomial(terms_of(divisor))
+    if type(divisor) is int:
+        # So that `(n - 1) // 2 + 1` and `(n + 1) // 2` are one formula.
+        whole = dict(terms_of(rest)).get((), 0) // divisor
+        exact, rest = exact + whole, rest - whole * divisor
+    if type(rest) is int and (type(divisor) is int or not rest):
+        return exact
+    value = actual(rest) // actual(divisor)
+    return exact + scope.formula(Operation.QUOTIENT, (rest, divisor), value)
 
 
 def _is_at_least(self: Symbolic, other: Any) -> bool:
     excess = self - other
-    if type(excess) is Symbolic:
-        self.scope.guard(excess, ">=" if excess.value >= 0 else "<")
-    return hint(excess) >= 0
+    holds = actual(excess) >= 0
+    if type(excess) is Symbolic and not is_never_below(excess if holds else -1 - excess, 0):
+        self.scope.guard(excess, ">=" if holds else "<")
+    return holds
 
 
 def _is_equal(self: Symbolic, other: Any) -> bool:
     excess = self - other
-    if type(excess) is Symbolic:
-        self.scope.guard(excess, "!=" if excess.value else "==")
-    return not hint(excess)
+    value = actual(excess)
+    if type(excess) is Symbolic and not is_never_below(excess if value > 0 else -excess, 1):
+        self.scope.guard(excess, "!=" if value else "==")
+    return not value
 
 
 def _swapped(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return lambda first, second: function(second, first)
 
 
-class Symbolic:
-    """Passes for an int, even with `isinstance`. `value` is what it is in the recorded call."""
+class Symbolic(FreeSize):
+    """Passes for an int, even with `isinstance`. `value` is what it is in the recorded call.
 
-    __slots__ = ("answers", "scope", "terms", "value")
+    `terms` say how it is computed, and `reduced` what that comes to under the guards.
+    """
 
-    def __init__(self, scope: Symbols, terms: Terms, value: int) -> None:
+    __slots__ = ("answers", "hash", "hint", "reduced", "scope", "terms", "typical", "value")
+
+    def __init__(self, scope: Symbols, terms: Terms, value: int, typical: int) -> None:
         self.scope = scope
-        self.terms = terms
-        self.value = value
+        self.terms = self.reduced = terms
+        self.value, self.typical = value, typical
+        # The typical values of two symbols need not fit together as the real ones do.
+        self.hint = typical if typical > 1 or (typical < 0 and value <= 0) else max(value, 2)
+        self.hash = object.__hash__(self)
         self.answers: dict[tuple[object, Any], Any] = {}
+
+    def become(self, equal: Any) -> None:
+        self.reduced, self.hash, self.typical = terms_of(equal), hash(equal), typical(equal)
+        self.hint = hint(equal) or 1
+        self.answers.clear()
+
+    def actual(self) -> int:
+        values = ACTUAL.get()
+        return values[self] if values else self.value
+
+    def extreme(self, is_most: bool, sizes: Sequence[int]) -> Any:
+        if not all(isinstance(size, int) for size in sizes):
+            # The index of a rolled loop has its own way to compare.
+            return max(sizes) if is_most else min(sizes)
+        scope, sign = self.scope, 1 if is_most else -1
+        kept = [*dict.fromkeys(scope.polynomial(terms_of(size)) for size in sizes)]
+        # The largest int is how a slice says that it has no end.
+        kept = [n for n in kept if is_symbolic(n) or sign * n > -_LARGEST_INT] or kept
+        for size in kept if len(kept) <= _MOST_COMPARED else ():
+            rivals = (other for other in kept if other is not size)
+            if any(is_never_below(sign * (other - size), 0) for other in rivals):
+                kept = [other for other in kept if other is not size]
+        if len(kept) == 1:
+            return kept[0]
+        operation = Operation.MOST if is_most else Operation.LEAST
+        operands = tuple(sorted(kept, key=terms_of))
+        return scope.formula(operation, operands, _COMPUTE[operation](*map(actual, kept)))
+
+    def scaled(self, factor: float) -> int:
+        return int(int(self) * factor)
+
+    def __hash__(self) -> int:
+        return self.hash
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return int
 
-    __hash__ = object.__hash__
     __add__ = __radd__ = _on_ints(_sum, operator.add)
     __mul__ = __rmul__ = _on_ints(_product, operator.mul)
-    __sub__ = _on_ints(lambda a, b: _sum(a, b * -1), operator.sub)
-    __rsub__ = _on_ints(lambda a, b: _sum(a * -1, b), _swapped(operator.sub))
+    __sub__ = _on_ints(lambda a, b: _sum(a, b, -1), operator.sub)
+    __rsub__ = _on_ints(lambda a, b: -_sum(a, b, -1), _swapped(operator.sub))
     __floordiv__ = _on_ints(lambda a, b: _quotient(a.scope, a, b), operator.floordiv)
     __rfloordiv__ = _on_ints(lambda a, b: _quotient(a.scope, b, a), _swapped(operator.floordiv))
     __mod__ = _on_ints(lambda a, b: a - a // b * b, operator.mod)
@@ -292,71 +400,32 @@ for _name in (
     setattr(Symbolic, f"__{_name}__", _pinning(f"__{_name}__"))
 
 
-def hint(size: Any) -> int:
-    """The value with no guard: for choices that change only the speed, and for computing."""
-    if type(size) is not Symbolic:
-        return size  # type: ignore[no-any-return]
-    actual = ACTUAL.get()
-    return actual[size] if actual else size.value
-
-
-def is_symbolic(*sizes: Any) -> bool:
-    return Symbolic in map(type, sizes)
-
-
-def _is_same(first: Any, second: Any) -> bool:
-    return first is second or (Symbolic not in (type(first), type(second)) and first == second)
-
-
-def are_same(first: Sequence[int], second: Sequence[int]) -> bool:
-    """Whether two shapes are equal for all values of the symbols. It adds no guard."""
-    return len(first) == len(second) and all(map(_is_same, first, second))
-
-
-def merge_loops(
-    sizes: Sequence[int], operand_strides: Sequence[Sequence[int]]
-) -> tuple[list[int], list[list[int]]]:
-    """`coalesce` for the loops that merge for all values of the symbols. It adds no guard."""
-    return coalesce(sizes, operand_strides, _is_same)
-
-
-def _extreme(choose: Callable[..., int], sizes: Sequence[Any]) -> int:
-    operands = tuple(dict.fromkeys(sizes))
-    if len(operands) == 1 or not is_symbolic(*operands):
-        return choose(operands)
-    scope = next(size.scope for size in operands if type(size) is Symbolic)
-    operation = Operation.LEAST if choose is min else Operation.MOST
-    return scope.formula(operation, operands, choose(map(hint, operands)))  # type: ignore[no-any-return]
-
-
-def least(*sizes: int) -> int:
-    """`min` as a formula, with no guard on which size is the least."""
-    return _extreme(min, sizes)
-
-
-def most(*sizes: int) -> int:
-    return _extreme(max, sizes)
-
-
-class BySize(dict[Any, Any]):
-    """A dict for ints, in which a symbolic one is found under any key that it equals."""
+class BySize:
+    """A table for ints, in which a symbolic one is found under any key that it equals."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self._symbolic: list[Symbolic] = []
+        self._plain: dict[int, Any] = {}
+        # Not in a dict, since a comparison may change their hashes.
+        self._symbolic: list[tuple[int, Any]] = []
 
-    def make(self, key: Any, value: Callable[[Any], Any]) -> Any:
+    def make(self, key: Any, make: Callable[[Any], Any]) -> Any:
         """The value for `key`, which is made if there is none yet."""
-        rivals = self if type(key) is Symbolic else self._symbolic
-        key = next((rival for rival in rivals if rival == key), key)
-        if key not in self:
-            self[key] = value(key)
-            if is_symbolic(key):
-                self._symbolic.append(key)
-        return self[key]
+        rivals = [*self._symbolic, *(self._plain.items() if is_symbolic(key) else ())]
+        for rival, value in rivals:
+            if rival == key:
+                return value
+        if is_symbolic(key):
+            self._symbolic.append((key, make(key)))
+            return self._symbolic[-1][1]
+        if key not in self._plain:
+            self._plain[key] = make(key)
+        return self._plain[key]
+
+    def values(self) -> list[Any]:
+        return [*self._plain.values(), *(value for _, value in self._symbolic)]
 
 
-def substituted(value: Any, replace: Callable[[Any], Any] = hint) -> Any:
+def substituted(value: Any, replace: Callable[[Any], Any] = actual) -> Any:
     """`value` with each size in it replaced, through tuples and lists."""
     if type(value) is Symbolic:
         return replace(value)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+from operator import eq
 from typing import Any
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.registry.table import operator, register
 from relight.ops.registry.traits import Trait
 from relight.ops.support import without_grad
-from relight.tensor import dtypes
+from relight.tensor import dtypes, views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import (
@@ -46,7 +47,7 @@ def is_contiguous(self: Tensor, memory_format: int = CONTIGUOUS_FORMAT) -> bool:
     if memory_format > PRESERVE_FORMAT and self.ndim != memory_format + 2:
         return False
     wanted = format_strides(self.sizes, memory_format) or contiguous_strides(self.sizes)
-    return same_places(self.sizes, self.strides, wanted)
+    return same_places(self.sizes, self.strides, wanted, eq)
 
 
 def _copy(self: Tensor, dtype: DType, memory_format: int | None) -> Tensor:
@@ -57,7 +58,9 @@ def _copy(self: Tensor, dtype: DType, memory_format: int | None) -> Tensor:
 
 @operator("aten::contiguous(Tensor(a) self, *, MemoryFormat memory_format=0) -> Tensor(a)")
 def contiguous(self: Tensor, memory_format: int) -> Tensor:
-    return self if is_contiguous(self, memory_format) else _copy(self, self.dtype, memory_format)
+    return views.laid_out(
+        self, format_strides(self.sizes, memory_format) or contiguous_strides(self.sizes)
+    )
 
 
 @operator(f"aten::clone(Tensor self, *, {FORMAT}) -> Tensor")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from math import prod
+from operator import eq
 
 from relight.errors import index_error, runtime_error
 from relight.ops.registry.table import operator, register
@@ -25,6 +26,7 @@ from relight.tensor.layout import (
     wrap_dims,
 )
 from relight.tensor.primitive import forbid_tracing
+from relight.tensor.sizes import is_symbolic
 
 register("aten::dim(Tensor self) -> int", lambda self: len(self.sizes), traits=Trait.NEVER_RAISES)
 register(
@@ -80,6 +82,8 @@ def view(self: Tensor, shape: list[int]) -> Tensor:
     sizes = infer_sizes(shape, self.numel)
     strides = reshaped_strides(self.sizes, self.strides, sizes)
     if strides is None:
+        strides = reshaped_strides(self.sizes, self.strides, sizes, eq)
+    if strides is None:
         raise runtime_error(
             f"a tensor of shape {list(self.sizes)} and strides {list(self.strides)} cannot be "
             f"viewed as {shape}; it has to be contiguous"
@@ -127,7 +131,7 @@ def unflatten(self: Tensor, dim: int, shape: list[int]) -> Tensor:
 def squeeze(self: Tensor, dims: list[int] | int | None = None) -> Tensor:
     chosen = dims_or_all(dims, self.ndim)
     return views.pick(
-        self, [d for d, size in enumerate(self.sizes) if size != 1 or d not in chosen]
+        self, [d for d, size in enumerate(self.sizes) if d not in chosen or size != 1]
     )
 
 
@@ -207,7 +211,7 @@ def select(self: Tensor, dim: int, index: int) -> Tensor:
         raise index_error(
             f"index {index} is out of range for dimension {dim} of shape {list(self.sizes)}"
         )
-    return views.select(self, dim, index % length)
+    return views.select(self, dim, index + length if index < 0 else index)
 
 
 @operator(
@@ -249,7 +253,9 @@ def unfold(self: Tensor, dim: int, length: int, step: int) -> Tensor:
     if not self.ndim:
         return self.view((length,), (1,))
     count, stride = (available - length) // step + 1, self.strides[dim]
-    strides = replaced(self.strides, dim, stride * step if count > 1 else stride)
+    strides = replaced(
+        self.strides, dim, stride * step if is_symbolic(count) or count > 1 else stride
+    )
     return self.view((*replaced(self.sizes, dim, count), length), (*strides, stride))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from operator import eq
 from typing import Any
 
 from relight.errors import runtime_error, unsupported
@@ -155,7 +156,7 @@ def is_set_to(self: Tensor, other: Tensor) -> bool:
     mine, theirs = self.array, other.array
     return (
         self.sizes == other.sizes
-        and same_places(self.sizes, self.strides, other.strides)
+        and same_places(self.sizes, self.strides, other.strides, eq)
         and (
             mine.ctypes.data == theirs.ctypes.data if self.numel else self.storage is other.storage
         )

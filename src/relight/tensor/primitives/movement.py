@@ -14,6 +14,7 @@ from relight.tensor.dtypes import BOOL, INT64, DType, Scalar
 from relight.tensor.layout import Dims, broadcast_strides, contiguous_strides, replaced, without
 from relight.tensor.primitive import Form, current_tracer, primitive
 from relight.tensor.primitives.pointwise import conjugate
+from relight.tensor.sizes import is_zero
 
 
 @primitive(lambda form, value: form)
@@ -64,7 +65,12 @@ def truncated(values: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def require_writable(target: Tensor) -> None:
-    if 0 in target.strides and any(n > 1 and not s for n, s in zip(target.sizes, target.strides)):
+    dims = zip(target.sizes, target.strides)
+    if (
+        any(map(is_zero, target.strides))
+        and any(is_zero(s) and n > 1 for n, s in dims)
+        and target.numel
+    ):
         raise runtime_error("cannot write to an expanded tensor, whose elements share memory")
     if target.storage.is_conjugate:
         raise unsupported("writing to the result of `conj`; call `resolve_conj` on it first")

@@ -27,6 +27,7 @@ from relight.tensor.layout import (
 )
 from relight.tensor.primitive import Form, Primitive
 from relight.tensor.primitives import special
+from relight.tensor.sizes import same
 
 Operand = Tensor | Scalar
 
@@ -44,7 +45,7 @@ def result_layout(tensors: list[Tensor]) -> tuple[Dims, Dims | None]:
         are_contiguous = are_contiguous and tensor.is_contiguous
     if are_contiguous:
         return sizes, None
-    if all(t.sizes == sizes and t.strides == first.strides for t in tensors) and is_dense(
+    if all(same((t.sizes, t.strides), (sizes, first.strides)) for t in tensors) and is_dense(
         sizes, first.strides
     ):
         return sizes, first.strides

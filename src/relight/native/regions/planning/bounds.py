@@ -10,8 +10,9 @@ from collections.abc import Iterator
 
 from relight.native.regions.repetition import Loop
 from relight.native.regions.trace import Assemble, Contract, Map, Node, Operand, Trace
-from relight.native.shapes.symbolic import are_same, hint
+from relight.native.shapes.reasoning import holds_unless_empty, moving_sizes, reaches
 from relight.tensor.primitive import UntraceableError
+from relight.tensor.sizes import actual, same
 
 # More than any memory holds, and few enough that no kernel's arithmetic on them can overflow.
 _MOST_ELEMENTS = 1 << 56
@@ -20,7 +21,7 @@ _MOST_ELEMENTS = 1 << 56
 def check_bounds(trace: Trace) -> None:
     operands = [operand for write in trace.writes for operand in write]
     for node in trace.nodes:
-        if not 0 <= hint(node.count) <= _MOST_ELEMENTS or not _fits_together(node):
+        if not 0 <= actual(node.count) <= _MOST_ELEMENTS or not _fits_together(node):
             raise UntraceableError("the sizes or dtypes of a step do not fit together")
         operands += _reached(node)
     if not all(map(_is_inside, operands)):
@@ -62,17 +63,11 @@ def _places(loop: Loop) -> Iterator[Operand]:
 
 
 def _is_inside(operand: Operand) -> bool:
-    node, lowest, sizes, strides = operand
-    if are_same((lowest, *sizes, *strides), (0, *node.sizes, *node.strides)):
-        return all(size >= 0 for size in sizes)
-    if any(not hint(size) and size == 0 for size in sizes):
+    node, offset, sizes, strides = operand
+    if any(size < 0 for size in sizes):
+        return False
+    if same((offset, sizes, strides), (0, node.sizes, node.strides)):
         return True
-    highest = lowest
-    for size, stride in zip(sizes, strides):
-        if size < 0:
-            return False
-        if stride < 0:
-            lowest += (size - 1) * stride
-        else:
-            highest += (size - 1) * stride
-    return lowest >= 0 and highest < node.count
+    back, forward = reaches(sizes, strides)
+    margins = offset - back, node.count - 1 - offset - forward
+    return holds_unless_empty(margins, moving_sizes(sizes, strides), is_needed=True)

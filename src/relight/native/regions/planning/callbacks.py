@@ -16,9 +16,10 @@ from relight.native.kernels.polling import call_python
 from relight.native.llvm.target import Target
 from relight.native.regions.planning.steps import Step
 from relight.native.regions.trace import Call, Node, Operand
-from relight.native.shapes.symbolic import ACTUAL, hint
+from relight.native.shapes.symbolic import ACTUAL
 from relight.tensor.budget import spend
 from relight.tensor.core import Array
+from relight.tensor.sizes import actual
 
 _WORDS = ctypes.POINTER(ctypes.c_int64)
 
@@ -37,8 +38,8 @@ class CallbackSpec(NamedTuple):
 def _whole_buffer(operand: Operand, address: int) -> Array:
     """The buffer in which `operand` starts at `address`."""
     size = operand.dtype.size
-    memory = (ctypes.c_char * (hint(operand.node.count) * size)).from_address(
-        address - hint(operand.offset) * size
+    memory = (ctypes.c_char * (actual(operand.node.count) * size)).from_address(
+        address - actual(operand.offset) * size
     )
     return np.frombuffer(memoryview(memory), operand.dtype.numpy)
 

@@ -17,13 +17,14 @@ from relight.native.regions.planning.fusion import Expression
 from relight.native.regions.planning.loops import loops_step
 from relight.native.regions.planning.steps import Step, describe
 from relight.native.regions.trace import Call, Node, Operand
-from relight.native.shapes.symbolic import hint, is_symbolic, merge_loops, sizes_in
+from relight.native.shapes.symbolic import sizes_in
 from relight.tensor.dtypes import BOOL, INT64
-from relight.tensor.layout import replaced, without
+from relight.tensor.layout import coalesce, replaced, without
 from relight.tensor.primitive import Primitive
 from relight.tensor.primitives import movement, reductions
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.pointwise import Pointwise
+from relight.tensor.sizes import hint, is_symbolic
 
 _PLANNERS: dict[Primitive, Planner] = {
     **fourier.PLANNERS,
@@ -90,7 +91,7 @@ def indexed_step(
     # Elements that meet in the table differ in `dim` alone, so any order of loops keeps theirs.
     order = sorted(range(len(index.sizes)), key=lambda d: -abs(hint(plain.strides[d])))
     operand_strides = plain.strides, replaced(table.strides, dim, 0), index.strides
-    sizes, strides = merge_loops(
+    sizes, strides = coalesce(
         [index.sizes[d] for d in order], [[each[d] for d in order] for each in operand_strides]
     )
     sizes, strides = (sizes, strides) if sizes else ([1], [[0], [0], [0]])
@@ -106,7 +107,7 @@ def indexed_step(
 
 def _scan_step(node: Call, source: Operand, dim: int) -> Step:
     operands = node.whole, source
-    sizes, strides = merge_loops(
+    sizes, strides = coalesce(
         without(node.sizes, dim), [without(each.strides, dim) for each in operands]
     )
     sizes, strides = (sizes, strides) if sizes else ([1], [[0], [0]])

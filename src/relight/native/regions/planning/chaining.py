@@ -12,7 +12,8 @@ from collections.abc import Collection, Iterator, Sequence
 from relight.native.kernels.chain import ChainSpec, Member
 from relight.native.regions.planning.steps import Step
 from relight.native.regions.trace import Leaf, Node
-from relight.native.shapes.symbolic import hint, is_symbolic, least, most
+from relight.native.shapes.reasoning import exact_ratio
+from relight.tensor.sizes import hint, is_symbolic, least, most, same
 
 _BLOCK_BYTES = 128 * 1024
 # A chain must leave enough blocks for threads to share.
@@ -27,10 +28,6 @@ def _nodes(step: Step) -> list[Node]:
     return [operand.node for operand in (step.target, *step.sources)]
 
 
-def _ratio(large: int, small: int) -> int | None:
-    return None if hint(large) % hint(small) or large % small else large // small
-
-
 class _Chain:
     """Each member has `shares` units for each row, and each linking node `slabs` elements."""
 
@@ -42,7 +39,7 @@ class _Chain:
         for step, share in zip(self.steps, self.shares):
             for other, pitch in zip(_nodes(step), step.pitches):
                 if other is node:
-                    yield pitch and pitch * share
+                    yield None if pitch is None else pitch * share
 
     def take(self, step: Step) -> bool:
         """Adds the step, if each of its rows reads only what the same row has written."""
@@ -51,26 +48,25 @@ class _Chain:
         if not links or step.target.node in written or len(self.steps) >= _MOST_MEMBERS:
             return False
         node, pitch = links[0]
-        if not (pitch and (slab := next(self._slabs_of(node)))):
+        if pitch is None or (slab := next(self._slabs_of(node))) is None:
             return False
-        growth = 1 if hint(slab) >= hint(pitch) else _ratio(pitch, slab)
-        share = growth and _ratio(slab * growth, pitch)
-        rows = growth and _ratio(self.rows, growth)
-        if (
-            not (growth and share and rows)
-            or hint(rows) < _LEAST_ROWS
-            or share * rows != step.units
-        ):
+        if (growth := 1 if hint(slab) >= hint(pitch) else exact_ratio(pitch, slab)) is None:
+            return False
+        share, rows = exact_ratio(slab * growth, pitch), exact_ratio(self.rows, growth)
+        if share is None or rows is None:
+            return False
+        if hint(rows) < _LEAST_ROWS or not same(share * rows, step.units):
             return False
         for node, pitch in links:
-            if not all(
-                pitch and old and old * growth == pitch * share for old in self._slabs_of(node)
+            if pitch is None or not all(
+                old is not None and same(old * growth, pitch * share)
+                for old in self._slabs_of(node)
             ):
                 return False
         self.steps.append(step)
         self.shares, self.rows = [*(each * growth for each in self.shares), share], rows
         self.slabs = {node: slab * growth for node, slab in self.slabs.items()}
-        self.slabs.update((node, pitch * share) for node, pitch in links if pitch)
+        self.slabs.update((node, pitch * share) for node, pitch in links if pitch is not None)
         return True
 
     def finish(self, uses: Counter[Node], kept: Collection[Node]) -> list[Step]:
@@ -79,9 +75,9 @@ class _Chain:
         if hint(total) * (_EXPECTED_GROWTH if is_symbolic(total) else 1) < 3 * _BLOCK_BYTES:
             return self.steps
         grain = max(-(-step.grain // hint(share)) for step, share in zip(self.steps, self.shares))
-        per_block = most(_BLOCK_BYTES // (row_bytes * grain), 1) * grain
+        per_block = most(_BLOCK_BYTES // most(row_bytes * grain, 1), 1) * grain
         blocks = (self.rows + per_block - 1) // per_block
-        units = least(blocks, _MOST_UNITS)
+        units = least(most(blocks, 1), _MOST_UNITS)
         inside = Counter(node for step in self.steps for node in _nodes(step))
         scratch = [n for n in self.slabs if inside[n] == uses[n] and n not in kept]
         # The last target is never scratch, and so becomes that of the whole step.

@@ -10,7 +10,7 @@ from relight.native.regions.composition import seen_from
 from relight.native.regions.planning.formulas import Linear
 from relight.native.regions.planning.fusion import Expression, Fusion
 from relight.native.regions.trace import Assemble, Contract, Map, Operand
-from relight.native.shapes.symbolic import hint
+from relight.tensor.sizes import hint, is_one, is_zero
 
 # An epilogue's code is repeated for each vector of a tile, and shares the registers with it.
 _MOST_INSTRUCTIONS, _MOST_MOVING = 24, 5
@@ -60,11 +60,11 @@ def _epilogue(
     for each in (expression.target, *linear.loaded):
         if (operand := seen_from(view, each)) is None:
             return None
-        if columns == 1:
+        if is_one(columns):
             last = 0 if operands else 1
             operand = operand.viewed(operand.sizes, (*operand.strides[:-1], last))
-        if operand.strides[-1] not in ((0, 1) if operands else (1,)):
+        if not (is_one(operand.strides[-1]) or (operands and is_zero(operand.strides[-1]))):
             return None
         operands.append(operand)
-    is_light = sum(any(each.strides) for each in operands) <= _MOST_MOVING
+    is_light = sum(not all(map(is_zero, each.strides)) for each in operands) <= _MOST_MOVING
     return Epilogue(product, linear, operands) if is_light else None

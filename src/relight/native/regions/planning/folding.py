@@ -10,10 +10,10 @@ from relight.native.regions.composition import compose, seen_from
 from relight.native.regions.constants import magnitudes
 from relight.native.regions.planning.packing import may_be_whole
 from relight.native.regions.trace import Constant, Contract, Map, Node, Operand, Trace
-from relight.native.shapes.symbolic import is_symbolic
 from relight.tensor.core import Array
 from relight.tensor.layout import broadcast_strides, contiguous_strides
 from relight.tensor.primitives import pointwise as p
+from relight.tensor.sizes import is_symbolic, is_zero, same
 
 # A larger scale could overflow the terms of a sum, and a larger shift may be there to round it.
 _LARGEST_AMOUNT = 2.0**16
@@ -49,7 +49,7 @@ def _fold(product: Contract, step: Map, term: Operand | None) -> bool:
     if not (term and isinstance(right.node, Constant) and isinstance(bias.node, Constant)):
         return False
     # One value for each column of each matrix of weights.
-    varies = [*map(bool, right.strides[: len(product.sizes) - 1]), True]
+    varies = [*(not is_zero(stride) for stride in right.strides[: len(product.sizes) - 1]), True]
     sizes = tuple(size if vary else 1 for size, vary in zip(product.sizes, varies))
     amounts, shifts = _values(term, sizes), _values(bias, sizes)
     if amounts is None or shifts is None or may_be_whole(right.node):
@@ -83,9 +83,9 @@ def _keeps_in_range(scale: Array, weights: Constant) -> bool:
 def _values(operand: Operand, sizes: tuple[int, ...]) -> Array | None:
     """The constant with these sizes, if it is the same along the dimensions that they drop."""
     dims = list(zip(sizes, operand.sizes, operand.strides))
-    if any(size != whole and stride for size, whole, stride in dims):
+    if any(not (same(size, whole) or is_zero(stride)) for size, whole, stride in dims):
         return None
-    strides = [stride if size == whole else 0 for size, whole, stride in dims]
+    strides = [stride if same(size, whole) else 0 for size, whole, stride in dims]
     if is_symbolic(operand.offset, *sizes, *strides):
         return None
     assert isinstance(operand.node, Constant)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from relight.native.kernels.formula import Access, Formula, Instruction, Port
 from relight.native.regions.planning.fusion import Expression
 from relight.native.regions.trace import Map, Operand
+from relight.tensor.sizes import is_one, is_zero, same
 
 
 class Linear:
@@ -14,7 +15,7 @@ class Linear:
 
     def __init__(self, expression: Expression, given: Operand | None = None) -> None:
         self._fused = expression.fused
-        self.loaded = [each for each in expression.loaded() if each != given]
+        self.loaded = [each for each in expression.loaded() if not same(each, given)]
         leaves = [given, *self.loaded] if given else self.loaded
         self._numbers = {operand: number for number, operand in enumerate(leaves)}
         self._count = len(leaves)
@@ -37,7 +38,7 @@ class Linear:
     def formula(self, target: Operand, strides: Sequence[Sequence[int]]) -> Formula:
         """`strides` are those of the target and each loaded operand, the vectorised loop's last."""
         sources = (
-            Port(operand.dtype, _access(steps) if any(steps) else Access.UNIFORM)
+            Port(operand.dtype, Access.UNIFORM if all(map(is_zero, steps)) else _access(steps))
             for operand, steps in zip(self.loaded, strides[1:])
         )
         stored = Port(target.dtype, _access(strides[0]))
@@ -45,9 +46,9 @@ class Linear:
 
 
 def _access(strides: Sequence[int]) -> Access:
-    if strides[-1] not in (0, 1):
-        return Access.STRIDED
-    return Access.CONSECUTIVE if strides[-1] else Access.BROADCAST
+    if is_zero(strides[-1]):
+        return Access.BROADCAST
+    return Access.CONSECUTIVE if is_one(strides[-1]) else Access.STRIDED
 
 
 def stride_words(formula: Formula, strides: Sequence[Sequence[int]]) -> list[int]:

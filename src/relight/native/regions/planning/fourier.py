@@ -22,12 +22,12 @@ from relight.native.regions.planning.batches import (
 )
 from relight.native.regions.planning.steps import Step
 from relight.native.regions.trace import Call, Node, Operand, RecentValues
-from relight.native.shapes.symbolic import hint, is_symbolic, least, merge_loops, most
 from relight.tensor.core import Array
 from relight.tensor.dtypes import DType
-from relight.tensor.layout import without
+from relight.tensor.layout import coalesce, without
 from relight.tensor.primitive import Primitive
 from relight.tensor.primitives import fourier
+from relight.tensor.sizes import actual, hint, is_symbolic, least, most
 
 # Longer signals are transformed one by one, since side by side they would not fit in cache.
 _LONGEST_SIDE_BY_SIDE = 4096
@@ -69,13 +69,13 @@ def _steps(node: Call, source: Operand, dim: int, length: int, kind: Kind) -> li
     """One for whole groups of lines, which threads may share, and one for the lines left over."""
     dtype, steps, rank = node.dtype, [], len(source.sizes) - (kind is not Kind.FROM_REAL)
     batch, strides = (without(each[:rank], dim) for each in (source.sizes, source.strides))
-    rows, pitch = prod(batch), (merge_loops(batch, [strides])[1][0] or [0])[0]
+    rows, pitch = prod(batch), (coalesce(batch, [strides])[1][0] or [0])[0]
     time = length * hint(length).bit_length() // 4 + 10
     if is_symbolic(length):
         padded, table = _MOST_PADDING * length, temporary(dtype, _LARGEST_TABLE * length)
         args: tuple[Any, ...] = table, length, int(kind), _scratch(padded, dtype), Passed.LANES
         filling = routine_step(node, kernels.fill_table, (), *args, nanoseconds=time)
-        steps.append(filling._replace(description=f"{_Table.name} for {hint(length)} points"))
+        steps.append(filling._replace(description=f"{_Table.name} for {actual(length)} points"))
     else:
         recipe = _Table(dtype, length, complex_points(length, kind >= Kind.FROM_REAL))
         padded, table = recipe.padded, folded(recipe, RecentValues()).whole

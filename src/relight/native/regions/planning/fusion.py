@@ -11,7 +11,7 @@ from math import prod
 
 from relight.native.regions.composition import compose
 from relight.native.regions.trace import Assemble, Map, Node, Operand, Reduce, Store, Trace
-from relight.native.shapes.symbolic import hint
+from relight.tensor.sizes import hint
 
 # Keeps kernels quick to compile, and their values in registers.
 _MOST_FUSED = 48

@@ -14,11 +14,11 @@ from relight.native.regions.planning.formulas import Linear, stride_words
 from relight.native.regions.planning.fusion import Expression
 from relight.native.regions.planning.steps import Step, describe, pitch
 from relight.native.regions.trace import Operand, Reduce
-from relight.native.shapes.symbolic import hint, is_symbolic, merge_loops
 from relight.tensor.dtypes import FLOAT32, FLOAT64
-from relight.tensor.layout import memory_order
+from relight.tensor.layout import coalesce, memory_order
 from relight.tensor.primitives import pointwise, reductions
 from relight.tensor.primitives.pointwise import Pointwise
+from relight.tensor.sizes import hint, is_one, is_symbolic
 
 _COMBINERS = {
     reductions.total: pointwise.add,
@@ -42,7 +42,7 @@ def _loops(operands: Sequence[Operand], reduced: Sequence[int], is_heavy: bool) 
     sizes = operands[0].sizes
     # A store is best made in order; a reduction mostly reads.
     voters = operands[1:] if reduced else operands
-    long_dims = [dim for dim, size in enumerate(sizes) if size != 1]
+    long_dims = [dim for dim, size in enumerate(sizes) if not is_one(size)]
     votes = [tuple(hint(each.strides[dim]) for dim in long_dims) for each in voters]
     order = [
         long_dims[i] for i in memory_order(tuple(hint(sizes[dim]) for dim in long_dims), votes)
@@ -51,7 +51,7 @@ def _loops(operands: Sequence[Operand], reduced: Sequence[int], is_heavy: bool) 
 
     def merged(dims: list[int]) -> list[tuple[int, ...]]:
         """A (size, *strides) for each loop."""
-        lengths, strides = merge_loops(
+        lengths, strides = coalesce(
             [sizes[d] for d in dims], [[o.strides[d] for d in dims] for o in operands]
         )
         return list(zip(lengths, *strides))
@@ -98,7 +98,7 @@ def loops_step(expression: Expression, frame: Frame | None, machine: Target) -> 
 def _spec(formula: Formula, loops: _Loops, combine: Pointwise | None, machine: Target) -> LoopsSpec:
     length, lanes = loops.sizes[-1], machine.lanes(FLOAT32)
     spec = LoopsSpec(formula, tuple(loops.is_reduced), combine, (lanes,))
-    if hint(length) == 1:
+    if is_one(length):
         return spec._replace(widths=(1,))
     if _is_short(length) and len(loops.sizes) > 1 and not formula.is_latency_bound:
         is_small = length * (len(formula.instructions) + len(formula.sources)) <= _MOST_UNROLLED

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE
 from relight.native.regions.trace import Constant, Node, Operand, Store
 from relight.native.runtime.making import ALIGNMENT
-from relight.native.shapes.symbolic import hint, is_symbolic, most
+from relight.tensor.sizes import hint, is_symbolic, most
 
 if TYPE_CHECKING:
     from relight.native.regions.planning.schedule import Schedule

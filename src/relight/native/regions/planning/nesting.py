@@ -9,8 +9,8 @@ from relight.native.regions.planning.memory import Memory
 from relight.native.regions.planning.steps import Nested, Step, duration, every_step
 from relight.native.regions.repetition import Loop, LoopBuffer
 from relight.native.regions.trace import Node
-from relight.native.shapes.symbolic import hint
 from relight.tensor.dtypes import UINT8
+from relight.tensor.sizes import actual
 
 if TYPE_CHECKING:
     from relight.native.regions.planning.schedule import Schedule
@@ -33,7 +33,7 @@ def loop_step(loop: Loop, body: Schedule) -> Step:
             for place in (buffer.home, buffer.initial or buffer.home)
         ],
         integers,
-        f"repeat the next {len([*every_step(body.steps)])} steps {hint(loop.trips)} times",
+        f"repeat the next {len([*every_step(body.steps)])} steps {actual(loop.trips)} times",
         loop.frame,
         nanoseconds=loop.trips * trip_time,
         nested=Nested(body.steps, memory),

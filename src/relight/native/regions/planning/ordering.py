@@ -13,10 +13,10 @@ from relight.native.regions.planning.batches import (
 )
 from relight.native.regions.planning.steps import Step
 from relight.native.regions.trace import Call, Operand
-from relight.native.shapes.symbolic import hint, least
 from relight.tensor.dtypes import INT64
 from relight.tensor.primitive import Primitive
 from relight.tensor.primitives import reductions, searching
+from relight.tensor.sizes import hint, least
 
 _NANOSECONDS_TO_SORT, _NANOSECONDS_TO_SELECT = 10, 2
 

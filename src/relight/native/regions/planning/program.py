@@ -14,7 +14,7 @@ from relight.native.regions.planning.memory import Memory
 from relight.native.regions.planning.schedule import Schedule
 from relight.native.regions.planning.steps import Nested, Step, duration, every_step
 from relight.native.regions.trace import Constant, Input, Trace
-from relight.native.shapes.symbolic import least, most
+from relight.tensor.sizes import least, most
 
 # Waking a thread takes a few microseconds, so a share of work has to be well above that.
 _NANOSECONDS_PER_CHUNK = 20_000

@@ -32,7 +32,7 @@ from relight.native.regions.trace import (
     Trace,
     is_borrowed,
 )
-from relight.native.shapes.symbolic import are_same
+from relight.tensor.sizes import is_zero, same
 
 
 class Schedule(NamedTuple):
@@ -55,7 +55,7 @@ def schedule(trace: Trace, target: Target) -> Schedule:
     finished = {epilogue.product for epilogue in epilogues.values()}
     steps: list[Step] = []
     for node, expressions in fusion.expressions.items():
-        if node in finished or not (node.count or isinstance(node, Check)):
+        if node in finished or (is_zero(node.count) and not isinstance(node, Check)):
             continue
         if not expressions:
             steps += _steps(node, target)
@@ -102,12 +102,12 @@ def _may_overwrite_base(node: Node, copy: Step, update: Step) -> bool:
     if isinstance(node, Assemble) and node.has_base:
         base = node.operands[0]
         # Reading the very element that is being replaced is safe; reading another is not.
-        return base.layout == node.layouts[0] and all(
-            s.layout == update.target.layout for s in update.sources if s.node is base.node
+        return same(base.layout, node.layouts[0]) and all(
+            same(s.layout, update.target.layout) for s in update.sources if s.node is base.node
         )
     if isinstance(node, Call) and node.primitive in SCATTERS and copy.kernel is not None:
         base, *others = node.operands
-        is_same_layout = are_same((base.offset, *base.strides), (0, *node.strides))
+        is_same_layout = same((base.offset, *base.strides), (0, *node.strides))
         return is_same_layout and all(other.node is not base.node for other in others)
     return False
 
@@ -131,7 +131,7 @@ def _update_in_place(
         if is_first and following and _may_overwrite_base(node, step, *following):
             base = node.operands[0].node
             is_spent = last_use.get(base, -1) in (position, position + 1) and base not in lasting
-            if is_spent and base.count == node.count and not is_borrowed(base):
+            if is_spent and same(base.count, node.count) and not is_borrowed(base):
                 reuses[node] = base
                 continue
         kept.append(step)

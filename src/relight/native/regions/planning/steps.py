@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from relight.errors import Frame
 from relight.native.llvm.jit import KernelSpec
 from relight.native.regions.trace import Operand, Store
-from relight.native.shapes.symbolic import hint, is_symbolic, merge_loops
+from relight.native.shapes.reasoning import is_plain_unless_empty, moving_sizes, reaches
+from relight.tensor.layout import coalesce
+from relight.tensor.sizes import actual, hint, is_symbolic
 
 if TYPE_CHECKING:
     from relight.native.regions.planning.memory import Memory
@@ -69,7 +71,7 @@ def every_step(steps: Sequence[Step]) -> Iterator[Step]:
 
 
 def describe(names: Sequence[str], operand: Operand) -> str:
-    return f"{', '.join(names)} over {operand.dtype}{[*map(hint, operand.sizes)]}"
+    return f"{', '.join(names)} over {operand.dtype}{[*map(actual, operand.sizes)]}"
 
 
 def pitch(offset: int, units: Sequence[Dim], within: Sequence[Dim]) -> int | None:
@@ -77,8 +79,10 @@ def pitch(offset: int, units: Sequence[Dim], within: Sequence[Dim]) -> int | Non
 
     `units` are the loops that number the units, and `within` those that one unit runs.
     """
-    _, (steps,) = merge_loops([size for size, _ in units], [[stride for _, stride in units]])
-    if len(steps) != 1 or hint(steps[0]) <= 0 or any(stride < 0 for _, stride in within):
+    _, (steps,) = coalesce([size for size, _ in units], [[stride for _, stride in units]])
+    if len(steps) != 1 or hint(steps[0]) <= 0:
         return None
-    last = offset + sum((size - 1) * stride for size, stride in within)
-    return steps[0] if hint(last) < hint(steps[0]) and last < steps[0] else None
+    sizes, strides = [size for size, _ in within], [stride for _, stride in within]
+    back, forward = reaches(sizes, strides)
+    margins = offset - back, steps[0] - 1 - offset - forward
+    return steps[0] if is_plain_unless_empty(margins, moving_sizes(sizes, strides)) else None

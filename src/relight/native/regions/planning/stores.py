@@ -15,10 +15,11 @@ from relight.native.regions.planning.fusion import Expression
 from relight.native.regions.planning.loops import loops_step
 from relight.native.regions.planning.steps import Step, describe
 from relight.native.regions.trace import Node, Operand, Store
-from relight.native.shapes.symbolic import hint, is_symbolic, merge_loops
 from relight.tensor.dtypes import BOOL
+from relight.tensor.layout import coalesce
 from relight.tensor.primitive import UntraceableError
 from relight.tensor.primitives.pointwise import Pointwise
+from relight.tensor.sizes import hint, is_symbolic
 
 _NEVER_FAILING = (LoopsSpec, MaskedSpec, RampSpec, ScanSpec)
 _ELEMENTS_PER_NANOSECOND = 4
@@ -48,7 +49,7 @@ def _writing(node: Store, values: Operand, combine: Pointwise | None, target: Ta
 
 def _masked_step(node: Store, place: Operand, values: Operand, mask: Operand) -> Step:
     order = sorted(range(len(place.sizes)), key=lambda dim: -hint(place.strides[dim]))
-    sizes, strides = merge_loops(
+    sizes, strides = coalesce(
         [place.sizes[dim] for dim in order],
         [[each.strides[dim] for dim in order] for each in (place, values, mask)],
     )

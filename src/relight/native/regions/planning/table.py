@@ -35,8 +35,9 @@ from relight.native.runtime.table_layout import (
     Workspace,
 )
 from relight.native.shapes.formulas import Formulas
-from relight.native.shapes.symbolic import Symbolic, Symbols, is_symbolic
+from relight.native.shapes.symbolic import Symbolic, Symbols
 from relight.tensor.core import Array
+from relight.tensor.sizes import is_symbolic
 
 _NEVER = (1 << 63) - 1
 _Addressing = Callable[[Operand], tuple[int, int]]

@@ -15,8 +15,9 @@ from relight.native.regions.planning.formulas import stride_words
 from relight.native.regions.planning.packing import Packed, Weights, pack
 from relight.native.regions.planning.steps import Step, pitch
 from relight.native.regions.trace import Constant, Depthwise, Operand
-from relight.native.shapes.symbolic import hint, is_symbolic, merge_loops
-from relight.tensor.layout import contiguous_strides
+from relight.native.shapes.symbolic import is_never_below
+from relight.tensor.layout import coalesce, contiguous_strides
+from relight.tensor.sizes import actual, hint, if_positive, is_one, is_symbolic, is_zero, most
 
 # Two FMA units with a latency of four need this many independent sums.
 _SUMS_IN_FLIGHT = 8
@@ -24,6 +25,7 @@ _SUMS_IN_FLIGHT = 8
 _MOST_ROWS = 8
 _FEW_ROWS, _MANY_ROWS = 4, 512
 _ROWS_OF_ANY_TILE = 24
+_ROWS_WITH_OWN_TILE = (1, 2)
 # Rows that stay in the second-level cache, and weights that stay in the first.
 _BLOCK_BYTES, _GROUP_BYTES = 192 * 1024, 20 * 1024
 # A block has enough tiles to pay for fetching the weights again.
@@ -43,7 +45,7 @@ class _Loop(NamedTuple):
 
 
 def _merged(sizes: Sequence[int], operand_strides: Sequence[Sequence[int]]) -> list[_Loop]:
-    lengths, steps = merge_loops(sizes, operand_strides)
+    lengths, steps = coalesce(sizes, operand_strides)
     return [_Loop(size, tuple(strides)) for size, *strides in zip(lengths, *steps)]
 
 
@@ -64,11 +66,11 @@ def panel_vectors(columns: int, depth: int, lanes: int, target: Target) -> int:
 
 
 def _tile(rows: int, panels: int, vectors: int, target: Target, may_widen: bool) -> Tile:
-    if rows >= _FEW_ROWS:
+    if is_symbolic(rows) or rows >= _FEW_ROWS:
         return Tile(min((target.vector_registers - vectors - 1) // vectors, _MOST_ROWS), 1, vectors)
-    most = max(_SUMS_IN_FLIGHT // (hint(rows) * vectors), 1) if may_widen else 1
-    tiles = -(-hint(panels) // most)
-    return Tile(hint(rows), -(-hint(panels) // tiles), vectors)
+    widest = max(_SUMS_IN_FLIGHT // (rows * vectors), 1) if may_widen else 1
+    tiles = -(-hint(panels) // widest)
+    return Tile(rows, -(-hint(panels) // tiles), vectors)
 
 
 def _unroll(size: int) -> int:
@@ -94,7 +96,7 @@ class _Tiling:
         # Weights that differ from plan to plan are not worth packing.
         is_fixed = not is_symbolic(right.offset, self._depth, self._columns)
         if isinstance(right.node, Constant) and not isinstance(right.node, Packed):
-            if is_fixed or node.scale is not None or right.strides[-1] != 1:
+            if is_fixed or node.scale is not None or not is_one(right.strides[-1]):
                 right = self._packed(right, depth)
         self._operands = [*epilogue.operands, left, right, bias]
         self._depth_loops = _merged(
@@ -105,7 +107,11 @@ class _Tiling:
 
     def _packed(self, right: Operand, depth: list[int]) -> Operand:
         """`right` in panels. Its strides are then those within one panel."""
-        varying = [d for d in range(self._outer) if right.strides[d] and right.sizes[d] > 1]
+        varying = [
+            d
+            for d in range(self._outer)
+            if not (is_zero(right.strides[d]) or is_one(right.sizes[d]))
+        ]
         dims, scale = [*varying, *depth, -1], self._node.scale
         source = right.viewed([right.sizes[d] for d in dims], [right.strides[d] for d in dims])
         if scale is not None:
@@ -120,14 +126,14 @@ class _Tiling:
     def _outer_loops(self) -> tuple[list[_Loop], list[_Loop]]:
         """The batch loops, and the rows: one or two loops along which the weights stay the same."""
         loops = _merged(self._node.sizes[: self._outer], [each.strides for each in self._operands])
-        still = [n for n, loop in enumerate(loops) if not any(loop.strides[-2:])]
+        still = [n for n, loop in enumerate(loops) if all(map(is_zero, loop.strides[-2:]))]
         count = 2 if hint(self._depth) >= _DEPTH_THAT_HIDES_WRAPPING else 1
         chosen = sorted(sorted(still, key=lambda n: hint(loops[n].size))[-count:])
         rows = [loops[n] for n in chosen] or [_Loop(1, (0,) * len(self._operands))]
         return [loop for n, loop in enumerate(loops) if n not in chosen], rows
 
     def _geometry(
-        self, tile: Tile, panels: int, rows: int, entries: int
+        self, tile: Tile, few: Sequence[Tile], panels: int, rows: int, entries: int
     ) -> tuple[Geometry[int], int]:
         """Also gives the number of shares."""
         right, item = self._operands[-2], self._node.dtype.size
@@ -136,37 +142,53 @@ class _Tiling:
         if len(self._depth_loops) > 1:
             # Windows overlap, so that a row brings less than its depth into the cache.
             row_bytes = min(row_bytes, max(abs(hint(self._rows[-1].strides[-3])), 1) * item)
-        group = max(_GROUP_BYTES // (panel_bytes * tile.panels), 1) * tile.panels
-        if isinstance(self._node, Depthwise):
-            group = panels
+
+        def group_for(tile: Tile) -> int:
+            if isinstance(self._node, Depthwise):
+                return panels
+            return max(_GROUP_BYTES // (panel_bytes * tile.panels), 1) * tile.panels
+
+        group = group_for(tile)
+        for each in reversed(few):
+            group = if_positive(rows - each.rows, group, group_for(each))
         block = max(_BLOCK_BYTES // (row_bytes * tile.rows), _LEAST_TILES_PER_BLOCK) * tile.rows
         step = right.node.panel_step if isinstance(right.node, Packed) else 0
         # Where weights outweigh the rows, threads divide them, and each is fetched just once.
-        left_bytes = hint(rows) * row_bytes
-        is_shared = not any(loop.strides[-2] for loop in self._batch)
-        outweighs = left_bytes * hint(entries) < min(
-            hint(panels) * panel_bytes, _LARGEST_STREAMED_BYTES
-        )
-        if is_shared and outweighs and hint(panels) > hint(group):
-            return Geometry(self._columns, panels, group, group, rows, step), -(-panels // group)
-        return Geometry(self._columns, panels, panels, group, block, step), 1
+        weights = min(hint(panels) * panel_bytes, _LARGEST_STREAMED_BYTES)
+        lead = weights - rows * entries * row_bytes
+        is_shared = all(is_zero(loop.strides[-2]) for loop in self._batch)
+        if not (is_shared and hint(lead) > 0 and hint(panels) > hint(group_for(tile))):
+            return Geometry(self._columns, panels, panels, group, block, step), 1
+        share, block = if_positive(lead, group, panels), if_positive(lead, rows, block)
+        shares = if_positive(lead, -(-panels // most(group, 1)), 1)
+        return Geometry(self._columns, panels, share, group, block, step), shares
+
+    def _few_rows(self, rows: int, panels: int) -> tuple[Tile, ...]:
+        """The tiles that the kernel turns to when a free number of rows is that small."""
+        if not is_symbolic(rows) or isinstance(self._node, Depthwise):
+            return ()
+        counts = (n for n in _ROWS_WITH_OWN_TILE if not is_never_below(rows, n + 1))
+        return tuple(_tile(n, panels, self._vectors, self._target, True) for n in counts)
 
     def step(self) -> Step:
         node, operands, linear = self._node, self._operands, self._epilogue.linear
         rows, entries = (prod(loop.size for loop in each) for each in (self._rows, self._batch))
         panels, is_depthwise = -(-self._columns // self._width), isinstance(node, Depthwise)
         tile = _tile(rows, panels, self._vectors, self._target, not is_depthwise)
-        geometry, shares = self._geometry(tile, panels, rows, entries)
+        # The positions of a convolution are hardly ever few, and each tile takes time to compile.
+        few = self._few_rows(rows, panels) if len(self._depth_loops) == 1 else ()
+        geometry, shares = self._geometry(tile, few, panels, rows, entries)
         loops = [*self._batch, *self._rows]
         *finishing, left, right, bias = zip(*(loop.strides for loop in loops))
         formula = linear.formula(
             operands[0], [(*steps, each.strides[-1]) for steps, each in zip(finishing, operands)]
         )
-        innermost, is_inner = self._depth_loops[-1], shares == 1 and self._is_batch_inner(rows)
+        innermost, is_inner = self._depth_loops[-1], is_one(shares) and self._is_batch_inner(rows)
         is_packed = isinstance(operands[-2].node, Packed)
         spec = MatmulSpec(
             node.dtype,
             tile,
+            few,
             int(not is_symbolic(self._columns) and self._columns < self._width),
             is_symbolic(self._columns),
             is_packed,
@@ -175,14 +197,17 @@ class _Tiling:
             is_inner,
             len(self._rows),
             len(self._depth_loops),
+            not is_never_below(self._depth, 1),
             _unroll(innermost.size) if is_packed and tile.panels == 1 else 1,
-            not is_symbolic(innermost.strides[0]) and innermost.strides[0] == 1,
+            is_one(innermost.strides[0]),
             formula,
         )
         integers = [*geometry, *(loop.size for loop in loops), *stride_words(formula, finishing)]
         integers += [*left, *right, *bias]
         integers += [word for loop in self._depth_loops for word in (loop.size, *loop.strides)]
-        shape = " x ".join(str(hint(size)) for size in (entries * rows, self._depth, self._columns))
+        shape = " x ".join(
+            str(actual(size)) for size in (entries * rows, self._depth, self._columns)
+        )
         vectors = entries * rows * panels * self._vectors * self._depth
         return Step(
             spec,
@@ -193,7 +218,7 @@ class _Tiling:
             node.frame,
             units=rows if is_inner else shares * entries * rows,
             nanoseconds=vectors // _VECTORS_PER_NANOSECOND,
-            pitches=self._pitches(is_inner) if shares == 1 else (),
+            pitches=self._pitches(is_inner) if is_one(shares) else (),
             grain=self._grain(entries if is_inner else 1),
         )
 

@@ -21,8 +21,9 @@ from relight.native.regions.planning.packing import Transform, Weights, may_be_w
 from relight.native.regions.planning.steps import Step
 from relight.native.regions.planning.tiling import panel_vectors, product_step
 from relight.native.regions.trace import Constant, Contract, Depthwise, Node, Operand
-from relight.native.shapes.symbolic import hint, is_symbolic, substituted
+from relight.native.shapes.symbolic import substituted
 from relight.tensor.core import Array
+from relight.tensor.sizes import actual, hint, is_one, is_symbolic, is_zero, same
 
 # With fewer channels the transforms cost what is saved, and with fewer tiles, the larger weights.
 _LEAST_CHANNELS, _LEAST_FILTERS, _LEAST_TILES = 16, 512, 12
@@ -44,10 +45,12 @@ def suits(product: Contract, target: Target) -> bool:
         and not is_symbolic(*channels)
         and min(channels) >= least
         and channels[0] * channels[1] >= _LEAST_FILTERS
-        and (left.sizes[1], *left.sizes[4:6]) == (1, 3, 3)
-        and left.strides[2:] == (*left.strides[2:4], *left.strides[2:4], 1)
-        and not any(
-            each.strides[d] and each.sizes[d] > 1 for each in (right, bias) for d in (0, 2, 3)
+        and same((left.sizes[1], *left.sizes[4:6]), (1, 3, 3))
+        and same(left.strides[2:], (*left.strides[2:4], *left.strides[2:4], 1))
+        and all(
+            is_zero(each.strides[d]) or is_one(each.sizes[d])
+            for each in (right, bias)
+            for d in (0, 2, 3)
         )
         and hint(_tiles(product)) >= _LEAST_TILES
         and not may_be_whole(right.node)
@@ -119,7 +122,7 @@ def winograd_steps(epilogue: Epilogue, target: Target) -> list[Step]:
 
     strides = [[each.strides[dim] for dim in (0, 2, 3, 4)] for each in finishing]
     formula = linear.formula(finishing[0], strides)
-    shape = f"{dtype}{[*map(hint, (node.sizes[0], height, width))]}"
+    shape = f"{dtype}{[*map(actual, (node.sizes[0], height, width))]}"
     return [
         Step(
             SpreadSpec(dtype),

@@ -11,7 +11,6 @@ from relight.native.kernels.abi import CACHE_LINE
 from relight.native.regions.constants import magnitudes
 from relight.native.regions.operands import broadcast, constant, without_repeats
 from relight.native.regions.trace import Assemble, Constant, Contract, Depthwise, Layout, Operand
-from relight.native.shapes.symbolic import hint, is_symbolic
 from relight.tensor.budget import current_budget
 from relight.tensor.layout import (
     Dims,
@@ -21,6 +20,7 @@ from relight.tensor.layout import (
     strides_in_order,
 )
 from relight.tensor.primitive import Form, UntraceableError
+from relight.tensor.sizes import hint, is_empty, is_one, is_symbolic
 
 if TYPE_CHECKING:
     from relight.native.regions.recording.tracer import Tracer
@@ -34,9 +34,9 @@ _MANY_ROWS, _CLOSE_LINES = 64, 4
 
 
 def _with_consecutive_columns(tracer: Tracer, operand: Operand) -> Operand:
-    if operand.sizes[-1] == 1:
+    if is_one(operand.sizes[-1]):
         return operand.viewed(operand.sizes, (*operand.strides[:-1], 1))
-    if operand.strides[-1] == 1:
+    if is_one(operand.strides[-1]):
         return operand
     return broadcast(tracer.copy(without_repeats(operand, whole=1), None), operand.sizes)
 
@@ -45,7 +45,7 @@ def _spread_over_cache(tracer: Tracer, matrices: Operand) -> Operand:
     """With rows an odd number of cache lines apart, or all would compete for a few sets of it."""
     depth, columns = matrices.sizes[-2:]
     line = CACHE_LINE // matrices.dtype.size
-    is_close = matrices.strides[-1] == 1 and hint(matrices.strides[-2]) <= _CLOSE_LINES * line
+    is_close = is_one(matrices.strides[-1]) and hint(matrices.strides[-2]) <= _CLOSE_LINES * line
     if is_close or hint(depth) < _MANY_ROWS // 2 or hint(columns) < line:
         return matrices
     width = columns
@@ -82,7 +82,7 @@ def matmul(
     bias = broadcast(
         bias or constant(np.zeros(1 if is_symbolic(columns) else columns), form.dtype), form.sizes
     )
-    if not depth or 0 in form.sizes:
+    if is_empty((depth, *form.sizes)):
         return bias
     if not isinstance(right.node, Constant) and hint(rows) >= _MANY_ROWS:
         right = _spread_over_cache(tracer, right)
@@ -110,7 +110,7 @@ def convolution(
         return None
     batch, outputs, *positions = form.sizes
     bias = bias or constant(np.zeros(outputs), form.dtype)
-    if 0 in input.sizes:
+    if is_empty(input.sizes[:1]) or 0 in input.sizes[1:]:
         return broadcast(
             bias.viewed((outputs, *[1] * len(positions)), bias.strides * (len(positions) + 1)),
             form.sizes,
@@ -130,7 +130,7 @@ def convolution(
     is_depthwise = channels == filters == 1 and groups > _FEW_CHANNELS
     padded = _zero_padded(tracer, input, margins)
     is_large = channels > _FEW_CHANNELS and hint(prod(positions)) >= _MANY_POSITIONS
-    if (is_depthwise or is_large) and padded.strides[1] != 1:
+    if (is_depthwise or is_large) and not is_one(padded.strides[1]):
         padded = tracer.copy(padded, channels_last_strides(padded.sizes))
     outer, depth = (batch, groups, *positions), (*weight.sizes[2:], channels)
     batch_step, channel_step, *space = padded.strides
@@ -172,6 +172,8 @@ def _drop_idle_taps(
 
     Also gives the padding that is still needed in front.
     """
+    if is_symbolic(size):
+        return weight, margin
     first = min(max(-((margin - (count - 1) * step) // -gap), 0), margin // gap)
     last = min((size - 1 + margin) // gap, weight.sizes[dim] - 1)
     node, has_idle_taps = weight.node, 0 < last - first + 1 < weight.sizes[dim]
@@ -187,7 +189,7 @@ def _zero_padded(tracer: Tracer, input: Operand, margins: list[tuple[int, int]])
     if not any(map(any, margins)):
         return input
     sizes = (*input.sizes[:2], *(size + sum(pair) for size, pair in zip(input.sizes[2:], margins)))
-    is_planar = sizes[1] <= _FEW_CHANNELS and input.strides[1] != 1
+    is_planar = sizes[1] <= _FEW_CHANNELS and not is_one(input.strides[1])
     strides = contiguous_strides(sizes) if is_planar else channels_last_strides(sizes)
     zero = constant(0, input.dtype)
     pieces, inside = [], 0

@@ -26,10 +26,11 @@ from relight.native.regions.recording.symbol_choice import CallSymbols
 from relight.native.regions.recording.tracer import TracedStorage, storage_of
 from relight.native.regions.repetition import unlink_loops
 from relight.native.regions.trace import Input
-from relight.native.shapes.symbolic import Symbolic, is_symbolic
+from relight.native.shapes.symbolic import Symbolic
 from relight.tensor.core import Number, Storage, Tensor, Watcher
 from relight.tensor.interop import Exchange, share, to_numpy
 from relight.tensor.primitive import UntraceableError
+from relight.tensor.sizes import is_symbolic
 from relight.types import structural as types
 from relight.types.structural import Type
 from relight.values.changes import dict_changes, list_changes
@@ -144,8 +145,13 @@ class Recording:
         if not self.symbols.sources:
             return writer.bind(instances[()][0])
         tensor, array = writer.bind(Tensor), writer.bind(np.ndarray)
-        for code, rank, dim in self.symbols.sources:
-            if rank:
+        for code, rank, dim, is_stride in self.symbols.sources:
+            if is_stride:
+                other = f"[s // {code}.itemsize for s in {code}.strides]"
+                other += f" if type({code}) is {array} else ()"
+                code = writer.assign(f"{code}.strides if type({code}) is {tensor} else {other}")
+                self._capture.guard(f"len({code}) == {rank} and {code}[{dim}] >= 0")
+            elif rank:
                 other = f"{code}.shape if type({code}) is {array} else ()"
                 code = writer.assign(f"{code}.sizes if type({code}) is {tensor} else {other}")
                 self._capture.guard(f"len({code}) == {rank}")

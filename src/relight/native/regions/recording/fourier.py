@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from relight.native.regions.trace import Call, Operand
-from relight.native.shapes.symbolic import are_same, merge_loops
-from relight.tensor.layout import Dims, strides_in_order, without
+from relight.tensor.layout import Dims, coalesce, strides_in_order, without
 from relight.tensor.primitive import Form, Primitive
 from relight.tensor.primitives import fourier
+from relight.tensor.sizes import same
 
 if TYPE_CHECKING:
     from relight.native.regions.recording.tracer import Tracer
@@ -24,12 +24,12 @@ def _by_parts(sizes: Dims, dim: int) -> Dims:
 
 
 def _is_one_loop(sizes: Dims, strides: Dims) -> bool:
-    return len(merge_loops(sizes, [strides])[0]) <= 1
+    return len(coalesce(sizes, [strides])[0]) <= 1
 
 
 def _complex_lines(tracer: Tracer, pairs: Operand, dim: int) -> Operand:
     step, part = pairs.strides[dim], pairs.strides[-1]
-    is_unbroken = are_same((step, part), (2, 1)) or are_same((step,), (1,))
+    is_unbroken = same((step, part), (2, 1)) or same((step,), (1,))
     if is_unbroken and _is_one_loop(
         without(pairs.sizes[:-1], dim), without(pairs.strides[:-1], dim)
     ):
@@ -45,7 +45,7 @@ def _complex(tracer: Tracer, form: Form, pairs: Operand, dim: int, is_inverse: b
 
 
 def _from_real(tracer: Tracer, form: Form, signal: Operand) -> Operand:
-    is_unbroken = are_same(signal.strides[-1:], (1,))
+    is_unbroken = same(signal.strides[-1:], (1,))
     if not (is_unbroken and _is_one_loop(signal.sizes[:-1], signal.strides[:-1])):
         signal = tracer.copy(signal, None)
     strides = _by_parts(form.sizes, form.ndim - 2)

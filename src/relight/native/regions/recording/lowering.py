@@ -23,7 +23,6 @@ from relight.native.regions.trace import (
     Ramp,
     Reduce,
 )
-from relight.native.shapes.symbolic import is_symbolic
 from relight.tensor.core import Array
 from relight.tensor.dtypes import FLOAT32, INT64, DType, Scalar
 from relight.tensor.layout import Dims, contiguous_strides, replaced
@@ -31,6 +30,7 @@ from relight.tensor.primitive import Form, Primitive
 from relight.tensor.primitives import contraction as contraction_primitives
 from relight.tensor.primitives import movement, pointwise, reductions
 from relight.tensor.primitives.pointwise import Pointwise
+from relight.tensor.sizes import is_one, is_symbolic, is_zero, same
 
 if TYPE_CHECKING:
     from relight.native.regions.recording.tracer import Tracer
@@ -71,8 +71,8 @@ def _map(
 ) -> Operand:
     """Along a dimension that no operand varies in, computes one element and broadcasts it."""
     sizes = operands[0].sizes
-    varies = [any(operand.strides[dim] for operand in operands) for dim in range(len(sizes))]
-    needed = tuple(size if vary else min(size, 1) for size, vary in zip(sizes, varies))
+    varies = [not all(is_zero(each.strides[dim]) for each in operands) for dim in range(len(sizes))]
+    needed = tuple(size if vary or is_zero(size) else 1 for size, vary in zip(sizes, varies))
     operands = [operand.viewed(needed, operand.strides) for operand in operands]
     result = tracer.add(Map(primitive, dtype, preferred_strides(needed, operands), operands))
     return broadcast(result, sizes)
@@ -87,7 +87,7 @@ def _number(tracer: Tracer, value: Any, dtype: DType) -> Operand:
 
 def _is_one_number(operand: Operand) -> bool:
     node = operand.node
-    return isinstance(node, Constant) and node.count == 1 and not np.isnan(node.data[0])
+    return isinstance(node, Constant) and is_one(node.count) and not np.isnan(node.data[0])
 
 
 def _pointwise(tracer: Tracer, primitive: Pointwise, form: Form, args: list[Any]) -> Operand | None:
@@ -109,7 +109,7 @@ def _reduce(
     tracer: Tracer, primitive: reductions.Reduction, source: Operand, dims: Dims
 ) -> Operand:
     sizes = tuple(1 if dim in dims else size for dim, size in enumerate(source.sizes))
-    if sizes == source.sizes:
+    if same(sizes, source.sizes):
         return source
     return tracer.add(Reduce(primitive, dims, sizes, preferred_strides(sizes, [source]), source))
 
@@ -157,7 +157,7 @@ def _convert(
 def _concatenate(
     tracer: Tracer, form: Form, parts: list[Operand], dim: int, _: Dims | None
 ) -> Operand:
-    filled = [part for part in parts if part.sizes[dim]] or parts[:1]
+    filled = [part for part in parts if not is_zero(part.sizes[dim])] or parts[:1]
     if len(filled) == 1:
         return filled[0]
     strides = preferred_strides(form.sizes, filled)

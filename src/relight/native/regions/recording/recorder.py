@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,21 +12,24 @@ from relight.interpreter import structure
 from relight.ir import kinds
 from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, Value
+from relight.native.regions.history import History
 from relight.native.regions.recording import size_operators, varying_numbers
 from relight.native.regions.recording.capture import Capture
 from relight.native.regions.recording.gradients import RecordedGradients, set_marks
 from relight.native.regions.recording.python_numbers import Conditions
 from relight.native.regions.recording.symbol_choice import CallSymbols
-from relight.native.regions.recording.tracer import Tracer
-from relight.native.shapes.symbolic import hint, is_symbolic
+from relight.native.regions.recording.tracer import TracedStorage, Tracer
+from relight.native.regions.recording.twins import Twins
 from relight.ops.registry.growth import growth_of
 from relight.ops.registry.matching import operator_of
 from relight.ops.registry.traits import Trait
+from relight.tensor import views
 from relight.tensor.budget import admit, current_budget, spend
 from relight.tensor.core import TAPE, Number, Tensor, Watcher
 from relight.tensor.dtypes import BOOL, default_float, watching_default
 from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
 from relight.tensor.promotion import duplicate
+from relight.tensor.sizes import actual, is_symbolic
 from relight.types.nominal import ClassType
 from relight.values.footprint import TENSOR_BYTES, unfolded_size
 from relight.values.objects import UNINITIALIZED, Object, new_object
@@ -62,6 +66,7 @@ class Recorder:
         self._budget, self._growth = current_budget(), 0
         self._fixed: dict[Number, Any] = {}
         self._reads_grad_mode = False
+        self._watcher = watcher
 
     def record(self, function: Function, args: Sequence[Any], gradients: RecordedGradients) -> Any:
         """`args` are stand-ins, and so is the result."""
@@ -76,6 +81,7 @@ class Recorder:
         mode, context = GRAD_MODE.get(), contextvars.copy_context()
         context.run(TRACER.set, self.tracer)
         context.run(TAPE.set, None)
+        context.run(views.ON_COPY.set, self._on_copy)
         context.run(gradients.start)
         result = context.run(self._call, function, args)
         if self._budget:
@@ -84,11 +90,25 @@ class Recorder:
         self.outputs += [Output(set_marks, [each, *each.marks]) for each in gradients.changed]
         self._reads_grad_mode |= context.get(TAPE) is not None
         context.run(self._conditions.check)
+        self.capture.symbols.is_recording, self.capture.symbols.frame = False, None
         if context.run(GRAD_MODE.get) != mode:
             raise UntraceableError("it leaves the gradient mode changed")
         if self._reads_grad_mode:
             self.capture.guard(f"{self.capture.writer.bind(GRAD_MODE)}.get() is {mode}")
         return result
+
+    def _on_copy(self, tensor: Tensor, copy: Tensor, is_view: Callable[[], bool]) -> bool:
+        original, made, history = tensor.storage, copy.storage, self.capture.symbols.history
+        if not (is_symbolic(*tensor.sizes, *tensor.strides) and isinstance(made, TracedStorage)):
+            return False
+        assert isinstance(original, TracedStorage)
+        # A loop's body is recorded once, so the order of its reads and writes says little.
+        if history.shows_views or self.tracer.depth:
+            return is_view()
+        on_view = functools.partial(_record_again, history, self._watcher)
+        made.twins = original.twins = original.twins or Twins(original, on_view)
+        made.twins.add(is_view)
+        return False
 
     def _call(self, function: Function, args: Sequence[Any]) -> Any:
         return self._block(function.graph, args, {}, function.display_name)[0]
@@ -104,7 +124,7 @@ class Recorder:
         values.update(zip(block.parameters, args))
         for node in block.nodes:
             if node.span:
-                self.tracer.frame = Frame(
+                self.capture.symbols.frame = self.tracer.frame = Frame(
                     node.inlined[-1].callee if node.inlined else name, node.span
                 )
             inputs = [values[value] for value in node.inputs]
@@ -117,7 +137,9 @@ class Recorder:
         admit(*inputs)
         self._grow(TENSOR_BYTES // _SHARE_OF_ROOM)
         if self._budget and self._budget.memory and (growth := growth_of(node)):
-            self._grow(hint(growth(*(self._known(v) if type(v) is Number else v for v in inputs))))
+            self._grow(
+                actual(growth(*(self._known(v) if type(v) is Number else v for v in inputs)))
+            )
 
     def _grow(self, size: int) -> None:
         """What a recording holds is never measured, so it may make little."""
@@ -247,7 +269,7 @@ class Recorder:
         if type(first) is not Tensor or type(second) is not Tensor:
             return False
         are_from_outside = {id(first), id(second)} <= self.capture.captured.keys()
-        return first is second or first.sizes != second.sizes or not are_from_outside
+        return first is second or not are_from_outside or first.sizes != second.sizes
 
     def _operator(self, node: Node, inputs: list[Any]) -> Any:
         operator = operator_of(node)
@@ -278,6 +300,11 @@ class Recorder:
         return operator.function(
             *(size_operators.admitted(operator, args) if has_symbols else args)
         )
+
+
+def _record_again(history: History, watcher: Watcher) -> None:
+    history.shows_views = True
+    watcher.before_change(None)
 
 
 def _of_same_class(value: Any) -> Any:

@@ -11,12 +11,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from relight.native.regions.trace import Constant, Input, Leaf, Map, Node, Operand, Ramp
-from relight.native.shapes.symbolic import Symbolic, hint, least, most, sizes_in, substituted
+from relight.native.shapes.symbolic import Symbolic, sizes_in, substituted
 from relight.ops.builtins import number_arithmetic
 from relight.ops.registry.table import Operator
 from relight.ops.registry.traits import Trait
 from relight.tensor.dtypes import BOOL, INT64
 from relight.tensor.primitives import pointwise as p
+from relight.tensor.sizes import is_one, least, most
 from relight.types import structural as types
 
 COMPARISONS: dict[str, Any] = {
@@ -136,7 +137,7 @@ def _remembered_size(node: Node, symbol_of: Callable[[Input], Any], known: dict[
 
 
 def _size(node: Node, symbol_of: Callable[[Input], Any], known: dict[Node, Any]) -> Any:
-    if node.dtype not in (INT64, BOOL) or hint(node.count) != 1 or node.count != 1:
+    if node.dtype not in (INT64, BOOL) or not is_one(node.count):
         return None
     if isinstance(node, Ramp):
         return node.start

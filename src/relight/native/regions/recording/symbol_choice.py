@@ -5,14 +5,15 @@ A size becomes a symbol once `History` has seen it change. `shapes.symbolic` has
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from relight.native.regions.history import History
 from relight.native.regions.trace import Layout
-from relight.native.shapes.symbolic import Symbols, hint
+from relight.native.shapes.symbolic import Symbols, is_pinned
 from relight.tensor.core import Tensor
-from relight.tensor.layout import is_dense, strides_in_order
+from relight.tensor.sizes import actual, is_one, is_symbolic, is_zero
 
 
 class Source(NamedTuple):
@@ -21,6 +22,7 @@ class Source(NamedTuple):
     code: str
     rank: int = 0
     dim: int = 0
+    is_stride: bool = False
 
 
 class CallSymbols(Symbols):
@@ -31,11 +33,9 @@ class CallSymbols(Symbols):
         self.sources: list[Source] = []
         self.history, self._is_allowed = history, is_allowed
         self._keys: list[list[Hashable]] = []
-        # Equal sizes share a symbol, as the program mostly needs them to be equal.
-        self._by_size: dict[int, int] = {}
 
     def _add(self, value: int, source: Source) -> int:
-        self.symbol(value)
+        self.symbol(value, is_size=bool(source.rank))
         self.sources.append(source)
         self._keys.append([])
         return len(self.sources) - 1
@@ -51,24 +51,54 @@ class CallSymbols(Symbols):
 
     def layout(self, key: Hashable, code: str, tensor: Tensor) -> Layout:
         """The tensor's layout, with a symbol for each size that has been seen to change."""
-        sizes, rank = list(tensor.sizes), tensor.ndim
-        for dim, size in enumerate(tensor.sizes):
-            changes = self.history.size_changes(key, dim, size)
-            # Sizes of 0 and 1 are special to too many operators.
-            if changes and size > 1 and self._is_allowed and self.history.may_be_symbol((key, dim)):
-                if size not in self._by_size:
-                    self._by_size[size] = self._add(size, Source(code, rank, dim))
-                self._keys[self._by_size[size]].append((key, dim))
-                sizes[dim] = self.symbols[self._by_size[size]]
-        strides = tensor.strides
-        if self.symbols and tensor.numel and is_dense(tensor.sizes, strides):
-            order = sorted(range(rank), key=lambda dim: (-strides[dim], sizes[dim] != 1))
-            dense = strides_in_order(tuple(sizes), order)
-            strides = tuple(new if hint(new) == old else old for new, old in zip(dense, strides))
-        return Layout(0, tuple(sizes), strides)
+        if not self._is_allowed:
+            return Layout(0, tensor.sizes, tensor.strides)
+
+        def free(value: int, dim: int, is_stride: bool) -> Any:
+            place = (key, dim, "stride") if is_stride else (key, dim)
+            if not self.history.may_be_symbol(place):
+                return value
+            number = self._add(value, Source(code, tensor.ndim, dim, is_stride))
+            self._keys[number] = [place]
+            return self.symbols[number]
+
+        sizes = [
+            free(size, dim, False) if self.history.size_changes(key, dim, size) else size
+            for dim, size in enumerate(tensor.sizes)
+        ]
+        strides, dense, dense_here = list(tensor.strides), 1, 1
+        for dim in _innermost_first(tensor):
+            size, stride = tensor.sizes[dim], tensor.strides[dim]
+            changes = self.history.stride_changes(key, dim, stride)
+            if is_one(sizes[dim]):
+                # It addresses nothing, but may yet say how a result is laid out.
+                strides[dim] = dense if changes or stride == dense_here else stride
+                continue
+            if stride == dense_here or not tensor.numel or (size == 1 and stride <= 0):
+                strides[dim] = dense
+            elif changes and stride > 1:
+                strides[dim] = free(stride, dim, True)
+            if not is_zero(strides[dim]):
+                dense = strides[dim] * (1 if is_zero(sizes[dim]) else sizes[dim])
+                dense_here = actual(strides[dim]) * max(size, 1)
+        return Layout(
+            0, tuple(sizes), tuple(strides) if is_symbolic(*sizes, *strides) else tensor.strides
+        )
+
+    @property
+    def are_all_pinned(self) -> bool:
+        return all(map(is_pinned, self.symbols))
 
     def note_outcome(self, has_failed: bool) -> None:
         """Tells the history which symbols were pinned, so that such sizes stop being symbols."""
         for symbol, keys in zip(self.symbols, self._keys):
-            if has_failed or symbol in self.pinned:
+            if has_failed or is_pinned(symbol):
                 self.history.note_pins(keys)
+
+
+def _innermost_first(tensor: Tensor) -> list[int]:
+    """An empty tensor's strides say nothing, so it passes for a contiguous one."""
+    sizes, strides, dims = tensor.sizes, tensor.strides, range(tensor.ndim)[::-1]
+    if (tensor.is_contiguous and all(map(operator.ge, strides, strides[1:]))) or not tensor.numel:
+        return [*dims]
+    return sorted(dims, key=lambda dim: (strides[dim], sizes[dim] != 1))

@@ -21,6 +21,7 @@ from relight.native.regions.constants import folded
 from relight.native.regions.operands import broadcast, preferred_strides, without_repeats
 from relight.native.regions.recording.lowering import lower
 from relight.native.regions.recording.size_operators import pin_if_made_of_sizes
+from relight.native.regions.recording.twins import Twins
 from relight.native.regions.trace import (
     Assemble,
     Check,
@@ -38,7 +39,7 @@ from relight.native.regions.trace import (
     evaluate,
     is_borrowed,
 )
-from relight.native.shapes.symbolic import hint, sizes_in
+from relight.native.shapes.symbolic import sizes_in
 from relight.tensor import complex_steps, parts
 from relight.tensor.budget import current_budget
 from relight.tensor.core import Array, Storage, Tensor
@@ -56,6 +57,7 @@ from relight.tensor.primitives import pointwise, reductions
 from relight.tensor.primitives.movement import literal
 from relight.tensor.primitives.pointwise import Pointwise
 from relight.tensor.quantization import stored_as
+from relight.tensor.sizes import hint, is_empty, is_zero, same
 from relight.tensor.updates import Update
 
 MOST_NODES = 8192
@@ -66,7 +68,17 @@ _MOST_CHECKS = 64
 class TracedStorage(Storage):
     """The program sees a dense buffer with `sizes` and `strides`; `content` has its elements."""
 
-    __slots__ = ("content", "depth", "is_pinned", "is_replaced", "leaf", "real", "sizes", "strides")
+    __slots__ = (
+        "content",
+        "depth",
+        "is_pinned",
+        "is_replaced",
+        "leaf",
+        "real",
+        "sizes",
+        "strides",
+        "twins",
+    )
 
     def __init__(
         self, content: Operand, strides: Dims, real: Storage | None = None, depth: int = 0
@@ -82,6 +94,7 @@ class TracedStorage(Storage):
         self.leaf = content.node
         # Whether all of it has been written, so that `content` is copied to it when the call ends.
         self.is_replaced = False
+        self.twins: Twins | None = None
 
     @property
     def is_written_in_place(self) -> bool:
@@ -92,7 +105,7 @@ class TracedStorage(Storage):
         return prod(self.sizes) // (2 if dtype.is_complex else 1)
 
     def is_covered_by(self, view: Tensor) -> bool:
-        return view.numel == prod(self.sizes) and is_dense(view.sizes, view.strides)
+        return same(view.numel, prod(self.sizes)) and is_dense(view.sizes, view.strides)
 
     def prepare_restride(self) -> None:
         if self.real:
@@ -164,10 +177,10 @@ class Tracer:
 
     def add(self, node: Node) -> Operand:
         """Appends `node`, or folds it if all that it reads is constant."""
-        if node.must_run and not node.count:
+        if node.must_run and is_zero(node.count):
             raise UntraceableError(f"`{node.name}` may fail, though its result is empty")
         is_constant = all(isinstance(operand.node, Constant) for operand in node.operands)
-        if not node.count:
+        if is_zero(node.count):
             empty = Constant(node.dtype, np.empty(0, node.dtype.numpy))
             return Operand(empty, 0, node.sizes, node.strides)
         if is_constant and next(node.symbolic_sizes(), None) is None:
@@ -186,6 +199,8 @@ class Tracer:
 
     def operand(self, tensor: Tensor) -> Operand:
         storage, view = storage_of(tensor), layout_of(tensor)
+        if storage.twins:
+            storage.twins.note_read(storage)
         found = compose(view, storage.sizes, storage.strides, storage.content)
         if found is None:
             storage.content = self.copy(storage.content, _strides_for(view, storage))
@@ -224,7 +239,7 @@ class Tracer:
         if target.dtype.is_complex:
             target, source = parts.as_pairs(target), parts.as_pairs(source)
         storage, layout, values = storage_of(target), layout_of(target), self.operand(source)
-        if not target.numel:
+        if is_empty(target.sizes):
             return
         _prepare_write(storage)
         if storage.is_covered_by(target):
@@ -253,11 +268,11 @@ class Tracer:
     def put(
         self, target: Tensor, dim: int, index: Tensor, values: Tensor, combine: Pointwise | None
     ) -> None:
-        if index.numel:
+        if not is_empty(index.sizes):
             self._store(target, self.operand(values), self.operand(index), dim, combine)
 
     def write_where(self, target: Tensor, mask: Tensor, values: Tensor) -> None:
-        if target.numel:
+        if not is_empty(target.sizes):
             self._store(target, self.operand(values), self.operand(mask))
 
     def _store(
@@ -317,9 +332,11 @@ class Tracer:
 
     def output(self, storage: TracedStorage) -> Node:
         """A node that holds the storage in the program's own layout, in an array of its own."""
+        if storage.twins:
+            storage.twins.note_escape(storage)
         content = storage.content
         node = content.node
-        is_whole = content.offset == 0 and node.count == prod(content.sizes)
+        is_whole = same((content.offset, node.count), (0, prod(content.sizes)))
         is_laid_out = is_whole and same_places(content.sizes, content.strides, storage.strides)
         if is_borrowed(node) or node in self.outputs or not is_laid_out:
             node = self.append(Map(None, content.dtype, storage.strides, [content])).node
@@ -347,6 +364,8 @@ class Tracer:
 
 
 def _prepare_write(storage: TracedStorage) -> None:
+    if storage.twins:
+        storage.twins.note_write(storage)
     if storage.real:
         if not storage.real.data.flags.writeable:
             raise UntraceableError("it writes to a read-only array")

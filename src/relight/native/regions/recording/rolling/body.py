@@ -35,6 +35,7 @@ from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT64
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import Form, Primitive, UntraceableError
+from relight.tensor.sizes import is_empty
 from relight.tensor.updates import Update
 
 # A larger result gains nothing from being made for all trips at once, and leaves the cache.
@@ -78,7 +79,9 @@ class Body(Tracer):
     def operand(self, tensor: Tensor) -> Operand:
         storage = storage_of(tensor)
         self.has_tensor_work |= bool(tensor.sizes)
-        if 0 in tensor.sizes:
+        if storage.twins and storage.depth < self.depth:
+            storage.twins.note_read(storage)
+        if is_empty(tensor.sizes):
             return broadcast(constant(0, tensor.dtype), tensor.sizes)
         if storage.depth < self.depth:
             return self._read_outside(storage, tensor)
@@ -107,6 +110,8 @@ class Body(Tracer):
 
     def write(self, target: Tensor, source: Tensor) -> None:
         storage = storage_of(target)
+        if storage.twins:
+            storage.twins.settle()
         if storage in self.handed or isinstance(storage, Rows) or storage is INTEGERS:
             raise UntraceableError("it writes in place to a tensor whose aliases may change")
         if storage.depth == self.depth:

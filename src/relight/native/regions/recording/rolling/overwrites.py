@@ -22,10 +22,10 @@ from relight.native.regions.recording.rolling.layouts import (
 from relight.native.regions.recording.tracer import TracedStorage, storage_of
 from relight.native.regions.repetition import LoopBuffer, Port, Result, flat
 from relight.native.regions.trace import Layout, Node, Operand, Write
-from relight.native.shapes.symbolic import hint
 from relight.tensor.core import Tensor
 from relight.tensor.layout import is_dense
 from relight.tensor.primitive import UntraceableError
+from relight.tensor.sizes import hint
 
 if TYPE_CHECKING:
     from relight.native.regions.recording.rolling.body import Body
