@@ -103,6 +103,8 @@ class Meter:
         self.planning_seconds = 0 if current_array_counter() else self._seconds or math.inf
         self._next_measure = now + _SECONDS_BETWEEN_MEASURES
         self._announced = 0
+        # The bytes of Python's objects when they were last measured, and those of native code.
+        self._held = self._charged = 0
 
     def spend(self, size: int = 0) -> None:
         now = time.monotonic()
@@ -118,8 +120,14 @@ class Meter:
                     raise self.out_of_memory()
                 self._announced = size
 
+    def charge(self, size: int) -> None:
+        if self.memory:
+            self._charged += size
+            self._arrays.allow(self.memory - self._held - self._charged)
+
     def _measure(self, memory: int, start: float) -> None:
-        self._arrays.allow(memory - held_size(_variables()))
+        self._held = held_size(_variables())
+        self._arrays.allow(memory - self._held - self._charged)
         end = time.monotonic()
         self._next_measure = end + max(_SECONDS_BETWEEN_MEASURES, _WORK_PER_MEASURE * (end - start))
 

@@ -15,7 +15,7 @@ from relight.bridge.sharing import count_writes, grad_of, shared
 from relight.bridge.values import to_tensor
 from relight.errors import raise_if_from_handler
 from relight.native.dispatch import Dispatcher, Engine
-from relight.native.entry_protocol import MISS, SEES_MARKS, WRITES_ARGUMENTS, Entry
+from relight.native.entry_protocol import MISS, SEES_MARKS, WRITES_ARGUMENTS, Entry, site_of
 from relight.tensor.core import UNMARKED, Array, Marks, Storage, Tensor
 from relight.tensor.dtypes import BY_NAME
 from relight.tensor.interop import Exchange
@@ -131,11 +131,12 @@ class Shortcut:
         if known and forward_ad._current_level < 0:
             exchange = Exchange()
             for entry in self._entries:
-                if hasattr(entry, WRITES_ARGUMENTS):
+                site = site_of(entry)
+                if getattr(site, WRITES_ARGUMENTS, False):
                     # Autograd would not hear of a write to an array.
                     self._is_open = False
                     break
-                if not hasattr(entry, SEES_MARKS):
+                if not getattr(site, SEES_MARKS, False):
                     result = entry(arrays, exchange)
                 elif any(_is_marked(tensor) for _, tensor in known.values()):
                     break

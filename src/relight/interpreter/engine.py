@@ -91,9 +91,14 @@ def as_program(action: Callable[..., T], *args: Any) -> T:
         del failure  # Its traceback holds this frame, and that circle would hold the model.
 
 
-def _without_float_warnings(action: Callable[..., T], args: tuple[Any, ...]) -> T:
+def silence_float_warnings() -> None:
+    """For the rest of the present context."""
     for variable, value in _QUIET_NUMPY:
         variable.set(value)
+
+
+def _without_float_warnings(action: Callable[..., T], args: tuple[Any, ...]) -> T:
+    silence_float_warnings()
     return action(*args)
 
 

@@ -14,3 +14,8 @@ MISS: Any = object()
 WRITES_ARGUMENTS = "writes_arguments"
 # An entry has this attribute if it matters whether an argument requires grad or has a `.grad`.
 SEES_MARKS = "sees_marks"
+
+
+def site_of(entry: Entry) -> Any:
+    """What has those attributes."""
+    return getattr(entry, "__self__", (entry,))[-1]

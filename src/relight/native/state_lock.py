@@ -54,6 +54,10 @@ class StateLock:
 
         return locked
 
+    def parts(self) -> tuple[dict[int, MayWrite], Callable[[int], None], Callable[[], None]]:
+        """What a native entry needs in order to do as `around` does."""
+        return self._calls, self._wait, self._notify
+
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
         if (thread := get_ident()) in self._calls:

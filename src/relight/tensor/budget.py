@@ -23,6 +23,11 @@ class Budget(Protocol):
     def room(self) -> int:
         """How many bytes are left."""
 
+    def charge(self, size: int) -> None:
+        """Counts memory that native code holds. A negative size gives it back."""
+
+    def out_of_memory(self) -> LimitError: ...
+
     def planning(self) -> AbstractContextManager[None]:
         """Time within it comes out of `planning_seconds`, so that planning makes no call fail."""
 

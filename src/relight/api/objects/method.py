@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from relight.api.conversion.arguments import Importer, bind
 from relight.api.conversion.results import Exporter
 from relight.api.objects.descriptions import PerInstance, python_signature, signature_text
 from relight.api.objects.dry_runs import profile_call, warm_up
-from relight.api.objects.model import Model
+from relight.api.objects.model import RUNNING, Model
 from relight.archive.needs import listing_needs
 from relight.errors import ExecutionError, printable
 from relight.interpreter.engine import as_program
@@ -52,15 +52,34 @@ class ScriptMethod:
         self._entries = [] if model.limits else self._dispatcher.entries
         # Not a bound method, which would make a reference cycle and keep the model alive.
         self._export_result = functools.partial(_export, self._exporter, function)
+        self._export_result.prepare = functools.partial(RUNNING.set, model)  # type: ignore[attr-defined]
         self._shortcut: Shortcut | None = None
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if not keywords:
-            for entry in self._entries:
-                result = entry(args, self._export_result)
-                if result is not MISS:
-                    return result
+            try:
+                for entry in self._entries:
+                    result = entry(args, self._export_result)
+                    if result is not MISS:
+                        return result
+            except Exception:
+                as_program(self._fail)
         return self._call(args, keywords)
+
+    def _call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
+        """The slow path, for arguments that no plan takes as they are."""
+        try:
+            if self._entries and (result := self._call_adapted(args, keywords)) is not MISS:
+                return result
+        except Exception:
+            as_program(self._fail)
+        may_write = self._dispatcher.may_write
+        return self._model.run(self._convert_and_call, args, keywords, may_write=may_write)
+
+    def _fail(self) -> NoReturn:
+        """Raises again the exception that an entry has raised."""
+        with listing_needs(self._function):
+            raise
 
     @CompiledProperty
     def _formals(self) -> tuple[Argument, ...]:
@@ -70,20 +89,17 @@ class ScriptMethod:
     def _result_type(self) -> Type:
         return self._function.schema.result
 
-    def _call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
-        """The slow path, for arguments that no plan takes as they are."""
-        completed = self._completed(args, keywords) if self._entries else ()
+    def _call_adapted(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
+        """Offers the entries a call that has keywords, defaults or torch tensors."""
+        completed = self._completed(args, keywords)
         if completed:
             for entry in self._entries:
                 result = entry(completed, self._export_result)
                 if result is not MISS:
                     return result
         if self._shortcut and (completed or not keywords):
-            result = self._shortcut.call(completed or args)
-            if result is not MISS:
-                return result
-        may_write = self._dispatcher.may_write
-        return self._model.run(self._convert_and_call, args, keywords, may_write=may_write)
+            return self._shortcut.call(completed or args)
+        return MISS
 
     def _completed(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
         """Every argument by position, if keywords and simple defaults are all that is missing."""

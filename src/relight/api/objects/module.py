@@ -13,6 +13,7 @@ from relight.api.objects.method import ScriptMethod
 from relight.api.objects.model import Model
 from relight.api.objects.module_tree import ModuleTree, overridable
 from relight.errors import printable, program_error, suggestion, unsupported
+from relight.interpreter.engine import as_program
 from relight.ir.function import Function, method_of
 from relight.native.dispatch import Engine, Mode
 from relight.native.entry_protocol import MISS
@@ -178,10 +179,13 @@ class ScriptModule(ScriptObject, ModuleTree):
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         # Repeats `ScriptMethod.__call__`, since calling that would add a third to a small call.
         if not keywords:
-            for entry in self._relight_entries:
-                result = entry(args, self._relight_export)
-                if result is not MISS:
-                    return result
+            try:
+                for entry in self._relight_entries:
+                    result = entry(args, self._relight_export)
+                    if result is not MISS:
+                        return result
+            except Exception:
+                as_program(self._relight_forward()._fail)
         return self._relight_forward(len(args))._call(args, keywords)
 
     def _relight_forward(self, count: int = -1) -> ScriptMethod:

@@ -8,7 +8,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 
 from relight.api.conversion.arguments import Importer
 from relight.api.conversion.boundary import Boundary, with_execution_errors
@@ -51,6 +51,10 @@ Class = TypeVar("Class", bound=type)
 _MOST_VERSIONS = 64
 
 
+def _raise_again() -> NoReturn:
+    raise
+
+
 class _Version:
     """The function, compiled for one list of types."""
 
@@ -65,7 +69,8 @@ class _Version:
         self.guards.seal([self.result])
         # None where there is nothing to check.
         self.check_guards = self.guards.check if self.guards.are_needed else None
-        self.entries = [] if self.guards.writes_back or host.limits else self.dispatcher.entries
+        needs_running = self.guards.writes_back or self.guards.is_interrupted
+        self.entries = [] if needs_running or host.limits else self.dispatcher.entries
         self.shortcut: Shortcut | None = None
 
     def __del__(self) -> None:
@@ -155,12 +160,15 @@ class ScriptFunction:
         for version in self._versions:
             if version.check_guards and not (version.entries and version.check_guards()):
                 continue
-            for entry in version.entries:
-                result = entry(args, version.export)
-                if result is not MISS:
+            try:
+                for entry in version.entries:
+                    result = entry(args, version.export)
+                    if result is not MISS:
+                        return result
+                if version.shortcut and (result := version.shortcut.call(args)) is not MISS:
                     return result
-            if version.shortcut and (result := version.shortcut.call(args)) is not MISS:
-                return result
+            except Exception:
+                as_program(with_execution_errors, version.boundary(), _raise_again)
         return as_program(self._call, args)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

@@ -17,7 +17,6 @@ from relight.api.objects.module import shorter_call
 from relight.api.scripting.guards import Guards, Recompiler, worth_keeping
 from relight.frontend.python.inference.global_reads import Varies, never
 from relight.ir.function import Function, method_of
-from relight.native.entry_protocol import MISS
 from relight.types.schema import Argument
 from relight.types.structural import Type
 from relight.values.objects import Object
@@ -113,7 +112,7 @@ class _VersionMethod(ScriptMethod):
     def __init__(self, function: Function, receiver: Object, model: Model, guards: Guards) -> None:
         super().__init__(function, receiver, model)
         self.guards = guards
-        if guards.writes_back:
+        if guards.writes_back or guards.is_interrupted:
             self._entries = []
 
     def _importer(self) -> Importer:
@@ -158,13 +157,7 @@ class _GuardedMethod(ScriptMethod):
         return self._current()._formals
 
     def _call(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
-        method = self._current()
-        if not keywords:
-            for entry in method._entries:
-                result = entry(args, method._export_result)
-                if result is not MISS:
-                    return result
-        return method._call(args, keywords)
+        return self._current()(*args, **keywords)
 
     def _transformed(self, transform: Callable[[Function], Function]) -> ScriptMethod:
         find = self._find

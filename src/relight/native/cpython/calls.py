@@ -1,0 +1,314 @@
+"""The state of one call from Python, and its record of which block stands for which object."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+from relight.native.cpython import c_api as api
+from relight.native.cpython.c_api import PyObject
+from relight.native.cpython.declared import UNKNOWN_ADDRESS, Declared
+from relight.native.cpython.objects import array_words, known, retained
+from relight.native.routines.language import (
+    Address,
+    Decline,
+    Inline,
+    Pointer,
+    Struct,
+    convert,
+    null,
+    rarely,
+    routine,
+    size_of,
+)
+from relight.native.runtime.c_library import calloc, free, memset
+from relight.native.runtime.context import Context, Setting, Site
+from relight.native.runtime.memory import give_back, new_block, take
+from relight.native.runtime.values import Block, Cell, Tag
+
+FIRST_BUCKETS = 64
+NO_LIMIT = sys.maxsize
+# How much work is done with the GIL held, since releasing it would cost a short call too much.
+NANOSECONDS_WITH_GIL = 20_000
+
+
+class PythonSite(Site):
+    """Its `handle` is the Python `Site`, which keeps all these alive."""
+
+    handler: PyObject
+    # A weak reference, or null.
+    receiver: PyObject
+    # As a tuple.
+    parameters: Declared
+    result: Declared
+    # A tuple of `StateLock.parts`, or null.
+    locks: PyObject
+    may_write: PyObject
+    has_frames: int
+    has_ordinary_result: int
+    shares_arguments: int
+    reaches_globals: int
+    writes_arguments: int
+
+
+class Origin(Struct):
+    """What a block stands for. It owns its references, each of which may be null."""
+
+    # The run-time value. For a caller's array, that array until a `Tensor` is needed.
+    value: PyObject
+    # For a container, a copy from when both sides last agreed. For a storage, its array.
+    kept: PyObject
+    # What a caller gets for it.
+    given: PyObject
+    block: Block
+    declared: Declared
+    # What `find` knows it by, or 0; and the next in its bucket.
+    key: int
+    chained: Origin | None
+    previous: Origin | None
+    next: Origin | None
+    # The call's `visit` when it was last reached.
+    visit: int
+    # An object's slots as they were fetched, or a tensor's sizes and strides if those have grown.
+    extra: Address
+    extra_size: int
+    # Whether it is a caller's array or its storage, and has no run-time value yet.
+    is_callers: bool
+
+
+class Call(Context):
+    # In the list of running calls, or that of idle ones.
+    following: Call | None
+    thread: Address
+    has_gil: bool
+    site: PythonSite
+    # Null for a call from inside the program.
+    export: PyObject
+    has_torch_caller: bool
+    # Whether the values being imported are a caller's own, or the outcome of a miss.
+    is_importing_callers: bool
+    is_importing_outcome: bool
+    # Whether no native code will run again.
+    is_ending: bool
+    # Each is null until it is needed. `scope` is the `contextvars.Context` of a caller's call.
+    scope: PyObject
+    # A dict of the atoms in use, and a list of the removed variants that it may still be running.
+    atoms: PyObject
+    retired: PyObject
+    # Null without limits. It has been told of `charged` bytes of the heap.
+    budget: PyObject
+    charged: int
+    # Negative until asked for.
+    settings: Annotated[Pointer[int], Inline(len(Setting))]
+
+    # All the origins. Those reached in the present `visit` come last, from `first_reached` on.
+    first: Origin | None
+    last: Origin | None
+    first_reached: Origin | None
+    visit: int
+    # A hash table of the origins that have keys.
+    buckets: Pointer[Origin | None]
+    mask: int
+    listed: int
+    first_buckets: Annotated[Pointer[Origin | None], Inline(FIRST_BUCKETS)]
+
+
+@routine(inline=True)
+def unknown_type() -> Declared:
+    return convert(Declared, array_words(known(UNKNOWN_ADDRESS))[0])
+
+
+@routine(inline=True)
+def origin_of(block: Block) -> Origin:
+    """It may be null."""
+    return convert(Origin, block.origin)
+
+
+@routine(inline=True)
+def hold_gil(call: Call) -> None:
+    """The next `poll` releases it."""
+    if rarely(not call.has_gil):
+        api.PyEval_RestoreThread(call.thread)
+        call.has_gil, call.fuel = True, min(call.fuel, NANOSECONDS_WITH_GIL)
+
+
+@routine(inline=True)
+def _bucket(call: Call, key: int) -> Pointer[Origin | None]:
+    return call.buckets + ((key * 0x2545F4914F6CDD1D) >> 32 & call.mask)
+
+
+@routine(inline=True)
+def find(call: Call, key: int) -> Origin | None:
+    origin = _bucket(call, key)[0]
+    while origin and origin.key != key:
+        origin = origin.chained
+    return origin
+
+
+@routine(inline=True)
+def _chain(call: Call, origin: Origin) -> None:
+    bucket = _bucket(call, origin.key)
+    origin.chained, bucket[0] = bucket[0], origin
+
+
+@routine
+def _grow(call: Call) -> None:
+    count = 4 * (call.mask + 1)
+    buckets = calloc(count, 8)
+    if not buckets:
+        return
+    if call.buckets == call.first_buckets:
+        memset(call.buckets, 0, FIRST_BUCKETS * 8)
+    else:
+        free(call.buckets)
+    call.buckets, call.mask = convert(Pointer[Origin | None], buckets), count - 1
+    origin = call.first
+    while origin:
+        if origin.key:
+            _chain(call, origin)
+        origin = origin.next
+
+
+@routine
+def set_key(call: Call, origin: Origin, key: int) -> None:
+    """With 0, `find` no longer finds it."""
+    if origin.key:
+        bucket = _bucket(call, origin.key)
+        if bucket[0] == origin:
+            bucket[0] = origin.chained
+        else:
+            earlier = convert(Origin, bucket[0])
+            while earlier.chained != origin:
+                earlier = convert(Origin, earlier.chained)
+            earlier.chained = origin.chained
+        call.listed -= 1
+    origin.key = key
+    if key:
+        _chain(call, origin)
+        call.listed += 1
+        if call.listed > call.mask:
+            _grow(call)
+
+
+@routine(inline=True)
+def _unlink(call: Call, origin: Origin) -> None:
+    if origin.previous:
+        origin.previous.next = origin.next
+    else:
+        call.first = origin.next
+    if origin.next:
+        origin.next.previous = origin.previous
+    else:
+        call.last = origin.previous
+
+
+@routine(inline=True)
+def _append(call: Call, origin: Origin) -> None:
+    origin.previous, origin.next, origin.visit = call.last, None, call.visit
+    if call.last:
+        call.last.next = origin
+    else:
+        call.first = origin
+    call.last = origin
+    if not call.first_reached:
+        call.first_reached = origin
+
+
+@routine(inline=True)
+def begin_visit(call: Call) -> None:
+    call.visit += 1
+    call.first_reached = None
+
+
+@routine
+def reach(call: Call, origin: Origin) -> None:
+    if origin.visit != call.visit:
+        _unlink(call, origin)
+        _append(call, origin)
+
+
+@routine(declines=True)
+def take_unlimited(call: Call, size: int) -> Address:
+    """A limit on memory must not keep a write or an error from getting out."""
+    allowed, call.allowed = call.allowed, NO_LIMIT
+    memory = take(call, size)
+    call.allowed = allowed
+    return memory
+
+
+@routine(declines=True)
+def ensure_origin(call: Call, block: Block) -> Origin:
+    if not block.origin:
+        origin = convert(Origin, take_unlimited(call, size_of(Origin)))
+        origin.value = origin.kept = origin.given = null(PyObject)
+        origin.block, origin.declared, origin.key = block, unknown_type(), 0
+        origin.extra, origin.is_callers = None, False
+        _append(call, origin)
+        block.origin = origin
+    return origin_of(block)
+
+
+@routine(declines=True)
+def attach(call: Call, block: Block, value: PyObject) -> Origin:
+    """Says that `block`, which has no value yet, is `value`."""
+    origin = ensure_origin(call, block)
+    origin.value = retained(value)
+    set_key(call, origin, convert(int, value) + (block.tag == Tag.FOREIGN))
+    return origin
+
+
+@routine(declines=True)
+def foreign(call: Call, value: PyObject) -> Cell:
+    """Its key is odd, since a `Storage` may be foreign too."""
+    origin = find(call, convert(int, value) + 1)
+    if not origin:
+        allowed, call.allowed = call.allowed, NO_LIMIT
+        block = new_block(call, Tag.FOREIGN, size_of(Block))
+        call.allowed = allowed
+        origin = attach(call, block, value)
+    return Cell(Tag.FOREIGN, convert(int, origin.block))
+
+
+@routine
+def forget(context: Context, block: Block) -> None:
+    call, origin = convert(Call, context), origin_of(block)
+    hold_gil(call)
+    set_key(call, origin, 0)
+    _unlink(call, origin)
+    if origin.extra:
+        if block.tag == Tag.OBJECT:
+            for slot in range(origin.extra_size // 8):
+                api.Py_DecRef(convert(Pointer[PyObject], origin.extra)[slot])
+        give_back(call, origin.extra, origin.extra_size)
+    api.Py_DecRef(origin.value)
+    api.Py_DecRef(origin.kept)
+    api.Py_DecRef(origin.given)
+    give_back(call, origin, size_of(Origin))
+
+
+@routine(declines=True)
+def fetched_slots(call: Call, origin: Origin, length: int) -> Pointer[PyObject]:
+    """What each slot of an object held when both sides last agreed, or null if unknown."""
+    if not origin.extra:
+        origin.extra, origin.extra_size = take_unlimited(call, 8 * length), 8 * length
+        memset(origin.extra, 0, 8 * length)
+    return convert(Pointer[PyObject], origin.extra)
+
+
+@routine(declines=True)
+def new_call() -> Call:
+    """It has no services but `forget`."""
+    call = convert(Call, calloc(1, size_of(Call)))
+    if not call:
+        raise Decline
+    call.buckets, call.mask, call.forget = call.first_buckets, FIRST_BUCKETS - 1, forget
+    call.has_gil, call.allowed = True, NO_LIMIT
+    return call
+
+
+@routine(inline=True)
+def shrink_table(call: Call) -> None:
+    """It must be empty."""
+    if rarely(call.buckets != call.first_buckets):
+        free(call.buckets)
+        call.buckets, call.mask = call.first_buckets, FIRST_BUCKETS - 1

@@ -1,0 +1,282 @@
+"""`Site`: a function as native code and Python both call it, with its compiled variants."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from relight.errors import Frame
+from relight.native.cpython.atoms import is_atom
+from relight.native.cpython.calls import Call, PythonSite
+from relight.native.cpython.declared import UNKNOWN, declare
+from relight.native.cpython.entry import CALLS, Calls, enter, publish
+from relight.native.cpython.lasting import copy_constants
+from relight.native.entry_protocol import Entry
+from relight.native.executable import Executable
+from relight.native.llvm import jit
+from relight.native.llvm.jobs import Job
+from relight.native.llvm.linker import never_freed
+from relight.native.llvm.target import host
+from relight.native.routines.kinds import layout_of
+from relight.native.routines.language import address_of_routine, read_field, write_field
+from relight.native.runtime.context import Variant
+from relight.native.runtime.values import Tag
+from relight.native.state_lock import MayWrite, StateLock, reader, writer
+from relight.tensor.core import Array
+from relight.types.schema import Schema
+from relight.types.structural import TupleType, is_ordinary
+from relight.values.objects import UNINITIALIZED, Object
+
+_METH_FASTCALL = 0x80
+_NO_VARIANTS = np.zeros(1, np.int64)
+_IMMUTABLE = frozenset((type(None), bool, int, float, complex, str, type(UNINITIALIZED)))
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+@functools.cache
+def _definition(routine: Any) -> int:
+    name, address = routine.__name__.encode(), address_of_routine(routine)
+    return ctypes.addressof(never_freed(_MethodDefinition(name, address, _METH_FASTCALL, None)))
+
+
+_new_function = jit.python_api(
+    "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)
+
+
+def _built_in(routine: Any, owner: object = None) -> Callable[..., Any]:
+    function: Callable[..., Any] = _new_function(_definition(routine), owner, None)
+    return function
+
+
+def code() -> list[jit.Code]:
+    routines: tuple[Any, ...] = enter, copy_constants
+    return [each.symbol.code() for each in routines]
+
+
+@functools.cache
+def request() -> Job:
+    """The job of loading the adapter's own code."""
+    return jit.request((), host(), *code())
+
+
+def _address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def _record(struct: type, **fields: int) -> Array:
+    """For a struct whose fields are all words."""
+    return np.array([fields.get(name, 0) for name in layout_of(struct).fields], np.int64)
+
+
+def _is_immutable(value: object) -> bool:
+    pending, seen = [value], set()
+    while pending:
+        if isinstance(part := pending.pop(), tuple):
+            pending += () if id(part) in seen else part
+            seen.add(id(part))
+        elif not (type(part) in _IMMUTABLE or is_atom(part)):
+            return False
+    return True
+
+
+class _Binding:
+    """An executable as a `Variant`."""
+
+    def __init__(self, executable: Executable, callees: Iterable[Site]) -> None:
+        self.executable, self.callees = executable, tuple(callees)
+        self._constants = constants = tuple(executable.constants)
+        self._cells = np.zeros((len(constants), 2), np.int64)
+        is_ready = [*map(_is_immutable, constants)]
+        if any(is_ready):
+            ready = tuple(each if flag else None for each, flag in zip(constants, is_ready))
+            self._blocks = _built_in(copy_constants)(ready, self._cells)
+        for index, constant in enumerate(constants):
+            if not is_ready[index]:
+                self._cells[index] = Tag.UNFETCHED, id(constant)
+        self._sites = np.array([callee.address for callee in self.callees], np.int64)
+        self._words = _record(
+            Variant,
+            run=executable.run,
+            data=executable.data,
+            constants=_address(self._cells),
+            sites=_address(self._sites),
+        )
+        self.address = _address(self._words)
+
+
+class Site:
+    """`handler` makes the calls that no variant fits. It takes `arity` run-time values.
+
+    An entry puts `receiver` before its arguments. `frames` join the call stack of an error that
+    comes out of a variant. `schema` says what a caller may pass, and which lists hold numbers. With
+    `shares_arguments`, a caller's lists are the program's own. Without `reaches_globals`, the
+    handler touches no list, dict or object except through its arguments.
+    """
+
+    def __init__(
+        self,
+        arity: int,
+        handler: Callable[..., Any],
+        receiver: Object | None = None,
+        frames: Sequence[Frame] = (),
+        schema: Schema | None = None,
+        shares_arguments: bool = False,
+        reaches_globals: bool = True,
+    ) -> None:
+        self.frames = frames
+        self.locks: tuple[StateLock, ...] = ()
+        self._handler = handler
+        self._receiver = weakref.ref(receiver) if receiver else None
+        self._bindings: tuple[_Binding, ...] = ()
+        self._variants = _NO_VARIANTS
+        self._lock_parts: tuple[Any, ...] = ()
+        self._may_write: MayWrite | None = None
+        parameters = schema and TupleType(*(each.type for each in schema.arguments))
+        self._words = _record(
+            PythonSite,
+            arity=arity,
+            variants=_address(_NO_VARIANTS),
+            handle=id(self),
+            handler=id(handler),
+            receiver=id(self._receiver) if receiver else 0,
+            parameters=declare(parameters) if parameters else UNKNOWN,
+            result=declare(schema.result) if schema else UNKNOWN,
+            has_frames=bool(frames),
+            has_ordinary_result=bool(schema and is_ordinary(schema.result)),
+            shares_arguments=shares_arguments,
+            reaches_globals=reaches_globals,
+        )
+        self.address = _address(self._words)
+
+    @property
+    def entry(self) -> Entry:
+        """A new built-in function, which keeps the site alive."""
+        return _built_in(enter, (self._words, self))
+
+    @property
+    def executables(self) -> list[Executable]:
+        return [binding.executable for binding in self._bindings]
+
+    @property
+    def writes_arguments(self) -> bool:
+        return any(binding.executable.writes_arguments for binding in self._bindings)
+
+    @property
+    def sees_marks(self) -> bool:
+        return any(binding.executable.sees_marks for binding in self._bindings)
+
+    def runs(self, executable: Executable) -> int:
+        """How often it has answered, or 0 once it is removed."""
+        found = [each for each in self._bindings if each.executable is executable]
+        return sum(read_field(each.address, Variant, "runs") for each in found)
+
+    def protect(self, locks: Sequence[StateLock], may_write: MayWrite | None = None) -> None:
+        """Entries take these if a variant reads state; by default, to write if any does."""
+        with _changing:
+            # A call that is starting may still read the old ones.
+            earlier = self._lock_parts, self._may_write
+            self.locks, self._may_write = tuple(locks), may_write
+            self._lock_parts = tuple(lock.parts() for lock in locks)
+            self._change(lambda bindings: bindings, earlier)
+
+    def add(self, executable: Executable, callees: Iterable[Site] = ()) -> None:
+        """Makes it the first variant. `callees` has a site for each of the executable's."""
+        added = _Binding(executable, callees)
+        self._change(lambda bindings: (added, *bindings))
+
+    def remove(self, executable: Executable) -> None:
+        if executable in self.executables:
+            self._change(lambda all_: tuple(b for b in all_ if b.executable is not executable))
+
+    def clear(self) -> None:
+        if self._bindings:
+            self._change(lambda bindings: ())
+
+    def _set_flags(self, bindings: Sequence[_Binding]) -> None:
+        executables = [binding.executable for binding in bindings]
+        writes = any(each.writes_state for each in executables)
+        is_locked = self._lock_parts and (writes or any(each.reads_state for each in executables))
+        for name, word in (
+            ("may_write", id(self._may_write or (writer if writes else reader))),
+            ("locks", id(self._lock_parts) if is_locked else 0),
+            ("writes_arguments", any(each.writes_arguments for each in executables)),
+        ):
+            write_field(self.address, PythonSite, name, word)
+
+    def _change(
+        self, change: Callable[[tuple[_Binding, ...]], tuple[_Binding, ...]], *dropped: object
+    ) -> None:
+        """What it replaces lasts until the running calls that can reach this site have ended."""
+        swap = _built_in(publish)
+        with _changing:
+            old, new = self._bindings, change(self._bindings)
+            variants = np.array([*(binding.address for binding in new), 0], np.int64)
+            retired = _Retired(old, self._variants, dropped)
+            # If Ctrl-C stops this halfway, whatever native code can reach stays alive.
+            _IN_FLUX.append((retired, new, variants))
+            self._set_flags(old + new)
+            running = swap(self._words, variants)
+            self._bindings, self._variants = new, variants
+            self._set_flags(new)
+            for root, kept in zip(running[::2], running[1::2]):
+                if _can_reach(root, kept, self):
+                    kept.append(retired)
+            _IN_FLUX.pop()
+
+
+class _Retired(NamedTuple):
+    bindings: tuple[_Binding, ...]
+    variants: Array
+    others: object
+
+
+_IN_FLUX: list[object] = []
+_changing = threading.RLock()
+
+
+def _can_reach(root: Site, kept: list[_Retired], target: Site) -> bool:
+    pending = [root, *(site for each in kept for old in each.bindings for site in old.callees)]
+    seen = set()
+    while pending:
+        if (site := pending.pop()) is target:
+            return True
+        if site not in seen:
+            seen.add(site)
+            pending += [callee for binding in site._bindings for callee in binding.callees]
+    return False
+
+
+_this_thread = jit.python_api("PyThreadState_Get", ctypes.c_int64)
+
+
+def _after_fork() -> None:
+    """The calls of other threads will never end."""
+    _changing.release()
+    place = _address(CALLS), Calls, "running"
+    while call := read_field(*place):
+        if read_field(call, Call, "thread") == _this_thread():
+            place = call, Call, "following"
+        else:
+            write_field(*place, read_field(call, Call, "following"))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_changing.acquire, after_in_parent=_changing.release, after_in_child=_after_fork
+    )

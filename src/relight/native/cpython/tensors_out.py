@@ -1,0 +1,282 @@
+"""Makes `Tensor`s and arrays of descriptors. NumPy takes over all but the smallest buffers."""
+
+from __future__ import annotations
+
+import importlib
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from relight.native.cpython import c_api as api
+from relight.native.cpython.c_api import PyObject
+from relight.native.cpython.calls import Call, attach, ensure_origin, find, origin_of
+from relight.native.cpython.objects import (
+    C_CONTIGUOUS,
+    WRITEABLE,
+    PyArray,
+    PyStorage,
+    PyTensor,
+    call_python,
+    call_with_number,
+    check,
+    checked,
+    is_known,
+    known,
+    replace,
+    retained,
+    tuple_items,
+)
+from relight.native.cpython.tensors_in import DTYPES, ITEM_SIZES, NUMPY_NAME, new_python_storage
+from relight.native.routines.language import (
+    Address,
+    Decline,
+    Int32,
+    Pointer,
+    Struct,
+    address_of,
+    convert,
+    null,
+    routine,
+    stack,
+)
+from relight.native.runtime.c_library import free, memcpy
+from relight.native.runtime.making import strides_of
+from relight.native.runtime.memory import disown
+from relight.native.runtime.values import Block, Tensor
+from relight.tensor import core, dtypes
+from relight.tensor.budget import Budget
+from relight.tensor.interop import Exchange, share
+
+NUMPY_API = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+# Positions in that table of C functions, which are part of NumPy's stable ABI.
+_NEW_FROM_DESCRIPTOR, _SET_BASE = 94, 282
+# At the end of a call, copying this much is quicker than handing it over.
+_MOST_COPIED = 4096
+
+
+class _NewArray(Struct):
+    """`PyArray_NewFromDescr`: class, descriptor, rank, sizes, strides, data, flags, prototype."""
+
+    run: Callable[
+        [PyObject, PyObject, Int32, Pointer[int], Address, Address, Int32, Address], PyObject
+    ]
+
+
+class _SetBase(Struct):
+    run: Callable[[PyObject, PyObject], Int32]
+
+
+def _share(array: core.Array, export: Any) -> core.Tensor | None:
+    if type(export) is Exchange:
+        return export.take(array)
+    if tensor := share(array):
+        tensor.storage.is_resizable = False
+    return tensor
+
+
+def _count_while_alive(budget: Budget, size: int, array: core.Array) -> None:
+    budget.charge(size)
+    weakref.finalize(array, budget.charge, -size).atexit = False
+
+
+@routine(inline=True)
+def _numpy_function(position: int) -> Address:
+    return convert(Pointer[Address], api.PyCapsule_GetPointer(known(NUMPY_API), None)) + position
+
+
+@routine(declines=True)
+def _descriptor(code: int) -> PyObject:
+    return checked(api.PyObject_GetAttr(tuple_items(known(DTYPES))[code], known(NUMPY_NAME)))
+
+
+@routine(declines=True)
+def _new_array(
+    code: int, rank: int, sizes: Pointer[int], steps: Address, data: Address, flags: int
+) -> PyArray:
+    make = convert(_NewArray, _numpy_function(_NEW_FROM_DESCRIPTOR))
+    made = make.run(known(np.ndarray), _descriptor(code), rank, sizes, steps, data, flags, None)
+    return convert(PyArray, checked(made))
+
+
+@routine(declines=True)
+def _set_base(array: PyObject, base: PyObject) -> None:
+    """Takes over the reference to `base`, and drops `array` if that is null."""
+    if not base or convert(_SetBase, _numpy_function(_SET_BASE)).run(array, base) < 0:
+        api.Py_DecRef(array)
+        raise Decline
+
+
+@routine
+def _free_buffer(capsule: PyObject) -> None:
+    free(api.PyCapsule_GetPointer(capsule, None))
+
+
+@routine
+def _is_whole(tensor: Tensor) -> bool:
+    """Whether it is contiguous, and is all of a storage that is not empty."""
+    count = 1
+    for dim in range(tensor.rank - 1, -1, -1):
+        if not tensor.sizes[dim] or (tensor.sizes[dim] != 1 and strides_of(tensor)[dim] != count):
+            return False
+        count *= tensor.sizes[dim]
+    return bool(count * ITEM_SIZES[tensor.dtype] == tensor.storage.size)
+
+
+@routine(declines=True)
+def _memory_of(call: Call, tensor: Tensor) -> PyArray:
+    """A borrowed array that starts where the storage does. A new one is shaped to suit `tensor`."""
+    storage = tensor.storage
+    origin = ensure_origin(call, storage)
+    if origin.kept:
+        return convert(PyArray, origin.kept)
+    code = dtypes.UINT8.code if storage.size % ITEM_SIZES[tensor.dtype] else tensor.dtype
+    count = storage.size // ITEM_SIZES[code]
+    rank, sizes = 1, address_of(count)
+    if _is_whole(tensor):
+        rank, sizes = tensor.rank, tensor.sizes
+    if not storage.buffer or (call.is_ending and storage.size <= _MOST_COPIED):
+        array = _new_array(code, rank, sizes, None, None, 0)
+        memcpy(array.data, storage.data, storage.size)
+        origin.kept = array
+        return array
+    array = _new_array(code, rank, sizes, None, storage.data, WRITEABLE)
+    _set_base(array, api.PyCapsule_New(storage.buffer, None, _free_buffer))
+    origin.kept, storage.buffer = array, None
+    disown(call, storage.buffer_size)
+    call.threshold -= storage.size
+    if call.budget:
+        call_with_number(known(_count_while_alive), call.budget, storage.buffer_size, array)
+    return array
+
+
+@routine(declines=True)
+def _shows(array: PyArray, tensor: Tensor) -> bool:
+    """Whether the storage's array is just this tensor."""
+    if not (array.flags & C_CONTIGUOUS and array.rank == tensor.rank and _is_whole(tensor)):
+        return False
+    for dim in range(tensor.rank):
+        if array.sizes[dim] != tensor.sizes[dim]:
+            return False
+    descriptor = _descriptor(tensor.dtype)
+    api.Py_DecRef(descriptor)
+    return array.descriptor == descriptor
+
+
+@routine(declines=True)
+def _take_callers(call: Call, viewer: Tensor) -> None:
+    """Gives run-time values to the storage of a caller's array, and to that array's descriptor."""
+    origin = origin_of(viewer.storage)
+    array = convert(PyArray, origin.kept)
+    if not call.has_torch_caller and _shows(array, viewer):
+        made = new_python_storage(array)
+        replace(address_of(made.is_resizable), retained(known(False)))
+        origin.is_callers = False
+        attach(call, viewer.storage, made)
+        api.Py_DecRef(made)
+        return
+    tensor = call_python(known(_share), array, call.export)
+    storage = checked(api.PyObject_GetAttr(tensor, known(_STORAGE_NAME)))
+    origin.is_callers = False
+    attach(call, viewer.storage, storage)
+    api.Py_DecRef(storage)
+    whole = find(call, convert(int, array))
+    if whole:
+        whole.given, whole.value, whole.is_callers = whole.value, null(PyObject), False
+        attach(call, whole.block, tensor)
+    replace(address_of(origin.kept), retained(convert(PyStorage, storage).data))
+    api.Py_DecRef(tensor)
+
+
+_STORAGE_NAME = "storage"
+
+
+@routine(declines=True)
+def export_storage(call: Call, viewer: Tensor) -> PyObject:
+    """The borrowed `Storage` of a tensor."""
+    origin = ensure_origin(call, viewer.storage)
+    if origin.is_callers:
+        _take_callers(call, viewer)
+    elif not origin.value:
+        made = new_python_storage(_memory_of(call, viewer))
+        attach(call, viewer.storage, made)
+        api.Py_DecRef(made)
+    return origin.value
+
+
+@routine(declines=True)
+def export_foreign(call: Call, block: Block) -> PyObject:
+    """Borrowed. One that native code made is a new lineage."""
+    if not block.origin:
+        ensure_origin(call, block)
+        made = call_python(known(object), None, None)
+        attach(call, block, made)
+        api.Py_DecRef(made)
+    return origin_of(block).value
+
+
+@routine
+def _ints(words: Pointer[int], count: int) -> PyObject:
+    made = api.PyTuple_New(count)
+    for index in range(count if made else 0):
+        tuple_items(made)[index] = api.PyLong_FromLongLong(words[index])
+        if not tuple_items(made)[index]:
+            api.Py_DecRef(made)
+            return null(PyObject)
+    return made
+
+
+@routine(declines=True)
+def export_tensor(call: Call, tensor: Tensor) -> PyObject:
+    """Borrowed."""
+    origin = ensure_origin(call, tensor)
+    storage = export_storage(call, tensor)
+    if origin.is_callers:
+        origin.given, origin.value, origin.is_callers = origin.value, null(PyObject), False
+    if origin.value:
+        return origin.value
+    lineage = export_foreign(call, tensor.lineage) if tensor.lineage else known(None)
+    memory = convert(PyArray, origin_of(tensor.storage).kept)
+    array = convert(PyObject, memory) if _shows(memory, tensor) else known(None)
+    made = convert(PyTensor, checked(api.PyType_GenericAlloc(known(core.Tensor), 0)))
+    made.dtype = retained(tuple_items(known(DTYPES))[tensor.dtype])
+    made.known_array, made.known_storage = retained(array), retained(storage)
+    made.lineage, made.marks = retained(lineage), retained(known(core.UNMARKED))
+    distance = convert(int, tensor.data) - convert(int, tensor.storage.data)
+    made.offset = api.PyLong_FromLongLong(distance // ITEM_SIZES[tensor.dtype])
+    made.sizes = _ints(tensor.sizes, tensor.rank)
+    made.strides = _ints(strides_of(tensor), tensor.rank)
+    is_made = bool(made.offset) & bool(made.sizes) & bool(made.strides)
+    if is_made:
+        attach(call, tensor, made)
+    api.Py_DecRef(made)
+    check(is_made - 1)
+    return origin.value
+
+
+@routine(declines=True)
+def give_array(call: Call, tensor: Tensor) -> PyObject:
+    """As `interop.to_numpy`."""
+    origin = ensure_origin(call, tensor)
+    if origin.is_callers:
+        return retained(origin.value)
+    if origin.given:
+        return retained(origin.given)
+    memory, storage = _memory_of(call, tensor), origin_of(tensor.storage).value
+    flags = memory.flags & WRITEABLE
+    if storage and not is_known(convert(PyStorage, storage).watchers, None):
+        flags = 0
+    elif origin.value and not is_known(convert(PyTensor, origin.value).known_array, None):
+        origin.given = retained(convert(PyTensor, origin.value).known_array)
+    elif not origin_of(tensor.storage).is_callers and _shows(memory, tensor):
+        origin.given = retained(memory)
+    if not origin.given:
+        steps = stack(int, tensor.rank)
+        for dim in range(tensor.rank):
+            steps[dim] = strides_of(tensor)[dim] * ITEM_SIZES[tensor.dtype]
+        data = memory.data + (convert(int, tensor.data) - convert(int, tensor.storage.data))
+        view = _new_array(tensor.dtype, tensor.rank, tensor.sizes, steps, data, flags)
+        _set_base(view, retained(memory))
+        origin.given = view
+    return retained(origin.given)
