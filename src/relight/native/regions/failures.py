@@ -12,7 +12,14 @@ from relight.native.kernels.scalars import INTEGER_DIVISIONS
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import Primitive
-from relight.tensor.primitives import contraction, fourier, movement, reductions, searching
+from relight.tensor.primitives import (
+    contraction,
+    fourier,
+    movement,
+    randomness,
+    reductions,
+    searching,
+)
 from relight.tensor.primitives.pointwise import Pointwise
 from relight.tensor.sizes import is_empty, is_zero
 
@@ -22,6 +29,8 @@ _NEVER_FAIL = {
     *(reductions.running_extreme_index, reductions.ranked_index),
     *(searching.insertion_points, searching.membership),
     *(fourier.fourier, fourier.real_fourier, fourier.inverse_real_fourier),
+    *(randomness.random_values, randomness.state_after, randomness.seeded_state),
+    randomness.running_shares,
 }
 
 

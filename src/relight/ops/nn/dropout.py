@@ -19,7 +19,7 @@ from relight.tensor.dtypes import BOOL, Scalar
 from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full, literal
-from relight.tensor.primitives.randomness import Generator, source
+from relight.tensor.primitives.randomness import Draw, Generator, source
 from relight.tensor.promotion import cast, duplicate
 
 
@@ -106,7 +106,8 @@ def rrelu(
         raise runtime_error(f"rrelu needs `lower` <= `upper`, but {lower} > {upper}")
     if not training:
         return views.contiguous(leaky_relu(self, (lower + upper) / 2))
-    draw, leaks = source(generator).uniform, p.less_equal(self, 0.0)
-    slopes = literal(draw(int(leaks.array.sum())) * (upper - lower) + lower, self.dtype)
+    generator, leaks = source(generator), p.less_equal(self, 0.0)
+    levels = generator.draw(Draw.DOUBLE, int(leaks.array.sum()))
+    slopes = literal(levels * (upper - lower) + lower, self.dtype)
     factors = masked_scatter(full(Form(self.dtype, self.sizes), 1.0), leaks, slopes).result()
     return p.multiply(factors, self)

@@ -14,29 +14,31 @@ from relight.ops.random.distributions import (
     Distribution,
     drawn,
     exponential,
+    fractions,
     redraw,
     register_factory,
 )
 from relight.ops.registry.table import operator, register
 from relight.ops.registry.traits import Trait
-from relight.ops.support import promoted, require_floating, require_rank
+from relight.ops.support import promoted, require_all, require_floating, require_rank
 from relight.ops.tensors.creation import INTEGER_OPTIONS, new_form
 from relight.ops.tensors.items import to_int
 from relight.ops.tensors.searching import insertion_points
 from relight.ops.tensors.sorting import topk
 from relight.tensor import views
-from relight.tensor.array_counter import reserve
-from relight.tensor.core import Array, Tensor
+from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT64, DType
-from relight.tensor.primitive import Form, forbid_tracing
+from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import literal
-from relight.tensor.primitives.randomness import Generator, source
+from relight.tensor.primitives.randomness import Draw, Generator, draw, running_shares, source
+from relight.tensor.primitives.reductions import everywhere, product, total
 from relight.tensor.promotion import cast
 
 _DIGITS = {FLOAT16: 11, BFLOAT16: 8, FLOAT32: 24, FLOAT64: 53}
 # A range this wide draws 64 bits, since 32 bits modulo its width would be too biased.
 _WIDE_RANGE = 1 << 28
+_LOWEST = -1 << 63
 
 
 def _largest_whole(dtype: DType) -> int:
@@ -46,58 +48,70 @@ def _largest_whole(dtype: DType) -> int:
     return 1 << _DIGITS[dtype] if dtype.is_floating else int(dtype.bound(True))
 
 
-def _integers(generator: Generator, form: Form, low: int, high: int | None) -> Array:
+def _offsets(generator: Generator | None, form: Form, bound: int, is_wide: bool) -> Tensor:
+    """From 0 up to `bound`, which may be as large as 2**64. They wrap around in int64."""
+    if type(bound) is int and bound >= -_LOWEST:
+        bound -= 1 << 64
+    kind = Draw.WIDE if is_wide else Draw.NARROW
+    return draw(generator, kind, math.prod(form.sizes), INT64, bound)
+
+
+def _integers(generator: Generator | None, form: Form, low: int, high: int | None) -> Tensor:
     dtype, most = form.dtype, _largest_whole(form.dtype)
     high = most + 1 if high is None else high
     if dtype.is_floating and max(-low, high - 1) > most:
         raise unsupported(f"drawing whole numbers beyond {most} in {dtype}")
     if not dtype.bound(False) <= low < high <= most + 1:
         raise runtime_error(f"{dtype} values cannot be drawn from {low} up to {high}")
-    values = generator.integers(math.prod(form.sizes), high - low >= _WIDE_RANGE)
-    offsets = values % (high - low) if high - low < 1 << 64 else values + (1 << 63)
-    return offsets.view(np.int64) + low
+    values = _offsets(generator, form, high - low, high - low >= _WIDE_RANGE)
+    return values if (low, high) == (_LOWEST, -_LOWEST) else p.add(values, low)
 
 
-def _below(generator: Generator, form: Form, high: int | Tensor) -> Array:
+def _below(generator: Generator | None, form: Form, high: int | Tensor) -> Tensor:
     return _integers(generator, form, 0, to_int(high) if isinstance(high, Tensor) else high)
 
 
-def _any_whole(generator: Generator, form: Form) -> Array:
-    return generator.integers(math.prod(form.sizes), form.dtype.size == 8) % (
-        _largest_whole(form.dtype) + 1
-    )
+def _any_whole(generator: Generator | None, form: Form) -> Tensor:
+    return _offsets(generator, form, _largest_whole(form.dtype) + 1, form.dtype.size == 8)
 
 
-def _geometric(generator: Generator, form: Form, chance: float) -> Array:
+def _geometric(generator: Generator | None, form: Form, chance: float) -> Tensor:
     if not 0 < chance < 1:
         raise runtime_error(f"a geometric distribution needs a `p` between 0 and 1, not {chance}")
-    return np.ceil(np.log(generator.uniform(math.prod(form.sizes))) / math.log1p(-chance))
+    logarithms = p.log(fractions(generator, math.prod(form.sizes)))
+    return p.ceil(p.divide(logarithms, math.log1p(-chance)))
 
 
-def flips(generator: Generator, form: Form, chance: float) -> Array:
+def flips(generator: Generator | None, form: Form, chance: float) -> Tensor:
     if not 0 <= chance <= 1:
         raise runtime_error(f"a probability is between 0 and 1, not {chance}")
-    return generator.uniform(math.prod(form.sizes)) < chance
+    return p.less(fractions(generator, math.prod(form.sizes)), chance)
 
 
-def _uneven_flips(generator: Generator, form: Form, chances: Tensor) -> Array:
+def _uneven_flips(generator: Generator | None, form: Form, chances: Tensor) -> Tensor:
     order = sorted(
         range(len(form.sizes)), key=lambda dim: -form.strides[dim] if form.strides else 0
     )
-    values = _values("bernoulli", views.broadcast(chances, form.sizes)).transpose(order).ravel()
-    if not (values <= 1).all():
+    values = _parameters("bernoulli", views.broadcast(chances, form.sizes))
+    if not everywhere(p.bitwise_and(p.greater_equal(values, 0.0), p.less_equal(values, 1.0))):
+        _require_usable("bernoulli", values)
         raise runtime_error("a probability is between 0 and 1")
-    return generator.uniform(values.size, chances.dtype is FLOAT64) < values
+    levels = fractions(generator, values.numel, values.dtype is FLOAT64)
+    return p.less(levels, views.flat(views.pick(values, order)))
 
 
-def _values(name: str, parameters: Tensor) -> Array:
-    """Chances, weights or rates, none of which is negative."""
-    forbid_tracing("it draws random numbers")
-    require_floating(name, parameters.dtype)
-    values = cast(parameters, parameters.dtype.computed_as).array
-    if not ((values >= 0) & (values < math.inf)).all():
-        raise runtime_error(f"{name} cannot take a negative number, an infinity or NaN")
-    return values
+def _parameters(name: str, given: Tensor) -> Tensor:
+    """Chances, weights or rates. No gradient reaches them."""
+    require_floating(name, given.dtype)
+    return cast(given.detached(), given.dtype.computed_as)
+
+
+def _is_usable(parameters: Tensor) -> Tensor:
+    return p.bitwise_and(p.greater_equal(parameters, 0.0), p.less(parameters, math.inf))
+
+
+def _require_usable(name: str, parameters: Tensor) -> None:
+    require_all(_is_usable(parameters), f"{name} cannot take a negative number, an infinity or NaN")
 
 
 register_factory("randint(SymInt high, SymInt[] size", _below, "generator", INTEGER_OPTIONS)
@@ -142,16 +156,11 @@ register(
 )
 
 
-def _permutation(generator: Generator, form: Form) -> Array:
+def _permutation(generator: Generator | None, form: Form) -> Tensor:
     (count,) = form.sizes
     if count - 1 > _largest_whole(form.dtype):
         raise runtime_error(f"{form.dtype} cannot hold every number below {count}")
-    reserve(count)
-    choices = np.arange(count, 1, -1, dtype=np.uint64)
-    order = list(range(count))
-    for place, distance in enumerate((generator.integers(len(choices), False) % choices).tolist()):
-        order[place], order[place + distance] = order[place + distance], order[place]
-    return np.array(order, np.int64)
+    return draw(generator, Draw.PERMUTATION, count, INT64)
 
 
 @operator(
@@ -173,24 +182,29 @@ register(
 )
 def multinomial(self: Tensor, count: int, replaces: bool, generator: Generator | None) -> Tensor:
     require_rank("multinomial", "self", self, 1, 2)
-    weights = _values("multinomial", self)
+    weights = _parameters("multinomial", self)
     if count <= 0 or (count > self.sizes[-1] and not replaces):
         raise runtime_error(f"multinomial cannot draw {count} of {self.sizes[-1]} categories")
-    if not weights.any(-1).all():
+    last = (self.ndim - 1,)
+    # One question for both faults, since a plan has to check each answer.
+    is_sound = p.bitwise_and(
+        product(_is_usable(weights), last), total(p.greater(weights, 0.0), last)
+    )
+    if not everywhere(is_sound):
+        _require_usable("multinomial", weights)
         raise runtime_error("multinomial needs a positive weight in each row")
     if count == 1 or not replaces:
         # Each category waits an exponential time at its own rate, and the earliest win.
         waits = drawn(exponential, Form(self.dtype, *p.result_layout([self])), generator)
         return topk(promoted(p.divide, self, waits), count, -1, True, True)[1]
-    totals = np.cumsum(weights, -1)
     sizes = (*self.sizes[:-1], count)
-    levels = source(generator).uniform(math.prod(sizes)).reshape(sizes)
-    return insertion_points(
-        literal(totals / totals[..., -1:], FLOAT64), literal(levels, FLOAT64), False
-    )
+    levels = views.reshape(fractions(generator, math.prod(sizes)), sizes)
+    return insertion_points(cast(running_shares(weights), FLOAT64), levels, False)
 
 
 @operator(f"aten::poisson(Tensor self, {GENERATOR}) -> Tensor")
 def poisson(self: Tensor, generator: Generator | None) -> Tensor:
-    counts = [*map(source(generator).poisson, _values("poisson", self).ravel().tolist())]
+    generator, rates = source(generator), _parameters("poisson", self)
+    _require_usable("poisson", rates)
+    counts = generator.poisson(rates.array.ravel().tolist())
     return literal(np.array(counts, np.float64).reshape(self.sizes), self.dtype)

@@ -15,27 +15,29 @@ from relight.ops.registry.traits import Trait
 from relight.ops.support import promoted, require_floating, without_grad
 from relight.ops.tensors.conversion import FORMAT
 from relight.ops.tensors.creation import OPTIONS, form_like, new_form
-from relight.tensor.core import Array, Tensor
-from relight.tensor.dtypes import FLOAT64, Category
+from relight.tensor import parts
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import FLOAT32, FLOAT64, Category
 from relight.tensor.layout import broadcast_sizes, contiguous_strides, is_contiguous
 from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.movement import literal, write
+from relight.tensor.primitives.movement import write
 from relight.tensor.primitives.pointwise import Operand
-from relight.tensor.primitives.randomness import Generator, source
+from relight.tensor.primitives.randomness import Draw, Generator, draw, reseed
 from relight.tensor.primitives.reductions import everywhere
-from relight.tensor.promotion import cast
+from relight.tensor.promotion import as_tensor, cast
 
 GENERATOR = "Generator? generator=None"
 
 # Takes a generator, the form of a result and parameters. Gives its elements, in memory order.
-Distribution = Callable[..., Array]
+Distribution = Callable[..., Tensor]
+_BLOCKS = {FLOAT32: Draw.SINGLE_BLOCKS, FLOAT64: Draw.DOUBLE_BLOCKS}
 
 
 def drawn(
     distribution: Distribution, form: Form, generator: Generator | None, *parameters: Any
 ) -> Tensor:
-    values = literal(distribution(source(generator), form, *parameters), form.dtype)
+    values = cast(distribution(generator, form, *parameters), form.dtype)
     return values.view(form.sizes, form.strides or contiguous_strides(form.sizes))
 
 
@@ -80,34 +82,46 @@ def _real_count(form: Form, takes_complex: bool = False) -> int:
     return math.prod(form.sizes) * (2 if form.dtype.is_complex else 1)
 
 
-def _paired(values: Array, form: Form) -> Array:
-    return values[::2] + 1j * values[1::2] if form.dtype.is_complex else values
+def _paired(values: Tensor, form: Form) -> Tensor:
+    if not form.dtype.is_complex:
+        return values
+    return parts.from_pairs(cast(values, form.dtype.real).view((values.numel // 2, 2), (2, 1)))
 
 
-def _uniform(generator: Generator, form: Form, low: float = 0.0, high: float = 1.0) -> Array:
+def fractions(generator: Generator | None, count: int, is_double: bool = True) -> Tensor:
+    """From 0 up to 1, in float64 or float32."""
+    kind, dtype = (Draw.DOUBLE, FLOAT64) if is_double else (Draw.SINGLE, FLOAT32)
+    return draw(generator, kind, count, dtype)
+
+
+def _uniform(
+    generator: Generator | None, form: Form, low: float = 0.0, high: float = 1.0
+) -> Tensor:
     count, dtype = _real_count(form, True), form.dtype.real
     ends = np.array([low, high], dtype.computed_as.numpy)
     if not (low <= high and np.isfinite(ends[1] - ends[0])):
         raise runtime_error(f"{dtype} values cannot be drawn from {low} up to {high}")
-    values = (generator.uniform(count, dtype is FLOAT64) * (ends[1] - ends[0]) + ends[0]).astype(
-        dtype.numpy
-    )
-    # Rounding must not reach the upper end.
-    values[values == ends.astype(dtype.numpy)[1]] = low
+    values = fractions(generator, count, dtype is FLOAT64)
+    if dtype.is_half or (low, high) != (0, 1):
+        values = cast(p.add(p.multiply(values, float(ends[1] - ends[0])), low), dtype)
+        # Rounding must not reach the upper end.
+        values = p.where(p.equal(values, dtype.wrap(high)), as_tensor(low, dtype), values)
     return _paired(values, form)
 
 
-def _normal(generator: Generator, form: Form, mean: float = 0.0, deviation: float = 1.0) -> Array:
+def _normal(
+    generator: Generator | None, form: Form, mean: float = 0.0, deviation: float = 1.0
+) -> Tensor:
     count, dtype = _real_count(form, True), form.dtype.real
     if not deviation >= 0:
         raise runtime_error(f"a standard deviation cannot be {deviation}")
+    kind = Draw.NORMAL
     if form.strides is None or is_contiguous(form.sizes, form.strides):
-        values = generator.normal_in_blocks(count, dtype is FLOAT64, dtype.is_half)
-    else:
-        values = generator.normal(count)
-    return _paired(
-        values * (deviation / math.sqrt(2) if form.dtype.is_complex else deviation) + mean, form
-    )
+        kind = _BLOCKS.get(dtype, Draw.HALF_BLOCKS)
+    scale = deviation / math.sqrt(2) if form.dtype.is_complex else deviation
+    if (mean, scale) == (0, 1):
+        return _paired(draw(generator, kind, count, dtype.computed_as), form)
+    return _paired(p.add(p.multiply(draw(generator, kind, count, FLOAT64), scale), mean), form)
 
 
 def _positive(name: str, value: float) -> float:
@@ -116,18 +130,21 @@ def _positive(name: str, value: float) -> float:
     return value
 
 
-def exponential(generator: Generator, form: Form, rate: float = 1.0) -> Array:
-    return -1 / _positive("lambd", rate) * np.log1p(-generator.uniform(_real_count(form)))
+def exponential(generator: Generator | None, form: Form, rate: float = 1.0) -> Tensor:
+    scale = -1 / _positive("lambd", rate)
+    return p.multiply(p.log1p(p.negate(fractions(generator, _real_count(form)))), scale)
 
 
-def _cauchy(generator: Generator, form: Form, median: float, scale: float) -> Array:
-    return median + _positive("sigma", scale) * np.tan(
-        math.pi * (generator.uniform(_real_count(form)) - 0.5)
-    )
+def _cauchy(generator: Generator | None, form: Form, median: float, scale: float) -> Tensor:
+    _positive("sigma", scale)
+    angles = p.multiply(p.subtract(fractions(generator, _real_count(form)), 0.5), math.pi)
+    return p.add(p.multiply(p.tan(angles), scale), median)
 
 
-def _log_normal(generator: Generator, form: Form, mean: float, deviation: float) -> Array:
-    return np.exp(_positive("std", deviation) * generator.normal(_real_count(form)) + mean)
+def _log_normal(generator: Generator | None, form: Form, mean: float, deviation: float) -> Tensor:
+    _positive("std", deviation)
+    values = draw(generator, Draw.NORMAL, _real_count(form), FLOAT64)
+    return p.exp(p.add(p.multiply(values, deviation), mean))
 
 
 _REDRAWN: dict[str, Distribution] = {
@@ -183,6 +200,4 @@ def normal_of_size(
     return drawn(_normal, new_form(Category.FLOATING, size, *options), generator, mean, deviation)
 
 
-register(
-    "aten::manual_seed(int seed) -> ()", lambda seed: source(None).reseed(seed), traits=Trait.RANDOM
-)
+register("aten::manual_seed(int seed) -> ()", reseed, operands=("seed",), traits=Trait.RANDOM)

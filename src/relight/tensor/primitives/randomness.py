@@ -1,74 +1,140 @@
-"""Random numbers, drawn from a Mersenne Twister in the way that PyTorch's CPU kernels do."""
+"""Random numbers, drawn from a Mersenne Twister in the way that PyTorch's CPU kernels do.
+
+A generator's state is plain memory, which both engines change under its lock. To a plan it is one
+more tensor of state, and a draw is two pure primitives: the values, and the state after them. So a
+plan keeps draws in order as it does any writes, and one that fails has drawn nothing.
+"""
 
 from __future__ import annotations
 
-import copy
-import functools
+import ctypes
+import enum
 import math
 import os
+import threading
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from relight.tensor.array_counter import reserve
-from relight.tensor.core import Array
-from relight.tensor.primitive import forbid_tracing
+from relight.tensor.core import Array, Tensor
+from relight.tensor.dtypes import INT32, INT64, DType
+from relight.tensor.primitive import Form, forbid_tracing, primitive
+from relight.tensor.primitives.movement import literal, write
+from relight.tensor.promotion import as_tensor
 
 # The Box-Muller transform pairs each of the first half of a block with one of the second.
-_BLOCK = 16
+BLOCK = 16
+# A state's int32 words: the key, the position in it, and whether there is a spare normal number.
+# That number is a float64, in the last two.
+KEY_WORDS, STATE_WORDS = 624, 628
+_HAS_SPARE = KEY_WORDS + 1
+
+
+class Draw(enum.IntEnum):
+    # Ints of 32 and of 64 random bits, modulo a bound.
+    NARROW = 0
+    WIDE = 1
+    # From 0 up to 1, with the digits of float32 and of float64.
+    SINGLE = 2
+    DOUBLE = 3
+    PERMUTATION = 4
+    # Normal numbers one by one, and then as PyTorch fills a contiguous tensor of each precision.
+    NORMAL = 5
+    HALF_BLOCKS = 6
+    SINGLE_BLOCKS = 7
+    DOUBLE_BLOCKS = 8
+
+
+def _state_of(seed: int) -> Array:
+    # Only NumPy's legacy class seeds the state by the original recipe.
+    _, key, position, *_ = np.random.RandomState(seed & 0xFFFFFFFF).get_state()
+    state = np.zeros(STATE_WORDS, np.uint32)
+    state[:KEY_WORDS], state[KEY_WORDS] = key, position
+    return state.view(np.int32)
 
 
 class Generator:
-    def __init__(self, seed: int) -> None:
-        self.reseed(seed)
+    def __init__(self, state: Array) -> None:
+        self.state = np.array(state)
+        self.lock = threading.RLock()
+        self._bits = np.random.MT19937(0)
+        # NumPy's own state is the key and the position. Its `state` property takes 30 us to set.
+        memory = (ctypes.c_int32 * _HAS_SPARE).from_address(self._bits.ctypes.state_address)
+        self._working = np.frombuffer(memoryview(memory), np.int32)
+        assert self._working[KEY_WORDS] == self._bits.state["state"]["pos"]
+        self._spare = self.state[-2:].view(np.float64)
 
     def reseed(self, seed: int) -> None:
-        self._bits = np.random.MT19937()
-        # Only NumPy's legacy class seeds the state by the original recipe.
-        state: Any = np.random.RandomState(seed & 0xFFFFFFFF).get_state(legacy=False)
-        self._bits.state = state
-        self._spare_normals: list[float] = []
+        with self.lock:
+            self.state[:] = _state_of(seed)
 
-    def integers(self, count: int, is_wide: bool) -> Array:
-        """As uint64, with 64 random bits each, or else 32."""
+    def draw(self, kind: Draw, count: int, bound: int = 0) -> Array:
+        """`bound` is read as unsigned, and 0 stands for 2**64."""
+        with self.lock:
+            match kind:
+                case Draw.NARROW | Draw.WIDE:
+                    words = self._integers(count, kind is Draw.WIDE)
+                    return (words % (bound % (1 << 64)) if bound else words).view(np.int64)
+                case Draw.SINGLE | Draw.DOUBLE:
+                    return self._uniform(count, kind is Draw.DOUBLE)
+                case Draw.PERMUTATION:
+                    return self._permutation(count)
+            if kind is Draw.NORMAL or count < BLOCK:
+                return self._normal(count)
+            return self._normal_in_blocks(count, kind)
+
+    def poisson(self, rates: list[float]) -> list[int]:
+        with self.lock:
+            return [*map(self._poisson, rates)]
+
+    def _integers(self, count: int, is_wide: bool) -> Array:
         reserve(count)
-        if not is_wide:
-            return self._bits.random_raw(count)
-        halves = self._bits.random_raw(2 * count)
-        return halves[::2] << 32 | halves[1::2]
+        self._working[:] = self.state[:_HAS_SPARE]
+        words: Array = self._bits.random_raw(2 * count if is_wide else count)
+        self.state[:_HAS_SPARE] = self._working
+        return words[::2] << 32 | words[1::2] if is_wide else words
 
-    def uniform(self, count: int, is_double: bool = True) -> Array:
-        """From 0 up to 1, in float64 or float32."""
+    def _uniform(self, count: int, is_double: bool = True) -> Array:
         digits, dtype = (53, np.float64) if is_double else (24, np.float32)
-        whole: Array = (self.integers(count, is_double) % (1 << digits)).astype(dtype)
+        whole: Array = (self._integers(count, is_double) & (1 << digits) - 1).astype(dtype)
         return whole / (1 << digits)
 
-    def normal(self, count: int) -> Array:
+    def _permutation(self, count: int) -> Array:
+        reserve(count)
+        choices = np.arange(count, 1, -1, dtype=np.uint64)
+        order = list(range(count))
+        for place, distance in enumerate((self._integers(len(choices), False) % choices).tolist()):
+            order[place], order[place + distance] = order[place + distance], order[place]
+        return np.array(order, np.int64)
+
+    def _normal(self, count: int) -> Array:
         """Normal numbers are drawn in pairs, and one left over is kept for the next draw."""
-        spare, self._spare_normals = self._spare_normals, []
-        turns, tails = self.uniform((count - len(spare) + 1) // 2 * 2).reshape(-1, 2).T
+        spare = self._spare[: self.state[_HAS_SPARE]]
+        turns, tails = self._uniform((count - len(spare) + 1) // 2 * 2).reshape(-1, 2).T
         values = np.concatenate([spare, np.stack(_box_muller(turns, tails), 1).ravel()])
-        self._spare_normals = values[count:].tolist()
+        self.state[_HAS_SPARE] = has_spare = len(values) > count
+        if has_spare:
+            self._spare[0] = values[-1]
         return values[:count]
 
-    def normal_in_blocks(self, count: int, is_double: bool, is_half: bool) -> Array:
-        """For a contiguous tensor. Where blocks do not cover it, its last 16 are drawn again."""
-        if count < _BLOCK:
-            return self.normal(count)
-        covered = count - count % _BLOCK
-        values = _normal_blocks(self.uniform(covered if is_half else count, is_double)[:covered])
+    def _normal_in_blocks(self, count: int, kind: Draw) -> Array:
+        """Where blocks do not cover the tensor, its last 16 are drawn again."""
+        covered, is_double = count - count % BLOCK, kind is Draw.DOUBLE_BLOCKS
+        uniform = self._uniform(covered if kind is Draw.HALF_BLOCKS else count, is_double)
+        values = _normal_blocks(uniform[:covered])
         if covered == count:
             return values
-        return np.concatenate(
-            [values[: count - _BLOCK], _normal_blocks(self.uniform(_BLOCK, is_double))]
-        )
+        last = _normal_blocks(self._uniform(BLOCK, is_double))
+        return np.concatenate([values[: count - BLOCK], last])
 
-    def poisson(self, rate: float) -> int:
+    def _poisson(self, rate: float) -> int:
         if rate >= 10:
             return self._poisson_by_rejection(rate)
         count, product, limit = 0, 1.0, math.exp(-rate)
-        while rate and (product := product * self.uniform(1)[0]) > limit:
+        while rate and (product := product * self._uniform(1)[0]) > limit:
             count += 1
         return count
 
@@ -77,7 +143,7 @@ class Generator:
         b = 0.931 + 2.53 * math.sqrt(rate)
         a, scale = -0.059 + 0.02483 * b, 1.1239 + 1.1328 / (b - 3.4)
         while True:
-            u, v = self.uniform(2) - (0.5, 0)
+            u, v = self._uniform(2) - (0.5, 0)
             margin = 0.5 - abs(u)
             count: int = math.floor((2 * a / margin + b) * u + rate + 0.43)
             if margin >= 0.07 and v <= 0.9277 - 3.6224 / (b - 2):
@@ -94,24 +160,87 @@ def _box_muller(turns: Array, tails: Array) -> tuple[Array, Array]:
 
 
 def _normal_blocks(uniform: Array) -> Array:
-    halves = uniform.reshape(-1, 2, _BLOCK // 2)
+    halves = uniform.reshape(-1, 2, BLOCK // 2)
     return np.stack(_box_muller(halves[:, 1], halves[:, 0]), 1).ravel()
 
 
+@primitive(lambda state, kind, count, dtype, bound: Form(dtype, (count,)))
+def random_values(state: Tensor, kind: Draw, count: int, dtype: DType, bound: int) -> Array:
+    return Generator(state.array).draw(kind, count, bound)
+
+
+@primitive(lambda state, kind, count: Form(INT32, (STATE_WORDS,)))
+def state_after(state: Tensor, kind: Draw, count: int) -> Array:
+    generator = Generator(state.array)
+    generator.draw(kind, count)
+    return generator.state
+
+
+@primitive(lambda state, seed: Form(INT32, (STATE_WORDS,)))
+def seeded_state(state: Tensor, seed: Tensor) -> Array:
+    """It takes the old state only so that the draws after a constant seed are not folded."""
+    return _state_of(seed.array.item())
+
+
+@primitive(lambda weights: Form(weights.dtype, weights.sizes))
+def running_shares(weights: Tensor) -> Any:
+    """Running totals of each row over its sum. PyTorch's `multinomial` adds in the same dtype."""
+    totals = np.cumsum(weights.array, -1)
+    return totals / totals[..., -1:]
+
+
 _PRIVATE: ContextVar[Generator | None] = ContextVar("private_generator", default=None)
+# While a call is recorded: gives the stand-in for the generator's state.
+RECORDED_STATE: ContextVar[Callable[[], Tensor] | None] = ContextVar("recorded_state", default=None)
+_SHARED: dict[None, Generator] = {}
 
 
-@functools.cache
 def _shared() -> Generator:
-    return Generator(int.from_bytes(os.urandom(4), "little"))
+    if not _SHARED:
+        _SHARED.setdefault(None, Generator(_state_of(int.from_bytes(os.urandom(4), "little"))))
+    return _SHARED[None]
+
+
+def _renew_lock() -> None:
+    """In a forked child, which lacks the thread that may have held it."""
+    for generator in _SHARED.values():
+        generator.lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+def current_generator() -> Generator:
+    return _PRIVATE.get() or _shared()
 
 
 def source(generator: Generator | None) -> Generator:
-    """The generator to draw from: by default, the one that the whole process shares."""
-    forbid_tracing("it draws random numbers")
-    return generator or _PRIVATE.get() or _shared()
+    """The generator, for a draw that no plan can make. By default it is the process's own."""
+    forbid_tracing("it draws as many random numbers as its values call for")
+    return generator or current_generator()
+
+
+def draw(
+    generator: Generator | None, kind: Draw, count: int, dtype: DType, bound: int = 0
+) -> Tensor:
+    """The next values of the stream, in a line. Only normal ones have a choice of `dtype`."""
+    if generator or not (recorded := RECORDED_STATE.get()):
+        return literal(source(generator).draw(kind, count, bound), dtype)
+    values = random_values(state := recorded(), kind, count, dtype, bound)
+    write(state, state_after(state, kind, count))
+    return values
+
+
+def reseed(seed: Tensor | int) -> None:
+    if recorded := RECORDED_STATE.get():
+        write(state := recorded(), seeded_state(state, as_tensor(seed, INT64)))
+    else:
+        assert isinstance(seed, int)
+        source(None).reseed(seed)
 
 
 def draw_privately() -> None:
     """Makes this context draw from a copy of the process's stream, which stays as it is."""
-    _PRIVATE.set(copy.deepcopy(_shared()))
+    with _shared().lock:
+        _PRIVATE.set(Generator(_shared().state))

@@ -11,7 +11,7 @@ from typing import Any
 from relight.native.kernels.checked import IndexedSpec
 from relight.native.kernels.scans import ScanSpec
 from relight.native.llvm.target import Target
-from relight.native.regions.planning import fourier, ordering
+from relight.native.regions.planning import draws, fourier, ordering
 from relight.native.regions.planning.batches import Planner
 from relight.native.regions.planning.fusion import Expression
 from relight.native.regions.planning.loops import loops_step
@@ -27,6 +27,7 @@ from relight.tensor.primitives.pointwise import Pointwise
 from relight.tensor.sizes import hint, is_symbolic
 
 _PLANNERS: dict[Primitive, Planner] = {
+    **draws.PLANNERS,
     **fourier.PLANNERS,
     **ordering.PLANNERS,
 }
