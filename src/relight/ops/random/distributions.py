@@ -44,6 +44,9 @@ def drawn(
 def redraw(distribution: Distribution, self: Tensor, *args: Any) -> Tensor:
     """`args` are the parameters and then the generator."""
     form = Form(self.dtype, *p.result_layout([self]))
+    if distribution is _normal and not self.is_contiguous:
+        # PyTorch fills no view with gaps by blocks, but its form may be contiguous.
+        distribution = functools.partial(_normal, may_be_in_blocks=False)
     write(self, drawn(distribution, form, args[-1], *args[:-1]))
     return self
 
@@ -110,13 +113,17 @@ def _uniform(
 
 
 def _normal(
-    generator: Generator | None, form: Form, mean: float = 0.0, deviation: float = 1.0
+    generator: Generator | None,
+    form: Form,
+    mean: float = 0.0,
+    deviation: float = 1.0,
+    may_be_in_blocks: bool = True,
 ) -> Tensor:
     count, dtype = _real_count(form, True), form.dtype.real
     if not deviation >= 0:
         raise runtime_error(f"a standard deviation cannot be {deviation}")
     kind = Draw.NORMAL
-    if form.strides is None or is_contiguous(form.sizes, form.strides):
+    if may_be_in_blocks and (form.strides is None or is_contiguous(form.sizes, form.strides)):
         kind = _BLOCKS.get(dtype, Draw.HALF_BLOCKS)
     scale = deviation / math.sqrt(2) if form.dtype.is_complex else deviation
     if (mean, scale) == (0, 1):
