@@ -83,11 +83,12 @@ def test_float32_functions_are_within_four_units_in_the_last_place(name, exact):
     ("name", "exact"),
     [
         *((name, getattr(mpmath, name)) for name in ("exp", "expm1", "log", "log1p", "tanh")),
-        ("sigmoid", mpmath.sigmoid),
+        *((name, getattr(mpmath, name)) for name in ("sigmoid", "sin", "cos")),
     ],
 )
 def test_float64_functions_are_within_four_units_in_the_last_place(name, exact):
     edges = [*SPECIAL, 5e-324, 1e-310, 19.1, 37.5, 709.7, 709.8, 745.1, 745.2, 1.7e308]
+    edges += [turns * math.pi / 2 for turns in (1, 2, 3, 4, 29, 5419, 204551, 667000, 10**7)]
     sizes = np.concatenate([10 ** RNG.uniform(-20, 3, 1500), RNG.uniform(0, 3, 500), edges])
     x = np.concatenate([sizes, -sizes])
     with no_fallback():

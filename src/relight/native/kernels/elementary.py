@@ -57,10 +57,16 @@ _FORMATS = {
 _HALF_PI = 0x6487ED51 / 2**30, 6.077100506506192e-11
 # Up to here, a multiple of the first part of pi / 2 is exact in float64.
 _LARGEST_REDUCED_ANGLE = 2.0**20
-_SINE, _COSINE = (
-    [(-1) ** (power // 2) / math.factorial(power) for power in range(last, -1, -2)]
-    for last in (9, 10)
-)
+# The second part again, in two, of which the first has exact multiples too.
+_HALF_PI_TAIL = float.fromhex("0x1.0b4611a6p-34"), float.fromhex("0x1.3198a2e037073p-69")
+# For each format, the series of the sine and of the cosine.
+_WAVES = {
+    scalar: [
+        [(-1) ** (power // 2) / math.factorial(power) for power in range(last, -1, -2)]
+        for last in lasts
+    ]
+    for scalar, lasts in {"float": (9, 10), "double": (17, 16)}.items()
+}
 # atan(r) / r in powers of r**2, for |r| <= tan(pi / 8).
 _ARCTANGENT = [(-1) ** term / (2 * term + 1) for term in range(8, -1, -1)]
 
@@ -190,15 +196,24 @@ def log1p(x: Val) -> Val:
     return log(rounded) + ((rounded > 0.0) & (rounded < math.inf)).select(correction, 0.0)
 
 
+def _quarter_turns(x: Val) -> tuple[Val, Val]:
+    """Like `_reduced` by pi / 2, with all the digits that are left near a multiple of that."""
+    if x.type.scalar == "float":
+        turns, rest = _reduced(x.cast("fpext", "double"), _HALF_PI)
+        return turns.cast("trunc", "i32"), rest.cast("fptrunc", "float")
+    rounder = x.like(_format(x).rounder)
+    shifted = _fma(x, 2 / math.pi, rounder)
+    for part in (_HALF_PI[0], *_HALF_PI_TAIL):
+        x = _fma(shifted - rounder, -part, x)
+    return _bits(shifted), x
+
+
 def _wave(name: str, x: Val, quarter_turns: int) -> Val:
-    """float32 only. The rare vector with a huge angle goes to the C library."""
-    turns, wide = _reduced(x.cast("fpext", "double"), _HALF_PI)
-    turns, rest = turns.cast("trunc", "i32") + quarter_turns, wide.cast("fptrunc", "float")
-    square = rest * rest
+    """The rare vector with a huge angle goes to the C library."""
+    (turns, rest), (sine, cosine) = _quarter_turns(x), _WAVES[x.type.scalar]
+    turns, square = turns + quarter_turns, rest * rest
     size = (
-        (turns & 1)
-        .equals(0)
-        .select(rest * _polynomial(square, _SINE), _polynomial(square, _COSINE))
+        (turns & 1).equals(0).select(rest * _polynomial(square, sine), _polynomial(square, cosine))
     )
     result = x.function.variable((turns & 2).equals(0).select(size, -size))
     is_huge = x.intrinsic("fabs") > _LARGEST_REDUCED_ANGLE

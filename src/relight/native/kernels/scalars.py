@@ -31,9 +31,14 @@ _VECTORISED: dict[Pointwise, Lowering] = {
     p.log1p: elementary.log1p,
     p.tanh: elementary.tanh,
     p.sigmoid: elementary.sigmoid,
+    p.sin: elementary.sin,
+    p.cos: elementary.cos,
 }
-_FLOAT32 = _VECTORISED | {p.erf: elementary.erf, p.sin: elementary.sin, p.cos: elementary.cos}
-_FLOAT32 |= {p.hypot: elementary.hypot, p.atan2: elementary.atan2}
+_FLOAT32 = _VECTORISED | {
+    p.erf: elementary.erf,
+    p.hypot: elementary.hypot,
+    p.atan2: elementary.atan2,
+}
 _INTRINSICS = {
     p.absolute: "fabs",
     p.sqrt: "sqrt",
