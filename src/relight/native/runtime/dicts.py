@@ -11,7 +11,6 @@ from relight.native.routines.language import (
     Int32,
     Pointer,
     convert,
-    is_below,
     null,
     rarely,
     routine,
@@ -73,12 +72,10 @@ def _place(mapping: Dict, entry: Entry) -> None:
 
 
 @routine(declines=True)
-def reserve_entries(context: Context, mapping: Dict, count: int) -> None:
-    """Makes room to add that many. Entries may move to other positions."""
-    if not is_below(count, _MOST_CAPACITY - 2 * mapping.length):
+def rebuild(context: Context, mapping: Dict, count: int) -> None:
+    """Closes the gaps between entries, and leaves room to add that many."""
+    if count < 0 or count > _MOST_CAPACITY - 2 * mapping.length:
         raise Decline
-    if mapping.used + count <= mapping.capacity:
-        return
     capacity = _LEAST_CAPACITY
     while capacity < mapping.length + max(count, mapping.length >> 1):
         capacity *= 2
@@ -97,11 +94,17 @@ def reserve_entries(context: Context, mapping: Dict, count: int) -> None:
     context.fuel -= 4 * capacity
 
 
+@routine(inline=True, declines=True)
+def reserve_entries(context: Context, mapping: Dict, count: int) -> None:
+    """Makes room to add that many. Entries may move to other positions."""
+    if count > mapping.capacity - mapping.used:
+        rebuild(context, mapping, count)
+
+
 @routine(declines=True)
 def add_entry(context: Context, mapping: Dict, entry: Entry) -> None:
     """Its key must not be there yet."""
-    if mapping.used == mapping.capacity:
-        reserve_entries(context, mapping, 1)
+    reserve_entries(context, mapping, 1)
     _place(mapping, entry)
     mapping.length += 1
     mapping.version += 1

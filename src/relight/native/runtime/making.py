@@ -163,6 +163,14 @@ def put_item(items: List, index: int, item: Cell) -> None:
     items.words[index] = item.word
 
 
+@routine(inline=True, declines=True)
+def append_item(context: Context, items: List, item: Cell) -> None:
+    if items.length == items.capacity:
+        reserve(context, items, items.length + 1)
+    put_item(items, items.length, item)
+    items.length += 1
+
+
 @routine(inline=True)
 def _make_empty(made: Dict) -> None:
     made.class_ = made.length = made.first = made.used = made.capacity = 0

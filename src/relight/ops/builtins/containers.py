@@ -263,7 +263,11 @@ for _name, _rest, _function in (
         lambda d, key, default: d.setdefault(checked_key(key), default),
     ),
     ("popitem", "(Dict(k, t)(a!) self) -> ((k, t))", _pop_oldest),
-    ("update", "(Dict(k, t)(a!) self, Dict(k, t)(a!) to_add) -> ()", dict.update),
-    ("clear", "(Dict(k, t)(a!) self) -> ()", dict.clear),
+    (
+        "update",
+        "(Dict(k, t)(a!) self, Dict(k, t)(a!) to_add) -> ()",
+        lambda d, other: d.update(other),
+    ),
+    ("clear", "(Dict(k, t)(a!) self) -> ()", lambda d: d.clear()),
 ):
     register(f"aten::{_name}.Dict{_rest}", _function)

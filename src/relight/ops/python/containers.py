@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import operator as python
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from relight.errors import an, unsupported
@@ -136,4 +137,30 @@ def next_(iterator: Iterator[Any]) -> tuple[bool, Any]:
     return (False, UNINITIALIZED) if item is _MISSING else (True, item)
 
 
+# Host code iterates over a dict or a set by counting, since Python's iterators have no native form.
+@operator("py::advance(Any container, int[](a!) state) -> int")
+def advance(container: Any, state: list[int]) -> int:
+    """The next item's number, or -1. `state` has that number, and the length at the start."""
+    number, length = state
+    is_ordered = isinstance(container, OrderedDict)
+    if number >= 0 and len(container) != length and not (is_ordered and number == length):
+        state[1] = -1
+        if is_ordered:
+            state[0] = -1
+            raise RuntimeError("OrderedDict mutated during iteration")
+        name = "dictionary" if isinstance(container, dict) else "Set"
+        raise RuntimeError(f"{name} changed size during iteration")
+    state[0] = number + 1 if 0 <= number < length else -1
+    return number if state[0] >= 0 else -1
+
+
+def _numbered(items: Iterable[Any], number: int) -> Any:
+    return next(itertools.islice(items, number, None))
+
+
+register("py::key_at(Any container, int number) -> r(*)", _numbered)
+register(
+    "py::value_at(Any container, int number) -> r(*)",
+    lambda entries, number: _numbered(entries.values(), number),
+)
 register("py::close(Any iterator) -> ()", _method("close"))

@@ -28,7 +28,10 @@ from relight.native.routines.values import Caller
 F = TypeVar("F", bound=Callable[..., Any])
 
 # The modules that register routines. Where two fit a node, the earlier module's is used.
-FAMILIES: tuple[str, ...] = ()
+FAMILIES = (
+    *("strings", "string_search", "string_splitting", "string_letters", "formatting"),
+    *("dicts", "sets", "iterators", "sequences"),
+)
 # By the full name of an overload, or by the kind of a structural node.
 ROUTINES: dict[str, list[Any]] = defaultdict(list)
 

@@ -1,0 +1,174 @@
+"""Equality and order of any values, as Python finds them between the items of containers.
+
+Both decline what only Python can settle: objects, tensors, and two NaNs, which may be one object.
+`in_archive` is for the operators of archives, which order strings by their bytes. Those differ
+from Python's for values of different kinds, so such pairs are declined.
+"""
+
+from __future__ import annotations
+
+from relight.native.routines.language import Decline, convert, float_from_bits, routine
+from relight.native.runtime.context import Context
+from relight.native.runtime.dicts import find_hashed, is_live
+from relight.native.runtime.hashing import MOST_DEPTH, same_string
+from relight.native.runtime.making import list_item
+from relight.native.runtime.sites import work
+from relight.native.runtime.strings import as_string, order_strings
+from relight.native.runtime.values import Block, Cell, Dict, List, String, Tag, Tuple
+
+_INT_LIMIT = 2.0**63
+
+
+@routine(inline=True)
+def is_number(cell: Cell) -> bool:
+    return Tag.BOOL <= cell.tag <= Tag.FLOAT
+
+
+@routine(inline=True)
+def is_nan(cell: Cell) -> bool:
+    return cell.tag == Tag.FLOAT and float_from_bits(cell.word) != float_from_bits(cell.word)
+
+
+@routine(inline=True)
+def count_items(sequence: Block) -> int:
+    """Of a list or a tuple."""
+    if sequence.tag == Tag.LIST:
+        return convert(List, sequence).length
+    return convert(Tuple, sequence).length
+
+
+@routine(inline=True)
+def item_of(sequence: Block, index: int) -> Cell:
+    if sequence.tag == Tag.LIST:
+        return list_item(convert(List, sequence), index)
+    return convert(Tuple, sequence).items[index]
+
+
+@routine(inline=True)
+def _order_int_and_float(whole: int, real: float) -> int:
+    """Exactly, though the int may be no float."""
+    if float(whole) != real:
+        return -1 if float(whole) < real else 1
+    return -1 if real >= _INT_LIMIT else (whole > int(real)) - (whole < int(real))
+
+
+@routine(inline=True)
+def _order_numbers(first: Cell, second: Cell) -> int:
+    """Neither is NaN."""
+    left, right = float_from_bits(first.word), float_from_bits(second.word)
+    if first.tag == Tag.FLOAT and second.tag == Tag.FLOAT:
+        return (left > right) - (left < right)
+    if first.tag == Tag.FLOAT:
+        return -_order_int_and_float(second.word, left)
+    if second.tag == Tag.FLOAT:
+        return _order_int_and_float(first.word, right)
+    return (first.word > second.word) - (first.word < second.word)
+
+
+@routine(inline=True)
+def _is_plain(cell: Cell) -> bool:
+    """Whether it equals nothing with another tag, apart from numbers."""
+    return (Tag.BOOL <= cell.tag <= Tag.DICT and cell.tag != Tag.ATOM) or cell.tag == Tag.SET
+
+
+@routine(declines=True)
+def is_within(context: Context, first: Dict, second: Dict, depth: int) -> bool:
+    """Whether each member of a set is in another, or each item of a dict."""
+    if first.has_opaque_key:
+        raise Decline
+    for position in range(first.first, first.used):
+        entry = first.entries[position]
+        if is_live(entry):
+            work(context, 8)
+            found = find_hashed(context, second, entry.key, entry.hash)
+            if found < 0:
+                return False
+            if first.tag == Tag.DICT:
+                if not _equal(context, entry.value, second.entries[found].value, False, depth):
+                    return False
+    return True
+
+
+@routine(declines=True)
+def _equal(context: Context, first: Cell, second: Cell, in_archive: bool, depth: int) -> bool:
+    if depth > MOST_DEPTH or (in_archive and (first.tag != second.tag or first.tag > Tag.TUPLE)):
+        raise Decline
+    if is_number(first) and is_number(second):
+        if is_nan(first) and is_nan(second) and not in_archive:
+            raise Decline
+        return not is_nan(first) and not is_nan(second) and _order_numbers(first, second) == 0
+    if first.tag != second.tag:
+        # A member of an `IntEnum` is an atom that equals a number. Nothing but None equals None.
+        if _is_plain(first) and _is_plain(second):
+            return False
+        if min(first.tag, second.tag) == Tag.NONE and max(first.tag, second.tag) <= Tag.DICT:
+            return False
+        raise Decline
+    match first.tag:
+        case Tag.NONE:
+            return True
+        case Tag.ATOM:
+            if first.word == second.word or min(first.word, second.word) >= 0:
+                return first.word == second.word
+        case Tag.STRING:
+            work(context, convert(String, first.word).size >> 4)
+            return same_string(convert(String, first.word), convert(String, second.word))
+        case Tag.TUPLE | Tag.LIST:
+            left, right = convert(Block, first.word), convert(Block, second.word)
+            return equal_items(context, left, right, in_archive, depth + 1)
+        case Tag.DICT | Tag.SET:
+            ours, theirs = convert(Dict, first.word), convert(Dict, second.word)
+            if not ours.class_ or not theirs.class_:
+                return ours.length == theirs.length and is_within(context, ours, theirs, depth + 1)
+    raise Decline
+
+
+@routine(inline=True, declines=True)
+def equal(context: Context, first: Cell, second: Cell, in_archive: bool, depth: int) -> bool:
+    if first.tag == Tag.INT and second.tag == Tag.INT:
+        return first.word == second.word
+    if first.tag == Tag.STRING and second.tag == Tag.STRING:
+        context.fuel -= convert(String, first.word).size >> 4
+        return same_string(convert(String, first.word), convert(String, second.word))
+    return _equal(context, first, second, in_archive, depth)
+
+
+@routine(declines=True)
+def equal_items(
+    context: Context, first: Block, second: Block, in_archive: bool, depth: int
+) -> bool:
+    """Of two lists or two tuples."""
+    if count_items(first) != count_items(second):
+        return False
+    for index in range(count_items(first)):
+        work(context, 2)
+        if not equal(context, item_of(first, index), item_of(second, index), in_archive, depth):
+            return False
+    return True
+
+
+@routine(declines=True)
+def order(context: Context, first: Cell, second: Cell, in_archive: bool, depth: int) -> int:
+    """Negative, zero or positive. It declines values that have no order, such as NaN."""
+    if depth > MOST_DEPTH or (in_archive and (first.tag != second.tag or first.tag == Tag.LIST)):
+        raise Decline
+    if is_number(first) and is_number(second) and not is_nan(first) and not is_nan(second):
+        return _order_numbers(first, second)
+    if first.tag == Tag.STRING:
+        string = as_string(first, in_archive)
+        work(context, string.size >> 4)
+        return order_strings(string, as_string(second, in_archive))
+    if first.tag != second.tag or first.tag not in (Tag.TUPLE, Tag.LIST):
+        # Equal items of sequences are passed over, and need no order.
+        if depth and _equal(context, first, second, in_archive, depth):
+            return 0
+        raise Decline
+    left, right = convert(Block, first.word), convert(Block, second.word)
+    if in_archive and count_items(left) != count_items(right):
+        raise Decline
+    for index in range(min(count_items(left), count_items(right))):
+        work(context, 4)
+        found = order(context, item_of(left, index), item_of(right, index), in_archive, depth + 1)
+        if found:
+            return found
+    return count_items(left) - count_items(right)

@@ -1,0 +1,210 @@
+"""Cuts, joins, orders and searches strings.
+
+Archives count bytes, and Python counts code points. `in_bytes` says which is meant. An *index* is
+in those units, and an *offset* is always in bytes.
+"""
+
+from __future__ import annotations
+
+from relight.native.routines.language import (
+    Address,
+    Byte,
+    Decline,
+    Pointer,
+    address_of,
+    convert,
+    is_below,
+    rarely,
+    read_once,
+    routine,
+)
+from relight.native.runtime.c_library import memchr, memcmp, memcpy
+from relight.native.runtime.context import Context
+from relight.native.runtime.making import blank_string, classify
+from relight.native.runtime.memory import MOST_BYTES
+from relight.native.runtime.sites import work
+from relight.native.runtime.values import Cell, Form, String, Tag
+
+_LOW_HALF = (1 << 32) - 1
+
+
+@routine(inline=True, declines=True)
+def require_form(string: String, in_bytes: bool) -> None:
+    """Declines lone surrogates, except those that stand for an archive's bytes."""
+    if rarely(string.form > (Form.ESCAPED if in_bytes else Form.UTF8)):
+        raise Decline
+
+
+@routine(inline=True, declines=True)
+def as_string(cell: Cell, in_bytes: bool) -> String:
+    if cell.tag != Tag.STRING:
+        raise Decline
+    require_form(convert(String, cell.word), in_bytes)
+    return convert(String, cell.word)
+
+
+@routine(inline=True, declines=True)
+def length_of(string: String, in_bytes: bool) -> int:
+    require_form(string, in_bytes)
+    return string.size if in_bytes else string.length
+
+
+@routine(inline=True)
+def is_continuation(byte: int) -> bool:
+    return byte & 0xC0 == 0x80
+
+
+@routine(inline=True)
+def size_from_lead(lead: int) -> int:
+    """Of the valid UTF-8 that starts with this byte."""
+    return 1 if lead < 0x80 else 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
+
+
+@routine(inline=True)
+def code_point_at(start: Pointer[Byte]) -> int:
+    size = size_from_lead(start[0])
+    code = start[0] & (0x7F if size == 1 else 0x7F >> size)
+    for index in range(1, size):
+        code = code << 6 | start[index] & 0x3F
+    return code
+
+
+@routine
+def _seek(context: Context, string: String, index: int) -> int:
+    """Walks from the nearest known place, so that a loop over a string takes linear time."""
+    cursor = read_once(address_of(string.cursor))
+    at, offset = cursor >> 32, cursor & _LOW_HALF
+    if index < abs(index - at):
+        at, offset = 0, 0
+    if string.length - index < abs(index - at):
+        return _walk(context, string, string.size, index - string.length)
+    offset = _walk(context, string, offset, index - at)
+    if offset < 1 << 31:
+        string.cursor = index << 32 | offset
+    return offset
+
+
+@routine
+def _walk(context: Context, string: String, offset: int, steps: int) -> int:
+    context.fuel -= abs(steps)
+    for _ in range(steps):
+        offset += size_from_lead(string.bytes[offset])
+    for _ in range(-steps):
+        offset -= 1
+        while is_continuation(string.bytes[offset]):
+            offset -= 1
+    return offset
+
+
+@routine(inline=True)
+def offset_of(context: Context, string: String, index: int, in_bytes: bool) -> int:
+    """`index` is from 0 to `length_of` the string."""
+    return index if in_bytes or string.form == Form.ASCII else _seek(context, string, index)
+
+
+@routine
+def count_code_points(start: Pointer[Byte], size: int) -> int:
+    count = 0
+    for offset in range(size):
+        count += not is_continuation(start[offset])
+    return count
+
+
+@routine(inline=True, declines=True)
+def make_string(context: Context, size: int) -> String:
+    """A `blank_string`, with the time to fill it paid for."""
+    work(context, 8 + (min(size, MOST_BYTES) >> 2))
+    return blank_string(context, size)
+
+
+@routine(inline=True)
+def copy_bytes(target: Pointer[Byte], source: Address, size: int) -> Pointer[Byte]:
+    """Gives the end of the copy."""
+    if size == 1:
+        target[0] = source[0]
+    else:
+        memcpy(target, source, size)
+    return target + size
+
+
+@routine(declines=True)
+def substring(context: Context, string: String, start: int, end: int) -> String:
+    """Between two offsets, which are in order."""
+    if end - start == string.size:
+        return string
+    made = make_string(context, end - start)
+    copy_bytes(made.bytes, string.bytes + start, end - start)
+    if string.form != Form.ASCII:
+        classify(made)
+    return made
+
+
+@routine(declines=True)
+def concatenated(context: Context, first: String, second: String) -> String:
+    if not first.size or not second.size:
+        return first if first.size else second
+    made = make_string(context, first.size + second.size)
+    copy_bytes(copy_bytes(made.bytes, first.bytes, first.size), second.bytes, second.size)
+    form = max(first.form, second.form)
+    if form == Form.ESCAPED:
+        classify(made)
+    else:
+        made.form, made.length = form, first.length + second.length
+    return made
+
+
+@routine(inline=True, declines=True)
+def grown(size: int, more: int) -> int:
+    """Adds to the size of a string that is yet to be made."""
+    if not is_below(size + more, MOST_BYTES):
+        raise Decline
+    return size + more
+
+
+@routine
+def order_strings(first: String, second: String) -> int:
+    """Negative, zero or positive. In UTF-8, bytes are in the order of their code points."""
+    shared = min(first.size, second.size)
+    if shared and first.bytes[0] != second.bytes[0]:
+        return first.bytes[0] - second.bytes[0]
+    found = memcmp(first.bytes, second.bytes, shared)
+    return found if found else first.size - second.size
+
+
+@routine(inline=True)
+def occurs_at(string: String, part: String, offset: int) -> bool:
+    """`part` must fit there."""
+    if not part.size or string.bytes[offset] != part.bytes[0]:
+        return not part.size
+    return part.size == 1 or memcmp(string.bytes + offset, part.bytes, part.size) == 0
+
+
+@routine(declines=True)
+def search(
+    context: Context, string: String, part: String, start: int, end: int, from_right: bool
+) -> int:
+    """The offset of the first or last `part` that lies between two offsets, or -1.
+
+    It declines once near misses make it slower than linear, as Python has a linear search.
+    """
+    last, size = end - part.size, part.size
+    if last < start or not size:
+        return -1 if last < start else last if from_right else start
+    origin = offset = last if from_right else start
+    wasted, first_byte, last_byte = 0, part.bytes[0], part.bytes[size - 1]
+    while start <= offset <= last:
+        if not from_right and string.bytes[offset] != first_byte:
+            found = memchr(string.bytes + offset, first_byte, last + 1 - offset)
+            if not found:
+                break
+            offset = convert(int, found) - convert(int, string.bytes)
+        if string.bytes[offset + size - 1] == last_byte and string.bytes[offset] == first_byte:
+            if size <= 2 or memcmp(string.bytes + offset, part.bytes, size) == 0:
+                work(context, 4 + ((abs(offset - origin) + size) >> 2))
+                return offset
+            wasted += size
+            if wasted > 64 * (abs(offset - origin) + size):
+                raise Decline
+        offset += -1 if from_right else 1
+    work(context, 4 + ((end - start) >> 2))
+    return -1
