@@ -21,6 +21,9 @@ from relight.tensor.primitives import contraction, movement, reductions
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.pointwise import Operand
 
+_LARGE = 1e37
+_SMALL_EXPONENTS = frozenset(range(-16, 17)) - {0}
+
 
 def is_complex(arg: Any) -> bool:
     """Whether an argument is, or holds, a complex tensor or dtype."""
@@ -109,6 +112,53 @@ def _exp(form: Form, z: Tensor) -> Tensor:
     return _joined(p.multiply(length, p.cos(angle)), height)
 
 
+def _log(form: Form, z: Tensor) -> Tensor:
+    a, b = _split(as_pairs(z))
+    # The modulus of a finite number may overflow, but not that of its half.
+    is_large = p.greater(p.add(p.absolute(a), p.absolute(b)), _LARGE)
+    size = p.log(p.hypot(*(p.where(is_large, p.multiply(part, 0.5), part) for part in (a, b))))
+    return _joined(p.where(is_large, p.add(size, math.log(2)), size), p.atan2(b, a))
+
+
+def _sqrt(form: Form, z: Tensor) -> Tensor:
+    """The larger part comes from a sum, which cannot cancel, and the other from a quotient."""
+    a, b = _split(as_pairs(z))
+    half = p.multiply(p.absolute(a), 0.5)
+    larger = p.sqrt(p.add(half, p.hypot(half, p.multiply(b, 0.5))))
+    smaller = p.divide(p.absolute(b), p.where(p.equal(larger, 0.0), 1.0, p.add(larger, larger)))
+    is_infinite, is_left = p.equal(p.absolute(b), math.inf), p.less(a, 0.0)
+    real, height = (
+        p.where(is_infinite, math.inf, p.where(is_left, *choices))
+        for choices in ((smaller, larger), (larger, smaller))
+    )
+    return _joined(real, p.copysign(height, b))
+
+
+def _power(form: Form, z: Operand, exponent: Operand) -> Tensor | None:
+    """By squaring, as in NumPy, which has other ways for other exponents."""
+    if isinstance(exponent, Tensor) or exponent not in _SMALL_EXPONENTS:
+        return None
+    assert isinstance(z, Tensor)
+    result = z
+    for digit in f"{abs(int(exponent.real)):b}"[1:]:
+        result = p.multiply(result, result)
+        result = p.multiply(result, z) if digit == "1" else result
+    return as_pairs(p.divide(1.0, result) if exponent.real < 0 else result)
+
+
+def _comparison(compare: Primitive, combine: Primitive) -> Callable[..., Tensor]:
+    def formula(form: Form, *operands: Operand) -> Tensor:
+        sides = (
+            (parts.real(each), parts.imaginary(each))
+            if isinstance(each, Tensor)
+            else (each.real, each.imag)
+            for each in operands
+        )
+        return combine(*(compare(*pair) for pair in zip(*sides)))
+
+    return formula
+
+
 def _matmul(form: Form, left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
     (a, b), (c, d) = _split(as_pairs(left)), _split(as_pairs(right))
     ac, bd, ad, bc = (contraction.matmul(*each, None) for each in ((a, c), (b, d), (a, d), (b, c)))
@@ -124,9 +174,9 @@ def _where(form: Form, condition: Tensor, *choices: Operand) -> Tensor:
     return p.where(views.unsqueeze(condition, condition.ndim), *(_pairs(form, c) for c in choices))
 
 
-def _convert(form: Form, source: Tensor, dtype: DType, strides: Dims | None) -> Tensor | None:
+def _convert(form: Form, source: Tensor, dtype: DType, strides: Dims | None) -> Tensor:
     if not dtype.is_complex:
-        return None if dtype is BOOL else parts.real(source)
+        return p.not_equal(source, 0.0) if dtype is BOOL else parts.real(source)
     if source.dtype.is_complex:
         return as_pairs(source)
     real = movement.convert(source, dtype.real, None)
@@ -139,6 +189,11 @@ _FORMULAS: dict[Primitive, Callable[..., Tensor | None]] = {
     p.multiply: _multiply,
     p.divide: _divide,
     p.exp: _exp,
+    p.log: _log,
+    p.sqrt: _sqrt,
+    p.power: _power,
+    p.equal: _comparison(p.equal, p.bitwise_and),
+    p.not_equal: _comparison(p.not_equal, p.bitwise_or),
     contraction.matmul: _matmul,
     movement.gather: lambda form, z, dim, index: movement.gather(
         as_pairs(z), dim, _for_both_parts(index)
@@ -149,6 +204,7 @@ _FORMULAS: dict[Primitive, Callable[..., Tensor | None]] = {
     p.conjugate: lambda form, z: _joined(parts.real(z), p.negate(parts.imaginary(z))),
     p.where: _where,
     reductions.total: lambda form, z, dims: reductions.total(as_pairs(z), dims),
+    reductions.running_total: lambda form, z, dim: reductions.running_total(as_pairs(z), dim),
     movement.convert: _convert,
     movement.full: lambda form, _, value: views.broadcast(_pairs(form, value), (*form.sizes, 2)),
     movement.concatenate: lambda form, tensors, dim, _: movement.concatenate(
