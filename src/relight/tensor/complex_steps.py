@@ -15,7 +15,7 @@ from relight.tensor import parts, views
 from relight.tensor.core import Tensor, adopt
 from relight.tensor.dtypes import BOOL, DType
 from relight.tensor.layout import Dims, contiguous_strides
-from relight.tensor.parts import as_pairs, from_pairs
+from relight.tensor.parts import as_pairs, for_both_parts, from_pairs
 from relight.tensor.primitive import Form, Primitive, UntraceableError
 from relight.tensor.primitives import contraction, movement, reductions
 from relight.tensor.primitives import pointwise as p
@@ -112,19 +112,25 @@ def _exp(form: Form, z: Tensor) -> Tensor:
     return _joined(p.multiply(length, p.cos(angle)), height)
 
 
-def _log(form: Form, z: Tensor) -> Tensor:
+def _shrunk(z: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """Where the modulus might overflow, and the parts, of which a quarter is left there."""
     a, b = _split(as_pairs(z))
-    # The modulus of a finite number may overflow, but not that of its half.
     is_large = p.greater(p.add(p.absolute(a), p.absolute(b)), _LARGE)
-    size = p.log(p.hypot(*(p.where(is_large, p.multiply(part, 0.5), part) for part in (a, b))))
-    return _joined(p.where(is_large, p.add(size, math.log(2)), size), p.atan2(b, a))
+    return is_large, [p.where(is_large, p.multiply(part, 0.25), part) for part in (a, b)]
+
+
+def _log(form: Form, z: Tensor) -> Tensor:
+    is_large, scaled = _shrunk(z)
+    size = p.log(p.hypot(*scaled))
+    angle = p.atan2(parts.imaginary(z), parts.real(z))
+    return _joined(p.where(is_large, p.add(size, math.log(4)), size), angle)
 
 
 def _sqrt(form: Form, z: Tensor) -> Tensor:
     """The larger part comes from a sum, which cannot cancel, and the other from a quotient."""
-    a, b = _split(as_pairs(z))
-    half = p.multiply(p.absolute(a), 0.5)
-    larger = p.sqrt(p.add(half, p.hypot(half, p.multiply(b, 0.5))))
+    (a, b), (is_large, scaled) = _split(as_pairs(z)), _shrunk(z)
+    larger = p.sqrt(p.multiply(p.add(p.absolute(scaled[0]), p.hypot(*scaled)), 0.5))
+    larger = p.where(is_large, p.add(larger, larger), larger)
     smaller = p.divide(p.absolute(b), p.where(p.equal(larger, 0.0), 1.0, p.add(larger, larger)))
     is_infinite, is_left = p.equal(p.absolute(b), math.inf), p.less(a, 0.0)
     real, height = (
@@ -166,10 +172,6 @@ def _matmul(form: Form, left: Tensor, right: Tensor, bias: Tensor | None) -> Ten
     return p.add(result, as_pairs(bias)) if bias else result
 
 
-def _for_both_parts(index: Tensor) -> Tensor:
-    return index.view((*index.sizes, 2), (*index.strides, 0))
-
-
 def _where(form: Form, condition: Tensor, *choices: Operand) -> Tensor:
     return p.where(views.unsqueeze(condition, condition.ndim), *(_pairs(form, c) for c in choices))
 
@@ -196,10 +198,10 @@ _FORMULAS: dict[Primitive, Callable[..., Tensor | None]] = {
     p.not_equal: _comparison(p.not_equal, p.bitwise_or),
     contraction.matmul: _matmul,
     movement.gather: lambda form, z, dim, index: movement.gather(
-        as_pairs(z), dim, _for_both_parts(index)
+        as_pairs(z), dim, for_both_parts(index)
     ),
     movement.scatter: lambda form, z, dim, index, values, accumulate: movement.scatter(
-        as_pairs(z), dim, _for_both_parts(index), as_pairs(values), accumulate
+        as_pairs(z), dim, for_both_parts(index), as_pairs(values), accumulate
     ),
     p.conjugate: lambda form, z: _joined(parts.real(z), p.negate(parts.imaginary(z))),
     p.where: _where,

@@ -29,6 +29,11 @@ def from_pairs(pairs: Tensor) -> Tensor:
     return pairs.reinterpreted(pairs.dtype.complex, tuple(sizes), halved, pairs.offset // 2)
 
 
+def for_both_parts(selector: Tensor) -> Tensor:
+    """A mask or indices for a complex tensor, as those for its pairs."""
+    return selector.view((*selector.sizes, 2), (*selector.strides, 0))
+
+
 def real(tensor: Tensor) -> Tensor:
     return views.select(as_pairs(tensor), tensor.ndim, 0) if tensor.dtype.is_complex else tensor
 

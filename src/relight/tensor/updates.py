@@ -13,6 +13,7 @@ import numpy as np
 from relight.tensor import views
 from relight.tensor.conjugates import CONJUGATES
 from relight.tensor.core import Array, Tensor
+from relight.tensor.parts import as_pairs, for_both_parts
 from relight.tensor.primitive import current_tracer
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import renewing_conjugates, require_writable, scatter_into
@@ -72,7 +73,10 @@ def put(
 ) -> None:
     """`scatter`, in place. It checks every index before it stores anything."""
     if tracer := current_tracer():
-        cast(Storer, tracer).put(target, dim, index, views.broadcast(values, index.sizes), combine)
+        values = views.broadcast(values, index.sizes)
+        if target.dtype.is_complex and combine in (None, p.add):
+            target, index, values = as_pairs(target), for_both_parts(index), as_pairs(values)
+        cast(Storer, tracer).put(target, dim, index, values, combine)
         return
     target.storage.prepare_write()
     table = target.array
@@ -83,6 +87,8 @@ def put(
 def write_where(target: Tensor, mask: Tensor, values: Tensor) -> None:
     spread = views.broadcast(mask, target.sizes), views.broadcast(values, target.sizes)
     if tracer := current_tracer():
+        if target.dtype.is_complex:
+            target, spread = as_pairs(target), (for_both_parts(spread[0]), as_pairs(spread[1]))
         cast(Storer, tracer).write_where(target, *spread)
         return
     target.storage.prepare_write()
