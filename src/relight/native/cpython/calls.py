@@ -98,6 +98,8 @@ class Call(Context):
     # Null without limits. It has been told of `charged` bytes of the heap.
     budget: PyObject
     charged: int
+    # While the random generator is lent: the method that releases its lock.
+    release_generator: PyObject
     # Negative until asked for.
     settings: Annotated[Pointer[int], Inline(len(Setting))]
 

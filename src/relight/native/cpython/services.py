@@ -72,6 +72,7 @@ from relight.tensor import budget, core
 from relight.tensor.dtypes import default_float
 from relight.tensor.interop import Exchange
 from relight.tensor.primitive import GRAD_MODE, HAS_TORCH_CALLER, is_inference_mode
+from relight.tensor.primitives.randomness import current_generator
 
 # How long Ctrl-C may have to wait. A poll takes the GIL, which can take 5 ms.
 NANOSECONDS_BETWEEN_POLLS = 100_000_000
@@ -107,6 +108,11 @@ def _setting(_: None, which: int) -> int:
     if which == Setting.GRAD_MODE:
         return int(GRAD_MODE.get())
     return int(is_inference_mode() if which == Setting.INFERENCE_MODE else HAS_TORCH_CALLER.get())
+
+
+def _generator_loan() -> tuple[Any, ...]:
+    generator = current_generator()
+    return generator.lock.acquire, generator.lock.release, generator.state
 
 
 class _Place(NamedTuple):
@@ -404,9 +410,38 @@ def _share(
 
 
 @routine
+def _lend_generator(context: Context, state: Pointer[Address]) -> int:
+    call, loan = convert(Call, context), null(PyObject)
+    hold_gil(call)
+    status: int = Status.DONE
+    try:
+        loan = call_python(known(_generator_loan), None, None)
+        # Called from here, so that no signal handler runs between it and the promise to release.
+        api.Py_DecRef(call_python(tuple_items(loan)[0], None, None))
+        call.release_generator = retained(tuple_items(loan)[1])
+        state[0] = convert(PyArray, tuple_items(loan)[2]).data
+    except Decline:
+        status = fail(call)
+    api.Py_DecRef(loan)
+    return status
+
+
+@routine
+def _return_generator(context: Context) -> None:
+    call = convert(Call, context)
+    hold_gil(call)
+    try:
+        api.Py_DecRef(call_python(call.release_generator, None, None))
+    except Decline:
+        _stop(call)
+    api.Py_DecRef(call.release_generator)
+
+
+@routine
 def supply(call: Call) -> None:
     call.on_miss, call.on_unwind = _on_miss, _on_unwind
     call.fetch, call.fetch_constant, call.may_assign = _fetch, _fetch_constant, _may_assign
     call.setting, call.before_sweep = _setting_service, _before_sweep
     call.poll, call.room = _poll, _room_service
     call.share, call.call_back = _share, _call_back
+    call.lend_generator, call.return_generator = _lend_generator, _return_generator

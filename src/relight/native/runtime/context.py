@@ -110,3 +110,7 @@ class Context(Struct):
     share: Callable[[Context, Address, Pointer[int], Pointer[Address], int, int], int]
     # Runs a step that has no kernel, given its handle, words and bases, and gives a `Status`.
     call_back: Callable[[Context, Address, Pointer[int], Pointer[Address]], int]
+    # Says where the state of the random generator is, and gives a `Status`. After `DONE`, no other
+    # thread draws until `return_generator`.
+    lend_generator: Callable[[Context, Pointer[Address]], int]
+    return_generator: Callable[[Context], None]
