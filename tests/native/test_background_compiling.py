@@ -147,9 +147,9 @@ def test_another_process_compiles_nothing_and_mends_what_is_corrupt(folder, tmp_
     (tmp_path / "scalar.pt").write_bytes(saved(SUM))
     program = """if True:
         import sys, numpy, relight
-        from relight.native.llvm import linker
-        compiled, compile = [], linker.compile_object
-        linker.compile_object = lambda *args: compiled.append(args) or compile(*args)
+        from relight.native.llvm import cache
+        compiled, write = [], cache.write
+        cache.write = lambda *args: compiled.append(args) or write(*args)
         plan, scalar = (relight.load(path, engine="native") for path in sys.argv[1:])
         print(plan(numpy.ones((2, 2))), scalar(5), len(compiled))
     """

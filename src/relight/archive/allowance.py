@@ -43,10 +43,7 @@ class Allowance:
             # All so far, since no measure of the caller's can see what the loader holds.
             self.outer.spend(self._taken + briefly)
         if self._taken + briefly > self._most and not self.has_memory_limit:
-            raise LimitError(
-                f"it needs more memory, beyond its tensors, than the limit of {self._most:,} "
-                "bytes; `load` takes other `limits`"
-            )
+            raise self.out_of_memory()
 
     def spend(self, size: int = 0) -> None:
         """For the archive's own code. What a step makes without saying so is bounded by time."""
@@ -74,6 +71,18 @@ class Allowance:
     def room(self) -> int:
         own = sys.maxsize if self.has_memory_limit else max(self._most - self._taken, 0)
         return min(own, self.outer.room()) if self.outer else own
+
+    def charge(self, size: int) -> None:
+        if self.outer:
+            self.outer.charge(size)
+
+    def out_of_memory(self) -> LimitError:
+        if self.outer and self.has_memory_limit:
+            return self.outer.out_of_memory()
+        return LimitError(
+            f"it needs more memory, beyond its tensors, than the limit of {self._most:,} "
+            "bytes; `load` takes other `limits`"
+        )
 
     def planning(self) -> contextlib.AbstractContextManager[None]:
         return self.outer.planning() if self.outer else contextlib.nullcontext()

@@ -52,7 +52,7 @@ class Declared(Struct):
 _INTERNED: dict[tuple[int, ...], Any] = {}
 _UNKNOWN = (ctypes.c_int64 * len(layout_of(Declared).fields))()
 UNKNOWN = ctypes.addressof(_UNKNOWN)
-_UNKNOWN[:6] = 0, True, MIXED, UNKNOWN, UNKNOWN, ANY_LENGTH
+_UNKNOWN[:6] = [0, True, MIXED, UNKNOWN, UNKNOWN, ANY_LENGTH]
 # For a routine to read.
 UNKNOWN_ADDRESS = np.array([UNKNOWN], np.int64)
 # By the id of a `ClassType`, the address of each slot's `Declared`.

@@ -268,7 +268,7 @@ _this_thread = jit.python_api("PyThreadState_Get", ctypes.c_int64)
 def _after_fork() -> None:
     """The calls of other threads will never end."""
     _changing.release()
-    place = _address(CALLS), Calls, "running"
+    place: tuple[int, type, str] = _address(CALLS), Calls, "running"
     while call := read_field(*place):
         if read_field(call, Call, "thread") == _this_thread():
             place = call, Call, "following"

@@ -47,6 +47,28 @@ class Symbol(NamedTuple):
         return self.code().address_of(self.name)
 
 
+class Listing(NamedTuple):
+    """The IR of some functions, and what has to be linked to it."""
+
+    names: list[str]
+    text: str
+    needs_optimising: bool
+    # The text numbers these addresses as they come, so it is the same in every process.
+    pointers: list[int]
+    imports: dict[str, Symbol]
+
+
+def listing_of(functions: Sequence[Function]) -> Listing:
+    names, every = [function.name for function in functions], with_included(functions)
+    numbers: dict[int, int] = {}
+    text = _POINTER.sub(
+        lambda match: f"@{POINTER_PREFIX}{numbers.setdefault(int(match[1]), len(numbers))}",
+        module_text(*functions),
+    )
+    imports = {name: to for each in every for name, to in each.imports.items() if name not in names}
+    return Listing(names, text, any(each.needs_optimising for each in every), [*numbers], imports)
+
+
 class Code:
     """Some functions, for `target` or else the host. Making one needs no LLVM.
 
@@ -54,28 +76,18 @@ class Code:
     """
 
     def __init__(
-        self, functions: Sequence[Function], target: Target | None = None, optimise: bool = False
+        self,
+        functions: Sequence[Function] | Listing,
+        target: Target | None = None,
+        optimise: bool = False,
     ) -> None:
-        self._names = [function.name for function in functions]
-        every = with_included(functions)
-        optimise = optimise or any(function.needs_optimising for function in every)
-        self._target, self._optimise = target, optimise
-        self._imports: dict[str, Code] = {
-            name: symbol.code()
-            for function in every
-            for name, symbol in function.imports.items()
-            if name not in self._names
-        }
-        # Pointers are numbered as they come, so the text is the same in every process.
-        self._pointers: dict[int, str] = {}
-        self._text = _POINTER.sub(self._name_pointer, module_text(*functions))
+        listing = functions if isinstance(functions, Listing) else listing_of(functions)
+        self._names, self._text, self._pointers = listing.names, listing.text, listing.pointers
+        self._target, self._optimise = target, optimise or listing.needs_optimising
+        self._imports = {name: symbol.code() for name, symbol in listing.imports.items()}
         self._digest = hashlib.sha256(self._text.encode()).digest()
-        self._identity = self._digest, target, optimise, *self._pointers
+        self._identity = self._digest, target, self._optimise, *self._pointers
         self.addresses = _linked.get(self._identity, [])
-
-    def _name_pointer(self, match: re.Match[str]) -> str:
-        fresh = f"{POINTER_PREFIX}{len(self._pointers)}"
-        return f"@{self._pointers.setdefault(int(match[1]), fresh)}"
 
     def request(self) -> Job:
         return Job(None if self.addresses else lambda: _loading([self], {}))
@@ -91,7 +103,7 @@ class Code:
         if self.addresses:
             return
         if self._identity not in _linked:
-            pointers = {name: address for address, name in self._pointers.items()}
+            pointers = {f"{POINTER_PREFIX}{n}": address for n, address in enumerate(self._pointers)}
             for name, code in self._imports.items():
                 code.load_within_job()
                 pointers[name] = code.address_of(name)

@@ -18,7 +18,8 @@ from typing import Any, TypeVar
 
 from relight.ir.compiling import COMPILING
 from relight.native.llvm import jit
-from relight.native.llvm.builder import Function, Val
+from relight.native.llvm.builder import Function, Val, with_included
+from relight.native.routines import translations
 from relight.native.routines.expressions import call_function
 from relight.native.routines.kinds import (
     NOTHING,
@@ -38,6 +39,7 @@ from relight.native.routines.values import Callee, Caller, Typed, coerced, parts
 
 # Marks a parameter whose value is a constant, for each of which the routine is compiled anew.
 STATIC = object()
+_PACKAGE = "relight.native."
 _SHARED: dict[str, list[Routine]] = defaultdict(list)
 
 
@@ -123,7 +125,7 @@ class Routine(Declared):
         super().__init__(source)
         self._is_inline, self._declines = is_inline, declines
         self._traits = "alwaysinline" if is_inline else "noinline optsize" if is_compact else ""
-        self._name = f"{source.__module__.removeprefix('relight.native.')}.{source.__name__}"
+        self._name = f"{source.__module__.removeprefix(_PACKAGE)}.{source.__name__}"
         self._versions: dict[str, Function] = {}
         _SHARED[source.__module__].append(self)
 
@@ -210,7 +212,18 @@ def _bodies(path: str) -> dict[str, list[ast.stmt]]:
 
 @functools.cache
 def _module_code(module: str) -> jit.Code:
-    return jit.Code([each.version({}, ()) for each in _SHARED[module] if each.is_shared])
+    listing = translations.read(module, _shared_symbol)
+    if listing is None:
+        functions = [each.version({}, ()) for each in _SHARED[module] if each.is_shared]
+        listing = jit.listing_of(functions)
+        sources = (each.name.rsplit(".", 1)[0] for each in with_included(functions))
+        translations.write(module, listing, [*dict.fromkeys(map(_PACKAGE.__add__, sources))])
+    return jit.Code(listing)
+
+
+def _shared_symbol(name: str) -> jit.Symbol:
+    module = _PACKAGE + name.rpartition(".")[0]
+    return {each._name: each for each in _SHARED.get(module, ())}[name].symbol
 
 
 class _Outside:
