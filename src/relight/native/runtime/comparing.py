@@ -68,7 +68,7 @@ def _order_numbers(first: Cell, second: Cell) -> int:
 @routine(inline=True)
 def _is_plain(cell: Cell) -> bool:
     """Whether it equals nothing with another tag, apart from numbers."""
-    return (Tag.BOOL <= cell.tag <= Tag.DICT and cell.tag != Tag.ATOM) or cell.tag == Tag.SET
+    return Tag.BOOL <= cell.tag <= Tag.DICT or cell.tag in (Tag.NONE, Tag.SET)
 
 
 @routine(declines=True)
@@ -98,18 +98,12 @@ def _equal(context: Context, first: Cell, second: Cell, in_archive: bool, depth:
             raise Decline
         return not is_nan(first) and not is_nan(second) and _order_numbers(first, second) == 0
     if first.tag != second.tag:
-        # A member of an `IntEnum` is an atom that equals a number. Nothing but None equals None.
         if _is_plain(first) and _is_plain(second):
-            return False
-        if min(first.tag, second.tag) == Tag.NONE and max(first.tag, second.tag) <= Tag.DICT:
             return False
         raise Decline
     match first.tag:
-        case Tag.NONE:
-            return True
-        case Tag.ATOM:
-            if first.word == second.word or min(first.word, second.word) >= 0:
-                return first.word == second.word
+        case Tag.NONE | Tag.ATOM:
+            return first.word == second.word
         case Tag.STRING:
             work(context, convert(String, first.word).size >> 4)
             return same_string(convert(String, first.word), convert(String, second.word))

@@ -1,7 +1,7 @@
 """Hashes and compares the keys of dicts and sets, as Python does: `1`, `1.0` and `True` are one.
 
 A key is *opaque* if only Python can compare it: NaN and tensors go by identity, objects may define
-`__eq__`, and a member of an `IntEnum` equals an int. These routines decline such keys.
+`__eq__`, and a foreign value may equal a number. These routines decline such keys.
 """
 
 from __future__ import annotations
@@ -105,8 +105,6 @@ def is_whole(number: float) -> bool:
 @routine(inline=True, declines=True)
 def _canonical(key: Cell) -> Cell:
     """An int in place of any number that equals one."""
-    if key.tag == Tag.ATOM and key.word < 0:
-        raise Decline
     if key.tag == Tag.FLOAT:
         number = float_from_bits(key.word)
         if number != number:

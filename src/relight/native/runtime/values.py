@@ -24,7 +24,6 @@ class Tag(enum.IntEnum):
     FLOAT = 5
     # An immutable value that is only passed on and compared, such as a member of an enum, a dtype
     # or a device. The word is a number that the context gave it, the same for equal values.
-    # It is negative for one that equals values of another kind, as a member of an `IntEnum` does.
     ATOM = 6
     # From here on, the word is the address of a block with the same tag.
     STRING = 7
