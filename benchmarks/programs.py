@@ -1,4 +1,4 @@
-"""Scalar programs. TorchScript, Numba and CPython all take this same source."""
+"""Programs with no tensors. Every runtime that is timed on one takes this same source."""
 
 import math
 
@@ -39,3 +39,43 @@ def n_body(start: list[float], masses: list[float]) -> float:
     for k in range(3 * count):
         energy += 0.5 * masses[k // 3] * velocity[k] * velocity[k]
     return energy
+
+
+def word_pieces(text: str, vocabulary: dict[str, int]) -> list[int]:
+    """Cuts each word into the longest pieces that the vocabulary has."""
+    numbers: list[int] = []
+    for word in text.lower().split():
+        start = 0
+        while start < len(word):
+            mark, end = "##" if start > 0 else "", len(word)
+            while end > start and mark + word[start:end] not in vocabulary:
+                end -= 1
+            numbers.append(vocabulary.get(mark + word[start:end], 0))
+            start = max(end, start + 1)
+    return numbers
+
+
+def byte_pair_merges(text: str, count: int) -> list[str]:
+    """The first merges that byte-pair encoding learns from a text."""
+    frequencies: dict[str, int] = {}
+    for word in text.split():
+        frequencies[word] = frequencies.get(word, 0) + 1
+    words = [(list(word), times) for word, times in frequencies.items()]
+    merges: list[str] = []
+    for _ in range(count):
+        pairs: dict[str, int] = {}
+        for pieces, times in words:
+            for i in range(len(pieces) - 1):
+                pair = pieces[i] + " " + pieces[i + 1]
+                pairs[pair] = pairs.get(pair, 0) + times
+        ranked = [(-times, pair) for pair, times in pairs.items()]
+        ranked.sort()
+        merges.append(ranked[0][1])
+        left, _space, right = ranked[0][1].partition(" ")
+        for pieces, _times in words:
+            i = 0
+            while i < len(pieces) - 1:
+                if pieces[i] == left and pieces[i + 1] == right:
+                    pieces[i] = left + pieces.pop(i + 1)
+                i += 1
+    return merges

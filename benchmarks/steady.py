@@ -63,7 +63,7 @@ def show(times: Times) -> None:
 def _measure(folder: Path, name: str, threads: int, rounds: int) -> Times:
     work, make_task = workloads.WORKLOADS[name], functools.partial(workloads.task, folder, name)
     others = [worker.ONNX_RUNTIME] if work.onnx_step else []
-    others += [worker.FROM_SOURCE, worker.NUMBA] if work.function else []
+    others += [worker.FROM_SOURCE, work.source_rival] if work.function else []
     with processes([RELIGHT, *others, *TORCH_VARIANTS]) as workers:
         begun = {
             runtime: process.submit(worker.begin, runtime, make_task, threads)

@@ -20,7 +20,7 @@ Args = tuple[Any, ...]
 Step = Callable[..., Any]
 
 RELIGHT, FROM_SOURCE, NUMBA = "relight", "relight from source", "Numba"
-ONNX_RUNTIME, TORCHSCRIPT = "ONNX Runtime", "TorchScript"
+ONNX_RUNTIME, TORCHSCRIPT, CPYTHON = "ONNX Runtime", "TorchScript", "CPython"
 TORCH_VARIANTS = ("torch.jit plain", "torch.jit frozen", "torch.jit optimize_for_inference")
 REFERENCE, _FROZEN, _OPTIMIZED = TORCH_VARIANTS
 
@@ -129,6 +129,7 @@ _RUNTIMES: dict[str, Callable[[Task, int], Callable[[str], Step]]] = {
     FROM_SOURCE: _relight_from_source,
     ONNX_RUNTIME: _onnx_runtime,
     NUMBA: _numba,
+    CPYTHON: lambda task, threads: functools.partial(_method, task.function),
     **{variant: functools.partial(_torch, variant) for variant in TORCH_VARIANTS},
 }
 

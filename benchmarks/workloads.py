@@ -6,7 +6,7 @@ import importlib.metadata
 import shutil
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,17 @@ import numpy as np
 
 from benchmarks import programs
 from benchmarks.goals import Speedup
-from benchmarks.worker import ONNX_RUNTIME, TORCHSCRIPT, Args, Call, Step, Task, in_new_process
+from benchmarks.worker import (
+    CPYTHON,
+    NUMBA,
+    ONNX_RUNTIME,
+    TORCHSCRIPT,
+    Args,
+    Call,
+    Step,
+    Task,
+    in_new_process,
+)
 
 Prepare = Callable[[Path, Path], None]
 
@@ -37,8 +47,9 @@ class Workload:
     variety: int = 4
     thread_counts: tuple[int, ...] = (1,)
     onnx_step: Callable[[Any], Step] | None = _stateless_onnx
-    # For scalar work, which Numba runs in place of ONNX Runtime.
+    # For work with no tensors, whose source `source_rival` runs in place of ONNX Runtime.
     function: Step | None = None
+    source_rival: str = NUMBA
 
 
 def archive_of(folder: Path, name: str) -> Path:
@@ -107,6 +118,24 @@ def _scalar(title: str, function: Step, make_args: Callable[..., Args]) -> Workl
         torch.jit.script(function).save(str(archive))
 
     return Workload(title, write, make_args, onnx_step=None, function=function)
+
+
+def _on_text(title: str, function: Step, make_args: Callable[..., Args]) -> Workload:
+    work = _scalar(title, function, make_args)
+    return replace(work, goal=Speedup(1, CPYTHON), source_rival=CPYTHON)
+
+
+def _words(rng: np.random.Generator, count: int, most_letters: int) -> list[str]:
+    """Some letters and some words are much more common than others, as in a language."""
+    letters = list("etaoinshrdlucmfwypvbgkqjxz")
+    odds = 1 / np.arange(1, 27)
+    lengths = rng.integers(1, most_letters + 1, count)
+    return ["".join(rng.choice(letters, length, p=odds / odds.sum())) for length in lengths]
+
+
+def _text_and_vocabulary(rng: np.random.Generator) -> Args:
+    pieces = [mark + piece for piece in _words(rng, 400, 4) for mark in ("", "##")]
+    return " ".join(_words(rng, 2000, 10)), {piece: n + 1 for n, piece in enumerate(pieces)}
 
 
 def _prepare_silero(archive: Path, onnx: Path) -> None:
@@ -199,5 +228,13 @@ WORKLOADS = {
         "1,000 steps of 4 bodies over float lists",
         programs.n_body,
         lambda rng: (rng.normal(size=12).tolist(), rng.uniform(0.5, 2, 4).tolist()),
+    ),
+    "word-pieces": _on_text(
+        "Word pieces of 2,000 words, by longest match", programs.word_pieces, _text_and_vocabulary
+    ),
+    "byte-pairs": _on_text(
+        "20 byte-pair merges over 500 words",
+        programs.byte_pair_merges,
+        lambda rng: (" ".join(_words(rng, 500, 10)), 20),
     ),
 }
