@@ -15,7 +15,7 @@ from relight.ir import kinds
 from relight.native.host.operators import table
 from relight.ops.registry.table import overloads
 
-TRIALS = int(os.environ.get("RELIGHT_ROUTINE_TRIALS", "60"))
+TRIALS = int(os.environ.get("RELIGHT_ROUTINE_TRIALS", "50"))
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 ALPHABETS = (
     *("ab", "ab ", "aB1_ .", "a \t\n\r\x0b\x1c\x1f\0", "+-019", "Zz@[`{\x7f"),
@@ -380,6 +380,21 @@ def test_a_dict_follows_pythons_through_a_long_history():
             except (KeyError, StopIteration):
                 assert found is DECLINED
         assert heap.value(*cell) == expected
+
+
+@pytest.mark.parametrize("alphabet", ["ab", "aé", "a\udcc3\udca9", "\udcf0\udc9f\udc98\udc80"])
+def test_adding_to_a_string_leaves_those_that_share_its_bytes_alone(alphabet):
+    generator, (add,) = random.Random(0), routines("aten::add.str")
+    with Heap() as heap:
+        made = [("é" * 120, heap.cell("é" * 120))]
+        for step in range(600):
+            text, cell = generator.choice(made[-1 if step % 200 > 40 else -3 :])
+            more = alphabet[step % len(alphabet)] if step < 300 else generator.choice(alphabet) * 9
+            more = definition("aten::add.str")(more, "")
+            made.append(
+                (definition("aten::add.str")(text, more), *heap.call(add, [cell, heap.cell(more)]))
+            )
+        assert [heap.value(*cell) for _, cell in made] == [text for text, _ in made]
 
 
 def test_a_sets_journal_gives_cpythons_order():

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import re
 import struct
 import typing
 from collections import OrderedDict
@@ -239,7 +240,9 @@ def _decoded(address):
     text = data.decode(errors="surrogateescape")
     is_escaped = any("\udc80" <= each <= "\udcff" for each in text)
     assert form == (Form.ASCII if text.isascii() else Form.ESCAPED if is_escaped else Form.UTF8)
-    assert _field(address, String, "length") == len(text)
+    valid = re.split("[\udc80-\udcff]", text)[0]
+    assert _field(address, String, "length") == len(valid)
+    assert _field(address, String, "stray") == min(len(data) - len(valid.encode()), 4)
     return text
 
 

@@ -7,8 +7,9 @@ unless they call a site. All that is left is freed when the call ends.
 
 from __future__ import annotations
 
-from relight.native.routines.language import convert, routine
-from relight.native.runtime.context import Context
+from relight.native.routines.language import Address, convert, routine, size_of
+from relight.native.runtime.c_library import memset
+from relight.native.runtime.context import CHARACTERS, Context
 from relight.native.runtime.memory import class_size, give_back
 from relight.native.runtime.values import (
     FIRST_BLOCK_TAG,
@@ -20,7 +21,9 @@ from relight.native.runtime.values import (
     Mark,
     Object,
     Set,
+    SharedString,
     Storage,
+    String,
     Tag,
     Tensor,
     Tuple,
@@ -44,6 +47,11 @@ def _reach_cell(cell: Cell, pending: Block | None) -> Block | None:
     return _reach(convert(Block, cell.word), pending) if cell.tag >= FIRST_BLOCK_TAG else pending
 
 
+@routine(inline=True)
+def is_shared(string: String) -> bool:
+    return string.bytes != string.own_bytes
+
+
 @routine
 def _reach_contents(block: Block, pending: Block | None) -> Block | None:
     match block.tag:
@@ -64,6 +72,9 @@ def _reach_contents(block: Block, pending: Block | None) -> Block | None:
             for index in range(convert(Dict, block).first, convert(Dict, block).used):
                 entry = convert(Dict, block).entries[index]
                 pending = _reach_cell(entry.value, _reach_cell(entry.key, pending))
+        case Tag.STRING:
+            if is_shared(convert(String, block)):
+                pending = _reach(convert(SharedString, block).storage, pending)
         case Tag.TENSOR:
             pending = _reach(convert(Tensor, block).storage, pending)
             pending = _reach(convert(Tensor, block).lineage, pending)
@@ -110,8 +121,16 @@ def collect(context: Context) -> None:
     _sweep(context)
 
 
+@routine(inline=True)
+def _forget_characters(context: Context) -> None:
+    if context.has_characters:
+        memset(context.characters, 0, CHARACTERS * size_of(Address))
+        context.has_characters = False
+
+
 @routine
 def _sweep(context: Context) -> None:
+    _forget_characters(context)
     block, context.blocks = context.blocks, None
     while block:
         following = block.next
@@ -135,6 +154,7 @@ def make_lasting(context: Context) -> None:
 
 @routine
 def free_all(context: Context) -> None:
+    _forget_characters(context)
     block, context.blocks = context.blocks, None
     while block:
         following = block.next

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from typing import Annotated
 
 from relight.native.routines.language import Address, Inline, Pointer, Struct
-from relight.native.runtime.values import Block, Cell, Object
+from relight.native.runtime.values import Block, Cell, Object, String
 
 SIZE_CLASSES = 160
+CHARACTERS = 128
 
 
 class Status(enum.IntEnum):
@@ -85,6 +86,9 @@ class Context(Struct):
     is_stopping: bool
     # A secret, so that no archive can choose keys that collide. All contexts have the same.
     hash_seed: int
+    # The string of each ASCII character that has been needed since the last collection, or null.
+    characters: Annotated[Pointer[String | None], Inline(CHARACTERS)]
+    has_characters: bool
 
     # Makes a call that no variant fits, in some other way. It gives `DONE` or `RAISED`.
     on_miss: Callable[[Context, Site, Pointer[Cell], Pointer[Cell]], int]

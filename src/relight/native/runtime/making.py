@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from relight.native.routines.kinds import layout_of
 from relight.native.routines.language import (
     Address,
     Byte,
@@ -37,6 +38,7 @@ from relight.native.runtime.values import (
 
 # Of the elements of a storage.
 ALIGNMENT = 64
+_STRING_HEADER = layout_of(String).fields["own_bytes"].offset
 
 
 @routine(inline=True)
@@ -44,15 +46,20 @@ def cell_of(block: Block) -> Cell:
     return Cell(block.tag, convert(int, block))
 
 
+@routine(inline=True)
+def begin_string(string: String, data: Pointer[Byte], size: int) -> None:
+    string.bytes, string.form, string.stray = data, Form.ASCII, 0
+    string.size = string.length = size
+    string.hash = string.cursor = 0
+
+
 @routine(inline=True, declines=True)
 def blank_string(context: Context, size: int) -> String:
     """Its maker sets its bytes, and calls `classify` unless they are all ASCII."""
     if not is_below(size, MOST_BYTES):
         raise Decline
-    string = convert(String, new_block(context, Tag.STRING, size_of(String) + size))
-    string.size = string.length = size
-    string.hash = string.cursor = 0
-    string.form = Form.ASCII
+    string = convert(String, new_block(context, Tag.STRING, _STRING_HEADER + size))
+    begin_string(string, string.own_bytes, size)
     return string
 
 
@@ -73,22 +80,26 @@ def _sequence_size(start: Pointer[Byte], left: int) -> int:
 
 
 @routine
-def classify(string: String) -> None:
-    """Sets the `form` and `length` of a blank string from its bytes."""
-    every = 0
-    for index in range(string.size):
-        every |= string.bytes[index]
-    if every < 0x80:
-        return
-    string.form, offset, length = Form.UTF8, 0, 0
+def classify_from(string: String, offset: int, length: int) -> None:
+    """For a string that is not ASCII, and has that many valid code points before `offset`."""
     while offset < string.size:
-        step = 1
-        if string.bytes[offset] >= 0x80:
-            step = _sequence_size(string.bytes + offset, string.size - offset)
-            if not step:
-                string.form, step = Form.ESCAPED, 1
+        start = string.bytes + offset
+        step = 1 if start[0] < 0x80 else _sequence_size(start, string.size - offset)
+        if not step:
+            break
         offset, length = offset + step, length + 1
-    string.length = length
+    string.length, string.stray = length, min(string.size - offset, 4)
+    string.form = Form.ESCAPED if string.stray else Form.UTF8
+
+
+@routine
+def classify(string: String) -> None:
+    """Describes a blank string, once its bytes are set."""
+    every, data = 0, string.bytes
+    for index in range(string.size):
+        every |= data[index]
+    if every >= 0x80:
+        classify_from(string, 0, 0)
 
 
 @routine(declines=True)

@@ -14,18 +14,30 @@ from relight.native.routines.language import (
     address_of,
     convert,
     is_below,
+    null,
     rarely,
     read_once,
     routine,
+    size_of,
 )
 from relight.native.runtime.c_library import memchr, memcmp, memcpy
-from relight.native.runtime.context import Context
-from relight.native.runtime.making import blank_string, classify
-from relight.native.runtime.memory import MOST_BYTES
+from relight.native.runtime.collector import is_shared
+from relight.native.runtime.context import CHARACTERS, Context
+from relight.native.runtime.making import (
+    ALIGNMENT,
+    begin_string,
+    blank_string,
+    classify,
+    classify_from,
+    new_storage,
+)
+from relight.native.runtime.memory import MOST_BYTES, new_block
 from relight.native.runtime.sites import work
-from relight.native.runtime.values import Cell, Form, String, Tag
+from relight.native.runtime.values import Cell, Form, Mark, SharedString, Storage, String, Tag
 
 _LOW_HALF = (1 << 32) - 1
+# A shorter string is copied whenever it is added to.
+_LEAST_SHARED = 256
 
 
 @routine(inline=True, declines=True)
@@ -120,11 +132,33 @@ def make_string(context: Context, size: int) -> String:
 @routine(inline=True)
 def copy_bytes(target: Pointer[Byte], source: Address, size: int) -> Pointer[Byte]:
     """Gives the end of the copy."""
-    if size == 1:
-        target[0] = source[0]
-    else:
+    # Short copies are two that may overlap, which is quicker than a call.
+    if size > 16:
         memcpy(target, source, size)
+    elif size >= 8:
+        memcpy(target, source, 8)
+        memcpy(target + (size - 8), source + (size - 8), 8)
+    elif size >= 4:
+        memcpy(target, source, 4)
+        memcpy(target + (size - 4), source + (size - 4), 4)
+    elif size:
+        target[0], target[size - 1] = source[0], source[size - 1]
+        target[size >> 1] = source[size >> 1]
     return target + size
+
+
+@routine(declines=True)
+def _new_character(context: Context, byte: int) -> String:
+    made = blank_string(context, 1)
+    made.bytes[0] = byte
+    context.characters[byte], context.has_characters = made, True
+    return made
+
+
+@routine(inline=True, declines=True)
+def ascii_character(context: Context, byte: int) -> String:
+    found = context.characters[byte]
+    return found if found else _new_character(context, byte)
 
 
 @routine(declines=True)
@@ -132,6 +166,8 @@ def substring(context: Context, string: String, start: int, end: int) -> String:
     """Between two offsets, which are in order."""
     if end - start == string.size:
         return string
+    if end - start == 1 and string.bytes[start] < CHARACTERS:
+        return ascii_character(context, string.bytes[start])
     made = make_string(context, end - start)
     copy_bytes(made.bytes, string.bytes + start, end - start)
     if string.form != Form.ASCII:
@@ -140,16 +176,39 @@ def substring(context: Context, string: String, start: int, end: int) -> String:
 
 
 @routine(declines=True)
+def _extended(context: Context, string: String, size: int) -> String:
+    """A blank string that starts with the bytes of another, and may later grow in place."""
+    work(context, (size - string.size) >> 2)
+    storage = convert(SharedString, string).storage if is_shared(string) else null(Storage)
+    is_longest = storage and storage.size == string.size and storage.mark != Mark.LASTING
+    if not is_longest or size > storage.buffer_size - ALIGNMENT:
+        work(context, size >> 2)
+        # Most strings are added to once, so the first copy leaves little room.
+        storage = new_storage(context, size + (size >> 1 if is_longest else _LEAST_SHARED))
+        memcpy(storage.data, string.bytes, string.size)
+    made = convert(SharedString, new_block(context, Tag.STRING, size_of(SharedString)))
+    begin_string(made, storage.data, size)
+    made.storage, storage.size = storage, size
+    return made
+
+
+@routine(declines=True)
 def concatenated(context: Context, first: String, second: String) -> String:
     if not first.size or not second.size:
         return first if first.size else second
-    made = make_string(context, first.size + second.size)
-    copy_bytes(copy_bytes(made.bytes, first.bytes, first.size), second.bytes, second.size)
-    form = max(first.form, second.form)
-    if form == Form.ESCAPED:
-        classify(made)
+    size = first.size + second.size
+    if first.size >= _LEAST_SHARED:
+        made = _extended(context, first, size)
     else:
-        made.form, made.length = form, first.length + second.length
+        made = make_string(context, size)
+        copy_bytes(made.bytes, first.bytes, first.size)
+    copy_bytes(made.bytes + first.size, second.bytes, second.size)
+    if first.stray == 4:
+        made.form, made.length, made.stray = first.form, first.length, first.stray
+    elif first.stray or second.stray:
+        classify_from(made, first.size - first.stray, first.length)
+    else:
+        made.form, made.length = max(first.form, second.form), first.length + second.length
     return made
 
 

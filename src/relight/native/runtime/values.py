@@ -76,22 +76,35 @@ class Form(enum.IntEnum):
     UTF8 = 1
     # Any bytes. One that is not part of valid UTF-8 is a lone surrogate, as in "surrogateescape".
     ESCAPED = 2
-    # Text that no bytes decode to in that way, encoded with "surrogatepass". It has no `length`.
+    # Text that no bytes decode to in that way, encoded with "surrogatepass".
     SURROGATES = 3
 
 
 class String(Block):
     """Immutable. Threads may race to set `hash` and `cursor`, since any value written is right."""
 
-    # In bytes, and in code points.
+    # In bytes, and in the code points of the valid UTF-8 that it starts with.
     size: int
     length: int
     # 0 until it is first needed.
     hash: int
     # The index of a code point that was lately looked for, and below it its offset: 32 bits each.
     cursor: int
+    # Its `own_bytes`, unless it is a `SharedString`.
+    bytes: Pointer[Byte]
     form: Byte
-    bytes: Annotated[Pointer[Byte], Inline()]
+    # How many bytes follow the valid UTF-8. 4 stands for any more, and no suffix can mend those.
+    stray: Byte
+    own_bytes: Annotated[Pointer[Byte], Inline()]
+
+
+class SharedString(String):
+    """Its bytes start a storage, whose `size` says how much of the buffer any string has used.
+
+    The longest such string can grow with no copy, so `text += more` in a loop takes linear time.
+    """
+
+    storage: Storage
 
 
 class Tuple(Block):

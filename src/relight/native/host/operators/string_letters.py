@@ -52,7 +52,7 @@ def _require_known(string: String, in_bytes: bool) -> None:
 def change_case(context: Context, string: String, case: int, in_bytes: bool) -> String:
     _require_known(string, in_bytes)
     made, size = make_string(context, string.size), string.size
-    made.form, made.length = string.form, string.length
+    made.form, made.length, made.stray = string.form, string.length, string.stray
     source, target = string.bytes, made.bytes
     if case <= _Case.UPPER:
         first = ord("A") if case == _Case.LOWER else ord("a")

@@ -13,7 +13,7 @@ from relight.native.routines.language import (
     routine,
     stack,
 )
-from relight.native.runtime.context import Context
+from relight.native.runtime.context import CHARACTERS, Context
 from relight.native.runtime.hashing import same_string
 from relight.native.runtime.making import (
     append_item,
@@ -25,6 +25,7 @@ from relight.native.runtime.making import (
 )
 from relight.native.runtime.strings import (
     as_string,
+    ascii_character,
     code_point_at,
     concatenated,
     copy_bytes,
@@ -98,6 +99,8 @@ def character(context: Context, string: String, index: int, in_bytes: bool) -> S
     if rarely(not is_below(index, count)):
         raise Decline
     offset = offset_of(context, string, index, in_bytes)
+    if string.bytes[offset] < CHARACTERS:
+        return ascii_character(context, string.bytes[offset])
     size = 1 if in_bytes else size_from_lead(string.bytes[offset])
     return substring(context, string, offset, offset + size)
 
@@ -239,8 +242,10 @@ def from_ordinal(context: Context, code: int, in_bytes: bool) -> String:
     """An archive keeps only the lowest byte."""
     if not 0 <= code <= _LAST_CODE_POINT - in_bytes or (0xD800 <= code < 0xE000 and not in_bytes):
         raise Decline
+    if code < CHARACTERS:
+        return ascii_character(context, code)
     text = stack(Byte, 4)
-    size = 1 if in_bytes or code < 0x80 else 2 if code < 0x800 else 3 if code < 0x10000 else 4
+    size = 1 if in_bytes else 2 if code < 0x800 else 3 if code < 0x10000 else 4
     for offset in range(size - 1, 0, -1):
         text[offset], code = 0x80 | code & 0x3F, code >> 6
     text[0] = code if size == 1 else 0xF00 >> size | code
