@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 import relight
 from relight.native import dispatch
-from relight.tensor.primitives.reductions import sorting_order
+from relight.tensor.matrices.linalg import exponential
 
 
 def plans_made(module):
@@ -127,7 +127,7 @@ def test_an_index_out_of_range_in_a_later_call_is_an_error():
             module(np.array([1, bad]))
 
 
-def test_an_error_in_a_numpy_step_is_raised_once_with_its_stack():
+def test_an_error_in_a_step_is_raised_once_with_its_stack():
     module = load("def f(a, b):\n  return (a + 1) // b")
     assert_same(module(np.array([6]), np.array([2])), np.array([3]))
     with pytest.raises(relight.ExecutionError, match=r"(?s)division by zero.*Call stack"):
@@ -135,9 +135,9 @@ def test_an_error_in_a_numpy_step_is_raised_once_with_its_stack():
 
 
 def test_an_interrupt_in_a_numpy_step_reaches_the_caller(monkeypatch):
-    module = load("def f(x):\n  return x.argsort(0)")
+    module = load("def f(x):\n  return x.diag().matrix_exp()")
     module(np.ones(2))
-    monkeypatch.setattr(sorting_order, "body", mock.Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(exponential, "body", mock.Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt), no_fallback():
         module(np.ones(2))
 

@@ -100,7 +100,7 @@ def test_methods_share_and_the_last_plan_frees():
 
 
 def test_a_step_in_numpy_keeps_no_argument():
-    module, x = load("def f(x):\n  return (x + 1).sort(0)[1]"), floats(9)
+    module, x = load("def f(x):\n  return (x + 1).frexp()[1]"), floats(9)
     module(x)
     argument = weakref.ref(x)
     del x

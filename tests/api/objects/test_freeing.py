@@ -86,7 +86,7 @@ class Recurrent(nn.Module):
         self.cell = nn.GRU(WIDTH, WIDTH // 2)
 
     def forward(self, x):
-        return self.cell(x.repeat(20, 1))[0].sort(0)[0]
+        return self.cell(x.repeat(20, 1))[0].sort(0)[0].frexp()[0]
 
 
 class Forces(Layers):

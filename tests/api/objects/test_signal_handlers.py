@@ -58,8 +58,11 @@ def script(source, **options):
     return relight.script(define(source)["f"], **options)
 
 
-SORTING = "def f(x):\n  return (x * 2).sort()[0] + 1"
-SORTING_OFTEN = "def f(x):\n  for i in range(20):\n    x = x.sort()[0] + 1\n  return x"
+# `frexp` has no kernel, so each plan has a step in NumPy.
+SORTING = "def f(x):\n  return (x * 2).sort()[0] + 1 + 0 * x.frexp()[1]"
+SORTING_OFTEN = (
+    "def f(x):\n  for i in range(20):\n    x = x.sort()[0] + 1 + 0 * x.frexp()[1]\n  return x"
+)
 X = np.array([3.0, 1.0, 2.0])
 
 

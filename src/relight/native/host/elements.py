@@ -294,7 +294,7 @@ class Elements:
             for a in args
         ]
         if primitive in scalars.INTEGER_DIVISIONS and not dtype.is_floating:
-            self._lists.give_up_if((values[1] < 1).lane(0))
+            self._lists.give_up_if(values[1].equals(0).lane(0))
         return lowering(*values)
 
     def _store(self, element: Element, value: Val) -> None:

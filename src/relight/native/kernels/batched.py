@@ -20,6 +20,8 @@ class Passed(enum.Enum):
     # The address of memory that no other thread uses meanwhile.
     SCRATCH = enum.auto()
     INTEGER = enum.auto()
+    # Two ints as a tuple, such as the strides of a matrix.
+    PAIR = enum.auto()
     # A constant after all, but one that only the target knows: the lanes of a vector of `Element`.
     LANES = enum.auto()
 
@@ -32,7 +34,7 @@ class BatchedSpec(NamedTuple):
     """
 
     routine: Any
-    # For each parameter: a `Passed`, or the value of a static one.
+    # For each parameter: a `Passed`, or a constant.
     arguments: tuple[Any, ...]
     # The dtype that each type variable stands for.
     dtypes: tuple[tuple[str, DType], ...]
@@ -53,7 +55,11 @@ class BatchedSpec(NamedTuple):
                 strides[place] = kernel.integers(self.rank)
             else:
                 args[place] = start.at(I8, kernel.begin * kernel.integers(1)[0])
-        args = [kernel.integers(1)[0] if arg is Passed.INTEGER else arg for arg in args]
+        for place, how in enumerate(self.arguments):
+            if how is Passed.INTEGER:
+                (args[place],) = kernel.integers(1)
+            elif how is Passed.PAIR:
+                args[place] = tuple(kernel.integers(2))
         if Passed.LANES in args:
             args[args.index(Passed.LANES)] = target.lanes(dict(self.dtypes)["Element"])
         count = sizes[0]

@@ -9,12 +9,12 @@ from relight.native.routines.language import (
     Element,
     Pointer,
     Static,
-    external,
     is_below,
     leading_zeros,
     macro,
     routine,
 )
+from relight.native.runtime.c_library import exp, log1p
 
 
 def _emit_key(function: Function, value: Val) -> Val:
@@ -134,16 +134,6 @@ def follow_extreme(
         if (value >= best if is_largest else value <= best) | (value != value):
             best, best_place = value, place
         places[place * places_stride] = best_place
-
-
-@external
-def exp(value: float) -> float:
-    raise NotImplementedError
-
-
-@external
-def log1p(value: float) -> float:
-    raise NotImplementedError
 
 
 @routine

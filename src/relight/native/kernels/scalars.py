@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from relight.native.kernels import elementary, halves
+from relight.native.kernels import elementary, halves, integers
 from relight.native.kernels.abi import stored_type
 from relight.native.kernels.elementary import lane_by_lane
 from relight.native.llvm.builder import Val
@@ -63,7 +63,17 @@ _ANY_DTYPE: dict[Pointwise, Lowering] = {
 }
 # With a bound that is known not to be NaN, as in `relu`, these are one instruction.
 AT_LEAST, AT_MOST = (Pointwise(each.name, each.function) for each in (p.maximum, p.minimum))
-# These trap on some divisors, so they are used only where the divisor is a positive constant.
+_ON_INTEGERS: dict[Pointwise, Lowering] = {
+    p.floor_divide: integers.floor_quotient,
+    p.truncating_divide: integers.quotient,
+    p.remainder: integers.floor_rest,
+    p.fmod: integers.rest,
+    p.gcd: integers.gcd,
+    p.integer_power: integers.power,
+    p.shift_left: integers.shift_left,
+    p.shift_right: integers.shift_right,
+}
+# Whoever uses one of these on ints checks that the divisor is not 0.
 INTEGER_DIVISIONS = (p.floor_divide, p.truncating_divide, p.remainder, p.fmod)
 
 
@@ -79,7 +89,11 @@ def lowering(primitive: Pointwise, dtype: DType) -> Lowering | None:
         return Val.__or__
     if primitive in _ANY_DTYPE:
         return _ANY_DTYPE[primitive]
-    return _for_floats(primitive, dtype) if dtype.is_floating else _for_integers(primitive, sign)
+    return (
+        _for_floats(primitive, dtype)
+        if dtype.is_floating
+        else _for_integers(primitive, dtype, sign)
+    )
 
 
 def is_polynomial(primitive: Pointwise | None, dtype: DType) -> bool:
@@ -117,6 +131,7 @@ def _for_floats(primitive: Pointwise, dtype: DType) -> Lowering | None:
         return functools.partial(lane_by_lane, _FROM_C_LIBRARY[primitive])
     table: dict[Pointwise, Lowering] = {
         p.divide: Val.__truediv__,
+        p.floor_divide: _floor_divide,
         p.copysign: lambda a, b: a.intrinsic("copysign", b),
         # The inner choice is one instruction, and passes on a NaN in `a`.
         p.maximum: lambda a, b: b.differs(b).select(b, (b > a).select(b, a)),
@@ -135,24 +150,26 @@ def _in_float64(primitive: Pointwise, x: Val) -> Val:
     return _VECTORISED[primitive](x)
 
 
-def _for_integers(primitive: Pointwise, sign: str) -> Lowering | None:
-    def remainder(a: Val, b: Val) -> Val:
-        return _with_sign_of(b, a.binary("srem", b)) if sign == "s" else a.binary("urem", b)
-
-    def floor_divide(a: Val, b: Val) -> Val:
-        quotient = a.binary(f"{sign}div", b)
-        return (a.binary("srem", b) < 0).select(quotient - 1, quotient) if sign == "s" else quotient
-
+def _for_integers(primitive: Pointwise, dtype: DType, sign: str) -> Lowering | None:
+    if primitive in _ON_INTEGERS and dtype is not BOOL:
+        return functools.partial(_ON_INTEGERS[primitive], is_signed=sign == "s")
     table: dict[Pointwise, Lowering] = {
-        p.absolute: lambda x: x.compare(f"{sign}lt", 0).select(-x, x),
+        p.absolute: lambda x: integers.magnitude(x, sign == "s"),
         p.maximum: lambda a, b: a.compare(f"{sign}gt", b).select(a, b),
         p.minimum: lambda a, b: a.compare(f"{sign}lt", b).select(a, b),
-        p.truncating_divide: lambda a, b: a.binary(f"{sign}div", b),
-        p.fmod: lambda a, b: a.binary(f"{sign}rem", b),
-        p.remainder: remainder,
-        p.floor_divide: floor_divide,
     }
     return table.get(primitive)
+
+
+def _floor_divide(a: Val, b: Val) -> Val:
+    """As in Python, the quotient agrees with the remainder, which `floor(a / b)` may not."""
+    rest, plain = lane_by_lane("fmod", a, b), a / b
+    nearly = (a - rest) / b
+    nearly = (rest.differs(0) & (rest < 0).differs(b < 0)).select(nearly - 1, nearly)
+    whole = nearly.intrinsic("floor")
+    whole = (nearly - whole > 0.5).select(whole + 1, whole)
+    whole = nearly.equals(0).select(whole.intrinsic("copysign", plain), whole)
+    return b.equals(0).select(plain, whole)
 
 
 def _with_sign_of(divisor: Val, rest: Val) -> Val:

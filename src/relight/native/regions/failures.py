@@ -7,11 +7,14 @@ does. A primitive that is not known to be safe counts as one of them.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+from relight.errors import runtime_error
 from relight.native.kernels.scalars import INTEGER_DIVISIONS
-from relight.tensor.dtypes import DType
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import BOOL, DType
 from relight.tensor.layout import Dims
-from relight.tensor.primitive import Primitive
+from relight.tensor.primitive import Form, Primitive, primitive
 from relight.tensor.primitives import (
     contraction,
     fourier,
@@ -27,11 +30,19 @@ _NEVER_FAIL = {
     *(contraction.matmul, contraction.convolution, movement.literal, reductions.sorting_order),
     *(reductions.running_total, reductions.running_product, reductions.running_log_total),
     *(reductions.running_extreme_index, reductions.ranked_index),
-    *(searching.insertion_points, searching.membership),
+    *(searching.insertion_points, searching.membership, searching.unsuppressed),
     *(fourier.fourier, fourier.real_fourier, fourier.inverse_real_fourier),
     *(randomness.random_values, randomness.state_after, randomness.seeded_state),
     randomness.running_shares,
 }
+
+
+@primitive(lambda holds: Form(BOOL, ()))
+def require_nonzero(holds: Tensor) -> Any:
+    """Fails in place of an integer division, which can then be fused like any pointwise work."""
+    if not holds.array.all():
+        raise runtime_error("ZeroDivisionError: integer division by zero")
+    return True
 
 
 def may_fail(primitive: Primitive, dtype: DType, count: int, operand_sizes: Sequence[Dims]) -> bool:

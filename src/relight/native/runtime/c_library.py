@@ -43,3 +43,18 @@ def memcmp(first: Address, second: Address, size: int) -> Int32:
 @external
 def memchr(memory: Address, byte: Int32, size: int) -> Address:
     raise NotImplementedError
+
+
+@external
+def exp(value: float) -> float:
+    raise NotImplementedError
+
+
+@external
+def log(value: float) -> float:
+    raise NotImplementedError
+
+
+@external
+def log1p(value: float) -> float:
+    raise NotImplementedError

@@ -10,15 +10,17 @@ from relight.ops.nn.sliding import constant_along, take
 from relight.ops.registry.table import operator
 from relight.ops.support import floating, require_rank, require_same_dtype, require_shape
 from relight.ops.tensors.indexing import embedding
+from relight.ops.tensors.selection import masked_select
 from relight.ops.tensors.shapes import unbind
 from relight.tensor import views
 from relight.tensor.array_counter import reserve
 from relight.tensor.core import Array, Tensor
-from relight.tensor.dtypes import BOOL, INT64
-from relight.tensor.primitive import Form, forbid_tracing, read
+from relight.tensor.dtypes import BOOL, FLOAT64, INT64
+from relight.tensor.primitive import Form, read
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.movement import concatenate, full, literal
+from relight.tensor.primitives.movement import concatenate, full, gather
 from relight.tensor.primitives.reductions import sorting_order, total
+from relight.tensor.primitives.searching import unsuppressed
 from relight.tensor.promotion import cast
 
 # Regions are sampled in batches of about this many values, which bounds the memory.
@@ -32,18 +34,9 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     require_rank("nms", "scores", scores, 1)
     require_shape("nms", "boxes", boxes, (*scores.sizes, 4))
     require_same_dtype("nms", boxes=boxes, scores=scores)
-    forbid_tracing("the size of a result depends on which boxes overlap")
-    low, high = boxes.array[:, :2], boxes.array[:, 2:]
-    areas = (high - low).prod(1)
-    kept, waiting = [], sorting_order(scores, 0, True, scores.numel).array
-    while waiting.size:
-        best, waiting = waiting[0], waiting[1:]
-        kept.append(best)
-        sides = np.minimum(high[best], high[waiting]) - np.maximum(low[best], low[waiting])
-        shared = np.fmax(sides, 0).prod(1)
-        overlap = shared / (areas[best] + areas[waiting] - shared)
-        waiting = waiting[~(overlap.astype(np.float64) > threshold)]
-    return literal(np.array(kept, np.int64), INT64)
+    order = sorting_order(scores.detached(), 0, True, scores.numel)
+    ranked = gather(boxes.detached(), 0, views.broadcast(views.unsqueeze(order, 1), boxes.sizes))
+    return masked_select(order, unsuppressed(ranked, full(Form(FLOAT64, ()), threshold)))
 
 
 def _sample_taps(

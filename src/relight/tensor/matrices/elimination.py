@@ -12,6 +12,10 @@ import numpy as np
 
 from relight.tensor.core import Array
 
+# Row `n` of an eigenvector has the weight `1 / (n + this)` in the sum that settles its sign. No sum
+# with whole coefficients cancels, so symmetry in a matrix does not leave the sign to rounding.
+SIGN_WEIGHT_OFFSET = np.pi / 4
+
 
 def widened(matrices: Array) -> Array:
     """A copy in double precision, in which `numpy.linalg` works too."""
@@ -77,6 +81,14 @@ def cholesky(matrices: Array) -> tuple[Array, Array]:
         column -= factor[..., step:, :step] @ adjoint(factor[..., step : step + 1, :step])
         column /= np.sqrt(column[..., :1, :].real)
     return factor, first_fault(np.isnan(np.diagonal(factor, 0, -2, -1)))
+
+
+def with_settled_signs(vectors: Array) -> Any:
+    """Real eigenvectors whose signs do not depend on the algorithm that found them."""
+    if vectors.dtype.kind == "c":
+        return vectors
+    weights = 1 / (np.arange(vectors.shape[-2]) + SIGN_WEIGHT_OFFSET)
+    return np.where((weights @ vectors)[..., None, :] < 0, -vectors, vectors)
 
 
 def reflect(reflectors: Array, scales: Array, matrices: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Primitives that factor matrices and solve linear systems. None has a native kernel.
+"""Primitives that factor matrices and solve linear systems.
 
 They take batches of one shape, in float32, float64 or a complex dtype. An `info` is LAPACK's: 0,
 or the step, from 1, at which a matrix proved singular or not positive definite.
@@ -205,7 +205,8 @@ def singular_values(matrices: Tensor) -> Any:
 
 @several(lambda matrices, is_upper: (_diagonal(matrices, matrices.dtype.real), _like(matrices)))
 def eigh(matrices: Tensor, is_upper: bool) -> Any:
-    return np.linalg.eigh(matrices.array, "U" if is_upper else "L")
+    values, vectors = np.linalg.eigh(matrices.array, "U" if is_upper else "L")
+    return values, elimination.with_settled_signs(vectors)
 
 
 @several(lambda matrices, is_upper: [_diagonal(matrices, matrices.dtype.real)])

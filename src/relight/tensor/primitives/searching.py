@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from relight.tensor.budget import spend
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import BOOL, INT64
 from relight.tensor.primitive import Form, primitive
@@ -31,3 +32,20 @@ def insertion_points(ordered: Tensor, values: Tensor, is_right: bool) -> Array:
 def membership(elements: Tensor, others: Tensor) -> Array:
     """`others` is a vector."""
     return np.isin(elements.array, others.array)
+
+
+@primitive(lambda boxes, threshold: Form(BOOL, boxes.sizes[:1]))
+def unsuppressed(boxes: Tensor, threshold: Tensor) -> Array:
+    """Which boxes overlap no earlier one that is itself kept. `threshold` is one float64."""
+    low, high = boxes.array[:, :2], boxes.array[:, 2:]
+    areas = (high - low).prod(1)
+    is_kept, waiting = np.zeros(len(areas), bool), np.arange(len(areas))
+    while waiting.size:
+        spend(0)
+        best, waiting = waiting[0], waiting[1:]
+        is_kept[best] = True
+        sides = np.minimum(high[best], high[waiting]) - np.maximum(low[best], low[waiting])
+        shared = np.fmax(sides, 0).prod(1)
+        overlap = shared / (areas[best] + areas[waiting] - shared)
+        waiting = waiting[~(overlap.astype(np.float64) > threshold.array)]
+    return is_kept

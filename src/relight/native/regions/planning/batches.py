@@ -40,6 +40,12 @@ class Scratch(NamedTuple):
     size: int
 
 
+class Fixed(NamedTuple):
+    """An int argument that is compiled into the kernel, so that loops over it unroll."""
+
+    value: int
+
+
 def along(operand: Operand, dim: int) -> Operand:
     """The operand with `dim` last, so that the other dimensions are a batch of lines."""
     sizes, strides = ((*without(each, dim), each[dim]) for each in (operand.sizes, operand.strides))
@@ -72,7 +78,9 @@ def routine_step(
     if any(isinstance(arg, Scratch) for arg in args):
         wanted = least(units, total // _LEAST_NANOSECONDS_PER_UNIT, _MOST_UNITS_WITH_SCRATCH)
         units = most(wanted, 1)
-    addressed, spacing, integers, passed, dtypes = [], [], [], [], dict[str, DType]()
+    addressed, spacing, passed = [], [], []
+    integers: list[int] = []
+    dtypes: dict[str, DType] = {}
     batch_strides = iter(strides)
     for formal, arg in zip(routine.formals.values(), args, strict=True):
         if isinstance(arg, Operand):
@@ -85,8 +93,13 @@ def routine_step(
             spacing.append((arg.size + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE)
             addressed.append(temporary(UINT8, units * spacing[-1]))
             passed.append(Passed.SCRATCH)
+        elif isinstance(arg, Fixed):
+            passed.append(arg.value)
         elif STATIC in getattr(formal, "__metadata__", ()):
             passed.append(arg)
+        elif isinstance(arg, tuple):
+            integers += arg
+            passed.append(Passed.PAIR)
         else:
             integers.append(arg)
             passed.append(Passed.INTEGER)

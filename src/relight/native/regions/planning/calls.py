@@ -8,10 +8,11 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
-from relight.native.kernels.checked import IndexedSpec
+from relight.native.kernels.checked import CheckSpec, IndexedSpec
 from relight.native.kernels.scans import ScanSpec
 from relight.native.llvm.target import Target
-from relight.native.regions.planning import draws, fourier, ordering
+from relight.native.regions.failures import require_nonzero
+from relight.native.regions.planning import draws, fourier, matrices, ordering
 from relight.native.regions.planning.batches import Planner
 from relight.native.regions.planning.fusion import Expression
 from relight.native.regions.planning.loops import loops_step
@@ -26,10 +27,17 @@ from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.pointwise import Pointwise
 from relight.tensor.sizes import hint, is_symbolic
 
+
+def _requirement_steps(node: Call, holds: Operand) -> list[Step]:
+    return [Step(CheckSpec(), holds, [], [], "check that no divisor is 0", node.frame)]
+
+
 _PLANNERS: dict[Primitive, Planner] = {
     **draws.PLANNERS,
     **fourier.PLANNERS,
     **ordering.PLANNERS,
+    **matrices.PLANNERS,
+    require_nonzero: _requirement_steps,
 }
 _SCANS = {reductions.running_total: p.add, reductions.running_product: p.multiply}
 SCATTERS = (movement.scatter, movement.scatter_product, movement.scatter_extreme)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from relight.native.kernels import ordering, radix
+from relight.native.kernels import boxes, ordering, radix
 from relight.native.regions.planning.batches import (
     Planner,
     Scratch,
@@ -84,6 +84,13 @@ def _scan_planner(scan: object, nanoseconds: int) -> Planner:
     return steps
 
 
+def _suppression_steps(node: Call, ranked: Operand, threshold: Operand) -> list[Step]:
+    count = ranked.sizes[0]
+    room = Scratch(boxes.ROOM_PER_BOX * ranked.dtype.size * count)
+    args = node.whole, ranked, count, *ranked.strides, threshold, room
+    return [routine_step(node, boxes.suppress, (), *args, nanoseconds=count * count // 8)]
+
+
 PLANNERS: dict[Primitive, Planner] = {
     reductions.sorting_order: _sorting_steps,
     reductions.ranked_index: _rank_steps,
@@ -91,4 +98,5 @@ PLANNERS: dict[Primitive, Planner] = {
     reductions.running_log_total: _scan_planner(ordering.accumulate_logarithms, 15),
     searching.insertion_points: _insertion_steps,
     searching.membership: _membership_steps,
+    searching.unsuppressed: _suppression_steps,
 }

@@ -1,16 +1,17 @@
 """The table of lowerings: which trace nodes each primitive becomes, and in what layout.
 
-A primitive with no entry stays a `Call`, for which a plan goes back to NumPy.
+A primitive with no entry stays a `Call`, whose steps `planning.calls` finds.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from relight.native.kernels import scalars
+from relight.native.regions.failures import require_nonzero
 from relight.native.regions.operands import broadcast, constant, preferred_strides
 from relight.native.regions.recording import contraction, fourier
 from relight.native.regions.trace import (
@@ -24,13 +25,13 @@ from relight.native.regions.trace import (
     Reduce,
 )
 from relight.tensor.core import Array
-from relight.tensor.dtypes import FLOAT32, INT64, DType, Scalar
+from relight.tensor.dtypes import BOOL, FLOAT32, INT64, DType, Scalar
 from relight.tensor.layout import Dims, contiguous_strides, replaced
 from relight.tensor.primitive import Form, Primitive
 from relight.tensor.primitives import contraction as contraction_primitives
 from relight.tensor.primitives import movement, pointwise, reductions
 from relight.tensor.primitives.pointwise import Pointwise
-from relight.tensor.sizes import is_one, is_symbolic, is_zero, same
+from relight.tensor.sizes import is_empty, is_one, is_symbolic, is_zero, same
 
 if TYPE_CHECKING:
     from relight.native.regions.recording.tracer import Tracer
@@ -96,13 +97,20 @@ def _pointwise(tracer: Tracer, primitive: Pointwise, form: Form, args: list[Any]
     if not scalars.lowering(primitive, dtype):
         return None
     if primitive in scalars.INTEGER_DIVISIONS and not dtype.is_floating:
-        # One number, so that the unused lanes of a vector divide by it too.
-        divisor = operands[1].node
-        if not (isinstance(divisor, Constant) and divisor.count == 1 and divisor.data[0] > 0):
-            return None
+        _check_divisor(tracer, operands[1], form)
     if primitive in _BOUNDS and dtype.is_floating and _is_one_number(operands[1]):
         primitive = _BOUNDS[primitive]
     return _map(tracer, primitive, form.dtype, [broadcast(each, form.sizes) for each in operands])
+
+
+def _check_divisor(tracer: Tracer, divisor: Operand, form: Form) -> None:
+    if is_empty(form.sizes):
+        return
+    if not (_is_one_number(divisor) and cast(Constant, divisor.node).data[0]):
+        zero = broadcast(constant(0, divisor.dtype), divisor.sizes)
+        differs = _map(tracer, pointwise.not_equal, BOOL, [divisor, zero])
+        holds = _reduce(tracer, reductions.product, differs, tuple(range(len(differs.sizes))))
+        tracer.add(Call(require_nonzero, [holds], BOOL, (), None))
 
 
 def _reduce(
