@@ -16,6 +16,7 @@ import relight
 from relight.api.limits import within
 from relight.errors import Frame, Source, Span, runtime_error
 from relight.interpreter.engine import as_program
+from relight.native.cpython import lasting
 from relight.native.cpython.site import Site
 from relight.native.entry_protocol import MISS
 from relight.native.executable import Executable
@@ -542,3 +543,84 @@ def test_limits_hold():
     with pytest.raises(relight.LimitError, match="memory"):
         as_program(within, relight.Limits(memory=1 << 20), hoard, True)
     assert 5 < len(kept) < 13
+
+
+def vocabulary():
+    return {f"word{number}": number for number in range(1000)}
+
+
+LOOK_UP_IN_SLOT = (CONSTANT, 2, 0), (GET, 3, 0, 2), (LOOK_UP, 4, 3, 1)
+
+
+def test_a_large_attribute_is_copied_once_until_it_changes():
+    owner = instance(words := vocabulary())
+    entry = site_for(2, *LOOK_UP_IN_SLOT, (RETURN, 4), constants=[0], receiver=owner).entry
+    assert entry(("word7",), None) == 7
+    copy = lasting.COPIES[id(owner)][0]
+    assert entry(("word8",), None) == 8
+    assert lasting.COPIES[id(owner)][0] is copy
+    words["word8"] = -8
+    assert entry(("word8",), None) == -8
+    owner.slots[0] = {**vocabulary(), "new": 1}
+    assert entry(("new",), None) == 1
+    key, before = id(owner), sys.getrefcount(words)
+    del owner, copy
+    assert key not in lasting.COPIES
+    assert sys.getrefcount(words) == before - 1
+
+
+@pytest.mark.parametrize("reaches_globals", [False, True])
+def test_python_may_change_a_borrowed_dict_in_the_middle_of_a_call(reaches_globals):
+    owner = instance(vocabulary())
+    change = Site(1, lambda words: words.update(word1="changed"), reaches_globals=reaches_globals)
+    again = (CALL, 5, 0, 3), (COLLECT, 5), (LOOK_UP, 5, 3, 1), (PUT, 3, 3, 5, 4), (PAIR, 4, 4, 5)
+    steps = *LOOK_UP_IN_SLOT, *again, (RETURN, 4)
+    assert run(*steps, args=[owner, "word1"], constants=[0], callees=[change]) == (1, "changed")
+    assert owner.slots[0] == {**vocabulary(), "word1": "changed", "changed": 1}
+
+
+def test_a_large_list_that_keeps_changing_is_written_natively():
+    owner = instance(history := [0.5] * 300, kinds=[FLOATS])
+    steps = (CONSTANT, 2, 0), (GET, 3, 0, 2), (APPEND, 3, 3, 1), (RETURN, 1)
+    entry = site_for(2, *steps, constants=[0], receiver=owner).entry
+    assert entry((1.5,), None) is MISS
+    history.append(1.5)
+    assert [entry((value,), None) for value in (2.5, 3.5)] == [2.5, 3.5]
+    assert history[299:] == [0.5, 1.5, 2.5, 3.5]
+
+
+def test_lists_inside_a_large_attribute_keep_their_identity():
+    owner = instance([[] for _ in range(300)])
+    steps = (CONSTANT, 1, 0), (GET, 2, 0, 1), (ITEM, 2, 2, 1), (APPEND, 2, 2, 1), (RETURN, 2)
+    assert run(*steps, args=[owner], constants=[0]) is owner.slots[0][0]
+    assert owner.slots[0][:2] == [[0], []]
+
+
+def test_state_may_keep_a_callers_list_and_array():
+    inner = instance(None)
+    owner, array = instance(inner), np.ones(3, np.float32)
+    steps = (CONSTANT, 2, 0), (GET, 3, 0, 2), (SET, 3, 3, 2, 1), (RETURN, 4)
+    signature = [owner.type, TENSORS, types.NONE]
+    site_for(2, *steps, constants=[0], receiver=owner, signature=signature).entry(([array],), never)
+    ((kept,),) = inner.slots
+    assert kept.array is array
+    assert not kept.storage.is_resizable
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_python_gets_one_tensor_for_a_callers_array_and_may_reshape_it(step):
+    def unsqueeze(first, second):
+        assert first is second
+        return first.become(first.view((1, *first.sizes), (1, *first.strides)))
+
+    array = np.arange(6, dtype=np.float32)[::step]
+    result = run(
+        (CALL, 2, 0, 0),
+        (RETURN, 0),
+        args=[array, array],
+        callees=[Site(2, unsqueeze)],
+        export=never,
+        signature=[types.TENSOR] * 3,
+    )
+    assert result.tolist() == [array.tolist()]
+    assert np.shares_memory(result, array)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from relight.ir.function import Function
+from relight.types.structural import Type
 
 
 @dataclass(eq=False)
@@ -17,6 +18,8 @@ class Executable:
     data: int = 0
     # Run-time values, in the order of the variant's `constants`.
     constants: Sequence[Any] = ()
+    # The static type of each, if known, so that a list of numbers is made one at once.
+    constant_types: Sequence[Type] = field(default=(), kw_only=True)
     # What each of the variant's `sites` calls.
     callees: Sequence[Function] = ()
     # Keeps alive all that `data` points to.

@@ -8,7 +8,7 @@ from typing import Annotated
 from relight.native.cpython import c_api as api
 from relight.native.cpython.c_api import PyObject
 from relight.native.cpython.declared import UNKNOWN_ADDRESS, Declared
-from relight.native.cpython.objects import array_words, known, retained
+from relight.native.cpython.objects import array_words, boxed, check, checked, known, retained
 from relight.native.routines.language import (
     Address,
     Decline,
@@ -22,9 +22,9 @@ from relight.native.routines.language import (
     size_of,
 )
 from relight.native.runtime.c_library import calloc, free, memset
-from relight.native.runtime.context import Context, Setting, Site
+from relight.native.runtime.context import Context, Setting, Site, Variant
 from relight.native.runtime.memory import give_back, new_block, take
-from relight.native.runtime.values import Block, Cell, Tag
+from relight.native.runtime.values import Block, Cell, Object, Tag
 
 FIRST_BUCKETS = 64
 NO_LIMIT = sys.maxsize
@@ -51,6 +51,12 @@ class PythonSite(Site):
     writes_arguments: int
 
 
+class PythonVariant(Variant):
+    # For `lasting.import_kept`, and the type of each constant.
+    copies: PyObject
+    declared: Declared
+
+
 class Origin(Struct):
     """What a block stands for. It owns its references, each of which may be null."""
 
@@ -58,6 +64,8 @@ class Origin(Struct):
     value: PyObject
     # For a container, a copy from when both sides last agreed. For a storage, its array.
     kept: PyObject
+    # For a dict, its `dict_version` then.
+    version: int
     # What a caller gets for it.
     given: PyObject
     block: Block
@@ -92,8 +100,8 @@ class Call(Context):
     is_ending: bool
     # Each is null until it is needed. `scope` is the `contextvars.Context` of a caller's call.
     scope: PyObject
-    # A dict of the atoms in use, and a list of the removed variants that it may still be running.
-    atoms: PyObject
+    # By id, the atoms and lasting copies in use; and the removed variants that it may be running.
+    held: PyObject
     retired: PyObject
     # Null without limits. It has been told of `charged` bytes of the heap.
     budget: PyObject
@@ -244,7 +252,7 @@ def ensure_origin(call: Call, block: Block) -> Origin:
         origin = convert(Origin, take_unlimited(call, size_of(Origin)))
         origin.value = origin.kept = origin.given = null(PyObject)
         origin.block, origin.declared, origin.key = block, unknown_type(), 0
-        origin.extra, origin.is_callers = None, False
+        origin.extra, origin.is_callers, origin.version = None, False, 0
         _append(call, origin)
         block.origin = origin
     return origin_of(block)
@@ -271,6 +279,17 @@ def foreign(call: Call, value: PyObject) -> Cell:
     return Cell(Tag.FOREIGN, convert(int, origin.block))
 
 
+@routine(declines=True)
+def hold(call: Call, value: PyObject) -> None:
+    """Keeps it alive until the call ends."""
+    if not call.held:
+        call.held = checked(api.PyDict_New())
+    key = boxed(convert(int, value))
+    status = api.PyDict_SetItem(call.held, key, value)
+    api.Py_DecRef(key)
+    check(status)
+
+
 @routine
 def forget(context: Context, block: Block) -> None:
     call, origin = convert(Call, context), origin_of(block)
@@ -279,7 +298,7 @@ def forget(context: Context, block: Block) -> None:
     _unlink(call, origin)
     if origin.extra:
         if block.tag == Tag.OBJECT:
-            for slot in range(origin.extra_size // 8):
+            for slot in range(convert(Object, block).length):
                 api.Py_DecRef(convert(Pointer[PyObject], origin.extra)[slot])
         give_back(call, origin.extra, origin.extra_size)
     api.Py_DecRef(origin.value)
@@ -292,9 +311,15 @@ def forget(context: Context, block: Block) -> None:
 def fetched_slots(call: Call, origin: Origin, length: int) -> Pointer[PyObject]:
     """What each slot of an object held when both sides last agreed, or null if unknown."""
     if not origin.extra:
-        origin.extra, origin.extra_size = take_unlimited(call, 8 * length), 8 * length
-        memset(origin.extra, 0, 8 * length)
+        origin.extra, origin.extra_size = take_unlimited(call, 9 * length), 9 * length
+        memset(origin.extra, 0, 9 * length)
     return convert(Pointer[PyObject], origin.extra)
+
+
+@routine(inline=True)
+def unwatched_slots(origin: Origin, length: int) -> Pointer[bool]:
+    """Whether each slot is known to have no watcher. These follow the `fetched_slots`."""
+    return convert(Pointer[bool], convert(Pointer[PyObject], origin.extra) + length)
 
 
 @routine(declines=True)

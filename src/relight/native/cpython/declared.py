@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from relight.native.routines.kinds import layout_of
-from relight.native.routines.language import Inline, Pointer, Struct, read_field
+from relight.native.routines.language import Inline, Pointer, Struct, read_field, routine
 from relight.native.runtime.values import MIXED, Tag
 from relight.tensor.core import Array
 from relight.types import structural as types
@@ -46,6 +46,11 @@ class Declared(Struct):
     # Of a tuple.
     length: int
     parts: Annotated[Pointer[Declared], Inline()]
+
+
+@routine(inline=True)
+def part_of(declared: Declared, index: int) -> Declared:
+    return declared.parts[index] if index < declared.length else declared.item
 
 
 # They name no class, so there are few, and they last as long as the process.

@@ -20,8 +20,10 @@ from relight.native.cpython.calls import (
     shrink_table,
     unknown_type,
 )
+from relight.native.cpython.declared import part_of
 from relight.native.cpython.exporting import export_value, give
 from relight.native.cpython.importing import import_value
+from relight.native.cpython.lasting import drop_borrowed
 from relight.native.cpython.objects import (
     array_words,
     call_python,
@@ -117,11 +119,13 @@ def _begin(site: PythonSite, export: PyObject) -> Call:
 def _end(call: Call) -> None:
     """No exception may be set. It leaves one only if a signal's handler raises."""
     free_all(call)
+    if rarely(bool(call.first)):
+        drop_borrowed(call)
     shrink_table(call)
     if rarely(bool(call.scope)):
         api.PyContext_Exit(call.scope)
         replace(address_of(call.scope), null(PyObject))
-    replace(address_of(call.atoms), null(PyObject))
+    replace(address_of(call.held), null(PyObject))
     if rarely(bool(call.budget)):
         try:
             if call.charged:
@@ -157,7 +161,7 @@ def _import_arguments(call: Call, args: PyObject, cells: Pointer[Cell]) -> None:
     call.is_importing_callers = bool(call.export)
     declared = site.parameters
     for index in range(first, site.arity):
-        part = declared.parts[index] if index < declared.length else declared.item
+        part = part_of(declared, index)
         cells[index] = import_value(call, tuple_items(args)[index - first], part, 0)
     call.is_importing_callers = False
 

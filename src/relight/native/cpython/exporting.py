@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from relight.native.cpython import c_api as api
 from relight.native.cpython.c_api import PyObject
-from relight.native.cpython.calls import Call, attach, ensure_origin, origin_of
+from relight.native.cpython.calls import Call, attach, ensure_origin, origin_of, reach
 from relight.native.cpython.objects import (
     boxed,
     call_python,
@@ -147,6 +147,9 @@ def export_value(call: Call, cell: Cell) -> PyObject:
     made = _make(call, block)
     replace(address_of(origin.kept), null(PyObject))
     attach(call, block, made)
+    # An origin that is older than its value may lie behind the one that is being written back.
+    origin.visit = -1
+    reach(call, origin)
     return made
 
 

@@ -20,18 +20,17 @@ from relight.native.cpython.calls import (
     ensure_origin,
     find,
     foreign,
+    hold,
     origin_of,
     set_key,
 )
-from relight.native.cpython.declared import ANY_LENGTH, Declared
+from relight.native.cpython.declared import ANY_LENGTH, Declared, part_of
 from relight.native.cpython.objects import (
     PyArray,
     PyFloat,
     PyInstance,
-    boxed,
     by_number,
     call_python,
-    check,
     checked,
     int_of,
     is_known,
@@ -136,7 +135,7 @@ def _tuple(call: Call, value: PyObject, declared: Declared, depth: int) -> Cell:
     if not call.is_importing_callers:
         attach(call, made, value)
     for index in range(length):
-        part = declared.parts[index] if index < declared.length else declared.item
+        part = part_of(declared, index)
         made.items[index] = import_value(call, tuple_items(value)[index], part, depth + 1)
     return cell_of(made)
 
@@ -278,12 +277,7 @@ def _atom_or_foreign(call: Call, value: PyObject) -> Cell:
     if not chosen:
         return foreign(call, value)
     chosen = value if is_known(chosen, None) else chosen
-    if not call.atoms:
-        call.atoms = checked(api.PyDict_New())
-    key = boxed(convert(int, chosen))
-    status = api.PyDict_SetItem(call.atoms, key, chosen)
-    api.Py_DecRef(key)
-    check(status)
+    hold(call, chosen)
     return Cell(Tag.ATOM, convert(int, chosen))
 
 

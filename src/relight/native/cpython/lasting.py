@@ -1,18 +1,76 @@
-"""Native copies of Python's values that outlast a call, and that all threads read."""
+"""Native copies of Python's values that outlast a call, and that all threads read.
+
+They are a variant's constants, and large attributes such as a vocabulary. A call borrows the items
+of such a list or dict under a header of its own. Native code declines to change a lasting block, so
+Python makes any change, after which the header gets items of its own.
+"""
 
 from __future__ import annotations
 
+import weakref
+
 from relight.native.cpython import c_api as api
 from relight.native.cpython.c_api import PyObject
-from relight.native.cpython.calls import Call, new_call, shrink_table, unknown_type
+from relight.native.cpython.calls import (
+    Call,
+    Origin,
+    attach,
+    find,
+    forget,
+    hold,
+    new_call,
+    origin_of,
+    shrink_table,
+    unknown_type,
+)
 from relight.native.cpython.declared import Declared
 from relight.native.cpython.importing import import_value
-from relight.native.cpython.objects import array_words, checked
-from relight.native.routines.language import Decline, Pointer, convert, null, routine, size_of
+from relight.native.cpython.objects import (
+    array_words,
+    boxed,
+    by_number,
+    check,
+    checked,
+    dict_version,
+    have_same_items,
+    int_of,
+    is_known,
+    length_of,
+    retained,
+)
+from relight.native.routines.language import (
+    Address,
+    Decline,
+    Pointer,
+    convert,
+    null,
+    routine,
+    size_of,
+)
 from relight.native.runtime.c_library import free, memcpy
 from relight.native.runtime.collector import free_all, make_lasting
-from relight.native.runtime.memory import free_spare
-from relight.native.runtime.values import Cell, Tuple
+from relight.native.runtime.dicts import reset
+from relight.native.runtime.making import cell_of, list_item, new_dict, new_list
+from relight.native.runtime.memory import class_size, free_spare, give_back
+from relight.native.runtime.values import MIXED, Block, Cell, Dict, Entry, List, Mark, Tag, Tuple
+from relight.values.objects import Object
+
+# A shorter list or dict is imported anew by each call.
+_LEAST_KEPT = 256
+# How many calls go by before a value gets another copy, if its last was of no use.
+_CALLS_BETWEEN_TRIES = 256
+# By the id of an object, and then by slot: a capsule, or else how many more calls must go by.
+COPIES: dict[int, dict[int, object]] = {}
+
+
+def copies_in(owner: Object) -> dict[int, object]:
+    weakref.finalize(owner, COPIES.pop, id(owner), None).atexit = False
+    return COPIES.setdefault(id(owner), {})
+
+
+@routine(inline=True)
+def _heap_of(capsule: PyObject) -> Call:
+    return convert(Call, api.PyCapsule_GetPointer(capsule, None))
 
 
 @routine
@@ -20,18 +78,21 @@ def _free_heap(heap: Call) -> None:
     free_all(heap)
     shrink_table(heap)
     free_spare(heap)
-    api.Py_DecRef(heap.atoms)
+    api.Py_DecRef(heap.held)
     free(heap)
 
 
 @routine
 def _free_capsule(capsule: PyObject) -> None:
-    _free_heap(convert(Call, api.PyCapsule_GetPointer(capsule, None)))
+    _free_heap(_heap_of(capsule))
 
 
 @routine(declines=True)
-def lasting_copy(value: PyObject, declared: Declared, hash_seed: int) -> PyObject:
-    """A capsule that owns the copy. It points to a heap, whose `error` is the copy's cell."""
+def _copy(value: PyObject, declared: Declared, hash_seed: int) -> PyObject:
+    """A capsule that owns the copy. It points to a heap, whose `error` is the copy's cell.
+
+    The heap's `visit` counts the calls that borrow it.
+    """
     heap = new_call()
     heap.hash_seed = hash_seed
     try:
@@ -48,9 +109,122 @@ def lasting_copy(value: PyObject, declared: Declared, hash_seed: int) -> PyObjec
 def copy_constants(owner: PyObject, given: Pointer[PyObject], count: int) -> PyObject:
     """`copy_constants(values, cells)` fills the array `cells`, and gives what owns their blocks."""
     try:
-        capsule = lasting_copy(given[0], unknown_type(), 0)
+        capsule = _copy(given[0], unknown_type(), 0)
     except Decline:
         return null(PyObject) if api.PyErr_Occurred() else api.PyErr_NoMemory()
-    copy = convert(Tuple, convert(Call, api.PyCapsule_GetPointer(capsule, None)).error.word)
+    copy = convert(Tuple, _heap_of(capsule).error.word)
     memcpy(array_words(given[1]), copy.items, copy.length * size_of(Cell))
     return capsule
+
+
+@routine(inline=True)
+def is_large(value: PyObject) -> bool:
+    is_container = is_known(value.class_, list) or is_known(value.class_, dict)
+    return is_container and length_of(value) >= _LEAST_KEPT
+
+
+@routine
+def is_unchanged(origin: Origin) -> bool:
+    """Whether a plain list or dict holds what its origin has `kept`."""
+    version = dict_version(origin.value) if origin.block.tag == Tag.DICT else 0
+    if not ((version and version == origin.version) or have_same_items(origin.value, origin.kept)):
+        return False
+    origin.version = version
+    return True
+
+
+@routine
+def _can_be_lent(heap: Call) -> bool:
+    root, block = convert(Block, heap.error.word), heap.blocks
+    while block:
+        if block != root and block.tag not in (Tag.STRING, Tag.TUPLE):
+            return False
+        block = block.next
+    # Host code would make its own list of numbers from one of unknown type.
+    items = convert(List, root)
+    if root.tag == Tag.LIST and items.item_tag == MIXED:
+        return items.length > 0 and list_item(items, 0).tag >= Tag.ATOM
+    return True
+
+
+@routine(declines=True)
+def _store(copies: PyObject, number: int, value: PyObject) -> None:
+    """Takes over the reference to `value`."""
+    key = boxed(number)
+    status = api.PyDict_SetItem(copies, key, value)
+    api.Py_DecRef(key)
+    api.Py_DecRef(value)
+    check(status)
+
+
+@routine(declines=True)
+def _current_copy(
+    call: Call, value: PyObject, declared: Declared, copies: PyObject, number: int
+) -> Call | None:
+    found, wait = by_number(copies, number), 0
+    if found and is_known(found.class_, int):
+        wait = int_of(found)
+    elif found:
+        heap = _heap_of(found)
+        origin = origin_of(convert(Block, heap.error.word))
+        if origin.value == value and is_unchanged(origin):
+            hold(call, found)
+            return heap
+        wait = 0 if heap.visit > 1 else _CALLS_BETWEEN_TRIES
+    # A copy would outlast the call, and so escape its limits.
+    if wait or call.budget:
+        _store(copies, number, boxed(max(wait - 1, 0)))
+        return None
+    capsule = _copy(value, declared, call.hash_seed)
+    heap = _heap_of(capsule)
+    _store(copies, number, retained(capsule) if _can_be_lent(heap) else boxed(_CALLS_BETWEEN_TRIES))
+    hold(call, capsule)
+    api.Py_DecRef(capsule)
+    return heap if _can_be_lent(heap) else None
+
+
+@routine(declines=True)
+def import_kept(
+    call: Call, value: PyObject, declared: Declared, copies: PyObject, number: int
+) -> Cell:
+    """For a value that `is_large`, whose copy `copies` keeps under `number`."""
+    if find(call, convert(int, value)):
+        return import_value(call, value, declared, 0)
+    heap = _current_copy(call, value, declared, copies, number)
+    if not heap:
+        return import_value(call, value, declared, 0)
+    heap.visit += 1
+    root, size = convert(Block, heap.error.word), size_of(List)
+    header: Block = null(Block)
+    if root.tag == Tag.LIST:
+        header = new_list(call, MIXED, 0)
+    else:
+        header, size = new_dict(call), size_of(Dict)
+    origin = attach(call, header, value)
+    origin.kept, origin.declared = retained(origin_of(root).kept), declared
+    origin.version = origin_of(root).version
+    start = size_of(Block)
+    memcpy(convert(Address, header) + start, convert(Address, root) + start, size - start)
+    call.blocks, header.mark = header.next, Mark.LASTING
+    return cell_of(header)
+
+
+@routine
+def thaw(call: Call, header: Block) -> None:
+    """Makes it an ordinary block, which is empty."""
+    header.mark, header.next, call.blocks = Mark.UNREACHED, call.blocks, header
+    if header.tag == Tag.LIST:
+        items = convert(List, header)
+        items.words, items.length, items.capacity = null(Pointer[int]), 0, 0
+    else:
+        convert(Dict, header).entries = null(Pointer[Entry])
+        reset(call, convert(Dict, header))
+
+
+@routine
+def drop_borrowed(call: Call) -> None:
+    """Frees the headers, which are all that still has an origin once the heap is freed."""
+    while call.first:
+        header = call.first.block
+        forget(call, header)
+        give_back(call, header, class_size(header.size_class))

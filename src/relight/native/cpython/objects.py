@@ -5,6 +5,7 @@ A routine of the adapter declines either with a Python exception set, or because
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from relight.native.cpython import c_api as api
@@ -25,6 +26,7 @@ from relight.native.routines.language import (
     routine,
     stack,
 )
+from relight.native.runtime.c_library import memcmp
 from relight.tensor import core
 from relight.values import objects
 
@@ -37,6 +39,13 @@ class PySized(PyObject):
 
 class PyList(PySized):
     items: Pointer[PyObject]
+
+
+class PyDict(PySized):
+    version: int
+
+
+_DICTS_HAVE_VERSIONS = sys.version_info < (3, 14)
 
 
 class PyFloat(PyObject):
@@ -193,6 +202,29 @@ def by_number(mapping: PyObject, number: int) -> PyObject:
     found = api.PyDict_GetItem(mapping, key)
     api.Py_DecRef(key)
     return found
+
+
+@routine
+def have_same_items(first: PyObject, second: PyObject) -> bool:
+    """Two lists or two dicts, by the identity of their items."""
+    length = length_of(first)
+    if length != length_of(second):
+        return False
+    if is_known(first.class_, list):
+        return not memcmp(list_items(first), list_items(second), 8 * length)
+    mine = theirs = 0
+    key = item = other_key = other = null(PyObject)
+    while api.PyDict_Next(first, address_of(mine), address_of(key), address_of(item)):
+        api.PyDict_Next(second, address_of(theirs), address_of(other_key), address_of(other))
+        if key != other_key or item != other:
+            return False
+    return True
+
+
+@routine(inline=True)
+def dict_version(mapping: PyObject) -> int:
+    """A number that no other contents of any dict have had, or 0 if CPython keeps none."""
+    return convert(PyDict, mapping).version if _DICTS_HAVE_VERSIONS else 0
 
 
 @routine(declines=True)

@@ -15,9 +15,11 @@ from relight.interpreter.writer import PLACES
 from relight.native.cpython import c_api as api
 from relight.native.cpython.c_api import PyObject
 from relight.native.cpython.calls import (
+    NANOSECONDS_WITH_GIL,
     NO_LIMIT,
     Call,
     PythonSite,
+    PythonVariant,
     begin_visit,
     fetched_slots,
     foreign,
@@ -25,10 +27,12 @@ from relight.native.cpython.calls import (
     origin_of,
     reach,
     unknown_type,
+    unwatched_slots,
 )
-from relight.native.cpython.declared import SLOT_TYPES, Declared, declare_slots
+from relight.native.cpython.declared import SLOT_TYPES, Declared, declare_slots, part_of
 from relight.native.cpython.exporting import export_value
 from relight.native.cpython.importing import import_value
+from relight.native.cpython.lasting import COPIES, copies_in, import_kept, is_large
 from relight.native.cpython.objects import (
     PyArray,
     PyInstance,
@@ -186,16 +190,21 @@ def _room_service(context: Context) -> int:
         return 0
 
 
+@routine(declines=True)
+def _check_interruptions(call: Call) -> None:
+    if call.is_stopping:
+        raise Decline
+    check(api.PyErr_CheckSignals())
+    if call.budget:
+        api.Py_DecRef(call_python(known(_check_time), call.budget, None))
+
+
 @routine
 def _poll(context: Context) -> int:
     call = convert(Call, context)
     hold_gil(call)
     try:
-        if call.is_stopping:
-            raise Decline
-        check(api.PyErr_CheckSignals())
-        if call.budget:
-            api.Py_DecRef(call_python(known(_check_time), call.budget, None))
+        _check_interruptions(call)
     except Decline:
         return fail(call)
     api.PyEval_SaveThread()
@@ -251,10 +260,11 @@ def _on_miss(context: Context, site: Site, arguments: Pointer[Cell], result: Poi
     call, values, status = convert(Call, context), null(PyObject), 0
     hold_gil(call)
     try:
+        _check_interruptions(call)
         values = checked(api.PyTuple_New(site.arity))
         _run_handler(call, convert(PythonSite, site), arguments, values, result)
-        # A built-in handler would not see to signals, and Python's time is not counted otherwise.
-        call.fuel -= 1000
+        # Python shares out the GIL itself, so a run of misses need not release it.
+        call.fuel = NANOSECONDS_WITH_GIL
     except Decline:
         status = fail(call)
     api.Py_DecRef(values)
@@ -295,7 +305,14 @@ def _fetch(context: Context, owner: Object, slot: int) -> int:
         value, declared = fetched[0], unknown_type()
         if not (is_known(value.class_, core.Tensor) or value.class_ == instance.class_):
             declared = _slot_type(instance, slot)
-        owner.slots[slot] = import_value(call, value, declared, 0)
+        if is_large(value):
+            copies = by_number(known(COPIES), convert(int, instance))
+            if not copies:
+                copies = call_python(known(copies_in), instance, None)
+                api.Py_DecRef(copies)
+            owner.slots[slot] = import_kept(call, value, declared, copies, slot)
+        else:
+            owner.slots[slot] = import_value(call, value, declared, 0)
     except Decline:
         return fail(call)
     return Status.DONE
@@ -305,8 +322,14 @@ def _fetch(context: Context, owner: Object, slot: int) -> int:
 def _fetch_constant(context: Context, variant: Variant, index: int, result: Pointer[Cell]) -> int:
     call, value = convert(Call, context), convert(PyObject, variant.constants[index].word)
     hold_gil(call)
+    bound = convert(PythonVariant, variant)
     try:
-        result[0] = import_value(call, value, unknown_type(), 0)
+        if is_large(value):
+            result[0] = import_kept(
+                call, value, part_of(bound.declared, index), bound.copies, index
+            )
+        else:
+            result[0] = import_value(call, value, part_of(bound.declared, index), 0)
     except Decline:
         return fail(call)
     return Status.DONE
@@ -315,9 +338,14 @@ def _fetch_constant(context: Context, variant: Variant, index: int, result: Poin
 @routine
 def _may_assign(context: Context, owner: Object, slot: int) -> bool:
     call, origin = convert(Call, context), origin_of(owner)
+    if origin.extra and unwatched_slots(origin, owner.length)[slot]:
+        return True
     hold_gil(call)
     try:
-        return not (origin.value and by_number(convert(PyInstance, origin.value).watchers, slot))
+        fetched_slots(call, origin, owner.length)
+        is_unwatched = not by_number(convert(PyInstance, origin.value).watchers, slot)
+        unwatched_slots(origin, owner.length)[slot] = is_unwatched
+        return is_unwatched
     except Decline:
         api.PyErr_Clear()
         return False

@@ -14,7 +14,7 @@ import numpy as np
 
 from relight.errors import Frame
 from relight.native.cpython.atoms import is_atom
-from relight.native.cpython.calls import Call, PythonSite
+from relight.native.cpython.calls import Call, PythonSite, PythonVariant
 from relight.native.cpython.declared import UNKNOWN, declare
 from relight.native.cpython.entry import CALLS, Calls, enter, publish
 from relight.native.cpython.lasting import copy_constants
@@ -109,13 +109,16 @@ class _Binding:
         for index, constant in enumerate(constants):
             if not is_ready[index]:
                 self._cells[index] = Tag.UNFETCHED, id(constant)
+        self._copies: dict[int, object] = {}
         self._sites = np.array([callee.address for callee in self.callees], np.int64)
         self._words = _record(
-            Variant,
+            PythonVariant,
             run=executable.run,
             data=executable.data,
             constants=_address(self._cells),
             sites=_address(self._sites),
+            copies=id(self._copies),
+            declared=declare(TupleType(*executable.constant_types)),
         )
         self.address = _address(self._words)
 

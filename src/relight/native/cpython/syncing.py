@@ -12,9 +12,17 @@ from typing import Any
 from relight.errors import unsupported
 from relight.native.cpython import c_api as api
 from relight.native.cpython.c_api import PyObject
-from relight.native.cpython.calls import Call, Origin, fetched_slots, origin_of, reach
+from relight.native.cpython.calls import (
+    Call,
+    Origin,
+    fetched_slots,
+    origin_of,
+    reach,
+    unwatched_slots,
+)
 from relight.native.cpython.exporting import export_value, replay
 from relight.native.cpython.importing import fill_dict, fill_list, snapshot
+from relight.native.cpython.lasting import is_unchanged, thaw
 from relight.native.cpython.objects import (
     PyFloat,
     PyInstance,
@@ -25,6 +33,7 @@ from relight.native.cpython.objects import (
     call_with_number,
     check,
     checked,
+    have_same_items,
     int_of,
     is_known,
     known,
@@ -35,7 +44,6 @@ from relight.native.cpython.objects import (
 )
 from relight.native.cpython.tensors_in import describe, refresh_storage
 from relight.native.routines.language import Decline, Pointer, address_of, convert, null, routine
-from relight.native.runtime.c_library import memcmp
 from relight.native.runtime.dicts import is_live
 from relight.native.runtime.making import cell_of, list_item
 from relight.native.runtime.values import (
@@ -89,23 +97,6 @@ def _is_same(cell: Cell, value: PyObject) -> bool:
     if cell.tag == Tag.ATOM:
         return convert(int, value) == cell.word
     return value == (known(None) if cell.tag == Tag.NONE else known(objects.UNINITIALIZED))
-
-
-@routine
-def have_same_items(first: PyObject, second: PyObject) -> bool:
-    """Two lists or two dicts, by the identity of their items."""
-    length = length_of(first)
-    if length != length_of(second):
-        return False
-    if is_known(first.class_, list):
-        return not memcmp(list_items(first), list_items(second), 8 * length)
-    mine = theirs = 0
-    key = item = other_key = other = null(PyObject)
-    while api.PyDict_Next(first, address_of(mine), address_of(key), address_of(item)):
-        api.PyDict_Next(second, address_of(theirs), address_of(other_key), address_of(other))
-        if key != other_key or item != other:
-            return False
-    return True
 
 
 @routine(declines=True)
@@ -224,7 +215,7 @@ def _write_slots(call: Call, origin: Origin) -> None:
 @routine(declines=True)
 def write_back(call: Call, origin: Origin) -> None:
     block = origin.block
-    if not (block.is_changed and origin.value):
+    if not (block.is_changed and origin.value) or block.mark == Mark.LASTING:
         return
     match block.tag:
         case Tag.STORAGE:
@@ -258,8 +249,10 @@ def write_back_from(call: Call, first: Origin | None) -> None:
 @routine(inline=True)
 def reach_cell(call: Call, cell: Cell) -> None:
     block = convert(Block, cell.word)
-    if cell.tag > Tag.STRING and block.origin and block.mark != Mark.LASTING:
-        reach(call, origin_of(block))
+    if cell.tag > Tag.STRING and block.origin:
+        # Any other lasting block has its origin in another heap.
+        if block.mark != Mark.LASTING or cell.tag in (Tag.LIST, Tag.DICT):
+            reach(call, origin_of(block))
 
 
 @routine(declines=True)
@@ -269,7 +262,7 @@ def write_back_reached(call: Call) -> bool:
     while origin:
         block = origin.block
         write_back(call, origin)
-        match block.tag:
+        match Tag.NONE if block.mark == Mark.LASTING else block.tag:
             case Tag.OBJECT | Tag.FOREIGN:
                 return False
             case Tag.TENSOR:
@@ -295,8 +288,10 @@ def write_back_reached(call: Call) -> bool:
 def _refresh_container(call: Call, origin: Origin) -> None:
     value, block = origin.value, origin.block
     is_plain = is_known(value.class_, list) or is_known(value.class_, dict)
-    if origin.kept and is_plain and have_same_items(value, origin.kept):
+    if origin.kept and is_plain and is_unchanged(origin):
         return
+    if block.mark == Mark.LASTING:
+        thaw(call, block)
     fresh = snapshot(value)
     is_same = origin.kept and not is_plain and have_same_items(fresh, origin.kept)
     replace(address_of(origin.kept), fresh)
@@ -313,6 +308,7 @@ def _refresh_slots(origin: Origin) -> None:
     block, slots = convert(Object, origin.block), convert(PyInstance, origin.value).slots
     fetched = convert(Pointer[PyObject], origin.extra)
     for slot in range(min(block.length, slots.length) if fetched else 0):
+        unwatched_slots(origin, block.length)[slot] = False
         if fetched[slot] and fetched[slot] != slots.items[slot]:
             block.slots[slot] = Cell(Tag.UNFETCHED, 0)
             replace(fetched + slot, null(PyObject))

@@ -11,7 +11,7 @@ import numpy as np
 
 from relight.native.cpython import c_api as api
 from relight.native.cpython.c_api import PyObject
-from relight.native.cpython.calls import Call, attach, ensure_origin, find, origin_of
+from relight.native.cpython.calls import Call, Origin, attach, ensure_origin, find, origin_of
 from relight.native.cpython.objects import (
     C_CONTIGUOUS,
     WRITEABLE,
@@ -54,6 +54,7 @@ NUMPY_API = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
 _NEW_FROM_DESCRIPTOR, _SET_BASE = 94, 282
 # At the end of a call, copying this much is quicker than handing it over.
 _MOST_COPIED = 4096
+_STORAGE_NAME = "storage"
 
 
 class _NewArray(Struct):
@@ -164,6 +165,13 @@ def _shows(array: PyArray, tensor: Tensor) -> bool:
     return array.descriptor == descriptor
 
 
+@routine(inline=True)
+def _disown_array(origin: Origin) -> None:
+    """The `Tensor` that takes its place holds it too."""
+    replace(address_of(origin.value), null(PyObject))
+    origin.is_callers = False
+
+
 @routine(declines=True)
 def _take_callers(call: Call, viewer: Tensor) -> None:
     """Gives run-time values to the storage of a caller's array, and to that array's descriptor."""
@@ -183,13 +191,10 @@ def _take_callers(call: Call, viewer: Tensor) -> None:
     api.Py_DecRef(storage)
     whole = find(call, convert(int, array))
     if whole:
-        whole.given, whole.value, whole.is_callers = whole.value, null(PyObject), False
+        _disown_array(whole)
         attach(call, whole.block, tensor)
     replace(address_of(origin.kept), retained(convert(PyStorage, storage).data))
     api.Py_DecRef(tensor)
-
-
-_STORAGE_NAME = "storage"
 
 
 @routine(declines=True)
@@ -233,7 +238,7 @@ def export_tensor(call: Call, tensor: Tensor) -> PyObject:
     origin = ensure_origin(call, tensor)
     storage = export_storage(call, tensor)
     if origin.is_callers:
-        origin.given, origin.value, origin.is_callers = origin.value, null(PyObject), False
+        _disown_array(origin)
     if origin.value:
         return origin.value
     lineage = export_foreign(call, tensor.lineage) if tensor.lineage else known(None)
