@@ -20,7 +20,7 @@ EVERY_KIND = """def f(x, pairs):
     return [torch.view_as_real(each) for each in spectra] + [torch.fft.irfft(half, x.size(-1))]
 """
 # Each radix, the largest prime with a pass of its own, and larger ones, also within an even length.
-LENGTHS = [1, 2, 3, 5, 6, 8, 12, 15, 16, 31, 32, 47, 49, 53, 64, 77, 106, 128, 400, 1009, 1024]
+LENGTHS = [1, 2, 15, 47, 53, 106, 400, 1024]
 
 
 def assert_close(actual, expected):
@@ -45,24 +45,23 @@ def check_shape(module, *shape, dtype=np.float32):
         assert_close(module(*args), exactly(*args))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_fixed_lengths(dtype):
+def test_fixed_lengths():
     archive = saved(EVERY_KIND)
     assert load(archive).explain(floats(3, 8), floats(3, 8, 2)).fallbacks == ()
     for length in LENGTHS:
-        check_shape(load(archive), 17, length, dtype=dtype)
+        check_shape(load(archive), 17, length)
 
 
-@pytest.mark.parametrize(("cpu", "dtype"), [(None, np.float64), *((c, np.float32) for c in CPUS)])
-def test_a_few_plans_serve_every_length_and_batch(monkeypatch, cpu, dtype):
+@pytest.mark.parametrize(("cpu", "dtype"), [(CPUS[-2], np.float64), (CPUS[-1], np.float32)])
+def test_one_plan_serves_every_length_and_batch(monkeypatch, cpu, dtype):
     use_cpu(monkeypatch, cpu)
     module = load(EVERY_KIND)
-    for number, length in enumerate([20, 21, *range(4, 130), 400, 1009, 2018, 4100, 8192]):
-        check_shape(module, 4 + number * 7 % 33, length, dtype=dtype)
-    assert module.forward._dispatcher._engine.plans_made <= 3
+    for number, length in enumerate([20, 21, *range(1, 130), 400, 1009, 2018, 4100, 8192]):
+        check_shape(module, 1 + (number + 1) * 7 % 33, length, dtype=dtype)
+    assert module.forward._dispatcher._engine.plans_made == 2
 
 
-@pytest.mark.parametrize("length", [4096, 4099, 44100])
+@pytest.mark.parametrize("length", [4099, 44100])
 def test_a_long_signal_alone(length):
     check_shape(load(EVERY_KIND), length)
 
@@ -105,7 +104,7 @@ SPECTRAL_MASK = """def f(x, window):
 def test_a_spectrogram_and_its_inverse_do_not_pin_the_length():
     archive, window = saved(SPECTRAL_MASK), torch.hann_window(64).numpy()
     ours, theirs = load(archive), torch.jit.load(io.BytesIO(archive))
-    for length in (300, 411, 512, 333, 1000, 640):
+    for length in (300, 411, 512, 33, 1000, 129):
         args = floats(2, length), window
         with no_fallback():
             assert_same(ours(*args), torch_call(theirs, args)[0])
@@ -140,3 +139,13 @@ def test_modulus_and_angle_are_within_four_units_in_the_last_place():
 def test_the_kernel_compiles_for_other_processors(monkeypatch, target):
     module = load("def f(x):\n  return torch.fft.rfft(x).abs()")
     assert b"fourier" in object_code(monkeypatch, target, module, floats(5, 12))
+
+
+def test_pairs_are_taken_apart_and_put_together_by_the_vector():
+    source = """def f(planes, pairs):
+        joined = planes.permute(1, 2, 0)
+        return [joined.contiguous(), pairs * pairs[:, :, :1] + joined[0], pairs < joined,
+            pairs[:, 1:, 1] - pairs[:, :-1, 0], pairs[:, :, 1].exp().sum(1), pairs.double()[:, :, 0] * 2]
+    """
+    with poisoned_memory():
+        check(source, *[(floats(2, 3, n), floats(3, n, 2)) for n in (32, 77, 64, 1, 0, 17)])

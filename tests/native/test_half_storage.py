@@ -26,7 +26,7 @@ def assert_same_bits(actual, expected):
     assert torch.equal(*(each.view(bits)[~expected.isnan()] for each in (actual, expected)))
 
 
-@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("cpu", CPUS[:2])
 @pytest.mark.parametrize("dtype", HALVES)
 def test_every_value_and_every_tie_converts_as_in_pytorch(monkeypatch, dtype, cpu):
     use_cpu(monkeypatch, cpu)

@@ -1,4 +1,4 @@
-"""Runs plans with an older processor's instructions, and compiles them for foreign ones."""
+"""Runs plans with another processor's instructions, and compiles them for foreign ones."""
 
 import pytest
 
@@ -8,9 +8,9 @@ from relight.native.regions import plan
 from relight.native.regions.history import History
 from relight.tensor.interop import share
 
-_OLDER = {"x86-64-v2": "", "haswell": "+avx,+f16c"} if "+avx2" in target.host().features else {}
-# None is the host.
-CPUS = [None, *_OLDER]
+_HAS_AVX2 = "+avx2" in target.host().features
+# None is the host. LLVM splits wider vectors than the host's, so AVX-512's shapes run anywhere.
+CPUS = [None, "x86-64-v2", "wide"] if _HAS_AVX2 else [None, "wide"]
 FOREIGN_TARGETS = [
     pytest.param(target.describe(triple, cpu, features), id=f"{triple}-{cpu}")
     for triple, cpu, features in [
@@ -22,7 +22,8 @@ FOREIGN_TARGETS = [
 
 def use_cpu(monkeypatch, cpu):
     if cpu:
-        chosen = target.describe(target.host().triple, cpu, _OLDER[cpu])
+        wide = target.host()._replace(vector_bytes=64, vector_registers=32)
+        chosen = wide if cpu == "wide" else target.describe(target.host().triple, cpu, "")
         monkeypatch.setattr(plan, "host", lambda: chosen)
 
 

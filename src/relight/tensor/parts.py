@@ -21,7 +21,7 @@ def from_pairs(pairs: Tensor) -> Tensor:
         raise runtime_error(f"the last size of a complex view must be 2, in {list(pairs.sizes)}")
     *sizes, _ = pairs.sizes
     *strides, last = pairs.strides
-    if last != 1 or pairs.offset % 2 or any(s % 2 for n, s in zip(sizes, strides) if n != 1):
+    if last != 1 or pairs.offset % 2 or any(s % 2 and n != 1 for n, s in zip(sizes, strides)):
         raise runtime_error(
             "a complex view needs a last stride of 1, and an even offset and other strides"
         )

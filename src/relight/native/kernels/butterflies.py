@@ -84,11 +84,21 @@ def _butterfly(caller: Caller, radix: int, *args: Typed) -> None:
         place.at(vector, gap).store(imaginary)
 
 
-def _zipped(first: Val, second: Val, start: int) -> Val:
-    lanes = first.type.lanes
-    chosen = ", ".join(f"i32 {start + lane // 2 + lane % 2 * lanes}" for lane in range(lanes))
-    text = f"shufflevector {first}, {second}, <{lanes} x i32> <{chosen}>"
-    return first.function.emit(first.type, text)
+def _exchanged(vectors: Sequence[Val], grain: int) -> Sequence[Val]:
+    """Transposes each square across these vectors, whose items are runs of `grain` lanes."""
+    half, lanes = len(vectors) // 2, vectors[0].type.lanes
+
+    def source(lane: int, first_item: int) -> int:
+        item = lane // grain % len(vectors)
+        return lane + (first_item + item // 2 - item) * grain + item % 2 * lanes
+
+    for _ in range(half.bit_length()):
+        vectors = [
+            first.shuffled(second, [source(lane, start) for lane in range(lanes)])
+            for first, second in zip(vectors, vectors[half:])
+            for start in (0, half)
+        ]
+    return vectors
 
 
 def _transpose(caller: Caller, lanes: int, stores: bool, *args: Typed) -> None:
@@ -99,9 +109,11 @@ def _transpose(caller: Caller, lanes: int, stores: bool, *args: Typed) -> None:
     columns = [start.at(number, advance * k) for k in range(half) for start in (first, second)]
     sources, targets = (columns, rows) if stores else (rows, columns)
     vectors = [place.load(Ty(number.scalar, lanes)) for place in sources]
-    for _ in range(half.bit_length()):
-        pairs = zip(vectors, vectors[half:])
-        vectors = [_zipped(*pair, start) for pair in pairs for start in (0, half)]
+    # First within each 128 bits, where shuffles are cheapest, and then by whole such blocks.
+    block = 4 if number.scalar == "float" else 2
+    squares = [_exchanged(vectors[k : k + block], 1) for k in range(0, lanes, block)]
+    columns_by_place = [_exchanged(each, block) for each in zip(*squares)]
+    vectors = [vector for each in zip(*columns_by_place) for vector in each]
     for place, vector in zip(targets, vectors):
         place.store(vector)
 

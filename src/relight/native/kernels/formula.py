@@ -36,6 +36,8 @@ class Access(enum.Enum):
     STRIDED = 2
     # One number for the whole step, which has no strides among the words.
     UNIFORM = 3
+    # A stride of 2, as of one part of complex numbers.
+    ALTERNATE = 4
 
 
 class Port(NamedTuple):
@@ -117,7 +119,7 @@ class Evaluator:
     def _addresses(self, operand: int, cursors: Cursors, strip: Strip) -> list[Val]:
         """That of the strip, or of each lane: processors' own gathers are slower than loads."""
         element, (index, lanes, mask) = stored_type(self._ports[operand].dtype), strip
-        if self._ports[operand].access is not Access.STRIDED:
+        if self._ports[operand].access not in (Access.STRIDED, Access.ALTERNATE):
             return [cursors[operand].at(element, index)]
         stride = self._strides[operand][-1]
         first = cursors[operand].at(element, index * stride)
@@ -126,7 +128,15 @@ class Evaluator:
         return [first.at(element, stride * lane) for lane in range(lanes)]
 
     def _load(self, operand: int, cursors: Cursors, strip: Strip) -> Val:
-        dtype, addresses = self._ports[operand].dtype, self._addresses(operand, cursors, strip)
+        (dtype, access), (index, lanes, mask) = self._ports[operand], strip
+        if access is Access.ALTERNATE and lanes > 1 and not mask:
+            # The second vector starts one element early, so as to end at the last one wanted.
+            starts = (
+                cursors[operand].at(stored_type(dtype), index * 2 + n) for n in (0, lanes - 1)
+            )
+            low, high = (start.load(stored_type(dtype, lanes)) for start in starts)
+            return low.shuffled(high, (2 * n + (2 * n >= lanes) for n in range(lanes)))
+        addresses = self._addresses(operand, cursors, strip)
         if len(addresses) == 1:
             return load_vector(addresses[0], stored_type(dtype, strip.lanes), strip.mask)
         return self._kernel.vector([address.load(stored_type(dtype)) for address in addresses])

@@ -13,7 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from relight.native.kernels import scalars
-from relight.native.kernels.abi import Kernel, Strip, each_vector, register_type
+from relight.native.kernels.abi import (
+    Kernel,
+    Strip,
+    each_vector,
+    register_type,
+    store_vector,
+    stored_type,
+)
 from relight.native.kernels.formula import Access, Cursors, Evaluator, Formula
 from relight.native.llvm.builder import Function, Val, Variable
 from relight.native.llvm.target import Target
@@ -33,6 +40,9 @@ class LoopsSpec(NamedTuple):
     widths: tuple[int, ...]
     # The length of a line that is too short for vectors, and is unrolled instead.
     unrolled: int = 0
+    # Whether the target is consecutive pairs. The loop before the last is then the vectorised one,
+    # and the strides of the two have changed places.
+    stores_pairs: bool = False
 
     def generate(self, target: Target) -> Function:
         return _Generator(self, target).finish()
@@ -60,7 +70,9 @@ class _Generator:
 
     def finish(self) -> Function:
         flags, starts = self._spec.is_reduced, self._formula.starts
-        if self._last and not any(flags) and self._is_transposing:
+        if self._spec.stores_pairs:
+            self._nest(range(self._last - 1), starts, self._map_pairs)
+        elif self._last and not any(flags) and self._is_transposing:
             self._nest(range(self._last - 1), starts, self._map_strips)
         elif not any(flags):
             self._nest(range(self._last), starts, self._map_line)
@@ -106,6 +118,18 @@ class _Generator:
         self._vectors(
             lambda at: formula.store(cursors, at, formula.value(cursors, invariants, at)), *bounds
         )
+
+    def _map_pairs(self, cursors: Cursors) -> None:
+        formula, element = self._formula, stored_type(self._spec.formula.target.dtype)
+        sides = [formula.moved(cursors, self._last - 1, self._kernel.word(n)) for n in range(2)]
+        invariants = [*map(formula.invariants, sides)]
+
+        def body(at: Strip) -> None:
+            first, second = (formula.value(*side, at) for side in zip(sides, invariants))
+            pairs, mask = formula.stored(first.zipped(second)), at.mask and at.mask.zipped(at.mask)
+            store_vector(cursors[0].at(element, at.start * 2), pairs, mask)
+
+        self._vectors(body, *self._bounds(self._last - 1))
 
     def _reduced_dims(self) -> range:
         return range(self._spec.is_reduced.index(True), self._last)

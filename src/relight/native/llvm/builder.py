@@ -9,7 +9,7 @@ import enum
 import hashlib
 import itertools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
@@ -112,6 +112,17 @@ class Val:
         chosen = ", ".join(f"i32 {lane}" for lane in range(first, first + count))
         text = f"shufflevector {self}, {self.type} poison, <{count} x i32> <{chosen}>"
         return self.function.emit(Ty(self.type.scalar, count), text)
+
+    def shuffled(self, other: Val, chosen: Iterable[int]) -> Val:
+        """Lanes of two vectors, which are numbered on from the first through the second."""
+        lanes = [f"i32 {lane}" for lane in chosen]
+        text = f"shufflevector {self}, {other}, <{len(lanes)} x i32> <{', '.join(lanes)}>"
+        return self.function.emit(Ty(self.type.scalar, len(lanes)), text)
+
+    def zipped(self, other: Val) -> Val:
+        """The lanes of two vectors in turn."""
+        lanes = self.type.lanes
+        return self.shuffled(other, (n // 2 + n % 2 * lanes for n in range(2 * lanes)))
 
     def lane(self, number: int) -> Val:
         return self.function.emit(Ty(self.type.scalar), f"extractelement {self}, i32 {number}")

@@ -21,6 +21,7 @@ from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full, literal
 from relight.tensor.primitives.randomness import Draw, Generator, source
 from relight.tensor.promotion import cast, duplicate
+from relight.tensor.sizes import is_empty
 
 
 def _is_active(probability: float, train: bool) -> bool:
@@ -55,7 +56,7 @@ def _saturated(x: Tensor, is_kept: Tensor, probability: float) -> Tensor:
 def _drop(
     formula: Callable[..., Tensor], by_channel: bool, input: Tensor, probability: float, train: bool
 ) -> Tensor:
-    if not (_is_active(probability, train) and input.numel):
+    if not _is_active(probability, train) or is_empty(input.sizes):
         return input
     if probability == 1:
         return promoted(p.multiply, input, False)

@@ -34,6 +34,7 @@ from relight.tensor.primitives.movement import literal
 from relight.tensor.primitives.randomness import Draw, Generator, draw, running_shares, source
 from relight.tensor.primitives.reductions import everywhere, product, total
 from relight.tensor.promotion import cast
+from relight.tensor.sizes import is_symbolic
 
 _DIGITS = {FLOAT16: 11, BFLOAT16: 8, FLOAT32: 24, FLOAT64: 53}
 # A range this wide draws 64 bits, since 32 bits modulo its width would be too biased.
@@ -50,7 +51,7 @@ def _largest_whole(dtype: DType) -> int:
 
 def _offsets(generator: Generator | None, form: Form, bound: int, is_wide: bool) -> Tensor:
     """From 0 up to `bound`, which may be as large as 2**64. They wrap around in int64."""
-    if type(bound) is int and bound >= -_LOWEST:
+    if not is_symbolic(bound) and bound >= -_LOWEST:
         bound -= 1 << 64
     kind = Draw.WIDE if is_wide else Draw.NARROW
     return draw(generator, kind, math.prod(form.sizes), INT64, bound)
@@ -183,7 +184,7 @@ register(
 def multinomial(self: Tensor, count: int, replaces: bool, generator: Generator | None) -> Tensor:
     require_rank("multinomial", "self", self, 1, 2)
     weights = _parameters("multinomial", self)
-    if count <= 0 or (count > self.sizes[-1] and not replaces):
+    if count <= 0 or (not replaces and count > self.sizes[-1]):
         raise runtime_error(f"multinomial cannot draw {count} of {self.sizes[-1]} categories")
     last = (self.ndim - 1,)
     # One question for both faults, since a plan has to check each answer.

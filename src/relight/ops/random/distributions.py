@@ -101,14 +101,15 @@ def _uniform(
     generator: Generator | None, form: Form, low: float = 0.0, high: float = 1.0
 ) -> Tensor:
     count, dtype = _real_count(form, True), form.dtype.real
+    if (low, high) == (0, 1) and not dtype.is_half:
+        return _paired(fractions(generator, count, dtype is FLOAT64), form)
     ends = np.array([low, high], dtype.computed_as.numpy)
     if not (low <= high and np.isfinite(ends[1] - ends[0])):
         raise runtime_error(f"{dtype} values cannot be drawn from {low} up to {high}")
     values = fractions(generator, count, dtype is FLOAT64)
-    if dtype.is_half or (low, high) != (0, 1):
-        values = cast(p.add(p.multiply(values, float(ends[1] - ends[0])), low), dtype)
-        # Rounding must not reach the upper end.
-        values = p.where(p.equal(values, dtype.wrap(high)), as_tensor(low, dtype), values)
+    values = cast(p.add(p.multiply(values, float(ends[1] - ends[0])), low), dtype)
+    # Rounding must not reach the upper end.
+    values = p.where(p.equal(values, dtype.wrap(high)), as_tensor(low, dtype), values)
     return _paired(values, form)
 
 

@@ -20,6 +20,7 @@ from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.fourier import fourier, inverse_real_fourier, real_fourier
 from relight.tensor.primitives.movement import full, positions
 from relight.tensor.promotion import cast, duplicate
+from relight.tensor.sizes import is_symbolic
 
 Lengths = Sequence[int] | None
 # The power of the signal's size that divides a forward transform. An inverse one has the rest.
@@ -33,7 +34,7 @@ def _scaled(values: Tensor, lengths: Sequence[int], norm: str | None, is_inverse
     if not power:
         return values
     count = math.prod(lengths)
-    if type(count) is int:
+    if not is_symbolic(count):
         return p.multiply(values, count**-power)
     # A power of a symbolic size would pin it.
     return p.multiply(values, cast(p.power(full(Form(FLOAT64, ()), count), -power), values.dtype))

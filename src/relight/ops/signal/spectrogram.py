@@ -15,6 +15,7 @@ from relight.tensor.primitive import Form, read
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full, write
 from relight.tensor.primitives.reductions import total
+from relight.tensor.sizes import is_zero, least
 
 _FRAMING = "Tensor self, int n_fft, int? hop_length=None, int? win_length=None, Tensor? window=None"
 _FLAGS = "bool normalized=False, bool? onesided=None, bool? return_complex=None, bool? align_to_window=None"
@@ -22,7 +23,7 @@ _LEAST_ENVELOPE = 1e-11
 
 
 def _padded(signal: Tensor, before: int, after: int, mode: str = "constant") -> Tensor:
-    return pad(signal, [before, after], mode) if before or after else signal
+    return signal if is_zero(before) and is_zero(after) else pad(signal, [before, after], mode)
 
 
 def _framing(
@@ -150,7 +151,7 @@ def istft(
     envelope = _overlap_add(views.broadcast(p.multiply(window, window), (count, n_fft)), hop)
     start, covered = n_fft // 2 if center else 0, signal.sizes[-1]
     length = covered - 2 * start if length is None else length
-    kept = min(length, covered - start)
+    kept = least(length, covered - start)
     if kept <= 0:
         raise runtime_error(f"istft cannot give a signal of length {length}")
     signal, envelope = (views.narrow(t, t.ndim - 1, start, kept) for t in (signal, envelope))

@@ -48,6 +48,8 @@ class Linear:
 def _access(strides: Sequence[int]) -> Access:
     if is_zero(strides[-1]):
         return Access.BROADCAST
+    if same(strides[-1], 2):
+        return Access.ALTERNATE
     return Access.CONSECUTIVE if is_one(strides[-1]) else Access.STRIDED
 
 

@@ -18,7 +18,7 @@ from relight.tensor.dtypes import FLOAT32, FLOAT64
 from relight.tensor.layout import coalesce, memory_order
 from relight.tensor.primitives import pointwise, reductions
 from relight.tensor.primitives.pointwise import Pointwise
-from relight.tensor.sizes import hint, is_one, is_symbolic
+from relight.tensor.sizes import hint, is_one, is_symbolic, same
 
 _COMBINERS = {
     reductions.total: pointwise.add,
@@ -82,9 +82,14 @@ def loops_step(expression: Expression, frame: Frame | None, machine: Target) -> 
     )
     operands = [target, *linear.loaded]
     loops = _loops(operands, reduced, is_latency_bound(linear.instructions))
-    formula = linear.formula(target, loops.strides)
-    spec = _spec(formula, loops, combine, machine)
-    integers = [*loops.sizes, *stride_words(formula, loops.strides)]
+    if _stores_pairs(loops, machine):
+        steps = [[*each[:-2], each[-1], each[-2]] for each in loops.strides]
+        formula, widths = linear.formula(target, steps), (machine.lanes(FLOAT32),)
+        spec = LoopsSpec(formula, tuple(loops.is_reduced), None, widths, stores_pairs=True)
+    else:
+        formula = linear.formula(target, steps := loops.strides)
+        spec = _spec(formula, loops, combine, machine)
+    integers = [*loops.sizes, *stride_words(formula, steps)]
     description = describe(names or ["copy"], target)
     values = prod(sizes) * (len(linear.loaded) + len(linear.instructions) + 1)
     cost = values // _VALUES_PER_NANOSECOND
@@ -108,6 +113,15 @@ def _spec(formula: Formula, loops: _Loops, combine: Pointwise | None, machine: T
         # Twice as wide it spills, and is slower to compile, but a long line gains a fifth.
         return spec._replace(widths=(2 * wide if hint(length) >= _LONG_LINE else wide, lanes))
     return spec
+
+
+def _stores_pairs(loops: _Loops, machine: Target) -> bool:
+    """Whether it fills a long run of pairs, such as complex numbers, and can load vectors."""
+    (target, *sources), sizes = loops.strides, loops.sizes
+    if len(sizes) < 2 or any(loops.is_reduced) or not same((sizes[-1], *target[-2:]), (2, 2, 1)):
+        return False
+    is_long = hint(sizes[-2]) >= machine.lanes(FLOAT32)
+    return is_long and all(steps[-2] in {0, 1, 2} for steps in sources)
 
 
 def _is_short(length: int) -> bool:
