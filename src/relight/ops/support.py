@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.registry.table import register
-from relight.tensor.core import Tensor
+from relight.tensor.core import Number, Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType, default_float
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import GRAD_MODE
@@ -194,6 +194,14 @@ def require_rank(operation: str, name: str, tensor: Tensor, *ranks: int) -> None
 def require_all(holds: Tensor, complaint: str) -> None:
     if not everywhere(holds):
         raise runtime_error(complaint)
+
+
+def require_fit(value: Operand, dtype: DType) -> None:
+    """For a `Scalar` that a plan may have made a `Number` of. Other tensors are not checked."""
+    if type(value) is Number:
+        checked_filler(value, dtype)
+    elif not isinstance(value, Tensor):
+        dtype.filler(value)
 
 
 def checked_filler(value: Operand, dtype: DType) -> Tensor:

@@ -8,7 +8,7 @@ from relight.tensor.dtypes import Scalar
 from relight.tensor.layout import replaced
 from relight.tensor.primitive import Form
 from relight.tensor.primitives.movement import concatenate, full
-from relight.tensor.sizes import is_zero, least, most, same
+from relight.tensor.sizes import is_one, is_symbolic, is_zero, least, most, same
 
 
 def extended(tensor: Tensor, dim: int, before: int, after: int, value: Scalar = 0) -> Tensor:
@@ -34,4 +34,6 @@ def each_repeated(tensor: Tensor, dim: int, times: int) -> Tensor:
     """Each element `times` in a row along `dim`. It is a view where the strides allow one."""
     single = views.unsqueeze(tensor, dim + 1)
     copies = views.broadcast(single, replaced(single.sizes, dim + 1, times))
+    if is_symbolic(*tensor.sizes) and not is_one(times):
+        copies = views.copied(copies)
     return views.reshape(copies, replaced(tensor.sizes, dim, tensor.sizes[dim] * times))

@@ -56,6 +56,11 @@ def cast_operand(operand: Operand, dtype: DType) -> Operand:
     return cast(operand, dtype) if isinstance(operand, Tensor) else dtype.wrap(operand)
 
 
+def size_as(size: int, dtype: DType) -> Tensor:
+    """A 0-d tensor of a size. Unlike `float(size)`, it leaves a free size free."""
+    return full(Form(dtype, ()), size)
+
+
 def as_tensor(operand: Operand, dtype: DType) -> Tensor:
     if isinstance(operand, Tensor):
         return cast(operand, dtype)

@@ -20,8 +20,9 @@ import numpy as np
 
 from relight.native.routines.language import address_of_routine
 from relight.native.runtime.formulas import Opcode, evaluate
+from relight.native.shapes.operations import COMPUTE, Operation
 from relight.native.shapes.polynomials import Monomial, Terms
-from relight.native.shapes.symbolic import Operation, Symbolic, Symbols
+from relight.native.shapes.symbolic import Symbolic, Symbols
 
 _LOWEST, _HIGHEST = -(1 << 63), (1 << 63) - 1
 _COMPUTE: dict[Opcode, Callable[[int, int, int], int]] = {
@@ -30,6 +31,9 @@ _COMPUTE: dict[Opcode, Callable[[int, int, int], int]] = {
     Opcode.SHIFT: lambda a, b, c: a >> b,
     Opcode.LEAST: min,
     Opcode.MOST: max,
+}
+_ON_FLOATS = {
+    each: Opcode[each.name] for each in Operation if each.value >= Operation.TO_FLOAT.value
 }
 
 
@@ -128,6 +132,12 @@ class Formulas:
                 shift = self._constant(divisor.bit_length() - 1)
                 return self._emit(Opcode.SHIFT, result, shift, self._zero)
             return self._emit(Opcode.DIVIDE, result, others[0], self._zero)
+        if operation in _ON_FLOATS:
+            value = COMPUTE[operation](*(self.values[each] for each in (result, *others)))
+            stage = max(self.stage_of[each] for each in (result, *others))
+            place, second = self._new_value(value, stage), others[0] if others else self._zero
+            self.stages[stage].append((_ON_FLOATS[operation], place, result, second, self._zero))
+            return place
         opcode = Opcode.LEAST if operation is Operation.LEAST else Opcode.MOST
         for start in range(0, len(others), 2):
             result = self._emit(opcode, result, others[start], others[start : start + 2][-1])

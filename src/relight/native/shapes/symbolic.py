@@ -18,7 +18,6 @@ guards for the runtime.
 
 from __future__ import annotations
 
-import enum
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -27,6 +26,7 @@ from typing import Any, NamedTuple
 
 from relight.errors import Frame
 from relight.native.shapes import polynomials
+from relight.native.shapes.operations import COMPUTE, Operation, bits_of
 from relight.native.shapes.polynomials import Terms
 from relight.tensor.primitive import UntraceableError
 from relight.tensor.sizes import FreeSize, actual, hint, is_symbolic
@@ -42,20 +42,10 @@ _LARGEST_INT = (1 << 63) - 1
 _MOST_TERMS_IN_ALL = 1 << 19
 # The operands of a `min` or `max` are compared in pairs, to drop those that never win.
 _MOST_COMPARED = 4
+# A float times a size that memory can hold is exact up to this.
+_LARGEST_WHOLE_FACTOR = 1 << 10
 # A size that is smaller in the recorded call is planned as if it were this.
 _LEAST_TYPICAL_SIZE = 8
-
-
-class Operation(enum.Enum):
-    # A symbol whose value comes with the call.
-    GIVEN = enum.auto()
-    # A symbol whose value a step of the plan writes, such as the count of a mask.
-    MEASURED = enum.auto()
-    # A large polynomial.
-    SAME = enum.auto()
-    QUOTIENT = enum.auto()
-    LEAST = enum.auto()
-    MOST = enum.auto()
 
 
 class Atom(NamedTuple):
@@ -63,14 +53,6 @@ class Atom(NamedTuple):
 
     operation: Operation
     operands: tuple[Any, ...]
-
-
-_COMPUTE: dict[Operation, Callable[..., int]] = {
-    Operation.SAME: lambda value: value,
-    Operation.QUOTIENT: operator.floordiv,
-    Operation.LEAST: min,
-    Operation.MOST: max,
-}
 
 
 class Symbols:
@@ -108,7 +90,7 @@ class Symbols:
         if atom not in self._formulas:
             if abs(value) >= _LARGEST:
                 raise UntraceableError("a size that it computes is too large")
-            if operation in _COMPUTE:
+            if operation in COMPUTE:
                 typical, lowest = _typical_result(atom, value), _lowest_result(atom)
             elif is_size:
                 typical, lowest = max(value, _LEAST_TYPICAL_SIZE), 0
@@ -177,7 +159,7 @@ class Symbols:
 
 def _typical_result(atom: Atom, value: int) -> int:
     try:
-        result = _COMPUTE[atom.operation](*map(typical, atom.operands))
+        result = COMPUTE[atom.operation](*map(typical, atom.operands))
     except (ArithmeticError, ValueError):
         return value
     return result if abs(result) < _LARGEST else value
@@ -201,6 +183,13 @@ def _is_large(terms: Terms) -> bool:
     return len(terms) > _MOST_TERMS or any(
         len(monomial) > _MOST_DEGREE or abs(factor) > _LARGEST for monomial, factor in terms
     )
+
+
+def apply(operation: Operation, *operands: Any) -> Any:
+    """A formula, or a plain int if the operands are."""
+    value = COMPUTE[operation](*map(actual, operands))
+    scope = next((size.scope for size in operands if type(size) is Symbolic), None)
+    return scope.formula(operation, operands, value) if scope else value
 
 
 def terms_of(value: Any) -> Terms:
@@ -327,12 +316,13 @@ class Symbolic(FreeSize):
                 kept = [other for other in kept if other is not size]
         if len(kept) == 1:
             return kept[0]
-        operation = Operation.MOST if is_most else Operation.LEAST
-        operands = tuple(sorted(kept, key=terms_of))
-        return scope.formula(operation, operands, _COMPUTE[operation](*map(actual, kept)))
+        return apply(Operation.MOST if is_most else Operation.LEAST, *sorted(kept, key=terms_of))
 
     def scaled(self, factor: float) -> int:
-        return int(int(self) * factor)
+        if float(factor).is_integer() and abs(factor) <= _LARGEST_WHOLE_FACTOR:
+            return self * int(factor)  # type: ignore[no-any-return]
+        product = apply(Operation.FLOAT_MULTIPLY, apply(Operation.TO_FLOAT, self), bits_of(factor))
+        return apply(Operation.TRUNCATE, product)  # type: ignore[no-any-return]
 
     def __hash__(self) -> int:
         return self.hash

@@ -20,6 +20,7 @@ from relight.tensor.core import Tensor
 from relight.tensor.dtypes import FLOAT32, FLOAT64, INT64
 from relight.tensor.layout import wrap_dims
 from relight.tensor.promotion import cast
+from relight.tensor.sizes import is_one
 
 # A letter, or the place of a dimension under the ellipsis, counted from its end.
 Label = str | int
@@ -46,7 +47,7 @@ class _Term(NamedTuple):
         return _Term(sum_(self.tensor, dims), [label for label in self.labels if label in needed])
 
 
-def _term(tensor: Tensor, labels: Sequence[Label]) -> _Term:
+def _term(tensor: Tensor, labels: Sequence[Label], longest: dict[Label, int]) -> _Term:
     """A repeated label takes the diagonal."""
     sizes: dict[Label, int] = {}
     strides: dict[Label, int] = {}
@@ -56,7 +57,7 @@ def _term(tensor: Tensor, labels: Sequence[Label]) -> _Term:
                 f"einsum: `{label}` is repeated with sizes {sizes[label]} and {size}"
             )
         strides[label] = strides.get(label, 0) + stride
-    kept = [label for label, size in sizes.items() if size != 1]
+    kept = [label for label, size in sizes.items() if not is_one(size) and size == longest[label]]
     view = tensor.view(tuple(map(sizes.__getitem__, kept)), tuple(map(strides.__getitem__, kept)))
     return _Term(view, kept)
 
@@ -96,15 +97,19 @@ def contract(
     path: Sequence[int] | None = None,
 ) -> Tensor:
     """Multiplies from left to right, or by `path`: pairs of places, whose product goes last."""
-    terms = [_term(tensor, labels) for tensor, labels in zip(tensors, inputs)]
     sizes: dict[Label, int] = {}
-    for term in terms:
-        for label, size in zip(term.labels, term.tensor.sizes):
-            if sizes.setdefault(label, size) != size:
+    for tensor, labels in zip(tensors, inputs):
+        for label, size in zip(labels, tensor.sizes):
+            known = sizes.setdefault(label, size)
+            if is_one(size) or (not is_one(known) and (known == size or size == 1)):
+                continue
+            if known != 1:
                 raise runtime_error(
-                    f"einsum: sizes {sizes[label]} and {size} of "
+                    f"einsum: sizes {known} and {size} of "
                     f"`{label if isinstance(label, str) else '...'}` do not broadcast together"
                 )
+            sizes[label] = size
+    terms = [_term(tensor, labels, sizes) for tensor, labels in zip(tensors, inputs)]
     for step in range(len(terms) - 1):
         first, second = (0, 1) if path is None else sorted(path[2 * step : 2 * step + 2])
         if not 0 <= first < second < len(terms):

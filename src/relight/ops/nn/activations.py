@@ -24,8 +24,9 @@ from relight.tensor.gradients import formulas
 from relight.tensor.layout import wrap_dim
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.pointwise import Operand
-from relight.tensor.primitives.reductions import largest, total
+from relight.tensor.primitives.reductions import peak, total
 from relight.tensor.promotion import cast, duplicate
+from relight.tensor.sizes import is_empty
 from relight.tensor.views import contiguous, narrow, per_channel, reshape
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -220,10 +221,10 @@ def add_relu(self: Tensor, other: Operand, alpha: Scalar) -> Tensor:
 @derivative(formulas.softmax)
 def _softmax(self: Tensor, dim: int, is_log: bool) -> Tensor:
     dims = (wrap_dim(dim, self.ndim),)[: self.ndim]
-    if not self.numel:
+    if is_empty(self.sizes):
         return duplicate(self, self.dtype)
     self = contiguous(self)
-    shifted = p.subtract(self, largest(self, dims))
+    shifted = p.subtract(self, peak(self, dims))
     weights = p.exp(shifted)
     if is_log:
         return p.subtract(shifted, p.log(total(weights, dims)))

@@ -16,28 +16,35 @@ from relight.ops.tensors.reductions import mean
 from relight.ops.tensors.shapes import chunk
 from relight.tensor import views
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import BOOL, FLOAT32
+from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64
 from relight.tensor.gradient_overrides import recomputed_over
 from relight.tensor.padding import each_repeated
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import convert, positions
-from relight.tensor.primitives.reductions import largest, total
-from relight.tensor.promotion import as_tensor, cast
+from relight.tensor.primitives.pointwise import Operand
+from relight.tensor.primitives.reductions import peak, total
+from relight.tensor.promotion import as_tensor, cast, size_as
+from relight.tensor.sizes import is_empty, is_one, is_symbolic, most
 
 _KEY_PADDING_MASK = 1
 
 
 def _scores(query: Tensor, key: Tensor, scale: float | None) -> Tensor:
-    factor = 1 / math.sqrt(query.sizes[-1] or 1) if scale is None else scale
+    factor: Operand | None = scale
+    if factor is None and is_symbolic(query.sizes[-1]):
+        width = size_as(most(query.sizes[-1], 1), FLOAT64)
+        factor = cast(p.divide(1.0, p.sqrt(width)), query.dtype)
+    elif factor is None:
+        factor = 1 / math.sqrt(query.sizes[-1] or 1)
     return matmul(p.multiply(query, factor), views.transpose(key, key.ndim - 2, key.ndim - 1))
 
 
 def _softmax_or_zeros(scores: Tensor) -> Tensor:
     """A row that is wholly masked attends to nothing."""
-    if not scores.numel:
+    if is_empty(scores.sizes):
         return scores
     last = (scores.ndim - 1,)
-    top = largest(scores, last)
+    top = peak(scores, last)
     is_masked = p.equal(top, -math.inf)
     weights = p.exp(p.subtract(scores, p.where(is_masked, 0.0, top)))
     return p.divide(weights, p.where(is_masked, 1.0, total(weights, last)))
@@ -54,8 +61,8 @@ def _is_fused_in_pytorch(query: Tensor, key: Tensor, value: Tensor, mask: Tensor
     """Its fused kernel lays the result out like the query, and traced code views it so."""
     return (mask is None or mask.ndim in (2, 4)) and all(
         each.ndim == 4
-        and each.numel
-        and 1 in (each.strides[3], each.sizes[3])
+        and not is_empty(each.sizes)
+        and (is_one(each.strides[3]) or each.sizes[3] == 1)
         and (*each.sizes[:2], each.sizes[3]) == (*query.sizes[:2], query.sizes[3])
         for each in (query, key, value)
     )

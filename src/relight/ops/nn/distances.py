@@ -26,6 +26,7 @@ from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import concatenate, full, literal
 from relight.tensor.promotion import result_type
+from relight.tensor.sizes import most
 
 _PRODUCT_IF_LARGE, _ALWAYS_PRODUCT, _NEVER_PRODUCT = range(3)
 _MOST_ROWS_WITHOUT_PRODUCT = 25
@@ -84,7 +85,7 @@ def cdist(x1: Tensor, x2: Tensor, order: float, mode: int | None) -> Tensor:
         raise runtime_error(f"cdist needs matrices with rows of one length, not {x1} and {x2}")
     if mode not in (None, _PRODUCT_IF_LARGE, _ALWAYS_PRODUCT, _NEVER_PRODUCT):
         raise runtime_error(f"cdist: `compute_mode` is 0, 1 or 2, not {mode}")
-    is_large = max(x1.sizes[-2], x2.sizes[-2]) > _MOST_ROWS_WITHOUT_PRODUCT
+    is_large = most(x1.sizes[-2], x2.sizes[-2]) > _MOST_ROWS_WITHOUT_PRODUCT
     if order == 2 and (mode == _ALWAYS_PRODUCT or (is_large and mode != _NEVER_PRODUCT)):
         return _by_product(x1, x2)
     gaps = p.subtract(views.unsqueeze(x1, x1.ndim - 1), views.unsqueeze(x2, x2.ndim - 2))

@@ -27,7 +27,7 @@ from relight.tensor.dtypes import INT64
 from relight.tensor.layout import has_negative
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import gather, literal
-from relight.tensor.promotion import cast
+from relight.tensor.promotion import cast, size_as
 
 _LINEAR, _NEAREST, _CUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
@@ -43,7 +43,7 @@ class Tap(NamedTuple):
 
 
 def tap_at(position: Tensor, size: int, weight: Tensor | None) -> Tap:
-    is_inside = p.bitwise_and(p.greater_equal(position, 0.0), p.less(position, float(size)))
+    is_inside = p.bitwise_and(p.greater_equal(position, 0.0), p.less(position, size))
     return Tap(cast(p.where(is_inside, position, 0.0), INT64), is_inside, weight)
 
 
@@ -62,7 +62,7 @@ def blend(
     return functools.reduce(p.add, itertools.starmap(term, itertools.product(*axes)))
 
 
-def _reflected(distance: Tensor, span: float, is_volume: bool) -> Tensor:
+def _reflected(distance: Tensor, span: int, is_volume: bool) -> Tensor:
     if not is_volume:
         along_cycle = p.fmod(distance, 2 * span)
         return p.minimum(along_cycle, p.subtract(2 * span, along_cycle))
@@ -77,16 +77,16 @@ def _brought_inside(
 ) -> Tensor:
     if padding == _ZEROS:
         return position
-    span, edge = (size - 1.0, 0.0) if align_corners else (float(size), -0.5)
+    span, edge = (size - 1, 0.0) if align_corners else (size, -0.5)
     if padding == _REFLECTION and span:
         distance = p.absolute(p.subtract(position, edge))
         position = p.add(_reflected(distance, span, is_volume), edge)
     # Not `maximum`, since a NaN goes to 0.
     position = p.where(p.greater(position, 0.0), position, 0.0)
-    return p.where(p.less(position, size - 1.0), position, size - 1.0)
+    return p.where(p.less(position, size - 1), position, size - 1)
 
 
-def _polynomial(x: Tensor, first: float, *others: float) -> Tensor:
+def polynomial(x: Tensor, first: float, *others: float) -> Tensor:
     result = p.add(p.multiply(x, first), others[0])
     for coefficient in others[1:]:
         result = p.add(p.multiply(result, x), coefficient)
@@ -96,10 +96,10 @@ def _polynomial(x: Tensor, first: float, *others: float) -> Tensor:
 def _cubic_weights(fraction: Tensor) -> Iterator[Tensor]:
     near = (_SHARPNESS + 2, -_SHARPNESS - 3, 0.0, 1.0)
     far = (_SHARPNESS, -5 * _SHARPNESS, 8 * _SHARPNESS, -4 * _SHARPNESS)
-    yield _polynomial(p.add(fraction, 1.0), *far)
-    yield _polynomial(fraction, *near)
-    yield _polynomial(p.subtract(1.0, fraction), *near)
-    yield _polynomial(p.subtract(2.0, fraction), *far)
+    yield polynomial(p.add(fraction, 1.0), *far)
+    yield polynomial(fraction, *near)
+    yield polynomial(p.subtract(1.0, fraction), *near)
+    yield polynomial(p.subtract(2.0, fraction), *far)
 
 
 def _taps(
@@ -112,7 +112,9 @@ def _taps(
         align_corners=align_corners,
         is_volume=is_volume,
     )
-    position = p.multiply(p.add(grid, 1.0), (size - align_corners) / 2)
+    position = p.multiply(
+        p.add(grid, 1.0), p.divide(size_as(size - align_corners, grid.dtype), 2.0)
+    )
     position = position if align_corners else p.subtract(position, 0.5)
     position = position if mode == _CUBIC else inside(position)
     if mode == _NEAREST:

@@ -1,7 +1,8 @@
 """Resizing. Along each dimension in turn, an output is a weighted sum of a few inputs.
 
 Positions are worked out in the precision that PyTorch uses, since rounding decides which
-neighbour is nearest.
+neighbour is nearest. They are tensors, so a plan folds them for fixed sizes and computes them for
+free ones.
 """
 
 from __future__ import annotations
@@ -9,24 +10,29 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from relight.errors import runtime_error, unsupported
+from relight.ops.nn.grid_sampling import polynomial
 from relight.ops.nn.pooling import adaptive_avg_pool
-from relight.ops.nn.sliding import constant_along, laid_out_like, require_space, take
+from relight.ops.nn.sliding import laid_out_like, require_space, take
+from relight.ops.pointwise.arithmetic import between
 from relight.ops.registry.table import register
 from relight.ops.support import require_floating, require_rank
+from relight.ops.tensors.shapes import unbind
 from relight.tensor import views
-from relight.tensor.array_counter import reserve
-from relight.tensor.core import Array, Tensor
-from relight.tensor.dtypes import FLOAT32, FLOAT64, UINT8
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import FLOAT32, FLOAT64, INT64, UINT8, DType
 from relight.tensor.layout import channels_last_strides, same_places
 from relight.tensor.padding import each_repeated
+from relight.tensor.primitive import read
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.reductions import total
-from relight.tensor.promotion import cast
+from relight.tensor.primitives.movement import literal, positions
+from relight.tensor.primitives.reductions import largest, total
+from relight.tensor.promotion import as_tensor, cast, size_as
+from relight.tensor.sizes import is_symbolic, least, most, same, scaled
 
 # A filter with more taps than this is applied as one reduction, and not tap by tap.
 _MOST_UNROLLED_TAPS = 4
@@ -41,124 +47,152 @@ class Axis(NamedTuple):
     outputs: int
     factor: float | None
     align_corners: bool
-    number: type[np.floating[Any]]
+    dtype: DType
 
     @property
-    def step(self) -> np.floating[Any]:
+    def step(self) -> Tensor:
         """How far apart the outputs lie in the input."""
+        span, parts = self.size, self.outputs
         if self.align_corners:
-            return self.number(self.size - 1) / self.number(self.outputs - 1 or math.inf)
-        if self.factor and self.factor > 0:
-            return self.number(1 / self.factor)
-        return self.number(self.size) / self.number(self.outputs)
+            span, parts = (span - 1) * least(parts - 1, 1), most(parts - 1, 1)
+        elif self.factor and self.factor > 0:
+            return as_tensor(1 / self.factor, self.dtype)
+        return p.divide(size_as(span, self.dtype), size_as(parts, self.dtype))
 
-    def scaled(self, offset: float, shift: float = 0) -> Array:
+    def scaled(self, offset: float, shift: float = 0.0) -> Tensor:
         """`step * (place + offset) + shift` for every output, rounded once."""
-        reserve(self.outputs)
-        return (float(self.step) * (np.arange(self.outputs) + offset) + shift).astype(self.number)
+        places = p.add(cast(positions(self.outputs), FLOAT64), offset)
+        return cast(p.add(p.multiply(cast(self.step, FLOAT64), places), shift), self.dtype)
 
     @property
-    def sources(self) -> Array:
-        return self.scaled(0) if self.align_corners else self.scaled(0.5, -0.5)
+    def sources(self) -> Tensor:
+        return self.scaled(0.0) if self.align_corners else self.scaled(0.5, -0.5)
 
 
 # `[tap, output]`: positions in the input, and their weights unless there is one tap.
-Taps = tuple[Array, Array | None]
+Taps = tuple[Tensor, Tensor | None]
+
+
+def _offsets(first: int, count: int, dtype: DType) -> Tensor:
+    """`[tap, 1]`."""
+    return views.unsqueeze(cast(p.add(positions(count), first), dtype), 1)
 
 
 def _nearest(offset: float, axis: Axis) -> Taps:
-    return np.floor(axis.scaled(offset).astype(np.float32))[None], None
+    return views.unsqueeze(p.floor(cast(axis.scaled(offset), FLOAT32)), 0), None
+
+
+def _neighbours(axis: Axis, sources: Tensor, first: int, count: int) -> tuple[Tensor, Tensor]:
+    """The places around each source, and how far it lies from each."""
+    below = p.minimum(p.floor(sources), size_as(axis.size - 1, axis.dtype))
+    fraction = between(p.subtract(sources, below), 0.0, 1.0)
+    distance = p.subtract(cast(fraction, FLOAT64), _offsets(first, count, FLOAT64))
+    return p.add(cast(below, INT64), _offsets(first, count, INT64)), p.absolute(distance)
 
 
 def _linear(axis: Axis) -> Taps:
-    if axis.size == axis.outputs:
-        return np.arange(axis.size)[None], None
-    sources = np.maximum(axis.sources, 0)
-    first = np.minimum(np.floor(sources), axis.size - 1)
-    fraction = np.clip(sources - first, 0, 1)
-    return np.stack([first, first + 1]), np.stack([1 - fraction, fraction])
+    places, distance = _neighbours(axis, p.maximum(axis.sources, 0.0), 0, 2)
+    return places, p.subtract(1.0, distance)
 
 
-def _cubic_filter(distance: Array, sharpness: float) -> Array:
+def _cubic_filter(sharpness: float, x: Tensor) -> Tensor:
     """Keys' cubic convolution kernel."""
-    x = np.abs(distance)
-    near = ((sharpness + 2) * x - (sharpness + 3)) * x * x + 1
-    far = (((x - 5) * x + 8) * x - 4) * sharpness
-    return np.where(x < 1, near, np.where(x < 2, far, 0))
+    near = polynomial(x, sharpness + 2, -sharpness - 3, 0.0, 1.0)
+    far = p.multiply(polynomial(x, 1.0, -5.0, 8.0, -4.0), sharpness)
+    return p.where(p.less(x, 1.0), near, p.where(p.less(x, 2.0), far, 0.0))
+
+
+def _lanczos_filter(x: Tensor) -> Tensor:
+    angle = p.multiply(x, math.pi)
+    waves = p.multiply(p.sin(angle), p.sin(p.divide(angle, 3.0)))
+    inside = p.divide(p.multiply(waves, 3.0), p.multiply(angle, angle))
+    return p.where(p.equal(x, 0.0), 1.0, p.where(p.less(x, 3.0), inside, 0.0))
 
 
 def _cubic(axis: Axis) -> Taps:
-    first = np.minimum(np.floor(axis.sources), axis.size - 1)
-    offsets = np.arange(-1, 3)[:, None]
-    return first + offsets, _cubic_filter(np.clip(axis.sources - first, 0, 1) - offsets, -0.75)
+    places, distance = _neighbours(axis, axis.sources, -1, 4)
+    return places, _cubic_filter(-0.75, distance)
 
 
-def _antialiased(radius: int, curve: Callable[[Array], Array], axis: Axis) -> Taps:
+def _antialiased(radius: int, curve: Callable[[Tensor], Tensor], axis: Axis) -> Taps:
     """The filter widens as the image shrinks, and is normalised where it meets an edge."""
-    if axis.size == axis.outputs:
-        return np.arange(axis.size)[None], None
-    widening, centres = max(axis.step, axis.number(1)), axis.scaled(0.5)
-    first = np.maximum(np.trunc((centres - radius * widening).astype(float) + 0.5), 0)
-    end = np.minimum(np.trunc((centres + radius * widening).astype(float) + 0.5), axis.size)
-    reserve(int((end - first).max()), axis.outputs)
-    places = first + np.arange(max(int((end - first).max()), 1))[:, None]
-    weights = np.where(places < end, curve((places - centres + 0.5) / widening), 0)
-    sums = weights.sum(0)
-    return np.minimum(places, end - 1), weights / np.where(sums == 0, 1, sums)
+    widening, centres = p.maximum(axis.step, 1.0), axis.scaled(0.5)
+    reach = p.multiply(widening, float(radius))
+    first, end = (
+        p.trunc(p.add(cast(move(centres, reach), FLOAT64), 0.5)) for move in (p.subtract, p.add)
+    )
+    first, end = p.maximum(first, 0.0), p.minimum(end, size_as(axis.size, FLOAT64))
+    if is_symbolic(axis.size, axis.outputs):
+        parts = most(axis.outputs - axis.align_corners, 1)
+        widest = math.ceil(1 / axis.factor) if axis.factor else -(-axis.size // parts)
+        count = least(2 * radius * most(widest, 1) + 1, axis.size)
+    else:
+        count = max(int(read(largest(p.subtract(end, first), (0,))).item()), 1)
+    places = p.add(first, _offsets(0, count, FLOAT64))
+    distance = p.absolute(p.add(p.subtract(places, cast(centres, FLOAT64)), 0.5))
+    weights = p.where(p.less(places, end), curve(p.divide(distance, cast(widening, FLOAT64))), 0.0)
+    sums = total(weights, (0,))
+    weights = p.divide(weights, p.where(p.equal(sums, 0.0), 1.0, sums))
+    return p.minimum(places, p.subtract(end, 1.0)), weights
 
 
 _FILTERS: dict[str, Callable[[Axis], Taps]] = {
-    "nearest": functools.partial(_nearest, 0),
+    "nearest": functools.partial(_nearest, 0.0),
     "nearest_exact": functools.partial(_nearest, 0.5),
     "linear": _linear,
     "cubic": _cubic,
-    "linear_aa": functools.partial(_antialiased, 1, lambda x: np.maximum(1 - np.abs(x), 0)),
-    "cubic_aa": functools.partial(_antialiased, 2, lambda x: _cubic_filter(x, -0.5)),
-    "lanczos_aa": functools.partial(
-        _antialiased, 3, lambda x: np.where(np.abs(x) < 3, np.sinc(x) * np.sinc(x / 3), 0)
-    ),
+    "linear_aa": functools.partial(_antialiased, 1, lambda x: p.maximum(p.subtract(1.0, x), 0.0)),
+    "cubic_aa": functools.partial(_antialiased, 2, functools.partial(_cubic_filter, -0.5)),
+    "lanczos_aa": functools.partial(_antialiased, 3, _lanczos_filter),
 }
+# These leave a dimension as it is if its size stays.
+_COPYING = ("linear", "linear_aa", "cubic_aa", "lanczos_aa")
 
 
-def _picked(tensor: Tensor, dim: int, places: Array) -> Tensor:
-    size = tensor.sizes[dim]
-    repeats = places.size // size
-    if not np.array_equal(places, np.arange(size).repeat(repeats)):
-        return take(tensor, dim, places)
-    return each_repeated(tensor, dim, repeats)
+def _repeats(axis: Axis, places: Tensor) -> int | None:
+    """How many times in a row the places take each element, if they do just that."""
+    if not is_symbolic(axis.size, axis.outputs):
+        count = axis.outputs // axis.size
+        return count if np.array_equal(read(places), np.arange(axis.size).repeat(count)) else None
+    # With these, no position is rounded.
+    counts = (n for n in (1, 2, 4, 8, 16) if axis.factor in (None, n))
+    return next((n for n in counts if same(axis.outputs, n * axis.size)), None)
 
 
-def _resampled(tensor: Tensor, dim: int, places: Array, weights: Array | None) -> Tensor:
-    places = np.clip(places, 0, tensor.sizes[dim] - 1).astype(np.int64)
+def _resampled(
+    tensor: Tensor, dim: int, axis: Axis, places: Tensor, weights: Tensor | None
+) -> Tensor:
+    places = between(cast(places, INT64), 0, axis.size - 1)
     if weights is None:
-        return _picked(tensor, dim, places[0])
+        repeats = _repeats(axis, views.flat(places))
+        return each_repeated(tensor, dim, repeats) if repeats else take(tensor, dim, places)
 
-    def weighted(places: Array, weights: Array) -> Tensor:
-        return p.multiply(
-            take(tensor, dim, places), constant_along(weights, tensor.dtype, dim, tensor.ndim)
-        )
+    def weighted(places: Tensor, weights: Tensor) -> Tensor:
+        return p.multiply(take(tensor, dim, places), views.along(weights, dim, tensor.ndim))
 
-    if len(places) <= _MOST_UNROLLED_TAPS:
-        return functools.reduce(p.add, map(weighted, places, weights))
-    split = (*tensor.sizes[:dim], *places.shape, *tensor.sizes[dim + 1 :])
+    weights, count = cast(weights, tensor.dtype), places.sizes[0]
+    if not is_symbolic(count) and count <= _MOST_UNROLLED_TAPS:
+        return functools.reduce(p.add, map(weighted, unbind(places, 0), unbind(weights, 0)))
+    split = (*tensor.sizes[:dim], *places.sizes, *tensor.sizes[dim + 1 :])
     return views.select(total(views.reshape(weighted(places, weights), split), (dim,)), dim, 0)
 
 
-def _resampled_bytes(levels: Tensor, dim: int, places: Array, weights: Array | None) -> Tensor:
+def _resampled_bytes(
+    levels: Tensor, dim: int, axis: Axis, taps: Tensor, exact: Tensor | None
+) -> Tensor:
     """PyTorch resizes uint8 with 16-bit fixed-point weights, and rounds after each dimension."""
-    if weights is None:
-        return _resampled(levels, dim, places, None)
-    places, weights = np.clip(places, 0, levels.sizes[dim] - 1), weights.copy()
-    largest = weights[0].max()
+    assert exact is not None
+    places, weights = np.clip(read(taps), 0, int(axis.size) - 1), read(exact).copy()
+    highest = weights[0].max()
     # Taps beyond an edge are one tap, whose weight is rounded once.
     for tap in range(1, len(places)):
         moved = weights[tap - 1] * (places[tap] == places[tap - 1])
         weights[tap - 1] -= moved
         weights[tap] += moved
-        largest = max(largest, weights[tap].max())
-    bits = next((n for n in range(_MOST_BITS) if largest * 2 ** (n + 1) + 0.5 >= 2**15), _MOST_BITS)
+        highest = max(highest, weights[tap].max())
+    bits = next((n for n in range(_MOST_BITS) if highest * 2 ** (n + 1) + 0.5 >= 2**15), _MOST_BITS)
     rounded = np.trunc(weights * 2**bits + np.copysign(0.5, weights)) / 2**bits
-    sums = p.floor(p.add(_resampled(levels, dim, places, rounded), 0.5))
+    sums = p.floor(p.add(_resampled(levels, dim, axis, taps, literal(rounded, FLOAT64)), 0.5))
     return p.minimum(p.maximum(sums, 0.0), 255.0)
 
 
@@ -183,23 +217,24 @@ def resize(
     count = len(factors)
     require_rank("interpolate", "input", input, count + 2)
     require_space("interpolate", input, count)
-    if len(output) != count or min(output) < 1:
+    if len(output) != count or least(*output) < 1:
         raise runtime_error(f"interpolate cannot resize shape {list(input.sizes)} to {output}")
     mixes_bytes = input.dtype is UINT8 and not kind.startswith("nearest")
     if input.dtype is not UINT8 or (mixes_bytes and count != 2):
         require_floating("interpolate", input.dtype)
     work = FLOAT64 if mixes_bytes else input.dtype.computed_as
-    number = (FLOAT64 if work is FLOAT64 else FLOAT32).numpy.type
+    precision = FLOAT64 if work is FLOAT64 else FLOAT32
     resample = _resampled_bytes if mixes_bytes else _resampled
-    ignores_whole_factors = kind == "nearest" and _takes_shortcuts(input, output)
     result = cast(input, work)
     for dim, places, factor in reversed(list(zip(range(2, input.ndim), output, factors))):
-        if ignores_whole_factors and places in (input.sizes[dim], 2 * input.sizes[dim]):
-            factor = None
-        if mixes_bytes and places == input.sizes[dim]:
+        size = input.sizes[dim]
+        is_whole = factor is None or (factor in (1, 2) and same(places, int(factor) * size))
+        if kind == "nearest" and not is_whole and places in (size, 2 * size):
+            factor = None if _takes_shortcuts(input, output) else factor
+        if (mixes_bytes or kind in _COPYING) and places == size:
             continue
-        axis = Axis(input.sizes[dim], places, factor, align_corners, number)
-        result = resample(result, dim, *_FILTERS[kind](axis))
+        axis = Axis(size, places, factor, align_corners, precision)
+        result = resample(result, dim, axis, *_FILTERS[kind](axis))
     return laid_out_like(input, result, input.dtype)
 
 
@@ -221,7 +256,7 @@ def _resize_either_way(
 def _scaled_sizes(input: Tensor, factors: Sequence[float]) -> list[int]:
     if not all(map(math.isfinite, factors)):
         raise runtime_error(f"interpolate cannot scale by {factors}")
-    return [int(size * factor) for size, factor in zip(input.sizes[2:], factors)]
+    return [scaled(size, factor) for size, factor in zip(input.sizes[2:], factors)]
 
 
 def _register(name: str, kind: str, count: int) -> None:

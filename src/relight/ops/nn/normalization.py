@@ -26,6 +26,7 @@ from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full, write
 from relight.tensor.promotion import cast, duplicate
+from relight.tensor.sizes import is_empty
 from relight.tensor.views import contiguous, per_channel, reshape
 
 Triple = tuple[Tensor, Tensor, Tensor]
@@ -114,10 +115,10 @@ def _by_channel(
     )
     if measured is not None:
         variance, mean = moments(input, measured)
-        if input.numel and (running_mean or running_var):
+        if (running_mean or running_var) and input.numel:
             count = prod(input.sizes[dim] for dim in measured)
             _track(running_mean, mean, momentum)
-            _track(running_var, p.divide(p.multiply(variance, float(count)), count - 1.0), momentum)
+            _track(running_var, p.divide(p.multiply(variance, count), count - 1), momentum)
     if mean is None or variance is None:
         raise runtime_error(f"{operation} needs running statistics outside training")
     return _standardise(input, variance, mean, eps).affine(weight, bias)
@@ -178,7 +179,7 @@ def batch_norm_with_update(input: Tensor, *rest: Any) -> tuple[Tensor, ...]:
 
 @operator(f"aten::batch_norm({_RUNNING}, bool training, {_RATES}, bool cudnn_enabled) -> Tensor")
 def batch_norm(input: Tensor, *rest: Any) -> Tensor:
-    if not input.numel:
+    if is_empty(input.sizes):
         return duplicate(input, input.dtype)
     return native_batch_norm(input, *rest[:7])[0]
 
@@ -225,7 +226,7 @@ def native_layer_norm(
     dims = _last_dims("layer_norm", input, shape, weight=weight, bias=bias)
     wide, parameters = _widened("layer_norm", contiguous(input), weight=weight, bias=bias)
     variance, mean = moments(wide, dims)
-    if 0 in shape:
+    if is_empty(shape):
         mean = full(Form(mean.dtype, mean.sizes), 0)
     found = _standardise(wide, variance, mean, eps).affine(*parameters)
     return found.detached().rounded(input, weight, mean.sizes)

@@ -10,17 +10,17 @@ from relight.ops.registry.table import operator
 from relight.ops.support import require_rank
 from relight.tensor import views
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import INT64
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import Form
-from relight.tensor.primitives.movement import convert, full, literal, scatter
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import convert, full, scatter
 
 
 def _rearranged(self: Tensor, kept: int, split: Dims, order: Dims, merged: Dims) -> Tensor:
     """Splits all but the first `kept` dimensions, reorders the parts and merges them again."""
     parts = views.reshape(self, (*self.sizes[:kept], *split))
     moved = views.pick(parts, (*range(kept), *(kept + dim for dim in order)))
-    return laid_out_like(self, views.reshape(moved, (*self.sizes[:kept], *merged)))
+    return laid_out_like(self, views.reshape(views.copied(moved), (*self.sizes[:kept], *merged)))
 
 
 @operator("aten::pixel_shuffle(Tensor self, int upscale_factor) -> Tensor")
@@ -90,10 +90,13 @@ def col2im(
             f"patches of {kernel}"
         )
     height, width = (each.size + 2 * each.padding for each in (rows, columns))
-    down, across = (each.taps.T + each.padding for each in (rows, columns))
-    places = (down[:, None, :, None] * width + across[None, :, None, :]).ravel()
-    values = views.reshape(self, (*batch, channels, places.size))
-    index = views.broadcast(literal(places, INT64), values.sizes)
+    down, across = (
+        views.transpose(p.add(each.taps, each.padding), 0, 1) for each in (rows, columns)
+    )
+    down = views.reshape(p.multiply(down, width), (rows.kernel, 1, rows.places, 1))
+    places = views.flat(p.add(down, views.unsqueeze(across, 1)))
+    values = views.reshape(self, (*batch, channels, places.numel))
+    index = views.broadcast(places, values.sizes)
     zeros = full(Form(self.dtype, (*batch, channels, height * width)), 0)
     sums = scatter(zeros, self.ndim - 1, index, values, True)
     image = views.reshape(sums, (*batch, channels, height, width))

@@ -13,17 +13,18 @@ import numpy as np
 from relight.errors import runtime_error
 from relight.ops.nn.sliding import (
     Window,
-    constant_along,
     laid_out_like,
     place_windows,
     require_space,
     slide,
     take,
 )
+from relight.ops.pointwise.arithmetic import between
 from relight.ops.registry.table import register
 from relight.ops.support import (
     floating,
     refuse_bool,
+    require_all,
     require_rank,
     require_same_dtype,
     require_shape,
@@ -31,14 +32,14 @@ from relight.ops.support import (
 from relight.ops.tensors.reductions import average
 from relight.ops.tensors.shapes import unbind
 from relight.tensor import views
-from relight.tensor.array_counter import reserve
-from relight.tensor.core import Array, Tensor, current_tape
-from relight.tensor.dtypes import BOOL, INT64
-from relight.tensor.layout import Dims, replaced
+from relight.tensor.core import Tensor, current_tape
+from relight.tensor.dtypes import INT64
+from relight.tensor.layout import Dims, has_negative, replaced
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.movement import gather, literal, positions
-from relight.tensor.primitives.reductions import extreme_index, largest, total
-from relight.tensor.promotion import cast
+from relight.tensor.primitives.movement import gather, positions
+from relight.tensor.primitives.reductions import extreme_index, largest, smallest, total
+from relight.tensor.promotion import cast, size_as
+from relight.tensor.sizes import is_one, is_symbolic, most, same
 
 # For windows of up to this many taps, pointwise steps over shifted views beat a reduction.
 _MOST_UNROLLED_TAPS = 8
@@ -65,6 +66,10 @@ def _windows(
     return list(enumerate(windows, input.ndim - count))[::-1]
 
 
+def _is_short(taps: int) -> bool:
+    return not is_symbolic(taps) and taps <= _MOST_UNROLLED_TAPS
+
+
 def _keeps_layout(count: int) -> Dims:
     """The ranks at which average and adaptive pooling leave channels last. Volumes never do."""
     return (count + 2,) if count < 3 else ()
@@ -85,7 +90,7 @@ def _winning_tap(candidates: Tensor, dim: int) -> Tensor:
     first = extreme_index(candidates, dim, True)
     if not candidates.dtype.is_floating:
         return first
-    taps = constant_along(np.arange(candidates.sizes[dim]), INT64, dim, candidates.ndim)
+    taps = views.along(positions(candidates.sizes[dim]), dim, candidates.ndim)
     return largest(p.where(p.not_equal(candidates, candidates), taps, first), (dim,))
 
 
@@ -94,7 +99,7 @@ def max_pool(count: int, input: Tensor, *geometry: Any) -> Tensor:
     lowest = -math.inf if input.dtype.is_floating else int(np.iinfo(input.dtype.numpy).min)
     for dim, window in _windows(f"max_pool{count}d", count, input, *geometry):
         slid, last = slide(result, dim, window, lowest), input.ndim
-        if window.kernel <= _MOST_UNROLLED_TAPS:
+        if _is_short(window.kernel):
             result = functools.reduce(_larger, unbind(slid, last))
         elif current_tape() is None:
             result = views.select(largest(slid, (last,)), last, 0)
@@ -132,12 +137,16 @@ def _extremes(
 
 def _taps_inside(window: Window) -> Tensor:
     """A tap in the padding repeats its nearest neighbour inside, which changes no maximum."""
-    taps = window.taps
-    is_inside = (taps >= 0) & (taps < window.size)
-    if not is_inside.any(1).all():
-        raise runtime_error("max pooling has no index for a window that lies wholly in the padding")
-    first = np.where(is_inside, taps, window.size).min(1, keepdims=True)
-    return literal(np.clip(taps, first, np.where(is_inside, taps, 0).max(1, keepdims=True)), INT64)
+    taps, last = window.taps, window.size - 1
+    if window.dilation == 1:
+        return between(taps, 0, last)
+    is_inside = p.bitwise_and(p.greater_equal(taps, 0), p.less_equal(taps, last))
+    require_all(
+        total(is_inside, (1,)),
+        "max pooling has no index for a window that lies wholly in the padding",
+    )
+    first = smallest(p.where(is_inside, taps, last), (1,))
+    return between(taps, first, largest(p.where(is_inside, taps, 0), (1,)))
 
 
 def max_pool_with_indices(count: int, input: Tensor, *geometry: Any) -> tuple[Tensor, Tensor]:
@@ -147,9 +156,18 @@ def max_pool_with_indices(count: int, input: Tensor, *geometry: Any) -> tuple[Te
 
 def _sum_of_taps(slid: Tensor) -> Tensor:
     last = slid.ndim - 1
-    if slid.sizes[last] <= _MOST_UNROLLED_TAPS:
+    if _is_short(slid.sizes[last]):
         return functools.reduce(p.add, unbind(slid, last))
     return views.select(total(slid, (last,)), last, 0)
+
+
+def _counted_taps(window: Window, counts_padding: bool) -> Tensor:
+    """For each place, or once if they are all alike."""
+    if not window.ceil_mode and (counts_padding or not window.padding):
+        return size_as(window.kernel, INT64)
+    margin, starts = window.padding if counts_padding else 0, window.starts
+    ends = p.minimum(p.add(starts, window.kernel), window.size + margin)
+    return p.subtract(ends, p.maximum(starts, -margin))
 
 
 def avg_pool(
@@ -167,59 +185,67 @@ def avg_pool(
         raise runtime_error(f"{name} needs a floating dtype or int64, not {input.dtype}")
     if divisor_override == 0:
         raise runtime_error(f"{name} needs a divisor other than 0")
-    sums, divisors = cast(input, input.dtype.computed_as), np.ones((), np.int64)
+    sums, divisor = cast(input, input.dtype.computed_as), size_as(divisor_override or 1, INT64)
     for dim, window in _windows(name, count, input, kernel, stride, padding, [1], ceil_mode):
         if count == 3 and window.size < window.kernel:
             raise runtime_error(f"{name}: shape {list(input.sizes)} is smaller than {kernel}")
         sums = _sum_of_taps(slide(sums, dim, window))
-        margin, taps = window.padding if count_include_pad else 0, window.taps
-        counted = ((taps >= -margin) & (taps < window.size + margin)).sum(1)
-        divisors = np.multiply.outer(counted if np.ptp(counted) else counted[:1], divisors)
-    divisor = literal(np.array(divisor_override) if divisor_override else divisors, sums.dtype)
+        if not divisor_override:
+            counted = _counted_taps(window, count_include_pad)
+            divisor = p.multiply(divisor, views.along(counted, dim, input.ndim))
     divide = p.divide if input.dtype.is_floating else p.truncating_divide
-    return laid_out_like(input, divide(sums, divisor), input.dtype, _keeps_layout(count))
+    return laid_out_like(
+        input, divide(sums, cast(divisor, sums.dtype)), input.dtype, _keeps_layout(count)
+    )
 
 
 def _adaptive_dims(
     name: str, count: int, input: Tensor, output: list[int]
 ) -> list[tuple[int, int]]:
     require_rank(name, "input", input, count + 1, count + 2)
-    if len(output) != count or min(output) < 0 or 0 in input.sizes[-count:]:
+    if len(output) != count or has_negative(output) or 0 in input.sizes[-count:]:
         raise runtime_error(f"{name} cannot pool shape {list(input.sizes)} to {output}")
     return list(enumerate(output, input.ndim - count))[::-1]
 
 
-def adaptive_taps(size: int, count: int) -> tuple[Array, Array]:
+def adaptive_taps(size: int, count: int) -> tuple[Tensor, Tensor]:
     """`[place, tap]`, where a short window repeats its last tap, and each window's length."""
-    reserve(size + 3 * count)
-    places = np.arange(count)
-    starts, ends = places * size // max(count, 1), -((places + 1) * size // -max(count, 1))
-    lengths = ends - starts
-    taps = starts[:, None] + np.arange(lengths.max(initial=1))
-    return np.minimum(taps, ends[:, None] - 1), lengths
+    places, parts = views.unsqueeze(positions(count), 1), most(count, 1)
+    starts = p.floor_divide(p.multiply(places, size), parts)
+    lasts = p.floor_divide(p.add(p.multiply(places, size), size - 1), parts)
+    # A window starts at most `parts - step` of `parts` into an element.
+    step = 1 if is_symbolic(size, count) else math.gcd(size, parts)
+    taps = p.add(starts, positions((size - 1 + parts - step) // parts + 1))
+    return p.minimum(taps, lasts), p.add(p.subtract(lasts, starts), 1)
 
 
 @floating
 def adaptive_avg_pool(input: Tensor, output: list[int], count: int) -> Tensor:
     # The mean of a whole image or volume may have any number of leading dimensions.
-    is_global = count > 1 and input.ndim >= count and output == [1] * count
+    is_global = count > 1 and input.ndim >= count and same(tuple(output), (1,) * count)
     pooled = [] if is_global else _adaptive_dims(f"adaptive_avg_pool{count}d", count, input, output)
-    if set(output) == {1}:
+    if all(map(is_one, output)):
         means = average(input, tuple(range(input.ndim - count, input.ndim)))
         return laid_out_like(input, means)
     result = input
     for dim, places in pooled:
         size = input.sizes[dim]
+        if not is_symbolic(size, places) and places and not size % places:
+            width = size // places
+            slid = slide(result, dim, Window(size, width, width, 0, 1, places))
+            result = p.divide(_sum_of_taps(slid), float(width))
+            continue
         taps, lengths = adaptive_taps(size, places)
-        if places and not size % places:
-            slid = slide(result, dim, Window(size, size // places, size // places, 0, 1, places))
-        else:
-            is_counted = constant_along(
-                np.arange(taps.shape[1]) < lengths[:, None], BOOL, dim, input.ndim
-            )
-            taken, width = p.where(is_counted, take(result, dim, taps), 0.0), taps.shape[1]
-            slid = slide(taken, dim, Window(taps.size, width, width, 0, 1, places))
-        result = p.divide(_sum_of_taps(slid), constant_along(lengths, input.dtype, dim, input.ndim))
+        width = taps.sizes[1]
+        is_counted = views.along(p.less(positions(width), lengths), dim, input.ndim)
+        taken = p.where(is_counted, take(result, dim, taps), 0.0)
+        step = taken.strides[dim]
+        slid = taken.view(
+            (*replaced(taken.sizes, dim, places), width),
+            (*replaced(taken.strides, dim, step * width), step),
+        )
+        counts = views.along(cast(lengths, input.dtype), dim, input.ndim)
+        result = p.divide(_sum_of_taps(slid), counts)
     return laid_out_like(input, result, None, _keeps_layout(count))
 
 
@@ -228,7 +254,7 @@ def adaptive_max_pool(input: Tensor, output: list[int], count: int) -> tuple[Ten
     pooled = _adaptive_dims(f"adaptive_max_pool{count}d", count, input, output)
     return _extremes(
         input,
-        [(dim, literal(adaptive_taps(input.sizes[dim], n)[0], INT64)) for dim, n in pooled],
+        [(dim, adaptive_taps(input.sizes[dim], n)[0]) for dim, n in pooled],
         _keeps_layout(count),
     )
 

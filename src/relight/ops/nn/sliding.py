@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from relight.errors import runtime_error
 from relight.ops.support import require_rank
 from relight.tensor import views
-from relight.tensor.array_counter import reserve
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import INT64, DType, Scalar
 from relight.tensor.layout import Dims, channels_last_strides, replaced, same_places
 from relight.tensor.padding import extended
-from relight.tensor.primitives.movement import convert, gather, literal
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import convert, gather, literal, positions
+from relight.tensor.sizes import is_symbolic, least
 
 
 class Window(NamedTuple):
@@ -27,6 +26,7 @@ class Window(NamedTuple):
     padding: int
     dilation: int
     places: int
+    ceil_mode: bool = False
 
     @property
     def reach(self) -> int:
@@ -34,17 +34,23 @@ class Window(NamedTuple):
         return (self.places - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
     @property
-    def taps(self) -> Array:
-        """`[place, tap]`: the position that is read, which may lie in the padding."""
-        reserve(self.places, self.kernel)
-        starts = np.arange(self.places) * self.stride - self.padding
-        return starts[:, None] + np.arange(self.kernel) * self.dilation
+    def starts(self) -> Tensor:
+        """The position of each place's first tap, which may lie in the padding."""
+        return p.subtract(p.multiply(positions(self.places), self.stride), self.padding)
+
+    @property
+    def taps(self) -> Tensor:
+        """`[place, tap]`: the position that is read."""
+        offsets = p.multiply(positions(self.kernel), self.dilation)
+        return p.add(views.unsqueeze(self.starts, 1), offsets)
 
 
-def per_dimension(operation: str, name: str, values: Sequence[int], count: int, least: int) -> Dims:
-    if len(values) not in (1, count) or min(values) < least:
+def per_dimension(
+    operation: str, name: str, values: Sequence[int], count: int, lowest: int
+) -> Dims:
+    if len(values) not in (1, count) or least(*values) < lowest:
         raise runtime_error(
-            f"{operation}: `{name}` must be {count} numbers of at least {least}, not {list(values)}"
+            f"{operation}: `{name}` must be {count} numbers of at least {lowest}, not {list(values)}"
         )
     return tuple(values) * (count // len(values))
 
@@ -75,22 +81,23 @@ def place_windows(
     ):
         slack = size + 2 * margin - (taps - 1) * gap - 1
         count = (slack + (step - 1) * ceil_mode) // step + 1
-        if ceil_mode and (count - 1) * step >= size + margin:
-            count -= 1  # The last place would start in the padding.
+        if ceil_mode:
+            # The last place may not start in the padding.
+            count = least(count, (size + margin - 1) // step + 1)
         if count < 1:
             raise runtime_error(
                 f"{operation}: the padded input {list(space)} is smaller than the kernel {list(kernel)}"
             )
-        windows.append(Window(size, taps, step, margin, gap, count))
+        windows.append(Window(size, taps, step, margin, gap, count, ceil_mode))
     return windows
 
 
 def slide(tensor: Tensor, dim: int, window: Window, value: Scalar = 0) -> Tensor:
     """The places along `dim`, with the taps of each in a new last dimension."""
     after = window.reach - window.padding - window.size
-    if type(after) is not int:
-        # For a symbolic size: a margin that is enough whatever remainder the stride leaves.
-        after = window.padding if after <= window.padding else window.padding + window.stride
+    if is_symbolic(after):
+        # A margin that is enough whatever remainder the stride leaves.
+        after = window.padding + (window.stride - 1) * window.ceil_mode
     padded = extended(tensor, dim, window.padding, after, value)
     step = padded.strides[dim]
     return padded.view(
@@ -104,11 +111,11 @@ def constant_along(values: Array, dtype: DType, dim: int, rank: int) -> Tensor:
     return literal(values.reshape(replaced((1,) * rank, dim, values.size)), dtype)
 
 
-def take(tensor: Tensor, dim: int, places: Array) -> Tensor:
-    sizes = replaced(tensor.sizes, dim, places.size)
-    return gather(
-        tensor, dim, views.broadcast(constant_along(places, INT64, dim, tensor.ndim), sizes)
-    )
+def take(tensor: Tensor, dim: int, places: Array | Tensor) -> Tensor:
+    """The elements at `places`, which are taken as one line, along `dim`."""
+    index = places if isinstance(places, Tensor) else literal(places, INT64)
+    sizes = replaced(tensor.sizes, dim, index.numel)
+    return gather(tensor, dim, views.broadcast(views.along(index, dim, tensor.ndim), sizes))
 
 
 def laid_out_like(

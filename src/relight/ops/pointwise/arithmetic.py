@@ -9,6 +9,7 @@ from relight.errors import runtime_error
 from relight.ops.registry.table import operator, register, writing_to_self
 from relight.ops.support import (
     WITH_OTHER,
+    checked_filler,
     is_bool,
     is_one_value,
     numeric,
@@ -16,9 +17,10 @@ from relight.ops.support import (
     register_binary,
     register_of_tensors,
     register_unary,
+    require_fit,
 )
 from relight.tensor import dtypes, parts
-from relight.tensor.core import Tensor
+from relight.tensor.core import Number, Tensor
 from relight.tensor.dtypes import BOOL, Scalar
 from relight.tensor.gradient_overrides import derivative, reading
 from relight.tensor.gradients import formulas
@@ -278,6 +280,7 @@ _clamped = derivative(formulas.clamp_by_input, formulas.clamp_by_low, formulas.c
     "aten::clip(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor",
     "aten::clip.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
     in_place=True,
+    operands=("min", "max"),
 )
 def clamp(self: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
     bounds = [bound for bound in (low, high) if bound is not None]
@@ -286,8 +289,8 @@ def clamp(self: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
     dtype = result_type((self, *bounds))
     for bound in bounds:
         # A plan does not check float32 bounds, so here too one out of range becomes infinite.
-        if not isinstance(bound, Tensor) and dtype is not dtypes.FLOAT32:
-            dtype.checked(bound)
+        if dtype is not dtypes.FLOAT32 and (not isinstance(bound, Tensor) or type(bound) is Number):
+            checked_filler(bound, dtype)
     if high is None:
         return promoted(lambda x, lowest: _clamped(x, lowest, None), self, *bounds)
     if low is None:
@@ -300,11 +303,13 @@ for _overload, _type in (("", "Scalar"), (".Tensor", "Tensor")):
         f"aten::clamp_min{_overload}(Tensor self, {_type} min) -> Tensor",
         lambda self, low: clamp(self, low, None),
         in_place=True,
+        operands=("min",),
     )
     register(
         f"aten::clamp_max{_overload}(Tensor self, {_type} max) -> Tensor",
         lambda self, high: clamp(self, None, high),
         in_place=True,
+        operands=("max",),
     )
 
 
@@ -313,11 +318,11 @@ for _overload, _type in (("", "Scalar"), (".Tensor", "Tensor")):
     "aten::where.ScalarOther(Tensor condition, Tensor self, Scalar other) -> Tensor",
     "aten::where.ScalarSelf(Tensor condition, Scalar self, Tensor other) -> Tensor",
     "aten::where.Scalar(Tensor condition, Scalar self, Scalar other) -> Tensor",
+    operands=("self", "other"),
 )
 def where(condition: Tensor, self: Operand, other: Operand) -> Tensor:
     if condition.dtype.name not in ("bool", "uint8"):
         raise runtime_error(f"where needs a bool condition, not {condition.dtype}")
     for choice in (self, other):
-        if not isinstance(choice, Tensor):
-            result_type((self, other)).filler(choice)
+        require_fit(choice, result_type((self, other)))
     return promoted(functools.partial(p.where, cast(condition, BOOL)), self, other)

@@ -18,7 +18,7 @@ from relight.tensor import quantization as q
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32
 from relight.tensor.layout import channels_last_strides, same_places
-from relight.tensor.primitive import Form
+from relight.tensor.primitive import Form, read
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full, held, write
 
@@ -118,7 +118,7 @@ def _avg_pool(count: int, function: Body, self: Tensor, *geometry: Any) -> Tenso
 def _adaptive_avg_pool(function: Body, self: Tensor, output: list[int]) -> Tensor:
     means, lengths = function(q.levels_of(self), output), np.ones(())
     for size, places in zip(self.sizes[-len(output) :], output):
-        lengths = np.multiply.outer(lengths, pooling.adaptive_taps(size, places)[1])
+        lengths = np.multiply.outer(lengths, read(pooling.adaptive_taps(size, places)[1])[:, 0])
     # PyTorch multiplies each sum by a rounded reciprocal, which decides ties.
     sums = p.round_to_even(p.multiply(means, q.factor(lengths)))
     return q.from_product(sums, q.factor(1 / lengths), byte_scheme(self))

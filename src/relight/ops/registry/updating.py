@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from relight.ops.registry.table import in_place_schema, register
@@ -20,15 +20,19 @@ def updating_self(describe: Callable[..., Update]) -> Callable[..., Tensor]:
     return in_place
 
 
-def register_update(schema: str, describe: Callable[..., Update]) -> None:
-    register(schema, lambda *args: describe(*args).result())
-    register(in_place_schema(schema), updating_self(describe))
+def register_update(
+    schema: str, describe: Callable[..., Update], operands: Sequence[str] = ()
+) -> None:
+    register(schema, lambda *args: describe(*args).result(), operands=operands)
+    register(in_place_schema(schema), updating_self(describe), operands=operands)
 
 
-def update_operator(*schemas: str) -> Callable[[Describer], Describer]:
+def update_operator(
+    *schemas: str, operands: Sequence[str] = ()
+) -> Callable[[Describer], Describer]:
     def decorate(describe: Describer) -> Describer:
         for schema in schemas:
-            register_update(schema, describe)
+            register_update(schema, describe, operands)
         return describe
 
     return decorate

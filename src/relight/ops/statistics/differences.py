@@ -22,11 +22,12 @@ from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full
 from relight.tensor.primitives.pointwise import Operand
 from relight.tensor.promotion import duplicate, result_type
+from relight.tensor.sizes import least, most
 
 
 def _neighbours(self: Tensor, dim: int, count: int = 2) -> list[Tensor]:
     """Of each run of `count` elements along `dim`: the first, the second and so on."""
-    runs = max(self.sizes[dim] - count + 1, 0)
+    runs = most(self.sizes[dim] - count + 1, 0)
     return [slice_(self, dim, start, start + runs, 1) for start in range(count)]
 
 
@@ -48,7 +49,7 @@ def diff(
     if before or after:
         self = cat([part for part in (before, self, after) if part], dim)
     subtract = p.bitwise_xor if self.dtype is BOOL else p.subtract
-    for _ in range(min(order, self.sizes[dim]) or 1):
+    for _ in range(most(least(order, self.sizes[dim]), 1)):
         earlier, later = _neighbours(self, dim)
         self = promoted(subtract, later, earlier)
     return self

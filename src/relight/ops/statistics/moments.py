@@ -25,16 +25,17 @@ from relight.tensor.layout import Dims, broadcast_strides
 from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full
-from relight.tensor.primitives.reductions import everywhere, largest, total
+from relight.tensor.primitives.reductions import everywhere, peak, total
 from relight.tensor.promotion import as_tensor, cast
+from relight.tensor.sizes import is_empty
 
 
 def _log_total(x: Tensor, dims: Dims) -> Tensor:
     """`log(sum(exp(x)))`, without overflow."""
-    if not x.numel:
+    if is_empty(x.sizes):
         return p.log(total(x, dims))
-    peak = largest(parts.real(x.detached()), dims)
-    shift = cast(p.where(p.equal(p.absolute(peak), math.inf), 0.0, peak), x.dtype)
+    top = peak(parts.real(x.detached()), dims)
+    shift = cast(p.where(p.equal(p.absolute(top), math.inf), 0.0, top), x.dtype)
     return p.add(p.log(total(p.exp(p.subtract(x, shift)), dims)), shift)
 
 

@@ -24,6 +24,7 @@ from relight.tensor.layout import (
 from relight.tensor.primitives.movement import convert, write
 from relight.tensor.primitives.pointwise import Operand
 from relight.tensor.promotion import as_tensor, cast, duplicate
+from relight.tensor.sizes import is_zero, least
 from relight.values.objects import Device
 
 STRIDED_LAYOUT = 0
@@ -173,7 +174,8 @@ def fill_(self: Tensor, value: Operand = 0) -> Tensor:
         raise runtime_error(f"fill_ needs a 0-d value, not one of shape {list(value.sizes)}")
     # An expanded tensor may be filled, since all that share an element get the same value.
     sizes = tuple(
-        size if stride else min(size, 1) for size, stride in zip(self.sizes, self.strides)
+        least(size, 1) if is_zero(stride) else size
+        for size, stride in zip(self.sizes, self.strides)
     )
     copy_(
         self.view(sizes, self.strides),

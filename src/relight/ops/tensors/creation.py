@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from relight.errors import raise_if_from_handler, runtime_error, unsupported
 from relight.ops.registry.table import operator, register
 from relight.ops.registry.traits import Trait
+from relight.ops.support import checked_filler
 from relight.ops.tensors.conversion import FORMAT, check_placement
 from relight.ops.tensors.gradients import requires_grad_
 from relight.tensor import dtypes, views
@@ -25,12 +27,15 @@ from relight.tensor.layout import (
 )
 from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.movement import full, literal, positions
+from relight.tensor.primitives.movement import concatenate, convert, full, literal, positions
+from relight.tensor.primitives.pointwise import Operand
 from relight.tensor.promotion import cast
+from relight.tensor.sizes import is_symbolic
 from relight.values.objects import Device
 
 OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
 INTEGER_OPTIONS = OPTIONS.replace("dtype=None", "dtype=4")
+_FILL = ("fill_value",)
 
 
 def chosen_dtype(
@@ -58,7 +63,10 @@ def form_like(self: Tensor, *options: Any) -> Form:
     return Form(chosen_dtype(self.dtype, *options[:4]), *p.result_layout([self]))
 
 
-def _filled(form: Form, value: Scalar) -> Tensor:
+def _filled(form: Form, value: Operand) -> Tensor:
+    if isinstance(value, Tensor):
+        values = views.broadcast(checked_filler(value, form.dtype), form.sizes)
+        return convert(values, form.dtype, form.strides)
     return full(form, form.dtype.filler(value, form.sizes))
 
 
@@ -105,18 +113,25 @@ def empty_permuted(size: list[int], order: list[int], *options: Any) -> Tensor:
     return _strided(Category.FLOATING, size, list(strides_in_order(tuple(size), order)), *options)
 
 
-@operator(f"aten::full(SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor")
-def full_of(size: list[int], value: Scalar, *options: Any) -> Tensor:
-    return _filled(new_form(dtypes.of_scalar(value).category, size, *options), value)
+@operator(f"aten::full(SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor", operands=_FILL)
+def full_of(size: list[int], value: Operand, *options: Any) -> Tensor:
+    category = (value.dtype if isinstance(value, Tensor) else dtypes.of_scalar(value)).category
+    return _filled(new_form(category, size, *options), value)
 
 
-@operator(f"aten::full_like(Tensor self, Scalar fill_value, *, {OPTIONS}, {FORMAT}) -> Tensor")
-def full_like(self: Tensor, value: Scalar, *options: Any) -> Tensor:
+@operator(
+    f"aten::full_like(Tensor self, Scalar fill_value, *, {OPTIONS}, {FORMAT}) -> Tensor",
+    operands=_FILL,
+)
+def full_like(self: Tensor, value: Operand, *options: Any) -> Tensor:
     return _filled(form_like(self, *options), value)
 
 
-@operator(f"aten::new_full(Tensor self, SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor")
-def new_full(self: Tensor, size: list[int], value: Scalar, *options: Any) -> Tensor:
+@operator(
+    f"aten::new_full(Tensor self, SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor",
+    operands=_FILL,
+)
+def new_full(self: Tensor, size: list[int], value: Operand, *options: Any) -> Tensor:
     return _filled(new_form(self.dtype, size, *options), value)
 
 
@@ -129,12 +144,20 @@ def eye(rows: int, columns: int, *options: Any) -> Tensor:
 register(f"aten::eye(SymInt n, *, {OPTIONS}) -> Tensor", lambda n, *options: eye(n, n, *options))
 
 
+def _of_sizes(sizes: Sequence[int]) -> Tensor:
+    if not is_symbolic(*sizes):
+        return literal(np.array(sizes), INT64)
+    return concatenate([full(Form(INT64, (1,)), size) for size in sizes], 0, None)
+
+
 def tensor(
     data: Any, dtype: int | None, device: Device | None, requires_grad: bool = False
 ) -> Tensor:
     check_placement(None, device)
     if requires_grad:
         return requires_grad_(tensor(data, dtype, device), True)
+    if isinstance(data, list) and is_symbolic(*data) and all(isinstance(n, int) for n in data):
+        return cast(_of_sizes(data), dtypes.from_code(dtype, INT64))
     try:
         values = np.array(data)
     except ValueError as error:
@@ -158,8 +181,16 @@ for _kind in ("bool", "float", "int", "complex"):
     register(
         f"aten::as_tensor.{_kind}({_kind} t, *, {_PLACE}) -> Tensor", tensor, traits=Trait.MAY_ALIAS
     )
-register(f"aten::tensor(t[] data, *, {_PLACE}, bool requires_grad=False) -> Tensor", tensor)
-register(f"aten::as_tensor.list(t[] data, *, {_PLACE}) -> Tensor", tensor, traits=Trait.MAY_ALIAS)
+register(
+    f"aten::tensor(t[] data, *, {_PLACE}, bool requires_grad=False) -> Tensor",
+    tensor,
+    traits=Trait.SIZES_IN_SEQUENCE,
+)
+register(
+    f"aten::as_tensor.list(t[] data, *, {_PLACE}) -> Tensor",
+    tensor,
+    traits=Trait.MAY_ALIAS | Trait.SIZES_IN_SEQUENCE,
+)
 
 
 @operator(
@@ -171,14 +202,14 @@ def number_to_tensor(value: Scalar) -> Tensor:
     return full(Form(dtypes.of_scalar(value, FLOAT64), ()), value)
 
 
-@operator(f"aten::scalar_tensor(Scalar s, *, {OPTIONS}) -> Tensor")
-def scalar_tensor(value: Scalar, *options: Any) -> Tensor:
+@operator(f"aten::scalar_tensor(Scalar s, *, {OPTIONS}) -> Tensor", operands=("s",))
+def scalar_tensor(value: Operand, *options: Any) -> Tensor:
     return _filled(new_form(Category.FLOATING, [], *options), value)
 
 
 register(
     "aten::_shape_as_tensor(Tensor self) -> Tensor",
-    lambda self: literal(np.array(self.sizes), INT64),
+    lambda self: _of_sizes(self.sizes),
 )
 register(
     "aten::_list_to_tensor(int[] self) -> Tensor",

@@ -24,6 +24,7 @@ from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full, literal, positions, write
 from relight.tensor.promotion import cast
+from relight.tensor.sizes import is_zero, least, most
 from relight.tensor.updates import Update, masked
 
 
@@ -33,11 +34,11 @@ from relight.tensor.updates import Update, masked
 )
 def diagonal(self: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     row, column = wrap_dims([dim1, dim2], self.ndim)
-    top, left = max(-offset, 0), max(offset, 0)
-    length = max(min(self.sizes[row] - top, self.sizes[column] - left), 0)
+    top, left = most(-offset, 0), most(offset, 0)
+    length = most(least(self.sizes[row] - top, self.sizes[column] - left), 0)
     others = views.pick(self, [dim for dim in range(self.ndim) if dim not in (row, column)])
     down, across = self.strides[row], self.strides[column]
-    shift = top * down + left * across if length else 0
+    shift = 0 if is_zero(length) else top * down + left * across
     return self.view((*others.sizes, length), (*others.strides, down + across), shift)
 
 
@@ -71,12 +72,12 @@ def trace(self: Tensor) -> Tensor:
 
 @operator("aten::fill_diagonal_(Tensor(a!) self, Scalar fill_value, bool wrap=False) -> Tensor(a!)")
 def fill_diagonal_(self: Tensor, value: Scalar, wrap: bool) -> Tensor:
-    if self.ndim < 2 or (self.ndim > 2 and len(set(self.sizes)) > 1):
+    if self.ndim < 2 or (self.ndim > 2 and any(size != self.sizes[0] for size in self.sizes)):
         raise runtime_error(f"fill_diagonal_ needs a matrix or a cube, not {self}")
     height, width = self.sizes[:2]
     # A tall matrix wraps around: after one row left out, the diagonal starts again.
     for top in range(0, height, width + 1) if wrap else [0]:
-        length = min(height - top, width)
+        length = least(height - top, width)
         fill_(self.view((length,), (sum(self.strides),), top * self.strides[0]), value)
     return self
 

@@ -12,6 +12,7 @@ from relight.tensor.core import Tensor
 from relight.tensor.dtypes import promote
 from relight.tensor.layout import (
     channels_last_strides,
+    has_negative,
     is_channels_last,
     replaced,
     without,
@@ -22,6 +23,7 @@ from relight.tensor.primitive import Form
 from relight.tensor.primitives.movement import concatenate, convert, full
 from relight.tensor.primitives.pointwise import result_layout
 from relight.tensor.promotion import cast, duplicate
+from relight.tensor.sizes import is_empty, least, most
 
 
 @operator(
@@ -34,8 +36,9 @@ def cat(tensors: list[Tensor], dim: int) -> Tensor:
         raise runtime_error("cat needs at least one tensor, and none that is 0-d")
     dtype = functools.reduce(promote, [tensor.dtype for tensor in tensors])
     # A tensor of shape [0] joins with any shape: old code starts an accumulation from one.
-    parts = [cast(tensor, dtype) for tensor in tensors if tensor.sizes != (0,)]
-    if not parts:
+    are_vectors = dim in (0, -1) and all(len(tensor.sizes) == 1 for tensor in tensors)
+    kept = (each for each in tensors if are_vectors or each.ndim > 1 or each.sizes[0])
+    if not (parts := [cast(tensor, dtype) for tensor in kept]):
         return full(Form(dtype, (0,)), 0)
     first = parts[0]
     rank = len(first.sizes)
@@ -62,8 +65,8 @@ def _join(parts: list[Tensor], dim: int) -> Tensor:
     "aten::_stack(Tensor[] tensors, int dim=0) -> Tensor",
 )
 def stack(tensors: list[Tensor], dim: int) -> Tensor:
-    shapes = list(dict.fromkeys(tensor.sizes for tensor in tensors))
-    if len(shapes) != 1:
+    if not tensors or any(each.sizes != tensors[0].sizes for each in tensors):
+        shapes = dict.fromkeys(tensor.sizes for tensor in tensors)
         raise runtime_error(f"stack needs tensors of one shape, not {[list(s) for s in shapes]}")
     dim = wrap_dim(dim, tensors[0].ndim + 1)
     return cat([views.unsqueeze(tensor, dim) for tensor in tensors], dim)
@@ -79,13 +82,13 @@ def flip(self: Tensor, dims: list[int]) -> Tensor:
 def roll(self: Tensor, shifts: list[int], dims: list[int]) -> Tensor:
     if not shifts or len(shifts) != (len(dims) or 1):
         raise runtime_error(f"roll needs one shift for each dimension, not {shifts} for {dims}")
-    if not self.numel:
+    if is_empty(self.sizes):
         return duplicate(self, self.dtype)
     if not dims:
         return views.reshape(roll(views.reshape(self, (self.numel,)), shifts, [0]), self.sizes)
     for shift, dim in zip(shifts, dims):
         dim = existing_dim(self, dim)
-        moved = shift % self.sizes[dim]
+        moved = least(shift % most(self.sizes[dim], 1), self.sizes[dim])
         kept = self.sizes[dim] - moved
         self = _join([views.narrow(self, dim, kept, moved), views.narrow(self, dim, 0, kept)], dim)
     return self
@@ -93,7 +96,7 @@ def roll(self: Tensor, shifts: list[int], dims: list[int]) -> Tensor:
 
 @operator("aten::repeat(Tensor self, SymInt[] repeats) -> Tensor")
 def repeat(self: Tensor, repeats: list[int]) -> Tensor:
-    if len(repeats) < self.ndim or min(repeats, default=0) < 0:
+    if len(repeats) < self.ndim or has_negative(repeats):
         raise runtime_error(f"shape {list(self.sizes)} cannot be repeated {repeats} times")
     self = views.broadcast(self, (1,) * (len(repeats) - self.ndim) + self.sizes)
     sizes = tuple(n for pair in zip(repeats, self.sizes) for n in pair)

@@ -17,6 +17,7 @@ from relight.tensor.layout import (
 from relight.tensor.primitive import Form
 from relight.tensor.primitives.movement import concatenate, convert, full
 from relight.tensor.promotion import duplicate
+from relight.tensor.sizes import is_zero, least, most
 
 
 def _margin(self: Tensor, dim: int, width: int, is_after: bool, mode: str, value: Scalar) -> Tensor:
@@ -24,7 +25,8 @@ def _margin(self: Tensor, dim: int, width: int, is_after: bool, mode: str, value
     size, sizes = self.sizes[dim], replaced(self.sizes, dim, width)
     if mode == "constant":
         return full(Form(self.dtype, sizes), self.dtype.checked(value))
-    if not size or width > {"reflect": size - 1, "circular": size}.get(mode, width):
+    widest = {"reflect": size - 1, "circular": size}.get(mode, width * least(size, 1))
+    if width > most(widest, 0):
         raise runtime_error(
             f"{mode} padding of {width} is too wide for dimension {dim} of shape {list(self.sizes)}"
         )
@@ -48,15 +50,15 @@ def pad(self: Tensor, widths: list[int], mode: str, value: Scalar | None = None)
     result = self
     for dim, before, after in zip(reversed(range(rank)), widths[::2], widths[1::2]):
         size = self.sizes[dim]
-        cut_before, cut_after = max(-before, 0), max(-after, 0)
+        cut_before, cut_after = (-width if width < 0 else 0 for width in (before, after))
         if cut_before + cut_after > size:
             raise runtime_error(f"padding {widths} cuts more than all of shape {list(self.sizes)}")
         parts = [views.narrow(result, dim, cut_before, size - cut_before - cut_after)]
         # Circular padding wraps around the cropped tensor; other modes read the uncropped one.
         source = parts[0] if mode == "circular" else result
-        if before > 0:
+        if before >= 0 and not is_zero(before):
             parts.insert(0, _margin(source, dim, before, False, mode, value or 0))
-        if after > 0:
+        if after >= 0 and not is_zero(after):
             parts.append(_margin(source, dim, after, True, mode, value or 0))
         result = concatenate(parts, dim, None) if len(parts) > 1 else parts[0]
     if mode == "circular":

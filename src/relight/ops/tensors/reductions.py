@@ -33,6 +33,7 @@ from relight.tensor.primitives.reductions import (
     total,
 )
 from relight.tensor.promotion import cast
+from relight.tensor.sizes import most
 
 Chosen = Sequence[int] | int | None
 
@@ -214,7 +215,9 @@ def moments(self: Tensor, dims: Dims, correction: Scalar = 0) -> tuple[Tensor, T
     """The variance and the mean."""
     centre = average(self, dims)
     deviation = p.subtract(self, centre)
-    freedom = max(prod(self.sizes[dim] for dim in dims) - correction, 0)
+    if isinstance(correction, float) and correction.is_integer():
+        correction = int(correction)
+    freedom = most(prod(self.sizes[dim] for dim in dims) - correction, 0)
     return p.divide(total(squared_magnitude(deviation), dims), freedom), centre
 
 

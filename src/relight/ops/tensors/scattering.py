@@ -296,6 +296,7 @@ def _require_mask(name: str, mask: Tensor) -> None:
 @update_operator(
     "aten::masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor",
     "aten::masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor",
+    operands=("value",),
 )
 def masked_fill(self: Tensor, mask: Tensor, value: Operand) -> Update:
     _require_mask("masked_fill", mask)

@@ -26,7 +26,7 @@ from relight.tensor.layout import (
     wrap_dims,
 )
 from relight.tensor.primitive import forbid_tracing
-from relight.tensor.sizes import is_symbolic
+from relight.tensor.sizes import is_symbolic, most
 
 register("aten::dim(Tensor self) -> int", lambda self: len(self.sizes), traits=Trait.NEVER_RAISES)
 register(
@@ -276,10 +276,15 @@ def split_with_sizes(self: Tensor, lengths: list[int], dim: int) -> list[Tensor]
 @operator("aten::split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]")
 def split(self: Tensor, length: int, dim: int) -> list[Tensor]:
     available = size(self, dim)
-    if length < (1 if available else 0):
+    if length < 1 and (length or available):
         raise runtime_error(f"{available} elements cannot be split into parts of {length}")
-    lengths = [min(length, available - start) for start in range(0, available, length or 1)]
-    return split_with_sizes(self, lengths or [0], dim)
+    return _parts(self, length, int(most(-(-available // (length or 1)), 1)), dim)
+
+
+def _parts(self: Tensor, length: int, count: int, dim: int) -> list[Tensor]:
+    """The last part has what the others leave."""
+    rest = size(self, dim) - (count - 1) * length
+    return split_with_sizes(self, [*[length] * (count - 1), rest], dim)
 
 
 @operator(
@@ -290,11 +295,11 @@ def chunk(self: Tensor, chunks: int, dim: int) -> list[Tensor]:
     if chunks <= 0:
         raise runtime_error(f"chunk needs a positive count, not {chunks}")
     available = size(self, dim)
-    return (
-        split(self, -(-available // chunks), dim)
-        if available
-        else split_with_sizes(self, [0] * chunks, dim)
-    )
+    length = -(-available // chunks)
+    # The last chunk has elements, unless none has.
+    if most(available - (chunks - 1) * length, 1 - available) > 0:
+        return _parts(self, length, chunks, dim)
+    return split(self, length, dim)
 
 
 @operator("aten::unbind.int(Tensor(a -> *) self, int dim=0) -> Tensor(a)[]")

@@ -19,6 +19,7 @@ from relight.tensor.primitive import Form
 from relight.tensor.primitives.movement import convert
 from relight.tensor.primitives.reductions import total
 from relight.tensor.promotion import cast
+from relight.tensor.sizes import is_one, same
 
 
 def tensors_in(args: Sequence[Any]) -> list[Tensor]:
@@ -184,17 +185,21 @@ def _mapped(
 
 
 def _fitted(share: Tensor, form: Form) -> Tensor:
-    if share.sizes == form.sizes and share.dtype is form.dtype and not form.dtype.is_complex:
+    if same(share.sizes, form.sizes) and share.dtype is form.dtype and not form.dtype.is_complex:
         return share
     return as_real(cast(parts.conjugate(_summed_to(share, form.sizes)), form.dtype))
 
 
 def _summed_to(gradient: Tensor, sizes: Dims) -> Tensor:
     """Undoes broadcasting. A gradient that is itself smaller than `sizes` is broadcast to it."""
-    if gradient.sizes == sizes:
+    if same(gradient.sizes, sizes):
         return gradient
     added = max(gradient.ndim - len(sizes), 0)
     padded = ((1,) * added + sizes)[-gradient.ndim :]
-    dims = tuple(dim for dim, size in enumerate(gradient.sizes) if size != 1 and padded[dim] == 1)
+    dims = tuple(
+        dim
+        for dim, (size, wanted) in enumerate(zip(gradient.sizes, padded))
+        if not is_one(size) and (is_one(wanted) or (size != wanted and wanted == 1))
+    )
     gradient = total(gradient, dims) if dims else gradient
     return views.broadcast(views.pick(gradient, range(added, gradient.ndim)), sizes)

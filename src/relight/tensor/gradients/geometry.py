@@ -26,6 +26,7 @@ from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import convert, full, write
 from relight.tensor.primitives.reductions import total
+from relight.tensor.sizes import hint, is_empty, is_one, is_symbolic, is_zero, least, most, same
 
 
 class TensorGeometry(NamedTuple):
@@ -36,7 +37,7 @@ class TensorGeometry(NamedTuple):
     strides: Dims
 
     def outermost_first(self) -> list[int]:
-        return sorted(range(len(self.sizes)), key=[-abs(s) for s in self.strides].__getitem__)
+        return sorted(range(len(self.sizes)), key=[-abs(hint(s)) for s in self.strides].__getitem__)
 
     def is_contiguous(self) -> bool:
         return is_contiguous(self.sizes, self.strides)
@@ -47,10 +48,10 @@ class TensorGeometry(NamedTuple):
             return None
         reach, inner = 0, []
         for dim in reversed(self.outermost_first()):
-            if self.sizes[dim] > 1:
+            if is_symbolic(self.sizes[dim]) or self.sizes[dim] > 1:
                 inner.append(dim)
                 if abs(self.strides[dim]) <= reach and 0 not in self.sizes:
-                    return min(inner, key=self.sizes.__getitem__)
+                    return min(inner, key=lambda dim: hint(self.sizes[dim]))
                 reach += (self.sizes[dim] - 1) * abs(self.strides[dim])
         return None
 
@@ -64,11 +65,14 @@ class TensorGeometry(NamedTuple):
 
     def has_places_of(self, other: TensorGeometry) -> bool:
         """Whether both walk the same places when each goes in the order of memory."""
-        return self.offset == other.offset and self._runs() == other._runs()
+        return same((self.offset, self._runs()), (other.offset, other._runs()))
 
     def _runs(self) -> object:
         order = self.outermost_first()
-        return coalesce([self.sizes[d] for d in order], [[self.strides[d] for d in order]])
+        sizes, (strides,) = coalesce(
+            [self.sizes[d] for d in order], [[self.strides[d] for d in order]]
+        )
+        return tuple(sizes), tuple(strides)
 
 
 def geometry_of(tensor: Tensor) -> TensorGeometry:
@@ -95,16 +99,21 @@ def assemble(pieces: Mapping[TensorGeometry, Tensor], whole: TensorGeometry) -> 
     """The sum of `pieces`, in the shape of `whole`. If that overlaps itself, they must equal it."""
     geometry, gradient = next(iter(pieces.items()))
     if len(pieces) == 1:
-        if geometry == whole:
+        if same(geometry, whole):
             return gradient
-        is_all = geometry.offset == whole.offset and gradient.numel == prod(whole.sizes) > 0
-        if is_all and geometry.is_contiguous() and whole.is_contiguous():
+        is_all = same((geometry.offset, gradient.numel), (whole.offset, prod(whole.sizes)))
+        if (
+            is_all
+            and not is_empty(whole.sizes)
+            and geometry.is_contiguous()
+            and whole.is_contiguous()
+        ):
             return views.reshape(gradient, whole.sizes)
     dtype, by_geometry = gradient.dtype, dict(pieces)
     result = by_geometry.pop(whole, None)
     partial: list[Piece] = []
     for piece in by_geometry.items():
-        if not piece[1].numel:
+        if is_empty(piece[1].sizes):
             continue
         geometry, gradient = _without_repeats(*piece)
         if geometry.has_places_of(whole):
@@ -135,7 +144,8 @@ def laid_out(gradient: Tensor, whole: TensorGeometry) -> Tensor:
 def part(buffer: Tensor, whole: TensorGeometry, geometry: TensorGeometry) -> Tensor:
     """The view that `geometry` describes, of a `buffer` that was made for `whole`."""
     shift = geometry.offset - whole.offset
-    if shift < 0 or shift + extent(geometry.sizes, geometry.strides) > extent(*whole[1:]):
+    excess = most(-shift, shift + extent(geometry.sizes, geometry.strides) - extent(*whole[1:]))
+    if least(excess, *geometry.sizes) > 0:
         raise unsupported("a gradient through a view that reaches outside its tensor")
     return buffer.view(geometry.sizes, geometry.strides, shift)
 
@@ -147,11 +157,13 @@ def _plus(first: Tensor | None, second: Tensor) -> Tensor:
 def _without_repeats(geometry: TensorGeometry, gradient: Tensor) -> Piece:
     """Sums over the expanded dimensions, and turns the reversed ones forwards."""
     offset, sizes, strides = geometry
-    repeated = tuple(dim for dim, size in enumerate(sizes) if size > 1 and not strides[dim])
+    repeated = tuple(
+        dim for dim, size in enumerate(sizes) if is_zero(strides[dim]) and not is_one(size)
+    )
     if repeated:
         gradient = total(gradient, repeated)
     for dim, stride in enumerate(strides):
-        if stride < 0:
+        if hint(stride) < 0:
             offset += stride * (sizes[dim] - 1)
             strides, gradient = replaced(strides, dim, -stride), views.reverse(gradient, dim)
     return TensorGeometry(offset, gradient.sizes, strides), gradient

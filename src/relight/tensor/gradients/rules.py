@@ -226,6 +226,7 @@ RULES: dict[Primitive, Rule] = {
     reductions.total: [lambda g, y, x, dims: views.broadcast(g, x.sizes)],
     reductions.product: [_product],
     reductions.largest: [_among_ties],
+    reductions.peak: [_among_ties],
     reductions.smallest: [_among_ties],
     reductions.running_total: [
         lambda g, y, x, dim: views.reverse(

@@ -24,6 +24,7 @@ from relight.tensor.gradients.graph import UNRECORDED, Copy, Inherited, Node, Vi
 from relight.tensor.gradients.recomputation import Recomputed, run_in_blocks
 from relight.tensor.primitive import GRAD_MODE, TRACER, Primitive, current_tracer
 from relight.tensor.primitives import movement
+from relight.tensor.sizes import same
 from relight.tensor.updates import Update, write_part
 
 
@@ -111,7 +112,7 @@ class Tape:
         if track.version is not track.family.version or writes != track.writes:
             track.version, track.writes = track.family.version, writes
             track.node = View(track.version, tensor)
-        elif track.node.geometry != (tensor.offset, tensor.sizes, tensor.strides) and (
+        elif not same(track.node.geometry, (tensor.offset, tensor.sizes, tensor.strides)) and (
             track.node.geometry != geometry_of(tensor)
         ):
             track.node = View(track.node, tensor)  # Its shape was changed in place.

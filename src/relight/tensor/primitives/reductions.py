@@ -59,6 +59,21 @@ largest = Reduction("largest", np.maximum)
 smallest = Reduction("smallest", np.minimum)
 
 
+class _Peak(Reduction):
+    """The largest of some floats, and -inf of none. It is for shifts, as in softmax."""
+
+    def _rule(self, tensor: Tensor, dims: Dims) -> Form:
+        return Form(tensor.dtype, _reduced_sizes(tensor, dims, False))
+
+    def function(self, values: Array, dims: Dims) -> Any:
+        if values.size:
+            return super().function(values, dims)
+        return np.maximum.reduce(values, dims, keepdims=True, initial=-np.inf)
+
+
+peak = _Peak("largest", np.maximum)
+
+
 def everywhere(condition: Tensor) -> bool:
     """Whether a bool tensor is all true. A plan checks that the answer stays the same."""
     return bool(read(product(condition, tuple(range(condition.ndim)))).item())

@@ -24,6 +24,7 @@ _COMBINERS = {
     reductions.total: pointwise.add,
     reductions.product: pointwise.multiply,
     reductions.largest: pointwise.maximum,
+    reductions.peak: pointwise.maximum,
     reductions.smallest: pointwise.minimum,
 }
 _VALUES_PER_NANOSECOND = 10

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from relight.native.regions.recording.size_operators import COMPARISONS
+from relight.native.regions.recording.size_operators import COMPARISONS, as_size
 from relight.native.regions.recording.tracer import Tracer
 from relight.tensor import dtypes
 from relight.tensor.core import Tensor
@@ -40,17 +40,23 @@ class Conditions:
 
     def holds(self, condition: Tensor) -> bool:
         """The answer in this call, which every later one has to share."""
+        # What depends on sizes alone becomes a guard.
+        if (known := as_size(self._tracer.operand(condition), lambda leaf: None)) is not None:
+            return bool(known)
         answer = bool(self._tracer.peek(condition))
         same = condition if answer else p.bitwise_not(condition)
         self._all_hold = same if self._all_hold is None else p.bitwise_and(self._all_hold, same)
         return answer
+
+    def is_of_sizes(self, number: Tensor) -> bool:
+        return as_size(self._tracer.operand(number), lambda leaf: None) is not None
 
     def require(self, condition: Tensor) -> None:
         if not self.holds(condition):
             raise _NeedsValuesError
 
     def require_below(self, value: Tensor, limit: float) -> Tensor:
-        self.require(p.less(p.absolute(value), limit))
+        self.require(p.less_equal(p.absolute(value), math.nextafter(limit, 0)))
         return value
 
     def check(self) -> None:

@@ -296,6 +296,8 @@ class Recorder:
         free = [formal.name in operator.operands for formal in schema.arguments]
         free += [False] * (len(inputs) - len(free))
         args = [v if is_free else self._known(v) for v, is_free in zip(inputs, free)]
+        if (result := size_operators.on_ints(schema.name, args)) is not None:
+            return result
         has_symbols = self.capture.symbols.symbols
         return operator.function(
             *(size_operators.admitted(operator, args) if has_symbols else args)

@@ -5,19 +5,22 @@ Only operators that are known to treat a size like an int are given one. All oth
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator as python
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from relight.native.regions.trace import Constant, Input, Leaf, Map, Node, Operand, Ramp
+from relight.native.shapes.operations import Operation
+from relight.native.shapes.reals import Real
 from relight.native.shapes.symbolic import Symbolic, sizes_in, substituted
 from relight.ops.builtins import number_arithmetic
 from relight.ops.registry.table import Operator
 from relight.ops.registry.traits import Trait
-from relight.tensor.dtypes import BOOL, INT64
+from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.sizes import is_one, least, most
+from relight.tensor.sizes import is_one, is_symbolic, least, most
 from relight.types import structural as types
 
 COMPARISONS: dict[str, Any] = {
@@ -56,9 +59,24 @@ _ON_ELEMENTS: dict[object, Callable[..., Any]] = {
     p.floor_divide: python.floordiv,
     p.truncating_divide: number_arithmetic.truncating_divide,
     p.remainder: python.mod,
+    p.absolute: lambda value: most(value, -value),
     p.minimum: least,
     p.maximum: most,
     p.where: lambda condition, then, otherwise: then if condition else otherwise,
+}
+_ON_REALS: dict[object, Callable[..., Any]] = {
+    **{each: _ON_ELEMENTS[each] for each in (*COMPARISONS.values(), p.add, p.subtract, p.multiply)},
+    **{each: _ON_ELEMENTS[each] for each in (p.negate, p.where)},
+    p.divide: python.truediv,
+    p.absolute: abs,
+    p.floor: Real.floor,
+    p.ceil: Real.ceil,
+    p.trunc: Real.trunc,
+    p.sqrt: lambda x: x.after(Operation.SQUARE_ROOT),
+    p.round_to_even: lambda x: x.after(Operation.ROUND_TO_EVEN),
+}
+_EXTREMES = {
+    f"{space}::{name}": f"prim::{name}" for space in ("prim", "py") for name in ("min", "max")
 }
 _LARGEST = (1 << 63) - 1
 _MOST_FORMULA_NODES = 96
@@ -66,7 +84,13 @@ _MOST_FORMULA_NODES = 96
 
 def on_ints(name: str, args: Sequence[Any]) -> Any:
     """The result of a scalar operator, or None if it is not one of the few on sizes."""
-    if name not in _ON_SIZES or not all(type(arg) in (int, Symbolic) for arg in args):
+    if name in _EXTREMES and len(args) == 1 and isinstance(args[0], (list, tuple)):
+        name, args = _EXTREMES[name], args[0]
+    if (
+        name not in _ON_SIZES
+        or not is_symbolic(*args)
+        or not all(type(arg) in (int, Symbolic) for arg in args)
+    ):
         return None
     return _fitting(_ON_SIZES[name](*args))
 
@@ -124,7 +148,7 @@ def pinned(value: Any) -> Any:
 
 def as_size(operand: Operand, symbol_of: Callable[[Input], Any]) -> Any:
     """The value of one element as a size or a bool, or None if it is no formula of sizes."""
-    return _remembered_size(operand.node, symbol_of, {})
+    return None if operand.dtype.is_floating else _remembered_size(operand.node, symbol_of, {})
 
 
 def _remembered_size(node: Node, symbol_of: Callable[[Input], Any], known: dict[Node, Any]) -> Any:
@@ -132,30 +156,43 @@ def _remembered_size(node: Node, symbol_of: Callable[[Input], Any], known: dict[
     if node not in known:
         known[node] = None
         if len(known) <= _MOST_FORMULA_NODES:
-            known[node] = _size(node, symbol_of, known)
+            # A division by 0, or a float that is not finite, is left to the trace.
+            with contextlib.suppress(ArithmeticError, ValueError):
+                known[node] = _size(node, symbol_of, known)
     return known[node]
 
 
 def _size(node: Node, symbol_of: Callable[[Input], Any], known: dict[Node, Any]) -> Any:
-    if node.dtype not in (INT64, BOOL) or not is_one(node.count):
+    if node.dtype not in (INT64, INT32, BOOL, FLOAT64, FLOAT32) or not is_one(node.count):
         return None
     if isinstance(node, Ramp):
         return node.start
-    if isinstance(node, (Constant, Input)):
-        return node.data.item() if isinstance(node, Constant) else symbol_of(node)
+    if isinstance(node, Constant):
+        return Real.of(node.data.item()) if node.dtype.is_floating else node.data.item()
+    if isinstance(node, Input):
+        return symbol_of(node)
     if not isinstance(node, Map):
         return None
-    if node.primitive not in _ON_ELEMENTS and node.name != "copy":
+    on_floats = node.operands[-1].dtype.is_floating
+    function = (_ON_REALS if on_floats else _ON_ELEMENTS).get(node.primitive)
+    is_logic = node.dtype is BOOL and node.primitive not in COMPARISONS.values()
+    if (node.primitive and not function) or (is_logic and node.name != "copy"):
         return None
     values = []
     for each in node.operands:
         if (value := _remembered_size(each.node, symbol_of, known)) is None:
             return None
         values.append(value)
-    if node.primitive is None:
-        return values[0]
-    is_logic = node.dtype is BOOL and node.primitive not in COMPARISONS.values()
-    return None if is_logic else _fitting(_ON_ELEMENTS[node.primitive](*values))
+    return _as_dtype(function(*values) if function else values[0], node.dtype)
+
+
+def _as_dtype(value: Any, dtype: DType) -> Any:
+    if dtype.is_floating:
+        return Real.of(value) if dtype is FLOAT64 else Real.of(value).after(Operation.TO_SINGLE)
+    if dtype is BOOL:
+        return value
+    whole = value.as_int() if isinstance(value, Real) else value + 0
+    return whole if -dtype.largest <= whole <= dtype.largest else None
 
 
 def pin_if_made_of_sizes(operand: Operand) -> bool:

@@ -13,6 +13,7 @@ from relight.native.regions.recording import python_numbers
 from relight.native.regions.recording.python_numbers import Conditions, dtype_of
 from relight.native.regions.recording.size_operators import COMPARISONS
 from relight.native.shapes.symbolic import Symbolic
+from relight.ops.pointwise.arithmetic import power
 from relight.ops.registry.table import Operator
 from relight.ops.tensors.conversion import fill_
 from relight.ops.tensors.items import only_element
@@ -35,15 +36,20 @@ _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "aten::mul": p.multiply,
     "aten::neg": p.negate,
     "prim::abs": p.absolute,
-    "prim::max": lambda a, b: p.where(p.greater(a, b), a, b),
-    "prim::min": lambda a, b: p.where(p.less(a, b), a, b),
+    "prim::max": lambda a, b: (
+        p.maximum(a, b) if a.dtype is INT64 else p.where(p.greater(a, b), a, b)
+    ),
+    "prim::min": lambda a, b: p.minimum(a, b) if a.dtype is INT64 else p.where(p.less(a, b), a, b),
     **{f"aten::{name}": primitive for name, primitive in COMPARISONS.items()},
 }
 _ON_FLOATS = {
     "aten::div": p.divide,
     "aten::pow": p.power,
     **{f"aten::{f.name}": f for f in (p.sqrt, p.exp, p.log, p.sin, p.cos, p.tanh)},
+    "aten::round": p.round_to_even,
 }
+# Each is Python's function wherever that has a result which fits.
+_TO_INT = {"aten::floor": "py::math_floor", "aten::ceil": "py::math_ceil", "aten::Int": "py::int"}
 _LOGIC = {
     "aten::__not__": p.bitwise_not,
     "aten::__and__": p.bitwise_and,
@@ -53,6 +59,13 @@ _LOGIC = {
 _BY_POSITIVE_INT = {"aten::floordiv": p.floor_divide, "aten::remainder": p.remainder}
 _CONVERSIONS = ("aten::Int", "aten::Float", "aten::Bool", "aten::item")
 _IMPLICIT_CONVERSIONS = ("aten::FloatImplicit", "aten::ScalarImplicit")
+# `compute` takes these as changing numbers, though the operators themselves do not.
+_FREE_AS_SIZES = {
+    "aten::fill_.Scalar": ("value",),
+    "aten::tensor.int": ("t",),
+    "aten::as_tensor.int": ("t",),
+    "aten::pow.Tensor_Scalar": ("exponent",),
+}
 _TO_TENSOR = ("prim::NumToTensor", "aten::tensor", "aten::as_tensor")
 
 # The operators whose result is a changing number even when no argument is one.
@@ -73,9 +86,8 @@ def like(value: Any) -> Any:
 def with_sizes_as_numbers(operator: Operator, args: Sequence[Any]) -> list[Any]:
     """Symbolic sizes become changing numbers where those do: in arithmetic, and as operands."""
     is_scalar = all(type(arg) in (Number, Symbolic, bool, int, float) for arg in args)
-    free = {
-        n for n, formal in enumerate(operator.schema.arguments) if formal.name in operator.operands
-    }
+    names = _FREE_AS_SIZES.get(operator.schema.full_name, operator.operands)
+    free = {n for n, formal in enumerate(operator.schema.arguments) if formal.name in names}
     return [
         _number(full(Form(INT64, ()), arg))
         if type(arg) is Symbolic and (is_scalar or n in free)
@@ -87,16 +99,33 @@ def with_sizes_as_numbers(operator: Operator, args: Sequence[Any]) -> list[Any]:
 def compute(schema: Schema, args: Sequence[Any], conditions: Conditions) -> Tensor | None:
     """The operator's result for any value of its arguments, or None if it needs to know them."""
     name, first = schema.name, args[0]
+    if (
+        name in _TO_INT
+        and isinstance(first, Tensor)
+        and first.dtype.is_floating
+        and schema.result == types.INT
+    ):
+        whole = python_numbers.compute(
+            _TO_INT[name], [cast(only_element(first), FLOAT64)], conditions
+        )
+        return None if whole is None else _number(whole)
     if name in READS_TENSOR and isinstance(first, Tensor):
         return _convert(schema, first)
     if name in _TO_TENSOR and isinstance(first, Number):
         return _to_tensor(first, *args[1:])
     if name == "py::tensor" and isinstance(first, Number):
         return _from_data(first, *args[1:])
+    # A float exponent has shortcuts, which differ at infinities.
+    if schema.full_name == "aten::pow.Tensor_Scalar" and first.dtype in (FLOAT64, dtypes.FLOAT32):
+        is_int = type(args[1]) is Number and args[1].dtype is INT64
+        return power(*args) if is_int and conditions.is_of_sizes(args[1]) else None
     # Whether a number fits a dtype depends on its value.
-    if schema.full_name == "aten::fill_.Scalar" and first.dtype.is_floating:
+    if schema.full_name == "aten::fill_.Scalar" and (
+        first.dtype.is_floating or first.dtype in (INT64, dtypes.INT32)
+    ):
         size = p.absolute(as_tensor(args[1], FLOAT64))
-        return fill_(*args) if conditions.holds(p.less_equal(size, first.dtype.largest)) else None
+        fits = p.less(size, float(first.dtype.largest))
+        return fill_(*args) if conditions.holds(fits) else None
     if not all(type(arg) in (Number, bool, int, float) for arg in args):
         return None
     if name.startswith("py::"):
@@ -108,15 +137,21 @@ def compute(schema: Schema, args: Sequence[Any], conditions: Conditions) -> Tens
     function = _ARITHMETIC.get(name)
     if name in _LOGIC:
         function, dtype = _LOGIC[name], dtype_of(first)
-    elif name in _ON_FLOATS and not (name == "aten::pow" and _may_divide_by_zero(*args)):
+    elif name in _ON_FLOATS and not (
+        name == "aten::pow" and _may_divide_by_zero(conditions, *args)
+    ):
         function, dtype = _ON_FLOATS[name], FLOAT64
     elif name in _BY_POSITIVE_INT and dtype is INT64 and type(args[1]) is int and args[1] > 0:
         function = _BY_POSITIVE_INT[name]
     return _number(function(*(as_tensor(arg, dtype) for arg in args))) if function else None
 
 
-def _may_divide_by_zero(base: Any, exponent: Any) -> bool:
-    return (isinstance(base, Number) or not base) and (isinstance(exponent, Number) or exponent < 0)
+def _may_divide_by_zero(conditions: Conditions, base: Any, exponent: Any) -> bool:
+    if not (isinstance(exponent, Number) or exponent < 0):
+        return False
+    if isinstance(base, Number) and conditions.is_of_sizes(base):
+        return not conditions.holds(p.not_equal(base, 0))
+    return isinstance(base, Number) or not base
 
 
 def _convert(schema: Schema, tensor: Tensor) -> Number | None:

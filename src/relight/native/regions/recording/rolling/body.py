@@ -35,7 +35,7 @@ from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT64
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import Form, Primitive, UntraceableError
-from relight.tensor.sizes import is_empty
+from relight.tensor.sizes import is_empty, is_one
 from relight.tensor.updates import Update
 
 # A larger result gains nothing from being made for all trips at once, and leaves the cache.
@@ -200,7 +200,7 @@ class Body(Tracer):
     def _window(self, sequence: Operand) -> Operand:
         """The part of an outer operand, along its first dimension, that is the trip's."""
         first = sequence.viewed(sequence.sizes[1:], sequence.strides[1:])
-        if sequence.sizes[0] == 1 or not sequence.strides[0]:
+        if is_one(sequence.sizes[0]) or not sequence.strides[0]:
             return self._still_window(first)
         low, high = bounds(first.layout)
         window = self._shown(flat(first.node, low, high - low), sequence.strides[0])

@@ -41,6 +41,7 @@ from relight.tensor.dtypes import DType
 from relight.tensor.layout import is_dense
 from relight.tensor.primitive import UntraceableError
 from relight.tensor.primitives import reductions
+from relight.tensor.sizes import is_one, is_symbolic
 
 
 @dataclass
@@ -102,7 +103,9 @@ class Ending:
 
     def _origin(self, value: Any) -> tuple[Any, int]:
         """Follows a value back to where it was made, and counts the trips on the way."""
-        for lag in range(min(len(self._handovers), self._body.trips.count - 1) + 1):
+        for lag in range(len(self._handovers) + 1):
+            if lag >= self._body.trips.count:
+                break
             handover = self._handovers.get(value.storage) if isinstance(value, Tensor) else None
             if not handover:
                 return value, lag
@@ -138,7 +141,7 @@ class Ending:
         body = self._body
         node = self._buffers[storage] = body.output(storage)
         body.results.append(result := Result(node.dtype, rows * node.count))
-        step = node.count if rows > 1 else 0
+        step = 0 if is_one(rows) else node.count
         body.buffers.append(LoopBuffer(node, flat(result, 0, node.count), step))
         return Operand(result, 0, (rows, *storage.sizes), (step, *storage.strides))
 
@@ -179,7 +182,7 @@ class Ending:
         if body.results or any(node.must_run for node in body.nodes):
             trace = body.finish()
             loop = Loop(body.trips.count, trace, body.buffers, body.results)
-            is_short = loop.trips * len(trace.nodes) <= MOST_NODES
+            is_short = not is_symbolic(loop.trips) and loop.trips * len(trace.nodes) <= MOST_NODES
             try:
                 # Before it is added, or it would fail the plan that is then made without it.
                 if has_checks(loop):

@@ -21,6 +21,7 @@ from relight.tensor.layout import channels_last_strides, is_channels_last, repla
 from relight.tensor.primitive import UntraceableError
 from relight.tensor.primitives.movement import concatenate
 from relight.tensor.promotion import cast
+from relight.tensor.sizes import is_empty
 
 # They move entries without looking at them, so they are right as they are.
 _MOVERS = {
@@ -43,7 +44,7 @@ def split(kind: str, inputs: Sequence[Any], fewest: float) -> list[Any] | None:
     tensor, *amount, dim = inputs
     if (
         type(tensor) is not Tensor
-        or not tensor.numel
+        or is_empty(tensor.sizes)
         or not all(isinstance(n, int) and n > 0 for n in amount)
     ):
         return None
@@ -51,6 +52,8 @@ def split(kind: str, inputs: Sequence[Any], fewest: float) -> list[Any] | None:
     size, stride = tensor.sizes[dim], tensor.strides[dim]
     width = amount[0] if amount else 1
     if kind == "aten::chunk":
+        if width < fewest or not size:
+            return None
         width = -(-size // width)
     count = size // width
     if count < fewest or tensor.dtype.is_complex:

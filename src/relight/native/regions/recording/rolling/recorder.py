@@ -31,6 +31,7 @@ from relight.ops.registry.matching import operator_of
 from relight.ops.tensors import joining
 from relight.tensor.core import Tensor, Watcher, current_tape
 from relight.tensor.primitive import UntraceableError
+from relight.tensor.sizes import is_symbolic
 
 # A shorter loop is unrolled, which lets work fuse and fold across its trips.
 FEWEST_TRIPS = 16
@@ -104,7 +105,7 @@ class RollingRecorder(Recorder):
         is_hopeless = is_inner and self._inner_refusals[loop] >= _MOST_INNER_REFUSALS
         refusals = _MOST_REFUSALS if reason or is_hopeless else 0
         while index < count and self._known(goes_on):
-            may_roll = refusals < _MOST_REFUSALS and count - index >= self._fewest
+            may_roll = refusals < _MOST_REFUSALS and self._is_long(count - index)
             if may_roll and index >= next_try:
                 self.tracer.frame = frame
                 findings = Findings(min(count - index, MOST_TRIPS))
@@ -116,7 +117,7 @@ class RollingRecorder(Recorder):
                     continue
                 reason, refusals = outcome, refusals + 1
                 self._inner_refusals[loop] += is_inner
-                next_try = index + (findings.count if findings.count < self._fewest else 1)
+                next_try = index + (1 if self._is_long(findings.count) else findings.count)
                 if refusals == _MOST_REFUSALS and not is_inner:
                     self._refusals[loop] = reason
             start = len(self.tracer.nodes)
@@ -132,6 +133,10 @@ class RollingRecorder(Recorder):
                 why = f", and its body cannot be recorded once: {reason}" if reason else ""
                 raise UntraceableError(f"a loop of {count} trips is too long to unroll{why}")
         return carried
+
+    def _is_long(self, trips: int) -> bool:
+        """A free number of trips is rolled however small it is, since unrolling would pin it."""
+        return self._fewest < math.inf and trips >= (1 if is_symbolic(trips) else self._fewest)
 
     def _roll(
         self, trip: Trip, start: int, findings: Findings, carried: list[Any], surroundings: Any
@@ -150,7 +155,7 @@ class RollingRecorder(Recorder):
                 raise_if_from_handler(error)
                 # If the program raises it, it comes up again when the trip is unrolled.
                 return "it raises an error: " + str(error).partition("\n")[0]
-            if findings.count < self._fewest:
+            if not self._is_long(findings.count):
                 break
         return "its course differs from trip to trip"
 
