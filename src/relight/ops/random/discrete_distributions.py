@@ -23,7 +23,6 @@ from relight.ops.registry.traits import Trait
 from relight.ops.support import promoted, require_all, require_floating, require_rank
 from relight.ops.tensors.creation import INTEGER_OPTIONS, new_form
 from relight.ops.tensors.items import to_int
-from relight.ops.tensors.searching import insertion_points
 from relight.ops.tensors.sorting import topk
 from relight.tensor import views
 from relight.tensor.core import Tensor
@@ -33,6 +32,7 @@ from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import literal
 from relight.tensor.primitives.randomness import Draw, Generator, draw, running_shares, source
 from relight.tensor.primitives.reductions import everywhere, product, total
+from relight.tensor.primitives.searching import insertion_points
 from relight.tensor.promotion import cast
 from relight.tensor.sizes import is_symbolic
 

@@ -14,7 +14,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,8 +22,7 @@ from relight.tensor.array_counter import reserve
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import INT32, INT64, DType
 from relight.tensor.primitive import Form, forbid_tracing, primitive
-from relight.tensor.primitives.movement import literal, write
-from relight.tensor.promotion import as_tensor
+from relight.tensor.primitives.movement import full, literal, write
 
 # The Box-Muller transform pairs each of the first half of a block with one of the second.
 BLOCK = 16
@@ -234,10 +233,10 @@ def draw(
 
 def reseed(seed: Tensor | int) -> None:
     if recorded := RECORDED_STATE.get():
-        write(state := recorded(), seeded_state(state, as_tensor(seed, INT64)))
+        number = seed if isinstance(seed, Tensor) else full(Form(INT64, ()), seed)
+        write(state := recorded(), seeded_state(state, number))
     else:
-        assert isinstance(seed, int)
-        source(None).reseed(seed)
+        source(None).reseed(cast(int, seed))
 
 
 def draw_privately() -> None:

@@ -6,7 +6,7 @@ from relight.native.kernels import draws
 from relight.native.regions.planning.batches import Planner, routine_step
 from relight.native.regions.planning.steps import Step, describe
 from relight.native.regions.trace import Call, Operand
-from relight.tensor.dtypes import DType
+from relight.tensor.dtypes import INT64, DType
 from relight.tensor.primitive import Primitive
 from relight.tensor.primitives import randomness
 from relight.tensor.primitives.randomness import KEY_WORDS, Draw
@@ -25,7 +25,10 @@ def _state_after(node: Call, state: Operand, kind: Draw, count: int) -> list[Ste
     return [routine_step(node, draws.advance, (), *args, nanoseconds=count // 4)]
 
 
-def _seeded_state(node: Call, state: Operand, seed: Operand) -> list[Step]:
+def _seeded_state(node: Call, state: Operand, seed: Operand) -> list[Step] | None:
+    # A cast may lie about the type of a number.
+    if seed.dtype is not INT64:
+        return None
     return [routine_step(node, draws.seed, (), node.whole, seed, nanoseconds=2 * KEY_WORDS)]
 
 
