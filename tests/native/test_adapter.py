@@ -20,6 +20,7 @@ from relight.native.cpython import lasting
 from relight.native.cpython.site import Site
 from relight.native.entry_protocol import MISS
 from relight.native.executable import Executable
+from relight.native.host.operators import sets as set_operators
 from relight.native.routines.language import (
     Decline,
     Float32,
@@ -51,7 +52,7 @@ CONSTANT, TAG, WORD, GET, SET, ITEM, STORE, APPEND, PUT, REMOVE, LOOK_UP, PAIR =
 CALL, TRY, ONES, TAIL, BUMP, SIZE, COLLECT, WAIT, NEW_LIST, NEW_OBJECT, COPY, JUMP, RETURN = range(
     12, 25
 )
-MOVE, REGISTERS = 25, 16
+MOVE, ADD, DISCARD, NEW_SET, REGISTERS = 25, 26, 27, 28, 16
 
 
 @routine(declines=True)
@@ -83,6 +84,14 @@ def compute(context: Context, opcode: int, a: Cell, b: Cell, c: Cell) -> Cell:
     if opcode == LOOK_UP:
         position = dicts.find(context, mapping, b)
         return mapping.entries[position].value if position >= 0 else Cell(Tag.NONE, 0)
+    if opcode == ADD:
+        set_operators.add(context, convert(values.Set, a.word), b)
+    if opcode == DISCARD:
+        set_operators.discard(context, convert(values.Set, a.word), b, False)
+    if opcode == NEW_SET:
+        return making.cell_of(
+            set_operators.from_set(context, convert(values.Set, a.word), b.word > 0)
+        )
     if opcode == PAIR:
         pair = making.new_tuple(context, 0, 2)
         pair.items[0], pair.items[1] = a, b
@@ -257,6 +266,26 @@ def test_a_value_comes_back_and_is_not_leaked(value, tag):
 @pytest.mark.parametrize("text", ["", "a\0b", "é€😀", "\udcff", "\ud800x", "\udcc3\udca9"])
 def test_every_string_survives(text):
     assert run((COPY, 0, 0), (RETURN, 0), args=[text]) == text
+
+
+@pytest.mark.parametrize("count", [0, 4, 300])
+@pytest.mark.parametrize("key", [lambda n: 8 * n, "é{}".format, lambda n: (n / 3, None, "😀")])
+def test_a_set_keeps_its_order_on_the_way_in_and_out(count, key):
+    ours, theirs = ({key(n) for n in range(count)} for _ in range(2))
+    for members in (ours, theirs):
+        members.discard(key(1))
+    steps = (ADD, 0, 0, 1), (DISCARD, 0, 0, 2), (NEW_SET, 1, 0, 3), (RETURN, 1)
+    frozen = run(*steps, args=[ours, key(-1), key(2), True])
+    theirs.add(key(-1))
+    theirs.discard(key(2))
+    assert (type(frozen), list(frozen)) == (frozenset, list(frozenset(theirs)))
+    assert hash(frozen) == hash(frozenset(theirs))
+    assert list(run((NEW_SET, 0, 0, 1), (RETURN, 0), args=[ours, False])) == list(set(theirs))
+    for number in range(2 * count):
+        assert (key(number) in ours) == (key(number) in theirs)
+        ours.add(key(number)), theirs.add(key(number))
+        assert ours.pop() == theirs.pop()
+    assert list(ours) == list(theirs)
 
 
 def test_equal_atoms_have_one_word():

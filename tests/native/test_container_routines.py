@@ -4,11 +4,20 @@ import copy
 import math
 import os
 import random
+import re
 import struct
 from collections import OrderedDict
 
 import pytest
-from support.routine_calls import DECLINED, Heap, fits, prepare
+from support.routine_calls import (
+    DECLINED,
+    Heap,
+    Members,
+    TrackedFrozenSet,
+    TrackedSet,
+    fits,
+    prepare,
+)
 
 import relight.ops.python  # noqa: F401
 from relight.ir import kinds
@@ -93,7 +102,11 @@ class Values:
         return self.pick((dict, dict, OrderedDict))(self.some(lambda: (self.item(), self.atom())))
 
     def set(self):
-        return self.pick((set, set, set, frozenset))(self.list())
+        keys = [key for key in self.list() if not re.search(r"nan|\\ud", ascii(key))]
+        return self.pick((TrackedSet, TrackedSet, TrackedFrozenSet))(keys)
+
+    def mutable(self):
+        return TrackedSet(self.set().history)
 
     def any(self):
         return self.pick((self.item, self.item, self.list, self.tuple, self.dict, self.set))()
@@ -142,7 +155,17 @@ class Values:
                 args.append(self.pick([*args[0], self.item()]))
             elif shape == "similar":
                 alike = args[0][:-1] if isinstance(args[0], (str, list, tuple)) else self.any()
-                args.append(self.pick((copy.deepcopy(args[0]), alike, self.any())))
+                args.append(
+                    self.pick(
+                        (
+                            TrackedSet(args[0].history[::-1])
+                            if hasattr(args[0], "history")
+                            else copy.deepcopy(args[0]),
+                            alike,
+                            self.any(),
+                        )
+                    )
+                )
             elif shape == "keys":
                 args.append(self.pick((None, [self.item() for _ in args[0]])))
             elif shape == "state":
@@ -229,10 +252,14 @@ def _table():
     add("a:dict.Dict_pairs", "pairs")
     add("a:dict p:dict p:set", "")
     add(kinds.DICT_CONSTRUCT, "", "item any item any item any")
-    add("p:len p:clear p:list", "set")
+    add("p:len p:clear p:list p:pop p:set", "set")
+    add("p:copy p:frozenset", "mutable")
+    add("p:set", "dict")
     add("p:contains p:set_add p:discard p:remove", "set member")
     add("p:update", "set list")
-    add("p:issubset p:issuperset p:isdisjoint", "set set")
+    add("p:issubset p:issuperset p:isdisjoint p:union p:intersection p:difference", "set set")
+    add("p:or p:and p:sub p:xor p:symmetric_difference", "set set")
+    add("p:update p:intersection_update p:difference_update", "set set")
     add("p:advance", "dict state", "set state")
     add("p:key_at", "dict int", "set int")
     add("p:value_at", "dict int")
@@ -262,7 +289,7 @@ def definition(name):
 
 def exactly(value):
     if isinstance(value, (set, frozenset)):
-        return type(value), sorted(map(repr, value))
+        value = Members(set if isinstance(value, set) else frozenset, list(value))
     if isinstance(value, (tuple, list, dict)):
         return type(value), [*map(exactly, value.items() if isinstance(value, dict) else value)]
     return type(value), repr(value)
@@ -397,20 +424,37 @@ def test_adding_to_a_string_leaves_those_that_share_its_bytes_alone(alphabet):
         assert [heap.value(*cell) for _, cell in made] == [text for text, _ in made]
 
 
-def test_a_sets_journal_gives_cpythons_order():
-    generator, expected = random.Random(0), set()
+@pytest.mark.parametrize("key", [int, float, str, "é{}".format, lambda n: (n, "€😀", None)])
+def test_sets_keep_cpythons_order_through_a_long_history(key):
+    generator, expected = random.Random(0), [set(), set(), set()]
+    with_key = ("set_add",) * 30 + ("discard",) * 8
+    with_set = [
+        "or",
+        "and",
+        "sub",
+        "xor",
+        "union",
+        "update",
+        "difference_update",
+        "intersection_update",
+    ]
     with Heap() as heap:
-        cell = heap.cell(expected)
-        for _ in range(500):
-            name, key = (
-                generator.choice(("py::set_add", "py::discard")),
-                8 * generator.randrange(60),
-            )
-            assert heap.call(routines(name)[0], [cell, heap.cell(key)]) == []
-            definition(name)(expected, key)
-        assert list(heap.replay(cell, set())) == list(expected)
-        listing = next(each for each in routines("py::list") if fits(each, [expected]))
-        assert heap.call(listing, [cell]) is DECLINED
+        cells = [heap.cell(TrackedSet([])) for _ in expected]
+        for _ in range(20 * TRIALS):
+            name = generator.choice((*with_key, "pop", "copy", generator.choice(with_set)))
+            first, second = generator.choices(range(3), (5, 3, 1), k=2)
+            args, given = [expected[first]], [cells[first]]
+            if name in with_set:
+                args, given = [*args, expected[second]], [*given, cells[second]]
+            elif name in with_key:
+                args.append(key(generator.randint(-40, 40) << generator.choice((0, 5, 56))))
+                given.append(heap.cell(args[1]))
+            elif not args[0]:
+                continue
+            found = heap.call(next(r for r in routines(f"py::{name}") if fits(r, args)), given)
+            if isinstance(result := definition(f"py::{name}")(*args), set):
+                first, (cells[2],), expected[2] = 2, found, result
+            assert heap.value(*cells[first]).keys == list(expected[first]), name
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from relight.native.routines.language import (
     routine,
     write_field,
 )
-from relight.native.runtime import dicts, hashing, making
+from relight.native.runtime import dicts, hashing, making, sets
 from relight.native.runtime.collector import free_all
 from relight.native.runtime.context import Context, Status
 from relight.native.runtime.memory import free_spare
@@ -41,19 +41,31 @@ from relight.native.runtime.values import (
 DECLINED = type("Declined", (), {"__repr__": lambda _: "DECLINED"})()
 _STRUCTS = {String: Tag.STRING, Tuple: Tag.TUPLE, List: Tag.LIST, Dict: Tag.DICT, Set: Tag.SET}
 _NUMBERS = {bool: Tag.BOOL, int: Tag.INT, float: Tag.FLOAT}
-_TAGS = {
-    **_NUMBERS,
-    type(None): Tag.NONE,
-    str: Tag.STRING,
-    tuple: Tag.TUPLE,
-    list: Tag.LIST,
-    dict: Tag.DICT,
-    OrderedDict: Tag.DICT,
-    set: Tag.SET,
-    frozenset: Tag.SET,
-}
+_TAGS = _NUMBERS | {type(None): Tag.NONE, str: Tag.STRING, tuple: Tag.TUPLE, list: Tag.LIST}
+_TAGS |= dict.fromkeys((dict, OrderedDict), Tag.DICT)
 _NOT_INPUTS = ("context", "item_tag", "rest", "rest_count")
 _Words = ctypes.POINTER(ctypes.c_int64)
+_HASH_BYTES = ctypes.PYFUNCTYPE(_Words)(("PyHash_GetFuncDef", ctypes.pythonapi))()[0]
+
+
+class Members(typing.NamedTuple):
+    """A native set, in its own order."""
+
+    class_: type
+    keys: list
+
+
+class TrackedSet(set):
+    """The `history` is the keys in the order in which they were added."""
+
+    def __init__(self, history):
+        super().__init__(history)
+        self.history = history
+
+
+class TrackedFrozenSet(frozenset):
+    def __init__(self, history):
+        self.history = history
 
 
 @routine
@@ -90,8 +102,13 @@ def _make(context: Context, tag: int, cells: Pointer[Cell], count: int, detail: 
             for index in range(count):
                 making.append_item(context, items, cells[index])
             return convert(int, items)
-        made = making.new_dict(context) if tag == Tag.DICT else making.new_set(context, detail > 0)
-        made.class_ = detail if tag == Tag.DICT else 0
+        if tag == Tag.SET:
+            members = sets.new_set(context, detail > 0)
+            for index in range(count):
+                sets.add_member(context, members, sets.member_of(context, cells[index]))
+            return convert(int, members)
+        made = making.new_dict(context)
+        made.class_ = detail
         for index in range(0, count, 2):
             dicts.add_new(context, made, cells[index], cells[index + 1])
         return convert(int, made)
@@ -122,7 +139,7 @@ def _array(cells):
 
 
 def tag_of(value):
-    return _TAGS.get(type(value), Tag.FOREIGN)
+    return Tag.SET if isinstance(value, (set, frozenset)) else _TAGS[type(value)]
 
 
 class Heap:
@@ -131,10 +148,9 @@ class Heap:
     def __init__(self, fuel=1 << 62):
         self._memory = ctypes.create_string_buffer(layout_of(Context).size)
         self.context = ctypes.addressof(self._memory)
-        # Copies of the sets that were passed in, on which their journals are replayed.
-        self.origins = {}
         services = {"room": address_of_routine(_room), "poll": address_of_routine(_interrupt)}
-        for name, word in {**services, "fuel": fuel, "hash_seed": hashing.SEED}.items():
+        hashes = {"hash_seed": hashing.SEED, "hash_bytes": _HASH_BYTES, "hash_of_none": hash(None)}
+        for name, word in {**services, **hashes, "fuel": fuel}.items():
             write_field(self.context, Context, name, word)
 
     def __enter__(self):
@@ -162,10 +178,12 @@ class Heap:
                 cells, count = _array([self.cell(item) for item in value]), len(value)
                 tags = {tag_of(item) for item in value}
                 detail = tags.pop() if len(tags) == 1 and len(value) % 2 else MIXED
-            case dict() | set() | frozenset():
-                pairs = value.items() if tag == Tag.DICT else ((key, None) for key in value)
-                cells = _array([self.cell(part) for pair in pairs for part in pair])
-                count, detail = 2 * len(value), int(type(value) in (OrderedDict, frozenset))
+            case set() | frozenset():
+                cells, count = _array([self.cell(key) for key in value.history]), len(value.history)
+                detail = isinstance(value, frozenset)
+            case dict():
+                cells = _array([self.cell(part) for pair in value.items() for part in pair])
+                count, detail = 2 * len(value), isinstance(value, OrderedDict)
         return tag, _native(_make, 5)(self.context, tag, ctypes.addressof(cells), count, detail)
 
     def make_lasting(self, cell):
@@ -178,8 +196,6 @@ class Heap:
         match tag:
             case Tag.NONE:
                 return None
-            case Tag.UNINITIALIZED:
-                return DECLINED
             case Tag.BOOL | Tag.INT:
                 return bool(word) if tag == Tag.BOOL else word
             case Tag.FLOAT:
@@ -195,6 +211,12 @@ class Heap:
                 if item_tag == MIXED and length:
                     tags = ctypes.string_at(_field(word, List, "tags"), length)
                 return [*map(self.value, tags, _words(_field(word, List, "words"), length))]
+            case Tag.SET:
+                words = _words(_field(word, Set, "slots"), 3 * _field(word, Set, "capacity"))
+                cells = zip(words[::3], words[1::3])
+                keys = [self.value(*cell) for cell in cells if cell[0] != Tag.UNINITIALIZED]
+                assert len(keys) == _field(word, Set, "length")
+                return Members(frozenset if _field(word, Set, "is_frozen") else set, keys)
         words = _words(_field(word, Dict, "entries"), 5 * _field(word, Dict, "used"))
         pairs = [
             (self.value(*words[at : at + 2]), self.value(*words[at + 2 : at + 4]))
@@ -202,17 +224,7 @@ class Heap:
             if words[at] != Tag.UNINITIALIZED
         ]
         assert len(pairs) == _field(word, Dict, "length")
-        if tag == Tag.DICT:
-            return (OrderedDict if _field(word, Dict, "class_") else dict)(pairs)
-        return (frozenset if _field(word, Set, "is_frozen") else set)(key for key, _ in pairs)
-
-    def replay(self, cell, members):
-        """Makes a set's logged changes to a Python set, as the adapter does."""
-        journal = _field(cell[1], Set, "journal")
-        changes = iter(self.value(Tag.LIST, journal) if journal else ())
-        for key in changes:
-            members.discard(next(changes)) if key is DECLINED else members.add(key)
-        return members
+        return (OrderedDict if _field(word, Dict, "class_") else dict)(pairs)
 
     def call(self, host_routine, cells):
         """Gives the result's cells, or `DECLINED`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 from relight.native.routines.language import (
@@ -189,12 +190,23 @@ def PyFrozenSet_New(items: PyObject | None) -> PyObject:
 
 
 @external
-def PySet_Add(items: PyObject, key: PyObject) -> Int32:
+def PySet_Clear(items: PyObject) -> Int32:
     raise NotImplementedError
 
 
 @external
-def PySet_Discard(items: PyObject, key: PyObject) -> Int32:
+def PyMem_Malloc(size: int) -> Address:
+    raise NotImplementedError
+
+
+@external
+def PyObject_Hash(value: PyObject) -> int:
+    raise NotImplementedError
+
+
+@external
+def PyHash_GetFuncDef() -> Pointer[Callable[[Address, int], int]]:
+    """The function that hashes bytes is the first field of what it gives."""
     raise NotImplementedError
 
 

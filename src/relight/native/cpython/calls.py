@@ -330,6 +330,7 @@ def new_call() -> Call:
         raise Decline
     call.buckets, call.mask, call.forget = call.first_buckets, FIRST_BUCKETS - 1, forget
     call.has_gil, call.allowed = True, NO_LIMIT
+    call.hash_bytes, call.hash_of_none = api.PyHash_GetFuncDef()[0], api.PyObject_Hash(known(None))
     return call
 
 

@@ -1,7 +1,7 @@
 """Makes Python's values of cells. Each routine gives a new reference.
 
-A list, dict or object that Python has not seen is made empty and marked as changed, and `syncing`
-fills it. So neither a cycle nor a long chain needs recursion.
+A list, dict, set or object that Python has not seen is made empty and marked as changed, and
+`syncing` fills it. So neither a cycle nor a long chain needs recursion.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from relight.native.cpython.objects import (
     retained,
     tuple_items,
 )
+from relight.native.cpython.sets import write_table
 from relight.native.cpython.tensors_out import export_foreign, export_tensor, give_array
 from relight.native.routines.language import (
     Decline,
@@ -31,6 +32,7 @@ from relight.native.routines.language import (
 )
 from relight.native.runtime.dicts import is_live
 from relight.native.runtime.making import list_item
+from relight.native.runtime.sets import numbered_member
 from relight.native.runtime.values import (
     FIRST_BLOCK_TAG,
     Block,
@@ -69,30 +71,26 @@ def _tuple(call: Call, block: Tuple) -> PyObject:
 
 
 @routine(declines=True)
-def replay(call: Call, block: Set, target: PyObject) -> None:
-    """Makes a set's changes to Python's set. Its journal stays, empty, until it is filled again."""
-    journal = block.journal
-    if not journal:
-        return
-    is_removal = False
-    for index in range(journal.length):
-        item = list_item(journal, index)
-        if item.tag != Tag.UNINITIALIZED:
-            key = export_value(call, item)
-            status = api.PySet_Discard(target, key) if is_removal else api.PySet_Add(target, key)
-            api.Py_DecRef(key)
-            check(status)
-        is_removal = item.tag == Tag.UNINITIALIZED
-    journal.length = 0
+def export_members(call: Call, block: Set) -> PyObject:
+    """A list of them, in order."""
+    members = checked(api.PyList_New(block.length))
+    try:
+        for number in range(block.length):
+            list_items(members)[number] = export_value(call, numbered_member(block, number))
+    except Decline:
+        replace(address_of(members), null(PyObject))
+    return checked(members)
 
 
 @routine(declines=True)
-def _set(call: Call, block: Set) -> PyObject:
-    made = checked(api.PyFrozenSet_New(None) if block.is_frozen else api.PySet_New(None))
+def new_python_set(block: Set, members: PyObject) -> PyObject:
+    """Takes over the reference to `members`."""
+    made = api.PyFrozenSet_New(None) if block.is_frozen else api.PySet_New(None)
     try:
-        replay(call, block, made)
+        write_table(block, members, checked(made))
     except Decline:
         replace(address_of(made), null(PyObject))
+    api.Py_DecRef(members)
     return checked(made)
 
 
@@ -106,8 +104,12 @@ def _make(call: Call, block: Block) -> PyObject:
         case Tag.TUPLE:
             return _tuple(call, convert(Tuple, block))
         case Tag.SET:
-            return _set(call, convert(Set, block))
+            members = convert(Set, block)
+            if members.is_frozen:
+                return new_python_set(members, export_members(call, members))
     block.is_changed = True
+    if block.tag == Tag.SET:
+        return checked(api.PySet_New(None))
     if block.tag == Tag.LIST:
         return checked(api.PyList_New(0))
     if block.tag == Tag.OBJECT:

@@ -41,6 +41,7 @@ from relight.native.cpython.objects import (
     retained,
     tuple_items,
 )
+from relight.native.cpython.sets import put_member, read_table
 from relight.native.cpython.tensors_in import import_array, import_tensor
 from relight.native.routines.language import (
     Decline,
@@ -57,13 +58,13 @@ from relight.native.runtime.making import (
     new_dict,
     new_list,
     new_object,
-    new_set,
     new_string,
     new_tuple,
     put_item,
     reserve,
 )
-from relight.native.runtime.values import MIXED, Block, Cell, Dict, Form, List, Tag
+from relight.native.runtime.sets import IS_MODELLED, is_member, new_set
+from relight.native.runtime.values import MIXED, Block, Cell, Dict, Form, List, Set, Tag
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import DType
 from relight.types.python import Size
@@ -179,20 +180,28 @@ def fill_list(call: Call, made: List, depth: int) -> None:
 
 @routine(declines=True)
 def fill_dict(call: Call, made: Dict, depth: int) -> None:
-    """A dict or a set, from its origin's `kept`."""
+    """From its origin's `kept`."""
     origin = origin_of(made)
     declared, kept = origin.declared, origin.kept
     reset(call, made)
     reserve_entries(call, made, length_of(kept))
-    if made.tag == Tag.SET:
-        for index in range(length_of(kept)):
-            member = import_value(call, list_items(kept)[index], declared.key, depth + 1)
-            add_new(call, made, member, Cell(Tag.NONE, 0))
-        return
     position, key, item = 0, null(PyObject), null(PyObject)
     while api.PyDict_Next(kept, address_of(position), address_of(key), address_of(item)):
         first = import_value(call, key, declared.key, depth + 1)
         add_new(call, made, first, import_value(call, item, declared.item, depth + 1))
+
+
+@routine(declines=True)
+def fill_set(call: Call, made: Set, value: PyObject, depth: int) -> None:
+    origin, number = origin_of(made), 0
+    replace(address_of(origin.kept), read_table(call, made, value))
+    for slot in range(made.capacity):
+        if is_member(made.slots[slot]):
+            key = import_value(
+                call, list_items(origin.kept)[number], origin.declared.key, depth + 1
+            )
+            put_member(call, made, slot, key)
+            number += 1
 
 
 @routine(declines=True)
@@ -232,13 +241,18 @@ def _container(call: Call, value: PyObject, tag: int, declared: Declared, depth:
         if call.is_importing_callers and seen.declared != declared:
             raise Decline
         return cell_of(seen.block)
-    if tag != Tag.LIST:
-        mapping: Dict = null(Dict)
-        if tag == Tag.SET:
-            mapping = new_set(call, is_known(value.class_, frozenset))
-        else:
-            mapping = new_dict(call)
-            mapping.class_ = 0 if is_known(value.class_, dict) else convert(int, value.class_)
+    if tag == Tag.SET:
+        if not IS_MODELLED:
+            if call.is_importing_callers:
+                raise Decline
+            return foreign(call, value)
+        members = new_set(call, is_known(value.class_, frozenset))
+        _adopt(call, members, value, declared)
+        fill_set(call, members, value, depth)
+        return cell_of(members)
+    if tag == Tag.DICT:
+        mapping = new_dict(call)
+        mapping.class_ = 0 if is_known(value.class_, dict) else convert(int, value.class_)
         kept = address_of(_adopt(call, mapping, value, declared).kept)
         replace(kept, snapshot(value))
         fill_dict(call, mapping, depth)

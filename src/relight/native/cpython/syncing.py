@@ -20,8 +20,8 @@ from relight.native.cpython.calls import (
     reach,
     unwatched_slots,
 )
-from relight.native.cpython.exporting import export_value, replay
-from relight.native.cpython.importing import fill_dict, fill_list, snapshot
+from relight.native.cpython.exporting import export_members, export_value, new_python_set
+from relight.native.cpython.importing import fill_dict, fill_list, fill_set, snapshot
 from relight.native.cpython.lasting import is_unchanged, thaw
 from relight.native.cpython.objects import (
     PyFloat,
@@ -42,6 +42,7 @@ from relight.native.cpython.objects import (
     replace,
     retained,
 )
+from relight.native.cpython.sets import has_same_table, write_table
 from relight.native.cpython.tensors_in import describe, refresh_storage
 from relight.native.routines.language import Decline, Pointer, address_of, convert, null, routine
 from relight.native.runtime.dicts import is_live
@@ -70,6 +71,12 @@ _SET_SLOT = objects.Object.set
 def _store_tail(original: list[Any], start: int, both: list[list[Any]]) -> None:
     before, tail = both
     store_changes(original, before, before[:start] + tail)
+
+
+def _store_members(original: set[Any], both: list[Any]) -> None:
+    before, after = set(both[0]), both[1]
+    original.difference_update(before - after)
+    original.update(after - before)
 
 
 def _note_write(storage: core.Storage) -> None:
@@ -198,6 +205,36 @@ def _write_dict(call: Call, origin: Origin) -> None:
 
 
 @routine(declines=True)
+def _write_members(origin: Origin, members: PyObject) -> None:
+    block, now = convert(Set, origin.block), snapshot(origin.value)
+    is_undisturbed = not origin.kept or have_same_items(now, origin.kept)
+    api.Py_DecRef(now)
+    if is_undisturbed:
+        write_table(block, members, origin.value)
+        return
+    both = checked(api.PyList_New(2))
+    try:
+        list_items(both)[0] = retained(origin.kept)
+        list_items(both)[1] = new_python_set(block, retained(members))
+        api.Py_DecRef(call_python(known(_store_members), origin.value, both))
+    except Decline:
+        api.Py_DecRef(both)
+        raise Decline  # noqa: B904
+    api.Py_DecRef(both)
+
+
+@routine(declines=True)
+def _write_set(call: Call, origin: Origin) -> None:
+    members = export_members(call, convert(Set, origin.block))
+    try:
+        _write_members(origin, members)
+    except Decline:
+        api.Py_DecRef(members)
+        raise Decline  # noqa: B904
+    replace(address_of(origin.kept), members)
+
+
+@routine(declines=True)
 def _write_slots(call: Call, origin: Origin) -> None:
     block, instance = convert(Object, origin.block), convert(PyInstance, origin.value)
     fetched = fetched_slots(call, origin, block.length)
@@ -229,8 +266,7 @@ def write_back(call: Call, origin: Origin) -> None:
         case Tag.DICT:
             _write_dict(call, origin)
         case Tag.SET:
-            replace(address_of(origin.kept), null(PyObject))
-            replay(call, convert(Set, block), origin.value)
+            _write_set(call, origin)
         case Tag.OBJECT:
             _write_slots(call, origin)
     block.is_changed = False
@@ -276,7 +312,10 @@ def write_back_reached(call: Call) -> bool:
                 items = convert(List, block)
                 for index in range(items.length if items.item_tag > Tag.STRING else 0):
                     reach_cell(call, list_item(items, index))
-            case Tag.DICT | Tag.SET:
+            case Tag.SET:
+                for index in range(convert(Set, block).capacity):
+                    reach_cell(call, convert(Set, block).slots[index].key)
+            case Tag.DICT:
                 for index in range(convert(Dict, block).first, convert(Dict, block).used):
                     reach_cell(call, convert(Dict, block).entries[index].key)
                     reach_cell(call, convert(Dict, block).entries[index].value)
@@ -295,9 +334,11 @@ def _refresh_container(call: Call, origin: Origin) -> None:
     fresh = snapshot(value)
     is_same = origin.kept and not is_plain and have_same_items(fresh, origin.kept)
     replace(address_of(origin.kept), fresh)
-    if is_same:
+    if is_same and (block.tag != Tag.SET or has_same_table(convert(Set, block), value)):
         return
-    if block.tag == Tag.LIST:
+    if block.tag == Tag.SET:
+        fill_set(call, convert(Set, block), value, 0)
+    elif block.tag == Tag.LIST:
         fill_list(call, convert(List, block), 0)
     else:
         fill_dict(call, convert(Dict, block), 0)

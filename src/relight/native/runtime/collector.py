@@ -19,6 +19,7 @@ from relight.native.runtime.values import (
     Dict,
     List,
     Mark,
+    Member,
     Object,
     Set,
     SharedString,
@@ -66,9 +67,10 @@ def _reach_contents(block: Block, pending: Block | None) -> Block | None:
             for index in range(items.length if items.item_tag >= FIRST_BLOCK_TAG else 0):
                 tag = items.tags[index] if items.item_tag == MIXED else items.item_tag
                 pending = _reach_cell(Cell(tag, items.words[index]), pending)
-        case Tag.DICT | Tag.SET:
-            if block.tag == Tag.SET:
-                pending = _reach(convert(Set, block).journal, pending)
+        case Tag.SET:
+            for index in range(convert(Set, block).capacity):
+                pending = _reach_cell(convert(Set, block).slots[index].key, pending)
+        case Tag.DICT:
             for index in range(convert(Dict, block).first, convert(Dict, block).used):
                 entry = convert(Dict, block).entries[index]
                 pending = _reach_cell(entry.value, _reach_cell(entry.key, pending))
@@ -95,7 +97,11 @@ def _free(context: Context, block: Block) -> None:
             items = convert(List, block)
             if items.words:
                 give_back(context, items.words, list_buffer_size(items.item_tag, items.capacity))
-        case Tag.DICT | Tag.SET:
+        case Tag.SET:
+            members = convert(Set, block)
+            if members.slots:
+                give_back(context, members.slots, members.capacity * size_of(Member))
+        case Tag.DICT:
             mapping = convert(Dict, block)
             if mapping.entries:
                 give_back(context, mapping.entries, mapping.buffer_size)

@@ -12,9 +12,10 @@ from relight.native.runtime.context import Context
 from relight.native.runtime.dicts import find_hashed, is_live
 from relight.native.runtime.hashing import MOST_DEPTH, same_string
 from relight.native.runtime.making import list_item
+from relight.native.runtime.sets import has_each
 from relight.native.runtime.sites import work
 from relight.native.runtime.strings import as_string, order_strings
-from relight.native.runtime.values import Block, Cell, Dict, List, String, Tag, Tuple
+from relight.native.runtime.values import Block, Cell, Dict, List, Set, String, Tag, Tuple
 
 _INT_LIMIT = 2.0**63
 
@@ -72,20 +73,20 @@ def _is_plain(cell: Cell) -> bool:
 
 
 @routine(declines=True)
-def is_within(context: Context, first: Dict, second: Dict, depth: int) -> bool:
-    """Whether each member of a set is in another, or each item of a dict."""
-    if first.has_opaque_key:
+def _equal_dicts(context: Context, first: Dict, second: Dict, depth: int) -> bool:
+    if first.has_opaque_key or (first.class_ and second.class_):
         raise Decline
+    if first.length != second.length:
+        return False
     for position in range(first.first, first.used):
+        work(context, 8)
         entry = first.entries[position]
         if is_live(entry):
-            work(context, 8)
             found = find_hashed(context, second, entry.key, entry.hash)
-            if found < 0:
+            if found < 0 or not _equal(
+                context, entry.value, second.entries[found].value, False, depth
+            ):
                 return False
-            if first.tag == Tag.DICT:
-                if not _equal(context, entry.value, second.entries[found].value, False, depth):
-                    return False
     return True
 
 
@@ -110,10 +111,13 @@ def _equal(context: Context, first: Cell, second: Cell, in_archive: bool, depth:
         case Tag.TUPLE | Tag.LIST:
             left, right = convert(Block, first.word), convert(Block, second.word)
             return equal_items(context, left, right, in_archive, depth + 1)
-        case Tag.DICT | Tag.SET:
-            ours, theirs = convert(Dict, first.word), convert(Dict, second.word)
-            if not ours.class_ or not theirs.class_:
-                return ours.length == theirs.length and is_within(context, ours, theirs, depth + 1)
+        case Tag.DICT:
+            return _equal_dicts(
+                context, convert(Dict, first.word), convert(Dict, second.word), depth + 1
+            )
+        case Tag.SET:
+            ours, theirs = convert(Set, first.word), convert(Set, second.word)
+            return ours.length == theirs.length and has_each(context, theirs, ours, True)
     raise Decline
 
 

@@ -86,6 +86,9 @@ class Context(Struct):
     is_stopping: bool
     # A secret, so that no archive can choose keys that collide. All contexts have the same.
     hash_seed: int
+    # What CPython's hashes of strings and of None come from, for sets.
+    hash_bytes: Callable[[Address, int], int]
+    hash_of_none: int
     # The string of each ASCII character that has been needed since the last collection, or null.
     characters: Annotated[Pointer[String | None], Inline(CHARACTERS)]
     has_characters: bool

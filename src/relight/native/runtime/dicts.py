@@ -1,4 +1,4 @@
-"""The hash table of dicts and sets.
+"""The hash table of dicts.
 
 Entries lie in the order of insertion. The table has two slots for each entry that there is room
 for, and is probed linearly. A slot holds an entry's position, or -1.
@@ -20,7 +20,7 @@ from relight.native.runtime.c_library import memset
 from relight.native.runtime.context import Context
 from relight.native.runtime.hashing import hash_of, same_key
 from relight.native.runtime.memory import give_back, take
-from relight.native.runtime.values import Block, Cell, Dict, Entry, Mark, Set, Tag
+from relight.native.runtime.values import Block, Cell, Dict, Entry, Mark, Tag
 
 _LEAST_CAPACITY, _MOST_CAPACITY = 4, 1 << 30
 
@@ -90,7 +90,6 @@ def rebuild(context: Context, mapping: Dict, count: int) -> None:
             _place(mapping, old[position])
     if old:
         give_back(context, old, old_size)
-    mapping.version += 1
     context.fuel -= 4 * capacity
 
 
@@ -107,25 +106,24 @@ def add_entry(context: Context, mapping: Dict, entry: Entry) -> None:
     reserve_entries(context, mapping, 1)
     _place(mapping, entry)
     mapping.length += 1
-    mapping.version += 1
 
 
 @routine(declines=True)
 def add_new(context: Context, mapping: Dict, key: Cell, value: Cell) -> None:
-    """Fills a dict or a set from Python's, whose keys are distinct and may be opaque."""
+    """Fills a dict from Python's, whose keys are distinct and may be opaque."""
     # Parts of a key are not worth a poll, which the caller may not be ready for.
     fuel, context.fuel = context.fuel, 1 << 62
     try:
         hash_ = hash_of(context, key)
     except Decline:
-        mapping.has_opaque_key, hash_ = True, mapping.version * 0x9E3779B1
+        mapping.has_opaque_key, hash_ = True, mapping.length * 0x9E3779B1
     context.fuel = fuel
     add_entry(context, mapping, Entry(key, value, hash_))
 
 
 @routine(inline=True, declines=True)
 def put(context: Context, mapping: Dict, key: Cell, value: Cell) -> None:
-    """Only for a dict. An equal key that is there already stays."""
+    """An equal key that is there already stays."""
     hash_ = hash_of(context, key)
     position = find_hashed(context, mapping, key, hash_)
     will_change(mapping)
@@ -152,7 +150,6 @@ def remove_at(context: Context, mapping: Dict, position: int) -> None:
     table[hole] = -1
     entries[position] = Entry(Cell(Tag.UNINITIALIZED, 0), Cell(Tag.NONE, 0), 0)
     mapping.length -= 1
-    mapping.version += 1
     while mapping.first < mapping.used and not is_live(entries[mapping.used - 1]):
         mapping.used -= 1
     while mapping.first < mapping.used and not is_live(entries[mapping.first]):
@@ -161,19 +158,15 @@ def remove_at(context: Context, mapping: Dict, position: int) -> None:
 
 @routine
 def reset(context: Context, mapping: Dict) -> None:
-    """Empties a dict or a set, so that it can be filled from its origin again."""
+    """Empties a dict, so that it can be filled from its origin again."""
     if mapping.entries:
         give_back(context, mapping.entries, mapping.buffer_size)
     mapping.entries, mapping.table = null(Pointer[Entry]), null(Pointer[Int32])
     mapping.length = mapping.first = mapping.used = mapping.capacity = mapping.buffer_size = 0
     mapping.has_opaque_key = False
-    mapping.version += 1
-    if mapping.tag == Tag.SET:
-        convert(Set, mapping).journal = None
 
 
 @routine(declines=True)
 def clear(context: Context, mapping: Dict) -> None:
-    """Only for a dict."""
     will_change(mapping)
     reset(context, mapping)

@@ -28,7 +28,6 @@ from relight.native.runtime.values import (
     Form,
     List,
     Object,
-    Set,
     Storage,
     String,
     Tag,
@@ -50,7 +49,7 @@ def cell_of(block: Block) -> Cell:
 def begin_string(string: String, data: Pointer[Byte], size: int) -> None:
     string.bytes, string.form, string.stray = data, Form.ASCII, 0
     string.size = string.length = size
-    string.hash = string.cursor = 0
+    string.hash = string.python_hash = string.cursor = 0
 
 
 @routine(inline=True, declines=True)
@@ -182,26 +181,12 @@ def append_item(context: Context, items: List, item: Cell) -> None:
     items.length += 1
 
 
-@routine(inline=True)
-def _make_empty(made: Dict) -> None:
-    made.class_ = made.length = made.first = made.used = made.capacity = 0
-    made.buffer_size = made.version = 0
-    made.entries, made.table = null(Pointer[Entry]), null(Pointer[Int32])
-    made.has_opaque_key = False
-
-
 @routine(declines=True)
 def new_dict(context: Context) -> Dict:
     made = convert(Dict, new_block(context, Tag.DICT, size_of(Dict)))
-    _make_empty(made)
-    return made
-
-
-@routine(declines=True)
-def new_set(context: Context, is_frozen: bool) -> Set:
-    made = convert(Set, new_block(context, Tag.SET, size_of(Set)))
-    _make_empty(made)
-    made.journal, made.is_frozen = None, is_frozen
+    made.class_ = made.length = made.first = made.used = made.capacity = made.buffer_size = 0
+    made.entries, made.table = null(Pointer[Entry]), null(Pointer[Int32])
+    made.has_opaque_key = False
     return made
 
 

@@ -81,13 +81,14 @@ class Form(enum.IntEnum):
 
 
 class String(Block):
-    """Immutable. Threads may race to set `hash` and `cursor`, since any value written is right."""
+    """Immutable. Threads may race to set the hashes and `cursor`: any value written is right."""
 
     # In bytes, and in the code points of the valid UTF-8 that it starts with.
     size: int
     length: int
-    # 0 until it is first needed.
+    # Each is 0 until it is first needed: a quick one for dicts, and CPython's for sets.
     hash: int
+    python_hash: int
     # The index of a code point that was lately looked for, and below it its offset: 32 bits each.
     cursor: int
     # Its `own_bytes`, unless it is a `SharedString`.
@@ -147,22 +148,30 @@ class Dict(Block):
     table: Pointer[Int32]
     # The size of the buffer that holds both.
     buffer_size: int
-    # Grows whenever a key is added or removed.
-    version: int
     # Whether it has a key that only Python can compare, so that a look-up declines.
     has_opaque_key: bool
 
 
-class Set(Dict):
-    """Its values are None.
+class Member(NamedTuple):
+    """A vacant slot's key is `UNINITIALIZED`."""
 
-    CPython's order of iteration depends on a set's history. So `entries` are in that order only
-    while there is no `journal`, which the context replays to find it.
-    """
+    key: Cell
+    hash: int
 
-    # A key that was added, or an `UNINITIALIZED` and then a key that was removed, and so on.
-    journal: List | None
+
+class Set(Block):
+    length: int
+    # How many slots have or have had a member.
+    used: int
+    capacity: int
+    slots: Pointer[Member]
+    # The slot at which `pop` starts to look.
+    finger: int
+    # The number of a member that was lately asked for, and below it its slot: 32 bits each.
+    cursor: int
     is_frozen: bool
+    # As in a `Dict`. Such a set can only be measured and iterated over.
+    has_opaque_key: bool
 
 
 class Object(Block):

@@ -1,4 +1,4 @@
-"""The operators on dicts, and those that sets share with them."""
+"""The operators on dicts."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from relight.native.runtime.sites import work
 from relight.native.runtime.values import Cell, Dict, Entry, List, Tag, Tuple
 
 # What a dict is read for.
-KEYS, VALUES, ITEMS = range(3)
+_KEYS, _VALUES, _ITEMS = range(3)
 
 
 @implements("aten::len.Dict", "py::len")
@@ -202,9 +202,9 @@ def copy(context: Context, mapping: Dict, keeps_class: bool) -> Dict:
     return made
 
 
-@implements("aten::keys.Dict", "py::list", part=KEYS)
-@implements("aten::values.Dict", part=VALUES)
-@implements("aten::items.Dict", part=ITEMS)
+@implements("aten::keys.Dict", "py::list", part=_KEYS)
+@implements("aten::values.Dict", part=_VALUES)
+@implements("aten::items.Dict", part=_ITEMS)
 @routine(declines=True)
 def listed(context: Context, item_tag: int, mapping: Dict, part: int) -> List:
     work(context, 8 * (mapping.used - mapping.first))
@@ -213,8 +213,8 @@ def listed(context: Context, item_tag: int, mapping: Dict, part: int) -> List:
         entry = mapping.entries[position]
         if not is_live(entry):
             continue
-        item = entry.value if part == VALUES else entry.key
-        if part == ITEMS:
+        item = entry.value if part == _VALUES else entry.key
+        if part == _ITEMS:
             pair = new_tuple(context, 0, 2)
             pair.items[0], pair.items[1], item = entry.key, entry.value, cell_of(pair)
         append_item(context, made, item)

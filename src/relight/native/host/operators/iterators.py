@@ -18,11 +18,11 @@ from collections.abc import Iterable, Sequence
 from relight.ir import kinds
 from relight.ir.function import Function, static_callee
 from relight.ir.graph import Block, Graph, Node, User, Value
-from relight.native.host.operators.sets import require_order
 from relight.native.host.operators.table import implements
 from relight.native.routines.language import Decline, is_below, rarely, routine
 from relight.native.runtime.context import Context
 from relight.native.runtime.dicts import rebuild, will_change
+from relight.native.runtime.sets import IS_MODELLED, numbered_member
 from relight.native.runtime.values import Cell, Dict, List, Mark, Set
 from relight.ops.registry.table import overloads
 from relight.ops.registry.traits import Trait
@@ -31,7 +31,7 @@ from relight.types.python import FrozenSetType, IteratorType, SetType
 from relight.types.structural import BOOL, INT, DictType, ListType, TupleType, Type
 
 _VIEWS = ("py::keys", "py::values", "py::items")
-_KEYED = (DictType, SetType, FrozenSetType)
+_KEYED = (DictType, SetType, FrozenSetType) if IS_MODELLED else (DictType,)
 # These read each item of the argument at this position once, before they do anything else.
 _CONSUMERS = {("py::list", 0), ("py::tuple", 0), ("py::set", 0), ("py::extend", 1)}
 
@@ -44,12 +44,12 @@ class _Change(enum.Flag):
 
 
 _CHANGES = {
-    **dict.fromkeys(("setitem", "_set_item", "setdefault", "set_add", "update"), _Change.ADDS),
+    **dict.fromkeys(("setitem", "_set_item", "setdefault", "set_add"), _Change.ADDS),
     **dict.fromkeys(("pop", "popitem", "delitem", "Delete", "clear"), _Change.REMOVES),
-    **dict.fromkeys(("remove", "discard", "difference_update"), _Change.REMOVES),
-    **dict.fromkeys(("move_to_end", "symmetric_difference_update"), _Change.BOTH),
-    # It builds the table anew, even if it removes nothing.
-    "intersection_update": _Change.BOTH,
+    **dict.fromkeys(("remove", "discard"), _Change.REMOVES),
+    # These may move keys even where they add and remove none.
+    **dict.fromkeys(("move_to_end", "update", "intersection_update"), _Change.BOTH),
+    **dict.fromkeys(("difference_update", "symmetric_difference_update"), _Change.BOTH),
 }
 _RUN_OTHER_CODE = (kinds.CALL_FUNCTION, kinds.CALL_METHOD, kinds.WITH, kinds.FORK, kinds.YIELD)
 
@@ -203,21 +203,26 @@ def _lower_view(view: Node) -> None:
         view.remove()
 
 
-@implements("py::advance")
 @routine(inline=True, declines=True)
-def advance(entries: Dict, state: List) -> int:
-    if rarely(state.length != 2 or state.words[1] != entries.length):
+def _advance(length: int, state: List) -> int:
+    if rarely(state.length != 2 or state.words[1] != length):
         raise Decline
     will_change(state)
-    number = state.words[0] if is_below(state.words[0], entries.length) else -1
+    number = state.words[0] if is_below(state.words[0], length) else -1
     state.words[0] = number + 1 if number >= 0 else -1
     return number
 
 
 @implements("py::advance")
 @routine(inline=True, declines=True)
+def advance_in_dict(entries: Dict, state: List) -> int:
+    return _advance(entries.length, state)
+
+
+@implements("py::advance")
+@routine(inline=True, declines=True)
 def advance_in_set(members: Set, state: List) -> int:
-    return advance(members, state)
+    return _advance(members.length, state)
 
 
 @implements("py::key_at", is_key=True)
@@ -236,6 +241,7 @@ def part_at(context: Context, entries: Dict, number: int, is_key: bool) -> Cell:
 
 @implements("py::key_at")
 @routine(inline=True, declines=True)
-def member_at(context: Context, members: Set, number: int) -> Cell:
-    require_order(members)
-    return part_at(context, members, number, True)
+def member_at(members: Set, number: int) -> Cell:
+    if rarely(not is_below(number, members.length)):
+        raise Decline
+    return numbered_member(members, number)

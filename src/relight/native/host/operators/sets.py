@@ -1,48 +1,46 @@
-"""The operators on sets.
-
-Each change goes in the set's journal, from which the context finds CPython's order of iteration.
-An operator that makes a set out of others leaves that order to CPython, and has no routine.
-"""
+"""The operators on sets. Each visits members in the order that CPython's does."""
 
 from __future__ import annotations
 
-from relight.native.host.operators import dicts
 from relight.native.host.operators.strings import ORDERS, characters
 from relight.native.host.operators.table import implements
-from relight.native.routines.language import Decline, routine
-from relight.native.runtime.comparing import is_within
+from relight.native.routines.language import Decline, rarely, routine
 from relight.native.runtime.context import Context
-from relight.native.runtime.dicts import (
-    add_entry,
-    find,
-    find_hashed,
-    is_live,
-    remove_at,
-    reset,
-    will_change,
+from relight.native.runtime.dicts import is_live, will_change
+from relight.native.runtime.making import append_item, list_item, new_list
+from relight.native.runtime.sets import (
+    LEAST_SLOTS,
+    add_member,
+    has_each,
+    has_member,
+    insert_at,
+    is_member,
+    make_room,
+    member_of,
+    merge,
+    new_set,
+    numbered_member,
+    probe,
+    refit,
+    take_slots,
+    vacant_slots,
+    vacate,
 )
-from relight.native.runtime.hashing import hash_of
-from relight.native.runtime.making import append_item, list_item, new_list, new_set, reserve
 from relight.native.runtime.sites import work
-from relight.native.runtime.values import MIXED, Cell, Entry, List, Set, String, Tag
-
-# A set declines to change once its journal is this much longer than its members need, so that the
-# context replays it.
-_MOST_HISTORY = 1 << 16
+from relight.native.runtime.values import Cell, Dict, List, Member, Set, String, Tag
 
 
 @routine(inline=True, declines=True)
-def _journal(context: Context, members: Set) -> List:
-    """Comes before a change, and makes room to log it."""
-    journal = members.journal
-    if members.is_frozen or (journal and journal.length > 4 * members.length + _MOST_HISTORY):
+def _require_plain(members: Set, other: Set) -> None:
+    if rarely(members.has_opaque_key or other.has_opaque_key):
+        raise Decline
+
+
+@routine(inline=True, declines=True)
+def _will_change(members: Set) -> None:
+    if rarely(members.is_frozen or members.has_opaque_key):
         raise Decline
     will_change(members)
-    if not journal:
-        journal = members.journal = new_list(context, MIXED, 0)
-    if journal.length + 2 > journal.capacity:
-        reserve(context, journal, journal.length + 2)
-    return journal
 
 
 @implements("py::len")
@@ -54,52 +52,67 @@ def length(members: Set) -> int:
 @implements("py::contains")
 @routine(inline=True, declines=True)
 def contains(context: Context, members: Set, key: Cell) -> bool:
-    return find(context, members, key) >= 0
+    return probe(context, members, member_of(context, key)) >= 0
 
 
 @implements("py::set_add")
-@routine(declines=True)
+@routine(inline=True, declines=True)
 def add(context: Context, members: Set, key: Cell) -> None:
-    hash_ = hash_of(context, key)
-    if find_hashed(context, members, key, hash_) < 0 or members.is_frozen:
-        journal = _journal(context, members)
-        add_entry(context, members, Entry(key, Cell(Tag.NONE, 0), hash_))
-        append_item(context, journal, key)
+    member = member_of(context, key)
+    slot = probe(context, members, member)
+    if slot < 0 or members.is_frozen:
+        _will_change(members)
+        insert_at(context, members, ~slot, member)
 
 
 @implements("py::discard", must_find=False)
 @implements("py::remove", must_find=True)
 @routine(declines=True)
 def discard(context: Context, members: Set, key: Cell, must_find: bool) -> None:
-    position = find(context, members, key)
-    if members.is_frozen or (position < 0 and must_find):
+    slot = probe(context, members, member_of(context, key))
+    if slot < 0 and must_find:
         raise Decline
-    if position >= 0:
-        journal = _journal(context, members)
-        remove_at(context, members, position)
-        append_item(context, journal, Cell(Tag.UNINITIALIZED, 0))
-        append_item(context, journal, key)
+    _will_change(members)
+    if slot >= 0:
+        vacate(members, slot)
+
+
+@implements("py::pop")
+@routine(declines=True)
+def pop(context: Context, members: Set) -> Cell:
+    if not members.length:
+        raise Decline
+    _will_change(members)
+    slot = members.finger & (members.capacity - 1)
+    while not is_member(members.slots[slot]):
+        slot = (slot + 1) & (members.capacity - 1)
+        context.fuel -= 1
+    key, members.finger = members.slots[slot].key, slot + 1
+    vacate(members, slot)
+    return key
 
 
 @implements("py::clear")
 @routine(declines=True)
 def clear(context: Context, members: Set) -> None:
-    """The journal cannot say that an origin was cleared."""
-    if members.origin or members.is_frozen:
-        raise Decline
-    will_change(members)
-    reset(context, members)
+    _will_change(members)
+    take_slots(context, members, vacant_slots(context, LEAST_SLOTS), LEAST_SLOTS)
 
 
 @implements("py::update")
 @routine(declines=True)
-def add_all(context: Context, members: Set, items: List) -> None:
+def add_items(context: Context, members: Set, items: List) -> None:
     """If it declines part way, it has added only what Python will add first."""
-    if members.is_frozen:
-        raise Decline
+    _will_change(members)
     for index in range(items.length):
-        work(context, 16)
-        add(context, members, list_item(items, index))
+        add_member(context, members, member_of(context, list_item(items, index)))
+
+
+@implements("py::update")
+@routine(inline=True, declines=True)
+def update(context: Context, members: Set, other: Set) -> None:
+    _will_change(members)
+    merge(context, members, other)
 
 
 @implements("py::set")
@@ -112,7 +125,7 @@ def empty(context: Context) -> Set:
 @routine(declines=True)
 def from_list(context: Context, items: List) -> Set:
     made = new_set(context, False)
-    add_all(context, made, items)
+    add_items(context, made, items)
     return made
 
 
@@ -122,18 +135,150 @@ def from_string(context: Context, string: String) -> Set:
     return from_list(context, characters(context, Tag.STRING, string, False))
 
 
+@implements("py::set")
+@routine(declines=True)
+def from_keys(context: Context, mapping: Dict) -> Set:
+    made = new_set(context, False)
+    if not mapping.class_:
+        make_room(context, made, mapping.length)
+    for position in range(mapping.first, mapping.used):
+        if is_live(mapping.entries[position]):
+            add_member(context, made, member_of(context, mapping.entries[position].key))
+    return made
+
+
+@routine(declines=True)
+def _copied(context: Context, members: Set, is_frozen: bool) -> Set:
+    made = new_set(context, is_frozen)
+    merge(context, made, members)
+    return made
+
+
+@implements("py::set", is_frozen=False)
+@implements("py::frozenset", is_frozen=True)
 @routine(inline=True, declines=True)
-def require_order(members: Set) -> None:
-    """Declines a set whose entries may not be in CPython's order."""
-    if members.journal:
-        raise Decline
+def from_set(context: Context, members: Set, is_frozen: bool) -> Set:
+    return members if is_frozen and members.is_frozen else _copied(context, members, is_frozen)
+
+
+@implements("py::copy")
+@routine(inline=True, declines=True)
+def copy(context: Context, members: Set) -> Set:
+    return from_set(context, members, members.is_frozen)
 
 
 @implements("py::list")
 @routine(declines=True)
 def listed(context: Context, item_tag: int, members: Set) -> List:
-    require_order(members)
-    return dicts.listed(context, item_tag, members, dicts.KEYS)
+    work(context, 2 * members.capacity)
+    made = new_list(context, item_tag, members.length)
+    for number in range(members.length):
+        append_item(context, made, numbered_member(members, number))
+    return made
+
+
+@implements("py::union", "py::or")
+@routine(declines=True)
+def union(context: Context, members: Set, other: Set) -> Set:
+    made = _copied(context, members, members.is_frozen)
+    if other is not members:
+        merge(context, made, other)
+    return made
+
+
+@routine(declines=True)
+def _filtered(context: Context, members: Set, other: Set, wanted: bool, is_frozen: bool) -> Set:
+    """The members that are in `other`, or if not `wanted`, those that are not."""
+    _require_plain(members, other)
+    work(context, members.capacity)
+    made = new_set(context, is_frozen)
+    for slot in range(members.capacity):
+        member = members.slots[slot]
+        if is_member(member) and has_member(context, other, member) == wanted:
+            add_member(context, made, member)
+    return made
+
+
+@implements("py::intersection", "py::and")
+@routine(declines=True)
+def intersection(context: Context, members: Set, other: Set) -> Set:
+    if members is other:
+        return _copied(context, members, members.is_frozen)
+    if other.length > members.length:
+        return _filtered(context, members, other, True, members.is_frozen)
+    return _filtered(context, other, members, True, members.is_frozen)
+
+
+@routine(inline=True)
+def _become(members: Set, made: Set) -> None:
+    """Trades tables with a set that is no longer needed."""
+    members.slots, made.slots = made.slots, members.slots
+    members.capacity, made.capacity = made.capacity, members.capacity
+    members.length, members.used, members.cursor = made.length, made.used, 0
+
+
+@implements("py::intersection_update")
+@routine(declines=True)
+def keep_common(context: Context, members: Set, other: Set) -> None:
+    _will_change(members)
+    _become(members, intersection(context, members, other))
+
+
+@routine(declines=True)
+def _remove_all(context: Context, members: Set, other: Set) -> None:
+    removed = intersection(context, members, other) if other.length >> 3 > members.length else other
+    work(context, 8 * removed.capacity)
+    for slot in range(removed.capacity):
+        found = (
+            probe(context, members, removed.slots[slot]) if is_member(removed.slots[slot]) else -1
+        )
+        if found >= 0:
+            vacate(members, found)
+    if members.used - members.length > (members.capacity - 1) >> 2:
+        refit(context, members)
+
+
+@implements("py::difference_update")
+@routine(declines=True)
+def subtract(context: Context, members: Set, other: Set) -> None:
+    _require_plain(members, other)
+    _will_change(members)
+    if members is other:
+        clear(context, members)
+    else:
+        _remove_all(context, members, other)
+
+
+@implements("py::difference", "py::sub")
+@routine(declines=True)
+def difference(context: Context, members: Set, other: Set) -> Set:
+    _require_plain(members, other)
+    if members.length >> 2 <= other.length:
+        return _filtered(context, members, other, False, members.is_frozen)
+    made = _copied(context, members, members.is_frozen)
+    _remove_all(context, made, other)
+    return made
+
+
+@implements("py::symmetric_difference", "py::xor")
+@routine(declines=True)
+def symmetric_difference(context: Context, members: Set, other: Set) -> Set:
+    _require_plain(members, other)
+    made = _copied(context, other, members.is_frozen)
+    for slot in range(members.capacity):
+        work(context, 4)
+        if is_member(members.slots[slot]):
+            _toggle(context, made, members.slots[slot])
+    return made
+
+
+@routine(inline=True, declines=True)
+def _toggle(context: Context, members: Set, member: Member) -> None:
+    slot = probe(context, members, member)
+    if slot >= 0:
+        vacate(members, slot)
+    else:
+        insert_at(context, members, ~slot, member)
 
 
 @implements("py::issubset", if_less=True, if_equal=True)
@@ -141,7 +286,7 @@ def listed(context: Context, item_tag: int, members: Set) -> List:
 @routine(declines=True)
 def compare(context: Context, first: Set, second: Set, if_less: bool, if_equal: bool) -> bool:
     inner, outer = first if if_less else second, second if if_less else first
-    return inner.length < outer.length + if_equal and is_within(context, inner, outer, 0)
+    return inner.length < outer.length + if_equal and has_each(context, outer, inner, True)
 
 
 for _name, _constants in ORDERS.items():
@@ -152,12 +297,5 @@ for _name, _constants in ORDERS.items():
 @routine(declines=True)
 def is_disjoint(context: Context, first: Set, second: Set) -> bool:
     if first.length > second.length:
-        first, second = second, first
-    if first.has_opaque_key:
-        raise Decline
-    for position in range(first.first, first.used):
-        entry = first.entries[position]
-        work(context, 8)
-        if is_live(entry) and find_hashed(context, second, entry.key, entry.hash) >= 0:
-            return False
-    return True
+        return has_each(context, first, second, False)
+    return has_each(context, second, first, False)

@@ -24,13 +24,14 @@ from typing import Any, TypeVar
 
 from relight.native.routines.definitions import Declared
 from relight.native.routines.values import Caller
+from relight.native.runtime.sets import IS_MODELLED
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # The modules that register routines. Where two fit a node, the earlier module's is used.
 FAMILIES = (
     *("strings", "string_search", "string_splitting", "string_letters", "formatting"),
-    *("dicts", "sets", "iterators", "sequences"),
+    *("dicts", *["sets"] * IS_MODELLED, "iterators", "sequences"),
 )
 # By the full name of an overload, or by the kind of a structural node.
 ROUTINES: dict[str, list[Any]] = defaultdict(list)
