@@ -41,6 +41,17 @@ def test_cholesky_and_triangles_read_one_triangle(dtype):
     check(source, *[(well_conditioned(n, dtype), floats(3, n, 2, dtype=dtype)) for n in SIZES])
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_qr_has_pytorchs_signs_and_singular_values_are_in_order(dtype):
+    source = """def f(a):
+  return aten.linalg_qr(a), aten.linalg_qr(a, "complete"), aten.linalg_svdvals(a)"""
+    shapes = [(7, 4), (5, 9), (40, 12), (6, 6)]
+    calls = [(floats(3, *shape, dtype=dtype),) for shape in shapes]
+    with poisoned_memory():
+        check(source, *calls, (np.triu(floats(3, 5, 5, dtype=dtype)),))
+    check("def f(a):\n  return aten.linalg_svdvals(a)", (np.ones((5, 4), dtype),))
+
+
 def test_a_determinant_survives_products_beyond_the_range_of_floats():
     diagonals = [[1e200, 1e200, -1e-200, 1e-200], [1e-300, 1e-300, 1e300, 1e300], [1, 2, 0, 3]]
     model = load("def f(a):\n  return a.det(), aten.linalg_slogdet(a)")

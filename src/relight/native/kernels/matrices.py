@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from relight.native.kernels import factoring
+from relight.native.kernels.orthogonal import find_singular_values, triangulate
 from relight.native.kernels.symmetric import diagonalise
 from relight.native.routines.language import (
     Decline,
@@ -214,3 +215,37 @@ def eigh(
     _store(values, Strides(1, 0), found_values, size, 1)
     if has_vectors:
         _store(vectors, Strides(size, 1), found_vectors, size, size)
+
+
+@routine(declines=True)
+def qr(
+    basis: Pointer[Element],
+    triangle: Pointer[Element],
+    matrix: Pointer[Element],
+    strides: Strides,
+    rows: int,
+    columns: int,
+    width: int,
+    room: Pointer[float],
+) -> None:
+    _load(room, matrix, strides, rows, columns)
+    triangulate(room, rows, columns, room + rows * columns, width)
+    _store(basis, Strides(width, 1), room + rows * columns, rows, width)
+    for column in range(columns):
+        _store(triangle + column, Strides(columns, 1), room + column * rows, width, 1)
+
+
+@routine(declines=True)
+def singular_values(
+    values: Pointer[Element],
+    matrix: Pointer[Element],
+    strides: Strides,
+    rows: int,
+    columns: int,
+    room: Pointer[float],
+) -> None:
+    if rows < columns:
+        rows, columns, strides = columns, rows, Strides(strides.across, strides.down)
+    _load(room, matrix, strides, rows, columns)
+    find_singular_values(room, rows, columns, room + rows * columns)
+    _store(values, Strides(1, 0), room + rows * columns, columns, 1)

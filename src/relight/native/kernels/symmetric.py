@@ -21,7 +21,7 @@ from relight.native.routines.language import (
 from relight.tensor.matrices.elimination import SIGN_WEIGHT_OFFSET
 
 # In a matrix scaled to about 1, less than this counts as 0, so that no square underflows.
-_NEGLIGIBLE = 1e-140
+NEGLIGIBLE = 1e-140
 _MOST_STEPS_PER_VALUE = 30
 _EXPONENT_BITS = 0x7FF << 52
 
@@ -40,14 +40,14 @@ def _emit_rotation(
 
 
 @macro(_emit_rotation)
-def _rotate(
+def rotate(
     first: Pointer[float], second: Pointer[float], cosine: float, sine: float, count: int
 ) -> None:
     raise NotImplementedError
 
 
 @routine(inline=True)
-def _dot(first: Pointer[float], second: Pointer[float], count: int) -> float:
+def dot(first: Pointer[float], second: Pointer[float], count: int) -> float:
     total = 0.0
     for place in range(count):
         total += first[place] * second[place]
@@ -55,7 +55,7 @@ def _dot(first: Pointer[float], second: Pointer[float], count: int) -> float:
 
 
 @routine(declines=True)
-def _normalise(matrix: Pointer[float], count: int) -> float:
+def normalise(matrix: Pointer[float], count: int) -> float:
     """Divides by a power of two, which it gives. Declines NaN and infinity."""
     largest = 1 << 52
     for place in range(count):
@@ -75,8 +75,8 @@ def _make_tridiagonal(
     """Leaves below each diagonal element the `v` of a reflection `I - v v'`, which may be 0."""
     for step in range(size - 1):
         count, v = size - step - 1, matrix + step * size + step + 1
-        head, tail = v[0], _dot(v + 1, v + 1, count - 1)
-        if tail < _NEGLIGIBLE**2:
+        head, tail = v[0], dot(v + 1, v + 1, count - 1)
+        if tail < NEGLIGIBLE**2:
             beside[step] = head
             for row in range(count):
                 v[row] = 0.0
@@ -91,7 +91,7 @@ def _make_tridiagonal(
         rest = v + size
         for column in range(count):
             subtract_multiple(work, rest + column * size, -v[column], count)
-        subtract_multiple(work, v, _dot(work, v, count) / 2, count)
+        subtract_multiple(work, v, dot(work, v, count) / 2, count)
         for column in range(count):
             subtract_multiple(rest + column * size, v, work[column], count)
             subtract_multiple(rest + column * size, work, v[column], count)
@@ -117,7 +117,7 @@ def _multiply_reflections(
 @routine(inline=True)
 def _is_split(values: Pointer[float], beside: Pointer[float], place: int) -> bool:
     around = abs(values[place]) + abs(values[place + 1])
-    return abs(beside[place]) <= EPSILON / 2 * around + _NEGLIGIBLE
+    return abs(beside[place]) <= EPSILON / 2 * around + NEGLIGIBLE
 
 
 @routine(declines=True)
@@ -139,7 +139,7 @@ def _make_diagonal(
         x, bulge = values[first] - shift, beside[first]
         for place in range(first, last):
             length = intrinsic("sqrt", x * x + bulge * bulge)
-            if length < _NEGLIGIBLE:
+            if length < NEGLIGIBLE:
                 raise Decline
             c, s = x / length, bulge / length
             if place > first:
@@ -151,7 +151,7 @@ def _make_diagonal(
             if place + 1 < last:
                 bulge = s * beside[place + 1]
                 beside[place + 1] *= c
-            _rotate(vectors + place * size, vectors + (place + 1) * size, c, s, rows)
+            rotate(vectors + place * size, vectors + (place + 1) * size, c, s, rows)
     raise Decline
 
 
@@ -163,7 +163,7 @@ def diagonalise(
 
     `rows` is `size`, or 0 if no vectors are wanted.
     """
-    beside, scale = values + size, _normalise(matrix, size * size)
+    beside, scale = values + size, normalise(matrix, size * size)
     _make_tridiagonal(matrix, size, beside, values)
     _multiply_reflections(matrix, rows, vectors, values)
     for place in range(size):

@@ -10,8 +10,9 @@ from relight.tensor.core import Tensor
 from relight.tensor.layout import Dims, broadcast_sizes
 from relight.tensor.matrices.linalg import transposed
 from relight.tensor.primitive import Form, read
+from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full
-from relight.tensor.primitives.reductions import largest
+from relight.tensor.primitives.reductions import everywhere, largest
 
 
 def require_matrices(operation: str, matrices: Tensor, square: bool = False) -> None:
@@ -29,7 +30,8 @@ def require_factorable(operation: str, matrices: Tensor, square: bool = False) -
 
 
 def require_success(operation: str, info: Tensor, fault: str = "singular") -> None:
-    if info.numel and (step := read(largest(info, tuple(range(info.ndim)))).item()):
+    if not everywhere(p.equal(info, 0)):
+        step = read(largest(info, tuple(range(info.ndim)))).item()
         raise runtime_error(f"{operation}: a matrix is {fault}, as its row {step} shows")
 
 

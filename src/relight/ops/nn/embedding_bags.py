@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from relight.errors import runtime_error, unsupported
 from relight.ops.registry.table import operator, register
 from relight.ops.registry.updating import update_operator, updating_self
@@ -19,14 +17,19 @@ from relight.ops.support import (
 from relight.ops.tensors.indexing import embedding
 from relight.ops.tensors.reductions import norm
 from relight.tensor import views
-from relight.tensor.array_counter import reserve
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import BOOL, FLOAT64, INT32, INT64, promote
+from relight.tensor.dtypes import BOOL, FLOAT64, INT32, INT64, Scalar, promote
 from relight.tensor.padding import extended
 from relight.tensor.primitive import Form, read
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.movement import full, gather, literal, scatter
-from relight.tensor.primitives.reductions import extreme_index, product, running_total
+from relight.tensor.primitives.movement import (
+    full,
+    gather,
+    positions,
+    scatter,
+    scatter_extreme,
+)
+from relight.tensor.primitives.reductions import product, running_total
 from relight.tensor.promotion import as_tensor, cast, duplicate
 from relight.tensor.updates import Update, put
 
@@ -54,25 +57,28 @@ def _summed(values: Tensor, owners: Tensor, bags: int) -> Tensor:
     return views.narrow(scatter(zeros, 0, places, values, True), 0, 0, bags)
 
 
-def _largest(rows: Tensor, is_kept: Tensor, indices: Tensor, bounds: Tensor) -> list[Tensor]:
+def _largest(
+    rows: Tensor, is_kept: Tensor, indices: Tensor, owners: Tensor, bags: int
+) -> list[Tensor]:
     """Each bag's largest values and the indices that they came from; 0 for an empty bag."""
-    edges = read(bounds)
-    reserve(len(edges), int(np.diff(edges).max(initial=1)))
-    places = edges[:-1, None] + np.arange(np.diff(edges).max(initial=1))
-    members = literal(np.where(places < edges[1:, None], places, indices.numel), INT64)
+    count, values = indices.numel, rows.detached()
+    places, numbers = (
+        views.broadcast(views.unsqueeze(each, 1), rows.sizes) for each in (owners, positions(count))
+    )
 
-    def by_bag(table: Tensor) -> Tensor:
-        found = embedding(extended(table, 0, 0, 1), members)
-        return views.broadcast(found, (*members.sizes, rows.sizes[1]))
+    def extremes(counts: Tensor, among: Tensor, otherwise: Scalar, is_largest: bool) -> Tensor:
+        start = full(Form(among.dtype, (bags + 1, rows.sizes[1])), otherwise)
+        return scatter_extreme(start, 0, places, p.where(counts, among, otherwise), is_largest)
 
-    values, is_member = by_bag(rows), by_bag(is_kept)
-    # A NaN wins only as a bag's first member, and minus infinity has to beat a non-member.
-    is_first = p.equal(running_total(cast(is_member, INT64), 1), 1)
-    floor = -float(np.finfo(rows.dtype.numpy).max)
-    competes = p.bitwise_and(is_member, p.bitwise_or(is_first, p.equal(values, values)))
-    winner = extreme_index(p.where(competes, p.maximum(values, floor), -math.inf), 1, True)
-    sources = by_bag(p.where(is_kept, views.unsqueeze(indices, 1), 0))
-    return [views.select(gather(each, 1, winner), 1, 0) for each in (values, sources)]
+    # A NaN wins only as a bag's first member.
+    is_first = p.equal(numbers, gather(extremes(is_kept, numbers, count, False), 0, places))
+    is_number = p.equal(values, values)
+    competes = p.bitwise_and(is_kept, p.bitwise_or(is_first, is_number))
+    best = gather(extremes(competes, values, -math.inf, True), 0, places)
+    wins = p.bitwise_and(competes, p.bitwise_or(p.equal(values, best), p.bitwise_not(is_number)))
+    winners = views.narrow(extremes(wins, numbers, count, False), 0, 0, bags)
+    sources = views.broadcast(views.unsqueeze(indices, 1), rows.sizes)
+    return [gather(extended(each, 0, 0, 1), 0, winners) for each in (rows, sources)]
 
 
 _START = "Tensor weight, Tensor indices, Tensor offsets"
@@ -127,7 +133,7 @@ def embedding_bag(
     sizes = _summed(cast(is_kept, INT64), owners, bags)
     winners = counts = views.select(sizes, 1, 0)
     if mode == _MAX:
-        result, winners = _largest(rows, is_kept, indices, bounds)
+        result, winners = _largest(rows, is_kept, indices, owners, bags)
     else:
         result = _summed(rows, owners, bags)
     if mode == _MEAN:

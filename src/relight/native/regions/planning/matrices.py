@@ -16,8 +16,8 @@ from relight.tensor.matrices import linalg
 from relight.tensor.primitive import Primitive
 from relight.tensor.sizes import is_symbolic, least, most
 
-# Beyond this, LAPACK's blocks are worth a return to Python.
-_MOST_ROWS = 64
+# Beyond these, LAPACK's blocks are worth a return to Python.
+_MOST_ROWS, _MOST_SINGULAR_VALUES = 64, 12
 _MOST_TO_UNROLL = 4
 
 
@@ -106,6 +106,23 @@ def _eigenvalue_steps(
     return _steps(node, matrices.eigh, matrix, *args, passes=60 + 3 * size)
 
 
+def _qr_steps(node: Call, matrix: Operand, width: int) -> list[Step] | None:
+    rows, columns = matrix.sizes[-2:]
+    results = _results(node, matrix, (rows, width), (width, columns))
+    room = Scratch(FLOAT64.size * rows * (columns + width + 1))
+    args = *results, *_strided(matrix), rows, columns, width, room
+    return _steps(node, matrices.qr, matrix, *args, passes=2 * width)
+
+
+def _singular_value_steps(node: Call, matrix: Operand) -> list[Step] | None:
+    rows, columns = matrix.sizes[-2:]
+    count = least(rows, columns)
+    if count > _MOST_SINGULAR_VALUES:
+        return None
+    args = *_results(node, matrix, (count,)), *_strided(matrix), rows, columns, _room(matrix)
+    return _steps(node, matrices.singular_values, matrix, *args, passes=20 * count)
+
+
 PLANNERS: dict[Primitive, Planner] = {
     linalg.determinant: _on_square(matrices.determinant, 0),
     linalg.sign_and_log_determinant.packed: _on_square(matrices.sign_and_log_determinant, 0, 0),
@@ -113,6 +130,8 @@ PLANNERS: dict[Primitive, Planner] = {
     linalg.solve.packed: _solving_steps,
     linalg.substitute: _substituting_steps,
     linalg.lu.packed: _lu_steps,
+    linalg.qr.packed: _qr_steps,
+    linalg.singular_values.packed: _singular_value_steps,
     linalg.row_order: _row_order_steps,
     linalg.eigh.packed: functools.partial(_eigenvalue_steps, True),
     linalg.eigvalsh.packed: functools.partial(_eigenvalue_steps, False),
