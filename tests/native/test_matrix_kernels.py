@@ -9,7 +9,7 @@ from support.values import RNG, floats
 
 import relight
 
-SIZES = (3, 7, 64, 18)
+SIZES = (3, 7, 64, 18, 1, 0)
 DTYPES = (np.float32, np.float64)
 
 

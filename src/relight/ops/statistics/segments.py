@@ -9,7 +9,6 @@ from relight.ops.registry.table import operator
 from relight.ops.support import floating
 from relight.ops.tensors.indexing import as_index
 from relight.ops.tensors.scattering import broadcast_leading, combine
-from relight.ops.tensors.searching import insertion_points
 from relight.ops.tensors.shapes import existing_dim
 from relight.tensor import views
 from relight.tensor.core import Tensor
@@ -20,6 +19,7 @@ from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full, positions
 from relight.tensor.primitives.reductions import everywhere, running_total
+from relight.tensor.primitives.searching import insertion_points
 from relight.tensor.promotion import cast
 
 _SEGMENT_REDUCTIONS = {

@@ -78,7 +78,8 @@ def routine_step(
     if any(isinstance(arg, Scratch) for arg in args):
         wanted = least(units, total // _LEAST_NANOSECONDS_PER_UNIT, _MOST_UNITS_WITH_SCRATCH)
         units = most(wanted, 1)
-    addressed, spacing, passed = [], [], []
+    addressed, spacing = [], []
+    passed: list[Any] = []
     integers: list[int] = []
     dtypes: dict[str, DType] = {}
     batch_strides = iter(strides)
