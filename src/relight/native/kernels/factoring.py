@@ -9,7 +9,8 @@ from relight.native.llvm.builder import F64, Function, Ty, Val
 from relight.native.routines.language import Pointer, intrinsic, macro, routine
 
 EPSILON = 2.0**-52
-_LANES = 4
+# The lanes of the loops along a column.
+WIDTHS = 4, 1
 
 
 def _emit_subtraction(function: Function, line: Val, other: Val, factor: Val, count: Val) -> None:
@@ -18,7 +19,7 @@ def _emit_subtraction(function: Function, line: Val, other: Val, factor: Val, co
         vector = Ty("double", strip.lanes)
         old.store(old.load(vector) - term.load(vector) * factor.splat(strip.lanes))
 
-    each_vector(count.like(0), count, [_LANES, 1], subtract)
+    each_vector(count.like(0), count, WIDTHS, subtract)
 
 
 @macro(_emit_subtraction)

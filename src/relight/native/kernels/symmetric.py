@@ -7,7 +7,7 @@ Reflections make it tridiagonal, and implicit QR steps with Wilkinson's shift ma
 from __future__ import annotations
 
 from relight.native.kernels.abi import Strip, each_vector
-from relight.native.kernels.factoring import EPSILON, subtract_multiple
+from relight.native.kernels.factoring import EPSILON, WIDTHS, subtract_multiple
 from relight.native.llvm.builder import F64, Function, Ty, Val
 from relight.native.routines.language import (
     Decline,
@@ -36,7 +36,7 @@ def _emit_rotation(
         places[0].store(c * x + s * y)
         places[1].store(c * y - s * x)
 
-    each_vector(count.like(0), count, [4, 1], turn)
+    each_vector(count.like(0), count, WIDTHS, turn)
 
 
 @macro(_emit_rotation)
@@ -46,12 +46,22 @@ def rotate(
     raise NotImplementedError
 
 
-@routine(inline=True)
+def _emit_dot(function: Function, first: Val, second: Val, count: Val) -> Val:
+    totals = {n: function.variable(function.constant(Ty("double", n), 0)) for n in WIDTHS}
+
+    def add(strip: Strip) -> None:
+        total = totals[strip.lanes]
+        x, y = (each.at(F64, strip.start).load(total.type) for each in (first, second))
+        total.set(total.get() + x * y)
+
+    each_vector(count.like(0), count, WIDTHS, add)
+    head, *rest = (total.get().lane(n) for lanes, total in totals.items() for n in range(lanes))
+    return sum(rest, head)
+
+
+@macro(_emit_dot)
 def dot(first: Pointer[float], second: Pointer[float], count: int) -> float:
-    total = 0.0
-    for place in range(count):
-        total += first[place] * second[place]
-    return total
+    raise NotImplementedError
 
 
 @routine(declines=True)
