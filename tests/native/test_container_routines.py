@@ -60,7 +60,7 @@ class Values:
 
     def float(self):
         if self.random.random() < 0.02:
-            return float("nan")
+            return math.nan
         real = self.random.uniform(-1, 1) * 10 ** self.random.randint(-5, 17)
         return self.pick((self.pick(FLOATS), real, round(real, self.random.randint(0, 5))))
 
@@ -360,6 +360,9 @@ def test_a_routine_gives_its_operators_answer_or_declines(name):
         ("py::getitem", ({0: "a"}, -0.0)),
         ("py::contains", ({2.0**53: 0}, 2**53 + 1)),
         ("py::contains", ({"\ud800": 0}, "\ud800")),
+        ("py::contains", ([1.0, math.nan], math.nan)),
+        ("py::eq", (math.nan, math.nan)),
+        ("aten::count.float", ([math.nan], math.nan)),
         ("py::lt", (2.0**53, 2**53 + 1)),
         ("py::sort", ([0.0, -0.0, -1.5, 0.0, -0.0], None, True)),
         ("py::sort", ([(1, None, "b"), (1, None, "a")], None, False)),

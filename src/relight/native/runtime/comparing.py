@@ -1,6 +1,7 @@
 """Equality and order of any values, as Python finds them between the items of containers.
 
-Both decline what only Python can settle: objects, tensors, and two NaNs, which may be one object.
+Both decline what only Python can settle, such as objects and tensors. Python takes an item to equal
+itself even if it is NaN. A float has no identity here, so NaNs with the same bits count as one.
 `in_archive` is for the operators of archives, which order strings by their bytes. Those differ
 from Python's for values of different kinds, so such pairs are declined.
 """
@@ -95,9 +96,9 @@ def _equal(context: Context, first: Cell, second: Cell, in_archive: bool, depth:
     if depth > MOST_DEPTH or (in_archive and (first.tag != second.tag or first.tag > Tag.TUPLE)):
         raise Decline
     if is_number(first) and is_number(second):
-        if is_nan(first) and is_nan(second) and not in_archive:
-            raise Decline
-        return not is_nan(first) and not is_nan(second) and _order_numbers(first, second) == 0
+        if is_nan(first) or is_nan(second):
+            return not in_archive and first.tag == second.tag and first.word == second.word
+        return _order_numbers(first, second) == 0
     if first.tag != second.tag:
         if _is_plain(first) and _is_plain(second):
             return False

@@ -6,7 +6,7 @@ from relight.native.host.operators.strings import ORDERS, holds
 from relight.native.host.operators.table import implements
 from relight.native.routines.language import Decline, convert, float_from_bits, routine
 from relight.native.runtime.c_library import memmove
-from relight.native.runtime.comparing import count_items, equal, equal_items, item_of, order
+from relight.native.runtime.comparing import count_items, equal, equal_items, is_nan, item_of, order
 from relight.native.runtime.context import Context
 from relight.native.runtime.dicts import will_change
 from relight.native.runtime.making import append_item, cell_of, list_item, new_list
@@ -22,7 +22,7 @@ _KINDS = ("int", "float", "bool", "str")
 @implements("py::ne", wanted=False)
 @routine(inline=True, declines=True)
 def are_equal(context: Context, first: Cell, second: Cell, wanted: bool) -> bool:
-    return equal(context, first, second, False, 0) == wanted
+    return (equal(context, first, second, False, 0) and not is_nan(first)) == wanted
 
 
 @implements(*(f"aten::eq.{kind}_list" for kind in _KINDS), wanted=True)
