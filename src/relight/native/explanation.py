@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from relight.errors import Frame, printable
 from relight.native.dispatch import Dispatcher, Mode, llvm_fault
+from relight.native.regions.history import History
 from relight.values.garbage import collector_paused
 
 
@@ -16,12 +18,13 @@ class Explanation:
     """How one call runs. Print it for the whole account.
 
     `steps` describes the steps of its plan, and `fallbacks` gives a reason for each part that is
-    not native code.
+    not native code. `pins` names each size that changes, but has a plan for each of its values.
     """
 
     _heading: str
     steps: tuple[str, ...] = ()
     fallbacks: tuple[str, ...] = ()
+    pins: tuple[str, ...] = ()
 
     @property
     def is_native(self) -> bool:
@@ -31,7 +34,8 @@ class Explanation:
     def __repr__(self) -> str:
         steps = (f"{number:4}. {step}" for number, step in enumerate(self.steps, 1))
         fallbacks = (f"not native: {reason}" for reason in self.fallbacks)
-        return printable("\n".join([self._heading, *steps, *fallbacks]))
+        pins = (f"pinned: {pin}" for pin in self.pins)
+        return printable("\n".join([self._heading, *steps, *fallbacks, *pins]))
 
 
 def location_of(frame: Frame) -> str:
@@ -40,6 +44,22 @@ def location_of(frame: Frame) -> str:
 
 def _located(text: str, frame: Frame | None) -> str:
     return f"{text}  ({location_of(frame)})" if frame else text
+
+
+def pinned_sizes(dispatcher: Dispatcher, history: History) -> Iterator[str]:
+    names = [each.name for each in dispatcher.function.schema.arguments][
+        bool(dispatcher.receiver) :
+    ]
+    for (key, dim, is_stride), frame in history.pinned_at.items():
+        root = key
+        while isinstance(root, tuple):
+            root = root[0]
+        if isinstance(root, int) and root < len(names):
+            owner = f"`{names[root]}`" if root is key else f"an item of `{names[root]}`"
+        else:
+            owner = "an attribute"
+        kind = "stride" if is_stride else "size"
+        yield _located(owner if dim is None else f"{kind} {dim} of {owner}", frame)
 
 
 @collector_paused(then_collect=True)
@@ -77,4 +97,5 @@ def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explan
         f"{name} runs as one native call of {len(steps)} steps{when}",
         tuple(_located(step.description, step.frame) for step in steps),
         tuple(fallbacks),
+        tuple(pinned_sizes(dispatcher, history)),
     )

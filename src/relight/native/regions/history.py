@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+import copy
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
+from relight.errors import Frame
 from relight.tensor.core import Tensor
 
 # After how many different values a scalar becomes an input. Ints often take a second value once,
 # when a model leaves its initial state, and then keep it.
 _VALUES_BEFORE_INPUT = {int: 3, float: 2}
 SIZES_BEFORE_SYMBOL = 2
-# A size may equal a constant by chance, but hardly in this many recordings.
+# A size that was pinned at this many values is no longer made a symbol.
 _MOST_PINS = 3
 # How far into the arguments a call that is not recorded is looked at.
 MOST_ITEMS, MOST_DEPTH = 64, 3
 _MOST_PLACES = 1 << 14
+
+
+class Place(NamedTuple):
+    """Where a symbol comes from: an int, or with a `dim`, a size or a stride of a tensor."""
+
+    key: Hashable
+    dim: int | None = None
+    is_stride: bool = False
 
 
 class History:
@@ -24,10 +34,20 @@ class History:
 
     def __init__(self) -> None:
         self._seen: dict[Hashable, set[Any]] = defaultdict(set)
-        self._pins: Counter[Hashable] = Counter()
+        self._pins: dict[Place, set[object]] = defaultdict(set)
+        # The line that last needed the value in each place, or None if the planner did.
+        self.pinned_at: dict[Place, Frame | None] = {}
         self._expected: set[Hashable] = set()
         # Whether the function can tell a view from a copy where that goes by a size: see `twins`.
         self.shows_views = False
+
+    def __deepcopy__(self, memo: object) -> History:
+        """Shares the keys and the lines, which do not change."""
+        other = copy.copy(self)
+        other._seen = defaultdict(set, {key: {*seen} for key, seen in self._seen.items()})
+        other._pins = defaultdict(set, {key: {*seen} for key, seen in self._pins.items()})
+        other._expected, other.pinned_at = {*self._expected}, {**self.pinned_at}
+        return other
 
     def expect_changes(self, keys: Iterable[Hashable]) -> None:
         """Makes the ints and floats in these places inputs from the first recording on."""
@@ -38,6 +58,7 @@ class History:
         if len(self._seen) >= _MOST_PLACES and key not in self._seen:
             self._seen.clear()
             self._pins.clear()
+            self.pinned_at.clear()
         seen = self._seen[key]
         if len(seen) < count:
             seen.add(value)
@@ -53,11 +74,13 @@ class History:
     def stride_changes(self, key: Hashable, dim: int, stride: int) -> bool:
         return self._has_had((key, dim, "stride"), stride, SIZES_BEFORE_SYMBOL)
 
-    def may_be_symbol(self, key: Hashable) -> bool:
-        return self._pins[key] < _MOST_PINS
+    def may_be_symbol(self, place: Place) -> bool:
+        return len(self._pins.get(place, ())) < _MOST_PINS
 
-    def note_pins(self, keys: Iterable[Hashable]) -> None:
-        self._pins.update(keys)
+    def note_pin(self, place: Place, value: int) -> None:
+        """Being 0 or 1 is often a case of its own, which says nothing of the other sizes."""
+        if value not in (0, 1):
+            self._pins[place].add(value)
 
     def note_arguments(self, args: Iterable[Any]) -> None:
         """For a call that is not recorded."""

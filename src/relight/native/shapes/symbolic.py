@@ -65,6 +65,8 @@ class Symbols:
         self.guards: dict[tuple[Symbolic, str], Frame | None] = {}
         # The atoms that a guard holds to one value, each with the line that made the guard.
         self.pins: dict[int, Frame | None] = {}
+        # Likewise for the symbols of a formula whose very value was needed, as `n // 4` may be.
+        self.needed: dict[int, Frame | None] = {}
         # The line that is being recorded.
         self.frame: Frame | None = None
         # Planning keeps sizes in dicts, so by then their hashes must have stopped changing.
@@ -138,6 +140,19 @@ class Symbols:
                 self._raise_lowest(atom, -(constant // factor))
             elif relation == "!=" and atom in self.lowest:
                 self.lowest[atom] += not factor * self.lowest[atom] + constant
+
+    def require(self, size: Any) -> None:
+        """Guards that a size, which is not negative in this call, is not in later ones."""
+        if type(size) is Symbolic:
+            _is_at_least(size, 0)
+
+    def note_needed(self, size: Symbolic) -> None:
+        pending = [*polynomials.atoms_of(size.reduced)]
+        while pending:
+            if (atom := pending.pop()) not in self.needed:
+                self.needed[atom] = self.frame
+                for operand in sizes_in(self.atoms[atom].operands):
+                    pending += polynomials.atoms_of(operand.reduced)
 
     def _raise_lowest(self, atom: int, value: int) -> None:
         self.lowest[atom] = max(self.lowest.get(atom, value), value)
@@ -358,6 +373,7 @@ class Symbolic(FreeSize):
         return bool(self != 0)
 
     def __index__(self) -> int:
+        self.scope.note_needed(self)
         _is_equal(self, self.value)
         return self.value
 

@@ -106,7 +106,11 @@ register(
 )
 def addmm(self: Tensor, mat1: Tensor, mat2: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
     require_same_dtype("addmm", mat1=mat1, mat2=mat2, self=self)
-    if (mat1.ndim, mat2.ndim, beta, alpha) == (2, 2, 1, 1) and self.sizes == mat2.sizes[1:]:
+    if (
+        (mat1.ndim, mat2.ndim, beta, alpha) == (2, 2, 1, 1)
+        and self.ndim == 1
+        and self.sizes == mat2.sizes[1:]
+    ):
         return _product("addmm", mat1, mat2, self)
     return _scaled_sum(self, _ranked_product("addmm", *_widened(mat1, mat2), (2, 2)), beta, alpha)
 

@@ -25,6 +25,7 @@ from relight.tensor.primitive import Form, forbid_tracing
 from relight.tensor.primitives.movement import full, write
 from relight.tensor.promotion import cast, duplicate
 from relight.tensor.resizing import keep_out_of_gaps, resize, whole_storage
+from relight.tensor.sizes import is_symbolic
 
 
 def _elements_before(self: Tensor) -> int:
@@ -47,7 +48,9 @@ def as_strided(
     keep_out_of_gaps(self)
     reach = extent(sizes, strides)
     # A stride that addresses nothing is unchecked, and may be too large for native code.
-    strides = tuple(min(stride, max(reach, 1)) for stride in strides)
+    strides = tuple(
+        stride if is_symbolic(reach) else min(stride, max(reach, 1)) for stride in strides
+    )
     if offset is None and reach <= extent(self.sizes, self.strides):
         return self.view(sizes, strides)
     memory = whole_storage(self)

@@ -20,7 +20,7 @@ from relight.tensor.layout import (
     strides_in_order,
 )
 from relight.tensor.primitive import Form, UntraceableError
-from relight.tensor.sizes import hint, is_empty, is_one, is_symbolic
+from relight.tensor.sizes import hint, is_empty, is_one, is_symbolic, is_zero
 
 if TYPE_CHECKING:
     from relight.native.regions.recording.tracer import Tracer
@@ -109,7 +109,9 @@ def convolution(
     if not form.dtype.is_floating:
         return None
     batch, outputs, *positions = form.sizes
-    bias = bias or constant(np.zeros(outputs), form.dtype)
+    bias = bias or broadcast(
+        constant(np.zeros(1 if is_symbolic(outputs) else outputs), form.dtype), (outputs,)
+    )
     if is_empty(input.sizes[:1]) or 0 in input.sizes[1:]:
         return broadcast(
             bias.viewed((outputs, *[1] * len(positions)), bias.strides * (len(positions) + 1)),
@@ -127,9 +129,9 @@ def convolution(
         overhang = reach - before - input.sizes[dim]
         margins.append((before, margin if is_symbolic(overhang) else max(overhang, 0)))
     channels, filters = weight.sizes[1], outputs // groups
-    is_depthwise = channels == filters == 1 and groups > _FEW_CHANNELS
+    is_depthwise = is_one(channels) and is_one(filters) and groups > _FEW_CHANNELS
     padded = _zero_padded(tracer, input, margins)
-    is_large = channels > _FEW_CHANNELS and hint(prod(positions)) >= _MANY_POSITIONS
+    is_large = hint(channels) > _FEW_CHANNELS and hint(prod(positions)) >= _MANY_POSITIONS
     if (is_depthwise or is_large) and not is_one(padded.strides[1]):
         padded = tracer.copy(padded, channels_last_strides(padded.sizes))
     outer, depth = (batch, groups, *positions), (*weight.sizes[2:], channels)
@@ -172,7 +174,7 @@ def _drop_idle_taps(
 
     Also gives the padding that is still needed in front.
     """
-    if is_symbolic(size):
+    if is_symbolic(size, count, margin, weight.sizes[dim]):
         return weight, margin
     first = min(max(-((margin - (count - 1) * step) // -gap), 0), margin // gap)
     last = min((size - 1 + margin) // gap, weight.sizes[dim] - 1)
@@ -186,10 +188,10 @@ def _drop_idle_taps(
 
 def _zero_padded(tracer: Tracer, input: Operand, margins: list[tuple[int, int]]) -> Operand:
     """Channels-last, so that the taps and channels of a window are one run, unless they are few."""
-    if not any(map(any, margins)):
+    if all(is_zero(width) for pair in margins for width in pair):
         return input
     sizes = (*input.sizes[:2], *(size + sum(pair) for size, pair in zip(input.sizes[2:], margins)))
-    is_planar = sizes[1] <= _FEW_CHANNELS and not is_one(input.strides[1])
+    is_planar = hint(sizes[1]) <= _FEW_CHANNELS and not is_one(input.strides[1])
     strides = contiguous_strides(sizes) if is_planar else channels_last_strides(sizes)
     zero = constant(0, input.dtype)
     pieces, inside = [], 0
@@ -197,7 +199,7 @@ def _zero_padded(tracer: Tracer, input: Operand, margins: list[tuple[int, int]])
         inside += before * strides[dim]
         for start, width in ((0, before), (sizes[dim] - after, after)):
             border = replaced(sizes, dim, width)
-            if width:
+            if not is_zero(width):
                 pieces.append(
                     (Layout(start * strides[dim], border, strides), broadcast(zero, border))
                 )

@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Hashable
+from math import prod
 from typing import Any, NamedTuple
 
-from relight.native.regions.history import History
+from relight.native.regions.history import History, Place
 from relight.native.regions.trace import Layout
+from relight.native.shapes.polynomials import atoms_of
 from relight.native.shapes.symbolic import Symbols, is_pinned
 from relight.tensor.core import Tensor
-from relight.tensor.sizes import actual, is_one, is_symbolic, is_zero
+from relight.tensor.sizes import actual, is_one, is_symbolic, is_zero, most
 
 
 class Source(NamedTuple):
@@ -32,22 +34,21 @@ class CallSymbols(Symbols):
         super().__init__()
         self.sources: list[Source] = []
         self.history, self._is_allowed = history, is_allowed
-        self._keys: list[list[Hashable]] = []
+        self._places: list[Place] = []
 
-    def _add(self, value: int, source: Source) -> int:
-        self.symbol(value, is_size=bool(source.rank))
+    def _add(self, value: int, source: Source, place: Place) -> Any:
         self.sources.append(source)
-        self._keys.append([])
-        return len(self.sources) - 1
+        self._places.append(place)
+        return self.symbol(value, is_size=bool(source.rank))
 
     def of_int(self, key: Hashable, code: str, value: int) -> Any:
         """The symbol for an int argument or attribute, or None if it is to have none."""
-        if not (self._is_allowed and self.history.may_be_symbol(key)):
+        if not (self._is_allowed and self.history.may_be_symbol(Place(key))):
             return None
         source = Source(code)
-        number = self.sources.index(source) if source in self.sources else self._add(value, source)
-        self._keys[number] = [key]
-        return self.symbols[number]
+        if source in self.sources:
+            return self.symbols[self.sources.index(source)]
+        return self._add(value, source, Place(key))
 
     def layout(self, key: Hashable, code: str, tensor: Tensor) -> Layout:
         """The tensor's layout, with a symbol for each size that has been seen to change."""
@@ -55,12 +56,10 @@ class CallSymbols(Symbols):
             return Layout(0, tensor.sizes, tensor.strides)
 
         def free(value: int, dim: int, is_stride: bool) -> Any:
-            place = (key, dim, "stride") if is_stride else (key, dim)
+            place = Place(key, dim, is_stride)
             if not self.history.may_be_symbol(place):
                 return value
-            number = self._add(value, Source(code, tensor.ndim, dim, is_stride))
-            self._keys[number] = [place]
-            return self.symbols[number]
+            return self._add(value, Source(code, tensor.ndim, dim, is_stride), place)
 
         sizes = [
             free(size, dim, False) if self.history.size_changes(key, dim, size) else size
@@ -78,6 +77,8 @@ class CallSymbols(Symbols):
                 strides[dim] = dense
             elif changes and stride > 1:
                 strides[dim] = free(stride, dim, True)
+                # An expanded tensor needs a plan of its own, as it may not be written.
+                self.require(most(strides[dim] - 1, 1 - sizes[dim], -prod(sizes)))
             if not is_zero(strides[dim]):
                 dense = strides[dim] * (1 if is_zero(sizes[dim]) else sizes[dim])
                 dense_here = actual(strides[dim]) * max(size, 1)
@@ -91,9 +92,14 @@ class CallSymbols(Symbols):
 
     def note_outcome(self, has_failed: bool) -> None:
         """Tells the history which symbols were pinned, so that such sizes stop being symbols."""
-        for symbol, keys in zip(self.symbols, self._keys):
+        for symbol, place in zip(self.symbols, self._places):
+            (atom,) = atoms_of(symbol.terms)
             if has_failed or is_pinned(symbol):
-                self.history.note_pins(keys)
+                self.history.note_pin(place, symbol.value)
+            if atom in self.pins or atom in self.needed:
+                self.history.pinned_at[place] = self.pins.get(atom) or self.needed.get(atom)
+            elif not is_pinned(symbol):
+                self.history.pinned_at.pop(place, None)
 
 
 def _innermost_first(tensor: Tensor) -> list[int]:
