@@ -16,7 +16,7 @@ from relight.tensor.layout import (
     memory_order,
     strides_in_order,
 )
-from relight.tensor.sizes import hint, is_zero, same
+from relight.tensor.sizes import hint, is_symbolic, is_zero, same
 
 
 def constant(values: Any, dtype: DType) -> Operand:
@@ -40,6 +40,17 @@ def without_repeats(operand: Operand, whole: int = 0) -> Operand:
         for size, stride in zip(operand.sizes[:rank], operand.strides)
     ]
     return operand.viewed((*sizes, *operand.sizes[rank:]), operand.strides)
+
+
+def is_packable(weights: Operand, outer: int) -> bool:
+    """Whether a product's right operand is the same constant at every size.
+
+    Its first `outer` dimensions are those of the result, and may be broadcast.
+    """
+    dims = enumerate(zip(weights.sizes, weights.strides))
+    sizes = (size for dim, (size, stride) in dims if dim >= outer or not is_zero(stride))
+    is_fixed = not is_symbolic(weights.offset, *weights.strides, *sizes)
+    return isinstance(weights.node, Constant) and is_fixed
 
 
 def preferred_strides(sizes: Dims, operands: Sequence[Operand]) -> Dims:

@@ -8,6 +8,7 @@ import numpy as np
 
 from relight.native.regions.composition import compose, seen_from
 from relight.native.regions.constants import magnitudes
+from relight.native.regions.operands import is_packable
 from relight.native.regions.planning.packing import may_be_whole
 from relight.native.regions.trace import Constant, Contract, Map, Node, Operand, Trace
 from relight.tensor.core import Array
@@ -47,6 +48,8 @@ def fold_into_products(trace: Trace) -> None:
 def _fold(product: Contract, step: Map, term: Operand | None) -> bool:
     left, right, bias = product.operands
     if not (term and isinstance(right.node, Constant) and isinstance(bias.node, Constant)):
+        return False
+    if not is_packable(right, len(product.sizes) - 1):
         return False
     # One value for each column of each matrix of weights.
     varies = [*(not is_zero(stride) for stride in right.strides[: len(product.sizes) - 1]), True]

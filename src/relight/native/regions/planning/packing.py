@@ -12,7 +12,6 @@ import numpy as np
 from relight.native.kernels.driver import ALIGNMENT
 from relight.native.regions.constants import Derived, digest, fact, key_of, shared
 from relight.native.regions.trace import Constant, Operand
-from relight.native.shapes.symbolic import substituted
 from relight.tensor.core import Array
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims, contiguous_strides
@@ -84,7 +83,6 @@ def _panels(weights: Weights, shape: Dims) -> Array:
 
 def pack(weights: Weights, width: int) -> Packed:
     """Plans that need the same panels share them."""
-    weights = weights._replace(source=substituted(weights.source, int))
     source, rank, scale, transform = weights
     key = digest("packed", source, rank, scale, transform and transform.function.__name__, width)
     return shared(key, lambda: Packed(key, weights, width))

@@ -10,11 +10,12 @@ import numpy as np
 
 from relight.native.kernels.matmul import Geometry, MatmulSpec, Tile
 from relight.native.llvm.target import Target
+from relight.native.regions.operands import is_packable
 from relight.native.regions.planning.epilogues import Epilogue
 from relight.native.regions.planning.formulas import stride_words
 from relight.native.regions.planning.packing import Packed, Weights, pack
 from relight.native.regions.planning.steps import Step, pitch
-from relight.native.regions.trace import Constant, Depthwise, Operand
+from relight.native.regions.trace import Depthwise, Operand
 from relight.native.shapes.symbolic import is_never_below
 from relight.tensor.layout import coalesce, contiguous_strides
 from relight.tensor.sizes import actual, hint, if_positive, is_one, is_symbolic, is_zero, most
@@ -93,11 +94,8 @@ class _Tiling:
         self._lanes, self._columns = target.lanes(node.dtype), node.sizes[-1]
         self._vectors = panel_vectors(self._columns, self._depth, self._lanes, target)
         self._width = self._vectors * self._lanes
-        # Weights that differ from plan to plan are not worth packing.
-        is_fixed = not is_symbolic(right.offset, self._depth, self._columns)
-        if isinstance(right.node, Constant) and not isinstance(right.node, Packed):
-            if is_fixed or node.scale is not None or not is_one(right.strides[-1]):
-                right = self._packed(right, depth)
+        if is_packable(right, outer) and not isinstance(right.node, Packed):
+            right = self._packed(right, depth)
         self._operands = [*epilogue.operands, left, right, bias]
         self._depth_loops = _merged(
             [left.sizes[dim] for dim in depth],

@@ -15,15 +15,15 @@ from relight.native.kernels.winograd import (
 )
 from relight.native.llvm.target import Target
 from relight.native.regions.constants import digest, fact
+from relight.native.regions.operands import is_packable
 from relight.native.regions.planning.epilogues import Epilogue, plain
 from relight.native.regions.planning.formulas import stride_words
 from relight.native.regions.planning.packing import Transform, Weights, may_be_whole, pack
 from relight.native.regions.planning.steps import Step
 from relight.native.regions.planning.tiling import panel_vectors, product_step
 from relight.native.regions.trace import Constant, Contract, Depthwise, Node, Operand
-from relight.native.shapes.symbolic import substituted
 from relight.tensor.core import Array
-from relight.tensor.sizes import actual, hint, is_one, is_symbolic, is_zero, same
+from relight.tensor.sizes import actual, hint, is_one, is_zero, same
 
 # With fewer channels the transforms cost what is saved, and with fewer tiles, the larger weights.
 _LEAST_CHANNELS, _LEAST_FILTERS, _LEAST_TILES = 16, 512, 12
@@ -42,7 +42,7 @@ def suits(product: Contract, target: Target) -> bool:
     channels, least = right.sizes[-2:], max(_LEAST_CHANNELS, target.lanes(product.dtype))
     return (
         isinstance(right.node, Constant)
-        and not is_symbolic(*channels)
+        and is_packable(right, len(product.sizes) - 1)
         and min(channels) >= least
         and channels[0] * channels[1] >= _LEAST_FILTERS
         and same((left.sizes[1], *left.sizes[4:6]), (1, 3, 3))
@@ -60,10 +60,7 @@ def suits(product: Contract, target: Target) -> bool:
 
 def _filters(right: Operand) -> Operand:
     """`[1, 3, 3, inputs, outputs]`."""
-    filters: Operand = substituted(
-        right.viewed((1, *right.sizes[4:]), (0, *right.strides[4:])), int
-    )
-    return filters
+    return right.viewed((1, *right.sizes[4:]), (0, *right.strides[4:]))
 
 
 def _tap_bounds(taps: Array) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from relight.native.kernels.abi import CACHE_LINE
 from relight.native.regions.constants import magnitudes
-from relight.native.regions.operands import broadcast, constant, without_repeats
+from relight.native.regions.operands import broadcast, constant, is_packable, without_repeats
 from relight.native.regions.trace import Assemble, Constant, Contract, Depthwise, Layout, Operand
 from relight.tensor.budget import current_budget
 from relight.tensor.layout import (
@@ -67,7 +67,7 @@ def _contract(
 ) -> Operand:
     left, right, bias = operands
     # Constant weights are packed later, in whatever order suits the left operand.
-    if not isinstance(right.node, Constant):
+    if not is_packable(right, len(bias.sizes) - 1):
         right = _with_consecutive_columns(tracer, right)
     return tracer.add(kind(name, strides, left, right, _with_consecutive_columns(tracer, bias)))
 

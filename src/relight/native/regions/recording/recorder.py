@@ -157,6 +157,8 @@ class Recorder:
                 ]
             case kinds.GET_ATTR:
                 return [self._get(inputs[0], structure.slot_of(node))]
+            case kinds.IF if type(inputs[0]) is varying_numbers.Chosen:
+                return [inputs[0].value]
             case kinds.IF:
                 return self._block(node.blocks[not self._known(inputs[0])], (), values, name)
             case kinds.CALL_METHOD | kinds.CALL_FUNCTION:
@@ -284,6 +286,8 @@ class Recorder:
         is_identity = node.kind in ("aten::__is__", "aten::__isnot__")
         if is_identity and self._is_identity_settled(*inputs):
             return (inputs[0] is inputs[1]) == (node.kind == "aten::__is__")
+        if chosen := varying_numbers.choice(node, inputs):
+            return chosen
         if is_symbolic(*inputs):
             if (result := size_operators.on_ints(schema.name, inputs)) is not None:
                 return result

@@ -7,8 +7,10 @@ used as a size is a symbol instead: see `size_operators`.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from relight.ir import kinds
+from relight.ir.graph import Node
 from relight.native.regions.recording import python_numbers
 from relight.native.regions.recording.python_numbers import Conditions, dtype_of
 from relight.native.regions.recording.size_operators import COMPARISONS
@@ -23,7 +25,8 @@ from relight.tensor.dtypes import BOOL, FLOAT64, INT64, WIDEST, DType
 from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full
-from relight.tensor.promotion import as_tensor, cast, duplicate
+from relight.tensor.promotion import as_tensor, cast, duplicate, size_as
+from relight.tensor.sizes import least, most
 from relight.types import structural as types
 from relight.types.schema import Schema
 from relight.values.objects import CPU
@@ -55,6 +58,11 @@ _LOGIC = {
     "aten::__and__": p.bitwise_and,
     "aten::__or__": p.bitwise_or,
     "aten::__xor__": p.bitwise_xor,
+}
+_ORDERS = {
+    f"{space}::{name}": name[0] == "g"
+    for space in ("aten", "py")
+    for name in ("lt", "le", "gt", "ge")
 }
 _BY_POSITIVE_INT = {"aten::floordiv": p.floor_divide, "aten::remainder": p.remainder}
 _CONVERSIONS = ("aten::Int", "aten::Float", "aten::Bool", "aten::item")
@@ -94,6 +102,35 @@ def with_sizes_as_numbers(operator: Operator, args: Sequence[Any]) -> list[Any]:
         else arg
         for n, arg in enumerate(args)
     ]
+
+
+class Chosen(NamedTuple):
+    """Stands for the condition of an `if` whose result is already known."""
+
+    value: Any
+
+
+def choice(comparison: Node, args: Sequence[Any]) -> Chosen | None:
+    """The result of `a if a > b else b` and its like, where ints change: `max`, with no guard.
+
+    That is also how `min` and `max` are compiled from source.
+    """
+    is_greater = _ORDERS.get(comparison.kind)
+    if is_greater is None or len(comparison.output.uses) != 1 or {*map(type, args)} == {int}:
+        return None
+    branch = comparison.output.uses[0][0]
+    if not (isinstance(branch, Node) and branch.kind == kinds.IF and len(branch.outputs) == 1):
+        return None
+    results, operands = [block.returns[0] for block in branch.blocks], [*comparison.inputs]
+    if any(block.nodes for block in branch.blocks) or results not in (operands, operands[::-1]):
+        return None
+    if not all(a.dtype is INT64 if type(a) is Number else type(a) in (int, Symbolic) for a in args):
+        return None
+    is_most = is_greater == (results == operands)
+    if Number not in map(type, args):
+        return Chosen((most if is_most else least)(*args))
+    numbers = (arg if type(arg) is Number else size_as(arg, INT64) for arg in args)
+    return Chosen(_number((p.maximum if is_most else p.minimum)(*numbers)))
 
 
 def compute(schema: Schema, args: Sequence[Any], conditions: Conditions) -> Tensor | None:
