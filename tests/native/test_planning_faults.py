@@ -11,7 +11,7 @@ from support.engines import finish_compiling, load, saved
 from support.values import floats
 
 from relight.native import heat
-from relight.native.host import unit
+from relight.native.host import program
 from relight.native.llvm import jit
 from relight.native.regions import history, plan
 from relight.native.regions.planning.instances import Instances
@@ -72,19 +72,21 @@ def test_python_answers_after_a_fault_at_new_sizes(internal_faults):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("stage", [(unit, "draft"), (unit, "Unit"), (unit.Unit, "finish")])
+@pytest.mark.parametrize(
+    "stage", [(program, "draft"), (program.Draft, "request"), (program.Draft, "executable")]
+)
 def test_python_answers_after_a_fault_in_scalar_code(stage, fault, internal_faults):
     module = load(SUMMED)
     with mock.patch.object(*stage, side_effect=fault("oh")) as broken:
         assert [module(1000) for _ in range(20)] == [499500] * 20
         # Once for the function, and once for its loop.
         assert broken.call_count == 2
-    assert "scalar code" in module.explain(1000).fallbacks[0]
+    assert "host program" in module.explain(1000).fallbacks[0]
     internal_faults.clear()
 
 
 @pytest.mark.parametrize("raised", [KeyboardInterrupt, TimeoutError, MemoryError])
-@pytest.mark.parametrize("stage", [*STAGES.values(), (Recorder, "_operator"), (unit, "draft")])
+@pytest.mark.parametrize("stage", [*STAGES.values(), (Recorder, "_operator"), (program, "draft")])
 def test_a_signal_handler_s_exception_is_no_fault(stage, raised):
     def handler(number, frame):
         raise raised

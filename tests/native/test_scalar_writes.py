@@ -1,7 +1,9 @@
-"""Scalar code stores only what its program stores, and copies little more than it touches."""
+"""Host code stores only what its program stores, and copies little more than it touches."""
 
+import contextlib
 import copy
-import signal
+import threading
+import time
 import tracemalloc
 from typing import NamedTuple
 
@@ -12,12 +14,9 @@ from support.engines import load, no_fallback
 from support.optional_torch import torch
 
 import relight
-from relight.native.host import sites
-from relight.tensor import budget
+from relight.native.host import long_lists
 
 LONG = 200_000
-# Enough for the code to stop and ask Python whether it may go on.
-TRIPS_PAST_A_POLL = 20_000_000
 
 
 def native(function):
@@ -33,73 +32,67 @@ def peak_of(action):
         tracemalloc.stop()
 
 
-@pytest.fixture
-def meanwhile(monkeypatch):
-    """Runs an action once, in the middle of a native loop, as another thread might."""
+@contextlib.contextmanager
+def meanwhile(action):
+    """Gives two flags. Once a loop sets the first, a thread runs the action and sets the second."""
+    flags = np.zeros(2, np.int64)
 
-    def arrange(action):
-        pending = [action]
-        monkeypatch.setattr(budget, "spend", lambda size=0: pending and pending.pop()())
-        return pending
+    def other_thread():
+        while not flags[0]:
+            time.sleep(0.001)
+        action()
 
-    return arrange
+    thread = threading.Thread(target=lambda: (other_thread(), flags.fill(1)), daemon=True)
+    thread.start()
+    yield flags
+    thread.join()
 
 
-def mark_then_spin(marks: list[int], rows: list[list[float]], more: int, n: int) -> int:
+def mark_then_wait(marks: list[int], rows: list[list[float]], more: int, flags: torch.Tensor):
     marks[0] += 1
     rows[0][1] = 2.5
     for i in range(more):
         marks.append(i)
-    state = 1
-    for _ in range(n):
-        state = state * 3 % 1009
-    return state
+    flags[0] = 1
+    while not flags[1]:
+        pass
 
 
-def test_what_another_party_stores_to_a_list_is_kept(meanwhile):
-    script, marks, rows = native(mark_then_spin), [0, 0], [[0.0, 0.0], [0.0]]
-    script([0], [[0.0, 0.0]], 0, 1)
+def test_what_another_party_stores_to_a_list_is_kept():
+    script, marks, rows = native(mark_then_wait), [0, 0], [[0.0, 0.0], [0.0]]
+    script([0], [[0.0, 0.0]], 0, np.ones(2, np.int64))
 
     def others():
         marks[1], rows[0][0], rows[1] = 7, 1.5, [4.0]
         marks.append(8)
 
-    pending = meanwhile(others)
-    with no_fallback():
-        script(marks, rows, 0, TRIPS_PAST_A_POLL)
-    assert not pending and (marks, rows) == ([1, 7, 8], [[1.5, 2.5], [4.0]])
+    with meanwhile(others) as flags, no_fallback():
+        script(marks, rows, 0, flags)
+    assert (marks, rows) == ([1, 7, 8], [[1.5, 2.5], [4.0]])
 
 
-def test_what_two_parties_append_is_kept(meanwhile):
-    script, marks = native(mark_then_spin), [0]
-    script([0], [[0.0, 0.0]], 0, 1)
-    meanwhile(lambda: marks.append(8))
-    script(marks, [[0.0, 0.0]], 2, TRIPS_PAST_A_POLL)
-    assert marks == [1, 8, 0, 1]
+def test_what_two_parties_append_is_kept():
+    script, marks = native(mark_then_wait), [0]
+    script([0], [[0.0, 0.0]], 0, np.ones(2, np.int64))
+    with meanwhile(lambda: marks.append(8)) as flags:
+        script(marks, [[0.0, 0.0]], 2, flags)
+    assert marks[0] == 1 and sorted(marks[1:]) == [0, 1, 8]
 
 
-def test_giving_up_takes_back_only_its_own_stores(meanwhile):
-    source = """def f(x, bytes, n: int, last: int):
+def test_what_was_stored_before_an_error_stays_beside_another_partys_stores():
+    source = """def f(x, bytes, flags, last: int):
   for i in range(0, len(x), 2):
     x[i] += 1
     bytes[i * 8 + 7] += 1
-  for i in range(n):
-    x[0] += 0
+  flags[0] = 1
+  while int(flags[1]) == 0:
+    pass
   x[last] += 0
   return 0"""
     module, x = load(source), np.zeros(3000, "<i8")
-    module(x[:2].copy(), np.zeros(16, np.uint8), 1, 0)
-
-    def others_then_stop():
-        x[1::2] = 5
-        signal.default_int_handler(signal.SIGINT, None)
-
-    meanwhile(others_then_stop)
-    with pytest.raises(KeyboardInterrupt):
-        module(x, x.view(np.uint8), TRIPS_PAST_A_POLL, 0)
-    assert x.tolist() == [0, 5] * 1500
-    with pytest.raises(IndexError):
-        module(x, x.view(np.uint8), 1, 3000)
+    module(x[:2].copy(), np.zeros(16, np.uint8), np.ones(2, np.int64), 0)
+    with meanwhile(lambda: x[1::2].fill(5)) as flags, pytest.raises(IndexError):
+        module(x, x.view(np.uint8), flags, 3000)
     assert x.tolist() == [1 + (1 << 56), 5] * 1500
 
 
@@ -160,17 +153,19 @@ def test_a_short_loop_over_a_long_list_copies_none_of_it(function):
     script([*range(20)], keys)
     assert script(ours, keys) == function(theirs, keys)
     if function is not rearrange:  # The caller's named tuples come by way of the boundary's checks.
-        with no_fallback():
-            assert peak_of(lambda: script(ours, keys)) < 50_000
+        # The first call's time went on compiling its Python, and may have earned it a native call.
+        assert min(peak_of(lambda: script(ours, keys)) for _ in range(20)) < 50_000
+        for _ in range(19):
+            function(theirs, keys)
         function(theirs, keys)
     assert ours == theirs
 
 
 @pytest.mark.parametrize("function", [count, log, rearrange])
-def test_a_long_loop_starts_again_from_the_lists_as_they_were(function):
+def test_a_long_loop_over_a_long_list_may_change_engines(function):
     script, ours, theirs = native(function), [*range(20_000)], [*range(20_000)]
     keys = [key * 7 % 1000 for key in range(3000)]
-    with no_fallback():
+    for _ in range(4):
         assert script(ours, keys) == function(theirs, keys)
     assert ours == theirs
 
@@ -203,6 +198,29 @@ def test_long_attributes_and_the_callers_copies():
     ours, keys = load(theirs), [1, 2, 1]
     for given in (keys, keys, keys * 1000):
         assert_same(ours(given), theirs(copy.copy(given)))
-    assert keys == [1, 2, 1] and sites._MOST_UNBOXED < 300 * 300
+    assert keys == [1, 2, 1] and long_lists.MOST_ITEMS < 300 * 300
     assert_same(ours.hits, theirs.hits.numpy())
-    assert peak_of(lambda: ours(keys)) < 150_000
+    assert min(peak_of(lambda: ours(keys)) for _ in range(20)) < 150_000
+
+
+def test_a_large_attribute_that_calls_borrow_can_still_be_changed():
+    class Tally(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.counts, self.names = [0] * 1000, ["a"] * 1000
+
+        def forward(self, keys: list[int]):
+            counts, total = self.counts, 0
+            for key in keys:
+                if key > 0:
+                    self.counts[key] += 1
+                    self.names[key] = "bb"
+                total += counts[abs(key)] + len(self.names[abs(key)])
+            return total
+
+    theirs = torch.jit.script(Tally())
+    ours = load(theirs)
+    for keys in ([-1], [-1], [-2], [3, -3, 3], [-3], [-3], [3, 4]):
+        with no_fallback():
+            assert ours(keys) == theirs(keys)
+    assert (ours.counts, ours.names) == (list(theirs.counts), list(theirs.names))

@@ -126,7 +126,7 @@ def test_a_constant_power_is_still_the_c_librarys():
             return [(x ** 2, x ** 0.5, x ** -1, 2 ** x, 10 ** x) for x in xs]
     """)
     rng = random.Random(0)
-    agrees(function, [([rng.uniform(0.1, 9) for _ in range(20_000)],)])
+    agrees(function, [([rng.uniform(0.1, 9) for _ in range(5000)],) for _ in range(4)])
 
 
 @pytest.mark.parametrize("body", ["a << b", "a >> b", "a & b, a | b, a ^ b, ~int(a)"])

@@ -37,7 +37,7 @@ class OsrHook(Protocol):
     def __call__(self, *inputs: Any) -> tuple[Any] | None: ...
 
 
-FindOsrHook = Callable[[Node], OsrHook]
+FindOsrHook = Callable[[Function, Node], OsrHook]
 
 
 def generate(
@@ -189,11 +189,11 @@ class _Generator:
         with writer.suite(f"for {index} in range({most_trips}):"):
             writer.line(f"if not {state[0]}: break")
             if self._find_osr_hook:
-                osr_hook = self._find_osr_hook(node)
+                osr_hook = self._find_osr_hook(self._function, node)
                 offer = writer.call(
                     osr_hook, index, most_trips, *state, *self._read(osr_hook.reads)
                 )
-                self._mark(node)
+                # This line has no place in the call stack, since the hook's errors have their own.
                 with writer.suite(f"if not {index} & ({index} - 1) and (taken := {offer}):"):
                     writer.line(f"{tuple_display(carried)} = taken[0]")
                     writer.line("break")

@@ -53,7 +53,7 @@ MOST_ARENA_BYTES = 256 << 20
 
 
 def _import_compilers() -> Iterator[None]:
-    importlib.import_module("relight.native.host.unit")
+    importlib.import_module("relight.native.host.program")
     importlib.import_module("relight.native.regions.plan")
     yield
     from relight.native.llvm.jit import open_llvm
@@ -91,7 +91,7 @@ class Dispatcher:
         # The entries of plans and of scalar code, newest first. Callers may keep this list.
         self.entries: list[Entry] = []
         self.history = History()
-        self.scalar = FunctionSite(function)
+        self.scalar = FunctionSite(function, engine.driving, engine.shares_arguments)
         self.heats = HeatTable(self.history)
         self._engine = engine
         self._plans: dict[Entry, Plan] = {}
@@ -125,7 +125,7 @@ class Dispatcher:
 
     def clear(self) -> None:
         """Lets go of its plans and its code."""
-        for held in (self.entries, self._plans, self._pending, self._verdicts):
+        for held in (self.entries, self._plans, self._pending, self._verdicts, self.scalar.units):
             held.clear()
 
     def call(self, args: tuple[Any, ...], is_callee: bool = False) -> Any:
@@ -208,11 +208,11 @@ class Dispatcher:
         return result
 
     def _adopt_scalar_code(self, args: tuple[Any, ...], waits: bool) -> bool:
-        unit = self.scalar.compile((*self._leading, *args), waits)
+        unit = self.scalar.compile((*self._leading, *args), waits, self.receiver)
         if unit:
-            shares = self._engine.shares_arguments
-            entry = self.scalar.entry(unit, self._receiver, shares)
-            self.entries.insert(0, self._locked(entry, self.may_write))
+            unit.site.protect(self._engine.locks, self.may_write)
+            interpret = functools.partial(self._run, self._engine.driving, is_callee=False)
+            self.entries.insert(0, self.scalar.entry(unit, lambda: self._leading, interpret))
         return unit is not None
 
     def _locked(self, entry: Entry, may_write: MayWrite) -> Entry:
@@ -303,9 +303,9 @@ class Engine:
     def is_eager(self) -> bool:
         return self.mode == "native" or EAGER.get()
 
-    def _loop_site(self, loop: Node) -> LoopSite:
+    def _loop_site(self, function: Function, loop: Node) -> LoopSite:
         if loop not in self._loop_sites:
-            self._loop_sites[loop] = LoopSite(loop, self.is_eager)
+            self._loop_sites[loop] = LoopSite(function, loop, self.driving, self.is_eager)
         return self._loop_sites[loop]
 
     def dispatcher(self, function: Function, receiver: Object | None) -> Dispatcher:

@@ -37,6 +37,7 @@ class Declared(Struct):
 
     # A bit for the tag of each kind of value that a caller may pass with no conversion.
     tags: int
+    # Whether it holds tensors, or anything else that has another class for a caller.
     has_tensors: int
     # Of a list.
     item_tag: int
@@ -64,6 +65,11 @@ UNKNOWN_ADDRESS = np.array([UNKNOWN], np.int64)
 SLOT_TYPES: dict[int, Array] = {}
 
 
+def _is_callers_own(type_: Type) -> bool:
+    """Whether a caller can take its values as they are, apart from what they hold."""
+    return type_ in _ATOM_TAGS or type(type_) in (*_CONTAINER_TAGS, TupleType, VarTupleType)
+
+
 def declare(type_: Type) -> int:
     """The address of its `Declared`."""
     choices = types.alternatives(type_)
@@ -71,7 +77,7 @@ def declare(type_: Type) -> int:
     compounds = [each for each in choices if isinstance(each, types.Compound)]
     item_tag, item, key, length = MIXED, UNKNOWN, UNKNOWN, ANY_LENGTH
     parts: list[int] = []
-    has_tensors = Tag.TENSOR in tags
+    has_tensors = Tag.TENSOR in tags or not all(map(_is_callers_own, choices))
     if len(compounds) == 1:
         (compound,) = compounds
         parts = [declare(part) for part in compound.parts]

@@ -50,6 +50,7 @@ from relight.native.routines.language import (
 from relight.native.runtime.c_library import free, memcpy
 from relight.native.runtime.collector import free_all, make_lasting
 from relight.native.runtime.dicts import reset
+from relight.native.runtime.lists import append_run
 from relight.native.runtime.making import cell_of, list_item, new_dict, new_list
 from relight.native.runtime.memory import class_size, free_spare, give_back
 from relight.native.runtime.values import MIXED, Block, Cell, Dict, Entry, List, Mark, Tag, Tuple
@@ -219,6 +220,17 @@ def thaw(call: Call, header: Block) -> None:
     else:
         convert(Dict, header).entries = null(Pointer[Entry])
         reset(call, convert(Dict, header))
+
+
+@routine(declines=True)
+def own_items(call: Call, header: List) -> None:
+    """Gives a borrowed list a copy of its items."""
+    copy = new_list(call, header.item_tag, 0)
+    append_run(call, copy, cell_of(header), 0, header.length, 1)
+    thaw(call, header)
+    header.words, header.tags = copy.words, copy.tags
+    header.length, header.capacity = copy.length, copy.capacity
+    copy.words, copy.length, copy.capacity = null(Pointer[int]), 0, 0
 
 
 @routine

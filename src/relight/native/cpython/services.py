@@ -32,7 +32,7 @@ from relight.native.cpython.calls import (
 from relight.native.cpython.declared import SLOT_TYPES, Declared, declare_slots, part_of
 from relight.native.cpython.exporting import export_value
 from relight.native.cpython.importing import import_value
-from relight.native.cpython.lasting import COPIES, copies_in, import_kept, is_large
+from relight.native.cpython.lasting import COPIES, copies_in, import_kept, is_large, own_items
 from relight.native.cpython.objects import (
     PyArray,
     PyInstance,
@@ -70,7 +70,7 @@ from relight.native.routines.language import (
     routine,
 )
 from relight.native.runtime.context import Context, Setting, Site, Status, Variant
-from relight.native.runtime.values import Block, Cell, Mark, Object, Tag
+from relight.native.runtime.values import Block, Cell, List, Mark, Object, Tag
 from relight.native.state_lock import HELD
 from relight.tensor import budget, core
 from relight.tensor.dtypes import default_float
@@ -336,6 +336,16 @@ def _fetch_constant(context: Context, variant: Variant, index: int, result: Poin
 
 
 @routine
+def _own(context: Context, items: List) -> int:
+    try:
+        own_items(convert(Call, context), items)
+    except Decline:
+        hold_gil(convert(Call, context))
+        return fail(convert(Call, context))
+    return Status.DONE
+
+
+@routine
 def _may_assign(context: Context, owner: Object, slot: int) -> bool:
     call, origin = convert(Call, context), origin_of(owner)
     if origin.extra and unwatched_slots(origin, owner.length)[slot]:
@@ -470,6 +480,6 @@ def supply(call: Call) -> None:
     call.on_miss, call.on_unwind = _on_miss, _on_unwind
     call.fetch, call.fetch_constant, call.may_assign = _fetch, _fetch_constant, _may_assign
     call.setting, call.before_sweep = _setting_service, _before_sweep
-    call.poll, call.room = _poll, _room_service
+    call.poll, call.room, call.own = _poll, _room_service, _own
     call.share, call.call_back = _share, _call_back
     call.lend_generator, call.return_generator = _lend_generator, _return_generator

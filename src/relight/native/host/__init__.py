@@ -1,8 +1,9 @@
-"""Compiles loops over numbers, lists, tuples and single tensor elements straight to machine code.
+"""Compiles a graph to a host program: machine code for its control flow, numbers and containers.
 
-The code has no effect until it finishes. Wherever the program would raise, it gives up instead,
-and the Python engine runs the same loop and raises properly.
+A node that has no native code, or whose native code declines, calls a site, where the Python engine
+runs that one node. So any graph compiles, and nothing is ever undone.
 
-Start at `sites`, where scalar code takes over from Python. A `unit` is one compiled piece, which
-`compiler` emits. `values` says how values are held, and `boxing` converts them to and from Python.
+Start at `program`, which makes an `Executable` of a function. `compiler` emits control flow and
+calls, and `native_nodes` the other nodes. `values` says how values are held meanwhile, and `cells`
+converts them to and from the runtime's. `sites` is where a host program takes over from Python.
 """

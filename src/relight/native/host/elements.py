@@ -1,4 +1,4 @@
-"""Single tensor elements in scalar code.
+"""Single tensor elements in host code.
 
 Indexing is done here. Arithmetic on 0-d tensors runs the ordinary operators under a tracer that
 emits each primitive for one element, so promotion and rounding are theirs. An element is a vector
@@ -13,20 +13,27 @@ from collections.abc import Sequence
 from typing import Any
 
 from relight.errors import Error, raise_if_from_handler
-from relight.native.host import number_operators, undo
-from relight.native.host.list_operators import forward_bounds
-from relight.native.host.lists import Lists
-from relight.native.host.values import NotScalarError, number
-from relight.native.kernels import scalars
-from relight.native.kernels.abi import (
-    NATIVE_DTYPES,
-    from_stored,
-    register_type,
-    stored_type,
-    to_stored,
+from relight.native.host import number_operators
+from relight.native.host.emitter import Emitter, read
+from relight.native.host.lists import Lists, position
+from relight.native.host.operations import Operation
+from relight.native.host.samples import Prologue
+from relight.native.host.values import (
+    Boxed,
+    Constant,
+    Items,
+    NoNativeCodeError,
+    number,
+    of_constant,
 )
-from relight.native.llvm.builder import F64, I1, I8, I64, AliasSet, Function, Val, Variable
+from relight.native.host.views import Element, SpecialisationError, View, scalar_view
+from relight.native.kernels import scalars
+from relight.native.kernels.abi import NATIVE_DTYPES, register_type
+from relight.native.llvm.builder import F64, I1, I64, Val
+from relight.native.runtime import values as blocks
+from relight.native.runtime.values import Tag
 from relight.ops.registry.custom import RESERVED_NAMESPACES
+from relight.ops.registry.matching import operator_of
 from relight.ops.registry.table import Operator
 from relight.tensor import dtypes
 from relight.tensor.core import Array, Number, Storage, Tensor
@@ -36,110 +43,115 @@ from relight.tensor.primitives import movement
 from relight.tensor.primitives.pointwise import Pointwise
 from relight.tensor.updates import Update
 from relight.types import structural as types
+from relight.types.python import Size
 from relight.values.objects import CPU, Device
-
-# The identity of a 0-d tensor: an input's number, this for a view into an input, or below it.
-VIEW_IDENTITY = -1
 
 _NUMBER_DTYPES = {I1: BOOL, I64: INT64, F64: FLOAT64}
 _READS = ("item", "Int", "Float", "Bool", "FloatImplicit", "ScalarImplicit", "IntImplicit")
 
-
-class View(Storage):
-    """All or part of an input tensor. Each of `dims` is a size and a stride in bytes."""
-
-    is_conjugate = False
-
-    def __init__(
-        self,
-        dtype: DType,
-        source: int,
-        address: Val,
-        dims: Sequence[tuple[Val, Val]],
-        identity: int,
-    ) -> None:
-        self.dtype = dtype
-        self.source = source
-        self.address = address
-        self.dims = dims
-        self.identity = address.function.constant(I64, identity)
-        self.is_whole = identity != VIEW_IDENTITY
-
-    def get(self) -> Val:
-        value = self.address.load(stored_type(self.dtype, 1), AliasSet.TENSORS)
-        return from_stored(value, self.dtype)
-
-    def set(self, value: Val) -> None:
-        self.address.store(to_stored(value, self.dtype), AliasSet.TENSORS)
+Known = View | Element
 
 
-class Cell(Storage):
-    """A 0-d tensor that the code has computed."""
-
-    dims: Sequence[tuple[Val, Val]] = ()
-    is_conjugate = False
-
-    def __init__(self, dtype: DType, value: Val, identity: Val) -> None:
-        self.dtype = dtype
-        self.identity = identity
-        self._variable: Variable = value.function.variable(value)
-        self.get, self.set = self._variable.get, self._variable.set
-
-
-Element = View | Cell
+def _bound(given: Any, size: Val, lowest: Val, missing: Val) -> Val:
+    """Where a slice with a positive step starts or stops."""
+    if given is None:
+        return missing
+    index = given.word if isinstance(given, Boxed) else number(size.function, given)
+    found = (
+        (index < 0).select(index + size, index).intrinsic("smax", lowest).intrinsic("smin", size)
+    )
+    return given.has_tag(Tag.INT).select(found, missing) if isinstance(given, Boxed) else found
 
 
 class Elements:
     """Also the tracer under which operators run."""
 
-    def __init__(self, function: Function, lists: Lists) -> None:
-        self._function = function
-        self._lists = lists
-        self._last_identity = function.variable(function.constant(I64, VIEW_IDENTITY))
-        self.written: set[Element] = set()
+    def __init__(self, emitter: Emitter, lists: Lists, prologue: Prologue) -> None:
+        self._emitter, self._function = emitter, emitter.function
+        self._lists, self._prologue = lists, prologue
+        # The places of computed elements count down from here, so that none is an address.
+        self._last_place = self._function.variable(self._function.word(0))
+        self._written: set[Known] = set()
         # Those that control flow passed on by value, which is right only if they never change.
-        self.copied: set[Element] = set()
+        self.copied: set[Known] = set()
+        # Whether something other than this code may write to a tensor.
+        self.has_other_writes = False
 
     def check_copies(self) -> None:
-        def has_view(elements: set[Element]) -> bool:
+        def has_view(elements: set[Known]) -> bool:
             return any(isinstance(element, View) for element in elements)
 
-        if self.written & self.copied or (has_view(self.written) and has_view(self.copied)):
-            raise NotScalarError("it writes to a 0-d tensor that a branch or a loop chooses")
+        writes_memory = self.has_other_writes or has_view(self._written)
+        if self._written & self.copied or (writes_memory and has_view(self.copied)):
+            raise SpecialisationError
 
-    def _cell(self, dtype: DType, value: Val) -> Cell:
-        identity = self._last_identity.get() - 1
-        self._last_identity.set(identity)
-        return Cell(dtype, value, identity)
+    def known(self, value: Any) -> Any:
+        """`value` as this code takes it: with views for tensors, and with plain constants."""
+        if isinstance(value, Constant) and isinstance(value.value, Tensor):
+            origin = self._prologue.fetch(value.value, value.type)[1]
+            assert origin
+            return self._prologue.view(origin)
+        if isinstance(value, Boxed) and value.origin and isinstance(value.origin.sample, Tensor):
+            return self._prologue.view(value.origin)
+        if isinstance(value, Items):
+            return tuple(map(self.known, value))
+        return value.value if isinstance(value, Constant) else value
 
-    def _from_number(self, value: Any, dtype: DType | None = None) -> Cell:
+    def computed(self, dtype: DType, value: Val) -> Element:
+        place = self._last_place.get() - 1
+        self._last_place.set(place)
+        return Element(dtype, value, self._function.null, place)
+
+    def content(self, boxed: Boxed, dtype: DType) -> Val:
+        """The element of a 0-d tensor that Python has given."""
+        self._emitter.refuse_if(boxed.lacks_tag(Tag.TENSOR))
+        found_dtype, rank = (read(boxed.address, blocks.Tensor, n) for n in ("dtype", "rank"))
+        self._emitter.refuse_if(found_dtype.differs(dtype.code) | rank.differs(0))
+        return scalar_view(boxed.address, dtype).get()
+
+    def emit(self, operation: Operation, args: Sequence[Any]) -> Any:
+        known = [self.known(arg) for arg in args]
+        if operation.name == "aten::size+py::Size" and isinstance(known[0], Known):
+            return Items((size for size, _ in known[0].dims), Size)
+        if len(operation.nodes) > 1:
+            raise NoNativeCodeError
+        result = self._compute(operator_of(operation.last), known)
+        for arg, view in zip(args, known):
+            if result is view and isinstance(view, View):
+                return arg
+        return of_constant(result) if isinstance(result, (DType, Device)) else result
+
+    def _from_number(self, value: Any, dtype: DType | None = None) -> Element:
         value = number(self._function, value)
         own = _NUMBER_DTYPES[value.type]
         dtype = dtype or own
         if dtype not in NATIVE_DTYPES:
-            raise NotScalarError(f"it makes a {dtype} tensor of a {own} number")
+            raise NoNativeCodeError
         converted = scalars.convert(value.splat(1), own, dtype)
-        if dtype.category is Category.INTEGER:
+        if dtype.category is Category.INTEGER and dtype is not own:
             # Only the Python engine knows if a number that does not fit is cut, wraps or raises.
-            self._lists.give_up_if(scalars.convert(converted, dtype, own).lane(0).differs(value))
-        return self._cell(dtype, converted)
+            restored = scalars.convert(converted, dtype, own).lane(0)
+            self._emitter.exits.decline_if(restored.differs(value))
+        return self.computed(dtype, converted)
 
-    def to_number(self, element: Element) -> Val:
+    def to_number(self, element: Known) -> Val:
         return scalars.convert(element.get(), element.dtype, WIDEST[element.dtype.category]).lane(0)
 
-    def compute(self, operator: Operator, args: Sequence[Any]) -> Any:
+    def _compute(self, operator: Operator, args: Sequence[Any]) -> Any:
         schema, first = operator.schema, args[0] if args else None
         namespace, _, name = schema.name.partition("::")
         if namespace not in RESERVED_NAMESPACES:
-            raise NotScalarError(f"`{schema.name}` is Python code")
-        is_tensor = isinstance(first, (View, Cell))
+            raise NoNativeCodeError
+        is_tensor = isinstance(first, Known)
         if is_tensor and (found := self._inspect(schema.full_name, *args)) is not None:
             return found
         if isinstance(first, View) and name in ("tensor_getitem", "tensor_setitem"):
             part = self._indexed(first, args[1])
             return self._assign(part, args[2]) if args[2:] else part
         if any(isinstance(arg, View) and arg.dims for arg in args):
-            raise NotScalarError(f"`{schema.name}` works on whole tensors")
+            raise NoNativeCodeError
+        if any(isinstance(arg, Boxed) for arg in args):
+            raise NoNativeCodeError
         if is_tensor and name in _READS:
             return self._read(name, *args)
         if schema.name == "py::tensor":
@@ -157,49 +169,45 @@ class Elements:
             if own.is_floating:  # `aten::tensor` rounds it, whatever the dtype.
                 value = self.to_number(self._from_number(value, own))
             return self._from_number(value, dtypes.from_code(args[1], own))
-        if (
-            name in ("fill_", "copy_")
-            and isinstance(first, (View, Cell))
-            and isinstance(args[1], Val)
-        ):
+        if name in ("fill_", "copy_") and isinstance(first, Known) and isinstance(args[1], Val):
             self._store(first, self._from_number(args[1], first.dtype).get())
             return first
         return self._run(operator, args)
 
-    def _from_data(self, data: Any, code: Any, device: Any) -> Cell:
+    def _from_data(self, data: Any, code: Any, device: Any) -> Element:
         if isinstance(code, Val) or device not in (None, CPU):
-            raise NotScalarError("it makes a tensor whose dtype or device is not constant")
+            raise NoNativeCodeError
         own = _NUMBER_DTYPES[number(self._function, data).type]
         return self._from_number(data, dtypes.from_code(code, own.category))
 
     def _select(self, tensor: View, dim: int, index: Any) -> View:
         size, stride = tensor.dims[dim]
-        address = tensor.address.at(I8, self._lists.position(size, index) * stride)
         others = [each for d, each in enumerate(tensor.dims) if d != dim % len(tensor.dims)]
-        return View(tensor.dtype, tensor.source, address, others, VIEW_IDENTITY)
+        return tensor.part(position(self._emitter.exits, size, index) * stride, others)
 
     def _slice(self, tensor: View, dim: int, start: Any, end: Any, step: int) -> View:
         dims = list(tensor.dims)
         size, stride = dims[dim]
-        first, stop = forward_bounds(size, start, end)
-        dims[dim] = (stop - first + (step - 1)) / step, stride * step
-        address = tensor.address.at(I8, first * stride)
-        return View(tensor.dtype, tensor.source, address, dims, VIEW_IDENTITY)
+        first = _bound(start, size, size.like(0), size.like(0))
+        count = (_bound(end, size, first, size) - first + (step - 1)) / step
+        dims[dim] = count, stride * step
+        # An empty view has to lie within its storage too.
+        return tensor.part(count.equals(0).select(size.like(0), first * stride), dims)
 
     def _indexed(self, tensor: View, key: Any) -> View:
         """For a key of ints, and of 0-d tensors that stand for ints."""
         for entry in key if type(key) is tuple and key else [key]:
-            if isinstance(entry, (View, Cell)) and not entry.dims and entry.dtype is not UINT8:
+            if isinstance(entry, Known) and not entry.dims and entry.dtype is not UINT8:
                 entry = self.to_number(entry)
             if number(self._function, entry).type != I64 or not tensor.dims:
-                raise NotScalarError("it indexes a tensor by more than an int for each dimension")
+                raise NoNativeCodeError
             tensor = self._select(tensor, 0, entry)
         return tensor
 
     def _assign(self, target: View, value: Any) -> None:
-        is_tensor = isinstance(value, (View, Cell))
+        is_tensor = isinstance(value, Known)
         if target.dims or (is_tensor and value.dims):
-            raise NotScalarError("it assigns to more than one element at once")
+            raise NoNativeCodeError
         source = value if is_tensor else self._from_number(value, target.dtype)
         self._store(target, scalars.convert(source.get(), source.dtype, target.dtype))
 
@@ -231,31 +239,31 @@ class Elements:
                 return CPU
         return None
 
-    def _read(self, name: str, element: Element) -> Val | None:
+    def _read(self, name: str, element: Known) -> Val | None:
         value = self.to_number(element)
         if name == "IntImplicit" and element.dtype.category is not Category.INTEGER:
-            raise NotScalarError(f"it takes a {element.dtype} tensor for an int")
+            raise NoNativeCodeError
         conversion = name.removesuffix("Implicit")
         if conversion in ("item", "Scalar"):
             return value
-        return number_operators.compute(f"aten::{conversion}", [value], self._lists.give_up_if)
+        return number_operators.compute(f"aten::{conversion}", [value], self._emitter.exits)
 
     def _run(self, operator: Operator, args: Sequence[Any]) -> Any:
         schema = operator.schema
         tensors: dict[Storage, Tensor] = {}
 
         def prepare(value: Any, name: str) -> Any:
-            if isinstance(value, (View, Cell)):
+            if isinstance(value, Known):
                 return tensors.setdefault(value, Tensor(value, value.dtype, (), ()))
             if isinstance(value, Val) and name in operator.operands:
                 cell = self._from_number(value)
                 return Number(cell, cell.dtype, (), ())
             if value is None or type(value) in (bool, int, float, str, Device):
                 return value
-            raise NotScalarError(f"`{schema.name}` needs its `{name}` to be constant")
+            raise NoNativeCodeError
 
         if schema.result is not types.TENSOR:
-            raise NotScalarError(f"`{schema.full_name}` has no scalar code")
+            raise NoNativeCodeError
         prepared = [prepare(value, formal.name) for value, formal in zip(args, schema.arguments)]
         context = contextvars.copy_context()
         context.run(TRACER.set, self)
@@ -263,12 +271,12 @@ class Elements:
             result = context.run(operator.function, *prepared)
         except (UntraceableError, Error, AttributeError) as fault:
             raise_if_from_handler(fault)
-            raise NotScalarError(f"`{schema.name}` has no scalar code here: {fault}") from None
+            raise NoNativeCodeError from None
         if context.get(TRACER) is not self:
-            raise NotScalarError(f"`{schema.name}` starts to track gradients")
+            raise NoNativeCodeError
         # Another tensor on the same element would need an identity of its own.
         if result.ndim or tensors.get(result.storage, result) is not result:
-            raise NotScalarError(f"`{schema.name}` makes a view or a whole tensor")
+            raise NoNativeCodeError
         return result.storage
 
     def apply(self, primitive: Primitive, args: tuple[Any, ...]) -> Tensor:
@@ -281,7 +289,7 @@ class Elements:
             value = scalars.convert(_element(args[0]).get(), args[0].dtype, form.dtype)
         else:
             value = self._pointwise(primitive, args)
-        return Tensor(self._cell(form.dtype, value), form.dtype, (), ())
+        return Tensor(self.computed(form.dtype, value), form.dtype, (), ())
 
     def _pointwise(self, primitive: Primitive, args: tuple[Any, ...]) -> Val:
         dtype = next((arg.dtype for arg in reversed(args) if isinstance(arg, Tensor)), BOOL)
@@ -294,13 +302,13 @@ class Elements:
             for a in args
         ]
         if primitive in scalars.INTEGER_DIVISIONS and not dtype.is_floating:
-            self._lists.give_up_if(values[1].equals(0).lane(0))
+            self._emitter.exits.fail_if(values[1].equals(0).lane(0))
         return lowering(*values)
 
-    def _store(self, element: Element, value: Val) -> None:
-        self.written.add(element)
+    def _store(self, element: Known, value: Val) -> None:
+        self._written.add(element)
         if isinstance(element, View):
-            undo.save(self._lists, element.address, element.dtype.size)
+            self._prologue.prepare_write(element)
         element.set(value)
 
     def write(self, target: Tensor, source: Tensor) -> None:
@@ -320,6 +328,6 @@ class Elements:
         raise UntraceableError("its course depends on a value")
 
 
-def _element(tensor: Tensor) -> Element:
-    assert isinstance(tensor.storage, (View, Cell))
+def _element(tensor: Tensor) -> Known:
+    assert isinstance(tensor.storage, Known)
     return tensor.storage

@@ -4,96 +4,90 @@ from __future__ import annotations
 
 from typing import Any
 
-from relight.native.host.elements import Cell, Elements, View
-from relight.native.host.lists import Lists
-from relight.native.host.values import (
-    NotScalarError,
-    flatten,
-    is_storable,
-    number,
-    unflatten,
-)
-from relight.native.llvm.builder import Val, Variable
-from relight.types import structural as types
-from relight.types.structural import TupleType, Type
+from relight.native.host.cells import Cells, unflatten
+from relight.native.host.elements import Elements, Known
+from relight.native.host.emitter import Emitter
+from relight.native.host.values import Boxed, Items, is_short_tuple, word_types
+from relight.native.host.views import Element, SpecialisationError
+from relight.native.kernels.abi import register_type
+from relight.native.llvm.builder import I64, PTR, Section, Ty, Val, Variable
+from relight.tensor.dtypes import DType
+from relight.types.structural import TENSOR, Type
 from relight.values.objects import UNINITIALIZED
 
 
-class Join:
-    """With `is_loop`, it is read before its last value is supplied."""
+def _scalar_dtype(value: Any) -> DType | None:
+    """Of a tensor that is known to be 0-d."""
+    if isinstance(value, Known):
+        return None if value.dims else value.dtype
+    form = value.origin.form if isinstance(value, Boxed) and value.origin else None
+    return form[0] if form and not form[1] else None
 
-    def __init__(self, lists: Lists, elements: Elements, type_: Type, is_loop: bool) -> None:
-        self._lists = lists
-        self._function = lists.function
-        self._elements = elements
-        self._type = type_
-        self._is_loop = is_loop
-        is_mixed_tuple = isinstance(type_, TupleType) and not is_storable(type_)
-        self._parts = (
-            [Join(lists, elements, part, is_loop) for part in type_.parts] if is_mixed_tuple else []
-        )
+
+class Join:
+    """With `elements`, a tensor is passed by value if all before the first read are 0-d."""
+
+    def __init__(
+        self, emitter: Emitter, cells: Cells, type_: Type, elements: Elements | None = None
+    ) -> None:
+        self._function, self._cells, self._type = emitter.function, cells, type_
+        self._elements = elements if type_ is TENSOR else None
+        self._parts: list[Join] | None = None
+        if is_short_tuple(type_):
+            self._parts = [Join(emitter, cells, part, elements) for part in type_.parts]
         self._variables: list[Variable] | None = None
-        self._supplied: list[Any] = []
+        # The dtype of a tensor that is passed by value.
+        self._dtype: DType | None = None
+        self._waiting: list[tuple[Section, Any]] = []
 
     def supply(self, value: Any) -> None:
-        if is_storable(self._type):
-            self._store(
-                flatten(self._function, self._lists.conformed(value, self._type), self._type)
+        if self._parts is not None:
+            is_unset = value is UNINITIALIZED
+            items = (
+                [value] * len(self._parts) if is_unset else self._cells.conform(value, self._type)
             )
-        elif value is UNINITIALIZED:
-            return
-        elif self._parts and type(value) is tuple:
-            for part, item in zip(self._parts, value):
+            for part, item in zip(self._parts, items):
                 part.supply(item)
+        elif self._elements and self._variables is None:
+            self._waiting.append((self._function.section(), value))
         else:
-            self._supplied.append(value)
-            self._supply_loose(value)
+            for variable, word in zip(self._allocated(), self._words(value)):
+                variable.set(word)
 
-    def _supply_loose(self, value: Any) -> None:
-        """A tensor or a `number`, whose words only the value itself tells."""
-        first = self._supplied[0]
-        if self._type is types.NUMBER:
-            self._store([number(self._function, value)])
-        elif (
-            isinstance(value, (View, Cell))
-            and not value.dims
-            and value.dtype is getattr(first, "dtype", None)
-            and not first.dims
-        ):
-            self._store([value.get(), value.identity])
-            if self._is_loop:
-                self._elements.copied.add(value)
-        elif self._is_loop or value is not first:
-            raise NotScalarError(f"a branch or a loop chooses between values of `{self._type}`")
+    def _by_value(self) -> list[Ty]:
+        assert self._dtype
+        return [register_type(self._dtype, 1), PTR, I64]
 
-    def _store(self, words: list[Val]) -> None:
+    def _allocated(self) -> list[Variable]:
         if self._variables is None:
-            self._variables = [self._function.variable(word) for word in words]
-            return
-        if [variable.type for variable in self._variables] != [word.type for word in words]:
-            raise NotScalarError("a number is an int on one path and a float on another")
-        for variable, word in zip(self._variables, words):
-            variable.set(word)
+            words = self._by_value() if self._dtype else word_types(self._type)
+            self._variables = [Variable(self._function.slot(8), word) for word in words]
+        return self._variables
+
+    def _words(self, value: Any) -> list[Val]:
+        if not (self._dtype and self._elements):
+            return self._cells.flatten(value, self._type)
+        if value is UNINITIALIZED:
+            return [Val(self._function, word, "zeroinitializer") for word in self._by_value()]
+        if _scalar_dtype(value) is not self._dtype:
+            raise SpecialisationError
+        element = self._elements.known(value)
+        self._elements.copied.add(element)
+        return [element.get(), element.home, element.place]
 
     def read(self) -> Any:
-        if self._parts:
-            return tuple([part.read() for part in self._parts])
-        if (
-            len(self._supplied) > 1
-            and not self._is_loop
-            and all(v is self._supplied[0] for v in self._supplied)
-        ):
-            return self._supplied[0]
-        if self._variables is None:
-            # It was made in a branch, if at all, and cannot be reached from here.
-            if self._is_loop or self._supplied:
-                raise NotScalarError(f"a branch or a loop chooses between values of `{self._type}`")
-            return UNINITIALIZED
-        words = [variable.get() for variable in self._variables]
-        if is_storable(self._type):
+        if self._parts is not None:
+            return Items([part.read() for part in self._parts], self._type.python_class)
+        waiting, self._waiting = self._waiting, []
+        if len(found := {_scalar_dtype(v) for _, v in waiting if v is not UNINITIALIZED}) == 1:
+            (self._dtype,) = found
+        variables = self._allocated()
+        for section, value in waiting:
+            with self._function.within(section):
+                self.supply(value)
+        words = [variable.get() for variable in variables]
+        if not (self._dtype and self._elements):
             return unflatten(iter(words), self._type)
-        if self._type is types.NUMBER:
-            return words[0]
-        cell = Cell(self._supplied[0].dtype, *words)
-        self._elements.copied.update([cell, *self._supplied])
-        return cell
+        element = Element(self._dtype, *words)
+        self._elements.copied.add(element)
+        return element

@@ -1,202 +1,190 @@
-"""The basic accesses to lists in scalar code."""
+"""The accesses to lists that are written in line. `list_routines` has the rest."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
-from relight.native.host import heap
-from relight.native.host.heap import Field
+from relight.native.host.cells import Cells
+from relight.native.host.emitter import Emitter, Trouble, read, write
+from relight.native.host.exits import Exits
 from relight.native.host.values import (
+    Boxed,
     ListRef,
-    Maybe,
-    NotScalarError,
-    flatten,
+    NoNativeCodeError,
+    item_tag_of,
     number,
-    optional_of,
-    sequence_of,
-    unflatten,
-    word_types,
+    serial_numbers,
 )
-from relight.native.llvm.builder import I1, I32, I64, PTR, AliasSet, Function, Val
-from relight.types.python import VarTupleType
-from relight.types.structural import TupleType, Type
+from relight.native.llvm.builder import F64, I1, I8, I64, PTR, AliasSet, Section, Val
+from relight.native.runtime import lists, making
+from relight.native.runtime.values import MIXED, List, Mark
+from relight.types.structural import BOOL, FLOAT, Type
 
-_MOST_WIDTH = 63
-# Some tens of milliseconds, since each look waits for the GIL.
-_TRIPS_BETWEEN_SIGNAL_CHECKS = 1 << 24
+
+class Header(NamedTuple):
+    length: Val
+    words: Val
+    # Only for a list that is about to change. A borrowed one became the call's own as it was typed.
+    is_lasting: Val
+
+
+class _Access(NamedTuple):
+    """A reading of a list's header, whose code is to go in `section`."""
+
+    items: ListRef
+    is_write: bool
+    section: Section
+    header: Header
+
+
+class _Loop:
+    def __init__(self, entry: Section) -> None:
+        self.entry = entry
+        self.serial_number = next(serial_numbers)
+        self.accesses: list[_Access] = []
+        # The item tags of the lists that it may resize. `MIXED` stands for any list at all.
+        self.resized: set[int] = set()
+
+
+def position(exits: Exits, length: Val, index: Any) -> Val:
+    """`index` counted from the front, and checked."""
+    function = length.function
+    index = number(function, index)
+    if index.type != I64:
+        raise NoNativeCodeError
+    found = function.variable(index)
+    # One comparison for the usual index, which is neither negative nor too large.
+    with function.when(index.compare("uge", length), is_rare=True):
+        found.set(index + length)
+        exits.fail_if(found.get().compare("uge", length))
+    return found.get()
 
 
 class Lists:
-    """Emits list accesses into `function`. Whatever fails calls `give_up_if`."""
+    def __init__(self, emitter: Emitter, cells: Cells) -> None:
+        self._emitter, self._function, self._cells = emitter, emitter.function, cells
+        self._loops: list[_Loop] = []
 
-    def __init__(
-        self, function: Function, heap_state: Val, give_up_if: Callable[[Val], None]
-    ) -> None:
-        self.function = function
-        self.give_up_if = give_up_if
-        self.heap = heap_state
-        self.made = 0
-        # The element types of the lists that the code changes.
-        self.changed: set[Type] = set()
-        # One entry for each place where the length of such a list may change.
-        self.resized: list[Type] = []
-        # The length and the data of the lists that the enclosing loops leave as they are.
-        self._steady: dict[str, tuple[Val, Val]] = {}
-        # Trips left until the next look for signals.
-        self.fuel = function.variable(function.constant(I64, _TRIPS_BETWEEN_SIGNAL_CHECKS))
+    @contextmanager
+    def looping(self) -> Iterator[None]:
+        """Moves out of the loop the reading of headers that it leaves as they are.
 
-    def within(
-        self, function: Function, heap_state: Val, give_up_if: Callable[[Val], None]
-    ) -> Lists:
-        """The same kind of accesses, for another function."""
-        return Lists(function, heap_state, give_up_if)
+        LLVM would not move those loads above a bounds check.
+        """
+        function, loop = self._function, _Loop(self._function.section())
+        self._loops.append(loop)
+        yield
+        self._loops.pop()
+        hoisted: dict[tuple[str, bool], Header] = {}
+        for items, is_write, section, header in loop.accesses:
+            if loop.resized.isdisjoint((MIXED, item_tag_of(items.element))):
+                if (key := (items.header.ref, is_write)) not in hoisted:
+                    with function.within(loop.entry):
+                        hoisted[key] = self._header(items, is_write)
+                found = hoisted[key]
+            else:
+                with function.within(section):
+                    found = self._read_header(items, is_write)
+            section += [f"{a.ref} = bitcast {b} to {a.type}" for a, b in zip(header, found)]
 
-    def new(self, element: Type, length: Val | int = 0) -> ListRef:
-        """The caller sets the elements."""
-        function, words = self.function, word_types(element)
-        if len(words) > _MOST_WIDTH:
-            raise NotScalarError(f"the elements of a list have over {_MOST_WIDTH} parts")
-        pointers = sum(1 << position for position, word in enumerate(words) if word == PTR)
-        layout = (function.constant(I64, value) for value in (len(words), pointers))
-        made = ListRef(function.call(PTR, "new_list", self.heap, *layout), element)
-        self.made += 1
-        self.give_up_if(made.header.is_null())
-        self.resize(made, number(function, length))
-        return made
+    def note_resize(self, item_tag: int = MIXED) -> None:
+        for loop in self._loops:
+            loop.resized.add(item_tag)
 
-    def of(self, element: Type, items: Sequence[Any]) -> ListRef:
-        made = self.new(element, len(items))
-        for index, item in enumerate(items):
-            self.store(made, number(self.function, index), item)
-        return made
+    def _header(self, items: ListRef, is_write: bool = False) -> Header:
+        function, loop = self._function, self._loops[-1] if self._loops else None
+        is_older = loop is not None and items.serial_number < loop.serial_number
+        if not (loop and is_older) or item_tag_of(items.element) == MIXED:
+            return self._read_header(items, is_write)
+        names = zip((I64, PTR, I1), function.labels(3))
+        header = Header(*(Val(function, type_, f"%{name}") for type_, name in names))
+        loop.accesses.append(_Access(items, is_write, function.section(), header))
+        return header
 
-    def joined(self, *parts: ListRef, element: Type | None = None) -> ListRef:
-        """A new list with the items of one or two others."""
-        lengths = [self.length(part) for part in parts]
-        made = self.new(element or parts[0].element, sum(lengths[1:], lengths[0]))
-        for part, start, length in zip(parts, (lengths[0].like(0), lengths[0]), lengths):
-            self.copy_into(made, start, part, length)
-        return made
-
-    def copy_into(self, target: ListRef, start: Val, source: ListRef, count: Val) -> None:
-        with self.each(0, count) as index:
-            self.store(target, start + index, self.load(source, index))
-
-    def conformed(self, value: Any, type_: Type) -> Any:
-        """`value` laid out as a `type_`. Any tuple passes for one of any length and wider items."""
-        if not any(isinstance(part, VarTupleType) for part in type_.walk()):
-            return value
-        if inner := optional_of(type_):
-            if isinstance(value, Maybe):
-                return Maybe(value.is_present, self.conformed(value.value, inner))
-            return self.conformed(value, inner)
-        if isinstance(type_, TupleType) and type(value) is tuple and len(value) == len(type_.parts):
-            return tuple(map(self.conformed, value, type_.parts))
-        if isinstance(type_, VarTupleType):
-            (element,) = type_.parts
-            if type(value) is tuple:
-                return sequence_of(self.of(element, value).header, type_)
-            if isinstance(value, ListRef) and value.element != element:
-                return sequence_of(self.joined(value, element=element).header, type_)
-        return value
+    def _read_header(self, items: ListRef, is_write: bool) -> Header:
+        header, is_lasting = items.header, self._function.constant(I1, False)
+        if is_write:
+            is_lasting = read(header, List, "mark", I8).equals(Mark.LASTING)
+            with self._function.when(~is_lasting):
+                self._emitter.mark_changed(header, List)
+        return Header(read(header, List, "length"), read(header, List, "words", PTR), is_lasting)
 
     def length(self, items: ListRef) -> Val:
-        if not isinstance(items, ListRef):
-            raise NotScalarError("it reads a list that is not initialised")
-        if items.header.ref in self._steady:
-            return self._steady[items.header.ref][0]
-        self.give_up_if(items.header.is_null())
-        return heap.get(items.header, Field.LENGTH)
+        return self._header(items).length
 
-    def resize(self, items: ListRef, length: Val) -> None:
-        function, words = self.function, length * len(word_types(items.element))
-        with function.when(
-            length.compare("ugt", heap.MOST_WORDS)
-            | (words > heap.get(items.header, Field.CAPACITY)),
-            is_rare=True,
-        ):
-            self.give_up_if(length.compare("ugt", heap.MOST_WORDS))
-            self.give_up_if(function.call(I32, "grow", self.heap, items.header, words).equals(0))
-        heap.put(items.header, Field.LENGTH, length)
+    def _changing(self, items: ListRef) -> Header:
+        self._emitter.pool.changed.add(item_tag_of(items.element))
+        header = self._header(items, is_write=True)
+        self._emitter.exits.fail_if(header.is_lasting)
+        return header
 
-    def shorten(self, items: ListRef, length: Val) -> None:
-        heap.put(items.header, Field.LENGTH, length)
+    def _load(self, items: ListRef, words: Val, index: Val) -> Any:
+        if item_tag_of(items.element) == MIXED:
+            return Boxed(*self._emitter.call(making.list_item, items.header, index))
+        word = words.at(I64, index).load(F64 if items.element is FLOAT else I64, AliasSet.ELEMENTS)
+        return word.differs(0) if items.element is BOOL else word
 
-    def _words(self, items: ListRef, index: Val) -> list[Val]:
-        width = len(word_types(items.element))
-        steady = self._steady.get(items.header.ref)
-        data = steady[1] if steady else heap.get(items.header, Field.DATA, PTR)
-        first = data.at(I64, index * width)
-        return [first.at(I64, position) for position in range(width)]
+    def _admitted(self, items: ListRef, value: Any) -> Boxed | Val:
+        """`value` as `_store` takes it."""
+        emitter = self._emitter
+        if item_tag_of(items.element) != MIXED:
+            word = number(self._function, self._cells.conform(value, items.element))
+            return word.cast("zext", "i64") if items.element is BOOL else word
+        boxed = self._cells.box(value)
+        args = emitter.context, items.header, boxed.tag
+        emitter.call(lists.admit, *args, trouble=Trouble.WRONG_TYPE)
+        return boxed
 
-    def load(self, items: ListRef, index: Val) -> Any:
-        places = zip(self._words(items, index), word_types(items.element))
-        return unflatten(
-            iter([place.load(word, AliasSet.ELEMENTS) for place, word in places]), items.element
-        )
+    def _store(self, items: ListRef, words: Val, index: Val, item: Boxed | Val) -> None:
+        if isinstance(item, Boxed):
+            self._emitter.call(lists.store_item, items.header, index, item.cell)
+        else:
+            words.at(I64, index).store(item, AliasSet.ELEMENTS)
 
-    def store(self, items: ListRef, index: Val, value: Any) -> None:
-        words = flatten(self.function, self.conformed(value, items.element), items.element)
-        for place, word in zip(self._words(items, index), words):
-            place.store(word, AliasSet.ELEMENTS)
+    def of(self, element: Type, values: Sequence[Any]) -> ListRef:
+        emitter, word = self._emitter, self._function.word
+        header = emitter.call(making.new_list, emitter.context, item_tag_of(element), len(values))
+        made, words = ListRef(header, element, False), read(header, List, "words", PTR)
+        is_mixed = item_tag_of(element) == MIXED
+        for index, value in enumerate(values):
+            item = self._cells.box(value) if is_mixed else self._admitted(made, value)
+            self._store(made, words, word(index), item)
+        write(header, List, "length", word(len(values)))
+        return made
 
-    def differ_at(self, first: ListRef, second: ListRef, index: Val) -> Val:
-        """Whether two items differ in any bit. Lists among them are compared by address."""
-        differs = self.function.constant(I1, False)
-        pairs = zip(self._words(first, index), self._words(second, index))
-        for places, word in zip(pairs, word_types(first.element)):
-            one, other = (
-                at.load(I64 if word.is_float else word, AliasSet.ELEMENTS) for at in places
-            )
-            differs |= one.differs(other)
-        return differs
+    def unpack(self, items: ListRef, count: int) -> list[Any]:
+        length, words, _ = self._header(items)
+        self._emitter.exits.fail_if(length.differs(count))
+        return [self._load(items, words, self._function.word(index)) for index in range(count)]
 
-    def position(self, length: Val, index: Any) -> Val:
-        """`index` counted from the front, and checked."""
-        index = number(self.function, index)
-        found = self.function.variable(index)
-        # One comparison for the usual index, which is neither negative nor too large.
-        with self.function.when(index.compare("uge", length), is_rare=True):
-            found.set(index + length)
-            self.give_up_if(found.get().compare("uge", length))
-        return found.get()
+    def get_item(self, items: ListRef, index: Any) -> Any:
+        length, words, _ = self._header(items)
+        return self._load(items, words, position(self._emitter.exits, length, index))
 
-    def spend(self, trips: Val | int) -> None:
-        self.fuel.set(self.fuel.get() - trips)
+    def set_item(self, items: ListRef, index: Any, value: Any) -> ListRef:
+        length, words, _ = self._changing(items)
+        found = position(self._emitter.exits, length, index)
+        self._store(items, words, found, self._admitted(items, value))
+        return items
 
-    def check_signals(self) -> None:
-        self.spend(1)
-        with self.function.when(self.fuel.get() < 0, is_rare=True):
-            self.fuel.set(self.function.constant(I64, _TRIPS_BETWEEN_SIGNAL_CHECKS))
-            self.give_up_if(self.function.call(I32, "check_signals") < 0)
+    def append(self, items: ListRef, value: Any) -> ListRef:
+        emitter, header = self._emitter, items.header
+        self.note_resize(item_tag_of(items.element))
+        length = self._changing(items).length
+        item = self._admitted(items, value)
+        with self._function.when(length.equals(read(header, List, "capacity")), is_rare=True):
+            emitter.call(making.reserve, emitter.context, header, length + 1)
+        self._store(items, read(header, List, "words", PTR), length, item)
+        write(header, List, "length", length + 1)
+        return items
 
-    @contextmanager
-    def each(self, start: Val | int, end: Val) -> Iterator[Val]:
-        self.spend(end)
-        with self.function.loop(start, end) as index:
-            yield index
-
-    @contextmanager
-    def holding_steady(self, candidates: Sequence[ListRef]) -> Iterator[None]:
-        """Reads these headers once. LLVM would not move the loads above a loop's bounds checks."""
-        outer, self._steady = self._steady, dict(self._steady)
-        for items in candidates:
-            if items.header.ref not in self._steady:
-                length = self.function.variable(self.function.constant(I64, 0))
-                data = self.function.variable(items.header)
-                with self.function.when(~items.header.is_null()):
-                    length.set(heap.get(items.header, Field.LENGTH))
-                    data.set(heap.get(items.header, Field.DATA, PTR))
-                self._steady[items.header.ref] = length.get(), data.get()
-        yield
-        self._steady = outer
-
-    def changing(self, items: ListRef, keeps_length: bool = False) -> Val:
-        """The length of a list that is about to change."""
-        length = self.length(items)
-        self.changed.add(items.element)
-        if not keeps_length:
-            self.resized.append(items.element)
-        return length
+    def pop(self, items: ListRef, index: Any = -1) -> Any:
+        if type(index) is not int or index != -1:
+            raise NoNativeCodeError
+        self.note_resize(item_tag_of(items.element))
+        length, words, _ = self._changing(items)
+        self._emitter.exits.fail_if(length.equals(0))
+        write(items.header, List, "length", length - 1)
+        return self._load(items, words, length - 1)

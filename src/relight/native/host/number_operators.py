@@ -1,4 +1,4 @@
-"""Scalar code for the `aten::` operators on bools, ints and floats. It mirrors `ops.builtins`.
+"""Native code for the `aten::` operators on bools, ints and floats. It mirrors `ops.builtins`.
 
 `python.arithmetic` has the `py::` operators, which follow Python's rules.
 """
@@ -8,10 +8,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from relight.native.host.exits import Exits
 from relight.native.host.tagged import as_float
 from relight.native.llvm.builder import F64, I1, Val
-
-GiveUpIf = Callable[[Val], None]
 
 
 def is_finite(value: Val) -> Val:
@@ -26,10 +25,10 @@ def is_nan(value: Val) -> Val:
     return value.differs(value)
 
 
-def to_int(give_up_if: GiveUpIf, value: Val) -> Val:
+def to_int(exits: Exits, value: Val) -> Val:
     if value.type != F64:
         return value.cast("zext", "i64") if value.type == I1 else value
-    give_up_if(~(value.intrinsic("fabs") < 2.0**63))
+    exits.fail_if(~(value.compare("oge", -(2.0**63)) & (value < 2.0**63)))
     return value.cast("fptosi", "i64")
 
 
@@ -37,24 +36,27 @@ def _from_c(name: str) -> Callable[..., Val]:
     return lambda *args: args[0].function.call(F64, name, *args)
 
 
-def divide_ints(give_up_if: GiveUpIf, a: Val, b: Val) -> tuple[Val, Val]:
-    """Python's quotient and remainder. The one division that overflows would trap."""
-    give_up_if(b.equals(0) | (b.equals(-1) & a.equals(-1 << 63)))
+def divide_ints(exits: Exits, a: Val, b: Val) -> tuple[Val, Val]:
+    """Python's quotient and remainder, except that the one quotient which overflows wraps."""
+    exits.fail_if(b.equals(0))
+    # The processor would trap on that one. Dividing by 1 gives the wrapped answer.
+    b = (b.equals(-1) & a.equals(-1 << 63)).select(b.like(1), b)
     quotient, rest = a.binary("sdiv", b), a.binary("srem", b)
     is_off = rest.differs(0) & (rest.binary("xor", b) < 0)
     return is_off.select(quotient - 1, quotient), is_off.select(rest + b, rest)
 
 
-def _power(give_up_if: GiveUpIf, a: Val, b: Val) -> Val:
-    give_up_if(a.equals(0) & (b < 0))
+def _power(exits: Exits, a: Val, b: Val) -> Val:
+    exits.fail_if(a.equals(0) & (b < 0))
     return a.intrinsic("pow", b)
 
 
-def range_length(give_up_if: GiveUpIf, start: Val, end: Val, step: Val) -> Val:
+def range_length(exits: Exits, start: Val, end: Val, step: Val) -> Val:
     is_backward = step < 0
     low, high = is_backward.select(end, start), is_backward.select(start, end)
-    give_up_if(step.equals(0) | ((low < high) & (high - low < 0)))
-    return (low < high).select((high - low - 1) / is_backward.select(-step, step) + 1, 0)
+    exits.fail_if(step.equals(0))
+    count = (high - low - 1) / is_backward.select(-step, step) + 1
+    return (low < high).select(count.intrinsic("umin", (1 << 63) - 1), 0)
 
 
 def _ordering(predicate: str) -> Callable[[Val, Val], Val]:
@@ -110,23 +112,23 @@ _ON_BITS: dict[str, Callable[..., Val]] = {
 }
 
 
-def compute(name: str, args: Sequence[Val], give_up_if: GiveUpIf) -> Val | None:
-    """None if the operator has no scalar code."""
+def compute(name: str, args: Sequence[Val], exits: Exits) -> Val | None:
+    """None if the operator has no native code."""
     if name in _ON_BITS:
         return _ON_BITS[name](*args)
     has_float = any(arg.type == F64 for arg in args)
-    args = [as_float(arg) if has_float else to_int(give_up_if, arg) for arg in args]
+    args = [as_float(arg) if has_float else to_int(exits, arg) for arg in args]
     match name, args:
         case "aten::floordiv" | "aten::remainder", [a, b] if not has_float:
-            return divide_ints(give_up_if, a, b)[name == "aten::remainder"]
+            return divide_ints(exits, a, b)[name == "aten::remainder"]
         case "aten::floor" | "aten::ceil", [a]:
-            return to_int(give_up_if, a.intrinsic(name.removeprefix("aten::")) if has_float else a)
+            return to_int(exits, a.intrinsic(name.removeprefix("aten::")) if has_float else a)
         case "aten::Int", [a]:
-            return to_int(give_up_if, a)
+            return to_int(exits, a)
         case "aten::pow", [a, b]:
-            return _power(give_up_if, as_float(a), as_float(b))
+            return _power(exits, as_float(a), as_float(b))
         case "aten::__range_length", [start, end, step]:
-            return range_length(give_up_if, start, end, step)
+            return range_length(exits, start, end, step)
         case _, [a] if name in _ON_ONE_FLOAT:
             return _ON_ONE_FLOAT[name](as_float(a))
     if name in _ON_FLOATS:

@@ -1,4 +1,7 @@
-"""Recursive functions, which cannot be inlined, and so become native functions of their own."""
+"""Recursive functions, which cannot be inlined, and so become native functions of their own.
+
+Each is `(context, variant, held, *words of its arguments) -> (status, *words of its result)`.
+"""
 
 from __future__ import annotations
 
@@ -6,67 +9,90 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from relight.ir.function import Function as GraphFunction
-from relight.native.host.lists import Lists
-from relight.native.host.values import NotScalarError, flatten, unflatten, word_types
-from relight.native.llvm.builder import I1, I64, PTR, Function, Ty, Val, Variable
-from relight.types.structural import ListType, TupleType
+from relight.ir.graph import Node
+from relight.native.host.cells import unflatten
+from relight.native.host.emitter import Emitter, Trouble, read, write
+from relight.native.host.joins import Join
+from relight.native.host.steps import Steps
+from relight.native.host.values import word_types
+from relight.native.llvm.builder import I64, PTR, VOID, Function, Ty, Val
+from relight.native.runtime.context import Context, Status, Variant
+from relight.types.structural import Type
 
-# Well short of Python's own limit, so that the Python engine says what is too deep.
-_MOST_DEPTH = 500
-
-# Emits a function's body for these arguments at this depth, and gives its result.
-Body = Callable[[Lists, GraphFunction, Sequence[Any], Val], Any]
-
-
-def _parameters(callee: GraphFunction) -> TupleType:
-    return TupleType(*(value.type for value in callee.graph.parameters))
+# Emits a function's body for these arguments, and gives its result unless it always raises.
+Body = Callable[[GraphFunction, Sequence[Any]], Sequence[Any] | None]
+Begin = Callable[[Emitter], tuple[Steps, Body]]
+_NODES_PER_NANOSECOND = 4
 
 
-class Recursion:
-    """Each function is `(heap, fuel, depth, *words) -> (whether it succeeded, *words)`."""
+def _parameters(callee: GraphFunction) -> list[Type]:
+    return [value.type for value in callee.graph.parameters]
 
-    def __init__(self) -> None:
-        self.functions: dict[GraphFunction, Function] = {}
 
-    def call(
-        self, lists: Lists, callee: GraphFunction, args: Sequence[Any], depth: Val, body: Body
-    ) -> Any:
-        if callee not in self.functions:
-            self._define(lists, callee, body)
-        function, target = lists.function, self.functions[callee]
-        parameters, result = _parameters(callee), callee.schema.result
-        words = flatten(function, lists.conformed(tuple(args), parameters), parameters)
-        # The callee may not be complete yet, so nothing tells which lists it leaves as they are.
-        lists.resized += [part.element for part in parameters.walk() if isinstance(part, ListType)]
-        leading = lists.heap, lists.fuel.address, depth + 1
+def call(steps: Steps, node: Node, callee: GraphFunction, begin: Begin) -> Any:
+    """Past the context's depth, Python goes on, and says what is too deep."""
+    emitter, function, context = steps.emitter, steps.function, steps.emitter.context
+    target = steps.program.recursive.get(callee) or _define(steps, callee, begin)
+    function.included[target.name] = target
+    result = Join(emitter, steps.cells, callee.schema.result)
+    too_deep, raised, after = function.labels(3)
+    depth = read(context, Context, "depth_left")
+    function.jump_if(depth < 1, too_deep)
+    given = zip(node.inputs, _parameters(callee))
+    words = [w for value, type_ in given for w in steps.cells.flatten(steps.values[value], type_)]
+    with emitter.holding(steps.roots()):
+        write(context, Context, "depth_left", depth - 1)
+        leading = context, emitter.variant, emitter.held
         packed = function.call(target.result, target.name, *leading, *words)
-        succeeded, *results = (
-            function.emit(word, f"extractvalue {packed}, {position}")
-            for position, word in enumerate([I1, *word_types(result)])
-        )
-        lists.give_up_if(~succeeded)
-        return unflatten(iter(results), result)
+        write(context, Context, "depth_left", depth)
+    status, *results = (
+        function.emit(word, f"extractvalue {packed}, {position}")
+        for position, word in enumerate([I64, *word_types(callee.schema.result)])
+    )
+    function.jump_if(status.differs(Status.DONE), raised)
+    steps.note_others_ran()
+    if steps.elements:
+        steps.elements.has_other_writes = True
+    result.supply(unflatten(iter(results), callee.schema.result))
+    with emitter.aside(too_deep):
+        result.supply(*steps.in_python([node]))
+        function.jump(after)
+    with emitter.aside(raised):
+        sites = read(emitter.variant, Variant, "sites", PTR)
+        site = sites.at(PTR, emitter.pool.site(steps.excerpt([node]))).load(PTR)
+        function.call(VOID, read(context, Context, "on_unwind", PTR), context, site)
+        function.jump(emitter.label(Trouble.RAISED))
+    function.place(after)
+    return result.read()
 
-    def _define(self, caller: Lists, callee: GraphFunction, body: Body) -> None:
-        parameters, result = _parameters(callee), callee.schema.result
-        packed_type = Ty(f"{{{', '.join(map(str, [I1, *word_types(result)]))}}}")
-        function = self.functions[callee] = Function(
-            f"recursive{len(self.functions)}", packed_type, [PTR, PTR, I64, *word_types(parameters)]
-        )
-        heap, fuel, depth, *words = function.parameters
-        (failed,) = function.labels(1)
-        lists = caller.within(function, heap, lambda condition: function.jump_if(condition, failed))
-        lists.fuel, lists.changed = Variable(fuel, I64), caller.changed
-        lists.give_up_if(depth > _MOST_DEPTH)
-        lists.check_signals()
-        value = body(lists, callee, unflatten(iter(words), parameters), depth)
-        results = flatten(function, lists.conformed(value, result), result)
-        if lists.made:
-            # The collector could not see the lists that the callers hold.
-            raise NotScalarError("a recursive function makes lists")
+
+def _define(caller: Steps, callee: GraphFunction, begin: Begin) -> Function:
+    program, parameters, result = caller.program, _parameters(callee), callee.schema.result
+    packed_type = Ty(f"{{{', '.join(map(str, [I64, *word_types(result)]))}}}")
+    taken = [PTR, PTR, PTR, *(word for type_ in parameters for word in word_types(type_))]
+    name = f"recursive{len(program.recursive)}"
+    function = program.recursive[callee] = Function(name, packed_type, taken, is_private=True)
+
+    def give(*words: Val) -> None:
         packed = Val(function, packed_type, "zeroinitializer")
-        for position, word in enumerate([function.constant(I1, True), *results]):
+        for position, word in enumerate(words):
             packed = function.emit(packed_type, f"insertvalue {packed}, {word}, {position}")
         function.return_(packed)
-        function.place(failed)
-        function.return_(Val(function, packed_type, "zeroinitializer"))
+
+    emitter = Emitter(function, caller.emitter.pool, held=function.parameters[2])
+    (steps, body), given, nodes = begin(emitter), iter(function.parameters[3:]), program.node_count
+    args, start = [unflatten(given, type_) for type_ in parameters], function.section()
+    if (results := body(callee, args)) is not None:
+        words = steps.cells.flatten(results[0], result)
+        emitter.hand_back_fuel()
+        give(function.word(Status.DONE), *words)
+    with function.within(start):
+        with emitter.collecting() as roots:
+            roots += steps.cells.roots(args)
+        emitter.spend(1 + (program.node_count - nodes) // _NODES_PER_NANOSECOND)
+        emitter.poll(has_called=True)
+    if raised := emitter.close_handler(list):
+        with emitter.aside(raised):
+            give(function.word(Status.RAISED))
+    emitter.finish()
+    return function

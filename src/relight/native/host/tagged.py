@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Collection
 
-from relight.native.llvm.builder import F64, I1, I8, I64, Function, Ty, Val
+from relight.native.llvm.builder import F64, I1, I64, Function, Ty, Val
+from relight.native.runtime.values import Tag
 from relight.types.structural import BOOL, FLOAT, INT, Type
 
 KINDS: dict[Type, Ty] = {BOOL: I1, INT: I64, FLOAT: F64}
-TAGS = {kind: tag for tag, kind in enumerate(KINDS)}
-WORDS = [I8, I64, F64]
+TAGS: dict[Type, int] = {BOOL: Tag.BOOL, INT: Tag.INT, FLOAT: Tag.FLOAT}
+WORDS = [I64, I64, F64]
 
 
 class Tagged:
@@ -58,11 +59,28 @@ def as_whole(value: Real) -> Val:
 def _tag(value: Real) -> Val:
     if isinstance(value, Tagged):
         return value.tag
-    return value.function.constant(I8, TAGS[kind_of(value)])
+    return value.function.constant(I64, TAGS[kind_of(value)])
 
 
 def words_of(value: Real) -> list[Val]:
     return [_tag(value), as_whole(value), as_float(value)]
+
+
+def from_cell(tag: Val, word: Val, kinds: Collection[Type]) -> Tagged:
+    as_real = word.cast("sitofp", "double")
+    if FLOAT in kinds:
+        as_real = tag.equals(Tag.FLOAT).select(word.cast("bitcast", "double"), as_real)
+    return Tagged(tag, word, as_real, kinds)
+
+
+def to_cell(value: Real) -> tuple[Val | int, Val]:
+    tag = value.tag if isinstance(value, Tagged) else TAGS[kind_of(value)]
+    if FLOAT not in kinds_of(value):
+        return tag, as_whole(value)
+    bits = as_float(value).cast("bitcast", "i64")
+    if isinstance(value, Tagged):
+        return tag, value.tag.equals(Tag.FLOAT).select(bits, value.whole)
+    return tag, bits
 
 
 def has_kind(value: Real, kinds: Collection[Type]) -> Val:
@@ -89,12 +107,10 @@ def narrowed(value: Real, kinds: Collection[Type]) -> Real | None:
     return projected(value, *left)
 
 
-class TaggedVariable:
-    """A variable for a number. One that is read in a loop must be told beforehand its `kinds`."""
-
-    def __init__(self, function: Function, kinds: Collection[Type] = ()) -> None:
+class _TaggedVariable:
+    def __init__(self, function: Function) -> None:
         self._words = [function.variable(function.constant(word, 0)) for word in WORDS]
-        self._kinds = set(kinds)
+        self._kinds: set[Type] = set()
 
     def set(self, value: Real) -> None:
         self._kinds.update(kinds_of(value))
@@ -110,7 +126,7 @@ class TaggedVariable:
 
 def either(condition: Val, then: Callable[[], Real], otherwise: Callable[[], Real]) -> Real:
     """Computes only the number that `condition` chooses."""
-    result = TaggedVariable(condition.function)
+    result = _TaggedVariable(condition.function)
     for branch, compute in zip(condition.function.branches(condition), (then, otherwise)):
         with branch:
             result.set(compute())

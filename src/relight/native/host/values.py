@@ -1,145 +1,197 @@
-"""What a run-time value is while scalar code is generated, and how it is laid out in words.
+"""What a run-time value is while host code is generated, and how it is laid out in words.
 
-A constant is itself, a computed number is a `Val` or a `Tagged`, and a tuple of fixed length is a
-tuple of such values. A named tuple gets its class from its type, when it is boxed.
+| Value | Held as |
+|---|---|
+| None, or a constant bool, int or float | Itself |
+| Any other constant | `Constant` |
+| A computed number | `Val`, or `Tagged` if its kind may vary |
+| A short tuple | `Items`, or `Maybe` if it is optional |
+| A list | `ListRef` |
+| Part of a tensor whose dtype and rank are known | `views.View` or `views.Element` |
+| Anything else | `Boxed`, which is a cell |
+
+A value may be known better than its static type says: an `Any` can be a `Val`.
 """
 
 from __future__ import annotations
 
+import enum
+import functools
 import itertools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
-from relight.errors import an
-from relight.ir.graph import Value
 from relight.native.host import tagged
 from relight.native.host.tagged import KINDS, Real, Tagged
 from relight.native.llvm.builder import F64, I1, I64, PTR, Function, Ty, Val
+from relight.native.runtime.values import MIXED, Tag
+from relight.tensor.dtypes import DType
 from relight.types import structural as types
-from relight.types.python import VarTupleType
-from relight.types.structural import ListType, TupleType, Type, UnionType, without_none
-from relight.values.conformance import exact_class
-from relight.values.objects import UNINITIALIZED
+from relight.types.nominal import ClassType, InterfaceType
+from relight.types.python import FrozenSetType, SetType, VarTupleType
+from relight.types.structural import DictType, ListType, TupleType, Type, UnionType, without_none
+from relight.values.objects import Device, EnumMember
+
+if TYPE_CHECKING:
+    from relight.native.host.samples import Origin
 
 _CONSTANTS = {bool: I1, int: I64, float: F64}
+# A longer tuple stays in memory.
+MOST_TUPLE_WORDS = 32
+
+_ATOM_TAGS = {**tagged.TAGS, types.NONE: Tag.NONE, types.STR: Tag.STRING, types.TENSOR: Tag.TENSOR}
+_COMPOUND_TAGS = {
+    (ListType,): Tag.LIST,
+    (DictType,): Tag.DICT,
+    (TupleType, VarTupleType): Tag.TUPLE,
+    (ClassType, InterfaceType): Tag.OBJECT,
+    (SetType, FrozenSetType): Tag.SET,
+}
+_ATOMS = (enum.Enum, type, ClassType, EnumMember, DType, Device)
+serial_numbers = itertools.count()
 
 
-class NotScalarError(Exception):
-    """The code does something that scalar code cannot; the message says what."""
+class NoNativeCodeError(Exception):
+    """A rule has no code for this node with these operands. What it has emitted is dropped."""
+
+
+class Constant:
+    """One of the variant's constants, if native code turns out to need it."""
+
+    def __init__(self, value: Any, type_: Type = types.ANY) -> None:
+        self.value = value
+        self.type = type_
+
+
+class Boxed:
+    """A cell. `origin` says how it was reached from the arguments, if it was."""
+
+    def __init__(self, tag: Val | int, word: Val, origin: Origin | None = None) -> None:
+        self.tag = tag
+        self.word = word
+        self.origin = origin
+
+    @property
+    def address(self) -> Val:
+        return self.word.cast("inttoptr", "ptr")
+
+    @property
+    def cell(self) -> tuple[Val, Val]:
+        return self.word.function.word(self.tag), self.word
+
+    def has_tag(self, *tags: int) -> Val:
+        if isinstance(self.tag, int) or not tags:
+            return self.word.function.constant(I1, self.tag in tags)
+        return functools.reduce(Val.__or__, map(self.tag.equals, tags))
+
+    def lacks_tag(self, *tags: int) -> Val:
+        if isinstance(self.tag, int) or not tags:
+            return self.word.function.constant(I1, self.tag not in tags)
+        return ~self.has_tag(*tags)
 
 
 class ListRef:
-    """A list, or with another `python_class`, a tuple of any length."""
+    """A list whose `item_tag` is that of `element`, if that is a number.
 
-    def __init__(self, header: Val, element: Type, python_class: type | None = list) -> None:
+    `header` is never null: where a list that `may_be_unset` is unset, it is a lasting empty one.
+    """
+
+    def __init__(self, header: Val, element: Type, may_be_unset: bool) -> None:
         self.header = header
-        self.python_class = python_class
         self.element = element
+        self.may_be_unset = may_be_unset
+        # Tells whether it was defined before a loop began.
+        self.serial_number = next(serial_numbers)
+
+
+class Items(tuple[Any, ...]):
+    """A tuple in registers. `source` is the same tuple in memory, if it came from there."""
+
+    class_: type | None
+    source: Boxed | Constant | None
+
+    def __new__(cls, items: Iterable[Any], class_: type | None = None, source: Any = None) -> Items:
+        made = super().__new__(cls, items)
+        made.class_, made.source = class_, source
+        return made
 
 
 class Maybe:
-    """An optional value. `value` is all zeros where it is absent."""
+    """An optional value. Where it is absent, `value` means nothing, but holds no stale address."""
 
     def __init__(self, is_present: Val, value: Any) -> None:
         self.is_present = is_present
         self.value = value
 
 
-class Path(NamedTuple):
-    """An input by its position, a constant of the graph, or an attribute reached from either."""
-
-    root: int | Value
-    slots: tuple[int, ...] = ()
-
-    @property
-    def is_input(self) -> bool:
-        return isinstance(self.root, int) and not self.slots
-
-    def follow(self, inputs: tuple[Any, ...]) -> Any:
-        value = inputs[self.root] if isinstance(self.root, int) else self.root.constant
-        for slot in self.slots:
-            value = value.slots[slot]
+def of_constant(value: Any, type_: Type = types.ANY) -> Any:
+    if value is None or type(value) in (bool, float):
         return value
+    if type(value) is int and -1 << 63 <= value < 1 << 63:
+        return value
+    if isinstance(value, tuple) and len(value) <= MOST_TUPLE_WORDS:
+        class_ = None if type(value) is tuple else type(value)
+        return Items(map(of_constant, value), class_, Constant(value, type_))
+    return Constant(value, type_)
 
 
-class Owner:
-    """An object whose attributes are read. Each is fetched before the code runs."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-
-class Local:
-    """An object that the code makes, such as a closure. Its attributes are known while compiling.
-
-    They can be assigned only in `scope`, the branch or the loop body that made it.
-    """
-
-    _numbers = itertools.count()
-
-    def __init__(self, scope: object) -> None:
-        self._scope = scope
-        self._number = next(self._numbers)
-        self.slots: dict[int, Any] = {}
-
-    def assign(self, slot: int, value: Any, scope: object) -> None:
-        if scope is not self._scope:
-            raise NotScalarError("a branch or a loop assigns an attribute")
-        # Holding only older objects rules out cycles.
-        if any(isinstance(p, Local) and p._number >= self._number for p in _parts(value)):
-            raise NotScalarError("an object holds a newer one")
-        self.slots[slot] = value
+def is_lasting(constant: Any) -> bool:
+    """Whether it cannot change, and so is ready among a variant's constants."""
+    if isinstance(constant, tuple):
+        return all(map(is_lasting, constant))
+    is_atom = isinstance(constant, _ATOMS) and not isinstance(constant, (int, str))
+    return is_atom or type(constant) in (type(None), bool, int, float, complex, str)
 
 
-def optional_of(type_: Type) -> Type | None:
-    is_optional = isinstance(type_, UnionType) and types.NONE in type_.parts
-    return without_none(type_) if is_optional else None
+def tag_of(type_: Type) -> int | None:
+    """The tag of a type's values, if they have one. Odd ones among them are `FOREIGN`."""
+    compound = (tag for classes, tag in _COMPOUND_TAGS.items() if isinstance(type_, classes))
+    return _ATOM_TAGS.get(type_) if isinstance(type_, types.Atom) else next(compound, None)
+
+
+def item_tag_of(element: Type) -> int:
+    return tagged.TAGS.get(element, MIXED)
 
 
 def is_tagged(type_: Type) -> bool:
     return isinstance(type_, UnionType) and all(part in KINDS for part in type_.parts)
 
 
-def is_sequence(type_: Type) -> bool:
-    return isinstance(type_, (ListType, VarTupleType))
+def is_short_tuple(type_: Type) -> bool:
+    if not isinstance(type_, TupleType):
+        return False
+    pending, count = [type_], 0
+    while pending and count <= MOST_TUPLE_WORDS:
+        parts = pending.pop().parts
+        count += len(parts)
+        pending += [each for each in map(without_none, parts) if isinstance(each, TupleType)]
+    return count <= MOST_TUPLE_WORDS
 
 
-def sequence_of(header: Val, type_: Type) -> ListRef:
-    return ListRef(header, type_.parts[0], exact_class(type_))
-
-
-def is_storable(type_: Type) -> bool:
-    """Whether the type alone tells the value's words."""
-    if inner := optional_of(type_):
-        return is_storable(inner)
-    if isinstance(type_, TupleType) or is_sequence(type_):
-        return all(map(is_storable, type_.parts))
-    return type_ in KINDS or type_ in (types.NONE, types.NEVER) or is_tagged(type_)
+def optional_tuple(type_: Type) -> Type | None:
+    inner = type_.optional_of() if isinstance(type_, UnionType) else None
+    return inner if inner and is_short_tuple(inner) else None
 
 
 def word_types(type_: Type) -> list[Ty]:
-    if inner := optional_of(type_):
-        return [I1, *word_types(inner)]
-    if isinstance(type_, TupleType):
-        return [word for part in type_.parts for word in word_types(part)]
-    if not is_storable(type_):
-        raise NotScalarError(f"it holds {an(type_)}")
+    if type_ in KINDS:
+        return [KINDS[type_]]
     if is_tagged(type_):
         return tagged.WORDS
-    if is_sequence(type_):
+    if isinstance(type_, ListType):
         return [PTR]
-    return [KINDS[type_]] if type_ in KINDS else []
-
-
-def zeros(function: Function, type_: Type) -> list[Val]:
-    return [Val(function, word, "zeroinitializer") for word in word_types(type_)]
+    if is_short_tuple(type_):
+        return [word for part in type_.parts for word in word_types(part)]
+    if inner := optional_tuple(type_):
+        return [I1, *word_types(inner)]
+    return [] if type_ in (types.NONE, types.NEVER) else [I64, I64]
 
 
 def number(function: Function, value: Any) -> Val:
     if type(value) in _CONSTANTS:
         return function.constant(_CONSTANTS[type(value)], value)
     if not isinstance(value, Val):
-        raise NotScalarError("it computes with something other than bools, ints and floats")
+        raise NoNativeCodeError
     return value
 
 
@@ -149,50 +201,3 @@ def is_real(value: Any) -> bool:
 
 def real(function: Function, value: Any) -> Real:
     return value if isinstance(value, Tagged) else number(function, value)
-
-
-def flatten(function: Function, value: Any, type_: Type) -> list[Val]:
-    """Checks that `value` is a `type_`, so that no cast in an archive can confuse two layouts."""
-    inner = optional_of(type_)
-    if value is UNINITIALIZED or (value is None and (inner or type_ is types.NONE)):
-        return zeros(function, type_)
-    if inner:
-        maybe = value if isinstance(value, Maybe) else Maybe(function.constant(I1, True), value)
-        return [maybe.is_present, *flatten(function, maybe.value, inner)]
-    if isinstance(type_, TupleType) and type(value) is tuple and len(value) == len(type_.parts):
-        return [w for item, part in zip(value, type_.parts) for w in flatten(function, item, part)]
-    if isinstance(value, ListRef) and is_sequence(type_):
-        if (value.element, value.python_class) == (type_.parts[0], exact_class(type_)):
-            return [value.header]
-    if type_ in KINDS and (word := number(function, value)).type == KINDS[type_]:
-        return [word]
-    if is_tagged(type_) and tagged.kinds_of(real(function, value)) <= set(type_.parts):
-        return tagged.words_of(real(function, value))
-    raise NotScalarError(f"it holds {an(type_)}")
-
-
-def unflatten(words: Iterator[Val], type_: Type) -> Any:
-    if inner := optional_of(type_):
-        return Maybe(next(words), unflatten(words, inner))
-    if isinstance(type_, TupleType):
-        return tuple([unflatten(words, part) for part in type_.parts])
-    if is_sequence(type_):
-        return sequence_of(next(words), type_)
-    if is_tagged(type_):
-        return Tagged(next(words), next(words), next(words), type_.parts)
-    if type_ is types.NEVER:
-        return UNINITIALIZED
-    return None if type_ is types.NONE else next(words)
-
-
-def _parts(value: Any) -> Iterator[Any]:
-    yield value
-    if isinstance(value, Maybe):
-        yield from _parts(value.value)
-    elif isinstance(value, Local) or type(value) is tuple:
-        for item in value.slots.values() if isinstance(value, Local) else value:
-            yield from _parts(item)
-
-
-def lists_in(value: Any) -> list[ListRef]:
-    return [part for part in _parts(value) if isinstance(part, ListRef)]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Annotated
 
 from relight.native.routines.language import Address, Inline, Pointer, Struct
-from relight.native.runtime.values import Block, Cell, Object, String
+from relight.native.runtime.values import Block, Cell, List, Object, String
 
 SIZE_CLASSES = 160
 CHARACTERS = 128
@@ -102,6 +102,8 @@ class Context(Struct):
     # Puts a variant's `UNFETCHED` constant in the given cell, and gives a `Status`.
     fetch_constant: Callable[[Context, Variant, int, Pointer[Cell]], int]
     setting: Callable[[Context, int], int]
+    # Lets the call change a list that it has borrowed as `LASTING`, if it can. Gives a `Status`.
+    own: Callable[[Context, List], int]
     # Whether native code may assign this slot of an object that has an origin.
     may_assign: Callable[[Context, Object, int], bool]
     # May be null. Lets the origins of unreached blocks hear of changes, while those are whole.

@@ -1,4 +1,4 @@
-"""Scalar code for the `py::` operators. It mirrors `relight.ops.python`.
+"""Native code for the `py::` operators on numbers. It mirrors `relight.ops.python`.
 
-Start at `operators`, which finds the code for an operator in the other modules.
+Start at `arithmetic`. Each module has a table of `OPERATORS`, which `native_nodes` looks in.
 """

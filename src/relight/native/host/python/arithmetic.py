@@ -1,6 +1,6 @@
-"""Scalar code for Python's arithmetic and conversions.
+"""Native code for Python's arithmetic and conversions.
 
-Each function takes `give_up_if`, which leaves the native code, and then its operands.
+Each function takes the node's exits, and then its operands.
 """
 
 from __future__ import annotations
@@ -9,7 +9,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from relight.native.host.number_operators import GiveUpIf, divide_ints, is_finite, to_int
+from relight.native.host.exits import Exits
+from relight.native.host.number_operators import divide_ints, is_finite, to_int
 from relight.native.host.python.c_library import from_c
 from relight.native.host.tagged import (
     Real,
@@ -20,7 +21,7 @@ from relight.native.host.tagged import (
     has_kind,
     kinds_of,
 )
-from relight.native.host.values import NotScalarError
+from relight.native.host.values import NoNativeCodeError
 from relight.native.llvm.builder import I1, Ty, Val
 from relight.types.structural import BOOL, FLOAT
 
@@ -28,56 +29,60 @@ from relight.types.structural import BOOL, FLOAT
 _EXACT = 1 << 53
 
 
-def checked(opcode: str, give_up_if: GiveUpIf, a: Val, b: Val) -> Val:
+def checked(opcode: str, exits: Exits, a: Val, b: Val) -> Val:
     function = a.function
     pair = function.call(Ty("{i64, i1}"), f"llvm.s{opcode}.with.overflow.i64", a, b)
-    give_up_if(function.emit(I1, f"extractvalue {pair}, 1"))
+    exits.fail_if(function.emit(I1, f"extractvalue {pair}, 1"))
     return function.emit(a.type, f"extractvalue {pair}, 0")
 
 
-def index(give_up_if: GiveUpIf, value: Real) -> Val:
-    give_up_if(has_kind(value, [FLOAT]))
+def index(exits: Exits, value: Real) -> Val:
+    exits.fail_if(has_kind(value, [FLOAT]))
     return as_whole(value)
 
 
-def arithmetic(opcode: str, give_up_if: GiveUpIf, a: Real, b: Real) -> Real:
-    on_ints = functools.partial(checked, opcode, give_up_if)
+def arithmetic(opcode: str, exits: Exits, a: Real, b: Real) -> Real:
+    on_ints = functools.partial(checked, opcode, exits)
     return by_kind((a, b), on_ints, lambda x, y: x.binary(f"f{opcode}", y))
 
 
-def _negate(give_up_if: GiveUpIf, a: Real) -> Real:
-    return by_kind([a], lambda n: checked("sub", give_up_if, n.like(0), n), Val.__neg__)
+def _negate(exits: Exits, a: Real) -> Real:
+    return by_kind([a], lambda n: checked("sub", exits, n.like(0), n), Val.__neg__)
 
 
-def magnitude(give_up_if: GiveUpIf, a: Val) -> Val:
-    give_up_if(a.equals(-1 << 63))
+def _unsigned_magnitude(a: Val) -> Val:
     return (a < 0).select(-a, a)
 
 
-def _absolute(give_up_if: GiveUpIf, a: Real) -> Real:
-    return by_kind([a], functools.partial(magnitude, give_up_if), lambda x: x.intrinsic("fabs"))
+def magnitude(exits: Exits, a: Val) -> Val:
+    exits.fail_if(a.equals(-1 << 63))
+    return _unsigned_magnitude(a)
 
 
-def divide_floats(give_up_if: GiveUpIf, a: Val, b: Val) -> Val:
-    give_up_if(b.equals(0))
+def _absolute(exits: Exits, a: Real) -> Real:
+    return by_kind([a], functools.partial(magnitude, exits), lambda x: x.intrinsic("fabs"))
+
+
+def divide_floats(exits: Exits, a: Val, b: Val) -> Val:
+    exits.fail_if(b.equals(0))
     return a / b
 
 
-def _divide(give_up_if: GiveUpIf, a: Real, b: Real) -> Real:
+def _divide(exits: Exits, a: Real, b: Real) -> Real:
     def on_ints(a: Val, b: Val) -> Val:
         # Python rounds once. So does this, if both convert exactly or the divisor only scales.
         are_exact = (a + _EXACT).compare("ule", 2 * _EXACT) & (b + _EXACT).compare(
             "ule", 2 * _EXACT
         )
-        give_up_if(~are_exact & b.intrinsic("ctpop").differs(1))
-        return divide_floats(give_up_if, as_float(a), as_float(b))
+        exits.decline_if(~are_exact & b.intrinsic("ctpop").differs(1))
+        return divide_floats(exits, as_float(a), as_float(b))
 
-    return by_kind((a, b), on_ints, functools.partial(divide_floats, give_up_if))
+    return by_kind((a, b), on_ints, functools.partial(divide_floats, exits))
 
 
-def _floor_divide_floats(give_up_if: GiveUpIf, a: Val, b: Val) -> tuple[Val, Val]:
+def _floor_divide_floats(exits: Exits, a: Val, b: Val) -> tuple[Val, Val]:
     """The quotient comes from the exact remainder, since `floor(a / b)` can be one too many."""
-    sign, rest, zero = divide_floats(give_up_if, a, b), a % b, a.like(0.0)
+    sign, rest, zero = divide_floats(exits, a, b), a % b, a.like(0.0)
     is_off = rest.differs(0) & (rest < 0).differs(b < 0)
     near = (a - rest) / b
     near = is_off.select(near - 1.0, near)
@@ -89,12 +94,13 @@ def _floor_divide_floats(give_up_if: GiveUpIf, a: Val, b: Val) -> tuple[Val, Val
     )
 
 
-def _division_part(part: int, give_up_if: GiveUpIf, a: Real, b: Real) -> Real:
-    return by_kind(
-        (a, b),
-        lambda x, y: divide_ints(give_up_if, x, y)[part],
-        lambda x, y: _floor_divide_floats(give_up_if, x, y)[part],
-    )
+def _division_part(part: int, exits: Exits, a: Real, b: Real) -> Real:
+    def on_ints(x: Val, y: Val) -> Val:
+        if part == 0:
+            exits.fail_if(y.equals(-1) & x.equals(-1 << 63))
+        return divide_ints(exits, x, y)[part]
+
+    return by_kind((a, b), on_ints, lambda x, y: _floor_divide_floats(exits, x, y)[part])
 
 
 def _by_squaring(one: Val, base: Val, exponent: Val, multiply: Callable[[Val, Val], Val]) -> Val:
@@ -110,12 +116,12 @@ def _by_squaring(one: Val, base: Val, exponent: Val, multiply: Callable[[Val, Va
     return result.get()
 
 
-def _power(give_up_if: GiveUpIf, a: Real, b: Real) -> Real:
+def _power(exits: Exits, a: Real, b: Real) -> Real:
     def on_floats(base: Val, exponent: Val) -> Val:
-        return from_c("pow", give_up_if, base, exponent)
+        return from_c("pow", exits, base, exponent)
 
     def on_ints(base: Val, exponent: Val) -> Real:
-        multiply = functools.partial(checked, "mul", give_up_if)
+        multiply = functools.partial(checked, "mul", exits)
         return either(
             exponent < 0,
             lambda: on_floats(as_float(base), as_float(exponent)),
@@ -125,43 +131,44 @@ def _power(give_up_if: GiveUpIf, a: Real, b: Real) -> Real:
     return by_kind((a, b), on_ints, on_floats)
 
 
-def _modular_power(give_up_if: GiveUpIf, base: Val, exponent: Val, modulus: Val) -> Val:
-    give_up_if((exponent < 0) | (modulus < 1))
+def _modular_power(exits: Exits, base: Val, exponent: Val, modulus: Val) -> Val:
+    exits = exits.declining
+    exits.fail_if((exponent < 0) | (modulus < 1))
     return _by_squaring(
         base.like(1) % modulus,
-        divide_ints(give_up_if, base, modulus)[1],
+        divide_ints(exits, base, modulus)[1],
         exponent,
-        lambda a, b: checked("mul", give_up_if, a, b) % modulus,
+        lambda a, b: checked("mul", exits, a, b) % modulus,
     )
 
 
-def _shift(is_left: bool, give_up_if: GiveUpIf, a: Real, b: Real) -> Val:
-    value, count = index(give_up_if, a), index(give_up_if, b)
-    give_up_if(count < 0)
+def _shift(is_left: bool, exits: Exits, a: Real, b: Real) -> Val:
+    value, count = index(exits, a), index(exits, b)
+    exits.fail_if(count < 0)
     bits = count.intrinsic("smin", 63)
     if not is_left:
         return value.binary("ashr", bits)
     shifted = value.binary("shl", bits)
-    give_up_if(shifted.binary("ashr", bits).differs(value) | ((count > 63) & value.differs(0)))
+    exits.fail_if(shifted.binary("ashr", bits).differs(value) | ((count > 63) & value.differs(0)))
     return shifted
 
 
-def _bitwise(opcode: str, give_up_if: GiveUpIf, a: Real, b: Real) -> Real:
-    bits = index(give_up_if, a).binary(opcode, index(give_up_if, b))
+def _bitwise(opcode: str, exits: Exits, a: Real, b: Real) -> Real:
+    bits = index(exits, a).binary(opcode, index(exits, b))
     if BOOL not in kinds_of(a) & kinds_of(b):
         return bits
     return either(has_kind(a, [BOOL]) & has_kind(b, [BOOL]), lambda: bits.differs(0), lambda: bits)
 
 
-def rounded(intrinsic: str, give_up_if: GiveUpIf, a: Real, *digits: Real) -> Real:
+def rounded(intrinsic: str, exits: Exits, a: Real, *digits: Real) -> Real:
     if digits:
-        raise NotScalarError("it rounds to a number of digits")
-    return by_kind([a], lambda n: n, lambda x: to_int(give_up_if, x.intrinsic(intrinsic)))
+        raise NoNativeCodeError
+    return by_kind([a], lambda n: n, lambda x: to_int(exits, x.intrinsic(intrinsic)))
 
 
-def _bit_length(give_up_if: GiveUpIf, a: Val) -> Val:
+def _bit_length(exits: Exits, a: Val) -> Val:
     is_zero_undefined = a.function.constant(I1, False)
-    return a.like(64) - magnitude(give_up_if, a).intrinsic("ctlz", is_zero_undefined)
+    return a.like(64) - _unsigned_magnitude(a).intrinsic("ctlz", is_zero_undefined)
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {
@@ -176,14 +183,14 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "py::lshift": functools.partial(_shift, True),
     "py::rshift": functools.partial(_shift, False),
     "py::neg": _negate,
-    "py::pos": lambda give_up_if, a: by_kind([a], lambda n: n, lambda x: x),
+    "py::pos": lambda exits, a: by_kind([a], lambda n: n, lambda x: x),
     "py::abs": _absolute,
-    "py::invert": lambda give_up_if, a: ~index(give_up_if, a),
+    "py::invert": lambda exits, a: ~index(exits, a),
     "py::index": index,
     "py::int": functools.partial(rounded, "trunc"),
     "py::round": functools.partial(rounded, "roundeven"),
-    "py::float": lambda give_up_if, a: as_float(a),
+    "py::float": lambda exits, a: as_float(a),
     "py::int_bit_length": _bit_length,
-    "py::int_bit_count": lambda give_up_if, a: magnitude(give_up_if, a).intrinsic("ctpop"),
-    "py::float_is_integer": lambda give_up_if, a: is_finite(a) & a.intrinsic("floor").equals(a),
+    "py::int_bit_count": lambda exits, a: _unsigned_magnitude(a).intrinsic("ctpop"),
+    "py::float_is_integer": lambda exits, a: is_finite(a) & a.intrinsic("floor").equals(a),
 }

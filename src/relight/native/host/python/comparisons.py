@@ -1,4 +1,4 @@
-"""Python's comparisons and truth, for numbers and for what holds them."""
+"""Python's comparisons and truth, for numbers and for tuples of them in registers."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from relight.native.host.lists import Lists
+from relight.native.host.exits import Exits
 from relight.native.host.number_operators import COMPARISONS, is_nan
 from relight.native.host.tagged import Real, as_float, as_whole, has_kind, kinds_of
-from relight.native.host.values import ListRef, Maybe, NotScalarError, is_real, number, real
+from relight.native.host.values import Items, Maybe, NoNativeCodeError, number, real
 from relight.native.llvm.builder import Val
 from relight.types.structural import FLOAT
-from relight.values.objects import UNINITIALIZED
+
+_SPECIAL_METHODS = [f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge", "len")]
 
 
 def _lost_to_rounding(value: Real) -> Val:
@@ -33,124 +34,76 @@ def _compare_numbers(name: str, a: Real, b: Real) -> Val:
     return x.equals(y).select(holds(_lost_to_rounding(a), _lost_to_rounding(b)), holds(x, y))
 
 
-def _only_if(lists: Lists, condition: Val, test: Callable[[], Val]) -> Val:
-    result = lists.function.variable(condition)
-    with lists.function.when(condition):
+def _only_if(condition: Val, test: Callable[[], Val]) -> Val:
+    result = condition.function.variable(condition)
+    with condition.function.when(condition):
         result.set(test())
     return result.get()
 
 
-def _presence(lists: Lists, value: Any) -> Maybe:
-    return value if isinstance(value, Maybe) else Maybe(number(lists.function, True), value)
+def _presence(exits: Exits, value: Any) -> Maybe:
+    if isinstance(value, Maybe):
+        return value
+    if not (value is None or _is_plain_tuple(value)):
+        value = real(exits.function, value)
+    return Maybe(number(exits.function, value is not None), value)
 
 
-def _first_difference(lists: Lists, a: ListRef, b: ListRef, count: Val) -> Val:
-    position = lists.function.variable(count.like(0))
-
-    def matches() -> Val:
-        here = position.get()
-        return _only_if(
-            lists, here < count, lambda: same(lists, lists.load(a, here), lists.load(b, here))
-        )
-
-    with lists.function.while_(matches):
-        position.set(position.get() + 1)
-    lists.spend(position.get())
-    return position.get()
+def _is_plain_tuple(value: Any) -> bool:
+    """A named tuple may have comparisons of its own."""
+    class_ = (value.class_ or tuple) if isinstance(value, Items) else None
+    return all(getattr(class_, name, None) is getattr(tuple, name) for name in _SPECIAL_METHODS)
 
 
-def _all_same(lists: Lists, a: Any, b: Any) -> Val:
-    """For two tuples, or two lists."""
-    function = lists.function
-    if type(a) is not tuple and type(b) is not tuple:
-        length = lists.length(a)
-        return _only_if(
-            lists,
-            length.equals(lists.length(b)),
-            lambda: _first_difference(lists, a, b, length).equals(length),
-        )
-    fixed, other = (a, b) if type(a) is tuple else (b, a)
-    is_fixed = type(other) is tuple
-
-    def items_match() -> Val:
-        result = number(function, True)
-        for position, item in enumerate(fixed[: len(other)] if is_fixed else fixed):
-            theirs = other[position] if is_fixed else lists.load(other, number(function, position))
-            result &= same(lists, item, theirs)
-        return result
-
-    length = number(function, len(other)) if is_fixed else lists.length(other)
-    return _only_if(lists, length.equals(len(fixed)), items_match)
-
-
-def _family(value: Any) -> type:
-    if isinstance(value, ListRef):
-        return list if value.python_class is list else tuple
-    if not (is_real(value) or type(value) is tuple):
-        raise NotScalarError("it compares something other than numbers, tuples and lists")
-    return float if is_real(value) else tuple
-
-
-def same(lists: Lists, a: Any, b: Any, as_items: bool = True) -> Val:
-    """`a == b`. Items of containers also match by identity, which a NaN here no longer has."""
-    function = lists.function
-    if a is UNINITIALIZED or b is UNINITIALIZED:
-        return number(function, False)
+def _same(exits: Exits, a: Any, b: Any, as_items: bool = True) -> Val:
+    """`a == b`. Items also match by identity: two NaNs count as one object if their bits agree."""
+    function = exits.function
     if a is None or b is None:
-        other = b if a is None else a
-        return number(function, True) if other is None else ~_presence(lists, other).is_present
+        return ~(_presence(exits, a).is_present | _presence(exits, b).is_present)
     if isinstance(a, Maybe) or isinstance(b, Maybe):
-        x, y = _presence(lists, a), _presence(lists, b)
+        x, y = _presence(exits, a), _presence(exits, b)
         return ~(x.is_present | y.is_present) | _only_if(
-            lists, x.is_present & y.is_present, lambda: same(lists, x.value, y.value, as_items)
+            x.is_present & y.is_present, lambda: _same(exits, x.value, y.value, as_items)
         )
-    if _family(a) is not _family(b):
-        return number(function, False)
-    if not is_real(a):
-        return _all_same(lists, a, b)
+    if _is_plain_tuple(a) and _is_plain_tuple(b):
+        matches = (_same(exits, *pair) for pair in zip(a, b))
+        return functools.reduce(Val.__and__, matches, number(function, len(a) == len(b)))
     a, b = real(function, a), real(function, b)
     if as_items and FLOAT in kinds_of(a) & kinds_of(b):
-        lists.give_up_if(is_nan(as_float(a)) & is_nan(as_float(b)))
+        x, y = (as_float(each).cast("bitcast", "i64") for each in (a, b))
+        return _compare_numbers("eq", a, b) | (is_nan(as_float(a)) & x.equals(y))
     return _compare_numbers("eq", a, b)
 
 
-def ordered(name: str, lists: Lists, a: Any, b: Any) -> Val:
+def _ordered(name: str, exits: Exits, a: Any, b: Any) -> Val:
     """`a < b` or one of its like. The first items that differ decide, or else the lengths."""
-    function = lists.function
-    if a is UNINITIALIZED or b is UNINITIALIZED:
-        return number(function, False)
-    if is_real(a) and is_real(b):
-        return _compare_numbers(name, real(function, a), real(function, b))
-    if type(a) is tuple and type(b) is tuple:
-        result = ordered(name, lists, len(a), len(b))
-        for x, y in reversed(list(zip(a, b))):
-            result = same(lists, x, y).select(result, ordered(name, lists, x, y))
-        return result
-    if not (isinstance(a, ListRef) and isinstance(b, ListRef) and _family(a) is _family(b)):
-        raise NotScalarError("it orders values of unlike types")
-    lengths = lists.length(a), lists.length(b)
-    count = lengths[0].intrinsic("smin", lengths[1])
-    position = _first_difference(lists, a, b, count)
-    answer = function.variable(ordered(name, lists, *lengths))
-    with function.when(position < count):
-        answer.set(ordered(name, lists, lists.load(a, position), lists.load(b, position)))
-    return answer.get()
+    if not (_is_plain_tuple(a) and _is_plain_tuple(b)):
+        return _compare_numbers(name, real(exits.function, a), real(exits.function, b))
+    result = _ordered(name, exits, len(a), len(b))
+    for x, y in reversed(list(zip(a, b))):
+        result = _same(exits, x, y).select(result, _ordered(name, exits, x, y))
+    return result
 
 
-def truth(lists: Lists, value: Any) -> Val:
-    function = lists.function
+def _contains(exits: Exits, items: Any, wanted: Any) -> Val:
+    if not _is_plain_tuple(items):
+        raise NoNativeCodeError
+    matches = (_same(exits, item, wanted) for item in items)
+    return functools.reduce(Val.__or__, matches, number(exits.function, False))
+
+
+def _truth(exits: Exits, value: Any) -> Val:
     if isinstance(value, Maybe):
-        return _only_if(lists, value.is_present, lambda: truth(lists, value.value))
-    if isinstance(value, ListRef):
-        return lists.length(value) > 0
-    if value is None or type(value) is tuple:
-        return number(function, bool(value))
-    return as_float(real(function, value)).differs(0)
+        return value.is_present & _truth(exits, value.value)
+    if value is None or _is_plain_tuple(value):
+        return number(exits.function, bool(value))
+    return as_float(real(exits.function, value)).differs(0)
 
 
 OPERATORS: dict[str, Callable[..., Val]] = {
-    "py::eq": lambda lists, a, b: same(lists, a, b, as_items=False),
-    "py::ne": lambda lists, a, b: ~same(lists, a, b, as_items=False),
-    **{f"py::{name}": functools.partial(ordered, name) for name in ("lt", "le", "gt", "ge")},
-    "py::bool": truth,
+    "py::eq": lambda exits, a, b: _same(exits, a, b, as_items=False),
+    "py::ne": lambda exits, a, b: ~_same(exits, a, b, as_items=False),
+    **{f"py::{name}": functools.partial(_ordered, name) for name in ("lt", "le", "gt", "ge")},
+    "py::contains": _contains,
+    "py::bool": _truth,
 }

@@ -10,7 +10,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from relight.native.host.number_operators import GiveUpIf, is_finite, is_infinite, is_nan
+from relight.native.host.exits import Exits
+from relight.native.host.number_operators import is_finite, is_infinite, is_nan
 from relight.native.host.python import arithmetic
 from relight.native.host.python.c_library import from_c
 from relight.native.host.tagged import Real, as_float
@@ -25,23 +26,23 @@ _FROM_C = (
 _BEYOND_FLOATS = 4096
 
 
-def _on_float(compute: Callable[[Val], Any], give_up_if: GiveUpIf, x: Real) -> Any:
+def _on_float(compute: Callable[[Val], Any], exits: Exits, x: Real) -> Any:
     return compute(as_float(x))
 
 
-def _square_root(give_up_if: GiveUpIf, x: Real) -> Val:
-    give_up_if(as_float(x) < 0)
+def _square_root(exits: Exits, x: Real) -> Val:
+    exits.fail_if(as_float(x) < 0)
     return as_float(x).intrinsic("sqrt")
 
 
-def _logarithm(give_up_if: GiveUpIf, *args: Real) -> Val:
-    logarithm, *of_base = (from_c("log", give_up_if, each) for each in args)
-    return arithmetic.divide_floats(give_up_if, logarithm, *of_base) if of_base else logarithm
+def _logarithm(exits: Exits, *args: Real) -> Val:
+    logarithm, *of_base = (from_c("log", exits, each) for each in args)
+    return arithmetic.divide_floats(exits, logarithm, *of_base) if of_base else logarithm
 
 
-def _copy_sign(give_up_if: GiveUpIf, x: Real, sign: Real) -> Val:
+def _copy_sign(exits: Exits, x: Real, sign: Real) -> Val:
     # LLVM is free to give a computed NaN either sign.
-    give_up_if(is_nan(as_float(sign)))
+    exits.decline_if(is_nan(as_float(sign)))
     return as_float(x).intrinsic("copysign", as_float(sign))
 
 
@@ -56,34 +57,34 @@ def _mantissa_and_exponent(x: Val) -> tuple[Val, Val]:
     return mantissa, is_finite(x).select(exponent.get().cast("sext", "i64"), 0)
 
 
-def _scaled(give_up_if: GiveUpIf, x: Real, exponent: Val) -> Val:
+def _scaled(exits: Exits, x: Real, exponent: Val) -> Val:
     power = exponent.intrinsic("smax", -_BEYOND_FLOATS).intrinsic("smin", _BEYOND_FLOATS)
     result = exponent.function.call(F64, "ldexp", as_float(x), power.cast("trunc", "i32"))
-    give_up_if(is_finite(as_float(x)) & ~is_finite(result))
+    exits.fail_if(is_finite(as_float(x)) & ~is_finite(result))
     return result
 
 
-def _is_close(give_up_if: GiveUpIf, *args: Real) -> Val:
+def _is_close(exits: Exits, *args: Real) -> Val:
     a, b, relative, absolute = map(as_float, args)
-    give_up_if((relative < 0) | (absolute < 0))
+    exits.fail_if((relative < 0) | (absolute < 0))
     gap = (b - a).intrinsic("fabs")
     bounds = ((relative * b).intrinsic("fabs"), (relative * a).intrinsic("fabs"), absolute)
     is_within = functools.reduce(Val.__or__, (gap.compare("ole", bound) for bound in bounds))
     return a.equals(b) | (is_within & ~is_infinite(a) & ~is_infinite(b))
 
 
-def _whole_root(give_up_if: GiveUpIf, n: Val) -> Val:
-    give_up_if(n < 0)
+def _whole_root(exits: Exits, n: Val) -> Val:
+    exits.fail_if(n < 0)
     # Rounding can only carry the float's root up to the next int.
     root = as_float(n).intrinsic("sqrt").cast("fptosi", "i64")
     return (root * root).compare("ugt", n).select(root - 1, root)
 
 
-def _factorial(give_up_if: GiveUpIf, n: Val) -> Val:
-    give_up_if(n < 0)
+def _factorial(exits: Exits, n: Val) -> Val:
+    exits.fail_if(n < 0)
     product = n.function.variable(n.like(1))
     with n.function.loop(0, n) as below:
-        product.set(arithmetic.checked("mul", give_up_if, product.get(), below + 1))
+        product.set(arithmetic.checked("mul", exits, product.get(), below + 1))
     return product.get()
 
 
@@ -96,19 +97,20 @@ def _euclid(a: Val, b: Val) -> Val:
     return larger.get()
 
 
-def _magnitudes(give_up_if: GiveUpIf, args: tuple[Real, ...]) -> list[Val]:
-    return [arithmetic.magnitude(give_up_if, arithmetic.index(give_up_if, each)) for each in args]
+def _magnitudes(exits: Exits, args: tuple[Real, ...]) -> list[Val]:
+    return [arithmetic.magnitude(exits.declining, arithmetic.index(exits, each)) for each in args]
 
 
-def _greatest_divisor(give_up_if: GiveUpIf, *args: Real) -> Val | int:
-    return functools.reduce(_euclid, _magnitudes(give_up_if, args)) if args else 0
+def _greatest_divisor(exits: Exits, *args: Real) -> Val | int:
+    return functools.reduce(_euclid, _magnitudes(exits, args)) if args else 0
 
 
-def _least_multiple(give_up_if: GiveUpIf, *args: Real) -> Val | int:
+def _least_multiple(exits: Exits, *args: Real) -> Val | int:
     def of_two(a: Val, b: Val) -> Val:
-        return arithmetic.checked("mul", give_up_if, a / _euclid(a, b).intrinsic("smax", 1), b)
+        # A later 0 would undo an overflow.
+        return arithmetic.checked("mul", exits.declining, a / _euclid(a, b).intrinsic("smax", 1), b)
 
-    return functools.reduce(of_two, _magnitudes(give_up_if, args)) if args else 1
+    return functools.reduce(of_two, _magnitudes(exits, args)) if args else 1
 
 
 _ON_FLOATS: dict[str, Callable[[Val], Any]] = {

@@ -1,0 +1,178 @@
+"""Makes a host program of a function: first its LLVM IR, and then an `Executable`."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from relight.errors import printable
+from relight.ir import kinds
+from relight.ir.function import Function as GraphFunction
+from relight.ir.graph import Graph, Node
+from relight.native.executable import Executable
+from relight.native.host.cells import UNSET
+from relight.native.host.compiler import Compiler
+from relight.native.host.emitter import Emitter, Pool, read, store_cells, write
+from relight.native.host.excerpts import Excerpt
+from relight.native.host.liveness import Liveness
+from relight.native.host.long_lists import ListsRead
+from relight.native.host.operations import partner_of
+from relight.native.host.samples import Origin, Prologue
+from relight.native.host.steps import Activation, NoHostProgramError, Program
+from relight.native.host.values import of_constant
+from relight.native.host.views import SpecialisationError
+from relight.native.llvm import jit
+from relight.native.llvm.builder import I64, PTR, Function, Val, module_text
+from relight.native.llvm.jobs import Job
+from relight.native.llvm.target import host
+from relight.native.runtime.context import Context, Status
+from relight.tensor.dtypes import watching_default
+from relight.types.schema import Schema
+from relight.types.structural import is_ordinary
+
+__all__ = ["Draft", "NoHostProgramError", "draft", "has_native_code"]
+
+_LOGGER = logging.getLogger("relight.host")
+_CONTROL = (kinds.CONSTANT, kinds.UNINITIALIZED, kinds.IF, kinds.LOOP, kinds.WITH, kinds.TRY)
+
+
+def _begin(
+    function: GraphFunction, specialises: bool, needs_no_site: bool = False
+) -> tuple[Emitter, Program, Compiler]:
+    native = Function("host_program", I64, [PTR] * 4)
+    emitter = Emitter(native, Pool(function), held=Val(native, PTR, "%held"))
+    program = Program(Prologue(emitter, native.parameters[2], specialises), needs_no_site)
+    return emitter, program, Compiler(emitter, program, is_outermost=True)
+
+
+class Draft:
+    """The LLVM IR of a variant's `run`. It holds none of the samples."""
+
+    def __init__(
+        self,
+        function: GraphFunction,
+        samples: tuple[Any, ...],
+        specialises: bool,
+        needs_no_site: bool,
+    ) -> None:
+        emitter, program, compiler = _begin(function, specialises, needs_no_site)
+        prologue, steps, native = program.prologue, compiler.steps, emitter.function
+        with prologue.emitting():
+            caller = read(emitter.context, Context, "frame", PTR)
+            args = []
+            for position, parameter in enumerate(function.graph.parameters):
+                given = prologue.argument(position)
+                given.origin = Origin(samples[position], (position,)) if specialises else None
+                args.append(steps.cells.conform(given, parameter.type, UNSET))
+        with watching_default() as prologue.assumptions.default_dtypes:
+            results = compiler.body(function, args)
+        if results is not None:
+            with steps.cells.copying_elements():
+                store_cells(native.parameters[3], [steps.cells.box(results[0])])
+            emitter.hand_back_fuel()
+            write(emitter.context, Context, "frame", caller)
+            native.return_(native.word(Status.DONE))
+        if steps.elements:
+            steps.elements.check_copies()
+        if prologue.slots_read & program.slots_assigned:
+            raise SpecialisationError
+        self._end(emitter, prologue, caller)
+        self._name, self._function = function.display_name, native
+        self._pool, self._code = emitter.pool, None
+        types = [parameter.type for parameter in function.graph.parameters]
+        self._reads_state = bool(emitter.pool.held or program.outside) or not all(
+            map(is_ordinary, types)
+        )
+        given = {part for type_ in types for part in type_.walk()}
+        self._may_write = bool(program.written if self._reads_state else program.written & given)
+        self.assumptions = prologue.assumptions
+        self.lists = ListsRead(
+            samples, types, program.slots_read, emitter.pool.constants, bool(emitter.pool.changed)
+        )
+        self.excerpts = [each for each in emitter.pool.callees if isinstance(each, Excerpt)]
+        self.has_loop = program.has_loop
+        # The nodes that always go to a site, other than on the way to an exception or from one.
+        self.outside = program.outside
+
+    @staticmethod
+    def _end(emitter: Emitter, prologue: Prologue, caller: Val) -> None:
+        native = emitter.function
+        for label in filter(None, (prologue.finish(), emitter.close_handler(list))):
+            with emitter.aside(label):
+                write(emitter.context, Context, "frame", caller)
+                native.return_(native.word(Status.RAISED))
+        with emitter.aside(prologue.missed):
+            native.return_(native.word(Status.MISS))
+        emitter.pool.define_flags(native)
+        emitter.finish()
+
+    def fits(self, samples: tuple[Any, ...]) -> bool:
+        """Whether their tensors are like those that it is specialised for."""
+        return self.assumptions.hold_for(samples)
+
+    def text(self) -> str:
+        return module_text(self._function)
+
+    def request(self, *others: jit.Code) -> Job:
+        """The job of loading its code, and any other."""
+        return jit.request((), host(), *others, self._compiled())
+
+    def _compiled(self) -> jit.Code:
+        if self._code is None:
+            if _LOGGER.isEnabledFor(logging.DEBUG):
+                _LOGGER.debug("the host program of %s:\n%s", printable(self._name), self.text())
+            self._code = jit.Code([self._function], optimise=True)
+        return self._code
+
+    def executable(self) -> Executable:
+        """It waits for LLVM."""
+        return Executable(
+            run=self._compiled().load()[0],
+            constants=self._pool.constants,
+            constant_types=self._pool.constant_types,
+            callees=self._pool.callees,
+            reads_state=self._reads_state,
+            writes_state=self._reads_state and self._may_write,
+            writes_arguments=self._may_write,
+            sees_marks=bool(self.outside),
+        )
+
+
+def draft(
+    function: GraphFunction, samples: tuple[Any, ...] | None, needs_no_site: bool = False
+) -> Draft:
+    """It needs no LLVM. With `samples`, work on single tensor elements is done in registers.
+
+    With `needs_no_site`, it gives up at the first node that would be `outside`.
+    """
+    if any(node.kind == kinds.YIELD for node in function.graph.walk()):
+        raise NoHostProgramError
+    try:
+        return Draft(function, samples or (), samples is not None, needs_no_site)
+    except SpecialisationError:
+        return Draft(function, samples or (), False, needs_no_site)
+
+
+def has_native_code(node: Node) -> bool:
+    """Whether host code runs the node by itself in the usual case, whatever its tensors are."""
+    if node.kind in (*_CONTROL, kinds.KEEP):
+        return True
+    if node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
+        return False
+    earlier = (value.definer for value in node.inputs if isinstance(value.definer, Node))
+    pairs = [(first, second) for first in (node, *earlier) if (second := partner_of(first))]
+    return any(_compiles(nodes) for nodes in ([node], *(each for each in pairs if node in each)))
+
+
+def _compiles(nodes: Any) -> bool:
+    nameless = GraphFunction("", lambda: Schema("", (), ()), lambda _: Graph(), lambda *_: None)
+    _, program, compiler = _begin(nameless, specialises=False)
+    compiler.steps.activations.append(Activation(nameless, (), Liveness(Graph())))
+    for value in (value for node in nodes for value in node.inputs):
+        given = (
+            of_constant(value.constant, value.type)
+            if value.is_constant
+            else program.prologue.argument(0)
+        )
+        compiler.steps.define([value], [given])
+    return compiler.steps.native(*nodes) is not None
