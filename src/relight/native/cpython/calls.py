@@ -202,6 +202,8 @@ def set_key(call: Call, origin: Origin, key: int) -> None:
 
 @routine(inline=True)
 def _unlink(call: Call, origin: Origin) -> None:
+    if call.first_reached == origin:
+        call.first_reached = origin.next
     if origin.previous:
         origin.previous.next = origin.next
     else:
