@@ -121,8 +121,8 @@ class Cells:
         return self.block(Tag.TENSOR, as_tensor(self._emitter, value, self._made))
 
     def _unless(self, condition: Val, tag: int, boxed: Boxed) -> Boxed:
-        words = (self._function.word(tag), self._function.word(0))
-        return Boxed(*(condition.select(*pair) for pair in zip(words, boxed.cell)))
+        word = self._function.word
+        return Boxed(condition.select(word(tag), boxed.tag), condition.select(word(0), boxed.word))
 
     def _box_items(self, items: Items) -> Boxed:
         parts, emitter = [self.box(item) for item in items], self._emitter

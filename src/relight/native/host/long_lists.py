@@ -78,7 +78,7 @@ class ListsRead:
         """The time to import them, or 0 if that is too short to matter."""
         items = sum(map(self._items_of_state, self._constants))
         for position, *slots in self._paths:
-            value = inputs[position] if slots or counts_arguments else None
+            value: Any = inputs[position] if slots or counts_arguments else None
             for slot in slots:
                 is_there = isinstance(value, Object) and slot < len(value.slots)
                 value = value.slots[slot] if is_there else None

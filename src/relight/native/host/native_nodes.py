@@ -51,10 +51,15 @@ from relight.values.objects import UNINITIALIZED, EnumMember
 
 _ON_NUMBERS = arithmetic.OPERATORS | mathematics.OPERATORS
 _ON_LISTS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("aten::len.t", "py::len"), Lists.length),
-    **dict.fromkeys(("aten::__getitem__.t", "aten::select.t", "py::getitem"), Lists.get_item),
-    **dict.fromkeys(("aten::_set_item.t", "py::setitem"), Lists.set_item),
-    **dict.fromkeys(("aten::pop.t", "py::pop"), Lists.pop),
+    "aten::len.t": Lists.length,
+    "py::len": Lists.length,
+    "aten::__getitem__.t": Lists.get_item,
+    "aten::select.t": Lists.get_item,
+    "py::getitem": Lists.get_item,
+    "aten::_set_item.t": Lists.set_item,
+    "py::setitem": Lists.set_item,
+    "aten::pop.t": Lists.pop,
+    "py::pop": Lists.pop,
     "aten::append.t": Lists.append,
 }
 # What these say of a constant dtype is constant.

@@ -78,13 +78,14 @@ class Draft:
             raise SpecialisationError
         self._end(emitter, prologue, caller)
         self._name, self._function = function.display_name, native
-        self._pool, self._code = emitter.pool, None
+        self._pool = emitter.pool
+        self._code: jit.Code | None = None
         types = [parameter.type for parameter in function.graph.parameters]
         self._reads_state = bool(emitter.pool.held or program.outside) or not all(
             map(is_ordinary, types)
         )
-        given = {part for type_ in types for part in type_.walk()}
-        self._may_write = bool(program.written if self._reads_state else program.written & given)
+        taken = {part for type_ in types for part in type_.walk()}
+        self._may_write = bool(program.written if self._reads_state else program.written & taken)
         self.assumptions = prologue.assumptions
         self.lists = ListsRead(
             samples, types, program.slots_read, emitter.pool.constants, bool(emitter.pool.changed)

@@ -145,11 +145,12 @@ class FunctionSite(_Takeover):
         """`leading` gives a method's receiver, and `interpret` makes a call in Python."""
         native, lists = unit.entry, unit.lists
         count = len(self._function.schema.arguments)
-        # The time that the last call in Python took, less what has gone on importing since.
-        credit = 0.0
+        # The time that a call in Python takes, less what has gone on importing since; and the last
+        # such time, since one alone may include compiling.
+        credit = last = 0.0
 
         def entry(args: tuple[Any, ...], export: Callable[[Any], Any] | None) -> Any:
-            nonlocal credit
+            nonlocal credit, last
             if len(inputs := leading() + args) != count:
                 return MISS
             # On the way to Python, a caller's lists would be checked more slowly than imported.
@@ -160,7 +161,8 @@ class FunctionSite(_Takeover):
                 return MISS
             start = time.perf_counter()
             result = interpret(args)
-            credit = time.perf_counter() - start
+            taken = time.perf_counter() - start
+            credit, last = min(taken, last), taken
             return result
 
         vars(entry)[WRITES_ARGUMENTS] = unit.site.writes_arguments

@@ -70,8 +70,8 @@ def _same(exits: Exits, a: Any, b: Any, as_items: bool = True) -> Val:
         return functools.reduce(Val.__and__, matches, number(function, len(a) == len(b)))
     a, b = real(function, a), real(function, b)
     if as_items and FLOAT in kinds_of(a) & kinds_of(b):
-        x, y = (as_float(each).cast("bitcast", "i64") for each in (a, b))
-        return _compare_numbers("eq", a, b) | (is_nan(as_float(a)) & x.equals(y))
+        first, second = (as_float(each).cast("bitcast", "i64") for each in (a, b))
+        return _compare_numbers("eq", a, b) | (is_nan(as_float(a)) & first.equals(second))
     return _compare_numbers("eq", a, b)
 
 
