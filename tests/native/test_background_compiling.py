@@ -257,7 +257,7 @@ def test_the_arenas_of_a_method_are_bounded(monkeypatch):
     module = load("def f(x):\n  return (x @ x) @ x")
     for size in (*range(50, 60), 200):
         assert_same(module(np.eye(size)), np.eye(size))
-        sizes = [plan.instances.arena_bytes for plan in module.forward._dispatcher._plans.values()]
+        sizes = [plan.table.arena_bytes for plan in module.forward._dispatcher._plans.values()]
         assert 8 * size**2 <= sum(sizes) <= max(100_000, 2 * max(sizes))
 
 

@@ -1,6 +1,5 @@
 """One plan serves a size that keeps changing, and only where that gives PyTorch's answers."""
 
-import gc
 import io
 import operator
 import pickle
@@ -232,14 +231,12 @@ def test_calls_of_ever_new_sizes_get_hot_together():
         module(floats(5000, 4))
 
 
-def test_tables_are_bounded_and_share_an_arena():
-    module = check_one_plan("def f(x):\n  return x.softmax(0)", lambda n: (floats(n),))
-    for length in range(3000, 10, -1):
-        module(np.zeros(length, np.float32))
-    gc.collect()
-    instances = [*module.forward._dispatcher._plans.values()][-1].instances
-    assert len(instances) <= 512
-    assert len({id(table.owned[0]) for table in instances._tables}) == 1
+def test_calls_of_all_sizes_share_an_arena():
+    module = check_one_plan("def f(x):\n  return (x @ x.t()).sum(0)", lambda n: (floats(n, 2),))
+    for length in range(300, 10, -1):
+        module(np.zeros((length, 2), np.float32))
+    plan = [*module.forward._dispatcher._plans.values()][-1]
+    assert 4 * 300**2 <= plan.table.arena_bytes < 2 * 4 * 300**2
 
 
 def test_an_unpickled_array_is_taken_as_it_is():

@@ -14,8 +14,7 @@ from relight.native import heat
 from relight.native.host import program
 from relight.native.llvm import jit
 from relight.native.regions import history, plan
-from relight.native.regions.planning.instances import Instances
-from relight.native.regions.recording.entry import Recording
+from relight.native.regions.recording.assembly import Code
 from relight.native.regions.recording.recorder import Recorder
 from relight.native.shapes import formulas
 from relight.native.shapes import symbolic as symbolic_sizes
@@ -27,9 +26,9 @@ STAGES = {
     "symbols": (plan, "CallSymbols"),
     "scheduling": (plan, "schedule"),
     "kernels": (jit, "request"),
-    "table": (plan, "Program"),
+    "table": (plan, "Table"),
     "sizes": (formulas.Formulas, "position"),
-    "entry": (Recording, "finish"),
+    "region": (Code, "linked"),
 }
 
 
@@ -59,15 +58,6 @@ def test_python_answers_after_a_fault_on_the_compiler_thread(internal_faults):
             finish_compiling()
     assert 1 <= request.call_count <= 4
     assert "LLVM gave up" in module.explain(x).fallbacks[0]
-    internal_faults.clear()
-
-
-def test_python_answers_after_a_fault_at_new_sizes(internal_faults):
-    module = load(DOUBLED)
-    for size in (2, 3):
-        module(floats(size))
-    with mock.patch.object(Instances, "_bind", side_effect=AssertionError):
-        assert_same(module(np.ones(9)), np.full(9, 2.0))
     internal_faults.clear()
 
 

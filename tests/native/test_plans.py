@@ -425,7 +425,7 @@ def test_the_plans_of_a_method_are_bounded():
     module = load("def f(x):\n  return x + 1, str(x.size(0))")
     for size in range(2, 100):
         assert module(np.zeros(size))[0].sum() == size
-    assert len(module.forward._entries) == dispatch.MOST_PLANS
+    assert len(module.forward._dispatcher._plans) == dispatch.MOST_PLANS
 
 
 def test_planning_backs_off_where_plans_go_unused():
@@ -441,7 +441,7 @@ def test_plans_share_packed_weights():
     for rows in (1, 7):
         module(floats(rows, 64))
     owned = [
-        {id(each) for each in plan.instances._owned if type(each).__name__ == "Packed"}
+        {id(each) for each in plan.table.owned if type(each).__name__ == "Packed"}
         for plan in module.forward._dispatcher._plans.values()
     ]
     assert len(owned[0]) == 1 and owned[0] == owned[1]

@@ -20,7 +20,6 @@ from torch import Tensor, nn
 
 import relight
 from relight.native.kernels import threads
-from relight.native.kernels.repeat import RepeatSpec
 from relight.native.llvm import linker, target
 from relight.native.llvm.builder import module_text
 from relight.native.regions.history import History
@@ -360,7 +359,7 @@ def test_a_loop_that_has_no_plan_drives_the_plan_of_its_callee():
     assert "5000 trips is too long" in module.explain(x).fallbacks[0]
     assert_same(module(x), torch_call(theirs, (x,))[0])
     plans = module.layer.forward._dispatcher._plans.values()
-    assert sum(plan.instances.runs for plan in plans) == 5000
+    assert sum(plan.runs() for plan in plans) == 5000
 
 
 @pytest.mark.parametrize(
@@ -404,7 +403,7 @@ def test_a_signal_stops_a_long_loop():
 def test_loops_and_the_thread_pool_compile_for_arm(monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
     arm = target.describe("aarch64-unknown-linux-gnu", "generic", "+neon")
-    text = module_text(RepeatSpec().generate(arm), *threads.pool_functions())
+    text = module_text(*threads.pool_functions())
     code = linker.compile_object(text, arm, optimise=False)
     # The instruction `isb`, with which a spinning thread pauses.
     assert bytes.fromhex("df3f03d5") in code

@@ -58,7 +58,7 @@ class Table(nn.Module):
 def large_constants(*methods):
     """Those that the plans keep."""
     plans = [plan for method in methods for plan in method._dispatcher._plans.values()]
-    owned = [each for plan in plans for each in plan.instances._owned]
+    owned = [each for plan in plans for each in plan.table.owned]
     return {each for each in owned if isinstance(each, trace.Constant) and each.count >= LARGE}
 
 
@@ -81,7 +81,10 @@ def test_later_plans_compute_and_keep_nothing_more(class_, shape, count):
             args = ([floats(*shape) for _ in range(length)],)
             assert_same(module(*args), torch_call(model, args)[0], scale=4)
     assert max(filled, default=0) < LARGE
-    assert len(module.forward._entries) == 4 and len(large_constants(module.forward)) == count
+    assert (
+        len(module.forward._dispatcher._plans) == 4
+        and len(large_constants(module.forward)) == count
+    )
 
 
 def test_methods_share_and_the_last_plan_frees():
@@ -152,7 +155,7 @@ def test_the_bound_on_plans_counts_their_own_constants(monkeypatch):
     module = load(f"def f(x, names: List[str]):\n  return x + torch.arange({LARGE}.0) * len(names)")
     for length in range(2, 14):
         assert module(np.float32([0]), ["a"] * length)[1] == length
-    assert len(module.forward._entries) == len(large_constants(module.forward)) == 5
+    assert len(module.forward._dispatcher._plans) == len(large_constants(module.forward)) == 5
 
 
 def test_constants_that_all_plans_share_evict_none(monkeypatch):
@@ -160,7 +163,7 @@ def test_constants_that_all_plans_share_evict_none(monkeypatch):
     module = load(Search())
     for length in range(1, 6):
         module([floats(64)] * length)
-    assert len(module.forward._entries) == 5
+    assert len(module.forward._dispatcher._plans) == 5
 
 
 def test_arenas_that_grow_later_are_counted(monkeypatch):
@@ -170,7 +173,7 @@ def test_arenas_that_grow_later_are_counted(monkeypatch):
         for name in "abcde":
             assert_same(module(np.eye(size), name), np.eye(size))
             plans = module.forward._dispatcher._plans.values()
-            sizes = [plan.instances.arena_bytes for plan in plans]
+            sizes = [plan.table.arena_bytes for plan in plans]
             assert sum(sizes) <= max(100_000, 2 * max(sizes))
 
 

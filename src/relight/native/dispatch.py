@@ -24,10 +24,11 @@ from relight.ir.compiling import COMPILING, CompiledProperty
 from relight.ir.function import Function
 from relight.ir.graph import Node
 from relight.native.entry_protocol import MISS, Entry
+from relight.native.executable import Executable
 from relight.native.heat import Heat, HeatTable
 from relight.native.host.sites import FunctionSite, LoopSite
 from relight.native.regions.history import History
-from relight.native.state_lock import HELD, MayWrite, StateLock, reader, under, writer
+from relight.native.state_lock import HELD, MayWrite, StateLock, under
 from relight.tensor.budget import may_plan, planning
 from relight.tensor.core import current_tape
 from relight.types.nominal import ClassType
@@ -36,6 +37,7 @@ from relight.values.garbage import collector_paused
 from relight.values.objects import Object
 
 if TYPE_CHECKING:
+    from relight.native.cpython.site import Site
     from relight.native.llvm.jobs import Job
     from relight.native.regions.plan import Plan
     from relight.passes.state_writes import Verdict
@@ -88,13 +90,14 @@ class Dispatcher:
     def __init__(self, engine: Engine, function: Function, receiver: Object | None) -> None:
         self.function = function
         self._receiver = weakref.ref(receiver) if receiver else None
-        # The entries of plans and of scalar code, newest first. Callers may keep this list.
+        # The entries of its site and of scalar code. Callers may keep this list.
         self.entries: list[Entry] = []
         self.history = History()
         self.scalar = FunctionSite(function, engine.driving, engine.shares_arguments)
         self.heats = HeatTable(self.history)
         self._engine = engine
-        self._plans: dict[Entry, Plan] = {}
+        self._site: Site | None = None
+        self._plans: dict[Executable, Plan] = {}
         # Plans that wait for their code, each with the heat of the calls that it is for.
         self._pending: dict[Plan, Heat] = {}
         self._leaves_gradients = False
@@ -127,6 +130,23 @@ class Dispatcher:
         """Lets go of its plans and its code."""
         for held in (self.entries, self._plans, self._pending, self._verdicts, self.scalar.units):
             held.clear()
+        if site := self._site:
+            self._site = None
+            site.clear()
+
+    def new_site(self) -> Site:
+        """One with no variants, which leaves a call from native code to this dispatcher."""
+        from relight.native.cpython.site import Site
+
+        call, skipped = weakref.WeakMethod(self.call), len(self._leading)
+
+        def handler(*values: Any) -> Any:
+            bound = call()
+            assert bound
+            return bound(values[skipped:], True)
+
+        schema, shares = self.function.schema, self._engine.shares_arguments
+        return Site(len(schema.arguments), handler, self.receiver, (), schema, shares)
 
     def call(self, args: tuple[Any, ...], is_callee: bool = False) -> Any:
         if self._must_be_plain(is_callee):
@@ -195,11 +215,12 @@ class Dispatcher:
                 seems_to_fail = refusal.call_fails
                 if not seems_to_fail:
                     heat.note_attempt(None, refusal.fault)
-        for plan in self._adopt_pending(waits):
+        if self._adopt_pending(waits):
             if self._must_be_plain(is_callee):
                 return self.call(args, is_callee)
-            if (result := plan.entry(args, None)) is not MISS:
-                return result
+            for entry in self.entries:
+                if (result := entry(args, None)) is not MISS:
+                    return result
         result = self._interpret(args, is_callee, heat)
         # A call that raises in every engine does not count against planning. This one raised only
         # while it was recorded, so it counts as a refusal.
@@ -232,7 +253,7 @@ class Dispatcher:
             if heat and plan.assumptions.hold:
                 try:
                     with planning():
-                        plan.finish(self._engine.shares_arguments)
+                        plan.finish()
                 except NoPlanError as refusal:
                     heat.note_attempt(None, str(refusal))
                 else:
@@ -245,27 +266,30 @@ class Dispatcher:
     def _adopt(self, plan: Plan) -> None:
         self._engine.plans_made += 1
         self._leaves_gradients |= plan.leaves_gradients
-        if plan.reads_state:
-            plan.entry = self._locked(plan.entry, writer if plan.writes_state else reader)
-        self._plans[plan.entry] = plan
-        self.entries.insert(0, plan.entry)
-        plan.assumptions.on_broken = functools.partial(self._drop, plan.entry)
-        plan.instances.on_growth = self._drop_oldest
+        with COMPILING:
+            if not (site := self._site):
+                site = self._site = self.new_site()
+                self.entries.append(site.entry)
+        site.protect(self._engine.locks)
+        plan.install(site)
+        self._plans[plan.executable] = plan
+        plan.assumptions.on_broken = functools.partial(self._drop, plan.executable)
+        plan.table.watch_growth(self._drop_oldest)
         if not plan.assumptions.hold:
-            self._drop(plan.entry)
+            self._drop(plan.executable)
         self._drop_oldest()
 
     def _drop_oldest(self) -> None:
-        from relight.native.regions.planning.instances import excess
+        from relight.native.regions.planning.table import excess
 
         plans = list(self._plans.values())
-        count = excess([plan.instances for plan in plans], MOST_ARENA_BYTES)
+        count = excess([plan.table for plan in plans], MOST_ARENA_BYTES)
         for plan in plans[: max(count, len(plans) - MOST_PLANS)]:
-            self._drop(plan.entry)
+            self._drop(plan.executable)
 
-    def _drop(self, entry: Entry) -> None:
-        if self._plans.pop(entry, None):
-            self.entries.remove(entry)
+    def _drop(self, executable: Executable) -> None:
+        if self._plans.pop(executable, None) and self._site:
+            self._site.remove(executable)
 
 
 class Engine:

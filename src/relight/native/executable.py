@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from relight.ir.function import Function
 from relight.types.structural import Type
+
+
+class Service(NamedTuple):
+    """A callee that is plain Python, such as `print`. It reaches only its arguments."""
+
+    function: Callable[..., Any]
+    arity: int
 
 
 @dataclass(eq=False)
@@ -21,7 +28,7 @@ class Executable:
     # The static type of each, if known, so that a list of numbers is made one at once.
     constant_types: Sequence[Type] = field(default=(), kw_only=True)
     # What each of the variant's `sites` calls.
-    callees: Sequence[Function] = ()
+    callees: Sequence[Function | Service] = ()
     # Keeps alive all that `data` points to.
     owned: object = None
     # Whether it touches any part of a module that can change without its being told.

@@ -89,7 +89,7 @@ def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explan
     fallbacks = [
         _located(f"{step.description} has no kernel, and goes through NumPy", step.frame)
         for step in steps
-        if step.kernel is None
+        if step.is_callback
     ]
     if dispatcher.heats.of(args, is_eager=True).is_backing_off:
         fallbacks.append("most such calls run in the Python engine, as each needs another plan")

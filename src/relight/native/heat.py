@@ -47,7 +47,7 @@ class Heat:
     def wasted_attempts(self) -> int:
         """How many attempts there have been since a plan last proved useful."""
         last_plan = self._last_plan and self._last_plan()
-        if last_plan and last_plan.instances.runs > _FREE_ATTEMPTS:
+        if last_plan and last_plan.runs() > _FREE_ATTEMPTS:
             self._attempts = 0
         return self._attempts
 

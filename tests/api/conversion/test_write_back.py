@@ -9,7 +9,7 @@ import pytest
 from support.engines import no_fallback
 
 import relight
-from relight.native.kernels import driver
+from relight.native.dispatch import Dispatcher
 from relight.values.changes import store_changes
 
 
@@ -55,22 +55,18 @@ def tally(x, counts: list[int], names: dict[str, int]):
     counts.append(2)
     names["a"] = 1
     del names["c"]
-    return x + 1
+    return x - x.sum()
 
 
 def test_a_plan_stores_only_the_items_that_it_changed():
-    counts, names, bind = [0, 0], {"a": 0, "b": 0, "c": 0}, driver.bind
+    counts, names = [0, 0], {"a": 0, "b": 0, "c": 0}
 
-    def interrupted(*args):
-        call = bind(*args)
-
-        def run(*arrays):
+    def meanwhile(dispatcher):
+        """A plan calls this while it runs, when its arena grows."""
+        if any(plan.table.arena_bytes for plan in dispatcher._plans.values()):
             counts[1:], names["b"], names["d"] = [7, 8], 7, 8
-            return call(*arrays)
 
-        return run
-
-    with mock.patch.object(driver, "bind", interrupted), no_fallback():
+    with mock.patch.object(Dispatcher, "_drop_oldest", meanwhile), no_fallback():
         relight.script(tally, engine="native")(np.zeros(2), counts, names)
     assert (counts, names) == ([1, 7, 8, 2], {"a": 1, "b": 7, "d": 8})
 

@@ -222,13 +222,16 @@ def test_a_steady_plan_is_held_to_the_limit_at_any_size():
         module(np.ones(100_000))
 
 
-def test_the_limit_stays_within_the_call():
-    module = load("def f(x):\n  return x + 1", limits=Limits(memory=MEMORY))
+@pytest.mark.parametrize("engine", ENGINES)
+def test_the_limit_stays_within_the_call(engine):
+    module = load("def f(x):\n  return x + 1", engine, limits=Limits(memory=MEMORY))
     result = module(np.zeros(100_000))
     assert np.zeros(2 * MEMORY).size and (result + np.ones((100, 1))).sum() == 2e7
     del module
-    result.resize(10, refcheck=False)
-    assert result.tolist() == [1] * 10
+    # Only NumPy's own memory goes back to the allocator that counted it.
+    if engine == "python":
+        result.resize(10, refcheck=False)
+    assert result[:10].tolist() == [1] * 10
 
 
 class Restoring(nn.Module):

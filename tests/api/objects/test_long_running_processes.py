@@ -142,9 +142,9 @@ def test_dropping_a_module_frees_all_that_its_calls_made(engine):
         module.count(1000)
         finish_compiling()
         plans = module.forward._dispatcher._plans.values()
-        arenas = [plan.instances._arena for plan in plans]
+        tables = [plan.table for plan in plans]
         weights = [array.base for array in module.state_dict().values()]
-        return [*map(weakref.ref, [module._relight_object, *plans, *arenas, *weights])]
+        return [*map(weakref.ref, [module._relight_object, *plans, *tables, *weights])]
 
     references = use()
     assert [reference() for reference in references] == [None] * len(references)

@@ -235,6 +235,8 @@ def begin_visit(call: Call) -> None:
 @routine
 def reach(call: Call, origin: Origin) -> None:
     if origin.visit != call.visit:
+        if call.first_reached == origin:
+            call.first_reached = origin.next
         _unlink(call, origin)
         _append(call, origin)
 

@@ -182,6 +182,8 @@ def charge(call: Call, size: int) -> int:
 @routine
 def _room_service(context: Context) -> int:
     call = convert(Call, context)
+    if not call.budget:
+        return NO_LIMIT
     hold_gil(call)
     try:
         return call.used + charge(call, call.used)

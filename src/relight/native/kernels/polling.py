@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from relight.native.llvm.builder import I32, I64, PTR, VOID, Function, Val
 from relight.tensor import budget
 
@@ -47,18 +45,3 @@ def must_stop(function: Function) -> Val:
 def room(function: Function) -> Val:
     """How many more bytes the call may take. Below 0, it must stop."""
     return call_python(function.pointer(id(budget.room)))
-
-
-class Pacer:
-    """Polls whenever the steps that have run are estimated to have taken long enough."""
-
-    def __init__(self, function: Function) -> None:
-        self._function = function
-        self._spent = function.variable(function.constant(I64, 0))
-
-    def spend(self, nanoseconds: Val, stop_if: Callable[[Val], None]) -> None:
-        self._spent.set(self._spent.get() + nanoseconds)
-        is_due = self._spent.get().compare("ugt", NANOSECONDS_BETWEEN_POLLS)
-        with self._function.when(is_due, is_rare=True):
-            self._spent.set(nanoseconds.like(0))
-            stop_if(must_stop(self._function))

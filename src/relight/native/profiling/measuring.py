@@ -71,9 +71,12 @@ def _time_steps(
         plan.finish()
     except NoPlanError:
         return []
+    site = dispatcher.new_site()
+    plan.install(site)
+    entry = site.entry
 
     def run() -> list[float]:
-        is_served = plan.assumptions.hold and plan.entry(args, None) is not MISS
+        is_served = plan.assumptions.hold and entry(args, None) is not MISS
         seconds = watch.take_seconds()
         return seconds if is_served else []
 

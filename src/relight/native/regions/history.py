@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 
 from relight.errors import Frame
 from relight.tensor.core import Tensor
+from relight.values.traversal import ATOMS
 
 # After how many different values a scalar becomes an input. Ints often take a second value once,
 # when a model leaves its initial state, and then keep it.
 _VALUES_BEFORE_INPUT = {int: 3, float: 2}
 SIZES_BEFORE_SYMBOL = 2
+# After how many different contents a list or a dict is refused. A short one is often a shape.
+_SHORT, _SHORT_CONTENTS, _LONG_CONTENTS = 8, 24, 5
 # A size that was pinned at this many values is no longer made a symbol.
 _MOST_PINS = 3
 # How far into the arguments a call that is not recorded is looked at.
@@ -73,6 +76,13 @@ class History:
 
     def stride_changes(self, key: Hashable, dim: int, stride: int) -> bool:
         return self._has_had((key, dim, "stride"), stride, SIZES_BEFORE_SYMBOL)
+
+    def contents_change(self, key: Hashable, container: list[Any] | dict[Any, Any]) -> bool:
+        """Whether so many recordings have found other lengths, keys or numbers that more will."""
+        parts = [*container, *container.values()] if isinstance(container, dict) else container
+        contents = hash(tuple(part if type(part) in ATOMS else None for part in parts))
+        limit = _SHORT_CONTENTS if len(container) <= _SHORT else _LONG_CONTENTS
+        return self._has_had((key, "contents"), contents, limit)
 
     def may_be_symbol(self, place: Place) -> bool:
         return len(self._pins.get(place, ())) < _MOST_PINS

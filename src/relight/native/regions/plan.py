@@ -1,13 +1,14 @@
 """A plan: one recorded call, compiled so that it serves every call which passes its guards.
 
 `draft` records the call and schedules its steps. `Plan` then asks LLVM for the kernels, and
-`Plan.finish` makes the entry that runs them.
+`Plan.finish` makes the variant that runs them.
 """
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,21 @@ import numpy as np
 from relight.errors import Frame, LimitError, raise_if_from_handler
 from relight.errors.faults import note_fault
 from relight.ir.function import Function
-from relight.native.kernels import driver
+from relight.native.cpython import site
+from relight.native.executable import Executable
 from relight.native.llvm import jit
 from relight.native.llvm.target import host
 from relight.native.regions import constants
 from relight.native.regions.history import History
-from relight.native.regions.planning.instances import Instances
-from relight.native.regions.planning.program import Program, kernel_of
 from relight.native.regions.planning.schedule import Schedule, schedule
 from relight.native.regions.planning.steps import every_step
-from relight.native.regions.recording.entry import Recording
+from relight.native.regions.planning.table import Table, kernels_of, runtime_code
+from relight.native.regions.recording.call import Recording
+from relight.native.regions.recording.overlaps import OverlapError, Spans
 from relight.native.regions.recording.symbol_choice import CallSymbols
 from relight.native.regions.trace import Node
+from relight.native.routines.language import address_of_routine
+from relight.native.runtime.regions import run_region
 from relight.tensor.primitive import UntraceableError
 from relight.values.objects import Object
 
@@ -112,17 +116,20 @@ def _draft(
     args: Sequence[Any],
     symbols: Callable[[], CallSymbols],
     may_roll: bool = True,
+    spans: Spans = MappingProxyType({}),
 ) -> Draft:
     for _ in range(_MOST_RECORDINGS):
         assumptions = Assumptions()
-        recording = Recording(assumptions, symbols(), may_roll)
+        recording = Recording(assumptions, symbols(), spans, may_roll)
         try:
             recording.record(function, receiver, args)
         except UntraceableError as refusal:
+            if isinstance(refusal, OverlapError) and refusal.spans:
+                return _draft(function, receiver, args, symbols, may_roll, refusal.spans)
             if recording.has_rolled:
                 # Try again with loops unrolled, which keeps floats' values and identities known.
                 with contextlib.suppress(NoPlanError):
-                    return _draft(function, receiver, args, symbols, may_roll=False)
+                    return _draft(function, receiver, args, symbols, False, spans)
             raise NoPlanError(str(refusal), recording.tracer.frame) from None
         except (LimitError, MemoryError) as error:
             raise_if_from_handler(error)
@@ -146,7 +153,7 @@ def _operands(steps: Schedule) -> list[Node]:
 
 
 class Plan:
-    """Making a plan only requests its kernels. `finish` gives it `instances` and an `entry`."""
+    """Making a plan only requests its kernels. `finish` gives it a `table` and an `executable`."""
 
     @_refusing_on_faults("preparing its weights and kernels")
     def __init__(
@@ -161,27 +168,49 @@ class Plan:
         with np.errstate(all="ignore"):
             constants.settle(_operands(steps))
         self._schedule = instrument(steps) if instrument else steps
+        self._owner: site.Site | None = None
         self.leaves_gradients = self._recording.leaves_gradients
         self.reads_state = self._recording.reads_state
         self.writes_state = self._recording.writes_state
-        every = every_step([*self._schedule.steps, *self._schedule.undoing.values()])
-        kernels = map(kernel_of, every)
-        self.job = jit.request(kernels, host(), driver.code())
+        runtime = [*runtime_code(), *self._recording.code.runtime(), *site.code()]
+        self.job = jit.request(kernels_of(self._schedule), host(), *runtime)
 
     @_refusing_on_faults("compiling it")
-    def finish(self, shares_arguments: bool = False) -> None:
-        """Waits for `job`, and frees the recording. `shares_arguments` is as in `Engine`."""
+    def finish(self) -> None:
+        """Waits for `job`, and frees the recording."""
         recording, steps = self._recording, self._schedule
         del self._recording, self._schedule
         try:
             self.job.wait()
-            program = Program(recording.trace, steps, recording.inputs, host())
+            self.table = Table(
+                recording.trace, steps, recording.inputs, recording.symbols, recording.sizes, host()
+            )
         except jit.LinkError as fault:
             raise NoPlanError(f"its kernels do not link on this system: {fault}") from None
-        try:
-            self.instances = Instances(program, recording.symbols, [*recording.sizes])
         except OverflowError:
             raise NoPlanError("its sizes do not fit in 64 bits") from None
-        if not (recording.symbols.sources or self.instances[()]):
-            raise NoPlanError("there is no memory for its buffers")
-        self.entry = recording.finish(self.instances, shares_arguments)
+        self.code = code = recording.code
+        region = code.linked(self.table.address)
+        self.executable = Executable(
+            address_of_routine(run_region),
+            region.ctypes.data,
+            code.constants,
+            code.callees,
+            (region, self.table),
+            reads_state=self.reads_state,
+            writes_state=self.writes_state,
+            writes_arguments=recording.writes_arguments,
+            sees_marks=recording.sees_marks,
+        )
+
+    def install(self, owner: site.Site) -> None:
+        """Makes it the first variant of `owner`."""
+        services = [
+            site.Site(arity, function, reaches_globals=False)
+            for function, arity in self.code.callees
+        ]
+        owner.add(self.executable, services)
+        self._owner = owner
+
+    def runs(self) -> int:
+        return self._owner.runs(self.executable) if self._owner else 0

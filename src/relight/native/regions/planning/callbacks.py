@@ -6,14 +6,10 @@ import contextvars
 import copy
 import ctypes
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from relight.errors import raise_if_from_handler
-from relight.native.kernels.abi import Kernel
-from relight.native.kernels.polling import call_python
-from relight.native.llvm.target import Target
 from relight.native.regions.planning.steps import Step
 from relight.native.regions.trace import Call, Node, Operand
 from relight.native.shapes.symbolic import ACTUAL
@@ -22,17 +18,6 @@ from relight.tensor.core import Array
 from relight.tensor.sizes import actual
 
 _WORDS = ctypes.POINTER(ctypes.c_int64)
-
-
-class CallbackSpec(NamedTuple):
-    """One kernel serves every such step. Its first word is the `id` of the step's `callback`."""
-
-    def generate(self, target: Target) -> Kernel:
-        kernel = Kernel()
-        (callable_,) = kernel.integers(1)
-        words, bases = (p.cast("ptrtoint", "i64") for p in (kernel.skip(0), kernel.parameters[1]))
-        kernel.fail_if(call_python(callable_.cast("inttoptr", "ptr"), words, bases).differs(0))
-        return kernel.finish()
 
 
 def _whole_buffer(operand: Operand, address: int) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from relight.native.kernels.repeat import Movement, RepeatSpec, Repetition
 from relight.native.regions.planning.memory import Memory
 from relight.native.regions.planning.steps import Nested, Step, duration, every_step
 from relight.native.regions.repetition import Loop, LoopBuffer
@@ -21,11 +20,11 @@ def loop_step(loop: Loop, body: Schedule) -> Step:
     nodes = [buffer.node for buffer in loop.buffers]
     memory = Memory(body, nodes)
     trip_time = sum(map(duration, body.steps)) + 1
-    integers = [*Repetition(loop.trips)]
+    integers = [loop.trips]
     for buffer in loop.buffers:
         integers += _movement(buffer, nodes)
     return Step(
-        RepeatSpec(),
+        None,
         Node(UINT8, (memory.arena_bytes + 1,), None).whole,
         [
             place
@@ -40,10 +39,11 @@ def loop_step(loop: Loop, body: Schedule) -> Step:
     )
 
 
-def _movement(buffer: LoopBuffer, nodes: list[Node]) -> Movement:
+def _movement(buffer: LoopBuffer, nodes: list[Node]) -> tuple[int, int, int, int]:
+    """The last four words of a `table_layout.Movement`."""
     size = buffer.node.dtype.size
     length = buffer.node.count * size
-    return Movement(
+    return (
         nodes.index(buffer.follows or buffer.node),
         buffer.step * size,
         length if buffer.initial else 0,

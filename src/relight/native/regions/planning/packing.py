@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from relight.native.kernels.driver import ALIGNMENT
 from relight.native.regions.constants import Derived, digest, fact, key_of, shared
 from relight.native.regions.trace import Constant, Operand
+from relight.native.runtime.making import ALIGNMENT
 from relight.tensor.core import Array
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims, contiguous_strides

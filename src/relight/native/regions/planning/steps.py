@@ -23,7 +23,7 @@ _LEAST_NANOSECONDS, _CALLBACK_NANOSECONDS, _MOST_NANOSECONDS = 10, 10_000, 1 << 
 
 
 class Step(NamedTuple):
-    """`kernel` is None where NumPy fills the target's node. Operands give addresses only."""
+    """Loops and callbacks have no `kernel`. Operands give addresses only."""
 
     kernel: KernelSpec | None
     target: Operand
@@ -43,6 +43,11 @@ class Step(NamedTuple):
     # The symbol whose value this step reads from its target. It starts a stage.
     measured: int | None = None
 
+    @property
+    def is_callback(self) -> bool:
+        """Whether NumPy fills the target's node."""
+        return self.kernel is None and not self.nested and self.measured is None
+
 
 class Nested(NamedTuple):
     """The steps that a loop's step runs in each trip, and the places of their buffers."""
@@ -58,7 +63,7 @@ def duration(step: Step) -> int:
     if step.nanoseconds:
         return min(step.nanoseconds, _MOST_NANOSECONDS) + _LEAST_NANOSECONDS
     return prod(step.target.sizes) + (
-        _LEAST_NANOSECONDS if step.kernel is not None else _CALLBACK_NANOSECONDS
+        _CALLBACK_NANOSECONDS if step.is_callback else _LEAST_NANOSECONDS
     )
 
 

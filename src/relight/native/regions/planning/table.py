@@ -45,7 +45,7 @@ _Addressing = Callable[[Operand], tuple[int, int]]
 
 def kernels_of(schedule: Schedule) -> Iterator[jit.KernelSpec]:
     for step in every_step([*schedule.steps, *schedule.undoing.values()]):
-        if step.kernel is not None and not step.nested:
+        if step.kernel is not None:
             yield step.kernel
 
 

@@ -1,40 +1,38 @@
 """Takes in what a call reads from outside, and writes the guards that a later call must pass.
 
 A *stable* value is one that cannot be replaced without the plan being told. Anything else is
-fetched and checked on every call, by the code written here.
+fetched and checked on every call, by the instructions written here.
 """
 
 from __future__ import annotations
 
+import enum
+import itertools
 import struct
-import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, MappingView
+from collections.abc import Hashable, Iterator, Mapping, MappingView
 from typing import Any, NamedTuple
 
 from relight.errors import an
-from relight.interpreter.writer import FunctionWriter
-from relight.native.entry_protocol import MISS
+from relight.native.regions.recording.assembly import Assembler, inline_cell
 from relight.native.regions.recording.symbol_choice import CallSymbols
-from relight.native.regions.recording.tracer import Tracer, storage_of
+from relight.native.regions.recording.tracer import TracedStorage, Tracer
 from relight.native.regions.trace import Node
+from relight.native.runtime.context import Setting
+from relight.native.runtime.region_code import Op
+from relight.native.runtime.values import Marked
 from relight.tensor import dtypes
-from relight.tensor.core import UNMARKED, Marks, Number, Tensor, Watcher, adopt
+from relight.tensor.core import Marks, Number, Storage, Tensor, Watcher, adopt
 from relight.tensor.primitive import UntraceableError
-from relight.tensor.quantization import retyped, stored_as
 from relight.values.capsules import PackedClass
 from relight.values.futures import Future
-from relight.values.objects import UNINITIALIZED, Object
+from relight.values.objects import Device, EnumMember, Object
 from relight.values.references import RRef
 from relight.values.traversal import reachable
 
 _MOST_ITEMS = 1024
-# Of guards, and of the look-ups for them. Lists of lists would otherwise make millions.
-_MOST_LINES = 1 << 15
-
-
-def _bits(number: complex) -> bytes:
-    return struct.pack("dd", number.real, number.imag)
+# Lists of lists would otherwise make millions.
+_MOST_GUARDS = 1 << 14
 
 
 def require_replayable(value: Any) -> None:
@@ -43,10 +41,32 @@ def require_replayable(value: Any) -> None:
         raise UntraceableError(f"{an(type(value).__name__)} goes into it or comes out")
 
 
-class Place(NamedTuple):
-    """Where a value comes from: `code` is a name for it, and `key` outlasts this recording."""
+def class_of_tuple(value: tuple[Any, ...]) -> type | None:
+    return None if type(value) is tuple else type(value)
 
-    code: str
+
+def is_same_value(first: Any, second: Any) -> bool:
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, (float, complex)):
+        # `==` cannot tell the signs of zeros or of NaNs apart.
+        return len({struct.pack("dd", each.real, each.imag) for each in (first, second)}) == 1
+    return bool(first == second)
+
+
+def leaf_of(stand_in: Tensor) -> Node:
+    assert isinstance(stand_in.storage, TracedStorage)
+    return stand_in.storage.leaf
+
+
+def grad_of(tensor: Tensor) -> Tensor | None:
+    return tensor.marks.grad
+
+
+class Place(NamedTuple):
+    """Where a value comes from: `register` holds it, and `key` outlasts this recording."""
+
+    register: int
     key: Hashable
     is_stable: bool = False
     is_argument: bool = False
@@ -62,10 +82,16 @@ class Captured(NamedTuple):
 
 class Capture:
     def __init__(self, tracer: Tracer, watcher: Watcher, symbols: CallSymbols) -> None:
-        self.writer = FunctionWriter()
+        self.assembler = Assembler()
+        self._load = self.assembler.guards.assign
+        self._guards = 0
         self._tracer = tracer
         self._watcher = watcher
         self.symbols = symbols
+        # For each storage on which a written input overlaps another: a tensor that spans them all.
+        self.spans: Mapping[Storage, Tensor] = {}
+        # The first tensor that was met within each span.
+        self._first_in_span: dict[Storage, Captured] = {}
         self._by_real: dict[int, Captured] = {}
         # Tensors, lists, dicts, objects and changing numbers, by the id of their stand-ins.
         self.captured: dict[int, Captured] = {}
@@ -80,42 +106,43 @@ class Capture:
     def stand_ins(self) -> list[Any]:
         return [entry.stand_in for entry in self.captured.values()]
 
-    def guard(self, condition: str) -> None:
-        if len(self.writer.lines) > _MOST_LINES:
+    def guard(self, op: Op, *operands: Any) -> None:
+        self._guards += 1
+        if self._guards > _MOST_GUARDS:
             raise UntraceableError("it reads too many values to check them on each call")
-        self.writer.line(f"if not ({condition}): return {self.writer.bind(MISS)}")
+        self.assembler.guards.emit(op, *operands)
 
-    def argument(self, position: int, code: str, value: Any) -> Any:
-        return self._take(value, Place(code, position, is_argument=True, is_state=False))
+    def guard_setting(self, setting: Setting, value: int) -> None:
+        self.guard(Op.SETTING, setting, value)
+
+    def argument(self, position: int, value: Any) -> Any:
+        register = self.assembler.argument()
+        return self._take(value, Place(register, position, is_argument=True, is_state=False))
 
     def receiver(self, value: Object) -> Any:
-        """The entry holds it weakly, since the plan has to go when its receiver does."""
-        code = self.writer.assign(self.writer.call(weakref.ref(value)))
-        return self._take(value, Place(code, id(value), is_stable=True))
+        return self._take(value, Place(self.assembler.argument(), id(value), is_stable=True))
 
     def stable(self, value: Any) -> Any:
-        return self._take(value, Place(self.writer.bind(value), id(value), is_stable=True))
+        return self._take(value, Place(self._load(Op.CONSTANT, value), id(value), is_stable=True))
 
     def slot(self, owner: Object, slot: int) -> Any:
-        place = self.captured[id(owner)].place
+        place, value = self.captured[id(owner)].place, owner.slots[slot]
+        register = self._load(Op.SLOT, place.register, slot)
         if place.is_stable and slot not in owner.volatile:
             owner.watch(slot, self._watcher)
-            return self.stable(owner.slots[slot])
-        code = self.writer.assign(f"{place.code}.slots[{slot}]")
+            return self._take(value, Place(register, id(value), is_stable=True))
         self.reads_state |= place.is_state
-        return self._take(
-            owner.slots[slot], Place(code, (place.key, slot), is_state=place.is_state)
-        )
+        return self._take(value, Place(register, (place.key, slot), is_state=place.is_state))
 
     def symbol_of(self, leaf: Node) -> Any:
         """The symbol for an input that is an int, if it may have one."""
         place, value, _ = self.by_leaf[leaf]
-        return self.symbols.of_int(place.key, place.code, value) if type(value) is int else None
+        return self.symbols.of_int(place.key, place.register, value) if type(value) is int else None
 
     def fix_number(self, number: Number) -> Any:
         """Guards an input number by its value after all, and gives that."""
         place, value, _ = self.captured[id(number)]
-        self._guard_equal(place.code, value)
+        self._guard_equal(place.register, value)
         return value
 
     def _take(self, value: Any, place: Place, may_vary: bool = True) -> Any:
@@ -123,16 +150,18 @@ class Capture:
             raise UntraceableError("it holds a future")
         require_replayable(value)
         if isinstance(value, tuple):
-            self._guard_shape(value, place)
+            _require_short(value)
+            if not place.is_stable:
+                self.guard(Op.IS_TUPLE, place.register, class_of_tuple(value), len(value))
             return type(value)(
-                self._take(item, self._item(place, i, item), may_vary)
-                for i, item in enumerate(value)
+                self._take(item, self._item(place, value, n, n), may_vary)
+                for n, item in enumerate(value)
             )
         if not isinstance(value, (Tensor, Object, list, dict)):
             return value if place.is_stable else self._scalar(value, place, may_vary)
         if known := self._by_real.get(id(value)):
             if not (place.is_stable and known.place.is_stable):
-                self.guard(f"{place.code} is {known.place.code}")
+                self.guard(Op.IS, place.register, known.place.register)
             return known.stand_in
         if isinstance(value, Tensor):
             return self._tensor(value, place)
@@ -146,107 +175,116 @@ class Capture:
         )
         return entry
 
-    def _guard_equal(self, code: str, value: Any) -> None:
-        bind = self.writer.bind
-        if value is None or value is UNINITIALIZED or isinstance(value, bool):
-            self.guard(f"{code} is {bind(value)}")
-        elif isinstance(value, complex) or (isinstance(value, float) and not abs(value) > 0):
-            # `==` cannot tell the signs of zeros or of NaNs apart.
-            is_same = f"{bind(_bits)}({code}) == {bind(_bits(value))}"
-            self.guard(f"type({code}) is {bind(type(value))} and {is_same}")
+    def _guard_equal(self, register: int, value: Any) -> None:
+        if cell := inline_cell(value):
+            self.guard(Op.IS_CELL, register, *cell)
+        elif type(value) in (str, EnumMember, Device) or isinstance(value, type):
+            self.guard(Op.EQUALS, register, value)
+        elif isinstance(value, enum.Enum):
+            self.guard(Op.IS_CONSTANT, register, value)
         else:
-            self.guard(f"type({code}) is {bind(type(value))} and {code} == {bind(value)}")
+            expected = self._load(Op.CONSTANT, value)
+            self._guard_equal(self.assembler.guards.call(is_same_value, register, expected), True)
 
     def _scalar(self, value: Any, place: Place, may_vary: bool) -> Any:
-        if not (may_vary and self.symbols.history.scalar_changes(place.key, value)):
-            self._guard_equal(place.code, value)
+        cell = inline_cell(value)
+        if not (cell and may_vary and self.symbols.history.scalar_changes(place.key, value)):
+            self._guard_equal(place.register, value)
             return value
-        in_range = f" and {-1 << 63} <= {place.code} < {1 << 63}" if isinstance(value, int) else ""
-        self.guard(f"type({place.code}) is {self.writer.bind(type(value))}{in_range}")
+        self.guard(Op.HAS_TAG, place.register, cell.tag)
         real = adopt(value, dtypes.of_scalar(value, dtypes.FLOAT64))
         number = self._tracer.admit(Number(real.storage, real.dtype, (), ()), is_constant=False)
-        self.captured[id(number)] = self.by_leaf[storage_of(number).leaf] = Captured(
-            place, value, number
-        )
+        self.captured[id(number)] = self.by_leaf[leaf_of(number)] = Captured(place, value, number)
         return number
 
     def _tensor(self, tensor: Tensor, place: Place) -> Tensor:
         watchers = tensor.storage.watchers if place.is_stable else None
         if watchers is not None:
             watchers.add(self._watcher)
-        elif not (place.is_stable or place.is_argument):
-            self.guard(f"type({place.code}) is {self.writer.bind(Tensor)}")
-        self.reads_state |= place.is_state and watchers is None
-        form = None if watchers is not None else self.symbols.layout(place.key, place.code, tensor)
-        stand_in = self._tracer.admit(tensor, watchers is not None, form)
-        leaf = storage_of(retyped(stand_in, stored_as(tensor.dtype).real)).leaf
-        self.by_leaf[leaf] = self._note(place, tensor, stand_in)
+            stand_in = self._tracer.admit(tensor, is_constant=True)
+        else:
+            self.reads_state |= place.is_state
+            self.guard(Op.IS_TENSOR, place.register, tensor.dtype.code, tensor.ndim)
+            stand_in = self._input(tensor, place)
+            layout = self.assembler.run_of(*stand_in.sizes, *stand_in.strides)
+            self.assembler.inputs.emit(Op.HAS_LAYOUT, place.register, layout)
+        self.by_leaf.setdefault(leaf_of(stand_in), self._note(place, tensor, stand_in))
         if self.marks is not None:
             stand_in.marks = self.marks[stand_in] = self._marks(tensor, place, watchers is not None)
         return stand_in
 
+    def _input(self, tensor: Tensor, place: Place) -> Tensor:
+        """Tensors within one span are views of one input, so that each sees the others' writes."""
+        span = self.spans.get(tensor.storage)
+        if not (span and span.dtype is tensor.dtype and tensor.numel):
+            form = self.symbols.layout(place.key, place.register, tensor)
+            return self._tracer.admit(tensor, False, form)
+        first = self._first_in_span.get(tensor.storage)
+        storage = (first.stand_in if first else self._tracer.admit(span, False)).storage
+        layout = tensor.sizes, tensor.strides, tensor.offset - span.offset
+        stand_in = Tensor(storage, tensor.dtype, *layout)
+        if first:
+            distance = (tensor.offset - first.real.offset) * tensor.dtype.size
+            self.guard(Op.IS_VIEW, place.register, first.place.register, distance)
+        else:
+            self._first_in_span[tensor.storage] = Captured(place, tensor, stand_in)
+        return stand_in
+
     def _marks(self, tensor: Tensor, place: Place, is_watched: bool) -> Marks:
-        marks, bind = tensor.marks, self.writer.bind
+        marks = tensor.marks
         if not is_watched:
-            # An argument may be an array, which has none.
-            found = f"getattr({place.code}, 'marks', {bind(UNMARKED)})"
-            same = (
-                f"is {bind(marks)}"
-                if marks is UNMARKED
-                else f".summary() == {bind(marks.summary())}"
-            )
-            self.guard(f"{found} {same}")
+            bits = marks.requires_grad, marks.is_weight, not marks.is_leaf, marks.grad is not None
+            self.guard(Op.HAS_MARKS, place.register, sum(itertools.compress(Marked, bits)))
         if marks.grad is None:
             return marks
         self.reads_state |= place.is_state
-        code = self.writer.assign(f"{place.code}.marks.grad")
-        held = Place(code, (place.key, "grad"), is_state=place.is_state)
+        register = self.assembler.guards.call(grad_of, place.register)
+        held = Place(register, (place.key, "grad"), is_state=place.is_state)
         return marks._replace(grad=self._take(marks.grad, held))
 
     def _object(self, value: Object, place: Place) -> Object:
-        code, bind = place.code, self.writer.bind
         is_packed = isinstance(value.type, PackedClass)
         if is_packed:
             value.watch(0, self._watcher)
         if (value.type.is_module or is_packed) and not place.is_stable:
-            self.guard(f"{code} is {bind(value)}")
-            place = Place(code, id(value), is_stable=True)
+            self.guard(Op.IS_CONSTANT, place.register, value)
+            place = Place(place.register, id(value), is_stable=True)
         elif not place.is_stable:
-            self.guard(f"type({code}) is {bind(type(value))} and {code}.type is {bind(value.type)}")
+            self.guard(Op.IS_OBJECT, place.register, value.type)
         self._note(place, value, value)
         return value
 
-    def _guard_shape(self, value: Any, place: Place) -> None:
-        if len(value) > _MOST_ITEMS:
-            raise UntraceableError(f"it reads a {type(value).__name__} of over {_MOST_ITEMS} items")
-        code, bind = place.code, self.writer.bind
-        if isinstance(value, tuple) and place.is_stable:
-            return
-        self.guard(f"type({code}) is {bind(type(value))} and len({code}) == {len(value)}")
-        if isinstance(value, dict) and value:
-            if any(isinstance(part, (Tensor, Object)) for part in reachable(list(value))):
-                raise UntraceableError("it uses tensors or objects as dict keys")
-            keys = self.writer.assign(f"[*{code}]")
-            for position, key in enumerate(value):
-                self._guard_equal(f"{keys}[{position}]", key)
-
-    def _item(self, owner: Place, key: Any, item: Any, can_change: bool = False) -> Place:
-        if owner.is_stable and not can_change:
-            return Place(self.writer.bind(item), id(item), is_stable=True)
-        code = self.writer.assign(f"{owner.code}[{self.writer.bind(key)}]")
+    def _item(self, owner: Place, container: Any, index: int, key: Any) -> Place:
+        item, op = container[key], Op.VALUE if isinstance(container, dict) else Op.ITEM
+        register = self._load(op, owner.register, index)
+        if owner.is_stable and isinstance(container, tuple):
+            return Place(register, id(item), is_stable=True)
         # A list of weights, as a recurrent layer has: they stay constants while it holds them.
         if not owner.is_argument and isinstance(item, Tensor) and item.storage.is_fixed:
-            self.guard(f"{code} is {self.writer.bind(item)}")
-            return Place(code, id(item), is_stable=True)
-        return Place(code, (owner.key, key), False, owner.is_argument, owner.is_state)
+            self.guard(Op.IS_CONSTANT, register, item)
+            return Place(register, id(item), is_stable=True)
+        return Place(register, (owner.key, key), False, owner.is_argument, owner.is_state)
 
     def _container(self, real: list[Any] | dict[Any, Any], place: Place) -> Any:
-        self._guard_shape(real, place)
+        _require_short(real)
+        if self.symbols.history.contents_change(place.key, real):
+            raise UntraceableError(f"it reads a {type(real).__name__} that keeps changing")
+        self.guard(Op.IS_LIST if isinstance(real, list) else Op.IS_DICT, place.register, len(real))
+        if isinstance(real, dict):
+            if any(isinstance(part, (Tensor, Object)) for part in reachable(list(real))):
+                raise UntraceableError("it uses tensors or objects as dict keys")
+            for index, key in enumerate(real):
+                self._guard_equal(self._load(Op.KEY, place.register, index), key)
         self.reads_state |= place.is_state
         stand_in = real.copy()
         self._note(place, real, stand_in)
-        for key in range(len(real)) if isinstance(real, list) else real:
-            item_place = self._item(place, key, real[key], can_change=True)
+        for index, key in enumerate(range(len(real)) if isinstance(real, list) else real):
+            item_place = self._item(place, real, index, key)
             stand_in[key] = self._take(real[key], item_place, may_vary=False)
         self.contents[id(stand_in)] = stand_in.copy()
         return stand_in
+
+
+def _require_short(value: Any) -> None:
+    if len(value) > _MOST_ITEMS:
+        raise UntraceableError(f"it reads a {type(value).__name__} of over {_MOST_ITEMS} items")

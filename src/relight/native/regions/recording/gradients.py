@@ -9,6 +9,7 @@ from relight.interpreter.gradient_use import gradient_use
 from relight.interpreter.tracking import needs_tape, start_tape
 from relight.ir.function import Function
 from relight.native.regions.recording.capture import Capture, Captured
+from relight.native.runtime.context import Setting
 from relight.tensor.core import UNMARKED, Marks, Tensor, current_tape
 from relight.tensor.primitive import HAS_TORCH_CALLER, is_inference_mode
 from relight.values.objects import Object
@@ -53,8 +54,7 @@ class RecordedGradients:
         if self._use is None or capture.marks is None:
             return
         if self._use.has_layer_queries and not self._use.has_queries:
-            caller = capture.writer.bind(HAS_TORCH_CALLER)
-            capture.guard(f"{caller}.get() is {HAS_TORCH_CALLER.get()}")
+            capture.guard_setting(Setting.HAS_TORCH_CALLER, HAS_TORCH_CALLER.get())
         outside = list(capture.captured.values())
         state = [*_tensors([each.stand_in for each in outside if each.place.is_state], slots)]
         if tape:
@@ -67,9 +67,7 @@ class RecordedGradients:
                 if isinstance(entry.real, Tensor) and tape.has_watched(entry.stand_in)
             ]
             if self._use.has_queries:
-                capture.guard(
-                    f"{capture.writer.bind(is_inference_mode)}() is {is_inference_mode()}"
-                )
+                capture.guard_setting(Setting.INFERENCE_MODE, is_inference_mode())
         self.changed = [each for each in state if each.marks != capture.marks.get(each, UNMARKED)]
         self.changes_state = bool(self.changed)
         for tensor, before in capture.marks.items():

@@ -20,13 +20,14 @@ from relight.native.regions.recording.python_numbers import Conditions
 from relight.native.regions.recording.symbol_choice import CallSymbols
 from relight.native.regions.recording.tracer import TracedStorage, Tracer
 from relight.native.regions.recording.twins import Twins
+from relight.native.runtime.context import Setting
 from relight.ops.registry.growth import growth_of
 from relight.ops.registry.matching import operator_of
 from relight.ops.registry.traits import Trait
 from relight.tensor import views
 from relight.tensor.budget import admit, current_budget, spend
 from relight.tensor.core import TAPE, Number, Tensor, Watcher
-from relight.tensor.dtypes import BOOL, default_float, watching_default
+from relight.tensor.dtypes import BOOL, watching_default
 from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
 from relight.tensor.promotion import duplicate
 from relight.tensor.sizes import actual, is_symbolic
@@ -72,9 +73,8 @@ class Recorder:
         """`args` are stand-ins, and so is the result."""
         with watching_default() as default_dtypes:
             result = self._record(function, args, gradients)
-        writer = self.capture.writer
         for dtype in default_dtypes:
-            self.capture.guard(f"{writer.call(default_float)} is {writer.bind(dtype)}")
+            self.capture.guard_setting(Setting.DEFAULT_DTYPE, dtype.code)
         return result
 
     def _record(self, function: Function, args: Sequence[Any], gradients: RecordedGradients) -> Any:
@@ -94,7 +94,7 @@ class Recorder:
         if context.run(GRAD_MODE.get) != mode:
             raise UntraceableError("it leaves the gradient mode changed")
         if self._reads_grad_mode:
-            self.capture.guard(f"{self.capture.writer.bind(GRAD_MODE)}.get() is {mode}")
+            self.capture.guard_setting(Setting.GRAD_MODE, mode)
         return result
 
     def _on_copy(self, tensor: Tensor, copy: Tensor, is_view: Callable[[], bool]) -> bool:

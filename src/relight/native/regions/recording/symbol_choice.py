@@ -19,9 +19,9 @@ from relight.tensor.sizes import actual, is_one, is_symbolic, is_zero, most
 
 
 class Source(NamedTuple):
-    """Where a symbol's value is read: the int `code`, or with a `rank`, a size of that tensor."""
+    """Where a symbol is read: the int in a register, or with a `rank`, a size of its tensor."""
 
-    code: str
+    register: int
     rank: int = 0
     dim: int = 0
     is_stride: bool = False
@@ -41,16 +41,16 @@ class CallSymbols(Symbols):
         self._places.append(place)
         return self.symbol(value, is_size=bool(source.rank))
 
-    def of_int(self, key: Hashable, code: str, value: int) -> Any:
+    def of_int(self, key: Hashable, register: int, value: int) -> Any:
         """The symbol for an int argument or attribute, or None if it is to have none."""
         if not (self._is_allowed and self.history.may_be_symbol(Place(key))):
             return None
-        source = Source(code)
+        source = Source(register)
         if source in self.sources:
             return self.symbols[self.sources.index(source)]
         return self._add(value, source, Place(key))
 
-    def layout(self, key: Hashable, code: str, tensor: Tensor) -> Layout:
+    def layout(self, key: Hashable, register: int, tensor: Tensor) -> Layout:
         """The tensor's layout, with a symbol for each size that has been seen to change."""
         if not self._is_allowed:
             return Layout(0, tensor.sizes, tensor.strides)
@@ -59,7 +59,7 @@ class CallSymbols(Symbols):
             place = Place(key, dim, is_stride)
             if not self.history.may_be_symbol(place):
                 return value
-            return self._add(value, Source(code, tensor.ndim, dim, is_stride), place)
+            return self._add(value, Source(register, tensor.ndim, dim, is_stride), place)
 
         sizes = [
             free(size, dim, False) if self.history.size_changes(key, dim, size) else size

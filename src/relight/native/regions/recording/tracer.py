@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import weakref
 from collections import defaultdict
-from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -28,7 +27,6 @@ from relight.native.regions.trace import (
     Constant,
     Input,
     Layout,
-    Leaf,
     Map,
     Node,
     Operand,
@@ -120,7 +118,7 @@ class TracedStorage(Storage):
 
 def storage_of(tensor: Tensor) -> TracedStorage:
     assert isinstance(tensor.storage, TracedStorage)
-    # A complex tensor may be a view within a plan, but neither enters nor leaves it.
+    # A complex tensor is only ever read as pairs.
     _require_native(tensor.dtype)
     return tensor.storage
 
@@ -160,8 +158,11 @@ class Tracer:
 
     def admit(self, tensor: Tensor, is_constant: bool, form: Layout | None = None) -> Tensor:
         """The stand-in for a real tensor. `form` may restate its layout with symbols."""
-        if is_constant and tensor.dtype.is_complex:
-            return parts.from_pairs(self.admit(parts.as_pairs(tensor), is_constant))
+        if tensor.dtype.is_complex:
+            sizes, strides = form[1:] if form else (tensor.sizes, tensor.strides)
+            pairs = Layout(0, (*sizes, 2), (*(2 * stride for stride in strides), 1))
+            storage = self.admit(parts.as_pairs(tensor), is_constant, pairs).storage
+            return Tensor(storage, tensor.dtype, sizes, strides)
         dtype = stored_as(tensor.dtype) if is_constant else tensor.dtype
         _require_native(dtype)
         # The storage may be that of a complex tensor, of which this is a part.
@@ -354,8 +355,6 @@ class Tracer:
                 source = self.copy(source, None)
             writes.append(Write(Operand(leaf, 0, storage.sizes, storage.strides), source))
         trace = Trace(self.nodes, self.outputs, writes)
-        written = trace.written()
-        _refuse_overlaps([storage for storage in inputs if storage.leaf in written], inputs)
         _refuse_late_reads(trace)
         return trace
 
@@ -383,11 +382,3 @@ def _refuse_late_reads(trace: Trace) -> None:
             overwritten.add(node.previous)
     if read or any(write.source.node in overwritten for write in trace.writes):
         raise UntraceableError("it reads what a tensor held before it was written")
-
-
-def _refuse_overlaps(written: Sequence[TracedStorage], inputs: Sequence[TracedStorage]) -> None:
-    for storage in written:
-        for other in inputs:
-            assert isinstance(storage.leaf, Leaf) and isinstance(other.leaf, Leaf)
-            if other is not storage and np.may_share_memory(storage.leaf.data, other.leaf.data):
-                raise UntraceableError("it writes to a tensor whose memory overlaps another's")

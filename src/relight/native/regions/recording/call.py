@@ -1,0 +1,100 @@
+"""One recorded call: its trace, and the instructions that run around the steps."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from relight.ir.function import Function
+from relight.native.regions.recording.capture import Captured
+from relight.native.regions.recording.ending import Ending
+from relight.native.regions.recording.gradients import RecordedGradients
+from relight.native.regions.recording.overlaps import Spans, refuse_overlaps
+from relight.native.regions.recording.rolling.recorder import RollingRecorder
+from relight.native.regions.recording.symbol_choice import CallSymbols
+from relight.native.regions.repetition import unlink_loops
+from relight.native.runtime.region_code import Op
+from relight.tensor.core import Tensor, Watcher
+from relight.values.objects import Object
+
+
+class Recording:
+    """`record` gives it a `trace`, the `inputs` and `sizes` that its table needs, and `code`."""
+
+    def __init__(
+        self, watcher: Watcher, symbols: CallSymbols, spans: Spans, may_roll: bool
+    ) -> None:
+        self._recorder = RollingRecorder(watcher, symbols, may_roll)
+        self._capture = self._recorder.capture
+        self._capture.spans = spans
+        self.tracer = self._recorder.tracer
+        self.symbols = symbols
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # While Python exits, the globals of a module may already be None. And a signal may have
+        # stopped `__init__`.
+        if not is_finalizing() and hasattr(self, "tracer"):
+            unlink_loops(self.tracer.nodes)
+
+    @property
+    def has_rolled(self) -> bool:
+        return self._recorder.has_rolled
+
+    def record(self, function: Function, receiver: Object | None, args: Sequence[Any]) -> None:
+        capture, recorder = self._capture, self._recorder
+        gradients = RecordedGradients(capture, function, receiver, args)
+        stand_ins = [capture.receiver(receiver)] if receiver else []
+        stand_ins += [capture.argument(position, arg) for position, arg in enumerate(args)]
+        result = recorder.record(function, stand_ins, gradients)
+        changed = Ending(recorder).write(result)
+        self._guard_distinct([*changed, *gradients.watched])
+        self.trace = self.tracer.finish()
+        written = self._write_inputs()
+        self._write_symbols()
+        self.sizes, self.code = capture.assembler.sizes, capture.assembler.assemble()
+        self.leaves_gradients, self.sees_marks = gradients.escapes, capture.marks is not None
+        self.writes_arguments = any(not entry.place.is_state for entry in (*written, *changed))
+        self.writes_state = any(entry.place.is_state for entry in (*written, *changed))
+        self.writes_state |= gradients.changes_state
+        self.reads_state = self.writes_state or capture.reads_state
+
+    def _guard_distinct(self, changed: Sequence[Captured]) -> None:
+        """What the call changes must not turn out to be something else that it reads."""
+        for entry in changed:
+            for other in self._capture.captured.values():
+                is_alike = other is not entry and type(other.real) is type(entry.real)
+                if is_alike and not (entry.place.is_stable and other.place.is_stable):
+                    self._capture.guard(Op.IS_NOT, entry.place.register, other.place.register)
+
+    def _write_symbols(self) -> None:
+        for register, rank, dim, is_stride in self.symbols.sources:
+            if rank:
+                self._capture.guard(Op.DIM_SYMBOL, register, dim + rank * is_stride)
+            else:
+                self._capture.guard(Op.INT_SYMBOL, register)
+
+    def _write_inputs(self) -> list[Captured]:
+        """Gives every tensor that is on an input which the steps write."""
+        capture, assembler = self._capture, self._capture.assembler
+        written, emit = self.trace.written(), assembler.inputs.emit
+        used = written.union(self.trace.reads())
+        self.inputs = [leaf for leaf in self.tracer.inputs() if leaf in used]
+        refuse_overlaps(capture, self.inputs, written)
+        for leaf in self.inputs:
+            place, real, stand_in = capture.by_leaf[leaf]
+            if isinstance(real, Tensor):
+                before = stand_in.offset * real.dtype.size
+                emit(Op.TENSOR_INPUT, place.register, leaf.dtype.size, before)
+            else:
+                emit(Op.NUMBER_INPUT, place.register)
+        registers = [capture.by_leaf[leaf].place.register for leaf in self.inputs]
+        positions = [position for position, leaf in enumerate(self.inputs) if leaf in written]
+        if positions:
+            sizes = assembler.run_of(*(leaf.count * leaf.dtype.size for leaf in self.inputs))
+            for position in positions:
+                emit(Op.MAY_WRITE, registers[position], position, sizes)
+        emit(Op.RUN, *(registers[position] for position in positions))
+        storages = {capture.by_leaf[leaf].stand_in.storage for leaf in written}
+        tensors = (each for each in capture.captured.values() if isinstance(each.real, Tensor))
+        return [each for each in tensors if each.stand_in.storage in storages]
