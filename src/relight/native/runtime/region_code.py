@@ -79,6 +79,8 @@ class Op(enum.IntEnum):
     NUMBER_INPUT = "value"
     # The tensor is writable, and that input overlaps no other. The run has the bytes of each.
     MAY_WRITE = "value input size"
+    # Borrows the random generator, whose state is the last input. `RUN` is next, and returns it.
+    GENERATOR_INPUT = ""
     # Runs the steps, which write to these tensors.
     RUN = "value*"
 

@@ -64,6 +64,7 @@ def _interpret(
     region = convert(Region, variant.data)
     code, work = region.code, null(Workspace)
     symbols, symbol_count, input_count = convert(Pointer[int], registers + region.registers), 0, 0
+    has_generator = False
     while True:
         op, count, first = code[0] & 0xFF, code[0] >> COUNT_SHIFT, code[1]
         match op:
@@ -108,8 +109,14 @@ def _interpret(
                     raise Decline
                 if not is_apart(work.arrays, work.words + code[3], input_count, code[2]):
                     raise Decline
+            case Op.GENERATOR_INPUT:
+                if context.lend_generator(context, work.arrays + input_count) != Status.DONE:
+                    return Status.RAISED
+                has_generator = True
             case Op.RUN:
                 status = tables.run(context, work)
+                if has_generator:
+                    context.return_generator(context)
                 for index in range(count if status != Status.MISS else 0):
                     convert(Tensor, registers[code[1 + index]].word).storage.is_changed = True
                 if rarely(status != Status.DONE):

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from relight.ir.function import Function
-from relight.native.regions.recording.capture import Captured
+from relight.native.regions.recording.capture import Captured, leaf_of
 from relight.native.regions.recording.ending import Ending
 from relight.native.regions.recording.gradients import RecordedGradients
 from relight.native.regions.recording.overlaps import Spans, refuse_overlaps
 from relight.native.regions.recording.rolling.recorder import RollingRecorder
 from relight.native.regions.recording.symbol_choice import CallSymbols
 from relight.native.regions.repetition import unlink_loops
+from relight.native.regions.trace import Input
 from relight.native.runtime.region_code import Op
 from relight.tensor.core import Tensor, Watcher
 from relight.values.objects import Object
@@ -79,7 +80,10 @@ class Recording:
         capture, assembler = self._capture, self._capture.assembler
         written, emit = self.trace.written(), assembler.inputs.emit
         used = written.union(self.trace.reads())
-        self.inputs = [leaf for leaf in self.tracer.inputs() if leaf in used]
+        generator = capture.generator and leaf_of(capture.generator)
+        self.inputs = [
+            leaf for leaf in self.tracer.inputs() if leaf in used and leaf is not generator
+        ]
         refuse_overlaps(capture, self.inputs, written)
         for leaf in self.inputs:
             place, real, stand_in = capture.by_leaf[leaf]
@@ -94,7 +98,12 @@ class Recording:
             sizes = assembler.run_of(*(leaf.count * leaf.dtype.size for leaf in self.inputs))
             for position in positions:
                 emit(Op.MAY_WRITE, registers[position], position, sizes)
+        if isinstance(generator, Input) and generator in used:
+            self.inputs.append(generator)
+            emit(Op.GENERATOR_INPUT)
         emit(Op.RUN, *(registers[position] for position in positions))
-        storages = {capture.by_leaf[leaf].stand_in.storage for leaf in written}
+        storages = {
+            capture.by_leaf[leaf].stand_in.storage for leaf in written if leaf is not generator
+        }
         tensors = (each for each in capture.captured.values() if isinstance(each.real, Tensor))
         return [each for each in tensors if each.stand_in.storage in storages]

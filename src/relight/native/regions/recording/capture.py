@@ -24,6 +24,7 @@ from relight.native.runtime.values import Marked
 from relight.tensor import dtypes
 from relight.tensor.core import Marks, Number, Storage, Tensor, Watcher, adopt
 from relight.tensor.primitive import UntraceableError
+from relight.tensor.primitives.randomness import current_generator
 from relight.values.capsules import PackedClass
 from relight.values.futures import Future
 from relight.values.objects import Device, EnumMember, Object
@@ -102,6 +103,16 @@ class Capture:
         self.reads_state = False
         # Set for code that asks about gradients: the marks that each stand-in had at first.
         self.marks: dict[Tensor, Marks] | None = None
+        # Set once it draws: the stand-in for the random generator's state.
+        self.generator: Tensor | None = None
+
+    def generator_state(self) -> Tensor:
+        """The stand-in for it. NumPy works on a copy, which no other thread's draws can change."""
+        if self.generator is None:
+            with current_generator().lock:
+                state = adopt(current_generator().state.copy(), dtypes.INT32)
+            self.generator = self._tracer.admit(state, is_constant=False)
+        return self.generator
 
     def stand_ins(self) -> list[Any]:
         return [entry.stand_in for entry in self.captured.values()]

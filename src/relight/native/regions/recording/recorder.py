@@ -29,6 +29,7 @@ from relight.tensor.budget import admit, current_budget, spend
 from relight.tensor.core import TAPE, Number, Tensor, Watcher
 from relight.tensor.dtypes import BOOL, watching_default
 from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
+from relight.tensor.primitives.randomness import RECORDED_STATE
 from relight.tensor.promotion import duplicate
 from relight.tensor.sizes import actual, is_symbolic
 from relight.types.nominal import ClassType
@@ -82,6 +83,7 @@ class Recorder:
         context.run(TRACER.set, self.tracer)
         context.run(TAPE.set, None)
         context.run(views.ON_COPY.set, self._on_copy)
+        context.run(RECORDED_STATE.set, self.capture.generator_state)
         context.run(gradients.start)
         result = context.run(self._call, function, args)
         if self._budget:
