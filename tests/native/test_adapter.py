@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import enum
 import gc
+import os
+import signal
 import sys
 import threading
 import weakref
@@ -39,6 +41,7 @@ from relight.native.runtime.context import Context, Status, Variant
 from relight.native.runtime.values import Cell, Tag
 from relight.native.state_lock import StateLock
 from relight.tensor import core, dtypes, interop
+from relight.tensor.budget import spend
 from relight.types import structural as types
 from relight.types.nominal import ClassType, EnumType
 from relight.types.python import Size
@@ -48,11 +51,11 @@ from relight.values.objects import UNINITIALIZED, Device, EnumMember, Object
 Cells = Pointer[Cell]
 FLOATS, TENSORS = types.ListType(types.FLOAT), types.ListType(types.TENSOR)
 # What each instruction of `interpret` does. Its operands are the numbers of registers.
-CONSTANT, TAG, WORD, GET, SET, ITEM, STORE, APPEND, PUT, REMOVE, LOOK_UP, PAIR = range(12)
-CALL, TRY, ONES, TAIL, BUMP, SIZE, COLLECT, WAIT, NEW_LIST, NEW_OBJECT, COPY, JUMP, RETURN = range(
-    12, 25
-)
-MOVE, ADD, DISCARD, NEW_SET, REGISTERS = 25, 26, 27, 28, 16
+CONSTANT, TAG, WORD, GET, SET, ITEM, STORE, APPEND, PUT, REMOVE, LOOK_UP, FIND = range(12)
+PAIR, ONES, TAIL, BUMP, SIZE, NEW_LIST, NEW_OBJECT, COPY, MOVE = range(12, 21)
+CALL, TRY, COLLECT, WAIT, JUMP, RETURN = range(21, 27)
+ADD, DISCARD, NEW_SET, OWN = range(27, 31)
+REGISTERS = 16
 
 
 @routine(declines=True)
@@ -92,6 +95,10 @@ def compute(context: Context, opcode: int, a: Cell, b: Cell, c: Cell) -> Cell:
         return making.cell_of(
             set_operators.from_set(context, convert(values.Set, a.word), b.word > 0)
         )
+    if opcode == FIND:
+        return Cell(Tag.BOOL, set_operators.contains(context, convert(values.Set, a.word), b))
+    if opcode == OWN and items.mark == values.Mark.LASTING:
+        context.own(context, items)
     if opcode == PAIR:
         pair = making.new_tuple(context, 0, 2)
         pair.items[0], pair.items[1] = a, b
@@ -653,3 +660,53 @@ def test_python_gets_one_tensor_for_a_callers_array_and_may_reshape_it(step):
     )
     assert result.tolist() == [array.tolist()]
     assert np.shares_memory(result, array)
+
+
+def test_what_only_native_code_holds_counts_against_a_limit():
+    def make():
+        spend(80_000)
+        return Odd([None] * 10_000)
+
+    steps = (NEW_LIST, 1), (CALL, 2, 0), (APPEND, 1, 1, 2), (JUMP, 0, -2), (RETURN, 0)
+    entry = site_for(1, *steps, callees=[Site(0, make)]).entry
+    assert as_program(within, relight.Limits(memory=1 << 20), entry, (3,), None) == 0
+    with pytest.raises(relight.LimitError, match="memory"):
+        as_program(within, relight.Limits(memory=1 << 20), entry, (100,), None)
+
+
+def test_a_large_set_is_copied_once_until_it_changes():
+    owner = instance(words := set(vocabulary()))
+    steps = (CONSTANT, 2, 0), (GET, 3, 0, 2), (FIND, 3, 3, 1), (RETURN, 3)
+    entry = site_for(2, *steps, constants=[0], receiver=owner).entry
+    assert [entry((word,), None) for word in ("word1", "other")] == [True, False]
+    words.symmetric_difference_update({"word1", "other"})
+    assert [entry((word,), None) for word in ("word1", "other")] == [False, True]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
+def test_ctrl_c_stops_a_call_and_earlier_writes_stay():
+    items, flags = [], core.adopt(np.zeros(2), dtypes.INT64)
+    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        run((APPEND, 0, 0, 2), (WAIT, 1), (RETURN, 0), args=[items, flags])
+    assert items == [None]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_does_not_wait_for_its_parents_calls():
+    site = site_for(1, (WAIT, 0), (RETURN, 0))
+    finish, executable = waiting_call(site), weakref.ref(site.executables[0])
+    if not (child := run((CALL, 0, 0), (RETURN, 0), callees=[Site(0, os.fork)])):
+        site.clear()
+        os._exit(bool(executable()) or run((RETURN, 0), args=[0]))
+    finish()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_write_to_a_borrowed_list_outdates_its_copy():
+    owner = instance([0.5] * 300, kinds=[FLOATS])
+    start = (CONSTANT, 2, 0), (GET, 3, 0, 2), (ITEM, 4, 3, 2)
+    steps = *start, (OWN, 3, 3), (STORE, 3, 3, 2, 1), (CALL, 5, 0), (RETURN, 4)
+    entry = site_for(2, *steps, constants=[0], receiver=owner, callees=[Site(0, int)]).entry
+    assert [entry((value,), None) for value in (1.5, 2.5, 3.5)] == [0.5, 1.5, 2.5]

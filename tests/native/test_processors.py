@@ -11,7 +11,7 @@ from support.engines import ENGINES, no_fallback
 from support.values import RNG, floats
 
 import relight
-from relight.native.kernels.threads import POOL, Word
+from relight.native.cpython.threads import started_workers
 
 
 def script(source, engine="native", **options):
@@ -112,7 +112,7 @@ def test_callers_share_a_plan_and_the_pool(three_threads):
     f, weights = script("def f(x, w):\n  return (x @ w).tanh().softmax(1)"), floats(200, 200) / 14
     inputs, results = [floats(200, 200) for _ in range(3)], {}
     natively(f, inputs[0], weights)
-    assert POOL.words[Word.THREADS] == 3
+    assert started_workers() >= 2
 
     def call(number):
         results[number] = [f(inputs[number], weights) for _ in range(3)]

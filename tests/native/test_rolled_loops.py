@@ -19,12 +19,12 @@ from support.values import floats
 from torch import Tensor, nn
 
 import relight
-from relight.native.kernels import threads
 from relight.native.llvm import linker, target
 from relight.native.llvm.builder import module_text
 from relight.native.regions.history import History
 from relight.native.regions.plan import draft
 from relight.native.regions.trace import evaluate
+from relight.native.runtime import pool
 
 TRIPS = 20
 STEP = "h = torch.tanh({} @ w + h)"
@@ -400,10 +400,11 @@ def test_a_signal_stops_a_long_loop():
         function(*args)
 
 
-def test_loops_and_the_thread_pool_compile_for_arm(monkeypatch):
+def test_the_thread_pool_compiles_for_arm(monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
     arm = target.describe("aarch64-unknown-linux-gnu", "generic", "+neon")
-    text = module_text(*threads.pool_functions())
+    monkeypatch.setattr(pool.work, "_versions", {})
+    text = module_text(pool.work.version({}, ()))
     code = linker.compile_object(text, arm, optimise=False)
     # The instruction `isb`, with which a spinning thread pauses.
     assert bytes.fromhex("df3f03d5") in code

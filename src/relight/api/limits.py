@@ -17,7 +17,7 @@ from relight.errors import ArchiveError, LimitError, program_error
 from relight.errors.signals import GENERATED_FILE
 from relight.interpreter.tasks import SERIAL
 from relight.tensor.array_counter import ArrayCounter, current_array_counter
-from relight.tensor.budget import BUDGET
+from relight.tensor.budget import BUDGET, HOLDERS
 from relight.values.footprint import held_size
 
 if TYPE_CHECKING:
@@ -155,7 +155,7 @@ class Meter:
 
 def _variables() -> list[Any]:
     """The values in the program's frames on this thread."""
-    found: list[Any] = []
+    found = [value for holder in HOLDERS for value in holder()]
     frame: Any = sys._getframe()
     while frame and frame.f_code is not within.__code__:
         if frame.f_code.co_filename == GENERATED_FILE:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Protocol
@@ -34,6 +35,9 @@ class Budget(Protocol):
 
 BUDGET: ContextVar[Budget | None] = ContextVar("budget", default=None)
 current_budget = BUDGET.get
+
+# Each lists values that the running call holds where Python's frames do not show them.
+HOLDERS: list[Callable[[], list[object]]] = []
 
 # What an operator may make without saying so: a tensor's header, or an item of a container.
 STEP_BYTES = 256

@@ -106,6 +106,6 @@ def _put_back(loaded: _Loaded) -> None:
 @functools.cache
 def _share_cores() -> None:
     """Workers share a machine, and Dask gives each a thread for each core that is its own."""
-    from relight.native.kernels.threads import POOL
+    from relight.native.cpython.threads import set_thread_count, thread_count
 
-    POOL.resize(min(POOL.wanted, distributed.get_worker().state.nthreads))
+    set_thread_count(min(thread_count(), distributed.get_worker().state.nthreads))

@@ -13,9 +13,9 @@ import enum
 import functools
 import importlib
 
+from relight.native.cpython.from_python import never_freed, python_api
 from relight.native.llvm import jit
 from relight.native.llvm.builder import I8, I64, PTR, VOID, Function, Val
-from relight.native.llvm.linker import never_freed
 from relight.tensor.array_counter import LEAST_REFUSED
 
 # Each allocation starts with a header that holds its size. 16 bytes keep the data aligned.
@@ -113,9 +113,9 @@ class _Api:
         functions = [_malloc(), _calloc(), _realloc(), _free(), _release()]
         *self.functions, self.release = jit.Code(functions).load()
         python, pointer, text = ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p
-        self.new_capsule = jit.python_api("PyCapsule_New", python, pointer, text, pointer)
-        self.set_context = jit.python_api("PyCapsule_SetContext", ctypes.c_int, python, python)
-        unwrap = jit.python_api("PyCapsule_GetPointer", ctypes.POINTER(pointer), python, text)
+        self.new_capsule = python_api("PyCapsule_New", python, pointer, text, pointer)
+        self.set_context = python_api("PyCapsule_SetContext", ctypes.c_int, python, python)
+        unwrap = python_api("PyCapsule_GetPointer", ctypes.POINTER(pointer), python, text)
         table = unwrap(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
         self.set_handler = ctypes.PYFUNCTYPE(python, python)(table[_SET_HANDLER])
 

@@ -329,3 +329,38 @@ def PyGC_Enable() -> Int32:
 @external
 def PyErr_NoMemory() -> PyObject:
     raise NotImplementedError
+
+
+@external
+def PyGILState_Ensure() -> Int32:
+    raise NotImplementedError
+
+
+@external
+def PyGILState_Release(state: Int32) -> None:
+    raise NotImplementedError
+
+
+@external
+def PyThread_allocate_lock() -> Address:
+    raise NotImplementedError
+
+
+@external
+def PyThread_acquire_lock(lock: Address, waits: Int32) -> Int32:
+    raise NotImplementedError
+
+
+@external
+def PyThread_release_lock(lock: Address) -> None:
+    raise NotImplementedError
+
+
+@external
+def PyThread_start_new_thread(function: Address, argument: Address) -> UnsignedLong:
+    raise NotImplementedError
+
+
+@external
+def PySet_Size(items: PyObject) -> int:
+    raise NotImplementedError

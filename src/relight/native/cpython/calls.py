@@ -64,6 +64,8 @@ class Origin(Struct):
     value: PyObject
     # For a container, a copy from when both sides last agreed. For a storage, its array.
     kept: PyObject
+    # Whether `kept` is that of a lasting copy, and so must not change.
+    shares_kept: bool
     # For a dict, its `dict_version` then.
     version: int
     # What a caller gets for it.
@@ -87,6 +89,8 @@ class Origin(Struct):
 class Call(Context):
     # In the list of running calls, or that of idle ones.
     following: Call | None
+    # The running call of the same thread that it is inside.
+    outer: Call | None
     thread: Address
     has_gil: bool
     site: PythonSite
@@ -245,8 +249,13 @@ def reach(call: Call, origin: Origin) -> None:
 def take_unlimited(call: Call, size: int) -> Address:
     """A limit on memory must not keep a write or an error from getting out."""
     allowed, call.allowed = call.allowed, NO_LIMIT
-    memory = take(call, size)
+    try:
+        memory = take(call, size)
+    except Decline:
+        memory = None
     call.allowed = allowed
+    if not memory:
+        raise Decline
     return memory
 
 
@@ -256,7 +265,8 @@ def ensure_origin(call: Call, block: Block) -> Origin:
         origin = convert(Origin, take_unlimited(call, size_of(Origin)))
         origin.value = origin.kept = origin.given = null(PyObject)
         origin.block, origin.declared, origin.key = block, unknown_type(), 0
-        origin.extra, origin.is_callers, origin.version = None, False, 0
+        origin.extra, origin.version = None, 0
+        origin.is_callers = origin.shares_kept = False
         _append(call, origin)
         block.origin = origin
     return origin_of(block)

@@ -22,6 +22,7 @@ from relight.native.cpython.calls import (
 )
 from relight.native.cpython.declared import part_of
 from relight.native.cpython.exporting import export_value, give
+from relight.native.cpython.failures import charge, fail, raise_error
 from relight.native.cpython.importing import import_value
 from relight.native.cpython.lasting import drop_borrowed
 from relight.native.cpython.objects import (
@@ -38,11 +39,12 @@ from relight.native.cpython.objects import (
     take_exception,
     tuple_items,
 )
-from relight.native.cpython.services import charge, fail, raise_error, supply
+from relight.native.cpython.services import supply
 from relight.native.cpython.syncing import write_back_from
 from relight.native.entry_protocol import MISS
 from relight.native.llvm.builder import Function
 from relight.native.routines.language import (
+    Address,
     Decline,
     Pointer,
     Struct,
@@ -86,6 +88,20 @@ def all_calls() -> Calls:
     return convert(Calls, array_words(known(CALLS)))
 
 
+@routine(inline=True)
+def _innermost(thread: Address) -> Call | None:
+    call = all_calls().running
+    while call and call.thread != thread:
+        call = call.following
+    return call
+
+
+@routine
+def innermost_call(owner: PyObject, given: Pointer[PyObject], count: int) -> PyObject:
+    """The address of this thread's, or 0."""
+    return api.PyLong_FromLongLong(convert(int, _innermost(api.PyThreadState_Get())))
+
+
 @routine(inline=True, declines=True)
 def _begin(site: PythonSite, export: PyObject) -> Call:
     calls = all_calls()
@@ -97,9 +113,7 @@ def _begin(site: PythonSite, export: PyObject) -> Call:
         call.hash_seed, call.threshold = calls.hash_seed, LEAST_THRESHOLD
         supply(call)
     call.thread, call.site = api.PyThreadState_Get(), site
-    outer = calls.running
-    while outer and outer.thread != call.thread:
-        outer = outer.following
+    outer = call.outer = _innermost(call.thread)
     call.depth_left = outer.depth_left - 1 if outer else _MOST_DEPTH
     call.following, calls.running = calls.running, call
     call.export = null(PyObject) if is_known(export, None) else export

@@ -1,8 +1,8 @@
 """Native copies of Python's values that outlast a call, and that all threads read.
 
 They are a variant's constants, and large attributes such as a vocabulary. A call borrows the items
-of such a list or dict under a header of its own. Native code declines to change a lasting block, so
-Python makes any change, after which the header gets items of its own.
+of such a container under a header of its own. Before native code changes it, or
+after Python has, the header gets items of its own.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from relight.native.cpython.calls import (
     unknown_type,
 )
 from relight.native.cpython.declared import Declared
-from relight.native.cpython.importing import import_value
+from relight.native.cpython.importing import import_value, snapshot
 from relight.native.cpython.objects import (
     array_words,
     boxed,
@@ -38,6 +38,7 @@ from relight.native.cpython.objects import (
     length_of,
     retained,
 )
+from relight.native.cpython.sets import has_same_table
 from relight.native.routines.language import (
     Address,
     Decline,
@@ -51,12 +52,23 @@ from relight.native.runtime.c_library import free, memcpy
 from relight.native.runtime.collector import free_all, make_lasting
 from relight.native.runtime.dicts import reset
 from relight.native.runtime.lists import append_run
-from relight.native.runtime.making import cell_of, list_item, new_dict, new_list
-from relight.native.runtime.memory import class_size, free_spare, give_back
-from relight.native.runtime.values import MIXED, Block, Cell, Dict, Entry, List, Mark, Tag, Tuple
+from relight.native.runtime.making import cell_of, new_list
+from relight.native.runtime.memory import class_size, free_spare, give_back, new_block
+from relight.native.runtime.values import (
+    Block,
+    Cell,
+    Dict,
+    Entry,
+    List,
+    Mark,
+    Member,
+    Set,
+    Tag,
+    Tuple,
+)
 from relight.values.objects import Object
 
-# A shorter list or dict is imported anew by each call.
+# A shorter container is imported anew by each call.
 _LEAST_KEPT = 256
 # How many calls go by before a value gets another copy, if its last was of no use.
 _CALLS_BETWEEN_TRIES = 256
@@ -120,15 +132,28 @@ def copy_constants(owner: PyObject, given: Pointer[PyObject], count: int) -> PyO
 
 @routine(inline=True)
 def is_large(value: PyObject) -> bool:
+    if is_known(value.class_, set) or is_known(value.class_, frozenset):
+        return api.PySet_Size(value) >= _LEAST_KEPT
     is_container = is_known(value.class_, list) or is_known(value.class_, dict)
     return is_container and length_of(value) >= _LEAST_KEPT
 
 
-@routine
+@routine(declines=True)
 def is_unchanged(origin: Origin) -> bool:
-    """Whether a plain list or dict holds what its origin has `kept`."""
-    version = dict_version(origin.value) if origin.block.tag == Tag.DICT else 0
-    if not ((version and version == origin.version) or have_same_items(origin.value, origin.kept)):
+    """Whether a container holds what its origin has `kept`."""
+    value = origin.value
+    if not origin.kept or is_known(value.class_, frozenset):
+        return bool(origin.kept)
+    if is_known(value.class_, list):
+        return have_same_items(value, origin.kept)
+    if not is_known(value.class_, dict):
+        fresh = snapshot(value)
+        is_same = have_same_items(fresh, origin.kept)
+        api.Py_DecRef(fresh)
+        block = convert(Set, origin.block)
+        return is_same and (block.tag != Tag.SET or has_same_table(block, value))
+    version = dict_version(value)
+    if not ((version and version == origin.version) or have_same_items(value, origin.kept)):
         return False
     origin.version = version
     return True
@@ -141,10 +166,6 @@ def _can_be_lent(heap: Call) -> bool:
         if block != root and block.tag not in (Tag.STRING, Tag.TUPLE):
             return False
         block = block.next
-    # Host code would make its own list of numbers from one of unknown type.
-    items = convert(List, root)
-    if root.tag == Tag.LIST and items.item_tag == MIXED:
-        return items.length > 0 and list_item(items, 0).tag >= Tag.ATOM
     return True
 
 
@@ -168,13 +189,12 @@ def _current_copy(
     elif found:
         heap = _heap_of(found)
         origin = origin_of(convert(Block, heap.error.word))
+        hold(call, found)
         if origin.value == value and is_unchanged(origin):
-            hold(call, found)
             return heap
         wait = 0 if heap.visit > 1 else _CALLS_BETWEEN_TRIES
-    # A copy would outlast the call, and so escape its limits.
-    if wait or call.budget:
-        _store(copies, number, boxed(max(wait - 1, 0)))
+    if wait:
+        _store(copies, number, boxed(wait - 1))
         return None
     capsule = _copy(value, declared, call.hash_seed)
     heap = _heap_of(capsule)
@@ -195,18 +215,14 @@ def import_kept(
     if not heap:
         return import_value(call, value, declared, 0)
     heap.visit += 1
-    root, size = convert(Block, heap.error.word), size_of(List)
-    header: Block = null(Block)
-    if root.tag == Tag.LIST:
-        header = new_list(call, MIXED, 0)
-    else:
-        header, size = new_dict(call), size_of(Dict)
-    origin = attach(call, header, value)
-    origin.kept, origin.declared = retained(origin_of(root).kept), declared
-    origin.version = origin_of(root).version
-    start = size_of(Block)
+    root, start = convert(Block, heap.error.word), size_of(Block)
+    size = class_size(root.size_class)
+    header = new_block(call, root.tag, size)
     memcpy(convert(Address, header) + start, convert(Address, root) + start, size - start)
     call.blocks, header.mark = header.next, Mark.LASTING
+    origin = attach(call, header, value)
+    origin.kept, origin.declared = retained(origin_of(root).kept), declared
+    origin.version, origin.shares_kept = origin_of(root).version, True
     return cell_of(header)
 
 
@@ -217,6 +233,9 @@ def thaw(call: Call, header: Block) -> None:
     if header.tag == Tag.LIST:
         items = convert(List, header)
         items.words, items.length, items.capacity = null(Pointer[int]), 0, 0
+    elif header.tag == Tag.SET:
+        members = convert(Set, header)
+        members.slots, members.length, members.capacity = null(Pointer[Member]), 0, 0
     else:
         convert(Dict, header).entries = null(Pointer[Entry])
         reset(call, convert(Dict, header))

@@ -7,28 +7,29 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from relight.errors import Frame
 from relight.native.cpython.atoms import is_atom
-from relight.native.cpython.calls import Call, PythonSite, PythonVariant
+from relight.native.cpython.calls import Call, Origin, PythonSite, PythonVariant
 from relight.native.cpython.declared import UNKNOWN, declare
-from relight.native.cpython.entry import CALLS, Calls, enter, publish
+from relight.native.cpython.entry import CALLS, Calls, enter, innermost_call, publish
+from relight.native.cpython.from_python import never_freed, python_api
 from relight.native.cpython.lasting import copy_constants
 from relight.native.entry_protocol import Entry
 from relight.native.executable import Executable
 from relight.native.llvm import jit
 from relight.native.llvm.jobs import Job
-from relight.native.llvm.linker import never_freed
 from relight.native.llvm.target import host
 from relight.native.routines.kinds import layout_of
 from relight.native.routines.language import address_of_routine, read_field, write_field
 from relight.native.runtime.context import Variant
 from relight.native.runtime.values import Tag
 from relight.native.state_lock import MayWrite, StateLock, reader, writer
+from relight.tensor.budget import HOLDERS
 from relight.tensor.core import Array
 from relight.types.schema import Schema
 from relight.types.structural import TupleType, is_ordinary
@@ -50,11 +51,12 @@ class _MethodDefinition(ctypes.Structure):
 
 @functools.cache
 def _definition(routine: Any) -> int:
+    request().wait()
     name, address = routine.__name__.encode(), address_of_routine(routine)
     return ctypes.addressof(never_freed(_MethodDefinition(name, address, _METH_FASTCALL, None)))
 
 
-_new_function = jit.python_api(
+_new_function = python_api(
     "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
 )
 
@@ -64,9 +66,14 @@ def _built_in(routine: Any, owner: object = None) -> Callable[..., Any]:
     return function
 
 
+@functools.cache
 def code() -> list[jit.Code]:
     routines: tuple[Any, ...] = enter, copy_constants
-    return [each.symbol.code() for each in routines]
+    codes = [each.symbol.code() for each in routines]
+    # A finalizer may call a model while Python exits, after it has cleared our modules.
+    for address in {address for each in codes for address in each.pointers()}:
+        never_freed(ctypes.cast(address, ctypes.py_object).value)
+    return codes
 
 
 @functools.cache
@@ -196,7 +203,8 @@ class Site:
             earlier = self._lock_parts, self._may_write
             self.locks, self._may_write = tuple(locks), may_write
             self._lock_parts = tuple(lock.parts() for lock in locks)
-            self._change(lambda bindings: bindings, earlier)
+            if self._bindings:
+                self._change(lambda bindings: bindings, earlier)
 
     def add(self, executable: Executable, callees: Iterable[Site] = ()) -> None:
         """Makes it the first variant. `callees` has a site for each of the executable's."""
@@ -265,20 +273,40 @@ def _can_reach(root: Site, kept: list[_Retired], target: Site) -> bool:
     return False
 
 
-_this_thread = jit.python_api("PyThreadState_Get", ctypes.c_int64)
+def _chain(first: int, struct: type, link: str) -> Iterator[int]:
+    while first:
+        yield first
+        first = read_field(first, struct, link)
+
+
+def _calls_on_this_thread() -> list[int]:
+    """Innermost first. Only this thread can end them, so they stay as they are meanwhile."""
+    innermost = _built_in(innermost_call)() if CALLS[0] else 0
+    return [*_chain(innermost, Call, "outer")]
+
+
+def _foreign_values() -> list[Any]:
+    """Those that calls with limits hold. All other values are counted by their blocks."""
+    limited = (call for call in _calls_on_this_thread() if read_field(call, Call, "budget"))
+    origins = (
+        origin
+        for call in limited
+        for origin in _chain(read_field(call, Call, "first"), Origin, "next")
+    )
+    keys = (read_field(origin, Origin, "key") for origin in origins)
+    return [ctypes.cast(key - 1, ctypes.py_object).value for key in keys if key & 1]
 
 
 def _after_fork() -> None:
     """The calls of other threads will never end."""
     _changing.release()
-    place: tuple[int, type, str] = _address(CALLS), Calls, "running"
-    while call := read_field(*place):
-        if read_field(call, Call, "thread") == _this_thread():
-            place = call, Call, "following"
-        else:
-            write_field(*place, read_field(call, Call, "following"))
+    own = _calls_on_this_thread()
+    write_field(_address(CALLS), Calls, "running", own[0] if own else 0)
+    for call in own:
+        write_field(call, Call, "following", read_field(call, Call, "outer"))
 
 
+HOLDERS.append(_foreign_values)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_changing.acquire, after_in_parent=_changing.release, after_in_child=_after_fork

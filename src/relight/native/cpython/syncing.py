@@ -42,7 +42,7 @@ from relight.native.cpython.objects import (
     replace,
     retained,
 )
-from relight.native.cpython.sets import has_same_table, write_table
+from relight.native.cpython.sets import write_table
 from relight.native.cpython.tensors_in import describe, refresh_storage
 from relight.native.routines.language import Decline, Pointer, address_of, convert, null, routine
 from relight.native.runtime.dicts import is_live
@@ -127,7 +127,10 @@ def _write_tail(call: Call, origin: Origin, start: int, tail: PyObject) -> None:
             raise Decline  # noqa: B904
         api.Py_DecRef(both)
     if not call.is_ending:
-        check(api.PyList_SetSlice(kept, start, sys.maxsize, tail))
+        if origin.shares_kept:
+            replace(address_of(origin.kept), snapshot(kept))
+            origin.shares_kept = False
+        check(api.PyList_SetSlice(origin.kept, start, sys.maxsize, tail))
 
 
 @routine(declines=True)
@@ -287,7 +290,7 @@ def reach_cell(call: Call, cell: Cell) -> None:
     block = convert(Block, cell.word)
     if cell.tag > Tag.STRING and block.origin:
         # Any other lasting block has its origin in another heap.
-        if block.mark != Mark.LASTING or cell.tag in (Tag.LIST, Tag.DICT):
+        if block.mark != Mark.LASTING or cell.tag in (Tag.LIST, Tag.DICT, Tag.SET):
             reach(call, origin_of(block))
 
 
@@ -325,20 +328,16 @@ def write_back_reached(call: Call) -> bool:
 
 @routine(declines=True)
 def _refresh_container(call: Call, origin: Origin) -> None:
-    value, block = origin.value, origin.block
-    is_plain = is_known(value.class_, list) or is_known(value.class_, dict)
-    if origin.kept and is_plain and is_unchanged(origin):
+    block = origin.block
+    if is_unchanged(origin):
         return
     if block.mark == Mark.LASTING:
         thaw(call, block)
-    fresh = snapshot(value)
-    is_same = origin.kept and not is_plain and have_same_items(fresh, origin.kept)
-    replace(address_of(origin.kept), fresh)
-    if is_same and (block.tag != Tag.SET or has_same_table(convert(Set, block), value)):
-        return
     if block.tag == Tag.SET:
-        fill_set(call, convert(Set, block), value, 0)
-    elif block.tag == Tag.LIST:
+        fill_set(call, convert(Set, block), origin.value, 0)
+        return
+    replace(address_of(origin.kept), snapshot(origin.value))
+    if block.tag == Tag.LIST:
         fill_list(call, convert(List, block), 0)
     else:
         fill_dict(call, convert(Dict, block), 0)

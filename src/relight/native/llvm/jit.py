@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import hashlib
 import re
@@ -89,6 +88,14 @@ class Code:
         self._identity = self._digest, target, self._optimise, *self._pointers
         self.addresses = _linked.get(self._identity, [])
 
+    def pointers(self) -> set[int]:
+        """The addresses that it holds, with those of all the code that it calls."""
+        found, pending = {self}, [self]
+        for code in pending:
+            pending += {*code._imports.values()} - found
+            found.update(pending)
+        return {address for code in found for address in code._pointers}
+
     def request(self) -> Job:
         return Job(None if self.addresses else lambda: _loading([self], {}))
 
@@ -163,8 +170,3 @@ def open_llvm() -> None:
     function = Function("nothing", VOID, [])
     function.return_()
     Code([function]).load_within_job()
-
-
-def python_api(name: str, result: Any, *parameters: Any) -> Any:
-    """A function of CPython's. Setting types on `ctypes.pythonapi` would change it for everyone."""
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))

@@ -18,12 +18,8 @@ from relight.tensor.c_library import c_library
 _WINDOWS_NAMES = {"hypotf": "_hypotf", "timespec_get": "_timespec64_get"}
 
 _library_numbers = itertools.count()
-
-
-def never_freed(owner: Any) -> Any:
-    """Worker threads may still be in the code while the interpreter shuts down."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
-    return owner
+# Worker threads may still be in the code while Python exits. By then llvmlite frees nothing.
+_libraries: list[Any] = []
 
 
 def open_library() -> None:
@@ -89,8 +85,7 @@ def _linker() -> Any:
     # JITLink maps an object in one piece. The default linker maps code and constants separately,
     # and aborts the process if they land more than 2 GB apart. Windows has only the default one,
     # and its 64-bit addresses reach anywhere.
-    linker = llvm.create_lljit_compiler(use_jit_link=os.name != "nt", suppress_errors=True)
-    return never_freed(linker)
+    return llvm.create_lljit_compiler(use_jit_link=os.name != "nt", suppress_errors=True)
 
 
 def _c_functions(callees: Iterable[str]) -> dict[str, int]:
@@ -123,5 +118,6 @@ def link(
         builder.import_symbol(name, address)
     for name in exports:
         builder.export_symbol(name)
-    library = never_freed(builder.link(_linker(), f"relight{next(_library_numbers)}"))
+    library = builder.link(_linker(), f"relight{next(_library_numbers)}")
+    _libraries.append(library)
     return [library[name] for name in exports]

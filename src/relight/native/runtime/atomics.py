@@ -27,3 +27,15 @@ def _compare_and_set(function: Function, place: Val, expected: Val, word: Val) -
 def compare_and_set(place: Address, expected: int, word: int) -> bool:
     """Whether the place held `expected`, and so now holds `word`."""
     raise NotImplementedError
+
+
+@macro(lambda function, place, word: function.emit(I64, f"atomicrmw add {place}, {word} acq_rel"))
+def fetch_add(place: Address, word: int) -> int:
+    """Gives what the place held before."""
+    raise NotImplementedError
+
+
+@macro(lambda function, place, word: function.emit(I64, f"atomicrmw xchg {place}, {word} acq_rel"))
+def exchange(place: Address, word: int) -> int:
+    """Gives what the place held before."""
+    raise NotImplementedError
