@@ -107,6 +107,11 @@ def test_nan_and_infinity_survive():
     check(source, (x,))
 
 
+def test_running_totals_go_down_several_columns_at_once():
+    source = "def f(x):\n  return x.cumsum(1), x[0, :, 1:9].cumprod(0), (x * 9).long().cumsum(0)"
+    check_twice(source, lambda: (floats(3, 5, 19),))
+
+
 def test_a_long_sum_keeps_its_digits():
     x = np.full((3_000_000, 2), 0.1, np.float32)
     for engine in ("python", "native"):

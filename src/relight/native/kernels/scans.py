@@ -14,7 +14,7 @@ from relight.tensor.primitives.pointwise import Pointwise
 
 
 class ScanSpec(NamedTuple):
-    """Accumulates in the widest dtype, as PyTorch does. A unit of work is one line.
+    """Accumulates in the widest dtype, as PyTorch does. A unit of work is `lanes` lines.
 
     Words: the target's and the source's addresses, the sizes, then the strides of each. The last
     loop is the one that is scanned.
@@ -23,16 +23,21 @@ class ScanSpec(NamedTuple):
     dtype: DType
     combine: Pointwise
     rank: int
+    # If above 1, the loop before the last is consecutive and at least this long. Its last vector
+    # may overlap the one before.
+    lanes: int = 1
 
     def generate(self, target: Target) -> Function:
-        kernel, element, wide = Kernel(), stored_type(self.dtype, 1), WIDEST[self.dtype.category]
+        kernel, lanes, wide = Kernel(), self.lanes, WIDEST[self.dtype.category]
+        element = stored_type(self.dtype, lanes)
         starts = [kernel.address() for _ in range(2)]
         *sizes, length = kernel.integers(self.rank)
         strides = [kernel.integers(self.rank) for _ in starts]
         with kernel.loop(kernel.begin, kernel.end) as line:
-            place = digits(line, sizes[1:])
+            place = digits(line, [*sizes[:-1], (sizes[-1] + (lanes - 1)) / lanes][1:])
+            place[-1] = (place[-1] * lanes).intrinsic("smin", sizes[-1] - lanes)
             total = kernel.variable(
-                kernel.constant(stored_type(wide, 1), self.combine is p.multiply)
+                kernel.constant(stored_type(wide, lanes), self.combine is p.multiply)
             )
             with kernel.loop(0, length) as index:
                 result, source = (

@@ -25,7 +25,7 @@ from relight.tensor.primitive import Primitive
 from relight.tensor.primitives import movement, reductions
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.pointwise import Pointwise
-from relight.tensor.sizes import hint, is_symbolic
+from relight.tensor.sizes import hint, is_one, is_symbolic
 
 
 def _requirement_steps(node: Call, holds: Operand) -> list[Step]:
@@ -42,6 +42,7 @@ _PLANNERS: dict[Primitive, Planner] = {
 _SCANS = {reductions.running_total: p.add, reductions.running_product: p.multiply}
 SCATTERS = (movement.scatter, movement.scatter_product, movement.scatter_extreme)
 _SHORTEST_LINE = 4
+_SCAN_LANES = 8
 _ELEMENTS_PER_NANOSECOND_BY_LINE = 6
 
 
@@ -123,8 +124,11 @@ def _scan_step(node: Call, source: Operand, dim: int) -> Step:
     integers = [*sizes, node.sizes[dim]]
     for steps, operand in zip(strides, operands):
         integers += [*steps, operand.strides[dim]]
-    spec = ScanSpec(node.dtype, _SCANS[node.primitive], len(sizes) + 1)
+    is_across = all(is_one(steps[-1]) for steps in strides) and not is_symbolic(sizes[-1])
+    lanes = _SCAN_LANES if is_across and sizes[-1] >= _SCAN_LANES else 1
+    spec = ScanSpec(node.dtype, _SCANS[node.primitive], len(sizes) + 1, lanes)
+    units = prod(sizes[:-1]) * ((sizes[-1] + lanes - 1) // lanes)
     description = describe([node.name], source)
     return Step(
-        spec, node.whole, [source], integers, description, node.frame, prod(sizes), node.count
+        spec, node.whole, [source], integers, description, node.frame, units, node.count // lanes
     )
