@@ -103,7 +103,8 @@ class Code(NamedTuple):
 
     def runtime(self) -> list[jit.Code]:
         """The code that runs it."""
-        return [each.symbol.code() for each in (run_region, self._rare_routine()) if each]
+        routines: tuple[Any, ...] = run_region, self._rare_routine()
+        return [each.symbol.code() for each in routines if each]
 
     def linked(self, table: int) -> Array:
         """Its `Region`, given the address of its table."""
@@ -146,7 +147,7 @@ class Assembler:
         self._arguments.append(next(self._registers))
         return self._arguments[-1]
 
-    def run_of(self, *sizes: int) -> int:
+    def run_of(self, *sizes: Any) -> int:
         """The position of these among the `sizes`."""
         # Comparing symbolic sizes would make guards.
         key = tuple((id(size),) if type(size) is Symbolic else size for size in sizes)

@@ -21,6 +21,14 @@ from relight.values.changes import dict_changes
 from relight.values.objects import Object
 
 _NUMBER_TAGS = {BOOL: Tag.BOOL, INT64: Tag.INT, FLOAT64: Tag.FLOAT}
+_BLOCK_TAGS: dict[type, Tag] = {
+    str: Tag.STRING,
+    tuple: Tag.TUPLE,
+    list: Tag.LIST,
+    dict: Tag.DICT,
+    Tensor: Tag.TENSOR,
+    Object: Tag.OBJECT,
+}
 
 
 def _listed(container: Any) -> list[Any]:
@@ -33,9 +41,7 @@ def _tag_in_list(value: Any) -> int:
         return _NUMBER_TAGS[value.dtype]
     if cell := inline_cell(0 if type(value) is Symbolic else value):
         return cell.tag
-    tags = {str: Tag.STRING, tuple: Tag.TUPLE, list: Tag.LIST, dict: Tag.DICT}
-    tags |= {Tensor: Tag.TENSOR, Object: Tag.OBJECT}
-    return next((tag for class_, tag in tags.items() if isinstance(value, class_)), MIXED)
+    return next((tag for class_, tag in _BLOCK_TAGS.items() if isinstance(value, class_)), MIXED)
 
 
 class Ending:
@@ -65,7 +71,7 @@ class Ending:
         for entry in changed:
             self._change(entry)
         calls = [
-            (each.function, *map(self._register, each.args)) for each in self._recorder.outputs
+            (each.function, [*map(self._register, each.args)]) for each in self._recorder.outputs
         ]
         for storage, families in self._families.items():
             # One history for all of a new storage is as good as none.
@@ -73,8 +79,8 @@ class Ending:
                 families.pop(None, None)
                 for registers in families.values():
                     self._emit(Op.DETACH, *registers)
-        for call in calls:
-            self._assembler.ending.call(*call)
+        for function, args in calls:
+            self._assembler.ending.call(function, *args)
         self._emit(Op.RETURN, returned)
         return changed
 

@@ -45,7 +45,7 @@ def refuse_overlaps(capture: Capture, inputs: Sequence[Input], written: Collecti
     # Views of one storage may have separate gradient histories, which no guard sees.
     if capture.spans or capture.marks is not None or any(a is not b for a, b in pairs):
         raise OverlapError({})
-    raise OverlapError({storage: span for storage, _ in pairs if (span := _span(capture, storage))})
+    raise OverlapError({each: found for each, _ in pairs if (found := _span(capture, each))})
 
 
 def _span(capture: Capture, storage: Storage) -> Tensor | None:
