@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support.against_torch import check, check_twice
+from support.against_torch import check, check_twice, torch_call
 from support.comparing import assert_same
 from support.engines import load, no_fallback
 from support.values import floats
@@ -161,3 +161,41 @@ def test_complex_tensors_enter_and_leave(dtype):
 def test_new_containers_inside_tuples_are_filled():
     script = "def f(x):\n  return x[0], ([x * 2], {'a': (x + 1, [x])}), [[1], [2, 3]]"
     check_twice(script, lambda: (floats(2),))
+
+
+class Stack(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weights = [torch.randn(3, 3) for _ in range(3)]
+
+    def forward(self, x):
+        for weight in self.weights:
+            x = x @ weight
+        return x, self.weights[-1][1]
+
+    @torch.jit.export
+    def total(self, x):
+        return x + torch.stack(self.weights).sum(0) @ self.weights[0]
+
+    @torch.jit.export
+    def change(self, how: int):
+        if how == 0:
+            self.weights.reverse()
+        elif how == 1:
+            self.weights.pop()
+        elif how == 2:
+            self.weights[1].mul_(2)
+
+
+@pytest.mark.parametrize("method", ["forward", "total"])
+def test_a_list_of_weights_is_not_taken_apart_but_its_changes_show(method):
+    theirs, x = Stack(), floats(3, 3)
+    module = load(theirs)
+    ours = getattr(module, method)
+    ours(x)
+    (plan,) = ours._dispatcher._plans.values()
+    assert plan.code.text().count(" = item ") == (method == "forward")
+    for how in (3, 0, 1, 2):
+        for each in (module, theirs):
+            each.change(how)
+        assert_same(ours(x), torch_call(theirs, (x,), method)[0], 10)

@@ -12,6 +12,7 @@ from relight.native.cpython.calls import (
     PythonVariant,
     begin_visit,
     fetched_slots,
+    find,
     hold_gil,
     origin_of,
     reach,
@@ -34,6 +35,8 @@ from relight.native.cpython.objects import (
     check,
     is_known,
     known,
+    length_of,
+    list_items,
     replace,
     retained,
     tuple_items,
@@ -133,6 +136,20 @@ def _fetch(context: Context, owner: Object, slot: int) -> int:
     except Decline:
         return fail(call)
     return Status.DONE
+
+
+@routine
+def _peek(context: Context, owner: Object, slot: int, length: int) -> Pointer[int]:
+    """Without the GIL it is better to fetch the list once than to take the GIL for each look."""
+    call = convert(Call, context)
+    if call.has_gil:
+        slots = convert(PyInstance, origin_of(owner).value).slots
+        value = slots.items[slot] if slot < slots.length else known(None)
+        # Native code may have changed a list that it has met in another way.
+        if is_known(value.class_, list) and not find(call, convert(int, value)):
+            if length_of(value) == length:
+                return convert(Pointer[int], list_items(value))
+    return null(Pointer[int])
 
 
 @routine
@@ -263,6 +280,7 @@ def _return_generator(context: Context) -> None:
 def supply(call: Call) -> None:
     call.on_miss, call.on_unwind = on_miss, on_unwind
     call.fetch, call.fetch_constant, call.may_assign = _fetch, _fetch_constant, _may_assign
+    call.peek = _peek
     call.setting, call.before_sweep = _setting_service, _before_sweep
     call.poll, call.room, call.own = _poll, _room_service, _own
     call.call_back = _call_back

@@ -99,6 +99,9 @@ class Context(Struct):
     on_unwind: Callable[[Context, Site], None]
     # Fills an `UNFETCHED` slot, and gives a `Status`.
     fetch: Callable[[Context, Object, int], int]
+    # May be null. Gives the identities of the items of a list of this length in an `UNFETCHED`
+    # slot, or null if it has to be fetched. They are valid until the next service.
+    peek: Callable[[Context, Object, int, int], Pointer[int]] | None
     # Puts a variant's `UNFETCHED` constant in the given cell, and gives a `Status`.
     fetch_constant: Callable[[Context, Variant, int, Pointer[Cell]], int]
     setting: Callable[[Context, int], int]

@@ -51,6 +51,8 @@ class Op(enum.IntEnum):
     # For a string or an atom.
     EQUALS = "value constant"
     IS_CONSTANT = "value constant"
+    # The slot has a list of just these.
+    HOLDS_CONSTANTS = "value slot constant*"
     IS = "value value"
     IS_NOT = "value value"
     IS_TUPLE = "value class length"

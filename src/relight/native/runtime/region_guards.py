@@ -9,7 +9,7 @@ from relight.native.routines.language import Address, Decline, Pointer, convert,
 from relight.native.runtime.context import Context, Variant
 from relight.native.runtime.hashing import same_string
 from relight.native.runtime.making import list_item
-from relight.native.runtime.region_code import Op
+from relight.native.runtime.region_code import COUNT_SHIFT, Op
 from relight.native.runtime.sites import get_constant, get_slot, is_constant, may_set_slot
 from relight.native.runtime.values import (
     FIRST_BLOCK_TAG,
@@ -62,6 +62,36 @@ def part_of(context: Context, op: int, owner: Cell, index: int) -> Cell:
     raise Decline
 
 
+@routine(inline=True)
+def _is_same(value: Cell, constant: Cell) -> bool:
+    if constant.tag == Tag.UNFETCHED:
+        return is_constant(value, constant)
+    return value.tag == constant.tag and value.word == constant.word
+
+
+@routine(inline=True, declines=True)
+def _holds_constants(context: Context, variant: Variant, owner: Cell, code: Pointer[int]) -> bool:
+    """Fetching a list would make a descriptor for each weight in it, so this peeks if it can."""
+    instance, slot, length = convert(Object, owner.word), code[2], (code[0] >> COUNT_SHIFT) - 2
+    if owner.tag != Tag.OBJECT or slot >= instance.length:
+        return False
+    if instance.slots[slot].tag == Tag.UNFETCHED and context.peek:
+        identities = context.peek(context, instance, slot, length)
+        if identities:
+            for index in range(length):
+                if identities[index] != variant.constants[code[3 + index]].word:
+                    return False
+            return True
+    tag, word = get_slot(context, instance, slot)
+    items = convert(List, word)
+    if tag != Tag.LIST or items.length != length:
+        return False
+    for index in range(length):
+        if not _is_same(list_item(items, index), variant.constants[code[3 + index]]):
+            return False
+    return True
+
+
 @routine(inline=True, declines=True)
 def holds(context: Context, variant: Variant, code: Pointer[int], registers: Pointer[Cell]) -> bool:
     """Whether the guard at `code` passes."""
@@ -77,10 +107,9 @@ def holds(context: Context, variant: Variant, code: Pointer[int], registers: Poi
                 return same_string(convert(String, word), convert(String, other.word))
             return tag == other.tag and word == other.word
         case Op.IS_CONSTANT:
-            other = variant.constants[operand]
-            if other.tag == Tag.UNFETCHED:
-                return is_constant(Cell(tag, word), other)
-            return tag == other.tag and word == other.word
+            return _is_same(Cell(tag, word), variant.constants[operand])
+        case Op.HOLDS_CONSTANTS:
+            return _holds_constants(context, variant, Cell(tag, word), code)
         case Op.IS:
             return tag == registers[operand].tag and word == registers[operand].word
         case Op.IS_NOT:

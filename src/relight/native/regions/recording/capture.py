@@ -73,6 +73,8 @@ class Place(NamedTuple):
     is_argument: bool = False
     # False for an argument, and for all that is reached through one.
     is_state: bool = True
+    # If it is an attribute: the register of its owner, and its slot.
+    home: tuple[int, int] | None = None
 
 
 class Captured(NamedTuple):
@@ -138,12 +140,14 @@ class Capture:
 
     def slot(self, owner: Object, slot: int) -> Any:
         place, value = self.captured[id(owner)].place, owner.slots[slot]
-        register = self._load(Op.SLOT, place.register, slot)
+        home = place.register, slot
+        register = self._load(Op.SLOT, *home)
         if place.is_stable and slot not in owner.volatile:
             owner.watch(slot, self._watcher)
-            return self._take(value, Place(register, id(value), is_stable=True))
+            return self._take(value, Place(register, id(value), is_stable=True, home=home))
         self.reads_state |= place.is_state
-        return self._take(value, Place(register, (place.key, slot), is_state=place.is_state))
+        changing = Place(register, (place.key, slot), is_state=place.is_state, home=home)
+        return self._take(value, changing)
 
     def symbol_of(self, leaf: Node) -> Any:
         """The symbol for an input that is an int, if it may have one."""
@@ -165,7 +169,7 @@ class Capture:
             if not place.is_stable:
                 self.guard(Op.IS_TUPLE, place.register, class_of_tuple(value), len(value))
             return type(value)(
-                self._take(item, self._item(place, value, n, n), may_vary)
+                self._take(item, self._item(place, value, n, n, place.is_stable), may_vary)
                 for n, item in enumerate(value)
             )
         if not isinstance(value, (Tensor, Object, list, dict)):
@@ -265,13 +269,14 @@ class Capture:
         self._note(place, value, value)
         return value
 
-    def _item(self, owner: Place, container: Any, index: int, key: Any) -> Place:
+    def _item(self, owner: Place, container: Any, index: int, key: Any, is_fixed: bool) -> Place:
+        """With `is_fixed`, the container is known to hold this very item."""
         item, op = container[key], Op.VALUE if isinstance(container, dict) else Op.ITEM
         register = self._load(op, owner.register, index)
-        if owner.is_stable and isinstance(container, tuple):
+        if is_fixed:
             return Place(register, id(item), is_stable=True)
-        # A list of weights, as a recurrent layer has: they stay constants while it holds them.
-        if not owner.is_argument and isinstance(item, Tensor) and item.storage.is_fixed:
+        # A weight stays a constant while the container holds it.
+        if not owner.is_argument and _is_weight(item):
             self.guard(Op.IS_CONSTANT, register, item)
             return Place(register, id(item), is_stable=True)
         return Place(register, (owner.key, key), False, owner.is_argument, owner.is_state)
@@ -280,7 +285,13 @@ class Capture:
         _require_short(real)
         if self.symbols.history.contents_change(place.key, real):
             raise UntraceableError(f"it reads a {type(real).__name__} that keeps changing")
-        self.guard(Op.IS_LIST if isinstance(real, list) else Op.IS_DICT, place.register, len(real))
+        # A list of weights, as a recurrent layer has, takes one guard.
+        home = place.home if isinstance(real, list) and all(map(_is_weight, real)) else None
+        if home:
+            self.guard(Op.HOLDS_CONSTANTS, *home, *real)
+        else:
+            op = Op.IS_LIST if isinstance(real, list) else Op.IS_DICT
+            self.guard(op, place.register, len(real))
         if isinstance(real, dict):
             if any(isinstance(part, (Tensor, Object)) for part in reachable(list(real))):
                 raise UntraceableError("it uses tensors or objects as dict keys")
@@ -290,10 +301,14 @@ class Capture:
         stand_in = real.copy()
         self._note(place, real, stand_in)
         for index, key in enumerate(range(len(real)) if isinstance(real, list) else real):
-            item_place = self._item(place, real, index, key)
+            item_place = self._item(place, real, index, key, bool(home))
             stand_in[key] = self._take(real[key], item_place, may_vary=False)
         self.contents[id(stand_in)] = stand_in.copy()
         return stand_in
+
+
+def _is_weight(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.storage.is_fixed
 
 
 def _require_short(value: Any) -> None:
