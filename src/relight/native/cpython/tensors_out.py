@@ -18,6 +18,7 @@ from relight.native.cpython.objects import (
     PyArray,
     PyStorage,
     PyTensor,
+    array_words,
     call_python,
     call_with_number,
     check,
@@ -38,6 +39,7 @@ from relight.native.routines.language import (
     address_of,
     convert,
     null,
+    rarely,
     routine,
     stack,
 )
@@ -54,6 +56,8 @@ NUMPY_API = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
 _NEW_FROM_DESCRIPTOR, _SET_BASE = 94, 282
 # At the end of a call, copying this much is quicker than handing it over.
 _MOST_COPIED = 4096
+# The address of that table, and that of NumPy's descriptor for each dtype's code, once known.
+_NUMPY_TABLE, _DESCRIPTORS = np.zeros(1, np.int64), np.zeros(len(DTYPES), np.int64)
 _STORAGE_NAME = "storage"
 
 
@@ -84,12 +88,20 @@ def _count_while_alive(budget: Budget, size: int, array: core.Array) -> None:
 
 @routine(inline=True)
 def _numpy_function(position: int) -> Address:
-    return convert(Pointer[Address], api.PyCapsule_GetPointer(known(NUMPY_API), None)) + position
+    table = array_words(known(_NUMPY_TABLE))
+    if rarely(not table[0]):
+        table[0] = convert(int, api.PyCapsule_GetPointer(known(NUMPY_API), None))
+    return convert(Pointer[Address], table[0]) + position
 
 
-@routine(declines=True)
+@routine(inline=True, declines=True)
 def _descriptor(code: int) -> PyObject:
-    return checked(api.PyObject_GetAttr(tuple_items(known(DTYPES))[code], known(NUMPY_NAME)))
+    """Borrowed. It is looked up when first needed, since that of bfloat16 is slow to import."""
+    found = convert(Pointer[PyObject], array_words(known(_DESCRIPTORS)))
+    if rarely(not found[code]):
+        dtype = tuple_items(known(DTYPES))[code]
+        found[code] = checked(api.PyObject_GetAttr(dtype, known(NUMPY_NAME)))
+    return found[code]
 
 
 @routine(declines=True)
@@ -97,7 +109,8 @@ def _new_array(
     code: int, rank: int, sizes: Pointer[int], steps: Address, data: Address, flags: int
 ) -> PyArray:
     make = convert(_NewArray, _numpy_function(_NEW_FROM_DESCRIPTOR))
-    made = make.run(known(np.ndarray), _descriptor(code), rank, sizes, steps, data, flags, None)
+    descriptor = retained(_descriptor(code))
+    made = make.run(known(np.ndarray), descriptor, rank, sizes, steps, data, flags, None)
     return convert(PyArray, checked(made))
 
 
@@ -160,9 +173,7 @@ def _shows(array: PyArray, tensor: Tensor) -> bool:
     for dim in range(tensor.rank):
         if array.sizes[dim] != tensor.sizes[dim]:
             return False
-    descriptor = _descriptor(tensor.dtype)
-    api.Py_DecRef(descriptor)
-    return array.descriptor == descriptor
+    return array.descriptor == _descriptor(tensor.dtype)
 
 
 @routine(inline=True)
