@@ -405,7 +405,8 @@ def test_explain_changes_nothing_and_names_the_cause():
         and "test_plans.py" in str(explanation)
     )
     assert (module.step, module.total.tolist()) == (0, [0, 0, 0])
-    assert "draws random numbers" in load(nn.Dropout()).explain(floats(3)).fallbacks[0]
+    counts = load("def f(x):\n  return torch.poisson(x.abs())")
+    assert "random numbers" in counts.explain(floats(3)).fallbacks[0]
     assert not load(Counter(), "python").explain(floats(3)).is_native
 
 

@@ -141,6 +141,37 @@ def test_a_plan_that_fails_has_drawn_nothing():
     assert_streams_agree()
 
 
+def test_an_unused_draw_that_no_memory_could_hold_fails_as_it_does_cold():
+    module = load("def f(n: int):\n  torch.rand(n)\n  return torch.rand(1)")
+    for count in range(2, 8):
+        module(count)
+    with pytest.raises(relight.ExecutionError, match=r"(?i)memory|allocate"):
+        module(1 << 50)
+
+
+def test_control_flow_on_draws_keeps_their_order():
+    source = """def f(weights, most: int):
+        tokens: List[int] = []
+        level = torch.zeros(3)
+        while len(tokens) < most:
+            noise = torch.randn(3)
+            token = int(torch.multinomial(weights, 1))
+            tokens.append(token)
+            if token == 0:
+                torch.manual_seed(len(tokens))
+            elif float(torch.rand(1)) < 0.3:
+                level = level + torch.rand(3)
+            level = level + noise + torch.randn(3)
+        return tokens, level
+    """
+    ours, theirs = load(source), torch.jit.load(io.BytesIO(saved(source)))
+    seed_both(4)
+    for most in (5, 30, 0, 12, 9):
+        args = np.abs(floats(4)), most
+        assert_same(ours(*args), to_numpy(theirs(*to_torch(args))))
+        assert_streams_agree()
+
+
 def test_explaining_draws_nothing():
     seed_both(2)
     assert load(NEXT).explain().fallbacks == ()

@@ -32,8 +32,7 @@ _NEVER_FAIL = {
     *(reductions.running_extreme_index, reductions.ranked_index),
     *(searching.insertion_points, searching.membership, searching.unsuppressed),
     *(fourier.fourier, fourier.real_fourier, fourier.inverse_real_fourier),
-    *(randomness.random_values, randomness.state_after, randomness.seeded_state),
-    randomness.running_shares,
+    *(randomness.state_after, randomness.seeded_state, randomness.running_shares),
 }
 
 
@@ -49,6 +48,9 @@ def may_fail(primitive: Primitive, dtype: DType, count: int, operand_sizes: Sequ
     """`dtype` and `count` are those of the result."""
     if isinstance(primitive, Pointwise):
         return primitive in INTEGER_DIVISIONS and not dtype.is_floating and not is_zero(count)
+    if primitive is randomness.random_values:
+        # Even unused, they need their memory: only that bounds the time that passing them takes.
+        return not is_zero(count)
     if primitive in _NEVER_FAIL:
         return False
     # With an empty result there may still be indices to check, as in a scatter into nothing.
