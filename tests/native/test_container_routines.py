@@ -22,6 +22,7 @@ from support.routine_calls import (
 import relight.ops.python  # noqa: F401
 from relight.ir import kinds
 from relight.native.host.operators import table
+from relight.native.host.operators.iterators import advance_in_set, member_at
 from relight.ops.registry.table import overloads
 
 TRIALS = int(os.environ.get("RELIGHT_ROUTINE_TRIALS", "50"))
@@ -260,9 +261,8 @@ def _table():
     add("p:issubset p:issuperset p:isdisjoint p:union p:intersection p:difference", "set set")
     add("p:or p:and p:sub p:xor p:symmetric_difference", "set set")
     add("p:update p:intersection_update p:difference_update", "set set")
-    add("p:advance", "dict state", "set state")
-    add("p:key_at", "dict int", "set int")
-    add("p:value_at", "dict int")
+    add("p:advance", "dict state")
+    add("p:key_at p:value_at", "dict int")
     return shapes
 
 
@@ -336,7 +336,8 @@ def test_every_operator_with_a_routine_is_tried():
 
 @pytest.mark.parametrize("name", SHAPES)
 def test_a_routine_gives_its_operators_answer_or_declines(name):
-    silent = set(routines(name))
+    # The numbers of a set's members are not Python's, so whole loops test those.
+    silent = {each for each in routines(name) if each not in (advance_in_set, member_at)}
     for shapes in SHAPES[name]:
         for trial in range(TRIALS):
             args = Values(f"{name} {shapes} {trial}").arguments(shapes)

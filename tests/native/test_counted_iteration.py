@@ -24,12 +24,16 @@ COUNTED = {
         "i = iter(d)\n d[9] = 9\n try:\n  next(i)\n except RuntimeError:\n  pass\n return next(i, 7)"
     ),
     "live view": "keys = d.keys()\n d[9] = 9\n return 9 in keys, sorted(keys)",
+    "moves keys between others": (
+        "a, b = {5: 5, 6: 6}, {7: 7}\n for k in d:\n  b[k] = a.pop(k, 0)\n return a, b"
+    ),
     "set": "return [k for k in {8 * k for k in d}]",
     "set grows": "s = set(d)\n for k in s:\n  s.add(k + 10)",
 }
 KEPT = {
     "renames": "for k in d:\n  if k < 10:\n   d[k + 10] = d.pop(k)",
     "renames in a call": "def g(e, k):\n  e[k + 10] = e.pop(k)\n for k in d:\n  g(d, k)",
+    "renames by another name": "e = [d]\n for k in d:\n  e[0][k + 10] = e[0].pop(k)",
     "escapes": "i = iter(d)\n next(i, 0)\n return list(i)",
 }
 

@@ -32,7 +32,7 @@ from relight.native.routines.language import (
 )
 from relight.native.runtime.dicts import is_live
 from relight.native.runtime.making import list_item
-from relight.native.runtime.sets import numbered_member
+from relight.native.runtime.sets import next_member
 from relight.native.runtime.values import (
     FIRST_BLOCK_TAG,
     Block,
@@ -74,9 +74,11 @@ def _tuple(call: Call, block: Tuple) -> PyObject:
 def export_members(call: Call, block: Set) -> PyObject:
     """A list of them, in order."""
     members = checked(api.PyList_New(block.length))
+    slot = -1
     try:
         for number in range(block.length):
-            list_items(members)[number] = export_value(call, numbered_member(block, number))
+            slot = next_member(block, slot + 1)
+            list_items(members)[number] = export_value(call, block.slots[slot].key)
     except Decline:
         replace(address_of(members), null(PyObject))
     return checked(members)

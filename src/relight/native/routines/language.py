@@ -32,7 +32,7 @@ import ctypes
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast, overload
 
-from relight.native.llvm.builder import I1, I8, I64, Function, Ty, Val
+from relight.native.llvm.builder import I1, I8, I32, I64, VOID, Function, Ty, Val
 from relight.native.routines import kinds
 from relight.native.routines.definitions import STATIC, External, Macro, Routine, emit_call
 from relight.native.routines.expressions import ADDRESS_OF
@@ -218,6 +218,17 @@ def _multiply_wide(function: Function, first: Val, second: Val) -> list[Val]:
 @macro(_multiply_wide)
 def multiply_wide(first: int, second: int) -> tuple[int, int]:
     """The high and the low half of the unsigned product."""
+    raise NotImplementedError
+
+
+def _prefetch(function: Function, memory: Val) -> None:
+    is_write, locality, is_data = (function.constant(I32, flag) for flag in (1, 3, 1))
+    function.call(VOID, "llvm.prefetch.p0", memory, is_write, locality, is_data)
+
+
+@macro(_prefetch)
+def prefetch(memory: Address) -> None:
+    """Says that it will soon be written. Any address will do."""
     raise NotImplementedError
 
 

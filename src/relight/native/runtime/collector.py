@@ -10,7 +10,7 @@ from __future__ import annotations
 from relight.native.routines.language import Address, convert, routine, size_of
 from relight.native.runtime.c_library import memset
 from relight.native.runtime.context import CHARACTERS, Context
-from relight.native.runtime.memory import class_size, give_back
+from relight.native.runtime.memory import give_back, give_back_in_class
 from relight.native.runtime.values import (
     FIRST_BLOCK_TAG,
     MIXED,
@@ -39,7 +39,10 @@ def _reach(block: Block | None, pending: Block | None) -> Block | None:
     """Adds `block` to the list of those whose contents are still to be marked."""
     if not block or block.mark != Mark.UNREACHED:
         return pending
-    block.mark, block.pending = Mark.REACHED, pending
+    block.mark = Mark.REACHED
+    if block.tag == Tag.STRING and not is_shared(convert(String, block)):
+        return pending
+    block.pending = pending
     return block
 
 
@@ -75,8 +78,7 @@ def _reach_contents(block: Block, pending: Block | None) -> Block | None:
                 entry = convert(Dict, block).entries[index]
                 pending = _reach_cell(entry.value, _reach_cell(entry.key, pending))
         case Tag.STRING:
-            if is_shared(convert(String, block)):
-                pending = _reach(convert(SharedString, block).storage, pending)
+            pending = _reach(convert(SharedString, block).storage, pending)
         case Tag.TENSOR:
             pending = _reach(convert(Tensor, block).storage, pending)
             pending = _reach(convert(Tensor, block).lineage, pending)
@@ -89,7 +91,7 @@ def list_buffer_size(item_tag: int, capacity: int) -> int:
 
 
 @routine
-def _free(context: Context, block: Block) -> None:
+def _free_parts(context: Context, block: Block) -> None:
     if block.origin:
         context.forget(context, block)
     match block.tag:
@@ -109,7 +111,13 @@ def _free(context: Context, block: Block) -> None:
             storage = convert(Storage, block)
             if storage.buffer:
                 give_back(context, storage.buffer, storage.buffer_size)
-    give_back(context, block, class_size(block.size_class))
+
+
+@routine(inline=True)
+def _free(context: Context, block: Block) -> None:
+    if block.origin or block.tag > Tag.TUPLE:
+        _free_parts(context, block)
+    give_back_in_class(context, block, block.size_class)
 
 
 @routine

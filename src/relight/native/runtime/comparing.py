@@ -146,6 +146,13 @@ def equal_items(
     return True
 
 
+@routine(inline=True, declines=True)
+def _order_strings(context: Context, first: Cell, second: Cell, in_archive: bool) -> int:
+    string = as_string(first, in_archive)
+    work(context, string.size >> 4)
+    return order_strings(string, as_string(second, in_archive))
+
+
 @routine(declines=True)
 def order(context: Context, first: Cell, second: Cell, in_archive: bool, depth: int) -> int:
     """Negative, zero or positive. It declines values that have no order, such as NaN."""
@@ -154,9 +161,7 @@ def order(context: Context, first: Cell, second: Cell, in_archive: bool, depth: 
     if is_number(first) and is_number(second) and not is_nan(first) and not is_nan(second):
         return _order_numbers(first, second)
     if first.tag == Tag.STRING:
-        string = as_string(first, in_archive)
-        work(context, string.size >> 4)
-        return order_strings(string, as_string(second, in_archive))
+        return _order_strings(context, first, second, in_archive)
     if first.tag != second.tag or first.tag not in (Tag.TUPLE, Tag.LIST):
         # Equal items of sequences are passed over, and need no order.
         if depth and _equal(context, first, second, in_archive, depth):
@@ -167,7 +172,13 @@ def order(context: Context, first: Cell, second: Cell, in_archive: bool, depth: 
         raise Decline
     for index in range(min(count_items(left), count_items(right))):
         work(context, 4)
-        found = order(context, item_of(left, index), item_of(right, index), in_archive, depth + 1)
+        ours, theirs = item_of(left, index), item_of(right, index)
+        if ours.tag == Tag.INT and theirs.tag == Tag.INT:
+            found = _order_numbers(ours, theirs)
+        elif ours.tag == Tag.STRING:
+            found = _order_strings(context, ours, theirs, in_archive)
+        else:
+            found = order(context, ours, theirs, in_archive, depth + 1)
         if found:
             return found
     return count_items(left) - count_items(right)

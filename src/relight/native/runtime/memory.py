@@ -9,6 +9,7 @@ from relight.native.routines.language import (
     convert,
     is_below,
     leading_zeros,
+    prefetch,
     rarely,
     routine,
 )
@@ -58,6 +59,7 @@ def take(context: Context, size: int) -> Address:
     memory, rounded = context.spare[size_class], class_size(size_class)
     if memory:
         context.spare[size_class] = convert(Pointer[Address], memory)[0]
+        prefetch(context.spare[size_class])
         context.spare_bytes -= rounded
     else:
         memory = _fresh(context, rounded)
@@ -67,7 +69,11 @@ def take(context: Context, size: int) -> Address:
 
 @routine(inline=True)
 def give_back(context: Context, memory: Address, size: int) -> None:
-    size_class = class_of(size)
+    give_back_in_class(context, memory, class_of(size))
+
+
+@routine(inline=True)
+def give_back_in_class(context: Context, memory: Address, size_class: int) -> None:
     rounded = class_size(size_class)
     context.used -= rounded
     if context.spare_bytes + rounded > _MOST_SPARE_BYTES:

@@ -15,12 +15,10 @@ from relight.native.routines.language import (
     Pointer,
     UInt16,
     UInt32,
-    address_of,
     convert,
     float_from_bits,
     is_below,
     rarely,
-    read_once,
     routine,
     shift_in_zeros,
     size_of,
@@ -175,7 +173,7 @@ def take_slots(context: Context, members: Set, slots: Pointer[Member], capacity:
     if members.slots:
         give_back(context, members.slots, members.capacity * size_of(Member))
     members.slots, members.capacity = slots, capacity
-    members.length = members.used = members.cursor = 0
+    members.length = members.used = 0
 
 
 @routine(declines=True)
@@ -235,7 +233,7 @@ def make_room(context: Context, members: Set, count: int) -> None:
 def insert_at(context: Context, members: Set, slot: int, member: Member) -> None:
     """If the table cannot grow as it must, the member is taken out again."""
     vacancy, members.slots[slot] = members.slots[slot], member
-    members.length, members.cursor = members.length + 1, 0
+    members.length += 1
     if vacancy.hash == REMOVED:
         return
     members.used += 1
@@ -259,7 +257,7 @@ def add_member(context: Context, members: Set, member: Member) -> None:
 @routine(inline=True)
 def vacate(members: Set, slot: int) -> None:
     members.slots[slot] = Member(Cell(Tag.UNINITIALIZED, 0), REMOVED)
-    members.length, members.cursor = members.length - 1, 0
+    members.length -= 1
 
 
 @routine(declines=True)
@@ -302,14 +300,9 @@ def has_each(context: Context, outer: Set, inner: Set, wanted: bool) -> bool:
     return True
 
 
-@routine
-def numbered_member(members: Set, number: int) -> Cell:
-    """`number` is below its length. Asking for each in turn takes linear time."""
-    cursor = read_once(address_of(members.cursor))
-    passed, slot = cursor >> 32, cursor & ((1 << 32) - 1)
-    if passed > number:
-        passed = slot = 0
-    while passed < number or not is_member(members.slots[slot]):
-        passed, slot = passed + is_member(members.slots[slot]), slot + 1
-    members.cursor = number << 32 | slot
-    return members.slots[slot].key
+@routine(inline=True)
+def next_member(members: Set, slot: int) -> int:
+    """The first slot from this one on that has a member, or -1."""
+    while is_below(slot, members.capacity) and not is_member(members.slots[slot]):
+        slot += 1
+    return slot if is_below(slot, members.capacity) else -1

@@ -220,13 +220,14 @@ def grown(size: int, more: int) -> int:
     return size + more
 
 
-@routine
+@routine(inline=True)
 def order_strings(first: String, second: String) -> int:
     """Negative, zero or positive. In UTF-8, bytes are in the order of their code points."""
     shared = min(first.size, second.size)
-    if shared and first.bytes[0] != second.bytes[0]:
-        return first.bytes[0] - second.bytes[0]
-    found = memcmp(first.bytes, second.bytes, shared)
+    for offset in range(min(shared, 4)):
+        if first.bytes[offset] != second.bytes[offset]:
+            return first.bytes[offset] - second.bytes[offset]
+    found = memcmp(first.bytes, second.bytes, shared) if shared > 4 else 0
     return found if found else first.size - second.size
 
 

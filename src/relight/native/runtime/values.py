@@ -167,8 +167,6 @@ class Set(Block):
     slots: Pointer[Member]
     # The slot at which `pop` starts to look.
     finger: int
-    # The number of a member that was lately asked for, and below it its slot: 32 bits each.
-    cursor: int
     is_frozen: bool
     # As in a `Dict`. Such a set can only be measured and iterated over.
     has_opaque_key: bool

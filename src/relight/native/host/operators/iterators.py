@@ -6,8 +6,9 @@
     found, item = py::next(it)         found = number >= 0
                                        item = (py::key_at(d, number), py::value_at(d, number))
 
-Counting items gives what CPython's iterator does unless keys are both added and removed meanwhile.
-A loop that might do that keeps its iterator.
+A set's slots are CPython's, so stepping through them is just what its iterator does. Counting a
+dict's items is too, unless keys are both added and removed meanwhile. A loop that might do that
+keeps its iterator.
 """
 
 from __future__ import annotations
@@ -22,16 +23,18 @@ from relight.native.host.operators.table import implements
 from relight.native.routines.language import Decline, is_below, rarely, routine
 from relight.native.runtime.context import Context
 from relight.native.runtime.dicts import rebuild, will_change
-from relight.native.runtime.sets import IS_MODELLED, numbered_member
+from relight.native.runtime.sets import IS_MODELLED, next_member
 from relight.native.runtime.values import Cell, Dict, List, Mark, Set
 from relight.ops.registry.table import overloads
 from relight.ops.registry.traits import Trait
 from relight.passes.effects import traits_of
 from relight.types.python import FrozenSetType, IteratorType, SetType
-from relight.types.structural import BOOL, INT, DictType, ListType, TupleType, Type
+from relight.types.structural import BOOL, INT, STR, TENSOR, DictType, ListType, TupleType, Type
 
 _VIEWS = ("py::keys", "py::values", "py::items")
 _KEYED = (DictType, SetType, FrozenSetType) if IS_MODELLED else (DictType,)
+# No dict has one of these as the type of its keys or values in one place, and another elsewhere.
+_DISTINCT = {INT, STR, TENSOR}
 # These read each item of the argument at this position once, before they do anything else.
 _CONSUMERS = {("py::list", 0), ("py::tuple", 0), ("py::set", 0), ("py::extend", 1)}
 
@@ -44,12 +47,9 @@ class _Change(enum.Flag):
 
 
 _CHANGES = {
-    **dict.fromkeys(("setitem", "_set_item", "setdefault", "set_add"), _Change.ADDS),
+    **dict.fromkeys(("setitem", "_set_item", "setdefault", "update"), _Change.ADDS),
     **dict.fromkeys(("pop", "popitem", "delitem", "Delete", "clear"), _Change.REMOVES),
-    **dict.fromkeys(("remove", "discard"), _Change.REMOVES),
-    # These may move keys even where they add and remove none.
-    **dict.fromkeys(("move_to_end", "update", "intersection_update"), _Change.BOTH),
-    **dict.fromkeys(("difference_update", "symmetric_difference_update"), _Change.BOTH),
+    "move_to_end": _Change.BOTH,
 }
 _RUN_OTHER_CODE = (kinds.CALL_FUNCTION, kinds.CALL_METHOD, kinds.WITH, kinds.FORK, kinds.YIELD)
 
@@ -81,21 +81,21 @@ def _source(iterator: Value) -> tuple[Value, str] | None:
     return (source, "py::keys") if isinstance(source.type, _KEYED) else None
 
 
-def _changes(nodes: Iterable[Node], container: Type, seen: set[Function]) -> _Change:
-    """What these nodes may do to the keys of a container of that type."""
+def _changes(nodes: Iterable[Node], entries: Value, seen: set[Function]) -> _Change:
+    """What these nodes may do to the keys of a dict."""
     found = _Change.NONE
     for node in nodes:
         is_call = node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD)
         if callee := static_callee(node) if is_call else None:
             if callee not in seen:
                 seen.add(callee)
-                found |= _changes(callee.graph.nodes, container, seen)
+                found |= _changes(callee.graph.nodes, entries, seen)
         elif _runs_other_code(node):
             return _Change.BOTH
-        elif node.inputs and _may_be_one(node.inputs[0].type, container):
+        elif node.inputs and _may_be_one(node.inputs[0], entries):
             found |= _CHANGES.get(node.kind.partition("::")[2], _Change.NONE)
         for block in node.blocks:
-            found |= _changes(block.nodes, container, seen)
+            found |= _changes(block.nodes, entries, seen)
     return found
 
 
@@ -109,8 +109,27 @@ def _runs_other_code(node: Node) -> bool:
     return any(isinstance(each.type, IteratorType) and not _source(each) for each in node.inputs)
 
 
-def _may_be_one(first: Type, second: Type) -> bool:
-    return isinstance(first, _KEYED) and isinstance(first, DictType) == isinstance(second, DictType)
+def _is_new(value: Value) -> bool:
+    return isinstance(value.definer, Node) and value.definer.kind == kinds.DICT_CONSTRUCT
+
+
+def _may_be_one(value: Value, entries: Value) -> bool:
+    """Whether a value may be the very dict `entries`."""
+    if value is entries or not isinstance(value.type, DictType):
+        return value is entries
+    pairs = zip(value.type.parts, entries.type.parts)
+    if any(ours != theirs and {ours, theirs} <= _DISTINCT for ours, theirs in pairs):
+        return False
+    made, other = (value, entries) if _is_new(value) else (entries, value)
+    return not (_is_new(made) and (_is_new(other) or _is_argument_of(other, made)))
+
+
+def _is_argument_of(value: Value, inner: Value) -> bool:
+    """Whether `value` is a parameter of a block around `inner`, and so is older."""
+    block = inner.definer.block if isinstance(inner.definer, Node) else None
+    while block and block is not value.definer:
+        block = block.owner and block.owner.block
+    return block is not None
 
 
 def _lifetime(maker: Node) -> Sequence[Node]:
@@ -156,7 +175,8 @@ def _lower_iterator(maker: Node) -> None:
     if not source or any(_kind_of(step) != "py::next" for step in steps):
         return
     container, view = source
-    if _changes(_lifetime(maker), container.type, set()) == _Change.BOTH:
+    is_dict = isinstance(container.type, DictType)
+    if is_dict and _changes(_lifetime(maker), container, set()) == _Change.BOTH:
         return
     writer = _Writer(maker)
     zero, length = writer.add(Node.constant(0, INT)), writer.op("py::len", INT, container)
@@ -204,25 +224,29 @@ def _lower_view(view: Node) -> None:
 
 
 @routine(inline=True, declines=True)
-def _advance(length: int, state: List) -> int:
+def _begin_step(length: int, state: List) -> int:
     if rarely(state.length != 2 or state.words[1] != length):
         raise Decline
     will_change(state)
-    number = state.words[0] if is_below(state.words[0], length) else -1
+    return state.words[0]
+
+
+@implements("py::advance")
+@routine(inline=True, declines=True)
+def advance_in_dict(entries: Dict, state: List) -> int:
+    number = _begin_step(entries.length, state)
+    number = number if is_below(number, entries.length) else -1
     state.words[0] = number + 1 if number >= 0 else -1
     return number
 
 
 @implements("py::advance")
 @routine(inline=True, declines=True)
-def advance_in_dict(entries: Dict, state: List) -> int:
-    return _advance(entries.length, state)
-
-
-@implements("py::advance")
-@routine(inline=True, declines=True)
 def advance_in_set(members: Set, state: List) -> int:
-    return _advance(members.length, state)
+    """It numbers members by their slots. Python sees such a number only on its way to an error."""
+    slot = next_member(members, _begin_step(members.length, state))
+    state.words[0] = slot + 1 if slot >= 0 else -1
+    return slot
 
 
 @implements("py::key_at", is_key=True)
@@ -241,7 +265,7 @@ def part_at(context: Context, entries: Dict, number: int, is_key: bool) -> Cell:
 
 @implements("py::key_at")
 @routine(inline=True, declines=True)
-def member_at(members: Set, number: int) -> Cell:
-    if rarely(not is_below(number, members.length)):
+def member_at(members: Set, slot: int) -> Cell:
+    if rarely(next_member(members, slot) != slot or slot < 0):
         raise Decline
-    return numbered_member(members, number)
+    return members.slots[slot].key

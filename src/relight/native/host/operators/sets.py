@@ -19,7 +19,6 @@ from relight.native.runtime.sets import (
     member_of,
     merge,
     new_set,
-    numbered_member,
     probe,
     refit,
     take_slots,
@@ -172,8 +171,9 @@ def copy(context: Context, members: Set) -> Set:
 def listed(context: Context, item_tag: int, members: Set) -> List:
     work(context, 2 * members.capacity)
     made = new_list(context, item_tag, members.length)
-    for number in range(members.length):
-        append_item(context, made, numbered_member(members, number))
+    for slot in range(members.capacity):
+        if is_member(members.slots[slot]):
+            append_item(context, made, members.slots[slot].key)
     return made
 
 
@@ -214,7 +214,7 @@ def _become(members: Set, made: Set) -> None:
     """Trades tables with a set that is no longer needed."""
     members.slots, made.slots = made.slots, members.slots
     members.capacity, made.capacity = made.capacity, members.capacity
-    members.length, members.used, members.cursor = made.length, made.used, 0
+    members.length, members.used = made.length, made.used
 
 
 @implements("py::intersection_update")
