@@ -28,7 +28,7 @@ from relight.ops.registry.table import overloads
 TRIALS = int(os.environ.get("RELIGHT_ROUTINE_TRIALS", "50"))
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 ALPHABETS = (
-    *("ab", "ab ", "aB1_ .", "a \t\n\r\x0b\x1c\x1f\0", "+-019", "Zz@[`{\x7f"),
+    *("ab", "ab ", "aB1_ .", "a \t\n\r\x0b\x1c\x1f\0", "+-019", "Zz@[`{\x7f", "a'\"\\"),
     *("aéß ", "é€😀a\u2028\x85\xa0\u3000", "a\udcc3\udca9\udc80é", "a\ud800\udfff"),
 )
 INTS = (LOWEST, LOWEST + 1, HIGHEST, HIGHEST - 1, 2**53 + 1, 2**31, 0xD800, 0x10FFFF, 0x110000)
@@ -215,7 +215,7 @@ def _table():
     add("p:repeat", "str width")
     add("a:ord p:ord", "letter")
     add("a:chr p:chr a:bin a:oct a:hex", "code")
-    add("a:str p:str", "atom", "float")
+    add("a:str p:str p:repr", "atom", "float")
     add("p:format p:format_atom", "atom spec", "float spec", "int spec")
     add("a:format", "braces atom atom")
     add("p:str_format", "braces atoms nothing nothing")
@@ -257,7 +257,9 @@ def _table():
     add("p:copy p:frozenset", "mutable")
     add("p:set", "dict")
     add("p:contains p:set_add p:discard p:remove", "set member")
-    add("p:update", "set list")
+    add("p:update p:union p:intersection p:difference", "set list")
+    add("p:issubset p:issuperset p:isdisjoint", "set list")
+    add("p:set", "tuple")
     add("p:issubset p:issuperset p:isdisjoint p:union p:intersection p:difference", "set set")
     add("p:or p:and p:sub p:xor p:symmetric_difference", "set set")
     add("p:update p:intersection_update p:difference_update", "set set")
@@ -267,12 +269,14 @@ def _table():
 
 
 SHAPES = _table()
+FAMILIES = ("strings", "string_search", "string_splitting", "string_letters", "formatting")
+FAMILIES += ("dicts", "sets", "iterators", "sequences")
 
 
 def routines(name):
     """Those of the families that this file covers."""
     found = table.routines_for(name)
-    return [each for each in found if "tensor" not in each.source.__module__]
+    return [each for each in found if each.source.__module__.rpartition(".")[2] in FAMILIES]
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -12,6 +12,7 @@ from relight.native.host.cells import Cells
 from relight.native.host.emitter import Emitter, read, store_cells
 from relight.native.host.lists import Lists
 from relight.native.host.operations import Operation
+from relight.native.host.operators.opaque_types import always_declines
 from relight.native.host.operators.table import routines_for
 from relight.native.host.values import (
     Boxed,
@@ -56,7 +57,7 @@ def _fits(routine: Any, inputs: Sequence[Type]) -> bool:
     hints = [hint for name, hint in routine.formals.items() if name not in _NOT_INPUTS]
     extra = len(inputs) - len(hints)
     has_room = extra == 0 or (extra > 0 and "rest" in routine.formals)
-    return has_room and all(map(_takes, hints, inputs))
+    return has_room and all(map(_takes, hints, inputs)) and not always_declines(routine, inputs)
 
 
 @functools.cache

@@ -147,6 +147,19 @@ def text_of(context: Context, value: Cell, in_archive: bool) -> String:
     return as_string(value, in_archive)
 
 
+@implements("py::repr")
+@routine(declines=True)
+def source_of(context: Context, value: Cell) -> String:
+    """A string must need no escapes."""
+    text = text_of(context, value, False)
+    if value.tag != Tag.STRING:
+        return text
+    for offset in range(text.size):
+        if not _SPACE <= text.bytes[offset] <= ord("~") or text.bytes[offset] in b"'\\":
+            raise Decline
+    return _padded(context, text, 0, 1, 1, ord("'"))
+
+
 @routine(declines=True)
 def _formatted(context: Context, value: Cell, spec: _Spec) -> String:
     align, at = spec.align, 0

@@ -36,7 +36,13 @@ _KEYED = (DictType, SetType, FrozenSetType) if IS_MODELLED else (DictType,)
 # No dict has one of these as the type of its keys or values in one place, and another elsewhere.
 _DISTINCT = {INT, STR, TENSOR}
 # These read each item of the argument at this position once, before they do anything else.
-_CONSUMERS = {("py::list", 0), ("py::tuple", 0), ("py::set", 0), ("py::extend", 1)}
+_CONSUMERS = {
+    ("py::list", 0),
+    ("py::tuple", 0),
+    ("py::set", 0),
+    ("py::extend", 1),
+    ("py::contains", 0),
+}
 
 
 class _Change(enum.Flag):
@@ -212,7 +218,11 @@ def _lower_view(view: Node) -> None:
         use = _kind_of(user), position
         if use == ("py::len", 0) or (use == ("py::contains", 0) and name == "keys"):
             user.replace_input(0, entries)
-        elif isinstance(user, Node) and use in _CONSUMERS:
+        elif (
+            isinstance(user, Node)
+            and use in _CONSUMERS
+            and (use[0], name) != ("py::contains", "items")
+        ):
             type_ = user.output.type if use[0] == "py::list" else ListType(*view.output.type.parts)
             items = _Writer(user).op(f"aten::{name}.Dict", type_, entries)
             user.replace_input(position, items)

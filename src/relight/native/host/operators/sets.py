@@ -26,7 +26,7 @@ from relight.native.runtime.sets import (
     vacate,
 )
 from relight.native.runtime.sites import work
-from relight.native.runtime.values import Cell, Dict, List, Member, Set, String, Tag
+from relight.native.runtime.values import Cell, Dict, List, Member, Set, String, Tag, Tuple
 
 
 @routine(inline=True, declines=True)
@@ -130,6 +130,15 @@ def from_list(context: Context, items: List) -> Set:
 
 @implements("py::set")
 @routine(declines=True)
+def from_tuple(context: Context, items: Tuple) -> Set:
+    made = new_set(context, False)
+    for index in range(items.length):
+        add_member(context, made, member_of(context, items.items[index]))
+    return made
+
+
+@implements("py::set")
+@routine(declines=True)
 def from_string(context: Context, string: String) -> Set:
     return from_list(context, characters(context, Tag.STRING, string, False))
 
@@ -224,6 +233,12 @@ def keep_common(context: Context, members: Set, other: Set) -> None:
     _become(members, intersection(context, members, other))
 
 
+@routine(inline=True, declines=True)
+def _end_removal(context: Context, members: Set) -> None:
+    if members.used - members.length > (members.capacity - 1) >> 2:
+        refit(context, members)
+
+
 @routine(declines=True)
 def _remove_all(context: Context, members: Set, other: Set) -> None:
     removed = intersection(context, members, other) if other.length >> 3 > members.length else other
@@ -234,8 +249,7 @@ def _remove_all(context: Context, members: Set, other: Set) -> None:
         )
         if found >= 0:
             vacate(members, found)
-    if members.used - members.length > (members.capacity - 1) >> 2:
-        refit(context, members)
+    _end_removal(context, members)
 
 
 @implements("py::difference_update")
@@ -299,3 +313,48 @@ def is_disjoint(context: Context, first: Set, second: Set) -> bool:
     if first.length > second.length:
         return has_each(context, first, second, False)
     return has_each(context, second, first, False)
+
+
+@implements("py::union")
+@routine(declines=True)
+def union_with_items(context: Context, members: Set, items: List) -> Set:
+    made = _copied(context, members, False)
+    add_items(context, made, items)
+    made.is_frozen, made.is_changed = members.is_frozen, False
+    return made
+
+
+@implements("py::intersection")
+@routine(declines=True)
+def common_items(context: Context, members: Set, items: List) -> Set:
+    made = new_set(context, members.is_frozen)
+    for index in range(items.length):
+        member = member_of(context, list_item(items, index))
+        if has_member(context, members, member):
+            add_member(context, made, member)
+    return made
+
+
+@implements("py::difference")
+@routine(declines=True)
+def without_items(context: Context, members: Set, items: List) -> Set:
+    made = _copied(context, members, False)
+    for index in range(items.length):
+        work(context, 8)
+        discard(context, made, list_item(items, index), False)
+    _end_removal(context, made)
+    made.is_frozen, made.is_changed = members.is_frozen, False
+    return made
+
+
+@implements("py::issubset", if_less=True)
+@implements("py::issuperset", if_less=False)
+@routine(declines=True)
+def compare_with_items(context: Context, members: Set, items: List, if_less: bool) -> bool:
+    return compare(context, members, from_list(context, items), if_less, True)
+
+
+@implements("py::isdisjoint")
+@routine(declines=True)
+def has_no_item(context: Context, members: Set, items: List) -> bool:
+    return is_disjoint(context, members, from_list(context, items))
