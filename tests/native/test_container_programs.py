@@ -17,7 +17,7 @@ TEXTS = ["the cat, the hat and THE end\n1 22 -333", "naïve café, 😀 naïve",
 SHARED = {
     "counts words": """
         counts: Dict[str, int] = {}
-        for word in text.split():
+        for word in text.split(" "):
             key = word.strip(",")
             counts[key] = counts.get(key, 0) + 1
         ranked = [(-counts[key], key) for key in counts.keys()]

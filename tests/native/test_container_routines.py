@@ -395,6 +395,19 @@ def test_floats_are_written_and_read_as_python_does():
         assert native("py::format_atom", real / 2**30, ".11f") == f"{real / 2**30:.11f}"
 
 
+@pytest.mark.parametrize("length", [63, 64, 128, 129, 192, 700])
+def test_any_index_of_a_long_string_is_found(length):
+    text = "".join(random.Random(length).choices("aé€😀", k=length))
+    with Heap() as heap:
+        (made,) = heap.call(routines("py::concat")[0], [heap.cell(text[:9]), heap.cell(text[9:])])
+        for cell in (heap.cell(text), made):
+            found = [
+                answer(heap, routines("py::getitem")[0], [cell, heap.cell(n)])
+                for n in range(length)
+            ]
+            assert found == [*text]
+
+
 def test_a_dict_follows_pythons_through_a_long_history():
     generator, expected = random.Random(0), OrderedDict()
     with Heap() as heap:

@@ -40,7 +40,8 @@ def _reach(block: Block | None, pending: Block | None) -> Block | None:
     if not block or block.mark != Mark.UNREACHED:
         return pending
     block.mark = Mark.REACHED
-    if block.tag == Tag.STRING and not is_shared(convert(String, block)):
+    string = convert(String, block)
+    if block.tag == Tag.STRING and not is_shared(string) and not string.milestones:
         return pending
     block.pending = pending
     return block
@@ -78,7 +79,9 @@ def _reach_contents(block: Block, pending: Block | None) -> Block | None:
                 entry = convert(Dict, block).entries[index]
                 pending = _reach_cell(entry.value, _reach_cell(entry.key, pending))
         case Tag.STRING:
-            pending = _reach(convert(SharedString, block).storage, pending)
+            pending = _reach(convert(String, block).milestones, pending)
+            if is_shared(convert(String, block)):
+                pending = _reach(convert(SharedString, block).storage, pending)
         case Tag.TENSOR:
             pending = _reach(convert(Tensor, block).storage, pending)
             pending = _reach(convert(Tensor, block).lineage, pending)

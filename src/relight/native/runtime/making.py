@@ -37,6 +37,8 @@ from relight.native.runtime.values import (
 
 # Of the elements of a storage.
 ALIGNMENT = 64
+# How many code points lie between a string's milestones.
+MILESTONE = 64
 _STRING_HEADER = layout_of(String).fields["own_bytes"].offset
 
 
@@ -49,7 +51,8 @@ def cell_of(block: Block) -> Cell:
 def begin_string(string: String, data: Pointer[Byte], size: int) -> None:
     string.bytes, string.form, string.stray = data, Form.ASCII, 0
     string.size = string.length = size
-    string.hash = string.python_hash = string.cursor = 0
+    string.hash = string.python_hash = 0
+    string.milestones = None
 
 
 @routine(inline=True, declines=True)
@@ -102,10 +105,24 @@ def classify(string: String) -> None:
 
 
 @routine(declines=True)
+def set_milestones(context: Context, string: String) -> None:
+    storage, index = new_storage(context, 8 * (string.length // MILESTONE + 1)), 0
+    for offset in range(string.size):
+        if string.bytes[offset] & 0xC0 != 0x80:
+            if index % MILESTONE == 0:
+                convert(Pointer[int], storage.data)[index // MILESTONE] = offset
+            index += 1
+    string.milestones = storage
+    context.fuel -= string.size
+
+
+@routine(declines=True)
 def new_string(context: Context, source: Address, size: int) -> String:
     string = blank_string(context, size)
     memcpy(string.bytes, source, size)
     classify(string)
+    if string.form == Form.UTF8 and string.length > 2 * MILESTONE:
+        set_milestones(context, string)
     return string
 
 

@@ -11,12 +11,10 @@ from relight.native.routines.language import (
     Byte,
     Decline,
     Pointer,
-    address_of,
     convert,
     is_below,
     null,
     rarely,
-    read_once,
     routine,
     size_of,
 )
@@ -25,17 +23,18 @@ from relight.native.runtime.collector import is_shared
 from relight.native.runtime.context import CHARACTERS, Context
 from relight.native.runtime.making import (
     ALIGNMENT,
+    MILESTONE,
     begin_string,
     blank_string,
     classify,
     classify_from,
     new_storage,
+    set_milestones,
 )
 from relight.native.runtime.memory import MOST_BYTES, new_block
 from relight.native.runtime.sites import work
 from relight.native.runtime.values import Cell, Form, Mark, SharedString, Storage, String, Tag
 
-_LOW_HALF = (1 << 32) - 1
 # A shorter string is copied whenever it is added to.
 _LEAST_SHARED = 256
 
@@ -81,34 +80,29 @@ def code_point_at(start: Pointer[Byte]) -> int:
     return code
 
 
-@routine
+@routine(declines=True)
 def _seek(context: Context, string: String, index: int) -> int:
-    """Walks from the nearest known place, so that a loop over a string takes linear time."""
-    cursor = read_once(address_of(string.cursor))
-    at, offset = cursor >> 32, cursor & _LOW_HALF
-    if index < abs(index - at):
-        at, offset = 0, 0
-    if string.length - index < abs(index - at):
-        return _walk(context, string, string.size, index - string.length)
-    offset = _walk(context, string, offset, index - at)
-    if offset < 1 << 31:
-        string.cursor = index << 32 | offset
-    return offset
-
-
-@routine
-def _walk(context: Context, string: String, offset: int, steps: int) -> int:
-    context.fuel -= abs(steps)
-    for _ in range(steps):
-        offset += size_from_lead(string.bytes[offset])
-    for _ in range(-steps):
-        offset -= 1
-        while is_continuation(string.bytes[offset]):
+    """Walks from an end or from a milestone, so that any index takes constant time."""
+    offset = 0
+    if string.length - index <= min(index, MILESTONE):
+        offset = string.size
+        for _ in range(string.length - index):
             offset -= 1
+            while is_continuation(string.bytes[offset]):
+                offset -= 1
+        return offset
+    if index >= MILESTONE and not string.milestones and string.mark != Mark.LASTING:
+        set_milestones(context, string)
+    if string.milestones:
+        offset = convert(Pointer[int], string.milestones.data)[index // MILESTONE]
+        index %= MILESTONE
+    for _ in range(index):
+        offset += size_from_lead(string.bytes[offset])
+    context.fuel -= index
     return offset
 
 
-@routine(inline=True)
+@routine(inline=True, declines=True)
 def offset_of(context: Context, string: String, index: int, in_bytes: bool) -> int:
     """`index` is from 0 to `length_of` the string."""
     return index if in_bytes or string.form == Form.ASCII else _seek(context, string, index)

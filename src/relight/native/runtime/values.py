@@ -81,7 +81,7 @@ class Form(enum.IntEnum):
 
 
 class String(Block):
-    """Immutable. Threads may race to set the hashes and `cursor`: any value written is right."""
+    """Immutable. Threads may race to set a hash, since each would write the same."""
 
     # In bytes, and in the code points of the valid UTF-8 that it starts with.
     size: int
@@ -89,8 +89,8 @@ class String(Block):
     # Each is 0 until it is first needed: a quick one for dicts, and CPython's for sets.
     hash: int
     python_hash: int
-    # The index of a code point that was lately looked for, and below it its offset: 32 bits each.
-    cursor: int
+    # The offset of every 64th code point, or null. A long lasting string in `UTF8` has them.
+    milestones: Storage | None
     # Its `own_bytes`, unless it is a `SharedString`.
     bytes: Pointer[Byte]
     form: Byte
