@@ -27,7 +27,7 @@ STAGES = {
     "scheduling": (plan, "schedule"),
     "kernels": (jit, "request"),
     "table": (plan, "Table"),
-    "sizes": (formulas.Formulas, "position"),
+    "sizes": (formulas.Formulas, "_add_guards"),
     "region": (Code, "linked"),
 }
 

@@ -80,8 +80,8 @@ def regions(count):
 def test_nms():
     tied = RNG.integers(0, 9, 60).astype(np.float32)
     at_the_threshold = np.array([[0, 0, 2, 2], [0, 0, 1, 1]], np.float32), floats(2)
-    check(NMS, (boxes(60), tied), at_the_threshold, (boxes(0), floats(0)), native=False)
-    check(NMS, (boxes(300) + RNG.uniform(0, 80, (300, 1)), floats(300, dtype=float)), native=False)
+    check(NMS, (boxes(60), tied), at_the_threshold, (boxes(0), floats(0)))
+    check(NMS, (boxes(300) + RNG.uniform(0, 80, (300, 1)), floats(300, dtype=float)))
 
 
 @pytest.mark.parametrize("aligned", [False, True])

@@ -20,13 +20,15 @@ torch.isin(n, j), torch.isin(n, 2.0, invert=True), torch.isin(1, k), torch.isin(
 torch.histc(g, 5, -1, 1); torch.histogram(x, v.sort()[0], weight=y), torch.histogram(x, 4, range=[-1.0, 2.0], density=True)
 aten.segment_reduce(x, 'mean', lengths=torch.tensor([1, 0, 3])), aten.segment_reduce(g, 'max', offsets=k.sort()[0], axis=1, initial=0.5)
 torch.histogramdd(c[:, :, :2], [2, 3], [-1.0, 1.0, -2.0, 2.0], c[:, :, 3].abs(), True)
-"""
-SIZED_BY_VALUES = """
-x.masked_select(m[0]), torch.where(m), torch.argwhere(k).t().view(-1), torch.where(s > 9); torch.histc(x, 7), torch.histogram(x, 3), torch.histc(s, 4)
+x.masked_select(m[0]), torch.where(m), torch.argwhere(k).t().view(-1), torch.where(s > 9), s.nonzero()
+x.t()[m.t()], x.view(2, 2, 6)[:, m[:2]], x.view(2, 2, 3, 2)[m[:2, :2], j[:1] * 0]; x.t().index_put([m.t()], y.t()[m.t()], True)
 aten._unique2(n, True, True, True), aten._unique2(n, False, False, True), aten._unique2(m, True, True), aten._unique(g)
 aten.unique_dim(k[:2], 1), aten.unique_dim(k[:0], 0), aten._unique2(s, True, True, True)
 aten.unique_consecutive(k, True, True), aten.unique_consecutive(k, False, True), aten.unique_consecutive(m[:1], False, False, 1), aten.unique_consecutive(j, False, False, 0)
+aten.unique_dim(torch.cat([k, k], 1).repeat([2, 2]), 0, True, True, True)
 """
+
+BINNED_BY_VALUES = "torch.histc(x, 7), torch.histogram(x, 3), torch.histc(s, 4)"
 
 
 @pytest.mark.parametrize("expression", split(PLANNED))
@@ -34,7 +36,7 @@ def test_runs_in_a_plan(expression):
     check_planned(expression)
 
 
-@pytest.mark.parametrize("expression", split(SIZED_BY_VALUES))
+@pytest.mark.parametrize("expression", split(BINNED_BY_VALUES))
 def test_runs_without_a_plan(expression):
     check_values(expression)
 

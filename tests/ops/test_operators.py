@@ -55,12 +55,11 @@ x.is_mps, x.is_xpu, x.is_xla, x.is_vulkan, x.is_sparse_csr, x.is_inference(), to
 aten._is_all_true(m), aten._is_any_true(m); aten._reshape_from_tensor(x, torch.tensor([6, -1])); aten._list_to_tensor([3, 4])
 aten._tensor_to_list(torch.tensor([3, 4], dtype=torch.int32)); aten._pack_sequence(x, i, None, i); aten.adaptive_avg_pool2d(c[None, None], [1, 1]); aten.adaptive_avg_pool2d(x, [1, 1])
 x.add_(y); x.t().mul_(2); x[1].copy_(v); x[:, 2:5].fill_(7); x.relu_().zero_(); x.clamp_(0, 1); n.pow_(2); x.scatter_(0, i[None], y); x.index_put_([i], y)
-"""
-NEEDS_NUMPY = "x // y; n // (n * n + 1); n ** n.abs(); n @ n.t(); x[m]; x.nonzero(); x.half() * 2 + y.half(); x.half().softmax(1)"
-NEEDS_NUMPY += """
+x // y; n // (n * n + 1); n ** n.abs(); x[m]; x.nonzero(); x.half() * 2 + y.half(); x.half().softmax(1)
 x.sort(); n.sort(0, True); m.sort(stable=True); s.sort(); x.half().sort(stable=True); x.log().sort(stable=True, descending=True)
 n.argsort(stable=True, descending=True); u.argsort(0); x.t().sort(0)[0].t().view(-1); x.topk(3); d.topk(2, 0, False); n.topk(5)[0]; s.topk(1); x.log().topk(15)[0]
 """
+NEEDS_NUMPY = "n @ n.t()"
 
 
 @pytest.mark.parametrize("expression", split(EXPRESSIONS))

@@ -43,6 +43,9 @@ class Tracer(Protocol):
     def read(self, tensor: Tensor) -> Array:
         """The tensor's values, on which the rest of the call may then depend."""
 
+    def measure(self, count: Tensor, is_size: bool) -> int:
+        """See `compaction.measured`."""
+
 
 TRACER: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 current_tracer = TRACER.get

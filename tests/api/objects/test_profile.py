@@ -13,7 +13,7 @@ from torch import Tensor, nn
 import relight
 from relight.cli import main
 
-MASKED = "def f(x):\n  y = x[x > 0]\n  return y.exp()"
+UNPLANNED = "def f(x):\n  y = torch.histc(x)\n  return y.exp()"
 
 
 class Accumulator(nn.Module):
@@ -54,11 +54,11 @@ def test_a_plan_is_timed_by_step_and_by_line():
 
 def test_a_call_with_no_plan_is_timed_by_line_and_says_why():
     tracer = sys.gettrace()
-    profile = load(MASKED).profile(floats(9))
-    assert not profile.steps and "depends on a mask" in profile.fallbacks[0]
-    assert {"y = x[x > 0]", "return y.exp()"} <= {line.description for line in profile.lines}
+    profile = load(UNPLANNED).profile(floats(9))
+    assert not profile.steps and "exact value of a float" in profile.fallbacks[0]
+    assert {"y = torch.histc(x)", "return y.exp()"} <= {line.description for line in profile.lines}
     assert sum(line.seconds for line in profile.lines) == pytest.approx(profile.seconds)
-    assert "not native: the size" in str(profile) and sys.gettrace() is tracer
+    assert "not native: it depends" in str(profile) and sys.gettrace() is tracer
 
 
 @pytest.mark.parametrize("engine", [*ENGINES, "auto"])
@@ -103,7 +103,7 @@ def test_a_model_keeps_its_own_profile():
 
 
 def test_source_text_cannot_drive_the_terminal():
-    text = str(load(MASKED.replace("y.exp()", "y.exp()  # \x1b[2J")).profile(floats(3)))
+    text = str(load(UNPLANNED.replace("y.exp()", "y.exp()  # \x1b[2J")).profile(floats(3)))
     assert "\x1b" not in text and "\\x1b[2J" in text
 
 

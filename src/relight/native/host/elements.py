@@ -327,6 +327,9 @@ class Elements:
     def read(self, tensor: Tensor) -> Array:
         raise UntraceableError("its course depends on a value")
 
+    def measure(self, count: Tensor, is_size: bool) -> int:
+        raise UntraceableError("a size depends on a value")
+
 
 def _element(tensor: Tensor) -> Known:
     assert isinstance(tensor.storage, Known)

@@ -46,6 +46,8 @@ class IndexedSpec(NamedTuple):
     writes_table: bool
     # What a write does with the old element and the new one, unless it just replaces it.
     combine: Pointwise | None
+    # If not 0, the constant size of a last loop that one index serves, at any strides.
+    unrolled: int = 0
 
     def generate(self, target: Target) -> Function:
         kernel, element = Kernel(), stored_type(self.dtype)
@@ -58,7 +60,7 @@ class IndexedSpec(NamedTuple):
             return (limit.like(0), sizes[dim]) if dim else (kernel.begin, kernel.end)
 
         def nest(dim: int, cursors: Sequence[Val]) -> None:
-            if dim < self.rank - self.is_by_line:
+            if dim < self.rank - (self.is_by_line or self.unrolled > 0):
                 with kernel.loop(*bounds(dim)) as index:
                     places = zip(cursors, (element, element, I64), strides)
                     nest(dim + 1, [at.at(type_, index * steps[dim]) for at, type_, steps in places])
@@ -70,8 +72,10 @@ class IndexedSpec(NamedTuple):
             if self.is_by_line:
                 widths = [target.lanes(self.dtype)]
                 each_vector(*bounds(dim), widths, lambda strip: self._move(plain, entry, strip))
-            else:
-                self._move(plain, entry, Strip(limit.like(0), 1))
+                return
+            for number in range(self.unrolled or 1):
+                near, far = strides[0][-1] * number, strides[1][-1] * number
+                self._move(plain.at(element, near), entry.at(element, far), Strip(limit.like(0), 1))
 
         nest(0, starts)
         return kernel.finish()

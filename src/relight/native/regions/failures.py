@@ -16,6 +16,7 @@ from relight.tensor.dtypes import BOOL, DType
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import Form, Primitive, primitive
 from relight.tensor.primitives import (
+    compaction,
     contraction,
     fourier,
     movement,
@@ -27,6 +28,8 @@ from relight.tensor.primitives.pointwise import Pointwise
 from relight.tensor.sizes import is_empty, is_zero
 
 _NEVER_FAIL = {
+    *(compaction.count_true, compaction.true_places, compaction.repeated_positions),
+    *(compaction.triangle_places, compaction.row_order),
     *(contraction.matmul, contraction.convolution, movement.literal, reductions.sorting_order),
     *(reductions.running_total, reductions.running_product, reductions.running_log_total),
     *(reductions.running_extreme_index, reductions.ranked_index),

@@ -16,7 +16,9 @@ from relight.tensor.layout import (
     memory_order,
     strides_in_order,
 )
-from relight.tensor.sizes import hint, is_symbolic, is_zero, same
+from relight.tensor.sizes import hint, is_one, is_symbolic, is_zero, same
+
+_LONGEST_SHORT_LINE = 3
 
 
 def constant(values: Any, dtype: DType) -> Operand:
@@ -62,3 +64,17 @@ def preferred_strides(sizes: Dims, operands: Sequence[Operand]) -> Dims:
         for each in ranked
     ]
     return strides_in_order(sizes, memory_order(tuple(map(hint, sizes)), votes))
+
+
+def short_line(table: Operand, dim: int, index: Operand) -> int | None:
+    """The dimension along which one index reaches a few consecutive elements, as of a point."""
+    for other, size in enumerate(index.sizes):
+        is_short = not is_symbolic(size) and 1 < size <= _LONGEST_SHORT_LINE
+        if (
+            is_short
+            and other != dim
+            and is_zero(index.strides[other])
+            and is_one(table.strides[other])
+        ):
+            return other
+    return None

@@ -276,6 +276,17 @@ class Check(Node):
         super().__init__(BOOL, (0,), None, [condition])
 
 
+class Measure(Node):
+    """Gives the symbol `size` the value of one int. Only later nodes may depend on that."""
+
+    name = "measure"
+    must_run = True
+
+    def __init__(self, count: Operand, size: int) -> None:
+        super().__init__(BOOL, (0,), None, [count])
+        self.size = size
+
+
 class Store(Node):
     """An input after a write to part of it. A plan makes this version in the input's own memory.
 

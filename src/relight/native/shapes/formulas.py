@@ -38,12 +38,13 @@ _ON_FLOATS = {
 
 
 class Formulas:
-    """Values are known by position: the symbols come first, and then the `measured` sizes.
+    """Values are known by position: the symbols come first, and then the measured sizes.
 
     It raises `OverflowError` if the recorded call's own sizes need more than 64 bits.
     """
 
-    def __init__(self, symbols: Symbols, measured: Sequence[Any] = ()) -> None:
+    def __init__(self, symbols: Symbols) -> None:
+        measured = symbols.measured
         # As in the recorded call. A constant is a value that no instruction writes.
         self.values: list[int] = []
         self.stage_of: list[int] = []

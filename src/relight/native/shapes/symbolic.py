@@ -60,6 +60,8 @@ class Symbols:
 
     def __init__(self) -> None:
         self.symbols: list[Any] = []
+        # The symbols whose values steps write, in the order of those steps.
+        self.measured: list[Any] = []
         self.atoms: list[Atom] = []
         # Each is a size and how it must compare with 0 (">=", "<", "==" or "!="), with its line.
         self.guards: dict[tuple[Symbolic, str], Frame | None] = {}
@@ -75,6 +77,8 @@ class Symbols:
         self._values: list[int] = []
         self._typical_values: list[int] = []
         self.lowest: dict[int, int] = {}
+        # By atom: how many sizes have been measured when its value is known.
+        self._stages: list[int] = []
         self._terms_made = 0
         self._formulas: dict[Atom, Symbolic] = {}
         self._sizes: dict[Terms, Symbolic] = {}
@@ -84,6 +88,13 @@ class Symbols:
         """A size is never negative. Another int is likely to be an index, which must stay small."""
         self.symbols.append(self.formula(Operation.GIVEN, (len(self.symbols),), value, is_size))
         return self.symbols[-1]
+
+    def measure(self, value: int, is_size: bool) -> Any:
+        size = self.formula(Operation.MEASURED, (len(self.measured),), value, is_size)
+        self.measured.append(size)
+        if is_size:
+            self.guards[size, ">="] = self.frame
+        return size
 
     def formula(
         self, operation: Operation, operands: tuple[Any, ...], value: int, is_size: bool = True
@@ -101,10 +112,17 @@ class Symbols:
             if lowest is not None:
                 self.lowest[len(self.atoms)] = lowest
             self.atoms.append(atom)
+            self._stages.append(self._stage_of(atom))
             self._values.append(value)
             self._typical_values.append(typical)
             self._formulas[atom] = self.polynomial((((len(self.atoms) - 1,), 1),))
         return self._formulas[atom]
+
+    def _stage_of(self, atom: Atom) -> int:
+        if atom.operation is Operation.MEASURED:
+            return len(self.measured) + 1
+        used = (n for size in sizes_in(atom.operands) for n in polynomials.atoms_of(size.terms))
+        return max((self._stages[number] for number in used), default=0)
 
     def polynomial(self, terms: Terms) -> Any:
         """A plain int if it is constant."""
@@ -131,7 +149,7 @@ class Symbols:
             if len(atoms := polynomials.atoms_of(terms)) == 1:
                 self.pins.setdefault(max(atoms), self.frame)
             if self.is_recording:
-                self._solve(terms, max(atoms))
+                self._solve(terms, max(atoms, key=lambda atom: (self._stages[atom], atom)))
         elif linear := polynomials.as_linear(terms):
             atom, factor, constant = linear
             if relation == "<":
@@ -158,13 +176,14 @@ class Symbols:
         self.lowest[atom] = max(self.lowest.get(atom, value), value)
 
     def _solve(self, zero: Terms, atom: int) -> None:
-        """Restates the newest atom of an equation by the others, if that takes no division."""
+        """Restates the atom that is known last by the others, if that takes no division."""
         (monomial, factor), *others = (term for term in zero if atom in term[0])
         if others or monomial != (atom,) or any(part % factor for _, part in zero):
             return
         solution = tuple([(each, -part // factor) for each, part in zero if each != monomial])
         if atom in self.lowest and (linear := polynomials.as_linear(solution)) and linear[1] == 1:
-            self._raise_lowest(linear[0], self.lowest[atom] - linear[2])
+            # Steps may rely on this before the equation can be checked, so it has its own guard.
+            _is_at_least(self.polynomial(solution), self.lowest[atom])
         for size in self._users.pop(atom, ()):
             if atom in polynomials.atoms_of(size.reduced):
                 size.become(self.polynomial(polynomials.substitute(size.reduced, atom, solution)))

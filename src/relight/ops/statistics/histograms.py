@@ -16,7 +16,6 @@ from relight.ops.support import (
     require_shape,
 )
 from relight.ops.tensors.ranges import spaced
-from relight.ops.tensors.searching import insertion_points
 from relight.ops.tensors.selection import places_needed
 from relight.ops.tensors.shapes import unbind
 from relight.tensor import views
@@ -27,7 +26,9 @@ from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full, scatter
 from relight.tensor.primitives.pointwise import Operand
 from relight.tensor.primitives.reductions import everywhere, largest, smallest, total
+from relight.tensor.primitives.searching import insertion_points
 from relight.tensor.promotion import cast
+from relight.tensor.sizes import most
 
 
 def _bin_totals(bins: Tensor, weights: Tensor, count: int) -> Tensor:
@@ -46,7 +47,7 @@ def bincount(self: Tensor, weights: Tensor | None, least_length: int) -> Tensor:
         weights = cast(weights, FLOAT32 if weights.dtype is FLOAT32 else FLOAT64)
     else:
         weights = full(Form(INT64, self.sizes), 1)
-    return _bin_totals(cast(self, INT64), weights, max(places_needed(self), least_length))
+    return _bin_totals(cast(self, INT64), weights, most(places_needed(self), least_length))
 
 
 def _histogram_range(

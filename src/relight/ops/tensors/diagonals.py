@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import numpy as np
-
 from relight.errors import runtime_error, unsupported
 from relight.ops.registry.table import operator, register
 from relight.ops.registry.updating import register_update
@@ -16,13 +14,13 @@ from relight.ops.tensors.creation import INTEGER_OPTIONS, chosen_dtype
 from relight.ops.tensors.reductions import sum_
 from relight.ops.tensors.shapes import atleast
 from relight.tensor import dtypes, views
-from relight.tensor.array_counter import reserve
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT32, INT64, Scalar
-from relight.tensor.layout import wrap_dims
+from relight.tensor.layout import has_negative, wrap_dims
 from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.movement import full, literal, positions, write
+from relight.tensor.primitives.compaction import triangle_places
+from relight.tensor.primitives.movement import full, positions, write
 from relight.tensor.promotion import cast
 from relight.tensor.sizes import is_zero, least, most
 from relight.tensor.updates import Update, masked
@@ -104,14 +102,25 @@ def _triangle_indices(
     is_upper: bool, rows: int, columns: int, offset: int, *options: Any
 ) -> Tensor:
     dtype = chosen_dtype(INT64, *options)
-    if min(rows, columns) < 0:
+    if has_negative((rows, columns)):
         raise runtime_error(f"a matrix cannot have shape {[rows, columns]}")
     if dtype not in (INT32, INT64):
         raise unsupported(f"indices of {dtype}")
-    offset = min(max(offset, -rows), columns)
-    reserve(rows + 1, columns + 1)
-    found = (np.triu_indices if is_upper else np.tril_indices)(rows, offset, columns)
-    return literal(np.stack(found), dtype)
+    offset = least(most(offset, -rows), columns)
+    below = _lower_count(rows, columns, offset - is_upper)
+    count = rows * columns - below if is_upper else below
+    return cast(triangle_places(is_upper, rows, columns, offset, count), dtype)
+
+
+def _lower_count(rows: int, columns: int, offset: int) -> int:
+    """Row `i` has `i + offset + 1` elements on or below the diagonal, within 0 and `columns`."""
+
+    def twice_sum_to(last: int) -> int:
+        return most(last, 0) * (most(last, 0) + 1)
+
+    unlimited = twice_sum_to(rows + offset) - twice_sum_to(offset)
+    beyond = twice_sum_to(rows + offset - columns) - twice_sum_to(offset - columns)
+    return (unlimited - beyond) // 2
 
 
 for _name in ("triu", "tril"):

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import functools
 from math import prod
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from relight.errors import index_error, runtime_error, unsupported
 from relight.ops.registry.table import operator, register
@@ -14,16 +12,17 @@ from relight.ops.registry.updating import updating_self
 from relight.ops.support import require_rank, require_same_dtype
 from relight.ops.tensors.shapes import atleast, broadcast_tensors, reshape
 from relight.tensor import views
-from relight.tensor.array_counter import counted, reserve
-from relight.tensor.core import Tensor, adopt, current_tape
+from relight.tensor.core import Tensor, current_tape
 from relight.tensor.dtypes import BOOL, INT32, INT64, UINT8
 from relight.tensor.gradient_overrides import derivative
 from relight.tensor.gradients import formulas
 from relight.tensor.layout import Dims, extent, inverse_order, replaced, reshaped_strides, wrap_dim
-from relight.tensor.primitive import Form, forbid_tracing
+from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.movement import convert, full, gather, scatter
+from relight.tensor.primitives.compaction import places_of
+from relight.tensor.primitives.movement import concatenate, convert, full, gather, scatter
 from relight.tensor.promotion import cast
+from relight.tensor.sizes import is_empty, is_one, is_symbolic, most
 from relight.tensor.updates import Update, masked, put
 
 
@@ -83,7 +82,7 @@ def corner(operation: str, tensor: Tensor, index: Tensor, free_dim: int | None) 
 @operator("aten::gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor")
 def gather_(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
     dim, places = wrap_dim(dim, self.ndim), atleast(1, as_index("gather", index))
-    if not index.numel:
+    if is_empty(index.sizes):
         return full(Form(self.dtype, index.sizes), 0)
     return views.reshape(
         gather(corner("gather", atleast(1, self), places, dim), dim, places), index.sizes
@@ -92,23 +91,41 @@ def gather_(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
 
 @operator("aten::nonzero(Tensor self) -> Tensor", "aten::argwhere(Tensor self) -> Tensor")
 def nonzero(self: Tensor) -> Tensor:
-    forbid_tracing("the size of a result depends on a mask")
+    columns = true_coordinates(self)
+    if not self.ndim:
+        return full(Form(INT64, (columns[0].numel, 0)), 0)
     # Column by column in memory, as in PyTorch.
-    array = self.array
-    reserve(int(np.count_nonzero(array)), self.ndim)
-    columns = array.nonzero() if self.sizes else np.argwhere(array).T
-    return views.transpose(counted(adopt(columns, INT64)), 0, 1)
+    rows = concatenate([views.unsqueeze(column, 0) for column in columns], 0, None)
+    return views.transpose(rows, 0, 1)
+
+
+def true_coordinates(tensor: Tensor) -> list[Tensor]:
+    """For each dimension, and at least one, the indices of the elements that are not zero."""
+    return _unraveled(places_of(views.flat(cast(tensor, BOOL))), tensor.sizes)
+
+
+def _unraveled(places: Tensor, sizes: Dims) -> list[Tensor]:
+    found = []
+    for size in reversed(sizes[1:]):
+        rows = p.floor_divide(places, most(size, 1))
+        found.append(p.subtract(places, p.multiply(rows, size)))
+        places = rows
+    return [places, *reversed(found)]
+
+
+def _wrapped(index: Tensor, size: int) -> Tensor:
+    return p.where(p.less(index, 0), p.add(index, size), index)
 
 
 def checked_positions(index: Tensor, size: int) -> Tensor:
     """Counts negative indices from the end. Looking them up in `size` zeros checks their range."""
-    wrapped = p.where(p.less(index, 0), p.add(index, size), index)
+    wrapped = _wrapped(index, size)
     zeros = gather(views.broadcast(full(Form(INT64, ()), 0), (size,)), 0, views.flat(wrapped))
     return p.add(wrapped, views.reshape(zeros, index.sizes))
 
 
 def _dot(indices: list[Tensor], steps: Dims) -> Tensor:
-    first, *rest = (i if step == 1 else p.multiply(i, step) for i, step in zip(indices, steps))
+    first, *rest = (i if is_one(step) else p.multiply(i, step) for i, step in zip(indices, steps))
     return functools.reduce(p.add, rest, first)
 
 
@@ -120,7 +137,7 @@ def rows_in_place(tensor: Tensor, indices: list[Tensor]) -> tuple[Tensor, Tensor
     """
     count = len(indices)
     sizes, strides, row = tensor.sizes[:count], tensor.strides[:count], tensor.sizes[count:]
-    if not tensor.numel or reshaped_strides(sizes, strides, (prod(sizes),)):
+    if is_empty(tensor.sizes) or reshaped_strides(sizes, strides, (prod(sizes),)):
         return _merged_rows(tensor, indices)
     table = tensor.view((extent(sizes, strides), *row), (1, *tensor.strides[count:]))
     return table, _dot(indices, strides)
@@ -142,20 +159,48 @@ def rows_to_read(tensor: Tensor, indices: list[Tensor]) -> tuple[Tensor, Tensor]
 
 def coordinates(places: Tensor, tensor: Tensor) -> tuple[Tensor, list[Tensor]]:
     """A view of `tensor`, and an index for each of its dimensions, for checked flat `places`."""
-    if not tensor.numel or reshaped_strides(tensor.sizes, tensor.strides, (tensor.numel,)):
+    if is_empty(tensor.sizes) or reshaped_strides(tensor.sizes, tensor.strides, (tensor.numel,)):
         return views.flat(tensor), [places]
-    found = []
-    for size in reversed(tensor.sizes[1:]):
-        found.append(p.remainder(places, size))
-        places = p.floor_divide(places, size)
-    return tensor, [places, *reversed(found)]
+    return tensor, _unraveled(places, tensor.sizes)
+
+
+class _Index(NamedTuple):
+    places: Tensor
+    # Those of a mask are in range and not negative.
+    is_of_mask: bool = False
+
+
+def _integer_indices(
+    tensor: Tensor, indices: list[Tensor | None]
+) -> tuple[Tensor, dict[int, _Index]]:
+    """The indices by dimension. A mask's dimensions become one, if a view can show them so."""
+    sizes, covered, spread = tensor.sizes, 0, list[_Index | None]()
+    for index in indices:
+        if index is None or index.dtype not in (BOOL, UINT8):
+            spread.append(None if index is None else _Index(as_index("indexing", index)))
+            covered += 1
+            continue
+        if not index.ndim:
+            raise unsupported("indexing with a 0-d mask")
+        if index.sizes != sizes[covered : covered + index.ndim]:
+            raise index_error(
+                f"a mask of shape {list(index.sizes)} does not fit shape {list(sizes)}"
+            )
+        covered += index.ndim
+        merged = (*tensor.sizes[: len(spread)], index.numel, *sizes[covered:])
+        if index.ndim > 1 and (strides := reshaped_strides(tensor.sizes, tensor.strides, merged)):
+            tensor, index = tensor.view(merged, strides), views.flat(index)
+        spread += [_Index(places, True) for places in true_coordinates(index)]
+    if covered > len(sizes) or not any(spread):
+        raise index_error(f"{covered} indices do not fit shape {list(sizes)}")
+    return tensor, {dim: index for dim, index in enumerate(spread) if index}
 
 
 class _Selection:
-    """Advanced indices, checked and broadcast. `front` has the indexed dimensions first."""
+    """Advanced indices, wrapped and broadcast. `front` has the indexed dimensions first."""
 
     def __init__(self, tensor: Tensor, indices: list[Tensor | None]) -> None:
-        by_dim = self._integer_indices(tensor, indices)
+        tensor, by_dim = _integer_indices(tensor, indices)
         dims = list(by_dim)
         others = [dim for dim in range(tensor.ndim) if dim not in by_dim]
         self.order = [*dims, *others]
@@ -163,27 +208,15 @@ class _Selection:
         self.row_sizes = tuple(tensor.sizes[dim] for dim in others)
         # Adjacent indices stand where their dimensions stood, and separated ones go first.
         self.position = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
-        checked = [checked_positions(by_dim[dim], tensor.sizes[dim]) for dim in dims]
-        self.indices = broadcast_tensors(checked)
-
-    @staticmethod
-    def _integer_indices(tensor: Tensor, indices: list[Tensor | None]) -> dict[int, Tensor]:
-        spread: list[Tensor | None] = []
-        for index in indices:
-            if index is None or index.dtype not in (BOOL, UINT8):
-                spread.append(index and as_index("indexing", index))
-                continue
-            if not index.ndim:
-                raise unsupported("indexing with a 0-d mask")
-            if index.sizes != tensor.sizes[len(spread) : len(spread) + index.ndim]:
-                raise index_error(
-                    f"a mask of shape {list(index.sizes)} does not fit shape {list(tensor.sizes)}"
-                )
-            found = nonzero(index)
-            spread += [views.select(found, 1, dim) for dim in range(index.ndim)]
-        if len(spread) > tensor.ndim or not any(spread):
-            raise index_error(f"{len(spread)} indices do not fit shape {list(tensor.sizes)}")
-        return {dim: index for dim, index in enumerate(spread) if index is not None}
+        # A gather or a scatter checks a lone index itself, provided that it moves elements.
+        is_lone = len(dims) == 1 and not (is_symbolic(*self.row_sizes) or is_empty(self.row_sizes))
+        prepare = _wrapped if is_lone else checked_positions
+        self.indices = broadcast_tensors(
+            [
+                places if is_of_mask else prepare(places, tensor.sizes[dim])
+                for dim, (places, is_of_mask) in by_dim.items()
+            ]
+        )
 
     @property
     def result_order(self) -> list[int]:
@@ -229,7 +262,7 @@ def _lone_mask(self: Tensor, indices: list[Tensor | None]) -> Tensor | None:
 
 def _put(self: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool) -> Update:
     """The update that `index_put` makes. Its `result` may have any memory layout."""
-    if values.numel == 1 and not accumulate and (mask := _lone_mask(self, indices)):
+    if is_one(values.numel) and not accumulate and (mask := _lone_mask(self, indices)):
         # `x[mask] = value` needs no count of the mask, so it can stay in a plan.
         return masked(self, mask, cast(views.pick(values, ()), self.dtype))
     require_same_dtype("index_put", self=self, values=values)
@@ -245,7 +278,8 @@ def _put(self: Tensor, indices: list[Tensor | None], values: Tensor, accumulate:
     def result() -> Tensor:
         table, rows = _merged_rows(front, selection.indices)
         updated = scatter(table, 0, for_each_line(rows, 0, table), new_rows, accumulate)
-        return views.pick(views.reshape(updated, front.sizes), inverse_order(selection.order))
+        unpicked = views.pick(views.reshape(updated, front.sizes), inverse_order(selection.order))
+        return views.reshape(unpicked, self.sizes)
 
     def store() -> None:
         table, rows = rows_in_place(front, selection.indices)

@@ -6,8 +6,6 @@ import itertools
 import math
 from typing import Any
 
-import numpy as np
-
 from relight.errors import runtime_error, unsupported
 from relight.ops.registry.table import operator, register
 from relight.ops.registry.traits import Trait
@@ -21,7 +19,10 @@ from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full, positions
 from relight.tensor.primitives.pointwise import Operand
-from relight.tensor.promotion import cast
+from relight.tensor.promotion import as_tensor, cast
+from relight.tensor.sizes import is_symbolic, most
+
+_EXACT_FLOATS = 1 << 53
 
 
 def _stepping_dtype(
@@ -49,17 +50,30 @@ def _stepped(start: Scalar, step: Scalar, count: int, dtype: DType) -> Tensor:
     )
 
 
+def _whole_steps(*bounds: Scalar) -> tuple[int, int, int] | None:
+    """The start, count and step of a valid range of whole numbers."""
+    whole = []
+    for bound in bounds:
+        is_exact = type(bound) is float and bound.is_integer() and abs(bound) < _EXACT_FLOATS
+        if not (isinstance(bound, int) or (is_exact and is_symbolic(*bounds))):
+            return None
+        whole.append(bound + 0 if isinstance(bound, int) else int(bound.real))
+    start, end, step = whole
+    span, stride = (end - start, step) if step > 0 else (start - end, -step)
+    return (start, (span + stride - 1) // stride, step) if stride and span >= 0 else None
+
+
 @operator(
     f"aten::arange.start_step(Scalar start, Scalar end, Scalar step=1, *, {OPTIONS}) -> Tensor",
     traits=Trait.SIZES_ANYWHERE,
 )
 def arange(start: Scalar, end: Scalar, step: Scalar, *options: Any) -> Tensor:
     has_float = float in map(type, (start, end, step))
-    if all(isinstance(bound, int) for bound in (start, end, step)) and step > 0 and end >= start:
+    if (whole := _whole_steps(start, end, step)) is not None:
         # By arithmetic alone, which leaves a symbolic size symbolic.
-        dtype = _stepping_dtype(INT64, 0, 0, 1, *options)
-        counted = p.multiply(positions((end - start + step - 1) // step), step + 0)
-        return cast(p.add(counted, start + 0), dtype)
+        dtype = _stepping_dtype(Category.FLOATING if has_float else INT64, 0, 0, 1, *options)
+        first, count, stride = whole
+        return cast(p.add(p.multiply(positions(count), stride), first), dtype)
     dtype = _stepping_dtype(Category.FLOATING if has_float else INT64, start, end, step, *options)
     if has_float and dtype is not INT64:
         return _stepped(start, step, math.ceil((end - start) / step), dtype)
@@ -92,51 +106,67 @@ register(
 )
 
 
-def spaced(start: Scalar, end: Scalar, steps: int, work: DType) -> Tensor:
+def spaced(start: Operand, end: Operand, steps: int, work: DType) -> Tensor:
     """Each half is measured from its own end, which makes both ends exact."""
-    if steps <= 1:
-        return full(Form(work, (steps,)), float(start))
-    first, last = np.array([start, end], work.numpy)
-    step = float((last - first) / work.numpy.type(steps - 1))
+    first, last, gaps = (
+        full(Form(work, ()), each) if is_symbolic(each) else as_tensor(each, work)
+        for each in (start, end, most(steps - 1, 1))
+    )
+    step = p.divide(p.subtract(last, first), gaps)
+    # A lone element is the start, even if the step is not finite.
+    step = p.where(p.less(full(Form(INT64, ()), steps), 2), 0.0, cast(step, FLOAT64))
     index = positions(steps)
-    is_early = p.less(index, steps // 2)
+    is_early = p.less(index, most(steps // 2, 1))
     # In float64, since PyTorch's multiplication and addition are fused, and round once.
     offsets = p.multiply(
         cast(p.where(is_early, index, p.subtract(index, steps - 1)), FLOAT64), step
     )
-    return cast(p.where(is_early, p.add(offsets, float(first)), p.add(offsets, float(last))), work)
+    return cast(p.add(offsets, cast(p.where(is_early, first, last), FLOAT64)), work)
 
 
-def _ends(
-    name: str, start: Operand, end: Operand, steps: int, *options: Any
-) -> tuple[Scalar, Scalar, DType]:
+def _spacing_dtype(name: str, start: Operand, end: Operand, steps: int, *options: Any) -> DType:
     dtype = new_form(Category.FLOATING, [steps], *options).dtype
+    is_complex = dtype.is_complex
     for each in (start, end):
         if isinstance(each, Tensor):
             require_rank(name, "start and end", each, 0)
-    first, last = (item(each) if isinstance(each, Tensor) else each for each in (start, end))
-    if dtype.is_complex or dtype.is_half or dtype is BOOL or complex in (type(first), type(last)):
+        is_complex |= each.dtype.is_complex if isinstance(each, Tensor) else type(each) is complex
+    if is_complex or dtype.is_half or dtype is BOOL:
         raise unsupported(f"{name} of complex, half-precision or bool values")
-    return first, last, dtype
+    return dtype
+
+
+def _endpoint(value: Operand, dtype: DType, is_checked: bool = True) -> Operand:
+    """Its value is needed only where it may not fit the dtype."""
+    if isinstance(value, Tensor):
+        if dtype is FLOAT64 or (dtype.is_floating and value.dtype is not FLOAT64):
+            return value.detached()
+        value = item(value)
+    return (
+        value
+        if not is_checked or (dtype.is_floating and is_symbolic(value))
+        else dtype.checked(value)
+    )
 
 
 def linspace(start: Operand, end: Operand, steps: int, *options: Any) -> Tensor:
-    first, last, dtype = _ends("linspace", start, end, steps, *options)
+    dtype = _spacing_dtype("linspace", start, end, steps, *options)
     work = dtype if dtype.is_floating else FLOAT64
-    return cast(spaced(dtype.checked(first), dtype.checked(last), steps, work), dtype)
+    return cast(spaced(_endpoint(start, dtype), _endpoint(end, dtype), steps, work), dtype)
 
 
 def logspace(start: Operand, end: Operand, steps: int, base: float, *options: Any) -> Tensor:
-    first, last, dtype = _ends("logspace", start, end, steps, *options)
-    if steps > 1:
-        first, last = dtype.checked(first), dtype.checked(last)
+    dtype = _spacing_dtype("logspace", start, end, steps, *options)
+    first, last = (_endpoint(each, dtype, is_checked=steps > 1) for each in (start, end))
     return cast(p.power(full(Form(FLOAT64, ()), base), spaced(first, last, steps, FLOAT64)), dtype)
 
 
 for _start, _end in itertools.product(("Scalar", "Tensor"), repeat=2):
     _overload = "" if _start == _end == "Scalar" else f".{_start}_{_end}"
     _head = f"{_overload}({_start} start, {_end} end, int steps"
-    register(f"aten::linspace{_head}, *, {OPTIONS}) -> Tensor", linspace)
+    register(
+        f"aten::linspace{_head}, *, {OPTIONS}) -> Tensor", linspace, traits=Trait.SIZES_ANYWHERE
+    )
     register(f"aten::logspace{_head}, float base=10., *, {OPTIONS}) -> Tensor", logspace)
 
 

@@ -35,6 +35,7 @@ from relight.tensor.layout import Dims, broadcast_sizes, replaced, wrap_dim
 from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import (
+    concatenate,
     convert,
     full,
     gather,
@@ -46,6 +47,7 @@ from relight.tensor.primitives.movement import (
 from relight.tensor.primitives.pointwise import Operand
 from relight.tensor.primitives.reductions import everywhere, running_total, total
 from relight.tensor.promotion import as_tensor, cast, duplicate
+from relight.tensor.sizes import is_empty, is_symbolic
 from relight.tensor.updates import Update, masked, put, write_where
 
 _REDUCTIONS = {name: name for name in ("sum", "prod", "mean", "amax", "amin")}
@@ -152,7 +154,7 @@ def _reduction(name: str, known: dict[str, str], include_self: bool = True) -> S
 
 def _scatter(way: Scattering, self: Tensor, dim: int, index: Tensor, source: Operand) -> Update:
     dim, places = wrap_dim(dim, self.ndim), atleast(1, as_index("scatter", index))
-    if not index.numel:
+    if is_empty(index.sizes):
         return Update(lambda: views.copied(self), lambda: None)
     if isinstance(source, Tensor):
         require_same_dtype("scatter", self=self, src=source)
@@ -315,10 +317,14 @@ def masked_scatter(self: Tensor, mask: Tensor, source: Tensor) -> Update:
     marks = cast(views.flat(mask), INT64)
     if not everywhere(p.less_equal(total(marks, (0,)), source.numel)):
         raise runtime_error(f"masked_scatter: the mask has more places than {source} can fill")
-    if not source.numel:
+    if is_empty(source.sizes):
         return Update(lambda: views.copied(base), lambda: None)
+    source = views.flat(source)
+    if is_symbolic(source.numel):
+        # Elements before the first mark read place 0, though there may be no marks and no source.
+        source = concatenate([source, full(Form(source.dtype, (1,)), 0)], 0, None)
     places = p.maximum(p.subtract(running_total(marks, 0), 1), 0)
-    spread = views.reshape(gather(views.flat(source), 0, places), sizes)
+    spread = views.reshape(gather(source, 0, places), sizes)
     return Update(
         lambda: views.contiguous(p.where(mask, spread, base)),
         lambda: write_where(self, mask, spread),

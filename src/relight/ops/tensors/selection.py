@@ -15,20 +15,22 @@ from relight.ops.tensors.indexing import (
     index_,
     index_put,
     index_select,
-    nonzero,
     rows_to_read,
+    true_coordinates,
 )
-from relight.ops.tensors.shapes import atleast, broadcast_tensors, existing_dim, unbind
+from relight.ops.tensors.shapes import broadcast_tensors, existing_dim
 from relight.tensor import views
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import BOOL, INT64, Scalar
 from relight.tensor.layout import broadcast_sizes, replaced
 from relight.tensor.padding import each_repeated
-from relight.tensor.primitive import Form, primitive, read
+from relight.tensor.primitive import Form, primitive
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.movement import full, gather, positions
+from relight.tensor.primitives.compaction import measured, places_of, repeated_positions
+from relight.tensor.primitives.movement import concatenate, full, gather, positions
 from relight.tensor.primitives.reductions import everywhere, largest, total
 from relight.tensor.promotion import as_tensor, cast
+from relight.tensor.sizes import is_empty, is_symbolic, most
 
 
 @operator("aten::take(Tensor self, Tensor index) -> Tensor")
@@ -48,7 +50,7 @@ def take_along_dim(self: Tensor, index: Tensor, dim: int | None) -> Tensor:
     size, count = self.sizes[dim], index.sizes[dim]
     lines = broadcast_sizes(replaced(self.sizes, dim, 1), replaced(index.sizes, dim, 1))
     # PyTorch wraps any index around, however far out it lies.
-    places = views.broadcast(p.remainder(index, max(size, 1)), replaced(lines, dim, count))
+    places = views.broadcast(p.remainder(index, most(size, 1)), replaced(lines, dim, count))
     return gather_(views.broadcast(self, replaced(lines, dim, size)), dim, places, False)
 
 
@@ -57,14 +59,14 @@ def masked_select(self: Tensor, mask: Tensor) -> Tensor:
     if mask.dtype is not BOOL:
         raise runtime_error(f"masked_select needs a bool mask, not {mask.dtype}")
     self, mask = map(views.flat, broadcast_tensors([self, mask]))
-    return gather(self, 0, views.flat(nonzero(mask)))
+    return gather(self, 0, places_of(mask))
 
 
 @operator(
     "aten::where(Tensor condition) -> Tensor[]", "aten::nonzero_numpy(Tensor self) -> Tensor[]"
 )
 def nonzero_by_dimension(self: Tensor) -> list[Tensor]:
-    return unbind(nonzero(atleast(1, self)), 1)
+    return true_coordinates(self)
 
 
 @primitive(lambda tensor, count, filler: Form(INT64, (count, tensor.ndim)))
@@ -86,7 +88,7 @@ def one_hot(self: Tensor, count: int) -> Tensor:
     if self.dtype is not INT64:
         raise runtime_error(f"one_hot needs int64 classes, not {self.dtype}")
     if count == -1 and self.numel:
-        count = max(places_needed(self), 1)
+        count = most(places_needed(self), 1)
     if count <= 0:
         raise runtime_error(f"one_hot of {self} needs a positive number of classes, not {count}")
     classes = positions(count)
@@ -97,12 +99,12 @@ def one_hot(self: Tensor, count: int) -> Tensor:
 
 def places_needed(index: Tensor) -> int:
     """The size of the smallest dimension that has room for every index."""
-    return int(read(largest(index, tuple(range(index.ndim)))).item()) + 1 if index.numel else 0
-
-
-@primitive(lambda counts, length: Form(INT64, (length,)))
-def repeated_positions(counts: Tensor, length: int) -> Array:
-    return np.repeat(np.arange(counts.numel), counts.array)
+    if is_empty(index.sizes):
+        return 0
+    places = cast(views.flat(index), INT64)
+    if is_symbolic(index.numel):
+        places = concatenate([places, full(Form(INT64, (1,)), -1)], 0, None)
+    return measured(largest(places, (0,))) + 1
 
 
 @operator("aten::repeat_interleave.Tensor(Tensor repeats, *, SymInt? output_size=None) -> Tensor")
@@ -111,13 +113,13 @@ def repeat_positions(repeats: Tensor, output_size: int | None) -> Tensor:
     counts = as_index("repeat_interleave", repeats)
     if not everywhere(p.greater_equal(counts, 0)):
         raise runtime_error("repeat_interleave cannot repeat a negative number of times")
-    length = int(read(total(counts, (0,))).item())
+    length = measured(total(counts, (0,)), is_size=True)
     _require_length(length, output_size)
     return cast(repeated_positions(counts, length), repeats.dtype)
 
 
 def _require_length(length: int, output_size: int | None) -> None:
-    if output_size not in (None, length):
+    if output_size is not None and output_size != length:
         raise runtime_error(f"repeat_interleave gives {length} elements, not {output_size}")
 
 

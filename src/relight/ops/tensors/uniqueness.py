@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from relight.errors import runtime_error
 from relight.ops.registry.table import operator, register
 from relight.ops.support import require_real
@@ -16,31 +14,50 @@ from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT64
 from relight.tensor.layout import without
-from relight.tensor.primitive import Form, forbid_tracing
-from relight.tensor.primitives.movement import full, literal
+from relight.tensor.primitive import Form
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.compaction import places_of, row_order
+from relight.tensor.primitives.movement import concatenate, full, gather, positions, scatter
+from relight.tensor.primitives.reductions import largest, running_total, sorting_order
 from relight.tensor.promotion import cast
+from relight.tensor.sizes import is_symbolic
 
 # The distinct values, which of them each original is, and how often each occurs.
 Distinct = tuple[Tensor, Tensor, Tensor]
+# Rows of up to this many columns are sorted once by each, which a plan has a kernel for.
+_MOST_SORTS = 8
+
+
+def _sorted_order(rows: Tensor) -> Tensor:
+    count, width = rows.sizes
+    if is_symbolic(width) or width > _MOST_SORTS:
+        return row_order(rows)
+    *earlier, last = (views.select(rows, 1, column) for column in range(width))
+    order = sorting_order(last, 0, False, count)
+    for column in reversed(earlier):
+        order = gather(order, 0, sorting_order(gather(column, 0, order), 0, False, count))
+    return order
 
 
 def _distinct_slices(self: Tensor, dim: int, sorts: bool) -> Distinct:
     """Merges neighbours that are equal, which NaN never is."""
-    forbid_tracing("the size of a result depends on how many values are distinct")
     require_real("unique", self)
     dim = existing_dim(self, dim)
     count, width = self.sizes[dim], math.prod(without(self.sizes, dim))
     if not width:
         raise runtime_error(f"unique cannot compare the empty slices of {self}")
-    rows = np.moveaxis(cast(self, self.dtype.computed_as).array, dim, 0).reshape(count, width)
-    order = np.lexsort(rows.T[::-1]) if sorts else np.arange(count)
-    rows, is_first = rows[order], np.ones(count, bool)
-    is_first[1:] = (rows[1:] != rows[:-1]).any(1)
-    inverse = np.empty(count, np.int64)
-    inverse[order] = np.cumsum(is_first) - 1
-    chosen = index_select(movedim(self, [dim], [0]), 0, literal(order[is_first], INT64))
-    values = movedim(chosen, [0], [dim])
-    return values, literal(inverse, INT64), literal(np.bincount(inverse), INT64)
+    slices, places = movedim(self, [dim], [0]), positions(count)
+    rows = views.reshape(cast(slices.detached(), self.dtype.computed_as), (count, width))
+    order = _sorted_order(rows) if sorts else places
+    rows = index_select(rows, 0, order) if sorts else rows
+    previous = index_select(rows, 0, p.maximum(p.subtract(places, 1), 0))
+    differs = views.flat(largest(p.not_equal(rows, previous), (1,)))
+    is_first = p.bitwise_or(differs, p.equal(places, 0))
+    starts, ranks = places_of(is_first), p.subtract(running_total(cast(is_first, INT64), 0), 1)
+    values = movedim(index_select(slices, 0, gather(order, 0, starts)), [0], [dim])
+    inverse = scatter(full(Form(INT64, (count,)), 0), 0, order, ranks, False) if sorts else ranks
+    edges = concatenate([starts, full(Form(INT64, (1,)), count)], 0, None)
+    return values, inverse, p.subtract(views.narrow(edges, 0, 1, starts.numel), starts)
 
 
 def _distinct_elements(self: Tensor, sorts: bool, has_inverse: bool, has_counts: bool) -> Distinct:

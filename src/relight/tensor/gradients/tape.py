@@ -24,6 +24,7 @@ from relight.tensor.gradients.graph import UNRECORDED, Copy, Inherited, Node, Vi
 from relight.tensor.gradients.recomputation import Recomputed, run_in_blocks
 from relight.tensor.primitive import GRAD_MODE, TRACER, Primitive, current_tracer
 from relight.tensor.primitives import movement
+from relight.tensor.primitives.compaction import measured
 from relight.tensor.sizes import same
 from relight.tensor.updates import Update, write_part
 
@@ -375,6 +376,10 @@ class Tape:
         self._refuse_tracked(tensor, "an operator whose course depends on its values")
         with self.paused():
             return self.inner.read(tensor) if self.inner else tensor.array
+
+    def measure(self, count: Tensor, is_size: bool) -> int:
+        with self.paused():
+            return measured(count, is_size)
 
     def lend(self, tensor: Tensor, borrower: str) -> None:
         self._refuse_tracked(tensor, borrower)

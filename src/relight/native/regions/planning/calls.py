@@ -12,7 +12,8 @@ from relight.native.kernels.checked import CheckSpec, IndexedSpec
 from relight.native.kernels.scans import ScanSpec
 from relight.native.llvm.target import Target
 from relight.native.regions.failures import require_nonzero
-from relight.native.regions.planning import draws, fourier, matrices, ordering
+from relight.native.regions.operands import short_line
+from relight.native.regions.planning import compaction, draws, fourier, matrices, ordering
 from relight.native.regions.planning.batches import Planner
 from relight.native.regions.planning.fusion import Expression
 from relight.native.regions.planning.loops import loops_step
@@ -25,7 +26,7 @@ from relight.tensor.primitive import Primitive
 from relight.tensor.primitives import movement, reductions
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.pointwise import Pointwise
-from relight.tensor.sizes import hint, is_one, is_symbolic
+from relight.tensor.sizes import hint, is_one, is_symbolic, same
 
 
 def _requirement_steps(node: Call, holds: Operand) -> list[Step]:
@@ -35,6 +36,7 @@ def _requirement_steps(node: Call, holds: Operand) -> list[Step]:
 _PLANNERS: dict[Primitive, Planner] = {
     **draws.PLANNERS,
     **fourier.PLANNERS,
+    **compaction.PLANNERS,
     **ordering.PLANNERS,
     **matrices.PLANNERS,
     require_nonzero: _requirement_steps,
@@ -100,6 +102,8 @@ def indexed_step(
     """A gather into `plain`, or with `writes`, a scatter from it."""
     # Elements that meet in the table differ in `dim` alone, so any order of loops keeps theirs.
     order = sorted(range(len(index.sizes)), key=lambda d: -abs(hint(plain.strides[d])))
+    if (short := short_line(table, dim, index)) is not None:
+        order.sort(key=lambda d: d == short)
     operand_strides = plain.strides, replaced(table.strides, dim, 0), index.strides
     sizes, strides = coalesce(
         [index.sizes[d] for d in order], [[each[d] for d in order] for each in operand_strides]
@@ -107,7 +111,9 @@ def indexed_step(
     sizes, strides = (sizes, strides) if sizes else ([1], [[0], [0], [0]])
     last = [steps[-1] for steps in strides]
     is_by_line = not is_symbolic(*last) and last == [1, 1, 0] and hint(sizes[-1]) >= _SHORTEST_LINE
-    spec = IndexedSpec(node.dtype, len(sizes), is_by_line, writes, combine)
+    is_short = short is not None and len(sizes) > 1 and same(sizes[-1], index.sizes[short])
+    unrolled = sizes[-1] if is_short and not is_by_line else 0
+    spec = IndexedSpec(node.dtype, len(sizes), is_by_line, writes, combine, unrolled)
     integers = [table.sizes[dim], table.strides[dim], *sizes, *strides[0], *strides[1], *strides[2]]
     # Threads that shared a scatter could meet in the table.
     cost = 0 if writes else prod(sizes) // (_ELEMENTS_PER_NANOSECOND_BY_LINE if is_by_line else 1)

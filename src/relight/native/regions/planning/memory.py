@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE
@@ -13,6 +15,9 @@ from relight.tensor.sizes import hint, is_symbolic, most
 
 if TYPE_CHECKING:
     from relight.native.regions.planning.schedule import Schedule
+
+# Gaps are looked for among this many of the highest blocks, or planning would take quadratic time.
+_MOST_SEARCHED = 256
 
 
 class Address(NamedTuple):
@@ -29,6 +34,11 @@ class _Block:
         self.start = self.offset = 0
         # The blocks that lay right beneath it at some time in its life.
         self.beneath: list[_Block] = []
+        self._room = max(hint(self.size), ALIGNMENT)
+
+    @property
+    def end(self) -> int:
+        return self.start + self._room
 
 
 class _Arena:
@@ -43,18 +53,18 @@ class _Arena:
         above no later block.
         """
         block = self.blocks[node] = _Block(node, stage)
-        size, position = max(hint(block.size), ALIGNMENT), len(self._live)
-        for number, other in enumerate(self._live):
-            if block.start + size <= other.start and other.stage == stage:
-                position = number
+        live, position = self._live, max(len(self._live) - _MOST_SEARCHED, 0)
+        block.start = live[position - 1].end if position else 0
+        for other in live[position:]:
+            if block.end <= other.start and other.stage == stage:
                 other.beneath.append(block)
                 break
-            block.start = other.start + max(hint(other.size), ALIGNMENT)
-        block.beneath += self._live[:position][-1:]
-        self._live.insert(position, block)
+            block.start, position = other.end, position + 1
+        block.beneath += live[max(position - 1, 0) : position]
+        live.insert(position, block)
 
     def release(self, node: Node) -> None:
-        self._live.remove(self.blocks[node])
+        del self._live[bisect_left(self._live, self.blocks[node].start, key=attrgetter("start"))]
 
     def settle(self, stages: int) -> list[int]:
         """Stacks the blocks as found, so that they are apart at any size. Gives each top."""

@@ -26,6 +26,7 @@ from relight.native.regions.trace import (
     Call,
     Check,
     Contract,
+    Measure,
     Node,
     Ramp,
     Store,
@@ -42,10 +43,6 @@ class Schedule(NamedTuple):
     # In the order of `steps`: what takes each store back, if a later step fails.
     undoing: dict[Store, Step]
 
-    @property
-    def measurements(self) -> list[Step]:
-        return [step for step in self.steps if step.measured is not None]
-
 
 def schedule(trace: Trace, target: Target) -> Schedule:
     check_bounds(trace)
@@ -55,7 +52,7 @@ def schedule(trace: Trace, target: Target) -> Schedule:
     finished = {epilogue.product for epilogue in epilogues.values()}
     steps: list[Step] = []
     for node, expressions in fusion.expressions.items():
-        if node in finished or (is_zero(node.count) and not isinstance(node, Check)):
+        if node in finished or (is_zero(node.count) and not isinstance(node, (Check, Measure))):
             continue
         if not expressions:
             steps += _steps(node, target)
@@ -86,6 +83,9 @@ def _steps(node: Node, target: Target) -> Iterator[Step]:
         yield from _product_steps(plain(node), target)
     elif isinstance(node, Check):
         yield Step(CheckSpec(), node.operands[0], [], [], "check a value", node.frame)
+    elif isinstance(node, Measure):
+        step = Step(None, node.operands[0], [], [], "measure a size", node.frame)
+        yield step._replace(measured=node.size)
     elif isinstance(node, Ramp):
         description = describe([node.name], node.whole)
         yield Step(RampSpec(), node.whole, [], [node.start], description, node.frame, node.count)

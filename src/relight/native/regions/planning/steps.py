@@ -23,7 +23,7 @@ _LEAST_NANOSECONDS, _CALLBACK_NANOSECONDS, _MOST_NANOSECONDS = 10, 10_000, 1 << 
 
 
 class Step(NamedTuple):
-    """Loops and callbacks have no `kernel`. Operands give addresses only."""
+    """Loops, callbacks and measurements have no `kernel`. Operands give addresses only."""
 
     kernel: KernelSpec | None
     target: Operand

@@ -70,7 +70,7 @@ class _Writer:
         # The base of each constant and callback.
         self.bases: dict[object, int] = {}
         self.base_count = FIRST_ARRAY_BASE + len(inputs) + len(trace.outputs)
-        self.formulas = Formulas(symbols, [step.measured for step in schedule.measurements])
+        self.formulas = Formulas(symbols)
         self._outputs = trace.outputs
         self._memory = Memory(schedule, [*inputs, *trace.outputs])
         self._stages: list[int] = []
@@ -111,6 +111,7 @@ class _Writer:
         addresses = [word for each in (step.target, *step.sources) for word in address(each)]
         words, nanoseconds = [*addresses, *step.integers], duration(step)
         kernel: int
+        assert self._last_stage([*words, step.units, nanoseconds]) < len(self._stages)
         if step.nested:
             kernel, words, nanoseconds = Action.REPEAT, self._loop(step, addresses), 0
         elif step.measured is not None:
@@ -123,6 +124,11 @@ class _Writer:
         is_shared = is_symbolic(step.nanoseconds) or step.nanoseconds
         shared_from = 2 * NANOSECONDS_PER_CHUNK if is_shared else _NEVER
         return StepRecord(kernel, self._add(words), step.units, nanoseconds, shared_from, stores)
+
+    def _last_stage(self, sizes: Sequence[Any]) -> int:
+        formulas = self.formulas
+        free = (size for size in sizes if type(size) is Symbolic)
+        return max((formulas.stage_of[formulas.position(size)] for size in free), default=0)
 
     def _loop(self, step: Step, addresses: Sequence[int]) -> list[int]:
         """The addresses are the nested arena's, then each buffer's home and initial value."""
@@ -139,12 +145,12 @@ class _Writer:
 
     def _stage(self, measured: int, shift: int) -> list[int]:
         """The words of the next stage, which will be `shift` after the last of those so far."""
-        number, formulas = len(self._stages), self.formulas
+        number = len(self._stages)
         self._stages.append(len(self.words) + shift)
         allocations = [
             Allocation(output, node.count * node.dtype.size)
             for output, node in enumerate(self._outputs)
-            if formulas.stage_of[formulas.position(node.count)] == number
+            if self._last_stage([node.count]) == number
         ]
         stage = Stage(measured, 0, 0, 0, 0, self._memory.stage_bytes[number], len(allocations))
         return [*stage, *(word for each in allocations for word in each)]
@@ -157,8 +163,8 @@ class _Writer:
                 value, words[place] = formulas.position(word), 0
                 fills[formulas.stage_of[value]].append((place, value))
         for start, code, filled in zip(self._stages, formulas.stages, fills):
-            place = slice(start, start + len(Stage._fields))
-            words[place] = Stage(*words[place])._replace(
+            record = slice(start, start + len(Stage._fields))
+            words[record] = Stage(*words[record])._replace(
                 first_instruction=len(self.instructions),
                 instructions=len(code),
                 first_fill=len(self.fills),

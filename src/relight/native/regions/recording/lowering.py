@@ -6,14 +6,16 @@ A primitive with no entry stays a `Call`, whose steps `planning.calls` finds.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from relight.native.kernels import scalars
 from relight.native.regions.failures import require_nonzero
-from relight.native.regions.operands import broadcast, constant, preferred_strides
+from relight.native.regions.operands import broadcast, constant, preferred_strides, short_line
 from relight.native.regions.recording import contraction, fourier
+from relight.native.regions.recording.data_sizes import once
 from relight.native.regions.trace import (
     Assemble,
     Call,
@@ -26,12 +28,12 @@ from relight.native.regions.trace import (
 )
 from relight.tensor.core import Array
 from relight.tensor.dtypes import BOOL, FLOAT32, INT64, DType, Scalar
-from relight.tensor.layout import Dims, contiguous_strides, replaced
+from relight.tensor.layout import Dims, contiguous_strides, replaced, strides_in_order
 from relight.tensor.primitive import Form, Primitive
+from relight.tensor.primitives import compaction, movement, pointwise, reductions
 from relight.tensor.primitives import contraction as contraction_primitives
-from relight.tensor.primitives import movement, pointwise, reductions
 from relight.tensor.primitives.pointwise import Pointwise
-from relight.tensor.sizes import is_empty, is_one, is_symbolic, is_zero, same
+from relight.tensor.sizes import hint, is_empty, is_one, is_symbolic, is_zero, same
 
 if TYPE_CHECKING:
     from relight.native.regions.recording.tracer import Tracer
@@ -177,13 +179,20 @@ def _concatenate(
 
 
 def _gather(tracer: Tracer, form: Form, table: Operand, dim: int, index: Operand) -> Operand:
-    """In the table's layout, so that channels stay last through a resampling."""
+    """In the table's layout, so that channels stay last through a resampling.
+
+    But many points go coordinate by coordinate, so that later work on them fills whole vectors.
+    """
     strides = preferred_strides(form.sizes, [table.viewed(form.sizes, table.strides)])
+    if (short := short_line(table, dim, index)) is not None:
+        order = sorted(range(form.ndim), key=lambda d: (d != short, -hint(strides[d])))
+        strides = strides_in_order(form.sizes, order)
     return tracer.add(Call(movement.gather, [table, dim, index], form.dtype, form.sizes, strides))
 
 
 _LOWERINGS: dict[Primitive, Callable[..., Operand | None]] = {
     movement.gather: _gather,
+    **{each: partial(once, each) for each in (compaction.count_true, compaction.true_places)},
     movement.positions: lambda tracer, form, count: tracer.add(Ramp(0, form.sizes)),
     movement.full: _full,
     movement.held: _held,

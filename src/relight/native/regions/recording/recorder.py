@@ -27,7 +27,7 @@ from relight.ops.registry.traits import Trait
 from relight.tensor import views
 from relight.tensor.budget import admit, current_budget, spend
 from relight.tensor.core import TAPE, Number, Tensor, Watcher
-from relight.tensor.dtypes import BOOL, watching_default
+from relight.tensor.dtypes import BOOL, INT64, watching_default
 from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
 from relight.tensor.primitives.randomness import RECORDED_STATE
 from relight.tensor.promotion import duplicate
@@ -56,7 +56,7 @@ class Recorder:
     """Changes nothing outside itself: assignments are kept in `slots`, and lists are copies."""
 
     def __init__(self, watcher: Watcher, symbols: CallSymbols) -> None:
-        self.tracer = Tracer()
+        self.tracer = Tracer(symbols)
         self.capture = Capture(self.tracer, watcher, symbols)
         # All by the owner's id and the slot, since a class may define `__eq__`.
         self.found: dict[tuple[int, int], Any] = {}
@@ -203,7 +203,7 @@ class Recorder:
             function, extra = structure.implementation(node)
             settled = varying_numbers.like if node.kind == kinds.ISINSTANCE else self._known
             args = [*map(settled, inputs)]
-            if self.capture.symbols.symbols and node.kind != kinds.LIST_UNPACK:
+            if self.capture.symbols.atoms and node.kind != kinds.LIST_UNPACK:
                 args = size_operators.pinned(args)
             result = function(*args, *extra)
         else:
@@ -266,6 +266,8 @@ class Recorder:
             return size
         if id(number) in self.capture.captured:
             return self.capture.fix_number(number)
+        if number.dtype is INT64:
+            return self.tracer.measure(number, is_size=False)
         return self.tracer.read(number).item()
 
     def _is_identity_settled(self, first: Any, second: Any) -> bool:
@@ -304,7 +306,7 @@ class Recorder:
         args = [v if is_free else self._known(v) for v, is_free in zip(inputs, free)]
         if (result := size_operators.on_ints(schema.name, args)) is not None:
             return result
-        has_symbols = self.capture.symbols.symbols
+        has_symbols = self.capture.symbols.atoms
         return operator.function(
             *(size_operators.admitted(operator, args) if has_symbols else args)
         )

@@ -18,6 +18,7 @@ from relight.native.kernels.abi import NATIVE_DTYPES
 from relight.native.regions.composition import compose
 from relight.native.regions.constants import folded
 from relight.native.regions.operands import broadcast, preferred_strides, without_repeats
+from relight.native.regions.recording.data_sizes import MOST_CHECKS, measure
 from relight.native.regions.recording.lowering import lower
 from relight.native.regions.recording.size_operators import pin_if_made_of_sizes
 from relight.native.regions.recording.twins import Twins
@@ -37,7 +38,7 @@ from relight.native.regions.trace import (
     evaluate,
     is_borrowed,
 )
-from relight.native.shapes.symbolic import sizes_in
+from relight.native.shapes.symbolic import Symbols, sizes_in
 from relight.tensor import complex_steps, parts
 from relight.tensor.budget import current_budget
 from relight.tensor.core import Array, Storage, Tensor
@@ -58,9 +59,10 @@ from relight.tensor.quantization import stored_as
 from relight.tensor.sizes import hint, is_empty, is_zero, same
 from relight.tensor.updates import Update
 
-MOST_NODES = 8192
-# A plan with more would hardly ever pass them all again.
-_MOST_CHECKS = 64
+# About ten seconds of recording and planning.
+_MOST_NODES = 1 << 15
+# A loop that would unroll to more is left to a host program.
+MOST_UNROLLED = 8192
 
 
 class TracedStorage(Storage):
@@ -145,7 +147,8 @@ def _strides_for(view: Layout, storage: TracedStorage) -> Dims:
 class Tracer:
     depth = 0
 
-    def __init__(self) -> None:
+    def __init__(self, symbols: Symbols) -> None:
+        self.symbols = symbols
         self.nodes: list[Node] = []
         self.frame: Frame | None = None
         self._checks = 0
@@ -155,6 +158,8 @@ class Tracer:
         self._borrowers: dict[Node, list[weakref.ref[TracedStorage]]] = defaultdict(list)
         # What NumPy has computed of the buffers.
         self.values = RecentValues()
+        # What `data_sizes` has made, by what it was made of.
+        self.shared: dict[tuple[Any, ...], Any] = {}
 
     def admit(self, tensor: Tensor, is_constant: bool, form: Layout | None = None) -> Tensor:
         """The stand-in for a real tensor. `form` may restate its layout with symbols."""
@@ -189,8 +194,8 @@ class Tracer:
         return self.append(node)
 
     def append(self, node: Node) -> Operand:
-        if len(self.nodes) >= MOST_NODES:
-            raise UntraceableError(f"it takes more than {MOST_NODES} steps")
+        if len(self.nodes) >= _MOST_NODES:
+            raise UntraceableError(f"it takes more than {_MOST_NODES} steps")
         node.frame = self.frame
         self.nodes.append(node)
         return node.whole
@@ -321,12 +326,18 @@ class Tracer:
         if tensor.dtype.is_floating:
             raise UntraceableError("it depends on the exact value of a float that changes")
         self._checks += 1
-        if self._checks > _MOST_CHECKS:
-            raise UntraceableError(f"its course depends on over {_MOST_CHECKS} computed values")
+        if self._checks > MOST_CHECKS:
+            raise UntraceableError(f"its course depends on over {MOST_CHECKS} computed values")
         values = self.peek(tensor)
         same = pointwise.equal(tensor, literal(values, tensor.dtype))
         self.check(self.operand(reductions.product(same, tuple(range(tensor.ndim)))))
         return values
+
+    def measure(self, count: Tensor, is_size: bool) -> int:
+        return self.measure_operand(self.operand(count), is_size)
+
+    def measure_operand(self, count: Operand, is_size: bool) -> int:
+        return measure(self, count, is_size)
 
     def check(self, condition: Operand) -> None:
         self.append(Check(condition))

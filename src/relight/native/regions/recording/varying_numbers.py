@@ -66,7 +66,7 @@ _ORDERS = {
 }
 _BY_POSITIVE_INT = {"aten::floordiv": p.floor_divide, "aten::remainder": p.remainder}
 _CONVERSIONS = ("aten::Int", "aten::Float", "aten::Bool", "aten::item")
-_IMPLICIT_CONVERSIONS = ("aten::FloatImplicit", "aten::ScalarImplicit")
+_IMPLICIT_CONVERSIONS = ("aten::IntImplicit", "aten::FloatImplicit", "aten::ScalarImplicit")
 # `compute` takes these as changing numbers, though the operators themselves do not.
 _FREE_AS_SIZES = {
     "aten::fill_.Scalar": ("value",),
@@ -194,6 +194,7 @@ def _may_divide_by_zero(conditions: Conditions, base: Any, exponent: Any) -> boo
 def _convert(schema: Schema, tensor: Tensor) -> Number | None:
     dtype = _RESULTS.get(schema.result, WIDEST[tensor.dtype.category])
     can_fail = dtype is INT64 and tensor.dtype.is_floating
+    can_fail |= schema.name == "aten::IntImplicit" and tensor.dtype.category is not INT64.category
     if can_fail or (schema.name in _IMPLICIT_CONVERSIONS and tensor.ndim):
         return None
     # A copy, so that a later write to the tensor leaves the number alone.

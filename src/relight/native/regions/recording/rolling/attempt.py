@@ -12,6 +12,7 @@ from relight.native.regions.recording.rolling.ending import Ending
 from relight.native.regions.recording.rolling.overwrites import Interval
 from relight.native.regions.recording.rolling.state import Change, Path, State, has_same_items
 from relight.native.regions.recording.tracer import TracedStorage, Tracer
+from relight.native.regions.trace import Measure
 from relight.tensor.core import current_tape
 from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
 from relight.values.objects import UNINITIALIZED, Object
@@ -80,8 +81,9 @@ class Attempt:
         finally:
             if not is_sound:
                 # What it hoisted will be recorded again, if the program does that work at all.
+                # But a guard may depend on what it has measured.
                 for node in (node for outer, length in lengths for node in outer.nodes[length:]):
-                    node.must_run = False
+                    node.must_run = isinstance(node, Measure)
         return is_sound
 
     def _add_loop(self, trip: Trip, start: int) -> bool:

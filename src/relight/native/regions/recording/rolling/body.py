@@ -56,7 +56,7 @@ class Body(Tracer):
     """`intervals` are those of the outer storages that an earlier recording found it to write."""
 
     def __init__(self, outer: Tracer, count: int, intervals: dict[TracedStorage, Interval]) -> None:
-        super().__init__()
+        super().__init__(outer.symbols)
         self.outer = outer
         self.depth, self.frame, self.values = outer.depth + 1, outer.frame, outer.values
         self.trips = Trips(count, self.depth)
@@ -186,6 +186,11 @@ class Body(Tracer):
         if not all_trips.within(evaluate(all_trips.node, self.values)).all():
             raise UntraceableError("its course differs from trip to trip")
         self.hoisted_checks.append(all_trips)
+
+    def measure_operand(self, count: Operand, is_size: bool) -> int:
+        if not is_hoisted(count) or _step(count):
+            raise UntraceableError("it takes a size from values that change from trip to trip")
+        return self.outer.measure_operand(in_first_trip(count), is_size)
 
     def in_all_trips(self, operand: Operand) -> Operand:
         """What `is_hoisted`, as an outer operand with a leading dimension for the trips."""

@@ -24,7 +24,7 @@ from relight.native.regions.recording.rolling.affine import (
 from relight.native.regions.recording.rolling.body import Body, Rows, is_hoisted
 from relight.native.regions.recording.rolling.layouts import copied_as, laid_out
 from relight.native.regions.recording.rolling.runs import Run, Series
-from relight.native.regions.recording.tracer import MOST_NODES, TracedStorage, storage_of
+from relight.native.regions.recording.tracer import MOST_UNROLLED, TracedStorage, storage_of
 from relight.native.regions.repetition import (
     FailedCheckError,
     Loop,
@@ -182,7 +182,9 @@ class Ending:
         if body.results or any(node.must_run for node in body.nodes):
             trace = body.finish()
             loop = Loop(body.trips.count, trace, body.buffers, body.results)
-            is_short = not is_symbolic(loop.trips) and loop.trips * len(trace.nodes) <= MOST_NODES
+            is_short = (
+                not is_symbolic(loop.trips) and loop.trips * len(trace.nodes) <= MOST_UNROLLED
+            )
             try:
                 # Before it is added, or it would fail the plan that is then made without it.
                 if has_checks(loop):

@@ -25,7 +25,7 @@ from relight.native.regions.recording.rolling.attempt import Attempt, Findings, 
 from relight.native.regions.recording.rolling.body import Body
 from relight.native.regions.recording.rolling.runs import DeferredTuple
 from relight.native.regions.recording.symbol_choice import CallSymbols
-from relight.native.regions.recording.tracer import MOST_NODES, TracedStorage
+from relight.native.regions.recording.tracer import MOST_UNROLLED, TracedStorage
 from relight.ops.nn import recurrent
 from relight.ops.registry.matching import operator_of
 from relight.ops.tensors import joining
@@ -128,7 +128,10 @@ class RollingRecorder(Recorder):
             if unrolled > _MOST_SCALAR_TRIPS and nodes < unrolled:
                 self.tracer.frame = frame
                 raise UntraceableError("it has a long loop of scalar work")
-            if is_counted and nodes * (unrolled + count - index) // unrolled > MOST_NODES:
+            if nodes > MOST_UNROLLED and not is_counted:
+                self.tracer.frame = frame
+                raise UntraceableError(f"a loop unrolls to more than {MOST_UNROLLED} steps")
+            if is_counted and nodes * (unrolled + count - index) // unrolled > MOST_UNROLLED:
                 self.tracer.frame = frame
                 why = f", and its body cannot be recorded once: {reason}" if reason else ""
                 raise UntraceableError(f"a loop of {count} trips is too long to unroll{why}")
