@@ -8,13 +8,23 @@ from typing import Annotated
 from relight.native.cpython import c_api as api
 from relight.native.cpython.c_api import PyObject
 from relight.native.cpython.declared import UNKNOWN_ADDRESS, Declared
-from relight.native.cpython.objects import array_words, boxed, check, checked, known, retained
+from relight.native.cpython.objects import (
+    array_words,
+    boxed,
+    check,
+    checked,
+    known,
+    release,
+    replace,
+    retained,
+)
 from relight.native.routines.language import (
     Address,
     Decline,
     Inline,
     Pointer,
     Struct,
+    address_of,
     convert,
     null,
     rarely,
@@ -22,9 +32,10 @@ from relight.native.routines.language import (
     size_of,
 )
 from relight.native.runtime.c_library import calloc, free, memset
+from relight.native.runtime.collector import free_all
 from relight.native.runtime.context import Context, Setting, Site, Variant
-from relight.native.runtime.memory import give_back, new_block, take
-from relight.native.runtime.values import Block, Cell, Object, Tag
+from relight.native.runtime.memory import class_size, give_back, new_block, take
+from relight.native.runtime.values import Block, Cell, Mark, Object, Tag
 
 FIRST_BUCKETS = 64
 NO_LIMIT = sys.maxsize
@@ -300,8 +311,23 @@ def hold(call: Call, value: PyObject) -> None:
         call.held = checked(api.PyDict_New())
     key = boxed(convert(int, value))
     status = api.PyDict_SetItem(call.held, key, value)
-    api.Py_DecRef(key)
+    release(key)
     check(status)
+
+
+@routine(inline=True)
+def _free_origin(call: Call, origin: Origin) -> None:
+    block = origin.block
+    if origin.extra:
+        if block.tag == Tag.OBJECT:
+            for slot in range(convert(Object, block).length):
+                release(convert(Pointer[PyObject], origin.extra)[slot])
+        give_back(call, origin.extra, origin.extra_size)
+    release(origin.value)
+    release(origin.kept)
+    release(origin.given)
+    give_back(call, origin, size_of(Origin))
+    block.origin = None
 
 
 @routine
@@ -310,15 +336,28 @@ def forget(context: Context, block: Block) -> None:
     hold_gil(call)
     set_key(call, origin, 0)
     _unlink(call, origin)
-    if origin.extra:
-        if block.tag == Tag.OBJECT:
-            for slot in range(convert(Object, block).length):
-                api.Py_DecRef(convert(Pointer[PyObject], origin.extra)[slot])
-        give_back(call, origin.extra, origin.extra_size)
-    api.Py_DecRef(origin.value)
-    api.Py_DecRef(origin.kept)
-    api.Py_DecRef(origin.given)
-    give_back(call, origin, size_of(Origin))
+    _free_origin(call, origin)
+
+
+@routine
+def free_heap(call: Call) -> None:
+    """Leaves it ready for another call."""
+    origin, call.first, call.last, call.first_reached = call.first, None, None, None
+    while origin:
+        following, block = origin.next, origin.block
+        _bucket(call, origin.key)[0] = None
+        is_borrowed = origin.shares_kept and block.mark == Mark.LASTING
+        _free_origin(call, origin)
+        if rarely(is_borrowed):
+            # Such a header is in no list of blocks.
+            give_back(call, block, class_size(block.size_class))
+        origin = following
+    call.listed = 0
+    if rarely(call.buckets != call.first_buckets):
+        free(call.buckets)
+        call.buckets, call.mask = call.first_buckets, FIRST_BUCKETS - 1
+    free_all(call)
+    replace(address_of(call.held), null(PyObject))
 
 
 @routine(declines=True)
@@ -346,11 +385,3 @@ def new_call() -> Call:
     call.has_gil, call.allowed = True, NO_LIMIT
     call.hash_bytes, call.hash_of_none = api.PyHash_GetFuncDef()[0], api.PyObject_Hash(known(None))
     return call
-
-
-@routine(inline=True)
-def shrink_table(call: Call) -> None:
-    """It must be empty."""
-    if rarely(call.buckets != call.first_buckets):
-        free(call.buckets)
-        call.buckets, call.mask = call.first_buckets, FIRST_BUCKETS - 1

@@ -15,16 +15,15 @@ from relight.native.cpython.calls import (
     Call,
     PythonSite,
     begin_visit,
+    free_heap,
     hold_gil,
     new_call,
-    shrink_table,
     unknown_type,
 )
 from relight.native.cpython.declared import part_of
 from relight.native.cpython.exporting import export_value, give
 from relight.native.cpython.failures import charge, fail, raise_error
 from relight.native.cpython.importing import import_value
-from relight.native.cpython.lasting import drop_borrowed
 from relight.native.cpython.objects import (
     array_words,
     call_python,
@@ -33,6 +32,7 @@ from relight.native.cpython.objects import (
     is_known,
     known,
     length_of,
+    release,
     replace,
     retained,
     set_exception,
@@ -57,7 +57,7 @@ from relight.native.routines.language import (
     stack,
 )
 from relight.native.runtime.c_library import free
-from relight.native.runtime.collector import LEAST_THRESHOLD, free_all
+from relight.native.runtime.collector import LEAST_THRESHOLD
 from relight.native.runtime.context import Setting, Status, Variant
 from relight.native.runtime.hashing import SEED
 from relight.native.runtime.memory import free_spare
@@ -132,14 +132,10 @@ def _begin(site: PythonSite, export: PyObject) -> Call:
 @routine
 def _end(call: Call) -> None:
     """No exception may be set. It leaves one only if a signal's handler raises."""
-    free_all(call)
-    if rarely(bool(call.first)):
-        drop_borrowed(call)
-    shrink_table(call)
+    free_heap(call)
     if rarely(bool(call.scope)):
         api.PyContext_Exit(call.scope)
         replace(address_of(call.scope), null(PyObject))
-    replace(address_of(call.held), null(PyObject))
     if rarely(bool(call.budget)):
         try:
             if call.charged:
@@ -157,7 +153,7 @@ def _end(call: Call) -> None:
     else:
         free_spare(call)
         free(call)
-    api.Py_DecRef(retired)
+    release(retired)
 
 
 @routine(inline=True, declines=True)
@@ -170,7 +166,7 @@ def _import_arguments(call: Call, args: PyObject, cells: Pointer[Cell]) -> None:
             cells[0] = import_value(call, receiver, unknown_type(), 0)
         except Decline:
             cells[0] = Cell(Tag.NONE, 0)
-        api.Py_DecRef(receiver)
+        release(receiver)
         check(cells[0].tag - 1)
     call.is_importing_callers = bool(call.export)
     declared = site.parameters
@@ -228,7 +224,7 @@ def _run(call: Call, args: PyObject, cells: Pointer[Cell]) -> PyObject:
 def _take_turn(lock: Pointer[PyObject], thread: PyObject, may_write: PyObject) -> None:
     check(api.PyDict_SetItem(lock[0], thread, may_write))
     if length_of(lock[0]) > 1:
-        api.Py_DecRef(call_python(lock[1], thread, None))
+        release(call_python(lock[1], thread, None))
 
 
 @routine
@@ -237,11 +233,11 @@ def _leave(lock: Pointer[PyObject], thread: PyObject) -> None:
     error = take_exception() if api.PyErr_Occurred() else null(PyObject)
     api.PyDict_DelItem(lock[0], thread)
     if length_of(lock[0]):
-        api.Py_DecRef(api.PyObject_Vectorcall(lock[2], null(Pointer[PyObject]), 0, None))
+        release(api.PyObject_Vectorcall(lock[2], null(Pointer[PyObject]), 0, None))
     if error and not api.PyErr_Occurred():
         set_exception(error)
     else:
-        api.Py_DecRef(error)
+        release(error)
 
 
 @routine
@@ -254,7 +250,7 @@ def _call(site: PythonSite, args: PyObject, export: PyObject) -> PyObject:
     error = null(PyObject) if result else take_exception()
     _end(call)
     if rarely(bool(api.PyErr_Occurred())):
-        api.Py_DecRef(error)
+        release(error)
         replace(address_of(result), null(PyObject))
     elif error:
         set_exception(error)
@@ -297,8 +293,8 @@ def enter(owner: PyObject, given: Pointer[PyObject], count: int) -> PyObject:
         return thread
     locks = retained(site.locks)
     result = _call_locked(site, locks, 0, given, thread)
-    api.Py_DecRef(locks)
-    api.Py_DecRef(thread)
+    release(locks)
+    release(thread)
     return result
 
 

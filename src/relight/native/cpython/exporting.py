@@ -16,6 +16,7 @@ from relight.native.cpython.objects import (
     checked,
     known,
     list_items,
+    release,
     replace,
     retained,
     tuple_items,
@@ -57,7 +58,7 @@ _MOST_GIVEN_DEPTH = 64
 def _tuple(call: Call, block: Tuple) -> PyObject:
     made = checked(api.PyTuple_New(block.length))
     if api.Py_EnterRecursiveCall(b" in a nested tuple"):
-        api.Py_DecRef(made)
+        release(made)
         raise Decline
     try:
         for index in range(block.length):
@@ -92,7 +93,7 @@ def new_python_set(block: Set, members: PyObject) -> PyObject:
         write_table(block, members, checked(made))
     except Decline:
         replace(address_of(made), null(PyObject))
-    api.Py_DecRef(members)
+    release(members)
     return checked(made)
 
 
@@ -188,8 +189,8 @@ def _give_items(call: Call, block: Block, made: PyObject, depth: int) -> None:
             item = give(call, entry.value, depth)
             key = export_value(call, entry.key)
             status = api.PyDict_SetItem(made, key, item)
-            api.Py_DecRef(key)
-            api.Py_DecRef(item)
+            release(key)
+            release(item)
             check(status)
 
 

@@ -15,6 +15,7 @@ from relight.native.cpython.objects import (
     call_with_number,
     check,
     known,
+    release,
     retained,
     set_exception,
     take_exception,
@@ -58,7 +59,7 @@ def fail(call: Call) -> int:
         call.error = foreign(call, error)
     except Decline:
         call.error = Cell(Tag.NONE, 0)
-    api.Py_DecRef(error)
+    release(error)
     return Status.RAISED
 
 
@@ -90,4 +91,4 @@ def check_interruptions(call: Call) -> None:
         raise Decline
     check(api.PyErr_CheckSignals())
     if call.budget:
-        api.Py_DecRef(call_python(known(_check_time), call.budget, None))
+        release(call_python(known(_check_time), call.budget, None))

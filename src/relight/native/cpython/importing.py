@@ -37,6 +37,7 @@ from relight.native.cpython.objects import (
     known,
     length_of,
     list_items,
+    release,
     replace,
     retained,
     tuple_items,
@@ -94,11 +95,11 @@ def _odd_string(call: Call, value: PyObject) -> Block:
     try:
         made = new_string(call, api.PyBytes_AsString(data), length_of(data))
     except Decline:
-        api.Py_DecRef(pair)
+        release(pair)
         raise Decline  # noqa: B904
     if is_known(tuple_items(pair)[1], True):
         made.form = Form.SURROGATES
-    api.Py_DecRef(pair)
+    release(pair)
     return made
 
 
@@ -286,7 +287,7 @@ def _instance(call: Call, value: PyInstance) -> Cell:
 def _atom_or_foreign(call: Call, value: PyObject) -> Cell:
     chosen = by_number(known(REPRESENTATIVES), convert(int, value))
     if not chosen:
-        api.Py_DecRef(call_python(known(note_if_atom), value, None))
+        release(call_python(known(note_if_atom), value, None))
         chosen = by_number(known(REPRESENTATIVES), convert(int, value))
     if not chosen:
         return foreign(call, value)

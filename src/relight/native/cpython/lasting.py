@@ -16,11 +16,10 @@ from relight.native.cpython.calls import (
     Origin,
     attach,
     find,
-    forget,
+    free_heap,
     hold,
     new_call,
     origin_of,
-    shrink_table,
     unknown_type,
 )
 from relight.native.cpython.declared import Declared
@@ -36,6 +35,7 @@ from relight.native.cpython.objects import (
     int_of,
     is_known,
     length_of,
+    release,
     retained,
 )
 from relight.native.cpython.sets import has_same_table
@@ -49,11 +49,11 @@ from relight.native.routines.language import (
     size_of,
 )
 from relight.native.runtime.c_library import free, memcpy
-from relight.native.runtime.collector import free_all, make_lasting
+from relight.native.runtime.collector import make_lasting
 from relight.native.runtime.dicts import reset
 from relight.native.runtime.lists import append_run
 from relight.native.runtime.making import cell_of, new_list
-from relight.native.runtime.memory import class_size, free_spare, give_back, new_block
+from relight.native.runtime.memory import class_size, free_spare, new_block
 from relight.native.runtime.values import (
     Block,
     Cell,
@@ -87,17 +87,15 @@ def _heap_of(capsule: PyObject) -> Call:
 
 
 @routine
-def _free_heap(heap: Call) -> None:
-    free_all(heap)
-    shrink_table(heap)
+def _destroy(heap: Call) -> None:
+    free_heap(heap)
     free_spare(heap)
-    api.Py_DecRef(heap.held)
     free(heap)
 
 
 @routine
 def _free_capsule(capsule: PyObject) -> None:
-    _free_heap(_heap_of(capsule))
+    _destroy(_heap_of(capsule))
 
 
 @routine(declines=True)
@@ -114,7 +112,7 @@ def _copy(value: PyObject, declared: Declared, hash_seed: int) -> PyObject:
         free_spare(heap)
         return checked(api.PyCapsule_New(heap, None, _free_capsule))
     except Decline:
-        _free_heap(heap)
+        _destroy(heap)
         raise Decline  # noqa: B904
 
 
@@ -149,7 +147,7 @@ def is_unchanged(origin: Origin) -> bool:
     if not is_known(value.class_, dict):
         fresh = snapshot(value)
         is_same = have_same_items(fresh, origin.kept)
-        api.Py_DecRef(fresh)
+        release(fresh)
         block = convert(Set, origin.block)
         return is_same and (block.tag != Tag.SET or has_same_table(block, value))
     version = dict_version(value)
@@ -174,8 +172,8 @@ def _store(copies: PyObject, number: int, value: PyObject) -> None:
     """Takes over the reference to `value`."""
     key = boxed(number)
     status = api.PyDict_SetItem(copies, key, value)
-    api.Py_DecRef(key)
-    api.Py_DecRef(value)
+    release(key)
+    release(value)
     check(status)
 
 
@@ -200,7 +198,7 @@ def _current_copy(
     heap = _heap_of(capsule)
     _store(copies, number, retained(capsule) if _can_be_lent(heap) else boxed(_CALLS_BETWEEN_TRIES))
     hold(call, capsule)
-    api.Py_DecRef(capsule)
+    release(capsule)
     return heap if _can_be_lent(heap) else None
 
 
@@ -250,12 +248,3 @@ def own_items(call: Call, header: List) -> None:
     header.words, header.tags = copy.words, copy.tags
     header.length, header.capacity = copy.length, copy.capacity
     copy.words, copy.length, copy.capacity = null(Pointer[int]), 0, 0
-
-
-@routine
-def drop_borrowed(call: Call) -> None:
-    """Frees the headers, which are all that still has an origin once the heap is freed."""
-    while call.first:
-        header = call.first.block
-        forget(call, header)
-        give_back(call, header, class_size(header.size_class))

@@ -28,6 +28,7 @@ from relight.native.cpython.objects import (
     check,
     checked,
     known,
+    release,
     retained,
     set_exception,
     take_exception,
@@ -90,7 +91,7 @@ def _enter_program(call: Call) -> None:
         call.scope = checked(api.PyContext_CopyCurrent())
         api.PyContext_Enter(call.scope)
         site = convert(PyObject, call.site.handle)
-        api.Py_DecRef(call_python(known(_begin_program), call.export, site))
+        release(call_python(known(_begin_program), call.export, site))
     if call.budget:
         charge(call, call.used)
         call.allowed = 0
@@ -122,8 +123,8 @@ def _run_handler(
     except Decline:
         is_done = False
     call.is_importing_outcome = False
-    api.Py_DecRef(outcome)
-    api.Py_DecRef(error)
+    release(outcome)
+    release(error)
     check(is_done - 1)
 
 
@@ -139,7 +140,7 @@ def on_miss(context: Context, site: Site, arguments: Pointer[Cell], result: Poin
         call.fuel = NANOSECONDS_WITH_GIL
     except Decline:
         status = fail(call)
-    api.Py_DecRef(values)
+    release(values)
     return status
 
 
@@ -150,6 +151,6 @@ def on_unwind(context: Context, site: Site) -> None:
         hold_gil(call)
         error = origin_of(convert(Block, call.error.word)).value
         try:
-            api.Py_DecRef(call_python(known(_add_frames), convert(PyObject, site.handle), error))
+            release(call_python(known(_add_frames), convert(PyObject, site.handle), error))
         except Decline:
             fail(call)

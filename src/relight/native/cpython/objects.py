@@ -20,6 +20,7 @@ from relight.native.routines.language import (
     Static,
     address_of,
     convert,
+    is_below,
     macro,
     null,
     rarely,
@@ -149,10 +150,30 @@ def array_words(array: PyObject) -> Pointer[int]:
     return convert(Pointer[int], convert(PyArray, array).data)
 
 
+# A build with no GIL has other counts. In any other, one that looks negative is immortal.
+_HAS_PLAIN_COUNTS = object.__basicsize__ == 16 and sys.byteorder == "little"
+
+
 @routine(inline=True)
 def retained(value: PyObject) -> PyObject:
-    api.Py_IncRef(value)
+    count = convert(Pointer[Int32], value)
+    if _HAS_PLAIN_COUNTS and is_below(count[0], 1 << 30):
+        count[0] += 1
+    else:
+        api.Py_IncRef(value)
     return value
+
+
+@routine(inline=True)
+def release(value: PyObject) -> None:
+    """It may be null."""
+    count = convert(Pointer[Int32], value)
+    if not value:
+        return
+    if _HAS_PLAIN_COUNTS and count[0] > 1:
+        count[0] -= 1
+    else:
+        api.Py_DecRef(value)
 
 
 @routine(inline=True, declines=True)
@@ -172,8 +193,7 @@ def check(status: int) -> None:
 def replace(place: Pointer[PyObject], value: PyObject) -> None:
     """Takes over the reference to `value`. Either may be null."""
     old, place[0] = place[0], value
-    if old:
-        api.Py_DecRef(old)
+    release(old)
 
 
 @routine(inline=True, declines=True)
@@ -200,7 +220,7 @@ def by_number(mapping: PyObject, number: int) -> PyObject:
         return null(PyObject)
     key = boxed(number)
     found = api.PyDict_GetItem(mapping, key)
-    api.Py_DecRef(key)
+    release(key)
     return found
 
 
@@ -241,9 +261,9 @@ def call_with_number(callee: PyObject, first: PyObject, number: int, last: PyObj
     args = stack(PyObject, 3)
     args[0], args[1], args[2] = first, boxed(number), convert(PyObject, last)
     result = api.PyObject_Vectorcall(callee, args, 2 + bool(last), None)
-    api.Py_DecRef(args[1])
+    release(args[1])
     found = 0 if is_known(checked(result), None) else int_of(result)
-    api.Py_DecRef(result)
+    release(result)
     return found
 
 
@@ -255,8 +275,8 @@ def take_exception() -> PyObject:
     api.PyErr_NormalizeException(address_of(class_), address_of(error), address_of(traceback))
     if traceback:
         api.PyException_SetTraceback(error, traceback)
-    api.Py_DecRef(class_)
-    api.Py_DecRef(traceback)
+    release(class_)
+    release(traceback)
     return error
 
 

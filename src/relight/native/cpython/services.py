@@ -37,6 +37,7 @@ from relight.native.cpython.objects import (
     known,
     length_of,
     list_items,
+    release,
     replace,
     retained,
     tuple_items,
@@ -108,7 +109,7 @@ def _slot_type(instance: PyInstance, slot: int) -> Declared:
     found = by_number(known(SLOT_TYPES), convert(int, instance.type))
     if not found:
         found = call_python(known(declare_slots), instance.type, None)
-        api.Py_DecRef(found)
+        release(found)
     is_there = slot < convert(PyArray, found).sizes[0]
     return convert(Declared, array_words(found)[slot]) if is_there else unknown_type()
 
@@ -129,7 +130,7 @@ def _fetch(context: Context, owner: Object, slot: int) -> int:
             copies = by_number(known(COPIES), convert(int, instance))
             if not copies:
                 copies = call_python(known(copies_in), instance, None)
-                api.Py_DecRef(copies)
+                release(copies)
             owner.slots[slot] = import_kept(call, value, declared, copies, slot)
         else:
             owner.slots[slot] = import_value(call, value, declared, 0)
@@ -244,7 +245,7 @@ def _call_back(
         status: int = Status.MISS if has_failed else Status.DONE
     except Decline:
         status = fail(call)
-    api.Py_DecRef(first)
+    release(first)
     return status
 
 
@@ -256,12 +257,12 @@ def _lend_generator(context: Context, state: Pointer[Address]) -> int:
     try:
         loan = call_python(known(_generator_loan), None, None)
         # Called from here, so that no signal handler runs between it and the promise to release.
-        api.Py_DecRef(call_python(tuple_items(loan)[0], None, None))
+        release(call_python(tuple_items(loan)[0], None, None))
         call.release_generator = retained(tuple_items(loan)[1])
         state[0] = convert(PyArray, tuple_items(loan)[2]).data
     except Decline:
         status = fail(call)
-    api.Py_DecRef(loan)
+    release(loan)
     return status
 
 
@@ -270,10 +271,10 @@ def _return_generator(context: Context) -> None:
     call = convert(Call, context)
     hold_gil(call)
     try:
-        api.Py_DecRef(call_python(call.release_generator, None, None))
+        release(call_python(call.release_generator, None, None))
     except Decline:
         stop(call)
-    api.Py_DecRef(call.release_generator)
+    release(call.release_generator)
 
 
 @routine

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 from relight.native.cpython import c_api as api
 from relight.native.cpython.c_api import PyObject
-from relight.native.cpython.objects import check, checked, known, list_items, retained
+from relight.native.cpython.objects import check, checked, known, list_items, release, retained
 from relight.native.routines.kinds import layout_of
 from relight.native.routines.language import (
     Decline,
@@ -74,7 +74,7 @@ def read_table(context: Context, block: Set, value: PyObject) -> PyObject:
     members = checked(api.PyList_New(length))
     # Taking memory may have let another thread change it.
     if python.mask + 1 != capacity or python.length != length:
-        api.Py_DecRef(members)
+        release(members)
         return read_table(context, block, value)
     block.used, block.finger, block.has_opaque_key = python.used, python.finger, False
     for slot in range(capacity):

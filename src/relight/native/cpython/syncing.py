@@ -39,6 +39,7 @@ from relight.native.cpython.objects import (
     known,
     length_of,
     list_items,
+    release,
     replace,
     retained,
 )
@@ -123,9 +124,9 @@ def _write_tail(call: Call, origin: Origin, start: int, tail: PyObject) -> None:
         try:
             call_with_number(known(_store_tail), origin.value, start, both)
         except Decline:
-            api.Py_DecRef(both)
+            release(both)
             raise Decline  # noqa: B904
-        api.Py_DecRef(both)
+        release(both)
     if not call.is_ending:
         if origin.shares_kept:
             replace(address_of(origin.kept), snapshot(kept))
@@ -148,9 +149,9 @@ def _write_list(call: Call, origin: Origin) -> None:
     try:
         _write_tail(call, origin, start, tail)
     except Decline:
-        api.Py_DecRef(tail)
+        release(tail)
         raise Decline  # noqa: B904
-    api.Py_DecRef(tail)
+    release(tail)
 
 
 @routine(declines=True)
@@ -187,8 +188,8 @@ def _write_entries(call: Call, origin: Origin, after: PyObject | None) -> None:
         status = 0 if is_same else api.PyObject_SetItem(origin.value, key, item)
         if after and not status:
             status = api.PyDict_SetItem(after, key, item)
-        api.Py_DecRef(key)
-        api.Py_DecRef(item)
+        release(key)
+        release(item)
         check(status)
     while origin.kept and api.PyDict_Next(
         origin.kept, address_of(position), address_of(key), address_of(old)
@@ -202,7 +203,7 @@ def _write_dict(call: Call, origin: Origin) -> None:
     try:
         _write_entries(call, origin, after)
     except Decline:
-        api.Py_DecRef(after)
+        release(after)
         raise Decline  # noqa: B904
     replace(address_of(origin.kept), after)
 
@@ -211,7 +212,7 @@ def _write_dict(call: Call, origin: Origin) -> None:
 def _write_members(origin: Origin, members: PyObject) -> None:
     block, now = convert(Set, origin.block), snapshot(origin.value)
     is_undisturbed = not origin.kept or have_same_items(now, origin.kept)
-    api.Py_DecRef(now)
+    release(now)
     if is_undisturbed:
         write_table(block, members, origin.value)
         return
@@ -219,11 +220,11 @@ def _write_members(origin: Origin, members: PyObject) -> None:
     try:
         list_items(both)[0] = retained(origin.kept)
         list_items(both)[1] = new_python_set(block, retained(members))
-        api.Py_DecRef(call_python(known(_store_members), origin.value, both))
+        release(call_python(known(_store_members), origin.value, both))
     except Decline:
-        api.Py_DecRef(both)
+        release(both)
         raise Decline  # noqa: B904
-    api.Py_DecRef(both)
+    release(both)
 
 
 @routine(declines=True)
@@ -232,7 +233,7 @@ def _write_set(call: Call, origin: Origin) -> None:
     try:
         _write_members(origin, members)
     except Decline:
-        api.Py_DecRef(members)
+        release(members)
         raise Decline  # noqa: B904
     replace(address_of(origin.kept), members)
 
@@ -263,7 +264,7 @@ def write_back(call: Call, origin: Origin) -> None:
             if is_known(storage.counter, None):
                 replace(address_of(storage.is_written), retained(known(True)))
             else:
-                api.Py_DecRef(call_python(known(_note_write), storage, None))
+                release(call_python(known(_note_write), storage, None))
         case Tag.LIST:
             _write_list(call, origin)
         case Tag.DICT:

@@ -32,6 +32,7 @@ from relight.native.cpython.objects import (
     is_known,
     known,
     length_of,
+    release,
     replace,
     retained,
     tuple_items,
@@ -48,7 +49,6 @@ from relight.native.routines.language import (
     routine,
     stack,
 )
-from relight.native.runtime.c_library import memcpy
 from relight.native.runtime.making import borrowed_storage, cell_of, new_tensor, strides_of
 from relight.native.runtime.memory import give_back
 from relight.native.runtime.values import Block, Cell, Marked, Storage, Tag, Tensor
@@ -155,7 +155,9 @@ def _is_writable(storage: PyStorage) -> bool:
         and convert(PyArray, storage.data).flags & WRITEABLE != 0
         and is_known(storage.watchers, None)
         and is_known(storage.is_conjugate, False)
-        and not by_number(known(CONJUGATES), convert(int, storage))
+        and not (
+            length_of(known(CONJUGATES)) and by_number(known(CONJUGATES), convert(int, storage))
+        )
     )
 
 
@@ -164,14 +166,15 @@ def _import_storage(call: Call, storage: PyStorage) -> Storage:
     seen = find(call, convert(int, storage))
     if seen:
         return convert(Storage, seen.block)
-    size = _byte_count(storage.data)
-    made = borrowed_storage(call, None, size, _is_writable(storage))
+    # Taking memory may let another thread change it, so that comes first.
+    made = borrowed_storage(call, None, 0, False)
+    made.size, made.data = _byte_count(storage.data), convert(PyArray, storage.data).data
     origin = attach(call, made, storage)
-    origin.kept, made.size = retained(storage.data), _byte_count(storage.data)
-    made.data = convert(PyArray, storage.data).data
+    origin.kept = retained(storage.data)
+    made.is_writable = _is_writable(storage)
     if call.is_importing_outcome and is_known(storage.watchers, None):
         # Only a collection can free its memory.
-        call.threshold -= size
+        call.threshold -= made.size
     return made
 
 
@@ -221,7 +224,7 @@ def _marks_of(marks: PyObject) -> int:
 @routine(declines=True)
 def describe(call: Call, python: PyTensor, existing: Tensor | None) -> Tensor:
     """Fills `existing` or a new descriptor. Declines a view that reaches outside its storage."""
-    code = 0
+    code = dtypes.FLOAT32.code if is_known(python.dtype, dtypes.FLOAT32) else 0
     while tuple_items(known(DTYPES))[code] != python.dtype:
         code += 1
         if code == len(DTYPES):
@@ -232,7 +235,7 @@ def describe(call: Call, python: PyTensor, existing: Tensor | None) -> Tensor:
         if is_known(python.known_storage, None):
             replace(address_of(python.known_storage), made)
         else:
-            api.Py_DecRef(made)
+            release(made)
     storage = _import_storage(call, convert(PyStorage, python.known_storage))
     lineage = 0 if is_known(python.lineage, None) else foreign(call, python.lineage).word
     if not (is_known(python.sizes.class_, tuple) and is_known(python.strides.class_, tuple)):
@@ -247,7 +250,9 @@ def describe(call: Call, python: PyTensor, existing: Tensor | None) -> Tensor:
         stride = dims[rank + dim] = int_of(tuple_items(python.strides)[dim])
         last = _plus_product(last, size - 1 if size else 0, _plus_product(0, stride, width))
         is_empty |= not size
-    if not is_empty and (last > storage.size - width or convert(int, storage.data) % min(width, 8)):
+    if not is_empty and (
+        last > storage.size - width or convert(int, storage.data) & (min(width, 8) - 1)
+    ):
         raise Decline
     tensor = existing if existing else new_tensor(call, storage, None, code, rank)
     if rank > tensor.rank:
@@ -256,7 +261,8 @@ def describe(call: Call, python: PyTensor, existing: Tensor | None) -> Tensor:
         if origin.extra:
             give_back(call, origin.extra, origin.extra_size)
         origin.extra, origin.extra_size, tensor.sizes = room, 16 * rank, convert(Pointer[int], room)
-    memcpy(tensor.sizes, dims, 16 * rank)
+    for dim in range(rank):
+        tensor.sizes[dim], tensor.sizes[rank + dim] = dims[dim], dims[rank + dim]
     tensor.storage, tensor.data = storage, convert(Address, storage.data + start)
     tensor.dtype, tensor.rank = code, rank
     tensor.marks, tensor.lineage = marks, convert(Block, lineage)

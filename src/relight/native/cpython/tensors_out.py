@@ -25,6 +25,7 @@ from relight.native.cpython.objects import (
     checked,
     is_known,
     known,
+    release,
     replace,
     retained,
     tuple_items,
@@ -58,6 +59,7 @@ _NEW_FROM_DESCRIPTOR, _SET_BASE = 94, 282
 _MOST_COPIED = 4096
 # The address of that table, and that of NumPy's descriptor for each dtype's code, once known.
 _NUMPY_TABLE, _DESCRIPTORS = np.zeros(1, np.int64), np.zeros(len(DTYPES), np.int64)
+_ITEM_SHIFTS = np.log2(np.maximum(ITEM_SIZES, 1)).astype(np.int8)
 _STORAGE_NAME = "storage"
 
 
@@ -104,6 +106,11 @@ def _descriptor(code: int) -> PyObject:
     return found[code]
 
 
+@routine(inline=True)
+def _in_items(size: int, code: int) -> int:
+    return size >> _ITEM_SHIFTS[code]
+
+
 @routine(declines=True)
 def _new_array(
     code: int, rank: int, sizes: Pointer[int], steps: Address, data: Address, flags: int
@@ -118,7 +125,7 @@ def _new_array(
 def _set_base(array: PyObject, base: PyObject) -> None:
     """Takes over the reference to `base`, and drops `array` if that is null."""
     if not base or convert(_SetBase, _numpy_function(_SET_BASE)).run(array, base) < 0:
-        api.Py_DecRef(array)
+        release(array)
         raise Decline
 
 
@@ -145,8 +152,8 @@ def _memory_of(call: Call, tensor: Tensor) -> PyArray:
     origin = ensure_origin(call, storage)
     if origin.kept:
         return convert(PyArray, origin.kept)
-    code = dtypes.UINT8.code if storage.size % ITEM_SIZES[tensor.dtype] else tensor.dtype
-    count = storage.size // ITEM_SIZES[code]
+    code = dtypes.UINT8.code if storage.size & (ITEM_SIZES[tensor.dtype] - 1) else tensor.dtype
+    count = _in_items(storage.size, code)
     rank, sizes = 1, address_of(count)
     if _is_whole(tensor):
         rank, sizes = tensor.rank, tensor.sizes
@@ -193,19 +200,19 @@ def _take_callers(call: Call, viewer: Tensor) -> None:
         replace(address_of(made.is_resizable), retained(known(False)))
         origin.is_callers = False
         attach(call, viewer.storage, made)
-        api.Py_DecRef(made)
+        release(made)
         return
     tensor = call_python(known(_share), array, call.export)
     storage = checked(api.PyObject_GetAttr(tensor, known(_STORAGE_NAME)))
     origin.is_callers = False
     attach(call, viewer.storage, storage)
-    api.Py_DecRef(storage)
+    release(storage)
     whole = find(call, convert(int, array))
     if whole:
         _disown_array(whole)
         attach(call, whole.block, tensor)
     replace(address_of(origin.kept), retained(convert(PyStorage, storage).data))
-    api.Py_DecRef(tensor)
+    release(tensor)
 
 
 @routine(declines=True)
@@ -217,7 +224,7 @@ def export_storage(call: Call, viewer: Tensor) -> PyObject:
     elif not origin.value:
         made = new_python_storage(_memory_of(call, viewer))
         attach(call, viewer.storage, made)
-        api.Py_DecRef(made)
+        release(made)
     return origin.value
 
 
@@ -228,7 +235,7 @@ def export_foreign(call: Call, block: Block) -> PyObject:
         ensure_origin(call, block)
         made = call_python(known(object), None, None)
         attach(call, block, made)
-        api.Py_DecRef(made)
+        release(made)
     return origin_of(block).value
 
 
@@ -238,7 +245,7 @@ def _ints(words: Pointer[int], count: int) -> PyObject:
     for index in range(count if made else 0):
         tuple_items(made)[index] = api.PyLong_FromLongLong(words[index])
         if not tuple_items(made)[index]:
-            api.Py_DecRef(made)
+            release(made)
             return null(PyObject)
     return made
 
@@ -260,13 +267,13 @@ def export_tensor(call: Call, tensor: Tensor) -> PyObject:
     made.known_array, made.known_storage = retained(array), retained(storage)
     made.lineage, made.marks = retained(lineage), retained(known(core.UNMARKED))
     distance = convert(int, tensor.data) - convert(int, tensor.storage.data)
-    made.offset = api.PyLong_FromLongLong(distance // ITEM_SIZES[tensor.dtype])
+    made.offset = api.PyLong_FromLongLong(_in_items(distance, tensor.dtype))
     made.sizes = _ints(tensor.sizes, tensor.rank)
     made.strides = _ints(strides_of(tensor), tensor.rank)
     is_made = bool(made.offset) & bool(made.sizes) & bool(made.strides)
     if is_made:
         attach(call, tensor, made)
-    api.Py_DecRef(made)
+    release(made)
     check(is_made - 1)
     return origin.value
 
@@ -274,6 +281,8 @@ def export_tensor(call: Call, tensor: Tensor) -> PyObject:
 @routine(declines=True)
 def give_array(call: Call, tensor: Tensor) -> PyObject:
     """As `interop.to_numpy`."""
+    if not tensor.storage.origin and _is_whole(tensor):
+        return retained(_memory_of(call, tensor))
     origin = ensure_origin(call, tensor)
     if origin.is_callers:
         return retained(origin.value)
