@@ -15,7 +15,8 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import changing, corpus, loading, memory, scaling, startup, steady, worker
+from benchmarks import changing, corpus, loading, memory, scaling, startup, steady, streams, worker
+from benchmarks.dynamic import inputs, timing
 from benchmarks.goals import Verdict
 from benchmarks.workloads import WORKLOADS
 
@@ -25,11 +26,18 @@ _REPORTS: dict[str, Callable[[Path, int, int | None], list[Verdict]]] = {
     "lengths": changing.report_lengths,
     "force-fields": changing.report_force_fields,
     "corpus": corpus.report,
+    "dynamic": timing.report_corpus,
+    "programs": timing.report_own,
+    "libraries": timing.report_published,
+    "streams": streams.report_streams,
+    "first-calls": streams.report_first_calls,
     "memory": memory.report,
     "scaling": scaling.report,
     "startup": startup.report,
     "loading": loading.report,
 }
+# Single rows of those reports, which run only when they are named.
+_ROWS = {name: functools.partial(timing.report_one, name) for name in inputs.PROGRAMS}
 
 
 def _options() -> argparse.Namespace:
@@ -37,7 +45,8 @@ def _options() -> argparse.Namespace:
         "python -m benchmarks",
         description="Times relight beside torch.jit, ONNX Runtime and Numba.",
     )
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(_REPORTS)} (default: all)")
+    names = f"any of {', '.join(_REPORTS)} (default: all), or one program: {', '.join(_ROWS)}"
+    parser.add_argument("names", nargs="*", help=names)
     parser.add_argument(
         "--threads", type=int, help="for steady calls (default: 1, and 2 for the large networks)"
     )
@@ -46,7 +55,7 @@ def _options() -> argparse.Namespace:
         "--folder", type=Path, help="keeps the archives and ONNX files, for a quicker next run"
     )
     options = parser.parse_intermixed_args()
-    if unknown := set(options.names) - set(_REPORTS):
+    if unknown := set(options.names) - set(_REPORTS | _ROWS):
         parser.error(f"unknown benchmark: {', '.join(unknown)}")
     if options.rounds < 1 or (options.threads is not None and options.threads < 1):
         parser.error("--rounds and --threads are at least 1")
@@ -69,7 +78,7 @@ def main() -> None:
             args = folder, options.rounds, options.threads
             try:
                 # Apart, since a child's peak memory starts from its parent's.
-                verdicts += worker.in_new_process(_REPORTS[name], *args)
+                verdicts += worker.in_new_process((_REPORTS | _ROWS)[name], *args)
             except Exception:
                 traceback.print_exc()
                 failures.append(name)

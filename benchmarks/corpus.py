@@ -1,4 +1,4 @@
-"""Every archive of the corpus, with its recorded calls repeated."""
+"""Every published archive of the corpus, with its recorded calls repeated."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from benchmarks import answers, steady, worker
 from benchmarks.goals import Speedup, Verdict, announce
 from benchmarks.worker import REFERENCE, RELIGHT, TORCH_VARIANTS, TORCHSCRIPT, Call, Task
 
-CORPUS = Path(__file__).parents[2] / "shared" / "corpus" / "public"
+CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
 
 _GOAL = Speedup(4, TORCHSCRIPT)
 # relight should never be the slower where a call takes TorchScript longer than this.
@@ -29,11 +29,11 @@ def is_present(subject: str) -> bool:
 
 
 def read_case(name: str) -> Any:
-    if str(CORPUS.parent) not in sys.path:
-        sys.path.append(str(CORPUS.parent))
+    if str(CORPUS) not in sys.path:
+        sys.path.append(str(CORPUS))
     import cases  # The corpus's own reader.
 
-    return cases.read(CORPUS / name)
+    return cases.read(next(CORPUS.glob(f"*/{name}")))
 
 
 def task(name: str) -> Task:
@@ -66,7 +66,7 @@ def report(folder: Path, rounds: int, threads: int | None) -> list[Verdict]:
     print(f"\nThe corpus, per call; 1 thread; answers agree; medians of {rounds} rounds")
     print(f"  {'':32}{RELIGHT:>14}{TORCHSCRIPT:>14}{'ratio':>8}")
     with steady.processes([RELIGHT, *TORCH_VARIANTS]) as workers:
-        for name in sorted(case.parent.name for case in CORPUS.glob("*/case.json")):
+        for name in sorted(case.parent.name for case in CORPUS.glob("public/*/case.json")):
             times = _measure(workers, name, rounds)
             best = steady.best_of_torch(times)
             ours, theirs = (statistics.median(times[runtime]) for runtime in (RELIGHT, best))

@@ -21,6 +21,7 @@ Step = Callable[..., Any]
 
 RELIGHT, FROM_SOURCE, NUMBA = "relight", "relight from source", "Numba"
 ONNX_RUNTIME, TORCHSCRIPT, CPYTHON = "ONNX Runtime", "TorchScript", "CPython"
+PYTHON_ENGINE, EAGER = "relight's Python engine", "eager PyTorch"
 TORCH_VARIANTS = ("torch.jit plain", "torch.jit frozen", "torch.jit optimize_for_inference")
 REFERENCE, _FROZEN, _OPTIMIZED = TORCH_VARIANTS
 
@@ -53,20 +54,34 @@ def in_new_process(function: Callable[..., T], *args: Any) -> T:
         return process.submit(function, *args).result()
 
 
+def seconds_of_other_threads() -> float:
+    return time.process_time() - time.thread_time()
+
+
+def wait_until_idle() -> None:
+    """Returns once this process's other threads, such as a compiler's, have stopped working."""
+    while True:
+        start = seconds_of_other_threads()
+        time.sleep(0.1)
+        if seconds_of_other_threads() - start < 0.002:
+            return
+
+
 def _method(model: Any, name: str) -> Step:
     return model if name == "forward" else functools.reduce(getattr, name.split("."), model)
 
 
-def _relight(task: Task, threads: int) -> Callable[[str], Step]:
+def _relight(task: Task, threads: int, engine: str = "auto") -> Callable[[str], Step]:
     import relight
 
     relight.set_num_threads(threads)
-    return functools.partial(_method, relight.load(task.archive, engine="auto").eval())
+    return functools.partial(_method, relight.load(task.archive, engine=engine).eval())
 
 
 def _relight_from_source(task: Task, threads: int) -> Callable[[str], Step]:
     import relight
 
+    relight.set_num_threads(threads)
     return functools.partial(_method, relight.script(task.function, engine="auto"))
 
 
@@ -89,13 +104,13 @@ def _torch(variant: str, task: Task, threads: int) -> Callable[[str], Step]:
 
     torch.set_num_threads(threads)
     torch.set_grad_enabled(task.needs_gradients)
-    model = torch.jit.load(task.archive, map_location="cpu").eval()
+    model = task.function if variant == EAGER else torch.jit.load(task.archive, "cpu").eval()
     others = sorted({call.method for call in task.calls} - {"forward"})
     if variant == _FROZEN:
         model = torch.jit.freeze(model, others)
     elif variant == _OPTIMIZED:
         model = torch.jit.optimize_for_inference(model, others)
-    if task.function:
+    if task.function and variant != EAGER:
         return functools.partial(_method, model)
     inward = _mapper(np.ndarray, torch.from_numpy)
     outward = _mapper(torch.Tensor, lambda x: (x.detach() if x.requires_grad else x).numpy())
@@ -126,11 +141,12 @@ def _numba(task: Task, threads: int) -> Callable[[str], Step]:
 
 _RUNTIMES: dict[str, Callable[[Task, int], Callable[[str], Step]]] = {
     RELIGHT: _relight,
+    PYTHON_ENGINE: functools.partial(_relight, engine="python"),
     FROM_SOURCE: _relight_from_source,
     ONNX_RUNTIME: _onnx_runtime,
     NUMBA: _numba,
     CPYTHON: lambda task, threads: functools.partial(_method, task.function),
-    **{variant: functools.partial(_torch, variant) for variant in TORCH_VARIANTS},
+    **{variant: functools.partial(_torch, variant) for variant in (*TORCH_VARIANTS, EAGER)},
 }
 
 

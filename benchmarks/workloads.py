@@ -125,7 +125,7 @@ def _on_text(title: str, function: Step, make_args: Callable[..., Args]) -> Work
     return replace(work, goal=Speedup(1, CPYTHON), source_rival=CPYTHON)
 
 
-def _words(rng: np.random.Generator, count: int, most_letters: int) -> list[str]:
+def words(rng: np.random.Generator, count: int, most_letters: int) -> list[str]:
     """Some letters and some words are much more common than others, as in a language."""
     letters = list("etaoinshrdlucmfwypvbgkqjxz")
     odds = 1 / np.arange(1, 27)
@@ -134,8 +134,8 @@ def _words(rng: np.random.Generator, count: int, most_letters: int) -> list[str]
 
 
 def _text_and_vocabulary(rng: np.random.Generator) -> Args:
-    pieces = [mark + piece for piece in _words(rng, 400, 4) for mark in ("", "##")]
-    return " ".join(_words(rng, 2000, 10)), {piece: n + 1 for n, piece in enumerate(pieces)}
+    pieces = [mark + piece for piece in words(rng, 400, 4) for mark in ("", "##")]
+    return " ".join(words(rng, 2000, 10)), {piece: n + 1 for n, piece in enumerate(pieces)}
 
 
 def _prepare_silero(archive: Path, onnx: Path) -> None:
@@ -235,6 +235,6 @@ WORKLOADS = {
     "byte-pairs": _on_text(
         "20 byte-pair merges over 500 words",
         programs.byte_pair_merges,
-        lambda rng: (" ".join(_words(rng, 500, 10)), 20),
+        lambda rng: (" ".join(words(rng, 500, 10)), 20),
     ),
 }
