@@ -11,13 +11,13 @@ import torch
 from support.against_torch import check, torch_call
 from support.comparing import assert_same
 from support.engines import load, no_fallback, saved
+from support.size_formulas import evaluator
 from support.values import RNG, floats, to_torch
 from torch import nn
 
 import relight
 from relight.native.entry_protocol import MISS
 from relight.native.llvm import jit
-from relight.native.shapes import formulas
 from relight.native.shapes import symbolic as symbolic_sizes
 from relight.tensor.sizes import least, most
 
@@ -63,7 +63,7 @@ def test_a_formula_of_symbols_is_right_wherever_its_guards_pass(seed):
         return values
 
     symbols = symbolic_sizes.Symbols()
-    evaluate = formulas.evaluator(symbols, run(symbols.symbol(11), symbols.symbol(5)))
+    evaluate = evaluator(symbols, run(symbols.symbol(11), symbols.symbol(5)))
     assert evaluate((11, 5)) == run(11, 5)
     for given in ((a, b) for a in range(-6, 25) for b in range(-6, 25)):
         assert evaluate(given) in (None, run(*given))

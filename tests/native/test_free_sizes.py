@@ -9,12 +9,12 @@ import torch
 from support.against_torch import torch_call
 from support.comparing import assert_same
 from support.engines import load, no_fallback, poisoned_memory, saved
+from support.size_formulas import evaluator
 from support.values import RNG, floats
 from torch import Tensor, nn
 from torch.nn import functional
 
 import relight
-from relight.native.shapes import formulas
 from relight.native.shapes.reals import Real
 from relight.native.shapes.symbolic import Symbols
 from relight.tensor.sizes import same, scaled
@@ -178,7 +178,7 @@ def test_floats_of_sizes_round_as_doubles_do():
         *(scaled(size, ratio) for ratio in ratios),
         (Real.of(9.0) / Real.of(size)).ceil().as_int(),
     ]
-    evaluate = formulas.evaluator(symbols, wanted)
+    evaluate = evaluator(symbols, wanted)
     for n in range(1, 200):
         assert evaluate([n]) == [*(int(n * ratio) for ratio in ratios), math.ceil(9 / n)]
     assert evaluate([0]) is None

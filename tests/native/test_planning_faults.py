@@ -8,6 +8,7 @@ import pytest
 from support.against_torch import check
 from support.comparing import assert_same
 from support.engines import finish_compiling, load, saved
+from support.size_formulas import evaluator
 from support.values import floats
 
 from relight.native import heat
@@ -133,7 +134,7 @@ def test_large_formulas_keep_their_values():
         return a
 
     size = grown(*map(scope.symbol, (5, 3, 2)))
-    evaluate = formulas.evaluator(scope, [size])
+    evaluate = evaluator(scope, [size])
     answers = {given: evaluate(given) for given in np.ndindex(7, 5, 4)}
     assert answers[5, 3, 2]
     assert all(found in (None, [grown(*given)]) for given, found in answers.items())
@@ -144,7 +145,7 @@ def test_a_formula_that_explodes_at_other_sizes_fails_as_a_guard():
     size = scope.symbol(1)
     for _ in range(60):
         size = size * size
-    evaluate = formulas.evaluator(scope, [size])
+    evaluate = evaluator(scope, [size])
     assert (evaluate([1]), evaluate([-1]), evaluate([3])) == ([1], [1], None)
 
 

@@ -1,7 +1,7 @@
 """How every kernel is called: `i32 kernel(i64* words, i64* bases, i64 begin, i64 end)`.
 
 `words` holds a (base number, byte offset) pair for each address, then plain integers. `bases`
-holds this call's arrays and arena. A kernel does the units of work from `begin` to `end`, which
+holds the arena, arrays and constants. A kernel does the units of work from `begin` to `end`, which
 is how threads share it, and returns 0 unless a check failed.
 """
 
@@ -15,8 +15,6 @@ from relight.native.llvm.target import Target
 from relight.tensor import dtypes
 from relight.tensor.dtypes import DType
 
-# Base 0 is the address 0, for constants. The call's arrays follow the arena.
-ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE = range(3)
 CACHE_LINE = 64
 
 _SCALARS = {

@@ -2,5 +2,5 @@
 
 Start at `values`, which lays out what a program computes with, and `context`, which is all that
 a call knows of the world around it. `memory` and `collector` manage the heap, and `sites` says how
-one piece of code calls another.
+one piece of code calls another. `tables` runs the steps of a plan, with sizes from `formulas`.
 """

@@ -18,7 +18,7 @@ from relight.native.routines.language import Address, Int32, Pointer, Struct
 from relight.native.runtime.formulas import Instruction
 from relight.native.runtime.values import Storage
 
-ARENA_BASE, FIRST_ARRAY_BASE = 1, 2
+ARENA_BASE, FIRST_ARRAY_BASE = 0, 1
 # Waking a thread takes a few microseconds, so a share of work has to be well above that.
 NANOSECONDS_PER_CHUNK = 20_000
 

@@ -12,14 +12,10 @@ that of the last measured size that it depends on.
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from relight.native.routines.language import address_of_routine
-from relight.native.runtime.formulas import Opcode, evaluate
+from relight.native.runtime.formulas import Opcode
 from relight.native.shapes.operations import COMPUTE, Operation
 from relight.native.shapes.polynomials import Monomial, Terms
 from relight.native.shapes.symbolic import Symbolic, Symbols
@@ -169,22 +165,3 @@ class Formulas:
         for terms, bound in excluded:
             if ranges[terms][0] <= bound <= ranges[terms][1]:
                 self._emit(Opcode.DIFFERS, self._sum(terms), self._constant(bound), self._zero)
-
-
-def evaluator(
-    symbols: Symbols, wanted: Sequence[Any]
-) -> Callable[[Sequence[int]], list[int] | None]:
-    """From values of the symbols to those of `wanted`, or to None if a guard fails."""
-    formulas = Formulas(symbols)
-    positions = [*map(formulas.position, wanted)]
-    code, initial = np.array(formulas.stages[0], np.int32), np.array(formulas.values, np.int64)
-    signature = ctypes.PYFUNCTYPE(ctypes.c_uint8, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-    run = signature(address_of_routine(evaluate))
-
-    def evaluated(given: Sequence[int]) -> list[int] | None:
-        values = initial.copy()
-        values[: len(given)] = given
-        holds = run(code.ctypes.data, len(code), values.ctypes.data) & 1
-        return values[positions].tolist() if holds else None
-
-    return evaluated

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
-from relight.native.kernels.abi import ABSOLUTE_BASE, ARENA_BASE, FIRST_ARRAY_BASE
 from relight.native.regions.trace import Constant, Node, Operand, Store
 from relight.native.runtime.making import ALIGNMENT
+from relight.native.runtime.table_layout import ARENA_BASE, FIRST_ARRAY_BASE
 from relight.tensor.sizes import hint, is_symbolic, most
 
 if TYPE_CHECKING:
@@ -49,8 +49,7 @@ class _Arena:
     def take(self, node: Node, stage: int) -> None:
         """The lowest gap that fits, which is also the likeliest to be in cache.
 
-        A block of an earlier stage is placed before this one's size is known, so it has to stay
-        above no later block.
+        It goes beneath no block of an earlier stage, which is placed before this size is known.
         """
         block = self.blocks[node] = _Block(node, stage)
         live, position = self._live, max(len(self._live) - _MOST_SEARCHED, 0)
@@ -116,19 +115,14 @@ class Memory:
             stage += steps[position].measured is not None
         # How much of the arena each stage needs.
         self.stage_bytes = arena.settle(stage + 1)
-        self.arena_bytes = self.stage_bytes[0]
-
-    def is_array(self, node: Node) -> bool:
-        return node in self._bases
 
     def _owner(self, node: Node) -> Node:
         return node.input if isinstance(node, Store) else self._owners.get(node, node)
 
     def address(self, operand: Operand) -> Address:
+        """Of anything but a constant, which has a base of its own."""
         node = self._owner(operand.node)
         shift = operand.offset * operand.dtype.size
         if node in self._bases:
             return Address(self._bases[node], shift)
-        if isinstance(node, Constant):
-            return Address(ABSOLUTE_BASE, node.data.ctypes.data + shift)
         return Address(ARENA_BASE, self._arena.blocks[node].offset + shift)

@@ -25,7 +25,7 @@ def loop_step(loop: Loop, body: Schedule) -> Step:
         integers += _movement(buffer, nodes)
     return Step(
         None,
-        Node(UINT8, (memory.arena_bytes + 1,), None).whole,
+        Node(UINT8, (memory.stage_bytes[0] + 1,), None).whole,
         [
             place
             for buffer in loop.buffers

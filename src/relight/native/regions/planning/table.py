@@ -16,7 +16,7 @@ from relight.native.regions.planning.callbacks import callback
 from relight.native.regions.planning.memory import Memory
 from relight.native.regions.planning.schedule import Schedule
 from relight.native.regions.planning.steps import Step, duration, every_step
-from relight.native.regions.trace import Constant, Input, Node, Operand, Trace
+from relight.native.regions.trace import Constant, Input, Operand, Trace
 from relight.native.routines.definitions import Routine
 from relight.native.routines.kinds import layout_of
 from relight.native.routines.language import address_of_routine, read_field, write_field
@@ -100,7 +100,7 @@ class _Writer:
 
     def _addressing(self, memory: Memory, arena_base: int) -> _Addressing:
         def address(operand: Operand) -> tuple[int, int]:
-            if isinstance(operand.node, Constant) and not memory.is_array(operand.node):
+            if isinstance(operand.node, Constant):
                 return self._base(operand.node), operand.offset * operand.dtype.size
             base, offset = memory.address(operand)
             return base - ARENA_BASE + arena_base, offset
@@ -191,7 +191,6 @@ class Table:
     ) -> None:
         writer = _Writer(trace, schedule, inputs, symbols, wanted)
         self.owned = list(writer.bases)
-        self.has_callbacks = not all(isinstance(each, Node) for each in self.owned)
         # The bytes of each constant that the model does not hold itself, by its address.
         self.constants = {
             each.data.ctypes.data: each.data.nbytes
