@@ -35,9 +35,9 @@ def run(seed):
     else:
         archive = saved(source if seed % 3 == 1 else as_module(source))
         theirs, ours = torch.jit.load(io.BytesIO(archive)), load(archive)
-    # The last calls make the length and the count of trips symbolic, and then replay that plan.
-    for extra in (0, 0, 1, 2, 5, 3):
-        length = LENGTH + 3 * extra
+    # The length and the count of trips become symbolic, for some seeds at a single trip.
+    for extra in (0, 0, 1, 2, 5, 3, 1 - trips) if seed % 2 else (0, 2, 1 - trips, 5, 2 - trips):
+        length = LENGTH + 3 * max(extra, 0)
         shapes = (length, 3, 3), (3, length, 3), (3, 3), (3, 3), (length, 3, 3)
         # Doubles, since repeated products magnify a rounding.
         args = (*(floats(*shape, dtype=float) for shape in shapes), trips + extra)

@@ -5,6 +5,7 @@ large enough to be fused, and is held to eager PyTorch.
 """
 
 import copy
+import re
 
 import pytest
 from random_programs.any_size import Sizeless
@@ -15,6 +16,7 @@ from support.engines import ENGINES, load, poisoned_memory
 from support.values import floats
 
 import relight
+from relight.tensor.interop import share
 
 GENEROUS = relight.Limits(seconds=600, memory=1 << 30)
 
@@ -45,3 +47,19 @@ def test_agrees_with_eager_pytorch_as_sizes_change(seed):
             with poisoned_memory():
                 assert_same((module(*args), args), wanted, largest_magnitude(wanted))
         assert engine == "python" or module._relight_model.engine.plans_made
+
+
+@pytest.mark.parametrize("seed", range(PROGRAMS // 6, PROGRAMS // 3))
+def test_sizes_from_0_up_share_a_plan(seed):
+    program = Sizeless(seed)
+    print(program.source, program.shapes)
+    module, calls = load(program.archive()), program.calls()
+    for args in calls:
+        module.forward._dispatcher.history.note_arguments(map(share, args))
+    for args in calls:
+        wanted = torch_call(program.eager, copy.deepcopy(args))
+        with poisoned_memory():
+            assert_same((module(*args), args), wanted, largest_magnitude(wanted))
+    plans = module._relight_model.engine.plans_made
+    # One element makes one chunk, and at sizes 0 and 1 some copies are views.
+    assert 1 <= plans <= (4 if re.search("chunk|reshape|flatten|contiguous", program.source) else 1)

@@ -40,6 +40,7 @@ class History:
         self._pins: dict[Place, set[object]] = defaultdict(set)
         # The line that last needed the value in each place, or None if the planner did.
         self.pinned_at: dict[Place, Frame | None] = {}
+        self.largest: dict[Place, int] = {}
         self._expected: set[Hashable] = set()
         # Whether the function can tell a view from a copy where that goes by a size: see `twins`.
         self.shows_views = False
@@ -50,6 +51,7 @@ class History:
         other._seen = defaultdict(set, {key: {*seen} for key, seen in self._seen.items()})
         other._pins = defaultdict(set, {key: {*seen} for key, seen in self._pins.items()})
         other._expected, other.pinned_at = {*self._expected}, {**self.pinned_at}
+        other.largest = {**self.largest}
         return other
 
     def expect_changes(self, keys: Iterable[Hashable]) -> None:
@@ -62,6 +64,7 @@ class History:
             self._seen.clear()
             self._pins.clear()
             self.pinned_at.clear()
+            self.largest.clear()
         seen = self._seen[key]
         if len(seen) < count:
             seen.add(value)
@@ -72,6 +75,8 @@ class History:
         return bool(limit and (key in self._expected or self._has_had(key, repr(value), limit)))
 
     def size_changes(self, key: Hashable, dim: int, size: int) -> bool:
+        place = Place(key, dim)
+        self.largest[place] = max(self.largest.get(place, 0), size)
         return self._has_had((key, dim, "size"), size, SIZES_BEFORE_SYMBOL)
 
     def stride_changes(self, key: Hashable, dim: int, stride: int) -> bool:

@@ -45,7 +45,7 @@ _MOST_COMPARED = 4
 # A float times a size that memory can hold is exact up to this.
 _LARGEST_WHOLE_FACTOR = 1 << 10
 # A size that is smaller in the recorded call is planned as if it were this.
-_LEAST_TYPICAL_SIZE = 8
+_LEAST_TYPICAL_SIZE = 16
 
 
 class Atom(NamedTuple):
@@ -84,9 +84,14 @@ class Symbols:
         self._sizes: dict[Terms, Symbolic] = {}
         self._users: dict[int, list[Symbolic]] = defaultdict(list)
 
-    def symbol(self, value: int, is_size: bool = False) -> Any:
-        """A size is never negative. Another int is likely to be an index, which must stay small."""
-        self.symbols.append(self.formula(Operation.GIVEN, (len(self.symbols),), value, is_size))
+    def symbol(self, value: int, is_size: bool = False, largest: int = 0) -> Any:
+        """A size is never negative, and is planned for the `largest` value that it has had.
+
+        Another int is likely to be an index, which must stay small.
+        """
+        self.symbols.append(
+            self.formula(Operation.GIVEN, (len(self.symbols),), value, is_size, largest)
+        )
         return self.symbols[-1]
 
     def measure(self, value: int, is_size: bool) -> Any:
@@ -97,7 +102,12 @@ class Symbols:
         return size
 
     def formula(
-        self, operation: Operation, operands: tuple[Any, ...], value: int, is_size: bool = True
+        self,
+        operation: Operation,
+        operands: tuple[Any, ...],
+        value: int,
+        is_size: bool = True,
+        largest: int = 0,
     ) -> Any:
         atom = Atom(operation, operands)
         if atom not in self._formulas:
@@ -106,7 +116,7 @@ class Symbols:
             if operation in COMPUTE:
                 typical, lowest = _typical_result(atom, value), _lowest_result(atom)
             elif is_size:
-                typical, lowest = max(value, _LEAST_TYPICAL_SIZE), 0
+                typical, lowest = max(value, largest, _LEAST_TYPICAL_SIZE), 0
             else:
                 typical, lowest = 2 if 0 <= value < 2 else value, None
             if lowest is not None:

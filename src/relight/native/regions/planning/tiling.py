@@ -155,7 +155,9 @@ class _Tiling:
         weights = min(hint(panels) * panel_bytes, _LARGEST_STREAMED_BYTES)
         lead = weights - rows * entries * row_bytes
         is_shared = all(is_zero(loop.strides[-2]) for loop in self._batch)
-        if not (is_shared and hint(lead) > 0 and hint(panels) > hint(group_for(tile))):
+        # Free rows may turn out to be few. Many are better chained, which takes one share.
+        may_lead = hint(lead) > 0 or (is_symbolic(lead) and hint(rows * entries) < _MANY_ROWS)
+        if not (is_shared and may_lead and hint(panels) > hint(group_for(tile))):
             return Geometry(self._columns, panels, panels, group, block, step), 1
         share, block = if_positive(lead, group, panels), if_positive(lead, rows, block)
         shares = if_positive(lead, -(-panels // most(group, 1)), 1)

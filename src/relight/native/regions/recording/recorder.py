@@ -274,6 +274,8 @@ class Recorder:
         """Guards keep one tensor one, but two from outside may be the same in a later call."""
         if type(first) is not Tensor or type(second) is not Tensor:
             return False
+        if isinstance(first.storage, TracedStorage) and first.storage.twins:
+            first.storage.twins.settle()
         are_from_outside = {id(first), id(second)} <= self.capture.captured.keys()
         return first is second or not are_from_outside or first.sizes != second.sizes
 

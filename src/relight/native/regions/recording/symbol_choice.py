@@ -39,7 +39,7 @@ class CallSymbols(Symbols):
     def _add(self, value: int, source: Source, place: Place) -> Any:
         self.sources.append(source)
         self._places.append(place)
-        return self.symbol(value, is_size=bool(source.rank))
+        return self.symbol(value, bool(source.rank), self.history.largest.get(place, 0))
 
     def of_int(self, key: Hashable, register: int, value: int) -> Any:
         """The symbol for an int argument or attribute, or None if it is to have none."""
