@@ -10,18 +10,16 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from relight.native.kernels.chain import ChainSpec, Member
-from relight.native.regions.planning.steps import Step
+from relight.native.regions.planning.steps import Step, expected
 from relight.native.regions.trace import Leaf, Node
 from relight.native.shapes.reasoning import exact_ratio
-from relight.tensor.sizes import hint, is_symbolic, least, most, same
+from relight.tensor.sizes import hint, least, most, same
 
 _BLOCK_BYTES = 128 * 1024
 # A chain must leave enough blocks for threads to share.
 _LEAST_ROWS, _LEAST_BLOCKS = 16, 16
 _MOST_UNITS = 64
 _MOST_MEMBERS = 16
-# Sizes that change may well grow.
-_EXPECTED_GROWTH = 16
 
 
 def _nodes(step: Step) -> list[Node]:
@@ -72,7 +70,7 @@ class _Chain:
     def finish(self, uses: Counter[Node], kept: Collection[Node]) -> list[Step]:
         row_bytes = sum(slab * node.dtype.size for node, slab in self.slabs.items())
         total = row_bytes * self.rows
-        if hint(total) * (_EXPECTED_GROWTH if is_symbolic(total) else 1) < 3 * _BLOCK_BYTES:
+        if expected(total) < 3 * _BLOCK_BYTES:
             return self.steps
         grain = max(-(-step.grain // hint(share)) for step, share in zip(self.steps, self.shares))
         per_block = most(_BLOCK_BYTES // most(row_bytes * grain, 1), 1) * grain
@@ -113,7 +111,7 @@ class _Chain:
 
 def _may_join(step: Step, kept_in_place: Collection[Node]) -> bool:
     node = step.target.node
-    has_blocks = step.grain == 1 or hint(step.units) >= _LEAST_BLOCKS * step.grain
+    has_blocks = step.grain == 1 or expected(step.units) >= _LEAST_BLOCKS * step.grain
     return (
         bool(step.pitches) and has_blocks and not (isinstance(node, Leaf) or node in kept_in_place)
     )

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 Dim = tuple[int, int]
 
 _LEAST_NANOSECONDS, _CALLBACK_NANOSECONDS, _MOST_NANOSECONDS = 10, 10_000, 1 << 40
+# Sizes that change may well grow.
+_EXPECTED_GROWTH = 16
 
 
 class Step(NamedTuple):
@@ -73,6 +75,11 @@ def every_step(steps: Sequence[Step]) -> Iterator[Step]:
         yield step
         if step.nested:
             yield from every_step(step.nested.steps)
+
+
+def expected(size: int) -> int:
+    """A hint for choices that cost little at a small size, and gain much at a large one."""
+    return hint(size) * (_EXPECTED_GROWTH if is_symbolic(size) else 1)
 
 
 def describe(names: Sequence[str], operand: Operand) -> str:

@@ -14,7 +14,7 @@ from relight.native.regions.operands import is_packable
 from relight.native.regions.planning.epilogues import Epilogue
 from relight.native.regions.planning.formulas import stride_words
 from relight.native.regions.planning.packing import Packed, Weights, pack
-from relight.native.regions.planning.steps import Step, pitch
+from relight.native.regions.planning.steps import Step, expected, pitch
 from relight.native.regions.trace import Depthwise, Operand
 from relight.native.shapes.symbolic import is_never_below
 from relight.tensor.layout import coalesce, contiguous_strides
@@ -225,7 +225,7 @@ class _Tiling:
     def _is_batch_inner(self, rows: int) -> bool:
         row_step = hint(self._rows[-1].strides[0])
         interleaves = all(hint(loop.strides[0]) < row_step for loop in self._batch)
-        return bool(self._batch) and interleaves and hint(rows) >= _MANY_ROWS
+        return bool(self._batch) and interleaves and expected(rows) >= _MANY_ROWS
 
     def _grain(self, entries: int) -> int:
         """The fewest rows that pay for a pass over the weights."""
