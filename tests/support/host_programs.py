@@ -1,0 +1,33 @@
+"""Forces programs through the host compiler, whatever the dispatcher would choose."""
+
+import contextlib
+from unittest import mock
+
+from relight.native.host import emitter, program
+from relight.native.runtime.context import Context
+
+
+def _collecting_first(method):
+    def wrapped(self, *args):
+        emitter.write(self.context, Context, "threshold", self.function.word(-1))
+        return method(self, *args)
+
+    return wrapped
+
+
+@contextlib.contextmanager
+def all_in_host_code():
+    """Gives the drafts. Their code collects wherever it may, so that a missing root shows."""
+    drafts, draft = [], program.draft
+
+    def forced(function, samples, needs_no_site=False):
+        drafts.append(draft(function, samples))
+        drafts[-1].has_loop = True
+        return drafts[-1]
+
+    eager = {
+        name: _collecting_first(getattr(emitter.Emitter, name))
+        for name in ("_call_site", "collecting")
+    }
+    with mock.patch.object(program, "draft", forced), mock.patch.multiple(emitter.Emitter, **eager):
+        yield drafts
