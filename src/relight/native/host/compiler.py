@@ -104,6 +104,10 @@ class Compiler:
                     return None
                 steps.define(node.outputs, results)
                 waiting = None
+                if node in activation.liveness.closing:
+                    self._reach(node)
+                    with steps.holding([activation.values[each] for each in node.outputs]):
+                        steps.drop_dead()
         return [activation.values[value] for value in block.returns]
 
     def _reach(self, node: Node) -> Activation:

@@ -7,10 +7,12 @@ from collections.abc import Iterable
 from relight.ir import kinds
 from relight.ir.graph import Block, Node, Value
 from relight.native.host.tagged import KINDS
+from relight.types.python import IteratorType
 
 Live = frozenset[Value]
 # These look at a value that may not be of its type, which so has to stay a cell.
 TESTS_OF_CELLS = ("py::is_set", "py::require_class")
+_MAKE_GENERATORS = (kinds.GENERATOR, kinds.CALL_FUNCTION, kinds.CALL_METHOD)
 
 
 def stays_boxed(value: Value) -> bool:
@@ -21,12 +23,21 @@ def _may_hold_blocks(values: Iterable[Value]) -> list[Value]:
     return [v for v in values if not v.is_constant and (v.type not in KINDS or stays_boxed(v))]
 
 
+def _is_generator_of(block: Block, value: Value) -> bool:
+    maker = value.definer
+    if value.name or not isinstance(value.type, IteratorType) or not isinstance(maker, Node):
+        return False
+    return maker.block is block and maker.kind in _MAKE_GENERATORS
+
+
 class Liveness:
     """`after` leaves out a node's own outputs. `around` adds what a loop or a `with` reads."""
 
     def __init__(self, graph: Block) -> None:
         self.after: dict[Node, Live] = {}
         self.around: dict[Node, Live] = {}
+        # After these nodes a generator that has no name is dead, so CPython would close it.
+        self.closing: set[Node] = set()
         self._read: dict[Block, Live] = {}
         self._visit(graph, Live())
 
@@ -54,3 +65,5 @@ class Liveness:
                 live |= self._reads(inner)
             if not live.issuperset(read := _may_hold_blocks(node.inputs)):
                 live = live.union(read)
+            if any(_is_generator_of(block, value) for value in live - self.after[node]):
+                self.closing.add(node)

@@ -12,7 +12,7 @@ from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Graph, InlinedCall, Node, Value
 from relight.native.host.cells import UNSET, Cells, Excused
-from relight.native.host.emitter import Emitter
+from relight.native.host.emitter import Emitter, write
 from relight.native.host.excerpts import Excerpt, is_opaque
 from relight.native.host.forwarding import Forwarding, returns_self
 from relight.native.host.joins import Join
@@ -24,8 +24,9 @@ from relight.native.host.samples import Prologue
 from relight.native.host.values import Boxed, Constant
 from relight.native.host.views import Element, SpecialisationError
 from relight.native.llvm.builder import Function as NativeFunction
+from relight.native.runtime.context import Context
 from relight.native.runtime.values import FIRST_BLOCK_TAG
-from relight.types.structural import ANY, Type
+from relight.types.structural import ANY, NONE, Type
 from relight.values.objects import UNINITIALIZED
 
 
@@ -139,6 +140,18 @@ class Steps:
         if not (is_closed and all(arg.tag in range(FIRST_BLOCK_TAG) for arg in args)):
             self.note_others_ran()
         return result
+
+    def drop_dead(self) -> None:
+        """Frees what is dead now, for the sake of a generator's `finally`.
+
+        That is Python code, so sites that do nothing come before and after, to bring both sides
+        up to date. A site collects first if the heap is over its threshold.
+        """
+        nothing = self.excerpt([Node.constant(None, NONE)])
+        nothing.reaches_globals = True
+        self._call_site(nothing, ())
+        write(self.emitter.context, Context, "threshold", self.function.word(-1))
+        self._call_site(nothing, ())
 
     def in_python(self, nodes: Sequence[Node], may_copy: bool = False) -> Sequence[Any]:
         """The last node's outputs, from a site."""
