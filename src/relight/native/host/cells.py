@@ -132,7 +132,8 @@ class Cells:
 
     @property
     def _unset_list(self) -> Val:
-        return self._function.data(_lasting_block(List, Tag.LIST))
+        # Code may set its `is_changed`, which nothing reads.
+        return self._function.data(_lasting_block(List, Tag.LIST), is_writable=True)
 
     def conform(self, value: Any, type_: Type, excused: Excused = UNSET) -> Any:
         """`value` in registers, if that is where values of this type are held."""

@@ -17,7 +17,7 @@ from relight.native.host.values import (
     number,
     serial_numbers,
 )
-from relight.native.llvm.builder import F64, I1, I8, I64, PTR, AliasSet, Section, Val
+from relight.native.llvm.builder import F64, I8, I64, PTR, AliasSet, Section, Val
 from relight.native.runtime import lists, making
 from relight.native.runtime.values import MIXED, List, Mark
 from relight.types.structural import BOOL, FLOAT, Type
@@ -26,8 +26,6 @@ from relight.types.structural import BOOL, FLOAT, Type
 class Header(NamedTuple):
     length: Val
     words: Val
-    # Only for a list that is about to change. A borrowed one became the call's own as it was typed.
-    is_lasting: Val
 
 
 class _Access(NamedTuple):
@@ -98,27 +96,23 @@ class Lists:
         is_older = loop is not None and items.serial_number < loop.serial_number
         if not (loop and is_older) or item_tag_of(items.element) == MIXED:
             return self._read_header(items, is_write)
-        names = zip((I64, PTR, I1), function.labels(3))
+        names = zip((I64, PTR), function.labels(2))
         header = Header(*(Val(function, type_, f"%{name}") for type_, name in names))
         loop.accesses.append(_Access(items, is_write, function.section(), header))
         return header
 
     def _read_header(self, items: ListRef, is_write: bool) -> Header:
-        header, is_lasting = items.header, self._function.constant(I1, False)
         if is_write:
-            is_lasting = read(header, List, "mark", I8).equals(Mark.LASTING)
-            with self._function.when(~is_lasting):
-                self._emitter.mark_changed(header, List)
-        return Header(read(header, List, "length"), read(header, List, "words", PTR), is_lasting)
+            self._emitter.mark_changed(items.header, List)
+        return Header(read(items.header, List, "length"), read(items.header, List, "words", PTR))
 
     def length(self, items: ListRef) -> Val:
         return self._header(items).length
 
     def _changing(self, items: ListRef) -> Header:
+        """A borrowed list became the call's own as it was typed, so only an unset one is lasting."""
         self._emitter.pool.changed.add(item_tag_of(items.element))
-        header = self._header(items, is_write=True)
-        self._emitter.exits.fail_if(header.is_lasting)
-        return header
+        return self._header(items, is_write=True)
 
     def _load(self, items: ListRef, words: Val, index: Val) -> Any:
         if item_tag_of(items.element) == MIXED:
@@ -155,16 +149,16 @@ class Lists:
         return made
 
     def unpack(self, items: ListRef, count: int) -> list[Any]:
-        length, words, _ = self._header(items)
+        length, words = self._header(items)
         self._emitter.exits.fail_if(length.differs(count))
         return [self._load(items, words, self._function.word(index)) for index in range(count)]
 
     def get_item(self, items: ListRef, index: Any) -> Any:
-        length, words, _ = self._header(items)
+        length, words = self._header(items)
         return self._load(items, words, position(self._emitter.exits, length, index))
 
     def set_item(self, items: ListRef, index: Any, value: Any) -> ListRef:
-        length, words, _ = self._changing(items)
+        length, words = self._changing(items)
         found = position(self._emitter.exits, length, index)
         self._store(items, words, found, self._admitted(items, value))
         return items
@@ -173,9 +167,11 @@ class Lists:
         emitter, header = self._emitter, items.header
         self.note_resize(item_tag_of(items.element))
         length = self._changing(items).length
-        item = self._admitted(items, value)
         with self._function.when(length.equals(read(header, List, "capacity")), is_rare=True):
+            if items.may_be_unset:
+                emitter.refuse_if(read(header, List, "mark", I8).equals(Mark.LASTING))
             emitter.call(making.reserve, emitter.context, header, length + 1)
+        item = self._admitted(items, value)
         self._store(items, read(header, List, "words", PTR), length, item)
         write(header, List, "length", length + 1)
         return items
@@ -184,7 +180,7 @@ class Lists:
         if type(index) is not int or index != -1:
             raise NoNativeCodeError
         self.note_resize(item_tag_of(items.element))
-        length, words, _ = self._changing(items)
+        length, words = self._changing(items)
         self._emitter.exits.fail_if(length.equals(0))
         write(items.header, List, "length", length - 1)
         return self._load(items, words, length - 1)

@@ -297,12 +297,13 @@ class Function:
         self.declarations.setdefault(name, f"declare void @{name}()")
         return Val(self, PTR, f"@{name}")
 
-    def data(self, content: bytes) -> Val:
-        """The address of read-only bytes."""
-        name = f"data_{hashlib.sha256(content).hexdigest()[:16]}"
+    def data(self, content: bytes, is_writable: bool = False) -> Val:
+        """The address of these bytes, which all who ask for the same share."""
+        kind, prefix = ("global", "variable") if is_writable else ("constant", "data")
+        name = f"{prefix}_{hashlib.sha256(content).hexdigest()[:16]}"
         escaped = "".join(f"\\{byte:02x}" for byte in content)
         self.declarations[name] = (
-            f'@{name} = private constant [{len(content)} x i8] c"{escaped}", align 16'
+            f'@{name} = private {kind} [{len(content)} x i8] c"{escaped}", align 16'
         )
         return Val(self, PTR, f"@{name}")
 
