@@ -110,6 +110,8 @@ class Call(Context):
     has_torch_caller: bool
     # Whether the values being imported are a caller's own, or the outcome of a miss.
     is_importing_callers: bool
+    # Set on importing what is not of its declared type, as an item of a large global may not be.
+    has_met_stray: bool
     is_importing_outcome: bool
     # Whether no native code will run again.
     is_ending: bool

@@ -30,6 +30,8 @@ _ATOM_TAGS: dict[Type, Sequence[int]] = {
 _CONTAINER_TAGS = {ListType: Tag.LIST, DictType: Tag.DICT, SetType: Tag.SET}
 # The `length` of a tuple that may have any, and whose items are all of the type `item`.
 ANY_LENGTH = -1
+# A bit of `tags` which says that the type has no values but those.
+IS_COMPLETE = 32
 
 
 class Declared(Struct):
@@ -92,6 +94,8 @@ def declare(type_: Type) -> int:
             key, item = parts[0], parts[-1]
         if isinstance(compound, ListType) and type(compound.element) is types.Atom:
             item_tag = _NUMBERS.get(compound.element, MIXED)
+    if len(compounds) < 2 and type_ is not types.ANY and all(map(_is_callers_own, choices)):
+        tags.append(IS_COMPLETE)
     words = sum(1 << tag for tag in {*tags}), has_tensors, item_tag, item, key, length, *parts
     if words not in _INTERNED:
         _INTERNED.setdefault(words, (ctypes.c_int64 * len(words))(*words))

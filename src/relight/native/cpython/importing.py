@@ -24,7 +24,7 @@ from relight.native.cpython.calls import (
     origin_of,
     set_key,
 )
-from relight.native.cpython.declared import ANY_LENGTH, Declared, part_of
+from relight.native.cpython.declared import ANY_LENGTH, IS_COMPLETE, Declared, part_of
 from relight.native.cpython.objects import (
     PyArray,
     PyFloat,
@@ -347,6 +347,8 @@ def import_value(call: Call, value: PyObject, declared: Declared, depth: int) ->
             return import_array(call, convert(PyArray, value))
         if not (declared.tags >> tag & 1 and is_below(depth, _MOST_DEPTH)):
             raise Decline
+    elif declared.tags >> IS_COMPLETE and tag != Tag.FOREIGN and not declared.tags >> tag & 1:
+        call.has_met_stray = True
     match tag:
         case Tag.NONE:
             return Cell(Tag.NONE, 0)

@@ -164,7 +164,7 @@ def _can_be_lent(heap: Call) -> bool:
         if block != root and block.tag not in (Tag.STRING, Tag.TUPLE):
             return False
         block = block.next
-    return True
+    return not heap.has_met_stray
 
 
 @routine(declines=True)

@@ -157,7 +157,7 @@ def _peek(context: Context, owner: Object, slot: int, length: int) -> Pointer[in
 def _fetch_constant(context: Context, variant: Variant, index: int, result: Pointer[Cell]) -> int:
     call, value = convert(Call, context), convert(PyObject, variant.constants[index].word)
     hold_gil(call)
-    bound = convert(PythonVariant, variant)
+    bound, call.has_met_stray = convert(PythonVariant, variant), False
     try:
         if is_large(value):
             result[0] = import_kept(
@@ -167,7 +167,7 @@ def _fetch_constant(context: Context, variant: Variant, index: int, result: Poin
             result[0] = import_value(call, value, part_of(bound.declared, index), 0)
     except Decline:
         return fail(call)
-    return Status.DONE
+    return Status.MISS if call.has_met_stray else Status.DONE
 
 
 @routine

@@ -85,6 +85,12 @@ class Compiler:
         return number(self._function, self._cells.conform(value, type_))
 
     def _block(self, block: Block) -> Outcome:
+        self.steps.lists.forget_positions()
+        results = self._nodes(block)
+        self.steps.lists.forget_positions()
+        return results
+
+    def _nodes(self, block: Block) -> Outcome:
         steps, activation = self.steps, self.steps.activations[-1]
         tail = _raising_tail(block)
         self._program.node_count += len(block.nodes)

@@ -64,6 +64,8 @@ class Lists:
     def __init__(self, emitter: Emitter, cells: Cells) -> None:
         self._emitter, self._function, self._cells = emitter, emitter.function, cells
         self._loops: list[_Loop] = []
+        # The positions that this block has found valid, by the names of the list and the index.
+        self._checked: dict[tuple[str, str], Val] = {}
 
     @contextmanager
     def looping(self) -> Iterator[None]:
@@ -87,7 +89,11 @@ class Lists:
                     found = self._read_header(items, is_write)
             section += [f"{a.ref} = bitcast {b} to {a.type}" for a, b in zip(header, found)]
 
+    def forget_positions(self) -> None:
+        self._checked.clear()
+
     def note_resize(self, item_tag: int = MIXED) -> None:
+        self.forget_positions()
         for loop in self._loops:
             loop.resized.add(item_tag)
 
@@ -110,7 +116,7 @@ class Lists:
         return self._header(items).length
 
     def _changing(self, items: ListRef) -> Header:
-        """A borrowed list became the call's own as it was typed, so only an unset one is lasting."""
+        """A borrowed list became the call's own as it was typed. An unset one has no room."""
         self._emitter.pool.changed.add(item_tag_of(items.element))
         return self._header(items, is_write=True)
 
@@ -153,13 +159,20 @@ class Lists:
         self._emitter.exits.fail_if(length.differs(count))
         return [self._load(items, words, self._function.word(index)) for index in range(count)]
 
+    def _position(self, items: ListRef, length: Val, index: Any) -> Val:
+        """Spares `items[i] += x` its second check, which LLVM would not see to be the same."""
+        key = items.header.ref, str(number(self._function, index))
+        if key not in self._checked:
+            self._checked[key] = position(self._emitter.exits, length, index)
+        return self._checked[key]
+
     def get_item(self, items: ListRef, index: Any) -> Any:
         length, words = self._header(items)
-        return self._load(items, words, position(self._emitter.exits, length, index))
+        return self._load(items, words, self._position(items, length, index))
 
     def set_item(self, items: ListRef, index: Any, value: Any) -> ListRef:
         length, words = self._changing(items)
-        found = position(self._emitter.exits, length, index)
+        found = self._position(items, length, index)
         self._store(items, words, found, self._admitted(items, value))
         return items
 

@@ -99,6 +99,7 @@ class NativeNodes:
                     return rule(operation, args)
             except NoNativeCodeError:
                 section.clear()
+                self._lists.forget_positions()
         return None
 
     def _by_routine(self, operation: Operation, args: Sequence[Any]) -> Sequence[Any]:

@@ -22,11 +22,11 @@ from relight.native.host.values import Boxed, NoNativeCodeError
 from relight.native.host.views import View, get_dim
 from relight.native.kernels.abi import NATIVE_DTYPES
 from relight.native.llvm.builder import I8, I64, PTR, Section, Val
-from relight.native.routines.language import field_address
+from relight.native.routines.language import Pointer, emit_call, field_address, routine
 from relight.native.runtime import sites
 from relight.native.runtime import values as blocks
-from relight.native.runtime.context import Context, Setting
-from relight.native.runtime.values import Tag
+from relight.native.runtime.context import Context, Setting, Status, Variant
+from relight.native.runtime.values import Cell, Tag
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import DType, default_float
 from relight.types.structural import Type
@@ -51,6 +51,14 @@ def _follow(samples: tuple[Any, ...], path: Path) -> Any:
 def _form(sample: Any) -> tuple[DType, int] | None:
     is_native = type(sample) is Tensor and sample.dtype in NATIVE_DTYPES
     return (sample.dtype, sample.ndim) if is_native else None
+
+
+@routine(inline=True)
+def _fetch_constant(context: Context, variant: Variant, index: int, result: Pointer[Cell]) -> int:
+    result[0] = variant.constants[index]
+    if result[0].tag != Tag.UNFETCHED:
+        return Status.DONE
+    return context.fetch_constant(context, variant, index, result)
 
 
 class Origin:
@@ -128,11 +136,14 @@ class Prologue:
         position = emitter.pool.constant(constant, type_)
         if position not in self._fetched:
             with self.emitting():
-                place = emitter.context, emitter.variant, position
-                cell = emitter.call(sites.get_constant, *place, trouble=Trouble.RAISED)
+                args = emitter.context, emitter.variant, position, (cell := self._function.slot(16))
+                status = emit_call(self._function, _fetch_constant, *args)
+                emitter.refuse_if(status.equals(Status.MISS))
+                emitter.leave_if(status.equals(Status.RAISED), Trouble.RAISED)
+                boxed = load_cell(cell)
             self.assumptions.constants.insert(0, constant)
             origin = Origin(constant, (-len(self.assumptions.constants),))
-            self._cells[origin.path] = boxed = Boxed(*cell)
+            self._cells[origin.path] = boxed
             self._fetched[position] = self._hold(boxed), origin if self.specialises else None
         return self._fetched[position]
 

@@ -102,7 +102,8 @@ class Context(Struct):
     # May be null. Gives the identities of the items of a list of this length in an `UNFETCHED`
     # slot, or null if it has to be fetched. They are valid until the next service.
     peek: Callable[[Context, Object, int, int], Pointer[int]] | None
-    # Puts a variant's `UNFETCHED` constant in the given cell, and gives a `Status`.
+    # Puts a variant's `UNFETCHED` constant in the given cell, and gives a `Status`: `MISS` if it
+    # has come to hold something that its declared type does not allow.
     fetch_constant: Callable[[Context, Variant, int, Pointer[Cell]], int]
     setting: Callable[[Context, int], int]
     # Lets the call change a list that it has borrowed as `LASTING`, if it can. Gives a `Status`.
