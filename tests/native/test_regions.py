@@ -133,7 +133,7 @@ def test_a_write_through_a_view_reaches_the_state_that_it_views():
     check(Window(), *[(floats(4),) for _ in range(5)])
 
 
-def test_arguments_that_overlap_elsewhere_take_another_plan():
+def test_a_caller_s_overlapping_tensors_see_each_other_s_writes():
     script = """def f(x, y):
   x.add_(1)
   return x * y, y[1:]"""
@@ -199,3 +199,49 @@ def test_a_list_of_weights_is_not_taken_apart_but_its_changes_show(method):
         for each in (module, theirs):
             each.change(how)
         assert_same(ours(x), torch_call(theirs, (x,), method)[0], 10)
+
+
+class Columns(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.grid = torch.randn(5, 40)
+        self.first, self.second = self.grid[:, 0].clone(), self.grid[:, 1].clone()
+
+    def forward(self, x, i: int, j: int):
+        self.first.add_(self.second[: self.first.size(0)] * 0.5 + x)
+        result = self.second * 1, self.first[1:].clone(), self.grid.sum()
+        self.first, self.second = self.grid[: 2 + i % 4, i], self.grid[:, j]
+        return result
+
+
+def test_views_that_move_within_a_written_storage_share_a_plan():
+    theirs = torch.jit.script(Columns())
+    module = load(theirs)
+    for step in range(60):
+        args = floats(1), step * 7 % 40, step * 2 % 40
+        with no_fallback():
+            assert_same(module(*args), torch_call(theirs, args)[0], 10)
+        if step == 20:
+            made = module._relight_model.engine.plans_made
+    assert module._relight_model.engine.plans_made <= made + 1
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_tensors_enter_and_leave(dtype):
+    module = load("def f(x, y):\n  y.add_(x)\n  return x * 2, x[1:], y")
+    for length in (4, 4, 5, 6):
+        x, y = torch.randn(2, length).to(dtype).unbind()
+        expected = x * 2, x[1:], y + x
+        with no_fallback():
+            assert all(map(torch.equal, module(x, y), expected))
+        assert torch.equal(y, expected[2])
+
+
+def test_a_detached_view_of_an_argument_has_no_history():
+    module = load("def f(x):\n  return x[1:], x[1:].detach()")
+    for _ in range(3):
+        x = torch.ones(3)
+        with no_fallback():
+            view, detached = module(x)
+        assert view._base is x and detached._base is None
+        assert detached.data_ptr() == view.data_ptr()

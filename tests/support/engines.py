@@ -1,9 +1,12 @@
 """Loads a program onto an engine, and watches how the engine runs it."""
 
 import contextlib
+import ctypes
 import io
 import re
+import sys
 import threading
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -48,15 +51,65 @@ def no_fallback():
         yield
 
 
+_POISON = 0x7E
+# glibc then fills what `malloc` gives with the complement of a byte. Other C libraries do not.
+_M_PERTURB = -6
+_mallopt = getattr(ctypes.CDLL(None) if sys.platform == "linux" else None, "mallopt", None)
+
+
+def _poison_kept_memory():
+    """The arenas of plans, and the spare memory from which a call takes its outputs."""
+    from relight.native.cpython.calls import Call
+    from relight.native.cpython.entry import CALLS, Calls
+    from relight.native.regions.planning.table import Table
+    from relight.native.routines.kinds import layout_of
+    from relight.native.routines.language import read_field
+    from relight.native.runtime.context import SIZE_CLASSES
+    from relight.native.runtime.memory import class_size
+    from relight.native.runtime.table_layout import TableData, Workspace
+
+    def word_at(address):
+        return ctypes.c_int64.from_address(address).value
+
+    def chain(address, offset):
+        while address:
+            yield address
+            address = word_at(address + offset)
+
+    def offset_of(struct, name):
+        return layout_of(struct).fields[name].offset
+
+    # A table frees its arenas through a finalizer, which is the one record of all that are alive.
+    held = (each.peek() for each in [*weakref.finalize._registry])
+    for table in (each[0] for each in held if each and isinstance(each[0], Table)):
+        first = read_field(table.address, TableData, "workspaces")
+        for work in chain(first, offset_of(Workspace, "next")):
+            if size := read_field(work, Workspace, "arena_bytes"):
+                ctypes.memset(read_field(work, Workspace, "arena"), _POISON, size + 64)
+    for call in chain(read_field(CALLS.ctypes.data, Calls, "idle"), offset_of(Call, "following")):
+        for size_class in range(SIZE_CLASSES):
+            for piece in chain(word_at(call + offset_of(Call, "spare") + 8 * size_class), 0):
+                ctypes.memset(piece + 8, _POISON, class_size.source(size_class) - 8)
+
+
+@contextlib.contextmanager
 def poisoned_memory():
-    """Fills each new output and arena with a byte that shows wherever nothing overwrites it."""
+    """Fills the next outputs and arenas with a byte that shows wherever nothing overwrites it."""
 
     def empty(*args, make=np.empty, **options):
         array = make(*args, **options)
-        array.ravel("K").view(np.uint8).fill(0x7E)
+        array.ravel("K").view(np.uint8).fill(_POISON)
         return array
 
-    return mock.patch.object(np, "empty", empty)
+    _poison_kept_memory()
+    if _mallopt:
+        _mallopt(_M_PERTURB, _POISON ^ 0xFF)
+    try:
+        with mock.patch.object(np, "empty", empty):
+            yield
+    finally:
+        if _mallopt:
+            _mallopt(_M_PERTURB, 0)
 
 
 def finished_loops(module):

@@ -7,8 +7,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from types import MappingProxyType
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,11 +25,12 @@ from relight.native.regions.planning.schedule import Schedule, schedule
 from relight.native.regions.planning.steps import every_step
 from relight.native.regions.planning.table import Table, kernels_of, runtime_code
 from relight.native.regions.recording.call import Recording
-from relight.native.regions.recording.overlaps import OverlapError, Spans
+from relight.native.regions.recording.overlaps import OverlapError
 from relight.native.regions.recording.symbol_choice import CallSymbols
 from relight.native.regions.trace import Node
 from relight.native.routines.language import address_of_routine
 from relight.native.runtime.regions import run_region
+from relight.tensor.core import Storage
 from relight.tensor.primitive import UntraceableError
 from relight.values.objects import Object
 
@@ -116,20 +116,20 @@ def _draft(
     args: Sequence[Any],
     symbols: Callable[[], CallSymbols],
     may_roll: bool = True,
-    spans: Spans = MappingProxyType({}),
+    whole_storages: Collection[Storage] = (),
 ) -> Draft:
     for _ in range(_MOST_RECORDINGS):
         assumptions = Assumptions()
-        recording = Recording(assumptions, symbols(), spans, may_roll)
+        recording = Recording(assumptions, symbols(), whole_storages, may_roll)
         try:
             recording.record(function, receiver, args)
         except UntraceableError as refusal:
-            if isinstance(refusal, OverlapError) and refusal.spans:
-                return _draft(function, receiver, args, symbols, may_roll, refusal.spans)
+            if isinstance(refusal, OverlapError) and refusal.storages:
+                return _draft(function, receiver, args, symbols, may_roll, refusal.storages)
             if recording.has_rolled:
                 # Try again with loops unrolled, which keeps floats' values and identities known.
                 with contextlib.suppress(NoPlanError):
-                    return _draft(function, receiver, args, symbols, False, spans)
+                    return _draft(function, receiver, args, symbols, False, whole_storages)
             raise NoPlanError(str(refusal), recording.tracer.frame) from None
         except (LimitError, MemoryError) as error:
             raise_if_from_handler(error)

@@ -45,6 +45,9 @@ class Op(enum.IntEnum):
     # Of a dict's entries, in order.
     KEY = "new value index"
     VALUE = "new value index"
+    # Ints, in elements of that many bytes: where a tensor starts in its storage, and its size.
+    OFFSET = "new value bytes"
+    CAPACITY = "new value bytes"
 
     HAS_TAG = "value tag"
     IS_CELL = "value tag word"
@@ -61,8 +64,7 @@ class Op(enum.IntEnum):
     IS_OBJECT = "value class"
     IS_TENSOR = "value dtype rank"
     HAS_MARKS = "value marks"
-    # The first tensor starts that many bytes after the second, in the same storage.
-    IS_VIEW = "value value bytes"
+    SHARE_STORAGE = "value value"
     SETTING = "setting word"
     MAY_CHANGE = "value"
     MAY_ASSIGN = "value slot"
@@ -76,8 +78,9 @@ class Op(enum.IntEnum):
     CLAIM = ""
     # The run has the tensor's sizes, and then its strides.
     HAS_LAYOUT = "value size"
-    # These give the table its next input, which starts `bytes` before the tensor.
-    TENSOR_INPUT = "value alignment bytes"
+    # These give the table its next input: a tensor, all of its storage, or a number.
+    TENSOR_INPUT = "value alignment"
+    STORAGE_INPUT = "value alignment"
     NUMBER_INPUT = "value"
     # The tensor is writable, and that input overlaps no other. The run has the bytes of each.
     MAY_WRITE = "value input size"

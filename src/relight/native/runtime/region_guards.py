@@ -126,9 +126,8 @@ def holds(context: Context, variant: Variant, code: Pointer[int], registers: Poi
             return tag == Tag.OBJECT and convert(Object, word).class_ == class_at(variant, operand)
         case Op.HAS_MARKS:
             return tag == Tag.TENSOR and convert(Tensor, word).marks == operand
-        case Op.IS_VIEW:
-            view, base = convert(Tensor, word), convert(Tensor, registers[operand].word)
-            return view.storage is base.storage and view.data is base.data + code[3]
+        case Op.SHARE_STORAGE:
+            return convert(Tensor, word).storage is convert(Tensor, registers[operand].word).storage
         case Op.MAY_CHANGE:
             return tag >= FIRST_BLOCK_TAG and convert(Block, word).mark != Mark.LASTING
         case Op.MAY_ASSIGN:

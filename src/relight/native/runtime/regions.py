@@ -74,6 +74,15 @@ def _interpret(
                 registers[first] = get_constant(context, variant, code[2])
             case Op.SLOT | Op.ITEM | Op.KEY | Op.VALUE:
                 registers[first] = part_of(context, op, registers[code[2]], code[3])
+            case Op.OFFSET:
+                tensor = convert(Tensor, registers[code[2]].word)
+                distance = convert(int, tensor.data) - convert(int, tensor.storage.data)
+                if distance % code[3]:
+                    raise Decline
+                registers[first] = Cell(Tag.INT, distance // code[3])
+            case Op.CAPACITY:
+                size = convert(Tensor, registers[code[2]].word).storage.size
+                registers[first] = Cell(Tag.INT, size // code[3])
             case Op.IS_TENSOR:
                 tag, tensor = registers[first].tag, convert(Tensor, registers[first].word)
                 if tag != Tag.TENSOR or tensor.dtype != code[2] or tensor.rank != code[3]:
@@ -95,8 +104,9 @@ def _interpret(
             case Op.HAS_LAYOUT:
                 if not has_layout(convert(Tensor, registers[first].word), work.words + code[2]):
                     raise Decline
-            case Op.TENSOR_INPUT:
-                start = convert(Tensor, registers[first].word).data - code[3]
+            case Op.TENSOR_INPUT | Op.STORAGE_INPUT:
+                tensor = convert(Tensor, registers[first].word)
+                start = tensor.data if op == Op.TENSOR_INPUT else tensor.storage.data
                 if convert(int, start) & (code[2] - 1):
                     raise Decline
                 work.arrays[input_count] = start

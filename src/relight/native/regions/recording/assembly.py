@@ -7,7 +7,7 @@ For `def f(x, n: int): return x * 2, n`, with `x` of a size that changes, `text`
     dim_symbol r0, 0
     claim
     has_layout r0, s0
-    tensor_input r0, 4, 0
+    tensor_input r0, 4
     run
     r2 = tensor 0, 6, 1, s2
     r3 = cell 4, 5

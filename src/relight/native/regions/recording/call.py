@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from relight.ir.function import Function
 from relight.native.regions.recording.capture import Captured, leaf_of
 from relight.native.regions.recording.ending import Ending
 from relight.native.regions.recording.gradients import RecordedGradients
-from relight.native.regions.recording.overlaps import Spans, refuse_overlaps
+from relight.native.regions.recording.overlaps import refuse_overlaps
 from relight.native.regions.recording.rolling.recorder import RollingRecorder
 from relight.native.regions.recording.symbol_choice import CallSymbols
 from relight.native.regions.repetition import unlink_loops
 from relight.native.regions.trace import Input
 from relight.native.runtime.region_code import Op
-from relight.tensor.core import Tensor, Watcher
+from relight.tensor.core import Storage, Tensor, Watcher
 from relight.values.objects import Object
 
 
@@ -24,11 +24,15 @@ class Recording:
     """`record` gives it a `trace`, the `inputs` and `sizes` that its table needs, and `code`."""
 
     def __init__(
-        self, watcher: Watcher, symbols: CallSymbols, spans: Spans, may_roll: bool
+        self,
+        watcher: Watcher,
+        symbols: CallSymbols,
+        whole_storages: Collection[Storage],
+        may_roll: bool,
     ) -> None:
         self._recorder = RollingRecorder(watcher, symbols, may_roll)
         self._capture = self._recorder.capture
-        self._capture.spans = spans
+        self._capture.whole_storages = whole_storages
         self.tracer = self._recorder.tracer
         self.symbols = symbols
 
@@ -86,10 +90,14 @@ class Recording:
         ]
         refuse_overlaps(capture, self.inputs, written)
         for leaf in self.inputs:
-            place, real, stand_in = capture.by_leaf[leaf]
+            place, real, _ = capture.by_leaf[leaf]
             if isinstance(real, Tensor):
-                before = stand_in.offset * real.dtype.size
-                emit(Op.TENSOR_INPUT, place.register, leaf.dtype.size, before)
+                is_whole = real.storage in capture.whole_storages
+                emit(
+                    Op.STORAGE_INPUT if is_whole else Op.TENSOR_INPUT,
+                    place.register,
+                    leaf.dtype.size,
+                )
             else:
                 emit(Op.NUMBER_INPUT, place.register)
         registers = [capture.by_leaf[leaf].place.register for leaf in self.inputs]

@@ -10,14 +10,15 @@ import enum
 import itertools
 import struct
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Mapping, MappingView
+from collections.abc import Collection, Hashable, Iterator, MappingView
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from relight.errors import an
 from relight.native.regions.recording.assembly import Assembler, inline_cell
 from relight.native.regions.recording.symbol_choice import CallSymbols
 from relight.native.regions.recording.tracer import TracedStorage, Tracer
-from relight.native.regions.trace import Node
+from relight.native.regions.trace import Layout, Node
 from relight.native.runtime.context import Setting
 from relight.native.runtime.region_code import Op
 from relight.native.runtime.values import Marked
@@ -77,6 +78,15 @@ class Place(NamedTuple):
     home: tuple[int, int] | None = None
 
 
+@dataclass(eq=False)
+class Viewed:
+    """The lineage of a stand-in on a whole storage, by which its views are traced back to it."""
+
+    storage: Storage
+    register: int
+    offset: int
+
+
 class Captured(NamedTuple):
     place: Place
     real: Any
@@ -91,10 +101,10 @@ class Capture:
         self._tracer = tracer
         self._watcher = watcher
         self.symbols = symbols
-        # For each storage on which a written input overlaps another: a tensor that spans them all.
-        self.spans: Mapping[Storage, Tensor] = {}
-        # The first tensor that was met within each span.
-        self._first_in_span: dict[Storage, Captured] = {}
+        # The storages on which a written tensor overlaps another. Each is one input as a whole.
+        self.whole_storages: Collection[Storage] = ()
+        # For each of those, the register of the first tensor on it, and a stand-in for all of it.
+        self._wholes: dict[tuple[Storage, dtypes.DType], tuple[int, Tensor]] = {}
         self._by_real: dict[int, Captured] = {}
         # Tensors, lists, dicts, objects and changing numbers, by the id of their stand-ins.
         self.captured: dict[int, Captured] = {}
@@ -229,21 +239,30 @@ class Capture:
         return stand_in
 
     def _input(self, tensor: Tensor, place: Place) -> Tensor:
-        """Tensors within one span are views of one input, so that each sees the others' writes."""
-        span = self.spans.get(tensor.storage)
-        if not (span and span.dtype is tensor.dtype and tensor.numel):
-            form = self.symbols.layout(place.key, place.register, tensor)
+        form = self.symbols.layout(place.key, place.register, tensor)
+        storage, dtype = tensor.storage, tensor.dtype
+        if storage not in self.whole_storages:
             return self._tracer.admit(tensor, False, form)
-        first = self._first_in_span.get(tensor.storage)
-        storage = (first.stand_in if first else self._tracer.admit(span, False)).storage
-        layout = tensor.sizes, tensor.strides, tensor.offset - span.offset
-        stand_in = Tensor(storage, tensor.dtype, *layout)
-        if first:
-            distance = (tensor.offset - first.real.offset) * tensor.dtype.size
-            self.guard(Op.IS_VIEW, place.register, first.place.register, distance)
-        else:
-            self._first_in_span[tensor.storage] = Captured(place, tensor, stand_in)
+        if (storage, dtype) not in self._wholes:
+            count = storage.count(dtype)
+            layout = Layout(0, (self._measure(Op.CAPACITY, place, dtype, count),), (1,))
+            whole = self._tracer.admit(Tensor(storage, dtype, (count,), (1,)), False, layout)
+            self._wholes[storage, dtype] = place.register, whole
+        first, whole = self._wholes[storage, dtype]
+        self.guard(Op.SHARE_STORAGE, place.register, first)
+        offset = self._measure(Op.OFFSET, place, dtype, tensor.offset)
+        stand_in = Tensor(whole.storage, dtype, form.sizes, form.strides, offset)
+        stand_in.lineage = Viewed(whole.storage, place.register, offset)
         return stand_in
+
+    def _measure(self, op: Op, place: Place, dtype: dtypes.DType, value: int) -> Any:
+        """A symbol for this int if it has been seen to change, or else a guard."""
+        register, key = self._load(op, place.register, dtype.size), (place.key, op.name)
+        if self.symbols.history.size_changes(key, 0, value):
+            if (symbol := self.symbols.of_int(key, register, value)) is not None:
+                return symbol
+        self._guard_equal(register, value)
+        return value
 
     def _marks(self, tensor: Tensor, place: Place, is_watched: bool) -> Marks:
         marks = tensor.marks

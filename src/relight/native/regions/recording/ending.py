@@ -6,7 +6,12 @@ from collections import defaultdict
 from typing import Any
 
 from relight.native.regions.recording.assembly import inline_cell
-from relight.native.regions.recording.capture import Captured, class_of_tuple, require_replayable
+from relight.native.regions.recording.capture import (
+    Captured,
+    Viewed,
+    class_of_tuple,
+    require_replayable,
+)
 from relight.native.regions.recording.recorder import Recorder
 from relight.native.regions.recording.size_operators import pinned
 from relight.native.regions.recording.tracer import TracedStorage
@@ -160,19 +165,22 @@ class Ending:
             raise UntraceableError(f"{dtype} has no native kernels")
         if type(tensor) is Number:
             return self._assign(Op.NUMBER, self._output(storage), _NUMBER_TAGS[dtype])
-        offset = tensor.offset * dtype.size
+        offset, lineage = tensor.offset * dtype.size, tensor.lineage
         if storage.real:
-            place, real, viewed = self._capture.by_leaf[storage.leaf]
+            place, real, stand_in = self._capture.by_leaf[storage.leaf]
             # A later call's tensor might not start at a whole element of this dtype.
             if dtype.size > real.dtype.size or isinstance(real.dtype, Quantized):
                 raise UntraceableError("a view of a tensor as another dtype leaves the call")
             self._capture.guard(Op.IS_TENSOR, place.register, real.dtype.code, real.ndim)
-            op, source, offset = Op.VIEW, place.register, offset - viewed.offset * real.dtype.size
+            viewed = Viewed(storage, place.register, stand_in.offset)
+            if isinstance(lineage, Viewed) and lineage.storage is storage:
+                viewed, lineage = lineage, None
+            op, source, offset = Op.VIEW, viewed.register, offset - viewed.offset * real.dtype.size
         else:
             op, source = Op.TENSOR, self._output(storage)
         layout = self._assembler.run_of(offset, *tensor.sizes, *tensor.strides)
         register = self._assign(op, source, dtype.code, tensor.ndim, layout)
-        self._families[storage].setdefault(tensor.lineage, []).append(register)
+        self._families[storage].setdefault(lineage, []).append(register)
         return register
 
     def _output(self, storage: TracedStorage) -> int:
