@@ -43,7 +43,7 @@ _ROWS = {name: functools.partial(timing.report_one, name) for name in inputs.PRO
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
-        description="Times relight beside torch.jit, ONNX Runtime and Numba.",
+        description="Times relight beside torch.jit, ONNX Runtime, Numba and CPython.",
     )
     names = f"any of {', '.join(_REPORTS)} (default: all), or one program: {', '.join(_ROWS)}"
     parser.add_argument("names", nargs="*", help=names)

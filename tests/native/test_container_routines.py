@@ -408,6 +408,19 @@ def test_any_index_of_a_long_string_is_found(length):
             assert found == [*text]
 
 
+@pytest.mark.parametrize(
+    "key", [lambda n: n << 40, lambda n: n * 2.0**-60, "{:0>30}".format, lambda n: (n, -n)]
+)
+def test_the_slots_of_keys_depend_on_the_secret(key):
+    homes = []
+    for seed in (1, 2):
+        with Heap(seed=random.Random(seed).getrandbits(63)) as heap:
+            homes.append(heap.homes(heap.cell(dict.fromkeys(map(key, range(1000))))))
+    # At random, 1,000 keys take about 790 of 2,048 slots, and one in 2,048 stays in its place.
+    assert min(len(set(each)) for each in homes) > 700
+    assert sum(first == second for first, second in zip(*homes)) < 10
+
+
 def test_a_dict_follows_pythons_through_a_long_history():
     generator, expected = random.Random(0), OrderedDict()
     with Heap() as heap:

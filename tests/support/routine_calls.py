@@ -145,11 +145,11 @@ def tag_of(value):
 class Heap:
     """A context. With `fuel`, it is interrupted once that runs out."""
 
-    def __init__(self, fuel=1 << 62):
+    def __init__(self, fuel=1 << 62, seed=hashing.SEED):
         self._memory = ctypes.create_string_buffer(layout_of(Context).size)
         self.context = ctypes.addressof(self._memory)
         services = {"room": address_of_routine(_room), "poll": address_of_routine(_interrupt)}
-        hashes = {"hash_seed": hashing.SEED, "hash_bytes": _HASH_BYTES, "hash_of_none": hash(None)}
+        hashes = {"hash_seed": seed, "hash_bytes": _HASH_BYTES, "hash_of_none": hash(None)}
         for name, word in {**services, **hashes, "fuel": fuel}.items():
             write_field(self.context, Context, name, word)
 
@@ -188,6 +188,11 @@ class Heap:
 
     def make_lasting(self, cell):
         ctypes.memset(cell[1] + layout_of(Block).fields["mark"].offset, Mark.LASTING, 1)
+
+    def homes(self, cell):
+        """The slot of a dict's table at which the search for each key starts."""
+        words = _words(_field(cell[1], Dict, "entries"), 5 * _field(cell[1], Dict, "used"))
+        return [hash_ % (2 * _field(cell[1], Dict, "capacity")) for hash_ in words[4::5]]
 
     def is_changed(self, cell):
         return cell[0] >= Tag.STRING and bool(_field(cell[1], Block, "is_changed"))

@@ -86,6 +86,7 @@ def _rank_all(sort: _Sort, ranked: Pointer[_Ranked]) -> bool:
 def _precedes(sort: _Sort, first: _Ranked, second: _Ranked, by_rank: Static[bool]) -> bool:
     if by_rank or first.rank != second.rank:
         return first.rank < second.rank
+    work(sort.context, 32)
     left, right = list_item(sort.keys, first.position), list_item(sort.keys, second.position)
     found = order(sort.context, left, right, sort.in_archive, 0)
     return found > 0 if sort.is_reversed else found < 0
@@ -112,7 +113,7 @@ def _sort_range(
     _sort_range(sort, ranked + half, spare, count - half, by_rank)
     if not _precedes(sort, ranked[half], ranked[half - 1], by_rank):
         return
-    work(sort.context, 3 * count)
+    work(sort.context, 8 * count)
     for index in range(half):
         spare[index] = ranked[index]
     left, right = 0, half
@@ -134,7 +135,7 @@ def sort_list(
         raise Decline
     if count < 2:
         return
-    work(context, 8 * count)
+    work(context, 32 * count)
     sort = stack_struct(_Sort)
     sort.context, sort.keys = context, keys
     sort.is_reversed, sort.in_archive = is_reversed, in_archive

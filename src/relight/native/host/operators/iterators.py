@@ -134,7 +134,7 @@ def _is_argument_of(value: Value, inner: Value) -> bool:
     """Whether `value` is a parameter of a block around `inner`, and so is older."""
     block = inner.definer.block if isinstance(inner.definer, Node) else None
     while block and block is not value.definer:
-        block = block.owner and block.owner.block
+        block = block.owner.block if block.owner else None
     return block is not None
 
 
