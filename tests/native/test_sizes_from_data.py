@@ -63,6 +63,7 @@ def check_one_plan(body, calls=CALLS, scale=30):
         "n = m.sum(); return x[:n].sum(0), torch.zeros(int(m.float().sum()))",
         "return torch.cat([x, torch.ones(1, 3)])[int(m.sum())]",
         "return torch.zeros(5, 3).index_add(0, k[m], x[m]), x[m].sort(0)[0], x[m].cumsum(0)",
+        "y = torch.cat([x, x[:, :1]], 1); z = y.repeat([1, 2]); return y[m], z.index_put([m], z[m], True)",
     ],
 )
 def test_one_plan_serves_every_count(body):

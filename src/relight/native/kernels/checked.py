@@ -46,7 +46,7 @@ class IndexedSpec(NamedTuple):
     writes_table: bool
     # What a write does with the old element and the new one, unless it just replaces it.
     combine: Pointwise | None
-    # If not 0, the constant size of a last loop that one index serves, at any strides.
+    # If not 0, the constant size of a last loop that one index serves. A line is then one vector.
     unrolled: int = 0
 
     def generate(self, target: Target) -> Function:
@@ -69,6 +69,9 @@ class IndexedSpec(NamedTuple):
             # Unsigned, so that a negative index is out of range as well.
             kernel.fail_if(index.compare("uge", limit))
             entry = table.at(element, index * step)
+            if self.is_by_line and self.unrolled:
+                self._move(plain, entry, Strip(limit.like(0), self.unrolled))
+                return
             if self.is_by_line:
                 widths = [target.lanes(self.dtype)]
                 each_vector(*bounds(dim), widths, lambda strip: self._move(plain, entry, strip))

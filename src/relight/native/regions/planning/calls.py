@@ -44,6 +44,8 @@ _PLANNERS: dict[Primitive, Planner] = {
 _SCANS = {reductions.running_total: p.add, reductions.running_product: p.multiply}
 SCATTERS = (movement.scatter, movement.scatter_product, movement.scatter_extreme)
 _SHORTEST_LINE = 4
+# Lines of these lengths need no masked vector, which is several times as slow.
+_EXACT_VECTORS = (4, 8, 16)
 _SCAN_LANES = 8
 _ELEMENTS_PER_NANOSECOND_BY_LINE = 6
 
@@ -112,7 +114,9 @@ def indexed_step(
     last = [steps[-1] for steps in strides]
     is_by_line = not is_symbolic(*last) and last == [1, 1, 0] and hint(sizes[-1]) >= _SHORTEST_LINE
     is_short = short is not None and len(sizes) > 1 and same(sizes[-1], index.sizes[short])
-    unrolled = sizes[-1] if is_short and not is_by_line else 0
+    if is_by_line:
+        is_short = len(sizes) > 1 and not is_symbolic(sizes[-1]) and sizes[-1] in _EXACT_VECTORS
+    unrolled = sizes[-1] if is_short else 0
     spec = IndexedSpec(node.dtype, len(sizes), is_by_line, writes, combine, unrolled)
     integers = [table.sizes[dim], table.strides[dim], *sizes, *strides[0], *strides[1], *strides[2]]
     # Threads that shared a scatter could meet in the table.
