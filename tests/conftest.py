@@ -40,6 +40,12 @@ def pytest_pycollect_makemodule(module_path, parent):
     return SkippedWithoutOracle.from_parent(parent, path=module_path)
 
 
+@pytest.fixture
+def no_outlining(monkeypatch):
+    """For tests of plans, on programs that would otherwise be left to a host program."""
+    monkeypatch.setattr("relight.native.dispatch.dispatcher._MOST_DEPTH", 0)
+
+
 @pytest.fixture(autouse=True, scope="session")
 def temporary_code_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -18,7 +18,8 @@ from support.values import floats
 from torch import nn
 
 import relight
-from relight.native import dispatch, heat
+from relight.native.dispatch import heat, variants
+from relight.native.dispatch.startup import llvm_fault
 from relight.native.llvm import cache, jit, linker, target
 from relight.native.llvm.builder import I64, Function
 from relight.native.llvm.jobs import Job
@@ -48,11 +49,11 @@ def llvm_held_up(monkeypatch):
         return link(*args)
 
     def no_wait(job):
-        if not job.is_finished:
+        if not job.is_finished and threading.current_thread() is threading.main_thread():
             pytest.fail("a call waited for LLVM")
         wait(job)
 
-    dispatch._compilers().wait()
+    assert llvm_fault() is None
     monkeypatch.setattr(jit, "_kernels", {})
     monkeypatch.setattr(jit, "_linked", {})
     monkeypatch.setattr(linker, "link", held_link)
@@ -90,6 +91,8 @@ def test_a_plan_that_went_stale_while_it_waited_is_not_adopted(monkeypatch):
         for _ in range(150):
             module(x)
         module.weight = weight = floats(2, 3)
+    assert_same(module(x), weight @ x)
+    finish_compiling()
     with no_fallback():
         assert_same(module(x), weight @ x)
 
@@ -97,9 +100,9 @@ def test_a_plan_that_went_stale_while_it_waited_is_not_adopted(monkeypatch):
 def test_a_slow_call_is_hot_after_two():
     calls = heat.Heat()
     calls.note_call(0.2)
-    assert calls.is_warming and not calls.wants_plan(is_eager=False)
+    assert not calls.wants_code(heat.Urgency.COLD)
     calls.note_call(0.03)
-    assert calls.wants_plan(is_eager=False)
+    assert calls.wants_code(heat.Urgency.COLD)
 
 
 def test_with_no_thread_to_spare_an_interrupted_job_starts_over(monkeypatch):
@@ -128,7 +131,7 @@ def test_forking_and_exiting_in_the_middle_of_compiling(folder, tmp_path, busy_w
         import os, sys, threading, numpy, relight
         model, x = relight.load(sys.argv[1], engine="auto"), numpy.eye(3)
         dispatcher = model.forward._dispatcher
-        while not (dispatcher._pending if sys.argv[2] == "plan" else threading.active_count() > 1):
+        while not (dispatcher._tasks if sys.argv[2] == "plan" else threading.active_count() > 1):
             model(x)
         if child := os.fork():
             sys.exit(os.waitpid(child, 0)[1])
@@ -136,7 +139,7 @@ def test_forking_and_exiting_in_the_middle_of_compiling(folder, tmp_path, busy_w
             model(x)
         print(round(model(x).item(), 6))
         dispatcher = model.forward._dispatcher
-        while not dispatcher._pending:
+        while not dispatcher._tasks:
             model(numpy.eye(70, dtype="float32"))
     """
     assert python(program, tmp_path / "f.pt", busy_with) == "3.0\n"
@@ -253,11 +256,13 @@ def test_the_cache_keeps_what_was_used_last(folder):
 
 
 def test_the_arenas_of_a_method_are_bounded(monkeypatch):
-    monkeypatch.setattr(dispatch, "MOST_ARENA_BYTES", 100_000)
+    monkeypatch.setattr(variants, "MOST_ARENA_BYTES", 100_000)
     module = load("def f(x):\n  return (x @ x) @ x")
     for size in (*range(50, 60), 200):
         assert_same(module(np.eye(size)), np.eye(size))
-        sizes = [plan.table.arena_bytes for plan in module.forward._dispatcher._plans.values()]
+        sizes = [
+            plan.table.arena_bytes for plan in module.forward._dispatcher.variants.plans.values()
+        ]
         assert 8 * size**2 <= sum(sizes) <= max(100_000, 2 * max(sizes))
 
 

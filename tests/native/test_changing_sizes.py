@@ -25,7 +25,7 @@ LENGTHS = (21, 26, 37, 19, 53, 130, 23, 37)
 
 
 def plans(module):
-    return module.forward._dispatcher._engine.plans_made
+    return module.forward._dispatcher.engine.plans_made
 
 
 def check_one_plan(script, make_args, lengths=LENGTHS, scale=4):
@@ -235,7 +235,7 @@ def test_calls_of_all_sizes_share_an_arena():
     module = check_one_plan("def f(x):\n  return (x @ x.t()).sum(0)", lambda n: (floats(n, 2),))
     for length in range(300, 10, -1):
         module(np.zeros((length, 2), np.float32))
-    plan = [*module.forward._dispatcher._plans.values()][-1]
+    plan = [*module.forward._dispatcher.variants.plans.values()][-1]
     assert 4 * 300**2 <= plan.table.arena_bytes < 2 * 4 * 300**2
 
 

@@ -24,6 +24,7 @@ from relight.native.llvm import jit, linker, target
 from relight.native.llvm.builder import I32, Function, module_text
 from relight.native.regions import plan
 from relight.native.regions.history import History
+from relight.native.regions.sample import Sample
 
 SPECIAL = [
     0.0,
@@ -235,7 +236,9 @@ def test_the_tiles_of_wider_processors_are_right(monkeypatch):
 def test_code_for_other_processors_compiles(monkeypatch, triple, cpu, features):
     chosen, module = use_target(monkeypatch, triple, cpu, features), load(Mixed())
     x = relight.tensor.interop.share(floats(1, 3, 7))
-    _, schedule, _ = plan.draft(module.forward._function, module._relight_object, [x], History())
+    _, schedule, _ = plan.draft(
+        Sample(module.forward._function, module._relight_object, [x]), History()
+    )
     for kernel in {step.kernel for step in schedule.steps}:
         text = module_text(kernel.generate(chosen))
         assert linker.compile_object(text, chosen, optimise=False).startswith(b"\x7fELF")

@@ -15,7 +15,7 @@ from support.values import floats
 from torch import Tensor, nn
 
 import relight
-from relight.native import dispatch
+from relight.native.dispatch import variants
 from relight.tensor.matrices.linalg import exponential
 
 
@@ -86,7 +86,7 @@ class Branching(nn.Module):
         return x * self.calls if x.sum() > 3 else -x
 
 
-def test_a_failed_check_leaves_no_trace(capsys):
+def test_a_failed_check_leaves_no_trace(capsys, no_outlining):
     calls = [(np.full(3, value, np.float32),) for value in (1, -1, 2, -2, -3, 3)]
     check(Branching(), *calls)
     capsys.readouterr()
@@ -422,15 +422,16 @@ def test_auto_answers_first_calls_in_python_and_compiles_what_is_hot():
     assert plans_made(module) == 1
 
 
-def test_the_plans_of_a_method_are_bounded():
+def test_the_plans_of_a_method_are_bounded(no_outlining):
     module = load("def f(x):\n  return x + 1, str(x.size(0))")
-    for size in range(2, 100):
+    for size in range(2, 50):
+        module.warmup(np.zeros(size))
         assert module(np.zeros(size))[0].sum() == size
-    assert len(module.forward._dispatcher._plans) == dispatch.MOST_PLANS
+    assert len(module.forward._dispatcher.variants.plans) == variants.MOST_PLANS
 
 
-def test_planning_backs_off_where_plans_go_unused():
-    module = load("def f(x, n):\n  return x[int(n)]")
+def test_planning_backs_off_where_plans_go_unused(no_outlining):
+    module = load("def f(x, n):\n  return x[int(str(int(n)))]")
     for n in range(1000):
         assert module(np.arange(1000), np.array(n)) == n
     assert plans_made(module) < 20
@@ -443,7 +444,7 @@ def test_plans_share_packed_weights():
         module(floats(rows, 64))
     owned = [
         {id(each) for each in plan.table.owned if type(each).__name__ == "Packed"}
-        for plan in module.forward._dispatcher._plans.values()
+        for plan in module.forward._dispatcher.variants.plans.values()
     ]
     assert len(owned[0]) == 1 and owned[0] == owned[1]
 

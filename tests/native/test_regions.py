@@ -13,7 +13,7 @@ import relight
 
 
 def plans(module):
-    return [*module.forward._dispatcher._plans.values()]
+    return [*module.forward._dispatcher.variants.plans.values()]
 
 
 class Counter(nn.Module):
@@ -193,7 +193,7 @@ def test_a_list_of_weights_is_not_taken_apart_but_its_changes_show(method):
     module = load(theirs)
     ours = getattr(module, method)
     ours(x)
-    (plan,) = ours._dispatcher._plans.values()
+    (plan,) = ours._dispatcher.variants.plans.values()
     assert plan.code.text().count(" = item ") == (method == "forward")
     for how in (3, 0, 1, 2):
         for each in (module, theirs):

@@ -23,6 +23,7 @@ from relight.native.llvm import linker, target
 from relight.native.llvm.builder import module_text
 from relight.native.regions.history import History
 from relight.native.regions.plan import draft
+from relight.native.regions.sample import Sample
 from relight.native.regions.trace import evaluate
 from relight.native.runtime import pool
 
@@ -190,7 +191,7 @@ def test_a_loop_computes_itself_with_numpy(name):
     module = load(source)
     dispatcher = module.forward._dispatcher
     tensors = [relight.tensor.core.adopt(arg, relight.tensor.dtypes.FLOAT32) for arg in args]
-    recording, *_ = draft(dispatcher.function, dispatcher.receiver, tensors, History())
+    recording, *_ = draft(Sample(dispatcher.function, dispatcher.receiver, tensors), History())
     expected = torch.utils._pytree.tree_leaves(torch_call(define(source)["f"], args)[0])
     computed = [evaluate(node, {}) for node in recording.trace.outputs]
     assert_same(computed, [array.ravel() for array in expected])
@@ -358,8 +359,8 @@ def test_a_loop_that_has_no_plan_drives_the_plan_of_its_callee():
     module = load(theirs)
     assert "5000 trips is too long" in module.explain(x).fallbacks[0]
     assert_same(module(x), torch_call(theirs, (x,))[0])
-    plans = module.layer.forward._dispatcher._plans.values()
-    assert sum(plan.runs() for plan in plans) == 5000
+    variants = module.layer.forward._dispatcher.variants
+    assert sum(map(variants.site.runs, variants.plans)) == 5000
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,8 @@ from support.values import floats
 from torch import Tensor, nn
 
 import relight
-from relight.native.host import sites
-from relight.native.llvm.jobs import Job
+from relight.native.dispatch import heat
+from relight.native.dispatch.background import Task
 
 INTS = [0, 1, -1, 7, -3, 64, 2**53 + 1, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -0.0, 0.1, 2.5, -7.5, 3.0, 1e300, math.inf, math.nan]
@@ -204,7 +204,7 @@ class Filter(nn.Module):
         for i in range(len(x)):
             level = self.smooth(level - float(x[i]))
             y[i] = level
-        return y.tanh(), level, torch.rand(0)
+        return y.tanh(), level, str(int(level))
 
 
 def test_attributes_are_read_anew_and_lists_keep_their_identity():
@@ -221,7 +221,7 @@ def test_attributes_are_read_anew_and_lists_keep_their_identity():
             ours.tie(), theirs.tie()
 
 
-def test_a_loop_amid_other_work_is_compiled_alone(capsys):
+def test_a_loop_amid_other_work_is_compiled_alone(capsys, no_outlining):
     theirs, x = torch.jit.script(Filter()), floats(500)
     ours = load(theirs)
     assert_same(ours.respond(x), torch_call(theirs, (x,), "respond")[0])
@@ -230,10 +230,10 @@ def test_a_loop_amid_other_work_is_compiled_alone(capsys):
 
 def test_auto_takes_a_loop_over_in_the_middle_of_its_first_run(monkeypatch):
     source = "def f(n: int):\n  xs = [0]\n  for i in range(n):\n    xs.append(xs[-1] + i)\n    if i == 900:\n      return xs[-2:]\n  return xs"
-    monkeypatch.setattr(sites, "_HOT_LOOP_SECONDS", 0)
+    monkeypatch.setattr(heat, "_HOT_SECONDS", 0)
     # The code is ready by the offer after the one that asked for it.
-    poll = Job.poll
-    monkeypatch.setattr(Job, "poll", lambda job: poll(job) or finish_compiling())
+    poll = Task.poll
+    monkeypatch.setattr(Task, "poll", lambda task: poll(task) or finish_compiling())
     module = load(source, "auto")
     assert module(1000) == [899 * 900 // 2, 900 * 901 // 2]
     assert finished_loops(module) == 1

@@ -16,7 +16,7 @@ from torch import nn
 from torch.nn import functional
 
 import relight
-from relight.native import dispatch
+from relight.native.dispatch import variants
 from relight.native.regions import constants, trace
 from relight.native.regions.planning import packing
 
@@ -57,7 +57,7 @@ class Table(nn.Module):
 
 def large_constants(*methods):
     """Those that the plans keep."""
-    plans = [plan for method in methods for plan in method._dispatcher._plans.values()]
+    plans = [plan for method in methods for plan in method._dispatcher.variants.plans.values()]
     owned = [each for plan in plans for each in plan.table.owned]
     return {each for each in owned if isinstance(each, trace.Constant) and each.count >= LARGE}
 
@@ -82,7 +82,7 @@ def test_later_plans_compute_and_keep_nothing_more(class_, shape, count):
             assert_same(module(*args), torch_call(model, args)[0], scale=4)
     assert max(filled, default=0) < LARGE
     assert (
-        len(module.forward._dispatcher._plans) == 4
+        len(module.forward._dispatcher.variants.plans) == 4
         and len(large_constants(module.forward)) == count
     )
 
@@ -150,34 +150,36 @@ def test_a_bad_index_among_constants_raises_each_time():
             module(floats(2))
 
 
-def test_the_bound_on_plans_counts_their_own_constants(monkeypatch):
-    monkeypatch.setattr(dispatch, "MOST_ARENA_BYTES", 22 * LARGE)
+def test_the_bound_on_plans_counts_their_own_constants(monkeypatch, no_outlining):
+    monkeypatch.setattr(variants, "MOST_ARENA_BYTES", 22 * LARGE)
     module = load(f"def f(x, names: List[str]):\n  return x + torch.arange({LARGE}.0) * len(names)")
     for length in range(2, 14):
         assert module(np.float32([0]), ["a"] * length)[1] == length
-    assert len(module.forward._dispatcher._plans) == len(large_constants(module.forward)) == 5
+    assert (
+        len(module.forward._dispatcher.variants.plans) == len(large_constants(module.forward)) == 5
+    )
 
 
-def test_constants_that_all_plans_share_evict_none(monkeypatch):
-    monkeypatch.setattr(dispatch, "MOST_ARENA_BYTES", LARGE)
+def test_constants_that_all_plans_share_evict_none(monkeypatch, no_outlining):
+    monkeypatch.setattr(variants, "MOST_ARENA_BYTES", LARGE)
     module = load(Search())
     for length in range(1, 6):
         module([floats(64)] * length)
-    assert len(module.forward._dispatcher._plans) == 5
+    assert len(module.forward._dispatcher.variants.plans) == 5
 
 
 def test_arenas_that_grow_later_are_counted(monkeypatch):
-    monkeypatch.setattr(dispatch, "MOST_ARENA_BYTES", 100_000)
+    monkeypatch.setattr(variants, "MOST_ARENA_BYTES", 100_000)
     module = load("def f(x, name: str):\n  return (x @ x) @ x")
     for size in (4, 5, 100):
         for name in "abcde":
             assert_same(module(np.eye(size), name), np.eye(size))
-            plans = module.forward._dispatcher._plans.values()
+            plans = module.forward._dispatcher.variants.plans.values()
             sizes = [plan.table.arena_bytes for plan in plans]
             assert sum(sizes) <= max(100_000, 2 * max(sizes))
 
 
-def test_one_plan_holds_no_constant_for_each_trip(monkeypatch):
+def test_one_plan_holds_no_constant_for_each_trip(monkeypatch, no_outlining):
     monkeypatch.setattr(constants, "_MOST_BYTES", 0)
     module = load(
         f"""def f(x):

@@ -37,8 +37,10 @@ def test_random_programs_agree_with_pytorch(seed):
     )
     # The same loops, taken over from the Python engine one by one.
     with mock.patch(
-        "relight.native.heat.HeatTable.of",
-        return_value=mock.Mock(**{"wants_plan.return_value": False}),
+        "relight.native.dispatch.heat.HeatTable.of",
+        return_value=mock.Mock(
+            **{"wants_code.return_value": False, "take_doubt.return_value": None}
+        ),
     ):
         memory = floats(5, dtype=np.float64)
         args, module = (3, 1, 2.0, [4], [5, 6]), load(source)

@@ -113,4 +113,5 @@ def poisoned_memory():
 
 
 def finished_loops(module):
-    return sum(bool(site.units) for site in module._relight_model.engine._loop_sites.values())
+    loops = module._relight_model.engine.loops.values()
+    return sum(bool(loop.dispatcher and loop.dispatcher.entries) for loop in loops)

@@ -6,6 +6,7 @@ from relight.native.llvm import linker, target
 from relight.native.llvm.builder import module_text
 from relight.native.regions import plan
 from relight.native.regions.history import History
+from relight.native.regions.sample import Sample
 from relight.tensor.interop import share
 
 _HAS_AVX2 = "+avx2" in target.host().features
@@ -31,7 +32,9 @@ def object_code(monkeypatch, chosen, module, *arrays):
     """That of all the kernels of a call, end to end."""
     monkeypatch.setattr(plan, "host", lambda: chosen)
     args = [*map(share, arrays)]
-    _, schedule, _ = plan.draft(module.forward._function, module._relight_object, args, History())
+    _, schedule, _ = plan.draft(
+        Sample(module.forward._function, module._relight_object, args), History()
+    )
     functions = [kernel.generate(chosen) for kernel in {step.kernel for step in schedule.steps}]
     return b"".join(
         linker.compile_object(module_text(each), chosen, each.needs_optimising)

@@ -12,7 +12,7 @@ from relight.api.objects.module import ScriptModule, new_model
 from relight.archive.container import File
 from relight.archive.reader import read_archive
 from relight.errors import program_error, unsupported
-from relight.native.dispatch import Mode
+from relight.native.dispatch.engine import Mode
 
 
 def load(

@@ -14,7 +14,7 @@ from relight.api.scripting.functions import ScriptFunction
 from relight.errors import CompileError, ExecutionError, TracerWarning, program_error
 from relight.frontend.markers import TRACING
 from relight.ir.function import method_of
-from relight.native.dispatch import Mode
+from relight.native.dispatch.engine import Mode
 from relight.values.checkpoint import undone
 from relight.values.traversal import fix_weights
 

@@ -14,7 +14,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 from relight.bridge.sharing import count_writes, grad_of, shared
 from relight.bridge.values import to_tensor
 from relight.errors import raise_if_from_handler
-from relight.native.dispatch import Dispatcher, Engine
+from relight.native.dispatch.dispatcher import Dispatcher
+from relight.native.dispatch.engine import Engine
 from relight.native.entry_protocol import MISS, SEES_MARKS, WRITES_ARGUMENTS, Entry, site_of
 from relight.tensor.core import UNMARKED, Array, Marks, Storage, Tensor
 from relight.tensor.dtypes import BY_NAME

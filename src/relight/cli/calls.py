@@ -16,7 +16,7 @@ from relight.cli.arguments import Call, find_folder, read_call, split_words
 from relight.cli.command import number
 from relight.cli.files import Sources
 from relight.cli.methods import add_method_argument, find_method
-from relight.native.dispatch import Mode
+from relight.native.dispatch.engine import Mode
 from relight.tensor.dtypes import BY_NAME
 
 _ARGUMENT = """a .npy, .npz or .json file; a literal; or a tensor to make up, as in `zeros:1x48`,

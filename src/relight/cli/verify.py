@@ -13,7 +13,7 @@ from relight.cli.calls import add_call_arguments, method_in, one_call
 from relight.cli.command import Line, Report, number
 from relight.cli.comparison import DEFAULT_TOLERANCE, outcome_gaps, outcome_of
 from relight.cli.pytorch import require_torch
-from relight.native.dispatch import Mode
+from relight.native.dispatch.engine import Mode
 
 DESCRIPTION = """\
 Makes a call three times over, in PyTorch and on each of relight's engines, and compares the

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from relight.errors import Frame, printable
-from relight.native.dispatch import Dispatcher, Mode, llvm_fault
+from relight.native.dispatch.dispatcher import Dispatcher
+from relight.native.dispatch.engine import Mode
+from relight.native.dispatch.startup import llvm_fault
 from relight.native.regions.history import History
+from relight.native.regions.sample import Sample
 from relight.values.garbage import collector_paused
 
 
@@ -68,30 +71,30 @@ def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explan
     if reason := "the engine is 'python'" if mode == "python" else llvm_fault():
         return Explanation(f"{name} runs in the Python engine", (), (reason,))
     # A call that stays in Python does not pay for importing the planner.
+    from relight.native.dispatch.compiling import host_alone
     from relight.native.regions.plan import NoPlanError, draft
     from relight.native.regions.planning.steps import every_step
 
     when = ", once it is hot or warmed up" if mode == "auto" else ""
-    receiver = [dispatcher.receiver] if dispatcher.receiver else []
-    if not dispatcher.scalar.fault and dispatcher.scalar.try_draft((*receiver, *args)):
-        return Explanation(f"{name} runs as one native call of scalar code{when}")
+    sample, heat = Sample(dispatcher.function, dispatcher.receiver, args), dispatcher.heats.of(args)
     in_python = f"{name} runs in the Python engine; its scalar loops and its callees may be native"
-    faults = (dispatcher.scalar.fault,) if dispatcher.scalar.fault else ()
+    # A draft compiles nothing, so only a real attempt shows a fault in that.
+    if heat.refusal and heat.refusal.is_fault:
+        return Explanation(in_python, (), (heat.refusal.reason,))
+    if host_alone(sample):
+        return Explanation(f"{name} runs as one native call of scalar code{when}")
     try:
         history = copy.deepcopy(dispatcher.history)
-        _, schedule, _ = draft(dispatcher.function, dispatcher.receiver, args, history)
+        _, schedule, _ = draft(sample, history)
     except NoPlanError as refusal:
-        return Explanation(in_python, (), (*faults, _located(str(refusal), refusal.frame)))
-    # A draft compiles nothing, so only a real attempt shows a fault in that.
-    if fault := dispatcher.heats.last_fault(args):
-        return Explanation(in_python, (), (*faults, fault))
+        return Explanation(in_python, (), (_located(str(refusal), refusal.frame),))
     steps = list(every_step(schedule.steps))
     fallbacks = [
         _located(f"{step.description} has no kernel, and goes through NumPy", step.frame)
         for step in steps
         if step.is_callback
     ]
-    if dispatcher.heats.of(args, is_eager=True).is_backing_off:
+    if heat.is_backing_off:
         fallbacks.append("most such calls run in the Python engine, as each needs another plan")
     return Explanation(
         f"{name} runs as one native call of {len(steps)} steps{when}",

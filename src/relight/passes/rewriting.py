@@ -7,6 +7,7 @@ from typing import Any
 
 from relight.ir import kinds
 from relight.ir.graph import Block, Graph, Node, User, Value
+from relight.ir.pacing import give_way
 from relight.passes.aliasing import Aliases, mark_read_only
 from relight.passes.effects import Effect, is_plain, own_effects
 from relight.tensor.core import Tensor
@@ -87,6 +88,7 @@ class Rewriter:
         # The list is built afresh, since editing it node by node would take quadratic time.
         nodes, source.nodes = source.nodes, []
         for node in nodes:
+            give_way()
             node.block = target
             self._current.append(node)
             replacement = self._rule(node, self)

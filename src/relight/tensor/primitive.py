@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar, Token
+from contextvars import Context, ContextVar, Token
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from relight.tensor.array_counter import counted, reserve
@@ -79,10 +79,22 @@ GRAD_MODE = GradMode()
 HAS_TORCH_CALLER = ContextVar("has_torch_caller", default=False)
 
 
+_IS_FOR_INFERENCE_MODE = ContextVar("is_for_inference_mode", default=False)
+
+
 def is_inference_mode() -> bool:
     """Whether the caller is under `torch.inference_mode`."""
     torch = sys.modules.get("torch._C")
-    return torch is not None and torch.is_inference_mode_enabled()
+    return _IS_FOR_INFERENCE_MODE.get() or (torch is not None and torch.is_inference_mode_enabled())
+
+
+def context_with_modes() -> Context:
+    """For another thread to work in on this call's behalf. PyTorch's modes belong to a thread."""
+    context = Context()
+    context.run(GRAD_MODE.set, GRAD_MODE.get())
+    context.run(HAS_TORCH_CALLER.set, HAS_TORCH_CALLER.get())
+    context.run(_IS_FOR_INFERENCE_MODE.set, is_inference_mode())
+    return context
 
 
 class UntraceableError(Exception):

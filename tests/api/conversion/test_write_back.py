@@ -9,7 +9,7 @@ import pytest
 from support.engines import no_fallback
 
 import relight
-from relight.native.dispatch import Dispatcher
+from relight.native.dispatch.dispatcher import Dispatcher
 from relight.values.changes import store_changes
 
 

@@ -141,7 +141,7 @@ def test_dropping_a_module_frees_all_that_its_calls_made(engine):
             module(floats(length, 2, 8))
         module.count(1000)
         finish_compiling()
-        plans = module.forward._dispatcher._plans.values()
+        plans = module.forward._dispatcher.variants.plans.values()
         tables = [plan.table for plan in plans]
         weights = [array.base for array in module.state_dict().values()]
         return [*map(weakref.ref, [module._relight_object, *plans, *tables, *weights])]

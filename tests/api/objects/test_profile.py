@@ -49,7 +49,7 @@ def test_a_plan_is_timed_by_step_and_by_line():
     # The plan that later calls use is not the one with the clock readings.
     with no_fallback():
         module(x)
-    assert len(module.forward._dispatcher._plans) == 1
+    assert len(module.forward._dispatcher.variants.plans) == 1
 
 
 def test_a_call_with_no_plan_is_timed_by_line_and_says_why():

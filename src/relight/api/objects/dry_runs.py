@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from relight.interpreter.tasks import SERIAL
-from relight.native.dispatch import EAGER, Dispatcher, Engine
+from relight.native.dispatch.dispatcher import WARMING_UP, Dispatcher
+from relight.native.dispatch.engine import Engine
 from relight.ops.builtins.runtime import MUTED
 from relight.tensor.primitives.randomness import draw_privately
 from relight.values.checkpoint import Checkpoint, undone
@@ -27,6 +28,8 @@ def warm_up(
     """Compiles for this call, and for those that the state then leads to."""
     with _dry_run((dispatcher.receiver, constants, values)):
         _call_until_compiled(engine, dispatcher, values, Checkpoint(values).restore)
+    if engine.mode == "auto":
+        engine.prepare_for_misses(dispatcher.function)
 
 
 def profile_call(
@@ -46,7 +49,7 @@ def profile_call(
 @contextlib.contextmanager
 def _dry_run(everything: Any) -> Iterator[None]:
     """Calls within it compile at once and print nothing. It puts back all that they change."""
-    EAGER.set(True)
+    WARMING_UP.set(True)
     MUTED.set(True)
     SERIAL.set(True)
     draw_privately()

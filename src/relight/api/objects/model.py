@@ -14,7 +14,7 @@ from relight.api.limits import Limits, within
 from relight.errors import unsupported
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function
-from relight.native.dispatch import Engine
+from relight.native.dispatch.engine import Engine
 from relight.native.state_lock import HELD, MayWrite, StateLock, under, writer
 from relight.values.constant_pool import ConstantPool
 from relight.values.objects import Object

@@ -15,7 +15,7 @@ from relight.api.objects.module_tree import ModuleTree, overridable
 from relight.errors import printable, program_error, suggestion, unsupported
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function, method_of
-from relight.native.dispatch import Engine, Mode
+from relight.native.dispatch.engine import Engine, Mode
 from relight.native.entry_protocol import MISS
 from relight.native.state_lock import reader
 from relight.tensor.core import TRAINABLE, Storage, Tensor

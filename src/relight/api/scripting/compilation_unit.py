@@ -10,7 +10,7 @@ from relight.api.loading import choose_mode
 from relight.api.scripting.functions import ScriptFunction, check_class
 from relight.errors import CompileError, program_error, with_suggestion
 from relight.frontend.python.source.text_source import TextModule
-from relight.native.dispatch import Mode
+from relight.native.dispatch.engine import Mode
 
 
 class CompilationUnit:

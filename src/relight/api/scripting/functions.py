@@ -32,7 +32,7 @@ from relight.interpreter.engine import as_program
 from relight.interpreter.tasks import SERIAL
 from relight.ir.compiling import COMPILING
 from relight.ir.function import Function
-from relight.native.dispatch import Mode
+from relight.native.dispatch.engine import Mode
 from relight.native.entry_protocol import MISS
 from relight.native.state_lock import under, writer
 from relight.types.schema import Argument

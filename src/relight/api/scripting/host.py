@@ -25,7 +25,7 @@ from relight.frontend.python.inference.global_reads import Varies, never
 from relight.frontend.python.inference.program import Program
 from relight.frontend.python.source.torch_names import TorchName, translated
 from relight.ir.function import Function
-from relight.native.dispatch import Engine, Mode
+from relight.native.dispatch.engine import Engine, Mode
 from relight.tensor.core import Tensor, current_tape
 from relight.types.schema import Schema
 from relight.types.structural import Type

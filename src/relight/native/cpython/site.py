@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relight.errors import Frame
+from relight.ir.compiling import ForkOrder, hold_across_fork
 from relight.native.cpython.atoms import is_atom
 from relight.native.cpython.calls import Call, Origin, PythonSite, PythonVariant
 from relight.native.cpython.declared import UNKNOWN, declare
@@ -299,7 +300,6 @@ def _foreign_values() -> list[Any]:
 
 def _after_fork() -> None:
     """The calls of other threads will never end."""
-    _changing.release()
     own = _calls_on_this_thread()
     write_field(_address(CALLS), Calls, "running", own[0] if own else 0)
     for call in own:
@@ -307,7 +307,6 @@ def _after_fork() -> None:
 
 
 HOLDERS.append(_foreign_values)
+hold_across_fork(_changing, ForkOrder.SITES)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_changing.acquire, after_in_parent=_changing.release, after_in_child=_after_fork
-    )
+    os.register_at_fork(after_in_child=_after_fork)

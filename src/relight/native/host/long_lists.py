@@ -6,9 +6,11 @@ So such a call stays in Python until it has taken as long as the copying would.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
+from relight.native.entry_protocol import MISS, WRITES_ARGUMENTS, Entry, site_of
 from relight.types.structural import ListType, Type
 from relight.values.objects import Object
 
@@ -51,7 +53,7 @@ class ListsRead:
         constants: Sequence[Any],
         changes_lists: bool,
     ) -> None:
-        self._changes_lists = changes_lists
+        self._changes_lists, self._count = changes_lists, len(types)
         seen: set[int] = set()
 
         def paths(path: Path, value: Any, type_: Type) -> Iterator[Path]:
@@ -84,3 +86,33 @@ class ListsRead:
                 value = value.slots[slot] if is_there else None
             items += self._items_of_state(value) if slots else _estimated_items(value)
         return items * _SECONDS_PER_ITEM if items > MOST_ITEMS else 0.0
+
+    def gated(
+        self,
+        native: Entry,
+        leading: Callable[[], tuple[Any, ...]],
+        interpret: Callable[[tuple[Any, ...]], Any],
+    ) -> Entry:
+        """`leading` gives a method's receiver, and `interpret` makes a call in Python."""
+        # The time that a call in Python takes, less what has gone on importing since; and the last
+        # such time, since one alone may include compiling.
+        credit = last = 0.0
+
+        def entry(args: tuple[Any, ...], export: Callable[[Any], Any] | None) -> Any:
+            nonlocal credit, last
+            if len(inputs := leading() + args) != self._count:
+                return MISS
+            # On the way to Python, a caller's lists would be checked more slowly than imported.
+            if (cost := self.seconds(inputs, counts_arguments=export is None)) <= credit:
+                credit -= cost
+                return native(args, export)
+            if export:
+                return MISS
+            start = time.perf_counter()
+            result = interpret(args)
+            taken = time.perf_counter() - start
+            credit, last = min(taken, last), taken
+            return result
+
+        vars(entry)[WRITES_ARGUMENTS] = getattr(site_of(native), WRITES_ARGUMENTS)
+        return entry

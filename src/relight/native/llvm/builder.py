@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from relight.ir.pacing import give_way
+
 
 class Ty(NamedTuple):
     """A scalar type such as `float` or `i64`, or with `lanes`, a vector of them."""
@@ -346,6 +348,7 @@ class Function:
         return Val(self, PTR, ref)
 
     def labels(self, count: int) -> list[str]:
+        give_way()
         return [f"b{next(self._numbers)}" for _ in range(count)]
 
     def place(self, label: str) -> None:

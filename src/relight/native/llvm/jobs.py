@@ -1,25 +1,19 @@
-"""Runs LLVM's work on a background thread, while the caller waits or goes on.
+"""Runs LLVM's work on a thread of its own, while the caller waits.
 
-LLVM runs without the GIL, but the Python code around it competes with the caller for the GIL. So a
-job has little Python in it, and the caller writes the IR.
-
-A job runs on a thread even if the caller waits for it, because signal handlers run only on the main
-thread. A handler's exception would be lost in llvmlite's finalizers, or leave it half imported.
+Signal handlers run only on the main thread, and a handler's exception would be lost in llvmlite's
+finalizers, or leave it half imported.
 """
 
 from __future__ import annotations
 
 import atexit
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
 
 from relight.errors import raise_if_from_handler
+from relight.ir.compiling import ForkOrder, hold_across_fork
 
-# The GIL's switch interval during a job. At the usual 5 ms, each handover would stall the caller or
-# the job.
-_SWITCH_SECONDS = 0.0001
 # `wait` joins the thread in slices this long, since on Windows a signal cannot interrupt a join.
 _WAIT_SECONDS = 0.1
 
@@ -34,36 +28,21 @@ class _Background:
     def __init__(self) -> None:
         self._turn = threading.Lock()
         self._is_exiting = False
-        # During a job: the program's own switch interval, and the one that replaces it.
-        self._intervals: tuple[float, float] | None = None
 
     def work_on(self, job: Job) -> None:
         with self._turn:
-            with _STAGE:
-                usual = sys.getswitchinterval()
-                sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
-                self._intervals = usual, sys.getswitchinterval()
             while self._advance(job):
                 pass
 
     def _advance(self, job: Job) -> bool:
         with _STAGE:
             if job.is_finished or self._is_exiting:
-                self._restore_interval()
                 return False
             job.advance()
             return True
 
-    def _restore_interval(self) -> None:
-        if self._intervals and sys.getswitchinterval() == self._intervals[1]:
-            # Python truncates to whole microseconds, so the value as it was read may lose one.
-            sys.setswitchinterval(self._intervals[0] + 1e-7)
-        self._intervals = None
-
     def after_fork(self) -> None:
         self._turn = threading.Lock()
-        self._restore_interval()
-        _STAGE.release()
 
     def at_exit(self) -> None:
         """Waits out the current stage: no thread may be in LLVM as its statics are destroyed."""
@@ -74,10 +53,9 @@ class _Background:
 
 _BACKGROUND = _Background()
 atexit.register(_BACKGROUND.at_exit)
+hold_across_fork(_STAGE, ForkOrder.LLVM)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_STAGE.acquire, after_in_parent=_STAGE.release, after_in_child=_BACKGROUND.after_fork
-    )
+    os.register_at_fork(after_in_child=_BACKGROUND.after_fork)
 
 
 class Job:
@@ -93,7 +71,7 @@ class Job:
         self._error: Exception | None = None
         self._thread: threading.Thread | None = None
 
-    def poll(self) -> bool:
+    def _poll(self) -> bool:
         """Whether the job is finished. If it is not, makes sure that a thread is working on it."""
         # A thread that was started may be gone, since a forked child has none of its parent's.
         if not self.is_finished and not (self._thread and self._thread.is_alive()):
@@ -109,7 +87,7 @@ class Job:
 
     def wait(self) -> None:
         """Waits for the job to finish, and raises any exception of its work."""
-        if not self.poll():
+        if not self._poll():
             while (thread := self._thread) and thread.is_alive():
                 thread.join(_WAIT_SECONDS)
             self._finish()  # The thread stops early if Python is exiting.

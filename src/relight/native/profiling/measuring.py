@@ -11,13 +11,15 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from relight.errors import Frame
-from relight.native.dispatch import Dispatcher, Mode
+from relight.native.dispatch.dispatcher import Dispatcher
+from relight.native.dispatch.engine import Mode
 from relight.native.entry_protocol import MISS
 from relight.native.explanation import explain, location_of
 from relight.native.profiling.lines import LineTimer
 from relight.native.profiling.report import Profile, Timing
 from relight.native.profiling.ticks import Stopwatch
 from relight.native.regions.plan import NoPlanError, Plan
+from relight.native.regions.sample import Sample
 
 T = TypeVar("T")
 
@@ -67,7 +69,9 @@ def _time_steps(
     """Nothing, if the call turns out not to run as a plan after all."""
     watch = Stopwatch()
     try:
-        plan = Plan(dispatcher.function, dispatcher.receiver, args, dispatcher.history, watch.timed)
+        plan = Plan(
+            Sample(dispatcher.function, dispatcher.receiver, args), dispatcher.history, watch.timed
+        )
         plan.finish()
     except NoPlanError:
         return []

@@ -7,19 +7,18 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
 from relight.errors import Frame, LimitError, raise_if_from_handler
 from relight.errors.faults import note_fault
-from relight.ir.function import Function
 from relight.native.cpython import site
 from relight.native.executable import Executable
 from relight.native.llvm import jit
 from relight.native.llvm.target import host
 from relight.native.regions import constants
+from relight.native.regions.assumptions import Assumptions
 from relight.native.regions.history import History
 from relight.native.regions.planning.schedule import Schedule, schedule
 from relight.native.regions.planning.steps import every_step
@@ -27,12 +26,12 @@ from relight.native.regions.planning.table import Table, kernels_of, runtime_cod
 from relight.native.regions.recording.call import Recording
 from relight.native.regions.recording.overlaps import OverlapError
 from relight.native.regions.recording.symbol_choice import CallSymbols
+from relight.native.regions.sample import Sample
 from relight.native.regions.trace import Node
 from relight.native.routines.language import address_of_routine
 from relight.native.runtime.regions import run_region
 from relight.tensor.core import Storage
 from relight.tensor.primitive import UntraceableError
-from relight.values.objects import Object
 
 # A recording that writes to something that it took for a constant breaks its own assumptions. The
 # call is then recorded again, with that thing treated as state.
@@ -56,19 +55,6 @@ class _FaultError(NoPlanError):
         self.fault = reason
 
 
-class Assumptions:
-    """Watches the weights and attributes that a recording took for granted."""
-
-    def __init__(self) -> None:
-        self.hold = True
-        self.on_broken: Callable[[], None] | None = None
-
-    def before_change(self, changed: object) -> None:
-        self.hold = False
-        if self.on_broken:
-            self.on_broken()
-
-
 Draft = tuple[Recording, Schedule, Assumptions]
 
 
@@ -85,9 +71,7 @@ def _refusing_on_faults(activity: str) -> Iterator[None]:
 
 
 @_refusing_on_faults("recording it")
-def draft(
-    function: Function, receiver: Object | None, args: Sequence[Any], history: History
-) -> Draft:
+def draft(sample: Sample, history: History) -> Draft:
     """Records and schedules a call, without running or compiling anything."""
     tried: list[CallSymbols] = []
 
@@ -96,7 +80,7 @@ def draft(
         return tried[-1]
 
     try:
-        drafted: Draft | None = _draft(function, receiver, args, with_symbols)
+        drafted: Draft | None = _draft(sample, with_symbols)
     except NoPlanError:
         if not tried[-1].symbols:
             raise
@@ -105,15 +89,13 @@ def draft(
     if drafted is None or (symbols.symbols and symbols.are_all_pinned):
         # Symbols failed, or were all pinned. Recording with plain sizes folds more into constants,
         # such as a table that is computed from the sizes.
-        drafted = _draft(function, receiver, args, lambda: CallSymbols(history, is_allowed=False))
+        drafted = _draft(sample, lambda: CallSymbols(history, is_allowed=False))
     symbols.note_outcome(has_failed)
     return drafted
 
 
 def _draft(
-    function: Function,
-    receiver: Object | None,
-    args: Sequence[Any],
+    sample: Sample,
     symbols: Callable[[], CallSymbols],
     may_roll: bool = True,
     whole_storages: Collection[Storage] = (),
@@ -122,14 +104,14 @@ def _draft(
         assumptions = Assumptions()
         recording = Recording(assumptions, symbols(), whole_storages, may_roll)
         try:
-            recording.record(function, receiver, args)
+            recording.record(sample)
         except UntraceableError as refusal:
             if isinstance(refusal, OverlapError) and refusal.storages:
-                return _draft(function, receiver, args, symbols, may_roll, refusal.storages)
+                return _draft(sample, symbols, may_roll, refusal.storages)
             if recording.has_rolled:
                 # Try again with loops unrolled, which keeps floats' values and identities known.
                 with contextlib.suppress(NoPlanError):
-                    return _draft(function, receiver, args, symbols, False, whole_storages)
+                    return _draft(sample, symbols, False, whole_storages)
             raise NoPlanError(str(refusal), recording.tracer.frame) from None
         except (LimitError, MemoryError) as error:
             raise_if_from_handler(error)
@@ -158,17 +140,14 @@ class Plan:
     @_refusing_on_faults("preparing its weights and kernels")
     def __init__(
         self,
-        function: Function,
-        receiver: Object | None,
-        args: Sequence[Any],
+        sample: Sample,
         history: History,
         instrument: Callable[[Schedule], Schedule] | None = None,
     ) -> None:
-        self._recording, steps, self.assumptions = draft(function, receiver, args, history)
+        self._recording, steps, self.assumptions = draft(sample, history)
         with np.errstate(all="ignore"):
             constants.settle(_operands(steps))
         self._schedule = instrument(steps) if instrument else steps
-        self._owner: site.Site | None = None
         self.leaves_gradients = self._recording.leaves_gradients
         self.reads_state = self._recording.reads_state
         self.writes_state = self._recording.writes_state
@@ -210,7 +189,3 @@ class Plan:
             for function, arity in self.code.callees
         ]
         owner.add(self.executable, services)
-        self._owner = owner
-
-    def runs(self) -> int:
-        return self._owner.runs(self.executable) if self._owner else 0

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relight.errors import Frame
+from relight.ir.pacing import give_way
 from relight.native.regions.failures import may_fail
 from relight.native.shapes.symbolic import Symbolic, sizes_in, substituted
 from relight.tensor.budget import spend
@@ -396,6 +397,7 @@ def evaluate(node: Node, known: Known) -> Array:
             work[current] = recipe
     reads = Counter(each.node for recipe in work.values() for each in recipe.operands)
     for current, recipe in work.items():
+        give_way()
         spend(0)
         data = ready[current] = np.empty(actual(recipe.count), recipe.dtype.numpy)
         recipe.fill(data, [each.within(ready[each.node]) for each in recipe.operands])

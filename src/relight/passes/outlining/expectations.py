@@ -58,19 +58,21 @@ class Expectations:
             for parameter, sample in zip(graph.parameters, samples)
         }
         self._block(graph)
+        # They hold modules, which must not wait for the collector with the graph.
+        self._values.clear()
 
     def blocks_of(self, node: Node) -> list[Block]:
         """Those that are expected to run."""
         return [block for block in node.blocks if block not in self.skipped]
 
-    def is_settled(self, value: Value) -> bool:
+    def _is_settled(self, value: Value) -> bool:
         """Whether every call is expected to give it the same value."""
         known = self._values.get(value, _UNKNOWN)
         return known is not _UNKNOWN and known is not _PRESENT
 
     def _block(self, block: Block) -> None:
         for node in block.nodes:
-            if node.kind == kinds.IF and self.is_settled(node.inputs[0]):
+            if node.kind == kinds.IF and self._is_settled(node.inputs[0]):
                 self.skipped.add(node.blocks[bool(self._values[node.inputs[0]])])
             for inner in (taken := self.blocks_of(node)):
                 self._block(inner)

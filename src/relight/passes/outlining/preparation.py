@@ -17,6 +17,13 @@ from relight.types.structural import TENSOR
 _GRAD_MODE_MODULE = "__torch__.torch.autograd.grad_mode."
 _GRAD_MODE = ("aten::is_grad_enabled", "aten::set_grad_enabled")
 _MARKERS, _GRADIENTS = ("aten::requires_grad_",), ("aten::grad",)
+_ACCUMULATING = {
+    "aten::backward",
+    "prim::grad",
+    "py::set_grad",
+    "relight::variable",
+    "relight::gradient",
+}
 
 
 class NoOutlineError(Exception):
@@ -92,9 +99,11 @@ def tape_span(graph: Graph) -> Sequence[Node]:
     """
     needed: list[Node] = []
     leaves: set[Value] = set()
+    keeps_tensors = False
     for node in reachable_nodes(graph):
-        if node.kind == kinds.SET_ATTR and TENSOR in node.inputs[1].type.walk():
-            raise NoOutlineError("it takes gradients, and keeps tensors between calls")
+        keeps_tensors |= node.kind == kinds.SET_ATTR and TENSOR in node.inputs[1].type.walk()
+        if node.kind in _ACCUMULATING:
+            raise NoOutlineError("it leaves gradients on tensors")
         if node.kind in _MARKERS:
             maker = node.inputs[0].definer
             if not isinstance(maker, Node) or maker.kind != "aten::detach":
@@ -107,8 +116,9 @@ def tape_span(graph: Graph) -> Sequence[Node]:
             if not (is_listed and leaves.issuperset(listing.inputs)):
                 raise NoOutlineError("it takes gradients by a tensor that comes from elsewhere")
             needed.append(node)
-    paths = [ancestry(node) for node in needed]
-    if not paths or any(path[0].block is not graph for path in paths):
+    if not (paths := [ancestry(node) for node in needed]):
+        return []
+    if keeps_tensors or any(path[0].block is not graph for path in paths):
         raise NoOutlineError("it takes gradients in a way that only one plan can follow")
     # A `with` that sets the mode stays around the work that it applies to.
     depth = 0

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from relight.ir import kinds
 from relight.ir.graph import Block, Graph, Node, Value
+from relight.ir.pacing import give_way
 from relight.ops.registry.traits import Trait
 from relight.passes.effects import Effect, is_plain, own_effects, traits_of, written_inputs
 from relight.passes.outlining.expectations import Expectations
@@ -129,6 +130,7 @@ class Variation:
 
     def _block(self, block: Block) -> None:
         for node in block.nodes:
+            give_way()
             if node.blocks:
                 self._compound(node, self._expectations.blocks_of(node))
             else:

@@ -32,6 +32,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 FAMILIES = (
     *("strings", "string_search", "string_splitting", "string_letters", "formatting"),
     *("dicts", *["sets"] * IS_MODELLED, "iterators", "sequences"),
+    "tensor_lists",
+    "tensor_views",
 )
 # By the full name of an overload, or by the kind of a structural node.
 ROUTINES: dict[str, list[Any]] = defaultdict(list)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from relight.ir.pacing import give_way
 from relight.native.kernels.checked import CheckSpec
 from relight.native.kernels.scans import RampSpec
 from relight.native.llvm.target import Target
@@ -52,6 +53,7 @@ def schedule(trace: Trace, target: Target) -> Schedule:
     finished = {epilogue.product for epilogue in epilogues.values()}
     steps: list[Step] = []
     for node, expressions in fusion.expressions.items():
+        give_way()
         if node in finished or (is_zero(node.count) and not isinstance(node, (Check, Measure))):
             continue
         if not expressions:

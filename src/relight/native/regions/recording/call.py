@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
-from relight.ir.function import Function
+from relight.native.regions.assumptions import Assumptions
 from relight.native.regions.recording.capture import Captured, leaf_of
 from relight.native.regions.recording.ending import Ending
 from relight.native.regions.recording.gradients import RecordedGradients
@@ -14,10 +13,10 @@ from relight.native.regions.recording.overlaps import refuse_overlaps
 from relight.native.regions.recording.rolling.recorder import RollingRecorder
 from relight.native.regions.recording.symbol_choice import CallSymbols
 from relight.native.regions.repetition import unlink_loops
+from relight.native.regions.sample import Sample
 from relight.native.regions.trace import Input
 from relight.native.runtime.region_code import Op
-from relight.tensor.core import Storage, Tensor, Watcher
-from relight.values.objects import Object
+from relight.tensor.core import Storage, Tensor
 
 
 class Recording:
@@ -25,7 +24,7 @@ class Recording:
 
     def __init__(
         self,
-        watcher: Watcher,
+        watcher: Assumptions,
         symbols: CallSymbols,
         whole_storages: Collection[Storage],
         may_roll: bool,
@@ -46,12 +45,15 @@ class Recording:
     def has_rolled(self) -> bool:
         return self._recorder.has_rolled
 
-    def record(self, function: Function, receiver: Object | None, args: Sequence[Any]) -> None:
-        capture, recorder = self._capture, self._recorder
+    def record(self, sample: Sample) -> None:
+        (function, receiver, args, *_), capture, recorder = sample, self._capture, self._recorder
+        capture.sample = sample
         gradients = RecordedGradients(capture, function, receiver, args)
         stand_ins = [capture.receiver(receiver)] if receiver else []
         stand_ins += [capture.argument(position, arg) for position, arg in enumerate(args)]
         result = recorder.record(function, stand_ins, gradients)
+        if sample.on_data and self.tracer.has_read_numbers:
+            sample.on_data(None, True)
         changed = Ending(recorder).write(result)
         self._guard_distinct([*changed, *gradients.watched])
         self.trace = self.tracer.finish()

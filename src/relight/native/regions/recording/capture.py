@@ -15,15 +15,17 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from relight.errors import an
+from relight.native.regions.assumptions import Assumptions
 from relight.native.regions.recording.assembly import Assembler, inline_cell
 from relight.native.regions.recording.symbol_choice import CallSymbols
 from relight.native.regions.recording.tracer import TracedStorage, Tracer
+from relight.native.regions.sample import MOST_ITEMS, Sample
 from relight.native.regions.trace import Layout, Node
 from relight.native.runtime.context import Setting
 from relight.native.runtime.region_code import Op
 from relight.native.runtime.values import Marked
 from relight.tensor import dtypes
-from relight.tensor.core import Marks, Number, Storage, Tensor, Watcher, adopt
+from relight.tensor.core import Marks, Number, Storage, Tensor, adopt
 from relight.tensor.primitive import UntraceableError
 from relight.tensor.primitives.randomness import current_generator
 from relight.values.capsules import PackedClass
@@ -32,7 +34,6 @@ from relight.values.objects import Device, EnumMember, Object
 from relight.values.references import RRef
 from relight.values.traversal import reachable
 
-_MOST_ITEMS = 1024
 # Lists of lists would otherwise make millions.
 _MOST_GUARDS = 1 << 14
 
@@ -94,7 +95,9 @@ class Captured(NamedTuple):
 
 
 class Capture:
-    def __init__(self, tracer: Tracer, watcher: Watcher, symbols: CallSymbols) -> None:
+    sample: Sample
+
+    def __init__(self, tracer: Tracer, watcher: Assumptions, symbols: CallSymbols) -> None:
         self.assembler = Assembler()
         self._load = self.assembler.guards.assign
         self._guards = 0
@@ -149,11 +152,11 @@ class Capture:
         return self._take(value, Place(self._load(Op.CONSTANT, value), id(value), is_stable=True))
 
     def slot(self, owner: Object, slot: int) -> Any:
-        place, value = self.captured[id(owner)].place, owner.slots[slot]
+        place, value = self.captured[id(owner)].place, self.sample.contents(owner)[slot]
         home = place.register, slot
         register = self._load(Op.SLOT, *home)
         if place.is_stable and slot not in owner.volatile:
-            owner.watch(slot, self._watcher)
+            self._watcher.watch(owner, slot, value)
             return self._take(value, Place(register, id(value), is_stable=True, home=home))
         self.reads_state |= place.is_state
         changing = Place(register, (place.key, slot), is_state=place.is_state, home=home)
@@ -279,7 +282,7 @@ class Capture:
     def _object(self, value: Object, place: Place) -> Object:
         is_packed = isinstance(value.type, PackedClass)
         if is_packed:
-            value.watch(0, self._watcher)
+            self._watcher.watch(value, 0, self.sample.contents(value)[0])
         if (value.type.is_module or is_packed) and not place.is_stable:
             self.guard(Op.IS_CONSTANT, place.register, value)
             place = Place(place.register, id(value), is_stable=True)
@@ -301,27 +304,28 @@ class Capture:
         return Place(register, (owner.key, key), False, owner.is_argument, owner.is_state)
 
     def _container(self, real: list[Any] | dict[Any, Any], place: Place) -> Any:
-        _require_short(real)
-        if self.symbols.history.contents_change(place.key, real):
-            raise UntraceableError(f"it reads a {type(real).__name__} that keeps changing")
+        held = self.sample.contents(real)
+        _require_short(held)
+        if self.symbols.history.contents_change(place.key, held):
+            raise UntraceableError(f"it reads a {type(held).__name__} that keeps changing")
         # A list of weights, as a recurrent layer has, takes one guard.
-        home = place.home if isinstance(real, list) and all(map(_is_weight, real)) else None
+        home = place.home if isinstance(held, list) and all(map(_is_weight, held)) else None
         if home:
-            self.guard(Op.HOLDS_CONSTANTS, *home, *real)
+            self.guard(Op.HOLDS_CONSTANTS, *home, *held)
         else:
-            op = Op.IS_LIST if isinstance(real, list) else Op.IS_DICT
-            self.guard(op, place.register, len(real))
-        if isinstance(real, dict):
-            if any(isinstance(part, (Tensor, Object)) for part in reachable(list(real))):
+            op = Op.IS_LIST if isinstance(held, list) else Op.IS_DICT
+            self.guard(op, place.register, len(held))
+        if isinstance(held, dict):
+            if any(isinstance(part, (Tensor, Object)) for part in reachable(list(held))):
                 raise UntraceableError("it uses tensors or objects as dict keys")
-            for index, key in enumerate(real):
+            for index, key in enumerate(held):
                 self._guard_equal(self._load(Op.KEY, place.register, index), key)
         self.reads_state |= place.is_state
-        stand_in = real.copy()
+        stand_in = held.copy()
         self._note(place, real, stand_in)
-        for index, key in enumerate(range(len(real)) if isinstance(real, list) else real):
-            item_place = self._item(place, real, index, key, bool(home))
-            stand_in[key] = self._take(real[key], item_place, may_vary=False)
+        for index, key in enumerate(range(len(held)) if isinstance(held, list) else held):
+            item_place = self._item(place, held, index, key, bool(home))
+            stand_in[key] = self._take(held[key], item_place, may_vary=False)
         self.contents[id(stand_in)] = stand_in.copy()
         return stand_in
 
@@ -331,5 +335,5 @@ def _is_weight(value: Any) -> bool:
 
 
 def _require_short(value: Any) -> None:
-    if len(value) > _MOST_ITEMS:
-        raise UntraceableError(f"it reads a {type(value).__name__} of over {_MOST_ITEMS} items")
+    if len(value) > MOST_ITEMS:
+        raise UntraceableError(f"it reads a {type(value).__name__} of over {MOST_ITEMS} items")

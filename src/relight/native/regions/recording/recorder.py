@@ -12,6 +12,8 @@ from relight.interpreter import structure
 from relight.ir import kinds
 from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, Value
+from relight.ir.pacing import give_way
+from relight.native.regions.assumptions import Assumptions
 from relight.native.regions.history import History
 from relight.native.regions.recording import size_operators, varying_numbers
 from relight.native.regions.recording.capture import Capture
@@ -55,7 +57,7 @@ class Output(NamedTuple):
 class Recorder:
     """Changes nothing outside itself: assignments are kept in `slots`, and lists are copies."""
 
-    def __init__(self, watcher: Watcher, symbols: CallSymbols) -> None:
+    def __init__(self, watcher: Assumptions, symbols: CallSymbols) -> None:
         self.tracer = Tracer(symbols)
         self.capture = Capture(self.tracer, watcher, symbols)
         # All by the owner's id and the slot, since a class may define `__eq__`.
@@ -123,12 +125,16 @@ class Recorder:
         if self._visits > _MOST_VISITS or self._visits_with_attempts > _MOST_VISITS_WITH_ATTEMPTS:
             raise UntraceableError("it runs too long to be unrolled")
         spend(0)
+        if block.owner and (on_data := self.capture.sample.on_data):
+            symbols = self.capture.symbols
+            on_data(block.owner, self.tracer.checks > 0 or bool(symbols.measured))
         values.update(zip(block.parameters, args))
         for node in block.nodes:
             if node.span:
                 self.capture.symbols.frame = self.tracer.frame = Frame(
                     node.inlined[-1].callee if node.inlined else name, node.span
                 )
+            give_way()
             inputs = [values[value] for value in node.inputs]
             if self._budget:
                 self._meter(node, inputs)

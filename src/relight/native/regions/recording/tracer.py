@@ -151,7 +151,8 @@ class Tracer:
         self.symbols = symbols
         self.nodes: list[Node] = []
         self.frame: Frame | None = None
-        self._checks = 0
+        # How often it has read values that a plan must check, and whether any were not bools.
+        self.checks, self.has_read_numbers = 0, False
         self.outputs: list[Node] = []
         self._outside: list[TracedStorage] = []
         # For each version of an input, the storages that are copies of it in name only.
@@ -325,8 +326,9 @@ class Tracer:
             return self.peek(tensor)
         if tensor.dtype.is_floating:
             raise UntraceableError("it depends on the exact value of a float that changes")
-        self._checks += 1
-        if self._checks > MOST_CHECKS:
+        self.checks += 1
+        self.has_read_numbers |= tensor.dtype is not BOOL
+        if self.checks > MOST_CHECKS:
             raise UntraceableError(f"its course depends on over {MOST_CHECKS} computed values")
         values = self.peek(tensor)
         same = pointwise.equal(tensor, literal(values, tensor.dtype))

@@ -16,6 +16,7 @@ from relight.errors import raise_if_from_handler
 from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Block, Node
+from relight.native.regions.assumptions import Assumptions
 from relight.native.regions.recording.gradients import RecordedGradients
 from relight.native.regions.recording.python_numbers import Conditions
 from relight.native.regions.recording.recorder import Environment, Recorder
@@ -29,7 +30,7 @@ from relight.native.regions.recording.tracer import MOST_UNROLLED, TracedStorage
 from relight.ops.nn import recurrent
 from relight.ops.registry.matching import operator_of
 from relight.ops.tensors import joining
-from relight.tensor.core import Tensor, Watcher, current_tape
+from relight.tensor.core import Tensor, current_tape
 from relight.tensor.primitive import UntraceableError
 from relight.tensor.sizes import is_symbolic
 
@@ -47,7 +48,7 @@ _MOST_SCALAR_TRIPS = 64
 class RollingRecorder(Recorder):
     """Without `may_roll`, it unrolls every loop."""
 
-    def __init__(self, watcher: Watcher, symbols: CallSymbols, may_roll: bool) -> None:
+    def __init__(self, watcher: Assumptions, symbols: CallSymbols, may_roll: bool) -> None:
         super().__init__(watcher, symbols)
         # Whether anything has been tried otherwise than by unrolling.
         self.has_rolled = False

@@ -1,0 +1,95 @@
+"""The dispatchers of one program, and the Python engines that they share."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+from relight.interpreter.engine import PythonEngine
+from relight.ir.function import Function
+from relight.ir.graph import Node
+from relight.native.dispatch.dispatcher import Dispatcher
+from relight.native.dispatch.loops import RunningLoop
+from relight.native.state_lock import StateLock
+from relight.types.nominal import ClassType
+from relight.types.structural import TENSOR
+from relight.values.objects import Object
+
+Mode = Literal["auto", "python", "native"]
+
+
+class Engine:
+    """Runs the functions of one program. With `shares_arguments`, it changes the caller's lists."""
+
+    def __init__(
+        self, mode: Mode, shares_arguments: bool = False, is_metered: bool = False
+    ) -> None:
+        self.mode = mode
+        # Whether all runs in Python alone. It also becomes true if LLVM turns out not to work.
+        self.is_plain = mode == "python"
+        self.shares_arguments = shares_arguments
+        self.plans_made = 0
+        # They differ in the callees that may go native: none in `plain`, those in loops in `cold`,
+        # and all in `driving`, which is for functions that cannot be compiled.
+        self.plain = PythonEngine(is_metered=is_metered)
+        self.cold = PythonEngine(self._link_while_cold, self._running_loop, is_metered)
+        self.driving = PythonEngine(
+            lambda function, in_loop: self._link(function), self._running_loop, is_metered
+        )
+        self.loops: dict[Node, RunningLoop] = {}
+        # By the id of their receiver, with a weak reference that removes them when it is freed.
+        self._dispatchers: dict[int, tuple[dict[Function, Dispatcher], object]] = {}
+        # A lock for each model whose state this engine's calls can reach.
+        self.locks: tuple[StateLock, ...] = ()
+
+    def add_locks(self, locks: Iterable[StateLock]) -> None:
+        self.locks = tuple(sorted({*self.locks, *locks}, key=id))
+
+    def clear(self) -> None:
+        """Frees every plan at once, since the engine is in cycles that wait for the collector."""
+        for key in [*self._dispatchers]:
+            self._forget(key)
+        for loop in [*self.loops.values()]:
+            loop.clear()
+
+    def dispatcher(self, function: Function, receiver: Object | None) -> Dispatcher:
+        key = id(receiver)
+        if key not in self._dispatchers:
+            watch = weakref.ref(receiver, lambda _: self._forget(key)) if receiver else None
+            self._dispatchers.setdefault(key, ({}, watch))
+        own, _ = self._dispatchers[key]
+        return own.get(function) or own.setdefault(function, Dispatcher(self, function, receiver))
+
+    def prepare_for_misses(self, function: Function) -> None:
+        """Makes the Python code of a function and its callees now, so that no miss waits for it."""
+        from relight.passes.inlining import compiled_callee  # Start-up needs no pass.
+
+        functions = [function]
+        for each in functions:
+            self.cold.compiled(each)
+            found = {callee for node in each.graph.walk() if (callee := compiled_callee(node))}
+            functions += found.difference(functions)
+
+    def _forget(self, key: int) -> None:
+        own, _ = self._dispatchers.pop(key, ({}, None))
+        for dispatcher in own.values():
+            dispatcher.clear()
+
+    def _running_loop(self, function: Function, loop: Node) -> RunningLoop:
+        return self.loops.get(loop) or self.loops.setdefault(
+            loop, RunningLoop(self, function, loop)
+        )
+
+    def _link_while_cold(self, function: Function, in_loop: bool) -> Callable[..., Any]:
+        """Dispatches only callees in loops, since the caller's own plan may yet cover the rest."""
+        return self._link(function) if in_loop else self.cold.compiled(function)
+
+    def _link(self, function: Function) -> Callable[..., Any]:
+        types = [argument.type for argument in function.schema.arguments]
+        if types and isinstance(types[0], ClassType) and types[0].is_module:
+            return lambda module, *args: self.dispatcher(function, module).call(args, True)
+        if any(TENSOR in type_.walk() for type_ in types):
+            call = self.dispatcher(function, None).call
+            return lambda *args: call(args, True)
+        return self.driving.compiled(function)
