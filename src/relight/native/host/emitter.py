@@ -102,9 +102,11 @@ class Emitter:
         self.pool = pool
         self.context, self.variant = function.parameters[:2]
         self.held = held
+        # A recursive function keeps `depth_left` in a register, except while it calls a site.
+        self.depth: Val | None = None
         self.exits = Exits(function)
         self.handlers: list[Handler] = [{}]
-        # How many places may take memory. Those may also use up the context's fuel.
+        # How many places may leave garbage. Those may also use up the context's fuel.
         self.allocations = 0
         self.declarations = function.section()
         self._cold: Section = []
@@ -151,6 +153,13 @@ class Emitter:
             self.function, routine, *args, on_decline=lambda has: self.leave_if(has, trouble)
         )
 
+    @contextmanager
+    def leaving_no_garbage(self) -> Iterator[None]:
+        """Around code that a loop need not collect for."""
+        count = self.allocations
+        yield
+        self.allocations = count
+
     def _put(self, cells: Sequence[Boxed]) -> int:
         self._most_cells = max(self._most_cells, len(cells))
         store_cells(self._cells, cells)
@@ -158,7 +167,12 @@ class Emitter:
 
     def _call_site(self, site: Val | int, count: Val | int) -> Val:
         args = self.context, self.variant, site, self._cells, count, self._result
+        if self.depth:
+            outer = read(self.context, Context, "depth_left")
+            write(self.context, Context, "depth_left", self.depth)
         status: Val = emit_call(self.function, frames.call_holding, *args)
+        if self.depth:
+            write(self.context, Context, "depth_left", outer)
         return status
 
     def call_site(

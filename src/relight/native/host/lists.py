@@ -183,7 +183,8 @@ class Lists:
         with self._function.when(length.equals(read(header, List, "capacity")), is_rare=True):
             if items.may_be_unset:
                 emitter.refuse_if(read(header, List, "mark", I8).equals(Mark.LASTING))
-            emitter.call(making.reserve, emitter.context, header, length + 1)
+            with emitter.leaving_no_garbage():
+                emitter.call(making.reserve, emitter.context, header, length + 1)
         item = self._admitted(items, value)
         self._store(items, read(header, List, "words", PTR), length, item)
         write(header, List, "length", length + 1)

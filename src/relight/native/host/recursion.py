@@ -1,6 +1,6 @@
 """Recursive functions, which cannot be inlined, and so become native functions of their own.
 
-Each is `(context, variant, held, *words of its arguments) -> (status, *words of its result)`.
+Each is `(context, variant, held, depth, *words of arguments) -> (status, *words of the result)`.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import Any
 from relight.ir.function import Function as GraphFunction
 from relight.ir.graph import Node
 from relight.native.host.cells import unflatten
-from relight.native.host.emitter import Emitter, Trouble, read, write
+from relight.native.host.emitter import Emitter, Trouble, read
 from relight.native.host.joins import Join
 from relight.native.host.steps import Steps
 from relight.native.host.values import word_types
@@ -36,15 +36,13 @@ def call(steps: Steps, node: Node, callee: GraphFunction, begin: Begin) -> Any:
     function.included[target.name] = target
     result = Join(emitter, steps.cells, callee.schema.result)
     too_deep, raised, after = function.labels(3)
-    depth = read(context, Context, "depth_left")
+    depth = emitter.depth or read(context, Context, "depth_left")
     function.jump_if(depth < 1, too_deep)
     given = zip(node.inputs, _parameters(callee))
     words = [w for value, type_ in given for w in steps.cells.flatten(steps.values[value], type_)]
     with emitter.holding(steps.roots()):
-        write(context, Context, "depth_left", depth - 1)
-        leading = context, emitter.variant, emitter.held
+        leading = context, emitter.variant, emitter.held, depth - 1
         packed = function.call(target.result, target.name, *leading, *words)
-        write(context, Context, "depth_left", depth)
     status, *results = (
         function.emit(word, f"extractvalue {packed}, {position}")
         for position, word in enumerate([I64, *word_types(callee.schema.result)])
@@ -54,7 +52,7 @@ def call(steps: Steps, node: Node, callee: GraphFunction, begin: Begin) -> Any:
     if steps.elements:
         steps.elements.has_other_writes = True
     result.supply(unflatten(iter(results), callee.schema.result))
-    with emitter.aside(too_deep):
+    with emitter.aside(too_deep), emitter.leaving_no_garbage():
         result.supply(*steps.in_python([node]))
         function.jump(after)
     with emitter.aside(raised):
@@ -69,7 +67,7 @@ def call(steps: Steps, node: Node, callee: GraphFunction, begin: Begin) -> Any:
 def _define(caller: Steps, callee: GraphFunction, begin: Begin) -> Function:
     program, parameters, result = caller.program, _parameters(callee), callee.schema.result
     packed_type = Ty(f"{{{', '.join(map(str, [I64, *word_types(result)]))}}}")
-    taken = [PTR, PTR, PTR, *(word for type_ in parameters for word in word_types(type_))]
+    taken = [PTR, PTR, PTR, I64, *(word for type_ in parameters for word in word_types(type_))]
     name = f"recursive{len(program.recursive)}"
     function = program.recursive[callee] = Function(name, packed_type, taken, is_private=True)
 
@@ -80,15 +78,17 @@ def _define(caller: Steps, callee: GraphFunction, begin: Begin) -> Function:
         function.return_(packed)
 
     emitter = Emitter(function, caller.emitter.pool, held=function.parameters[2])
-    (steps, body), given, nodes = begin(emitter), iter(function.parameters[3:]), program.node_count
+    emitter.depth = function.parameters[3]
+    (steps, body), given, nodes = begin(emitter), iter(function.parameters[4:]), program.node_count
     args, start = [unflatten(given, type_) for type_ in parameters], function.section()
     if (results := body(callee, args)) is not None:
         words = steps.cells.flatten(results[0], result)
         emitter.hand_back_fuel()
         give(function.word(Status.DONE), *words)
     with function.within(start):
-        with emitter.collecting() as roots:
-            roots += steps.cells.roots(args)
+        if emitter.allocations:
+            with emitter.collecting() as roots:
+                roots += steps.cells.roots(args)
         emitter.spend(1 + (program.node_count - nodes) // _NODES_PER_NANOSECOND)
         emitter.poll(has_called=True)
     if raised := emitter.close_handler(list):
