@@ -28,6 +28,11 @@ def native(function):
     return relight.script(function, engine="native")
 
 
+class Colour(enum.Enum):
+    RED = "r"
+    GREEN = "g"
+
+
 class Pair(NamedTuple):
     word: str
     counts: list[int]
@@ -93,7 +98,12 @@ def unions(n: int):
     return told
 
 
-@pytest.mark.parametrize("function", [containers, objects_and_recursion, closures, unions])
+def enums(n: int):
+    colours = [Colour.RED if i % 3 else Colour.GREEN for i in range(n)]
+    return [colour.name + colour.value for colour in colours if colour is not colours[-1]]
+
+
+@pytest.mark.parametrize("function", [containers, objects_and_recursion, closures, unions, enums])
 def test_no_node_goes_to_python(function):
     script = native(function)
     with no_fallback():
@@ -105,7 +115,7 @@ def handlers(n: int, log: list[str]):
     for i in range(-1, n):
         try:
             with Logged(log) as entered:
-                kept = [str(i)] + kept[:1]
+                kept = [str(i), *kept[:1]]
                 log.append(str(entered[0] // i) + kept[i])
         except ZeroDivisionError:
             log.append("zero " + kept[0])
@@ -167,12 +177,7 @@ def test_python_says_what_recursion_is_too_deep():
     assert script([0, 0, 5], 3) == 8
 
 
-class Colour(enum.Enum):
-    RED = "r"
-    GREEN = "g"
-
-
-def test_enums_with_blocks_and_assigned_attributes_of_an_archive():
+def test_an_archives_enums_with_statements_and_assigned_attributes():
     class Painter(torch.nn.Module):
         def __init__(self):
             super().__init__()

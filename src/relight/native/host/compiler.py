@@ -130,6 +130,7 @@ class Compiler:
 
     def _node(self, node: Node) -> Outcome:
         values = self._reach(node).values
+        self._program.kinds.add(node.kind)
         match node.kind:
             case kinds.UNINITIALIZED:
                 return [UNINITIALIZED]

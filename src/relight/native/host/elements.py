@@ -47,6 +47,8 @@ from relight.types.python import Size
 from relight.values.objects import CPU, Device
 
 _NUMBER_DTYPES = {I1: BOOL, I64: INT64, F64: FLOAT64}
+# A larger one could overflow a stride.
+_MOST_STEP = 1 << 16
 _READS = ("item", "Int", "Float", "Bool", "FloatImplicit", "ScalarImplicit", "IntImplicit")
 
 Known = View | Element
@@ -219,7 +221,9 @@ class Elements:
         match name:
             case "aten::select.int" if dim is not None:
                 return self._select(tensor, dim, rest[1])
-            case "aten::slice.Tensor" if dim is not None and type(rest[3]) is int and rest[3] > 0:
+            case "aten::slice.Tensor" if (
+                dim is not None and type(rest[3]) is int and 0 < rest[3] < _MOST_STEP
+            ):
                 return self._slice(tensor, dim, *rest[1:])
             case "aten::size.int" if dim is not None:
                 return dims[dim][0]

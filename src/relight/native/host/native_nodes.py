@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import enum
 import operator as python
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from relight.interpreter.structure import slot_of
@@ -31,6 +32,7 @@ from relight.native.host.values import (
     ListRef,
     Maybe,
     NoNativeCodeError,
+    is_lasting,
     is_real,
     number,
     of_constant,
@@ -213,8 +215,8 @@ class NativeNodes:
         if name in _ON_ATOMS:
             same = self._same_atoms(*args)
             return same if node.kind == "aten::eq" else ~same
-        if node.kind in ("prim::EnumName", "prim::EnumValue") and isinstance(given, EnumType):
-            return self._of_member(node, first, given)
+        if answers := _enum_answers(node):
+            return self._of_member(first, answers, node.output.type)
         if name in _ON_DTYPES and isinstance(getattr(first, "value", None), DType):
             if all(isinstance(arg, (Constant, bool)) for arg in args):
                 constants = (getattr(arg, "value", arg) for arg in args)
@@ -303,6 +305,8 @@ class NativeNodes:
         if first is None or second is None:
             other = first is None
             return self._is_none((first, second)[other], node.inputs[other].type)
+        if first is second and isinstance(first, Items):
+            return True
         a, b = self._cells.box(first), self._cells.box(second)
         # These go by value, or may be two blocks for one value.
         unsure = Tag.UNINITIALIZED, Tag.FLOAT, Tag.STRING, Tag.FOREIGN
@@ -315,19 +319,33 @@ class NativeNodes:
         self._emitter.exits.decline_if(~(a.has_tag(Tag.ATOM) & b.has_tag(Tag.ATOM)))
         return a.word.equals(b.word)
 
-    def _of_member(self, node: Node, member: Any, enum: EnumType) -> Any:
-        if len(enum.members) > _MOST_MEMBERS:
+    def _of_member(self, member: Any, answers: Sequence[tuple[Any, Any]], type_: Type) -> Any:
+        """`answers` pairs each member of an enum with what the node gives for it."""
+        if len(answers) > _MOST_MEMBERS or not all(map(is_lasting, answers)):
             raise NoNativeCodeError
         function, boxed = self._function, self._cells.box(member)
-        result, (found,) = Join(self._emitter, self._cells, node.output.type), function.labels(1)
+        result, (found,) = Join(self._emitter, self._cells, type_), function.labels(1)
         self._emitter.exits.decline_if(boxed.lacks_tag(Tag.ATOM))
-        for name, value in enum.members.items():
-            with function.when(boxed.word.equals(self._cells.atom(EnumMember(enum, name)))):
-                result.supply(of_constant(name if node.kind == "prim::EnumName" else value))
+        for candidate, answer in answers:
+            with function.when(boxed.word.equals(self._cells.atom(candidate))):
+                result.supply(of_constant(answer))
                 function.jump(found)
         self._emitter.exits.decline_if(self._emitter.always)
         function.place(found)
         return result.read()
+
+
+def _enum_answers(node: Node) -> list[tuple[Any, Any]]:
+    """For a node that reads the name or the value of a member."""
+    type_, field = node.inputs[0].type, node.inputs[-1]
+    if isinstance(type_, EnumType) and node.kind in ("prim::EnumName", "prim::EnumValue"):
+        is_name = node.kind == "prim::EnumName"
+        return [(EnumMember(type_, k), k if is_name else v) for k, v in type_.members.items()]
+    if node.kind == "py::field" and isinstance(class_ := type_.python_class, enum.EnumType):
+        if field.is_constant and field.constant in ("name", "value", "_name_", "_value_"):
+            members: Iterable[Any] = class_
+            return [(member, getattr(member, field.constant)) for member in members]
+    return []
 
 
 def _negated(condition: Val | bool) -> Val | bool:

@@ -19,6 +19,7 @@ from relight.native.host.long_lists import ListsRead
 from relight.native.host.operations import partner_of
 from relight.native.host.samples import Origin, Prologue
 from relight.native.host.steps import Activation, NoHostProgramError, Program
+from relight.native.host.trials import Trials, may_try
 from relight.native.host.values import of_constant
 from relight.native.host.views import SpecialisationError
 from relight.native.llvm import jit
@@ -92,6 +93,8 @@ class Draft:
         )
         self.excerpts = [each for each in emitter.pool.callees if isinstance(each, Excerpt)]
         self.has_loop = program.has_loop
+        is_plain = not self._reads_state and program.kinds.isdisjoint((kinds.TRY, kinds.ISINSTANCE))
+        self.trials = Trials(function) if is_plain and self.lists and may_try(function) else None
         # The nodes that always go to a site, other than on the way to an exception or from one.
         self.outside = program.outside
 

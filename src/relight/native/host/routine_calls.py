@@ -116,7 +116,7 @@ class RoutineCalls:
             return number(self._function, self._cells.conform(value, type_))
         if isinstance(type_, ListType):
             value = self._cells.conform(value, type_)
-        if isinstance(value, ListRef) and hint is blocks.List:
+        if isinstance(value, ListRef) and hint is blocks.List and not value.may_be_unset:
             return value.header
         boxed = self._cells.box(value)
         if hint is not Cell:

@@ -46,6 +46,7 @@ class Program:
         self.recursive: dict[Function, NativeFunction] = {}
         self.node_count = 0
         self.has_loop = False
+        self.kinds: set[str] = set()
         # The types of what it may change. `ANY` stands for all.
         self.written: set[Type] = set()
         self.outside: list[Node] = []
