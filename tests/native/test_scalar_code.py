@@ -204,7 +204,7 @@ class Filter(nn.Module):
         for i in range(len(x)):
             level = self.smooth(level - float(x[i]))
             y[i] = level
-        return y.tanh(), level, str(int(level))
+        return torch.jit.wait(torch.jit.fork(torch.tanh, y)), level
 
 
 def test_attributes_are_read_anew_and_lists_keep_their_identity():
@@ -221,7 +221,7 @@ def test_attributes_are_read_anew_and_lists_keep_their_identity():
             ours.tie(), theirs.tie()
 
 
-def test_a_loop_amid_other_work_is_compiled_alone(capsys, no_outlining):
+def test_a_loop_amid_other_work_is_compiled_alone(capsys):
     theirs, x = torch.jit.script(Filter()), floats(500)
     ours = load(theirs)
     assert_same(ours.respond(x), torch_call(theirs, (x,), "respond")[0])
