@@ -93,9 +93,8 @@ def test_a_seed_that_changes_takes_no_new_plan():
 
 def test_draws_that_look_alike_or_go_unused_still_happen():
     source = """def f(x):
-        torch.rand(700)
-        torch.randn(3)
-        return torch.rand(4) - torch.rand(4), torch.randn(0), torch.randperm(1)
+        rank = torch.rand(700).dim() + torch.randn(3).dim()
+        return rank, torch.rand(4) - torch.rand(4), torch.randn(0), torch.randperm(1)
     """
     check_draws(source, [(floats(1),)] * 3)
 
@@ -142,7 +141,7 @@ def test_a_plan_that_fails_has_drawn_nothing():
 
 
 def test_an_unused_draw_that_no_memory_could_hold_fails_as_it_does_cold():
-    module = load("def f(n: int):\n  torch.rand(n)\n  return torch.rand(1)")
+    module = load("def f(n: int):\n  return torch.rand(n).dim(), torch.rand(1)")
     for count in range(2, 8):
         module(count)
     with pytest.raises(relight.ExecutionError, match=r"(?i)memory|allocate"):
