@@ -710,3 +710,17 @@ def test_a_write_to_a_borrowed_list_outdates_its_copy():
     steps = *start, (OWN, 3, 3), (STORE, 3, 3, 2, 1), (CALL, 5, 0), (RETURN, 4)
     entry = site_for(2, *steps, constants=[0], receiver=owner, callees=[Site(0, int)]).entry
     assert [entry((value,), None) for value in (1.5, 2.5, 3.5)] == [0.5, 1.5, 2.5]
+
+
+def test_a_call_that_waited_as_a_reader_does_not_run_a_new_writer():
+    lock, results = StateLock(), []
+    site = site_for(0, (RETURN, 0), flags={"reads_state": True})
+    site.protect([lock])
+    thread = threading.Thread(target=lambda: results.append(site.entry((), None)))
+    with lock.exclusive():
+        thread.start()
+        while not lock._waiting:
+            thread.join(0.001)
+        site.add(program(0, (RETURN, 0), writes_state=True))
+    thread.join()
+    assert results == [MISS]

@@ -37,3 +37,5 @@ class Executable:
     writes_arguments: bool = False
     # Whether it matters if an argument requires grad or has a `.grad`.
     sees_marks: bool = False
+    # If not, an entry may pass None for a method's receiver.
+    reads_receiver: bool = True

@@ -59,7 +59,11 @@ class PythonSite(Site):
     has_ordinary_result: int
     shares_arguments: int
     reaches_globals: int
+    # Whether any variant does.
     writes_arguments: int
+    reads_receiver: int
+    # Counts the changes of `variants`.
+    generation: int
 
 
 class PythonVariant(Variant):

@@ -160,7 +160,9 @@ def _end(call: Call) -> None:
 def _import_arguments(call: Call, args: PyObject, cells: Pointer[Cell]) -> None:
     site, first = call.site, 0
     call.is_importing_callers = False
-    if site.receiver:
+    if site.receiver and not site.reads_receiver:
+        cells[0], first = Cell(Tag.NONE, 0), 1
+    elif site.receiver:
         receiver, first = call_python(site.receiver, None, None), 1
         try:
             cells[0] = import_value(call, receiver, unknown_type(), 0)
@@ -196,11 +198,14 @@ def _result(call: Call, cell: Cell) -> PyObject:
 
 
 @routine(inline=True)
-def _run(call: Call, args: PyObject, cells: Pointer[Cell]) -> PyObject:
+def _run(call: Call, args: PyObject, cells: Pointer[Cell], generation: int) -> PyObject:
     site, result = call.site, Cell(Tag.NONE, 0)
     try:
         check(call.depth_left)
         _import_arguments(call, args, cells)
+        # A variant that was added meanwhile may need other locks, or more of the arguments.
+        if site.generation != generation:
+            raise Decline
         status = try_variants(call, site, cells, address_of(result))
     except Decline:
         status = fail(call) if api.PyErr_Occurred() else Status.MISS
@@ -241,12 +246,12 @@ def _leave(lock: Pointer[PyObject], thread: PyObject) -> None:
 
 
 @routine
-def _call(site: PythonSite, args: PyObject, export: PyObject) -> PyObject:
+def _call(site: PythonSite, given: Pointer[PyObject], generation: int) -> PyObject:
     try:
-        call = _begin(site, export)
+        call = _begin(site, given[1])
     except Decline:
         return retained(known(MISS))
-    result = _run(call, args, stack(Cell, site.arity))
+    result = _run(call, given[0], stack(Cell, site.arity), generation)
     error = null(PyObject) if result else take_exception()
     _end(call)
     if rarely(bool(api.PyErr_Occurred())):
@@ -259,17 +264,22 @@ def _call(site: PythonSite, args: PyObject, export: PyObject) -> PyObject:
 
 @routine
 def _call_locked(
-    site: PythonSite, locks: PyObject, index: int, given: Pointer[PyObject], thread: PyObject
+    site: PythonSite,
+    locks: PyObject,
+    index: int,
+    given: Pointer[PyObject],
+    thread: PyObject,
+    generation: int,
 ) -> PyObject:
     """As `StateLock.around`, for the locks from `index` on."""
     if index == length_of(locks):
-        return _call(site, given[0], given[1])
+        return _call(site, given, generation)
     lock, result = tuple_items(tuple_items(locks)[index]), null(PyObject)
     if length_of(lock[0]) and api.PyDict_GetItem(lock[0], thread):
-        return _call_locked(site, locks, index + 1, given, thread)
+        return _call_locked(site, locks, index + 1, given, thread, generation)
     try:
         _take_turn(lock, thread, site.may_write)
-        result = _call_locked(site, locks, index + 1, given, thread)
+        result = _call_locked(site, locks, index + 1, given, thread, generation)
     except Decline:
         pass
     _leave(lock, thread)
@@ -287,12 +297,12 @@ def enter(owner: PyObject, given: Pointer[PyObject], count: int) -> PyObject:
     if length_of(given[0]) + bool(site.receiver) != site.arity:
         return retained(known(MISS))
     if not site.locks:
-        return _call(site, given[0], given[1])
+        return _call(site, given, site.generation)
     thread = api.PyLong_FromUnsignedLongLong(api.PyThread_get_thread_ident())
     if not thread:
         return thread
     locks = retained(site.locks)
-    result = _call_locked(site, locks, 0, given, thread)
+    result = _call_locked(site, locks, 0, given, thread, site.generation)
     release(locks)
     release(thread)
     return result
@@ -314,6 +324,7 @@ def publish(owner: PyObject, given: Pointer[PyObject], count: int) -> PyObject:
     It lists the Python site of each running call, and a list that the call keeps until it ends.
     """
     site = convert(PythonSite, array_words(given[0]))
+    site.generation += 1
     _fence()
     site.variants = convert(Pointer[Variant | None], array_words(given[1]))
     _fence()

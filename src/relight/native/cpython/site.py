@@ -152,6 +152,8 @@ class Site:
     ) -> None:
         self.frames = frames
         self.locks: tuple[StateLock, ...] = ()
+        # Whether any variant does.
+        self.writes_arguments = self.sees_marks = False
         self._handler = handler
         self._receiver = weakref.ref(receiver) if receiver else None
         self._bindings: tuple[_Binding, ...] = ()
@@ -183,14 +185,6 @@ class Site:
     @property
     def executables(self) -> list[Executable]:
         return [binding.executable for binding in self._bindings]
-
-    @property
-    def writes_arguments(self) -> bool:
-        return any(binding.executable.writes_arguments for binding in self._bindings)
-
-    @property
-    def sees_marks(self) -> bool:
-        return any(binding.executable.sees_marks for binding in self._bindings)
 
     def runs(self, executable: Executable) -> int:
         """How often it has answered, or 0 once it is removed."""
@@ -224,10 +218,13 @@ class Site:
         executables = [binding.executable for binding in bindings]
         writes = any(each.writes_state for each in executables)
         is_locked = self._lock_parts and (writes or any(each.reads_state for each in executables))
+        self.writes_arguments = any(each.writes_arguments for each in executables)
+        self.sees_marks = any(each.sees_marks for each in executables)
         for name, word in (
             ("may_write", id(self._may_write or (writer if writes else reader))),
             ("locks", id(self._lock_parts) if is_locked else 0),
-            ("writes_arguments", any(each.writes_arguments for each in executables)),
+            ("writes_arguments", self.writes_arguments),
+            ("reads_receiver", any(each.reads_receiver for each in executables)),
         ):
             write_field(self.address, PythonSite, name, word)
 

@@ -108,7 +108,7 @@ def _descriptor(code: int) -> PyObject:
 
 @routine(inline=True)
 def _in_items(size: int, code: int) -> int:
-    return size >> _ITEM_SHIFTS[code]
+    return size >> int(_ITEM_SHIFTS[code])
 
 
 @routine(declines=True)

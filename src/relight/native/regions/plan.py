@@ -180,6 +180,7 @@ class Plan:
             writes_state=self.writes_state,
             writes_arguments=recording.writes_arguments,
             sees_marks=recording.sees_marks,
+            reads_receiver=any(("value", 0) in each.described() for each in code.instructions),
         )
 
     def install(self, owner: site.Site) -> None:
