@@ -148,14 +148,29 @@ def rearrange(table: list[int], keys: list[int]) -> tuple[list[Point], tuple[int
 
 
 @pytest.mark.parametrize("function", [look_up, count, log, recur, rearrange])
-def test_a_short_loop_over_a_long_list(function):
+def test_a_short_loop_over_a_long_list_copies_none_of_it(function):
     script, ours, theirs, keys = native(function), [*range(LONG)], [*range(LONG)], [5, -1, 5, 2]
     script([*range(20)], keys)
     assert script(ours, keys) == function(theirs, keys)
     if function is not rearrange:  # The caller's named tuples come by way of the boundary's checks.
-        with no_fallback():
-            script(ours, keys)
+        assert peak_of(lambda: script(ours, keys)) < 50_000
         function(theirs, keys)
+    assert ours == theirs
+
+
+def test_an_item_of_another_type_in_a_long_list_is_noticed_where_it_is_read():
+    def add_up(table: list[float], keys: list[int]):
+        total = 0.0
+        for key in keys:
+            total += table[key]
+            table[0] += 1.0
+        return float(table[keys[-1]]), total
+
+    script, ours = native(add_up), [0.5] * LONG
+    script([0.5], [0])
+    ours[7] = 3
+    theirs = [*ours]
+    assert repr(script(ours, [1, 2, 7])) == repr(add_up(theirs, [1, 2, 7]))
     assert ours == theirs
 
 

@@ -320,7 +320,9 @@ class Dispatcher:
         entry = variants.site.entry
         if variants.lists and self._role is Role.FUNCTION:
             interpret = functools.partial(self.run, engine.driving)
-            entry = variants.lists.gated(entry, lambda: self._leading, interpret)
+            entry = variants.lists.gated(
+                entry, lambda: self._leading, interpret, engine.shares_arguments
+            )
         self.entries[:] = [entry]
 
     def _try_entries(self, args: tuple[Any, ...], is_callee: bool) -> Any:

@@ -5,5 +5,6 @@ runs that one node. So any graph compiles, and nothing is ever undone.
 
 Start at `program`, which makes an `Executable` of a function. `compiler` emits control flow and
 calls, and `native_nodes` the other nodes. `values` says how values are held meanwhile, and `cells`
-converts them to and from the runtime's. `sites` is where a host program takes over from Python.
+converts them to and from the runtime's. `steps` joins a node's native code to its sites, and
+`elements` is the code for single elements of tensors.
 """

@@ -1,7 +1,8 @@
 """Keeps a short loop over a very long list from paying to import the list.
 
 Native code works on a copy of each list that it reads, which takes time in proportion to the list.
-So such a call stays in Python until it has taken as long as the copying would.
+So such a call stays in Python until it has taken as long as the copying would. For lists that come
+from a caller, see `trials`.
 """
 
 from __future__ import annotations
@@ -54,6 +55,7 @@ class ListsRead:
         changes_lists: bool,
     ) -> None:
         self._changes_lists, self._count = changes_lists, len(types)
+        self.trials: Callable[[tuple[Any, ...]], Any] | None = None
         seen: set[int] = set()
 
         def paths(path: Path, value: Any, type_: Type) -> Iterator[Path]:
@@ -92,17 +94,21 @@ class ListsRead:
         native: Entry,
         leading: Callable[[], tuple[Any, ...]],
         interpret: Callable[[tuple[Any, ...]], Any],
+        shares_arguments: bool,
     ) -> Entry:
         """`leading` gives a method's receiver, and `interpret` makes a call in Python."""
         # The time that a call in Python takes, less what has gone on importing since; and the last
         # such time, since one alone may include compiling.
         credit = last = 0.0
+        trials = self.trials if shares_arguments else None
 
         def entry(args: tuple[Any, ...], export: Callable[[Any], Any] | None) -> Any:
             nonlocal credit, last
             if len(inputs := leading() + args) != self._count:
                 return MISS
-            # On the way to Python, a caller's lists would be checked more slowly than imported.
+            if trials and export and (result := trials(args)) is not MISS:
+                return result
+            # On the ordinary way to Python, a caller's lists take longer to check than to import.
             if (cost := self.seconds(inputs, counts_arguments=export is None)) <= credit:
                 credit -= cost
                 return native(args, export)

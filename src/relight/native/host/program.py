@@ -94,7 +94,8 @@ class Draft:
         self.excerpts = [each for each in emitter.pool.callees if isinstance(each, Excerpt)]
         self.has_loop = program.has_loop
         is_plain = not self._reads_state and program.kinds.isdisjoint((kinds.TRY, kinds.ISINSTANCE))
-        self.trials = Trials(function) if is_plain and self.lists and may_try(function) else None
+        if is_plain and self.lists and may_try(function):
+            self.lists.trials = Trials(function)
         # The nodes that always go to a site, other than on the way to an exception or from one.
         self.outside = program.outside
 

@@ -32,7 +32,8 @@ _MOST_SKIPPED = 64
 class _Steps:
     """The budget of one trial, and its log."""
 
-    memory, planning_seconds = None, 0.0
+    memory: int | None = None
+    planning_seconds = 0.0
 
     def __init__(self, left: int) -> None:
         self.left = left
@@ -60,7 +61,8 @@ class _Steps:
 
 
 def _has_class(value: Any, class_: type) -> bool:
-    return type(value) is class_ and (class_ is not int or -1 << 63 <= value < 1 << 63)
+    is_too_large = isinstance(value, int) and not -1 << 63 <= value < 1 << 63
+    return type(value) is class_ and not is_too_large
 
 
 class _StandIn:
@@ -91,7 +93,9 @@ class _StandIn:
         self._items.append(item)
         self._steps.undoing.append(self._items.pop)
 
-    def pop(self) -> Any:
+    def pop(self, index: int = -1) -> Any:
+        if index != -1:
+            self._steps.give_up()
         item = self[-1]
         self._steps.undoing.append(functools.partial(self._items.append, self._items.pop()))
         return item
