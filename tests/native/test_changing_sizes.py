@@ -18,7 +18,7 @@ from torch import nn
 import relight
 from relight.native.entry_protocol import MISS
 from relight.native.llvm import jit
-from relight.native.shapes import symbolic as symbolic_sizes
+from relight.native.shapes.symbols import Symbols
 from relight.tensor.sizes import least, most
 
 LENGTHS = (21, 26, 37, 19, 53, 130, 23, 37)
@@ -62,7 +62,7 @@ def test_a_formula_of_symbols_is_right_wherever_its_guards_pass(seed):
             values.append(function(a, b) if b else a)
         return values
 
-    symbols = symbolic_sizes.Symbols()
+    symbols = Symbols()
     evaluate = evaluator(symbols, run(symbols.symbol(11), symbols.symbol(5)))
     assert evaluate((11, 5)) == run(11, 5)
     for given in ((a, b) for a in range(-6, 25) for b in range(-6, 25)):

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 import relight
 from relight.native.shapes.reals import Real
-from relight.native.shapes.symbolic import Symbols
+from relight.native.shapes.symbols import Symbols
 from relight.tensor.sizes import same, scaled
 
 
@@ -46,7 +46,7 @@ def count_plans(script, make_args, sizes):
         "torch.cat([x[:, 0], x[:3, 1]]), torch.stack([x, x], 1).transpose(0, 1).reshape(-1) * 2",
         "torch.where(x > 0, x, x.size(0)), x.clamp(max=x.size(0)), torch.full([2], x.size(0))",
         "x.masked_fill(x > 0, x.size(0)), torch.tensor([x.size(0), 2]), x.abs() ** (x.size(0) % 3)",
-        "x[: int(x.size(0) * 0.7)] * 2, torch.ones(math.ceil(x.size(0) / 4))",
+        "torch.sub(x, x.exp(), alpha=x.size(0)), x[: int(x.size(0) * 0.7)] * 2, torch.ones(math.ceil(x.size(0) / 4))",
         "torch.eye(x.size(0)).tril() @ x, torch.diag_embed(x[:, 0]), torch.einsum('ij,ik->jk', x, x)",
     ],
 )
@@ -207,3 +207,8 @@ def test_explain_names_each_pinned_size_with_its_line():
         line = Pinning.forward.__code__.co_firstlineno + 1
         assert len(pins) == 1 and pins[0].startswith("size 1 of `x`")
         assert f"test_free_sizes.py:{line}" in pins[0]
+
+
+def test_explain_names_a_pinned_count():
+    (pin,) = load("def f(x):\n  return str(x[x > 0].size(0))").explain(floats(9)).pins
+    assert pin.startswith("a size that comes from data") and ":2" in pin

@@ -18,7 +18,7 @@ from relight.native.regions import history, plan
 from relight.native.regions.recording.assembly import Code
 from relight.native.regions.recording.recorder import Recorder
 from relight.native.shapes import formulas
-from relight.native.shapes import symbolic as symbolic_sizes
+from relight.native.shapes.symbols import Symbols
 
 DOUBLED = "def f(x):\n  return x + x"
 SUMMED = "def f(n: int):\n  total = 0\n  for i in range(n):\n    total += i\n  return total"
@@ -125,7 +125,7 @@ def test_attempts_at_nested_loops_do_not_multiply():
 
 
 def test_large_formulas_keep_their_values():
-    scope = symbolic_sizes.Symbols()
+    scope = Symbols()
 
     def grown(a, b, c):
         for _ in range(6):
@@ -140,7 +140,7 @@ def test_large_formulas_keep_their_values():
 
 
 def test_a_formula_that_explodes_at_other_sizes_fails_as_a_guard():
-    scope = symbolic_sizes.Symbols()
+    scope = Symbols()
     size = scope.symbol(1)
     for _ in range(60):
         size = size * size

@@ -11,7 +11,7 @@ from relight.errors import Frame, printable
 from relight.native.dispatch.dispatcher import Dispatcher
 from relight.native.dispatch.engine import Mode
 from relight.native.dispatch.startup import llvm_fault
-from relight.native.regions.history import History
+from relight.native.regions.history import FROM_DATA, History
 from relight.native.regions.sample import Sample
 from relight.values.garbage import collector_paused
 
@@ -54,6 +54,9 @@ def pinned_sizes(dispatcher: Dispatcher, history: History) -> Iterator[str]:
         bool(dispatcher.receiver) :
     ]
     for (key, dim, is_stride), frame in history.pinned_at.items():
+        if key == FROM_DATA:
+            yield _located("a size that comes from data", frame)
+            continue
         root = key
         while isinstance(root, tuple):
             root = root[0]

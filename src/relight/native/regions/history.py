@@ -22,6 +22,8 @@ _MOST_PINS = 3
 # How far into the arguments a call that is not recorded is looked at.
 MOST_ITEMS, MOST_DEPTH = 64, 3
 _MOST_PLACES = 1 << 14
+# The key of the sizes that a call takes from data.
+FROM_DATA = "data"
 
 
 class Place(NamedTuple):

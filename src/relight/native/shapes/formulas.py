@@ -18,7 +18,8 @@ from typing import Any
 from relight.native.runtime.formulas import Opcode
 from relight.native.shapes.operations import COMPUTE, Operation
 from relight.native.shapes.polynomials import Monomial, Terms
-from relight.native.shapes.symbolic import Symbolic, Symbols
+from relight.native.shapes.symbolic import Symbolic
+from relight.native.shapes.symbols import Symbols
 
 _LOWEST, _HIGHEST = -(1 << 63), (1 << 63) - 1
 _COMPUTE: dict[Opcode, Callable[[int, int, int], int]] = {

@@ -35,7 +35,8 @@ from relight.native.runtime.table_layout import (
     Workspace,
 )
 from relight.native.shapes.formulas import Formulas
-from relight.native.shapes.symbolic import Symbolic, Symbols
+from relight.native.shapes.symbolic import Symbolic
+from relight.native.shapes.symbols import Symbols
 from relight.tensor.core import Array
 from relight.tensor.sizes import is_symbolic
 

@@ -305,7 +305,7 @@ class Recorder:
                 return result
             inputs = varying_numbers.with_sizes_as_numbers(operator, inputs)
         if Number in map(type, inputs) or node.kind in varying_numbers.READS_TENSOR:
-            if (result := varying_numbers.compute(schema, inputs, self._conditions)) is not None:
+            if (result := varying_numbers.compute(operator, inputs, self._conditions)) is not None:
                 return self._known(result) if self._is_settled(result) else result
             if node.kind == "py::is_set" or (is_identity and any(v is None for v in inputs)):
                 return operator.function(*inputs)

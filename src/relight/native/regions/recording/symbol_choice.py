@@ -10,10 +10,11 @@ from collections.abc import Hashable
 from math import prod
 from typing import Any, NamedTuple
 
-from relight.native.regions.history import History, Place
+from relight.native.regions.history import FROM_DATA, History, Place
 from relight.native.regions.trace import Layout
 from relight.native.shapes.polynomials import atoms_of
-from relight.native.shapes.symbolic import Symbols, is_pinned
+from relight.native.shapes.symbolic import is_pinned
+from relight.native.shapes.symbols import Symbols
 from relight.tensor.core import Tensor
 from relight.tensor.sizes import actual, is_one, is_symbolic, is_zero, most
 
@@ -98,8 +99,14 @@ class CallSymbols(Symbols):
                 self.history.note_pin(place, symbol.value)
             if atom in self.pins or atom in self.needed:
                 self.history.pinned_at[place] = self.pins.get(atom) or self.needed.get(atom)
+            elif has_failed:
+                self.history.pinned_at[place] = self.frame
             elif not is_pinned(symbol):
                 self.history.pinned_at.pop(place, None)
+        for number, size in enumerate(self.measured):
+            (atom,) = atoms_of(size.terms)
+            if atom in self.needed:
+                self.history.pinned_at[Place(FROM_DATA, number)] = self.needed[atom]
 
 
 def _innermost_first(tensor: Tensor) -> list[int]:

@@ -38,7 +38,8 @@ from relight.native.regions.trace import (
     evaluate,
     is_borrowed,
 )
-from relight.native.shapes.symbolic import Symbols, sizes_in
+from relight.native.shapes.symbolic import sizes_in
+from relight.native.shapes.symbols import Symbols
 from relight.tensor import complex_steps, parts
 from relight.tensor.budget import current_budget
 from relight.tensor.core import Array, Storage, Tensor

@@ -15,7 +15,7 @@ from relight.native.regions.recording import python_numbers
 from relight.native.regions.recording.python_numbers import Conditions, dtype_of
 from relight.native.regions.recording.size_operators import COMPARISONS
 from relight.native.shapes.symbolic import Symbolic
-from relight.ops.pointwise.arithmetic import power
+from relight.ops.pointwise.arithmetic import mul, power
 from relight.ops.registry.table import Operator
 from relight.ops.tensors.conversion import fill_
 from relight.ops.tensors.items import only_element
@@ -67,9 +67,11 @@ _ORDERS = {
 _BY_POSITIVE_INT = {"aten::floordiv": p.floor_divide, "aten::remainder": p.remainder}
 _CONVERSIONS = ("aten::Int", "aten::Float", "aten::Bool", "aten::item")
 _IMPLICIT_CONVERSIONS = ("aten::IntImplicit", "aten::FloatImplicit", "aten::ScalarImplicit")
+_WITH_ALPHA = {f"aten::{name}.Tensor" for name in ("add", "add_", "sub", "sub_")}
 # `compute` takes these as changing numbers, though the operators themselves do not.
 _FREE_AS_SIZES = {
     "aten::fill_.Scalar": ("value",),
+    **dict.fromkeys(_WITH_ALPHA, ("alpha",)),
     "aten::tensor.int": ("t",),
     "aten::as_tensor.int": ("t",),
     "aten::pow.Tensor_Scalar": ("exponent",),
@@ -133,8 +135,9 @@ def choice(comparison: Node, args: Sequence[Any]) -> Chosen | None:
     return Chosen(_number((p.maximum if is_most else p.minimum)(*numbers)))
 
 
-def compute(schema: Schema, args: Sequence[Any], conditions: Conditions) -> Tensor | None:
+def compute(operator: Operator, args: Sequence[Any], conditions: Conditions) -> Tensor | None:
     """The operator's result for any value of its arguments, or None if it needs to know them."""
+    schema = operator.schema
     name, first = schema.name, args[0]
     if (
         name in _TO_INT
@@ -157,6 +160,15 @@ def compute(schema: Schema, args: Sequence[Any], conditions: Conditions) -> Tens
         is_int = type(args[1]) is Number and args[1].dtype is INT64
         return power(*args) if is_int and conditions.is_of_sizes(args[1]) else None
     # Whether a number fits a dtype depends on its value.
+    if schema.full_name in _WITH_ALPHA and type(args[2]) is Number:
+        if not (
+            first.dtype in (FLOAT64, dtypes.FLOAT32)
+            and isinstance(args[1], Tensor)
+            and args[1].dtype is first.dtype
+        ):
+            return None
+        fits = p.less(p.absolute(as_tensor(args[2], FLOAT64)), first.dtype.largest)
+        return operator.function(first, mul(*args[1:]), 1) if conditions.holds(fits) else None
     if schema.full_name == "aten::fill_.Scalar" and (
         first.dtype.is_floating or first.dtype in (INT64, dtypes.INT32)
     ):
