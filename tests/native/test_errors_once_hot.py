@@ -141,7 +141,7 @@ def test_scalar_code_raises(failing):
     total += ({failing}).dim()
   return total"""
     )
-    assert "scalar code" in str(module.explain(floats(3), GOOD))
+    assert "a host program" in str(module.explain(floats(3), GOOD))
     check_still_raises(module, (floats(3), GOOD), (floats(3), TOO_LARGE))
 
 

@@ -43,7 +43,7 @@ def agrees_with_the_python_engine(source, calls):
     """The Python engine's own answers are held to PyTorch's in test_builtins.py."""
     archive = saved(source)
     native, python = load(archive), load(archive, "python")
-    assert "scalar code" in str(native.explain(*calls[0]))
+    assert "a host program" in str(native.explain(*calls[0]))
     for args in calls:
         assert outcome(native, args) == outcome(python, args), args
 
@@ -151,7 +151,7 @@ def test_single_elements_of_tensors():
         (floats(2, 2, dtype=np.float64), np.ones(2, np.uint8)),
     ]
     check(source, *calls)
-    assert "scalar code" in str(load(source).explain(*calls[0]))
+    assert "a host program" in str(load(source).explain(*calls[0]))
 
 
 def test_a_chosen_element_stays_a_view():
@@ -304,7 +304,7 @@ def test_a_frozen_modules_constant_list_reaches_scalar_code():
     module = relight.freeze(load(Lookup().eval()))
     with no_fallback():
         assert [module(3000), module(3001)] == [8000, 8003]
-    assert "scalar code" in str(module.explain(3000))
+    assert "a host program" in str(module.explain(3000))
 
 
 def test_arguments_of_other_python_types_are_converted_or_refused():

@@ -59,7 +59,7 @@ def expected_of(function, args):
 def agrees(function, calls, may_give_up=lambda *args: False):
     """Every call is CPython's, and is one native call unless it raises or `may_give_up`."""
     script, calls = relight.script(function, engine="native"), list(calls)
-    assert "scalar code" in str(script.explain(*copy.deepcopy(calls[0])))
+    assert "a host program" in str(script.explain(*copy.deepcopy(calls[0])))
     for args in calls:
         expected = expected_of(function, args)
         is_native = not isinstance(expected[0], type) and not may_give_up(*args)

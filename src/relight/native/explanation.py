@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from relight.errors import Frame, printable
+from relight.errors import ExecutionError, Frame, printable
+from relight.native.dispatch.detours import DETOURS
 from relight.native.dispatch.dispatcher import Dispatcher
 from relight.native.dispatch.engine import Mode
 from relight.native.dispatch.startup import llvm_fault
@@ -15,12 +18,19 @@ from relight.native.regions.history import FROM_DATA, History
 from relight.native.regions.sample import Sample
 from relight.values.garbage import collector_paused
 
+if TYPE_CHECKING:
+    from relight.native.regions.plan import Plan, StepSummary
+
+# Warms a dispatcher up, and gives a call that may be made again and again, and leaves no trace.
+Rehearse = Callable[[Dispatcher], AbstractContextManager[Callable[[], float]]]
+_BACKING_OFF = "most such calls run in the Python engine, as each needs another plan"
+
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
     """How one call runs. Print it for the whole account.
 
-    `steps` describes the steps of its plan, and `fallbacks` gives a reason for each part that is
+    `steps` describes the steps of its plans, and `fallbacks` gives a reason for each part that is
     not native code. `pins` names each size that changes, but has a plan for each of its values.
     """
 
@@ -68,40 +78,115 @@ def pinned_sizes(dispatcher: Dispatcher, history: History) -> Iterator[str]:
         yield _located(owner if dim is None else f"{kind} {dim} of {owner}", frame)
 
 
-@collector_paused(then_collect=True)
-def explain(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...]) -> Explanation:
+def explain(
+    dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...], rehearse: Rehearse
+) -> Explanation:
+    """Only a function that is outlined is run, since what its regions are given depends on that."""
     name = dispatcher.function.display_name
     if reason := "the engine is 'python'" if mode == "python" else llvm_fault():
         return Explanation(f"{name} runs in the Python engine", (), (reason,))
-    # A call that stays in Python does not pay for importing the planner.
-    from relight.native.dispatch.compiling import host_alone
-    from relight.native.regions.plan import NoPlanError, draft
-    from relight.native.regions.planning.steps import every_step
-
     when = ", once it is hot or warmed up" if mode == "auto" else ""
-    sample, heat = Sample(dispatcher.function, dispatcher.receiver, args), dispatcher.heats.of(args)
-    in_python = f"{name} runs in the Python engine; its scalar loops and its callees may be native"
-    # A draft compiles nothing, so only a real attempt shows a fault in that.
-    if heat.refusal and heat.refusal.is_fault:
-        return Explanation(in_python, (), (heat.refusal.reason,))
-    if host_alone(sample):
-        return Explanation(f"{name} runs as one native call of scalar code{when}")
-    try:
-        history = copy.deepcopy(dispatcher.history)
-        _, schedule, _ = draft(sample, history)
-    except NoPlanError as refusal:
-        return Explanation(in_python, (), (_located(str(refusal), refusal.frame),))
-    steps = list(every_step(schedule.steps))
-    fallbacks = [
+    is_outlined = dispatcher.entries and dispatcher.variants.is_outlined
+    return (not is_outlined and _drafted(dispatcher, args, when)) or _observed(
+        dispatcher, rehearse, when
+    )
+
+
+def _in_python(dispatcher: Dispatcher, reason: str) -> Explanation:
+    name = dispatcher.function.display_name
+    return Explanation(
+        f"{name} runs in the Python engine; its loops and its callees may be native", (), (reason,)
+    )
+
+
+def _native(
+    dispatcher: Dispatcher,
+    what: str,
+    steps: Sequence[StepSummary],
+    fallbacks: Sequence[str],
+    pins: Iterable[str],
+) -> Explanation:
+    callbacks = [
         _located(f"{step.description} has no kernel, and goes through NumPy", step.frame)
         for step in steps
         if step.is_callback
     ]
-    if heat.is_backing_off:
-        fallbacks.append("most such calls run in the Python engine, as each needs another plan")
+    how = "partly in Python, as native code" if callbacks or fallbacks else "as one native call"
     return Explanation(
-        f"{name} runs as one native call of {len(steps)} steps{when}",
+        f"{dispatcher.function.display_name} runs {how} of {what}",
         tuple(_located(step.description, step.frame) for step in steps),
-        tuple(fallbacks),
-        tuple(pinned_sizes(dispatcher, history)),
+        (*callbacks, *fallbacks),
+        tuple(dict.fromkeys(pins)),
     )
+
+
+@collector_paused(then_collect=True)
+def _drafted(dispatcher: Dispatcher, args: tuple[Any, ...], when: str) -> Explanation | None:
+    # A call that stays in Python does not pay for importing the planner.
+    from relight.native.regions.plan import NoPlanError, draft, summaries
+
+    sample, heat = Sample(dispatcher.function, dispatcher.receiver, args), dispatcher.heats.of(args)
+    # A draft compiles nothing, so only a real attempt shows a fault in that.
+    if heat.refusal and heat.refusal.is_fault:
+        return _in_python(dispatcher, heat.refusal.reason)
+    history = copy.deepcopy(dispatcher.history)
+    options = dispatcher.options(heat)._replace(prefers_outline=False)
+    try:
+        made, outline = dispatcher.compilation(sample, history, options).choose(draft)
+    except NoPlanError as refusal:
+        return _in_python(dispatcher, _located(str(refusal), refusal.frame))
+    if not isinstance(made, tuple):
+        return None if outline else _native(dispatcher, f"a host program{when}", (), (), ())
+    steps = summaries(made[1])
+    backing_off = [_BACKING_OFF] * heat.is_backing_off
+    return _native(
+        dispatcher,
+        f"{len(steps)} steps{when}",
+        steps,
+        backing_off,
+        pinned_sizes(dispatcher, history),
+    )
+
+
+def _observed(dispatcher: Dispatcher, rehearse: Rehearse, when: str) -> Explanation:
+    def runs() -> Counter[Plan]:
+        every = (each.variants for each in dispatcher.with_regions() if each.entries)
+        return Counter(
+            {plan: each.site.runs(key) for each in every for key, plan in each.plans.items()}
+        )
+
+    detours: Counter[object] = Counter()
+    try:
+        with rehearse(dispatcher) as call:
+            before = runs()
+            DETOURS.set(detours)
+            call()
+    except ExecutionError as error:
+        return _in_python(dispatcher, "it raises an error: " + str(error).partition("\n")[0])
+    plans = [*(runs() - before)]
+    steps = [step for plan in plans for step in plan.steps]
+    return _native(
+        dispatcher,
+        f"a host program and {len(plans)} plans, with {len(steps)} steps{when}",
+        steps,
+        [_detour(cause, count) for cause, count in detours.items()],
+        (pin for each in dispatcher.with_regions() for pin in pinned_sizes(each, each.history)),
+    )
+
+
+def _detour(cause: object, count: int) -> str:
+    from relight.native.host.excerpts import Excerpt
+
+    times = "once" if count == 1 else f"{count} times"
+    if isinstance(cause, Excerpt):
+        frames = cause.frames
+        return _located(
+            f"`{cause.nodes[-1].kind}` runs in Python, {times}", frames[-1] if frames else None
+        )
+    assert isinstance(cause, Dispatcher)
+    if refusal := next(cause.heats.refusals(), None):
+        return _located(f"a part runs in Python, {times}: {refusal.reason}", refusal.frame)
+    frames = [
+        f for node in cause.function.graph.nodes for f in node.frames(cause.function.display_name)
+    ]
+    return _located(f"a part needs another plan, {times}", frames[-1] if frames else None)

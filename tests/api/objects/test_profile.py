@@ -38,9 +38,9 @@ def located(timings):
 def test_a_plan_is_timed_by_step_and_by_line():
     module, x = load(nn.Sequential(nn.Linear(8, 8), nn.Softmax(1)), "auto"), floats(4, 8)
     profile = module.profile(x)
-    assert located(profile.steps) == list(module.explain(x).steps)
+    assert located(profile.steps[:-1]) == list(module.explain(x).steps)
     assert profile.fallbacks == () and profile.seconds > 0
-    assert 0 < sum(step.seconds for step in profile.steps) < 60
+    assert sum(step.seconds for step in profile.steps) == pytest.approx(profile.seconds)
     assert sum(line.seconds for line in profile.lines) == pytest.approx(
         sum(step.seconds for step in profile.steps)
     )
@@ -52,13 +52,38 @@ def test_a_plan_is_timed_by_step_and_by_line():
     assert len(module.forward._dispatcher.variants.plans) == 1
 
 
-def test_a_call_with_no_plan_is_timed_by_line_and_says_why():
+HALVING = """def f(x):
+  while float(x.abs().max()) > 1:
+    x = (x / 2)[x != 0]
+  return x.exp(), "{}".format(x.numel()).title()"""
+
+
+def test_an_outlined_call_is_explained_and_timed_through_its_regions():
+    module, x = load(HALVING, "auto"), np.float32([8, 0, 2])
+    explanation, profile = module.explain(x), module.profile(x)
+    assert "a host program and" in str(explanation)
+    assert any("exp" in step for step in explanation.steps)
+    assert any("exp" in step.description for step in profile.steps)
+    assert "host code" in profile.steps[-1].description
+    assert sum(step.seconds for step in profile.steps) == pytest.approx(profile.seconds)
+    assert x.tolist() == [8, 0, 2]
+
+
+def test_a_call_that_goes_back_to_python_is_not_called_one_native_call():
+    detour = load(HALVING.replace('"{}".format(x.numel()).title()', "str(x)"))
+    callback = load("def f(x):\n  return torch.frexp(x)")
+    for module, cause in ((detour, "Python"), (callback, "NumPy")):
+        explanation = module.explain(np.float32([8, 0, 2]))
+        assert cause in explanation.fallbacks[0] and "one native call" not in str(explanation)
+
+
+def test_a_part_with_no_plan_is_timed_by_line_and_says_why():
     tracer = sys.gettrace()
     profile = load(UNPLANNED).profile(floats(9))
-    assert not profile.steps and "exact value of a float" in profile.fallbacks[0]
+    assert "exact value of a float" in profile.fallbacks[0]
     assert {"y = torch.histc(x)", "return y.exp()"} <= {line.description for line in profile.lines}
     assert sum(line.seconds for line in profile.lines) == pytest.approx(profile.seconds)
-    assert "not native: it depends" in str(profile) and sys.gettrace() is tracer
+    assert "not native: a part runs in Python" in str(profile) and sys.gettrace() is tracer
 
 
 @pytest.mark.parametrize("engine", [*ENGINES, "auto"])
@@ -88,7 +113,7 @@ def test_scripts_gradients_and_scalar_code():
     assert any("sin" in step.description for step in energy.profile(floats(3)).steps)
     gradient = relight.grad(energy).profile(x=floats(3))
     assert any("cos" in step.description for step in gradient.steps)
-    assert "scalar code" in str(total.profile(10))
+    assert "a host program" in str(total.profile(10))
 
 
 def test_a_model_keeps_its_own_profile():

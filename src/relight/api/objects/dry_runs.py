@@ -1,9 +1,11 @@
-"""Calls that leave no trace, made to compile a method or to time it."""
+"""Calls that leave no trace, made to compile, explain or time a method."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
+import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +18,7 @@ from relight.values.checkpoint import Checkpoint, undone
 from relight.values.copying import replace_capsules
 
 if TYPE_CHECKING:
+    from relight.native.explanation import Explanation
     from relight.native.profiling.report import Profile
 
 # A model's state settles into its steady shapes within a few calls.
@@ -27,23 +30,53 @@ def warm_up(
 ) -> None:
     """Compiles for this call, and for those that the state then leads to."""
     with _dry_run((dispatcher.receiver, constants, values)):
-        _call_until_compiled(engine, dispatcher, values, Checkpoint(values).restore)
+        _call_until_compiled(dispatcher, values, Checkpoint(values).restore)
     if engine.mode == "auto":
         engine.prepare_for_misses(dispatcher.function)
+
+
+def explain_call(
+    engine: Engine, dispatcher: Dispatcher, constants: Any, values: tuple[Any, ...]
+) -> Explanation:
+    from relight.native.explanation import explain
+
+    return explain(
+        dispatcher, engine.mode, values, functools.partial(_rehearsal, constants, values)
+    )
 
 
 def profile_call(
     engine: Engine, dispatcher: Dispatcher, constants: Any, values: tuple[Any, ...]
 ) -> Profile:
-    """Times calls that all start from the warmed-up state, since a stream's first call differs."""
     from relight.native.profiling.measuring import profile
 
+    return profile(
+        dispatcher, engine.mode, values, functools.partial(_rehearsal, constants, values)
+    )
+
+
+@contextlib.contextmanager
+def _rehearsal(
+    constants: Any, values: tuple[Any, ...], dispatcher: Dispatcher
+) -> Iterator[Callable[[], float]]:
+    """Gives a call that says how long it took. Each starts from the warmed-up state, since a
+    stream's first call differs."""
     everything = dispatcher.receiver, constants, values
+
+    def call() -> float:
+        context = contextvars.copy_context()
+        context.run(WARMING_UP.set, False)
+        start = time.perf_counter()
+        context.run(dispatcher.call, values)
+        seconds = time.perf_counter() - start
+        restore()
+        return seconds
+
     with _dry_run(everything):
-        _call_until_compiled(engine, dispatcher, values, Checkpoint(values).restore)
+        _call_until_compiled(dispatcher, values, Checkpoint(values).restore)
         restore = Checkpoint(everything).restore
-        _call_until_compiled(engine, dispatcher, values, restore)
-        return profile(dispatcher, engine.mode, values, restore)
+        _call_until_compiled(dispatcher, values, restore)
+        yield call
 
 
 @contextlib.contextmanager
@@ -59,12 +92,12 @@ def _dry_run(everything: Any) -> Iterator[None]:
 
 
 def _call_until_compiled(
-    engine: Engine, dispatcher: Dispatcher, values: tuple[Any, ...], restore: Callable[[], None]
+    dispatcher: Dispatcher, values: tuple[Any, ...], restore: Callable[[], None]
 ) -> None:
     for _ in range(_MOST_WARMUP_CALLS):
-        plans = engine.plans_made
+        plans = dispatcher.engine.plans_made
         # Each call has its own context, so that a gradient tape does not last into the next.
         contextvars.copy_context().run(dispatcher.call, values)
         restore()
-        if engine.plans_made == plans:
+        if dispatcher.engine.plans_made == plans:
             break

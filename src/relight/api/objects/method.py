@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from relight.api.conversion.arguments import Importer, bind
 from relight.api.conversion.results import Exporter
 from relight.api.objects.descriptions import PerInstance, python_signature, signature_text
-from relight.api.objects.dry_runs import profile_call, warm_up
+from relight.api.objects.dry_runs import explain_call, profile_call, warm_up
 from relight.api.objects.model import RUNNING, Model
 from relight.archive.needs import listing_needs
 from relight.errors import ExecutionError, printable
@@ -181,10 +181,8 @@ class ScriptMethod:
         return self._model.run(self._explain, args, keywords)
 
     def _explain(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Explanation:
-        from relight.native.explanation import explain
-
         values = self._import(Importer(self._name), args, keywords)
-        return explain(self._dispatcher, self._model.engine.mode, values)
+        return explain_call(self._model.engine, self._dispatcher, self._model.constants, values)
 
     def profile(self, *args: Any, **keywords: Any) -> Profile:
         """Where this call's time goes, once compiled. Leaves the state and the arguments alone."""

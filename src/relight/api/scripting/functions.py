@@ -16,7 +16,7 @@ from relight.api.conversion.inbound import MismatchError
 from relight.api.frames import variables_of
 from relight.api.limits import within
 from relight.api.loading import choose_mode
-from relight.api.objects.dry_runs import profile_call, warm_up
+from relight.api.objects.dry_runs import explain_call, profile_call, warm_up
 from relight.api.objects.method import GraphText
 from relight.api.objects.module import ScriptModule
 from relight.api.scripting.guards import Recompiler, worth_keeping
@@ -255,10 +255,8 @@ class ScriptFunction:
 
     def explain(self, *args: Any, **keywords: Any) -> Explanation:
         """How this call would run: which steps are native, and why the others are not."""
-        from relight.native.explanation import explain
-
-        version, _, values = as_program(self._prepare, self._arguments(args, keywords))
-        return as_program(explain, version.dispatcher, self._mode, values)
+        explanation: Explanation = as_program(self._dry_run, explain_call, args, keywords)
+        return explanation
 
     @property
     def graph(self) -> object:

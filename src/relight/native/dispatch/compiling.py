@@ -7,8 +7,8 @@ dispatcher has checked its assumptions and installed it.
 from __future__ import annotations
 
 import functools
-from collections.abc import Generator, Sequence
-from typing import Any
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, TypeVar
 
 from relight.errors import Error, Frame
 from relight.interpreter.gradient_use import GradientUse
@@ -19,7 +19,7 @@ from relight.native.cpython import site
 from relight.native.dispatch.outcomes import Compiled, Options, Refusal
 from relight.native.host import program
 from relight.native.regions.history import History
-from relight.native.regions.plan import NoPlanError, Plan
+from relight.native.regions.plan import Instrument, NoPlanError, Plan
 from relight.native.regions.sample import Sample
 from relight.passes.outlining.outline import Outline
 from relight.passes.outlining.outliner import Outliner
@@ -29,6 +29,8 @@ from relight.types import structural as types
 from relight.values.garbage import collector_paused
 from relight.values.objects import Object
 from relight.values.traversal import reachable
+
+T = TypeVar("T")
 
 
 class _SteeredError(BaseException):
@@ -46,29 +48,31 @@ class Compilation:
             part is types.STR or is_container(part) for each in formals for part in each.type.walk()
         )
 
-    def stages(self) -> Generator[None, None, Compiled | Refusal]:
+    def stages(self, instrument: Instrument | None) -> Generator[None, None, Compiled | Refusal]:
         """The first stage does all the work whose amount the program decides, but for LLVM's."""
         try:
             with collector_paused(then_collect=True):
-                chosen = self.choose()
+                chosen = self.choose(functools.partial(Plan, instrument=instrument))
             yield
             return self._finished(*chosen)
         except NoPlanError as refusal:
             return Refusal(str(refusal), refusal.frame, refusal.call_fails, bool(refusal.fault))
 
-    def choose(self) -> tuple[Plan | program.Draft, Outline | None]:
+    def choose(
+        self, make_plan: Callable[[Sample, History], T]
+    ) -> tuple[T | program.Draft, Outline | None]:
         """Raises `NoPlanError` if the function has to stay in Python. It needs no LLVM."""
         sample, options = self._sample, self._options
-        if options.may_be_host and not self._gradient_use and (drafted := host_alone(sample)):
+        if options.may_be_host and not self._gradient_use and (drafted := _host_alone(sample)):
             return drafted, None
         if not options.may_be_region:
             raise NoPlanError("it works on whole tensors")
         if options.prefers_outline and (outlined := self._outlined(None)):
             return outlined
         try:
-            return Plan(sample._replace(on_data=self._on_data), self._history), None
+            return make_plan(sample._replace(on_data=self._on_data), self._history), None
         except _SteeredError:
-            return self._outlined(None) or (Plan(sample, self._history), None)
+            return self._outlined(None) or (make_plan(sample, self._history), None)
         except NoPlanError as refusal:
             if refusal.fault or (refusal.call_fails and not _has_handlers(sample.function)):
                 raise
@@ -117,7 +121,7 @@ class Compilation:
         return Compiled(made.executable(), None, made, outline.regions if outline else None)
 
 
-def host_alone(sample: Sample) -> program.Draft | None:
+def _host_alone(sample: Sample) -> program.Draft | None:
     """A host program of the function as it is, if it has a loop and needs no region."""
     try:
         drafted = program.draft(sample.function, sample.values, needs_no_site=True)

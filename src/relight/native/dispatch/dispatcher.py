@@ -23,6 +23,7 @@ from relight.ir.compiling import COMPILING, CompiledProperty
 from relight.ir.function import Function
 from relight.ir.pacing import ANSWERING
 from relight.native.dispatch.background import Task
+from relight.native.dispatch.detours import note_detour
 from relight.native.dispatch.heat import Heat, HeatTable, Urgency
 from relight.native.dispatch.outcomes import Compiled, Options, Refusal
 from relight.native.dispatch.startup import llvm_fault
@@ -36,7 +37,9 @@ from relight.values.objects import Object
 
 if TYPE_CHECKING:
     from relight.native.cpython.site import Site
+    from relight.native.dispatch.compiling import Compilation
     from relight.native.dispatch.variants import Variants
+    from relight.native.regions.plan import Instrument
     from relight.passes.state_writes import Verdict
 
 # Set by `warmup`, whose caller waits for whatever its call needs.
@@ -106,6 +109,7 @@ class Dispatcher:
         self.history, self.heats = History(), HeatTable()
         # Those that its host program calls.
         self.regions: list[Dispatcher] = []
+        self.instrument: Instrument | None = None
         self._is_hot = role is Role.REGION
         # A list, since of the threads that find a task finished, only one may pop it.
         self._tasks: list[tuple[Task[_Outcome], Heat]] = []
@@ -125,15 +129,14 @@ class Dispatcher:
 
     @CompiledProperty
     def variants(self) -> Variants:
-        from relight.native.dispatch.variants import Variants  # Only hot code pays for this.
+        from relight.native.dispatch.variants import (
+            Variants,
+            new_site,
+        )  # Only hot code pays for this.
 
-        return Variants(self.new_site())
-
-    def new_site(self) -> Site:
-        """One with no variants, which leaves a call from native code to this dispatcher."""
-        from relight.native.dispatch.variants import new_site
-
-        return new_site(self.function, self.receiver, self._miss, self.engine.shares_arguments)
+        return Variants(
+            new_site(self.function, self.receiver, self._miss, self.engine.shares_arguments)
+        )
 
     def with_regions(self) -> Iterator[Dispatcher]:
         yield self
@@ -192,6 +195,7 @@ class Dispatcher:
     def _miss(self, args: tuple[Any, ...], is_callee: bool) -> Any:
         heat, engine = self.heats.of(args), self.engine
         self.history.note_arguments(args)
+        note_detour(self)
         if (result := self.compile_and_call(args, is_callee, heat)) is not MISS:
             return result
         python = engine.driving if heat.is_refused else engine.cold
@@ -223,7 +227,7 @@ class Dispatcher:
             # It has missed over a weight that it writes, or else for a reason that will not pass.
             return self._try_entries(args, is_callee)
         sample, self._is_hot = Sample(self.function, self.receiver, args), True
-        task = Task(self._compile(sample if waits else sample.lasting(), self._options(heat)))
+        task = Task(self._compile(sample if waits else sample.lasting(), self.options(heat)))
         with planning():
             if waits:
                 task.finish()
@@ -235,7 +239,7 @@ class Dispatcher:
         self._tasks.append((task, heat))
         return self._install_and_call(args, is_callee)
 
-    def _options(self, heat: Heat) -> Options:
+    def options(self, heat: Heat) -> Options:
         plans, hosts = (self.variants.plans, self.variants.hosts) if self.entries else ((), ())
         is_wasteful = not heat.is_refused and heat.wasted_attempts() >= _MANY_WASTED
         return Options(
@@ -245,18 +249,22 @@ class Dispatcher:
             prefers_outline=is_wasteful or len(plans) >= _MANY_PLANS,
         )
 
+    def compilation(self, sample: Sample, history: History, options: Options) -> Compilation:
+        from relight.native.dispatch.compiling import Compilation
+
+        return Compilation(sample, history, options, self._gradient_use)
+
     def _compile(self, sample: Sample, options: Options) -> Generator[None, None, _Outcome]:
         """It may run on another thread, where it also prepares what installing would wait for."""
         if fault := llvm_fault():
             self.engine.is_plain = True
             return Refusal(fault, is_fault=True), []
-        from relight.native.dispatch.compiling import Compilation
         from relight.native.dispatch.variants import callee_sites
 
         try:
-            outcome = yield from Compilation(
-                sample, self.history, options, self._gradient_use
-            ).stages()
+            outcome = yield from self.compilation(sample, self.history, options).stages(
+                self.instrument
+            )
             if isinstance(outcome, Refusal):
                 return outcome, []
             assert self.variants
@@ -273,6 +281,7 @@ class Dispatcher:
     def _region(self, function: Function, varying: list[int]) -> Site:
         region = Dispatcher(self.engine, function, self.receiver, Role.REGION, self._depth + 1)
         region.history.expect_changes(position - len(self._leading) for position in varying)
+        region.instrument = self.instrument
         self.regions.append(region)
         if self.engine.mode == "auto":
             # Its first miss must not wait for these.

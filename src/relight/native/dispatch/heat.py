@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from relight.native.dispatch.outcomes import Refusal
@@ -116,3 +116,6 @@ class HeatTable:
             self._heats.clear()
         signature = hash(tuple(map(_signature, args)))
         return self._heats.get(signature) or self._heats.setdefault(signature, Heat())
+
+    def refusals(self) -> Iterator[Refusal]:
+        return (heat.refusal for heat in self._heats.values() if heat.refusal)

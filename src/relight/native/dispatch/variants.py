@@ -10,6 +10,7 @@ from typing import Any
 from relight.interpreter.engine import PythonEngine
 from relight.ir.function import Function
 from relight.native.cpython.site import Site
+from relight.native.dispatch.detours import note_detour
 from relight.native.dispatch.outcomes import Compiled
 from relight.native.executable import Executable
 from relight.native.host.excerpts import Excerpt
@@ -43,9 +44,13 @@ def new_site(
 
 
 def _site_of_excerpt(excerpt: Excerpt, python: PythonEngine) -> Site:
+    def handler(*values: Any) -> Any:
+        note_detour(excerpt)
+        return python.compiled(excerpt)(*values)
+
     return Site(
         len(excerpt.reads),
-        lambda *values: python.compiled(excerpt)(*values),
+        handler,
         frames=excerpt.frames if excerpt.is_call else (),
         schema=excerpt.schema,
         reaches_globals=excerpt.reaches_globals,
@@ -73,6 +78,7 @@ class Variants:
         self.lists: ListsRead | None = None
         # Whether a caller could go on with a gradient that a plan has begun.
         self.leave_gradients = False
+        self.is_outlined = False
 
     def add_plan(self, plan: Plan) -> None:
         self.leave_gradients |= plan.leaves_gradients
@@ -90,6 +96,7 @@ class Variants:
         self.hosts.append(compiled.draft.assumptions)
         self.lists = compiled.draft.lists if compiled.regions is None else None
         if compiled.regions is not None:
+            self.is_outlined = True
             # It fits every call, so no plan would be tried again.
             for executable in [*self.plans]:
                 self._drop(executable)

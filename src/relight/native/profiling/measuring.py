@@ -2,90 +2,88 @@
 
 from __future__ import annotations
 
-import contextvars
-import functools
+import copy
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from relight.errors import Frame
 from relight.native.dispatch.dispatcher import Dispatcher
 from relight.native.dispatch.engine import Mode
-from relight.native.entry_protocol import MISS
-from relight.native.explanation import explain, location_of
+from relight.native.explanation import Rehearse, explain, location_of
 from relight.native.profiling.lines import LineTimer
 from relight.native.profiling.report import Profile, Timing
 from relight.native.profiling.ticks import Stopwatch
-from relight.native.regions.plan import NoPlanError, Plan
-from relight.native.regions.sample import Sample
 
 T = TypeVar("T")
+_Timed = tuple[float, str, Frame | None]
+_REST = "host code, guards and results"
 
 # Each kind of measurement makes calls until it has reached one of these.
 _MOST_CALLS, _MOST_SECONDS = 200, 0.3
 
 
 def profile(
-    dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...], restore: Callable[[], None]
+    dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...], rehearse: Rehearse
 ) -> Profile:
-    """The call is warmed up already. `restore` puts back what it changes."""
-    call = functools.partial(dispatcher.call, args)
-    explanation = explain(dispatcher, "native" if mode == "auto" else mode, args)
-    seconds = statistics.median(_repeat(lambda: _seconds_of(call), restore))
-    steps: tuple[Timing, ...] = ()
-    if explanation.steps and (timed := _time_steps(dispatcher, args, restore)):
-        steps = tuple(Timing(spent, what, _location(frame)) for spent, what, frame in timed)
-        lines = _by_line((frame, spent) for spent, _, frame in timed)
-    else:
-        timer = LineTimer()
-        _repeat(lambda: timer.run(call), restore)
-        # Tracing slows the call, so it gives shares and not times.
-        scale = seconds / (sum(timer.seconds.values()) or 1)
-        lines = _by_line((frame, spent * scale) for frame, spent in timer.seconds.items())
-    return Profile(explanation._heading, seconds, steps, lines, explanation.fallbacks)
+    with rehearse(dispatcher) as call:
+        seconds = statistics.median(_repeat(call))
+        explanation = explain(
+            dispatcher, "native" if mode == "auto" else mode, args, lambda _: nullcontext(call)
+        )
+        in_python = LineTimer()
+        if explanation.fallbacks:
+            _repeat(lambda: in_python.run(call))
+        timed = _time_steps(dispatcher, rehearse) if dispatcher.entries else []
+    # Reading the clock takes time, so the steps may seem to take longer than the call.
+    inside = sum(spent for spent, _, _ in timed)
+    scale, rest = min(seconds / (inside or 1), 1), max(seconds - inside, 0)
+    steps = [Timing(spent * scale, what, _location(frame)) for spent, what, frame in timed]
+    if dispatcher.entries:
+        steps.append(Timing(rest, f"{_REST}, and Python" if in_python.seconds else _REST, ""))
+    lines = [(frame, spent * scale) for spent, _, frame in timed]
+    lines += _scaled(in_python.seconds.items(), rest) or [(None, rest)]
+    return Profile(
+        explanation._heading, seconds, tuple(steps), _by_line(lines), explanation.fallbacks
+    )
 
 
-def _repeat(measure: Callable[[], T], restore: Callable[[], None]) -> list[T]:
+def _scaled(
+    parts: Collection[tuple[Frame | None, float]], seconds: float
+) -> list[tuple[Frame | None, float]]:
+    """Tracing slows the call, so it gives shares and not times."""
+    scale = seconds / (sum(spent for _, spent in parts) or 1)
+    return [(frame, spent * scale) for frame, spent in parts]
+
+
+def _repeat(measure: Callable[[], T]) -> list[T]:
     results: list[T] = []
     deadline = time.perf_counter() + _MOST_SECONDS
     while not results or (len(results) < _MOST_CALLS and time.perf_counter() < deadline):
-        # Apart from the others, like any call: a gradient tape must not last into the next.
-        results.append(contextvars.copy_context().run(measure))
-        restore()
+        results.append(measure())
     return results
 
 
-def _seconds_of(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
-def _time_steps(
-    dispatcher: Dispatcher, args: tuple[Any, ...], restore: Callable[[], None]
-) -> list[tuple[float, str, Frame | None]]:
-    """Nothing, if the call turns out not to run as a plan after all."""
+def _time_steps(dispatcher: Dispatcher, rehearse: Rehearse) -> list[_Timed]:
+    """Compiles the function once more, with a clock reading after each step."""
     watch = Stopwatch()
-    try:
-        plan = Plan(
-            Sample(dispatcher.function, dispatcher.receiver, args), dispatcher.history, watch.timed
-        )
-        plan.finish()
-    except NoPlanError:
-        return []
-    site = dispatcher.new_site()
-    plan.install(site)
-    entry = site.entry
+    timed = Dispatcher(dispatcher.engine, dispatcher.function, dispatcher.receiver)
+    timed.history, timed.instrument = copy.deepcopy(dispatcher.history), watch.timed
 
     def run() -> list[float]:
-        is_served = plan.assumptions.hold and entry(args, None) is not MISS
-        seconds = watch.take_seconds()
-        return seconds if is_served else []
+        watch.take_seconds()
+        call()
+        return watch.take_seconds()
 
-    medians = map(statistics.median, zip(*filter(None, _repeat(run, restore))))
-    return [(spent, step.description, step.frame) for spent, step in zip(medians, watch.steps)]
+    try:
+        with rehearse(timed) as call:
+            medians = list(map(statistics.median, zip(*_repeat(run))))
+    finally:
+        timed.clear()
+    return [(spent, *row) for spent, row in zip(medians, watch.rows) if spent]
 
 
 def _by_line(parts: Iterable[tuple[Frame | None, float]]) -> tuple[Timing, ...]:
@@ -104,7 +102,7 @@ def _location(frame: Frame | None) -> str:
 
 def _text(frame: Frame | None) -> str:
     if frame is None:
-        return "at no line"
+        return _REST
     # A traced model keeps the original location, but not the text.
     span = frame.span.original() or frame.span
     line = b"".join(span.source.lines()[span.line - 1 : span.line])

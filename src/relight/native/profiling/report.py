@@ -22,8 +22,9 @@ class Timing(NamedTuple):
 class Profile:
     """Where the time of one call goes. Print it for the slowest parts.
 
-    `seconds` is the whole call's. `steps` times each step of its plan, in order, and `lines` each
-    source line, slowest first. `fallbacks` gives a reason for each part that is not native code.
+    `seconds` is the whole call's. `steps` times each step of its plans, in order, and last the rest
+    of the call. `lines` times each source line, slowest first. `fallbacks` gives a reason for
+    each part that is not native code.
     """
 
     _heading: str
@@ -44,13 +45,10 @@ class Profile:
 
     def _table(self, timings: Iterable[Timing], most: int) -> Iterator[str]:
         rows = sorted(timings, reverse=True)
-        timed = sum(row.seconds for row in rows)
         if rest := rows[most:]:
             rows[most:] = [Timing(sum(row.seconds for row in rest), f"{len(rest)} more", "")]
-        if self.steps and self.seconds > timed:
-            rows.append(Timing(self.seconds - timed, "outside the steps: guards and results", ""))
         for seconds, description, location in rows:
-            share = seconds / (max(self.seconds, timed) or 1)
+            share = seconds / (self.seconds or 1)
             place = f"  ({location})" if location else ""
             yield f"{duration(seconds):>11} {share:6.1%}  {description}{place}"
 

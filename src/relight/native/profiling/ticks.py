@@ -6,6 +6,7 @@ import ctypes
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from relight.errors import Frame
 from relight.native.kernels.abi import Kernel
 from relight.native.llvm.builder import I32, I64, PTR
 from relight.native.llvm.target import Target
@@ -32,10 +33,11 @@ class _TickSpec(NamedTuple):
 
 
 class Stopwatch:
-    """It must outlive the runs of the plan whose schedule it has timed."""
+    """It must outlive the runs of the plans whose schedules it has timed."""
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        # What each counter times, and where that is in the source.
+        self.rows: list[tuple[str, Frame | None]] = []
         self._counters: list[ctypes.c_int64] = []
         self._last, self._before_first = ctypes.c_int64(), ctypes.c_int64()
 
@@ -44,7 +46,7 @@ class Stopwatch:
         return schedule._replace(steps=[*start, *self._with_ticks(schedule.steps)])
 
     def take_seconds(self) -> list[float]:
-        """Those of each of `steps`, since they were last taken."""
+        """Those of each of `rows`, since they were last taken."""
         seconds = [counter.value / 1e9 for counter in self._counters]
         for counter in self._counters:
             counter.value = 0
@@ -53,7 +55,7 @@ class Stopwatch:
     def _with_ticks(self, steps: Sequence[Step]) -> Iterator[Step]:
         for step in steps:
             counter = ctypes.c_int64()
-            self.steps.append(step)
+            self.rows.append((step.description, step.frame))
             self._counters.append(counter)
             nested = step.nested and step.nested._replace(
                 steps=list(self._with_ticks(step.nested.steps))

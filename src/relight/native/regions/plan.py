@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,6 +56,8 @@ class _FaultError(NoPlanError):
         self.fault = reason
 
 
+# Gives the steps that a plan runs in place of those that were scheduled, as `profile` does.
+Instrument = Callable[[Schedule], Schedule]
 Draft = tuple[Recording, Schedule, Assumptions]
 
 
@@ -130,6 +133,16 @@ def _draft(
     raise NoPlanError("the model kept changing while it was recorded")
 
 
+class StepSummary(NamedTuple):
+    description: str
+    frame: Frame | None
+    is_callback: bool
+
+
+def summaries(steps: Schedule) -> list[StepSummary]:
+    return [StepSummary(s.description, s.frame, s.is_callback) for s in every_step(steps.steps)]
+
+
 def _operands(steps: Schedule) -> list[Node]:
     return [each.node for step in every_step(steps.steps) for each in (step.target, *step.sources)]
 
@@ -142,11 +155,12 @@ class Plan:
         self,
         sample: Sample,
         history: History,
-        instrument: Callable[[Schedule], Schedule] | None = None,
+        instrument: Instrument | None = None,
     ) -> None:
         self._recording, steps, self.assumptions = draft(sample, history)
         with np.errstate(all="ignore"):
             constants.settle(_operands(steps))
+        self.steps = summaries(steps)
         self._schedule = instrument(steps) if instrument else steps
         self.leaves_gradients = self._recording.leaves_gradients
         self.reads_state = self._recording.reads_state
