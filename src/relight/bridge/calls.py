@@ -16,7 +16,7 @@ from relight.bridge.values import to_tensor
 from relight.errors import raise_if_from_handler
 from relight.native.dispatch.dispatcher import Dispatcher
 from relight.native.dispatch.engine import Engine
-from relight.native.entry_protocol import MISS, SEES_MARKS, WRITES_ARGUMENTS, Entry, site_of
+from relight.native.entry_protocol import MISS, Entry, site_of
 from relight.tensor.core import UNMARKED, Array, Marks, Storage, Tensor
 from relight.tensor.dtypes import BY_NAME
 from relight.tensor.interop import Exchange
@@ -133,11 +133,11 @@ class Shortcut:
             exchange = Exchange()
             for entry in self._entries:
                 site = site_of(entry)
-                if getattr(site, WRITES_ARGUMENTS, False):
+                if site.writes_arguments:
                     # Autograd would not hear of a write to an array.
                     self._is_open = False
                     break
-                if not getattr(site, SEES_MARKS, False):
+                if not site.sees_marks:
                     result = entry(arrays, exchange)
                 elif any(_is_marked(tensor) for _, tensor in known.values()):
                     break

@@ -1,4 +1,4 @@
-"""How compiled code is called. An *entry* runs a plan or scalar code, if its guards pass."""
+"""How compiled code is called. An *entry* runs a variant of a site, if any fits."""
 
 from __future__ import annotations
 
@@ -10,12 +10,8 @@ Entry = Callable[[tuple[Any, ...], Callable[[Any], Any] | None], Any]
 
 # What an entry returns for a call that it does not fit.
 MISS: Any = object()
-# An entry has this attribute if it writes to an array that it is given.
-WRITES_ARGUMENTS = "writes_arguments"
-# An entry has this attribute if it matters whether an argument requires grad or has a `.grad`.
-SEES_MARKS = "sees_marks"
 
 
 def site_of(entry: Entry) -> Any:
-    """What has those attributes."""
-    return getattr(entry, "__self__", (entry,))[-1]
+    """The `Site` whose variants it runs. A wrapper of an entry copies its `__self__`."""
+    return entry.__self__[-1]  # type: ignore[attr-defined]

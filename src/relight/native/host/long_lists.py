@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
-from relight.native.entry_protocol import MISS, WRITES_ARGUMENTS, Entry, site_of
+from relight.native.entry_protocol import MISS, Entry, site_of
 from relight.types.structural import ListType, Type
 from relight.values.objects import Object
 
@@ -120,5 +120,5 @@ class ListsRead:
             credit, last = min(taken, last), taken
             return result
 
-        vars(entry)[WRITES_ARGUMENTS] = getattr(site_of(native), WRITES_ARGUMENTS)
+        vars(entry)["__self__"] = (site_of(native),)
         return entry
