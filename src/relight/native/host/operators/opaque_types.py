@@ -10,9 +10,11 @@ import enum
 from collections.abc import Sequence
 from typing import Any
 
+from relight.ir import kinds
+from relight.ir.graph import Node
 from relight.types import structural as types
 from relight.types.nominal import EnumType
-from relight.types.python import FrozenSetType, SetType, VarTupleType
+from relight.types.python import FrozenSetType, SetType, VarTupleType, ViewType
 from relight.types.structural import DictType, ListType, TupleType, Type, alternatives
 
 _SCALARS = (types.NONE, types.BOOL, types.INT, types.FLOAT, types.NUMBER, types.STR)
@@ -75,3 +77,23 @@ def always_declines(routine: Any, inputs: Sequence[Type]) -> bool:
 def _is_row(type_: Type, name: str) -> bool:
     """Whether it is a tuple of the values for a template's fields."""
     return name in ("percent", "fill_fields") and isinstance(type_, _TUPLES)
+
+
+def copies_container_each_trip(outside: Node) -> bool:
+    """Whether a node with no native code hands a dict or a set to Python from inside a loop.
+
+    Such a loop would take quadratic time as host code, and takes linear time in Python.
+    """
+    if outside.kind in kinds.ALL or not outside.inputs:
+        return False
+    given = outside.inputs[0]
+    if outside.kind == "py::next" and isinstance(given.definer, Node) and given.definer.inputs:
+        given = given.definer.inputs[0]
+    # Such keys are looked up again and again, if only by a function that a loop calls.
+    if isinstance(given.type, (DictType, *_SETS)):
+        if not _is_key(given.type.parts[0], in_set=isinstance(given.type, _SETS)):
+            return True
+    around = outside.block.owner if outside.block else None
+    while around and around.kind != kinds.LOOP:
+        around = around.block.owner if around.block else None
+    return around is not None and isinstance(given.type, (DictType, ViewType, *_SETS))
