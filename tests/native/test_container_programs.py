@@ -3,6 +3,7 @@
 import io
 import textwrap
 from collections import OrderedDict
+from unittest import mock
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from support.against_cpython import define, outcome
 from support.engines import load, no_fallback, saved
 
 import relight
-from relight.native.host.program import draft
+from relight.native.host.program import Draft, draft
 
 TEXTS = ["the cat, the hat and THE end\n1 22 -333", "naïve café, 😀 naïve", " a "]
 # Each is the body of `f(text: str)`, in the language that TorchScript and Python share.
@@ -156,3 +157,18 @@ def test_what_always_declines_counts_as_outside(expression):
     script = relight.script(define(source_of(f"return {expression}"))["f"])
     outside = {node.kind for node in draft(script._shown().unit.function, None).outside}
     assert outside & {"py::set_add", "py::str", "py::setitem"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return len({frozenset(c) for c in text})",
+        "return [c for c in reversed(dict.fromkeys(text))]",
+    ],
+)
+def test_a_loop_that_would_copy_its_container_on_each_trip_stays_in_python(body):
+    plain = define(source_of(body))["f"]
+    script = relight.script(plain, engine="native")
+    with mock.patch.object(Draft, "executable") as compiled:
+        assert [script(text) for text in TEXTS] == [plain(text) for text in TEXTS]
+    assert not compiled.called

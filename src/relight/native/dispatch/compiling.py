@@ -18,6 +18,7 @@ from relight.ir.graph import Node
 from relight.native.cpython import site
 from relight.native.dispatch.outcomes import Compiled, Options, Refusal
 from relight.native.host import program
+from relight.native.host.operators.opaque_types import copies_container_each_trip
 from relight.native.regions.history import History
 from relight.native.regions.plan import Instrument, NoPlanError, Plan
 from relight.native.regions.sample import Sample
@@ -107,9 +108,11 @@ class Compilation:
             return None
         try:
             outline = self._outliner.outline(culprit and culprit.span)
-            return program.draft(outline.host, None), outline
+            drafted = program.draft(outline.host, None)
         except (NoOutlineError, program.NoHostProgramError):
             return None
+        is_quadratic = drafted.has_loop and any(map(copies_container_each_trip, drafted.outside))
+        return None if is_quadratic else (drafted, outline)
 
     @staticmethod
     def _finished(made: Plan | program.Draft, outline: Outline | None) -> Compiled:
