@@ -84,15 +84,15 @@ def copies_container_each_trip(outside: Node) -> bool:
 
     Such a loop would take quadratic time as host code, and takes linear time in Python.
     """
+    # Opaque keys are looked up again and again, if only in a function that a loop calls.
+    keyed = [each.type for each in outside.inputs if isinstance(each.type, (DictType, *_SETS))]
+    if not all(_is_key(each.parts[0], in_set=isinstance(each, _SETS)) for each in keyed):
+        return True
     if outside.kind in kinds.ALL or not outside.inputs:
         return False
     given = outside.inputs[0]
     if outside.kind == "py::next" and isinstance(given.definer, Node) and given.definer.inputs:
         given = given.definer.inputs[0]
-    # Such keys are looked up again and again, if only by a function that a loop calls.
-    if isinstance(given.type, (DictType, *_SETS)):
-        if not _is_key(given.type.parts[0], in_set=isinstance(given.type, _SETS)):
-            return True
     around = outside.block.owner if outside.block else None
     while around and around.kind != kinds.LOOP:
         around = around.block.owner if around.block else None
