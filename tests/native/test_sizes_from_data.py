@@ -124,7 +124,8 @@ def test_a_computed_size_that_is_absurd_is_an_error(size):
         assert module(np.array(n)).shape == (n, 4)
     with pytest.raises((relight.Error, MemoryError)):
         module(np.array(size))
-    assert_same(module(np.array(9))[-1], np.full(4, 9, np.float32))
+    with no_fallback():
+        assert_same(module(np.array(9))[-1], np.full(4, 9, np.float32))
 
 
 def test_concurrent_calls_have_their_own_counts():

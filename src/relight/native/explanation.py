@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from relight.errors import ExecutionError, Frame, printable
+from relight.errors import Frame, printable, raise_if_from_handler
 from relight.native.dispatch.detours import DETOURS
 from relight.native.dispatch.dispatcher import Dispatcher
 from relight.native.dispatch.engine import Mode
@@ -161,7 +161,8 @@ def _observed(dispatcher: Dispatcher, rehearse: Rehearse, when: str) -> Explanat
             before = runs()
             DETOURS.set(detours)
             call()
-    except ExecutionError as error:
+    except Exception as error:
+        raise_if_from_handler(error)
         return _in_python(dispatcher, "it raises an error: " + str(error).partition("\n")[0])
     plans = [*(runs() - before)]
     steps = [step for plan in plans for step in plan.steps]

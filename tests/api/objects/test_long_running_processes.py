@@ -31,7 +31,8 @@ class Mixed(nn.Module):
         self.first, self.norm, self.cell = nn.Linear(8, 16), nn.LayerNorm(16), nn.GRU(16, 4)
 
     def forward(self, x):
-        return self.cell(self.norm(self.first(x)).softmax(-1))[0].sort(0)[0].frexp()[0]
+        fraction, power = self.cell(self.norm(self.first(x)).softmax(-1))[0].sort(0)[0].frexp()
+        return fraction * 2.0**power
 
     @torch.jit.export
     def count(self, n: int):

@@ -20,7 +20,7 @@ from relight.native.dispatch.outcomes import Compiled, Options, Refusal
 from relight.native.host import program
 from relight.native.host.operators.opaque_types import copies_container_each_trip
 from relight.native.regions.history import History
-from relight.native.regions.plan import Instrument, NoPlanError, Plan
+from relight.native.regions.plan import Instrument, NoPlanError, OverLimitError, Plan
 from relight.native.regions.sample import Sample
 from relight.passes.outlining.outline import Outline
 from relight.passes.outlining.outliner import Outliner
@@ -74,6 +74,8 @@ class Compilation:
             return make_plan(sample._replace(on_data=self._on_data), self._history), None
         except _SteeredError:
             return self._outlined(None) or (make_plan(sample, self._history), None)
+        except OverLimitError:
+            raise
         except NoPlanError as refusal:
             if refusal.fault or (refusal.call_fails and not _has_handlers(sample.function)):
                 raise
@@ -114,14 +116,19 @@ class Compilation:
         is_quadratic = drafted.has_loop and any(map(copies_container_each_trip, drafted.outside))
         return None if is_quadratic else (drafted, outline)
 
-    @staticmethod
-    def _finished(made: Plan | program.Draft, outline: Outline | None) -> Compiled:
+    def _finished(self, made: Plan | program.Draft, outline: Outline | None) -> Compiled:
         if isinstance(made, Plan):
             with collector_paused(then_collect=True):
                 made.finish()
             return Compiled(made.executable, made)
         made.request(*site.code()).wait()
-        return Compiled(made.executable(), None, made, outline.regions if outline else None)
+        return Compiled(
+            made.executable(),
+            None,
+            made,
+            outline.regions if outline else None,
+            self._options.prefers_outline,
+        )
 
 
 def _host_alone(sample: Sample) -> program.Draft | None:

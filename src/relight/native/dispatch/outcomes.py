@@ -31,6 +31,8 @@ class Compiled(NamedTuple):
     plan: Plan | None = None
     draft: Draft | None = None
     regions: Sequence[Region] | None = None
+    # Whether it was made because the plans keep missing.
+    supersedes: bool = False
 
 
 class Refusal(NamedTuple):

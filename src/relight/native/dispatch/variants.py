@@ -97,9 +97,11 @@ class Variants:
         self.lists = compiled.draft.lists if compiled.regions is None else None
         if compiled.regions is not None:
             self.is_outlined = True
-            # It fits every call, so no plan would be tried again.
-            for executable in [*self.plans]:
-                self._drop(executable)
+            # It fits every call, so plans go before it, unless they keep wasting work.
+            for plan in [*self.plans.values()]:
+                self._drop(plan.executable)
+                if not (compiled.supersedes and plan.reads_data):
+                    self.add_plan(plan)
 
     def prepare_host(self, values: tuple[Any, ...]) -> bool:
         """Whether a host program was made for such values. If so, it may now write to them."""

@@ -50,6 +50,10 @@ class NoPlanError(Exception):
         self.fault: str | None = None
 
 
+class OverLimitError(NoPlanError):
+    """The cause is this call's sizes or its limits, and not what the program does."""
+
+
 class _FaultError(NoPlanError):
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
@@ -119,7 +123,7 @@ def _draft(
         except (LimitError, MemoryError) as error:
             raise_if_from_handler(error)
             reason = "recording it runs into a limit on time or memory"
-            raise NoPlanError(reason, recording.tracer.frame) from None
+            raise OverLimitError(reason, recording.tracer.frame) from None
         except Exception as error:
             raise_if_from_handler(error)
             # The Python engine will raise this error itself, after the effects that precede it.
@@ -162,6 +166,8 @@ class Plan:
             constants.settle(_operands(steps))
         self.steps = summaries(steps)
         self._schedule = instrument(steps) if instrument else steps
+        # Whether it may miss only after running some of its steps.
+        self.reads_data = self._recording.has_read_data
         self.leaves_gradients = self._recording.leaves_gradients
         self.reads_state = self._recording.reads_state
         self.writes_state = self._recording.writes_state

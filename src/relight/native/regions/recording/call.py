@@ -45,6 +45,10 @@ class Recording:
     def has_rolled(self) -> bool:
         return self._recorder.has_rolled
 
+    @property
+    def has_read_data(self) -> bool:
+        return self._recorder.has_read_data
+
     def record(self, sample: Sample) -> None:
         (function, receiver, args, *_), capture, recorder = sample, self._capture, self._recorder
         capture.sample = sample

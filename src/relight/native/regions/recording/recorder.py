@@ -72,6 +72,11 @@ class Recorder:
         self._reads_grad_mode = False
         self._watcher = watcher
 
+    @property
+    def has_read_data(self) -> bool:
+        """Whether the course so far may depend on a tensor's values."""
+        return self.tracer.checks > 0 or bool(self.capture.symbols.measured)
+
     def record(self, function: Function, args: Sequence[Any], gradients: RecordedGradients) -> Any:
         """`args` are stand-ins, and so is the result."""
         with watching_default() as default_dtypes:
@@ -126,8 +131,7 @@ class Recorder:
             raise UntraceableError("it runs too long to be unrolled")
         spend(0)
         if block.owner and (on_data := self.capture.sample.on_data):
-            symbols = self.capture.symbols
-            on_data(block.owner, self.tracer.checks > 0 or bool(symbols.measured))
+            on_data(block.owner, self.has_read_data)
         values.update(zip(block.parameters, args))
         for node in block.nodes:
             if node.span:
