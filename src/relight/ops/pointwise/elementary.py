@@ -25,7 +25,7 @@ from relight.ops.support import (
 )
 from relight.tensor import dtypes, parts
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import FLOAT64, INT32, Scalar, default_float
+from relight.tensor.dtypes import FLOAT64, INT32, default_float
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.pointwise import Operand, Pointwise
 from relight.tensor.promotion import as_tensor, cast, duplicate, result_type
@@ -156,9 +156,9 @@ register("aten::xlogy.Scalar_Self(Scalar self, Tensor other) -> Tensor", xlogy)
     "aten::addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
     in_place=True,
 )
-def addcdiv(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar) -> Tensor:
+def addcdiv(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Operand) -> Tensor:
     def formula(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        return p.add(x, p.divide(p.multiply(a, x.dtype.checked(value)), b))
+        return p.add(x, p.divide(_times(a, value), b))
 
     if not (tensor1.dtype.is_inexact or tensor2.dtype.is_inexact):
         raise runtime_error("addcdiv does not divide integer tensors")
@@ -236,13 +236,18 @@ def _interpolated(self: Tensor, end: Tensor, weight: Tensor) -> Tensor:
     return p.add(step, p.where(is_small, self, end))
 
 
+def _times(x: Tensor, value: Operand) -> Tensor:
+    """A plan gives a value that changes as a tensor, which it has checked."""
+    return p.multiply(x, value if isinstance(value, Tensor) else x.dtype.checked(value))
+
+
 @operator(
     "aten::addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
     in_place=True,
 )
-def addcmul(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar) -> Tensor:
+def addcmul(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Operand) -> Tensor:
     def formula(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        return p.add(x, p.multiply(p.multiply(a, x.dtype.checked(value)), b))
+        return p.add(x, p.multiply(_times(a, value), b))
 
     return promoted(formula, self, tensor1, tensor2)
 

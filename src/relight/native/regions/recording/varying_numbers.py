@@ -76,6 +76,13 @@ _FREE_AS_SIZES = {
     "aten::as_tensor.int": ("t",),
     "aten::pow.Tensor_Scalar": ("exponent",),
 }
+# The arguments for which a 0-d tensor means the same as a float, as long as that fits the dtype.
+_AS_TENSORS = {
+    **dict.fromkeys(("aten::addcmul", "aten::addcdiv", "aten::index_fill"), ("value",)),
+    "aten::lerp": ("weight",),
+    "aten::linspace": ("start", "end"),
+    "aten::pow": ("self", "exponent"),
+}
 _TO_TENSOR = ("prim::NumToTensor", "aten::tensor", "aten::as_tensor")
 
 # The operators whose result is a changing number even when no argument is one.
@@ -155,7 +162,8 @@ def compute(operator: Operator, args: Sequence[Any], conditions: Conditions) -> 
         return _to_tensor(first, *args[1:])
     if name == "py::tensor" and isinstance(first, Number):
         return _from_data(first, *args[1:])
-    # A float exponent has shortcuts, which differ at infinities.
+    if (restated := _with_floats_as_tensors(schema, args, conditions)) is not None:
+        return operator.function(*restated)
     if schema.full_name == "aten::pow.Tensor_Scalar" and first.dtype in (FLOAT64, dtypes.FLOAT32):
         is_int = type(args[1]) is Number and args[1].dtype is INT64
         return power(*args) if is_int and conditions.is_of_sizes(args[1]) else None
@@ -193,6 +201,34 @@ def compute(operator: Operator, args: Sequence[Any], conditions: Conditions) -> 
     elif name in _BY_POSITIVE_INT and dtype is INT64 and type(args[1]) is int and args[1] > 0:
         function = _BY_POSITIVE_INT[name]
     return _number(function(*(as_tensor(arg, dtype) for arg in args))) if function else None
+
+
+def _with_floats_as_tensors(
+    schema: Schema, args: Sequence[Any], conditions: Conditions
+) -> list[Any] | None:
+    """The arguments, if tensors can stand for all the changing ones."""
+    names = _AS_TENSORS.get(schema.name.removesuffix("_"), ())
+    changing = {
+        formal.name: arg for formal, arg in zip(schema.arguments, args) if type(arg) is Number
+    }
+    if not changing or any(n not in names or v.dtype is not FLOAT64 for n, v in changing.items()):
+        return None
+    found = {arg.dtype for arg in args if type(arg) is Tensor}
+    if schema.name == "aten::linspace":
+        found = {dtypes.from_code(args[3], FLOAT64.category)}
+    elif schema.name.startswith("aten::index_fill"):
+        found = {args[0].dtype}
+    if found not in ({dtypes.FLOAT32}, {FLOAT64}):
+        return None
+    (dtype,) = found
+    for name, number in changing.items():
+        size = p.absolute(number)
+        if not conditions.holds(p.less(size, dtype.largest)):
+            return None
+        # Roots have shortcuts, which differ from `pow` at -0 and -inf.
+        if name == "exponent" and conditions.holds(p.equal(size, 0.5)):
+            return None
+    return [duplicate(arg, dtype) if type(arg) is Number else arg for arg in args]
 
 
 def _may_divide_by_zero(conditions: Conditions, base: Any, exponent: Any) -> bool:

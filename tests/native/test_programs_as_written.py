@@ -1,0 +1,76 @@
+"""Idioms of published programs stay native on values that no earlier call has had."""
+
+import contextlib
+import io
+
+import numpy as np
+import pytest
+from support.against_torch import check, check_raises
+from support.comparing import assert_same
+from support.engines import load, no_fallback, saved
+from support.optional_torch import torch
+from support.values import RNG, floats, to_numpy, to_torch
+from torch import nn
+
+import relight
+
+
+def settled(script, make_args):
+    """The module, whose last calls have agreed with PyTorch and needed no Python."""
+    archive = saved(script)
+    ours, theirs = load(archive), torch.jit.load(io.BytesIO(archive))
+    for number in range(12):
+        args = make_args()
+        with torch.jit.optimized_execution(False):
+            expected = to_numpy(theirs(*to_torch(args)))
+        with no_fallback() if number >= 8 else contextlib.nullcontext():
+            assert_same(ours(*args), expected, scale=10)
+    return ours
+
+
+def regions_of(module):
+    return [each.function.graph for each in module.forward._dispatcher.regions]
+
+
+class Halves(nn.Module):
+    def forward(self, x):
+        half = x.size(1) // 2
+        turned = torch.cat([-x[:, half:], x[:, :half]], 1).to(x.device)
+        return (turned.view(x.size(0), 2, half) * 0.5).flatten(1)
+
+
+class Repeating(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.step = torch.jit.trace(Halves(), torch.ones(3, 4))
+
+    def forward(self, x):
+        while float(x.abs().max()) > 0.1:
+            x = self.step(x)
+        return x
+
+
+WITH_FLOATS = [
+    "torch.linspace(a, b, x.size(0)) * x",
+    "torch.linspace(0, b, 7, dtype=torch.float64)",
+    "x.lerp(x * x, a)",
+    "x.clone().addcmul_(x, x, value=a).addcdiv(x, x * x + 1, value=b)",
+    "x.abs() ** a + b**x",
+    "x.index_fill(0, torch.tensor([1]), a)",
+]
+
+
+@pytest.mark.parametrize("expression", WITH_FLOATS)
+def test_floats_that_change_need_no_plan_each(expression):
+    source = f"def f(x, a: float, b: float):\n  return {expression}"
+    settled(source, lambda: (floats(RNG.integers(2, 9)), *RNG.uniform(0.6, 3, 2).tolist()))
+
+
+def test_floats_that_change_keep_their_special_cases():
+    x = np.array([-np.inf, -0.0, 0.0, 2.0, np.inf, np.nan], np.float32)
+    exponents = (1.3, 1.7, 2.1, 0.5, -0.5, 2.0, 3.0, -1.0, 0.0, np.inf, np.nan, 1e300)
+    check("def f(x, a: float):\n  return x**a", *[(x, a) for a in exponents], native=False)
+    source = "def f(x, a: float):\n  return x.addcmul(x, x, value=a)"
+    check_raises(source, (x, 1e300), "overflow")
+    with pytest.raises(relight.ExecutionError, match="overflow"):
+        settled(source, lambda: (floats(6), RNG.random()))(x, 1e300)
