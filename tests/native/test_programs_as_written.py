@@ -5,6 +5,7 @@ import io
 
 import numpy as np
 import pytest
+from support.against_cpython import define
 from support.against_torch import check, check_raises
 from support.comparing import assert_same
 from support.engines import load, no_fallback, saved
@@ -13,6 +14,8 @@ from support.values import RNG, floats, to_numpy, to_torch
 from torch import nn
 
 import relight
+from relight.interpreter.engine import PythonEngine
+from relight.native.host.excerpts import Excerpt
 
 
 def settled(script, make_args):
@@ -48,6 +51,36 @@ class Repeating(nn.Module):
         while float(x.abs().max()) > 0.1:
             x = self.step(x)
         return x
+
+
+def test_a_traces_arithmetic_on_sizes_splits_no_region():
+    module = settled(Repeating().eval(), lambda: (floats(RNG.integers(2, 6), 6),))
+    (step,) = [graph for graph in regions_of(module) if graph.has("prim::NumToTensor")]
+    assert step.has("aten::cat") and step.has("aten::flatten")
+
+
+def test_an_error_that_is_handled_leaves_the_tensor_work_native(monkeypatch):
+    f = define(
+        """def f(x: Tensor):
+    refused = 0
+    while float(x.sum()) > 1:
+        try:
+            if bool((x > 2).any()):
+                raise ValueError("too large")
+            x = x * 0.5
+        except ValueError:
+            x, refused = x * 0.75, refused + 1
+    return x, refused"""
+    )["f"]
+    ours = relight.script(f, engine="native")
+    for x in RNG.uniform(3, 9, (4, 3)):
+        assert_same(ours(x), to_numpy(f(torch.from_numpy(x))))
+    in_python, compiled = [], PythonEngine.compiled
+    monkeypatch.setattr(
+        PythonEngine, "compiled", lambda self, f: in_python.append(f) or compiled(self, f)
+    )
+    assert ours(np.full(3, 5.0))[1] == 4
+    assert in_python and all(isinstance(each, Excerpt) for each in in_python)
 
 
 WITH_FLOATS = [

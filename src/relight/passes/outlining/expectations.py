@@ -43,10 +43,17 @@ class Expectations:
     """`samples` are the arguments of one call, of which only modules, flags and None count."""
 
     def __init__(self, graph: Graph, samples: Sequence[Any]) -> None:
+        # A program that has a handler for an error expects it.
+        handled = {
+            each
+            for node in graph.walk()
+            if node.kind == kinds.TRY
+            for each in node.blocks[0].walk()
+        }
         self.raising = {
             block
             for node in graph.walk()
-            if node.kind == kinds.IF
+            if node.kind == kinds.IF and node not in handled
             for block in node.blocks
             if always_raises(block)
         }

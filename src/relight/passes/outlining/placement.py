@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from relight.ir import kinds
 from relight.ir.graph import Block, Graph, Node, Value, kept_output
-from relight.passes.effects import Effect, own_effects
+from relight.ops.registry.traits import Trait
+from relight.passes.effects import Effect, own_effects, traits_of
 from relight.passes.outlining.expectations import Expectations
 from relight.passes.outlining.preparation import NoOutlineError, ancestry
 from relight.passes.outlining.variation import (
@@ -16,7 +17,6 @@ from relight.passes.outlining.variation import (
     holds_tensors,
     is_container,
     is_tensor_work,
-    reads_values,
 )
 from relight.types import structural as types
 from relight.types.structural import ListType
@@ -35,6 +35,7 @@ _ELEMENT_ACCESSES = {
     *("py::tensor_getitem", "py::tensor_setitem", "py::assign"),
 }
 _OPERANDS = {types.TENSOR, types.NUMBER, types.FLOAT, types.STR, types.NONE}
+_ON_EXCEPTIONS = ("py::new_exception", "py::catches")
 _CALLS = (kinds.CALL_FUNCTION, kinds.CALL_METHOD)
 
 
@@ -42,7 +43,7 @@ class Placement:
     """`host` has the nodes that no region may hold, and the loops and branches around them.
 
     `apart` are nodes that a region was refused for: a loop or a branch goes to the host, and any
-    other node gets a region to itself. `together` is a run of nodes that one region must hold.
+    other node gets a region to itself. `together` are runs of nodes that no region may end in.
     """
 
     def __init__(
@@ -98,8 +99,10 @@ class Placement:
         if node.kind in _CALLS:
             return False
         is_unsteady = not self.variation.unsteady.isdisjoint((*node.inputs, *node.outputs))
-        if is_tensor_work(node) or reads_values(node):
-            return (is_unsteady or reads_values(node)) and self._is_native(node)
+        if self.variation.reads_data(node):
+            return self._is_native(node)
+        if is_tensor_work(node):
+            return is_unsteady and self._is_native(node)
         return is_unsteady or self._computes_with_numbers(node)
 
     def _computes_with_numbers(self, node: Node) -> bool:
@@ -152,6 +155,8 @@ class Placement:
 
     def _find_work(self, node: Node) -> bool:
         """Whether it is, or holds, something that a region does better than the host."""
+        if node.kind in _ON_EXCEPTIONS or Trait.ONLY_RAISES in traits_of(node):
+            return False
         if not node.blocks:
             # A region can fuse a copy, so the host makes one only if no region could take its list.
             copies = is_tensor_work(node) and any(is_container(each.type) for each in node.inputs)

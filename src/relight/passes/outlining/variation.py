@@ -57,7 +57,7 @@ def is_tensor_work(node: Node) -> bool:
     return any(holds_tensors(formal.type) for formal in formals)
 
 
-def reads_values(node: Node) -> bool:
+def _reads_values(node: Node) -> bool:
     return node.kind in _READS and bool(node.inputs) and node.inputs[0].type is types.TENSOR
 
 
@@ -79,6 +79,17 @@ def _makes_sizes_from_data(node: Node) -> bool:
     return node.kind in _SIZES_FROM_DATA or (node.kind == "aten::where" and len(node.inputs) == 1)
 
 
+def _boxed_numbers(graph: Graph) -> set[Value]:
+    """The tensors that only carry a number, as in a trace's `int(NumToTensor(size) // 2)`."""
+    boxed: set[Value] = set()
+    for node in graph.walk():
+        if [output.type for output in node.outputs] == [types.TENSOR] and is_tensor_work(node):
+            tensors = [v for v in node.inputs if holds_tensors(v.type) and not v.is_constant]
+            if node.kind == "prim::NumToTensor" or (tensors and boxed.issuperset(tensors)):
+                boxed.add(node.output)
+    return boxed
+
+
 class Variation:
     """`host` has the loops and branches that are known to be the host's. `propagate` follows it."""
 
@@ -88,6 +99,7 @@ class Variation:
         # The containers whose length may differ, which a region would have to guard.
         self.unsteady: set[Value] = set()
         self._changed_attributes = set(expectations.assigned)
+        self._boxed = _boxed_numbers(graph)
         for parameter in graph.parameters:
             self._arrives(parameter)
 
@@ -96,6 +108,9 @@ class Variation:
         for value in values:
             found |= self._varies.get(value, Varies.NEVER)
         return found
+
+    def reads_data(self, node: Node) -> bool:
+        return _reads_values(node) and node.inputs[0] not in self._boxed
 
     def propagate(self) -> None:
         self._has_grown = True
@@ -113,7 +128,7 @@ class Variation:
             self._flow(value, Varies.NUMBER)
 
     def _flow(self, value: Value, varies: Varies, is_unsteady: bool = False) -> None:
-        if types.without_none(value.type) is types.TENSOR:
+        if types.without_none(value.type) is types.TENSOR and value not in self._boxed:
             varies &= Varies.SIZE
         if varies & ~self.of(value):
             self._varies[value], self._has_grown = self.of(value) | varies, True
@@ -162,8 +177,10 @@ class Variation:
         is_unsteady = not self.unsteady.isdisjoint(node.inputs)
         if node.kind == kinds.GET_ATTR and node.name in self._changed_attributes:
             self._arrives(node.output)
-        if reads_values(node):
+        if self.reads_data(node):
             varies, is_unsteady = Varies.DATA, True
+        elif _reads_values(node) or not self._boxed.isdisjoint(node.outputs):
+            is_unsteady = False
         elif is_tensor_work(node):
             varies = (
                 self.of(*(each for each in node.inputs if holds_tensors(each.type))) & Varies.SIZE
