@@ -1,4 +1,4 @@
-"""Turns numbers and strings into text, and text into numbers. Containers are left to Python."""
+"""Turns numbers, lists of ints and strings into text, and text into numbers."""
 
 from __future__ import annotations
 
@@ -20,7 +20,14 @@ from relight.native.routines.language import (
 from relight.native.runtime.c_library import memset
 from relight.native.runtime.context import Context
 from relight.native.runtime.hashing import is_whole
-from relight.native.runtime.making import append_item, cell_of, classify, new_list, new_string
+from relight.native.runtime.making import (
+    append_item,
+    cell_of,
+    classify,
+    list_item,
+    new_list,
+    new_string,
+)
 from relight.native.runtime.memory import MOST_BYTES
 from relight.native.runtime.numerals import (
     MOST_DIGITS,
@@ -32,6 +39,7 @@ from relight.native.runtime.numerals import (
     write_fixed,
     write_shortest,
 )
+from relight.native.runtime.sites import work
 from relight.native.runtime.strings import (
     as_string,
     copy_bytes,
@@ -131,6 +139,28 @@ def _number_text(context: Context, value: Cell, spec: _Spec, in_archive: bool) -
     return new_string(context, text, start + size)
 
 
+@routine(declines=True)
+def _text_of_ints(context: Context, numbers: List) -> String:
+    """Searches use it as the key of a sequence of tokens, since a list cannot be one."""
+    digits, size = stack(Byte, MOST_DIGITS), max(2 * numbers.length, 2)
+    work(context, 20 * numbers.length)
+    for index in range(numbers.length):
+        item = list_item(numbers, index)
+        if item.tag != Tag.INT:
+            raise Decline
+        size = grown(size, write_digits(digits, item.word, 10, 1) + (item.word < 0))
+    made, at = make_string(context, size), 1
+    for index in range(numbers.length):
+        number = list_item(numbers, index).word
+        if index:
+            made.bytes[at], made.bytes[at + 1], at = ord(","), _SPACE, at + 2
+        if number < 0:
+            made.bytes[at], at = _MINUS, at + 1
+        at += write_digits(made.bytes + at, number, 10, 1)
+    made.bytes[0], made.bytes[at] = ord("["), ord("]")
+    return made
+
+
 @implements("aten::str", in_archive=True)
 @implements("py::str", in_archive=False)
 @routine(declines=True)
@@ -144,6 +174,8 @@ def text_of(context: Context, value: Cell, in_archive: bool) -> String:
             )
         case Tag.INT | Tag.FLOAT:
             return _number_text(context, value, _Spec(0, 0, 0, 0, -1, 0), in_archive)
+        case Tag.LIST:
+            return _text_of_ints(context, convert(List, value.word))
     return as_string(value, in_archive)
 
 

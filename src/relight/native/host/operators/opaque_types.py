@@ -20,6 +20,7 @@ from relight.types.structural import DictType, ListType, TupleType, Type, altern
 _SCALARS = (types.NONE, types.BOOL, types.INT, types.FLOAT, types.NUMBER, types.STR)
 # An `Any` is usually a scalar.
 _PLAIN = (*_SCALARS, types.ANY, types.NEVER)
+_SHOWN = (*_PLAIN, ListType(types.INT))
 _TUPLES = (TupleType, VarTupleType)
 _SETS = (SetType, FrozenSetType)
 # The routines that neither hash nor compare keys.
@@ -65,7 +66,7 @@ def always_declines(routine: Any, inputs: Sequence[Type]) -> bool:
         shown = (
             part for each in inputs for part in (each.parts if _is_row(each, name) else [each])
         )
-        return any(choice not in _PLAIN for each in shown for choice in alternatives(each))
+        return any(choice not in _SHOWN for each in shown for choice in alternatives(each))
     if family in ("dicts", "sets") and name not in _PASSIVE:
         return not all(_is_key(each, family == "sets") for each in _keys(name, inputs))
     if family == "sequences":
