@@ -246,7 +246,7 @@ def test_a_draft_lists_what_goes_outside():
 
 
 def test_the_ir_is_logged_and_names_nothing_of_python(caplog):
-    with caplog.at_level(logging.DEBUG, "relight.host"):
+    with caplog.at_level(logging.DEBUG, "relight.stages.host"):
         native(handlers)(1, [])
     assert "define i64 @host_program" in caplog.text and not re.search(r"@_?Py", caplog.text)
     assert "zero " not in caplog.text

@@ -142,3 +142,30 @@ def test_other_loops_whose_shapes_depend_on_data():
     check(loops.beam_search, (floats(30, 30), 4, 20), (floats(9, 9), 3, 20), native=False)
     check(loops.masked_roots, (np.abs(floats(50)) * 20 + 1,), native=False)
     check(loops.farthest_points, (floats(80, 3), 60), (floats(9, 2), 5), native=False)
+
+
+class Attending(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attention = nn.MultiheadAttention(4, 2, batch_first=True)
+
+    def forward(self, x):
+        with torch.no_grad():
+            while float(x.abs().max()) < 20:
+                x = x * 2 + self.attention(x, x, x, need_weights=False)[0].tanh()
+        return x
+
+
+def test_a_loop_under_no_grad_is_outlined_though_a_layer_asks_for_the_mode():
+    theirs, x = torch.jit.script(Attending().eval()), floats(1, 3, 4)
+    ours = load(theirs)
+    assert "a host program" in str(ours.explain(x)) and ours.explain(x).is_native
+    assert_same(ours(x), torch_call(theirs, (x,))[0], scale=100)
+
+
+def test_each_stage_can_be_logged(caplog):
+    caplog.set_level("DEBUG", "relight.stages")
+    load(grow)(np.ones(2, np.float32), np.full(9, 10, np.float32))
+    stages = {record.name.rpartition(".")[2]: record.getMessage() for record in caplog.records}
+    assert "is_outlined" in stages["outline"] and "define" in stages["host"]
+    assert " over float32" in stages["steps"] and "is_tensor" in stages["region"]

@@ -16,6 +16,7 @@ from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Node
 from relight.native.cpython import site
+from relight.native.dispatch.dumps import dump
 from relight.native.dispatch.outcomes import Compiled, Options, Refusal
 from relight.native.host import program
 from relight.native.host.operators.opaque_types import copies_container_each_trip
@@ -55,7 +56,9 @@ class Compilation:
             with collector_paused(then_collect=True):
                 chosen = self.choose(functools.partial(Plan, instrument=instrument))
             yield
-            return self._finished(*chosen)
+            compiled = self._finished(*chosen)
+            dump(self._sample.function, *chosen)
+            return compiled
         except NoPlanError as refusal:
             return Refusal(str(refusal), refusal.frame, refusal.call_fails, bool(refusal.fault))
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Any
 
-from relight.errors import printable
 from relight.ir import kinds
 from relight.ir.function import Function as GraphFunction
 from relight.ir.graph import Graph, Node
@@ -33,7 +31,6 @@ from relight.types.structural import is_ordinary
 
 __all__ = ["Draft", "NoHostProgramError", "draft", "has_native_code"]
 
-_LOGGER = logging.getLogger("relight.host")
 _CONTROL = (kinds.CONSTANT, kinds.UNINITIALIZED, kinds.IF, kinds.LOOP, kinds.WITH, kinds.TRY)
 
 
@@ -78,7 +75,7 @@ class Draft:
         if prologue.slots_read & program.slots_assigned:
             raise SpecialisationError
         self._end(emitter, prologue, caller)
-        self._name, self._function = function.display_name, native
+        self._function = native
         self._pool = emitter.pool
         self._code: jit.Code | None = None
         types = [parameter.type for parameter in function.graph.parameters]
@@ -124,8 +121,6 @@ class Draft:
 
     def _compiled(self) -> jit.Code:
         if self._code is None:
-            if _LOGGER.isEnabledFor(logging.DEBUG):
-                _LOGGER.debug("the host program of %s:\n%s", printable(self._name), self.text())
             self._code = jit.Code([self._function], optimise=True)
         return self._code
 

@@ -12,7 +12,7 @@ from relight.passes.effects import traits_of
 from relight.passes.inlining import compiled_callee, inline_calls
 from relight.passes.rewriting import Replacement, Rewriter
 from relight.types.nominal import ClassType
-from relight.types.structural import TENSOR
+from relight.types.structural import BOOL, TENSOR
 
 _GRAD_MODE_MODULE = "__torch__.torch.autograd.grad_mode."
 _GRAD_MODE = ("aten::is_grad_enabled", "aten::set_grad_enabled")
@@ -39,11 +39,19 @@ def prepared(function: Function) -> Graph:
 
 
 def drop_grad_modes(graph: Graph) -> None:
-    """For a graph that asks nothing about gradients, to which `no_grad` makes no difference."""
-    if any(node.kind in _GRAD_MODE for node in reachable_nodes(graph)):
+    """For a graph that takes no gradients. There, `no_grad` matters only to code that asks for the
+    mode, as fused layers do, and the answer can be written in."""
+    asking = [node for node in reachable_nodes(graph) if node.kind in _GRAD_MODE]
+    managers = [node for node in graph.walk() if sets_grad_mode(node)]
+    if asking and not all(str(each.inputs[0].type).endswith("no_grad") for each in managers):
         return
+    if any(node.kind != _GRAD_MODE[0] or ancestry(node)[0].block is not graph for node in asking):
+        return
+    answered = {node for node in asking if any(map(sets_grad_mode, ancestry(node)))}
 
     def without_manager(node: Node, rewriter: Rewriter) -> Replacement:
+        if node in answered:
+            return [rewriter.constant(False, BOOL)]
         if not sets_grad_mode(node) or any(each.uses for each in node.blocks[0].parameters):
             return None
         return rewriter.splice(node.blocks[0])
