@@ -1,7 +1,6 @@
-"""The native engine: records a call as a plan, and runs the plan as one native call.
+"""The native engine: compiles hot functions to host programs and regions, on one runtime.
 
-Start at `dispatch`, which decides how each call runs, and then `plan`, which has three stages:
-`recording` turns a call into a `trace` of tensor work, `planning` turns that into steps, and
-`kernels` compiles and runs them. Loops over numbers take another way, through `scalar`.
-`explanation` and `profiling` report on all this to users.
+Start at `dispatch`, which decides how each call runs. `regions` plans straight tensor work as steps
+for `kernels`, and `host` compiles the control flow around it. Both run on `runtime`, which
+`cpython` connects to Python. `explanation` and `profiling` report on all this to users.
 """

@@ -37,7 +37,7 @@ def share(array: Array) -> Tensor | None:
     if not (flags.aligned and array.dtype.isnative):
         return None
     if array.dtype is not dtype.numpy:
-        # Scalar code recognises a dtype by its address, and an unpickled array has its own.
+        # Much code recognises a dtype by its address, and an unpickled array has its own.
         array = array.view(dtype.numpy)
     sizes = array.shape
     if flags.c_contiguous:
