@@ -59,6 +59,61 @@ def test_a_traces_arithmetic_on_sizes_splits_no_region():
     assert step.has("aten::cat") and step.has("aten::flatten")
 
 
+def test_sequences_of_tokens_are_keys_and_tensors_on_the_inputs_device():
+    settled(
+        """def f(x):
+  tokens: List[int] = []
+  seen: Dict[str, Tensor] = {}
+  while len(tokens) < 20 and float(x.sum()) < 40:
+    tokens.append(int(x.argmin()) - 2)
+    x = x.roll(1) + 1
+    seen[str(tokens)] = torch.tensor([[t] for t in tokens], device=x.device)
+  return seen""",
+        lambda: (floats(5),),
+    )
+
+
+def test_each_gradient_of_a_loop_on_values_has_its_own_region():
+    settled(
+        """def f(x, size: float):
+  x = x.detach().requires_grad_()
+  best = (x * x).cosh().sum()
+  slope = torch.autograd.grad([best], [x])[0]
+  assert slope is not None
+  for _ in range(6):
+    trial = (x - size * slope).detach().requires_grad_()
+    value = (trial * trial).cosh().sum()
+    new_slope = torch.autograd.grad([value], [trial])[0]
+    assert new_slope is not None
+    if bool(value < best):
+      x, best, slope = trial, value, new_slope
+    else:
+      size /= 2
+  return x.detach(), best.detach()""",
+        lambda: (RNG.uniform(0.7, 1.2, 4), RNG.uniform(0.3, 1)),
+    )
+
+
+def test_a_gradient_through_an_earlier_one_keeps_its_tape():
+    archive = saved(
+        """def f(x):
+  x = x.detach().requires_grad_()
+  y = x
+  while float(y.sum()) < 20:
+    z = y.detach().requires_grad_()
+    slope = torch.autograd.grad([(z * z * x).sum()], [z], create_graph=True)[0]
+    assert slope is not None
+    y = y + slope
+  total = torch.autograd.grad([y.sum()], [x])[0]
+  assert total is not None
+  return total"""
+    )
+    ours, theirs = load(archive), torch.jit.load(io.BytesIO(archive))
+    for x in RNG.uniform(0.5, 2, (4, 3)):
+        with torch.jit.optimized_execution(False):
+            assert_same(ours(x), to_numpy(theirs(*to_torch((x,)))), scale=10)
+
+
 def test_an_error_that_is_handled_leaves_the_tensor_work_native(monkeypatch):
     f = define(
         """def f(x: Tensor):

@@ -36,7 +36,7 @@ class Outliner:
     ) -> None:
         self._function, self._is_method, self._is_native = function, is_method, is_native
         self._graph = graph = preparation.prepared(function)
-        self._together = [*preparation.tape_span(graph)] if takes_gradients else []
+        self._together = preparation.tape_spans(graph) if takes_gradients else []
         if not self._together:
             preparation.drop_grad_modes(graph)
         # The mode has to hold for the work inside, and only a region can set it.

@@ -12,11 +12,13 @@ from relight.passes.effects import traits_of
 from relight.passes.inlining import compiled_callee, inline_calls
 from relight.passes.rewriting import Replacement, Rewriter
 from relight.types.nominal import ClassType
-from relight.types.structural import BOOL, TENSOR
+from relight.types.structural import BOOL, DEVICE, NONE, TENSOR
+from relight.values.objects import CPU, Device
 
 _GRAD_MODE_MODULE = "__torch__.torch.autograd.grad_mode."
 _GRAD_MODE = ("aten::is_grad_enabled", "aten::set_grad_enabled")
 _MARKERS, _GRADIENTS = ("aten::requires_grad_",), ("aten::grad",)
+_FROM_LISTS = ("aten::tensor", "aten::as_tensor", "py::tensor")
 _ACCUMULATING = {
     "aten::backward",
     "prim::grad",
@@ -35,7 +37,18 @@ def prepared(function: Function) -> Graph:
     inline_calls(graph)
     if graph.has(kinds.FORK) or graph.has(kinds.GENERATOR) or graph.has(kinds.YIELD):
         raise NoOutlineError("it forks or makes a generator")
+    Rewriter(_without_devices).run(graph)
     return graph
+
+
+def _without_devices(node: Node, rewriter: Rewriter) -> Replacement:
+    """Every tensor is on the CPU, so no region need ask, and the host need not compare devices."""
+    if node.kind == "prim::device":
+        return [rewriter.constant(CPU, DEVICE)]
+    for position, value in enumerate(node.inputs if node.kind in _FROM_LISTS else ()):
+        if value.is_constant and isinstance(value.constant, Device) and value.constant == CPU:
+            node.replace_input(position, rewriter.constant(None, NONE))
+    return None
 
 
 def drop_grad_modes(graph: Graph) -> None:
@@ -99,14 +112,15 @@ def ancestry(node: Node) -> list[Node]:
     return [*ancestry(owner), node] if owner else [node]
 
 
-def tape_span(graph: Graph) -> Sequence[Node]:
-    """The run of nodes in one block that holds all the work on gradients.
+def tape_spans(graph: Graph) -> list[Node]:
+    """Runs of nodes, each in one block, and each with all the work on one gradient.
 
-    A tape ends with its region. So the run must start each gradient afresh, from a tensor that it
+    A tape ends with its region. So a run must start its gradient afresh, from tensors that it
     detaches itself, and the graph must keep no tensor in an attribute.
     """
-    needed: list[Node] = []
-    leaves: set[Value] = set()
+    # For each tensor that is marked, the nodes that make it so.
+    leaves: dict[Value, list[Node]] = {}
+    needed: list[list[Node]] = []
     keeps_tensors = False
     for node in reachable_nodes(graph):
         keeps_tensors |= node.kind == kinds.SET_ATTR and TENSOR in node.inputs[1].type.walk()
@@ -116,20 +130,24 @@ def tape_span(graph: Graph) -> Sequence[Node]:
             maker = node.inputs[0].definer
             if not isinstance(maker, Node) or maker.kind != "aten::detach":
                 raise NoOutlineError("it takes gradients by a tensor that it has not detached")
-            needed += [maker, node]
-            leaves |= {maker.output, *node.outputs}
+            needed.append(leaves.setdefault(maker.output, [maker]))
+            needed[-1].append(node)
+            leaves[node.output] = needed[-1]
         elif node.kind in _GRADIENTS:
             listing = node.inputs[1].definer
             is_listed = isinstance(listing, Node) and listing.kind == kinds.LIST_CONSTRUCT
-            if not (is_listed and leaves.issuperset(listing.inputs)):
+            if not (is_listed and all(each in leaves for each in listing.inputs)):
                 raise NoOutlineError("it takes gradients by a tensor that comes from elsewhere")
-            needed.append(node)
-    if not (paths := [ancestry(node) for node in needed]):
-        return []
-    if keeps_tensors or any(path[0].block is not graph for path in paths):
+            needed.append([node, *(each for leaf in listing.inputs for each in leaves[leaf])])
+    if any(keeps_tensors or ancestry(n)[0].block is not graph for nodes in needed for n in nodes):
         raise NoOutlineError("it takes gradients in a way that only one plan can follow")
+    return [node for nodes in needed for node in _span(nodes)]
+
+
+def _span(nodes: Sequence[Node]) -> Sequence[Node]:
+    """The shortest run of nodes in one block that holds all of these."""
+    paths, depth = [ancestry(node) for node in nodes], 0
     # A `with` that sets the mode stays around the work that it applies to.
-    depth = 0
     while len({path[depth + 1].block if depth + 1 < len(path) else None for path in paths}) == 1:
         if depth + 1 == len(paths[0]) or paths[0][depth].kind == kinds.WITH:
             break
