@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
-from relight.errors import Error, Frame
+from relight.errors import Error, Frame, LimitError, raise_if_from_handler
 from relight.interpreter.gradient_use import GradientUse
 from relight.ir import kinds
 from relight.ir.function import Function
@@ -59,6 +59,9 @@ class Compilation:
             compiled = self._finished(*chosen)
             dump(self._sample.function, *chosen)
             return compiled
+        except LimitError as error:
+            raise_if_from_handler(error)
+            return Refusal("compiling it runs into a limit on time or memory")
         except NoPlanError as refusal:
             return Refusal(str(refusal), refusal.frame, refusal.call_fails, bool(refusal.fault))
 

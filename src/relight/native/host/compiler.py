@@ -18,16 +18,19 @@ from relight.native.host.joins import Join
 from relight.native.host.liveness import Liveness
 from relight.native.host.operations import partner_of
 from relight.native.host.operators.iterators import lower_iterators
-from relight.native.host.steps import Activation, Program, Steps
+from relight.native.host.steps import Activation, NoHostProgramError, Program, Steps
 from relight.native.host.values import number, of_constant
 from relight.native.llvm.builder import Section, Val
 from relight.passes.inlining import compiled_callee
+from relight.tensor import budget
 from relight.types.nominal import ClassType
 from relight.types.structural import ANY, BOOL, INT, NONE, Type
 from relight.values.objects import UNINITIALIZED
 
 # Past either, calls go to sites.
 _MOST_NODES, _MOST_INLINED_CALLS = 20_000, 40
+# Nothing can stop LLVM, whose time grows faster than the code.
+_MOST_NODES_IN_ALL = 2 * _MOST_NODES
 _NODES_PER_NANOSECOND = 8
 _RAISING = ("prim::RaiseException", "py::raise", kinds.UNSUPPORTED)
 _ITERATING = ("py::iter", "py::keys", "py::values", "py::items")
@@ -94,6 +97,9 @@ class Compiler:
         steps, activation = self.steps, self.steps.activations[-1]
         tail = _raising_tail(block)
         self._program.node_count += len(block.nodes)
+        if self._program.node_count > _MOST_NODES_IN_ALL:
+            raise NoHostProgramError
+        budget.spend(0)
         waiting: Node | None = None
         for node in block.nodes:
             if tail and node is tail[0]:

@@ -31,7 +31,7 @@ from relight.values.objects import UNINITIALIZED
 
 
 class NoHostProgramError(Exception):
-    """The graph yields, or it needs a site and its caller wants a program that does not."""
+    """The graph yields or is too long, or it needs a site and its caller wants none."""
 
 
 class Program:

@@ -9,8 +9,10 @@ from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function
 from relight.ir.graph import Block, Graph, Node, User, Value
+from relight.ir.pacing import give_way
 from relight.passes.outlining.copying import Copying
 from relight.passes.outlining.placement import Placement
+from relight.tensor.budget import spend
 from relight.types import structural as types
 from relight.types.schema import Argument, Schema
 from relight.types.structural import TupleType
@@ -51,6 +53,8 @@ class Outline:
         }
         nodes = [node for node in source.nodes if node not in self._copying.deferred]
         for part in self._placement.parts(nodes, self._sources):
+            give_way()
+            spend(0)
             if isinstance(part, list):
                 self._call_region(part, target, mapping)
             elif part in self._placement.host and part.blocks:
@@ -91,13 +95,22 @@ class Outline:
         return [each for each in pending if each not in made and not self._copying.maker(each)]
 
     def _is_read_outside(self, value: Value, inside: set[User]) -> bool:
-        for user, _ in value.uses:
-            if user not in self._copying.deferred and user not in inside:
-                return True
-            if isinstance(user, Node) and self._copying.copies(user):
-                # Even one that nothing reads is copied, if a whole block is.
-                if not user.output.uses or self._is_read_outside(user.output, inside):
+        """Also by a node that is copied to where it is needed."""
+        pending, seen = [value], {value}
+        for each in pending:
+            for user, _ in each.uses:
+                if user not in self._copying.deferred and user not in inside:
                     return True
+                if (
+                    isinstance(user, Node)
+                    and self._copying.copies(user)
+                    and user.output not in seen
+                ):
+                    # Even one that nothing reads is copied, if a whole block is.
+                    if not user.output.uses:
+                        return True
+                    pending.append(user.output)
+                    seen.add(user.output)
         return False
 
     def _call_region(self, nodes: list[Node], target: Block, mapping: Mapping) -> None:

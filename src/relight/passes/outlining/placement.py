@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from relight.ir import kinds
 from relight.ir.graph import Block, Graph, Node, Value, kept_output
+from relight.ir.pacing import give_way
 from relight.ops.registry.traits import Trait
 from relight.passes.effects import Effect, own_effects, traits_of
 from relight.passes.outlining.expectations import Expectations
@@ -61,6 +62,10 @@ class Placement:
         self.variation = Variation(graph, expectations, self.host)
         self._is_only_checked = functools.cache(self._find_if_only_checked)
         self._has_work = functools.cache(self._find_work)
+        # From the last, so that a long chain of arithmetic is not followed by recursion.
+        for node in reversed([*graph.walk()]):
+            for output in node.outputs:
+                self._is_only_checked(output)
         count = -1
         while count < len(self.host):
             count = len(self.host)
@@ -85,6 +90,7 @@ class Placement:
     def _place(self, block: Block) -> bool:
         """Whether the host keeps any of its nodes."""
         for node in block.nodes:
+            give_way()
             if node not in self._together:
                 inner = [self._place(each) for each in self._expectations.blocks_of(node)]
                 if any(inner) or node in self._apart or self._needs_host(node):

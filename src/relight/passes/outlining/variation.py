@@ -11,6 +11,7 @@ from relight.ir.pacing import give_way
 from relight.ops.registry.traits import Trait
 from relight.passes.effects import Effect, is_plain, own_effects, traits_of, written_inputs
 from relight.passes.outlining.expectations import Expectations
+from relight.tensor.budget import spend
 from relight.types import structural as types
 from relight.types.nominal import ClassType
 from relight.types.python import IteratorType, SetType, VarTupleType
@@ -146,6 +147,7 @@ class Variation:
     def _block(self, block: Block) -> None:
         for node in block.nodes:
             give_way()
+            spend(0)
             if node.blocks:
                 self._compound(node, self._expectations.blocks_of(node))
             else:
