@@ -29,7 +29,7 @@ _SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
 class _Term(NamedTuple):
-    """A tensor with a different label for each dimension. None has size 1: those broadcast."""
+    """A tensor with a different label for each dimension."""
 
     tensor: Tensor
     labels: Sequence[Label]
@@ -40,6 +40,12 @@ class _Term(NamedTuple):
         chosen = [places.get(label, (1, 1)) for label in labels]
         return self.tensor.view(tuple(n for n, _ in chosen), tuple(step for _, step in chosen))
 
+    def without_ones(self, longest: dict[Label, int]) -> _Term:
+        """Dimensions of size 1 broadcast, so they need no label."""
+        dims = zip(self.labels, self.tensor.sizes)
+        kept = [label for label, size in dims if not is_one(size) and size == longest[label]]
+        return _Term(self.arranged(kept), kept)
+
     def summed_to(self, needed: Collection[Label]) -> _Term:
         dims = [dim for dim, label in enumerate(self.labels) if label not in needed]
         if not dims:
@@ -47,7 +53,7 @@ class _Term(NamedTuple):
         return _Term(sum_(self.tensor, dims), [label for label in self.labels if label in needed])
 
 
-def _term(tensor: Tensor, labels: Sequence[Label], longest: dict[Label, int]) -> _Term:
+def _term(tensor: Tensor, labels: Sequence[Label]) -> _Term:
     """A repeated label takes the diagonal."""
     sizes: dict[Label, int] = {}
     strides: dict[Label, int] = {}
@@ -57,9 +63,7 @@ def _term(tensor: Tensor, labels: Sequence[Label], longest: dict[Label, int]) ->
                 f"einsum: `{label}` is repeated with sizes {sizes[label]} and {size}"
             )
         strides[label] = strides.get(label, 0) + stride
-    kept = [label for label, size in sizes.items() if not is_one(size) and size == longest[label]]
-    view = tensor.view(tuple(map(sizes.__getitem__, kept)), tuple(map(strides.__getitem__, kept)))
-    return _Term(view, kept)
+    return _Term(tensor.view(tuple(sizes.values()), tuple(strides.values())), list(sizes))
 
 
 def _multiplied(left: _Term, right: _Term, needed: Collection[Label]) -> _Term:
@@ -97,8 +101,9 @@ def contract(
     path: Sequence[int] | None = None,
 ) -> Tensor:
     """Multiplies from left to right, or by `path`: pairs of places, whose product goes last."""
+    terms = [_term(tensor, labels) for tensor, labels in zip(tensors, inputs)]
     sizes: dict[Label, int] = {}
-    for tensor, labels in zip(tensors, inputs):
+    for tensor, labels in terms:
         for label, size in zip(labels, tensor.sizes):
             known = sizes.setdefault(label, size)
             if is_one(size) or (not is_one(known) and (known == size or size == 1)):
@@ -109,7 +114,7 @@ def contract(
                     f"`{label if isinstance(label, str) else '...'}` do not broadcast together"
                 )
             sizes[label] = size
-    terms = [_term(tensor, labels, sizes) for tensor, labels in zip(tensors, inputs)]
+    terms = [term.without_ones(sizes) for term in terms]
     for step in range(len(terms) - 1):
         first, second = (0, 1) if path is None else sorted(path[2 * step : 2 * step + 2])
         if not 0 <= first < second < len(terms):
