@@ -12,6 +12,7 @@ from support.engines import load, no_fallback, saved
 from support.optional_torch import torch
 from support.values import RNG, floats, to_numpy, to_torch
 from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import relight
 from relight.interpreter.engine import PythonEngine
@@ -136,6 +137,30 @@ def test_an_error_that_is_handled_leaves_the_tensor_work_native(monkeypatch):
     )
     assert ours(np.full(3, 5.0))[1] == 4
     assert in_python and all(isinstance(each, Excerpt) for each in in_python)
+
+
+class Tagger(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer(3, 4, 2, batch_first=True, bidirectional=True)
+
+    def forward(self, x, lengths):
+        outputs, state = self.layer(pack_padded_sequence(x, lengths, True, enforce_sorted=False))
+        return pad_packed_sequence(outputs, True, -1.0, x.size(1)), state
+
+
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
+def test_packed_sequences_of_any_lengths_share_a_plan(layer):
+    def sentences():
+        lengths = RNG.integers(1, 9, RNG.integers(1, 5))
+        x = floats(len(lengths), 9, 3)
+        x[np.arange(9) >= lengths[:, None]] = np.nan
+        return x, lengths
+
+    module = settled(Tagger(layer).eval(), sentences)
+    for lengths, cause in (([3, 0], "above 0"), ([10, 2], "do not fit")):
+        with pytest.raises(relight.ExecutionError, match=cause):
+            module(floats(2, 9, 3), np.array(lengths))
 
 
 WITH_FLOATS = [

@@ -11,14 +11,18 @@ from relight.errors import runtime_error
 from relight.ops.linalg.matrix_products import linear
 from relight.ops.nn.activations import relu
 from relight.ops.nn.dropout import dropout
-from relight.ops.nn.packed_sequences import step_sizes
+from relight.ops.nn.packed_sequences import batch_of, going, spread
+from relight.ops.nn.sliding import take
 from relight.ops.registry.table import register
 from relight.ops.support import floating, require_rank, require_same_dtype, require_shape
 from relight.ops.tensors.joining import cat, stack
 from relight.ops.tensors.shapes import chunk, split_with_sizes
 from relight.tensor import views
-from relight.tensor.core import Tensor
+from relight.tensor.core import Tensor, current_tape
+from relight.tensor.primitive import read
 from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.compaction import places_of
+from relight.tensor.promotion import cast
 
 # The hidden state comes first; an LSTM's cell state follows it.
 State = list[Tensor]
@@ -46,6 +50,8 @@ class _Even(NamedTuple):
 
     batch: int
     length: int
+    # For packed sequences that run as if padded: which are still going at each step.
+    is_going: Tensor | None = None
 
 
 def _lstm_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
@@ -115,6 +121,8 @@ def _sweep(
     # The input's share of the gates is one product over all steps.
     projected = cell.project(rows, w_ih, b_ih)
     if isinstance(steps, _Even):
+        if steps.is_going is not None:
+            return _masked_sweep(step, projected, steps.is_going, initial, is_backward)
         if sweep := SWEEP.get():
             inputs = views.reshape(projected, (steps.length, steps.batch, projected.sizes[1]))
             return sweep(step, inputs, initial, is_backward)
@@ -124,13 +132,32 @@ def _sweep(
     for from_input in split_with_sizes(projected, steps, 0)[::order]:
         count = from_input.sizes[0]
         idle = steps[0] - count
-        going = [views.narrow(part, 0, 0, count) for part in state] if idle else state
-        going = step(from_input, going)
-        outputs.append(going[0])
+        active = [views.narrow(part, 0, 0, count) for part in state] if idle else state
+        active = step(from_input, active)
+        outputs.append(active[0])
         if idle:
-            going = [cat([a, views.narrow(b, 0, count, idle)], 0) for a, b in zip(going, state)]
-        state = going
+            active = [cat([a, views.narrow(b, 0, count, idle)], 0) for a, b in zip(active, state)]
+        state = active
     return cat(outputs[::order], 0), state
+
+
+def _masked_sweep(
+    step: Step, projected: Tensor, is_going: Tensor, initial: State, is_backward: bool
+) -> tuple[Tensor, State]:
+    """Every step takes all the sequences, so that one recording of it serves any lengths."""
+    sweep, width = SWEEP.get(), projected.sizes[1]
+    assert sweep
+
+    def masked_step(flagged: Tensor, state: State) -> State:
+        moves = p.not_equal(views.narrow(flagged, 1, width, 1), 0.0)
+        following = step(views.narrow(flagged, 1, 0, width), state)
+        return [p.where(moves, new, old) for new, old in zip(following, state)]
+
+    flags = views.flat(is_going)
+    rows = cat([spread(projected, is_going), cast(views.unsqueeze(flags, 1), projected.dtype)], 1)
+    inputs = views.reshape(rows, (*is_going.sizes, width + 1))
+    outputs, state = sweep(masked_step, inputs, initial, is_backward)
+    return take(outputs, 0, places_of(flags)), state
 
 
 def _layers(
@@ -185,7 +212,12 @@ def packed_layers(
     data: Tensor, cell: Cell, initial: State, batch_sizes: Tensor, *rest: Any
 ) -> State:
     require_rank(cell.name, "data", data, 2)
-    return _layers(cell, data, step_sizes(data, batch_sizes), initial, *rest)
+    batch = batch_of(data, batch_sizes)
+    # A quantized product takes its scale from all its rows, so padding would change it.
+    if SWEEP.get() and cell.project is linear and not current_tape():
+        steps = _Even(batch, batch_sizes.numel, going(batch_sizes, batch))
+        return _layers(cell, data, steps, initial, *rest)
+    return _layers(cell, data, read(batch_sizes).tolist(), initial, *rest)
 
 
 def adapt(
