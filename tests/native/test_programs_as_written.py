@@ -95,6 +95,37 @@ def test_each_gradient_of_a_loop_on_values_has_its_own_region():
     )
 
 
+def test_a_gradient_by_a_sum_counts_the_work_before_it_was_marked():
+    archive = saved(
+        """def f(x):
+  x = x.detach().requires_grad_()
+  while float(x.sum()) < 20:
+    y = x + 1
+    early = y * float(y.sum())
+    slope = torch.autograd.grad([(early * y.requires_grad_()).sum()], [y])[0]
+    assert slope is not None
+    x = x + slope * 0.1
+  return x.detach()"""
+    )
+    ours, theirs = load(archive), torch.jit.load(io.BytesIO(archive))
+    for x in RNG.uniform(0.5, 2, (4, 3)):
+        with torch.jit.optimized_execution(False):
+            assert_same(ours(x), to_numpy(theirs(*to_torch((x,)))), scale=10)
+
+
+def test_floats_from_tensors_go_back_into_one_and_a_clone_starts_a_gradient():
+    settled(
+        """def f(x):
+  while float(x.abs().max()) > 0.1:
+    y = x.clone().requires_grad_()
+    slope = torch.autograd.grad([(y * y).sum()], [y])[0]
+    assert slope is not None
+    x = (x - 0.25 * slope).detach() * torch.tensor([float(x[0].cos()), 0.5, float(x[1].sin())])
+  return x""",
+        lambda: (floats(3),),
+    )
+
+
 def test_a_gradient_through_an_earlier_one_keeps_its_tape():
     archive = saved(
         """def f(x):

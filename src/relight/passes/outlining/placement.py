@@ -108,8 +108,13 @@ class Placement:
         if self.variation.reads_data(node):
             return self._is_native(node)
         if is_tensor_work(node):
-            return is_unsteady and self._is_native(node)
+            return (is_unsteady or self._takes_varying_floats(node)) and self._is_native(node)
         return is_unsteady or self._computes_with_numbers(node)
+
+    def _takes_varying_floats(self, node: Node) -> bool:
+        """In a list, as `torch.tensor([a, b])` does. A region would be held to their values."""
+        lists = (v for v in node.inputs if is_container(v.type) and types.FLOAT in v.type.walk())
+        return bool(self.variation.of(*lists) & ~Varies.SIZE)
 
     def _computes_with_numbers(self, node: Node) -> bool:
         """Whether it computes with numbers that vary, in a way that would cost a region a guard."""

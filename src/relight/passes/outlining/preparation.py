@@ -18,6 +18,18 @@ from relight.values.objects import CPU, Device
 _GRAD_MODE_MODULE = "__torch__.torch.autograd.grad_mode."
 _GRAD_MODE = ("aten::is_grad_enabled", "aten::set_grad_enabled")
 _MARKERS, _GRADIENTS = ("aten::requires_grad_",), ("aten::grad",)
+# These give a tensor that goes by no other name.
+_FRESH = {
+    f"aten::{name}"
+    for name in (
+        *("clone", "add", "sub", "mul", "div", "cat", "stack"),
+        *(
+            kind + like
+            for kind in ("zeros", "ones", "full", "rand", "randn")
+            for like in ("", "_like")
+        ),
+    )
+}
 _FROM_LISTS = ("aten::tensor", "aten::as_tensor", "py::tensor")
 _ACCUMULATING = {
     "aten::backward",
@@ -116,7 +128,7 @@ def tape_spans(graph: Graph) -> list[Node]:
     """Runs of nodes, each in one block, and each with all the work on one gradient.
 
     A tape ends with its region. So a run must start its gradient afresh, from tensors that it
-    detaches itself, and the graph must keep no tensor in an attribute.
+    makes itself, and the graph must keep no tensor in an attribute.
     """
     # For each tensor that is marked, the nodes that make it so.
     leaves: dict[Value, list[Node]] = {}
@@ -128,7 +140,7 @@ def tape_spans(graph: Graph) -> list[Node]:
             raise NoOutlineError("it leaves gradients on tensors")
         if node.kind in _MARKERS:
             maker = node.inputs[0].definer
-            if not isinstance(maker, Node) or maker.kind != "aten::detach":
+            if not isinstance(maker, Node) or not _starts_afresh(maker, node):
                 raise NoOutlineError("it takes gradients by a tensor that it has not detached")
             needed.append(leaves.setdefault(maker.output, [maker]))
             needed[-1].append(node)
@@ -142,6 +154,15 @@ def tape_spans(graph: Graph) -> list[Node]:
     if any(keeps_tensors or ancestry(n)[0].block is not graph for nodes in needed for n in nodes):
         raise NoOutlineError("it takes gradients in a way that only one plan can follow")
     return [node for nodes in needed for node in _span(nodes)]
+
+
+def _starts_afresh(maker: Node, marker: Node) -> bool:
+    """Whether no work on the tensor is tracked before `marker`, whatever it is made from."""
+    if maker.kind not in _FRESH or not maker.block or maker.block is not marker.block:
+        return maker.kind == "aten::detach"
+    nodes = maker.block.nodes
+    between = nodes[nodes.index(maker) + 1 : nodes.index(marker)]
+    return all(each.kind == kinds.CONSTANT for each in between)
 
 
 def _span(nodes: Sequence[Node]) -> Sequence[Node]:
