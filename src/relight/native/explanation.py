@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from relight.errors import Frame, printable, raise_if_from_handler
+from relight.ir.function import Function
 from relight.native.dispatch.detours import DETOURS
 from relight.native.dispatch.dispatcher import Dispatcher
 from relight.native.dispatch.engine import Mode
 from relight.native.dispatch.startup import llvm_fault
 from relight.native.regions.history import FROM_DATA, History
 from relight.native.regions.sample import Sample
+from relight.ops.registry.table import custom_operators
 from relight.values.garbage import collector_paused
 
 if TYPE_CHECKING:
@@ -155,6 +157,9 @@ def _observed(dispatcher: Dispatcher, rehearse: Rehearse, when: str) -> Explanat
             {plan: each.site.runs(key) for each in every for key, plan in each.plans.items()}
         )
 
+    if calls := _calls_of_python(dispatcher.function):
+        # They may have effects that a rehearsal could not undo.
+        return _native(dispatcher, f"a host program{when}", (), calls, ())
     detours: Counter[object] = Counter()
     try:
         with rehearse(dispatcher) as call:
@@ -173,6 +178,20 @@ def _observed(dispatcher: Dispatcher, rehearse: Rehearse, when: str) -> Explanat
         [_detour(cause, count) for cause, count in detours.items()],
         (pin for each in dispatcher.with_regions() for pin in pinned_sizes(each, each.history)),
     )
+
+
+def _calls_of_python(function: Function) -> list[str]:
+    """Where it may run the user's own Python."""
+    from relight.passes.outlining.preparation import reachable_nodes
+
+    custom = {each.schema.name for each in custom_operators()} | {"py::call_python", "py::remote"}
+    return [
+        _located(
+            f"`{node.kind}` runs in Python", node.span and Frame(function.display_name, node.span)
+        )
+        for node in reachable_nodes(function.graph)
+        if node.kind in custom
+    ]
 
 
 def _detour(cause: object, count: int) -> str:

@@ -33,7 +33,7 @@ def test_under_limits_nothing_reaches_what_an_argument_skips(expression, engine)
 
 
 COUNTING = """def f(size: int, trips: int) -> int:
-  total = torch.ones(size).size(0)
+  total = int(torch.ones(size).cumsum(0)[-1])
   for i in range(trips):
     total = (total * 3 + i) % 1009
   return total"""

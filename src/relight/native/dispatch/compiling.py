@@ -45,8 +45,11 @@ class Compilation:
     ) -> None:
         self._gradient_use = gradient_use
         self._sample, self._history, self._options = sample, history, options
-        formals = sample.function.schema.arguments
-        self._takes_data = any(
+
+    @functools.cached_property
+    def _takes_data(self) -> bool:
+        formals = self._sample.function.schema.arguments
+        return any(
             part is types.STR or is_container(part) for each in formals for part in each.type.walk()
         )
 
@@ -62,6 +65,9 @@ class Compilation:
         except LimitError as error:
             raise_if_from_handler(error)
             return Refusal("compiling it runs into a limit on time or memory")
+        except Error as error:
+            # Its own code does not compile, which the Python engine will say.
+            return Refusal(str(error).partition("\n")[0], call_fails=True)
         except NoPlanError as refusal:
             return Refusal(str(refusal), refusal.frame, refusal.call_fails, bool(refusal.fault))
 
