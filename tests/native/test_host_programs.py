@@ -250,3 +250,76 @@ def test_the_ir_is_logged_and_names_nothing_of_python(caplog):
         native(handlers)(1, [])
     assert "define i64 @host_program" in caplog.text and not re.search(r"@_?Py", caplog.text)
     assert "zero " not in caplog.text
+
+
+class Point(NamedTuple):
+    x: float
+    is_seen: bool
+    label: int
+
+
+def _last_label(points: list[Point], depth: int) -> int:
+    points.append(Point(0.5, False, depth))
+    return points[-1].label if depth < 1 else _last_label(points, depth - 1) + len(points)
+
+
+def flat_points(n: int):
+    points, total = [Point(-0.0, True, -1)] * 2, 0.0
+    same = points
+    for i in range(n):
+        same.append(Point(i / 4, i % 2 == 0, i))
+        points[0], points[-1] = points[-1], points[0]
+        if i % 3 == 2:
+            total += points.pop().x
+    for x, is_seen, label in points:
+        total += x * label if is_seen else 1.0
+    return total, _last_label(points, n), points
+
+
+def flat_errors(n: int):
+    pairs, told = [(i, 0.5) for i in range(n)], []
+    for i in range(-4, 4):
+        try:
+            pairs[i] = pairs.pop()
+            told.append(str(pairs[i + 1][0]))
+        except IndexError as error:
+            told.append(str(error))
+    return told, pairs
+
+
+def flat_twice(n: int):
+    pairs = [(i, i) for i in range(n)]
+    return pairs, (pairs if n % 2 else [(n, n)])
+
+
+def flat_then_sorted(n: int):
+    pairs, singles = [(i % 3, -i) for i in range(n)], [(i,) for i in range(n)]
+    return sorted(pairs), singles, n > 0 and singles[0] is singles[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "is_flat"),
+    [(flat_points, True), (flat_errors, True), (flat_twice, False), (flat_then_sorted, False)],
+)
+def test_lists_of_tuples_of_numbers_are_flat_until_they_escape(function, is_flat, drafts):
+    script = native(function)
+    for n in (0, 1, 2, 7, 40):
+        assert outcome(script, (n,)) == outcome(function, (n,)), n
+    assert ("unflattened" in drafts[0].text()) == is_flat
+
+
+def test_a_list_of_tuples_that_is_returned_twice_is_one_list():
+    first, second = native(flat_twice)(3)
+    assert first is second
+
+
+def nth_pair(n: int, index: int):
+    pairs = [(i, 0.5) for i in range(n)]
+    return pairs[index]
+
+
+def test_an_archive_tells_the_length_of_a_flat_list():
+    model = load(nth_pair)
+    assert model(3, -1) == (2, 0.5)
+    with pytest.raises(Exception, match="index 3 is out of range for a list of 3"):
+        model(3, 3)

@@ -13,6 +13,7 @@ from typing import Any
 
 from relight.native.host import tagged
 from relight.native.host.emitter import CELL, Emitter, Trouble, load_cell, read, store_cells
+from relight.native.host.flat_lists import EscapeError, unflattened
 from relight.native.host.samples import Prologue
 from relight.native.host.tagged import KINDS, Tagged
 from relight.native.host.values import (
@@ -64,6 +65,8 @@ class Cells:
         self._prologue = prologue
         # While elements may be made into tensors: those made so far, by their places.
         self._made: list[tuple[Val, Val]] | None = None
+        # While the program's result is boxed: the element types of the flat lists copied so far.
+        self._unflattened: set[Type] | None = None
 
     def block(self, tag: int, address: Val) -> Boxed:
         return Boxed(tag, address.cast("ptrtoint", "i64"))
@@ -92,6 +95,27 @@ class Cells:
         yield
         self._made = None
 
+    def box_result(self, value: Any) -> Boxed:
+        self._unflattened = set()
+        with self.copying_elements():
+            boxed = self.box(value)
+        self._unflattened = None
+        return boxed
+
+    def header_of(self, items: ListRef) -> Val:
+        """Of the list as the runtime lays it out."""
+        emitter, element = self._emitter, items.element
+        if not (width := emitter.pool.flat.width(element)):
+            return items.header
+        # Two lists of one type in a result might be the same list.
+        if self._unflattened is None or element in self._unflattened:
+            raise EscapeError(element)
+        self._unflattened.add(element)
+        tags = self._function.data(bytes(tagged.TAGS[part] for part in element.parts))
+        layout = width, tags, self.atom(element.python_class)
+        header: Val = emitter.call(unflattened, emitter.context, items.header, *layout)
+        return header
+
     def box(self, value: Any) -> Boxed:
         function = self._function
         if isinstance(value, Boxed):
@@ -103,7 +127,7 @@ class Cells:
         if isinstance(value, Constant):
             return self._constant(value)
         if isinstance(value, ListRef):
-            boxed = self.block(Tag.LIST, value.header)
+            boxed = self.block(Tag.LIST, self.header_of(value))
             if not value.may_be_unset:
                 return boxed
             return self._unless(value.header.equals(self._unset_list), Tag.UNINITIALIZED, boxed)
@@ -126,7 +150,8 @@ class Cells:
 
     def _box_items(self, items: Items) -> Boxed:
         parts, emitter = [self.box(item) for item in items], self._emitter
-        made = emitter.call(making.new_tuple, emitter.context, self.atom(items.class_), len(parts))
+        class_ = self.atom(items.class_)
+        made = emitter.call(making.blank_tuple, emitter.context, class_, len(parts))
         store_cells(field_address(made, Tuple, "items"), parts)
         return self.block(Tag.TUPLE, made)
 
@@ -181,6 +206,7 @@ class Cells:
 
     def _as_list(self, boxed: Boxed, element: Type, excused: Excused) -> ListRef:
         function, emitter = self._function, self._emitter
+        emitter.pool.flat.require_blocks(element)
 
         def checked() -> Val:
             emitter.refuse_if(boxed.lacks_tag(Tag.LIST))

@@ -160,7 +160,8 @@ class Compiler:
     def _call(self, node: Node) -> Outcome:
         steps = self.steps
         callee = None if "is_outlined" in node.attributes else compiled_callee(node)
-        if callee and any(callee is each.function for each in steps.activations):
+        is_recursive = any(callee is each.function for each in steps.activations)
+        if callee and is_recursive and not recursion.may_unroll(steps, callee):
             self._program.has_loop = True
             return [recursion.call(steps, node, callee, self._recursive_body)]
         is_too_long = self._program.node_count > _MOST_NODES

@@ -10,11 +10,12 @@ from typing import Any
 from relight.ir.function import Function as GraphFunction
 from relight.native.host.excerpts import refusal
 from relight.native.host.exits import Exits
+from relight.native.host.flat_lists import FlatLists
 from relight.native.host.values import Boxed
 from relight.native.llvm.builder import I1, I8, I64, PTR, AliasSet, Function, Section, Ty, Val
 from relight.native.routines.kinds import layout_of
 from relight.native.routines.language import emit_call, field_address
-from relight.native.runtime import frames, sites
+from relight.native.runtime import frames
 from relight.native.runtime.context import Context, Frame, Status
 from relight.native.runtime.values import MIXED, Tag
 from relight.types.structural import ANY, Type
@@ -32,7 +33,8 @@ def _flag_name(item_tag: int) -> str:
 class Pool:
     """What the native functions of one program share: the variant's constants and sites."""
 
-    def __init__(self, function: GraphFunction) -> None:
+    def __init__(self, function: GraphFunction, flat: FlatLists) -> None:
+        self.flat = flat
         self.constants: list[Any] = []
         self.constant_types: list[Type] = []
         # The item tags of the lists that code in line may change.
@@ -77,12 +79,16 @@ class Trouble(enum.Enum):
 Handler = dict[Trouble, str]
 
 
+def _alias_set(struct: type) -> AliasSet:
+    return AliasSet.SHARED if struct is Context else AliasSet.HEADERS
+
+
 def read(record: Val, struct: type, name: str, type_: Ty = I64) -> Val:
-    return field_address(record, struct, name).load(type_, AliasSet.HEADERS)
+    return field_address(record, struct, name).load(type_, _alias_set(struct))
 
 
 def write(record: Val, struct: type, name: str, value: Val) -> None:
-    field_address(record, struct, name).store(value, AliasSet.HEADERS)
+    field_address(record, struct, name).store(value, _alias_set(struct))
 
 
 def load_cell(address: Val) -> Boxed:
@@ -258,10 +264,14 @@ class Emitter:
             self.settle_fuel()
 
     def settle_fuel(self) -> None:
-        spent = self.function.word(_LOT) - self._fuel.get()
-        self._fuel.set(self.function.word(_LOT))
-        status = emit_call(self.function, sites.spend, self.context, spent)
-        self.leave_if(status.differs(Status.DONE), Trouble.RAISED)
+        """Tells LLVM that a poll leaves blocks alone, so their fields can stay in registers."""
+        function, context = self.function, self.context
+        self.hand_back_fuel()
+        self._fuel.set(function.word(_LOT))
+        with function.when(read(context, Context, "fuel") < 0, is_rare=True):
+            poll = read(context, Context, "poll", PTR)
+            status = function.call(I64, poll, context, touches=AliasSet.SHARED)
+            self.leave_if(status.differs(Status.DONE), Trouble.RAISED)
 
     def hand_back_fuel(self) -> None:
         """Comes before a return, so that a caller's loop polls in time."""

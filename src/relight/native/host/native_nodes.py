@@ -14,7 +14,7 @@ from relight.ir.graph import Node
 from relight.native.host import number_operators, tagged, type_tests
 from relight.native.host.cells import UNSET_OR_NONE, Cells
 from relight.native.host.elements import Elements
-from relight.native.host.emitter import Emitter, Trouble, read
+from relight.native.host.emitter import CELL, Emitter, Trouble, read
 from relight.native.host.exits import Exits
 from relight.native.host.forwarding import returns_self
 from relight.native.host.joins import Join
@@ -39,10 +39,11 @@ from relight.native.host.values import (
     real,
     tag_of,
 )
-from relight.native.llvm.builder import Val
-from relight.native.routines.language import emit_call
+from relight.native.llvm.builder import I64, PTR, AliasSet, Val
+from relight.native.routines.language import emit_call, field_address
 from relight.native.runtime import making, sites
 from relight.native.runtime import values as blocks
+from relight.native.runtime.context import Context, Status
 from relight.native.runtime.values import Tag
 from relight.ops.registry.matching import operator_of
 from relight.tensor.dtypes import DType
@@ -63,6 +64,8 @@ _ON_LISTS: dict[str, Callable[..., Any]] = {
     "aten::pop.t": Lists.pop,
     "py::pop": Lists.pop,
     "aten::append.t": Lists.append,
+    "aten::mul.left_t": Lists.repeat,
+    "py::repeat": Lists.repeat,
 }
 # What these say of a constant dtype is constant.
 _ON_DTYPES = ("py::dtype_code", "py::eq", "py::ne", "py::field", "py::limit")
@@ -150,8 +153,15 @@ class NativeNodes:
 
     def _get_attribute(self, node: Node, owner: Any) -> Any:
         emitter, slot = self._emitter, slot_of(node)
-        place = emitter.context, self._owner(owner, slot), slot
-        value = Boxed(*emitter.call(sites.get_slot, *place, trouble=Trouble.RAISED))
+        address = self._owner(owner, slot)
+        cell = field_address(address, blocks.Object, "slots").at(CELL, slot)
+        is_unfetched = cell.load(I64, AliasSet.HEADERS).equals(Tag.UNFETCHED)
+        with self._function.when(is_unfetched, is_rare=True):
+            fetch = read(emitter.context, Context, "fetch", PTR)
+            place = emitter.context, address, self._function.word(slot)
+            status = self._function.call(I64, fetch, *place)
+            emitter.leave_if(status.differs(Status.DONE), Trouble.RAISED)
+        value = Boxed(*(cell.at(I64, n).load(I64, AliasSet.HEADERS) for n in range(2)))
         if isinstance(owner, Boxed) and owner.origin:
             value.origin = owner.origin.part(slot)
         is_read = node.output.uses and not stays_boxed(node.output)
@@ -307,6 +317,9 @@ class NativeNodes:
             return self._is_none((first, second)[other], node.inputs[other].type)
         if first is second and isinstance(first, Items):
             return True
+        for value in node.inputs:
+            # An item of a flat list has no identity.
+            self._emitter.pool.flat.require_blocks(types.without_none(value.type))
         a, b = self._cells.box(first), self._cells.box(second)
         # These go by value, or may be two blocks for one value.
         unsure = Tag.UNINITIALIZED, Tag.FLOAT, Tag.STRING, Tag.FOREIGN

@@ -12,6 +12,7 @@ from relight.native.host.cells import UNSET
 from relight.native.host.compiler import Compiler
 from relight.native.host.emitter import Emitter, Pool, read, store_cells, write
 from relight.native.host.excerpts import Excerpt
+from relight.native.host.flat_lists import EscapeError, FlatLists
 from relight.native.host.liveness import Liveness
 from relight.native.host.long_lists import ListsRead
 from relight.native.host.operations import partner_of
@@ -35,10 +36,10 @@ _CONTROL = (kinds.CONSTANT, kinds.UNINITIALIZED, kinds.IF, kinds.LOOP, kinds.WIT
 
 
 def _begin(
-    function: GraphFunction, specialises: bool, needs_no_site: bool = False
+    function: GraphFunction, flat: FlatLists, specialises: bool, needs_no_site: bool = False
 ) -> tuple[Emitter, Program, Compiler]:
     native = Function("host_program", I64, [PTR] * 4)
-    emitter = Emitter(native, Pool(function), held=Val(native, PTR, "%held"))
+    emitter = Emitter(native, Pool(function, flat), held=Val(native, PTR, "%held"))
     program = Program(Prologue(emitter, native.parameters[2], specialises), needs_no_site)
     return emitter, program, Compiler(emitter, program, is_outermost=True)
 
@@ -50,10 +51,11 @@ class Draft:
         self,
         function: GraphFunction,
         samples: tuple[Any, ...],
+        flat: FlatLists,
         specialises: bool,
         needs_no_site: bool,
     ) -> None:
-        emitter, program, compiler = _begin(function, specialises, needs_no_site)
+        emitter, program, compiler = _begin(function, flat, specialises, needs_no_site)
         prologue, steps, native = program.prologue, compiler.steps, emitter.function
         with prologue.emitting():
             caller = read(emitter.context, Context, "frame", PTR)
@@ -65,8 +67,7 @@ class Draft:
         with watching_default() as prologue.assumptions.default_dtypes:
             results = compiler.body(function, args)
         if results is not None:
-            with steps.cells.copying_elements():
-                store_cells(native.parameters[3], [steps.cells.box(results[0])])
+            store_cells(native.parameters[3], [steps.cells.box_result(results[0])])
             emitter.hand_back_fuel()
             write(emitter.context, Context, "frame", caller)
             native.return_(native.word(Status.DONE))
@@ -147,10 +148,16 @@ def draft(
     """
     if any(node.kind == kinds.YIELD for node in function.graph.walk()):
         raise NoHostProgramError
-    try:
-        return Draft(function, samples or (), samples is not None, needs_no_site)
-    except SpecialisationError:
-        return Draft(function, samples or (), False, needs_no_site)
+    flat, specialises = FlatLists(), samples is not None
+    while True:
+        try:
+            return Draft(function, samples or (), flat, specialises, needs_no_site)
+        except EscapeError as escape:
+            flat.give_up(escape.element)
+        except SpecialisationError:
+            if not specialises:
+                raise
+            specialises = False
 
 
 def has_native_code(node: Node) -> bool:
@@ -166,7 +173,7 @@ def has_native_code(node: Node) -> bool:
 
 def _compiles(nodes: Any) -> bool:
     nameless = GraphFunction("", lambda: Schema("", (), ()), lambda _: Graph(), lambda *_: None)
-    _, program, compiler = _begin(nameless, specialises=False)
+    _, program, compiler = _begin(nameless, FlatLists(is_enabled=False), specialises=False)
     compiler.steps.activations.append(Activation(nameless, (), Liveness(Graph())))
     for value in (value for node in nodes for value in node.inputs):
         given = (

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from relight.ir import kinds
 from relight.ir.function import Function as GraphFunction
 from relight.ir.graph import Node
 from relight.native.host.cells import unflatten
@@ -23,10 +24,21 @@ from relight.types.structural import Type
 Body = Callable[[GraphFunction, Sequence[Any]], Sequence[Any] | None]
 Begin = Callable[[Emitter], tuple[Steps, Body]]
 _NODES_PER_NANOSECOND = 4
+_MOST_UNROLLED = 40
+# A loop outweighs a call, and the compiler can be within a `py::try` only once at a time.
+_NEVER_UNROLLED = (kinds.LOOP, kinds.TRY)
 
 
 def _parameters(callee: GraphFunction) -> list[Type]:
     return [value.type for value in callee.graph.parameters]
+
+
+def may_unroll(steps: Steps, callee: GraphFunction) -> bool:
+    """Whether to inline a small function in itself, once. That spares half of its calls."""
+    if not steps.emitter.depth or [each.function for each in steps.activations] != [callee]:
+        return False
+    nodes = [*callee.graph.walk()]
+    return len(nodes) <= _MOST_UNROLLED and all(node.kind not in _NEVER_UNROLLED for node in nodes)
 
 
 def call(steps: Steps, node: Node, callee: GraphFunction, begin: Begin) -> Any:
@@ -37,11 +49,12 @@ def call(steps: Steps, node: Node, callee: GraphFunction, begin: Begin) -> Any:
     result = Join(emitter, steps.cells, callee.schema.result)
     too_deep, raised, after = function.labels(3)
     depth = emitter.depth or read(context, Context, "depth_left")
-    function.jump_if(depth < 1, too_deep)
+    levels = sum(each.function is callee for each in steps.activations)
+    function.jump_if(depth < levels, too_deep)
     given = zip(node.inputs, _parameters(callee))
     words = [w for value, type_ in given for w in steps.cells.flatten(steps.values[value], type_)]
     with emitter.holding(steps.roots()):
-        leading = context, emitter.variant, emitter.held, depth - 1
+        leading = context, emitter.variant, emitter.held, depth - levels
         packed = function.call(target.result, target.name, *leading, *words)
     status, *results = (
         function.emit(word, f"extractvalue {packed}, {position}")

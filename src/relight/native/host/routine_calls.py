@@ -117,7 +117,7 @@ class RoutineCalls:
         if isinstance(type_, ListType):
             value = self._cells.conform(value, type_)
         if isinstance(value, ListRef) and hint is blocks.List and not value.may_be_unset:
-            return value.header
+            return self._cells.header_of(value)
         boxed = self._cells.box(value)
         if hint is not Cell:
             self._emitter.exits.decline_if(boxed.lacks_tag(*_TAGS[hint]))

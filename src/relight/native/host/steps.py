@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -124,10 +124,12 @@ class Steps:
         with self.cells.copying_elements() if may_copy else nullcontext():
             return [self.cells.box(self.values[value]) for value in reads]
 
-    def fail(self, nodes: Sequence[Node]) -> None:
-        """Has Python run nodes that are sure to raise."""
+    def fail(self, nodes: Sequence[Node], shown: Callable[[Any], Any] = lambda x: x) -> None:
+        """Has Python run nodes that are sure to raise. The site collects what this allocates."""
         excerpt = self.excerpt(nodes)
-        self.emitter.fail_at_site(excerpt, self._boxed(excerpt.reads, may_copy=True))
+        with self.emitter.leaving_no_garbage(), self.cells.copying_elements():
+            args = [self.cells.box(shown(self.values[value])) for value in excerpt.reads]
+        self.emitter.fail_at_site(excerpt, args)
 
     def note_others_ran(self) -> None:
         """The code goes on after a callee, which may have changed any list or tensor."""
@@ -190,8 +192,10 @@ class Steps:
             self.program.note_writes(nodes)
         exits = self.emitter.exits
         if exits.failed:
+            # Unlike CPython's, TorchScript's errors tell the length of a list.
+            tells_length = not operation.name.startswith("py::")
             with self.emitter.aside(exits.failed):
-                self.fail(nodes)
+                self.fail(nodes, lambda value: self.lists.stand_in(value, tells_length))
         if returns_self(operation.last):
             results = [self.values[operation.last.inputs[0]]]
         return self._rejoined(operation, results, exits.declined) if exits.declined else results

@@ -41,11 +41,11 @@ class View(Storage):
         return View(self.dtype, self.home, self.address.at(stored_type(self.dtype), offset), dims)
 
     def get(self) -> Val:
-        value = self.address.load(stored_type(self.dtype, 1), AliasSet.TENSORS)
+        value = self.address.load(stored_type(self.dtype, 1), AliasSet.SHARED)
         return from_stored(value, self.dtype)
 
     def set(self, value: Val) -> None:
-        self.address.store(to_stored(value, self.dtype), AliasSet.TENSORS)
+        self.address.store(to_stored(value, self.dtype), AliasSet.SHARED)
 
 
 class Element(Storage):

@@ -51,7 +51,8 @@ class AliasSet(enum.IntEnum):
 
     HEADERS = 1
     ELEMENTS = 2
-    TENSORS = 3
+    # What may change while a call polls: the elements of tensors, and its context.
+    SHARED = 3
 
 
 _RARELY = 7
@@ -318,12 +319,21 @@ class Function:
     def lane_numbers(self, lanes: int, scalar: str = "i64") -> Val:
         return Val(self, Ty(scalar, lanes), f"<{', '.join(f'{scalar} {n}' for n in range(lanes))}>")
 
-    def call(self, result: Ty, callee: str | Val, *args: Val, traits: str = "") -> Val:
+    def call(
+        self,
+        result: Ty,
+        callee: str | Val,
+        *args: Val,
+        traits: str = "",
+        touches: AliasSet | None = None,
+    ) -> Val:
         if isinstance(callee, str):
             types = ", ".join(str(arg.type) for arg in args)
             self.declarations[callee] = f"declare {result} @{callee}({types})"
         target = f"@{callee}" if isinstance(callee, str) else callee.ref
-        text = f"call {result} {target}({', '.join(map(str, args))}) {traits}".rstrip()
+        text = f"call {result} {target}({', '.join(map(str, args))}) {traits}".rstrip() + _tag(
+            touches
+        )
         if result != VOID:
             return self.emit(result, text)
         self.line(text)

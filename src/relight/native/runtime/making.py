@@ -9,6 +9,7 @@ from relight.native.routines.language import (
     Decline,
     Int32,
     Pointer,
+    Static,
     convert,
     is_below,
     null,
@@ -18,7 +19,7 @@ from relight.native.routines.language import (
 from relight.native.runtime.c_library import memcpy
 from relight.native.runtime.collector import list_buffer_size
 from relight.native.runtime.context import Context
-from relight.native.runtime.memory import MOST_BYTES, give_back, new_block, take
+from relight.native.runtime.memory import MOST_BYTES, give_back, new_block, new_block_in_line, take
 from relight.native.runtime.values import (
     MIXED,
     Block,
@@ -133,6 +134,15 @@ def new_tuple(context: Context, class_: int, length: int) -> Tuple:
     made.class_, made.length = class_, length
     for index in range(length):
         made.items[index] = Cell(Tag.NONE, 0)
+    return made
+
+
+@routine(declines=True)
+def blank_tuple(context: Context, class_: int, length: Static[int]) -> Tuple:
+    """Its items are not set. Each caller gets a copy, in which the size class is a constant."""
+    size = size_of(Tuple) + length * size_of(Cell)
+    made = convert(Tuple, new_block_in_line(context, Tag.TUPLE, size))
+    made.class_, made.length = class_, length
     return made
 
 

@@ -100,8 +100,8 @@ def free_spare(context: Context) -> None:
     context.spare_bytes = 0
 
 
-@routine(declines=True)
-def new_block(context: Context, tag: int, size: int) -> Block:
+@routine(inline=True, declines=True)
+def new_block_in_line(context: Context, tag: int, size: int) -> Block:
     """Its maker must set the other fields before anything can decline, so that it can be freed."""
     block = convert(Block, take(context, size))
     block.tag, block.mark, block.size_class = tag, Mark.UNREACHED, class_of(size)
@@ -109,3 +109,8 @@ def new_block(context: Context, tag: int, size: int) -> Block:
     block.next, block.origin = context.blocks, None
     context.blocks = block
     return block
+
+
+@routine(declines=True)
+def new_block(context: Context, tag: int, size: int) -> Block:
+    return new_block_in_line(context, tag, size)
