@@ -273,7 +273,12 @@ def flat_points(n: int):
             total += points.pop().x
     for x, is_seen, label in points:
         total += x * label if is_seen else 1.0
-    return total, _last_label(points, n), points
+    return total, points
+
+
+def flat_into_recursion(n: int):
+    points = [Point(1.0, True, n)]
+    return _last_label(points, n), points
 
 
 def flat_errors(n: int):
@@ -299,7 +304,13 @@ def flat_then_sorted(n: int):
 
 @pytest.mark.parametrize(
     ("function", "is_flat"),
-    [(flat_points, True), (flat_errors, True), (flat_twice, False), (flat_then_sorted, False)],
+    [
+        (flat_points, True),
+        (flat_errors, True),
+        (flat_into_recursion, False),
+        (flat_twice, False),
+        (flat_then_sorted, False),
+    ],
 )
 def test_lists_of_tuples_of_numbers_are_flat_until_they_escape(function, is_flat, drafts):
     script = native(function)

@@ -241,7 +241,7 @@ def test_code_for_other_processors_compiles(monkeypatch, triple, cpu, features):
     )
     for kernel in {step.kernel for step in schedule.steps}:
         text = module_text(kernel.generate(chosen))
-        assert linker.compile_object(text, chosen, optimise=False).startswith(b"\x7fELF")
+        assert linker.compile_object(text, chosen, linker.Effort.LEAST).startswith(b"\x7fELF")
 
 
 def test_a_missing_symbol_is_an_error_and_no_crash():

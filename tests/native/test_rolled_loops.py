@@ -406,7 +406,7 @@ def test_the_thread_pool_compiles_for_arm(monkeypatch):
     arm = target.describe("aarch64-unknown-linux-gnu", "generic", "+neon")
     monkeypatch.setattr(pool.work, "_versions", {})
     text = module_text(pool.work.version({}, ()))
-    code = linker.compile_object(text, arm, optimise=False)
+    code = linker.compile_object(text, arm, linker.Effort.LEAST)
     # The instruction `isb`, with which a spinning thread pauses.
     assert bytes.fromhex("df3f03d5") in code
 

@@ -20,7 +20,7 @@ from relight.native.routines.language import (
     routine,
     write_field,
 )
-from relight.native.runtime import dicts, hashing, making, sets
+from relight.native.runtime import dicts, hashing, making, set_slots, sets
 from relight.native.runtime.collector import free_all
 from relight.native.runtime.context import Context, Status
 from relight.native.runtime.memory import free_spare
@@ -103,9 +103,9 @@ def _make(context: Context, tag: int, cells: Pointer[Cell], count: int, detail: 
                 making.append_item(context, items, cells[index])
             return convert(int, items)
         if tag == Tag.SET:
-            members = sets.new_set(context, detail > 0)
+            members = set_slots.new_set(context, detail > 0)
             for index in range(count):
-                sets.add_member(context, members, sets.member_of(context, cells[index]))
+                sets.add_member(context, members, set_slots.member_of(context, cells[index]))
             return convert(int, members)
         made = making.new_dict(context)
         made.class_ = detail

@@ -36,7 +36,10 @@ def object_code(monkeypatch, chosen, module, *arrays):
         Sample(module.forward._function, module._relight_object, args), History()
     )
     functions = [kernel.generate(chosen) for kernel in {step.kernel for step in schedule.steps}]
+
+    def effort(function):
+        return linker.Effort.FULL if function.needs_optimising else linker.Effort.LEAST
+
     return b"".join(
-        linker.compile_object(module_text(each), chosen, each.needs_optimising)
-        for each in functions
+        linker.compile_object(module_text(each), chosen, effort(each)) for each in functions
     )

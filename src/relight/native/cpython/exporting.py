@@ -33,7 +33,7 @@ from relight.native.routines.language import (
 )
 from relight.native.runtime.dicts import is_live
 from relight.native.runtime.making import list_item
-from relight.native.runtime.sets import next_member
+from relight.native.runtime.set_slots import next_member
 from relight.native.runtime.values import (
     FIRST_BLOCK_TAG,
     Block,

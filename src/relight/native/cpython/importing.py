@@ -64,7 +64,7 @@ from relight.native.runtime.making import (
     put_item,
     reserve,
 )
-from relight.native.runtime.sets import IS_MODELLED, is_member, new_set
+from relight.native.runtime.set_slots import IS_MODELLED, is_member, new_set
 from relight.native.runtime.values import MIXED, Block, Cell, Dict, Form, List, Set, Tag
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import DType

@@ -19,7 +19,7 @@ from relight.native.routines.language import (
     size_of,
 )
 from relight.native.runtime.context import Context
-from relight.native.runtime.sets import (
+from relight.native.runtime.set_slots import (
     IS_MODELLED,
     LEAST_SLOTS,
     REMOVED,

@@ -24,6 +24,7 @@ from relight.native.host.views import SpecialisationError
 from relight.native.llvm import jit
 from relight.native.llvm.builder import I64, PTR, Function, Val, module_text
 from relight.native.llvm.jobs import Job
+from relight.native.llvm.linker import Effort
 from relight.native.llvm.target import host
 from relight.native.runtime.context import Context, Status
 from relight.tensor.dtypes import watching_default
@@ -122,7 +123,7 @@ class Draft:
 
     def _compiled(self) -> jit.Code:
         if self._code is None:
-            self._code = jit.Code([self._function], optimise=True)
+            self._code = jit.Code([self._function], effort=Effort.FULL)
         return self._code
 
     def executable(self) -> Executable:

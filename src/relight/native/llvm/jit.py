@@ -12,10 +12,11 @@ from relight.errors import raise_if_from_handler
 from relight.native.llvm import cache, linker
 from relight.native.llvm.builder import POINTER_PREFIX, VOID, Function, module_text, with_included
 from relight.native.llvm.jobs import Job
+from relight.native.llvm.linker import Effort
 from relight.native.llvm.target import Target, host
 
 # Part of every key, to be raised when the same IR is compiled in another way.
-_PIPELINE_VERSION = 2
+_PIPELINE_VERSION = 3
 _POINTER = re.compile(rf"@{re.escape(POINTER_PREFIX)}(\d+)")
 _DECLARATION = re.compile(r"^declare [^@]*@(\w+)\(", re.MULTILINE)
 
@@ -78,14 +79,15 @@ class Code:
         self,
         functions: Sequence[Function] | Listing,
         target: Target | None = None,
-        optimise: bool = False,
+        effort: Effort | None = None,
     ) -> None:
         listing = functions if isinstance(functions, Listing) else listing_of(functions)
         self._names, self._text, self._pointers = listing.names, listing.text, listing.pointers
-        self._target, self._optimise = target, optimise or listing.needs_optimising
+        usual = Effort.FULL if listing.needs_optimising else Effort.LEAST
+        self._target, self._effort = target, usual if effort is None else effort
         self._imports = {name: symbol.code() for name, symbol in listing.imports.items()}
         self._digest = hashlib.sha256(self._text.encode()).digest()
-        self._identity = self._digest, target, self._optimise, *self._pointers
+        self._identity = self._digest, target, self._effort, *self._pointers
         self.addresses = _linked.get(self._identity, [])
 
     def pointers(self) -> set[int]:
@@ -127,11 +129,11 @@ class Code:
         import llvmlite
 
         target = self._target or host()
-        recipe = _PIPELINE_VERSION, llvmlite.__version__, target, self._optimise
+        recipe = _PIPELINE_VERSION, llvmlite.__version__, target, int(self._effort)
         key = hashlib.sha256(str(recipe).encode() + self._digest).hexdigest()
         code = cache.read(key)
         if code is None:
-            code = linker.compile_object(self._text, target, self._optimise)
+            code = linker.compile_object(self._text, target, self._effort)
             cache.write(key, code)
         return code
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import enum
 import functools
 import itertools
 import mmap
@@ -20,6 +21,16 @@ _WINDOWS_NAMES = {"hypotf": "_hypotf", "timespec_get": "_timespec64_get"}
 _library_numbers = itertools.count()
 # Worker threads may still be in the code while Python exits. By then llvmlite frees nothing.
 _libraries: list[Any] = []
+
+
+class Effort(enum.IntEnum):
+    """How much LLVM optimises before it generates code."""
+
+    # Kernels are vectorised and tiled as they are written, so little is left to do.
+    LEAST = 0
+    # For code that mostly calls and branches. It takes half the time of the whole pipeline.
+    SOME = 1
+    FULL = 2
 
 
 def open_library() -> None:
@@ -49,7 +60,7 @@ def _machine(target: Target) -> Any:
     )
 
 
-def compile_object(text: str, target: Target, optimise: bool) -> bytes:
+def compile_object(text: str, target: Target, effort: Effort) -> bytes:
     import llvmlite.binding as llvm
 
     machine = _machine(target)
@@ -57,21 +68,24 @@ def compile_object(text: str, target: Target, optimise: bool) -> bytes:
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
-        _run_passes(module, machine, optimise)
+        _run_passes(module, machine, effort)
         code: bytes = machine.emit_object(module)
         return code
 
 
-def _run_passes(module: Any, machine: Any, optimise: bool) -> None:
+def _run_passes(module: Any, machine: Any, effort: Effort) -> None:
     import llvmlite.binding as llvm
 
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
-    if optimise:
+    if effort == Effort.FULL:
         passes = builder.getModulePassManager()
     else:
-        # Kernels are vectorised and tiled as they are written, so little is left to do.
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+    if effort == Effort.SOME:
+        passes.add_always_inliner_pass()
+        passes.add_instruction_combine_pass()
         passes.add_simplify_cfg_pass()
     passes.run(module, builder)
 

@@ -2,6 +2,9 @@
 
 The plain routines of a Python module are compiled together, once, and other code links to them.
 A routine that is inline or generic is copied into each piece of code that calls it.
+
+A module or a package that sets `IS_GLUE` is optimised only lightly: its loops are not vectorised,
+and only routines that are `inline` are inlined. That suits what every first call has to wait for.
 """
 
 from __future__ import annotations
@@ -11,6 +14,7 @@ import functools
 import hashlib
 import inspect
 import linecache
+import sys
 import typing
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -19,6 +23,7 @@ from typing import Any, TypeVar
 from relight.ir.compiling import COMPILING
 from relight.native.llvm import jit
 from relight.native.llvm.builder import Function, Val, with_included
+from relight.native.llvm.linker import Effort
 from relight.native.routines import translations
 from relight.native.routines.expressions import call_function
 from relight.native.routines.kinds import (
@@ -218,7 +223,9 @@ def _module_code(module: str) -> jit.Code:
         listing = jit.listing_of(functions)
         sources = (each.name.rsplit(".", 1)[0] for each in with_included(functions))
         translations.write(module, listing, [*dict.fromkeys(map(_PACKAGE.__add__, sources))])
-    return jit.Code(listing)
+    owners = (sys.modules.get(name) for name in (module, module.rpartition(".")[0]))
+    is_glue = any(getattr(owner, "IS_GLUE", False) for owner in owners)
+    return jit.Code(listing, effort=Effort.SOME if is_glue else None)
 
 
 def _shared_symbol(name: str) -> jit.Symbol:

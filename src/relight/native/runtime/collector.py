@@ -30,6 +30,7 @@ from relight.native.runtime.values import (
     Tuple,
 )
 
+IS_GLUE = True
 # Small enough that freed memory is still in cache when it is used again.
 LEAST_THRESHOLD = 128 << 10
 

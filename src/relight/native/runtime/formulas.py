@@ -57,6 +57,7 @@ class Instruction(NamedTuple):
     c: Int32
 
 
+IS_GLUE = True
 _LOWEST = -(1 << 63)
 _INT_LIMIT, _INFINITY = 2.0**63, float("inf")
 

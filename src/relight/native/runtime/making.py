@@ -82,7 +82,7 @@ def _sequence_size(start: Pointer[Byte], left: int) -> int:
     return size if least <= start[1] <= most else 0
 
 
-@routine
+@routine(compact=True)
 def classify_from(string: String, offset: int, length: int) -> None:
     """For a string that is not ASCII, and has that many valid code points before `offset`."""
     while offset < string.size:
@@ -105,7 +105,7 @@ def classify(string: String) -> None:
         classify_from(string, 0, 0)
 
 
-@routine(declines=True)
+@routine(declines=True, compact=True)
 def set_milestones(context: Context, string: String) -> None:
     storage, index = new_storage(context, 8 * (string.length // MILESTONE + 1)), 0
     for offset in range(string.size):
@@ -127,7 +127,7 @@ def new_string(context: Context, source: Address, size: int) -> String:
     return string
 
 
-@routine(declines=True)
+@routine(declines=True, compact=True)
 def new_tuple(context: Context, class_: int, length: int) -> Tuple:
     """Its items are None."""
     made = convert(Tuple, new_block(context, Tag.TUPLE, size_of(Tuple) + length * size_of(Cell)))
@@ -146,7 +146,7 @@ def blank_tuple(context: Context, class_: int, length: Static[int]) -> Tuple:
     return made
 
 
-@routine(declines=True)
+@routine(declines=True, compact=True)
 def new_object(context: Context, class_: int, length: int, slot_tag: int) -> Object:
     """`slot_tag` is `UNINITIALIZED` or `UNFETCHED`."""
     made = convert(Object, new_block(context, Tag.OBJECT, size_of(Object) + length * size_of(Cell)))

@@ -26,6 +26,7 @@ from relight.native.routines.language import (
 )
 from relight.native.runtime.atomics import exchange, fetch_add, load_acquire, store_release
 
+IS_GLUE = True
 MOST_THREADS = 1024
 _CHUNKS_PER_THREAD = 4
 # How often a waiting thread spins before it sleeps or yields. That is about 100 us, which is longer

@@ -28,6 +28,7 @@ from relight.native.runtime.sites import get_constant
 from relight.native.runtime.table_layout import TableData, Workspace
 from relight.native.runtime.values import Block, Cell, Object, Storage, Tag, Tensor
 
+IS_GLUE = True
 # The registers and symbols of a region that needs more than this many words are on the heap.
 _STACK_WORDS = 512
 

@@ -45,6 +45,7 @@ from relight.native.runtime.table_layout import (
 )
 from relight.native.runtime.values import Storage
 
+IS_GLUE = True
 _NANOSECONDS_PER_TRIP = 5
 # The status of a call that a poll has stopped between two steps. No store is undone then.
 _STOPPED = 3

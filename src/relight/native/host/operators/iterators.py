@@ -23,7 +23,7 @@ from relight.native.host.operators.table import implements
 from relight.native.routines.language import Decline, is_below, rarely, routine
 from relight.native.runtime.context import Context
 from relight.native.runtime.dicts import rebuild, will_change
-from relight.native.runtime.sets import IS_MODELLED, next_member
+from relight.native.runtime.set_slots import IS_MODELLED, next_member
 from relight.native.runtime.values import Cell, Dict, List, Mark, Set
 from relight.ops.registry.table import overloads
 from relight.ops.registry.traits import Trait

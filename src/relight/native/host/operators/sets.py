@@ -8,21 +8,23 @@ from relight.native.routines.language import Decline, rarely, routine
 from relight.native.runtime.context import Context
 from relight.native.runtime.dicts import is_live, will_change
 from relight.native.runtime.making import append_item, list_item, new_list
-from relight.native.runtime.sets import (
+from relight.native.runtime.set_slots import (
     LEAST_SLOTS,
+    is_member,
+    member_of,
+    new_set,
+    take_slots,
+    vacant_slots,
+)
+from relight.native.runtime.sets import (
     add_member,
     has_each,
     has_member,
     insert_at,
-    is_member,
     make_room,
-    member_of,
     merge,
-    new_set,
     probe,
     refit,
-    take_slots,
-    vacant_slots,
     vacate,
 )
 from relight.native.runtime.sites import work

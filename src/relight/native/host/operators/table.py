@@ -24,7 +24,7 @@ from typing import Any, TypeVar
 
 from relight.native.routines.definitions import Declared
 from relight.native.routines.values import Caller
-from relight.native.runtime.sets import IS_MODELLED
+from relight.native.runtime.set_slots import IS_MODELLED
 
 F = TypeVar("F", bound=Callable[..., Any])
 
