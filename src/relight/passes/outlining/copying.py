@@ -14,8 +14,8 @@ from relight.passes.aliasing import asks_identity
 from relight.passes.effects import Effect, own_effects
 from relight.passes.outlining.preparation import assigned_attributes
 from relight.passes.outlining.variation import is_tensor_work
-from relight.types import structural as types
 from relight.types.nominal import ClassType
+from relight.types.schema import Argument
 
 _LIST_READERS = {"aten::len", "aten::__getitem__", "aten::slice", "py::len", "py::getitem"}
 _RESHAPERS = {
@@ -35,7 +35,8 @@ class Copying:
         self.repeated: set[Node] = set()
         # Those of the values that depend on nothing but the receiver.
         self._fixed: set[Value] = {each for each in graph.parameters[:1] if _is_module(each)}
-        reshapes = any(_may_reshape(node) for node in graph.walk())
+        # Code that is out of sight may do anything to the tensors that it can reach.
+        reshapes = self._assigned is None or any(map(_may_reshape, graph.walk()))
         for node in graph.walk():
             if len(node.outputs) != 1 or node.blocks or not is_steady(node.output):
                 continue
@@ -82,7 +83,12 @@ def _may_reshape(node: Node) -> bool:
         return True
     name = node.kind.partition("::")[2]
     formals = node.schema.arguments if node.schema else ()
-    return name in _RESHAPERS or any(formal.name == "out" for formal in formals)
+    # An `out=` form resizes its outputs, whatever they are named.
+    return name in _RESHAPERS or any(each.keyword_only and _is_written(each) for each in formals)
+
+
+def _is_written(formal: Argument) -> bool:
+    return bool(formal.alias and formal.alias.is_written)
 
 
 def _is_only_read(value: Value) -> bool:
@@ -96,6 +102,6 @@ def _is_only_read(value: Value) -> bool:
             return False
         assert user.schema
         formal = user.schema.arguments[min(position, len(user.schema.arguments) - 1)]
-        if value.type is types.TENSOR and formal.alias and formal.alias.is_written:
+        if _is_written(formal):
             return False
     return True
