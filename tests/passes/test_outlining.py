@@ -169,3 +169,41 @@ def test_each_stage_can_be_logged(caplog):
     stages = {record.name.rpartition(".")[2]: record.getMessage() for record in caplog.records}
     assert "is_outlined" in stages["outline"] and "define" in stages["host"]
     assert " over float32" in stages["steps"] and "is_tensor" in stages["region"]
+
+
+_AFTER_A_LOOP = """def f(x):
+  while bool(x.sum() < 9):
+    x = x * 2 + 1
+  {}
+  if bool(x.sum() > 0):
+    x = x + 1
+  return {}"""
+
+
+@pytest.mark.parametrize(
+    ("change", "result"),
+    [
+        ("parts = [x[0] + 1, x[1] + 2]\n  parts.remove(parts[0])", "torch.stack(parts) + x"),
+        (
+            "v = torch.zeros(0)\n  n = v.size()\n  torch.sort(x, values=v, indices=x.long())",
+            "torch.ones(n), x + v",
+        ),
+    ],
+)
+def test_a_region_does_not_make_again_a_list_that_has_changed_since(change, result):
+    check(_AFTER_A_LOOP.format(change, result), (np.float32([1, 2]),), native=False)
+
+
+def lists_one_tuple_twice(x: Tensor):
+    pair = x, x + 1
+    pairs = [pair]
+    while bool(x.sum() < 9):
+        x = x * 2 + 1
+        pairs.append(pair)
+        pairs.append((x, x))
+    return pairs[0] is pairs[1], pairs[0] is pairs[2]
+
+
+def test_a_tuple_keeps_its_identity():
+    script = relight.script(lists_one_tuple_twice, engine="native")
+    assert script(torch.ones(2)) == (True, False)

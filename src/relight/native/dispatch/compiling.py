@@ -28,6 +28,7 @@ from relight.passes.outlining.outliner import Outliner
 from relight.passes.outlining.preparation import NoOutlineError, reachable_nodes
 from relight.passes.outlining.variation import Varies, is_container
 from relight.types import structural as types
+from relight.types.python import VarTupleType
 from relight.values.garbage import collector_paused
 from relight.values.objects import Object
 from relight.values.traversal import reachable
@@ -118,7 +119,7 @@ class Compilation:
                 raise _SteeredError
 
     def _outlined(self, culprit: Frame | None) -> tuple[program.Draft, Outline] | None:
-        if not self._outliner:
+        if not self._outliner or _compares_tuples(self._sample.function):
             return None
         try:
             outline = self._outliner.outline(culprit and culprit.span)
@@ -149,7 +150,20 @@ def _host_alone(sample: Sample) -> program.Draft | None:
         drafted = program.draft(sample.function, sample.values, needs_no_site=True)
     except (program.NoHostProgramError, Error):
         return None
-    return drafted if drafted.has_loop else None
+    return drafted if drafted.has_loop and not _compares_tuples(sample.function) else None
+
+
+def _compares_tuples(function: Function) -> bool:
+    """Whether it asks if two tuples are one, which host code and regions do not keep track of."""
+    return any(
+        node.kind in ("aten::__is__", "aten::__isnot__")
+        and all(any(map(_is_tuple, types.alternatives(each.type))) for each in node.inputs)
+        for node in reachable_nodes(function.graph)
+    )
+
+
+def _is_tuple(type_: types.Type) -> bool:
+    return isinstance(type_, (types.TupleType, VarTupleType))
 
 
 def _has_handlers(function: Function) -> bool:
