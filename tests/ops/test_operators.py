@@ -269,3 +269,15 @@ def test_bfloat16_rounds_once():
     actual = load(archive)(x.astype(ml_dtypes.bfloat16))
     assert actual.dtype == ml_dtypes.bfloat16
     np.testing.assert_array_equal(actual.astype(np.float32), expected)
+
+
+def largest_or_default(x: torch.Tensor):
+    try:
+        return int(x.max())
+    except RuntimeError:
+        return -1
+
+
+def test_the_largest_of_no_elements_is_a_runtime_error():
+    x = torch.zeros(0)
+    assert relight.script(largest_or_default)(x) == largest_or_default(x) == -1

@@ -119,8 +119,17 @@ def _extreme_index(is_largest: bool, self: Tensor, dim: int | None, keepdim: boo
     return views.reshape(index, (1,) * self.ndim) if keepdim else index
 
 
+def _extreme_of_all(formula: Callable[[Tensor, Dims], Tensor], self: Tensor) -> Tensor:
+    # Along a dimension that is named, PyTorch raises an `IndexError` instead.
+    if any(size == 0 for size in self.sizes):
+        raise runtime_error(f"a tensor of shape {list(self.sizes)} has no extreme")
+    return reduce(formula, self)
+
+
 for _name, _primitive in {"max": largest, "min": smallest}.items():
-    register(f"aten::{_name}(Tensor self) -> Tensor", functools.partial(reduce, _primitive))
+    register(
+        f"aten::{_name}(Tensor self) -> Tensor", functools.partial(_extreme_of_all, _primitive)
+    )
     register(
         f"aten::a{_name}(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor",
         functools.partial(reduce, _primitive),
