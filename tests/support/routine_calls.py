@@ -7,11 +7,14 @@ import struct
 import typing
 from collections import OrderedDict
 
+import numpy as np
+
 from relight.native.llvm import jit
 from relight.native.llvm.builder import I64, PTR, Function
 from relight.native.routines import kinds
 from relight.native.routines.kinds import kind_of, layout_of
 from relight.native.routines.language import (
+    Address,
     Decline,
     Pointer,
     address_of_routine,
@@ -33,16 +36,20 @@ from relight.native.runtime.values import (
     List,
     Mark,
     Set,
+    Storage,
     String,
     Tag,
+    Tensor,
     Tuple,
 )
+from relight.tensor import core, dtypes
 
 DECLINED = type("Declined", (), {"__repr__": lambda _: "DECLINED"})()
 _STRUCTS = {String: Tag.STRING, Tuple: Tag.TUPLE, List: Tag.LIST, Dict: Tag.DICT, Set: Tag.SET}
+_STRUCTS |= {Tensor: Tag.TENSOR}
 _NUMBERS = {bool: Tag.BOOL, int: Tag.INT, float: Tag.FLOAT}
 _TAGS = _NUMBERS | {type(None): Tag.NONE, str: Tag.STRING, tuple: Tag.TUPLE, list: Tag.LIST}
-_TAGS |= dict.fromkeys((dict, OrderedDict), Tag.DICT)
+_TAGS |= dict.fromkeys((dict, OrderedDict), Tag.DICT) | {core.Tensor: Tag.TENSOR}
 _NOT_INPUTS = ("context", "item_tag", "rest", "rest_count")
 _Words = ctypes.POINTER(ctypes.c_int64)
 _HASH_BYTES = ctypes.PYFUNCTYPE(_Words)(("PyHash_GetFuncDef", ctypes.pythonapi))()[0]
@@ -76,6 +83,24 @@ def _room(context: Context) -> int:
 @routine
 def _interrupt(context: Context) -> int:
     return Status.RAISED
+
+
+@routine
+def _default_dtype(context: Context, setting: int) -> int:
+    return dtypes.FLOAT32.code
+
+
+@routine
+def _make_tensor(context: Context, words: Pointer[int]) -> int:
+    """The words are the storage's address and size, the offset, the dtype, the rank, and so on."""
+    try:
+        storage = making.borrowed_storage(context, convert(Address, words[0]), words[1], True)
+        made = making.new_tensor(context, storage, storage.data + words[2], words[3], words[4])
+        for index in range(2 * made.rank):
+            made.sizes[index] = words[5 + index]
+        return convert(int, made)
+    except Decline:
+        return 0
 
 
 @routine
@@ -147,8 +172,11 @@ class Heap:
 
     def __init__(self, fuel=1 << 62, seed=hashing.SEED):
         self._memory = ctypes.create_string_buffer(layout_of(Context).size)
+        # The storages of the tensors that it has been given, by address.
+        self._storages = {}
         self.context = ctypes.addressof(self._memory)
         services = {"room": address_of_routine(_room), "poll": address_of_routine(_interrupt)}
+        services["setting"] = address_of_routine(_default_dtype)
         hashes = {"hash_seed": seed, "hash_bytes": _HASH_BYTES, "hash_of_none": hash(None)}
         for name, word in {**services, **hashes, "fuel": fuel}.items():
             write_field(self.context, Context, name, word)
@@ -171,6 +199,8 @@ class Heap:
                 return tag, int(value or 0)
             case float():
                 return tag, *struct.unpack("q", struct.pack("d", value))
+            case core.Tensor():
+                return tag, self._describe(value)
             case str():
                 data, detail = _encoded(value)
                 cells, count = ctypes.create_string_buffer(data), len(data)
@@ -185,6 +215,25 @@ class Heap:
                 cells = _array([self.cell(part) for pair in value.items() for part in pair])
                 count, detail = 2 * len(value), isinstance(value, OrderedDict)
         return tag, _native(_make, 5)(self.context, tag, ctypes.addressof(cells), count, detail)
+
+    def _describe(self, tensor):
+        data, dtype = tensor.storage.data, tensor.dtype
+        self._storages[data.ctypes.data] = tensor.storage
+        place = data.ctypes.data, data.nbytes, tensor.offset * dtype.size
+        words = np.int64([*place, dtype.code, tensor.ndim, *tensor.sizes, *tensor.strides])
+        return _native(_make_tensor, 2)(self.context, words.ctypes.data)
+
+    def _tensor(self, address):
+        """It is on the storage that was given, or on a copy of a new one."""
+        memory, rank = _field(address, Tensor, "storage"), _field(address, Tensor, "rank")
+        start, size = (_field(memory, Storage, name) for name in ("data", "size"))
+        storage = self._storages.get(start) or core.Storage(
+            np.frombuffer(ctypes.string_at(start, size), np.uint8)
+        )
+        dtype = dtypes.from_code(_field(address, Tensor, "dtype"))
+        dims = tuple(_words(_field(address, Tensor, "sizes"), 2 * rank))
+        offset = (_field(address, Tensor, "data") - start) // dtype.size
+        return core.Tensor(storage, dtype, dims[:rank], dims[rank:], offset)
 
     def make_lasting(self, cell):
         ctypes.memset(cell[1] + layout_of(Block).fields["mark"].offset, Mark.LASTING, 1)
@@ -207,6 +256,8 @@ class Heap:
                 return struct.unpack("d", struct.pack("q", word))[0]
             case Tag.STRING:
                 return _decoded(word)
+            case Tag.TENSOR:
+                return self._tensor(word)
             case Tag.TUPLE:
                 words = _words(_field(word, Tuple, "items"), 2 * _field(word, Tuple, "length"))
                 return tuple(map(self.value, words[::2], words[1::2]))

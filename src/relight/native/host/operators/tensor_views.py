@@ -9,10 +9,12 @@ from relight.native.routines.language import (
     convert,
     float_from_bits,
     is_below,
+    multiply_with_overflow,
     routine,
 )
 from relight.native.runtime.context import Context
 from relight.native.runtime.making import new_list, new_view, strides_of
+from relight.native.runtime.memory import MOST_BYTES
 from relight.native.runtime.tensors import (
     ELEMENT_SIZES,
     MOST_DIMENSIONS,
@@ -31,9 +33,18 @@ def position(index: int, length: int) -> int:
     return found
 
 
-@routine(inline=True)
+@routine(inline=True, declines=True)
+def _reach(tensor: Tensor, dim: int, count: int) -> int:
+    """So many strides. No storage bounds those of an empty tensor, so they may overflow."""
+    distance, overflows = multiply_with_overflow(count, strides_of(tensor)[dim])
+    if overflows or not is_below(distance, MOST_BYTES):
+        raise Decline
+    return distance
+
+
+@routine(inline=True, declines=True)
 def _shifted(tensor: Tensor, dim: int, index: int) -> Address:
-    return tensor.data + index * strides_of(tensor)[dim] * ELEMENT_SIZES[tensor.dtype]
+    return tensor.data + _reach(tensor, dim, index) * ELEMENT_SIZES[tensor.dtype]
 
 
 @implements("aten::dim")
@@ -116,7 +127,7 @@ def slice_(context: Context, tensor: Tensor, dim: int, start: Cell, end: Cell, s
         view.sizes[each] = tensor.sizes[each]
     view.sizes[dim] = (reach - 1) // step + 1 if reach > 0 else 0
     if view.sizes[dim] > 1:
-        strides_of(view)[dim] *= step
+        strides_of(view)[dim] = _reach(tensor, dim, step)
     return view
 
 
@@ -131,7 +142,7 @@ def unsqueeze(context: Context, tensor: Tensor, dim: int) -> Tensor:
         new = old + (old >= dim)
         view.sizes[new], strides_of(view)[new] = tensor.sizes[old], strides_of(tensor)[old]
     view.sizes[dim] = 1
-    strides_of(view)[dim] = tensor.sizes[dim] * strides_of(tensor)[dim] if dim < tensor.rank else 1
+    strides_of(view)[dim] = _reach(tensor, dim, tensor.sizes[dim]) if dim < tensor.rank else 1
     return view
 
 
