@@ -176,7 +176,7 @@ def test_floats_of_sizes_round_as_doubles_do():
     ratios = RNG.uniform(0, 3, 4).round(1).tolist()
     wanted = [
         *(scaled(size, ratio) for ratio in ratios),
-        (Real.of(9.0) / Real.of(size)).ceil().as_int(),
+        math.ceil(Real.of(9.0) / Real.of(size)),
     ]
     evaluate = evaluator(symbols, wanted)
     for n in range(1, 200):

@@ -127,6 +127,8 @@ def compute(name: str, args: Sequence[Val], exits: Exits) -> Val | None:
             return to_int(exits, a)
         case "aten::pow", [a, b]:
             return _power(exits, as_float(a), as_float(b))
+        case "aten::log", [a, b]:
+            return _from_c("log")(as_float(a)) / _from_c("log")(as_float(b))
         case "aten::__range_length", [start, end, step]:
             return range_length(exits, start, end, step)
         case _, [a] if name in _ON_ONE_FLOAT:

@@ -11,6 +11,7 @@ from typing import Any
 
 from relight.errors import runtime_error
 from relight.native.kernels.scalars import INTEGER_DIVISIONS
+from relight.native.regions.number_operations import NumberOperation
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, DType
 from relight.tensor.layout import Dims
@@ -49,6 +50,8 @@ def require_nonzero(holds: Tensor) -> Any:
 
 def may_fail(primitive: Primitive, dtype: DType, count: int, operand_sizes: Sequence[Dims]) -> bool:
     """`dtype` and `count` are those of the result."""
+    if isinstance(primitive, NumberOperation):
+        return primitive.spec.may_fail
     if isinstance(primitive, Pointwise):
         return primitive in INTEGER_DIVISIONS and not dtype.is_floating and not is_zero(count)
     if primitive is randomness.random_values:

@@ -201,6 +201,9 @@ class Symbolic(FreeSize):
     def __neg__(self) -> Any:
         return self * -1
 
+    def __pos__(self) -> Any:
+        return self
+
     def __abs__(self) -> Any:
         return self if self >= 0 else -self
 
@@ -231,7 +234,7 @@ def _pinning(name: str) -> Callable[..., Any]:
 
 
 for _name in (
-    *("float", "repr", "format", "round", "trunc", "floor", "ceil", "invert", "pos"),
+    *("float", "repr", "format", "round", "trunc", "floor", "ceil", "invert"),
     *(
         r + op
         for r in ("", "r")

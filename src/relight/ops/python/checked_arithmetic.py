@@ -24,21 +24,34 @@ def _checking(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *numbers: checked(function(*numbers))
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "rshift", "and", "or", "xor"):
-    register(f"py::{_name}(Any a, Any b) -> r", _checking(getattr(python, f"__{_name}__")))
+for _name, _traits in {
+    **dict.fromkeys(("add", "sub", "mul"), Trait.FORMULA),
+    "truediv": Trait.FLOAT_FORMULA,
+    **dict.fromkeys(("floordiv", "mod"), Trait.INT_FORMULA),
+    **dict.fromkeys(("rshift", "and", "or", "xor"), Trait.NONE),
+}.items():
+    register(
+        f"py::{_name}(Any a, Any b) -> r",
+        _checking(getattr(python, f"__{_name}__")),
+        traits=_traits,
+    )
 for _name in ("neg", "pos", "abs"):
-    register(f"py::{_name}(Any a) -> r", _checking(getattr(python, _name)))
-register("py::index(Any a) -> int", lambda a: int(python.index(a)))
+    register(f"py::{_name}(Any a) -> r", _checking(getattr(python, _name)), traits=Trait.FORMULA)
+register("py::index(Any a) -> int", lambda a: int(python.index(a)), traits=Trait.CONVERTS)
 register("py::invert(Any a) -> int", lambda a: ~int(a))
 for _name in ("eq", "ne"):
     register(
-        f"py::{_name}(Any a, Any b) -> bool", getattr(python, _name), traits=Trait.SIZES_IN_SEQUENCE
+        f"py::{_name}(Any a, Any b) -> bool",
+        getattr(python, _name),
+        traits=Trait.SIZES_IN_SEQUENCE | Trait.FORMULA,
     )
 for _name in ("lt", "le", "gt", "ge"):
-    register(f"py::{_name}(Any a, Any b) -> bool", getattr(python, _name))
-for _function in (int, float, complex, round, divmod):
+    register(f"py::{_name}(Any a, Any b) -> bool", getattr(python, _name), traits=Trait.FORMULA)
+register("py::int(...) -> int", _checking(int), traits=Trait.CONVERTS)
+register("py::float(...) -> float", float, traits=Trait.CONVERTS)
+for _function in (complex, round, divmod):
     register(f"py::{_function.__name__}(...) -> r", _checking(_function))
-register("py::bool(Any a) -> bool", bool)
+register("py::bool(Any a) -> bool", bool, traits=Trait.CONVERTS)
 register("py::sum(Any items, Any start) -> r", _checking(sum))
 register("py::max(Any items) -> r", max, traits=Trait.SIZES_IN_SEQUENCE)
 register("py::min(Any items) -> r", min, traits=Trait.SIZES_IN_SEQUENCE)
@@ -70,6 +83,7 @@ _TO_FLOAT = (
     *("erfc", "exp", "exp2", "expm1", "fabs", "gamma", "lgamma", "log", "log10", "log1p", "log2"),
     *("radians", "sin", "sinh", "sqrt", "tan", "tanh", "ulp"),
 )
+_TO_INT = ("ceil", "floor", "trunc")
 _REAL = "Scalar x"
 # Each function of `math`: its parameters and result, one for each overload.
 MATH = {
@@ -78,7 +92,7 @@ MATH = {
         name: [f"({_REAL}, Scalar y) -> float"]
         for name in ("atan2", "copysign", "fmod", "nextafter", "pow", "remainder")
     },
-    **{name: [f"({_REAL}) -> int"] for name in ("ceil", "floor", "trunc")},
+    **{name: [f"({_REAL}) -> int"] for name in _TO_INT},
     **{name: [f"({_REAL}) -> bool"] for name in ("isfinite", "isinf", "isnan")},
     "log": [f"({_REAL}) -> float", f"({_REAL}, Scalar base) -> float"],
     "modf": [f"({_REAL}) -> ((float, float))"],
@@ -103,7 +117,12 @@ for _name, _overloads in MATH.items():
     _body = _BODIES.get(_name) or getattr(math, _name)
     for _signature, _suffix in zip(_overloads, ("", ".base")):
         _is_int = _signature.endswith("-> int")
-        register(f"py::math_{_name}{_suffix}{_signature}", _checking(_body) if _is_int else _body)
+        _traits = Trait.FLOAT_FORMULA if _name in _TO_INT else Trait.NONE
+        register(
+            f"py::math_{_name}{_suffix}{_signature}",
+            _checking(_body) if _is_int else _body,
+            traits=_traits,
+        )
 
 CMATH = {
     **dict.fromkeys(("sqrt", "exp", "log", "log10", "sin", "cos", "tan"), "complex"),

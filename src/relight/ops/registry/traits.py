@@ -47,3 +47,11 @@ class Trait(enum.Flag):
     SIZES_IN_DICT = enum.auto()
     # In the index that is its second argument, and nowhere else.
     SIZES_IN_INDEX = enum.auto()
+
+    # For operators on numbers, while a plan is recorded.
+    # Called with symbolic ints, or with symbolic floats, its function gives a formula of them.
+    INT_FORMULA = enum.auto()
+    FLOAT_FORMULA = enum.auto()
+    FORMULA = INT_FORMULA | FLOAT_FORMULA
+    # It gives its one argument, or the one element of that tensor, as its result's kind of number.
+    CONVERTS = enum.auto()

@@ -7,6 +7,7 @@ from typing import Any
 
 from relight.errors import runtime_error
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.tensor import dtypes, views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import Scalar
@@ -21,12 +22,12 @@ def only_element(self: Tensor) -> Tensor:
     return views.pick(self, ())
 
 
-@operator("aten::item(Tensor self) -> Scalar")
+@operator("aten::item(Tensor self) -> Scalar", traits=Trait.CONVERTS)
 def item(self: Tensor) -> Scalar:
     return self.dtype.wrap(read_detached(only_element(self) if self.sizes else self).item())
 
 
-@operator("aten::Int.Tensor(Tensor a) -> int")
+@operator("aten::Int.Tensor(Tensor a) -> int", traits=Trait.CONVERTS)
 def to_int(self: Tensor) -> int:
     value = item(self)
     if self.dtype is dtypes.INT64:
@@ -36,7 +37,7 @@ def to_int(self: Tensor) -> int:
     return int(dtypes.INT64.checked(value))
 
 
-@operator("aten::Float.Tensor(Tensor a) -> float")
+@operator("aten::Float.Tensor(Tensor a) -> float", traits=Trait.CONVERTS)
 def to_float(self: Tensor) -> float:
     value = item(self)
     return value if self.dtype.is_floating else dtypes.FLOAT64.checked(value)
@@ -49,11 +50,23 @@ def _implicit(self: Tensor, is_int: bool = False) -> Tensor:
     return self
 
 
-register("aten::Bool.Tensor(Tensor a) -> bool", truth)
-register("aten::IntImplicit(Tensor a) -> int", lambda self: to_int(_implicit(self, is_int=True)))
-register("aten::FloatImplicit(Tensor a) -> float", lambda self: to_float(_implicit(self)))
+register("aten::Bool.Tensor(Tensor a) -> bool", truth, traits=Trait.CONVERTS)
+register(
+    "aten::IntImplicit(Tensor a) -> int",
+    lambda self: to_int(_implicit(self, is_int=True)),
+    traits=Trait.CONVERTS,
+)
+register(
+    "aten::FloatImplicit(Tensor a) -> float",
+    lambda self: to_float(_implicit(self)),
+    traits=Trait.CONVERTS,
+)
 register("aten::ComplexImplicit(Tensor a) -> complex", lambda self: complex(item(_implicit(self))))
-register("aten::ScalarImplicit(Tensor a) -> Scalar", lambda self: item(_implicit(self)))
+register(
+    "aten::ScalarImplicit(Tensor a) -> Scalar",
+    lambda self: item(_implicit(self)),
+    traits=Trait.CONVERTS,
+)
 
 
 @operator("relight::tolist(Tensor self, int depth, int dtype) -> Any")

@@ -12,6 +12,7 @@ from relight.native.kernels.checked import CheckSpec, IndexedSpec
 from relight.native.kernels.scans import ScanSpec
 from relight.native.llvm.target import Target
 from relight.native.regions.failures import require_nonzero
+from relight.native.regions.number_operations import NumberOperation
 from relight.native.regions.operands import short_line
 from relight.native.regions.planning import compaction, draws, fourier, matrices, ordering
 from relight.native.regions.planning.batches import Planner
@@ -51,6 +52,9 @@ _ELEMENTS_PER_NANOSECOND_BY_LINE = 6
 
 
 def call_steps(node: Call, target: Target) -> list[Step]:
+    if isinstance(node.primitive, NumberOperation):
+        description = describe([node.name], node.whole)
+        return [Step(node.primitive.spec, node.whole, node.operands, [], description, node.frame)]
     if (plan := _PLANNERS.get(node.primitive)) and (steps := plan(node, *node.args)):
         return steps
     if node.primitive is movement.gather:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
+from relight.native.host.number_kernel import NumberSpec
 from relight.native.kernels.loops import LoopsSpec
 from relight.native.kernels.masked import MaskedSpec
 from relight.native.kernels.scans import RampSpec, ScanSpec
@@ -93,5 +94,11 @@ def made_undoable(steps: Sequence[Step], target: Target) -> tuple[list[Step], di
             undoing[node] = _writing(node, backwards[-1].target, None, target)
         elif node and node.selector and node.dim is not None:
             backwards.append(_reading(node, without_repeats(node.selector), target))
-        may_fail |= not isinstance(step.kernel, _NEVER_FAILING)
+        may_fail |= _may_fail(step.kernel)
     return backwards[::-1], dict(reversed(undoing.items()))
+
+
+def _may_fail(kernel: object) -> bool:
+    if isinstance(kernel, NumberSpec):
+        return kernel.may_fail
+    return not isinstance(kernel, _NEVER_FAILING)

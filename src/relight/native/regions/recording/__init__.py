@@ -3,5 +3,6 @@
 Start at `recorder`, which walks the graph. `capture` guards what it reads, `tracer` and `lowering`
 build the trace, and `ending` makes the result; `call` puts these together as a region, whose
 instructions `assembly` writes. `symbol_choice` picks the sizes that are symbols and
-`size_operators` passes them to operators; `varying_numbers` handles the other scalars that change.
+`size_operators` passes them to operators; `varying_numbers` and `number_operands` do that for the
+other numbers that change.
 """

@@ -15,10 +15,9 @@ from relight.ir.graph import Block, Node, Value
 from relight.ir.pacing import give_way
 from relight.native.regions.assumptions import Assumptions
 from relight.native.regions.history import History
-from relight.native.regions.recording import size_operators, varying_numbers
+from relight.native.regions.recording import number_operands, size_operators, varying_numbers
 from relight.native.regions.recording.capture import Capture
 from relight.native.regions.recording.gradients import RecordedGradients, set_marks
-from relight.native.regions.recording.python_numbers import Conditions
 from relight.native.regions.recording.symbol_choice import CallSymbols
 from relight.native.regions.recording.tracer import TracedStorage, Tracer
 from relight.native.regions.recording.twins import Twins
@@ -65,7 +64,6 @@ class Recorder:
         self.slots: dict[tuple[int, int], Any] = {}
         self.assigned: dict[tuple[int, int], Object] = {}
         self.outputs: list[Output] = []
-        self._conditions = Conditions(self.tracer)
         self._visits = self._visits_with_attempts = 0
         self._budget, self._growth = current_budget(), 0
         self._fixed: dict[Number, Any] = {}
@@ -98,7 +96,6 @@ class Recorder:
         context.run(gradients.finish, result, self.slots)
         self.outputs += [Output(set_marks, [each, *each.marks]) for each in gradients.changed]
         self._reads_grad_mode |= context.get(TAPE) is not None
-        context.run(self._conditions.check)
         self.capture.symbols.is_recording, self.capture.symbols.frame = False, None
         if context.run(GRAD_MODE.get) != mode:
             raise UntraceableError("it leaves the gradient mode changed")
@@ -261,13 +258,11 @@ class Recorder:
         """With the value of each number that is held to one already."""
         return [self._fixed.get(each, each) if type(each) is Number else each for each in inputs]
 
-    def _is_settled(self, value: Tensor) -> bool:
-        """Whether it is a number that depends on nothing but constants and sizes."""
-        if type(value) is not Number:
-            return False
+    def _is_settled(self, value: Number) -> bool:
+        """Whether it depends on nothing but constants and sizes."""
         if self.tracer.is_constant(value):
             return True
-        return size_operators.as_size(self.tracer.operand(value), lambda leaf: None) is not None
+        return size_operators.as_size(self.tracer.operand(value)) is not None
 
     def _fix(self, number: Number) -> Any:
         # A branch on a counter is a check in the plan; a symbol would want a table for each count.
@@ -291,7 +286,6 @@ class Recorder:
 
     def _operator(self, node: Node, inputs: list[Any]) -> Any:
         operator = operator_of(node)
-        schema = operator.schema
         if Trait.OUTPUT in operator.traits:
             self.outputs.append(Output(operator.function, [_snapshot(value) for value in inputs]))
             return None
@@ -302,21 +296,24 @@ class Recorder:
         is_identity = node.kind in ("aten::__is__", "aten::__isnot__")
         if is_identity and self._is_identity_settled(*inputs):
             return (inputs[0] is inputs[1]) == (node.kind == "aten::__is__")
-        if chosen := varying_numbers.choice(node, inputs):
+        if chosen := varying_numbers.choice(self.tracer, node, inputs):
             return chosen
-        if is_symbolic(*inputs):
-            if (result := size_operators.on_ints(schema.name, inputs)) is not None:
+        has_sizes = is_symbolic(*inputs)
+        if has_sizes and (result := size_operators.on_ints(operator, inputs)) is not None:
+            return result
+        if (number := varying_numbers.apply(self.tracer, operator, inputs)) is not None:
+            return self._known(number) if self._is_settled(number) else number
+        if has_sizes:
+            inputs = number_operands.with_sizes_as_numbers(operator, inputs)
+        if Number in map(type, inputs):
+            if (result := number_operands.apply(self.tracer, operator, inputs)) is not None:
                 return result
-            inputs = varying_numbers.with_sizes_as_numbers(operator, inputs)
-        if Number in map(type, inputs) or node.kind in varying_numbers.READS_TENSOR:
-            if (result := varying_numbers.compute(operator, inputs, self._conditions)) is not None:
-                return self._known(result) if self._is_settled(result) else result
             if node.kind == "py::is_set" or (is_identity and any(v is None for v in inputs)):
                 return operator.function(*inputs)
-        free = [formal.name in operator.operands for formal in schema.arguments]
+        free = [formal.name in operator.operands for formal in operator.schema.arguments]
         free += [False] * (len(inputs) - len(free))
         args = [v if is_free else self._known(v) for v, is_free in zip(inputs, free)]
-        if (result := size_operators.on_ints(schema.name, args)) is not None:
+        if (result := size_operators.on_ints(operator, args)) is not None:
             return result
         has_symbols = self.capture.symbols.atoms
         return operator.function(

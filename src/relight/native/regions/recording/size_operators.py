@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import operator as python
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from relight.native.regions.trace import Constant, Input, Leaf, Map, Node, Operand, Ramp
+from relight.native.regions.number_operations import NumberOperation
+from relight.native.regions.trace import Call, Constant, Input, Leaf, Map, Node, Operand, Ramp
 from relight.native.shapes.operations import Operation
 from relight.native.shapes.reals import Real
 from relight.native.shapes.symbolic import Symbolic, sizes_in, substituted
@@ -23,50 +25,36 @@ from relight.tensor.primitives import pointwise as p
 from relight.tensor.sizes import is_one, is_symbolic, least, most
 from relight.types import structural as types
 
-COMPARISONS: dict[str, Any] = {
-    "eq": p.equal,
-    "ne": p.not_equal,
-    "lt": p.less,
-    "le": p.less_equal,
-    "gt": p.greater,
-    "ge": p.greater_equal,
+_Formulas = dict[object, Callable[..., Any]]
+
+# The formula of each primitive, for a trace's arithmetic on sizes that it holds in tensors.
+_COMPARISONS: _Formulas = {
+    p.equal: python.eq,
+    p.not_equal: python.ne,
+    p.less: python.lt,
+    p.less_equal: python.le,
+    p.greater: python.gt,
+    p.greater_equal: python.ge,
 }
-# These suit whatever stands for an int: a size, or the index of a loop.
-INT_OPERATORS: dict[str, Callable[..., Any]] = {
-    **{
-        f"{space}::{name}": getattr(python, name)
-        for space in ("aten", "py")
-        for name in ("add", "sub", "mul", "neg", "floordiv", *COMPARISONS)
-    },
-    **dict.fromkeys(("aten::Int", "py::int", "py::index", "py::pos"), lambda value: value),
-    **dict.fromkeys(("aten::Bool", "py::bool"), bool),
-    **dict.fromkeys(("prim::abs", "py::abs"), abs),
-    "aten::__derive_index": lambda index, start, step: start + index * step,
-}
-_ON_SIZES: dict[str, Callable[..., Any]] = INT_OPERATORS | {
-    **dict.fromkeys(("aten::remainder", "py::mod"), python.mod),
-    "prim::min": least,
-    "prim::max": most,
-    "aten::__range_length": number_arithmetic.range_length,
-    "aten::__round_to_zero_floordiv": number_arithmetic.truncating_divide,
-}
-_ON_ELEMENTS: dict[object, Callable[..., Any]] = {
-    **{primitive: getattr(python, name) for name, primitive in COMPARISONS.items()},
+_ON_EITHER: _Formulas = {
+    **_COMPARISONS,
     p.add: python.add,
     p.subtract: python.sub,
     p.multiply: python.mul,
     p.negate: python.neg,
+    p.where: lambda condition, then, otherwise: then if condition else otherwise,
+}
+_ON_INTS: _Formulas = {
+    **_ON_EITHER,
     p.floor_divide: python.floordiv,
     p.truncating_divide: number_arithmetic.truncating_divide,
     p.remainder: python.mod,
     p.absolute: lambda value: most(value, -value),
     p.minimum: least,
     p.maximum: most,
-    p.where: lambda condition, then, otherwise: then if condition else otherwise,
 }
-_ON_REALS: dict[object, Callable[..., Any]] = {
-    **{each: _ON_ELEMENTS[each] for each in (*COMPARISONS.values(), p.add, p.subtract, p.multiply)},
-    **{each: _ON_ELEMENTS[each] for each in (p.negate, p.where)},
+_ON_REALS: _Formulas = {
+    **_ON_EITHER,
     p.divide: python.truediv,
     p.absolute: abs,
     p.floor: Real.floor,
@@ -75,28 +63,27 @@ _ON_REALS: dict[object, Callable[..., Any]] = {
     p.sqrt: lambda x: x.after(Operation.SQUARE_ROOT),
     p.round_to_even: lambda x: x.after(Operation.ROUND_TO_EVEN),
 }
-_EXTREMES = {
-    f"{space}::{name}": f"prim::{name}" for space in ("prim", "py") for name in ("min", "max")
-}
-_LARGEST = (1 << 63) - 1
+_INT_AS: dict[types.Type, Callable[[Any], Any]] = {types.INT: python.pos, types.BOOL: bool}
+_EXTREMES = {"prim::min": least, "py::min": least, "prim::max": most, "py::max": most}
+# Up to here, every int is a float exactly.
+_EXACT = 1 << 53
 _MOST_FORMULA_NODES = 96
 
 
-def on_ints(name: str, args: Sequence[Any]) -> Any:
-    """The result of a scalar operator, or None if it is not one of the few on sizes."""
-    if name in _EXTREMES and len(args) == 1 and isinstance(args[0], (list, tuple)):
-        name, args = _EXTREMES[name], args[0]
-    if (
-        name not in _ON_SIZES
-        or not is_symbolic(*args)
-        or not all(type(arg) in (int, Symbolic) for arg in args)
-    ):
-        return None
-    return _fitting(_ON_SIZES[name](*args))
+def int_formula(operator: Operator) -> Callable[..., Any] | None:
+    """What applies it to anything that stands for an int: a size, or the index of a loop."""
+    if Trait.CONVERTS in operator.traits:
+        return _INT_AS.get(operator.schema.result)
+    return operator.function if Trait.INT_FORMULA in operator.traits else None
 
 
-def _fitting(value: Any) -> Any:
-    return value if -_LARGEST <= value <= _LARGEST else None
+def on_ints(operator: Operator, args: Sequence[Any]) -> Any:
+    """The operator's result as a formula, or None unless it has one and is given sizes."""
+    function = int_formula(operator)
+    if len(args) == 1 and isinstance(args[0], (list, tuple)):
+        function, args = _EXTREMES.get(operator.schema.name), args[0]
+    are_sizes = is_symbolic(*args) and all(type(arg) in (int, Symbolic) for arg in args)
+    return function(*args) if function and are_sizes else None
 
 
 @functools.cache
@@ -146,7 +133,7 @@ def pinned(value: Any) -> Any:
     return value
 
 
-def as_size(operand: Operand, symbol_of: Callable[[Input], Any]) -> Any:
+def as_size(operand: Operand, symbol_of: Callable[[Input], Any] = lambda leaf: None) -> Any:
     """The value of one element as a size or a bool, or None if it is no formula of sizes."""
     return None if operand.dtype.is_floating else _remembered_size(operand.node, symbol_of, {})
 
@@ -171,27 +158,48 @@ def _size(node: Node, symbol_of: Callable[[Input], Any], known: dict[Node, Any])
         return Real.of(node.data.item()) if node.dtype.is_floating else node.data.item()
     if isinstance(node, Input):
         return symbol_of(node)
-    if not isinstance(node, Map):
-        return None
-    on_floats = node.operands[-1].dtype.is_floating
-    function = (_ON_REALS if on_floats else _ON_ELEMENTS).get(node.primitive)
-    is_logic = node.dtype is BOOL and node.primitive not in COMPARISONS.values()
-    if (node.primitive and not function) or (is_logic and node.name != "copy"):
+    if not (function := _formula_of(node)):
         return None
     values = []
     for each in node.operands:
         if (value := _remembered_size(each.node, symbol_of, known)) is None:
             return None
         values.append(value)
-    return _as_dtype(function(*values) if function else values[0], node.dtype)
+    result = _as_dtype(function(*values), node.dtype)
+    # The formula's guards fail wherever the step would.
+    node.must_run &= result is None
+    return result
+
+
+def _formula_of(node: Node) -> Callable[..., Any] | None:
+    if isinstance(node, Call) and isinstance(node.primitive, NumberOperation):
+        operator = node.primitive.operator
+        if FLOAT64 not in (node.dtype, *node.primitive.spec.operands):
+            return int_formula(operator)
+        if Trait.FLOAT_FORMULA in operator.traits:
+            return lambda *values: operator.function(*map(_exact_real, values))
+    if not isinstance(node, Map):
+        return None
+    if not node.primitive:
+        return lambda value: value
+    if node.dtype is BOOL and node.primitive not in _COMPARISONS:
+        return None
+    return (_ON_REALS if node.operands[-1].dtype.is_floating else _ON_INTS).get(node.primitive)
+
+
+def _exact_real(value: Any) -> Real:
+    """Python divides and compares larger ints more exactly than their floats."""
+    if not (isinstance(value, Real) or -_EXACT <= value <= _EXACT):
+        raise OverflowError
+    return Real.of(value)
 
 
 def _as_dtype(value: Any, dtype: DType) -> Any:
     if dtype.is_floating:
         return Real.of(value) if dtype is FLOAT64 else Real.of(value).after(Operation.TO_SINGLE)
     if dtype is BOOL:
-        return value
-    whole = value.as_int() if isinstance(value, Real) else value + 0
+        return bool(value)
+    whole = math.trunc(value) if isinstance(value, Real) else value + 0
     return whole if -dtype.largest <= whole <= dtype.largest else None
 
 

@@ -19,6 +19,10 @@ MOST_TRIPS = 1 << 31
 _LARGEST_STEP, _LARGEST_FIRST = 1 << 28, 1 << 60
 
 
+class NotAffineError(UntraceableError):
+    """The result does not change by the same amount in each trip."""
+
+
 class Trips:
     """The trips for which one recording of a body stands. `depth` is 1 for an outermost loop."""
 
@@ -53,6 +57,22 @@ class Affine:
         return affine(self.first * other, tuple((t, step * other) for t, step in self.movement))
 
     __radd__, __rmul__ = __add__, __mul__
+
+    def __floordiv__(self, other: Any) -> Any:
+        if type(other) is Affine or any(step % other for _, step in self.movement):
+            _refuse()
+        return affine(self.first // other, tuple((t, step // other) for t, step in self.movement))
+
+    def __mod__(self, other: Any) -> Any:
+        return self - self // other * other
+
+    def __rfloordiv__(self, other: Any) -> Any:
+        _refuse()
+
+    __rmod__ = __rfloordiv__
+
+    def __pos__(self) -> Any:
+        return self
 
     def __neg__(self) -> Any:
         return self * -1
@@ -89,7 +109,7 @@ class Affine:
 
 
 def _refuse() -> NoReturn:
-    raise UntraceableError("it needs the very value of its index")
+    raise NotAffineError("it needs the very value of its index")
 
 
 def affine(first: int, movement: Movement) -> Any:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator as python
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from relight.native.regions.recording.rolling.affine import (
-    Affine,
-    affine,
+    NotAffineError,
     as_affine,
     as_program_value,
     first_of,
@@ -16,40 +16,13 @@ from relight.native.regions.recording.rolling.affine import (
     is_whole,
     movement_of,
 )
-from relight.native.regions.recording.size_operators import INT_OPERATORS
-from relight.ops.builtins.number_arithmetic import range_length
+from relight.native.regions.recording.size_operators import int_formula
 from relight.ops.python import tensors
+from relight.ops.registry.table import Operator
 from relight.ops.tensors import shapes
 from relight.tensor.core import Tensor
 from relight.tensor.primitive import UntraceableError
 from relight.tensor.views import slice_bound
-
-
-def _product(first: Any, second: Any) -> Any:
-    return None if movement_of(first) and movement_of(second) else first * second
-
-
-def _quotient(dividend: Any, divisor: Any) -> Any:
-    movement = movement_of(dividend)
-    if type(divisor) is Affine or not divisor or any(step % divisor for _, step in movement):
-        return None
-    return affine(dividend.first // divisor, tuple((t, step // divisor) for t, step in movement))
-
-
-def _range_length(start: Any, end: Any, step: Any) -> int | None:
-    if movement_of(end - start) or movement_of(step):
-        return None
-    return range_length(0, end - start, step)
-
-
-# Each gives None where the result is not affine.
-_ARITHMETIC: dict[str, Callable[..., Any]] = INT_OPERATORS | {
-    **dict.fromkeys(("aten::mul", "py::mul"), _product),
-    **dict.fromkeys(("aten::floordiv", "py::floordiv"), _quotient),
-    "prim::min": min,
-    "prim::max": max,
-    "aten::__range_length": _range_length,
-}
 
 
 def _position(index: Any, size: int) -> Any:
@@ -128,8 +101,10 @@ def has_index(value: Any) -> bool:
     return any(map(has_index, value)) if isinstance(value, tuple) else is_index(value)
 
 
-def apply(kind: str, inputs: Sequence[Any], known: Callable[[Any], Any]) -> Any:
+def apply(operator: Operator, inputs: Sequence[Any], known: Callable[[Any], Any]) -> Any:
     """The result of an operator whose inputs have an index, or `NotImplemented`."""
+
+    kind = operator.schema.name
 
     def settled(value: Any) -> Any:
         return as_affine(value) if is_index(value) else known(value)
@@ -139,7 +114,7 @@ def apply(kind: str, inputs: Sequence[Any], known: Callable[[Any], Any]) -> Any:
     if kind == "py::make_slice":
         return slice(*(value if is_index(value) else known(value) for value in inputs))
     args = [as_affine(value) for value in inputs]
-    if kind in _ARITHMETIC and all(map(is_whole, args)):
-        if (result := _ARITHMETIC[kind](*args)) is not None:
-            return as_program_value(result)
+    if (formula := int_formula(operator)) and all(map(is_whole, args)):
+        with contextlib.suppress(NotAffineError):
+            return as_program_value(formula(*args))
     return NotImplemented

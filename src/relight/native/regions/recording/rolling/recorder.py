@@ -18,7 +18,6 @@ from relight.ir.function import Function
 from relight.ir.graph import Block, Node
 from relight.native.regions.assumptions import Assumptions
 from relight.native.regions.recording.gradients import RecordedGradients
-from relight.native.regions.recording.python_numbers import Conditions
 from relight.native.regions.recording.recorder import Environment, Recorder
 from relight.native.regions.recording.rolling import indexing, lists, runs
 from relight.native.regions.recording.rolling.affine import MOST_TRIPS, as_affine, is_index
@@ -166,15 +165,15 @@ class RollingRecorder(Recorder):
     @contextmanager
     def inside(self, body: Body) -> Iterator[None]:
         """Records into `body`, and then forgets all that was assigned."""
-        state = self.tracer, self._conditions, self._fixed, self._visits
+        state = self.tracer, self._fixed, self._visits
         effects = self.slots, self.assigned, self.outputs
-        self.tracer, self._conditions, self._fixed = body, Conditions(body), self._fixed.copy()
+        self.tracer, self._fixed = body, self._fixed.copy()
         self.slots, self.assigned, self.outputs = self.slots.copy(), {}, []
         self.has_rolled = True
         try:
             yield
         finally:
-            self.tracer, self._conditions, self._fixed, self._visits = state
+            self.tracer, self._fixed, self._visits = state
             self.slots, self.assigned, self.outputs = effects
 
     def end_trip(self, goes_on: Any) -> None:
@@ -182,7 +181,6 @@ class RollingRecorder(Recorder):
             raise UntraceableError("it prints or warns")
         if not self._known(goes_on):
             raise UntraceableError("it ends after this trip")
-        self._conditions.check()
 
     def _block(
         self, block: Block, args: Sequence[Any], values: Environment, name: str
@@ -244,7 +242,7 @@ class RollingRecorder(Recorder):
             rest = inputs[1:] if may_move else map(self._known, inputs[1:])
             return lists.apply(self.tracer, operator_of(node), [inputs[0], *rest])
         if self.tracer.depth and any(map(indexing.has_index, inputs)):
-            return indexing.apply(kind, inputs, self._known)
+            return indexing.apply(operator_of(node), inputs, self._known)
         return NotImplemented
 
 

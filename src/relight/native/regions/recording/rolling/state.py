@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
-from relight.native.regions.recording.python_numbers import dtype_of
 from relight.native.regions.recording.rolling import runs
 from relight.native.regions.recording.rolling.affine import (
     Affine,
@@ -22,6 +21,7 @@ from relight.native.regions.recording.rolling.affine import (
 )
 from relight.native.regions.recording.rolling.ending import Ending
 from relight.native.regions.recording.rolling.runs import Earlier
+from relight.native.regions.recording.varying_numbers import dtype_of
 from relight.tensor.core import Number, Tensor
 from relight.tensor.primitive import UntraceableError
 
