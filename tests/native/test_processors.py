@@ -2,6 +2,7 @@
 
 import math
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -91,6 +92,23 @@ def test_scalar_code_has_ints_of_64_bits_and_a_deep_stack():
       return scale if n == 0 else f(n - 1, scale) + (scale << 3) // 7 + int(float(scale))"""
     f = define(source)["f"]
     assert natively(relight.script(f, engine="native"), 450, 1 << 45) == f(450, 1 << 45)
+
+
+def test_recursion_with_large_frames_fits_a_small_stack():
+    """The arguments take 3 KB of each frame. Much more could leap the guard page unnoticed."""
+    names, args = [f"a{i}" for i in range(120)], range(120)
+    source = f"""def f(n: int, {": int, ".join(names)}: int) -> int:
+      return a0 if n == 0 else f(n - 1, {", ".join(names[1:])}, a0) * 3 % 1000"""
+    f = script(source)
+    with no_fallback():
+        assert f(3, *args) == 3 * 27
+    before = threading.stack_size(1 << 20)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            assert thread.submit(f, 130, *args).result() == 10 * 3**130 % 1000
+            assert type(thread.submit(f, 100_000, *args).exception()) is relight.LimitError
+    finally:
+        threading.stack_size(before)
 
 
 @pytest.mark.parametrize("dtype", ["intc", "long", "longlong", "intp"])

@@ -61,13 +61,15 @@ from relight.native.runtime.collector import LEAST_THRESHOLD
 from relight.native.runtime.context import Setting, Status, Variant
 from relight.native.runtime.hashing import SEED
 from relight.native.runtime.memory import free_spare
-from relight.native.runtime.sites import try_variants
+from relight.native.runtime.sites import is_stack_full, stack_address, try_variants
 from relight.native.runtime.values import Cell, Tag
 from relight.tensor.budget import BUDGET
 from relight.tensor.interop import Exchange
 
 # How deeply native calls nest on one thread. Python makes deeper ones, within its own limit.
 _MOST_DEPTH = 500
+# A thread may have only 1 MB of stack, as is usual on Windows, and Python needs the rest.
+_MOST_STACK_BYTES = 256 << 10
 _MOST_IDLE = 8
 
 
@@ -115,6 +117,7 @@ def _begin(site: PythonSite, export: PyObject) -> Call:
     call.thread, call.site = api.PyThreadState_Get(), site
     outer = call.outer = _innermost(call.thread)
     call.depth_left = outer.depth_left - 1 if outer else _MOST_DEPTH
+    call.stack_floor = outer.stack_floor if outer else stack_address() - _MOST_STACK_BYTES
     call.following, calls.running = calls.running, call
     call.export = null(PyObject) if is_known(export, None) else export
     call.has_torch_caller = is_known(export.class_, Exchange)
@@ -201,7 +204,8 @@ def _result(call: Call, cell: Cell) -> PyObject:
 def _run(call: Call, args: PyObject, cells: Pointer[Cell], generation: int) -> PyObject:
     site, result = call.site, Cell(Tag.NONE, 0)
     try:
-        check(call.depth_left)
+        if call.depth_left < 0 or is_stack_full(call):
+            raise Decline
         _import_arguments(call, args, cells)
         # A variant that was added meanwhile may need other locks, or more of the arguments.
         if site.generation != generation:

@@ -17,7 +17,10 @@ from relight.native.host.joins import Join
 from relight.native.host.steps import Steps
 from relight.native.host.values import word_types
 from relight.native.llvm.builder import I64, PTR, VOID, Function, Ty, Val
+from relight.native.routines.language import emit_call
 from relight.native.runtime.context import Context, Status, Variant
+from relight.native.runtime.sites import is_stack_full
+from relight.passes.inlining import compiled_callee
 from relight.types.structural import Type
 
 # Emits a function's body for these arguments, and gives its result unless it always raises.
@@ -25,8 +28,10 @@ Body = Callable[[GraphFunction, Sequence[Any]], Sequence[Any] | None]
 Begin = Callable[[Emitter], tuple[Steps, Body]]
 _NODES_PER_NANOSECOND = 4
 _MOST_UNROLLED = 40
+_MOST_SMALL_FRAME_WORDS = 32
 # A loop outweighs a call, and the compiler can be within a `py::try` only once at a time.
 _NEVER_UNROLLED = (kinds.LOOP, kinds.TRY)
+_CALLS = (kinds.CALL_FUNCTION, kinds.CALL_METHOD)
 
 
 def _parameters(callee: GraphFunction) -> list[Type]:
@@ -41,8 +46,17 @@ def may_unroll(steps: Steps, callee: GraphFunction) -> bool:
     return len(nodes) <= _MOST_UNROLLED and all(node.kind not in _NEVER_UNROLLED for node in nodes)
 
 
+def _has_small_frame(callee: GraphFunction) -> bool:
+    """Whether the depth alone bounds its stack. A test of that would slow it by a tenth."""
+    nodes = [node for node in callee.graph.walk() if node.kind != kinds.CONSTANT]
+    if any(node.kind in _CALLS and compiled_callee(node) is not callee for node in nodes):
+        return False
+    types = [*_parameters(callee), *(value.type for node in nodes for value in node.outputs)]
+    return sum(len(word_types(type_)) for type_ in types) <= _MOST_SMALL_FRAME_WORDS
+
+
 def call(steps: Steps, node: Node, callee: GraphFunction, begin: Begin) -> Any:
-    """Past the context's depth, Python goes on, and says what is too deep."""
+    """Past the context's depth or stack, Python goes on, and says what is too deep."""
     emitter, function, context = steps.emitter, steps.function, steps.emitter.context
     target = steps.program.recursive.get(callee) or _define(steps, callee, begin)
     function.included[target.name] = target
@@ -51,6 +65,8 @@ def call(steps: Steps, node: Node, callee: GraphFunction, begin: Begin) -> Any:
     depth = emitter.depth or read(context, Context, "depth_left")
     levels = sum(each.function is callee for each in steps.activations)
     function.jump_if(depth < levels, too_deep)
+    if not _has_small_frame(callee):
+        function.jump_if(emit_call(function, is_stack_full, context), too_deep)
     given = zip(node.inputs, _parameters(callee))
     words = [w for value, type_ in given for w in steps.cells.flatten(steps.values[value], type_)]
     with emitter.holding(steps.roots()):

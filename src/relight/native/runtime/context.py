@@ -78,8 +78,9 @@ class Context(Struct):
     spare_bytes: int
     # Roughly the nanoseconds of work that may be done before the next `poll`.
     fuel: int
-    # How many more calls may be nested.
+    # How many more calls may be nested, and the address on the stack below which none may begin.
     depth_left: int
+    stack_floor: int
     # With `Status.RAISED`, the exception.
     error: Cell
     # Whether a routine has declined because `poll` raised.

@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
-from relight.native.routines.language import Decline, Pointer, address_of, convert, rarely, routine
+from relight.native.routines.language import (
+    Decline,
+    Pointer,
+    address_of,
+    convert,
+    rarely,
+    routine,
+    stack,
+)
 from relight.native.runtime.context import Context, Site, Status, Variant
 from relight.native.runtime.values import FIRST_BLOCK_TAG, Block, Cell, Mark, Object, Tag
 
@@ -23,6 +31,18 @@ def try_variants(
     return Status.MISS
 
 
+@routine(inline=True)
+def stack_address() -> int:
+    """Somewhere in the caller's frame."""
+    return convert(int, stack(int, 1))
+
+
+@routine(inline=True)
+def is_stack_full(context: Context) -> bool:
+    """A count of calls does not bound the stack, since a frame grows with its function."""
+    return stack_address() < context.stack_floor
+
+
 @routine
 def call(context: Context, site: Site, arguments: Pointer[Cell], result: Pointer[Cell]) -> int:
     """Gives `DONE` or `RAISED`. The callee may collect, so a frame must hold the arguments."""
@@ -30,7 +50,7 @@ def call(context: Context, site: Site, arguments: Pointer[Cell], result: Pointer
         context.is_stopping = False
         return Status.RAISED
     status: int = Status.MISS
-    if context.depth_left > 0:
+    if context.depth_left > 0 and not is_stack_full(context):
         context.depth_left -= 1
         status = try_variants(context, site, arguments, result)
         context.depth_left += 1
