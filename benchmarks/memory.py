@@ -1,9 +1,11 @@
-"""Peak memory beside PyTorch's, and memory over many calls."""
+"""Peak memory beside PyTorch's, memory over many calls, and what a stream costs."""
 
 from __future__ import annotations
 
+import copy
 import itertools
 import resource
+import time
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from benchmarks.worker import REFERENCE, RELIGHT
 _SETTLING_CALLS, _MANY_CALLS = 1000, 100_000
 # Ten bytes a call, which is less than any object that could leak.
 _MOST_GROWTH_MEGABYTES = 1
+_STREAMS, _CHUNKS, _MOST_STREAM_MEGABYTES = 1000, 10, 0.1
 
 
 def _peak(runtime: str, folder: Path) -> tuple[float, list[Any]]:
@@ -40,6 +43,23 @@ def _before_and_after(folder: Path, name: str) -> list[float]:
     return megabytes
 
 
+def _streams(folder: Path) -> tuple[float, float, float, list[Any], list[Any]]:
+    """For each copy: megabytes, and seconds to make it and for its first chunk. Then the answers
+    of the last copy, and of the original."""
+    steps = worker.load(RELIGHT, workloads.task(folder, "silero"), threads=1)
+    model, chunks = steps[0][0], [args for _, args in steps[:_CHUNKS]]
+    model.warmup(*chunks[0])
+    before, start = psutil.Process().memory_info().rss, time.perf_counter()
+    streams = [copy.deepcopy(model) for _ in range(_STREAMS)]
+    times, actual = [time.perf_counter()], []
+    for chunk in chunks:
+        actual += [stream(*chunk) for stream in streams][-1:]
+        times.append(time.perf_counter())
+    megabytes = (psutil.Process().memory_info().rss - before) / 1e6
+    costs = megabytes / _STREAMS, (times[0] - start) / _STREAMS, (times[1] - times[0]) / _STREAMS
+    return *costs, actual, [model(*chunk) for chunk in chunks]
+
+
 def report(folder: Path, rounds: int, threads: int | None) -> list[Verdict]:
     workloads.prepare(folder, "resnet")
     (ours, actual), (theirs, expected) = (
@@ -56,4 +76,10 @@ def report(folder: Path, rounds: int, threads: int | None) -> list[Verdict]:
         print(f"\n{subject}")
         figure, goal = f"from {before:.1f} to {after:.1f} MB", "flat"
         verdicts.append(announce(subject, figure, goal, after - before < _MOST_GROWTH_MEGABYTES))
+    megabytes, making, first, actual, expected = worker.in_new_process(_streams, folder)
+    answers.require_same(RELIGHT, actual, expected)
+    print(f"\n{_STREAMS:,} deep copies of Silero VAD answer {_CHUNKS} chunks each; answers agree")
+    print(f"A copy takes {making * 1e3:.2f} ms to make, and its first chunk {first * 1e3:.2f} ms")
+    figure, goal = f"{megabytes:.3f} MB", f"under {_MOST_STREAM_MEGABYTES} MB"
+    verdicts.append(announce("A stream's memory", figure, goal, megabytes < _MOST_STREAM_MEGABYTES))
     return verdicts

@@ -375,7 +375,7 @@ def test_what_is_not_plainly_of_its_type_misses(value, type_):
 
 def test_a_weight_is_read_only_and_other_state_hears_of_writes():
     weight, state = ones(2), ones(2)
-    weight.storage.fix()
+    weight.fix()
     owner = instance(weight, state)
     get = (CONSTANT, 1, 0), (GET, 1, 0, 1)
     site = Site(1, None, owner, schema=schema_of(owner.type, types.TENSOR))

@@ -131,7 +131,7 @@ def test_forking_and_exiting_in_the_middle_of_compiling(folder, tmp_path, busy_w
         import os, sys, threading, numpy, relight
         model, x = relight.load(sys.argv[1], engine="auto"), numpy.eye(3)
         dispatcher = model.forward._dispatcher
-        while not (dispatcher._tasks if sys.argv[2] == "plan" else threading.active_count() > 1):
+        while not (dispatcher.code.tasks if sys.argv[2] == "plan" else threading.active_count() > 1):
             model(x)
         if child := os.fork():
             sys.exit(os.waitpid(child, 0)[1])
@@ -139,7 +139,7 @@ def test_forking_and_exiting_in_the_middle_of_compiling(folder, tmp_path, busy_w
             model(x)
         print(round(model(x).item(), 6))
         dispatcher = model.forward._dispatcher
-        while not dispatcher._tasks:
+        while not dispatcher.code.tasks:
             model(numpy.eye(70, dtype="float32"))
     """
     assert python(program, tmp_path / "f.pt", busy_with) == "3.0\n"

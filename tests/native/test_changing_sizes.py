@@ -217,7 +217,7 @@ def test_source_keeps_a_size_symbolic():
         x = floats(length, 6)
         with no_fallback():
             assert_same(script(x), (f(torch.from_numpy(x))[0].numpy(), length * 6))
-    assert script._as_declared().host.engine.plans_made == 2
+    assert script._as_declared().host.engine.family.plans_made == 2
 
 
 def test_calls_of_ever_new_sizes_get_hot_together():

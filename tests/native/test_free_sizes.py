@@ -21,7 +21,7 @@ from relight.tensor.sizes import same, scaled
 
 
 def plans(module):
-    return module._relight_model.engine.plans_made
+    return module._relight_model.engine.family.plans_made
 
 
 def count_plans(script, make_args, sizes):
@@ -167,7 +167,7 @@ def test_source_rounds_sizes_as_python_does():
     script = relight.script(f, engine="native")
     for rows in (5, 6, 0, 1, 3, 10, 30):
         assert script(floats(rows)).shape == f(torch.zeros(rows)).shape
-    assert script._as_declared().host.engine.plans_made == 2
+    assert script._as_declared().host.engine.family.plans_made == 2
 
 
 def test_floats_of_sizes_round_as_doubles_do():

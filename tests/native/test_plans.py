@@ -20,7 +20,7 @@ from relight.tensor.matrices.linalg import exponential
 
 
 def plans_made(module):
-    return module._relight_model.engine.plans_made
+    return module._relight_model.engine.family.plans_made
 
 
 class Counter(nn.Module):

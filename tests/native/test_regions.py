@@ -222,8 +222,8 @@ def test_views_that_move_within_a_written_storage_share_a_plan():
         with no_fallback():
             assert_same(module(*args), torch_call(theirs, args)[0], 10)
         if step == 20:
-            made = module._relight_model.engine.plans_made
-    assert module._relight_model.engine.plans_made <= made + 1
+            made = module._relight_model.engine.family.plans_made
+    assert module._relight_model.engine.family.plans_made <= made + 1
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

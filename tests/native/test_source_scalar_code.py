@@ -576,7 +576,7 @@ def test_tuples_are_collected_while_the_loop_runs():
 
 
 def plans_made(script):
-    return sum(version.host.engine.plans_made for version in script._versions)
+    return sum(version.host.engine.family.plans_made for version in script._versions)
 
 
 @pytest.mark.parametrize(

@@ -53,10 +53,10 @@ def test_a_warm_stream_needs_no_more_plans():
     chunks = np.random.default_rng(0).normal(0, 0.1, (12, 1, 512)).astype(np.float32)
     module.warmup(chunks[0], 16000)
     engine = module._relight_model.engine
-    plans = engine.plans_made
+    plans = engine.family.plans_made
     with no_fallback():
         results = [module(chunk, 16000) for chunk in chunks]
-    assert engine.plans_made == plans
+    assert engine.family.plans_made == plans
     assert_same(results, [cold(chunk, 16000) for chunk in chunks])
 
 

@@ -46,7 +46,7 @@ def test_agrees_with_eager_pytorch_as_sizes_change(seed):
         for args, wanted in zip(copy.deepcopy(calls), expected):
             with poisoned_memory():
                 assert_same((module(*args), args), wanted, largest_magnitude(wanted))
-        assert engine == "python" or module._relight_model.engine.plans_made
+        assert engine == "python" or module._relight_model.engine.family.plans_made
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS // 6, PROGRAMS // 3))
@@ -60,6 +60,6 @@ def test_sizes_from_0_up_share_a_plan(seed):
         wanted = torch_call(program.eager, copy.deepcopy(args))
         with poisoned_memory():
             assert_same((module(*args), args), wanted, largest_magnitude(wanted))
-    plans = module._relight_model.engine.plans_made
+    plans = module._relight_model.engine.family.plans_made
     # One element makes one chunk, and at sizes 0 and 1 some copies are views.
     assert 1 <= plans <= (4 if re.search("chunk|reshape|flatten|contiguous", program.source) else 1)

@@ -119,5 +119,5 @@ def poisoned_memory():
 
 
 def finished_loops(module):
-    loops = module._relight_model.engine.loops.values()
+    loops = module._relight_model.engine.family.loops.values()
     return sum(bool(loop.dispatcher and loop.dispatcher.entries) for loop in loops)

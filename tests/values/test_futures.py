@@ -248,7 +248,7 @@ def test_a_call_that_forks_has_no_plan_but_its_task_has():
     assert module.explain(floats(2)).fallbacks[0].startswith("it forks")
     for x in (floats(2), floats(2)):
         assert_same(module(x), -x)
-    assert module._relight_model.engine.plans_made == 1
+    assert module._relight_model.engine.family.plans_made == 1
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -285,7 +285,7 @@ def test_no_task_outlasts_a_warmup_or_a_copied_argument(busy_pool):
     module.forget(x[::-1]).wait()
     assert x.tolist() == [1, 1, 1]
     module.forget.warmup(x)
-    assert x.tolist() == [1, 1, 1] and module._relight_model.engine.plans_made
+    assert x.tolist() == [1, 1, 1] and module._relight_model.engine.family.plans_made
 
 
 def test_a_missing_operator_in_a_task_fails_only_where_it_is_reached():

@@ -94,7 +94,7 @@ def _freeze(original: Object, preserved: list[str], model: Model, globals_: Any)
 def _method(old: Function, graph: Graph, owner: ClassType, model: Model) -> Function:
     receiver, *rest = old.schema.arguments
     schema = dataclasses.replace(old.schema, arguments=(receiver._replace(type=owner), *rest))
-    return Function(old.name, lambda: schema, lambda _: graph, model.engine.plain.run)
+    return Function(old.name, lambda: schema, lambda _: graph, model.engine.family.plain.run)
 
 
 def _resolve(module: Object, preserved: list[str]) -> tuple[list[str], set[tuple[Object, str]]]:

@@ -40,7 +40,7 @@ def load(
         raise program_error(TypeError, f"limits is a relight.Limits, not {type(limits).__name__}")
     model = new_model(choose_mode(engine), limits)
     module, constants = contextvars.copy_context().run(
-        within, limits, read_archive, f, model.engine.plain
+        within, limits, read_archive, f, model.engine.family.plain
     )
     model.own_constants(constants)
     if _extra_files is not None:

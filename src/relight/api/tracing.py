@@ -121,7 +121,7 @@ def _trace(
         doubts: list[str] = []
         random: set[str] = set()
         for method, recording in recordings.items():
-            builder = MethodBuilder(method, root.type, state, model.engine.plain.run)
+            builder = MethodBuilder(method, root.type, state, model.engine.family.plain.run)
             root.type.methods[method] = builder.build(recording, used)
             doubts += _fixed(recording)
             random |= {method} if builder.translator.is_random else set()

@@ -67,14 +67,16 @@ def count_writes(storage: Storage, original: Any) -> None:
 
 def shared(tensor: Tensor, base: Any | None) -> Any:
     """A torch tensor on the same memory. `base` is one that the caller has on this storage."""
-    result, storage = to_tensor(tensor.array), tensor.storage
+    storage = tensor.storage
+    if storage.data.flags.writeable:
+        # The caller may write to it, so it cannot be a weight.
+        storage.release()
+    result = to_tensor(tensor.array)
     if not tensor.array.flags.writeable:
         return result
     counter = storage.counter
     # A tensor made under `inference_mode` has no counter.
     if not isinstance(counter, Counter) or counter.tensor.is_inference():
-        # The caller may write to it, so it cannot be a weight.
-        storage.release()
         storage.counter = Counter(result.detach())
         return result
     if base is not None and tensor.lineage is None and (view := _view(base, result)) is not None:

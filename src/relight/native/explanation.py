@@ -134,7 +134,7 @@ def _drafted(dispatcher: Dispatcher, args: tuple[Any, ...], when: str) -> Explan
     history = copy.deepcopy(dispatcher.history)
     options = dispatcher.options(heat)._replace(prefers_outline=False)
     try:
-        made, outline = dispatcher.compilation(sample, history, options).choose(draft)
+        made, outline = dispatcher.code.compilation(sample, history, options).choose(draft)
     except NoPlanError as refusal:
         return _in_python(dispatcher, _located(str(refusal), refusal.frame))
     if not isinstance(made, tuple):

@@ -135,8 +135,8 @@ def make_weight(constant: Node) -> None:
     """Tells the passes, and native plans, that the constant never changes."""
     mark_read_only(constant)
     for part in reachable(constant.output.constant):
-        if isinstance(part, Tensor) and not part.storage.is_fixed:
-            part.storage.fix()
+        if isinstance(part, Tensor):
+            part.fix()
 
 
 def needs_exact_type(user: User, index: int) -> bool:

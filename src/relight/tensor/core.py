@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from math import prod
 from typing import Any, NamedTuple, Protocol
@@ -15,19 +14,9 @@ from relight.errors import runtime_error, unsupported
 from relight.tensor.conjugates import CONJUGATES
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims, contiguous_strides, extent, same_places
+from relight.tensor.weights import Watchers, Weight, notify
 
 Array = np.ndarray[Any, np.dtype[Any]]
-
-
-class Watcher(Protocol):
-    """Something that relies on a value staying as it is."""
-
-    def before_change(self, changed: object) -> None: ...
-
-
-def notify(watchers: Iterable[Watcher], changed: object) -> None:
-    for watcher in list(watchers):
-        watcher.before_change(changed)
 
 
 class VersionCounter(Protocol):
@@ -91,6 +80,7 @@ class Storage:
 
     A *fixed* storage is one that only relight can reach and that no code has written yet. That
     makes it a weight, which native plans may fold and pack. The first write tells its watchers.
+    If a copy shares the memory, that write also moves the writer to memory of its own.
     """
 
     __slots__ = (
@@ -115,7 +105,7 @@ class Storage:
         self.is_resizable = True
         # Set once a tensor of the caller's is on this memory.
         self.counter: VersionCounter | None = None
-        self.watchers: weakref.WeakSet[Watcher] | None = None
+        self.watchers: Watchers | None = None
 
     @property
     def is_written(self) -> bool:
@@ -136,9 +126,14 @@ class Storage:
         """How many elements of `dtype` it has room for."""
         return self.data.nbytes // dtype.size
 
-    def fix(self) -> None:
-        if self.counter is None:
-            self.watchers = weakref.WeakSet()
+    def sharing_copy(self) -> Storage:
+        """The copy of a weight is on the same memory, until either is written."""
+        if (watchers := self.watchers) is None:
+            return Storage(self.data.copy())
+        watchers.weight.is_shared = True
+        result = Storage(watchers.weight.data)
+        result.watchers = Watchers(watchers.weight)
+        return result
 
     def prepare_write(self) -> None:
         if not self.data.flags.writeable:
@@ -156,9 +151,15 @@ class Storage:
 
     def release(self) -> None:
         """Makes this state, which code may write, if it was a weight."""
-        if self.watchers is not None:
-            watchers, self.watchers = self.watchers, None
-            notify(watchers, self)
+        if (watchers := self.watchers) is None:
+            return
+        if watchers.weight.is_shared:
+            own = watchers.weight.data.copy()
+            # Another thread may have been quicker.
+            if self.data is watchers.weight.data:
+                self.data = own
+        self.watchers = None
+        notify(watchers, self)
 
 
 class Tensor:
@@ -168,7 +169,7 @@ class Tensor:
 
     Its storage and its NumPy view are each made from the other when first asked for, since most
     results are only read once and most views are only viewed again. Without a storage, the array
-    must be C-contiguous.
+    must be C-contiguous. A weight never has a `known_array`, since its memory may move.
     """
 
     __slots__ = (
@@ -215,9 +216,15 @@ class Tensor:
         """The NumPy view of the same memory."""
         array = self.known_array
         if array is None:
-            data = (self.known_storage or self.storage).data
-            array = strided_array(data, self.dtype, self.sizes, self.strides, self.offset)
-            self.known_array = array
+            storage = self.known_storage or self.storage
+            layout = self.dtype, self.sizes, self.strides, self.offset
+            if (watchers := storage.watchers) is None:
+                array = self.known_array = strided_array(storage.data, *layout)
+            elif (view := watchers.weight.last_view)[0] == layout:
+                array = view[1]
+            else:
+                array = strided_array(watchers.weight.data, *layout)
+                watchers.weight.last_view = layout, array
         return array
 
     @property
@@ -253,6 +260,13 @@ class Tensor:
         """The same memory, with no gradient history."""
         storage, array = self.known_storage or self.storage, self.known_array
         return Tensor(storage, self.dtype, self.sizes, self.strides, self.offset, array, object())
+
+    def fix(self) -> None:
+        """Makes it a weight. Every other tensor on its storage has to be fixed too."""
+        if (storage := self.storage).counter is None:
+            if storage.watchers is None:
+                storage.watchers = Watchers(Weight(storage.data))
+            self.known_array = None
 
     def mark(self, marks: Marks) -> None:
         """Sets `marks`, and tells the plans that took those of a weight for granted."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from relight.tensor.core import Array, Storage, Tensor
+from relight.tensor.weights import add_weakly
 from relight.values.objects import Object
 from relight.values.traversal import reachable
 
@@ -38,7 +39,7 @@ class Checkpoint:
                 if value.storage.watchers is None:
                     self.before_change(value.storage)
                 else:
-                    value.storage.watchers.add(self)
+                    add_weakly(value.storage.watchers, self)
 
     def before_change(self, changed: object) -> None:
         assert isinstance(changed, Storage)

@@ -9,7 +9,7 @@ from relight.tensor.core import Storage, Tensor
 from relight.values.capsules import CustomClass, PackedClass
 from relight.values.futures import Future
 from relight.values.objects import Object, new_object
-from relight.values.traversal import reachable
+from relight.values.traversal import ATOMS, fix_weights, reachable
 
 
 def shallow_copy(value: Any) -> Any:
@@ -29,27 +29,27 @@ class Copier:
     """Makes deep copies. What the values given to one copier share, their copies share too.
 
     Without `uses_state_methods`, `__getstate__` and `__setstate__` serve custom instances alone.
+    With `shares_weights`, the copy is of the original's family: it shares the memory of each weight
+    until either writes to that, and it may use the same plans.
     """
 
-    def __init__(self, uses_state_methods: bool = True) -> None:
+    def __init__(self, uses_state_methods: bool = True, shares_weights: bool = False) -> None:
+        self._shares_weights = shares_weights
         self._uses_state_methods = uses_state_methods
         # Each original is kept, since a state from `__getstate__` would otherwise give up its id.
-        self._copies: dict[int, tuple[Any, Any]] = {}
+        self._originals: list[Any] = []
+        self._copies: dict[int, Any] = {}
 
     def copy(self, value: Any) -> Any:
-        if known := self._copies.get(id(value)):
-            return known[1]
+        if type(value) in ATOMS:
+            return value
+        if (known := self._copies.get(id(value))) is not None:
+            return known
+        self._originals.append(value)
+        if isinstance(value, Object):
+            return self._object(value)
         if isinstance(value, Tensor):
-            # The whole storage is copied, so that views of it stay views of one another.
-            layout = value.dtype, value.sizes, value.strides, value.offset
-            tensor = Tensor(self.copy(value.storage), *layout)
-            self._note(value, tensor).mark(value.marks._replace(grad=self.copy(value.marks.grad)))
-            return tensor
-        if isinstance(value, Storage):
-            storage = Storage(value.data.copy())
-            if value.is_fixed:
-                storage.fix()
-            return self._note(value, storage)
+            return self._tensor(value)
         if isinstance(value, (tuple, set, frozenset)):
             return self._note(value, type(value)(map(self.copy, value)))
         # What can be part of a cycle is noted before it is filled.
@@ -61,23 +61,42 @@ class Copier:
             entries = self._note(value, type(value)())
             entries.update((self.copy(key), self.copy(item)) for key, item in value.items())
             return entries
-        if isinstance(value, Object) and isinstance(value.type, PackedClass):
-            return self._note(value, shallow_copy(value))
-        if isinstance(value, Object):
-            return self._fill(self._note(value, new_object(value.type)), value)
         if isinstance(value, Future):
             raise program_error(TypeError, f"{an(value.type)} cannot be copied")
         return value
 
     def _note(self, original: Any, copy: Any) -> Any:
         """A tuple in a cycle is copied twice, and the first copy stands."""
-        return self._copies.setdefault(id(original), (original, copy))[1]
+        return self._copies.setdefault(id(original), copy)
 
-    def _fill(self, result: Object, original: Object) -> Object:
+    def _tensor(self, original: Tensor) -> Tensor:
+        """The whole storage is copied, so that views of it stay views of one another."""
+        storage, marks = original.storage, original.marks
+        if (copied := self._copies.get(id(storage))) is None:
+            copied = (
+                storage.sharing_copy() if self._shares_weights else Storage(storage.data.copy())
+            )
+            self._originals.append(storage)
+            self._copies[id(storage)] = copied
+        result = Tensor(copied, original.dtype, original.sizes, original.strides, original.offset)
+        self._copies[id(original)] = result
+        if not self._shares_weights and storage.is_fixed:
+            result.fix()
+        result.marks = marks._replace(grad=self.copy(marks.grad)) if marks.grad else marks
+        return result
+
+    def _object(self, original: Object) -> Object:
         class_ = original.type
-        save, restore = map(class_.methods.get, ("__getstate__", "__setstate__"))
-        if save and restore and (self._uses_state_methods or isinstance(class_, CustomClass)):
+        result = original.new_relative() if self._shares_weights else new_object(class_)
+        self._copies[id(original)] = result
+        save = class_.methods.get("__getstate__")
+        restore = save and class_.methods.get("__setstate__")
+        if isinstance(class_, PackedClass):
+            result.slots[:] = original.slots
+        elif save and restore and (self._uses_state_methods or isinstance(class_, CustomClass)):
             restore.run(result, self.copy(save.run(original)))
+            if self._shares_weights:
+                fix_weights(result)
         elif isinstance(class_, CustomClass):
             raise program_error(
                 TypeError,
@@ -85,7 +104,9 @@ class Copier:
                 "`__getstate__` and `__setstate__`",
             )
         else:
-            result.slots[:] = map(self.copy, original.slots)
+            result.slots[:] = [
+                each if type(each) in ATOMS else self.copy(each) for each in original.slots
+            ]
         return result
 
 

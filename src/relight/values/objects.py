@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from relight.errors import runtime_error
-from relight.tensor.core import Watcher, notify
+from relight.tensor.weights import Watcher, add_weakly, notify
 from relight.types.nominal import ClassType, EnumType
 
 
@@ -21,7 +21,13 @@ class _Uninitialized:
 
 UNINITIALIZED: Final = _Uninitialized()
 _NO_SLOTS: Final = frozenset[int]()
-_NO_WATCHERS: Final[dict[int, weakref.WeakSet[Watcher]]] = {}
+_NO_WATCHERS: Final[dict[int, list[weakref.ref[Watcher]]]] = {}
+
+
+class Kin:
+    """What an object and its deep copies have in common. Compiled code is shared by it."""
+
+    __slots__ = ("__weakref__",)
 
 
 class Object:
@@ -31,14 +37,29 @@ class Object:
     watcher becomes *volatile*, and later plans read it on every call.
     """
 
-    __slots__ = ("__weakref__", "_watchers", "slots", "type", "volatile")
+    __slots__ = ("__weakref__", "_kin", "_watchers", "slots", "type", "volatile")
 
     def __init__(self, type_: ClassType) -> None:
         self.type = type_
         self.slots: list[Any] = [UNINITIALIZED] * len(type_.slot_types)
         # Most objects are never watched, and share these until they are.
         self.volatile: frozenset[int] = _NO_SLOTS
-        self._watchers: dict[int, weakref.WeakSet[Watcher]] = _NO_WATCHERS
+        self._watchers: dict[int, list[weakref.ref[Watcher]]] = _NO_WATCHERS
+        self._kin: Kin | None = None
+
+    @property
+    def kin(self) -> Kin:
+        if self._kin is None:
+            made = Kin()
+            # Another thread may have been quicker.
+            self._kin = self._kin or made
+        return self._kin
+
+    def new_relative(self) -> Object:
+        """An object to copy this one into."""
+        result = new_object(self.type)
+        result._kin, result.volatile = self._kin or self.kin, self.volatile
+        return result
 
     def __getitem__(self, name: str) -> Any:
         return self.slots[self.type.slots[name]]
@@ -56,7 +77,10 @@ class Object:
     def watch(self, slot: int, watcher: Watcher) -> None:
         if self._watchers is _NO_WATCHERS:
             self._watchers = {}
-        self._watchers.setdefault(slot, weakref.WeakSet()).add(watcher)
+        add_weakly(self._watchers.setdefault(slot, []), watcher)
+
+    def watchers_of(self, slot: int) -> list[weakref.ref[Watcher]] | None:
+        return self._watchers.get(slot)
 
     def make_volatile(self, slot: int) -> None:
         self.volatile |= {slot}

@@ -62,5 +62,5 @@ def fix_weights(root: Any) -> None:
     One that `__setstate__` wrote, or lent to Python code that may keep it, is state instead.
     """
     for value in reachable(root, prune=lambda part: ATOMS.issuperset(map(type, parts_of(part)))):
-        if isinstance(value, Tensor) and not (value.storage.is_written or value.storage.is_fixed):
-            value.storage.fix()
+        if isinstance(value, Tensor) and not value.storage.is_written:
+            value.fix()

@@ -144,7 +144,7 @@ def test_a_module_whose_plan_still_waits_for_its_code():
     load(archive).warmup(x)
     with leaves_no_arrays():
         module = load(archive, "auto")
-        while not module.forward._dispatcher._tasks and not module.forward._dispatcher.entries:
+        while not module.forward._dispatcher.code.tasks and not module.forward._dispatcher.entries:
             module(x)
         del module
 

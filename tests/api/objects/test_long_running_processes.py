@@ -63,7 +63,7 @@ def test_threads_share_a_module_from_its_first_call(engine, limits, quick_switch
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(work, range(240)))
-    assert module._relight_model.engine.plans_made or engine == "auto"
+    assert module._relight_model.engine.family.plans_made or engine == "auto"
 
 
 def test_a_module_goes_on_after_an_interrupt():

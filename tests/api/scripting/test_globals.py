@@ -93,7 +93,7 @@ def test_a_changing_number_is_an_input_of_one_plan(monkeypatch):
         monkeypatch.setattr(THIS, "RATE", step / 3)
         with no_fallback():
             assert_same(scripted(X), scaled(X))
-    assert scripted._latest.host.engine.plans_made <= 3
+    assert scripted._latest.host.engine.family.plans_made <= 3
 
 
 def test_a_script_without_globals_checks_nothing():

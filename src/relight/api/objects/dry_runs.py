@@ -32,7 +32,7 @@ def warm_up(
     with _dry_run((dispatcher.receiver, constants, values)):
         _call_until_compiled(dispatcher, values, Checkpoint(values).restore)
     if engine.mode == "auto":
-        engine.prepare_for_misses(dispatcher.function)
+        engine.family.prepare_for_misses(dispatcher.function)
 
 
 def explain_call(
@@ -95,9 +95,9 @@ def _call_until_compiled(
     dispatcher: Dispatcher, values: tuple[Any, ...], restore: Callable[[], None]
 ) -> None:
     for _ in range(_MOST_WARMUP_CALLS):
-        plans = dispatcher.engine.plans_made
+        plans = dispatcher.engine.plans_taken
         # Each call has its own context, so that a gradient tape does not last into the next.
         contextvars.copy_context().run(dispatcher.call, values)
         restore()
-        if dispatcher.engine.plans_made == plans:
+        if dispatcher.engine.plans_taken == plans:
             break

@@ -114,10 +114,9 @@ class Model:
         if self.versions and self.versions.fixed().writes_back:
             raise unsupported(f"`{maker}` of a module that changes a global")
 
-    def fresh(self) -> Model:
-        """A model for the same code, with no plans yet."""
-        engine = Engine(self.engine.mode, is_metered=self.limits is not None)
-        result = Model(engine, self._new_handle, self.limits)
+    def for_copy(self) -> Model:
+        """A model with the same code and plans, and a lock of its own."""
+        result = Model(Engine(self.engine.family), self._new_handle, self.limits)
         # Constants are part of the code, so copies share them, as they do in PyTorch.
         result.constants, result.pools = self.constants, self.pools.copy()
         result.versions = self.versions

@@ -15,15 +15,15 @@ from relight.api.objects.module_tree import ModuleTree, overridable
 from relight.errors import printable, program_error, suggestion, unsupported
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function, method_of
-from relight.native.dispatch.engine import Engine, Mode
+from relight.native.dispatch.engine import Engine, Family, Mode
 from relight.native.entry_protocol import MISS
 from relight.native.state_lock import reader
-from relight.tensor.core import TRAINABLE, Storage, Tensor
+from relight.tensor.core import TRAINABLE, Tensor
 from relight.tensor.interop import read_only
 from relight.types.nominal import ClassType
 from relight.values.copying import Copier, shallow_copy
 from relight.values.objects import Object
-from relight.values.traversal import fix_weights, reachable
+from relight.values.traversal import reachable
 
 if TYPE_CHECKING:
     from relight.api.objects.serialization import ExtraFiles
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 def new_model(mode: Mode, limits: Limits | None = None) -> Model:
-    return Model(Engine(mode, is_metered=limits is not None), new_handle, limits)
+    return Model(Engine(Family(mode, is_metered=limits is not None)), new_handle, limits)
 
 
 def new_handle(target: Object, model: Model) -> ScriptObject:
@@ -115,10 +115,10 @@ class ScriptObject(Handle):
         )
         # What replaces state is state; anything else is a weight until code writes to it.
         if name in class_.parameters or all(
-            storage.is_fixed for storage in _storages(target[name])
+            tensor.storage.is_fixed for tensor in _tensors(target[name])
         ):
-            for storage in _storages(new):
-                storage.fix()
+            for tensor in _tensors(new):
+                tensor.fix()
         if name in class_.parameters and isinstance(new, Tensor) and new.dtype.is_inexact:
             new.mark(TRAINABLE)
         assign = target.replace_constant if name in class_.parameters else target.set
@@ -139,10 +139,9 @@ class ScriptObject(Handle):
         # Handles that are copied together, such as a module and its child, stay related.
         original = self._relight_model
         if id(original) not in memo:
-            memo[id(original)] = original.fresh(), Copier()
+            memo[id(original)] = original.for_copy(), Copier(shares_weights=True)
         model, copier = memo[id(original)]
         target = original.run(copier.copy, self._relight_object, may_write=reader)
-        fix_weights(target)
         handle: ScriptObject = model.handle(target)
         return handle
 
@@ -249,6 +248,6 @@ class ScriptModule(ScriptObject, ModuleTree):
         return descriptions.module_repr(self._relight_object)
 
 
-def _storages(value: Any) -> list[Storage]:
+def _tensors(value: Any) -> list[Tensor]:
     parts = reachable(value, prune=lambda part: isinstance(part, Object))
-    return [part.storage for part in parts if isinstance(part, Tensor)]
+    return [part for part in parts if isinstance(part, Tensor)]

@@ -268,17 +268,19 @@ def _named(named: Iterator[tuple[str, Any]], target: str, kind: str) -> Any:
 
 def _overwrite(root: Object, changes: list[tuple[Tensor, Array]]) -> None:
     """Tensors that share memory go on doing so."""
-    # Packed weights are known by the address of their source, so a weight gets new memory.
     weights = {tensor.storage for tensor, _ in changes if tensor.storage.is_fixed}
+    on_weights = [
+        each for each in reachable(root) if isinstance(each, Tensor) and each.storage in weights
+    ]
+    # A weight gets new memory, since plans and the caller's arrays may be on the old.
     moved = {old: Storage(old.data.copy()) for old in weights}
     for old in weights:
         old.release()
-    for tensor in reachable(root):
-        if isinstance(tensor, Tensor) and tensor.storage in moved:
-            tensor.known_storage, tensor.known_array = moved[tensor.storage], None
+    for tensor in on_weights:
+        tensor.known_storage, tensor.known_array = moved[tensor.storage], None
     for tensor, values in changes:
         tensor.array[...] = values
         if tensor.storage.counter:
             tensor.storage.prepare_write()
-    for new in moved.values():
-        new.fix()
+    for tensor in on_weights:
+        tensor.fix()

@@ -25,7 +25,7 @@ from relight.frontend.python.inference.global_reads import Varies, never
 from relight.frontend.python.inference.program import Program
 from relight.frontend.python.source.torch_names import TorchName, translated
 from relight.ir.function import Function
-from relight.native.dispatch.engine import Engine, Mode
+from relight.native.dispatch.engine import Engine, Family, Mode
 from relight.tensor.core import Tensor, current_tape
 from relight.types.schema import Schema
 from relight.types.structural import Type
@@ -65,7 +65,7 @@ class Host:
     ]
 
     def __init__(self, mode: Mode, type_names: Mapping[str, Any], varies: Varies = never) -> None:
-        self.engine = Engine(mode, shares_arguments=True)
+        self.engine = Engine(Family(mode, shares_arguments=True))
         self.program = new_program(self, type_names, varies)
         self.guards = Guards(self.program, self.gives_torch)
         self._handles: dict[int, ScriptObject] = {}
@@ -73,7 +73,7 @@ class Host:
         self.limits: Limits | None = None
 
     def run(self, function: Function, args: tuple[Any, ...]) -> Any:
-        return self.engine.plain.run(function, args)
+        return self.engine.family.plain.run(function, args)
 
     def to_runtime(self, value: Any, type_: Type) -> Any:
         return self.guards.constant(value, type_)
@@ -84,7 +84,8 @@ class Host:
             self.engine.add_locks(value._relight_model.engine.locks)
             if limits := value._relight_model.limits:
                 self.limits = tightest(self.limits, limits)
-                for engine in (self.engine.plain, self.engine.cold, self.engine.driving):
+                family = self.engine.family
+                for engine in (family.plain, family.cold, family.driving):
                     engine.start_metering()
             if versions := value._relight_model.versions:
                 self.guards.depend_on(versions)

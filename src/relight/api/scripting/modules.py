@@ -31,7 +31,7 @@ from relight.frontend.python.inference.program import Program
 from relight.frontend.python.nn.module_methods import CompiledModules
 from relight.frontend.python.source.torch_names import is_torch_tensor
 from relight.ir.compiling import COMPILING
-from relight.native.dispatch.engine import Engine, Mode
+from relight.native.dispatch.engine import Engine, Family, Mode
 from relight.passes.effects import is_plain
 from relight.tensor.core import Tensor
 from relight.tensor.interop import copy_of
@@ -151,7 +151,7 @@ class _Host(Host):
 
     def __init__(self, mode: Mode, type_names: Mapping[str, Any]) -> None:
         super().__init__(mode, type_names)
-        self.engine = Engine(mode)
+        self.engine = Engine(Family(mode))
         # For each type, the class that it came from.
         self.classes: dict[Type, type] = {}
 

@@ -102,6 +102,7 @@ class PyStorage(PyObject):
 
 
 class PyInstance(PyObject):
+    kin: PyObject
     watchers: PyObject
     slots: PyList
     type: PyObject

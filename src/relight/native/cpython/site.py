@@ -103,12 +103,20 @@ def _is_immutable(value: object) -> bool:
     return True
 
 
-class _Binding:
-    """An executable as a `Variant`."""
+class Binding:
+    """An executable as a `Variant`, of any number of sites.
 
-    def __init__(self, executable: Executable, callees: Iterable[Site]) -> None:
+    `callees` has a site for each of the executable's, and `constants` may stand for its own.
+    """
+
+    def __init__(
+        self,
+        executable: Executable,
+        callees: Iterable[Site],
+        constants: Sequence[Any] | None = None,
+    ) -> None:
         self.executable, self.callees = executable, tuple(callees)
-        self._constants = constants = tuple(executable.constants)
+        self._constants = constants = tuple(constants or executable.constants)
         self._cells = np.zeros((len(constants), 2), np.int64)
         is_ready = [*map(_is_immutable, constants)]
         if any(is_ready):
@@ -129,6 +137,10 @@ class _Binding:
             declared=declare(TupleType(*executable.constant_types)),
         )
         self.address = _address(self._words)
+
+    @property
+    def runs(self) -> int:
+        return read_field(self.address, Variant, "runs")
 
 
 class Site:
@@ -156,7 +168,7 @@ class Site:
         self.writes_arguments = self.sees_marks = False
         self._handler = handler
         self._receiver = weakref.ref(receiver) if receiver else None
-        self._bindings: tuple[_Binding, ...] = ()
+        self._bindings: tuple[Binding, ...] = ()
         self._variants = _NO_VARIANTS
         self._lock_parts: tuple[Any, ...] = ()
         self._may_write: MayWrite | None = None
@@ -189,7 +201,7 @@ class Site:
     def runs(self, executable: Executable) -> int:
         """How often it has answered, or 0 once it is removed."""
         found = [each for each in self._bindings if each.executable is executable]
-        return sum(read_field(each.address, Variant, "runs") for each in found)
+        return sum(each.runs for each in found)
 
     def protect(self, locks: Sequence[StateLock], may_write: MayWrite | None = None) -> None:
         """Entries take these if a variant reads state; by default, to write if any does."""
@@ -203,7 +215,9 @@ class Site:
 
     def add(self, executable: Executable, callees: Iterable[Site] = ()) -> None:
         """Makes it the first variant. `callees` has a site for each of the executable's."""
-        added = _Binding(executable, callees)
+        self.add_binding(Binding(executable, callees))
+
+    def add_binding(self, added: Binding) -> None:
         self._change(lambda bindings: (added, *bindings))
 
     def remove(self, executable: Executable) -> None:
@@ -214,7 +228,7 @@ class Site:
         if self._bindings:
             self._change(lambda bindings: ())
 
-    def _set_flags(self, bindings: Sequence[_Binding]) -> None:
+    def _set_flags(self, bindings: Sequence[Binding]) -> None:
         executables = [binding.executable for binding in bindings]
         writes = any(each.writes_state for each in executables)
         is_locked = self._lock_parts and (writes or any(each.reads_state for each in executables))
@@ -229,7 +243,7 @@ class Site:
             write_field(self.address, PythonSite, name, word)
 
     def _change(
-        self, change: Callable[[tuple[_Binding, ...]], tuple[_Binding, ...]], *dropped: object
+        self, change: Callable[[tuple[Binding, ...]], tuple[Binding, ...]], *dropped: object
     ) -> None:
         """What it replaces lasts until the running calls that can reach this site have ended."""
         swap = _built_in(publish)
@@ -250,7 +264,7 @@ class Site:
 
 
 class _Retired(NamedTuple):
-    bindings: tuple[_Binding, ...]
+    bindings: tuple[Binding, ...]
     variants: Array
     others: object
 

@@ -184,6 +184,13 @@ def _shows(array: PyArray, tensor: Tensor) -> bool:
 
 
 @routine(inline=True)
+def _is_weight(storage: PyObject, memory: PyArray) -> bool:
+    """Also if the storage has moved during this call, and left `memory` to its copies."""
+    python = convert(PyStorage, storage)
+    return python.data != convert(PyObject, memory) or not is_known(python.watchers, None)
+
+
+@routine(inline=True)
 def _disown_array(origin: Origin) -> None:
     """The `Tensor` that takes its place holds it too."""
     replace(address_of(origin.value), null(PyObject))
@@ -261,7 +268,8 @@ def export_tensor(call: Call, tensor: Tensor) -> PyObject:
         return origin.value
     lineage = export_foreign(call, tensor.lineage) if tensor.lineage else known(None)
     memory = convert(PyArray, origin_of(tensor.storage).kept)
-    array = convert(PyObject, memory) if _shows(memory, tensor) else known(None)
+    is_shown = _shows(memory, tensor) and not _is_weight(storage, memory)
+    array = convert(PyObject, memory) if is_shown else known(None)
     made = convert(PyTensor, checked(api.PyType_GenericAlloc(known(core.Tensor), 0)))
     made.dtype = retained(tuple_items(known(DTYPES))[tensor.dtype])
     made.known_array, made.known_storage = retained(array), retained(storage)
@@ -290,7 +298,7 @@ def give_array(call: Call, tensor: Tensor) -> PyObject:
         return retained(origin.given)
     memory, storage = _memory_of(call, tensor), origin_of(tensor.storage).value
     flags = memory.flags & WRITEABLE
-    if storage and not is_known(convert(PyStorage, storage).watchers, None):
+    if storage and _is_weight(storage, memory):
         flags = 0
     elif origin.value and not is_known(convert(PyTensor, origin.value).known_array, None):
         origin.given = retained(convert(PyTensor, origin.value).known_array)

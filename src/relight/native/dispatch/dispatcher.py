@@ -8,38 +8,30 @@ Throughout, `is_callee` means that the call comes from inside the program.
 from __future__ import annotations
 
 import contextvars
-import enum
 import functools
 import time
 import weakref
-from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
-from relight.errors.faults import note_fault
 from relight.interpreter.engine import PythonEngine, as_program
-from relight.interpreter.gradient_use import GradientUse, gradient_use
+from relight.interpreter.gradient_use import GradientUse
 from relight.interpreter.tracking import run_tracked
 from relight.ir.compiling import COMPILING, CompiledProperty
-from relight.ir.function import Function
 from relight.ir.pacing import ANSWERING
-from relight.native.dispatch.background import Task
 from relight.native.dispatch.detours import note_detour
-from relight.native.dispatch.heat import Heat, HeatTable, Urgency
-from relight.native.dispatch.outcomes import Compiled, Options, Refusal
-from relight.native.dispatch.startup import llvm_fault
+from relight.native.dispatch.heat import Heat, Urgency
+from relight.native.dispatch.outcomes import Options
+from relight.native.dispatch.sharing import Program, Role, SharedCode
 from relight.native.entry_protocol import MISS, Entry
-from relight.native.regions.history import History
 from relight.native.regions.sample import Sample
 from relight.native.state_lock import HELD, StateLock
-from relight.tensor.budget import current_budget, may_plan, planning
+from relight.tensor.budget import may_plan
 from relight.tensor.core import current_tape
 from relight.values.objects import Object
 
 if TYPE_CHECKING:
-    from relight.native.cpython.site import Site
-    from relight.native.dispatch.compiling import Compilation
-    from relight.native.dispatch.variants import Variants
-    from relight.native.regions.plan import Instrument
+    from relight.native.dispatch.variants import Offer, Variants
     from relight.passes.state_writes import Verdict
 
 # Set by `warmup`, whose caller waits for whatever its call needs.
@@ -53,32 +45,6 @@ _MOST_DEPTH = 6
 _MANY_PLANS, _MANY_WASTED = 8, 4
 # Of one function, for tensors of other dtypes or ranks.
 _MOST_HOST_PROGRAMS = 8
-
-# What compiling gave, and the sites that a host program calls.
-_Outcome = tuple[Compiled | Refusal, "list[Site]"]
-
-
-class Program(Protocol):
-    """What a dispatcher needs of its `engine.Engine`."""
-
-    is_plain: bool
-    shares_arguments: bool
-    plans_made: int
-    plain: PythonEngine
-    cold: PythonEngine
-    driving: PythonEngine
-    locks: tuple[StateLock, ...]
-
-    @property
-    def mode(self) -> str: ...
-
-
-class Role(enum.Enum):
-    FUNCTION = enum.auto()
-    # A part of an outlined function, which only its host program calls.
-    REGION = enum.auto()
-    # The rest of a loop that is running in the Python engine.
-    LOOP = enum.auto()
 
 
 def urgency_in(program: Program, is_hot: bool = False) -> Urgency:
@@ -95,24 +61,20 @@ class Dispatcher:
 
     def __init__(
         self,
-        engine: Program,
-        function: Function,
+        code: SharedCode,
         receiver: Object | None,
-        role: Role = Role.FUNCTION,
-        depth: int = 0,
+        locks: Callable[[], tuple[StateLock, ...]] = tuple,
     ) -> None:
-        self.engine, self.function = engine, function
-        self._role, self._depth = role, depth
+        self.code, self.locks = code, locks
+        self.engine, self.function, self._role = code.program, code.function, code.role
+        self.history, self.heats = code.history, code.heats
         self._receiver = weakref.ref(receiver) if receiver else None
         # Its site's entry, once there is a variant. Callers may keep this list.
         self.entries: list[Entry] = []
-        self.history, self.heats = History(), HeatTable()
         # Those that its host program calls.
         self.regions: list[Dispatcher] = []
-        self.instrument: Instrument | None = None
-        self._is_hot = role is Role.REGION
-        # A list, since of the threads that find a task finished, only one may pop it.
-        self._tasks: list[tuple[Task[_Outcome], Heat]] = []
+        # The numbers of the last offers that it has considered.
+        self._last_plan = self._last_host = 0
         self._verdicts: list[Verdict] = []
 
     @property
@@ -123,20 +85,17 @@ class Dispatcher:
     def _leading(self) -> tuple[Object | None, ...]:
         return (self._receiver(),) if self._receiver else ()
 
-    @CompiledProperty
+    @property
     def _gradient_use(self) -> GradientUse | None:
-        return gradient_use(self.function, self.receiver)
+        return self.code.gradient_use(self.receiver)
 
     @CompiledProperty
     def variants(self) -> Variants:
-        from relight.native.dispatch.variants import (
-            Variants,
-            new_site,
-        )  # Only hot code pays for this.
+        from relight.native.dispatch import variants  # Only hot code pays for this.
 
-        return Variants(
-            new_site(self.function, self.receiver, self._miss, self.engine.shares_arguments)
-        )
+        shares = self.engine.shares_arguments
+        site = variants.new_site(self.function, self.receiver, self._miss, shares)
+        return variants.Variants(site, self.code)
 
     def with_regions(self) -> Iterator[Dispatcher]:
         yield self
@@ -155,8 +114,8 @@ class Dispatcher:
             return verdict.may_write if verdict else True
 
     def clear(self) -> None:
-        """Lets go of all that it has compiled."""
-        self._cancel()
+        """Lets go of all that it has taken."""
+        self._last_plan = self._last_host = 0
         for region in self.regions:
             region.clear()
         for held in (self.entries, self.regions, self._verdicts):
@@ -174,7 +133,7 @@ class Dispatcher:
 
     def run(self, python: PythonEngine, args: tuple[Any, ...], is_callee: bool = False) -> Any:
         if not is_callee:
-            HELD.set(HELD.get() + self.engine.locks)
+            HELD.set(HELD.get() + self.locks())
         compiled = python.compiled(self.function)
         if (is_callee and self._role is not Role.REGION) or self._gradient_use is None:
             return compiled(*self._leading, *args)
@@ -193,6 +152,8 @@ class Dispatcher:
         return bool(current_tape() or (self.entries and self.variants.leave_gradients))
 
     def _miss(self, args: tuple[Any, ...], is_callee: bool) -> Any:
+        if (result := self._take_and_call(args, is_callee)) is not MISS:
+            return result
         heat, engine = self.heats.of(args), self.engine
         self.history.note_arguments(args)
         note_detour(self)
@@ -215,29 +176,27 @@ class Dispatcher:
 
     def compile_and_call(self, args: tuple[Any, ...], is_callee: bool, heat: Heat) -> Any:
         """Takes a step towards compiled code. Gives `MISS` unless such code has made the call."""
-        urgency = urgency_in(self.engine, self._is_hot)
+        code, urgency = self.code, urgency_in(self.engine, self.code.is_hot)
         waits = urgency >= Urgency.EAGER
-        if (result := self._install_and_call(args, is_callee)) is not MISS:
+        if (result := self._take_and_call(args, is_callee)) is not MISS:
             return result
         if waits:
-            self._cancel()
-        if self._tasks or not (heat.wants_code(urgency) and may_plan()):
+            code.cancel()
+            if code.offers and not (self.entries or heat.is_refused):
+                # The attempts so far were for modules with other weights or flags.
+                heat.forget_attempts()
+        if code.tasks or not (heat.wants_code(urgency) and may_plan()):
             return MISS
         if self.entries and self.variants.prepare_host((*self._leading, *args)):
             # It has missed over a weight that it writes, or else for a reason that will not pass.
             return self._try_entries(args, is_callee)
-        sample, self._is_hot = Sample(self.function, self.receiver, args), True
-        task = Task(self._compile(sample if waits else sample.lasting(), self.options(heat)))
-        with planning():
-            if waits:
-                task.finish()
-            elif current_budget():
-                # Only on this thread can the call's limits bound the work.
-                task.advance()
-        if not task.is_finished:
-            task.start()
-        self._tasks.append((task, heat))
-        return self._install_and_call(args, is_callee)
+        # The module may have changed since it passed an offer over.
+        self._last_plan = 0
+        if (result := self._take_and_call(args, is_callee)) is not MISS:
+            return result
+        code.generalize(self.receiver)
+        code.compile(Sample(self.function, self.receiver, args), self.options(heat), heat, waits)
+        return self._take_and_call(args, is_callee)
 
     def options(self, heat: Heat) -> Options:
         plans, hosts = (self.variants.plans, self.variants.hosts) if self.entries else ((), ())
@@ -245,87 +204,61 @@ class Dispatcher:
         return Options(
             may_be_host=len(hosts) < _MOST_HOST_PROGRAMS,
             may_be_region=self._role is not Role.LOOP,
-            may_outline=self._depth < _MOST_DEPTH,
+            may_outline=self.code.depth < _MOST_DEPTH,
             prefers_outline=is_wasteful or len(plans) >= _MANY_PLANS,
         )
 
-    def compilation(self, sample: Sample, history: History, options: Options) -> Compilation:
-        from relight.native.dispatch.compiling import Compilation
-
-        return Compilation(sample, history, options, self._gradient_use)
-
-    def _compile(self, sample: Sample, options: Options) -> Generator[None, None, _Outcome]:
-        """It may run on another thread, where it also prepares what installing would wait for."""
-        if fault := llvm_fault():
-            self.engine.is_plain = True
-            return Refusal(fault, is_fault=True), []
-        from relight.native.dispatch.variants import callee_sites
-
-        try:
-            outcome = yield from self.compilation(sample, self.history, options).stages(
-                self.instrument
-            )
-            if isinstance(outcome, Refusal):
-                return outcome, []
-            assert self.variants
-            regions = {
-                each.function: self._region(each.function, each.varying)
-                for each in outcome.regions or ()
-            }
-            if outcome.plan:
-                return outcome, []
-            return outcome, callee_sites(outcome.executable, regions, self.engine.driving)
-        except Exception as error:
-            return Refusal(note_fault(error, "compiling it"), is_fault=True), []
-
-    def _region(self, function: Function, varying: list[int]) -> Site:
-        region = Dispatcher(self.engine, function, self.receiver, Role.REGION, self._depth + 1)
-        region.history.expect_changes(position - len(self._leading) for position in varying)
-        region.instrument = self.instrument
-        self.regions.append(region)
-        if self.engine.mode == "auto":
-            # Its first miss must not wait for these.
-            self.engine.cold.compiled(function), region._gradient_use
-        return region.variants.site
-
-    def _cancel(self) -> None:
-        while self._tasks:
-            self._tasks.pop()[0].cancel()
-
-    def _install_and_call(self, args: tuple[Any, ...], is_callee: bool) -> Any:
-        try:
-            task, heat = self._tasks.pop()
-        except IndexError:
+    def _take_and_call(self, args: tuple[Any, ...], is_callee: bool) -> Any:
+        """Takes the new offers that fit its module. Plans are quicker, so it tries those first."""
+        code = self.code
+        code.collect()
+        if (newest := code.offers_made) == self._last_plan == self._last_host:
             return MISS
-        if not task.poll():
-            self._tasks.append((task, heat))
+        offers = [each for each in [*code.offers] if each not in self.variants.taken]
+        last, self._last_plan = self._last_plan, newest
+        if self._take_plans([each for each in offers if each.number > last]):
+            if (result := self._try_entries(args, is_callee)) is not MISS:
+                return result
+        self._last_host = newest
+        if not (hosts := [each for each in offers if each.compiled.draft]):
             return MISS
-        outcome, callees = task.result or (None, [])
-        if isinstance(outcome, Refusal) and not outcome.call_fails:
-            heat.note_refusal(outcome)
-        elif isinstance(outcome, Refusal) and not task.was_started:
-            heat.note_doubt(outcome)
-        elif not isinstance(outcome, Compiled):
-            heat.note_variant(lambda: 0)
-        if not isinstance(outcome, Compiled):
-            return MISS
-        heat.note_variant(functools.partial(self.variants.site.runs, outcome.executable))
-        if outcome.plan and not outcome.plan.assumptions.confirm():
-            return MISS
-        self._install(outcome, callees)
+        for offer in hosts:
+            self._take_host(offer)
         self.variants.prepare_host((*self._leading, *args))
         return self._try_entries(args, is_callee)
 
-    def _install(self, compiled: Compiled, callees: list[Site]) -> None:
+    def _take_plans(self, offers: list[Offer]) -> bool:
+        """A plan that writes what another takes for granted waits until the module has done so."""
+        receiver, variants = self.receiver, self.variants
+        plans = [(each, plan) for each in offers if (plan := each.compiled.plan)]
+        fits = [
+            (each, plan, fit) for each, plan in plans if (fit := plan.assumptions.fit(receiver))
+        ]
+        is_any_taken = False
+        for offer, plan, fit in sorted(fits, key=lambda each: each[2].cost):
+            if not fit.breaks_plans and variants.claim(offer):
+                self._protect(is_host=bool(variants.hosts))
+                variants.add_plan(offer, plan, fit)
+                self.engine.plans_taken += 1
+                is_any_taken = True
+        if is_any_taken:
+            self._open_entry()
+        return is_any_taken
+
+    def _take_host(self, offer: Offer) -> None:
+        if self.variants.claim(offer):
+            regions = [Dispatcher(code, self.receiver) for code in offer.regions.values()]
+            self.regions += regions
+            self._protect(is_host=True)
+            self.variants.add_host(offer, {each.function: each.variants.site for each in regions})
+            self._open_entry()
+
+    def _protect(self, is_host: bool) -> None:
+        if locks := self.locks():
+            self.variants.site.protect(locks, self.may_write if is_host else None)
+
+    def _open_entry(self) -> None:
         variants, engine = self.variants, self.engine
-        engine.plans_made += bool(compiled.plan)
-        if self._role is Role.FUNCTION:
-            is_host = bool(compiled.draft or variants.hosts)
-            variants.site.protect(engine.locks, self.may_write if is_host else None)
-        if compiled.plan:
-            variants.add_plan(compiled.plan)
-        else:
-            variants.add_host(compiled, callees)
         entry = variants.site.entry
         if variants.lists and self._role is Role.FUNCTION:
             interpret = functools.partial(self.run, engine.driving)
@@ -335,4 +268,5 @@ class Dispatcher:
         self.entries[:] = [entry]
 
     def _try_entries(self, args: tuple[Any, ...], is_callee: bool) -> Any:
-        return MISS if self._must_be_plain(is_callee) else self.entries[0](args, None)
+        is_closed = not self.entries or self._must_be_plain(is_callee)
+        return MISS if is_closed else self.entries[0](args, None)

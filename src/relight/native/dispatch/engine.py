@@ -1,4 +1,4 @@
-"""The dispatchers of one program, and the Python engines that they share."""
+"""The dispatchers of one model, and the code that it shares with its copies."""
 
 from __future__ import annotations
 
@@ -11,16 +11,70 @@ from relight.ir.function import Function
 from relight.ir.graph import Node
 from relight.native.dispatch.dispatcher import Dispatcher
 from relight.native.dispatch.loops import RunningLoop
+from relight.native.dispatch.sharing import SharedCode
 from relight.native.state_lock import StateLock
 from relight.types.nominal import ClassType
 from relight.types.structural import TENSOR
-from relight.values.objects import Object
+from relight.values.objects import Kin, Object
 
 Mode = Literal["auto", "python", "native"]
 
 
-class Engine:
-    """Runs the functions of one program. With `shares_arguments`, it changes the caller's lists."""
+class Dispatchers:
+    """One for each function and receiver."""
+
+    def __init__(self, family: Family) -> None:
+        self.family = family
+        # A lock for each model whose state these calls can reach.
+        self.locks: tuple[StateLock, ...] = ()
+        # By the id of their receiver, with a weak reference that removes them when it is freed.
+        self._dispatchers: dict[int, tuple[dict[Function, Dispatcher], object]] = {}
+
+    def dispatcher(self, function: Function, receiver: Object | None) -> Dispatcher:
+        key = id(receiver)
+        if key not in self._dispatchers:
+            watch = weakref.ref(receiver, lambda _: self._forget(key)) if receiver else None
+            self._dispatchers.setdefault(key, ({}, watch))
+        own, _ = self._dispatchers[key]
+        return own.get(function) or own.setdefault(
+            function, Dispatcher(self.family.code(function, receiver), receiver, self._locks)
+        )
+
+    def clear(self) -> None:
+        """Frees them at once, since they are in cycles that wait for the collector."""
+        for key in [*self._dispatchers]:
+            self._forget(key)
+
+    def _locks(self) -> tuple[StateLock, ...]:
+        return self.locks
+
+    def _forget(self, key: int) -> None:
+        own, _ = self._dispatchers.pop(key, ({}, None))
+        for dispatcher in own.values():
+            dispatcher.clear()
+
+
+class Engine(Dispatchers):
+    """Makes the calls that come to one model or script from outside."""
+
+    def __init__(self, family: Family) -> None:
+        super().__init__(family)
+        self.mode = family.mode
+        family.members.add(id(self))
+
+    def add_locks(self, locks: Iterable[StateLock]) -> None:
+        self.locks = tuple(sorted({*self.locks, *locks}, key=id))
+
+    def clear(self) -> None:
+        super().clear()
+        self.family.members.discard(id(self))
+        if not self.family.members:
+            self.family.clear()
+
+
+class Family:
+    """What a model and its deep copies share. With `shares_arguments`, calls change the caller's
+    lists."""
 
     def __init__(
         self, mode: Mode, shares_arguments: bool = False, is_metered: bool = False
@@ -29,7 +83,9 @@ class Engine:
         # Whether all runs in Python alone. It also becomes true if LLVM turns out not to work.
         self.is_plain = mode == "python"
         self.shares_arguments = shares_arguments
-        self.plans_made = 0
+        self.plans_made = self.plans_taken = 0
+        # The ids of its engines.
+        self.members: set[int] = set()
         # They differ in the callees that may go native: none in `plain`, those in loops in `cold`,
         # and all in `driving`, which is for functions that cannot be compiled.
         self.plain = PythonEngine(is_metered=is_metered)
@@ -38,28 +94,27 @@ class Engine:
             lambda function, in_loop: self._link(function), self._running_loop, is_metered
         )
         self.loops: dict[Node, RunningLoop] = {}
-        # By the id of their receiver, with a weak reference that removes them when it is freed.
-        self._dispatchers: dict[int, tuple[dict[Function, Dispatcher], object]] = {}
-        # A lock for each model whose state this engine's calls can reach.
-        self.locks: tuple[StateLock, ...] = ()
+        # For calls from inside the program. They take no locks, since their callers hold those.
+        self._callees = Dispatchers(self)
+        self._methods = weakref.WeakKeyDictionary[Kin, dict[Function, SharedCode]]()
+        self._functions: dict[Function, SharedCode] = {}
 
-    def add_locks(self, locks: Iterable[StateLock]) -> None:
-        self.locks = tuple(sorted({*self.locks, *locks}, key=id))
+    @property
+    def has_copies(self) -> bool:
+        return len(self.members) > 1
+
+    def code(self, function: Function, receiver: Object | None) -> SharedCode:
+        known = self._methods.setdefault(receiver.kin, {}) if receiver else self._functions
+        return known.get(function) or known.setdefault(function, SharedCode(self, function))
 
     def clear(self) -> None:
-        """Frees every plan at once, since the engine is in cycles that wait for the collector."""
-        for key in [*self._dispatchers]:
-            self._forget(key)
+        """Frees every plan at once, since it is in cycles that wait for the collector."""
+        self._callees.clear()
+        for known in (self._functions, *self._methods.values()):
+            for code in [*known.values()]:
+                code.clear()
         for loop in [*self.loops.values()]:
             loop.clear()
-
-    def dispatcher(self, function: Function, receiver: Object | None) -> Dispatcher:
-        key = id(receiver)
-        if key not in self._dispatchers:
-            watch = weakref.ref(receiver, lambda _: self._forget(key)) if receiver else None
-            self._dispatchers.setdefault(key, ({}, watch))
-        own, _ = self._dispatchers[key]
-        return own.get(function) or own.setdefault(function, Dispatcher(self, function, receiver))
 
     def prepare_for_misses(self, function: Function) -> None:
         """Makes the Python code of a function and its callees now, so that no miss waits for it."""
@@ -70,11 +125,6 @@ class Engine:
             self.cold.compiled(each)
             found = {callee for node in each.graph.walk() if (callee := compiled_callee(node))}
             functions += found.difference(functions)
-
-    def _forget(self, key: int) -> None:
-        own, _ = self._dispatchers.pop(key, ({}, None))
-        for dispatcher in own.values():
-            dispatcher.clear()
 
     def _running_loop(self, function: Function, loop: Node) -> RunningLoop:
         return self.loops.get(loop) or self.loops.setdefault(
@@ -88,8 +138,9 @@ class Engine:
     def _link(self, function: Function) -> Callable[..., Any]:
         types = [argument.type for argument in function.schema.arguments]
         if types and isinstance(types[0], ClassType) and types[0].is_module:
-            return lambda module, *args: self.dispatcher(function, module).call(args, True)
+            find = self._callees.dispatcher
+            return lambda module, *args: find(function, module).call(args, True)
         if any(TENSOR in type_.walk() for type_ in types):
-            call = self.dispatcher(function, None).call
+            call = self._callees.dispatcher(function, None).call
             return lambda *args: call(args, True)
         return self.driving.compiled(function)

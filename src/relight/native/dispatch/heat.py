@@ -77,6 +77,9 @@ class Heat:
         is_slow = self._calls >= _FEW_CALLS * patience and self._seconds >= _HOT_SECONDS * patience
         return is_slow or self._calls >= _HOT_CALLS * patience
 
+    def forget_attempts(self) -> None:
+        self._attempts = 0
+
     def note_call(self, seconds: float) -> None:
         # The first call also generates its Python code, which compiling would not save.
         self._seconds += seconds if self._has_been_called else 0

@@ -8,8 +8,9 @@ from typing import Any
 from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Node, kept_output
-from relight.native.dispatch.dispatcher import Dispatcher, Program, Role, urgency_in
+from relight.native.dispatch.dispatcher import Dispatcher, urgency_in
 from relight.native.dispatch.heat import Heat
+from relight.native.dispatch.sharing import Program, Role, SharedCode
 from relight.native.entry_protocol import MISS
 from relight.native.host.free_values import loop_reads
 from relight.tensor.core import Tensor, current_tape
@@ -41,6 +42,7 @@ class RunningLoop:
     def clear(self) -> None:
         if self.dispatcher:
             self.dispatcher.clear()
+            self.dispatcher.code.clear()
 
     def __call__(self, *inputs: Any) -> tuple[Any] | None:
         """The carried values after the last trip, in a tuple, or None to go on in Python."""
@@ -64,6 +66,7 @@ class RunningLoop:
             from relight.native.host.excerpts import loop_function  # Only hot code pays for it.
 
             function, _ = loop_function(self._owner, self._node)
-            dispatcher = self.dispatcher = Dispatcher(self._program, function, None, Role.LOOP)
+            code = SharedCode(self._program, function, Role.LOOP)
+            dispatcher = self.dispatcher = Dispatcher(code, None)
         result = dispatcher.compile_and_call(inputs, True, heat)
         return None if result is MISS else (result,)

@@ -4,25 +4,33 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from relight.interpreter.engine import PythonEngine
 from relight.ir.function import Function
-from relight.native.cpython.site import Site
+from relight.native.cpython.site import Binding, Site
 from relight.native.dispatch.detours import note_detour
 from relight.native.dispatch.outcomes import Compiled
-from relight.native.executable import Executable
+from relight.native.executable import Executable, Service
 from relight.native.host.excerpts import Excerpt
 from relight.native.host.long_lists import ListsRead
 from relight.native.host.samples import Assumptions
+from relight.native.regions.assumptions import Fit, Reliance, Values
 from relight.native.regions.plan import Plan
 from relight.native.regions.planning.table import excess
+from relight.tensor.weights import add_weakly, living
 from relight.values.objects import Object
+
+if TYPE_CHECKING:
+    from relight.native.dispatch.sharing import SharedCode
 
 MOST_PLANS = 32
 # The limit on the arenas and constants of one function's plans. Two of the largest may always stay.
 MOST_ARENA_BYTES = 256 << 20
+# Whether a variant is useful is judged by this many of the copies that have bound it.
+_MOST_COUNTED = 32
 
 
 def new_site(
@@ -57,21 +65,73 @@ def _site_of_excerpt(excerpt: Excerpt, python: PythonEngine) -> Site:
     )
 
 
-def callee_sites(
-    executable: Executable, regions: Mapping[Function, Site], python: PythonEngine
-) -> list[Site]:
-    """Those of a host program. `python` runs the nodes that it leaves to the Python engine."""
-    return [
-        _site_of_excerpt(each, python) if isinstance(each, Excerpt) else regions[each]  # type: ignore[index]
-        for each in executable.callees
-    ]
+class Runs:
+    """Counts the calls that the bindings of one executable have answered."""
+
+    def __init__(self) -> None:
+        self.bindings: deque[weakref.ref[Binding]] = deque(maxlen=_MOST_COUNTED)
+
+    def total(self) -> int:
+        return sum(each.runs for each in living(self.bindings))
+
+
+class Offer:
+    """A variant that belongs to no one module. `python` runs the nodes with no native code."""
+
+    def __init__(
+        self, compiled: Compiled, regions: Mapping[Function, SharedCode], python: PythonEngine
+    ) -> None:
+        self.compiled, self.regions = compiled, regions
+        # Its position among all that its function has had, from 1.
+        self.number = 0
+        self.runs = Runs()
+        self.users: list[weakref.ref[Variants]] = []
+        self._sites: dict[object, Site] = {}
+        for each in compiled.executable.callees:
+            if isinstance(each, Service):
+                self._sites[each] = Site(each.arity, each.function, reaches_globals=False)
+            elif isinstance(each, Excerpt):
+                self._sites[each] = _site_of_excerpt(each, python)
+        self._own_constants = compiled.plan.assumptions.own_constants if compiled.plan else {}
+        # Most need nothing of the module, and then one binding serves all.
+        self._common: Binding | None = None
+        if not (regions or self._own_constants):
+            self._common = self.bind({}, {})
+
+    def bind(self, values: Values, regions: Mapping[object, Site]) -> Binding:
+        if self._common:
+            return self._common
+        executable, sites = self.compiled.executable, {**self._sites, **regions}
+        constants = [*executable.constants]
+        for index, place in self._own_constants.items():
+            constants[index] = values[place]
+        binding = Binding(executable, [sites[each] for each in executable.callees], constants)
+        self.runs.bindings.append(weakref.ref(binding))
+        return binding
+
+    def supersedes(self, other: Offer) -> bool:
+        """Whether it was outlined because plans such as the other keep wasting work."""
+        plan, compiled = other.compiled.plan, self.compiled
+        return bool(
+            compiled.supersedes and compiled.regions is not None and plan and plan.reads_data
+        )
+
+
+def surplus(offers: Iterable[Offer]) -> list[Offer]:
+    """The oldest plans, which have to go if there are too many or they take too much memory."""
+    tables = {each: each.compiled.plan.table for each in offers if each.compiled.plan}
+    count = excess([*tables.values()], MOST_ARENA_BYTES) if len(tables) > 2 else 0
+    return [*tables][: max(count, len(tables) - MOST_PLANS)]
 
 
 class Variants:
-    def __init__(self, site: Site) -> None:
-        self.site = site
-        # Oldest first.
-        self.plans: dict[Executable, Plan] = {}
+    """The offers that one dispatcher has taken."""
+
+    def __init__(self, site: Site, code: SharedCode) -> None:
+        self.site, self._code = site, code
+        # Oldest first. Of the threads that come to take an offer, only one puts it here.
+        self.taken: dict[Offer, object] = {}
+        self._plans: dict[Offer, tuple[Binding, Reliance]] = {}
         # What each host program assumes of the tensors whose elements it works on.
         self.hosts: list[Assumptions] = []
         # The lists that the newest host program has to import, unless it calls regions.
@@ -80,28 +140,44 @@ class Variants:
         self.leave_gradients = False
         self.is_outlined = False
 
-    def add_plan(self, plan: Plan) -> None:
-        self.leave_gradients |= plan.leaves_gradients
-        plan.install(self.site)
-        self.plans[plan.executable] = plan
-        plan.assumptions.on_broken = functools.partial(self._drop, plan.executable)
-        plan.table.watch_growth(self._drop_oldest)
-        if not plan.assumptions.hold:
-            self._drop(plan.executable)
-        self._drop_oldest()
+    @property
+    def plans(self) -> dict[Executable, Plan]:
+        every = (offer.compiled for offer in [*self._plans])
+        return {each.executable: each.plan for each in every if each.plan}
 
-    def add_host(self, compiled: Compiled, callees: list[Site]) -> None:
+    def claim(self, offer: Offer) -> bool:
+        return self.taken.setdefault(offer, mine := object()) is mine
+
+    def add_plan(self, offer: Offer, plan: Plan, fit: Fit) -> None:
+        self.leave_gradients |= plan.leaves_gradients
+        reliance = plan.assumptions.rely(fit)
+        reliance.on_broken = functools.partial(self._drop, offer)
+        add_weakly(offer.users, self)
+        self._put_first(offer, offer.bind(fit.values, {}), reliance)
+        self.drop_surplus()
+
+    def _put_first(self, offer: Offer, binding: Binding, reliance: Reliance) -> None:
+        self._plans[offer] = binding, reliance
+        if reliance.holds:
+            self.site.add_binding(binding)
+        if not reliance.holds:
+            self._drop(offer)
+
+    def add_host(self, offer: Offer, regions: Mapping[object, Site]) -> None:
+        compiled = offer.compiled
         assert compiled.draft
-        self.site.add(compiled.executable, callees)
+        self.site.add_binding(offer.bind({}, regions))
         self.hosts.append(compiled.draft.assumptions)
         self.lists = compiled.draft.lists if compiled.regions is None else None
         if compiled.regions is not None:
             self.is_outlined = True
             # It fits every call, so plans go before it, unless they keep wasting work.
-            for plan in [*self.plans.values()]:
-                self._drop(plan.executable)
-                if not (compiled.supersedes and plan.reads_data):
-                    self.add_plan(plan)
+            for earlier, held in self._plans.copy().items():
+                if offer.supersedes(earlier):
+                    self._drop(earlier)
+                else:
+                    self.site.remove(earlier.compiled.executable)
+                    self._put_first(earlier, *held)
 
     def prepare_host(self, values: tuple[Any, ...]) -> bool:
         """Whether a host program was made for such values. If so, it may now write to them."""
@@ -111,15 +187,17 @@ class Variants:
         return bool(fitting)
 
     def clear(self) -> None:
-        self.plans.clear()
+        self.taken.clear()
+        self._plans.clear()
         self.site.clear()
 
-    def _drop_oldest(self) -> None:
-        plans = list(self.plans.values())
-        count = excess([plan.table for plan in plans], MOST_ARENA_BYTES)
-        for plan in plans[: max(count, len(plans) - MOST_PLANS)]:
-            self._drop(plan.executable)
+    def drop_surplus(self) -> None:
+        for offer in surplus([*self._plans]):
+            self._drop(offer)
 
-    def _drop(self, executable: Executable) -> None:
-        if self.plans.pop(executable, None):
-            self.site.remove(executable)
+    def _drop(self, offer: Offer) -> None:
+        self._plans.pop(offer, None)
+        self.site.remove(offer.compiled.executable)
+        self.taken.pop(offer, None)
+        if not self._code.program.has_copies:
+            self._code.withdraw(offer)

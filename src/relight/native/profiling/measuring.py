@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from relight.errors import Frame
 from relight.native.dispatch.dispatcher import Dispatcher
 from relight.native.dispatch.engine import Mode
+from relight.native.dispatch.sharing import SharedCode
 from relight.native.explanation import Rehearse, explain, location_of
 from relight.native.profiling.lines import LineTimer
 from relight.native.profiling.report import Profile, Timing
@@ -70,8 +71,9 @@ def _repeat(measure: Callable[[], T]) -> list[T]:
 def _time_steps(dispatcher: Dispatcher, rehearse: Rehearse) -> list[_Timed]:
     """Compiles the function once more, with a clock reading after each step."""
     watch = Stopwatch()
-    timed = Dispatcher(dispatcher.engine, dispatcher.function, dispatcher.receiver)
-    timed.history, timed.instrument = copy.deepcopy(dispatcher.history), watch.timed
+    code = SharedCode(dispatcher.engine, dispatcher.function)
+    code.history, code.instrument = copy.deepcopy(dispatcher.history), watch.timed
+    timed = Dispatcher(code, dispatcher.receiver, dispatcher.locks)
 
     def run() -> list[float]:
         watch.take_seconds()
@@ -83,6 +85,7 @@ def _time_steps(dispatcher: Dispatcher, rehearse: Rehearse) -> list[_Timed]:
             medians = list(map(statistics.median, zip(*_repeat(run))))
     finally:
         timed.clear()
+        code.clear()
     return [(spent, *row) for spent, row in zip(medians, watch.rows) if spent]
 
 

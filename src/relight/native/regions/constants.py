@@ -139,13 +139,13 @@ def _described(value: Any) -> Any:
 
 def key_of(constant: Constant) -> bytes:
     if constant.key is None:
-        data, owner = constant.data, constant.watchers
-        if owner is None and constant.count <= _SMALL:
+        data, weight = constant.data, constant.weight
+        if weight is None and constant.count <= _SMALL:
             constant.key = digest(data)
         else:
-            # A weight gets new watchers whenever it may have changed. Other arrays never change.
-            owner = _base(data) if owner is None else owner
-            constant.key = digest(_serial(owner), data.ctypes.data, constant.dtype, constant.count)
+            # A weight gets a new serial whenever it may have changed. Other arrays never change.
+            owner = _serial(_base(data)) if weight is None else ("weight", weight)
+            constant.key = digest(owner, data.ctypes.data, constant.dtype, constant.count)
     return constant.key
 
 

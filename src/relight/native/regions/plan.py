@@ -129,7 +129,7 @@ def _draft(
             # The Python engine will raise this error itself, after the effects that precede it.
             reason = "it raises an error: " + str(error).partition("\n")[0]
             raise NoPlanError(reason, recording.tracer.frame, call_fails=True) from None
-        if assumptions.hold:
+        if assumptions.recorded.holds:
             with _refusing_on_faults("planning it"):
                 steps = schedule(recording.trace, host())
                 constants.require_room(_operands(steps))
@@ -189,6 +189,7 @@ class Plan:
         except OverflowError:
             raise NoPlanError("its sizes do not fit in 64 bits") from None
         self.code = code = recording.code
+        self.assumptions.finish(code.constants)
         region = code.linked(self.table.address)
         self.executable = Executable(
             address_of_routine(run_region),
@@ -202,11 +203,3 @@ class Plan:
             sees_marks=recording.sees_marks,
             reads_receiver=any(("value", 0) in each.described() for each in code.instructions),
         )
-
-    def install(self, owner: site.Site) -> None:
-        """Makes it the first variant of `owner`."""
-        services = [
-            site.Site(arity, function, reaches_globals=False)
-            for function, arity in self.code.callees
-        ]
-        owner.add(self.executable, services)

@@ -109,8 +109,8 @@ class Constant(Leaf):
     name = "constant"
     # What it is known by in all plans; see `constants`.
     key: bytes | None = None
-    # If it is a weight: those of its storage.
-    watchers: object = None
+    # If it is a weight: the `serial` of that.
+    weight: int | None = None
 
 
 class Input(Leaf):

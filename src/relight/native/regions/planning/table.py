@@ -196,7 +196,7 @@ class Table:
         self.constants = {
             each.data.ctypes.data: each.data.nbytes
             for each in self.owned
-            if isinstance(each, Constant) and each.watchers is None
+            if isinstance(each, Constant) and each.weight is None
         }
         bases = np.zeros(writer.base_count, np.uint64)
         for held, base in writer.bases.items():

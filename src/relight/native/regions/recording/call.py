@@ -63,6 +63,8 @@ class Recording:
         self.trace = self.tracer.finish()
         written = self._write_inputs()
         self._write_symbols()
+        for entry in written:
+            capture.assumptions.note_written(entry.place.register)
         self.sizes, self.code = capture.assembler.sizes, capture.assembler.assemble()
         self.leaves_gradients, self.sees_marks = gradients.escapes, capture.marks is not None
         self.writes_arguments = any(not entry.place.is_state for entry in (*written, *changed))

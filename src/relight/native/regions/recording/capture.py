@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import enum
 import itertools
-import struct
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterator, MappingView
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from relight.errors import an
-from relight.native.regions.assumptions import Assumptions
+from relight.native.regions.assumptions import Assumptions, is_same_value
 from relight.native.regions.recording.assembly import Assembler, inline_cell
 from relight.native.regions.recording.symbol_choice import CallSymbols
 from relight.native.regions.recording.tracer import TracedStorage, Tracer
@@ -48,15 +47,6 @@ def class_of_tuple(value: tuple[Any, ...]) -> type | None:
     return None if type(value) is tuple else type(value)
 
 
-def is_same_value(first: Any, second: Any) -> bool:
-    if type(first) is not type(second):
-        return False
-    if isinstance(first, (float, complex)):
-        # `==` cannot tell the signs of zeros or of NaNs apart.
-        return len({struct.pack("dd", each.real, each.imag) for each in (first, second)}) == 1
-    return bool(first == second)
-
-
 def leaf_of(stand_in: Tensor) -> Node:
     assert isinstance(stand_in.storage, TracedStorage)
     return stand_in.storage.leaf
@@ -67,7 +57,7 @@ def grad_of(tensor: Tensor) -> Tensor | None:
 
 
 class Place(NamedTuple):
-    """Where a value comes from: `register` holds it, and `key` outlasts this recording."""
+    """Where a value comes from: `register` holds it, and `key` is its path from a root."""
 
     register: int
     key: Hashable
@@ -97,12 +87,12 @@ class Captured(NamedTuple):
 class Capture:
     sample: Sample
 
-    def __init__(self, tracer: Tracer, watcher: Assumptions, symbols: CallSymbols) -> None:
+    def __init__(self, tracer: Tracer, assumptions: Assumptions, symbols: CallSymbols) -> None:
         self.assembler = Assembler()
         self._load = self.assembler.guards.assign
         self._guards = 0
         self._tracer = tracer
-        self._watcher = watcher
+        self.assumptions = assumptions
         self.symbols = symbols
         # The storages on which a written tensor overlaps another. Each is one input as a whole.
         self.whole_storages: Collection[Storage] = ()
@@ -146,7 +136,8 @@ class Capture:
         return self._take(value, Place(register, position, is_argument=True, is_state=False))
 
     def receiver(self, value: Object) -> Any:
-        return self._take(value, Place(self.assembler.argument(), id(value), is_stable=True))
+        self.assumptions.note_receiver(register := self.assembler.argument())
+        return self._take(value, Place(register, "self", is_stable=True))
 
     def stable(self, value: Any) -> Any:
         return self._take(value, Place(self._load(Op.CONSTANT, value), id(value), is_stable=True))
@@ -154,12 +145,15 @@ class Capture:
     def slot(self, owner: Object, slot: int) -> Any:
         place, value = self.captured[id(owner)].place, self.sample.contents(owner)[slot]
         home = place.register, slot
-        register = self._load(Op.SLOT, *home)
+        register, key = self._load(Op.SLOT, *home), (place.key, slot)
+        self.assumptions.note_part(register, *home)
         if place.is_stable and slot not in owner.volatile:
-            self._watcher.watch(owner, slot, value)
-            return self._take(value, Place(register, id(value), is_stable=True, home=home))
+            self.assumptions.watch_slot(owner, *home, register)
+            return self._take(value, Place(register, key, is_stable=True, home=home))
+        if place.is_stable:
+            self.assumptions.note_changing(*home)
         self.reads_state |= place.is_state
-        changing = Place(register, (place.key, slot), is_state=place.is_state, home=home)
+        changing = Place(register, key, is_state=place.is_state, home=home)
         return self._take(value, changing)
 
     def symbol_of(self, leaf: Node) -> Any:
@@ -177,6 +171,8 @@ class Capture:
         if isinstance(value, Future):
             raise UntraceableError("it holds a future")
         require_replayable(value)
+        if place.is_stable:
+            self.assumptions.expect(place.register, value)
         if isinstance(value, tuple):
             _require_short(value)
             if not place.is_stable:
@@ -228,7 +224,7 @@ class Capture:
     def _tensor(self, tensor: Tensor, place: Place) -> Tensor:
         watchers = tensor.storage.watchers if place.is_stable else None
         if watchers is not None:
-            watchers.add(self._watcher)
+            self.assumptions.watch_weight(tensor, watchers, place.register)
             stand_in = self._tracer.admit(tensor, is_constant=True)
         else:
             self.reads_state |= place.is_state
@@ -281,13 +277,17 @@ class Capture:
 
     def _object(self, value: Object, place: Place) -> Object:
         is_packed = isinstance(value.type, PackedClass)
-        if is_packed:
-            self._watcher.watch(value, 0, self.sample.contents(value)[0])
         if (value.type.is_module or is_packed) and not place.is_stable:
             self.guard(Op.IS_CONSTANT, place.register, value)
-            place = Place(place.register, id(value), is_stable=True)
+            place = Place(place.register, place.key, is_stable=True)
+            self.assumptions.expect(place.register, value)
         elif not place.is_stable:
             self.guard(Op.IS_OBJECT, place.register, value.type)
+        if is_packed:
+            capsule = place.register, "capsule"
+            self.assumptions.note_part(capsule, place.register, 0)
+            self.assumptions.watch_slot(value, place.register, 0, capsule)
+            self.assumptions.expect(capsule, self.sample.contents(value)[0])
         self._note(place, value, value)
         return value
 
@@ -295,12 +295,13 @@ class Capture:
         """With `is_fixed`, the container is known to hold this very item."""
         item, op = container[key], Op.VALUE if isinstance(container, dict) else Op.ITEM
         register = self._load(op, owner.register, index)
+        self.assumptions.note_part(register, owner.register, index)
         if is_fixed:
-            return Place(register, id(item), is_stable=True)
+            return Place(register, (owner.key, key), is_stable=True)
         # A weight stays a constant while the container holds it.
         if not owner.is_argument and _is_weight(item):
             self.guard(Op.IS_CONSTANT, register, item)
-            return Place(register, id(item), is_stable=True)
+            return Place(register, (owner.key, key), is_stable=True)
         return Place(register, (owner.key, key), False, owner.is_argument, owner.is_state)
 
     def _container(self, real: list[Any] | dict[Any, Any], place: Place) -> Any:

@@ -93,9 +93,12 @@ class Ending:
         (register, _, is_stable, *_), _, after = entry
         self._capture.guard(Op.MAY_CHANGE, register)
         if isinstance(after, Object):
-            # The slots are volatile, so a known owner has no watchers to tell.
-            for slot in () if is_stable else self._assigned[id(after)]:
-                self._capture.guard(Op.MAY_ASSIGN, register, slot)
+            for slot in self._assigned[id(after)]:
+                if is_stable:
+                    # The slot is then volatile, and so has no watchers to tell.
+                    self._capture.assumptions.note_assigned(register, slot)
+                else:
+                    self._capture.guard(Op.MAY_ASSIGN, register, slot)
             self._set_slots(register, after)
         elif isinstance(after, list):
             for tag in sorted({*map(_tag_in_list, after)}):

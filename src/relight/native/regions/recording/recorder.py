@@ -27,12 +27,13 @@ from relight.ops.registry.matching import operator_of
 from relight.ops.registry.traits import Trait
 from relight.tensor import views
 from relight.tensor.budget import admit, current_budget, spend
-from relight.tensor.core import TAPE, Number, Tensor, Watcher
+from relight.tensor.core import TAPE, Number, Tensor
 from relight.tensor.dtypes import BOOL, INT64, watching_default
 from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
 from relight.tensor.primitives.randomness import RECORDED_STATE
 from relight.tensor.promotion import duplicate
 from relight.tensor.sizes import actual, is_symbolic
+from relight.tensor.weights import Watcher
 from relight.types.nominal import ClassType
 from relight.values.footprint import TENSOR_BYTES, unfolded_size
 from relight.values.objects import UNINITIALIZED, Object, new_object
@@ -68,7 +69,7 @@ class Recorder:
         self._budget, self._growth = current_budget(), 0
         self._fixed: dict[Number, Any] = {}
         self._reads_grad_mode = False
-        self._watcher = watcher
+        self._watcher = watcher.recorded
 
     @property
     def has_read_data(self) -> bool:

@@ -177,8 +177,8 @@ class Tracer:
         data = memory[tensor.offset :][: extent(tensor.sizes, tensor.strides)]
         form = form or Layout(0, tensor.sizes, tensor.strides)
         leaf = Constant(dtype, data) if is_constant else Input(dtype, data, form)
-        if isinstance(leaf, Constant):
-            leaf.watchers = tensor.storage.watchers
+        if isinstance(leaf, Constant) and (watchers := tensor.storage.watchers) is not None:
+            leaf.weight = watchers.weight.serial
         storage = TracedStorage(leaf.whole, leaf.strides, tensor.storage)
         self._outside.append(storage)
         return type(tensor)(storage, tensor.dtype, form.sizes, form.strides)
