@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import io
-import platform
 import re
 import sys
 import threading
@@ -18,8 +17,6 @@ from relight.interpreter.engine import PythonEngine
 from support.optional_torch import torch
 
 ENGINES = ("python", "native")
-# glibc fills new memory with the complement of the value of its option `M_PERTURB`.
-_POISON, _M_PERTURB = 0x7E, -6
 
 
 def saved(script):
@@ -96,26 +93,23 @@ def _poison_kept_memory():
 
 
 @contextlib.contextmanager
-@contextlib.contextmanager
 def poisoned_memory():
-    """Fills each new array with a byte that shows wherever nothing overwrites it.
-
-    With glibc, it does the same for the runtime's outputs and arenas, which come from `malloc`.
-    """
+    """Fills the next outputs and arenas with a byte that shows wherever nothing overwrites it."""
 
     def empty(*args, make=np.empty, **options):
         array = make(*args, **options)
         array.ravel("K").view(np.uint8).fill(_POISON)
         return array
 
-    is_glibc = platform.libc_ver()[0] == "glibc"
-    configure = ctypes.CDLL(None).mallopt if is_glibc else lambda *_: None
-    configure(_M_PERTURB, _POISON ^ 0xFF)
+    _poison_kept_memory()
+    if _mallopt:
+        _mallopt(_M_PERTURB, _POISON ^ 0xFF)
     try:
         with mock.patch.object(np, "empty", empty):
             yield
     finally:
-        configure(_M_PERTURB, 0)
+        if _mallopt:
+            _mallopt(_M_PERTURB, 0)
 
 
 def finished_loops(module):
