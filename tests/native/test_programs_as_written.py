@@ -20,9 +20,12 @@ from relight.native.host.excerpts import Excerpt
 
 
 def settled(script, make_args):
-    """The module, whose last calls have agreed with PyTorch and needed no Python."""
     archive = saved(script)
-    ours, theirs = load(archive), torch.jit.load(io.BytesIO(archive))
+    return settle(load(archive), torch.jit.load(io.BytesIO(archive)), make_args)
+
+
+def settle(ours, theirs, make_args):
+    """Gives `ours`, whose last calls have agreed with PyTorch and needed no Python."""
     for number in range(12):
         args = make_args()
         with torch.jit.optimized_execution(False):
@@ -192,6 +195,35 @@ def test_packed_sequences_of_any_lengths_share_a_plan(layer):
     for lengths, cause in (([3, 0], "above 0"), ([10, 2], "do not fit")):
         with pytest.raises(relight.ExecutionError, match=cause):
             module(floats(2, 9, 3), np.array(lengths))
+
+
+FROM_SOURCE = {
+    "tensors as indices": """def f(x: Tensor):
+    best = x.argmax()
+    y = x.clone()
+    y[best - len(x)] = 0
+    return y * x[best], torch.tensor([[x[best], 2], [len(x), best]])""",
+    "lists of tokens": """def f(x: Tensor):
+    tokens = [int(x.argmax())]
+    while float(x.sum()) < 1000:
+        x = x.roll(1) + torch.tensor([tokens[-1]]) + 1
+        values: List[float] = x.tolist()
+        tokens.append(values.index(max(values)))
+    return tokens""",
+    "gradients": """def f(x: Tensor):
+    while float(x.abs().max()) > 0.01:
+        y = x.detach().requires_grad_()
+        (slope,) = torch.autograd.grad((y * y).sum(), y)
+        z = (x - 0.1 * slope).requires_grad_()
+        x = x - 0.25 * torch.autograd.grad([(z * z).sum()], [z])[0] * float(x.sum().cos().abs() + 1)
+    return x""",
+}
+
+
+@pytest.mark.parametrize("name", FROM_SOURCE)
+def test_idioms_of_eager_source(name):
+    f = define(FROM_SOURCE[name])["f"]
+    settle(relight.script(f, engine="native"), f, lambda: (floats(40),))
 
 
 WITH_FLOATS = [

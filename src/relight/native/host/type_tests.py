@@ -9,13 +9,16 @@ from typing import Any
 from relight.native.host import tagged
 from relight.native.host.cells import Cells
 from relight.native.host.emitter import Emitter, read
+from relight.native.host.list_routines import require_nested
 from relight.native.host.values import Boxed, is_real, real, tag_of
 from relight.native.llvm.builder import I1, Val
+from relight.native.routines.language import emit_call
 from relight.native.runtime import values as blocks
 from relight.native.runtime.values import Tag
 from relight.types import structural as types
 from relight.types.nominal import ClassType, EnumType, InterfaceType
-from relight.types.structural import Type, alternatives
+from relight.types.python import NESTED
+from relight.types.structural import ListType, Type, alternatives
 from relight.types.subtyping import is_subtype
 
 # What an `Any` or a `number` can be that its tag tells in full.
@@ -42,6 +45,13 @@ def has_type(
         kinds = tagged.kinds_of(real(function, value))
         passing = set(filter(passes, kinds))
         return tagged.has_kind(value, passing) if passing and passing != kinds else bool(passing)
+    if declared is NESTED and len(candidates) == 1:
+        # What `tolist` gives is tested against an annotation, which it all but always fits.
+        *lists, leaf = candidates[0].walk()
+        if leaf in tagged.TAGS and all(isinstance(each, ListType) for each in lists):
+            given = emitter.context, cells.box(value).cell, len(lists), tagged.TAGS[leaf]
+            emit_call(function, require_nested, *given, on_decline=emitter.exits.decline_if)
+            return True
     possible = alternatives(declared)
     if declared is not types.ANY and all(map(passes, possible)):
         return True

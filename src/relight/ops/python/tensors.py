@@ -11,15 +11,19 @@ from relight.errors import index_error, program_error, raise_if_from_handler, un
 from relight.ops.registry.table import operator, register
 from relight.ops.registry.traits import Trait
 from relight.ops.tensors import conversion, indexing
-from relight.ops.tensors.items import item
+from relight.ops.tensors.items import item, only_element
+from relight.ops.tensors.joining import stack
 from relight.tensor import dtypes, views
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import BOOL, INT64, UINT8, Category, DType
-from relight.tensor.primitive import read_detached
-from relight.tensor.primitives.movement import literal
+from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8, Category, DType
+from relight.tensor.primitive import Form, current_tracer, read_detached
+from relight.tensor.primitives.compaction import measured
+from relight.tensor.primitives.movement import full, literal
 from relight.tensor.promotion import as_tensor, cast
+from relight.tensor.sizes import is_symbolic
 from relight.values.objects import Device
 
+_SEQUENCES = (list, tuple, range)
 _MASKS = (BOOL, UINT8)
 # PyTorch reads a shorter list that holds a slice or a sequence as a tuple of indices.
 _LONGEST_LIST_AS_TUPLE = 31
@@ -52,29 +56,45 @@ def limit(dtype: DType, of_floats: bool, name: str) -> Any:
     return int(value) if name == "bits" else float(value)
 
 
-@operator("py::tensor(Any data, int? dtype, Device? device) -> Tensor")
+def _stacked(data: Any, dtype: DType) -> Tensor:
+    """What `tensor` gives, without reading any tensor or size."""
+    if isinstance(data, _SEQUENCES):
+        return stack([_stacked(each, dtype) for each in data], 0)
+    if isinstance(data, Tensor):
+        return cast(only_element(data.detached()), dtype)
+    return cast(full(Form(dtypes.of_scalar(data, FLOAT64), ()), data), dtype)
+
+
+def _leaves(data: Any) -> list[Any]:
+    is_nested = isinstance(data, _SEQUENCES)
+    return [leaf for each in data for leaf in _leaves(each)] if is_nested else [data]
+
+
+@operator(
+    "py::tensor(Any data, int? dtype, Device? device) -> Tensor", traits=Trait.SIZES_IN_SEQUENCE
+)
 def tensor(data: Any, code: int | None, device: Device | None) -> Tensor:
     conversion.check_placement(None, device)
     if isinstance(data, Tensor):
         return conversion.to(data, code, copy=True)
-    seen: set[DType] = set()
-    categories: set[Category] = set()
-
-    def numbers(part: Any) -> Any:
-        if isinstance(part, (list, tuple, range)):
-            return [numbers(each) for each in part]
-        if isinstance(part, Tensor):
-            seen.add(part.dtype)
-            return item(part)
-        categories.add(dtypes.of_scalar(part).category)
-        return part
-
-    nested = numbers(data)
+    leaves = _leaves(data)
+    seen = {each.dtype for each in leaves if isinstance(each, Tensor)}
+    categories = {dtypes.of_scalar(n).category for n in leaves if not isinstance(n, Tensor)}
     highest = max((*categories, *(each.category for each in seen)), default=Category.FLOATING)
-    if code is None and (seen or categories):
+    if code is None and leaves:
         dtype = functools.reduce(dtypes.promote, {*seen, *map(dtypes.default_of, categories)})
     else:
         dtype = dtypes.from_code(code)
+    always_fits = dtype in (INT64, FLOAT32, FLOAT64) and highest <= dtype.category
+    if current_tracer() and always_fits and (seen or is_symbolic(*leaves)):
+        return _stacked(data, dtype)
+
+    def numbers(part: Any) -> Any:
+        if isinstance(part, _SEQUENCES):
+            return [numbers(each) for each in part]
+        return item(part) if isinstance(part, Tensor) else int(part) if is_symbolic(part) else part
+
+    nested = numbers(data)
     try:
         values = np.array(nested, dtypes.WIDEST[highest].numpy)
     except ValueError as error:
@@ -84,6 +104,10 @@ def tensor(data: Any, code: int | None, device: Device | None) -> Tensor:
         dtype.checked(values.min().item())
         dtype.checked(values.max().item())
     return cast(literal(values, dtypes.BY_NAME[values.dtype.name]), dtype)
+
+
+def _index(entry: Tensor) -> Any:
+    return measured(cast(entry, INT64)) if entry.dtype.category is Category.INTEGER else item(entry)
 
 
 def _entries(key: Any) -> list[Any]:
@@ -99,8 +123,7 @@ def _entries(key: Any) -> list[Any]:
         if isinstance(entry, Tensor) and not entry.ndim:
             if entry.dtype.is_floating:
                 raise index_error(f"indexing needs integer or bool indices, not {entry.dtype}")
-            number = item(entry)
-            entry = bool(number) if entry.dtype in _MASKS else number
+            entry = bool(item(entry)) if entry.dtype in _MASKS else _index(entry)
         entries.append(entry)
     return entries
 

@@ -30,6 +30,7 @@ _FRESH = {
         ),
     )
 }
+_LISTINGS = (kinds.LIST_CONSTRUCT, kinds.TUPLE_CONSTRUCT)
 _FROM_LISTS = ("aten::tensor", "aten::as_tensor", "py::tensor")
 _ACCUMULATING = {
     "aten::backward",
@@ -147,7 +148,9 @@ def tape_spans(graph: Graph) -> list[Node]:
             leaves[node.output] = needed[-1]
         elif node.kind in _GRADIENTS:
             listing = node.inputs[1].definer
-            is_listed = isinstance(listing, Node) and listing.kind == kinds.LIST_CONSTRUCT
+            if isinstance(listing, Node) and listing.kind == "py::list":
+                listing = listing.inputs[0].definer
+            is_listed = isinstance(listing, Node) and listing.kind in _LISTINGS
             if not (is_listed and all(each in leaves for each in listing.inputs)):
                 raise NoOutlineError("it takes gradients by a tensor that comes from elsewhere")
             needed.append([node, *(each for leaf in listing.inputs for each in leaves[leaf])])

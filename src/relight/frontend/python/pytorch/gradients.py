@@ -74,7 +74,8 @@ def grad(
         raise NotImplementedError("relight does not support `is_grads_batched`")
     if materialize_grads and allow_unused is False:
         raise ValueError("`materialize_grads` needs `allow_unused` to be True or None")
-    variables = _listed(inputs)
+    # Through `_listed`, the outputs would seem to be among the tensors to differentiate by.
+    variables = [inputs] if isinstance(inputs, torch.Tensor) else list(inputs)
     seeds = None if grad_outputs is None else _listed(grad_outputs)
     may_lack = bool(allow_unused) or bool(materialize_grads)
     found = torch.ops.aten.grad(
