@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import sys
 
 import numpy as np
 import pytest
@@ -195,6 +196,28 @@ def test_packed_sequences_of_any_lengths_share_a_plan(layer):
     for lengths, cause in (([3, 0], "above 0"), ([10, 2], "do not fit")):
         with pytest.raises(relight.ExecutionError, match=cause):
             module(floats(2, 9, 3), np.array(lengths))
+
+
+def test_draws_in_a_loop_enter_python_no_more_often_than_one_does():
+    module = load(
+        """def f(x):
+  while float(x) > 0:
+    x = x - torch.rand(1) - 1
+  return x"""
+    )
+
+    def calls_in_python(start):
+        x, events = np.array([start], np.float32), []
+        sys.setprofile(lambda frame, event, arg: events.append(event))
+        try:
+            module(x)
+        finally:
+            sys.setprofile(None)
+        return len(events)
+
+    for start in (30, 40, 50):
+        module(np.array([start], np.float32))
+    assert calls_in_python(200) == calls_in_python(0.5)
 
 
 FROM_SOURCE = {

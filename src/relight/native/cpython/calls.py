@@ -127,6 +127,8 @@ class Call(Context):
     # Null without limits. It has been told of `charged` bytes of the heap.
     budget: PyObject
     charged: int
+    # The generator's lock methods and state. Null until a draw, and again once Python has run.
+    generator_loan: PyObject
     # While the random generator is lent: the method that releases its lock.
     release_generator: PyObject
     # Negative until asked for.

@@ -136,6 +136,7 @@ def _begin(site: PythonSite, export: PyObject) -> Call:
 def _end(call: Call) -> None:
     """No exception may be set. It leaves one only if a signal's handler raises."""
     free_heap(call)
+    replace(address_of(call.generator_loan), null(PyObject))
     if rarely(bool(call.scope)):
         api.PyContext_Exit(call.scope)
         replace(address_of(call.scope), null(PyObject))

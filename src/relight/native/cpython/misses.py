@@ -29,6 +29,7 @@ from relight.native.cpython.objects import (
     checked,
     known,
     release,
+    replace,
     retained,
     set_exception,
     take_exception,
@@ -43,6 +44,7 @@ from relight.native.cpython.syncing import (
 from relight.native.routines.language import (
     Decline,
     Pointer,
+    address_of,
     convert,
     null,
     routine,
@@ -97,6 +99,7 @@ def _enter_program(call: Call) -> None:
         call.allowed = 0
     for which in range(len(Setting)):
         call.settings[which] = -1
+    replace(address_of(call.generator_loan), null(PyObject))
 
 
 @routine(declines=True)

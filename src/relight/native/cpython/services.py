@@ -255,7 +255,9 @@ def _lend_generator(context: Context, state: Pointer[Address]) -> int:
     hold_gil(call)
     status: int = Status.DONE
     try:
-        loan = call_python(known(_generator_loan), None, None)
+        if not call.generator_loan:
+            call.generator_loan = call_python(known(_generator_loan), None, None)
+        loan = retained(call.generator_loan)
         # Called from here, so that no signal handler runs between it and the promise to release.
         release(call_python(tuple_items(loan)[0], None, None))
         call.release_generator = retained(tuple_items(loan)[1])
