@@ -531,6 +531,14 @@ def waiting_call(site):
     return lambda: (flags.array.fill(1), thread.join())
 
 
+def test_the_newest_variant_is_tried_first_and_then_the_most_used():
+    site, *spare = (site_for(1, (RETURN, 0)) for _ in range(3))
+    used, unused, newest = (each.executables[0] for each in (site, *spare))
+    assert site.entry((7,), None) == 7
+    site.add(unused), site.add(newest)
+    assert [*map(id, site.executables)] == [id(newest), id(used), id(unused)]
+
+
 def test_a_removed_variant_lasts_just_until_its_calls_end():
     inner, unrelated = site_for(1, (WAIT, 0), (RETURN, 0)), site_for(0, (RETURN, 0))
     outer = site_for(1, (CALL, 0, 0, 0), (RETURN, 0), callees=[inner])

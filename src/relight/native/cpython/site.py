@@ -218,7 +218,8 @@ class Site:
         self.add_binding(Binding(executable, callees))
 
     def add_binding(self, added: Binding) -> None:
-        self._change(lambda bindings: (added, *bindings))
+        # A plan may miss only after much of its work, so the others go by how often they answered.
+        self._change(lambda others: (added, *sorted(others, key=lambda each: -each.runs)))
 
     def remove(self, executable: Executable) -> None:
         if executable in self.executables:
