@@ -270,8 +270,11 @@ def test_packed_weights_are_copied_warmed_up_and_frozen(engine):
         each.warmup(x)
         assert_same(each(x), expected)
     if engine == "native":
+        plans = model._relight_model.engine.family.plans_made
         with no_fallback():
             assert_same(model(x), expected)
+            assert_same(copy.deepcopy(model)(x), expected)
+        assert model._relight_model.engine.family.plans_made == plans
 
 
 GEOMETRY = [2, 1], [1, 0], [1, 2], 2

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from relight.errors import an, program_error
 from relight.tensor.core import Storage, Tensor
 from relight.values.capsules import CustomClass, PackedClass
 from relight.values.futures import Future
-from relight.values.objects import Object, new_object
+from relight.values.objects import UNINITIALIZED, Object, new_object
 from relight.values.traversal import ATOMS, fix_weights, reachable
+
+# The state methods of PyTorch's quantized layers only unpack the weights and pack them again.
+_QUANTIZED_LAYER = re.compile(r"__torch__\.torch\.(ao\.)?nn\.(intrinsic\.)?quantized\.")
 
 
 def shallow_copy(value: Any) -> Any:
@@ -87,27 +91,36 @@ class Copier:
 
     def _object(self, original: Object) -> Object:
         class_ = original.type
-        result = original.new_relative() if self._shares_weights else new_object(class_)
+        result = original.new_relative() if self._shares_weights else shallow_copy(original)
         self._copies[id(original)] = result
-        save = class_.methods.get("__getstate__")
-        restore = save and class_.methods.get("__setstate__")
-        if isinstance(class_, PackedClass):
-            result.slots[:] = original.slots
-        elif save and restore and (self._uses_state_methods or isinstance(class_, CustomClass)):
+        if "__getstate__" in class_.methods or isinstance(class_, CustomClass):
+            if isinstance(class_, PackedClass) or self._restore(result, original):
+                return result
+        slots = result.slots
+        for slot, value in enumerate(slots):
+            if type(value) not in ATOMS:
+                slots[slot] = self.copy(value)
+        return result
+
+    def _restore(self, result: Object, original: Object) -> bool:
+        """Fills `result` through the class's state methods, if those are to be used."""
+        class_ = original.type
+        if self._shares_weights and _QUANTIZED_LAYER.match(class_.name):
+            return False
+        save, restore = map(class_.methods.get, ("__getstate__", "__setstate__"))
+        if save and restore and (self._uses_state_methods or isinstance(class_, CustomClass)):
+            result.slots[:] = [UNINITIALIZED] * len(result.slots)
             restore.run(result, self.copy(save.run(original)))
             if self._shares_weights:
                 fix_weights(result)
-        elif isinstance(class_, CustomClass):
+            return True
+        if isinstance(class_, CustomClass):
             raise program_error(
                 TypeError,
                 f"{an(class_.registered_name)} can be copied only if its class defines both "
                 "`__getstate__` and `__setstate__`",
             )
-        else:
-            result.slots[:] = [
-                each if type(each) in ATOMS else self.copy(each) for each in original.slots
-            ]
-        return result
+        return False
 
 
 def replace_capsules(root: Any) -> None:

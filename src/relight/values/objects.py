@@ -56,9 +56,10 @@ class Object:
         return self._kin
 
     def new_relative(self) -> Object:
-        """An object to copy this one into."""
-        result = new_object(self.type)
-        result._kin, result.volatile = self._kin or self.kin, self.volatile
+        """A shallow copy of the same kin."""
+        result = object.__new__(type(self))
+        result.type, result.slots, result._kin = self.type, self.slots.copy(), self._kin or self.kin
+        result.volatile, result._watchers = self.volatile, _NO_WATCHERS
         return result
 
     def __getitem__(self, name: str) -> Any:

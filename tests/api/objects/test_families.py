@@ -85,6 +85,19 @@ def test_copies_with_settings_of_their_own_come_to_share_a_plan(archive):
     assert counts[-1] == counts[4]
 
 
+def test_copies_with_other_parameters_do_not_make_each_other_hot(archive):
+    module = load(archive, "auto")
+    module.warmup(chunk())
+    made = plans_made(module)
+    for number in range(20):
+        twin = copy.deepcopy(module)
+        twin.layer.bias = chunk(number)[0]
+        twin(chunk())
+    finish_compiling()
+    twin(chunk())
+    assert plans_made(module) == made
+
+
 def test_an_array_from_one_copy_never_shows_the_writes_of_another(archive):
     module = load(archive, "python")
     twin, table = copy.deepcopy(module), module.table

@@ -20,9 +20,9 @@ from relight.interpreter.tracking import run_tracked
 from relight.ir.compiling import COMPILING, CompiledProperty
 from relight.ir.pacing import ANSWERING
 from relight.native.dispatch.detours import note_detour
-from relight.native.dispatch.heat import Heat, Urgency
+from relight.native.dispatch.heat import Heat, HeatTable, Urgency
 from relight.native.dispatch.outcomes import Options
-from relight.native.dispatch.sharing import Program, Role, SharedCode
+from relight.native.dispatch.sharing import Program, Role, SharedCode, hash_of_parameters
 from relight.native.entry_protocol import MISS, Entry
 from relight.native.regions.sample import Sample
 from relight.native.state_lock import HELD, StateLock
@@ -67,7 +67,10 @@ class Dispatcher:
     ) -> None:
         self.code, self.locks = code, locks
         self.engine, self.function, self._role = code.program, code.function, code.role
-        self.history, self.heats = code.history, code.heats
+        self.history = code.history
+        self._heats: HeatTable | None = None
+        # The hash of its module's, which all the regions of a function have in one list.
+        self._parameters: list[int] = []
         self._receiver = weakref.ref(receiver) if receiver else None
         # Its site's entry, once there is a variant. Callers may keep this list.
         self.entries: list[Entry] = []
@@ -80,6 +83,13 @@ class Dispatcher:
     @property
     def receiver(self) -> Object | None:
         return self._receiver() if self._receiver else None
+
+    @property
+    def heats(self) -> HeatTable:
+        if self._heats is None:
+            self._parameters[:] = self._parameters or [hash_of_parameters(self.receiver)]
+            self._heats = self.code.heats(self._parameters[0])
+        return self._heats
 
     @property
     def _leading(self) -> tuple[Object | None, ...]:
@@ -176,14 +186,15 @@ class Dispatcher:
 
     def compile_and_call(self, args: tuple[Any, ...], is_callee: bool, heat: Heat) -> Any:
         """Takes a step towards compiled code. Gives `MISS` unless such code has made the call."""
-        code, urgency = self.code, urgency_in(self.engine, self.code.is_hot)
+        code, heats = self.code, self.heats
+        urgency = urgency_in(self.engine, heats.is_hot or self._role is Role.REGION)
         waits = urgency >= Urgency.EAGER
         if (result := self._take_and_call(args, is_callee)) is not MISS:
             return result
         if waits:
             code.cancel()
             if code.offers and not (self.entries or heat.is_refused):
-                # The attempts so far were for modules with other weights or flags.
+                # The attempts so far were for modules with other buffers or flags.
                 heat.forget_attempts()
         if code.tasks or not (heat.wants_code(urgency) and may_plan()):
             return MISS
@@ -194,6 +205,7 @@ class Dispatcher:
         self._last_plan = 0
         if (result := self._take_and_call(args, is_callee)) is not MISS:
             return result
+        heats.is_hot = True
         code.generalize(self.receiver)
         code.compile(Sample(self.function, self.receiver, args), self.options(heat), heat, waits)
         return self._take_and_call(args, is_callee)
@@ -248,6 +260,8 @@ class Dispatcher:
     def _take_host(self, offer: Offer) -> None:
         if self.variants.claim(offer):
             regions = [Dispatcher(code, self.receiver) for code in offer.regions.values()]
+            for region in regions:
+                region._parameters = self._parameters
             self.regions += regions
             self._protect(is_host=True)
             self.variants.add_host(offer, {each.function: each.variants.site for each in regions})

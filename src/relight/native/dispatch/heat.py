@@ -113,6 +113,8 @@ class Heat:
 class HeatTable:
     def __init__(self) -> None:
         self._heats: dict[int, Heat] = {}
+        # Whether any of them has led to an attempt.
+        self.is_hot = False
 
     def of(self, args: tuple[Any, ...]) -> Heat:
         if len(self._heats) > _MOST_SIGNATURES:

@@ -24,8 +24,11 @@ from relight.native.dispatch.startup import llvm_fault
 from relight.native.regions.history import History
 from relight.native.regions.sample import Sample
 from relight.tensor.budget import current_budget, planning
+from relight.tensor.core import Tensor
 from relight.tensor.weights import living
+from relight.values.capsules import PackedClass
 from relight.values.objects import Object
+from relight.values.traversal import reachable
 
 if TYPE_CHECKING:
     from relight.native.dispatch.compiling import Compilation
@@ -33,6 +36,8 @@ if TYPE_CHECKING:
     from relight.native.regions.assumptions import Assumptions
     from relight.native.regions.plan import Instrument
     from relight.passes.outlining.outline import Region
+
+_MOST_HEAT_TABLES = 256
 
 
 class Program(Protocol):
@@ -61,6 +66,19 @@ class Role(enum.Enum):
     LOOP = enum.auto()
 
 
+def hash_of_parameters(receiver: Object | None) -> int:
+    """Of which weights and packed weights they are, and not of their values."""
+    found: list[int] = []
+    for part in reachable(receiver, prune=lambda part: not isinstance(part, Object)):
+        if isinstance(part, Object) and isinstance(part.type, PackedClass):
+            found.append(id(part.slots[0]))
+        elif isinstance(part, Object):
+            held = (part[name] for name in part.type.parameters)
+            watchers = (each.storage.watchers for each in held if type(each) is Tensor)
+            found += [each.weight.serial for each in watchers if each is not None]
+    return hash(tuple(found))
+
+
 class SharedCode:
     """It holds a module only while that module's call is being compiled."""
 
@@ -69,9 +87,9 @@ class SharedCode:
     ) -> None:
         self.program, self.function = program, function
         self.role, self.depth = role, depth
-        self.history, self.heats = History(), HeatTable()
+        self.history = History()
+        self._heats: dict[int, HeatTable] = {}
         self.instrument: Instrument | None = None
-        self.is_hot = role is Role.REGION
         # Oldest first. A plan's has weak references that remove it when one of its weights is gone.
         self.offers: dict[Offer, object] = {}
         self.offers_made = 0
@@ -83,6 +101,12 @@ class SharedCode:
     def __del__(self) -> None:
         # The weak references in it refer back to it.
         self.offers.clear()
+
+    def heats(self, parameters: int) -> HeatTable:
+        """Copies with other `parameters` need other plans, so their calls are counted apart."""
+        if len(self._heats) > _MOST_HEAT_TABLES:
+            self._heats.clear()
+        return self._heats.setdefault(parameters, HeatTable())
 
     def gradient_use(self, receiver: Object | None) -> GradientUse | None:
         if not self._gradient_use:
@@ -119,7 +143,6 @@ class SharedCode:
 
     def compile(self, sample: Sample, options: Options, heat: Heat, waits: bool) -> None:
         """Unless it `waits`, another thread does the work. `collect` takes the outcome."""
-        self.is_hot = True
         task = Task(self._stages(sample if waits else sample.lasting(), options))
         with planning():
             if waits:
