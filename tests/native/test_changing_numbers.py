@@ -34,8 +34,8 @@ def test_an_archive_wraps_and_rounds_as_pytorch_does():
         args = floats(3), *numbers
         assert_same(ours(*args), torch_call(theirs, args)[0])
         if count == 2:
-            plans = ours._relight_model.engine.plans_made
-    assert ours._relight_model.engine.plans_made == plans
+            plans = ours._relight_model.engine.family.plans_made
+    assert ours._relight_model.engine.family.plans_made == plans
 
 
 def test_source_follows_python_and_raises_what_it_raises():
