@@ -1,27 +1,34 @@
 """Runs under pytest on an emulated machine, where there is no torch."""
 
 import copy
-import functools
+import importlib
 import io
 import os
+import pkgutil
 import platform
 from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support.corpus import CORPUS, corpus_case
+from numpy import linalg as la
+from support.comparing import assert_same
+from support.corpus import CORPUS, corpus_case, method_of
 from support.engines import ENGINES, finish_compiling, no_fallback
+from support.values import floats
 
 import relight
+import relight.native
 from relight import LimitError, Limits
 from relight.api import limits
 from relight.cli import main
 from relight.native.llvm import cache
 from relight.native.llvm.target import host
+from relight.native.routines import definitions
 from relight.ops.builtins.number_functions import _c_function
 
 ARCHIVES = sorted(path.name for path in CORPUS.glob("public/*"))
+DYNAMIC = sorted(path.parent.name for path in CORPUS.glob("dynamic/*/case.json"))
 
 
 def load(source, **options):
@@ -38,14 +45,74 @@ def test_this_is_the_machine_that_was_asked_for():
     assert facts[os.environ["PLATFORM"]]
 
 
+def test_every_module_of_routines_links():
+    """LLVM may call functions that no routine names, and that this process lacks."""
+    for module in pkgutil.walk_packages(relight.native.__path__, "relight.native."):
+        importlib.import_module(module.name)
+    routines = [each for held in definitions._SHARED.values() for each in held if each.is_shared]
+    assert len(routines) > 100 and all(each.symbol.address() for each in routines)
+
+
 @pytest.mark.parametrize("name", ARCHIVES)
 def test_a_published_archive_runs_as_machine_code(name):
     _, case = corpus_case(name)
     module = relight.load(case.archive, engine="native").eval()
     for call in case.calls:
         with no_fallback():
-            result = functools.reduce(getattr, call.method.split("."), module)(*call.args)
+            result = method_of(module, call)(*call.args)
         assert case.difference(copy.deepcopy(result), call.expected) is None
+
+
+@pytest.mark.parametrize("name", DYNAMIC)
+def test_a_dynamic_archive_runs_as_machine_code(name):
+    _, case = corpus_case(name, "dynamic")
+    module = relight.load(case.archive, engine="native").eval()
+    for call in case.calls:
+        result = method_of(module, call)(*call.args)
+        assert case.difference(copy.deepcopy(result), call.expected) is None
+    for call in case.calls * 2:
+        method_of(module, call)(*call.args)
+    with no_fallback():
+        for call in case.calls:
+            method_of(module, call)(*call.args)
+
+
+def _half_products(x):
+    halves = x.astype(np.float16)
+    return halves * halves, (halves.astype("f") * 1e-6).astype(np.float16)
+
+
+# Each has an expression of a positive definite matrix, and the same in NumPy.
+KERNELS = {
+    "ordering": (
+        "x.sort()[0], x.topk(3)[0], x.median(1)[0], x[x > 0], x.cumsum(1)",
+        lambda x: (np.sort(x), np.sort(x)[:, :-4:-1], np.median(x, 1), x[x > 0], x.cumsum(1)),
+    ),
+    "matrices": (
+        "x.inverse(), x.det(), torch.linalg.cholesky(x), torch.linalg.eigvalsh(x)",
+        lambda x: (la.inv(x), np.asarray(la.det(x)), la.cholesky(x), la.eigvalsh(x)),
+    ),
+    "fourier": (
+        "torch.fft.rfft(x, 60).abs(), torch.fft.fft(x, 53).abs()",
+        lambda x: (abs(np.fft.rfft(x, 60)), abs(np.fft.fft(x, 53))),
+    ),
+    "halves": ("x.half() * x.half(), (x.half().float() * 1e-6).half()", _half_products),
+    "integers": (
+        "(x * 1e12).long() // -977, (x * 1e6).int() % 13, (x * 1e12).long().double()",
+        lambda x: ((n := (x * 1e12).astype("i8")) // -977, (x * 1e6).astype("i4") % 13, n * 1.0),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_kernels_give_numpys_answers(name):
+    expression, reference = KERNELS[name]
+    f = relight.CompilationUnit(f"def f(x):\n  return {expression}\n", engine="native").f
+    root = floats(19, 19, dtype="float64")
+    x = root @ root.T / 19 + np.eye(19)
+    assert f.explain(x).fallbacks == ()
+    with no_fallback():
+        assert_same(f(x), reference(x))
 
 
 def test_a_model_turns_native_as_it_gets_hot():

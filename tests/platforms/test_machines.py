@@ -12,15 +12,23 @@ SCALAR_CODE = [
     *("test_tagged_numbers", "test_raising_and_catching", "test_lists_keep_their_identity"),
     *("test_recursion_that_is_too_deep_gives_up", "test_recursion_can_be_interrupted"),
 ]
+HOST_PROGRAMS = [
+    "test_no_node_goes_to_python",
+    "test_the_program_goes_on_after_python_has_run_a_node",
+    "test_an_error_keeps_its_class_text_and_stack_and_the_writes_before_it",
+    "test_python_says_what_recursion_is_too_deep",
+]
 SUITES = {
     "archives": ["tests/platforms/on_machine.py"],
     "the rest": [
         "tests/native/test_processors.py",
+        "tests/native/test_adapter.py",
         "tests/native/test_linking.py::test_equal_programs_share_their_code",
         "tests/api/objects/test_signal_handlers.py::test_in_a_plans_numpy_step",
         "tests/api/objects/test_signal_handlers.py::test_in_a_poll_of_scalar_code",
         "tests/api/objects/test_signal_handlers.py::test_while_the_caller_waits_for_the_compiler",
         *(f"tests/native/test_source_scalar_code.py::{name}" for name in SCALAR_CODE),
+        *(f"tests/native/test_host_programs.py::{name}" for name in HOST_PROGRAMS),
     ],
 }
 

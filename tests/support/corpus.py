@@ -12,10 +12,10 @@ CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
 needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="../shared/corpus is absent")
 
 
-def corpus_case(name):
+def corpus_case(name, folder="public"):
     with mock.patch.object(sys, "path", [str(CORPUS), *sys.path]):
         import cases
-    return cases, cases.read(CORPUS / "public" / name)
+    return cases, cases.read(CORPUS / folder / name)
 
 
 def silero_archive():
