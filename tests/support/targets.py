@@ -16,7 +16,8 @@ FOREIGN_TARGETS = [
     pytest.param(target.describe(triple, cpu, features), id=f"{triple}-{cpu}")
     for triple, cpu, features in [
         ("aarch64-unknown-linux-gnu", "generic", "+neon"),
-        ("x86_64-pc-windows-msvc", "x86-64", ""),
+        # llvmlite writes ELF on Windows too.
+        ("x86_64-pc-windows-msvc-elf", "x86-64", ""),
     ]
 ]
 
@@ -30,6 +31,10 @@ def use_cpu(monkeypatch, cpu):
 
 def object_code(monkeypatch, chosen, module, *arrays):
     """That of all the kernels of a call, end to end."""
+    return b"".join(kernel_objects(monkeypatch, chosen, module, *arrays))
+
+
+def kernel_objects(monkeypatch, chosen, module, *arrays):
     monkeypatch.setattr(plan, "host", lambda: chosen)
     args = [*map(share, arrays)]
     _, schedule, _ = plan.draft(
@@ -40,6 +45,4 @@ def object_code(monkeypatch, chosen, module, *arrays):
     def effort(function):
         return linker.Effort.FULL if function.needs_optimising else linker.Effort.LEAST
 
-    return b"".join(
-        linker.compile_object(module_text(each), chosen, effort(each)) for each in functions
-    )
+    return [linker.compile_object(module_text(each), chosen, effort(each)) for each in functions]

@@ -91,7 +91,7 @@ _ON_FLOATS: dict[str, Callable[..., Val]] = {
     "aten::fmod": Val.__mod__,
     "aten::sqrt": lambda a: a.intrinsic("sqrt"),
     "aten::fabs": lambda a: a.intrinsic("fabs"),
-    "aten::round": lambda a: a.intrinsic("roundeven"),
+    "aten::round": lambda a: a.intrinsic("rint"),
     "aten::isnan": is_nan,
     "aten::isinf": is_infinite,
     "aten::isfinite": is_finite,

@@ -45,7 +45,7 @@ _INTRINSICS = {
     p.floor: "floor",
     p.ceil: "ceil",
     p.trunc: "trunc",
-    p.round_to_even: "roundeven",
+    p.round_to_even: "rint",
 }
 _ORDERINGS = {p.less: "lt", p.less_equal: "le", p.greater: "gt", p.greater_equal: "ge"}
 _ANY_DTYPE: dict[Pointwise, Lowering] = {

@@ -188,7 +188,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "py::invert": lambda exits, a: ~index(exits, a),
     "py::index": index,
     "py::int": functools.partial(rounded, "trunc"),
-    "py::round": functools.partial(rounded, "roundeven"),
+    "py::round": functools.partial(rounded, "rint"),
     "py::float": lambda exits, a: as_float(a),
     "py::int_bit_length": _bit_length,
     "py::int_bit_count": lambda exits, a: _unsigned_magnitude(a).intrinsic("ctpop"),
