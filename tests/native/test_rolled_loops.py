@@ -281,32 +281,45 @@ def test_ten_thousand_trips():
 
 
 @pytest.mark.parametrize(
-    ("statement", "reason"),
+    "statement",
     [
-        ("h = torch.cat([h, x[t]])", "changes its shape"),
-        ("h = h + x[: t + 1].sum(0)", "length of a slice"),
-        ("h += x[t]\n    h = h.tanh()", "aliases may change"),
-        ("h = h + x[t]\n    print(t)", "prints"),
-        ("h = h + x[t] if t % 2 == 0 else h * 2", "differs from trip to trip"),
+        "h = h + x[: t + 1].mean(0)",
+        "h += x[t]\n    h = h.tanh()",
+        "h = h + x[t] if t % 2 == 0 else h * 0.5",
+        "x.index_add_(0, order[t : t + 1], h.unsqueeze(0))",
+        "x[order[t]] += h",
     ],
 )
-def test_what_does_not_fit_is_unrolled_or_says_why(statement, reason):
-    source = program(f"\nfor t in range(x.size(0)):\n    {statement}\nreturn h")
-    check_twice(source, arguments, engines=["native"])
-    assert reason in load(source).explain(*arguments(10_000)).fallbacks[0]
+@pytest.mark.parametrize("origin", ["archive", "source"])
+def test_what_cannot_be_rolled_is_native_at_any_length(statement, origin):
+    source = program(
+        f"\norder = x[:, 0, 0].argsort() // 2\nfor t in range(x.size(0)):\n    {statement}\nreturn h"
+    )
+    theirs = define(source)["f"]
+    ours = load(source) if origin == "archive" else relight.script(theirs, engine="native")
+    for trips in (TRIPS, 1000):
+        ours(*arguments(trips))
+        args = arguments(trips)
+        result, args_after = torch_call(theirs, copy.deepcopy(args))
+        with no_fallback():
+            assert_same(ours(*args), result)
+        assert_same(args, args_after)
 
 
 def test_a_check_that_fails_in_a_late_trip_has_changed_nothing():
     source = program("""
         for t in range(x.size(0)):
             h += x[t]
-            if bool(h.max() > 100):
-                break
+            assert bool(h.max() < 100)
         return h""")
-    passing, failing = arguments(), arguments()
-    failing[0][TRIPS - 3] = 200
-    assert repeats(load(source).explain(*passing).steps)
-    check(source, passing, failing, native=False)
+    module, (x, h, w) = load(source), arguments()
+    module(*arguments())
+    assert repeats(module.explain(x, h, w).steps)
+    x[TRIPS - 3] = 200
+    expected = h + x[: TRIPS - 2].sum(0)
+    with pytest.raises(relight.ExecutionError, match="AssertionError"):
+        module(x, h, w)
+    assert_same(h, expected)
 
 
 def test_an_index_out_of_range_in_a_late_trip_raises():
@@ -354,13 +367,12 @@ class Growing(nn.Module):
         return out
 
 
-def test_a_loop_that_has_no_plan_drives_the_plan_of_its_callee():
+def test_a_loop_that_is_too_long_to_unroll_calls_a_region_in_each_trip():
     theirs, x = Growing(), floats(5000, 4)
     module = load(theirs)
-    assert "5000 trips is too long" in module.explain(x).fallbacks[0]
-    assert_same(module(x), torch_call(theirs, (x,))[0])
-    variants = module.layer.forward._dispatcher.variants
-    assert sum(map(variants.site.runs, variants.plans)) == 5000
+    module(x)
+    with no_fallback():
+        assert_same(module(x), torch_call(theirs, (x,))[0])
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,13 @@ class Sample(NamedTuple):
     # By id: each object, list and dict that the call can reach, and what it held at the start.
     snapshot: Mapping[int, tuple[Any, Any]] = MappingProxyType({})
     # Is told of each loop or branch that the recorder enters, and whether it has read a tensor's
-    # values by then; and with None, that the plan checks the very value of a number. It may raise.
+    # values by then; and with None, what `note_pin` says. It may raise.
     on_data: Callable[[Node | None, bool], None] | None = None
+
+    def note_pin(self) -> None:
+        """Says that the plan would hold for one value of a number that changes. It may raise."""
+        if self.on_data:
+            self.on_data(None, True)
 
     @property
     def values(self) -> tuple[Any, ...]:

@@ -56,8 +56,8 @@ class Recording:
         stand_ins = [capture.receiver(receiver)] if receiver else []
         stand_ins += [capture.argument(position, arg) for position, arg in enumerate(args)]
         result = recorder.record(function, stand_ins, gradients)
-        if sample.on_data and self.tracer.has_read_numbers:
-            sample.on_data(None, True)
+        if self.tracer.has_read_numbers:
+            sample.note_pin()
         changed = Ending(recorder).write(result)
         self._guard_distinct([*changed, *gradients.watched])
         self.trace = self.tracer.finish()

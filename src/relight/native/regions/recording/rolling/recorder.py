@@ -31,7 +31,7 @@ from relight.ops.registry.matching import operator_of
 from relight.ops.tensors import joining
 from relight.tensor.core import Tensor, current_tape
 from relight.tensor.primitive import UntraceableError
-from relight.tensor.sizes import is_symbolic
+from relight.tensor.sizes import actual, is_symbolic
 
 # A shorter loop is unrolled, which lets work fuse and fold across its trips.
 FEWEST_TRIPS = 16
@@ -42,6 +42,8 @@ _MOST_REFUSALS = 4
 _MOST_INNER_REFUSALS = 4 * _MOST_REFUSALS
 # Past this, a loop that mostly does no tensor work is better left to scalar code.
 _MOST_SCALAR_TRIPS = 64
+# Unrolling pins a free number of trips, so past this many steps a host loop is the better bet.
+_MOST_UNROLLED_IF_FREE = 512
 
 
 class RollingRecorder(Recorder):
@@ -131,10 +133,17 @@ class RollingRecorder(Recorder):
             if nodes > MOST_UNROLLED and not is_counted:
                 self.tracer.frame = frame
                 raise UntraceableError(f"a loop unrolls to more than {MOST_UNROLLED} steps")
-            if is_counted and nodes * (unrolled + count - index) // unrolled > MOST_UNROLLED:
+            if not is_counted:
+                continue
+            expected = nodes * (unrolled + actual(count) - actual(index)) // unrolled
+            if expected > _MOST_UNROLLED_IF_FREE and is_symbolic(count) and not current_tape():
+                self.capture.sample.note_pin()
+            if expected > MOST_UNROLLED:
                 self.tracer.frame = frame
                 why = f", and its body cannot be recorded once: {reason}" if reason else ""
-                raise UntraceableError(f"a loop of {count} trips is too long to unroll{why}")
+                raise UntraceableError(
+                    f"a loop of {actual(count)} trips is too long to unroll{why}"
+                )
         return carried
 
     def _is_long(self, trips: int) -> bool:
