@@ -6,13 +6,13 @@ import time
 from typing import Any
 
 from relight.ir import kinds
+from relight.ir.free_values import loop_reads
 from relight.ir.function import Function
 from relight.ir.graph import Node, kept_output
 from relight.native.dispatch.dispatcher import Dispatcher, urgency_in
 from relight.native.dispatch.heat import Heat
 from relight.native.dispatch.sharing import Program, Role, SharedCode
 from relight.native.entry_protocol import MISS
-from relight.native.host.free_values import loop_reads
 from relight.tensor.core import Tensor, current_tape
 from relight.values.traversal import reachable
 

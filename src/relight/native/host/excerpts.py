@@ -9,9 +9,9 @@ from typing import Any
 from relight.errors import Frame
 from relight.ir import kinds
 from relight.ir.attributes import Kind
+from relight.ir.free_values import free_values, loop_reads
 from relight.ir.function import Function
 from relight.ir.graph import Block, Graph, InlinedCall, Node, Value
-from relight.native.host.free_values import free_values, loop_reads
 from relight.native.host.values import is_lasting
 from relight.ops.registry.matching import operator_of
 from relight.ops.registry.traits import Trait

@@ -8,6 +8,7 @@ from relight.errors import runtime_error
 from relight.ops.nn.grid_sampling import Tap, blend, tap_at
 from relight.ops.nn.sliding import constant_along, take
 from relight.ops.registry.table import operator
+from relight.ops.registry.traits import Trait
 from relight.ops.support import floating, require_rank, require_same_dtype, require_shape
 from relight.ops.tensors.indexing import embedding
 from relight.ops.tensors.selection import masked_select
@@ -27,7 +28,10 @@ from relight.tensor.promotion import cast
 _VALUES_AT_ONCE = 1 << 22
 
 
-@operator("torchvision::nms(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+@operator(
+    "torchvision::nms(Tensor dets, Tensor scores, float iou_threshold) -> Tensor",
+    traits=Trait.SIZES_FROM_DATA,
+)
 @floating
 def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     """Best first, the boxes that overlap no better box that was kept."""

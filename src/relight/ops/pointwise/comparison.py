@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from relight.errors import runtime_error
 from relight.ops.registry.table import operator
+from relight.ops.registry.traits import Trait
 from relight.ops.support import (
     promoted,
     register_binary,
@@ -83,12 +84,14 @@ def isclose(self: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bo
     return p.bitwise_or(is_same, p.bitwise_and(isfinite(error), p.less_equal(error, allowed)))
 
 
-@operator(f"aten::allclose(Tensor self, Tensor other, {_TOLERANCES}) -> bool")
+@operator(
+    f"aten::allclose(Tensor self, Tensor other, {_TOLERANCES}) -> bool", traits=Trait.READS_VALUES
+)
 def allclose(self: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bool) -> bool:
     return everywhere(isclose(self, other, rtol, atol, equal_nan))
 
 
-@operator("aten::equal(Tensor self, Tensor other) -> bool")
+@operator("aten::equal(Tensor self, Tensor other) -> bool", traits=Trait.READS_VALUES)
 def equal(self: Tensor, other: Tensor) -> bool:
     if self.sizes != other.sizes:
         return False

@@ -34,6 +34,7 @@ register("py::dtype_of_code(int code) -> r", dtypes.from_code)
 register(
     "py::tolist(Tensor self) -> r",
     lambda self: read_detached(cast(self, dtypes.WIDEST[self.dtype.category])).tolist(),
+    traits=Trait.READS_VALUES,
 )
 
 

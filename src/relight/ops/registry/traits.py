@@ -38,6 +38,14 @@ class Trait(enum.Flag):
     # It can tell a value from an equal copy.
     ASKS_IDENTITY = enum.auto()
 
+    # What differs from call to call, for `passes/outlining`.
+    # Its result is no tensor, and depends on a tensor's values. `CONVERTS` implies this.
+    READS_VALUES = enum.auto()
+    # The sizes of its result may depend on a tensor's values.
+    SIZES_FROM_DATA = enum.auto()
+    # It gives its first argument other sizes or strides in place.
+    RESHAPES = enum.auto()
+
     # Where it takes symbolic sizes while a plan is recorded. An `aten::` operator on tensors needs
     # no trait to take them for its `int` and `int[]` arguments. Elsewhere, a size is pinned.
     SIZES_ANYWHERE = enum.auto()

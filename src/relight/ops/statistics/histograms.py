@@ -9,6 +9,7 @@ import numpy as np
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.support import (
     require_floating,
     require_rank,
@@ -35,7 +36,10 @@ def _bin_totals(bins: Tensor, weights: Tensor, count: int) -> Tensor:
     return scatter(full(Form(weights.dtype, (count,)), 0), 0, bins, weights, True)
 
 
-@operator("aten::bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor")
+@operator(
+    "aten::bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor",
+    traits=Trait.SIZES_FROM_DATA,
+)
 def bincount(self: Tensor, weights: Tensor | None, least_length: int) -> Tensor:
     require_rank("bincount", "self", self, 1)
     if self.dtype.category is not Category.INTEGER or not everywhere(p.greater_equal(self, 0)):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from relight.errors import index_error, runtime_error, unsupported
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.registry.updating import updating_self
 from relight.ops.support import require_rank, require_same_dtype
 from relight.ops.tensors.shapes import atleast, broadcast_tensors, reshape
@@ -89,7 +90,11 @@ def gather_(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
     )
 
 
-@operator("aten::nonzero(Tensor self) -> Tensor", "aten::argwhere(Tensor self) -> Tensor")
+@operator(
+    "aten::nonzero(Tensor self) -> Tensor",
+    "aten::argwhere(Tensor self) -> Tensor",
+    traits=Trait.SIZES_FROM_DATA,
+)
 def nonzero(self: Tensor) -> Tensor:
     columns = true_coordinates(self)
     if not self.ndim:
@@ -238,6 +243,7 @@ class _Selection:
     "aten::index.Tensor_hacked_twin(Tensor self, Tensor[] indices) -> Tensor",
     "aten::_unsafe_index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
     "aten::_unsafe_index.Tensor_hacked_twin(Tensor self, Tensor[] indices) -> Tensor",
+    traits=Trait.SIZES_FROM_DATA,
 )
 def index_(self: Tensor, indices: list[Tensor | None]) -> Tensor:
     selection = _Selection(self, indices)

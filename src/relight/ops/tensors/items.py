@@ -61,7 +61,11 @@ register(
     lambda self: to_float(_implicit(self)),
     traits=Trait.CONVERTS,
 )
-register("aten::ComplexImplicit(Tensor a) -> complex", lambda self: complex(item(_implicit(self))))
+register(
+    "aten::ComplexImplicit(Tensor a) -> complex",
+    lambda self: complex(item(_implicit(self))),
+    traits=Trait.READS_VALUES,
+)
 register(
     "aten::ScalarImplicit(Tensor a) -> Scalar",
     lambda self: item(_implicit(self)),
@@ -69,7 +73,7 @@ register(
 )
 
 
-@operator("relight::tolist(Tensor self, int depth, int dtype) -> Any")
+@operator("relight::tolist(Tensor self, int depth, int dtype) -> Any", traits=Trait.READS_VALUES)
 def tolist(self: Tensor, depth: int, dtype: int) -> Any:
     """`depth` and `dtype` describe the annotated type, which the tensor has to agree with."""
     wanted = dtypes.from_code(dtype)
@@ -80,9 +84,9 @@ def tolist(self: Tensor, depth: int, dtype: int) -> Any:
     return read_detached(cast(self, wanted)).tolist()
 
 
-register("aten::is_nonzero(Tensor self) -> bool", truth)
+register("aten::is_nonzero(Tensor self) -> bool", truth, traits=Trait.READS_VALUES)
 
 
-@operator("aten::_tensor_to_list(Tensor self) -> int[]")
+@operator("aten::_tensor_to_list(Tensor self) -> int[]", traits=Trait.READS_VALUES)
 def int_list(self: Tensor) -> Any:
     return tolist(self, 1, dtypes.INT64.code)

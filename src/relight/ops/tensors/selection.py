@@ -6,6 +6,7 @@ import numpy as np
 
 from relight.errors import runtime_error
 from relight.ops.registry.table import operator
+from relight.ops.registry.traits import Trait
 from relight.ops.support import require_rank
 from relight.ops.tensors.indexing import (
     as_index,
@@ -54,7 +55,7 @@ def take_along_dim(self: Tensor, index: Tensor, dim: int | None) -> Tensor:
     return gather_(views.broadcast(self, replaced(lines, dim, size)), dim, places, False)
 
 
-@operator("aten::masked_select(Tensor self, Tensor mask) -> Tensor")
+@operator("aten::masked_select(Tensor self, Tensor mask) -> Tensor", traits=Trait.SIZES_FROM_DATA)
 def masked_select(self: Tensor, mask: Tensor) -> Tensor:
     if mask.dtype is not BOOL:
         raise runtime_error(f"masked_select needs a bool mask, not {mask.dtype}")
@@ -63,7 +64,9 @@ def masked_select(self: Tensor, mask: Tensor) -> Tensor:
 
 
 @operator(
-    "aten::where(Tensor condition) -> Tensor[]", "aten::nonzero_numpy(Tensor self) -> Tensor[]"
+    "aten::where(Tensor condition) -> Tensor[]",
+    "aten::nonzero_numpy(Tensor self) -> Tensor[]",
+    traits=Trait.SIZES_FROM_DATA,
 )
 def nonzero_by_dimension(self: Tensor) -> list[Tensor]:
     return true_coordinates(self)
@@ -107,7 +110,10 @@ def places_needed(index: Tensor) -> int:
     return measured(largest(places, (0,))) + 1
 
 
-@operator("aten::repeat_interleave.Tensor(Tensor repeats, *, SymInt? output_size=None) -> Tensor")
+@operator(
+    "aten::repeat_interleave.Tensor(Tensor repeats, *, SymInt? output_size=None) -> Tensor",
+    traits=Trait.SIZES_FROM_DATA,
+)
 def repeat_positions(repeats: Tensor, output_size: int | None) -> Tensor:
     require_rank("repeat_interleave", "repeats", repeats, 1)
     counts = as_index("repeat_interleave", repeats)
@@ -126,6 +132,7 @@ def _require_length(length: int, output_size: int | None) -> None:
 @operator(
     "aten::repeat_interleave.self_Tensor(Tensor self, Tensor repeats, int? dim=None, *, SymInt? output_size=None) -> Tensor",
     "aten::repeat_interleave.self_int(Tensor self, SymInt repeats, int? dim=None, *, SymInt? output_size=None) -> Tensor",
+    traits=Trait.SIZES_FROM_DATA,
 )
 def repeat_interleave(
     self: Tensor, repeats: Tensor | int, dim: int | None, output_size: int | None = None

@@ -118,17 +118,23 @@ _VIEWS: dict[str, Callable[..., Tensor]] = {
     f"as_strided_(Tensor(a!) self, {_STRIDED})": as_strided,
 }
 for _signature, _view in _VIEWS.items():
-    register(f"aten::{_signature} -> Tensor(a!)", functools.partial(_in_place, _view))
+    register(
+        f"aten::{_signature} -> Tensor(a!)",
+        functools.partial(_in_place, _view),
+        traits=Trait.RESHAPES,
+    )
 
 
 register(
     "aten::resize_(Tensor(a!) self, SymInt[] size, *, MemoryFormat? memory_format=None) -> Tensor(a!)",
     resize,
+    traits=Trait.RESHAPES,
 )
 
 
 @operator(
-    "aten::resize_as_(Tensor(a!) self, Tensor the_template, *, MemoryFormat? memory_format=None) -> Tensor(a!)"
+    "aten::resize_as_(Tensor(a!) self, Tensor the_template, *, MemoryFormat? memory_format=None) -> Tensor(a!)",
+    traits=Trait.RESHAPES,
 )
 def resize_as_(self: Tensor, template: Tensor, memory_format: int | None) -> Tensor:
     if memory_format == PRESERVE_FORMAT:
@@ -139,6 +145,7 @@ def resize_as_(self: Tensor, template: Tensor, memory_format: int | None) -> Ten
 @operator(
     "aten::set_(Tensor(a!) self) -> Tensor(a!)",
     "aten::set_.source_Tensor(Tensor(a!) self, Tensor source) -> Tensor(a!)",
+    traits=Trait.RESHAPES,
 )
 def set_(self: Tensor, source: Tensor | None = None) -> Tensor:
     require_same_dtype("set_", self=self, source=source)

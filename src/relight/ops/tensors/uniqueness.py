@@ -6,6 +6,7 @@ import math
 
 from relight.errors import runtime_error
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.support import require_real
 from relight.ops.tensors.indexing import index_select
 from relight.ops.tensors.rearranging import movedim
@@ -77,22 +78,29 @@ _RESULTS = "(Tensor, Tensor, Tensor)"
 register(
     "aten::_unique(Tensor self, bool sorted=True, bool return_inverse=False) -> (Tensor, Tensor)",
     lambda self, is_sorted, has_inverse: _distinct_elements(self, True, has_inverse, False)[:2],
+    traits=Trait.SIZES_FROM_DATA,
 )
 register(
     f"aten::_unique2(Tensor self, bool sorted=True, {_WANTED}) -> {_RESULTS}",
     lambda self, is_sorted, *wanted: _distinct_elements(self, True, *wanted),
+    traits=Trait.SIZES_FROM_DATA,
 )
 register(
     f"aten::unique_dim(Tensor self, int dim, bool sorted=True, {_WANTED}) -> {_RESULTS}",
     lambda self, dim, *flags: _distinct_slices(self, dim, True),
+    traits=Trait.SIZES_FROM_DATA,
 )
 register(
     f"aten::unique_dim_consecutive(Tensor self, int dim, {_WANTED}) -> {_RESULTS}",
     lambda self, dim, *flags: _distinct_slices(self, dim, False),
+    traits=Trait.SIZES_FROM_DATA,
 )
 
 
-@operator(f"aten::unique_consecutive(Tensor self, {_WANTED}, int? dim=None) -> {_RESULTS}")
+@operator(
+    f"aten::unique_consecutive(Tensor self, {_WANTED}, int? dim=None) -> {_RESULTS}",
+    traits=Trait.SIZES_FROM_DATA,
+)
 def unique_consecutive(
     self: Tensor, has_inverse: bool, has_counts: bool, dim: int | None
 ) -> Distinct:

@@ -10,18 +10,15 @@ from collections.abc import Callable
 
 from relight.ir import kinds
 from relight.ir.graph import Graph, Node, Value
+from relight.ops.registry.traits import Trait
 from relight.passes.aliasing import asks_identity
-from relight.passes.effects import Effect, own_effects
+from relight.passes.effects import Effect, own_effects, traits_of
 from relight.passes.outlining.preparation import assigned_attributes
 from relight.passes.outlining.variation import is_tensor_work
 from relight.types.nominal import ClassType
 from relight.types.schema import Argument
 
 _LIST_READERS = {"aten::len", "aten::__getitem__", "aten::slice", "py::len", "py::getitem"}
-_RESHAPERS = {
-    *("resize_", "resize_as_", "set_", "as_strided_", "squeeze_", "unsqueeze_"),
-    *("t_", "transpose_", "swapaxes_", "swapdims_"),
-}
 _VIEWS = {"aten::t", "aten::transpose", "aten::permute", "aten::unsqueeze", "aten::view"}
 
 
@@ -81,10 +78,11 @@ def _may_reshape(node: Node) -> bool:
     """Whether it may give a tensor other sizes or strides in place."""
     if node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
         return True
-    name = node.kind.partition("::")[2]
     formals = node.schema.arguments if node.schema else ()
     # An `out=` form resizes its outputs, whatever they are named.
-    return name in _RESHAPERS or any(each.keyword_only and _is_written(each) for each in formals)
+    return Trait.RESHAPES in traits_of(node) or any(
+        each.keyword_only and _is_written(each) for each in formals
+    )
 
 
 def _is_written(formal: Argument) -> bool:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from relight.ir import kinds
 from relight.ir.attributes import Kind
+from relight.ir.free_values import free_values
 from relight.ir.function import Function
 from relight.ir.graph import Block, Graph, Node, User, Value
 from relight.ir.pacing import give_way
@@ -73,7 +74,7 @@ class Outline:
         mapping.update({each: kept.add_output(each.type, each.name) for each in node.outputs})
 
     def _copy(self, node: Node, target: Block, mapping: Mapping) -> None:
-        for value in _free_values([node]):
+        for value in free_values([node]):
             self._have(value, target, mapping)
         target.append(node.copy(mapping))
 
@@ -86,7 +87,7 @@ class Outline:
 
     def _sources(self, nodes: Sequence[Node]) -> list[Value]:
         """What these nodes read from elsewhere, but for what can be made again from that."""
-        pending, made = [*_free_values(nodes)], {value for node in nodes for value in node.outputs}
+        pending, made = free_values(nodes), {value for node in nodes for value in node.outputs}
         seen = set(pending)
         for value in pending:
             if maker := self._copying.maker(value):
@@ -150,23 +151,3 @@ class Outline:
         arguments = tuple(Argument(value.name, value.type) for value in given)
         schema = Schema(self._function.name, arguments, (Argument("", graph.returns[0].type),))
         return self._function.derived(schema, graph)
-
-
-def _free_values(nodes: Iterable[Node]) -> Iterator[Value]:
-    """What these nodes and their blocks read, and do not define; each once."""
-    known: set[Value] = set()
-
-    def visit(node: Node) -> Iterator[Value]:
-        yield from node.inputs
-        for block in node.blocks:
-            known.update(block.parameters)
-            for inner in block.nodes:
-                yield from visit(inner)
-            yield from block.returns
-        known.update(node.outputs)
-
-    for node in nodes:
-        for value in visit(node):
-            if value not in known:
-                known.add(value)
-                yield value

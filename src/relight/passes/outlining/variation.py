@@ -18,18 +18,7 @@ from relight.types.python import IteratorType, SetType, VarTupleType
 from relight.types.structural import DictType, ListType, Type, alternatives
 
 _CONTAINERS = (ListType, DictType, SetType, VarTupleType, IteratorType)
-_READS = {
-    *("aten::item", "aten::Int", "aten::Float", "aten::Bool", "aten::Complex", "aten::is_nonzero"),
-    *("aten::IntImplicit", "aten::FloatImplicit", "aten::ScalarImplicit", "aten::_tensor_to_list"),
-    *("relight::tolist", "aten::equal", "aten::allclose"),
-    *("py::tolist", "py::bool", "py::int", "py::float", "py::index"),
-}
 _SIZE_QUERIES = {"aten::size", "aten::numel", "aten::len", "py::len"}
-_SIZES_FROM_DATA = {
-    *("aten::index", "aten::nonzero", "aten::nonzero_numpy", "aten::argwhere", "aten::bincount"),
-    *("aten::masked_select", "aten::_unique", "aten::_unique2", "aten::unique_dim"),
-    *("aten::unique_consecutive", "aten::repeat_interleave", "torchvision::nms"),
-}
 _SPLITS = {"aten::unbind", "aten::split", "aten::chunk"}
 _IDENTITY = ("aten::__is__", "aten::__isnot__")
 
@@ -59,7 +48,8 @@ def is_tensor_work(node: Node) -> bool:
 
 
 def _reads_values(node: Node) -> bool:
-    return node.kind in _READS and bool(node.inputs) and node.inputs[0].type is types.TENSOR
+    takes_tensor = bool(node.inputs) and node.inputs[0].type is types.TENSOR
+    return takes_tensor and bool(traits_of(node) & (Trait.READS_VALUES | Trait.CONVERTS))
 
 
 def is_container(type_: Type) -> bool:
@@ -77,7 +67,7 @@ def changed_container(node: Node) -> Value | None:
 def _makes_sizes_from_data(node: Node) -> bool:
     if node.kind == "py::tensor_getitem":
         return holds_tensors(node.inputs[1].type)
-    return node.kind in _SIZES_FROM_DATA or (node.kind == "aten::where" and len(node.inputs) == 1)
+    return Trait.SIZES_FROM_DATA in traits_of(node)
 
 
 def _boxed_numbers(graph: Graph) -> set[Value]:
