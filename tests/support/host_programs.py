@@ -3,6 +3,7 @@
 import contextlib
 from unittest import mock
 
+from relight.native.dispatch import compiling
 from relight.native.host import emitter, program
 from relight.native.runtime.context import Context
 
@@ -29,5 +30,9 @@ def all_in_host_code():
         name: _collecting_first(getattr(emitter.Emitter, name))
         for name in ("_call_site", "collecting")
     }
-    with mock.patch.object(program, "draft", forced), mock.patch.multiple(emitter.Emitter, **eager):
+    with (
+        mock.patch.object(compiling, "_may_loop", lambda _: True),
+        mock.patch.object(program, "draft", forced),
+        mock.patch.multiple(emitter.Emitter, **eager),
+    ):
         yield drafts

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from relight.errors import Error, Frame, LimitError, raise_if_from_handler
 from relight.interpreter.gradient_use import GradientUse
@@ -18,11 +18,11 @@ from relight.ir.graph import Node
 from relight.native.cpython import site
 from relight.native.dispatch.dumps import dump
 from relight.native.dispatch.outcomes import Compiled, Options, Refusal
-from relight.native.host import program
-from relight.native.host.operators.opaque_types import copies_container_each_trip
+from relight.native.dispatch.startup import import_host_compiler
 from relight.native.regions.history import History
 from relight.native.regions.plan import Instrument, NoPlanError, OverLimitError, Plan
 from relight.native.regions.sample import Sample
+from relight.passes.inlining import compiled_callee
 from relight.passes.outlining.outline import Outline
 from relight.passes.outlining.outliner import Outliner
 from relight.passes.outlining.preparation import NoOutlineError, reachable_nodes
@@ -32,6 +32,9 @@ from relight.types.python import VarTupleType
 from relight.values.garbage import collector_paused
 from relight.values.objects import Object
 from relight.values.traversal import reachable
+
+if TYPE_CHECKING:
+    from relight.native.host.program import Draft
 
 T = TypeVar("T")
 
@@ -72,9 +75,7 @@ class Compilation:
         except NoPlanError as refusal:
             return Refusal(str(refusal), refusal.frame, refusal.call_fails, bool(refusal.fault))
 
-    def choose(
-        self, make_plan: Callable[[Sample, History], T]
-    ) -> tuple[T | program.Draft, Outline | None]:
+    def choose(self, make_plan: Callable[[Sample, History], T]) -> tuple[T | Draft, Outline | None]:
         """Raises `NoPlanError` if the function has to stay in Python. It needs no LLVM."""
         sample, options = self._sample, self._options
         if options.may_be_host and not self._gradient_use and (drafted := _host_alone(sample)):
@@ -101,6 +102,9 @@ class Compilation:
         sample, use = self._sample, self._gradient_use
         if not self._options.may_outline or (use and _needs_one_tape(use, sample.receiver)):
             return None
+        import_host_compiler()
+        from relight.native.host import program
+
         try:
             is_method = sample.receiver is not None
             return Outliner(
@@ -118,9 +122,12 @@ class Compilation:
             if node is None or outliner.steered.get(node.span, Varies.NEVER) & causes:
                 raise _SteeredError
 
-    def _outlined(self, culprit: Frame | None) -> tuple[program.Draft, Outline] | None:
+    def _outlined(self, culprit: Frame | None) -> tuple[Draft, Outline] | None:
         if not self._outliner or _compares_tuples(self._sample.function):
             return None
+        from relight.native.host import program
+        from relight.native.host.operators.opaque_types import copies_container_each_trip
+
         try:
             outline = self._outliner.outline(culprit and culprit.span)
             drafted = program.draft(outline.host, None)
@@ -129,7 +136,7 @@ class Compilation:
         is_quadratic = drafted.has_loop and any(map(copies_container_each_trip, drafted.outside))
         return None if is_quadratic else (drafted, outline)
 
-    def _finished(self, made: Plan | program.Draft, outline: Outline | None) -> Compiled:
+    def _finished(self, made: Plan | Draft, outline: Outline | None) -> Compiled:
         if isinstance(made, Plan):
             with collector_paused(then_collect=True):
                 made.finish()
@@ -144,8 +151,13 @@ class Compilation:
         )
 
 
-def _host_alone(sample: Sample) -> program.Draft | None:
+def _host_alone(sample: Sample) -> Draft | None:
     """A host program of the function as it is, if it has a loop and needs no region."""
+    if not _may_loop(sample.function):
+        return None
+    import_host_compiler()
+    from relight.native.host import program
+
     try:
         drafted = program.draft(sample.function, sample.values, needs_no_site=True)
     except (program.NoHostProgramError, Error):
@@ -164,6 +176,20 @@ def _compares_tuples(function: Function) -> bool:
 
 def _is_tuple(type_: types.Type) -> bool:
     return isinstance(type_, (types.TupleType, VarTupleType))
+
+
+def _may_loop(function: Function) -> bool:
+    """Whether it, or any function that it is known to call, has a loop or is recursive."""
+    unfinished, finished = {function: function.graph.walk()}, set[Function]()
+    while unfinished:
+        node = next(unfinished[next(reversed(unfinished))], None)
+        if node is None:
+            finished.add(unfinished.popitem()[0])
+        elif node.kind == kinds.LOOP or (callee := compiled_callee(node)) in unfinished:
+            return True
+        elif callee and callee not in finished:
+            unfinished[callee] = callee.graph.walk()
+    return False
 
 
 def _has_handlers(function: Function) -> bool:

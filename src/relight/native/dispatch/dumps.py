@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-import logging
+import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from relight.errors import printable
 from relight.ir.function import Function
 from relight.ir.printer import print_graph
-from relight.native.host.program import Draft
 from relight.native.regions.plan import Plan
 from relight.passes.outlining.outline import Outline
 
+if TYPE_CHECKING:
+    from relight.native.host.program import Draft
+
 
 def _log(stage: str, function: Function, text: Callable[[], str]) -> None:
+    # No logger is enabled unless something has imported `logging`, which is slow to import.
+    if "logging" not in sys.modules:
+        return
+    import logging
+
     logger = logging.getLogger(f"relight.stages.{stage}")
     if logger.isEnabledFor(logging.DEBUG):
         logger.debug("%s", printable(f"{function.display_name}:\n{text()}"))

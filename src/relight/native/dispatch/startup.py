@@ -7,14 +7,30 @@ import importlib
 from collections.abc import Iterator
 
 from relight.errors.faults import note_fault
+from relight.values.garbage import collector_paused
 
 
 def _import_compilers() -> Iterator[None]:
-    importlib.import_module("relight.native.dispatch.compiling")
+    with collector_paused(then_collect=False):
+        importlib.import_module("relight.native.dispatch.compiling")
     yield
     from relight.native.llvm.jit import open_llvm
 
-    open_llvm()
+    with collector_paused(then_collect=False):
+        open_llvm()
+
+
+def _import_host_compiler() -> Iterator[None]:
+    importlib.import_module("relight.native.host.program")
+    yield
+
+
+@functools.cache
+def import_host_compiler() -> None:
+    """A model that is one region never needs it. As a job, no signal can leave it half imported."""
+    from relight.native.llvm.jobs import Job
+
+    Job(_import_host_compiler).wait()
 
 
 @functools.cache

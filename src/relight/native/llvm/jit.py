@@ -51,7 +51,9 @@ class Listing(NamedTuple):
     """The IR of some functions, and what has to be linked to it."""
 
     names: list[str]
-    text: str
+    text: Callable[[], str]
+    # The hash of the text, which is all that is needed of it if the object code is on disk.
+    digest: str
     needs_optimising: bool
     # The text numbers these addresses as they come, so it is the same in every process.
     pointers: list[int]
@@ -66,7 +68,9 @@ def listing_of(functions: Sequence[Function]) -> Listing:
         module_text(*functions),
     )
     imports = {name: to for each in every for name, to in each.imports.items() if name not in names}
-    return Listing(names, text, any(each.needs_optimising for each in every), [*numbers], imports)
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    needs_optimising = any(each.needs_optimising for each in every)
+    return Listing(names, lambda: text, digest, needs_optimising, [*numbers], imports)
 
 
 class Code:
@@ -86,7 +90,7 @@ class Code:
         usual = Effort.FULL if listing.needs_optimising else Effort.LEAST
         self._target, self._effort = target, usual if effort is None else effort
         self._imports = {name: symbol.code() for name, symbol in listing.imports.items()}
-        self._digest = hashlib.sha256(self._text.encode()).digest()
+        self._digest = listing.digest
         self._identity = self._digest, target, self._effort, *self._pointers
         self.addresses = _linked.get(self._identity, [])
 
@@ -116,24 +120,27 @@ class Code:
             for name, code in self._imports.items():
                 code.load_within_job()
                 pointers[name] = code.address_of(name)
-            callees = _DECLARATION.findall(self._text)
             try:
-                addresses = linker.link(self._object_code(), self._names, pointers, callees)
+                addresses = linker.link(self._object_code(), self._names, pointers, self._callees())
             except Exception as fault:  # A damaged llvmlite may raise anything.
                 raise_if_from_handler(fault)
                 raise LinkError(str(fault)) from fault
             _linked[self._identity] = addresses
-        self.addresses, self._text = _linked[self._identity], ""
+        self.addresses, self._text = _linked[self._identity], str
+
+    def _callees(self) -> Iterator[str]:
+        """Lazy, since the search is slow and only Windows needs it."""
+        yield from _DECLARATION.findall(self._text())
 
     def _object_code(self) -> bytes:
         import llvmlite
 
         target = self._target or host()
         recipe = _PIPELINE_VERSION, llvmlite.__version__, target, int(self._effort)
-        key = hashlib.sha256(str(recipe).encode() + self._digest).hexdigest()
+        key = hashlib.sha256(f"{recipe}{self._digest}".encode()).hexdigest()
         code = cache.read(key)
         if code is None:
-            code = linker.compile_object(self._text, target, self._effort)
+            code = linker.compile_object(self._text(), target, self._effort)
             cache.write(key, code)
         return code
 

@@ -70,14 +70,18 @@ def _globals(modules: Sequence[str]) -> dict[int, list[str]]:
 def read(module: str, symbol_named: Callable[[str], jit.Symbol]) -> jit.Listing | None:
     if not ((key := _key(module)) and (entry := cache.read(key))):
         return None
-    head, _, text = zlib.decompress(entry).decode().partition("\n")
-    names, needs_optimising, paths, imports = json.loads(head)
+    head, _, packed = entry.partition(b"\n")
+    names, digest, needs_optimising, paths, imports = json.loads(head)
     try:
         found = [functools.reduce(getattr, path, sys.modules[first]) for first, *path in paths]
         symbols = {name: symbol_named(name) for name in imports}
     except (KeyError, AttributeError):
         return None
-    return jit.Listing(names, text, needs_optimising, [*map(id, found)], symbols)
+
+    def text() -> str:
+        return zlib.decompress(packed).decode()
+
+    return jit.Listing(names, text, digest, needs_optimising, [*map(id, found)], symbols)
 
 
 def write(module: str, listing: jit.Listing, sources: Sequence[str]) -> None:
@@ -87,5 +91,6 @@ def write(module: str, listing: jit.Listing, sources: Sequence[str]) -> None:
     named = _globals(sources) if listing.pointers else {}
     if named.keys() >= {*listing.pointers}:
         paths = [named[address] for address in listing.pointers]
-        head = json.dumps([listing.names, listing.needs_optimising, paths, [*listing.imports]])
-        cache.write(key, zlib.compress(f"{head}\n{listing.text}".encode(), 1))
+        head = listing.names, listing.digest, listing.needs_optimising, paths, [*listing.imports]
+        packed = zlib.compress(listing.text().encode(), 1)
+        cache.write(key, json.dumps(head).encode() + b"\n" + packed)
