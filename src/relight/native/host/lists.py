@@ -100,8 +100,12 @@ class Lists:
                         hoisted[key] = self._header(items, is_write)
                 found = hoisted[key]
             else:
+                if is_write:
+                    # Only a site clears the mark, and it counts as resizing any list.
+                    with function.within(section if MIXED in loop.resized else loop.entry):
+                        self._emitter.mark_changed(items.header, List)
                 with function.within(section):
-                    found = self._read_header(items, is_write)
+                    found = self._read_header(items, is_write=False)
             section += [f"{a.ref} = bitcast {b} to {a.type}" for a, b in zip(header, found)]
 
     def forget_positions(self) -> None:
