@@ -161,7 +161,8 @@ class NativeNodes:
             place = emitter.context, address, self._function.word(slot)
             status = self._function.call(I64, fetch, *place)
             emitter.leave_if(status.differs(Status.DONE), Trouble.RAISED)
-        value = Boxed(*(cell.at(I64, n).load(I64, AliasSet.HEADERS) for n in range(2)))
+        tag, word = (cell.at(I64, n).load(I64, AliasSet.HEADERS) for n in range(2))
+        value = Boxed(tag, word)
         if isinstance(owner, Boxed) and owner.origin:
             value.origin = owner.origin.part(slot)
         is_read = node.output.uses and not stays_boxed(node.output)
