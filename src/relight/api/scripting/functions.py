@@ -69,8 +69,7 @@ class _Version:
         self.guards.seal([self.result])
         # None where there is nothing to check.
         self.check_guards = self.guards.check if self.guards.are_needed else None
-        needs_running = self.guards.writes_back or self.guards.is_interrupted
-        self.entries = [] if needs_running or host.limits else self.dispatcher.entries
+        self.entries = [] if self.guards.need_boundary or host.limits else self.dispatcher.entries
         self.shortcut: Shortcut | None = None
 
     def __del__(self) -> None:

@@ -144,6 +144,11 @@ class Guards:
         return bool(self.reads or self.dependencies or self._converted.snapshots)
 
     @property
+    def need_boundary(self) -> bool:
+        """Whether a call's arguments must be converted in Python, and not by a native entry."""
+        return self._tells_apart or self.is_interrupted
+
+    @property
     def is_fixed(self) -> bool:
         """Whether every global is a constant, as saving and freezing need."""
         inner = self.dependencies.values()

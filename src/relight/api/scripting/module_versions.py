@@ -112,7 +112,7 @@ class _VersionMethod(ScriptMethod):
     def __init__(self, function: Function, receiver: Object, model: Model, guards: Guards) -> None:
         super().__init__(function, receiver, model)
         self.guards = guards
-        if guards.writes_back or guards.is_interrupted:
+        if guards.need_boundary:
             self._entries = []
 
     def _importer(self) -> Importer:

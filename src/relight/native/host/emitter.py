@@ -23,7 +23,10 @@ from relight.types.structural import ANY, Type
 CELL = Ty("{i64, i64}")
 # Work is counted in a register, and taken from the context's fuel in lots of this many nanoseconds.
 _LOT = 1 << 14
-_WRONG_TYPE = "a value that does not have the type which the program declares for it"
+_WRONG_TYPE = (
+    "a value of another type than the program declares; if Python has changed an item of a large "
+    "global container, script it again"
+)
 
 
 def _flag_name(item_tag: int) -> str:

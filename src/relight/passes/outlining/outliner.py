@@ -41,6 +41,7 @@ class Outliner:
             preparation.drop_grad_modes(graph)
         # The mode has to hold for the work inside, and only a region can set it.
         self._together += filter(preparation.sets_grad_mode, graph.walk())
+        self._together += preparation.nested_spans(graph)
         if any(Trait.SETS_MODE in traits_of(node) for node in graph.walk()):
             raise NoOutlineError("it sets the gradient mode or a default")
         self._expectations = Expectations(graph, samples)

@@ -30,6 +30,8 @@ _FRESH = {
         ),
     )
 }
+_SUSPENDING = (kinds.FORK, kinds.GENERATOR, kinds.YIELD)
+_NESTING = ("aten::_nested_tensor_from_mask", "aten::to_padded_tensor")
 _LISTINGS = (kinds.LIST_CONSTRUCT, kinds.TUPLE_CONSTRUCT)
 _FROM_LISTS = ("aten::tensor", "aten::as_tensor", "py::tensor")
 _ACCUMULATING = {
@@ -48,7 +50,7 @@ class NoOutlineError(Exception):
 def prepared(function: Function) -> Graph:
     graph = function.graph.copy()
     inline_calls(graph)
-    if graph.has(kinds.FORK) or graph.has(kinds.GENERATOR) or graph.has(kinds.YIELD):
+    if any(node.kind in _SUSPENDING for node in reachable_nodes(graph)):
         raise NoOutlineError("it forks or makes a generator")
     Rewriter(_without_devices).run(graph)
     return graph
@@ -157,6 +159,16 @@ def tape_spans(graph: Graph) -> list[Node]:
     if any(keeps_tensors or ancestry(n)[0].block is not graph for nodes in needed for n in nodes):
         raise NoOutlineError("it takes gradients in a way that only one plan can follow")
     return [node for nodes in needed for node in _span(nodes)]
+
+
+def nested_spans(graph: Graph) -> list[Node]:
+    """The runs of nodes that work on nested tensors. The host has no value for one."""
+    ends = [node for node in reachable_nodes(graph) if node.kind in _NESTING]
+    pairs = [ends[start : start + 2] for start in range(0, len(ends), 2)]
+    is_paired = all(tuple(node.kind for node in pair) == _NESTING for pair in pairs)
+    if not is_paired or any(ancestry(node)[0].block is not graph for node in ends):
+        raise NoOutlineError("it keeps a nested tensor")
+    return [node for pair in pairs for node in _span(pair)]
 
 
 def _starts_afresh(maker: Node, marker: Node) -> bool:
