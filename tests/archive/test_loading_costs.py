@@ -4,17 +4,20 @@ import ast
 import io
 import itertools
 import struct
+import sys
 import time
 import zipfile
 from unittest import mock
 
 import pytest
 from support.archives.records import handwritten, holding, integer, records_of, text, zipped
-from support.engines import load
+from support.engines import load, saved
+from support.optional_torch import torch
 
 import relight
 from relight import LimitError, Limits
 from relight.archive import bounds, parsing
+from relight.tensor.dtypes import BFLOAT16
 
 
 @pytest.fixture
@@ -150,6 +153,24 @@ def test_tensors_do_not_count(small_allowance):
 def test_setstate_is_bounded_by_default(body, racing_clocks):
     with pytest.raises(LimitError, match="processor time"):
         load(restoring(body))
+
+
+def test_the_time_of_importing_bfloat16_is_not_the_archives(monkeypatch):
+    module, bfloat16, now = torch.nn.Linear(2, 1).bfloat16(), BFLOAT16.numpy.type, [0.0]
+    archive = saved(module)
+
+    class SlowImport:
+        @property
+        def bfloat16(self):
+            now[0] += 100
+            return bfloat16
+
+    for name in ("monotonic", "thread_time"):
+        monkeypatch.setattr(time, name, lambda: now[0])
+    monkeypatch.setitem(sys.modules, "ml_dtypes", SlowImport())
+    monkeypatch.delitem(vars(BFLOAT16), "numpy")
+    assert load(archive, "python").weight.tolist() == module.weight.tolist()
+    assert now == [100]
 
 
 def test_limits_hold_while_code_is_parsed(request):

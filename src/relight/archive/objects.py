@@ -192,13 +192,19 @@ class _Objects:
         return self._storages[key]
 
 
+def _numpy_dtype(container: Container, dtype: DType) -> np.dtype[Any]:
+    """On a slow processor, importing bfloat16 would take all the time that loading may."""
+    with container.allowance.paused() if dtype is dtypes.BFLOAT16 else contextlib.nullcontext():
+        return dtype.numpy
+
+
 def _read_array(container: Container, record: str, dtype: DType, count: int) -> Array:
     """Piece by piece, so that a tensor is in memory only once."""
     size = container.size(record)
     if not 0 <= count * dtype.size <= size:
         raise ValueError(f"the storage {record} holds {size} bytes, not {count} of {dtype}")
     reserve(count, width=dtype.size)
-    values = counted(np.empty(count, dtype.numpy))
+    values = counted(np.empty(count, _numpy_dtype(container, dtype)))
     unfilled = values.view(np.uint8).data
     container.allowance.allow_for_tensor(container.stored_size(record))
     # A small one's time goes on its entry, not on its bytes.
@@ -231,7 +237,7 @@ def read_outline(container: Container, name: str, find_type: Callable[[str], Typ
     """For a pickle saved without its tensors' data. They have dtypes and shapes, and no more."""
 
     def no_data(key: str, dtype: DType, count: int) -> Array:
-        return np.broadcast_to(np.zeros((), dtype.numpy), count)
+        return np.broadcast_to(np.zeros((), _numpy_dtype(container, dtype)), count)
 
     record = f"{name}.pkl"
     return unpickle(container.read(record), record, _Objects(no_data, find_type, {}))
