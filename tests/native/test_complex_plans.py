@@ -71,3 +71,14 @@ class Resonators(nn.Module):
 @pytest.mark.parametrize("make", [floats, complexes])
 def test_complex_state_passes_through_a_loop(trips, make):
     check(Resonators(), *[(make(trips, 5),) for _ in range(3)], scale=10)
+
+
+def test_a_conjugate_follows_writes_to_its_original_in_a_later_region():
+    source = """def f(x):
+  z = torch.complex(x, x)
+  mirrored = z.conj().imag
+  while float(x.sum()) < 9:
+    z.sub_(2j)
+    x = x + float(mirrored[0])
+  return x"""
+    check(source, (np.float32([1, 2]),), (np.float32([0, 1]),), native=False)

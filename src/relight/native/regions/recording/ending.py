@@ -166,6 +166,9 @@ class Ending:
         assert isinstance(storage, TracedStorage)
         if isinstance(dtype, Quantized):
             raise UntraceableError(f"{dtype} has no native kernels")
+        if storage.is_conjugate:
+            # Only the Python engine can renew it when its original is written.
+            raise UntraceableError("the result of `conj` outlasts it")
         if type(tensor) is Number:
             return self._assign(Op.NUMBER, self._output(storage), _NUMBER_TAGS[dtype])
         offset, lineage = tensor.offset * dtype.size, tensor.lineage
