@@ -16,9 +16,18 @@ def _collecting_first(method):
     return wrapped
 
 
+def collecting_always():
+    """Host code that is drafted inside collects wherever it may, so that a missing root shows."""
+    eager = {
+        name: _collecting_first(getattr(emitter.Emitter, name))
+        for name in ("_call_site", "collecting")
+    }
+    return mock.patch.multiple(emitter.Emitter, **eager)
+
+
 @contextlib.contextmanager
 def all_in_host_code():
-    """Gives the drafts. Their code collects wherever it may, so that a missing root shows."""
+    """Gives the drafts, whose code is `collecting_always`."""
     drafts, draft = [], program.draft
 
     def forced(function, samples, needs_no_site=False):
@@ -26,13 +35,9 @@ def all_in_host_code():
         drafts[-1].has_loop = True
         return drafts[-1]
 
-    eager = {
-        name: _collecting_first(getattr(emitter.Emitter, name))
-        for name in ("_call_site", "collecting")
-    }
     with (
         mock.patch.object(compiling, "_may_loop", lambda _: True),
         mock.patch.object(program, "draft", forced),
-        mock.patch.multiple(emitter.Emitter, **eager),
+        collecting_always(),
     ):
         yield drafts
