@@ -23,6 +23,7 @@ from relight.native.dispatch.startup import llvm_fault
 from relight.native.llvm import cache, jit, linker, target
 from relight.native.llvm.builder import I64, Function
 from relight.native.llvm.jobs import Job
+from relight.native.regions.recording.capture import Capture
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and file modes")
 SUM = "def f(n: int):\n  total = 0\n  for i in range(n):\n    total += i\n  return total"
@@ -299,3 +300,29 @@ def test_forking_while_another_thread_builds_a_graph(tmp_path):
         os._exit(0)
     """
     assert python(program, tmp_path / "f.pt") == "6\n"
+
+
+def test_a_tensor_that_is_reshaped_while_it_is_recorded_is_guarded_by_one_shape():
+    module, take, take_input = (
+        load("def f(x):\n  return x.sum(-1)"),
+        Capture._tensor,
+        Capture._input,
+    )
+    taken = []
+
+    def noting(capture, tensor, place):
+        taken.append(tensor)
+        return take(capture, tensor, place)
+
+    def reshaping_first(capture, *args):
+        """As a call on another thread might, once the rank has been guarded."""
+        tensor, before = taken[-1], taken[-1].detached()
+        tensor.become(tensor.view((1, *tensor.sizes), (0, *tensor.strides)))
+        stand_in = take_input(capture, *args)
+        tensor.become(before)
+        return stand_in
+
+    with mock.patch.multiple(Capture, _tensor=noting, _input=reshaping_first):
+        module(floats(3))
+    with no_fallback():
+        assert module(np.float32([1, 2, 4])).tolist() == 7

@@ -228,8 +228,11 @@ class Capture:
             stand_in = self._tracer.admit(tensor, is_constant=True)
         else:
             self.reads_state |= place.is_state
-            self.guard(Op.IS_TENSOR, place.register, tensor.dtype.code, tensor.ndim)
-            stand_in = self._input(tensor, place)
+            # A call on another thread may reshape it in place, and the guards need one shape.
+            storage = tensor.storage
+            still = Tensor(storage, tensor.dtype, tensor.sizes, tensor.strides, tensor.offset)
+            self.guard(Op.IS_TENSOR, place.register, still.dtype.code, still.ndim)
+            stand_in = self._input(still, place)
             layout = self.assembler.run_of(*stand_in.sizes, *stand_in.strides)
             self.assembler.inputs.emit(Op.HAS_LAYOUT, place.register, layout)
         self.by_leaf.setdefault(leaf_of(stand_in), self._note(place, tensor, stand_in))
