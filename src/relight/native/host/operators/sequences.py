@@ -142,6 +142,11 @@ def extreme(context: Context, items: List, is_least: bool) -> Cell:
 @implements(*(f"prim::max.{kind}_list" for kind in _KINDS[:3]), is_least=False)
 @routine(declines=True)
 def extreme_list(context: Context, first: List, second: List, is_least: bool) -> List:
+    for index in range(first.length):
+        work(context, 1)
+        # `order` would pass over two NaNs, as Python does if they are one object.
+        if is_nan(list_item(first, index)):
+            raise Decline
     found = order(context, cell_of(first), cell_of(second), False, 0)
     return first if holds(found, is_least, False) else second
 
