@@ -84,7 +84,7 @@ def test_values_that_only_python_can_compare_are_guarded():
         assert result.tobytes() == np.full(2, factor.imag).tobytes()
 
 
-def test_a_list_that_keeps_changing_is_refused():
+def test_a_list_that_keeps_changing_is_refused(no_outlining):
     module = load("def f(x, tokens: List[int]):\n  return x + torch.tensor(tokens).sum()")
     for start in range(40):
         tokens = [*range(start, start + 20)]
