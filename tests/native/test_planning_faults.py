@@ -150,7 +150,7 @@ def test_a_formula_that_explodes_at_other_sizes_fails_as_a_guard():
     assert (evaluate([1]), evaluate([-1]), evaluate([3])) == ([1], [1], None)
 
 
-def test_a_list_of_lists_takes_no_million_guards():
+def test_a_list_of_lists_takes_no_million_guards(no_outlining):
     module = load(saved("def f(x, rows: List[List[int]]):\n  return x + rows[1][2]"))
     rows = [[*range(200)] for _ in range(200)]
     assert_same(module(np.ones(2), rows), np.full(2, 3.0))
