@@ -34,7 +34,7 @@ _VECTORISED: dict[Pointwise, Lowering] = {
     p.sin: elementary.sin,
     p.cos: elementary.cos,
 }
-_FLOAT32 = _VECTORISED | {
+_FLOAT32: dict[Pointwise, Lowering] = _VECTORISED | {
     p.erf: elementary.erf,
     p.hypot: elementary.hypot,
     p.atan2: elementary.atan2,
