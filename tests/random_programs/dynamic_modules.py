@@ -44,6 +44,10 @@ def fit(x: Tensor, n: int) -> Tensor:
     return torch.cat([x, torch.ones(n)])[:n] % 5
 
 
+def optional(x: Tensor, is_given: bool) -> Optional[Tensor]:
+    return x if is_given else None
+
+
 def extend(ts: List[Tensor], x: Tensor):
     for part in x[:2].split(1):
         if len(ts) < 6:
@@ -219,8 +223,8 @@ _FEATURES = {
             *(
                 "p = ({vector}, {int})",
                 "{v}, {n} = p",
-                "o = torch.jit.annotate(Optional[Tensor], {vector})",
-                "o = {view} if {test} else None",
+                "o = optional({vector}, True)",
+                "o = optional({view}, {test})",
             ),
             *("box.t = {vector}", "box.n += 1", "box = Box({view}, {int})"),
             *("{v} = box.swap({vector})", "if o is not None:\n    {v} = o"),
