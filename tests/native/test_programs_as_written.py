@@ -99,6 +99,42 @@ def test_each_gradient_of_a_loop_on_values_has_its_own_region():
     )
 
 
+def test_a_leaf_may_be_carried_from_the_trip_before():
+    settled(
+        """def f(start, bound: float):
+  x = start.clone().detach()
+  for _ in range(40):
+    x.requires_grad_(True)
+    loss = (x * x).cosh().sum()
+    slope = torch.autograd.grad([loss], [x])[0]
+    assert slope is not None
+    if float(loss) > bound:
+      break
+    x = (x + 0.05 * slope.sign()).detach()
+  return x.detach()""",
+        lambda: (RNG.uniform(0.2, 0.6, 4), RNG.uniform(5, 9)),
+    )
+
+
+def test_a_carried_leaf_with_a_second_name_keeps_its_gradient():
+    archive = saved(
+        """def f(start):
+  x = start.detach()
+  twin = start * 1
+  while float(twin.sum()) < 20:
+    x.requires_grad_(True)
+    slope = torch.autograd.grad([(x * twin).sum()], [x])[0]
+    assert slope is not None
+    x = (x + slope * 0.1).detach()
+    twin = x
+  return x.detach()"""
+    )
+    ours, theirs = load(archive), torch.jit.load(io.BytesIO(archive))
+    for x in RNG.uniform(0.5, 2, (4, 3)):
+        with torch.jit.optimized_execution(False):
+            assert_same(ours(x), to_numpy(theirs(*to_torch((x,)))), scale=10)
+
+
 def test_a_gradient_by_a_sum_counts_the_work_before_it_was_marked():
     archive = saved(
         """def f(x):

@@ -10,6 +10,7 @@ from relight.ir.graph import Block, Graph, Node, Value
 from relight.ops.registry.traits import Trait
 from relight.passes.effects import traits_of
 from relight.passes.inlining import compiled_callee, inline_calls
+from relight.passes.outlining.carried_leaves import detach_carried_leaves
 from relight.passes.rewriting import Replacement, Rewriter
 from relight.types.nominal import ClassType
 from relight.types.structural import BOOL, DEVICE, NONE, TENSOR
@@ -53,6 +54,7 @@ def prepared(function: Function) -> Graph:
     if any(node.kind in _SUSPENDING for node in reachable_nodes(graph)):
         raise NoOutlineError("it forks or makes a generator")
     Rewriter(_without_devices).run(graph)
+    detach_carried_leaves(graph)
     return graph
 
 
