@@ -20,6 +20,7 @@ from support.values import RNG, floats
 from torch import nn
 
 import relight
+from relight.native.cpython.threads import started_workers
 from relight.native.llvm import jit, linker, target
 from relight.native.llvm.builder import I32, Function, module_text
 from relight.native.regions import plan
@@ -253,9 +254,11 @@ def test_a_missing_symbol_is_an_error_and_no_crash():
 
 def test_a_new_batch_size_reuses_the_kernels():
     module = load(nn.Sequential(nn.Linear(9, 33), nn.Tanh()))
-    module(floats(12, 9))
+    for batch in (12, 18):
+        module(floats(batch, 9))
     compiled = len(jit._kernels)
-    module(floats(18, 9))
+    for batch in (1, 2, 3, 7, 50):
+        module(floats(batch, 9))
     assert len(jit._kernels) == compiled
 
 
@@ -279,13 +282,14 @@ def test_the_thread_count_changes_no_result(large_model):
 
 @pytest.mark.skipif(platform.system() != "Linux", reason="counts threads in /proc")
 def test_large_steps_start_the_threads_asked_for(large_model):
-    load(large_model)(floats(701, 300))
+    module, x = load(large_model), floats(701, 300)
     # More than any other test asks for, since threads are never stopped.
     count = max(relight.get_num_threads(), 9)
-    relight.set_num_threads(count)
-    before = len(os.listdir("/proc/self/task"))
-    relight.set_num_threads(count + 3)
-    assert len(os.listdir("/proc/self/task")) == before + 3
+    for wanted in (count, count + 3):
+        relight.set_num_threads(wanted)
+        module(x)
+        assert started_workers() == wanted - 1
+        assert len(os.listdir("/proc/self/task")) >= wanted
 
 
 @pytest.mark.skipif(platform.system() != "Linux", reason="reads the states of threads in /proc")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
@@ -65,7 +66,9 @@ class Engine(Dispatchers):
     def add_locks(self, locks: Iterable[StateLock]) -> None:
         self.locks = tuple(sorted({*self.locks, *locks}, key=id))
 
-    def clear(self) -> None:
+    def clear(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():  # The globals of modules may already be None.
+            return
         super().clear()
         self.family.members.discard(id(self))
         if not self.family.members:
