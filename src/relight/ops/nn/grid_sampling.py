@@ -12,6 +12,7 @@ import numpy as np
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.linalg.matrix_products import matmul
+from relight.ops.pointwise.arithmetic import polynomial
 from relight.ops.registry.table import operator
 from relight.ops.support import (
     floating,
@@ -84,13 +85,6 @@ def _brought_inside(
     # Not `maximum`, since a NaN goes to 0.
     position = p.where(p.greater(position, 0.0), position, 0.0)
     return p.where(p.less(position, size - 1), position, size - 1)
-
-
-def polynomial(x: Tensor, first: float, *others: float) -> Tensor:
-    result = p.add(p.multiply(x, first), others[0])
-    for coefficient in others[1:]:
-        result = p.add(p.multiply(result, x), coefficient)
-    return result
 
 
 def _cubic_weights(fraction: Tensor) -> Iterator[Tensor]:

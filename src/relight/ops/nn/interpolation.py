@@ -15,10 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from relight.errors import runtime_error, unsupported
-from relight.ops.nn.grid_sampling import polynomial
 from relight.ops.nn.pooling import adaptive_avg_pool
 from relight.ops.nn.sliding import laid_out_like, require_space, take
-from relight.ops.pointwise.arithmetic import between
+from relight.ops.pointwise.arithmetic import between, polynomial
 from relight.ops.registry.table import register
 from relight.ops.support import require_floating, require_rank
 from relight.ops.tensors.shapes import unbind

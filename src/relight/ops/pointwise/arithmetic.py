@@ -264,6 +264,13 @@ for _name, _primitive in {"max": p.maximum, "min": p.minimum}.items():
         register_of_tensors(_each, functools.partial(promoted, _primitive), in_place=False)
 
 
+def polynomial(x: Tensor, first: float, *others: float) -> Tensor:
+    result = p.add(p.multiply(x, first), others[0])
+    for coefficient in others[1:]:
+        result = p.add(p.multiply(result, x), coefficient)
+    return result
+
+
 def between(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
     x = x if low is None else p.maximum(x, low)
     return x if high is None else p.minimum(x, high)
