@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import io
 import os
 import subprocess
 import sys
@@ -19,6 +20,8 @@ from torch import nn
 
 import relight
 from relight.native.dispatch import heat, variants
+from relight.native.dispatch.background import Task
+from relight.native.dispatch.heat import Heat
 from relight.native.dispatch.startup import llvm_fault
 from relight.native.llvm import cache, jit, linker, target
 from relight.native.llvm.builder import I64, Function
@@ -167,6 +170,24 @@ def test_another_process_compiles_nothing_and_mends_what_is_corrupt(folder, tmp_
     first.write_bytes(first.read_bytes()[:-1])
     second.write_bytes(third.read_bytes())
     assert run() == "8.0 10 2\n"
+
+
+@pytest.mark.parametrize(
+    ("seconds", "is_warmed", "allowed"), [(0.1, False, [2.5]), (0.015, False, []), (0.1, True, [])]
+)
+def test_only_slow_calls_wait_for_code_and_never_after_warmup(
+    monkeypatch, seconds, is_warmed, allowed
+):
+    module = relight.load(io.BytesIO(saved("def f(x):\n  return x.exp() + 1")))
+    if is_warmed:
+        module.warmup(np.zeros((2, 2)))
+    waits, note_call = [], Heat.note_call
+    monkeypatch.setattr(Heat, "note_call", lambda self, _: note_call(self, seconds))
+    monkeypatch.setattr(Task, "wait", lambda self, seconds: waits.append(seconds))
+    for _ in range(5):
+        assert module(np.zeros(3)).tolist() == [2, 2, 2]
+    finish_compiling()
+    assert waits == allowed
 
 
 def test_processes_may_race_to_fill_the_cache(folder, tmp_path):

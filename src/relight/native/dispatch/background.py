@@ -30,6 +30,7 @@ class Task(Generic[T]):
     def __init__(self, stages: Generator[None, None, T]) -> None:
         self._stages = stages
         self._pace = Pace()
+        self._has_ended = threading.Event()
         self.is_finished = self.was_started = False
         # None if it was cancelled.
         self.result: T | None = None
@@ -59,6 +60,10 @@ class Task(Generic[T]):
             _WORKER.wake()
         return self.is_finished
 
+    def wait(self, seconds: float) -> None:
+        if not self.poll():
+            self._has_ended.wait(seconds)
+
     def cancel(self) -> None:
         self._pace.is_cancelled = True
         _WORKER.remove(self)
@@ -70,6 +75,7 @@ class Task(Generic[T]):
             self.is_finished = True
         finally:
             del self._context, self._stages
+            self._has_ended.set()
 
 
 @contextlib.contextmanager

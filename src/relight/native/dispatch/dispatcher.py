@@ -208,6 +208,7 @@ class Dispatcher:
         heats.is_hot = True
         code.generalize(self.receiver)
         code.compile(Sample(self.function, self.receiver, args), self.options(heat), heat, waits)
+        code.wait(heat)
         return self._take_and_call(args, is_callee)
 
     def options(self, heat: Heat) -> Options:

@@ -86,6 +86,8 @@ class Family:
         # Whether all runs in Python alone. It also becomes true if LLVM turns out not to work.
         self.is_plain = mode == "python"
         self.shares_arguments = shares_arguments
+        # Whether `warmup` has been called, after which no call waits for code.
+        self.is_warmed = False
         self.plans_made = self.plans_taken = 0
         # The ids of its engines.
         self.members: set[int] = set()

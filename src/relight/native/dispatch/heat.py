@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,6 +19,9 @@ _HOT_CALLS, _FEW_CALLS, _HOT_SECONDS = 100, 2, 0.02
 _FREE_ATTEMPTS = 8
 # A variant that has answered more often than this was worth making.
 _USEFUL_RUNS = 8
+# Slow calls wait for code for as long as this many of them take, in all. It is well under half of
+# the first hundred, which must not cost twice what they do in the Python engine.
+_WAITING_CALLS = 25
 
 
 class Urgency(enum.IntEnum):
@@ -50,6 +54,7 @@ class Heat:
         self._calls = self._attempts = 0
         self._seconds = 0.0
         self._has_been_called = False
+        self._quickest, self._waited = math.inf, 0.0
         self._last_runs: Callable[[], int] | None = None
 
     @property
@@ -83,7 +88,16 @@ class Heat:
     def note_call(self, seconds: float) -> None:
         # The first call also generates its Python code, which compiling would not save.
         self._seconds += seconds if self._has_been_called else 0
+        self._quickest = min(self._quickest, seconds)
         self._calls, self._has_been_called = self._calls + 1, True
+
+    def seconds_to_wait(self) -> float:
+        """Beside a slow call, compiling crawls and so does the call. Waiting ends both sooner."""
+        is_slow = _HOT_SECONDS <= self._quickest < math.inf
+        return max(self._quickest * _WAITING_CALLS - self._waited, 0) if is_slow else 0
+
+    def note_wait(self, seconds: float) -> None:
+        self._waited += seconds
 
     def note_trips(self, seconds: float) -> None:
         """For a running loop, which only its time makes hot."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import time
 import weakref
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Protocol
@@ -45,6 +46,7 @@ class Program(Protocol):
 
     is_plain: bool
     shares_arguments: bool
+    is_warmed: bool
     plans_made: int
     plans_taken: int
     plain: PythonEngine
@@ -155,6 +157,15 @@ class SharedCode:
         else:
             task.start()
             self.tasks.append((task, heat))
+
+    def wait(self, heat: Heat) -> None:
+        """Waits for the other thread as long as `heat` allows, unless warmed up or limited."""
+        if self.program.is_warmed or current_budget():
+            return
+        for task, _ in self.tasks[-1:] if heat.seconds_to_wait() else ():
+            start = time.perf_counter()
+            task.wait(heat.seconds_to_wait())
+            heat.note_wait(time.perf_counter() - start)
 
     def collect(self) -> None:
         try:
