@@ -12,6 +12,8 @@ from support.engines import ENGINES, load, no_fallback
 from support.values import floats
 
 import relight
+from relight.values.capsules import PackedClass
+from relight.values.constant_pool import ConstantPool
 
 
 def context(title, *state):
@@ -83,3 +85,10 @@ def test_a_context_with_the_wrong_state_is_refused():
     archive = assembled("return x", context("Conv2d", torch.randn(2, 2), None, None, None))
     with pytest.raises(relight.ArchiveError, match="saved state of a `xnnpack::Conv2dOpContext`"):
         load(archive)
+
+
+def test_packed_weights_may_take_the_address_of_a_dropped_models():
+    class_, instance = PackedClass("test::Packed", object), object()
+    dropped = class_.wrap(instance)
+    ConstantPool([dropped])
+    assert class_.unwrap(class_.wrap(instance)) is instance

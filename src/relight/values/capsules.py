@@ -41,8 +41,8 @@ class CustomClass(ClassType):
 
     def wrap(self, instance: Any) -> Object:
         holder = self._holders.get(id(instance))
-        # The holder may have been filled again since, and the id reused.
-        if holder and self.unwrap(holder) is instance:
+        # The holder may have been emptied or filled again since, and the id reused.
+        if holder and holder.slots[0] is not UNINITIALIZED and self.unwrap(holder) is instance:
             return holder
         return self.fill(Object(self), instance)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from relight.tensor.core import Tensor
 from relight.values.capsules import PackedClass
-from relight.values.objects import Object
+from relight.values.objects import UNINITIALIZED, Object
 from relight.values.traversal import reachable
 
 
@@ -34,4 +34,4 @@ class ConstantPool:
             if isinstance(part, Tensor):
                 part.known_storage = part.known_array = None
             elif isinstance(part, Object) and isinstance(part.type, PackedClass):
-                part.slots.clear()
+                part.slots[0] = UNINITIALIZED

@@ -9,7 +9,7 @@ import pytest
 from support.engines import no_fallback
 
 import relight
-from relight.native.dispatch.variants import Variants
+from relight.native.dispatch.sharing import SharedCode
 from relight.values.changes import store_changes
 
 
@@ -61,12 +61,11 @@ def tally(x, counts: list[int], names: dict[str, int]):
 def test_a_plan_stores_only_the_items_that_it_changed():
     counts, names = [0, 0], {"a": 0, "b": 0, "c": 0}
 
-    def meanwhile(variants):
+    def meanwhile(code, offer):
         """A plan calls this while it runs, when its arena grows."""
-        if any(plan.table.arena_bytes for plan in variants.plans.values()):
-            counts[1:], names["b"], names["d"] = [7, 8], 7, 8
+        counts[1:], names["b"], names["d"] = [7, 8], 7, 8
 
-    with mock.patch.object(Variants, "_drop_oldest", meanwhile), no_fallback():
+    with mock.patch.object(SharedCode, "_note_growth", meanwhile), no_fallback():
         relight.script(tally, engine="native")(np.zeros(2), counts, names)
     assert (counts, names) == ([1, 7, 8, 2], {"a": 1, "b": 7, "d": 8})
 
