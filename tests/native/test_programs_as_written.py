@@ -135,6 +135,30 @@ def test_a_carried_leaf_with_a_second_name_keeps_its_gradient():
             assert_same(ours(x), to_numpy(theirs(*to_torch((x,)))), scale=10)
 
 
+AFTER_A_BRANCH = """def f(start):
+  x = start.detach().requires_grad_()
+  loss = (x * x).sum()
+  slope = torch.autograd.grad([loss], [x])[0]
+  assert slope is not None
+  while float(slope.sum()) > 1:
+    slope = slope / 2
+  {}"""
+
+
+def test_a_tensor_still_requires_grad_after_a_loop_on_values():
+    module = load(saved(AFTER_A_BRANCH.format("return loss.requires_grad, slope.requires_grad")))
+    for x in RNG.uniform(0.5, 9, (4, 3)):
+        assert module(x) == (True, False)
+
+
+@pytest.mark.parametrize("target", ["x", "x[:]"])
+def test_a_leaf_is_not_written_after_a_loop_on_values(target):
+    module = load(saved(AFTER_A_BRANCH.format(f"return {target}.add_(slope).detach()")))
+    for x in RNG.uniform(0.5, 9, (4, 3)):
+        with pytest.raises(relight.ExecutionError, match="leaf"):
+            module(x)
+
+
 def test_a_gradient_by_a_sum_counts_the_work_before_it_was_marked():
     archive = saved(
         """def f(x):

@@ -8,7 +8,7 @@ from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Block, Graph, Node, Value
 from relight.ops.registry.traits import Trait
-from relight.passes.effects import traits_of
+from relight.passes.effects import Effect, own_effects, traits_of, written_inputs
 from relight.passes.inlining import compiled_callee, inline_calls
 from relight.passes.outlining.carried_leaves import detach_carried_leaves
 from relight.passes.rewriting import Replacement, Rewriter
@@ -158,9 +158,28 @@ def tape_spans(graph: Graph) -> list[Node]:
             if not (is_listed and all(each in leaves for each in listing.inputs)):
                 raise NoOutlineError("it takes gradients by a tensor that comes from elsewhere")
             needed.append([node, *(each for leaf in listing.inputs for each in leaves[leaf])])
+        elif leaves and _is_tracked_write(node):
+            # Writing a leaf raises, but only where its mark can be seen.
+            written = (_base(node.inputs[position]) for position in written_inputs(node))
+            needed += [[node, *leaves[each]] for each in written if each in leaves]
     if any(keeps_tensors or ancestry(n)[0].block is not graph for nodes in needed for n in nodes):
         raise NoOutlineError("it takes gradients in a way that only one plan can follow")
     return [node for nodes in needed for node in _span(nodes)]
+
+
+def _is_tracked_write(node: Node) -> bool:
+    effects = Effect.NONE if node.kind in kinds.ALL else own_effects(node)
+    is_write = Effect.WRITES in effects and Effect.CALLS not in effects
+    return is_write and not any(map(sets_grad_mode, ancestry(node)))
+
+
+def _base(value: Value) -> Value:
+    """The tensor that it is a tracked view of, or else itself."""
+    while isinstance(node := value.definer, Node) and node.schema and node.kind != "aten::detach":
+        if not (node.inputs and node.schema.arguments and node.schema.arguments[0].alias):
+            break
+        value = node.inputs[0]
+    return value
 
 
 def nested_spans(graph: Graph) -> list[Node]:
