@@ -146,6 +146,10 @@ class Node(User):
         self.blocks.append(Block(self))
         return self.blocks[-1]
 
+    def within(self) -> Iterator[Node]:
+        """The nodes in its blocks, at any depth."""
+        return (inner for block in self.blocks for inner in block.walk())
+
     def remove(self) -> None:
         assert self.block
         self.block.nodes.remove(self)

@@ -160,11 +160,12 @@ class SharedCode:
 
     def wait(self, heat: Heat) -> None:
         """Waits for the other thread as long as `heat` allows, unless warmed up or limited."""
-        if self.program.is_warmed or current_budget():
+        seconds = heat.seconds_to_wait()
+        if not seconds or self.program.is_warmed or current_budget():
             return
-        for task, _ in self.tasks[-1:] if heat.seconds_to_wait() else ():
+        for task, _ in self.tasks[-1:]:
             start = time.perf_counter()
-            task.wait(heat.seconds_to_wait())
+            task.wait(seconds)
             heat.note_wait(time.perf_counter() - start)
 
     def collect(self) -> None:

@@ -35,7 +35,7 @@ def detach_carried_leaves(graph: Graph) -> None:
 
 
 def _users_within(node: Node) -> list[User]:
-    nodes = [node, *(each for block in node.blocks for each in block.walk())]
+    nodes = [node, *node.within()]
     return [*nodes, *(block for each in nodes for block in each.blocks)]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from relight.ir import kinds
 from relight.ir.graph import Block, Graph, Node, Value, kept_output
@@ -56,7 +56,7 @@ class Placement:
         together: Sequence[Node] = (),
     ) -> None:
         self._graph, self._expectations, self._is_native = graph, expectations, is_native
-        self._together = {each for node in together for each in (node, *_within(node))}
+        self._together = {each for node in together for each in (node, *node.within())}
         self._apart = set(apart) - self._together
         self.host: set[Node] = set()
         self.variation = Variation(graph, expectations, self.host)
@@ -137,7 +137,7 @@ class Placement:
         """Whether all but one of its paths raise, or it only works out the condition of another."""
         if len(self._expectations.blocks_of(node)) < len(node.blocks):
             return True
-        is_pure = all(own_effects(each) in (Effect.NONE, Effect.RAISES) for each in _within(node))
+        is_pure = all(own_effects(each) in (Effect.NONE, Effect.RAISES) for each in node.within())
         return is_pure and bool(node.outputs) and all(map(self._is_only_checked, node.outputs))
 
     def _find_if_only_checked(self, value: Value) -> bool:
@@ -215,7 +215,7 @@ class Placement:
         """
         if node.kind != kinds.LOOP or node in self._together or not self._has_work(node):
             return False
-        inner = set(_within(node))
+        inner = set(node.within())
         if any(each.kind in (kinds.KEEP, *_CALLS) for each in inner):
             return False
         on_tensors = [each for each in inner if is_tensor_work(each)]
@@ -237,7 +237,7 @@ class _Run:
     def add(self, node: Node) -> None:
         self.nodes.append(node)
         self._has_nodes.add(node)
-        self._writes |= any(Effect.WRITES in own_effects(each) for each in (node, *_within(node)))
+        self._writes |= any(Effect.WRITES in own_effects(each) for each in (node, *node.within()))
 
     def lets_pass(self, node: Node) -> bool:
         """Whether `node`, which follows these, may run before them."""
@@ -252,10 +252,6 @@ class _Run:
 
 def _varies(variation: Variation, value: Value) -> bool:
     return bool(variation.of(value)) and not holds_tensors(value.type)
-
-
-def _within(node: Node) -> Iterator[Node]:
-    return (inner for block in node.blocks for inner in block.walk())
 
 
 def _may_be_on_elements(node: Node) -> bool:
