@@ -7,6 +7,7 @@ It needs the `dask` extra.
 """
 
 import contextlib
+import logging
 import sys
 from typing import NamedTuple
 
@@ -81,7 +82,8 @@ def local_cluster() -> LocalCluster:
     # With no dashboard there is still an HTTP server, which would take a fixed port.
     scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": scheduler}
-    return LocalCluster(n_workers=2, threads_per_worker=1, **options)
+    # A heartbeat that meets the shutdown is logged as an error. A task's error is still raised.
+    return LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=logging.CRITICAL, **options)
 
 
 if __name__ == "__main__":
