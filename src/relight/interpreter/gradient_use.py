@@ -23,7 +23,7 @@ from relight.values.traversal import reachable
 
 _QUERIES = {"prim::requires_grad", "aten::is_leaf", "aten::retain_grad", "aten::retains_grad"}
 _MARKERS = {"aten::requires_grad_", "relight::variable", "aten::tensor"}
-_BY_INPUTS = {"aten::grad", "relight::gradient"}
+_BY_INPUTS = {"aten::grad", "relight::gradient", "relight::jacobian", "relight::vjp"}
 _ASKING = {
     *_QUERIES,
     *_BY_INPUTS,

@@ -164,7 +164,7 @@ class ScriptMethod:
         return default.copy() if isinstance(default, (list, dict)) else default
 
     def _transformed(self, transform: Callable[[Function], Function]) -> ScriptMethod:
-        """A method with the same arguments, which runs what `transform` makes of the function."""
+        """A method of the same object, which runs what `transform` makes of the function."""
         return ScriptMethod(transform(self._function), self._receiver, self._model)
 
     def warmup(self, *args: Any, **keywords: Any) -> None:

@@ -36,7 +36,7 @@ from relight.native.dispatch.engine import Mode
 from relight.native.entry_protocol import MISS
 from relight.native.state_lock import under, writer
 from relight.types.schema import Argument
-from relight.types.structural import ANY, is_ordinary
+from relight.types.structural import ANY, TENSOR, is_ordinary
 
 if TYPE_CHECKING:
     from relight.api.objects.serialization import ExtraFiles
@@ -63,6 +63,9 @@ class _Version:
         self.unit = unit
         self.function = function
         self.result = function.schema.result
+        # A transform may have added parameters.
+        added = function.schema.arguments[len(unit.types) :]
+        self.types = (*unit.types, *(formal.type for formal in added))
         self.dispatcher = host.engine.dispatcher(function, None)
         self._uses_torch_types = uses_torch_types
         self.guards = host.guards
@@ -105,11 +108,18 @@ class ScriptFunction:
         self._versions: list[_Version] = []
         self._recompiler = Recompiler()
         self._transform: Callable[[Function], Function] = lambda function: function
+        # The tensor parameters that transforms have put after the function's own.
+        self._added: tuple[str, ...] = ()
 
-    def _transformed(self, transform: Callable[[Function], Function]) -> ScriptFunction:
-        """A script with the same arguments, which runs what `transform` makes of each version."""
+    def _transformed(
+        self, transform: Callable[[Function], Function], added: str | None = None
+    ) -> ScriptFunction:
+        """A script that runs what `transform` makes of each version. It may take a tensor more."""
         result = ScriptFunction(self._relight_function, self._mode, self._type_names)
         result._transform = lambda function: transform(self._transform(function))
+        result._added = (*self._added, added) if added else self._added
+        if result._count >= 0:
+            result._count += len(result._added)
         return result
 
     def _compile(self, compile: Callable[[Program], Unit], varies: Varies = never) -> _Version:
@@ -175,8 +185,9 @@ class ScriptFunction:
 
     def _arguments(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
         """A value for each parameter."""
-        definition = self._definition
+        definition, keywords = self._definition, dict(keywords)
         try:
+            args, added = self._split_added(args, keywords)
             bound = definition.signature.bind(*args, **keywords)
         except TypeError as fault:
             raise_if_from_handler(fault)
@@ -184,7 +195,24 @@ class ScriptFunction:
             raise program_error(TypeError, f"{title}: {fault}") from None
         given = bound.arguments.copy()
         bound.apply_defaults()
-        return tuple({**bound.arguments, **definition.defaults, **given}.values())
+        return (*{**bound.arguments, **definition.defaults, **given}.values(), *added)
+
+    def _split_added(
+        self, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """The function's own `args`, and the added arguments, which it takes out of `keywords`."""
+        if not self._added:
+            return args, ()
+        # After a keyword-only or a starred parameter, they go by name alone.
+        own = len(args) if self._count < 0 else self._count - len(self._added)
+        signature = inspect.Signature(
+            [
+                inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+                for name in self._added
+            ]
+        )
+        named = {name: keywords.pop(name) for name in self._added if name in keywords}
+        return args[:own], signature.bind(*args[own:], **named).args
 
     def _prepare(self, args: tuple[Any, ...]) -> tuple[_Version, Boundary, tuple[Any, ...]]:
         def attempt(
@@ -194,7 +222,7 @@ class ScriptFunction:
                 return None
             try:
                 boundary = version.boundary()
-                return version, boundary, tuple(map(boundary.take, args, version.unit.types))
+                return version, boundary, tuple(map(boundary.take, args, version.types))
             except MismatchError:
                 return None
 
@@ -207,6 +235,10 @@ class ScriptFunction:
         # Another thread may have changed a global since, which this call need not see.
         found = attempt(version, is_new=True)
         if not found:
+            for name, value in zip(reversed(self._added), reversed(args)):
+                if not version.boundary().fits(value, TENSOR):
+                    fault = f"`{name}` must be Tensor, not {type(value).__name__}"
+                    raise program_error(TypeError, f"{self.__name__}: {fault}")
             raise unsupported(f"arguments of `{self.__name__}` that share a container as two types")
         return found
 
@@ -305,6 +337,8 @@ class ScriptFunction:
         function, parameters = version.function, definition.signature.parameters
 
         def declared(formal: Argument) -> Argument:
+            if formal.name in self._added:
+                return formal._replace(keyword_only=self._count < 0)
             is_named = parameters[formal.name].kind is inspect.Parameter.KEYWORD_ONLY
             if formal.name in definition.defaults:
                 given = definition.defaults[formal.name]

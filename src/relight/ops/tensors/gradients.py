@@ -7,16 +7,21 @@ from typing import TYPE_CHECKING, cast
 from relight.errors import runtime_error
 from relight.ops.registry.table import operator, register
 from relight.ops.registry.traits import Trait
+from relight.ops.tensors.joining import stack
+from relight.tensor import views
+from relight.tensor.budget import spend
 from relight.tensor.core import Marks, Tensor, Uncounted, current_tape
 from relight.tensor.layout import is_dense
 from relight.tensor.primitive import HAS_TORCH_CALLER, Form, is_inference_mode
-from relight.tensor.primitives.movement import full
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.movement import convert, full, positions
 from relight.tensor.promotion import duplicate
 
 if TYPE_CHECKING:
     from relight.tensor.gradients.tape import Tape
 
 _OPTIONS = "bool? retain_graph=None, bool create_graph=False"
+_DIFFERENTIATED = "Tensor result, Tensor[] variables, bool is_nested"
 
 
 def _tape() -> Tape | None:
@@ -144,7 +149,7 @@ def backward_all(
     requests.backward(outputs, seeds, retain, create)
 
 
-# `relight.grad` compiles to the three operators below.
+# `relight.grad` compiles to the operators below.
 @operator("relight::tracks_gradients() -> bool")
 def tracks_gradients() -> bool:
     return (tape := _tape()) is not None and tape.has_variables
@@ -158,11 +163,53 @@ def variable(self: Tensor) -> Tensor:
     return requires_grad_(self.detached(), True)
 
 
-@operator("relight::gradient(Tensor result, Tensor[] variables, bool is_nested) -> Tensor[]")
+@operator(f"relight::gradient({_DIFFERENTIATED}) -> Tensor[]")
 def gradient(result: Tensor, variables: list[Tensor], is_nested: bool) -> list[Tensor]:
     if result.numel != 1 or not result.dtype.is_floating:
-        raise runtime_error(f"grad needs a result that is one floating number, not {result}")
+        advice = '; for more, use mode "jacobian" or "vjp"' if result.dtype.is_floating else ""
+        raise runtime_error(
+            f"grad needs a result that is one floating number, not {result}{advice}"
+        )
+    return _pull_back(result, variables, None, is_nested, is_nested)
+
+
+@operator(f"relight::vjp({_DIFFERENTIATED}, Tensor cotangent) -> Tensor[]")
+def vjp(
+    result: Tensor, variables: list[Tensor], is_nested: bool, cotangent: Tensor
+) -> list[Tensor]:
+    if not result.dtype.is_floating:
+        raise runtime_error(f"a vjp needs a floating result, not {result}")
+    if cotangent.sizes != result.sizes or not cotangent.dtype.is_floating:
+        raise runtime_error(
+            f"the cotangent must be floating and have the result's shape, {list(result.sizes)}, "
+            f"but it is {cotangent}"
+        )
+    return _pull_back(result, variables, cotangent, is_nested, is_nested)
+
+
+@operator(f"relight::jacobian({_DIFFERENTIATED}) -> Tensor[]")
+def jacobian(result: Tensor, variables: list[Tensor], is_nested: bool) -> list[Tensor]:
+    """Makes a backward pass for each element of `result`, and so pins their number."""
+    if not result.dtype.is_floating:
+        raise runtime_error(f"a Jacobian needs a floating result, not {result}")
+    shapes = [(*result.sizes, *each.sizes) for each in variables]
+    if not (count := int(result.numel)):
+        return [full(Form(each.dtype, shape), 0.0) for each, shape in zip(variables, shapes)]
+    elements = views.reshape(positions(count), result.sizes)
+    rows = []
+    for row in range(count):
+        spend(0)
+        is_chosen = p.equal(elements, full(Form(elements.dtype, ()), row))
+        seed = convert(is_chosen, result.dtype, None)
+        rows.append(_pull_back(result, variables, seed, is_nested or row < count - 1, is_nested))
+    return [views.reshape(stack(list(each), 0), shape) for each, shape in zip(zip(*rows), shapes)]
+
+
+def _pull_back(
+    result: Tensor, variables: list[Tensor], seed: Tensor | None, retain: bool, create_graph: bool
+) -> list[Tensor]:
+    """Zeros for a variable that `result` does not depend on."""
     found: list[Tensor | None] = [None] * len(variables)
     if (tape := _tape()) and tape.is_active(result):
-        found = grad([result], variables, None, is_nested, is_nested, True)
+        found = grad([result], variables, [seed], retain, create_graph, True)
     return [each or full(Form(like.dtype, like.sizes), 0.0) for each, like in zip(found, variables)]
