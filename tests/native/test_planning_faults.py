@@ -11,7 +11,8 @@ from support.engines import finish_compiling, load, saved
 from support.size_formulas import evaluator
 from support.values import floats
 
-from relight.native.dispatch import compiling, heat
+from relight.native.dispatch import heat
+from relight.native.dispatch.splitting import Splitting
 from relight.native.host import program
 from relight.native.llvm import jit
 from relight.native.regions import history, plan
@@ -77,7 +78,7 @@ def test_python_answers_after_a_fault_in_scalar_code(stage, fault, internal_faul
 
 @pytest.mark.parametrize("raised", [KeyboardInterrupt, TimeoutError, MemoryError])
 @pytest.mark.parametrize(
-    "stage", [*STAGES.values(), (Recorder, "_operator"), (compiling, "_host_alone")]
+    "stage", [*STAGES.values(), (Recorder, "_operator"), (Splitting, "host_alone")]
 )
 def test_a_signal_handler_s_exception_is_no_fault(stage, raised):
     def handler(number, frame):

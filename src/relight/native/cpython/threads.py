@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import platform
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from relight.native.cpython import c_api as api
 from relight.native.cpython.from_python import never_freed
 from relight.native.cpython.objects import array_words, known
 from relight.native.llvm.builder import I32
+from relight.native.llvm.target import emit_pause
 from relight.native.routines.kinds import layout_of
 from relight.native.routines.language import (
     Address,
@@ -64,6 +66,16 @@ def _yield_core() -> None:
     raise NotImplementedError
 
 
+@macro(lambda function: emit_pause(function, platform.machine()))
+def _hint_spinning() -> None:
+    raise NotImplementedError
+
+
+@routine
+def _pause() -> None:
+    _hint_spinning()
+
+
 @routine
 def _start(worker: Worker) -> bool:
     worker.lock = api.PyThread_allocate_lock()
@@ -108,4 +120,4 @@ def _share(
 def supply_pool(context: Context) -> None:
     pool = convert(Pool, array_words(known(_MEMORY)))
     pool.start, pool.sleep, pool.wake, pool.give_way = _start, _sleep, _wake, _give_way
-    context.share = _share
+    pool.pause, context.share = _pause, _share

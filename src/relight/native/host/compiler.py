@@ -95,7 +95,7 @@ class Compiler:
 
     def _nodes(self, block: Block) -> Outcome:
         steps, activation = self.steps, self.steps.activations[-1]
-        tail = _raising_tail(block)
+        tail = _raising_tail(block)[-1 if self._program.stands_alone else 0 :]
         self._program.node_count += len(block.nodes)
         if self._program.node_count > _MOST_NODES_IN_ALL:
             raise NoHostProgramError

@@ -74,6 +74,9 @@ class Excerpt(Function):
     never called, so the graph is made only when one is.
     """
 
+    # Whether native code calls it only when it is sure to raise.
+    is_failure = False
+
     def __init__(
         self, function: Function, path: tuple[InlinedCall, ...], nodes: Sequence[Node]
     ) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from relight.ir import kinds
 from relight.ir.graph import Block, Node, Value
@@ -33,7 +33,10 @@ def _is_generator_of(block: Block, value: Value) -> bool:
 class Liveness:
     """`after` leaves out a node's own outputs. `around` adds what a loop or a `with` reads."""
 
-    def __init__(self, graph: Block) -> None:
+    def __init__(
+        self, graph: Block, tracked: Callable[[Iterable[Value]], list[Value]] = _may_hold_blocks
+    ) -> None:
+        self._tracked = tracked
         self.after: dict[Node, Live] = {}
         self.around: dict[Node, Live] = {}
         # After these nodes a generator that has no name is dead, so CPython would close it.
@@ -44,15 +47,15 @@ class Liveness:
     def _reads(self, block: Block) -> Live:
         """What the block reads from outside."""
         if block not in self._read:
-            read, defined = set(_may_hold_blocks(block.returns)), set(block.parameters)
+            read, defined = set(self._tracked(block.returns)), set(block.parameters)
             for node in block.nodes:
-                read.update(_may_hold_blocks(node.inputs), *map(self._reads, node.blocks))
+                read.update(self._tracked(node.inputs), *map(self._reads, node.blocks))
                 defined.update(node.outputs)
             self._read[block] = Live(read - defined)
         return self._read[block]
 
     def _visit(self, block: Block, live: Live) -> None:
-        live = live.union(_may_hold_blocks(block.returns))
+        live = live.union(self._tracked(block.returns))
         for node in reversed(block.nodes):
             if not live.isdisjoint(node.outputs):
                 live = live.difference(node.outputs)
@@ -63,7 +66,7 @@ class Liveness:
             for inner in node.blocks:
                 self._visit(inner, at_end)
                 live |= self._reads(inner)
-            if not live.issuperset(read := _may_hold_blocks(node.inputs)):
+            if not live.issuperset(read := self._tracked(node.inputs)):
                 live = live.union(read)
             if any(_is_generator_of(block, value) for value in live - self.after[node]):
                 self.closing.add(node)

@@ -37,11 +37,16 @@ _CONTROL = (kinds.CONSTANT, kinds.UNINITIALIZED, kinds.IF, kinds.LOOP, kinds.WIT
 
 
 def _begin(
-    function: GraphFunction, flat: FlatLists, specialises: bool, needs_no_site: bool = False
+    function: GraphFunction,
+    flat: FlatLists,
+    specialises: bool,
+    needs_no_site: bool = False,
+    stands_alone: bool = False,
 ) -> tuple[Emitter, Program, Compiler]:
     native = Function("host_program", I64, [PTR] * 4)
     emitter = Emitter(native, Pool(function, flat), held=Val(native, PTR, "%held"))
-    program = Program(Prologue(emitter, native.parameters[2], specialises), needs_no_site)
+    prologue = Prologue(emitter, native.parameters[2], specialises)
+    program = Program(prologue, needs_no_site, stands_alone)
     return emitter, program, Compiler(emitter, program, is_outermost=True)
 
 
@@ -55,8 +60,11 @@ class Draft:
         flat: FlatLists,
         specialises: bool,
         needs_no_site: bool,
+        stands_alone: bool,
     ) -> None:
-        emitter, program, compiler = _begin(function, flat, specialises, needs_no_site)
+        emitter, program, compiler = _begin(
+            function, flat, specialises, needs_no_site, stands_alone
+        )
         prologue, steps, native = program.prologue, compiler.steps, emitter.function
         with prologue.emitting():
             caller = read(emitter.context, Context, "frame", PTR)
@@ -77,8 +85,8 @@ class Draft:
         if prologue.slots_read & program.slots_assigned:
             raise SpecialisationError
         self._end(emitter, prologue, caller)
-        self._function = native
-        self._pool = emitter.pool
+        self.native = native
+        self.pool = emitter.pool
         self._code: jit.Code | None = None
         types = [parameter.type for parameter in function.graph.parameters]
         self._reads_state = bool(emitter.pool.held or program.outside) or not all(
@@ -97,6 +105,9 @@ class Draft:
             self.lists.trials = Trials(function)
         # The nodes that always go to a site, other than on the way to an exception or from one.
         self.outside = program.outside
+        self.without_code = program.without_code
+        # The graph that was compiled for the function, and for each that it has inlined.
+        self.graphs = {each: graph for each, (graph, _) in program.graphs.items()}
 
     @staticmethod
     def _end(emitter: Emitter, prologue: Prologue, caller: Val) -> None:
@@ -115,7 +126,7 @@ class Draft:
         return self.assumptions.hold_for(samples)
 
     def text(self) -> str:
-        return module_text(self._function)
+        return module_text(self.native)
 
     def request(self, *others: jit.Code) -> Job:
         """The job of loading its code, and any other."""
@@ -123,16 +134,16 @@ class Draft:
 
     def _compiled(self) -> jit.Code:
         if self._code is None:
-            self._code = jit.Code([self._function], effort=Effort.FULL)
+            self._code = jit.Code([self.native], effort=Effort.FULL)
         return self._code
 
     def executable(self) -> Executable:
         """It waits for LLVM."""
         return Executable(
             run=self._compiled().load()[0],
-            constants=self._pool.constants,
-            constant_types=self._pool.constant_types,
-            callees=self._pool.callees,
+            constants=self.pool.constants,
+            constant_types=self.pool.constant_types,
+            callees=self.pool.callees,
             reads_state=self._reads_state,
             writes_state=self._reads_state and self._may_write,
             writes_arguments=self._may_write,
@@ -141,18 +152,22 @@ class Draft:
 
 
 def draft(
-    function: GraphFunction, samples: tuple[Any, ...] | None, needs_no_site: bool = False
+    function: GraphFunction,
+    samples: tuple[Any, ...] | None,
+    needs_no_site: bool = False,
+    stands_alone: bool = False,
 ) -> Draft:
     """It needs no LLVM. With `samples`, work on single tensor elements is done in registers.
 
-    With `needs_no_site`, it gives up at the first node that would be `outside`.
+    With `needs_no_site`, it gives up at the first node that would be `outside`. With
+    `stands_alone`, it puts the messages of the program's errors together itself.
     """
     if any(node.kind == kinds.YIELD for node in function.graph.walk()):
         raise NoHostProgramError
     flat, specialises = FlatLists(), samples is not None
     while True:
         try:
-            return Draft(function, samples or (), flat, specialises, needs_no_site)
+            return Draft(function, samples or (), flat, specialises, needs_no_site, stands_alone)
         except EscapeError as escape:
             flat.give_up(escape.element)
         except SpecialisationError:

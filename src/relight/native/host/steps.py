@@ -37,10 +37,12 @@ class NoHostProgramError(Exception):
 class Program:
     """What the native functions of one host program share, and what emitting them finds out."""
 
-    def __init__(self, prologue: Prologue, needs_no_site: bool) -> None:
+    def __init__(self, prologue: Prologue, needs_no_site: bool, stands_alone: bool) -> None:
         self.prologue = prologue
         self.specialises = prologue.specialises
         self.needs_no_site = needs_no_site
+        # Whether there is no Python to put the text of an error together.
+        self.stands_alone = stands_alone
         self.forwarding = Forwarding()
         self.graphs: dict[Function, tuple[Graph, Liveness]] = {}
         self.recursive: dict[Function, NativeFunction] = {}
@@ -50,6 +52,8 @@ class Program:
         # The types of what it may change. `ANY` stands for all.
         self.written: set[Type] = set()
         self.outside: list[Node] = []
+        # Those, and the others that have no native code.
+        self.without_code: set[Node] = set()
         self.slots_read: set[tuple[Type, int]] = set()
         self.slots_assigned: set[tuple[Type, int]] = set()
 
@@ -127,6 +131,7 @@ class Steps:
     def fail(self, nodes: Sequence[Node], shown: Callable[[Any], Any] = lambda x: x) -> None:
         """Has Python run nodes that are sure to raise. The site collects what this allocates."""
         excerpt = self.excerpt(nodes)
+        excerpt.is_failure = True
         with self.emitter.leaving_no_garbage(), self.cells.copying_elements():
             args = [self.cells.box(shown(self.values[value])) for value in excerpt.reads]
         self.emitter.fail_at_site(excerpt, args)
@@ -166,6 +171,7 @@ class Steps:
         """For nodes that have no native code."""
         last = nodes[-1]
         self.program.outside += () if self.is_cold else nodes
+        self.program.without_code.update(nodes)
         self.program.note_writes(nodes)
         if self.program.specialises and self.excerpt(nodes).may_reach_tensors:
             raise SpecialisationError

@@ -59,6 +59,10 @@ class Listing(NamedTuple):
     pointers: list[int]
     imports: dict[str, Symbol]
 
+    @property
+    def usual_effort(self) -> Effort:
+        return Effort.FULL if self.needs_optimising else Effort.LEAST
+
 
 def listing_of(functions: Sequence[Function]) -> Listing:
     names, every = [function.name for function in functions], with_included(functions)
@@ -87,8 +91,7 @@ class Code:
     ) -> None:
         listing = functions if isinstance(functions, Listing) else listing_of(functions)
         self._names, self._text, self._pointers = listing.names, listing.text, listing.pointers
-        usual = Effort.FULL if listing.needs_optimising else Effort.LEAST
-        self._target, self._effort = target, usual if effort is None else effort
+        self._target, self._effort = target, listing.usual_effort if effort is None else effort
         self._imports = {name: symbol.code() for name, symbol in listing.imports.items()}
         self._digest = listing.digest
         self._identity = self._digest, target, self._effort, *self._pointers
@@ -133,16 +136,22 @@ class Code:
         yield from _DECLARATION.findall(self._text())
 
     def _object_code(self) -> bytes:
-        import llvmlite
+        return object_code(self._text, self._digest, self._target or host(), self._effort)
 
-        target = self._target or host()
-        recipe = _PIPELINE_VERSION, llvmlite.__version__, target, int(self._effort)
-        key = hashlib.sha256(f"{recipe}{self._digest}".encode()).hexdigest()
-        code = cache.read(key)
-        if code is None:
-            code = linker.compile_object(self._text(), target, self._effort)
-            cache.write(key, code)
-        return code
+
+def object_code(
+    text: Callable[[], str], digest: str, target: Target, effort: Effort, is_for_file: bool = False
+) -> bytes:
+    """From the cache, if the text with this digest is there. It must run within a job."""
+    import llvmlite
+
+    recipe = _PIPELINE_VERSION, llvmlite.__version__, target, int(effort), is_for_file
+    key = hashlib.sha256(f"{recipe}{digest}".encode()).hexdigest()
+    code = cache.read(key)
+    if code is None:
+        code = linker.compile_object(text(), target, effort, is_for_file)
+        cache.write(key, code)
+    return code
 
 
 def request(specs: Iterable[KernelSpec], target: Target, *others: Code) -> Job:

@@ -43,7 +43,7 @@ def open_library() -> None:
 
 
 @functools.cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, is_for_file: bool = False) -> Any:
     import llvmlite.binding as llvm
 
     if target.triple == llvm.get_process_triple():
@@ -54,16 +54,18 @@ def _machine(target: Target) -> Any:
         llvm.initialize_all_asmprinters()
     # For Windows, LLVM makes no table of outside addresses, so each is written out in 64 bits.
     # With `jitdefault`, llvmlite also has it write ELF there.
-    reloc, codemodel = ("static", "jitdefault") if "windows" in target.triple else ("pic", "small")
+    is_absolute = "windows" in target.triple and not is_for_file
+    reloc, codemodel = ("static", "jitdefault") if is_absolute else ("pic", "small")
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=2, reloc=reloc, codemodel=codemodel, jit=True
+        target.cpu, target.features, opt=2, reloc=reloc, codemodel=codemodel, jit=not is_for_file
     )
 
 
-def compile_object(text: str, target: Target, effort: Effort) -> bytes:
+def compile_object(text: str, target: Target, effort: Effort, is_for_file: bool = False) -> bytes:
+    """If it `is_for_file`, it is in the system's own format, for a linker that writes one."""
     import llvmlite.binding as llvm
 
-    machine = _machine(target)
+    machine = _machine(target, is_for_file)
     # A context of its own, since what a module puts in one stays there.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
+from relight.native.llvm.builder import I32, VOID, Function
 from relight.tensor.dtypes import DType
 
 
@@ -26,6 +27,15 @@ def describe(triple: str, cpu: str, features: str) -> Target:
     if "+avx" in enabled:
         return Target(triple, cpu, features, 32, 16)
     return Target(triple, cpu, features, 16, 16 if triple.startswith("x86") else 32)
+
+
+def emit_pause(function: Function, machine: str) -> None:
+    """Tells the processor that this is a loop that spins. `machine` names its architecture."""
+    if machine.lower() in ("x86_64", "amd64"):
+        function.call(VOID, "llvm.x86.sse2.pause")
+    elif machine.lower() in ("aarch64", "arm64"):
+        # `isb`, because most cores treat `yield` as a no-op.
+        function.call(VOID, "llvm.aarch64.isb", function.constant(I32, 15))
 
 
 @functools.cache

@@ -17,7 +17,7 @@ from relight.errors.faults import note_fault
 from relight.native.cpython import site
 from relight.native.executable import Executable
 from relight.native.llvm import jit
-from relight.native.llvm.target import host
+from relight.native.llvm.target import Target, host
 from relight.native.regions import constants
 from relight.native.regions.assumptions import Assumptions
 from relight.native.regions.history import History
@@ -25,7 +25,9 @@ from relight.native.regions.planning.schedule import Schedule, schedule
 from relight.native.regions.planning.steps import every_step
 from relight.native.regions.planning.table import Table, kernels_of, runtime_code
 from relight.native.regions.recording.call import Recording
+from relight.native.regions.recording.capture import Capture
 from relight.native.regions.recording.overlaps import OverlapError
+from relight.native.regions.recording.rolling.recorder import RollingRecorder
 from relight.native.regions.recording.symbol_choice import CallSymbols
 from relight.native.regions.sample import Sample
 from relight.native.regions.trace import Node
@@ -82,12 +84,15 @@ def draft(sample: Sample, history: History) -> Draft:
     """Records and schedules a call, without running or compiling anything."""
     tried: list[CallSymbols] = []
 
-    def with_symbols() -> CallSymbols:
-        tried.append(CallSymbols(history, is_allowed=True))
-        return tried[-1]
+    def drafted_with(has_symbols: bool) -> Draft:
+        def new_recorder(assumptions: Assumptions, may_roll: bool) -> RollingRecorder:
+            tried.append(CallSymbols(history, has_symbols))
+            return RollingRecorder(Capture(assumptions, tried[-1]), may_roll)
+
+        return record_and_schedule(sample, new_recorder, host())
 
     try:
-        drafted: Draft | None = _draft(sample, with_symbols)
+        drafted: Draft | None = drafted_with(has_symbols=True)
     except NoPlanError:
         if not tried[-1].symbols:
             raise
@@ -96,29 +101,30 @@ def draft(sample: Sample, history: History) -> Draft:
     if drafted is None or (symbols.symbols and symbols.are_all_pinned):
         # Symbols failed, or were all pinned. Recording with plain sizes folds more into constants,
         # such as a table that is computed from the sizes.
-        drafted = _draft(sample, lambda: CallSymbols(history, is_allowed=False))
+        drafted = drafted_with(has_symbols=False)
     symbols.note_outcome(has_failed)
     return drafted
 
 
-def _draft(
+def record_and_schedule(
     sample: Sample,
-    symbols: Callable[[], CallSymbols],
+    new_recorder: Callable[[Assumptions, bool], RollingRecorder],
+    target: Target,
     may_roll: bool = True,
     whole_storages: Collection[Storage] = (),
 ) -> Draft:
     for _ in range(_MOST_RECORDINGS):
         assumptions = Assumptions()
-        recording = Recording(assumptions, symbols(), whole_storages, may_roll)
+        recording = Recording(new_recorder(assumptions, may_roll), whole_storages)
         try:
             recording.record(sample)
         except UntraceableError as refusal:
             if isinstance(refusal, OverlapError) and refusal.storages:
-                return _draft(sample, symbols, may_roll, refusal.storages)
+                return record_and_schedule(sample, new_recorder, target, may_roll, refusal.storages)
             if recording.has_rolled:
                 # Try again with loops unrolled, which keeps floats' values and identities known.
                 with contextlib.suppress(NoPlanError):
-                    return _draft(sample, symbols, False, whole_storages)
+                    return record_and_schedule(sample, new_recorder, target, False, whole_storages)
             raise NoPlanError(str(refusal), recording.tracer.frame) from None
         except (LimitError, MemoryError) as error:
             raise_if_from_handler(error)
@@ -131,8 +137,8 @@ def _draft(
             raise NoPlanError(reason, recording.tracer.frame, call_fails=True) from None
         if assumptions.recorded.holds:
             with _refusing_on_faults("planning it"):
-                steps = schedule(recording.trace, host())
-                constants.require_room(_operands(steps))
+                steps = schedule(recording.trace, target)
+                constants.require_room(operands_of(steps))
             return recording, steps, assumptions
     raise NoPlanError("the model kept changing while it was recorded")
 
@@ -147,7 +153,7 @@ def summaries(steps: Schedule) -> list[StepSummary]:
     return [StepSummary(s.description, s.frame, s.is_callback) for s in every_step(steps.steps)]
 
 
-def _operands(steps: Schedule) -> list[Node]:
+def operands_of(steps: Schedule) -> list[Node]:
     return [each.node for step in every_step(steps.steps) for each in (step.target, *step.sources)]
 
 
@@ -163,7 +169,7 @@ class Plan:
     ) -> None:
         self._recording, steps, self.assumptions = draft(sample, history)
         with np.errstate(all="ignore"):
-            constants.settle(_operands(steps))
+            constants.settle(operands_of(steps))
         self.steps = summaries(steps)
         self._schedule = instrument(steps) if instrument else steps
         # Whether it may miss only after running some of its steps.

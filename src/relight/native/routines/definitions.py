@@ -217,6 +217,16 @@ def _bodies(path: str) -> dict[str, list[ast.stmt]]:
 
 @functools.cache
 def _module_code(module: str) -> jit.Code:
+    listing, effort = _module_listing(module)
+    return jit.Code(listing, effort=effort)
+
+
+def listing_with(name: str) -> tuple[jit.Listing, Effort]:
+    """Of the module that has the plain routine of this symbol, with the effort that it gets."""
+    return _module_listing(_PACKAGE + name.rpartition(".")[0])
+
+
+def _module_listing(module: str) -> tuple[jit.Listing, Effort]:
     listing = translations.read(module, _shared_symbol)
     if listing is None:
         functions = [each.version({}, ()) for each in _SHARED[module] if each.is_shared]
@@ -225,7 +235,7 @@ def _module_code(module: str) -> jit.Code:
         translations.write(module, listing, [*dict.fromkeys(map(_PACKAGE.__add__, sources))])
     owners = (sys.modules.get(name) for name in (module, module.rpartition(".")[0]))
     is_glue = any(getattr(owner, "IS_GLUE", False) for owner in owners)
-    return jit.Code(listing, effort=Effort.SOME if is_glue else None)
+    return listing, Effort.SOME if is_glue else listing.usual_effort
 
 
 def _shared_symbol(name: str) -> jit.Symbol:

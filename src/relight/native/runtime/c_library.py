@@ -46,6 +46,21 @@ def memchr(memory: Address, byte: Int32, size: int) -> Address:
 
 
 @external
+def strcmp(first: Address, second: Address) -> Int32:
+    raise NotImplementedError
+
+
+@external
+def strlen(text: Address) -> int:
+    raise NotImplementedError
+
+
+@external
+def puts(text: Address) -> Int32:
+    raise NotImplementedError
+
+
+@external
 def exp(value: float) -> float:
     raise NotImplementedError
 

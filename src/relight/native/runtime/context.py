@@ -51,7 +51,7 @@ class Variant(Struct):
     # Lasting values. One that may change is `UNFETCHED`, with its origin's identity as the word.
     constants: Pointer[Cell]
     sites: Pointer[Site]
-    # How often it has answered. Threads may lose counts.
+    # How often it has answered a context with no `workspaces`. Threads may lose counts.
     runs: int
 
 
@@ -66,6 +66,14 @@ class Site(Struct):
     handle: Address
 
 
+class Reserve(Struct):
+    """Memory that was allocated ahead of need. It follows this record, and is freed as a whole."""
+
+    earlier: Reserve | None
+    unused: Address
+    end: Address
+
+
 class Context(Struct):
     blocks: Block | None
     frame: Frame | None
@@ -76,6 +84,17 @@ class Context(Struct):
     # Free memory by size class, each piece holding the address of the next; and its bytes in all.
     spare: Annotated[Pointer[Address], Inline(SIZE_CLASSES)]
     spare_bytes: int
+    # How many more than usual may stay spare.
+    extra_spare_bytes: int
+    # If there is one, it is used up before `malloc` is called.
+    reserve: Reserve | None
+    # The bytes that `allocate` has given in all.
+    allocated: int
+    # Null, or the context's own lists of workspaces, by the number of their table. Such a context
+    # writes nothing that another reads.
+    workspaces: Pointer[Address]
+    # Of the last step that has failed, among those that have one in their table's `failures`.
+    failure: Address
     # Roughly the nanoseconds of work that may be done before the next `poll`.
     fuel: int
     # How many more calls may be nested, and the address on the stack below which none may begin.

@@ -38,13 +38,34 @@ def class_size(size_class: int) -> int:
     return (5 + (size_class & 3)) << (((size_class - _SMALL_CLASSES) >> 2) + 5)
 
 
+@routine
+def allocate(context: Context, size: int) -> Address:
+    """Null if there is no memory. It must go to `deallocate`, unless there is no reserve."""
+    reserve, rounded = context.reserve, size + 15 & -16
+    context.allocated += rounded
+    if reserve and rounded <= convert(int, reserve.end) - convert(int, reserve.unused):
+        reserve.unused += rounded
+        return reserve.unused - rounded
+    return malloc(size)
+
+
+@routine
+def deallocate(context: Context, memory: Address) -> None:
+    reserve = context.reserve
+    while reserve:
+        if convert(int, reserve) < convert(int, memory) < convert(int, reserve.end):
+            return
+        reserve = reserve.earlier
+    free(memory)
+
+
 @routine(declines=True)
 def _fresh(context: Context, size: int) -> Address:
     if context.used + size > context.allowed:
         context.allowed = context.room(context)
         if context.used + size > context.allowed:
             raise Decline
-    memory = malloc(size)
+    memory = allocate(context, size)
     if not memory:
         raise Decline
     return memory
@@ -52,7 +73,7 @@ def _fresh(context: Context, size: int) -> Address:
 
 @routine(inline=True, declines=True)
 def take(context: Context, size: int) -> Address:
-    """Memory from `malloc`, which must go to `give_back` or `disown` with the same size."""
+    """Memory from `allocate`, which must go to `give_back` or `disown` with the same size."""
     if rarely(not is_below(size, MOST_BYTES)):
         raise Decline
     size_class = class_of(size)
@@ -76,8 +97,8 @@ def give_back(context: Context, memory: Address, size: int) -> None:
 def give_back_in_class(context: Context, memory: Address, size_class: int) -> None:
     rounded = class_size(size_class)
     context.used -= rounded
-    if context.spare_bytes + rounded > _MOST_SPARE_BYTES:
-        free(memory)
+    if context.spare_bytes + rounded > _MOST_SPARE_BYTES + context.extra_spare_bytes:
+        deallocate(context, memory)
         return
     convert(Pointer[Address], memory)[0] = context.spare[size_class]
     context.spare[size_class] = memory
@@ -96,7 +117,7 @@ def free_spare(context: Context) -> None:
         while context.spare[size_class]:
             memory = context.spare[size_class]
             context.spare[size_class] = convert(Pointer[Address], memory)[0]
-            free(memory)
+            deallocate(context, memory)
     context.spare_bytes = 0
 
 

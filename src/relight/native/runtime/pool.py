@@ -7,11 +7,9 @@ others: the step finishes even if no worker wakes. Idle workers spin briefly, th
 
 from __future__ import annotations
 
-import platform
 from collections.abc import Callable
 from typing import Annotated
 
-from relight.native.llvm.builder import I32, VOID, Function
 from relight.native.routines.language import (
     Address,
     Inline,
@@ -20,7 +18,6 @@ from relight.native.routines.language import (
     Struct,
     address_of,
     convert,
-    macro,
     routine,
     size_of,
 )
@@ -64,6 +61,10 @@ class Pool(Struct):
     wake: Callable[[Address], None]
     # Lets another thread have this core.
     give_way: Callable[[], None]
+    # Leaves the core to its other hardware thread for a moment.
+    pause: Callable[[], None]
+    # Once it is set, a worker that is woken returns.
+    is_closing: int
 
     first_gap: Gap
     kernel: Kernel
@@ -78,23 +79,8 @@ class Pool(Struct):
     has_failed: int
 
 
-def _emit_pause(function: Function) -> None:
-    machine = platform.machine().lower()
-    if machine in ("x86_64", "amd64"):
-        function.call(VOID, "llvm.x86.sse2.pause")
-    elif machine in ("aarch64", "arm64"):
-        # `isb`, because most cores treat `yield` as a no-op.
-        function.call(VOID, "llvm.aarch64.isb", function.constant(I32, 15))
-
-
-@macro(_emit_pause)
-def _pause() -> None:
-    """Leaves the core to its other hardware thread for a moment."""
-    raise NotImplementedError
-
-
 @routine(inline=True)
-def _worker(pool: Pool, number: int) -> Worker:
+def worker_at(pool: Pool, number: int) -> Worker:
     return convert(Worker, convert(Address, pool) + (size_of(Pool) + number * size_of(Worker)))
 
 
@@ -118,7 +104,7 @@ def _take_chunks(pool: Pool, number: int) -> int:
     shares, taken = load_acquire(address_of(pool.shares)), 0
     for distance in range(shares):
         share = (number + distance) % shares
-        unclaimed = address_of(_worker(pool, share).unclaimed)
+        unclaimed = address_of(worker_at(pool, share).unclaimed)
         while load_acquire(unclaimed) > 0:
             # Decrementing the count claims a chunk if the old count, the ticket, was above 0.
             # Threads that lose the race leave it negative, until the next step overwrites it.
@@ -131,12 +117,11 @@ def _take_chunks(pool: Pool, number: int) -> int:
 
 @routine
 def work(worker: Worker) -> None:
-    """It never returns."""
     pool, unclaimed = worker.pool, address_of(worker.unclaimed)
-    while True:
+    while not load_acquire(address_of(pool.is_closing)):
         spins = 0
         while spins < _MOST_SPINS:
-            _pause()
+            pool.pause()
             spins += 1
             if load_acquire(unclaimed) > 0:
                 fetch_add(address_of(pool.finished), _take_chunks(pool, worker.number))
@@ -151,10 +136,10 @@ def work(worker: Worker) -> None:
 
 
 @routine(inline=True)
-def _staff(pool: Pool, threads: int) -> int:
+def staff(pool: Pool, threads: int) -> int:
     """Starts workers as they are first needed. Gives how many threads there are, up to that."""
     while pool.started + 1 < threads and not pool.is_full:
-        worker = _worker(pool, pool.started + 1)
+        worker = worker_at(pool, pool.started + 1)
         worker.pool, worker.number = pool, pool.started + 1
         pool.is_full = not pool.start(worker)
         pool.started += not pool.is_full
@@ -174,7 +159,7 @@ def share_step(
     threads = min(load_acquire(address_of(pool.wanted)), most_chunks)
     if threads <= 1 or exchange(address_of(pool.is_busy), 1):
         return kernel(words, bases, 0, units)
-    shares = _staff(pool, threads)
+    shares = staff(pool, threads)
     per_share = min(most_chunks // shares, _CHUNKS_PER_THREAD)
     pool.kernel, pool.words, pool.bases, pool.units = kernel, words, bases, units
     pool.chunks_per_share = per_share
@@ -182,13 +167,13 @@ def share_step(
     store_release(address_of(pool.finished), 0)
     store_release(address_of(pool.has_failed), 0)
     for number in range(shares):
-        worker = _worker(pool, number)
+        worker = worker_at(pool, number)
         store_release(address_of(worker.unclaimed), per_share)
         if exchange(address_of(worker.is_asleep), 0):
             pool.wake(worker.lock)
     claimed_by_others, spins = shares * per_share - _take_chunks(pool, 0), 0
     while load_acquire(address_of(pool.finished)) < claimed_by_others:
-        _pause()
+        pool.pause()
         spins += 1
         # With more threads than cores, a worker with a chunk may be waiting for this core.
         if spins > _MOST_SPINS:

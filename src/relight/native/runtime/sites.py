@@ -24,7 +24,8 @@ def try_variants(
     while variant:
         status = variant.run(context, variant, arguments, result)
         if status != Status.MISS:
-            variant.runs += 1
+            if not context.workspaces:
+                variant.runs += 1
             return status
         variants += 1
         variant = variants[0]

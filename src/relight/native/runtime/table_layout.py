@@ -117,6 +117,8 @@ class Workspace(Struct):
 
 class TableData(Struct):
     workspaces: Workspace | None
+    # Its position in the `workspaces` of a context that has those.
+    number: int
     # What a workspace starts with.
     words: Pointer[int]
     word_count: int
@@ -136,3 +138,5 @@ class TableData(Struct):
     steps: int
     # The handle of a callback that hears when an arena has grown, or null.
     on_growth: Address
+    # Null, or for each step, null or what tells the context's owner why it has failed.
+    failures: Pointer[Address]

@@ -24,11 +24,11 @@ from relight.native.routines.language import (
     stack,
 )
 from relight.native.runtime.atomics import compare_and_set, load_acquire, store_release
-from relight.native.runtime.c_library import free, malloc, memcpy
+from relight.native.runtime.c_library import free, memcpy
 from relight.native.runtime.context import Context, Status
 from relight.native.runtime.formulas import evaluate
 from relight.native.runtime.making import ALIGNMENT, new_storage
-from relight.native.runtime.memory import MOST_BYTES
+from relight.native.runtime.memory import MOST_BYTES, allocate, deallocate
 from relight.native.runtime.sites import spend
 from relight.native.runtime.table_layout import (
     ARENA_BASE,
@@ -52,10 +52,10 @@ _STOPPED = 3
 
 
 @routine
-def _new_workspace(table: TableData) -> Workspace | None:
-    """It is taken, and on the table's list."""
+def _new_workspace(context: Context, table: TableData, link: Address) -> Workspace | None:
+    """It is taken, and on the list that starts at `link`."""
     count = table.word_count + table.value_count + table.base_count + table.outputs
-    work = convert(Workspace, malloc(size_of(Workspace) + 8 * count))
+    work = convert(Workspace, allocate(context, size_of(Workspace) + 8 * count))
     if not work:
         return None
     work.words = convert(Pointer[int], convert(Address, work) + size_of(Workspace))
@@ -68,7 +68,6 @@ def _new_workspace(table: TableData) -> Workspace | None:
     memcpy(work.bases, table.bases, 8 * table.base_count)
     work.is_taken, work.next, work.table, work.is_filled = 1, None, table, False
     work.arena, work.arena_bytes = None, 0
-    link = address_of(table.workspaces)
     while not compare_and_set(link, 0, convert(int, work)):
         link = address_of(convert(Workspace, load_acquire(link)).next)
     return work
@@ -89,11 +88,14 @@ def _fill(work: Workspace, stage: Pointer[Stage]) -> bool:
 @routine
 def claim(context: Context, table: TableData, symbols: Pointer[int]) -> Workspace | None:
     """A workspace with the words for these sizes, unless a guard fails."""
-    work: Workspace | None = convert(Workspace, load_acquire(address_of(table.workspaces)))
+    link: Address = address_of(table.workspaces)
+    if context.workspaces:
+        link = context.workspaces + table.number
+    work: Workspace | None = convert(Workspace, load_acquire(link))
     while work and not compare_and_set(address_of(work.is_taken), 0, 1):
         work = convert(Workspace, load_acquire(address_of(work.next)))
     if not work:
-        work = _new_workspace(table)
+        work = _new_workspace(context, table, link)
     if not work:
         return None
     for number in range(table.symbols):
@@ -118,13 +120,13 @@ def _grow_arena(context: Context, work: Workspace, needed: int, kept: int) -> in
     if not is_below(needed, min(MOST_BYTES, max(context.room(context) - context.used, 0))):
         return Status.MISS
     size = max(needed, work.arena_bytes + work.arena_bytes // 2)
-    arena = malloc(size + ALIGNMENT)
+    arena = allocate(context, size + ALIGNMENT)
     if not arena:
         return Status.MISS
     start = arena + (-convert(int, arena) & (ALIGNMENT - 1))
     if kept:
         memcpy(start, work.bases[ARENA_BASE], kept)
-    free(work.arena)
+    deallocate(context, work.arena)
     work.arena, work.arena_bytes, work.bases[ARENA_BASE] = arena, size, start
     handle = work.table.on_growth
     return context.call_back(context, handle, work.words, work.bases) if handle else Status.DONE
@@ -237,6 +239,8 @@ def run(context: Context, work: Workspace) -> int:
         if rarely(status != Status.DONE):
             if status == _STOPPED:
                 return Status.RAISED
+            if table.failures and table.failures[number]:
+                context.failure = table.failures[number]
             _undo(context, work, records + steps, records[number].stores)
             return status
     return Status.DONE

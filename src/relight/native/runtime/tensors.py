@@ -118,5 +118,7 @@ def copy_elements(
         place, origin = target + index * steps[dim] * width, start + index * stride * width
         if dim == source.rank - 1 and width == 4:
             memcpy(place, origin, 4)
+        elif dim == source.rank - 1 and width == 8:
+            memcpy(place, origin, 8)
         else:
             copy_elements(place, steps, source, origin, dim + 1)

@@ -215,6 +215,12 @@ class Symbolic(FreeSize):
         _is_equal(self, self.value)
         return self.value
 
+    def __repr__(self) -> str:
+        return self.scope.spelling(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(int(self), spec) if spec else repr(self)
+
     def __getattr__(self, name: str) -> Any:
         # NumPy probes for its protocols, and then falls back on `__index__`.
         if name.startswith("_"):
@@ -234,7 +240,7 @@ def _pinning(name: str) -> Callable[..., Any]:
 
 
 for _name in (
-    *("float", "repr", "format", "round", "trunc", "floor", "ceil", "invert"),
+    *("float", "round", "trunc", "floor", "ceil", "invert"),
     *(
         r + op
         for r in ("", "r")

@@ -10,7 +10,7 @@ amount. That may hide that two sizes are equal, which only costs a guard.
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from relight.errors import Frame
 from relight.native.shapes import polynomials
@@ -36,8 +36,18 @@ class Atom(NamedTuple):
     operands: tuple[Any, ...]
 
 
+class Oracle(Protocol):
+    """Decides what a recording would otherwise compute from the values of its sample."""
+
+    def condition(self) -> bool: ...
+
+    def count(self, is_size: bool) -> int: ...
+
+
 class Symbols:
     """The sizes of one recording. An atom is a symbol, or a formula that is no polynomial."""
+
+    oracle: Oracle | None = None
 
     def __init__(self) -> None:
         self.symbols: list[Any] = []
@@ -154,6 +164,9 @@ class Symbols:
         """Guards that a size, which is not negative in this call, is not in later ones."""
         if type(size) is Symbolic and not is_never_below(size, 0):
             self.guard(size, ">=")
+
+    def spelling(self, size: Symbolic) -> str:
+        return str(int(size))
 
     def note_needed(self, size: Symbolic) -> None:
         pending = [*polynomials.atoms_of(size.reduced)]

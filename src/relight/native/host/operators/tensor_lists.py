@@ -182,18 +182,30 @@ def _may_be_channels_last(part: Tensor) -> bool:
     return False
 
 
-@implements("aten::cat", "aten::concat", "aten::concatenate")
+@routine(inline=True)
+def _is_passed_over(part: Tensor, first: Tensor) -> bool:
+    """`cat` takes a tensor of the sizes `[0]` beside any others."""
+    return part.rank == 1 and part.sizes[0] == 0 and first.rank != 1
+
+
+@implements("aten::cat", "aten::concat", "aten::concatenate", keeps_layout=True)
 @routine(declines=True)
-def cat(context: Context, tensors: List, dim: int) -> Tensor:
-    """Of parts that have one dtype and rank, and give a contiguous result."""
+def joined(context: Context, tensors: List, dim: int, keeps_layout: bool) -> Tensor:
+    """Of parts that have one dtype. With `keeps_layout`, it declines if PyTorch's result would not
+    be contiguous."""
     first, sizes = _tensor_at(tensors, 0), stack(int, MOST_DIMENSIONS)
-    dim, is_channels_last = position(dim, first.rank), True
+    for index in range(tensors.length):
+        first = _tensor_at(tensors, index) if first.rank == 1 else first
+    dim, is_channels_last = position(dim, first.rank), keeps_layout
     if first.rank > MOST_DIMENSIONS:
         raise Decline
     for each in range(first.rank):
         sizes[each] = 0 if each == dim else first.sizes[each]
     for index in range(tensors.length):
         part = _tensor_at(tensors, index)
+        if part.dtype == first.dtype and _is_passed_over(part, first):
+            is_channels_last = False
+            continue
         if part.rank != first.rank or part.dtype != first.dtype:
             raise Decline
         for each in range(first.rank):
@@ -212,15 +224,15 @@ def cat(context: Context, tensors: List, dim: int) -> Tensor:
         work(context, 10 + element_count(part))
         if element_count(part):
             copy_elements(place, strides_of(made), part, part.data, 0)
-        place += part.sizes[dim] * strides_of(made)[dim] * ELEMENT_SIZES[made.dtype]
+            place += part.sizes[dim] * strides_of(made)[dim] * ELEMENT_SIZES[made.dtype]
     return made
 
 
-@implements("aten::stack")
+@implements("aten::stack", keeps_layout=True)
 @routine(declines=True)
-def stack_(context: Context, tensors: List, dim: int) -> Tensor:
+def stacked(context: Context, tensors: List, dim: int, keeps_layout: bool) -> Tensor:
     parts = new_list(context, Tag.TENSOR, tensors.length)
     for index in range(tensors.length):
         parts.words[index] = convert(int, unsqueeze(context, _tensor_at(tensors, index), dim))
     parts.length = tensors.length
-    return cat(context, parts, dim)
+    return joined(context, parts, dim, keeps_layout)

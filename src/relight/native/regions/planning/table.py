@@ -55,8 +55,8 @@ def runtime_code() -> list[jit.Code]:
     return [cast(Routine, tables.run).symbol.code()]
 
 
-class _Writer:
-    """`words` may have symbolic sizes among them. None of them is an address."""
+class TableContents:
+    """A table that holds no address. Making one raises `OverflowError` as `Formulas` does."""
 
     def __init__(
         self,
@@ -75,16 +75,37 @@ class _Writer:
         self._outputs = trace.outputs
         self._memory = Memory(schedule, [*inputs, *trace.outputs])
         self._stages: list[int] = []
-        self.first_stage = self._add(self._stage(0, 0))
+        first_stage = self._add(self._stage(0, 0))
         addressing = self._addressing(self._memory, ARENA_BASE)
         records, stores = list[int](), 0
         for step in (*schedule.steps, *schedule.undoing.values()):
             records += self._record(step, addressing, stores)
             stores += step.store in schedule.undoing
-        self.records = self._add(records)
+        first_record = self._add(records)
         self.instructions: list[tuple[int, ...]] = []
         self.fills: list[tuple[int, int]] = []
         self._finish_stages()
+        # The fields of `TableData` that are numbers.
+        self.counts = {
+            "word_count": len(self.words),
+            "value_count": len(self.formulas.values),
+            "base_count": self.base_count,
+            "symbols": len(symbols.symbols),
+            "inputs": len(inputs),
+            "outputs": len(trace.outputs),
+            "first_stage": first_stage,
+            "records": first_record,
+            "steps": len(schedule.steps),
+        }
+
+    def arrays(self) -> dict[str, Array]:
+        """The fields of `TableData` that point to numbers."""
+        return {
+            "words": np.array(self.words, np.int64),
+            "values": np.array(self.formulas.values, np.int64),
+            "instructions": np.array(self.instructions, np.int32),
+            "fills": np.array(self.fills, np.int32),
+        }
 
     def _add(self, words: Sequence[int]) -> int:
         self.words += words
@@ -190,37 +211,20 @@ class Table:
         wanted: Sequence[Any],
         target: Target,
     ) -> None:
-        writer = _Writer(trace, schedule, inputs, symbols, wanted)
-        self.owned = list(writer.bases)
+        contents = TableContents(trace, schedule, inputs, symbols, wanted)
+        self.owned = list(contents.bases)
         # The bytes of each constant that the model does not hold itself, by its address.
         self.constants = {
             each.data.ctypes.data: each.data.nbytes
             for each in self.owned
             if isinstance(each, Constant) and each.weight is None
         }
-        bases = np.zeros(writer.base_count, np.uint64)
-        for held, base in writer.bases.items():
+        bases = np.zeros(contents.base_count, np.uint64)
+        for held, base in contents.bases.items():
             bases[base] = held.data.ctypes.data if isinstance(held, Constant) else id(held)
-        kernels = [jit.kernel_address(spec, target) for _, spec in writer.kernels]
-        self._arrays: dict[str, Array] = {
-            "words": np.array(writer.words, np.int64),
-            "values": np.array(writer.formulas.values, np.int64),
-            "bases": bases,
-            "instructions": np.array(writer.instructions, np.int32),
-            "fills": np.array(writer.fills, np.int32),
-            "kernels": np.array(kernels, np.uint64),
-        }
-        fields = {name: array.ctypes.data for name, array in self._arrays.items()} | {
-            "word_count": len(writer.words),
-            "value_count": len(writer.formulas.values),
-            "base_count": writer.base_count,
-            "symbols": len(symbols.symbols),
-            "inputs": len(inputs),
-            "outputs": len(trace.outputs),
-            "first_stage": writer.first_stage,
-            "records": writer.records,
-            "steps": len(schedule.steps),
-        }
+        kernels = [jit.kernel_address(spec, target) for _, spec in contents.kernels]
+        self._arrays = contents.arrays() | {"bases": bases, "kernels": np.array(kernels, np.uint64)}
+        fields = {name: array.ctypes.data for name, array in self._arrays.items()} | contents.counts
         data = np.zeros(layout_of(TableData).size // 8, np.int64)
         self.address: int = data.ctypes.data
         for name, word in fields.items():

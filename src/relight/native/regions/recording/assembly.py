@@ -94,7 +94,7 @@ class Code(NamedTuple):
     constants: list[Any]
     callees: list[Service]
 
-    def _rare_routine(self) -> Any:
+    def rare_routine(self) -> Any:
         if all(each.op < FIRST_RARE for each in self.instructions):
             return None
         from relight.native.runtime.region_effects import run_rare
@@ -103,17 +103,21 @@ class Code(NamedTuple):
 
     def runtime(self) -> list[jit.Code]:
         """The code that runs it."""
-        routines: tuple[Any, ...] = run_region, self._rare_routine()
+        routines: tuple[Any, ...] = run_region, self.rare_routine()
         return [each.symbol.code() for each in routines if each]
 
     def linked(self, table: int) -> Array:
         """Its `Region`, given the address of its table."""
-        run_rare = self._rare_routine()
-        words = [table, address_of_routine(run_rare) if run_rare else 0]
-        words += self.arity, self.registers, self.symbols
+        run_rare = self.rare_routine()
+        addresses = table, address_of_routine(run_rare) if run_rare else 0
+        return np.array([*addresses, *self.words()], np.int64)
+
+    def words(self) -> list[int]:
+        """Those of its `Region` that follow the addresses."""
+        words = [self.arity, self.registers, self.symbols]
         for op, operands in self.instructions:
             words += op | len(operands) << COUNT_SHIFT, *operands
-        return np.array(words, np.int64)
+        return words
 
     def text(self) -> str:
         return "\n".join(map(self._line, self.instructions))

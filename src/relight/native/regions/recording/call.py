@@ -5,13 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Collection, Sequence
 
-from relight.native.regions.assumptions import Assumptions
 from relight.native.regions.recording.capture import Captured, leaf_of
 from relight.native.regions.recording.ending import Ending
 from relight.native.regions.recording.gradients import RecordedGradients
 from relight.native.regions.recording.overlaps import refuse_overlaps
 from relight.native.regions.recording.rolling.recorder import RollingRecorder
-from relight.native.regions.recording.symbol_choice import CallSymbols
 from relight.native.regions.repetition import unlink_loops
 from relight.native.regions.sample import Sample
 from relight.native.regions.trace import Input
@@ -20,20 +18,18 @@ from relight.tensor.core import Storage, Tensor
 
 
 class Recording:
-    """`record` gives it a `trace`, the `inputs` and `sizes` that its table needs, and `code`."""
+    """`record` gives it a `trace`, the `inputs` and `sizes` that its table needs, and `code`.
 
-    def __init__(
-        self,
-        watcher: Assumptions,
-        symbols: CallSymbols,
-        whole_storages: Collection[Storage],
-        may_roll: bool,
-    ) -> None:
-        self._recorder = RollingRecorder(watcher, symbols, may_roll)
+    `result` is a stand-in. `changed` has the containers and objects from outside that the call
+    changes, and `written` the tensors.
+    """
+
+    def __init__(self, recorder: RollingRecorder, whole_storages: Collection[Storage]) -> None:
+        self._recorder = recorder
         self._capture = self._recorder.capture
         self._capture.whole_storages = whole_storages
         self.tracer = self._recorder.tracer
-        self.symbols = symbols
+        self.symbols = self._capture.symbols
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # While Python exits, the globals of a module may already be None. And a signal may have
@@ -55,13 +51,13 @@ class Recording:
         gradients = RecordedGradients(capture, function, receiver, args)
         stand_ins = [capture.receiver(receiver)] if receiver else []
         stand_ins += [capture.argument(position, arg) for position, arg in enumerate(args)]
-        result = recorder.record(function, stand_ins, gradients)
+        self.result = result = recorder.record(function, stand_ins, gradients)
         if self.tracer.has_read_numbers:
             sample.note_pin()
-        changed = Ending(recorder).write(result)
+        self.changed = changed = Ending(recorder).write(result)
         self._guard_distinct([*changed, *gradients.watched])
         self.trace = self.tracer.finish()
-        written = self._write_inputs()
+        self.written = written = self._write_inputs()
         self._write_symbols()
         for entry in written:
             capture.assumptions.note_written(entry.place.register)
@@ -69,7 +65,8 @@ class Recording:
         self.leaves_gradients, self.sees_marks = gradients.escapes, capture.marks is not None
         self.writes_arguments = any(not entry.place.is_state for entry in (*written, *changed))
         self.writes_state = any(entry.place.is_state for entry in (*written, *changed))
-        self.writes_state |= gradients.changes_state
+        self.marks_state = gradients.changes_state
+        self.writes_state |= self.marks_state
         self.reads_state = self.writes_state or capture.reads_state
 
     def _guard_distinct(self, changed: Sequence[Captured]) -> None:

@@ -47,6 +47,11 @@ def class_of_tuple(value: tuple[Any, ...]) -> type | None:
     return None if type(value) is tuple else type(value)
 
 
+def marked_bits(marks: Marks) -> int:
+    bits = marks.requires_grad, marks.is_weight, not marks.is_leaf, marks.grad is not None
+    return sum(itertools.compress(Marked, bits))
+
+
 def leaf_of(stand_in: Tensor) -> Node:
     assert isinstance(stand_in.storage, TracedStorage)
     return stand_in.storage.leaf
@@ -87,11 +92,11 @@ class Captured(NamedTuple):
 class Capture:
     sample: Sample
 
-    def __init__(self, tracer: Tracer, assumptions: Assumptions, symbols: CallSymbols) -> None:
+    def __init__(self, assumptions: Assumptions, symbols: CallSymbols) -> None:
         self.assembler = Assembler()
         self._load = self.assembler.guards.assign
         self._guards = 0
-        self._tracer = tracer
+        self.tracer = Tracer(symbols)
         self.assumptions = assumptions
         self.symbols = symbols
         # The storages on which a written tensor overlaps another. Each is one input as a whole.
@@ -116,7 +121,7 @@ class Capture:
         if self.generator is None:
             with current_generator().lock:
                 state = adopt(current_generator().state.copy(), dtypes.INT32)
-            self.generator = self._tracer.admit(state, is_constant=False)
+            self.generator = self.tracer.admit(state, is_constant=False)
         return self.generator
 
     def stand_ins(self) -> list[Any]:
@@ -217,7 +222,7 @@ class Capture:
             return value
         self.guard(Op.HAS_TAG, place.register, cell.tag)
         real = adopt(value, dtypes.of_scalar(value, dtypes.FLOAT64))
-        number = self._tracer.admit(Number(real.storage, real.dtype, (), ()), is_constant=False)
+        number = self.tracer.admit(Number(real.storage, real.dtype, (), ()), is_constant=False)
         self.captured[id(number)] = self.by_leaf[leaf_of(number)] = Captured(place, value, number)
         return number
 
@@ -225,7 +230,7 @@ class Capture:
         watchers = tensor.storage.watchers if place.is_stable else None
         if watchers is not None:
             self.assumptions.watch_weight(tensor, watchers, place.register)
-            stand_in = self._tracer.admit(tensor, is_constant=True)
+            stand_in = self.tracer.admit(tensor, is_constant=True)
         else:
             self.reads_state |= place.is_state
             # A call on another thread may reshape it in place, and the guards need one shape.
@@ -244,11 +249,11 @@ class Capture:
         form = self.symbols.layout(place.key, place.register, tensor)
         storage, dtype = tensor.storage, tensor.dtype
         if storage not in self.whole_storages:
-            return self._tracer.admit(tensor, False, form)
+            return self.tracer.admit(tensor, False, form)
         if (storage, dtype) not in self._wholes:
             count = storage.count(dtype)
             layout = Layout(0, (self._measure(Op.CAPACITY, place, dtype, count),), (1,))
-            whole = self._tracer.admit(Tensor(storage, dtype, (count,), (1,)), False, layout)
+            whole = self.tracer.admit(Tensor(storage, dtype, (count,), (1,)), False, layout)
             self._wholes[storage, dtype] = place.register, whole
         first, whole = self._wholes[storage, dtype]
         self.guard(Op.SHARE_STORAGE, place.register, first)
@@ -269,8 +274,7 @@ class Capture:
     def _marks(self, tensor: Tensor, place: Place, is_watched: bool) -> Marks:
         marks = tensor.marks
         if not is_watched:
-            bits = marks.requires_grad, marks.is_weight, not marks.is_leaf, marks.grad is not None
-            self.guard(Op.HAS_MARKS, place.register, sum(itertools.compress(Marked, bits)))
+            self.guard(Op.HAS_MARKS, place.register, marked_bits(marks))
         if marks.grad is None:
             return marks
         self.reads_state |= place.is_state

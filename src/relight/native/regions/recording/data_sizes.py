@@ -26,8 +26,12 @@ MOST_CHECKS = 64
 
 def measure(tracer: Tracer, count: Operand, is_size: bool) -> int:
     if (key := (Measure, count)) not in tracer.shared:
-        value = count.within(evaluate(count.node, tracer.values)).item()
-        if isinstance(count.node, Constant) and next(sizes_in(count), None) is None:
+        is_constant = isinstance(count.node, Constant) and next(sizes_in(count), None) is None
+        if tracer.symbols.oracle and not is_constant:
+            value = tracer.symbols.oracle.count(is_size)
+        else:
+            value = count.within(evaluate(count.node, tracer.values)).item()
+        if is_constant:
             return int(value)
         if len(tracer.symbols.measured) >= _MOST_MEASURED:
             raise UntraceableError(f"it takes over {_MOST_MEASURED} sizes from computed values")

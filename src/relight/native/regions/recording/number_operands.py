@@ -80,15 +80,19 @@ def _restated(tracer: Tracer, schema: Schema, args: Sequence[Any]) -> Sequence[A
 def _fits(tracer: Tracer, number: Number, dtype: DType) -> bool:
     if (key := (_fits, tracer.operand(number), dtype)) not in tracer.shared:
         size = p.absolute(cast(number, FLOAT64))
-        tracer.shared[key] = _holds(tracer, p.less(size, float(dtype.largest)))
+        tracer.shared[key] = _holds(tracer, p.less(size, float(dtype.largest)), is_usual=True)
     return bool(tracer.shared[key])
 
 
-def _holds(tracer: Tracer, condition: Tensor) -> bool:
-    """The answer in this call. A guard or a check holds later calls to it."""
+def _holds(tracer: Tracer, condition: Tensor, is_usual: bool = False) -> bool:
+    """The answer in this call. A guard or a check holds later calls to it.
+
+    An oracle is not asked about what `is_usual`, since only a faulty call fails that.
+    """
     if (known := as_size(tracer.operand(condition))) is not None:
         return bool(known)
-    answer = bool(tracer.peek(condition))
+    oracle = None if is_usual else tracer.symbols.oracle
+    answer = oracle.condition() if oracle else bool(tracer.peek(condition, usual=True))
     tracer.check(tracer.operand(condition if answer else p.bitwise_not(condition)))
     return answer
 
@@ -116,7 +120,9 @@ def _with_floats_as_tensors(
             return None
         # Roots have shortcuts, which differ from `pow` at -0 and -inf.
         if name == "exponent" and _holds(tracer, p.equal(p.absolute(number), 0.5)):
-            return None
+            root = 0.5 if _holds(tracer, p.greater(number, 0.0)) else -0.5
+            is_base_tensor = type(args[0]) is Tensor
+            return [args[0], root] if is_base_tensor else None
     return [duplicate(arg, dtype) if type(arg) is Number else arg for arg in args]
 
 

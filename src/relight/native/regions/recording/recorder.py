@@ -13,13 +13,11 @@ from relight.ir import kinds
 from relight.ir.function import Function, method_of, static_callee
 from relight.ir.graph import Block, Node, Value
 from relight.ir.pacing import give_way
-from relight.native.regions.assumptions import Assumptions
 from relight.native.regions.history import History
 from relight.native.regions.recording import number_operands, size_operators, varying_numbers
 from relight.native.regions.recording.capture import Capture
 from relight.native.regions.recording.gradients import RecordedGradients, set_marks
-from relight.native.regions.recording.symbol_choice import CallSymbols
-from relight.native.regions.recording.tracer import TracedStorage, Tracer
+from relight.native.regions.recording.tracer import TracedStorage
 from relight.native.regions.recording.twins import Twins
 from relight.native.runtime.context import Setting
 from relight.ops.registry.growth import growth_of
@@ -57,9 +55,8 @@ class Output(NamedTuple):
 class Recorder:
     """Changes nothing outside itself: assignments are kept in `slots`, and lists are copies."""
 
-    def __init__(self, watcher: Assumptions, symbols: CallSymbols) -> None:
-        self.tracer = Tracer(symbols)
-        self.capture = Capture(self.tracer, watcher, symbols)
+    def __init__(self, capture: Capture) -> None:
+        self.tracer, self.capture = capture.tracer, capture
         # All by the owner's id and the slot, since a class may define `__eq__`.
         self.found: dict[tuple[int, int], Any] = {}
         self.slots: dict[tuple[int, int], Any] = {}
@@ -69,7 +66,7 @@ class Recorder:
         self._budget, self._growth = current_budget(), 0
         self._fixed: dict[Number, Any] = {}
         self._reads_grad_mode = False
-        self._watcher = watcher.recorded
+        self._watcher = capture.assumptions.recorded
 
     @property
     def has_read_data(self) -> bool:

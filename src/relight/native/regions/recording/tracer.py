@@ -57,7 +57,7 @@ from relight.tensor.primitives import pointwise, reductions
 from relight.tensor.primitives.movement import literal
 from relight.tensor.primitives.pointwise import Pointwise
 from relight.tensor.quantization import stored_as
-from relight.tensor.sizes import hint, is_empty, is_zero, same
+from relight.tensor.sizes import hint, is_empty, is_one, is_zero, same
 from relight.tensor.updates import Update
 
 # About ten seconds of recording and planning.
@@ -311,8 +311,16 @@ class Tracer:
         if isinstance(storage.content.node, (Input, Store)):
             self._borrowers[storage.content.node].append(weakref.ref(storage))
 
-    def peek(self, tensor: Tensor) -> Array:
-        """The values in this call, which a later call need not share."""
+    def peek(self, tensor: Tensor, usual: float) -> Array:
+        """The values in this call, which a later call need not share.
+
+        Under an oracle the call has none, and `usual` stands for them.
+        """
+        if self.symbols.oracle and not self.is_constant(tensor):
+            return np.full(tensor.sizes, usual, tensor.dtype.numpy)
+        return self._computed(tensor)
+
+    def _computed(self, tensor: Tensor) -> Array:
         operand = self.operand(tensor)
         return operand.within(evaluate(operand.node, self.values))
 
@@ -324,14 +332,19 @@ class Tracer:
         # A bool may well come out the same for other sizes, so it is checked like any other.
         is_settled = tensor.dtype is not BOOL and pin_if_made_of_sizes(self.operand(tensor))
         if is_settled or self.is_constant(tensor):
-            return self.peek(tensor)
+            return self._computed(tensor)
         if tensor.dtype.is_floating:
             raise UntraceableError("it depends on the exact value of a float that changes")
         self.checks += 1
         self.has_read_numbers |= tensor.dtype is not BOOL
         if self.checks > MOST_CHECKS:
             raise UntraceableError(f"its course depends on over {MOST_CHECKS} computed values")
-        values = self.peek(tensor)
+        if not (oracle := self.symbols.oracle):
+            values = self._computed(tensor)
+        elif tensor.dtype is BOOL and is_one(tensor.numel):
+            values = np.full((1,) * tensor.ndim, oracle.condition())
+        else:
+            raise UntraceableError("it depends on the exact values of a tensor")
         same = pointwise.equal(tensor, literal(values, tensor.dtype))
         self.check(self.operand(reductions.product(same, tuple(range(tensor.ndim)))))
         return values

@@ -81,7 +81,8 @@ def _compute(tracer: Tracer, operator: Operator, args: Sequence[Any]) -> Number 
     operation = next(iter(operations.values()))
     if operation.spec.may_fail:
         # This raises if the call does, which then needs no plan.
-        value = operator.function(*(tracer.peek(each).item() for each in operands))
+        usual = (tracer.peek(each, 0.5 if each.dtype is FLOAT64 else 1) for each in operands)
+        value = operator.function(*(each.item() for each in usual))
         if dtype_of(value) not in operations:
             return None
         operation = operations[dtype_of(value)]

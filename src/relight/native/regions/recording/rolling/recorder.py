@@ -16,7 +16,7 @@ from relight.errors import raise_if_from_handler
 from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Block, Node
-from relight.native.regions.assumptions import Assumptions
+from relight.native.regions.recording.capture import Capture
 from relight.native.regions.recording.gradients import RecordedGradients
 from relight.native.regions.recording.recorder import Environment, Recorder
 from relight.native.regions.recording.rolling import indexing, lists, runs
@@ -24,7 +24,6 @@ from relight.native.regions.recording.rolling.affine import MOST_TRIPS, as_affin
 from relight.native.regions.recording.rolling.attempt import Attempt, Findings, Trip
 from relight.native.regions.recording.rolling.body import Body
 from relight.native.regions.recording.rolling.runs import DeferredTuple
-from relight.native.regions.recording.symbol_choice import CallSymbols
 from relight.native.regions.recording.tracer import MOST_UNROLLED, TracedStorage
 from relight.ops.nn import recurrent
 from relight.ops.registry.matching import operator_of
@@ -49,8 +48,8 @@ _MOST_UNROLLED_IF_FREE = 512
 class RollingRecorder(Recorder):
     """Without `may_roll`, it unrolls every loop."""
 
-    def __init__(self, watcher: Assumptions, symbols: CallSymbols, may_roll: bool) -> None:
-        super().__init__(watcher, symbols)
+    def __init__(self, capture: Capture, may_roll: bool) -> None:
+        super().__init__(capture)
         # Whether anything has been tried otherwise than by unrolling.
         self.has_rolled = False
         self._fewest = FEWEST_TRIPS if may_roll else math.inf
