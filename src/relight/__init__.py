@@ -19,6 +19,7 @@ from relight.errors import (
     CompileError,
     Error,
     ExecutionError,
+    LibraryWarning,
     LimitError,
     SaveError,
     SaveWarning,
@@ -44,6 +45,8 @@ from relight.frontend.markers import (
 if TYPE_CHECKING:
     from relight.api.eager import to_torch
     from relight.api.gradients import grad
+    from relight.api.libraries.compiling import compile
+    from relight.api.libraries.loading import load_library
     from relight.api.remote import RRef, remote
     from relight.api.saving import save
     from relight.api.scripting.compilation_unit import CompilationUnit
@@ -61,6 +64,7 @@ __all__ = [
     "ExecutionError",
     "Final",
     "Future",
+    "LibraryWarning",
     "LimitError",
     "Limits",
     "RRef",
@@ -73,6 +77,7 @@ __all__ = [
     "annotate",
     "collect_all",
     "collect_any",
+    "compile",
     "custom_class",
     "custom_op",
     "custom_schemas",
@@ -87,6 +92,7 @@ __all__ = [
     "is_tracing",
     "isinstance",
     "load",
+    "load_library",
     "optimize_for_inference",
     "remote",
     "save",
@@ -103,6 +109,8 @@ __all__ = [
 _LATE = {
     "to_torch": "eager",
     "grad": "gradients",
+    "compile": "libraries.compiling",
+    "load_library": "libraries.loading",
     "remote": "remote",
     "RRef": "remote",
     "save": "saving",

@@ -39,6 +39,12 @@ class SaveWarning(UserWarning):
     __module__ = "relight"
 
 
+class LibraryWarning(UserWarning):
+    """Calls that a compiled library has no code for, though its model would answer them."""
+
+    __module__ = "relight"
+
+
 class TracerWarning(UserWarning):
     """A trace that holds for fewer inputs than the code that it was made from."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from relight.api.conversion.futures import ScriptFuture
@@ -99,17 +99,19 @@ class Exporter:
         if isinstance(source := getattr(type_, "meaning", None), type):
             return functools.partial(tuple.__new__, source)
         if type_.name not in self._classes:
-            # Not `collections.namedtuple`, which would compile the archive's names as source.
-            fields = {
-                name: property(operator.itemgetter(position))
-                for position, name in enumerate(type_.fields)
-                if not name.startswith("_")
-            }
             name = type_.name.rpartition(".")[2]
-            self._classes[type_.name] = type(
-                name, (_NamedTuple,), {**fields, "_fields": type_.fields}
-            )
+            self._classes[type_.name] = named_tuple_class(name, type_.fields)
         return self._classes[type_.name]
+
+
+def named_tuple_class(name: str, fields: Sequence[str]) -> type:
+    """Not `collections.namedtuple`, which would compile the archive's names as source."""
+    members = {
+        field: property(operator.itemgetter(position))
+        for position, field in enumerate(fields)
+        if not field.startswith("_")
+    }
+    return type(name, (_NamedTuple,), {**members, "_fields": tuple(fields)})
 
 
 class _NamedTuple(tuple[Any, ...]):

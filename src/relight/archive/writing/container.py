@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import secrets
 import shutil
 import struct
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -32,7 +33,8 @@ def write_records(records: Records, file: File) -> None:
             # A pipe or a device has no contents to keep, and must not be replaced.
             Path(file).write_bytes(zipped(records))
         else:
-            _replace(Path(os.path.realpath(file)), records)
+            with replacing(Path(os.path.realpath(file))) as stream:
+                _write_zip(records, stream)
     except OSError as fault:
         raise_if_from_handler(fault)
         name = os.fspath(file) if isinstance(file, (str, os.PathLike)) else "the archive"
@@ -45,14 +47,15 @@ def zipped(records: Records) -> bytes:
     return buffer.getvalue()
 
 
-def _replace(target: Path, records: Records) -> None:
-    """Whenever this stops, `target` is the whole old file or the whole new one."""
+@contextlib.contextmanager
+def replacing(target: Path) -> Iterator[IO[bytes]]:
+    """Whenever this stops, `target` is the whole old file or all that the block has written."""
     draft = target.with_name(f".relight-{secrets.token_hex(8)}.tmp")
     try:
         with open(draft, "xb") as stream:
             if target.exists():
                 shutil.copymode(target, draft)
-            _write_zip(records, stream)
+            yield stream
             stream.flush()
             os.fsync(stream.fileno())
         os.replace(draft, target)

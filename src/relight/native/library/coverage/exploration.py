@@ -1,0 +1,162 @@
+"""Finds the paths of a region: records one, and then one that differs in each of its decisions.
+
+For `x.squeeze(0) + y[:, -1]` with free sizes, the first path has decided that `x` has more than one
+row and that `y` has a column. The opposites give a plan for one row, and one that raises.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from relight.errors import Frame
+from relight.native.library.coverage.choices import Decision, variable_of
+from relight.native.library.coverage.conditions import Assignment, Condition
+from relight.native.library.coverage.forms import Free
+from relight.native.library.coverage.paths import Path, Recordings
+from relight.native.library.coverage.world import Gap
+from relight.tensor.budget import spend
+
+# A region that needs more plans is split. One that cannot be may have the second number.
+_MANY_PLANS, _MOST_PLANS = 24, 48
+_MOST_RAISING = 64
+# A pinned size that can have this many values is taken to have any number.
+_MANY_VALUES = 5
+# How many values such a size gets a plan for, besides the examples'.
+_MOST_PINNED, _MOST_PINNED_RAISING = 16, 2
+_ORDINARY_SIZE = 7
+
+
+@dataclass
+class Exploration:
+    paths: list[Path] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    # Whether smaller regions may cover more, and the line that should then stand apart.
+    wants_split: bool = False
+    culprit: Frame | None = None
+
+    def note(self, gap: Gap, wants_split: bool = True) -> None:
+        self.gaps += [gap] * (gap not in self.gaps)
+        if wants_split and not self.wants_split:
+            self.wants_split, self.culprit = True, gap.frame
+
+
+class Explorer:
+    """With `may_split`, it stops after the examples' paths once a split is called for."""
+
+    def __init__(self, recordings: Recordings, frees: Sequence[Free], may_split: bool) -> None:
+        self._recordings, self._may_split = recordings, may_split
+        self._expressions = recordings.expressions
+        self._seeds = _seeds(frees)
+        sizes = (variable_of(each) for each in frees if each.kind is int)
+        self._ordinary = dict.fromkeys(sizes, _ORDINARY_SIZE)
+        self._found = Exploration()
+        self._pending = deque(self._seeds)
+        # Numbers each run of conditions that a path has begun with, or that has been tried.
+        self._prefixes: dict[tuple[int, Condition], int] = {}
+        self._pins: Counter[tuple[Frame | None, bool]] = Counter()
+
+    def run(self) -> Exploration:
+        found, seeds_left = self._found, len(self._seeds)
+        while self._pending and (seeds_left > 0 or not (found.wants_split and self._may_split)):
+            spend(0)
+            assignment, seeds_left = self._pending.popleft(), seeds_left - 1
+            if any(self._admits(path, assignment) for path in found.paths):
+                continue
+            if self._is_full():
+                break
+            path = self._recordings.record(assignment, self._seeds)
+            found.paths.append(path)
+            if path.gap:
+                found.note(path.gap, wants_split=not path.is_hopeless)
+            self._branch_from(path)
+        return found
+
+    def _admits(self, path: Path, assignment: Assignment) -> bool:
+        return not self._expressions.failing(
+            [each.condition for each in path.decisions], assignment
+        )
+
+    def _is_full(self) -> bool:
+        paths = self._found.paths
+        raising = sum(path.has_raised for path in paths)
+        most = _MANY_PLANS if self._may_split else _MOST_PLANS
+        if len(paths) - raising < most and raising < _MOST_RAISING:
+            return False
+        # Splitting at the middle decision turns a product of the halves' paths into a sum.
+        longest = max(paths, key=lambda path: (not path.has_raised, len(path.decisions)))
+        frames = [*dict.fromkeys(each.frame for each in longest.decisions if each.frame)]
+        reason = f"its sizes and flags lead to more than {len(paths)} different courses"
+        self._found.note(Gap(reason, frames[len(frames) // 2] if frames else None))
+        return True
+
+    def _branch_from(self, path: Path) -> None:
+        prefix = 0
+        before: dict[Condition, None] = {}
+        for decision in path.decisions:
+            condition = decision.condition
+            if condition in before:
+                continue
+            is_new = (prefix, condition.opposite) not in self._prefixes
+            self._prefixes.setdefault((prefix, condition.opposite), len(self._prefixes) + 1)
+            if is_new and not decision.is_assumed:
+                self._try_opposite(path, [*before], decision)
+            prefix = self._prefixes.setdefault((prefix, condition), len(self._prefixes) + 1)
+            before[condition] = None
+
+    def _solve(self, path: Path, conditions: Sequence[Condition]) -> Assignment | None:
+        starts = path.assignment, path.assignment | self._ordinary
+        return self._expressions.solve(conditions, starts)
+
+    def _try_opposite(self, path: Path, before: list[Condition], decision: Decision) -> None:
+        if decision.is_pin:
+            self._try_other_values(path, before, decision)
+        elif (other := self._solve(path, [*before, decision.condition.opposite])) is not None:
+            self._pending.append(other)
+
+    def _try_other_values(self, path: Path, before: list[Condition], pin: Decision) -> None:
+        expression, expressions = pin.condition.expression, self._expressions
+        if self._pins[pin.frame, path.has_raised] > _MOST_PINNED:
+            return
+        wanted, others = [*before, pin.condition.opposite], list[Assignment]()
+        small = Path(dict.fromkeys(self._ordinary, 1) | _oracles(path.assignment), [])
+        while len(others) < _MOST_PINNED:
+            other = self._solve(small, wanted) or self._solve(path, wanted)
+            if other is None:
+                break
+            others.append(other)
+            excess = expressions.values([expression], other)[expression]
+            wanted.append(Condition(expressions.sum([([expression], 1), ((), -excess)]), "!="))
+            if len(others) == _MANY_VALUES and not path.has_raised:
+                reason = "it needs to know a size or an int that is free, and has only some values"
+                self._found.note(Gap(reason, pin.frame))
+            if len(others) >= _MANY_VALUES and (self._may_split or path.has_raised):
+                del others[_MOST_PINNED_RAISING:]
+                break
+        self._pins[pin.frame, path.has_raised] += 1 + len(others) * (1 + 4 * path.has_raised)
+        self._pending += others
+
+
+def _oracles(assignment: Assignment) -> Assignment:
+    """All but the ints that the call is given."""
+    return {
+        variable: value
+        for variable, value in assignment.items()
+        if getattr(variable.name, "kind", None) is not int
+    }
+
+
+def _seeds(frees: Sequence[Free]) -> list[Assignment]:
+    """One assignment for each example."""
+    seeds: list[Assignment] = []
+    for number in range(max((len(each.values) for each in frees), default=1)):
+        seed = {}
+        for free in frees:
+            value = free.values[number % len(free.values)]
+            is_whole = free.kind in (int, bool)
+            seed[variable_of(free)] = (
+                int(value) if is_whole else [*dict.fromkeys(free.values)].index(value)
+            )
+        seeds += [seed] * (seed not in seeds)
+    return seeds

@@ -1,0 +1,183 @@
+"""Covers the methods of a library, for every state that calls of them can lead to."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from relight.errors import CompileError
+from relight.ir.function import Function
+from relight.native.library.coverage.examples import Examples
+from relight.native.library.coverage.forms import (
+    Box,
+    Memory,
+    Shaped,
+    Walk,
+    is_object,
+    joined,
+    merged,
+    skeleton_of,
+    walked,
+)
+from relight.native.library.coverage.paths import Call
+from relight.native.library.coverage.sites import Site, assigned_slots
+from relight.native.library.coverage.world import (
+    Gap,
+    StateGrewError,
+    TooManyFormsError,
+    World,
+    any_of,
+)
+from relight.native.llvm.target import Target
+from relight.passes.outlining.preparation import reachable_nodes
+from relight.passes.outlining.variation import is_tensor_work
+from relight.values.objects import Object
+from relight.values.traversal import reachable
+
+# States of one skeleton that differ in their sizes get plans of their own, up to this many.
+_MOST_APART = 3
+# Past the first number of states, the lists and dicts in them are pooled.
+_MANY_STATES, _MOST_STATES = 8, 48
+
+
+@dataclass(eq=False)
+class Method:
+    name: str
+    function: Function
+    receiver: Object | None
+    # The run-time values of each example's arguments.
+    calls: list[tuple[Any, ...]] = field(default_factory=list)
+
+    @property
+    def formals(self) -> Sequence[Any]:
+        return self.function.schema.arguments[self.receiver is not None :]
+
+
+class CoveredMethod:
+    def __init__(self, world: World, method: Method) -> None:
+        self.method, self.site = method, Site(world, method.function)
+        self.examples = Examples(method.name, [each.type for each in method.formals], method.calls)
+        has_tensors = any(map(is_tensor_work, reachable_nodes(method.function.graph)))
+        self.exact = self.examples.exact() if has_tensors else []
+        self.general = self.examples.general(world)
+        # The forms of what it returns.
+        self.results: list[Any] = []
+        self.written_arguments: set[int] = set()
+
+    @property
+    def gaps(self) -> list[Gap]:
+        formals = self.method.formals
+        unseen = [
+            Gap(f"no example has a tensor in `{formals[position].name}`, which is a `{type_}`")
+            for position, type_ in self.examples.without_examples()
+        ]
+        found = (gap for site in self.site.with_callees() for gap in site.gaps)
+        return [*dict.fromkeys([*unseen, *found])]
+
+
+class Coverage:
+    """`settable` has the slots that the library's user may assign."""
+
+    def __init__(
+        self,
+        root: Any,
+        methods: Sequence[Method],
+        settable: Sequence[tuple[Object, int]],
+        target: Target,
+    ) -> None:
+        objects = [each for each in reachable(root) if isinstance(each, Object)]
+        assigned = assigned_slots([each.function for each in methods], objects)
+        for owner, slot in (*assigned, *settable):
+            owner.make_volatile(slot)
+        self._settable = settable
+        state = {id(each): (each, sorted(each.volatile)) for each in objects if each.volatile}
+        while True:
+            self.world = World(target, state)
+            self.methods = [CoveredMethod(self.world, each) for each in methods]
+            try:
+                self._follow_state()
+            except StateGrewError:
+                continue
+            except TooManyFormsError:
+                raise CompileError(
+                    "the module's state takes too many dtypes, ranks or structures"
+                ) from None
+            sites = (site for each in self.methods for site in each.site.with_callees())
+            if all(plan.reliance.holds for site in sites for plan in site.plans):
+                break
+
+    def _follow_state(self) -> None:
+        world, initial = self.world, self.world.initial_state()
+        for owner, slot in self._settable:
+            initial.items[id(owner)].items[slot] = _any_like(owner, slot)
+        self._states: dict[Hashable, dict[Hashable, Box]] = {}
+        self._note(initial)
+        version = -1
+        while version != world.version:
+            version = world.version
+            for covered in self.methods:
+                world.written_arguments = covered.written_arguments
+                for state in [each for group in self._states.values() for each in group.values()]:
+                    self._call(covered, state)
+                covered.written_arguments = world.written_arguments
+
+    def _call(self, covered: CoveredMethod, state: Box) -> None:
+        site, relevant = covered.site, covered.site.relevant(state)
+        for is_extra, forms in ((True, covered.exact), (False, covered.general)):
+            for args in forms:
+                call = Call(covered.method.receiver, args, relevant)
+                for outcome in site.outcomes(call, _sizes(relevant), is_extra):
+                    if (applied := outcome.applied(call, state)) is not None:
+                        self._note(applied[1])
+                        if not outcome.has_raised:
+                            covered.results = merged([*covered.results, applied[0]])
+
+    def _note(self, state: Box) -> None:
+        # What a call has kept of its arguments is the instance's own copy.
+        walk = Walk()
+        for memory in walked(state).memories:
+            walk.replaced[memory] = Memory(storage=memory.storage)
+        state = walk.copy(state)
+        for owner, slot in self._settable:
+            state.items[id(owner)].items[slot] = _any_like(owner, slot)
+        if len(self._states) >= _MANY_STATES and skeleton_of(state) not in self._states:
+            for position, box in enumerate(walked(state).boxes):
+                if box is not state and not is_object(box):
+                    self.world.pool(box, ("state", position))
+        group = self._states.setdefault(skeleton_of(state), {})
+        key = _sizes(state)
+        if None in group or (key not in group and len(group) >= _MOST_APART):
+            key, others = None, [*group.values()]
+            known = group.get(None) or merged(others)[0]
+            group.clear()
+            group[None] = known
+            self.world.version += known not in others
+        wider = joined(group[key], state) if key in group else state
+        if wider is not group.get(key):
+            group[key] = wider
+            self.world.version += 1
+        if len(self._states) > _MOST_STATES:
+            raise TooManyFormsError
+
+
+def _any_like(owner: Object, slot: int) -> Any:
+    form = any_of(owner.type.slot_types[slot])
+    form.examples = (owner.slots[slot],)
+    return form
+
+
+def _sizes(state: Box) -> Hashable:
+    """The sizes of its tensors that are fixed."""
+    pending, found = [state], []
+    seen: set[Box] = set()
+    while pending:
+        form: Any = pending.pop()
+        if type(form) is Shaped:
+            found += [size if type(size) is int else None for size in form.sizes]
+        elif type(form) is Box and form not in seen:
+            seen.add(form)
+            pending += form.items.values()
+        elif isinstance(form, tuple):
+            pending += form
+    return tuple(found)

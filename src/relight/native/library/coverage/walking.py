@@ -1,0 +1,477 @@
+"""Follows a host program with forms for its values, and covers each site that it can reach.
+
+At each point it has a few *states*, one for each skeleton of the live values. It takes both ways of
+a branch whose condition is free, and repeats a loop until its states stop changing.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from relight.interpreter.structure import outputs_of_success, slot_of
+from relight.ir import kinds
+from relight.ir.attributes import Kind
+from relight.ir.function import Function, method_of
+from relight.ir.graph import Block, Node, Value, kept_output
+from relight.native.host.liveness import Liveness
+from relight.native.host.operations import written_by
+from relight.native.host.program import Draft
+from relight.native.library.coverage import host_notices
+from relight.native.library.coverage.containers import (
+    SETTERS,
+    Alternatives,
+    Containers,
+    is_known,
+    may_have_type,
+)
+from relight.native.library.coverage.forms import (
+    Box,
+    Free,
+    Outcome,
+    Shaped,
+    Unknown,
+    copied,
+    is_object,
+    joined,
+    listed,
+    merged,
+    renewed,
+    skeleton_of,
+)
+from relight.native.library.coverage.paths import Call
+from relight.native.library.coverage.tensor_rules import TensorRules
+from relight.native.library.coverage.world import (
+    Gap,
+    TooManyFormsError,
+    World,
+    any_of,
+    choices,
+    is_plain,
+    item_type,
+)
+from relight.ops.registry.traits import Trait
+from relight.passes.effects import traits_of
+from relight.passes.inlining import compiled_callee
+from relight.passes.outlining.outline import OUTLINED
+from relight.passes.outlining.preparation import reachable_nodes
+from relight.passes.outlining.variation import is_tensor_work
+from relight.tensor.budget import spend
+from relight.types import structural as types
+from relight.types.structural import ListType, TupleType
+from relight.values.objects import UNINITIALIZED, Object
+
+# Past the first, values that hold no tensor are no longer told apart.
+_MANY_STATES, _MOST_STATES = 16, 256
+_UNBOUNDED_TRIPS = (1 << 63) - 1
+# How many items a list is tried with, if an operator needs its length and no example gives that.
+_MOST_LENGTH = 4
+_CASTS = (kinds.CAST, "prim::unchecked_unwrap_optional", "aten::_unwrap_optional")
+
+
+class Covered(Protocol):
+    """What the walker needs of a site."""
+
+    def relevant(self, state: Box) -> Box: ...
+
+    def outcomes(self, call: Call) -> Sequence[Outcome]: ...
+
+
+class Callees(Protocol):
+    def of_region(self, function: Function) -> Covered: ...
+
+    def of_node(self, function: Function, node: Node) -> Covered: ...
+
+
+class State(NamedTuple):
+    """`start` has the parts of the arguments. Each of `frames` has the values of one function."""
+
+    start: Outcome
+    heap: Box
+    frames: tuple[Box, ...]
+
+    def get(self, value: Value) -> Any:
+        if value.is_constant:
+            found = value.constant
+        else:
+            found = self.frames[-1].items.get(value, UNINITIALIZED)
+        # An object stays itself, since only some of its slots are state.
+        return (
+            self.heap.items.get(id(found), found) if isinstance(found, (list, dict, set)) else found
+        )
+
+    def define(self, values: Iterable[Value], forms: Iterable[Any]) -> State:
+        self.frames[-1].items.update([*zip(values, forms)])
+        return self
+
+
+def _every(values: Iterable[Value]) -> list[Value]:
+    return [value for value in values if not value.is_constant]
+
+
+class Walker:
+    """For one call of a host program. With `is_method`, its regions take a module first."""
+
+    def __init__(self, world: World, callees: Callees, draft: Draft, is_method: bool) -> None:
+        self._world, self._callees, self._draft, self._is_method = world, callees, draft, is_method
+        self._containers, self._tensors = Containers(world), TensorRules(world)
+        self.gaps: list[Gap] = []
+        self._active: list[tuple[Function, Liveness]] = []
+        self._liveness: dict[Function, Liveness] = {}
+        self._order: dict[Value, int] = {}
+        # The outputs of the enclosing nodes that are assigned within them.
+        self._held: list[Value] = []
+        # For each enclosing `try`: the depth of its frame, and the states that its handler may get.
+        self._handlers: list[tuple[int, list[State]]] = []
+        self._raised: list[Outcome] = []
+        self._loops = 0
+
+    def walk(self, function: Function, call: Call) -> list[Outcome]:
+        start, call = copied((Outcome.at_start(call), call))
+        args = (call.receiver, *call.args) if call.receiver else call.args
+        ends = self._body(function, State(start, call.state, ()), args)
+        return merged(
+            [state.start._replace(result=result) for state, result in ends] + self._raised
+        )
+
+    def _body(
+        self, function: Function, state: State, args: Sequence[Any]
+    ) -> list[tuple[State, Any]]:
+        graph = self._draft.graphs.get(function, function.graph)
+        if function not in self._liveness:
+            self._liveness[function] = Liveness(graph, _every)
+        self._active.append((function, self._liveness[function]))
+        entered = state._replace(frames=(*state.frames, Box(Function)))
+        ends = self._block(graph, [entered.define(graph.parameters, args)])
+        self._active.pop()
+        return [(end._replace(frames=end.frames[:-1]), end.get(graph.returns[0])) for end in ends]
+
+    def _merged(self, states: list[State], live: Iterable[Value]) -> list[State]:
+        kept, order = {*live, *self._held}, self._order
+        for is_widened in (False, True):
+            for state in states:
+                items = state.frames[-1].items
+                names = sorted(kept.intersection(items), key=lambda each: order.setdefault(each, 0))
+                state.frames[-1].items = {
+                    name: _widened(items[name], name.type) if is_widened else items[name]
+                    for name in names
+                }
+            if len(states := merged(states)) <= _MANY_STATES:
+                break
+        if len(states) > _MOST_STATES:
+            raise TooManyFormsError
+        return states
+
+    def _block(self, block: Block, states: list[State]) -> list[State]:
+        liveness = self._active[-1][1]
+        self._number(block.parameters)
+        for node in block.nodes:
+            if node.kind == kinds.CONSTANT or not states:
+                continue
+            spend(0)
+            self._number(node.outputs)
+            if node.blocks:
+                states = self._compound(node, states)
+            else:
+                states = [each for state in states for each in self._node(node, state)]
+            if len(states) > 1:
+                used = (each for each in node.outputs if each.uses)
+                states = self._merged(states, [*liveness.after[node], *used])
+        return states
+
+    def _number(self, values: Iterable[Value]) -> None:
+        for value in values:
+            self._order.setdefault(value, len(self._order))
+
+    def _through(self, block: Block, states: list[State], outputs: Sequence[Value]) -> list[State]:
+        ends = self._block(block, states)
+        return [end.define(outputs, map(end.get, block.returns)) for end in ends]
+
+    def _compound(self, node: Node, states: list[State]) -> list[State]:
+        if node.kind == kinds.LOOP:
+            return self._loop(node, states)
+        if node.kind == kinds.TRY:
+            return self._try(node, states)
+        if node.kind == kinds.WITH:
+            return self._with(node, states)
+        found = []
+        for block, taken in zip(node.blocks, (True, False)):
+            able = [copied(each) for each in states if each.get(node.inputs[0]) is not (not taken)]
+            found += self._through(block, able, node.outputs)
+        return found
+
+    def _loop(self, node: Node, states: list[State]) -> list[State]:
+        (body,), liveness = node.blocks, self._active[-1][1]
+        index, *carried = body.parameters
+        self._number(body.parameters)
+        live = [*liveness.around[node], *carried]
+        ends: list[State] = []
+        is_counted = not (
+            node.inputs[0].is_constant and node.inputs[0].constant == _UNBOUNDED_TRIPS
+        )
+
+        def next_trips(state: State, goes_on: Any, values: list[Any], may_end: bool) -> list[State]:
+            if may_end or goes_on is not True:
+                ended, results = copied((state, tuple(values)))
+                ends.append(ended.define(node.outputs, results))
+            return [] if goes_on is False else [state.define(carried, values)]
+
+        pending = []
+        for state in states:
+            self._pool_what_grows(node, state)
+            trips, goes_on, *initial = map(state.get, node.inputs)
+            goes_on = False if type(trips) is int and trips < 1 else goes_on
+            pending += next_trips(state, goes_on, initial, type(trips) is not int)
+        heads: dict[Hashable, State] = {}
+        self._loops += 1
+        while pending := self._news(heads, self._merged(pending, live)):
+            trips = [state.define([index], [Free(int, is_natural=True)]) for state in pending]
+            pending = []
+            for state in self._block(body, trips):
+                goes_on, *values = map(state.get, body.returns)
+                pending += next_trips(state, goes_on, values, is_counted)
+        self._loops -= 1
+        return ends
+
+    @staticmethod
+    def _news(heads: dict[Hashable, State], states: Sequence[State]) -> list[State]:
+        """Adds the states to those that a loop begins a trip with, and gives what has changed."""
+        found = []
+        for state in states:
+            known = heads.get(skeleton := skeleton_of(state))
+            wider = joined(known, state) if known else state
+            if wider is not known:
+                heads[skeleton] = wider
+                found.append(copied(wider))
+        if len(heads) > _MOST_STATES:
+            raise TooManyFormsError
+        return found
+
+    def _pool_what_grows(self, loop: Node, state: State) -> None:
+        """Otherwise each such list would double the states: it is exact until its first change."""
+        for node in loop.within():
+            for value in () if node.kind in (*SETTERS, kinds.SET_ATTR) else written_by(node):
+                if type(box := state.get(value)) is Box and not is_object(box):
+                    self._world.pool(box, value, value.type)
+
+    def _try(self, node: Node, states: list[State]) -> list[State]:
+        (block,), caught = node.blocks, [*map(copied, states)]
+        kept = node.outputs[2 : len(node.outputs) - len(block.returns)]
+        self._held += [*kept, *self._active[-1][1].after[node]]
+        count = len(kept) + len(self._active[-1][1].after[node])
+        self._handlers.append((len(states[0].frames), caught))
+        ends = self._block(block, states)
+        self._handlers.pop()
+        del self._held[len(self._held) - count :]
+        caught += map(copied, ends)
+        for end in ends:
+            outputs = outputs_of_success(node, [*map(end.get, block.returns)])
+            end.define(*zip(*(pair for pair in zip(node.outputs, outputs) if pair[0] not in kept)))
+        return ends + [each.define(node.outputs, [True, Unknown(types.ANY)]) for each in caught]
+
+    def _with(self, node: Node, states: list[State]) -> list[State]:
+        (block,), (manager,) = node.blocks, node.inputs
+        class_: Any = manager.type
+        self._held += (held := [manager, *self._active[-1][1].around[node]])
+        entering, leaving = (method_of(class_, name) for name in ("__enter__", "__exit__"))
+        begun = [
+            after.define(block.parameters, [result])
+            for state in states
+            for after, result in self._body(entering, state, [state.get(manager)])
+        ]
+        ends = self._through(block, begun, node.outputs)
+        del self._held[len(self._held) - len(held) :]
+        return [
+            after
+            for end in ends
+            for after, _ in self._body(leaving, end, [end.get(manager), None, None, None])
+        ]
+
+    def _note_failure(self, state: State) -> None:
+        for depth, caught in self._handlers[-1:]:
+            caught.append(copied(state._replace(frames=state.frames[:depth])))
+        self._raised = merged([*self._raised, copied(state.start.raised())])
+
+    def _node(self, node: Node, state: State) -> Iterator[State]:
+        if node.kind == kinds.UNSUPPORTED or Trait.ONLY_RAISES in traits_of(node):
+            if node.kind == kinds.UNSUPPORTED:
+                self._note(
+                    node, f"relight does not support {node.attributes.get('message', Kind.STRING)}"
+                )
+            self._note_failure(state)
+        elif node.kind == kinds.KEEP:
+            yield state.define([kept_output(node)], [state.get(node.inputs[0])])
+            for depth, caught in self._handlers:
+                caught.append(copied(state._replace(frames=state.frames[:depth])))
+        elif OUTLINED in node.attributes:
+            site = self._callees.of_region(node.attributes.get("callee", Kind.VALUE))
+            yield from self._call_site(site, node, state, node.inputs, self._is_method)
+        elif callee := compiled_callee(node):
+            yield from self._call(callee, node, state)
+        elif (found := self._plain(node, state)) is not None:
+            for outputs in found:
+                after, forms = copied((state, tuple(outputs))) if found[1:] else (state, outputs)
+                yield after.define(node.outputs, forms)
+        else:
+            site = self._callees.of_node(self._active[-1][0], node)
+            yield from self._call_site(site, node, state, [*dict.fromkeys(_every(node.inputs))])
+
+    def _note(self, node: Node, reason: str) -> None:
+        frames = node.frames(self._active[-1][0].display_name)
+        self.gaps.append(Gap(reason, frames[-1] if frames else None))
+
+    def _call(self, callee: Function, node: Node, state: State) -> Iterator[State]:
+        args = [*map(state.get, node.inputs)]
+        if not any(compiled_callee(each) is callee for each in reachable_nodes(callee.graph)):
+            ends = self._body(callee, state, args)
+            yield from (after.define(node.outputs, [result]) for after, result in ends)
+            return
+        # The calls of a recursive function are not told apart.
+        world = self._world
+        given, results = (world.pool(Box(list), (callee, part)) for part in ("given", "results"))
+        world.add(given, tuple(args))
+        if all(callee is not each for each, _ in self._active):
+            for values in world.members(given, types.ANY):
+                for after, result in self._body(callee, copied(state), values):
+                    world.add(results, result)
+                    yield after.define(node.outputs, [result])
+        else:
+            for result in world.members(results, types.ANY):
+                yield copied(state).define(node.outputs, [result])
+
+    def _call_site(
+        self,
+        site: Covered,
+        node: Node,
+        state: State,
+        reads: Sequence[Value],
+        is_method: bool = False,
+    ) -> Iterator[State]:
+        is_lone = OUTLINED not in node.attributes
+        options = [self._options(node, state.get(each), each.type, is_lone) for each in reads]
+        for args in itertools.islice(itertools.product(*options), _MANY_STATES):
+            call = Call(args[0] if is_method else None, args[is_method:], site.relevant(state.heap))
+            for outcome in site.outcomes(call):
+                if (applied := outcome.applied(call, state)) is None:
+                    continue
+                result, after = applied
+                if outcome.has_raised:
+                    self._note_failure(after)
+                else:
+                    yield after.define(node.outputs, result if node.outputs[1:] else [result])
+
+    def _options(self, node: Node, form: Any, type_: types.Type, is_lone: bool) -> list[Any]:
+        """Forms that a recording can take, in the place of one that it cannot."""
+        if type(form) is Unknown:
+            return [*choices(type_ if form.type is types.ANY else form.type)]
+        if not (is_lone and type(form) is Box and form.pool and isinstance(type_, ListType)):
+            return [form]
+        if written_by(node) and not is_tensor_work(node):
+            return [form]
+        found = [renewed(each) for each in form.pool.examples.values() if each.items] or [
+            listed(renewed(item) for _ in range(length))
+            for item in self._world.members(form.pool, item_type(type_))
+            for length in range(1, _MOST_LENGTH + 1)
+        ]
+        if node in self._draft.without_code:
+            lengths = ", ".join(map(str, sorted({len(each.items) for each in found})))
+            self._note(node, f"it needs to know the length of a list, and has only {lengths}")
+        return found
+
+    def _plain(self, node: Node, state: State) -> Alternatives | None:
+        """None for a node that has to be recorded."""
+        inputs = [*map(state.get, node.inputs)]
+        if (found := self._structural(node, state, inputs)) is not None:
+            return found
+        if node in self._draft.without_code:
+            if host_notices.stands_in_for(node):
+                return [[any_of(each.type) for each in node.outputs]]
+            return None
+        if is_tensor_work(node):
+            return self._tensors.apply(node, inputs)
+        if written_by(node) and isinstance(inputs[0], (list, dict, set)):
+            self._world.note_state(inputs[0])
+        self._world.need(inputs)
+        return self._containers.apply(node, inputs, self._loops > 0)
+
+    def _structural(self, node: Node, state: State, inputs: list[Any]) -> Alternatives | None:
+        first = inputs[0] if inputs else None
+        match node.kind:
+            case kinds.UNINITIALIZED:
+                return [[UNINITIALIZED]]
+            case kinds.GET_ATTR:
+                return self._attribute(node, state, first)
+            case kinds.SET_ATTR:
+                return self._assign(state, first, slot_of(node), inputs[1])
+            case kinds.CREATE_OBJECT:
+                class_: Any = node.output.type
+                slots = dict.fromkeys(range(len(class_.slot_types)), UNINITIALIZED)
+                return [[Unknown(class_) if _is_recursive(class_) else Box(class_, slots)]]
+            case kinds.TUPLE_CONSTRUCT:
+                return [[(node.output.type.python_class or tuple)(inputs)]]
+            case kinds.TUPLE_UNPACK if type(first) is Unknown:
+                return [[any_of(each.type) for each in node.outputs]]
+            case kinds.TUPLE_UNPACK:
+                return [first] if isinstance(first, tuple) else []
+            case kinds.ISINSTANCE:
+                candidates = node.attributes.get("types", Kind.TYPES)
+                fitting = [each for each in candidates if may_have_type(first, each)]
+                is_sure = type(first) is not Unknown and not any(each.parts for each in fitting)
+                return [[bool(fitting) if is_sure else Free(bool)]]
+            case "aten::__is__" | "aten::__isnot__":
+                is_sure = any(each is None for each in inputs) and Unknown not in map(type, inputs)
+                answer = (first is inputs[1]) == (node.kind == "aten::__is__")
+                return [[answer if is_sure else Free(bool)]]
+            case "py::is_set":
+                return [[Free(bool) if type(first) is Unknown else first is not UNINITIALIZED]]
+        if node.kind in _CASTS:
+            return [[any_of(node.output.type) if type(first) is Unknown else first]]
+        return None
+
+    def _attribute(self, node: Node, state: State, owner: Any) -> Alternatives:
+        slot, box = slot_of(node), state.heap.items.get(id(owner), owner)
+        if is_object(box) and slot in box.items:
+            return [[box.items[slot]]]
+        if type(owner) is Unknown:
+            return [[any_of(node.output.type)]]
+        if not isinstance(owner, Object):
+            return []
+        self._world.need(owner.slots[slot])
+        return [[owner.slots[slot]]]
+
+    def _assign(self, state: State, owner: Any, slot: int, value: Any) -> Alternatives:
+        if isinstance(owner, Object):
+            self._world.note_state(owner, slot)
+            owner = state.heap.items[id(owner)]
+        if is_object(owner):
+            owner.items[slot] = self._world.shaped(value)
+            if owner.home:
+                self._world.add(owner.home, owner)
+        return [()]
+
+
+def _widened(form: Any, type_: types.Type) -> Any:
+    if (
+        isinstance(type_, TupleType)
+        and isinstance(form, tuple)
+        and type(form) not in (Shaped, Unknown)
+    ):
+        return tuple.__new__(type(form), [*map(_widened, form, type_.parts)])
+    is_flag = type(form) is bool or form is UNINITIALIZED
+    return (
+        any_of(type_)
+        if is_plain(type_) and not is_flag and (is_known(form) or type_.parts)
+        else form
+    )
+
+
+def _is_recursive(class_: Any) -> bool:
+    """Whether it holds no tensor, and may hold others of its own class."""
+    pending, seen = [*class_.slot_types], set()
+    while pending:
+        for part in pending.pop().walk():
+            if hasattr(part, "slot_types") and part not in seen:
+                seen.add(part)
+                pending += part.slot_types
+    return class_ in seen and is_plain(class_)
