@@ -4,23 +4,23 @@ import importlib
 import itertools
 import math
 import re
+import runpy
 import select
 import subprocess
 import sys
 import wave
-from pathlib import Path
 
 import numpy as np
 import pytest
 from support.comparing import assert_same
 from support.corpus import silero_archive
 from support.engines import ENGINES
+from support.hosts import EXAMPLES, build, make_example_library, needs_linux, run
 from support.optional_torch import torch
 from support.values import floats, to_torch
 
 import relight
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 WITHOUT_TORCH = """
 import runpy, sys
 sys.modules["torch"] = None
@@ -87,6 +87,19 @@ class TestSpeechSegments:
         )
         assert process.returncode == 1 and process.stderr.endswith(f"{cause}\n")
 
+    @needs_linux
+    def test_in_c_finds_what_pytorch_does(self, silero, tmp_path):
+        make_example_library("c", folder=tmp_path)
+        program = build(EXAMPLES / "c/speech_segments.c", "./libvad.so", folder=tmp_path)
+        python, model = runpy.run_path(EXAMPLES / "speech_segments.py"), torch.jit.load(silero)
+        chunks = python["read_chunks"](str(EXAMPLES / "speech.wav"))
+        with torch.no_grad(), torch.jit.optimized_execution(False):
+            speech = [model(torch.from_numpy(chunk), 16000).item() for chunk in chunks]
+        expected = [f"speech from {a:5.2f} s to {b:5.2f} s" for a, b in python["segments"](speech)]
+        assert len(expected) == len(CLIPS)
+        assert run(program, EXAMPLES / "speech.wav", folder=tmp_path).splitlines() == expected
+        assert "WAV file" in run(program, "libvad.h", folder=tmp_path, status=1)
+
 
 def effort_of_pid(angle, wind, gain):
     """One episode of the example's, in Python's floats."""
@@ -132,6 +145,29 @@ def test_the_control_loop_takes_an_archive_with_state_of_its_own(tmp_path):
 
     torch.jit.script(Policy()).save(tmp_path / "policy.pt")
     check_episodes(printed_by("control_loop", tmp_path / "policy.pt"), gain=100)
+
+
+@needs_linux
+def test_the_control_loop_in_cpp_balances_the_pendulum(tmp_path):
+    pytest.importorskip("torch")
+    make_example_library("cpp", folder=tmp_path)
+    program = build(EXAMPLES / "cpp/control_loop.cpp", folder=tmp_path)
+    check_episodes(run(program, folder=tmp_path).splitlines(), gain=120)
+    check_episodes(run(program, "libpolicy.so", 100, folder=tmp_path).splitlines(), gain=100)
+
+
+@needs_linux
+def test_the_surrogate_in_fortran_steps_as_pytorch_does(tmp_path):
+    column, level = torch.arange(1, 5).double()[:, None], torch.arange(1, 7).double()
+    temperature, humidity, rain = 295 + 2 * column - 11 * level, 0.002 * (column + 4) / level, 0
+    physics = make_example_library("fortran", folder=tmp_path)["Physics"]().double()
+    for _ in range(12):
+        warming, more = physics(temperature, humidity, 0.5)
+        temperature, rain = temperature + warming, rain + more
+    program = build(EXAMPLES / "fortran/surrogate.f90", before=["relight.f90"], folder=tmp_path)
+    found = np.array([*map(numbers_in, run(program, folder=tmp_path).splitlines())])
+    expected = torch.column_stack([rain, temperature]).detach().numpy()
+    assert found == pytest.approx(expected, rel=0, abs=1e-6)
 
 
 @pytest.fixture
