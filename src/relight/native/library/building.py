@@ -51,8 +51,6 @@ def build(source: Source, name: str, platform: Platform, folder: Path) -> Built:
     model = contents.model(
         name, signatures, attributes, {key: files[key] for key in files if "\0" not in key}
     )
-    write_image(contents.image, model, entry_of(name), platform, folder / "image.o")
+    data = write_image(contents.image, model, entry_of(name), platform, folder)
     gaps = {each.method.name: each.gaps for each in coverage.methods}
-    return Built(
-        [folder / "image.o", *contents.objects.write(folder)], signatures, attributes, gaps
-    )
+    return Built([*data, *contents.objects.write(folder)], signatures, attributes, gaps)

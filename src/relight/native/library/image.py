@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +17,6 @@ RECORDS, CONSTANTS = "records", "constants"
 _WORD = 8
 # Code reaches its own data by 32-bit offsets, which may have to pass over these.
 _MOST_CONSTANT_BYTES = (1 << 31) - (1 << 26)
-# Finds the constants in the object file, and keeps LLVM from taking them for zeros.
-MARKER = hashlib.sha256(b"the constants of a relight library").digest()
 
 
 class Reference(NamedTuple):
@@ -38,9 +36,9 @@ class Image:
     def __init__(self) -> None:
         self._records = bytearray()
         self._references: dict[int, Reference] = {}
-        # By their offsets. Only the object file gets their bytes, since IR is slow to parse.
+        # By their offsets.
         self.constants: dict[int, Array] = {}
-        self._constant_bytes = ALIGNMENT
+        self._constants_end = 0
         self._by_digest: dict[tuple[bytes, int], Reference] = {}
 
     def reserve(self, size: int) -> Reference:
@@ -82,10 +80,10 @@ class Image:
         data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
         key = hashlib.sha256(data.data).digest(), alignment
         if key not in self._by_digest:
-            start = self._constant_bytes + -self._constant_bytes % alignment
-            self.constants[start], self._constant_bytes = data, start + data.size
+            start = self._constants_end + -self._constants_end % alignment
+            self.constants[start], self._constants_end = data, start + data.size
             self._by_digest[key] = Reference(CONSTANTS, start)
-            if self._constant_bytes > _MOST_CONSTANT_BYTES:
+            if self._constants_end > _MOST_CONSTANT_BYTES:
                 raise LimitError(
                     f"a library holds at most {_MOST_CONSTANT_BYTES >> 20:,} MB of weights"
                 )
@@ -97,36 +95,34 @@ class Image:
         return self.constant(np.frombuffer(data + b"\0", np.uint8), alignment=1)
 
     @property
+    def constant_bytes(self) -> int:
+        """A kernel may load a whole vector at the end of its operand."""
+        return self._constants_end + -self._constants_end % ALIGNMENT + ALIGNMENT
+
+    @property
     def functions(self) -> list[str]:
         symbols = (each.symbol for each in self._references.values())
         return [each for each in dict.fromkeys(symbols) if each not in (RECORDS, CONSTANTS)]
 
-    def definitions(self) -> Iterator[str]:
-        """LLVM IR for both. The constants are `MARKER` and then zeros."""
+    def definition(self, constants: str) -> str:
+        """LLVM IR for the records. `constants` is the symbol that the constants have."""
         parts, start = [], 0
         for offset in (*sorted(self._references), len(self._records)):
             if offset > start:
                 parts.append(byte_array(self._records[start:offset]))
             if reference := self._references.get(offset):
-                symbol, shift = reference
+                symbol = constants if reference.symbol == CONSTANTS else reference.symbol
+                shift = reference.offset
                 address = (
                     f"getelementptr (i8, ptr @{symbol}, i64 {shift})" if shift else f"@{symbol}"
                 )
                 parts.append(("ptr", address))
             start = offset + _WORD
-        # A kernel may load a whole vector at the end of its operand.
-        zeros = f"[{self._constant_bytes + ALIGNMENT - len(MARKER)} x i8]", "zeroinitializer"
-        yield f"@{RECORDS} = internal global {_packed(parts)}, align 16"
-        constants = _packed([byte_array(MARKER), zeros])
-        yield f"@{CONSTANTS} = internal constant {constants}, align {ALIGNMENT}"
+        types, values = ", ".join(type_ for type_, _ in parts), ", ".join(map(" ".join, parts))
+        return f"@{RECORDS} = internal global <{{{types}}}> <{{{values}}}>, align 16"
 
 
 def byte_array(data: bytes | bytearray) -> tuple[str, str]:
     """Its type and its value in LLVM IR."""
     escaped = f"\\{data.hex(chr(92))}" if data else ""
     return f"[{len(data)} x i8]", f'c"{escaped}"'
-
-
-def _packed(parts: list[tuple[str, str]]) -> str:
-    types, values = ", ".join(type_ for type_, _ in parts), ", ".join(map(" ".join, parts))
-    return f"<{{{types}}}> <{{{values}}}>"

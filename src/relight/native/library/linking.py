@@ -19,68 +19,25 @@ from relight.native.library.targets import Platform, System
 from relight.native.llvm import cache
 
 _C = [
-    "malloc",
-    "calloc",
-    "free",
-    "memcpy",
-    "memmove",
-    "memset",
-    "memcmp",
-    "memchr",
-    "strcmp",
-    "strlen",
-    "puts",
+    *("malloc", "calloc", "free", "memcpy", "memmove", "memset", "memcmp", "memchr"),
+    *("strcmp", "strlen", "puts"),
 ]
-_MATHEMATICS = [
-    name + suffix
-    for name in [
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "atan2",
-        "sinh",
-        "cosh",
-        "tanh",
-        "asinh",
-        "acosh",
-        "atanh",
-        "exp",
-        "exp2",
-        "expm1",
-        "log",
-        "log2",
-        "log10",
-        "log1p",
-        "pow",
-        "sqrt",
-        "cbrt",
-        "hypot",
-        "erf",
-        "erfc",
-        "lgamma",
-        "tgamma",
-        "fmod",
-        "remainder",
-        "fma",
-        "fmin",
-        "fmax",
-        "floor",
-        "ceil",
-        "trunc",
-        "rint",
-        "nearbyint",
-        "round",
-        "nextafter",
-        "ldexp",
-        "frexp",
-        "modf",
-        "copysign",
-    ]
-    for suffix in ("", "f")
-]
+# LLVM calls some of these for instructions that a processor lacks, and some in place of others.
+_FOR_BOTH_FLOATS = (
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "sqrt", "cbrt"),
+    *("erf", "erfc", "lgamma", "tgamma", "fmod", "remainder", "fma", "fmin", "fmax"),
+    *("floor", "ceil", "trunc", "rint", "nearbyint", "round", "nextafter", "modf", "copysign"),
+)
+# Microsoft's C library exports these for doubles alone.
+_FOR_DOUBLES = "hypot", "ldexp", "frexp"
+
+
+def _with_floats(*names: str) -> list[str]:
+    return [name + suffix for name in names for suffix in ("", "f")]
+
+
 _CONDITIONS = ["pthread_cond_init", "pthread_cond_wait", "pthread_cond_signal"]
 _THREADS = [
     "pthread_create",
@@ -89,24 +46,16 @@ _THREADS = [
 ]
 _LINUX = {
     "libc.so.6": [*_C, "bcmp", "sched_yield", *_CONDITIONS],
-    "libm.so.6": [*_MATHEMATICS, "sincos", "sincosf", "exp10", "exp10f", "roundeven", "roundevenf"],
+    "libm.so.6": _with_floats(*_FOR_BOTH_FLOATS, *_FOR_DOUBLES, "sincos", "exp10"),
     "libpthread.so.0": _THREADS,
 }
 # With no version, glibc on x86-64 would give the oldest of these, which are slower or allocate.
 _VERSIONS = f"GLIBC_2.3.2 {{ {'; '.join(_CONDITIONS)}; }}; GLIBC_2.14 {{ memcpy; }};"
 _WINDOWS = {
-    "ucrtbase.dll": [
-        *_C,
-        *(name for name in _MATHEMATICS if name not in ("hypotf", "ldexpf", "frexpf")),
-        "hypotf == _hypotf",
-    ],
+    "ucrtbase.dll": [*_C, *_with_floats(*_FOR_BOTH_FLOATS), *_FOR_DOUBLES],
     "kernel32.dll": [
-        "CreateThread",
-        "CreateSemaphoreW",
-        "ReleaseSemaphore",
-        "WaitForSingleObject",
-        "CloseHandle",
-        "SwitchToThread",
+        *("CreateThread", "SwitchToThread", "WaitForSingleObject", "CloseHandle"),
+        *("CreateSemaphoreW", "ReleaseSemaphore"),
     ],
     "ntdll.dll": ["__chkstk"],
 }
@@ -158,53 +107,35 @@ class Linker:
         # MSVC's objects name this symbol if they use floats.
         flag = "\n@_fltused = global i32 0" if system is System.WINDOWS else ""
         self._write("entry.o", compile_text(forwarders([ENTRY], entry) + flag, self._platform))
-        inputs, path = ["entry.o", self._listing(objects)], f"out/{file_name}"
-        if system is System.LINUX:
-            stubs = [self._cached(name, self._elf_stub) for name in _LINUX]
-            options = [
-                "-shared",
-                "-s",
-                "-Bsymbolic",
-                "-z",
-                "defs",
-                "-z",
-                "now",
-                "-z",
-                "noexecstack",
-                "--as-needed",
-            ]
-            self._run("ld.lld", *options, f"--soname={file_name}", "-o", path, *inputs, *stubs)
-        elif system is System.WINDOWS:
-            stubs = [self._cached(name, self._import_library) for name in _WINDOWS]
-            options = [
-                "-dll",
-                "-noentry",
-                "-nodefaultlib",
-                "-machine:x64",
-                "-brepro",
-                "-implib:import.lib",
-            ]
-            exports = (f"-export:{name}" for name in (ENTRY, entry))
-            self._run("lld-link", *options, *exports, f"-out:{path}", *inputs, *stubs)
-        else:
-            options = [
-                "-dynamic",
-                "-target",
-                "aarch64-macos.11.0",
-                "-fno-compiler-rt",
-                "-fstrip",
-                "-lc",
-            ]
-            caches = ["--cache-dir", "cache", "--global-cache-dir", "cache"]
-            naming = (
-                "--name",
-                "library",
-                "-install_name",
-                f"@rpath/{file_name}",
-                f"-femit-bin={path}",
-            )
-            self._run("build-lib", *options, *caches, *naming, *inputs)
+        link = {System.LINUX: self._elf, System.WINDOWS: self._dll, System.MACOS: self._dylib}
+        link[system](file_name, entry, "entry.o", self._listing(objects))
         return output
+
+    def _elf(self, name: str, entry: str, *inputs: str) -> None:
+        self._run(
+            *("ld.lld", "-shared", "-s", f"--soname={name}", "-o", f"out/{name}"),
+            *("-Bsymbolic", "-zdefs", "-znow", "-znoexecstack", "--as-needed"),
+            *inputs,
+            *(self._cached(each, self._elf_stub) for each in _LINUX),
+        )
+
+    def _dll(self, name: str, entry: str, *inputs: str) -> None:
+        self._run(
+            *("lld-link", "-dll", "-noentry", "-nodefaultlib", "-machine:x64", "-brepro"),
+            *(f"-export:{ENTRY}", f"-export:{entry}", "-implib:import.lib", f"-out:out/{name}"),
+            *inputs,
+            *(self._cached(each, self._import_library) for each in _WINDOWS),
+        )
+
+    def _dylib(self, name: str, entry: str, *inputs: str) -> None:
+        """Zig's lld cannot write Mach-O. Zig's own linker can, and has a stub of libSystem."""
+        self._run(
+            *("build-lib", "-dynamic", "-target", "aarch64-macos.11.0", "-lc"),
+            *("-OReleaseFast", "-fstrip", "-fno-compiler-rt", "-fno-ubsan-rt"),
+            *("--cache-dir", "cache", "--global-cache-dir", "cache"),
+            *("--name", "library", "-install_name", f"@rpath/{name}", f"-femit-bin=out/{name}"),
+            *inputs,
+        )
 
     def _cached(self, name: str, make: Callable[[str, str], None]) -> str:
         recipe = (

@@ -12,7 +12,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from relight.native.library.image import MARKER, Image, Reference, byte_array
+from relight.native.library.constants import write_constants
+from relight.native.library.image import Image, Reference, byte_array
 from relight.native.library.targets import Platform, System
 from relight.native.llvm import jit, linker
 from relight.native.llvm.builder import VOID, Function
@@ -23,6 +24,10 @@ from relight.native.routines.definitions import listing_with
 
 _NAME = re.compile(r"@([\w.]+)")
 _DEFINITION = re.compile(r"^define (?!internal )(.*?@(\w+)\(.*) \{$", re.MULTILINE)
+_IMPORT = re.compile(r"^declare (?=[^@\n]*@relight_)", re.MULTILINE)
+# The linkage of a definition, and of a declaration. Windows walks a stack by unwind tables alone.
+_HIDDEN = r"define weak_odr hidden \1 {", "declare hidden "
+_IN_COMDAT = r"$\2 = comdat any\ndefine weak_odr \1 uwtable comdat {", "declare "
 # `cpuid` on an array of its four registers, and `xgetbv`. LLVM has no intrinsic for the first, and
 # llvmlite has an assembler only for its own machine.
 _ARRAY_TO_R8 = {System.LINUX: "4989f8", System.WINDOWS: "4989c8"}
@@ -47,6 +52,7 @@ class _Unit(NamedTuple):
 class Objects:
     def __init__(self, platform: Platform) -> None:
         self._platform = platform
+        self._linkage = _IN_COMDAT if platform.system is System.WINDOWS else _HIDDEN
         self._units: dict[str, _Unit] = {}
         self._routines: dict[str, str] = {}
         self._kernels: dict[tuple[type, jit.KernelSpec], Reference] = {}
@@ -55,7 +61,7 @@ class Objects:
         assert not listing.pointers, "a library's code holds no address of this process"
         imported = {name: self._routine(name, self._platform.target) for name in listing.imports}
         digest = hashlib.sha256(
-            repr((listing.digest, int(effort), target, imported)).encode()
+            repr((listing.digest, int(effort), target, imported, self._linkage)).encode()
         ).hexdigest()
         own = {name: f"relight_{digest[:16]}_{n}" for n, name in enumerate(listing.names)}
         self._units.setdefault(digest, _Unit(listing, effort, target, imported | own))
@@ -89,9 +95,8 @@ class Objects:
 
     def _text(self, unit: _Unit) -> str:
         text = _NAME.sub(lambda name: f"@{unit.symbols.get(name[1], name[1])}", unit.listing.text())
-        if self._platform.system is System.WINDOWS:
-            return _DEFINITION.sub(r"$\2 = comdat any\ndefine weak_odr \1 comdat {", text)
-        return _DEFINITION.sub(r"define weak_odr hidden \1 {", text)
+        definition, declaration = self._linkage
+        return _IMPORT.sub(declaration, _DEFINITION.sub(definition, text))
 
     def write(self, folder: Path) -> list[Path]:
         paths = [folder / f"code{number}.o" for number in range(len(self._units))]
@@ -122,9 +127,12 @@ def compile_text(text: str, platform: Platform) -> bytes:
 CPUID, XGETBV = Reference("cpuid"), Reference("xgetbv")
 
 
-def write_image(image: Image, model: Reference, entry: str, platform: Platform, path: Path) -> None:
+def write_image(
+    image: Image, model: Reference, entry: str, platform: Platform, folder: Path
+) -> list[Path]:
     """The function `entry` gives the address of `model`."""
-    lines, own = [*image.definitions()], {}
+    constants = f"relight_constants_of_{entry}"
+    lines, own = [image.definition(constants), f"@{constants} = external constant i8"], {}
     if platform.is_x86:
         own = {CPUID.symbol: _ARRAY_TO_R8[platform.system] + _CPUID, XGETBV.symbol: _XGETBV}
     for name, digits in own.items():
@@ -135,13 +143,10 @@ def write_image(image: Image, model: Reference, entry: str, platform: Platform, 
     lines += (f"declare void @{name}()" for name in image.functions if name not in own)
     address = f"getelementptr (i8, ptr @{model.symbol}, i64 {model.offset})"
     lines.append(f"define ptr @{entry}() nounwind {{ ret ptr {address} }}")
-    code = compile_text("\n".join(lines), platform)
-    start = code.index(MARKER)
-    with path.open("wb") as file:
-        file.write(code)
-        for offset, data in image.constants.items():
-            file.seek(start + offset)
-            file.write(data.data)
+    records_file, constants_file = folder / "records.o", folder / "constants.o"
+    records_file.write_bytes(compile_text("\n".join(lines), platform))
+    write_constants(image, constants, platform, constants_file)
+    return [records_file, constants_file]
 
 
 def forwarders(names: Sequence[str], to: str) -> str:
