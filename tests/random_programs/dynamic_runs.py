@@ -35,7 +35,7 @@ _GENEROUS = relight.Limits(seconds=600, memory=1 << 30)
 _NUMBERS = itertools.count()
 
 
-def _imported(source, folder):
+def imported(source, folder):
     """TorchScript finds the text of a class only through its module's file."""
     name = f"dynamic_module_{next(_NUMBERS)}"
     (path := folder / f"{name}.py").write_text(source)
@@ -185,7 +185,7 @@ def check(seed, mode, folder, route=None):
     program, rng = DynamicModule(seed, route != "archive", route == "function"), random.Random(seed)
     print(f"# Seed {seed}, as {route}", program.source, sep="\n")
     engine, count, during = MODES[mode]
-    defined = _imported(program.source, folder)
+    defined = imported(program.source, folder)
     if route == "archive":
         try:
             archive = saved(defined.Model())

@@ -43,6 +43,9 @@ class Oracle(Protocol):
 
     def count(self, is_size: bool) -> int: ...
 
+    def note_guess(self) -> None:
+        """Says that an operator was given made-up values, which do only for an error's text."""
+
 
 class Symbols:
     """The sizes of one recording. An atom is a symbol, or a formula that is no polynomial."""

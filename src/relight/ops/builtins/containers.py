@@ -154,6 +154,7 @@ for _kind in ("int", "float", "str"):
     register(
         f"aten::__contains__.{_kind}_list({_kind}[] l, {_kind} item) -> bool",
         lambda items, value: value == value and value in items,
+        traits=Trait.SIZES_IN_SEQUENCE,
     )
 for _kind in ("int", "float", "bool"):
     register(f"aten::any.{_kind}({_kind}[] self) -> bool", any)

@@ -8,7 +8,6 @@ from relight.errors import runtime_error
 from relight.ops.registry.table import operator, register
 from relight.tensor import views
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import Scalar
 from relight.tensor.layout import (
     channels_last_strides,
     is_channels_last,
@@ -16,14 +15,18 @@ from relight.tensor.layout import (
 )
 from relight.tensor.primitive import Form
 from relight.tensor.primitives.movement import concatenate, convert, full
-from relight.tensor.promotion import duplicate
+from relight.tensor.promotion import Operand, duplicate
 from relight.tensor.sizes import is_zero, least, most
 
 
-def _margin(self: Tensor, dim: int, width: int, is_after: bool, mode: str, value: Scalar) -> Tensor:
+def _margin(
+    self: Tensor, dim: int, width: int, is_after: bool, mode: str, value: Operand
+) -> Tensor:
     """The `width` elements that padding adds at one end of a dimension."""
     size, sizes = self.sizes[dim], replaced(self.sizes, dim, width)
     if mode == "constant":
+        if isinstance(value, Tensor):
+            return views.broadcast(value, sizes)
         return full(Form(self.dtype, sizes), self.dtype.checked(value))
     widest = {"reflect": size - 1, "circular": size}.get(mode, width * least(size, 1))
     if width > most(widest, 0):
@@ -38,7 +41,8 @@ def _margin(self: Tensor, dim: int, width: int, is_after: bool, mode: str, value
 
 
 @operator('aten::pad(Tensor self, SymInt[] pad, str mode="constant", float? value=None) -> Tensor')
-def pad(self: Tensor, widths: list[int], mode: str, value: Scalar | None = None) -> Tensor:
+def pad(self: Tensor, widths: list[int], mode: str, value: Operand | None = None) -> Tensor:
+    """A plan may give `value` as a 0-d tensor of the same dtype."""
     count, rank = len(widths) // 2, self.ndim
     if mode not in ("constant", "reflect", "replicate", "circular"):
         raise runtime_error(f"unknown padding mode {mode!r}")

@@ -236,3 +236,27 @@ def stacked(context: Context, tensors: List, dim: int, keeps_layout: bool) -> Te
         parts.words[index] = convert(int, unsqueeze(context, _tensor_at(tensors, index), dim))
     parts.length = tensors.length
     return joined(context, parts, dim, keeps_layout)
+
+
+@implements("aten::vstack", "aten::row_stack")
+@routine(declines=True)
+def vertically_joined(context: Context, tensors: List) -> Tensor:
+    parts = new_list(context, Tag.TENSOR, tensors.length)
+    for index in range(tensors.length):
+        part = _tensor_at(tensors, index)
+        while part.rank < 2:
+            part = unsqueeze(context, part, 0)
+        parts.words[index] = convert(int, part)
+    parts.length = tensors.length
+    return joined(context, parts, 0, True)
+
+
+@implements("aten::hstack")
+@routine(declines=True)
+def horizontally_joined(context: Context, tensors: List) -> Tensor:
+    parts = new_list(context, Tag.TENSOR, tensors.length)
+    for index in range(tensors.length):
+        part = _tensor_at(tensors, index)
+        parts.words[index] = convert(int, part if part.rank else unsqueeze(context, part, 0))
+    parts.length = tensors.length
+    return joined(context, parts, int(_tensor_at(parts, 0).rank > 1), True)

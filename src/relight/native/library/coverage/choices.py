@@ -94,6 +94,7 @@ class Choices(CallSymbols):
         self.held: list[tuple[Free, Frame | None]] = []
         # The changing values that stand in texts, by position.
         self.spelt: list[Any] = []
+        self.has_guessed = False
         self._may_spell = may_spell
         self._variables: dict[int, Variable] = {}
         self._of_atoms: list[int] = []
@@ -124,6 +125,9 @@ class Choices(CallSymbols):
         usual = _USUAL_COUNT if is_size else 2
         self._counted = Variable(self._answers, 0 if is_size else -LARGEST, LARGEST, usual)
         return self.assignment.get(self._counted, usual)
+
+    def note_guess(self) -> None:
+        self.has_guessed = True
 
     def measure(self, value: int, is_size: bool) -> Any:
         assert self._counted

@@ -41,7 +41,7 @@ from relight.values.objects import Object
 # The position of an argument, and then an index, a key or a slot for each step into it.
 Place = tuple[Hashable, ...]
 ANY_ITEM = Ellipsis
-_MOST_COMBINATIONS = 32
+_MOST_COMBINATIONS, _MOST_EXAMPLES = 32, 16
 
 
 class Shape(NamedTuple):
@@ -87,8 +87,6 @@ class Examples:
             if isinstance(value, Tensor):
                 for dim, size in enumerate(value.sizes):
                     self._seen[place, (value.ndim, dim)].append(size)
-            elif type(value) in (bool, int, float, str):
-                self._seen[place, type(value)].append(value)
             elif isinstance(value, Object) and value.type.is_module:
                 raise CompileError(f"an example of `{name}` has a module as an argument")
         self._free = {key for key, seen in self._seen.items() if len({*seen}) > 1}
@@ -123,15 +121,13 @@ class Examples:
         if isinstance(value, Tensor):
             keys = [(place, (value.ndim, dim)) for dim in range(value.ndim)]
             sizes = (
-                Free(int, tuple(self._seen[key][:8]), is_natural=True)
-                if key in self._free
-                else size
+                Free(int, (size,), is_natural=True) if key in self._free else size
                 for key, size in zip(keys, value.sizes)
             )
             arguments: Any = frozenset(place[:1])
             return Shaped(value.dtype, tuple(sizes), None, Memory(arguments))
         if type(value) in (bool, int, float, str):
-            return Free(type(value), tuple(self._seen[place, type(value)][:8]))
+            return Free(type(value), (value,))
         items = [self._form(item, (*place, step)) for step, item in _inner(value)]
         if isinstance(value, tuple):
             return tuple.__new__(type(value), items)
@@ -204,7 +200,7 @@ class Examples:
                 world.add(pool, option, *[key] * (form.kind is dict))
         elif isinstance(form, tuple) and type(form) is not Shaped and is_plain(own):
             form = any_of(own)
-        return _distinct([form, *others])
+        return [form, *(each for each in others if skeleton_of(each) != skeleton_of(form))]
 
     def without_examples(self) -> Iterator[tuple[int, str]]:
         """Each parameter that may hold a tensor and has none in any example, with its type."""
@@ -217,7 +213,15 @@ class Examples:
 
 
 def _distinct(forms: Any) -> list[Any]:
+    """One for each skeleton, which has the examples of them all."""
     found: dict[Hashable, Any] = {}
+    rows: dict[Hashable, dict[tuple[Any, ...], None]] = defaultdict(dict)
     for form in forms:
-        found.setdefault(skeleton_of(form), form)
+        found.setdefault(skeleton := skeleton_of(form), form)
+        columns = (each.values for each in walked(form).numbers if type(each) is Free)
+        rows[skeleton] |= dict.fromkeys(zip(*columns))
+    for skeleton, form in found.items():
+        frees = (each for each in walked(form).numbers if type(each) is Free)
+        for free, column in zip(frees, zip(*[*rows[skeleton]][:_MOST_EXAMPLES])):
+            free.examples = column
     return [*found.values()]

@@ -117,7 +117,9 @@ class Explorer:
 
     def _try_other_values(self, path: Path, before: list[Condition], pin: Decision) -> None:
         expression, expressions = pin.condition.expression, self._expressions
-        if self._pins[pin.frame, path.has_raised] > _MOST_PINNED:
+        # Other values are likely to raise too, if it was pinned by the line that has raised.
+        is_for_error = path.has_raised and pin.frame == path.last_frame
+        if self._pins[pin.frame, is_for_error] > _MOST_PINNED:
             return
         wanted, others = [*before, pin.condition.opposite], list[Assignment]()
         small = Path(dict.fromkeys(self._ordinary, 1) | _oracles(path.assignment), [])
@@ -128,14 +130,14 @@ class Explorer:
             others.append(other)
             excess = expressions.values([expression], other)[expression]
             wanted.append(Condition(expressions.sum([([expression], 1), ((), -excess)]), "!="))
-            if len(others) == _MANY_VALUES and not path.has_raised:
+            if len(others) == _MANY_VALUES and not is_for_error:
                 reason = "it needs to know a size or an int that is free, and has only some values"
                 self._found.note(Gap(reason, pin.frame))
-            if len(others) >= _MANY_VALUES and (self._may_split or path.has_raised):
+            if len(others) >= _MANY_VALUES and (self._may_split or is_for_error):
                 del others[_MOST_PINNED_RAISING:]
                 break
-        self._pins[pin.frame, path.has_raised] += 1 + len(others) * (1 + 4 * path.has_raised)
-        self._pending += others
+        self._pins[pin.frame, is_for_error] += _MOST_PINNED // 2 if is_for_error else 1
+        self._pending += others[: _MOST_PINNED + 1 - self._pins[pin.frame, is_for_error]]
 
 
 def _oracles(assignment: Assignment) -> Assignment:

@@ -232,13 +232,29 @@ def joined(old: T, new: T) -> T:
     return result
 
 
-def merged(forms: Sequence[T]) -> list[T]:
-    """One form for each skeleton."""
+def fixed_sizes(form: Any) -> Hashable:
+    """The sizes of its tensors that are fixed."""
+    pending, found = [form], []
+    seen: set[Box] = set()
+    while pending:
+        form = pending.pop()
+        if type(form) is Shaped:
+            found += [size if type(size) is int else None for size in form.sizes]
+        elif type(form) is Box and form not in seen:
+            seen.add(form)
+            pending += form.items.values()
+        elif isinstance(form, tuple):
+            pending += form
+    return tuple(found)
+
+
+def merged(forms: Sequence[T], apart: Callable[[T], Hashable] = lambda form: None) -> list[T]:
+    """One form for each skeleton, and for each answer of `apart`."""
     if len(forms) < 2:
         return [*forms]
     found: dict[Hashable, T] = {}
     for form in forms:
-        skeleton = skeleton_of(form)
+        skeleton = skeleton_of(form), apart(form)
         found[skeleton] = joined(found[skeleton], form) if skeleton in found else form
     return [*found.values()]
 

@@ -12,11 +12,12 @@ from relight.native.library.coverage.examples import Examples
 from relight.native.library.coverage.forms import (
     Box,
     Memory,
-    Shaped,
     Walk,
+    fixed_sizes,
     is_object,
     joined,
     merged,
+    renewed,
     skeleton_of,
     walked,
 )
@@ -126,8 +127,8 @@ class Coverage:
         site, relevant = covered.site, covered.site.relevant(state)
         for is_extra, forms in ((True, covered.exact), (False, covered.general)):
             for args in forms:
-                call = Call(covered.method.receiver, args, relevant)
-                for outcome in site.outcomes(call, _sizes(relevant), is_extra):
+                call = Call(covered.method.receiver, renewed(args), relevant)
+                for outcome in site.outcomes(call, fixed_sizes(relevant), is_extra):
                     if (applied := outcome.applied(call, state)) is not None:
                         self._note(applied[1])
                         if not outcome.has_raised:
@@ -146,7 +147,7 @@ class Coverage:
                 if box is not state and not is_object(box):
                     self.world.pool(box, ("state", position))
         group = self._states.setdefault(skeleton_of(state), {})
-        key = _sizes(state)
+        key = fixed_sizes(state)
         if None in group or (key not in group and len(group) >= _MOST_APART):
             key, others = None, [*group.values()]
             known = group.get(None) or merged(others)[0]
@@ -165,19 +166,3 @@ def _any_like(owner: Object, slot: int) -> Any:
     form = any_of(owner.type.slot_types[slot])
     form.examples = (owner.slots[slot],)
     return form
-
-
-def _sizes(state: Box) -> Hashable:
-    """The sizes of its tensors that are fixed."""
-    pending, found = [state], []
-    seen: set[Box] = set()
-    while pending:
-        form: Any = pending.pop()
-        if type(form) is Shaped:
-            found += [size if type(size) is int else None for size in form.sizes]
-        elif type(form) is Box and form not in seen:
-            seen.add(form)
-            pending += form.items.values()
-        elif isinstance(form, tuple):
-            pending += form
-    return tuple(found)

@@ -80,6 +80,7 @@ class Path:
     # Whether the gap would be the same in any smaller region.
     is_hopeless: bool = False
     written_arguments: set[int] = field(default_factory=set)
+    last_frame: Frame | None = None
 
     @property
     def has_raised(self) -> bool:
@@ -201,6 +202,7 @@ class Recordings:
             if id(entry.real) not in samples.boxes and not isinstance(entry.real, Object):
                 self._world.note_state(entry.real)
         path = Path(assignment, choices.decisions, gap=self._lack(recording, steps))
+        path.last_frame = recorder.tracer.frame
         if path.gap:
             path.is_hopeless = True
             return path

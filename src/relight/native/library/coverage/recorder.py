@@ -10,7 +10,7 @@ from typing import Any
 from relight.errors import CompileError, Frame, LimitError, nearest_builtin, raise_if_from_handler
 from relight.ir import kinds
 from relight.ir.function import Function
-from relight.ir.graph import Block, Node, Value
+from relight.ir.graph import Node, Value
 from relight.native.library.coverage.choices import CLOSING, OPENING, Choices, value_of
 from relight.native.library.coverage.forms import Box, Free, Shaped, Unknown
 from relight.native.library.coverage.notices import Action, Argument, Notice
@@ -34,6 +34,7 @@ from relight.types import structural as types
 from relight.types.nominal import type_text
 
 _PLACEHOLDER = re.compile(f"{OPENING}([0-9]{{1,9}}){CLOSING}")
+_NUMERAL = re.compile(f"(?<![\\w{OPENING}])[0-9]+")
 _WARNINGS = ("aten::warn", "py::warn")
 
 
@@ -110,6 +111,8 @@ class PathRecorder(RollingRecorder):
         self._failing_stack: list[Frame] = []
         self._is_message = functools.cache(functools.partial(is_only_text_for, may_be_printed=True))
         self._is_outermost = True
+        # The innermost node that has begun. Only an operator of Python's raises Python's errors.
+        self._latest: Node | None = None
 
     def _call(self, function: Function, args: Sequence[Any]) -> Any:
         if not self._is_outermost:
@@ -124,18 +127,19 @@ class PathRecorder(RollingRecorder):
             is_fault = type(error) in (AssertionError, AttributeError, KeyError, TypeError)
             if isinstance(error, CompileError) or getattr(error, "_is_refusal", False):
                 raise UntraceableError(str(error).partition("\n")[0]) from None
-            if is_fault and not self._is_programs_own:
+            if is_fault and not (self._latest and self._latest.kind.startswith("py::")):
                 raise UntraceableError(f"recording it met a fault, {error!r}") from None
             GRAD_MODE.set(mode)
             self._end_with(error)
             return None
 
-    _is_programs_own = False
-
     def _end_with(self, error: Exception) -> None:
         is_ours = type(error).__module__ == "relight"
         class_ = nearest_builtin(error) if is_ours else type(error)
-        self._notify(Action.RAISE, [str(error.args[0] if is_ours else error)], [class_])
+        text = str(error.args[0] if is_ours else error)
+        if self._choices.has_guessed:
+            text = _NUMERAL.sub("?", text)
+        self._notify(Action.RAISE, [text], [class_])
         self.has_raised, self.safely_spelt = True, len(self._choices.spelt)
         for node in self.tracer.nodes:
             # Whatever else would have failed first, the call fails.
@@ -162,20 +166,20 @@ class PathRecorder(RollingRecorder):
         if node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
             self._stack += node.frames(name)
         elif not node.blocks:
-            self._failing = node, name
+            self._latest = node
         try:
-            return super()._node(node, inputs, values, name)
+            results = super()._node(node, inputs, values, name)
+            if self._choices.has_guessed:
+                raise UntraceableError("it depends on the exact values of a tensor")
+            return results
         except Exception:
-            if not node.blocks and self._failing[0] is node:
+            if not node.blocks and self._latest is node:
                 self._failing_stack = [*self._stack, *node.frames(name)]
-                self._is_programs_own = node.kind.startswith("py::")
             if node.kind == kinds.WITH and not sets_grad_mode(node):
                 raise UntraceableError("it raises an error within a `with`") from None
             raise
         finally:
             del self._stack[count:]
-
-    _failing: tuple[Node | Block | None, str] = None, ""
 
     def _fix(self, number: Number) -> Any:
         size = size_operators.as_size(self.tracer.operand(number), self.capture.symbol_of)

@@ -23,6 +23,7 @@ from relight.native.library.coverage.exploration import Exploration, Explorer
 from relight.native.library.coverage.forms import (
     Box,
     Outcome,
+    fixed_sizes,
     joined,
     merged,
     renewed,
@@ -197,7 +198,8 @@ class Site:
             if path.plan and path.outcome:
                 (entry.raising_plans if path.has_raised else entry.plans).append(path.plan)
                 entry.written_arguments |= path.written_arguments
-        entry.outcomes = merged([path.outcome for path in found.paths if path.outcome])
+        outcomes = [path.outcome for path in found.paths if path.outcome]
+        entry.outcomes = merged(outcomes, lambda each: fixed_sizes(each.boxes))
         entry.gaps = [] if is_extra else found.gaps
         return entry
 

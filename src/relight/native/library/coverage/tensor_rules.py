@@ -8,7 +8,7 @@ from typing import Any
 from relight.errors import Error
 from relight.ir.graph import Node
 from relight.native.library.coverage.containers import Alternatives, is_known
-from relight.native.library.coverage.forms import Box, Free, Memory, Shaped, listed
+from relight.native.library.coverage.forms import Box, Free, Memory, Shaped, Unknown, listed
 from relight.native.library.coverage.world import World, any_of, is_plain
 from relight.ops.registry.matching import operator_of
 from relight.tensor import dtypes
@@ -18,6 +18,8 @@ from relight.types.structural import ListType
 JOINS = ("aten::cat", "aten::concat", "aten::concatenate")
 STACK = "aten::stack"
 _FROM_LISTS = ("aten::tensor", "aten::as_tensor", "py::tensor")
+_LEAST_RANKS = {"aten::hstack": 1, "aten::vstack": 2, "aten::row_stack": 2}
+_TO_LISTS = ("relight::tolist", "py::tolist")
 _ONE_OF: dict[types.Type, Any] = {types.BOOL: True, types.INT: 1, types.FLOAT: 1.0}
 
 
@@ -30,6 +32,8 @@ class TensorRules:
         first = self._world.shaped(inputs[0]) if inputs else None
         if node.kind in (*JOINS, STACK):
             return self._joined(node, *inputs[:2])
+        if node.kind in _LEAST_RANKS:
+            return self._joined(node, inputs[0], None)
         if node.kind in _FROM_LISTS and isinstance(node.inputs[0].type, ListType):
             return self._from_list(node, inputs)
         if type(first) is not Shaped or len(node.outputs) != 1:
@@ -38,6 +42,8 @@ class TensorRules:
             return size
         if node.kind in ("aten::item", "aten::ScalarImplicit"):
             return [[Free(type(first.dtype.wrap(0)))]]
+        if node.kind in _TO_LISTS:
+            return [[Unknown(types.ANY)]]
         if node.kind == "aten::unbind" and type(dim := inputs[1]) is int:
             return self._rows(node, first, dim)
         return [[any_of(node.output.type)]] if is_plain(node.output.type) else None
@@ -55,10 +61,14 @@ class TensorRules:
         """The host joins only parts of one dtype and rank."""
         groups: dict[tuple[dtypes.DType, int], list[Shaped]] = {}
         for part in self._tensors(tensors):
+            ones = (1,) * (_LEAST_RANKS.get(node.kind, 0) - len(part.sizes))
+            part = part._replace(sizes=(*ones, *part.sizes))
             groups.setdefault((part.dtype, len(part.sizes)), []).append(part)
         found: Alternatives = []
         for (dtype, rank), parts in groups.items():
             rank += node.kind == STACK
+            if node.kind in _LEAST_RANKS:
+                dim = int(node.kind == "aten::hstack" and rank > 1)
             for at in range(rank):
                 if dim in (at, at - rank) if type(dim) is int else True:
                     columns = zip(*(part.sizes for part in parts))

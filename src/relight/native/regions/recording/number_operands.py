@@ -36,6 +36,7 @@ _FREE_AS_SIZES = {
 # The arguments for which a 0-d tensor means the same as a float, as long as that fits the dtype.
 _AS_TENSORS = {
     **dict.fromkeys(("aten::addcmul", "aten::addcdiv", "aten::index_fill"), ("value",)),
+    **dict.fromkeys(("aten::pad", "aten::constant_pad_nd"), ("value",)),
     "aten::lerp": ("weight",),
     "aten::linspace": ("start", "end"),
     "aten::pow": ("self", "exponent"),
@@ -112,6 +113,8 @@ def _with_floats_as_tensors(
         found = {dtypes.from_code(args[3], FLOAT64.category)}
     elif schema.name.startswith("aten::index_fill"):
         found = {args[0].dtype}
+    elif schema.name == "aten::pad" and args[2] != "constant":
+        return None
     if found not in ({FLOAT32}, {FLOAT64}):
         return None
     (dtype,) = found

@@ -344,7 +344,8 @@ class Tracer:
         elif tensor.dtype is BOOL and is_one(tensor.numel):
             values = np.full((1,) * tensor.ndim, oracle.condition())
         else:
-            raise UntraceableError("it depends on the exact values of a tensor")
+            oracle.note_guess()
+            return self.peek(tensor, usual=1)
         same = pointwise.equal(tensor, literal(values, tensor.dtype))
         self.check(self.operand(reductions.product(same, tuple(range(tensor.ndim)))))
         return values

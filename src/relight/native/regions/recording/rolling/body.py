@@ -35,7 +35,7 @@ from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT64
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import Form, Primitive, UntraceableError
-from relight.tensor.sizes import is_empty, is_one
+from relight.tensor.sizes import hint, is_empty, is_one
 from relight.tensor.updates import Update
 
 # A larger result gains nothing from being made for all trips at once, and leaves the cache.
@@ -159,14 +159,14 @@ class Body(Tracer):
 
     def lower(self, primitive: Primitive, form: Form, args: list[Any]) -> Operand:
         operands, count = list(_operands(args)), self.trips.count
-        size = prod(form.sizes)
+        size = hint(prod(form.sizes))
         is_constant = all(isinstance(operand.node, Constant) for operand in operands)
         if size and not is_constant and all(map(is_hoisted, operands)):
             self.outer.frame = self.frame
             if not any(map(_step, operands)):
                 hoisted = self.outer.lower(primitive, form, _mapped(in_first_trip, args))
                 return self._still_window(hoisted)
-            if size <= _MOST_BATCHED_PER_TRIP and count * size <= _MOST_BATCHED:
+            if size <= _MOST_BATCHED_PER_TRIP and hint(count) * size <= _MOST_BATCHED:
                 all_trips = Form(form.dtype, (count, *form.sizes))
                 sequences = _mapped(self.in_all_trips, args)
                 if result := batched(self.outer, primitive, all_trips, sequences):

@@ -29,7 +29,8 @@ from relight.ops.nn import recurrent
 from relight.ops.registry.matching import operator_of
 from relight.ops.tensors import joining
 from relight.tensor.core import Tensor, current_tape
-from relight.tensor.primitive import UntraceableError
+from relight.tensor.primitive import Form, UntraceableError
+from relight.tensor.primitives.movement import full
 from relight.tensor.sizes import actual, is_symbolic
 
 # A shorter loop is unrolled, which lets work fuse and fold across its trips.
@@ -82,6 +83,11 @@ class RollingRecorder(Recorder):
         self, step: recurrent.Step, inputs: Tensor, state: list[Tensor], is_backward: bool
     ) -> tuple[Tensor, list[Tensor]]:
         count, outputs = inputs.sizes[0], []
+        if is_symbolic(count) and count and not state[0].numel:
+            # No window moves over an empty batch, and unrolling would pin the count.
+            state = step(indexing.select(inputs, 0, 0), state)
+            rows, *others = state[0].sizes
+            return full(Form(state[0].dtype, (count * rows, *others)), 0), state
 
         def trip(index: Any, state: list[Tensor]) -> list[Any]:
             position = count - 1 - as_affine(index) if is_backward else as_affine(index)
