@@ -9,6 +9,7 @@ import os
 import secrets
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,9 @@ class _Code:
         self.attributes = {each["name"]: each for each in summary["attributes"]}
         self.results = Results()
 
+    def destroy(self, instance: ctypes.c_void_p) -> None:
+        self.model.destroy(instance)
+
     def __del__(self) -> None:
         if hasattr(self, "_handle"):
             self._close(self._handle)
@@ -94,9 +98,8 @@ class Instance:
             )
         self.check(status)
         self.model.set_printer(self.address, _print_line, None)
-
-    def __del__(self) -> None:
-        self.model.destroy(self.address)
+        # It holds the code, which the collector could otherwise close first.
+        weakref.finalize(self, code.destroy, self.address).atexit = False
 
     def check(self, status: int) -> None:
         if status:

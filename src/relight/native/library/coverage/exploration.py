@@ -71,6 +71,9 @@ class Explorer:
             if path.gap:
                 found.note(path.gap, wants_split=not path.is_hopeless)
             self._branch_from(path)
+            if path.is_pinned and self._may_split:
+                # The other examples would be pinned too.
+                break
         return found
 
     def _admits(self, path: Path, assignment: Assignment) -> bool:
@@ -133,6 +136,7 @@ class Explorer:
             if len(others) == _MANY_VALUES and not is_for_error:
                 reason = "it needs to know a size or an int that is free, and has only some values"
                 self._found.note(Gap(reason, pin.frame))
+                path.is_pinned = True
             if len(others) >= _MANY_VALUES and (self._may_split or is_for_error):
                 del others[_MOST_PINNED_RAISING:]
                 break

@@ -301,7 +301,9 @@ class Outcome(NamedTuple):
         found: dict[Free, Any] = {}
         known: dict[Free, Any] = {}
         for after, before in zip(own.numbers, given.numbers, strict=True):
-            after = known.setdefault(after, before) if type(after) is Free else after
+            if type(after) is Free:
+                is_news = type(before) is Free and after.is_natural and not before.is_natural
+                after = known.setdefault(after, after if is_news else before)
             if type(before) is Free and before.kind is not str:
                 found.setdefault(before, after)
             elif Free not in (type(before), type(after)) and _identity(before) != _identity(after):

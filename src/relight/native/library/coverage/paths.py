@@ -81,6 +81,8 @@ class Path:
     is_hopeless: bool = False
     written_arguments: set[int] = field(default_factory=set)
     last_frame: Frame | None = None
+    # Whether it holds for one of many values of a size.
+    is_pinned: bool = False
 
     @property
     def has_raised(self) -> bool:

@@ -43,6 +43,9 @@ from relight.values.objects import Object
 
 # Regions are split in turn, and so on, to this depth.
 _MOST_DEPTH = 8
+# How many entries of a site with a host program still get plans too, for speed. A stream's first
+# call has one, and its later calls another.
+_MOST_BESIDE_HOST = 2
 
 
 class Host(NamedTuple):
@@ -184,6 +187,8 @@ class Site:
 
         if not self._is_lone and not is_extra:
             entry.host = self._host_alone(splitting, sample.values)
+        if len(self.entries) >= _MOST_BESIDE_HOST and not is_extra:
+            entry.host = entry.host or self._general()
         if entry.host:
             return entry
         may_split = not self._is_lone and (not use or splitting.can_outline)
@@ -195,7 +200,7 @@ class Site:
             entry.host = self._split(splitting, found, has_gradients=bool(use))
             found = found if entry.host else explored(may_split=False)
         for path in found.paths:
-            if path.plan and path.outcome:
+            if path.plan and path.outcome and not (path.is_pinned and (entry.host or is_extra)):
                 (entry.raising_plans if path.has_raised else entry.plans).append(path.plan)
                 entry.written_arguments |= path.written_arguments
         outcomes = [path.outcome for path in found.paths if path.outcome]
