@@ -110,12 +110,13 @@ class Files:
         )
 
     def _pkg_config(self) -> str:
-        file = (self.import_library or self.library).name
+        """pkg-config escapes the spaces in `pcfiledir`, which therefore must not be quoted."""
+        file = (self.import_library or self.library).name.replace(" ", "\\ ")
         libraries = "".join(f" -l{each}" for each in self._dependencies)
         return (
             f"# {NOTE}\nName: {self.name}\n"
             "Description: A model that relight has compiled\nVersion: 1\n"
-            f'Cflags: -I"${{pcfiledir}}"\nLibs: "${{pcfiledir}}/{file}"{libraries}\n'
+            f"Cflags: -I${{pcfiledir}}\nLibs: ${{pcfiledir}}/{file}{libraries}\n"
         )
 
     def write(self, header: str, built: Mapping[Path, Path]) -> list[Path]:

@@ -15,6 +15,12 @@ from relight.tensor import dtypes
 
 # The first line of each file that may be written over.
 NOTE = "Written by relight, which replaces this file when it compiles the library again."
+_TRIGRAPH_START = re.compile(r"\?(?=\?)")
+# What a library's name and a method's could spell, and the languages or their headers have taken.
+_RESERVED = re.compile(
+    r"(u?int\w*|s?size|ptrdiff|w?char\d*|max_align|nullptr|locale)_t|(and|or|xor|not)_eq"
+    r"|(const|static|dynamic|reinterpret)_cast|static_assert|thread_local|co_(await|return|yield)"
+)
 _ELEMENTS = {
     **{dtypes.BY_NAME[name]: f"{name}_t" for name in ("uint8", "int8", "int16", "int32", "int64")},
     **dict.fromkeys((dtypes.FLOAT16, dtypes.BFLOAT16), "uint16_t"),
@@ -43,7 +49,7 @@ def identifier(text: str) -> str:
 
 def _comment(text: str) -> str:
     harmless = re.sub(r"[^A-Za-z0-9 _.,:|()\[\]>?-]", "_", text)
-    return f"/* {harmless.replace('??', '? ?')} */"
+    return f"/* {_TRIGRAPH_START.sub('? ', harmless)} */"
 
 
 def _literal(text: str) -> str:
@@ -58,7 +64,7 @@ class _Names:
 
     def new(self, prefix: str, text: str = "") -> str:
         wanted = name = f"{prefix}_{identifier(text)}".rstrip("_")
-        while name in self._taken:
+        while name in self._taken or _RESERVED.fullmatch(name):
             name = f"{wanted}_{len(self._taken)}" if name == wanted else f"{name}x"
         self._taken.add(name)
         return name
@@ -67,7 +73,7 @@ class _Names:
 class _TypedFunction:
     def __init__(self, library: str, signature: Signature) -> None:
         self._library, self._signature = library, signature
-        self._names = _Names()
+        self._names = _Names(f"{library}_model")
         self._formals = ["relight_instance *instance"]
         self._lines: list[str] = []
 

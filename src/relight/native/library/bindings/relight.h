@@ -100,7 +100,8 @@ typedef struct relight_file {
 /* The state of one stream of calls. One thread at a time may use it. */
 typedef struct relight_instance relight_instance;
 
-/* Is given each line that the model prints, with a zero byte after it and no newline. */
+/* Is given each line that the model prints, with a zero byte after it and no newline.
+ * It must not use the instance that is printing. */
 typedef void (*relight_printer)(void *user, const char *line, int64_t size);
 
 /* The code and the weights, which all instances share. It lasts as long as the library. */
@@ -129,6 +130,7 @@ typedef struct relight_model {
     const char *(*error)(const relight_instance *instance);
 
     /* Arguments that are left out at the end take their defaults. `result` may be NULL.
+     * A tensor that the model writes must not overlap another argument.
      * What a result points to is the instance's. It is valid until the next call on that instance
      * returns, so it may be an argument of that call. Its tensors are in row-major order. */
     relight_status (*call)(relight_instance *instance, const char *method,
@@ -136,7 +138,8 @@ typedef struct relight_model {
     /* A value is valid as long as a result is. Getting one counts as a call. */
     relight_status (*get_attribute)(relight_instance *instance, const char *name, relight_value *value);
     relight_status (*set_attribute)(relight_instance *instance, const char *name, const relight_value *value);
-    /* Copies between tensors of one dtype and shape, with any strides. Results stay valid. */
+    /* Copies between tensors of one dtype and shape, with any strides. They may overlap.
+     * Results stay valid. */
     relight_status (*copy_tensor)(relight_instance *instance, const relight_tensor *source,
                                   const relight_tensor *target);
 

@@ -13,7 +13,14 @@ from relight.native.library.interface.records import (
     TensorView,
     Value,
 )
-from relight.native.library.interface.texts import add, add_bytes, add_int, add_shape, fail
+from relight.native.library.interface.texts import (
+    add,
+    add_bytes,
+    add_int,
+    add_shape,
+    fail,
+    lack_memory,
+)
 from relight.native.library.protocol import CPU_DEVICE, Kind, Result, dlpack_code
 from relight.native.routines.language import (
     Address,
@@ -51,10 +58,12 @@ from relight.native.runtime.tensors import (
     copy_elements,
     new_contiguous,
 )
-from relight.native.runtime.values import Cell, Dict, List, Object, Set, Tag, Tensor, Tuple
+from relight.native.runtime.values import Block, Cell, Dict, List, Object, Set, Tag, Tensor, Tuple
 from relight.tensor import dtypes
 
 _DTYPE_COUNT, _FLOAT32 = len(DLPACK_CODES), dlpack_code(dtypes.FLOAT32)
+# After a result with more parts, copying each argument is quicker than looking for it there.
+_MOST_SEARCHED = 256
 _KIND_BYTES = 12
 _KIND_NAMES = b"".join(
     (an(each.name.lower()) if each else "None").encode().ljust(_KIND_BYTES, b"\0") for each in Kind
@@ -113,7 +122,11 @@ def is_row_major(tensor: Tensor) -> bool:
 
 @routine(declines=True)
 def row_major_copy(instance: Instance, tensor: Tensor) -> Tensor:
-    made = new_contiguous(instance, tensor.dtype, tensor.rank, tensor.sizes)
+    try:
+        made = new_contiguous(instance, tensor.dtype, tensor.rank, tensor.sizes)
+    except Decline:
+        lack_memory(instance)
+        raise Decline  # noqa: B904
     if made.storage.size:
         copy_elements(made.data, strides_of(made), tensor, tensor.data, 0)
     return made
@@ -131,19 +144,39 @@ def _has_shape(tensor: Tensor, options: Pointer[int]) -> bool:
     return False
 
 
+@routine(inline=True)
+def _holds(block: Block | None, data: Address) -> bool:
+    if not block or block.tag != Tag.TENSOR:
+        return False
+    storage = convert(Tensor, block).storage
+    return is_below(convert(int, data) - convert(int, storage.data), storage.size)
+
+
+@routine(inline=True)
+def _may_be_state(instance: Instance, data: Address) -> bool:
+    """Whether `data` is in the last result, whose tensors may be those of the instance's state."""
+    kept = instance.earlier_kept
+    if kept:
+        for index in range(kept.length):
+            if index >= _MOST_SEARCHED or _holds(convert(Block, kept.words[index]), data):
+                return True
+    return _holds(instance.earlier_result, data)
+
+
 @routine(declines=True)
 def _tensor(
     instance: Instance, view: TensorView, declared: Declared, is_written: bool, is_kept: bool
 ) -> Cell:
-    """Plans take only contiguous tensors from a host, so any other is copied."""
+    """Plans take only contiguous tensors that are apart from the state, so any other is copied."""
     given = borrowed(instance, view)
     if not _has_shape(given, declared.options):
         raise Decline
     is_bool = given.dtype == dtypes.BOOL.code
     is_aligned = not convert(int, given.data) & (ELEMENT_SIZES[given.dtype] - 1)
     if is_aligned and is_row_major(given) and not (is_kept or is_bool):
-        given.storage.is_writable = is_written
-        return cell_of(given)
+        if not _may_be_state(instance, given.data):
+            given.storage.is_writable = is_written
+            return cell_of(given)
     own = row_major_copy(instance, given)
     # A Fortran `.true.` need not be 1.
     for index in range(own.storage.size if is_bool else 0):
@@ -253,7 +286,7 @@ def imported(
     is_kept: bool,
     depth: int,
 ) -> Cell:
-    while declared:
+    while declared and instance.status == Result.OK:
         if declared.kind == value.kind:
             instance.rejected = None
             try:
@@ -267,9 +300,11 @@ def imported(
 
 @routine(compact=True)
 def complain(instance: Instance, parameter: Parameter, given: Value) -> int:
-    """Says what was given, after `imported` has declined it."""
+    """Says what was given, after `imported` has declined it, unless memory has run out."""
     text, value = instance.message, instance.rejected if instance.rejected else given
     instance.rejected = null(Value)
+    if instance.status != Result.OK:
+        return instance.status
     fail(instance, Result.BAD_ARGUMENT, parameter.complaint)
     add(text, b", but it is " if value is given else b", but it holds ")
     if value.kind == Kind.TENSOR:

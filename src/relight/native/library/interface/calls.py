@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-from relight.native.library.interface.arguments import borrowed, complain, imported, item_at
+from relight.native.library.interface.arguments import (
+    borrowed,
+    complain,
+    imported,
+    item_at,
+    row_major_copy,
+)
 from relight.native.library.interface.copying import copied
 from relight.native.library.interface.instances import tidy
 from relight.native.library.interface.records import Atom, Instance, Method, TensorView, Value
 from relight.native.library.interface.results import export
-from relight.native.library.interface.texts import add, add_int, add_shape, add_value, fail
+from relight.native.library.interface.texts import (
+    add,
+    add_int,
+    add_shape,
+    add_value,
+    fail,
+    lack_memory,
+)
 from relight.native.library.protocol import Kind, Result
 from relight.native.routines.language import (
     Address,
@@ -25,7 +38,7 @@ from relight.native.runtime.c_library import malloc, memcmp, strcmp
 from relight.native.runtime.collector import LEAST_THRESHOLD
 from relight.native.runtime.context import Reserve, Status
 from relight.native.runtime.making import new_tuple, strides_of
-from relight.native.runtime.tensors import copy_elements
+from relight.native.runtime.tensors import ELEMENT_SIZES, copy_elements
 from relight.native.runtime.values import FIRST_BLOCK_TAG, Block, Cell, Object, Tag, Tensor, Tuple
 
 _MOST_DEPTH, _MOST_STACK_BYTES = 500, 256 << 10
@@ -81,7 +94,7 @@ def _explain(instance: Instance) -> None:
     if instance.status != Result.OK:
         return
     if error.tag != Tag.TUPLE:
-        fail(instance, Result.NO_MEMORY, b"there is not enough memory")
+        lack_memory(instance)
         return
     fail(instance, Result.RAISED, convert(Atom, convert(Tuple, error.word).class_).name)
     add(instance.message, b": ")
@@ -212,6 +225,7 @@ def set_attribute(instance: Instance | None, name: Address, value: Value | None)
         )
     if not value:
         return _no_such(instance, b"the value is null for `", name)
+    instance.status = Result.OK
     try:
         cell = imported(instance, value, setter.declared, False, True, 0)
     except Decline:
@@ -220,6 +234,16 @@ def set_attribute(instance: Instance | None, name: Address, value: Value | None)
     if instance.used > instance.most_used:
         tidy(instance)
     return Result.OK
+
+
+@routine
+def _edge(tensor: Tensor, direction: int) -> int:
+    """The address of its lowest byte if `direction` is -1, and of its highest if that is 1."""
+    steps = 0
+    for dim in range(tensor.rank):
+        steps += max(direction * strides_of(tensor)[dim] * (tensor.sizes[dim] - 1), 0)
+    size = int(ELEMENT_SIZES[tensor.dtype])
+    return convert(int, tensor.data) + direction * steps * size + (size - 1) * int(direction > 0)
 
 
 @routine
@@ -244,6 +268,12 @@ def copy_tensor(
         add(instance.message, b" to ")
         add_shape(instance.message, written.dtype, written.rank, written.sizes)
         return Result.BAD_ARGUMENT
-    if read.storage.size and read.data != written.data:
-        copy_elements(written.data, strides_of(written), read, read.data, 0)
+    if not read.storage.size:
+        return Result.OK
+    if _edge(read, -1) <= _edge(written, 1) and _edge(written, -1) <= _edge(read, 1):
+        try:
+            read = row_major_copy(instance, read)
+        except Decline:
+            return Result.NO_MEMORY
+    copy_elements(written.data, strides_of(written), read, read.data, 0)
     return Result.OK

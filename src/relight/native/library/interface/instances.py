@@ -6,7 +6,7 @@ from relight.native.kernels import draws
 from relight.native.library.interface.copying import copied
 from relight.native.library.interface.records import HELD_BLOCKS, Instance, Model, Text
 from relight.native.library.interface.services import supply
-from relight.native.library.interface.texts import fail
+from relight.native.library.interface.texts import fail, lack_memory
 from relight.native.library.protocol import Result
 from relight.native.routines.language import (
     Address,
@@ -54,7 +54,7 @@ def _start_from(instance: Instance, roots: Tuple) -> int:
     try:
         instance.roots = convert(Tuple, copied(instance, cell_of(roots)).word)
     except Decline:
-        return fail(instance, Result.NO_MEMORY, b"there is not enough memory")
+        return lack_memory(instance)
     tidy(instance)
     return Result.OK
 

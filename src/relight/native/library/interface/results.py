@@ -28,7 +28,6 @@ from relight.native.runtime.values import (
     Block,
     Cell,
     Dict,
-    Mark,
     Object,
     Set,
     String,
@@ -54,9 +53,10 @@ def _room(instance: Instance, size: int) -> Address:
 
 @routine(inline=True, declines=True)
 def _export_tensor(instance: Instance, tensor: Tensor, value: Value, depth: int) -> None:
-    """One on the host's own memory is copied, since that may not last as long as a result does."""
-    is_hosts = not tensor.storage.buffer and tensor.storage.mark != Mark.LASTING
-    if is_hosts or not is_row_major(tensor):
+    """One outside the instance's heap is copied. The host's memory may not last as long as a
+    result does, and a shared weight must not be written by a call that it is passed to.
+    """
+    if not tensor.storage.buffer or not is_row_major(tensor):
         tensor, depth = row_major_copy(instance, tensor), 1
     # The call that it is passed to may take it out of its container.
     if depth:

@@ -10,6 +10,7 @@ from relight.native.library.interface.records import (
     Instance,
     Text,
 )
+from relight.native.library.protocol import Result
 from relight.native.routines.language import (
     Address,
     Byte,
@@ -170,3 +171,8 @@ def fail(instance: Instance, status: int, words: Address) -> int:
     instance.status, instance.message.size = status, 0
     add(instance.message, words)
     return status
+
+
+@routine
+def lack_memory(instance: Instance) -> int:
+    return fail(instance, Result.NO_MEMORY, b"there is not enough memory")
