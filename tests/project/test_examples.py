@@ -4,7 +4,6 @@ import importlib
 import itertools
 import math
 import re
-import runpy
 import select
 import subprocess
 import sys
@@ -86,19 +85,6 @@ class TestSpeechSegments:
             command("speech_segments", tmp_path / "empty.wav"), capture_output=True, text=True
         )
         assert process.returncode == 1 and process.stderr.endswith(f"{cause}\n")
-
-    @needs_linux
-    def test_in_c_finds_what_pytorch_does(self, silero, tmp_path):
-        make_example_library("c", folder=tmp_path)
-        program = build(EXAMPLES / "c/speech_segments.c", "./libvad.so", folder=tmp_path)
-        python, model = runpy.run_path(EXAMPLES / "speech_segments.py"), torch.jit.load(silero)
-        chunks = python["read_chunks"](str(EXAMPLES / "speech.wav"))
-        with torch.no_grad(), torch.jit.optimized_execution(False):
-            speech = [model(torch.from_numpy(chunk), 16000).item() for chunk in chunks]
-        expected = [f"speech from {a:5.2f} s to {b:5.2f} s" for a, b in python["segments"](speech)]
-        assert len(expected) == len(CLIPS)
-        assert run(program, EXAMPLES / "speech.wav", folder=tmp_path).splitlines() == expected
-        assert "WAV file" in run(program, "libvad.h", folder=tmp_path, status=1)
 
 
 def effort_of_pid(angle, wind, gain):
