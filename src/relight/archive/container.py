@@ -149,6 +149,10 @@ class _Vetted:
 @contextmanager
 def open_container(file: File) -> Iterator[Container]:
     with _open(file) as stream, allowing(bounds.LOADING_SECONDS, bounds.LOADING_BYTES) as allowance:
+        stream.seek(0)
+        # First, since `zipfile` would find an archive among a library's extra files.
+        if binary := foreign.binary_format(start := stream.read(foreign.START)):
+            raise ArchiveError(foreign.describe_binary(binary))
         vetted = _Vetted(stream, allowance)
         earlier = sys.exception()
         try:
@@ -157,8 +161,7 @@ def open_container(file: File) -> Iterator[Container]:
             # `zipfile` replaces an `OSError`, such as an alarm's `TimeoutError`, with its own.
             cause = error.__context__
             raise_if_from_handler(error if cause is None or cause is earlier else cause)
-            stream.seek(0)
-            raise ArchiveError(foreign.describe_file(stream.read(foreign.START))) from None
+            raise ArchiveError(foreign.describe_file(start)) from None
         vetted.is_at_directory = False
         with zipped:
             stream.seek(0, os.SEEK_END)

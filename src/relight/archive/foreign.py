@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import re
 from collections.abc import Collection
 
@@ -52,6 +53,40 @@ _BY_RECORD = {
         "it is a zip file around a model, so unzip it and load the model inside"
     ),
 }
+
+
+class Binary(enum.Enum):
+    """The formats of machine code."""
+
+    ELF = "a library or a program for Linux (ELF)"
+    PE = "a library or a program for Windows (PE)"
+    MACH_O = "a library or a program for macOS (Mach-O)"
+    STATIC = "a static library"
+
+
+_BINARY_STARTS = {
+    rb"\x7fELF": Binary.ELF,
+    # The DOS header ends with the offset of the PE header, which is small.
+    rb"MZ.{60}\0\0": Binary.PE,
+    # For one architecture, or for several.
+    rb"[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba[\xbe\xbf]\0\0\0[\x01-\x10]": Binary.MACH_O,
+    rb"!<(arch|thin)>\n": Binary.STATIC,
+}
+
+
+def binary_format(start: bytes) -> Binary | None:
+    found = (kind for text, kind in _BINARY_STARTS.items() if re.match(text, start, re.DOTALL))
+    return next(found, None)
+
+
+def describe_binary(kind: Binary) -> str:
+    opener = "`relight.load_library`"
+    if kind is Binary.STATIC:
+        return f"it is {kind.value}, so link it into a program; {opener} opens a shared one"
+    return (
+        f"it is {kind.value}, and no archive; if `relight.compile` wrote it and you trust it, "
+        f"open it with {opener}, which runs its machine code"
+    )
 
 
 def describe_file(start: bytes) -> str:

@@ -2,8 +2,8 @@
 
 Each subcommand is the module of its name; `_COMMANDS` below lists them. Start with `command.py`,
 which has what they share, and then `run.py`. The other files read inputs (`arguments.py`,
-`inputs.py`, `files.py`), show results (`results.py`, `json_form.py`, `terminal.py`), or map a
-method over a folder (`folders.py`, `attempts.py`, `scheduler.py`).
+`inputs.py`, `files.py`, `free_sizes.py`), show results (`results.py`, `json_form.py`,
+`terminal.py`), or map a method over a folder (`folders.py`, `attempts.py`, `scheduler.py`).
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ from relight.errors import with_suggestion
 _COMMANDS = {
     "inspect": "say what an archive is, what it takes, and whether it will run",
     "run": "call a method, on one input or on a folder of them",
+    "compile": "write an archive as a C library that needs no Python",
     "code": "print a method's source",
     "graph": "print or draw a method's graph",
     "check": "report the compile errors in Python files",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from relight.api.objects.descriptions import fields_of
@@ -57,9 +57,14 @@ def _is_folder(text: str) -> bool:
     return not text.isdigit() and os.path.isdir(text)
 
 
-def read_call(words: Sequence[Word], formals: Sequence[Argument], sources: Sources) -> Call:
+def read_call(
+    words: Sequence[Word],
+    formals: Sequence[Argument],
+    sources: Sources,
+    sizes: Mapping[str, int] | None = None,
+) -> Call:
     """Words without a name fill the parameters that are left, in order."""
-    reader = Reader(sources)
+    reader = Reader(sources, sizes)
     by_name = {formal.name: formal for formal in formals}
     given: dict[str, Any] = {}
     surplus = []

@@ -70,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Report:
     method = load_method(options)
-    call = one_call(options, method)
+    call = one_call(options.args, method)
     with open(os.devnull, "w", errors="ignore") as nowhere, contextlib.redirect_stdout(nowhere):
         first = outcome_of(method, call)
         args, keywords = copy.deepcopy(call)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -25,16 +26,22 @@ from relight.types.structural import (
     alternatives,
 )
 
-_MADE = re.compile(r"(zeros|ones|rand|randn):((?:\d+(?:x\d+)*)?)(?::(\w+))?")
+SIZE_NAME = "[A-Z]+"
+_SIZE = rf"(?:\d+|{SIZE_NAME})"
+_MADE = re.compile(rf"(zeros|ones|rand|randn):((?:{_SIZE}(?:x{_SIZE})*)?)(?::(\w+))?")
 _NUMERIC = {types.TENSOR, types.INT, types.FLOAT, types.BOOL, types.COMPLEX, types.ANY}
 _FAULTS = (SyntaxError, ValueError, TypeError, MemoryError, RecursionError)
 
 
 class Reader:
-    """For one call, whose random tensors are the same each time. `sources` gets each file."""
+    """For one call, whose random tensors are the same each time. `sources` gets each file.
 
-    def __init__(self, sources: Sources) -> None:
+    `sizes` has the size for each name, as in `randn:Nx48`, if the command takes those.
+    """
+
+    def __init__(self, sources: Sources, sizes: Mapping[str, int] | None = None) -> None:
         self._seed = 0
+        self._sizes = sizes
         self._sources = sources
 
     def _file(self, path: str) -> Any:
@@ -56,11 +63,15 @@ class Reader:
         """Reads the files, and makes the tensors, that strings in `value` name."""
         options = alternatives(wanted)
         if isinstance(value, str) and (types.TENSOR in options or types.ANY in options):
+            may_be_text = types.STR in options or types.ANY in options
             if made := _MADE.fullmatch(value):
-                return self._made(*made.groups())
+                if self._sizes is not None or not (name := re.search(SIZE_NAME, made[2])):
+                    return self._made(*made.groups())
+                if not may_be_text:
+                    raise Error(f"{value[:60]!r} needs a number: only `compile` takes {name[0]}")
             if suffix_of(value) in SUFFIXES:
                 return self._file(value)
-            if types.STR not in options and types.ANY not in options and value not in NOT_FINITE:
+            if not may_be_text and value not in NOT_FINITE:
                 raise Error(
                     f"{value[:60]!r} is not a tensor: give a .npy, .npz or .json file, "
                     "a nested list, or a shape such as `zeros:1x48`"
@@ -72,7 +83,8 @@ class Reader:
         return value
 
     def _made(self, kind: str, sizes: str, dtype_name: str | None) -> Any:
-        shape = [int(size) for size in sizes.split("x") if size]
+        named = {} if self._sizes is None else self._sizes
+        shape = [int(size) if size.isdigit() else named[size] for size in sizes.split("x") if size]
         dtype = dtype_named(dtype_name or "float32")
         self._seed += 1
         try:

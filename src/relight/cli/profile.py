@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Report:
     method = load_method(options)
-    call = one_call(options, method)
+    call = one_call(options.args, method)
     with advising(call):
         profile = method.profile(*call.args, **call.keywords)
     data = {

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import math
 from pathlib import Path
 
 import relight
 from relight.cli.arguments import find_folder, read_call, split_words
-from relight.cli.calls import add_call_arguments, advising, load_method
-from relight.cli.command import Report, number
+from relight.cli.calls import (
+    add_call_arguments,
+    add_limit_arguments,
+    advising,
+    limits_of,
+    load_method,
+)
+from relight.cli.command import Report
 from relight.cli.files import SUFFIXES, Sources, check_target, write_result
 from relight.cli.results import result_lines, settled
 
@@ -35,22 +40,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scheduler", metavar="ADDRESS", help="spread a folder over the workers of a Dask cluster"
     )
-    parser.add_argument(
-        "--max-seconds",
-        metavar="S",
-        type=number(float),
-        help="limit the time of loading and of each call",
-    )
-    parser.add_argument(
-        "--max-megabytes",
-        metavar="N",
-        type=number(float),
-        help="limit their memory in the same way",
-    )
+    add_limit_arguments(parser, "loading and of each call")
 
 
 def run(options: argparse.Namespace) -> Report:
-    method = load_method(options, _limits(options))
+    method = load_method(options, limits_of(options))
     words = split_words(options.args, method._formals)
     if (position := find_folder(words, method._formals)) is not None:
         from relight.cli.folders import map_folder
@@ -67,10 +61,3 @@ def run(options: argparse.Namespace) -> Report:
         write_result(result, options.output)
         return Report({"written": str(options.output)}, lambda _: [])
     return Report(result, result_lines)
-
-
-def _limits(options: argparse.Namespace) -> relight.Limits | None:
-    seconds, megabytes = options.max_seconds, options.max_megabytes
-    if seconds is None and megabytes is None:
-        return None
-    return relight.Limits(seconds=seconds, memory=megabytes and math.ceil(megabytes * 1e6))

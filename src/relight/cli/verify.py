@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> Report:
         tolerance = tolerance._replace(share=options.tolerance, by_dtype=())
     engines: list[Mode] = [options.engine] if options.engine else ["python", "native"]
     methods = [method_in(options.archive, options.method, e, options.threads) for e in engines]
-    call = one_call(options, methods[0])
+    call = one_call(options.args, methods[0])
     require_torch("verify")
     from relight.bridge.reference import VERSION, Reference
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from relight.api.conversion.arguments import _is_from_torch
 from relight.api.conversion.results import named_tuple_class
 from relight.errors import program_error
 from relight.native.library.protocol import CPU_DEVICE, Kind, dlpack_code
@@ -24,7 +25,13 @@ DEFAULT: Any = object()
 _ANY: Described = {"kind": "any"}
 _BY_CODE = {dlpack_code(dtype): dtype for dtype in dtypes.ALL}
 _CODES = {dtype.name: code for code, dtype in _BY_CODE.items()}
+_SEQUENCES = list, tuple, set, frozenset, range
 _KINDS = {
+    Kind.NONE: ("none",),
+    Kind.BOOL: ("bool",),
+    Kind.INT: ("int",),
+    Kind.FLOAT: ("float",),
+    Kind.TENSOR: ("tensor",),
     Kind.TUPLE: ("tuple", "tuples", "object"),
     Kind.LIST: ("list", "set"),
     Kind.DICT: ("dict",),
@@ -114,6 +121,29 @@ def _part_types(type_: Described, count: int) -> Sequence[Described]:
     )
 
 
+def _adapted(given: Any, kinds: Sequence[str]) -> Any:
+    """What a loaded module would take in its place, for a parameter of these kinds."""
+    if isinstance(given, (enum.Enum, np.dtype)):
+        return given.name
+    if type(given).__module__ == "torch" and type(given).__name__ in ("device", "dtype"):
+        return str(given).removeprefix("torch.")
+    if getattr(given, "ndim", None) == 0 and "tensor" not in kinds:
+        given = given.item() if isinstance(given, np.generic) or "any" not in kinds else given
+    if isinstance(given, int) and "any" not in kinds:
+        if "bool" not in kinds and "int" in kinds:
+            return int(given)
+        if "bool" in kinds and given in (0, 1) and {"int", "float"}.isdisjoint(kinds):
+            return bool(given)
+    return given
+
+
+def _has_room(type_: Described, given: Any) -> bool:
+    """Whether a container of this type has a place for each part of `given`."""
+    if not isinstance(given, (Mapping, *_SEQUENCES)):
+        return type_["kind"] == "object" and all(hasattr(given, name) for name in type_["fields"])
+    return type_["kind"] not in ("tuple", "object") or len(type_.get("parts", ())) == len(given)
+
+
 class Arguments:
     """Keeps alive all that its `values` point to."""
 
@@ -128,12 +158,11 @@ class Arguments:
 
     def _put(self, value: Value, given: Any, type_: Described) -> None:
         kinds = [each["kind"] for each in _choices(type_)]
-        if isinstance(given, np.generic) and "tensor" not in kinds:
-            given = given.item()
+        given = _adapted(given, kinds)
         if given is None or given is DEFAULT:
             value.kind = Kind.NONE if given is None else Kind.DEFAULT
-        elif isinstance(given, (str, enum.Enum, np.dtype)):
-            self._put_text(value, given.name if isinstance(given, (enum.Enum, np.dtype)) else given)
+        elif isinstance(given, str):
+            self._put_text(value, given)
         elif isinstance(given, int):
             if not -(1 << 63) <= given < 1 << 63:
                 raise program_error(OverflowError, f"the int {given} does not fit in 64 bits")
@@ -146,11 +175,15 @@ class Arguments:
             self._put_container(value, given, type_)
 
     def _put_text(self, value: Value, text: str) -> None:
-        self._kept.append(data := c_char_p(encoded := to_bytes(text)))
+        try:
+            encoded = to_bytes(text)
+        except UnicodeEncodeError as fault:
+            raise program_error(ValueError, f"a string has no form in UTF-8: {fault}") from None
+        self._kept.append(data := c_char_p(encoded))
         value.kind, value.run = Kind.STRING, (ctypes.cast(data, c_void_p), len(encoded))
 
     def _put_array(self, value: Value, given: Any) -> None:
-        array = np.asarray(given.detach() if hasattr(given, "detach") else given)
+        array = _as_array(given)
         size = array.itemsize
         if self._is_written and not array.flags.writeable:
             raise program_error(
@@ -179,14 +212,17 @@ class Arguments:
         kinds = [Kind.DICT] if isinstance(given, Mapping) else [Kind.LIST, Kind.TUPLE]
         kinds = kinds if isinstance(given, (Mapping, list, set, frozenset)) else kinds[::-1]
         fitting = (
-            (kind, each) for kind in kinds for each in options if each["kind"] in _KINDS[kind]
+            (kind, each)
+            for kind in kinds
+            for each in options
+            if each["kind"] in _KINDS[kind] and _has_room(each, given)
         )
         kind, own = next(fitting, (kinds[0], _ANY))
         if isinstance(given, Mapping):
             items = [each for pair in given.items() for each in pair]
-        elif isinstance(given, (list, tuple, set, frozenset, range)):
+        elif isinstance(given, _SEQUENCES):
             items = [*given]
-        elif own["kind"] == "object" and all(hasattr(given, name) for name in own["fields"]):
+        elif own["kind"] == "object":
             items = [getattr(given, name) for name in own["fields"]]
         else:
             raise program_error(
@@ -201,6 +237,29 @@ class Arguments:
         )
 
 
+def _text(value: Value) -> str:
+    return from_bytes(ctypes.string_at(value.run.data, value.run.count))
+
+
+def _items(value: Value) -> Any:
+    """Of a dict, each key and then its value."""
+    count = value.run.count * (1 + (value.kind == Kind.DICT))
+    return (Value * count).from_address(value.run.data) if count else ()
+
+
+def _is_of(value: Value, type_: Described) -> bool:
+    if type_["kind"] == "union":
+        return any(_is_of(value, each) for each in type_["parts"])
+    if type_["kind"] not in _KINDS[value.kind]:
+        return bool(type_["kind"] == "any")
+    if value.kind not in (Kind.TUPLE, Kind.LIST, Kind.DICT):
+        return type_["kind"] != "enum" or _text(value) in type_["members"]
+    items = _items(value)
+    return _has_room(type_, range(len(items))) and all(
+        map(_is_of, items, _part_types(type_, len(items)))
+    )
+
+
 class Results:
     """Makes Python's values of a library's. It keeps one class for each enum and named tuple."""
 
@@ -213,20 +272,23 @@ class Results:
             return _array(value.tensor)
         if kind < Kind.STRING:
             return (None, value.integer != 0, value.integer, value.real)[kind]
-        own = next((each for each in _choices(type_) if each["kind"] in _KINDS[kind]), _ANY)
-        data, count = value.run.data, value.run.count
+        options = [each for each in _choices(type_) if each["kind"] in _KINDS[kind]]
+        if len(options) > 1:
+            options = [each for each in options if _is_of(value, each)]
+        own = options[0] if options else _ANY
         if kind == Kind.STRING:
-            text = from_bytes(ctypes.string_at(data, count))
-            return self._class(own)[text] if own["kind"] == "enum" else text
-        count *= 1 + (kind == Kind.DICT)
-        items = [*map(self.taken, (Value * count).from_address(data), _part_types(own, count))]
+            return self._class(own)[_text(value)] if own["kind"] == "enum" else _text(value)
+        inner = _items(value)
+        items = [*map(self.taken, inner, _part_types(own, len(inner)))]
         if kind == Kind.DICT:
             return dict(zip(items[::2], items[1::2]))
         if own["kind"] == "object":
             return types.SimpleNamespace(**dict(zip(own["fields"], items)))
         if kind == Kind.TUPLE:
             return self._class(own)(items) if own.get("fields") else tuple(items)
-        return set(items) if own["kind"] == "set" else items
+        if own["kind"] == "set":
+            return frozenset(items) if own.get("is_frozen") else set(items)
+        return items
 
     def _class(self, type_: Described) -> Any:
         name, members = type_["name"], type_.get("members")
@@ -239,6 +301,16 @@ class Results:
                 make(name, values) if members else named_tuple_class(name, type_["fields"])
             )
         return self._classes[key]
+
+
+def _as_array(given: Any) -> Any:
+    if _is_from_torch(given):
+        from relight.bridge.values import to_array
+
+        return to_array(given)
+    if type(given).__name__ == "MaskedArray":
+        raise program_error(TypeError, "a library takes no masked array; fill it with `.filled()`")
+    return np.asarray(given)
 
 
 def _array(view: TensorView) -> Any:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import os
 import tempfile
 import textwrap
 import warnings
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,15 +15,29 @@ from typing import Any
 from relight.api.libraries.c_values import Printer
 from relight.api.libraries.files import Files
 from relight.api.libraries.loading import WrongProcessorError, load_library
-from relight.api.libraries.sources import Example, Sources, read_examples
-from relight.errors import CompileError, ExecutionError, LibraryWarning, printable
+from relight.api.libraries.sources import Sources, read_examples
+from relight.errors import (
+    CompileError,
+    ExecutionError,
+    LibraryWarning,
+    LimitError,
+    printable,
+    program_error,
+    raise_if_from_handler,
+)
 from relight.interpreter.engine import as_program
 from relight.native.dispatch.startup import llvm_fault
 from relight.native.library.building import Built, build, entry_of
 from relight.native.library.header import header_text
 from relight.native.library.linking import Linker
-from relight.native.library.targets import platform_named
+from relight.native.library.targets import Platform, platform_named
+from relight.native.library.values import atom_name
+from relight.tensor.budget import spend
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import DType
 from relight.values.garbage import collector_paused
+from relight.values.objects import Device, EnumMember, Object
+from relight.values.traversal import parts_of
 
 
 @dataclass(frozen=True)
@@ -42,6 +56,8 @@ class LibraryReport:
         size = self.files[0].stat().st_size if self.files[0].exists() else 0
         lines = [f"{self.files[0]}: {size / 1e6:,.2f} MB, for {self.target} ({self.processor})"]
         lines += (f"  {each}" for each in self.signatures)
+        if any("[" in each for each in self.signatures):
+            lines.append("  (a size shown as ? is free, as are numbers, strings and lengths)")
         lines += (f"  settable: {each}" for each in self.settable)
         lines += (textwrap.indent(f"not compiled: {each}", "  ") for each in self.limitations)
         return printable("\n".join([*lines, *(f"also written: {each}" for each in self.files[1:])]))
@@ -66,34 +82,15 @@ def compile(
     """
     if fault := llvm_fault():
         raise CompileError(f"this process cannot compile a library: {fault}")
-    settable, bindings = (
-        [each] if isinstance(each, str) else [*each] for each in (settable, bindings)
-    )
+    settable, bindings = _names("settable", settable), _names("bindings", bindings)
     platform, calls = platform_named(target), read_examples(examples)
     files = Files(output, platform, bindings)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         linker, sources = Linker(platform, folder := Path(name)), as_program(Sources, model, calls)
 
-        def built_from_sources() -> Built:
-            source = sources.tried(settable)
-            with collector_paused(then_collect=True):
-                return build(source, files.name, platform, folder)
-
-        built = (sources.model.run if sources.model else as_program)(built_from_sources)
-        limitations = [
-            f"in `{method}`, {gap}" for method, gaps in built.gaps.items() for gap in gaps
-        ]
-        made = {}
-        if platform.is_this_machine or not files.is_static:
-            shared = files.library.with_suffix(platform.system.value[0]).name
-            made[files.library] = linker.shared(built.objects, shared, entry_of(files.name))
-        if platform.is_this_machine:
-            _try_examples(made[files.library], calls)
-        if files.is_static:
-            made[files.library] = linker.static(built.objects)
-        elif files.import_library:
-            made[files.import_library] = folder / "import.lib"
+        built, made = sources.guard.run(_make, sources, settable, files, platform, linker, folder)
         written = files.write(header_text(files.name, built.signatures), made)
+    limitations = [f"in `{method}`, {gap}" for method, gaps in built.gaps.items() for gap in gaps]
     if limitations:
         listed = printable("\n".join(limitations))
         warnings.warn(
@@ -106,20 +103,82 @@ def compile(
     )
 
 
-def _try_examples(path: Path, examples: Sequence[Example]) -> None:
+def _names(parameter: str, given: Any) -> list[str]:
+    """One name will do for a list of it."""
+    names = [*given] if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(each, str) for each in names):
+        raise program_error(TypeError, f"`{parameter}` is a list of names, not {given!r}")
+    return names
+
+
+def _make(
+    sources: Sources,
+    settable: Sequence[str],
+    files: Files,
+    platform: Platform,
+    linker: Linker,
+    folder: Path,
+) -> tuple[Built, dict[Path, Path]]:
+    """Also gives, for each file to write, the one in `folder` that it is to be a copy of."""
+    source, made = sources.tried(settable), {}
+    with _own_work():
+        with collector_paused(then_collect=True):
+            built = build(source, files.name, platform, folder)
+        spend(0)
+        if platform.is_this_machine or not files.is_static:
+            shared = files.library.with_suffix(platform.system.value[0]).name
+            made[files.library] = linker.shared(built.objects, shared, entry_of(files.name))
+        if platform.is_this_machine:
+            _try_examples(made[files.library], sources)
+        if files.is_static:
+            made[files.library] = linker.static(built.objects)
+        elif files.import_library:
+            made[files.import_library] = folder / "import.lib"
+        spend(0)
+    return built, made
+
+
+@contextlib.contextmanager
+def _own_work() -> Iterator[None]:
+    """The examples have run by now, so an error is not the model's, and must not look like one."""
+    try:
+        yield
+    except (CompileError, LimitError, MemoryError, RecursionError, OSError, Warning):
+        raise
+    except Exception as fault:
+        raise_if_from_handler(fault)
+        if isinstance(fault, ExecutionError) and fault._is_refusal:
+            raise CompileError(f"the library cannot be compiled: {fault}") from None
+        raise CompileError(
+            f"a fault in relight itself, and not in the model, stopped the compile: {fault!r}"
+        ) from fault
+
+
+def _try_examples(path: Path, sources: Sources) -> None:
     """A library that cannot answer its own examples is not written."""
     try:
         instance = load_library(path)._relight_instance
     except WrongProcessorError:
         return
     instance.model.set_printer(instance.address, Printer(), None)
-    for number, (name, args, keywords) in enumerate(examples, 1):
-        method = instance.code.methods[name]
-        if any(each["is_written"] for each in method["parameters"]):
-            args, keywords = copy.deepcopy((args, keywords))
+    for number, example in enumerate(sources.examples, 1):
+        args = _plain(sources.arguments(example))
         try:
-            instance.call(method, args, dict(keywords))
+            instance.call(instance.code.methods[example.name], args, {})
         except ExecutionError as fault:
             raise CompileError(
-                f"example {number}, of `{name}`, cannot be compiled: {fault}"
+                f"example {number}, of `{example.name}`, cannot be compiled: {fault}"
             ) from None
+
+
+def _plain(value: Any) -> Any:
+    """A run-time value, as a caller of a library would give it."""
+    if isinstance(value, Tensor):
+        return value.array.copy()
+    if isinstance(value, (tuple, Object)):
+        return tuple(map(_plain, parts_of(value)))
+    if isinstance(value, (list, set, frozenset)):
+        return [*map(_plain, value)]
+    if isinstance(value, dict):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    return atom_name(value) if isinstance(value, (EnumMember, Device, DType)) else value

@@ -11,11 +11,20 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Mapping
+from operator import index
 from pathlib import Path
 from typing import Any
 
 from relight.api.libraries.c_values import DEFAULT, Arguments, Model, Printer, Results, Value
-from relight.errors import ArchiveError, Error, printable, program_error, suggestion
+from relight.api.libraries.vetting import NOT_OURS, fault_of
+from relight.errors import (
+    ArchiveError,
+    Error,
+    printable,
+    program_error,
+    raise_if_from_handler,
+    suggestion,
+)
 from relight.native.library.protocol import ABI_VERSION, ENTRY, Result
 from relight.ops.builtins.runtime import BUILTIN_ERRORS
 from relight.values.objects import from_bytes, to_bytes
@@ -47,24 +56,30 @@ class _Code:
     """An open library. It is closed when its last instance has gone."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        name = os.fspath(path)
+        def refusal(reason: object) -> ArchiveError:
+            return ArchiveError(printable(f"cannot load {os.fspath(path)!r}: {reason}"))
+
         try:
-            library = _opened(Path(path).resolve())
-        except OSError as fault:
-            raise ArchiveError(f"cannot open {name} as a shared library: {fault}") from None
+            if reason := fault_of(whole := Path(os.path.realpath(path))):
+                raise refusal(reason)
+            library = _opened(whole)
+        except (OSError, ValueError) as fault:
+            raise_if_from_handler(fault)
+            raise refusal(getattr(fault, "strerror", None) or fault) from None
         self._handle, self._close = (
             library._handle,
             getattr(_ctypes, "FreeLibrary" if os.name == "nt" else "dlclose"),
         )
         if not (entry := getattr(library, ENTRY, None)):
-            raise ArchiveError(f"{name} is a shared library, but not one that relight has compiled")
+            raise refusal(NOT_OURS)
         entry.restype = ctypes.POINTER(Model)
         self.model: Model = entry().contents
         if self.model.abi_version > ABI_VERSION:
-            raise ArchiveError(f"{name} was compiled by a later version of relight")
+            raise refusal("it was compiled by a later version of relight")
         summary = json.loads(self.model.signature)
         self.methods = {each["name"]: each for each in summary["methods"]}
         self.attributes = {each["name"]: each for each in summary["attributes"]}
+        self.errors: dict[str, str] = summary["errors"]
         self.results = Results()
 
     def destroy(self, instance: ctypes.c_void_p) -> None:
@@ -105,8 +120,13 @@ class Instance:
         if status:
             text = from_bytes(self.model.error(self.address))
             name, _, rest = text.partition(": ")
-            class_ = BUILTIN_ERRORS.get(f"builtins.{name}") if status == Result.RAISED else None
-            raise program_error(class_ or _ERRORS.get(status, Exception), rest if class_ else text)
+            if (name, rest.partition(":")[0]) == ("Exception", "AssertionError"):
+                name = "AssertionError"  # An archive saves an `assert` without a class.
+            builtin = self.code.errors.get(name, name)
+            class_ = BUILTIN_ERRORS.get(f"builtins.{builtin}") if status == Result.RAISED else None
+            # The name of a class of the model's own stays in the text.
+            text = rest if class_ and builtin == name else text
+            raise program_error(class_ or _ERRORS.get(status, Exception), text)
 
     def call(
         self, method: Mapping[str, Any], args: tuple[Any, ...], keywords: dict[str, Any]
@@ -117,7 +137,7 @@ class Instance:
             fault = (
                 f"no parameter `{next(iter(keywords))}` left to fill"
                 if keywords
-                else "fewer parameters"
+                else f"fewer parameters than the {len(args)} arguments given"
             )
             raise program_error(TypeError, f"{method['text']} has {fault}")
         arguments, result = Arguments(len(given)), Value()
@@ -173,9 +193,18 @@ class Part:
         instance, path = self._relight_instance, self._relight_name(name)
         if path in instance.code.attributes:
             return instance.get(instance.code.attributes[path])
+        if name == "forward" and self._relight_path in instance.code.methods:
+            return self
         if name not in self._relight_members():
             raise self._relight_missing(name)
         return vars(self).setdefault(name, Part(instance, path))
+
+    def __getitem__(self, key: int | str) -> Any:
+        """An item of a `Sequential`, a `ModuleList` or a `ModuleDict`."""
+        return self.__getattr__(str(key))
+
+    # Otherwise Python would iterate by `__getitem__`, though some items may not be compiled.
+    __iter__ = None
 
     def __setattr__(self, name: str, value: Any) -> None:
         attribute = self._relight_instance.code.attributes.get(self._relight_name(name))
@@ -230,12 +259,12 @@ class Library(Part):
         self._relight_instance.do(self._relight_instance.model.reset)
 
     def manual_seed(self, seed: int) -> None:
-        self._relight_instance.do(self._relight_instance.model.seed, seed % (1 << 64))
+        self._relight_instance.do(self._relight_instance.model.seed, index(seed) % (1 << 64))
 
     def set_num_threads(self, count: int) -> None:
         """An instance has one until it is given more."""
         self._relight_instance.do(
-            self._relight_instance.model.set_threads, max(min(count, 1 << 31), 0)
+            self._relight_instance.model.set_threads, max(min(index(count), 1 << 31), 0)
         )
 
     def extra_files(self) -> dict[str, bytes]:
@@ -244,6 +273,9 @@ class Library(Part):
             from_bytes(each.name): ctypes.string_at(each.data, each.size)
             for each in model.files[: model.file_count]
         }
+
+    def __copy__(self) -> Library:
+        return self.__deepcopy__({})
 
     def __deepcopy__(self, memo: object) -> Library:
         with (original := self._relight_instance).lock:

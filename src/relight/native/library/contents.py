@@ -81,6 +81,9 @@ class Contents:
         """Those that C has a form for. A submodule's parameters are left out."""
         found = []
         for name, type_, value, owner, slot in _every_attribute(module):
+            is_settable = any(owner is each and slot == n for each, n in settable)
+            if name.rpartition(".")[2] in _HIDDEN and not is_settable:
+                continue
             parts = [*reachable(value)]
             if "\0" in name or not all(
                 self._values.has_elements(each) for each in parts if isinstance(each, Tensor)
@@ -89,7 +92,6 @@ class Contents:
             is_fixed = isinstance(value, Tensor) and not (owner and slot in owner.volatile)
             shapes = [Shape(value.dtype, value.sizes)] if is_fixed else []
             with contextlib.suppress(CompileError):
-                is_settable = any(owner is each and slot == n for each, n in settable)
                 kind = described(type_, lambda _: shapes, ())  # noqa: B023
                 found.append(Attribute(name, kind, value, owner, slot, is_settable))
         return found
@@ -110,6 +112,7 @@ class Contents:
                 {"name": each.name, "type": each.described.json(), "is_settable": each.is_settable}
                 for each in attributes
             ],
+            "errors": self._values.error_bases(),
         }
         file_words = [(image.text(key), image.text(data), len(data)) for key, data in files.items()]
         tests = platform.cpuid_tests()
@@ -287,7 +290,7 @@ def _every_attribute(module: Object | None) -> Iterator[tuple[str, Type, Any, Ob
             if isinstance(value, Object) and value.type.is_module:
                 pending += [] if id(value) in seen else [(f"{prefix}{name}.", value)]
                 seen.add(id(value))
-            elif name not in _HIDDEN and not (prefix and name in class_.parameters):
+            elif not (prefix and name in class_.parameters):
                 yield prefix + name, class_.slot_types[slot], value, owner, slot
         for name, (value, type_) in () if prefix else class_.constants.items():
             yield name, type_, value, None, 0

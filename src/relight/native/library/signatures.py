@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from relight.errors import CompileError
+from relight.native.cpython.atoms import is_atom
 from relight.native.library.coverage.examples import ANY_ITEM, Place, Shape
 from relight.native.library.coverage.forms import Box, Shaped, Unknown
 from relight.native.library.coverage.methods import CoveredMethod
@@ -30,6 +32,7 @@ _SIMPLE = {
     types.STR: "str",
 }
 _SEQUENCES = {ListType: "list", SetType: "set", FrozenSetType: "set", VarTupleType: "tuples"}
+_FORMS = {"enum": "str", "set": "list", "tuples": "tuple", "object": "tuple"}
 _MOST_DEPTH = 16
 ShapesAt = Callable[[Place], list[Shape]]
 
@@ -52,7 +55,7 @@ class Described(NamedTuple):
         if self.kind == "union":
             return " | ".join(map(str, self.parts))
         if self.kind in ("list", "set", "dict", "tuple") and not self.fields:
-            return f"{self.kind}[{inner}]"
+            return f"{self.kind}[{inner or '()'}]"
         if self.fields:
             named = ", ".join(f"{name}: {part}" for name, part in zip(self.fields, self.parts))
             return f"{self.name}({named})"
@@ -68,6 +71,8 @@ class Described(NamedTuple):
             found["shapes"] = [
                 {"dtype": each.dtype.name, "sizes": each.sizes} for each in self.shapes
             ]
+        if isinstance(self.type, FrozenSetType):
+            found["is_frozen"] = True
         if self.parts:
             found["parts"] = [each.json() for each in self.parts]
         if self.fields or self.kind in ("enum", "object"):
@@ -96,7 +101,14 @@ def described(type_: Type, shapes_at: ShapesAt, place: Place, depth: int = 0) ->
     if isinstance(type_, UnionType) or type_ is types.NUMBER:
         # An int that fits a float too has to meet its own type first.
         parts = type_.parts or (types.INT, types.FLOAT)
-        return Described("union", type_, [inner(each) for each in sorted(parts, key=_union_order)])
+        options = [inner(each) for each in sorted(parts, key=_union_order)]
+        for first, second in itertools.combinations(options, 2):
+            if _are_confused(first, second):
+                raise CompileError(
+                    f"a library cannot tell `{type_text(first.type)}` from "
+                    f"`{type_text(second.type)}` in a union, since C has one form for both"
+                )
+        return Described("union", type_, options)
     if isinstance(type_, DictType):
         return Described("dict", type_, [inner(type_.key, None), inner(type_.value, ANY_ITEM)])
     if isinstance(type_, TupleType):
@@ -113,16 +125,47 @@ def described(type_: Type, shapes_at: ShapesAt, place: Place, depth: int = 0) ->
     raise CompileError(f"a library cannot take or give a value of the type `{type_text(type_)}`")
 
 
+def _have_one_form(first: Described, second: Described) -> bool:
+    """Whether some value in C may be of either type. That of an empty container has no say."""
+    if "union" in (first.kind, second.kind):
+        options = (each.parts if each.kind == "union" else [each] for each in (first, second))
+        return any(itertools.starmap(_have_one_form, itertools.product(*options)))
+    if _FORMS.get(first.kind, first.kind) != _FORMS.get(second.kind, second.kind):
+        return "any" in (first.kind, second.kind)
+    if first.atoms and second.atoms:
+        return not {*map(atom_name, first.atoms)}.isdisjoint(map(atom_name, second.atoms))
+    if "tuples" in (first.kind, second.kind):
+        return all(itertools.starmap(_have_one_form, itertools.product(first.parts, second.parts)))
+    return len(first.parts) == len(second.parts) and all(
+        map(_have_one_form, first.parts, second.parts)
+    )
+
+
+def _are_confused(first: Described, second: Described) -> bool:
+    """Whether values that a program tells apart may have the same form in C."""
+    if first.type == second.type or not _have_one_form(first, second):
+        return False
+    if first.atoms or second.atoms or first.fields or second.fields:
+        return True
+    if first.kind != second.kind:
+        return {first.kind, second.kind} == {"list", "set"}
+    return type(first.type) is not type(second.type) or (
+        first.kind != "union" and any(map(_are_confused, first.parts, second.parts))
+    )
+
+
 def _union_order(type_: Type) -> tuple[bool, bool, str]:
     return type_ is types.NONE, types.FLOAT in type_.walk(), str(type_)
 
 
 def _atoms(type_: Type) -> Sequence[Any]:
     class_ = type_.python_class
+    if class_ and issubclass(class_, enum.Enum):
+        # Flags combine into members that have no name.
+        is_listed = all(map(is_atom, class_)) and not issubclass(class_, enum.Flag)
+        return [*class_] if is_listed else ()
     if isinstance(type_, EnumType):
         return [EnumMember(type_, name) for name in type_.members]
-    if class_ and issubclass(class_, enum.Enum) and class_.__eq__ is object.__eq__:
-        return [*class_]
     return [CPU] if type_ is types.DEVICE else ALL if class_ is DType else ()
 
 

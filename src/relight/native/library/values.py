@@ -65,6 +65,15 @@ class Values:
             self._image.fill(place, Atom, bases=self._image.words([*bases, None]))
         return self._atoms[value]
 
+    def error_bases(self) -> dict[str, str]:
+        """For each of the program's own exceptions so far, the nearest built-in one."""
+        return {
+            each.__name__: next(b.__name__ for b in each.__mro__ if b.__module__ == "builtins")
+            for each in self._atoms
+            if isinstance(each, type) and issubclass(each, Exception)
+            if each.__module__ != "builtins"
+        }
+
     def has_elements(self, tensor: Tensor) -> bool:
         storage = tensor.storage
         is_wanted = id(tensor) in self._world.needed or storage.data.nbytes <= MOST_UNREAD_BYTES
