@@ -1,4 +1,4 @@
-"""Starts Python in the environments that tools/platforms.mk makes."""
+"""Starts Python and other programs in the environments that tools/platforms.mk makes."""
 
 import os
 import subprocess
@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 HOME = Path(os.environ.get("PLATFORMS_DIR", ROOT / ".platforms")).resolve()
 QEMU = HOME / "qemu/usr/bin"
+AARCH64_ROOT = HOME / "aarch64/python/aarch64-conda-linux-gnu/sysroot"
 
 
 def chosen(*names):
@@ -21,8 +22,7 @@ def chosen(*names):
 
 def _aarch64():
     python, site = HOME / "aarch64/python", HOME / "aarch64/site"
-    sysroot = python / "aarch64-conda-linux-gnu/sysroot"
-    qemu = [QEMU / "qemu-aarch64-static", "-cpu", "neoverse-n1", "-L", sysroot]
+    qemu = [QEMU / "qemu-aarch64-static", "-cpu", "neoverse-n1", "-L", AARCH64_ROOT]
     variables = {"PYTHONPATH": f"{ROOT / 'src'}:{site}", "LD_LIBRARY_PATH": f"{python / 'lib'}"}
     return [*qemu, python / "bin/python3.13"], variables
 
@@ -46,6 +46,15 @@ def _windows():
 
 
 _EMULATED = {"aarch64": _aarch64, "nehalem": _nehalem, "windows": _windows}
+
+
+def status_of(name, program, *options):
+    """Runs a program of that machine's in its own folder. `options` are qemu's."""
+    (*emulator, _), variables = _EMULATED[name]()
+    command = [*emulator, *options, program]
+    return subprocess.run(
+        command, cwd=program.parent, env=os.environ | variables, input=b"", capture_output=True
+    ).returncode
 
 
 def run_tests(name, *args):
