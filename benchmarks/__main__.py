@@ -17,6 +17,7 @@ from pathlib import Path
 
 from benchmarks import changing, corpus, loading, memory, scaling, startup, steady, streams, worker
 from benchmarks.dynamic import inputs, timing
+from benchmarks.from_c import timing as from_c
 from benchmarks.goals import Verdict
 from benchmarks.workloads import WORKLOADS
 
@@ -35,6 +36,7 @@ _REPORTS: dict[str, Callable[[Path, int, int | None], list[Verdict]]] = {
     "scaling": scaling.report,
     "startup": startup.report,
     "loading": loading.report,
+    "from-c": from_c.report,
 }
 # Single rows of those reports, which run only when they are named.
 _ROWS = {name: functools.partial(timing.report_one, name) for name in inputs.PROGRAMS}

@@ -20,6 +20,10 @@ def _leaves(value: Any) -> Iterator[np.ndarray]:
         yield np.asarray(value)
 
 
+def flattened(value: Any) -> np.ndarray:
+    return np.concatenate([leaf.ravel() for leaf in _leaves(value)])
+
+
 def difference(actual: Any, expected: Any, tolerance: float = TOLERANCE) -> str | None:
     """Floats may be off by `tolerance` times the largest of their array, or of 0.01."""
     mine, theirs = list(_leaves(actual)), list(_leaves(expected))

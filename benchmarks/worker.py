@@ -26,7 +26,7 @@ TORCH_VARIANTS = ("torch.jit plain", "torch.jit frozen", "torch.jit optimize_for
 REFERENCE, _FROZEN, _OPTIMIZED = TORCH_VARIANTS
 
 # Enough for TorchScript's profiling executor to settle.
-_WARMUP_PASSES = 4
+WARMUP_PASSES = 4
 
 
 class Call(NamedTuple):
@@ -167,7 +167,7 @@ _steps: list[tuple[Step, Args]] = []
 def begin(runtime: str, make_task: Callable[[], Task], threads: int) -> list[Any]:
     """Warms up for `take_turn`. Gives answers that come from the same code as the timed calls."""
     _steps[:] = load(runtime, make_task(), threads)
-    for number in range(_WARMUP_PASSES):
+    for number in range(WARMUP_PASSES):
         answers = []
         for step, args in _steps:
             # State may take a pass to settle.

@@ -1,0 +1,1 @@
+"""Compiled libraries, called from C, beside libtorch from C++. Start at `timing`."""
