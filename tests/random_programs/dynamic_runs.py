@@ -60,12 +60,21 @@ def _seen(value, places):
     return type(value).__name__, value
 
 
+def _copied(module):
+    """A copy acts as its original would. PyTorch's would part a parameter from its views."""
+    memo = {}
+    if isinstance(module, torch.nn.Module) and not isinstance(module, torch.jit.ScriptModule):
+        for each in module.parameters():
+            memo[id(each)] = torch.nn.Parameter(copy.deepcopy(each.data, memo), each.requires_grad)
+    return copy.deepcopy(module, memo)
+
+
 def _calls(program, module, convert, count, around=contextlib.nullcontext):
     """For each call, its error if any, and what can then be seen of it and of the one before."""
     earlier, modules = None, [module]
     for call in range(count):
         if program.is_copied and call == count // 2:
-            modules.append(copy.deepcopy(module))
+            modules.append(_copied(module))
         module = modules[call % len(modules)]
         args, result, error = program.arguments(call, convert), None, None
         program.disturb(module, call, convert)

@@ -36,7 +36,8 @@ def _arguments(program, call, convert):
 def _outcome(module, args):
     """A library keeps a copy of an argument, so later calls do not show in it."""
     try:
-        result = module(*mapped(args, lambda leaf: leaf))
+        with torch.jit.optimized_execution(False):
+            result = module(*mapped(args, lambda leaf: leaf))
     except Exception as error:
         return error, _plain(args)
     return None, _plain([result, args])
@@ -57,7 +58,7 @@ def check_library(seed, folder):
         try:
             archive = saved(new())
             torch.jit.load(io.BytesIO(archive))
-            model = load(archive, "python")
+            model, new = load(archive, "python"), lambda: torch.jit.load(io.BytesIO(archive))
         except RuntimeError:
             pass
     model = model or relight.script(new(), engine="python")

@@ -41,9 +41,8 @@ def build(source: Source, name: str, platform: Platform, folder: Path) -> Built:
     for method in source.methods:
         for type_ in (*(each.type for each in method.formals), method.function.schema.result):
             described(type_, lambda _: [], ())
-    coverage = Coverage(
-        (source.module, source.constants), source.methods, source.settable, platform.target
-    )
+    root, target = (source.module, source.constants), platform.target._replace(stands_alone=True)
+    coverage = Coverage(root, source.methods, source.settable, target)
     signatures = [signature_of(each, coverage.world) for each in coverage.methods]
     contents = Contents(coverage, platform)
     attributes = contents.attributes(source.module, source.settable)

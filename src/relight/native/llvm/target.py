@@ -15,6 +15,8 @@ class Target(NamedTuple):
     features: str
     vector_bytes: int
     vector_registers: int
+    # Whether the code is for a library, which cannot leave a step to NumPy.
+    stands_alone: bool = False
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.size

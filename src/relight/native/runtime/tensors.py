@@ -20,6 +20,7 @@ from relight.native.routines.language import (
     bits_of,
     convert,
     float_from_bits,
+    is_below,
     multiply_with_overflow,
     null,
     routine,
@@ -34,6 +35,35 @@ from relight.tensor import dtypes
 MOST_DIMENSIONS = 32
 _SIZES = {dtype.code: dtype.size for dtype in dtypes.BY_NAME.values()}
 ELEMENT_SIZES = np.array([_SIZES.get(code, 0) for code in range(max(_SIZES) + 1)], np.uint8)
+# Rounding to a half dtype takes a kernel.
+_WRITABLE = [each for each in dtypes.ALL if not (each.is_half or each.is_complex)]
+_CODES = len(ELEMENT_SIZES)
+
+
+def _table(values: dict[int, int], length: int) -> np.ndarray:
+    return np.array([values.get(index, -1) for index in range(length)], np.int64)
+
+
+_IS_WRITABLE = _table({each.code: 1 for each in _WRITABLE}, _CODES)
+_PROMOTIONS = _table(
+    {a.code * _CODES + b.code: dtypes.promote(a, b).code for a in _WRITABLE for b in _WRITABLE},
+    _CODES * _CODES,
+)
+
+
+@routine(inline=True)
+def is_writable(dtype: int) -> bool:
+    """Whether `write_element` takes it."""
+    return is_below(dtype, _CODES) and _IS_WRITABLE[dtype] > 0
+
+
+@routine(inline=True, declines=True)
+def promoted(first: int, second: int) -> int:
+    """If they differ, it declines unless both are writable."""
+    common: int = first if first == second else _PROMOTIONS[first * _CODES + second]
+    if common < 0:
+        raise Decline
+    return common
 
 
 @routine(inline=True, declines=True)
@@ -99,6 +129,41 @@ def read_element(place: Address, dtype: int) -> Cell:
         case dtypes.BOOL.code:
             return Cell(Tag.BOOL, convert(Pointer[bool], place)[0])
     raise Decline
+
+
+@routine(declines=True)
+def write_element(place: Address, dtype: int, number: Cell) -> None:
+    """It declines a number that would overflow, or be rounded twice."""
+    is_float, whole = number.tag == Tag.FLOAT, number.word
+    real = float_from_bits(whole) if is_float else float(whole)
+    if dtype == dtypes.FLOAT64.code:
+        convert(Pointer[float], place)[0] = real
+    elif dtype == dtypes.BOOL.code:
+        convert(Pointer[bool], place)[0] = real != 0
+    elif dtype == dtypes.FLOAT32.code and (is_float or abs(real) < 2.0**53):
+        convert(Pointer[Float32], place)[0] = real
+    elif dtype == dtypes.FLOAT32.code or (is_float and not abs(real) < 2.0**53):
+        raise Decline
+    else:
+        whole = int(real) if is_float else whole
+        # Every processor that relight runs on is little-endian.
+        memcpy(place, convert(Address, address_of(whole)), ELEMENT_SIZES[dtype])
+        if read_element(place, dtype).word != whole:
+            raise Decline
+
+
+@routine(declines=True)
+def convert_elements(
+    place: Address, target: Tensor, source: Tensor, start: Address, dim: int
+) -> None:
+    """As `copy_elements`, to a `place` in a tensor of another dtype."""
+    if dim == source.rank:
+        write_element(place, target.dtype, read_element(start, source.dtype))
+        return
+    step = strides_of(target)[dim] * ELEMENT_SIZES[target.dtype]
+    stride = strides_of(source)[dim] * ELEMENT_SIZES[source.dtype]
+    for index in range(source.sizes[dim]):
+        convert_elements(place + index * step, target, source, start + index * stride, dim + 1)
 
 
 @routine

@@ -18,6 +18,7 @@ from relight.values.objects import CPU, Device
 
 _GRAD_MODE_MODULE = "__torch__.torch.autograd.grad_mode."
 _GRAD_MODE = ("aten::is_grad_enabled", "aten::set_grad_enabled")
+_MANAGING = ("GradientMode.__enter__", "GradientMode.__exit__")
 _MARKERS, _GRADIENTS = ("aten::requires_grad_",), ("aten::grad",)
 # These give a tensor that goes by no other name.
 _FRESH = {
@@ -72,6 +73,9 @@ def drop_grad_modes(graph: Graph) -> None:
     """For a graph that takes no gradients. There, `no_grad` matters only to code that asks for the
     mode, as fused layers do, and the answer can be written in."""
     asking = [node for node in reachable_nodes(graph) if node.kind in _GRAD_MODE]
+    if asking and all(ancestry(n)[0].block is graph and manages_grad_mode(n) for n in asking):
+        Rewriter(_without_grad_mode).run(graph)
+        asking = []
     managers = [node for node in graph.walk() if sets_grad_mode(node)]
     if asking and not all(str(each.inputs[0].type).endswith("no_grad") for each in managers):
         return
@@ -87,6 +91,22 @@ def drop_grad_modes(graph: Graph) -> None:
         return rewriter.splice(node.blocks[0])
 
     Rewriter(without_manager).run(graph)
+
+
+def _without_grad_mode(node: Node, rewriter: Rewriter) -> Replacement:
+    if node.kind not in _GRAD_MODE:
+        return None
+    return [
+        rewriter.constant(True if each.type is BOOL else None, each.type) for each in node.outputs
+    ]
+
+
+def manages_grad_mode(node: Node) -> bool:
+    """Whether it calls the manager of a script's `with no_grad()`, or is inlined from that."""
+    callee = compiled_callee(node)
+    path = [*(each.callee for each in node.inlined), *([callee.display_name] if callee else [])]
+    # `set_grad_enabled` need not be followed by a `with`, and then its mode lasts.
+    return bool(path) and path[-1] in _MANAGING and "set_grad_enabled" not in path
 
 
 def sets_grad_mode(node: Node) -> bool:

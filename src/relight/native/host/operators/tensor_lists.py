@@ -7,12 +7,8 @@ from relight.native.host.operators.tensor_views import position, unsqueeze
 from relight.native.routines.language import (
     Address,
     Decline,
-    Float32,
-    Int32,
-    Pointer,
     add_with_overflow,
     convert,
-    float_from_bits,
     routine,
     stack,
 )
@@ -22,10 +18,14 @@ from relight.native.runtime.sites import work
 from relight.native.runtime.tensors import (
     ELEMENT_SIZES,
     MOST_DIMENSIONS,
+    convert_elements,
     copy_elements,
     element_count,
+    is_writable,
     new_contiguous,
+    promoted,
     read_element,
+    write_element,
 )
 from relight.native.runtime.values import MIXED, Cell, List, Tag, Tensor
 from relight.tensor import dtypes
@@ -82,8 +82,10 @@ def to_list(context: Context, tensor: Tensor) -> Cell:
 
 
 @routine(declines=True)
-def _fill(context: Context, made: Tensor, start: Address, data: Cell, dim: int, tag: int) -> None:
-    """Every number must have this tag."""
+def _fill(
+    context: Context, made: Tensor, start: Address, data: Cell, dim: int, tag: int, rounds: bool
+) -> None:
+    """Every number must have this tag. With `rounds`, it is a float that passes through float32."""
     if dim < made.rank:
         items = convert(List, data.word)
         if data.tag != Tag.LIST or items.length != made.sizes[dim]:
@@ -91,27 +93,16 @@ def _fill(context: Context, made: Tensor, start: Address, data: Cell, dim: int, 
         step = strides_of(made)[dim] * ELEMENT_SIZES[made.dtype]
         work(context, 10 + items.length)
         for index in range(items.length):
-            _fill(context, made, start + index * step, list_item(items, index), dim + 1, tag)
-    elif data.tag != tag:
+            item = list_item(items, index)
+            _fill(context, made, start + index * step, item, dim + 1, tag, rounds)
+        return
+    if data.tag != tag:
         raise Decline
-    elif made.dtype == dtypes.FLOAT32.code and tag == Tag.FLOAT:
-        convert(Pointer[Float32], start)[0] = float_from_bits(data.word)
-    elif made.dtype == dtypes.FLOAT32.code and abs(float(data.word)) < 2.0**53:
-        convert(Pointer[Float32], start)[0] = data.word
-    elif (
-        made.dtype == dtypes.INT32.code
-        and tag == Tag.INT
-        and data.word == convert(Int32, data.word)
-    ):
-        convert(Pointer[Int32], start)[0] = data.word
-    elif made.dtype == dtypes.BOOL.code and tag == Tag.BOOL:
-        convert(Pointer[bool], start)[0] = data.word != 0
-    elif (made.dtype == dtypes.FLOAT64.code and tag == Tag.FLOAT) or (
-        made.dtype == dtypes.INT64.code and tag != Tag.FLOAT
-    ):
-        convert(Pointer[int], start)[0] = data.word
-    else:
-        raise Decline
+    if rounds:
+        single = convert(Address, stack(int, 1))
+        write_element(single, dtypes.FLOAT32.code, data)
+        data = read_element(single, dtypes.FLOAT32.code)
+    write_element(start, made.dtype, data)
 
 
 @routine(declines=True)
@@ -125,21 +116,16 @@ def _from_numbers(context: Context, data: Cell, dtype: Cell, device: Cell, round
     code = dtypes.INT64.code if first.tag == Tag.INT else dtypes.BOOL.code
     if first.tag == Tag.FLOAT:
         code = context.setting(context, Setting.DEFAULT_DTYPE)
-    is_rounded = rounds and first.tag == Tag.FLOAT and dtype.tag == Tag.INT and dtype.word != code
+    rounds = rounds and first.tag == Tag.FLOAT and code != dtypes.FLOAT64.code
     is_empty = rank > 0 and sizes[rank - 1] == 0 and dtype.tag == Tag.INT
-    code = dtype.word if dtype.tag == Tag.INT else code
-    is_known = code in (
-        dtypes.BOOL.code,
-        dtypes.INT32.code,
-        dtypes.INT64.code,
-        dtypes.FLOAT32.code,
-        dtypes.FLOAT64.code,
-    )
     is_number = first.tag in (Tag.BOOL, Tag.INT, Tag.FLOAT)
-    if device.tag != Tag.NONE or is_rounded or not is_known or not (is_number or is_empty):
+    if device.tag != Tag.NONE or (rounds and code != dtypes.FLOAT32.code):
+        raise Decline
+    code = dtype.word if dtype.tag == Tag.INT else code
+    if not ((is_number or is_empty) and is_writable(code)):
         raise Decline
     made = new_contiguous(context, code, rank, sizes)
-    _fill(context, made, made.data, data, 0, first.tag)
+    _fill(context, made, made.data, data, 0, first.tag, rounds)
     return made
 
 
@@ -191,11 +177,12 @@ def _is_passed_over(part: Tensor, first: Tensor) -> bool:
 @implements("aten::cat", "aten::concat", "aten::concatenate", keeps_layout=True)
 @routine(declines=True)
 def joined(context: Context, tensors: List, dim: int, keeps_layout: bool) -> Tensor:
-    """Of parts that have one dtype. With `keeps_layout`, it declines if PyTorch's result would not
-    be contiguous."""
+    """With `keeps_layout`, it declines if PyTorch's result would not be contiguous."""
     first, sizes = _tensor_at(tensors, 0), stack(int, MOST_DIMENSIONS)
+    dtype = first.dtype
     for index in range(tensors.length):
-        first = _tensor_at(tensors, index) if first.rank == 1 else first
+        part = _tensor_at(tensors, index)
+        first, dtype = part if first.rank == 1 else first, promoted(dtype, part.dtype)
     dim, is_channels_last = position(dim, first.rank), keeps_layout
     if first.rank > MOST_DIMENSIONS:
         raise Decline
@@ -203,10 +190,10 @@ def joined(context: Context, tensors: List, dim: int, keeps_layout: bool) -> Ten
         sizes[each] = 0 if each == dim else first.sizes[each]
     for index in range(tensors.length):
         part = _tensor_at(tensors, index)
-        if part.dtype == first.dtype and _is_passed_over(part, first):
+        if _is_passed_over(part, first):
             is_channels_last = False
             continue
-        if part.rank != first.rank or part.dtype != first.dtype:
+        if part.rank != first.rank:
             raise Decline
         for each in range(first.rank):
             if each != dim and part.sizes[each] != sizes[each]:
@@ -217,13 +204,16 @@ def joined(context: Context, tensors: List, dim: int, keeps_layout: bool) -> Ten
         is_channels_last = is_channels_last and _may_be_channels_last(part)
     if is_channels_last:
         raise Decline
-    made = new_contiguous(context, first.dtype, first.rank, sizes)
+    made = new_contiguous(context, dtype, first.rank, sizes)
     place = made.data
     for index in range(tensors.length):
         part = _tensor_at(tensors, index)
         work(context, 10 + element_count(part))
         if element_count(part):
-            copy_elements(place, strides_of(made), part, part.data, 0)
+            if part.dtype == dtype:
+                copy_elements(place, strides_of(made), part, part.data, 0)
+            else:
+                convert_elements(place, made, part, part.data, 0)
             place += part.sizes[dim] * strides_of(made)[dim] * ELEMENT_SIZES[made.dtype]
     return made
 

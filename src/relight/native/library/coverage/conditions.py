@@ -6,6 +6,7 @@ overlook a solution, but what it gives is one.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from relight.tensor.core import Array
 LARGEST = 1 << 20
 _MOST_MOVES, _MOST_CHOICES = 24, 2
 _STRIDE = 1 << 12
+_SATURATION = 1 << 62
 _NEARBY = np.array([each for step in range(1, 9) for each in (step, -step)])
 # Sizes 0 and 1 come late, since they often take paths of their own.
 _USUAL = np.array([*range(2, 34), 1, 0, *(1 << power for power in range(6, 21)), -1, -2, -3, -64])
@@ -110,12 +112,25 @@ class Expressions:
                 try:
                     values[number] = _computed(kind, parts, values)
                 except OverflowError:
-                    values[number] = 0
+                    values[number] = self._saturated(number, values)
         return values
+
+    def _saturated(self, number: int, values: dict[int, Any]) -> Array:
+        """For an array whose values, or one of whose constants, are past 64 bits."""
+        kind, *parts = self._definitions[number]
+        rough = {each: np.asarray(values[each], float) for each in self._operands[number]}
+        clipped: Array = np.clip(_computed(kind, parts, rough), -_SATURATION, _SATURATION)
+        return np.nan_to_num(clipped).astype(np.int64)
 
     def failing(self, conditions: Sequence[Condition], assignment: Assignment) -> list[Condition]:
         values = self.values((each.expression for each in conditions), assignment)
         return [each for each in conditions if not _holds(each, values)]
+
+    def hold(self, conditions: Sequence[Condition], assignment: dict[Variable, Any]) -> Any:
+        """Whether they all do, for each of the values of the variables that have an array."""
+        with np.errstate(all="ignore"):
+            values = self.values((each.expression for each in conditions), assignment)
+        return functools.reduce(operator.and_, (_holds(each, values) for each in conditions), True)
 
     def solve(
         self, conditions: Sequence[Condition], starts: Iterable[Assignment]
@@ -225,6 +240,7 @@ def _computed(kind: Any, parts: Sequence[Any], values: dict[int, Any]) -> Any:
     return np.array([_or_zero(kind, *row) for row in rows], np.int64)
 
 
+@functools.lru_cache(1 << 14)
 def _or_zero(operation: Operation, *operands: int) -> int:
     try:
         return COMPUTE[operation](*operands)

@@ -117,7 +117,9 @@ class Containers:
             return [[items[key]]] if key in items else []
         if node.kind in _CONTAINS and is_dict and key is not ANY_KEY:
             return [[key in items]]
-        if node.kind in SETTERS and key is not ANY_KEY and (key in items or is_dict):
+        # A loop can count, and so make a new key in each trip. It makes no new known string.
+        may_add = is_dict and key is not ANY_KEY and (type(key) is str or not is_in_loop)
+        if node.kind in SETTERS and (may_add or (key is not ANY_KEY and key in items)):
             items[key] = self._world.shaped(inputs[2])
         elif node.kind == "aten::append" and not is_in_loop:
             items[len(items)] = self._world.shaped(inputs[1])

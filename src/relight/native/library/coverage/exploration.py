@@ -6,9 +6,12 @@ row and that `y` has a column. The opposites give a plan for one row, and one th
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from relight.errors import Frame
 from relight.native.library.coverage.choices import Decision, variable_of
@@ -17,6 +20,7 @@ from relight.native.library.coverage.forms import Free
 from relight.native.library.coverage.paths import Path, Recordings
 from relight.native.library.coverage.world import Gap
 from relight.tensor.budget import spend
+from relight.tensor.core import Array
 
 # A region that needs more plans is split. One that cannot be may have the second number.
 _MANY_PLANS, _MOST_PLANS = 24, 48
@@ -26,6 +30,7 @@ _MANY_VALUES = 5
 # How many values such a size gets a plan for, besides the examples'.
 _MOST_PINNED, _MOST_PINNED_RAISING = 16, 2
 _ORDINARY_SIZE = 7
+_SWEPT = np.arange(260)
 
 
 @dataclass
@@ -55,6 +60,8 @@ class Explorer:
         self._pending = deque(self._seeds)
         # Numbers each run of conditions that a path has begun with, or that has been tried.
         self._prefixes: dict[tuple[int, Condition], int] = {}
+        # By a value in the first example: the others that no path takes, and how many were asked.
+        self._unswept: dict[int, tuple[Array, int]] = {}
         self._pins: Counter[tuple[Frame | None, bool]] = Counter()
 
     def run(self) -> Exploration:
@@ -62,24 +69,44 @@ class Explorer:
         while self._pending and (seeds_left > 0 or not (found.wants_split and self._may_split)):
             spend(0)
             assignment, seeds_left = self._pending.popleft(), seeds_left - 1
-            if any(self._admits(path, assignment) for path in found.paths):
-                continue
-            if self._is_full():
-                break
-            path = self._recordings.record(assignment, self._seeds)
-            found.paths.append(path)
-            if path.gap:
-                found.note(path.gap, wants_split=not path.is_hopeless)
-            self._branch_from(path)
-            if path.is_pinned and self._may_split:
-                # The other examples would be pinned too.
-                break
+            if not any(self._admits(path, assignment) for path in found.paths):
+                if self._is_full():
+                    break
+                path = self._recordings.record(assignment, self._seeds)
+                found.paths.append(path)
+                if path.gap:
+                    found.note(path.gap, wants_split=not path.is_hopeless)
+                self._branch_from(path)
+                if path.is_pinned and self._may_split:
+                    # The other examples would be pinned too.
+                    break
+            if not (self._pending or found.gaps):
+                self._pending += self._overlooked()
         return found
 
     def _admits(self, path: Path, assignment: Assignment) -> bool:
         return not self._expressions.failing(
             [each.condition for each in path.decisions], assignment
         )
+
+    def _overlooked(self) -> list[Assignment]:
+        """The solver is not complete, so this tries every small value of each size or int.
+
+        Those that are equal in the first example move together, as they may have to.
+        """
+        seed, paths, hold = self._seeds[0], self._found.paths, self._expressions.hold
+        assumed = [each.condition for each in paths[0].decisions if each.is_assumed]
+        for value in dict.fromkeys(map(seed.__getitem__, self._ordinary)):
+            moved = [each for each in self._ordinary if seed[each] == value]
+            left, seen = self._unswept.get(value, (_SWEPT, 0))
+            for path in paths[seen:]:
+                swept = seed | dict.fromkeys(moved, left)
+                is_open = hold(assumed, swept) & np.logical_not(hold(_course(path), swept))
+                left = left[np.broadcast_to(is_open, left.shape)]
+            self._unswept[value] = left[1:], len(paths)
+            if len(left):
+                return [seed | dict.fromkeys(moved, int(left[0]))]
+        return []
 
     def _is_full(self) -> bool:
         paths = self._found.paths
@@ -142,6 +169,15 @@ class Explorer:
                 break
         self._pins[pin.frame, is_for_error] += _MOST_PINNED // 2 if is_for_error else 1
         self._pending += others[: _MOST_PINNED + 1 - self._pins[pin.frame, is_for_error]]
+
+
+def _course(path: Path) -> list[Condition]:
+    """Its conditions, but for the values that it has pinned only to word an error."""
+    decisions = itertools.takewhile(
+        lambda each: not (each.is_pin and path.has_raised and each.frame == path.last_frame),
+        path.decisions,
+    )
+    return [each.condition for each in decisions]
 
 
 def _oracles(assignment: Assignment) -> Assignment:

@@ -31,7 +31,12 @@ _DIVISIONS = {"div", "floordiv", "remainder", "mod", "divmod", "truediv"}
 
 def stands_in_for(node: Node) -> bool:
     """Whether a notice does the work of a node that has no native code."""
-    return node.kind in (*_IGNORED, *_ON_ERRORS, *_PRINTS) or _is_message(node)
+    return node.kind in (*_ON_ERRORS, *_PRINTS) or _is_ignored(node) or _is_message(node)
+
+
+def _is_ignored(node: Node) -> bool:
+    """A `with` gives `__exit__` the class of an error, which few of them look at."""
+    return node.kind in _IGNORED or (node.kind == "py::class_of" and not node.output.uses)
 
 
 def _is_message(node: Node) -> bool:
@@ -72,7 +77,7 @@ def notice_of(excerpt: Excerpt) -> Notice:
         case kinds.UNSUPPORTED:
             message = node.attributes.get("message", Kind.STRING)
             return Notice(Action.REFUSE, [f"relight does not support {message}"], stack=stack)
-    if node.kind in _IGNORED:
+    if _is_ignored(node):
         return Notice(Action.IGNORE)
     if _is_message(node):
         return Notice(

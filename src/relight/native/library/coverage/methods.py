@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from relight.errors import CompileError
+from relight.ir import kinds
 from relight.ir.function import Function
 from relight.native.library.coverage.examples import Examples
 from relight.native.library.coverage.forms import (
@@ -31,8 +32,11 @@ from relight.native.library.coverage.world import (
     any_of,
 )
 from relight.native.llvm.target import Target
+from relight.passes.forks import without_forks
 from relight.passes.outlining.preparation import reachable_nodes
 from relight.passes.outlining.variation import is_tensor_work
+from relight.tensor.core import Tensor
+from relight.types.structural import ANY
 from relight.values.objects import Object
 from relight.values.traversal import reachable
 
@@ -49,6 +53,10 @@ class Method:
     receiver: Object | None
     # The run-time values of each example's arguments.
     calls: list[tuple[Any, ...]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if any(node.kind == kinds.FORK for node in reachable_nodes(self.function.graph)):
+            self.function = without_forks(self.function)
 
     @property
     def formals(self) -> Sequence[Any]:
@@ -73,6 +81,12 @@ class CoveredMethod:
             Gap(f"no example has a tensor in `{formals[position].name}`, which is a `{type_}`")
             for position, type_ in self.examples.without_examples()
         ]
+        for position, formal in enumerate(formals):
+            if ANY in formal.type.walk():
+                reason = f"`{formal.name}` may be anything, and takes only what its examples are"
+                unseen.append(Gap(reason))
+            if position in self.written_arguments and isinstance(formal.default, Tensor):
+                unseen.append(Gap(f"it writes to `{formal.name}`, so a call has to give that"))
         found = (gap for site in self.site.with_callees() for gap in site.gaps)
         return [*dict.fromkeys([*unseen, *found])]
 

@@ -27,7 +27,7 @@ from relight.ops.registry.matching import operator_of
 from relight.ops.registry.traits import Trait
 from relight.passes.effects import traits_of
 from relight.passes.outlining.expectations import always_raises
-from relight.passes.outlining.preparation import ancestry, sets_grad_mode
+from relight.passes.outlining.preparation import ancestry, manages_grad_mode, sets_grad_mode
 from relight.tensor.core import Number, Tensor
 from relight.tensor.primitive import GRAD_MODE, UntraceableError
 from relight.types import structural as types
@@ -35,6 +35,7 @@ from relight.types.nominal import type_text
 
 _PLACEHOLDER = re.compile(f"{OPENING}([0-9]{{1,9}}){CLOSING}")
 _NUMERAL = re.compile(f"(?<![\\w{OPENING}])[0-9]+")
+_RERAISING = (kinds.CONSTANT, "py::class_of", "py::catches", "py::raise")
 _WARNINGS = ("aten::warn", "py::warn")
 
 
@@ -52,6 +53,8 @@ class FormCapture(Capture):
         self.frees: dict[int, Free] = {}
 
     def _take(self, value: Any, place: Place, may_vary: bool = True) -> Any:
+        if type(value) is Box and value.kind is dict:
+            raise UntraceableError("it takes a dict only with the keys of an example, in order")
         if type(value) is Box:
             raise UntraceableError(f"it needs the length of a {value.kind.__name__}, which is free")
         if type(value) is Unknown:
@@ -94,6 +97,16 @@ def is_only_text_for(value: Value, may_be_printed: bool) -> bool:
 
 def gives_text(node: Node) -> bool:
     return node.kind not in kinds.ALL and [each.type for each in node.outputs] == [types.STR]
+
+
+def _only_restores_grad_mode(node: Node) -> bool:
+    """Whether this `try` is what a script's `with no_grad()` has become."""
+    users = [user for user, _ in node.outputs[0].uses]
+    if not all(isinstance(user, Node) and user.kind == kinds.IF for user in users):
+        return False
+    handlers = [user.blocks[0] for user in users if isinstance(user, Node)]
+    work = (each for block in handlers for each in block.walk() if each.kind not in _RERAISING)
+    return all(map(always_raises, handlers)) and all(map(manages_grad_mode, work))
 
 
 class PathRecorder(RollingRecorder):
@@ -160,7 +173,7 @@ class PathRecorder(RollingRecorder):
         self.outputs.append(Output(Notice(action, parts, classes, self._failing_stack), values))
 
     def _node(self, node: Node, inputs: list[Any], values: Environment, name: str) -> Sequence[Any]:
-        if node.kind == kinds.TRY:
+        if node.kind == kinds.TRY and not _only_restores_grad_mode(node):
             raise UntraceableError("it catches errors")
         count = len(self._stack)
         if node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):

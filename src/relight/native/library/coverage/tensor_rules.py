@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -58,12 +59,15 @@ class TensorRules:
         return [each for each in found if type(each) is Shaped]
 
     def _joined(self, node: Node, tensors: Any, dim: Any) -> Alternatives:
-        """The host joins only parts of one dtype and rank."""
         groups: dict[tuple[dtypes.DType, int], list[Shaped]] = {}
         for part in self._tensors(tensors):
             ones = (1,) * (_LEAST_RANKS.get(node.kind, 0) - len(part.sizes))
             part = part._replace(sizes=(*ones, *part.sizes))
             groups.setdefault((part.dtype, len(part.sizes)), []).append(part)
+        for (first, rank), (second, _) in itertools.product([*groups], repeat=2):
+            if first is not second:
+                mixed = groups[first, rank] + groups.get((second, rank), [])
+                groups.setdefault((dtypes.promote(first, second), rank), []).extend(mixed)
         found: Alternatives = []
         for (dtype, rank), parts in groups.items():
             rank += node.kind == STACK

@@ -62,7 +62,7 @@ from relight.types import structural as types
 from relight.types.structural import ListType, TupleType
 from relight.values.objects import UNINITIALIZED, Object
 
-# Past the first, values that hold no tensor are no longer told apart.
+# Past the first, values that hold no tensor are no longer told apart, nor the lengths of lists.
 _MANY_STATES, _MOST_STATES = 16, 256
 _UNBOUNDED_TRIPS = (1 << 63) - 1
 # How many items a list is tried with, if an operator needs its length and no example gives that.
@@ -149,19 +149,21 @@ class Walker:
 
     def _merged(self, states: list[State], live: Iterable[Value]) -> list[State]:
         kept, order = {*live, *self._held}, self._order
-        for is_widened in (False, True):
+        for widen in (lambda form, _: form, lambda form, of: _widened(form, of.type), self._pooled):
             for state in states:
                 items = state.frames[-1].items
                 names = sorted(kept.intersection(items), key=lambda each: order.setdefault(each, 0))
-                state.frames[-1].items = {
-                    name: _widened(items[name], name.type) if is_widened else items[name]
-                    for name in names
-                }
+                state.frames[-1].items = {name: widen(items[name], name) for name in names}
             if len(states := merged(states)) <= _MANY_STATES:
                 break
         if len(states) > _MOST_STATES:
             raise TooManyFormsError
         return states
+
+    def _pooled(self, form: Any, value: Value) -> Any:
+        if type(form) is Box and form.kind is list:
+            self._world.pool(form, value, value.type)
+        return form
 
     def _block(self, block: Block, states: list[State]) -> list[State]:
         liveness = self._active[-1][1]

@@ -101,7 +101,7 @@ def _handle(
             result[0] = _joined(instance, handler, arguments)
             return Status.DONE
         except Decline:
-            add(text, b"these tensors cannot be joined, or differ in their dtypes: ")
+            add(text, b"these tensors cannot be joined: ")
             add_value(text, _part(handler, 0, arguments), True, 0)
             return _stop(instance, Result.RAISED, text.bytes, handler.stack)
     if action in (Action.CATCH, Action.RAISE_ERROR):

@@ -55,6 +55,8 @@ def call_steps(node: Call, target: Target) -> list[Step]:
     if isinstance(node.primitive, NumberOperation):
         description = describe([node.name], node.whole)
         return [Step(node.primitive.spec, node.whole, node.operands, [], description, node.frame)]
+    if not target.stands_alone and matrices.suits_lapack(node):
+        return [numpy_step(node)]
     if (plan := _PLANNERS.get(node.primitive)) and (steps := plan(node, *node.args)):
         return steps
     if node.primitive is movement.gather:

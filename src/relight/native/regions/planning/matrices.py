@@ -1,4 +1,4 @@
-"""The steps that factor small matrices and solve with them. Large ones are left to LAPACK."""
+"""The steps that factor matrices and solve with them. A process leaves large ones to LAPACK."""
 
 from __future__ import annotations
 
@@ -44,13 +44,17 @@ def _room(matrix: Operand, copies: int = 1) -> Scratch:
     return Scratch(FLOAT64.size * rows * (copies * columns + 2))
 
 
-def _steps(
-    node: Call, routine: object, matrix: Operand, *args: Any, passes: int
-) -> list[Step] | None:
+def suits_lapack(node: Call) -> bool:
+    if node.primitive not in PLANNERS or node.primitive is linalg.row_order:
+        return False
+    sizes = node.operands[0].sizes[-2:]
+    is_singular = node.primitive is linalg.singular_values.packed
+    return most(*sizes) > _MOST_ROWS or (is_singular and least(*sizes) > _MOST_SINGULAR_VALUES)
+
+
+def _steps(node: Call, routine: object, matrix: Operand, *args: Any, passes: int) -> list[Step]:
     """The routine takes about as long as `passes` passes over the matrix."""
     *batch, rows, columns = matrix.sizes
-    if most(rows, columns) > _MOST_ROWS:
-        return None
     cost = 20 + rows * columns * passes // 2
     return [routine_step(node, routine, batch, *args, nanoseconds=cost)]
 
@@ -58,7 +62,7 @@ def _steps(
 def _on_square(routine: object, *ranks: int) -> Planner:
     """For a routine whose results are a number or a matrix for each matrix, by their ranks."""
 
-    def steps(node: Call, matrix: Operand) -> list[Step] | None:
+    def steps(node: Call, matrix: Operand) -> list[Step]:
         size = matrix.sizes[-1]
         results = _results(node, matrix, *((size,) * rank for rank in ranks))
         args = *results, *_strided(matrix), _unrolled(size), _room(matrix)
@@ -67,7 +71,7 @@ def _on_square(routine: object, *ranks: int) -> Planner:
     return steps
 
 
-def _solving_steps(node: Call, matrix: Operand, right: Operand) -> list[Step] | None:
+def _solving_steps(node: Call, matrix: Operand, right: Operand) -> list[Step]:
     size, width = right.sizes[-2:]
     results = _results(node, matrix, (size, width), ())
     args = *results, *_strided(matrix), *_strided(right), _unrolled(size), width, _room(matrix)
@@ -76,14 +80,14 @@ def _solving_steps(node: Call, matrix: Operand, right: Operand) -> list[Step] | 
 
 def _substituting_steps(
     node: Call, triangle: Operand, right: Operand, is_upper: bool, is_unit: bool
-) -> list[Step] | None:
+) -> list[Step]:
     size, width = right.sizes[-2:]
     sides = *_strided(node.whole), *_strided(triangle), *_strided(right)
     args = *sides, _unrolled(size), width, _room(triangle), int(is_upper), int(is_unit)
     return _steps(node, matrices.substitute, triangle, *args, passes=width)
 
 
-def _lu_steps(node: Call, matrix: Operand) -> list[Step] | None:
+def _lu_steps(node: Call, matrix: Operand) -> list[Step]:
     rows, columns = matrix.sizes[-2:]
     results = _results(node, matrix, (rows, columns), (least(rows, columns),), ())
     args = *results, *_strided(matrix), rows, columns, _room(matrix)
@@ -96,9 +100,7 @@ def _row_order_steps(node: Call, pivots: Operand, rows: int) -> list[Step]:
     return [routine_step(node, matrices.row_order, batch, *args, nanoseconds=2 * rows)]
 
 
-def _eigenvalue_steps(
-    has_vectors: bool, node: Call, matrix: Operand, is_upper: bool
-) -> list[Step] | None:
+def _eigenvalue_steps(has_vectors: bool, node: Call, matrix: Operand, is_upper: bool) -> list[Step]:
     size, (down, across) = matrix.sizes[-1], matrix.strides[-2:]
     values, vectors = _results(node, matrix, (size,), (size, size) if has_vectors else (0,))
     strides = (across, down) if is_upper else (down, across)
@@ -106,7 +108,7 @@ def _eigenvalue_steps(
     return _steps(node, matrices.eigh, matrix, *args, passes=60 + 3 * size)
 
 
-def _qr_steps(node: Call, matrix: Operand, width: int) -> list[Step] | None:
+def _qr_steps(node: Call, matrix: Operand, width: int) -> list[Step]:
     rows, columns = matrix.sizes[-2:]
     results = _results(node, matrix, (rows, width), (width, columns))
     room = Scratch(FLOAT64.size * rows * (columns + width + 1))
@@ -114,11 +116,9 @@ def _qr_steps(node: Call, matrix: Operand, width: int) -> list[Step] | None:
     return _steps(node, matrices.qr, matrix, *args, passes=2 * width)
 
 
-def _singular_value_steps(node: Call, matrix: Operand) -> list[Step] | None:
+def _singular_value_steps(node: Call, matrix: Operand) -> list[Step]:
     rows, columns = matrix.sizes[-2:]
     count = least(rows, columns)
-    if count > _MOST_SINGULAR_VALUES:
-        return None
     args = *_results(node, matrix, (count,)), *_strided(matrix), rows, columns, _room(matrix)
     return _steps(node, matrices.singular_values, matrix, *args, passes=20 * count)
 
