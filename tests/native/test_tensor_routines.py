@@ -141,6 +141,7 @@ SIGNATURES = {
     "mixed code none": "py::tensor",
     "parts joined": "aten::cat aten::concat aten::concatenate",
     "alike dim": "aten::stack",
+    "alike": "aten::hstack aten::vstack aten::row_stack",
 }
 MAKERS = {name: makers for makers, names in SIGNATURES.items() for name in names.split()}
 

@@ -213,6 +213,13 @@ def test_a_write_reaches_the_argument_and_no_further(library):
     assert X.tolist() == [0, 1, 2]
 
 
+def test_a_written_argument_may_overlap_no_other(library):
+    whole = np.zeros(6, "f")
+    with pytest.raises(TypeError, match="overlap no other tensor"):
+        library.write(whole[::2], whole[2:5])
+    library.write(whole[:3], whole[3:])
+
+
 def test_a_result_outlasts_the_next_call(library):
     first = library.lists([X])
     library.lists([X + 10])

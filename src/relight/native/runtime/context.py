@@ -90,6 +90,8 @@ class Context(Struct):
     reserve: Reserve | None
     # The bytes that `allocate` has given in all.
     allocated: int
+    # Set when a request for memory fails, which otherwise shows only as a decline.
+    lacks_memory: int
     # Null, or the context's own lists of workspaces, by the number of their table. Such a context
     # writes nothing that another reads.
     workspaces: Pointer[Address]

@@ -46,7 +46,10 @@ def allocate(context: Context, size: int) -> Address:
     if reserve and rounded <= convert(int, reserve.end) - convert(int, reserve.unused):
         reserve.unused += rounded
         return reserve.unused - rounded
-    return malloc(size)
+    memory = malloc(size)
+    if not memory:
+        context.lacks_memory = True
+    return memory
 
 
 @routine
@@ -75,6 +78,7 @@ def _fresh(context: Context, size: int) -> Address:
 def take(context: Context, size: int) -> Address:
     """Memory from `allocate`, which must go to `give_back` or `disown` with the same size."""
     if rarely(not is_below(size, MOST_BYTES)):
+        context.lacks_memory = True
         raise Decline
     size_class = class_of(size)
     memory, rounded = context.spare[size_class], class_size(size_class)

@@ -118,6 +118,7 @@ def release(work: Workspace) -> None:
 def _grow_arena(context: Context, work: Workspace, needed: int, kept: int) -> int:
     """Steps reach the arena only through its base, so it can move between two of them."""
     if not is_below(needed, min(MOST_BYTES, max(context.room(context) - context.used, 0))):
+        context.lacks_memory = True
         return Status.MISS
     size = max(needed, work.arena_bytes + work.arena_bytes // 2)
     arena = allocate(context, size + ALIGNMENT)

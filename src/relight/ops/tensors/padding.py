@@ -15,7 +15,8 @@ from relight.tensor.layout import (
 )
 from relight.tensor.primitive import Form
 from relight.tensor.primitives.movement import concatenate, convert, full
-from relight.tensor.promotion import Operand, duplicate
+from relight.tensor.primitives.pointwise import Operand
+from relight.tensor.promotion import duplicate
 from relight.tensor.sizes import is_zero, least, most
 
 

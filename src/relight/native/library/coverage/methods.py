@@ -36,7 +36,6 @@ from relight.passes.forks import without_forks
 from relight.passes.outlining.preparation import reachable_nodes
 from relight.passes.outlining.variation import is_tensor_work
 from relight.tensor.core import Tensor
-from relight.types.structural import ANY
 from relight.values.objects import Object
 from relight.values.traversal import reachable
 
@@ -82,9 +81,6 @@ class CoveredMethod:
             for position, type_ in self.examples.without_examples()
         ]
         for position, formal in enumerate(formals):
-            if ANY in formal.type.walk():
-                reason = f"`{formal.name}` may be anything, and takes only what its examples are"
-                unseen.append(Gap(reason))
             if position in self.written_arguments and isinstance(formal.default, Tensor):
                 unseen.append(Gap(f"it writes to `{formal.name}`, so a call has to give that"))
         found = (gap for site in self.site.with_callees() for gap in site.gaps)

@@ -11,7 +11,15 @@ from relight.native.library.interface.arguments import (
 )
 from relight.native.library.interface.copying import copied
 from relight.native.library.interface.instances import tidy
-from relight.native.library.interface.records import Atom, Instance, Method, TensorView, Value
+from relight.native.library.interface.overlaps import values_overlap, views_overlap
+from relight.native.library.interface.records import (
+    Atom,
+    Instance,
+    Method,
+    Parameter,
+    TensorView,
+    Value,
+)
 from relight.native.library.interface.results import export
 from relight.native.library.interface.texts import (
     add,
@@ -38,7 +46,7 @@ from relight.native.runtime.c_library import malloc, memcmp, strcmp
 from relight.native.runtime.collector import LEAST_THRESHOLD
 from relight.native.runtime.context import Reserve, Status
 from relight.native.runtime.making import new_tuple, strides_of
-from relight.native.runtime.tensors import ELEMENT_SIZES, copy_elements
+from relight.native.runtime.tensors import copy_elements
 from relight.native.runtime.values import FIRST_BLOCK_TAG, Block, Cell, Object, Tag, Tensor, Tuple
 
 _MOST_DEPTH, _MOST_STACK_BYTES = 500, 256 << 10
@@ -101,6 +109,18 @@ def _explain(instance: Instance) -> None:
     add_value(instance.message, convert(Tuple, error.word).items[0], False, 0)
 
 
+@routine(declines=True, compact=True)
+def _require_apart(
+    instance: Instance, parameter: Parameter, given: Address, count: int, written: int
+) -> None:
+    """Code is compiled for arguments that are apart, and a copy would hide a write."""
+    for index in range(count):
+        if values_overlap(item_at(given, written), item_at(given, index)):
+            fail(instance, Result.BAD_ARGUMENT, parameter.complaint)
+            add(instance.message, b", and overlap no other tensor, since it is written")
+            raise Decline
+
+
 @routine(inline=True, declines=True)
 def _take_arguments(instance: Instance, method: Method, given: Address, count: int) -> Tuple:
     first = int(method.receiver >= 0)
@@ -123,6 +143,9 @@ def _take_arguments(instance: Instance, method: Method, given: Address, count: i
             add(instance.message, b", but it is missing")
             raise Decline
         arguments.items[first + index] = cell
+    for index in range(count):
+        if rarely(method.parameters[index].is_written != 0):
+            _require_apart(instance, method.parameters[index], given, count, index)
     return arguments
 
 
@@ -175,7 +198,7 @@ def call(
         add(instance.message, b", which takes ")
         add_int(instance.message, method.count)
         return _end(instance, result)
-    instance.depth_left, instance.failure = _MOST_DEPTH, None
+    instance.depth_left, instance.failure, instance.lacks_memory = _MOST_DEPTH, None, False
     instance.stack_floor = sites.stack_address() - _MOST_STACK_BYTES
     try:
         arguments = _take_arguments(instance, method, given, count)
@@ -237,16 +260,6 @@ def set_attribute(instance: Instance | None, name: Address, value: Value | None)
 
 
 @routine
-def _edge(tensor: Tensor, direction: int) -> int:
-    """The address of its lowest byte if `direction` is -1, and of its highest if that is 1."""
-    steps = 0
-    for dim in range(tensor.rank):
-        steps += max(direction * strides_of(tensor)[dim] * (tensor.sizes[dim] - 1), 0)
-    size = int(ELEMENT_SIZES[tensor.dtype])
-    return convert(int, tensor.data) + direction * steps * size + (size - 1) * int(direction > 0)
-
-
-@routine
 def copy_tensor(
     instance: Instance | None, source: TensorView | None, target: TensorView | None
 ) -> Int32:
@@ -270,7 +283,7 @@ def copy_tensor(
         return Result.BAD_ARGUMENT
     if not read.storage.size:
         return Result.OK
-    if _edge(read, -1) <= _edge(written, 1) and _edge(written, -1) <= _edge(read, 1):
+    if views_overlap(source, target):
         try:
             read = row_major_copy(instance, read)
         except Decline:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from relight.native.host.operators.tensor_lists import joined, stacked
 from relight.native.library.coverage.notices import Action
 from relight.native.library.interface.records import Atom, Handler, Instance, Text
-from relight.native.library.interface.texts import add, add_items, add_value, fail
+from relight.native.library.interface.texts import add, add_items, add_value, fail, lack_memory
 from relight.native.library.protocol import Result
 from relight.native.routines.language import (
     Address,
@@ -96,6 +96,9 @@ def _handle(
     text.size, text.bytes[0], result[0] = 0, 0, Cell(Tag.NONE, 0)
     if action == Action.IGNORE or (action == Action.PRINT and not instance.printer):
         return Status.DONE
+    if action == Action.REFUSE and instance.lacks_memory and instance.status == Result.OK:
+        lack_memory(instance)
+        return Status.RAISED
     if action in (Action.JOIN, Action.STACK):
         try:
             result[0] = _joined(instance, handler, arguments)
