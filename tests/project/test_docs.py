@@ -26,6 +26,7 @@ RUNNABLE = re.compile(r"^```(python|sh|test)\n(.*?)^```$(?:\s*^```text\n(.*?)^``
 # A page that matches needs the package.
 NEEDS = {
     "torch": r"^(import|from) (torch|support)\b|^relight (export-python|verify)",
+    "ziglang": r"^relight compile|relight\.compile\(",
     "distributed": r"^(import|from) (dask|distributed)\b",
 }
 END_OF_BLOCK = "\f"
@@ -127,6 +128,19 @@ def test_code_runs_and_prints_what_is_shown(page, tmp_path):
         if shown:
             is_shown = doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS)
             assert is_shown, f"{page.name}:{line} printed:\n{printed}"
+
+
+@pytest.mark.skipif(not (shutil.which("cc") and sys.platform == "linux"), reason="needs cc")
+def test_an_archive_becomes_a_c_program_in_three_commands(tmp_path):
+    pytest.importorskip("torch")
+    pytest.importorskip("ziglang")
+    blocks = dict(reversed(FENCED.findall((ROOT / "docs/libraries.md").read_text("utf-8"))))
+    (tmp_path / "main.c").write_text(blocks["c"])
+    save_policy(tmp_path / "policy.pt")
+    script = 'set -e; relight() { "$0" -m relight "$@"; }; ' + blocks["sh"]
+    printed = subprocess.check_output(["sh", "-c", script, sys.executable], cwd=tmp_path, text=True)
+    expected = torch.jit.load(tmp_path / "policy.pt")(torch.tensor([0.1, 0.2, 0.3])).tolist()
+    assert [*map(float, printed.split()[-2:])] == pytest.approx(expected, abs=1e-5)
 
 
 def prose_of(page):
