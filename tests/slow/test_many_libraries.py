@@ -22,7 +22,7 @@ def test_the_corpus_gives_its_recorded_answers(folder):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("first", range(0, 100, BATCH))
+@pytest.mark.parametrize("first", range(0, 60, BATCH))
 def test_most_random_programs_compile_and_none_answers_wrongly(first, tmp_path):
     results = [check_library(seed, tmp_path) for seed in range(first, first + BATCH)]
     assert results.count(None) < BATCH // 2

@@ -6,7 +6,10 @@ to get it back. So long work calls `give_way` often, where the compiling thread 
 
 from __future__ import annotations
 
+import contextlib
+import sys
 import time
+from collections.abc import Iterator
 from contextvars import ContextVar
 
 # It works for about this long, and then sleeps for a little longer. So a call takes under twice its
@@ -30,6 +33,9 @@ class Pace:
     def give_way(self) -> None:
         if self.is_cancelled:
             raise Cancelled
+        self.rest()
+
+    def rest(self, *traced: object) -> None:
         worked = time.perf_counter() - self._turn_start
         if ANSWERING and worked < _TURN_SECONDS:
             return
@@ -40,6 +46,19 @@ class Pace:
 
 # Set only in the context of work on another thread.
 PACE: ContextVar[Pace | None] = ContextVar("pace", default=None)
+
+
+@contextlib.contextmanager
+def giving_way_at_calls(pace: Pace | None) -> Iterator[None]:
+    """For work that cannot call `give_way`, and must not be cancelled, such as an import."""
+    tracer = sys.gettrace()
+    if pace and not tracer:
+        sys.settrace(pace.rest)
+    try:
+        yield
+    finally:
+        if not tracer:
+            sys.settrace(None)
 
 
 def give_way() -> None:

@@ -110,7 +110,8 @@ def _failure(node: Node, parts: list[Any], excerpt: Excerpt) -> Notice:
         return Notice(Action.RAISE, parts[1:2], [KeyError], stack)
     is_sequence = isinstance(given[0] if given else None, (ListType, TupleType))
     has_index = given[1:2] == [types.INT] or (name == "pop" and len(given) == 1)
-    if name in _INDEXED and is_sequence and has_index:
+    is_row = name in ("select", "tensor_getitem") and given[:2] == [types.TENSOR, types.INT]
+    if is_row or (name in _INDEXED and is_sequence and has_index):
         return Notice(Action.RAISE, ["an index is out of range"], [IndexError], stack)
     if name in _DIVISIONS and excerpt.is_failure and is_source:
         return Notice(Action.RAISE, ["division by zero"], [ZeroDivisionError], stack)
