@@ -17,6 +17,8 @@ class Target(NamedTuple):
     vector_registers: int
     # Whether the code is for a library, which cannot leave a step to NumPy.
     stands_alone: bool = False
+    # Whether products of float32 may round their factors to bfloat16, where that is faster.
+    may_use_bfloat16: bool = False
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.size
