@@ -18,6 +18,7 @@ class Target(NamedTuple):
     # Whether the code is for a library, which cannot leave a step to NumPy.
     stands_alone: bool = False
     # Whether products of float32 may round their factors to bfloat16, where that is faster.
+    # Only the planner sees it. Kernels are generated without it, so both precisions share them.
     may_use_bfloat16: bool = False
 
     def lanes(self, dtype: DType) -> int:

@@ -89,7 +89,8 @@ def draft(sample: Sample, history: History) -> Draft:
             tried.append(CallSymbols(history, has_symbols))
             return RollingRecorder(Capture(assumptions, tried[-1]), may_roll)
 
-        return record_and_schedule(sample, new_recorder, host())
+        target = host()._replace(may_use_bfloat16=sample.may_use_bfloat16)
+        return record_and_schedule(sample, new_recorder, target)
 
     try:
         drafted: Draft | None = drafted_with(has_symbols=True)

@@ -23,6 +23,8 @@ class Sample(NamedTuple):
     # Is told of each loop or branch that the recorder enters, and whether it has read a tensor's
     # values by then; and with None, what `note_pin` says. It may raise.
     on_data: Callable[[Node | None, bool], None] | None = None
+    # Passed on to the `Target` that its steps are scheduled for.
+    may_use_bfloat16: bool = False
 
     def note_pin(self) -> None:
         """Says that the plan would hold for one value of a number that changes. It may raise."""
