@@ -54,8 +54,10 @@ def test_several_methods_and_the_options(cli):
         *("compile", save_stream(), "ones:N", "shift=-2", "--also", "forget"),
         *("--also", "head", "zeros:2", "--also", "head", "[1.0, 2.0, 3.0]"),
         *("--settable", "gain", "--bindings", "cmake, pkg-config", "--output", "libs.so"),
+        *("--precision", "bfloat16"),
     )
     assert report["files"] == ["libs.so", "libs.h", "sConfig.cmake", "s.pc"]
+    assert report["precision"] == "bfloat16"
     assert all(Path(each).is_file() for each in report["files"])
     assert [each.partition(" ->")[0] for each in report["signatures"]] == [
         "forward(x: float32[?], scale: float, shift: int)",

@@ -1,5 +1,6 @@
 """`relight verify` and `bench`, which set relight beside PyTorch."""
 
+import json
 import math
 from pathlib import Path
 
@@ -119,3 +120,24 @@ def test_without_pytorch(cli, monkeypatch):
     assert "verify needs PyTorch" in cli.error("verify", "m.pt", "ones:3")
     out = cli.out("bench", "m.pt", "ones:3", "--seconds", "0.01")
     assert "torch.jit" not in out and "Install PyTorch" in out
+
+
+def test_only_the_run_with_bfloat16_has_its_tolerance(cli, monkeypatch):
+    words = "verify", "m.pt", "ones:3", "--precision", "bfloat16"
+    assert cli.out(*words).splitlines()[2].startswith("The native engine with bfloat16 agrees")
+    with_pytorch_changed(monkeypatch, lambda r, args, n: r["total"].__imul__(1.01))
+
+    def verdicts(*more):
+        rows = json.loads(cli(*words, *more, "--json").out)["engines"]
+        return [(row["engine"], row["precision"], not row["differences"]) for row in rows]
+
+    assert verdicts("--engine", "auto") == [("auto", "exact", False), ("native", "bfloat16", True)]
+    assert verdicts("--tolerance", "0.005")[2] == ("native", "bfloat16", False)
+
+
+def test_the_commands_take_a_precision(cli):
+    words = "m.pt", "ones:3", "--precision"
+    assert "may use bfloat16" in cli.out("bench", *words, "bfloat16", "--seconds", "0.01")
+    assert "may use bfloat16" in cli.out("profile", *words, "bfloat16")
+    status, _, err = cli("run", *words, "half")
+    assert status == 2 and "exact" in err and "bfloat16" in err

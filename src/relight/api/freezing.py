@@ -38,7 +38,8 @@ def freeze(module: ScriptModule, preserved_attrs: Iterable[str] | None = None) -
     module._relight_model.copy_globals("freeze")
     versions = module._relight_model.versions
     run = functools.partial(_freeze, globals_=versions.values if versions else ())
-    model = new_model(module._relight_model.engine.mode, module._relight_model.limits)
+    engine = module._relight_model.engine
+    model = new_model(engine.mode, module._relight_model.limits, engine.precision)
     # What is not inlined still runs the original's code.
     model.pools |= module._relight_model.pools
     frozen = module._relight_model.run(run, original, names, model, may_write=reader)

@@ -10,9 +10,12 @@ from relight.api.loading import load
 from relight.api.objects.module import ScriptModule
 
 
-def restore(archive: bytes, engine: Any, limits: dict[str, Any] | None) -> ScriptModule:
+def restore(
+    archive: bytes, engine: Any, limits: dict[str, Any] | None, precision: Any = "exact"
+) -> ScriptModule:
     """Pickles name this function, so it has to stay here and go on taking these arguments."""
-    return load(io.BytesIO(archive), engine=engine, limits=Limits(**limits) if limits else None)
+    bounds = Limits(**limits) if limits else None
+    return load(io.BytesIO(archive), engine=engine, limits=bounds, precision=precision)
 
 
 ScriptModule._relight_restore = restore

@@ -17,9 +17,9 @@ import numpy as np
 import relight
 from relight.api.objects.method import ScriptMethod
 from relight.cli.arguments import Call
-from relight.cli.calls import add_call_arguments, load_method, one_call
+from relight.cli.calls import add_call_arguments, advising, load_method, one_call
 from relight.cli.command import Line, Report, counted, number, table
-from relight.cli.comparison import DEFAULT_TOLERANCE, outcome_gaps, outcome_of
+from relight.cli.comparison import TOLERANCES, outcome_gaps, outcome_of
 from relight.cli.pytorch import has_torch
 from relight.cli.terminal import warn
 from relight.native.profiling.report import duration
@@ -72,9 +72,11 @@ def run(options: argparse.Namespace) -> Report:
     method = load_method(options)
     call = one_call(options.args, method)
     with open(os.devnull, "w", errors="ignore") as nowhere, contextlib.redirect_stdout(nowhere):
-        first = outcome_of(method, call)
         args, keywords = copy.deepcopy(call)
-        method.warmup(*args, **keywords)
+        with advising(call):
+            method.warmup(*args, **keywords)
+        # After the warm-up, so that the answer comes from the code that is timed.
+        first = outcome_of(method, call)
         runtimes = [_Runtime("relight", functools.partial(method, *args, **keywords))]
         if has_torch():
             runtimes += _of_torch(options, method, call, first)
@@ -85,6 +87,7 @@ def run(options: argparse.Namespace) -> Report:
     data = {
         "method": method._name,
         "threads": relight.get_num_threads(),
+        "precision": options.precision,
         "fallbacks": list(dict.fromkeys(fallbacks)),
         "runtimes": list(map(_summary, runtimes)),
     }
@@ -104,7 +107,7 @@ def _of_torch(
         except reference.TorchError as error:
             warn(f"{name} is left out: {error}")
             return
-        found = outcome_gaps(method, ours, answers[0], DEFAULT_TOLERANCE)
+        found = outcome_gaps(method, ours, answers[0], TOLERANCES[options.precision])
         agrees = not any(gap.fault for gap in found)
         yield _Runtime(name, theirs.bound(*call), agrees)
 
@@ -121,7 +124,8 @@ def _summary(runtime: _Runtime) -> dict[str, Any]:
 
 
 def _lines(data: Any) -> Iterator[Line]:
-    yield f"{data['method']}, on {counted(data['threads'], 'thread')}"
+    rounding = "; relight may use bfloat16" * (data["precision"] == "bfloat16")
+    yield f"{data['method']}, on {counted(data['threads'], 'thread')}{rounding}"
     own = data["runtimes"][0]["median_seconds"]
     rows = [
         [

@@ -17,7 +17,7 @@ from relight.cli.arguments import Call, find_folder, read_call, split_words
 from relight.cli.command import number
 from relight.cli.files import Sources
 from relight.cli.methods import add_method_argument, find_method
-from relight.native.dispatch.engine import Mode
+from relight.native.dispatch.engine import Mode, Precision
 from relight.tensor.dtypes import BY_NAME
 
 _ARGUMENT = """a .npy, .npz or .json file; a literal; or a tensor to make up, as in `zeros:1x48`,
@@ -28,6 +28,12 @@ def add_example_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("archive", metavar="ARCHIVE")
     parser.add_argument("args", metavar="ARG", nargs="*", default=[], help=_ARGUMENT)
     add_method_argument(parser)
+    parser.add_argument(
+        "--precision",
+        choices=get_args(Precision),
+        default="exact",
+        help="bfloat16 lets compiled float32 products use it where it is faster (default: exact)",
+    )
 
 
 def add_call_arguments(
@@ -63,20 +69,24 @@ def limits_of(options: argparse.Namespace) -> relight.Limits | None:
 
 
 def load_method(options: argparse.Namespace, limits: relight.Limits | None = None) -> ScriptMethod:
-    return method_in(options.archive, options.method, options.engine, options.threads, limits)
+    return method_in(
+        options.archive, options.method, options.engine, options.precision, options.threads, limits
+    )
 
 
 def method_in(
     archive: File,
     path: str | None,
     engine: Mode | None,
+    precision: Precision,
     threads: int | None,
     limits: relight.Limits | None = None,
 ) -> ScriptMethod:
     """In eval mode."""
     if threads is not None:
         relight.set_num_threads(threads)
-    return method_at(relight.load(archive, engine=engine, limits=limits).eval(), path)
+    module = relight.load(archive, engine=engine, limits=limits, precision=precision)
+    return method_at(module.eval(), path)
 
 
 def method_at(module: relight.ScriptModule, path: str | None) -> ScriptMethod:

@@ -13,9 +13,16 @@ from relight.api.objects.method import ScriptMethod
 from relight.cli.arguments import Call
 from relight.cli.calls import advising
 from relight.cli.results import settled
+from relight.native.dispatch.engine import Precision
 
 # The half types have only three and two digits.
-DEFAULT_TOLERANCE = Tolerance(1e-4, 1e-2, (("float16", 4e-3), ("bfloat16", 3e-2)))
+_BFLOAT16_SHARE = 3e-2
+_EXACT = Tolerance(1e-4, 1e-2, (("float16", 4e-3), ("bfloat16", _BFLOAT16_SHARE)))
+# A result of any dtype may come from products that were rounded to bfloat16.
+TOLERANCES: dict[Precision, Tolerance] = {
+    "exact": _EXACT,
+    "bfloat16": _EXACT._replace(share=_BFLOAT16_SHARE, by_dtype=()),
+}
 
 
 def outcome_of(method: ScriptMethod, call: Call) -> tuple[Any, Any, Any]:

@@ -137,6 +137,7 @@ def run(options: argparse.Namespace) -> Report:
             options.target,
             settable=options.settable,
             bindings=options.bindings,
+            precision=options.precision,
         )
     data = dataclasses.asdict(report) | {"files": [*map(str, report.files)]}
     return Report(data, lambda _: [str(report)])

@@ -30,7 +30,8 @@ def answers_from_cluster(
 ) -> Iterator[tuple[Path, Any]]:
     """In the order that they come. Dask runs a lost worker's calls again."""
     archive = io.BytesIO(Path(options.archive).read_bytes())
-    settings = options.method, method._model.engine.mode, options.threads, method._model.limits
+    mode, limits = method._model.engine.mode, method._model.limits
+    settings = options.method, mode, options.precision, options.threads, limits
     payload = Payload(method_in, archive, *settings)
     with _connect(options.scheduler) as client:
         model = send(client, payload)

@@ -16,6 +16,7 @@ from relight.api.libraries.c_values import Printer
 from relight.api.libraries.files import Files
 from relight.api.libraries.loading import WrongProcessorError, load_library
 from relight.api.libraries.sources import Sources, read_examples
+from relight.api.loading import checked_precision
 from relight.errors import (
     CompileError,
     ExecutionError,
@@ -26,6 +27,7 @@ from relight.errors import (
     raise_if_from_handler,
 )
 from relight.interpreter.engine import as_program
+from relight.native.dispatch.engine import Precision
 from relight.native.dispatch.startup import llvm_fault
 from relight.native.library.building import Built, build, entry_of
 from relight.native.library.header import header_text
@@ -47,6 +49,7 @@ class LibraryReport:
     files: list[Path]
     target: str
     processor: str
+    precision: Precision
     signatures: list[str]
     settable: list[str]
     # The calls that the library has no code for, each with its method and its line.
@@ -58,6 +61,8 @@ class LibraryReport:
         lines += (f"  {each}" for each in self.signatures)
         if any("[" in each for each in self.signatures):
             lines.append("  (a size shown as ? is free, as are numbers, strings and lengths)")
+        if self.precision == "bfloat16":
+            lines.append("  (products may use bfloat16)")
         lines += (f"  settable: {each}" for each in self.settable)
         lines += (textwrap.indent(f"not compiled: {each}", "  ") for each in self.limitations)
         return printable("\n".join([*lines, *(f"also written: {each}" for each in self.files[1:])]))
@@ -71,6 +76,7 @@ def compile(
     *,
     settable: Collection[str] = (),
     bindings: Collection[str] = (),
+    precision: Precision | None = None,
 ) -> LibraryReport:
     """Writes a C library that needs no Python, and its header.
 
@@ -79,16 +85,20 @@ def compile(
     called. They fix the dtypes and ranks of tensors, and each size that is the same in all of them.
     `target` names another machine, such as "linux-aarch64". `settable` names the attributes that a
     host may assign. `bindings` may have "cpp", "fortran", "cmake" and "pkg-config".
+    `precision` is as for `load`. It defaults to what the model was loaded with, or else "exact".
     """
     if fault := llvm_fault():
         raise CompileError(f"this process cannot compile a library: {fault}")
     settable, bindings = _names("settable", settable), _names("bindings", bindings)
+    asked = None if precision is None else checked_precision(precision)
     platform, calls = platform_named(target), read_examples(examples)
     files = Files(output, platform, bindings)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         linker, sources = Linker(platform, folder := Path(name)), as_program(Sources, model, calls)
-
-        built, made = sources.guard.run(_make, sources, settable, files, platform, linker, folder)
+        precision = asked or sources.precision
+        built, made = sources.guard.run(
+            _make, sources, settable, precision, files, platform, linker, folder
+        )
         written = files.write(header_text(files.name, built.signatures), made)
     limitations = [f"in `{method}`, {gap}" for method, gaps in built.gaps.items() for gap in gaps]
     if limitations:
@@ -99,7 +109,7 @@ def compile(
     attributes = [f"{each.name}: {each.described}" for each in built.attributes if each.is_settable]
     signatures = [*map(str, built.signatures)]
     return LibraryReport(
-        written, platform.name, platform.processor, signatures, attributes, limitations
+        written, platform.name, platform.processor, precision, signatures, attributes, limitations
     )
 
 
@@ -114,6 +124,7 @@ def _names(parameter: str, given: Any) -> list[str]:
 def _make(
     sources: Sources,
     settable: Sequence[str],
+    precision: Precision,
     files: Files,
     platform: Platform,
     linker: Linker,
@@ -123,7 +134,7 @@ def _make(
     source, made = sources.tried(settable), {}
     with _own_work():
         with collector_paused(then_collect=True):
-            built = build(source, files.name, platform, folder)
+            built = build(source, files.name, platform, folder, precision == "bfloat16")
         spend(0)
         if platform.is_this_machine or not files.is_static:
             shared = files.library.with_suffix(platform.system.value[0]).name

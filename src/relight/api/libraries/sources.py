@@ -26,6 +26,7 @@ from relight.frontend.python import entry_points
 from relight.frontend.python.inference.examples import UndeterminedError
 from relight.interpreter.tasks import SERIAL
 from relight.ir.function import Function
+from relight.native.dispatch.engine import Precision
 from relight.native.library.building import Source
 from relight.native.library.coverage.methods import Method
 from relight.native.library.coverage.world import NUMBER_KINDS
@@ -228,6 +229,9 @@ class Sources:
             else max(receivers, key=lambda each: len([*reachable(each)]), default=None)
         )
         owners = [each.owner for each in self._callees.values()]
+        # A library has one precision, so unasked it rounds only if all the models may.
+        precisions = {each.engine.precision for each in owners}
+        self.precision: Precision = "bfloat16" if precisions == {"bfloat16"} else "exact"
         limits = [each.limits for each in owners if each.limits]
         self.guard = new_model("python", functools.reduce(tightest, limits) if limits else None)
         self.guard.engine.add_locks(lock for each in owners for lock in each.engine.locks)

@@ -15,7 +15,7 @@ from relight.api.objects.module_tree import ModuleTree, overridable
 from relight.errors import printable, program_error, suggestion, unsupported
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function, method_of
-from relight.native.dispatch.engine import Engine, Family, Mode
+from relight.native.dispatch.engine import Engine, Family, Mode, Precision
 from relight.native.entry_protocol import MISS
 from relight.native.state_lock import reader
 from relight.tensor.core import TRAINABLE, Tensor
@@ -32,8 +32,9 @@ if TYPE_CHECKING:
     from relight.native.profiling.report import Profile
 
 
-def new_model(mode: Mode, limits: Limits | None = None) -> Model:
-    return Model(Engine(Family(mode, is_metered=limits is not None)), new_handle, limits)
+def new_model(mode: Mode, limits: Limits | None = None, precision: Precision = "exact") -> Model:
+    family = Family(mode, is_metered=limits is not None, precision=precision)
+    return Model(Engine(family), new_handle, limits)
 
 
 def new_handle(target: Object, model: Model) -> ScriptObject:
@@ -232,7 +233,12 @@ class ScriptModule(ScriptObject, ModuleTree):
         # The class's method, since the model may have its own of that name.
         archive, model = ScriptModule.save_to_buffer(self), self._relight_model
         limits = model.limits and dataclasses.asdict(model.limits)
-        return ScriptModule._relight_restore, (archive, model.engine.mode, limits)
+        return ScriptModule._relight_restore, (
+            archive,
+            model.engine.mode,
+            limits,
+            model.engine.precision,
+        )
 
     @property
     def code(self) -> str:

@@ -19,6 +19,7 @@ from relight.types.structural import TENSOR
 from relight.values.objects import Kin, Object
 
 Mode = Literal["auto", "python", "native"]
+Precision = Literal["exact", "bfloat16"]
 
 
 class Dispatchers:
@@ -60,7 +61,7 @@ class Engine(Dispatchers):
 
     def __init__(self, family: Family) -> None:
         super().__init__(family)
-        self.mode = family.mode
+        self.mode, self.precision = family.mode, family.precision
         family.members.add(id(self))
 
     def add_locks(self, locks: Iterable[StateLock]) -> None:
@@ -80,9 +81,15 @@ class Family:
     lists."""
 
     def __init__(
-        self, mode: Mode, shares_arguments: bool = False, is_metered: bool = False
+        self,
+        mode: Mode,
+        shares_arguments: bool = False,
+        is_metered: bool = False,
+        precision: Precision = "exact",
     ) -> None:
         self.mode = mode
+        # It never changes, so all the plans that the family shares have the same.
+        self.precision: Precision = precision
         # Whether all runs in Python alone. It also becomes true if LLVM turns out not to work.
         self.is_plain = mode == "python"
         self.shares_arguments = shares_arguments

@@ -57,6 +57,9 @@ class Program(Protocol):
     def mode(self) -> str: ...
 
     @property
+    def precision(self) -> str: ...
+
+    @property
     def has_copies(self) -> bool: ...
 
 
@@ -141,6 +144,7 @@ class SharedCode:
     def compilation(self, sample: Sample, history: History, options: Options) -> Compilation:
         from relight.native.dispatch.compiling import Compilation
 
+        sample = sample._replace(may_use_bfloat16=self.program.precision == "bfloat16")
         return Compilation(sample, history, options, self.gradient_use(sample.receiver))
 
     def compile(self, sample: Sample, options: Options, heat: Heat, waits: bool) -> None:

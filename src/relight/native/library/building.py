@@ -36,12 +36,15 @@ def entry_of(name: str) -> str:
     return f"{name}_model"
 
 
-def build(source: Source, name: str, platform: Platform, folder: Path) -> Built:
+def build(
+    source: Source, name: str, platform: Platform, folder: Path, may_use_bfloat16: bool
+) -> Built:
     """`name` is a C identifier. The module has to be a copy, since this marks what is state."""
     for method in source.methods:
         for type_ in (*(each.type for each in method.formals), method.function.schema.result):
             described(type_, lambda _: [], ())
-    root, target = (source.module, source.constants), platform.target._replace(stands_alone=True)
+    root = source.module, source.constants
+    target = platform.target._replace(stands_alone=True, may_use_bfloat16=may_use_bfloat16)
     coverage = Coverage(root, source.methods, source.settable, target)
     signatures = [signature_of(each, coverage.world) for each in coverage.methods]
     contents = Contents(coverage, platform)
