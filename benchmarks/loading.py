@@ -43,7 +43,7 @@ def report(folder: Path, rounds: int, threads: int | None) -> list[Verdict]:
     print(f"\nLoading an archive; medians of {rounds} rounds")
     print(f"  {'':32}{'torch.jit':>12}{'relight':>12}{'ratio':>8}")
     judged = []
-    for case in sorted(CORPUS.glob("*/case.json")):
+    for case in sorted(CORPUS.glob("public/*/case.json")):
         archive = case.parent / json.loads(case.read_text())["archive"]
         # The first round fills the file cache, and is not counted.
         runs = [[_seconds(load, archive) for load in loaders] for _ in range(rounds + 1)]

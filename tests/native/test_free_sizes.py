@@ -212,3 +212,10 @@ def test_explain_names_each_pinned_size_with_its_line():
 def test_explain_names_a_pinned_count():
     (pin,) = load("def f(x):\n  return str(x[x > 0].size(0))").explain(floats(9)).pins
     assert pin.startswith("a size that comes from data") and ":2" in pin
+
+
+def test_aligned_corners_make_an_antialiased_filter_ignore_its_factors():
+    def shrunk(x: Tensor):
+        return torch.ops.aten._upsample_bilinear2d_aa(x, [3, 3], True, 1.7, 0.9)
+
+    count_plans(shrunk, lambda size: (floats(1, 2, size, 2 * size),), [5, 7, 10, 30])

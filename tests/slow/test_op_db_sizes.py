@@ -73,7 +73,10 @@ def check_case(archive, arrays, number):
     return served
 
 
-@pytest.mark.parametrize("op", ENTRIES, ids=lambda op: op.full_name)
+# NumPy cannot take a bfloat16 result from PyTorch.
+@pytest.mark.parametrize(
+    "op", [op for op in ENTRIES if op.name != "bfloat16"], ids=lambda op: op.full_name
+)
 def test_a_plan_is_right_at_every_size_that_it_takes(op, monkeypatch):
     warnings.simplefilter("ignore")
     monkeypatch.setattr(history, "SIZES_BEFORE_SYMBOL", 1)

@@ -49,13 +49,20 @@ class Axis(NamedTuple):
     dtype: DType
 
     @property
+    def given_step(self) -> float | None:
+        """That of the `factor`, unless the sizes decide."""
+        return (
+            1 / self.factor if self.factor and self.factor > 0 and not self.align_corners else None
+        )
+
+    @property
     def step(self) -> Tensor:
         """How far apart the outputs lie in the input."""
         span, parts = self.size, self.outputs
+        if self.given_step is not None:
+            return as_tensor(self.given_step, self.dtype)
         if self.align_corners:
             span, parts = (span - 1) * least(parts - 1, 1), most(parts - 1, 1)
-        elif self.factor and self.factor > 0:
-            return as_tensor(1 / self.factor, self.dtype)
         return p.divide(size_as(span, self.dtype), size_as(parts, self.dtype))
 
     def scaled(self, offset: float, shift: float = 0.0) -> Tensor:
@@ -123,7 +130,7 @@ def _antialiased(radius: int, curve: Callable[[Tensor], Tensor], axis: Axis) -> 
     first, end = p.maximum(first, 0.0), p.minimum(end, size_as(axis.size, FLOAT64))
     if is_symbolic(axis.size, axis.outputs):
         parts = most(axis.outputs - axis.align_corners, 1)
-        widest = math.ceil(1 / axis.factor) if axis.factor else -(-axis.size // parts)
+        widest = math.ceil(axis.given_step) if axis.given_step else -(-axis.size // parts)
         count = least(2 * radius * most(widest, 1) + 1, axis.size)
     else:
         count = max(int(read(largest(p.subtract(end, first), (0,))).item()), 1)
