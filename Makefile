@@ -35,7 +35,8 @@ fuzz: .venv/ready-fuzz
 
 # The variables would hold NumPy's BLAS to older, slower kernels.
 bench: .venv/ready-bench
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python -m benchmarks $(ARGS)
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=.venv/peers$${PYTHONPATH:+:$$PYTHONPATH} \
+		.venv/bin/python -m benchmarks $(ARGS)
 
 format: .venv/ready
 	.venv/bin/ruff format .
@@ -66,6 +67,8 @@ clean:
 	.venv/bin/python $(PIP) --editable ".[fuzz]"
 	touch $@
 
+# OpenVINO's dependencies would bring in its telemetry package.
 .venv/ready-bench: .venv/ready
 	.venv/bin/python $(PIP) --editable ".[bench]"
+	.venv/bin/python $(PIP) --no-deps --upgrade --target .venv/peers openvino
 	touch $@

@@ -19,11 +19,13 @@ from benchmarks import changing, corpus, loading, memory, scaling, startup, stea
 from benchmarks.dynamic import inputs, timing
 from benchmarks.from_c import timing as from_c
 from benchmarks.goals import Verdict
+from benchmarks.precision import timing as precision
 from benchmarks.workloads import WORKLOADS
 
 # Each takes the folder of prepared files, the rounds, and any thread count that was asked for.
 _REPORTS: dict[str, Callable[[Path, int, int | None], list[Verdict]]] = {
     **{name: functools.partial(steady.report, name) for name in WORKLOADS},
+    "precision": functools.partial(precision.report, precision.ROWS),
     "lengths": changing.report_lengths,
     "force-fields": changing.report_force_fields,
     "corpus": corpus.report,
@@ -39,15 +41,18 @@ _REPORTS: dict[str, Callable[[Path, int, int | None], list[Verdict]]] = {
     "from-c": from_c.report,
 }
 # Single rows of those reports, which run only when they are named.
-_ROWS = {name: functools.partial(timing.report_one, name) for name in inputs.PROGRAMS}
+_ROWS = {
+    **{name: functools.partial(precision.report, [name]) for name in precision.ROWS},
+    **{name: functools.partial(timing.report_one, name) for name in inputs.PROGRAMS},
+}
 
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
-        description="Times relight beside torch.jit, ONNX Runtime, Numba and CPython.",
+        description="Times relight beside torch.jit, ONNX Runtime, OpenVINO, Numba and CPython.",
     )
-    names = f"any of {', '.join(_REPORTS)} (default: all), or one program: {', '.join(_ROWS)}"
+    names = f"any of {', '.join(_REPORTS)} (default: all), or one row: {', '.join(_ROWS)}"
     parser.add_argument("names", nargs="*", help=names)
     parser.add_argument(
         "--threads", type=int, help="for steady calls (default: 1, and 2 for the large networks)"
@@ -66,8 +71,12 @@ def _options() -> argparse.Namespace:
 
 def main() -> None:
     options, start = _options(), time.perf_counter()
-    packages = ("relight", "torch", "onnxruntime", "numba", "numpy", "llvmlite")
-    versions = ", ".join(f"{each} {importlib.metadata.version(each)}" for each in packages)
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    # PyTorch warns from C++ that quantized tensors are deprecated, in each process that loads one.
+    os.environ["TORCH_CPP_LOG_LEVEL"] = "ERROR"
+    packages = ("relight", "torch", "onnxruntime", "openvino", "numba", "numpy", "llvmlite")
+    present = filter(importlib.util.find_spec, packages)
+    versions = ", ".join(f"{each} {importlib.metadata.version(each)}" for each in present)
     print(f"Python {platform.python_version()} on {platform.machine()}; {versions}", flush=True)
     # An installed package has its bytecode, and an editable one may not.
     compileall.compile_dir(Path(importlib.util.find_spec("relight").origin).parent, quiet=2)
@@ -85,7 +94,10 @@ def main() -> None:
                 traceback.print_exc()
                 failures.append(name)
     met, minutes = sum(each.is_met for each in verdicts), (time.perf_counter() - start) / 60
-    print(f"\n{met} of {len(verdicts)} goals are met; this took {minutes:.1f} minutes")
+    unmeasured = sum(bool(each.lacking) for each in verdicts)
+    summary = f"{met} of {len(verdicts) - unmeasured} goals are met"
+    summary += f", and {unmeasured} more cannot be measured here" if unmeasured else ""
+    print(f"\n{summary}; this took {minutes:.1f} minutes")
     for verdict in verdicts:
         print(f"  {verdict.subject}: {verdict}")
     if failures:

@@ -126,20 +126,20 @@ def resnet(archive: Path, onnx: Path) -> None:
     _trace(network, (torch.randn(1, 3, 224, 224),), archive, onnx)
 
 
-def _convolution(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> list:
-    convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
-    return [convolution, nn.BatchNorm2d(outputs, momentum=1), nn.ReLU6(inplace=True)]
+def convolution(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> list:
+    layer = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
+    return [layer, nn.BatchNorm2d(outputs, momentum=1), nn.ReLU6(inplace=True)]
 
 
-class _InvertedResidual(nn.Module):
+class InvertedResidual(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int, expansion: int) -> None:
         super().__init__()
         wide = inputs * expansion
         self.has_shortcut = stride == 1 and inputs == outputs
         self.layers = nn.Sequential(
-            *(_convolution(inputs, wide, 1) if expansion > 1 else []),
-            *_convolution(wide, wide, 3, stride, groups=wide),
-            *_convolution(wide, outputs, 1)[:-1],
+            *(convolution(inputs, wide, 1) if expansion > 1 else []),
+            *convolution(wide, wide, 3, stride, groups=wide),
+            *convolution(wide, outputs, 1)[:-1],
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -158,15 +158,19 @@ _MOBILENET_STAGES = (
 )
 
 
-def mobilenet(archive: Path, onnx: Path) -> None:
+def mobilenet_v2() -> nn.Module:
     """The standard architecture, with random weights."""
-    layers, channels = _convolution(3, 32, 3, stride=2), 32
+    layers, channels = convolution(3, 32, 3, stride=2), 32
     for expansion, outputs, blocks, stride in _MOBILENET_STAGES:
         for block in range(blocks):
-            layers.append(_InvertedResidual(channels, outputs, 1 if block else stride, expansion))
+            layers.append(InvertedResidual(channels, outputs, 1 if block else stride, expansion))
             channels = outputs
     head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(1280, 1000)
-    network = nn.Sequential(*layers, *_convolution(channels, 1280, 1), *head)
+    return nn.Sequential(*layers, *convolution(channels, 1280, 1), *head)
+
+
+def mobilenet(archive: Path, onnx: Path) -> None:
+    network = mobilenet_v2()
     # One batch in training mode sets the statistics, without which activations would vanish.
     network(torch.randn(8, 3, 224, 224))
     _trace(network, (torch.randn(1, 3, 224, 224),), archive, onnx)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import importlib.util
 import multiprocessing
 import os
 import time
@@ -15,6 +16,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from benchmarks.sessions import OpenVinoSession, onnx_runtime_session
+
 T = TypeVar("T")
 Args = tuple[Any, ...]
 Step = Callable[..., Any]
@@ -22,8 +25,13 @@ Step = Callable[..., Any]
 RELIGHT, FROM_SOURCE, NUMBA = "relight", "relight from source", "Numba"
 ONNX_RUNTIME, TORCHSCRIPT, CPYTHON = "ONNX Runtime", "TorchScript", "CPython"
 PYTHON_ENGINE, EAGER = "relight's Python engine", "eager PyTorch"
+OPENVINO = "OpenVINO"
+BEST_OF_ONNX = f"the better of {OPENVINO} and {ONNX_RUNTIME}"
 TORCH_VARIANTS = ("torch.jit plain", "torch.jit frozen", "torch.jit optimize_for_inference")
 REFERENCE, _FROZEN, _OPTIMIZED = TORCH_VARIANTS
+
+# The peers that a run can do without.
+_PEER_MODULES = {ONNX_RUNTIME: "onnxruntime", OPENVINO: "openvino", NUMBA: "numba"}
 
 # Enough for TorchScript's profiling executor to settle.
 WARMUP_PASSES = 4
@@ -43,6 +51,17 @@ class Task(NamedTuple):
     # Makes a step of the session for the ONNX file beside the archive.
     onnx_step: Callable[[Any], Step] | None = None
     function: Step | None = None
+    # Lets relight and OpenVINO compute a float32 model's products in bfloat16.
+    allows_bfloat16: bool = False
+
+
+def installed(runtimes: Sequence[str]) -> list[str]:
+    """Leaves out the peers that cannot be imported, with a line for each."""
+    peers = [each for each in runtimes if each in _PEER_MODULES]
+    missing = [each for each in peers if not importlib.util.find_spec(_PEER_MODULES[each])]
+    for peer in missing:
+        print(f"\n{peer} is not installed, and is skipped", flush=True)
+    return [each for each in runtimes if each not in missing]
 
 
 def new_process() -> ProcessPoolExecutor:
@@ -75,7 +94,8 @@ def _relight(task: Task, threads: int, engine: str = "auto") -> Callable[[str], 
     import relight
 
     relight.set_num_threads(threads)
-    return functools.partial(_method, relight.load(task.archive, engine=engine).eval())
+    options = {"precision": "bfloat16"} if task.allows_bfloat16 else {}
+    return functools.partial(_method, relight.load(task.archive, engine=engine, **options).eval())
 
 
 def _relight_from_source(task: Task, threads: int) -> Callable[[str], Step]:
@@ -123,14 +143,14 @@ def _torch(variant: str, task: Task, threads: int) -> Callable[[str], Step]:
 
 
 def _onnx_runtime(task: Task, threads: int) -> Callable[[str], Step]:
-    import onnxruntime
+    session = onnx_runtime_session(task.archive.with_suffix(".onnx"), threads)
+    return functools.partial(_method, task.onnx_step(session))
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    path, providers = task.archive.with_suffix(".onnx"), ["CPUExecutionProvider"]
-    step = task.onnx_step(onnxruntime.InferenceSession(path, options, providers))
-    return functools.partial(_method, step)
+
+def _openvino(task: Task, threads: int) -> Callable[[str], Step]:
+    precision = "bf16" if task.allows_bfloat16 else "f32"
+    session = OpenVinoSession(task.archive.with_suffix(".onnx"), threads, precision)
+    return functools.partial(_method, task.onnx_step(session))
 
 
 def _numba(task: Task, threads: int) -> Callable[[str], Step]:
@@ -144,6 +164,7 @@ _RUNTIMES: dict[str, Callable[[Task, int], Callable[[str], Step]]] = {
     PYTHON_ENGINE: functools.partial(_relight, engine="python"),
     FROM_SOURCE: _relight_from_source,
     ONNX_RUNTIME: _onnx_runtime,
+    OPENVINO: _openvino,
     NUMBA: _numba,
     CPYTHON: lambda task, threads: functools.partial(_method, task.function),
     **{variant: functools.partial(_torch, variant) for variant in (*TORCH_VARIANTS, EAGER)},

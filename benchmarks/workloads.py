@@ -15,6 +15,7 @@ import numpy as np
 from benchmarks import programs
 from benchmarks.goals import Speedup
 from benchmarks.worker import (
+    BEST_OF_ONNX,
     CPYTHON,
     NUMBA,
     ONNX_RUNTIME,
@@ -29,7 +30,7 @@ from benchmarks.worker import (
 Prepare = Callable[[Path, Path], None]
 
 
-def _stateless_onnx(session: Any) -> Step:
+def stateless_onnx(session: Any) -> Step:
     names = [each.name for each in session.get_inputs()]
     if len(names) == 1:
         return lambda x, name=names[0]: session.run(None, {name: x})[0]
@@ -46,7 +47,7 @@ class Workload:
     # How many sets of arguments take turns. They differ, so that no answer can be remembered.
     variety: int = 4
     thread_counts: tuple[int, ...] = (1,)
-    onnx_step: Callable[[Any], Step] | None = _stateless_onnx
+    onnx_step: Callable[[Any], Step] | None = stateless_onnx
     # For work with no tensors, whose source `source_rival` runs in place of ONNX Runtime.
     function: Step | None = None
     source_rival: str = NUMBA
@@ -56,19 +57,22 @@ def archive_of(folder: Path, name: str) -> Path:
     return folder / f"{name}.pt"
 
 
-def prepare(folder: Path, name: str) -> Path:
-    """Makes the workload's files, unless an earlier run left them there. Gives its archive."""
+def prepare(folder: Path, name: str, write: Prepare | None = None) -> Path:
+    """Makes the workload's files, unless an earlier run left them there. Gives its archive.
+
+    `write` is for work that is not in `WORKLOADS`, and must be picklable.
+    """
     archive = archive_of(folder, name)
     if not archive.exists():
-        in_new_process(_write, name, archive)
+        in_new_process(_write, name, archive, write)
     return archive
 
 
-def _write(name: str, archive: Path) -> None:
+def _write(name: str, archive: Path, write: Prepare | None) -> None:
     warnings.simplefilter("ignore")
     # The archive gets its name last, and so stands for both files being whole.
     partial = archive.with_suffix(".partial")
-    WORKLOADS[name].prepare(partial, archive.with_suffix(".onnx"))
+    (write or WORKLOADS[name].prepare)(partial, archive.with_suffix(".onnx"))
     partial.replace(archive)
 
 
@@ -164,7 +168,7 @@ WORKLOADS = {
         "Silero VAD, 512 samples at 16 kHz",
         _prepare_silero,
         lambda rng: (signal(rng, 1, 512), 16000),
-        Speedup(2.5, ONNX_RUNTIME),
+        Speedup(3, BEST_OF_ONNX),
         variety=64,
         onnx_step=_silero_onnx,
     ),
@@ -172,7 +176,7 @@ WORKLOADS = {
         "48-512-256-128-12 ELU network, batch 1",
         _network("policy"),
         lambda rng: (signal(rng, 1, 48),),
-        Speedup(2, ONNX_RUNTIME),
+        Speedup(3, BEST_OF_ONNX),
         variety=64,
     ),
     "lstm": Workload(
@@ -200,7 +204,7 @@ WORKLOADS = {
         "MiniLM-L6, 128 tokens",
         _network("minilm"),
         lambda rng: tokens(rng, 128),
-        Speedup(1.1, ONNX_RUNTIME),
+        Speedup(1.15, BEST_OF_ONNX),
         variety=2,
         thread_counts=(1, 2),
     ),
@@ -208,7 +212,7 @@ WORKLOADS = {
         "ResNet-50, batch 1",
         _network("resnet"),
         images,
-        Speedup(1, ONNX_RUNTIME),
+        Speedup(1.15, BEST_OF_ONNX),
         variety=2,
         thread_counts=(1, 2),
     ),
@@ -216,7 +220,7 @@ WORKLOADS = {
         "MobileNetV2, batch 1",
         _network("mobilenet"),
         images,
-        Speedup(1, ONNX_RUNTIME),
+        Speedup(1.15, BEST_OF_ONNX),
         thread_counts=(1, 2),
     ),
     "edit-distance": _scalar(
