@@ -22,6 +22,7 @@ SUITES = {
     "archives": ["tests/platforms/on_machine.py"],
     "the rest": [
         "tests/native/test_processors.py",
+        "tests/native/test_narrow_products.py::test_codes_give_exact_sums",
         "tests/native/test_adapter.py",
         "tests/native/test_linking.py::test_equal_programs_share_their_code",
         "tests/api/objects/test_signal_handlers.py::test_in_a_plans_numpy_step",

@@ -173,9 +173,11 @@ def saturated(codes: Tensor, lowest: float, highest: float) -> Tensor:
 
 def _from_codes(codes: Tensor, dtype: Quantized) -> Tensor:
     kind = dtype.kind
-    # float32 cannot hold the highest code of qint32.
-    codes = cast(codes, FLOAT64) if kind is QINT32 else codes
-    return retyped(cast(saturated(codes, kind.lowest, kind.highest), kind.stored), dtype)
+    if kind is not QINT32:
+        return retyped((p.to_signed_byte if kind is QINT8 else p.to_unsigned_byte)(codes), dtype)
+    # float32 cannot hold the highest code.
+    wide = saturated(cast(codes, FLOAT64), kind.lowest, kind.highest)
+    return retyped(cast(wide, kind.stored), dtype)
 
 
 def from_levels(levels: Tensor, dtype: PerTensor) -> Tensor:

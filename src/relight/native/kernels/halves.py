@@ -7,7 +7,8 @@ compiler-rt, which a process need not have.
 from __future__ import annotations
 
 from relight.native.llvm.builder import Val
-from relight.tensor.dtypes import BFLOAT16, DType
+from relight.native.llvm.target import Target
+from relight.tensor.dtypes import BFLOAT16, FLOAT16, DType
 
 _INFINITY, _MAGNITUDE = 0x7F800000, 0x7FFFFFFF
 # How many more bits of mantissa float32 has than float16, and how much larger its bias is.
@@ -16,11 +17,14 @@ _HALF_INFINITY, _HALF_NAN, _LEAST_NORMAL = 0x7C00, 0x7E00, 0x0400
 _QUIET_BFLOAT = 0x40
 
 
+def is_quick(dtype: DType, target: Target) -> bool:
+    """Whether widening takes an instruction or two."""
+    return dtype is BFLOAT16 or target.triple.startswith(("aarch64", "arm64")) or target.has("f16c")
+
+
 def _has_instructions(value: Val) -> bool:
     target = getattr(value.function, "target", None)
-    if target is None:
-        return False
-    return target.triple.startswith(("aarch64", "arm64")) or "+f16c" in target.features.split(",")
+    return target is not None and is_quick(FLOAT16, target)
 
 
 def widened(bits: Val, dtype: DType) -> Val:

@@ -28,8 +28,9 @@ from relight.native.kernels.abi import (
     prefetch,
     stored_type,
 )
+from relight.native.kernels.dots import Factors
 from relight.native.kernels.formula import INTERLEAVED, Cursors, Evaluator, Formula
-from relight.native.llvm.builder import I8, I32, Function, Val, Variable
+from relight.native.llvm.builder import I8, I32, Function, Ty, Val, Variable
 from relight.native.llvm.target import Target
 from relight.tensor.dtypes import DType
 
@@ -59,7 +60,9 @@ class Tile(NamedTuple):
 
 
 class MatmulSpec(NamedTuple):
+    # That of the sums.
     dtype: DType
+    factors: Factors
     tile: Tile
     # For a free number of rows: the tiles to use when there are just as many as they have.
     few_rows: tuple[Tile, ...]
@@ -120,6 +123,8 @@ class _Generator:
         self._spec, self._tile, self._lanes = spec, spec.tile, lanes
         self._width = spec.tile.vectors * lanes
         self._element, self._vector = stored_type(spec.dtype), stored_type(spec.dtype, lanes)
+        self._left, self._right = map(stored_type, spec.factors)
+        self._target = target
         self._kernel = kernel = Kernel(target)
         epilogue = spec.epilogue
         self._is_activation = (
@@ -166,9 +171,10 @@ class _Generator:
             with ExitStack() as loops:
                 if self._spec.is_batch_inner:
                     batch = [loops.enter_context(kernel.loop(0, n)) for n in self._batch_sizes]
+                elements = self._left, self._right, self._element
                 starts = [
-                    start.at(self._element, dot(batch, strides)) if batch else start
-                    for start, strides in zip(self._starts, self._strides)
+                    start.at(element, dot(batch, strides)) if batch else start
+                    for start, element, strides in zip(self._starts, elements, self._strides)
                 ]
                 cursors = self._epilogue.moved(self._epilogue.starts, 0, *batch)
                 self._block(cursors, starts, share * g.panels_per_share, first, first + count)
@@ -182,11 +188,11 @@ class _Generator:
         end_panel = (first_panel + g.panels_per_share).intrinsic("smin", g.panels)
         if self._prefetches:
             tiles = (end - first + (self._tile.rows - 1)) / self._tile.rows
-            consumed = end.like(self._width * spec.dtype.size * spec.unroll)
+            consumed = end.like(self._width * spec.factors.right.size * spec.unroll)
             self._ahead_step = ((consumed + tiles - 1) / tiles).intrinsic("smin", self._fetched)
         with kernel.loop(first_panel, end_panel, g.panels_per_group) as group:
             end_of_group = (group + g.panels_per_group).intrinsic("smin", end_panel)
-            self._ahead.set(starts[1].at(self._element, end_of_group * g.panel_step))
+            self._ahead.set(starts[1].at(self._right, end_of_group * g.panel_step))
             row = kernel.variable(first)
             with kernel.while_(lambda: row.get() < end):
                 top = row.get()
@@ -208,7 +214,7 @@ class _Generator:
     @property
     def _fetched(self) -> int:
         """The most bytes that one trip of the depth loop fetches ahead."""
-        return max(self._width * self._spec.dtype.size // CACHE_LINE, 1) * CACHE_LINE
+        return max(self._width * self._spec.factors.right.size // CACHE_LINE, 1) * CACHE_LINE
 
     def _height(self, remaining: Val) -> Val:
         tall, short = self._tile.rows, self._tile.short_rows
@@ -223,7 +229,7 @@ class _Generator:
         column = (number * self._width).intrinsic("smin", g.columns - self._width)
         column = column.like(0) if self._spec.masked else column
         shift = number * g.panel_step if self._spec.is_packed else column
-        return _Panel(column, right.at(self._element, shift))
+        return _Panel(column, right.at(self._right, shift))
 
     def _multiply_and_finish(
         self,
@@ -277,9 +283,10 @@ class _Generator:
                 self._epilogue.value(starts, self._epilogue.invariants(starts), strip, given)
             )
 
-    def _vectors(self, start: Val, is_masked: bool = True) -> list[Val]:
+    def _vectors(self, start: Val, element: Ty, is_masked: bool = True) -> list[Val]:
+        vector = element._replace(lanes=self._lanes)
         return [
-            load_vector(start.at(self._vector, number), self._vector, mask if is_masked else None)
+            load_vector(start.at(vector, number), vector, mask if is_masked else None)
             for number, mask in enumerate(self._masks)
         ]
 
@@ -289,11 +296,13 @@ class _Generator:
         """Leaves the tile's sums on the stack, where a rolled loop can take them up."""
         kernel, element = self._kernel, self._element
         starts = [
-            each for panel in panels for each in self._vectors(bias.at(element, panel.column))
+            each
+            for panel in panels
+            for each in self._vectors(bias.at(element, panel.column), element)
         ]
         sums = [[kernel.variable(start) for start in starts] for _ in offsets]
         if self._spec.is_depthwise:
-            left = left.at(element, panels[0].column)
+            left = left.at(self._left, panels[0].column)
         self._depth_loop(0, sums, left, offsets, [panel.right for panel in panels])
         for number, total in enumerate(total for row in sums for total in row):
             self._sums.at(self._vector, number).store(total.get())
@@ -306,11 +315,11 @@ class _Generator:
         offsets: Sequence[Val],
         rights: Sequence[Val],
     ) -> None:
-        kernel, spec, element = self._kernel, self._spec, self._element
+        kernel, spec = self._kernel, self._spec
         size, left_step, right_step = self._depth[level]
         is_last = level == spec.depth_loops - 1
         if is_last and spec.is_left_consecutive:
-            left_step = size.like(1)
+            left_step = size.like(spec.factors.group)
         if is_last and spec.is_packed:
             right_step = size.like(self._width)
         here, there = kernel.variable(left), kernel.variable(size.like(0))
@@ -318,12 +327,12 @@ class _Generator:
             0, size, spec.unroll if is_last else 1, is_never_empty=not spec.may_have_no_depth
         ):
             for _ in range(spec.unroll if is_last else 1):
-                columns = [right.at(element, there.get()) for right in rights]
+                columns = [right.at(self._right, there.get()) for right in rights]
                 if is_last:
                     self._accumulate(sums, here.get(), offsets, columns)
                 else:
                     self._depth_loop(level + 1, sums, here.get(), offsets, columns)
-                here.set(here.get().at(element, left_step))
+                here.set(here.get().at(self._left, left_step))
                 there.set(there.get() + right_step)
             if is_last and self._prefetches:
                 for line in range(0, self._fetched, CACHE_LINE):
@@ -333,14 +342,16 @@ class _Generator:
     def _accumulate(
         self, sums: list[list[Variable]], left: Val, offsets: Sequence[Val], rights: Sequence[Val]
     ) -> None:
-        spec, element = self._spec, self._element
-        columns = [each for right in rights for each in self._vectors(right, not spec.is_packed)]
+        spec, factors = self._spec, self._spec.factors
+        stored = (self._vectors(right, self._right, not spec.is_packed) for right in rights)
+        columns = [factors.column(each, spec.dtype) for panel in stored for each in panel]
+        group = I32 if factors.group > 1 else self._left
         for row, offset in zip(sums, offsets):
-            start = left.at(element, offset)
-            factors = (
-                self._vectors(start)
+            start = left.at(self._left, offset)
+            lefts = (
+                self._vectors(start, self._left)
                 if spec.is_depthwise
-                else [start.load(element).splat(self._lanes)] * len(columns)
+                else [start.load(group).splat(self._lanes)] * len(columns)
             )
-            for total, factor, column in zip(row, factors, columns):
-                total.set(factor.intrinsic("fmuladd", column, total.get()))
+            for total, factor, column in zip(row, lefts, columns):
+                total.set(factors.added(total.get(), factor, column, self._target))

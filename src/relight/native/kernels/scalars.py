@@ -138,9 +138,16 @@ def _for_floats(primitive: Pointwise, dtype: DType) -> Lowering | None:
         p.minimum: lambda a, b: b.differs(b).select(b, (b < a).select(b, a)),
         AT_LEAST: lambda a, b: (b > a).select(b, a),
         AT_MOST: lambda a, b: (b < a).select(b, a),
+        p.to_unsigned_byte: functools.partial(_saturated, 0, 255),
+        p.to_signed_byte: functools.partial(_saturated, -128, 127),
         p.remainder: lambda a, b: _with_sign_of(b, lane_by_lane("fmod", a, b)),
     }
     return table.get(primitive)
+
+
+def _saturated(lowest: int, highest: int, x: Val) -> Val:
+    below = (x < highest).select(x, highest)
+    return (below > lowest).select(below, lowest).cast("fptosi", "i32").cast("trunc", "i8")
 
 
 def _in_float64(primitive: Pointwise, x: Val) -> Val:

@@ -156,8 +156,8 @@ def platform_named(name: str | None) -> Platform:
         chosen[len(base) :],
     )
     if "x86" not in base:
-        cpu = "apple-m1" if system is System.MACOS else "generic"
-        return Platform(chosen, system, describe(triple, cpu, "+neon,+fp-armv8"))
+        cpu, more = ("apple-m1", ",+dotprod") if system is System.MACOS else ("generic", "")
+        return Platform(chosen, system, describe(triple, cpu, "+neon,+fp-armv8" + more))
     if name is None:
         features = host().features + "".join(
             f",-{each}" for each in _UNTESTED if f"+{each}," in f"{host().features},"

@@ -21,6 +21,9 @@ class Target(NamedTuple):
     # Only the planner sees it. Kernels are generated without it, so both precisions share them.
     may_use_bfloat16: bool = False
 
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.size
 

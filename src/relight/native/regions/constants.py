@@ -171,7 +171,8 @@ def magnitudes(constant: Constant) -> tuple[float, float]:
     def find() -> tuple[float, float]:
         data, least, greatest = constant.data, np.inf, 0.0
         for start in range(0, data.size, _ELEMENTS_IN_CACHE):
-            part = np.abs(data[start : start + _ELEMENTS_IN_CACHE])
+            part = data[start : start + _ELEMENTS_IN_CACHE]
+            part = np.abs(part if constant.dtype.is_floating else part.astype(float))
             least = min(least, part.min() or part.min(where=part > 0, initial=np.inf))
             greatest = np.maximum(greatest, part.max())
         return float(least), float(greatest)

@@ -25,6 +25,7 @@ from relight.tensor.core import Array, Storage, Tensor, strided_array
 from relight.tensor.dtypes import BOOL, INT64, DType
 from relight.tensor.layout import Dims, contiguous_strides, extent
 from relight.tensor.primitive import Primitive
+from relight.tensor.primitives.contraction import multiplied
 from relight.tensor.primitives.movement import scatter_into
 from relight.tensor.primitives.pointwise import Pointwise
 from relight.tensor.primitives.reductions import Reduction
@@ -208,13 +209,13 @@ class Contract(Node):
     """`left[*outer, *depth]` times `right[*outer, *depth, n]`, plus `bias[*outer, n]`.
 
     Whatever an operand does not vary with has stride 0. The result's last stride is 1. Planning
-    may fold a `scale[*outer, n]` into a constant right operand.
+    may fold a `scale[*outer, n]` into a constant right operand, and narrow both operands.
     """
 
     def __init__(
         self, name: str, strides: Dims | None, left: Operand, right: Operand, bias: Operand
     ):
-        super().__init__(left.dtype, bias.sizes, strides, [left, right, bias])
+        super().__init__(bias.dtype, bias.sizes, strides, [left, right, bias])
         self.name = name
         self.scale: Array | None = None
 
@@ -224,7 +225,7 @@ class Contract(Node):
         depth = prod(left.shape[outer:])
         right = right[tuple(slice(None if step else 1) for step in right.strides[:outer])]
         columns = right.reshape(*right.shape[:outer], depth, bias.shape[-1])
-        return np.matmul(left.reshape(*left.shape[:outer], 1, depth), columns)[..., 0, :] + bias
+        return multiplied(left.reshape(*left.shape[:outer], 1, depth), columns)[..., 0, :] + bias
 
 
 class Depthwise(Contract):
@@ -232,7 +233,8 @@ class Depthwise(Contract):
 
     def compute(self, *arrays: Array) -> Any:
         left, right, bias = arrays
-        return (left * right).sum(tuple(range(bias.ndim - 1, left.ndim - 1))) + bias
+        products = np.multiply(left, right, dtype=bias.dtype)
+        return products.sum(tuple(range(bias.ndim - 1, left.ndim - 1)), bias.dtype) + bias
 
 
 class Call(Node):

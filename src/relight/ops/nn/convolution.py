@@ -26,8 +26,11 @@ def convolve(
     padding: list[int] | str,
     dilation: list[int],
     groups: int,
+    of_codes: Callable[..., Tensor] | None = None,
 ) -> Tensor:
-    require_same_dtype("convolution", input=input, weight=weight, bias=bias)
+    """A quantized layer gives `of_codes`, to take the place of the primitive."""
+    if not of_codes:
+        require_same_dtype("convolution", input=input, weight=weight, bias=bias)
     require_rank("convolution", "weight", weight, 3, 4, 5)
     require_rank("convolution", "input", input, weight.ndim)
     require_shape("convolution", "bias", bias, weight.sizes[:1])
@@ -55,6 +58,8 @@ def convolve(
     elif isinstance(padding, str):
         raise runtime_error(f"convolution cannot use padding {padding!r} with stride {stride}")
     margins = per_dimension("convolution", "padding", padding, count, 0)
+    if of_codes:
+        return of_codes(input, weight, None, steps, margins, gaps, groups)
     work = input.dtype.computed_as
     operands = cast(input, work), cast(weight, work), bias and cast(bias, work)
     return cast(contraction.convolution(*operands, steps, margins, gaps, groups), input.dtype)

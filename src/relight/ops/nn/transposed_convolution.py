@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from relight.ops.nn.sliding import laid_out_like, per_dimension
 from relight.ops.support import require_rank, require_same_dtype, require_shape
 from relight.tensor import views
 from relight.tensor.core import Tensor
+from relight.tensor.dtypes import INT32
 from relight.tensor.layout import Dims, channels_last_strides, is_channels_last
 from relight.tensor.primitive import Form
 from relight.tensor.primitives import contraction
@@ -64,6 +65,7 @@ def _filters(weight: Tensor, groups: int, phases: Sequence[_Phases]) -> Tensor:
 
 
 def _interleave(
+    convolution: Callable[..., Tensor],
     target: Tensor,
     input: Tensor,
     weight: Tensor,
@@ -74,7 +76,7 @@ def _interleave(
 ) -> None:
     margins = tuple((each.taps - 1) * each.gap for each in phases)
     filters, gaps = _filters(weight, groups, phases), tuple(each.gap for each in phases)
-    part = contraction.convolution(input, filters, None, (1,) * len(phases), margins, gaps, groups)
+    part = convolution(input, filters, None, (1,) * len(phases), margins, gaps, groups)
     batch, _, *space = part.sizes
     batch_step, channel_step, *steps = target.strides
     outputs, phase_steps = weight.sizes[1], [step * gap for step, gap in zip(steps, dilation)]
@@ -94,8 +96,11 @@ def convolve_transposed(
     output_padding: list[int],
     groups: int,
     dilation: list[int],
+    of_codes: Callable[..., Tensor] | None = None,
 ) -> Tensor:
-    require_same_dtype(_NAME, input=input, weight=weight, bias=bias)
+    """A quantized layer gives `of_codes`, to take the place of the primitive."""
+    if not of_codes:
+        require_same_dtype(_NAME, input=input, weight=weight, bias=bias)
     require_rank(_NAME, "weight", weight, 3, 4, 5)
     require_rank(_NAME, "input", input, weight.ndim)
     if groups < 1 or weight.sizes[0] % groups or input.sizes[1] != weight.sizes[0]:
@@ -117,14 +122,17 @@ def convolve_transposed(
     ]
     if 0 in (*weight.sizes, *input.sizes[2:]) or any(n < 2 * m for n, m in zip(space, margins)):
         raise runtime_error(f"{_NAME} of shape {list(input.sizes)} leaves no output")
-    work, sizes = input.dtype.computed_as, (input.sizes[0], channels, *space)
+    dtype = INT32 if of_codes else input.dtype
+    work, sizes = dtype.computed_as, (input.sizes[0], channels, *space)
     result = full(Form(work, sizes, channels_last_strides(sizes)), 0)
-    operands = cast(input, work), cast(weight, work)
+    operands = (input, weight) if of_codes else (cast(input, work), cast(weight, work))
     for phases in itertools.product(*map(_phases, kernel, steps, gaps)):
-        _interleave(result, *operands, groups, phases, steps, gaps)
+        _interleave(
+            of_codes or contraction.convolution, result, *operands, groups, phases, steps, gaps
+        )
     for dim, margin in enumerate(margins, 2):
         result = views.narrow(result, dim, margin, sizes[dim] - 2 * margin)
     if bias:
         result = p.add(result, views.per_channel(cast(bias, work), input.ndim))
     model = weight if is_channels_last(weight.sizes, weight.strides) else input
-    return laid_out_like(model, result, input.dtype)
+    return laid_out_like(model, result, dtype)

@@ -2,8 +2,6 @@
 
 Start with `tensors`, which quantizes and dequantizes, and then `linear`. `weights` has the packed
 weights, and `ordinary` lets `aten::` operators take quantized tensors.
-
-Products of codes are summed in float32, which is exact until a sum passes 2**24.
 """
 
 from relight.ops.quantized import (  # noqa: F401

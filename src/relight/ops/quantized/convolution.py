@@ -6,7 +6,8 @@ import functools
 from typing import Any, NamedTuple
 
 from relight.errors import runtime_error, unsupported
-from relight.ops.nn.convolution import convolution
+from relight.ops.nn.convolution import convolve
+from relight.ops.nn.transposed_convolution import convolve_transposed
 from relight.ops.quantized import weights
 from relight.ops.quantized.weights import RELU_SUFFIXES, QuantizedWeights
 from relight.ops.registry.custom import define_getter, define_packed_class
@@ -16,6 +17,7 @@ from relight.tensor import quantization as q
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.layout import channels_last_strides
+from relight.tensor.primitives import contraction
 from relight.tensor.primitives.movement import convert
 from relight.values.capsules import PackedClass
 from relight.values.objects import Object
@@ -45,14 +47,23 @@ class PackedConvolution(QuantizedWeights):
         outputs = weight.sizes[1] * geometry.groups if geometry.transpose else weight.sizes[0]
         super().__init__(name, weight, weights.private_bias(name, bias, outputs))
         self.geometry = geometry
-        self.is_transposed = geometry.transpose
 
     def run(self, input: Tensor, output: q.PerTensor, has_relu: bool) -> Tensor:
         dtype = weights.activation_scheme("quantized convolution", input)
-        # Padding levels with 0 is padding codes with the zero point.
-        sums = self.exact_sums(
-            lambda x, weight: convolution(x, weight, None, *self.geometry), q.levels_of(input), 1
-        )
+        stride, padding, dilation, transpose, extra, groups = self.geometry
+        given, zero_point = q.codes_of(input), dtype.zero_point
+
+        def of_codes(input: Tensor, weight: Tensor, _: None, *geometry: Any) -> Tensor:
+            bias = weights.offsets(weight, zero_point)
+            return contraction.convolution(input, weight, bias, *geometry, zero_point)
+
+        def product(weight: Tensor) -> Tensor:
+            if transpose:
+                geometry = stride, padding, extra, groups, dilation
+                return convolve_transposed(given, weight, None, *geometry, of_codes)
+            return convolve(given, weight, None, stride, padding, dilation, groups, of_codes)
+
+        sums = self.sums(product)
         codes = q.codes_of(self.requantize(sums, 1, dtype, output, has_relu))
         return q.retyped(convert(codes, codes.dtype, channels_last_strides(codes.sizes)), output)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,12 @@ from relight.ops.registry.custom import define_getter, define_packed_class
 from relight.ops.registry.table import register
 from relight.ops.support import require_rank
 from relight.tensor import quantization as q
+from relight.tensor import views
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import FLOAT32
+from relight.tensor.dtypes import FLOAT16, FLOAT32, INT32
 from relight.tensor.gradient_overrides import derivative
+from relight.tensor.layout import Dims
+from relight.tensor.primitives import contraction
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import held, literal
 from relight.tensor.promotion import cast
@@ -28,8 +32,7 @@ _LARGEST_HALF = 65504
 
 
 class PackedLinear:
-    def matrix(self) -> Tensor:
-        """The float32 factor of the product."""
+    def sizes(self) -> Dims:
         raise NotImplementedError
 
     def unpack(self) -> tuple[Tensor, Tensor | None]:
@@ -40,18 +43,29 @@ class PackedLinear:
 
 
 class _Int8Linear(QuantizedWeights, PackedLinear):
-    def matrix(self) -> Tensor:
-        return held(self.levels, FLOAT32)
+    def sizes(self) -> Dims:
+        return self.codes.shape
 
-    def sums(self, levels: Tensor) -> Tensor:
-        return self.exact_sums(lambda x, weight: linear(x, weight, None), levels, levels.ndim - 1)
+    def of_codes(self, codes: Tensor, zero_point: Tensor | int) -> Tensor:
+        (*batch, depth), outputs = codes.sizes, self.codes.shape[0]
+        if depth != self.codes.shape[1]:
+            raise runtime_error(
+                f"linear: the input has shape {list(codes.sizes)}, "
+                f"but its last dimension must be {self.codes.shape[1]}"
+            )
+        rows = views.reshape(codes, (prod(batch), depth))
+
+        def product(weight: Tensor) -> Tensor:
+            bias = weights.offsets(weight, zero_point)
+            return contraction.matmul(rows, views.pick(weight, (1, 0)), bias)
+
+        return views.reshape(self.sums(product), (*batch, outputs))
 
     def dynamic(self, input: Tensor, reduce_range: bool) -> Tensor:
         exact_scale, zero_point = choose_parameters(input, q.QUINT8, reduce_range)
         scale = cast(exact_scale, FLOAT32)
         codes = q.fused_codes(input, p.divide(1.0, scale), zero_point)
-        codes = q.saturated(codes, q.QUINT8.lowest, q.QUINT8.highest)
-        sums = self.sums(p.subtract(codes, cast(zero_point, FLOAT32)))
+        sums = self.of_codes(p.to_unsigned_byte(codes), cast(zero_point, INT32))
         result = p.multiply(sums, p.multiply(scale, q.factor(self.scales)))
         return result if self.bias is None else p.add(result, q.factor(self.bias))
 
@@ -62,17 +76,18 @@ class _HalfLinear(PackedLinear):
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         require_rank("linear_prepack_fp16", "weight", weight, 2)
         values = weights.private_floats("linear_prepack_fp16", "weight", weight)
-        self._weight = values.clip(-_LARGEST_HALF, _LARGEST_HALF).astype("f2").astype(np.float32)
+        self._weight = values.clip(-_LARGEST_HALF, _LARGEST_HALF).astype(np.float16)
         self._bias = weights.private_bias("linear_prepack_fp16", bias, weight.sizes[0])
 
-    def matrix(self) -> Tensor:
-        return held(self._weight, FLOAT32)
+    def sizes(self) -> Dims:
+        return self._weight.shape
 
     def unpack(self) -> tuple[Tensor, Tensor | None]:
         return literal(self._weight, FLOAT32), weights.fresh(self._bias)
 
     def dynamic(self, input: Tensor, reduce_range: bool) -> Tensor:
-        return linear(input, self.matrix(), weights.constant(self._bias))
+        matrix = cast(held(self._weight, FLOAT16), FLOAT32)
+        return linear(input, matrix, weights.constant(self._bias))
 
 
 def _pack_int8(weight: Tensor, bias: Tensor | None) -> PackedLinear:
@@ -112,7 +127,7 @@ def _static(has_relu: bool, input: Tensor, holder: Object, *output: Any) -> Tens
     packed, dtype = LINEAR.unwrap(holder), weights.activation_scheme("quantized::linear", input)
     if not isinstance(packed, _Int8Linear) or input.ndim < 2:
         raise runtime_error("quantized::linear takes int8 weights and at least 2 dimensions")
-    sums = packed.sums(q.levels_of(input))
+    sums = packed.of_codes(q.codes_of(input), dtype.zero_point)
     return packed.requantize(sums, sums.ndim - 1, dtype, q.per_tensor(q.QUINT8, *output), has_relu)
 
 

@@ -18,8 +18,10 @@ from relight.ops.nn.recurrent import (
 from relight.ops.quantized.linear import LINEAR, PackedLinear, quantized_linear
 from relight.ops.registry.custom import define_packed_class
 from relight.ops.registry.table import register
-from relight.tensor import dtypes
+from relight.tensor import dtypes, views
 from relight.tensor.core import Tensor
+from relight.tensor.primitive import Form
+from relight.tensor.primitives.movement import full
 from relight.tensor.quantization import QINT8
 from relight.values.objects import Object
 
@@ -59,9 +61,10 @@ register(
 
 
 def _with_weights(cell: Cell, packed: Sequence[PackedCell]) -> tuple[Cell, list[Tensor]]:
-    """Matrices in the order of `aten::lstm`, and a cell that applies the layer behind each."""
+    """Stand-ins for the matrices of `aten::lstm`, and a cell that applies the layer behind each."""
+    zero = full(Form(dtypes.FLOAT32, ()), 0.0)
     layers = {
-        layer.matrix(): (layer, each.reduce_range)
+        views.broadcast(zero, layer.sizes()): (layer, each.reduce_range)
         for each in packed
         for layer in (each.from_input, each.from_hidden)
     }

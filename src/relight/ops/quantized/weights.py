@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 from collections.abc import Callable
+from math import prod
 
 import numpy as np
 
 from relight.errors import runtime_error
 from relight.ops.support import require_shape
 from relight.tensor import quantization as q
+from relight.tensor import views
 from relight.tensor.core import Array, Tensor, adopt
-from relight.tensor.dtypes import FLOAT32, FLOAT64
+from relight.tensor.dtypes import FLOAT32, INT8, UINT8
+from relight.tensor.primitive import Form
+from relight.tensor.primitives import contraction
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.movement import held, literal
+from relight.tensor.primitives.movement import full, held, literal
 from relight.tensor.promotion import cast
-from relight.tensor.views import narrow
 
 # What a fused operator's name adds to the plain one's.
 RELU_SUFFIXES = {"": False, "_relu": True}
@@ -53,19 +54,18 @@ def activation_scheme(operation: str, input: Tensor) -> q.PerTensor:
     return dtype
 
 
-def _has_exact_sums(rows: Array) -> bool:
-    """Whether no sum of a row's levels, each times one of 256 adjacent levels, can pass 2^24."""
-    rest = tuple(range(1, rows.ndim))
-    positive = rows.sum(rest, np.float64, where=rows > 0)
-    negative = positive - rows.sum(rest, np.float64)
-    return bool(255 * np.maximum(positive, negative).max(initial=0) <= 1 << 24)
+def offsets(weights: Tensor, zero_point: Tensor | int) -> Tensor | None:
+    """The bias that turns sums over the input's codes into sums over its levels."""
+    if isinstance(zero_point, int) and not zero_point:
+        return None
+    rows = views.reshape(weights, (weights.sizes[0], prod(weights.sizes[1:])))
+    ones = full(Form(UINT8, (1, rows.sizes[1])), 1)
+    totals = contraction.matmul(ones, views.pick(rows, (1, 0)), None)
+    return p.negate(p.multiply(views.select(totals, 0, 0), zero_point))
 
 
 class QuantizedWeights:
     """Quantized per tensor, or along their first dimension."""
-
-    # Whether the outputs lie along the second dimension.
-    is_transposed = False
 
     def __init__(
         self, operation: str, weight: Tensor, bias: Array | None, kind: q.Kind = q.QINT8
@@ -82,44 +82,16 @@ class QuantizedWeights:
         self.dtype = dtype
         self.bias = bias
 
-    @functools.cached_property
-    def levels(self) -> Array:
-        """Made on first use, since it is four times as large as the codes."""
-        levels = self.codes.astype(np.float32)
-        levels -= self.dtype.parameters(levels.ndim)[1]
-        return levels
+    def sums(self, product: Callable[[Tensor], Tensor]) -> Tensor:
+        """Exact sums of products of levels, in float32. `product` gives them for int8 weights.
 
-    def exact_sums(
-        self, product: Callable[[Tensor, Tensor], Tensor], input: Tensor, dim: int
-    ) -> Tensor:
-        """`product` of the input's levels and the weights', as PyTorch's int32 sums give it.
-
-        `dim` is the dimension of `input` that is summed over with the weights' second.
+        Levels need not fit in a byte, so any zero points of the weights make a product of their own.
         """
-        levels, parts = held(self.levels, FLOAT32), self._exact_parts
-        if len(parts) == 1:
-            return product(input, levels)
-        # The groups of a convolution would each need parts of their own.
-        if not parts or input.sizes[dim] != levels.sizes[1]:
-            return cast(product(cast(input, FLOAT64), cast(levels, FLOAT64)), FLOAT32)
-        sums = (
-            cast(product(narrow(input, dim, *part), narrow(levels, 1, *part)), FLOAT64)
-            for part in parts
-        )
-        return cast(functools.reduce(p.add, sums), FLOAT32)
-
-    @functools.cached_property
-    def _exact_parts(self) -> list[tuple[int, int]]:
-        """Starts and lengths along the second dimension, within which float32 sums are exact."""
-        depth = self.levels.shape[1]
-        if self.is_transposed:
-            return [(0, depth)] if _has_exact_sums(self.levels.swapaxes(0, 1)) else []
-        for count in (1, 2, 4, 8, 16, 32):
-            edges = sorted({depth * n // count for n in range(count + 1)})
-            parts = [(start, end - start) for start, end in itertools.pairwise(edges)]
-            if all(_has_exact_sums(self.levels[:, start : start + n]) for start, n in parts):
-                return parts or [(0, 0)]
-        return []
+        sums = product(held(self.codes, INT8))
+        if (zero_points := self.dtype.parameters(self.codes.ndim)[1]).any():
+            spread = views.broadcast(literal(zero_points, INT8), self.codes.shape)
+            sums = p.subtract(sums, product(spread))
+        return cast(sums, FLOAT32)
 
     @property
     def scales(self) -> Array:

@@ -1,4 +1,7 @@
-"""Matrix products and convolution."""
+"""Matrix products and convolution.
+
+Operands have one dtype, or else are *codes*: uint8 times int8, which gives exact sums in int32.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,8 @@ import numpy as np
 
 from relight.errors import runtime_error
 from relight.tensor.array_counter import reserve
-from relight.tensor.core import Tensor, strided_array
+from relight.tensor.core import Array, Tensor, strided_array
+from relight.tensor.dtypes import INT32, DType
 from relight.tensor.layout import (
     Dims,
     broadcast_sizes,
@@ -21,16 +25,34 @@ from relight.tensor.layout import (
 )
 from relight.tensor.primitive import Form, primitive
 
+# A sum of this many products of codes is below 2^24, and so is exact in float32.
+_EXACT_DEPTH = 512
+
+
+def _sums_of(left: Tensor, right: Tensor) -> DType:
+    return left.dtype if left.dtype is right.dtype else INT32
+
+
+def multiplied(left: Array, right: Array) -> Array:
+    """`np.matmul`, which for codes would neither widen nor use BLAS."""
+    if left.dtype == right.dtype:
+        product: Array = np.matmul(left, right)
+        return product
+    parts = (slice(at, at + _EXACT_DEPTH) for at in range(0, left.shape[-1] or 1, _EXACT_DEPTH))
+    sums = (left[..., part].astype("f") @ right[..., part, :].astype("f") for part in parts)
+    total: Array = functools.reduce(np.add, (each.astype(np.int32) for each in sums))
+    return total
+
 
 def _matmul_rule(left: Tensor, right: Tensor, bias: Tensor | None) -> Form:
     batch = broadcast_sizes(left.sizes[:-2], right.sizes[:-2])
-    return Form(left.dtype, (*batch, left.sizes[-2], right.sizes[-1]))
+    return Form(_sums_of(left, right), (*batch, left.sizes[-2], right.sizes[-1]))
 
 
 @primitive(_matmul_rule)
 def matmul(left: Tensor, right: Tensor, bias: Tensor | None) -> Any:
     """`[..., m, k] @ [..., k, n]`, plus a bias of shape `[n]`. Leading dimensions broadcast."""
-    result = np.matmul(left.array, right.array)
+    result = multiplied(left.array, right.array)
     if bias is not None:
         result += bias.array
     return result
@@ -56,13 +78,15 @@ def _convolution_rule(
     padding: Dims,
     dilation: Dims,
     groups: int,
+    fill: int = 0,
 ) -> Form:
     positions = _positions(input.sizes, weight.sizes, stride, padding, dilation)
     sizes = (input.sizes[0], weight.sizes[0], *positions)
     keeps_channels_last = is_channels_last(input.sizes, input.strides) or is_channels_last(
         weight.sizes, weight.strides
     )
-    return Form(input.dtype, sizes, channels_last_strides(sizes) if keeps_channels_last else None)
+    strides = channels_last_strides(sizes) if keeps_channels_last else None
+    return Form(_sums_of(input, weight), sizes, strides)
 
 
 @primitive(_convolution_rule)
@@ -74,18 +98,21 @@ def convolution(
     padding: Dims,
     dilation: Dims,
     groups: int,
+    fill: int = 0,
 ) -> Any:
-    """`[batch, channels, *space]` with `[outputs, channels / groups, *kernel]`; zero padding."""
+    """`[batch, channels, *space]` with `[outputs, channels / groups, *kernel]`; `fill` pads."""
     at = _geometry(input.sizes, weight.sizes, stride, padding, dilation, groups)
     reserve(prod(at.padded) + prod(at.columns), width=input.dtype.size)
     if at.inside:
-        padded = np.zeros(at.padded, input.dtype.numpy)
+        padded = (
+            np.full(at.padded, fill, np.uint8) if fill else np.zeros(at.padded, input.dtype.numpy)
+        )
         padded[at.inside] = input.array
     else:
         padded = np.ascontiguousarray(input.array)
     windows = strided_array(padded, input.dtype, at.windows, at.window_strides, 0)
     columns = np.ascontiguousarray(windows).reshape(at.columns)
-    result = np.matmul(weight.array.reshape(at.filters), columns).reshape(at.result)
+    result = multiplied(weight.array.reshape(at.filters), columns).reshape(at.result)
     if bias is not None:
         result += bias.array.reshape(at.bias)
     return result

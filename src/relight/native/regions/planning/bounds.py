@@ -11,11 +11,13 @@ from collections.abc import Iterator
 from relight.native.regions.repetition import Loop
 from relight.native.regions.trace import Assemble, Contract, Map, Node, Operand, Trace
 from relight.native.shapes.reasoning import holds_unless_empty, moving_sizes, reaches
+from relight.tensor.dtypes import INT8, INT32, UINT8
 from relight.tensor.primitive import UntraceableError
 from relight.tensor.sizes import actual, same
 
 # More than any memory holds, and few enough that no kernel's arithmetic on them can overflow.
 _MOST_ELEMENTS = 1 << 56
+_OF_CODES = UINT8, INT8, INT32
 
 
 def check_bounds(trace: Trace) -> None:
@@ -30,7 +32,8 @@ def check_bounds(trace: Trace) -> None:
 
 def _fits_together(node: Node) -> bool:
     if isinstance(node, (Contract, Assemble)):
-        if any(operand.dtype is not node.dtype for operand in node.operands):
+        dtypes = tuple(operand.dtype for operand in node.operands)
+        if {*dtypes} != {node.dtype} and not (isinstance(node, Contract) and dtypes == _OF_CODES):
             return False
     if isinstance(node, Assemble):
         return all(part.sizes == place.sizes for part, place in zip(node.operands, node.layouts))

@@ -26,7 +26,7 @@ def aligned_zeros(count: int, dtype: DType) -> Array:
 
 
 def may_be_whole(weights: Constant) -> bool:
-    """Whole-number weights, as a quantized layer has, give exact sums, which must stay so."""
+    """Whole-number weights give exact sums, which must stay so."""
 
     def find() -> bool:
         sample = weights.data[:_SAMPLED_WEIGHTS]

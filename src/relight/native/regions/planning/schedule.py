@@ -17,6 +17,7 @@ from relight.native.regions.planning.epilogues import Epilogue, find_epilogues, 
 from relight.native.regions.planning.folding import fold_into_products
 from relight.native.regions.planning.fusion import Expression, Fusion
 from relight.native.regions.planning.loops import loops_step
+from relight.native.regions.planning.narrowing import narrow_products
 from relight.native.regions.planning.nesting import loop_step
 from relight.native.regions.planning.steps import Step, describe
 from relight.native.regions.planning.stores import made_undoable, store_step
@@ -48,6 +49,7 @@ class Schedule(NamedTuple):
 def schedule(trace: Trace, target: Target) -> Schedule:
     check_bounds(trace)
     fold_into_products(trace)
+    narrow_products(trace, target)
     fusion = Fusion(trace)
     epilogues = find_epilogues(fusion, target)
     finished = {epilogue.product for epilogue in epilogues.values()}

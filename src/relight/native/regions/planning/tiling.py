@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from relight.native.kernels.dots import Factors
 from relight.native.kernels.matmul import Geometry, MatmulSpec, Tile
 from relight.native.llvm.target import Target
 from relight.native.regions.operands import is_packable
@@ -18,7 +19,7 @@ from relight.native.regions.planning.steps import Step, expected, pitch
 from relight.native.regions.trace import Depthwise, Operand
 from relight.native.shapes.symbolic import is_never_below
 from relight.tensor.layout import coalesce, contiguous_strides
-from relight.tensor.sizes import actual, hint, if_positive, is_one, is_symbolic, is_zero, most
+from relight.tensor.sizes import actual, hint, if_positive, is_one, is_symbolic, is_zero, most, same
 
 # Two FMA units with a latency of four need this many independent sums.
 _SUMS_IN_FLIGHT = 8
@@ -50,11 +51,14 @@ def _merged(sizes: Sequence[int], operand_strides: Sequence[Sequence[int]]) -> l
     return [_Loop(size, tuple(strides)) for size, *strides in zip(lengths, *steps)]
 
 
-def panel_vectors(columns: int, depth: int, lanes: int, target: Target) -> int:
+def panel_vectors(
+    columns: int, depth: int, lanes: int, target: Target, needs_temporary: bool = False
+) -> int:
     """Depends on the weights alone, so that plans for any number of rows share their panels."""
     if is_symbolic(columns):
         return 2
-    choices = (2, 3) if target.vector_registers <= 16 else (4, 3, 2)
+    # A tile of three vectors takes all of sixteen registers.
+    choices = (4, 3, 2) if target.vector_registers > 16 else (2,) if needs_temporary else (2, 3)
     if columns <= max(choices) * lanes:
         return -(-columns // lanes)
 
@@ -92,7 +96,10 @@ class _Tiling:
         depth = sorted(range(outer, len(right.sizes) - 1), key=lambda d: -hint(left.strides[d]))
         self._depth = prod(left.sizes[dim] for dim in depth)
         self._lanes, self._columns = target.lanes(node.dtype), node.sizes[-1]
-        self._vectors = panel_vectors(self._columns, self._depth, self._lanes, target)
+        self._factors = factors = Factors(left.dtype, right.dtype)
+        self._vectors = panel_vectors(
+            self._columns, self._depth, self._lanes, target, factors.needs_temporary
+        )
         self._width = self._vectors * self._lanes
         if is_packable(right, outer) and not isinstance(right.node, Packed):
             right = self._packed(right, depth)
@@ -134,9 +141,9 @@ class _Tiling:
         self, tile: Tile, few: Sequence[Tile], panels: int, rows: int, entries: int
     ) -> tuple[Geometry[int], int]:
         """Also gives the number of shares."""
-        right, item = self._operands[-2], self._node.dtype.size
-        panel_bytes = hint(self._depth) * self._width * item
-        row_bytes = hint(self._depth) * item
+        right, item = self._operands[-2], self._factors.left.size
+        panel_bytes = hint(self._depth) * self._width * right.dtype.size
+        row_bytes = hint(self._depth) * self._factors.group * item
         if len(self._depth_loops) > 1:
             # Windows overlap, so that a row brings less than its depth into the cache.
             row_bytes = min(row_bytes, max(abs(hint(self._rows[-1].strides[-3])), 1) * item)
@@ -187,6 +194,7 @@ class _Tiling:
         is_packed = isinstance(operands[-2].node, Packed)
         spec = MatmulSpec(
             node.dtype,
+            self._factors,
             tile,
             few,
             int(not is_symbolic(self._columns) and self._columns < self._width),
@@ -199,14 +207,15 @@ class _Tiling:
             len(self._depth_loops),
             not is_never_below(self._depth, 1),
             _unroll(innermost.size) if is_packed and tile.panels == 1 else 1,
-            is_one(innermost.strides[0]),
+            same(innermost.strides[0], self._factors.group),
             formula,
         )
         integers = [*geometry, *(loop.size for loop in loops), *stride_words(formula, finishing)]
         integers += [*left, *right, *bias]
         integers += [word for loop in self._depth_loops for word in (loop.size, *loop.strides)]
         shape = " x ".join(
-            str(actual(size)) for size in (entries * rows, self._depth, self._columns)
+            str(actual(size))
+            for size in (entries * rows, self._depth * self._factors.group, self._columns)
         )
         vectors = entries * rows * panels * self._vectors * self._depth
         return Step(
@@ -214,7 +223,7 @@ class _Tiling:
             operands[0],
             operands[1:],
             integers,
-            ", ".join([f"{node.name} {node.dtype} {shape}", *linear.names]),
+            ", ".join([f"{node.name} {self._factors} {shape}", *linear.names]),
             node.frame,
             units=rows if is_inner else shares * entries * rows,
             nanoseconds=vectors // _VECTORS_PER_NANOSECOND,
@@ -229,7 +238,7 @@ class _Tiling:
 
     def _grain(self, entries: int) -> int:
         """The fewest rows that pay for a pass over the weights."""
-        weights = hint(self._depth * self._columns * entries) * self._node.dtype.size
+        weights = hint(self._depth * self._columns * entries) * self._factors.right.size
         if weights <= _BLOCK_BYTES:
             return _ROWS_OF_ANY_TILE
         return _ROWS_OF_ANY_TILE * (4 if weights <= 1 << 20 else 8)
@@ -242,6 +251,7 @@ class _Tiling:
             is_left = number == len(self._operands) - 3
             if is_left:
                 within += [(loop.size, loop.strides[0]) for loop in self._depth_loops]
+                within.append((self._factors.group, 1))
             if not is_left or isinstance(self._node, Depthwise):
                 within.append((self._columns, operand.strides[-1]))
             steps = [(loop.size, loop.strides[number]) for loop in units]

@@ -42,6 +42,7 @@ def suits(product: Contract, target: Target) -> bool:
     channels, least = right.sizes[-2:], max(_LEAST_CHANNELS, target.lanes(product.dtype))
     return (
         isinstance(right.node, Constant)
+        and right.dtype is left.dtype is product.dtype
         and is_packable(right, len(product.sizes) - 1)
         and min(channels) >= least
         and channels[0] * channels[1] >= _LEAST_FILTERS

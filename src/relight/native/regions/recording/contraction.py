@@ -12,6 +12,7 @@ from relight.native.regions.constants import magnitudes
 from relight.native.regions.operands import broadcast, constant, is_packable, without_repeats
 from relight.native.regions.trace import Assemble, Constant, Contract, Depthwise, Layout, Operand
 from relight.tensor.budget import current_budget
+from relight.tensor.dtypes import INT8, UINT8
 from relight.tensor.layout import (
     Dims,
     channels_last_strides,
@@ -72,10 +73,15 @@ def _contract(
     return tracer.add(kind(name, strides, left, right, _with_consecutive_columns(tracer, bias)))
 
 
+def _has_kernel(left: Operand, right: Operand) -> bool:
+    are_codes = (left.dtype, right.dtype) == (UINT8, INT8)
+    return left.dtype.is_floating or (are_codes and is_packable(right, 0))
+
+
 def matmul(
     tracer: Tracer, form: Form, left: Operand, right: Operand, bias: Operand | None
 ) -> Operand | None:
-    if not form.dtype.is_floating:
+    if not _has_kernel(left, right):
         return None
     *batch, rows, columns = form.sizes
     depth = left.sizes[-1]
@@ -90,6 +96,8 @@ def matmul(
     right = right.viewed(
         (*batch, rows, depth, columns), (*right.strides[:-2], 0, *right.strides[-2:])
     )
+    if left.dtype is UINT8:
+        left = _with_consecutive_columns(tracer, left)
     left = broadcast(left, (*batch, rows, depth))
     return _contract(tracer, Contract, "matmul", None, left, right, bias)
 
@@ -104,9 +112,10 @@ def convolution(
     padding: Dims,
     dilation: Dims,
     groups: int,
+    fill: int = 0,
 ) -> Operand | None:
     """A product of the input's windows and the filters. The result is channels-last."""
-    if not form.dtype.is_floating:
+    if not _has_kernel(input, weight) or (fill and 0 in input.sizes[1:]):
         return None
     batch, outputs, *positions = form.sizes
     bias = bias or broadcast(
@@ -123,16 +132,18 @@ def convolution(
             raise UntraceableError("a convolution's windows are past the limit on memory")
     margins = []
     for dim, (count, step, margin, gap) in enumerate(zip(positions, stride, padding, dilation), 2):
-        weight, before = _drop_idle_taps(weight, dim, input.sizes[dim], count, step, margin, gap)
+        before, size = margin, input.sizes[dim]
+        if not fill:
+            weight, before = _drop_idle_taps(weight, dim, size, count, step, margin, gap)
         reach = (count - 1) * step + (weight.sizes[dim] - 1) * gap + 1
         # How much of the far margin is read goes by a remainder, which is not worth a guard.
         overhang = reach - before - input.sizes[dim]
         margins.append((before, margin if is_symbolic(overhang) else max(overhang, 0)))
     channels, filters = weight.sizes[1], outputs // groups
     is_depthwise = is_one(channels) and is_one(filters) and groups > _FEW_CHANNELS
-    padded = _zero_padded(tracer, input, margins)
+    padded = _padded(tracer, input, margins, fill)
     is_large = hint(channels) > _FEW_CHANNELS and hint(prod(positions)) >= _MANY_POSITIONS
-    if (is_depthwise or is_large) and not is_one(padded.strides[1]):
+    if (is_depthwise or is_large or input.dtype is UINT8) and not is_one(padded.strides[1]):
         padded = tracer.copy(padded, channels_last_strides(padded.sizes))
     outer, depth = (batch, groups, *positions), (*weight.sizes[2:], channels)
     batch_step, channel_step, *space = padded.strides
@@ -186,14 +197,15 @@ def _drop_idle_taps(
     return weight.viewed(sizes, weight.strides, first * weight.strides[dim]), margin - first * gap
 
 
-def _zero_padded(tracer: Tracer, input: Operand, margins: list[tuple[int, int]]) -> Operand:
+def _padded(tracer: Tracer, input: Operand, margins: list[tuple[int, int]], fill: int) -> Operand:
     """Channels-last, so that the taps and channels of a window are one run, unless they are few."""
     if all(is_zero(width) for pair in margins for width in pair):
         return input
     sizes = (*input.sizes[:2], *(size + sum(pair) for size, pair in zip(input.sizes[2:], margins)))
-    is_planar = hint(sizes[1]) <= _FEW_CHANNELS and not is_one(input.strides[1])
+    has_few = hint(sizes[1]) <= _FEW_CHANNELS and input.dtype is not UINT8
+    is_planar = has_few and not is_one(input.strides[1])
     strides = contiguous_strides(sizes) if is_planar else channels_last_strides(sizes)
-    zero = constant(0, input.dtype)
+    filler = constant(fill, input.dtype)
     pieces, inside = [], 0
     for dim, (before, after) in enumerate(margins, 2):
         inside += before * strides[dim]
@@ -201,7 +213,7 @@ def _zero_padded(tracer: Tracer, input: Operand, margins: list[tuple[int, int]])
             border = replaced(sizes, dim, width)
             if not is_zero(width):
                 pieces.append(
-                    (Layout(start * strides[dim], border, strides), broadcast(zero, border))
+                    (Layout(start * strides[dim], border, strides), broadcast(filler, border))
                 )
     return tracer.add(
         Assemble(sizes, strides, [*pieces, (Layout(inside, input.sizes, strides), input)])
