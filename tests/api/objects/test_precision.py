@@ -143,3 +143,51 @@ def test_the_precision_of_a_library(archive, allowed, tmp_path, loaded, asked, e
         assert ("may use bfloat16" in str(report)) == (expected == "bfloat16")
 
     assert allowed(compile_) == {expected == "bfloat16"}
+
+
+def test_a_large_layer_is_rounded_only_where_it_is_allowed(tmp_path):
+    torch.manual_seed(0)
+    layer, x = nn.Linear(1024, 1024).eval().requires_grad_(False), torch.randn(1, 1024)
+    weight, archive = layer.weight, saved(layer)
+    factors = {
+        "nothing": (x, weight),
+        "weights": (x, weight.bfloat16()),
+        "both": (x.bfloat16(), weight.bfloat16()),
+    }
+    answers = {
+        name: nn.functional.linear(a.double(), b.double(), layer.bias.double()).numpy()
+        for name, (a, b) in factors.items()
+    }
+
+    def rounded_by(model):
+        """The answers are about 3e-3 apart, and float32 sums are within 1e-5 of them."""
+        result = model(x.numpy())
+        assert result.dtype == np.float32
+        (name,) = (name for name, each in answers.items() if np.abs(result - each).max() < 1e-5)
+        return name
+
+    def library_of(model, precision):
+        pytest.importorskip("ziglang")
+        path = tmp_path / f"lib{precision}.so"
+        relight.compile(model, path, [("forward", (x.numpy(),))], precision=precision)
+        return relight.load_library(path)
+
+    # Which factors are rounded, if any, depends on the processor.
+    rounding, exact = load(archive, precision="bfloat16"), load(archive)
+    chosen = rounded_by(rounding)
+    assert ("bfloat16" in rounding.explain(x.numpy()).steps[-1]) == (chosen != "nothing")
+    assert (
+        rounded_by(exact) == rounded_by(load(archive, "python", precision="bfloat16")) == "nothing"
+    )
+    assert rounded_by(copy.deepcopy(rounding)) == chosen
+    np.testing.assert_array_equal(rounding.state_dict()["weight"], weight)
+    assert rounded_by(load(rounding.save_to_buffer())) == "nothing"
+
+    # These share their weights with a module that has plans of the other precision.
+    def script(x):
+        return rounding(x)
+
+    assert rounded_by(relight.script(script, engine="native")) == "nothing"
+    assert rounded_by(library_of(rounding, "exact")) == "nothing"
+    assert rounded_by(library_of(exact, "bfloat16")) == chosen
+    assert (rounded_by(exact), rounded_by(rounding)) == ("nothing", chosen)
