@@ -72,7 +72,7 @@ class Factors(NamedTuple):
     def added(self, total: Val, factor: Val, column: Val, target: Target) -> Val:
         """Each lane of `factor` has an element of the left operand, or a group of them."""
         if self.left is INT16:
-            return total + _pair_sums(_as_lanes_of(factor, "i16"), column, target)
+            return _with_pairs(total, _as_lanes_of(factor, "i16"), column, target)
         if self.group > 1:
             return _dot(total, factor, column, self.left)
         if self.left is UINT8:
@@ -97,11 +97,15 @@ def _dot(total: Val, factor: Val, column: Val, left: DType) -> Val:
     return total.function.call(total.type, f"llvm.{name}", total, *operands)
 
 
-def _pair_sums(first: Val, second: Val, target: Target) -> Val:
+def _with_pairs(total: Val, first: Val, second: Val, target: Target) -> Val:
     feature, name = _PAIRS[target.vector_bytes]
     count = first.type.lanes
     if target.triple.startswith("x86") and (feature == "sse2" or target.has(feature)):
-        return first.function.call(Ty("i32", count // 2), f"llvm.x86.{name}", first, second)
+        total += total.function.call(total.type, f"llvm.x86.{name}", first, second)
+        # Or LLVM would regroup the additions of an unrolled loop, and run out of registers.
+        return total.function.emit(
+            total.type, f'call {total.type} asm sideeffect "", "=v,0"({total})'
+        )
     products = first.cast("sext", "i32") * second.cast("sext", "i32")
     even, odd = (products.shuffled(products, range(start, count, 2)) for start in (0, 1))
-    return even + odd
+    return total + even + odd
