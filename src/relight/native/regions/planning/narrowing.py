@@ -96,11 +96,11 @@ class _Narrowing:
         (left, right, bias), target = product.operands, self._target
         assert isinstance(right.node, Constant)
         half = _unwidened(right) if product.scale is None else None
-        may_round = target.may_use_bfloat16 and not may_be_whole(right.node)
+        may_round = target.may_use_bfloat16 and not (half or may_be_whole(right.node))
         is_exact = bool(half and half.dtype is BFLOAT16 and _holds_bfloat16(left.node))
         has_dots = (is_exact or may_round) and _suits_dots(product, target)
         is_streamed = self._is_large and hint(prod(product.sizes[:-1])) <= _FEW_ROWS
-        if may_round and not is_exact and (has_dots or (is_streamed and not half)):
+        if may_round and (has_dots or is_streamed):
             half, product.scale = _rounded(product), None
         if half and halves.is_quick(half.dtype, target):
             if has_dots or not winograd.suits(product, target):
