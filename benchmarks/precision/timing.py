@@ -34,8 +34,8 @@ _MOST_ERROR_RATIO = 1.5
 # Likewise, over the error of rounding only the weights to bfloat16. A runtime also rounds
 # what goes into each product, and may round what comes out of each operator.
 _MOST_ERROR_RATIO_TO_WEIGHTS = 4
-# Were PyTorch's own error more than this, a wrong answer could pass.
-_MOST_REFERENCE_ERROR = 0.15
+# Whatever those allow, since beyond this the answer to another input might pass.
+_MOST_ERROR = 0.15
 
 _NO_SLOWER = Speedup(0.9, _IN_FLOAT32)
 _INT8_GOALS = _NO_SLOWER, Speedup(2, _IN_FLOAT32, VNNI)
@@ -151,9 +151,7 @@ def _answers_with_bfloat16_weights(make_task: Callable[[], Task]) -> list[Any]:
 
 def _check(results: dict[str, Any], exact: Any, reference: Any, ratio: float) -> dict[str, float]:
     """Each runtime's error, which may be `ratio` times that of `reference`."""
-    allowed = ratio * answers.require_as_accurate(
-        REFERENCE, reference, exact, _MOST_REFERENCE_ERROR
-    )
+    allowed = min(ratio * answers.relative_error(reference, exact), _MOST_ERROR)
     return {
         runtime: answers.require_as_accurate(runtime, result, exact, allowed)
         for runtime, result in results.items()
