@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 
 from benchmarks import answers, worker, workloads
@@ -20,6 +21,7 @@ _SETTLING_CALLS, _MANY_CALLS = 1000, 100_000
 # Ten bytes a call, which is less than any object that could leak.
 _MOST_GROWTH_MEGABYTES = 1
 _STREAMS, _CHUNKS, _MOST_STREAM_MEGABYTES = 1000, 10, 0.1
+_LARGE_LAYERS, _LARGE_WIDTH, _LARGE_CALLS = 18, 4096, 20
 
 
 def _peak(runtime: str, folder: Path) -> tuple[float, list[Any]]:
@@ -30,6 +32,46 @@ def _peak(runtime: str, folder: Path) -> tuple[float, list[Any]]:
         steps[0][0].warmup(*steps[0][1])
     results += [step(*args) for step, args in steps * 2]
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * BYTES_PER_RSS_UNIT / 1e6, results
+
+
+def _save_large(path: Path) -> None:
+    import torch
+
+    layers = [
+        layer
+        for _ in range(_LARGE_LAYERS)
+        for layer in (torch.nn.Linear(_LARGE_WIDTH, _LARGE_WIDTH), torch.nn.GELU())
+    ]
+    torch.jit.script(torch.nn.Sequential(*layers)).save(str(path))
+
+
+def _large_peak(runtime: str, path: Path) -> tuple[float, list[Any]]:
+    """Like `_peak`, and with a second size after the first is hot."""
+    rows = np.random.default_rng(0).standard_normal((8, _LARGE_WIDTH), np.float32)
+    task = worker.Task(path, [worker.Call((rows,)), worker.Call((rows[:3],))])
+    results = []
+    for step, args in worker.load(runtime, task, threads=1):
+        results += [step(*args) for _ in range(_LARGE_CALLS)]
+        if runtime == RELIGHT:
+            step.warmup(*args)
+        results.append(step(*args))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * BYTES_PER_RSS_UNIT / 1e6, results
+
+
+def _large_verdict(folder: Path) -> Verdict:
+    path = folder / "large.pt"
+    try:
+        worker.in_new_process(_save_large, path)
+        weights = path.stat().st_size / 1e6
+        (ours, actual), (theirs, expected) = (
+            worker.in_new_process(_large_peak, runtime, path) for runtime in (RELIGHT, REFERENCE)
+        )
+    finally:
+        path.unlink(missing_ok=True)
+    answers.require_same(RELIGHT, actual, expected)
+    print(f"\nA new process loads {weights:.0f} MB of linear layers; answers agree")
+    most, figure = 1.25 * weights + 150, f"{ours:.0f} MB (torch.jit: {theirs:.0f} MB)"
+    return announce("A large model's peak memory", figure, f"{most:.0f} MB at most", ours <= most)
 
 
 def _before_and_after(folder: Path, name: str) -> list[float]:
@@ -69,6 +111,7 @@ def report(folder: Path, rounds: int, threads: int | None) -> list[Verdict]:
     print(f"\nA new process loads ResNet-50 and answers {len(actual)} calls; answers agree")
     goal = f"torch.jit's {theirs:.0f} MB at most"
     verdicts = [announce("ResNet-50's peak memory", f"{ours:.0f} MB", goal, ours <= theirs)]
+    verdicts.append(_large_verdict(folder))
     for name in ("silero", "policy"):
         workloads.prepare(folder, name)
         before, after = worker.in_new_process(_before_and_after, folder, name)

@@ -17,6 +17,7 @@ from relight.archive import bounds, foreign
 from relight.archive.allowance import Allowance, allowing
 from relight.errors import ArchiveError, raise_if_from_handler
 from relight.tensor.budget import spend
+from relight.tensor.spilling import least_spilled_bytes
 
 NEWEST_FORMAT = 10
 
@@ -38,8 +39,11 @@ _ZIP_FAULTS = (
 class Container:
     """The records of an archive, named from its top folder down."""
 
-    def __init__(self, zipped: zipfile.ZipFile, file_size: int, allowance: Allowance) -> None:
+    def __init__(
+        self, zipped: zipfile.ZipFile, file_size: int, allowance: Allowance, descriptor: int | None
+    ) -> None:
         self._zipped = zipped
+        self.least_spilled_bytes = least_spilled_bytes(descriptor, file_size)
         self.allowance = allowance
         entries = {_name_of(entry): entry for entry in zipped.infolist()}
         roots = [
@@ -165,7 +169,9 @@ def open_container(file: File) -> Iterator[Container]:
         vetted.is_at_directory = False
         with zipped:
             stream.seek(0, os.SEEK_END)
-            yield Container(zipped, stream.tell(), allowance)
+            # The caller's own stream may decrypt the file that its descriptor leads to.
+            descriptor = None if stream is file else stream.fileno()
+            yield Container(zipped, stream.tell(), allowance, descriptor)
 
 
 @contextmanager

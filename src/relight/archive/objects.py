@@ -20,6 +20,7 @@ from relight.tensor.array_counter import counted, reserve
 from relight.tensor.core import TRAINABLE, Array, Storage, Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import extent
+from relight.tensor.spilling import new_pages
 from relight.types.nominal import ClassType, EnumType
 from relight.types.structural import Type
 from relight.values.capsules import CustomClass
@@ -198,13 +199,24 @@ def _numpy_dtype(container: Container, dtype: DType) -> np.dtype[Any]:
         return dtype.numpy
 
 
+def _new_array(container: Container, dtype: DType, count: int) -> Array:
+    size, kind = count * dtype.size, _numpy_dtype(container, dtype)
+    limits = container.allowance.outer
+    fits = limits is None or size <= limits.room()
+    if fits and size >= container.least_spilled_bytes and (pages := new_pages(size)):
+        # NumPy's allocator, which counts other arrays, does not see this one.
+        container.allowance.charge(size)
+        return np.ndarray(count, kind, pages)
+    reserve(size, width=1)
+    return counted(np.empty(count, kind))
+
+
 def _read_array(container: Container, record: str, dtype: DType, count: int) -> Array:
     """Piece by piece, so that a tensor is in memory only once."""
     size = container.size(record)
     if not 0 <= count * dtype.size <= size:
         raise ValueError(f"the storage {record} holds {size} bytes, not {count} of {dtype}")
-    reserve(count, width=dtype.size)
-    values = counted(np.empty(count, _numpy_dtype(container, dtype)))
+    values = _new_array(container, dtype, count)
     unfilled = values.view(np.uint8).data
     container.allowance.allow_for_tensor(container.stored_size(record))
     # A small one's time goes on its entry, not on its bytes.

@@ -158,6 +158,8 @@ class Storage:
             # Another thread may have been quicker.
             if self.data is watchers.weight.data:
                 self.data = own
+        elif watchers.weight.pages is not None:
+            watchers.weight.pages.prepare_write()
         self.watchers = None
         notify(watchers, self)
 
@@ -220,11 +222,15 @@ class Tensor:
             layout = self.dtype, self.sizes, self.strides, self.offset
             if (watchers := storage.watchers) is None:
                 array = self.known_array = strided_array(storage.data, *layout)
-            elif (view := watchers.weight.last_view)[0] == layout:
+                return array
+            weight = watchers.weight
+            if weight.pages is not None:
+                weight.pages.note_read()
+            if (view := weight.last_view)[0] == layout:
                 array = view[1]
             else:
-                array = strided_array(watchers.weight.data, *layout)
-                watchers.weight.last_view = layout, array
+                array = strided_array(weight.data, *layout)
+                weight.last_view = layout, array
         return array
 
     @property

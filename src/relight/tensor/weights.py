@@ -8,6 +8,8 @@ import weakref
 from collections.abc import Iterable
 from typing import Any, Protocol, TypeVar
 
+from relight.tensor.spilling import pages_of
+
 T = TypeVar("T")
 
 _next_serial = itertools.count().__next__
@@ -40,7 +42,7 @@ def notify(watchers: Iterable[weakref.ref[Watcher]], changed: object) -> None:
 class Weight:
     """The values of a fixed storage and of its copies. It lasts while any of them is unwritten."""
 
-    __slots__ = ("__weakref__", "data", "is_shared", "last_view", "serial")
+    __slots__ = ("__weakref__", "data", "is_shared", "last_view", "pages", "serial")
 
     def __init__(self, data: Any) -> None:
         self.data = data
@@ -50,6 +52,10 @@ class Weight:
         self.is_shared = False
         # A layout, and the NumPy view that has it.
         self.last_view: tuple[object, Any] = None, None
+        # Set if it can be spilled.
+        self.pages = pages_of(data)
+        if self.pages is not None:
+            self.pages.is_weight = True
 
 
 class Watchers(list[weakref.ref[Watcher]]):

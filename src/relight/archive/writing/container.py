@@ -15,6 +15,7 @@ from typing import IO
 
 from relight.archive.container import File
 from relight.errors import SaveError, raise_if_from_handler
+from relight.tensor.spilling import pieces
 
 Records = Mapping[str, bytes | memoryview]
 
@@ -74,4 +75,4 @@ def _write_zip(records: Records, stream: IO[bytes]) -> None:
                 padding = -(stream.tell() + len(entry.FileHeader(is_large)) + 4) % _ALIGNMENT
                 entry.extra = struct.pack("<2sH", b"FB", padding) + bytes(padding)
             with archive.open(entry, "w", force_zip64=is_large) as record:
-                record.write(data)
+                record.writelines(pieces(data))

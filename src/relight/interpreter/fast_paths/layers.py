@@ -12,6 +12,7 @@ from relight.tensor.core import Tensor, adopt
 from relight.tensor.dtypes import FLOAT32, FLOAT64, INT64
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import current_tracer
+from relight.tensor.primitives.contraction import array_product
 from relight.tensor.primitives.reductions import first_places
 
 
@@ -34,7 +35,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
         return None
     if weight.dtype is not input.dtype or input.sizes[-1:] != sizes[1:]:
         return None
-    result = np.matmul(input.array.reshape(-1, sizes[1]), weight.array.T)
+    result = array_product(input.array.reshape(-1, sizes[1]), weight.array.T)
     if bias is not None:
         result += bias.array
     return adopt(result.reshape(*input.sizes[:-1], sizes[0]), input.dtype)

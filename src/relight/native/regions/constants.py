@@ -20,6 +20,7 @@ from relight.native.regions.trace import Constant, Known, Node, evaluate
 from relight.tensor.core import Array
 from relight.tensor.dtypes import DType
 from relight.tensor.primitive import Primitive, UntraceableError
+from relight.tensor.spilling import evict_recent, pages_of
 
 T = TypeVar("T")
 
@@ -30,6 +31,8 @@ _MOST_FACTS = 1 << 13
 _ELEMENTS_IN_CACHE = 1 << 15
 # A plan may hold this much, besides its largest constant and some copies of its weights.
 _MOST_BYTES, _MOST_COPIES = 256 << 20, 16
+# A weight is spilled for a constant of at least this share of its size, such as a slice of it.
+_LEAST_SPILLING_SHARE = 1 / 16
 
 # None of these keeps a weight alive, or more than `_TINY` elements computed from one.
 _DERIVED: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
@@ -184,24 +187,31 @@ def require_room(nodes: Iterable[Node]) -> None:
     """An unrolled loop may make a large constant in each trip, where a call holds one at a time."""
     derived = {node for node in nodes if isinstance(node, Derived)}
     wanted = [node.count * node.dtype.size for node in derived if node._data is None]
-    if sum(wanted) > _MOST_BYTES + 2 * max(wanted, default=0) + _MOST_COPIES * _origins(derived):
+    given = sum(origin.nbytes for origin in _origins(derived))
+    if sum(wanted) > _MOST_BYTES + 2 * max(wanted, default=0) + _MOST_COPIES * given:
         raise UntraceableError(f"its constants would take {sum(wanted) >> 20:,} MB")
 
 
 def settle(nodes: Iterable[Node]) -> None:
+    """Spills each weight just before its copy is made, so that no more than one is held twice."""
     for node in nodes:
-        if isinstance(node, Derived):
+        if isinstance(node, Derived) and node._data is None:
+            size = node.count * node.dtype.size
+            for pages in map(pages_of, _origins([node])):
+                if pages is not None and size >= len(pages) * _LEAST_SPILLING_SHARE:
+                    pages.spill()
             node.settle()
+    evict_recent()
 
 
-def _origins(constants: Iterable[Node]) -> int:
-    """The bytes of the arrays that these are computed from."""
-    pending, seen, sizes = [*constants], set(), {}
+def _origins(constants: Iterable[Node]) -> Iterable[Array]:
+    """The arrays that these are computed from."""
+    pending, seen, arrays = [*constants], set(), {}
     while pending:
         if (node := pending.pop()) not in seen:
             seen.add(node)
             if isinstance(node, Derived) and node._data is None:
                 pending += node.sources
             elif isinstance(node, Constant):
-                sizes[node.data.ctypes.data] = node.data.nbytes
-    return sum(sizes.values())
+                arrays[node.data.ctypes.data] = node.data
+    return arrays.values()

@@ -30,6 +30,7 @@ from relight.tensor.primitives.movement import scatter_into
 from relight.tensor.primitives.pointwise import Pointwise
 from relight.tensor.primitives.reductions import Reduction
 from relight.tensor.sizes import actual
+from relight.tensor.spilling import note_read
 from relight.tensor.updates import COMBINERS
 
 _MOST_RECENT_BYTES, _FEWEST_RECENT = 64 << 20, 2
@@ -62,6 +63,7 @@ class Operand(NamedTuple):
 
     def within(self, data: Array) -> Array:
         offset, sizes, strides = substituted(self.layout)
+        note_read(data)
         return strided_array(data, self.dtype, sizes, strides, offset)
 
 

@@ -24,6 +24,7 @@ from relight.tensor.layout import (
     is_channels_last,
 )
 from relight.tensor.primitive import Form, primitive
+from relight.tensor.spilling import is_read_in_slabs, slabs
 
 # A sum of this many products of codes is below 2^24, and so is exact in float32.
 _EXACT_DEPTH = 512
@@ -33,10 +34,21 @@ def _sums_of(left: Tensor, right: Tensor) -> DType:
     return left.dtype if left.dtype is right.dtype else INT32
 
 
+def array_product(left: Array, right: Array) -> Any:
+    """`np.matmul` of matrices, which never brings all of a large spilled weight back at once."""
+    if not is_read_in_slabs(right):
+        return np.matmul(left, right)
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    result = np.empty((*batch, left.shape[-2], right.shape[-1]), left.dtype)
+    for columns in slabs(right, right.shape[-1]):
+        np.matmul(left, right[..., columns], out=result[..., columns])
+    return result
+
+
 def multiplied(left: Array, right: Array) -> Array:
     """`np.matmul`, which for codes would neither widen nor use BLAS."""
     if left.dtype == right.dtype:
-        product: Array = np.matmul(left, right)
+        product: Array = array_product(left, right)
         return product
     parts = (slice(at, at + _EXACT_DEPTH) for at in range(0, left.shape[-1] or 1, _EXACT_DEPTH))
     sums = (left[..., part].astype("f") @ right[..., part, :].astype("f") for part in parts)

@@ -15,6 +15,7 @@ from relight.native.runtime.making import ALIGNMENT
 from relight.tensor.core import Array
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims, contiguous_strides
+from relight.tensor.spilling import slabs
 
 _SAMPLED_WEIGHTS = 256
 
@@ -72,9 +73,10 @@ def _panels(weights: Weights, shape: Dims) -> Array:
     values = source.within(source.node.data)
     values = transform.function(values) if transform else values
     columns, width, data = values.shape[-1], shape[-1], aligned_zeros(prod(shape), source.dtype)
-    for panel, place in enumerate(np.moveaxis(data.reshape(shape), rank, 0)):
+    panels = np.moveaxis(data.reshape(shape), rank, 0)
+    for panel in (n for slab in slabs(values, len(panels)) for n in range(len(panels))[slab]):
         start = max(min(panel * width, columns - width), 0)
-        place, chosen = place[..., :columns], slice(start, start + width)
+        place, chosen = panels[panel, ..., :columns], slice(start, start + width)
         place[...] = values[..., chosen]
         if scale is not None:
             place *= np.expand_dims(scale[..., chosen], tuple(range(rank - values.ndim, -1)))
