@@ -3,7 +3,6 @@
 import copy
 import io
 import os
-import platform
 import signal
 import textwrap
 import threading
@@ -20,7 +19,7 @@ from torch import Tensor, nn
 
 import relight
 from relight.native.llvm import linker, target
-from relight.native.llvm.builder import module_text
+from relight.native.llvm.builder import VOID, Function, module_text
 from relight.native.regions.history import History
 from relight.native.regions.plan import draft
 from relight.native.regions.sample import Sample
@@ -413,11 +412,11 @@ def test_a_signal_stops_a_long_loop():
         function(*args)
 
 
-def test_the_thread_pool_compiles_for_arm(monkeypatch):
-    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+def test_the_thread_pool_compiles_for_arm():
     arm = target.describe("aarch64-unknown-linux-gnu", "generic", "+neon")
-    monkeypatch.setattr(pool.work, "_versions", {})
-    text = module_text(pool.work.version({}, ()))
+    target.emit_pause(pause := Function("pause", VOID, []), "aarch64")
+    pause.return_()
+    text = module_text(pool.work.version({}, ()), pause)
     code = linker.compile_object(text, arm, linker.Effort.LEAST)
     # The instruction `isb`, with which a spinning thread pauses.
     assert bytes.fromhex("df3f03d5") in code

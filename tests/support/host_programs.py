@@ -3,7 +3,7 @@
 import contextlib
 from unittest import mock
 
-from relight.native.dispatch import compiling
+from relight.native.dispatch import splitting
 from relight.native.host import emitter, program
 from relight.native.runtime.context import Context
 
@@ -30,13 +30,13 @@ def all_in_host_code():
     """Gives the drafts, whose code is `collecting_always`."""
     drafts, draft = [], program.draft
 
-    def forced(function, samples, needs_no_site=False):
+    def forced(function, samples, needs_no_site=False, stands_alone=False):
         drafts.append(draft(function, samples))
         drafts[-1].has_loop = True
         return drafts[-1]
 
     with (
-        mock.patch.object(compiling, "_may_loop", lambda _: True),
+        mock.patch.object(splitting, "_may_loop", lambda _: True),
         mock.patch.object(program, "draft", forced),
         collecting_always(),
     ):
