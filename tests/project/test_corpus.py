@@ -17,8 +17,13 @@ import relight
 pytestmark = needs_corpus
 
 
+def quick(names):
+    """Silero's many releases take long to compile, so the slow suite has all but one of them."""
+    return [name for name in names if not name.startswith("silero-vad-")]
+
+
 @pytest.mark.parametrize("engine", [*ENGINES, "auto"])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", quick(NAMES))
 def test_gives_the_recorded_answers(name, engine):
     cases, case = corpus_case(name)
     module = relight.load(case.archive, engine=engine).eval()
@@ -27,7 +32,7 @@ def test_gives_the_recorded_answers(name, engine):
         assert cases.difference(result, call.expected, case.tolerance) is None
 
 
-@pytest.mark.parametrize("name", ALWAYS_NATIVE)
+@pytest.mark.parametrize("name", quick(ALWAYS_NATIVE))
 def test_runs_with_no_fallback_on_fresh_values(name):
     cases, case = corpus_case(name)
     ours = relight.load(case.archive, engine="native").eval()

@@ -212,11 +212,16 @@ def _examples(number: Any) -> tuple[Any, ...]:
 
 def joined(old: T, new: T) -> T:
     """The narrowest form for both, which have one skeleton. It is `old` if that will do."""
+    return _joined(old, walked(old).numbers, walked(new).numbers)[0]
+
+
+def _joined(old: T, olds: list[Any], news: list[Any]) -> tuple[T, list[Any]]:
+    """Takes the numbers of both forms, and also gives those of the result."""
     numbers: list[Any] = []
     pairs: dict[tuple[Hashable, ...], Any] = {}
     kept: set[Free] = set()
     is_wider = False
-    for first, second in zip(walked(old).numbers, walked(new).numbers, strict=True):
+    for first, second in zip(olds, news, strict=True):
         if (pair := (_identity(first), _identity(second), kind_of(first))) not in pairs:
             stays_natural = is_natural(first) and is_natural(second)
             if type(first) is not Free and pair[0] == pair[1]:
@@ -229,7 +234,7 @@ def joined(old: T, new: T) -> T:
         numbers.append(pairs[pair])
     remaining = iter(numbers)
     result: T = Walk(lambda _: next(remaining)).copy(old) if is_wider else old
-    return result
+    return result, numbers
 
 
 def fixed_sizes(form: Any) -> Hashable:
@@ -252,11 +257,12 @@ def merged(forms: Sequence[T], apart: Callable[[T], Hashable] = lambda form: Non
     """One form for each skeleton, and for each answer of `apart`."""
     if len(forms) < 2:
         return [*forms]
-    found: dict[Hashable, T] = {}
+    found: dict[Hashable, tuple[T, list[Any]]] = {}
     for form in forms:
-        skeleton = skeleton_of(form), apart(form)
-        found[skeleton] = joined(found[skeleton], form) if skeleton in found else form
-    return [*found.values()]
+        walk = walked(form)
+        known = found.get(key := (tuple(walk.skeleton), apart(form)))
+        found[key] = _joined(*known, walk.numbers) if known else (form, walk.numbers)
+    return [form for form, _ in found.values()]
 
 
 def listed(items: Iterable[Any]) -> Box:

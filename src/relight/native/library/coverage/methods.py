@@ -43,6 +43,8 @@ from relight.values.traversal import reachable
 _MOST_APART = 3
 # Past the first number of states, the lists and dicts in them are pooled.
 _MANY_STATES, _MOST_STATES = 8, 48
+# How many new skeletons are followed, of those that only errors leave.
+_MOST_AFTER_ERRORS = 2
 
 
 @dataclass(eq=False)
@@ -72,6 +74,8 @@ class CoveredMethod:
         # The forms of what it returns.
         self.results: list[Any] = []
         self.written_arguments: set[int] = set()
+        # Whether an error in it may leave a state that is not covered.
+        self.spoils_state = False
 
     @property
     def gaps(self) -> list[Gap]:
@@ -83,6 +87,8 @@ class CoveredMethod:
         for position, formal in enumerate(formals):
             if position in self.written_arguments and isinstance(formal.default, Tensor):
                 unseen.append(Gap(f"it writes to `{formal.name}`, so a call has to give that"))
+        if self.spoils_state:
+            unseen.append(Gap("after an error in it, other calls may have no code until `reset`"))
         found = (gap for site in self.site.with_callees() for gap in site.gaps)
         return [*dict.fromkeys([*unseen, *found])]
 
@@ -120,18 +126,30 @@ class Coverage:
 
     def _follow_state(self) -> None:
         world, initial = self.world, self.world.initial_state()
-        for owner, slot in self._settable:
-            initial.items[id(owner)].items[slot] = _any_like(owner, slot)
         self._states: dict[Hashable, dict[Hashable, Box]] = {}
-        self._note(initial)
-        version = -1
-        while version != world.version:
-            version = world.version
+        self._changes = 0
+        self._after_errors: list[tuple[CoveredMethod, Box]] = []
+        self._note(self._kept(initial))
+        version = None
+        while version != (world.version, self._changes):
+            version, self._after_errors = (world.version, self._changes), []
             for covered in self.methods:
                 world.written_arguments = covered.written_arguments
                 for state in [each for group in self._states.values() for each in group.values()]:
                     self._call(covered, state)
                 covered.written_arguments = world.written_arguments
+            if version == (world.version, self._changes):
+                self._note_errors()
+
+    def _note_errors(self) -> None:
+        """A method that replaces many attributes can leave any part of them replaced."""
+        left = [(covered, self._kept(state)) for covered, state in self._after_errors]
+        unknown = {skeleton_of(state) for _, state in left} - self._states.keys()
+        for covered, state in left:
+            if len(unknown) <= _MOST_AFTER_ERRORS or skeleton_of(state) not in unknown:
+                self._note(state)
+            else:
+                covered.spoils_state = True
 
     def _call(self, covered: CoveredMethod, state: Box) -> None:
         site, relevant = covered.site, covered.site.relevant(state)
@@ -139,12 +157,15 @@ class Coverage:
             for args in forms:
                 call = Call(covered.method.receiver, renewed(args), relevant)
                 for outcome in site.outcomes(call, fixed_sizes(relevant), is_extra):
-                    if (applied := outcome.applied(call, state)) is not None:
-                        self._note(applied[1])
-                        if not outcome.has_raised:
-                            covered.results = merged([*covered.results, applied[0]])
+                    if (applied := outcome.applied(call, state)) is None:
+                        continue
+                    if outcome.has_raised:
+                        self._after_errors.append((covered, applied[1]))
+                    else:
+                        self._note(self._kept(applied[1]))
+                        covered.results = merged([*covered.results, applied[0]])
 
-    def _note(self, state: Box) -> None:
+    def _kept(self, state: Box) -> Box:
         # What a call has kept of its arguments is the instance's own copy.
         walk = Walk()
         for memory in walked(state).memories:
@@ -152,6 +173,9 @@ class Coverage:
         state = walk.copy(state)
         for owner, slot in self._settable:
             state.items[id(owner)].items[slot] = _any_like(owner, slot)
+        return state
+
+    def _note(self, state: Box) -> None:
         if len(self._states) >= _MANY_STATES and skeleton_of(state) not in self._states:
             for position, box in enumerate(walked(state).boxes):
                 if box is not state and not is_object(box):
@@ -163,11 +187,11 @@ class Coverage:
             known = group.get(None) or merged(others)[0]
             group.clear()
             group[None] = known
-            self.world.version += known not in others
+            self._changes += known not in others
         wider = joined(group[key], state) if key in group else state
         if wider is not group.get(key):
             group[key] = wider
-            self.world.version += 1
+            self._changes += 1
         if len(self._states) > _MOST_STATES:
             raise TooManyFormsError
 

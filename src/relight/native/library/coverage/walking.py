@@ -31,6 +31,7 @@ from relight.native.library.coverage.forms import (
     Free,
     Outcome,
     Shaped,
+    T,
     Unknown,
     copied,
     is_object,
@@ -124,16 +125,15 @@ class Walker:
         self._held: list[Value] = []
         # For each enclosing `try`: the depth of its frame, and the states that its handler may get.
         self._handlers: list[tuple[int, list[State]]] = []
-        self._raised: list[Outcome] = []
+        self._raised: dict[Hashable, Outcome] = {}
         self._loops = 0
 
     def walk(self, function: Function, call: Call) -> list[Outcome]:
         start, call = copied((Outcome.at_start(call), call))
         args = (call.receiver, *call.args) if call.receiver else call.args
         ends = self._body(function, State(start, call.state, ()), args)
-        return merged(
-            [state.start._replace(result=result) for state, result in ends] + self._raised
-        )
+        returned = merged([state.start._replace(result=result) for state, result in ends])
+        return [*returned, *self._raised.values()]
 
     def _body(
         self, function: Function, state: State, args: Sequence[Any]
@@ -173,11 +173,13 @@ class Walker:
                 continue
             spend(0)
             self._number(node.outputs)
+            count = len(states)
             if node.blocks:
                 states = self._compound(node, states)
             else:
                 states = [each for state in states for each in self._node(node, state)]
-            if len(states) > 1:
+            # Merging walks over all of each state, so a node that adds none is not worth it.
+            if len(states) > (1 if node.blocks or OUTLINED in node.attributes else count):
                 used = (each for each in node.outputs if each.uses)
                 states = self._merged(states, [*liveness.after[node], *used])
         return states
@@ -237,8 +239,8 @@ class Walker:
         return ends
 
     @staticmethod
-    def _news(heads: dict[Hashable, State], states: Sequence[State]) -> list[State]:
-        """Adds the states to those that a loop begins a trip with, and gives what has changed."""
+    def _news(heads: dict[Hashable, T], states: Sequence[T]) -> list[T]:
+        """Adds the states to those known, as at the head of a loop, and gives what has changed."""
         found = []
         for state in states:
             known = heads.get(skeleton := skeleton_of(state))
@@ -293,7 +295,7 @@ class Walker:
     def _note_failure(self, state: State) -> None:
         for depth, caught in self._handlers[-1:]:
             caught.append(copied(state._replace(frames=state.frames[:depth])))
-        self._raised = merged([*self._raised, copied(state.start.raised())])
+        self._news(self._raised, [copied(state.start.raised())])
 
     def _node(self, node: Node, state: State) -> Iterator[State]:
         if node.kind == kinds.UNSUPPORTED or Trait.ONLY_RAISES in traits_of(node):
