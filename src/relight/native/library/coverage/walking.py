@@ -7,7 +7,7 @@ a branch whose condition is free, and repeats a loop until its states stop chang
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from relight.interpreter.structure import outputs_of_success, slot_of
@@ -63,7 +63,7 @@ from relight.types import structural as types
 from relight.types.structural import ListType, TupleType
 from relight.values.objects import UNINITIALIZED, Object
 
-# Past the first, values that hold no tensor are no longer told apart, nor the lengths of lists.
+# Past the first, values that hold no tensor are no longer told apart.
 _MANY_STATES, _MOST_STATES = 16, 256
 _UNBOUNDED_TRIPS = (1 << 63) - 1
 # How many items a list is tried with, if an operator needs its length and no example gives that.
@@ -149,19 +149,27 @@ class Walker:
 
     def _merged(self, states: list[State], live: Iterable[Value]) -> list[State]:
         kept, order = {*live, *self._held}, self._order
-        for widen in (lambda form, _: form, lambda form, of: _widened(form, of.type), self._pooled):
+
+        def with_each(widen: Callable[[Any, Value], Any], states: list[State]) -> list[State]:
             for state in states:
                 items = state.frames[-1].items
                 names = sorted(kept.intersection(items), key=lambda each: order.setdefault(each, 0))
                 state.frames[-1].items = {name: widen(items[name], name) for name in names}
-            if len(states := merged(states)) <= _MANY_STATES:
-                break
+            return merged(states)
+
+        states = with_each(lambda form, _: form, states)
+        if len(states) > _MANY_STATES:
+            wider = with_each(lambda form, of: _widened(form, of.type), [*map(copied, states)])
+            # Widening loses the lengths of lists, so it has to gain something.
+            states = min(states, wider, key=len)
+        if len(states) > _MOST_STATES:
+            states = with_each(self._pooled, states)
         if len(states) > _MOST_STATES:
             raise TooManyFormsError
         return states
 
     def _pooled(self, form: Any, value: Value) -> Any:
-        if type(form) is Box and form.kind is list:
+        if type(form) is Box and form.kind is list and not is_plain(value.type):
             self._world.pool(form, value, value.type)
         return form
 
@@ -352,7 +360,7 @@ class Walker:
         reads: Sequence[Value],
         is_method: bool = False,
     ) -> Iterator[State]:
-        is_lone = OUTLINED not in node.attributes
+        is_lone = OUTLINED not in node.attributes or _is_one_node(node)
         options = [self._options(node, state.get(each), each.type, is_lone) for each in reads]
         for args in itertools.islice(itertools.product(*options), _MANY_STATES):
             call = Call(args[0] if is_method else None, args[is_method:], site.relevant(state.heap))
@@ -371,14 +379,14 @@ class Walker:
             return [*choices(type_ if form.type is types.ANY else form.type)]
         if not (is_lone and type(form) is Box and form.pool and isinstance(type_, ListType)):
             return [form]
-        if written_by(node) and not is_tensor_work(node):
+        if OUTLINED not in node.attributes and written_by(node) and not is_tensor_work(node):
             return [form]
         found = [renewed(each) for each in form.pool.examples.values() if each.items] or [
             listed(renewed(item) for _ in range(length))
             for item in self._world.members(form.pool, item_type(type_))
             for length in range(1, _MOST_LENGTH + 1)
         ]
-        if node in self._draft.without_code:
+        if node in self._draft.without_code or OUTLINED in node.attributes:
             lengths = ", ".join(map(str, sorted({len(each.items) for each in found})))
             self._note(node, f"it needs to know the length of a list, and has only {lengths}")
         return found
@@ -453,6 +461,11 @@ class Walker:
             if owner.home:
                 self._world.add(owner.home, owner)
         return [()]
+
+
+def _is_one_node(call: Node) -> bool:
+    nodes = call.attributes.get("callee", Kind.VALUE).graph.walk()
+    return sum(each.kind != kinds.CONSTANT for each in nodes) == 1
 
 
 def _widened(form: Any, type_: types.Type) -> Any:
