@@ -377,6 +377,9 @@ class Walker:
         """Forms that a recording can take, in the place of one that it cannot."""
         if type(form) is Unknown:
             return [*choices(type_ if form.type is types.ANY else form.type)]
+        type_ = next(
+            (each for each in types.alternatives(type_) if may_have_type(form, each)), type_
+        )
         if not (is_lone and type(form) is Box and form.pool and isinstance(type_, ListType)):
             return [form]
         if OUTLINED not in node.attributes and written_by(node) and not is_tensor_work(node):
