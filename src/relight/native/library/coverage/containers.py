@@ -14,17 +14,14 @@ from relight.ir import kinds
 from relight.ir.graph import Node
 from relight.native.host.forwarding import returns_self
 from relight.native.host.operations import written_by
-from relight.native.library.coverage import layouts
 from relight.native.library.coverage.forms import (
     Box,
     Free,
-    Memory,
     Shaped,
     Unknown,
     is_natural,
     is_number,
     listed,
-    merged,
 )
 from relight.native.library.coverage.world import (
     ANY_KEY,
@@ -33,6 +30,7 @@ from relight.native.library.coverage.world import (
     any_of,
     is_plain,
     item_type,
+    unnamed,
 )
 from relight.ops.registry.matching import operator_of
 from relight.passes.effects import Effect, own_effects
@@ -100,7 +98,7 @@ class Containers:
         found = [
             self._gathered(value.type, typed, (node, n)) for n, value in enumerate(node.outputs)
         ]
-        found = [each if len(each) <= _FEW_WEIGHTS else _unnamed(each) for each in found]
+        found = [each if len(each) <= _FEW_WEIGHTS else unnamed(each) for each in found]
         if found and node.outputs[0].type is types.INT:
             found[0] = [_whole_number(node, inputs)]
         return [*itertools.islice(itertools.product(*found), _MOST_ALTERNATIVES)]
@@ -207,11 +205,6 @@ class Containers:
         ):
             self._world.add(pool, item)
         return [made]
-
-
-def _unnamed(forms: list[Any]) -> list[Any]:
-    """With any tensor of its layout in the place of each weight."""
-    return merged([layouts.shaped(f, Memory()) if isinstance(f, Tensor) else f for f in forms])
 
 
 def may_have_type(form: Any, type_: Type) -> bool:

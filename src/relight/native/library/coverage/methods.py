@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from relight.errors import CompileError
 from relight.ir import kinds
@@ -170,7 +170,7 @@ class Coverage:
         walk = Walk()
         for memory in walked(state).memories:
             walk.replaced[memory] = Memory(storage=memory.storage)
-        state = walk.copy(state)
+        state = cast(Box, walk.copy(state))
         for owner, slot in self._settable:
             state.items[id(owner)].items[slot] = _any_like(owner, slot)
         return state

@@ -17,6 +17,7 @@ from relight.native.library.coverage.forms import (
     copied,
     is_object,
     joined,
+    merged,
     renewed,
     skeleton_of,
     walked,
@@ -246,7 +247,20 @@ class World:
         found: Iterable[tuple[Hashable, Hashable]] = pool.members
         if key is not ANY_KEY and any(own == key for own, _ in pool.members):
             found = [name for name in pool.members if name[0] in (key, ANY_KEY)]
-        return [renewed(pool.members[name]) for name in found]
+        members = [renewed(pool.members[name]) for name in found]
+        return unnamed(members) if members[1:] else members
+
+
+def unnamed(forms: list[Any]) -> list[Any]:
+    """Joins those that differ only in which of the module's storages they are on, if any."""
+
+    def on_any_storage(form: Any) -> Any:
+        if isinstance(form, Tensor):
+            return layouts.shaped(form, Memory())
+        is_named = type(form) is Shaped and form.memory.storage is not None
+        return form._replace(memory=Memory()) if is_named else form
+
+    return merged([*map(on_any_storage, forms)])
 
 
 def _kind(real: Any) -> Any:
