@@ -35,7 +35,7 @@ _FRESH = {
 _SUSPENDING = (kinds.FORK, kinds.GENERATOR, kinds.YIELD)
 _NESTING = ("aten::_nested_tensor_from_mask", "aten::to_padded_tensor")
 _LISTINGS = (kinds.LIST_CONSTRUCT, kinds.TUPLE_CONSTRUCT)
-_FROM_LISTS = ("aten::tensor", "aten::as_tensor", "py::tensor")
+FROM_LISTS = ("aten::tensor", "aten::as_tensor", "py::tensor")
 _ACCUMULATING = {
     "aten::backward",
     "prim::grad",
@@ -63,7 +63,7 @@ def _without_devices(node: Node, rewriter: Rewriter) -> Replacement:
     """Every tensor is on the CPU, so no region need ask, and the host need not compare devices."""
     if node.kind == "prim::device":
         return [rewriter.constant(CPU, DEVICE)]
-    for position, value in enumerate(node.inputs if node.kind in _FROM_LISTS else ()):
+    for position, value in enumerate(node.inputs if node.kind in FROM_LISTS else ()):
         if value.is_constant and isinstance(value.constant, Device) and value.constant == CPU:
             node.replace_input(position, rewriter.constant(None, NONE))
     return None

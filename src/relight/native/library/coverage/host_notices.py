@@ -14,14 +14,14 @@ from relight.ir.attributes import Kind
 from relight.ir.graph import Node, Value
 from relight.native.host.excerpts import Excerpt
 from relight.native.library.coverage.notices import Action, Argument, Notice
-from relight.native.library.coverage.recorder import gives_text, is_only_text_for
+from relight.native.library.coverage.recorder import WARNINGS, gives_text, is_only_text_for
 from relight.native.library.coverage.tensor_rules import JOINS, STACK
 from relight.ops.builtins.runtime import BUILTIN_ERRORS
 from relight.ops.registry.matching import operator_of
 from relight.types import structural as types
 from relight.types.structural import DictType, ListType, TupleType
 
-_IGNORED = ("aten::warn", "py::warn", "py::initialise_exception", kinds.CONSTANT)
+_IGNORED = (*WARNINGS, "py::initialise_exception", kinds.CONSTANT)
 _ON_ERRORS = ("prim::RaiseException", "py::raise", "py::new_exception", "py::catches")
 _PRINTS = ("prim::Print", "py::print")
 _KEYED = {"__getitem__", "getitem", "pop", "Delete", "delitem"}

@@ -36,7 +36,7 @@ from relight.types.nominal import type_text
 _PLACEHOLDER = re.compile(f"{OPENING}([0-9]{{1,9}}){CLOSING}")
 _NUMERAL = re.compile(f"(?<![\\w{OPENING}])[0-9]+")
 _RERAISING = (kinds.CONSTANT, "py::class_of", "py::catches", "py::raise")
-_WARNINGS = ("aten::warn", "py::warn")
+WARNINGS = ("aten::warn", "py::warn")
 
 
 class FormCapture(Capture):
@@ -199,7 +199,7 @@ class PathRecorder(RollingRecorder):
         return super()._fix(number) if size is None else size
 
     def _operator(self, node: Node, inputs: list[Any]) -> Any:
-        if node.kind in _WARNINGS:
+        if node.kind in WARNINGS:
             return None
         if Trait.OUTPUT in traits_of(node):
             super()._operator(node, inputs)

@@ -12,13 +12,13 @@ from relight.native.library.coverage.containers import Alternatives, is_known
 from relight.native.library.coverage.forms import Box, Free, Memory, Shaped, Unknown, listed
 from relight.native.library.coverage.world import World, any_of, is_plain
 from relight.ops.registry.matching import operator_of
+from relight.passes.outlining.preparation import FROM_LISTS
 from relight.tensor import dtypes
 from relight.types import structural as types
 from relight.types.structural import ListType
 
 JOINS = ("aten::cat", "aten::concat", "aten::concatenate")
 STACK = "aten::stack"
-_FROM_LISTS = ("aten::tensor", "aten::as_tensor", "py::tensor")
 _LEAST_RANKS = {"aten::hstack": 1, "aten::vstack": 2, "aten::row_stack": 2}
 _TO_LISTS = ("relight::tolist", "py::tolist")
 _ONE_OF: dict[types.Type, Any] = {types.BOOL: True, types.INT: 1, types.FLOAT: 1.0}
@@ -35,7 +35,7 @@ class TensorRules:
             return self._joined(node, *inputs[:2])
         if node.kind in _LEAST_RANKS:
             return self._joined(node, inputs[0], None)
-        if node.kind in _FROM_LISTS and isinstance(node.inputs[0].type, ListType):
+        if node.kind in FROM_LISTS and isinstance(node.inputs[0].type, ListType):
             return self._from_list(node, inputs)
         if type(first) is not Shaped or len(node.outputs) != 1:
             return None
