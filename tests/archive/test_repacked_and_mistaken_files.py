@@ -121,10 +121,6 @@ def written(save, *args, **options):
     return result.getvalue()
 
 
-def exported():
-    return written(torch.export.save, torch.export.export(torch.nn.ReLU(), (torch.ones(1),)))
-
-
 def safetensors():
     header = json.dumps({"w": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}}).encode()
     return struct.pack("<Q", len(header)) + header + bytes(4)
@@ -139,7 +135,6 @@ def safetensors():
             "`torch.save` checkpoint",
             "torch.jit.save",
         ),
-        (exported, "(.pt2)", "torch.export.load"),
         (
             lambda: zipped({"model.json": "{}", "attributes.pkl": "", "code/model.py": ""}),
             "`model.json` format",

@@ -24,7 +24,7 @@ def load(
     limits: Limits | None = None,
     precision: Precision = "exact",
 ) -> ScriptModule:
-    """Loads a TorchScript archive from a path or a binary file.
+    """Loads a TorchScript archive, or a `torch.export` program, from a path or a binary file.
 
     Tensors load on the CPU, so `map_location` can only say that. Each key of `_extra_files` that
     the archive has gets the bytes of that file. `engine` is "auto", "python" or "native"; it

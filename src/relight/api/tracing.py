@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from relight.api.differences import Tolerance, gaps
-from relight.api.loading import choose_mode
+from relight.api.loading import choose_mode, load
 from relight.api.objects.method import ScriptMethod
 from relight.api.objects.module import ScriptModule, new_model
 from relight.api.scripting.functions import ScriptFunction
@@ -40,13 +40,17 @@ def trace(
     Sizes may differ in later calls. A branch that depends on a size or on data gives a
     `TracerWarning`, and a call that would take it the other way raises `ValueError`.
     Code whose results depend on Python state that it changes is refused with `CompileError`.
+    An `ExportedProgram` needs no example, and gives what `load` does for its file.
     `optimize` and `strict` change nothing, and `engine` is as for `load`.
     """
+    from relight.bridge.exported import is_exported_program, saved_program
     from relight.bridge.tracing.targets import Target, is_module
 
     if isinstance(func, (ScriptModule, ScriptFunction)):
         warnings.warn("this is compiled already, and is returned as it is", TracerWarning, 2)
         return cast(ScriptModule, func)
+    if is_exported_program(func):
+        return load(saved_program(func), engine=engine)
     if not callable(func):
         raise program_error(TypeError, f"trace takes a callable, not {type(func).__name__}")
     if (example_inputs is None) == (example_kwarg_inputs is None):

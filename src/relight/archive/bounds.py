@@ -13,6 +13,11 @@ INFLATED_BYTES = 1 << 30
 INFLATION = 100
 CODE_BYTES = 16 << 20
 PICKLE_BYTES = 64 << 20
+# Each JSON record of an exported program, and each of its guards and sizes.
+JSON_BYTES = 128 << 20
+EXPRESSION_CHARACTERS = 20_000
+# Branches, loops and blocks inside each other, in an exported program.
+GRAPH_NESTING = 16
 # Ordinary code has a token for every three or four bytes.
 CODE_TOKENS = 2_500_000
 # A statement of a method, with its blocks. Python parses it in one go.
@@ -33,6 +38,7 @@ DEBUG_SECONDS = 2
 VIEWING_SECONDS = 60
 # Containers and objects inside each other.
 NESTING = 100
+DIMENSIONS = 64
 # A pickle may mention a container many times, and each mention counts for all that is in it. It
 # may come to this many values, and this many more for each of its bytes.
 VALUES = 1 << 23

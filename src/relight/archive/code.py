@@ -38,7 +38,7 @@ from relight.values.capsules import CLASS_PREFIX, CustomClass
 Definitions = dict[str, ast.ClassDef | ast.FunctionDef]
 
 # Only relight's own compilers may use these. `py::` operators reach Python's attributes.
-_INTERNAL_NAMESPACES = ("legacy", "py", "relight")
+INTERNAL_NAMESPACES = ("legacy", "py", "relight")
 
 
 class ArchiveCode:
@@ -144,7 +144,7 @@ class ArchiveCode:
 
 
 def _operator_namespace(name: str) -> Sugared | None:
-    return None if name in _INTERNAL_NAMESPACES else _operators(f"ops.{name}", name)
+    return None if name in INTERNAL_NAMESPACES else _operators(f"ops.{name}", name)
 
 
 def _operators(name: str, namespace: str) -> Sugared:

@@ -40,16 +40,12 @@ _BY_START = {
 }
 
 _BY_RECORD = {
-    r"archive_format|serialized_exported_program\.json": (
-        "it is a `torch.export` program (.pt2), so open it with `torch.export.load`, "
-        "or save the model with `torch.jit.save`"
-    ),
     r"model\.json": (
         "it has the `model.json` format of PyTorch 1.2 and older, so load it with "
         "`torch.jit.load` in PyTorch 1.3 and save it again"
     ),
     r"data\.pkl": _CHECKPOINT,
-    r".+\.(pt|pth|ptl|jit|torchscript)": (
+    r".+\.(pt|pt2|pth|ptl|jit|torchscript)": (
         "it is a zip file around a model, so unzip it and load the model inside"
     ),
 }

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from relight.archive import bounds
 from relight.archive.allowance import take
 from relight.archive.container import Container
 from relight.archive.restoring import Restorer, fill
@@ -26,7 +27,6 @@ from relight.types.structural import Type
 from relight.values.capsules import CustomClass
 from relight.values.objects import Device, EnumMember, Object
 
-_MOST_DIMENSIONS = 64
 _SLOT_BYTES, _CHANNEL_BYTES = 8, 16
 _SMALL_TENSOR_BYTES = 1 << 16
 # Of a size, a stride or an offset. In bytes it then fits an int64, whatever the dtype.
@@ -40,7 +40,7 @@ _SCHEMES = ("per_tensor_affine", "per_channel_affine", "per_channel_affine_float
 Unrestored = dict[Object, Any]
 
 
-class _TypedStorage(NamedTuple):
+class TypedStorage(NamedTuple):
     storage: Storage
     dtype: DType
 
@@ -52,14 +52,12 @@ def _shown(value: Any) -> str:
     return str(value) if isinstance(value, Type) else shortener.repr(value)
 
 
-def _rebuild_tensor(
-    held: _TypedStorage, offset: int, sizes: Any, strides: Any, *rest: Any
-) -> Tensor:
+def rebuild_tensor(held: TypedStorage, offset: int, sizes: Any, strides: Any, *rest: Any) -> Tensor:
     # The rest is `requires_grad`, backward hooks, and flags of lazily negated views.
     if any(rest[2:]):
         raise ArchiveError("it holds a lazily negated or conjugated tensor, which is not supported")
     sizes, strides = tuple(sizes), tuple(strides)
-    if not (type(held) is _TypedStorage and len(sizes) == len(strides) <= _MOST_DIMENSIONS):
+    if not (type(held) is TypedStorage and len(sizes) == len(strides) <= bounds.DIMENSIONS):
         raise ValueError(f"a tensor of {len(sizes)} dimensions lacks a storage or strides to match")
     is_sane = all(type(n) is int and 0 <= n < _MOST_ELEMENTS for n in (offset, *sizes, *strides))
     if not (is_sane and prod(filter(None, sizes)) < _MOST_ELEMENTS):
@@ -74,9 +72,9 @@ def _rebuild_tensor(
 
 
 def _rebuild_quantized(
-    held: _TypedStorage, offset: int, sizes: Any, strides: Any, quantizer: Any, *rest: Any
+    held: TypedStorage, offset: int, sizes: Any, strides: Any, quantizer: Any, *rest: Any
 ) -> Tensor:
-    codes = _rebuild_tensor(held, offset, sizes, strides)
+    codes = rebuild_tensor(held, offset, sizes, strides)
     kind = _QUANTIZED_KINDS[codes.dtype]
     dtype: DType
     match quantizer:
@@ -102,13 +100,21 @@ def _per_channel_values(saved: Tensor | list[Any]) -> Array:
     return saved.array
 
 
+def _rebuild_parameter(data: Tensor, requires_grad: bool, *hooks_and_state: Any) -> Tensor:
+    if requires_grad and data.dtype.is_inexact:
+        data.mark(TRAINABLE)
+    return data
+
+
 def _first(value: Any, *rest: Any) -> Any:
     return value
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "torch._utils._rebuild_tensor_v2": _rebuild_tensor,
-    "torch._utils._rebuild_tensor": _rebuild_tensor,
+    "torch._utils._rebuild_tensor_v2": rebuild_tensor,
+    "torch._utils._rebuild_tensor": rebuild_tensor,
+    "torch._utils._rebuild_parameter": _rebuild_parameter,
+    "torch._utils._rebuild_parameter_with_state": _rebuild_parameter,
     "torch._utils._rebuild_qtensor": _rebuild_quantized,
     "torch.jit._pickle.restore_type_tag": _first,
     **{
@@ -133,7 +139,7 @@ class _Objects:
         self._restorer = Restorer()
         self._read_data = read_data
         self._find_type = find_type
-        self._storages: dict[str, _TypedStorage] = {}
+        self._storages: dict[str, TypedStorage] = {}
 
     def find(self, module: str, name: str) -> Any:
         qualified = f"{module}.{name}"
@@ -181,13 +187,13 @@ class _Objects:
         else:
             fill(target, state)
 
-    def storage(self, reference: Any) -> _TypedStorage:
+    def storage(self, reference: Any) -> TypedStorage:
         # The device is ignored: a tensor saved on a GPU loads on the CPU.
         _, dtype, key, _device, count = reference[:5]
         if not (isinstance(dtype, DType) and type(key) is str and type(count) is int):
             raise ValueError("a storage lacks its dtype, its name or its size")
         if key not in self._storages:
-            self._storages[key] = _TypedStorage(Storage(self._read_data(key, dtype, count)), dtype)
+            self._storages[key] = TypedStorage(Storage(self._read_data(key, dtype, count)), dtype)
         if self._storages[key].dtype is not dtype:
             raise ArchiveError("it holds one storage as two dtypes, which is not supported")
         return self._storages[key]
@@ -211,7 +217,7 @@ def _new_array(container: Container, dtype: DType, count: int) -> Array:
     return counted(np.empty(count, kind))
 
 
-def _read_array(container: Container, record: str, dtype: DType, count: int) -> Array:
+def read_array(container: Container, record: str, dtype: DType, count: int) -> Array:
     """Piece by piece, so that a tensor is in memory only once."""
     size = container.size(record)
     if not 0 <= count * dtype.size <= size:
@@ -239,7 +245,7 @@ def read_objects(
     """
 
     def read_data(key: str, dtype: DType, count: int) -> Array:
-        return _read_array(container, f"{name}/{key}", dtype, count)
+        return read_array(container, f"{name}/{key}", dtype, count)
 
     record = f"{name}.pkl"
     return unpickle(container.read(record), record, _Objects(read_data, find_type, unrestored))

@@ -24,15 +24,15 @@ class Archive(NamedTuple):
 def read_archive(file: File, engine: PythonEngine) -> Archive:
     """`engine` runs the code that loading needs, such as `__setstate__`."""
     with opened(file) as container:
-        module, constants = read_values(container, ArchiveCode(container, engine.run))
+        module, constants = (
+            read_exported(container, engine)
+            if container.is_exported
+            else read_values(container, ArchiveCode(container, engine.run))
+        )
         if module.type.lack:
             raise ArchiveError(f"relight does not support {module.type.lack}")
         # Read now, so that the file may be deleted or overwritten once it is loaded.
-        module.type.extra_files = {
-            name.removeprefix("extra/"): container.read(name)
-            for name in container.names
-            if name.startswith("extra/")
-        }
+        module.type.extra_files = container.extra_files()
         return Archive(module, constants)
 
 
@@ -59,6 +59,14 @@ def opened(file: File) -> Iterator[Container]:
         kind, reason = LimitError, "it needs more memory than there is, or than its limit allows"
     name = os.fspath(file) if isinstance(file, (str, os.PathLike)) else getattr(file, "name", None)
     raise kind(printable(f"cannot load {name or 'the archive'}: {reason}")) from cause
+
+
+def read_exported(container: Container, engine: PythonEngine) -> tuple[Object, tuple[Any, ...]]:
+    """The module of a `.pt2` file. It has no constants apart from its attributes."""
+    # Imported late, so that loading TorchScript starts sooner.
+    from relight.archive.exported.reader import read_programs
+
+    return read_programs(container, engine.run), ()
 
 
 def read_values(

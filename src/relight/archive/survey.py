@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 from relight.archive.code import ArchiveCode
 from relight.archive.container import Container, File
 from relight.archive.objects import Unrestored, read_outline
-from relight.archive.reader import opened, read_values
+from relight.archive.reader import opened, read_exported, read_values
 from relight.errors import Error
 from relight.interpreter.engine import PythonEngine
 from relight.values.objects import Object
 
 
 class Survey(NamedTuple):
-    version: int
+    # None for a `.pt2` file.
+    version: int | None
     is_for_mobile: bool
     module: Object
     constants: tuple[Any, ...]
@@ -28,14 +29,14 @@ class Survey(NamedTuple):
 
 def survey(file: File) -> Survey:
     with opened(file) as container:
+        extra_files = dict(sorted(container.extra_files().items()))
+        if container.is_exported:
+            return Survey(
+                None, False, *read_exported(container, PythonEngine()), {}, extra_files, {}
+            )
         code = ArchiveCode(container, PythonEngine().run)
         unrestored: Unrestored = {}
         module, constants = read_values(container, code, unrestored)
-        extra_files = {
-            name.removeprefix("extra/"): container.read(name)
-            for name in sorted(container.names)
-            if name.startswith("extra/")
-        }
         is_for_mobile = "bytecode.pkl" in container.names
         examples = _examples(container, code)
         return Survey(

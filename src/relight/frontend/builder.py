@@ -55,6 +55,12 @@ class Builder:
     def unsupported(self, what: str, help: str = "") -> UnsupportedError:
         return UnsupportedError(what, Label(self.span), help=help)
 
+    def defer(self, error: UnsupportedError) -> None:
+        """Emits a node that raises `error` if it is reached."""
+        self.span = error.at.span if error.at else self.span
+        message = "; ".join(filter(None, (error.what, error.help)))
+        self.emit(kinds.UNSUPPORTED, (), ()).attributes.set("message", Kind.STRING, message)
+
     def emit(
         self, kind: str, inputs: Iterable[Value], outputs: Iterable[Type], name: str | None = None
     ) -> Node:

@@ -14,7 +14,6 @@ from relight.frontend.saved.expressions import Expressions
 from relight.frontend.saved.scope import Scope
 from relight.frontend.saved.sugared import GraphValue, Sugared
 from relight.ir import kinds
-from relight.ir.attributes import Kind
 from relight.ir.function import method_of
 from relight.ir.graph import UNBOUNDED, Block, Node, Value
 from relight.types import structural as types
@@ -65,11 +64,7 @@ class Statements(Expressions):
         try:
             yield
         except UnsupportedError as error:
-            self.builder.span = error.at.span if error.at else self.builder.span
-            message = "; ".join(filter(None, (error.what, error.help)))
-            self.builder.emit(kinds.UNSUPPORTED, (), ()).attributes.set(
-                "message", Kind.STRING, message
-            )
+            self.builder.defer(error)
             self.scope.has_exited = True
 
     def _statements(self, body: Sequence[ast.stmt]) -> None:

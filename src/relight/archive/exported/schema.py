@@ -1,0 +1,173 @@
+"""Decodes a program from the JSON of PyTorch's export schema, version 8."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from relight.archive import bounds
+from relight.archive.allowance import take
+from relight.archive.exported.documents import exactly, tagged
+from relight.archive.exported.expressions import parse_guard, parse_size
+from relight.archive.exported.graphs import GraphReader, Metadata
+from relight.archive.exported.signatures import LeafFinder, TreeReader, parameters_of
+from relight.errors import ArchiveError, UnsupportedError
+from relight.frontend.exported.program import (
+    Expression,
+    Guard,
+    Input,
+    Operand,
+    Program,
+    Range,
+    StateKind,
+    Subgraph,
+    Variable,
+)
+from relight.types.structural import INT, TENSOR
+
+MAJOR_VERSION = 8
+# For a size of an argument or a guard, with the nodes that check it.
+_CHECK_BYTES = 5000
+_NAME_FIELDS = {
+    "parameter": "parameter_name",
+    "buffer": "buffer_name",
+    "tensor_constant": "tensor_constant_name",
+}
+
+
+def check_version(major: int) -> None:
+    if major != MAJOR_VERSION:
+        advice = (
+            "export it with PyTorch 2.6 or later" if major < MAJOR_VERSION else "update relight"
+        )
+        raise ArchiveError(
+            f"it has version {major} of the `torch.export` schema, and relight reads "
+            f"version {MAJOR_VERSION}, so {advice}"
+        )
+
+
+def decode_program(document: Any, record: str) -> Program:
+    check_version(exactly(int, document["schema_version"]["major"]))
+    module, metadata = document["graph_module"], Metadata(record)
+    graph = GraphReader(module["graph"], metadata).read()
+    inputs = _Inputs(module["graph"])
+    for spec, operand in zip(module["signature"]["input_specs"], graph.inputs, strict=True):
+        inputs.add(*tagged(spec), operand)
+    mutations, results = _outputs(module["signature"]["output_specs"], graph, inputs)
+
+    signature = module["module_call_graph"][0]["signature"]
+    fields = exactly(dict, module.get("treespec_namedtuple_fields", {}))
+    arguments, returned = TreeReader(fields), TreeReader(fields)
+    names = exactly(list, signature.get("forward_arg_names") or [])
+    parameters = parameters_of(arguments.read(signature["in_spec"]), names)
+    result = returned.read(signature["out_spec"])
+    if (arguments.leaf_count, returned.leaf_count) != (len(inputs.given), len(results)):
+        raise ValueError("its arguments or results do not match its graph's")
+
+    finder = LeafFinder(parameters, len(inputs.given))
+    return Program(
+        graph,
+        parameters,
+        inputs.given,
+        [_range(*each) for each in document["range_constraints"].items()],
+        [_guard(text, finder) for text in exactly(list, document.get("guards_code", []))],
+        inputs.state,
+        inputs.tokens,
+        mutations,
+        results,
+        result,
+        metadata.class_names,
+        metadata.nowhere,
+    )
+
+
+class _Inputs:
+    """Sorts the inputs of a graph by where their values come from."""
+
+    def __init__(self, graph: Any) -> None:
+        self._graph = graph
+        self.given: list[Input] = []
+        self.state: dict[str, tuple[str, StateKind]] = {}
+        self.tokens: list[str] = []
+
+    def add(self, kind: str, spec: Any, operand: Operand) -> None:
+        if kind in ("user_input", "constant_input"):
+            self.given.append(self._argument(_leaf(operand)))
+        elif kind == "token":
+            self.tokens.append(_tensor(operand).name)
+        elif kind in _NAME_FIELDS:
+            is_buffer = kind == "buffer" and exactly(bool, spec["persistent"])
+            other = StateKind.BUFFER if is_buffer else StateKind.OTHER
+            path = exactly(str, spec[_NAME_FIELDS[kind]])
+            self.state[_tensor(operand).name] = (
+                path,
+                StateKind.PARAMETER if kind == "parameter" else other,
+            )
+        elif kind == "custom_obj":
+            name = exactly(str, spec["arg"]["class_fqn"])
+            raise UnsupportedError(f"an object of `{name}` in an exported program")
+        else:
+            raise UnsupportedError(f"an input of the kind `{kind}`")
+
+    def _argument(self, operand: Operand) -> Input:
+        if not (isinstance(operand, Variable) and operand.type in (TENSOR, INT)):
+            return Input(operand)
+        if operand.type is INT:
+            sizes = [self._graph["sym_int_values"][operand.name]]
+        else:
+            sizes = exactly(list, self._graph["tensor_values"][operand.name]["sizes"])
+        bounds.check(len(sizes), bounds.DIMENSIONS, "the number of an argument's dimensions")
+        take(_CHECK_BYTES * (len(sizes) + 1))
+        decoded = [_size(*tagged(each)) for each in sizes]
+        return Input(operand, tuple(size for size, _ in decoded), tuple(n for _, n in decoded))
+
+
+def _size(tag: str, contents: Any) -> tuple[Expression, int]:
+    """With its value in the example."""
+    if tag == "as_int":
+        return exactly(int, contents), contents
+    hint = contents.get("hint") or {"as_int": 0}
+    return parse_size(exactly(str, contents["expr_str"])), exactly(int, hint["as_int"])
+
+
+def _leaf(operand: Operand) -> Operand:
+    if not (operand is None or isinstance(operand, (Variable, int, float, str))):
+        raise UnsupportedError("an argument or a result that is no tensor, number or string")
+    return operand
+
+
+def _tensor(operand: Operand) -> Variable:
+    if not (isinstance(operand, Variable) and operand.type is TENSOR):
+        raise ValueError("a weight or a changed input is no tensor")
+    return operand
+
+
+def _outputs(
+    specs: Any, graph: Subgraph, inputs: _Inputs
+) -> tuple[list[tuple[Variable, Variable]], list[Operand]]:
+    """The inputs that change, with their new values; and the results."""
+    variables = {each.name: each for each in graph.inputs if isinstance(each, Variable)}
+    held = {path: variables[name] for name, (path, _) in inputs.state.items()}
+    mutations, results = [], []
+    for spec, output in zip(specs, graph.outputs, strict=True):
+        kind, contents = tagged(spec)
+        if kind.endswith("_mutation"):
+            owners = variables if kind == "user_input_mutation" else held
+            changed = owners[contents[f"{kind.removesuffix('_mutation')}_name"]]
+            mutations.append((_tensor(changed), _tensor(output)))
+        elif kind != "token":
+            results.append(_leaf(output))
+    return mutations, results
+
+
+def _range(text: str, limits: Any) -> Range:
+    take(_CHECK_BYTES)
+    ends = limits["min_val"], limits["max_val"]
+    least, most = (None if end is None else exactly(int, end) for end in ends)
+    return Range(parse_size(text), least, most)
+
+
+def _guard(text: Any, finder: LeafFinder) -> Guard:
+    take(_CHECK_BYTES)
+    shown = re.sub(r"\bL\['(\w+)'\]", r"\1", exactly(str, text))
+    return Guard(parse_guard(text, finder.find), f"`{shown}`")

@@ -1,0 +1,6 @@
+"""Compiles the programs of `torch.export` to graphs, with no torch.
+
+Start at `program`, the data that `archive.exported` reads from a file. `method` makes a `forward`
+of it: `nests` takes the arguments apart, `guards` checks them, and `nodes` translates the graph
+with `operators`, `arithmetic`, `control_flow` and `functionalized`.
+"""
