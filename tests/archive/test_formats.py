@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
-from support.against_torch import check, check_twice
+from support.against_torch import check, check_twice, torch_call
 from support.archives.old_formats import assembled
 from support.archives.records import rewritten
 from support.comparing import assert_same
@@ -31,6 +31,33 @@ def test_each_format_version_means_what_it_does_to_pytorch(version):
         version=version,
     )
     check(archive, [np.array([7, -3], np.float32)], native=False)
+
+
+WITH_OUT = """whole = torch.to(x, 4)
+two = torch.full_like(whole, 2)
+a = torch.div(whole, two, out=torch.zeros_like(whole))
+b = torch.div(whole, two, out=torch.zeros_like(x))
+c = torch.div(x, two, out=torch.zeros_like(x))
+d = torch.div(whole, two, rounding_mode="floor", out=torch.zeros_like(whole))
+e = torch.div(x, 2, rounding_mode="trunc")
+f = torch.div_(torch.clone(whole), two, rounding_mode=annotate(Optional[str], "floor"))
+g = torch.full([2], 3, out=torch.zeros_like(whole))
+h = torch.linspace(0, 1, out=torch.zeros([0], dtype=7))
+i = torch.linspace(0, 9, 4, out=torch.zeros([4], dtype=4))
+j = torch.logspace(0, 1, out=torch.zeros([100]))
+k = torch.logspace(0, 1, None, 2., out=torch.zeros([100]))
+m = torch.gelu(x, out=torch.zeros_like(x))
+return torch.to(torch.cat([a, b, c, d, e, f, g, h, i, j, k, m]), 6)"""
+
+
+def test_old_meanings_hold_with_out_and_with_a_rounding_mode():
+    archive, args = assembled(WITH_OUT, version=3), [np.array([7, -7], np.float32)]
+    check(archive, args, args, native=False)
+    expected = torch_call(torch.jit.load(io.BytesIO(archive)), args)
+    # Freezing prints the code anew, in today's format.
+    printed = relight.freeze(load(archive).eval()).save_to_buffer()
+    for module in (torch.jit.load(io.BytesIO(printed)), relight.to_torch(load(archive))):
+        assert_same(torch_call(module, args), expected)
 
 
 def test_early_spellings_of_shapes_and_pooled_sizes():

@@ -57,6 +57,7 @@ _SPECIAL = {
     "aten::_no_grad_embedding_renorm_": "torch.embedding_renorm_({0}.detach(), {1}, {2}, {3})",
     "relight::tolist": "_tolist({0}, {1}, {2})",
     "legacy::div": "torch.div({0}, {1}, rounding_mode=_old_rounding({0}, {1}))",
+    "legacy::div.out": "torch.div({0}, {1}, rounding_mode=_old_rounding({0}, {1}, {2}), out={2})",
     "legacy::div_": "{0}.div_({1}, rounding_mode=_old_rounding({0}, {1}))",
     "legacy::list_with_default": "list({0})",
     "legacy::frobenius_norm": "torch.linalg.vector_norm({0})",
@@ -211,6 +212,8 @@ def _legacy(node: Node, arguments: list[tuple[str, str]]) -> None:
             arguments.append(("dtype", "torch.get_default_dtype()"))
         elif not node.inputs[2].is_constant:
             arguments[2] = "dtype", f"{arguments[2][1]} or torch.get_default_dtype()"
+    elif node.inputs[2].type is NONE:
+        arguments[2] = "", "100"
     elif node.inputs[2].type is not INT:
         arguments[2] = "", "100 if {2} is None else {2}"
 
@@ -243,6 +246,7 @@ def operator_template(node: Node, schema: Schema) -> str:
     arguments = list(_arguments(node, schema, theirs))
     if namespace == "legacy":
         _legacy(node, arguments)
+        namespace = "aten"
     takes_tensors = any(TENSOR in a.type.walk() for a in (*schema.arguments, *schema.returns))
     # Only `torch.ops` takes None among indices, and several `out` tensors by their names.
     is_usual = theirs and not any(

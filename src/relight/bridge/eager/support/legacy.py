@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 
 
-def _old_rounding(a: torch.Tensor, b: typing.Any) -> str | None:
+def _old_rounding(a: torch.Tensor, b: typing.Any, out: torch.Tensor | None = None) -> str | None:
     """In old archives, integers divide to an integer."""
-    dtype = torch.result_type(a, b)
+    dtype = torch.result_type(a, b) if out is None else out.dtype
     return None if dtype.is_floating_point or dtype.is_complex else "trunc"
 
 

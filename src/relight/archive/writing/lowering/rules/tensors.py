@@ -261,7 +261,7 @@ def _set_item(e: Emitter, tensor: Value, key: Value, value: Value) -> None:
         e.call(tensors.assign, view, value)
 
 
-def _old_divide(name: str, e: Emitter, a: Value, b: Value) -> Value:
+def _old_divide(name: str, e: Emitter, a: Value, b: Value, *out: Value) -> Value:
     """Integers divided to an integer."""
 
     def is_inexact(value: Value) -> Value:
@@ -269,10 +269,11 @@ def _old_divide(name: str, e: Emitter, a: Value, b: Value) -> Value:
             return e.call(tensors.is_inexact, value)
         return e.has_type(value, [FLOAT]) if value.type is NUMBER else e.value(value.type is FLOAT)
 
+    named = dict(zip(["out"], out))
     return e.choose(
-        e.op("__or__", BOOL, is_inexact(a), is_inexact(b)),
-        lambda: e.op(name, TENSOR, a, b),
-        lambda: e.op(name, TENSOR, a, b, rounding_mode="trunc"),
+        functools.reduce(functools.partial(e.op, "__or__", BOOL), map(is_inexact, (a, b, *out))),
+        lambda: e.op(name, TENSOR, a, b, **named),
+        lambda: e.op(name, TENSOR, a, b, rounding_mode="trunc", **named),
         TENSOR,
     )
 
@@ -291,7 +292,9 @@ def _old_steps(
     name: str, e: Emitter, start: Value, end: Value, steps: Value, *rest: Value
 ) -> Value:
     count = e.split(steps, lambda one: e.value(100) if one.type is NONE else one, INT)
-    return e.op(name, TENSOR, start, end, count, *rest[:-4], **dict(zip(_OPTIONS, rest[-4:])))
+    names = _OPTIONS if len(rest) >= len(_OPTIONS) else ["out"]
+    base, options = rest[: -len(names)], rest[-len(names) :]
+    return e.op(name, TENSOR, start, end, count, *base, **dict(zip(names, options)))
 
 
 for _name in ("linspace", "logspace"):
