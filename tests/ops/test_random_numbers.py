@@ -16,6 +16,9 @@ torch.normal(x, 2.0), torch.normal(1.0, x.abs()), torch.normal(v, x.abs()), torc
 x.exponential_(2.0), d.cauchy_(1.0, 0.5), y.log_normal_(0.0, 0.5), n.geometric_(0.2)
 torch.randint(9, [7]), torch.randint(-5, 1 << 40, [7]), torch.randint(1 << 28, [3]), torch.randint_like(x.t(), -3, 3), torch.randint_like(m, 2)
 n.random_(), x.random_(), d.random_(), m.random_(), k.int().random_(), k.random_(7), j.random_(-4, None), i.random_(-9223372036854775807 - 1, None)
+x.random_(0, 1 << 31), y.random_(-99999999999, 7), d.random_(1 << 60), v.half().random_(-60001, 65504), v.to(torch.bfloat16).random_(1000).float(), c.random_(-16777219, None)
+x.random_(-9223372036854775807 - 1, None), d.random_(-9223372036854775807 - 1, None), v.half().random_(), m.random_(0, 2), n.byte().random_(3, None)
+aten.random(n), aten.random(x.t(), 5), aten.random(k, -3, 3), aten.random(n, 9, out=k), aten.uniform(x.t(), 1.0, 2.0), aten.normal_functional(c), aten.geometric(x, 0.5), aten.exponential(d), aten.cauchy(d), aten.log_normal(y)
 torch.randperm(30), torch.randperm(0), torch.randperm(1), torch.randperm(9, dtype=torch.float32)
 torch.bernoulli(x.t().sigmoid()), torch.bernoulli(d.sigmoid()), y.t().bernoulli_(v.sigmoid()[:4]), torch.bernoulli(n.t(), 0.3), m.bernoulli_(0.7)
 torch.multinomial(x.abs(), 3), torch.multinomial(v.abs(), 1, True), torch.multinomial(x.abs() * m + 0.01, 20, True), torch.multinomial(d.abs().t(), 2)
@@ -26,6 +29,7 @@ torch.rrelu(x, 0.1, 0.5, True), torch.rrelu(y), torch.rrelu_(d, training=True)
 """
 
 
+@pytest.mark.filterwarnings("ignore:.* is out of bounds")
 @pytest.mark.parametrize("expression", split(DRAWS))
 def test_draws_what_pytorch_draws(expression):
     # The last draw shows that the others used up just as much of the stream.
@@ -56,6 +60,8 @@ def test_source_draws_what_it_draws_when_simply_called(engine):
     [
         ("torch.randint(3, 3, [2])", "cannot be drawn from 3 up to 3"),
         ("torch.randint(300, [2], dtype=torch.uint8)", "uint8 values cannot be drawn"),
+        ("x.half().random_(70000)", "float16 values cannot be drawn"),
+        ("n.int().random_(-9223372036854775807 - 1, None)", "int32 values cannot be drawn"),
         ("n.normal_()", "needs a floating dtype"),
         ("x.uniform_(1.0, 0.0)", "cannot be drawn"),
         ("torch.normal(x, -x.abs())", "cannot be negative"),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from relight.errors import runtime_error, unsupported
+from relight.errors import runtime_error
 from relight.ops.random.distributions import (
     GENERATOR,
     Distribution,
@@ -17,6 +17,7 @@ from relight.ops.random.distributions import (
     fractions,
     redraw,
     register_factory,
+    register_fill,
 )
 from relight.ops.registry.table import operator, register
 from relight.ops.registry.traits import Trait
@@ -57,15 +58,31 @@ def _offsets(generator: Generator | None, form: Form, bound: int, is_wide: bool)
     return draw(generator, kind, math.prod(form.sizes), INT64, bound)
 
 
+def _inwards(dtype: DType, end: int, direction: int) -> int:
+    """Moves one end of a range as PyTorch does, so that no draw is rounded to a float outside it.
+
+    `direction` is 1 for the first number of the range, and -1 for the one after its last.
+    """
+    inner = end + direction
+    nearest = np.int64(inner).astype(dtype.computed_as.numpy).astype(dtype.numpy)
+    rounded = int(max(-dtype.largest, min(float(nearest), dtype.largest)))
+    if rounded >= end if direction > 0 else rounded < end:
+        return end
+    return rounded + direction * (1 << abs(inner).bit_length() - _DIGITS[dtype])
+
+
 def _integers(generator: Generator | None, form: Form, low: int, high: int | None) -> Tensor:
     dtype, most = form.dtype, _largest_whole(form.dtype)
-    high = most + 1 if high is None else high
-    if dtype.is_floating and max(-low, high - 1) > most:
-        raise unsupported(f"drawing whole numbers beyond {most} in {dtype}")
-    if not dtype.bound(False) <= low < high <= most + 1:
-        raise runtime_error(f"{dtype} values cannot be drawn from {low} up to {high}")
-    values = _offsets(generator, form, high - low, high - low >= _WIDE_RANGE)
-    return values if (low, high) == (_LOWEST, -_LOWEST) else p.add(values, low)
+    if (low, high) == (_LOWEST, None) and dtype in (INT64, FLOAT64, FLOAT32, BFLOAT16):
+        return _offsets(generator, form, 1 << 64, True)
+    first, end = low, most + 1 if high is None else high
+    if dtype.is_floating and (-first > most or end - 1 > most):
+        first, end = _inwards(dtype, int(first), 1), _inwards(dtype, int(end), -1)
+        most = min(int(dtype.largest), -_LOWEST - 1)
+    lowest = -most - 1 if dtype.is_floating else dtype.bound(False)
+    if not lowest <= first < end <= most + 1:
+        raise runtime_error(f"{dtype} values cannot be drawn from {low} up to {high or end}")
+    return p.add(_offsets(generator, form, end - first, end - first >= _WIDE_RANGE), first)
 
 
 def _below(generator: Generator | None, form: Form, high: int | Tensor) -> Tensor:
@@ -127,17 +144,16 @@ register_factory("randint_like.Tensor(Tensor self, Tensor high", _below, "Tensor
 register_factory(
     "randint_like.low_dtype(Tensor self, SymInt low, SymInt high", _integers, "low_generator_dtype"
 )
-_DISTRIBUTIONS: dict[str, Distribution] = {
-    "random_(Tensor(a!) self": _any_whole,
-    "random_.to(Tensor(a!) self, int to": _below,
-    "random_.from(Tensor(a!) self, int from, int? to": _integers,
-    "geometric_(Tensor(a!) self, float p": _geometric,
-    "bernoulli_.Tensor(Tensor(a!) self, Tensor p": _uneven_flips,
-    "bernoulli_.float(Tensor(a!) self, float p=0.5": flips,
-}
-for _signature, _distribution in _DISTRIBUTIONS.items():
+register_fill("random", "", _any_whole)
+register_fill("random.to", ", int to", _below)
+register_fill("random.from", ", int from, int? to", _integers)
+register_fill("geometric", ", float p", _geometric)
+for _overload, _chance, _distribution in (
+    ("Tensor", "Tensor p", _uneven_flips),
+    ("float", "float p=0.5", flips),
+):
     register(
-        f"aten::{_signature}, *, {GENERATOR}) -> Tensor(a!)",
+        f"aten::bernoulli_.{_overload}(Tensor(a!) self, {_chance}, *, {GENERATOR}) -> Tensor(a!)",
         functools.partial(redraw, _distribution),
     )
 

@@ -41,14 +41,32 @@ def drawn(
     return values.view(form.sizes, form.strides or contiguous_strides(form.sizes))
 
 
+def _form_of(tensor: Tensor) -> Form:
+    return Form(tensor.dtype, *p.result_layout([tensor]))
+
+
 def redraw(distribution: Distribution, self: Tensor, *args: Any) -> Tensor:
     """`args` are the parameters and then the generator."""
-    form = Form(self.dtype, *p.result_layout([self]))
+    form = _form_of(self)
     if distribution is _normal and not self.is_contiguous:
         # PyTorch fills no view with gaps by blocks, but its form may be contiguous.
         distribution = functools.partial(_normal, may_be_in_blocks=False)
     write(self, drawn(distribution, form, args[-1], *args[:-1]))
     return self
+
+
+def register_fill(name: str, parameters: str, distribution: Distribution, pure: str = "") -> None:
+    """Registers the operator that fills a tensor in place, and the one that gives a new tensor."""
+    base, dot, overload = name.partition(".")
+    rest = f"self{parameters}, *, {GENERATOR}) -> Tensor"
+    register(
+        f"aten::{base}_{dot}{overload}(Tensor(a!) {rest}(a!)",
+        functools.partial(redraw, distribution),
+    )
+    register(
+        f"aten::{pure or name}(Tensor {rest}",
+        lambda self, *args: drawn(distribution, _form_of(self), args[-1], *args[:-1]),
+    )
 
 
 def register_factory(
@@ -155,18 +173,11 @@ def _log_normal(generator: Generator | None, form: Form, mean: float, deviation:
     return p.exp(p.add(p.multiply(values, deviation), mean))
 
 
-_REDRAWN: dict[str, Distribution] = {
-    "uniform_(Tensor(a!) self, float from=0., float to=1.": _uniform,
-    "normal_(Tensor(a!) self, float mean=0., float std=1.": _normal,
-    "exponential_(Tensor(a!) self, float lambd=1.": exponential,
-    "cauchy_(Tensor(a!) self, float median=0., float sigma=1.": _cauchy,
-    "log_normal_(Tensor(a!) self, float mean=1., float std=2.": _log_normal,
-}
-for _signature, _distribution in _REDRAWN.items():
-    register(
-        f"aten::{_signature}, *, {GENERATOR}) -> Tensor(a!)",
-        functools.partial(redraw, _distribution),
-    )
+register_fill("uniform", ", float from=0., float to=1.", _uniform)
+register_fill("normal", ", float mean=0., float std=1.", _normal, "normal_functional")
+register_fill("exponential", ", float lambd=1.", exponential)
+register_fill("cauchy", ", float median=0., float sigma=1.", _cauchy)
+register_fill("log_normal", ", float mean=1., float std=2.", _log_normal)
 for _signature, _distribution in (
     ("uniform_(Tensor(a!) tensor, float a, float b", _uniform),
     ("normal_(Tensor(a!) tensor, float mean, float std", _normal),
