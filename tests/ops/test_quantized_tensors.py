@@ -174,6 +174,35 @@ def test_fake_quantization():
     check(torch.jit.trace(rounded, torch.zeros(16, 3)), [3 * floats(16, 3)], [ties])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16])
+def test_fake_quantization_with_float_zero_points(dtype):
+    def rounded(x, scales, zero_points):
+        one = scales[1:2], zero_points[1:2]
+        return (
+            torch.fake_quantize_per_channel_affine(x, scales, zero_points, 1, 0, 15),
+            torch.fake_quantize_per_channel_affine(x, scales, zero_points.half(), 1, -8, 7),
+            torch.fake_quantize_per_channel_affine(x, scales, zero_points.int(), 1, -8, 7),
+            torch.fake_quantize_per_tensor_affine(x, one[0], one[1], 0, 15),
+            torch._fake_quantize_learnable_per_tensor_affine(x, one[0], one[1], 0, 15),
+            torch._fake_quantize_learnable_per_channel_affine(x, scales, zero_points, 1, 0, 15),
+        )
+
+    parameters = np.float32([0.1, 0.3, 0.5]), np.float32([-2.3, 1.75, 0.5])
+    ties = np.round(floats(16, 3) * 8) / 4
+    check(rounded, *([x.astype(dtype), *parameters] for x in (3 * floats(16, 3), ties)))
+
+
+def test_the_gradient_of_fake_quantization_stops_where_it_clamps():
+    def slope(x, scales, zero_points):
+        x = x.detach().requires_grad_()
+        torch.set_grad_enabled(True)
+        y = torch.fake_quantize_per_channel_affine(x, scales, zero_points, 1, 0, 15)
+        z = torch.fake_quantize_per_tensor_affine(x, 0.25, 2, -4, 7)
+        return torch.autograd.grad([(y * z).sum()], [x])[0]
+
+    check(slope, [floats(16, 2), np.float32([0.1, 0.3]), np.float32([2.3, 1.75])], native=False)
+
+
 class Polymorphic(nn.Module):
     def forward(self, x):
         # A draw leaves the call to the Python engine, which gives `F.relu` a plan of its own.

@@ -33,12 +33,19 @@ class Choice(NamedTuple):
 
 def choose_parameters(values: Tensor, kind: q.Kind, reduce_range: bool) -> Choice:
     """Spreads the codes, or with `reduce_range` half of them, over `values` and zero."""
-    lowest, highest = (float(int(end / (1 + reduce_range))) for end in (kind.lowest, kind.highest))
-    steps, dims = highest - lowest, tuple(range(values.ndim))
+    lowest, highest = (int(end / (1 + reduce_range)) for end in (kind.lowest, kind.highest))
+    dims = tuple(range(values.ndim))
     if not values.numel:
         values = full(Form(FLOAT32, (1,) * values.ndim), 0.0)
-    least = p.minimum(views.pick(reductions.smallest(values, dims), ()), 0.0)
-    most = p.maximum(views.pick(reductions.largest(values, dims), ()), 0.0)
+    least = views.pick(reductions.smallest(values, dims), ())
+    most = views.pick(reductions.largest(values, dims), ())
+    return parameters_for_range(least, most, lowest, highest)
+
+
+def parameters_for_range(least: Tensor, most: Tensor, first_code: int, last_code: int) -> Choice:
+    """Spreads the codes over each range of float32 values, widened to hold zero."""
+    lowest, highest, steps = float(first_code), float(last_code), float(last_code - first_code)
+    least, most = p.minimum(least, 0.0), p.maximum(most, 0.0)
     exact = p.divide(p.subtract(cast(most, FLOAT64), cast(least, FLOAT64)), steps)
     is_zero = p.equal(p.divide(1.0, cast(exact, FLOAT32)), np.inf)
     scale = p.where(is_zero, _SCALE_OF_ZEROS, exact)
