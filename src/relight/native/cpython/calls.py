@@ -127,10 +127,10 @@ class Call(Context):
     # Null without limits. It has been told of `charged` bytes of the heap.
     budget: PyObject
     charged: int
-    # The generator's lock methods and state. Null until a draw, and again once Python has run.
+    # What `_generator_loan` gives. Null until a draw, and again once Python has run.
     generator_loan: PyObject
-    # While the random generator is lent: the method that releases its lock.
-    release_generator: PyObject
+    # The loan, while the random generator is lent.
+    lent_generator: PyObject
     # Negative until asked for.
     settings: Annotated[Pointer[int], Inline(len(Setting))]
 

@@ -59,7 +59,7 @@ from relight.native.runtime.values import Cell, List, Mark, Object
 from relight.tensor import core
 from relight.tensor.dtypes import default_float
 from relight.tensor.primitive import GRAD_MODE, HAS_TORCH_CALLER, is_inference_mode
-from relight.tensor.primitives.randomness import current_generator
+from relight.tensor.primitives.randomness import TorchGenerator, current_generator
 
 # How long Ctrl-C may have to wait. A poll takes the GIL, which can take 5 ms.
 NANOSECONDS_BETWEEN_POLLS = 100_000_000
@@ -73,9 +73,12 @@ def _setting(_: None, which: int) -> int:
     return int(is_inference_mode() if which == Setting.INFERENCE_MODE else HAS_TORCH_CALLER.get())
 
 
-def _generator_loan() -> tuple[Any, ...]:
-    generator = current_generator()
-    return generator.lock.acquire, generator.lock.release, generator.state
+def _generator_loan(has_torch_caller: bool = False) -> tuple[Any, ...]:
+    generator = current_generator(has_torch_caller)
+    syncing = (
+        (generator.load, generator.store) if type(generator) is TorchGenerator else (None,) * 2
+    )
+    return generator.lock.acquire, generator.lock.release, generator.state, *syncing
 
 
 @routine
@@ -251,20 +254,26 @@ def _call_back(
 
 @routine
 def _lend_generator(context: Context, state: Pointer[Address]) -> int:
-    call, loan = convert(Call, context), null(PyObject)
+    call, loan, is_locked = convert(Call, context), null(PyObject), False
     hold_gil(call)
-    status: int = Status.DONE
     try:
         if not call.generator_loan:
-            call.generator_loan = call_python(known(_generator_loan), None, None)
+            flag = known(True) if call.has_torch_caller else null(PyObject)
+            call.generator_loan = call_python(known(_generator_loan), flag, None)
         loan = retained(call.generator_loan)
         # Called from here, so that no signal handler runs between it and the promise to release.
         release(call_python(tuple_items(loan)[0], None, None))
-        call.release_generator = retained(tuple_items(loan)[1])
+        call.lent_generator, is_locked = loan, True
         state[0] = convert(PyArray, tuple_items(loan)[2]).data
+        if not is_known(tuple_items(loan)[3], None):
+            release(call_python(tuple_items(loan)[3], None, None))
+        return Status.DONE
     except Decline:
         status = fail(call)
-    release(loan)
+    if is_locked:
+        _unlock_generator(call)
+    else:
+        release(loan)
     return status
 
 
@@ -273,10 +282,20 @@ def _return_generator(context: Context) -> None:
     call = convert(Call, context)
     hold_gil(call)
     try:
-        release(call_python(call.release_generator, None, None))
+        if not is_known(tuple_items(call.lent_generator)[4], None):
+            release(call_python(tuple_items(call.lent_generator)[4], None, None))
     except Decline:
         stop(call)
-    release(call.release_generator)
+    _unlock_generator(call)
+
+
+@routine
+def _unlock_generator(call: Call) -> None:
+    try:
+        release(call_python(tuple_items(call.lent_generator)[1], None, None))
+    except Decline:
+        stop(call)
+    release(call.lent_generator)
 
 
 @routine

@@ -7,12 +7,14 @@ plan keeps draws in order as it does any writes, and one that fails has drawn no
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import enum
 import math
 import os
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, cast
 
@@ -21,7 +23,7 @@ import numpy as np
 from relight.tensor.array_counter import reserve
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import INT32, INT64, DType
-from relight.tensor.primitive import Form, forbid_tracing, primitive
+from relight.tensor.primitive import HAS_TORCH_CALLER, Form, forbid_tracing, primitive
 from relight.tensor.primitives.movement import full, literal, write
 
 # The Box-Muller transform pairs each of the first half of a block with one of the second.
@@ -66,13 +68,31 @@ class Generator:
         assert self._working[KEY_WORDS] == self._bits.state["state"]["pos"]
         self._spare = self.state[-2:].view(np.float64)
 
-    def reseed(self, seed: int) -> None:
+    def load(self) -> None:
+        """Brings `state` up to date, if the stream is kept elsewhere. The lock has to be held."""
+
+    def store(self) -> None:
+        """The reverse of `load`, after a draw."""
+
+    @contextlib.contextmanager
+    def _drawing(self) -> Iterator[None]:
         with self.lock:
+            self.load()
+            yield
+            self.store()
+
+    def snapshot(self) -> Array:
+        with self.lock:
+            self.load()
+            return self.state.copy()
+
+    def reseed(self, seed: int) -> None:
+        with self._drawing():
             self.state[:] = _state_of(seed)
 
     def draw(self, kind: Draw, count: int, bound: int = 0) -> Array:
         """`bound` is read as unsigned, and 0 stands for 2**64."""
-        with self.lock:
+        with self._drawing():
             match kind:
                 case Draw.NARROW | Draw.WIDE:
                     words = self._integers(count, kind is Draw.WIDE)
@@ -86,7 +106,7 @@ class Generator:
             return self._normal_in_blocks(count, kind)
 
     def poisson(self, rates: list[float]) -> list[int]:
-        with self.lock:
+        with self._drawing():
             return [*map(self._poisson, rates)]
 
     def _integers(self, count: int, is_wide: bool) -> Array:
@@ -153,6 +173,38 @@ class Generator:
                     return count
 
 
+class TorchGenerator(Generator):
+    """Draws from the stream of PyTorch's CPU generator, in a process that has imported torch."""
+
+    # What `torch.get_rng_state` gives. Checkpoints hold it, so its layout stays as it is.
+    _RECORD = np.dtype(
+        {
+            "names": ["left", "next", "key", "spare", "has_spare"],
+            "formats": [np.int32, np.uint64, (np.uint64, KEY_WORDS), np.float64, np.int32],
+            "offsets": [8, 16, 24, 5024, 5040],
+            "itemsize": 5056,
+        }
+    )
+
+    def __init__(self) -> None:
+        super().__init__(np.zeros(STATE_WORDS, np.int32))
+        self._theirs = sys.modules["torch._C"].default_generator
+
+    def load(self) -> None:
+        self._bytes = self._theirs.get_state()
+        record = self._record = self._bytes.numpy().view(self._RECORD)[0]
+        self.state[:KEY_WORDS] = record["key"]
+        self.state[KEY_WORDS] = KEY_WORDS + 1 - record["left"]
+        self.state[_HAS_SPARE], self._spare[0] = record["has_spare"], record["spare"]
+
+    def store(self) -> None:
+        record, position = self._record, self.state[KEY_WORDS]
+        record["key"] = self.state[:KEY_WORDS].view(np.uint32)
+        record["left"], record["next"] = KEY_WORDS + 1 - position, position
+        record["has_spare"], record["spare"] = self.state[_HAS_SPARE], self._spare[0]
+        self._theirs.set_state(self._bytes)
+
+
 def _box_muller(turns: Array, tails: Array) -> tuple[Array, Array]:
     radius, angle = np.sqrt(-2 * np.log1p(-tails)), 2 * math.pi * turns
     return radius * np.cos(angle), radius * np.sin(angle)
@@ -191,13 +243,21 @@ def running_shares(weights: Tensor) -> Any:
 _PRIVATE: ContextVar[Generator | None] = ContextVar("private_generator", default=None)
 # While a call is recorded: gives the stand-in for the generator's state.
 RECORDED_STATE: ContextVar[Callable[[], Tensor] | None] = ContextVar("recorded_state", default=None)
-_SHARED: dict[None, Generator] = {}
+# The process's own, and the one for calls that are given torch tensors.
+_SHARED: dict[bool, Generator] = {}
 
 
-def _shared() -> Generator:
-    if not _SHARED:
-        _SHARED.setdefault(None, Generator(_state_of(int.from_bytes(os.urandom(4), "little"))))
-    return _SHARED[None]
+def _shared(is_torchs: bool = False) -> Generator:
+    if is_torchs not in _SHARED:
+        seed = int.from_bytes(os.urandom(4), "little")
+        _SHARED.setdefault(is_torchs, TorchGenerator() if is_torchs else Generator(_state_of(seed)))
+    return _SHARED[is_torchs]
+
+
+def seed_process(seed: int) -> None:
+    _shared().reseed(seed)
+    if torch := sys.modules.get("torch._C"):
+        torch.default_generator.manual_seed(seed)
 
 
 def _renew_lock() -> None:
@@ -210,8 +270,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
-def current_generator() -> Generator:
-    return _PRIVATE.get() or _shared()
+def current_generator(has_torch_caller: bool = False) -> Generator:
+    """Native code may know of a torch caller before `HAS_TORCH_CALLER` is set."""
+    return _PRIVATE.get() or _shared(has_torch_caller or HAS_TORCH_CALLER.get())
 
 
 def source(generator: Generator | None) -> Generator:
@@ -241,5 +302,4 @@ def reseed(seed: Tensor | int) -> None:
 
 def draw_privately() -> None:
     """Makes this context draw from a copy of the process's stream, which stays as it is."""
-    with _shared().lock:
-        _PRIVATE.set(Generator(_shared().state))
+    _PRIVATE.set(Generator(_shared().snapshot()))

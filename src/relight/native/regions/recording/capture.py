@@ -119,8 +119,7 @@ class Capture:
     def generator_state(self) -> Tensor:
         """The stand-in for it. NumPy works on a copy, which no other thread's draws can change."""
         if self.generator is None:
-            with current_generator().lock:
-                state = adopt(current_generator().state.copy(), dtypes.INT32)
+            state = adopt(current_generator().snapshot(), dtypes.INT32)
             self.generator = self.tracer.admit(state, is_constant=False)
         return self.generator
 
