@@ -19,6 +19,8 @@ Equal = Callable[[Any, Any], bool]
 
 # PyTorch's codes for memory formats.
 CONTIGUOUS_FORMAT, PRESERVE_FORMAT, CHANNELS_LAST, CHANNELS_LAST_3D = range(4)
+# PyTorch's, in the order of their codes.
+FORMAT_NAMES = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
 
 
 @functools.lru_cache(maxsize=4096)

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 from relight.api.conversion.arguments import Handle, Importer
 from relight.api.limits import Limits
 from relight.api.objects import descriptions
+from relight.api.objects.casting import Casting
 from relight.api.objects.method import ScriptMethod
 from relight.api.objects.model import Model
-from relight.api.objects.module_tree import ModuleTree, overridable
+from relight.api.objects.module_tree import ModuleTree
+from relight.api.objects.overriding import overridable
 from relight.errors import printable, program_error, suggestion, unsupported
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function, method_of
@@ -154,7 +156,7 @@ class ScriptObject(Handle):
 
 
 @overridable
-class ScriptModule(ScriptObject, ModuleTree):
+class ScriptModule(ScriptObject, ModuleTree, Casting):
     """A loaded or scripted module. Calling it runs `forward`, with any hooks."""
 
     __slots__ = ("_relight_call", "_relight_entries", "_relight_export")

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from relight.api.conversion.arguments import Importer
 from relight.api.objects import hierarchy
+from relight.api.objects.overriding import overridable
+from relight.api.objects.parameter import Parameter, set_requires_grad
 from relight.errors import program_error, runtime_error, unsupported, with_suggestion
-from relight.tensor.core import TRAINABLE, UNMARKED, Array, Storage, Tensor
+from relight.tensor.core import Array, Storage, Tensor, adopt
 from relight.tensor.dtypes import BY_NAME
 from relight.tensor.interop import read_only
 from relight.types.structural import TENSOR
 from relight.values.objects import Object
 from relight.values.traversal import reachable
-
-Class = TypeVar("Class", bound=type)
 
 _CONTAINERS = "__torch__.torch.nn.modules.container."
 
@@ -23,41 +25,6 @@ _CONTAINERS = "__torch__.torch.nn.modules.container."
 class IncompatibleKeys(NamedTuple):
     missing_keys: list[str]
     unexpected_keys: list[str]
-
-
-class _Overridable:
-    """A member that a model's own attribute or method of the same name overrides."""
-
-    def __init__(self, name: str, member: Any) -> None:
-        self._name = name
-        self._member = member
-        self.__doc__ = member.__doc__
-
-    def __get__(self, module: Any, owner: type) -> Any:
-        class_, name = module and module._relight_object.type, self._name
-        if name == "state_dict":
-            # No script overrides `state_dict`, but a customised one has a member that raises.
-            if class_ and name in class_.python_members:
-                return class_.python_members[name](module)
-        elif class_ and name in class_.methods:
-            return module._relight_method(class_.methods[name])
-        elif class_ and (
-            name in class_.slots
-            or name in class_.constants
-            or name in class_.python_members
-            or f"__{name}_getter" in class_.methods
-        ):
-            return module.__getattr__(name)
-        return self._member.__get__(module, owner)
-
-
-def overridable(class_: Class) -> Class:
-    """Lets a model's own names win over the public members of `class_`."""
-    for name, member in list(vars(class_).items()):
-        is_public = not name.startswith("_") or name in ("__len__", "__getitem__")
-        if is_public and name not in ("train", "eval"):
-            setattr(class_, name, _Overridable(name, member))
-    return class_
 
 
 @overridable
@@ -106,12 +73,14 @@ class ModuleTree:
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Array]]:
-        return _arrays(self._relight_object, "parameters", prefix, recurse, remove_duplicate)
+        found = _tensors(self._relight_object, "parameters", prefix, recurse, remove_duplicate)
+        return ((name, Parameter.of(tensor)) for name, tensor in found)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Array]]:
-        return _arrays(self._relight_object, "buffers", prefix, recurse, remove_duplicate)
+        found = _tensors(self._relight_object, "buffers", prefix, recurse, remove_duplicate)
+        return ((name, read_only(tensor)) for name, tensor in found)
 
     def children(self) -> Iterator[Any]:
         return (child for _, child in ModuleTree.named_children(self))
@@ -141,26 +110,19 @@ class ModuleTree:
         fn(self)
         return self
 
-    def cpu(self) -> Self:
-        return self
-
-    def to(self, device: object) -> Self:
-        """Only the CPU will do."""
-        if str(device).partition(":")[0] != "cpu":
-            raise unsupported(f"`to({device})` of a module; `relight.to_torch` gives one that does")
-        return self
-
-    def cuda(self, device: object = None) -> Self:
-        return ModuleTree.to(self, "cuda")
-
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Says whether the model's own code finds that its floating parameters require grad."""
-        marks = TRAINABLE if requires_grad else UNMARKED
-        for path, module in hierarchy.modules(self._relight_object):
-            for _, tensor in hierarchy.tensors(module, module.type.parameters, path):
-                if tensor.dtype.is_inexact:
-                    tensor.mark(marks._replace(grad=tensor.marks.grad))
+        for _, tensor in _tensors(self._relight_object, "parameters"):
+            set_requires_grad(tensor, requires_grad)
         return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clears what the model's own `backward` has added to its parameters' `grad`."""
+        with self._relight_model.exclusive():
+            for _, tensor in _tensors(self._relight_object, "parameters"):
+                if grad := tensor.marks.grad:
+                    zeros = None if set_to_none else adopt(np.zeros_like(grad.array), grad.dtype)
+                    tensor.mark(tensor.marks._replace(grad=zeros))
 
     def state_dict(self, *, prefix: str = "") -> dict[str, Array]:
         """Every parameter and buffer by its dotted name."""
@@ -248,14 +210,14 @@ def _state(root: Object) -> Iterator[tuple[str, Tensor]]:
         yield from hierarchy.tensors(module, [*module.type.parameters, *module.type.buffers], path)
 
 
-def _arrays(
-    root: Object, kind: str, prefix: str, recurse: bool, remove_duplicate: bool
-) -> Iterator[tuple[str, Array]]:
+def _tensors(
+    root: Object, kind: str, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+) -> Iterator[tuple[str, Tensor]]:
     modules = hierarchy.modules(root, prefix) if recurse else [(prefix, root)]
     found = (
         each for path, m in modules for each in hierarchy.tensors(m, getattr(m.type, kind), path)
     )
-    return ((n, read_only(each)) for n, each in (_distinct(found) if remove_duplicate else found))
+    return _distinct(found) if remove_duplicate else found
 
 
 def _named(named: Iterator[tuple[str, Any]], target: str, kind: str) -> Any:
