@@ -18,7 +18,7 @@ from relight.ops.registry.growth import growth_of
 from relight.tensor.budget import STEP_BYTES, admit, spend
 from relight.types.nominal import ClassType
 from relight.types.python import IteratorType
-from relight.types.structural import TENSOR
+from relight.types.structural import TENSOR, AwaitType
 from relight.values.footprint import ITEM_BYTES
 from relight.values.objects import UNINITIALIZED
 
@@ -239,7 +239,8 @@ class _Generator:
                 return f"{linked}({', '.join(inputs)})"
             case kinds.FORK:
                 task = self._function.forked(node)
-                return call(tasks.fork, bind(task.schema.result), self._callee(task), *inputs)
+                start = tasks.defer if isinstance(node.output.type, AwaitType) else tasks.fork
+                return call(start, bind(task.schema.result), self._callee(task), *inputs)
             case kinds.GENERATOR:
                 task = self._function.forked(node)
                 body = _Generator(task, self._link, self._find_osr_hook, self._is_metered)

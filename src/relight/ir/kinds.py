@@ -20,6 +20,7 @@ CREATE_OBJECT: Final = "prim::CreateObject"
 CALL_FUNCTION: Final = "prim::CallFunction"
 CALL_METHOD: Final = "prim::CallMethod"
 # [Subgraph](*its arguments) -> a future of what that graph returns.
+# If its result is an `Await`, its graph runs only when that is waited for.
 FORK: Final = "prim::fork"
 LIST_CONSTRUCT: Final = "prim::ListConstruct"
 LIST_UNPACK: Final = "prim::ListUnpack"

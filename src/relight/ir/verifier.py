@@ -12,7 +12,17 @@ from relight.ir.graph import Block, Graph, Node, User, Value, kept_output
 from relight.types.nominal import ClassType, InterfaceType
 from relight.types.python import IteratorType
 from relight.types.schema import Schema
-from relight.types.structural import ANY, BOOL, INT, DictType, FutureType, ListType, TupleType, Type
+from relight.types.structural import (
+    ANY,
+    BOOL,
+    INT,
+    AwaitType,
+    DictType,
+    FutureType,
+    ListType,
+    TupleType,
+    Type,
+)
 from relight.types.subtyping import Bindings, bind_variables, is_subtype, substitute
 from relight.values.conformance import conforms
 
@@ -144,7 +154,8 @@ class _Verifier:
             case kinds.FORK, _, _:
                 task = node.attributes.get("Subgraph", Kind.GRAPH)
                 _require(len(task.returns) == 1, "its graph needs one result")
-                return _types(task.parameters), [FutureType(task.returns[0].type)]
+                kind = AwaitType if isinstance(result, AwaitType) else FutureType
+                return _types(task.parameters), [kind(task.returns[0].type)]
             case kinds.LIST_CONSTRUCT, _, ListType(element=element):
                 return [element] * len(inputs), [result]
             case kinds.LIST_UNPACK, ListType(element=element), _:

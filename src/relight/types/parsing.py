@@ -10,6 +10,7 @@ from relight.types.structural import (
     ATOMS,
     FLOAT,
     INT,
+    AwaitType,
     DictType,
     FutureType,
     ListType,
@@ -60,14 +61,14 @@ class TypeParser:
             name += f".{tokens.name()}"
         if name in _NAMED:
             return _NAMED[name]
-        if name in ("Dict", "Future", "Union"):
+        if name in ("Dict", "Future", "Await", "Union"):
             tokens.expect("(")
             parts = tokens.separated(self.type, ")")
-            if not parts or len(parts) != {"Dict": 2, "Future": 1}.get(name, len(parts)):
+            if not parts or len(parts) != {"Dict": 2, "Union": len(parts)}.get(name, 1):
                 raise tokens.error(f"`{name}` cannot have {len(parts)} parts", back=1)
             if name == "Union":
                 return union(parts)
-            return DictType(*parts) if name == "Dict" else FutureType(*parts)
+            return {"Dict": DictType, "Future": FutureType, "Await": AwaitType}[name](*parts)
         if self._find_class and (found := self._find_class(name)):
             return found
         if name[0].islower() and "." not in name:

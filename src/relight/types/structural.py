@@ -132,6 +132,12 @@ class FutureType(Compound):
     head = "Future"
 
 
+class AwaitType(FutureType):
+    """A future whose call is made only when it is first waited for, by the waiter."""
+
+    head = "Await"
+
+
 class TupleType(Compound):
     head = "Tuple"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from types import TracebackType
 from typing import Any
 
 from relight.errors import ExecutionError, an, program_error, raise_if_from_handler, runtime_error
-from relight.types.structural import NONE, FutureType, ListType, Type
+from relight.types.structural import NEVER, NONE, AwaitType, FutureType, ListType, Type
 
 # One lock for all futures, so that a forked process can be sure to inherit none that is held.
 _CHANGED = threading.Condition()
@@ -105,6 +106,36 @@ class Future:
 
     def __repr__(self) -> str:
         return f"<{self.type}>"
+
+
+class Await(Future):
+    """Its first waiter makes the call. If none comes, the call is never made."""
+
+    def __init__(self, value_type: Type, call: Callable[[], Any]) -> None:
+        super().__init__(value_type)
+        self.type = AwaitType(value_type)
+        self._call: Callable[[], Any] | None = call
+        self._making = threading.RLock()
+
+    @staticmethod
+    def of(value: Any) -> Await:
+        """One that is already done. An operator is told no types, so this one's is left open."""
+        result = Await(NEVER, lambda: value)
+        result.hurry()
+        return result
+
+    def run_under(self, run: Callable[[Callable[[], Any]], Any]) -> None:
+        """Has `run` make the call, for an await that leaves the call that made it."""
+        if call := self._call:
+            self._call = functools.partial(run, call)
+
+    def hurry(self) -> None:
+        with self._making:
+            call, self._call = self._call, None
+            if call:
+                self.complete_with(call)
+            elif not self.is_done:
+                raise runtime_error("an await waits for its own result")
 
 
 def _for_one_waiter(error: BaseException) -> BaseException:

@@ -10,6 +10,7 @@ from typing import Any
 
 from relight.api.conversion.futures import ScriptFuture
 from relight.errors import unsupported
+from relight.interpreter.engine import as_program
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.interop import to_numpy
@@ -19,7 +20,9 @@ from relight.types.structural import (
     BOOL,
     FLOAT,
     INT,
+    NEVER,
     STR,
+    AwaitType,
     DictType,
     ListType,
     NamedTupleType,
@@ -29,7 +32,7 @@ from relight.types.structural import (
 )
 from relight.values.capsules import CustomClass
 from relight.values.conformance import conforms
-from relight.values.futures import Future
+from relight.values.futures import Await, Future
 from relight.values.objects import UNINITIALIZED, Device, EnumMember, Object
 
 _PLAIN = frozenset((type(None), bool, int, float, str))
@@ -43,7 +46,13 @@ def enum_class(type_: EnumType) -> Any:
 class Exporter:
     """Keeps in `classes` one for each enum and named tuple of a model. Containers are copied."""
 
-    def __init__(self, wrap_object: Callable[[Object], Any], classes: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        wrap_object: Callable[[Object], Any],
+        classes: dict[str, Any],
+        run: Callable[..., Any] = as_program,
+    ) -> None:
+        self._run = run
         self._wrap_object = wrap_object
         self._classes = classes
 
@@ -80,6 +89,11 @@ class Exporter:
                 if isinstance(class_, CustomClass)
                 else self._wrap_object(value)
             )
+        if isinstance(value, Await):
+            # Its call is still to be made, and the model's locks and limits apply to that.
+            value.run_under(self._run)
+            if value.value_type is NEVER and isinstance(type_, AwaitType):
+                value.type = type_
         if isinstance(value, Future):
             return ScriptFuture(value, functools.partial(self.export, to_array=to_array))
         if isinstance(value, DType):

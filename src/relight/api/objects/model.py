@@ -73,7 +73,7 @@ class Model:
 
     @property
     def exporter(self) -> Exporter:
-        return Exporter(self.handle, self._exported_classes)
+        return Exporter(self.handle, self._exported_classes, self.run)
 
     def own_constants(self, constants: Iterable[Any]) -> None:
         """Takes ownership of the constants of new code, which no other model has yet."""

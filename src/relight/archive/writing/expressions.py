@@ -22,6 +22,7 @@ from relight.types.structural import (
     NONE,
     STR,
     TENSOR,
+    AwaitType,
     DictType,
     ListType,
     NamedTupleType,
@@ -125,7 +126,8 @@ class ExpressionPrinter:
             schema = self.code.lowering.lowered(callee).schema
             listed = _arguments(schema, parameter_names(schema), args)
             if node.kind == kinds.FORK:
-                return f"fork({', '.join([self.code.function_name(callee), *listed])})"
+                start = "awaitable" if isinstance(node.output.type, AwaitType) else "fork"
+                return f"{start}({', '.join([self.code.function_name(callee), *listed])})"
             return f"{self.code.function_name(callee)}({', '.join(listed)})"
         if node.kind == kinds.CALL_METHOD:
             owner: Any = node.inputs[0].type

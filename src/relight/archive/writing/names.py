@@ -16,7 +16,7 @@ _KEYWORDS = {*keyword.kwlist, "Ellipsis", "NoneType"}
 _GLOBALS = {
     *(ROOT, "torch", "ops", "CONSTANTS", "_", "inf", "nan", "infj", "nanj"),
     *("annotate", "uninitialized", "unchecked_cast", "isinstance", "getattr"),
-    *("fork", "range", "print", "int", "float", "bool"),
+    *("fork", "awaitable", "range", "print", "int", "float", "bool"),
 }
 
 

@@ -99,7 +99,10 @@ def node_template(scope: Scope, node: Node) -> str:
         home = HOME if survey.takes_module(callee) else ""
         given = ", ".join(filter(None, (home, operands)))
         function = scope.functions[callee]
-        return f"_fork({function}, {given})" if node.kind == kinds.FORK else f"{function}({given})"
+        if node.kind != kinds.FORK:
+            return f"{function}({given})"
+        start = "_Await" if isinstance(node.output.type, types.AwaitType) else "_fork"
+        return f"{start}({function}, {given})"
     match node.kind:
         case kinds.GET_ATTR | kinds.SET_ATTR:
             return attribute_template(scope, node)

@@ -46,6 +46,8 @@ _ANY = {
     "EnumValue": "{0}.value",
     "EnumName": "{0}.name",
     "wait": "{0}.wait()",
+    "awaitable_wait": "{0}.wait()",
+    "awaitable_nowait": "_Await(lambda value: value, {0})",
     "warn": "warnings.warn(_printable({0}))",
     "type": "{0}.type",
     "index": "{0}.index",

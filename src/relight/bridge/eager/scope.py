@@ -156,7 +156,7 @@ class Scope:
         if isinstance(type_, RRefType):
             raise unsupported("an `RRef` in eager PyTorch")
         if isinstance(type_, types.FutureType):
-            return "torch.futures.Future"
+            return "_Await" if isinstance(type_, types.AwaitType) else "torch.futures.Future"
         return others.get(type_) or self.class_name(type_)
 
     def registry(self, class_: ClassType, name: str) -> str | None:

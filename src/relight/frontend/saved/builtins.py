@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import math
 from collections.abc import Callable
 
@@ -102,15 +103,16 @@ def _isinstance(compiler: Expressions, call: ast.Call) -> Sugared:
     return GraphValue(node.output)
 
 
-def _fork(compiler: Expressions, call: ast.Call) -> Sugared:
+def _fork(kind: type[types.FutureType], compiler: Expressions, call: ast.Call) -> Sugared:
     if not call.args:
-        raise compiler.builder.error("`fork` needs a function to call")
+        raise compiler.builder.error(f"`{ast.unparse(call.func)}` needs a function to call")
     callee = compiler.sugared(call.args[0])
     arguments = compiler.arguments(call.args[1:], call.keywords)
-    return GraphValue(emit_fork(compiler.builder, callee, arguments))
+    return GraphValue(emit_fork(compiler.builder, kind, callee, arguments))
 
 
-BUILTINS["fork"] = SpecialForm("fork", _fork)
+for _name, _kind in (("fork", types.FutureType), ("awaitable", types.AwaitType)):
+    BUILTINS[_name] = SpecialForm(_name, functools.partial(_fork, _kind))
 
 
 def _types_meant(compiler: Expressions, named: ast.expr, subject: Type) -> list[Type]:

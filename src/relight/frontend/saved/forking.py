@@ -1,4 +1,4 @@
-"""Compiles `fork`: the call goes into a graph of its own, which takes what it reads as inputs."""
+"""Compiles `fork` and `awaitable`: the call becomes a graph, whose inputs are what it reads."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from relight.ir.graph import Graph, User, Value
 from relight.types.structural import FutureType
 
 
-def emit_fork(builder: Builder, callee: Sugared, arguments: Arguments) -> Value:
+def emit_fork(
+    builder: Builder, kind: type[FutureType], callee: Sugared, arguments: Arguments
+) -> Value:
     graph = Graph()
     try:
         with builder.inside(graph):
@@ -18,7 +20,7 @@ def emit_fork(builder: Builder, callee: Sugared, arguments: Arguments) -> Value:
     finally:
         # After a failure too: the enclosing graph is kept, and must have no uses in this one.
         captured = close_graph(graph)
-    node = builder.emit(kinds.FORK, captured, [FutureType(graph.returns[0].type)])
+    node = builder.emit(kinds.FORK, captured, [kind(graph.returns[0].type)])
     node.attributes.set("Subgraph", Kind.GRAPH, graph)
     return node.output
 

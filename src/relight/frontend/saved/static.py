@@ -56,6 +56,8 @@ def _generic(context: Context, node: ast.expr, head: str, parts: list[Type]) -> 
             return types.optional(inner)
         case "Future", [inner]:
             return types.FutureType(inner)
+        case "Await", [inner]:
+            return types.AwaitType(inner)
         case "Union", [_, *_]:
             return types.union(parts)
         case "Tuple", _:

@@ -158,6 +158,19 @@ def _fork(function: typing.Any, *args: typing.Any) -> typing.Any:
     return future
 
 
+class _Await:
+    """Makes its call when it is first waited for."""
+
+    def __init__(self, function: typing.Any, *args: typing.Any) -> None:
+        self.function, self.args = function, args
+
+    def wait(self) -> typing.Any:
+        if self.function:
+            self.result = self.function(*self.args)
+            self.function, self.args = None, ()
+        return self.result
+
+
 def _error(message: str, class_name: str | None) -> Exception:
     """For an exception whose class is not built in."""
     return Exception(_printable(f"{class_name}: {message}" if class_name else message))

@@ -56,7 +56,8 @@ class Method:
     calls: list[tuple[Any, ...]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if any(node.kind == kinds.FORK for node in reachable_nodes(self.function.graph)):
+        starts = (kinds.FORK, "prim::awaitable_nowait")
+        if any(node.kind in starts for node in reachable_nodes(self.function.graph)):
             self.function = without_forks(self.function)
 
     @property
