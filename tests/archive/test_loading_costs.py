@@ -123,9 +123,9 @@ def restoring(body):
     [
         lambda: handwritten("x = x\n" * 3000),
         lambda: holding(b"](" + b"N" * 50_000 + b"e"),
-        lambda: holding(b"](" + b"]" * 10_000 + b"e"),
+        lambda: holding(b"](" + b"]" * 50_000 + b"e"),
         lambda: holding(text("\N{GRINNING FACE}" + "x" * (1 << 20))),
-        lambda: handwritten(constants=b"(" + b"}" * 10_000 + b"t"),
+        lambda: handwritten(constants=b"(" + b"}" * 50_000 + b"t"),
         lambda: with_records({"code/__torch__.py.debug_pkl": bytes(5 << 20)}),
         lambda: with_records({"extra/notes": bytes(5 << 20)}),
         lambda: with_records({f"code/{n}.py": b"" for n in range(1000)}),

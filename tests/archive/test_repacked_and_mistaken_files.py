@@ -88,6 +88,20 @@ def test_names_in_utf8_that_do_not_say_so():
     assert wanted == {"café": b"note"}
 
 
+def test_names_that_are_not_utf8():
+    name, x = "你".encode("gbk"), floats(2, 4)
+    records = records_of(specimens()[2]) | {"extra/é": b"note"}
+    # The accent sets the flag that says UTF-8, as PyTorch does whatever the name.
+    archive = zipped(records, folder="é/").replace("é/".encode(), name + b"/")
+    archive = archive.replace("extra/é".encode(), b"extra/" + name)
+    for _ in range(2):
+        wanted = {name.decode(errors="surrogateescape"): b""}
+        module = relight.load(io.BytesIO(archive), _extra_files=wanted)
+        assert [*wanted.values()] == [b"note"]
+        assert_same(module(x), expected(archive, x))
+        archive = module.save_to_buffer()
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_overwriting_or_deleting_the_file_changes_nothing(tmp_path, engine):
     archive, x, path = specimens()[2], floats(2, 4), tmp_path / "model.pt"

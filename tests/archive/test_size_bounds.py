@@ -85,16 +85,34 @@ def test_entries_are_counted_whatever_the_file_claims(count, cause):
 @pytest.mark.parametrize(
     "opcodes",
     [
-        b")" + b"\x85" * 1_000_000,
-        b"(" * 1_000_000,
+        b")" + b"\x85" * 30_000,
+        b"(" * 30_000 + b"t" * 30_000,
         b"]" * 200 + b"a" * 199,
-        b")" + b"q\x00(h\x00t" * 100_000,
+        b"]q\x00h\x00a",
     ],
-    ids=["tuples", "marks", "lists", "memo"],
+    ids=["tuples", "marks", "lists", "cycle"],
 )
 def test_nesting(opcodes):
     archive = holding(opcodes)
     refused(lambda: load(archive), relight.LimitError, "nesting of its values .* limit of 100")
+
+
+def test_values_are_counted_before_any_is_made(monkeypatch):
+    monkeypatch.setattr(bounds, "LOADING_BYTES", 32 << 20)
+    archive = holding(b")" + b"\x85" * 1_000_000)
+    refused(lambda: load(archive), relight.LimitError, "more memory")
+
+
+def test_an_index_of_the_memo_cannot_size_it():
+    archive = holding(b"Nr\xff\xff\xff\x7f")
+    refused(lambda: load(archive), relight.ArchiveError, "index of its memo")
+
+
+def test_many_mentions_of_a_value_that_doubles(monkeypatch):
+    monkeypatch.setattr(bounds, "VALUES", 1 << 16)
+    archive = holding(b"](N" + b"q\x00h\x00\x86" * 60 + b"q\x00" + b"h\x00" * 100 + b"e")
+    with pytest.raises(relight.LimitError, match="values, with repeats"):
+        load(archive)
 
 
 def test_values_may_be_nested_up_to_the_limit():

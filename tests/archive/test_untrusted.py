@@ -162,7 +162,7 @@ def test_a_pickle_imports_nothing(name):
         (b"]ctorch\nFloatStorage\na", "stands where a value belongs"),
         (STORAGE, "stands where a value belongs"),
         (b"c__torch__\nModel\n)\x81", "used before it has its state"),
-        (b"]q\x00h\x00a", "changes after it is used"),
+        (b"cbuiltins\ncomplex\n}b", "no object is given a state"),
         (tensor(0, [1], [1]) + b"}b", "no object is given a state"),
         (tensor(0, [1], [1], storage=tensor(0, [6], [1])), "lacks a storage"),
         (b"}" + b")" + b"q\x00h\x00\x86" * 60 + b"Ns", "a tuple is a key"),
@@ -178,7 +178,7 @@ def test_a_pickle_builds_only_archive_values(opcodes, cause):
 def test_a_pickle_cannot_change_a_value_that_was_checked():
     data = b"\x80\x02c__torch__\nModel\n)\x81q\x00}" + text("held") + b"]q\x01sb"
     data += b"h\x01" + text("no int") + b"ah\x00."
-    with pytest.raises(relight.ArchiveError, match="changes after it is used"):
+    with pytest.raises(relight.ArchiveError, match=r"is `List\[str\]`, not `List\[int\]`"):
         load(handwritten(members="held : List[int]", **{"data.pkl": data}))
 
 

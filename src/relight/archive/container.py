@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import io
 import os
-import re
-import struct
-import sys
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, cast
 
-from relight.archive import bounds, foreign
+from relight.archive import bounds, foreign, zip_records
 from relight.archive.allowance import Allowance, allowing
 from relight.errors import ArchiveError, raise_if_from_handler
-from relight.tensor.budget import spend
 from relight.tensor.spilling import least_spilled_bytes
+from relight.values.garbage import collector_paused
 
 NEWEST_FORMAT = 10
 
@@ -27,38 +22,31 @@ File = str | os.PathLike[str] | IO[bytes]
 OLD_EXPORT_MARK = "serialized_exported_program.json"
 _SCRIPT_MARK = "constants.pkl"
 _MARKS = (_SCRIPT_MARK, "archive_format", OLD_EXPORT_MARK)
-_CHUNK = 1 << 18
-# The fixed part of an entry's own header, which ends with the lengths of its two other parts.
-_LOCAL_HEADER = struct.Struct("<26xHH")
-_UTF8_FLAG = 1 << 11
-# What `zipfile` and this module keep of an entry, and what stands for the work of reading one.
-_ENTRY_BYTES, _READING_BYTES = 1000, 4000
-# The length of the extra field, in each entry of a zip directory.
-_EXTRA_LENGTH = rb"(?s)PK\x01\x02(?=.{26}(..))"
-# What `zipfile` raises for damage, besides its own exception.
-_ZIP_FAULTS = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError),
-    *(OSError, OverflowError, RuntimeError, ValueError, struct.error),
-)
+# What stands for the work of reading a record.
+_READING_BYTES = 4000
 
 
 class Container:
     """The records of an archive, named from its top folder down, which holds one of `marks`."""
 
+    @collector_paused(then_collect=False)
     def __init__(
-        self, stream: IO[bytes], allowance: Allowance, descriptor: int | None, marks: Sequence[str]
+        self,
+        stream: IO[bytes],
+        allowance: Allowance,
+        descriptor: int | None,
+        marks: tuple[str, ...],
     ) -> None:
-        self._zipped = zipped = _open_zip(stream, allowance)
+        entries = _entries_of(stream)
         self._stream, self._descriptor = stream, descriptor
         stream.seek(0, os.SEEK_END)
         file_size = stream.tell()
         self.least_spilled_bytes = least_spilled_bytes(descriptor, file_size)
         self.allowance = allowance
-        entries = {_name_of(entry): entry for entry in zipped.infolist()}
         roots = [
             (len(name) - len(mark), marks.index(mark), name.removesuffix(mark))
             for name in entries
-            if (mark := name.rpartition("/")[2]) in marks
+            if name.endswith(marks) and (mark := name.rpartition("/")[2]) in marks
         ]
         if not roots:
             raise ArchiveError(foreign.describe_zip(entries))
@@ -77,20 +65,23 @@ class Container:
 
     def _check_sizes(self, file_size: int) -> None:
         """These are what the directory claims, and no more than that is ever inflated."""
-        sizes = {name: entry.file_size for name, entry in self._entries.items()}
+        sizes = {name: entry.size for name, entry in self._entries.items()}
         most = max(bounds.INFLATED_BYTES, bounds.INFLATION * file_size)
         bounds.check(sum(sizes.values()), most, "its inflated size in bytes")
-        if sum(entry.compress_size for entry in self._entries.values()) > file_size:
+        if sum(entry.stored_size for entry in self._entries.values()) > file_size:
             raise ArchiveError("it is damaged: its records overlap, or reach past its end")
         code = (n for name, n in sizes.items() if name.startswith("code/") and name.endswith(".py"))
         bounds.check(sum(code), bounds.CODE_BYTES, "the size of its code in bytes")
         for name in ("constants.pkl", "data.pkl", "traced_inputs.pkl"):
             bounds.check(sizes.get(name, 0), bounds.PICKLE_BYTES, f"the size of {name} in bytes")
 
-    def size(self, name: str) -> int:
-        if name not in self.names:
+    def entry(self, name: str) -> zip_records.Entry:
+        if name not in self._entries:
             raise ArchiveError(f"it is damaged: the record {name!r} is missing")
-        return self._entries[name].file_size
+        return self._entries[name]
+
+    def size(self, name: str) -> int:
+        return self.entry(name).size
 
     def read(self, name: str) -> bytes:
         self.allowance.take(self.size(name))
@@ -99,23 +90,21 @@ class Container:
         data.writelines(self.chunks(name))
         return data.getvalue()
 
-    def stored_size(self, name: str) -> int:
-        return self._entries[name].compress_size
+    def read_small(self, name: str) -> bytes:
+        """Quicker than `chunks`, for a tensor of no more than one."""
+        self.allowance.take(_READING_BYTES)
+        try:
+            return zip_records.read_whole(self._stream, self.entry(name))
+        except zip_records.FAULTS as fault:
+            raise _unreadable(name, fault) from None
 
     def chunks(self, name: str) -> Iterator[bytes]:
-        """The checksum is verified as the last of them is read."""
-        left, entry = self.size(name), self._entries[name]
+        """The checksum is verified after the last of them."""
         self.allowance.take(_READING_BYTES)
-        # `zipfile` puts no bound on what one step of the other methods inflates to.
-        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise ArchiveError(f"the record {name!r} is neither stored nor deflated; zip it again")
-        with _reading(name), self._zipped.open(entry) as record:
-            while chunk := record.read(_CHUNK):
-                spend(0)
-                left -= len(chunk)
-                yield chunk
-            if left:
-                raise EOFError("it ends too soon")
+        try:
+            yield from zip_records.read_chunks(self._stream, self.entry(name))
+        except zip_records.FAULTS as fault:
+            raise _unreadable(name, fault) from None
 
     def extra_files(self) -> dict[str, bytes]:
         folder = "extra_files/" if self.mark == OLD_EXPORT_MARK else "extra/"
@@ -123,19 +112,21 @@ class Container:
 
     def checkpoint(self, name: str) -> Container:
         """The records of a `torch.save` file that is itself a record."""
-        size, entry = self.size(name), self._entries[name]
-        if entry.compress_type == zipfile.ZIP_STORED:
+        entry = self.entry(name)
+        if entry.method == zip_records.STORED:
             # Read in place, so that its tensors are in memory only once.
-            with _reading(name):
-                self._stream.seek(entry.header_offset)
-                lengths = _LOCAL_HEADER.unpack(self._stream.read(_LOCAL_HEADER.size))
-            start = self._stream.tell() + sum(lengths)
-            stream = cast(IO[bytes], _Window(self._stream, start, min(size, entry.compress_size)))
+            try:
+                start = zip_records.seek_data(self._stream, entry)
+            except zip_records.FAULTS as fault:
+                raise _unreadable(name, fault) from None
+            window = _Window(self._stream, start, min(entry.size, entry.stored_size))
+            stream = cast(IO[bytes], window)
         else:
             stream = io.BytesIO(self.read(name))
-        inner = Container(stream, self.allowance, self._descriptor, ["data.pkl"])
+        inner = Container(stream, self.allowance, self._descriptor, ("data.pkl",))
         # PyTorch does not deflate these, and each would have an allowance of its own to inflate to.
-        bounds.check(sum(map(inner.size, inner.names)), size, f"the inflated size of {name!r}")
+        inflated = sum(map(inner.size, inner.names))
+        bounds.check(inflated, entry.size, f"the inflated size of {name!r}")
         return inner
 
     def format_version(self) -> int:
@@ -145,13 +136,9 @@ class Container:
         return int(text)
 
 
-@contextmanager
-def _reading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except _ZIP_FAULTS as fault:
-        raise_if_from_handler(fault)
-        raise ArchiveError(f"it is damaged: the record {name!r} is unreadable ({fault})") from None
+def _unreadable(name: str, fault: Exception) -> ArchiveError:
+    raise_if_from_handler(fault)
+    return ArchiveError(f"it is damaged: the record {name!r} is unreadable ({fault})")
 
 
 class _Window(io.RawIOBase):
@@ -176,37 +163,6 @@ class _Window(io.RawIOBase):
         return data
 
 
-def _name_of(entry: zipfile.ZipInfo) -> str:
-    """Some tools write UTF-8 without saying so, and some write backslashes."""
-    name = entry.filename
-    if not (name.isascii() or entry.flag_bits & _UTF8_FLAG):
-        name = entry.orig_filename.encode("cp437").decode(errors="replace")
-    return name.replace("\\", "/")
-
-
-class _Vetted:
-    """A file whose zip directory is measured as `zipfile` reads it, before it makes any entry."""
-
-    def __init__(self, stream: IO[bytes], allowance: Allowance) -> None:
-        self._stream = stream
-        self._allowance = allowance
-        self.seek, self.tell, self.seekable = stream.seek, stream.tell, stream.seekable
-        self.is_at_directory = True
-
-    def read(self, size: int = -1) -> bytes:
-        if not self.is_at_directory:
-            return self._stream.read(size)
-        bounds.check(size, bounds.DIRECTORY_BYTES, "the size of its zip directory in bytes")
-        data = self._stream.read(size if size >= 0 else _CHUNK)
-        count = data.count(b"PK\x01\x02")
-        bounds.check(count, bounds.ENTRIES, "the number of its entries")
-        if len(data) > bounds.EXTRA_FIELD_BYTES:
-            lengths = (int.from_bytes(each, "little") for each in re.findall(_EXTRA_LENGTH, data))
-            bounds.check(sum(lengths), bounds.EXTRA_FIELD_BYTES, "the size of its extra fields")
-        self._allowance.take(count * _ENTRY_BYTES + 4 * len(data))
-        return data
-
-
 @contextmanager
 def open_container(file: File) -> Iterator[Container]:
     with _open(file) as stream, allowing(bounds.LOADING_SECONDS, bounds.LOADING_BYTES) as allowance:
@@ -214,22 +170,16 @@ def open_container(file: File) -> Iterator[Container]:
         yield Container(stream, allowance, None if stream is file else stream.fileno(), _MARKS)
 
 
-def _open_zip(stream: IO[bytes], allowance: Allowance) -> zipfile.ZipFile:
+def _entries_of(stream: IO[bytes]) -> dict[str, zip_records.Entry]:
     stream.seek(0)
-    # First, since `zipfile` would find an archive among a library's extra files.
+    # First, since a library may end in an archive that is among its extra files.
     if binary := foreign.binary_format(start := stream.read(foreign.START)):
         raise ArchiveError(foreign.describe_binary(binary))
-    vetted = _Vetted(stream, allowance)
-    earlier = sys.exception()
     try:
-        zipped = zipfile.ZipFile(cast(IO[bytes], vetted))
-    except _ZIP_FAULTS as error:
-        # `zipfile` replaces an `OSError`, such as an alarm's `TimeoutError`, with its own.
-        cause = error.__context__
-        raise_if_from_handler(error if cause is None or cause is earlier else cause)
+        return zip_records.read_directory(stream)
+    except zip_records.FAULTS as fault:
+        raise_if_from_handler(fault)
         raise ArchiveError(foreign.describe_file(start)) from None
-    vetted.is_at_directory = False
-    return zipped
 
 
 @contextmanager

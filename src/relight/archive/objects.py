@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import reprlib
 from collections.abc import Callable
 from math import prod
@@ -13,21 +13,22 @@ import numpy as np
 from relight.archive import bounds
 from relight.archive.allowance import take
 from relight.archive.container import Container
-from relight.archive.restoring import Restorer, fill
+from relight.archive.restoring import Columns, Restorer, fill
 from relight.archive.unpickler import unpickle
 from relight.errors import ArchiveError, an
 from relight.tensor import dtypes, quantization
 from relight.tensor.array_counter import counted, reserve
 from relight.tensor.core import TRAINABLE, Array, Storage, Tensor
 from relight.tensor.dtypes import DType
-from relight.tensor.layout import extent
+from relight.tensor.layout import Dims, extent
 from relight.tensor.spilling import new_pages
 from relight.types.nominal import ClassType, EnumType
 from relight.types.structural import Type
 from relight.values.capsules import CustomClass
 from relight.values.objects import Device, EnumMember, Object
 
-_SLOT_BYTES, _CHANNEL_BYTES = 8, 16
+_SLOT_BYTES, _CHANNEL_BYTES, _OBJECT_BYTES = 8, 16, 1000
+_INT = frozenset((int,))
 _SMALL_TENSOR_BYTES = 1 << 16
 # Of a size, a stride or an offset. In bytes it then fits an int64, whatever the dtype.
 _MOST_ELEMENTS = 1 << 56
@@ -56,14 +57,16 @@ def rebuild_tensor(held: TypedStorage, offset: int, sizes: Any, strides: Any, *r
     # The rest is `requires_grad`, backward hooks, and flags of lazily negated views.
     if any(rest[2:]):
         raise ArchiveError("it holds a lazily negated or conjugated tensor, which is not supported")
-    sizes, strides = tuple(sizes), tuple(strides)
     if not (type(held) is TypedStorage and len(sizes) == len(strides) <= bounds.DIMENSIONS):
         raise ValueError(f"a tensor of {len(sizes)} dimensions lacks a storage or strides to match")
-    is_sane = all(type(n) is int and 0 <= n < _MOST_ELEMENTS for n in (offset, *sizes, *strides))
-    if not (is_sane and prod(filter(None, sizes)) < _MOST_ELEMENTS):
+    # First, since a tuple that mentions another many times would take for ever to hash.
+    are_ints = _INT.issuperset(map(type, (offset, *sizes, *strides)))
+    layout = are_ints and 0 <= offset < _MOST_ELEMENTS and _layout(*sizes, *strides)
+    if not layout:
         shape, steps, start = map(_shown, (sizes, strides, offset))
         raise ValueError(f"a tensor has shape {shape}, strides {steps} and offset {start}")
-    if 0 not in sizes and offset + extent(sizes, strides) > held.storage.data.size:
+    sizes, strides, span = layout
+    if span and offset + span > held.storage.data.size:
         raise ValueError(f"a tensor of shape {list(sizes)} reaches outside its storage")
     tensor = Tensor(held.storage, held.dtype, sizes, strides, offset)
     if any(rest[:1]) and held.dtype.is_inexact:
@@ -71,9 +74,18 @@ def rebuild_tensor(held: TypedStorage, offset: int, sizes: Any, strides: Any, *r
     return tensor
 
 
+@functools.lru_cache(maxsize=256)
+def _layout(*numbers: int) -> tuple[Dims, Dims, int] | None:
+    """The sizes, the strides and their extent, if they are sane. Many tensors share one."""
+    sizes, strides = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
+    is_sane = all(0 <= n < _MOST_ELEMENTS for n in (*numbers, prod(filter(None, sizes))))
+    return (sizes, strides, extent(sizes, strides)) if is_sane else None
+
+
 def _rebuild_quantized(
     held: TypedStorage, offset: int, sizes: Any, strides: Any, quantizer: Any, *rest: Any
 ) -> Tensor:
+    take(_OBJECT_BYTES)
     codes = rebuild_tensor(held, offset, sizes, strides)
     kind = _QUANTIZED_KINDS[codes.dtype]
     dtype: DType
@@ -106,6 +118,11 @@ def _rebuild_parameter(data: Tensor, requires_grad: bool, *hooks_and_state: Any)
     return data
 
 
+def _device(text: str) -> Device:
+    take(_OBJECT_BYTES + len(text))
+    return Device.parse(text)
+
+
 def _first(value: Any, *rest: Any) -> Any:
     return value
 
@@ -123,8 +140,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     },
     # A tensor's hooks, which are always none. `dict` itself would hash whatever it is given.
     "collections.OrderedDict": lambda: {},  # noqa: PIE807
-    "torch.device": Device.parse,
-    "builtins.complex": complex,
+    "torch.device": _device,
+    # With one argument, it would parse a string of any length.
+    "builtins.complex": lambda real, imaginary: complex(real, imaginary),
 }
 
 
@@ -167,7 +185,7 @@ class _Objects:
         take(_SLOT_BYTES * len(class_.slots))
         return Object(class_)
 
-    def set_state(self, target: Any, state: Any) -> None:
+    def set_state(self, target: Any, state: Any, columns: Columns) -> None:
         class_ = target.type
         # PyTorch heeds a `__setstate__` only beside a `__getstate__`.
         has_state = isinstance(class_, CustomClass) or "__getstate__" in class_.methods
@@ -183,25 +201,28 @@ class _Objects:
         if class_.lack:
             return
         if restore:
-            self._restorer.restore(target, restore, state)
+            self._restorer.restore(target, restore, state, columns)
         else:
-            fill(target, state)
+            fill(target, state, columns)
 
     def storage(self, reference: Any) -> TypedStorage:
         # The device is ignored: a tensor saved on a GPU loads on the CPU.
         _, dtype, key, _device, count = reference[:5]
         if not (isinstance(dtype, DType) and type(key) is str and type(count) is int):
             raise ValueError("a storage lacks its dtype, its name or its size")
-        if key not in self._storages:
-            self._storages[key] = TypedStorage(Storage(self._read_data(key, dtype, count)), dtype)
-        if self._storages[key].dtype is not dtype:
+        if (held := self._storages.get(key)) is None:
+            storage = Storage(self._read_data(key, dtype, count))
+            held = self._storages[key] = tuple.__new__(TypedStorage, (storage, dtype))
+        if held.dtype is not dtype:
             raise ArchiveError("it holds one storage as two dtypes, which is not supported")
-        return self._storages[key]
+        return held
 
 
 def _numpy_dtype(container: Container, dtype: DType) -> np.dtype[Any]:
     """On a slow processor, importing bfloat16 would take all the time that loading may."""
-    with container.allowance.paused() if dtype is dtypes.BFLOAT16 else contextlib.nullcontext():
+    if dtype is not dtypes.BFLOAT16:
+        return dtype.numpy
+    with container.allowance.paused():
         return dtype.numpy
 
 
@@ -219,14 +240,18 @@ def _new_array(container: Container, dtype: DType, count: int) -> Array:
 
 def read_array(container: Container, record: str, dtype: DType, count: int) -> Array:
     """Piece by piece, so that a tensor is in memory only once."""
-    size = container.size(record)
+    entry = container.entry(record)
+    size = entry.size
     if not 0 <= count * dtype.size <= size:
         raise ValueError(f"the storage {record} holds {size} bytes, not {count} of {dtype}")
+    container.allowance.allow_for_tensor(entry.stored_size)
+    # A small one's time goes on its entry, not on its bytes.
+    if size <= _SMALL_TENSOR_BYTES:
+        data = container.read_small(record)
+        return counted(np.frombuffer(data, _numpy_dtype(container, dtype), count).copy())
     values = _new_array(container, dtype, count)
     unfilled = values.view(np.uint8).data
-    container.allowance.allow_for_tensor(container.stored_size(record))
-    # A small one's time goes on its entry, not on its bytes.
-    with container.allowance.paused() if size > _SMALL_TENSOR_BYTES else contextlib.nullcontext():
+    with container.allowance.paused():
         for chunk in container.chunks(record):
             unfilled[: len(chunk)] = chunk[: len(unfilled)]
             unfilled = unfilled[len(chunk) :]

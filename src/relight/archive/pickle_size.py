@@ -1,98 +1,126 @@
-"""Limits the depth and the size of the values that a pickle builds, before other code walks them.
+"""Limits the depth and the size of a pickle's values, before other code walks them.
 
-A value that has been measured is *finished*: the pickle may not change it again. So no value
-contains itself, or changes after its type was checked.
+The same walk finds the `Column`s of large containers, so that checking their types needs no other.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import itertools
+from collections.abc import Collection, Sequence, Set
+from typing import Any, NamedTuple
 
 from relight.archive import bounds
 from relight.archive.allowance import take
 from relight.errors import an
 from relight.tensor.core import Tensor
 from relight.values.objects import Device, EnumMember, Object
-from relight.values.traversal import ATOMS
 
 _LEAVES = frozenset((type(None), bool, int, float, complex, str, Tensor, Device, EnumMember))
-
-# Estimated memory for a container and its `_Measure`, and for each item that later walks visit.
-_CONTAINER_BYTES, _VISIT_BYTES = 500, 150
-_BYTES_BETWEEN_CHECKS = 1 << 16
-
-# A value's depth; its size; whether it is free of classes, functions and storages, which a pickle
-# may use only to make values; and the value itself, kept so that its id is not reused.
-_Measure = tuple[int, int, bool, Any]
+_CONTAINERS = frozenset((tuple, list, dict))
+_VALUES = _LEAVES | _CONTAINERS | {Object}
+# So many containers side by side are measured together, at the speed of C.
+_MANY = 16
+# For what is kept of a column, and for an item in a list of many containers' items.
+_COLUMN_BYTES, _ITEM_BYTES = 500, 16
 
 
-def check_nesting(depth: int) -> None:
-    bounds.check(depth, bounds.NESTING, "the nesting of its values")
+class Column(NamedTuple):
+    """Describes values that stand side by side, such as a dict's keys."""
+
+    classes: Set[type]
+    depth: int
+    # How many values they and their contents are, with repeats.
+    size: int
+    # What they hold, if they are containers of one class that were measured together: the items
+    # of lists, the keys and the values of dicts, or each position of tuples of one length.
+    parts: Sequence[Column] | None = None
 
 
 class SizeChecker:
-    """The unpickler passes values through these methods, which raise if a bound is exceeded."""
+    """Its methods raise if a bound is exceeded. A value that contains itself is too deep."""
 
     def __init__(self, pickle_size: int) -> None:
-        self._measures: dict[int, _Measure] = {}
-        self._count = self._uncounted_bytes = 0
+        # For an object or a container, by its id.
+        self.columns: dict[int, Column] = {}
+        self._visited = 0
         self._most = bounds.VALUES + bounds.VALUES_PER_BYTE * pickle_size
 
-    def unfinished(self, container: Any) -> Any:
-        if id(container) in self._measures:
-            raise ValueError("a value changes after it is used")
-        return container
+    def check(self, value: Any) -> Column:
+        column = self._column((value,), 0)
+        _check_nesting(column.depth)
+        self._check_count(column.size)
+        return column
 
-    def enclosed(self, items: list[Any]) -> list[Any]:
-        """Measures items on their way into a container, so that deep nesting is refused early."""
-        for item in () if _LEAVES.issuperset(map(type, items)) else items:
-            if type(item) not in _LEAVES:
-                self._measure(item, 0)
-        return items
-
-    def arguments(self, args: Any) -> Any:
-        self._counted(args)
-        return args
-
-    def value(self, value: Any) -> Any:
-        if not self._counted(value):
-            raise ValueError("a class, a function or a storage stands where a value belongs")
-        return value
-
-    def note_state(self, target: Any, state: Any) -> None:
-        if type(self.unfinished(target)) is not Object:
+    def check_state(self, target: Any, state: Any) -> None:
+        if type(target) is not Object:
             raise ValueError("what is no object is given a state")
-        depth, size, _, _ = self._measure(self.value(state), 0)
-        self._measures[id(target)] = depth, size, True, target
+        if id(target) in self.columns:
+            raise ValueError("an object is given a second state")
+        self.columns[id(target)] = self.check(state)
 
-    def _counted(self, value: Any) -> bool:
-        _, size, is_value, _ = self._measure(value, 0)
-        self._count += size
-        bounds.check(self._count, self._most, "the number of its values, with repeats,")
-        return is_value
+    def _check_count(self, count: int) -> None:
+        bounds.check(count, self._most, "the number of its values, with repeats,")
 
-    def _measure(self, value: Any, level: int) -> _Measure:
-        if known := self._measures.get(id(value)):
-            return known
-        kind = type(value)
-        if kind is Object:
+    def _column(self, values: Collection[Any], level: int) -> Column:
+        """`level` containers lie around the values."""
+        _check_nesting(level)
+        take(_COLUMN_BYTES)
+        classes = set(map(type, values))
+        if classes <= _LEAVES:
+            return Column(classes, 0, len(values))
+        if not all(issubclass(each, Tensor) for each in classes - _VALUES):
+            raise ValueError("a class, a function or a storage stands where a value belongs")
+        if len(values) >= _MANY and len(classes) == 1 and classes <= _CONTAINERS:
+            return self._together(values, next(iter(classes)), level)
+        found = list(map(self._of_object, _of_class(Object, values, classes)))
+        count = len(values) - len(found)
+        for class_ in classes & _CONTAINERS:
+            containers = _of_class(class_, values, classes)
+            count -= len(containers)
+            if len(containers) >= _MANY:
+                found.append(self._together(containers, class_, level))
+            else:
+                found += [self._of_container(each, level) for each in containers]
+        depth = max((each.depth for each in found), default=0)
+        return Column(classes, depth, count + sum(each.size for each in found))
+
+    def _of_object(self, value: Object) -> Column:
+        if id(value) not in self.columns:
             raise ValueError(f"{an(value.type)} is used before it has its state")
-        if kind not in (tuple, list, dict):
-            return 0, 1, kind in _LEAVES, value
-        check_nesting(level)
-        items = [*value, *value.values()] if kind is dict else value
-        depth, size, is_value = 0, 1 + len(items), True
-        is_flat = ATOMS.issuperset(map(type, items))
-        self._uncounted_bytes += _CONTAINER_BYTES + (0 if is_flat else _VISIT_BYTES * len(items))
-        if self._uncounted_bytes > _BYTES_BETWEEN_CHECKS:
-            take(self._uncounted_bytes)
-            self._uncounted_bytes = 0
-        for item in () if is_flat else items:
-            if type(item) not in _LEAVES:
-                its_depth, its_size, its_is_value, _ = self._measure(item, level + 1)
-                depth = max(depth, its_depth)
-                size += its_size
-                is_value &= its_is_value
-        check_nesting(depth + 1)
-        measure = self._measures[id(value)] = depth + 1, size, is_value, value
-        return measure
+        return self.columns[id(value)]
+
+    def _of_container(self, container: Any, level: int) -> Column:
+        if id(container) not in self.columns:
+            self.columns[id(container)] = self._together((container,), type(container), level)
+        return self.columns[id(container)]
+
+    def _together(self, containers: Collection[Any], class_: type, level: int) -> Column:
+        groups = [self._joined(containers)]
+        has_parts = class_ is not tuple
+        if class_ is dict:
+            groups.append(self._joined(list(map(dict.values, containers))))
+        elif class_ is tuple and len(widths := set(map(len, containers))) == 1:
+            # Wide tuples are left whole, as each part takes a call.
+            if has_parts := (width := widths.pop()) <= len(containers):
+                groups = [groups[0][start::width] for start in range(width)]
+        parts = [self._column(group, level + 1) for group in groups]
+        depth = 1 + max((each.depth for each in parts), default=0)
+        size = len(containers) + sum(each.size for each in parts)
+        return Column({class_}, depth, size, parts if has_parts else None)
+
+    def _joined(self, containers: Collection[Any]) -> Any:
+        if len(containers) == 1:
+            return next(iter(containers))
+        count = sum(map(len, containers))
+        self._visited += count
+        self._check_count(self._visited)
+        take(_ITEM_BYTES * count)
+        return list(itertools.chain.from_iterable(containers))
+
+
+def _of_class(class_: type, values: Collection[Any], classes: Set[type]) -> list[Any]:
+    return [each for each in values if type(each) is class_] if class_ in classes else []
+
+
+def _check_nesting(depth: int) -> None:
+    bounds.check(depth, bounds.NESTING, "the nesting of its values")

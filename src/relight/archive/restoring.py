@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
 from relight.archive.allowance import Allowance
 from relight.archive.needs import needs_of
+from relight.archive.pickle_size import Column
 from relight.errors import ArchiveError, ExecutionError, LimitError, an
 from relight.interpreter.engine import PythonEngine, as_program
 from relight.interpreter.tasks import SERIAL
@@ -16,46 +17,71 @@ from relight.tensor.array_counter import ArrayCounter
 from relight.tensor.budget import current_budget, spend
 from relight.tensor.core import Tensor
 from relight.types.nominal import ClassType
-from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
+from relight.types.structural import (
+    TENSOR,
+    DictType,
+    ListType,
+    TupleType,
+    Type,
+    UnionType,
+    without_none,
+)
+from relight.types.subtyping import is_subtype
 from relight.values.capsules import CustomClass, PackedClass
 from relight.values.conformance import conforms, type_of
 from relight.values.objects import Object
 from relight.values.traversal import parts_of, reachable
 
-# A value of one of these classes fits a type if any other does.
-_UNIFORM = frozenset((type(None), bool, int, float, str, Tensor))
+# The classes whose values are all of one type.
+_UNIFORM_TYPES = {type(each): type_of(each) for each in (None, False, 0, 0.0, 0j, "")} | {
+    Tensor: TENSOR
+}
+_CONTAINER_TYPES: dict[type, type] = {list: ListType, dict: DictType, tuple: TupleType}
 _MOST_VALUES_DESCRIBED = 1000
 _PACKED_BYTES_PER_ELEMENT = 4
 
+Columns = Mapping[int, Column]
 
-def fill(target: Object, state: Any) -> None:
+
+def fill(target: Object, state: Any, columns: Columns) -> None:
     class_ = target.type
     for name, slot in class_.slots.items():
         if name not in state:
             raise ValueError(f"the attribute {name!r} of {class_} has no value")
-        if not _fits(state[name], wanted := class_.slot_types[slot]):
+        if not _fits(state[name], wanted := class_.slot_types[slot], columns):
             raise ValueError(f"the attribute {name!r} is `{_kind(state[name])}`, not `{wanted}`")
         target.set(slot, state[name])
 
 
-def _fits(value: Any, type_: Type) -> bool:
-    """As `conforms`, but quick on a long list of numbers or strings, and within the budget."""
+def _fits(value: Any, type_: Type, columns: Columns) -> bool:
+    """As `conforms`, but quick on a long list or dict of plain values, and within the budget."""
     spend(0)
+    if type(value) not in _CONTAINER_TYPES:
+        return conforms(value, type_)
     if isinstance(type_, UnionType):
-        return any(_fits(value, part) for part in type_.parts)
+        return any(_fits(value, part, columns) for part in type_.parts)
+    if id(value) in columns and _surely_fits(columns[id(value)], type_):
+        return True
     if type(value) is list and isinstance(type_, ListType):
-        return _all_fit(value, type_.element)
+        return all(_fits(item, type_.element, columns) for item in value)
     if type(value) is dict and isinstance(type_, DictType):
-        return _all_fit(value.keys(), type_.key) and _all_fit(value.values(), type_.value)
+        typed = zip(([*value], [*value.values()]), type_.parts)
+        return all(_fits(each, part, columns) for held, part in typed for each in held)
     if type(value) is tuple and isinstance(type_, TupleType) and not type_.python_class:
-        return len(value) == len(type_.parts) and all(map(_fits, value, type_.parts))
+        fits = map(_fits, value, type_.parts, itertools.repeat(columns))
+        return len(value) == len(type_.parts) and all(fits)
     return conforms(value, type_)
 
 
-def _all_fit(values: Collection[Any], type_: Type) -> bool:
-    by_class = dict(zip(map(type, values), values))
-    samples = by_class.values() if _UNIFORM.issuperset(by_class) else values
-    return all(_fits(each, type_) for each in samples)
+def _surely_fits(column: Column, type_: Type) -> bool:
+    if column.classes <= _UNIFORM_TYPES.keys():
+        return all(is_subtype(_UNIFORM_TYPES[each], type_) for each in column.classes)
+    type_ = without_none(type_)
+    if column.parts is None or len(column.parts) != len(type_.parts) or type_.python_class:
+        return False
+    (class_,) = column.classes
+    is_alike = isinstance(type_, _CONTAINER_TYPES[class_])
+    return is_alike and all(map(_surely_fits, column.parts, type_.parts))
 
 
 def _kind(value: Any) -> object:
@@ -76,9 +102,9 @@ class Restorer:
         self._allowance = allowance
         self._engine = PythonEngine(is_metered=True)
 
-    def restore(self, target: Object, method: Function, state: Any) -> None:
+    def restore(self, target: Object, method: Function, state: Any, columns: Columns) -> None:
         class_ = target.type
-        _check_state(class_, method, state)
+        _check_state(class_, method, state, columns)
         if isinstance(class_, PackedClass):
             self._allow_for_packing(state)
         if isinstance(class_, CustomClass):
@@ -126,8 +152,8 @@ class Restorer:
             self._allowance.take(_PACKED_BYTES_PER_ELEMENT * elements)
 
 
-def _check_state(class_: ClassType, method: Function, state: Any) -> None:
-    if not _fits(state, wanted := method.schema.arguments[1].type):
+def _check_state(class_: ClassType, method: Function, state: Any, columns: Columns) -> None:
+    if not _fits(state, wanted := method.schema.arguments[1].type, columns):
         name = class_.registered_name if isinstance(class_, CustomClass) else class_.short_name
         raise ArchiveError(
             f"the saved state of {an(name)} is `{_kind(state)}`, "

@@ -1,198 +1,122 @@
 """Reads the subset of pickle that libtorch writes.
 
-Python's own reader would import and call whatever a file names, and set attributes on it. This
-one builds plain data, and leaves every global to a `Resolver`.
+Python's reader does the work, since one written in Python is ten times slower. It would import and
+call whatever a file names, and set attributes on it. So it is given only the opcodes that `vetted`
+lets through, and it leaves every global, object and dict to this module and a `Resolver`.
 """
 
 from __future__ import annotations
 
+import io
 import itertools
+import pickle
 import struct
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 from relight.archive.allowance import take
-from relight.archive.pickle_size import SizeChecker, check_nesting
+from relight.archive.pickle_opcodes import Step, vetted
+from relight.archive.pickle_size import Column, SizeChecker
 from relight.errors import ArchiveError, Error, raise_if_from_handler
-from relight.values.objects import from_bytes
+from relight.values.garbage import collector_paused
+from relight.values.objects import Object
 
-_INT, _INDEX, _SHORT, _FLOAT = (struct.Struct(c).unpack_from for c in ("<i", "<I", "<H", ">d"))
-_CONSTANTS = {b"N": None, b"\x88": True, b"\x89": False, b")": ()}
-_SHORT_TUPLES = {b"\x85": 1, b"\x86": 2, b"\x87": 3}
-_BINUNICODE, _BININT, _BININT1, _BININT2, _BINFLOAT, _STOP = b"XJKMG."
-_BINPUT, _LONG_BINPUT, _BINGET, _LONG_BINGET = b"qrhj"
-# What an opcode makes, with its place in a container or the memo; and a tensor or an object.
-_OPCODE_BYTES, _OBJECT_BYTES = 100, 1000
-# So many opcodes, or entries of a dict, come between checks of the allowance.
+_FAULTS = (
+    *(pickle.UnpicklingError, struct.error, EOFError, OverflowError),
+    *(LookupError, TypeError, ValueError, AttributeError),
+)
+# For an object, a class or the result of a call; and for a key or a value in a dict.
+_OBJECT_BYTES, _ITEM_BYTES = 1000, 30
+# So many entries of a dict come between checks of the allowance.
 _BATCH = 1024
-_LONG_TEXT = 32
+
+_States = list[tuple[Object, Any]]
 
 
 class Resolver(Protocol):
-    def find(self, module: str, name: str) -> Any: ...
+    def find(self, module: str, name: str) -> Any:
+        """The pickle may call what this gives with any values, which nothing has measured yet."""
 
-    def call(self, callee: Any, args: Any) -> Any: ...
+    def call(self, callee: Any, args: Any) -> Any:
+        """For a call whose arguments are no new tuple, as with an enum's."""
 
     def allocate(self, class_: Any) -> Any: ...
 
-    def set_state(self, target: Any, state: Any) -> None: ...
+    def set_state(self, target: Any, state: Any, columns: Mapping[int, Column]) -> None:
+        """Comes after the last opcode, so the pickle cannot change a value that this checks.
+
+        `columns` describes containers, by their ids.
+        """
 
     def storage(self, reference: Any) -> Any: ...
 
 
 def unpickle(data: bytes, record: str, resolver: Resolver) -> Any:
     try:
-        return _Machine(data, resolver).run()
-    except (struct.error, LookupError, TypeError, ValueError, AttributeError) as fault:
+        checker = SizeChecker(len(data))
+        value, states = _read(data, resolver, checker)
+        for target, state in states:
+            resolver.set_state(target, state, checker.columns)
+        return value
+    except _FAULTS as fault:
         raise_if_from_handler(fault)
         if isinstance(fault, Error):
             raise
         raise ArchiveError(f"it is damaged: {record} is malformed ({fault})") from None
 
 
-class _Machine:
-    def __init__(self, data: bytes, resolver: Resolver) -> None:
-        self._data = data
-        self._position = 0
+@collector_paused(then_collect=False)
+def _read(data: bytes, resolver: Resolver, checker: SizeChecker) -> tuple[Any, _States]:
+    try:
+        value = (reader := _Reader(vetted(data, is_utf8=True), resolver)).load()
+    except UnicodeDecodeError:
+        value = (reader := _Reader(vetted(data, is_utf8=False), resolver)).load()
+    for target, state in reader.states:
+        checker.check_state(target, state)
+    checker.check(value)
+    return value, reader.states
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, opcodes: bytes, resolver: Resolver) -> None:
+        # Without a buffer to peek into, it would ask the file for each opcode.
+        file = io.BufferedReader(io.BytesIO(opcodes), 1 << 16)
+        super().__init__(file, encoding="utf-8", errors="surrogateescape")
         self._resolver = resolver
-        self._stack: list[Any] = []
-        self._outer_stacks: list[list[Any]] = []
-        self._memo: dict[int, Any] = {}
-        self._checker = SizeChecker(len(data))
+        self.states: _States = []
 
-    def run(self) -> Any:
-        while self._run_batch():
-            take(_BATCH * _OPCODE_BYTES)
-        return self._checker.value(self._stack.pop())
-
-    def _run_batch(self) -> bool:
-        """Whether more follow. The opcodes of long lists and vocabularies are done in line."""
-        data, position, stack, memo = self._data, self._position, self._stack, self._memo
-        for _ in range(_BATCH):
-            if position >= len(data):
-                raise ValueError("it ends too soon")
-            opcode, position = data[position], position + 1
-            if opcode == _BINUNICODE:
-                start = position + 4
-                position = start + _INDEX(data, position)[0]
-                text = data[start:position]
-                if len(text) > _LONG_TEXT:
-                    # One wide character makes every other take four bytes.
-                    take(len(text) * (1 if text.isascii() else 4))
-                stack.append(from_bytes(text))
-            elif opcode == _LONG_BINPUT:
-                memo[_INDEX(data, position)[0]], position = stack[-1], position + 4
-            elif opcode == _LONG_BINGET:
-                stack.append(memo[_INDEX(data, position)[0]])
-                position += 4
-            elif opcode == _BININT:
-                stack.append(_INT(data, position)[0])
-                position += 4
-            elif opcode == _BININT1:
-                stack.append(data[position])
-                position += 1
-            elif opcode == _BINGET:
-                stack.append(memo[data[position]])
-                position += 1
-            elif opcode == _BINPUT:
-                memo[data[position]], position = stack[-1], position + 1
-            elif opcode == _BININT2:
-                stack.append(_SHORT(data, position)[0])
-                position += 2
-            elif opcode == _BINFLOAT:
-                stack.append(_FLOAT(data, position)[0])
-                position += 8
-            elif opcode == _STOP:
-                return False
-            else:
-                self._position = position
-                self._step(data[position - 1 : position])
-                position, stack = self._position, self._stack
-        self._position = position
-        return True
-
-    def _take(self, count: int) -> bytes:
-        chunk = self._data[self._position : self._position + count]
-        if len(chunk) < count:
-            raise ValueError("it ends too soon")
-        self._position += count
-        return chunk
-
-    def _line(self) -> str:
-        length = self._data.index(b"\n", self._position) - self._position
-        return self._take(length + 1)[:length].decode()
-
-    def _since_mark(self) -> list[Any]:
-        items, self._stack = self._stack, self._outer_stacks.pop()
-        return self._checker.enclosed(items)
-
-    def _last(self, count: int) -> list[Any]:
-        return self._checker.enclosed([self._stack.pop() for _ in range(count)][::-1])
-
-    def _step(self, opcode: bytes) -> None:
-        stack = self._stack
-        if opcode in _CONSTANTS:
-            stack.append(_CONSTANTS[opcode])
-        elif opcode in _SHORT_TUPLES:
-            stack.append(tuple(self._last(_SHORT_TUPLES[opcode])))
-        else:
-            self._structure(opcode, stack)
-
-    def _structure(self, opcode: bytes, stack: list[Any]) -> None:
-        match opcode:
-            case b"\x80":  # PROTO
-                self._take(1)
-            case b"\x8a":  # LONG1
-                stack.append(_int64(self._take(self._take(1)[0])))
-            case b"(":  # MARK
-                self._outer_stacks.append(stack)
-                # A list takes two marks, with the one for its type.
-                check_nesting(len(self._outer_stacks) // 2)
-                self._stack = []
-            case b"]":
-                stack.append([])
-            case b"}":
-                stack.append({})
-            case b"t":  # TUPLE
-                items = self._since_mark()
-                self._stack.append(tuple(items))
-            case b"e" | b"a":  # APPENDS, APPEND
-                items = self._since_mark() if opcode == b"e" else self._last(1)
-                list.extend(self._checker.unfinished(self._stack[-1]), items)
-            case b"u" | b"s":  # SETITEMS, SETITEM
-                items = self._since_mark() if opcode == b"u" else self._last(2)
-                keys = items[::2]
-                # One that mentions another many times would take for ever to hash.
-                if tuple in map(type, keys):
-                    raise ValueError("a tuple is a key")
-                entries = zip(keys, items[1::2], strict=True)
-                target = self._checker.unfinished(self._stack[-1])
-                # In batches, as keys that are chosen to collide take quadratic time.
-                for _ in range(0, len(items) + 1, 2 * _BATCH):
-                    dict.update(target, itertools.islice(entries, _BATCH))
-                    take(0)
-            case _:
-                self._object(opcode, stack, self._resolver)
-
-    def _object(self, opcode: bytes, stack: list[Any], resolver: Resolver) -> None:
+    def find_class(self, module: str, name: str) -> Any:
         take(_OBJECT_BYTES)
-        match opcode:
-            case b"c":  # GLOBAL
-                stack.append(resolver.find(self._line(), self._line()))
-            case b"R":  # REDUCE
-                stack.append(resolver.call(stack.pop(-2), self._checker.arguments(stack.pop())))
-            case b"\x81":  # NEWOBJ
-                stack.pop()
-                stack.append(resolver.allocate(stack.pop()))
-            case b"b":  # BUILD
-                self._checker.note_state(stack[-2], stack[-1])
-                resolver.set_state(stack[-2], stack.pop())
-            case b"Q":  # BINPERSID
-                stack.append(resolver.storage(self._checker.arguments(stack.pop())))
-            case _:
-                raise ValueError(f"unexpected opcode {opcode!r}")
+        return self._resolver.find(module, name)
+
+    def persistent_load(self, request: Any) -> Any:
+        """A storage, or a `Step`. To forge a step gains a pickle nothing, as any may take one."""
+        if len(request) != 3:
+            return self._resolver.storage(request)
+        first, second, step = request
+        if step == Step.FILL:
+            return _filled(first, second)
+        take(_OBJECT_BYTES)
+        match step:
+            case Step.CALL:
+                return self._resolver.call(first, second)
+            case Step.ALLOCATE:
+                return self._resolver.allocate(first)
+            case Step.SET_STATE:
+                self.states.append((first, second))
+        return first
 
 
-def _int64(data: bytes) -> int:
-    if len(data) > 8:
-        raise ValueError("an int has more than 64 bits")
-    return int.from_bytes(data, "little", signed=True)
+def _filled(target: dict[Any, Any], items: tuple[Any, ...]) -> dict[Any, Any]:
+    take(_ITEM_BYTES * len(items))
+    keys = items[::2]
+    # One that mentions another many times would take for ever to hash.
+    if tuple in map(type, keys):
+        raise ValueError("a tuple is a key")
+    entries = zip(keys, items[1::2], strict=True)
+    # In batches, as keys that are chosen to collide take quadratic time.
+    for _ in range(len(keys) // _BATCH):
+        dict.update(target, itertools.islice(entries, _BATCH))
+        take(0)
+    dict.update(target, entries)
+    return target

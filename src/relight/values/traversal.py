@@ -9,12 +9,26 @@ from typing import Any
 import numpy as np
 
 from relight.tensor.core import Storage, Tensor
+from relight.types.structural import (
+    BOOL,
+    FLOAT,
+    INT,
+    NONE,
+    STR,
+    DictType,
+    ListType,
+    TupleType,
+    Type,
+    UnionType,
+)
 from relight.values.capsules import Capsule
 from relight.values.futures import Future
+from relight.values.garbage import collector_paused
 from relight.values.objects import Object
 
 # The classes of values that hold nothing and never change.
 ATOMS = frozenset((type(None), bool, int, float, complex, str))
+_ATOM_TYPES = (BOOL, INT, FLOAT, STR, NONE)
 
 
 def parts_of(value: Any) -> Collection[Any]:
@@ -56,11 +70,28 @@ def _mutable_parts(root: Any) -> dict[int, Any]:
     return {id(part): part for part in parts if isinstance(part, mutable)}
 
 
+@collector_paused(then_collect=False)
 def fix_weights(root: Any) -> None:
     """Makes weights of the tensors under a `root` that has just been loaded or copied.
 
     One that `__setstate__` wrote, or lent to Python code that may keep it, is state instead.
     """
-    for value in reachable(root, prune=lambda part: ATOMS.issuperset(map(type, parts_of(part)))):
-        if isinstance(value, Tensor) and not value.storage.is_written:
-            value.fix()
+    pending, seen = [root], set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Tensor):
+            if not value.storage.is_written:
+                value.fix()
+        elif id(value) not in seen:
+            seen.add(id(value))
+            if isinstance(value, Object):
+                types = value.type.slot_types
+                pending += itertools.compress(value.slots, map(_may_hold_tensors, types))
+            elif not ATOMS.issuperset(map(type, parts := parts_of(value))):
+                pending += parts
+
+
+def _may_hold_tensors(type_: Type) -> bool:
+    if isinstance(type_, (ListType, DictType, TupleType, UnionType)):
+        return any(map(_may_hold_tensors, type_.parts))
+    return type_ not in _ATOM_TYPES

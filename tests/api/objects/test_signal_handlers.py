@@ -204,7 +204,7 @@ def test_at_any_moment_of(name, moments=25):
             run(lambda: next(count) >= moment)  # noqa: B023 (called at once)
 
 
-def test_while_zipfile_looks_for_the_directory():
+def test_while_the_zip_directory_is_sought():
     class Slow(io.BytesIO):
         def read(self, size=-1):
             if size:

@@ -16,6 +16,7 @@ from typing import IO
 from relight.archive.container import File
 from relight.errors import SaveError, raise_if_from_handler
 from relight.tensor.spilling import pieces
+from relight.values.objects import to_bytes
 
 Records = Mapping[str, bytes | memoryview]
 
@@ -24,6 +25,14 @@ _ROOT = "archive/"
 # Readers may map tensor data straight into memory.
 _ALIGNMENT = 64
 _LARGE = 1 << 30
+_UTF8 = 1 << 11
+
+
+class _Entry(zipfile.ZipInfo):
+    """Keeps a loaded name that is not UTF-8, which `zipfile` has no public way to write."""
+
+    def _encodeFilenameFlags(self) -> tuple[bytes, int]:
+        return to_bytes(self.filename), self.flag_bits | (0 if self.filename.isascii() else _UTF8)
 
 
 def write_records(records: Records, file: File) -> None:
@@ -67,7 +76,7 @@ def replacing(target: Path) -> Iterator[IO[bytes]]:
 def _write_zip(records: Records, stream: IO[bytes]) -> None:
     with zipfile.ZipFile(stream, "w") as archive:
         for name, data in records.items():
-            entry, is_large = zipfile.ZipInfo(_ROOT + name), len(data) > _LARGE
+            entry, is_large = _Entry(_ROOT + name), len(data) > _LARGE
             entry.create_system, entry.CRC, entry.compress_size = 0, 0, 0
             if name.startswith("code/"):
                 entry.compress_type = zipfile.ZIP_DEFLATED

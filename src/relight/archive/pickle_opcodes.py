@@ -1,0 +1,163 @@
+"""Rewrites a stranger's pickle as one that Python's own reader can be trusted with.
+
+Regular expressions pass over the runs of opcodes that only make plain values or call what the
+resolver gave. Each other opcode that libtorch writes becomes a request to `persistent_load`:
+
+    dict MARK key value SETITEMS  ->  dict MARK key value TUPLE <FILL> TUPLE3 BINPERSID
+
+Any opcode beyond those is refused. What the values will take is counted here, before they are made.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+import struct
+from typing import Final
+
+from relight.archive.allowance import take
+
+
+class Step:
+    """The last of the three items of a request. No enum, whose members are slow to look up."""
+
+    FILL: Final = 0
+    CALL: Final = 1
+    ALLOCATE: Final = 2
+    SET_STATE: Final = 3
+    CHECK_LIMITS: Final = 4
+
+
+def _request(step: int) -> bytes:
+    return b"K%c\x87Q" % step
+
+
+_REQUESTS = {
+    ord("u"): b"t" + _request(Step.FILL),  # SETITEMS
+    ord("s"): b"\x86" + _request(Step.FILL),  # SETITEM
+    ord("R"): _request(Step.CALL),  # REDUCE
+    0x81: _request(Step.ALLOCATE),  # NEWOBJ
+    ord("b"): _request(Step.SET_STATE),  # BUILD
+}
+_CHECK_LIMITS = b"NN" + _request(Step.CHECK_LIMITS) + b"0"
+_BINUNICODE, _GLOBAL, _LONG1, _LONG_BINPUT, _STOP = b"Xc\x8ar."
+# Of the opcodes that a window's end can cut, and of PROTO and STOP.
+_WIDTHS = dict(zip(b"JKMGjhq\x80.", (5, 2, 3, 9, 5, 2, 2, 2, 1)))
+_LENGTH = struct.Struct("<I").unpack_from
+
+# So many bytes come between checks of the limits.
+_WINDOW = 1 << 15
+# A pattern has an alternative for each length of string below its reach. So many strings beyond
+# that repay compiling one that reaches further.
+_REACHES, _STRINGS_MISSED = {32: 256, 256: 1024}, 2000
+_SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]")
+# Numbers of one width are matched eight at a time.
+_NUMBERS = re.compile(
+    b"|".join(b"(?:%s)++" % (each * 8) for each in (b"J....", b"K.", b"M..", b"G........")),
+    re.DOTALL,
+)
+# Counting the bytes that could be opcodes which make a value gives an upper bound.
+_OTHER_BYTES = bytes(set(range(256)) - set(b"N\x88\x89KMJG\x8aX]})(\x85\x86\x87RQ"))
+# A value with its places on the stack and in a container; an index of the memo, which doubles as
+# it grows; and what any other byte may make, as a character or as half a reference.
+_VALUE_BYTES, _MEMO_BYTES, _BYTES_PER_BYTE = 80, 16, 6
+
+
+@functools.cache
+def _harmless(reach: int, most_memo_pages: int) -> re.Pattern[bytes]:
+    """A run of opcodes. Python's memo is an array, so its indices are bounded, in 65,536s."""
+    opcodes = [
+        *(b"J....", b"K.", b"M..", rb"r..[\x00-\x%02x]\x00" % most_memo_pages, b"j....", b"h."),
+        *(rb"\x86R?+", b"tR?+", b"G........", rb"\(", b"q.", rb"\x8a\x08........"),
+        *(rb"[)\x85\x87]R?+", rb"[N\x88\x89\]}eaQ]++"),
+    ]
+    if reach:
+        lengths = (rb"%s.{%d}" % (re.escape(struct.pack("<I", n)), n) for n in range(reach))
+        opcodes.insert(0, rb"X(?:%s)(?:%s|)" % (b"|".join(lengths), opcodes[3]))
+    return re.compile(b"(?:%s)*+" % b"|".join(opcodes), re.DOTALL)
+
+
+def vetted(data: bytes, is_utf8: bool) -> bytes:
+    """With `is_utf8`, which is quicker, reading the result fails on a string that is not."""
+    rewriter = _Rewriter(data, min(_REACHES) if is_utf8 else 0)
+    while rewriter.rewrite_window():
+        rewriter.result += _CHECK_LIMITS
+    return bytes(rewriter.result)
+
+
+class _Rewriter:
+    def __init__(self, data: bytes, reach: int) -> None:
+        # An index of more than one byte takes a LONG_BINPUT to set.
+        indices = min(data.count(_LONG_BINPUT), len(data) // 5)
+        take(2 * len(data) + _MEMO_BYTES * indices)
+        self.result = bytearray()
+        self._data, self._position = data, 0
+        self._most_memo_pages = min(indices >> 16, 255)
+        self._reach, self._strings_missed = reach, 0
+        self._text_length = 0
+
+    def rewrite_window(self) -> bool:
+        """Whether another follows."""
+        data, result, start = self._data, self.result, self._position
+        if numbers := _NUMBERS.match(data, start, start + _WINDOW):
+            take(_VALUE_BYTES * (numbers.end() - start) // _WIDTHS[data[start]])
+            result += numbers[0]
+            self._position = numbers.end()
+            return True
+        if self._strings_missed > _STRINGS_MISSED:
+            self._reach, self._strings_missed = _REACHES[self._reach], 0
+        harmless = _harmless(self._reach, self._most_memo_pages).match
+        # BINUNICODE would take these bytes for a character, so no run may pass over them.
+        surrogate = _SURROGATE.search(data, start + 1, start + _WINDOW)
+        end = surrogate.start() if surrogate else start + _WINDOW
+        position, opcode, self._text_length = start, 0, 0
+        while position < end and opcode != _STOP:
+            if position >= len(data):
+                raise ValueError("it ends too soon")
+            if (opcode := data[position]) in _REQUESTS:
+                result += _REQUESTS[opcode]
+                position += 1
+            else:
+                found = harmless(data, position, end)
+                result += (run := (found and found[0]) or self._one_opcode(position))
+                position += len(run)
+        length = position - start - self._text_length
+        values = len(data[start:end].translate(None, _OTHER_BYTES))
+        take(_VALUE_BYTES * min(values, length) + _BYTES_PER_BYTE * length)
+        self._position = position
+        return opcode != _STOP
+
+    def _one_opcode(self, position: int) -> bytes:
+        """One that no run has taken. What stands for it is as long."""
+        data = self._data
+        opcode = data[position]
+        if opcode == _BINUNICODE:
+            return self._string(position)
+        if opcode in _WIDTHS:
+            return _exactly(data, position, _WIDTHS[opcode])
+        if opcode == _GLOBAL:
+            return data[position : data.index(b"\n", data.index(b"\n", position) + 1) + 1]
+        if opcode == _LONG1:
+            if data[position + 1] > 8:
+                raise ValueError("an int has more than 64 bits")
+            return _exactly(data, position, 2 + data[position + 1])
+        if opcode == _LONG_BINPUT:
+            if _LENGTH(data, position + 1)[0] >> 16 > self._most_memo_pages:
+                raise ValueError("an index of its memo is larger than their number")
+            return _exactly(data, position, 5)
+        raise ValueError(f"unexpected opcode {bytes([opcode])!r}")
+
+    def _string(self, position: int) -> bytes:
+        """As a BINSTRING, which has the layout of a BINUNICODE and may hold any bytes."""
+        text = _exactly(self._data, position + 5, _LENGTH(self._data, position + 1)[0])
+        # One wide character makes every other take four bytes.
+        take(len(text) if text.isascii() else 4 * len(text))
+        self._text_length += len(text)
+        self._strings_missed += self._reach <= len(text) < _REACHES.get(self._reach, 0)
+        return b"T%s%s" % (self._data[position + 1 : position + 5], text)
+
+
+def _exactly(data: bytes, start: int, count: int) -> bytes:
+    if start + count > len(data):
+        raise ValueError("it ends too soon")
+    return data[start : start + count]
