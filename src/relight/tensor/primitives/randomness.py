@@ -176,33 +176,29 @@ class Generator:
 class TorchGenerator(Generator):
     """Draws from the stream of PyTorch's CPU generator, in a process that has imported torch."""
 
-    # What `torch.get_rng_state` gives. Checkpoints hold it, so its layout stays as it is.
-    _RECORD = np.dtype(
-        {
-            "names": ["left", "next", "key", "spare", "has_spare"],
-            "formats": [np.int32, np.uint64, (np.uint64, KEY_WORDS), np.float64, np.int32],
-            "offsets": [8, 16, 24, 5024, 5040],
-            "itemsize": 5056,
-        }
-    )
+    # Places among the int32 words of `torch.get_rng_state()`, whose layout checkpoints rely on.
+    # Each word of its key is widened to 64 bits.
+    _LEFT, _NEXT, _KEY, _SPARE, _HAS_SPARE = 2, 4, slice(6, 1254, 2), slice(1256, 1258), 1260
 
     def __init__(self) -> None:
         super().__init__(np.zeros(STATE_WORDS, np.int32))
         self._theirs = sys.modules["torch._C"].default_generator
+        self._tensor = self._theirs.get_state()
+        self._bytes = self._tensor.numpy()
+        self._words = self._bytes.view(np.int32)
 
     def load(self) -> None:
-        self._bytes = self._theirs.get_state()
-        record = self._record = self._bytes.numpy().view(self._RECORD)[0]
-        self.state[:KEY_WORDS] = record["key"]
-        self.state[KEY_WORDS] = KEY_WORDS + 1 - record["left"]
-        self.state[_HAS_SPARE], self._spare[0] = record["has_spare"], record["spare"]
+        state, words = self.state, self._words
+        self._bytes[:] = self._theirs.get_state().numpy()
+        state[:KEY_WORDS], state[KEY_WORDS] = words[self._KEY], KEY_WORDS + 1 - words[self._LEFT]
+        state[_HAS_SPARE], state[-2:] = words[self._HAS_SPARE], words[self._SPARE]
 
     def store(self) -> None:
-        record, position = self._record, self.state[KEY_WORDS]
-        record["key"] = self.state[:KEY_WORDS].view(np.uint32)
-        record["left"], record["next"] = KEY_WORDS + 1 - position, position
-        record["has_spare"], record["spare"] = self.state[_HAS_SPARE], self._spare[0]
-        self._theirs.set_state(self._bytes)
+        state, words = self.state, self._words
+        words[self._KEY], words[self._NEXT] = state[:KEY_WORDS], state[KEY_WORDS]
+        words[self._LEFT] = KEY_WORDS + 1 - state[KEY_WORDS]
+        words[self._HAS_SPARE], words[self._SPARE] = state[_HAS_SPARE], state[-2:]
+        self._theirs.set_state(self._tensor)
 
 
 def _box_muller(turns: Array, tails: Array) -> tuple[Array, Array]:
