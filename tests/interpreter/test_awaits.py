@@ -127,3 +127,23 @@ def test_an_error_comes_at_the_wait():
     with pytest.raises(ValueError, match="it was called"):
         load(saved(waits))(x)
     assert not x.any()
+
+
+def first(numbers: list[int]) -> int:
+    return numbers[0]
+
+
+def test_a_memory_limit_counts_what_awaits_hold():
+    def hoards(count: int) -> int:
+        waiting: list[Await[int]] = []
+        for each in range(count):
+            numbers = [each] * 10_000
+            # Or PyTorch would print the list's making inside the delayed function.
+            numbers.append(0)
+            waiting.append(torch.jit._awaitable(first, numbers))
+        return len(waiting)
+
+    module = load(saved(hoards), "python", limits=relight.Limits(memory=8 << 20))
+    assert module(3) == 3
+    with pytest.raises(relight.LimitError):
+        module(3000)

@@ -20,6 +20,7 @@ from relight.types.nominal import ClassType
 from relight.types.python import IteratorType
 from relight.types.structural import TENSOR, AwaitType
 from relight.values.footprint import ITEM_BYTES
+from relight.values.futures import Await
 from relight.values.objects import UNINITIALIZED
 
 # From a callee, and whether it is called in a loop, to what should be called.
@@ -239,7 +240,7 @@ class _Generator:
                 return f"{linked}({', '.join(inputs)})"
             case kinds.FORK:
                 task = self._function.forked(node)
-                start = tasks.defer if isinstance(node.output.type, AwaitType) else tasks.fork
+                start = Await if isinstance(node.output.type, AwaitType) else tasks.fork
                 return call(start, bind(task.schema.result), self._callee(task), *inputs)
             case kinds.GENERATOR:
                 task = self._function.forked(node)

@@ -1,4 +1,4 @@
-"""Runs forked calls on a pool of threads, and puts off awaitable ones."""
+"""Runs forked calls on a pool of threads."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from relight.errors import raise_if_from_handler, runtime_error
 from relight.tensor.primitive import GRAD_MODE
 from relight.types.structural import Type
-from relight.values.futures import Await, Future
+from relight.values.futures import Future
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -50,10 +50,6 @@ class _Task:
 
 def _lost() -> None:
     raise runtime_error("the task was running when the process forked, and cannot finish here")
-
-
-def defer(value_type: Type, function: Callable[..., Any], *args: Any) -> Await:
-    return Await(value_type, functools.partial(function, *args))
 
 
 def fork(value_type: Type, function: Callable[..., Any], *args: Any) -> Future:

@@ -111,11 +111,13 @@ class Future:
 class Await(Future):
     """Its first waiter makes the call. If none comes, the call is never made."""
 
-    def __init__(self, value_type: Type, call: Callable[[], Any]) -> None:
+    def __init__(self, value_type: Type, function: Callable[..., Any], *args: Any) -> None:
         super().__init__(value_type)
         self.type = AwaitType(value_type)
-        self._call: Callable[[], Any] | None = call
+        self._call: tuple[Any, ...] = (function, *args)
         self._making = threading.RLock()
+        # Set once the caller has it, to make the call under the model's locks and limits.
+        self.run: Callable[..., Any] | None = None
 
     @staticmethod
     def of(value: Any) -> Await:
@@ -124,16 +126,16 @@ class Await(Future):
         result.hurry()
         return result
 
-    def run_under(self, run: Callable[[Callable[[], Any]], Any]) -> None:
-        """Has `run` make the call, for an await that leaves the call that made it."""
-        if call := self._call:
-            self._call = functools.partial(run, call)
+    @property
+    def held(self) -> tuple[Any, ...]:
+        """Its arguments, and later its value."""
+        return self._call[1:] or super().held
 
     def hurry(self) -> None:
         with self._making:
-            call, self._call = self._call, None
+            call, run, self._call, self.run = self._call, self.run, (), None
             if call:
-                self.complete_with(call)
+                self.complete_with(functools.partial(*((run, *call) if run else call)))
             elif not self.is_done:
                 raise runtime_error("an await waits for its own result")
 

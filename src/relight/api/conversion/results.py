@@ -90,8 +90,7 @@ class Exporter:
                 else self._wrap_object(value)
             )
         if isinstance(value, Await):
-            # Its call is still to be made, and the model's locks and limits apply to that.
-            value.run_under(self._run)
+            value.run = None if value.is_done else self._run
             if value.value_type is NEVER and isinstance(type_, AwaitType):
                 value.type = type_
         if isinstance(value, Future):
