@@ -21,6 +21,7 @@ from relight.ops.registry.table import overloads
 from relight.tensor import dtypes
 from relight.tensor.primitives import contraction
 from relight.tensor.primitives.movement import held
+from relight.tensor.primitives.pointwise import minimum
 from relight.tensor.promotion import cast
 
 X86 = "x86_64-unknown-linux-gnu"
@@ -56,7 +57,7 @@ def emulate(monkeypatch, name):
         vector_bytes=width, vector_registers=registers, features=features
     )
     monkeypatch.setattr(plan, "host", lambda: chosen)
-    monkeypatch.setattr(dots, "left_of_codes", lambda _: left)
+    monkeypatch.setattr(dots, "left_of_codes", lambda *_: left)
     monkeypatch.setattr(dots, "has_bfloat16_dots", lambda _: True)
     monkeypatch.setattr(dots, "_dot", defined_dot)
 
@@ -92,6 +93,8 @@ CONVOLUTIONS = [
     ((1, 1, 1, 41), (5, 1, 1, 4), 3, 0, 1, 1, 0),
     ((1, 2, 6, 6), (6, 1, 2, 3), 1, 2, 2, 2, 255),
     ((1, 21, 5, 5), (21, 1, 3, 3), 1, 1, 1, 21, 9),
+    # Winograd's, where codes are multiplied in pairs.
+    ((2, 34, 5, 7), (37, 34, 3, 3), 1, 1, 1, 1, 255),
 ]
 
 
@@ -104,6 +107,16 @@ def check_codes(monkeypatch, engine="native"):
             engine,
         )
         assert np.array_equal(f(x), x.astype(int) @ weight.astype(int))
+    x, weight = codes(np.uint8, 11, 133), codes(np.int8, 37, 133).T.copy()
+    for greatest in 128, 129:
+        f = exposed(
+            monkeypatch,
+            lambda x, top=greatest: contraction.matmul(
+                minimum(x, top), held(weight, dtypes.INT8), None
+            ),
+            engine,
+        )
+        assert np.array_equal(f(x), np.minimum(x, greatest).astype(int) @ weight.astype(int))
     for shape, filters, *geometry, groups, fill in CONVOLUTIONS:
         x, weight = codes(np.uint8, *shape), codes(np.int8, *filters)
         rest = None, *((each, each) for each in geometry), groups, fill
@@ -119,6 +132,15 @@ def test_codes_give_exact_sums(monkeypatch):
     check_codes(monkeypatch, "python")
     with no_fallback(), poisoned_memory():
         check_codes(monkeypatch)
+
+
+@pytest.mark.parametrize("channels", [1826, 1830])
+def test_the_deepest_sums_of_the_greatest_codes_do_not_overflow(monkeypatch, channels):
+    x, weight = np.full((1, channels, 10, 10), 255, np.uint8), codes(np.int8, 32, channels, 3, 3)
+    rest = None, (1, 1), (0, 0), (1, 1), 1, 0
+    f = exposed(monkeypatch, lambda x: contraction.convolution(x, held(weight, dtypes.INT8), *rest))
+    with no_fallback():
+        assert (f(x) == 255 * weight.sum((1, 2, 3))[:, None, None]).all()
 
 
 @pytest.mark.parametrize("name", EMULATED)

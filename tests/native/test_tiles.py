@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from relight.native.llvm import target
 from relight.native.regions import plan
+from relight.native.regions.planning import winograd
 
 # Bytes of a vector, and registers. LLVM splits or joins vectors, so any of them runs anywhere.
 SHAPES = {"avx2": (32, 16), "avx512": (64, 32), "neon": (16, 32)}
@@ -86,13 +87,31 @@ def test_winograd_over_odd_and_even_images(batch, height, width):
     assert ("Winograd" in " ".join(steps(network, x))) == (height > 1)
 
 
+@pytest.mark.parametrize(("depth", "stride"), [(3, 1), (2, 1), (1, 2), (3, 2)])
+def test_winograd_over_volumes(depth, stride):
+    layer = nn.Conv3d(24, 35, (depth, 3, 3), (stride, 1, 1), (depth // 2, 1, 1))
+    module = load(layer)
+    for shape in (2, 24, 5, 7, 6), (1, 24, 4, 9, 7), (3, 24, 2, 4, 5):
+        x = floats(*shape)
+        assert_same(module(x), torch_call(layer, (x,))[0], scale=4)
+    assert ("Winograd" in str(module.explain(x))) == (depth == 1 or stride == 1)
+
+
+def test_winograd_goes_to_the_most_tiles_where_memory_allows_one_layer(monkeypatch):
+    monkeypatch.setattr(winograd, "_SPARE_BYTES", 9 * 32 * 32 * 4)
+    network = nn.Sequential(nn.Conv2d(32, 32, 3), nn.Conv2d(32, 32, 3, padding=3))
+    found = [step for step in steps(network, floats(1, 32, 14, 14)) if "input transform" in step]
+    assert found == ["Winograd's input transform over float32[1, 16, 16]"]
+
+
 @pytest.mark.parametrize("special", [np.inf, np.nan, 3e38])
-def test_winograd_changes_no_special_value(special):
-    layer, x = nn.Conv2d(32, 32, 3), floats(1, 32, 12, 12)
+@pytest.mark.parametrize(("kind", "planes"), [(nn.Conv2d, ()), (nn.Conv3d, (5,))])
+def test_winograd_changes_no_special_value(special, kind, planes):
+    layer, x = kind(32, 32, 3), floats(1, 32, *planes, 12, 12)
     module = load(layer)
     assert "Winograd" in str(module.explain(x))
     module(x)
-    x[0, 3, 5, 5:7] = special
+    x[0, 3, ..., 5, 5:7] = special
     actual, expected = module(x), torch_call(layer, (x,))[0]
     is_huge = np.abs(expected) > 1e30
     assert_same(actual[~is_huge], expected[~is_huge])
@@ -167,6 +186,7 @@ CHAINS = {
     "attention": (ATTENTION, [*[(2, 3, 131, 16)] * 3, (2, 1, 1, 131)]),
     "network": (nn.Sequential(nn.Linear(9, 70), nn.ReLU(), nn.Linear(70, 5)), [(5003, 9)]),
     "Winograd": (Residual(nn.Conv2d(24, 24, 3, padding=1)), [(1, 24, 81, 83)]),
+    "Winograd in a volume": (Residual(nn.Conv3d(24, 24, 3, padding=1)), [(1, 24, 7, 13, 15)]),
 }
 
 

@@ -8,8 +8,9 @@ lane. A group of the left operand takes four bytes, and each of the right is one
 | float | the same, or a half type | float | A fused multiply-add |
 | bfloat16 | two bfloat16 | float32 | `vdpbf16ps` |
 | uint8 | four int8 | int32 | `vpdpbusd` |
+| uint8 up to 128 | four int8 | int32 | `pmaddubsw`, which they cannot saturate, and `pmaddwd` |
 | int8 | four int8 | int32 | `sdot` |
-| int16 | two int8 | int32 | `pmaddwd`, which unlike `pmaddubsw` cannot saturate |
+| int16 | two int8, or two int16 | int32 | `pmaddwd` |
 | uint8 | int8, in a depthwise product | int32 | A multiply and an add |
 """
 
@@ -22,6 +23,8 @@ from relight.native.llvm.builder import Ty, Val
 from relight.native.llvm.target import Target
 from relight.tensor.dtypes import BFLOAT16, INT8, INT16, INT32, UINT8, DType
 
+# Two products of such a code with a weight add up within an int16.
+GREATEST_SMALL_CODE = 128
 _GROUP_BYTES = 4
 # By the bytes of a vector: the feature that `pmaddwd` needs, and its intrinsic.
 _PAIRS = {
@@ -29,13 +32,21 @@ _PAIRS = {
     32: ("avx2", "avx2.pmadd.wd"),
     64: ("avx512bw", "avx512.pmaddw.d.512"),
 }
+_BYTE_PAIRS = {32: "avx2.pmadd.ub.sw", 64: "avx512.pmaddubs.w.512"}
 
 
-def left_of_codes(target: Target) -> DType:
+def left_of_codes(target: Target, are_small: bool = False) -> DType:
     """The dtype in which this processor multiplies activations by int8 weights."""
     if target.has("avx512vnni" if target.vector_bytes == 64 else "avxvnni"):
         return UINT8
+    if are_small and target.vector_bytes in _BYTE_PAIRS and _has_pairs(target):
+        return UINT8
     return INT8 if target.has("dotprod") and target.vector_bytes == 16 else INT16
+
+
+def _has_pairs(target: Target) -> bool:
+    feature, _ = _PAIRS[target.vector_bytes]
+    return target.triple.startswith("x86") and (feature == "sse2" or target.has(feature))
 
 
 def has_bfloat16_dots(target: Target) -> bool:
@@ -54,10 +65,12 @@ class Factors(NamedTuple):
     def group(self) -> int:
         return group_of(self.left) if self.right in (INT16, INT32) else 1
 
-    @property
-    def needs_temporary(self) -> bool:
-        """Whether a product takes a register on its way to the sum."""
-        return self.left is INT16 or self.right is INT8
+    def _adds_byte_pairs(self, target: Target) -> bool:
+        return self == (UINT8, INT32) and left_of_codes(target) is not UINT8
+
+    def temporaries(self, target: Target) -> int:
+        """How many registers a product takes on its way to the sum."""
+        return 2 if self._adds_byte_pairs(target) else int(self.left is INT16 or self.right is INT8)
 
     def __str__(self) -> str:
         """The dtype of the weights."""
@@ -65,14 +78,21 @@ class Factors(NamedTuple):
 
     def column(self, stored: Val, sums: DType) -> Val:
         """A vector of the right operand, as all the rows of a tile use it."""
-        if self.left is INT16:
+        if self.right is INT16:
             return _as_lanes_of(stored, "i8").cast("sext", "i16")
         return stored if self.group > 1 else scalars.convert(stored, self.right, sums)
 
     def added(self, total: Val, factor: Val, column: Val, target: Target) -> Val:
         """Each lane of `factor` has an element of the left operand, or a group of them."""
         if self.left is INT16:
-            return _with_pairs(total, _as_lanes_of(factor, "i16"), column, target)
+            return _with_pairs(
+                total, _as_lanes_of(factor, "i16"), _as_lanes_of(column, "i16"), target
+            )
+        if self._adds_byte_pairs(target):
+            name, shorts = _BYTE_PAIRS[target.vector_bytes], Ty("i16", 2 * total.type.lanes)
+            operands = (_as_lanes_of(each, "i8") for each in (factor, column))
+            pairs = total.function.call(shorts, f"llvm.x86.{name}", *operands)
+            return _with_pairs(total, pairs, pairs.like(1), target)
         if self.group > 1:
             return _dot(total, factor, column, self.left)
         if self.left is UINT8:
@@ -98,9 +118,9 @@ def _dot(total: Val, factor: Val, column: Val, left: DType) -> Val:
 
 
 def _with_pairs(total: Val, first: Val, second: Val, target: Target) -> Val:
-    feature, name = _PAIRS[target.vector_bytes]
+    _, name = _PAIRS[target.vector_bytes]
     count = first.type.lanes
-    if target.triple.startswith("x86") and (feature == "sse2" or target.has(feature)):
+    if _has_pairs(target):
         total += total.function.call(total.type, f"llvm.x86.{name}", first, second)
         # Or LLVM would regroup the additions of an unrolled loop, and run out of registers.
         return total.function.emit(

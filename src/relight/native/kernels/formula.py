@@ -16,6 +16,7 @@ from relight.native.kernels.abi import (
     dot,
     from_stored,
     load_vector,
+    prefetch,
     store_vector,
     stored_type,
     to_stored,
@@ -164,6 +165,12 @@ class Evaluator:
                 values.append(scalars.known_lowering(primitive, source)(*operands))
             dtypes.append(dtype)
         return values[-1]
+
+    def prefetch(self, cursors: Cursors, index: Val) -> None:
+        """Asks for that element of the target, and of each source that is read in order."""
+        for cursor, port in zip(cursors, self._ports):
+            if port.access is Access.CONSECUTIVE:
+                prefetch(cursor.at(stored_type(port.dtype), index))
 
     def stored(self, value: Val) -> Val:
         return to_stored(value, self._formula.target.dtype)

@@ -29,6 +29,8 @@ from relight.tensor.promotion import cast
 from relight.values.objects import Object
 
 _LARGEST_HALF = 65504
+# The range ends at 127, and rounding the zero point may shift it by half a step.
+_GREATEST_REDUCED_CODE = 128
 
 
 class PackedLinear:
@@ -64,8 +66,11 @@ class _Int8Linear(QuantizedWeights, PackedLinear):
     def dynamic(self, input: Tensor, reduce_range: bool) -> Tensor:
         exact_scale, zero_point = choose_parameters(input, q.QUINT8, reduce_range)
         scale = cast(exact_scale, FLOAT32)
-        codes = q.fused_codes(input, p.divide(1.0, scale), zero_point)
-        sums = self.of_codes(p.to_unsigned_byte(codes), cast(zero_point, INT32))
+        codes = p.to_unsigned_byte(q.fused_codes(input, p.divide(1.0, scale), zero_point))
+        if reduce_range:
+            # It changes no code of a finite input, and lets a plan take a faster instruction.
+            codes = p.minimum(codes, _GREATEST_REDUCED_CODE)
+        sums = self.of_codes(codes, cast(zero_point, INT32))
         result = p.multiply(sums, p.multiply(scale, q.factor(self.scales)))
         return result if self.bias is None else p.add(result, q.factor(self.bias))
 

@@ -17,7 +17,7 @@ from relight.tensor.sizes import hint, least, most, same
 
 _BLOCK_BYTES = 128 * 1024
 # A chain must leave enough blocks for threads to share.
-_LEAST_ROWS, _LEAST_BLOCKS = 16, 16
+_LEAST_ROWS, LEAST_BLOCKS = 16, 16
 _MOST_UNITS = 64
 _MOST_MEMBERS = 16
 
@@ -26,11 +26,17 @@ def _nodes(step: Step) -> list[Node]:
     return [operand.node for operand in (step.target, *step.sources)]
 
 
+def _bundles(step: Step) -> int:
+    """0 if the formulas do not show how many there are."""
+    count = exact_ratio(step.units, step.bundle)
+    return 0 if count is None else count
+
+
 class _Chain:
-    """Each member has `shares` units for each row, and each linking node `slabs` elements."""
+    """Each member has `shares` bundles for each row, and each linking node `slabs` elements."""
 
     def __init__(self, first: Step) -> None:
-        self.steps, self.shares, self.rows = [first], [1], first.units
+        self.steps, self.shares, self.rows = [first], [1], _bundles(first)
         self.slabs: dict[Node, int] = {}
 
     def _slabs_of(self, node: Node) -> Iterator[int | None]:
@@ -53,7 +59,7 @@ class _Chain:
         share, rows = exact_ratio(slab * growth, pitch), exact_ratio(self.rows, growth)
         if share is None or rows is None:
             return False
-        if hint(rows) < _LEAST_ROWS or not same(share * rows, step.units):
+        if hint(rows) < _LEAST_ROWS or not same(share * rows, _bundles(step)):
             return False
         for node, pitch in links:
             if pitch is None or not all(
@@ -72,7 +78,10 @@ class _Chain:
         total = row_bytes * self.rows
         if expected(total) < 3 * _BLOCK_BYTES:
             return self.steps
-        grain = max(-(-step.grain // hint(share)) for step, share in zip(self.steps, self.shares))
+        shares = [step.bundle * share for step, share in zip(self.steps, self.shares)]
+        grain = max(
+            -(-step.grain // max(hint(share), 1)) for step, share in zip(self.steps, shares)
+        )
         per_block = most(_BLOCK_BYTES // most(row_bytes * grain, 1), 1) * grain
         blocks = (self.rows + per_block - 1) // per_block
         units = least(most(blocks, 1), _MOST_UNITS)
@@ -85,7 +94,7 @@ class _Chain:
         numbers = {node: number for number, node in enumerate([*shared, *scratch])}
         integers = [blocks, units, *(self.slabs[n] * per_block * n.dtype.size for n in scratch)]
         members = []
-        for step, share in zip(self.steps, self.shares):
+        for step, share in zip(self.steps, shares):
             words = [
                 word
                 for node, offset, *_ in (step.target, *step.sources)
@@ -111,7 +120,7 @@ class _Chain:
 
 def _may_join(step: Step, kept_in_place: Collection[Node]) -> bool:
     node = step.target.node
-    has_blocks = step.grain == 1 or expected(step.units) >= _LEAST_BLOCKS * step.grain
+    has_blocks = step.grain == 1 or expected(step.units) >= LEAST_BLOCKS * step.grain
     return (
         bool(step.pitches) and has_blocks and not (isinstance(node, Leaf) or node in kept_in_place)
     )

@@ -13,7 +13,7 @@ import numpy as np
 from relight.native.kernels import dots, halves
 from relight.native.llvm.target import Target
 from relight.native.regions.composition import compose
-from relight.native.regions.constants import Derived, digest, shared
+from relight.native.regions.constants import Derived, digest, magnitudes, shared
 from relight.native.regions.operands import broadcast, constant, is_packable, without_repeats
 from relight.native.regions.planning import winograd
 from relight.native.regions.planning.packing import may_be_whole
@@ -41,12 +41,15 @@ _LEAST_DEPTH_FOR_DOTS = 32
 _SIGN_BIT = 128
 
 
-def narrow_products(trace: Trace, target: Target) -> None:
+def narrow_products(trace: Trace, target: Target) -> set[Contract]:
+    """Gives those that are left as they were for Winograd's method."""
     products = [each for each in trace.nodes if isinstance(each, Contract) and _has_weights(each)]
-    if products:
-        weights = {each.operands[1].node for each in products}
-        is_large = sum(each.count * each.dtype.size for each in weights) > _CACHED_BYTES
-        trace.nodes[:] = _Narrowing(target, is_large).run(trace.nodes, {*products})
+    weights = {each.operands[1].node for each in products}
+    weight_bytes = sum(each.count * each.dtype.size for each in weights)
+    transformed = winograd.choose(products, weight_bytes, target)
+    narrowing = _Narrowing(target, weight_bytes > _CACHED_BYTES, transformed)
+    trace.nodes[:] = narrowing.run(trace.nodes, {*products})
+    return transformed
 
 
 def _has_weights(product: Contract) -> bool:
@@ -71,8 +74,8 @@ class _Restated(Derived):
 
 
 class _Narrowing:
-    def __init__(self, target: Target, is_large: bool) -> None:
-        self._target, self._is_large = target, is_large
+    def __init__(self, target: Target, is_large: bool, transformed: set[Contract]) -> None:
+        self._target, self._is_large, self._transformed = target, is_large, transformed
         self._nodes: list[Node] = []
         self._converted: dict[tuple[Node, DType, bool], Node] = {}
 
@@ -80,8 +83,10 @@ class _Narrowing:
         for node in nodes:
             if node in products and isinstance(node, Contract):
                 self._frame, right = node.frame, node.operands[1]
-                if right.dtype is INT8 and not isinstance(node, Depthwise):
-                    self._group(node, dots.left_of_codes(self._target))
+                if right.dtype is INT8:
+                    if not (isinstance(node, Depthwise) or node in self._transformed):
+                        is_small = _has_small_codes(node.operands[0].node)
+                        self._group(node, dots.left_of_codes(self._target, is_small))
                 elif right.dtype is FLOAT32:
                     self._halve(node)
             self._nodes.append(node)
@@ -99,12 +104,14 @@ class _Narrowing:
         may_round = target.may_use_bfloat16 and not (half or may_be_whole(right.node))
         is_exact = bool(half and half.dtype is BFLOAT16 and _holds_bfloat16(left.node))
         has_dots = (is_exact or may_round) and _suits_dots(product, target)
+        if product in self._transformed and not has_dots:
+            return
+        self._transformed.discard(product)
         is_streamed = self._is_large and hint(prod(product.sizes[:-1])) <= _FEW_ROWS
         if may_round and (has_dots or is_streamed):
             half, product.scale = _rounded(product), None
         if half and halves.is_quick(half.dtype, target):
-            if has_dots or not winograd.suits(product, target):
-                product.operands = left, half, bias
+            product.operands = left, half, bias
             if has_dots:
                 self._group(product, BFLOAT16)
 
@@ -186,6 +193,20 @@ def _suits_dots(product: Contract, target: Target) -> bool:
         return False
     sizes, _ = _depth_loops(product)
     return sizes[-1] % 2 == 0 and prod(sizes) >= _LEAST_DEPTH_FOR_DOTS
+
+
+def _has_small_codes(node: Node) -> bool:
+    """Whether it is the minimum of some codes and a small one, or a copy of that."""
+    while isinstance(node, Map) and node.primitive is None and node.operands[0].dtype is UINT8:
+        node = node.operands[0].node
+    return (
+        isinstance(node, Map)
+        and node.primitive is p.minimum
+        and any(
+            isinstance(each.node, Constant) and magnitudes(each.node)[1] <= dots.GREATEST_SMALL_CODE
+            for each in node.operands
+        )
+    )
 
 
 def _unwidened(weights: Operand) -> Operand | None:

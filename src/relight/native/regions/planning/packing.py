@@ -37,9 +37,10 @@ def may_be_whole(weights: Constant) -> bool:
 
 
 class Transform(NamedTuple):
-    """Makes other weights, with these `sizes`, of those in the trace."""
+    """Makes other weights, with this dtype and these sizes, of those in the trace."""
 
     function: Callable[[Array], Array]
+    dtype: DType
     sizes: Dims
 
 
@@ -62,17 +63,17 @@ class Packed(Derived):
         source, rank, _, transform = weights
         *sizes, columns = transform.sizes if transform else source.sizes
         shape = (*sizes[:rank], -(-columns // width), *sizes[rank:], width)
-        super().__init__(key, source.dtype, prod(shape), [source.node])
+        super().__init__(key, (transform or source).dtype, prod(shape), [source.node])
         *self.batch_strides, self.panel_step = contiguous_strides(shape)[: rank + 1]
-        self._compute = functools.partial(_panels, weights, shape)
+        self._compute = functools.partial(_panels, weights, self.dtype, shape)
 
 
-def _panels(weights: Weights, shape: Dims) -> Array:
+def _panels(weights: Weights, dtype: DType, shape: Dims) -> Array:
     source, rank, scale, transform = weights
     assert isinstance(source.node, Constant)
     values = source.within(source.node.data)
     values = transform.function(values) if transform else values
-    columns, width, data = values.shape[-1], shape[-1], aligned_zeros(prod(shape), source.dtype)
+    columns, width, data = values.shape[-1], shape[-1], aligned_zeros(prod(shape), dtype)
     panels = np.moveaxis(data.reshape(shape), rank, 0)
     for panel in (n for slab in slabs(values, len(panels)) for n in range(len(panels))[slab]):
         start = max(min(panel * width, columns - width), 0)

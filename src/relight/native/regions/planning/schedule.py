@@ -49,20 +49,28 @@ class Schedule(NamedTuple):
 def schedule(trace: Trace, target: Target) -> Schedule:
     check_bounds(trace)
     fold_into_products(trace)
-    narrow_products(trace, target)
+    transformed = narrow_products(trace, target)
     fusion = Fusion(trace)
     epilogues = find_epilogues(fusion, target)
     finished = {epilogue.product for epilogue in epilogues.values()}
+
+    def product_steps(epilogue: Epilogue) -> list[Step]:
+        if epilogue.product in transformed:
+            return winograd.winograd_steps(epilogue, target)
+        return [product_step(epilogue, target)]
+
     steps: list[Step] = []
     for node, expressions in fusion.expressions.items():
         give_way()
         if node in finished or (is_zero(node.count) and not isinstance(node, (Check, Measure))):
             continue
-        if not expressions:
+        if isinstance(node, Contract):
+            steps += product_steps(plain(node))
+        elif not expressions:
             steps += _steps(node, target)
         for expression in expressions:
             if expression in epilogues:
-                steps += _product_steps(epilogues[expression], target)
+                steps += product_steps(epilogues[expression])
             else:
                 steps.append(loops_step(expression, node.frame, target))
     steps += [
@@ -76,16 +84,8 @@ def schedule(trace: Trace, target: Target) -> Schedule:
     return Schedule([*chained(steps, lasting, reuses)], reuses, undoing)
 
 
-def _product_steps(epilogue: Epilogue, target: Target) -> list[Step]:
-    if winograd.suits(epilogue.product, target):
-        return winograd.winograd_steps(epilogue, target)
-    return [product_step(epilogue, target)]
-
-
 def _steps(node: Node, target: Target) -> Iterator[Step]:
-    if isinstance(node, Contract):
-        yield from _product_steps(plain(node), target)
-    elif isinstance(node, Check):
+    if isinstance(node, Check):
         yield Step(CheckSpec(), node.operands[0], [], [], "check a value", node.frame)
     elif isinstance(node, Measure):
         step = Step(None, node.operands[0], [], [], "measure a size", node.frame)

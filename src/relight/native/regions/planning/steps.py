@@ -39,6 +39,8 @@ class Step(NamedTuple):
     # For a step that may join a chain: each operand's `pitch`, and how many units it likes at once.
     pitches: Sequence[int | None] = ()
     grain: int = 1
+    # How many units each pitch is for.
+    bundle: int = 1
     nested: Nested | None = None
     # The write to an input that this step makes.
     store: Store | None = None

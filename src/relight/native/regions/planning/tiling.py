@@ -12,6 +12,7 @@ from relight.native.kernels.dots import Factors
 from relight.native.kernels.matmul import Geometry, MatmulSpec, Tile
 from relight.native.llvm.target import Target
 from relight.native.regions.operands import is_packable
+from relight.native.regions.planning.chaining import LEAST_BLOCKS
 from relight.native.regions.planning.epilogues import Epilogue
 from relight.native.regions.planning.formulas import stride_words
 from relight.native.regions.planning.packing import Packed, Weights, pack
@@ -70,9 +71,10 @@ def panel_vectors(
     return min(choices, key=cost)
 
 
-def _tile(rows: int, panels: int, vectors: int, target: Target, may_widen: bool) -> Tile:
+def _tile(rows: int, panels: int, vectors: int, registers: int, may_widen: bool) -> Tile:
+    """Beside its sums, a tile holds a row of a panel and an element of the left operand."""
     if is_symbolic(rows) or rows >= _FEW_ROWS:
-        return Tile(min((target.vector_registers - vectors - 1) // vectors, _MOST_ROWS), 1, vectors)
+        return Tile(min((registers - vectors - 1) // vectors, _MOST_ROWS), 1, vectors)
     widest = max(_SUMS_IN_FLIGHT // (rows * vectors), 1) if may_widen else 1
     tiles = -(-hint(panels) // widest)
     return Tile(rows, -(-hint(panels) // tiles), vectors)
@@ -87,8 +89,8 @@ def _unroll(size: int) -> int:
 
 
 class _Tiling:
-    def __init__(self, epilogue: Epilogue, target: Target) -> None:
-        self._epilogue, self._target = epilogue, target
+    def __init__(self, epilogue: Epilogue, target: Target, grain: int | None) -> None:
+        self._epilogue, self._given_grain = epilogue, grain
         self._node = node = epilogue.product
         left, right, bias = node.operands
         self._outer = outer = len(node.sizes) - 1
@@ -98,8 +100,9 @@ class _Tiling:
         self._lanes, self._columns = target.lanes(node.dtype), node.sizes[-1]
         self._factors = factors = Factors(left.dtype, right.dtype)
         self._vectors = panel_vectors(
-            self._columns, self._depth, self._lanes, target, factors.needs_temporary
+            self._columns, self._depth, self._lanes, target, factors.temporaries(target) > 0
         )
+        self._registers = target.vector_registers - factors.temporaries(target)
         self._width = self._vectors * self._lanes
         if is_packable(right, outer) and not isinstance(right.node, Packed):
             right = self._packed(right, depth)
@@ -175,13 +178,13 @@ class _Tiling:
         if not is_symbolic(rows) or isinstance(self._node, Depthwise):
             return ()
         counts = (n for n in _ROWS_WITH_OWN_TILE if not is_never_below(rows, n + 1))
-        return tuple(_tile(n, panels, self._vectors, self._target, True) for n in counts)
+        return tuple(_tile(n, panels, self._vectors, self._registers, True) for n in counts)
 
     def step(self) -> Step:
         node, operands, linear = self._node, self._operands, self._epilogue.linear
         rows, entries = (prod(loop.size for loop in each) for each in (self._rows, self._batch))
         panels, is_depthwise = -(-self._columns // self._width), isinstance(node, Depthwise)
-        tile = _tile(rows, panels, self._vectors, self._target, not is_depthwise)
+        tile = _tile(rows, panels, self._vectors, self._registers, not is_depthwise)
         # The positions of a convolution are hardly ever few, and each tile takes time to compile.
         few = self._few_rows(rows, panels) if len(self._depth_loops) == 1 else ()
         geometry, shares = self._geometry(tile, few, panels, rows, entries)
@@ -218,6 +221,7 @@ class _Tiling:
             for size in (entries * rows, self._depth * self._factors.group, self._columns)
         )
         vectors = entries * rows * panels * self._vectors * self._depth
+        pitches, bundle = self._chaining(is_inner) if is_one(shares) else ([], 1)
         return Step(
             spec,
             operands[0],
@@ -227,14 +231,16 @@ class _Tiling:
             node.frame,
             units=rows if is_inner else shares * entries * rows,
             nanoseconds=vectors // _VECTORS_PER_NANOSECOND,
-            pitches=self._pitches(is_inner) if is_one(shares) else (),
-            grain=self._grain(entries if is_inner else 1),
+            pitches=pitches,
+            grain=self._given_grain or self._grain(entries if is_inner else 1),
+            bundle=bundle,
         )
 
     def _is_batch_inner(self, rows: int) -> bool:
         row_step = hint(self._rows[-1].strides[0])
         interleaves = all(hint(loop.strides[0]) < row_step for loop in self._batch)
-        return bool(self._batch) and interleaves and expected(rows) >= _MANY_ROWS
+        enough = self._given_grain * LEAST_BLOCKS if self._given_grain else _MANY_ROWS
+        return bool(self._batch) and interleaves and expected(rows) >= enough
 
     def _grain(self, entries: int) -> int:
         """The fewest rows that pay for a pass over the weights."""
@@ -243,11 +249,19 @@ class _Tiling:
             return _ROWS_OF_ANY_TILE
         return _ROWS_OF_ANY_TILE * (4 if weights <= 1 << 20 else 8)
 
-    def _pitches(self, is_batch_inner: bool) -> list[int | None]:
-        units = self._rows if is_batch_inner else [*self._batch, *self._rows]
+    def _chaining(self, is_batch_inner: bool) -> tuple[list[int | None], int]:
+        """The pitches, and the bundle: a whole line of rows, if more operands then have one."""
+        inner = self._batch if is_batch_inner else []
+        *outer, line = self._rows if is_batch_inner else [*self._batch, *self._rows]
+        single = self._pitches([*outer, line], inner)
+        bundled = self._pitches(outer, [*inner, line]) if outer else single
+        gains = sum(each is None for each in bundled) < sum(each is None for each in single)
+        return (bundled, line.size) if gains else (single, 1)
+
+    def _pitches(self, units: Sequence[_Loop], inner: Sequence[_Loop]) -> list[int | None]:
         found = []
         for number, operand in enumerate(self._operands[:-2]):
-            within = [(loop.size, loop.strides[number]) for loop in self._batch if is_batch_inner]
+            within = [(loop.size, loop.strides[number]) for loop in inner]
             is_left = number == len(self._operands) - 3
             if is_left:
                 within += [(loop.size, loop.strides[0]) for loop in self._depth_loops]
@@ -259,5 +273,6 @@ class _Tiling:
         return [*found, None, None]
 
 
-def product_step(epilogue: Epilogue, target: Target) -> Step:
-    return _Tiling(epilogue, target).step()
+def product_step(epilogue: Epilogue, target: Target, grain: int | None = None) -> Step:
+    """A `grain` is the fewest rows that it is to take at once in a chain."""
+    return _Tiling(epilogue, target, grain).step()
