@@ -35,6 +35,8 @@ from relight.native.llvm.target import Target
 from relight.tensor.dtypes import DType
 
 T = TypeVar("T")
+# The most instructions of an epilogue that is repeated for each register of a tile.
+_MOST_REPEATED = 12
 
 
 class Geometry(NamedTuple, Generic[T]):
@@ -117,6 +119,14 @@ class _Panel(NamedTuple):
     right: Val
 
 
+class _Rows(NamedTuple):
+    top: Val
+    height: Val
+    # For each row of the tile: its indices into the row loops, and its offset in the left operand.
+    places: Sequence[Sequence[Val]]
+    offsets: Sequence[Val]
+
+
 class _Generator:
     def __init__(self, spec: MatmulSpec, target: Target) -> None:
         lanes = target.lanes(spec.dtype)
@@ -132,6 +142,9 @@ class _Generator:
             and epilogue.is_self_contained
             and epilogue.target.dtype is spec.dtype
         )
+        # A heavier epilogue is a rolled loop, which takes up the sums from the stack.
+        is_short = len(epilogue.instructions) <= _MOST_REPEATED
+        self._is_light = is_short and spec.tile.panels == 1 and not epilogue.is_latency_bound
         self._wide = lanes * min(INTERLEAVED, 1 << (prod(spec.tile) - 1).bit_length())
         self._epilogue = Evaluator(kernel, epilogue, self._wide if self._is_activation else lanes)
         self._starts = [kernel.address() for _ in range(3)]
@@ -197,18 +210,15 @@ class _Generator:
             with kernel.while_(lambda: row.get() < end):
                 top = row.get()
                 height = self._height(end - top)
-                # Rows past the edge repeat the last one, and are not stored.
-                offsets = [
-                    dot(
-                        self._row_place(top + (height - 1).intrinsic("smin", number)),
-                        self._strides[0][spec.batch_loops :],
-                    )
+                # Rows past the edge repeat the last one.
+                places = [
+                    self._row_place(top + (height - 1).intrinsic("smin", number))
                     for number in range(self._tile.rows)
                 ]
+                offsets = [dot(place, self._strides[0][spec.batch_loops :]) for place in places]
+                rows = _Rows(top, height, places, offsets)
                 with kernel.loop(group, end_of_group, self._tile.panels) as panel:
-                    self._multiply_and_finish(
-                        cursors, starts, offsets, top, height, panel, end_of_group
-                    )
+                    self._multiply_and_finish(cursors, starts, rows, panel, end_of_group)
                 row.set(top + height)
 
     @property
@@ -232,45 +242,53 @@ class _Generator:
         return _Panel(column, right.at(self._right, shift))
 
     def _multiply_and_finish(
-        self,
-        cursors: Cursors,
-        starts: Sequence[Val],
-        offsets: Sequence[Val],
-        top: Val,
-        height: Val,
-        first: Val,
-        end: Val,
+        self, cursors: Cursors, starts: Sequence[Val], rows: _Rows, first: Val, end: Val
     ) -> None:
         kernel, tile, (left, right, bias) = self._kernel, self._tile, starts
         panels = [
             self._panel((first + number).intrinsic("smin", end - 1) if number else first, right)
             for number in range(tile.panels)
         ]
+
+        def multiply(height: int) -> None:
+            sums = self._multiply(left, rows.offsets[:height], panels, bias)
+            if self._is_light:
+                for place, row in zip(rows.places, sums):
+                    self._finish_row(cursors, place, panels[0].column, row)
+            else:
+                for number, total in enumerate(total for row in sums for total in row):
+                    self._sums.at(self._vector, number).store(total)
+
         if tile.short_rows == tile.rows:
-            self._multiply(left, offsets, panels, bias)
+            multiply(tile.rows)
         else:
-            tall, short = kernel.branches(height > tile.short_rows)
-            with tall:
-                self._multiply(left, offsets, panels, bias)
-            with short:
-                self._multiply(left, offsets[: tile.short_rows], panels, bias)
-        count = (end - first).intrinsic("smin", tile.panels) if tile.panels > 1 else first.like(1)
+            arms = kernel.branches(rows.height > tile.short_rows)
+            for arm, height in zip(arms, (tile.rows, tile.short_rows)):
+                with arm:
+                    multiply(height)
+        if self._is_light:
+            return
         if self._is_activation:
-            self._activate(height)
-        with kernel.loop(0, height) as row:
-            place = self._row_place(top + row)
-            line = self._epilogue.moved(cursors, self._spec.batch_loops, *place)
-            invariants = self._epilogue.invariants(line)
-            with kernel.loop(0, count) as panel:
-                column, _ = self._panel(first + panel, right) if tile.panels > 1 else panels[0]
-                sums = self._sums.at(self._vector, (row * tile.panels + panel) * tile.vectors)
-                for number, mask in enumerate(self._masks):
-                    strip = Strip(column + number * self._lanes, self._lanes, mask)
-                    value = sums.at(self._vector, number).load(self._vector)
-                    if not self._is_activation:
-                        given = value, self._spec.dtype
-                        value = self._epilogue.value(line, invariants, strip, given)
-                    self._epilogue.store(line, strip, value)
+            self._activate(rows.height)
+        with kernel.loop(0, rows.height) as row, ExitStack() as loops:
+            place, column, index = self._row_place(rows.top + row), panels[0].column, row
+            if tile.panels > 1:
+                count = (end - first).intrinsic("smin", tile.panels)
+                panel = loops.enter_context(kernel.loop(0, count))
+                column, index = self._panel(first + panel, right).column, row * tile.panels + panel
+            start = self._sums.at(self._vector, index * tile.vectors)
+            self._finish_row(cursors, place, column, self._vectors(start, self._element, False))
+
+    def _finish_row(
+        self, cursors: Cursors, place: Sequence[Val], column: Val, sums: Sequence[Val]
+    ) -> None:
+        line = self._epilogue.moved(cursors, self._spec.batch_loops, *place)
+        invariants = self._epilogue.invariants(line)
+        for number, (value, mask) in enumerate(zip(sums, self._masks)):
+            strip = Strip(column + number * self._lanes, self._lanes, mask)
+            if not self._is_activation:
+                value = self._epilogue.value(line, invariants, strip, (value, self._spec.dtype))
+            self._epilogue.store(line, strip, value)
 
     def _activate(self, height: Val) -> None:
         """Applies the epilogue to the sums where they lie, several vectors at once."""
@@ -292,8 +310,7 @@ class _Generator:
 
     def _multiply(
         self, left: Val, offsets: Sequence[Val], panels: Sequence[_Panel], bias: Val
-    ) -> None:
-        """Leaves the tile's sums on the stack, where a rolled loop can take them up."""
+    ) -> list[list[Val]]:
         kernel, element = self._kernel, self._element
         starts = [
             each
@@ -304,8 +321,7 @@ class _Generator:
         if self._spec.is_depthwise:
             left = left.at(self._left, panels[0].column)
         self._depth_loop(0, sums, left, offsets, [panel.right for panel in panels])
-        for number, total in enumerate(total for row in sums for total in row):
-            self._sums.at(self._vector, number).store(total.get())
+        return [[total.get() for total in row] for row in sums]
 
     def _depth_loop(
         self,
