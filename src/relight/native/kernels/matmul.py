@@ -165,6 +165,8 @@ class _Generator:
             self._sums.store(kernel.constant(self._vector._replace(lanes=count * lanes), 0))
         # While one group is in use, its tiles take turns to fetch the next from memory.
         self._prefetches = spec.is_packed and spec.tile.panels == 1 and not spec.is_depthwise
+        fills_line = self._width * epilogue.target.dtype.size >= CACHE_LINE
+        self._prefetches_results = fills_line and spec.tile.short_rows < spec.tile.rows
         self._ahead = kernel.variable(self._starts[1])
         self._ahead_step = g.columns
 
@@ -250,6 +252,9 @@ class _Generator:
             for number in range(tile.panels)
         ]
 
+        if self._prefetches_results:
+            self._prefetch_tile_below(cursors, rows, panels[0].column)
+
         def multiply(height: int) -> None:
             sums = self._multiply(left, rows.offsets[:height], panels, bias)
             if self._is_light:
@@ -278,6 +283,15 @@ class _Generator:
                 column, index = self._panel(first + panel, right).column, row * tile.panels + panel
             start = self._sums.at(self._vector, index * tile.vectors)
             self._finish_row(cursors, place, column, self._vectors(start, self._element, False))
+
+    def _prefetch_tile_below(self, cursors: Cursors, rows: _Rows, column: Val) -> None:
+        """A tile touches a line or two of each row, which is too few for the processor to follow."""
+        spec, epilogue = self._spec, self._epilogue
+        below = epilogue.moved(cursors, spec.batch_loops + spec.row_loops - 1, rows.height)
+        for place in rows.places:
+            line = epilogue.moved(below, spec.batch_loops, *place)
+            for shift in range(0, self._width, CACHE_LINE // spec.epilogue.target.dtype.size):
+                epilogue.prefetch(line, column + shift)
 
     def _finish_row(
         self, cursors: Cursors, place: Sequence[Val], column: Val, sums: Sequence[Val]
