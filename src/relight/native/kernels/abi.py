@@ -2,7 +2,7 @@
 
 `words` holds a (base number, byte offset) pair for each address, then plain integers. `bases`
 holds the arena, arrays and constants. A kernel does the units of work from `begin` to `end`, which
-is how threads share it, and returns 0 unless a check failed.
+is how threads share it, and returns 0 unless a check failed. The words are a workspace's own copy.
 """
 
 from __future__ import annotations

@@ -7,12 +7,13 @@ consecutive columns. The last panel is moved back to end at the last column, so 
 A unit of work is one row of one batch entry, for one share of the panels.
 
 Words: the epilogue's addresses, and those of left, right and bias; the `Geometry`; the sizes of the
-batch and row loops, and each operand's strides along them; then each depth loop's size and strides.
+batch and row loops, and each operand's strides along them; then each depth loop's size and strides;
+and a word that the kernel itself writes, to remember which way it went.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from math import prod
 from typing import Generic, NamedTuple, TypeVar
@@ -30,7 +31,7 @@ from relight.native.kernels.abi import (
 )
 from relight.native.kernels.dots import Factors
 from relight.native.kernels.formula import INTERLEAVED, Cursors, Evaluator, Formula
-from relight.native.llvm.builder import I8, I32, Function, Ty, Val, Variable
+from relight.native.llvm.builder import I8, I32, I64, Function, Ty, Val, Variable
 from relight.native.llvm.target import Target
 from relight.tensor.dtypes import DType
 
@@ -154,6 +155,7 @@ class _Generator:
         self._epilogue.read_strides(spec.batch_loops + spec.row_loops)
         self._strides = [kernel.integers(spec.batch_loops + spec.row_loops) for _ in self._starts]
         self._depth = [kernel.integers(3) for _ in range(spec.depth_loops)]
+        self._turn = kernel.skip(1)
         full = spec.tile.vectors - spec.masked
         self._masks = [
             None if number < full else first_lanes(g.columns - number * lanes, lanes)
@@ -177,10 +179,10 @@ class _Generator:
             if len(self._row_sizes) == 1
             else self._row_sizes[0] * self._row_sizes[1]
         )
-        unit = kernel.variable(kernel.begin)
+        unit, mirror = kernel.variable(kernel.begin), self._mirror()
         with kernel.while_(lambda: unit.get() < kernel.end):
             outer_sizes = [] if self._spec.is_batch_inner else self._batch_sizes
-            share, *batch, first = digits(unit.get(), [*outer_sizes, rows])
+            share, *batch, first = digits(mirror(unit.get()), [*outer_sizes, rows])
             count = (kernel.end - unit.get()).intrinsic("smin", rows - first)
             count = (count * 2 > g.rows_per_block * 3).select(g.rows_per_block, count)
             with ExitStack() as loops:
@@ -195,6 +197,20 @@ class _Generator:
                 self._block(cursors, starts, share * g.panels_per_share, first, first + count)
             unit.set(unit.get() + count)
         return kernel.finish()
+
+    def _mirror(self) -> Callable[[Val], Val]:
+        """Every other call on a single row takes its units backwards.
+
+        It then starts with the weights that are still in cache, as a recurrent layer's would never
+        be if they are a little too large. Threads may disagree, since each turns only its own units.
+        """
+        kernel = self._kernel
+        if self._tile.rows > 1:
+            return lambda unit: unit
+        turn = self._turn.load(I64)
+        with kernel.when(kernel.begin.equals(0)):
+            self._turn.store(~turn)
+        return lambda unit: turn.equals(0).select(unit, kernel.begin + kernel.end - 1 - unit)
 
     def _block(
         self, cursors: Cursors, starts: Sequence[Val], first_panel: Val, first: Val, end: Val
@@ -285,7 +301,7 @@ class _Generator:
             self._finish_row(cursors, place, column, self._vectors(start, self._element, False))
 
     def _prefetch_tile_below(self, cursors: Cursors, rows: _Rows, column: Val) -> None:
-        """A tile touches a line or two of each row, which is too few for the processor to follow."""
+        """A tile touches a line or two of each row, too few for the processor to follow."""
         spec, epilogue = self._spec, self._epilogue
         below = epilogue.moved(cursors, spec.batch_loops + spec.row_loops - 1, rows.height)
         for place in rows.places:

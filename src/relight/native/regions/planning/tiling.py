@@ -216,6 +216,7 @@ class _Tiling:
         integers = [*geometry, *(loop.size for loop in loops), *stride_words(formula, finishing)]
         integers += [*left, *right, *bias]
         integers += [word for loop in self._depth_loops for word in (loop.size, *loop.strides)]
+        integers.append(0)
         shape = " x ".join(
             str(actual(size))
             for size in (entries * rows, self._depth * self._factors.group, self._columns)
