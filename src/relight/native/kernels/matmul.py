@@ -201,8 +201,8 @@ class _Generator:
     def _mirror(self) -> Callable[[Val], Val]:
         """Every other call on a single row takes its units backwards.
 
-        It then starts with the weights that are still in cache, as a recurrent layer's would never
-        be if they are a little too large. Threads may disagree, since each turns only its own units.
+        It then starts with the weights that are still in cache, where weights that are a little too
+        large for it would never be. Threads may disagree, since each turns only its own units.
         """
         kernel = self._kernel
         if self._tile.rows > 1:

@@ -18,6 +18,7 @@ from relight.tensor.primitives import contraction
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full, held, literal
 from relight.tensor.promotion import cast
+from relight.tensor.spilling import pages_of
 
 # What a fused operator's name adds to the plain one's.
 RELU_SUFFIXES = {"": False, "_relu": True}
@@ -32,6 +33,17 @@ def private_floats(operation: str, name: str, tensor: Tensor) -> Array:
     if tensor.dtype is not FLOAT32:
         raise runtime_error(f"{operation}: `{name}` must be float32, not {tensor.dtype}")
     return np.array(tensor.array, order="C")
+
+
+def _private_codes(weight: Tensor) -> Array:
+    """A large archive's codes are not copied. A later write moves the writer instead."""
+    codes, storage = q.codes_of(weight), weight.storage
+    if pages_of(storage.data) is not None and codes.is_contiguous and not storage.is_written:
+        codes.fix()
+        if storage.is_fixed:
+            storage.sharing_copy()
+            return codes.array
+    return np.array(codes.array, order="C")
 
 
 def private_bias(operation: str, bias: Tensor | None, outputs: int) -> Array | None:
@@ -73,7 +85,7 @@ class QuantizedWeights:
         dtype = q.scheme_of(weight)
         if dtype.kind is not kind:
             raise runtime_error(f"{operation}: the weight must be {kind.name}, not {dtype}")
-        self.codes = np.array(q.codes_of(weight).array, order="C")
+        self.codes = _private_codes(weight)
         if isinstance(dtype, q.PerChannel):
             if dtype.axis:
                 raise runtime_error(f"{operation}: the weight must be quantized along dimension 0")

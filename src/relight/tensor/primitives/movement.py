@@ -15,6 +15,7 @@ from relight.tensor.layout import Dims, broadcast_strides, contiguous_strides, r
 from relight.tensor.primitive import Form, current_tracer, primitive
 from relight.tensor.primitives.pointwise import conjugate
 from relight.tensor.sizes import is_zero
+from relight.tensor.spilling import note_read
 
 
 @primitive(lambda form, value: form)
@@ -30,6 +31,7 @@ def literal(values: Array, dtype: DType) -> Array:
 @primitive(lambda values, dtype: Form(dtype, values.shape))
 def held(values: Array, dtype: DType) -> Array:
     """Like `literal`, but no copy: `values` must never change, nor the result reach the program."""
+    note_read(values)
     return values
 
 

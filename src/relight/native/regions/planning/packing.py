@@ -37,7 +37,7 @@ def may_be_whole(weights: Constant) -> bool:
 
 
 class Transform(NamedTuple):
-    """Makes other weights, with this dtype and these sizes, of those in the trace."""
+    """Makes other weights of any columns of those in the trace. The `sizes` are for all of them."""
 
     function: Callable[[Array], Array]
     dtype: DType
@@ -72,15 +72,14 @@ def _panels(weights: Weights, dtype: DType, shape: Dims) -> Array:
     source, rank, scale, transform = weights
     assert isinstance(source.node, Constant)
     values = source.within(source.node.data)
-    values = transform.function(values) if transform else values
     columns, width, data = values.shape[-1], shape[-1], aligned_zeros(prod(shape), dtype)
     panels = np.moveaxis(data.reshape(shape), rank, 0)
     for panel in (n for slab in slabs(values, len(panels)) for n in range(len(panels))[slab]):
         start = max(min(panel * width, columns - width), 0)
         place, chosen = panels[panel, ..., :columns], slice(start, start + width)
-        place[...] = values[..., chosen]
+        place[...] = transform.function(values[..., chosen]) if transform else values[..., chosen]
         if scale is not None:
-            place *= np.expand_dims(scale[..., chosen], tuple(range(rank - values.ndim, -1)))
+            place *= np.expand_dims(scale[..., chosen], tuple(range(rank - place.ndim, -1)))
     return data
 
 

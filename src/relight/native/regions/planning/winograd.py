@@ -147,9 +147,11 @@ def _is_balanced(filters: Operand) -> bool:
 
     def find() -> bool:
         assert isinstance(filters.node, Constant)
-        taps = _taps(filters.within(filters.node.data))
-        low, high = (each.sum(0) for each in _tap_bounds(taps))
-        return bool((low >= 2 * high).all() and np.isfinite(high).all())
+        values = filters.within(filters.node.data)
+        # A few filters at a time, which stay in cache.
+        parts = np.array_split(values, max(values.shape[-1] // _LEAST_CHANNELS, 1), -1)
+        sums = ([each.sum(0) for each in _tap_bounds(_taps(part))] for part in parts)
+        return all((low >= 2 * high).all() and np.isfinite(high).all() for low, high in sums)
 
     return fact(digest("balanced", filters), find)
 
