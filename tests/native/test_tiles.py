@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from relight.native.llvm import target
 from relight.native.regions import plan
-from relight.native.regions.planning import winograd
+from relight.native.regions.planning import schedule, winograd
 
 # Bytes of a vector, and registers. LLVM splits or joins vectors, so any of them runs anywhere.
 SHAPES = {"avx2": (32, 16), "avx512": (64, 32), "neon": (16, 32)}
@@ -236,3 +236,28 @@ def test_gather_scatter_and_scans_are_native(width, dtype):
     check_twice(
         source, lambda: (RNG.uniform(0, 3, (5, width)).astype(dtype), RNG.integers(0, 5, 7))
     )
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(4099, 67)
+
+    def forward(self, tokens):
+        rows = self.words(tokens)
+        return rows, nn.functional.linear(rows, self.words.weight)
+
+
+def test_a_tied_embedding_is_looked_up_in_its_panels(monkeypatch):
+    found, look_up = [], schedule.gather_from_panels
+    monkeypatch.setattr(
+        schedule, "gather_from_panels", lambda *args: found.append(look_up(*args)) or found[-1]
+    )
+    network, tokens = Tied(), np.array([[0, 15, 16, 777], [4080, 4095, 4096, 4098]])
+    check_native(network, (tokens,), scale=20)
+    assert found
+    assert all(found)
+    module = load(network)
+    module(tokens)
+    with pytest.raises(IndexError):
+        module(tokens + 1)

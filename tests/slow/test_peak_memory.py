@@ -24,6 +24,8 @@ for given in (tokens, tokens.reshape(2, -1)):
     module.warmup(given)
     assert module.explain(given).is_native
     np.save("answer.npy", module(given))
+for first in range(0, 40_000, 640):
+    module((first + np.arange(0, 640, 40)) % 40_000)
 module.save("saved.pt")
 print(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
 """

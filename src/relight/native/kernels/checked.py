@@ -48,6 +48,9 @@ class IndexedSpec(NamedTuple):
     combine: Pointwise | None
     # If not 0, the constant size of a last loop that one index serves. A line is then one vector.
     unrolled: int = 0
+    # If not 0, the table is a product's packed weights, and each index is a column of panels this
+    # wide. The stride along that dimension is then from one panel to the next.
+    panel_width: int = 0
 
     def generate(self, target: Target) -> Function:
         kernel, element = Kernel(), stored_type(self.dtype)
@@ -68,7 +71,11 @@ class IndexedSpec(NamedTuple):
             plain, table, index = cursors[0], cursors[1], cursors[2].load(I64)
             # Unsigned, so that a negative index is out of range as well.
             kernel.fail_if(index.compare("uge", limit))
-            entry = table.at(element, index * step)
+            if width := self.panel_width:
+                first = (index - index % width).intrinsic("smin", limit - width)
+                entry = table.at(element, index / width * step + (index - first))
+            else:
+                entry = table.at(element, index * step)
             if self.is_by_line and self.unrolled:
                 self._move(plain, entry, Strip(limit.like(0), self.unrolled))
                 return

@@ -5,21 +5,24 @@ Gather, scatter and running totals are planned here, and `_PLANNERS` leads to th
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
 from relight.native.kernels.checked import CheckSpec, IndexedSpec
 from relight.native.kernels.scans import ScanSpec
 from relight.native.llvm.target import Target
+from relight.native.regions.constants import digest
 from relight.native.regions.failures import require_nonzero
 from relight.native.regions.number_operations import NumberOperation
-from relight.native.regions.operands import short_line
+from relight.native.regions.operands import is_packable, short_line
 from relight.native.regions.planning import compaction, draws, fourier, matrices, ordering
 from relight.native.regions.planning.batches import Planner
 from relight.native.regions.planning.fusion import Expression
 from relight.native.regions.planning.loops import loops_step
+from relight.native.regions.planning.packing import Packed
 from relight.native.regions.planning.steps import Step, describe
-from relight.native.regions.trace import Call, Node, Operand
+from relight.native.regions.trace import Call, Constant, Node, Operand
 from relight.native.shapes.symbolic import sizes_in
 from relight.tensor.dtypes import BOOL, INT64
 from relight.tensor.layout import coalesce, replaced, without
@@ -48,6 +51,8 @@ _SHORTEST_LINE = 4
 # Lines of these lengths need no masked vector, which is several times as slow.
 _EXACT_VECTORS = (4, 8, 16)
 _SCAN_LANES = 8
+# A row is slower to read from panels, which the memory of a smaller table is not worth.
+_LEAST_TIED = 1 << 18
 _ELEMENTS_PER_NANOSECOND_BY_LINE = 6
 
 
@@ -106,6 +111,7 @@ def indexed_step(
     index: Operand,
     writes: bool = False,
     combine: Pointwise | None = None,
+    panel_width: int = 0,
 ) -> Step:
     """A gather into `plain`, or with `writes`, a scatter from it."""
     # Elements that meet in the table differ in `dim` alone, so any order of loops keeps theirs.
@@ -123,12 +129,30 @@ def indexed_step(
     if is_by_line:
         is_short = len(sizes) > 1 and not is_symbolic(sizes[-1]) and sizes[-1] in _EXACT_VECTORS
     unrolled = sizes[-1] if is_short else 0
-    spec = IndexedSpec(node.dtype, len(sizes), is_by_line, writes, combine, unrolled)
+    spec = IndexedSpec(node.dtype, len(sizes), is_by_line, writes, combine, unrolled, panel_width)
     integers = [table.sizes[dim], table.strides[dim], *sizes, *strides[0], *strides[1], *strides[2]]
     # Threads that shared a scatter could meet in the table.
     cost = 0 if writes else prod(sizes) // (_ELEMENTS_PER_NANOSECOND_BY_LINE if is_by_line else 1)
     description = describe([node.name], plain)
     return Step(spec, plain, [table, index], integers, description, node.frame, sizes[0], cost)
+
+
+def gather_from_panels(node: Call, steps: Sequence[Step]) -> Step | None:
+    """The rows of a table that one of these products has packed, as columns of its panels.
+
+    A language model's embedding is often its output matrix too, which a plan thus holds once.
+    """
+    table, dim, index = node.args
+    if not (isinstance(table.node, Constant) and is_packable(table, 0) and len(table.sizes) == 2):
+        return None
+    if table.node.count < _LEAST_TIED or dim or not is_regular(table, dim, index, node.whole):
+        return None
+    matrix = digest(table.viewed(table.sizes[::-1], table.strides[::-1]))
+    for packed in (each.node for step in steps for each in step.sources):
+        if isinstance(packed, Packed) and packed.matrix == matrix:
+            rows = Operand(packed, 0, table.sizes, (packed.panel_step, packed.width))
+            return indexed_step(node, node.whole, rows, dim, index, panel_width=packed.width)
+    return None
 
 
 def _scan_step(node: Call, source: Operand, dim: int) -> Step:

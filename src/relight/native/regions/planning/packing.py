@@ -60,11 +60,15 @@ class Packed(Derived):
     """
 
     def __init__(self, key: bytes, weights: Weights, width: int) -> None:
-        source, rank, _, transform = weights
+        source, rank, scale, transform = weights
         *sizes, columns = transform.sizes if transform else source.sizes
         shape = (*sizes[:rank], -(-columns // width), *sizes[rank:], width)
         super().__init__(key, (transform or source).dtype, prod(shape), [source.node])
         *self.batch_strides, self.panel_step = contiguous_strides(shape)[: rank + 1]
+        self.width = width
+        # Identifies the matrix that it holds unchanged, if any, without keeping that alive.
+        is_plain = (rank, len(sizes), transform) == (0, 1, None) and scale is None
+        self.matrix = digest(source) if is_plain and columns >= width else None
         self._compute = functools.partial(_panels, weights, self.dtype, shape)
 
 

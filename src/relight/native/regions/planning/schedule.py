@@ -11,7 +11,7 @@ from relight.native.kernels.scans import RampSpec
 from relight.native.llvm.target import Target
 from relight.native.regions.planning import winograd
 from relight.native.regions.planning.bounds import check_bounds
-from relight.native.regions.planning.calls import SCATTERS, call_steps
+from relight.native.regions.planning.calls import SCATTERS, call_steps, gather_from_panels
 from relight.native.regions.planning.chaining import chained
 from relight.native.regions.planning.epilogues import Epilogue, find_epilogues, plain
 from relight.native.regions.planning.folding import fold_into_products
@@ -35,6 +35,7 @@ from relight.native.regions.trace import (
     Trace,
     is_borrowed,
 )
+from relight.tensor.primitives.movement import gather
 from relight.tensor.sizes import is_zero, same
 
 
@@ -73,6 +74,9 @@ def schedule(trace: Trace, target: Target) -> Schedule:
                 steps += product_steps(epilogues[expression])
             else:
                 steps.append(loops_step(expression, node.frame, target))
+    for position, step in enumerate(steps):
+        if isinstance(made := step.target.node, Call) and made.primitive is gather:
+            steps[position] = gather_from_panels(made, steps) or step
     steps += [
         loops_step(Expression(source, place), source.node.frame, target)
         for place, source in trace.writes
