@@ -172,17 +172,22 @@ def saturated(codes: Tensor, lowest: float, highest: float) -> Tensor:
 
 
 def _from_codes(codes: Tensor, dtype: Quantized) -> Tensor:
+    """Rounds and saturates."""
     kind = dtype.kind
     if kind is not QINT32:
         return retyped((p.to_signed_byte if kind is QINT8 else p.to_unsigned_byte)(codes), dtype)
     # float32 cannot hold the highest code.
-    wide = saturated(cast(codes, FLOAT64), kind.lowest, kind.highest)
+    wide = saturated(cast(p.round_to_even(codes), FLOAT64), kind.lowest, kind.highest)
     return retyped(cast(wide, kind.stored), dtype)
 
 
-def from_levels(levels: Tensor, dtype: PerTensor) -> Tensor:
+def from_levels(levels: Tensor, dtype: PerTensor, has_relu: bool = False) -> Tensor:
     """Rounds, and then adds the zero point, as PyTorch's vectorised layers do."""
-    return _from_codes(p.add(p.round_to_even(levels), float(dtype.zero_point)), dtype)
+    if has_relu and dtype.zero_point > dtype.kind.lowest:
+        levels = p.maximum(levels, 0.0)
+    if dtype.zero_point:
+        levels = p.add(p.round_to_even(levels), float(dtype.zero_point))
+    return _from_codes(levels, dtype)
 
 
 def from_values(values: Tensor, dtype: PerTensor) -> Tensor:
@@ -192,13 +197,13 @@ def from_values(values: Tensor, dtype: PerTensor) -> Tensor:
 def from_product(values: Tensor, multiplier: p.Operand, dtype: Quantized) -> Tensor:
     """Adds the zero point, and then rounds, so an odd one sends ties the other way."""
     zero_point = factor(dtype.parameters(values.ndim)[1])
-    return _from_codes(p.round_to_even(p.add(p.multiply(values, multiplier), zero_point)), dtype)
+    return _from_codes(p.add(p.multiply(values, multiplier), zero_point), dtype)
 
 
 def fused_codes(values: Tensor, multiplier: p.Operand, zero_point: p.Operand) -> Tensor:
-    """As in `from_product`, but with FBGEMM's fused multiply-add, and not yet saturated."""
+    """As in `from_product`, but with FBGEMM's fused multiply-add, and not yet rounded."""
     wide = [cast_operand(each, FLOAT64) for each in (values, multiplier, zero_point)]
-    return p.round_to_even(cast(p.add(p.multiply(*wide[:2]), wide[2]), FLOAT32))
+    return cast(p.add(p.multiply(*wide[:2]), wide[2]), FLOAT32)
 
 
 def quantize(values: Tensor, dtype: Quantized) -> Tensor:

@@ -107,6 +107,11 @@ def _clamped(x: Val, low: float, high: float) -> Val:
     return _at_most((x < low).select(x.like(low), x), high)
 
 
+def nearest_byte(x: Val) -> Val:
+    """Of a value in a byte's range. Ties go to the even one."""
+    return _bits(x + _format(x).rounder).cast("trunc", "i8")
+
+
 def _reduced(x: Val, period: tuple[float, float]) -> tuple[Val, Val]:
     """The nearest whole number of periods, and what is left."""
     rounder = x.like(_format(x).rounder)

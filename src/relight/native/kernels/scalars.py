@@ -147,7 +147,7 @@ def _for_floats(primitive: Pointwise, dtype: DType) -> Lowering | None:
 
 def _saturated(lowest: int, highest: int, x: Val) -> Val:
     below = (x < highest).select(x, highest)
-    return (below > lowest).select(below, lowest).cast("fptosi", "i32").cast("trunc", "i8")
+    return elementary.nearest_byte((below > lowest).select(below, lowest))
 
 
 def _in_float64(primitive: Pointwise, x: Val) -> Val:

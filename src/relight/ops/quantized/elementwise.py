@@ -57,7 +57,7 @@ def _product(
     first, second = (np.float32(byte_scheme(each).scale) for each in (left, right))
     ratio = q.factor(first * second * (1 / np.float32(dtype.scale)))
     levels = p.multiply(multiply(q.levels_of(left), q.levels_of(right)), ratio)
-    return q.from_levels(rectified(levels, has_relu), dtype)
+    return q.from_levels(levels, dtype, has_relu)
 
 
 def _prelu(self: Tensor, slopes: Tensor, *output: Any) -> Tensor:
@@ -82,7 +82,7 @@ def _add_number(has_relu: bool, self: Tensor, number: Scalar) -> Tensor:
     scale = span / (kind.highest - kind.lowest) * old.scale
     ratio = q.factor(np.float32(old.scale) * (1 / np.float32(scale)))
     levels = p.multiply(p.add(q.levels_of(self), float(shift)), ratio)
-    return q.from_levels(rectified(levels, has_relu), q.per_tensor(kind, scale, zero_point))
+    return q.from_levels(levels, q.per_tensor(kind, scale, zero_point), has_relu)
 
 
 def _multiply_by_number(has_relu: bool, self: Tensor, number: Scalar) -> Tensor:
@@ -93,7 +93,7 @@ def _multiply_by_number(has_relu: bool, self: Tensor, number: Scalar) -> Tensor:
     output = (abs(number) * old.scale, zero_point) if number else (1.0, 0)
     dtype = q.per_tensor(old.kind, *output)
     levels = p.multiply(q.levels_of(self), float(np.sign(number)))
-    return q.from_levels(rectified(levels, has_relu), dtype)
+    return q.from_levels(levels, dtype, has_relu)
 
 
 def _concatenate(

@@ -85,7 +85,7 @@ class QuantizedWeights:
         dtype = q.scheme_of(weight)
         if dtype.kind is not kind:
             raise runtime_error(f"{operation}: the weight must be {kind.name}, not {dtype}")
-        self.codes = _private_codes(weight)
+        self.codes: Array = _private_codes(weight)
         if isinstance(dtype, q.PerChannel):
             if dtype.axis:
                 raise runtime_error(f"{operation}: the weight must be quantized along dimension 0")
@@ -125,4 +125,4 @@ class QuantizedWeights:
         if self.bias is not None:
             sums = p.add(sums, along(self.bias / units if units.ndim else self.bias * (1 / units)))
         levels = p.multiply(sums, along(units / np.float32(output.scale)))
-        return q.from_levels(rectified(levels, has_relu), output)
+        return q.from_levels(levels, output, has_relu)

@@ -184,9 +184,9 @@ floor = Pointwise("floor", np.floor)
 ceil = Pointwise("ceil", np.ceil)
 trunc = Pointwise("trunc", np.trunc)
 round_to_even = Pointwise("round_to_even", np.rint)
-# Whole floats become the nearest byte. NaN becomes the highest, as it does in FBGEMM.
-to_unsigned_byte = Pointwise("saturate", lambda x: np.fmin(x, 255).clip(0), UINT8)
-to_signed_byte = Pointwise("saturate", lambda x: np.fmin(x, 127).clip(-128), INT8)
+# The nearest byte, or of two the even one. NaN becomes the highest, as it does in FBGEMM.
+to_unsigned_byte = Pointwise("saturate", lambda x: np.rint(np.fmin(x, 255).clip(0)), UINT8)
+to_signed_byte = Pointwise("saturate", lambda x: np.rint(np.fmin(x, 127).clip(-128)), INT8)
 sqrt = Pointwise("sqrt", np.sqrt, takes_complex=True)
 exp = Pointwise("exp", np.exp, takes_complex=True)
 exp2 = Pointwise("exp2", np.exp2, takes_complex=True)
