@@ -37,6 +37,7 @@ from relight.ops.pointwise import (  # noqa: F401
 )
 from relight.ops.random import discrete_distributions, distributions  # noqa: F401
 from relight.ops.tensors import (  # noqa: F401
+    assertions,
     autocast,
     conversion,
     creation,

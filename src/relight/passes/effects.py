@@ -115,7 +115,8 @@ def _writable(operator: Operator) -> tuple[list[int], list[int]]:
     written = [i for i, formal in enumerate(formals) if formal.alias and formal.alias.is_written]
     if not written and formals and name.endswith("_") and not name.endswith("__"):
         written = [0]
-    # No schema of a normalisation admits to updating these.
+    if Trait.TRACKS_STATISTICS not in operator.traits:
+        return written, []
     return written, [i for i, formal in enumerate(formals) if formal.name.startswith("running_")]
 
 
@@ -131,7 +132,7 @@ def _known_operator(node: Node) -> Operator | None:
 @functools.cache
 def _declared_effects(operator: Operator) -> Effect:
     schema, traits = operator.schema, operator.traits
-    if Trait.ONLY_RAISES in traits:
+    if traits & (Trait.ONLY_RAISES | Trait.ONLY_CHECKS):
         return Effect.RAISES
     if Trait.SETS_MODE in traits:
         return Effect.SETS_MODE

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from relight.types.schema import NO_DEFAULT, Alias, Argument, Schema
 from relight.types.structural import (
     ATOMS,
+    BOOL,
     FLOAT,
     INT,
     AwaitType,
@@ -24,9 +25,11 @@ from relight.types.structural import (
 from relight.types.tokens import Tokens
 
 # TorchScript passes dtypes, layouts and memory formats as ints.
-_NAMED: dict[str, Type] = {atom.in_schema: atom for atom in ATOMS} | dict.fromkeys(
-    ("SymInt", "ScalarType", "Layout", "MemoryFormat"), INT
-)
+_NAMED: dict[str, Type] = {
+    **{atom.in_schema: atom for atom in ATOMS},
+    **dict.fromkeys(("SymInt", "ScalarType", "Layout", "MemoryFormat"), INT),
+    "SymBool": BOOL,
+}
 _LENGTH = re.compile("[0-9]{1,4}")
 
 

@@ -92,7 +92,7 @@ def raise_exception(message: str, class_name: str | None) -> NoReturn:
     raise program_error(AssertionError if is_assertion else Exception, message)
 
 
-@operator("prim::Print(...) -> ()", traits=Trait.OUTPUT)
+@operator("prim::Print(...) -> ()", "aten::_print(str s) -> ()", traits=Trait.OUTPUT)
 def print_(*values: Any) -> None:
     if not MUTED.get():
         print(printable(" ".join(map(display, values))))

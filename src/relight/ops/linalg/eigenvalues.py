@@ -7,7 +7,7 @@ import numpy as np
 from relight.errors import runtime_error, unsupported
 from relight.ops.linalg.matrices import adjoint, is_vectors, nothing, require_factorable, system
 from relight.ops.linalg.matrix_products import matmul
-from relight.ops.registry.table import operator, register
+from relight.ops.registry.table import operator
 from relight.ops.support import require_all, require_rank
 from relight.ops.tensors.reductions import sum_
 from relight.tensor import parts, views
@@ -47,6 +47,17 @@ def svdvals(matrices: Tensor, driver: str | None = None) -> Tensor:
 
 
 @operator(
+    "aten::_linalg_svd(Tensor A, bool full_matrices=False, bool compute_uv=True, *, str? driver=None) -> (Tensor U, Tensor S, Tensor Vh)"
+)
+def svd_or_values(
+    matrices: Tensor, is_full: bool, compute_uv: bool, driver: str | None
+) -> tuple[Tensor, ...]:
+    if compute_uv:
+        return svd(matrices, is_full, driver)
+    return nothing(matrices), svdvals(matrices, driver), nothing(matrices)
+
+
+@operator(
     "aten::svd(Tensor self, bool some=True, bool compute_uv=True) -> (Tensor U, Tensor S, Tensor V)"
 )
 def old_svd(self: Tensor, some: bool, compute_uv: bool) -> tuple[Tensor, Tensor, Tensor]:
@@ -77,13 +88,24 @@ def eigvalsh(self: Tensor, triangle: str = "L") -> Tensor:
     return linalg.eigvalsh(self, _is_upper("eigvalsh", self, triangle))[0]
 
 
+@operator(
+    'aten::_linalg_eigh(Tensor A, str UPLO="L", bool compute_v=True) -> (Tensor eigenvalues, Tensor eigenvectors)'
+)
+def eigh_or_values(self: Tensor, triangle: str, compute_v: bool) -> tuple[Tensor, ...]:
+    return eigh(self, triangle) if compute_v else (eigvalsh(self, triangle), nothing(self))
+
+
 @operator("aten::linalg_eig(Tensor self) -> (Tensor eigenvalues, Tensor eigenvectors)")
 def eig(self: Tensor) -> tuple[Tensor, ...]:
     require_factorable("eig", self, square=True)
     return linalg.eig(self)
 
 
-register("aten::linalg_eigvals(Tensor self) -> Tensor", lambda self: eig(self)[0])
+@operator(
+    "aten::linalg_eigvals(Tensor self) -> Tensor", "aten::_linalg_eigvals(Tensor self) -> Tensor"
+)
+def eigvals(self: Tensor) -> Tensor:
+    return eig(self)[0]
 
 
 def _rounding(matrices: Tensor) -> float:

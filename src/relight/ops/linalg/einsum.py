@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Collection, Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from relight.errors import runtime_error
 from relight.ops.linalg.matrix_products import matmul
@@ -203,3 +203,20 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     work = [cast(tensor, tensor.dtype.computed_as) for tensor in (input1, weight, input2)]
     result = views.contiguous(einsum("...i,oij,...j->...o", work))
     return cast(add(result, bias) if bias else result, weight.dtype)
+
+
+@operator(
+    "aten::_trilinear(Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, int[] sumdim, int unroll_dim=1) -> Tensor"
+)
+def trilinear(*args: Any) -> Tensor:
+    """A product of three tensors, each of which lacks the dimensions of its `expand`, summed."""
+    tensors, lacking, summed = args[:3], args[3:6], args[6]
+    require_same_dtype("trilinear", i1=tensors[0], i2=tensors[1], i3=tensors[2])
+    rank, dtype = tensors[0].ndim + len(lacking[0]), tensors[0].dtype
+    *inputs, output = (
+        sorted({*range(rank)} - {*wrap_dims(dims, rank)}) for dims in (*lacking, summed)
+    )
+    for place, (tensor, labels) in enumerate(zip(tensors, inputs), 1):
+        require_rank("trilinear", f"i{place}", tensor, len(labels))
+    work = [cast(tensor, dtype.computed_as) for tensor in tensors]
+    return views.contiguous(cast(contract(work, inputs, output), dtype))

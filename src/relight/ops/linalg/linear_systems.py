@@ -16,8 +16,10 @@ from relight.ops.linalg.matrices import (
     system,
 )
 from relight.ops.linalg.matrix_products import matmul
-from relight.ops.registry.table import operator
+from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.support import require_all, require_shape
+from relight.ops.tensors.conversion import is_contiguous
 from relight.ops.tensors.diagonals import diagonal
 from relight.tensor import views
 from relight.tensor.core import Tensor
@@ -44,6 +46,22 @@ def det(matrices: Tensor) -> Tensor:
 def slogdet(matrices: Tensor) -> tuple[Tensor, ...]:
     require_factorable("slogdet", matrices, square=True)
     return linalg.sign_and_log_determinant(matrices)
+
+
+def _determinant_factors(matrices: Tensor) -> tuple[Tensor, ...]:
+    """PyTorch factors the transpose of a real, contiguous matrix, which saves it a copy."""
+    is_turned = is_contiguous(matrices) and not matrices.dtype.is_complex
+    return linalg.lu((transposed(matrices) if is_turned else matrices).detached())[:2]
+
+
+register(
+    "aten::_linalg_det(Tensor A) -> (Tensor result, Tensor LU, Tensor pivots)",
+    lambda matrices: (det(matrices), *_determinant_factors(matrices)),
+)
+register(
+    "aten::_linalg_slogdet(Tensor A) -> (Tensor sign, Tensor logabsdet, Tensor LU, Tensor pivots)",
+    lambda matrices: (*slogdet(matrices), *_determinant_factors(matrices)),
+)
 
 
 @operator("aten::logdet(Tensor self) -> Tensor")
@@ -74,6 +92,26 @@ def solve_ex(
     if has_vectors:
         return views.select(result, result.ndim - 1, 0), info
     return (result if left else transposed(result)), info
+
+
+@operator(
+    "aten::_linalg_solve_ex(Tensor A, Tensor B, *, bool left=True, bool check_errors=False) -> (Tensor result, Tensor LU, Tensor pivots, Tensor info)"
+)
+def solve_with_factors(
+    matrices: Tensor, right: Tensor, left: bool, check_errors: bool
+) -> tuple[Tensor, ...]:
+    result, info = solve_ex(matrices, right, left, check_errors)
+    return (result, *linalg.lu(matrices.detached())[:2], info)
+
+
+@operator(
+    "aten::_linalg_check_errors(Tensor info, str api_name, *, bool is_matrix) -> ()",
+    traits=Trait.ONLY_CHECKS,
+)
+def check_info(info: Tensor, operation: str, is_matrix: bool) -> None:
+    require_success(
+        operation, info, "not positive definite" if "cholesky" in operation else "singular"
+    )
 
 
 @operator("aten::linalg_solve(Tensor A, Tensor B, *, bool left=True) -> Tensor")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.linalg.matrix_products import linear, matmul
@@ -68,11 +69,7 @@ def _is_fused_in_pytorch(query: Tensor, key: Tensor, value: Tensor, mask: Tensor
     )
 
 
-@operator(
-    "aten::scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0., bool is_causal=False, *, float? scale=None, bool enable_gqa=False) -> Tensor"
-)
-@recomputed_over(lambda query, key, value, mask, dropout_p, *rest: None if dropout_p else 2)
-def scaled_dot_product_attention(
+def attend(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -81,7 +78,8 @@ def scaled_dot_product_attention(
     is_causal: bool,
     scale: float | None,
     enable_gqa: bool,
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
+    """The result, and the masked scores that it comes from."""
     require_same_dtype("attention", query=query, key=key, value=value)
     dtype, work = query.dtype, query.dtype.computed_as
     if not dtype.is_floating or min(query.ndim, key.ndim, value.ndim) < 2 + enable_gqa:
@@ -103,8 +101,16 @@ def scaled_dot_product_attention(
         scores = p.where(p.less_equal(columns, views.unsqueeze(rows, 1)), scores, -math.inf)
     result = matmul(dropout(_softmax_or_zeros(scores), dropout_p, True), cast(value, work))
     if is_fused and not query.is_contiguous:
-        return convert(result, dtype, p.result_layout([query])[1])
-    return cast(result, dtype)
+        return convert(result, dtype, p.result_layout([query])[1]), scores
+    return cast(result, dtype), scores
+
+
+@operator(
+    "aten::scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0., bool is_causal=False, *, float? scale=None, bool enable_gqa=False) -> Tensor"
+)
+@recomputed_over(lambda query, key, value, mask, dropout_p, *rest: None if dropout_p else 2)
+def scaled_dot_product_attention(*args: Any) -> Tensor:
+    return attend(*args)[0]
 
 
 def _hidden_by(mask: Tensor, mask_type: int | None) -> Tensor:
@@ -189,7 +195,7 @@ def encoder_layer(
     mask: Tensor | None,
     mask_type: int | None,
 ) -> Tensor:
-    def attend(x: Tensor) -> Tensor:
+    def self_attend(x: Tensor) -> Tensor:
         weights = qkv_weight, qkv_bias, proj_weight, proj_bias
         options = mask, False, False, mask_type
         return multi_head_attention(x, x, x, width, heads, *weights, *options)[0]
@@ -204,7 +210,7 @@ def encoder_layer(
             raise runtime_error("a transformer layer takes either a nested tensor or a mask")
         result, mask, mask_type = source.padded, source.is_padding, _KEY_PADDING_MASK
     for block, weight, bias in (
-        (attend, norm_weight_1, norm_bias_1),
+        (self_attend, norm_weight_1, norm_bias_1),
         (feed_forward, norm_weight_2, norm_bias_2),
     ):
         if norm_first:

@@ -77,7 +77,10 @@ def _by_product(x1: Tensor, x2: Tensor) -> Tensor:
     return p.sqrt(p.maximum(matmul(left, views.transpose(right, -1, -2)), 0.0))
 
 
-@operator("aten::cdist(Tensor x1, Tensor x2, float p=2., int? compute_mode=None) -> Tensor")
+@operator(
+    "aten::cdist(Tensor x1, Tensor x2, float p=2., int? compute_mode=None) -> Tensor",
+    "aten::_cdist_forward(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor",
+)
 @floating
 def cdist(x1: Tensor, x2: Tensor, order: float, mode: int | None) -> Tensor:
     require_same_dtype("cdist", x1=x1, x2=x2)
@@ -92,7 +95,10 @@ def cdist(x1: Tensor, x2: Tensor, order: float, mode: int | None) -> Tensor:
     return _lengths("cdist", gaps, order)
 
 
-@operator("aten::pdist(Tensor self, float p=2.) -> Tensor")
+@operator(
+    "aten::pdist(Tensor self, float p=2.) -> Tensor",
+    "aten::_pdist_forward(Tensor self, float p=2.) -> Tensor",
+)
 @floating
 def pdist(self: Tensor, order: float) -> Tensor:
     require_rank("pdist", "self", self, 2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.registry.table import operator, register
@@ -144,6 +145,25 @@ def embedding_bag(
         if is_fused:
             owners = full(Form(INT64, (0,)), 0)
     return (result, *(duplicate(each, index_dtype) for each in (owners, counts, winners)))
+
+
+_PADDED = f"{_START}, {_OPTIONS}, int padding_idx=-1"
+
+
+@operator(f"aten::_embedding_bag_forward_only({_PADDED}) -> {_RESULTS}")
+def embedding_bag_forward(*args: Any) -> tuple[Tensor, ...]:
+    """A negative `padding_idx` means that there is none."""
+    *given, padding = args
+    if padding >= 0:
+        given.append(padding)
+    return embedding_bag(*given)
+
+
+@operator(f"aten::_embedding_bag({_PADDED}) -> {_RESULTS}")
+def embedding_bag_for_training(*args: Any) -> tuple[Tensor, ...]:
+    """Its last two results have an entry for each bag, and never one for a final offset."""
+    result, owners, *by_bag = embedding_bag_forward(*args)
+    return (result, owners, *(views.narrow(each, 0, 0, result.sizes[0]) for each in by_bag))
 
 
 @floating

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ from relight.errors import runtime_error, unsupported
 from relight.ops.nn.sliding import laid_out_like
 from relight.ops.pointwise import arithmetic
 from relight.ops.registry.table import operator, register
+from relight.ops.registry.traits import Trait
 from relight.ops.support import (
     floating,
     require_floating,
@@ -126,13 +129,18 @@ def _by_channel(
 
 _CHANNELWISE = "Tensor input, Tensor? weight, Tensor? bias"
 _RUNNING = f"{_CHANNELWISE}, Tensor? running_mean, Tensor? running_var"
+_ONLY_READ = f"{_CHANNELWISE}, Tensor running_mean, Tensor running_var"
+_WRITTEN = f"{_CHANNELWISE}, Tensor(a!) running_mean, Tensor(b!) running_var"
 _RATES = "float momentum, float eps"
 _TRIPLE = "(Tensor, Tensor, Tensor)"
 
 
 @operator(
     f"aten::native_batch_norm({_RUNNING}, bool training, {_RATES}) -> {_TRIPLE}",
-    f"aten::_native_batch_norm_legit({_CHANNELWISE}, Tensor(a!) running_mean, Tensor(b!) running_var, bool training, {_RATES}) -> {_TRIPLE}",
+    traits=Trait.TRACKS_STATISTICS,
+)
+@operator(
+    f"aten::_native_batch_norm_legit({_WRITTEN}, bool training, {_RATES}) -> {_TRIPLE}",
 )
 def native_batch_norm(
     input: Tensor,
@@ -160,24 +168,52 @@ register(
     lambda input, weight, bias, *rest: native_batch_norm(input, weight, bias, None, None, *rest),
 )
 register(
-    f"aten::_native_batch_norm_legit_no_training({_CHANNELWISE}, Tensor running_mean, Tensor running_var, {_RATES}) -> {_TRIPLE}",
+    f"aten::_native_batch_norm_legit_no_training({_ONLY_READ}, {_RATES}) -> {_TRIPLE}",
     lambda input, weight, bias, mean, variance, *rates: native_batch_norm(
         input, weight, bias, mean, variance, False, *rates
     ),
 )
 
 
-@operator(
-    f"aten::_batch_norm_with_update({_CHANNELWISE}, Tensor(a!) running_mean, Tensor(b!) running_var, {_RATES}) -> (Tensor, Tensor, Tensor, Tensor)"
-)
-def batch_norm_with_update(input: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+def _with_workspace(training: bool, *args: Any) -> tuple[Tensor, ...]:
     """The last result is a workspace that only cuDNN fills."""
-    weight, bias, running_mean, running_var, momentum, eps = rest
-    results = native_batch_norm(input, weight, bias, running_mean, running_var, True, momentum, eps)
+    input, weight, bias, mean, variance, momentum, eps = args
+    results = native_batch_norm(input, weight, bias, mean, variance, training, momentum, eps)
     return (*results, full(Form(UINT8, (0,)), 0))
 
 
-@operator(f"aten::batch_norm({_RUNNING}, bool training, {_RATES}, bool cudnn_enabled) -> Tensor")
+def _on_copied_statistics(
+    normalise: Callable[..., tuple[Tensor, ...]], *args: Any
+) -> tuple[Tensor, ...]:
+    """Gives the new running statistics as two more results, and leaves the old ones alone."""
+    statistics = [duplicate(each, each.dtype) for each in args[3:5]]
+    return (*normalise(*args[:3], *statistics, *args[5:]), *statistics)
+
+
+_FOUR_RESULTS = "Tensor, Tensor, Tensor, Tensor"
+_NEW_STATISTICS = "Tensor running_mean_out, Tensor running_var_out"
+register(
+    f"aten::_batch_norm_no_update({_RUNNING}, {_RATES}) -> ({_FOUR_RESULTS})",
+    functools.partial(_with_workspace, False),
+)
+register(
+    f"aten::_batch_norm_with_update({_WRITTEN}, {_RATES}) -> ({_FOUR_RESULTS})",
+    functools.partial(_with_workspace, True),
+)
+register(
+    f"aten::_batch_norm_with_update_functional({_ONLY_READ}, {_RATES}) -> ({_FOUR_RESULTS}, {_NEW_STATISTICS})",
+    functools.partial(_on_copied_statistics, functools.partial(_with_workspace, True)),
+)
+register(
+    f"aten::_native_batch_norm_legit_functional({_ONLY_READ}, bool training, {_RATES}) -> (Tensor, Tensor, Tensor, {_NEW_STATISTICS})",
+    functools.partial(_on_copied_statistics, native_batch_norm),
+)
+
+
+@operator(
+    f"aten::batch_norm({_RUNNING}, bool training, {_RATES}, bool cudnn_enabled) -> Tensor",
+    traits=Trait.TRACKS_STATISTICS,
+)
 def batch_norm(input: Tensor, *rest: Any) -> Tensor:
     if is_empty(input.sizes):
         return duplicate(input, input.dtype)
@@ -185,7 +221,8 @@ def batch_norm(input: Tensor, *rest: Any) -> Tensor:
 
 
 @operator(
-    f"aten::instance_norm({_RUNNING}, bool use_input_stats, {_RATES}, bool cudnn_enabled) -> Tensor"
+    f"aten::instance_norm({_RUNNING}, bool use_input_stats, {_RATES}, bool cudnn_enabled) -> Tensor",
+    traits=Trait.TRACKS_STATISTICS,
 )
 def instance_norm(
     input: Tensor,

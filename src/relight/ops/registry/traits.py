@@ -17,6 +17,10 @@ class Trait(enum.Flag):
     NEVER_RAISES = enum.auto()
     # It raises and does nothing else.
     ONLY_RAISES = enum.auto()
+    # It gives nothing, and does nothing but raise if its arguments fail a check.
+    ONLY_CHECKS = enum.auto()
+    # In training it writes its `running_` arguments, although its schema does not say so.
+    TRACKS_STATISTICS = enum.auto()
     # It prints or warns, and does nothing else.
     OUTPUT = enum.auto()
     # It draws random numbers or seeds them. A `Generator` or `dropout` argument implies this.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from relight.errors import index_error, runtime_error
-from relight.ops.registry.table import register
+from relight.ops.registry.table import operator, register
 from relight.ops.tensors import creation, joining
 from relight.tensor import parts, views
 from relight.tensor.core import Tensor
@@ -178,6 +178,33 @@ _register_transform("rfft", from_real, False)
 _register_transform("irfft", to_real, True)
 _register_transform("hfft", to_real, False)
 _register_transform("ihfft", from_real, True)
+
+
+def _norm_named(normalization: int, is_inverse: bool) -> str:
+    """The operators below divide by 1, by the root of the signal's size, or by that size."""
+    if normalization not in range(3):
+        raise runtime_error(f"`normalization` is 0, 1 or 2, not {normalization}")
+    return ("backward", "ortho", "forward")[2 - normalization if is_inverse else normalization]
+
+
+@operator("aten::_fft_c2c(Tensor self, SymInt[] dim, int normalization, bool forward) -> Tensor")
+def fft_c2c(self: Tensor, dims: list[int], normalization: int, is_forward: bool) -> Tensor:
+    norm = _norm_named(normalization, not is_forward)
+    return complex_transform(self, None, dims, norm, not is_forward)
+
+
+@operator("aten::_fft_r2c(Tensor self, int[] dim, int normalization, bool onesided) -> Tensor")
+def fft_r2c(self: Tensor, dims: list[int], normalization: int, is_one_sided: bool) -> Tensor:
+    transform = from_real if is_one_sided else complex_transform
+    return transform(self, None, dims, _norm_named(normalization, False))
+
+
+@operator(
+    "aten::_fft_c2r(Tensor self, int[] dim, int normalization, SymInt last_dim_size) -> Tensor"
+)
+def fft_c2r(self: Tensor, dims: list[int], normalization: int, length: int) -> Tensor:
+    lengths = [*[-1] * (len(dims) - 1), length]
+    return to_real(self, lengths, dims, _norm_named(normalization, True))
 
 
 def _shift(rounding: int, self: Tensor, chosen: list[int] | None) -> Tensor:

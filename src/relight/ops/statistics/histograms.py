@@ -150,6 +150,19 @@ for _overload, _bins in {"": "int[]", ".int_bins": "int", ".TensorList_bins": "T
         f"aten::histogramdd{_overload}(Tensor self, {_bins} bins, float[]? range=None, {_WEIGHTING}) -> (Tensor hist, Tensor[] bin_edges)",
         histogram_of_points,
     )
+_COUNTED = f"Tensor self, int[] bins, *, float[]? range=None, {_WEIGHTING}"
+register(
+    f"aten::_histogramdd_bin_edges({_COUNTED}) -> Tensor[]",
+    lambda *args: histogram_of_points(*args)[1],
+)
+register(
+    f"aten::_histogramdd_from_bin_cts({_COUNTED}) -> Tensor",
+    lambda *args: histogram_of_points(*args)[0],
+)
+register(
+    f"aten::_histogramdd_from_bin_tensors(Tensor self, Tensor[] bins, *, {_WEIGHTING}) -> Tensor",
+    lambda self, edges, *rest: histogram_of_points(self, edges, None, *rest)[0],
+)
 
 
 @operator(

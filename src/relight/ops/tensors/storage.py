@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from math import prod
 from operator import eq
 from typing import Any
 
@@ -21,6 +22,7 @@ from relight.tensor.layout import (
     extent,
     same_places,
 )
+from relight.tensor.padding import extended
 from relight.tensor.primitive import Form, forbid_tracing
 from relight.tensor.primitives.movement import full, write
 from relight.tensor.promotion import cast, duplicate
@@ -130,6 +132,16 @@ register(
     resize,
     traits=Trait.RESHAPES,
 )
+
+
+@operator("aten::resize(Tensor self, SymInt[] size, *, MemoryFormat? memory_format=None) -> Tensor")
+def resized(self: Tensor, shape: list[int], memory_format: int | None) -> Tensor:
+    """The elements keep their order in memory, and any new ones are zero."""
+    sizes, _ = checked_layout(shape, shape)
+    copy = duplicate(self, self.dtype)
+    if sizes != self.sizes:
+        copy = extended(copy.view((self.numel,), (1,)), 0, 0, prod(sizes) - self.numel)
+    return resize(copy, shape, memory_format)
 
 
 @operator(

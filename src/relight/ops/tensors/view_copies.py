@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from relight.ops.registry.table import register
+from relight.ops.registry.table import overloads, register
 from relight.ops.tensors import diagonals, shapes, storage
 from relight.tensor import views
 from relight.tensor.core import Tensor
@@ -45,3 +45,6 @@ _COPIES: dict[str, Callable[..., Any]] = {
 }
 for _signature, _view in _COPIES.items():
     register(f"aten::{_signature}", functools.partial(_copying, _view))
+for _name in ("view_as_real", "view_as_complex", "_conj"):
+    _view = overloads(f"aten::{_name}")[0].function
+    register(f"aten::{_name}_copy(Tensor self) -> Tensor", functools.partial(_copying, _view))

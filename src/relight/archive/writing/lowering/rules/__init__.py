@@ -8,6 +8,7 @@ from relight.archive.writing.lowering.rules import (  # noqa: F401
     arithmetic,
     comparisons,
     containers,
+    exported,
     identity,
     iterators,
     objects,
