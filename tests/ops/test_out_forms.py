@@ -74,7 +74,8 @@ def test_in_python_source():
 
 def test_only_operators_that_have_a_form_in_pytorch_have_one():
     def with_out(schemas):
-        return {s.name for s in schemas if any(a.name == "out" for a in s.arguments)}
+        names = (s.name for s in schemas if any(a.name == "out" for a in s.arguments))
+        return {name.replace("legacy::", "aten::") for name in names}
 
     ours = [each.schema for each in all_operators()]
     common = {f"aten::{name}" for name in ("add", "cat", "mm", "cumsum", "gather", "linspace")}
