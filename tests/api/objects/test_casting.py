@@ -2,7 +2,6 @@
 
 import copy
 import io
-import pickle
 
 import numpy as np
 import pytest
@@ -144,23 +143,6 @@ def test_a_models_own_names_come_first():
             return x * self.half
 
     assert load(saved(Named())).double().half == 3
-
-
-def test_parameters_can_be_counted_and_frozen():
-    class Asks(nn.Linear):
-        def forward(self, x):
-            return self.weight.requires_grad
-
-    module, x = load(saved(Asks(3, 2))), torch.ones(1)
-    assert sum(each.numel() for each in module.parameters() if each.requires_grad) == 8
-    assert module(x)
-    for each in module.parameters():
-        each.requires_grad = False
-    assert not module(x)
-    weight = next(module.parameters()).requires_grad_()
-    assert module(x)
-    assert type(weight * 2) is type(pickle.loads(pickle.dumps(weight))) is np.ndarray
-    assert type(weight.sum()) is np.float32
 
 
 @pytest.mark.parametrize("set_to_none", [True, False])

@@ -10,9 +10,8 @@ import numpy as np
 from relight.api.conversion.arguments import Importer
 from relight.api.objects import hierarchy
 from relight.api.objects.overriding import overridable
-from relight.api.objects.parameter import Parameter, set_requires_grad
 from relight.errors import program_error, runtime_error, unsupported, with_suggestion
-from relight.tensor.core import Array, Storage, Tensor, adopt
+from relight.tensor.core import TRAINABLE, UNMARKED, Array, Storage, Tensor, adopt
 from relight.tensor.dtypes import BY_NAME
 from relight.tensor.interop import read_only
 from relight.types.structural import TENSOR
@@ -74,7 +73,7 @@ class ModuleTree:
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Array]]:
         found = _tensors(self._relight_object, "parameters", prefix, recurse, remove_duplicate)
-        return ((name, Parameter.of(tensor)) for name, tensor in found)
+        return ((name, read_only(tensor)) for name, tensor in found)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
@@ -112,8 +111,10 @@ class ModuleTree:
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Says whether the model's own code finds that its floating parameters require grad."""
+        marks = TRAINABLE if requires_grad else UNMARKED
         for _, tensor in _tensors(self._relight_object, "parameters"):
-            set_requires_grad(tensor, requires_grad)
+            if tensor.dtype.is_inexact:
+                tensor.mark(marks._replace(grad=tensor.marks.grad))
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
