@@ -166,6 +166,11 @@ def set_(self: Tensor, source: Tensor | None = None) -> Tensor:
     return self.become(source or full(Form(self.dtype, (0,)), 0))
 
 
+@operator("aten::set_data(Tensor(a!) self, Tensor new_data) -> ()", traits=Trait.RESHAPES)
+def set_data(self: Tensor, new_data: Tensor) -> None:
+    set_(self, new_data)
+
+
 @operator("aten::storage_offset(Tensor self) -> int")
 def storage_offset(self: Tensor) -> int:
     forbid_tracing("it reads a tensor's offset")
