@@ -2,48 +2,20 @@
 
 import collections
 import copy
-import io
 
 import numpy as np
 import pytest
 import torch
 from support.comparing import assert_same
 from support.engines import no_fallback
-from support.values import RNG, floats, mapped, to_numpy, to_torch
+from support.traces import check_calls, check_refused, trace
+from support.values import RNG, floats, to_numpy, to_torch
 from torch import nn
 from torch.nn import functional as F
 
 import relight
 
 pytestmark = pytest.mark.filterwarnings("error::relight.TracerWarning")
-
-
-def trace(original, args, **options):
-    return relight.trace(original, to_torch(args), engine="python", **options)
-
-
-def under_torch(traced):
-    archive = io.BytesIO()
-    relight.save(traced, archive)
-    return torch.jit.load(io.BytesIO(archive.getvalue()))
-
-
-def check_calls(traced, original, *calls):
-    """In relight, and saved and loaded by PyTorch. What happens to arguments must agree too."""
-    theirs = under_torch(traced)
-    for args in calls:
-        given, mine, loaded = to_torch(args), mapped(args, copy.copy), to_torch(args)
-        with torch.no_grad(), torch.jit.optimized_execution(False):
-            expected = to_numpy((original(*given), given))
-            assert_same(to_numpy((theirs(*loaded), loaded)), expected, 4)
-        assert_same((traced(*mine), mine), expected, 4)
-
-
-def check_refused(traced, args, match):
-    with pytest.raises(ValueError, match=match):
-        traced(*args)
-    with pytest.raises(torch.jit.Error, match=match):
-        under_torch(traced)(*to_torch(args))
 
 
 def assigning(x):
@@ -76,6 +48,31 @@ def assigning(x):
         lambda x: (torch.where(x > 0, True, x.size(0) > 2), x.narrow(1, torch.tensor(1), 2)),
         lambda x: (round(x.size(0) / 2), -x.size(0) % 4, F.one_hot(x.argmax(1))),
         lambda x: x * (torch.tensor(2) * x.size(0)).item() + torch.tensor(x.size(0)).item(),
+        lambda x: (
+            torch.tensor([[x[0, 1], 2], [x.size(0), x.argmax()]]),
+            x.new_tensor([x.argmin()]),
+        ),
+        lambda x: (
+            x.new_tensor([x.size(0), 1]),
+            torch.as_tensor(x.shape),
+            torch.as_tensor(x.numel() / 5),
+        ),
+        lambda x: (
+            F.max_pool1d(x.t(), x.size(0)),
+            F.avg_pool2d(x[None], x.shape),
+            F.avg_pool2d(x[None], x.size(1) // 6),
+        ),
+        lambda x: (
+            x.flatten().unfold(0, x.size(0), 2),
+            x.triu(diagonal=x.size(0) - 1),
+            F.layer_norm(x, [6], eps=1 / x.size(0)),
+        ),
+        lambda x: (
+            x * np.sqrt(x.size(0)),
+            divmod(x.size(0), 2),
+            copy.deepcopy(x),
+            bool(f"{x.sum():.2f}"),
+        ),
         assigning,
     ],
 )
@@ -91,11 +88,19 @@ def test_sizes_stay_free(function, rows):
         (lambda x: x + 1 if x.size(0) > 2 else x, 9, 2),
         (lambda x: sum(x[i] for i in range(len(x))), 3, 4),
         (lambda x: torch.stack([row * 2 for row in x]), 3, 4),
-        (lambda x: F.max_pool1d(x.t(), x.size(0)), 3, 6),
         (lambda x: x * float(x[::2].numel()), 4, 5),
-        (lambda x: x.new_tensor([x.size(0), 1]), 3, 4),
-        (lambda x: torch.as_tensor(x.shape), 3, 4),
+        (lambda x: x.flatten(x.size(0) % 2), 5, 4),
+        (lambda x: x * np.log2(x.size(0)) + float(x.size(0) > 2), 3, 4),
         (lambda x: torch.FloatTensor([x.size(0) / 2]), 3, 4),
+        (lambda x: x.sum(0, keepdim=x.size(0) > 2), 5, 2),
+        (
+            lambda x: F.scaled_dot_product_attention(
+                *[x[None]] * 3, is_causal=x.size(0) < 3 and True
+            ),
+            4,
+            2,
+        ),
+        (lambda x: x[torch.from_numpy(torch.arange(x.size(0)).numpy()[::-1].copy())], 3, 4),
     ],
 )
 def test_a_size_that_is_fixed_warns_and_is_checked(function, fitting, other):
@@ -124,6 +129,8 @@ def test_a_branch_on_data_warns_and_is_checked(function):
 def test_validation_is_checked_with_no_warning():
     def f(x):
         assert x.size(0) % 2 == 0
+        torch._assert(x.size(0) < 9 and x.size(0) > 1, "too many")
+        torch._assert(x.sum() < 100, "too large")
         if x.size(1) != 3:
             raise ValueError
         return x.squeeze(0).shape[0] * x
@@ -132,6 +139,8 @@ def test_validation_is_checked_with_no_warning():
     check_calls(traced, f, (floats(4, 3),))
     check_refused(traced, (floats(3, 3),), "assert x.size")
     check_refused(traced, (floats(2, 4),), "if x.size")
+    check_refused(traced, (floats(10, 3),), "too many")
+    check_refused(traced, (floats(2, 3) + 100,), "too large")
     check_refused(traced, (floats(2, 3, 1),), "`x` has 2 dimensions")
     check_refused(traced, (floats(2, 3, dtype=float),), "`x` is of torch.float32")
 
@@ -226,6 +235,58 @@ def test_state_is_named_shared_and_updated_as_in_the_original():
     assert_same(traced.state_dict(), to_numpy(dict(original.state_dict())), 4)
 
 
+class Constrained(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.masked, self.bounded = nn.Linear(3, 3), nn.Linear(3, 3)
+        self.register_buffer("total", torch.zeros(3))
+
+    def forward(self, x):
+        self.masked.weight.data *= torch.ones(3, 3).tril()
+        self.bounded.weight.data = self.bounded.weight.data.renorm(2, 0, 0.3)
+        self.total.data = self.total + x.sum(0)
+        exact = self.masked.bias.data
+        self.masked.bias.data = exact.sign()
+        y = self.masked(x)
+        self.masked.bias.data = exact
+        y.data = y.data[None].clamp(-1, 1)
+        return self.bounded(y) + self.total
+
+
+def test_assignments_to_data_are_recorded():
+    original = Constrained()
+    before = to_numpy(dict(original.state_dict()))
+    traced = trace(original, (floats(4, 3),))
+    assert_same(to_numpy(dict(original.state_dict())), before)
+    check_calls(traced, original, *[(floats(n, 3),) for n in (4, 2, 5)])
+    assert_same(traced.state_dict(), to_numpy(dict(original.state_dict())), 4)
+
+
+class Packed(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        self.recurrent = kind(3, 2, batch_first=True, bidirectional=kind is nn.LSTM)
+
+    def forward(self, x, lengths):
+        packed = nn.utils.rnn.pack_padded_sequence(x, lengths, True, enforce_sorted=False)
+        output, state = self.recurrent(packed)
+        return nn.utils.rnn.pad_packed_sequence(output, True), state
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_packed_sequences_keep_their_batch_and_lengths_free(kind):
+    original = Packed(kind).eval()
+    calls = [(floats(len(each), 5, 3), np.array(each)) for each in ([2, 4], [5, 1, 3], [1])]
+    check_calls(trace(original, calls[0]), original, *calls)
+
+
+def test_an_operator_needs_no_shape_rule():
+    def f(x):
+        return torch.cov(x.t()).size(0), torch.linalg.lstsq(x, x * 2).solution
+
+    check_calls(trace(f, (floats(5, 2),)), f, (floats(7, 3),))
+
+
 def test_methods():
     original, x = Tied().eval(), floats(5, 3)
     expected = to_numpy(original.twice(to_torch(x)))
@@ -263,10 +324,6 @@ def test_what_cannot_be_seen_into_is_refused():
         trace(lambda x: torch.autograd.grad(x.requires_grad_().sin().sum(), x), (floats(4),))
     with pytest.raises(relight.CompileError, match=r"C\+\+ code"):
         trace(unseen, (floats(4),))
-    with pytest.raises(relight.CompileError, match="has compiled"):
-        trace(nn.Sequential(torch.jit.script(nn.ReLU())), (floats(4),))
-    with pytest.raises(relight.CompileError, match=r"torch\.stack"):
-        trace(lambda x: torch.tensor([x[1], x[0]]), (floats(4),))
     with pytest.raises(relight.CompileError, match="changes a list"):
         trace(lambda xs: xs.pop(), ([floats(4)],))
     with pytest.raises(relight.CompileError, match="`object`"):

@@ -3,28 +3,18 @@
 The first run downloads two networks from Hugging Face.
 """
 
-import contextlib
-import io
 import warnings
 
 import pytest
 import torch
 from support.comparing import assert_same, largest_magnitude
 from support.engines import no_fallback
+from support.traces import under_torch
 from support.values import RNG, floats, to_numpy, to_torch
 from torch.testing._internal.common_modules import module_db
 from torch.utils._pytree import tree_map_only
 
 import relight
-
-# Entries of which a sample cannot be traced, each with its reason.
-LEFT_OUT = {"nn.CTCLoss": "export has no shape rule for lengths that are tensors"}
-
-
-def under_torch(traced):
-    archive = io.BytesIO()
-    relight.save(traced, archive)
-    return torch.jit.load(io.BytesIO(archive.getvalue()))
 
 
 def tokens(batch, length):
@@ -97,7 +87,6 @@ def test_modules_trace_and_run_at_other_sizes(info):
     warnings.simplefilter("ignore")
     samples = info.module_inputs_func(info, "cpu", torch.float32, False, training=False)
     spread = samples[:: -(-len(samples) // 3)]
-    is_left_out = info.name in LEFT_OUT
-    with torch.no_grad(), pytest.raises(relight.Error) if is_left_out else contextlib.nullcontext():
+    with torch.no_grad():
         for sample in spread:
             check_sample(info, sample)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
@@ -46,9 +48,8 @@ def trace(
     from relight.bridge.exported import is_exported_program, saved_program
     from relight.bridge.tracing.targets import Target, is_module
 
-    if isinstance(func, (ScriptModule, ScriptFunction)):
-        warnings.warn("this is compiled already, and is returned as it is", TracerWarning, 2)
-        return cast(ScriptModule, func)
+    if (compiled := _as_compiled(func, engine)) is not None:
+        return compiled
     if is_exported_program(func):
         return load(saved_program(func), engine=engine)
     if not callable(func):
@@ -82,6 +83,8 @@ def trace_module(
     """Like `trace`, for several methods of an `nn.Module`. `inputs` has an example for each."""
     from relight.bridge.tracing.targets import Target, is_module
 
+    if (compiled := _as_compiled(mod, engine)) is not None:
+        return compiled
     if not is_module(mod) or not isinstance(inputs, Mapping):
         raise program_error(
             TypeError, "trace_module takes an nn.Module, and a dict from method names to examples"
@@ -99,6 +102,18 @@ def trace_module(
     return _trace(mod, type(mod).__name__, targets, checks, check_tolerance, engine)
 
 
+def _as_compiled(target: Any, engine: Mode | None) -> ScriptModule | None:
+    """None for what has yet to be compiled."""
+    from relight.bridge.tracing.scripts import compiled_module
+
+    if (module := compiled_module(target)) is not None:
+        target = load(io.BytesIO(module.save_to_buffer()), engine=engine)
+    elif not isinstance(target, (ScriptModule, ScriptFunction)):
+        return None
+    warnings.warn("this is compiled already, and is returned as it is", TracerWarning, 3)
+    return cast(ScriptModule, target)
+
+
 def _trace(
     module: Any,
     name: str,
@@ -107,42 +122,57 @@ def _trace(
     tolerance: float,
     engine: Mode | None,
 ) -> ScriptModule:
+    from relight.api.called_scripts import CalledScripts
+    from relight.bridge.tracing.control_flow import replacing_control_flow
     from relight.bridge.tracing.history import History
     from relight.bridge.tracing.methods import MethodBuilder, slots_read
     from relight.bridge.tracing.recording import record
     from relight.bridge.tracing.targets import state_of
 
-    model, state = new_model(choose_mode(engine)), state_of(module, targets)
-    with state.lent():
-        token = TRACING.set(True)
+    model, scripts = new_model(choose_mode(engine)), CalledScripts(choose_mode(engine))
+    state = state_of(module, targets, scripts)
+
+    @contextlib.contextmanager
+    def calling_python(is_tracing: bool) -> Iterator[None]:
+        token = TRACING.set(is_tracing)
         try:
-            recordings = {key: record(t.call, t.arguments, state) for key, t in targets.items()}
-            recordings = History(targets, recordings, state).vetted()
+            with scripts.standing_in(), replacing_control_flow():
+                yield
         finally:
             TRACING.reset(token)
+
+    with state.lent():
+        with calling_python(is_tracing=True):
+            recordings = {key: record(t.call, t.arguments, state) for key, t in targets.items()}
+            recordings = History(targets, recordings, state).vetted()
         used = {slot for each in recordings.values() for slot in slots_read(each, state)}
         root = state.objects(name, used)
         doubts: list[str] = []
         random: set[str] = set()
         for method, recording in recordings.items():
-            builder = MethodBuilder(method, root.type, state, model.engine.family.plain.run)
+            builder = MethodBuilder(method, root, state, model.engine.family.plain.run)
             root.type.methods[method] = builder.build(recording, used)
             doubts += _fixed(recording)
             random |= {method} if builder.translator.is_random else set()
         state.forget_copies()
         graphs = (method_of(root.type, method).graph for method in recordings)
         model.own_constants(n.output.constant for g in graphs for n in g.mutable_constants())
+        scripts.share_constants(model)
         fix_weights((root, model.constants))
         for method, example in (pair for check in checks for pair in check.items()):
-            if method in random:
+            arguments = targets[method].named(example)
+            with calling_python(is_tracing=False):
+                expected = (
+                    None if method in random else targets[method].eager_results(arguments, state)
+                )
+            if expected is None:
                 doubts.append(f"`{method}` draws random numbers, so its trace could not be checked")
                 continue
-            arguments = targets[method].named(example)
-            expected = targets[method].eager_results(arguments, state)
             allowed = Tolerance(max(tolerance, recordings[method].rounding), least_scale=1)
             call = ScriptMethod(method_of(root.type, method), root, new_model("python"))
             with undone((root, model.constants)):
                 _check(call, arguments, expected, allowed)
+        scripts.forget()
     for doubt in dict.fromkeys(doubts):
         warnings.warn(doubt, TracerWarning, 3)
     return cast(ScriptModule, model.handle(root))

@@ -303,11 +303,14 @@ class ScriptFunction:
                 raise CompileError(
                     f"the graph of `{self._definition.name}` needs its arguments; call it first"
                 ) from None
-            latest = self._latest
-            if latest.guards.is_fixed and latest.guards.check():
-                return latest
-            function = self._relight_function
-            return self._compile(lambda p: entry_points.for_types(p, function, latest.unit))
+            return self._fixed(self._latest)
+
+    def _fixed(self, version: _Version) -> _Version:
+        """One for the same types, with every global a constant."""
+        if version.guards.is_fixed and version.guards.check():
+            return version
+        function = self._relight_function
+        return self._compile(lambda p: entry_points.for_types(p, function, version.unit))
 
     @property
     def code(self) -> str:

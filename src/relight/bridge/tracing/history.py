@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from relight.bridge.tracing import nests
 from relight.bridge.tracing.holders import WHOLE, Change, are_alike
-from relight.bridge.tracing.recording import Leaf, Recording
+from relight.bridge.tracing.recording import Recording
 from relight.bridge.tracing.snapshots import Snapshot
 from relight.bridge.tracing.state import Slot, State
 from relight.bridge.tracing.targets import Target
@@ -190,10 +191,8 @@ class History:
 
     def _outcome(self, call: Call) -> Any:
         """The result, the arguments, the buffers, and how far the random stream has moved."""
-        given = mapped(
-            self._recordings[call.method].arguments,
-            lambda v: call.tensors[v.index].detach().clone() if isinstance(v, Leaf) else v,
-        )
+        copies = [tensor.detach().clone() for tensor in call.tensors]
+        given = nests.filled(self._recordings[call.method].arguments, copies)
         result = self._targets[call.method].call(given)
         slots = (slot for slot in self._state.slots if slot not in self._caches)
         buffers = [slot.owner._buffers.get(slot.name) for slot in slots]

@@ -7,9 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from relight.bridge.tracing import places
-from relight.bridge.tracing.recording import Leaf, Recording
-from relight.bridge.tracing.state import Slot, State
-from relight.bridge.tracing.translation import Translator, dtype_code, is_needed
+from relight.bridge.tracing.emitter import Emitter
+from relight.bridge.tracing.nests import Leaf, filled, items_of
+from relight.bridge.tracing.recording import Recording
+from relight.bridge.tracing.state import Slot, State, module_paths
+from relight.bridge.tracing.translation import Translator, is_needed
 from relight.errors import UnsupportedError, an
 from relight.frontend.builder import Builder
 from relight.frontend.context import Context
@@ -31,6 +33,7 @@ from relight.types.structural import (
     union,
 )
 from relight.values.conformance import type_of
+from relight.values.objects import Object
 
 Runner = Callable[[Function, tuple[Any, ...]], Any]
 
@@ -54,7 +57,8 @@ def slots_read(recording: Recording, state: State) -> set[Slot]:
 
 
 class MethodBuilder:
-    def __init__(self, name: str, owner: ClassType, state: State, runner: Runner) -> None:
+    def __init__(self, name: str, root: Object, state: State, runner: Runner) -> None:
+        owner, self._places = root.type, module_paths(root)
         self._name = f"{owner}.{name}"
         self._state = state
         self._runner = runner
@@ -62,27 +66,23 @@ class MethodBuilder:
         self._modules = {(): self._graph.add_parameter(owner, "self")}
         context = Context(places.NOWHERE.source, lambda name: None, _schemas, runner)
         self._builder = Builder(context, self._graph, places.NOWHERE)
-        self.translator = Translator(self._builder, f"{owner.short_name}.{name}")
+        self._emitter = Emitter(self._builder, f"{owner.short_name}.{name}")
+        self.translator = Translator(self._emitter, self._compiled_module)
         self._named_tuples: dict[object, NamedTupleType] = {}
-        # Of the arguments' tensors, by leaf.
-        self._paths: dict[int, str] = {}
 
     def build(self, recording: Recording, used: set[Slot]) -> Function:
         b, state = self._builder, self._state
-        taken: list[Value] = []
-        for name, nest in recording.arguments.items():
-            parameter = self._graph.add_parameter(self._type(nest, lambda _: TENSOR), name)
-            taken += self._take_apart(parameter, nest, name, recording.examples)
+        taken, paths = self._take_arguments(recording)
         for index, dim in recording.fixed_sizes:
             size = recording.examples[index].size(dim)
-            self.translator.require_equal(
+            self._emitter.require_equal(
                 b.call("aten::size", taken[index], b.constant(dim)),
                 size,
-                f"`{self._paths[index]}` has size {size} in dimension {dim}, as its cache has",
+                f"`{paths[index]}` has size {size} in dimension {dim}, as its cache has",
             )
         for module in recording.modes:
             path, mode = state.paths[module], "training" if module.training else "eval"
-            self.translator.require_equal(
+            self._emitter.require_equal(
                 self._attribute(self._module(path), "training"),
                 bool(module.training),
                 f"`{'.'.join(('self', *path))}` is in {mode} mode",
@@ -106,11 +106,24 @@ class MethodBuilder:
         b.span = places.NOWHERE
         for slot, leaf in assigned.items():
             b.emit(kinds.SET_ATTR, [self._module(slot.path), outputs[leaf.index]], [], slot.name)
-        self._graph.add_return(self._put_together(recording.result, outputs))
+        outputs = [*map(self._emitter.value, outputs)]
+        type_ = self._type(recording.result, lambda leaf: outputs[leaf.index].type)
+        self._graph.add_return(self._emitter.value(filled(recording.result, outputs), type_))
         formals = tuple(Argument(value.name, value.type) for value in self._graph.parameters)
         schema = Schema(self._name, formals, (Argument("", self._graph.returns[0].type),))
         graph = self._graph  # Not through `self`, which would keep the original module alive.
         return Function(self._name, lambda: schema, lambda _: graph, self._runner)
+
+    def _take_arguments(self, recording: Recording) -> tuple[list[Value], list[str]]:
+        """Their tensors, and how the caller would name each."""
+        taken, paths, types = list[Value](), list[str](), [TENSOR] * len(recording.examples)
+        for name, nest in recording.arguments.items():
+            parameter = self._graph.add_parameter(self._type(nest, lambda _: TENSOR), name)
+            for tensor, path in self._emitter.take_apart(parameter, nest, name, types):
+                self._require_like(tensor, recording.examples[len(taken)], path)
+                taken.append(tensor)
+                paths.append(path)
+        return taken, paths
 
     def _input(self, source: Any) -> Value:
         if isinstance(source, Slot):
@@ -123,6 +136,10 @@ class MethodBuilder:
         if path not in self._modules:
             self._modules[path] = self._attribute(self._module(path[:-1]), path[-1])
         return self._modules[path]
+
+    def _compiled_module(self, module: Object) -> Value:
+        """Looked up anew, as this may be inside a branch."""
+        return functools.reduce(self._attribute, self._places[module], self._modules[()])
 
     def _get(self, slot: Slot) -> Value:
         return self._attribute(self._module(slot.path), slot.name)
@@ -144,7 +161,7 @@ class MethodBuilder:
                     help="use tensors, numbers and strings, in tuples, lists and dicts",
                 )
             return type_of(nest)
-        parts = [self._type(item, of_leaf) for item in _items(nest)]
+        parts = [self._type(item, of_leaf) for item in items_of(nest)]
         if isinstance(nest, tuple):
             return self._tuple_type(nest, parts)
         element = union(parts or [TENSOR])
@@ -164,59 +181,7 @@ class MethodBuilder:
             self._named_tuples[key] = NamedTupleType(name, fields, parts)
         return self._named_tuples[key]
 
-    def _take_apart(self, value: Value, nest: Any, path: str, examples: list[Any]) -> list[Value]:
-        """The tensors in an argument. All else about it was plain to Python, and so is checked."""
-        b, translator = self._builder, self.translator
-        if value.type != self._type(nest, lambda _: TENSOR):
-            raise UnsupportedError(
-                f"tracing with a list or a dict of mixed types, such as holds `{path}`",
-                help="use a tuple",
-            )
-        if isinstance(nest, Leaf):
-            self._require_like(value, examples[nest.index], path)
-            self._paths[nest.index] = path
-            return [value]
-        if isinstance(nest, tuple):
-            parts = b.emit(kinds.TUPLE_UNPACK, [value], value.type.parts).outputs
-        elif isinstance(nest, list):
-            parts = translator.unpacked(value, len(nest), f"`{path}` has")
-        elif isinstance(nest, dict):
-            assumption = f"`{path}` has the keys {list(nest)}, in that order"
-            keys = translator.value(list(nest), ListType(value.type.parts[0]))
-            translator.require(b.call("aten::eq", b.call("aten::keys", value), keys), assumption)
-            parts = [b.call("aten::__getitem__", value, b.constant(key)) for key in nest]
-        else:
-            if nest is not None:
-                translator.require_equal(value, nest, f"`{path}` is {nest!r}")
-            return []
-        return [
-            tensor
-            for key, part in zip(nest if isinstance(nest, dict) else range(len(nest)), parts)
-            for tensor in self._take_apart(part, nest[key], f"{path}[{key!r}]", examples)
-        ]
-
     def _require_like(self, value: Value, example: Any, path: str) -> None:
-        b, require = self._builder, self.translator.require_equal
-        rank, dtype = example.dim(), example.dtype
-        require(b.call("aten::dim", value), rank, f"`{path}` has {rank} dimensions")
-        require(b.call("prim::dtype", value), dtype_code(dtype), f"`{path}` is of {dtype}")
-
-    def _put_together(self, nest: Any, outputs: list[Any]) -> Value:
-        b, value = self._builder, self.translator.value
-        if isinstance(nest, Leaf):
-            outputs[nest.index] = value(outputs[nest.index])
-            return value(outputs[nest.index])
-        parts = [self._put_together(item, outputs) for item in _items(nest)]
-        type_ = self._type(nest, lambda leaf: outputs[leaf.index].type)
-        if isinstance(nest, dict):
-            pairs = [each for key, part in zip(nest, parts) for each in (b.constant(key), part)]
-            return b.emit(kinds.DICT_CONSTRUCT, pairs, [type_]).output
-        if isinstance(nest, (tuple, list)):
-            kind = kinds.LIST_CONSTRUCT if isinstance(nest, list) else kinds.TUPLE_CONSTRUCT
-            return b.emit(kind, parts, [type_]).output
-        return b.constant(nest)
-
-
-def _items(nest: Any) -> list[Any]:
-    held = nest.values() if isinstance(nest, dict) else nest
-    return list(held) if isinstance(nest, (tuple, list, dict)) else []
+        rank, emitter = self._builder.call("aten::dim", value), self._emitter
+        emitter.require_equal(rank, example.dim(), f"`{path}` has {example.dim()} dimensions")
+        emitter.require_dtype(value, example.dtype, f"`{path}`")

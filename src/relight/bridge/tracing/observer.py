@@ -15,29 +15,32 @@ from __future__ import annotations
 import contextlib
 import inspect
 import operator
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 from unittest import mock
 
 import torch
 from torch._dynamo.source import ConstantSource
 from torch._subclasses import FakeTensor
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import DimDynamic
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from relight.bridge.tracing import indexing, places, versions
+from relight.bridge.tracing import operands, places, rewrites, versions
+from relight.bridge.tracing.examples import example_of, unrecorded
+from relight.bridge.tracing.steps import CHECK, LIBRARY, Block, Recorder, Step
+from relight.bridge.tracing.symbols import like_numbers
 from relight.errors import Label, Span, UnsupportedError
 
-_LIBRARY = torch.library.Library("relight_tracing", "DEF")
 # What the operator `aten::<name>` says of a tensor.
-_LIBRARY.define("read(Tensor self, str name, int[] arguments) -> SymInt")
-_LIBRARY.define("check(Scalar condition, str assumption) -> ()")
+LIBRARY.define("read(Tensor self, str name, int[] arguments) -> SymInt")
 READ = torch.ops.relight_tracing.read.default
-CHECK = torch.fx.node.has_side_effect(torch.ops.relight_tracing.check.default)
+
+# The one that is recording, except while it computes with the example.
+OBSERVER: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 # In the order of the ints that TorchScript has for them.
 MEMORY_FORMATS = (
@@ -53,29 +56,16 @@ _SYNONYMS = {
     "unbind_copy": "unbind",
     "split_copy": "split",
 }
-_SYMBOL_HASH = torch.SymInt.__hash__
 # Any seed that the traced code is unlikely to set.
 _SEED = 0x7E11_6477_5EED
-_FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
 # Constructors such as `from_numpy` call these directly.
 _OF_CONSTRUCTORS = ("lift_fresh", "lift_fresh_copy", "detach", "alias", "empty")
-
-
-def _example_value(number: Any) -> Any:
-    """None while the operator that makes the number is still running."""
-    if not isinstance(number, (torch.SymInt, torch.SymFloat, torch.SymBool)):
-        return number
-    node, known = number.node, number.node.shape_env
-    if node.hint is not None:
-        return node.hint
-    value = node.expr.xreplace(versions.values_of_sizes(known) | versions.values_from_data(known))
-    return None if getattr(value, "free_symbols", None) else node.pytype(value)
 
 
 def _read(tensor: Any, name: str, arguments: list[int]) -> Any:
     if name == "is_contiguous":
         return int(bool(tensor.is_contiguous(memory_format=MEMORY_FORMATS[arguments[0]])))
-    return _example_value(getattr(tensor, name)(*arguments))
+    return example_of(getattr(tensor, name)(*arguments))
 
 
 def _read_symbol(tensor: Any, name: str, arguments: list[int]) -> Any:
@@ -85,31 +75,36 @@ def _read_symbol(tensor: Any, name: str, arguments: list[int]) -> Any:
     return symbols.create_symintnode(symbol, hint=value)
 
 
-_LIBRARY.impl("read", _read, "CompositeExplicitAutograd")
-_LIBRARY.impl("check", lambda condition, assumption: None, "CompositeExplicitAutograd")
-torch.library.register_fake(READ, _read_symbol, lib=_LIBRARY)
-torch.library.register_fake(CHECK, lambda condition, assumption: None, lib=_LIBRARY)
+LIBRARY.impl("read", _read, "CompositeExplicitAutograd")
+LIBRARY.impl("check", lambda condition, assumption: None, "CompositeExplicitAutograd")
+torch.library.register_fake(READ, _read_symbol, lib=LIBRARY)
+torch.library.register_fake(CHECK, lambda condition, assumption: None, lib=LIBRARY)
 
 
 class Observer(TorchFunctionMode):  # type: ignore[misc]
     """Sees every call of PyTorch's. `branches` gets what the trace has fixed, by place."""
 
+    recorder: Recorder
+
     def __init__(self) -> None:
         super().__init__()
         self.branches: dict[str, tuple[Span, str]] = {}
         self.is_in_call = False
-        self._graph: Any = None
+        # False inside a branch or a loop that the example does not enter.
+        self.is_entered = True
         self._entered: Any = None
-        # Only `squeeze` gives a result whose rank depends on sizes.
-        self._has_squeezed = False
+        # Only `squeeze` and scripts give results whose rank depends on sizes or values.
+        self.ranks_vary = False
         self._checked: set[object] = set()
+        # The nodes of the symbols that C++ is being given, and the symbols that it has asked for.
+        self._arguments: dict[Any, Any] = {}
         self._dispatch_keys: tuple[Any, ...] = ()
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """For use inside the function that is being exported."""
         symbols = torch._guards.detect_fake_mode().shape_env
-        self._graph = get_proxy_mode().tracer.graph
+        self.recorder = Recorder()
         torch.default_generator.manual_seed(_SEED)
         self._dispatch_keys = (
             torch._C._dispatch_tls_local_include_set(),
@@ -118,7 +113,10 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         with (
             mock.patch.object(symbols, "evaluate_sym_node", self._answer),
             mock.patch.object(symbols, "guard_or_defer_runtime_assert", lambda *_, **__: True),
-            mock.patch.object(torch.SymInt, "__hash__", _hash_of_size),
+            like_numbers(),
+            mock.patch.object(proxy_tensor, "proxy_call", self.recorder.operator),
+            rewrites.keeping_packed_batches_free(),
+            _observed_by(self),
             symbols.ignore_fresh_unbacked_symbols(),
             _Dispatch(self),
             self,
@@ -127,33 +125,57 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         if symbols.guards:
             raise UnsupportedError(f"a trace for which export assumed {symbols.guards[0].expr}")
 
+    def block(self, function: Callable[..., Any], examples: Sequence[Any], runs: bool) -> Block:
+        """Records a branch or a part of a loop. `runs` says whether the example enters it."""
+        outer = self.is_entered, self._checked
+        self.is_entered, self._checked = self.is_entered and runs, self._checked.copy()
+        try:
+            return self.recorder.block(function, examples)
+        finally:
+            self.is_entered, self._checked = outer
+
+    def step(
+        self, step: Step, operands: Sequence[Any], run: Callable[[list[Any]], Sequence[Any]]
+    ) -> list[Any]:
+        """Records a step, and gives its results. `run` computes the example's."""
+        examples = self.recorder.lend(operands)
+        with aside():
+            results = run(examples)
+        return self.recorder.step(step, operands, results)
+
     def _answer(self, node: Any, size_oblivious: bool = False, fallback_value: Any = None) -> Any:
         kind = {bool: torch.SymBool, int: torch.SymInt, float: torch.SymFloat}[node.pytype]
         number = kind(node)
-        value = _example_value(number)
+        value = example_of(number)
         if value is None and fallback_value is None:
-            raise UnsupportedError("tracing this use of a tensor's values", Label(places.here()))
+            raise NotImplementedError("a shape rule needs the value of the operator's result")
         if value is not None and node.expr.free_symbols and not places.is_in_operator():
             if kind is torch.SymBool:
                 self._check(number if value else torch.sym_not(number), f"a test is {value}")
+            elif node in self._arguments:
+                self._arguments[node] = number
             else:
-                self._check(number == value, f"a number is {value}")
+                self._fix(number)
         return fallback_value if value is None else value
+
+    def _fix(self, number: Any) -> None:
+        value = example_of(number)
+        self._check(number == value, f"a number is {value}")
 
     def _check(self, condition: Any, assumption: str, warns: bool = True) -> None:
         if condition.node.expr in self._checked:
             return
         self._checked.add(condition.node.expr)
         span = places.here()
-        if get_proxy_mode() is None:
+        if proxy_tensor.get_proxy_mode() is None:
             raise UnsupportedError("a branch where export is not recording", Label(span))
         # C++ that makes a tensor of Python's numbers switches recording off while it reads them.
         with self._calling(), torch._C._ForceDispatchKeyGuard(*self._dispatch_keys):
             CHECK(condition, f"{assumption} at {places.described(span)}")
         if warns:
-            self._note(span, assumption)
+            self.note(span, assumption)
 
-    def _note(self, span: Span, assumption: str) -> None:
+    def note(self, span: Span, assumption: str) -> None:
         if not places.only_validates(span):
             self.branches.setdefault(span.location(), (span, assumption))
 
@@ -164,23 +186,20 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
             yield
         finally:
             self.is_in_call = outer
-        places.mark_new_nodes(self._graph)
+        places.mark_new_nodes(self.recorder.tracer.graph)
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), keywords: Any = None
     ) -> Any:
         keywords = keywords or {}
         name = _name_of(function)
-        self._has_squeezed |= name == "squeeze"
+        self.ranks_vary |= name == "squeeze"
         if function in (torch.autograd.grad, torch.autograd.backward):
             place = Label(places.here())
             raise UnsupportedError("tracing autograd", place, help="script this function instead")
-        if name in _FROM_DATA and _has_listed_tensor((*args, *keywords.values())):
-            what = f"tracing `{name}` of a list that holds tensors"
-            raise UnsupportedError(what, Label(places.here()), help="use `torch.stack`")
-        if name in _REWRITES:
+        if rewrite := rewrites.find(name, function, args, keywords):
             with self:
-                return _REWRITES[name](*args, **keywords)
+                return rewrite(*args, **keywords)
         # PyTorch's own Python reads sizes too. A method that calls its C++ namesake comes twice.
         if inspect.isfunction(function) and function is not self._entered:
             outer, self._entered = self._entered, function
@@ -189,21 +208,31 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
                     return versions.redispatch(function, types, args, keywords)
             finally:
                 self._entered = outer
-        if name in _NORMS and _mixes_precisions(args):
-            with self:
-                return function(args[0].float(), *args[1:], **keywords).to(args[0].dtype)
         with self._calling():
             tensor = next(iter((*args, *keywords.values())), None)
             if name in _READERS and isinstance(tensor, FakeTensor):
                 return _READERS[name](self, tensor, *args[1:], **keywords if args else {})
-            result = function(*args, **keywords)
+            result = self._call(name, function, args, keywords)
         if name in ("unbind", "split"):
-            self._note(places.here(), f"there are {len(result)} pieces")
+            self.note(places.here(), f"there are {len(result)} pieces")
+        return result
+
+    def _call(self, name: str, function: Any, args: Any, keywords: Any) -> Any:
+        """C++ takes the example's value of a symbol where it wants a plain number."""
+        latest, given = self.recorder.latest, operands.symbols_in(args, keywords)
+        self._arguments = dict.fromkeys(each.node for each in given)
+        try:
+            result = function(*args, **keywords)
+        finally:
+            asked, self._arguments = [s for s in self._arguments.values() if s is not None], {}
+        if asked and not operands.put_back(self.recorder, latest, name, args, keywords):
+            for number in asked:
+                self._fix(number)
         return result
 
     def _rank(self, tensor: Any) -> int:
         rank: int = tensor.dim()
-        if self._has_squeezed:
+        if self.ranks_vary:
             self._check(READ(tensor, "dim", []) == rank, f"a tensor has {rank} dimensions", False)
         return rank
 
@@ -220,33 +249,45 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         return torch.Size(found) if dim is None else found
 
 
-def _hash_of_size(size: Any) -> int:
-    """For a cache by size, such as a dict or `lru_cache`. PyTorch's own code expects an error."""
-    return hash(int(size)) if places.is_traced(sys._getframe(1)) else _SYMBOL_HASH(size)
+def is_recording() -> bool:
+    return OBSERVER.get() is not None
+
+
+def redirecting(
+    owner: object, name: str, replacement: Callable[..., Any], applies: Callable[[], bool]
+) -> contextlib.AbstractContextManager[Any]:
+    """Patches a function or a method, for those threads and calls to which that `applies`."""
+    original = getattr(owner, name)
+
+    def method(*args: Any, **keywords: Any) -> Any:
+        return (replacement if applies() else original)(*args, **keywords)
+
+    return mock.patch.object(owner, name, method)
+
+
+@contextlib.contextmanager
+def aside() -> Iterator[None]:
+    """For computing with the example, which neither export nor the observer is to see."""
+    with unrecorded(), _observed_by(None):
+        yield
+
+
+@contextlib.contextmanager
+def _observed_by(observer: Observer | None) -> Iterator[None]:
+    token = OBSERVER.set(observer)
+    try:
+        yield
+    finally:
+        OBSERVER.reset(token)
 
 
 def _name_of(function: Any) -> str:
-    """Of a function, an operator's overload, or a property that is being read."""
+    """Of a function, an operator's overload, or a property that is being read or set."""
     name: str = getattr(function, "__name__", "")
+    if name == "__set__":
+        return f"{function.__self__.__name__}="
     name = function.__self__.__name__ if name == "__get__" else name.partition(".")[0]
     return _SYNONYMS.get(name, name)
-
-
-def _has_listed_tensor(arguments: tuple[Any, ...]) -> bool:
-    lists = [each for each in arguments if isinstance(each, (list, tuple))]
-    return any(
-        isinstance(item, FakeTensor) and item.constant is None for item in tree_leaves(lists)
-    )
-
-
-# With a half input and float32 parameters, as under autocast, export has the wrong dtype for their
-# statistics. They compute in float32 anyway.
-_NORMS = ("layer_norm", "group_norm", "batch_norm", "instance_norm")
-
-
-def _mixes_precisions(args: Any) -> bool:
-    dtypes = [each.dtype for each in args if torch.is_tensor(each)]
-    return torch.float32 in dtypes and dtypes[0] in (torch.float16, torch.bfloat16)
 
 
 def _is_contiguous(_: Observer, tensor: Any, memory_format: Any = torch.contiguous_format) -> bool:
@@ -265,14 +306,6 @@ _READERS: dict[str, Callable[..., Any]] = {
     "is_contiguous": _is_contiguous,
     # The method records nothing if the example is contiguous already.
     "contiguous": lambda _, tensor, **options: torch.ops.aten.contiguous(tensor, **options),
-}
-# Their C++ goes by sizes or values that no operator's result holds.
-_REWRITES: dict[str, Callable[..., Any]] = {
-    "__getitem__": indexing.get_item,
-    "__setitem__": indexing.set_item,
-    "is_same_size": lambda input, other: input.shape == other.shape,
-    "equal": lambda input, other: input.shape == other.shape and bool((input == other).all()),
-    "allclose": lambda *args, **keywords: bool(torch.isclose(*args, **keywords).all()),
 }
 
 
@@ -309,5 +342,5 @@ class _Dispatch(TorchDispatchMode):  # type: ignore[misc]
 
 
 def _settled(size: Any) -> Any:
-    value = _example_value(size)
+    value = example_of(size)
     return size if value is None else value

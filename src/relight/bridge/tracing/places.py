@@ -19,6 +19,7 @@ from relight.errors import Source, Span
 
 _TORCH, _RELIGHT = Path(torch.__file__).parent, Path(__file__).parents[2]
 _KEY = "relight_place"
+_CHECKERS = (torch._check_with.__code__, torch._assert.__code__)
 NOWHERE = Span(Source("<trace>", ""), 1, 0, 1, 0)
 
 
@@ -76,7 +77,7 @@ def described(span: Span) -> str:
 
 def only_validates(span: Span) -> bool:
     """Whether the line tests for an error, so that the other answer could not have run anyway."""
-    is_check = any(frame.f_code is torch._check_with.__code__ for frame in _frames())
+    is_check = any(frame.f_code in _CHECKERS for frame in _frames())
     return is_check or span.file_line in _validations("".join(linecache.getlines(span.source.name)))
 
 
@@ -86,6 +87,10 @@ def _validations(text: str) -> set[int]:
     for node in ast.walk(ast.parse(text)):
         match node:
             case ast.Assert(test) | ast.If(test, [*_, ast.Raise()]):
+                lines.update(range(node.lineno, (test.end_lineno or node.lineno) + 1))
+            case ast.Call(
+                ast.Name("_assert") | ast.Attribute(attr="_assert" | "_check"), [test, *_]
+            ):
                 lines.update(range(node.lineno, (test.end_lineno or node.lineno) + 1))
             case ast.Assign(
                 [ast.Tuple()], ast.Call(ast.Attribute(attr="unbind" | "split")) as test

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,39 +11,17 @@ from torch import nn
 from torch._subclasses import fake_tensor
 
 from relight.bridge.tracing.holders import Change
+from relight.bridge.tracing.nests import Leaf, filled, flattened
 from relight.bridge.tracing.observer import Observer
 from relight.bridge.tracing.state import Slot, State
-from relight.bridge.tracing.unknowns import known
-from relight.bridge.values import mapped
 from relight.errors import Span, UnsupportedError, raise_if_from_handler
 
-_SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 _ROUNDING = {torch.float16: 4e-3, torch.bfloat16: 3e-2}
 _WITHOUT_SHAPE_RULE = (
     fake_tensor.DynamicOutputShapeException,
     fake_tensor.DataDependentOutputException,
     fake_tensor.UnsupportedOperatorException,
 )
-
-
-@dataclasses.dataclass(frozen=True)
-class Leaf:
-    """Stands in a nest for one of the exported program's inputs or outputs."""
-
-    index: int
-
-
-def flattened(nest: Any) -> tuple[Any, list[Any]]:
-    """The nest with leaves for its tensors and symbols, and what those stand for."""
-    found: list[Any] = []
-
-    def note(value: Any) -> Any:
-        if not isinstance(value, _SYMBOLIC):
-            return known(value)
-        found.append(value)
-        return Leaf(len(found) - 1)
-
-    return mapped(nest, note), found
 
 
 class Recording(NamedTuple):
@@ -89,7 +66,7 @@ def record(
     outcome: list[Any] = []
 
     def run(tensors: tuple[Any, ...]) -> list[Any]:
-        given = mapped(nest, lambda leaf: tensors[leaf.index] if isinstance(leaf, Leaf) else leaf)
+        given = filled(nest, tensors)
         held = tensors[len(examples) :]
         tables = [slot.table for slot in state.slots]
         for slot, table, tensor in zip(state.slots, tables, held):

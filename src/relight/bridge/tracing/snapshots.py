@@ -136,6 +136,8 @@ class Snapshot:
 
     def _visit_instance(self, name: str, value: Any) -> None:
         kind = type(value)
+        if issubclass(kind, torch.jit.ScriptModule):  # A copy stands in for it.
+            return
         if not issubclass(kind, nn.Module) and _is_closed(kind):
             return
         self._pending.append((kind.__name__, kind))

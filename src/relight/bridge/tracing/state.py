@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from unittest import mock
 
 import torch
@@ -44,27 +44,36 @@ class Slot(NamedTuple):
         return ".".join((*self.path, self.name))
 
 
+class Scripts(Protocol):
+    """The copies of the compiled modules that the traced code uses."""
+
+    copier: TensorCopier
+    roots: list[Object]
+
+    @property
+    def are_used(self) -> bool: ...
+
+    def copy_of(self, value: Any) -> Object | None: ...
+
+    def restore(self) -> None: ...
+
+
 class State:
     # What a call could reach before any was made. It is taken by `lent`.
     python: Snapshot
 
-    def __init__(self, root: nn.Module, functions: Mapping[str, Any]) -> None:
+    def __init__(self, root: nn.Module, functions: Mapping[str, Any], scripts: Scripts) -> None:
+        self.scripts = scripts
         self._root = root
         self.roots = {"": root, **functions}
         self.paths: dict[nn.Module, tuple[str, ...]] = {}
         self.slots: list[Slot] = []
         self._visit(root, ())
         self.tensors = [slot.table[slot.name] for slot in self.slots]
-        self._copier = TensorCopier()
         self._copies: dict[int, tuple[Any, Any]] = {}
         self._names: dict[str, int] = {}
 
     def _visit(self, module: nn.Module, path: tuple[str, ...]) -> None:
-        if isinstance(module, torch.jit.ScriptModule):
-            raise UnsupportedError(
-                f"tracing `{'.'.join(path) or 'a module'}`, which torch.jit has compiled",
-                help="trace the module that it was made from",
-            )
         self.paths[module] = path
         for name, value in _attributes(module).items():
             if nn.parameter.is_lazy(value):
@@ -73,7 +82,7 @@ class State:
             if torch.is_tensor(value):
                 self.slots.append(Slot(module, path, name))
         for name, child in module._modules.items():
-            if child is not None and child not in self.paths:
+            if child is not None and child not in self.paths and not self.scripts.copy_of(child):
                 self._visit(child, (*path, name))
 
     @contextlib.contextmanager
@@ -93,6 +102,7 @@ class State:
             yield
         finally:
             self.python.restore()
+            self.scripts.restore()
 
     @contextlib.contextmanager
     def watching_modes(self) -> Iterator[dict[nn.Module, None]]:
@@ -112,12 +122,12 @@ class State:
 
     def copy(self, tensor: Any, name: str) -> Any:
         if id(tensor) not in self._copies:
-            self._copies[id(tensor)] = tensor, self._copier.copy(tensor, name)
+            self._copies[id(tensor)] = tensor, self.scripts.copier.copy(tensor, name)
         return self._copies[id(tensor)][1]
 
     def forget_copies(self) -> None:
         """The garbage of `torch.export` holds this, and must not hold the trace's weights."""
-        self._copier, self._copies = TensorCopier(), {}
+        self._copies = {}
 
     def class_name(self, name: str) -> str:
         """One that no other class of this trace has, numbered in PyTorch's way."""
@@ -132,17 +142,24 @@ class State:
         def convert(module: nn.Module, name: str) -> Object:
             if module not in made:
                 made[module] = None
+                held = {name: self.scripts.copy_of(value) for name, value in vars(module).items()}
                 children = {
-                    name: convert(child, type(child).__name__)
+                    name: self.scripts.copy_of(child) or convert(child, type(child).__name__)
                     for name, child in module._modules.items()
                     if child is not None
-                }
+                } | {name: copy for name, copy in held.items() if copy}
                 made[module] = self._object(module, name, children, used)
             if (found := made[module]) is None:
                 raise UnsupportedError("a module that holds itself")
             return found
 
-        return convert(self._root, name)
+        root = convert(self._root, name)
+        # Those that the code reaches otherwise, as through a global.
+        placed = module_paths(root)
+        for number, copy in enumerate(each for each in self.scripts.roots if each not in placed):
+            root.type.add_attribute(f"_called_{number}", copy.type)
+            root.slots.append(copy)
+        return root
 
     def _object(
         self, module: nn.Module, name: str, children: dict[str, Object], used: Collection[Slot]
@@ -161,6 +178,16 @@ class State:
         result = Object(class_)
         result.slots = [*tensors.values(), module.training, *children.values()]
         return result
+
+
+def module_paths(root: Object) -> dict[Object, tuple[str, ...]]:
+    paths: dict[Object, tuple[str, ...]] = {root: ()}
+    for module in (pending := [root]):
+        for name, child in zip(module.type.slots, module.slots):
+            if isinstance(child, Object) and child.type.is_module and child not in paths:
+                paths[child] = (*paths[module], name)
+                pending.append(child)
+    return paths
 
 
 def _attributes(module: nn.Module) -> dict[str, Any]:

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from relight.bridge.tracing.state import State
+from relight.bridge.tracing.holders import are_alike
+from relight.bridge.tracing.state import Scripts, State
 from relight.bridge.values import mapped, to_array, to_tensor
 from relight.errors import program_error, raise_if_from_handler
 
@@ -19,10 +20,10 @@ def is_module(value: Any) -> bool:
     return isinstance(value, nn.Module)
 
 
-def state_of(module: Any, targets: Mapping[str, Target]) -> State:
+def state_of(module: Any, targets: Mapping[str, Target], scripts: Scripts) -> State:
     """A function has the state of an empty module."""
     functions = {name: target.function for name, target in targets.items()}
-    return State(nn.Module().eval() if module is None else module, functions)
+    return State(nn.Module().eval() if module is None else module, functions, scripts)
 
 
 def as_arrays(nest: Any) -> Any:
@@ -62,8 +63,11 @@ class Target:
             return self.function(**arguments)
         return self.function(*arguments.values())
 
-    def eager_results(self, arguments: dict[str, Any], state: State) -> list[Any]:
-        """As arrays: of one call, and of a second if the first writes to the state."""
+    def eager_results(self, arguments: dict[str, Any], state: State) -> list[Any] | None:
+        """As arrays: of one call, and of a second if the first may write to the state.
+
+        None if a script that it calls draws random numbers.
+        """
 
         def result() -> Any:
             given = mapped(arguments, lambda v: v.detach().clone() if torch.is_tensor(v) else v)
@@ -71,10 +75,13 @@ class Target:
 
         with state.restoring(), torch.no_grad():
             results = [result()]
-            if state.python.changes() or state.python.has_written_tensors():
+            if state.scripts.roots or state.python.changes() or state.python.has_written_tensors():
                 # The code may take only so many calls, as when a buffer fills up.
                 try:
                     results.append(result())
                 except Exception as error:
                     raise_if_from_handler(error)
+        if state.scripts.are_used:
+            with state.restoring(), torch.no_grad():
+                return results if are_alike(result(), results[0]) else None
         return results

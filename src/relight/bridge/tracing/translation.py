@@ -3,85 +3,44 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._export.passes.replace_autocast_with_hop_pass import replace_autocast_with_hop_pass
+from torch._export.passes.replace_set_grad_with_hop_pass import replace_set_grad_with_hop_pass
 
 from relight.bridge.tracing import places
-from relight.bridge.tracing.observer import CHECK, MEMORY_FORMATS, READ
-from relight.errors import UnsupportedError
-from relight.frontend.builder import Arguments, Builder
+from relight.bridge.tracing.control_flow import Branch, Failure, Loop
+from relight.bridge.tracing.emitter import Emitter, dtype_name, plain
+from relight.bridge.tracing.nests import filled
+from relight.bridge.tracing.observer import READ
+from relight.bridge.tracing.scripts import Use
+from relight.bridge.tracing.steps import CHECK, STEP, Block, Step, step_of
+from relight.frontend.builder import Arguments
+from relight.frontend.exported import control_flow
+from relight.frontend.exported.arithmetic import compute
+from relight.frontend.exported.operands import CONVERSIONS
+from relight.frontend.exported.operators import call_overload
+from relight.frontend.exported.program import OperatorName
 from relight.ir import kinds
-from relight.ir.graph import Graph, Value
-from relight.passes.autocast import apply_autocast
-from relight.passes.autocast_policies import EAGER
-from relight.tensor import dtypes
-from relight.types.parsing import parse_schema
-from relight.types.structural import BOOL, FLOAT, INT, NUMBER, TENSOR, ListType, Type, without_none
-from relight.values.objects import Device
+from relight.ir.attributes import Kind
+from relight.ir.graph import Value
+from relight.types.structural import BOOL, FLOAT, INT, TENSOR, Type
+from relight.values.objects import Object
 
-_SAME_NAMES = ("add", "sub", "mul", "floordiv", "neg", "pow", "eq", "ne", "lt", "le", "gt", "ge")
-_BITWISE = ("and_", "or_", "xor", "lshift", "rshift")
-_ELEMENTARY = ("sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan")
-_ARITHMETIC: dict[object, str] = {
-    **{getattr(operator, name): f"aten::{name}" for name in _SAME_NAMES},
-    **{getattr(operator, name): f"aten::__{name.rstrip('_')}__" for name in _BITWISE},
-    **{getattr(torch, f"_sym_{name}"): f"aten::{name}" for name in _ELEMENTARY},
-    operator.truediv: "aten::div",
-    operator.mod: "aten::remainder",
-    operator.abs: "prim::abs",
-    math.floor: "aten::floor",
-    math.ceil: "aten::ceil",
-    math.trunc: "aten::Int",
-    round: "aten::round",
-    torch.sym_int: "aten::Int",
-    torch.sym_float: "aten::Float",
-    torch.sym_not: "aten::__not__",
-    torch.sym_max: "prim::max",
-    torch.sym_min: "prim::min",
-}
-_RENAMED = {
-    **{f"aten::sym_{name}": f"aten::{name}" for name in ("size", "numel", "stride")},
-    "aten::lift_fresh_copy": "aten::clone",
-    "aten::detach_": "aten::detach",
-}
 # Export's notes of what held for the example. Nothing that the observer lets through rests on them.
 _NOTES = ("aten::_assert_scalar", "aten::_assert_tensor_metadata")
-_CONVERSIONS: dict[Type, str] = {INT: "aten::Int", FLOAT: "aten::Float", BOOL: "aten::Bool"}
+_NUMBER_TYPES = {
+    BOOL: (bool, torch.SymBool),
+    INT: (int, torch.SymInt),
+    FLOAT: (float, torch.SymFloat),
+}
 
 
 def _number_type(example: Any) -> Type | None:
-    classes = {
-        BOOL: (bool, torch.SymBool),
-        INT: (int, torch.SymInt),
-        FLOAT: (float, torch.SymFloat),
-    }
-    return next((type_ for type_, each in classes.items() if isinstance(example, each)), None)
-
-
-def dtype_code(dtype: Any) -> int:
-    name = str(dtype).removeprefix("torch.")
-    if name not in dtypes.BY_NAME:
-        raise UnsupportedError(f"the dtype {name}")
-    return dtypes.BY_NAME[name].code
-
-
-def _plain(value: Any) -> Any:
-    """TorchScript's form of a constant."""
-    if isinstance(value, torch.dtype):
-        return dtype_code(value)
-    if isinstance(value, torch.memory_format):
-        return MEMORY_FORMATS.index(value)
-    if isinstance(value, torch.device):
-        return Device.parse(str(value))
-    if value is torch.strided:
-        return 0
-    if value is not None and not isinstance(value, (bool, int, float, complex, str)):
-        raise UnsupportedError(f"`{value}` as a constant in a trace")
-    return value
+    return next((type_ for type_, each in _NUMBER_TYPES.items() if isinstance(example, each)), None)
 
 
 def is_needed(node: Any) -> bool:
@@ -96,24 +55,23 @@ def _given(values: Sequence[Any]) -> list[Callable[[], Any]]:
     return [lambda each=each: each for each in values]  # type: ignore[misc]
 
 
+def _with_mode_blocks(graph: Any) -> Any:
+    """Gives a block's `no_grad` and `autocast` the form that export gives the program's."""
+    module = torch.fx.GraphModule(torch.nn.Module(), graph)
+    with torch.enable_grad():
+        for replace in (replace_set_grad_with_hop_pass, replace_autocast_with_hop_pass):
+            module, _ = replace(module, None)
+    return module
+
+
 class Translator:
-    def __init__(self, builder: Builder, name: str) -> None:
-        self._builder = builder
-        self._name = name
+    """`module_value` gives the value of a compiled module that the trace holds."""
+
+    def __init__(self, emitter: Emitter, module_value: Callable[[Object], Value]) -> None:
+        self._emitter = emitter
+        self._builder = emitter.builder
+        self._module_value = module_value
         self.is_random = False
-
-    def require(self, condition: Value, assumption: str) -> None:
-        b = self._builder
-        branch = b.emit(kinds.IF, [condition], [])
-        branch.add_block()
-        with b.inside(branch.add_block()):
-            message = f"this call does not fit the trace of `{self._name}`, in which {assumption}"
-            raised = [b.constant(message), b.constant("builtins.ValueError")]
-            b.call_operator("prim::RaiseException", Arguments(raised))
-
-    def require_equal(self, value: Value, constant: Any, assumption: str) -> None:
-        b = self._builder
-        self.require(b.call("aten::eq", value, b.constant(constant)), assumption)
 
     def run(self, module: Any, inputs: Sequence[Callable[[], Any]]) -> list[Any]:
         """Translates an FX module. An input is asked for just before its first use."""
@@ -124,20 +82,10 @@ class Translator:
         return translate()
 
     def _autocast(self, is_on: bool, dtype: Any, translate: Callable[[], list[Any]]) -> list[Any]:
-        b, subgraph = self._builder, Graph()
-        with b.inside(subgraph):
-            b.emit(kinds.AUTOCAST, [self.value(is_on), self.value(dtype)], ())
-            results = translate()
-        for each in results:
-            if isinstance(each, Value):
-                subgraph.add_return(each)
-        apply_autocast(subgraph, EAGER)
-        for node in subgraph.nodes:
-            node.block = None
-            b.block.append(node)
-        cast = iter(list(subgraph.returns))
-        subgraph.drop_inputs()
-        return [next(cast) if isinstance(each, Value) else each for each in results]
+        value = self._emitter.value
+        return control_flow.under_autocast(
+            self._builder, value(is_on), value(dtype), lambda _: [*map(value, translate())]
+        )
 
     def _run(self, module: Any, inputs: Sequence[Callable[[], Any]]) -> list[Any]:
         pending = dict(zip(module.graph.find_nodes(op="placeholder"), inputs))
@@ -154,37 +102,28 @@ class Translator:
                 values[node] = getattr(module, node.target)
             elif node.op == "call_function":
                 self._builder.span = places.of_node(node)
-                args, keywords = torch.fx.map_arg((node.args, node.kwargs), value_of)
-                values[node] = self._node(node.target, args, keywords, node.meta.get("val"))
+                values[node] = self._node(
+                    node, *torch.fx.map_arg((node.args, node.kwargs), value_of)
+                )
         return list(torch.fx.map_arg(output.args[0], value_of))
 
-    def _node(self, target: Any, args: Any, keywords: Any, example: Any) -> Any:
-        b = self._builder
+    def _node(self, node: Any, args: Any, keywords: Any) -> Any:
+        b, value = self._builder, self._emitter.value
+        target, example = node.target, node.meta.get("val")
         if target is operator.getitem:
             return args[0][args[1]]
         if target is CHECK:
-            return self.require(self.value(args[0], BOOL), args[1])
+            return self._emitter.require(value(args[0], BOOL), args[1])
         if target is READ:
-            return self._read(*args)
+            return value(b.call(f"aten::{args[1]}", args[0], *map(value, args[2])), INT)
+        if target is STEP:
+            return self._step(*step_of(node), [*map(value, args[0])], example)
         if isinstance(target, torch._ops.HigherOrderOperator):
             return self._mode_block(target.name(), args)
         if isinstance(target, torch._ops.OpOverload):
             return self._operator(target, args, keywords, example)
-        if target is torch.sym_sum or target is operator.pos:
-            total, *rest = args[0] if isinstance(args[0], (list, tuple)) else args
-            for term in rest:
-                total = b.call("aten::add", self.value(total), self.value(term))
-            return total
-        if target not in _ARITHMETIC:
-            raise b.unsupported(f"tracing `{getattr(target, '__name__', target)}`")
-        operands = [self.value(each) for each in args if each is not None]
-        if len({each.type for each in operands}) > 1 and target is operator.truediv:
-            operands = [self.value(each, FLOAT) for each in operands]
-        return self.value(b.call(_ARITHMETIC[target], *operands), _number_type(example))
-
-    def _read(self, tensor: Value, name: str, arguments: list[int]) -> Value:
-        found = self._builder.call(f"aten::{name}", tensor, *map(self.value, arguments))
-        return self.value(found, INT)
+        operands = [plain(each) for each in args if each is not None]
+        return value(compute(b, target.__name__, operands), _number_type(example))
 
     def _mode_block(self, name: str, args: Sequence[Any]) -> list[Any]:
         """The code under a `no_grad` or an `autocast`."""
@@ -203,61 +142,91 @@ class Translator:
             for each in results
         ]
 
+    def _step(
+        self, step: Step, types: list[Type], operands: list[Value], examples: Sequence[Any]
+    ) -> list[Value]:
+        """A number stays one, although export's record has it in a tensor."""
+        b = self._builder
+
+        def body(block: Block | Failure, captured: Sequence[Value]) -> control_flow.Body:
+            return lambda given: self._block(block, [*given, *captured], types)
+
+        if isinstance(step, Branch):
+            then, otherwise = (body(*side) for side in step.sides(operands))
+            return control_flow.cond(b, operands[0], then, otherwise)
+        if isinstance(step, Loop):
+            carried, of_test, of_body = step.parts(operands)
+            test, trip = body(step.test, of_test), body(step.body, of_body)
+            return control_flow.while_loop(b, test, trip, carried)
+        assert isinstance(step, Use)
+        results = self._emitter.take_apart(
+            self._use(step, operands), step.result, step.member.name, types
+        )
+        values = []
+        for (result, path), example in zip(list(results), examples):
+            if result.type is TENSOR:
+                self._emitter.require_dtype(result, example.dtype, f"what `{path}` gives")
+            values.append(result)
+        return values
+
+    def _block(self, block: Block | Failure, inputs: list[Value], types: list[Type]) -> list[Value]:
+        b, span = self._builder, self._builder.span
+        if isinstance(block, Failure):
+            self._emitter.require(b.constant(False), block.assumption)
+            return [*map(b.uninitialized, types)]
+        results = self._run(_with_mode_blocks(block.graph), _given(inputs))
+        b.span = span
+        return [*map(self._emitter.value, results)]
+
+    def _use(self, step: Use, operands: list[Value]) -> Value:
+        b, value, member = self._builder, self._emitter.value, step.member
+        args, keywords = filled(step.arguments, operands)
+        receiver = [self._module_value(member.owner)] if member.owner else []
+        if not member.function:
+            assert member.owner
+            type_ = member.owner.type.attribute_type(member.name)
+            if member.kind == kinds.GET_ATTR:
+                return b.emit(member.kind, receiver, [type_], member.name).output
+            new = b.convert(value(args[0], type_), type_, f"`{member.name}`")
+            b.emit(member.kind, [*receiver, new], [], member.name)
+            return b.constant(None)
+        schema = member.function.schema
+        formals = {each.name: each.type for each in schema.arguments[len(receiver) :]}
+        positional = [*receiver, *map(value, args, formals.values())]
+        named = {name: value(each, formals[name]) for name, each in keywords.items()}
+        match, inputs = b.bind([schema], Arguments(positional, named))
+        is_method = member.kind == kinds.CALL_METHOD
+        node = b.emit(member.kind, inputs, match.results, member.name if is_method else None)
+        if not is_method:
+            node.attributes.set("callee", Kind.VALUE, member.function)
+        return node.output
+
     def _operator(self, target: Any, args: Any, keywords: Any, example: Any) -> Any:
-        b, schema = self._builder, parse_schema(str(target._schema), lambda name: None)
-        name, wanted = _RENAMED.get(schema.name, schema.name), _number_type(example)
-        if name in ("aten::item", "aten::_local_scalar_dense") and wanted:
-            return self._result(name, b.call(_CONVERSIONS[wanted], args[0]), example)
+        b, schema, wanted = self._builder, target._schema, _number_type(example)
+        if schema.name in ("aten::item", "aten::_local_scalar_dense") and wanted:
+            is_tensor = args[0].type is TENSOR
+            number = b.call(CONVERSIONS[wanted], args[0]) if is_tensor else args[0]
+            return self._result(schema.name, number, example)
         self.is_random |= _draws(target, args, keywords)
-        formals = {formal.name: formal.type for formal in schema.arguments}
-        given = {**dict(zip(formals, args)), **keywords}
-        if "dtype" in formals and TENSOR not in formals.values() and torch.is_tensor(example):
-            given["dtype"] = example.dtype  # The default may be another where the trace runs.
-        values = {key: self.value(each, formals[key]) for key, each in given.items()}
-        # TorchScript has no bool `Scalar`, and an int in its place may widen the result.
-        flags = [
-            k for k, v in values.items() if v.type is BOOL and without_none(formals[k]) is NUMBER
-        ]
-        values |= {key: b.call("aten::Int", values[key]) for key in flags}
-        positional = [values.pop(key) for key in list(values)[: len(args)]]
-        outputs = b.call_operator(name, Arguments(positional, values)).outputs
-        if flags and len(outputs) == 1 and torch.is_tensor(example):
-            return b.call("aten::to", outputs[0], self.value(example.dtype))
+        outputs = call_overload(
+            b,
+            OperatorName(schema.name, schema.overload_name),
+            plain(args),
+            {name: plain(each) for name, each in keywords.items()},
+            dtype_name(example.dtype) if torch.is_tensor(example) else "",
+        )
         if len(outputs) == 1:
-            return self._result(name, outputs[0], example)
-        return [self._result(name, *pair) for pair in zip(outputs, example or ())]
+            return self._result(schema.name, outputs[0], example)
+        return [self._result(schema.name, *pair) for pair in zip(outputs, example or ())]
 
     def _result(self, name: str, output: Value, example: Any) -> Any:
         """Python gets the length of a list, and a plain number, just as in the example."""
         if isinstance(example, (list, tuple)):
-            return self.unpacked(output, len(example), f"`{name}` gives")
+            return self._emitter.unpacked(output, len(example), f"`{name}` gives")
         if isinstance(example, (bool, int, float)):
             assumption = f"`{name}` gives {example} at {places.described(self._builder.span)}"
-            self.require_equal(output, example, assumption)
+            self._emitter.require_equal(output, example, assumption)
         return output
-
-    def unpacked(self, items: Value, count: int, subject: str) -> list[Value]:
-        b = self._builder
-        where = "" if b.span is places.NOWHERE else f" at {places.described(b.span)}"
-        self.require_equal(b.call("aten::len", items), count, f"{subject} {count} items{where}")
-        return b.emit(kinds.LIST_UNPACK, [items], items.type.parts * count).outputs
-
-    def value(self, given: Any, formal: Type | None = None) -> Value:
-        """A constant, a value or a list of them, as the `formal` type where that is another."""
-        b, wanted = self._builder, formal and without_none(formal)
-        if isinstance(given, (list, tuple)) and isinstance(wanted, ListType):
-            items = [self.value(item, wanted.element) for item in given]
-            return b.emit(kinds.LIST_CONSTRUCT, items, [wanted]).output
-        if not isinstance(given, Value):
-            is_int_for_float = wanted is FLOAT and isinstance(given, int)
-            given = b.constant(float(given) if is_int_for_float else _plain(given))
-        if wanted is TENSOR and given.type is BOOL:
-            dtype = {"dtype": self.value(torch.bool)}
-            number = Arguments([b.call("aten::Int", given)], dtype)
-            return b.call_operator("aten::scalar_tensor", number).output
-        if wanted in _CONVERSIONS and given.type in _CONVERSIONS and given.type is not wanted:
-            return b.call(_CONVERSIONS[wanted], given)
-        return given  # type: ignore[no-any-return]
 
 
 def _draws(target: Any, args: Any, keywords: Any) -> bool:
