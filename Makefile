@@ -5,6 +5,9 @@ PIP = -m pip install --quiet --disable-pip-version-check
 # Many tests start Python, which would compile relight's source again each time.
 unexport PYTHONDONTWRITEBYTECODE
 
+PACKAGE_TESTS = tests/slow/test_package_models.py
+PACKAGE_SITE = .venv/apart/site-packages
+
 .PHONY: demo test test-slow test-platforms fuzz bench format clean
 
 demo: .venv-demo/ready
@@ -18,7 +21,8 @@ test: .venv/ready
 	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
 
 test-slow: .venv/ready-slow
-	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 tests/slow
+	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 tests/slow --ignore $(PACKAGE_TESTS)
+	PYTHONPATH=$(PACKAGE_SITE) .venv/bin/python -m pytest -q -n auto --maxprocesses 4 $(PACKAGE_TESTS)
 
 include tools/platforms.mk
 
@@ -59,8 +63,12 @@ clean:
 	.venv/bin/python $(PIP) --no-deps silero-vad
 	touch $@
 
+# timm needs torchvision, whose dependencies would replace torch. That and torchaudio import only
+# with the help of tests/support/package_models.py, so transformers must not find them otherwise.
 .venv/ready-slow: .venv/ready
 	.venv/bin/python $(PIP) --editable ".[test,test-slow]"
+	.venv/bin/python $(PIP) --no-deps --upgrade --target $(PACKAGE_SITE) \
+		"timm==1.0.*" "torchvision==0.29.*" "torchaudio==2.11.*"
 	touch $@
 
 .venv/ready-fuzz: .venv/ready
