@@ -2,7 +2,7 @@
 
 import pytest
 from machines import chosen, python, run_tests
-from support.corpus import CORPUS
+from support.corpus import CORPUS, needs_corpus
 
 MACHINES = chosen("aarch64", "nehalem", "windows")
 # qemu makes LLVM about eight times slower, so this is a part of the tests of scalar code.
@@ -40,6 +40,7 @@ def test_suite_passes(machine, suite):
     run_tests(machine, *SUITES[suite])
 
 
+@needs_corpus
 @pytest.mark.parametrize("machine", MACHINES)
 def test_the_corpus_passes_with_default_settings(machine):
     python(machine, CORPUS / "check.py", "archives")

@@ -9,10 +9,13 @@ from unittest import mock
 import pytest
 
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
-needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="../shared/corpus is absent")
+_ABSENT = "../shared/corpus is absent"
+needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason=_ABSENT)
 
 
 def corpus_case(name, folder="public"):
+    if not CORPUS.is_dir():
+        pytest.skip(_ABSENT, allow_module_level=True)
     with mock.patch.object(sys, "path", [str(CORPUS), *sys.path]):
         import cases
     return cases, cases.read(CORPUS / folder / name)
