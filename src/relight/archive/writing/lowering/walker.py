@@ -178,6 +178,7 @@ class Walker(Emitter):
         return self._copy(node, list(map(self.fit, inputs, self._wanted(node, inputs)))).outputs
 
     def _keep_alive(self, value: Value) -> None:
+        """A `print` that never runs stops PyTorch from dropping a write; see `hidden_writes`."""
         unknown = self.op("is_grad_enabled", BOOL)
         never = self.emit(kinds.IF, [self.op("__xor__", BOOL, unknown, unknown)])
         with self.inside(never.add_block()):
