@@ -198,6 +198,18 @@ def test_steps_that_work_by_rows_are_one(name):
     assert sum(step.startswith("by blocks") for step in steps(archive, *args)) == 1
 
 
+class Heads(nn.Module):
+    def forward(self, x):
+        q, k, v = x.transpose(2, 3).unbind(0)
+        return nn.functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+
+
+def test_attention_over_interleaved_heads_never_holds_all_its_scores():
+    archive, x = saved(Heads()), floats(3, 1, 515, 3, 32)
+    check_native(archive, (x,), scale=4)
+    assert [step.count("matmul") for step in steps(archive, x) if "matmul" in step] == [2]
+
+
 @pytest.mark.parametrize(
     "result",
     [

@@ -36,7 +36,7 @@ class LoopsSpec(NamedTuple):
     # Whether each loop, from the outside in, is reduced. The reduced ones are adjacent.
     is_reduced: tuple[bool, ...]
     combine: Pointwise | None
-    # The lanes of each loop along a line, the widest first. A reduction has one.
+    # The lanes of each loop along a line, the widest first.
     widths: tuple[int, ...]
     # The length of a line that is too short for vectors, and is unrolled instead.
     unrolled: int = 0
@@ -136,13 +136,19 @@ class _Generator:
 
     def _reduce_along(self, cursors: Cursors) -> None:
         """The vectorised dimension is reduced, so the lanes are combined at the end."""
-        total, formula = _Accumulator(self._kernel, self._spec), self._formula
+        totals = {n: _Accumulator(self._kernel, self._spec, n) for n in self._spec.widths}
+        formula = self._formula
 
         def line(inner: Cursors) -> None:
             invariants = formula.invariants(inner)
-            self._vectors(lambda at: total.add(formula.value(inner, invariants, at), at.mask))
+            self._vectors(
+                lambda at: totals[at.lanes].add(formula.value(inner, invariants, at), at.mask)
+            )
 
         self._nest(self._reduced_dims(), cursors, line)
+        *wider, total = totals.values()
+        for each in wider:
+            total.absorb(each)
         cursors[0].store(formula.stored(total.result(across_lanes=True)))
 
     def _reduce_across(self, cursors: Cursors) -> None:
@@ -150,7 +156,7 @@ class _Generator:
         formula = self._formula
 
         def body(strip: Strip) -> None:
-            total = _Accumulator(self._kernel, self._spec)
+            total = _Accumulator(self._kernel, self._spec, strip.lanes)
 
             def term(inner: Cursors) -> None:
                 total.add(formula.value(inner, formula.invariants(inner), strip), None)
@@ -162,9 +168,9 @@ class _Generator:
 
 
 class _Accumulator:
-    def __init__(self, kernel: Kernel, spec: LoopsSpec) -> None:
+    def __init__(self, kernel: Kernel, spec: LoopsSpec, lanes: int) -> None:
         assert spec.combine
-        self._dtype, (lanes,) = spec.formula.target.dtype, spec.widths
+        self._dtype = spec.formula.target.dtype
         # Sums are kept in float64, so that a long one loses no digits.
         self._work = FLOAT64 if spec.combine is p.add and self._dtype is FLOAT32 else self._dtype
         self._combine = scalars.known_lowering(spec.combine, self._work)
@@ -177,8 +183,15 @@ class _Accumulator:
         term = mask.select(value, self._identity) if mask else value
         self._total.set(self._combine(self._total.get(), term))
 
-    def result(self, across_lanes: bool) -> Val:
+    def _halved_to(self, lanes: int) -> Val:
         total = self._total.get()
-        while across_lanes and (half := total.type.lanes // 2):
+        while (half := total.type.lanes // 2) >= lanes:
             total = self._combine(total.part(0, half), total.part(half, half))
+        return total
+
+    def absorb(self, wider: _Accumulator) -> None:
+        self._total.set(self._combine(self._total.get(), wider._halved_to(self._total.type.lanes)))
+
+    def result(self, across_lanes: bool) -> Val:
+        total = self._halved_to(1) if across_lanes else self._total.get()
         return scalars.convert(total, self._work, self._dtype)

@@ -40,15 +40,15 @@ def _scores(query: Tensor, key: Tensor, scale: float | None) -> Tensor:
     return matmul(p.multiply(query, factor), views.transpose(key, key.ndim - 2, key.ndim - 1))
 
 
-def _softmax_or_zeros(scores: Tensor) -> Tensor:
-    """A row that is wholly masked attends to nothing."""
+def _softmax_parts(scores: Tensor) -> tuple[Tensor, Operand]:
+    """The numerators and the denominators. A row that is wholly masked attends to nothing."""
     if is_empty(scores.sizes):
-        return scores
+        return scores, 1.0
     last = (scores.ndim - 1,)
     top = peak(scores, last)
     is_masked = p.equal(top, -math.inf)
     weights = p.exp(p.subtract(scores, p.where(is_masked, 0.0, top)))
-    return p.divide(weights, p.where(is_masked, 1.0, total(weights, last)))
+    return weights, p.where(is_masked, 1.0, total(weights, last))
 
 
 def _shared_heads(tensor: Tensor, heads: int) -> Tensor:
@@ -99,7 +99,12 @@ def attend(
     if is_causal:
         rows, columns = map(positions, scores.sizes[-2:])
         scores = p.where(p.less_equal(columns, views.unsqueeze(rows, 1)), scores, -math.inf)
-    result = matmul(dropout(_softmax_or_zeros(scores), dropout_p, True), cast(value, work))
+    weights, totals = _softmax_parts(scores)
+    if is_fused:
+        # As PyTorch's kernel does, it divides the results, which are fewer than the weights.
+        result = p.divide(matmul(weights, cast(value, work)), totals)
+    else:
+        result = matmul(dropout(p.divide(weights, totals), dropout_p, True), cast(value, work))
     if is_fused and not query.is_contiguous:
         return convert(result, dtype, p.result_layout([query])[1]), scores
     return cast(result, dtype), scores

@@ -6,12 +6,12 @@ from one member to the next stays in cache, and never exists in full.
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
 
 from relight.native.kernels.chain import ChainSpec, Member
 from relight.native.regions.planning.steps import Step, expected
-from relight.native.regions.trace import Leaf, Node
+from relight.native.regions.trace import Assemble, Leaf, Map, Node
 from relight.native.shapes.reasoning import exact_ratio
 from relight.tensor.sizes import hint, least, most, same
 
@@ -73,6 +73,13 @@ class _Chain:
         self.slabs.update((node, pitch * share) for node, pitch in links if pitch is not None)
         return True
 
+    def may_follow(self, step: Step, kept_in_place: Collection[Node]) -> bool:
+        """Whether a step that comes after the members could as well come before them."""
+        node, written = step.target.node, {member.target.node for member in self.steps}
+        is_pure = isinstance(node, (Map, Assemble)) and step.kernel is not None and not step.store
+        is_used = any(node in _nodes(member) for member in self.steps)
+        return is_pure and not (is_used or node in kept_in_place or written & {*_nodes(step)})
+
     def finish(self, uses: Counter[Node], kept: Collection[Node]) -> list[Step]:
         row_bytes = sum(slab * node.dtype.size for node, slab in self.slabs.items())
         total = row_bytes * self.rows
@@ -132,10 +139,17 @@ def chained(
     """A node that overwrites another is in no chain, since a later block may read that other."""
     uses = Counter(node for step in steps for node in _nodes(step))
     kept, chain = {*outputs, *reuses.values()}, None
-    for step in steps:
-        may_join = _may_join(step, reuses)
+    pending = deque(steps)
+    while pending:
+        may_join = _may_join(step := pending.popleft(), reuses)
         if chain and may_join and chain.take(step):
             continue
+        # A step that prepares the next member's other operand goes first, and breaks no chain.
+        if chain and pending and _may_join(pending[0], reuses) and chain.may_follow(step, reuses):
+            if chain.take(pending[0]):
+                pending.popleft()
+                yield step
+                continue
         if chain:
             yield from chain.finish(uses, kept)
         chain = _Chain(step) if may_join else None

@@ -28,7 +28,7 @@ _COMBINERS = {
     reductions.smallest: pointwise.minimum,
 }
 _VALUES_PER_NANOSECOND = 10
-_LONG_LINE = 4096
+_LONG_LINE, _LEAST_WIDE_TRIPS = 4096, 2
 _LONGEST_SHORT_LINE, _MOST_UNROLLED = 5, 64
 
 
@@ -110,6 +110,9 @@ def _spec(formula: Formula, loops: _Loops, combine: Pointwise | None, machine: T
         is_small = length * (len(formula.instructions) + len(formula.sources)) <= _MOST_UNROLLED
         return spec._replace(widths=(1,), unrolled=length) if is_small else spec
     wide = INTERLEAVED * machine.lanes(FLOAT64 if formula.target.dtype is FLOAT64 else FLOAT32)
+    if combine and hint(length) >= _LEAST_WIDE_TRIPS * wide:
+        # Each vector of a reduction waits for the one before, unless there are several totals.
+        return spec._replace(widths=(wide, lanes))
     if formula.is_latency_bound and not combine and hint(length) >= wide:
         # Twice as wide it spills, and is slower to compile, but a long line gains a fifth.
         return spec._replace(widths=(2 * wide if hint(length) >= _LONG_LINE else wide, lanes))

@@ -238,8 +238,12 @@ class _Tiling:
         )
 
     def _is_batch_inner(self, rows: int) -> bool:
-        row_step = hint(self._rows[-1].strides[0])
-        interleaves = all(hint(loop.strides[0]) < row_step for loop in self._batch)
+        target, left = 0, -3
+        interleaves = all(
+            hint(loop.strides[operand]) < hint(self._rows[-1].strides[operand])
+            for loop in self._batch
+            for operand in (target, left)
+        )
         enough = self._given_grain * LEAST_BLOCKS if self._given_grain else _MANY_ROWS
         return bool(self._batch) and interleaves and expected(rows) >= enough
 
