@@ -3,7 +3,7 @@
 A page runs as one program, in a process and a folder of its own: its `python` blocks, the
 `relight` commands of its `sh` blocks, the pass cases of its `test` blocks, and then any tests that
 it defines. A `text` block straight after a block is its output, where `...` stands for anything.
-A fragment is tagged `py`, and does not run.
+A fragment is tagged `py`, and does not run. One that starts with a file's name quotes that file.
 """
 
 import doctest
@@ -143,6 +143,17 @@ def test_an_archive_becomes_a_c_program_in_three_commands(tmp_path):
     assert [*map(float, printed.split()[-2:])] == pytest.approx(expected, abs=1e-5)
 
 
+@each_of(MANUAL)
+def test_a_quoted_file_has_those_lines(page):
+    quotes = re.findall(r"^```py\n# (\S+\.py)\n(.*?)^```$", page.read_text("utf-8"), re.M | re.S)
+    for name, quoted in quotes:
+        source = (ROOT / "src/relight" / name).read_text("utf-8")
+        assert set(map(str.strip, quoted.splitlines())) <= {
+            "...",
+            *map(str.strip, source.splitlines()),
+        }
+
+
 def prose_of(page):
     return FENCED.sub("", page.read_text("utf-8"))
 
@@ -164,3 +175,14 @@ def test_relative_links_resolve(page):
     prose = re.sub(r"`[^`\n]*`", "", prose_of(page))
     links = re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose)
     assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+def test_each_source_file_that_is_named_exists():
+    files = "".join(
+        f"{path.as_posix()}\n"
+        for top in ("src", "tests", "tools")
+        for path in (ROOT / top).rglob("*.py")
+    )
+    pages = [ROOT / "CONTRIBUTING.md", ROOT / "docs/architecture.md", ROOT / "docs/native.md"]
+    names = {name for page in pages for name in re.findall(r"`([\w/]+\.py)`", prose_of(page))}
+    assert sorted(name for name in names if f"/{name}\n" not in files) == []
