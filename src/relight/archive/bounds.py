@@ -15,7 +15,7 @@ PICKLE_BYTES = 64 << 20
 JSON_BYTES = 128 << 20
 EXPRESSION_CHARACTERS = 20_000
 # Branches, loops and blocks inside each other, in an exported program.
-GRAPH_NESTING = 16
+GRAPH_NESTING = 50
 # Ordinary code has a token for every three or four bytes.
 CODE_TOKENS = 2_500_000
 # A statement of a method, with its blocks. Python parses it in one go.

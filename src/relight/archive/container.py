@@ -15,6 +15,8 @@ from relight.tensor.spilling import least_spilled_bytes
 from relight.values.garbage import collector_paused
 
 NEWEST_FORMAT = 10
+# The major version of the JSON in a `.pt2` file.
+EXPORT_SCHEMA = 8
 
 File = str | os.PathLike[str] | IO[bytes]
 

@@ -6,7 +6,7 @@ import contextlib
 from typing import Any, NamedTuple
 
 from relight.archive.code import ArchiveCode
-from relight.archive.container import Container, File
+from relight.archive.container import EXPORT_SCHEMA, Container, File
 from relight.archive.objects import Unrestored, read_outline
 from relight.archive.reader import opened, read_exported, read_values
 from relight.errors import Error
@@ -15,8 +15,9 @@ from relight.values.objects import Object
 
 
 class Survey(NamedTuple):
-    # None for a `.pt2` file.
-    version: int | None
+    # Whether it is a `.pt2` file. The version is then that of its schema.
+    is_exported: bool
+    version: int
     is_for_mobile: bool
     module: Object
     constants: tuple[Any, ...]
@@ -32,7 +33,13 @@ def survey(file: File) -> Survey:
         extra_files = dict(sorted(container.extra_files().items()))
         if container.is_exported:
             return Survey(
-                None, False, *read_exported(container, PythonEngine()), {}, extra_files, {}
+                True,
+                EXPORT_SCHEMA,
+                False,
+                *read_exported(container, PythonEngine()),
+                {},
+                extra_files,
+                {},
             )
         code = ArchiveCode(container, PythonEngine().run)
         unrestored: Unrestored = {}
@@ -40,8 +47,13 @@ def survey(file: File) -> Survey:
         is_for_mobile = "bytecode.pkl" in container.names
         examples = _examples(container, code)
         return Survey(
-            code.version, is_for_mobile, module, constants, unrestored, extra_files, examples
+            False, code.version, is_for_mobile, module, constants, unrestored, extra_files, examples
         )
+
+
+def is_exported(file: File) -> bool:
+    with opened(file) as container:
+        return container.is_exported
 
 
 def _examples(container: Container, code: ArchiveCode) -> dict[str, list[Any]]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from relight.archive.survey import is_exported
 from relight.bridge.values import mapped, to_array, to_tensor
 from relight.errors import Error, raise_if_from_handler
 
@@ -47,6 +48,17 @@ def _from_torch(value: Any) -> Any:
     return str(value) if isinstance(value, torch.device) else value
 
 
+def _exported_module(archive: str, path: str | None) -> Any:
+    """`path` starts with the name of a program, if the file has several."""
+    name = (path or "").removesuffix("forward").removesuffix(".")
+    with open(archive, "rb") as file:
+        if not name:
+            return torch.export.load(file).module()
+        from torch.export.pt2_archive._package import load_pt2
+
+        return load_pt2(file).exported_programs[name].module()
+
+
 class Reference:
     """One method of an archive, in eval mode. `path` is dotted, and None means the module's call.
 
@@ -55,7 +67,10 @@ class Reference:
 
     def __init__(self, archive: str, path: str | None, is_optimized: bool = False) -> None:
         with _in_torch("load it"):
-            module = torch.jit.load(archive, map_location="cpu").eval()
+            if is_exported(archive):
+                module, path = _exported_module(archive, path), None
+            else:
+                module = torch.jit.load(archive, map_location="cpu").eval()
             for parameter in module.parameters():
                 parameter.requires_grad_(False)
             if is_optimized:

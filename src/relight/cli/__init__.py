@@ -35,6 +35,7 @@ _COMMANDS = {
     "profile": "say where the time of a call goes",
     "export-python": "write an archive as source for PyTorch",
 }
+_SUMMARY = "Runs TorchScript archives and torch.export files (.pt2) without PyTorch."
 _EXAMPLES = """\
 examples:
   relight inspect silero_vad.jit
@@ -85,7 +86,7 @@ def _command_name(words: Sequence[str]) -> str:
     parser = argparse.ArgumentParser(
         prog="relight",
         usage="relight [-h] [--version] COMMAND ...",
-        description=f"Runs TorchScript archives without PyTorch.\n\ncommands:\n{listing}",
+        description=f"{_SUMMARY}\n\ncommands:\n{listing}",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,

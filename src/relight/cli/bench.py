@@ -16,6 +16,7 @@ import numpy as np
 
 import relight
 from relight.api.objects.method import ScriptMethod
+from relight.archive.survey import is_exported
 from relight.cli.arguments import Call
 from relight.cli.calls import add_call_arguments, advising, load_method, one_call
 from relight.cli.command import Line, Report, counted, number, table
@@ -26,7 +27,8 @@ from relight.native.profiling.report import duration
 
 DESCRIPTION = """\
 Times one call of a method, repeated once it is compiled. Where PyTorch is installed, it times
-torch.jit too, as loaded and after `optimize_for_inference`, in turns and on as many threads."""
+torch.jit too, as loaded and after `optimize_for_inference`, in turns and on as many threads.
+For a .pt2 file, it times the module that torch.export gives."""
 EXAMPLES = """\
   relight bench silero_vad.jit chunk.npy 16000 --threads 1
   relight bench policy.pt randn:1x48 --seconds 5 --json"""
@@ -100,7 +102,10 @@ def _of_torch(
     from relight.bridge import reference
 
     reference.set_num_threads(relight.get_num_threads())
-    for name, is_optimized in (("torch.jit", False), ("torch.jit optimized", True)):
+    ways = {"torch.jit": False, "torch.jit optimized": True}
+    for name, is_optimized in (
+        {"torch.export": False} if is_exported(options.archive) else ways
+    ).items():
         try:
             theirs = reference.Reference(options.archive, options.method, is_optimized)
             answers = [theirs.answer(*call) for _ in range(_WARMUP_CALLS)]

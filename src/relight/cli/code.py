@@ -9,7 +9,8 @@ from relight.cli.command import Report
 from relight.cli.methods import add_viewing_arguments, viewed_method
 
 DESCRIPTION = """\
-Prints a method's TorchScript source as the archive holds it, or as the passes leave it."""
+Prints a method's TorchScript source as the archive holds it, or as the passes leave it.
+For a .pt2 file, it is the source that `relight.save` would write."""
 EXAMPLES = """\
   relight code silero_vad.jit
   relight code silero_vad.jit --method _model.decoder

@@ -29,7 +29,7 @@ from relight.native.library.targets import NAMES, platform_named
 from relight.ops.builtins.runtime import MUTED
 
 DESCRIPTION = """\
-Compiles a TorchScript archive, in eval mode, to a C library that needs no Python, with its header.
+Compiles an archive or a .pt2 file, in eval mode, to a C library that needs no Python, and a header.
 The ARGs are an example of a call. They fix the dtypes, ranks and sizes of tensors, but a size that
 is named in capitals, as in `randn:Nx48`, is free. So is one that differs between two examples."""
 EXAMPLES = """\

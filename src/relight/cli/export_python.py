@@ -10,7 +10,7 @@ from relight.cli.command import Report
 from relight.cli.pytorch import require_torch
 
 DESCRIPTION = """\
-Writes a TorchScript archive as Python source and a state dict, which need only PyTorch.
+Writes an archive or a .pt2 file as Python source and a state dict, which need only PyTorch.
 `load()` in DIR/model.py then gives a torch.nn.Module."""
 EXAMPLES = "  relight export-python silero_vad.jit silero"
 

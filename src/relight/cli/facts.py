@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from relight.api.limits import Limits, within
@@ -19,7 +19,9 @@ from relight.archive.allowance import allowing, take
 from relight.archive.bounds import VIEWING_SECONDS
 from relight.archive.needs import Uses
 from relight.archive.survey import Survey, survey
+from relight.cli.exported_facts import argument_text, conditions_of, operators_of, programs_of
 from relight.errors import Error
+from relight.frontend.exported.method import ExportedFunction
 from relight.interpreter.engine import as_program
 from relight.ir.function import Function
 from relight.passes.dict_keys import keys_read
@@ -51,34 +53,38 @@ def _facts(path: str, found: Survey) -> dict[str, Any]:
         v for v in reachable((root, list(found.unrestored.values()))) if isinstance(v, Object)
     ]
     classes = list(dict.fromkeys(each.type for each in objects))
-    methods = public_methods(root.type)
-    entries = {name: _entry(root.type, name) for name in methods}
+    programs = programs_of(root)
+    entries = {name: _entry(root.type, name) for name in public_methods(root.type)} | programs
     restorers = [each.methods.get("__setstate__") for each in classes]
     roots = [each for each in (*entries.values(), *restorers) if isinstance(each, Function)]
     uses: Uses = as_program(Uses, roots, classes)
     for class_ in classes:
         uses.note_class(class_)
+    missing = {name: bool(lack) for name, lack in uses.operators.items()}
+    for program in programs.values():
+        missing |= operators_of(program)
     modules = list(_counted(hierarchy.modules(root)))
     packed = {module: _packed(module, found) for _, module in modules}
     described = [_module(name, module, packed[module]) for name, module in modules]
     return {
         "file": path,
         "bytes": os.path.getsize(path),
+        "format": "torch.export" if found.is_exported else "TorchScript",
         "format_version": found.version,
         "is_for_mobile": found.is_for_mobile,
         "is_supported": not (uses.lacks or uses.errors),
         "missing": list(uses.lacks),
         "errors": list(map(str, _counted(uses.errors))),
-        "methods": [_method(name, entries[name], found, classes) for name in methods],
+        "methods": [_method(name, entries[name], found, classes) for name in entries],
         "hooks": [*root.type.forward_pre_hooks, *root.type.forward_hooks],
         "types": _types(entries.values()),
         "parameters": described[0]["parameter_count"],
         "packed_weights": _counts(tensor for each in packed.values() for tensor in each),
         "constants": _counts(v for v in reachable(found.constants) if isinstance(v, Tensor)),
         "modules": described,
-        "state": _state(modules, list(entries.values()), found.constants),
+        "state": _state(modules, entries, found.constants),
         "extra_files": [_extra_file(*each) for each in found.extra_files.items()],
-        "operators": _needed(uses.operators),
+        "operators": _needed(missing),
         "custom_classes": _needed(uses.classes),
     }
 
@@ -107,13 +113,18 @@ def _method(
     except Error:
         return result
     examples = found.examples.get(name, [])
-    keys = {} if uses.errors else as_program(keys_read, function.graph)
+    program = function.program if isinstance(function, ExportedFunction) else None
+    if program:
+        result["conditions"] = conditions_of(program)
+    keys = {} if uses.errors or program else as_program(keys_read, function.graph)
     for position, formal in enumerate(schema.arguments[1:]):
         argument: dict[str, Any] = {"name": formal.name, "type": type_text(formal.type)}
         if formal.has_default:
             argument["default"] = value_text(formal.default)
         if len(examples) == len(schema.arguments) - 1:
             argument["traced_on"] = value_text(examples[position])
+        if program:
+            argument["exported_for"] = argument_text(program, program.parameters[position].nest)
         if keys.get(position + 1):
             argument["keys"] = keys[position + 1]
         result["arguments"].append(argument)
@@ -201,23 +212,30 @@ def _packed(module: Object, found: Survey) -> list[Tensor]:
 
 
 def _state(
-    modules: list[tuple[str, Object]], entries: list[Function], constants: tuple[Any, ...]
+    modules: list[tuple[str, Object]], entries: dict[str, Function], constants: tuple[Any, ...]
 ) -> list[dict[str, str]] | None:
     """Puts the modules in eval mode. None if it cannot be told."""
     root = modules[0][1]
     hierarchy.set_training(root, False)
+    by_owner: dict[str, list[Function]] = {"": []}
+    for name, function in entries.items():
+        by_owner.setdefault(name.rpartition(".")[0], []).append(function)
     try:
-        state = as_program(within, _ANALYSIS, state_of, root, entries, constants)
+        states = [
+            as_program(within, _ANALYSIS, state_of, root[name] if name else root, each, constants)
+            for name, each in by_owner.items()
+        ]
     except Error:
         return None
+    attributes = {attribute for state in states for attribute in state.attributes}
     paths = {module: path for path, module in reversed(modules)}
     found = [
         (hierarchy.joined(paths[module], name), module.type.attribute_type(name), module[name])
         for module in dict.fromkeys(module for _, module in modules)
         for name in module.type.slots
-        if (module, name) in state.attributes
+        if (module, name) in attributes
     ]
-    found += [(f"CONSTANTS.c{n}", type_of(constants[n]), constants[n]) for n in state.constants]
+    found += [(f"CONSTANTS.c{n}", type_of(constants[n]), constants[n]) for n in states[0].constants]
     return [
         {
             "name": name,
@@ -235,5 +253,5 @@ def _extra_file(name: str, data: bytes) -> dict[str, Any]:
     return {"name": name, "bytes": len(data), "text": text if is_text else None}
 
 
-def _needed(lacks: dict[str, str]) -> list[dict[str, Any]]:
+def _needed(lacks: Mapping[str, object]) -> list[dict[str, Any]]:
     return [{"name": name, "is_missing": bool(lacks[name])} for name in sorted(lacks)]

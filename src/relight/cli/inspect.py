@@ -13,8 +13,8 @@ from relight.cli.command import Line, Report, counted, one_line, table
 from relight.cli.facts import facts_of
 
 DESCRIPTION = """\
-Describes a TorchScript archive without running it: its methods, modules, state and extra files,
-and the operators and custom classes that it needs, with those that relight lacks marked."""
+Describes an archive or a .pt2 file without running it: its methods, modules, state and extra
+files, and the operators and custom classes that it needs, with those that relight lacks marked."""
 EXAMPLES = """\
   relight inspect silero_vad.jit
   relight inspect policy.pt --all
@@ -70,6 +70,8 @@ def _indented(line: Line) -> Line:
 def _summary(facts: Any) -> Iterator[Line]:
     root = facts["modules"][0]
     kind = "TorchScript archive" + (" for mobile" if facts["is_for_mobile"] else "")
+    is_exported = facts["format"] == "torch.export"
+    kind = "torch.export file" if is_exported else kind
     size = _size(facts["bytes"])
     yield [(facts["file"], "bold"), f": a {kind}, format {facts['format_version']}, {size}"]
     held = [
@@ -78,7 +80,7 @@ def _summary(facts: Any) -> Iterator[Line]:
         if facts[key]
     ]
     mode = {"True": ", saved in training mode", "False": ", saved in eval mode"}
-    saved = mode.get(root["attributes"].get("training"), "")
+    saved = "" if is_exported else mode.get(root["attributes"].get("training"), "")
     yield one_line(f"{root['class']}{saved}{', with ' if held else ''}{' and '.join(held)}")
     if facts["is_supported"]:
         yield [("relight has all that it needs.", "green")]
@@ -105,9 +107,10 @@ def _methods(methods: list[Any], hooks: list[str]) -> Iterator[Line]:
         yield [(method["name"], "cyan"), method["signature"] or "(...)", (mark, "red")]
         if hooks and method["name"] == "forward":
             yield f"    with the hooks {', '.join(hooks)}"
-        traced = [f"{a['name']}: {a['traced_on']}" for a in method["arguments"] if "traced_on" in a]
-        if traced:
-            yield f"    traced on {', '.join(traced)}"
+        for key in ("traced_on", "exported_for"):
+            if given := [f"{a['name']}: {a[key]}" for a in method["arguments"] if key in a]:
+                yield f"    {key.replace('_', ' ')} {', '.join(given)}"
+        yield from (f"    where {condition}" for condition in method.get("conditions", ()))
         for argument in method["arguments"]:
             if keys := ", ".join(map(repr, argument.get("keys", ()))):
                 yield f"    may look up in {argument['name']}: {keys}"

@@ -22,7 +22,7 @@ from relight.types import structural as types
 from relight.types.nominal import ClassType, EnumType, type_text
 from relight.types.python import VarTupleType
 from relight.types.schema import Argument
-from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
+from relight.types.structural import DictType, ListType, NamedTupleType, TupleType, Type, UnionType
 from relight.types.subtyping import is_subtype
 from relight.values.capsules import CustomClass
 from relight.values.constant_pool import ConstantPool
@@ -179,6 +179,11 @@ class Importer:
             pairs = enumerate(zip(value, type_.parts))
             items = [self._convert(item, part, f"{path}[{i}]") for i, (item, part) in pairs]
             return (type_.python_class or tuple)(items)
+        if isinstance(type_, NamedTupleType) and type(value).__name__ == type_text(type_):
+            # An exported program has a named tuple where its model had a dataclass.
+            held = getattr(value, "__dict__", {})
+            if held.keys() >= {*type_.fields}:
+                return self._convert([held[name] for name in type_.fields], type_, path)
         if isinstance(type_, VarTupleType) and isinstance(value, (list, tuple)):
             return (type_.python_class or tuple)(self._convert(value, ListType(*type_.parts), path))
         if isinstance(type_, DictType) and isinstance(value, Mapping):

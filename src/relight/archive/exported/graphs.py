@@ -53,6 +53,8 @@ _ITEMS = {
 }
 # For a call or an operand, with the nodes that it compiles to.
 _CALL_BYTES, _OPERAND_BYTES = 1000, 500
+# What finding its frames takes, if they are as short as can be.
+_BYTES_PER_TRACE_BYTE = 12
 _OPERATOR = re.compile(r"torch\.ops\.(\w+)\.(\w+)\.(\w+)", re.ASCII)
 _FRAME = re.compile(r'^ *File "([^"\n]*)", line ([0-9]{1,9}), in .*\n *(.*)', re.MULTILINE)
 
@@ -109,7 +111,7 @@ class Metadata:
         """The innermost line that is the model's own, and failing that, PyTorch's."""
         self._note_modules(exactly(str, metadata.get("nn_module_stack", "")))
         if (trace := exactly(str, metadata.get("stack_trace", ""))) not in self._spans:
-            take(len(trace))
+            take(len(trace), briefly=_BYTES_PER_TRACE_BYTE * len(trace))
             frames = _FRAME.findall(trace)
             own = [
                 frame for frame in frames if not re.search(r"-packages[/\\]torch[/\\]", frame[0])

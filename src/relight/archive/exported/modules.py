@@ -15,6 +15,8 @@ from relight.types.nominal import ClassType
 from relight.types.structural import BOOL, TENSOR
 from relight.values.objects import Object
 
+Tensors = Mapping[str, Tensor]
+
 _MODULE_BYTES = 3000
 _RESERVED = ("", "training", "forward")
 
@@ -43,9 +45,15 @@ def new_module(class_name: str, members: Mapping[str, Tensor | Object]) -> Objec
     return module
 
 
-def module_of(program: Program, tensors: Mapping[str, Tensor], names: ClassNames) -> Object:
-    """With each tensor that the program takes, which includes those that it never uses."""
-    kinds = dict(program.state.values())
+def module_of(
+    program: Program, state_dict: Tensors, constants: Tensors, names: ClassNames
+) -> Object:
+    # A program of PyTorch 2.6 names only the tensors that it uses, and a tied one only once.
+    kinds = {
+        path: StateKind.PARAMETER if tensor.marks.requires_grad else StateKind.BUFFER
+        for path, tensor in state_dict.items()
+    } | dict(program.state.values())
+    tensors = {**state_dict, **constants}
     tree: dict[str, Any] = {}
     for path in kinds:
         if path not in tensors:

@@ -15,10 +15,11 @@ _ARCHIVE_VERSION = b"0"
 
 
 class Records(NamedTuple):
-    """Of one program. `tensors` names those of its state and its constants."""
+    """Of one program."""
 
     program: str
-    tensors: tuple[str, ...]
+    state_dict: str
+    constants: str
 
 
 def programs_in(container: Container) -> dict[str, Records]:
@@ -27,9 +28,9 @@ def programs_in(container: Container) -> dict[str, Records]:
         if major := re.match(rb"[0-9]{1,9}", container.read("version")):
             check_version(int(major[0]))
         tensors = "serialized_state_dict.pt", "serialized_constants.pt"
-        return {MAIN_PROGRAM: Records(OLD_EXPORT_MARK, tensors)}
+        return {MAIN_PROGRAM: Records(OLD_EXPORT_MARK, *tensors)}
     programs = {
-        found[1]: Records(found[0], _tensor_records(container, found[1]))
+        found[1]: Records(found[0], *_tensor_records(container, found[1]))
         for record in container.names
         if (found := re.fullmatch(r"models/(.+)\.json", record, re.DOTALL))
     }

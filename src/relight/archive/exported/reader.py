@@ -35,10 +35,8 @@ def read_programs(container: Container, runner: Runner) -> Object:
     for name, records in programs_in(container).items():
         with decoding(records.program):
             program = decode_program(read_json(container, records.program), records.program)
-        tensors = {
-            key: each for record in records.tensors for key, each in weights.read(record).items()
-        }
-        modules[name] = module = module_of(program, tensors, names)
+        state_dict, constants = weights.read(records.state_dict), weights.read(records.constants)
+        modules[name] = module = module_of(program, state_dict, constants, names)
         context = Context(program.span.source, lambda name: None, _overloads, runner)
         module.type.methods["forward"] = ExportedFunction(
             context, program, module.type, names.qualify

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from relight.archive import bounds
 from relight.archive.allowance import take
+from relight.archive.container import EXPORT_SCHEMA
 from relight.archive.exported.documents import exactly, tagged
 from relight.archive.exported.expressions import parse_guard, parse_size
 from relight.archive.exported.graphs import GraphReader, Metadata
@@ -22,12 +24,14 @@ from relight.frontend.exported.program import (
     StateKind,
     Subgraph,
     Variable,
+    as_linear,
 )
 from relight.types.structural import INT, TENSOR
 
-MAJOR_VERSION = 8
 # For a size of an argument or a guard, with the nodes that check it.
 _CHECK_BYTES = 5000
+# Export takes a size that varies to be 2 or more, and yet its programs accept 0 and 1.
+_ASSUMED_LEAST = 2
 _NAME_FIELDS = {
     "parameter": "parameter_name",
     "buffer": "buffer_name",
@@ -36,13 +40,13 @@ _NAME_FIELDS = {
 
 
 def check_version(major: int) -> None:
-    if major != MAJOR_VERSION:
+    if major != EXPORT_SCHEMA:
         advice = (
-            "export it with PyTorch 2.6 or later" if major < MAJOR_VERSION else "update relight"
+            "export it with PyTorch 2.6 or later" if major < EXPORT_SCHEMA else "update relight"
         )
         raise ArchiveError(
             f"it has version {major} of the `torch.export` schema, and relight reads "
-            f"version {MAJOR_VERSION}, so {advice}"
+            f"version {EXPORT_SCHEMA}, so {advice}"
         )
 
 
@@ -69,7 +73,7 @@ def decode_program(document: Any, record: str) -> Program:
         graph,
         parameters,
         inputs.given,
-        [_range(*each) for each in document["range_constraints"].items()],
+        list(_ranges(document["range_constraints"], inputs.given)),
         [_guard(text, finder) for text in exactly(list, document.get("guards_code", []))],
         inputs.state,
         inputs.tokens,
@@ -118,16 +122,12 @@ class _Inputs:
             sizes = exactly(list, self._graph["tensor_values"][operand.name]["sizes"])
         bounds.check(len(sizes), bounds.DIMENSIONS, "the number of an argument's dimensions")
         take(_CHECK_BYTES * (len(sizes) + 1))
-        decoded = [_size(*tagged(each)) for each in sizes]
-        return Input(operand, tuple(size for size, _ in decoded), tuple(n for _, n in decoded))
+        return Input(operand, tuple(_size(*tagged(each)) for each in sizes))
 
 
-def _size(tag: str, contents: Any) -> tuple[Expression, int]:
-    """With its value in the example."""
-    if tag == "as_int":
-        return exactly(int, contents), contents
-    hint = contents.get("hint") or {"as_int": 0}
-    return parse_size(exactly(str, contents["expr_str"])), exactly(int, hint["as_int"])
+def _size(tag: str, contents: Any) -> Expression:
+    is_fixed = tag == "as_int"
+    return exactly(int, contents) if is_fixed else parse_size(exactly(str, contents["expr_str"]))
 
 
 def _leaf(operand: Operand) -> Operand:
@@ -160,14 +160,20 @@ def _outputs(
     return mutations, results
 
 
-def _range(text: str, limits: Any) -> Range:
-    take(_CHECK_BYTES)
-    ends = limits["min_val"], limits["max_val"]
-    least, most = (None if end is None else exactly(int, end) for end in ends)
-    return Range(parse_size(text), least, most)
+def _ranges(constraints: Any, inputs: list[Input]) -> Iterator[Range]:
+    """Those of other sizes, which depend on data, are assertions in the graph."""
+    # A range is of `s0 - 1`, where a size is `Add(Symbol('s0'), Integer(-1))`.
+    sizes = {as_linear(size): size for each in inputs for size in each.sizes}
+    for text, limits in constraints.items():
+        take(_CHECK_BYTES)
+        ends = limits["min_val"], limits["max_val"]
+        least, most = (None if end is None else exactly(int, end) for end in ends)
+        least = least if least is not None and least > _ASSUMED_LEAST else None
+        if (key := as_linear(parse_size(text))) and key in sizes and (least, most) != (None, None):
+            yield Range(sizes[key], least, most)
 
 
 def _guard(text: Any, finder: LeafFinder) -> Guard:
     take(_CHECK_BYTES)
     shown = re.sub(r"\bL\['(\w+)'\]", r"\1", exactly(str, text))
-    return Guard(parse_guard(text, finder.find), f"`{shown}`")
+    return Guard(parse_guard(text, finder.find), shown)

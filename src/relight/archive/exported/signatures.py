@@ -20,7 +20,8 @@ _TREE_PROTOCOL = 1
 _PART_BYTES = 3000
 _IMMUTABLE = "torch.fx.immutable_collections.immutable_"
 _LISTS = ("builtins.list", "collections.deque", f"{_IMMUTABLE}list")
-_DICTS = ("builtins.dict", "collections.OrderedDict", f"{_IMMUTABLE}dict")
+_ORDERED_DICT = "collections.OrderedDict"
+_DICTS = ("builtins.dict", _ORDERED_DICT, f"{_IMMUTABLE}dict")
 
 
 class TreeReader:
@@ -49,7 +50,7 @@ class TreeReader:
         if name in _LISTS:
             return Nest(NestKind.LIST, indices, parts)
         if name in _DICTS:
-            return _dict(parse_json(exactly(str, context)), parts)
+            return _dict(parse_json(exactly(str, context)), parts, name == _ORDERED_DICT)
         if name == "collections.defaultdict":
             return _dict(context["dict_context"], parts)
         if name == "collections.namedtuple":
@@ -77,17 +78,20 @@ def _own_context(context: Any) -> Any:
         return None
 
 
-def _dict(keys: Any, parts: list[Nest | Leaf | None]) -> Nest:
+def _dict(keys: Any, parts: list[Nest | Leaf | None], is_ordered: bool = False) -> Nest:
     if not all(type(key) in (str, int, float, bool) for key in exactly(list, keys)):
         raise UnsupportedError("a dict whose keys are not strings or numbers")
     if not len({exactly(type(key), key) for key in keys}) == len(keys) == len(parts):
         raise ValueError("a dict's keys do not match its values")
-    return Nest(NestKind.DICT, keys, parts)
+    return Nest(NestKind.DICT, keys, parts, is_ordered=is_ordered)
 
 
 def _are_fields(fields: Any, count: int) -> TypeGuard[list[str]]:
-    are_names = isinstance(fields, list) and all(_is_name(each) for each in fields)
-    return are_names and 0 < count == len(fields) == len(set(fields))
+    if not (isinstance(fields, list) and 0 < count == len(fields) and all(map(_is_name, fields))):
+        return False
+    # Many nests may share one list of fields.
+    take(sum(map(len, fields)))
+    return len(set(fields)) == count
 
 
 def _is_name(text: Any) -> bool:

@@ -17,11 +17,12 @@ _TENSOR_BYTES = 1000
 
 
 class Weights:
-    """Each record is read once, so tensors that shared memory still do."""
+    """Each record is read once, so views still share memory, and tied weights are one tensor."""
 
     def __init__(self, container: Container) -> None:
         self._container = container
         self._storages: dict[str, TypedStorage] = {}
+        self._tensors: dict[object, Tensor] = {}
         self._pickled: dict[str, Any] = {}
 
     def read(self, record: str) -> dict[str, Tensor]:
@@ -57,7 +58,9 @@ class Weights:
         if self._storages[record].dtype is not dtype:
             raise UnsupportedError("one storage as two dtypes")
         offset, is_trained = meta["storage_offset"]["as_int"], meta["requires_grad"]
-        return rebuild_tensor(self._storages[record], offset, sizes, strides, is_trained)
+        tensor = rebuild_tensor(self._storages[record], offset, sizes, strides, is_trained)
+        layout = record, offset, tensor.sizes, tensor.strides, bool(is_trained)
+        return self._tensors.setdefault(layout, tensor)
 
     def _unpickled(self, record: str) -> Any:
         def refuse(name: str) -> NoReturn:

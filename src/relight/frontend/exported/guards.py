@@ -20,13 +20,12 @@ from relight.frontend.exported.program import (
     Program,
     Symbol,
     Variable,
+    as_linear,
 )
 from relight.ir.graph import Value
 from relight.tensor.budget import spend
 from relight.types.structural import TENSOR
 
-# Export takes a size that varies to be 2 or more, and yet its programs accept 0 and 1.
-_ASSUMED_LEAST = 2
 _QUERIES = ("size", "stride", "storage_offset")
 
 
@@ -68,13 +67,12 @@ class Checker:
             is_trivial = id(size) in sources and isinstance(size.expected, Symbol)
             if not is_trivial and self._is_known(size.expected):
                 self._compare(size, "eq", "", self._evaluate(size.expected))
-        by_expression = {_unordered(size.expected): size for size in reversed(sizes)}
+        first_with = {size.expected: size for size in reversed(sizes)}
         for each in program.ranges:
-            if size_ := by_expression.get(_unordered(each.size)):
-                if each.least is not None and each.least > _ASSUMED_LEAST:
-                    self._compare(size_, "ge", "at least ", each.least)
-                if each.most is not None:
-                    self._compare(size_, "le", "at most ", each.most)
+            if each.least is not None:
+                self._compare(first_with[each.size], "ge", "at least ", each.least)
+            if each.most is not None:
+                self._compare(first_with[each.size], "le", "at most ", each.most)
         for guard in program.guards:
             spend(0)
             try:
@@ -82,7 +80,7 @@ class Checker:
             except UnsupportedError as error:
                 b.defer(error)
             else:
-                self.require(truth(b, self._evaluate(guard.condition)), f"{guard.text} must hold")
+                self.require(truth(b, self._evaluate(guard.condition)), f"`{guard.text}` must hold")
 
     def _sizes(self, leaf: Input, value: Value, path: str) -> Iterator[_Size]:
         b = self._builder
@@ -92,7 +90,7 @@ class Checker:
         elif value.type is TENSOR:
             rank, wanted = b.call("aten::dim", value), len(leaf.sizes)
             holds = compute(b, "eq", [rank, wanted])
-            self.require(holds, f"`{path}` must have {wanted} dimensions, not ", rank)
+            self.require(holds, f"`{path}.ndim` must be {wanted}, not ", rank)
             for dim, expected in enumerate(leaf.sizes):
                 size = b.call("aten::size", value, b.constant(dim))
                 yield _Size(size, expected, f"`{path}.shape[{dim}]`")
@@ -108,15 +106,16 @@ class Checker:
             self.require(holds, f"`{path}` must be {constant!r}, not ", value)
 
     def _compare(self, size: _Size, comparison: str, words: str, bound: Any) -> None:
+        spend(0)
         holds = compute(self._builder, comparison, [size.value, bound])
         shown = bound if isinstance(bound, Value) else str(bound)
         self.require(holds, f"{size.subject} must be {words}", shown, ", not ", size.value)
 
     def _define(self, size: _Size) -> bool:
         spend(0)
-        symbol, factor, offset = _linear(size.expected)
-        if not (symbol and factor) or symbol in self._symbols:
+        if not (linear := as_linear(size.expected)) or linear[0] in self._symbols:
             return False
+        symbol, factor, offset = linear
         value = compute(self._builder, "sub", [size.value, offset]) if offset else size.value
         value = compute(self._builder, "floordiv", [value, factor]) if factor != 1 else value
         self._symbols[symbol] = value
@@ -165,24 +164,3 @@ def _refuse_lacks(b: Builder, expression: Expression) -> None:
         raise b.unsupported(expression.what)
     for each in expression.operands if isinstance(expression, Application) else ():
         _refuse_lacks(b, each)
-
-
-def _linear(expression: Expression) -> tuple[str, int, int]:
-    """`2 * s0 + 1` gives `("s0", 2, 1)`. The symbol is empty unless it is of that form."""
-    match expression:
-        case Symbol(name):
-            return name, 1, 0
-        case Application(
-            "add" | "mul" as function, (int() as number, other) | (other, int() as number)
-        ):
-            symbol, factor, offset = _linear(other)
-            if function == "add":
-                return symbol, factor, offset + number
-            return symbol, factor * number, offset * number
-    return "", 0, 0
-
-
-def _unordered(expression: Expression) -> object:
-    """A key under which `s0 - 1` and `Add(s0, Integer(-1))` are the same."""
-    linear = _linear(expression)
-    return linear if linear[0] else expression

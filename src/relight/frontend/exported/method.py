@@ -27,7 +27,7 @@ class ExportedFunction(Function):
         self, context: Context, program: Program, owner: ClassType, qualify: Callable[[str], str]
     ) -> None:
         self.program = program
-        self._context = context
+        self.context = context
         self._types = types = NestTypes(qualify)
         leaves = [_type_of(each.operand) for each in program.inputs]
         formals = [
@@ -42,7 +42,7 @@ class ExportedFunction(Function):
 
     def _compile(self, schema: Schema) -> Graph:
         program, graph = self.program, Graph()
-        b = Builder(self._context, graph, program.span)
+        b = Builder(self.context, graph, program.span)
         root, *arguments = (graph.add_parameter(each.type, each.name) for each in schema.arguments)
         values = self._take_arguments(b, arguments) | _read_state(b, root, program)
         for token in program.tokens:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from relight.frontend.builder import Builder
 from relight.frontend.exported.guards import Checker
+from relight.frontend.exported.operands import operand
 from relight.frontend.exported.program import Leaf, Nest, NestKind
 from relight.ir import kinds
 from relight.ir.attributes import Kind
@@ -14,6 +15,7 @@ from relight.tensor.budget import spend
 from relight.types.nominal import type_text
 from relight.types.structural import (
     BOOL,
+    INT,
     NONE,
     STR,
     TENSOR,
@@ -27,6 +29,9 @@ from relight.types.structural import (
 from relight.values.conformance import type_of
 
 Part = Nest | Leaf | None
+
+# In characters. Each leaf has a copy of the path to it, for messages.
+_LONGEST_PATH = 200
 
 
 class NestTypes:
@@ -68,6 +73,7 @@ def take_apart(
 ) -> Iterator[tuple[Value, str]]:
     """Each leaf of an argument, with its path, after checks that the containers are as exported."""
     spend(0)
+    path = path if len(path) <= _LONGEST_PATH else f"...{path[-_LONGEST_PATH:]}"
     if value.type != types[part]:
         test = b.emit(kinds.ISINSTANCE, [value], [BOOL])
         test.attributes.set("types", Kind.TYPES, [types[part]])
@@ -80,7 +86,11 @@ def take_apart(
     if part.kind in (NestKind.LIST, NestKind.DICT):
         count = b.call("aten::len", value)
         holds = b.call("aten::eq", count, b.constant(len(part.parts)))
-        checker.require(holds, f"`{path}` must have {len(part.parts)} items, not ", count)
+        checker.require(holds, f"`len({path})` must be {len(part.parts)}, not ", count)
+    if part.is_ordered and value.type.parts[0] in (STR, INT):
+        keys = operand(b, part.keys, ListType(value.type.parts[0]))
+        is_in_order = b.call("aten::eq", b.call("aten::keys", value), keys)
+        checker.require(is_in_order, f"`{path}` must have the keys {part.keys}, in that order")
     if part.kind is NestKind.DICT:
         items = [_entry(b, checker, value, key, path) for key in part.keys]
     elif part.kind is NestKind.LIST:

@@ -8,25 +8,38 @@ from typing import Any
 
 from relight.errors import UnsupportedError
 from relight.frontend.builder import Arguments, Builder
+from relight.frontend.context import Context
 from relight.frontend.exported import control_flow
 from relight.frontend.exported.arithmetic import compute
 from relight.frontend.exported.assertions import ASSERTIONS
 from relight.frontend.exported.control_flow import Body
 from relight.frontend.exported.functionalized import call_on_copies
 from relight.frontend.exported.operands import CONVERSIONS, operand
-from relight.frontend.exported.operators import call_overload
-from relight.frontend.exported.program import Call, Operand, OperatorName, Subgraph, Variable
+from relight.frontend.exported.operators import call_overload, overloads_of
+from relight.frontend.exported.program import (
+    Call,
+    DTypeName,
+    Operand,
+    OperatorName,
+    Subgraph,
+    Variable,
+)
 from relight.ir import kinds
 from relight.ir.graph import Block, Value
 from relight.tensor.budget import spend
 from relight.types.structural import BOOL, INT, TENSOR, ListType, optional
 
-HIGHER_ORDER = "torch.ops.higher_order."
+_HIGHER_ORDER = "torch.ops.higher_order."
 _MODULES_OF_ARITHMETIC = ("_operator", "math", "builtins", "torch")
+_PRINT = "aten::_print"
 _ITEMS = ("aten::item", "aten::_local_scalar_dense")
 # A loop's condition is translated twice, so the work doubles with each loop inside one.
 _MOST_NESTED_CONDITIONS = 3
 _DECOMPOSE = "`run_decompositions()` before saving may remove it"
+
+
+def has_operator(context: Context, name: str) -> bool:
+    return name in (*ASSERTIONS, _PRINT) or bool(overloads_of(context, name))
 
 
 class Translator:
@@ -62,12 +75,13 @@ class Translator:
             self._leave_undefined(each)
 
     def _bind_all(self, results: list[Any], values: Sequence[Any]) -> None:
-        if len(results) == len(values):
+        is_listed = len(results) == 1 and isinstance(results[0], list)
+        if is_listed and all(isinstance(v, Value) and v.type is TENSOR for v in values):
+            # PyTorch 2.6 writes a higher-order operator's results as one list.
+            self._bind(results[0], list(values))
+        elif len(results) == len(values):
             for result, value in zip(results, values):
                 self._bind(result, value)
-        elif len(results) == 1 and isinstance(results[0], list):
-            # Before PyTorch 2.7, a higher-order operator's results could be one list.
-            self._bind(results[0], list(values))
         elif any(results):
             raise self._builder.error(f"a call gives {len(values)} results, not {len(results)}")
 
@@ -97,8 +111,8 @@ class Translator:
             count = 0 if target.name.startswith("aten::") else call.positional_count
             named = dict(zip(call.names[count:], operands[count:]))
             return self._operator(target, operands[:count], named, call.results)
-        if target.startswith(HIGHER_ORDER):
-            name, positional = target.removeprefix(HIGHER_ORDER), operands[: call.positional_count]
+        if target.startswith(_HIGHER_ORDER):
+            name, positional = target.removeprefix(_HIGHER_ORDER), operands[: call.positional_count]
             return self._higher_order(name, positional, named, call.results)
         module, _, function = target.rpartition(".")
         if module in _MODULES_OF_ARITHMETIC:
@@ -116,7 +130,7 @@ class Translator:
             ASSERTIONS[target.name](b, {**dict(zip(("self", "assert_msg"), positional)), **named})
             return []
         given = [*positional, *named.values()]
-        if target.name == "aten::_print":
+        if target.name == _PRINT:
             return b.call_operator("prim::Print", Arguments(self._all(given))).outputs
         if target.name in _ITEMS and only and only.type in CONVERSIONS:
             return [b.call(CONVERSIONS[only.type], *self._all(given))]
@@ -141,7 +155,7 @@ class Translator:
             case "associative_scan", [combine, list() as rows, list() as extra]:
                 return control_flow.associative_scan(b, body(combine), values(rows), values(extra))
             case "wrap_with_autocast", ["cpu", dtype, is_on, _, block, *given]:
-                mode = operand(b, is_on, BOOL), operand(b, dtype, INT)
+                mode = operand(b, is_on, BOOL), operand(b, dtype or DTypeName("bfloat16"), INT)
                 if (mode[0].type, mode[1].type) != (BOOL, INT):
                     raise b.error("an autocast block lacks its switch or its dtype")
                 return control_flow.under_autocast(b, *mode, body(block), values(given))

@@ -32,8 +32,9 @@ def operand(b: Builder, given: Any, formal: Type | None = None) -> Value:
     wanted = formal and without_none(formal)
     if isinstance(given, list):
         element = wanted.element if isinstance(wanted, ListType) else None
-        items = [b.convert(operand(b, each, element), element, "an item") if element
-                 else operand(b, each) for each in given]  # fmt: skip
+        items = [operand(b, each, element) for each in given]
+        if element:
+            items = [b.convert(each, element, "an item") for each in items]
         type_ = ListType(element or union([each.type for each in items] or [TENSOR]))
         return b.emit(kinds.LIST_CONSTRUCT, items, [type_]).output
     if not isinstance(given, Value):

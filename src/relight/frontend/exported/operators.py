@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from relight.frontend.builder import Arguments, Builder
+from relight.frontend.context import Context
 from relight.frontend.exported.operands import CONVERSIONS, operand, type_of_operand
 from relight.frontend.exported.program import DTypeName, OperatorName
 from relight.ir.graph import Node, Value
@@ -59,14 +60,17 @@ def call_overload(
     return outputs
 
 
+def overloads_of(context: Context, name: str) -> Sequence[Schema]:
+    return context.find_overloads(_RENAMED.get(name, name))
+
+
 def schema_of(b: Builder, target: OperatorName) -> Schema:
     return _candidates(b, target)[0]
 
 
 def _candidates(b: Builder, target: OperatorName) -> list[Schema]:
     """The overload that is named comes first, if relight has it under that name."""
-    name = _RENAMED.get(target.name, target.name)
-    if not (schemas := b.context.find_overloads(name)):
+    if not (schemas := overloads_of(b.context, name := target.name)):
         raise b.unsupported(f"the operator `{name}`", how_to_register_operator(name))
     return sorted(schemas, key=lambda schema: schema.overload != target.overload)
 

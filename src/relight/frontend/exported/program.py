@@ -93,6 +93,26 @@ class Application:
 Expression = int | float | Symbol | Leaf | Application | Lack
 
 
+def as_linear(expression: Expression) -> tuple[str, int, int] | None:
+    """`2 * s0 + 1` gives `("s0", 2, 1)`."""
+    match expression:
+        case Symbol(name):
+            return name, 1, 0
+        case Application("add" | "mul", (int() as number, other) | (other, int() as number)):
+            if inner := as_linear(other):
+                symbol, factor, offset = inner
+                is_sum = expression.function == "add"
+                factor, offset = (
+                    (factor, offset + number) if is_sum else (factor * number, offset * number)
+                )
+                return (
+                    (symbol, factor, offset)
+                    if factor and max(abs(factor), abs(offset)) < 1 << 63
+                    else None
+                )
+    return None
+
+
 class NestKind(enum.Enum):
     TUPLE = enum.auto()
     LIST = enum.auto()
@@ -112,6 +132,8 @@ class Nest:
     keys: list[Any]
     parts: list[Nest | Leaf | None]
     class_name: str = ""
+    # Whether the order of a dict's keys matters.
+    is_ordered: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,12 +149,12 @@ class Input:
 
     operand: Operand
     sizes: tuple[Expression, ...] = ()
-    # What the sizes were in the example that was exported.
-    example_sizes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Range:
+    """Of a size of the arguments. One of the ends may be open."""
+
     size: Expression
     least: int | None
     most: int | None
