@@ -33,7 +33,7 @@ test-platforms: .venv/ready $(READY)
 # Ten minutes for each reader. It fails if any left a finding.
 fuzz: .venv/ready-fuzz
 	rm -rf .fuzz/*/findings
-	for target in pickle code graph; do \
+	for target in pickle code export graph; do \
 		.venv/bin/python tools/fuzz.py $$target -max_total_time=600 $(ARGS) || exit; done
 	! find .fuzz/*/findings -type f | grep .
 

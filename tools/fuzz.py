@@ -1,8 +1,9 @@
-"""Fuzzes one reader with atheris: python tools/fuzz.py {pickle,code,graph} [libFuzzer's flags]
+"""Fuzzes a reader with atheris: python tools/fuzz.py {pickle,code,export,graph} [libFuzzer's flags]
 
 The inputs that it keeps, and one for each distinct fault, go under .fuzz/.
 """
 
+import functools
 import hashlib
 import io
 import re
@@ -26,6 +27,7 @@ with atheris.instrument_imports(include=["relight"], exclude=["relight.native", 
 from support.archives.records import records_of, zipped  # noqa: E402
 from support.archives.specimens import specimens  # noqa: E402
 from support.capped_process import cap_process, outcome_of  # noqa: E402
+from support.exported.specimens import specimens as exported_specimens  # noqa: E402
 
 RECORDS = [records_of(archive) for archive in specimens()]
 
@@ -34,9 +36,9 @@ def is_code(name):
     return name.endswith(".py")
 
 
-def places(is_wanted):
+def places(is_wanted, archives=RECORDS):
     """Each input's first byte picks one of these records, and the rest takes its place."""
-    return [(records, name) for records in RECORDS for name in records if is_wanted(name)]
+    return [(records, name) for records in archives for name in records if is_wanted(name)]
 
 
 def replaced(choices, data):
@@ -52,6 +54,16 @@ def seeds_of(choices):
 PICKLES, CODE = places(lambda name: name.endswith(".pkl")), places(is_code)
 
 
+@functools.cache
+def exported_records():
+    """The JSON, without the notes that are most of its bytes."""
+    archives = [records_of(file) for file in exported_specimens()]
+    notes = rb', "(from_node|torch_fn|source_fn_stack)": "([^"\\]|\\.)*"'
+    for records in archives:
+        records["models/model.json"] = re.sub(notes, b"", records["models/model.json"])
+    return places(lambda name: name.endswith(".json"), archives)
+
+
 def functions_of(module):
     classes = {each.type for each in reachable(module._relight_object) if isinstance(each, Object)}
     return [method for class_ in sorted(classes, key=str) for method in class_.methods.values()]
@@ -61,9 +73,9 @@ def read_pickle(data):
     relight.load(replaced(PICKLES, data), engine="python").state_dict()
 
 
-def read_code(data):
+def read_code(data, choices=CODE):
     """Compiles every method, down to the Python engine's code, and calls none."""
-    for function in functions_of(relight.load(replaced(CODE, data), engine="python")):
+    for function in functions_of(relight.load(replaced(choices, data), engine="python")):
         needs_of(function)
         print_graph(function.graph)
         PythonEngine().compiled(function)
@@ -89,6 +101,10 @@ def graph_seeds():
 TARGETS = {
     "pickle": (read_pickle, lambda: seeds_of(PICKLES)),
     "code": (read_code, lambda: seeds_of(CODE)),
+    "export": (
+        lambda data: read_code(data, exported_records()),
+        lambda: seeds_of(exported_records()),
+    ),
     "graph": (read_graph, graph_seeds),
 }
 

@@ -1,6 +1,5 @@
 """What a stranger's archive can reach."""
 
-import contextlib
 import importlib
 import io
 import pickle
@@ -13,6 +12,7 @@ import numpy as np
 import pytest
 from support.archives.records import handwritten, holding, integer, records_of, text, zipped
 from support.archives.specimens import specimens
+from support.auditing import outward_events
 from support.engines import ENGINES, load
 from support.values import floats
 
@@ -259,29 +259,14 @@ def test_code_that_pytorch_would_never_write_gets_a_diagnostic(parts, cause):
             module(1)
 
 
-_EVENTS = []
-sys.addaudithook(lambda event, args: _EVENTS and _EVENTS[0].append((event, args)))
-
-
-@contextlib.contextmanager
-def audited():
-    _EVENTS.append(events := [])
-    try:
-        yield events
-    finally:
-        _EVENTS.clear()
-
-
 def test_loading_and_calling_open_nothing_but_the_archive(tmp_path):
     path = tmp_path / "model.pt"
     for archive in specimens():
         path.write_bytes(zipped(records_of(archive) | {"../outside": "", "extra/../note": ""}))
         # relight imports its own parts on first use.
         relight.load(path, engine="python")(floats(2, 4))
-        with audited() as events:
+        with outward_events() as reached:
             relight.load(path, _extra_files={"../note": ""}, engine="python")(floats(2, 4))
-        outward = ("import", "open", "os", "pickle", "shutil", "socket", "subprocess", "tempfile")
-        reached = [(name, args[0]) for name, args in events if name.partition(".")[0] in outward]
         assert reached == [("open", str(path))]
     assert list(tmp_path.iterdir()) == [path]
 

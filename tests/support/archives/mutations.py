@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import io
+import json
 import pickletools
 import random
 import re
@@ -120,8 +121,42 @@ def damaged_tensor(data, rng):
     return data[:start] + rng.choice(values)[: len(data) - start] + data[start + 8 :]
 
 
+def damaged_json(data, rng):
+    """One value changes, and most of the time to one that stands under the same key elsewhere."""
+    document, places = json.loads(data), []
+    pending = [document]
+    for holder in pending:
+        for key in holder if isinstance(holder, dict) else range(len(holder)):
+            # Most of a file is such notes, which little depends on.
+            if key not in ("metadata", "tensor_values") or rng.random() < 0.1:
+                places.append((holder, key))
+                pending += [holder[key]] if isinstance(holder[key], (dict, list)) else []
+    holder, key = rng.choice(places)
+    old, kind = holder[key], rng.random()
+    if isinstance(old, str) and re.search(r"\w", old, re.ASCII) and kind < 0.4:
+        damage = damaged_json if key in ("in_spec", "out_spec") else damaged_code
+        holder[key] = damage(old.encode(), rng).decode(errors="replace")
+    elif kind < 0.75:
+        alike = [other[each] for other, each in places if each == key and holder is not other]
+        holder[key] = json.loads(json.dumps(rng.choice(alike or [old])))
+    elif kind < 0.85:
+        del holder[key]
+    else:
+        holder[key] = rng.choice(
+            NUMBERS if isinstance(old, int) else [None, True, 1.5, "", [], {}, 2]
+        )
+    return json.dumps(document).encode()
+
+
+def damaged_checkpoint(data, rng):
+    return mutated([data], rng.random())
+
+
 TARGETS = {r".*\.py": damaged_code, r"\w+\.pkl": damaged_pickle, r"\w+/\d+": damaged_tensor}
 TARGETS |= {r".*debug_pkl": damaged_pickle, r".*": damaged_bytes}
+EXPORTED_TARGETS = {r"models/.*": damaged_json, r".*config\.json": damaged_json}
+EXPORTED_TARGETS |= {r"data/[wc]\w+/\w+\.pt": damaged_checkpoint, r"data/.*_\d+": damaged_tensor}
+EXPORTED_TARGETS |= {r".*": damaged_bytes}
 
 
 def mutated(archives, seed):
@@ -129,12 +164,15 @@ def mutated(archives, seed):
     rng = random.Random(seed)
     archive = rng.choice(archives)
     records = records_of(archive)
-    (pattern,) = rng.choices([None, *TARGETS], [15, 40, 25, 10, 3, 7])
+    targets, weights = TARGETS, [15, 40, 25, 10, 3, 7]
+    if "archive_format" in records:
+        targets, weights = EXPORTED_TARGETS, [3, 75, 8, 8, 2, 4]
+    (pattern,) = rng.choices([None, *targets], weights)
     names = [name for name in records if pattern and re.fullmatch(pattern, name) and records[name]]
     if not names:
         return damaged_zip(rng.choice([archive, zipped(records, zipfile.ZIP_DEFLATED)]), rng)
     (name,) = rng.choices(names, [len(records[name]) for name in names])
-    damage = TARGETS[pattern] if rng.random() < 0.85 else damaged_bytes
+    damage = targets[pattern] if rng.random() < 0.85 else damaged_bytes
     return zipped(records | {name: damage(records[name], rng)})
 
 

@@ -112,7 +112,7 @@ def eager_answers(case):
     for call in copy.deepcopy(case.calls):
         args, keywords = split(call)
         before = plain((args, keywords))
-        with torch.no_grad():
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             result = module(*args, **keywords)
         answers.append((before, plain((result, (args, keywords), module.state_dict()))))
     return answers
@@ -310,14 +310,14 @@ def mutations():
 @case
 def nests():
     def forward(self, x, table, scale, *rest, bias, mode, mask, **more):
-        y = x * scale + table["pair"].first - table["list"][1] * table["factor"] + rest[0]
+        y = x * scale + table["shift"] - table["list"][1] * table["factor"] + rest[0].first
         output = Output(y + bias, hidden=(rest[1], more["extra"] * len(mode)))
         return {"output": output, "list": [Pair(y, 2), None], "text": mode}, (), 1.5, [y, -y]
 
     def call():
-        table = {"pair": Pair(randn(2), randn(1)), "list": [randn(1), randn(2)], "factor": 0.5}
+        table = {"shift": randn(2), "list": [randn(1), randn(2)], "factor": 0.5}
         keywords = Keywords(mode="fast", bias=randn(2), mask=None, extra=randn(3))
-        return [randn(2), table, 3, randn(2), randn(4), keywords]
+        return [randn(2), table, 3, Pair(randn(2), randn(1)), randn(4), keywords]
 
     return Case(module_of(forward), [call(), call()])
 

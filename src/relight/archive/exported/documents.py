@@ -50,10 +50,10 @@ def decoding(record: str) -> Iterator[None]:
 def exactly(kind: type[T], value: Any) -> T:
     if type(value) is not kind:
         raise TypeError(f"{type(value).__name__} stands where {kind.__name__} belongs")
-    if isinstance(value, int) and value not in _INTS:
+    if kind is int and value not in _INTS:
         raise ValueError("an int has more than 64 bits")
-    if isinstance(value, str) and not value.isascii():
-        value.encode()  # JSON can spell half a surrogate pair, which no other text has.
+    if kind is str:
+        str(value).encode()  # JSON can spell half a surrogate pair, which no other text has.
     return value
 
 

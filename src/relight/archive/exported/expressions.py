@@ -124,6 +124,9 @@ class _Reader:
                 return applied(_OPERATORS[type(operator)], *operands)
             case ast.Compare(left, [operator], [right]):
                 return applied(_OPERATORS.get(type(operator)), left, right)
+            case ast.Compare(left, [first, second], [middle, right]) if not _has_comparison(middle):
+                pairs = ast.Compare(left, [first], [middle]), ast.Compare(middle, [second], [right])
+                return applied("and", *pairs)
             case ast.IfExp(test, chosen, other):
                 return applied("ite", test, chosen, other)
             case ast.Call(ast.Name("Integer"), [number], []):
@@ -148,6 +151,11 @@ class _Reader:
         if self._find_leaf and (leaf := self._find_leaf(_path(node))):
             return leaf
         raise _UnknownError
+
+
+def _has_comparison(node: ast.expr) -> bool:
+    """The middle of `a < b < c` is read twice, so such chains inside each other would double."""
+    return any(isinstance(each, ast.Compare) for each in ast.walk(node))
 
 
 def _dotted(node: ast.expr) -> str:
