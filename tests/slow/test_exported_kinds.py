@@ -69,14 +69,20 @@ def custom_operators():
     def spread(xs: list[torch.Tensor], by: float) -> tuple[torch.Tensor, torch.Tensor]:
         return xs[0] - by, xs[1] + by
 
-    @torch.library.custom_op("exported::bump", mutates_args=["x"])
-    def bump(x: torch.Tensor) -> None:
-        x.add_(1)
+    @torch.library.custom_op("exported::bump", mutates_args=["x", "others"])
+    def bump(x: torch.Tensor, others: list[torch.Tensor]) -> None:
+        for each in (x, *others):
+            each.add_(1)
+
+    @relight.custom_op("exported::bump")
+    def bump_in_numpy(x: np.ndarray, others: list[np.ndarray]) -> None:
+        for each in (x, *others):
+            each += 1
 
     spread.register_fake(lambda xs, by: tuple(map(torch.empty_like, xs)))
 
     @relight.custom_op("exported::spread")
-    def in_numpy(arrays: list[np.ndarray], width: float) -> tuple[np.ndarray, np.ndarray]:
+    def spread_in_numpy(arrays: list[np.ndarray], width: float) -> tuple[np.ndarray, np.ndarray]:
         return arrays[0] - width, arrays[1] + width
 
     return spread, bump
@@ -85,13 +91,16 @@ def custom_operators():
 @pytest.mark.parametrize("decomposed", [False, True])
 def test_custom_operators(custom_operators, decomposed):
     spread, bump = custom_operators
-    case = models.Case(models.module_of(lambda self, x: spread([x, -x], 2)), [[randn(3)]])
+
+    def forward(self, x):
+        y, z = x + 1, x.outer(x)
+        bump(y[1:], [z[:, 1], x])
+        return spread([y, z], 2)
+
+    case = models.Case(models.module_of(forward), [[randn(3)], [randn(3)]])
     for engine in ENGINES:
         module = relight.trace(models.export(case, decomposed), engine=engine)
         assert_answers(module, models.eager_answers(case))
-    case = models.Case(models.module_of(lambda self, x: bump(x) or x), [[randn(3)]])
-    with pytest.raises(NotImplementedError, match="`exported::bump`"):
-        relight.trace(models.export(case, decomposed))(floats(3))
 
 
 @pytest.mark.parametrize("decomposed", [False, True])

@@ -138,7 +138,8 @@ def _on_numbers(node: Node, name: str) -> str | None:
     if name in _GROWING:
         is_exact = node.output.type is FLOAT or bits_of_result(name, node.inputs, _SIZE_BITS) < 64
         return _GROWING[name] if is_exact else f"_int64({_GROWING[name]})"
-    is_divisor = len(types) == 2 and node.inputs[1].is_constant and node.inputs[1].constant > 0
+    is_division = name in ("div", "floordiv") and node.inputs[1].is_constant
+    is_divisor = is_division and node.inputs[1].constant > 0
     if name == "div" and is_divisor and FLOAT in types:
         return "{0} / {1}"
     if types == [INT, INT] and (name == "remainder" or (name == "floordiv" and is_divisor)):

@@ -7,15 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from relight.errors import UnsupportedError
-from relight.frontend.builder import Arguments, Builder
-from relight.frontend.context import Context
+from relight.frontend.builder import Builder
 from relight.frontend.exported import control_flow
 from relight.frontend.exported.arithmetic import compute
-from relight.frontend.exported.assertions import ASSERTIONS
 from relight.frontend.exported.control_flow import Body
 from relight.frontend.exported.functionalized import call_on_copies
 from relight.frontend.exported.operands import CONVERSIONS, operand
-from relight.frontend.exported.operators import call_overload, overloads_of
+from relight.frontend.exported.operators import call_overload
 from relight.frontend.exported.program import (
     Call,
     DTypeName,
@@ -31,15 +29,10 @@ from relight.types.structural import BOOL, INT, TENSOR, ListType, optional
 
 _HIGHER_ORDER = "torch.ops.higher_order."
 _MODULES_OF_ARITHMETIC = ("_operator", "math", "builtins", "torch")
-_PRINT = "aten::_print"
 _ITEMS = ("aten::item", "aten::_local_scalar_dense")
 # A loop's condition is translated twice, so the work doubles with each loop inside one.
 _MOST_NESTED_CONDITIONS = 3
 _DECOMPOSE = "`run_decompositions()` before saving may remove it"
-
-
-def has_operator(context: Context, name: str) -> bool:
-    return name in (*ASSERTIONS, _PRINT) or bool(overloads_of(context, name))
 
 
 class Translator:
@@ -126,14 +119,8 @@ class Translator:
     ) -> list[Value]:
         b = self._builder
         only = results[0] if len(results) == 1 and isinstance(results[0], Variable) else None
-        if target.name in ASSERTIONS:
-            ASSERTIONS[target.name](b, {**dict(zip(("self", "assert_msg"), positional)), **named})
-            return []
-        given = [*positional, *named.values()]
-        if target.name == _PRINT:
-            return b.call_operator("prim::Print", Arguments(self._all(given))).outputs
         if target.name in _ITEMS and only and only.type in CONVERSIONS:
-            return [b.call(CONVERSIONS[only.type], *self._all(given))]
+            return [b.call(CONVERSIONS[only.type], *self._all([*positional, *named.values()]))]
         return call_overload(b, target, positional, named, only.dtype if only else "")
 
     def _higher_order(
@@ -172,7 +159,7 @@ class Translator:
                 | ("wrap" | "tag_activation_checkpoint", [block, *given])
             ):
                 return body(block)(values(given))
-            case "auto_functionalized" | "auto_functionalized_v2", [OperatorName() as target]:
+            case "auto_functionalized_v2", [OperatorName() as target]:
                 return call_on_copies(b, target, named)
             case "with_effects", [token, OperatorName() as target, *given]:
                 keywords = {key: each for key, each in named.items() if key}

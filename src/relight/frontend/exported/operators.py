@@ -9,6 +9,7 @@ from relight.frontend.builder import Arguments, Builder
 from relight.frontend.context import Context
 from relight.frontend.exported.operands import CONVERSIONS, operand, type_of_operand
 from relight.frontend.exported.program import DTypeName, OperatorName
+from relight.ir import kinds
 from relight.ir.graph import Node, Value
 from relight.ops.registry.custom import how_to_register_operator
 from relight.types.schema import Argument, Schema
@@ -20,6 +21,7 @@ from relight.types.structural import (
     NUMBER,
     TENSOR,
     ListType,
+    TupleType,
     Type,
     without_none,
 )
@@ -54,6 +56,9 @@ def call_overload(
     values = {name: _argument(b, each, formals[name]) for name, each in given.items()}
     match, inputs = b.bind([schema], Arguments((), values))
     outputs = b.block.append(Node(schema.name, inputs, match.results, b.span, schema)).outputs
+    if len(outputs) == 1 and isinstance(outputs[0].type, TupleType):
+        # A custom operator's several results.
+        return b.emit(kinds.TUPLE_UNPACK, outputs, outputs[0].type.parts).outputs
     may_widen = any(_is_widened(b, each, formals[name].type) for name, each in given.items())
     if may_widen and dtype and [each.type for each in outputs] == [TENSOR]:
         return [b.call("aten::to", outputs[0], operand(b, DTypeName(dtype)))]
