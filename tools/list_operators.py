@@ -18,6 +18,7 @@ GROUPS = {
     "random": "Random numbers",
     "signal": "Signal processing",
     "statistics": "Statistics",
+    "sparse": "Sparse tensors",
     "quantized": "Quantized",
     "builtins": "Numbers, strings and containers",
     "extensions": "Other libraries",

@@ -42,6 +42,7 @@ from relight.frontend.markers import (
     unused,
     wait,
 )
+from relight.tensor.sparse import SparseArray
 
 if TYPE_CHECKING:
     from relight.api.eager import to_torch
@@ -73,6 +74,7 @@ __all__ = [
     "SaveWarning",
     "ScriptFunction",
     "ScriptModule",
+    "SparseArray",
     "Tensor",
     "TracerWarning",
     "annotate",

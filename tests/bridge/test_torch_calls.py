@@ -116,7 +116,7 @@ def test_a_call_that_needs_pytorch_says_how_to_make_it():
         attempts = [
             lambda m=model, x=x: m(x),
             lambda m=model: m(torch.ones(3, device="meta")),
-            lambda m=model: m(torch.ones(3).to_sparse()),
+            lambda m=model: m(torch.ones(3).to_mkldnn()),
             lambda m=model: m(forward_ad.make_dual(torch.ones(3), torch.ones(3))),
         ]
         for attempt in attempts:

@@ -1,121 +1,48 @@
-"""Rebuilds tensors and objects from an archive's pickles. These are all the globals it knows."""
+"""Rebuilds values and objects from an archive's pickles. These are all the globals it knows."""
 
 from __future__ import annotations
 
-import functools
-import reprlib
 from collections.abc import Callable
-from math import prod
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from relight.archive import bounds
 from relight.archive.allowance import take
 from relight.archive.container import Container
 from relight.archive.restoring import Columns, Restorer, fill
+from relight.archive.tensors import (
+    OpaqueStorage,
+    TypedStorage,
+    rebuild_parameter,
+    rebuild_quantized,
+    rebuild_sparse,
+    rebuild_tensor,
+    shown,
+)
 from relight.archive.unpickler import unpickle
 from relight.errors import ArchiveError, an
 from relight.tensor import dtypes, quantization
 from relight.tensor.array_counter import counted, reserve
-from relight.tensor.core import TRAINABLE, Array, Storage, Tensor
+from relight.tensor.conjugates import CONJUGATES
+from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.dtypes import DType
-from relight.tensor.layout import Dims, extent
+from relight.tensor.lazy_views import settle_lazy_storages
+from relight.tensor.opaque import FOREIGN_DTYPES, ForeignDType
 from relight.tensor.spilling import new_pages
 from relight.types.nominal import ClassType, EnumType
 from relight.types.structural import Type
 from relight.values.capsules import CustomClass
 from relight.values.objects import Device, EnumMember, Object
+from relight.values.traversal import reachable
 
-_SLOT_BYTES, _CHANNEL_BYTES, _OBJECT_BYTES = 8, 16, 1000
-_INT = frozenset((int,))
+_SLOT_BYTES, _OBJECT_BYTES = 8, 1000
 _SMALL_TENSOR_BYTES = 1 << 16
-# Of a size, a stride or an offset. In bytes it then fits an int64, whatever the dtype.
-_MOST_ELEMENTS = 1 << 56
-_STORAGE_DTYPES = {f"{dtype.title}Storage": dtype for dtype in dtypes.ALL} | {
+_STORAGE_DTYPES = {f"{dtype.title}Storage": dtype for dtype in (*dtypes.ALL, *FOREIGN_DTYPES)} | {
     f"{kind.title}Storage": kind.stored for kind in quantization.KINDS
 }
-_QUANTIZED_KINDS = {kind.stored: kind for kind in quantization.KINDS}
 _SCHEMES = ("per_tensor_affine", "per_channel_affine", "per_channel_affine_float_qparams")
 
 Unrestored = dict[Object, Any]
-
-
-class TypedStorage(NamedTuple):
-    storage: Storage
-    dtype: DType
-
-
-def _shown(value: Any) -> str:
-    """Briefly, since a short pickle can make a value that repeats without end."""
-    shortener = reprlib.Repr()
-    shortener.maxlevel = 2
-    return str(value) if isinstance(value, Type) else shortener.repr(value)
-
-
-def rebuild_tensor(held: TypedStorage, offset: int, sizes: Any, strides: Any, *rest: Any) -> Tensor:
-    # The rest is `requires_grad`, backward hooks, and flags of lazily negated views.
-    if any(rest[2:]):
-        raise ArchiveError("it holds a lazily negated or conjugated tensor, which is not supported")
-    if not (type(held) is TypedStorage and len(sizes) == len(strides) <= bounds.DIMENSIONS):
-        raise ValueError(f"a tensor of {len(sizes)} dimensions lacks a storage or strides to match")
-    # First, since a tuple that mentions another many times would take for ever to hash.
-    are_ints = _INT.issuperset(map(type, (offset, *sizes, *strides)))
-    layout = are_ints and 0 <= offset < _MOST_ELEMENTS and _layout(*sizes, *strides)
-    if not layout:
-        shape, steps, start = map(_shown, (sizes, strides, offset))
-        raise ValueError(f"a tensor has shape {shape}, strides {steps} and offset {start}")
-    sizes, strides, span = layout
-    if span and offset + span > held.storage.data.size:
-        raise ValueError(f"a tensor of shape {list(sizes)} reaches outside its storage")
-    tensor = Tensor(held.storage, held.dtype, sizes, strides, offset)
-    if any(rest[:1]) and held.dtype.is_inexact:
-        tensor.mark(TRAINABLE)
-    return tensor
-
-
-@functools.lru_cache(maxsize=256)
-def _layout(*numbers: int) -> tuple[Dims, Dims, int] | None:
-    """The sizes, the strides and their extent, if they are sane. Many tensors share one."""
-    sizes, strides = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
-    is_sane = all(0 <= n < _MOST_ELEMENTS for n in (*numbers, prod(filter(None, sizes))))
-    return (sizes, strides, extent(sizes, strides)) if is_sane else None
-
-
-def _rebuild_quantized(
-    held: TypedStorage, offset: int, sizes: Any, strides: Any, quantizer: Any, *rest: Any
-) -> Tensor:
-    take(_OBJECT_BYTES)
-    codes = rebuild_tensor(held, offset, sizes, strides)
-    kind = _QUANTIZED_KINDS[codes.dtype]
-    dtype: DType
-    match quantizer:
-        case ("per_tensor_affine", float() as scale, int() as zero_point):
-            dtype = quantization.per_tensor(kind, scale, zero_point)
-        case (str(), Tensor() | list() as scales, Tensor() | list() as zero_points, int() as axis):
-            factors, offsets = map(_per_channel_values, (scales, zero_points))
-            dtype = quantization.per_channel(codes, kind, factors, offsets, axis)
-        case _:
-            raise ValueError("a quantized tensor has no scale or no zero point")
-    return quantization.retyped(codes, dtype)
-
-
-def _per_channel_values(saved: Tensor | list[Any]) -> Array:
-    take(_CHANNEL_BYTES * (len(saved) if isinstance(saved, list) else saved.numel))
-    if isinstance(saved, list):
-        # PyTorch 1.4 and older saved these as lists.
-        if not all(type(each) in (int, float) for each in saved):
-            raise ValueError("a scale or a zero point is no number")
-        return np.array(saved)
-    if saved.numel > saved.storage.data.size:
-        raise ValueError("a quantized tensor has more channels than scales or zero points")
-    return saved.array
-
-
-def _rebuild_parameter(data: Tensor, requires_grad: bool, *hooks_and_state: Any) -> Tensor:
-    if requires_grad and data.dtype.is_inexact:
-        data.mark(TRAINABLE)
-    return data
 
 
 def _device(text: str) -> Device:
@@ -130,9 +57,10 @@ def _first(value: Any, *rest: Any) -> Any:
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "torch._utils._rebuild_tensor_v2": rebuild_tensor,
     "torch._utils._rebuild_tensor": rebuild_tensor,
-    "torch._utils._rebuild_parameter": _rebuild_parameter,
-    "torch._utils._rebuild_parameter_with_state": _rebuild_parameter,
-    "torch._utils._rebuild_qtensor": _rebuild_quantized,
+    "torch._utils._rebuild_parameter": rebuild_parameter,
+    "torch._utils._rebuild_parameter_with_state": rebuild_parameter,
+    "torch._utils._rebuild_qtensor": rebuild_quantized,
+    "torch._utils._rebuild_sparse_tensor": rebuild_sparse,
     "torch.jit._pickle.restore_type_tag": _first,
     **{
         f"torch.jit._pickle.build_{kind}list": _first
@@ -157,7 +85,7 @@ class _Objects:
         self._restorer = Restorer()
         self._read_data = read_data
         self._find_type = find_type
-        self._storages: dict[str, TypedStorage] = {}
+        self._storages: dict[str, TypedStorage | OpaqueStorage] = {}
 
     def find(self, module: str, name: str) -> Any:
         qualified = f"{module}.{name}"
@@ -177,11 +105,11 @@ class _Objects:
         for name, value in callee.members.items():
             if value == args:
                 return EnumMember(callee, name)
-        raise ValueError(f"{callee} has no member with the value {_shown(args)}")
+        raise ValueError(f"{callee} has no member with the value {shown(args)}")
 
     def allocate(self, class_: Any) -> Object:
         if not isinstance(class_, ClassType):
-            raise ValueError(f"{_shown(class_)} is not a class")
+            raise ValueError(f"{shown(class_)} is not a class")
         take(_SLOT_BYTES * len(class_.slots))
         return Object(class_)
 
@@ -205,17 +133,31 @@ class _Objects:
         else:
             fill(target, state, columns)
 
-    def storage(self, reference: Any) -> TypedStorage:
-        # The device is ignored: a tensor saved on a GPU loads on the CPU.
-        _, dtype, key, _device, count = reference[:5]
+    def storage(self, reference: Any) -> TypedStorage | OpaqueStorage:
+        # Any device but meta is ignored: a tensor saved on a GPU loads on the CPU.
+        _, dtype, key, device, count = reference[:5]
         if not (isinstance(dtype, DType) and type(key) is str and type(count) is int):
             raise ValueError("a storage lacks its dtype, its name or its size")
         if (held := self._storages.get(key)) is None:
-            storage = Storage(self._read_data(key, dtype, count))
-            held = self._storages[key] = tuple.__new__(TypedStorage, (storage, dtype))
+            if device == "meta":
+                held = OpaqueStorage(Storage(np.empty(0, np.uint8)), dtype, is_meta=True)
+            elif type(dtype) is ForeignDType:
+                memory = self._read_data(key, dtypes.UINT8, count * dtype.size)
+                held = OpaqueStorage(Storage(memory), dtype, is_meta=False)
+            else:
+                storage = Storage(self._read_data(key, dtype, count))
+                held = tuple.__new__(TypedStorage, (storage, dtype))
+            self._storages[key] = held
         if held.dtype is not dtype:
             raise ArchiveError("it holds one storage as two dtypes, which is not supported")
         return held
+
+    def settle(self, value: Any) -> None:
+        """Lets a conjugated or negated view that has its memory to itself be an ordinary tensor."""
+        storages = (held.storage for held in self._storages.values()) if CONJUGATES else ()
+        if viewed := {each for each in storages if id(each) in CONJUGATES}:
+            used = {each.storage for each in reachable(value) if isinstance(each, Tensor)}
+            settle_lazy_storages(viewed - used)
 
 
 def _numpy_dtype(container: Container, dtype: DType) -> np.dtype[Any]:
@@ -273,7 +215,9 @@ def read_objects(
         return read_array(container, f"{name}/{key}", dtype, count)
 
     record = f"{name}.pkl"
-    return unpickle(container.read(record), record, _Objects(read_data, find_type, unrestored))
+    objects = _Objects(read_data, find_type, unrestored)
+    objects.settle(value := unpickle(container.read(record), record, objects))
+    return value
 
 
 def read_outline(container: Container, name: str, find_type: Callable[[str], Type]) -> Any:

@@ -16,6 +16,7 @@ from relight.ir.function import Function
 from relight.tensor.array_counter import ArrayCounter
 from relight.tensor.budget import current_budget, spend
 from relight.tensor.core import Tensor
+from relight.tensor.opaque import Opaque
 from relight.types.nominal import ClassType
 from relight.types.structural import (
     TENSOR,
@@ -50,7 +51,9 @@ def fill(target: Object, state: Any, columns: Columns) -> None:
             raise ValueError(f"the attribute {name!r} of {class_} has no value")
         if not _fits(state[name], wanted := class_.slot_types[slot], columns):
             raise ValueError(f"the attribute {name!r} is `{_kind(state[name])}`, not `{wanted}`")
-        target.set(slot, state[name])
+        if type(value := state[name]) is Opaque:
+            value.name = value.name or name
+        target.set(slot, value)
 
 
 def _fits(value: Any, type_: Type, columns: Columns) -> bool:

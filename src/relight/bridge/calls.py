@@ -11,12 +11,14 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils.weak import WeakIdKeyDictionary
 
+from relight.bridge.composites import composite_to_torch
 from relight.bridge.sharing import count_writes, grad_of, shared
 from relight.bridge.values import to_tensor
 from relight.errors import raise_if_from_handler
 from relight.native.dispatch.dispatcher import Dispatcher
 from relight.native.dispatch.engine import Engine
 from relight.native.entry_protocol import MISS, Entry, site_of
+from relight.tensor.composite import Composite
 from relight.tensor.core import UNMARKED, Array, Marks, Storage, Tensor
 from relight.tensor.dtypes import BY_NAME
 from relight.tensor.interop import Exchange
@@ -69,6 +71,8 @@ class TorchTensors:
                 original.data = shared(tensor, self._bases.get(tensor.storage))
                 self._taken[tensor] = tensor.array, original, marks
             return original
+        if isinstance(tensor, Composite) and tensor not in self._given:
+            self._given[tensor] = composite_to_torch(tensor, self.give)
         if tensor not in self._given:
             given = self._given[tensor] = shared(tensor, self._bases.get(tensor.storage))
             if tensor.lineage is None:
@@ -190,7 +194,7 @@ def _raised(value: Any, known: _Known, tensors: TorchTensors, copies: bool) -> A
         if (held := known.get(id(value))) is None:
             held = known[id(value)] = value, to_tensor(value)
         return held[1]
-    if type(value) is Tensor:
+    if type(value) is Tensor or isinstance(value, Composite):
         return tensors.give(value)
     if type(value) is tuple:
         return tuple([_raised(item, known, tensors, copies) for item in value])

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from relight.bridge.composites import is_sparse, opaque_from_torch, sparse_from_torch
 from relight.bridge.values import to_array
 from relight.errors import UnsupportedError
 from relight.tensor.core import TRAINABLE, Storage, Tensor
@@ -19,14 +20,23 @@ class TensorCopier:
         self._storages: dict[object, Storage] = {}
 
     def copy(self, original: Any, name: str) -> Tensor:
-        lacks = {
-            "meta": original.is_meta,
-            "quantized": original.is_quantized,
-            "sparse": original.layout != torch.strided,
-        }
-        for kind, applies in lacks.items():
-            if applies:
-                raise UnsupportedError(f"a module with a {kind} tensor, as `{name}` is")
+        if original.is_meta and isinstance(original, torch.nn.Parameter):
+            # The model has not been given its weights yet.
+            raise UnsupportedError(f"a module with a meta tensor, as `{name}` is")
+        result = self._copy(original, name)
+        if original.requires_grad and original.is_leaf:
+            result.mark(TRAINABLE)
+        return result
+
+    def _copy(self, original: Any, name: str) -> Tensor:
+        if is_sparse(original):
+            return sparse_from_torch(original.detach(), lambda part: self._copy(part, name))
+        if original.is_quantized or original.layout != torch.strided:
+            kind = "quantized" if original.is_quantized else original.layout
+            raise UnsupportedError(f"a module with a {kind} tensor, as `{name}` is")
+        if opaque := opaque_from_torch(original, lambda part: self._copy(part, name)):
+            opaque.name = name
+            return opaque
         tensor = original.detach().resolve_conj().resolve_neg()
         memory = tensor.untyped_storage()
         # Holding it keeps its address from being used again.
@@ -36,7 +46,4 @@ class TensorCopier:
             self._storages[key] = Storage(to_array(whole.cpu()).copy())
         storage = self._storages[key]
         layout = tuple(tensor.shape), tuple(tensor.stride()), tensor.storage_offset()
-        result = Tensor(storage, dtype_of(storage.data), *layout)
-        if original.requires_grad and original.is_leaf:
-            result.mark(TRAINABLE)
-        return result
+        return Tensor(storage, dtype_of(storage.data), *layout)

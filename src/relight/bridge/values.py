@@ -19,7 +19,7 @@ def _lack(tensor: Any, is_constant: bool) -> str | None:
     if not tensor.is_cpu:
         return f"a tensor on {tensor.device}; {_ADVICE}, once moved there with `.to(device)`"
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
-        return f"a sparse, nested or quantized torch tensor; {_ADVICE}"
+        return f"a block-sparse, MKL-DNN, nested or quantized torch tensor; {_ADVICE}"
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         return f"{an(type(tensor).__name__)}; {_ADVICE}"
     if is_constant:

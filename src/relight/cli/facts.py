@@ -165,7 +165,8 @@ def _tensors(module: Object, names: Iterable[str]) -> dict[str, Any]:
 def _counts(tensors: Iterable[Tensor]) -> dict[str, int]:
     """Elements by dtype. A weight that is shared counts once."""
     counts: Counter[str] = Counter()
-    for tensor in {(t.storage, t.offset, t.sizes): t for t in tensors}.values():
+    stored = (each for each in reachable([*tensors][::-1]) if isinstance(each, Tensor))
+    for tensor in {(t.storage, t.offset, t.sizes): t for t in stored}.values():
         counts[tensor.dtype.name] += tensor.numel
     return dict((+counts).most_common())
 

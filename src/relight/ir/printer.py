@@ -12,6 +12,7 @@ import numpy as np
 from relight.ir.attributes import Kind
 from relight.ir.function import Function
 from relight.ir.graph import Block, Graph, Node, Value
+from relight.tensor.composite import Composite
 from relight.tensor.core import Tensor
 from relight.tensor.quantization import Quantized
 from relight.types.structural import Type
@@ -106,7 +107,7 @@ class _Printer:
 
     def _tensor(self, tensor: Tensor) -> str:
         is_long = tensor.numel > _MOST_ELEMENTS_SHOWN or isinstance(tensor.dtype, Quantized)
-        if self._elide_tensors and is_long:
+        if self._elide_tensors and (is_long or isinstance(tensor, Composite)):
             return "<Tensor>"
         values = tensor.array.astype(np.float64) if tensor.dtype.is_floating else tensor.array
         parts = (tensor.dtype.name, list(tensor.sizes), values.ravel().tolist())

@@ -1,8 +1,8 @@
 """The operators. Each file is a family, which registers its operators when it is imported.
 
 `registry` is the table, and `support` has the promotion and checks that families share. Operators
-on tensors are in `pointwise`, `tensors`, `linalg`, `random`, `signal`, `statistics`, `nn` and
-`quantized`. Those on numbers, strings and containers are in `builtins` for archives, and in
+on tensors are in `pointwise`, `tensors`, `linalg`, `random`, `signal`, `statistics`, `nn`, `sparse`
+and `quantized`. Those on numbers, strings and containers are in `builtins` for archives, and in
 `python` for Python source. `legacy` has old archives' operators, and `extensions` other libraries'.
 
 The families in `rare` are imported when a name is first missed, so that most models start sooner.
@@ -80,6 +80,7 @@ from relight.ops.builtins import (  # noqa: F401
 from relight.ops import quantized  # noqa: F401
 from relight.ops.extensions import prepacked  # noqa: F401
 from relight.ops.registry import table
+from relight.ops.sparse import routing  # noqa: F401
 
 
 @functools.cache

@@ -13,5 +13,7 @@ from relight.ops.nn import (  # noqa: F401
 )
 from relight.ops.quantized import observers  # noqa: F401
 from relight.ops.signal import fourier, spectrogram, window_functions  # noqa: F401
+from relight.ops.sparse import arithmetic, creation, structure  # noqa: F401
+from relight.ops.sparse import products as sparse_products  # noqa: F401
 from relight.ops.statistics import differences, histograms, moments, quantiles, segments  # noqa: F401
 from relight.ops.tensors import rearranging, scans, uniqueness, view_copies  # noqa: F401

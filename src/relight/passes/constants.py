@@ -16,6 +16,7 @@ from relight.passes.aliasing import Aliases, asks_identity, is_read_only
 from relight.passes.effects import Effect, is_data, is_plain, own_effects
 from relight.passes.rewriting import Replacement, Rewriter, is_rebuilt
 from relight.tensor.budget import spend
+from relight.tensor.composite import Composite
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import watching_default
 from relight.types.structural import BOOL, FLOAT, INT, NUMBER, ListType, Type
@@ -71,6 +72,9 @@ def _fold_operator(node: Node, rewriter: Rewriter) -> Replacement:
         # A later call may have another default dtype.
         return None
     results = [result] if len(node.outputs) == 1 else result
+    if any(isinstance(each, Composite) for each in results):
+        # Not every sparse layout can be saved.
+        return None
     if _elements(results) > _elements(args) + _MOST_GROWTH:
         return None
     for contents, output in zip(results, node.outputs):

@@ -9,6 +9,7 @@ from relight.ir import kinds
 from relight.ir.graph import Graph, Node, Value
 from relight.passes.aliasing import WILDCARD, Aliases, Place
 from relight.passes.effects import Effect, is_plain
+from relight.tensor.composite import Composite
 from relight.tensor.core import Tensor
 from relight.values.conformance import type_of
 from relight.values.objects import Object
@@ -49,6 +50,8 @@ class StateAliases(Aliases):
         return not self._written.isdisjoint(self._reach(self._locate(constant) - {WILDCARD}))
 
     def _locate(self, contents: Any) -> set[Place]:
+        if isinstance(contents, Composite):
+            return self._locate(contents.parts)
         if isinstance(contents, Tensor):
             return {id(contents.storage)}
         if isinstance(contents, tuple):

@@ -1,4 +1,4 @@
-"""The results of `conj` that are in use.
+"""The results of `conj` that are in use, and the conjugated or negated views of an archive.
 
 PyTorch's is a lazy view and relight's is a copy, so a write to the original has to renew the copy.
 """
@@ -17,13 +17,15 @@ class Conjugate(NamedTuple):
     original: Tensor
     storage: weakref.ref[Storage]
     strides: Dims
+    # What an archive says of a view whose copy is of the whole storage: "conj", "neg" or both.
+    flags: tuple[str, ...]
 
 
 # By the id of the original's storage, and then by that of the copy's. It is usually empty.
 CONJUGATES: dict[int, dict[int, Conjugate]] = {}
 
 
-def note_conjugate(copy: Tensor, original: Tensor) -> None:
+def note_conjugate(copy: Tensor, original: Tensor, flags: tuple[str, ...] = ()) -> None:
     key, own = id(original.storage), id(copy.storage)
 
     def forget(_: object) -> None:
@@ -35,4 +37,4 @@ def note_conjugate(copy: Tensor, original: Tensor) -> None:
     copies = CONJUGATES.setdefault(key, {})
     # A view of its own, since the program may change the shape of the original.
     view = original.view(original.sizes, original.strides)
-    copies[own] = Conjugate(view, weakref.ref(copy.storage, forget), copy.strides)
+    copies[own] = Conjugate(view, weakref.ref(copy.storage, forget), copy.strides, flags)

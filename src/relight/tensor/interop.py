@@ -8,6 +8,7 @@ import numpy as np
 
 from relight.errors import program_error
 from relight.tensor import dtypes
+from relight.tensor.composite import Composite
 from relight.tensor.core import Array, Storage, Tensor, adopt
 from relight.tensor.layout import contiguous_strides, extent
 
@@ -67,14 +68,18 @@ def copy_of(array: Array) -> Tensor:
     return adopt(np.array(array, dtype.numpy, order="C"), dtype)
 
 
-def read_only(tensor: Tensor) -> Array:
+def read_only(tensor: Tensor) -> Any:
+    if isinstance(tensor, Composite):
+        return tensor.exported(read_only)
     array = tensor.array.view()
     array.flags.writeable = False
     return array
 
 
-def to_numpy(tensor: Tensor) -> Array:
+def to_numpy(tensor: Tensor) -> Any:
     """The tensor's memory. A weight is read-only, since plans hold packed copies of it."""
+    if isinstance(tensor, Composite):
+        return tensor.exported(to_numpy)
     storage = tensor.known_storage
     return read_only(tensor) if storage and storage.is_fixed else tensor.array
 

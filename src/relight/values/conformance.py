@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+from relight.tensor.composite import Composite
 from relight.tensor.core import Tensor
 from relight.types import structural as types
 from relight.types.python import (
@@ -51,7 +52,7 @@ def type_of(value: Any) -> Type:
         return ListType(common(value, types.TENSOR))
     if isinstance(value, dict):
         return DictType(common(value, types.STR), common(value.values(), types.TENSOR))
-    return _ATOMS.get(type(value), types.ANY)
+    return types.TENSOR if isinstance(value, Composite) else _ATOMS.get(type(value), types.ANY)
 
 
 def exact_class(type_: Type) -> type | None:

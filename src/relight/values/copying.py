@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from relight.errors import an, program_error
+from relight.tensor.composite import Composite
 from relight.tensor.core import Storage, Tensor
 from relight.values.capsules import CustomClass, PackedClass
 from relight.values.futures import Future
@@ -52,6 +53,10 @@ class Copier:
         self._originals.append(value)
         if isinstance(value, Object):
             return self._object(value)
+        if isinstance(value, Composite):
+            composite = self._note(value, value.with_parts(map(self.copy, value.parts)))
+            composite.marks = value.marks
+            return composite
         if isinstance(value, Tensor):
             return self._tensor(value)
         if isinstance(value, (tuple, set, frozenset)):

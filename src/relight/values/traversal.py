@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from relight.tensor.composite import Composite
 from relight.tensor.core import Storage, Tensor
 from relight.types.structural import (
     BOOL,
@@ -40,13 +41,19 @@ def parts_of(value: Any) -> Collection[Any]:
 
 
 def reachable(root: Any, prune: Callable[[Any], bool] | None = None) -> Iterator[Any]:
-    """`root` and everything in it, each once, but not what is inside a value that is pruned."""
+    """`root` and everything in it, each once, but not what is inside a value that is pruned.
+
+    A `Composite` gives its parts and not itself, so that each tensor found has a storage.
+    """
     pending, seen = [root], set()
     while pending:
         value = pending.pop()
         if id(value) in seen:
             continue
         seen.add(id(value))
+        if isinstance(value, Composite):
+            pending += value.parts
+            continue
         yield value
         if not (prune and prune(value)):
             pending += parts_of(value)
@@ -79,7 +86,9 @@ def fix_weights(root: Any) -> None:
     pending, seen = [root], set()
     while pending:
         value = pending.pop()
-        if isinstance(value, Tensor):
+        if isinstance(value, Composite):
+            pending += value.parts
+        elif isinstance(value, Tensor):
             if not value.storage.is_written:
                 value.fix()
         elif id(value) not in seen:

@@ -18,6 +18,7 @@ from relight.tensor import interop
 from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.dtypes import BY_NAME, DType
 from relight.tensor.primitive import HAS_TORCH_CALLER
+from relight.tensor.sparse import LAYOUT_NAMES, SparseArray, checked_sparse
 from relight.types import structural as types
 from relight.types.nominal import ClassType, EnumType, type_text
 from relight.types.python import VarTupleType
@@ -165,6 +166,8 @@ class Importer:
             return value
         if type_ is types.TENSOR and _is_from_torch(value):
             return self._torch_tensor(value, path)
+        if type_ is types.TENSOR and isinstance(value, SparseArray):
+            return self._sparse(value, path)
         if isinstance(type_, UnionType):
             return self._alternative(value, type_, path)
         if isinstance(type_, ListType) and isinstance(value, (list, tuple)):
@@ -234,9 +237,20 @@ class Importer:
         self._tensors[id(value)] = value, tensor
         return tensor
 
+    def _sparse(self, value: SparseArray, path: str) -> Tensor:
+        layouts = {name: layout for layout, name in LAYOUT_NAMES.items()}
+        if value.layout not in layouts:
+            raise _MismatchError(path, f"must have one of the layouts {list(layouts)}", ValueError)
+        sizes = self._convert(value.shape, ListType(types.INT), f"{path}.shape")
+        parts = self._convert([*value.indices, value.values], ListType(types.TENSOR), path)
+        return checked_sparse(layouts[value.layout], sizes, parts)
+
     def _torch_tensor(self, value: Any, path: str) -> Tensor:
+        from relight.bridge.composites import is_sparse, sparse_from_torch
         from relight.bridge.values import to_array
 
+        if is_sparse(value):
+            return sparse_from_torch(value, lambda part: self._torch_tensor(part, path))
         if id(value) not in self._arrays:
             array = to_array(value.cpu(), is_constant=True) if self._copies else to_array(value)
             self._arrays[id(value)] = value, array
@@ -311,7 +325,7 @@ def _natural_type(value: Any) -> Type:
         return TupleType(*[types.ANY] * len(value))
     kinds: list[tuple[Any, Type]] = [
         (type(None), types.NONE),
-        (np.ndarray, types.TENSOR),
+        ((np.ndarray, SparseArray), types.TENSOR),
         ((bool, np.bool_), types.BOOL),
         (numbers.Integral, types.INT),
         (numbers.Real, types.FLOAT),

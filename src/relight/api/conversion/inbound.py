@@ -18,6 +18,7 @@ from relight.frontend.python.inference.bounds import user_class
 from relight.frontend.python.inference.describer import fields_of, is_shared_as_it_is, normalised
 from relight.frontend.python.inference.program import Program
 from relight.frontend.python.source.torch_names import is_torch_tensor
+from relight.tensor.composite import Composite
 from relight.tensor.core import Tensor
 from relight.types import structural as types
 from relight.types.nominal import EnumType
@@ -144,7 +145,7 @@ class Inbound:
             self._outside.setdefault(
                 id(result), (result, value if isinstance(given, np.generic) else given)
             )
-            if isinstance(result, Tensor):
+            if isinstance(result, Tensor) and not isinstance(result, Composite):
                 self._shown.setdefault(id(result), result.array)
         return result
 
@@ -153,7 +154,8 @@ class Inbound:
         self.gives_torch = self.gives_torch or any(map(is_torch_tensor, reachable(argument)))
         if isinstance(value, Tensor):
             self._outside.setdefault(id(value), (value, argument))
-            self._shown.setdefault(id(value), value.array)
+            if not isinstance(value, Composite):
+                self._shown.setdefault(id(value), value.array)
 
     def _as_global(self, value: Any, type_: InstanceType) -> Instance | None:
         """The program's own object, if `value` is one of its globals."""

@@ -14,11 +14,15 @@ from relight.errors import program_error, unsupported
 from relight.interpreter.engine import as_program
 from relight.ops.tensors.conversion import to
 from relight.tensor import dtypes
-from relight.tensor.core import Tensor
+from relight.tensor.composite import Composite
+from relight.tensor.core import Tensor, adopt
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import FORMAT_NAMES
+from relight.tensor.opaque import Opaque
+from relight.tensor.sparse import Sparse
 from relight.tensor.weights import notify
 from relight.values.objects import Object
+from relight.values.traversal import reachable
 
 _BY_TENSOR_CLASS = {f"torch.{dtype.title}Tensor": dtype for dtype in dtypes.ALL}
 
@@ -155,6 +159,9 @@ def _convert_all(root: Object, convert: Callable[[Tensor], Tensor]) -> None:
     buffers: list[tuple[Object, str, Tensor]] = []
     for module in dict.fromkeys(module for _, module in hierarchy.modules(root)):
         for name, tensor in hierarchy.tensors(module, module.type.parameters):
+            if isinstance(tensor, Composite):
+                buffers.append((module, name, _converted_composite(tensor, convert)))
+                continue
             for each in filter(None, (tensor, tensor.marks.grad)):
                 if each not in parameters:
                     parameters[each] = convert(each)
@@ -162,15 +169,31 @@ def _convert_all(root: Object, convert: Callable[[Tensor], Tensor]) -> None:
                 message = f"`{name}` requires grad, so it cannot become {parameters[tensor].dtype}"
                 raise program_error(RuntimeError, message)
         for name, tensor in hierarchy.tensors(module, module.type.buffers):
-            buffers.append((module, name, convert(tensor)))
+            new = _converted_composite(tensor, convert) if isinstance(tensor, Composite) else None
+            buffers.append((module, name, new or convert(tensor)))
     for module, name, new in buffers:
         if new is not (old := module[name]):
-            if old.storage.is_fixed:
+            if all(each.storage.is_fixed for each in reachable(old)):
                 new.fix()
             module.replace_constant(module.type.slots[name], new)
     for tensor, new in parameters.items():
         if new is not tensor:
             _replace_data(tensor, new)
+
+
+def _converted_composite(tensor: Composite, convert: Callable[[Tensor], Tensor]) -> Tensor:
+    if isinstance(tensor, Sparse):
+        values = convert(tensor.values)
+        dtype, parts = values.dtype, (*tensor.parts[:-1], values)
+    elif isinstance(tensor, Opaque) and tensor.is_meta and tensor.dtype in dtypes.ALL:
+        dtype, parts = convert(adopt([], tensor.dtype)).dtype, tensor.parts
+    else:
+        return convert(tensor)
+    if dtype is tensor.dtype:
+        return tensor
+    result = tensor.with_parts(parts)
+    result.dtype, result.marks = dtype, tensor.marks
+    return result
 
 
 def _replace_data(tensor: Tensor, new: Tensor) -> None:

@@ -11,9 +11,12 @@ from relight.api.conversion.arguments import Importer
 from relight.api.objects import hierarchy
 from relight.api.objects.overriding import overridable
 from relight.errors import program_error, runtime_error, unsupported, with_suggestion
+from relight.tensor.composite import Composite
 from relight.tensor.core import TRAINABLE, UNMARKED, Array, Storage, Tensor, adopt
 from relight.tensor.dtypes import BY_NAME
 from relight.tensor.interop import read_only
+from relight.tensor.promotion import cast
+from relight.tensor.sparse import Sparse
 from relight.types.structural import TENSOR
 from relight.values.objects import Object
 from relight.values.traversal import reachable
@@ -144,19 +147,28 @@ class ModuleTree:
             if names and strict
         ]
         importer, changes = Importer("load_state_dict", copies=True), []
+        replacements: dict[Tensor, Tensor] = {}
         for name, tensor in own.items():
             if name in state_dict:
+                if isinstance(tensor, Composite) and not isinstance(tensor, Sparse):
+                    tensor.refuse()
                 given = importer.convert(state_dict[name], TENSOR, name)
                 if BY_NAME.get(tensor.dtype.name) is not tensor.dtype:
                     raise unsupported(f"loading values into the quantized `{name}`")
                 if given.sizes != tensor.sizes:
                     faults.append(f"{name!r} is {list(given.sizes)}, not {list(tensor.sizes)}")
-                changes.append((tensor, given.array))
+                if not (isinstance(tensor, Sparse) or isinstance(given, Sparse)):
+                    changes.append((tensor, given.array))
+                elif replacement := _sparse_like(tensor, given):
+                    replacements[tensor] = replacement
+                else:
+                    faults.append(f"{name!r} has another layout")
         if faults:
             name = self._relight_object.type.short_name
             raise runtime_error(f"the state dict does not fit {name}: {'; '.join(faults)}")
         with self._relight_model.exclusive():
             _overwrite(self._relight_object, changes)
+            _replace(self._relight_object, replacements)
         return keys
 
     def _relight_keys(self) -> list[str]:
@@ -227,6 +239,24 @@ def _named(named: Iterator[tuple[str, Any]], target: str, kind: str) -> Any:
         message = with_suggestion(f"the module has no {kind} `{target}`", target, known)
         raise program_error(AttributeError, message)
     return known[target]
+
+
+def _sparse_like(own: Tensor, given: Tensor) -> Tensor | None:
+    """It may have another number of entries, so it takes the place of the module's own."""
+    if not (isinstance(own, Sparse) and isinstance(given, Sparse) and own.layout == given.layout):
+        return None
+    parts = *given.parts[:-1], cast(given.values, own.dtype)
+    result = Sparse(own.layout, own.sizes, parts, given.is_coalesced)
+    result.marks = own.marks
+    result.fix()
+    return result
+
+
+def _replace(root: Object, replacements: dict[Tensor, Tensor]) -> None:
+    for _, module in hierarchy.modules(root) if replacements else ():
+        for slot, value in enumerate(module.slots):
+            if isinstance(value, Sparse) and value in replacements:
+                module.replace_constant(slot, replacements[value])
 
 
 def _overwrite(root: Object, changes: list[tuple[Tensor, Array]]) -> None:

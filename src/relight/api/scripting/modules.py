@@ -21,6 +21,7 @@ from relight.api.scripting.guards import Guards
 from relight.api.scripting.host import Host
 from relight.api.scripting.module_versions import ModuleVersion, ModuleVersions
 from relight.bridge import values as bridge
+from relight.bridge.composites import composite_to_torch
 from relight.bridge.copying import TensorCopier
 from relight.bridge.modules import Reader
 from relight.errors import UnsupportedError, unsupported
@@ -33,6 +34,7 @@ from relight.frontend.python.source.torch_names import is_torch_tensor
 from relight.ir.compiling import COMPILING
 from relight.native.dispatch.engine import Engine, Family, Mode
 from relight.passes.effects import is_plain
+from relight.tensor.composite import Composite
 from relight.tensor.core import Tensor
 from relight.tensor.interop import copy_of
 from relight.types.schema import Schema
@@ -265,6 +267,8 @@ class _ModuleProxy:
 
     def _relight_exported(self, value: Any) -> Any:
         """A write to a tensor reaches the module. A container that is a copy takes no writes."""
+        if isinstance(value, Composite):
+            return composite_to_torch(value, self._relight_exported)
         if isinstance(value, Tensor):
             value.storage.prepare_write()
             return bridge.to_tensor(value.array)

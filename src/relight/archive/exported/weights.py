@@ -8,7 +8,8 @@ from relight.archive.allowance import take
 from relight.archive.container import Container
 from relight.archive.exported.documents import decoding, exactly, read_json
 from relight.archive.exported.graphs import STRIDED, dtype_name
-from relight.archive.objects import TypedStorage, read_array, read_objects, rebuild_tensor
+from relight.archive.objects import read_array, read_objects
+from relight.archive.tensors import TypedStorage, rebuild_tensor
 from relight.errors import ArchiveError, UnsupportedError
 from relight.tensor import dtypes
 from relight.tensor.core import Storage, Tensor

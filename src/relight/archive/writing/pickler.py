@@ -13,7 +13,11 @@ from relight.errors import SaveError, an
 from relight.tensor import dtypes, quantization
 from relight.tensor.core import Storage, Tensor
 from relight.tensor.dtypes import DType
+from relight.tensor.layout import extent
+from relight.tensor.lazy_views import origin_of
+from relight.tensor.opaque import Opaque
 from relight.tensor.primitives.movement import literal
+from relight.tensor.sparse import CSC, Sparse
 from relight.types.nominal import ClassType
 from relight.types.structural import ANY, DictType, ListType, TupleType, Type
 from relight.values.capsules import CustomClass, PackedClass
@@ -179,16 +183,28 @@ class Pickler:
             yield self._spelling.saved_value(*added)
 
     def _tensor(self, tensor: Tensor) -> None:
-        dtype = tensor.dtype
-        layout = _Writer(lambda: self._storage(tensor)), tensor.offset, tensor.sizes, tensor.strides
-        rest = (
-            tensor.marks.requires_grad and not self._of_constants,
-            _Writer(lambda: self._call("collections.OrderedDict")),
-        )
-        if isinstance(dtype, quantization.Quantized):
-            self._call("torch._utils._rebuild_qtensor", *layout, self._quantizer(dtype), *rest)
+        dtype, requires_grad = tensor.dtype, tensor.marks.requires_grad and not self._of_constants
+        hooks = _Writer(lambda: self._call("collections.OrderedDict"))
+        if isinstance(tensor, Sparse):
+            if tensor.layout == CSC:
+                raise SaveError("an archive cannot hold a sparse CSC tensor; call `to_sparse_csr`")
+            form = tensor.layout, tensor.sizes, requires_grad
+            self._call("torch._utils._rebuild_sparse_tensor", *form, *tensor.parts, hooks)
+            return
+        if isinstance(tensor, Opaque):
+            storage, flags, layout = tensor.parts[0].storage, tensor.flags, tensor.layout
         else:
-            self._call("torch._utils._rebuild_tensor_v2", *layout, *rest)
+            storage, flags = origin_of(tensor.storage)
+            layout = tensor.offset, tensor.sizes, tensor.strides
+        held = _Writer(lambda: self._storage(storage, tensor))
+        if isinstance(dtype, quantization.Quantized):
+            rest = self._quantizer(dtype), requires_grad, hooks
+            self._call("torch._utils._rebuild_qtensor", held, *layout, *rest)
+        else:
+            lazy = [dict.fromkeys(flags, True)] if flags else []
+            self._call(
+                "torch._utils._rebuild_tensor_v2", held, *layout, requires_grad, hooks, *lazy
+            )
 
     def _quantizer(self, dtype: quantization.Quantized) -> tuple[Any, ...]:
         def scheme(name: str) -> _Writer:
@@ -203,15 +219,20 @@ class Pickler:
         )
         return scheme(f"per_channel_affine{suffix}"), *parts, dtype.axis
 
-    def _storage(self, tensor: Tensor) -> None:
-        storage, dtype = tensor.storage, tensor.dtype
+    def _storage(self, storage: Storage, tensor: Tensor) -> None:
+        dtype = tensor.dtype
+        device, count = "cpu", storage.count(dtype)
+        if isinstance(tensor, Opaque) and tensor.is_meta:
+            # It has no bytes to share, and each view needs a storage that is long enough.
+            (offset, sizes, strides), storage = tensor.layout, Storage(storage.data)
+            device, count = "meta", offset + extent(sizes, strides)
         key = str(len(self.storages))
         if (other := self.storages.setdefault(storage, dtype)).title != dtype.title:
             raise SaveError(f"an archive cannot hold one storage as both {other} and {dtype}")
 
         def write() -> None:
             kind = _Writer(lambda: self._global(f"torch.{dtype.title}Storage"))
-            self._value(("storage", kind, key, "cpu", storage.count(dtype)))
+            self._value(("storage", kind, key, device, count))
             self._data += b"Q"
 
         self._once(id(storage), storage, write)

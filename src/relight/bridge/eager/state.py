@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from relight.bridge.composites import composite_to_torch
 from relight.bridge.eager.scope import Scope
 from relight.bridge.eager.survey import is_generated
 from relight.bridge.eager.syntax import quoted, tuple_of
 from relight.errors import unsupported
 from relight.tensor import dtypes
+from relight.tensor.composite import Composite
 from relight.tensor.core import Storage, Tensor
 from relight.types import structural as types
 from relight.types.structural import Type
@@ -46,6 +48,9 @@ class StateWriter:
         self.lines.append("return model")
 
     def _copy(self, tensor: Tensor) -> torch.Tensor:
+        if isinstance(tensor, Composite):
+            whole: torch.Tensor = composite_to_torch(tensor, self._copy)
+            return whole
         if tensor.dtype not in dtypes.ALL:
             raise unsupported("quantized tensors in eager PyTorch")
         if tensor.storage not in self._memory:
@@ -88,7 +93,8 @@ class StateWriter:
             raise unsupported(f"two tensors that are both named {key!r}, in eager PyTorch")
         if key is not None:
             self.state[key] = self._copy(tensor)
-            self._keys.setdefault(tensor.storage, key)
+            if not isinstance(tensor, Composite):
+                self._keys.setdefault(tensor.storage, key)
 
     def _register(
         self, path: str, registry: str, name: str, access: str, value: Any, key: str | None
@@ -105,7 +111,7 @@ class StateWriter:
     def _tensor(self, tensor: Tensor, key: str | None = None) -> str:
         if key is not None:
             text = f"state[{quoted(key)}]"
-        elif tensor.storage in self._keys:
+        elif not isinstance(tensor, Composite) and tensor.storage in self._keys:
             place = f"{tensor.offset}, {list(tensor.sizes)}, {list(tensor.strides)}"
             base, dtype = quoted(self._keys[tensor.storage]), self._copy(tensor).dtype
             text = f"_view(state[{base}], {dtype}, {place})"

@@ -23,7 +23,7 @@ from relight.types.structural import DEVICE, INT, NONE, TENSOR, ListType, withou
 HOME = "\0"
 _SIGNS = {**ARITHMETIC, **COMPARISONS, "div": "/", "matmul": "@"}
 _CODED = {"ScalarType": "_DTYPES", "Layout": "_LAYOUTS", "MemoryFormat": "_FORMATS"}
-_FLAGS = ("cpu", "cuda", "sparse", "mkldnn", "quantized", "meta", "nested", "leaf")
+_FLAGS = ("cpu", "cuda", "sparse", "sparse_csr", "mkldnn", "quantized", "meta", "nested", "leaf")
 _PROPERTIES = (
     *(f"is_{flag}" for flag in _FLAGS),
     *("device", "itemsize", "nbytes", "data", "requires_grad", "retains_grad", "grad", "mT", "mH"),

@@ -8,6 +8,7 @@ from typing import Any
 from relight.frontend.context import Context
 from relight.frontend.saved.sugared import Constant, Operator, Sugared, TypeValue
 from relight.types import structural as types
+from relight.types.python import RRefType
 from relight.types.structural import Type
 from relight.values.objects import Device
 
@@ -58,6 +59,8 @@ def _generic(context: Context, node: ast.expr, head: str, parts: list[Type]) -> 
             return types.FutureType(inner)
         case "Await", [inner]:
             return types.AwaitType(inner)
+        case "RRef", [inner]:
+            return RRefType(inner)
         case "Union", [_, *_]:
             return types.union(parts)
         case "Tuple", _:

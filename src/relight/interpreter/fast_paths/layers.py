@@ -31,7 +31,7 @@ def _is_usual(input: Tensor, sizes: Dims, *parameters: Tensor | None) -> bool:
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
     sizes = weight.sizes
-    if len(sizes) != 2 or not _is_usual(input, sizes[:1], bias):
+    if type(weight) is not Tensor or len(sizes) != 2 or not _is_usual(input, sizes[:1], bias):
         return None
     if weight.dtype is not input.dtype or input.sizes[-1:] != sizes[1:]:
         return None

@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
+from relight.tensor.composite import Composite
 from relight.tensor.core import Storage, Tensor
 from relight.tensor.weights import Watcher, Watchers, Weight, add_weakly, living
 from relight.values.objects import Object
@@ -40,6 +41,8 @@ def _is_equal(found: Any, expected: Any) -> bool:
 def _part(owner: Any, index: int) -> Any:
     if isinstance(owner, Object):
         owner = owner.slots
+    elif isinstance(owner, Composite):
+        owner = owner.parts
     elif isinstance(owner, dict):
         return next(itertools.islice([*owner.values()], index, None), _ABSENT)
     elif not isinstance(owner, (list, tuple)):
@@ -53,6 +56,8 @@ def _part(owner: Any, index: int) -> Any:
 def _kind(value: Any) -> object:
     if isinstance(value, Object):
         return value.type
+    if isinstance(value, Composite):
+        return value.form()
     return (type(value), len(value)) if isinstance(value, tuple) else type(value)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 from relight.errors import Frame
+from relight.tensor.composite import Composite
 from relight.tensor.core import Tensor
 from relight.values.traversal import ATOMS
 
@@ -105,7 +106,7 @@ class History:
             self._note(position, value)
 
     def _note(self, key: Hashable, value: Any, depth: int = 0) -> None:
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor) and not isinstance(value, Composite):
             for dim, size in enumerate(value.sizes):
                 self.size_changes(key, dim, size)
                 self.stride_changes(key, dim, value.strides[dim])

@@ -74,7 +74,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return arithmetic.add(result, views.broadcast(bias, result.sizes)) if bias else result
 
 
-def _ranked_product(operation: str, self: Tensor, other: Tensor, ranks: tuple[int, int]) -> Tensor:
+def ranked_product(operation: str, self: Tensor, other: Tensor, ranks: tuple[int, int]) -> Tensor:
     require_rank(operation, "self", self, ranks[0])
     require_rank(operation, "other", other, ranks[1])
     if self.sizes[:-2] != other.sizes[:-2]:
@@ -85,18 +85,18 @@ def _ranked_product(operation: str, self: Tensor, other: Tensor, ranks: tuple[in
 
 
 register(
-    "aten::mm(Tensor self, Tensor mat2) -> Tensor", lambda a, b: _ranked_product("mm", a, b, (2, 2))
+    "aten::mm(Tensor self, Tensor mat2) -> Tensor", lambda a, b: ranked_product("mm", a, b, (2, 2))
 )
 register(
     "aten::bmm(Tensor self, Tensor mat2) -> Tensor",
-    lambda a, b: _ranked_product("bmm", a, b, (3, 3)),
+    lambda a, b: ranked_product("bmm", a, b, (3, 3)),
 )
 register(
-    "aten::mv(Tensor self, Tensor vec) -> Tensor", lambda a, b: _ranked_product("mv", a, b, (2, 1))
+    "aten::mv(Tensor self, Tensor vec) -> Tensor", lambda a, b: ranked_product("mv", a, b, (2, 1))
 )
 register(
     "aten::dot(Tensor self, Tensor tensor) -> Tensor",
-    lambda a, b: _ranked_product("dot", a, b, (1, 1)),
+    lambda a, b: ranked_product("dot", a, b, (1, 1)),
 )
 
 
@@ -112,14 +112,14 @@ def addmm(self: Tensor, mat1: Tensor, mat2: Tensor, beta: Scalar, alpha: Scalar)
         and self.sizes == mat2.sizes[1:]
     ):
         return _product("addmm", mat1, mat2, self)
-    return _scaled_sum(self, _ranked_product("addmm", *_widened(mat1, mat2), (2, 2)), beta, alpha)
+    return scaled_sum(self, ranked_product("addmm", *_widened(mat1, mat2), (2, 2)), beta, alpha)
 
 
 def _widened(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     return cast(left, left.dtype.computed_as), cast(right, right.dtype.computed_as)
 
 
-def _scaled_sum(self: Tensor, product: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
+def scaled_sum(self: Tensor, product: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
     """`beta * self + alpha * product`, in the dtype of `self`."""
     addend = views.broadcast(self, product.sizes)
     if alpha != 1:
@@ -136,7 +136,7 @@ def _scaled_sum(self: Tensor, product: Tensor, beta: Scalar, alpha: Scalar) -> T
 )
 def addmv(self: Tensor, mat: Tensor, vec: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
     require_same_dtype("addmv", mat=mat, vec=vec, self=self)
-    return _scaled_sum(self, _ranked_product("addmv", *_widened(mat, vec), (2, 1)), beta, alpha)
+    return scaled_sum(self, ranked_product("addmv", *_widened(mat, vec), (2, 1)), beta, alpha)
 
 
 @operator(
@@ -145,8 +145,8 @@ def addmv(self: Tensor, mat: Tensor, vec: Tensor, beta: Scalar, alpha: Scalar) -
 )
 def baddbmm(self: Tensor, batch1: Tensor, batch2: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
     require_same_dtype("baddbmm", batch1=batch1, batch2=batch2, self=self)
-    products = _ranked_product("baddbmm", *_widened(batch1, batch2), (3, 3))
-    return _scaled_sum(self, products, beta, alpha)
+    products = ranked_product("baddbmm", *_widened(batch1, batch2), (3, 3))
+    return scaled_sum(self, products, beta, alpha)
 
 
 @operator(
@@ -155,8 +155,8 @@ def baddbmm(self: Tensor, batch1: Tensor, batch2: Tensor, beta: Scalar, alpha: S
 )
 def addbmm(self: Tensor, batch1: Tensor, batch2: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
     require_same_dtype("addbmm", batch1=batch1, batch2=batch2, self=self)
-    products = _ranked_product("addbmm", *_widened(batch1, batch2), (3, 3))
-    return _scaled_sum(self, views.select(total(products, (0,)), 0, 0), beta, alpha)
+    products = ranked_product("addbmm", *_widened(batch1, batch2), (3, 3))
+    return scaled_sum(self, views.select(total(products, (0,)), 0, 0), beta, alpha)
 
 
 @operator(
@@ -180,4 +180,4 @@ def addr(self: Tensor, vec1: Tensor, vec2: Tensor, beta: Scalar, alpha: Scalar) 
     column, row = _widened(cast(vec1, dtype), cast(vec2, dtype))
     # `alpha` comes first, since it may bring the product into range.
     product = outer(arithmetic.mul(column, column.dtype.checked(alpha)), row)
-    return _scaled_sum(cast(self, dtype), product, beta, 1)
+    return scaled_sum(cast(self, dtype), product, beta, 1)

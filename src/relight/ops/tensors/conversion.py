@@ -35,7 +35,7 @@ FORMAT = "MemoryFormat? memory_format=None"
 def check_placement(layout: int | None, device: Device | None) -> None:
     """Every device is served by the CPU, so that a model traced on a GPU still runs."""
     if layout not in (None, STRIDED_LAYOUT):
-        raise unsupported("sparse and MKL-DNN tensors")
+        raise unsupported("a sparse or MKL-DNN `layout` for this operator")
     if device is not None and device.type == "meta":
         raise unsupported("the meta device")
 

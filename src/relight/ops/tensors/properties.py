@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from relight.ops.registry.table import register
 from relight.ops.registry.traits import Trait
-from relight.ops.tensors.conversion import STRIDED_LAYOUT
 from relight.tensor import dtypes
+from relight.tensor.opaque import Opaque
 from relight.tensor.promotion import result_type
 from relight.values.objects import CPU, Device
 
 register("prim::dtype(Tensor a) -> int", lambda self: self.dtype.code, traits=Trait.NEVER_RAISES)
 register("prim::device(Tensor a) -> Device", lambda self: CPU, traits=Trait.NEVER_RAISES)
-register("prim::layout(Tensor a) -> Layout", lambda self: STRIDED_LAYOUT)
+register("prim::is_meta(Tensor a) -> bool", lambda self: type(self) is Opaque and self.is_meta)
 register("prim::is_cpu(Tensor a) -> bool", lambda self: True)
 register("prim::is_cuda(Tensor a) -> bool", lambda self: False, traits=Trait.NEVER_RAISES)
 for _property in (
     *("is_mps", "is_xpu", "is_xla", "is_ipu", "is_mtia", "is_maia", "is_vulkan"),
-    *("is_meta", "is_sparse", "is_sparse_csr", "is_mkldnn", "is_quantized"),
+    *("is_mkldnn", "is_quantized"),
 ):
     register(f"prim::{_property}(Tensor a) -> bool", lambda self: False)
 register(

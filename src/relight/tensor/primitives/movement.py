@@ -13,7 +13,7 @@ from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import BOOL, INT64, DType, Scalar
 from relight.tensor.layout import Dims, broadcast_strides, contiguous_strides, replaced, without
 from relight.tensor.primitive import Form, current_tracer, primitive
-from relight.tensor.primitives.pointwise import conjugate
+from relight.tensor.primitives.pointwise import conjugate, negate
 from relight.tensor.sizes import is_zero
 from relight.tensor.spilling import note_read
 
@@ -95,15 +95,22 @@ def write(target: Tensor, source: Tensor) -> None:
         tracer.write(target, source.view(target.sizes, strides))
 
 
+def flipped(tensor: Tensor, flags: tuple[str, ...]) -> Tensor:
+    """A copy that is conjugated, negated or both."""
+    result = conjugate(tensor) if "conj" in flags else tensor
+    return negate(result) if "neg" in flags else result
+
+
 def renewing_conjugates(target: Tensor, change: Callable[[], None]) -> None:
     """Makes a change to `target`, and brings the results of `conj` on its storage up to date."""
     copies = CONJUGATES.pop(key := id(target.storage), {})
     try:
         change()
-        for original, reference, strides in list(copies.values()):
+        for original, reference, strides, flags in list(copies.values()):
             if storage := reference():
                 storage.is_conjugate = False
-                write(Tensor(storage, original.dtype, original.sizes, strides), conjugate(original))
+                copy = Tensor(storage, original.dtype, original.sizes, strides)
+                write(copy, flipped(original, flags or ("conj",)))
                 storage.is_conjugate = True
     finally:
         if copies:

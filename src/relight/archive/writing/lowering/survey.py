@@ -13,13 +13,14 @@ from relight.ir.function import Function, static_callee
 from relight.ir.graph import Node, Value
 from relight.passes.aliasing import is_read_only
 from relight.tensor.core import Tensor
+from relight.tensor.sparse import Sparse
 from relight.types.nominal import ClassType
 from relight.types.structural import TENSOR, DictType, ListType, Type
 from relight.values.capsules import CustomClass
 from relight.values.conformance import conforms
 from relight.values.instances import InstanceType
 from relight.values.objects import Object
-from relight.values.traversal import reachable
+from relight.values.traversal import parts_of, reachable
 
 CALLS = (kinds.CALL_FUNCTION, kinds.CALL_METHOD)
 
@@ -148,6 +149,11 @@ class Survey:
     def _needs_lifting(self, constant: Value) -> bool:
         parts = list(reachable(constant.constant))
         if any(isinstance(part, Object) and part.type.is_module for part in parts):
+            return True
+        # PyTorch loads no code that names a sparse constant.
+        if any(
+            isinstance(each, Sparse) for p in [[constant.constant], *parts] for each in parts_of(p)
+        ):
             return True
         numbers = [n for z in parts if isinstance(z, (float, complex)) for n in (z.real, z.imag)]
         is_state = not is_read_only(constant) and self.may_change(constant)

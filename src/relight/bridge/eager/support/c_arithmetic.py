@@ -17,7 +17,7 @@ _FORMATS = (
     *(torch.contiguous_format, torch.preserve_format),
     *(torch.channels_last, torch.channels_last_3d),
 )
-_LAYOUTS = (torch.strided, torch.sparse_coo, torch.sparse_csr)
+_LAYOUTS = (torch.strided, torch.sparse_coo, torch.sparse_csr, torch._mkldnn, torch.sparse_csc)
 
 
 def _decoded(table: tuple[typing.Any, ...], code: int | None) -> typing.Any:

@@ -247,6 +247,8 @@ def call_named(c: Compiler, target: TorchName, args: Arguments) -> Value:
     home, _, name = target.path.rpartition(".")
     if target.path == "torch.autograd.grad":
         return gradients.call_grad(c, args)
+    if target.path == "torch.spmm":
+        return _call_function(c, "mm", args)
     if home == "torch._VF" or home.endswith("._VariableFunctions"):
         return _call_by_schema(c, name, args)
     if home in ("torch", "torch._C", "torch._C._nn", "torch.autograd"):
@@ -256,6 +258,8 @@ def call_named(c: Compiler, target: TorchName, args: Arguments) -> Value:
         return c.call_method(receiver, name, replace(args, positional=rest))
     if home in ("torch.linalg", "torch.special", "torch.fft"):
         return _call_function(c, f"{home.removeprefix('torch.')}_{name}", args)
+    if home == "torch.sparse" and name in ("mm", "addmm", "softmax"):
+        return _call_by_schema(c, f"_sparse_{name}", args)
     if home.startswith("torch.ops."):
         return _call_registered(
             c, target.path.removeprefix("torch.ops.").replace(".", "::", 1), args

@@ -10,6 +10,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from relight.tensor import dtypes
+from relight.tensor.sparse import LAYOUT_NAMES
 from relight.values.objects import Device
 
 # Where PyTorch defines what it offers under another name.
@@ -26,6 +27,7 @@ _HOMES = {
     "torch._C._linalg": "torch.ops.aten",
     "torch._C._special": "torch.ops.aten",
     "torch._C._fft": "torch.ops.aten",
+    "torch._C._sparse": "torch.ops.aten",
 }
 _DTYPE_ALIASES = {
     "float": "float32",
@@ -44,6 +46,7 @@ CONSTANTS: dict[str, Any] = {
     **{name: code for code, name in enumerate(_FORMATS)},
     "legacy_contiguous_format": 0,
     "strided": 0,
+    **{f"sparse_{name}": layout for layout, name in LAYOUT_NAMES.items()},
     **{name: getattr(math, name) for name in ("pi", "e", "inf", "nan")},
     "newaxis": None,
 }

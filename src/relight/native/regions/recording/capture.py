@@ -24,6 +24,7 @@ from relight.native.runtime.context import Setting
 from relight.native.runtime.region_code import Op
 from relight.native.runtime.values import Marked
 from relight.tensor import dtypes
+from relight.tensor.composite import Composite
 from relight.tensor.core import Marks, Number, Storage, Tensor, adopt
 from relight.tensor.primitive import UntraceableError
 from relight.tensor.primitives.randomness import current_generator
@@ -191,6 +192,8 @@ class Capture:
             if not (place.is_stable and known.place.is_stable):
                 self.guard(Op.IS, place.register, known.place.register)
             return known.stand_in
+        if isinstance(value, Composite):
+            return self._composite(value, place)
         if isinstance(value, Tensor):
             return self._tensor(value, place)
         if isinstance(value, Object):
@@ -224,6 +227,20 @@ class Capture:
         number = self.tracer.admit(Number(real.storage, real.dtype, (), ()), is_constant=False)
         self.captured[id(number)] = self.by_leaf[leaf_of(number)] = Captured(place, value, number)
         return number
+
+    def _composite(self, real: Composite, place: Place) -> Composite:
+        """No guard can look into one, so it has to be a lasting part of the module."""
+        if not (place.is_stable and _is_weight(real.parts[0])):
+            raise UntraceableError("it is given a sparse tensor, or keeps one that changes")
+        parts = []
+        for index, part in enumerate(real.parts):
+            register = self._load(Op.CONSTANT, part)
+            self.assumptions.note_part(register, place.register, index)
+            parts.append(self._take(part, Place(register, (place.key, index), is_stable=True)))
+        stand_in = real.with_parts(parts)
+        stand_in.marks = real.marks
+        self._by_real[id(real)] = Captured(place, real, stand_in)
+        return stand_in
 
     def _tensor(self, tensor: Tensor, place: Place) -> Tensor:
         watchers = tensor.storage.watchers if place.is_stable else None
@@ -338,7 +355,7 @@ class Capture:
 
 
 def _is_weight(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.storage.is_fixed
+    return isinstance(value, Tensor) and not isinstance(value, Composite) and value.storage.is_fixed
 
 
 def _require_short(value: Any) -> None:

@@ -18,6 +18,7 @@ from relight.native.regions.recording.tracer import TracedStorage
 from relight.native.runtime.region_code import Op
 from relight.native.runtime.values import MIXED, Tag
 from relight.native.shapes.symbolic import Symbolic
+from relight.tensor.composite import Composite
 from relight.tensor.core import Number, Tensor
 from relight.tensor.dtypes import BOOL, FLOAT64, INT64
 from relight.tensor.primitive import UntraceableError
@@ -162,6 +163,8 @@ class Ending:
                 self._emit(Op.ADD_ENTRY, register, self._register(key), self._register(item))
 
     def _tensor(self, tensor: Tensor) -> int:
+        if isinstance(tensor, Composite):
+            raise UntraceableError("a sparse tensor outlasts it")
         storage, dtype = tensor.storage, tensor.dtype
         assert isinstance(storage, TracedStorage)
         if isinstance(dtype, Quantized):
