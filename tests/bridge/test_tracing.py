@@ -287,6 +287,43 @@ def test_an_operator_needs_no_shape_rule():
     check_calls(trace(f, (floats(5, 2),)), f, (floats(7, 3),))
 
 
+class Forces(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.energy = nn.Sequential(nn.Linear(3, 4), nn.Tanh())
+
+    def forward(self, x):
+        with torch.enable_grad():
+            x, unused = x.clone().requires_grad_(), torch.ones(2, requires_grad=True)
+            with torch.no_grad():
+                scale = x.abs().mean()
+            energy = (self.energy(x).view(x.size(0) * 2, 2) * scale).mean()
+            slope, none = torch.autograd.grad(
+                energy, [x, unused], create_graph=True, allow_unused=True
+            )
+            (curvature,) = torch.autograd.grad(slope, x, torch.ones_like(slope))
+        return slope.detach(), curvature * curvature.size(0), none
+
+
+def test_gradients_are_taken_in_each_call():
+    original = Forces()
+    check_calls(trace(original, (floats(2, 3),)), original, (floats(1, 3),), (floats(5, 3),))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+def test_quantized_layers():
+    quantization = torch.ao.quantization
+    layers = [nn.Conv1d(2, 2, 1), nn.ReLU(inplace=True), nn.Flatten(), nn.Linear(6, 4)]
+    static = nn.Sequential(quantization.QuantStub(), *layers, quantization.DeQuantStub()).eval()
+    static.qconfig = quantization.default_qconfig
+    quantization.prepare(static, inplace=True)(torch.randn(8, 2, 3))
+    dynamic = quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 2)))
+    original = nn.Sequential(quantization.convert(static), dynamic)
+    with pytest.warns(relight.TracerWarning, match="self.scale"):
+        traced = trace(original, (floats(2, 2, 3),))
+    check_calls(traced, original, (floats(5, 2, 3),))
+
+
 def test_methods():
     original, x = Tied().eval(), floats(5, 3)
     expected = to_numpy(original.twice(to_torch(x)))
@@ -320,8 +357,10 @@ def unseen(x):
 
 
 def test_what_cannot_be_seen_into_is_refused():
-    with pytest.raises(relight.CompileError, match="autograd"):
-        trace(lambda x: torch.autograd.grad(x.requires_grad_().sin().sum(), x), (floats(4),))
+    with pytest.raises(relight.CompileError, match="backward"):
+        trace(lambda x: x.requires_grad_().sin().sum().backward(), (floats(4),))
+    with pytest.raises(relight.CompileError, match="Generator"):
+        trace(lambda x: torch.rand(2, generator=torch.Generator()), (floats(4),))
     with pytest.raises(relight.CompileError, match=r"C\+\+ code"):
         trace(unseen, (floats(4),))
     with pytest.raises(relight.CompileError, match="changes a list"):

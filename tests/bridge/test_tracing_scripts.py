@@ -41,6 +41,20 @@ def test_functions(script):
     check_calls(traced, calling(shrunk), (floats(1, 2) / 100,), (floats(5, 2) * 9,))
 
 
+def converted(x: torch.Tensor, dtype: torch.dtype, table: dict[str, tuple[float, bool]]):
+    scale, negates = table["a"]
+    return {"y": x.to(dtype) * (-scale if negates else scale)}, x.size(0) / 2
+
+
+@pytest.mark.parametrize("script", SCRIPTERS.values(), ids=SCRIPTERS)
+def test_other_kinds_of_argument(script):
+    def calling(function):
+        return lambda x: function(x, torch.float64, {"a": (x.size(0) / 4, x.size(0) > 3)})
+
+    traced = trace(calling(script(converted)), (floats(3),))
+    check_calls(traced, calling(converted), (floats(5),))
+
+
 def positive_part(x: torch.Tensor) -> torch.Tensor | None:
     return x[x > 0] if x.max() > 0 else None
 

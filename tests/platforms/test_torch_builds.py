@@ -104,7 +104,9 @@ def test_saved_archives_run(archives, build):
 @pytest.mark.parametrize("build", chosen("torch-2.9", "torch-2.14"))
 def test_tracing_works_beside(build):
     names = "nested_arguments or state_is_named or test_methods or script_calls or serves_every"
-    run_tests(build, "tests/bridge/test_tracing.py", "-k", f"{names} or packed or to_data")
+    run_tests(
+        build, "tests/bridge/test_tracing.py", "-k", f"{names} or packed or to_data or gradients"
+    )
     run_tests(
         build, *(f"tests/bridge/test_tracing_{each}.py" for each in ("control_flow", "scripts"))
     )

@@ -129,6 +129,11 @@ class CalledScripts:
         found = isinstance(value, ScriptModule) and self._modules.get(id(value._relight_object))
         return found[1] if found else None
 
+    def copy_of_packed(self, weights: Any) -> Object:
+        """Of a `torch.ScriptObject`, such as holds the weights of a quantized layer."""
+        packed: Object = self._load(scripts.archive_holding(weights))._relight_object["held"]
+        return packed
+
     def call_function(self, script: Any, /, *args: Any, **keywords: Any) -> Any:
         if isinstance(script, FunctionType):
             if script not in self._compiled:
@@ -230,6 +235,7 @@ class CalledScripts:
             )
             function.name = f"__torch__.{name}"
             run = ScriptMethod(forward, holder, self._model)
+            run._name = name
             member = Member(kinds.CALL_FUNCTION, name, run, function=function)
             self._functions[id(original)] = original, member
         return self._functions[id(original)][1]

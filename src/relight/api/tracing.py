@@ -160,15 +160,15 @@ def _trace(
         scripts.share_constants(model)
         fix_weights((root, model.constants))
         for method, example in (pair for check in checks for pair in check.items()):
-            arguments = targets[method].named(example)
-            with calling_python(is_tracing=False):
-                expected = (
-                    None if method in random else targets[method].eager_results(arguments, state)
-                )
+            target, recording = targets[method], recordings[method]
+            arguments, expected = target.named(example), None
+            if method not in random:
+                with calling_python(is_tracing=False):
+                    expected = target.eager_results(arguments, state, recording.differentiates)
             if expected is None:
                 doubts.append(f"`{method}` draws random numbers, so its trace could not be checked")
                 continue
-            allowed = Tolerance(max(tolerance, recordings[method].rounding), least_scale=1)
+            allowed = Tolerance(max(tolerance, recording.rounding), least_scale=1)
             call = ScriptMethod(method_of(root.type, method), root, new_model("python"))
             with undone((root, model.constants)):
                 _check(call, arguments, expected, allowed)

@@ -17,6 +17,7 @@ from relight.frontend.exported.program import DTypeName
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Value
+from relight.tensor import quantization
 from relight.types.structural import (
     BOOL,
     NONE,
@@ -29,6 +30,7 @@ from relight.types.structural import (
 )
 from relight.values.objects import Device
 
+_QUANTIZED = {kind.name: kind.code for kind in quantization.KINDS}
 _CONTAINERS = {tuple: TupleType, list: ListType, dict: DictType}
 
 
@@ -41,7 +43,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [*map(plain, value)]
     if isinstance(value, torch.dtype):
-        return DTypeName(dtype_name(value))
+        return _QUANTIZED.get(dtype_name(value)) or DTypeName(dtype_name(value))
     if isinstance(value, torch.memory_format):
         return MEMORY_FORMATS.index(value)
     if isinstance(value, torch.device):

@@ -31,6 +31,11 @@ def example_of(value: Any) -> Any:
     return None if getattr(found, "free_symbols", None) else node.pytype(found)
 
 
+def is_quantized(value: Any) -> bool:
+    with torch._C.DisableTorchFunction():
+        return bool(getattr(getattr(value, "real_tensor", None), "is_quantized", False))
+
+
 @contextlib.contextmanager
 def unrecorded() -> Iterator[None]:
     """Inside, PyTorch computes as if nothing were being exported."""
@@ -39,13 +44,16 @@ def unrecorded() -> Iterator[None]:
 
 
 def as_fakes(nest: Any, mode: Any) -> Any:
-    """A new fake tensor for each tensor, which becomes its example. For use while `unrecorded`."""
+    """A new fake tensor for each real one, which becomes its example. Only while `unrecorded`."""
 
     def fake(tensor: Any) -> Any:
-        if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
-            raise UnsupportedError("tracing this use of a sparse, nested or quantized tensor")
+        if isinstance(tensor, FakeTensor):
+            return tensor
+        if tensor.layout != torch.strided or tensor.is_nested:
+            raise UnsupportedError("tracing this use of a sparse or a nested tensor")
+        dtype = tensor.int_repr().dtype if tensor.is_quantized else tensor.dtype
         count = tensor.untyped_storage().nbytes() // tensor.element_size()
-        memory = torch.empty(count, dtype=tensor.dtype, device="meta")
+        memory = torch.empty(count, dtype=dtype, device="meta")
         view = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
         return FakeTensor(mode, view, tensor.device, real_tensor=tensor)
 

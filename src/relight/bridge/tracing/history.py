@@ -52,7 +52,8 @@ class History:
 
     def vetted(self) -> dict[str, Recording]:
         """The recordings, each with what it has to check to stay right. Raises if nothing would."""
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
+        differentiates = any(each.differentiates for each in self._recordings.values())
+        with torch.random.fork_rng(devices=[]), torch.set_grad_enabled(differentiates):
             has_cache = bool(self._changes or self._assigned) and self._check_state()
             return {
                 call.method: recording._replace(

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from relight.bridge.tracing import places
 from relight.bridge.tracing.emitter import Emitter
 from relight.bridge.tracing.nests import Leaf, filled, items_of
@@ -102,7 +104,7 @@ class MethodBuilder:
             functools.partial(self._input, next(given) if constant is None else constant)
             for constant in _placeholders(recording).values()
         ]
-        outputs = self.translator.run(recording.program.graph_module, inputs)
+        outputs = self.translator.run(recording, inputs)
         b.span = places.NOWHERE
         for slot, leaf in assigned.items():
             b.emit(kinds.SET_ATTR, [self._module(slot.path), outputs[leaf.index]], [], slot.name)
@@ -130,6 +132,11 @@ class MethodBuilder:
             return self._get(source)
         if isinstance(source, Value):
             return source
+        if isinstance(source, torch.ScriptObject):
+            packed = self._state.scripts.copy_of_packed(source)
+            return self._builder.constant(packed, packed.type)
+        if not torch.is_tensor(source):
+            raise self._builder.unsupported(f"tracing with {an(type(source).__name__)}")
         return self._builder.constant(self._state.copy(source, "a constant"))
 
     def _module(self, path: Any) -> Value:

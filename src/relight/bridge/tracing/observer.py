@@ -29,9 +29,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from relight.bridge.tracing import operands, places, rewrites, versions
-from relight.bridge.tracing.examples import example_of, unrecorded
-from relight.bridge.tracing.steps import CHECK, LIBRARY, Block, Recorder, Step
+from relight.bridge.tracing import gradients, operands, places, rewrites, versions
+from relight.bridge.tracing.examples import example_of, is_quantized, unrecorded
+from relight.bridge.tracing.steps import CHECK, LIBRARY, Block, NoShapeRuleError, Recorder, Step
 from relight.bridge.tracing.symbols import like_numbers
 from relight.errors import Label, Span, UnsupportedError
 
@@ -90,6 +90,7 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         super().__init__()
         self.branches: dict[str, tuple[Span, str]] = {}
         self.is_in_call = False
+        self.differentiates = False
         # False inside a branch or a loop that the example does not enter.
         self.is_entered = True
         self._entered: Any = None
@@ -148,8 +149,9 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         number = kind(node)
         value = example_of(number)
         if value is None and fallback_value is None:
-            raise NotImplementedError("a shape rule needs the value of the operator's result")
-        if value is not None and node.expr.free_symbols and not places.is_in_operator():
+            raise NoShapeRuleError
+        is_asked = is_recording() and not places.is_in_operator()
+        if value is not None and node.expr.free_symbols and is_asked:
             if kind is torch.SymBool:
                 self._check(number if value else torch.sym_not(number), f"a test is {value}")
             elif node in self._arguments:
@@ -194,9 +196,13 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         keywords = keywords or {}
         name = _name_of(function)
         self.ranks_vary |= name == "squeeze"
-        if function in (torch.autograd.grad, torch.autograd.backward):
-            place = Label(places.here())
-            raise UnsupportedError("tracing autograd", place, help="script this function instead")
+        if function is torch.autograd.backward:
+            help = "use `torch.autograd.grad`, or script this function"
+            raise UnsupportedError("tracing `backward`", Label(places.here()), help=help)
+        if function is torch.autograd.grad:
+            self.differentiates = True
+            with self._calling(), _observed_by(None):
+                return gradients.grad(self.recorder, *args, **keywords)
         if rewrite := rewrites.find(name, function, args, keywords):
             with self:
                 return rewrite(*args, **keywords)
@@ -213,6 +219,7 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
             if name in _READERS and isinstance(tensor, FakeTensor):
                 return _READERS[name](self, tensor, *args[1:], **keywords if args else {})
             result = self._call(name, function, args, keywords)
+            gradients.note_mark(self.recorder, name, args, keywords, result)
         if name in ("unbind", "split"):
             self.note(places.here(), f"there are {len(result)} pieces")
         return result
@@ -303,6 +310,9 @@ _READERS: dict[str, Callable[..., Any]] = {
     "stride": Observer._stride,
     "nbytes": lambda _, tensor: READ(tensor, "numel", []) * tensor.element_size(),
     "storage_offset": lambda _, tensor: READ(tensor, "storage_offset", []),
+    # A fake tensor cannot be quantized, though its example is.
+    "is_quantized": lambda _, tensor: is_quantized(tensor),
+    "dtype": lambda _, tensor: (example_of(tensor) if is_quantized(tensor) else tensor).dtype,
     "is_contiguous": _is_contiguous,
     # The method records nothing if the example is contiguous already.
     "contiguous": lambda _, tensor, **options: torch.ops.aten.contiguous(tensor, **options),
@@ -334,6 +344,8 @@ class _Dispatch(TorchDispatchMode):  # type: ignore[misc]
                 Label(places.here()),
                 help="draw them once, and keep them in a buffer",
             )
+        if any(is_quantized(each) for each in tree_leaves((args, keywords))):
+            raise NoShapeRuleError
         # The symbols are on record by now, and in shapes would only grow from layer to layer.
         # But export would fold them into a constant that it knows the value of.
         if all(getattr(each, "constant", None) is None for each in tree_leaves((args, keywords))):

@@ -39,7 +39,8 @@ def is_in_operator() -> bool:
 def _is_traced_code(name: str) -> bool:
     path = Path(name)
     if path.is_relative_to(_TORCH):
-        return path.is_relative_to(_TORCH / "nn") and path.name != "module.py"
+        is_layer = path.is_relative_to(_TORCH / "nn") or path.is_relative_to(_TORCH / "ao/nn")
+        return is_layer and path.name != "module.py"
     return not path.is_relative_to(_RELIGHT) and name != contextlib.__file__
 
 

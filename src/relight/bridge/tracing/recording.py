@@ -35,6 +35,7 @@ class Recording(NamedTuple):
     branches: list[tuple[Span, str]]
     # The modules whose `training` the trace depends on.
     modes: list[nn.Module]
+    differentiates: bool
     # What the call changed, and a trace cannot.
     changes: list[Change]
     # The arguments' sizes that have to be the example's: each a leaf's index and a dimension.
@@ -82,9 +83,17 @@ def record(
         assigned = {slot: new for (slot, new), old in zip(now.items(), held) if new is not old}
         assigned = {slot: new for slot, new in assigned.items() if torch.is_tensor(new)}
         (result, assigned), outputs = flattened((result, assigned))
-        outcome[:] = result, assigned, list(observer.branches.values()), list(modes)
+        branches = list(observer.branches.values())
+        outcome[:] = result, assigned, branches, list(modes), observer.differentiates
         return outputs
 
+    if any(
+        each.layout != torch.strided or each.is_quantized for each in (*examples, *state.tensors)
+    ):
+        raise UnsupportedError(
+            "tracing with a sparse or a quantized argument or attribute",
+            help="keep the attribute in a scripted submodule",
+        )
     inputs = _separated([*examples, *state.tensors])
     with state.restoring():
         program = _export(run, inputs)

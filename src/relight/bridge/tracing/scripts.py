@@ -11,13 +11,15 @@ import numpy as np
 import torch
 
 from relight.bridge.tracing import places
+from relight.bridge.tracing.emitter import dtype_name
 from relight.bridge.tracing.examples import example_of
 from relight.bridge.tracing.holders import has_plain_memory
 from relight.bridge.tracing.nests import filled, flattened
 from relight.bridge.tracing.observer import OBSERVER, aside, is_recording, redirecting
 from relight.bridge.values import mapped, to_tensor
-from relight.errors import CompileError, Label
+from relight.errors import CompileError, Label, UnsupportedError, an
 from relight.ir.function import Function
+from relight.tensor import dtypes
 from relight.values.objects import Object
 
 
@@ -56,7 +58,18 @@ class Use:
         return leaves
 
 
+def _as_argument(value: Any) -> Any:
+    """An archive's code takes a dtype as a number."""
+    if isinstance(value, torch.dtype):
+        return dtypes.BY_NAME[dtype_name(value)].code
+    if not isinstance(value, (torch.Tensor, torch.device, int, float, complex, str, type(None))):
+        what = f"tracing with {an(type(value).__name__)} among a script's arguments"
+        raise UnsupportedError(what, Label(places.here()), help="pass tensors and numbers")
+    return value
+
+
 def _performed(member: Member, args: Any, keywords: Any) -> Any:
+    args, keywords = mapped((args, keywords), _as_argument)
     with torch.no_grad():
         result = member.perform(*args, **keywords)
     return mapped(result, lambda v: to_tensor(v) if isinstance(v, np.ndarray) else v)
@@ -126,6 +139,15 @@ def redirecting_torch(handler: Handler, is_active: Callable[[], bool]) -> Iterat
 def compiled_module(value: Any) -> Any:
     """The `torch._C.ScriptModule` behind a module that `torch.jit` has made, or None."""
     return value._c if isinstance(value, torch.jit.ScriptModule) else None
+
+
+def archive_holding(value: Any) -> bytes:
+    """That of a module with the attribute `held`."""
+    holder = torch.nn.Module()
+    holder.held = value
+    compiled = torch.jit._recursive.create_script_module(holder, lambda _: (), share_types=False)
+    archive: bytes = compiled._c.save_to_buffer()
+    return archive
 
 
 def is_plain_tensor(value: Any) -> bool:

@@ -28,8 +28,12 @@ _KEY = "relight_step"
 _NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 
+class NoShapeRuleError(Exception):
+    """Only computing with the example can tell what an operator gives."""
+
+
 class Step(Protocol):
-    """A branch, a loop or a use of a script. Its operands and results are tensors and numbers."""
+    """Such as a loop or a use of a script. Its operands and results are tensors and numbers."""
 
     def run(self, operands: Sequence[Any]) -> Sequence[Any]:
         """On real values."""
@@ -103,7 +107,8 @@ class Recorder:
             raise_if_from_handler(error)
             node = self.latest
             is_recorded = node is not latest and getattr(node, "target", None) is function
-            if isinstance(error, Error) or schema.is_mutable or not is_recorded:
+            may_have_written = schema.is_mutable and not isinstance(error, NoShapeRuleError)
+            if isinstance(error, Error) or may_have_written or not is_recorded:
                 raise
         args, keywords = tree_map(example_of, arguments)
         with unrecorded():

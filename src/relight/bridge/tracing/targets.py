@@ -63,7 +63,9 @@ class Target:
             return self.function(**arguments)
         return self.function(*arguments.values())
 
-    def eager_results(self, arguments: dict[str, Any], state: State) -> list[Any] | None:
+    def eager_results(
+        self, arguments: dict[str, Any], state: State, differentiates: bool
+    ) -> list[Any] | None:
         """As arrays: of one call, and of a second if the first may write to the state.
 
         None if a script that it calls draws random numbers.
@@ -73,7 +75,7 @@ class Target:
             given = mapped(arguments, lambda v: v.detach().clone() if torch.is_tensor(v) else v)
             return as_arrays(self.call(given))
 
-        with state.restoring(), torch.no_grad():
+        with state.restoring(), torch.set_grad_enabled(differentiates):
             results = [result()]
             if state.scripts.roots or state.python.changes() or state.python.has_written_tensors():
                 # The code may take only so many calls, as when a buffer fills up.
@@ -82,6 +84,6 @@ class Target:
                 except Exception as error:
                     raise_if_from_handler(error)
         if state.scripts.are_used:
-            with state.restoring(), torch.no_grad():
+            with state.restoring(), torch.set_grad_enabled(differentiates):
                 return results if are_alike(result(), results[0]) else None
         return results

@@ -14,8 +14,10 @@ from torch._export.passes.replace_set_grad_with_hop_pass import replace_set_grad
 from relight.bridge.tracing import places
 from relight.bridge.tracing.control_flow import Branch, Failure, Loop
 from relight.bridge.tracing.emitter import Emitter, dtype_name, plain
+from relight.bridge.tracing.gradients import Gradient, Mark
 from relight.bridge.tracing.nests import filled
 from relight.bridge.tracing.observer import READ
+from relight.bridge.tracing.recording import Recording
 from relight.bridge.tracing.scripts import Use
 from relight.bridge.tracing.steps import CHECK, STEP, Block, Step, step_of
 from relight.frontend.builder import Arguments
@@ -71,15 +73,28 @@ class Translator:
         self._emitter = emitter
         self._builder = emitter.builder
         self._module_value = module_value
+        self._differentiates = False
         self.is_random = False
 
-    def run(self, module: Any, inputs: Sequence[Callable[[], Any]]) -> list[Any]:
-        """Translates an FX module. An input is asked for just before its first use."""
-        translate = functools.partial(self._run, module, inputs)
+    def run(self, recording: Recording, inputs: Sequence[Callable[[], Any]]) -> list[Any]:
+        """An input is asked for just before its first use."""
+        translate = functools.partial(self._run, recording.program.graph_module, inputs)
+        self._differentiates = recording.differentiates
+        if self._differentiates:
+            # As it was while recording, whatever the caller's mode is.
+            translate = functools.partial(self._in_grad_mode, True, translate)
         if torch.is_autocast_enabled("cpu"):
             # Export leaves out a block that is open around the tracing itself.
             return self._autocast(True, torch.get_autocast_dtype("cpu"), translate)
         return translate()
+
+    def _in_grad_mode(self, is_on: bool, translate: Callable[[], list[Any]]) -> list[Any]:
+        b = self._builder
+        outer = b.call("aten::is_grad_enabled")
+        b.call_operator("aten::set_grad_enabled", Arguments([b.constant(is_on)]))
+        results = translate()
+        b.call_operator("aten::set_grad_enabled", Arguments([outer]))
+        return results
 
     def _autocast(self, is_on: bool, dtype: Any, translate: Callable[[], list[Any]]) -> list[Any]:
         value = self._emitter.value
@@ -134,12 +149,14 @@ class Translator:
         if name != "wrap_with_set_grad_enabled":
             raise self._builder.unsupported(f"tracing `{name.removeprefix('wrap_with_')}`")
         has_gradients, body, *operands = args
-        results = self._run(body, _given(operands))
+        translate = functools.partial(self._run, body, _given(operands))
+        if self._differentiates:
+            return self._in_grad_mode(has_gradients, translate)
         return [
             self._builder.call("aten::detach", each)
             if not has_gradients and isinstance(each, Value) and each.type is TENSOR
             else each
-            for each in results
+            for each in translate()
         ]
 
     def _step(
@@ -158,6 +175,14 @@ class Translator:
             carried, of_test, of_body = step.parts(operands)
             test, trip = body(step.test, of_test), body(step.body, of_body)
             return control_flow.while_loop(b, test, trip, carried)
+        if isinstance(step, Mark):
+            if self._differentiates:
+                b.call("aten::requires_grad_", *operands, b.constant(step.is_required))
+            return []
+        if isinstance(step, Gradient):
+            given = plain(filled(step.arguments, operands))
+            (found,) = call_overload(b, OperatorName("aten::grad"), given, {})
+            return [each for each, _ in self._emitter.take_apart(found, step.result, "grad", types)]
         assert isinstance(step, Use)
         results = self._emitter.take_apart(
             self._use(step, operands), step.result, step.member.name, types
