@@ -48,11 +48,12 @@ def new_module(class_name: str, members: Mapping[str, Tensor | Object]) -> Objec
 def module_of(
     program: Program, state_dict: Tensors, constants: Tensors, names: ClassNames
 ) -> Object:
+    kinds = dict(program.state.values())
     # A program of PyTorch 2.6 names only the tensors that it uses, and a tied one only once.
-    kinds = {
-        path: StateKind.PARAMETER if tensor.marks.requires_grad else StateKind.BUFFER
-        for path, tensor in state_dict.items()
-    } | dict(program.state.values())
+    for path, tensor in state_dict.items():
+        kinds.setdefault(
+            path, StateKind.PARAMETER if tensor.marks.requires_grad else StateKind.BUFFER
+        )
     tensors = {**state_dict, **constants}
     tree: dict[str, Any] = {}
     for path in kinds:

@@ -22,12 +22,14 @@ from relight.ir.graph import Graph, Node
 from relight.ops.registry.table import overloads
 from relight.types.nominal import ClassType
 from relight.types.schema import Argument, Schema
+from relight.values.garbage import collector_paused
 from relight.values.objects import Object
 from relight.values.traversal import fix_weights
 
 Runner = Callable[[Function, tuple[Any, ...]], Any]
 
 
+@collector_paused(then_collect=False)
 def read_programs(container: Container, runner: Runner) -> Object:
     """One program is the module itself. Several are submodules, of which a call runs `model`."""
     weights, names = Weights(container), ClassNames()
