@@ -29,13 +29,13 @@ from relight.native.routines.language import (
     Pointer,
     address_of_routine,
     convert,
-    read_once,
     routine,
     stack,
     stack_struct,
 )
 from relight.native.runtime import context as runtime
 from relight.native.runtime import dicts, making, sites, values
+from relight.native.runtime.atomics import load_acquire
 from relight.native.runtime.collector import collect
 from relight.native.runtime.context import Context, Status, Variant
 from relight.native.runtime.values import Cell, Tag
@@ -159,7 +159,7 @@ def interpret(context: Context, variant: Variant, arguments: Cells, result: Cell
             elif opcode == WAIT:
                 flags = convert(Pointer[int], convert(values.Tensor, target[0].word).data)
                 flags[0] = 1
-                while not status and not read_once(flags + 1):
+                while not status and not load_acquire(flags + 1):
                     status = sites.spend(context, 1000)
             elif opcode == JUMP:
                 target[0] = Cell(Tag.INT, target[0].word - 1)

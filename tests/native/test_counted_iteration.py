@@ -8,7 +8,7 @@ from support.against_cpython import define
 import relight
 from relight.interpreter.engine import PythonEngine
 from relight.ir.verifier import verify
-from relight.native.host.operators.iterators import lower_iterators
+from relight.native.host.iterator_lowering import lower_iterators
 from relight.ops.registry.matching import operator_of
 
 COUNTED = {

@@ -15,7 +15,7 @@ import numpy as np
 from relight.api.conversion.arguments import _is_from_torch
 from relight.api.conversion.results import named_tuple_class
 from relight.errors import program_error
-from relight.native.library.protocol import CPU_DEVICE, Kind, dlpack_code
+from relight.native.library.protocol import CPU_DEVICE, KIND_OF, Kind, dlpack_code
 from relight.tensor import dtypes
 from relight.values.objects import from_bytes, to_bytes
 
@@ -26,17 +26,6 @@ _ANY: Described = {"kind": "any"}
 _BY_CODE = {dlpack_code(dtype): dtype for dtype in dtypes.ALL}
 _CODES = {dtype.name: code for code, dtype in _BY_CODE.items()}
 _SEQUENCES = list, tuple, set, frozenset, range
-_KINDS = {
-    Kind.NONE: ("none",),
-    Kind.BOOL: ("bool",),
-    Kind.INT: ("int",),
-    Kind.FLOAT: ("float",),
-    Kind.TENSOR: ("tensor",),
-    Kind.TUPLE: ("tuple", "tuples", "object"),
-    Kind.LIST: ("list", "set"),
-    Kind.DICT: ("dict",),
-    Kind.STRING: ("str", "enum"),
-}
 
 
 class TensorView(ctypes.Structure):
@@ -111,14 +100,11 @@ def _choices(type_: Described) -> Sequence[Described]:
 
 
 def _part_types(type_: Described, count: int) -> Sequence[Described]:
-    parts = type_.get("parts", [_ANY])
-    return (
-        parts
-        if len(parts) == count
-        else [*parts, *[_ANY] * count][:count]
-        if type_["kind"] in ("tuple", "object")
-        else parts * count
-    )
+    """The type of each of `count` items, or more. A dict's keys and values alternate."""
+    parts: list[Described] = type_.get("parts", [_ANY])
+    if type_["kind"] in ("tuple", "object"):
+        return [*parts, *[_ANY] * count][:count]
+    return parts if len(parts) == count else parts * count
 
 
 def _adapted(given: Any, kinds: Sequence[str]) -> Any:
@@ -215,7 +201,7 @@ class Arguments:
             (kind, each)
             for kind in kinds
             for each in options
-            if each["kind"] in _KINDS[kind] and _has_room(each, given)
+            if KIND_OF.get(each["kind"]) == kind and _has_room(each, given)
         )
         kind, own = next(fitting, (kinds[0], _ANY))
         if isinstance(given, Mapping):
@@ -250,7 +236,7 @@ def _items(value: Value) -> Any:
 def _is_of(value: Value, type_: Described) -> bool:
     if type_["kind"] == "union":
         return any(_is_of(value, each) for each in type_["parts"])
-    if type_["kind"] not in _KINDS[value.kind]:
+    if KIND_OF.get(type_["kind"]) != value.kind:
         return bool(type_["kind"] == "any")
     if value.kind not in (Kind.TUPLE, Kind.LIST, Kind.DICT):
         return type_["kind"] != "enum" or _text(value) in type_["members"]
@@ -272,7 +258,7 @@ class Results:
             return _array(value.tensor)
         if kind < Kind.STRING:
             return (None, value.integer != 0, value.integer, value.real)[kind]
-        options = [each for each in _choices(type_) if each["kind"] in _KINDS[kind]]
+        options = [each for each in _choices(type_) if KIND_OF.get(each["kind"]) == kind]
         if len(options) > 1:
             options = [each for each in options if _is_of(value, each)]
         own = options[0] if options else _ANY

@@ -24,6 +24,7 @@ from relight.native.library.targets import Platform, System
 BINDINGS = ("cpp", "fortran", "cmake", "pkg-config")
 _FILE_NAME = re.compile(r"\w[\w.+ -]*")
 _LINUX_LIBRARIES = "m", "pthread"
+_EXECUTABLE = stat.S_IXUSR | stat.S_IXGRP | stat.S_IXOTH
 
 
 class Files:
@@ -142,6 +143,3 @@ class Files:
             raise_if_from_handler(fault)
             raise SaveError(f"cannot write {self.library}: {fault.strerror or fault}") from fault
         return [*built, *texts]
-
-
-_EXECUTABLE = stat.S_IXUSR | stat.S_IXGRP | stat.S_IXOTH

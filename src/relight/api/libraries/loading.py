@@ -96,7 +96,7 @@ def _print_line(user: int, line: int, size: int) -> None:
 
 
 class Instance:
-    """Threads take turns at one."""
+    """A `relight_instance`, with a lock, since only one thread at a time may use it."""
 
     def __init__(self, code: _Code, original: Instance | None = None) -> None:
         self.code, self.model, self.lock = code, code.model, threading.RLock()

@@ -29,7 +29,7 @@ from relight.ir.function import Function
 from relight.native.dispatch.engine import Precision
 from relight.native.library.building import Source
 from relight.native.library.coverage.methods import Method
-from relight.native.library.coverage.world import NUMBER_KINDS
+from relight.native.library.coverage.world import SCALAR_KINDS
 from relight.ops.builtins.runtime import MUTED
 from relight.tensor.primitives.randomness import draw_privately
 from relight.types.nominal import type_text
@@ -203,7 +203,7 @@ def _slot(module: Object | None, name: str) -> tuple[Object, int]:
         raise program_error(
             AttributeError, with_suggestion(f"there is no attribute `{name}` to set", last, known)
         )
-    if owner.type.attribute_type(last) not in NUMBER_KINDS:
+    if owner.type.attribute_type(last) not in SCALAR_KINDS:
         raise program_error(
             TypeError,
             f"only a bool, an int, a float or a string can be settable, and `{name}` is none",

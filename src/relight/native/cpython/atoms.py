@@ -1,4 +1,7 @@
-"""An atom's word is the address of one object that stands for all those equal to it."""
+"""Which values are immutable to native code, and the interning of atoms.
+
+An atom's word is the address of one object that stands for all those equal to it.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +13,13 @@ from typing import Any
 
 from relight.tensor.dtypes import DType
 from relight.types.nominal import ClassType
-from relight.values.objects import Device, EnumMember
+from relight.values.objects import UNINITIALIZED, Device, EnumMember
 
 # By the id of each value that has been seen: the one that stands for it, or None for itself.
 REPRESENTATIVES: dict[int, Any] = {}
 _BY_FIELDS: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 _CHOOSING = threading.RLock()
+_IMMUTABLE = frozenset((type(None), bool, int, float, complex, str, type(UNINITIALIZED)))
 
 
 def is_atom(value: object) -> bool:
@@ -34,3 +38,15 @@ def note_if_atom(value: Any) -> None:
             chosen = _BY_FIELDS.setdefault(fields, value)
     weakref.finalize(value, REPRESENTATIVES.pop, id(value), None).atexit = False
     REPRESENTATIVES[id(value)] = None if chosen is value else chosen
+
+
+def is_lasting(value: object) -> bool:
+    """Whether a constant cannot change, so that a variant can hold one copy for all calls."""
+    pending, seen = [value], set()
+    while pending:
+        if isinstance(part := pending.pop(), tuple):
+            pending += () if id(part) in seen else part
+            seen.add(id(part))
+        elif not (type(part) in _IMMUTABLE or is_atom(part)):
+            return False
+    return True

@@ -128,11 +128,6 @@ def PyList_Append(items: PyObject, item: PyObject) -> Int32:
 
 
 @external
-def PyList_GetSlice(items: PyObject, start: int, end: int) -> PyObject:
-    raise NotImplementedError
-
-
-@external
 def PyList_SetItem(items: PyObject, index: int, item: PyObject) -> Int32:
     raise NotImplementedError
 

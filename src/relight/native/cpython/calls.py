@@ -59,7 +59,7 @@ class PythonSite(Site):
     has_ordinary_result: int
     shares_arguments: int
     reaches_globals: int
-    # Whether any variant does.
+    # Each is true if it is for any variant.
     writes_arguments: int
     reads_receiver: int
     # Counts the changes of `variants`.
@@ -81,7 +81,7 @@ class Origin(Struct):
     kept: PyObject
     # Whether `kept` is that of a lasting copy, and so must not change.
     shares_kept: bool
-    # For a dict, its `dict_version` then.
+    # For a dict, its `dict_version` when `kept` was taken.
     version: int
     # What a caller gets for it.
     given: PyObject
@@ -115,7 +115,7 @@ class Call(Context):
     # Whether the values being imported are a caller's own, or the outcome of a miss.
     is_importing_callers: bool
     # Set on importing what is not of its declared type, as an item of a large global may not be.
-    has_met_stray: bool
+    has_met_wrong_type: bool
     is_importing_outcome: bool
     # Whether no native code will run again.
     is_ending: bool
@@ -159,7 +159,7 @@ def origin_of(block: Block) -> Origin:
 
 @routine(inline=True)
 def hold_gil(call: Call) -> None:
-    """The next `poll` releases it."""
+    """Takes the GIL if the call has let it go. The next `poll` releases it."""
     if rarely(not call.has_gil):
         api.PyEval_RestoreThread(call.thread)
         call.has_gil, call.fuel = True, min(call.fuel, NANOSECONDS_WITH_GIL)
@@ -258,15 +258,13 @@ def begin_visit(call: Call) -> None:
 @routine
 def reach(call: Call, origin: Origin) -> None:
     if origin.visit != call.visit:
-        if call.first_reached == origin:
-            call.first_reached = origin.next
         _unlink(call, origin)
         _append(call, origin)
 
 
 @routine(declines=True)
 def take_unlimited(call: Call, size: int) -> Address:
-    """A limit on memory must not keep a write or an error from getting out."""
+    """`take`, past any limit on memory, which must not keep a write or an error from Python."""
     allowed, call.allowed = call.allowed, NO_LIMIT
     try:
         memory = take(call, size)
@@ -302,7 +300,7 @@ def attach(call: Call, block: Block, value: PyObject) -> Origin:
 
 @routine(declines=True)
 def foreign(call: Call, value: PyObject) -> Cell:
-    """Its key is odd, since a `Storage` may be foreign too."""
+    """An opaque cell. Its key is its address plus 1, since a `Storage` may also have a block."""
     origin = find(call, convert(int, value) + 1)
     if not origin:
         allowed, call.allowed = call.allowed, NO_LIMIT

@@ -61,15 +61,17 @@ from relight.native.runtime.collector import LEAST_THRESHOLD
 from relight.native.runtime.context import Setting, Status, Variant
 from relight.native.runtime.hashing import SEED
 from relight.native.runtime.memory import free_spare
-from relight.native.runtime.sites import is_stack_full, stack_address, try_variants
+from relight.native.runtime.sites import (
+    MOST_NESTED_CALLS,
+    MOST_STACK_BYTES,
+    is_stack_full,
+    stack_address,
+    try_variants,
+)
 from relight.native.runtime.values import Cell, Tag
 from relight.tensor.budget import BUDGET
 from relight.tensor.interop import Exchange
 
-# How deeply native calls nest on one thread. Python makes deeper ones, within its own limit.
-_MOST_DEPTH = 500
-# A thread may have only 1 MB of stack, as is usual on Windows, and Python needs the rest.
-_MOST_STACK_BYTES = 256 << 10
 _MOST_IDLE = 8
 
 
@@ -116,8 +118,8 @@ def _begin(site: PythonSite, export: PyObject) -> Call:
         supply(call)
     call.thread, call.site = api.PyThreadState_Get(), site
     outer = call.outer = _innermost(call.thread)
-    call.depth_left = outer.depth_left - 1 if outer else _MOST_DEPTH
-    call.stack_floor = outer.stack_floor if outer else stack_address() - _MOST_STACK_BYTES
+    call.depth_left = outer.depth_left - 1 if outer else MOST_NESTED_CALLS
+    call.stack_floor = outer.stack_floor if outer else stack_address() - MOST_STACK_BYTES
     call.following, calls.running = calls.running, call
     call.export = null(PyObject) if is_known(export, None) else export
     call.has_torch_caller = is_known(export.class_, Exchange)
@@ -231,14 +233,14 @@ def _run(call: Call, args: PyObject, cells: Pointer[Cell], generation: int) -> P
 
 
 @routine(declines=True)
-def _take_turn(lock: Pointer[PyObject], thread: PyObject, may_write: PyObject) -> None:
+def _acquire_lock(lock: Pointer[PyObject], thread: PyObject, may_write: PyObject) -> None:
     check(api.PyDict_SetItem(lock[0], thread, may_write))
     if length_of(lock[0]) > 1:
         release(call_python(lock[1], thread, None))
 
 
 @routine
-def _leave(lock: Pointer[PyObject], thread: PyObject) -> None:
+def _release_lock(lock: Pointer[PyObject], thread: PyObject) -> None:
     """Keeps an exception that is set, unless a signal's handler raises another."""
     error = take_exception() if api.PyErr_Occurred() else null(PyObject)
     api.PyDict_DelItem(lock[0], thread)
@@ -283,11 +285,11 @@ def _call_locked(
     if length_of(lock[0]) and api.PyDict_GetItem(lock[0], thread):
         return _call_locked(site, locks, index + 1, given, thread, generation)
     try:
-        _take_turn(lock, thread, site.may_write)
+        _acquire_lock(lock, thread, site.may_write)
         result = _call_locked(site, locks, index + 1, given, thread, generation)
     except Decline:
         pass
-    _leave(lock, thread)
+    _release_lock(lock, thread)
     if api.PyErr_Occurred():
         replace(address_of(result), null(PyObject))
     return result

@@ -89,7 +89,7 @@ def _encode(text: str) -> tuple[bytes, bool]:
 
 
 @routine(declines=True)
-def _odd_string(call: Call, value: PyObject) -> Block:
+def _string_with_surrogates(call: Call, value: PyObject) -> Block:
     pair = call_python(known(_encode), value, None)
     data = tuple_items(pair)[0]
     try:
@@ -116,7 +116,9 @@ def _string(call: Call, value: PyObject) -> Cell:
     seen = find(call, convert(int, value))
     if not seen:
         seen = attach(
-            call, new_string(call, start, size) if start else _odd_string(call, value), value
+            call,
+            new_string(call, start, size) if start else _string_with_surrogates(call, value),
+            value,
         )
     return cell_of(seen.block)
 
@@ -348,7 +350,7 @@ def import_value(call: Call, value: PyObject, declared: Declared, depth: int) ->
         if not (declared.tags >> tag & 1 and is_below(depth, _MOST_DEPTH)):
             raise Decline
     elif declared.tags >> IS_COMPLETE and tag != Tag.FOREIGN and not declared.tags >> tag & 1:
-        call.has_met_stray = True
+        call.has_met_wrong_type = True
     match tag:
         case Tag.NONE:
             return Cell(Tag.NONE, 0)

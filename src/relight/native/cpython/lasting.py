@@ -1,8 +1,8 @@
 """Native copies of Python's values that outlast a call, and that all threads read.
 
 They are a variant's constants, and large attributes such as a vocabulary. A call borrows the items
-of such a container under a header of its own. Before native code changes it, or
-after Python has, the header gets items of its own.
+of such a container under a header of its own, and copies on write: before native code changes it,
+or after Python has, the header gets items of its own.
 """
 
 from __future__ import annotations
@@ -164,7 +164,7 @@ def _can_be_lent(heap: Call) -> bool:
         if block != root and block.tag not in (Tag.STRING, Tag.TUPLE):
             return False
         block = block.next
-    return not heap.has_met_stray
+    return not heap.has_met_wrong_type
 
 
 @routine(declines=True)

@@ -151,7 +151,8 @@ def array_words(array: PyObject) -> Pointer[int]:
     return convert(Pointer[int], convert(PyArray, array).data)
 
 
-# A build with no GIL has other counts. In any other, one that looks negative is immortal.
+# Whether a reference count can be changed in line. A free-threaded build lays it out otherwise.
+# The count of an immortal object looks negative, and is left to CPython.
 _HAS_PLAIN_COUNTS = object.__basicsize__ == 16 and sys.byteorder == "little"
 
 

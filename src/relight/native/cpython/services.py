@@ -74,6 +74,7 @@ def _setting(_: None, which: int) -> int:
 
 
 def _generator_loan(has_torch_caller: bool = False) -> tuple[Any, ...]:
+    """Its lock's `acquire` and `release`, its state, and for torch's, `load` and `store`."""
     generator = current_generator(has_torch_caller)
     syncing = (
         (generator.load, generator.store) if type(generator) is TorchGenerator else (None,) * 2
@@ -160,7 +161,7 @@ def _peek(context: Context, owner: Object, slot: int, length: int) -> Pointer[in
 def _fetch_constant(context: Context, variant: Variant, index: int, result: Pointer[Cell]) -> int:
     call, value = convert(Call, context), convert(PyObject, variant.constants[index].word)
     hold_gil(call)
-    bound, call.has_met_stray = convert(PythonVariant, variant), False
+    bound, call.has_met_wrong_type = convert(PythonVariant, variant), False
     try:
         if is_large(value):
             result[0] = import_kept(
@@ -170,7 +171,7 @@ def _fetch_constant(context: Context, variant: Variant, index: int, result: Poin
             result[0] = import_value(call, value, part_of(bound.declared, index), 0)
     except Decline:
         return fail(call)
-    return Status.MISS if call.has_met_stray else Status.DONE
+    return Status.MISS if call.has_met_wrong_type else Status.DONE
 
 
 @routine
@@ -215,6 +216,7 @@ def _setting_service(context: Context, which: int) -> int:
 
 @routine
 def _before_sweep(context: Context) -> None:
+    """Writes back the changed blocks that are about to be freed. If that fails, none is freed."""
     call = convert(Call, context)
     begin_visit(call)
     origin = call.first
@@ -261,7 +263,8 @@ def _lend_generator(context: Context, state: Pointer[Address]) -> int:
             flag = known(True) if call.has_torch_caller else null(PyObject)
             call.generator_loan = call_python(known(_generator_loan), flag, None)
         loan = retained(call.generator_loan)
-        # Called from here, so that no signal handler runs between it and the promise to release.
+        # The lock is acquired from native code, so that no signal handler can run before the
+        # next line has noted that it must be released.
         release(call_python(tuple_items(loan)[0], None, None))
         call.lent_generator, is_locked = loan, True
         state[0] = convert(PyArray, tuple_items(loan)[2]).data

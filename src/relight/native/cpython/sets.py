@@ -91,7 +91,7 @@ def read_table(context: Context, block: Set, value: PyObject) -> PyObject:
 def put_member(context: Context, block: Set, slot: int, key: Cell) -> None:
     hash_ = block.slots[slot].hash
     block.slots[slot] = Member(key, hash_)
-    # A key's parts are not worth a poll, which the caller may not be ready for.
+    # Hashing must not poll: that may release the GIL, which an import relies on holding.
     fuel, context.fuel = context.fuel, 1 << 62
     try:
         block.has_opaque_key |= member_of(context, key).hash != hash_

@@ -14,7 +14,7 @@ import numpy as np
 
 from relight.errors import Frame
 from relight.ir.compiling import ForkOrder, hold_across_fork
-from relight.native.cpython.atoms import is_atom
+from relight.native.cpython.atoms import is_lasting
 from relight.native.cpython.calls import Call, Origin, PythonSite, PythonVariant
 from relight.native.cpython.declared import UNKNOWN, declare
 from relight.native.cpython.entry import CALLS, Calls, enter, innermost_call, publish
@@ -34,11 +34,10 @@ from relight.tensor.budget import HOLDERS
 from relight.tensor.core import Array
 from relight.types.schema import Schema
 from relight.types.structural import TupleType, is_ordinary
-from relight.values.objects import UNINITIALIZED, Object
+from relight.values.objects import Object
 
 _METH_FASTCALL = 0x80
 _NO_VARIANTS = np.zeros(1, np.int64)
-_IMMUTABLE = frozenset((type(None), bool, int, float, complex, str, type(UNINITIALIZED)))
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -92,17 +91,6 @@ def _record(struct: type, **fields: int) -> Array:
     return np.array([fields.get(name, 0) for name in layout_of(struct).fields], np.int64)
 
 
-def _is_immutable(value: object) -> bool:
-    pending, seen = [value], set()
-    while pending:
-        if isinstance(part := pending.pop(), tuple):
-            pending += () if id(part) in seen else part
-            seen.add(id(part))
-        elif not (type(part) in _IMMUTABLE or is_atom(part)):
-            return False
-    return True
-
-
 class Binding:
     """An executable as a `Variant`, of any number of sites.
 
@@ -118,7 +106,7 @@ class Binding:
         self.executable, self.callees = executable, tuple(callees)
         self._constants = constants = tuple(constants or executable.constants)
         self._cells = np.zeros((len(constants), 2), np.int64)
-        is_ready = [*map(_is_immutable, constants)]
+        is_ready = [*map(is_lasting, constants)]
         if any(is_ready):
             ready = tuple(each if flag else None for each, flag in zip(constants, is_ready))
             self._blocks = _built_in(copy_constants)(ready, self._cells)
@@ -164,7 +152,7 @@ class Site:
     ) -> None:
         self.frames = frames
         self.locks: tuple[StateLock, ...] = ()
-        # Whether any variant does.
+        # Each is true if it is for any variant.
         self.writes_arguments = self.sees_marks = False
         self._handler = handler
         self._receiver = weakref.ref(receiver) if receiver else None
@@ -270,6 +258,7 @@ class _Retired(NamedTuple):
     others: object
 
 
+# What `Site._change` is swapping. An entry stays for ever if that is interrupted.
 _IN_FLUX: list[object] = []
 _changing = threading.RLock()
 

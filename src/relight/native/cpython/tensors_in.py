@@ -51,18 +51,15 @@ from relight.native.routines.language import (
 )
 from relight.native.runtime.making import borrowed_storage, cell_of, new_tensor, strides_of
 from relight.native.runtime.memory import give_back
+from relight.native.runtime.tensors import DTYPES, ELEMENT_SIZES
 from relight.native.runtime.values import Block, Cell, Marked, Storage, Tag, Tensor
 from relight.tensor import core, dtypes
 from relight.tensor.conjugates import CONJUGATES
 from relight.tensor.interop import StorageWithGaps
 
 _MOST_RANK = 64
-_CODES = range(max(dtype.code for dtype in dtypes.ALL) + 1)
-_BY_CODE = {dtype.code: dtype for dtype in dtypes.ALL}
-DTYPES = tuple(map(_BY_CODE.get, _CODES))
-ITEM_SIZES = np.array([dtype.size if dtype else 0 for dtype in DTYPES], np.int8)
 _SWAPPED = ord(">" if sys.byteorder == "little" else "<")
-# bfloat16 has its NumPy dtype there once anything has needed that.
+# bfloat16's NumPy dtype is slow to import, so it is looked up where its `DType` caches it.
 _BFLOAT16_FIELDS, NUMPY_NAME = vars(dtypes.BFLOAT16), "numpy"
 
 
@@ -173,7 +170,7 @@ def _import_storage(call: Call, storage: PyStorage) -> Storage:
     origin.kept = retained(storage.data)
     made.is_writable = _is_writable(storage)
     if call.is_importing_outcome and is_known(storage.watchers, None):
-        # Only a collection can free its memory.
+        # Python made it for this call, and only a collection can free it, so that comes sooner.
         call.threshold -= made.size
     return made
 
@@ -240,7 +237,7 @@ def describe(call: Call, python: PyTensor, existing: Tensor | None) -> Tensor:
     lineage = 0 if is_known(python.lineage, None) else foreign(call, python.lineage).word
     if not (is_known(python.sizes.class_, tuple) and is_known(python.strides.class_, tuple)):
         raise Decline
-    rank, width, dims = length_of(python.sizes), ITEM_SIZES[code], stack(int, 2 * _MOST_RANK)
+    rank, width, dims = length_of(python.sizes), ELEMENT_SIZES[code], stack(int, 2 * _MOST_RANK)
     if rank > _MOST_RANK or length_of(python.strides) != rank:
         raise Decline
     start = last = _plus_product(0, int_of(python.offset), width)

@@ -30,7 +30,7 @@ from relight.native.cpython.objects import (
     retained,
     tuple_items,
 )
-from relight.native.cpython.tensors_in import DTYPES, ITEM_SIZES, NUMPY_NAME, new_python_storage
+from relight.native.cpython.tensors_in import NUMPY_NAME, new_python_storage
 from relight.native.routines.language import (
     Address,
     Decline,
@@ -47,6 +47,7 @@ from relight.native.routines.language import (
 from relight.native.runtime.c_library import free, memcpy
 from relight.native.runtime.making import strides_of
 from relight.native.runtime.memory import disown
+from relight.native.runtime.tensors import DTYPES, ELEMENT_SIZES
 from relight.native.runtime.values import Block, Tensor
 from relight.tensor import core, dtypes
 from relight.tensor.budget import Budget
@@ -59,7 +60,7 @@ _NEW_FROM_DESCRIPTOR, _SET_BASE = 94, 282
 _MOST_COPIED = 4096
 # The address of that table, and that of NumPy's descriptor for each dtype's code, once known.
 _NUMPY_TABLE, _DESCRIPTORS = np.zeros(1, np.int64), np.zeros(len(DTYPES), np.int64)
-_ITEM_SHIFTS = np.log2(np.maximum(ITEM_SIZES, 1)).astype(np.int8)
+_ITEM_SHIFTS = np.log2(np.maximum(ELEMENT_SIZES, 1)).astype(np.int8)
 _STORAGE_NAME = "storage"
 
 
@@ -142,7 +143,7 @@ def _is_whole(tensor: Tensor) -> bool:
         if not tensor.sizes[dim] or (tensor.sizes[dim] != 1 and strides_of(tensor)[dim] != count):
             return False
         count *= tensor.sizes[dim]
-    return bool(count * ITEM_SIZES[tensor.dtype] == tensor.storage.size)
+    return bool(count * ELEMENT_SIZES[tensor.dtype] == tensor.storage.size)
 
 
 @routine(declines=True)
@@ -152,7 +153,7 @@ def _memory_of(call: Call, tensor: Tensor) -> PyArray:
     origin = ensure_origin(call, storage)
     if origin.kept:
         return convert(PyArray, origin.kept)
-    code = dtypes.UINT8.code if storage.size & (ITEM_SIZES[tensor.dtype] - 1) else tensor.dtype
+    code = dtypes.UINT8.code if storage.size & (ELEMENT_SIZES[tensor.dtype] - 1) else tensor.dtype
     count = _in_items(storage.size, code)
     rank, sizes = 1, address_of(count)
     if _is_whole(tensor):
@@ -307,7 +308,7 @@ def give_array(call: Call, tensor: Tensor) -> PyObject:
     if not origin.given:
         steps = stack(int, tensor.rank)
         for dim in range(tensor.rank):
-            steps[dim] = strides_of(tensor)[dim] * ITEM_SIZES[tensor.dtype]
+            steps[dim] = strides_of(tensor)[dim] * ELEMENT_SIZES[tensor.dtype]
         data = memory.data + (convert(int, tensor.data) - convert(int, tensor.storage.data))
         view = _new_array(tensor.dtype, tensor.rank, tensor.sizes, steps, data, flags)
         _set_base(view, retained(memory))

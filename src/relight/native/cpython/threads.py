@@ -24,7 +24,8 @@ from relight.native.routines.language import (
     write_field,
 )
 from relight.native.runtime.context import Context
-from relight.native.runtime.pool import MOST_THREADS, Kernel, Pool, Worker, share_step, work
+from relight.native.runtime.pool import MOST_THREADS, Pool, Worker, share_step, work
+from relight.native.runtime.table_layout import KernelCode
 
 _SIZE = layout_of(Pool).size + MOST_THREADS * layout_of(Worker).size
 _NO_THREAD = -1 if ctypes.sizeof(ctypes.c_ulong) == 8 else (1 << 32) - 1
@@ -62,7 +63,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @macro(lambda function: function.call(I32, "SwitchToThread" if os.name == "nt" else "sched_yield"))
-def _yield_core() -> None:
+def _yield_to_system() -> None:
     raise NotImplementedError
 
 
@@ -99,14 +100,14 @@ def _wake(lock: Address) -> None:
 
 
 @routine
-def _give_way() -> None:
-    _yield_core()
+def _yield_core() -> None:
+    _yield_to_system()
 
 
 @routine
 def _share(
     context: Context,
-    kernel: Kernel,
+    kernel: KernelCode,
     words: Pointer[int],
     bases: Pointer[Address],
     units: int,
@@ -119,5 +120,5 @@ def _share(
 @routine
 def supply_pool(context: Context) -> None:
     pool = convert(Pool, array_words(known(_MEMORY)))
-    pool.start, pool.sleep, pool.wake, pool.give_way = _start, _sleep, _wake, _give_way
+    pool.start, pool.sleep, pool.wake, pool.yield_core = _start, _sleep, _wake, _yield_core
     pool.pause, context.share = _pause, _share

@@ -17,7 +17,7 @@ from relight.ir.function import Function
 from relight.native.cpython import site
 from relight.native.dispatch.dumps import dump
 from relight.native.dispatch.outcomes import Compiled, Options, Refusal
-from relight.native.dispatch.splitting import Splitting, SteeredError
+from relight.native.dispatch.splitting import DataDependentError, Splitting
 from relight.native.regions.history import History
 from relight.native.regions.plan import Instrument, NoPlanError, OverLimitError, Plan
 from relight.native.regions.sample import Sample
@@ -68,7 +68,7 @@ class Compilation:
             return outlined
         try:
             return make_plan(sample._replace(on_data=splitting.on_data), self._history), None
-        except SteeredError:
+        except DataDependentError:
             return splitting.outlined(None) or (make_plan(sample, self._history), None)
         except OverLimitError:
             raise

@@ -69,12 +69,12 @@ class Dispatcher:
         self.engine, self.function, self._role = code.program, code.function, code.role
         self.history = code.history
         self._heats: HeatTable | None = None
-        # The hash of its module's, which all the regions of a function have in one list.
+        # The `hash_of_parameters` of its module, once known. A function's regions share this list.
         self._parameters: list[int] = []
         self._receiver = weakref.ref(receiver) if receiver else None
         # Its site's entry, once there is a variant. Callers may keep this list.
         self.entries: list[Entry] = []
-        # Those that its host program calls.
+        # The dispatchers of the regions that its host program calls.
         self.regions: list[Dispatcher] = []
         # The numbers of the last offers that it has considered.
         self._last_plan = self._last_host = 0
@@ -179,7 +179,7 @@ class Dispatcher:
         finally:
             del ANSWERING[-1:]
         if doubt:
-            # It raised only while it was recorded.
+            # The call has succeeded, so the error in recording it was a refusal.
             heat.note_refusal(doubt)
         heat.note_call(time.perf_counter() - start)
         return result
@@ -199,7 +199,8 @@ class Dispatcher:
         if code.tasks or not (heat.wants_code(urgency) and may_plan()):
             return MISS
         if self.entries and self.variants.prepare_host((*self._leading, *args)):
-            # It has missed over a weight that it writes, or else for a reason that will not pass.
+            # A host program fits, so another would not help. It may have missed only because it
+            # writes to a weight, which is writable now.
             return self._try_entries(args, is_callee)
         # The module may have changed since it passed an offer over.
         self._last_plan = 0
@@ -241,7 +242,11 @@ class Dispatcher:
         return self._try_entries(args, is_callee)
 
     def _take_plans(self, offers: list[Offer]) -> bool:
-        """A plan that writes what another takes for granted waits until the module has done so."""
+        """Whether it has taken any.
+
+        A plan that writes what another plan assumes constant is not taken until the Python engine
+        has made that write, which drops the other plan.
+        """
         receiver, variants = self.receiver, self.variants
         plans = [(each, plan) for each in offers if (plan := each.compiled.plan)]
         fits = [

@@ -92,7 +92,7 @@ class Heat:
         self._calls, self._has_been_called = self._calls + 1, True
 
     def seconds_to_wait(self) -> float:
-        """Beside a slow call, compiling crawls and so does the call. Waiting ends both sooner."""
+        """A slow call and the compiler compete for the GIL, so waiting ends both sooner."""
         is_slow = _HOT_SECONDS <= self._quickest < math.inf
         return max(self._quickest * _WAITING_CALLS - self._waited, 0) if is_slow else 0
 

@@ -65,7 +65,7 @@ class RunningLoop:
                 return None
             from relight.native.host.excerpts import loop_function  # Only hot code pays for it.
 
-            function, _ = loop_function(self._owner, self._node)
+            function = loop_function(self._owner, self._node)
             code = SharedCode(self._program, function, Role.LOOP)
             dispatcher = self.dispatcher = Dispatcher(code, None)
         result = dispatcher.compile_and_call(inputs, True, heat)

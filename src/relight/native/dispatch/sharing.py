@@ -72,7 +72,7 @@ class Role(enum.Enum):
 
 
 def hash_of_parameters(receiver: Object | None) -> int:
-    """Of which weights and packed weights they are, and not of their values."""
+    """A hash of the identities of a module's weights and packed weights, not of their values."""
     found: list[int] = []
     for part in reachable(receiver, prune=lambda part: not isinstance(part, Object)):
         if isinstance(part, Object) and isinstance(part.type, PackedClass):
@@ -104,7 +104,7 @@ class SharedCode:
         self._gradient_use: list[GradientUse | None] = []
 
     def __del__(self) -> None:
-        # The weak references in it refer back to it.
+        # The callbacks of its weak references hold `offers`, which is a cycle.
         self.offers.clear()
 
     def heats(self, parameters: int) -> HeatTable:

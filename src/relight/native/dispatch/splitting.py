@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from relight.native.host.program import Draft
 
 
-class SteeredError(BaseException):
+class DataDependentError(BaseException):
     """Ends a recording. It is no `Exception`, which the recorder would take for the program's."""
 
 
@@ -92,7 +92,7 @@ class Splitting:
         if outliner := self._outliner:
             causes = Varies.DATA | Varies.SIZE if has_read_data else Varies.DATA
             if node is None or outliner.steered.get(node.span, Varies.NEVER) & causes:
-                raise SteeredError
+                raise DataDependentError
 
     def outlined(self, culprit: Frame | None) -> tuple[Draft, Outline] | None:
         if not self._outliner or compares_tuples(self._sample.function):

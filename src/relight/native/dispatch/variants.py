@@ -16,7 +16,7 @@ from relight.native.dispatch.outcomes import Compiled
 from relight.native.executable import Executable, Service
 from relight.native.host.excerpts import Excerpt
 from relight.native.host.long_lists import ListsRead
-from relight.native.host.samples import Assumptions
+from relight.native.host.prologue import Assumptions
 from relight.native.regions.assumptions import Fit, Reliance, Values
 from relight.native.regions.plan import Plan
 from relight.native.regions.planning.table import excess
@@ -125,7 +125,7 @@ def surplus(offers: Iterable[Offer]) -> list[Offer]:
 
 
 class Variants:
-    """The offers that one dispatcher has taken."""
+    """The offers that one dispatcher has taken: the contents of its inline cache."""
 
     def __init__(self, site: Site, code: SharedCode) -> None:
         self.site, self._code = site, code
@@ -146,6 +146,7 @@ class Variants:
         return {each.executable: each.plan for each in every if each.plan}
 
     def claim(self, offer: Offer) -> bool:
+        """Whether this thread is the first to take it."""
         return self.taken.setdefault(offer, mine := object()) is mine
 
     def add_plan(self, offer: Offer, plan: Plan, fit: Fit) -> None:

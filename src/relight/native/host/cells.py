@@ -11,10 +11,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from relight.native.cpython.atoms import is_lasting
 from relight.native.host import tagged
 from relight.native.host.emitter import CELL, Emitter, Trouble, load_cell, read, store_cells
 from relight.native.host.flat_lists import EscapeError, unflattened
-from relight.native.host.samples import Prologue
+from relight.native.host.prologue import Prologue
 from relight.native.host.tagged import KINDS, Tagged
 from relight.native.host.values import (
     Boxed,
@@ -22,7 +23,6 @@ from relight.native.host.values import (
     Items,
     ListRef,
     Maybe,
-    is_lasting,
     is_real,
     is_short_tuple,
     is_tagged,

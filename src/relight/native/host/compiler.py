@@ -14,14 +14,15 @@ from relight.ir.graph import Block, Graph, InlinedCall, Node, Value, kept_output
 from relight.native.host import recursion
 from relight.native.host.cells import UNSET_OR_NONE
 from relight.native.host.emitter import Emitter, Trouble
+from relight.native.host.iterator_lowering import lower_iterators
 from relight.native.host.joins import Join
 from relight.native.host.liveness import Liveness
 from relight.native.host.operations import partner_of
-from relight.native.host.operators.iterators import lower_iterators
 from relight.native.host.steps import Activation, NoHostProgramError, Program, Steps
 from relight.native.host.values import number, of_constant
 from relight.native.llvm.builder import Section, Val
 from relight.passes.inlining import compiled_callee
+from relight.passes.outlining.outline import OUTLINED
 from relight.tensor import budget
 from relight.types.nominal import ClassType
 from relight.types.structural import ANY, BOOL, INT, NONE, Type
@@ -159,7 +160,7 @@ class Compiler:
 
     def _call(self, node: Node) -> Outcome:
         steps = self.steps
-        callee = None if "is_outlined" in node.attributes else compiled_callee(node)
+        callee = None if OUTLINED in node.attributes else compiled_callee(node)
         is_recursive = any(callee is each.function for each in steps.activations)
         if callee and is_recursive and not recursion.may_unroll(steps, callee):
             self._program.has_loop = True

@@ -17,7 +17,7 @@ from relight.native.host import number_operators
 from relight.native.host.emitter import Emitter, read
 from relight.native.host.lists import Lists, position
 from relight.native.host.operations import Operation
-from relight.native.host.samples import Prologue
+from relight.native.host.prologue import Prologue
 from relight.native.host.values import (
     Boxed,
     Constant,
@@ -66,7 +66,7 @@ def _bound(given: Any, size: Val, lowest: Val, missing: Val) -> Val:
 
 
 class Elements:
-    """Also the tracer under which operators run."""
+    """Emits the operators on views and 0-d tensors. It is also the tracer that they run under."""
 
     def __init__(self, emitter: Emitter, lists: Lists, prologue: Prologue) -> None:
         self._emitter, self._function = emitter, emitter.function
@@ -80,6 +80,8 @@ class Elements:
         self.has_other_writes = False
 
     def check_copies(self) -> None:
+        """Gives up specialising if an element that was passed by value may also be written."""
+
         def has_view(elements: set[Known]) -> bool:
             return any(isinstance(element, View) for element in elements)
 

@@ -34,7 +34,7 @@ def _flag_name(item_tag: int) -> str:
 
 
 class Pool:
-    """What the native functions of one program share: the variant's constants and sites."""
+    """The constant pool and the sites of a variant, which all its native functions share."""
 
     def __init__(self, function: GraphFunction, flat: FlatLists) -> None:
         self.flat = flat
@@ -68,7 +68,7 @@ class Pool:
 
 
 class Trouble(enum.Enum):
-    """The ways to a handler. Each but the last raises, and leads on to the last."""
+    """A handler's landing pads. Each of the first three raises, and then jumps to `RAISED`."""
 
     # A site is to be called, which is sure to raise.
     FAILED = enum.auto()
@@ -78,7 +78,7 @@ class Trouble(enum.Enum):
     RAISED = enum.auto()
 
 
-# The label of each way that something takes.
+# The label of each landing pad that some code jumps to.
 Handler = dict[Trouble, str]
 
 
@@ -193,14 +193,14 @@ class Emitter:
         return load_cell(self._result)
 
     def fail_at_site(self, callee: GraphFunction, args: Sequence[Boxed]) -> None:
-        """All such calls share their handler's code, since they all have its roots."""
+        """Calls a site that is sure to raise. One landing pad makes all such calls of a handler."""
         self._most_failing = max(self._most_failing, self._put(args))
         self._failing_site.set(self.function.word(self.pool.site(callee)))
         self._failing_arity.set(self.function.word(len(args)))
         self.function.jump(self.label(Trouble.FAILED))
 
     def close_handler(self, find_roots: Callable[[], Sequence[Boxed]]) -> str | None:
-        """Emits the ways to the innermost handler. Gives the label where they meet, if any does."""
+        """Emits the innermost landing pads. Gives the label where they meet, if any does."""
         function, handler = self.function, self.handlers[-1]
         if Trouble.FAILED in handler:
             with self.aside(handler[Trouble.FAILED]):
@@ -208,7 +208,7 @@ class Emitter:
                 self._most_cells = max(self._most_cells, self._most_failing + len(roots))
                 store_cells(self._cells.at(CELL, arity), roots)
                 status = self._call_site(self._failing_site.get(), arity + len(roots))
-                # Python can do what native code cannot only with a value that it was not meant for.
+                # The site should raise. If it returns, an operand was not of its declared type.
                 labels = map(self.label, (Trouble.WRONG_TYPE, Trouble.RAISED))
                 function.branch(status.equals(Status.DONE), *labels)
         if Trouble.WRONG_TYPE in handler:

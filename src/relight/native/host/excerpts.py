@@ -12,7 +12,7 @@ from relight.ir.attributes import Kind
 from relight.ir.free_values import free_values, loop_reads
 from relight.ir.function import Function
 from relight.ir.graph import Block, Graph, InlinedCall, Node, Value
-from relight.native.host.values import is_lasting
+from relight.native.cpython.atoms import is_lasting
 from relight.ops.registry.matching import operator_of
 from relight.ops.registry.traits import Trait
 from relight.types import structural as types
@@ -136,11 +136,11 @@ def _on_ints(block: Block, kind: str, first: Value, second: Value) -> Value:
     return node.output
 
 
-def loop_function(function: Function, loop: Node) -> tuple[Function, list[Value]]:
-    """The rest of a loop as a function, and the values that it needs beyond the node's inputs.
+def loop_function(function: Function, loop: Node) -> Function:
+    """The rest of a loop as a function, for on-stack replacement.
 
-    It takes the trip to start from, the node's inputs as they then stand, and those values. It
-    gives a tuple of the node's outputs, with None for each that nothing uses.
+    It takes the trip to start from, the node's inputs as they then stand, and its `loop_reads`.
+    It gives a tuple of the node's outputs, with None for each that nothing uses.
     """
     graph, (body,), reads = Graph(), loop.blocks, loop_reads(loop)
     start, most_trips = (graph.add_parameter(types.INT) for _ in range(2))
@@ -167,4 +167,4 @@ def loop_function(function: Function, loop: Node) -> tuple[Function, list[Value]
     ]
     graph.add_return(_tuple(graph, results))
     parameters = (value.type for value in graph.parameters)
-    return function.derived(_schema(function.name, parameters, graph.returns[0].type), graph), reads
+    return function.derived(_schema(function.name, parameters, graph.returns[0].type), graph)

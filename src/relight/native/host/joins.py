@@ -1,4 +1,4 @@
-"""Where control flow meets: a value that each path supplies, and that is read after them."""
+"""Phi nodes: a value that each path supplies, and that is read where the paths meet."""
 
 from __future__ import annotations
 

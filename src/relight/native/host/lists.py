@@ -1,4 +1,4 @@
-"""The accesses to lists that are written in line. `list_routines` has the rest."""
+"""The accesses to lists that are written in line. `operators.lists` has the rest."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from relight.native.host import list_routines
 from relight.native.host.cells import Cells
 from relight.native.host.emitter import Emitter, Trouble, read, write
 from relight.native.host.exits import Exits
 from relight.native.host.flat_lists import EscapeError
+from relight.native.host.operators.lists import repeated
 from relight.native.host.tagged import kinds_of
 from relight.native.host.values import (
     Boxed,
@@ -101,7 +101,8 @@ class Lists:
                 found = hoisted[key]
             else:
                 if is_write:
-                    # Only a site clears the mark, and it counts as resizing any list.
+                    # `is_changed` can be set before the loop unless a site may clear it. A call
+                    # of a site puts `MIXED` among the resized.
                     with function.within(section if MIXED in loop.resized else loop.entry):
                         self._emitter.mark_changed(items.header, List)
                 with function.within(section):
@@ -145,7 +146,10 @@ class Lists:
         return self._header(items).length
 
     def _changing(self, items: ListRef) -> Header:
-        """A borrowed list became the call's own as it was typed. An unset one has no room."""
+        """The header, for a write. It needs no test for a lasting list.
+
+        `Cells.conform` has copied a borrowed list, and an unset one fails every bounds check.
+        """
         if self._flat.width(items.element):
             return self._header(items)
         self._emitter.pool.changed.add(item_tag_of(items.element))
@@ -162,7 +166,7 @@ class Lists:
         return Items(parts, element.python_class)
 
     def _flat_parts(self, element: Type, value: Any) -> list[Val]:
-        """Only for a tuple that would be the same if it were read back."""
+        """The words of a tuple. It escapes unless reading those back would give the same tuple."""
         is_known = isinstance(value, Items) and not isinstance(value.source, Boxed)
         if is_known and value.class_ is element.python_class and all(map(is_real, value)):
             parts = [real(self._function, part) for part in value]
@@ -218,7 +222,7 @@ class Lists:
 
     def _repeated(self, items: ListRef, count: Val | int) -> ListRef:
         emitter, words = self._emitter, self._cells.block(Tag.LIST, items.header).cell
-        header = emitter.call(list_routines.repeated, emitter.context, Tag.INT, words, count)
+        header = emitter.call(repeated, emitter.context, Tag.INT, words, count)
         return ListRef(header, items.element, may_be_unset=False)
 
     def unpack(self, items: ListRef, count: int) -> list[Any]:

@@ -10,7 +10,7 @@ from relight.native.host.tagged import KINDS
 from relight.types.python import IteratorType
 
 Live = frozenset[Value]
-# These look at a value that may not be of its type, which so has to stay a cell.
+# These test a value that may not be of its static type, so it has to stay a cell.
 TESTS_OF_CELLS = ("py::is_set", "py::require_class")
 _MAKE_GENERATORS = (kinds.GENERATOR, kinds.CALL_FUNCTION, kinds.CALL_METHOD)
 

@@ -29,7 +29,7 @@ Path = tuple[int, ...]
 
 
 def _estimated_items(value: Any) -> int:
-    """To judge by a few from each list."""
+    """The cost of importing it, in numbers, estimated from a few items of each list."""
     if type(value) is not list:
         return sum(map(_estimated_items, value)) if isinstance(value, tuple) else 0
     if not value or type(value[0]) in (int, float):

@@ -11,6 +11,7 @@ from relight.interpreter.structure import slot_of
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Node
+from relight.native.cpython.atoms import is_lasting
 from relight.native.host import number_operators, tagged, type_tests
 from relight.native.host.cells import UNSET_OR_NONE, Cells
 from relight.native.host.elements import Elements
@@ -21,9 +22,9 @@ from relight.native.host.joins import Join
 from relight.native.host.lists import Lists, position
 from relight.native.host.liveness import stays_boxed
 from relight.native.host.operations import Operation
+from relight.native.host.prologue import Prologue
 from relight.native.host.python import arithmetic, comparisons, mathematics
 from relight.native.host.routine_calls import RoutineCalls
-from relight.native.host.samples import Prologue
 from relight.native.host.tagged import KINDS, Tagged
 from relight.native.host.values import (
     Boxed,
@@ -32,7 +33,6 @@ from relight.native.host.values import (
     ListRef,
     Maybe,
     NoNativeCodeError,
-    is_lasting,
     is_real,
     number,
     of_constant,

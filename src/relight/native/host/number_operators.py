@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from relight.native.host.exits import Exits
 from relight.native.host.tagged import as_float
 from relight.native.llvm.builder import F64, I1, Val
+from relight.native.routines.arithmetic import floor_divmod
 
 
 def is_finite(value: Val) -> Val:
@@ -41,9 +42,7 @@ def divide_ints(exits: Exits, a: Val, b: Val) -> tuple[Val, Val]:
     exits.fail_if(b.equals(0))
     # The processor would trap on that one. Dividing by 1 gives the wrapped answer.
     b = (b.equals(-1) & a.equals(-1 << 63)).select(b.like(1), b)
-    quotient, rest = a.binary("sdiv", b), a.binary("srem", b)
-    is_off = rest.differs(0) & (rest.binary("xor", b) < 0)
-    return is_off.select(quotient - 1, quotient), is_off.select(rest + b, rest)
+    return floor_divmod(a, b)
 
 
 def _power(exits: Exits, a: Val, b: Val) -> Val:

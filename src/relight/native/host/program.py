@@ -11,12 +11,11 @@ from relight.native.executable import Executable
 from relight.native.host.cells import UNSET
 from relight.native.host.compiler import Compiler
 from relight.native.host.emitter import Emitter, Pool, read, store_cells, write
-from relight.native.host.excerpts import Excerpt
 from relight.native.host.flat_lists import EscapeError, FlatLists
 from relight.native.host.liveness import Liveness
 from relight.native.host.long_lists import ListsRead
 from relight.native.host.operations import partner_of
-from relight.native.host.samples import Origin, Prologue
+from relight.native.host.prologue import Origin, Prologue
 from relight.native.host.steps import Activation, NoHostProgramError, Program
 from relight.native.host.trials import Trials, may_try
 from relight.native.host.values import of_constant
@@ -98,7 +97,6 @@ class Draft:
         self.lists = ListsRead(
             samples, types, program.slots_read, emitter.pool.constants, bool(emitter.pool.changed)
         )
-        self.excerpts = [each for each in emitter.pool.callees if isinstance(each, Excerpt)]
         self.has_loop = program.has_loop
         is_plain = not self._reads_state and program.kinds.isdisjoint((kinds.TRY, kinds.ISINSTANCE))
         if is_plain and self.lists and may_try(function):

@@ -7,11 +7,11 @@ import typing
 from collections.abc import Sequence
 from typing import Any
 
-from relight.native.host import list_routines
 from relight.native.host.cells import Cells
 from relight.native.host.emitter import Emitter, read, store_cells
 from relight.native.host.lists import Lists
 from relight.native.host.operations import Operation
+from relight.native.host.operators.lists import ListOrTuple, tuple_of
 from relight.native.host.operators.opaque_types import always_declines
 from relight.native.host.operators.table import routines_for
 from relight.native.host.values import (
@@ -40,7 +40,7 @@ _TAGS: dict[Any, tuple[int, ...]] = {
     blocks.Object: (Tag.OBJECT,),
     blocks.Tensor: (Tag.TENSOR,),
     blocks.Block: tuple(tag for tag in Tag if tag >= FIRST_BLOCK_TAG),
-    list_routines.Sequence: (Tag.LIST, Tag.TUPLE),
+    ListOrTuple: (Tag.LIST, Tag.TUPLE),
 }
 _NOT_INPUTS = ("context", "item_tag", "rest", "rest_count")
 # The time of a call that does little.
@@ -87,7 +87,7 @@ class RoutineCalls:
         hint = _result_hint(routine)
         if hint is blocks.List and tag_of(outputs[0]) == Tag.TUPLE:
             class_ = self._cells.atom(outputs[0].python_class)
-            result = emitter.call(list_routines.tuple_of, emitter.context, result, class_)
+            result = emitter.call(tuple_of, emitter.context, result, class_)
             hint = blocks.Tuple
         value = self._result(result, hint, outputs[0].python_class)
         return [*value] if outputs[1:] else [value]
@@ -121,7 +121,7 @@ class RoutineCalls:
         boxed = self._cells.box(value)
         if hint is not Cell:
             self._emitter.exits.decline_if(boxed.lacks_tag(*_TAGS[hint]))
-        return boxed.cell if hint in (Cell, list_routines.Sequence) else boxed.address
+        return boxed.cell if hint in (Cell, ListOrTuple) else boxed.address
 
     def _result(self, result: Any, hint: Any, class_: type | None = None) -> Any:
         if hint in _NUMBERS:

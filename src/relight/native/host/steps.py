@@ -20,12 +20,13 @@ from relight.native.host.lists import Lists
 from relight.native.host.liveness import TESTS_OF_CELLS, Live, Liveness, stays_boxed
 from relight.native.host.native_nodes import NativeNodes
 from relight.native.host.operations import Operation, written_by
-from relight.native.host.samples import Prologue
+from relight.native.host.prologue import Prologue
 from relight.native.host.values import Boxed, Constant
 from relight.native.host.views import Element, SpecialisationError
 from relight.native.llvm.builder import Function as NativeFunction
 from relight.native.runtime.context import Context
 from relight.native.runtime.values import FIRST_BLOCK_TAG
+from relight.passes.outlining.outline import OUTLINED
 from relight.types.structural import ANY, NONE, Type
 from relight.values.objects import UNINITIALIZED
 
@@ -52,7 +53,7 @@ class Program:
         # The types of what it may change. `ANY` stands for all.
         self.written: set[Type] = set()
         self.outside: list[Node] = []
-        # Those, and the others that have no native code.
+        # All the nodes that have no native code. `outside` leaves out those on cold paths.
         self.without_code: set[Node] = set()
         self.slots_read: set[tuple[Type, int]] = set()
         self.slots_assigned: set[tuple[Type, int]] = set()
@@ -177,7 +178,7 @@ class Steps:
             raise SpecialisationError
         if self.program.needs_no_site and self.program.outside:
             raise NoHostProgramError
-        if last.kind == kinds.CALL_FUNCTION and "is_outlined" in last.attributes:
+        if last.kind == kinds.CALL_FUNCTION and OUTLINED in last.attributes:
             callee = last.attributes.get("callee", last.attributes.kind("callee"))
             return [self._call_site(callee, self._boxed(last.inputs, may_copy=False))]
         results = self.in_python(nodes)

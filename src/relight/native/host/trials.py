@@ -1,4 +1,4 @@
-"""Tries a call on a caller's very long lists in Python, looking only at the items that it reads.
+"""Runs a call on a caller's very long lists speculatively in Python, checking only what it reads.
 
 Every other way into a program checks or copies each item, which would dwarf a binary search. So the
 Python engine gets stand-ins that check an item as it is read, and a few steps. If it needs more

@@ -9,7 +9,7 @@ from typing import Any
 from relight.native.host import tagged
 from relight.native.host.cells import Cells
 from relight.native.host.emitter import Emitter, read
-from relight.native.host.list_routines import require_nested
+from relight.native.host.operators.lists import require_nested
 from relight.native.host.values import Boxed, is_real, real, tag_of
 from relight.native.llvm.builder import I1, Val
 from relight.native.routines.language import emit_call

@@ -15,7 +15,6 @@ A value may be known better than its static type says: an `Any` can be a `Val`.
 
 from __future__ import annotations
 
-import enum
 import functools
 import itertools
 from collections.abc import Iterable
@@ -25,15 +24,13 @@ from relight.native.host import tagged
 from relight.native.host.tagged import KINDS, Real, Tagged
 from relight.native.llvm.builder import F64, I1, I64, PTR, Function, Ty, Val
 from relight.native.runtime.values import MIXED, Tag
-from relight.tensor.dtypes import DType
 from relight.types import structural as types
 from relight.types.nominal import ClassType, InterfaceType
 from relight.types.python import FrozenSetType, SetType, VarTupleType
 from relight.types.structural import DictType, ListType, TupleType, Type, UnionType, without_none
-from relight.values.objects import Device, EnumMember
 
 if TYPE_CHECKING:
-    from relight.native.host.samples import Origin
+    from relight.native.host.prologue import Origin
 
 _CONSTANTS = {bool: I1, int: I64, float: F64}
 # A longer tuple stays in memory.
@@ -47,7 +44,6 @@ _COMPOUND_TAGS = {
     (ClassType, InterfaceType): Tag.OBJECT,
     (SetType, FrozenSetType): Tag.SET,
 }
-_ATOMS = (enum.Enum, type, ClassType, EnumMember, DType, Device)
 serial_numbers = itertools.count()
 
 
@@ -133,14 +129,6 @@ def of_constant(value: Any, type_: Type = types.ANY) -> Any:
         class_ = None if type(value) is tuple else type(value)
         return Items(map(of_constant, value), class_, Constant(value, type_))
     return Constant(value, type_)
-
-
-def is_lasting(constant: Any) -> bool:
-    """Whether it cannot change, and so is ready among a variant's constants."""
-    if isinstance(constant, tuple):
-        return all(map(is_lasting, constant))
-    is_atom = isinstance(constant, _ATOMS) and not isinstance(constant, (int, str))
-    return is_atom or type(constant) in (type(None), bool, int, float, complex, str)
 
 
 def tag_of(type_: Type) -> int | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from relight.native.library.contents import Attribute, Contents
 from relight.native.library.coverage.methods import Coverage, Method
 from relight.native.library.coverage.world import Gap
-from relight.native.library.objects import write_image
+from relight.native.library.image_objects import write_image
 from relight.native.library.signatures import Signature, described, signature_of
 from relight.native.library.targets import Platform
 from relight.values.objects import Object

@@ -18,9 +18,10 @@ from relight.native.library.coverage.examples import Shape
 from relight.native.library.coverage.methods import Coverage, CoveredMethod
 from relight.native.library.coverage.world import is_plain
 from relight.native.library.image import Image, Reference, Word
+from relight.native.library.image_objects import CPUID, XGETBV
 from relight.native.library.interface import calls, instances, opening, posix, records, windows
-from relight.native.library.objects import CPUID, XGETBV, Objects
-from relight.native.library.protocol import ABI_VERSION, Kind
+from relight.native.library.objects import Objects
+from relight.native.library.protocol import ABI_VERSION, KIND_OF, Kind
 from relight.native.library.signatures import Described, Signature, described
 from relight.native.library.sites import Sites
 from relight.native.library.targets import Platform, System
@@ -37,20 +38,19 @@ from relight.types.structural import Type
 from relight.values.objects import UNINITIALIZED, Object
 from relight.values.traversal import reachable
 
-_KINDS = {
-    "none": (Kind.NONE, Tag.NONE),
-    "bool": (Kind.BOOL, Tag.BOOL),
-    "int": (Kind.INT, Tag.INT),
-    "float": (Kind.FLOAT, Tag.FLOAT),
-    "str": (Kind.STRING, Tag.STRING),
-    "enum": (Kind.STRING, Tag.ATOM),
-    "tensor": (Kind.TENSOR, Tag.TENSOR),
-    "list": (Kind.LIST, Tag.LIST),
-    "set": (Kind.LIST, Tag.SET),
-    "dict": (Kind.DICT, Tag.DICT),
-    "tuple": (Kind.TUPLE, Tag.TUPLE),
-    "tuples": (Kind.TUPLE, Tag.TUPLE),
-    "object": (Kind.TUPLE, Tag.OBJECT),
+_TAGS = {
+    "none": Tag.NONE,
+    "bool": Tag.BOOL,
+    "int": Tag.INT,
+    "float": Tag.FLOAT,
+    "str": Tag.STRING,
+    "tensor": Tag.TENSOR,
+    "list": Tag.LIST,
+    "set": Tag.SET,
+    "dict": Tag.DICT,
+    "tuple": Tag.TUPLE,
+    "tuples": Tag.TUPLE,
+    "object": Tag.OBJECT,
 }
 _ANY_SCALARS = ("none", "bool", "int", "float", "str", "tensor")
 # PyTorch gives these to every module.
@@ -78,7 +78,7 @@ class Contents:
     def attributes(
         self, module: Object | None, settable: Sequence[tuple[Object, int]]
     ) -> list[Attribute]:
-        """Those that C has a form for. A submodule's parameters are left out."""
+        """The attributes that C has a form for. A submodule's parameters are left out."""
         found = []
         for name, type_, value, owner, slot in _every_attribute(module):
             is_settable = any(owner is each and slot == n for each, n in settable)
@@ -157,7 +157,7 @@ class Contents:
 
     def _system(self) -> Reference:
         module = windows if self._platform.system is System.WINDOWS else posix
-        names = "start", "sleep", "wake", "give_way", "join"
+        names = "start", "sleep", "wake", "yield_core", "join"
         services = {name: self.objects.routine(getattr(module, name)) for name in names}
         return self.image.record(records.System, pause=self.objects.pause(), **services)
 
@@ -212,7 +212,7 @@ class Contents:
             return other
         if kind.kind == "any":
             return self._any(kind, other)
-        given, tag = _KINDS["enum" if kind.atoms else kind.kind]
+        tag = Tag.ATOM if kind.atoms else _TAGS[kind.kind]
         if kind.kind == "float":
             other = image.record(records.Declared, kind=Kind.INT, tag=Tag.FLOAT, other=other)
         shapes = [
@@ -234,7 +234,7 @@ class Contents:
         )
         return image.record(
             records.Declared,
-            kind=given,
+            kind=KIND_OF[kind.kind],
             tag=tag,
             other=other,
             class_=self._values.atom(None if class_ is tuple else class_),
@@ -245,13 +245,13 @@ class Contents:
         )
 
     def _any(self, kind: Described, other: Word) -> Word:
-        """Its containers hold more of the same."""
+        """The alternatives of an `Any`. The items of its containers are an `Any` in turn."""
         parts = self.image.reserve(16)
-        for given, tag in map(_KINDS.__getitem__, ("list", "dict", "tuples")):
+        for name in ("list", "dict", "tuples"):
             other = self.image.record(
                 records.Declared,
-                kind=given,
-                tag=tag,
+                kind=KIND_OF[name],
+                tag=_TAGS[name],
                 other=other,
                 item_tag=MIXED,
                 count=-1,

@@ -15,7 +15,7 @@ from relight.tensor.core import Array
 
 RECORDS, CONSTANTS = "records", "constants"
 _WORD = 8
-# Code reaches its own data by 32-bit offsets, which may have to pass over these.
+# Code reaches its data by 32-bit offsets, and the linker may put the constants between the two.
 _MOST_CONSTANT_BYTES = (1 << 31) - (1 << 26)
 
 
@@ -96,7 +96,7 @@ class Image:
 
     @property
     def constant_bytes(self) -> int:
-        """A kernel may load a whole vector at the end of its operand."""
+        """With padding, since a kernel may load a whole vector at the end of its operand."""
         return self._constants_end + -self._constants_end % ALIGNMENT + ALIGNMENT
 
     @property

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from relight.errors import CompileError
-from relight.native.library.objects import compile_text, forwarders
+from relight.native.library.objects import compile_text
 from relight.native.library.protocol import ENTRY
 from relight.native.library.targets import Platform, System
 from relight.native.llvm import cache
@@ -71,6 +71,12 @@ def find_zig() -> Path:
     return Path(spec.origin).with_name("zig")
 
 
+def _common_entry(entry: str) -> str:
+    """IR for `ENTRY`, which calls `entry`. A static library lacks it, so that several can link."""
+    body = f"%model = tail call ptr @{entry}()\nret ptr %model"
+    return f"declare ptr @{entry}()\ndefine ptr @{ENTRY}() nounwind {{ {body} }}"
+
+
 class Linker:
     """It names its files relative to `folder`, so that no path gets into the result."""
 
@@ -92,7 +98,7 @@ class Linker:
         return name
 
     def _listing(self, objects: Sequence[Path]) -> str:
-        """Windows limits the length of a command."""
+        """A response file, since Windows limits the length of a command."""
         return "@" + self._write("objects.txt", "\n".join(each.name for each in objects))
 
     def static(self, objects: Sequence[Path]) -> Path:
@@ -106,12 +112,15 @@ class Linker:
         output.parent.mkdir()
         # MSVC's objects name this symbol if they use floats.
         flag = "\n@_fltused = global i32 0" if system is System.WINDOWS else ""
-        self._write("entry.o", compile_text(forwarders([ENTRY], entry) + flag, self._platform))
-        link = {System.LINUX: self._elf, System.WINDOWS: self._dll, System.MACOS: self._dylib}
-        link[system](file_name, entry, "entry.o", self._listing(objects))
+        self._write("entry.o", compile_text(_common_entry(entry) + flag, self._platform))
+        inputs = "entry.o", self._listing(objects)
+        if system is System.WINDOWS:
+            self._dll(file_name, entry, *inputs)
+        else:
+            (self._elf if system is System.LINUX else self._dylib)(file_name, *inputs)
         return output
 
-    def _elf(self, name: str, entry: str, *inputs: str) -> None:
+    def _elf(self, name: str, *inputs: str) -> None:
         self._run(
             *("ld.lld", "-shared", "-s", f"--soname={name}", "-o", f"out/{name}"),
             *("-Bsymbolic", "-zdefs", "-znow", "-znoexecstack", "--as-needed"),
@@ -127,7 +136,7 @@ class Linker:
             *(self._cached(each, self._import_library) for each in _WINDOWS),
         )
 
-    def _dylib(self, name: str, entry: str, *inputs: str) -> None:
+    def _dylib(self, name: str, *inputs: str) -> None:
         """Zig's lld cannot write Mach-O. Zig's own linker can, and has a stub of libSystem."""
         self._run(
             *("build-lib", "-dynamic", "-target", "aarch64-macos.11.0", "-lc"),

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from relight.native.library.constants import write_constants
-from relight.native.library.image import Image, Reference, byte_array
+from relight.native.library.image import Reference
 from relight.native.library.targets import Platform, System
 from relight.native.llvm import jit, linker
 from relight.native.llvm.builder import VOID, Function
@@ -28,17 +27,6 @@ _IMPORT = re.compile(r"^declare (?=[^@\n]*@relight_)", re.MULTILINE)
 # The linkage of a definition, and of a declaration. Windows walks a stack by unwind tables alone.
 _HIDDEN = r"define weak_odr hidden \1 {", "declare hidden "
 _IN_COMDAT = r"$\2 = comdat any\ndefine weak_odr \1 uwtable comdat {", "declare "
-# `cpuid` on an array of its four registers, and `xgetbv`. LLVM has no intrinsic for the first, and
-# llvmlite has an assembler only for its own machine.
-_ARRAY_TO_R8 = {System.LINUX: "4989f8", System.WINDOWS: "4989c8"}
-_CPUID = (
-    "4989d9"  # mov r9, rbx
-    "418b00 418b4808"  # mov eax, [r8]; mov ecx, [r8 + 8]
-    "0fa2"  # cpuid
-    "418900 41895804 41894808 4189500c"  # store eax, ebx, ecx and edx
-    "4c89cb c3"  # mov rbx, r9; ret
-)
-_XGETBV = "31c9 0f01d0 c3"  # xor ecx, ecx; xgetbv; ret
 
 
 class _Unit(NamedTuple):
@@ -121,38 +109,3 @@ def compile_text(text: str, platform: Platform) -> bytes:
 
     Job(compile_it).wait()
     return found[-1]
-
-
-# Symbols of the image's own object.
-CPUID, XGETBV = Reference("cpuid"), Reference("xgetbv")
-
-
-def write_image(
-    image: Image, model: Reference, entry: str, platform: Platform, folder: Path
-) -> list[Path]:
-    """The function `entry` gives the address of `model`."""
-    constants = f"relight_constants_of_{entry}"
-    lines, own = [image.definition(constants), f"@{constants} = external constant i8"], {}
-    if platform.is_x86:
-        own = {CPUID.symbol: _ARRAY_TO_R8[platform.system] + _CPUID, XGETBV.symbol: _XGETBV}
-    for name, digits in own.items():
-        prologue = " ".join(byte_array(bytes.fromhex(digits)))
-        lines.append(
-            f"define internal void @{name}() naked nounwind prologue {prologue} {{ unreachable }}"
-        )
-    lines += (f"declare void @{name}()" for name in image.functions if name not in own)
-    address = f"getelementptr (i8, ptr @{model.symbol}, i64 {model.offset})"
-    lines.append(f"define ptr @{entry}() nounwind {{ ret ptr {address} }}")
-    records_file, constants_file = folder / "records.o", folder / "constants.o"
-    records_file.write_bytes(compile_text("\n".join(lines), platform))
-    write_constants(image, constants, platform, constants_file)
-    return [records_file, constants_file]
-
-
-def forwarders(names: Sequence[str], to: str) -> str:
-    """IR for functions that give what another does."""
-    bodies = (
-        f"define ptr @{name}() nounwind {{ %model = tail call ptr @{to}()\nret ptr %model }}"
-        for name in names
-    )
-    return "\n".join([f"declare ptr @{to}()", *bodies])

@@ -36,6 +36,20 @@ class Kind(enum.IntEnum):
     DEFAULT = 9
 
 
+# The kind of value that stands in C for each kind of type in a library's signatures.
+KIND_OF = {
+    "none": Kind.NONE,
+    "bool": Kind.BOOL,
+    "int": Kind.INT,
+    "float": Kind.FLOAT,
+    "tensor": Kind.TENSOR,
+    "dict": Kind.DICT,
+    **dict.fromkeys(("str", "enum"), Kind.STRING),
+    **dict.fromkeys(("list", "set"), Kind.LIST),
+    **dict.fromkeys(("tuple", "tuples", "object"), Kind.TUPLE),
+}
+
+
 def dlpack_code(dtype: DType) -> int:
     """The first two bytes of its `DLDataType`: a code, and its bits."""
     special = {dtypes.UINT8: 1, dtypes.BFLOAT16: 4, dtypes.BOOL: 6}

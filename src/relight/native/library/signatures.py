@@ -13,6 +13,7 @@ from relight.native.library.coverage.examples import ANY_ITEM, Place, Shape
 from relight.native.library.coverage.forms import Box, Shaped, Unknown
 from relight.native.library.coverage.methods import CoveredMethod
 from relight.native.library.coverage.world import World
+from relight.native.library.protocol import KIND_OF
 from relight.native.library.values import atom_name
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import ALL, DType
@@ -32,7 +33,6 @@ _SIMPLE = {
     types.STR: "str",
 }
 _SEQUENCES = {ListType: "list", SetType: "set", FrozenSetType: "set", VarTupleType: "tuples"}
-_FORMS = {"enum": "str", "set": "list", "tuples": "tuple", "object": "tuple"}
 _MOST_DEPTH = 16
 ShapesAt = Callable[[Place], list[Shape]]
 
@@ -99,7 +99,7 @@ def described(type_: Type, shapes_at: ShapesAt, place: Place, depth: int = 0) ->
     if type_ is types.ANY:
         return Described("any", type_, shapes=shapes_at(place))
     if isinstance(type_, UnionType) or type_ is types.NUMBER:
-        # An int that fits a float too has to meet its own type first.
+        # `float` takes an int too, so it is tried last, or an int would arrive as a float.
         parts = type_.parts or (types.INT, types.FLOAT)
         options = [inner(each) for each in sorted(parts, key=_union_order)]
         for first, second in itertools.combinations(options, 2):
@@ -126,11 +126,11 @@ def described(type_: Type, shapes_at: ShapesAt, place: Place, depth: int = 0) ->
 
 
 def _have_one_form(first: Described, second: Described) -> bool:
-    """Whether some value in C may be of either type. That of an empty container has no say."""
+    """Whether some value in C may be of either type. Empty containers are not counted."""
     if "union" in (first.kind, second.kind):
         options = (each.parts if each.kind == "union" else [each] for each in (first, second))
         return any(itertools.starmap(_have_one_form, itertools.product(*options)))
-    if _FORMS.get(first.kind, first.kind) != _FORMS.get(second.kind, second.kind):
+    if KIND_OF.get(first.kind) != KIND_OF.get(second.kind):
         return "any" in (first.kind, second.kind)
     if first.atoms and second.atoms:
         return not {*map(atom_name, first.atoms)}.isdisjoint(map(atom_name, second.atoms))

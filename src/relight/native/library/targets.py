@@ -84,7 +84,7 @@ _CPUID: dict[tuple[int, int, int], dict[str, int]] = {
         "tbm": 21,
     },
 }
-# Those that a library does without, since it has no test for them.
+# The host's features that a library leaves unused, since `_CPUID` has no test for them.
 _UNTESTED = ("egpr", "ndd", "nf", "ccmp", "cf", "zu", "push2pop2", "ppx", "avx10.2", "movrs")
 # The bits of XCR0 for the registers of AVX, and of AVX-512.
 _SAVED_REGISTERS = {"avx": 0x06, "avx512f": 0xE6}

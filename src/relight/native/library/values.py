@@ -45,7 +45,7 @@ class Values:
     def __init__(self, image: Image, world: World) -> None:
         self._image, self._world = image, world
         self._atoms: dict[Hashable, Reference] = {}
-        # By id, each with the value, which is kept for that.
+        # By the id of a value: its cell, and the value itself, so that the id is not reused.
         self._blocks: dict[int, tuple[Cell, Any]] = {}
         self._strings: dict[str, Reference] = {}
         self._is_prototype: dict[int, bool] = {}
@@ -92,7 +92,7 @@ class Values:
             return not value.storage.is_fixed and self.has_elements(value)
         if isinstance(value, Object):
             return bool(value.volatile) or not value.type.is_module
-        # Host code asks to own a list as soon as it has the type of one that it changes.
+        # No container is shared, since host code claims every list of a type that it writes to.
         return isinstance(value, (list, dict, set, frozenset))
 
     def root(self, value: Any, type_: Type = types.ANY) -> int:
@@ -105,11 +105,11 @@ class Values:
         return self._root_positions[id(value)]
 
     def roots(self) -> Reference:
-        """A prototype of them all. It comes last."""
+        """The tuple of all the roots. Call it last, since writing a value may add one."""
         return self._with_cells(blocks.Tuple, Tag.TUPLE, "items", self._roots, is_prototype=True)
 
     def constant(self, value: Any, type_: Type = types.ANY) -> Cell:
-        """As a variant holds it."""
+        """A variant's constant. A prototype is `UNFETCHED`, so that each instance gets its copy."""
         return (
             (Tag.UNFETCHED, self.root(value, type_))
             if self.is_prototype(value)

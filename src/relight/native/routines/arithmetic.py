@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from relight.native.llvm.builder import I8, Function, Val
+from relight.native.llvm.builder import I1, I8, I64, Function, Ty, Val
 from relight.native.routines.kinds import BOOL, FLOAT, INT, PointerTo, Real, Reference, RoutineError
 from relight.native.routines.values import Typed, coerced, common_kind, is_constant
 
@@ -45,6 +45,21 @@ def element_address(pointer: Typed, index: Any) -> Val:
     return pointer.val.at(I8, index.binary("mul nsw", pointer.kind.element.size))
 
 
+def floor_divmod(a: Val, b: Val) -> tuple[Val, Val]:
+    """Python's quotient and remainder of ints. It traps where the processor's division does."""
+    quotient, rest = a.binary("sdiv", b), a.binary("srem", b)
+    is_off = rest.differs(0) & (rest.binary("xor", b) < 0)
+    return is_off.select(quotient - 1, quotient), is_off.select(rest + b, rest)
+
+
+def with_overflow(opcode: str, a: Val, b: Val) -> tuple[Val, Val]:
+    """The wrapped result of `add`, `sub` or `mul`, and whether it has overflowed."""
+    function = a.function
+    pair = function.call(Ty("{i64, i1}"), f"llvm.s{opcode}.with.overflow.i64", a, b)
+    result = function.emit(I64, f"extractvalue {pair}, 0")
+    return result, function.emit(I1, f"extractvalue {pair}, 1")
+
+
 def binary(function: Function, operation: ast.operator, left: Any, right: Any) -> Any:
     fold, on_ints, on_floats = _BINARY[type(operation)]
     if is_constant((left, right)):
@@ -65,11 +80,7 @@ def binary(function: Function, operation: ast.operator, left: Any, right: Any) -
     first, second = (coerced(function, each, kind) for each in (left, right))
     if opcode not in ("sdiv", "srem"):
         return Typed(first.binary(opcode, second), kind)
-    rest = first.binary("srem", second)
-    is_off = rest.differs(0) & (rest.binary("xor", second) < 0)
-    if opcode == "srem":
-        return Typed(is_off.select(rest + second, rest), INT)
-    return Typed(first.binary("sdiv", second) - is_off.cast("zext", "i64"), INT)
+    return Typed(floor_divmod(first, second)[opcode == "srem"], INT)
 
 
 def compare(function: Function, operation: ast.cmpop, left: Any, right: Any) -> Any:

@@ -32,8 +32,9 @@ import ctypes
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast, overload
 
-from relight.native.llvm.builder import I1, I8, I32, I64, VOID, Function, Ty, Val
+from relight.native.llvm.builder import I1, I8, I32, VOID, Function, Val
 from relight.native.routines import kinds
+from relight.native.routines.arithmetic import with_overflow
 from relight.native.routines.definitions import STATIC, External, Macro, Routine, emit_call
 from relight.native.routines.expressions import ADDRESS_OF
 from relight.native.routines.kinds import Inline, Pointer, Struct, kind_of, layout_of
@@ -78,8 +79,6 @@ if TYPE_CHECKING:
     def as_vectors(floats: Pointer[T], lanes: int) -> Pointer[T]:
         """The same address, as that of vectors of a constant number of lanes."""
 
-    def address_of_object(constant: object) -> Address:
-        """Its `id`. The linker supplies that, so the code can still be cached."""
 
 else:
     Byte, Int8, Int16, Int32 = kinds.BYTE, *map(kinds.Integer, (8, 16, 32))
@@ -120,10 +119,6 @@ else:
     def as_vectors(caller: Caller, floats: Typed, lanes: int) -> Typed:
         vector = kinds.Vector(floats.kind.element.bits, lanes)
         return Typed(floats.val, kinds.PointerTo(vector)) if lanes > 1 else floats
-
-    @Builtin
-    def address_of_object(caller: Caller, constant: object) -> Typed:
-        return Typed(caller.function.pointer(id(constant)), kinds.ADDRESS)
 
 
 class Decline(Exception):
@@ -189,23 +184,12 @@ def write_field(address: int, struct: type, name: str, word: int) -> None:
     ctypes.c_int64.from_address(address + layout_of(struct).fields[name].offset).value = word
 
 
-def _with_overflow(operation: str) -> Callable[..., list[Val]]:
-    def expand(function: Function, first: Val, second: Val) -> list[Val]:
-        name = f"llvm.s{operation}.with.overflow.i64"
-        pair = function.call(Ty("{i64, i1}"), name, first, second)
-        return [
-            function.emit(part, f"extractvalue {pair}, {n}") for n, part in enumerate((I64, I1))
-        ]
-
-    return expand
-
-
-@macro(_with_overflow("add"))
+@macro(lambda function, first, second: with_overflow("add", first, second))
 def add_with_overflow(first: int, second: int) -> tuple[int, bool]:
     raise NotImplementedError
 
 
-@macro(_with_overflow("mul"))
+@macro(lambda function, first, second: with_overflow("mul", first, second))
 def multiply_with_overflow(first: int, second: int) -> tuple[int, bool]:
     raise NotImplementedError
 
@@ -229,12 +213,6 @@ def _prefetch(function: Function, memory: Val) -> None:
 @macro(_prefetch)
 def prefetch(memory: Address) -> None:
     """Says that it will soon be written. Any address will do."""
-    raise NotImplementedError
-
-
-@macro(lambda function, place: function.emit(I64, f"load atomic i64, {place} unordered, align 8"))
-def read_once(place: Pointer[int]) -> int:
-    """Of a word that another thread may be writing."""
     raise NotImplementedError
 
 

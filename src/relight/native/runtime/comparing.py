@@ -12,11 +12,11 @@ from relight.native.routines.language import Decline, convert, float_from_bits, 
 from relight.native.runtime.context import Context
 from relight.native.runtime.dicts import find_hashed, is_live
 from relight.native.runtime.hashing import MOST_DEPTH, same_string
-from relight.native.runtime.making import list_item
+from relight.native.runtime.lists import item_of, length_of
 from relight.native.runtime.sets import has_each
 from relight.native.runtime.sites import work
 from relight.native.runtime.strings import as_string, order_strings
-from relight.native.runtime.values import Block, Cell, Dict, List, Set, String, Tag, Tuple
+from relight.native.runtime.values import Cell, Dict, Set, String, Tag
 
 _INT_LIMIT = 2.0**63
 
@@ -29,21 +29,6 @@ def is_number(cell: Cell) -> bool:
 @routine(inline=True)
 def is_nan(cell: Cell) -> bool:
     return cell.tag == Tag.FLOAT and float_from_bits(cell.word) != float_from_bits(cell.word)
-
-
-@routine(inline=True)
-def count_items(sequence: Block) -> int:
-    """Of a list or a tuple."""
-    if sequence.tag == Tag.LIST:
-        return convert(List, sequence).length
-    return convert(Tuple, sequence).length
-
-
-@routine(inline=True)
-def item_of(sequence: Block, index: int) -> Cell:
-    if sequence.tag == Tag.LIST:
-        return list_item(convert(List, sequence), index)
-    return convert(Tuple, sequence).items[index]
 
 
 @routine(inline=True)
@@ -110,8 +95,7 @@ def _equal(context: Context, first: Cell, second: Cell, in_archive: bool, depth:
             work(context, convert(String, first.word).size >> 4)
             return same_string(convert(String, first.word), convert(String, second.word))
         case Tag.TUPLE | Tag.LIST:
-            left, right = convert(Block, first.word), convert(Block, second.word)
-            return equal_items(context, left, right, in_archive, depth + 1)
+            return equal_items(context, first, second, in_archive, depth + 1)
         case Tag.DICT:
             return _equal_dicts(
                 context, convert(Dict, first.word), convert(Dict, second.word), depth + 1
@@ -133,13 +117,11 @@ def equal(context: Context, first: Cell, second: Cell, in_archive: bool, depth: 
 
 
 @routine(declines=True)
-def equal_items(
-    context: Context, first: Block, second: Block, in_archive: bool, depth: int
-) -> bool:
+def equal_items(context: Context, first: Cell, second: Cell, in_archive: bool, depth: int) -> bool:
     """Of two lists or two tuples."""
-    if count_items(first) != count_items(second):
+    if length_of(first) != length_of(second):
         return False
-    for index in range(count_items(first)):
+    for index in range(length_of(first)):
         work(context, 2)
         if not equal(context, item_of(first, index), item_of(second, index), in_archive, depth):
             return False
@@ -167,12 +149,11 @@ def order(context: Context, first: Cell, second: Cell, in_archive: bool, depth: 
         if depth and _equal(context, first, second, in_archive, depth):
             return 0
         raise Decline
-    left, right = convert(Block, first.word), convert(Block, second.word)
-    if in_archive and count_items(left) != count_items(right):
+    if in_archive and length_of(first) != length_of(second):
         raise Decline
-    for index in range(min(count_items(left), count_items(right))):
+    for index in range(min(length_of(first), length_of(second))):
         work(context, 4)
-        ours, theirs = item_of(left, index), item_of(right, index)
+        ours, theirs = item_of(first, index), item_of(second, index)
         if ours.tag == Tag.INT and theirs.tag == Tag.INT:
             found = _order_numbers(ours, theirs)
         elif ours.tag == Tag.STRING:
@@ -181,4 +162,4 @@ def order(context: Context, first: Cell, second: Cell, in_archive: bool, depth: 
             found = order(context, ours, theirs, in_archive, depth + 1)
         if found:
             return found
-    return count_items(left) - count_items(right)
+    return length_of(first) - length_of(second)

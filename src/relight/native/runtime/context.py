@@ -95,7 +95,7 @@ class Context(Struct):
     # Null, or the context's own lists of workspaces, by the number of their table. Such a context
     # writes nothing that another reads.
     workspaces: Pointer[Address]
-    # Of the last step that has failed, among those that have one in their table's `failures`.
+    # The message of the last step that has failed, if its table's `failures` has one for it.
     failure: Address
     # Roughly the nanoseconds of work that may be done before the next `poll`.
     fuel: int

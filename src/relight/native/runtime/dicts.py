@@ -20,16 +20,9 @@ from relight.native.runtime.c_library import memset
 from relight.native.runtime.context import Context
 from relight.native.runtime.hashing import hash_of, same_key
 from relight.native.runtime.memory import give_back, take
-from relight.native.runtime.values import Block, Cell, Dict, Entry, Mark, Tag
+from relight.native.runtime.values import Cell, Dict, Entry, Tag, will_change
 
 _LEAST_CAPACITY, _MOST_CAPACITY = 4, 1 << 30
-
-
-@routine(inline=True, declines=True)
-def will_change(block: Block) -> None:
-    if rarely(block.mark == Mark.LASTING):
-        raise Decline
-    block.is_changed = True
 
 
 @routine(inline=True)
@@ -111,7 +104,7 @@ def add_entry(context: Context, mapping: Dict, entry: Entry) -> None:
 @routine(declines=True)
 def add_new(context: Context, mapping: Dict, key: Cell, value: Cell) -> None:
     """Fills a dict from Python's, whose keys are distinct and may be opaque."""
-    # Parts of a key are not worth a poll, which the caller may not be ready for.
+    # Hashing must not poll: that may release the GIL, which an import relies on holding.
     fuel, context.fuel = context.fuel, 1 << 62
     try:
         hash_ = hash_of(context, key)

@@ -80,13 +80,6 @@ def store_item(items: List, index: int, item: Cell) -> None:
     items.words[index] = item.word
 
 
-@routine(inline=True, declines=True)
-def start_changing(items: List) -> None:
-    if items.mark == Mark.LASTING:
-        raise Decline
-    items.is_changed = True
-
-
 @routine(inline=True)
 def length_of(sequence: Cell) -> int:
     """Of a list or a tuple."""

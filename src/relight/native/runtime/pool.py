@@ -13,7 +13,6 @@ from typing import Annotated
 from relight.native.routines.language import (
     Address,
     Inline,
-    Int32,
     Pointer,
     Struct,
     address_of,
@@ -22,6 +21,7 @@ from relight.native.routines.language import (
     size_of,
 )
 from relight.native.runtime.atomics import exchange, fetch_add, load_acquire, store_release
+from relight.native.runtime.table_layout import KernelCode
 
 IS_GLUE = True
 MOST_THREADS = 1024
@@ -31,7 +31,6 @@ _CHUNKS_PER_THREAD = 4
 _MOST_SPINS = 6_000
 # Words that different threads write are this far apart, so as not to share a cache line.
 Gap = Annotated[Pointer[int], Inline(16)]
-Kernel = Callable[[Pointer[int], Pointer[Address], int, int], Int32]
 
 
 class Worker(Struct):
@@ -60,14 +59,14 @@ class Pool(Struct):
     sleep: Callable[[Address], None]
     wake: Callable[[Address], None]
     # Lets another thread have this core.
-    give_way: Callable[[], None]
+    yield_core: Callable[[], None]
     # Leaves the core to its other hardware thread for a moment.
     pause: Callable[[], None]
     # Once it is set, a worker that is woken returns.
     is_closing: int
 
     first_gap: Gap
-    kernel: Kernel
+    kernel: KernelCode
     words: Pointer[int]
     bases: Pointer[Address]
     units: int
@@ -136,7 +135,7 @@ def work(worker: Worker) -> None:
 
 
 @routine(inline=True)
-def staff(pool: Pool, threads: int) -> int:
+def start_workers(pool: Pool, threads: int) -> int:
     """Starts workers as they are first needed. Gives how many threads there are, up to that."""
     while pool.started + 1 < threads and not pool.is_full:
         worker = worker_at(pool, pool.started + 1)
@@ -149,7 +148,7 @@ def staff(pool: Pool, threads: int) -> int:
 @routine
 def share_step(
     pool: Pool,
-    kernel: Kernel,
+    kernel: KernelCode,
     words: Pointer[int],
     bases: Pointer[Address],
     units: int,
@@ -159,7 +158,7 @@ def share_step(
     threads = min(load_acquire(address_of(pool.wanted)), most_chunks)
     if threads <= 1 or exchange(address_of(pool.is_busy), 1):
         return kernel(words, bases, 0, units)
-    shares = staff(pool, threads)
+    shares = start_workers(pool, threads)
     per_share = min(most_chunks // shares, _CHUNKS_PER_THREAD)
     pool.kernel, pool.words, pool.bases, pool.units = kernel, words, bases, units
     pool.chunks_per_share = per_share
@@ -177,7 +176,7 @@ def share_step(
         spins += 1
         # With more threads than cores, a worker with a chunk may be waiting for this core.
         if spins > _MOST_SPINS:
-            pool.give_way()
+            pool.yield_core()
     status = load_acquire(address_of(pool.has_failed))
     store_release(address_of(pool.is_busy), 0)
     return status

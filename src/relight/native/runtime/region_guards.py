@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from relight.native.routines.language import Address, Decline, Pointer, convert, rarely, routine
 from relight.native.runtime.context import Context, Variant
+from relight.native.runtime.dicts import is_live
 from relight.native.runtime.hashing import same_string
 from relight.native.runtime.making import list_item
 from relight.native.runtime.region_code import COUNT_SHIFT, Op
@@ -39,7 +40,7 @@ def position_of(mapping: Dict, index: int) -> int:
     if mapping.used - position == mapping.length:
         return position + index
     while index >= 0:
-        index -= mapping.entries[position].key.tag != Tag.UNINITIALIZED
+        index -= is_live(mapping.entries[position])
         position += 1
     return position - 1
 

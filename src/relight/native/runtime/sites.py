@@ -14,6 +14,11 @@ from relight.native.routines.language import (
 from relight.native.runtime.context import Context, Site, Status, Variant
 from relight.native.runtime.values import FIRST_BLOCK_TAG, Block, Cell, Mark, Object, Tag
 
+# How deeply native calls nest on one thread.
+MOST_NESTED_CALLS = 500
+# A thread may have only 1 MB of stack, as is usual on Windows, and the caller needs the rest.
+MOST_STACK_BYTES = 256 << 10
+
 
 @routine(inline=True)
 def try_variants(

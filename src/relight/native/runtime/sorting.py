@@ -20,11 +20,10 @@ from relight.native.routines.language import (
 )
 from relight.native.runtime.comparing import is_nan, order
 from relight.native.runtime.context import Context
-from relight.native.runtime.dicts import will_change
 from relight.native.runtime.making import list_item, new_storage, put_item
 from relight.native.runtime.sites import work
 from relight.native.runtime.strings import as_string
-from relight.native.runtime.values import Cell, List, Tag, Tuple
+from relight.native.runtime.values import Cell, List, Tag, Tuple, will_change
 
 _LOWEST, _HIGHEST = -(1 << 63), (1 << 63) - 1
 # Runs of this length are sorted by insertion.

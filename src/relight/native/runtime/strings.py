@@ -118,7 +118,7 @@ def count_code_points(start: Pointer[Byte], size: int) -> int:
 
 @routine(inline=True, declines=True)
 def make_string(context: Context, size: int) -> String:
-    """A `blank_string`, with the time to fill it paid for."""
+    """A `blank_string`. The time to fill it is taken from the context's fuel."""
     work(context, 8 + (min(size, MOST_BYTES) >> 2))
     return blank_string(context, size)
 

@@ -33,8 +33,10 @@ from relight.tensor import dtypes
 
 # More are left to the Python engine, which knows NumPy's limit.
 MOST_DIMENSIONS = 32
-_SIZES = {dtype.code: dtype.size for dtype in dtypes.BY_NAME.values()}
-ELEMENT_SIZES = np.array([_SIZES.get(code, 0) for code in range(max(_SIZES) + 1)], np.uint8)
+_BY_CODE = {dtype.code: dtype for dtype in dtypes.ALL}
+# These are indexed by a `DType.code`. A code that no dtype has gets None, and the size 0.
+DTYPES = tuple(map(_BY_CODE.get, range(max(_BY_CODE) + 1)))
+ELEMENT_SIZES = np.array([dtype.size if dtype else 0 for dtype in DTYPES], np.uint8)
 # Rounding to a half dtype takes a kernel.
 _WRITABLE = [each for each in dtypes.ALL if not (each.is_half or each.is_complex)]
 _CODES = len(ELEMENT_SIZES)

@@ -9,7 +9,17 @@ from __future__ import annotations
 import enum
 from typing import Annotated, NamedTuple
 
-from relight.native.routines.language import Address, Byte, Inline, Int32, Pointer, Struct
+from relight.native.routines.language import (
+    Address,
+    Byte,
+    Decline,
+    Inline,
+    Int32,
+    Pointer,
+    Struct,
+    rarely,
+    routine,
+)
 
 
 class Tag(enum.IntEnum):
@@ -214,5 +224,13 @@ class Tensor(Block):
     sizes: Pointer[int]
     # Only the context changes these.
     marks: int
-    # Null, or a foreign value. Views share a gradient history if they have the same.
+    # Null, or a foreign value. Views with the same lineage share a gradient history.
     lineage: Block | None
+
+
+@routine(inline=True, declines=True)
+def will_change(block: Block) -> None:
+    """Comes before a write to a container. It declines one that threads share."""
+    if rarely(block.mark == Mark.LASTING):
+        raise Decline
+    block.is_changed = True

@@ -15,7 +15,6 @@ from relight.native.runtime.dicts import (
     put,
     remove_at,
     reserve_entries,
-    will_change,
 )
 from relight.native.runtime.hashing import hash_of
 from relight.native.runtime.making import (
@@ -27,7 +26,7 @@ from relight.native.runtime.making import (
     new_tuple,
 )
 from relight.native.runtime.sites import work
-from relight.native.runtime.values import Cell, Dict, Entry, List, Tag, Tuple
+from relight.native.runtime.values import Cell, Dict, Entry, List, Tag, Tuple, will_change
 
 # What a dict is read for.
 _KEYS, _VALUES, _ITEMS = range(3)

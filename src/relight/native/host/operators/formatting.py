@@ -141,7 +141,7 @@ def _number_text(context: Context, value: Cell, spec: _Spec, in_archive: bool) -
 
 @routine(declines=True)
 def _text_of_ints(context: Context, numbers: List) -> String:
-    """Searches use it as the key of a sequence of tokens, since a list cannot be one."""
+    """`str` of a list of ints. Beam searches use that as a key, since a list cannot be one."""
     digits, size = stack(Byte, MOST_DIGITS), max(2 * numbers.length, 2)
     work(context, 20 * numbers.length)
     for index in range(numbers.length):

@@ -5,14 +5,13 @@ from __future__ import annotations
 from relight.native.host.operators.strings import ORDERS, holds
 from relight.native.host.operators.table import implements
 from relight.native.routines.language import Decline, convert, float_from_bits, routine
-from relight.native.runtime.c_library import memmove
-from relight.native.runtime.comparing import count_items, equal, equal_items, is_nan, item_of, order
+from relight.native.runtime.comparing import equal, equal_items, is_nan, order
 from relight.native.runtime.context import Context
-from relight.native.runtime.dicts import will_change
+from relight.native.runtime.lists import item_of, length_of, move_items
 from relight.native.runtime.making import append_item, cell_of, list_item, new_list
 from relight.native.runtime.sites import work
 from relight.native.runtime.sorting import sort_list
-from relight.native.runtime.values import MIXED, Block, Cell, List, String, Tag, Tuple
+from relight.native.runtime.values import Cell, List, String, Tag, Tuple, will_change
 
 # An archive has an overload for each type of item. Tensors are compared by Python.
 _KINDS = ("int", "float", "bool", "str")
@@ -29,7 +28,7 @@ def are_equal(context: Context, first: Cell, second: Cell, wanted: bool) -> bool
 @implements(*(f"aten::ne.{kind}_list" for kind in _KINDS), wanted=False)
 @routine(inline=True, declines=True)
 def are_equal_lists(context: Context, first: List, second: List, wanted: bool) -> bool:
-    return equal_items(context, first, second, True, 0) == wanted
+    return equal_items(context, cell_of(first), cell_of(second), True, 0) == wanted
 
 
 @routine(inline=True, declines=True)
@@ -42,9 +41,9 @@ for _name, _constants in ORDERS.items():
 
 
 @routine(declines=True)
-def _find(context: Context, items: Block, wanted: Cell, start: int, in_archive: bool) -> int:
+def _find(context: Context, items: Cell, wanted: Cell, start: int, in_archive: bool) -> int:
     """The index of the first equal item from `start` on, or -1."""
-    for index in range(start, count_items(items)):
+    for index in range(start, length_of(items)):
         work(context, 1)
         if equal(context, item_of(items, index), wanted, in_archive, 0):
             return index
@@ -57,18 +56,18 @@ def _find(context: Context, items: Block, wanted: Cell, start: int, in_archive: 
 @implements("py::contains", in_archive=False)
 @routine(inline=True, declines=True)
 def list_contains(context: Context, items: List, wanted: Cell, in_archive: bool) -> bool:
-    return _find(context, items, wanted, 0, in_archive) >= 0
+    return _find(context, cell_of(items), wanted, 0, in_archive) >= 0
 
 
 @implements("py::contains")
 @routine(inline=True, declines=True)
 def tuple_contains(context: Context, items: Tuple, wanted: Cell) -> bool:
-    return _find(context, items, wanted, 0, False) >= 0
+    return _find(context, cell_of(items), wanted, 0, False) >= 0
 
 
 @routine(declines=True)
-def _index(context: Context, items: Block, wanted: Cell, start: int, in_archive: bool) -> int:
-    start = max(start + count_items(items), 0) if start < 0 else start
+def _index(context: Context, items: Cell, wanted: Cell, start: int, in_archive: bool) -> int:
+    start = max(start + length_of(items), 0) if start < 0 else start
     found = _find(context, items, wanted, start, in_archive)
     if found < 0:
         raise Decline
@@ -80,19 +79,19 @@ def _index(context: Context, items: Block, wanted: Cell, start: int, in_archive:
 @implements("py::index_of", in_archive=False)
 @routine(inline=True, declines=True)
 def list_index(context: Context, items: List, wanted: Cell, start: int, in_archive: bool) -> int:
-    return _index(context, items, wanted, start, in_archive)
+    return _index(context, cell_of(items), wanted, start, in_archive)
 
 
 @implements("py::index_of")
 @routine(inline=True, declines=True)
 def tuple_index(context: Context, items: Tuple, wanted: Cell) -> int:
-    return _index(context, items, wanted, 0, False)
+    return _index(context, cell_of(items), wanted, 0, False)
 
 
 @routine(declines=True)
-def _count(context: Context, items: Block, wanted: Cell, in_archive: bool) -> int:
+def _count(context: Context, items: Cell, wanted: Cell, in_archive: bool) -> int:
     count = 0
-    for index in range(count_items(items)):
+    for index in range(length_of(items)):
         work(context, 1)
         count += equal(context, item_of(items, index), wanted, in_archive, 0)
     return count
@@ -102,26 +101,24 @@ def _count(context: Context, items: Block, wanted: Cell, in_archive: bool) -> in
 @implements("py::count", in_archive=False)
 @routine(inline=True, declines=True)
 def list_count(context: Context, items: List, wanted: Cell, in_archive: bool) -> int:
-    return _count(context, items, wanted, in_archive)
+    return _count(context, cell_of(items), wanted, in_archive)
 
 
 @implements("py::count")
 @routine(inline=True, declines=True)
 def tuple_count(context: Context, items: Tuple, wanted: Cell) -> int:
-    return _count(context, items, wanted, False)
+    return _count(context, cell_of(items), wanted, False)
 
 
 @implements(*(f"aten::remove.{kind}" for kind in _KINDS), in_archive=True)
 @implements("py::remove", in_archive=False)
 @routine(declines=True)
 def remove(context: Context, items: List, wanted: Cell, in_archive: bool) -> None:
-    index = _index(context, items, wanted, 0, in_archive)
+    index = _index(context, cell_of(items), wanted, 0, in_archive)
     will_change(items)
     items.length -= 1
     context.fuel -= items.length - index
-    memmove(items.words + index, items.words + (index + 1), 8 * (items.length - index))
-    if items.item_tag == MIXED:
-        memmove(items.tags + index, items.tags + (index + 1), items.length - index)
+    move_items(items, index, index + 1, items.length - index)
 
 
 @implements("py::min", is_least=True)

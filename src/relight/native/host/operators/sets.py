@@ -6,7 +6,7 @@ from relight.native.host.operators.strings import ORDERS, characters
 from relight.native.host.operators.table import implements
 from relight.native.routines.language import Decline, rarely, routine
 from relight.native.runtime.context import Context
-from relight.native.runtime.dicts import is_live, will_change
+from relight.native.runtime.dicts import is_live
 from relight.native.runtime.making import append_item, list_item, new_list
 from relight.native.runtime.set_slots import (
     LEAST_SLOTS,
@@ -28,7 +28,17 @@ from relight.native.runtime.sets import (
     vacate,
 )
 from relight.native.runtime.sites import work
-from relight.native.runtime.values import Cell, Dict, List, Member, Set, String, Tag, Tuple
+from relight.native.runtime.values import (
+    Cell,
+    Dict,
+    List,
+    Member,
+    Set,
+    String,
+    Tag,
+    Tuple,
+    will_change,
+)
 
 
 @routine(inline=True, declines=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from relight.native.host.operators.strings import int_or
+from relight.native.host.operators.indices import int_or
 from relight.native.host.operators.table import implements
 from relight.native.routines.language import Decline, convert, multiply_with_overflow, routine
 from relight.native.runtime.context import Context

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from relight.native.host.operators.indices import (
+    LARGEST_INT,
+    int_or,
+    position,
+    saved_bound,
+    slice_bounds,
+)
 from relight.native.host.operators.table import implements
 from relight.native.routines.language import (
     Byte,
     Decline,
     Pointer,
-    is_below,
     multiply_with_overflow,
     rarely,
     routine,
@@ -38,9 +44,8 @@ from relight.native.runtime.strings import (
     size_from_lead,
     substring,
 )
-from relight.native.runtime.values import Cell, Form, List, String, Tag
+from relight.native.runtime.values import Cell, Form, List, String
 
-_HIGHEST = (1 << 63) - 1
 _LAST_CODE_POINT = 0x10FFFF
 
 
@@ -94,29 +99,11 @@ def add(context: Context, first: String, second: String, in_bytes: bool) -> Stri
 @implements("py::getitem", in_bytes=False)
 @routine(inline=True, declines=True)
 def character(context: Context, string: String, index: int, in_bytes: bool) -> String:
-    count = length_of(string, in_bytes)
-    index += count if index < 0 else 0
-    if rarely(not is_below(index, count)):
-        raise Decline
-    offset = offset_of(context, string, index, in_bytes)
+    offset = offset_of(context, string, position(index, length_of(string, in_bytes)), in_bytes)
     if string.bytes[offset] < CHARACTERS:
         return ascii_character(context, string.bytes[offset])
     size = 1 if in_bytes else size_from_lead(string.bytes[offset])
     return substring(context, string, offset, offset + size)
-
-
-@routine(inline=True, declines=True)
-def int_or(given: Cell, default: int) -> int:
-    """Of an optional int."""
-    if rarely(given.tag not in (Tag.NONE, Tag.INT)):
-        raise Decline
-    return given.word if given.tag == Tag.INT else default
-
-
-@routine(inline=True)
-def clamped(index: int, count: int, least: int) -> int:
-    """A slice's bound, from `least` to `count + least`."""
-    return max(index + count, least) if index < 0 else min(index, count + least)
 
 
 @routine(declines=True)
@@ -144,16 +131,10 @@ def slice_(
     context: Context, string: String, start: Cell, end: Cell, step: Cell, in_bytes: bool
 ) -> String:
     count, stride = length_of(string, in_bytes), int_or(step, 1)
-    first = int_or(start, 0 if stride > 0 else _HIGHEST)
-    last = int_or(end, _HIGHEST if stride > 0 else -_HIGHEST)
-    # Old archives wrote the largest int for a missing bound.
-    if in_bytes and first == _HIGHEST and stride > 0:
-        first = 0
-    if in_bytes and last == _HIGHEST and stride < 0:
-        last = -_HIGHEST
-    least = 0 if stride > 0 else -1
-    first, last = clamped(first, count, least), clamped(last, count, least)
-    if not stride or stride < -_HIGHEST:
+    if in_bytes:
+        start, end = saved_bound(start), saved_bound(end)
+    first, last = slice_bounds(start, end, stride, count)
+    if stride < -LARGEST_INT:
         raise Decline
     if stride != 1:
         return _stepped(context, string, first, last, stride, in_bytes)

@@ -30,6 +30,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # The modules that register routines. Where two fit a node, the earlier module's is used.
 FAMILIES = (
+    "lists",
     *("strings", "string_search", "string_splitting", "string_letters", "formatting"),
     *("dicts", *["sets"] * IS_MODELLED, "iterators", "sequences"),
     "tensor_lists",

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from relight.native.host.operators.indices import position
 from relight.native.host.operators.table import implements
-from relight.native.host.operators.tensor_views import position, unsqueeze
+from relight.native.host.operators.tensor_views import unsqueeze
 from relight.native.routines.language import (
     Address,
     Decline,

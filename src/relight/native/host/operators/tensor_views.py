@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from relight.native.host.operators.indices import position, slice_bounds
 from relight.native.host.operators.table import implements
 from relight.native.routines.language import (
     Address,
@@ -25,17 +26,8 @@ from relight.native.runtime.values import Cell, List, Tag, Tensor
 
 
 @routine(inline=True, declines=True)
-def position(index: int, length: int) -> int:
-    """Counted from the front."""
-    found = index + length if index < 0 else index
-    if not is_below(found, length):
-        raise Decline
-    return found
-
-
-@routine(inline=True, declines=True)
 def _reach(tensor: Tensor, dim: int, count: int) -> int:
-    """So many strides. No storage bounds those of an empty tensor, so they may overflow."""
+    """`count` times a stride. No storage bounds an empty tensor's, so this may overflow."""
     distance, overflows = multiply_with_overflow(count, strides_of(tensor)[dim])
     if overflows or not is_below(distance, MOST_BYTES):
         raise Decline
@@ -105,27 +97,17 @@ def row(context: Context, tensor: Tensor, index: int) -> Tensor:
     return select(context, tensor, 0, index)
 
 
-@routine(inline=True, declines=True)
-def _bound(given: Cell, missing: int, length: int) -> int:
-    if given.tag == Tag.NONE:
-        return missing
-    if given.tag != Tag.INT:
-        raise Decline
-    return max(given.word + length, 0) if given.word < 0 else min(given.word, length)
-
-
 @implements("aten::slice.Tensor")
 @routine(declines=True)
 def slice_(context: Context, tensor: Tensor, dim: int, start: Cell, end: Cell, step: int) -> Tensor:
     dim = position(dim, tensor.rank)
     if step <= 0:
         raise Decline
-    first = _bound(start, 0, tensor.sizes[dim])
-    reach = _bound(end, tensor.sizes[dim], tensor.sizes[dim]) - first
+    first, last = slice_bounds(start, end, step, tensor.sizes[dim])
     view = new_view(context, tensor, _shifted(tensor, dim, first), tensor.rank)
     for each in range(2 * tensor.rank):
         view.sizes[each] = tensor.sizes[each]
-    view.sizes[dim] = (reach - 1) // step + 1 if reach > 0 else 0
+    view.sizes[dim] = (last - first - 1) // step + 1 if last > first else 0
     if view.sizes[dim] > 1:
         strides_of(view)[dim] = _reach(tensor, dim, step)
     return view

@@ -22,7 +22,8 @@ from relight.native.host.tagged import (
     kinds_of,
 )
 from relight.native.host.values import NoNativeCodeError
-from relight.native.llvm.builder import I1, Ty, Val
+from relight.native.llvm.builder import I1, Val
+from relight.native.routines.arithmetic import with_overflow
 from relight.types.structural import BOOL, FLOAT
 
 # Up to here, every int is a float exactly.
@@ -30,10 +31,9 @@ _EXACT = 1 << 53
 
 
 def checked(opcode: str, exits: Exits, a: Val, b: Val) -> Val:
-    function = a.function
-    pair = function.call(Ty("{i64, i1}"), f"llvm.s{opcode}.with.overflow.i64", a, b)
-    exits.fail_if(function.emit(I1, f"extractvalue {pair}, 1"))
-    return function.emit(a.type, f"extractvalue {pair}, 0")
+    result, has_overflowed = with_overflow(opcode, a, b)
+    exits.fail_if(has_overflowed)
+    return result
 
 
 def index(exits: Exits, value: Real) -> Val:

@@ -32,7 +32,7 @@ _USUAL_COUNT = 24
 
 
 def variable_of(free: Free) -> Variable:
-    """That of a float or a string says which of its examples it is."""
+    """The solver has only ints, so a float or a string is the index of one of its examples."""
     if free.kind is int:
         return Variable(free, 0 if free.is_natural else -LARGEST, LARGEST, free.values[0])
     if free.kind is bool:
@@ -76,10 +76,18 @@ class _Overlaps(History):
 
 
 class Choices(CallSymbols):
-    """Has a symbol for all that is free, and is the oracle for all that is computed."""
+    """Gives the recorder a symbol for each free size or int.
+
+    It is also the recorder's oracle: a sample has no real elements, so each condition or count that
+    depends on them is a variable too, whose value the assignment gives.
+    """
 
     def __init__(
-        self, expressions: Expressions, assignment: Assignment, shows_views: bool, may_spell: bool
+        self,
+        expressions: Expressions,
+        assignment: Assignment,
+        shows_views: bool,
+        uses_placeholders: bool,
     ) -> None:
         history = _Overlaps()
         history.shows_views = shows_views
@@ -93,9 +101,9 @@ class Choices(CallSymbols):
         # The floats and strings that it holds to one of their examples.
         self.held: list[tuple[Free, Frame | None]] = []
         # The changing values that stand in texts, by position.
-        self.spelt: list[Any] = []
+        self.placeholders: list[Any] = []
         self.has_guessed = False
-        self._may_spell = may_spell
+        self._uses_placeholders = uses_placeholders
         self._variables: dict[int, Variable] = {}
         self._of_atoms: list[int] = []
         self._answers = 0
@@ -104,7 +112,7 @@ class Choices(CallSymbols):
         self._pinned: Symbolic | None = None
 
     def chosen(self, variable: Variable) -> int:
-        """Its value, on which the path then depends."""
+        """The variable's value. Holding it to that becomes a condition of the path."""
         value = self.assignment.get(variable, variable.usual)
         self.decisions.append(Decision(self.expressions.equals(variable, value), self.frame))
         return value
@@ -206,11 +214,11 @@ class Choices(CallSymbols):
         return expressions.sum((map(self._of_atoms.__getitem__, each), n) for each, n in terms)
 
     def spelling(self, size: Symbolic) -> str:
-        return self.placeholder(size) if self._may_spell else super().spelling(size)
+        return self.placeholder(size) if self._uses_placeholders else super().spelling(size)
 
     def placeholder(self, value: Any) -> str:
-        self.spelt.append(value)
-        return f"{OPENING}{len(self.spelt) - 1}{CLOSING}"
+        self.placeholders.append(value)
+        return f"{OPENING}{len(self.placeholders) - 1}{CLOSING}"
 
 
 def _own_terms(size: Any) -> Terms:

@@ -43,8 +43,6 @@ class Variable(NamedTuple):
 
 
 Assignment = dict[Variable, int]
-# A sum of products, each of which is a factor and some expressions.
-Products = tuple[tuple[tuple[int, ...], int], ...]
 
 
 class Condition(NamedTuple):

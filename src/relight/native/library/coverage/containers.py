@@ -21,16 +21,18 @@ from relight.native.library.coverage.forms import (
     Unknown,
     is_natural,
     is_number,
+    is_tuple,
     listed,
 )
 from relight.native.library.coverage.world import (
     ANY_KEY,
     CONTAINER_KINDS,
+    SCALAR_KINDS,
     World,
     any_of,
     is_plain,
     item_type,
-    unnamed,
+    merged_across_storages,
 )
 from relight.ops.registry.matching import operator_of
 from relight.passes.effects import Effect, own_effects
@@ -50,8 +52,9 @@ _LENGTHS = ("aten::len", "py::len")
 _CONTAINS = ("aten::__contains__", "py::contains")
 _ADDING = ("aten::add", "py::add", "aten::mul", "py::mul", "prim::max", "prim::min")
 _SCALARS = (type(None), bool, int, float, str, DType, Device, EnumMember)
+_SIMPLE: dict[Type, type] = {**SCALAR_KINDS, types.NONE: type(None)}
 _MOST_ALTERNATIVES = 64
-# An index that is free gets a plan for each weight of a list this short.
+# If a list of at most this many weights is read at a free index, each weight gets its own plan.
 _FEW_WEIGHTS = 4
 
 
@@ -59,16 +62,12 @@ def is_known(form: Any) -> bool:
     return isinstance(form, (*_SCALARS, type))
 
 
-def _is_tuple(form: Any) -> bool:
-    return isinstance(form, tuple) and type(form) not in (Shaped, Unknown)
-
-
 def _exact_items(form: Any) -> dict[Any, Any] | None:
     if type(form) is Box:
         return None if form.pool else form.items
     if isinstance(form, dict):
         return form
-    return dict(enumerate(form)) if isinstance(form, list) or _is_tuple(form) else None
+    return dict(enumerate(form)) if isinstance(form, list) or is_tuple(form) else None
 
 
 def _key(container: Any, items: dict[Any, Any], key: Any) -> Any:
@@ -98,7 +97,9 @@ class Containers:
         found = [
             self._gathered(value.type, typed, (node, n)) for n, value in enumerate(node.outputs)
         ]
-        found = [each if len(each) <= _FEW_WEIGHTS else unnamed(each) for each in found]
+        found = [
+            each if len(each) <= _FEW_WEIGHTS else merged_across_storages(each) for each in found
+        ]
         if found and node.outputs[0].type is types.INT:
             found[0] = [_whole_number(node, inputs)]
         return [*itertools.islice(itertools.product(*found), _MOST_ALTERNATIVES)]
@@ -121,7 +122,8 @@ class Containers:
             return [[items[key]]] if key in items else []
         if node.kind in _CONTAINS and is_dict and key is not ANY_KEY:
             return [[key in items]]
-        # A loop can count, and so make a new key in each trip. It makes no new known string.
+        # An int key may be new in each trip of a loop, so the walk would never reach a fixed
+        # point. Strings are not folded, so known ones are few.
         may_add = is_dict and key is not ANY_KEY and (type(key) is str or not is_in_loop)
         if node.kind in SETTERS and (may_add or (key is not ANY_KEY and key in items)):
             items[key] = self._world.shaped(inputs[2])
@@ -149,7 +151,7 @@ class Containers:
         if depth > 8 or is_plain(type_):
             return
         inner: Iterator[tuple[Any, Type]] = iter(())
-        if isinstance(type_, TupleType) and _is_tuple(form):
+        if isinstance(type_, TupleType) and is_tuple(form):
             inner = zip(form, type_.parts)
         elif (items := _exact_items(form)) is not None and not isinstance(form, Box | tuple):
             inner = ((item, item_type(type_)) for item in items.values())
@@ -157,7 +159,7 @@ class Containers:
             wanted = item_type(type_)
             held = self._world.members(form.pool, wanted) if form.pool else form.items.values()
             inner = ((item, wanted) for item in held)
-        elif _is_tuple(form):
+        elif is_tuple(form):
             inner = ((item, item_type(type_)) for item in form)
         for item, part in inner:
             yield from self._parts(item, part, depth + 1)
@@ -219,26 +221,17 @@ def may_have_type(form: Any, type_: Type) -> bool:
     if type_ is types.NUMBER:
         return kind in (bool, int, float)
     if isinstance(type_, (TupleType, VarTupleType)):
-        return _is_tuple(form) or (isinstance(type_, VarTupleType) and kind is list)
+        return is_tuple(form) or (isinstance(type_, VarTupleType) and kind is list)
     if type(type_) in CONTAINER_KINDS:
         return isinstance(kind, type) and issubclass(kind, CONTAINER_KINDS[type(type_)])
     if type_ in _SIMPLE:
         return kind is _SIMPLE[type_]
-    is_simple = kind in (*_SIMPLE.values(), list, dict, set) or _is_tuple(form)
+    is_simple = kind in (*_SIMPLE.values(), list, dict, set) or is_tuple(form)
     return kind is type_ or not (
         is_simple
         or type_ is types.TENSOR
         or (isinstance(kind, Type) and isinstance(type_, type(kind)))
     )
-
-
-_SIMPLE: dict[Type, type] = {
-    types.NONE: type(None),
-    types.BOOL: bool,
-    types.INT: int,
-    types.FLOAT: float,
-    types.STR: str,
-}
 
 
 def _computed(node: Node, inputs: Sequence[Any]) -> Alternatives:

@@ -19,6 +19,7 @@ from relight.native.library.coverage.forms import (
     Memory,
     Shaped,
     Unknown,
+    box_kind,
     is_object,
     skeleton_of,
     walked,
@@ -134,14 +135,7 @@ class Examples:
         if isinstance(value, dict):
             return Box(dict, dict(zip(value, items)))
         if isinstance(value, (list, set, frozenset, Object)):
-            kind = (
-                value.type
-                if isinstance(value, Object)
-                else list
-                if isinstance(value, list)
-                else set
-            )
-            return Box(kind, dict(enumerate(items)))
+            return Box(box_kind(value), dict(enumerate(items)))
         return value
 
     def exact(self) -> list[tuple[Any, ...]]:

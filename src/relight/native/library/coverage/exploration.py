@@ -22,7 +22,7 @@ from relight.native.library.coverage.world import Gap
 from relight.tensor.budget import spend
 from relight.tensor.core import Array
 
-# A region that needs more plans is split. One that cannot be may have the second number.
+# A region that needs more than `_MANY_PLANS` is split. If it cannot be, it may have `_MOST_PLANS`.
 _MANY_PLANS, _MOST_PLANS = 24, 48
 _MOST_RAISING = 64
 # A pinned size that can have this many values is taken to have any number.
@@ -58,9 +58,10 @@ class Explorer:
         self._ordinary = dict.fromkeys(sizes, _ORDINARY_SIZE)
         self._found = Exploration()
         self._pending = deque(self._seeds)
-        # Numbers each run of conditions that a path has begun with, or that has been tried.
+        # A trie of the sequences of conditions that are explored or queued, so none is tried twice.
         self._prefixes: dict[tuple[int, Condition], int] = {}
-        # By a value in the first example: the others that no path takes, and how many were asked.
+        # For `_overlooked`, by a size in the first example: the values that no path takes yet, and
+        # how many of the paths they have been tested against.
         self._unswept: dict[int, tuple[Array, int]] = {}
         self._pins: Counter[tuple[Frame | None, bool]] = Counter()
 
@@ -101,7 +102,7 @@ class Explorer:
             left, seen = self._unswept.get(value, (_SWEPT, 0))
             for path in paths[seen:]:
                 swept = seed | dict.fromkeys(moved, left)
-                is_open = hold(assumed, swept) & np.logical_not(hold(_course(path), swept))
+                is_open = hold(assumed, swept) & np.logical_not(hold(_path_condition(path), swept))
                 left = left[np.broadcast_to(is_open, left.shape)]
             self._unswept[value] = left[1:], len(paths)
             if len(left):
@@ -152,7 +153,7 @@ class Explorer:
         if self._pins[pin.frame, is_for_error] > _MOST_PINNED:
             return
         wanted, others = [*before, pin.condition.opposite], list[Assignment]()
-        small = Path(dict.fromkeys(self._ordinary, 1) | _oracles(path.assignment), [])
+        small = Path(dict.fromkeys(self._ordinary, 1) | _without_ints(path.assignment), [])
         while len(others) < _MOST_PINNED:
             other = self._solve(small, wanted) or self._solve(path, wanted)
             if other is None:
@@ -171,7 +172,7 @@ class Explorer:
         self._pending += others[: _MOST_PINNED + 1 - self._pins[pin.frame, is_for_error]]
 
 
-def _course(path: Path) -> list[Condition]:
+def _path_condition(path: Path) -> list[Condition]:
     """Its conditions, but for the values that it has pinned only to word an error."""
     decisions = itertools.takewhile(
         lambda each: not (each.is_pin and path.has_raised and each.frame == path.last_frame),
@@ -180,8 +181,8 @@ def _course(path: Path) -> list[Condition]:
     return [each.condition for each in decisions]
 
 
-def _oracles(assignment: Assignment) -> Assignment:
-    """All but the ints that the call is given."""
+def _without_ints(assignment: Assignment) -> Assignment:
+    """What is left are flags, floats, strings and the oracle's answers."""
     return {
         variable: value
         for variable, value in assignment.items()

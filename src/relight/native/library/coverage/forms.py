@@ -23,12 +23,12 @@ from relight.tensor.core import Storage
 from relight.tensor.dtypes import BOOL, DType
 from relight.types.nominal import ClassType
 from relight.types.structural import Type
-from relight.values.objects import Device, EnumMember
+from relight.values.objects import Device, EnumMember, Object
 
 T = TypeVar("T")
 
 _MOST_EXAMPLES = 8
-# For a value of which no example tells.
+# What a `Free` is recorded with if no example gives it a value.
 _USUAL: dict[type, Any] = {int: 3, float: 0.5, bool: False, str: ""}
 
 
@@ -50,11 +50,11 @@ Size = int | Free
 
 @dataclass(eq=False)
 class Memory:
-    """Tensors that have the same are on one storage."""
+    """An abstract storage. Two `Shaped` with the same `Memory` are views of one storage."""
 
     # The positions of the library method's arguments that it may belong to.
     arguments: frozenset[int] = frozenset()
-    # If it is the module's own.
+    # The real storage, if it is one of the module's.
     storage: Storage | None = None
 
 
@@ -84,7 +84,7 @@ class Box:
     kind: Any
     items: dict[Any, Any] = field(default_factory=dict)
     pool: Pool | None = None
-    # The pool that an object was taken from, which has to hear of its changes.
+    # The pool that an object was taken from. Each assignment to the object is added there too.
     home: Pool | None = None
 
 
@@ -94,7 +94,10 @@ class Unknown(NamedTuple):
 
 @dataclass(eq=False)
 class Pool:
-    """All that some containers hold at any time. One that `is_plain` has no need to keep that."""
+    """A summary of containers of any length: the form of each item that they may ever hold.
+
+    A pool that `is_plain` lists no members, since their type says all that matters.
+    """
 
     is_plain: bool
     # The items, by their key if that is known, and by their skeleton.
@@ -267,6 +270,18 @@ def merged(forms: Sequence[T], apart: Callable[[T], Hashable] = lambda form: Non
 
 def listed(items: Iterable[Any]) -> Box:
     return Box(list, dict(enumerate(items)))
+
+
+def is_tuple(form: Any) -> bool:
+    """`Shaped` and `Unknown` are named tuples too, but stand for other values."""
+    return isinstance(form, tuple) and type(form) not in (Shaped, Unknown)
+
+
+def box_kind(real: Any) -> Any:
+    """The `kind` of the `Box` for a run-time container or object."""
+    if isinstance(real, Object):
+        return real.type
+    return list if isinstance(real, list) else dict if isinstance(real, dict) else set
 
 
 def is_object(form: Any) -> bool:

@@ -81,7 +81,7 @@ def notice_of(excerpt: Excerpt) -> Notice:
         return Notice(Action.IGNORE)
     if _is_message(node):
         return Notice(
-            Action.SPELL,
+            Action.FORMAT,
             _filled(parts(node.inputs)) if node.kind == "aten::format" else parts(node.inputs[:1]),
         )
     if node.kind in (*JOINS, STACK) and first and not first.is_constant:

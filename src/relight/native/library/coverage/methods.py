@@ -41,9 +41,9 @@ from relight.values.traversal import reachable
 
 # States of one skeleton that differ in their sizes get plans of their own, up to this many.
 _MOST_APART = 3
-# Past the first number of states, the lists and dicts in them are pooled.
+# Past `_MANY_STATES`, the lists and dicts in a new state are pooled. Past the other, it gives up.
 _MANY_STATES, _MOST_STATES = 8, 48
-# How many new skeletons are followed, of those that only errors leave.
+# How many skeletons of state are followed, of those that only a call that raises can leave.
 _MOST_AFTER_ERRORS = 2
 
 

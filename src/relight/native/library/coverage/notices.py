@@ -20,7 +20,7 @@ class Action(enum.IntEnum):
     PRINT = 2
     IGNORE = 3
     # Gives the text as a string.
-    SPELL = 4
+    FORMAT = 4
     # These make an exception of the text, raise one that was made, and test the class of one.
     MAKE_ERROR = 5
     RAISE_ERROR = 6

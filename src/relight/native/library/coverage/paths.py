@@ -172,7 +172,7 @@ class Recordings:
         self._shows_views = False
 
     def record(
-        self, assignment: Assignment, seeds: Sequence[Assignment], may_spell: bool = True
+        self, assignment: Assignment, seeds: Sequence[Assignment], uses_placeholders: bool = True
     ) -> Path:
         samples = Samples(self._world, self._call, assignment)
         sample = samples.of(self._function, self._call.receiver)._replace(on_data=self._on_data)
@@ -182,7 +182,7 @@ class Recordings:
             if recorders:
                 self._note_state(recorders[-1], samples)
                 self._shows_views |= recorders[-1].capture.symbols.history.shows_views
-            choices = Choices(self.expressions, assignment, self._shows_views, may_spell)
+            choices = Choices(self.expressions, assignment, self._shows_views, uses_placeholders)
             recorders.append(
                 PathRecorder(FormCapture(assumptions, choices, samples.tensors), may_roll)
             )
@@ -197,13 +197,13 @@ class Recordings:
             return Path(assignment, recorders[-1].capture.symbols.decisions, gap=gap)
         recorder = recorders[-1]
         choices = recorder.capture.symbols
-        if recorder.safely_spelt < len(choices.spelt):
-            return self.record(assignment, seeds, may_spell=False)
+        if recorder.safe_placeholders < len(choices.placeholders):
+            return self.record(assignment, seeds, uses_placeholders=False)
         self._note_state(recorder, samples)
         for entry in recording.changed:
             if id(entry.real) not in samples.boxes and not isinstance(entry.real, Object):
                 self._world.note_state(entry.real)
-        path = Path(assignment, choices.decisions, gap=self._lack(recording, steps))
+        path = Path(assignment, choices.decisions, gap=self._missing_code(recording, steps))
         path.last_frame = recorder.tracer.frame
         if path.gap:
             path.is_hopeless = True
@@ -213,7 +213,9 @@ class Recordings:
         given = recording.inputs, choices, recording.sizes
         table = TableContents(recording.trace, steps, *given)
         path.plan = Plan(recording.code, table, _failures(steps), assumptions.recorded)
-        path.outcome = _Ending(self._world, recorder, samples, seeds).outcome(self._call, recording)
+        path.outcome = _OutcomeBuilder(self._world, recorder, samples, seeds).outcome(
+            self._call, recording
+        )
         for entry in recording.written:
             if memory := samples.memories.get(entry.real.storage):
                 path.written_arguments |= memory.arguments
@@ -229,7 +231,7 @@ class Recordings:
             if key in recorder.capture.captured and not is_made:
                 self._world.note_state(owner, slot)
 
-    def _lack(self, recording: Recording, steps: Schedule) -> Gap | None:
+    def _missing_code(self, recording: Recording, steps: Schedule) -> Gap | None:
         for step in every_step(steps.steps):
             if step.is_callback:
                 return Gap(f"relight has no native code for {step.description}", step.frame)
@@ -263,7 +265,7 @@ class Recordings:
 
 
 def _failures(steps: Schedule) -> dict[int, tuple[str, Frame | None]]:
-    """A check that fails only says that another plan is needed."""
+    """The steps whose failure is the program's error. A failed `Check` selects another plan."""
     return {
         position: (step.description.partition(" over ")[0], step.frame)
         for position, step in enumerate(steps.steps)
@@ -272,7 +274,7 @@ def _failures(steps: Schedule) -> dict[int, tuple[str, Frame | None]]:
     }
 
 
-class _Ending:
+class _OutcomeBuilder:
     """Makes forms of the stand-ins that a recording has left."""
 
     def __init__(

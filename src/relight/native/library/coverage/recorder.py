@@ -118,7 +118,7 @@ class PathRecorder(RollingRecorder):
         super().__init__(capture, may_roll)
         self.has_raised = False
         # How many placeholders are known to end in a notice.
-        self.safely_spelt = 0
+        self.safe_placeholders = 0
         self._choices = capture.symbols
         self._stack: list[Frame] = []
         self._failing_stack: list[Frame] = []
@@ -153,7 +153,7 @@ class PathRecorder(RollingRecorder):
         if self._choices.has_guessed:
             text = _NUMERAL.sub("?", text)
         self._notify(Action.RAISE, [text], [class_])
-        self.has_raised, self.safely_spelt = True, len(self._choices.spelt)
+        self.has_raised, self.safe_placeholders = True, len(self._choices.placeholders)
         for node in self.tracer.nodes:
             # Whatever else would have failed first, the call fails.
             node.must_run &= isinstance(node, (Check, Measure, Store))
@@ -165,7 +165,11 @@ class PathRecorder(RollingRecorder):
             split: list[Any] = _PLACEHOLDER.split(piece) if type(piece) is str else [None, piece]
             for position, part in enumerate(split):
                 if position % 2:
-                    known = self._choices.spelt[int(part) :][:1] if type(piece) is str else [part]
+                    known = (
+                        self._choices.placeholders[int(part) :][:1]
+                        if type(piece) is str
+                        else [part]
+                    )
                     parts += [Argument(len(values))] * len(known)
                     values += known
                 elif part:
@@ -205,7 +209,7 @@ class PathRecorder(RollingRecorder):
             super()._operator(node, inputs)
             return self._print(node, self.outputs.pop().args)
         if gives_text(node) and _is_changing(inputs) and self._is_message(node.output):
-            return self._spell(node, inputs)
+            return self._format(node, inputs)
         return super()._operator(node, inputs)
 
     def _print(self, node: Node, args: list[Any]) -> None:
@@ -213,11 +217,11 @@ class PathRecorder(RollingRecorder):
         pieces = [piece for value in values for piece in (" " if gap is None else gap, value)]
         self._notify(Action.PRINT, [*pieces[1:], (end or "").removesuffix("\n")])
 
-    def _spell(self, node: Node, inputs: list[Any]) -> str:
+    def _format(self, node: Node, inputs: list[Any]) -> str:
         """A text with placeholders, so that no number is pinned for the sake of a message."""
-        count = len(self._choices.spelt)
+        count = len(self._choices.placeholders)
         shown = [*map(self._with_placeholders, inputs)]
-        self.safely_spelt += len(self._choices.spelt) - count
+        self.safe_placeholders += len(self._choices.placeholders) - count
         try:
             text: str = operator_of(node).function(*shown)
         except (TypeError, ValueError):

@@ -14,7 +14,7 @@ from relight.interpreter.structure import slot_of
 from relight.ir import kinds
 from relight.ir.function import Function
 from relight.ir.graph import Node
-from relight.native.dispatch.splitting import Splitting, SteeredError, compares_tuples
+from relight.native.dispatch.splitting import DataDependentError, Splitting, compares_tuples
 from relight.native.host import program
 from relight.native.host.excerpts import Excerpt
 from relight.native.host.program import Draft
@@ -71,7 +71,7 @@ class Entry:
 
 
 class Site:
-    """One that `is_lone` is a single node, and cannot be split."""
+    """The variants of one function. If it `is_lone`, it is one node and cannot be split."""
 
     def __init__(
         self, world: World, function: Function, depth: int = 0, is_lone: bool = False
@@ -146,7 +146,7 @@ class Site:
     def outcomes(
         self, call: Call, apart: Hashable = None, is_extra: bool = False
     ) -> Sequence[Outcome]:
-        """Covers the call. It is joined with no earlier one that was kept `apart` otherwise.
+        """Covers the call. It shares plans with earlier ones of its skeleton and the same `apart`.
 
         A call that `is_extra` is also covered by a wider one, so it gets plans only for speed.
         """
@@ -194,7 +194,7 @@ class Site:
         may_split = not self._is_lone and (not use or splitting.can_outline)
         try:
             found = explored(may_split)
-        except SteeredError:
+        except DataDependentError:
             found = Exploration(wants_split=True)
         if found.wants_split and may_split and not is_extra:
             entry.host = self._split(splitting, found, has_gradients=bool(use))

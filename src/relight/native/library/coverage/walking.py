@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from relight.interpreter.structure import outputs_of_success, slot_of
+from relight.interpreter.structure import outputs_of_success
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function, method_of
@@ -30,11 +30,11 @@ from relight.native.library.coverage.forms import (
     Box,
     Free,
     Outcome,
-    Shaped,
     T,
     Unknown,
     copied,
     is_object,
+    is_tuple,
     joined,
     listed,
     merged,
@@ -42,6 +42,7 @@ from relight.native.library.coverage.forms import (
     skeleton_of,
 )
 from relight.native.library.coverage.paths import Call
+from relight.native.library.coverage.structure_rules import StructureRules
 from relight.native.library.coverage.tensor_rules import TensorRules
 from relight.native.library.coverage.world import (
     Gap,
@@ -61,14 +62,14 @@ from relight.passes.outlining.variation import is_tensor_work
 from relight.tensor.budget import spend
 from relight.types import structural as types
 from relight.types.structural import ListType, TupleType
-from relight.values.objects import UNINITIALIZED, Object
+from relight.values.objects import UNINITIALIZED
 
-# Past the first, values that hold no tensor are no longer told apart.
+# Past `_MANY_STATES`, values that hold no tensor are widened to their types. Past `_MOST_STATES`,
+# lists of tensors are pooled, and if that is not enough the walk gives up.
 _MANY_STATES, _MOST_STATES = 16, 256
 _UNBOUNDED_TRIPS = (1 << 63) - 1
 # How many items a list is tried with, if an operator needs its length and no example gives that.
 _MOST_LENGTH = 4
-_CASTS = (kinds.CAST, "prim::unchecked_unwrap_optional", "aten::_unwrap_optional")
 
 
 class Covered(Protocol):
@@ -117,6 +118,7 @@ class Walker:
     def __init__(self, world: World, callees: Callees, draft: Draft, is_method: bool) -> None:
         self._world, self._callees, self._draft, self._is_method = world, callees, draft, is_method
         self._containers, self._tensors = Containers(world), TensorRules(world)
+        self._structures = StructureRules(world)
         self.gaps: list[Gap] = []
         self._active: list[tuple[Function, Liveness]] = []
         self._liveness: dict[Function, Liveness] = {}
@@ -237,7 +239,7 @@ class Walker:
             pending += next_trips(state, goes_on, initial, type(trips) is not int)
         heads: dict[Hashable, State] = {}
         self._loops += 1
-        while pending := self._news(heads, self._merged(pending, live)):
+        while pending := self._join_into(heads, self._merged(pending, live)):
             trips = [state.define([index], [Free(int, is_natural=True)]) for state in pending]
             pending = []
             for state in self._block(body, trips):
@@ -247,8 +249,8 @@ class Walker:
         return ends
 
     @staticmethod
-    def _news(heads: dict[Hashable, T], states: Sequence[T]) -> list[T]:
-        """Adds the states to those known, as at the head of a loop, and gives what has changed."""
+    def _join_into(heads: dict[Hashable, T], states: Sequence[T]) -> list[T]:
+        """Joins the states into `heads`, and gives those that grew. None do at a fixed point."""
         found = []
         for state in states:
             known = heads.get(skeleton := skeleton_of(state))
@@ -261,7 +263,10 @@ class Walker:
         return found
 
     def _pool_what_grows(self, loop: Node, state: State) -> None:
-        """Otherwise each such list would double the states: it is exact until its first change."""
+        """Pools the containers that the loop changes, before it starts.
+
+        Otherwise each would be exact in some states and pooled in others, and double their number.
+        """
         for node in loop.within():
             for value in () if node.kind in (*SETTERS, kinds.SET_ATTR) else written_by(node):
                 if type(box := state.get(value)) is Box and not is_object(box):
@@ -303,7 +308,7 @@ class Walker:
     def _note_failure(self, state: State) -> None:
         for depth, caught in self._handlers[-1:]:
             caught.append(copied(state._replace(frames=state.frames[:depth])))
-        self._news(self._raised, [copied(state.start.raised())])
+        self._join_into(self._raised, [copied(state.start.raised())])
 
     def _node(self, node: Node, state: State) -> Iterator[State]:
         if node.kind == kinds.UNSUPPORTED or Trait.ONLY_RAISES in traits_of(node):
@@ -397,7 +402,7 @@ class Walker:
     def _plain(self, node: Node, state: State) -> Alternatives | None:
         """None for a node that has to be recorded."""
         inputs = [*map(state.get, node.inputs)]
-        if (found := self._structural(node, state, inputs)) is not None:
+        if (found := self._structures.apply(node, state.heap, inputs)) is not None:
             return found
         if node in self._draft.without_code:
             if host_notices.stands_in_for(node):
@@ -410,61 +415,6 @@ class Walker:
         self._world.need(inputs)
         return self._containers.apply(node, inputs, self._loops > 0)
 
-    def _structural(self, node: Node, state: State, inputs: list[Any]) -> Alternatives | None:
-        first = inputs[0] if inputs else None
-        match node.kind:
-            case kinds.UNINITIALIZED:
-                return [[UNINITIALIZED]]
-            case kinds.GET_ATTR:
-                return self._attribute(node, state, first)
-            case kinds.SET_ATTR:
-                return self._assign(state, first, slot_of(node), inputs[1])
-            case kinds.CREATE_OBJECT:
-                class_: Any = node.output.type
-                slots = dict.fromkeys(range(len(class_.slot_types)), UNINITIALIZED)
-                return [[Unknown(class_) if _is_recursive(class_) else Box(class_, slots)]]
-            case kinds.TUPLE_CONSTRUCT:
-                return [[(node.output.type.python_class or tuple)(inputs)]]
-            case kinds.TUPLE_UNPACK if type(first) is Unknown:
-                return [[any_of(each.type) for each in node.outputs]]
-            case kinds.TUPLE_UNPACK:
-                return [first] if isinstance(first, tuple) else []
-            case kinds.ISINSTANCE:
-                candidates = node.attributes.get("types", Kind.TYPES)
-                fitting = [each for each in candidates if may_have_type(first, each)]
-                is_sure = type(first) is not Unknown and not any(each.parts for each in fitting)
-                return [[bool(fitting) if is_sure else Free(bool)]]
-            case "aten::__is__" | "aten::__isnot__":
-                is_sure = any(each is None for each in inputs) and Unknown not in map(type, inputs)
-                answer = (first is inputs[1]) == (node.kind == "aten::__is__")
-                return [[answer if is_sure else Free(bool)]]
-            case "py::is_set":
-                return [[Free(bool) if type(first) is Unknown else first is not UNINITIALIZED]]
-        if node.kind in _CASTS:
-            return [[any_of(node.output.type) if type(first) is Unknown else first]]
-        return None
-
-    def _attribute(self, node: Node, state: State, owner: Any) -> Alternatives:
-        slot, box = slot_of(node), state.heap.items.get(id(owner), owner)
-        if is_object(box) and slot in box.items:
-            return [[box.items[slot]]]
-        if type(owner) is Unknown:
-            return [[any_of(node.output.type)]]
-        if not isinstance(owner, Object):
-            return []
-        self._world.need(owner.slots[slot])
-        return [[owner.slots[slot]]]
-
-    def _assign(self, state: State, owner: Any, slot: int, value: Any) -> Alternatives:
-        if isinstance(owner, Object):
-            self._world.note_state(owner, slot)
-            owner = state.heap.items[id(owner)]
-        if is_object(owner):
-            owner.items[slot] = self._world.shaped(value)
-            if owner.home:
-                self._world.add(owner.home, owner)
-        return [()]
-
 
 def _is_one_node(call: Node) -> bool:
     nodes = call.attributes.get("callee", Kind.VALUE).graph.walk()
@@ -472,11 +422,7 @@ def _is_one_node(call: Node) -> bool:
 
 
 def _widened(form: Any, type_: types.Type) -> Any:
-    if (
-        isinstance(type_, TupleType)
-        and isinstance(form, tuple)
-        and type(form) not in (Shaped, Unknown)
-    ):
+    if isinstance(type_, TupleType) and is_tuple(form):
         return tuple.__new__(type(form), [*map(_widened, form, type_.parts)])
     is_flag = type(form) is bool or form is UNINITIALIZED
     return (
@@ -484,14 +430,3 @@ def _widened(form: Any, type_: types.Type) -> Any:
         if is_plain(type_) and not is_flag and (is_known(form) or type_.parts)
         else form
     )
-
-
-def _is_recursive(class_: Any) -> bool:
-    """Whether it holds no tensor, and may hold others of its own class."""
-    pending, seen = [*class_.slot_types], set()
-    while pending:
-        for part in pending.pop().walk():
-            if hasattr(part, "slot_types") and part not in seen:
-                seen.add(part)
-                pending += part.slot_types
-    return class_ in seen and is_plain(class_)

@@ -14,8 +14,10 @@ from relight.native.library.coverage.forms import (
     Pool,
     Shaped,
     Unknown,
+    box_kind,
     copied,
     is_object,
+    is_tuple,
     joined,
     merged,
     renewed,
@@ -33,7 +35,7 @@ from relight.values.traversal import reachable
 
 # The key of what a dict holds under keys that are not known.
 ANY_KEY = Unknown(types.ANY)
-NUMBER_KINDS: dict[Type, type] = {
+SCALAR_KINDS: dict[Type, type] = {
     types.BOOL: bool,
     types.INT: int,
     types.FLOAT: float,
@@ -71,25 +73,31 @@ class Gap(NamedTuple):
         return f"{self.reason}\n{self.frame}" if self.frame else self.reason
 
 
-def is_plain(type_: Type) -> bool:
-    """Whether its values hold no tensor and no module, so that its type says all that matters."""
-    pending, seen = [type_], set()
+def types_within(*roots: Type) -> Iterator[Type]:
+    """These types and their parts, through the slots of classes too."""
+    pending, seen = [*roots], set()
     while pending:
         for part in pending.pop().walk():
-            if part in (types.TENSOR, types.ANY) or isinstance(part, InterfaceType):
-                return False
+            yield part
             if isinstance(part, ClassType) and part not in seen:
-                if part.is_module:
-                    return False
                 seen.add(part)
                 pending += part.slot_types
-    return True
+
+
+def is_plain(type_: Type) -> bool:
+    """Whether its values hold no tensor and no module, so that its type says all that matters."""
+    return not any(
+        part in (types.TENSOR, types.ANY)
+        or isinstance(part, InterfaceType)
+        or (isinstance(part, ClassType) and part.is_module)
+        for part in types_within(type_)
+    )
 
 
 def any_of(type_: Type) -> Any:
     """The form of any value of a type that `is_plain`."""
-    if type_ in NUMBER_KINDS:
-        return Free(NUMBER_KINDS[type_])
+    if type_ in SCALAR_KINDS:
+        return Free(SCALAR_KINDS[type_])
     if isinstance(type_, TupleType):
         return (type_.python_class or tuple)([*map(any_of, type_.parts)])
     if type(type_) in CONTAINER_KINDS:
@@ -157,7 +165,7 @@ class World:
 
     def initial_state(self) -> Box:
         """It has a `Box` for each part of the `state`, by its id."""
-        boxes = {key: Box(_kind(real)) for key, (real, _) in self.state.items()}
+        boxes = {key: Box(box_kind(real)) for key, (real, _) in self.state.items()}
         memories: dict[Storage, Memory] = {}
 
         def form_of(value: Any) -> Any:
@@ -167,7 +175,7 @@ class World:
             if isinstance(value, tuple):
                 return tuple.__new__(type(value), [*map(form_of, value)])
             if isinstance(value, (list, dict, set)) and id(value) not in boxes:
-                return filled(Box(_kind(value)), value)
+                return filled(Box(box_kind(value)), value)
             return value
 
         def filled(box: Box, real: Any) -> Box:
@@ -197,7 +205,7 @@ class World:
         return box.pool
 
     def _has_tensors(self, box: Box) -> bool:
-        """None counts, since it may stand where a tensor will."""
+        """Whether it may hold a tensor. A None counts, since a tensor may later replace it."""
         walk = walked(box)
         has_pools = any(each.pool and not each.pool.is_plain for each in walk.boxes)
         kinds = (part[0] for part in walk.skeleton if isinstance(part, tuple))
@@ -235,7 +243,7 @@ class World:
         if type(item) is Box:
             self.pool(item, (pool, depth, item.kind))
             return copied(item)
-        if isinstance(item, tuple) and type(item) not in (Shaped, Unknown):
+        if is_tuple(item):
             parts = [self._as_member(part, pool, depth + 1) for part in item]
             return tuple.__new__(type(item), parts)
         return self.shaped(item)
@@ -248,10 +256,10 @@ class World:
         if key is not ANY_KEY and any(own == key for own, _ in pool.members):
             found = [name for name in pool.members if name[0] in (key, ANY_KEY)]
         members = [renewed(pool.members[name]) for name in found]
-        return unnamed(members) if members[1:] else members
+        return merged_across_storages(members) if members[1:] else members
 
 
-def unnamed(forms: list[Any]) -> list[Any]:
+def merged_across_storages(forms: list[Any]) -> list[Any]:
     """Joins those that differ only in which of the module's storages they are on, if any."""
 
     def on_any_storage(form: Any) -> Any:
@@ -261,9 +269,3 @@ def unnamed(forms: list[Any]) -> list[Any]:
         return form._replace(memory=Memory()) if is_named else form
 
     return merged([*map(on_any_storage, forms)])
-
-
-def _kind(real: Any) -> Any:
-    if isinstance(real, Object):
-        return real.type
-    return list if isinstance(real, list) else dict if isinstance(real, dict) else set

@@ -299,7 +299,7 @@ def imported(
 
 
 @routine(compact=True)
-def complain(instance: Instance, parameter: Parameter, given: Value) -> int:
+def report_mismatch(instance: Instance, parameter: Parameter, given: Value) -> int:
     """Says what was given, after `imported` has declined it, unless memory has run out."""
     text, value = instance.message, instance.rejected if instance.rejected else given
     instance.rejected = null(Value)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from relight.native.library.interface.arguments import (
     borrowed,
-    complain,
     imported,
     item_at,
+    report_mismatch,
     row_major_copy,
 )
 from relight.native.library.interface.copying import copied
-from relight.native.library.interface.instances import tidy
+from relight.native.library.interface.instances import collect_garbage
 from relight.native.library.interface.overlaps import values_overlap, views_overlap
 from relight.native.library.interface.records import (
     Atom,
@@ -49,8 +49,6 @@ from relight.native.runtime.making import new_tuple, strides_of
 from relight.native.runtime.tensors import copy_elements
 from relight.native.runtime.values import FIRST_BLOCK_TAG, Block, Cell, Object, Tag, Tensor, Tuple
 
-_MOST_DEPTH, _MOST_STACK_BYTES = 500, 256 << 10
-
 
 @routine(inline=True)
 def _position(names: Pointer[Address], count: int, name: Address) -> int:
@@ -76,13 +74,13 @@ def _begin(instance: Instance) -> None:
 
 
 @routine(inline=True)
-def _give(instance: Instance, cell: Cell, result: Value | None) -> None:
+def _export_result(instance: Instance, cell: Cell, result: Value | None) -> None:
     if result:
         instance.result = convert(Block, cell.word if cell.tag >= FIRST_BLOCK_TAG else 0)
         try:
             export(instance, cell, result, 0)
         except Decline:
-            _explain(instance)
+            _report_failure(instance)
 
 
 @routine(inline=True)
@@ -91,12 +89,12 @@ def _end(instance: Instance, result: Value | None) -> int:
     if result and instance.status != Result.OK:
         result.kind = Kind.NONE
     if instance.used > instance.most_used:
-        tidy(instance)
+        collect_garbage(instance)
     return instance.status
 
 
 @routine(compact=True)
-def _explain(instance: Instance) -> None:
+def _report_failure(instance: Instance) -> None:
     """Says why the call has failed, unless that is known."""
     error, instance.error = instance.error, Cell(Tag.NONE, 0)
     if instance.status != Result.OK:
@@ -134,7 +132,7 @@ def _take_arguments(instance: Instance, method: Method, given: Address, count: i
             try:
                 cell = imported(instance, value, parameter.declared, is_written, is_kept, 0)
             except Decline:
-                complain(instance, parameter, value)
+                report_mismatch(instance, parameter, value)
                 raise Decline  # noqa: B904
         elif parameter.default.tag != Tag.UNINITIALIZED:
             cell = copied(instance, parameter.default)
@@ -163,7 +161,7 @@ def _write_back(instance: Instance) -> None:
 
 
 @routine(compact=True)
-def _provide(instance: Instance, first_call_bytes: int) -> None:
+def _reserve_memory(instance: Instance, first_call_bytes: int) -> None:
     """Sets memory aside for later calls of the same sizes, which take more than the first.
 
     They hold the last result and the old state beside the new ones, leave garbage for a while, and
@@ -198,21 +196,22 @@ def call(
         add(instance.message, b", which takes ")
         add_int(instance.message, method.count)
         return _end(instance, result)
-    instance.depth_left, instance.failure, instance.lacks_memory = _MOST_DEPTH, None, False
-    instance.stack_floor = sites.stack_address() - _MOST_STACK_BYTES
+    instance.failure, instance.lacks_memory = None, False
+    instance.depth_left = sites.MOST_NESTED_CALLS
+    instance.stack_floor = sites.stack_address() - sites.MOST_STACK_BYTES
     try:
         arguments = _take_arguments(instance, method, given, count)
         if sites.call(instance, method.site, arguments.items, address_of(cell)) != Status.DONE:
-            _explain(instance)
+            _report_failure(instance)
         elif instance.status == Result.OK:
-            _give(instance, cell, result)
+            _export_result(instance, cell, result)
     except Decline:
-        _explain(instance)
+        _report_failure(instance)
     if instance.copies:
         _write_back(instance)
     if rarely(not instance.is_warm[number]) and instance.status == Result.OK:
         instance.is_warm[number] = True
-        _provide(instance, instance.allocated - allocated)
+        _reserve_memory(instance, instance.allocated - allocated)
     return _end(instance, result)
 
 
@@ -229,7 +228,7 @@ def get_attribute(instance: Instance | None, name: Address, result: Value | None
         cell = attribute.value
         if attribute.owner >= 0:
             cell = convert(Object, instance.roots.items[attribute.owner].word).slots[attribute.slot]
-        _give(instance, cell, result)
+        _export_result(instance, cell, result)
     return _end(instance, result)
 
 
@@ -252,10 +251,10 @@ def set_attribute(instance: Instance | None, name: Address, value: Value | None)
     try:
         cell = imported(instance, value, setter.declared, False, True, 0)
     except Decline:
-        return complain(instance, setter, value)
+        return report_mismatch(instance, setter, value)
     convert(Object, instance.roots.items[attribute.owner].word).slots[attribute.slot] = cell
     if instance.used > instance.most_used:
-        tidy(instance)
+        collect_garbage(instance)
     return Result.OK
 
 
@@ -266,7 +265,7 @@ def copy_tensor(
     if not instance:
         return Result.BAD_ARGUMENT
     if instance.used > 2 * instance.most_used:
-        tidy(instance)
+        collect_garbage(instance)
     try:
         if not (source and target):
             raise Decline

@@ -38,7 +38,7 @@ from relight.native.runtime.values import (
 
 
 @routine(declines=True, compact=True)
-def _begun(context: Context, copies: Dict, value: Cell) -> Cell:
+def _shallow_copy(context: Context, copies: Dict, value: Cell) -> Cell:
     """A copy that `_fill` has yet to fill if it is mutable. `copies` go by the original's address.
 
     A tuple is filled at once, since it may be a key.
@@ -59,7 +59,7 @@ def _begun(context: Context, copies: Dict, value: Cell) -> Cell:
             items = convert(Tuple, block)
             made = own = new_tuple(context, items.class_, items.length)
             for index in range(items.length):
-                own.items[index] = _begun(context, copies, items.items[index])
+                own.items[index] = _shallow_copy(context, copies, items.items[index])
         case Tag.OBJECT:
             owner = convert(Object, block)
             made = new_object(context, owner.class_, owner.length, Tag.UNINITIALIZED)
@@ -76,7 +76,7 @@ def _begun(context: Context, copies: Dict, value: Cell) -> Cell:
             memcpy(convert(Storage, made).data, storage.data, storage.size)
         case Tag.TENSOR:
             tensor = convert(Tensor, block)
-            memory = convert(Storage, _begun(context, copies, cell_of(tensor.storage)).word)
+            memory = convert(Storage, _shallow_copy(context, copies, cell_of(tensor.storage)).word)
             data = memory.data + (convert(int, tensor.data) - convert(int, tensor.storage.data))
             made = view = new_tensor(context, memory, data, tensor.dtype, tensor.rank)
             memcpy(view.sizes, tensor.sizes, 16 * tensor.rank)
@@ -91,24 +91,29 @@ def _fill(context: Context, copies: Dict, made: Block, block: Block) -> None:
     match block.tag:
         case Tag.OBJECT:
             for index in range(convert(Object, block).length):
-                held = _begun(context, copies, convert(Object, block).slots[index])
+                held = _shallow_copy(context, copies, convert(Object, block).slots[index])
                 convert(Object, made).slots[index] = held
         case Tag.LIST:
             for index in range(convert(List, block).length):
-                item = _begun(context, copies, list_item(convert(List, block), index))
+                item = _shallow_copy(context, copies, list_item(convert(List, block), index))
                 append_item(context, convert(List, made), item)
         case Tag.DICT:
             mapping = convert(Dict, block)
             for index in range(mapping.first, mapping.used):
                 entry = mapping.entries[index]
                 if is_live(entry):
-                    key = _begun(context, copies, entry.key)
-                    add_new(context, convert(Dict, made), key, _begun(context, copies, entry.value))
+                    key = _shallow_copy(context, copies, entry.key)
+                    add_new(
+                        context,
+                        convert(Dict, made),
+                        key,
+                        _shallow_copy(context, copies, entry.value),
+                    )
         case Tag.SET:
             for index in range(convert(Set, block).capacity):
                 member = convert(Set, block).slots[index]
                 if is_member(member):
-                    own = member_of(context, _begun(context, copies, member.key))
+                    own = member_of(context, _shallow_copy(context, copies, member.key))
                     add_member(context, convert(Set, made), own)
 
 
@@ -118,7 +123,7 @@ def copied(context: Context, value: Cell) -> Cell:
     if value.tag < FIRST_BLOCK_TAG:
         return value
     copies, position = new_dict(context), 0
-    made = _begun(context, copies, value)
+    made = _shallow_copy(context, copies, value)
     while position < copies.used:
         key, copy, _ = copies.entries[position]
         _fill(context, copies, convert(Block, copy.word), convert(Block, key.word))

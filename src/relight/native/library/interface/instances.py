@@ -24,7 +24,7 @@ from relight.native.runtime.collector import collect, free_all
 from relight.native.runtime.context import Frame
 from relight.native.runtime.making import cell_of
 from relight.native.runtime.memory import deallocate, free_spare
-from relight.native.runtime.pool import MOST_THREADS, Pool, Worker, staff, worker_at
+from relight.native.runtime.pool import MOST_THREADS, Pool, Worker, start_workers, worker_at
 from relight.native.runtime.table_layout import Workspace
 from relight.native.runtime.values import Block, Tuple
 from relight.tensor.primitives.randomness import STATE_WORDS
@@ -36,7 +36,7 @@ _LEAST_GARBAGE = 8 << 10
 
 
 @routine
-def tidy(instance: Instance) -> None:
+def collect_garbage(instance: Instance) -> None:
     collect(instance)
     instance.most_used = 2 * instance.used + _LEAST_GARBAGE
 
@@ -55,7 +55,7 @@ def _start_from(instance: Instance, roots: Tuple) -> int:
         instance.roots = convert(Tuple, copied(instance, cell_of(roots)).word)
     except Decline:
         return lack_memory(instance)
-    tidy(instance)
+    collect_garbage(instance)
     return Result.OK
 
 
@@ -66,15 +66,11 @@ def new_instance(model: Model, roots: Tuple, made: Pointer[Instance | None]) -> 
     if not instance:
         return Result.NO_MEMORY
     instance.model = model
-    frame = instance.outermost = convert(Frame, convert(Address, instance) + size_of(Instance))
-    frame.count, frame.roots = (
-        HELD_BLOCKS,
-        convert(Pointer[Block | None], address_of(instance.roots)),
-    )
-    instance.frame, instance.message = (
-        frame,
-        convert(Text, convert(Address, frame) + size_of(Frame)),
-    )
+    frame = convert(Frame, convert(Address, instance) + size_of(Instance))
+    frame.count = HELD_BLOCKS
+    frame.roots = convert(Pointer[Block | None], address_of(instance.roots))
+    instance.frame = frame
+    instance.message = convert(Text, convert(Address, frame) + size_of(Frame))
     instance.workspaces = convert(Pointer[Address], convert(Address, instance) + own_size)
     instance.is_warm = convert(Pointer[bool], instance.workspaces + model.table_count)
     supply(instance)
@@ -137,13 +133,9 @@ def set_threads(instance: Instance | None, count: int) -> Int32:
     )
     if pool:
         pool.start, pool.sleep, pool.wake = system.start, system.sleep, system.wake
-        pool.give_way, pool.pause, pool.wanted, instance.pool = (
-            system.give_way,
-            system.pause,
-            count,
-            pool,
-        )
-        if staff(pool, count) == count:
+        pool.yield_core, pool.pause = system.yield_core, system.pause
+        pool.wanted, instance.pool = count, pool
+        if start_workers(pool, count) == count:
             return Result.OK
     _stop_threads(instance)
     return fail(instance, Result.NO_MEMORY, b"the system would not start that many threads")

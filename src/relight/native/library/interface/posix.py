@@ -1,4 +1,7 @@
-"""A pool's threads and locks on Linux and macOS, whose semaphores differ. So these use none."""
+"""A pool's threads and locks on Linux and macOS.
+
+A lock is a mutex and a condition variable, since macOS has no unnamed semaphores.
+"""
 
 from __future__ import annotations
 
@@ -107,7 +110,7 @@ def wake(address: Address) -> None:
 
 
 @routine
-def give_way() -> None:
+def yield_core() -> None:
     sched_yield()
 
 

@@ -9,20 +9,17 @@ import numpy as np
 
 from relight.native.library.protocol import dlpack_code
 from relight.native.routines.language import Address, Byte, Inline, Int32, Pointer, Struct, UInt16
-from relight.native.runtime.context import Context, Frame, Setting, Site
+from relight.native.runtime.context import Context, Setting, Site
 from relight.native.runtime.pool import Pool, Worker
-from relight.native.runtime.tensors import ELEMENT_SIZES
+from relight.native.runtime.tensors import DTYPES
 from relight.native.runtime.values import Block, Cell, List, Tuple
-from relight.tensor import dtypes
 from relight.tensor.primitives.randomness import STATE_WORDS
 
-_BY_CODE = {dtype.code: dtype for dtype in dtypes.ALL}
-_EVERY = [_BY_CODE.get(code) for code in range(len(ELEMENT_SIZES))]
-# By a `DType.code`. A code that no dtype has gets what no `DLDataType` is.
-DLPACK_CODES = np.array([dlpack_code(each) if each else -1 for each in _EVERY], np.int32)
+# By a `DType.code`. A code that no dtype has gets -1, which matches no `DLDataType`.
+DLPACK_CODES = np.array([dlpack_code(each) if each else -1 for each in DTYPES], np.int32)
 NAME_BYTES = 16
 DTYPE_NAMES = b"".join(
-    (each.name if each else "").encode().ljust(NAME_BYTES, b"\0") for each in _EVERY
+    (each.name if each else "").encode().ljust(NAME_BYTES, b"\0") for each in DTYPES
 )
 TEXT_BYTES = 4096
 # Values that nest more deeply are refused, so that the stack cannot overflow.
@@ -50,12 +47,6 @@ class Value(Struct):
     word: int
     count: int
     rest: Annotated[Pointer[int], Inline(4)]
-
-
-class File(Struct):
-    name: Address
-    data: Address
-    size: int
 
 
 class Atom(Struct):
@@ -133,7 +124,7 @@ class System(Struct):
     start: Callable[[Worker], bool]
     sleep: Callable[[Address], None]
     wake: Callable[[Address], None]
-    give_way: Callable[[], None]
+    yield_core: Callable[[], None]
     pause: Callable[[], None]
     join: Callable[[Worker], None]
 
@@ -171,7 +162,7 @@ class Model(Struct):
     table_count: int
     settings: Annotated[Pointer[int], Inline(len(Setting))]
     system: System
-    # Whether the processor has been found to have them.
+    # Whether `create` has already found that the processor has the `features`.
     is_checked: int
     # For each word that `cpuid` has to give: its leaf, subleaf and register, and the bits.
     feature_count: int
@@ -199,7 +190,6 @@ class Instance(Context):
     kept: List | None
     earlier_result: Block | None
     earlier_kept: List | None
-    outermost: Frame
     # The heap is collected between two calls once it holds more bytes.
     most_used: int
     # A `Result`. Once it is not `OK`, the call fails, whatever the program's handlers do.
@@ -215,4 +205,5 @@ class Instance(Context):
     generator: Annotated[Pointer[Int32], Inline(STATE_WORDS)]
 
 
+# How many fields of an `Instance` are roots of the collector, from `roots` on.
 HELD_BLOCKS = 7

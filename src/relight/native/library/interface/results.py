@@ -58,7 +58,7 @@ def _export_tensor(instance: Instance, tensor: Tensor, value: Value, depth: int)
     """
     if not tensor.storage.buffer or not is_row_major(tensor):
         tensor, depth = row_major_copy(instance, tensor), 1
-    # The call that it is passed to may take it out of its container.
+    # An item is a root of its own, since the next call may be given it and empty its container.
     if depth:
         _keep(instance, tensor)
     view, value.kind = view_in(value), Kind.TENSOR

@@ -19,7 +19,8 @@ from relight.native.routines.language import (
 from relight.native.runtime.c_library import puts
 from relight.native.runtime.context import Context, Site, Status, Variant
 from relight.native.runtime.making import cell_of, new_string, new_tuple
-from relight.native.runtime.pool import Kernel, share_step
+from relight.native.runtime.pool import share_step
+from relight.native.runtime.table_layout import KernelCode
 from relight.native.runtime.values import Block, Cell, List, Object, Tag, Tuple
 
 _NO_LIMIT = 1 << 62
@@ -119,7 +120,7 @@ def _handle(
     _add_parts(text, handler, arguments)
     if action == Action.PRINT and instance.printer:
         instance.printer(instance.printer_data, text.bytes, text.size)
-    elif action == Action.SPELL:
+    elif action == Action.FORMAT:
         result[0] = cell_of(new_string(instance, text.bytes, text.size))
     elif action == Action.MAKE_ERROR:
         result[0] = _new_error(instance, handler, text)
@@ -162,7 +163,7 @@ def _setting(context: Context, which: int) -> int:
 
 @routine
 def _own(context: Context, items: List) -> int:
-    """Only a list that is unset is lasting."""
+    """An instance owns all its lists. The only lasting one stands for a variable that is unset."""
     return _stop(convert(Instance, context), Result.RAISED, b"a list is used before it is set", b"")
 
 
@@ -190,7 +191,7 @@ def _room(context: Context) -> int:
 @routine
 def _share(
     context: Context,
-    kernel: Kernel,
+    kernel: KernelCode,
     words: Pointer[int],
     bases: Pointer[Address],
     units: int,
@@ -237,5 +238,5 @@ def supply(instance: Instance) -> None:
     instance.hash_bytes, instance.hash_of_none = _hash_bytes, _HASH_OF_NONE
     instance.printer, instance.printer_data = _print_line, null(Address)
     instance.fuel = instance.allowed = _NO_LIMIT
-    # The system chooses the address anew for each process.
+    # Address space randomisation makes this a secret that differs from process to process.
     instance.hash_seed = convert(int, instance.model)

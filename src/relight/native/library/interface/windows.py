@@ -80,7 +80,7 @@ def wake(lock: Address) -> None:
 
 
 @routine
-def give_way() -> None:
+def yield_core() -> None:
     SwitchToThread()
 
 

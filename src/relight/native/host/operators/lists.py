@@ -7,6 +7,14 @@ from __future__ import annotations
 
 from typing import Annotated
 
+from relight.native.host.operators.indices import (
+    LARGEST_INT,
+    clamped,
+    int_or,
+    position,
+    saved_bound,
+    slice_bounds,
+)
 from relight.native.host.operators.table import implements
 from relight.native.routines.language import (
     Decline,
@@ -14,7 +22,6 @@ from relight.native.routines.language import (
     bits_of,
     convert,
     float_from_bits,
-    is_below,
     multiply_with_overflow,
     routine,
 )
@@ -25,17 +32,14 @@ from relight.native.runtime.lists import (
     item_of,
     length_of,
     move_items,
-    start_changing,
     store_item,
 )
 from relight.native.runtime.making import cell_of, list_item, new_list, new_tuple, reserve
 from relight.native.runtime.sites import work
-from relight.native.runtime.values import MIXED, Cell, List, Tag, Tuple
+from relight.native.runtime.values import MIXED, Cell, List, Tag, Tuple, will_change
 
-# A parameter that takes a list or a tuple.
-Sequence = Annotated[Cell, "a list or a tuple"]
+ListOrTuple = Annotated[Cell, "a list or a tuple"]
 
-_LARGEST_INT = (1 << 63) - 1
 # Whether this Python's `sum` makes up for the rounding of floats (from 3.12), and of ints.
 _COMPENSATES_FLOATS, _COMPENSATES_INTS = (bool(sum([1e16, one, -1e16])) for one in (1.0, 1))
 
@@ -60,14 +64,6 @@ def require_nested(context: Context, value: Cell, depth: int, tag: int) -> None:
             require_nested(context, list_item(items, index), depth - 1, tag)
 
 
-@routine(inline=True, declines=True)
-def _position(length: int, index: int) -> int:
-    index += length if index < 0 else 0
-    if not is_below(index, length):
-        raise Decline
-    return index
-
-
 @implements("py::len")
 @routine(inline=True)
 def tuple_length(items: Tuple) -> int:
@@ -77,12 +73,12 @@ def tuple_length(items: Tuple) -> int:
 @implements("py::getitem", "prim::TupleIndex")
 @routine(inline=True, declines=True)
 def tuple_item(items: Tuple, index: int) -> Cell:
-    return items.items[_position(items.length, index)]
+    return items.items[position(index, items.length)]
 
 
 @implements("py::bool")
 @routine(inline=True)
-def has_items(items: Sequence) -> bool:
+def has_items(items: ListOrTuple) -> bool:
     return length_of(items) > 0
 
 
@@ -94,7 +90,7 @@ def empty(context: Context, item_tag: int) -> List:
 
 @implements("aten::list.t", "aten::copy.t", "py::copy", "py::list", "py::tuple", "py::Size")
 @routine(declines=True)
-def copied(context: Context, item_tag: int, items: Sequence) -> List:
+def copied(context: Context, item_tag: int, items: ListOrTuple) -> List:
     made = new_list(context, item_tag, 0)
     append_run(context, made, items, 0, length_of(items), 1)
     return made
@@ -102,7 +98,7 @@ def copied(context: Context, item_tag: int, items: Sequence) -> List:
 
 @implements("aten::add.t", "py::concat")
 @routine(declines=True)
-def joined(context: Context, item_tag: int, first: Sequence, second: Sequence) -> List:
+def joined(context: Context, item_tag: int, first: ListOrTuple, second: ListOrTuple) -> List:
     made = new_list(context, item_tag, length_of(first) + length_of(second))
     append_run(context, made, first, 0, length_of(first), 1)
     append_run(context, made, second, 0, length_of(second), 1)
@@ -111,7 +107,7 @@ def joined(context: Context, item_tag: int, first: Sequence, second: Sequence) -
 
 @implements("aten::mul.left_t", "py::repeat")
 @routine(declines=True)
-def repeated(context: Context, item_tag: int, items: Sequence, times: int) -> List:
+def repeated(context: Context, item_tag: int, items: ListOrTuple, times: int) -> List:
     length = length_of(items)
     total, has_overflowed = multiply_with_overflow(length, max(times, 0))
     if has_overflowed:
@@ -130,14 +126,14 @@ def repeated(context: Context, item_tag: int, items: Sequence, times: int) -> Li
 
 @implements("aten::mul.right_")
 @routine(inline=True, declines=True)
-def repeated_from_left(context: Context, item_tag: int, times: int, items: Sequence) -> List:
+def repeated_from_left(context: Context, item_tag: int, times: int, items: ListOrTuple) -> List:
     return repeated(context, item_tag, items, times)
 
 
 @implements("aten::mul_.t")
 @routine(declines=True)
 def repeat_in_place(context: Context, items: List, times: int) -> List:
-    start_changing(items)
+    will_change(items)
     more = repeated(context, items.item_tag, cell_of(items), max(times, 1) - 1)
     extend(context, items, cell_of(more))
     items.length = items.length if times > 0 else 0
@@ -146,72 +142,45 @@ def repeat_in_place(context: Context, items: List, times: int) -> List:
 
 @implements("aten::extend.t", "aten::add_.t", "py::extend")
 @routine(declines=True)
-def extend(context: Context, items: List, more: Sequence) -> List:
-    start_changing(items)
+def extend(context: Context, items: List, more: ListOrTuple) -> List:
+    will_change(items)
     append_run(context, items, more, 0, length_of(more), 1)
     return items
-
-
-@routine(inline=True, declines=True)
-def _int_or(given: Cell, missing: int) -> int:
-    if given.tag not in (Tag.NONE, Tag.BOOL, Tag.INT):
-        raise Decline
-    return missing if given.tag == Tag.NONE else given.word
-
-
-@routine(declines=True)
-def _bound(given: Cell, missing: int, length: int, lowest: int, highest: int) -> int:
-    index = _int_or(given, missing)
-    if given.tag == Tag.NONE:
-        return index
-    return min(max(index + length if index < 0 else index, lowest), highest)
 
 
 @implements("py::slice")
 @routine(declines=True)
 def sliced(
-    context: Context, item_tag: int, items: Sequence, start: Cell, end: Cell, step: Cell
+    context: Context, item_tag: int, items: ListOrTuple, start: Cell, end: Cell, step: Cell
 ) -> List:
-    length, stride = length_of(items), max(_int_or(step, 1), -_LARGEST_INT)
-    if stride == 0:
-        raise Decline
-    if stride > 0:
-        first = _bound(start, 0, length, 0, length)
-        span = _bound(end, length, length, 0, length) - first
-    else:
-        first = _bound(start, length - 1, length, -1, length - 1)
-        span = first - _bound(end, -1, length, -1, length - 1)
+    stride = max(int_or(step, 1), -LARGEST_INT)
+    first, last = slice_bounds(start, end, stride, length_of(items))
+    span = last - first if stride > 0 else first - last
     made = new_list(context, item_tag, 0)
     if span > 0:
         append_run(context, made, items, first, (span - 1) // abs(stride) + 1, stride)
     return made
 
 
-@routine(inline=True)
-def _saved_bound(given: Cell) -> Cell:
-    """Old code wrote the largest int for a missing bound."""
-    return Cell(Tag.NONE, 0) if given.word == _LARGEST_INT else given
-
-
 @implements("aten::slice.t")
 @routine(inline=True, declines=True)
 def sliced_as_saved(
-    context: Context, item_tag: int, items: Sequence, start: Cell, end: Cell, step: Cell
+    context: Context, item_tag: int, items: ListOrTuple, start: Cell, end: Cell, step: Cell
 ) -> List:
-    return sliced(context, item_tag, items, _saved_bound(start), _saved_bound(end), step)
+    return sliced(context, item_tag, items, saved_bound(start), saved_bound(end), step)
 
 
 @implements("py::make_slice+py::setitem")
 @routine(declines=True)
 def splice(
-    context: Context, start: Cell, end: Cell, step: Cell, items: List, new: Sequence
+    context: Context, start: Cell, end: Cell, step: Cell, items: List, new: ListOrTuple
 ) -> None:
-    if _int_or(step, 1) != 1:
+    if int_or(step, 1) != 1:
         raise Decline
-    start_changing(items)
+    will_change(items)
     length, count = items.length, length_of(new)
-    first = _bound(start, 0, length, 0, length)
-    stop = _bound(end, length, length, first, length)
+    first, last = slice_bounds(start, end, 1, length)
+    stop = max(first, last)
     # The new items go behind the room that they will take, since `new` may be the list itself.
     reserve(context, items, length + 2 * count)
     append_run(context, items, new, 0, count, 1)
@@ -231,8 +200,8 @@ def delete_slice(context: Context, start: Cell, end: Cell, step: Cell, items: Li
 @implements("aten::pop.t", "aten::Delete.t", "py::pop", "py::delitem")
 @routine(declines=True)
 def pop(context: Context, items: List, index: int) -> Cell:
-    index = _position(items.length, index)
-    start_changing(items)
+    index = position(index, items.length)
+    will_change(items)
     item = list_item(items, index)
     items.length -= 1
     move_items(items, index, index + 1, items.length - index)
@@ -243,8 +212,8 @@ def pop(context: Context, items: List, index: int) -> Cell:
 @implements("aten::insert.t")
 @routine(declines=True)
 def insert(context: Context, items: List, index: int, item: Cell) -> None:
-    start_changing(items)
-    index = _bound(Cell(Tag.INT, index), 0, items.length, 0, items.length)
+    will_change(items)
+    index = clamped(index, items.length, 0)
     admit(context, items, item.tag)
     reserve(context, items, items.length + 1)
     move_items(items, index + 1, index, items.length - index)
@@ -256,7 +225,7 @@ def insert(context: Context, items: List, index: int, item: Cell) -> None:
 @implements("aten::reverse.t")
 @routine(declines=True)
 def reverse(context: Context, items: List) -> None:
-    start_changing(items)
+    will_change(items)
     for index in range(items.length >> 1):
         mirrored = items.length - 1 - index
         first, last = list_item(items, index), list_item(items, mirrored)
@@ -268,7 +237,7 @@ def reverse(context: Context, items: List) -> None:
 @implements("aten::clear.t", "py::clear")
 @routine(inline=True, declines=True)
 def clear(items: List) -> None:
-    start_changing(items)
+    will_change(items)
     items.length = 0
 
 
@@ -301,7 +270,7 @@ def _as_float(number: Cell) -> float:
 
 @implements("py::sum")
 @routine(declines=True)
-def python_sum(context: Context, items: Sequence, start: Cell) -> Cell:
+def python_sum(context: Context, items: ListOrTuple, start: Cell) -> Cell:
     """Adds ints until it meets a float, and from there on by Neumaier's method."""
     length, index, whole, wraps = length_of(items), 0, start.word, 0
     context.fuel -= length
