@@ -26,7 +26,7 @@ REFUSED = [
     ("def f(n: int):\n return «n < 'a'»", "`<` cannot compare"),
     ("def f(xs: List[int]):\n «xs.append('a')»", "must be `int`, not `str`"),
     ("def f():\n xs: List[int] = «[1.5]»", "must be `List[int]`"),
-    ("def f():\n n: int = 1\n «n = 'a'»", "`n` must be `int`"),
+    ("def f():\n n: int = «'a'»", "`n` must be `int`"),
     ("def f(xs: List[int]):\n «xs.apend»(1)", "no attribute `apend`", "did you mean `append`"),
     ("def f(xs: List[int]):\n return «xs[1.0]»", "an `int` is needed"),
     ("def f(d: Dict[str, int]):\n return «d[1]»", "keys of this"),

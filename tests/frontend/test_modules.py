@@ -404,8 +404,6 @@ def test_what_is_refused_as_a_whole():
         relight.script(nn.Sequential(nn.LazyLinear(2)))
     with pytest.raises(relight.CompileError, match="meta tensor, as `weight` is"):
         relight.script(nn.Linear(2, 2, device="meta"))
-    with pytest.raises(relight.CompileError, match="the hook `SpectralNorm`"):
-        relight.script(nn.Sequential(nn.utils.spectral_norm(nn.Linear(2, 2))))
     module = nn.Sequential()
     module.append(module)
     with pytest.raises(relight.CompileError, match="holds itself"):

@@ -164,15 +164,24 @@ def test_an_int_that_is_annotated_as_a_float_stays_an_int():
 
 
 @pytest.mark.parametrize(
-    ("register", "cause"),
+    "register",
     [
-        (lambda layer: layer.register_full_backward_hook(print), "backward hooks, as `0`"),
-        (lambda layer: layer.register_full_backward_pre_hook(print), "backward hooks, as `0`"),
-        (lambda layer: all_modules.register_module_full_backward_pre_hook(print), "backward hooks"),
-        (lambda layer: layer.register_forward_hook(print, always_call=True), "always_call"),
+        lambda layer: layer.register_full_backward_hook(print),
+        lambda layer: layer.register_full_backward_pre_hook(print),
+        lambda layer: all_modules.register_module_full_backward_pre_hook(print),
     ],
 )
-def test_hooks_that_would_not_run_are_refused(register, cause):
-    module = nn.Sequential(nn.Linear(2, 2))
-    with register(module[0]), pytest.raises(relight.CompileError, match=cause):
+def test_backward_hooks_refuse_a_gradient(register):
+    module, x = nn.Sequential(nn.Linear(2, 2)), torch.ones(2)
+    with register(module[0]):
+        scripted = relight.script(module)
+    agree(scripted, module, x)
+    with pytest.raises(NotImplementedError, match="backward hooks"):
+        relight.grad(scripted, mode="vjp")(x, x)
+
+
+def test_a_hook_that_must_always_run_is_refused():
+    module = nn.Linear(2, 2)
+    module.register_forward_hook(print, always_call=True)
+    with pytest.raises(relight.CompileError, match="always_call"):
         relight.script(module)

@@ -8,12 +8,22 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.utils.prune import BasePruningMethod
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from relight.errors import CompileError, UnsupportedError
-from relight.frontend.python.inference.module_types import Blueprint, Hook, Outline
+from relight.frontend.python.inference.module_types import (
+    Blueprint,
+    Hook,
+    Outline,
+    Reparametrization,
+)
+from relight.frontend.python.source import torch_prelude
 
 # What every module has for PyTorch's own use.
 _MACHINERY = frozenset(vars(nn.Module())) - {"training"}
+_PACKED = "__torch__.torch.classes.quantized.", "__torch__.torch.classes.rnn."
 _LISTINGS = ("children", "modules", "parameters", "buffers")
 # The tables of hooks, and the methods, through which a module changes what each of these does.
 _STATE_CODE = {
@@ -47,6 +57,14 @@ class Reader:
             raise UnsupportedError(f"a module that holds itself, as `{path[:-1]}`")
         return self._read[id(module)][1]
 
+    def _packed(self, weights: Any) -> Any:
+        """A quantized layer's packed weights. Their saved form is the one that relight reads."""
+        if not weights._type().qualified_name().startswith(_PACKED):
+            return weights
+        holder = torch._C.ScriptModule("Holder", torch._C.CompilationUnit(), True)
+        holder._register_attribute("weights", weights._type(), weights)
+        return self._load(holder)._relight_object["weights"]
+
     def _new(self, module: nn.Module, path: str) -> Blueprint:
         tensors = {**module._parameters, **module._buffers}
         for name, tensor in tensors.items():
@@ -55,17 +73,13 @@ class Reader:
                     f"`{path}{name}` is lazy, and has no value yet", help="call the module first"
                 )
         title = path[:-1] or type(module).__name__
-        if any(_tables(module, "_backward_hooks") + _tables(module, "_backward_pre_hooks")):
-            raise UnsupportedError(
-                f"backward hooks, as `{title}` has",
-                help="remove them before scripting",
-            )
         if any(_tables(module, "_forward_hooks_always_called")):
             raise UnsupportedError(f"a hook registered with `always_call`, as `{title}` has")
         left_out = _MACHINERY | {*getattr(module, "__jit_ignored_attributes__", ())}
         plain = {name: value for name, value in vars(module).items() if name not in left_out}
         hints = {name: value.type for name, value in plain.items() if _is_attribute(value)}
         plain |= {name: plain[name].value for name in hints}
+        plain |= {n: self._packed(v) for n, v in plain.items() if type(v) is torch.ScriptObject}
         methods = {
             name: plain.pop(name).__func__
             for name, value in list(plain.items())
@@ -80,7 +94,7 @@ class Reader:
             tuple(module._parameters),
             tuple(module._buffers),
             _hooks(module, "_forward_pre_hooks"),
-            _hooks(module, "_forward_hooks"),
+            _hooks(module, "_forward_hooks") + _backward_hooks(module),
             tuple(methods.items()),
             _items(module),
             isinstance(module, (nn.ModuleDict, nn.ParameterDict)),
@@ -91,7 +105,7 @@ class Reader:
             ),
         )
         constants = frozenset(getattr(module, "__constants__", ()))
-        return Blueprint(outline, {**tensors, **plain, **children}, constants, hints)
+        return Blueprint(outline, {**tensors, **plain, **children}, constants, hints, id(module))
 
 
 def _is_attribute(value: Any) -> bool:
@@ -108,7 +122,34 @@ def _hooks(module: nn.Module, name: str) -> tuple[Hook, ...]:
     for_all, own = _tables(module, name)
     with_keywords = {key for table in _tables(module, f"{name}_with_kwargs") for key in table}
     hooks = for_all | own
-    return tuple(Hook(hook, key in with_keywords, key in for_all) for key, hook in hooks.items())
+    return tuple(
+        Hook(_reparametrization(hook) or hook, key in with_keywords, key in for_all)
+        for key, hook in hooks.items()
+    )
+
+
+def _reparametrization(hook: Any) -> Reparametrization | None:
+    """These hooks make up the names of attributes as they run, which compiled code cannot."""
+    if type(hook) is WeightNorm:
+        sources = f"{hook.name}_g", f"{hook.name}_v"
+        return Reparametrization(hook.name, torch_prelude.weight_norm, sources, (hook.dim,))
+    if type(hook) is SpectralNorm:
+        tensors = (f"{hook.name}_{part}" for part in ("orig", "u", "v"))
+        options = hook.dim, hook.n_power_iterations, hook.eps
+        return Reparametrization(
+            hook.name, torch_prelude.spectral_norm, (*tensors, "training"), options
+        )
+    methods = ("__call__", "apply_mask")
+    if all(getattr(type(hook), m, None) is getattr(BasePruningMethod, m) for m in methods):
+        name = hook._tensor_name
+        return Reparametrization(name, torch_prelude.pruned, (f"{name}_orig", f"{name}_mask"))
+    return None
+
+
+def _backward_hooks(module: nn.Module) -> tuple[Hook, ...]:
+    """They matter only to a gradient, so only that is refused."""
+    has_any = any(_tables(module, "_backward_hooks") + _tables(module, "_backward_pre_hooks"))
+    return (Hook(torch_prelude.refuse_backward_hooks, False, True),) * has_any
 
 
 def _customised(module: nn.Module) -> frozenset[str]:

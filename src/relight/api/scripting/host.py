@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import io
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
@@ -15,6 +16,7 @@ from relight.api.conversion.futures import ScriptFuture
 from relight.api.conversion.inbound import MismatchError
 from relight.api.conversion.interruptions import run_python
 from relight.api.limits import Limits, tightest
+from relight.api.loading import load
 from relight.api.objects.gradient import Gradient
 from relight.api.objects.module import ScriptObject
 from relight.api.scripting.guards import Guards
@@ -54,6 +56,12 @@ def uses_torch(function: FunctionType) -> bool:
     )
 
 
+def _is_archive_alone(value: Any) -> bool:
+    """Whether it is a function of `torch.jit` that has no Python behind it, as one from text."""
+    is_script = (type(value).__module__, type(value).__name__) == ("torch.jit", "ScriptFunction")
+    return is_script and vars(value).keys().isdisjoint(_ORIGINALS)
+
+
 class Host:
     """One compiled program, and the engine that runs it."""
 
@@ -69,6 +77,8 @@ class Host:
         self.program = new_program(self, type_names, varies)
         self.guards = Guards(self.program, self.gives_torch)
         self._handles: dict[int, ScriptObject] = {}
+        # Each holds its original, so that no other takes the id.
+        self._loaded: dict[int, tuple[Any, ScriptObject]] = {}
         # The tightest of any module that the program reaches. They bound each call of it.
         self.limits: Limits | None = None
 
@@ -79,6 +89,11 @@ class Host:
         return self.guards.constant(value, type_)
 
     def unwrap(self, value: Any) -> Any:
+        if _is_archive_alone(value):
+            if id(value) not in self._loaded:
+                loaded = load(io.BytesIO(value.save_to_buffer()), engine=self.engine.mode)
+                self._loaded[id(value)] = value, loaded
+            value = self._loaded[id(value)][1]
         if isinstance(value, ScriptObject):
             self._handles[id(value._relight_object)] = value
             self.engine.add_locks(value._relight_model.engine.locks)

@@ -39,6 +39,7 @@ from relight.tensor.core import Tensor
 from relight.tensor.interop import copy_of
 from relight.types.schema import Schema
 from relight.types.structural import TENSOR, Type
+from relight.values.capsules import PackedClass
 from relight.values.instances import Instance
 from relight.values.objects import Object
 from relight.values.traversal import fix_weights
@@ -133,6 +134,8 @@ class _Copies(Boundary):
     def _slot(self, value: Any, type_: Type, name: str) -> Any:
         if isinstance(value, Blueprint):
             return self.of(value, f"{name}.")
+        if isinstance(type_, PackedClass):
+            return value
         self._name = name
         try:
             return self.take(value, type_)

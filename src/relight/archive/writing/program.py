@@ -61,7 +61,15 @@ class PrintedCode:
 
     def warnings(self, root: ClassType) -> list[str]:
         """Of the names and types that change. For when all has been printed."""
-        return list(dict.fromkeys([*self._warnings, *boundary_warnings(root, self.lowering.forms)]))
+        return list(
+            dict.fromkeys(
+                [
+                    *self._warnings,
+                    *self.lowering.warnings,
+                    *boundary_warnings(root, self.lowering.forms),
+                ]
+            )
+        )
 
     def type_text(self, type_: Type) -> str:
         type_ = self.lowering.forms.type(type_.saved_as if isinstance(type_, ClassType) else type_)

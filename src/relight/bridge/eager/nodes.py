@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+
 from relight.bridge.eager import names
-from relight.bridge.eager.python import python_template
+from relight.bridge.eager.python import custom_gradient, python_template
 from relight.bridge.eager.scalars import scalar_template
 from relight.bridge.eager.scope import Scope
 from relight.bridge.eager.survey import is_generated
@@ -99,6 +101,10 @@ def node_template(scope: Scope, node: Node) -> str:
         home = HOME if survey.takes_module(callee) else ""
         given = ", ".join(filter(None, (home, operands)))
         function = scope.functions[callee]
+        if node.kind == "py::custom_gradient":
+            backward = f"{scope.bind(functools.partial)}({function}, {home})"
+            others = fields(range(1, len(node.inputs)))
+            return f"{scope.bind(custom_gradient)}({backward}, {others})"
         if node.kind != kinds.FORK:
             return f"{function}({given})"
         start = "_Await" if isinstance(node.output.type, types.AwaitType) else "_fork"

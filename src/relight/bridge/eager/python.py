@@ -14,6 +14,7 @@ import torch
 from relight.bridge.eager.scalars import ARITHMETIC, COMPARISONS
 from relight.bridge.eager.syntax import fields
 from relight.bridge.eager.tensors import HOME, coded, is_placed
+from relight.errors import unsupported
 from relight.ir.graph import Node
 from relight.ops.python.checked_arithmetic import checked
 from relight.ops.registry.matching import operator_of
@@ -60,10 +61,45 @@ def _call_python(callback: Any, *values: Any) -> Any:
     return function(*values[:count], **dict(zip(names, values[count:])))
 
 
+def custom_gradient(
+    backward: Any,
+    context: Any,
+    inputs: list[Any],
+    outputs: list[Any],
+    saved: list[Any],
+    dirty: list[Any],
+    constant: list[Any],
+    materializes: bool,
+) -> list[Any]:
+    """The outputs have been computed already, so this only gives them their history."""
+    return list(
+        _Linked.apply((backward, context, outputs, saved, dirty, constant, materializes), *inputs)
+    )
+
+
+class _Linked(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *inputs: Any) -> tuple[Any, ...]:
+        ctx.pull_back, ctx.context, outputs, saved, dirty, constant, materializes = call
+        ctx.save_for_backward(*saved)
+        ctx.mark_dirty(*dirty)
+        ctx.mark_non_differentiable(*constant)
+        ctx.set_materialize_grads(materializes)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+        if isinstance(ctx.pull_back, str):
+            raise unsupported(ctx.pull_back)
+        needs = list(ctx.needs_input_grad[1:])
+        return None, *ctx.pull_back(ctx.context, list(ctx.saved_tensors), needs, list(gradients))
+
+
 # Where relight's body is for relight's values.
 _BODIES: dict[str, Callable[..., Any]] = {
     "field": _field,
     "call_python": _call_python,
+    "custom_gradient": custom_gradient,
     "copy_of": lambda value, is_deep: (copy.deepcopy if is_deep else copy.copy)(value),
     "compared": lambda *values: values,
     "int": _int,

@@ -153,7 +153,10 @@ class Survey:
         return dict.fromkeys(part for type_ in found for part in type_.walk())
 
     def callee(self, node: Node) -> Function | None:
-        """For a call that is not of a method."""
+        """For a call that is not of a method, or the `backward` of an `autograd.Function`."""
+        if node.kind == "py::custom_gradient":
+            backward = node.inputs[0]
+            return backward.constant if isinstance(backward.type, StaticType) else None
         return static_callee(node) if node.kind == kinds.CALL_FUNCTION else self.subgraphs.get(node)
 
     def is_at_home(self, function: Function) -> bool:

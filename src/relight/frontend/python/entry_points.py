@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
-from relight.errors import CompileError, an, program_error
+from relight.errors import CompileError, UnsupportedError, an, program_error
 from relight.frontend.markers import modifier_of
 from relight.frontend.python.dispatch import compile_once
 from relight.frontend.python.inference import references
@@ -17,6 +17,7 @@ from relight.frontend.python.inference.annotations import bounds_of
 from relight.frontend.python.inference.bounds import ClassBound, admits
 from relight.frontend.python.inference.describer import Describer, ForeignType
 from relight.frontend.python.inference.examples import Examples, UndeterminedError
+from relight.frontend.python.inference.failures import raise_if_hopeless
 from relight.frontend.python.inference.global_reads import Varies, never
 from relight.frontend.python.inference.program import Host, Program, Unit
 from relight.frontend.python.source.definitions import Definition
@@ -45,7 +46,10 @@ def for_annotations(program: Program, function: FunctionType) -> Unit:
         return [examples.compile(program.definition(function)), *examples.units]
 
     try:
-        return program.compile(entry_points)[0]
+        unit = program.compile(entry_points)[0]
+        # Inside a library, any other error may be due to a type that was only guessed.
+        raise_if_hopeless(unit, kind=UnsupportedError)
+        return unit
     except CompileError as error:
         definition = program.definition(function)
         bounds = (
@@ -92,7 +96,9 @@ def for_values(program: Program, function: FunctionType, values: Sequence[Any]) 
         lenient = [name not in bounds or ANY in bounds[name].walk() for name in arguments]
         return [program.specialise(definition, list(map(program.facts.refreshed, types)), lenient)]
 
-    return program.compile(entry_points)[0]
+    (unit,) = program.compile(entry_points)
+    raise_if_hopeless(unit)
+    return unit
 
 
 def for_types(program: Program, function: FunctionType, other: Unit) -> Unit:

@@ -20,6 +20,7 @@ from relight.ops.support import (
 from relight.tensor import parts
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BOOL, default_float
+from relight.tensor.gradient_overrides import derivative
 from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full
@@ -108,6 +109,7 @@ for _name, _primitive in {"fmax": p.greater_equal, "fmin": p.less_equal}.items()
 
 
 @operator("aten::heaviside(Tensor self, Tensor values) -> Tensor", in_place=True)
+@derivative(None)
 def heaviside(self: Tensor, values: Tensor) -> Tensor:
     require_same_dtype("heaviside", self=self, values=values)
     zero = as_tensor(0, self.dtype)

@@ -4,4 +4,11 @@ Most run-time values are Python's own, and so most of these operators are too. A
 has the type that the frontend works out for it. Start with `checked_arithmetic` or `containers`.
 """
 
-from relight.ops.python import checked_arithmetic, containers, exceptions, tensors, text  # noqa: F401
+from relight.ops.python import (  # noqa: F401
+    checked_arithmetic,
+    containers,
+    custom_gradients,
+    exceptions,
+    tensors,
+    text,
+)

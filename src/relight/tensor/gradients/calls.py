@@ -21,6 +21,10 @@ from relight.tensor.primitives.reductions import total
 from relight.tensor.promotion import cast
 from relight.tensor.sizes import is_one, same
 
+FREED = (
+    "the values for this gradient were freed by an earlier one; give that one `retain_graph=True`"
+)
+
 
 def tensors_in(args: Sequence[Any]) -> list[Tensor]:
     found = []
@@ -132,7 +136,7 @@ class Call(Node):
             share = self._formula(position)(gradient, *values) if is_needed else None
             found += share if isinstance(share, list) else [share] * count
         return [
-            _fitted(share, form) if is_needed and share else None
+            fitted(share, form) if is_needed and share else None
             for share, form, is_needed in zip(found, forms, needs)
         ]
 
@@ -144,10 +148,7 @@ class Call(Node):
 
     def _values(self) -> Any:
         if self._kept is None:
-            raise runtime_error(
-                "the values for this gradient were freed by an earlier one; "
-                "give that one `retain_graph=True`"
-            )
+            raise runtime_error(FREED)
         # Not kept in the node, where it would make a cycle that outlives the call.
         tape = typing.cast("_Recorder | None", current_tape())
         if tape is None:
@@ -184,7 +185,7 @@ def _mapped(
     return mapped if type(items) is list else tuple(mapped)
 
 
-def _fitted(share: Tensor, form: Form) -> Tensor:
+def fitted(share: Tensor, form: Form) -> Tensor:
     if same(share.sizes, form.sizes) and share.dtype is form.dtype and not form.dtype.is_complex:
         return share
     return as_real(cast(parts.conjugate(_summed_to(share, form.sizes)), form.dtype))

@@ -242,12 +242,12 @@ class Tape:
         if any(t.dtype.is_complex or geometry_of(t).overlapping_dim() is not None for t in tensors):
             return function(*args)
         result = self._untracked(run_in_blocks, mixed, function, *args)
-        nodes = list(map(self._use, tensors))
+        nodes = list(map(self.use, tensors))
         rerun = functools.partial(_run_again, function)
-        step = Recomputed(function.__name__, rerun, args, nodes, result, self._save, mixed)
+        step = Recomputed(function.__name__, rerun, args, nodes, result, self.save, mixed)
         return self.attach(result, step)
 
-    def _use(self, tensor: Tensor) -> Node | None:
+    def use(self, tensor: Tensor) -> Node | None:
         """The node of a step's argument, if that is active."""
         if (node := self.node_of(tensor)) is None:
             return None
@@ -277,19 +277,19 @@ class Tape:
         nodes: list[Node | None] = []
         is_complex, tensors = result.dtype.is_complex, tensors_in(args)
         for tensor in tensors:
-            nodes.append(self._use(tensor))
+            nodes.append(self.use(tensor))
             is_complex |= tensor.dtype.is_complex
         if any(nodes):
             if is_complex:
                 name, rule = f"{name} of complex tensors", rule if is_analytic else None
-            save = self._save if keeps_values and rule else None
+            save = self.save if keeps_values and rule else None
             self.attach(
                 result, Call(name, rule, args, nodes, result, save, None if is_complex else mixed)
             )
         elif any(map(self.is_tracked, tensors)):
             self.attach(result, Node(result.dtype, geometry_of(result), (UNRECORDED,)))
 
-    def _save(self, tensor: Tensor) -> Saved:
+    def save(self, tensor: Tensor) -> Saved:
         saved = Saved(tensor)
         others = self._saved.setdefault(tensor.storage, [])
         # A weight is saved again and again, and most of those are soon let go.

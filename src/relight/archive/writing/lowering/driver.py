@@ -49,6 +49,7 @@ class Lowering:
         self.survey = survey
         self.forms = Forms(survey.tested)
         self.library: dict[object, Function] = {}
+        self.warnings: list[str] = []
         self.hidden_writes = HiddenWrites()
         self._added: dict[ClassType, dict[Lifted, str]] = {}
         self._done: dict[Function, Lowered] = {}

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from relight.archive.writing.lowering.survey import callee_of
+from relight.archive.writing.lowering.survey import callee_of, reached
 from relight.archive.writing.problems import UnsavableError
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Graph, Node, Value
+from relight.ops.registry.traits import Trait
+from relight.passes.effects import traits_of, written_inputs
 from relight.types.nominal import ClassType
+from relight.types.python import ExceptionType
 from relight.types.schema import Argument, Schema
 from relight.types.structural import ANY, BOOL, NEVER, NONE
 
@@ -34,6 +37,8 @@ class Guard(ClassType):
 
 def lower_try(e: Walker, node: Node) -> list[Value]:
     """Gives the outputs for a block that has not raised."""
+    if _only_rewords(_clean_up(node)):
+        return _without_error(e, node, e.splice(node.blocks[0]))
     span, guard_type = e.span, _guard_type(e, node)
     guard = e.emit(kinds.CREATE_OBJECT, (), guard_type).output
 
@@ -53,11 +58,15 @@ def lower_try(e: Walker, node: Node) -> list[Value]:
             statement.add_output(result.type, result.name)
         e.emit(kinds.SET_ATTR, [guard, False], name="has_raised")
     e.span = span
-    unread = node.outputs[1 : len(node.outputs) - len(statement.outputs)]
+    return _without_error(e, node, statement.outputs)
+
+
+def _without_error(e: Walker, node: Node, results: Sequence[Value]) -> list[Value]:
+    unread = node.outputs[1 : len(node.outputs) - len(results)]
     return [
         e.value(False),
         *(e.emit(kinds.UNINITIALIZED, (), each.type).output for each in unread),
-        *statement.outputs,
+        *results,
     ]
 
 
@@ -78,6 +87,22 @@ def _always_raises(nodes: Sequence[Node]) -> bool:
         or (callee_of(node) and node.output.type is NEVER)
         for node in nodes
     )
+
+
+def _only_rewords(handler: Sequence[Node]) -> bool:
+    """Whether it has an `except` that does nothing but raise. The first error then serves."""
+    nodes = list(reached(handler, set()))
+    catches = any(node.kind == "py::catches" and node.output.uses for node in nodes)
+    return catches and _always_raises(handler) and not any(map(_leaves_a_trace, nodes))
+
+
+def _leaves_a_trace(node: Node) -> bool:
+    if node.kind in (kinds.SET_ATTR, kinds.FORK, "py::call_python"):
+        return True
+    if node.kind == "py::set_state":
+        return not isinstance(node.inputs[0].type, ExceptionType)
+    lasting = Trait.OUTPUT | Trait.SETS_MODE
+    return bool(node.schema and (written_inputs(node) or traits_of(node) & lasting))
 
 
 def _hand_back(error: Value) -> None:

@@ -22,6 +22,7 @@ from relight.values.instances import InstanceType
 from relight.values.objects import Object
 from relight.values.traversal import parts_of, reachable
 
+_GRADIENTS = ("aten::grad", "aten::backward")
 CALLS = (kinds.CALL_FUNCTION, kinds.CALL_METHOD)
 
 
@@ -74,6 +75,7 @@ class Survey:
         self.ordered_dicts: set[Type] = set()
         # The attributes of which the program asks whether they are set.
         self.tested: dict[Type, list[str]] = {}
+        self.takes_gradients = False
         self._constants: list[Value] = []
         self._functions: set[Function] = set()
         self._classes: set[Type] = set()
@@ -101,6 +103,7 @@ class Survey:
         if target := written(node):
             self.changed.add(target.type)
             self.stored.update(part for each in node.inputs[1:] for part in each.type.walk())
+        self.takes_gradients |= node.kind in _GRADIENTS
         if node.kind == kinds.LOOP:
             self.stored.update(part for each in node.outputs for part in each.type.walk())
         elif node.kind == "py::OrderedDict":

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from relight.frontend.python.core.items import Items
 
 
-# The meaning of a record that holds `**kwargs` which are only passed on.
+# The meaning of a record that holds `**kwargs` which are only read, so that each keeps its type.
 KEYWORDS = "keywords"
 
 

@@ -14,6 +14,7 @@ from relight.frontend.python.core.flow import Belief, Binding, Flow, Label, Path
 from relight.frontend.python.core.recursion import Recursion
 from relight.frontend.python.inference import global_reads
 from relight.frontend.python.inference.annotations import Annotations
+from relight.frontend.python.inference.failures import raise_first_error
 from relight.frontend.python.inference.program import Program, Unit
 from relight.frontend.python.source.names import names_of
 from relight.ir import kinds
@@ -96,6 +97,8 @@ class Compiler(Flow, Recursion):
         self.places: dict[Value, Place] = {}
         # For a tuple that was made from a list which nothing else holds, that list.
         self.tuple_sources: dict[Value, Value] = {}
+        # For a tuple that TorchScript has as a list, the fact that the program treats it as one.
+        self.list_facts: dict[Value, Hashable] = {}
         self.tuple_originals: dict[Value, tuple[Any, ...]] = {}
         # Tuples that a loop goes over with a copy of its body for each item.
         self.unrolled: set[Value] = set()
@@ -182,6 +185,34 @@ class Compiler(Flow, Recursion):
         """Fails at run time in a way that the program cannot catch."""
         self.emit(kinds.UNSUPPORTED, (), ()).attributes.set("message", Kind.STRING, what)
         raise PathEnded
+
+    def defer(self, error: CompileError) -> NoReturn:
+        """Makes an error wait until its path is taken, unless no other path leads to a result."""
+        error.at = error.at or errors.Label(self.span)
+        self.unit.refusals.append(error)
+        if isinstance(error, UnsupportedError):
+            self.refuse(error.what)
+        self.refuse(f"this path of `{self.definition.name}`: {error.message}")
+
+    @contextmanager
+    def deferring_errors(self) -> Iterator[None]:
+        """Defers an error in what is compiled inside, or in a function that is called there."""
+        mark, scope, events = self.mark(), self.scope.copy(), self.unit.events
+        count, has_ended = len(events), False
+        try:
+            try:
+                yield
+            except PathEnded:
+                has_ended = True
+            for event in events[count:]:
+                if isinstance(event, tuple):
+                    raise_first_error(event[1], set(), [(event[0], self.unit)])
+        except CompileError as error:
+            del events[count:]
+            self.roll_back(mark, scope)
+            self.defer(error)
+        if has_ended:
+            raise PathEnded
 
     def fail(self, class_: type[Exception], message: str | Value | None) -> NoReturn:
         """Raises as Python would here."""

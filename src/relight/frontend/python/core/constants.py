@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from relight.errors import CompileError, an
+from relight.frontend.python.core import captured
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.inference import global_reads
 from relight.frontend.python.inference.bounds import user_class
@@ -41,6 +42,8 @@ def described(c: Compiler, value: Any, name: str) -> Type:
 
 def from_python(c: Compiler, value: Any, name: str = "") -> Value:
     """A constant for one of Python's objects."""
+    if capture := captured.capture_of(c, value):
+        return captured.value_of(c, capture)
     value = normalised(c.program, value)
     if type(value) is tuple and len(value) <= LONGEST_TUPLE:
         rebuilt = c.make_tuple([from_python(c, item, name) for item in value])

@@ -38,10 +38,19 @@ def checked(c: Compiler, value: Value, bound: Type, what: str) -> Value:
         exact = least_type(c.facts, bound, c.stable_key(what))
         if NEVER not in exact.walk():
             return c.narrowed(value, exact, f"`tolist` of a tensor that does not give {an(bound)}")
-    may_fit = value.type is NONE or any(admits(bound, part) for part in alternatives(value.type))
-    if not admits(bound, value.type) and not (may_fit and value in c.lenient):
+    if not _may_admit(c, value, bound):
         raise c.explained(c.error(f"{what} must be `{bound}`, not `{value.type}`"), value)
     return value
+
+
+def _may_admit(c: Compiler, value: Value, bound: Type) -> bool:
+    may_fit = value.type is NONE or any(admits(bound, part) for part in alternatives(value.type))
+    return admits(bound, value.type) or (may_fit and value in c.lenient)
+
+
+def fits(c: Compiler, value: Value, bound: Type) -> bool:
+    """Whether `checked` takes the value."""
+    return _may_admit(c, value, bound) or (value.type == DTYPE and INT in alternatives(bound))
 
 
 def declared(c: Compiler, value: Value, bound: Type, what: str) -> Value:
@@ -96,7 +105,7 @@ def check_initialiser(c: Compiler) -> None:
     """An attribute that `__init__` assigns on only some paths must be annotated in the class."""
     assert c.constructed
     owner, classes = c.constructed.type, c.program.classes
-    if not isinstance(owner, InstanceType):
+    if not isinstance(owner, InstanceType) or c.definition.is_library:
         return
     for name, span in c.assigned_attributes.items():
         if name not in c.scope.initialised and not classes.is_announced(owner.original, name):

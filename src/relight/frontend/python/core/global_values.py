@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from relight.errors import an
-from relight.frontend.python.core import constants
+from relight.frontend.python.core import captured, constants
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.inference import global_reads
 from relight.frontend.python.inference.bounds import are_related
@@ -55,7 +55,13 @@ def of_attribute(c: Compiler, owner: Any, name: str, found: Any) -> Value:
     return _value_of(c, read) if read else constants.from_python(c, found, name)
 
 
+def of_entry(c: Compiler, entries: dict[str, Any], name: str) -> Value:
+    return _value_of(c, global_reads.note(c.program, entries, name))
+
+
 def _value_of(c: Compiler, read: Global) -> Value:
+    if capture := captured.capture_of(c, read.value):
+        return captured.value_of(c, capture)
     value, classes = read.meaning, c.program.classes
     read.can_vary = not (value is None or isinstance(value, Object) or is_static(value))
     if not (read.can_vary and c.program.globals.varies(read)):

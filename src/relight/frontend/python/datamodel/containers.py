@@ -210,6 +210,22 @@ def frozen(c: Compiler, items: Value, type_: Type | None = None) -> Value:
     return result
 
 
+def operator_result(c: Compiler, items: Value, type_: Type | None = None) -> Value:
+    """A tuple, as in Python, unless the program changes it, as TorchScript allows of `x.size()`."""
+    fact = c.stable_key("is changed")
+    if c.facts.holds(fact):
+        return c.emit(kinds.CAST, [items], [c.fresh(items.type)]).output
+    result = frozen(c, items, type_)
+    c.list_facts[result] = fact
+    return result
+
+
+def expect_list(c: Compiler, value: Value) -> None:
+    """Goes before a change to `value`, and compiles again if `operator_result` made it a tuple."""
+    if fact := c.list_facts.get(value):
+        c.facts.widen(fact)
+
+
 def append(c: Compiler, target: Value, item: Value) -> None:
     c.op("aten::append", target, declarations.stored(c, target.type, 0, item))
 

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from relight.frontend.python.core.compiler import Compiler
+from relight.errors import an
+from relight.frontend.python.core.compiler import Compiler, uncast
 from relight.frontend.python.inference.bounds import user_class
 from relight.frontend.python.inference.classes import find_member
 from relight.frontend.python.inference.module_types import NnModuleType
+from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.types.nominal import ClassType, InterfaceType
 from relight.types.python import ExceptionType, RecordType, StaticType
@@ -60,6 +62,21 @@ def is_stored(type_: Type, name: str) -> bool:
     """Whether reading an attribute gives what was last assigned to it."""
     found = member_of(type_, name)
     return not (found and isinstance(found[1], property)) and not is_loaded(type_)
+
+
+def is_assigned(c: Compiler, owner: Value, name: str) -> Value:
+    """Whether an instance has an attribute of its own, as in `name in vars(owner)`."""
+    type_, classes = owner.type, c.program.classes
+    if c.must_split(owner):
+        return c.split(owner, lambda one: is_assigned(c, one, name))
+    if not isinstance(type_, InstanceType):
+        raise c.unsupported(f"`__dict__` of {an(type_)}")
+    if not classes.has_attribute(type_, name):
+        return c.constant(False)
+    if not classes.may_be_unset(type_, name) and uncast(owner) is not c.constructed:
+        return c.constant(True)
+    held = classes.attribute_type(type_, name)
+    return c.op("py::is_set", c.emit(kinds.GET_ATTR, [owner], [held], name).output)
 
 
 def subclasses(class_: type) -> Iterator[type]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from relight.frontend.python.core.arguments import Arguments
+from relight.frontend.python.core.arguments import Arguments, is_keyword_pack, keyword_names
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.core.items import Elements
 from relight.frontend.python.datamodel import containers
@@ -32,6 +32,14 @@ def all_keywords(c: Compiler, args: Arguments) -> Value:
     entries = [part for name, value in args.keywords.items() for part in (c.constant(name), value)]
     result = containers.new_dict(c, entries, "keywords")
     return merged_mapping(c, result, args.mapping) if args.mapping else result
+
+
+def as_dict(c: Compiler, value: Value) -> Value:
+    """`value`, or if it is the record that stands for `**kwargs`, a dict of its entries."""
+    if not is_keyword_pack(value.type):
+        return value
+    keywords = dict(zip(keyword_names(value.type), containers.elements(c, value)))
+    return all_keywords(c, Arguments((), keywords))
 
 
 def merged_mapping(c: Compiler, first: Value | None, second: Value) -> Value:

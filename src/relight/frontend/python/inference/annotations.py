@@ -6,6 +6,7 @@ import ast
 import collections
 import enum
 import numbers
+import re
 import types as python_types
 import typing
 from collections import abc
@@ -31,7 +32,13 @@ from relight.frontend.python.source.definitions import (
     parameter_nodes,
 )
 from relight.frontend.python.source.hints import UndefinedNameError
-from relight.frontend.python.source.torch_names import TORCH, TorchName, real_object, translated
+from relight.frontend.python.source.torch_names import (
+    TENSOR_CLASSES,
+    TORCH,
+    TorchName,
+    real_object,
+    translated,
+)
 from relight.ops.registry.custom import class_of
 from relight.types import structural as types
 from relight.types.python import (
@@ -71,11 +78,12 @@ _ATOMS: dict[Any, Type] = {
     numbers.Number: union((types.INT, types.FLOAT)),
 }
 _TORCH_ATOMS: dict[str, Type] = {
-    **{f"{kind}Tensor": types.TENSOR for kind in ("", "Float", "Double", "Long", "Int", "Bool")},
+    **dict.fromkeys(("Tensor", *TENSOR_CLASSES), types.TENSOR),
+    "Generator": types.GENERATOR,
     "device": types.DEVICE,
     "dtype": DTYPE,
     "Size": VarTupleType(types.INT),
-    **dict.fromkeys(("layout", "memory_format"), types.INT),
+    **dict.fromkeys(("layout", "memory_format", "qscheme"), types.INT),
     "Future": FutureType(ANY),
     "Final": ANY,
     "Number": ANY_REAL,
@@ -98,6 +106,7 @@ _GENERICS: dict[Any, Type] = {
     markers.Future: FutureType(ANY),
     RRef: RRefType(ANY),
 }
+_BROADCASTING = re.compile(r"\bBroadcastingList([1-6])\[")
 _TRANSPARENT = (typing.Final, typing.ClassVar, typing.Annotated)
 
 
@@ -140,7 +149,14 @@ class Annotations:
         return self._read_written("return", node) if node else None
 
     def _read_written(self, name: str, node: ast.expr) -> Type:
-        return self.read(node, self._definition.hints.get(name, MISSING))
+        # Python evaluates `BroadcastingList2[int]` to None.
+        is_lost = _BROADCASTING.search(ast.unparse(node))
+        return self.read(node, MISSING if is_lost else self._definition.hints.get(name, MISSING))
+
+    def broadcast_lengths(self) -> dict[str, int]:
+        """The parameters for which one number stands for a list of it, with the list's length."""
+        found = {name: _BROADCASTING.search(ast.unparse(n)) for name, n in self._written().items()}
+        return {name: int(each[1]) for name, each in found.items() if each and name != "return"}
 
     def _written(self) -> dict[str, ast.expr]:
         definition = self._definition

@@ -134,6 +134,12 @@ def admits(bound: Type, actual: Type) -> bool:
     return any(_admits_one(each, actual) for each in alternatives(bound))
 
 
+def is_tensor_for_number(actual: Type, bound: Type) -> bool:
+    """TorchScript converts such an argument, and Python passes it as it is."""
+    wanted = alternatives(bound)
+    return actual is types.TENSOR and not admits(bound, actual) and bool({INT, FLOAT} & {*wanted})
+
+
 def _admits_one(bound: Type, actual: Type) -> bool:
     if actual is HIDDEN:
         return True

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 _LIBRARIES = ("builtins", "enum", "collections", "typing", "abc")
 # These change what making an instance, or using its attributes, means.
 _HOOKS = ("__new__", "__getattr__", "__getattribute__", "__setattr__", "__delattr__", "__del__")
+# Marks a class whose instances may be given an attribute anywhere, and not only by `__init__`.
+OPEN = "_relight_is_open"
 _IMMUTABLE_TYPE = 1 << 8
 
 
@@ -38,6 +40,9 @@ def _is_users(member: Any) -> bool:
     function = getattr(member, "__func__", member)
     if isinstance(function, FunctionType):
         home = str(function.__globals__.get("__name__"))
+        # A `GraphModule` gets a `__call__` that only prints its generated code when that raises.
+        if (home, function.__name__) == ("torch.fx.graph_module", "call_wrapped"):
+            return False
         return home not in _LIBRARIES and not home.startswith("namedtuple_")
     made_by_c = (
         "member_descriptor",
@@ -225,7 +230,7 @@ class Classes:
     def is_announced(self, class_: type, name: str) -> bool:
         """Whether the class body annotates the attribute, or has a value for it to start with."""
         is_annotated = any(name in annotations_of(base) for base in class_.__mro__)
-        return is_annotated or find_member(class_, name) is not None
+        return is_annotated or hasattr(class_, OPEN) or find_member(class_, name) is not None
 
     def field_bound(self, class_: type, name: str) -> Type | None:
         """The annotation in the class body."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import sys
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
@@ -76,10 +77,14 @@ def fields_of(instance: Any) -> dict[str, Any]:
 
 
 def is_static(value: Any) -> bool:
-    if value is NotImplemented or value is ... or type(value) is object:
+    if value is NotImplemented or value is ... or type(value) in (object, functools.partial):
         return True
     is_named = isinstance(value, (type, ModuleType, TorchName)) or hasattr(value, "__qualname__")
     return is_named or type(value).__module__ in ("typing", "types")
+
+
+def _title(value: Any) -> str:
+    return "partial" if type(value) is functools.partial else repr(value)
 
 
 class Describer:
@@ -139,7 +144,7 @@ class Describer:
         if known := _OPAQUE.get(class_) or class_of(class_):
             return known
         if is_static(value) or isinstance(value, MethodType):
-            return StaticType(value, getattr(value, "__name__", None) or repr(value))
+            return StaticType(value, getattr(value, "__name__", None) or _title(value))
         try:
             type_ = classes.instance_type(class_)
         except CompileError as refusal:

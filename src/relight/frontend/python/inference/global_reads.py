@@ -88,7 +88,11 @@ def note(program: Program, holder: Any, name: str, title: str = "") -> Global:
 
 def is_library(owner: Any) -> bool:
     home = owner.__name__ if isinstance(owner, ModuleType) else getattr(owner, "__module__", "")
-    return str(home).partition(".")[0] in _LIBRARIES
+    return is_library_name(str(home))
+
+
+def is_library_name(module: str) -> bool:
+    return module.partition(".")[0] in _LIBRARIES
 
 
 def is_import_of_library(name: str, found: Any) -> bool:

@@ -6,7 +6,7 @@ import contextlib
 import enum
 import functools
 import typing
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +15,7 @@ import numpy as np
 
 from relight.errors import CompileError, UnsupportedError, an
 from relight.frontend.python.inference.bounds import admits
+from relight.frontend.python.inference.captures import find_captures
 from relight.frontend.python.inference.describer import (
     Describer,
     ForeignType,
@@ -40,6 +41,17 @@ class Hook(NamedTuple):
     takes_keywords: bool
     # Whether it was registered for all modules.
     is_for_all: bool
+
+
+@dataclass(frozen=True)
+class Reparametrization:
+    """Stands for a pre-hook of `torch.nn.utils`, which computes the attribute `name` anew."""
+
+    name: str
+    # It takes these attributes, and then these constants.
+    compute: Callable[..., Any]
+    attributes: tuple[str, ...]
+    constants: tuple[Any, ...] = ()
 
 
 class Outline(NamedTuple):
@@ -72,6 +84,18 @@ class Blueprint:
     # The names in `__constants__`, and the types given with `Attribute`.
     constants: frozenset[str]
     hints: dict[str, Any]
+    # The id of the original.
+    identity: int
+
+    def tree(self) -> dict[Blueprint, tuple[str, ...]]:
+        """It and the modules under it, each with the names of the attributes that lead there."""
+        paths, pending = {self: tuple[str, ...]()}, [self]
+        for module in pending:
+            for name, child in module.values.items():
+                if isinstance(child, Blueprint) and child not in paths:
+                    paths[child] = (*paths[module], name)
+                    pending.append(child)
+        return paths
 
 
 class NnModuleType(InstanceType):
@@ -109,8 +133,9 @@ def is_constant(value: Any) -> bool:
 class ModuleTypes:
     """The types of one tree of modules, each after those of its submodules."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, root: Blueprint) -> None:
         self._program = program
+        self.captures = find_captures(root.tree())
         self._by_shape: dict[Hashable, NnModuleType] = {}
         self.of: dict[Blueprint, NnModuleType] = {}
         self._describer = Describer(program)
@@ -143,11 +168,20 @@ class ModuleTypes:
                 shapes.append(self._shape(value)[0])
         # A hook need not be hashable.
         hooks = tuple(
-            tuple((id(hook.function), *hook[1:]) for hook in group)
+            tuple((_identity(hook.function), *hook[1:]) for hook in group)
             for group in (module.outline.pre_hooks, module.outline.hooks)
         )
         outline = module.outline._replace(pre_hooks=(), hooks=())
-        key = outline, hooks, tuple(module.values), tuple(shapes), repr(module.hints)
+        key: tuple[Hashable, ...] = (
+            outline,
+            hooks,
+            tuple(module.values),
+            tuple(shapes),
+            repr(module.hints),
+        )
+        # Compiled code tells a captured module by its type.
+        is_captured = any(each.module is module for each in self.captures.values())
+        key += (module,) * is_captured
         if key in self._by_shape:
             self._by_shape[key].instances.append(module)
         else:
@@ -232,6 +266,10 @@ class ModuleTypes:
                     help="keep submodules in a ModuleList or a ModuleDict" * is_module,
                 )
         return self._program.facts.unify(map(self._program.facts.refreshed, found))
+
+
+def _identity(hook: Any) -> Hashable:
+    return hook if isinstance(hook, Reparametrization) else id(hook)
 
 
 def _is_final(module: Blueprint, name: str) -> bool:

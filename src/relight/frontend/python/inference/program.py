@@ -10,12 +10,13 @@ from types import FunctionType
 from typing import Any, Protocol, TypeVar
 
 import relight.ops.python  # noqa: F401
-from relight.errors import CompileError, Frame, Label, LimitError, Span
+from relight.errors import CompileError, LimitError, Span, UnsupportedError
 from relight.frontend.python.inference.annotations import bounds_of
 from relight.frontend.python.inference.classes import Classes
 from relight.frontend.python.inference.facts import Facts, Restart, least_type, require_finite
+from relight.frontend.python.inference.failures import first_error, raise_first_error
 from relight.frontend.python.inference.global_reads import GlobalReads, Varies
-from relight.frontend.python.inference.module_types import ModuleTypes
+from relight.frontend.python.inference.module_types import Blueprint, ModuleTypes
 from relight.frontend.python.source.definitions import Definition, definition_of
 from relight.ir import kinds
 from relight.ir.attributes import Kind
@@ -85,14 +86,18 @@ class Unit:
         self.graph = Graph()
         self.result: Type = NEVER
         self.is_lenient = False
+        # The bool that it always returns, such as that of a test for `is_scripting()`.
+        self.verdict: bool | None = None
         # Whether a call may change an attribute or an item that the caller has narrowed.
         self.may_assign = False
         self.attributes_read: set[str] = set()
         self.initialised: frozenset[str] = frozenset()
         # The function's errors and calls, in source order.
         self.events: list[CompileError | tuple[Span, Unit]] = []
-        # The errors in PyTorch's own source, which wait until their paths are taken.
+        # The errors that wait until their paths are taken, as those in PyTorch's source do.
         self.refusals: list[CompileError] = []
+        # The modules that it has captured and cannot reach. It takes them after its arguments.
+        self.borrowed: list[Blueprint] = []
         # Whether it has a statement that the program omits.
         self.is_partial = False
         self.is_done = self.is_abandoned = self.is_recursive = False
@@ -160,6 +165,9 @@ class Program:
             definition.itself = self._unbound
         return definition
 
+    def is_compiling(self, function: FunctionType) -> bool:
+        return any(unit.definition is self.definition(function) for unit in self._stack)
+
     def binds(self, target: Any) -> None:
         """Says that a function or a class is about to get its name, from a decorator."""
         self._unbound = target
@@ -190,9 +198,25 @@ class Program:
             raise LimitError(f"the program's types did not settle in {_MOST_ATTEMPTS} attempts")
 
     def specialise(
-        self, definition: Definition, types: Sequence[Type], lenient: Sequence[bool] = ()
+        self,
+        definition: Definition,
+        types: Sequence[Type],
+        lenient: Sequence[bool] = (),
+        lends_modules: bool = False,
     ) -> Unit:
-        lenient = tuple(lenient) or (False,) * len(types)
+        """With `lends_modules`, the caller passes those that the unit has `borrowed`."""
+        unit = self._unit(definition, types, tuple(lenient) or (False,) * len(types))
+        if unit.borrowed and not lends_modules:
+            title = unit.borrowed[0].outline.class_.__name__
+            raise UnsupportedError(
+                f"calling `{definition.name}` from outside the `{title}` that it has captured",
+                help="call the module that holds both",
+            )
+        return unit
+
+    def _unit(
+        self, definition: Definition, types: Sequence[Type], lenient: tuple[bool, ...]
+    ) -> Unit:
         key = definition, tuple(types), lenient
         if known := self.units.get(key):
             known.is_recursive |= not known.is_done
@@ -224,7 +248,7 @@ class Program:
 
     def _compile_unit(self, unit: Unit) -> None:
         while not unit.is_done:
-            self.facts.reader, unit.events, unit.refusals = unit, [], []
+            self.facts.reader, unit.events, unit.refusals, unit.borrowed = unit, [], [], []
             try:
                 self._compile_once(self, unit)
                 unit.is_done = True
@@ -244,46 +268,12 @@ class Program:
                 kind = Kind.TENSOR if isinstance(converted, Tensor) else Kind.VALUE
                 node.attributes.set("value", kind, converted)
         for unit in self.units.values():
-            if unit.graph.has(kinds.AUTOCAST) and _is_sound(unit):
+            if unit.graph.has(kinds.AUTOCAST) and first_error(unit) is None:
                 apply_autocast(unit.graph, EAGER)
         for unit in self.units.values():
             if not any(isinstance(event, CompileError) for event in unit.events):
                 for graph in (unit.graph, *unit.graph.subgraphs()):
                     remove_dead_code(graph)
-
-
-def _is_sound(unit: Unit) -> bool:
-    try:
-        raise_first_error(unit, set())
-    except CompileError:
-        return False
-    return True
-
-
-def raise_first_error(root: Unit, seen: set[Unit]) -> None:
-    """Looks only at units that `root` reaches, since others are left from earlier attempts."""
-    pending: list[tuple[CompileError | Unit, list[tuple[Span, Unit]]]] = [(root, [])]
-    while pending:
-        item, callers = pending.pop()
-        if isinstance(item, CompileError):
-            raise with_calls(item, callers)
-        if item not in seen:
-            seen.add(item)
-            for event in reversed(item.events):
-                span, next_ = (None, event) if isinstance(event, CompileError) else event
-                at = span or (isinstance(next_, CompileError) and next_.at and next_.at.span)
-                pending.append(
-                    (next_, [(at or item.definition.span(item.definition.node), item), *callers])
-                )
-
-
-def with_calls(error: CompileError, places: list[tuple[Span, Unit]]) -> CompileError:
-    """Adds the call stack to an error. `places` starts with its own, and relight's are left out."""
-    shown = [(span, unit) for span, unit in places if not unit.definition.is_internal] or places
-    if not error.at or shown[0] != places[0]:
-        error.at, error.notes = Label(shown[0][0]), ()
-    error.calls = [Frame(unit.definition.name, span) for span, unit in shown[1:]]
-    return error
 
 
 class PartialResultError(CompileError):

@@ -96,6 +96,8 @@ handles(
         TORCH.compiler.is_compiling,
         TORCH.onnx.is_in_onnx_export,
         TORCH.cuda.is_available,
+        TORCH.compiler.is_exporting,
+        TORCH._are_functorch_transforms_active,
     ),
     *(
         getattr(home, f"{mark}has_torch_function{form}")

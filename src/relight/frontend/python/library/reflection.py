@@ -41,7 +41,7 @@ def _has(c: Compiler, type_: Type, name: str) -> bool:
     if isinstance(type_, InstanceType) and c.program.classes.has_attribute(type_, name):
         return True
     if type_ is TENSOR:
-        return name in tensors.PROPERTIES or tensors.has_method(name)
+        return tensors.has_property(name) or tensors.has_method(name)
     holder = type_.value if isinstance(type_, StaticType) else members.python_class(type_)
     found = getattr(holder, name, MISSING)
     if found is MISSING and (isinstance(type_, StaticType) or user_class(type_)):
@@ -70,8 +70,7 @@ def _hasattr(c: Compiler, value: Value, name: Value, /) -> Value:
         and not hasattr(type_.original, written)
     ):
         if c.program.classes.has_attribute(type_, written):
-            held = c.program.classes.attribute_type(type_, written)
-            return c.op("py::is_set", c.emit(kinds.GET_ATTR, [value], [held], written).output)
+            return members.is_assigned(c, value, written)
     elif unsure and not isinstance(type_, InstanceType):
         return c.split(value, lambda one: _hasattr(c, one, name))
     return type_tests.having(c, value, lambda part: _has(c, part, written))

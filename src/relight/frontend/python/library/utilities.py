@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -19,12 +20,13 @@ from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.core.handlers import RAW, handles
 from relight.frontend.python.datamodel import containers, conversions, members, protocols
 from relight.frontend.python.inference.bounds import MUTABLE, user_class
-from relight.frontend.python.source import prelude
+from relight.frontend.python.source import prelude, torch_prelude
 from relight.frontend.python.source.torch_names import TORCH
 from relight.ir.graph import Value
 from relight.types.structural import INT, NONE, STR, TENSOR, DictType, ListType
 
 for _function, _body in (
+    (contextlib.nullcontext, prelude.NullContext),
     (functools.reduce, prelude.reduce),
     (functools.partial, prelude.partial),
     (operator.itemgetter, prelude.itemgetter),
@@ -36,11 +38,21 @@ for _function, _body in (
     (itertools.starmap, prelude.starmap),
     (itertools.takewhile, prelude.takewhile),
     (itertools.dropwhile, prelude.dropwhile),
-    (TORCH.no_grad, prelude.no_grad),
-    (TORCH.inference_mode, prelude.no_grad),
-    (TORCH.enable_grad, prelude.enable_grad),
-    (TORCH.set_grad_enabled, prelude.set_grad_enabled),
-    (TORCH._assert, prelude.check),
+    (TORCH.no_grad, torch_prelude.no_grad),
+    (TORCH.inference_mode, torch_prelude.inference_mode),
+    (TORCH.enable_grad, torch_prelude.enable_grad),
+    (TORCH.set_grad_enabled, torch_prelude.set_grad_enabled),
+    (TORCH._assert, torch_prelude.check),
+    (TORCH._check, torch_prelude.check_lazily),
+    (TORCH.autograd.profiler.record_function, torch_prelude.inert),
+    (TORCH.autograd.variable.Variable, torch_prelude.variable),
+    (TORCH.broadcast_shapes, torch_prelude.broadcast_shapes),
+    (TORCH._infer_size, torch_prelude.broadcast_shapes),
+    (TORCH.jit.strict_fusion, torch_prelude.inert),
+    (TORCH.nn.attention.sdpa_kernel, torch_prelude.inert),
+    (TORCH.norm, torch_prelude.norm),
+    (TORCH.utils.checkpoint.checkpoint, torch_prelude.checkpoint),
+    (TORCH.utils.checkpoint.checkpoint_sequential, torch_prelude.checkpoint_sequential),
 ):
     handles(_function, style=RAW)(
         functools.partial(lambda body, c, args: c.call_function(body, args), _body)

@@ -18,6 +18,7 @@ from relight.frontend.python.datamodel import containers, conversions
 from relight.frontend.python.inference.annotations import Annotations
 from relight.frontend.python.inference.classes import find_member
 from relight.frontend.python.inference.examples import Examples, UndeterminedError
+from relight.frontend.python.inference.global_reads import is_library
 from relight.frontend.python.inference.module_types import NnModuleType
 from relight.frontend.python.inference.program import Program, Unit
 from relight.frontend.python.nn import module_hooks, modules
@@ -98,7 +99,9 @@ def entries_of(type_: NnModuleType, is_root: bool) -> Iterator[Entry]:
             for stage in () if CALL in members else hook_stages(type_):
                 yield Entry(type_, stage.__name__, stage, False)
         elif isinstance(member, FunctionType) and modifier_of(member) == "export":
-            yield Entry(type_, name, member, True)
+            # A quantized layer's own way of being saved is for attributes that the copy lacks.
+            if not (is_library(member) and name in ("__getstate__", "__setstate__")):
+                yield Entry(type_, name, member, True)
 
 
 def _shorter_counts(forward: FunctionType) -> range:

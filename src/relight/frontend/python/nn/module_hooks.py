@@ -9,7 +9,7 @@ from relight.frontend.python.core import constants
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.datamodel import containers, packing
-from relight.frontend.python.inference.module_types import Hook, NnModuleType
+from relight.frontend.python.inference.module_types import Hook, NnModuleType, Reparametrization
 from relight.ir.graph import Value
 from relight.types.structural import NONE, TupleType, alternatives
 
@@ -45,11 +45,10 @@ def _unless_none(c: Compiler, value: Value, otherwise: Value) -> Value:
 
 
 def _call_hook(c: Compiler, hook: Hook, module: Value, args: Arguments, *output: Value) -> Value:
-    if type(hook.function).__module__.startswith("torch.nn.utils"):
-        raise c.unsupported(
-            f"the hook `{type(hook.function).__name__}` of {an(module.type)}",
-            "remove it first, or use `torch.nn.utils.parametrizations`",
-        )
+    if isinstance(rule := hook.function, Reparametrization):
+        values = [c.attribute(module, name) for name in rule.attributes]
+        weight = c.call_static(rule.compute, Arguments([*values, *map(c.constant, rule.constants)]))
+        return c.call_static(setattr, Arguments([module, c.constant(rule.name), weight]))
     given = [module, packing.all_positional(c, args)]
     if hook.takes_keywords:
         given.append(packing.all_keywords(c, args))

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
-from relight.errors import CompileError, Span
+from relight.errors import CompileError
 from relight.frontend.markers import modifier_of
+from relight.frontend.python.inference.failures import raise_first_error, raise_if_hopeless
 from relight.frontend.python.inference.global_reads import Varies
 from relight.frontend.python.inference.module_types import (
     Blueprint,
@@ -18,7 +19,7 @@ from relight.frontend.python.inference.module_types import (
     first_use_refused,
     is_constant,
 )
-from relight.frontend.python.inference.program import Program, Unit, raise_first_error, with_calls
+from relight.frontend.python.inference.program import Program, Unit
 from relight.frontend.python.nn.module_entries import (
     CALL,
     Entry,
@@ -35,7 +36,7 @@ from relight.ir.graph import Graph, Node
 from relight.tensor.dtypes import DType
 from relight.types.nominal import ClassType
 from relight.types.schema import NO_DEFAULT, Schema
-from relight.types.structural import NEVER, Type
+from relight.types.structural import Type
 from relight.values.conformance import type_of
 from relight.values.instances import InstanceType
 
@@ -49,24 +50,12 @@ def _nodes(graph: Graph) -> Iterator[Node]:
         yield from each.walk()
 
 
-def _raise_if_hopeless(unit: Unit, callers: list[tuple[Span, Unit]]) -> None:
-    """Raises a deferred error of torch.nn's source if no path of the function gets past it."""
-    if unit.result is not NEVER or any(unit is caller for _, caller in callers):
-        return
-    for event in unit.events:
-        if isinstance(event, tuple):
-            _raise_if_hopeless(event[1], [(event[0], unit), *callers])
-    for error in unit.refusals[-1:]:
-        assert error.at
-        raise with_calls(error, [(error.at.span, unit), *callers])
-
-
 class CompiledModules:
     """`failures` has the errors of the methods that could be done without."""
 
     def __init__(self, program: Program, root: Blueprint) -> None:
         self._program = program
-        self.types = program.modules = ModuleTypes(program)
+        self.types = program.modules = ModuleTypes(program, root)
         self._root_type = self.types.add(root)
         program.compile(self._declare_attributes)
         self._units: dict[Entry, Unit] = {}
@@ -85,10 +74,17 @@ class CompiledModules:
         for entry, unit in list(self._units.items()):
             try:
                 raise_first_error(unit, set())
-                _raise_if_hopeless(unit, [])
+                raise_if_hopeless(unit)
             except CompileError as error:
                 del self._units[entry]
-                self._fail(entry, error)
+                # The module is of use without an exported method that needs what relight lacks.
+                is_needed = entry.is_required and entry.name in ("forward", CALL)
+                self._fail(entry._replace(is_required=is_needed), error)
+        for entry in [each for each in self._units if each.name == "forward"]:
+            # Or else calling the module would run `forward` without its hooks.
+            if failure := self.failures.get((entry.owner, CALL)):
+                del self._units[entry]
+                self.failures[entry.owner, entry.name] = failure
 
     def _declare_attributes(self) -> list[Unit]:
         self.types.declare_plain_attributes()
@@ -253,7 +249,7 @@ class _Methods:
 
     def _name_of(self, unit: Unit) -> str | None:
         owner, definition = unit.types[0] if unit.types else None, unit.definition
-        if not isinstance(owner, NnModuleType) or definition.is_internal:
+        if not isinstance(owner, NnModuleType) or definition.is_internal or unit.borrowed:
             return None
         if unit not in self._names:
             name = self._free_name(owner, definition)

@@ -32,6 +32,8 @@ def is_module(type_: Type) -> bool:
 
 def is_built_in(owner: type, name: str) -> bool:
     """Whether a member is one of those that reach into the tables of `torch.nn.Module`."""
+    if (owner.__module__, name) == ("torch.nn.modules.rnn", "flatten_parameters"):
+        return True
     return owner.__module__ in _BASES and (owner.__name__, name) != ("Sequential", "forward")
 
 
@@ -95,6 +97,11 @@ def prepare_write(c: Compiler, type_: NnModuleType, name: str) -> None:
         raise missing(c, type_, name)
     if name in type_.fixed:
         raise c.error(f"`{name}` of `{type_}` is a constant, and cannot be assigned")
+    if any(
+        c.program.modules.of[m] is type_ and held == name
+        for m, held, _ in c.program.modules.captures.values()
+    ):
+        raise c.unsupported(f"assigning `{name}` of `{type_}`, whose value a function has captured")
     setter = find_member(type_.original, "__setattr__")
     if setter and not setter[0].__module__.startswith("torch."):
         raise c.unsupported(f"assigning to a module that defines `__setattr__`, as `{type_}` does")
@@ -108,6 +115,8 @@ def call_built_in(c: Compiler, module: Value, name: str, args: Arguments) -> Val
     assert isinstance(type_, NnModuleType)
     if name == "__call__":
         return module_hooks.call(c, module, args)
+    if name == "flatten_parameters":
+        return c.constant(None)  # It lays the weights out for cuDNN.
     if name == "forward":
         raise c.error(f"`{type_}` has no `forward`")
     paths = dict(type_.outline.listings).get(name.removeprefix("named_"))

@@ -10,7 +10,7 @@ from relight.errors import an
 from relight.frontend.python.core import declarations, global_values
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler, MissingAttributeError, uncast
-from relight.frontend.python.datamodel import members
+from relight.frontend.python.datamodel import conversions, members
 from relight.frontend.python.inference.bounds import are_related
 from relight.frontend.python.inference.module_types import NnModuleType
 from relight.frontend.python.nn import modules
@@ -56,6 +56,8 @@ def set_attribute(
         foreign.set_attribute(c, owner, name, value)
     elif type_ is TENSOR and name in gradients.WRITABLE:
         gradients.set_attribute(c, owner, name, value)
+    elif type_ is TENSOR and name == "data":
+        c.op("aten::set_data", owner, conversions.as_type(c, value, TENSOR, "`data`"))
     elif type_ is NONE:
         raise MissingAttributeError(type_, name, errors.Label(c.span))
     else:

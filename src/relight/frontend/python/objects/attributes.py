@@ -16,13 +16,14 @@ from relight.frontend.python.core.flow import Place
 from relight.frontend.python.datamodel import containers, conversions, members
 from relight.frontend.python.inference import global_reads
 from relight.frontend.python.inference.bounds import DTYPE, MethodName, user_class
-from relight.frontend.python.inference.classes import find_member
+from relight.frontend.python.inference.classes import OPEN, find_member
 from relight.frontend.python.inference.describer import ForeignType
 from relight.frontend.python.inference.module_types import NnModuleType
 from relight.frontend.python.nn import modules
 from relight.frontend.python.objects import (
     attribute_writes,
     construction,
+    distributions,
     foreign,
     methods,
     type_tests,
@@ -118,7 +119,7 @@ def _attribute(c: Compiler, owner: Value, name: str, place: Place | None) -> Val
     if result := _of_built_in(c, owner, name):
         return result
     if type_ is TENSOR:
-        raise tensors.missing(c, "Tensor", name)
+        tensors.missing(c, "Tensor", name)
     if isinstance(type_, ForeignType):
         raise c.error(f"{an(type_)} cannot be compiled: {type_.reason}")
     if type_ is ANY:
@@ -133,7 +134,7 @@ def _attribute(c: Compiler, owner: Value, name: str, place: Place | None) -> Val
 
 def _of_built_in(c: Compiler, owner: Value, name: str) -> Value | None:
     type_, classes = owner.type, c.program.classes
-    if type_ is TENSOR and name in tensors.PROPERTIES:
+    if type_ is TENSOR and tensors.has_property(name):
         return tensors.property_of(c, owner, name)
     if (
         isinstance(type_, EnumType)
@@ -189,7 +190,7 @@ def _of_static(c: Compiler, owner: Value, target: Any, name: str, place: Place |
         return global_values.read_state(c, vars(target), name, getattr(target, name, MISSING))
     if isinstance(target, TorchName):
         real = real_object(named(f"{target.path}.{name}")) if name not in CONSTANTS else None
-        if isinstance(real, (bool, int, float, str)):
+        if isinstance(real, (bool, int, float, str)) or distributions.is_constraint(real):
             return constants.from_python(c, real)
     if name == "__new__" and isinstance(target, type):
         return c.static(object.__new__)
@@ -241,6 +242,16 @@ def _of_exception(c: Compiler, error: Value, type_: ExceptionType, name: str) ->
     return value
 
 
+def _is_cached(member: Any) -> bool:
+    return isinstance(member, cached_property) or distributions.is_lazy(member)
+
+
+def _computed(c: Compiler, owner: Value, member: Any) -> Value:
+    if isinstance(member, cached_property):
+        return c.call_function(member.func, Arguments([owner]))
+    return distributions.compute_lazily(c, owner, member)
+
+
 def _of_instance(
     c: Compiler, owner: Value, type_: InstanceType, name: str, place: Place | None
 ) -> Value:
@@ -248,8 +259,8 @@ def _of_instance(
     found = find_member(class_, name)
 
     def absent() -> Value:
-        if found and isinstance(found[1], cached_property):
-            computed = c.call_function(found[1].func, Arguments([owner]))
+        if found and _is_cached(found[1]):
+            computed = _computed(c, owner, found[1])
             attribute_writes.set_on_instance(c, owner, type_, name, computed, None)
             return computed
         if found:
@@ -257,7 +268,7 @@ def _of_instance(
         c.fail(AttributeError, f"'{class_.__name__}' object has no attribute '{name}'")
 
     if not classes.has_attribute(type_, name):
-        if found and isinstance(found[1], cached_property):
+        if _is_cached(found[1]) if found else hasattr(class_, OPEN):
             return absent()
         if found:
             return _of_class(c, class_, name, found[1], place)

@@ -11,7 +11,7 @@ from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.datamodel import containers, packing
 from relight.frontend.python.inference.annotations import bounds_of
-from relight.frontend.python.inference.bounds import item_types
+from relight.frontend.python.inference.bounds import is_tensor_for_number, item_types
 from relight.frontend.python.objects import closures
 from relight.frontend.python.source.definitions import Definition
 from relight.frontend.python.source.names import names_of
@@ -108,7 +108,7 @@ class _Binder:
     def _double_star(self, name: str) -> Value:
         c, left = self._c, Arguments((), self._keywords, mapping=self._mapping)
         self._keywords, self._mapping = {}, None
-        if left.mapping or not names_of(self._definition.node).only_forwards(name):
+        if left.mapping or not names_of(self._definition.node).only_reads_entries(name):
             return packing.all_keywords(c, left)
         values = list(left.keywords.values())
         pack = c.program.classes.record(
@@ -157,7 +157,9 @@ def bind(
 ) -> list[Value]:
     """A value for each parameter, checked against its annotation."""
     values = _Binder(c, definition, args, closure).values()
-    bounds = {} if args.is_unchecked else bounds_of(c.program, definition)
+    bounds = (
+        {} if args.is_unchecked or definition.is_overloaded else bounds_of(c.program, definition)
+    )
     for name, parameter in definition.signature.parameters.items():
         value, what = values[name], f"`{name}` of `{definition.name}`"
         is_default = (
@@ -165,7 +167,7 @@ def bind(
             and value.constant is None
             and parameter.default is not parameter.empty
         )
-        if name not in bounds or is_default:
+        if name not in bounds or is_default or is_tensor_for_number(value.type, bounds[name]):
             continue
         if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
             for part in _held(value.type):

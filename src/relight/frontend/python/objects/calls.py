@@ -11,7 +11,7 @@ from typing import Any
 
 from relight.errors import an
 from relight.frontend.markers import modifier_of
-from relight.frontend.python.core import constants, handlers
+from relight.frontend.python.core import captured, constants, global_values, handlers
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler, uncast
 from relight.frontend.python.datamodel import containers, members, truthiness
@@ -20,17 +20,23 @@ from relight.frontend.python.inference.bounds import MethodName, user_class
 from relight.frontend.python.inference.program import Unit, result_of
 from relight.frontend.python.nn import modules
 from relight.frontend.python.objects import (
+    autograd_functions,
     binding,
     caches,
     closures,
     construction,
+    distributions,
     foreign,
     methods,
 )
 from relight.frontend.python.pytorch import autocast, tensors
-from relight.frontend.python.source import prelude
+from relight.frontend.python.source import torch_prelude
 from relight.frontend.python.source.definitions import Definition
-from relight.frontend.python.source.torch_names import TorchName, gradient_mode_of
+from relight.frontend.python.source.torch_names import (
+    TorchName,
+    compiler_hint_target,
+    gradient_mode_of,
+)
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Value
@@ -65,6 +71,10 @@ def call_static(c: Compiler, target: Any, args: Arguments) -> Value:
         return tensors.call_named(c, target, args)
     if isinstance(target, FunctionType):
         return c.call_function(target, args)
+    if type(target) is functools.partial:
+        return _call_partial(c, target, args)
+    if autograd_functions.is_apply(target):
+        return autograd_functions.apply(c, target.__self__, args)
     if caches.is_cached(target):
         return caches.call(c, target, args)
     if isinstance(target, MethodType) and target.__name__ == "_make" and args.lone:
@@ -76,6 +86,8 @@ def call_static(c: Compiler, target: Any, args: Arguments) -> Value:
         receiver, *rest = args.positional
         if not user_class(receiver.type):
             return c.call_method(receiver, target.__name__, replace(args, positional=rest))
+    if isinstance(target, type) and (substitute := distributions.substitute_for(c, target)):
+        return c.call_static(substitute, args)
     class_ = getattr(target, "__origin__", target)
     if isinstance(class_, type):
         return (
@@ -92,8 +104,25 @@ def call_static(c: Compiler, target: Any, args: Arguments) -> Value:
     )
 
 
+def _call_partial(c: Compiler, partial: functools.partial[Any], args: Arguments) -> Value:
+    leading = [constants.from_python(c, each, "an argument of a partial") for each in partial.args]
+    named = {
+        name: global_values.of_entry(c, partial.keywords, name)
+        for name in partial.keywords
+        if name not in args.keywords
+    }
+    given = replace(
+        args, positional=[*leading, *args.positional], keywords={**named, **args.keywords}
+    )
+    return c.call_value(constants.from_python(c, partial.func, "the function of a partial"), given)
+
+
 def call_function(c: Compiler, function: Any, args: Arguments, owner: type | None = None) -> Value:
-    if modifier_of(function) in ("ignore", "unused") or foreign.operator_of(function):
+    # A quantized LSTM hides its `forward` from TorchScript, which is told of overloads instead.
+    is_overloaded = getattr(function, "__name__", "") in getattr(owner, "__overloads__", ())
+    if (modifier_of(function) in ("ignore", "unused") and not is_overloaded) or foreign.operator_of(
+        function
+    ):
         return foreign.call_python(c, function, args)
     if not isinstance(function, FunctionType):
         return c.call_static(function, args)
@@ -101,9 +130,16 @@ def call_function(c: Compiler, function: Any, args: Arguments, owner: type | Non
         raise c.unsupported(f"calling `relight.{function.__name__}` in compiled code")
     if function.__code__.co_qualname.startswith("boolean_dispatch."):
         return _dispatch_on_flag(c, inspect.getclosurevars(function).nonlocals, args)
+    if substitute := distributions.substitute_for(c, function):
+        return c.call_static(substitute, args)
+    if wrapped := compiler_hint_target(function):
+        return c.call_value(constants.from_python(c, wrapped), args)
+    if autograd_functions.is_once_differentiable(function):
+        given = args.after(constants.from_python(c, vars(function)["__wrapped__"]))
+        return c.call_function(autograd_functions.call_once_differentiable, given)
     if (is_enabled := gradient_mode_of(function)) is not None:
         given = args.after(constants.from_python(c, vars(function)["__wrapped__"]))
-        return c.call_function(prelude.in_gradient_mode, given.after(c.constant(is_enabled)))
+        return c.call_function(torch_prelude.in_gradient_mode, given.after(c.constant(is_enabled)))
     if settings := autocast.decoration_of(function):
         manager = autocast.construct(c, *(constants.from_python(c, each) for each in settings))
         given = args.after(constants.from_python(c, vars(function)["__wrapped__"]))
@@ -139,13 +175,17 @@ def call_definition(
 ) -> Value:
     values = [*filter(None, [closure]), *binding.bind(c, definition, args, closure)]
     lenient = [value in c.lenient for value in values]
-    unit = c.program.specialise(definition, [value.type for value in values], lenient)
+    types = [value.type for value in values]
+    unit = c.program.specialise(definition, types, lenient, lends_modules=True)
+    values += [captured.module_object(c, module) for module in unit.borrowed]
     c.unit.events.append((c.span, unit))
     node = c.emit(kinds.CALL_FUNCTION, values, [result_of(c.program, unit)])
     node.attributes.set("callee", Kind.VALUE, unit.function)
     _note_effects(c, unit, values)
     if node.output.type is NEVER:
         c.refuse(f"a result from `{definition.name}`, which has none")
+    if unit.is_done and unit.verdict is not None:
+        return c.constant(unit.verdict)
     # A result of torch.nn is lenient: a flag often decides if part of it is None, as in attention.
     if unit.is_lenient or (definition.is_library and NONE in list(unit.result.walk())[1:]):
         c.lenient.add(node.output)

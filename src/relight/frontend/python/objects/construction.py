@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import inspect
+from dataclasses import replace
 from typing import Any
 
 from relight.errors import Label, an
@@ -18,6 +19,7 @@ from relight.frontend.python.inference.describer import is_shared_as_it_is
 from relight.frontend.python.objects import binding, foreign
 from relight.frontend.python.operators import comparisons
 from relight.frontend.python.source.definitions import Definition, parse, source_of
+from relight.frontend.python.source.torch_names import is_autograd_function
 from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.ops.registry.custom import class_of
@@ -37,13 +39,15 @@ def construct(c: Compiler, class_: Any, args: Arguments) -> Value:
         return handlers.call_handler(c, class_.__name__, _member, args, c.static(class_))
     if issubclass(class_, tuple) and hasattr(class_, "_fields"):
         return _named_tuple(c, class_, args)
+    if is_autograd_function(class_):
+        return c.static(class_)
     if custom := class_of(class_):
         return foreign.construct(c, custom, args)
     if issubclass(class_, dict) and hasattr(class_, "__total__"):
         return c.call_static(dict, args)
     if inspect.isabstract(class_) or ClassBound(class_).required_methods is not None:
         raise c.error(f"`{class_.__name__}` is abstract, and cannot be instantiated")
-    instance, assigned = _allocate(c, class_), frozenset[str]()
+    instance, assigned = allocate(c, class_), frozenset[str]()
     assert isinstance(instance.type, InstanceType)
     if find_member(class_, "__init__"):
         c.last_callee = None
@@ -59,7 +63,7 @@ def construct(c: Compiler, class_: Any, args: Arguments) -> Value:
     return instance
 
 
-def _allocate(c: Compiler, class_: type) -> Value:
+def allocate(c: Compiler, class_: type) -> Value:
     return c.emit(kinds.CREATE_OBJECT, (), [c.program.classes.instance_type(class_)]).output
 
 
@@ -68,7 +72,7 @@ def allocate_only(c: Compiler, class_: Value) -> Value:
     target = getattr(class_.type, "value", None)
     if not isinstance(target, type):
         raise c.error(f"`__new__` takes a class, not {an(class_.type)}")
-    instance = _allocate(c, target)
+    instance = allocate(c, target)
     assert isinstance(instance.type, InstanceType)
     examples.Examples(c.program).declare_attributes(instance.type)
     c.program.classes.note_instance(instance.type, frozenset())
@@ -154,7 +158,9 @@ def construct_exception(c: Compiler, class_: type[BaseException], args: Argument
         raise c.error(f"`{class_.__name__}` takes no keyword arguments")
     error = c.op("py::new_exception", c.static(made), _exception_arguments(c, args), result=type_)
     if has_own_init:
-        c.call_method(error, "__init__", args, is_exact=True)
+        # TorchScript never compiles this method, so code that is written for it need not fit.
+        with c.deferring_errors():
+            c.call_method(error, "__init__", replace(args, is_unchecked=True), is_exact=True)
     return error
 
 

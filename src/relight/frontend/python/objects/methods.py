@@ -361,5 +361,5 @@ def is_method(c: Compiler, type_: Type, name: str) -> bool:
     if members.is_super(type_) or name in getattr(type_, "fields", ()):
         return members.is_super(type_)
     if type_ is TENSOR:
-        return name not in tensors.PROPERTIES and tensors.has_method(name)
+        return not tensors.has_property(name) and tensors.has_method(name)
     return foreign.has_method(type_, name) or exists(type_, name)

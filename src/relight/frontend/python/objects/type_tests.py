@@ -11,7 +11,7 @@ from typing import Any
 from relight.errors import an
 from relight.frontend import markers
 from relight.frontend.python.core import constants
-from relight.frontend.python.core.compiler import Compiler, require_class
+from relight.frontend.python.core.compiler import Compiler, Test, require_class
 from relight.frontend.python.datamodel import members
 from relight.frontend.python.inference.bounds import (
     ANY_REAL,
@@ -21,9 +21,16 @@ from relight.frontend.python.inference.bounds import (
     is_function,
 )
 from relight.frontend.python.inference.examples import Examples, UndeterminedError
-from relight.frontend.python.operators import subscripts
-from relight.frontend.python.source.torch_names import TORCH, TorchName, real_object, translated
+from relight.frontend.python.operators import comparisons, subscripts
+from relight.frontend.python.source.torch_names import (
+    TENSOR_CLASSES,
+    TORCH,
+    TorchName,
+    real_object,
+    translated,
+)
 from relight.ir.graph import Value
+from relight.tensor.dtypes import DType
 from relight.types.python import (
     CLASS,
     NESTED,
@@ -132,6 +139,12 @@ def _has_items(type_: Type, bound: Type) -> bool:
 def is_instance(c: Compiler, value: Value, classes: Sequence[Any]) -> Value:
     if value.type is ANY:
         return _of_any(c, value, classes)
+    if TENSOR in alternatives(value.type) and TORCH.Tensor not in classes:
+        paths = (
+            each.path.removeprefix("torch.") for each in classes if isinstance(each, TorchName)
+        )
+        if dtypes := tuple(filter(None, map(TENSOR_CLASSES.get, paths))):
+            return _of_old_class(c, value, classes, dtypes)
     if value.type is NESTED:
         possible = union((ANY_REAL, ListType(NESTED)))
         accepted = [
@@ -157,6 +170,19 @@ def is_instance(c: Compiler, value: Value, classes: Sequence[Any]) -> Value:
     if errors and heirs:
         return c.has_type(value, [*accepted, *heirs], value.type)
     return c.has_type(value, accepted)
+
+
+def _of_old_class(
+    c: Compiler, value: Value, classes: Sequence[Any], dtypes: tuple[DType, ...]
+) -> Value:
+    """`isinstance(x, torch.FloatTensor)` asks about the dtype."""
+    if value.type is TENSOR:
+        given = constants.from_python(c, dtypes), c.attribute(value, "dtype")
+        return comparisons.contains(c, *given)
+    result = c.split(value, lambda one: is_instance(c, one, classes))
+    others = (p for p in alternatives(value.type) if any(_is_instance(c, p, k) for k in classes))
+    c.tests[result] = Test(value, union((TENSOR, *others)), value.type)
+    return result
 
 
 def _of_any(c: Compiler, value: Value, classes: Sequence[Any]) -> Value:

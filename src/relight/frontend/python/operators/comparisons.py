@@ -113,6 +113,10 @@ def relation(c: Compiler, kind: type, left: Value, right: Value) -> Value:
     name, sign, mirror = RELATIONS[kind]
     is_equality = name in ("eq", "ne")
     ours, theirs = alternatives(left.type), alternatives(right.type)
+    # No tensor equals None, so `mask != None` narrows as `is not None` does.
+    has_methods = any(_needs_own_rule(t) for t in (*ours, *theirs) if t not in (TENSOR, DTYPE))
+    if is_equality and NONE in (left.type, right.type) and not has_methods:
+        return _native(c, name, left, right)
     if not any(map(_needs_own_rule, (*ours, *theirs))):
         if is_equality or all(_are_ordered(a, b) for a in ours for b in theirs):
             return _native(c, name, left, right)
@@ -196,6 +200,8 @@ def contains(c: Compiler, container: Value, item: Value) -> Value:
         parts = containers.elements(c, container)
         if all(part.type in (INT, BOOL) for part in parts):
             return _search(c, Unrolled(parts), item)
+    if type(type_) is TupleType and item.type == DTYPE and INT in type_.parts:
+        return _search(c, Unrolled(containers.elements(c, container)), item)
     held = item_types(type_)
     if held is None or isinstance(type_, IteratorType):
         return _search(c, Elements(container), item)

@@ -75,7 +75,10 @@ def _slice(c: Compiler, owner: Value, key: Key) -> Value:
         part = c.op("py::slice", owner, *bounds, result=result)
     else:
         part = c.op("py::getitem", owner, slices.key_value(c, key), result=result)
-    return c.op("py::Size", part, result=SIZE) if type_ == SIZE else part
+    part = c.op("py::Size", part, result=SIZE) if type_ == SIZE else part
+    if owner in c.list_facts:
+        c.list_facts[part] = c.list_facts[owner]
+    return part
 
 
 def static_object(c: Compiler, value: Value) -> Any:
@@ -100,6 +103,7 @@ def _of_static(c: Compiler, owner: Value, target: Any, key: Value) -> Value:
 
 
 def set_item(c: Compiler, owner: Value, key: Key, value: Value) -> None:
+    containers.expect_list(c, owner)
     owner = containers.unnested(c, owner)
     type_ = owner.type
     if c.must_split(owner):
@@ -122,6 +126,7 @@ def set_item(c: Compiler, owner: Value, key: Key, value: Value) -> None:
 
 
 def delete_item(c: Compiler, owner: Value, key: Key) -> None:
+    containers.expect_list(c, owner)
     owner = containers.unnested(c, owner)
     type_ = owner.type
     if c.must_split(owner):

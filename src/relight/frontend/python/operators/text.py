@@ -6,9 +6,10 @@ from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.datamodel import conversions, members, packing, protocols
 from relight.frontend.python.inference.bounds import is_numeric, user_class
+from relight.frontend.python.source.torch_names import TORCH
 from relight.ir.graph import Value
-from relight.types.python import ExceptionType, VarTupleType
-from relight.types.structural import NONE, STR, DictType, alternatives, optional
+from relight.types.python import ExceptionType, StaticType, VarTupleType
+from relight.types.structural import NONE, STR, DictType, Type, alternatives, optional
 
 _ALL_METHODS = ("__str__", "__format__")
 
@@ -20,10 +21,20 @@ def _has_own_text(value: Value) -> bool:
     )
 
 
+def _text_of_class(type_: Type) -> str | None:
+    """That of `type(x)`, which error messages often hold."""
+    target = type_.value if isinstance(type_, StaticType) else None
+    if target in (TORCH.Tensor, TORCH.Size, TORCH.dtype, TORCH.device):
+        return f"<class '{target}'>"
+    return repr(target) if type(target) is type else None
+
+
 def convert(c: Compiler, value: Value, how: str) -> Value:
     """`how` is `str`, `repr` or `ascii`."""
     if value.type is STR and how == "str":
         return value
+    if (known := _text_of_class(value.type)) and how != "ascii":
+        return c.constant(known)
     if how != "ascii" and is_numeric(value.type):
         return formatted(c, value, c.constant(""))
     if c.must_split(value) and _has_own_text(value):
@@ -44,7 +55,7 @@ def formatted(c: Compiler, value: Value, spec: Value) -> Value:
         return c.split(value, lambda one: formatted(c, one, spec))
     if members.has_special(value.type, "__format__"):
         return conversions.call_special(c, value, "__format__", STR, spec)
-    if is_bare and (value.type is STR or _has_own_text(value)):
+    if is_bare and (value.type is STR or _has_own_text(value) or _text_of_class(value.type)):
         return convert(c, value, "str")
     if is_numeric(value.type) or value.type is STR:
         return c.op("py::format_atom", value, spec)

@@ -10,6 +10,7 @@ from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.datamodel import containers, conversions
 from relight.frontend.python.inference.bounds import DTYPE, user_class
+from relight.frontend.python.source import torch_prelude
 from relight.frontend.python.source.torch_names import TORCH as torch
 from relight.ir.attributes import Kind
 from relight.ir.graph import Node, Value
@@ -43,7 +44,7 @@ def opened(c: Compiler, manager: Value) -> tuple[Value, list[Value]]:
         enabled = c.constant(False) if device and is_enabled is False else enabled
         mode = [conversions.as_type(c, enabled, BOOL, "`enabled`")]
         mode.append(c.op("py::dtype_code", conversions.as_type(c, dtype, DTYPE, "`dtype`")))
-    return each_kind(_idle, _itself), mode
+    return each_kind(torch_prelude.inert, _itself), mode
 
 
 def _constant_arguments(manager: Value) -> list[Any]:
@@ -95,21 +96,9 @@ class Autocast:
         return decorated
 
 
-class _Idle:
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        pass
-
-
 def _new(device: Any, enabled: Any, dtype: Any) -> Any:
     chosen = torch.get_autocast_dtype(device) if dtype is None else dtype
     return Autocast(device, bool(enabled), chosen)
-
-
-def _idle(manager: Any) -> Any:
-    return _Idle()
 
 
 def _itself(manager: Any) -> Any:

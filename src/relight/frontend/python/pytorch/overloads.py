@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from relight.errors import with_suggestion
+from relight.errors import UnsupportedError, with_suggestion
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.core.items import Elements
@@ -18,9 +19,14 @@ from relight.frontend.python.inference.bounds import (
     is_numeric,
     mixed_in,
 )
+from relight.frontend.python.pytorch import lacking
+from relight.frontend.python.source.torch_names import TENSOR_CLASSES, TorchName
 from relight.ir import kinds
 from relight.ir.graph import Node, Value
-from relight.types.python import NESTED, RANGE, SIZE
+from relight.ops.registry import table
+from relight.tensor import dtypes
+from relight.tensor.dtypes import DType
+from relight.types.python import NESTED, RANGE, SIZE, StaticType
 from relight.types.schema import Argument, Schema
 from relight.types.structural import (
     ANY,
@@ -43,7 +49,13 @@ from relight.types.subtyping import is_subtype
 
 _CANDIDATES_SHOWN = 4
 # Schemas spell a dtype as an int, so only the name tells.
-_DTYPE_NAMES = ("dtype", "type1", "type2", "from_", "to", "out_dtype")
+_DTYPE_NAMES = ("dtype", "type1", "type2", "out_dtype", "output_dtype", "input_dtype")
+_DTYPES_OF_CLASSES = {
+    bool: dtypes.BOOL,
+    int: dtypes.INT64,
+    float: dtypes.FLOAT64,
+    complex: dtypes.COMPLEX128,
+}
 _SPELLINGS = {
     "self": ("input", "tensor"),
     "input": ("self",),
@@ -70,8 +82,29 @@ class _Miss(NamedTuple):
     reason: str
 
 
+def _named_dtype(type_: Type) -> DType | None:
+    """The dtype for which a class such as `float` or `torch.LongTensor` stands."""
+    target = type_.value if isinstance(type_, StaticType) else None
+    if isinstance(target, TorchName):
+        return TENSOR_CLASSES.get(target.path.removeprefix("torch."))
+    return _DTYPES_OF_CLASSES.get(target) if isinstance(target, type) else None
+
+
+def as_dtype(c: Compiler, value: Value) -> Value:
+    dtype = _named_dtype(value.type)
+    return c.constant(dtype, DTYPE) if dtype else value
+
+
+def _formals(schema: Schema) -> Sequence[Argument]:
+    """The `to` of `can_cast` is a dtype, though that of `uniform_` is a number."""
+    if schema.name != "aten::can_cast":
+        return schema.arguments
+    return [formal._replace(name="dtype") for formal in schema.arguments]
+
+
 def _cost(formal: Argument, actual: Type) -> int | None:
     wanted = without_none(formal.type)
+    actual = DTYPE if _named_dtype(actual) else actual
     if actual == DTYPE or (formal.name in _DTYPE_NAMES and actual not in (INT, NONE)):
         return (
             _EXACT if actual == DTYPE and (formal.name in _DTYPE_NAMES or wanted is ANY) else None
@@ -101,7 +134,7 @@ def _cost(formal: Argument, actual: Type) -> int | None:
 
 
 def _convert(c: Compiler, value: Value, formal: Argument, is_torch: bool) -> Value:
-    wanted = without_none(formal.type)
+    wanted, value = without_none(formal.type), as_dtype(c, value)
     if value.type == DTYPE and wanted is not ANY:
         return c.op("py::dtype_code", value)
     if is_subtype(value.type, formal.type):
@@ -161,7 +194,7 @@ def _match(schema: Schema, args: Arguments, receivers: int, is_torch: bool) -> _
     if args.rest and not sizes:
         return _Miss(0, schema, "it cannot take a `*` of unknown length")
     keywords, fit = dict(args.keywords), _Fit(_EXACT, schema, [])
-    for formal in schema.arguments:
+    for formal, meant in zip(schema.arguments, _formals(schema)):
         progress = sum(each is not None for each in fit.given)
         spellings = (formal.name, *(_SPELLINGS.get(formal.name, ()) if is_torch else ()))
         named = next((keywords.pop(name) for name in spellings if name in keywords), None)
@@ -170,10 +203,10 @@ def _match(schema: Schema, args: Arguments, receivers: int, is_torch: bool) -> _
             return _Miss(progress, schema, f"`{formal.name}` is given twice")
         if not (given := given or named) and not formal.has_default:
             return _Miss(progress, schema, f"`{formal.name}` is missing")
-        cost = _cost(formal, given.type) if isinstance(given, Value) else _CONVERTED * bool(given)
+        cost = _cost(meant, given.type) if isinstance(given, Value) else _CONVERTED * bool(given)
         if cost is None:
             assert isinstance(given, Value)
-            wanted = "dtype" if formal.name in _DTYPE_NAMES else formal.type
+            wanted = "dtype" if meant.name in _DTYPE_NAMES else formal.type
             return _Miss(
                 progress, schema, f"`{formal.name}` must be `{wanted}`, not `{given.type}`"
             )
@@ -189,6 +222,29 @@ def _match(schema: Schema, args: Arguments, receivers: int, is_torch: bool) -> _
     return fit
 
 
+def _with_outputs(c: Compiler, schema: Schema, args: Arguments) -> Arguments:
+    """Python's `out` is None, a tensor or a tuple, where a schema has a parameter for each."""
+    keywords = dict(args.keywords)
+    if not (out := keywords.pop("out", None)):
+        return args
+    names = [f.name for f in schema.arguments if f.keyword_only and f.alias and f.alias.is_written]
+    given = containers.elements(c, out) if isinstance(out.type, TupleType) else [out]
+    if out.type is NONE:
+        return replace(args, keywords=keywords)
+    is_fit = len(names) == len(given)
+    return replace(args, keywords=keywords | dict(zip(names, given))) if is_fit else args
+
+
+def _is_lacking(name: str, args: Arguments, receivers: int) -> bool:
+    """Whether PyTorch takes arguments that none of relight's overloads does."""
+    types = [value.type for value in (*args.positional, *args.keywords.values())]
+    if any(lacking.is_lacking_constant(each) and not _named_dtype(each) for each in types):
+        return True
+    known = {each.schema.overload for each in table.overloads(name)}
+    others = (schema for schema in lacking.schemas_in_torch(name) if schema.overload not in known)
+    return any(isinstance(_match(schema, args, receivers, True), _Fit) for schema in others)
+
+
 def emit_call(
     c: Compiler, name: str, schemas: Sequence[Schema], args: Arguments, receivers: int = 0
 ) -> Value:
@@ -196,7 +252,7 @@ def emit_call(
     is_torch = not schemas[0].name.startswith("py::")
     if args.mapping:
         raise c.unsupported(f"`**` of a dict in a call of `{name}`")
-    found = [_match(schema, args, receivers, is_torch) for schema in schemas]
+    found = [_match(s, _with_outputs(c, s, args), receivers, is_torch) for s in schemas]
     if fits := [each for each in found if isinstance(each, _Fit)]:
         return _emit(c, min(fits, key=lambda fit: fit.cost), is_torch)
     for value in (*args.positional, *args.keywords.values()):
@@ -209,6 +265,8 @@ def emit_call(
         (each for each in found if isinstance(each, _Miss)), key=lambda miss: -miss.progress
     )
     shown = Arguments(args.positional[receivers:], args.keywords, args.rest)
+    if is_torch and _is_lacking(schemas[0].name, args, receivers):
+        c.defer(UnsupportedError(f"`{name}({shown})`"))
     if len(misses) == 1:
         raise c.error(
             f"`{name}` cannot take ({shown}): {misses[0].reason}",
@@ -270,7 +328,7 @@ def _as_in_python(c: Compiler, value: Value, schema: Schema, is_torch: bool) -> 
     if not isinstance(value.type, ListType):
         return value
     if is_torch and schema.name.startswith("aten::"):
-        return containers.frozen(
+        return containers.operator_result(
             c, value, SIZE if schema.name in ("aten::size", "aten::broadcast_shapes") else None
         )
     return c.emit(kinds.CAST, [value], [c.fresh(value.type)]).output

@@ -3,34 +3,48 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 from types import FunctionType
+from typing import NoReturn
 
-from relight.errors import UnsupportedError, an, suggestion
-from relight.frontend.python.core import handlers
+from relight.errors import Label, UnsupportedError, an, suggestion
+from relight.frontend.python.core import constants, handlers
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.datamodel import containers, conversions, packing, truthiness
 from relight.frontend.python.inference.bounds import DTYPE, NUMBERS, TUPLES, is_numeric
-from relight.frontend.python.pytorch import functional, gradients, overloads
-from relight.frontend.python.source import prelude
+from relight.frontend.python.pytorch import functional, gradients, lacking, overloads
+from relight.frontend.python.source import torch_prelude
 from relight.frontend.python.source.definitions import UnknownError
-from relight.frontend.python.source.torch_names import CONSTANTS, TORCH, TorchName, real_object
+from relight.frontend.python.source.torch_names import (
+    CONSTANTS,
+    TENSOR_CLASSES,
+    TORCH,
+    TorchName,
+    named,
+    real_object,
+    translated,
+)
 from relight.frontend.saved.sugared import TENSOR_PROPERTIES
-from relight.ir.graph import Value
+from relight.ir import kinds
+from relight.ir.graph import Node, Value
 from relight.ops.registry import table
 from relight.ops.registry.custom import how_to_register_operator
 from relight.types.python import NESTED, RANGE, SIZE
 from relight.types.schema import Schema
 from relight.types.structural import (
     DEVICE,
+    FLOAT,
     INT,
     NEVER,
+    NONE,
     STR,
     TENSOR,
     ListType,
     Type,
     UnionType,
+    alternatives,
     optional,
 )
 from relight.types.subtyping import is_generic
@@ -56,10 +70,13 @@ _CASTS = {
 }
 _SYNONYMS = {"nelement": "numel", "ndimension": "dim"}
 _WRITTEN_IN_PYTHON = {
-    "norm": prelude.norm,
-    "element_size": prelude.element_size,
-    "new_tensor": prelude.new_tensor,
+    "element_size": torch_prelude.element_size,
+    "new": torch_prelude.new,
+    "new_tensor": torch_prelude.new_tensor,
+    "norm": torch_prelude.tensor_norm,
+    "type": torch_prelude.tensor_type,
 }
+_COMPUTED_PROPERTIES = {"itemsize": torch_prelude.element_size, "nbytes": torch_prelude.nbytes}
 
 
 # PyTorch writes these in Python, around operators that take other arguments.
@@ -93,20 +110,27 @@ def _method_schemas(name: str) -> list[Schema]:
 
 
 def has_method(name: str) -> bool:
-    return name in (*_CASTS, *_WRITTEN_IN_PYTHON, *_ONLY_FROM_SOURCE, "tolist", "type") or bool(
+    return name in (*_CASTS, *_WRITTEN_IN_PYTHON, *_ONLY_FROM_SOURCE, "tolist") or bool(
         _method_schemas(name)
     )
 
 
-def missing(c: Compiler, owner: str, name: str) -> Exception:
+def missing(c: Compiler, owner: str, name: str) -> NoReturn:
     known = (each.schema.name.partition("::")[2] for each in table.all_operators())
     hint = suggestion(name, [*known, *PROPERTIES])
-    return c.unsupported(f"`{owner}.{name}`", hint)
+    path = f"{'torch.Tensor' if owner == 'Tensor' else owner}.{name}"
+    lacking.refuse(c, named(path), UnsupportedError(f"`{owner}.{name}`", Label(c.span), hint))
+
+
+def has_property(name: str) -> bool:
+    return name in PROPERTIES or name in _COMPUTED_PROPERTIES
 
 
 def property_of(c: Compiler, tensor: Value, name: str) -> Value:
+    if name in _COMPUTED_PROPERTIES:
+        return c.call_static(_COMPUTED_PROPERTIES[name], Arguments([tensor]))
     if name == "shape":
-        return containers.frozen(c, c.op("aten::size", tensor), SIZE)
+        return containers.operator_result(c, c.op("aten::size", tensor), SIZE)
     if name == "dtype":
         return c.op("py::dtype", tensor, result=DTYPE)
     if name == "grad":
@@ -117,7 +141,7 @@ def property_of(c: Compiler, tensor: Value, name: str) -> Value:
 def call_operator(c: Compiler, name: str, args: Arguments) -> Value:
     """A method of the tensor that is the first argument."""
     if not (schemas := _method_schemas(name)):
-        raise missing(c, "Tensor", name)
+        missing(c, "Tensor", name)
     if name == "view" and not any(
         each.type == DTYPE for each in (*args.positional, *args.keywords.values())
     ):
@@ -132,7 +156,7 @@ def call_method(c: Compiler, tensor: Value, name: str, args: Arguments) -> Value
     if name in _CASTS and not args.positional:
         dtype = c.constant(CONSTANTS[_CASTS[name]], DTYPE)
         name, args = "to", replace(args, positional=[dtype])
-    if name == "type" and [value.type for value in args.positional] == [DTYPE]:
+    if name == "type" and args.lone and not {STR, NONE} & {*alternatives(args.lone.type)}:
         name = "to"
     if name == "tolist" and args.is_empty:
         return c.op("py::tolist", tensor, result=NESTED)
@@ -174,12 +198,42 @@ def _is_data(type_: Type) -> bool:
     return type_ in (*NUMBERS, TENSOR, NESTED, RANGE, NEVER)
 
 
+def _display_items(data: Value) -> Sequence[Value] | None:
+    """The items of a list or a tuple that is written out where it is used."""
+    maker = data.definer
+    is_made = isinstance(maker, Node) and maker.kind in (
+        kinds.LIST_CONSTRUCT,
+        kinds.TUPLE_CONSTRUCT,
+    )
+    # A comprehension starts from an empty display.
+    is_private = (
+        not data.name and isinstance(maker, Node) and bool(maker.inputs) and len(data.uses) <= 1
+    )
+    return maker.inputs if isinstance(maker, Node) and is_made and is_private else None
+
+
+def _with_floats(c: Compiler, data: Value) -> Value:
+    """`[[1, 0], [0, 0.5]]` as floats alone, since an archive's lists hold one kind of number."""
+
+    def leaves(part: Value) -> set[Type]:
+        items = _display_items(part)
+        return {part.type} if items is None else set().union(*map(leaves, items))
+
+    def converted(part: Value) -> Value:
+        if (items := _display_items(part)) is None:
+            return c.call_static(float, Arguments([part]))
+        return c.make_tuple(list(map(converted, items)))
+
+    return converted(data) if leaves(data) == {INT, FLOAT} else data
+
+
 def _from_data(c: Compiler, data: Value, dtype: Value, device: Value) -> Value:
     if c.must_split(dtype):
         return c.split(dtype, lambda one: _from_data(c, data, one, device))
     if c.must_split(device):
         return c.split(device, lambda one: _from_data(c, data, dtype, one))
-    data = data if data.type is NESTED else conversions.plain(c, data)
+    data = data if data.type is NESTED else _with_floats(c, conversions.plain(c, data))
+    dtype = overloads.as_dtype(c, dtype)
     if not _is_data(data.type):
         raise c.explained(c.error(f"a tensor cannot be made of {an(data.type)}"), data)
     code = (
@@ -196,7 +250,12 @@ def _from_data(c: Compiler, data: Value, dtype: Value, device: Value) -> Value:
 
 
 def _tensor(
-    c: Compiler, data: Value, dtype: Value | None = None, device: Value | None = None
+    c: Compiler,
+    data: Value,
+    dtype: Value | None = None,
+    device: Value | None = None,
+    *,
+    pin_memory: Value | None = None,
 ) -> Value:
     return _from_data(c, data, dtype or c.constant(None), device or c.constant(None))
 
@@ -209,22 +268,25 @@ def _call_function(c: Compiler, name: str, args: Arguments) -> Value:
         return handlers.call_handler(c, f"torch.{name}", _tensor, args)
     if name == "device" and args.lone and args.lone.type is DEVICE:
         return args.lone
+    if name == "device" and not args.positional and args.keywords.keys() == {"type"}:
+        return _call_function(c, name, Arguments([args.keywords["type"]]))
+    if name == "Tensor" or name in TENSOR_CLASSES:
+        dtype = constants.from_python(c, TENSOR_CLASSES.get(name))
+        return c.call_static(torch_prelude.legacy_tensor, args.after(dtype))
     if name in _ONLY_FROM_SOURCE:
         if not (function := real_object(getattr(TORCH, name))):
             raise UnknownError(f"`torch.{name}` without torch", help=f"use `torch.ops.aten.{name}`")
         return c.call_function(function, args)
     if name in _TAKE_SEVERAL or (name.startswith("atleast_") and len(args.positional) > 1):
         args = _listed(c, args, _TAKE_SEVERAL.get(name, 0))
-    if name == "broadcast_shapes":
-        return c.call_static(prelude.broadcast_shapes, args)
     if name == "nonzero" and "as_tuple" in args.keywords:
         given = replace(args, keywords={k: v for k, v in args.keywords.items() if k != "as_tuple"})
         forms = (
             functools.partial(_call_by_schema, c, each, given) for each in ("nonzero_numpy", name)
         )
         return c.choose(truthiness.truth(c, args.keywords["as_tuple"]), *forms)
-    if name == "norm":
-        return c.call_static(prelude.norm, args)
+    if not _schemas(name) and isinstance(real := real_object(named(f"torch.{name}")), FunctionType):
+        return c.call_function(real, args)
     return _call_by_schema(c, name, args)
 
 
@@ -239,7 +301,9 @@ def _listed(c: Compiler, args: Arguments, leading: int) -> Arguments:
 
 def _call_by_schema(c: Compiler, name: str, args: Arguments) -> Value:
     if not (schemas := _schemas(name)):
-        raise missing(c, "torch", name)
+        if any(lacking.schemas_in_torch(f"aten::{name}")):
+            c.defer(UnsupportedError(f"`torch.{name}`"))
+        missing(c, "torch", name)
     return overloads.emit_call(c, f"torch.{name}", schemas, args)
 
 
@@ -249,9 +313,14 @@ def call_named(c: Compiler, target: TorchName, args: Arguments) -> Value:
         return gradients.call_grad(c, args)
     if target.path == "torch.spmm":
         return _call_function(c, "mm", args)
+    real = real_object(target)
     if home == "torch._VF" or home.endswith("._VariableFunctions"):
         return _call_by_schema(c, name, args)
-    if home in ("torch", "torch._C", "torch._C._nn", "torch.autograd"):
+    if target.path == "torch.autograd.backward":
+        return _call_function(c, name, args)
+    if home in ("torch._C", "torch.autograd", "torch.profiler") and (other := _other_name(target)):
+        return c.call_static(other, args)
+    if home in ("torch", "torch._C", "torch._C._nn"):
         return _call_function(c, name, args)
     if home == "torch.Tensor" and args.positional:
         receiver, *rest = args.positional
@@ -264,7 +333,6 @@ def call_named(c: Compiler, target: TorchName, args: Arguments) -> Value:
         return _call_registered(
             c, target.path.removeprefix("torch.ops.").replace(".", "::", 1), args
         )
-    real = real_object(target)
     if home == "torch.nn.functional":
         # A module may be saved or trained, so it gets the operators that PyTorch itself uses.
         if isinstance(own := vars(functional).get(name), FunctionType) and not c.program.modules:
@@ -273,9 +341,21 @@ def call_named(c: Compiler, target: TorchName, args: Arguments) -> Value:
             return _call_function(c, functional.OPERATORS.get(name, name), args)
     if isinstance(real, FunctionType):
         return c.call_function(real, args)
+    if other := _other_name(target):
+        return c.call_static(other, args)
+    if isinstance(real, type) and translated(real) is real:
+        with c.deferring_errors():
+            return c.call_static(real, args)
     if not real_object(TORCH):
         raise UnknownError(f"`{target}` without torch")
-    raise missing(c, home, name)
+    missing(c, home, name)
+
+
+def _other_name(target: TorchName) -> TorchName | None:
+    """`torch.profiler.record_function` is known by the name of the module that defines it."""
+    other = translated(real_object(target))
+    is_other = isinstance(other, TorchName) and other is not target
+    return other if is_other else None
 
 
 def _call_registered(c: Compiler, written: str, args: Arguments) -> Value:
@@ -285,8 +365,11 @@ def _call_registered(c: Compiler, written: str, args: Arguments) -> Value:
     schemas = [s for s in schemas if overload in ("", s.overload or "default")]
     if not schemas or name.startswith(("py::", "relight::")):
         is_custom = not name.startswith(("aten::", "prim::", "py::", "relight::"))
-        raise (UnknownError if is_custom else UnsupportedError)(
+        error = (UnknownError if is_custom else UnsupportedError)(
             f"the operator `{written}`",
             help=how_to_register_operator(name).replace("before loading, ", ""),
         )
+        if any(lacking.schemas_in_torch(name)):
+            c.defer(error)
+        raise error
     return overloads.emit_call(c, written, schemas, args)

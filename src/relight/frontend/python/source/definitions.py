@@ -74,6 +74,8 @@ class Definition:
     is_internal: bool = False
     # The function or class that a decorator is about to bind to its name.
     itself: Any = None
+    # Whether `torch.jit`'s overloads come before it. They say what it takes, and not its own hints.
+    is_overloaded: bool = False
 
     def lookup(self, name: str) -> Any:
         if self.itself and name == self.itself.__name__:
@@ -216,11 +218,17 @@ def _syntax_error(source: Source, fault: Exception, extra_lines: int = 0) -> Com
     return CompileError(fault.msg, Label(Span(source, line, start, line, max(start, end))))
 
 
+def _is_overload(decorator: ast.expr) -> bool:
+    name = getattr(decorator, "attr", None) or getattr(decorator, "id", None)
+    return name in ("_overload", "_overload_method")
+
+
 class _File:
     def __init__(self, name: str, text: str, flags: int) -> None:
         self.source = source_of(name, text)
         self.module = parse(self.source)
         self.functions: dict[int, list[tuple[FunctionNode, str]]] = {}
+        self.overloaded: set[tuple[str, str]] = set()
         self._index(self.module, "")
         with warnings.catch_warnings(action="ignore"):
             flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
@@ -231,6 +239,8 @@ class _File:
             if isinstance(node, FunctionNode):
                 first = [*getattr(node, "decorator_list", ()), node][0]
                 self.functions.setdefault(first.lineno, []).append((node, class_name))
+            if isinstance(node, ast.FunctionDef) and any(map(_is_overload, node.decorator_list)):
+                self.overloaded.add((class_name, node.name))
             self._index(node, node.name if isinstance(node, ast.ClassDef) else class_name)
 
 
@@ -316,7 +326,9 @@ def definition_of(function: FunctionType) -> Definition:
             help="it has changed since it was imported; import it again",
         )
     file, node, class_name = found
-    return definition_from(function, node, file.source, class_name)
+    definition = definition_from(function, node, file.source, class_name)
+    definition.is_overloaded = (class_name, code.co_name) in file.overloaded
+    return definition
 
 
 def definition_from(

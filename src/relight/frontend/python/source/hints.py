@@ -13,6 +13,7 @@ from relight.frontend import markers
 from relight.frontend.python.source.definitions import Definition, UnknownError
 from relight.frontend.python.source.torch_names import TORCH, TorchName, real_object, translated
 
+_BROADCASTING = "BroadcastingListCls"
 TORCH_GENERICS = {"Future": markers.Future, "Final": typing.Final}
 
 
@@ -52,7 +53,10 @@ def hint_of(node: ast.expr, lookup: Callable[[str], Any]) -> Any:
 
 
 def subscripted(head: Any, arguments: Any, written: str) -> Any:
-    if isinstance(named := translated(head), TorchName):
+    named = translated(head)
+    if type(real_object(named) if isinstance(named, TorchName) else head).__name__ == _BROADCASTING:
+        return arguments | list[arguments]
+    if isinstance(named, TorchName):
         head = TORCH_GENERICS.get(named.path.rpartition(".")[2], head)
         if isinstance(head, TorchName) and not real_object(TORCH):
             raise UnknownError(f"`{head}` without torch")

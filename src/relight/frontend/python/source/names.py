@@ -113,13 +113,27 @@ class Names:
         is_past = self._last_assignments.get(name, (0, 0)) <= (at.lineno, at.col_offset)
         return is_past and name not in self.shared
 
-    def only_forwards(self, name: str) -> bool:
-        """Whether every use of a variable, in nested functions too, is as `**name` in a call."""
+    def only_reads_entries(self, name: str) -> bool:
+        """Whether no use of a dict, in nested functions too, changes it or keeps it."""
         nodes = [node for statement in self._body for node in ast.walk(statement)]
-        spread = [n.value for n in nodes if isinstance(n, ast.keyword) and n.arg is None]
-        for display in [each for each in spread if isinstance(each, ast.Dict)]:
-            spread += [item for key, item in zip(display.keys, display.values) if key is None]
-        return all(n in spread for n in nodes if isinstance(n, ast.Name) and n.id == name)
+        read = {each for node in nodes for each in _read_as_dicts(node)}
+        return all(n in read for n in nodes if isinstance(n, ast.Name) and n.id == name)
+
+
+def _read_as_dicts(node: ast.AST) -> list[ast.expr]:
+    match node:
+        case (
+            ast.keyword(None, value)
+            | ast.Subscript(value, _, ast.Load())
+            | ast.Compare(_, [ast.In() | ast.NotIn()], [value])
+            | ast.Call(ast.Attribute(value, "get"))
+            | ast.If(value)
+            | ast.UnaryOp(ast.Not(), value)
+        ):
+            return [value]
+        case ast.Dict(keys, values):
+            return [item for key, item in zip(keys, values) if key is None]
+    return []
 
 
 names_of = functools.lru_cache(maxsize=1024)(Names)

@@ -8,8 +8,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from relight.frontend.python.source.torch_names import TORCH as torch
-
 
 def each(source: Any) -> Iterator[Any]:
     yield from source
@@ -178,78 +176,15 @@ def itemgetter(*keys: Any) -> Any:
     return lambda source: tuple(source[key] for key in keys)
 
 
-class GradientMode:
-    def __init__(self, is_enabled: bool) -> None:
-        self.is_enabled = is_enabled
-        self.was_enabled = True
+class NullContext:
+    def __init__(self, enter_result: Any = None) -> None:
+        self.enter_result = enter_result
 
-    def __enter__(self) -> None:
-        self.was_enabled = torch.ops.aten.is_grad_enabled()
-        torch.ops.aten.set_grad_enabled(self.is_enabled)
+    def __enter__(self) -> Any:
+        return self.enter_result
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        torch.ops.aten.set_grad_enabled(self.was_enabled)
-
-
-def no_grad() -> GradientMode:
-    return GradientMode(False)
-
-
-def enable_grad() -> GradientMode:
-    return GradientMode(True)
-
-
-def set_grad_enabled(mode: bool) -> GradientMode:
-    """It takes effect at once, whether or not a `with` follows."""
-    manager = _SetGradientMode(mode)
-    GradientMode.__enter__(manager)
-    return manager
-
-
-def in_gradient_mode(is_enabled: bool, function: Any, /, *args: Any, **keywords: Any) -> Any:
-    with GradientMode(is_enabled):
-        return function(*args, **keywords)
-
-
-class _SetGradientMode(GradientMode):
-    def __enter__(self) -> None:
         pass
-
-
-def check(condition: Any, message: Any) -> None:
-    assert condition, message
-
-
-def norm(
-    input: Any, p: Any = "fro", dim: Any = None, keepdim: bool = False, dtype: Any = None
-) -> Any:
-    if isinstance(p, str):
-        if p == "nuc":
-            matrix = input if dtype is None else input.to(dtype)
-            if dim is None:
-                return torch.ops.aten.nuclear_norm(matrix, keepdim)
-            return torch.ops.aten.nuclear_norm(matrix, dim, keepdim)
-        if p != "fro":
-            raise RuntimeError(f"a norm is 'fro', 'nuc' or a number, not {p!r}")
-        p = 2
-    return torch.linalg.vector_norm(input, 2 if p is None else p, dim, keepdim, dtype=dtype)
-
-
-def broadcast_shapes(*shapes: Any) -> Any:
-    result = torch.Size()
-    for shape in shapes:
-        result = torch.ops.aten.broadcast_shapes(
-            result, [shape] if isinstance(shape, int) else shape
-        )
-    return result
-
-
-def element_size(tensor: Any) -> Any:
-    return tensor.dtype.itemsize
-
-
-def new_tensor(tensor: Any, data: Any, *, dtype: Any = None, device: Any = None) -> Any:
-    return torch.tensor(data, dtype=tensor.dtype if dtype is None else dtype, device=device)
 
 
 # Each calls a special method, with whatever defaults that has.

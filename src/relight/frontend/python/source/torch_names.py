@@ -9,8 +9,7 @@ import sys
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from relight.tensor import dtypes
-from relight.tensor.sparse import LAYOUT_NAMES
+from relight.tensor import dtypes, quantization
 from relight.values.objects import Device
 
 # Where PyTorch defines what it offers under another name.
@@ -27,6 +26,7 @@ _HOMES = {
     "torch._C._linalg": "torch.ops.aten",
     "torch._C._special": "torch.ops.aten",
     "torch._C._fft": "torch.ops.aten",
+    "torch._C._nested": "torch.ops.aten",
     "torch._C._sparse": "torch.ops.aten",
 }
 _DTYPE_ALIASES = {
@@ -40,13 +40,35 @@ _DTYPE_ALIASES = {
     "long": "int64",
 }
 _FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
+_LAYOUTS = (
+    *("strided", "sparse_coo", "sparse_csr", "_mkldnn"),
+    *("sparse_csc", "sparse_bsr", "sparse_bsc", "jagged"),
+)
+_QUANTIZATION_SCHEMES = (
+    *("per_tensor_affine", "per_channel_affine", "per_tensor_symmetric", "per_channel_symmetric"),
+    "per_channel_affine_float_qparams",
+)
+# The old classes, such as `torch.FloatTensor`, that each stand for the CPU's tensors of one dtype.
+TENSOR_CLASSES = {
+    f"{dtype.title}Tensor": dtype for dtype in dtypes.BY_NAME.values() if not dtype.is_complex
+}
+# These have handlers, and so are known by name wherever they are imported from.
+_KNOWN_BY_NAME = (
+    "torch.autograd.profiler.record_function",
+    "torch.autograd.variable.Variable",
+    "torch.nn.attention.sdpa_kernel",
+    "torch.utils.checkpoint.checkpoint",
+    "torch.utils.checkpoint.checkpoint_sequential",
+)
 CONSTANTS: dict[str, Any] = {
     **dtypes.BY_NAME,
     **{alias: dtypes.BY_NAME[name] for alias, name in _DTYPE_ALIASES.items()},
     **{name: code for code, name in enumerate(_FORMATS)},
     "legacy_contiguous_format": 0,
-    "strided": 0,
-    **{f"sparse_{name}": layout for layout, name in LAYOUT_NAMES.items()},
+    **{name: code for code, name in enumerate(_LAYOUTS)},
+    **{name: code for code, name in enumerate(_QUANTIZATION_SCHEMES)},
+    # A quantized tensor's own dtype holds its scale, so these are only the codes of their kinds.
+    **{kind.name: kind.code for kind in quantization.KINDS},
     **{name: getattr(math, name) for name in ("pi", "e", "inf", "nan")},
     "newaxis": None,
 }
@@ -100,12 +122,15 @@ def translated(value: Any) -> Any:
             return value
         is_offered = home in ("torch", "torch.jit", "torch.nn.functional", "torch.ops.aten")
         is_offered |= home.endswith(".amp.autocast_mode") and value.__name__ == "autocast"
+        is_offered |= f"{home}.{value.__name__}" in _KNOWN_BY_NAME
         if home in ("torch.futures", "torch.overrides") or is_offered:
             return named(f"{home}.{value.__name__}")
+    elif is_autograd_function(class_):
+        return class_
     elif class_.__module__ == "torch":
         if class_.__name__ == "device":
             return Device.parse(str(value))
-        if class_.__name__ in ("dtype", "memory_format", "layout"):
+        if class_.__name__ in ("dtype", "memory_format", "layout", "qscheme"):
             return CONSTANTS.get(str(value).removeprefix("torch."), value)
     return value
 
@@ -118,6 +143,20 @@ def gradient_mode_of(function: FunctionType) -> bool | None:
     mode = getattr(manager, "mode", True)
     modes = {"no_grad": False, "enable_grad": True, "set_grad_enabled": mode}
     return (modes | {"inference_mode": False} if mode else modes).get(type(manager).__name__)
+
+
+def compiler_hint_target(function: FunctionType) -> Any:
+    """What `torch.compile` or `torch.compiler.disable` has wrapped, if that made `function`."""
+    is_wrapper = function.__globals__.get("__name__") in (
+        "torch._dynamo.eval_frame",
+        "torch._compile",
+    )
+    return vars(function).get("__wrapped__") if is_wrapper else None
+
+
+def is_autograd_function(class_: type) -> bool:
+    """An instance of such a class has only its static methods, so the class stands for it."""
+    return type(class_).__name__ == "FunctionMeta" and type(class_).__module__.startswith("torch.")
 
 
 def is_torch_tensor(value: Any) -> bool:

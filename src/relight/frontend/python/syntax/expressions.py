@@ -8,8 +8,9 @@ from relight import errors
 from relight.errors import CompileError
 from relight.frontend.python.core import handlers
 from relight.frontend.python.core.compiler import Compiler
-from relight.frontend.python.datamodel import members, slices, truthiness
+from relight.frontend.python.datamodel import containers, members, packing, slices, truthiness
 from relight.frontend.python.inference.bounds import user_class
+from relight.frontend.python.nn import modules
 from relight.frontend.python.objects import methods, type_tests
 from relight.frontend.python.operators import arithmetic, comparisons, subscripts, text
 from relight.frontend.python.syntax import (
@@ -43,7 +44,7 @@ def evaluate(c: Compiler, node: ast.expr) -> Value:
 def _compile(c: Compiler, node: ast.expr) -> Value:
     match node:
         case ast.Name(id=name):
-            return variables.read(c, name)
+            return packing.as_dict(c, variables.read(c, name))
         case ast.Constant(value=constant):
             return _literal(c, constant)
         case ast.UnaryOp(ast.USub(), ast.Constant(value=int() as size)):
@@ -122,6 +123,8 @@ def _literal(c: Compiler, constant: object) -> Value:
 def _call(c: Compiler, node: ast.Call) -> Value:
     if isinstance(node.func, ast.Attribute):
         receiver, name = c.evaluate(node.func.value), c.definition.mangled(node.func.attr)
+        if name in methods.LIST_METHODS and not hasattr(tuple, name):
+            containers.expect_list(c, receiver)
         if any(methods.is_method(c, part, name) for part in alternatives(receiver.type)):
             return c.call_method(
                 receiver, name, spreading.of_call(c, node, methods.consumes(receiver.type, name))
@@ -137,6 +140,13 @@ def _call(c: Compiler, node: ast.Call) -> Value:
 
 
 def _comparison(c: Compiler, kind: ast.cmpop, left: ast.expr, right: ast.expr) -> Value:
+    match left, kind, right:
+        case ast.Constant(str() as name), ast.In() | ast.NotIn(), ast.Attribute(owner, "__dict__"):
+            value = c.evaluate(owner)
+            if any(map(modules.is_module, alternatives(value.type))):
+                raise c.unsupported("`__dict__` of a module", "use `hasattr`")
+            is_there = members.is_assigned(c, value, name)
+            return is_there if isinstance(kind, ast.In) else c.negated(is_there)
     if test := _class_comparison(c, kind, left, right):
         return test
     return comparisons.compare(c, kind, c.evaluate(left), c.evaluate(right))

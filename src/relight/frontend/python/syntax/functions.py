@@ -9,10 +9,17 @@ from contextlib import contextmanager
 from relight import errors
 from relight.errors import CompileError, Label, an
 from relight.frontend.python.core import declarations
+from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.core.flow import PathEnded
 from relight.frontend.python.inference.annotations import bounds_of
-from relight.frontend.python.inference.bounds import IterableBound, admits, user_class
+from relight.frontend.python.inference.bounds import (
+    IterableBound,
+    admits,
+    is_tensor_for_number,
+    user_class,
+)
+from relight.frontend.python.source import torch_prelude
 from relight.frontend.python.source.hints import UndefinedNameError
 from relight.frontend.python.source.names import body_of
 from relight.frontend.python.syntax import variables
@@ -20,7 +27,7 @@ from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Graph, Node, Value
 from relight.types.python import IteratorType
-from relight.types.structural import NEVER, NONE, Type
+from relight.types.structural import BOOL, NEVER, NONE, Type
 
 
 def compile_function(c: Compiler) -> None:
@@ -38,6 +45,8 @@ def compile_function(c: Compiler) -> None:
         program.facts.widen(result_key, result.type)
     unit.graph, unit.result = graph, program.facts.peek(result_key)
     unit.is_lenient, unit.initialised = result in c.lenient, c.scope.initialised
+    is_settled = result and result.is_constant and unit.result is BOOL and not unit.is_partial
+    unit.verdict = result.constant if result and is_settled else None
     if result and c.constructed:
         declarations.check_initialiser(c)
     if c.names.is_generator:
@@ -52,7 +61,16 @@ def _body(c: Compiler) -> Value:
     ]
     c.lenient.update(value for value, is_lenient in zip(values, unit.lenient) if is_lenient)
     with recording_errors(c):
-        c.result_bound = bounds_of(c.program, definition).get("return")
+        bounds, given = bounds_of(c.program, definition), dict(zip(names, unit.types))
+        # A tensor that stands for a number may make the result one too.
+        is_loose = any(is_tensor_for_number(given[n], bounds[n]) for n in given.keys() & bounds)
+        if not (is_loose or definition.is_overloaded):
+            c.result_bound = bounds.get("return")
+        for name, length in c.annotations.broadcast_lengths().items():
+            position = names.index(name)
+            with c.variant(name):
+                args = Arguments([values[position], c.constant(length)])
+                values[position] = c.call_function(torch_prelude.broadcast_list, args)
         variables.enter(c, values.pop(0) if definition.parent else None, values)
         is_initialiser = getattr(definition.node, "name", "") in ("__init__", "__post_init__")
         if is_initialiser and values and user_class(values[0].type):
@@ -115,8 +133,7 @@ def recording_errors(c: Compiler) -> Iterator[None]:
         error.at = error.at or errors.Label(c.span)
         if c.definition.is_library and not isinstance(error, UndefinedNameError):
             c.roll_back(mark, scope)
-            c.unit.refusals.append(error)
-            c.refuse(f"this path of `{c.definition.name}`: {error.message}")
+            c.defer(error)
         c.unit.events.append(error)
         c.take_within(mark[0])
         raise PathEnded from None

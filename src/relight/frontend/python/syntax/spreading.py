@@ -80,14 +80,15 @@ def _static_entries(c: Compiler, node: ast.expr) -> dict[str, Value] | Value:
             assert isinstance(inner, dict)
             entries |= inner
         return entries
+    if isinstance(node, ast.Name) and _is_pack(c, node):
+        pack = c.read_variable(c.key_of(node.id), node.id)
+        return dict(zip(keyword_names(pack.type), containers.elements(c, pack)))
     value = c.evaluate(node)
-    if is_keyword_pack(value.type):
-        return dict(zip(keyword_names(value.type), containers.elements(c, value)))
     if c.must_split(value):
         value = containers.collect(c, DictType, Elements(value), "keywords")
     if not isinstance(value.type, DictType) or value.type.key not in (STR, NEVER):
         raise c.error(f"`**` takes a dict with strings for keys, not {an(value.type)}")
-    return value
+    return {} if value.type.key is NEVER else value
 
 
 def _is_pack(c: Compiler, node: ast.expr) -> bool:

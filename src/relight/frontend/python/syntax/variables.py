@@ -97,7 +97,8 @@ def read(c: Compiler, name: str) -> Value:
 
 def assign(c: Compiler, name: str, value: Value) -> None:
     key = c.key_of(name)
-    if key in c.declared:
+    # A name may be bound again to another type, of which its annotation says nothing.
+    if key in c.declared and declarations.fits(c, value, c.declared[key]):
         value = declarations.declared(c, value, c.declared[key], f"`{name}`")
     if not value.name and not value.is_constant:
         value.name = name

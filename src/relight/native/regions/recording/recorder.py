@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import functools
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from relight.errors import Frame
@@ -290,6 +291,9 @@ class Recorder:
         self._reads_grad_mode |= node.kind in ("aten::is_grad_enabled", "aten::set_grad_enabled")
         if node.kind == "py::require_class":
             return operator.function(_of_same_class(inputs[0]), inputs[1])
+        if node.kind == "py::custom_gradient" and isinstance(backward := inputs[0], Function):
+            # The program's own `backward` is recorded like any call, when the tape gets to it.
+            inputs[0] = SimpleNamespace(run=lambda *args: self._call(backward, args))
         inputs = self._with_fixed(inputs)
         is_identity = node.kind in ("aten::__is__", "aten::__isnot__")
         if is_identity and self._is_identity_settled(*inputs):

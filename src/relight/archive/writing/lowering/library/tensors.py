@@ -100,3 +100,23 @@ def spare_dims(view: Any, used: int) -> Any:
     if view.dim() < used:
         raise IndexError("too many indices for the tensor")
     return aten("sub", view.dim(), used)
+
+
+def without_derivative(inputs: Any, outputs: Any, dirty: Any, constant: Any) -> Any:
+    """Takes from each output a zero that depends on the inputs, and that has no derivative."""
+    results = outputs.copy()
+    for source in inputs:
+        if source is not None and source.requires_grad and aten("is_grad_enabled"):
+            nothing = source.unsqueeze(0)[:0].abs().sum()
+            zero = aten("heaviside", nothing, nothing)
+            for position, result in enumerate(results):
+                if result is not None and (result.is_floating_point() or result.is_complex()):
+                    if _is_among(result, dirty):
+                        result.sub_(zero.to(result.dtype))
+                    elif not _is_among(result, constant):
+                        results[position] = result - zero.to(result.dtype)
+    return results
+
+
+def _is_among(tensor: Any, others: Any) -> bool:
+    return any(each is not None and each is tensor for each in others)

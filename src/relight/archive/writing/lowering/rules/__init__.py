@@ -9,6 +9,7 @@ from relight.archive.writing.lowering.rules import (  # noqa: F401
     comparisons,
     containers,
     exported,
+    gradients,
     identity,
     iterators,
     objects,

@@ -1,0 +1,286 @@
+"""What `torch.jit.script` compiles, and old spellings of PyTorch, beside eager PyTorch."""
+
+import contextlib
+import copy
+import logging
+from typing import Optional
+
+import pytest
+import torch
+from support.against_eager import archive_of, cases, check_answers, sample
+from torch import Tensor, nn
+from torch.autograd import Variable
+from torch.jit.annotations import BroadcastingList2
+
+import relight
+
+CASES = []
+case = cases(CASES)
+
+
+@case
+def a_bound_named_to(x):
+    return x.clone().uniform_(2.0, 2.0), x.clone().random_(3, to=4), torch.can_cast(x.dtype, to=int)
+
+
+@case
+def annotated_locals_bound_again(x):
+    parts: list[Tensor] = [x, x]
+    parts = torch.cat(parts)
+    count: int = 2
+    count = x * count
+    return parts, count
+
+
+@case
+def what_relight_lacks_on_other_branches(x, generator: torch.Generator | None = None):
+    if x.is_mkldnn or x.layout == torch.sparse_bsr:
+        return x.to_mkldnn()
+    if x.dim() == 3:
+        return torch.nested.to_padded_tensor(x, 0.0)
+    if x.dim() == 4:
+        return x.to(torch.float8_e4m3fn) + x.type(torch.cuda.FloatTensor)
+    if x.dim() == 5:
+        return torch.ops.aten._cudnn_rnn_flatten_weight([x], 1, 1, 1, 1, 1, 1, True, True)
+    if x.is_cuda:
+        torch.cuda.current_stream().wait_stream(torch.cuda.Stream())
+    return x + 0 * torch.rand(1, generator=generator)
+
+
+@case
+def old_constructors(x):
+    data = torch.FloatTensor([1, 2]), torch.LongTensor([[1], [2]]), torch.Tensor((1, 2))
+    sized = torch.DoubleTensor(2, 3), torch.BoolTensor(x.shape), x.new(*x.shape), torch.Tensor()
+    return data, [each.zero_() for each in sized], x.long().new([3]), Variable(torch.Tensor(x))
+
+
+@case
+def old_classes(x):
+    converted = x.type(torch.LongTensor), x.type("torch.DoubleTensor"), x.int().type(x.type())
+    return converted, x.type(), isinstance(x, torch.FloatTensor), isinstance(x, torch.LongTensor)
+
+
+@case
+class AssignedData(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(4))
+
+    def forward(self, x):
+        self.total.data = self.total + x[0]
+        x.data += self.total
+        return x
+
+
+def masked(x, mask: Tensor | None, power: int | None):
+    if mask != None:  # noqa: E711
+        x = x * mask
+    return x if None == power else x**power  # noqa: E711, SIM300
+
+
+@case
+def comparisons_with_none(x):
+    is_long = len(x) > 2
+    return masked(x, x if is_long else None, None if is_long else 2), x == None  # noqa: E711
+
+
+def doubled(count: int) -> int:
+    return count * 2
+
+
+@case
+def a_tensor_for_a_number(x):
+    return x[:, : doubled(torch.tensor(1))]
+
+
+def pooled(x, size: BroadcastingList2[int], step: Optional[BroadcastingList2[int]] = None):  # noqa: UP045
+    return torch.max_pool2d(x[None], size, size if step is None else step)
+
+
+@case
+def broadcasting_lists(x):
+    return pooled(x, 2), pooled(x, (1, 2), 1)
+
+
+@case
+def outputs_and_python_dtypes(x):
+    top, place, length = torch.empty(0), torch.empty(0, dtype=int), torch.empty(0)
+    torch.max(x, 1, out=(top, place))
+    torch.norm(x, dim=0, out=length)
+    mixed = torch.tensor([[1, 0], [len(x), 0.5]])
+    return top, place, length, torch.add(x, x, out=None).to(float), mixed, x.nbytes
+
+
+@torch.compiler.disable
+def left_to_eager(x):
+    return x + 1
+
+
+@case
+def hints_for_other_tools(x):
+    torch._assert_async(x.abs().sum(), "all zero")
+    torch._check(x.dim() == 2, lambda: "no matrix")
+    with torch.profiler.record_function("step"), contextlib.nullcontext(2) as two:
+        return left_to_eager(x) * two
+
+
+class ShapeError(ValueError):
+    def __init__(self, expected: list[str]):
+        super().__init__(expected)
+        logging.getLogger(__name__).error("a wrong shape")
+
+
+@case
+def errors_that_torchscript_never_makes(x):
+    if x.dim() != 2:
+        raise ShapeError([2])
+    if x.size(1) != 4:
+        raise TypeError(f"a {type(x)} on {[x.device]}")
+    try:
+        return x[1]
+    except IndexError as error:
+        raise ValueError(f"only {len(x)} rows") from error
+
+
+def checking(function):
+    def wrapper(*args, **kwargs):
+        if "count" in kwargs and kwargs["count"] is None:
+            raise ValueError("no count")
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+@checking
+def repeated(x, scale: Tensor | None = None, count: int | None = None):
+    return x.repeat(count or 1, 1) * (1 if scale is None else scale.numel())
+
+
+@case
+def keywords_that_a_wrapper_reads(x):
+    return repeated(x, scale=x, count=2)
+
+
+class Overloaded(nn.Module):
+    @torch._jit_internal._overload_method
+    def forward(self, x: list[Tensor]) -> Tensor:
+        pass
+
+    @torch._jit_internal._overload_method
+    def forward(self, x: Tensor) -> Tensor:  # noqa: F811
+        pass
+
+    def forward(self, x: Tensor) -> Tensor:  # noqa: F811
+        return x if isinstance(x, Tensor) else torch.cat(x)
+
+
+@case
+class Generated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = torch.fx.symbolic_trace(nn.Linear(4, 4))
+        self.second = torch.fx.symbolic_trace(nn.Sequential(nn.Linear(4, 4), nn.ReLU()))
+        self.third = copy.deepcopy(self.second)
+        self.third.register_forward_hook(lambda module, args, output: -output)
+        self.join = Overloaded()
+        self.from_text = torch.jit.CompilationUnit("def f(x):\n    return x + 1\n").f
+
+    def forward(self, x):
+        return self.join([self.third(self.second(self.first(x))), self.join(self.from_text(x))])
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_answers(case):
+    check_answers(case)
+
+
+def test_sizes_may_be_changed_like_lists():
+    def regrouped(x):
+        sizes = x.size()
+        sizes[-1] = 2
+        sizes.append(2)
+        leading = x.shape[:1]
+        leading.insert(0, 4)
+        rows = x.unbind()
+        del rows[0]
+        return x.view(sizes), x.view(leading), torch.stack(rows)
+
+    scripted, expected = relight.script(regrouped), torch.jit.script(regrouped)(sample())
+    torch.testing.assert_close(scripted(sample()), expected)
+    torch.testing.assert_close(torch.jit.load(archive_of(scripted))(sample()), expected)
+
+
+def test_what_relight_lacks_raises_where_it_is_reached():
+    scripted, cube = relight.script(what_relight_lacks_on_other_branches), torch.ones(1, 1, 1)
+    with pytest.raises(NotImplementedError, match=r"(?s)to_padded_tensor.*return torch\.nested"):
+        scripted(cube)
+    with pytest.raises(torch.jit.Error, match=r"does not support .*to_padded_tensor"):
+        torch.jit.load(archive_of(scripted))(cube)
+
+
+def test_what_every_path_needs_is_refused_at_once():
+    def converted(x):
+        assert x.dim() == 2
+        return x.to_mkldnn()
+
+    with pytest.raises(relight.CompileError, match=r"`Tensor\.to_mkldnn`"):
+        relight.script(converted)
+
+
+def test_a_name_that_pytorch_lacks_too_is_refused_on_any_branch():
+    def misspelled(x):
+        return torch.sofmax(x, 0) if x.dim() > 2 else x
+
+    with pytest.raises(relight.CompileError, match="did you mean `softmax`"):
+        relight.script(misspelled)
+
+
+def logged(x):
+    logging.getLogger("model").info("called")
+    return x
+
+
+def vectorised(x):
+    return torch.vmap(torch.sin)(x)
+
+
+@pytest.mark.parametrize(
+    ("function", "construct"), [(logged, "logging.getLogger"), (vectorised, "vmap")]
+)
+def test_an_error_inside_a_library_is_shown_at_the_users_call(function, construct):
+    with pytest.raises(relight.CompileError) as caught:
+        relight.script(function)(sample())
+    heading = str(caught.value).splitlines()[0]
+    assert heading.startswith(f"{__file__}:{function.__code__.co_firstlineno + 1}:")
+    assert construct in heading
+
+
+class Quantizable(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.entry, self.exit = (
+            torch.ao.quantization.QuantStub(),
+            torch.ao.quantization.DeQuantStub(),
+        )
+        self.layers = nn.Sequential(nn.Conv2d(1, 2, 1), nn.ReLU(), nn.Linear(4, 4))
+        self.recurrent = nn.LSTM(4, 4)
+        self.recurrent.qconfig = None
+
+    def forward(self, x):
+        return self.recurrent(self.exit(self.layers(self.entry(x[None, None])))[0])[0]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("is_static", [False, True])
+def test_quantized_modules(is_static):
+    class Quantized:
+        def __new__(cls):
+            model, tools = Quantizable().eval(), torch.ao.quantization
+            if not is_static:
+                return tools.quantize_dynamic(model)
+            model.qconfig = tools.default_qconfig
+            model = tools.prepare(model)
+            model(sample())
+            return tools.convert(model)
+
+    check_answers(Quantized)
