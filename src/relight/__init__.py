@@ -13,7 +13,7 @@ from relight.api.freezing import freeze, optimize_for_inference
 from relight.api.limits import Limits
 from relight.api.loading import load
 from relight.api.objects.module import ScriptModule
-from relight.api.objects.seeding import manual_seed
+from relight.api.seeding import manual_seed
 from relight.api.threads import get_num_threads, set_num_threads
 from relight.errors import (
     ArchiveError,
