@@ -88,6 +88,8 @@ def test_an_archives_awaits():
 @pytest.mark.parametrize(
     "route",
     [
+        lambda: relight.script(MODEL, engine="native"),
+        lambda: torch.jit.load(io.BytesIO(relight.script(MODEL).save_to_buffer())),
         lambda: torch.jit.load(io.BytesIO(relight.freeze(load(ARCHIVE).eval()).save_to_buffer())),
         lambda: relight.to_torch(load(ARCHIVE)),
     ],

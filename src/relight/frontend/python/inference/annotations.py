@@ -50,7 +50,16 @@ from relight.types.python import (
     SetType,
     VarTupleType,
 )
-from relight.types.structural import ANY, DictType, FutureType, ListType, TupleType, Type, union
+from relight.types.structural import (
+    ANY,
+    AwaitType,
+    DictType,
+    FutureType,
+    ListType,
+    TupleType,
+    Type,
+    union,
+)
 from relight.values.references import RRef
 
 if TYPE_CHECKING:
@@ -85,6 +94,7 @@ _TORCH_ATOMS: dict[str, Type] = {
     "Size": VarTupleType(types.INT),
     **dict.fromkeys(("layout", "memory_format", "qscheme"), types.INT),
     "Future": FutureType(ANY),
+    "_Await": AwaitType(ANY),
     "Final": ANY,
     "Number": ANY_REAL,
     "Device": union((types.DEVICE, types.NONE)),

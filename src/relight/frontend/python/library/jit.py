@@ -25,7 +25,7 @@ from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Graph, Value
 from relight.types.python import SIZE
-from relight.types.structural import INT, NEVER, NONE, FutureType, ListType, alternatives
+from relight.types.structural import INT, NEVER, NONE, AwaitType, FutureType, ListType, alternatives
 
 JIT = TORCH.jit
 
@@ -69,7 +69,7 @@ def _unwrap(c: Compiler, value: Value, /) -> Value:
 
 handles(markers.is_scripting, JIT.is_scripting)(lambda c: c.constant(True))
 handles(markers.isinstance, JIT.isinstance)(type_tests.isinstance_)
-handles(markers.wait, JIT.wait, JIT._wait)(methods.wait)
+handles(markers.wait, JIT.wait, JIT._wait, JIT._awaitable_wait)(methods.wait)
 handles(TORCH.is_tensor)(lambda c, obj: type_tests.is_instance(c, obj, [TORCH.Tensor]))
 
 
@@ -129,22 +129,31 @@ def _size(c: Compiler, sizes: Source | None = None, /) -> Value:
     return containers.frozen(c, result.finish(), SIZE)
 
 
-@handles(markers.fork, JIT.fork, JIT._fork, style=RAW)
-def _fork(c: Compiler, args: Arguments) -> Value:
+def _fork(kind: type[FutureType], c: Compiler, args: Arguments) -> Value:
     if not args.positional:
-        raise c.error("`fork` needs a function to call")
+        raise c.error("a fork or an await needs a function to call")
     (callee, *rest), graph, scope = args.positional, Graph(), c.scope.copy()
     try:
         with c.inside(graph):
             try:
                 result = c.call_value(callee, dataclasses.replace(args, positional=rest))
             except PathEnded:
-                result = c.uninitialized(NEVER)
+                # Not the function's pooled one, which would become an argument of the task.
+                result = c.emit(kinds.UNINITIALIZED, (), [NEVER]).output
         graph.add_return(result)
     finally:
         captured = close_graph(graph)
     c.scope = scope
     c.doubt()
-    node = c.emit(kinds.FORK, captured, [FutureType(result.type)])
+    node = c.emit(kinds.FORK, captured, [kind(result.type)])
     node.attributes.set("Subgraph", Kind.GRAPH, graph)
     return node.output
+
+
+handles(markers.fork, JIT.fork, JIT._fork, style=RAW)(functools.partial(_fork, FutureType))
+handles(JIT._awaitable, style=RAW)(functools.partial(_fork, AwaitType))
+
+
+@handles(JIT._awaitable_nowait)
+def _ready(c: Compiler, o: Value) -> Value:
+    return c.op("prim::awaitable_nowait", o)

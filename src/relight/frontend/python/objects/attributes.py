@@ -54,6 +54,7 @@ from relight.types.structural import (
     NONE,
     STR,
     TENSOR,
+    AwaitType,
     NamedTupleType,
     Type,
     optional,
@@ -95,6 +96,8 @@ def _attribute(c: Compiler, owner: Value, name: str, place: Place | None) -> Val
     if methods.is_method(c, type_, name):
         bound = c.program.classes.record("method", ["self"], [type_], MethodName(name))
         return c.emit(kinds.TUPLE_CONSTRUCT, [owner], [bound]).output
+    if isinstance(type_, AwaitType):
+        return c.attribute(c.call_method(owner, "wait", Arguments([])), name)
     if name == "__class__":
         return type_tests.type_of(c, owner)
     found = members.member_of(type_, name)

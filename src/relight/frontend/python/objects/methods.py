@@ -44,6 +44,7 @@ from relight.types.structural import (
     NONE,
     STR,
     TENSOR,
+    AwaitType,
     DictType,
     FutureType,
     ListType,
@@ -350,7 +351,9 @@ def wait(c: Compiler, future: Value, /) -> Value:
     if not isinstance(future.type, FutureType):
         raise c.error(f"`wait` takes a future, not {an(future.type)}")
     c.doubt()
-    return c.op("aten::wait", future)
+    return c.op(
+        "prim::awaitable_wait" if isinstance(future.type, AwaitType) else "aten::wait", future
+    )
 
 
 def is_method(c: Compiler, type_: Type, name: str) -> bool:

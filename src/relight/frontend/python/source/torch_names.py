@@ -10,6 +10,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from relight.tensor import dtypes, quantization
+from relight.tensor.layout import FORMAT_NAMES
 from relight.values.objects import Device
 
 # Where PyTorch defines what it offers under another name.
@@ -20,6 +21,7 @@ _HOMES = {
     "torch.autograd.grad_mode": "torch",
     "torch._jit_internal": "torch.jit",
     "torch.jit._async": "torch.jit",
+    "torch.jit._await": "torch.jit",
     "torch.jit._script": "torch.jit",
     "torch.jit._trace": "torch.jit",
     "torch._C": "torch",
@@ -39,7 +41,6 @@ _DTYPE_ALIASES = {
     "int": "int32",
     "long": "int64",
 }
-_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
 _LAYOUTS = (
     *("strided", "sparse_coo", "sparse_csr", "_mkldnn"),
     *("sparse_csc", "sparse_bsr", "sparse_bsc", "jagged"),
@@ -63,7 +64,7 @@ _KNOWN_BY_NAME = (
 CONSTANTS: dict[str, Any] = {
     **dtypes.BY_NAME,
     **{alias: dtypes.BY_NAME[name] for alias, name in _DTYPE_ALIASES.items()},
-    **{name: code for code, name in enumerate(_FORMATS)},
+    **{name: code for code, name in enumerate(FORMAT_NAMES)},
     "legacy_contiguous_format": 0,
     **{name: code for code, name in enumerate(_LAYOUTS)},
     **{name: code for code, name in enumerate(_QUANTIZATION_SCHEMES)},
