@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -135,7 +134,7 @@ class Await(Future):
         with self._making:
             call, run, self._call, self.run = self._call, self.run, (), None
             if call:
-                self.complete_with(functools.partial(*((run, *call) if run else call)))
+                self.complete_with(lambda: run(*call) if run else call[0](*call[1:]))
             elif not self.is_done:
                 raise runtime_error("an await waits for its own result")
 
