@@ -76,3 +76,12 @@ def test_threads_never_draw_the_same_numbers(engine):
 def test_refuses_what_is_no_seed(seed, error):
     with pytest.raises(error, match="seed"):
         relight.manual_seed(seed)
+
+
+def test_a_trace_of_random_fills_draws_what_its_source_does():
+    def fills(x, steps=None):
+        return x.clone().random_(5), x.clone().random_(2, 9), x.long().random_(-3, to=4)
+
+    traced = relight.trace(lambda x: fills(x), torch.ones(3), check_trace=False, engine="python")
+    expected = session(fills, torch.manual_seed)
+    torch.testing.assert_close(session(lambda x, _: traced(x), torch.manual_seed), expected)

@@ -29,6 +29,8 @@ def find(name: str, function: Any, args: Any, keywords: Any) -> Callable[..., An
         return _new_tensor if name == "new_tensor" else _tensor
     if name in _NORMS and _mixes_precisions(args):
         return functools.partial(_in_float32, function)
+    if name == "random_" and len(args) + len(keywords.keys() - {"generator"}) == 3:
+        return _random_between
     return _ALWAYS.get(name)
 
 
@@ -79,6 +81,15 @@ def _mixes_precisions(args: Any) -> bool:
 
 def _in_float32(function: Any, input: Any, *args: Any, **keywords: Any) -> Any:
     return function(input.float(), *args, **keywords).to(input.dtype)
+
+
+def _random_between(tensor: Any, *args: Any, generator: Any = None, **keywords: Any) -> Any:
+    """Export would write the overload `random_.from` into Python source, which cannot parse."""
+    low, high = *args, *(keywords[name] for name in ("from", "to") if name in keywords)
+    if high is None or generator is not None:
+        what = "tracing `random_` from a number with no upper end, or with a generator"
+        raise UnsupportedError(what, Label(places.here()))
+    return tensor.copy_(torch.randint_like(tensor, low, high))
 
 
 def _equal(input: Any, other: Any) -> bool:
