@@ -50,7 +50,14 @@ def names(table):
 ENTRIES = [op for op in op_db if op.full_name not in names(OUT_OF_SCOPE)]
 
 
-def traced(op, flat, spec):
+def flattened(sample):
+    return pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
+
+
+def as_function(op, sample):
+    """The call as a function of its tensors alone, and those tensors."""
+    flat, spec = flattened(sample)
+
     def call(*given):
         given = iter(given)
         filled = [next(given) if torch.is_tensor(value) else value for value in flat]
@@ -58,7 +65,11 @@ def traced(op, flat, spec):
         result = op.op(first, *args, **keywords)
         return result if torch.is_tensor(result) else tuple(pytree.tree_leaves(result))
 
-    tensors = [value for value in flat if torch.is_tensor(value)]
+    return call, [value for value in flat if torch.is_tensor(value)]
+
+
+def traced(op, sample):
+    call, tensors = as_function(op, sample)
     script = torch.jit.trace(call, copied(tensors), check_trace=False)
     if "aten::" not in str(script.graph):
         raise RuntimeError("the trace records no operator")
@@ -69,8 +80,9 @@ class Name(str):
     __repr__ = str.__str__
 
 
-def scripted(op, flat, spec):
+def scripted(op, sample):
     """For what a trace cannot record, such as a result that is no tensor."""
+    flat, spec = flattened(sample)
     tensors = {f"t{index}": value for index, value in enumerate(flat) if torch.is_tensor(value)}
     named = [Name(f"t{index}") if torch.is_tensor(v) else v for index, v in enumerate(flat)]
     first, args, keywords = pytree.tree_unflatten(named, spec)
@@ -79,18 +91,24 @@ def scripted(op, flat, spec):
     return Case(saved(source), list(tensors.values()), {})
 
 
+def settling(op, sample):
+    """What reduces the sample's result to the parts that PyTorch does not leave open."""
+    if op.full_name not in SETTLED:
+        return Case.settled
+    call = as_arrays((sample.input, sample.args, sample.kwargs))
+    return functools.partial(SETTLED[op.full_name], *call)
+
+
 def as_case(op, sample):
-    call = (sample.input, sample.args, sample.kwargs)
     try:
         with torch.jit.optimized_execution(False):
-            case = traced(op, *pytree.tree_flatten(call))
+            case = traced(op, sample)
     except Exception as error:
         try:
-            case = scripted(op, *pytree.tree_flatten(call))
+            case = scripted(op, sample)
         except Exception:
             raise error from None
-    if op.full_name in SETTLED:
-        case.settled = functools.partial(SETTLED[op.full_name], *as_arrays(call))
+    case.settled = settling(op, sample)
     case.is_ill_conditioned = op.full_name in ILL_CONDITIONED
     return case
 

@@ -111,9 +111,9 @@ class Verdict:
             except Exception as error:
                 self.unusable[_gist(error)] += 1
             else:
-                self._judge(case, sample, ("python", "native")[: 1 + (index in compiled)])
+                self.judge(case, sample, ("python", "native")[: 1 + (index in compiled)])
 
-    def _judge(self, case, sample, engines):
+    def judge(self, case, sample, engines):
         for engine in engines:
             try:
                 with np.errstate(all="ignore"):
