@@ -63,9 +63,10 @@ _scaled_dot_product_flash_attention_for_cpu(q, k, k, 0., True), _scaled_dot_prod
 _cdist_forward(x, y, 1., None), _pdist_forward(x, 3.), _trilinear(x, q[0, :3, :, :4].transpose(1, 2), x[:, :3], [1, 3], [0], [1, 2], [2, 3])
 _embedding_bag(x, i, o, False, 0, False, None, True), _embedding_bag_forward_only(x, i, o, False, 2, False, None, False, 1)
 _fft_r2c(x, [1, 0], 1, True), _fft_r2c(x, [1], 2, False), _fft_c2c(z, [0], 2, True), _fft_c2c(z, [0, 1], 0, False), _fft_c2r(z, [0, 1], 2, 11), _fft_c2r(z, [1], 1, 10)
-_conj_physical(z), _conj_copy(z), view_as_real_copy(z), view_as_complex_copy(x[:, :2])
+_weight_int8pack_mm(x.repeat([1, 4]), (y.repeat([1, 4]) * 9).char(), w[:3]), rrelu_with_noise_functional(x, x * 2), _conj_physical(z), _conj_copy(z), view_as_real_copy(z), view_as_complex_copy(x[:, :2])
 """.strip().splitlines()
 OTHERS = """
+_grouped_mm(x, q[0, :, :, :4].transpose(0, 1).contiguous(), (o[1:] * 1.2).int()), _grouped_mm(a[None], a[None])
 x[:sym_stride(q, 2)], x[:sym_storage_offset(x[1])], _local_scalar_dense(x[1, 1]), _local_scalar_dense(i[2:3])
 _linalg_det(a), _linalg_det(a.transpose(0, 1)), _linalg_slogdet(z[:, :4].contiguous()), _linalg_solve_ex(a, w), _linalg_solve_ex(a, x, left=False)
 _linalg_svd(x, False, False), _linalg_svd(x)[2].abs(), _linalg_eigh(a, "U", False), _linalg_eigh(a)[1].abs(), _linalg_eigvals(a).abs().sum()
@@ -149,3 +150,26 @@ def test_the_passes_know_which_batch_norms_write(name, flag, writes):
         "  return (%y)"
     )
     assert (Effect.WRITES in own_effects(graph.nodes[0])) == writes
+
+
+def reads_bits(x: torch.Tensor):
+    doubled = x * 2
+    bits = doubled.view(torch.int32) >> 23
+    bits += 1
+    return bits, torch.view_copy(x, torch.int16)
+
+
+def writes_bits(x: torch.Tensor):
+    doubled = x * 2
+    bits = doubled.view(torch.int32)
+    doubled += 1
+    return bits + 1
+
+
+def test_a_view_as_another_dtype_is_saved_as_a_copy_unless_a_write_would_show():
+    # The code of int32 is 3, so TorchScript would take that view for one of three elements.
+    args = [floats(3)]
+    saved = torch.jit.load(io.BytesIO(relight.script(reads_bits).save_to_buffer()))
+    assert_same(torch_call(saved, args), torch_call(reads_bits, args))
+    with pytest.raises(relight.SaveError, match="as another dtype"):
+        relight.script(writes_bits).save_to_buffer()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from relight.api.objects import hierarchy
 from relight.api.objects.descriptions import value_text
+from relight.frontend.exported.composites import COMPOSITES
 from relight.frontend.exported.method import ExportedFunction
 from relight.frontend.exported.operators import overloads_of
 from relight.frontend.exported.program import (
@@ -41,7 +42,9 @@ def programs_of(root: Object) -> dict[str, ExportedFunction]:
 def operators_of(function: ExportedFunction) -> dict[str, bool]:
     """Whether each is missing."""
     names = set(_operator_names(function.program.graph))
-    return {name: not overloads_of(function.context, name) for name in names}
+    return {
+        name: not (name in COMPOSITES or overloads_of(function.context, name)) for name in names
+    }
 
 
 def _operator_names(graph: Subgraph) -> Iterator[str]:

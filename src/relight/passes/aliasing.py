@@ -96,6 +96,11 @@ class Aliases:
         exposed = (self._written, self._escaped, self._returned, self._compared)
         return value in self._places and all(map(places.isdisjoint, exposed))
 
+    def stays_inside(self, value: Value) -> bool:
+        """Whether the graph neither returns nor stores `value`, or what shares its memory."""
+        own = self._of(value) - {WILDCARD}
+        return own.isdisjoint(self._returned) and own.isdisjoint(self._escaped)
+
     def inherit(self, new: Value, old: Value) -> None:
         """Lets a value made since the analysis take over what is known of the one it replaces."""
         if old in self._places:

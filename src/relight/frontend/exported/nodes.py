@@ -10,13 +10,15 @@ from relight.errors import UnsupportedError
 from relight.frontend.builder import Builder
 from relight.frontend.exported import control_flow
 from relight.frontend.exported.arithmetic import compute
+from relight.frontend.exported.composites import COMPOSITES, call_composite
 from relight.frontend.exported.control_flow import Body
 from relight.frontend.exported.functionalized import call_on_copies
 from relight.frontend.exported.operands import CONVERSIONS, operand
-from relight.frontend.exported.operators import call_overload
+from relight.frontend.exported.operators import call_overload, overloads_of
 from relight.frontend.exported.program import (
     Call,
     DTypeName,
+    Lack,
     Operand,
     OperatorName,
     Subgraph,
@@ -38,7 +40,7 @@ _DECOMPOSE = "`run_decompositions()` before saving may remove it"
 class Translator:
     """Of one graph. `values` holds what its variables stand for."""
 
-    def __init__(self, builder: Builder, values: dict[str, Value], conditions: int = 0) -> None:
+    def __init__(self, builder: Builder, values: dict[str, Any], conditions: int = 0) -> None:
         self._builder = builder
         self._values = values
         self._conditions = conditions
@@ -87,6 +89,8 @@ class Translator:
                 raise b.error(f"a call does not give a list of {len(result)} tensors")
             for pair in zip(result, given):
                 self._bind(*pair)
+        elif result is not None and isinstance(given, Lack):
+            self._values[result.name] = given
         elif result is not None:
             value = operand(b, given, result.type)
             if value.type == optional(result.type):
@@ -116,11 +120,13 @@ class Translator:
 
     def _operator(
         self, target: OperatorName, positional: list[Any], named: dict[str, Any], results: list[Any]
-    ) -> list[Value]:
+    ) -> list[Any]:
         b = self._builder
         only = results[0] if len(results) == 1 and isinstance(results[0], Variable) else None
         if target.name in _ITEMS and only and only.type in CONVERSIONS:
             return [b.call(CONVERSIONS[only.type], *self._all([*positional, *named.values()]))]
+        if target.name in COMPOSITES and not overloads_of(b.context, target.name):
+            return call_composite(b, target.name, positional, named)
         return call_overload(b, target, positional, named, only.dtype if only else "")
 
     def _higher_order(

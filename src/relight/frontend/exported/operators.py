@@ -34,6 +34,8 @@ _RENAMED = {
         for name in ("size", "numel", "stride", "storage_offset", "is_contiguous")
     },
     "aten::lift_fresh_copy": "aten::clone",
+    # Only a decomposed program has this view, and such a program writes to no view.
+    "aten::_neg_view": "aten::neg",
     "aten::detach_": "aten::detach",
     "aten::_local_scalar_dense": "aten::item",
 }

@@ -1,12 +1,12 @@
-"""Cross, inner and Kronecker products, Vandermonde matrices, and chains of matrices."""
+"""Cross, inner, Kronecker, grouped and int8 products, Vandermonde matrices, and matrix chains."""
 
 from __future__ import annotations
 
 import functools
 
-from relight.errors import runtime_error
+from relight.errors import runtime_error, unsupported
 from relight.ops.linalg.einsum import tensordot
-from relight.ops.linalg.matrix_products import matmul
+from relight.ops.linalg.matrix_products import matmul, ranked_product
 from relight.ops.pointwise.arithmetic import mul
 from relight.ops.registry.table import operator
 from relight.ops.support import (
@@ -15,6 +15,7 @@ from relight.ops.support import (
     require_floating,
     require_rank,
     require_same_dtype,
+    require_shape,
 )
 from relight.ops.tensors.joining import flip
 from relight.ops.tensors.reductions import sum_, widened
@@ -22,11 +23,13 @@ from relight.ops.tensors.scans import cumprod
 from relight.ops.tensors.shapes import atleast
 from relight.tensor import views
 from relight.tensor.core import Tensor
+from relight.tensor.dtypes import FLOAT32, INT8, INT32
 from relight.tensor.layout import wrap_dim
 from relight.tensor.parts import conjugate
 from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.contraction import grouped_matmul
 from relight.tensor.primitives.movement import concatenate, positions
-from relight.tensor.promotion import as_tensor, duplicate
+from relight.tensor.promotion import as_tensor, cast, duplicate
 
 
 @operator("aten::linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor")
@@ -92,6 +95,42 @@ def kron(self: Tensor, other: Tensor) -> Tensor:
         views.reshape(other, tuple(size for count in within for size in (1, count))),
     )
     return views.reshape(views.contiguous(product), tuple(a * b for a, b in zip(blocks, within)))
+
+
+@operator(
+    "aten::_grouped_mm(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, ScalarType? out_dtype=None) -> Tensor"
+)
+def grouped_mm(
+    rows: Tensor, matrices: Tensor, ends: Tensor | None, bias: Tensor | None, dtype: int | None
+) -> Tensor:
+    """Each group of rows has a matrix of its own, as in a mixture of experts."""
+    if bias or dtype not in (None, rows.dtype.code):
+        raise runtime_error("grouped_mm takes no bias, and no dtype other than its input's")
+    if ends is None:
+        return ranked_product("grouped_mm", rows, matrices, (3, 3))
+    if (rows.ndim, matrices.ndim) != (2, 3):
+        raise unsupported("grouped_mm with groups of anything but rows")
+    require_floating("grouped_mm", rows.dtype)
+    require_same_dtype("grouped_mm", self=rows, mat2=matrices)
+    require_shape("grouped_mm", "self", rows, (rows.sizes[0], matrices.sizes[1]))
+    require_shape("grouped_mm", "offs", ends, matrices.sizes[:1])
+    if ends.dtype is not INT32:
+        raise runtime_error(f"grouped_mm needs int32 offsets, not {ends.dtype}")
+    work = rows.dtype.computed_as
+    return cast(grouped_matmul(cast(rows, work), cast(matrices, work), ends), rows.dtype)
+
+
+@operator("aten::_weight_int8pack_mm(Tensor self, Tensor mat2, Tensor scales) -> Tensor")
+def int8_weight_mm(self: Tensor, codes: Tensor, scales: Tensor) -> Tensor:
+    """`codes` has a row for each output, as a linear layer's weight has."""
+    require_floating("_weight_int8pack_mm", self.dtype)
+    require_rank("_weight_int8pack_mm", "mat2", codes, 2)
+    require_shape("_weight_int8pack_mm", "scales", scales, codes.sizes[:1])
+    if codes.dtype is not INT8:
+        raise runtime_error(f"_weight_int8pack_mm needs an int8 weight, not {codes.dtype}")
+    weight = views.transpose(cast(codes, FLOAT32), 0, 1)
+    sums = ranked_product("_weight_int8pack_mm", cast(self, FLOAT32), weight, (2, 2))
+    return cast(mul(sums, cast(scales, FLOAT32)), self.dtype)
 
 
 def _powers(x: Tensor, count: int) -> Tensor:

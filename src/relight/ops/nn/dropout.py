@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from relight.errors import runtime_error
 from relight.ops.nn.activations import SELU_ALPHA, SELU_SCALE, leaky_relu
@@ -95,20 +96,34 @@ def native_dropout(input: Tensor, probability: float, train: bool | None) -> tup
     return promoted(lambda x: _zeroed(x, is_kept, probability), input, floating=True), is_kept
 
 
+_SLOPES = "Scalar lower=0.125, Scalar upper=0.33333333333333331, bool training=False, Generator? generator=None"
+
+
 @operator(
-    "aten::rrelu(Tensor self, Scalar lower=0.125, Scalar upper=0.33333333333333331, bool training=False, Generator? generator=None) -> Tensor",
-    in_place=True,
+    f"aten::rrelu_with_noise_functional(Tensor self, Tensor noise, {_SLOPES}) -> (Tensor, Tensor noise_out)"
 )
 @floating
-def rrelu(
-    self: Tensor, lower: Scalar, upper: Scalar, training: bool, generator: Generator | None
-) -> Tensor:
+def rrelu_with_noise(
+    self: Tensor,
+    noise: Tensor,
+    lower: Scalar,
+    upper: Scalar,
+    training: bool,
+    generator: Generator | None,
+) -> tuple[Tensor, Tensor]:
+    """The second result has the factors that were drawn, and outside training is `noise` again."""
     if lower > upper:
         raise runtime_error(f"rrelu needs `lower` <= `upper`, but {lower} > {upper}")
     if not training:
-        return views.contiguous(leaky_relu(self, (lower + upper) / 2))
+        result = views.contiguous(leaky_relu(self, (lower + upper) / 2))
+        return result, duplicate(noise, noise.dtype)
     generator, leaks = source(generator), p.less_equal(self, 0.0)
     levels = generator.draw(Draw.DOUBLE, int(leaks.array.sum()))
     slopes = literal(levels * (upper - lower) + lower, self.dtype)
     factors = masked_scatter(full(Form(self.dtype, self.sizes), 1.0), leaks, slopes).result()
-    return p.multiply(factors, self)
+    return p.multiply(factors, self), factors
+
+
+@operator(f"aten::rrelu(Tensor self, {_SLOPES}) -> Tensor", in_place=True)
+def rrelu(self: Tensor, *options: Any) -> Tensor:
+    return rrelu_with_noise(self, full(Form(self.dtype, (0,)), 0), *options)[0]

@@ -70,6 +70,18 @@ def matmul(left: Tensor, right: Tensor, bias: Tensor | None) -> Any:
     return result
 
 
+@primitive(lambda rows, matrices, ends: Form(rows.dtype, (rows.sizes[0], matrices.sizes[2])))
+def grouped_matmul(rows: Tensor, matrices: Tensor, ends: Tensor) -> Array:
+    """The rows up to each of `ends` times that group's matrix. Any rows after those give zeros."""
+    result, start = np.zeros((rows.sizes[0], matrices.sizes[2]), rows.dtype.numpy), 0
+    for matrix, end in zip(matrices.array, ends.array.tolist()):
+        if not start <= end <= len(result):
+            raise runtime_error(f"the ends of groups must rise from 0 to at most {len(result)}")
+        result[start:end] = array_product(rows.array[start:end], matrix)
+        start = end
+    return result
+
+
 def _positions(input: Dims, weight: Dims, stride: Dims, padding: Dims, dilation: Dims) -> list[int]:
     positions = []
     for size, taps, step, margin, gap in zip(input[2:], weight[2:], stride, padding, dilation):

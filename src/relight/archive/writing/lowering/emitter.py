@@ -18,6 +18,7 @@ from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function
 from relight.ir.graph import Block, Graph, Node, Value
+from relight.passes.aliasing import Aliases
 from relight.types.nominal import ClassType
 from relight.types.python import NESTED, VarTupleType
 from relight.types.structural import (
@@ -97,6 +98,11 @@ class Emitter:
         self.checks_after: dict[Node, list[Callable[[], None]]] = {}
         # For the iterator of a loop whose dict may change: what it yields, the dict, and its keys.
         self.loops_over_dicts: dict[Value, tuple[str, Value, Value]] = {}
+
+    @functools.cached_property
+    def aliases(self) -> Aliases:
+        """Of the original graph."""
+        return Aliases(self.source.graph)
 
     def lifted(self, constant: Lifted) -> Value:
         # Now, while an error can name the line.

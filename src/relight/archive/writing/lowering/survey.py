@@ -76,6 +76,7 @@ class Survey:
         # The attributes of which the program asks whether they are set.
         self.tested: dict[Type, list[str]] = {}
         self.takes_gradients = False
+        self.writes_tensors = False
         self._constants: list[Value] = []
         self._functions: set[Function] = set()
         self._classes: set[Type] = set()
@@ -100,6 +101,10 @@ class Survey:
                     self._add_node(node)
 
     def _add_node(self, node: Node) -> None:
+        formals = node.schema.arguments if node.schema else ()
+        self.writes_tensors |= any(
+            each.alias and each.alias.is_written and each.type is TENSOR for each in formals
+        )
         if target := written(node):
             self.changed.add(target.type)
             self.stored.update(part for each in node.inputs[1:] for part in each.type.walk())

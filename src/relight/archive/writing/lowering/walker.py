@@ -26,6 +26,7 @@ from relight.types.structural import (
     BOOL,
     COMPLEX,
     FLOAT,
+    TENSOR,
     ListType,
     TupleType,
     Type,
@@ -155,6 +156,10 @@ class Walker(Emitter):
                 return [entries]
             case "aten::eq" | "aten::ne" if all(each.type is FLOAT for each in inputs):
                 return [self.apply(node.kind.removeprefix("aten::"), BOOL, *inputs)]
+            case "aten::view" | "aten::view_copy" if (
+                node.schema and node.schema.overload == "dtype"
+            ):
+                return [self.apply("view_as_dtype", TENSOR, *inputs)]
             case kinds.KEEP:
                 if (output := kept_output(node)) in self.kept:
                     guard, name = self.kept[output]

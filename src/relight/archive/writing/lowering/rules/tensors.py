@@ -58,6 +58,18 @@ def _bool_as_number(e: Emitter, flag: Value) -> Value:
     return e.cast(e.op("__xor__", BOOL, unknown, e.op("__xor__", BOOL, unknown, flag)), NUMBER)
 
 
+@rule("view_as_dtype")
+def _view_as_dtype(e: Emitter, tensor: Value, dtype: Value) -> Value:
+    """TorchScript would take the dtype for a size, so a copy has to stand for the view."""
+    view, may_matter = (
+        e.node.output,
+        e.node.kind == "aten::view" and e.lowering.survey.writes_tensors,
+    )
+    if may_matter and (e.aliases.is_written(view) or not e.aliases.stays_inside(view)):
+        raise UnsavableError("a view of a tensor as another dtype, if either may be written to")
+    return e.op("view_copy", TENSOR, tensor, dtype=dtype)
+
+
 @rule("limit")
 def _limit(e: Emitter, dtype: Value, of_floats: Value, name: Value) -> Value:
     table = {}
