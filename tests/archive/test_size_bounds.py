@@ -141,7 +141,7 @@ def test_modules_that_double_by_reference():
         "return " + "-" * 10_000 + "1",
         "return x" + ".a" * 10_000,
         "return x" + ".a" * 600,
-        "".join(f"{' ' * depth}if True:\n" for depth in range(200)) + " " * 200 + "pass",
+        "".join(f"{' ' * depth}for i in range(1):\n" for depth in range(200)) + " " * 200 + "pass",
         'return "' + '\\"' * 200_000,
         "x = (x, x)\n" * 60 + "return x",
         "if True:\n  x = [x]\nelse:\n  x = (x,)\n" * 60 + "return x",

@@ -20,6 +20,8 @@ GRAPH_NESTING = 50
 CODE_TOKENS = 2_500_000
 # A statement of a method, with its blocks. Python parses it in one go.
 STATEMENT_TOKENS = 500_000
+# Blocks of code inside each other.
+BLOCK_NESTING = 2000
 # For all that loading makes, but for tensors.
 LOADING_BYTES = 1 << 30
 # Processor time: so much, and more for each byte that is made. That is about twice what it takes.

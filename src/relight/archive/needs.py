@@ -113,8 +113,13 @@ class _SourceWalk:
             self._variables = {each.name: each.type for each in function.schema.arguments}
 
     def block(self, body: list[ast.stmt]) -> None:
-        for statement in body:
-            self._visit(statement)
+        # Branches may be nested more deeply than Python recurses.
+        pending: list[ast.AST] = [*reversed(body)]
+        while pending:
+            if isinstance(node := pending.pop(), (ast.If, ast.For, ast.While, ast.With)):
+                pending += reversed([*ast.iter_child_nodes(node)])
+            else:
+                self._visit(node)
 
     def _visit(self, node: ast.AST) -> ClassType | None:
         """Gives the class of an expression's value, where that is plain to see."""

@@ -2,11 +2,13 @@
 
 That parser cannot be interrupted, and needs several times the memory of the tree that it gives.
 So a long file is cut between statements, and each piece's tree is grafted onto the one before.
+It also takes only 100 levels of indentation, so deeper blocks are parsed apart, in bands of levels.
 """
 
 from __future__ import annotations
 
 import ast
+import bisect
 import re
 import warnings
 from collections.abc import Collection, Iterator
@@ -22,6 +24,7 @@ from relight.values.objects import from_bytes
 # Measured on the densest code. Ordinary code takes about half.
 _TREE_BYTES_PER_TOKEN, _PARSER_BYTES_PER_TOKEN = 400, 1200
 _PIECE_TOKENS = 20_000
+_BAND_LEVELS = 80
 # Each ends exactly where it does for Python, or there could be code inside what is taken for one.
 _STRING_OR_COMMENT = "|".join(
     [
@@ -50,6 +53,8 @@ class _Piece(NamedTuple):
     tokens: int
     # The indentation of each `class` and `def` that it starts inside.
     indents: list[int]
+    # For each line, how many whole bands of levels lie around its statement.
+    bands: list[int]
 
 
 def check_length(files: Collection[bytes]) -> None:
@@ -72,15 +77,22 @@ def _count_tokens(code: bytes) -> int:
 
 @collector_paused(then_collect=False)
 def parse(record: str, text: str) -> ast.Module:
-    if (tokens := _count_tokens(text.encode())) <= _PIECE_TOKENS:
+    tokens = _count_tokens(text.encode())
+    if tokens <= _PIECE_TOKENS and f"\n{' ' * _BAND_LEVELS}" not in text:
         return _parse_piece(record, text, tokens)
     lines, module = text.split("\n"), ast.Module([], [])
     for piece in _pieces(text):
         # Blank lines keep the numbers of the others, and `if`s stand for what encloses them.
         heads = [f"{' ' * indent}if 1:" for indent in piece.indents]
         blanks = "\n" * (piece.lines.start - len(heads))
-        code = blanks + "\n".join([*heads, *lines[piece.lines], ""])
-        _graft(module, _parse_piece(record, code, piece.tokens), len(heads))
+        shallow, *deeper = _in_bands(lines[piece.lines], piece.bands)
+        tree = _parse_piece(record, blanks + "\n".join([*heads, *shallow, ""]), piece.tokens)
+        outer = tree
+        for band in deeper:
+            inner = _parse_piece(record, "\n".join([*band, ""]), 0)
+            _fill_blocks(outer, ast.increment_lineno(inner, piece.lines.start))
+            outer = inner
+        _graft(module, tree, len(heads))
     return module
 
 
@@ -90,6 +102,7 @@ def _pieces(text: str) -> Iterator[_Piece]:
     indents: list[int] = []
     # The indentation of each statement that is still open, and whether only definitions lead to it.
     blocks: list[tuple[int, bool]] = []
+    bands: list[int] = []
     is_continued = False
     for number, line in enumerate(outline):
         spend(0)
@@ -100,14 +113,16 @@ def _pieces(text: str) -> Iterator[_Piece]:
             is_outermost = not blocks or blocks[-1][1]
             may_cut = is_outermost and len(blocks) < depth and not code.startswith(b"el")
             if may_cut and tokens > _PIECE_TOKENS:
-                yield _Piece(slice(start, number), tokens, indents)
-                start, tokens, indents = number, 0, [indent for indent, _ in blocks]
+                yield _Piece(slice(start, number), tokens, indents, bands)
+                start, tokens, indents, bands = number, 0, [indent for indent, _ in blocks], []
+            bounds.check(len(blocks), bounds.BLOCK_NESTING, "the nesting of its code")
             blocks.append((indent, is_outermost and code.startswith((b"class ", b"def "))))
+        bands.append(max(len(blocks) - 1, 0) // _BAND_LEVELS)
         brackets += len(line.translate(None, b")]}")) - len(line.translate(None, b"([{"))
         is_continued = line.endswith((b"\\", b"\\\r"))
         tokens += _count_tokens(line) + 1
         bounds.check(tokens, bounds.STATEMENT_TOKENS, "the number of tokens in one statement")
-    yield _Piece(slice(start, None), tokens, indents)
+    yield _Piece(slice(start, None), tokens, indents, bands)
 
 
 def _emptied(found: re.Match[str]) -> str:
@@ -115,6 +130,40 @@ def _emptied(found: re.Match[str]) -> str:
     spend(0)
     lines = "\n" * found[0].count("\n")
     return f"({lines})" if lines else "" if found[0][0] == "#" else "$"
+
+
+def _in_bands(lines: list[str], bands: list[int]) -> list[list[str]]:
+    """Each line goes to its band's text, and is blank in the others.
+
+    A block that starts a band stands under an `if` there, and as a `pass` in the band around it.
+    """
+    take(0, briefly=8 * len(lines) * (count := max(bands) + 1))
+    texts, margins = [[""] * len(lines) for _ in range(count)], list[str]()
+    for number, (line, band) in enumerate(zip([*lines, ""], [*bands, 0])):
+        if band > len(margins):
+            texts[band][number - 1] = "if 1:"
+            margins.append(line[: len(line) - len(line.lstrip())])
+        while band < len(margins):
+            # On the block's last line, so that what encloses it ends where it did.
+            texts[len(margins) - 1][number - 1] = f"{margins[-1]}pass"
+            margins.pop()
+        if line:
+            texts[band][number] = line
+    return texts
+
+
+def _fill_blocks(outer: ast.Module, inner: ast.Module) -> None:
+    """Puts each block of a band in the place of its `pass`, the first after the block's start."""
+    bodies = (getattr(node, part, None) for node in ast.walk(outer) for part in ("body", "orelse"))
+    gaps = [
+        body for body in bodies if isinstance(body, list) and body and type(body[0]) is ast.Pass
+    ]
+    gaps.sort(key=lambda body: body[0].lineno)
+    for block in inner.body:
+        found = bisect.bisect(gaps, block.lineno, key=lambda body: body[0].lineno)
+        if not (isinstance(block, ast.If) and found < len(gaps) and len(gaps[found]) == 1):
+            raise ArchiveError(f"its code does not parse: unexpected indent (line {block.lineno})")
+        gaps[found][:] = block.body
 
 
 def _graft(tree: Any, piece: Any, depth: int) -> None:

@@ -63,3 +63,12 @@ def rewritten(archive, changes):
             if change:
                 new.writestr(name, change(old.read(name)))
     return result.getvalue()
+
+
+def elif_chain(count, last="y = -1"):
+    """A body for `handwritten`, nested as PyTorch prints it. It gives the square of an int."""
+    lines = ["n = unchecked_cast(int, x)"]
+    for level in range(count):
+        margin = " " * level
+        lines += [f"{margin}if torch.eq(n, {level}):", f"{margin} y = {level**2}", f"{margin}else:"]
+    return "\n".join([*lines, " " * count + last, "return y"])

@@ -111,3 +111,27 @@ def specimens():
         codes = torch.quantize_per_tensor(torch.arange(4.0), 0.5, 1, torch.qint8)
     old = assembled("return torch.div(x, torch.dequantize(CONSTANTS.c0))", codes, version=3)
     return [*(module.save_to_buffer() for module in modules), old]
+
+
+class Unusual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        links, z = torch.tensor([[0.0, 1.0], [2.0, 3.0]]), torch.tensor([1j, 2, 3, 4j])
+        self.coo, self.csr, self.z, self.conjugate = (
+            links.to_sparse(),
+            links.to_sparse_csr(),
+            z,
+            z.conj(),
+        )
+        self.kept = [torch.zeros(2, dtype=torch.uint16), torch.empty(2, device="meta")]
+        self.pairs = [(n, f"w{n}") for n in range(20)]
+
+    def forward(self, x):
+        y = self.coo @ (self.csr.t() @ x) + self.coo.coalesce().to_dense().sum()
+        return y * self.conjugate + self.pairs[3][0] + self.kept[0].size(0)
+
+
+def unusual_specimens():
+    """Of sparse, conjugated and opaque tensors."""
+    with warnings.catch_warnings(action="ignore"):
+        return [torch.jit.script(Unusual()).save_to_buffer()]

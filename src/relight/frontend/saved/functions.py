@@ -9,6 +9,7 @@ from relight.frontend.context import Context
 from relight.frontend.saved import autocast, static
 from relight.frontend.saved.statements import Statements
 from relight.frontend.saved.sugared import GraphValue
+from relight.ir.flattening import flatten_branches
 from relight.ir.function import Function, method_of
 from relight.ir.graph import Graph, Value
 from relight.types.nominal import ClassType
@@ -49,6 +50,7 @@ class SavedFunction(Function):
         graph = Graph()
         builder = Builder(self.context, graph, self.context.span(self.definition))
         Statements(builder).function_body(schema, self.definition.body)
+        flatten_branches(graph)
         autocast.write_casts(graph)
         return graph
 

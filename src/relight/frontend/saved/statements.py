@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from relight.errors import UnsupportedError
+from relight.errors import LimitError, UnsupportedError
 from relight.frontend.builder import Arguments, Builder
 from relight.frontend.saved import autocast, static
 from relight.frontend.saved.expressions import Expressions
@@ -16,6 +16,7 @@ from relight.frontend.saved.sugared import GraphValue, Sugared
 from relight.ir import kinds
 from relight.ir.function import method_of
 from relight.ir.graph import UNBOUNDED, Block, Node, Value
+from relight.tensor.budget import spend
 from relight.types import structural as types
 from relight.types.nominal import ClassType
 from relight.types.schema import Schema
@@ -23,12 +24,30 @@ from relight.types.subtyping import is_subtype, join
 
 # Nested functions that each call the last one twice would take for ever to inline.
 MOST_INLINED_CALLS = 1000
+# Loops and `with` blocks inside each other. Python compiles no more.
+MOST_NESTED_LOOPS = 20
+# A variable takes an output of each branch around its assignment.
+_OUTPUT_BYTES = 500
+
+# Compiles as it is iterated, and yields each block within, which has to be compiled next.
+_Steps = Iterator["_Steps"]
+
+
+def _complete(steps: _Steps) -> None:
+    """Without recursion, since a long `elif` chain is saved as branches inside each other."""
+    pending = [steps]
+    while pending:
+        if inner := next(pending[-1], None):
+            pending.append(inner)
+        else:
+            pending.pop()
 
 
 class Statements(Expressions):
     def __init__(self, builder: Builder, inlined: Iterator[int] | None = None) -> None:
         super().__init__(builder)
         self._inlined = inlined or itertools.count(1)
+        self._loop_depth = 0
 
     def function_body(self, schema: Schema, body: Sequence[ast.stmt]) -> None:
         builder = self.builder
@@ -68,12 +87,26 @@ class Statements(Expressions):
             self.scope.has_exited = True
 
     def _statements(self, body: Sequence[ast.stmt]) -> None:
+        _complete(self._steps(body))
+
+    def _body(self, body: Sequence[ast.stmt]) -> None:
+        """Of a loop or a `with`."""
+        if self._loop_depth == MOST_NESTED_LOOPS:
+            raise LimitError(f"the nesting of its loops is past the limit of {MOST_NESTED_LOOPS}")
+        self._loop_depth += 1
+        self._statements(body)
+        self._loop_depth -= 1
+
+    def _steps(self, body: Sequence[ast.stmt]) -> _Steps:
         for statement in body:
             if self.scope.has_exited:
                 return
             self.builder.span = self.context.span(statement)
             with self._deferring_unsupported():
-                self._statement(statement)
+                if isinstance(statement, ast.If):
+                    yield from self._if(statement)
+                else:
+                    self._statement(statement)
 
     def _statement(self, node: ast.stmt) -> None:
         builder = self.builder
@@ -89,7 +122,7 @@ class Statements(Expressions):
             case ast.Pass():
                 pass
             case ast.If():
-                self._if(node)
+                _complete(self._if(node))
             case ast.For(target=target, iter=items, orelse=[]):
                 count, item_at = self.sugared(items).iterate(builder)
                 self._loop(node, count, None, lambda index: self._assign(target, item_at(index)))
@@ -137,12 +170,12 @@ class Statements(Expressions):
         value = self.value(test)
         return value if value.type is types.BOOL else self.builder.call("aten::Bool", value)
 
-    def _if(self, node: ast.If) -> None:
+    def _if(self, node: ast.If) -> _Steps:
         branch = self.builder.emit(kinds.IF, [self._condition(node.test)], ())
         scopes = []
         for body in (node.body, node.orelse):
             with self._nested(branch.add_block()) as scope:
-                self._statements(body)
+                yield self._steps(body)
             scopes.append(scope)
         self._merge(branch, scopes)
 
@@ -151,6 +184,7 @@ class Statements(Expressions):
         live = [scope for scope in scopes if not scope.has_exited]
         self.scope.has_exited = not live
         for name in dict.fromkeys(name for scope in live for name in scope.assigned):
+            spend(_OUTPUT_BYTES)
             found = [scope.find(name) for scope in live]
             values = [each.value for each in found if isinstance(each, GraphValue)]
             if len(values) < len(found):
@@ -185,7 +219,7 @@ class Statements(Expressions):
             for name, value in carried.items():
                 scope.assigned[name] = GraphValue(body.add_parameter(value.type, name))
             bind_index(index)
-            self._statements(node.body)
+            self._body(node.body)
             goes_on = self._condition(test) if test else starts
             body.add_return(goes_on)
             for name, first in carried.items():
@@ -212,7 +246,7 @@ class Statements(Expressions):
             autocast.mark_block(self.builder, manager)
             if item.optional_vars:
                 self._assign(item.optional_vars, GraphValue(entered))
-            self._statements(body)
+            self._body(body)
         self._merge(node, [scope])
 
 
