@@ -204,21 +204,26 @@ def require_fit(value: Operand, dtype: DType) -> None:
         dtype.filler(value)
 
 
+def fits(value: Tensor, dtype: DType) -> Tensor:
+    """Whether a 0-d tensor is within the range of a real dtype. Infinities fit a floating one."""
+    wide = cast(value.detached(), FLOAT64)
+    if dtype.is_floating:
+        size = p.absolute(wide)
+        overflows = p.bitwise_and(p.greater(size, dtype.largest), p.less(size, math.inf))
+    else:
+        lowest = -dtype.largest if dtype is UINT8 else dtype.bound(False)
+        overflows = p.bitwise_or(p.less(wide, float(lowest)), p.greater(wide, float(dtype.largest)))
+    return p.bitwise_not(overflows)
+
+
+def overflow_text(dtype: DType) -> str:
+    return f"the value cannot be converted to {dtype} without overflow"
+
+
 def checked_filler(value: Operand, dtype: DType) -> Tensor:
     """A number or a 0-d tensor as a tensor of `dtype`, which it must fit."""
     if not isinstance(value, Tensor):
         return as_tensor(dtype.checked(value), dtype)
     if dtype is not BOOL and not dtype.is_complex and dtype.largest < value.dtype.largest:
-        wide = cast(value.detached(), FLOAT64)
-        if dtype.is_floating:
-            size = p.absolute(wide)
-            overflows = p.bitwise_and(p.greater(size, dtype.largest), p.less(size, math.inf))
-        else:
-            lowest = -dtype.largest if dtype is UINT8 else dtype.bound(False)
-            overflows = p.bitwise_or(
-                p.less(wide, float(lowest)), p.greater(wide, float(dtype.largest))
-            )
-        require_all(
-            p.bitwise_not(overflows), f"the value cannot be converted to {dtype} without overflow"
-        )
+        require_all(fits(value, dtype), overflow_text(dtype))
     return cast(value, dtype)

@@ -1,6 +1,8 @@
 """A library answers calls that are unlike its examples, as eager PyTorch does."""
 
 import copy
+import math
+from typing import Any
 
 import pytest
 import torch
@@ -71,7 +73,37 @@ def exhausts(x: Tensor, count: int):
     return torch.arange(count) * 2 + x.sum()
 
 
+def pads(x: Tensor, value: float):
+    padded = nn.functional.pad(x, (1, 1), value=value)
+    return padded, x.clone().fill_(value), torch.add(x, x, alpha=value), x.lerp(x * 2, value)
+
+
+def powers(x: Tensor, value: float):
+    return x**value, value ** (x / 64)
+
+
+def classifies(value: Any):
+    by_class = isinstance(value, list), isinstance(value, (dict, tuple)), isinstance(value, float)
+    return by_class, (
+        torch.jit.isinstance(value, list[int]),
+        torch.jit.isinstance(value, dict[str, list[float]]),
+        torch.jit.isinstance(value, tuple[str, float]),
+    )
+
+
+def repeats(x: Tensor, gate: Tensor, rate: float):
+    """Its loop is rolled, and both its checks are hoisted."""
+    for _ in range(40):
+        assert bool(gate.sum() <= 0), "the gate is positive"
+        x = torch.add(x, x, alpha=rate) / 2
+    return x
+
+
 EXAMPLES = {
+    repeats: [(ramp(3), ramp(2), 1.0)],
+    pads: [(ramp(3), 2.5)],
+    powers: [(ramp(3), 2.5)],
+    classifies: [(1,)],
     squeezes: [(ramp(2, 3), ramp(4, 3)), (ramp(5, 3), ramp(6, 3))],
     branches: [(ramp(n), "sum", 1) for n in (4, 5)],
     catches: [(ramp(3), 0)],
@@ -103,6 +135,12 @@ def library(tmp_path_factory):
         *((mixes, (ramp(size),)) for size in (0, 9)),
         *((solves, (ramp(size),)) for size in (1, 100)),
         *((segments, (ramp(size),)) for size in (0, 83, 84, 100)),
+        *((pads, (ramp(3), value)) for value in (-math.inf, math.nan, torch.finfo().max)),
+        (repeats, (ramp(3), ramp(2), 1.25)),
+        *((powers, (ramp(3), value)) for value in (math.inf, 1e300, -1e300)),
+        *((classifies, (value,)) for value in (None, 1.5, [1, 2], [1, "a"], [[1]])),
+        *((classifies, (value,)) for value in ({"a": [1.5]}, {"a": [1]}, {1: [1.5]})),
+        *((classifies, (value,)) for value in (("a", 1.5), ("a", 1), ("a", 1.5, 2))),
     ],
 )
 def test_other_sizes_and_paths(library, function, args):
@@ -114,6 +152,9 @@ def test_other_sizes_and_paths(library, function, args):
     [
         ("squeezes", (ramp(2, 3), ramp(0, 3)), IndexError, "out of range"),
         ("branches", (ramp(2), "", 301), ValueError, "301 is too many"),
+        ("pads", (ramp(3), 1e300), RuntimeError, "converted to float32 without overflow"),
+        ("repeats", (ramp(3), -ramp(2), 1.0), AssertionError, "the gate is positive"),
+        ("repeats", (ramp(3), ramp(2), 1e300), RuntimeError, "without overflow"),
         ("exhausts", (ramp(3), 1 << 45), MemoryError, "not enough memory"),
     ],
 )
@@ -161,3 +202,16 @@ def test_a_size_that_cannot_be_free_is_reported_with_its_line(tmp_path):
     assert "torch.combinations(x)" in "".join(report.limitations)
     with pytest.raises(NotImplementedError, match="no code for this call"):
         relight.load_library(report.files[0])(ramp(200))
+
+
+def shouts(x: Tensor, extra: Any, text: str):
+    return x + extra if isinstance(extra, int) else x, text.upper()
+
+
+def test_an_any_beside_tensors_and_unicode_tables_are_reported(tmp_path):
+    examples = [("forward", (ramp(2), 1, "a"))]
+    with pytest.warns(relight.LibraryWarning):
+        report = relight.compile(relight.script(shouts), tmp_path / "libs.so", examples)
+    about_any, about_letters = report.limitations
+    assert "`extra` has only the types of its examples" in about_any
+    assert "ASCII characters only" in about_letters and "text.upper()" in about_letters

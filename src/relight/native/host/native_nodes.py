@@ -9,7 +9,6 @@ from typing import Any
 
 from relight.interpreter.structure import slot_of
 from relight.ir import kinds
-from relight.ir.attributes import Kind
 from relight.ir.graph import Node
 from relight.native.cpython.atoms import is_lasting
 from relight.native.host import number_operators, tagged, type_tests
@@ -141,8 +140,7 @@ class NativeNodes:
             case kinds.CAST:
                 return [self._cast(node, args[0])]
             case kinds.ISINSTANCE:
-                candidates = node.attributes.get("types", Kind.TYPES)
-                return [type_tests.has_type(emitter, cells, args[0], given, candidates)]
+                return [type_tests.has_type(emitter, cells, args[0], node)]
         raise NoNativeCodeError
 
     def _owner(self, value: Any, slot: int) -> Val:

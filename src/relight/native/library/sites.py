@@ -115,8 +115,7 @@ class Sites:
             assert isinstance(held, Constant)
             bases[base] = self._constant(held)
         failures: list[Word] = [None] * table.counts["steps"]
-        for position, (name, frame) in plan.failures.items():
-            reason = f"`{name}` fails over its values, such as an index that is out of range"
+        for position, (reason, frame) in plan.failures.items():
             failures[position] = image.text(reason + _stack_text([frame] if frame else []))
         self.table_count += 1
         return image.record(

@@ -272,13 +272,17 @@ class Call(Node):
 
 
 class Check(Node):
-    """Fails the plan unless its one element is true."""
+    """Fails the plan unless its one element is true.
+
+    With an `error`, no other plan fits such a call either, since the program raises that.
+    """
 
     name = "check"
     must_run = True
 
-    def __init__(self, condition: Operand) -> None:
+    def __init__(self, condition: Operand, error: str | None = None) -> None:
         super().__init__(BOOL, (0,), None, [condition])
+        self.error = error
 
 
 class Measure(Node):

@@ -20,7 +20,6 @@ from relight.native.routines.language import (
     Decline,
     add_with_overflow,
     bits_of,
-    convert,
     float_from_bits,
     multiply_with_overflow,
     routine,
@@ -35,7 +34,6 @@ from relight.native.runtime.lists import (
     store_item,
 )
 from relight.native.runtime.making import cell_of, list_item, new_list, new_tuple, reserve
-from relight.native.runtime.sites import work
 from relight.native.runtime.values import MIXED, Cell, List, Tag, Tuple, will_change
 
 ListOrTuple = Annotated[Cell, "a list or a tuple"]
@@ -50,18 +48,6 @@ def tuple_of(context: Context, items: List, class_: int) -> Tuple:
     for index in range(items.length):
         made.items[index] = list_item(items, index)
     return made
-
-
-@routine(declines=True)
-def require_nested(context: Context, value: Cell, depth: int, tag: int) -> None:
-    """Declines unless it is lists to that depth, with values of that tag in the innermost."""
-    if value.tag != (Tag.LIST if depth else tag):
-        raise Decline
-    if depth:
-        items = convert(List, value.word)
-        work(context, 10 + items.length)
-        for index in range(items.length):
-            require_nested(context, list_item(items, index), depth - 1, tag)
 
 
 @implements("py::len")

@@ -10,7 +10,7 @@ import enum
 
 import numpy as np
 
-from relight.native.host.operators.table import implements
+from relight.native.host.operators.table import implements, routines_for
 from relight.native.routines.language import Decline, routine
 from relight.native.runtime.context import Context
 from relight.native.runtime.strings import make_string, require_form
@@ -136,3 +136,9 @@ def is_identifier(context: Context, string: String, in_bytes: bool) -> bool:
 @routine(inline=True)
 def is_ascii(string: String) -> bool:
     return string.form == Form.ASCII
+
+
+def is_only_for_ascii(name: str) -> bool:
+    """Whether this operator's routine declines the characters that need Unicode's tables."""
+    is_ours = any(each.source.__module__ == __name__ for each in routines_for(name))
+    return is_ours and name.startswith("py::") and name != "py::str_isascii"

@@ -36,6 +36,7 @@ from relight.passes.forks import without_forks
 from relight.passes.outlining.preparation import reachable_nodes
 from relight.passes.outlining.variation import is_tensor_work
 from relight.tensor.core import Tensor
+from relight.types.structural import ANY
 from relight.values.objects import Object
 from relight.values.traversal import reachable
 
@@ -69,8 +70,8 @@ class CoveredMethod:
     def __init__(self, world: World, method: Method) -> None:
         self.method, self.site = method, Site(world, method.function)
         self.examples = Examples(method.name, [each.type for each in method.formals], method.calls)
-        has_tensors = any(map(is_tensor_work, reachable_nodes(method.function.graph)))
-        self.exact = self.examples.exact() if has_tensors else []
+        self._has_tensors = any(map(is_tensor_work, reachable_nodes(method.function.graph)))
+        self.exact = self.examples.exact() if self._has_tensors else []
         self.general = self.examples.general(world)
         # The forms of what it returns.
         self.results: list[Any] = []
@@ -88,6 +89,10 @@ class CoveredMethod:
         for position, formal in enumerate(formals):
             if position in self.written_arguments and isinstance(formal.default, Tensor):
                 unseen.append(Gap(f"it writes to `{formal.name}`, so a call has to give that"))
+            if self._has_tensors and ANY in formal.type.walk():
+                unseen.append(
+                    Gap(f"an `Any` in `{formal.name}` has only the types of its examples")
+                )
         if self.spoils_state:
             unseen.append(Gap("after an error in it, other calls may have no code until `reset`"))
         found = (gap for site in self.site.with_callees() for gap in site.gaps)

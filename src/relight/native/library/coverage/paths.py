@@ -11,6 +11,7 @@ import numpy as np
 from relight.errors import Frame
 from relight.ir.function import Function
 from relight.ir.graph import Node
+from relight.native.kernels.checked import CheckSpec
 from relight.native.library.coverage import layouts
 from relight.native.library.coverage.choices import Choices, Decision, value_of
 from relight.native.library.coverage.conditions import LARGEST, Assignment, Expressions
@@ -61,7 +62,7 @@ class Call(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """`failures` has the line of each step that may fail over its values, by its position."""
+    """`failures` has the error and the line of each step that may raise, by its position."""
 
     code: Code
     table: TableContents
@@ -212,7 +213,7 @@ class Recordings:
             constants.settle(operands_of(steps))
         given = recording.inputs, choices, recording.sizes
         table = TableContents(recording.trace, steps, *given)
-        path.plan = Plan(recording.code, table, _failures(steps), assumptions.recorded)
+        path.plan = Plan(recording.code, table, _failures(recording, steps), assumptions.recorded)
         path.outcome = _OutcomeBuilder(self._world, recorder, samples, seeds).outcome(
             self._call, recording
         )
@@ -264,14 +265,19 @@ class Recordings:
                 self._world.need(real)
 
 
-def _failures(steps: Schedule) -> dict[int, tuple[str, Frame | None]]:
-    """The steps whose failure is the program's error. A failed `Check` selects another plan."""
-    return {
-        position: (step.description.partition(" over ")[0], step.frame)
-        for position, step in enumerate(steps.steps)
-        if step.target.node.must_run or step.nested or step.store
-        if not isinstance(step.target.node, Check) and step.measured is None
-    }
+def _failures(recording: Recording, steps: Schedule) -> dict[int, tuple[str, Frame | None]]:
+    """The steps whose failure is the program's error. That of any other selects another plan."""
+    checks = (node for node in recording.trace.nodes if isinstance(node, Check))
+    errors = {each.operands[0].node: each.error for each in checks if each.error}
+    found = {}
+    for position, step in enumerate(steps.steps):
+        if isinstance(step.kernel, CheckSpec) and step.target.node in errors:
+            found[position] = errors[step.target.node], step.frame
+        elif (step.target.node.must_run or step.nested or step.store) and step.measured is None:
+            name = step.description.partition(" over ")[0]
+            reason = f"`{name}` fails over its values, such as an index that is out of range"
+            found[position] = reason, step.frame
+    return found
 
 
 class _OutcomeBuilder:

@@ -17,6 +17,7 @@ from relight.ir.function import Function, method_of
 from relight.ir.graph import Block, Node, Value, kept_output
 from relight.native.host.liveness import Liveness
 from relight.native.host.operations import written_by
+from relight.native.host.operators.string_letters import is_only_for_ascii
 from relight.native.host.program import Draft
 from relight.native.library.coverage import host_notices
 from relight.native.library.coverage.containers import (
@@ -412,6 +413,8 @@ class Walker:
             return self._tensors.apply(node, inputs)
         if written_by(node) and isinstance(inputs[0], (list, dict, set)):
             self._world.note_state(inputs[0])
+        if is_only_for_ascii(node.kind) and not (type(inputs[0]) is str and inputs[0].isascii()):
+            self._note(node, "it knows the case and the classes of ASCII characters only")
         self._world.need(inputs)
         return self._containers.apply(node, inputs, self._loops > 0)
 

@@ -14,6 +14,7 @@ from relight.native.regions.recording.tracer import Tracer
 from relight.native.regions.recording.varying_numbers import as_number
 from relight.ops.pointwise.arithmetic import mul
 from relight.ops.registry.table import Operator
+from relight.ops.support import fits, overflow_text
 from relight.tensor import dtypes
 from relight.tensor.core import Number, Tensor
 from relight.tensor.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType
@@ -79,22 +80,34 @@ def _restated(tracer: Tracer, schema: Schema, args: Sequence[Any]) -> Sequence[A
 
 
 def _fits(tracer: Tracer, number: Number, dtype: DType) -> bool:
+    """An oracle is not asked, since a call whose number does not fit needs no plan: it raises."""
     if (key := (_fits, tracer.operand(number), dtype)) not in tracer.shared:
-        size = p.absolute(cast(number, FLOAT64))
-        tracer.shared[key] = _holds(tracer, p.less(size, float(dtype.largest)), is_usual=True)
+        if dtype.is_floating:
+            condition = fits(number, dtype)
+        else:
+            # This is also false for NaN, and for ints that a float64 rounds out of range.
+            condition = p.less(p.absolute(cast(number, FLOAT64)), float(dtype.largest))
+        # Only there is it sure to raise: a lone element of a half type becomes infinite.
+        error = overflow_text(dtype) if dtype is FLOAT32 else None
+        tracer.shared[key] = _holds(tracer, condition, is_usual=True, error=error)
     return bool(tracer.shared[key])
 
 
-def _holds(tracer: Tracer, condition: Tensor, is_usual: bool = False) -> bool:
+def _holds(
+    tracer: Tracer, condition: Tensor, is_usual: bool = False, error: str | None = None
+) -> bool:
     """The answer in this call. A guard or a check holds later calls to it.
 
-    An oracle is not asked about what `is_usual`, since only a faulty call fails that.
+    What `is_usual` is taken to hold under an oracle. `error` is what a call raises if it does not.
     """
     if (known := as_size(tracer.operand(condition))) is not None:
         return bool(known)
     oracle = None if is_usual else tracer.symbols.oracle
     answer = oracle.condition() if oracle else bool(tracer.peek(condition, usual=True))
-    tracer.check(tracer.operand(condition if answer else p.bitwise_not(condition)))
+    if answer:
+        tracer.check(tracer.operand(condition), error)
+    else:
+        tracer.check(tracer.operand(p.bitwise_not(condition)))
     return answer
 
 
@@ -119,7 +132,8 @@ def _with_floats_as_tensors(
         return None
     (dtype,) = found
     for name, number in changing.items():
-        if not _fits(tracer, number, dtype):
+        # `pow` takes a float that is too large for an infinite one, and raises no error.
+        if schema.name.removesuffix("_") != "aten::pow" and not _fits(tracer, number, dtype):
             return None
         # Roots have shortcuts, which differ from `pow` at -0 and -inf.
         if name == "exponent" and _holds(tracer, p.equal(p.absolute(number), 0.5)):

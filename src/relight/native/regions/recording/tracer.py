@@ -335,10 +335,8 @@ class Tracer:
             return self._computed(tensor)
         if tensor.dtype.is_floating:
             raise UntraceableError("it depends on the exact value of a float that changes")
-        self.checks += 1
         self.has_read_numbers |= tensor.dtype is not BOOL
-        if self.checks > MOST_CHECKS:
-            raise UntraceableError(f"its course depends on over {MOST_CHECKS} computed values")
+        self._count_check()
         if not (oracle := self.symbols.oracle):
             values = self._computed(tensor)
         elif tensor.dtype is BOOL and is_one(tensor.numel):
@@ -356,8 +354,20 @@ class Tracer:
     def measure_operand(self, count: Operand, is_size: bool) -> int:
         return measure(self, count, is_size)
 
-    def check(self, condition: Operand) -> None:
-        self.append(Check(condition))
+    def _count_check(self) -> None:
+        self.checks += 1
+        if self.checks > MOST_CHECKS:
+            raise UntraceableError(f"its course depends on over {MOST_CHECKS} computed values")
+
+    def require(self, condition: Tensor, error: str | None) -> None:
+        """Holds later calls to a condition that is known to be true everywhere in this one."""
+        holds = reductions.product(condition, tuple(range(condition.ndim)))
+        if not self.is_constant(holds):
+            self._count_check()
+            self.check(self.operand(holds), error)
+
+    def check(self, condition: Operand, error: str | None = None) -> None:
+        self.append(Check(condition, error))
 
     def output(self, storage: TracedStorage) -> Node:
         """A node that holds the storage in the program's own layout, in an array of its own."""

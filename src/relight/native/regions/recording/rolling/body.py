@@ -63,8 +63,8 @@ class Body(Tracer):
         self.buffers: list[LoopBuffer] = []
         self.results: list[Result] = []
         self.writes: list[Write] = []
-        # Conditions, for all trips, that the tracer around the loop is to check.
-        self.hoisted_checks: list[Operand] = []
+        # Conditions, for all trips, that the tracer around the loop is to check, with their errors.
+        self.hoisted_checks: list[tuple[Operand, str | None]] = []
         # The storages of the values that one trip hands to the next.
         self.handed: set[TracedStorage] = set()
         self.has_tensor_work = False
@@ -178,14 +178,14 @@ class Body(Tracer):
             return self._still_window(self.outer.copy(in_first_trip(source), strides))
         return super().copy(source, strides)
 
-    def check(self, condition: Operand) -> None:
+    def check(self, condition: Operand, error: str | None = None) -> None:
         if not is_hoisted(condition):
-            super().check(condition)
+            super().check(condition, error)
             return
         all_trips = self.in_all_trips(condition) if _step(condition) else in_first_trip(condition)
         if not all_trips.within(evaluate(all_trips.node, self.values)).all():
             raise UntraceableError("its course differs from trip to trip")
-        self.hoisted_checks.append(all_trips)
+        self.hoisted_checks.append((all_trips, error))
 
     def measure_operand(self, count: Operand, is_size: bool) -> int:
         if not is_hoisted(count) or _step(count):

@@ -40,7 +40,6 @@ from relight.tensor.core import Number, Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import is_dense
 from relight.tensor.primitive import UntraceableError
-from relight.tensor.primitives import reductions
 from relight.tensor.sizes import is_one, is_symbolic
 
 
@@ -195,8 +194,9 @@ class Ending:
                     self._finals[result] = outer.add(result).node
             except FailedCheckError:
                 raise UntraceableError("its course differs from trip to trip") from None
-        for condition in body.hoisted_checks:
-            reductions.everywhere(outer.stand_in(condition))
+        # The body relies on these, so an oracle must not be free to answer that they are false.
+        for condition, error in body.hoisted_checks:
+            outer.require(outer.stand_in(condition), error)
 
     def write_back(self) -> None:
         for overwritten in self._body.overwritten.values():
