@@ -99,7 +99,17 @@ def repeats(x: Tensor, gate: Tensor, rate: float):
     return x
 
 
+def aliases(x: Tensor, count: int):
+    """With a count of 1, the first item is also the last."""
+    parts = [x * 2]
+    while len(parts) < count and parts[-1].sum() < 0:
+        parts.append(x * 3)
+    parts[0].add_(parts[-1])
+    return parts
+
+
 EXAMPLES = {
+    aliases: [(ramp(3), 2)],
     repeats: [(ramp(3), ramp(2), 1.0)],
     pads: [(ramp(3), 2.5)],
     powers: [(ramp(3), 2.5)],
@@ -137,6 +147,7 @@ def library(tmp_path_factory):
         *((segments, (ramp(size),)) for size in (0, 83, 84, 100)),
         *((pads, (ramp(3), value)) for value in (-math.inf, math.nan, torch.finfo().max)),
         (repeats, (ramp(3), ramp(2), 1.25)),
+        *((aliases, (ramp(3), count)) for count in (1, 3)),
         *((powers, (ramp(3), value)) for value in (math.inf, 1e300, -1e300)),
         *((classifies, (value,)) for value in (None, 1.5, [1, 2], [1, "a"], [[1]])),
         *((classifies, (value,)) for value in ({"a": [1.5]}, {"a": [1]}, {1: [1.5]})),

@@ -56,6 +56,8 @@ class Memory:
     arguments: frozenset[int] = frozenset()
     # The real storage, if it is one of the module's.
     storage: Storage | None = None
+    # The pools that its tensors were put in or taken from. Two that share one may be one storage.
+    pools: set[Pool] = field(default_factory=set)
 
 
 class Step(NamedTuple):

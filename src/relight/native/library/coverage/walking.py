@@ -31,6 +31,7 @@ from relight.native.library.coverage.forms import (
     Box,
     Free,
     Outcome,
+    Shaped,
     T,
     Unknown,
     copied,
@@ -71,6 +72,8 @@ _MANY_STATES, _MOST_STATES = 16, 256
 _UNBOUNDED_TRIPS = (1 << 63) - 1
 # How many items a list is tried with, if an operator needs its length and no example gives that.
 _MOST_LENGTH = 4
+# How many calls of a site are also covered with two of their tensors on one storage.
+_MOST_ALIASED = 4
 
 
 class Covered(Protocol):
@@ -368,7 +371,10 @@ class Walker:
     ) -> Iterator[State]:
         is_lone = OUTLINED not in node.attributes or _is_one_node(node)
         options = [self._options(node, state.get(each), each.type, is_lone) for each in reads]
-        for args in itertools.islice(itertools.product(*options), _MANY_STATES):
+        every = [*itertools.islice(itertools.product(*options), _MANY_STATES)]
+        if (aliased := [each for args in every for each in _aliased(args)]) and _writes(node):
+            every += aliased[:_MOST_ALIASED]
+        for args in every:
             call = Call(args[0] if is_method else None, args[is_method:], site.relevant(state.heap))
             for outcome in site.outcomes(call):
                 if (applied := outcome.applied(call, state)) is None:
@@ -417,6 +423,22 @@ class Walker:
             self._note(node, "it knows the case and the classes of ASCII characters only")
         self._world.need(inputs)
         return self._containers.apply(node, inputs, self._loops > 0)
+
+
+def _aliased(args: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    """The arguments with two tensors on one storage, for each two that a pool may have mixed up."""
+    tensors = [(position, each) for position, each in enumerate(args) if type(each) is Shaped]
+    for (_, first), (position, second) in itertools.combinations(tensors, 2):
+        may_alias = first.dtype is second.dtype and first.memory.pools & second.memory.pools
+        if may_alias and first.memory is not second.memory:
+            yield (*args[:position], second._replace(memory=first.memory), *args[position + 1 :])
+
+
+def _writes(node: Node) -> bool:
+    """Whether the node, or the region that it calls, writes to a tensor."""
+    callee = node.attributes.get("callee", Kind.VALUE) if OUTLINED in node.attributes else None
+    nodes = reachable_nodes(callee.graph) if callee else [node]
+    return any(value.type is types.TENSOR for each in nodes for value in written_by(each))
 
 
 def _is_one_node(call: Node) -> bool:

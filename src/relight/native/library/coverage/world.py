@@ -220,6 +220,7 @@ class World:
         if pool.is_plain:
             return
         item = self._as_member(item, pool, depth=0)
+        _note_pool(item, pool)
         name = key, skeleton_of(item)
         known = pool.members.get(name, pool)
         member = renewed(item) if known is pool else joined(known, item)
@@ -256,7 +257,14 @@ class World:
         if key is not ANY_KEY and any(own == key for own, _ in pool.members):
             found = [name for name in pool.members if name[0] in (key, ANY_KEY)]
         members = [renewed(pool.members[name]) for name in found]
-        return merged_across_storages(members) if members[1:] else members
+        members = merged_across_storages(members) if members[1:] else members
+        _note_pool(tuple(members), pool)
+        return members
+
+
+def _note_pool(form: Any, pool: Pool) -> None:
+    for memory in walked(form).memories:
+        memory.pools.add(pool)
 
 
 def merged_across_storages(forms: list[Any]) -> list[Any]:
