@@ -19,10 +19,11 @@ from relight.api.objects.method import ScriptMethod
 from relight.archive.survey import is_exported
 from relight.cli.arguments import Call
 from relight.cli.calls import add_call_arguments, advising, load_method, one_call
-from relight.cli.command import Line, Report, counted, number, table
+from relight.cli.command import Line, Report, number, table
 from relight.cli.comparison import TOLERANCES, outcome_gaps, outcome_of
 from relight.cli.pytorch import has_torch
 from relight.cli.terminal import warn
+from relight.errors import counted
 from relight.native.profiling.report import duration
 
 DESCRIPTION = """\

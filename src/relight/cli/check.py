@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from relight.api.checking import Findings, check_file
-from relight.cli.command import Line, Report, counted
-from relight.errors import CompileError, Label, Span
+from relight.cli.command import Line, Report
+from relight.errors import CompileError, Label, Span, counted
 
 DESCRIPTION = """\
 Reports every compile error in Python files, without running them and without PyTorch.

@@ -66,11 +66,6 @@ def number(kind: type[int] | type[float], may_be_zero: bool = False) -> Callable
     return read
 
 
-def counted(count: int, noun: str) -> str:
-    plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
-    return f"{count:,} {noun if count == 1 else plural}"
-
-
 def table(rows: Sequence[Sequence[str]], alignments: str) -> Iterator[str]:
     """`alignments` has a `<` or a `>` for each column. No cell can start a line of its own."""
     cells = [[one_line(cell) for cell in row] for row in rows]

@@ -15,11 +15,11 @@ from rich.console import Console
 from relight.api.objects.method import ScriptMethod
 from relight.cli.arguments import Call, Word, read_call
 from relight.cli.attempts import Failure, answer, attempt
-from relight.cli.command import Report, counted, one_line
+from relight.cli.command import Report, one_line
 from relight.cli.files import SUFFIXES, NoArrayFormError, Sources, suffix_of, write_result
 from relight.cli.results import result_lines
 from relight.cli.terminal import error_line, warn, write_lines
-from relight.errors import Error
+from relight.errors import Error, counted
 from relight.types import structural as types
 from relight.types.structural import Type
 

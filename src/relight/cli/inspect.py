@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from relight.api.objects.descriptions import value_text
-from relight.cli.command import Line, Report, counted, one_line, table
+from relight.cli.command import Line, Report, one_line, table
 from relight.cli.facts import facts_of
+from relight.errors import counted
 
 DESCRIPTION = """\
 Describes an archive or a .pt2 file without running it: its methods, modules, state and extra

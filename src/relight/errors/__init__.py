@@ -26,7 +26,7 @@ from relight.errors.exceptions import (
 from relight.errors.signals import raise_if_from_handler
 from relight.errors.source import Label, Source, Span, printable
 from relight.errors.suggestions import suggestion, with_suggestion
-from relight.errors.wording import an
+from relight.errors.wording import an, counted
 
 __all__ = [
     "ArchiveError",
@@ -44,6 +44,7 @@ __all__ = [
     "TracerWarning",
     "UnsupportedError",
     "an",
+    "counted",
     "index_error",
     "nearest_builtin",
     "printable",

@@ -8,6 +8,11 @@ import re
 _VOWEL_SOUND = r"(?i:[aeio]|u(?!ni|s[aeu]|int))|[FHLMNRSX][A-Z]"
 
 
+def counted(count: int, noun: str) -> str:
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
 def an(name: object) -> str:
     """The name of a type, quoted and with its article: a `str`, an `int`."""
     return f"{'an' if re.match(_VOWEL_SOUND, str(name)) else 'a'} `{name}`"

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from relight.errors import Frame, printable, raise_if_from_handler
+from relight.errors import Frame, counted, printable, raise_if_from_handler
 from relight.ir.function import Function
 from relight.native.dispatch.detours import DETOURS
 from relight.native.dispatch.dispatcher import Dispatcher
@@ -144,7 +144,7 @@ def _drafted(dispatcher: Dispatcher, args: tuple[Any, ...], when: str) -> Explan
     backing_off = [_BACKING_OFF] * heat.is_backing_off
     return _native(
         dispatcher,
-        f"{len(steps)} steps{when}",
+        counted(len(steps), "step") + when,
         steps,
         backing_off,
         pinned_sizes(dispatcher, history),
@@ -174,7 +174,8 @@ def _observed(dispatcher: Dispatcher, rehearse: Rehearse, when: str) -> Explanat
     steps = [step for plan in plans for step in plan.steps]
     return _native(
         dispatcher,
-        f"a host program and {len(plans)} plans, with {len(steps)} steps{when}",
+        f"a host program and {counted(len(plans), 'plan')}, "
+        f"with {counted(len(steps), 'step')}{when}",
         steps,
         [_detour(cause, count) for cause, count in detours.items()],
         (pin for each in dispatcher.with_regions() for pin in pinned_sizes(each, each.history)),
