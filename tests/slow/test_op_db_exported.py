@@ -5,6 +5,7 @@ operators archives seldom hold, also runs natively and is saved as TorchScript f
 Exporting is slow, so one program holds a few samples of each dtype.
 """
 
+import gc
 import warnings
 
 import pytest
@@ -30,6 +31,14 @@ REFUSED = {
         nn.functional.linear_cross_entropy.chunked nn.functional.linear_cross_entropy.chunked_none
     """,
 }
+
+
+@pytest.fixture(autouse=True, scope="module")
+def frozen_heap():
+    """A fifth of the time would go in searching PyTorch's own objects for garbage."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 def chosen_samples(op):
