@@ -273,3 +273,25 @@ def test_a_tied_embedding_is_looked_up_in_its_panels(monkeypatch):
     module(tokens)
     with pytest.raises(IndexError):
         module(tokens + 1)
+
+
+class TiedAndScattered(Tied):
+    def forward(self, tokens, places):
+        totals = torch.zeros(3, 67).scatter_add(0, places, self.words(tokens))
+        return nn.functional.linear(totals, self.words.weight)
+
+
+def test_a_scatter_of_tied_rows_is_not_taken_for_their_gather():
+    places = RNG.integers(0, 3, (4, 67))
+    check_native(TiedAndScattered(), (np.array([0, 15, 4096, 4098]), places), scale=20)
+
+
+def test_a_scatter_in_place_stays_behind_the_chain_that_makes_its_base():
+    source = """
+def f(x, y, places):
+    values = y * 3
+    shifted = x - x.amax(1, keepdim=True)
+    total = shifted.sum(1, keepdim=True)
+    base = shifted / total
+    return base.scatter(1, places, values), shifted * total"""
+    check_native(source, (floats(512, 512), floats(512, 1), RNG.integers(0, 512, (512, 1))))

@@ -34,9 +34,9 @@ class CheckSpec(NamedTuple):
 class IndexedSpec(NamedTuple):
     """Moves elements between a plain operand and a table that is indexed along one dimension.
 
-    Words: the addresses of the plain operand, the table and the indices; the table's size and
-    stride along that dimension; the sizes; then the strides of those three operands. The first
-    loop is the unit of work.
+    Words: the addresses of the one that is written, the other and the indices; the table's size and
+    stride along that dimension; the sizes; then the strides of the plain operand, the table and the
+    indices. The first loop is the unit of work.
     """
 
     dtype: DType
@@ -54,7 +54,8 @@ class IndexedSpec(NamedTuple):
 
     def generate(self, target: Target) -> Function:
         kernel, element = Kernel(), stored_type(self.dtype)
-        starts = [kernel.address() for _ in range(3)]
+        written, read, indices = (kernel.address() for _ in range(3))
+        starts = [read, written, indices] if self.writes_table else [written, read, indices]
         limit, step = kernel.integers(2)
         sizes = kernel.integers(self.rank)
         strides = [kernel.integers(self.rank) for _ in starts]

@@ -134,7 +134,9 @@ def indexed_step(
     # Threads that shared a scatter could meet in the table.
     cost = 0 if writes else prod(sizes) // (_ELEMENTS_PER_NANOSECOND_BY_LINE if is_by_line else 1)
     description = describe([node.name], plain)
-    return Step(spec, plain, [table, index], integers, description, node.frame, sizes[0], cost)
+    table = table.viewed(index.sizes, operand_strides[1])
+    written, read = (table, plain) if writes else (plain, table)
+    return Step(spec, written, [read, index], integers, description, node.frame, sizes[0], cost)
 
 
 def gather_from_panels(node: Call, steps: Sequence[Step]) -> Step | None:

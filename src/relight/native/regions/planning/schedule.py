@@ -132,7 +132,6 @@ def _update_in_place(
     reuses: dict[Node, Node] = {}
     for position, step in enumerate(steps):
         node = step.target.node
-        # A scatter's target is the values that it reads, so a node can come up again later.
         is_first = node not in begun
         begun.add(node)
         following = steps[position + 1 : position + 2]
