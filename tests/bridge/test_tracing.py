@@ -18,6 +18,11 @@ import relight
 pytestmark = pytest.mark.filterwarnings("error::relight.TracerWarning")
 
 
+@torch.library.custom_op("relight_tests::tail", mutates_args=())
+def tail(x: torch.Tensor) -> torch.Tensor:
+    return x[x.size(0) - 1] * 2
+
+
 def assigning(x):
     y = x.new_zeros(x.size(0) + 1, 6)
     y[1:] = x
@@ -73,6 +78,11 @@ def assigning(x):
             copy.deepcopy(x),
             bool(f"{x.sum():.2f}"),
         ),
+        lambda x: (
+            x.new_zeros(torch.div(x.size(0), 2, rounding_mode="trunc") + 1),
+            torch.mul(x.size(0), 2.5),
+        ),
+        lambda x: x * torch.add(x.size(0) / 2, 1).item() + torch.ops.relight_tests.tail(x),
         assigning,
     ],
 )
@@ -322,6 +332,23 @@ def test_quantized_layers():
     with pytest.warns(relight.TracerWarning, match="self.scale"):
         traced = trace(original, (floats(2, 2, 3),))
     check_calls(traced, original, (floats(5, 2, 3),))
+
+
+class Propagating(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("edges", torch.randn(3, 3).tril().to_sparse())
+        self.rows, self.dropout = self.edges.to_sparse_csr(), nn.Dropout(0)
+
+    def forward(self, x):
+        assert self.edges.is_sparse and self.rows.layout == torch.sparse_csr
+        y = torch.sparse.mm(self.edges, self.dropout(x)) + self.rows @ x
+        return y / self.edges.size(0) + self.edges.to_dense().sum()
+
+
+def test_sparse_attributes():
+    original = Propagating()
+    check_calls(trace(original, (floats(3, 2),)).eval(), original, (floats(3, 5),))
 
 
 def test_methods():

@@ -236,6 +236,7 @@ TRANSFORMERS = {
     "llama": of_transformers("llama", num_key_value_heads=1, **SIZES),
     "gpt2_step": cached_step("gpt2", 2),
     "llama_step": cached_step("llama", 1, num_key_value_heads=1),
+    "longformer": of_transformers("longformer", attention_window=4, **SIZES),
     "t5": of_transformers(
         "t5",
         lambda n: (*tokens(n), tokens(n)[0][:, 1:]),

@@ -31,6 +31,8 @@ from relight.types.structural import (
 from relight.values.objects import Device
 
 _QUANTIZED = {kind.name: kind.code for kind in quantization.KINDS}
+# In the order of the ints that TorchScript has for them.
+_LAYOUTS = (torch.strided, torch.sparse_coo, torch.sparse_csr)
 _CONTAINERS = {tuple: TupleType, list: ListType, dict: DictType}
 
 
@@ -48,8 +50,8 @@ def plain(value: Any) -> Any:
         return MEMORY_FORMATS.index(value)
     if isinstance(value, torch.device):
         return Device.parse(str(value))
-    if value is torch.strided:
-        return 0
+    if isinstance(value, torch.layout) and value in _LAYOUTS:
+        return _LAYOUTS.index(value)
     if value is not None and not isinstance(value, (Value, bool, int, float, complex, str)):
         raise UnsupportedError(f"`{value}` as a constant in a trace")
     return value

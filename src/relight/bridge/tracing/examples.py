@@ -31,9 +31,16 @@ def example_of(value: Any) -> Any:
     return None if getattr(found, "free_symbols", None) else node.pytype(found)
 
 
-def is_quantized(value: Any) -> bool:
+def forget_constant(tensor: Any) -> None:
+    if getattr(tensor, "constant", None) is not None:
+        tensor.real_tensor, tensor.constant = tensor.constant, None
+
+
+def is_exotic(value: Any) -> bool:
+    """Whether it is sparse or quantized. A fake tensor stands for such a one with a plain one."""
+    tensor = getattr(value, "real_tensor", value)
     with torch._C.DisableTorchFunction():
-        return bool(getattr(getattr(value, "real_tensor", None), "is_quantized", False))
+        return torch.is_tensor(tensor) and (tensor.is_quantized or tensor.layout != torch.strided)
 
 
 @contextlib.contextmanager
@@ -49,12 +56,14 @@ def as_fakes(nest: Any, mode: Any) -> Any:
     def fake(tensor: Any) -> Any:
         if isinstance(tensor, FakeTensor):
             return tensor
-        if tensor.layout != torch.strided or tensor.is_nested:
-            raise UnsupportedError("tracing this use of a sparse or a nested tensor")
-        dtype = tensor.int_repr().dtype if tensor.is_quantized else tensor.dtype
-        count = tensor.untyped_storage().nbytes() // tensor.element_size()
-        memory = torch.empty(count, dtype=dtype, device="meta")
-        view = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+        if tensor.is_nested:
+            raise UnsupportedError("tracing this use of a nested tensor")
+        if is_exotic(tensor):
+            view = torch.empty(tensor.shape, device="meta")
+        else:
+            count = tensor.untyped_storage().nbytes() // tensor.element_size()
+            memory = torch.empty(count, dtype=tensor.dtype, device="meta")
+            view = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
         return FakeTensor(mode, view, tensor.device, real_tensor=tensor)
 
     return tree_map_only(torch.Tensor, fake, nest)

@@ -68,6 +68,9 @@ def are_alike(old: Any, new: Any, tolerance: float = 0.0, depth: int = 0) -> boo
 
 
 def _are_close(old: Any, new: Any, tolerance: float) -> bool:
+    if old.layout == new.layout != torch.strided and old.shape == new.shape:
+        old, new = (each.to_sparse_coo().coalesce() for each in (old, new))
+        return are_alike((old.indices(), old.values()), (new.indices(), new.values()), tolerance)
     if (old.dtype, old.layout) != (new.dtype, new.layout) or not has_plain_memory(old):
         return False
     if old.shape != new.shape or not (

@@ -30,8 +30,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from relight.bridge.tracing import gradients, operands, places, rewrites, versions
-from relight.bridge.tracing.examples import example_of, is_quantized, unrecorded
-from relight.bridge.tracing.steps import CHECK, LIBRARY, Block, NoShapeRuleError, Recorder, Step
+from relight.bridge.tracing.examples import (
+    SYMBOLS,
+    example_of,
+    forget_constant,
+    is_exotic,
+    unrecorded,
+)
+from relight.bridge.tracing.steps import CHECK, LIBRARY, Block, Recorder, Step
 from relight.bridge.tracing.symbols import like_numbers
 from relight.errors import Label, Span, UnsupportedError
 
@@ -58,6 +64,7 @@ _SYNONYMS = {
 }
 # Any seed that the traced code is unlikely to set.
 _SEED = 0x7E11_6477_5EED
+_OF_KIND = ("dtype", "layout", "is_quantized", "is_sparse", "is_sparse_csr", "is_coalesced")
 # Constructors such as `from_numpy` call these directly.
 _OF_CONSTRUCTORS = ("lift_fresh", "lift_fresh_copy", "detach", "alias", "empty")
 
@@ -149,7 +156,7 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         number = kind(node)
         value = example_of(number)
         if value is None and fallback_value is None:
-            raise NoShapeRuleError
+            raise NotImplementedError("a shape rule needs the value of its operator's result")
         is_asked = is_recording() and not places.is_in_operator()
         if value is not None and node.expr.free_symbols and is_asked:
             if kind is torch.SymBool:
@@ -216,6 +223,9 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
                 self._entered = outer
         with self._calling():
             tensor = next(iter((*args, *keywords.values())), None)
+            if name in _OF_KIND and is_exotic(tensor):
+                with unrecorded():
+                    return function(example_of(tensor))
             if name in _READERS and isinstance(tensor, FakeTensor):
                 return _READERS[name](self, tensor, *args[1:], **keywords if args else {})
             result = self._call(name, function, args, keywords)
@@ -310,9 +320,6 @@ _READERS: dict[str, Callable[..., Any]] = {
     "stride": Observer._stride,
     "nbytes": lambda _, tensor: READ(tensor, "numel", []) * tensor.element_size(),
     "storage_offset": lambda _, tensor: READ(tensor, "storage_offset", []),
-    # A fake tensor cannot be quantized, though its example is.
-    "is_quantized": lambda _, tensor: is_quantized(tensor),
-    "dtype": lambda _, tensor: (example_of(tensor) if is_quantized(tensor) else tensor).dtype,
     "is_contiguous": _is_contiguous,
     # The method records nothing if the example is contiguous already.
     "contiguous": lambda _, tensor, **options: torch.ops.aten.contiguous(tensor, **options),
@@ -344,13 +351,14 @@ class _Dispatch(TorchDispatchMode):  # type: ignore[misc]
                 Label(places.here()),
                 help="draw them once, and keep them in a buffer",
             )
-        if any(is_quantized(each) for each in tree_leaves((args, keywords))):
-            raise NoShapeRuleError
+        has_symbols = any(isinstance(each, SYMBOLS) for each in tree_leaves((args, keywords)))
         # The symbols are on record by now, and in shapes would only grow from layer to layer.
-        # But export would fold them into a constant that it knows the value of.
-        if all(getattr(each, "constant", None) is None for each in tree_leaves((args, keywords))):
-            args, keywords = tree_map_only(torch.SymInt, _settled, (args, keywords))
-        return function(*args, **keywords or {})
+        args, keywords = tree_map_only(torch.SymInt, _settled, (args, keywords))
+        result = function(*args, **keywords or {})
+        if has_symbols:
+            # Export takes what it can compute from numbers and constants for a constant.
+            tree_map_only(FakeTensor, forget_constant, result)
+        return result
 
 
 def _settled(size: Any) -> Any:

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch._subclasses import fake_tensor
 
+from relight.bridge.tracing.examples import is_exotic
 from relight.bridge.tracing.holders import Change
 from relight.bridge.tracing.nests import Leaf, filled, flattened
 from relight.bridge.tracing.observer import Observer
@@ -68,11 +69,14 @@ def record(
 
     def run(tensors: tuple[Any, ...]) -> list[Any]:
         given = filled(nest, tensors)
-        held = tensors[len(examples) :]
         tables = [slot.table for slot in state.slots]
-        for slot, table, tensor in zip(state.slots, tables, held):
-            table[slot.name] = tensor
         with state.watching_modes() as modes, observer.watching():
+            held = [
+                observer.recorder.stand_in(fake, real) if is_exotic(real) else fake
+                for fake, real in zip(tensors[len(examples) :], state.tensors)
+            ]
+            for slot, table, tensor in zip(state.slots, tables, held):
+                table[slot.name] = tensor
             result = call(given)
         now = {slot: table.get(slot.name) for slot, table in zip(state.slots, tables)}
         for slot, table, tensor in zip(state.slots, tables, state.tensors):
@@ -87,14 +91,11 @@ def record(
         outcome[:] = result, assigned, branches, list(modes), observer.differentiates
         return outputs
 
-    if any(
-        each.layout != torch.strided or each.is_quantized for each in (*examples, *state.tensors)
-    ):
-        raise UnsupportedError(
-            "tracing with a sparse or a quantized argument or attribute",
-            help="keep the attribute in a scripted submodule",
-        )
-    inputs = _separated([*examples, *state.tensors])
+    if any(map(is_exotic, examples)):
+        raise UnsupportedError("tracing with a sparse or a quantized argument")
+    inputs = _separated(
+        [*examples, *(torch.empty(0) if is_exotic(t) else t for t in state.tensors)]
+    )
     with state.restoring():
         program = _export(run, inputs)
         changes = state.python.changes()

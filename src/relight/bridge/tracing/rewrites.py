@@ -10,11 +10,13 @@ from unittest import mock
 
 import torch
 from torch import nn
+from torch._library import custom_ops
 from torch._subclasses import FakeTensor
 
 from relight.bridge.tracing import indexing, places
 from relight.bridge.tracing.examples import SYMBOLS, example_of, unrecorded
 from relight.errors import Label, UnsupportedError
+from relight.ops.registry.table import overloads
 
 _REASSIGNED = "relight_reassigned"
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "new_tensor")
@@ -31,7 +33,17 @@ def find(name: str, function: Any, args: Any, keywords: Any) -> Callable[..., An
         return functools.partial(_in_float32, function)
     if name == "random_" and len(args) + len(keywords.keys() - {"generator"}) == 3:
         return _random_between
-    return _ALWAYS.get(name)
+    return _ALWAYS.get(name) or _python_kernel(function)
+
+
+def _python_kernel(function: Any) -> Callable[..., Any] | None:
+    """Of an operator from `torch.library.custom_op`, unless it is registered with relight too."""
+    name = getattr(getattr(function, "overloadpacket", function), "_qualified_op_name", "")
+    definition = custom_ops.OPDEFS.get(name)
+    if not definition or overloads(name):
+        return None
+    kernels: dict[str | None, Callable[..., Any]] = definition._backend_fns
+    return kernels.get("cpu") or kernels.get(None)
 
 
 def _is_computed(name: str, args: Any, keywords: Any) -> bool:

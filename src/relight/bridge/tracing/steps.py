@@ -13,7 +13,13 @@ from torch.fx.experimental import proxy_tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
 from relight.bridge.tracing import places
-from relight.bridge.tracing.examples import as_fakes, example_of, unrecorded
+from relight.bridge.tracing.examples import (
+    as_fakes,
+    example_of,
+    forget_constant,
+    is_exotic,
+    unrecorded,
+)
 from relight.errors import CompileError, Error, raise_if_from_handler
 from relight.types.structural import TENSOR, Type
 from relight.values.conformance import type_of
@@ -26,10 +32,6 @@ CHECK = fx.node.has_side_effect(torch.ops.relight_tracing.check.default)
 STEP = fx.node.has_side_effect(torch.ops.relight_tracing.step.default)
 _KEY = "relight_step"
 _NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
-
-
-class NoShapeRuleError(Exception):
-    """Only computing with the example can tell what an operator gives."""
 
 
 class Step(Protocol):
@@ -100,20 +102,35 @@ class Recorder:
         schema = function._schema
         if self._written and schema.is_mutable:
             self._may_write(_written_arguments(schema, *arguments))
+        if any(map(is_exotic, tree_leaves(arguments))):
+            node = self.tracer.create_node(
+                "call_function", function, *tree_map(self.node_of, arguments)
+            )
+            return self._computed(node, arguments)
         latest = self.latest
         try:
-            return self._record_operator(mode, function, is_pre_dispatch, *arguments)
+            result = self._record_operator(mode, function, is_pre_dispatch, *arguments)
+            if isinstance(result, (int, float)) and self.latest is not latest:
+                # Python gets it as it is, so the trace has to check it.
+                self.latest.meta.setdefault("val", result)
+            return result
         except Exception as error:
             raise_if_from_handler(error)
             node = self.latest
             is_recorded = node is not latest and getattr(node, "target", None) is function
-            may_have_written = schema.is_mutable and not isinstance(error, NoShapeRuleError)
-            if isinstance(error, Error) or may_have_written or not is_recorded:
+            if isinstance(error, Error) or schema.is_mutable or not is_recorded:
                 raise
+        return self._computed(node, arguments)
+
+    def _computed(self, node: Any, arguments: Any) -> Any:
         args, keywords = tree_map(example_of, arguments)
         with unrecorded():
-            result = function(*args, **keywords)
+            result = node.target(*args, **keywords)
         return self._track(node, result)
+
+    def stand_in(self, placeholder: Any, example: Any) -> Any:
+        """For an input that export was given as another tensor."""
+        return self._track(self.node_of(placeholder), example)
 
     def step(self, step: Step, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         """Records it, and gives Python's stand-ins for the example's `results`."""
@@ -175,15 +192,16 @@ class Recorder:
         if self._written:
             examples = [example_of(each) for each in tree_leaves(values) if torch.is_tensor(each)]
             with unrecorded():
-                self._written[-1] += [(e, e.clone()) for e in examples if 0 not in e.stride()]
+                self._written[-1] += [
+                    (e, e.clone()) for e in examples if is_exotic(e) or 0 not in e.stride()
+                ]
 
     def _forget_values(self) -> None:
         """Export folds constants and remembers what `item` gave, and cannot see a step's writes."""
         self._mode.epoch += 1
         for tensor, slot in self.tracer.tensor_tracker.items():
             slot.constant = None
-            if getattr(tensor, "constant", None) is not None:
-                tensor.real_tensor, tensor.constant = tensor.constant, None
+            forget_constant(tensor)
 
     def node_of(self, value: Any) -> Any:
         return self.tracer.create_arg(self.tracer.unwrap_proxy(value))
