@@ -20,6 +20,8 @@ SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 def example_of(value: Any) -> Any:
     """Of a tensor or a symbol. None while the operator that makes a symbol is still running."""
     if isinstance(value, FakeTensor):
+        if hasattr(value, "exotic_example"):
+            return value.exotic_example
         # Export updates only the constant of a tensor whose value it has worked out.
         return value.real_tensor if value.constant is None else value.constant
     if not isinstance(value, SYMBOLS):
@@ -38,7 +40,7 @@ def forget_constant(tensor: Any) -> None:
 
 def is_exotic(value: Any) -> bool:
     """Whether it is sparse or quantized. A fake tensor stands for such a one with a plain one."""
-    tensor = getattr(value, "real_tensor", value)
+    tensor = getattr(value, "exotic_example", value)
     with torch._C.DisableTorchFunction():
         return torch.is_tensor(tensor) and (tensor.is_quantized or tensor.layout != torch.strided)
 
@@ -59,11 +61,14 @@ def as_fakes(nest: Any, mode: Any) -> Any:
         if tensor.is_nested:
             raise UnsupportedError("tracing this use of a nested tensor")
         if is_exotic(tensor):
-            view = torch.empty(tensor.shape, device="meta")
-        else:
-            count = tensor.untyped_storage().nbytes() // tensor.element_size()
-            memory = torch.empty(count, dtype=tensor.dtype, device="meta")
-            view = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+            dtype = torch.uint8 if tensor.is_quantized else tensor.dtype
+            meta = torch.empty(tensor.shape, dtype=dtype, device="meta")
+            plain = FakeTensor(mode, meta, tensor.device)
+            plain.exotic_example = tensor
+            return plain
+        count = tensor.untyped_storage().nbytes() // tensor.element_size()
+        memory = torch.empty(count, dtype=tensor.dtype, device="meta")
+        view = memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
         return FakeTensor(mode, view, tensor.device, real_tensor=tensor)
 
     return tree_map_only(torch.Tensor, fake, nest)
