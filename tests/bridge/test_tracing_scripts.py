@@ -101,6 +101,19 @@ def test_submodules(script):
     check_calls(traced, plain, *[(sign * abs(floats(4, 2)),) for sign in (1, -1, 1)])
 
 
+def test_a_script_function_leaves_the_module_that_it_calls_alone():
+    plain = Running()
+    module = relight.script(plain, engine="python")
+
+    @relight.script(engine="python")
+    def twice(x: torch.Tensor):
+        return module(module(x))
+
+    traced = trace(lambda x: twice(x) + 1, (floats(3, 2),))
+    assert module.calls == 0
+    check_calls(traced, lambda x: plain(plain(x)) + 1, (floats(2, 2),), (floats(4, 2),))
+
+
 def test_weights_stay_tied_to_a_scripted_submodules():
     original = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
     original[0].weight = original[1].weight

@@ -1,7 +1,7 @@
 """The compiled code that traced code calls: PyTorch's scripts and relight's own.
 
 Each is saved and loaded again, which gives the trace a copy that stands alone. While tracing, the
-copy of a module stands in for the original, so that nothing changes that.
+copy stands in for the original, so that nothing changes that.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from relight.api.objects.serialization import save_to_buffer
 from relight.api.scripting.functions import ScriptFunction
 from relight.bridge.copying import TensorCopier
 from relight.bridge.tracing import scripts
-from relight.bridge.tracing.observer import aside, is_recording, redirecting
+from relight.bridge.tracing.observer import aside, redirecting
 from relight.bridge.tracing.scripts import Member
 from relight.errors import UnsupportedError
 from relight.ir import kinds
@@ -95,7 +95,7 @@ class CalledScripts:
 
         with (
             scripts.redirecting_torch(self, _IS_TRACED.get),
-            redirecting(ScriptFunction, "__call__", self.call_function, is_recording),
+            redirecting(ScriptFunction, "__call__", self.call_function, _IS_TRACED.get),
             redirecting(ScriptModule, "__call__", call, _IS_TRACED.get),
             redirecting(ScriptModule, "__getattr__", get, _IS_TRACED.get),
             redirecting(ScriptModule, "__setattr__", set_, _IS_TRACED.get),
@@ -226,17 +226,18 @@ class CalledScripts:
 
     def _loaded_function(self, original: Any, name: str, archive: Callable[[], bytes]) -> Member:
         if id(original) not in self._functions:
-            holder = self._load(archive())._relight_object
+            loaded = self._load(archive())
+            holder = loaded._relight_object
+            self._checkpoints.append(Checkpoint((holder, loaded._relight_model.constants)))
             forward = method_of(holder.type, "forward")
-            graph, formals = forward.graph.copy(), forward.schema.arguments[1:]
-            del graph.parameters[0]
-            function = forward.derived(
-                dataclasses.replace(forward.schema, arguments=formals), graph
-            )
-            function.name = f"__torch__.{name}"
             run = ScriptMethod(forward, holder, self._model)
             run._name = name
-            member = Member(kinds.CALL_FUNCTION, name, run, function=function)
+            if forward.graph.parameters[0].uses:
+                # The archive has made attributes of the modules that the function calls.
+                self.roots.append(holder)
+                member = Member(kinds.CALL_METHOD, "forward", run, holder, forward)
+            else:
+                member = Member(kinds.CALL_FUNCTION, name, run, function=_unbound(forward, name))
             self._functions[id(original)] = original, member
         return self._functions[id(original)][1]
 
@@ -244,6 +245,15 @@ class CalledScripts:
         loaded = load(io.BytesIO(archive), engine=self._mode)
         self._models.append(loaded._relight_model)
         return loaded
+
+
+def _unbound(method: Function, name: str) -> Function:
+    """A function that does what `method` does, which makes no use of `self`."""
+    graph, schema = method.graph.copy(), method.schema
+    del graph.parameters[0]
+    function = method.derived(dataclasses.replace(schema, arguments=schema.arguments[1:]), graph)
+    function.name = f"__torch__.{name}"
+    return function
 
 
 def _assigns_attributes(module: Object) -> bool:

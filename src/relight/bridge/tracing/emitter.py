@@ -9,7 +9,7 @@ import torch
 
 from relight.bridge.tracing import places
 from relight.bridge.tracing.nests import Leaf, items_of
-from relight.bridge.tracing.observer import MEMORY_FORMATS
+from relight.bridge.tracing.reading import MEMORY_FORMATS
 from relight.errors import UnsupportedError, an
 from relight.frontend.builder import Builder
 from relight.frontend.exported.operands import operand, require

@@ -42,7 +42,8 @@ def is_exotic(value: Any) -> bool:
     """Whether it is sparse or quantized. A fake tensor stands for such a one with a plain one."""
     tensor = getattr(value, "exotic_example", value)
     with torch._C.DisableTorchFunction():
-        return torch.is_tensor(tensor) and (tensor.is_quantized or tensor.layout != torch.strided)
+        is_tensor = isinstance(tensor, torch.Tensor)
+        return is_tensor and bool(tensor.is_quantized or tensor.layout != torch.strided)
 
 
 @contextlib.contextmanager

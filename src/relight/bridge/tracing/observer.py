@@ -21,10 +21,8 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch._dynamo.source import ConstantSource
 from torch._subclasses import FakeTensor
 from torch.fx.experimental import proxy_tensor
-from torch.fx.experimental.symbolic_shapes import DimDynamic
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -37,22 +35,14 @@ from relight.bridge.tracing.examples import (
     is_exotic,
     unrecorded,
 )
-from relight.bridge.tracing.steps import CHECK, LIBRARY, Block, Recorder, Step
+from relight.bridge.tracing.reading import MEMORY_FORMATS, READ
+from relight.bridge.tracing.steps import CHECK, Block, Recorder, Step
 from relight.bridge.tracing.symbols import like_numbers
 from relight.errors import Label, Span, UnsupportedError
-
-# What the operator `aten::<name>` says of a tensor.
-LIBRARY.define("read(Tensor self, str name, int[] arguments) -> SymInt")
-READ = torch.ops.relight_tracing.read.default
 
 # The one that is recording, except while it computes with the example.
 OBSERVER: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
-# In the order of the ints that TorchScript has for them.
-MEMORY_FORMATS = (
-    *(torch.contiguous_format, torch.preserve_format),
-    *(torch.channels_last, torch.channels_last_3d),
-)
 _SYNONYMS = {
     **{f"sym_{name}": name for name in ("size", "numel", "stride", "storage_offset")},
     "ndimension": "dim",
@@ -69,25 +59,6 @@ _OF_KIND = ("dtype", "layout", "is_quantized", "is_sparse", "is_sparse_csr", "is
 _OF_CONSTRUCTORS = ("lift_fresh", "lift_fresh_copy", "detach", "alias", "empty")
 
 
-def _read(tensor: Any, name: str, arguments: list[int]) -> Any:
-    if name == "is_contiguous":
-        return int(bool(tensor.is_contiguous(memory_format=MEMORY_FORMATS[arguments[0]])))
-    return example_of(getattr(tensor, name)(*arguments))
-
-
-def _read_symbol(tensor: Any, name: str, arguments: list[int]) -> Any:
-    symbols, value = tensor.fake_mode.shape_env, _read(tensor, name, arguments)
-    source = ConstantSource(f"read{len(versions.values_of_sizes(symbols))}")
-    symbol = symbols.create_unspecified_symbol(value, source, DimDynamic.DYNAMIC)
-    return symbols.create_symintnode(symbol, hint=value)
-
-
-LIBRARY.impl("read", _read, "CompositeExplicitAutograd")
-LIBRARY.impl("check", lambda condition, assumption: None, "CompositeExplicitAutograd")
-torch.library.register_fake(READ, _read_symbol, lib=LIBRARY)
-torch.library.register_fake(CHECK, lambda condition, assumption: None, lib=LIBRARY)
-
-
 class Observer(TorchFunctionMode):  # type: ignore[misc]
     """Sees every call of PyTorch's. `branches` gets what the trace has fixed, by place."""
 
@@ -100,7 +71,7 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
         self.differentiates = False
         # False inside a branch or a loop that the example does not enter.
         self.is_entered = True
-        self._entered: Any = None
+        self._redispatched: Any = None
         # Only `squeeze` and scripts give results whose rank depends on sizes or values.
         self.ranks_vary = False
         self._checked: set[object] = set()
@@ -214,13 +185,13 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
             with self:
                 return rewrite(*args, **keywords)
         # PyTorch's own Python reads sizes too. A method that calls its C++ namesake comes twice.
-        if inspect.isfunction(function) and function is not self._entered:
-            outer, self._entered = self._entered, function
+        if inspect.isfunction(function) and function is not self._redispatched:
+            outer, self._redispatched = self._redispatched, function
             try:
                 with self:
                     return versions.redispatch(function, types, args, keywords)
             finally:
-                self._entered = outer
+                self._redispatched = outer
         with self._calling():
             tensor = next(iter((*args, *keywords.values())), None)
             if name in _OF_KIND and is_exotic(tensor):

@@ -30,6 +30,8 @@ LIBRARY.define("check(Scalar condition, str assumption) -> ()")
 LIBRARY.define("step(Any[] operands) -> Tensor[]")
 CHECK = fx.node.has_side_effect(torch.ops.relight_tracing.check.default)
 STEP = fx.node.has_side_effect(torch.ops.relight_tracing.step.default)
+LIBRARY.impl("check", lambda condition, assumption: None, "CompositeExplicitAutograd")
+torch.library.register_fake(CHECK, lambda condition, assumption: None, lib=LIBRARY)
 _KEY = "relight_step"
 _NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 

@@ -77,7 +77,11 @@ class Target:
 
         with state.restoring(), torch.set_grad_enabled(differentiates):
             results = [result()]
-            if state.scripts.roots or state.python.changes() or state.python.has_written_tensors():
+            if (
+                state.scripts.are_used
+                or state.python.changes()
+                or state.python.has_written_tensors()
+            ):
                 # The code may take only so many calls, as when a buffer fills up.
                 try:
                     results.append(result())

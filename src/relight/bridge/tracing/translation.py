@@ -16,7 +16,7 @@ from relight.bridge.tracing.control_flow import Branch, Failure, Loop
 from relight.bridge.tracing.emitter import Emitter, dtype_name, plain
 from relight.bridge.tracing.gradients import Gradient, Mark
 from relight.bridge.tracing.nests import filled
-from relight.bridge.tracing.observer import READ
+from relight.bridge.tracing.reading import READ
 from relight.bridge.tracing.recording import Recording
 from relight.bridge.tracing.scripts import Use
 from relight.bridge.tracing.steps import CHECK, STEP, Block, Step, step_of

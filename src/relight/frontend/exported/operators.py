@@ -50,7 +50,7 @@ def call_overload(
     dtype: str = "",
 ) -> list[Value]:
     """Operands are values, constants or lists. `dtype` names that of the one result, if known."""
-    schema, given = _choose(b, target, positional, named)
+    schema, given = _choose(b, target, positional, named, gives_tensor=bool(dtype))
     formals = {formal.name: formal for formal in schema.arguments}
     if dtype and "dtype" in formals and not any(_takes_tensors(f) for f in formals.values()):
         # The default dtype may be another where the program runs.
@@ -83,10 +83,19 @@ def _candidates(b: Builder, target: OperatorName) -> list[Schema]:
 
 
 def _choose(
-    b: Builder, target: OperatorName, positional: Sequence[Any], named: Mapping[str, Any]
+    b: Builder,
+    target: OperatorName,
+    positional: Sequence[Any],
+    named: Mapping[str, Any],
+    gives_tensor: bool,
 ) -> tuple[Schema, dict[str, Any]]:
     """Export records `x * 2` as `mul.Tensor`. That is `mul.Scalar` here, where there is one."""
-    schemas = _candidates(b, target)
+    # `torch.mul(n, 2.5)` gives a tensor, which Python's `n * 2.5` does not.
+    schemas = [
+        each
+        for each in _candidates(b, target)
+        if not (gives_tensor and each.result in (*_NUMBER_DTYPES, NUMBER))
+    ]
     for wraps_numbers in (False, True):
         for schema in schemas:
             formals = {formal.name: formal for formal in schema.arguments}
