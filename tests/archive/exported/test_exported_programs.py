@@ -147,6 +147,11 @@ def test_a_call_that_does_not_fit_is_refused(name, make_call, error, cause):
             load(models.file_of(name), engine)(*args, **keywords)
 
 
+def test_a_guard_on_what_the_example_was_a_view_of_is_dropped():
+    guards = ["L['x']._base.size()[0] != L['x'].size()[0]"]
+    assert_same(load(files.packed(files.program(guards_code=guards)))(x := floats(3)), -x)
+
+
 def test_an_error_shows_the_models_line():
     with pytest.raises(RuntimeError, match=r"models.py:\d+, in Model.forward\n.*self.encode\(x\)"):
         load(models.file_of("kinds_of_weight"))(floats(2, 3, dtype=np.float64))

@@ -89,6 +89,8 @@ def _parse(text: str, find_leaf: FindLeaf | None) -> Expression:
     bounds.check(len(text), bounds.EXPRESSION_CHARACTERS, "the length of a guard or a size")
     with contextlib.suppress(_UnknownError):
         match parse("a guard or a size", text).body:
+            case [ast.Expr(node)] if find_leaf and any(map(_is_base, ast.walk(node))):
+                return True
             case [ast.Expr(node)]:
                 return _Reader(find_leaf).expression(node, 0)
     return Lack(f"the guard `{text[:200]}`")
@@ -151,6 +153,11 @@ class _Reader:
         if self._find_leaf and (leaf := self._find_leaf(_path(node))):
             return leaf
         raise _UnknownError
+
+
+def _is_base(node: ast.AST) -> bool:
+    """An example that is a view gets guards on the tensor that it views, which no call gives."""
+    return isinstance(node, ast.Attribute) and node.attr == "_base"
 
 
 def _has_comparison(node: ast.expr) -> bool:

@@ -69,12 +69,13 @@ def decode_program(document: Any, record: str) -> Program:
         raise ValueError("its arguments or results do not match its graph's")
 
     finder = LeafFinder(parameters, len(inputs.given))
+    guards = [_guard(text, finder) for text in exactly(list, document.get("guards_code", []))]
     return Program(
         graph,
         parameters,
         inputs.given,
         list(_ranges(document["range_constraints"], inputs.given)),
-        [_guard(text, finder) for text in exactly(list, document.get("guards_code", []))],
+        [guard for guard in guards if guard.condition is not True],
         inputs.state,
         inputs.tokens,
         mutations,
