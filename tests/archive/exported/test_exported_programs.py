@@ -20,7 +20,7 @@ import relight
 
 pytestmark = pytest.mark.filterwarnings("ignore:No complete tensor found")
 
-QUICK = ["kinds_of_weight", "related_sizes", "sizes_from_data", "mutations", "nests", "modes"]
+QUICK = ["kinds_of_weight", "related_sizes", "sizes_from_data", "mutations", "nests"]
 
 
 def answers_of(name):
@@ -174,6 +174,16 @@ def with_weight(meta, **records):
     return files.packed(files.program(weight="w"), {"w": meta}, **records)
 
 
+def test_a_weight_of_a_dtype_that_is_lacking_fails_only_when_it_is_used():
+    float8, product = (
+        files.meta([4], dtype=29),
+        files.node("torch.ops.aten.mul.Tensor", self="x", other="w"),
+    )
+    assert_same(load(with_weight(float8))(x := floats(4)), -x)
+    with pytest.raises(NotImplementedError, match="float8_e4m3fn, which `w` has"):
+        load(files.packed(files.program([product], weight="w"), {"w": float8}))(x)
+
+
 @pytest.mark.parametrize(
     ("file", "sentence"),
     [
@@ -184,7 +194,7 @@ def with_weight(meta, **records):
         (zipped({"archive_format": "pt2", "data/aotinductor/m/a.so": ""}), "only AOTInductor's"),
         (zipped({"archive_format": "pt2"}), "holds no exported program"),
         (zipped({"model.pt2": ""}), "unzip it"),
-        (with_weight(files.meta([4], dtype=29)), "the dtype float8_e4m3fn of `w`"),
+        (with_weight(files.meta([4], dtype=99)), "the dtype number 99 of `w`"),
         (with_weight(files.meta([4]), **{"data/weights/weight_0": ""}), "no values for `w`"),
         (files.packed(files.program(weight="w")), "the tensor 'w' is missing"),
     ],

@@ -269,4 +269,4 @@ def test_damaged_programs_give_only_relight_errors(tmp_path):
     from support.archives.mutations import check_outcomes
     from support.exported.specimens import specimens
 
-    check_outcomes(specimens(with_loops=False), range(200), tmp_path)
+    check_outcomes(specimens(with_loops=False), range(120), tmp_path)

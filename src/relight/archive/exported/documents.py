@@ -15,7 +15,7 @@ from relight.errors import ArchiveError, Error, raise_if_from_handler
 T = TypeVar("T")
 
 # What the parser makes for a container, and for any other value with its place in one.
-_CONTAINER_BYTES, _VALUE_BYTES = 130, 50
+_CONTAINER_BYTES, _VALUE_BYTES = 130, 70
 _INTS = range(-1 << 63, 1 << 63)
 
 
