@@ -6,6 +6,7 @@ The same walk finds the `Column`s of large containers, so that checking their ty
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Collection, Sequence, Set
 from typing import Any, NamedTuple
 
@@ -95,27 +96,31 @@ class SizeChecker:
         return self.columns[id(container)]
 
     def _together(self, containers: Collection[Any], class_: type, level: int) -> Column:
-        groups = [self._joined(containers)]
-        has_parts = class_ is not tuple
+        widths = set(map(len, containers)) if class_ is tuple else ()
+        # Wide tuples are left whole, as each part takes a call.
+        is_table = len(widths) == 1 and (width := min(widths)) <= len(containers)
+        if is_table:
+            self._visit(width * len(containers))
+            groups = [list(map(operator.itemgetter(n), containers)) for n in range(width)]
+        else:
+            groups = [self._joined(containers)]
         if class_ is dict:
             groups.append(self._joined(list(map(dict.values, containers))))
-        elif class_ is tuple and len(widths := set(map(len, containers))) == 1:
-            # Wide tuples are left whole, as each part takes a call.
-            if has_parts := (width := widths.pop()) <= len(containers):
-                groups = [groups[0][start::width] for start in range(width)]
         parts = [self._column(group, level + 1) for group in groups]
         depth = 1 + max((each.depth for each in parts), default=0)
         size = len(containers) + sum(each.size for each in parts)
-        return Column({class_}, depth, size, parts if has_parts else None)
+        return Column({class_}, depth, size, parts if is_table or class_ is not tuple else None)
 
     def _joined(self, containers: Collection[Any]) -> Any:
         if len(containers) == 1:
             return next(iter(containers))
-        count = sum(map(len, containers))
+        self._visit(sum(map(len, containers)))
+        return list(itertools.chain.from_iterable(containers))
+
+    def _visit(self, count: int) -> None:
         self._visited += count
         self._check_count(self._visited)
         take(_ITEM_BYTES * count)
-        return list(itertools.chain.from_iterable(containers))
 
 
 def _of_class(class_: type, values: Collection[Any], classes: Set[type]) -> list[Any]:

@@ -10,6 +10,7 @@ import enum
 from collections.abc import Hashable, Iterable
 from typing import Any
 
+from relight.tensor.composite import Composite
 from relight.native.cpython.atoms import is_atom
 from relight.native.host.values import item_tag_of
 from relight.native.library.coverage.world import World, item_type
@@ -75,6 +76,8 @@ class Values:
         }
 
     def has_elements(self, tensor: Tensor) -> bool:
+        if isinstance(tensor, Composite):
+            return False
         storage = tensor.storage
         is_wanted = id(tensor) in self._world.needed or storage.data.nbytes <= MOST_UNREAD_BYTES
         return tensor.dtype in ALL and is_wanted
