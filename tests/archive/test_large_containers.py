@@ -28,7 +28,8 @@ def test_values_are_pytorchs_wherever_a_window_ends(window, monkeypatch):
     words = [f"{n}한é\n" + "X." * (n % 40) ** 2 for n in range(300)]
     values = {
         "ints": [*numbers(100), *range(200, 300), *[0x80A0ED] * 40],
-        "floats": [odd, 0.5] * 30,
+        "floats": [odd, 0.5] * 40,
+        "rows": [[*range(70)], [*range(250, 330)]] * 9,
         "words": words,
         "ids": {word: n for n, word in enumerate(words)},
         "records": [(n, word, (odd, True), [n] * (1 + n % 3)) for n, word in enumerate(words[:40])],
@@ -80,6 +81,17 @@ def test_one_item_of_another_type_among_many_is_found(type_, good, bad):
         for wrong in itertools.chain(*(([*items, each], [each] * 40) for each in bad)):
             with pytest.raises(relight.ArchiveError, match="the attribute 'held' is"):
                 load(holding(opcodes_of(wrong), f"List[{type_}]"))
+
+
+def test_a_long_list_of_numbers_is_known_only_while_it_is_one(monkeypatch):
+    monkeypatch.setattr(pickle_opcodes, "_WINDOW", 100)
+    ints = b"](" + b"K\x01" * 100
+    assert load(holding(ints + b"e", "List[int]")).held == [1] * 100
+    assert load(holding(ints + b"t\x86")).held == ([], (1,) * 100)
+    assert load(holding(ints + b"Ne", "List[Optional[int]]")).held == [1] * 100 + [None]
+    for ending, type_ in ((b"e", "List[float]"), (b"eNa", "List[int]"), (b"\x88e", "List[int]")):
+        with pytest.raises(relight.ArchiveError, match="the attribute 'held' is"):
+            load(holding(ints + ending, type_))
 
 
 def test_an_opcode_that_is_refused_may_follow_any_run():

@@ -92,11 +92,11 @@ class Container:
         data.writelines(self.chunks(name))
         return data.getvalue()
 
-    def read_small(self, name: str) -> bytes:
+    def read_small(self, name: str, entry: zip_records.Entry) -> bytes:
         """Quicker than `chunks`, for a tensor of no more than one."""
         self.allowance.take(_READING_BYTES)
         try:
-            return zip_records.read_whole(self._stream, self.entry(name))
+            return zip_records.read_whole(self._stream, entry)
         except zip_records.FAULTS as fault:
             raise _unreadable(name, fault) from None
 

@@ -189,7 +189,7 @@ def read_array(container: Container, record: str, dtype: DType, count: int) -> A
     container.allowance.allow_for_tensor(entry.stored_size)
     # A small one's time goes on its entry, not on its bytes.
     if size <= _SMALL_TENSOR_BYTES:
-        data = container.read_small(record)
+        data = container.read_small(record, entry)
         return counted(np.frombuffer(data, _numpy_dtype(container, dtype), count).copy())
     values = _new_array(container, dtype, count)
     unfilled = values.view(np.uint8).data

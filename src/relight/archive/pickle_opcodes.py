@@ -13,7 +13,7 @@ from __future__ import annotations
 import functools
 import re
 import struct
-from typing import Final
+from typing import Final, NamedTuple
 
 from relight.archive.allowance import take
 
@@ -26,6 +26,14 @@ class Step:
     ALLOCATE: Final = 2
     SET_STATE: Final = 3
     CHECK_LIMITS: Final = 4
+    NEXT_NUMBERS: Final = 5
+
+
+class Vetted(NamedTuple):
+    opcodes: bytes
+    # For each long list of ints or of floats, that class and runs of their opcodes. A request
+    # takes them in turn. Nothing then has to look at each item to learn its class.
+    number_lists: list[tuple[type, list[memoryview]]]
 
 
 def _request(step: int) -> bytes:
@@ -51,16 +59,15 @@ _WINDOW = 1 << 15
 # that repay compiling one that reaches further.
 _REACHES, _STRINGS_MISSED = {32: 256, 256: 1024}, 2000
 _SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]")
-# Numbers of one width are matched eight at a time.
-_NUMBERS = re.compile(
-    b"|".join(b"(?:%s)++" % (each * 8) for each in (b"J....", b"K.", b"M..", b"G........")),
-    re.DOTALL,
-)
+_INT, _FLOAT = rb"(?:J....|M..|K.|\x8a\x08........)", b"G........"
+_LIST_START = b"]("
 # Counting the bytes that could be opcodes which make a value gives an upper bound.
 _OTHER_BYTES = bytes(set(range(256)) - set(b"N\x88\x89KMJG\x8aX]})(\x85\x86\x87RQ"))
 # A value with its places on the stack and in a container; an index of the memo, which doubles as
 # it grows; and what any other byte may make, as a character or as half a reference.
 _VALUE_BYTES, _MEMO_BYTES, _BYTES_PER_BYTE = 80, 16, 6
+# An int or a float in a list of them.
+_NUMBER_BYTES = 48
 
 
 @functools.cache
@@ -77,12 +84,20 @@ def _harmless(reach: int, most_memo_pages: int) -> re.Pattern[bytes]:
     return re.compile(b"(?:%s)*+" % b"|".join(opcodes), re.DOTALL)
 
 
-def vetted(data: bytes, is_utf8: bool) -> bytes:
+@functools.cache
+def _numbers(class_: type) -> re.Pattern[bytes]:
+    """A run of them. Those of one width, as they mostly are, match faster eight at a time."""
+    one, alike = (_FLOAT, [_FLOAT]) if class_ is float else (_INT, [b"J....", b"M..", b"K."])
+    eights = b"".join(b"(?:%s)*+" % (each * 8) for each in alike)
+    return re.compile(b"%s(?:%s)*+" % (eights, one), re.DOTALL)
+
+
+def vetted(data: bytes, is_utf8: bool) -> Vetted:
     """With `is_utf8`, which is quicker, reading the result fails on a string that is not."""
     rewriter = _Rewriter(data, min(_REACHES) if is_utf8 else 0)
     while rewriter.rewrite_window():
         rewriter.result += _CHECK_LIMITS
-    return bytes(rewriter.result)
+    return Vetted(bytes(rewriter.result), rewriter.number_lists)
 
 
 class _Rewriter:
@@ -90,19 +105,15 @@ class _Rewriter:
         # An index of more than one byte takes a LONG_BINPUT to set.
         indices = min(data.count(_LONG_BINPUT), len(data) // 5)
         take(2 * len(data) + _MEMO_BYTES * indices)
-        self.result = bytearray()
+        self.result, self.number_lists = bytearray(), list[tuple[type, list[memoryview]]]()
         self._data, self._position = data, 0
         self._most_memo_pages = min(indices >> 16, 255)
         self._reach, self._strings_missed = reach, 0
-        self._text_length = 0
 
     def rewrite_window(self) -> bool:
         """Whether another follows."""
         data, result, start = self._data, self.result, self._position
-        if numbers := _NUMBERS.match(data, start, start + _WINDOW):
-            take(_VALUE_BYTES * (numbers.end() - start) // _WIDTHS[data[start]])
-            result += numbers[0]
-            self._position = numbers.end()
+        if data.startswith(_LIST_START, start) and self._set_numbers_apart():
             return True
         if self._strings_missed > _STRINGS_MISSED:
             self._reach, self._strings_missed = _REACHES[self._reach], 0
@@ -110,7 +121,9 @@ class _Rewriter:
         # BINUNICODE would take these bytes for a character, so no run may pass over them.
         surrogate = _SURROGATE.search(data, start + 1, start + _WINDOW)
         end = surrogate.start() if surrogate else start + _WINDOW
-        position, opcode, self._text_length = start, 0, 0
+        # A long list is best met at the start of a window.
+        end = last if (last := data.rfind(_LIST_START, start + 1, end)) > 0 else end
+        position, opcode = start, 0
         while position < end and opcode != _STOP:
             if position >= len(data):
                 raise ValueError("it ends too soon")
@@ -121,11 +134,29 @@ class _Rewriter:
                 found = harmless(data, position, end)
                 result += (run := (found and found[0]) or self._one_opcode(position))
                 position += len(run)
-        length = position - start - self._text_length
-        values = len(data[start:end].translate(None, _OTHER_BYTES))
-        take(_VALUE_BYTES * min(values, length) + _BYTES_PER_BYTE * length)
+        # What reaches past the end has been counted by itself.
+        window = data[start : min(position, end)]
+        values = len(window.translate(None, _OTHER_BYTES))
+        take(_VALUE_BYTES * values + _BYTES_PER_BYTE * len(window))
         self._position = position
         return opcode != _STOP
+
+    def _set_numbers_apart(self) -> bool:
+        """Takes the list that starts here, if it has only ints or only floats."""
+        data, position, runs = self._data, self._position + len(_LIST_START), []
+        class_ = float if data.startswith(b"G", position) else int
+        numbers = _numbers(class_).match
+        while (run := numbers(data, position, position + _WINDOW)) and run.end() > position:
+            # An int that needs memory of its own takes three bytes or more.
+            take(_NUMBER_BYTES * (run.end() - position) // (9 if class_ is float else 3))
+            runs.append(memoryview(data)[position : run.end()])
+            position = run.end()
+        if not (runs and data.startswith(b"e", position)):
+            return False
+        self.number_lists.append((class_, runs))
+        self.result += b"NN" + _request(Step.NEXT_NUMBERS)
+        self._position = position + 1
+        return True
 
     def _one_opcode(self, position: int) -> bytes:
         """One that no run has taken. What stands for it is as long."""
@@ -152,7 +183,6 @@ class _Rewriter:
         text = _exactly(self._data, position + 5, _LENGTH(self._data, position + 1)[0])
         # One wide character makes every other take four bytes.
         take(len(text) if text.isascii() else 4 * len(text))
-        self._text_length += len(text)
         self._strings_missed += self._reach <= len(text) < _REACHES.get(self._reach, 0)
         return b"T%s%s" % (self._data[position + 1 : position + 5], text)
 

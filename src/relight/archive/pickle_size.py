@@ -43,6 +43,7 @@ class SizeChecker:
     def __init__(self, pickle_size: int) -> None:
         # For an object or a container, by its id.
         self.columns: dict[int, Column] = {}
+        self._uniform: list[Any] = []
         self._visited = 0
         self._most = bounds.VALUES + bounds.VALUES_PER_BYTE * pickle_size
 
@@ -58,6 +59,14 @@ class SizeChecker:
         if id(target) in self.columns:
             raise ValueError("an object is given a second state")
         self.columns[id(target)] = self.check(state)
+
+    def note_uniform(self, items: list[Any], class_: type) -> None:
+        """Says that they are all numbers of one class."""
+        self.columns[id(items)] = Column(
+            {list}, 1, 1 + len(items), [Column({class_}, 0, len(items))]
+        )
+        # So that its id is not given to another.
+        self._uniform.append(items)
 
     def _check_count(self, count: int) -> None:
         bounds.check(count, self._most, "the number of its values, with repeats,")

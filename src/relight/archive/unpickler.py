@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from relight.archive.allowance import take
-from relight.archive.pickle_opcodes import Step, vetted
+from relight.archive.pickle_opcodes import Step, Vetted, vetted
 from relight.archive.pickle_size import Column, SizeChecker
 from relight.errors import ArchiveError, Error, raise_if_from_handler
 from relight.values.garbage import collector_paused
@@ -71,6 +71,10 @@ def _read(data: bytes, resolver: Resolver, checker: SizeChecker) -> tuple[Any, _
         value = (reader := _Reader(vetted(data, is_utf8=True), resolver)).load()
     except UnicodeDecodeError:
         value = (reader := _Reader(vetted(data, is_utf8=False), resolver)).load()
+    for items, class_, count in reader.numbers:
+        # All that a pickle can do to a list is to append to it.
+        if len(items) == count:
+            checker.note_uniform(items, class_)
     for target, state in reader.states:
         checker.check_state(target, state)
     checker.check(value)
@@ -78,12 +82,15 @@ def _read(data: bytes, resolver: Resolver, checker: SizeChecker) -> tuple[Any, _
 
 
 class _Reader(pickle.Unpickler):
-    def __init__(self, opcodes: bytes, resolver: Resolver) -> None:
+    def __init__(self, source: Vetted, resolver: Resolver) -> None:
         # Without a buffer to peek into, it would ask the file for each opcode.
-        file = io.BufferedReader(io.BytesIO(opcodes), 1 << 16)
+        file = io.BufferedReader(io.BytesIO(source.opcodes), 1 << 16)
         super().__init__(file, encoding="utf-8", errors="surrogateescape")
         self._resolver = resolver
+        self._number_lists = source.number_lists[::-1]
         self.states: _States = []
+        # Each list of numbers that has been made, with their class and their count.
+        self.numbers: list[tuple[list[Any], type, int]] = []
 
     def find_class(self, module: str, name: str) -> Any:
         take(_OBJECT_BYTES)
@@ -104,6 +111,13 @@ class _Reader(pickle.Unpickler):
                 return self._resolver.allocate(first)
             case Step.SET_STATE:
                 self.states.append((first, second))
+            case Step.NEXT_NUMBERS:
+                (class_, runs), items = self._number_lists.pop(), list[Any]()
+                for run in runs:
+                    items += pickle.loads(b"(%st." % run)
+                    take(0)
+                self.numbers.append((items, class_, len(items)))
+                return items
         return first
 
 

@@ -10,7 +10,6 @@ import enum
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from relight.tensor.composite import Composite
 from relight.native.cpython.atoms import is_atom
 from relight.native.host.values import item_tag_of
 from relight.native.library.coverage.world import World, item_type
@@ -21,6 +20,7 @@ from relight.native.regions.recording.capture import marked_bits
 from relight.native.routines.kinds import layout_of
 from relight.native.runtime import values as blocks
 from relight.native.runtime.values import MIXED, Form, Mark, Tag
+from relight.tensor.composite import Composite
 from relight.tensor.core import Storage, Tensor
 from relight.tensor.dtypes import ALL
 from relight.types import structural as types
