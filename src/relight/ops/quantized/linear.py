@@ -46,7 +46,7 @@ class PackedLinear:
 
 class _Int8Linear(QuantizedWeights, PackedLinear):
     def sizes(self) -> Dims:
-        return self.codes.shape
+        return tuple(self.codes.shape)
 
     def of_codes(self, codes: Tensor, zero_point: Tensor | int) -> Tensor:
         (*batch, depth), outputs = codes.sizes, self.codes.shape[0]

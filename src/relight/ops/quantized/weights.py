@@ -85,7 +85,7 @@ class QuantizedWeights:
         dtype = q.scheme_of(weight)
         if dtype.kind is not kind:
             raise runtime_error(f"{operation}: the weight must be {kind.name}, not {dtype}")
-        self.codes: Array = _private_codes(weight)
+        self.codes = _private_codes(weight)
         if isinstance(dtype, q.PerChannel):
             if dtype.axis:
                 raise runtime_error(f"{operation}: the weight must be quantized along dimension 0")
