@@ -173,3 +173,17 @@ def test_a_view_as_another_dtype_is_saved_as_a_copy_unless_a_write_would_show():
     assert_same(torch_call(saved, args), torch_call(reads_bits, args))
     with pytest.raises(relight.SaveError, match="as another dtype"):
         relight.script(writes_bits).save_to_buffer()
+
+
+def counted(x: torch.Tensor):
+    aten._assert_scalar(int((x > 0).sum()), "none is positive")
+    return x + 1
+
+
+def test_a_checked_number_from_data_is_not_pinned():
+    script, x = relight.script(counted, engine="native"), np.arange(4, dtype=np.float32)
+    assert "pinned" not in str(script.explain(x))
+    for shift in range(3):
+        assert_same(script(x - shift), x - shift + 1)
+    with pytest.raises(relight.ExecutionError, match="none is positive"):
+        script(-x)

@@ -30,7 +30,10 @@ def assert_tensor(self: Tensor, message: str = "") -> None:
     require_all(cast(only_element(self), BOOL), message or _FAILED)
 
 
-@operator("aten::_assert_scalar(Scalar self, str assert_msg) -> ()", traits=Trait.ONLY_CHECKS)
+@operator(
+    "aten::_assert_scalar(Scalar self, str assert_msg) -> ()",
+    traits=Trait.ONLY_CHECKS | Trait.SIZES_ANYWHERE,
+)
 def assert_scalar(condition: Scalar, message: str) -> None:
     if not condition:
         raise runtime_error(message or _FAILED)
