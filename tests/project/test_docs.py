@@ -170,7 +170,7 @@ def leads_somewhere(page, link):
     return target.exists() and (not anchor or anchor in anchors_of(target))
 
 
-@each_of([*MANUAL, ROOT / "SECURITY.md"])
+@each_of([*MANUAL, ROOT / "SECURITY.md", ROOT / "CHANGELOG.md"])
 def test_relative_links_resolve(page):
     prose = re.sub(r"`[^`\n]*`", "", prose_of(page))
     links = re.findall(r"\]\((?!\w+:)([^)\s]+)\)", prose)
