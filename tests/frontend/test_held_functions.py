@@ -136,6 +136,26 @@ class Features(nn.Module):
         return self.body(x), self.latest, self.found["middle"]
 
 
+class Recorder:
+    def __init__(self, outputs):
+        self.outputs = outputs
+
+    def __call__(self, module, args, output):
+        self.outputs.append(output)
+
+
+@case
+class HookObjects(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 4)
+        self.recorder, self.outputs, self.inner = Recorder([]), [], nn.Tanh()
+        self.inner.register_forward_hook(self.recorder)
+        self.inner.register_forward_hook(Recorder(self.outputs))
+
+    def forward(self, x):
+        return self.inner(x), torch.cat(self.recorder.outputs + self.outputs)
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_answers(case):
     check_answers(case)

@@ -2,8 +2,9 @@
 
 import contextlib
 import copy
+import dataclasses
 import logging
-from typing import Optional
+from typing import Any, Optional
 
 import pytest
 import torch
@@ -84,6 +85,23 @@ def comparisons_with_none(x):
     return masked(x, x if is_long else None, None if is_long else 2), x == None  # noqa: E711
 
 
+@dataclasses.dataclass
+class Options:
+    scale: float
+
+
+@case
+def an_object_compared_with_none(x):
+    options = Options(2.0) if len(x) > 2 else None
+    return x * options.scale if options != None else x  # noqa: E711
+
+
+@case
+def unrelated_tuples_unpacked(x):
+    rows, label = ([x, x], 1) if len(x) > 2 else ([x], "one")
+    return torch.cat([row + 1 for row in rows]), str(label)
+
+
 def doubled(count: int) -> int:
     return count * 2
 
@@ -143,7 +161,7 @@ def errors_that_torchscript_never_makes(x):
 
 
 def checking(function):
-    def wrapper(*args, **kwargs):
+    def wrapper(*args: Any, **kwargs: Any):
         if "count" in kwargs and kwargs["count"] is None:
             raise ValueError("no count")
         return function(*args, **kwargs)
@@ -194,6 +212,10 @@ def test_answers(case):
     check_answers(case)
 
 
+def test_a_wrapper_waits_for_its_arguments():
+    torch.testing.assert_close(relight.script(repeated)(sample(), count=2), sample().repeat(2, 1))
+
+
 def test_sizes_may_be_changed_like_lists():
     def regrouped(x):
         sizes = x.size()
@@ -233,6 +255,35 @@ def test_a_name_that_pytorch_lacks_too_is_refused_on_any_branch():
 
     with pytest.raises(relight.CompileError, match="did you mean `softmax`"):
         relight.script(misspelled)
+
+
+def test_a_module_with_its_own_call():
+    class Summary(nn.Module):
+        def forward(self, x, index: Tensor | None = None, size: int | None = None, extra: int = 1):
+            return (
+                [x[index].sum(0) * size + extra] if index is not None and size is not None else []
+            )
+
+        def __call__(self, x, index=None, size=None, **others) -> Tensor:
+            if index is not None and size is None:
+                size = len(index)
+            try:
+                return super().__call__(x, index, size, **others)
+            except IndexError as error:
+                if index is not None and size > 2:
+                    raise ValueError("too many") from error
+                raise
+
+    args = sample(), torch.tensor([0, 1])
+    torch.testing.assert_close(relight.script(Summary())(*args, extra=2), Summary()(*args, extra=2))
+
+
+def test_what_cannot_be_saved_inside_a_library_is_shown_at_the_users_call():
+    def clipped(x):
+        return nn.utils.clip_grad_norm_([x], 1.0)
+
+    with pytest.raises(relight.SaveError, match=r"test_torchscript_idioms.py:\d+: .*leads to"):
+        relight.script(clipped).save_to_buffer()
 
 
 def logged(x):

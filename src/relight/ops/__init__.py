@@ -35,7 +35,7 @@ from relight.ops.pointwise import (  # noqa: F401
     elementary,
     special,
 )
-from relight.ops.random import discrete_distributions, distributions  # noqa: F401
+from relight.ops.random import discrete_distributions, distributions, gamma  # noqa: F401
 from relight.ops.tensors import (  # noqa: F401
     assertions,
     autocast,

@@ -116,7 +116,7 @@ class Walker(Emitter):
                 for check in self.checks_after.pop(node, ()):
                     check()
             except UnsavableError as error:
-                error.span = error.span or _authors(_span_of(node))
+                error.note_place(_authors(_span_of(node)))
                 raise
         self.span = outer
         return [self.values[value] for value in source.returns]

@@ -379,7 +379,8 @@ class Compiler(Flow, Recursion):
         try:
             return compile(self.emit(kinds.CAST, [value], [part]).output) or self.constant(None)
         except CompileError as error:
-            if value not in self.lenient:
+            # What a handler may assume of the variables depends on where the exception came from.
+            if value not in self.lenient and not self.handling:
                 raise self.explained(error, value, part) from None
             failures.append(error)
             self.roll_back(mark, scope)

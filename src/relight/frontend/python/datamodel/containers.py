@@ -301,8 +301,7 @@ def new_dict(c: Compiler, entries: Sequence[Value], purpose: str = "made") -> Va
 def unpack(c: Compiler, value: Value, count: int, star: int | None = None) -> Sequence[Value]:
     """`count` values. The one at `star` is a list of all that the others leave."""
     if c.must_split(value):
-        whole = c.split(value, lambda one: c.make_tuple(unpack(c, one, count, star)))
-        return elements(c, whole)
+        return _unpack_union(c, value, count, star)
     fixed, after = count - (star is not None), count - (star or 0) - 1
     if isinstance(value.type, TupleType):
         parts = elements(c, value)
@@ -326,3 +325,21 @@ def unpack(c: Compiler, value: Value, count: int, star: int | None = None) -> Se
     bounds = map(c.constant, (star, -after or None, None))
     rest = c.op("py::slice", items, *bounds, result=c.fresh(ListType(element), "rest"))
     return [*map(item, range(star)), rest, *map(item, range(-after, 0))]
+
+
+def _unpack_union(c: Compiler, value: Value, count: int, star: int | None) -> Sequence[Value]:
+    """Tuples of unrelated types do not join, so then each item is widened before they meet."""
+    is_ragged = c.stable_key(("is ragged", count, star))
+
+    def row(one: Value) -> Value:
+        parts = unpack(c, one, count, star)
+        if not c.facts.holds(is_ragged):
+            return c.make_tuple(parts)
+        for position, part in enumerate(parts):
+            c.facts.widen((is_ragged, position), part.type)
+        return c.make_tuple([c.cast(p, c.facts.get((is_ragged, i))) for i, p in enumerate(parts)])
+
+    whole = c.split(value, row)
+    if isinstance(whole.type, UnionType):
+        c.facts.widen(is_ragged)
+    return elements(c, whole)

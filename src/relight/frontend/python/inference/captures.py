@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from relight.frontend.python.inference.describer import is_static
+from relight.frontend.python.inference.describer import fields_of, is_static
 from relight.frontend.python.inference.global_reads import fetch, is_library
+from relight.frontend.python.source.torch_names import is_torch_tensor
 
 if TYPE_CHECKING:
     from relight.frontend.python.inference.module_types import Blueprint
@@ -45,39 +46,61 @@ def _held_by(function: Any) -> Iterable[Any]:
     return *cells, *defaults, *map(function.__globals__.get, names)
 
 
-def _captured(roots: Iterable[Any]) -> Iterator[Any]:
-    """All that the functions among the `roots` hold, and those in their containers."""
-    pending, seen = [(root, False) for root in roots], set[tuple[int, bool]]()
-    while pending:
-        value, is_held = pending.pop()
-        if (id(value), is_held) in seen:
-            continue
-        seen.add((id(value), is_held))
-        if is_held:
-            yield value
-        items = value.values() if isinstance(value, dict) else value
-        if isinstance(value, (list, tuple, dict)):
-            pending += ((each, is_held) for each in items if type(each) not in _ATOMS)
-        pending += ((each, True) for each in _held_by(value))
+def _has_fields(value: Any) -> bool:
+    is_plain = not (is_static(value) or is_torch_tensor(value) or isinstance(value, enum.Enum))
+    return is_plain and hasattr(value, "__dict__")
 
 
 def _may_change(value: Any) -> bool:
     """Any other value is as good as its copy."""
-    has_state = hasattr(value, "__dict__") and not (
-        is_static(value) or isinstance(value, enum.Enum)
-    )
-    return has_state or isinstance(value, (list, dict, set, np.ndarray))
+    is_data = is_torch_tensor(value) or isinstance(value, (list, dict, set, np.ndarray))
+    return is_data or _has_fields(value)
 
 
-def find_captures(modules: Iterable[Blueprint]) -> dict[int, Capture]:
-    """By the id of the original."""
+def _items(value: Any) -> Iterable[Any]:
+    items = value.values() if isinstance(value, dict) else value
+    return items if isinstance(value, (list, tuple, dict)) else ()
+
+
+def _contents(value: Any) -> Iterable[Any]:
+    is_own = _has_fields(value) and not (is_library(type(value)) or hasattr(value, "_modules"))
+    return fields_of(value).values() if is_own else _items(value)
+
+
+def _reached(roots: Iterable[Any], parts_of: Callable[[Any], Iterable[Any]]) -> list[Any]:
+    found = {id(root): root for root in roots}
+    pending = list(found.values())
+    while pending:
+        for part in parts_of(pending.pop()):
+            if type(part) not in _ATOMS and id(part) not in found:
+                found[id(part)] = part
+                pending.append(part)
+    return list(found.values())
+
+
+def find_captures(root: Blueprint) -> dict[int, Capture]:
+    """By the id of the original.
+
+    An object that only a function holds is a global, and is shared with Python. But if it holds
+    some of the modules' state, it has to be copied along with that, and becomes an attribute.
+    """
     places: dict[int, tuple[Blueprint, str | None]] = {}
-    roots: list[Any] = []
-    for module in modules:
+    state, hooks, values = set[int](), list[Any](), list[Any]()
+    for module in root.tree():
         places[module.identity] = module, None
-        roots += (hook.function for hook in (*module.outline.pre_hooks, *module.outline.hooks))
+        hooks += (hook.function for hook in (*module.outline.pre_hooks, *module.outline.hooks))
+        values += module.values.values()
         for name, value in module.values.items():
-            roots.append(value)
             if _may_change(value):
                 places.setdefault(id(value), (module, name))
-    return {id(v): Capture(*places[id(v)], v) for v in _captured(roots) if id(v) in places}
+                state.update([id(value)] * (name not in module.outline.parameters))
+    held = [*hooks, *(part for each in _reached(values, _items) for part in _held_by(each))]
+    captures = {}
+    for value in _reached(held, lambda each: (*_held_by(each), *_items(each))):
+        if id(value) not in places and _may_change(value):
+            if not state.isdisjoint(map(id, _reached([value], _contents))):
+                name = f"_captured{len(root.values)}"
+                root.values[name], places[id(value)] = value, (root, name)
+        if id(value) in places:
+            captures[id(value)] = Capture(*places[id(value)], value)
+    return captures

@@ -76,7 +76,7 @@ def annotations_of(class_: type) -> dict[str, Any]:
 def require_compilable(class_: type) -> None:
     name = class_.__name__
     for base in class_.__mro__[:-1]:
-        if base.__module__.startswith("torch.nn"):
+        if base.__module__.startswith("torch.nn.modules"):
             raise UnsupportedError(
                 f"a `torch.nn.Module` that is no submodule of a scripted one, such as `{name}`"
             )

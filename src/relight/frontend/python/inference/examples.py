@@ -89,15 +89,13 @@ class Examples:
         types = [receiver] if receiver else []
         for name, parameter in list(definition.signature.parameters.items())[len(types) :]:
             origin, default = (definition, name), definition.defaults.get(name, ...)
-            if name in bounds:
+            is_starred = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            if name in bounds and not (is_starred and bounds[name] is ANY):
                 type_ = self.of_bound(bounds[name], origin)
                 type_ = union((type_, NONE)) if default is None and type_ is not ANY else type_
             elif default is not ...:
                 type_ = Describer(self._program).describe(default, origin)
-            elif guesses and parameter.kind not in (
-                parameter.VAR_POSITIONAL,
-                parameter.VAR_KEYWORD,
-            ):
+            elif guesses and not is_starred:
                 type_ = TENSOR
             else:
                 raise UndeterminedError

@@ -135,7 +135,7 @@ class ModuleTypes:
 
     def __init__(self, program: Program, root: Blueprint) -> None:
         self._program = program
-        self.captures = find_captures(root.tree())
+        self.captures = find_captures(root)
         self._by_shape: dict[Hashable, NnModuleType] = {}
         self.of: dict[Blueprint, NnModuleType] = {}
         self._describer = Describer(program)

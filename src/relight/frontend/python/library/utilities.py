@@ -46,6 +46,7 @@ for _function, _body in (
     (TORCH._check, torch_prelude.check_lazily),
     (TORCH.autograd.profiler.record_function, torch_prelude.inert),
     (TORCH.autograd.variable.Variable, torch_prelude.variable),
+    (TORCH.backends.cudnn.flags, torch_prelude.inert),
     (TORCH.broadcast_shapes, torch_prelude.broadcast_shapes),
     (TORCH._infer_size, torch_prelude.broadcast_shapes),
     (TORCH.jit.strict_fusion, torch_prelude.inert),

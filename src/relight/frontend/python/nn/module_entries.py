@@ -129,6 +129,9 @@ def _caller(program: Program, entry: Entry, declared: Definition) -> Definition:
     if len(named) < 2 <= len(parameters) and parameters[1].kind is parameters[1].VAR_POSITIONAL:
         raise UndeterminedError
     last = len(named) if entry.positional is None else entry.positional
+    if entry.name == CALL and isinstance(own := members_of(entry.owner).get(CALL), FunctionType):
+        code = inspect.unwrap(own).__code__
+        last = last if code.co_flags & inspect.CO_VARARGS else min(last, code.co_argcount - 1)
     receiver, *passed = (
         f"{each.name}={each.name}" if each.kind is each.KEYWORD_ONLY or i > last else each.name
         for i, each in enumerate(named)

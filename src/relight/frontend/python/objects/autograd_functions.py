@@ -44,11 +44,12 @@ def _own(class_: type, name: str) -> Any:
 def apply(c: Compiler, class_: type, args: Arguments) -> Value:
     if not _own(class_, "forward"):
         raise c.error(f"`{class_.__name__}` has no `forward`")
-    if has_setup := _own(class_, "setup_context"):
-        # It is given every argument by position, defaults included.
-        definition = c.program.definition(inspect.unwrap(_own(class_, "forward")))
-        if not definition.node.args.vararg:
-            args = Arguments(binding.bind(c, definition, replace(args, is_unchecked=True), None))
+    has_setup = _own(class_, "setup_context") is not None
+    definition = c.program.definition(inspect.unwrap(_own(class_, "forward")))
+    if (has_setup or args.keywords) and not definition.node.args.vararg:
+        # Each argument gets its position, as `setup_context` and `backward` need.
+        named = replace(args if has_setup else args.after(c.constant(None)), is_unchecked=True)
+        args = Arguments(binding.bind(c, definition, named, None)[not has_setup :])
     if args.keywords or args.mapping:
         raise c.error(f"`{class_.__name__}.apply` takes no keyword arguments")
     given = packing.all_positional(c, args)

@@ -128,6 +128,11 @@ def call_function(c: Compiler, function: Any, args: Arguments, owner: type | Non
         return c.call_static(function, args)
     if str(function.__module__).startswith("relight.api."):
         raise c.unsupported(f"calling `relight.{function.__name__}` in compiled code")
+    if function.__code__.co_qualname == "contextmanager.<locals>.helper":
+        raise c.unsupported(
+            f"a `contextlib.contextmanager`, such as `{function.__name__}`",
+            "write a class with `__enter__` and `__exit__`",
+        )
     if function.__code__.co_qualname.startswith("boolean_dispatch."):
         return _dispatch_on_flag(c, inspect.getclosurevars(function).nonlocals, args)
     if substitute := distributions.substitute_for(c, function):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from relight.errors import an
 from relight.frontend.python.core import constants
 from relight.frontend.python.core.arguments import Arguments
-from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.compiler import Compiler, Test
 from relight.frontend.python.core.flow import Label
 from relight.frontend.python.core.items import Elements, Items, Unrolled
 from relight.frontend.python.datamodel import (
@@ -45,6 +45,7 @@ from relight.types.structural import (
     TupleType,
     Type,
     alternatives,
+    without_none,
 )
 from relight.values.instances import InstanceType
 
@@ -117,6 +118,14 @@ def relation(c: Compiler, kind: type, left: Value, right: Value) -> Value:
     has_methods = any(_needs_own_rule(t) for t in (*ours, *theirs) if t not in (TENSOR, DTYPE))
     if is_equality and NONE in (left.type, right.type) and not has_methods:
         return _native(c, name, left, right)
+    subject = left if right.type is NONE else right
+    if (
+        is_equality
+        and NONE in (left.type, right.type)
+        and NONE in subject.type.parts
+        and c.must_split(subject)
+    ):
+        return _with_own_equality(c, kind, subject, right if subject is left else left)
     if not any(map(_needs_own_rule, (*ours, *theirs))):
         if is_equality or all(_are_ordered(a, b) for a in ours for b in theirs):
             return _native(c, name, left, right)
@@ -158,6 +167,15 @@ def relation(c: Compiler, kind: type, left: Value, right: Value) -> Value:
     if arithmetic.reflected_first(left, right, f"__{mirror}__", if_overridden=False):
         attempts.reverse()
     return arithmetic.try_methods(c, attempts, built_in)
+
+
+def _with_own_equality(c: Compiler, kind: type, subject: Value, none: Value) -> Value:
+    """An object may claim to equal None, but one that is unequal to None is not None."""
+    result = c.split(subject, lambda one: relation(c, kind, one, none))
+    if result.type is BOOL and not result.is_constant:
+        types = subject.type, without_none(subject.type)
+        c.tests[result] = Test(subject, *(types if kind is ast.Eq else types[::-1]))
+    return result
 
 
 def _native(c: Compiler, name: str, left: Value, right: Value) -> Value:

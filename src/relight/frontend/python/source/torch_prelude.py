@@ -120,12 +120,15 @@ def checkpoint(
     *args: Any,
     use_reentrant: Any = None,
     preserve_rng_state: Any = True,
+    context_fn: Any = None,
     determinism_check: Any = "default",
     debug: Any = False,
     early_stop: Any = True,
     **keywords: Any,
 ) -> Any:
     """The options only say how PyTorch saves memory in the backward pass."""
+    if context_fn is not None:
+        raise NotImplementedError("relight does not support the `context_fn` of `checkpoint`")
     return function(*args, **keywords)
 
 

@@ -19,6 +19,7 @@ from relight.frontend.python.inference.bounds import (
     is_tensor_for_number,
     user_class,
 )
+from relight.frontend.python.nn import modules
 from relight.frontend.python.source import torch_prelude
 from relight.frontend.python.source.hints import UndefinedNameError
 from relight.frontend.python.source.names import body_of
@@ -64,6 +65,10 @@ def _body(c: Compiler) -> Value:
         bounds, given = bounds_of(c.program, definition), dict(zip(names, unit.types))
         # A tensor that stands for a number may make the result one too.
         is_loose = any(is_tensor_for_number(given[n], bounds[n]) for n in given.keys() & bounds)
+        # TorchScript never compiles a module's own `__call__`, and so never checks its annotation.
+        is_loose |= definition.name.endswith(".__call__") and any(
+            map(modules.is_module, unit.types[:1])
+        )
         if not (is_loose or definition.is_overloaded):
             c.result_bound = bounds.get("return")
         for name, length in c.annotations.broadcast_lengths().items():
