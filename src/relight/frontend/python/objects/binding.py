@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 
 from relight import errors
-from relight.errors import CompileError, suggestion
+from relight.errors import CompileError, an, suggestion
 from relight.frontend.python.core import arguments, constants, declarations
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler
@@ -17,7 +17,7 @@ from relight.frontend.python.source.definitions import Definition
 from relight.frontend.python.source.names import names_of
 from relight.ir import kinds
 from relight.ir.graph import Value
-from relight.types.structural import DictType, ListType, Type
+from relight.types.structural import ANY, TENSOR, DictType, ListType, Type
 
 Parameter = inspect.Parameter
 
@@ -31,6 +31,8 @@ class _Binder:
         self._c = c
         self._definition = definition
         self._closure = closure
+        is_unchecked = args.is_unchecked or definition.is_overloaded
+        self.bounds = {} if is_unchecked else bounds_of(c.program, definition)
         self._positional = list(args.positional)
         self._keywords = dict(args.keywords)
         self._rest, self._mapping = args.rest, args.mapping
@@ -70,6 +72,10 @@ class _Binder:
         def take() -> Value:
             value = c.op("py::pop", mapping, c.constant(name), result=mapping.type.parts[1])
             c.lenient.add(value)
+            # The dict's type says nothing of its keys, so its values may be for other parameters.
+            bound = self.bounds.get(name, ANY)
+            if not (declarations.fits(c, value, bound) or value.type is TENSOR):
+                c.refuse(f"{an(value.type)} for `{name}`, which must be `{bound}`")
             return value
 
         return c.choose(
@@ -156,10 +162,8 @@ def bind(
     c: Compiler, definition: Definition, args: Arguments, closure: Value | None
 ) -> list[Value]:
     """A value for each parameter, checked against its annotation."""
-    values = _Binder(c, definition, args, closure).values()
-    bounds = (
-        {} if args.is_unchecked or definition.is_overloaded else bounds_of(c.program, definition)
-    )
+    binder = _Binder(c, definition, args, closure)
+    values, bounds = binder.values(), binder.bounds
     for name, parameter in definition.signature.parameters.items():
         value, what = values[name], f"`{name}` of `{definition.name}`"
         is_default = (
