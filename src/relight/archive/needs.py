@@ -87,11 +87,11 @@ class Uses:
         except CompileError as error:
             self.errors.append(error)
             return
-        for node in (node for each in (graph, *graph.subgraphs()) for node in each.walk()):
+        for node in graph.every_node():
             if node.kind == kinds.UNSUPPORTED:
                 message = node.attributes.get("message", Kind.STRING)
                 self.lacks[message.partition("; it knows")[0]] = None
-            elif node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
+            elif node.kind in kinds.CALLS:
                 for callee in self._callees(node):
                     self.note_call(callee)
 

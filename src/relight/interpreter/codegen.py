@@ -110,7 +110,7 @@ class _Generator:
     def _node(self, node: Node, dying: list[Value]) -> list[Value]:
         """Gives those of the values `dying` here that it has not freed itself."""
         writer, inputs = self._writer, self._read(node.inputs)
-        if node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
+        if node.kind in kinds.CALLS:
             # The callee gets the only reference, so that it can free its argument early.
             inputs = [
                 f"({name}, {name} := None)[0]"

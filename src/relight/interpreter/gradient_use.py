@@ -38,7 +38,7 @@ _FUSED = {
     "aten::_transformer_encoder_layer_fwd",
     "aten::_nested_tensor_from_mask",
 }
-# Saved code that asks has one of these words. Separately, since each is then found at C's speed.
+# Saved code that asks has one of these words. One search for each is faster than an alternation.
 _WORDS = rb"requires_grad", rb"\.grad\b", rb"\.backward\b", rb"is_leaf", rb"retains?_grad"
 
 
@@ -101,17 +101,12 @@ def _attribute(access: Node) -> Hashable:
 
 def _is_written(node: Node, position: int) -> bool:
     formals = node.schema.arguments[position : position + 1] if node.schema else ()
-    return any(formal.alias and formal.alias.is_written for formal in formals)
+    return any(formal.is_written for formal in formals)
 
 
 def _is_marker(node: Node) -> bool:
     """Whether it may make its first input, or else its result, require grad."""
-    if node.kind == "relight::variable":
-        return True
-    return any(
-        formal.name == "requires_grad" and not (value.is_constant and not value.constant)
-        for formal, value in zip(node.schema.arguments if node.schema else (), node.inputs)
-    )
+    return node.kind == "relight::variable" or node.may_set_requires_grad
 
 
 class _Code:
@@ -153,7 +148,7 @@ class _Code:
             return list(node.attributes.graphs())
         if node.kind == kinds.WITH and isinstance(manager := node.inputs[0].type, ClassType):
             return [*_graphs_of(map(manager.methods.get, ("__enter__", "__exit__")))]
-        if node.kind not in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
+        if node.kind not in kinds.CALLS:
             return []
         if callee := static_callee(node):
             return [*_graphs_of([callee])]

@@ -38,10 +38,11 @@ def build_dict(*entries: Any) -> dict[Any, Any]:
 def is_instance(value: Any, declared: Type, candidates: Sequence[Type]) -> bool:
     """A container's type is the alternative of `declared` that its contents fit."""
     if not isinstance(value, (tuple, list, dict)):
-        return any(conforms(value, candidate) for candidate in candidates)
+        return has_type(value, candidates)
     if declared is ANY:
-        is_known = bool(value) or not any(conforms(value, c) for c in candidates)
-        answers = {any(conforms(value, c) for c in candidates)} if is_known else set()
+        fits = has_type(value, candidates)
+        # An empty container fits every element type, so only a no is certain.
+        answers = {fits} if value or not fits else set()
     else:
         possible = [part for part in alternatives(declared) if conforms(value, part)]
         answers = {any(is_subtype(part, c) for c in candidates) for part in possible}

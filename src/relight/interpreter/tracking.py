@@ -64,7 +64,7 @@ def run_tracked(
         if tape := cast("Tape | None", current_tape()):
             kept = tensors_under([state, use.constants])
             tape.mark_results(kept)
-            # As in a plan, an argument stays marked only for code that may ask.
+            # As in a plan, an argument keeps `requires_grad` only if the code may query it.
             for tensor in () if use.has_queries else set(unmarked).difference(kept):
                 tensor.mark(Marks(grad=tensor.marks.grad))
 

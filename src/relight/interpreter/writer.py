@@ -58,11 +58,6 @@ class FunctionWriter:
             self.namespace[PLACES] = self._places
             self._places[len(self.lines) + 2] = node, function_name
 
-    def assign(self, expression: str) -> str:
-        name = self.fresh_name()
-        self.line(f"{name} = {expression}")
-        return name
-
     @contextmanager
     def suite(self, header: str) -> Iterator[None]:
         self.line(header)

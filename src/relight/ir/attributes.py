@@ -57,10 +57,6 @@ class Attributes:
             )
         return self._entries[name][1]
 
-    def remove(self, name: str) -> None:
-        self.kind(name)
-        del self._entries[name]
-
     def copy(self) -> Attributes:
         """Graphs are copied with it; other values are shared."""
         result = Attributes()

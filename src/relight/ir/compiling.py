@@ -52,7 +52,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class CompiledProperty(functools.cached_property[T]):
-    """Computed under `COMPILING`, and so no fork finds the lock of Python 3.11's own class held."""
+    """Computed under `COMPILING`, so that no fork inherits 3.11's `cached_property` lock held."""
 
     def __get__(self, instance: object, owner: type | None = None) -> T:  # type: ignore[override]
         with COMPILING:

@@ -12,7 +12,7 @@ def free_values(nodes: Iterable[Node]) -> list[Value]:
     users: list[User] = []
     defined: set[Value] = set()
     for outer in nodes:
-        for node in (outer, *(inner for block in outer.blocks for inner in block.walk())):
+        for node in (outer, *outer.within()):
             users += [node, *node.blocks]
             defined.update(node.outputs, *(block.parameters for block in node.blocks))
     return [*dict.fromkeys(v for user in users for v in user.inputs if v not in defined)]

@@ -132,6 +132,14 @@ class Node(User):
         name: str = self.attributes.get("name", Kind.STRING)
         return name
 
+    @property
+    def may_set_requires_grad(self) -> bool:
+        """Whether it has an argument `requires_grad` that is not known to be false."""
+        return any(
+            formal.name == "requires_grad" and not (value.is_constant and not value.constant)
+            for formal, value in zip(self.schema.arguments if self.schema else (), self.inputs)
+        )
+
     def frames(self, enclosing: str) -> list[Frame]:
         """This node's part of a call stack, in a graph of the function named `enclosing`."""
         names = [enclosing, *(call.callee for call in self.inlined)]
@@ -159,7 +167,7 @@ class Node(User):
         """Lets go of all that this node reads. Its block must already have stopped listing it."""
         assert not any(output.uses for output in self.outputs)
         self.block = None
-        for node in (self, *(inner for block in self.blocks for inner in block.walk())):
+        for node in (self, *self.within()):
             node.drop_inputs()
             for block in node.blocks:
                 block.drop_inputs()
@@ -239,13 +247,17 @@ class Graph(Block):
                 yield graph
                 yield from graph.subgraphs()
 
+    def every_node(self) -> Iterator[Node]:
+        """Like `walk`, and then through its subgraphs."""
+        return (node for graph in (self, *self.subgraphs()) for node in graph.walk())
+
     def has(self, kind: str) -> bool:
         """Whether a node of this kind is here or in a subgraph."""
-        return any(node.kind == kind for g in (self, *self.subgraphs()) for node in g.walk())
+        return any(node.kind == kind for node in self.every_node())
 
     def mutable_constants(self) -> Iterator[Node]:
         """The constants here and in its subgraphs that are more than a number or a string."""
-        for node in (node for graph in (self, *self.subgraphs()) for node in graph.walk()):
+        for node in self.every_node():
             has_value = node.kind == kinds.CONSTANT and "value" in node.attributes
             if has_value and node.attributes.kind("value") in (Kind.TENSOR, Kind.VALUE):
                 yield node

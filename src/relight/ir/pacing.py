@@ -12,8 +12,8 @@ import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-# It works for about this long, and then sleeps for a little longer. So a call takes under twice its
-# usual time.
+# The compiling thread works for about this long, and then sleeps for a little longer. So a call
+# takes under twice its usual time.
 _TURN_SECONDS, _MOST_SLEEP_SECONDS = 0.001, 0.005
 _SLEEP_PER_WORK = 1.3
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from relight.native.regions.plan import Plan, StepSummary
 
 # Warms a dispatcher up, and gives a call that may be made again and again, and leaves no trace.
-Rehearse = Callable[[Dispatcher], AbstractContextManager[Callable[[], float]]]
+DryRun = Callable[[Dispatcher], AbstractContextManager[Callable[[], float]]]
 _BACKING_OFF = "most such calls run in the Python engine, as each needs another plan"
 
 
@@ -81,7 +81,7 @@ def pinned_sizes(dispatcher: Dispatcher, history: History) -> Iterator[str]:
 
 
 def explain(
-    dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...], rehearse: Rehearse
+    dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...], dry_run: DryRun
 ) -> Explanation:
     """Only a function that is outlined is run, since what its regions are given depends on that."""
     name = dispatcher.function.display_name
@@ -90,7 +90,7 @@ def explain(
     when = ", once it is hot or warmed up" if mode == "auto" else ""
     is_outlined = dispatcher.entries and dispatcher.variants.is_outlined
     return (not is_outlined and _drafted(dispatcher, args, when)) or _observed(
-        dispatcher, rehearse, when
+        dispatcher, dry_run, when
     )
 
 
@@ -151,7 +151,7 @@ def _drafted(dispatcher: Dispatcher, args: tuple[Any, ...], when: str) -> Explan
     )
 
 
-def _observed(dispatcher: Dispatcher, rehearse: Rehearse, when: str) -> Explanation:
+def _observed(dispatcher: Dispatcher, dry_run: DryRun, when: str) -> Explanation:
     def runs() -> Counter[Plan]:
         every = (each.variants for each in dispatcher.with_regions() if each.entries)
         return Counter(
@@ -159,11 +159,11 @@ def _observed(dispatcher: Dispatcher, rehearse: Rehearse, when: str) -> Explanat
         )
 
     if calls := _calls_of_python(dispatcher.function):
-        # They may have effects that a rehearsal could not undo.
+        # They may have effects that a dry run could not undo.
         return _native(dispatcher, f"a host program{when}", (), calls, ())
     detours: Counter[object] = Counter()
     try:
-        with rehearse(dispatcher) as call:
+        with dry_run(dispatcher) as call:
             before = runs()
             DETOURS.set(detours)
             call()

@@ -250,7 +250,7 @@ class Aliases:
 
 
 def _as_flowing(block: Block) -> Iterator[Node]:
-    """A node comes again after its blocks, or each branch in a row would cost a round."""
+    """Lists a node again after its blocks, so that a run of branches settles in one round."""
     for node in block.nodes:
         yield node
         if node.blocks:

@@ -27,7 +27,6 @@ from relight.types.nominal import InterfaceType
 from relight.types.structural import BOOL, INT
 
 _IS_ENABLED, _DTYPE = "aten::is_autocast_cpu_enabled", "aten::get_autocast_dtype"
-_CALLS = (kinds.CALL_FUNCTION, kinds.CALL_METHOD)
 _IGNORED_FUNCTION = "py::call_python"
 
 
@@ -101,7 +100,7 @@ class _Caster:
             return [mode.enabled]
         is_on = not mode.enabled.is_constant or mode.enabled.constant
         # A block that is off is inlined too, where a caller's block could later reach into it.
-        if node.kind in _CALLS and (is_on or self._policy.is_ambient):
+        if node.kind in kinds.CALLS and (is_on or self._policy.is_ambient):
             if (results := inliner.inline(node, rewriter)) is not None:
                 return results
             builder.refuse("a recursive call, or one through an interface, under autocast")
@@ -111,7 +110,7 @@ class _Caster:
             return [
                 builder.choose(is_cpu, lambda: mode.dtype, builder.append(node.copy({})).output)
             ]
-        if not is_on or node.kind in _CALLS:
+        if not is_on or node.kind in kinds.CALLS:
             return None
         if node.kind == _IGNORED_FUNCTION:
             if not mode.is_callers:
@@ -136,8 +135,8 @@ class _Caster:
         if node.kind in self._policy.rules:
             # Neither in-place nor `out=` forms are cast.
             formals = operator_of(node).schema.arguments
-            return not any(formal.alias and formal.alias.is_written for formal in formals)
-        if node.kind in _CALLS:
+            return not any(formal.is_written for formal in formals)
+        if node.kind in kinds.CALLS:
             callee = compiled_callee(node)
             return self._reaches_any(callee.graph) if callee else _is_dynamic(node)
         if self._policy.is_ambient and node.kind in (kinds.FORK, kinds.GENERATOR):

@@ -66,7 +66,7 @@ def _fold_operator(node: Node, rewriter: Rewriter) -> Replacement:
             result = operator_of(node).function(*args)
     except Exception as error:
         raise_if_from_handler(error)
-        # It has to raise when it is reached, and only then.
+        # The node stays, to raise its error if it is ever reached.
         return None
     if default_dtypes:
         # A later call may have another default dtype.

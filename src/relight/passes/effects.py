@@ -80,7 +80,7 @@ def own_effects(node: Node) -> Effect:
     if node.kind in kinds.ALL:
         return _STRUCTURAL.get(node.kind, Effect.OPAQUE)
     operator = _known_operator(node)
-    if operator is None or Trait.OPAQUE in operator.traits or _makes_variable(node, operator):
+    if operator is None or Trait.OPAQUE in operator.traits or node.may_set_requires_grad:
         return Effect.OPAQUE
     if Trait.OUTPUT in operator.traits:
         return Effect.OUTPUT | Effect.RAISES
@@ -94,14 +94,6 @@ def own_effects(node: Node) -> Effect:
     return effects | Effect.WRITES if is_writing else effects
 
 
-def _makes_variable(node: Node, operator: Operator) -> bool:
-    """Whether its result may require grad, and so cannot be replaced by an equal tensor."""
-    return any(
-        formal.name == "requires_grad" and not (value.is_constant and not value.constant)
-        for formal, value in zip(operator.schema.arguments, node.inputs)
-    )
-
-
 def written_inputs(node: Node) -> list[int]:
     """The positions of the arguments that an operator writes."""
     written, statistics = _writable(operator_of(node))
@@ -112,7 +104,7 @@ def written_inputs(node: Node) -> list[int]:
 def _writable(operator: Operator) -> tuple[list[int], list[int]]:
     """The arguments that it always writes, and those that it writes in training."""
     name, formals = operator.schema.name, operator.schema.arguments
-    written = [i for i, formal in enumerate(formals) if formal.alias and formal.alias.is_written]
+    written = [i for i, formal in enumerate(formals) if formal.is_written]
     if not written and formals and name.endswith("_") and not name.endswith("__"):
         written = [0]
     if Trait.TRACKS_STATISTICS not in operator.traits:
@@ -136,7 +128,7 @@ def _declared_effects(operator: Operator) -> Effect:
         return Effect.RAISES
     if Trait.SETS_MODE in traits:
         return Effect.SETS_MODE
-    writes = any(formal.alias and formal.alias.is_written for formal in schema.arguments)
+    writes = any(formal.is_written for formal in schema.arguments)
     if schema.result is types.NONE and not writes:
         # It gives nothing, so it is there for an effect that its schema does not show.
         return Effect.OPAQUE
@@ -151,7 +143,7 @@ def _declared_effects(operator: Operator) -> Effect:
 
 
 def _is_switched_off(node: Node) -> bool:
-    """A zero `dropout` says nothing of statistics, but no operator has both."""
+    """Whether a training switch is zero. No operator has both dropout and statistics."""
     return any(
         formal.name in _TRAINING_SWITCHES and value.is_constant and value.constant == 0
         for formal, value in zip(operator_of(node).schema.arguments, node.inputs)

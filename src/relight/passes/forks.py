@@ -11,7 +11,7 @@ from relight.passes.rewriting import Replacement, Rewriter
 from relight.types.structural import AwaitType, FutureType, Type
 
 _PASSED_ON = ("aten::wait", "prim::awaitable_wait", "prim::awaitable_nowait")
-_BOUNDARIES = (kinds.GET_ATTR, kinds.SET_ATTR, kinds.CALL_FUNCTION, kinds.CALL_METHOD)
+_BOUNDARIES = (kinds.GET_ATTR, kinds.SET_ATTR, *kinds.CALLS)
 
 
 def without_forks(function: Function) -> Function:
@@ -19,7 +19,7 @@ def without_forks(function: Function) -> Function:
     if only a run can tell when an await makes its call."""
     graph = function.graph.copy()
     inline_calls(graph)
-    nodes = [node for each in (graph, *graph.subgraphs()) for node in each.walk()]
+    nodes = [*graph.every_node()]
     crossing = (
         value
         for node in nodes

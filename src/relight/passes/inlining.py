@@ -27,7 +27,7 @@ class Inliner:
     def __init__(self, graph: Graph) -> None:
         self._nodes_added = 0
         self._callees: dict[Function, set[Function]] = {}
-        # Now, since `graph` may be a callee's own, and cannot be walked while it is rewritten.
+        # Callees are found first, since `graph` may be one, and cannot be walked while rewritten.
         for callee in _callees_in(graph):
             self._is_recursive(callee)
 
@@ -58,12 +58,11 @@ class Inliner:
 
 
 def _callees_in(graph: Graph) -> set[Function]:
-    nodes = (node for each in (graph, *graph.subgraphs()) for node in each.walk())
-    return set(filter(None, map(compiled_callee, nodes)))
+    return set(filter(None, map(compiled_callee, graph.every_node())))
 
 
 def compiled_callee(node: Node) -> Function | None:
-    if node.kind not in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
+    if node.kind not in kinds.CALLS:
         return None
     try:
         callee = static_callee(node)

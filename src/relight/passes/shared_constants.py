@@ -46,6 +46,6 @@ def _writes_to(graph: Graph, constants: list[Any]) -> bool:
 
 
 def _callees(graph: Graph, objects: list[Object]) -> Iterator[Function]:
-    for node in (node for each in (graph, *graph.subgraphs()) for node in each.walk()):
-        if node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
+    for node in graph.every_node():
+        if node.kind in kinds.CALLS:
             yield from possible_callees(node, objects)

@@ -64,8 +64,8 @@ def _writes_anything(entry: Graph, objects: list[Object]) -> bool:
     pending, seen = [entry], {entry}
     while pending:
         graph = pending.pop()
-        for node in (node for each in (graph, *graph.subgraphs()) for node in each.walk()):
-            if node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
+        for node in graph.every_node():
+            if node.kind in kinds.CALLS:
                 callees = {callee.graph for callee in possible_callees(node, objects)}
                 if not callees:
                     return True

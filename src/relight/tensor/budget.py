@@ -64,7 +64,8 @@ def planning() -> AbstractContextManager[None]:
 
 
 def admit(*args: object) -> None:
-    """Comes before an operator. Nothing can stop one, and its time goes with its operands."""
+    """Checks the limits before an operator, which cannot be interrupted and whose time grows with
+    its operands."""
     if (budget := current_budget()) is None:
         return
     budget.spend(STEP_BYTES)

@@ -17,7 +17,7 @@ _KNOWN: dict[np.dtype[Any], dtypes.DType] = {}
 
 
 class StorageWithGaps(Storage):
-    """Of an array such as `a[::2]`. What lies between its elements was not handed over."""
+    """The storage of an array such as `a[::2]`, whose gaps the caller did not hand over."""
 
     __slots__ = ()
 

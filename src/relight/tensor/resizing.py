@@ -29,7 +29,7 @@ def keep_out_of_gaps(self: Tensor) -> None:
 
 
 def whole_storage(self: Tensor) -> Tensor:
-    """As a vector. A plan knows only the part of a storage that its tensors reach."""
+    """The storage as a vector. No plan can give it, since one knows only what its tensors reach."""
     forbid_tracing("it reaches a storage beyond its tensor")
     keep_out_of_gaps(self)
     return self.view((self.storage.count(self.dtype),), (1,), -self.offset)

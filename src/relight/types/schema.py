@@ -39,6 +39,10 @@ class Argument(NamedTuple):
     def has_default(self) -> bool:
         return self.default is not NO_DEFAULT
 
+    @property
+    def is_written(self) -> bool:
+        return self.alias is not None and self.alias.is_written
+
     def __str__(self) -> str:
         is_optional = isinstance(self.type, UnionType) and self.type.optional_of() is not None
         core = without_none(self.type) if is_optional else self.type

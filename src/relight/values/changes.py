@@ -6,9 +6,12 @@ Another thread may have changed the rest of the original meanwhile. Items are co
 from __future__ import annotations
 
 import itertools
+import operator
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+from relight.values.objects import Object
 
 _END = slice(sys.maxsize, None)
 
@@ -64,3 +67,14 @@ def store_changes(original: Any, before: Any, after: Any) -> None:
     else:
         original -= before - after
         original |= after - before
+
+
+def contents_of(container: Any) -> list[Any]:
+    """A snapshot to compare by `same_items`: an object's slots, or a dict's keys and values."""
+    if isinstance(container, Object):
+        return container.slots.copy()
+    return [*container, *container.values()] if isinstance(container, dict) else [*container]
+
+
+def same_items(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))

@@ -57,7 +57,7 @@ class Checkpoint:
                 holder.clear()
                 holder.update(contents)
         for tensor, view in self._views.items():
-            # Only if need be, since a weight that is restrided stops being one.
+            # `become` turns a weight into state, so it is called only if the layout changed.
             if _place(tensor) != _place(view):
                 tensor.become(view)
             if tensor.marks is not view.marks:

@@ -20,7 +20,7 @@ from relight.frontend.python.source.text_source import PREDEFINED, Namespace, Te
 from relight.frontend.python.source.torch_names import TORCH
 from relight.interpreter.engine import as_program
 
-# A script that calls these has an error. In a file that marks none, such code is no script.
+# Imported only for a file that marks scripts, so that calling them there is reported as an error.
 _MORE_MODULES = ("numpy", "os", "random", "sys", "time")
 _GRADIENT_MODES = tuple(f"torch.{name}" for name in ("no_grad", "enable_grad", "inference_mode"))
 # All that a constant may call.

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterable, Iterator, MappingView, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from relight.api.conversion.futures import ScriptFuture
-from relight.api.conversion.inbound import ATOMS, Inbound, contents_of
+from relight.api.conversion.inbound import Inbound
 from relight.errors import (
     Error,
     an,
@@ -30,12 +29,13 @@ from relight.types.python import (
 )
 from relight.types.structural import TupleType, Type
 from relight.values.capsules import CustomClass
-from relight.values.changes import store_changes
+from relight.values.changes import contents_of, same_items, store_changes
 from relight.values.conformance import conforms
 from relight.values.futures import Future
 from relight.values.instances import Instance
 from relight.values.objects import UNINITIALIZED, Device, Object
 from relight.values.presentation import Record
+from relight.values.traversal import ATOMS
 
 
 class _Stored(NamedTuple):
@@ -46,10 +46,6 @@ class _Stored(NamedTuple):
 
 def _held_by(original: Any) -> list[Any]:
     return contents_of(original if isinstance(original, (list, dict, set)) else fields_of(original))
-
-
-def same_items(first: Sequence[Any], second: Sequence[Any]) -> bool:
-    return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
 def _typed_parts(value: Any, type_: Type) -> Iterable[tuple[Any, Type]]:

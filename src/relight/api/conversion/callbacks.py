@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -22,6 +21,7 @@ from relight.tensor.core import Array, Tensor, current_tape
 from relight.tensor.interop import to_numpy
 from relight.tensor.primitive import forbid_tracing
 from relight.types.schema import Schema
+from relight.values.changes import contents_of, same_items
 from relight.values.objects import Object
 from relight.values.traversal import reachable
 
@@ -71,9 +71,9 @@ class Callback:
             else:
                 positional.append(exported)
         parts = reachable((*positional, *keywords.values()), prune=_is_opaque)
-        containers = [(part, _items(part)) for part in parts if type(part) in (list, dict)]
+        containers = [(part, contents_of(part)) for part in parts if type(part) in (list, dict)]
         result = self._run(positional, keywords)
-        if not all(_same_items(before, _items(part)) for part, before in containers):
+        if not all(same_items(before, contents_of(part)) for part, before in containers):
             raise runtime_error(
                 f"{self._name} changed a list or dict that it was given, which is only a copy of "
                 "the model's; work on a new one, and return it if the model needs it"
@@ -94,11 +94,3 @@ class Callback:
 def _is_opaque(value: Any) -> bool:
     """A custom class may derive from `list`, and what it holds is its own affair."""
     return type(value) not in (tuple, list, dict)
-
-
-def _items(container: Any) -> list[Any]:
-    return [*container, *container.values()] if isinstance(container, dict) else [*container]
-
-
-def _same_items(first: list[Any], second: list[Any]) -> bool:
-    return len(first) == len(second) and all(map(operator.is_, first, second))

@@ -33,13 +33,13 @@ from relight.types.python import (
 )
 from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
 from relight.values.capsules import CustomClass
+from relight.values.changes import contents_of
 from relight.values.conformance import conforms, exact_class
 from relight.values.instances import Instance, InstanceType
-from relight.values.objects import Device, Object
+from relight.values.objects import Device
 from relight.values.references import Referent, reference_fits
-from relight.values.traversal import reachable
+from relight.values.traversal import ATOMS, reachable
 
-ATOMS = frozenset((type(None), bool, int, float, complex, str))
 _CONTAINERS: dict[type, tuple[type, ...]] = {
     ListType: (list,),
     DictType: (dict, OrderedDict),
@@ -54,12 +54,6 @@ Taken = Mapping[int, tuple[Any, Any, Type]]
 
 class MismatchError(Exception):
     """A value is not of the type that the code was compiled for."""
-
-
-def contents_of(container: Any) -> list[Any]:
-    if isinstance(container, Object):
-        return container.slots.copy()
-    return [*container, *container.values()] if isinstance(container, dict) else [*container]
 
 
 def _stands_for(value: Any, class_: Any) -> bool:

@@ -115,7 +115,7 @@ class Casting:
 
 
 def _torch_class(value: object) -> str | None:
-    """The name of its class, if that is one of PyTorch's."""
+    """The name of the value's class, if that is one of PyTorch's."""
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         return "Tensor"

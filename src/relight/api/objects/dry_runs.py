@@ -41,7 +41,7 @@ def explain_call(
     from relight.native.explanation import explain
 
     return explain(
-        dispatcher, engine.mode, values, functools.partial(_rehearsal, constants, values)
+        dispatcher, engine.mode, values, functools.partial(_timed_dry_run, constants, values)
     )
 
 
@@ -51,12 +51,12 @@ def profile_call(
     from relight.native.profiling.measuring import profile
 
     return profile(
-        dispatcher, engine.mode, values, functools.partial(_rehearsal, constants, values)
+        dispatcher, engine.mode, values, functools.partial(_timed_dry_run, constants, values)
     )
 
 
 @contextlib.contextmanager
-def _rehearsal(
+def _timed_dry_run(
     constants: Any, values: tuple[Any, ...], dispatcher: Dispatcher
 ) -> Iterator[Callable[[], float]]:
     """Gives a call that says how long it took. Each starts from the warmed-up state, since a

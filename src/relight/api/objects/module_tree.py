@@ -242,7 +242,7 @@ def _named(named: Iterator[tuple[str, Any]], target: str, kind: str) -> Any:
 
 
 def _sparse_like(own: Tensor, given: Tensor) -> Tensor | None:
-    """It may have another number of entries, so it takes the place of the module's own."""
+    """A replacement for `own`, which cannot be overwritten: the number of entries may differ."""
     if not (isinstance(own, Sparse) and isinstance(given, Sparse) and own.layout == given.layout):
         return None
     parts = *given.parts[:-1], cast(given.values, own.dtype)
@@ -260,7 +260,7 @@ def _replace(root: Object, replacements: dict[Tensor, Tensor]) -> None:
 
 
 def _overwrite(root: Object, changes: list[tuple[Tensor, Array]]) -> None:
-    """Tensors that share memory go on doing so."""
+    """Copies each array into its tensor. Tensors that share memory go on doing so."""
     weights = {tensor.storage for tensor, _ in changes if tensor.storage.is_fixed}
     on_weights = [
         each for each in reachable(root) if isinstance(each, Tensor) and each.storage in weights

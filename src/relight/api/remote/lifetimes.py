@@ -13,7 +13,7 @@ from typing import Any
 
 from relight.api.remote.cluster import distributed
 
-# A call that was cancelled never arrives.
+# How long to wait for a call to reach the scheduler, which a cancelled one never does.
 _SECONDS_TO_ARRIVE = 30
 
 
@@ -47,7 +47,7 @@ class _Releaser(distributed.SchedulerPlugin):
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **options: Any) -> None:
         if finish == "forgotten" and _client(key) in self._scheduler.clients:
-            # Not in the middle of a transition.
+            # Deferred, since the scheduler must not release keys in the middle of a transition.
             self._scheduler.loop.add_callback(self._release, _client(key))
 
     def _release(self, client: str) -> None:

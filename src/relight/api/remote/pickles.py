@@ -225,7 +225,7 @@ def _place_in(definition: Definition) -> _Place:
 
 
 def _place_of(function: FunctionType) -> _Place | None:
-    """A function that has none can still be called by Python."""
+    """Where its source is, or None for a function that only Python can call."""
     if str(function.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES:
         return None
     if function not in _places:

@@ -55,8 +55,7 @@ def check_script_call(
 def _require_pure(program: Program) -> None:
     if program not in _pure:
         for unit in program.units.values():
-            graphs = unit.graph, *unit.graph.subgraphs()
-            if any(_assigns_global(node) for graph in graphs for node in graph.walk()):
+            if any(map(_assigns_global, unit.graph.every_node())):
                 raise unsupported(
                     "a remote call that assigns a global or a class attribute, "
                     f"as `{unit.definition.name}` does"

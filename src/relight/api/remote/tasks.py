@@ -97,7 +97,7 @@ class Task:
     def _waiting(self) -> Iterator[None]:
         if self.future.client.status != "running":
             raise runtime_error("the Dask client that made this RRef is closed")
-        # Even if it has finished: the result may be lost with its worker before it is fetched.
+        # Secedes even for a finished call, whose result may be lost with its worker and made again.
         secede()
         try:
             yield

@@ -19,7 +19,7 @@ from relight.native.host.long_lists import ListsRead
 from relight.native.host.prologue import Assumptions
 from relight.native.regions.assumptions import Fit, Reliance, Values
 from relight.native.regions.plan import Plan
-from relight.native.regions.planning.table import excess
+from relight.native.regions.planning.eviction import count_to_evict
 from relight.tensor.weights import add_weakly, living
 from relight.values.objects import Object
 
@@ -120,7 +120,7 @@ class Offer:
 def surplus(offers: Iterable[Offer]) -> list[Offer]:
     """The oldest plans, which have to go if there are too many or they take too much memory."""
     tables = {each: each.compiled.plan.table for each in offers if each.compiled.plan}
-    count = excess([*tables.values()], MOST_ARENA_BYTES) if len(tables) > 2 else 0
+    count = count_to_evict([*tables.values()], MOST_ARENA_BYTES) if len(tables) > 2 else 0
     return [*tables][: max(count, len(tables) - MOST_PLANS)]
 
 
@@ -159,9 +159,9 @@ class Variants:
 
     def _put_first(self, offer: Offer, binding: Binding, reliance: Reliance) -> None:
         self._plans[offer] = binding, reliance
-        if reliance.holds:
+        if reliance.is_valid:
             self.site.add_binding(binding)
-        if not reliance.holds:
+        if not reliance.is_valid:
             self._drop(offer)
 
     def add_host(self, offer: Offer, regions: Mapping[object, Site]) -> None:

@@ -35,7 +35,6 @@ _MOST_NODES_IN_ALL = 2 * _MOST_NODES
 _NODES_PER_NANOSECOND = 8
 _RAISING = ("prim::RaiseException", "py::raise", kinds.UNSUPPORTED)
 _ITERATING = ("py::iter", "py::keys", "py::values", "py::items")
-_CALLS = (kinds.CALL_FUNCTION, kinds.CALL_METHOD)
 
 # The values that some code gives, or None if it cannot reach its end.
 Outcome = Sequence[Any] | None
@@ -47,7 +46,7 @@ def _raising_tail(block: Block) -> Sequence[Node]:
     for index, node in enumerate(block.nodes):
         if node.kind in _RAISING:
             return block.nodes[start : index + 1]
-        if node.blocks or node.kind in (kinds.KEEP, *_CALLS):
+        if node.blocks or node.kind in (kinds.KEEP, *kinds.CALLS):
             start = index + 1
     return ()
 

@@ -21,7 +21,7 @@ from relight.types.python import RANGE, SLICE, FrozenSetType, SetType, VarTupleT
 from relight.types.schema import Argument, Schema
 from relight.types.structural import DictType, ListType, TupleType, Type, UnionType
 
-_RUN_GRAPHS = (kinds.CALL_FUNCTION, kinds.CALL_METHOD, kinds.FORK, kinds.GENERATOR)
+_RUN_GRAPHS = (*kinds.CALLS, kinds.FORK, kinds.GENERATOR)
 # These never look into their inputs.
 _SHALLOW = (kinds.GET_ATTR, kinds.SET_ATTR, "py::catches", "py::class_of", "py::issubclass")
 # Values of these types have no methods of their own, and hide nothing from the runtime.
@@ -113,7 +113,7 @@ class Excerpt(Function):
 
     @property
     def is_call(self) -> bool:
-        return self.nodes[-1].kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD)
+        return self.nodes[-1].kind in kinds.CALLS
 
     @property
     def frames(self) -> list[Frame]:

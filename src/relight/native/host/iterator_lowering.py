@@ -52,7 +52,7 @@ _CHANGES = {
     **dict.fromkeys(("pop", "popitem", "delitem", "Delete", "clear"), _Change.REMOVES),
     "move_to_end": _Change.BOTH,
 }
-_RUN_OTHER_CODE = (kinds.CALL_FUNCTION, kinds.CALL_METHOD, kinds.WITH, kinds.FORK, kinds.YIELD)
+_RUN_OTHER_CODE = (*kinds.CALLS, kinds.WITH, kinds.FORK, kinds.YIELD)
 
 
 def lower_iterators(graph: Graph) -> None:
@@ -86,7 +86,7 @@ def _changes(nodes: Iterable[Node], entries: Value, seen: set[Function]) -> _Cha
     """What these nodes may do to the keys of a dict."""
     found = _Change.NONE
     for node in nodes:
-        is_call = node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD)
+        is_call = node.kind in kinds.CALLS
         if callee := static_callee(node) if is_call else None:
             if callee not in seen:
                 seen.add(callee)

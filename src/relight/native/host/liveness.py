@@ -12,7 +12,7 @@ from relight.types.python import IteratorType
 Live = frozenset[Value]
 # These test a value that may not be of its static type, so it has to stay a cell.
 TESTS_OF_CELLS = ("py::is_set", "py::require_class")
-_MAKE_GENERATORS = (kinds.GENERATOR, kinds.CALL_FUNCTION, kinds.CALL_METHOD)
+_MAKE_GENERATORS = (kinds.GENERATOR, *kinds.CALLS)
 
 
 def stays_boxed(value: Value) -> bool:

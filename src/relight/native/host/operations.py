@@ -44,7 +44,7 @@ def written_by(node: Node) -> list[Value]:
     if node.kind == kinds.SET_ATTR:
         return node.inputs[:1]
     pairs = zip(node.inputs, node.schema.arguments if node.schema else ())
-    return [value for value, formal in pairs if formal.alias and formal.alias.is_written]
+    return [value for value, formal in pairs if formal.is_written]
 
 
 def partner_of(node: Node) -> Node | None:

@@ -178,7 +178,7 @@ def has_native_code(node: Node) -> bool:
     """Whether host code runs the node by itself in the usual case, whatever its tensors are."""
     if node.kind in (*_CONTROL, kinds.KEEP):
         return True
-    if node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
+    if node.kind in kinds.CALLS:
         return False
     earlier = (value.definer for value in node.inputs if isinstance(value.definer, Node))
     pairs = [(first, second) for first in (node, *earlier) if (second := partner_of(first))]

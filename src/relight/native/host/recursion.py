@@ -31,7 +31,6 @@ _MOST_UNROLLED = 40
 _MOST_SMALL_FRAME_WORDS = 32
 # A loop outweighs a call, and the compiler can be within a `py::try` only once at a time.
 _NEVER_UNROLLED = (kinds.LOOP, kinds.TRY)
-_CALLS = (kinds.CALL_FUNCTION, kinds.CALL_METHOD)
 
 
 def _parameters(callee: GraphFunction) -> list[Type]:
@@ -49,7 +48,7 @@ def may_unroll(steps: Steps, callee: GraphFunction) -> bool:
 def _has_small_frame(callee: GraphFunction) -> bool:
     """Whether the depth alone bounds its stack. A test of that would slow it by a tenth."""
     nodes = [node for node in callee.graph.walk() if node.kind != kinds.CONSTANT]
-    if any(node.kind in _CALLS and compiled_callee(node) is not callee for node in nodes):
+    if any(node.kind in kinds.CALLS and compiled_callee(node) is not callee for node in nodes):
         return False
     types = [*_parameters(callee), *(value.type for node in nodes for value in node.outputs)]
     return sum(len(word_types(type_)) for type_ in types) <= _MOST_SMALL_FRAME_WORDS

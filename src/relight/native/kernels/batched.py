@@ -13,7 +13,7 @@ from relight.tensor.dtypes import DType
 
 
 class Passed(enum.Enum):
-    """How the routine is given an argument that is no constant."""
+    """How the routine is given an argument that the planner does not fix."""
 
     # An address that moves from item to item.
     OPERAND = enum.auto()
@@ -22,7 +22,7 @@ class Passed(enum.Enum):
     INTEGER = enum.auto()
     # Two ints as a tuple, such as the strides of a matrix.
     PAIR = enum.auto()
-    # A constant after all, but one that only the target knows: the lanes of a vector of `Element`.
+    # The lanes of a vector of `Element`: a constant that is known only with the target.
     LANES = enum.auto()
 
 

@@ -122,7 +122,7 @@ def _with_pairs(total: Val, first: Val, second: Val, target: Target) -> Val:
     count = first.type.lanes
     if _has_pairs(target):
         total += total.function.call(total.type, f"llvm.x86.{name}", first, second)
-        # Or LLVM would regroup the additions of an unrolled loop, and run out of registers.
+        # An empty `asm` keeps LLVM from reassociating the unrolled sums, which would spill them.
         return total.function.emit(
             total.type, f'call {total.type} asm sideeffect "", "=v,0"({total})'
         )

@@ -31,7 +31,7 @@ def subtract_multiple(
 
 
 @routine(inline=True)
-def eliminate(matrix: Pointer[float], rows: int, columns: int, pivots: Pointer[int]) -> int:
+def factor_lu(matrix: Pointer[float], rows: int, columns: int, pivots: Pointer[int]) -> int:
     """Takes the steps of `elimination.lu`, with pivots from 0, and gives `info`."""
     info = 0
     for step in range(min(rows, columns)):
@@ -88,7 +88,7 @@ def substitute_up(upper: Pointer[float], size: int, line: Pointer[float], is_uni
 
 
 @routine(inline=True)
-def take_root(matrix: Pointer[float], size: int) -> int:
+def factor_cholesky(matrix: Pointer[float], size: int) -> int:
     """Takes the steps of `elimination.cholesky`. Gives `info`, or -1 if rounding decides it."""
     info = 0
     for step in range(size):

@@ -105,7 +105,7 @@ class _Generator:
         return is_strided and not self._spec.unrolled
 
     def _map_strips(self, cursors: Cursors) -> None:
-        """A strided source's cache lines must last until the next line reads their neighbours."""
+        """Tiles the last loop, so that a strided source is still in cache for the next line."""
         length, width = self._sizes[-1], max(_STRIP, self._spec.widths[0])
         with self._kernel.loop(0, length, width) as start:
             end = (start + width).intrinsic("smin", length)

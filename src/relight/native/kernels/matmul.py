@@ -8,7 +8,7 @@ A unit of work is one row of one batch entry, for one share of the panels.
 
 Words: the epilogue's addresses, and those of left, right and bias; the `Geometry`; the sizes of the
 batch and row loops, and each operand's strides along them; then each depth loop's size and strides;
-and a word that the kernel itself writes, to remember which way it went.
+and a word in which the kernel keeps the direction of `_alternating_order`.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ class Tile(NamedTuple):
 
     @property
     def short_rows(self) -> int:
-        """The height of a second tile, so that few rows at the edge are computed in vain."""
+        """The height of a second, shorter tile, which wastes less work on the rows at the edge."""
         return self.rows if self.panels > 1 or self.rows < 4 else (2 * self.rows + 1) // 3
 
 
@@ -155,7 +155,7 @@ class _Generator:
         self._epilogue.read_strides(spec.batch_loops + spec.row_loops)
         self._strides = [kernel.integers(spec.batch_loops + spec.row_loops) for _ in self._starts]
         self._depth = [kernel.integers(3) for _ in range(spec.depth_loops)]
-        self._turn = kernel.skip(1)
+        self._direction = kernel.skip(1)
         full = spec.tile.vectors - spec.masked
         self._masks = [
             None if number < full else first_lanes(g.columns - number * lanes, lanes)
@@ -179,10 +179,10 @@ class _Generator:
             if len(self._row_sizes) == 1
             else self._row_sizes[0] * self._row_sizes[1]
         )
-        unit, mirror = kernel.variable(kernel.begin), self._mirror()
+        unit, in_order = kernel.variable(kernel.begin), self._alternating_order()
         with kernel.while_(lambda: unit.get() < kernel.end):
             outer_sizes = [] if self._spec.is_batch_inner else self._batch_sizes
-            share, *batch, first = digits(mirror(unit.get()), [*outer_sizes, rows])
+            share, *batch, first = digits(in_order(unit.get()), [*outer_sizes, rows])
             count = (kernel.end - unit.get()).intrinsic("smin", rows - first)
             count = (count * 2 > g.rows_per_block * 3).select(g.rows_per_block, count)
             with ExitStack() as loops:
@@ -198,19 +198,20 @@ class _Generator:
             unit.set(unit.get() + count)
         return kernel.finish()
 
-    def _mirror(self) -> Callable[[Val], Val]:
-        """Every other call on a single row takes its units backwards.
+    def _alternating_order(self) -> Callable[[Val], Val]:
+        """Maps the units so that every other call on a single row takes them backwards.
 
-        It then starts with the weights that are still in cache, where weights that are a little too
-        large for it would never be. Threads may disagree, since each turns only its own units.
+        A call then starts with the weights that the last one left in cache. In one fixed order,
+        weights a little larger than the cache would always miss. Threads need not agree on the
+        direction, since each reverses only its own units.
         """
         kernel = self._kernel
         if self._tile.rows > 1:
             return lambda unit: unit
-        turn = self._turn.load(I64)
+        direction = self._direction.load(I64)
         with kernel.when(kernel.begin.equals(0)):
-            self._turn.store(~turn)
-        return lambda unit: turn.equals(0).select(unit, kernel.begin + kernel.end - 1 - unit)
+            self._direction.store(~direction)
+        return lambda unit: direction.equals(0).select(unit, kernel.begin + kernel.end - 1 - unit)
 
     def _block(
         self, cursors: Cursors, starts: Sequence[Val], first_panel: Val, first: Val, end: Val
@@ -301,7 +302,7 @@ class _Generator:
             self._finish_row(cursors, place, column, self._vectors(start, self._element, False))
 
     def _prefetch_tile_below(self, cursors: Cursors, rows: _Rows, column: Val) -> None:
-        """A tile touches a line or two of each row, too few for the processor to follow."""
+        """A tile touches a line or two of each row, too few for the hardware prefetcher."""
         spec, epilogue = self._spec, self._epilogue
         below = epilogue.moved(cursors, spec.batch_loops + spec.row_loops - 1, rows.height)
         for place in rows.places:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from relight.native.kernels import factoring
-from relight.native.kernels.orthogonal import find_singular_values, triangulate
+from relight.native.kernels.orthogonal import factor_qr, find_singular_values
 from relight.native.kernels.symmetric import diagonalise
 from relight.native.routines.language import (
     Decline,
@@ -56,7 +56,7 @@ def _determinant(
     """A factor, and the logarithm of another that takes what the first could not hold."""
     pivots = convert(Pointer[int], room + size * size)
     _load(room, matrix, strides, size, size)
-    if factoring.eliminate(room, size, size, pivots):
+    if factoring.factor_lu(room, size, size, pivots):
         return 0.0, 0.0
     product, logarithm = 1.0, 0.0
     for step in range(size):
@@ -110,7 +110,7 @@ def solve(
     line = room + size * size
     pivots = convert(Pointer[int], line + size)
     _load(room, matrix, strides, size, size)
-    info[0] = factoring.eliminate(room, size, size, pivots)
+    info[0] = factoring.factor_lu(room, size, size, pivots)
     if factoring.has_doubtful_pivot(room, size):
         raise Decline
     for column in range(width):
@@ -160,7 +160,7 @@ def lu(
 ) -> None:
     pivots = convert(Pointer[int], room + rows * columns)
     _load(room, matrix, strides, rows, columns)
-    info[0] = factoring.eliminate(room, rows, columns, pivots)
+    info[0] = factoring.factor_lu(room, rows, columns, pivots)
     _store(factors, Strides(columns, 1), room, rows, columns)
     for step in range(min(rows, columns)):
         swaps[step] = pivots[step] + 1
@@ -189,7 +189,7 @@ def cholesky(
     room: Pointer[float],
 ) -> None:
     _load(room, matrix, strides, size, size)
-    info[0] = factoring.take_root(room, size)
+    info[0] = factoring.factor_cholesky(room, size)
     if info[0] < 0:
         raise Decline
     _store(factor, Strides(size, 1), room, size, size)
@@ -229,7 +229,7 @@ def qr(
     room: Pointer[float],
 ) -> None:
     _load(room, matrix, strides, rows, columns)
-    triangulate(room, rows, columns, room + rows * columns, width)
+    factor_qr(room, rows, columns, room + rows * columns, width)
     _store(basis, Strides(width, 1), room + rows * columns, rows, width)
     for column in range(columns):
         _store(triangle + column, Strides(columns, 1), room + column * rows, width, 1)

@@ -19,7 +19,7 @@ def _reflect(v: Pointer[float], scale: float, line: Pointer[float], count: int) 
 
 
 @routine(declines=True)
-def triangulate(
+def factor_qr(
     matrix: Pointer[float], rows: int, columns: int, basis: Pointer[float], width: int
 ) -> None:
     """Leaves R in `matrix`, and `width` columns of Q in `basis`, with LAPACK's signs.

@@ -80,20 +80,20 @@ def normalise(matrix: Pointer[float], count: int) -> float:
 
 @routine
 def _make_tridiagonal(
-    matrix: Pointer[float], size: int, beside: Pointer[float], work: Pointer[float]
+    matrix: Pointer[float], size: int, subdiagonal: Pointer[float], work: Pointer[float]
 ) -> None:
     """Leaves below each diagonal element the `v` of a reflection `I - v v'`, which may be 0."""
     for step in range(size - 1):
         count, v = size - step - 1, matrix + step * size + step + 1
         head, tail = v[0], dot(v + 1, v + 1, count - 1)
         if tail < NEGLIGIBLE**2:
-            beside[step] = head
+            subdiagonal[step] = head
             for row in range(count):
                 v[row] = 0.0
             continue
         length = intrinsic("sqrt", head * head + tail)
-        beside[step] = -length if head >= 0 else length
-        v[0] = head - beside[step]
+        subdiagonal[step] = -length if head >= 0 else length
+        v[0] = head - subdiagonal[step]
         factor = 1 / intrinsic("sqrt", length * abs(v[0]))
         for row in range(count):
             v[row] *= factor
@@ -125,42 +125,49 @@ def _multiply_reflections(
 
 
 @routine(inline=True)
-def _is_split(values: Pointer[float], beside: Pointer[float], place: int) -> bool:
+def _is_split(values: Pointer[float], subdiagonal: Pointer[float], place: int) -> bool:
     around = abs(values[place]) + abs(values[place + 1])
-    return abs(beside[place]) <= EPSILON / 2 * around + NEGLIGIBLE
+    return abs(subdiagonal[place]) <= EPSILON / 2 * around + NEGLIGIBLE
 
 
 @routine(declines=True)
 def _make_diagonal(
-    values: Pointer[float], beside: Pointer[float], size: int, vectors: Pointer[float], rows: int
+    values: Pointer[float],
+    subdiagonal: Pointer[float],
+    size: int,
+    vectors: Pointer[float],
+    rows: int,
 ) -> None:
     last = size - 1
     for _ in range(_MOST_STEPS_PER_VALUE * size + 1):
-        while last > 0 and _is_split(values, beside, last - 1):
+        while last > 0 and _is_split(values, subdiagonal, last - 1):
             last -= 1
         if last <= 0:
             return
         first = last - 1
-        while first > 0 and not _is_split(values, beside, first - 1):
+        while first > 0 and not _is_split(values, subdiagonal, first - 1):
             first -= 1
-        half, square = (values[last - 1] - values[last]) / 2, beside[last - 1] * beside[last - 1]
+        half, square = (
+            (values[last - 1] - values[last]) / 2,
+            subdiagonal[last - 1] * subdiagonal[last - 1],
+        )
         root = intrinsic("sqrt", half * half + square)
         shift = values[last] - square / (half + root if half >= 0 else half - root)
-        x, bulge = values[first] - shift, beside[first]
+        x, bulge = values[first] - shift, subdiagonal[first]
         for place in range(first, last):
             length = intrinsic("sqrt", x * x + bulge * bulge)
             if length < NEGLIGIBLE:
                 raise Decline
             c, s = x / length, bulge / length
             if place > first:
-                beside[place - 1] = length
-            mixed = (values[place + 1] - values[place]) * s + 2 * c * beside[place]
+                subdiagonal[place - 1] = length
+            mixed = (values[place + 1] - values[place]) * s + 2 * c * subdiagonal[place]
             values[place] += s * mixed
             values[place + 1] -= s * mixed
-            x = beside[place] = c * mixed - beside[place]
+            x = subdiagonal[place] = c * mixed - subdiagonal[place]
             if place + 1 < last:
-                bulge = s * beside[place + 1]
-                beside[place + 1] *= c
+                bulge = s * subdiagonal[place + 1]
+                subdiagonal[place + 1] *= c
             rotate(vectors + place * size, vectors + (place + 1) * size, c, s, rows)
     raise Decline
 
@@ -173,12 +180,12 @@ def diagonalise(
 
     `rows` is `size`, or 0 if no vectors are wanted.
     """
-    beside, scale = values + size, normalise(matrix, size * size)
-    _make_tridiagonal(matrix, size, beside, values)
+    subdiagonal, scale = values + size, normalise(matrix, size * size)
+    _make_tridiagonal(matrix, size, subdiagonal, values)
     _multiply_reflections(matrix, rows, vectors, values)
     for place in range(size):
         values[place] = matrix[place * size + place]
-    _make_diagonal(values, beside, size, vectors, rows)
+    _make_diagonal(values, subdiagonal, size, vectors, rows)
     for place in range(size):
         least = place
         for other in range(place + 1, size):

@@ -1,7 +1,7 @@
 """The two transforms around Winograd's F(2x2, 3x3), which takes 16 products where there were 36.
 
-On codes it is exact: the filter's transform is doubled along each side, which makes it whole, and
-the outputs are divided by four.
+On quantized codes it is exact: the filter's transform is doubled along each side, which makes it
+integral, and the outputs are divided by four.
 
 On floats, each output of this size depends on its own window alone, which is not so for larger
 tiles. But the taps of a filter are mixed, so a large input under a small weight adds the rounding
@@ -35,13 +35,13 @@ from relight.native.llvm.target import Target
 from relight.tensor.dtypes import INT16, DType
 
 T = TypeVar("T")
-# Dense weights on ordinary images come to between 5 and 50.
+# With dense weights and ordinary images, `high / low` lies between 5 and 50.
 MOST_IMBALANCE = 128
 _ALONG_ONE_SIDE = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 # From the 9 taps of a filter to its 16 points.
 FILTER_TRANSFORM = np.kron(_ALONG_ONE_SIDE, _ALONG_ONE_SIDE)
-# The transform of whole filters is that, times two to this power.
-WHOLE_SHIFT = 2
+# Integer filters are transformed by `FILTER_TRANSFORM` times two to this power.
+INTEGER_SHIFT = 2
 
 
 def count_points(dtype: DType) -> int:
@@ -50,7 +50,7 @@ def count_points(dtype: DType) -> int:
 
 
 def transformed_dtype(dtype: DType) -> DType:
-    """A point of codes adds up at most nine of them."""
+    """A transformed point is a sum of at most nine codes, and so fits an int16."""
     return dtype if dtype.is_floating else INT16
 
 
@@ -65,7 +65,7 @@ class Volume(NamedTuple, Generic[T]):
     tile_step: T
 
 
-def _both_ways(
+def _along_columns_and_rows(
     transform: Callable[[Sequence[Val]], list[Val]], square: list[list[Val]]
 ) -> list[list[Val]]:
     return [transform(row) for row in zip(*map(transform, zip(*square)))]
@@ -85,15 +85,15 @@ def _low_and_high(square: list[list[Val]]) -> list[Val]:
         return [_larger(line[0], middle), _larger(line[3], middle)]
 
     sizes = [[value.intrinsic("fabs") for value in row] for row in square]
-    greatest = [value for row in _both_ways(of_both_windows, sizes) for value in row]
+    greatest = [value for row in _along_columns_and_rows(of_both_windows, sizes) for value in row]
     return [functools.reduce(choose, greatest) for choose in (_smaller, _larger)]
 
 
 def _lines(first: Val, size: Val, step: Val) -> list[Val]:
     """Where a tile's rows, or its columns, start in the padded input.
 
-    Past an odd edge the first comes again. That reaches only outputs which are not stored, and
-    gives them the inputs of those which are.
+    At an odd edge the fourth line would lie outside, so the first is read again. That changes only
+    outputs which are not stored, and brings no new magnitude into `low` and `high`.
     """
     last = (first + 1 < size).select(first + 3, first)
     return [line * step for line in (first, first + 1, first + 2, last)]
@@ -105,21 +105,25 @@ def _corner(tile: Val, volume: Volume[Val]) -> tuple[Val, Val, Val, Val]:
     return entry, plane, down * 2, across * 2
 
 
-class SpreadSpec(NamedTuple):
+class InputTransformSpec(NamedTuple):
     """Words: the tiles' and the padded input's addresses, the `Volume`, and the input's strides."""
 
     dtype: DType
     has_planes: bool
 
     def generate(self, target: Target) -> Function:
-        kernel, spread = Kernel(target), transformed_dtype(self.dtype)
-        lanes, given, made = target.lanes(spread), stored_type(self.dtype), stored_type(spread)
+        kernel, point_dtype = Kernel(target), transformed_dtype(self.dtype)
+        lanes, given, made = (
+            target.lanes(point_dtype),
+            stored_type(self.dtype),
+            stored_type(point_dtype),
+        )
         tiles, source = kernel.address(), kernel.address()
         volume = Volume(*kernel.integers(len(Volume._fields)))
         entry_step, plane_step, row_step, column_step = kernel.integers(4)
 
         def load(place: Val) -> Val:
-            return scalars.convert(place.load(given._replace(lanes=lanes)), self.dtype, spread)
+            return scalars.convert(place.load(given._replace(lanes=lanes)), self.dtype, point_dtype)
 
         with kernel.loop(kernel.begin, kernel.end) as tile:
             entry, plane, top, left = _corner(tile, volume)
@@ -135,10 +139,10 @@ class SpreadSpec(NamedTuple):
                 for row in rows if self.has_planes else ():
                     for ahead in (4, 5):
                         prefetch(start.at(given, row + (left + ahead) * column_step))
-                square = _both_ways(
+                square = _along_columns_and_rows(
                     lambda d: [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]], window
                 )
-                bounds = _low_and_high(window) if spread.is_floating else []
+                bounds = _low_and_high(window) if point_dtype.is_floating else []
                 place = tiles.at(made, tile * volume.tile_step + channel)
                 for point in (*(point for row in square for point in row), *bounds):
                     place.store(point)
@@ -193,7 +197,7 @@ class _DirectSum:
                 total.set(value.intrinsic("fmuladd", weights, total.get()))
 
 
-class CollectSpec(NamedTuple):
+class OutputTransformSpec(NamedTuple):
     """Words: the epilogue's addresses, and those of the tiles and the bias; the `Volume`; the
     epilogue's strides. For floats, those of a `_DirectSum` follow the bias and the `Volume`.
 
@@ -214,7 +218,7 @@ class CollectSpec(NamedTuple):
         if direct:
             direct.read_integers()
         epilogue.read_strides(4)
-        # Past an odd edge the last output is taken again, and the true one stored after it.
+        # An output past an odd edge is clamped onto the last one, so that one is stored last.
         sums = {
             (down, across): kernel.variable(kernel.constant(vector, 0))
             for down in (1, 0)
@@ -239,16 +243,18 @@ class CollectSpec(NamedTuple):
                     start.at(element, volume.channels * n).load(vector)
                     for n in range(count_points(self.dtype))
                 ]
-                outputs = _both_ways(
+                outputs = _along_columns_and_rows(
                     lambda m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]],
                     [points[n : n + 4] for n in range(0, 16, 4)],
                 )
                 strip, shift = Strip(channel, lanes), bias.at(element, channel).load(vector)
                 for (down, across), total in sums.items():
                     output = outputs[down][across]
-                    total.set(output if direct else output.binary("ashr", WHOLE_SHIFT))
+                    total.set(output if direct else output.binary("ashr", INTEGER_SHIFT))
                 if direct:
-                    with kernel.when(_is_in_doubt(outputs, *points[16:], bias=shift), is_rare=True):
+                    with kernel.when(
+                        _needs_direct_sum(outputs, *points[16:], bias=shift), is_rare=True
+                    ):
                         direct.fill([(sums[key], places[key]) for key in sums], channel)
                 for key, line in lines.items():
                     if self.has_planes:
@@ -259,7 +265,7 @@ class CollectSpec(NamedTuple):
         return kernel.finish()
 
 
-def _is_in_doubt(outputs: list[list[Val]], *bounds: Val, bias: Val) -> Val:
+def _needs_direct_sum(outputs: list[list[Val]], *bounds: Val, bias: Val) -> Val:
     """`high` comes divided by `MOST_IMBALANCE`. A folded scale may have made both negative."""
     low, high = (each.intrinsic("fabs") for each in bounds)
     every = outputs[0][0] + outputs[0][1] + (outputs[1][0] + outputs[1][1])

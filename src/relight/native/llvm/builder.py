@@ -245,7 +245,7 @@ class Function:
 
     def include(self, callee: Function) -> str:
         """Puts `callee` in the same module, and gives the name that it has there."""
-        # After its text, so that parts of different parts never clash, and equal ones are one.
+        # Named by a hash of its text, so that nested parts never clash, and equal ones are merged.
         callee.name = f"part_{hashlib.sha256(callee.definition().encode()).hexdigest()[:16]}"
         self.included[callee.name] = callee
         return callee.name

@@ -14,7 +14,7 @@ import platformdirs
 MOST_BYTES_PER_FOLDER = 512 * 1024
 _BLOCK_BYTES = 4096
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-# The second is platformdirs' for a user with no home folder, as in many containers.
+# platformdirs raises `RuntimeError` for a user with no home folder, as in many containers.
 _FAULTS = OSError, RuntimeError
 
 
@@ -61,7 +61,7 @@ def write(key: str, code: bytes) -> None:
         if _is_private(root.lstat()) and len(entry) <= MOST_BYTES_PER_FOLDER:
             folder.mkdir(0o700, exist_ok=True)
             _shrink(folder, MOST_BYTES_PER_FOLDER - len(entry))
-            # If this stops halfway, the file that is left goes like any other unused entry.
+            # A temporary file that a crash leaves behind is evicted like any unused entry.
             with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
                 file.write(entry)
             os.replace(file.name, folder / key[2:])

@@ -14,7 +14,7 @@ from relight.errors import Frame
 from relight.native.dispatch.dispatcher import Dispatcher
 from relight.native.dispatch.engine import Mode
 from relight.native.dispatch.sharing import SharedCode
-from relight.native.explanation import Rehearse, explain, location_of
+from relight.native.explanation import DryRun, explain, location_of
 from relight.native.profiling.lines import LineTimer
 from relight.native.profiling.report import Profile, Timing
 from relight.native.profiling.ticks import Stopwatch
@@ -27,10 +27,8 @@ _REST = "host code, guards and results"
 _MOST_CALLS, _MOST_SECONDS = 200, 0.3
 
 
-def profile(
-    dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...], rehearse: Rehearse
-) -> Profile:
-    with rehearse(dispatcher) as call:
+def profile(dispatcher: Dispatcher, mode: Mode, args: tuple[Any, ...], dry_run: DryRun) -> Profile:
+    with dry_run(dispatcher) as call:
         seconds = statistics.median(_repeat(call))
         explanation = explain(
             dispatcher, "native" if mode == "auto" else mode, args, lambda _: nullcontext(call)
@@ -38,7 +36,7 @@ def profile(
         in_python = LineTimer()
         if explanation.fallbacks:
             _repeat(lambda: in_python.run(call))
-        timed = _time_steps(dispatcher, rehearse) if dispatcher.entries else []
+        timed = _time_steps(dispatcher, dry_run) if dispatcher.entries else []
     # Reading the clock takes time, so the steps may seem to take longer than the call.
     inside = sum(spent for spent, _, _ in timed)
     scale, rest = min(seconds / (inside or 1), 1), max(seconds - inside, 0)
@@ -68,7 +66,7 @@ def _repeat(measure: Callable[[], T]) -> list[T]:
     return results
 
 
-def _time_steps(dispatcher: Dispatcher, rehearse: Rehearse) -> list[_Timed]:
+def _time_steps(dispatcher: Dispatcher, dry_run: DryRun) -> list[_Timed]:
     """Compiles the function once more, with a clock reading after each step."""
     watch = Stopwatch()
     code = SharedCode(dispatcher.engine, dispatcher.function)
@@ -81,7 +79,7 @@ def _time_steps(dispatcher: Dispatcher, rehearse: Rehearse) -> list[_Timed]:
         return watch.take_seconds()
 
     try:
-        with rehearse(timed) as call:
+        with dry_run(timed) as call:
             medians = list(map(statistics.median, zip(*_repeat(run))))
     finally:
         timed.clear()

@@ -64,6 +64,6 @@ class Stopwatch:
             yield self._tick(step, counter)
 
     def _tick(self, neighbour: Step, counter: ctypes.c_int64) -> Step:
-        """Every step names a target. With its neighbour's, every buffer stays in its place."""
+        """A step needs a target. It takes its neighbour's, so that no buffer's lifetime changes."""
         addresses = [ctypes.addressof(self._last), ctypes.addressof(counter)]
         return Step(_TickSpec(), neighbour.target, [], addresses, "read the clock", None)

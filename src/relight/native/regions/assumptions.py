@@ -68,20 +68,20 @@ def _form(tensor: Tensor) -> object:
 class Reliance:
     """One module's use of a plan. The module tells it before a fact stops holding."""
 
-    __slots__ = ("__weakref__", "holds", "on_broken")
+    __slots__ = ("__weakref__", "is_valid", "on_broken")
 
     def __init__(self) -> None:
-        self.holds = True
+        self.is_valid = True
         self.on_broken: Callable[[], None] | None = None
 
     def before_change(self, changed: object) -> None:
-        self.holds = False
+        self.is_valid = False
         if self.on_broken:
             self.on_broken()
 
 
 def _is_relied_on(watchers: list[weakref.ref[Watcher]] | None) -> bool:
-    return any(isinstance(each, Reliance) and each.holds for each in living(watchers or ()))
+    return any(isinstance(each, Reliance) and each.is_valid for each in living(watchers or ()))
 
 
 class Fit(NamedTuple):
@@ -124,7 +124,7 @@ class Assumptions:
         self._assigned: list[tuple[Hashable, int]] = []
         self._changing: list[tuple[Hashable, int]] = []
         self._written: list[Hashable] = []
-        # By id. The values are kept for that.
+        # By the value's id. The value is kept too, so that its id is not reused.
         self._first_places: dict[int, tuple[Hashable, Any]] = {}
         # The place of each of the plan's constants that is a part of the module, by its index.
         self.own_constants: dict[int, Hashable] = {}
@@ -150,7 +150,7 @@ class Assumptions:
         return place == self._receiver or place in self._parts or place in self._given
 
     def expect(self, place: Hashable, value: Any) -> None:
-        """The place holds this value, or if a copy has its own, that."""
+        """Notes that the place must hold `value`, or a copied module's own copy of it."""
         is_given = not self._is_reached(place)
         if not isinstance(value, _COPIED):
             self._equal += () if is_given else [(place, value)]
@@ -188,7 +188,7 @@ class Assumptions:
 
     @property
     def weights(self) -> list[Weight | None]:
-        """None for one that no module has any longer."""
+        """The weights that the plan relies on, with None for each that has been freed."""
         return [weight() for _, weight, _ in self._weights]
 
     def _values(self, receiver: Object | None) -> Values:
@@ -242,7 +242,7 @@ class Assumptions:
                 add_weakly(watchers, reliance)
         # Another thread may have changed something before it was watched.
         if not (self._has_weights(values) and self._has_slots(values)):
-            reliance.holds = False
+            reliance.is_valid = False
         return reliance
 
     def settings(self, receiver: Object | None) -> Iterator[tuple[Object, int]]:

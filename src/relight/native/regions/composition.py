@@ -48,7 +48,7 @@ def compose(view: Layout, sizes: Dims, strides: Dims, source: Operand) -> Operan
     for run, length in enumerate(runs):
         back, forward = reaches(view.sizes, [move[run] for move in moves])
         margins += [start[run] - back, length - 1 - start[run] - forward]
-    # A single run has no other to spill into, so no size could make another answer right.
+    # With one run, a view that crossed its end would leave the buffer, so the guard costs nothing.
     if not holds_unless_empty(margins, view.sizes, is_needed=len(runs) == 1):
         return None
     return source.viewed(view.sizes, [distance(move) for move in moves], distance(start))

@@ -99,7 +99,7 @@ def folded(node: Node, known: Known) -> Constant:
         work = {name: value for name, value in vars(node).items() if name != "frame"}
         key = digest(type(node), [*work.items()])
     except _NoKeyError:
-        # It may hold an array that its maker goes on to change, so it cannot wait.
+        # The node may hold an array that its maker later changes, so it is computed now.
         key = digest(evaluate(node, known))
         constant = shared(key, lambda: Folded(key, node, known))
         constant.settle()

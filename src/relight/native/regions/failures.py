@@ -55,7 +55,7 @@ def may_fail(primitive: Primitive, dtype: DType, count: int, operand_sizes: Sequ
     if isinstance(primitive, Pointwise):
         return primitive in INTEGER_DIVISIONS and not dtype.is_floating and not is_zero(count)
     if primitive is randomness.random_values:
-        # Even unused, they need their memory: only that bounds the time that passing them takes.
+        # Unused draws still get memory, since only that limit bounds the time of skipping them.
         return not is_zero(count)
     if primitive in _NEVER_FAIL:
         return False

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from relight.errors import Frame
 from relight.tensor.composite import Composite
 from relight.tensor.core import Tensor
-from relight.values.traversal import ATOMS
+from relight.values.traversal import ATOMS, parts_of
 
 # After how many different values a scalar becomes an input. Ints often take a second value once,
 # when a model leaves its initial state, and then keep it.
@@ -45,7 +45,7 @@ class History:
         self.pinned_at: dict[Place, Frame | None] = {}
         self.largest: dict[Place, int] = {}
         self._expected: set[Hashable] = set()
-        # Whether the function can tell a view from a copy where that goes by a size: see `twins`.
+        # Whether the function can tell a view from a copy; see `recording.possible_aliases`.
         self.shows_views = False
 
     def __deepcopy__(self, memo: object) -> History:
@@ -87,8 +87,9 @@ class History:
 
     def contents_change(self, key: Hashable, container: list[Any] | dict[Any, Any]) -> bool:
         """Whether so many recordings have found other lengths, keys or numbers that more will."""
-        parts = [*container, *container.values()] if isinstance(container, dict) else container
-        contents = hash(tuple(part if type(part) in ATOMS else None for part in parts))
+        contents = hash(
+            tuple(part if type(part) in ATOMS else None for part in parts_of(container))
+        )
         limit = _SHORT_CONTENTS if len(container) <= _SHORT else _LONG_CONTENTS
         return self._has_had((key, "contents"), contents, limit)
 

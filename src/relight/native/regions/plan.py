@@ -136,7 +136,7 @@ def record_and_schedule(
             # The Python engine will raise this error itself, after the effects that precede it.
             reason = "it raises an error: " + str(error).partition("\n")[0]
             raise NoPlanError(reason, recording.tracer.frame, call_fails=True) from None
-        if assumptions.recorded.holds:
+        if assumptions.recorded.is_valid:
             with _refusing_on_faults("planning it"):
                 steps = schedule(recording.trace, target)
                 constants.require_room(operands_of(steps))

@@ -195,7 +195,7 @@ def has_checks(node: Node) -> bool:
 
 
 def unlink_loops(nodes: Iterable[Node]) -> None:
-    """For a trace that is done with. A loop and its results are a circle that holds weights."""
+    """Breaks the reference cycle between each loop and its results, which holds weights."""
     for node in nodes:
         if isinstance(node, Loop):
             unlink_loops(node.body.nodes)

@@ -10,7 +10,7 @@ from relight.ir.function import Function
 from relight.ir.graph import Node
 from relight.values.objects import Object
 
-# A recording reads no longer list or dict.
+# The longest list or dict that a recording reads.
 MOST_ITEMS = 1024
 
 
@@ -20,8 +20,8 @@ class Sample(NamedTuple):
     args: Sequence[Any]
     # By id: each object, list and dict that the call can reach, and what it held at the start.
     snapshot: Mapping[int, tuple[Any, Any]] = MappingProxyType({})
-    # Is told of each loop or branch that the recorder enters, and whether it has read a tensor's
-    # values by then; and with None, what `note_pin` says. It may raise.
+    # Called with each loop or branch that the recorder enters, and whether it has read a tensor's
+    # values by then. `note_pin` calls it with None. It may raise, to stop the recording.
     on_data: Callable[[Node | None, bool], None] | None = None
     # Passed on to the `Target` that its steps are scheduled for.
     may_use_bfloat16: bool = False
@@ -36,7 +36,7 @@ class Sample(NamedTuple):
         return (self.receiver, *self.args) if self.receiver else tuple(self.args)
 
     def lasting(self) -> Sample:
-        """One that can be recorded after the call has gone on and changed the state.
+        """A sample that can be recorded after the call has gone on and changed the state.
 
         Elements of tensors are not copied. A plan checks whatever it assumes of them.
         """

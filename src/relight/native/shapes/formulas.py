@@ -86,7 +86,7 @@ class Formulas:
         return self._results[key]
 
     def _sum(self, terms: Terms) -> int:
-        """Its atoms have been added."""
+        """The position of a polynomial, whose atoms must have been added."""
         if terms not in self._sums:
             total = self._zero
             for monomial, factor in terms:

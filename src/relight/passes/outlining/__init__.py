@@ -8,6 +8,7 @@
 
 Start at `outliner`, and then `outline`, which builds both. `placement` decides which nodes the host
 keeps, from what `variation` finds to change between runs and what `expectations` guesses of the
-branches. Those two affect only speed. `preparation` makes the graph that they all work on, and
-`copying` finds the values that each region makes for itself.
+branches. Those two affect only speed. `preparation` makes the graph that they all work on,
+`spans` finds the nodes that must stay together, and `copying` the values that each region makes
+for itself.
 """

@@ -1,4 +1,4 @@
-"""Finds the values that each region makes for itself, and is not given.
+"""Rematerialisation: finds the values that each region makes for itself, and is not given.
 
 A weight that a region reads from its module is a constant, and one that it is given is not. And a
 region can take the sizes in a list for symbols only if it builds the list itself.
@@ -16,7 +16,6 @@ from relight.passes.effects import Effect, own_effects, traits_of
 from relight.passes.outlining.preparation import assigned_attributes
 from relight.passes.outlining.variation import is_tensor_work
 from relight.types.nominal import ClassType
-from relight.types.schema import Argument
 
 _LIST_READERS = {"aten::len", "aten::__getitem__", "aten::slice", "py::len", "py::getitem"}
 _VIEWS = {"aten::t", "aten::transpose", "aten::permute", "aten::unsqueeze", "aten::view"}
@@ -76,17 +75,13 @@ def _is_module(value: Value) -> bool:
 
 def _may_reshape(node: Node) -> bool:
     """Whether it may give a tensor other sizes or strides in place."""
-    if node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
+    if node.kind in kinds.CALLS:
         return True
     formals = node.schema.arguments if node.schema else ()
     # An `out=` form resizes its outputs, whatever they are named.
     return Trait.RESHAPES in traits_of(node) or any(
-        each.keyword_only and _is_written(each) for each in formals
+        each.keyword_only and each.is_written for each in formals
     )
-
-
-def _is_written(formal: Argument) -> bool:
-    return bool(formal.alias and formal.alias.is_written)
 
 
 def _is_only_read(value: Value) -> bool:
@@ -100,6 +95,6 @@ def _is_only_read(value: Value) -> bool:
             return False
         assert user.schema
         formal = user.schema.arguments[min(position, len(user.schema.arguments) - 1)]
-        if _is_written(formal):
+        if formal.is_written:
             return False
     return True

@@ -65,7 +65,7 @@ class Expectations:
             for parameter, sample in zip(graph.parameters, samples)
         }
         self._block(graph)
-        # They hold modules, which must not wait for the collector with the graph.
+        # The guesses hold modules, which must not stay alive as long as the graph's cycles do.
         self._values.clear()
 
     def blocks_of(self, node: Node) -> list[Block]:

@@ -107,7 +107,7 @@ class Outline:
                     and self._copying.copies(user)
                     and user.output not in seen
                 ):
-                    # Even one that nothing reads is copied, if a whole block is.
+                    # An unread node is still copied with its block, and so needs its inputs.
                     if not user.output.uses:
                         return True
                     pending.append(user.output)
@@ -116,10 +116,7 @@ class Outline:
 
     def _call_region(self, nodes: list[Node], target: Block, mapping: Mapping) -> None:
         given = [*dict.fromkeys([*self._receiver, *self._sources(nodes)])]
-        every = [
-            *nodes,
-            *(inner for node in nodes for block in node.blocks for inner in block.walk()),
-        ]
+        every = [*nodes, *(inner for node in nodes for inner in node.within())]
         inside: set[User] = {*every, *(block for node in every for block in node.blocks)}
         made = (value for node in nodes for value in node.outputs if not self._copying.maker(value))
         results = [value for value in made if self._is_read_outside(value, inside)]

@@ -17,6 +17,7 @@ from relight.passes.outlining.expectations import Expectations
 from relight.passes.outlining.outline import Outline
 from relight.passes.outlining.placement import IsNative, Placement
 from relight.passes.outlining.preparation import NoOutlineError
+from relight.passes.outlining.spans import nested_spans, tape_spans
 from relight.passes.outlining.variation import Varies
 
 
@@ -36,12 +37,12 @@ class Outliner:
     ) -> None:
         self._function, self._is_method, self._is_native = function, is_method, is_native
         self._graph = graph = preparation.prepared(function)
-        self._together = preparation.tape_spans(graph) if takes_gradients else []
+        self._together = tape_spans(graph) if takes_gradients else []
         if not self._together:
             preparation.drop_grad_modes(graph)
         # The mode has to hold for the work inside, and only a region can set it.
         self._together += filter(preparation.sets_grad_mode, graph.walk())
-        self._together += preparation.nested_spans(graph)
+        self._together += nested_spans(graph)
         if any(Trait.SETS_MODE in traits_of(node) for node in graph.walk()):
             raise NoOutlineError("it sets the gradient mode or a default")
         self._expectations = Expectations(graph, samples)

@@ -37,7 +37,6 @@ _ELEMENT_ACCESSES = {
 }
 _OPERANDS = {types.TENSOR, types.NUMBER, types.FLOAT, types.STR, types.NONE}
 _ON_EXCEPTIONS = ("py::new_exception", "py::catches")
-_CALLS = (kinds.CALL_FUNCTION, kinds.CALL_METHOD)
 
 
 class Placement:
@@ -81,7 +80,7 @@ class Placement:
                 self.host.update(ancestry(node))
 
     def steering(self, node: Node) -> Varies:
-        """With what the course of a loop or a branch varies. That of an assertion does not."""
+        """What the course of a loop or a branch depends on. An assertion counts as constant."""
         if node.kind == kinds.LOOP:
             return self.variation.of(*node.inputs[:2], node.blocks[0].returns[0])
         is_choice = node.kind == kinds.IF and not self._is_assertion(node)
@@ -102,7 +101,7 @@ class Placement:
             is_while = node.kind == kinds.LOOP and not node.blocks[0].returns[0].is_constant
             is_while = is_while and self._has_work(node)
             return is_while or node.kind == kinds.TRY or bool(self.steering(node))
-        if node.kind in _CALLS:
+        if node.kind in kinds.CALLS:
             return False
         is_unsteady = not self.variation.unsteady.isdisjoint((*node.inputs, *node.outputs))
         if self.variation.reads_data(node):
@@ -112,7 +111,7 @@ class Placement:
         return is_unsteady or self._computes_with_numbers(node)
 
     def _takes_varying_floats(self, node: Node) -> bool:
-        """In a list, as `torch.tensor([a, b])` does. A region would be held to their values."""
+        """Whether it takes a list of floats that vary, whose values a region would guard."""
         lists = (v for v in node.inputs if is_container(v.type) and types.FLOAT in v.type.walk())
         return bool(self.variation.of(*lists) & ~Varies.SIZE)
 
@@ -171,7 +170,7 @@ class Placement:
         if not node.blocks:
             # A region can fuse a copy, so the host makes one only if no region could take its list.
             copies = is_tensor_work(node) and any(is_container(each.type) for each in node.inputs)
-            return node.kind in _CALLS or copies or not self._is_native(node)
+            return node.kind in kinds.CALLS or copies or not self._is_native(node)
         blocks = (block for block in node.blocks if block not in self._expectations.raising)
         return node.kind == kinds.WITH or any(
             self._has_work(each) for b in blocks for each in b.nodes
@@ -216,7 +215,7 @@ class Placement:
         if node.kind != kinds.LOOP or node in self._together or not self._has_work(node):
             return False
         inner = set(node.within())
-        if any(each.kind in (kinds.KEEP, *_CALLS) for each in inner):
+        if any(each.kind in (kinds.KEEP, *kinds.CALLS) for each in inner):
             return False
         on_tensors = [each for each in inner if is_tensor_work(each)]
         if not any(each.kind in _ELEMENT_ACCESSES for each in on_tensors):

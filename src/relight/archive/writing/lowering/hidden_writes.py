@@ -83,7 +83,7 @@ class HiddenWrites:
             return [node.inputs[position] for position in sorted(self._written[callee])]
         formals = node.schema.arguments if node.schema else ()
         pairs = zip(formals, node.inputs)
-        return [v for f, v in pairs if f.alias and f.alias.is_written and _is_mutable(v.type)]
+        return [v for f, v in pairs if f.is_written and _is_mutable(v.type)]
 
     def _positions(self, function: Function, values: list[Value]) -> set[int]:
         sources = self._sources(values)

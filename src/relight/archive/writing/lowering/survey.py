@@ -33,7 +33,7 @@ def callee_of(node: Node) -> Function | None:
 def written(node: Node) -> Value | None:
     """The container or object that the node changes."""
     formals = node.schema.arguments[:1] if node.schema else ()
-    writes = node.kind == kinds.SET_ATTR or any(f.alias and f.alias.is_written for f in formals)
+    writes = node.kind == kinds.SET_ATTR or any(f.is_written for f in formals)
     return node.inputs[0] if writes and node.inputs[0].type is not TENSOR else None
 
 
@@ -102,9 +102,7 @@ class Survey:
 
     def _add_node(self, node: Node) -> None:
         formals = node.schema.arguments if node.schema else ()
-        self.writes_tensors |= any(
-            each.alias and each.alias.is_written and each.type is TENSOR for each in formals
-        )
+        self.writes_tensors |= any(each.is_written and each.type is TENSOR for each in formals)
         if target := written(node):
             self.changed.add(target.type)
             self.stored.update(part for each in node.inputs[1:] for part in each.type.walk())

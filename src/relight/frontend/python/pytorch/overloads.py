@@ -227,7 +227,7 @@ def _with_outputs(c: Compiler, schema: Schema, args: Arguments) -> Arguments:
     keywords = dict(args.keywords)
     if not (out := keywords.pop("out", None)):
         return args
-    names = [f.name for f in schema.arguments if f.keyword_only and f.alias and f.alias.is_written]
+    names = [f.name for f in schema.arguments if f.keyword_only and f.is_written]
     given = containers.elements(c, out) if isinstance(out.type, TupleType) else [out]
     if out.type is NONE:
         return replace(args, keywords=keywords)

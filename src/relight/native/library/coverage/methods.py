@@ -127,7 +127,7 @@ class Coverage:
                     "the module's state takes too many dtypes, ranks or structures"
                 ) from None
             sites = (site for each in self.methods for site in each.site.with_callees())
-            if all(plan.reliance.holds for site in sites for plan in site.plans):
+            if all(plan.reliance.is_valid for site in sites for plan in site.plans):
                 break
 
     def _follow_state(self) -> None:

@@ -180,7 +180,7 @@ class PathRecorder(RollingRecorder):
         if node.kind == kinds.TRY and not _only_restores_grad_mode(node):
             raise UntraceableError("it catches errors")
         count = len(self._stack)
-        if node.kind in (kinds.CALL_FUNCTION, kinds.CALL_METHOD):
+        if node.kind in kinds.CALLS:
             self._stack += node.frames(name)
         elif not node.blocks:
             self._latest = node

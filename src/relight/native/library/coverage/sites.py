@@ -37,6 +37,7 @@ from relight.ops.registry.traits import Trait
 from relight.passes.effects import traits_of
 from relight.passes.outlining import preparation
 from relight.passes.outlining.preparation import NoOutlineError, reachable_nodes
+from relight.passes.outlining.spans import nested_spans
 from relight.passes.outlining.variation import is_tensor_work
 from relight.types.nominal import ClassType
 from relight.values.objects import Object
@@ -241,9 +242,7 @@ class Site:
                 Trait.SETS_MODE in traits_of(node) or preparation.sets_grad_mode(node)
                 for node in reachable_nodes(graph)
             )
-            if not (
-                sets_modes or preparation.nested_spans(graph) or compares_tuples(self.function)
-            ):
+            if not (sets_modes or nested_spans(graph) or compares_tuples(self.function)):
                 whole = self.function.derived(self.function.schema, graph)
                 return self._added(Host(program.draft(whole, None, stands_alone=True), whole))
         return None

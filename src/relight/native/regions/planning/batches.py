@@ -20,11 +20,11 @@ from typing import Any, NamedTuple
 
 from relight.native.kernels.abi import CACHE_LINE
 from relight.native.kernels.batched import BatchedSpec, Passed
-from relight.native.regions.planning.steps import Step, describe
+from relight.native.regions.planning.steps import Step, describe, loop_nest
 from relight.native.regions.trace import Node, Operand
 from relight.native.routines.definitions import STATIC, Routine
 from relight.tensor.dtypes import UINT8, DType
-from relight.tensor.layout import coalesce, without
+from relight.tensor.layout import without
 from relight.tensor.sizes import least, most
 
 # Takes a `Call` and its arguments. Gives None to leave the work to NumPy.
@@ -72,8 +72,7 @@ def routine_step(
     """
     assert isinstance(routine, Routine)
     operands = [arg for arg in args if isinstance(arg, Operand)]
-    sizes, strides = coalesce(batch, [each.strides[: len(batch)] for each in operands])
-    sizes, strides = (sizes, strides) if sizes else ([1], [[0]] * len(operands))
+    sizes, strides = loop_nest(batch, [each.strides[: len(batch)] for each in operands])
     units, total = prod(sizes), prod(sizes) * nanoseconds
     if any(isinstance(arg, Scratch) for arg in args):
         wanted = least(units, total // _LEAST_NANOSECONDS_PER_UNIT, _MOST_UNITS_WITH_SCRATCH)

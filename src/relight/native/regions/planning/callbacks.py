@@ -43,13 +43,13 @@ def _run(step: Step, words_address: int, bases_address: int) -> int:
             step.target.node.fill(target, list(map(Operand.within, step.sources, sources)))
     except Exception as error:
         raise_if_from_handler(error)
-        # It comes up again, with the model's stack, when the Python engine takes over.
+        # The Python engine takes over, and raises the error again with the model's stack.
         return 1
     return 0
 
 
 def _detached(step: Step) -> Step:
-    """A callback keeps its step, which would keep the trace, with every constant and argument."""
+    """A copy with no link to the trace, whose constants and arguments a callback must not keep."""
 
     def bare(each: Operand) -> Operand:
         return each._replace(node=Node(each.dtype, each.node.sizes, each.node.strides))

@@ -27,7 +27,7 @@ def _nodes(step: Step) -> list[Node]:
 
 
 def _bundles(step: Step) -> int:
-    """0 if the formulas do not show how many there are."""
+    """How many bundles of units the step has, or 0 if that is no exact formula."""
     count = exact_ratio(step.units, step.bundle)
     return 0 if count is None else count
 
@@ -73,8 +73,8 @@ class _Chain:
         self.slabs.update((node, pitch * share) for node, pitch in links if pitch is not None)
         return True
 
-    def may_follow(self, step: Step, kept_in_place: Collection[Node]) -> bool:
-        """Whether a step that comes after the members could as well come before them."""
+    def may_hoist(self, step: Step, kept_in_place: Collection[Node]) -> bool:
+        """Whether a step that comes after the members is free to run before them."""
         node, written = step.target.node, {member.target.node for member in self.steps}
         is_pure = isinstance(node, (Map, Assemble)) and step.kernel is not None and not step.store
         is_used = any(node in _nodes(member) for member in self.steps)
@@ -145,7 +145,7 @@ def chained(
         if chain and may_join and chain.take(step):
             continue
         # A step that prepares the next member's other operand goes first, and breaks no chain.
-        if chain and pending and _may_join(pending[0], reuses) and chain.may_follow(step, reuses):
+        if chain and pending and _may_join(pending[0], reuses) and chain.may_hoist(step, reuses):
             if chain.take(pending[0]):
                 pending.popleft()
                 yield step

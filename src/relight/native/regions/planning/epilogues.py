@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from relight.native.llvm.target import Target
 from relight.native.regions.composition import seen_from
-from relight.native.regions.planning.formulas import Linear
+from relight.native.regions.planning.formulas import Linearized
 from relight.native.regions.planning.fusion import Expression, Fusion
 from relight.native.regions.trace import Assemble, Contract, Map, Operand
 from relight.tensor.sizes import hint, is_one, is_zero
@@ -20,17 +20,17 @@ class Epilogue(NamedTuple):
     """`operands` are the target and those that `linear` loads, with the sizes of the product."""
 
     product: Contract
-    linear: Linear
+    linear: Linearized
     operands: list[Operand]
 
 
 def plain(product: Contract) -> Epilogue:
     whole = product.whole
-    return Epilogue(product, Linear(Expression(whole, whole), whole), [whole])
+    return Epilogue(product, Linearized(Expression(whole, whole), whole), [whole])
 
 
 def find_epilogues(fusion: Fusion, target: Target) -> dict[Expression, Epilogue]:
-    """Of several products that one expression reads, it finishes the last."""
+    """An expression that reads several products becomes the epilogue of the last one."""
     found: dict[Expression, Epilogue] = {}
     for node in reversed(fusion.expressions):
         if isinstance(node, Contract) and len(fusion.readers[node]) == 1:
@@ -49,8 +49,8 @@ def _epilogue(
     # A partial write may be made in place, over what the product has still to read.
     if not (isinstance(owner, Map) or (isinstance(owner, Assemble) and not owner.has_base)):
         return None
-    linear = Linear(expression, view)
-    # A loop of its own would fill its vectors from several rows.
+    linear = Linearized(expression, view)
+    # With few columns, a separate loop is faster, since it fills its vectors from several rows.
     is_narrow = (
         hint(columns) * 2 < target.lanes(product.dtype) and hint(prod(product.sizes[:-1])) > 1
     )

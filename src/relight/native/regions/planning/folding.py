@@ -16,7 +16,8 @@ from relight.tensor.layout import broadcast_strides, contiguous_strides
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.sizes import is_symbolic, is_zero, same
 
-# A larger scale could overflow the terms of a sum, and a larger shift may be there to round it.
+# A larger scale could overflow the terms of a sum. A larger shift may be meant to round the sum,
+# as `(x + 2**23) - 2**23` does, which folding would undo.
 _LARGEST_AMOUNT = 2.0**16
 
 

@@ -10,7 +10,7 @@ from relight.native.regions.trace import Map, Operand
 from relight.tensor.sizes import is_one, is_zero, same
 
 
-class Linear:
+class Linearized:
     """An expression as a list of instructions. The kernel itself computes `given`, if any."""
 
     def __init__(self, expression: Expression, given: Operand | None = None) -> None:

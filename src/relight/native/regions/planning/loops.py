@@ -10,7 +10,7 @@ from relight.errors import Frame
 from relight.native.kernels.formula import INTERLEAVED, Formula, is_latency_bound
 from relight.native.kernels.loops import LoopsSpec
 from relight.native.llvm.target import Target
-from relight.native.regions.planning.formulas import Linear, stride_words
+from relight.native.regions.planning.formulas import Linearized, stride_words
 from relight.native.regions.planning.fusion import Expression
 from relight.native.regions.planning.steps import Step, describe, pitch
 from relight.native.regions.trace import Operand, Reduce
@@ -41,7 +41,7 @@ class _Loops(NamedTuple):
 
 def _loops(operands: Sequence[Operand], reduced: Sequence[int], is_heavy: bool) -> _Loops:
     sizes = operands[0].sizes
-    # A store is best made in order; a reduction mostly reads.
+    # The target's layout decides the loop order of a store, and the sources' that of a reduction.
     voters = operands[1:] if reduced else operands
     long_dims = [dim for dim, size in enumerate(sizes) if not is_one(size)]
     votes = [tuple(hint(each.strides[dim]) for dim in long_dims) for each in voters]
@@ -59,7 +59,7 @@ def _loops(operands: Sequence[Operand], reduced: Sequence[int], is_heavy: bool) 
 
     single = [(1, *[0] * len(operands))]
     outer, inner = merged(kept), merged([dim for dim in order if dim in reduced])
-    # Where arithmetic outweighs loads, full vectors are worth strided ones.
+    # Heavy arithmetic gains more from full vectors than it loses to strided loads.
     if is_heavy and not inner and len(outer) > 1 and _is_short(outer[-1][0]):
         outer[-2:] = sorted(outer[-2:], key=lambda loop: hint(loop[0]))
     last = [outer.pop()] if inner and order[-1] in kept else []
@@ -71,7 +71,7 @@ def _loops(operands: Sequence[Operand], reduced: Sequence[int], is_heavy: bool) 
 
 def loops_step(expression: Expression, frame: Frame | None, machine: Target) -> Step:
     """Stores `expression`, reducing it on the way if its target is a `Reduce` node."""
-    linear, target, sizes = Linear(expression), expression.target, expression.root.sizes
+    linear, target, sizes = Linearized(expression), expression.target, expression.root.sizes
     node, names = target.node, [*linear.names]
     reduced, combine = (
         (node.dims, _COMBINERS[node.primitive]) if isinstance(node, Reduce) else ((), None)
@@ -114,7 +114,7 @@ def _spec(formula: Formula, loops: _Loops, combine: Pointwise | None, machine: T
         # Each vector of a reduction waits for the one before, unless there are several totals.
         return spec._replace(widths=(wide, lanes))
     if formula.is_latency_bound and not combine and hint(length) >= wide:
-        # Twice as wide it spills, and is slower to compile, but a long line gains a fifth.
+        # Twice the width spills registers and compiles slower, but runs a long line a fifth faster.
         return spec._replace(widths=(2 * wide if hint(length) >= _LONG_LINE else wide, lanes))
     return spec
 

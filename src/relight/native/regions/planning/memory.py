@@ -47,9 +47,9 @@ class _Arena:
         self._live: list[_Block] = []
 
     def take(self, node: Node, stage: int) -> None:
-        """The lowest gap that fits, which is also the likeliest to be in cache.
+        """Places the node in the lowest gap that fits, which is the likeliest to be in cache.
 
-        It goes beneath no block of an earlier stage, which is placed before this size is known.
+        Never beneath a block of an earlier stage, whose offset cannot wait for this one's size.
         """
         block = self.blocks[node] = _Block(node, stage)
         live, position = self._live, max(len(self._live) - _MOST_SEARCHED, 0)

@@ -34,7 +34,7 @@ from relight.tensor.layout import coalesce, contiguous_strides
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.sizes import hint, is_one, is_zero
 
-# Weights beyond the second-level cache set the pace of a product of few rows.
+# A product of few rows is bound by memory once its weights outgrow the second-level cache.
 _CACHED_BYTES, _FEW_ROWS = 1 << 20, 8
 # In a shallower product, rounding the left operand costs what the dots save.
 _LEAST_DEPTH_FOR_DOTS = 32
@@ -42,7 +42,7 @@ _SIGN_BIT = 128
 
 
 def narrow_products(trace: Trace, target: Target) -> set[Contract]:
-    """Gives those that are left as they were for Winograd's method."""
+    """Changes the products in place. Gives those that are to use Winograd's method instead."""
     products = [each for each in trace.nodes if isinstance(each, Contract) and _has_weights(each)]
     weights = {each.operands[1].node for each in products}
     weight_bytes = sum(each.count * each.dtype.size for each in weights)
@@ -56,7 +56,7 @@ def _has_weights(product: Contract) -> bool:
     return is_packable(product.operands[1], len(product.sizes) - 1)
 
 
-class _Restated(Derived):
+class _ConvertedWeights(Derived):
     """A `function` of some weights, which is computed only on its way to being packed."""
 
     def __init__(
@@ -88,7 +88,7 @@ class _Narrowing:
                         is_small = _has_small_codes(node.operands[0].node)
                         self._group(node, dots.left_of_codes(self._target, is_small))
                 elif right.dtype is FLOAT32:
-                    self._halve(node)
+                    self._narrow_to_half(node)
             self._nodes.append(node)
         return self._nodes
 
@@ -97,7 +97,7 @@ class _Narrowing:
         self._nodes.append(node)
         return node.whole
 
-    def _halve(self, product: Contract) -> None:
+    def _narrow_to_half(self, product: Contract) -> None:
         (left, right, bias), target = product.operands, self._target
         assert isinstance(right.node, Constant)
         half = _unwidened(right) if product.scale is None else None
@@ -137,7 +137,7 @@ class _Narrowing:
 
         sizes = (*batch, columns, *depth)
         key = digest("grouped", weights, run, group)
-        node = shared(key, lambda: _Restated(key, word, prod(sizes), weights, grouped))
+        node = shared(key, lambda: _ConvertedWeights(key, word, prod(sizes), weights, grouped))
         steps = [*contiguous_strides(sizes)]
         steps.append(steps.pop(outer))
         right = Operand(node, 0, (*batch, *depth, columns), tuple(steps))
@@ -244,6 +244,8 @@ def _rounded(product: Contract) -> Operand:
         return (values if scale is None else values * scale).astype(BFLOAT16.numpy, order="C")
 
     key = digest("rounded", weights, scale)
-    node = shared(key, lambda: _Restated(key, BFLOAT16, prod(weights.sizes), weights, rounded))
+    node = shared(
+        key, lambda: _ConvertedWeights(key, BFLOAT16, prod(weights.sizes), weights, rounded)
+    )
     whole = Operand(node, 0, weights.sizes, contiguous_strides(weights.sizes))
     return broadcast(whole, right.sizes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from relight.ir.pacing import give_way
@@ -11,11 +11,13 @@ from relight.native.kernels.scans import RampSpec
 from relight.native.llvm.target import Target
 from relight.native.regions.planning import winograd
 from relight.native.regions.planning.bounds import check_bounds
-from relight.native.regions.planning.calls import SCATTERS, call_steps, gather_from_panels
+from relight.native.regions.planning.calls import call_steps
 from relight.native.regions.planning.chaining import chained
 from relight.native.regions.planning.epilogues import Epilogue, find_epilogues, plain
 from relight.native.regions.planning.folding import fold_into_products
 from relight.native.regions.planning.fusion import Expression, Fusion
+from relight.native.regions.planning.in_place import update_in_place
+from relight.native.regions.planning.indexing import gather_from_panels
 from relight.native.regions.planning.loops import loops_step
 from relight.native.regions.planning.narrowing import narrow_products
 from relight.native.regions.planning.nesting import loop_step
@@ -24,7 +26,6 @@ from relight.native.regions.planning.stores import made_undoable, store_step
 from relight.native.regions.planning.tiling import product_step
 from relight.native.regions.repetition import Loop
 from relight.native.regions.trace import (
-    Assemble,
     Call,
     Check,
     Contract,
@@ -33,10 +34,9 @@ from relight.native.regions.trace import (
     Ramp,
     Store,
     Trace,
-    is_borrowed,
 )
 from relight.tensor.primitives.movement import gather
-from relight.tensor.sizes import is_zero, same
+from relight.tensor.sizes import is_zero
 
 
 class Schedule(NamedTuple):
@@ -84,7 +84,7 @@ def schedule(trace: Trace, target: Target) -> Schedule:
     steps, undoing = made_undoable(steps, target)
     lasting = {each.node for step in undoing.values() for each in (step.target, *step.sources)}
     lasting.update(trace.outputs)
-    steps, reuses = _update_in_place(steps, lasting)
+    steps, reuses = update_in_place(steps, lasting)
     return Schedule([*chained(steps, lasting, reuses)], reuses, undoing)
 
 
@@ -103,43 +103,3 @@ def _steps(node: Node, target: Target) -> Iterator[Step]:
         yield store_step(node, target)
     elif isinstance(node, Loop):
         yield loop_step(node, schedule(node.body, target))
-
-
-def _may_overwrite_base(node: Node, copy: Step, update: Step) -> bool:
-    """Whether these are the two steps of a partial write that could do without the first."""
-    if isinstance(node, Assemble) and node.has_base:
-        base = node.operands[0]
-        # Reading the very element that is being replaced is safe; reading another is not.
-        return same(base.layout, node.layouts[0]) and all(
-            same(s.layout, update.target.layout) for s in update.sources if s.node is base.node
-        )
-    if isinstance(node, Call) and node.primitive in SCATTERS and copy.kernel is not None:
-        base, *others = node.operands
-        is_same_layout = same((base.offset, *base.strides), (0, *node.strides))
-        return is_same_layout and all(other.node is not base.node for other in others)
-    return False
-
-
-def _update_in_place(
-    steps: list[Step], lasting: Collection[Node]
-) -> tuple[list[Step], dict[Node, Node]]:
-    """Drops the copy that starts a partial write, where the old contents are needed no more."""
-    last_use = {
-        operand.node: i for i, step in enumerate(steps) for operand in (step.target, *step.sources)
-    }
-    kept: list[Step] = []
-    begun: set[Node] = set()
-    reuses: dict[Node, Node] = {}
-    for position, step in enumerate(steps):
-        node = step.target.node
-        is_first = node not in begun
-        begun.add(node)
-        following = steps[position + 1 : position + 2]
-        if is_first and following and _may_overwrite_base(node, step, *following):
-            base = node.operands[0].node
-            is_spent = last_use.get(base, -1) in (position, position + 1) and base not in lasting
-            if is_spent and same(base.count, node.count) and not is_borrowed(base):
-                reuses[node] = base
-                continue
-        kept.append(step)
-    return kept, reuses

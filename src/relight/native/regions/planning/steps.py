@@ -88,6 +88,14 @@ def describe(names: Sequence[str], operand: Operand) -> str:
     return f"{', '.join(names)} over {operand.dtype}{[*map(actual, operand.sizes)]}"
 
 
+def loop_nest(
+    sizes: Sequence[int], operand_strides: Sequence[Sequence[int]]
+) -> tuple[list[int], list[list[int]]]:
+    """Like `coalesce`, but a single element still gets a loop, since a kernel needs one."""
+    merged, strides = coalesce(sizes, operand_strides)
+    return (merged, strides) if merged else ([1], [[0] for _ in strides])
+
+
 def pitch(offset: int, units: Sequence[Dim], within: Sequence[Dim]) -> int | None:
     """The `p` for which unit `u` touches only elements `u * p` to `(u + 1) * p` of a buffer.
 

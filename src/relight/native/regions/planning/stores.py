@@ -11,13 +11,12 @@ from relight.native.kernels.masked import MaskedSpec
 from relight.native.kernels.scans import RampSpec, ScanSpec
 from relight.native.llvm.target import Target
 from relight.native.regions.operands import preferred_strides, without_repeats
-from relight.native.regions.planning.calls import indexed_step, is_regular
 from relight.native.regions.planning.fusion import Expression
+from relight.native.regions.planning.indexing import indexed_step, is_regular
 from relight.native.regions.planning.loops import loops_step
-from relight.native.regions.planning.steps import Step, describe
+from relight.native.regions.planning.steps import Step, describe, loop_nest
 from relight.native.regions.trace import Node, Operand, Store
 from relight.tensor.dtypes import BOOL
-from relight.tensor.layout import coalesce
 from relight.tensor.primitive import UntraceableError
 from relight.tensor.primitives.pointwise import Pointwise
 from relight.tensor.sizes import hint, is_symbolic
@@ -50,11 +49,10 @@ def _writing(node: Store, values: Operand, combine: Pointwise | None, target: Ta
 
 def _masked_step(node: Store, place: Operand, values: Operand, mask: Operand) -> Step:
     order = sorted(range(len(place.sizes)), key=lambda dim: -hint(place.strides[dim]))
-    sizes, strides = coalesce(
+    sizes, strides = loop_nest(
         [place.sizes[dim] for dim in order],
         [[each.strides[dim] for dim in order] for each in (place, values, mask)],
     )
-    sizes, strides = (sizes, strides) if sizes else ([1], [[0], [0], [0]])
     last = tuple(steps[-1] for steps in strides)
     has_vectors = not is_symbolic(*last) and last[0] == 1 and {*last} <= {0, 1}
     spec = MaskedSpec(node.dtype, len(sizes), last if has_vectors else None)

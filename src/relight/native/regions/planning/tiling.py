@@ -35,7 +35,7 @@ _BLOCK_BYTES, _GROUP_BYTES = 192 * 1024, 20 * 1024
 _LEAST_TILES_PER_BLOCK = 16
 _LARGEST_PANEL_BYTES = 512 * 1024
 _LARGEST_STREAMED_BYTES = 2 * 1024 * 1024
-# Stepping from one run of rows to the next costs a division, which a deep product hides.
+# Two row loops cost a division for each row, which only a product this deep hides.
 _DEPTH_THAT_HIDES_WRAPPING = 32
 _VECTORS_PER_NANOSECOND = 5
 
@@ -165,7 +165,7 @@ class _Tiling:
         weights = min(hint(panels) * panel_bytes, _LARGEST_STREAMED_BYTES)
         lead = weights - rows * entries * row_bytes
         is_shared = all(is_zero(loop.strides[-2]) for loop in self._batch)
-        # Free rows may turn out to be few. Many are better chained, which takes one share.
+        # A free number of rows may be small. Many gain more from a chain, which needs one share.
         may_lead = hint(lead) > 0 or (is_symbolic(lead) and hint(rows * entries) < _MANY_ROWS)
         if not (is_shared and may_lead and hint(panels) > hint(group_for(tile))):
             return Geometry(self._columns, panels, panels, group, block, step), 1
@@ -255,7 +255,8 @@ class _Tiling:
         return _ROWS_OF_ANY_TILE * (4 if weights <= 1 << 20 else 8)
 
     def _chaining(self, is_batch_inner: bool) -> tuple[list[int | None], int]:
-        """The pitches, and the bundle: a whole line of rows, if more operands then have one."""
+        """The step's `pitches` and `bundle`. Rows are bundled by the line if that gives more of the
+        operands a pitch."""
         inner = self._batch if is_batch_inner else []
         *outer, line = self._rows if is_batch_inner else [*self._batch, *self._rows]
         single = self._pitches([*outer, line], inner)

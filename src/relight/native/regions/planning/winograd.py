@@ -14,11 +14,11 @@ import numpy as np
 from relight.native.kernels import dots
 from relight.native.kernels.winograd import (
     FILTER_TRANSFORM,
+    INTEGER_SHIFT,
     MOST_IMBALANCE,
-    WHOLE_SHIFT,
-    CollectSpec,
+    InputTransformSpec,
     Loop,
-    SpreadSpec,
+    OutputTransformSpec,
     Volume,
     count_points,
     transformed_dtype,
@@ -39,10 +39,11 @@ from relight.tensor.sizes import actual, hint, is_one, is_zero, same
 # With fewer channels the transforms cost what is saved, and with fewer tiles, the larger weights.
 _LEAST_CHANNELS, _LEAST_FILTERS, _LEAST_TILES = 16, 512, 12
 # The deepest sum of codes that still fits an int32 once the transform has scaled it.
-_MOST_CODES = (1 << 31 - WHOLE_SHIFT) // (255 * 128)
+_MOST_CODES = (1 << 31 - INTEGER_SHIFT) // (255 * 128)
 # Transformed filters may add this share of a plan's weights to its memory, and so many bytes more.
 _MOST_GROWTH, _SPARE_BYTES = 1 / 5, 24 << 20
-# Tiles are so large that it pays to keep them in cache, and to read small weights again for a few.
+# Transformed tiles are large. So where the weights are small, a chain takes only this many tiles at
+# once: keeping those in cache is worth reading the weights again.
 _GRAIN, _MOST_CHAINED_BYTES = 12, 2 << 20
 
 
@@ -80,7 +81,7 @@ class _Convolution(NamedTuple):
 
 
 def choose(products: Sequence[Contract], weight_bytes: int, target: Target) -> set[Contract]:
-    """Of these products with constant weights, those that are to take Winograd's way.
+    """Of these products with constant weights, those that are to use Winograd's method.
 
     Where memory does not allow for all that suit it, those with the most tiles gain the most.
     """
@@ -124,7 +125,7 @@ def _suits(product: Contract, target: Target) -> bool:
     ):
         return False
     if (left.dtype, right.dtype) == (UINT8, INT8):
-        # Dots of four bytes are twice as fast as those of the points, which would undo the gain.
+        # Where dots of four bytes exist, they are twice as fast as the int16 pairs that this needs.
         has_pairs = dots.left_of_codes(target) is INT16 and inputs % 2 == 0
         return has_pairs and 9 * depth * inputs <= _MOST_CODES
     is_plain = right.dtype is left.dtype is product.dtype
@@ -143,7 +144,7 @@ def _tap_bounds(taps: Array) -> tuple[Array, Array]:
 
 
 def _is_balanced(filters: Operand) -> bool:
-    """Whether tiles will seldom be summed again. Those of a masked filter always would be."""
+    """Whether few tiles will need the direct sum, which all those of a masked filter would."""
 
     def find() -> bool:
         assert isinstance(filters.node, Constant)
@@ -166,10 +167,10 @@ def _float_points(filters: Array) -> Array:
     return points
 
 
-def _whole_points(filters: Array) -> Array:
+def _integer_points(filters: Array) -> Array:
     """`[point, planes * inputs / 2, outputs]`, where each element is a pair of int16."""
     taps = _taps(filters)
-    transform = (FILTER_TRANSFORM * (1 << WHOLE_SHIFT)).astype(np.float32)
+    transform = (FILTER_TRANSFORM * (1 << INTEGER_SHIFT)).astype(np.float32)
     points = (transform @ taps.reshape(9, -1)).reshape(16, -1, 2, taps.shape[-1])
     return points.swapaxes(2, 3).astype(np.int16, order="C").view(np.int32)[..., 0]
 
@@ -188,7 +189,7 @@ def winograd_steps(epilogue: Epilogue, target: Target) -> list[Step]:
             (planes + depth - 1, planes), (inputs, outputs), dtypes
         )
     ]
-    spread, products = (
+    points, products = (
         Node(dtype, (stacks * each.planes, each.tile_step), None)
         for dtype, each in zip(dtypes, volumes)
     )
@@ -200,20 +201,20 @@ def winograd_steps(epilogue: Epilogue, target: Target) -> list[Step]:
     shape = f"{windows.dtype}{[*map(actual, (batch, *node.sizes[2:-1]))]}"
     return [
         Step(
-            SpreadSpec(windows.dtype, not is_one(planes)),
-            spread.whole,
+            InputTransformSpec(windows.dtype, not is_one(planes)),
+            points.whole,
             [windows],
             [*given, windows.strides[0], *windows.strides[2:5]],
             f"Winograd's input transform over {shape}",
             node.frame,
-            spread.sizes[0],
-            spread.count // 6,
+            points.sizes[0],
+            points.count // 6,
             [given.tile_step * given.planes, None],
             bundle=given.planes,
         ),
-        _product(node, (spread, given), (products, made), target),
+        _product(node, (points, given), (products, made), target),
         Step(
-            CollectSpec(node.dtype, not is_one(planes), formula),
+            OutputTransformSpec(node.dtype, not is_one(planes), formula),
             finishing[0],
             [*finishing[1:], products.whole, node.operands[2], *direct_sources],
             [*made, *direct_words, *stride_words(formula, [each[:-1] for each in strides])],
@@ -239,14 +240,14 @@ def _product(
     target: Target,
 ) -> Step:
     """For each point, the tiles times the transformed filters."""
-    (spread, given), (products, made), convolution = source, result, _Convolution.of(node)
-    is_whole, outputs = not node.dtype.is_floating, made.channels
-    group = dots.group_of(INT16) if is_whole else 1
+    (points, given), (products, made), convolution = source, result, _Convolution.of(node)
+    is_integer, outputs = not node.dtype.is_floating, made.channels
+    group = dots.group_of(INT16) if is_integer else 1
     outer = count_points(node.dtype), convolution.stacks, made.planes
     depth = convolution.filters.sizes[1], given.channels // group
     lanes = target.lanes(node.dtype)
-    width = panel_vectors(outputs, prod(depth), lanes, target, is_whole) * lanes
-    function, dtype = (_whole_points, INT32) if is_whole else (_float_points, node.dtype)
+    width = panel_vectors(outputs, prod(depth), lanes, target, is_integer) * lanes
+    function, dtype = (_integer_points, INT32) if is_integer else (_float_points, node.dtype)
     transform = Transform(function, dtype, (outer[0], prod(depth), outputs))
     scale = None if node.scale is None else node.scale.reshape(1, outputs)
     packed = pack(Weights(convolution.filters, 1, scale, transform), width)
@@ -257,7 +258,7 @@ def _product(
     product = Contract(
         node.name,
         None,
-        Operand(spread, 0, (*outer, *depth), (*tile_strides(given), given.tile_step, group)),
+        Operand(points, 0, (*outer, *depth), (*tile_strides(given), given.tile_step, group)),
         Operand(
             packed,
             0,
@@ -273,10 +274,10 @@ def _product(
 
 
 def _direct_sum(node: Contract) -> tuple[list[Operand], list[int]]:
-    """The sources and the integers with which a tile in doubt is summed again."""
+    """The sources and the integers of the kernel's `_DirectSum`, for inaccurate tiles."""
     windows, filters = _Convolution.of(node)
     scales = np.ones(node.sizes[-1]) if node.scale is None else node.scale
-    # The planes of a filter that has one say nothing of the input's.
+    # The output planes' stride, since that of a filter with a single plane is arbitrary.
     steps = windows.strides[2], *windows.strides[6:]
     loops = [Loop(filters.sizes[d], steps[d - 1], filters.strides[d]) for d in (1, 4, 2, 3)]
     words = [windows.strides[0], filters.strides[-1], *(word for loop in loops for word in loop)]

@@ -186,7 +186,7 @@ class Assembler:
 
 
 def _without_unread_loads(instructions: Sequence[Instruction]) -> list[Instruction]:
-    """This is why a weight or an unchanged attribute costs nothing."""
+    """Dead-load elimination, by which a weight or an unchanged attribute costs a call nothing."""
     kept, read = [], set()
     for each in reversed(instructions):
         if each.op not in _LOADS or each.operands[0] in read:

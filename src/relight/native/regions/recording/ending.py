@@ -23,7 +23,7 @@ from relight.tensor.core import Number, Tensor
 from relight.tensor.dtypes import BOOL, FLOAT64, INT64
 from relight.tensor.primitive import UntraceableError
 from relight.tensor.quantization import Quantized
-from relight.values.changes import dict_changes
+from relight.values.changes import contents_of, dict_changes, same_items
 from relight.values.objects import Object
 
 _NUMBER_TAGS = {BOOL: Tag.BOOL, INT64: Tag.INT, FLOAT64: Tag.FLOAT}
@@ -35,10 +35,6 @@ _BLOCK_TAGS: dict[type, Tag] = {
     Tensor: Tag.TENSOR,
     Object: Tag.OBJECT,
 }
-
-
-def _listed(container: Any) -> list[Any]:
-    return [*container, *container.values()] if isinstance(container, dict) else container
 
 
 def _tag_in_list(value: Any) -> int:
@@ -55,7 +51,7 @@ class Ending:
         self._recorder, self._capture = recorder, recorder.capture
         self._assembler = recorder.capture.assembler
         self._emit, self._assign = self._assembler.ending.emit, self._assembler.ending.assign
-        # The register of each value that has been made, by its id. The value is kept for that.
+        # The register of each value that has been made, by its id. Keeping it reserves the id.
         self._made: dict[int, tuple[int, Any]] = {}
         self._outputs: dict[TracedStorage, int] = {}
         # The registers of the tensors that are made on each storage, by their lineage.
@@ -70,7 +66,7 @@ class Ending:
         changed = [
             captured[key]
             for key, before in contents.items()
-            if [*map(id, _listed(captured[key].stand_in))] != [*map(id, _listed(before))]
+            if not same_items(contents_of(captured[key].stand_in), contents_of(before))
         ]
         changed += [captured[key] for key in self._assigned if key in captured]
         returned = self._register(result)
@@ -80,7 +76,7 @@ class Ending:
             (each.function, [*map(self._register, each.args)]) for each in self._recorder.outputs
         ]
         for storage, families in self._families.items():
-            # One history for all of a new storage is as good as none.
+            # A new storage whose tensors all share one gradient history needs no detaching.
             if storage.real or len(families) > 1:
                 families.pop(None, None)
                 for registers in families.values():

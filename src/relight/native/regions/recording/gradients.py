@@ -71,7 +71,7 @@ class RecordedGradients:
         self.changed = [each for each in state if each.marks != capture.marks.get(each, UNMARKED)]
         self.changes_state = bool(self.changed)
         for tensor, before in capture.marks.items():
-            # An argument stays marked only for code that may ask.
+            # An argument keeps `requires_grad` only if the code may query it.
             shows = tensor.marks.grad is not before.grad or self._use.has_queries
             if shows and tensor.marks != before and tensor not in self.changed:
                 if not self._use.has_queries:

@@ -18,8 +18,8 @@ from relight.native.regions.history import History
 from relight.native.regions.recording import number_operands, size_operators, varying_numbers
 from relight.native.regions.recording.capture import Capture
 from relight.native.regions.recording.gradients import RecordedGradients, set_marks
+from relight.native.regions.recording.possible_aliases import PossibleAliases
 from relight.native.regions.recording.tracer import TracedStorage
-from relight.native.regions.recording.twins import Twins
 from relight.native.runtime.context import Setting
 from relight.ops.registry.growth import growth_of
 from relight.ops.registry.matching import operator_of
@@ -107,12 +107,14 @@ class Recorder:
         if not (is_symbolic(*tensor.sizes, *tensor.strides) and isinstance(made, TracedStorage)):
             return False
         assert isinstance(original, TracedStorage)
-        # A loop's body is recorded once, so the order of its reads and writes says little.
+        # A rolled body is recorded once, so it hides reads of an earlier trip's writes.
         if history.shows_views or self.tracer.depth:
             return is_view()
         on_view = functools.partial(_record_again, history, self._watcher)
-        made.twins = original.twins = original.twins or Twins(original, on_view)
-        made.twins.add(is_view)
+        made.possible_aliases = original.possible_aliases = (
+            original.possible_aliases or PossibleAliases(original, on_view)
+        )
+        made.possible_aliases.add(is_view)
         return False
 
     def _call(self, function: Function, args: Sequence[Any]) -> Any:
@@ -150,7 +152,7 @@ class Recorder:
             )
 
     def _grow(self, size: int) -> None:
-        """What a recording holds is never measured, so it may make little."""
+        """Counts what the recording makes. That is only estimated, so it gets a small share."""
         assert self._budget
         self._growth += max(size, 0)
         if self._growth > self._budget.room() // _SHARE_OF_ROOM:
@@ -275,11 +277,11 @@ class Recorder:
         return self.tracer.read(number).item()
 
     def _is_identity_settled(self, first: Any, second: Any) -> bool:
-        """Guards keep one tensor one, but two from outside may be the same in a later call."""
+        """Whether `first is second` has one answer in all calls. Two inputs may later coincide."""
         if type(first) is not Tensor or type(second) is not Tensor:
             return False
-        if isinstance(first.storage, TracedStorage) and first.storage.twins:
-            first.storage.twins.settle()
+        if isinstance(first.storage, TracedStorage) and first.storage.possible_aliases:
+            first.storage.possible_aliases.settle()
         are_from_outside = {id(first), id(second)} <= self.capture.captured.keys()
         return first is second or not are_from_outside or first.sizes != second.sizes
 

@@ -71,7 +71,7 @@ class CallSymbols(Symbols):
             size, stride = tensor.sizes[dim], tensor.strides[dim]
             changes = self.history.stride_changes(key, dim, stride)
             if is_one(sizes[dim]):
-                # It addresses nothing, but may yet say how a result is laid out.
+                # The stride of a size of 1 addresses nothing, but may decide a result's layout.
                 strides[dim] = dense if changes or stride == dense_here else stride
                 continue
             if stride == dense_here or not tensor.numel or (size == 1 and stride <= 0):

@@ -20,8 +20,8 @@ from relight.native.regions.constants import folded
 from relight.native.regions.operands import broadcast, preferred_strides, without_repeats
 from relight.native.regions.recording.data_sizes import MOST_CHECKS, measure
 from relight.native.regions.recording.lowering import lower
+from relight.native.regions.recording.possible_aliases import PossibleAliases
 from relight.native.regions.recording.size_operators import pin_if_made_of_sizes
-from relight.native.regions.recording.twins import Twins
 from relight.native.regions.trace import (
     Assemble,
     Check,
@@ -72,13 +72,13 @@ class TracedStorage(Storage):
     __slots__ = (
         "content",
         "depth",
-        "is_pinned",
         "is_replaced",
+        "is_shared_by_trips",
         "leaf",
+        "possible_aliases",
         "real",
         "sizes",
         "strides",
-        "twins",
     )
 
     def __init__(
@@ -88,14 +88,14 @@ class TracedStorage(Storage):
         # How many loops are being recorded around the place where it was made.
         self.depth = depth
         # Whether one of its stand-ins may stand for many tensors, or many for one.
-        self.is_pinned = False
+        self.is_shared_by_trips = False
         self.sizes, self.strides, self.content = content.sizes, strides, content
         # For a storage that exists outside the call: itself and its buffer.
         self.real = real
         self.leaf = content.node
         # Whether all of it has been written, so that `content` is copied to it when the call ends.
         self.is_replaced = False
-        self.twins: Twins | None = None
+        self.possible_aliases: PossibleAliases | None = None
 
     @property
     def is_written_in_place(self) -> bool:
@@ -111,7 +111,7 @@ class TracedStorage(Storage):
     def prepare_restride(self) -> None:
         if self.real:
             raise UntraceableError("it changes the shape of an argument or an attribute in place")
-        if self.is_pinned or self.depth < getattr(current_tracer(), "depth", 0):
+        if self.is_shared_by_trips or self.depth < getattr(current_tracer(), "depth", 0):
             raise UntraceableError("it changes the shape of a tensor that a loop shares in place")
 
     def __getattr__(self, name: str) -> Any:
@@ -156,7 +156,7 @@ class Tracer:
         self.checks, self.has_read_numbers = 0, False
         self.outputs: list[Node] = []
         self._outside: list[TracedStorage] = []
-        # For each version of an input, the storages that are copies of it in name only.
+        # For each version of an input, the storages whose copy of it has not been made yet.
         self._borrowers: dict[Node, list[weakref.ref[TracedStorage]]] = defaultdict(list)
         # What NumPy has computed of the buffers.
         self.values = RecentValues()
@@ -207,8 +207,8 @@ class Tracer:
 
     def operand(self, tensor: Tensor) -> Operand:
         storage, view = storage_of(tensor), layout_of(tensor)
-        if storage.twins:
-            storage.twins.note_read(storage)
+        if storage.possible_aliases:
+            storage.possible_aliases.note_read(storage)
         found = compose(view, storage.sizes, storage.strides, storage.content)
         if found is None:
             storage.content = self.copy(storage.content, _strides_for(view, storage))
@@ -262,7 +262,7 @@ class Tracer:
             storage.content = self.add(Assemble(whole.sizes, whole.strides, pieces, has_base=True))
 
     def write_part(self, target: Tensor, update: Update) -> None:
-        """Nothing else sees the plan's own buffers, and a whole result can be fused."""
+        """Stores into an input. For the plan's own buffer it computes the whole, which can fuse."""
         storage = target.storage
         assert isinstance(storage, TracedStorage)
         if storage.is_written_in_place:
@@ -371,8 +371,8 @@ class Tracer:
 
     def output(self, storage: TracedStorage) -> Node:
         """A node that holds the storage in the program's own layout, in an array of its own."""
-        if storage.twins:
-            storage.twins.note_escape(storage)
+        if storage.possible_aliases:
+            storage.possible_aliases.note_escape(storage)
         content = storage.content
         node = content.node
         is_whole = same((content.offset, node.count), (0, prod(content.sizes)))
@@ -401,8 +401,8 @@ class Tracer:
 
 
 def _prepare_write(storage: TracedStorage) -> None:
-    if storage.twins:
-        storage.twins.note_write(storage)
+    if storage.possible_aliases:
+        storage.possible_aliases.note_write(storage)
     if storage.real:
         if not storage.real.data.flags.writeable:
             raise UntraceableError("it writes to a read-only array")
@@ -411,7 +411,7 @@ def _prepare_write(storage: TracedStorage) -> None:
 
 
 def _refuse_late_reads(trace: Trace) -> None:
-    """What a rolled loop collects can be a view of an input that no storage holds yet."""
+    """A rolled loop may collect a view of an input, which `_store` then misses and overwrites."""
     overwritten: set[Node] = set()
     read: list[Node] = []
     for node in trace.nodes:

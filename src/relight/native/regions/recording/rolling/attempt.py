@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from relight.native.regions.recording.rolling.affine import MOST_TRIPS, affine, as_program_value
 from relight.native.regions.recording.rolling.body import Body
-from relight.native.regions.recording.rolling.ending import Ending
+from relight.native.regions.recording.rolling.loop_exit import LoopExit
 from relight.native.regions.recording.rolling.overwrites import Interval
 from relight.native.regions.recording.rolling.state import Change, Path, State, has_same_items
 from relight.native.regions.recording.tracer import TracedStorage, Tracer
@@ -62,8 +62,8 @@ class Attempt:
             if isinstance(part, (list, dict))
         }
         self._body = Body(recorder.tracer, findings.count, findings.intervals)
-        self._ending = Ending(self._body, self._is_outside)
-        self._state = State(findings.changes, self._body.trips, self._ending, self._is_outside)
+        self._exit = LoopExit(self._body, self._is_outside)
+        self._state = State(findings.changes, self._body.trips, self._exit, self._is_outside)
         # For each root of the state: its value before the loop, at a trip's start and at its end.
         self._before: dict[Path, Any] = {}
         self._entered: dict[Path, Any] = {}
@@ -80,8 +80,8 @@ class Attempt:
             is_sound = self._add_loop(trip, start)
         finally:
             if not is_sound:
-                # What it hoisted will be recorded again, if the program does that work at all.
-                # But a guard may depend on what it has measured.
+                # The nodes that the attempt hoisted become dead, and are recorded again if needed.
+                # Only a `Measure` stays, since a guard may depend on it.
                 for node in (node for outer, length in lengths for node in outer.nodes[length:]):
                     node.must_run = isinstance(node, Measure)
         return is_sound
@@ -101,7 +101,7 @@ class Attempt:
             for key, container in self._containers().items():
                 _refill(container, self._first_contents(key))
         if is_sound:
-            self._ending.add_loop()
+            self._exit.add_loop()
         return is_sound
 
     def _record(self, trip: Trip, start: int) -> bool:
@@ -126,7 +126,7 @@ class Attempt:
             raise UntraceableError("it uses its index as a number in too many trips")
         if not body.has_tensor_work:
             raise UntraceableError("it works on single numbers")
-        self._ending.close()
+        self._exit.close()
         return True
 
     def _containers(self) -> dict[int, Any]:
@@ -177,7 +177,7 @@ class Attempt:
     def adopt(self) -> list[Any]:
         """Leaves the recorder as after the last trip, and gives the loop's variables."""
         recorder, carried = self._recorder, list(self._carried)
-        self._ending.write_back()
+        self._exit.write_back()
         for path, before in self._before.items():
             key: Any = path[1]
             final = self._state.final(before, self._left[path], path)

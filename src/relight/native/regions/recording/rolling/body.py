@@ -26,7 +26,7 @@ from relight.native.regions.recording.rolling.overwrites import (
     Carried,
     Interval,
     Overwritten,
-    Table,
+    Swept,
 )
 from relight.native.regions.recording.tracer import TracedStorage, Tracer, storage_of
 from relight.native.regions.repetition import LoopBuffer, Port, Result, Window, flat
@@ -66,21 +66,21 @@ class Body(Tracer):
         # Conditions, for all trips, that the tracer around the loop is to check, with their errors.
         self.hoisted_checks: list[tuple[Operand, str | None]] = []
         # The storages of the values that one trip hands to the next.
-        self.handed: set[TracedStorage] = set()
+        self.carried_storages: set[TracedStorage] = set()
         self.has_tensor_work = False
         self.has_too_many_indices = False
         self._windows: dict[tuple[Operand, int], Window] = {}
         self._accesses: dict[TracedStorage, list[Access]] = defaultdict(list)
         self.overwritten: dict[TracedStorage, Overwritten] = {
-            storage: (Table if interval.moves else Carried)(self, storage, interval)
+            storage: (Swept if interval.moves else Carried)(self, storage, interval)
             for storage, interval in intervals.items()
         }
 
     def operand(self, tensor: Tensor) -> Operand:
         storage = storage_of(tensor)
         self.has_tensor_work |= bool(tensor.sizes)
-        if storage.twins and storage.depth < self.depth:
-            storage.twins.note_read(storage)
+        if storage.possible_aliases and storage.depth < self.depth:
+            storage.possible_aliases.note_read(storage)
         if is_empty(tensor.sizes):
             return broadcast(constant(0, tensor.dtype), tensor.sizes)
         if storage.depth < self.depth:
@@ -110,9 +110,9 @@ class Body(Tracer):
 
     def write(self, target: Tensor, source: Tensor) -> None:
         storage = storage_of(target)
-        if storage.twins:
-            storage.twins.settle()
-        if storage in self.handed or isinstance(storage, Rows) or storage is INTEGERS:
+        if storage.possible_aliases:
+            storage.possible_aliases.settle()
+        if storage in self.carried_storages or isinstance(storage, Rows) or storage is INTEGERS:
             raise UntraceableError("it writes in place to a tensor whose aliases may change")
         if storage.depth == self.depth:
             if movement_of(target.offset):

@@ -59,7 +59,7 @@ def split(kind: str, inputs: Sequence[Any], fewest: float) -> list[Any] | None:
     if count < fewest or tensor.dtype.is_complex:
         return None
     first = views.narrow(tensor, dim, 0, width) if amount else views.select(tensor, dim, 0)
-    storage_of(tensor).is_pinned = True
+    storage_of(tensor).is_shared_by_trips = True
     rows = first.view((count, *first.sizes), (width * stride, *first.strides))
 
     def make(position: int) -> Tensor:
@@ -151,7 +151,7 @@ def _rows_of_run(run: Run) -> Tensor | None:
     rows = run.series.rows()
     if not rows or len(rows) > 1:
         return None
-    storage_of(rows[0]).is_pinned = True
+    storage_of(rows[0]).is_shared_by_trips = True
     return views.narrow(rows[0], 0, run.first, run.count, run.direction)
 
 
@@ -175,14 +175,14 @@ def _rows_of_items(tracer: Tracer, items: list[Any]) -> Tensor | None:
         and item.offset == first.offset + position * step
         for position, item in enumerate(items)
     ):
-        storage_of(first).is_pinned = True
+        storage_of(first).is_shared_by_trips = True
         return first.view((count, *first.sizes), (step, *first.strides))
     # Weights are better left apart, so that each is packed for its product.
     if not first.is_contiguous or not first.numel or any(map(tracer.is_constant, items)):
         return None
     strides = (first.numel, *first.strides)
     storage = Rows(tracer.operand(joining.stack(items, 0)), strides, depth=tracer.depth)
-    storage.parts, storage.is_pinned = {storage_of(item) for item in items}, True
+    storage.parts, storage.is_shared_by_trips = {storage_of(item) for item in items}, True
     return Tensor(storage, first.dtype, storage.sizes, strides)
 
 

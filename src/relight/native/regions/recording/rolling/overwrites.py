@@ -126,7 +126,7 @@ class Carried(Overwritten):
         self._body.carry(self._port, self._body.output(storage_of(self._inside)), self.result)
 
 
-class Table(Overwritten):
+class Swept(Overwritten):
     """Touched at places that move, so it is updated in place at the end of each trip."""
 
     def __init__(self, body: Body, storage: TracedStorage, interval: Interval) -> None:

@@ -217,9 +217,9 @@ class RollingRecorder(Recorder):
     def _is_identity_settled(self, first: Any, second: Any) -> bool:
         if first is not second and type(first) is type(second):
             storage = first.storage if type(first) is Tensor else None
-            is_pinned = isinstance(storage, TracedStorage) and storage.is_pinned
+            is_shared = isinstance(storage, TracedStorage) and storage.is_shared_by_trips
             is_unsure = isinstance(first, (Tensor, list, dict, tuple)) and self.tracer.depth
-            if is_unsure or (is_pinned and storage is second.storage):
+            if is_unsure or (is_shared and storage is second.storage):
                 raise UntraceableError("it asks whether values from a loop are the same object")
         return super()._is_identity_settled(first, second)
 

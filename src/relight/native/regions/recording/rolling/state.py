@@ -19,7 +19,7 @@ from relight.native.regions.recording.rolling.affine import (
     as_program_value,
     is_whole,
 )
-from relight.native.regions.recording.rolling.ending import Ending
+from relight.native.regions.recording.rolling.loop_exit import LoopExit
 from relight.native.regions.recording.rolling.runs import Earlier
 from relight.native.regions.recording.varying_numbers import dtype_of
 from relight.tensor.core import Number, Tensor
@@ -111,7 +111,7 @@ class State:
         self,
         changes: dict[Path, Change],
         trips: Trips,
-        ending: Ending,
+        exit_: LoopExit,
         is_outside: Callable[[Any], bool],
     ) -> None:
         self.has_learned = False
@@ -119,7 +119,7 @@ class State:
         self.replaced: list[Any] = []
         self._changes = changes
         self._trips = trips
-        self._ending = ending
+        self._exit = exit_
         self._is_outside = is_outside
         # By id: what each list or dict that was made here held, and those that were handed on.
         self._entered: dict[int, tuple[Any, Any]] = {}
@@ -135,7 +135,7 @@ class State:
             case None:
                 return value
             case Replaced():
-                return self._ending.receive(value, dtype_of(value))
+                return self._exit.receive(value, dtype_of(value))
             case Counting(step):
                 return as_program_value(as_affine(value) + affine(0, ((self._trips, step),)))
             case Parts():
@@ -171,7 +171,7 @@ class State:
         match change:
             case Replaced():
                 _require_alike(entered, left)
-                self._ending.hand_on(entered, left)
+                self._exit.set_next(entered, left)
             case Counting(step) if _step(entered, left) != step:
                 self._learn(path, Replaced())
             case Parts():
@@ -219,7 +219,7 @@ class State:
         if len(front) + len(back) != change.step:
             raise UntraceableError("it adds to a list unevenly")
         self._grown[path] = front, back
-        self._ending.collect((*front, *back))
+        self._exit.collect((*front, *back))
         last = [*entered, *back]
         for position in range(-change.tail, 0):
             self.leave(entered[position], last[position], (*path, position))
@@ -228,13 +228,13 @@ class State:
         """What is in the place of `value` after the last trip."""
         match self._changes.get(path):
             case Replaced():
-                return self._ending.at(left, self._trips.count - 1)
+                return self._exit.at(left, self._trips.count - 1)
             case Counting(step):
                 return as_program_value(as_affine(value) + step * self._trips.count)
             case Parts():
                 return _rebuilt(value, lambda key: self.final(value[key], left[key], (*path, key)))
             case Growing():
                 front, back = self._grown[path]
-                in_front = runs.backwards(self._ending.items(front[::-1]))
-                return [*in_front, *value, *self._ending.items(back)]
+                in_front = runs.backwards(self._exit.items(front[::-1]))
+                return [*in_front, *value, *self._exit.items(back)]
         return value

@@ -44,7 +44,7 @@ from relight.tensor.sizes import is_one, is_symbolic
 
 
 @dataclass
-class _Handover:
+class _CarriedValue:
     """`stand_in` is `initial` in the first trip, and later what `next` was in the trip before."""
 
     stand_in: Tensor
@@ -53,13 +53,13 @@ class _Handover:
     next: Any = None
 
 
-class Ending:
+class LoopExit:
     """`is_outside` tells the very objects that were there before the loop."""
 
     def __init__(self, body: Body, is_outside: Callable[[Any], bool]) -> None:
         self._body = body
         self._is_outside = is_outside
-        self._handovers: dict[object, _Handover] = {}
+        self._carried: dict[object, _CarriedValue] = {}
         self._collected: list[Tensor] = []
         # The contents of the body's storages: in all trips, or so many trips before the last.
         self._stacks: dict[TracedStorage, Operand] = {}
@@ -80,14 +80,14 @@ class Ending:
         port = Port(laid_out(body.outer, values, strides), body.values)
         storage = storage_of(body.stand_in(port.whole))
         stand_in = (Tensor if is_tensor else Number)(storage, dtype, sizes, strides)
-        storage.is_pinned = True
-        body.handed.add(storage)
+        storage.is_shared_by_trips = True
+        body.carried_storages.add(storage)
         body.has_tensor_work |= bool(sizes)
-        self._handovers[storage] = _Handover(stand_in, initial, port)
+        self._carried[storage] = _CarriedValue(stand_in, initial, port)
         return stand_in
 
-    def hand_on(self, stand_in: Tensor, value: Any) -> None:
-        self._handovers[stand_in.storage].next = value
+    def set_next(self, stand_in: Tensor, value: Any) -> None:
+        self._carried[stand_in.storage].next = value
 
     def collect(self, value: Any) -> None:
         """Says that `value` will be asked for as it was in any trip."""
@@ -102,13 +102,13 @@ class Ending:
 
     def _origin(self, value: Any) -> tuple[Any, int]:
         """Follows a value back to where it was made, and counts the trips on the way."""
-        for lag in range(len(self._handovers) + 1):
+        for lag in range(len(self._carried) + 1):
             if lag >= self._body.trips.count:
                 break
-            handover = self._handovers.get(value.storage) if isinstance(value, Tensor) else None
-            if not handover:
+            carried = self._carried.get(value.storage) if isinstance(value, Tensor) else None
+            if not carried:
                 return value, lag
-            value = _rebased(value, handover.stand_in, handover.next)
+            value = _rebased(value, carried.stand_in, carried.next)
         raise UntraceableError("it passes tensors round in a circle")
 
     def _own_storage(self, value: Any) -> TracedStorage | None:
@@ -124,7 +124,7 @@ class Ending:
         for value in self._collected:
             if storage := self._own_storage(self._origin(value)[0]):
                 self._stack(storage)
-        needed = [self._hand_over(handover) for handover in self._handovers.values()]
+        needed = [self._carry(carried) for carried in self._carried.values()]
         for storage, lag in filter(None, needed):
             if lag or is_hoisted(storage.content):
                 if (storage, lag) not in self._kept:
@@ -152,11 +152,11 @@ class Ending:
                 else self._result(storage, self._body.trips.count)
             )
 
-    def _hand_over(self, handover: _Handover) -> tuple[TracedStorage, int] | None:
+    def _carry(self, carried: _CarriedValue) -> tuple[TracedStorage, int] | None:
         """Gives the storage that the last value is on, and how many trips before it was made."""
-        body, value, like = self._body, handover.next, handover.stand_in
+        body, value, like = self._body, carried.next, carried.stand_in
         origin, lag = self._origin(value)
-        for each in (handover.initial, origin):
+        for each in (carried.initial, origin):
             if isinstance(each, Tensor) and each.storage in body.overwritten:
                 raise UntraceableError("it carries a view of a tensor that it writes to")
         storage = self._own_storage(origin)
@@ -169,8 +169,8 @@ class Ending:
         else:
             node = copied_as(body, values, like.strides).node
             body.outputs.append(node)
-        result = Result(like.dtype, handover.port.count)
-        body.carry(handover.port, node, result)
+        result = Result(like.dtype, carried.port.count)
+        body.carry(carried.port, node, result)
         if storage and is_whole:
             self._kept[storage, lag] = Operand(result, 0, origin.sizes, origin.strides)
         return (storage, lag) if storage else None
@@ -185,7 +185,7 @@ class Ending:
                 not is_symbolic(loop.trips) and loop.trips * len(trace.nodes) <= MOST_UNROLLED
             )
             try:
-                # Before it is added, or it would fail the plan that is then made without it.
+                # Tried before it is added, or a failing loop would stay in the unrolled trace.
                 if has_checks(loop):
                     evaluate(loop.checks_alone(), outer.values)
                 whole = outer.add(loop) if is_short else outer.append(loop)
@@ -216,9 +216,9 @@ class Ending:
         return self._tensors[value, trip]
 
     def _tensor_at(self, value: Tensor, trip: int) -> Any:
-        if handover := self._handovers.get(value.storage):
-            held = self.at(handover.next, trip - 1) if trip else handover.initial
-            return _rebased(value, handover.stand_in, held)
+        if carried := self._carried.get(value.storage):
+            held = self.at(carried.next, trip - 1) if trip else carried.initial
+            return _rebased(value, carried.stand_in, held)
         start, step = separated(value.offset, self._body.trips)
         storage, offset = storage_of(value), start + step * trip
         if storage is INTEGERS and type(value) is Number:
@@ -237,7 +237,7 @@ class Ending:
                 content = self._kept[storage, int(self._body.trips.count - 1 - trip)]
                 strides = content.strides
             made = storage_of(self._body.outer.stand_in(self._final(content), strides))
-            made.is_pinned = storage in self._stacks
+            made.is_shared_by_trips = storage in self._stacks
             self._first_contents[made] = made.content
             return made
 
@@ -254,7 +254,7 @@ class Ending:
 
         def make(position: int) -> Any:
             trip, number = divmod(position, len(collected))
-            return _pinned(self.at(collected[number], trip))
+            return _shared_by_trips(self.at(collected[number], trip))
 
         series = Series(count * len(collected), make, functools.partial(self._rows, collected))
         return [*first, Run(series, 0, series.count)] if collected else []
@@ -262,7 +262,7 @@ class Ending:
     def _rows(self, collected: Sequence[Any]) -> list[Tensor] | None:
         rows = []
         for value in collected:
-            if type(value) is not Tensor or value.storage in self._handovers:
+            if type(value) is not Tensor or value.storage in self._carried:
                 return None
             (start, step), storage = separated(value.offset, self._body.trips), storage_of(value)
             if storage.depth == self._body.depth:
@@ -287,10 +287,10 @@ def _rebased(view: Tensor, stand_in: Tensor, value: Any) -> Any:
     return Tensor(value.storage, *layout, None, view.lineage or value.lineage)
 
 
-def _pinned(value: Any) -> Any:
-    """A later loop cannot tell that this object is older than itself."""
+def _shared_by_trips(value: Any) -> Any:
+    """Marks a collected item, which a later loop would take for a tensor of its own trip."""
     for each in value if isinstance(value, tuple) else ():
-        _pinned(each)
+        _shared_by_trips(each)
     if isinstance(value, Tensor):
-        storage_of(value).is_pinned = True
+        storage_of(value).is_shared_by_trips = True
     return value

@@ -14,18 +14,18 @@ if TYPE_CHECKING:
     from relight.native.regions.recording.tracer import TracedStorage
 
 
-class Twins:
-    """A storage and its copies. Each doubt says whether one of them is a view in this call."""
+class PossibleAliases:
+    """A storage and its copies. Each test says whether PyTorch makes a view in this call."""
 
     def __init__(self, first: TracedStorage, on_view: Callable[[], None]) -> None:
         self._on_view = on_view
-        self._doubts: list[Callable[[], bool]] = []
+        self._view_tests: list[Callable[[], bool]] = []
         # By id, since the storages hold this.
         self._written: set[int] = set()
         self._lasting = {id(first)} if first.real else set()
 
     def add(self, is_view: Callable[[], bool]) -> None:
-        self._doubts.append(is_view)
+        self._view_tests.append(is_view)
 
     def note_write(self, storage: TracedStorage) -> None:
         self._written.add(id(storage))
@@ -42,6 +42,6 @@ class Twins:
             self.settle()
 
     def settle(self) -> None:
-        doubts, self._doubts = self._doubts, []
-        if any(is_view() for is_view in doubts):
+        tests, self._view_tests = self._view_tests, []
+        if any(is_view() for is_view in tests):
             self._on_view()
