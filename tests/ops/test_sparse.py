@@ -136,7 +136,9 @@ def test_work_goes_with_the_entries_and_not_the_shape():
         ("a + d", "only a sparse tensor"),
         *(
             (each, "does not support this operator on a sparse tensor")
-            for each in split("a.exp(); a[0]; a.mul_(2); torch.cat([a, a]); a.new_zeros([1])")
+            for each in split(
+                "a.exp(); a.grad; a[0]; a.mul_(2); torch.cat([a, a]); a.new_zeros([1])"
+            )
         ),
     ],
 )

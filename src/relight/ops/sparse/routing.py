@@ -20,6 +20,8 @@ REFUSED = (
     *(f"new_{kind}" for kind in ("zeros", "ones", "empty", "empty_strided", "full")),
     *(f"{kind}_like" for kind in ("zeros", "ones", "empty", "full", "rand", "randn", "randint")),
     *("bernoulli", "isreal"),
+    # No gradient is ever left on one.
+    "prim::grad",
 )
 _ROUTED = (
     *("mm", "bmm", "mv", "matmul", "linear", "addmm", "addmv"),
@@ -52,7 +54,7 @@ def _route(name: str) -> None:
 
         return choose
 
-    wrap_operators(f"aten::{name}", wrap)
+    wrap_operators(name if "::" in name else f"aten::{name}", wrap)
 
 
 for _name in _ROUTED:
