@@ -16,7 +16,7 @@ NOT_SCRIPTED_BY_TORCH = {
     *(name for name in MODELS if name.startswith("kornia.") and "rgb_to" not in name),
     *("torch_geometric.gat", "torch_geometric.gat_v2", "torch_geometric.relational"),
     *("e3nn.gate", "e3nn.batch_norm"),
-}
+} - {"kornia.hardnet"}
 NOT_TRACED_BY_TORCH = {"torchvision.transforms"}
 # These call `int` or `float` on a size or a count, which fixes it in PyTorch's trace as well.
 OF_ONE_SIZE = {
@@ -81,7 +81,7 @@ def test_trace(name):
     assert not [each.message for each in caught if "_assert(" in str(each.message)]
     check(forms, model, arguments(1))
     if name in OF_ONE_SIZE:
-        assert any("a number is" in str(each.message) for each in caught)
+        assert any(each.category is relight.TracerWarning for each in caught)
         for form in forms:
             with pytest.raises((ValueError, torch.jit.Error), match="does not fit the trace"):
                 form(*arguments(2))
