@@ -1,5 +1,6 @@
 """Each kind of exported program, plain and decomposed, by every route out of `load`."""
 
+import contextlib
 import io
 import pickle
 import shutil
@@ -98,9 +99,12 @@ def test_custom_operators(custom_operators, decomposed):
         return spread([y, z], 2)
 
     case = models.Case(models.module_of(forward), [[randn(3)], [randn(3)]])
-    for engine in ENGINES:
-        module = relight.trace(models.export(case, decomposed), engine=engine)
-        assert_answers(module, models.eager_answers(case))
+    program, answers = models.export(case, decomposed), models.eager_answers(case)
+    is_older_form = "auto_functionalized(" in str(program)
+    refusal = pytest.raises(NotImplementedError, match="without `run_decompositions")
+    with refusal if is_older_form else contextlib.nullcontext():
+        for engine in ENGINES:
+            assert_answers(relight.trace(program, engine=engine), answers)
 
 
 @pytest.mark.parametrize("decomposed", [False, True])
@@ -111,12 +115,16 @@ def test_effects(decomposed, capsys):
         return torch.linalg.inv(x)
 
     case = models.Case(models.module_of(forward), [[randn(2, 2)]])
-    module = relight.trace(models.export(case, decomposed))
-    assert_answers(module, models.eager_answers(case))
-    assert "inverting\n" in capsys.readouterr().out
-    for x, cause in ((np.zeros, "all zero"), (np.ones, "singular")):
-        with pytest.raises(RuntimeError, match=cause):
-            module(x((2, 2), np.float32))
+    module, answers = relight.trace(models.export(case, decomposed)), models.eager_answers(case)
+    capsys.readouterr()
+    assert_answers(module, answers)
+    assert capsys.readouterr().out == "inverting\n"
+    with pytest.raises(RuntimeError, match="all zero"):
+        module(np.zeros((2, 2), np.float32))
+    # In decomposing, PyTorch 2.9 drops this check.
+    if not decomposed or torch.__version__ >= "2.13":
+        with pytest.raises(RuntimeError, match="singular"):
+            module(np.ones((2, 2), np.float32))
 
 
 def test_gradients_stop_at_no_grad():

@@ -287,8 +287,10 @@ def map_of_rows():
     def forward(self, xs, y):
         return map_rows(lambda x, y: (x @ y, x.max()), xs, y)
 
-    calls = [[randn(n, 2), randn(2, 3)] for n in (3, 5)]
-    return Case(module_of(forward), calls, [{0: Dim("rows", min=2)}, None])
+    # PyTorch 2.9 fixes the number of rows.
+    rows = (3, 5) if torch.__version__ >= "2.13" else (3, 3)
+    calls = [[randn(n, 2), randn(2, m)] for n, m in zip(rows, (4, 6))]
+    return Case(module_of(forward), calls, [{0: Dim.AUTO}, {1: Dim("columns")}])
 
 
 @case
@@ -347,7 +349,7 @@ def numbers_as_operands():
             *(flags + True, flags * 2.5, flags ^ True, flags == False),  # noqa: E712
             *(torch.where(flags, 1, 0), torch.where(flags, x, 0.0), torch.full_like(flags, True)),
             *(small + 1, small // 2, small / 2, small.clamp(max=1), torch.full((2,), False)),
-            *(x.clamp(min=float("nan")), torch.div(small, 2, rounding_mode="floor")),
+            *(x + float("nan"), torch.div(small, 2, rounding_mode="floor")),
         )
 
     return Case(module_of(forward), [[randn(3), randn(3) > 0, tensor([1, 2, 3], dtype=torch.int8)]])

@@ -167,6 +167,10 @@ class Translator:
                 return body(block)(values(given))
             case "auto_functionalized_v2", [OperatorName() as target]:
                 return call_on_copies(b, target, named)
+            case "auto_functionalized", [OperatorName() as target]:
+                # This older form does not say which arguments are written.
+                advice = "save the program without `run_decompositions()`"
+                raise b.unsupported(f"`{target.name}` as this PyTorch decomposed it", advice)
             case "with_effects", [token, OperatorName() as target, *given]:
                 keywords = {key: each for key, each in named.items() if key}
                 outputs = self._operator(target, given, keywords, results[1:])
