@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import enum
 import numbers
-import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -164,7 +163,7 @@ class Importer:
             return self._tensor(value, path)
         if _OWN_TYPES.get(type(value)) is type_ and (type_ is not types.INT or value in _INTS):
             return value
-        if type_ is types.TENSOR and _is_from_torch(value):
+        if type_ is types.TENSOR and interop.is_torch_tensor(value):
             return self._torch_tensor(value, path)
         if type_ is types.TENSOR and isinstance(value, SparseArray):
             return self._sparse(value, path)
@@ -303,11 +302,6 @@ class Importer:
         return instance
 
 
-def _is_from_torch(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
-
-
 def _are_ready(values: Sequence[Any], type_: Type) -> bool:
     """Whether these need no conversion, which is quick to tell even of a long list."""
     kind = _OWN_CLASSES.get(type_) if isinstance(type_, types.Atom) else None
@@ -319,7 +313,7 @@ def _are_ready(values: Sequence[Any], type_: Type) -> bool:
 def _natural_type(value: Any) -> Type:
     if known := _OWN_TYPES.get(type(value)):
         return known
-    if _is_from_torch(value):
+    if interop.is_torch_tensor(value):
         return types.TENSOR
     if isinstance(value, tuple):
         return TupleType(*[types.ANY] * len(value))
@@ -340,7 +334,7 @@ def _natural_type(value: Any) -> Type:
 def _scalar(value: Any, type_: Type, path: str) -> Any:
     if isinstance(value, np.ndarray) and not value.ndim:
         value = value[()]
-    elif _is_from_torch(value) and not value.ndim and not value.requires_grad:
+    elif interop.is_torch_tensor(value) and not value.ndim and not value.requires_grad:
         value = value.item()
     natural = _natural_type(value)
     if type_ is types.NUMBER and natural in (types.BOOL, types.INT, types.FLOAT, types.COMPLEX):

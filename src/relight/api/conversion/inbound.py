@@ -17,9 +17,9 @@ from relight.api.conversion.arguments import Importer
 from relight.frontend.python.inference.bounds import user_class
 from relight.frontend.python.inference.describer import fields_of, is_shared_as_it_is, normalised
 from relight.frontend.python.inference.program import Program
-from relight.frontend.python.source.torch_names import is_torch_tensor
 from relight.tensor.composite import Composite
 from relight.tensor.core import Tensor
+from relight.tensor.interop import is_torch_tensor
 from relight.types import structural as types
 from relight.types.nominal import EnumType
 from relight.types.python import (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -17,6 +16,7 @@ from relight.tensor import dtypes
 from relight.tensor.composite import Composite
 from relight.tensor.core import Tensor, adopt
 from relight.tensor.dtypes import DType
+from relight.tensor.interop import is_torch_tensor
 from relight.tensor.layout import FORMAT_NAMES
 from relight.tensor.opaque import Opaque
 from relight.tensor.sparse import Sparse
@@ -116,8 +116,7 @@ class Casting:
 
 def _torch_class(value: object) -> str | None:
     """The name of the value's class, if that is one of PyTorch's."""
-    torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
+    if is_torch_tensor(value):
         return "Tensor"
     return type(value).__name__ if type(value).__module__ == "torch" else None
 

@@ -12,7 +12,7 @@ from relight.api.conversion.boundary import Boundary, overwrite
 from relight.api.conversion.inbound import Taken
 from relight.frontend.python.inference.describer import fields_of, is_shared_as_it_is
 from relight.frontend.python.inference.program import Program
-from relight.frontend.python.source.torch_names import is_torch_tensor
+from relight.tensor.interop import is_torch_tensor
 from relight.types.structural import TENSOR, Type
 from relight.values.changes import contents_of, same_items
 from relight.values.instances import Instance

@@ -30,13 +30,12 @@ from relight.frontend.python.inference.global_reads import Varies
 from relight.frontend.python.inference.module_types import Blueprint, NnModuleType
 from relight.frontend.python.inference.program import Program
 from relight.frontend.python.nn.module_methods import CompiledModules
-from relight.frontend.python.source.torch_names import is_torch_tensor
 from relight.ir.compiling import COMPILING
 from relight.native.dispatch.engine import Engine, Family, Mode
 from relight.passes.effects import is_plain
 from relight.tensor.composite import Composite
 from relight.tensor.core import Tensor
-from relight.tensor.interop import copy_of
+from relight.tensor.interop import copy_of, is_torch_tensor
 from relight.types.schema import Schema
 from relight.types.structural import TENSOR, Type
 from relight.values.capsules import PackedClass

@@ -16,7 +16,7 @@ import numpy as np
 
 from relight.frontend.python.inference.describer import fields_of, is_static
 from relight.frontend.python.inference.global_reads import fetch, is_library
-from relight.frontend.python.source.torch_names import is_torch_tensor
+from relight.tensor.interop import is_torch_tensor
 
 if TYPE_CHECKING:
     from relight.frontend.python.inference.module_types import Blueprint

@@ -16,9 +16,10 @@ from relight.errors import CompileError, UnsupportedError, program_error
 from relight.frontend.python.inference import references
 from relight.frontend.python.inference.bounds import DTYPE, MUTABLE
 from relight.frontend.python.inference.facts import least_type
-from relight.frontend.python.source.torch_names import TorchName, is_torch_tensor, translated
+from relight.frontend.python.source.torch_names import TorchName, translated
 from relight.ops.registry.custom import class_of
 from relight.tensor.dtypes import BY_NAME, DType
+from relight.tensor.interop import is_torch_tensor
 from relight.types import structural as types
 from relight.types.nominal import EnumType
 from relight.types.python import (

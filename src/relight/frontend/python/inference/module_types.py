@@ -23,8 +23,8 @@ from relight.frontend.python.inference.describer import (
     normalised,
 )
 from relight.frontend.python.inference.facts import least_type
-from relight.frontend.python.source.torch_names import is_torch_tensor
 from relight.tensor.dtypes import DType
+from relight.tensor.interop import is_torch_tensor
 from relight.types.structural import ANY, FLOAT, INT, Type, alternatives
 from relight.values.instances import InstanceType
 from relight.values.objects import Device, Object

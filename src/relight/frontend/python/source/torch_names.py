@@ -158,8 +158,3 @@ def compiler_hint_target(function: FunctionType) -> Any:
 def is_autograd_function(class_: type) -> bool:
     """An instance of such a class has only its static methods, so the class stands for it."""
     return type(class_).__name__ == "FunctionMeta" and type(class_).__module__.startswith("torch.")
-
-
-def is_torch_tensor(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
