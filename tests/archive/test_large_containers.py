@@ -85,13 +85,17 @@ def test_one_item_of_another_type_among_many_is_found(type_, good, bad):
 
 def test_a_long_list_of_numbers_is_known_only_while_it_is_one(monkeypatch):
     monkeypatch.setattr(pickle_opcodes, "_WINDOW", 100)
-    ints = b"](" + b"K\x01" * 100
-    assert load(holding(ints + b"e", "List[int]")).held == [1] * 100
-    assert load(holding(ints + b"t\x86")).held == ([], (1,) * 100)
-    assert load(holding(ints + b"Ne", "List[Optional[int]]")).held == [1] * 100 + [None]
+
+    def held(ending, type_="Any"):
+        call = b"ctorch.jit._pickle\nbuild_intlist\n(](" + b"K\x01" * 100
+        return load(holding(call + ending + b"tR", type_)).held
+
+    assert held(b"e", "List[int]") == [1] * 100
+    assert held(b"t\x86") == ([], (1,) * 100)
+    assert held(b"Ne", "List[Optional[int]]") == [1] * 100 + [None]
     for ending, type_ in ((b"e", "List[float]"), (b"eNa", "List[int]"), (b"\x88e", "List[int]")):
         with pytest.raises(relight.ArchiveError, match="the attribute 'held' is"):
-            load(holding(ints + ending, type_))
+            held(ending, type_)
 
 
 def test_an_opcode_that_is_refused_may_follow_any_run():

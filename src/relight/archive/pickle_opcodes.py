@@ -121,8 +121,9 @@ class _Rewriter:
         # BINUNICODE would take these bytes for a character, so no run may pass over them.
         surrogate = _SURROGATE.search(data, start + 1, start + _WINDOW)
         end = surrogate.start() if surrogate else start + _WINDOW
-        # A long list is best met at the start of a window.
-        end = last if (last := data.rfind(_LIST_START, start + 1, end)) > 0 else end
+        # A long list is best met at the start of a window. The MARK of the call that it is an
+        # argument of tells its start from most numbers that have the same bytes.
+        end = data.rfind(b"(" + _LIST_START, start, end) + 1 or end
         position, opcode = start, 0
         while position < end and opcode != _STOP:
             if position >= len(data):
