@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from relight.api.conversion.arguments import _is_from_torch
 from relight.api.conversion.results import named_tuple_class
 from relight.errors import program_error
 from relight.native.library.protocol import CPU_DEVICE, KIND_OF, Kind, dlpack_code
 from relight.tensor import dtypes
+from relight.tensor.interop import is_torch_tensor
 from relight.values.objects import from_bytes, to_bytes
 
 # A type, as a library's JSON has it.
@@ -290,7 +290,7 @@ class Results:
 
 
 def _as_array(given: Any) -> Any:
-    if _is_from_torch(given):
+    if is_torch_tensor(given):
         from relight.bridge.values import to_array
 
         return to_array(given)
