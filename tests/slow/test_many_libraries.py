@@ -10,14 +10,13 @@ from support.corpus import CORPUS, needs_corpus
 pytest.importorskip("ziglang")
 
 BATCH = 10
-# `div` with `out=`, as format 3 means it, is not supported.
-REFUSALS = {"public": 0, "dynamic": 0, "wider": 1}
+FOLDERS = ["public", "dynamic", "wider"]
 
 
 @needs_corpus
-@pytest.mark.parametrize("folder", REFUSALS)
+@pytest.mark.parametrize("folder", FOLDERS)
 def test_the_corpus_gives_its_recorded_answers(folder):
-    command = [sys.executable, CORPUS / "libraries.py", CORPUS / folder, str(REFUSALS[folder])]
+    command = [sys.executable, CORPUS / "libraries.py", CORPUS / folder, "0"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 

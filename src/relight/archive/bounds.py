@@ -6,6 +6,8 @@ from relight.errors import LimitError
 
 ENTRIES = 100_000
 DIRECTORY_BYTES = 32 << 20
+# The entries' extra fields, over which `zipfile` takes quadratic time.
+EXTRA_FIELD_BYTES = 4 << 20
 # An archive may inflate to this many bytes, or to this many times its own size if that is more.
 INFLATED_BYTES = 1 << 30
 INFLATION = 100

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import io
 import os
+import sys
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, cast
+from typing import IO
 
-from relight.archive import bounds, foreign, zip_records
+from relight.archive import bounds, foreign, zip_reading
 from relight.archive.allowance import Allowance, allowing
 from relight.errors import ArchiveError, raise_if_from_handler
 from relight.tensor.spilling import least_spilled_bytes
@@ -39,8 +41,8 @@ class Container:
         descriptor: int | None,
         marks: tuple[str, ...],
     ) -> None:
-        entries = _entries_of(stream)
-        self._stream, self._descriptor = stream, descriptor
+        self._zip, self._descriptor = _open_zip(stream), descriptor
+        entries = self._zip.entries
         stream.seek(0, os.SEEK_END)
         file_size = stream.tell()
         self.least_spilled_bytes = least_spilled_bytes(descriptor, file_size)
@@ -67,23 +69,23 @@ class Container:
 
     def _check_sizes(self, file_size: int) -> None:
         """These are what the directory claims, and no more than that is ever inflated."""
-        sizes = {name: entry.size for name, entry in self._entries.items()}
+        sizes = {name: entry.file_size for name, entry in self._entries.items()}
         most = max(bounds.INFLATED_BYTES, bounds.INFLATION * file_size)
         bounds.check(sum(sizes.values()), most, "its inflated size in bytes")
-        if sum(entry.stored_size for entry in self._entries.values()) > file_size:
+        if sum(entry.compress_size for entry in self._entries.values()) > file_size:
             raise ArchiveError("it is damaged: its records overlap, or reach past its end")
         code = (n for name, n in sizes.items() if name.startswith("code/") and name.endswith(".py"))
         bounds.check(sum(code), bounds.CODE_BYTES, "the size of its code in bytes")
         for name in ("constants.pkl", "data.pkl", "traced_inputs.pkl"):
             bounds.check(sizes.get(name, 0), bounds.PICKLE_BYTES, f"the size of {name} in bytes")
 
-    def entry(self, name: str) -> zip_records.Entry:
+    def entry(self, name: str) -> zipfile.ZipInfo:
         if name not in self._entries:
             raise ArchiveError(f"it is damaged: the record {name!r} is missing")
         return self._entries[name]
 
     def size(self, name: str) -> int:
-        return self.entry(name).size
+        return self.entry(name).file_size
 
     def read(self, name: str) -> bytes:
         self.allowance.take(self.size(name))
@@ -92,20 +94,12 @@ class Container:
         data.writelines(self.chunks(name))
         return data.getvalue()
 
-    def read_small(self, name: str, entry: zip_records.Entry) -> bytes:
-        """Quicker than `chunks`, for a tensor of no more than one."""
-        self.allowance.take(_READING_BYTES)
-        try:
-            return zip_records.read_whole(self._stream, entry)
-        except zip_records.FAULTS as fault:
-            raise _unreadable(name, fault) from None
-
     def chunks(self, name: str) -> Iterator[bytes]:
         """The checksum is verified after the last of them."""
         self.allowance.take(_READING_BYTES)
         try:
-            yield from zip_records.read_chunks(self._stream, self.entry(name))
-        except zip_records.FAULTS as fault:
+            yield from self._zip.chunks(self.entry(name))
+        except zip_reading.FAULTS as fault:
             raise _unreadable(name, fault) from None
 
     def extra_files(self) -> dict[str, bytes]:
@@ -115,20 +109,18 @@ class Container:
     def checkpoint(self, name: str) -> Container:
         """The records of a `torch.save` file that is itself a record."""
         entry = self.entry(name)
-        if entry.method == zip_records.STORED:
+        if entry.compress_type == zipfile.ZIP_STORED:
             # Read in place, so that its tensors are in memory only once.
             try:
-                start = zip_records.seek_data(self._stream, entry)
-            except zip_records.FAULTS as fault:
+                stream = self._zip.in_place(entry)
+            except zip_reading.FAULTS as fault:
                 raise _unreadable(name, fault) from None
-            window = _Window(self._stream, start, min(entry.size, entry.stored_size))
-            stream = cast(IO[bytes], window)
         else:
             stream = io.BytesIO(self.read(name))
         inner = Container(stream, self.allowance, self._descriptor, ("data.pkl",))
         # PyTorch does not deflate these, and each would have an allowance of its own to inflate to.
         inflated = sum(map(inner.size, inner.names))
-        bounds.check(inflated, entry.size, f"the inflated size of {name!r}")
+        bounds.check(inflated, entry.file_size, f"the inflated size of {name!r}")
         return inner
 
     def format_version(self) -> int:
@@ -143,28 +135,6 @@ def _unreadable(name: str, fault: Exception) -> ArchiveError:
     return ArchiveError(f"it is damaged: the record {name!r} is unreadable ({fault})")
 
 
-class _Window(io.RawIOBase):
-    """A part of a file, as a file."""
-
-    def __init__(self, stream: IO[bytes], start: int, size: int) -> None:
-        self._stream, self._start, self._size = stream, start, size
-        self._position = 0
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = max(offset + (0, self._position, self._size)[whence], 0)
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        left = max(self._size - self._position, 0)
-        self._stream.seek(self._start + self._position)
-        data = self._stream.read(left if size < 0 else min(size, left))
-        self._position += len(data)
-        return data
-
-
 @contextmanager
 def open_container(file: File) -> Iterator[Container]:
     with _open(file) as stream, allowing(bounds.LOADING_SECONDS, bounds.LOADING_BYTES) as allowance:
@@ -172,15 +142,18 @@ def open_container(file: File) -> Iterator[Container]:
         yield Container(stream, allowance, None if stream is file else stream.fileno(), _MARKS)
 
 
-def _entries_of(stream: IO[bytes]) -> dict[str, zip_records.Entry]:
+def _open_zip(stream: IO[bytes]) -> zip_reading.Zip:
     stream.seek(0)
     # First, since a library may end in an archive that is among its extra files.
     if binary := foreign.binary_format(start := stream.read(foreign.START)):
         raise ArchiveError(foreign.describe_binary(binary))
+    earlier = sys.exception()
     try:
-        return zip_records.read_directory(stream)
-    except zip_records.FAULTS as fault:
-        raise_if_from_handler(fault)
+        return zip_reading.Zip(stream)
+    except zip_reading.FAULTS as fault:
+        # `zipfile` replaces an `OSError`, such as an alarm's `TimeoutError`, with its own.
+        cause = fault.__context__
+        raise_if_from_handler(fault if cause is None or cause is earlier else cause)
         raise ArchiveError(foreign.describe_file(start)) from None
 
 

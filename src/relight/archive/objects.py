@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -183,17 +184,14 @@ def _new_array(container: Container, dtype: DType, count: int) -> Array:
 def read_array(container: Container, record: str, dtype: DType, count: int) -> Array:
     """Piece by piece, so that a tensor is in memory only once."""
     entry = container.entry(record)
-    size = entry.size
+    size = entry.file_size
     if not 0 <= count * dtype.size <= size:
         raise ValueError(f"the storage {record} holds {size} bytes, not {count} of {dtype}")
-    container.allowance.allow_for_tensor(entry.stored_size)
-    # A small one's time goes on its entry, not on its bytes.
-    if size <= _SMALL_TENSOR_BYTES:
-        data = container.read_small(record, entry)
-        return counted(np.frombuffer(data, _numpy_dtype(container, dtype), count).copy())
+    container.allowance.allow_for_tensor(entry.compress_size)
     values = _new_array(container, dtype, count)
     unfilled = values.view(np.uint8).data
-    with container.allowance.paused():
+    # A small one's time goes on its entry, not on its bytes.
+    with container.allowance.paused() if size > _SMALL_TENSOR_BYTES else contextlib.nullcontext():
         for chunk in container.chunks(record):
             unfilled[: len(chunk)] = chunk[: len(unfilled)]
             unfilled = unfilled[len(chunk) :]
