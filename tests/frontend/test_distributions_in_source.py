@@ -1,34 +1,17 @@
-"""The commonest of `torch.distributions` in source. `tests/slow` has the others."""
+"""`torch.distributions.Normal` in source. `tests/slow` has the other families."""
 
 import pytest
 import torch
-from support.against_eager import archive_of, check_answers, sample
-from torch import nn
-from torch.distributions import Categorical, Normal, kl_divergence
+from support.against_eager import archive_of, sample
+from torch.distributions import Normal
 
 import relight
 
 
-class Policy(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.layer = nn.Linear(4, 4)
-        self.prior = Normal(torch.zeros(4), 1.0)
-
-    def forward(self, x):
-        action = torch.distributions.Normal(self.layer(x), x.exp())
-        choice, other = Categorical(logits=x), Categorical(x.abs())
-        divergences = kl_divergence(action, self.prior), kl_divergence(choice, other)
-        return action.log_prob(x), action.entropy(), choice.log_prob(x.argmax(1)), divergences
-
-
-def test_densities_and_divergences():
-    check_answers(Policy)
-
-
 def test_draws_are_those_of_pytorch():
     def act(x):
-        return Normal(x, 2.0).rsample(), Categorical(logits=x).sample((2,))
+        policy = Normal(x, 2.0)
+        return policy.log_prob(policy.rsample())
 
     scripted, draws = relight.script(act), []
     for function in (act, scripted, torch.jit.load(archive_of(scripted))):

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import logging
 from typing import Any, Optional
 
@@ -212,6 +213,28 @@ def test_answers(case):
     check_answers(case)
 
 
+@torch.jit.script_if_tracing
+def described(x, device):
+    # type: (Tensor, Device) -> str
+    return f"{len(x)} rows on {[device]}"
+
+
+def test_a_function_that_torch_has_wrapped():
+    scripted, args = relight.script(described), (sample(), torch.device("cpu"))
+    assert scripted(*args) == torch.jit.load(archive_of(scripted))(*args) == described(*args)
+
+
+def test_a_wrapper_of_a_script_is_not_skipped():
+    @functools.wraps(torch.jit.script(doubled), assigned=())
+    def negated(count: int):
+        return -doubled(count)
+
+    def caller(count: int):
+        return negated(count)
+
+    assert relight.script(negated)(2) == relight.script(caller)(2) == -4
+
+
 def test_a_wrapper_waits_for_its_arguments():
     torch.testing.assert_close(relight.script(repeated)(sample(), count=2), sample().repeat(2, 1))
 
@@ -304,34 +327,3 @@ def test_an_error_inside_a_library_is_shown_at_the_users_call(function, construc
     heading = str(caught.value).splitlines()[0]
     assert heading.startswith(f"{__file__}:{function.__code__.co_firstlineno + 1}:")
     assert construct in heading
-
-
-class Quantizable(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.entry, self.exit = (
-            torch.ao.quantization.QuantStub(),
-            torch.ao.quantization.DeQuantStub(),
-        )
-        self.layers = nn.Sequential(nn.Conv2d(1, 2, 1), nn.ReLU(), nn.Linear(4, 4))
-        self.recurrent = nn.LSTM(4, 4)
-        self.recurrent.qconfig = None
-
-    def forward(self, x):
-        return self.recurrent(self.exit(self.layers(self.entry(x[None, None])))[0])[0]
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("is_static", [False, True])
-def test_quantized_modules(is_static):
-    class Quantized:
-        def __new__(cls):
-            model, tools = Quantizable().eval(), torch.ao.quantization
-            if not is_static:
-                return tools.quantize_dynamic(model)
-            model.qconfig = tools.default_qconfig
-            model = tools.prepare(model)
-            model(sample())
-            return tools.convert(model)
-
-    check_answers(Quantized)

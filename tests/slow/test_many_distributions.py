@@ -2,9 +2,10 @@
 
 import pytest
 import torch
-from support.against_eager import archive_of, sample
+from support.against_eager import archive_of, check_answers, sample
 from torch import distributions as d
-from torch.distributions import AffineTransform, Normal, TanhTransform
+from torch import nn
+from torch.distributions import AffineTransform, Categorical, Normal, TanhTransform, kl_divergence
 
 import relight
 
@@ -61,3 +62,20 @@ def test_a_gradient_through_a_gamma_draw_is_refused():
 
     with pytest.raises(NotImplementedError, match="gradient through standard_gamma"):
         relight.grad(relight.script(total))(sample())
+
+
+class Policy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+        self.prior = Normal(torch.zeros(4), 1.0)
+
+    def forward(self, x):
+        action = torch.distributions.Normal(self.layer(x), x.exp())
+        choice, other = Categorical(logits=x), Categorical(x.abs())
+        divergences = kl_divergence(action, self.prior), kl_divergence(choice, other)
+        return action.log_prob(x), action.entropy(), choice.log_prob(x.argmax(1)), divergences
+
+
+def test_densities_and_divergences():
+    check_answers(Policy)

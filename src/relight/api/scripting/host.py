@@ -47,13 +47,23 @@ def uses_torch(function: FunctionType) -> bool:
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # It is not bound yet.
             named.append(cell.cell_contents)
-    hints = str(inspect.signature(function))
+    hints = str(inspect.signature(function, follow_wrapped=False))
     is_marked = hasattr(function, "_torchscript_modifier") and not hasattr(function, MODIFIER)
     return (
         is_marked
         or "torch." in hints
         or any(isinstance(translated(each), TorchName) for each in named)
     )
+
+
+def original_function(value: Any) -> Any:
+    """The function that a script was made from, or else `value`."""
+    is_script = callable(value) and not isinstance(value, (type, TorchName))
+    if isinstance(value, FunctionType):
+        # `functools.wraps` copies a script's attributes to any wrapper of it.
+        is_script = str(value.__globals__.get("__name__")).startswith("torch.")
+    held = getattr(value, "__dict__", {}) if is_script else {}
+    return next((held[name] for name in _ORIGINALS if name in held), value)
 
 
 def _is_archive_alone(value: Any) -> bool:
@@ -111,16 +121,7 @@ class Host:
             raise UnsupportedError(
                 "a result of `relight.grad` in a script", help="use `torch.autograd.grad` there"
             )
-        if callable(value) and not isinstance(value, (type, TorchName)):
-            return next(
-                (
-                    vars(value)[name]
-                    for name in _ORIGINALS
-                    if name in getattr(value, "__dict__", ())
-                ),
-                value,
-            )
-        return value
+        return original_function(value)
 
     def rewrap(self, value: Object) -> Any:
         for handle in self._handles.values():

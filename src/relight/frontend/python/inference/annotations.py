@@ -32,6 +32,7 @@ from relight.frontend.python.source.definitions import (
     parameter_nodes,
 )
 from relight.frontend.python.source.hints import UndefinedNameError
+from relight.frontend.python.source.text_source import PREDEFINED
 from relight.frontend.python.source.torch_names import (
     TENSOR_CLASSES,
     TORCH,
@@ -138,6 +139,9 @@ class Annotations:
         found = definition.lookup(name)
         if found is MISSING:
             found = program.type_names.get(name, getattr(typing, name, MISSING))
+        if found is MISSING:
+            # TorchScript knows `Tensor` and a few more in a type comment, with no import.
+            found = PREDEFINED.get(name, MISSING)
         if found is MISSING:
             raise UndefinedNameError(name, definition, None)
         return found

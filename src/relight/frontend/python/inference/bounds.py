@@ -135,7 +135,7 @@ def admits(bound: Type, actual: Type) -> bool:
 
 
 def is_tensor_for_number(actual: Type, bound: Type) -> bool:
-    """TorchScript converts such an argument, and Python passes it as it is."""
+    """TorchScript converts such an argument or result, and Python passes it as it is."""
     wanted = alternatives(bound)
     return actual is types.TENSOR and not admits(bound, actual) and bool({INT, FLOAT} & {*wanted})
 

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from dataclasses import replace
 from types import FunctionType
 from typing import NoReturn
 
-from relight.errors import Label, UnsupportedError, an, suggestion
+from relight.errors import Label, UnsupportedError, suggestion
 from relight.frontend.python.core import constants, handlers
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler
-from relight.frontend.python.datamodel import containers, conversions, packing, truthiness
-from relight.frontend.python.inference.bounds import DTYPE, NUMBERS, TUPLES, is_numeric
-from relight.frontend.python.pytorch import functional, gradients, lacking, overloads
+from relight.frontend.python.datamodel import containers, packing, truthiness
+from relight.frontend.python.inference.bounds import DTYPE, is_numeric
+from relight.frontend.python.pytorch import functional, gradients, lacking, overloads, tensor_data
 from relight.frontend.python.source import torch_prelude
 from relight.frontend.python.source.definitions import UnknownError
 from relight.frontend.python.source.torch_names import (
@@ -27,25 +26,17 @@ from relight.frontend.python.source.torch_names import (
     translated,
 )
 from relight.frontend.saved.sugared import TENSOR_PROPERTIES
-from relight.ir import kinds
-from relight.ir.graph import Node, Value
+from relight.ir.graph import Value
 from relight.ops.registry import table
 from relight.ops.registry.custom import how_to_register_operator
-from relight.types.python import NESTED, RANGE, SIZE
+from relight.types.python import NESTED, SIZE
 from relight.types.schema import Schema
 from relight.types.structural import (
     DEVICE,
-    FLOAT,
-    INT,
-    NEVER,
     NONE,
     STR,
     TENSOR,
-    ListType,
-    Type,
-    UnionType,
     alternatives,
-    optional,
 )
 from relight.types.subtyping import is_generic
 
@@ -68,7 +59,7 @@ _CASTS = {
     "byte": "uint8",
     "char": "int8",
 }
-_SYNONYMS = {"nelement": "numel", "ndimension": "dim"}
+_SYNONYMS = {"nelement": "numel", "ndimension": "dim", "_segment_reduce": "segment_reduce"}
 _WRITTEN_IN_PYTHON = {
     "element_size": torch_prelude.element_size,
     "new": torch_prelude.new,
@@ -188,76 +179,8 @@ def binary(c: Compiler, name: str, left: Value, right: Value) -> Value | None:
         return call_operator(c, "rsub" if name == "sub" else name, Arguments([right, left]))
     if name == "floor_divide":
         dtype = _call_function(c, "result_type", Arguments([left, right]))
-        left = _from_data(c, left, dtype, c.constant(None))
+        left = tensor_data.from_data(c, left, dtype, c.constant(None))
     return None if name == "matmul" else _call_function(c, name, Arguments([left, right]))
-
-
-def _is_data(type_: Type) -> bool:
-    if isinstance(type_, (ListType, UnionType, *TUPLES)):
-        return all(map(_is_data, type_.parts))
-    return type_ in (*NUMBERS, TENSOR, NESTED, RANGE, NEVER)
-
-
-def _display_items(data: Value) -> Sequence[Value] | None:
-    """The items of a list or a tuple that is written out where it is used."""
-    maker = data.definer
-    is_made = isinstance(maker, Node) and maker.kind in (
-        kinds.LIST_CONSTRUCT,
-        kinds.TUPLE_CONSTRUCT,
-    )
-    # A comprehension starts from an empty display.
-    is_private = (
-        not data.name and isinstance(maker, Node) and bool(maker.inputs) and len(data.uses) <= 1
-    )
-    return maker.inputs if isinstance(maker, Node) and is_made and is_private else None
-
-
-def _with_floats(c: Compiler, data: Value) -> Value:
-    """`[[1, 0], [0, 0.5]]` as floats alone, since an archive's lists hold one kind of number."""
-
-    def leaves(part: Value) -> set[Type]:
-        items = _display_items(part)
-        return {part.type} if items is None else set().union(*map(leaves, items))
-
-    def converted(part: Value) -> Value:
-        if (items := _display_items(part)) is None:
-            return c.call_static(float, Arguments([part]))
-        return c.make_tuple(list(map(converted, items)))
-
-    return converted(data) if leaves(data) == {INT, FLOAT} else data
-
-
-def _from_data(c: Compiler, data: Value, dtype: Value, device: Value) -> Value:
-    if c.must_split(dtype):
-        return c.split(dtype, lambda one: _from_data(c, data, one, device))
-    if c.must_split(device):
-        return c.split(device, lambda one: _from_data(c, data, dtype, one))
-    data = data if data.type is NESTED else _with_floats(c, conversions.plain(c, data))
-    dtype = overloads.as_dtype(c, dtype)
-    if not _is_data(data.type):
-        raise c.explained(c.error(f"a tensor cannot be made of {an(data.type)}"), data)
-    code = (
-        c.op("py::dtype_code", dtype)
-        if dtype.type == DTYPE
-        else conversions.as_type(c, dtype, optional(INT), "`dtype`")
-    )
-    place = (
-        c.op("aten::device", device)
-        if device.type is STR
-        else conversions.as_type(c, device, optional(DEVICE), "`device`")
-    )
-    return c.op("py::tensor", data, code, place)
-
-
-def _tensor(
-    c: Compiler,
-    data: Value,
-    dtype: Value | None = None,
-    device: Value | None = None,
-    *,
-    pin_memory: Value | None = None,
-) -> Value:
-    return _from_data(c, data, dtype or c.constant(None), device or c.constant(None))
 
 
 def _call_function(c: Compiler, name: str, args: Arguments) -> Value:
@@ -265,7 +188,7 @@ def _call_function(c: Compiler, name: str, args: Arguments) -> Value:
         return gradients.construct(c, lambda rest: _call_function(c, name, rest), args)
     takes_tensor = bool(args.positional) and args.positional[0].type is TENSOR
     if name == "tensor" or (name == "as_tensor" and not takes_tensor):
-        return handlers.call_handler(c, f"torch.{name}", _tensor, args)
+        return handlers.call_handler(c, f"torch.{name}", tensor_data.call_tensor, args)
     if name == "device" and args.lone and args.lone.type is DEVICE:
         return args.lone
     if name == "device" and not args.positional and args.keywords.keys() == {"type"}:
@@ -301,7 +224,7 @@ def _listed(c: Compiler, args: Arguments, leading: int) -> Arguments:
 
 def _call_by_schema(c: Compiler, name: str, args: Arguments) -> Value:
     if not (schemas := _schemas(name)):
-        if any(lacking.schemas_in_torch(f"aten::{name}")):
+        if real_object(named(f"torch._C.{name}")) or any(lacking.schemas_in_torch(f"aten::{name}")):
             c.defer(UnsupportedError(f"`torch.{name}`"))
         missing(c, "torch", name)
     return overloads.emit_call(c, f"torch.{name}", schemas, args)

@@ -62,15 +62,12 @@ def _body(c: Compiler) -> Value:
     ]
     c.lenient.update(value for value, is_lenient in zip(values, unit.lenient) if is_lenient)
     with recording_errors(c):
-        bounds, given = bounds_of(c.program, definition), dict(zip(names, unit.types))
-        # A tensor that stands for a number may make the result one too.
-        is_loose = any(is_tensor_for_number(given[n], bounds[n]) for n in given.keys() & bounds)
         # TorchScript never compiles a module's own `__call__`, and so never checks its annotation.
-        is_loose |= definition.name.endswith(".__call__") and any(
+        is_call = definition.name.endswith(".__call__") and any(
             map(modules.is_module, unit.types[:1])
         )
-        if not (is_loose or definition.is_overloaded):
-            c.result_bound = bounds.get("return")
+        if not (is_call or definition.is_overloaded):
+            c.result_bound = bounds_of(c.program, definition).get("return")
         for name, length in c.annotations.broadcast_lengths().items():
             position = names.index(name)
             with c.variant(name):
@@ -105,7 +102,7 @@ def _check_falling_off(c: Compiler, last: ast.stmt) -> None:
 def give_result(c: Compiler, value: Value) -> Value:
     if c.names.is_generator:
         return c.constant(None)
-    if c.result_bound is None:
+    if c.result_bound is None or is_tensor_for_number(value.type, c.result_bound):
         return value
     return declarations.checked(c, value, c.result_bound, f"the result of `{c.definition.name}`")
 

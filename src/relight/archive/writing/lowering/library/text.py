@@ -13,6 +13,11 @@ _AROUND_NUMBERS = "".join(each for each in BLANKS if not "\x1c" <= each <= "\x1f
 _ESCAPED, _ESCAPES = "\\\n\r\t", "\\nrt"
 
 
+def device_text(device: Any) -> str:
+    index = device.index
+    return f"device(type='{device.type}'" + (")" if index is None else f", index={index})")
+
+
 def quoted(text: str) -> str:
     quote = '"' if "'" in text and '"' not in text else "'"
     result = quote

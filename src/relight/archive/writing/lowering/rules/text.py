@@ -89,6 +89,8 @@ def _exactly(how: str, e: Emitter, value: Value) -> Value | str:
         return value if how == "str" else e.call(text.quoted, value)
     if type_ in (INT, BOOL, NONE) or (type_ is DEVICE and how == "str"):
         return e.op("str", STR, value)
+    if type_ is DEVICE:
+        return e.call(text.device_text, value)
     if type_ is FLOAT:
         return repr(value.constant) if value.is_constant else e.call(decimals.shortest, value)
     if type_ is TENSOR:
