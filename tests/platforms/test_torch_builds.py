@@ -115,4 +115,4 @@ def test_tracing_works_beside(build):
 @pytest.mark.parametrize("build", chosen("torch-2.9", "torch-2.14"))
 def test_exported_programs_run(build):
     files = "tests/archive/exported/test_exported_programs.py", "tests/slow/test_exported_kinds.py"
-    run_tests(build, *files, "-k", "not (library or commands_that)")
+    run_tests(build, *files, "-k", "not (library or commands_that or regions)")

@@ -45,6 +45,20 @@ def test_strict_export(name):
     assert_answers(module, answers_of(name))
 
 
+def test_regions_that_only_advise_a_compiler():
+    from torch._higher_order_ops.hints_wrap import hints_wrapper
+
+    region = torch.compiler.nested_compile_region(lambda x: x.sin() + 1)
+
+    def forward(self, x):
+        return hints_wrapper(lambda x: x * 2, (region(region(x)),), {}, hints={"unroll": 1})
+
+    case = models.Case(models.module_of(forward), [[randn(2)]])
+    program = models.export(case, strict=True)
+    assert "hints_wrapper" in str(program)
+    assert_answers(relight.trace(program), models.eager_answers(case))
+
+
 def test_guards_find_their_arguments():
     def starred(self, *args):
         return args[1].reshape(2, -1)

@@ -261,12 +261,3 @@ def test_the_callers_limits_hold(engine):
         load(
             packed(program(guards_code=["1"] * 1000)), engine, limits=relight.Limits(memory=1 << 22)
         )
-
-
-def test_damaged_programs_give_only_relight_errors(tmp_path):
-    """A share of what tests/slow/test_many_mutations.py does."""
-    pytest.importorskip("torch")
-    from support.archives.mutations import check_outcomes
-    from support.exported.specimens import specimens
-
-    check_outcomes(specimens(with_loops=False), range(120), tmp_path)

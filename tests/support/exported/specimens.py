@@ -28,8 +28,8 @@ def _looping(self, x):
 
 
 @functools.cache
-def specimens(with_loops=True):
-    """Each takes a 2 x 4 tensor. Exporting loops takes seconds."""
+def specimens():
+    """Each takes a 2 x 4 tensor."""
     with torch.random.fork_rng():
         torch.manual_seed(0)
         model = module_of(_stateful, linear=nn.Linear(4, 2), scale=randn(3, 2).t()[1])
@@ -37,7 +37,6 @@ def specimens(with_loops=True):
         case = Case(model, [[randn(2, 4)]], [{0: Dim.AUTO}])
         plain = export(case)
         files = [written(plain), in_layout_of("2.8", plain, written(plain))]
-        if with_loops:
-            loops = Case(module_of(_looping), [[randn(2, 4)]], [{1: Dim("columns", max=9)}])
-            files += [written(export(case, decomposed=True)), written(export(loops))]
+        loops = Case(module_of(_looping), [[randn(2, 4)]], [{1: Dim("columns", max=9)}])
+        files += [written(export(case, decomposed=True)), written(export(loops))]
     return files

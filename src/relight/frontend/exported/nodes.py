@@ -162,7 +162,6 @@ class Translator:
                 | ("wrap_with_set_grad_enabled", [_, block, *given])
                 | ("invoke_subgraph", [block, _, *given])
                 | ("hints_wrapper", [block, list() as given, _])
-                | ("wrap" | "tag_activation_checkpoint", [block, *given])
             ):
                 return body(block)(values(given))
             case "auto_functionalized_v2", [OperatorName() as target]:
