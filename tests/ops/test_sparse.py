@@ -147,6 +147,61 @@ def test_errors(expression, cause):
         load(saved(HEADER + expression), "python")(*operands())
 
 
+def test_a_dense_tensor_is_added_to_a_compressed_one():
+    check(["r + d", "torch.add(d, r, alpha=3)"], operands())
+    with pytest.raises(NotImplementedError, match="`alpha` where a dense tensor is added"):
+        load(f"{HEADER}torch.add(r, d, alpha=3)", "python")(*operands())
+
+
+def test_a_transpose_that_moves_nothing_is_still_a_copy():
+    writes = ["c.transpose(0, 0)._values().mul_(2).size()", "c._values().clone()"]
+    archive = saved(f"{HEADER}({', '.join(writes)})")
+    expected = torch.jit.load(io.BytesIO(archive))(*operands())
+    torch.testing.assert_close(load(archive, "python")(*operands()), expected)
+    check(["v.to_sparse().t()", "v[0].to_sparse().t()"], operands())
+
+
+FROM_VALUES = """def f(a, c, r, h, d, i, v):
+    v = v.detach().requires_grad_(True)
+    s = torch.sparse_coo_tensor(i, v, [4, 5])
+    return """
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_what_requires_grad(engine):
+    flags = "s.requires_grad, s.is_leaf, s.detach().requires_grad, s._values().requires_grad"
+    total = "s._values().sum() + 2 * s.coalesce().values().sum()"
+    others = "a.requires_grad, a.is_leaf, a.requires_grad_(False).is_leaf"
+    archive = saved(f"{FROM_VALUES}{flags}, {others}, torch.autograd.grad([{total}], [v])")
+    expected = torch.jit.load(io.BytesIO(archive))(*operands())
+    torch.testing.assert_close(load(archive, engine)(*operands()), expected)
+
+
+class Weighted(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.links = torch.nn.Parameter(operands()[1])
+
+    def forward(self, x):
+        return torch.autograd.grad([torch.sparse.mm(self.links, x).sum()], [self.links])
+
+    @torch.jit.export
+    def by_input(self, x):
+        x = x.detach().requires_grad_(True)
+        torch.sparse.mm(self.links, x).sum().backward()
+        return x.grad, self.links.is_leaf, self.links.requires_grad
+
+
+def test_a_gradient_by_a_sparse_tensor_is_refused():
+    module, x = load(Weighted(), "python"), torch.ones(5, 2)
+    torch.testing.assert_close(module.by_input(x), Weighted().by_input(x))
+    with pytest.raises(NotImplementedError, match="a gradient by a sparse tensor"):
+        module(x)
+    for request in ("torch.autograd.grad([(s @ d.t()).sum()], [s])", "a.requires_grad_(True)"):
+        with pytest.raises(NotImplementedError, match="a gradient by a sparse tensor"):
+            load(FROM_VALUES + request, "python")(*operands())
+
+
 def test_gradients_pass_through_a_product():
     source = """def f(a, c, r, h, d, i, v):
         d, v = d.detach().requires_grad_(True), v.detach().requires_grad_(True)

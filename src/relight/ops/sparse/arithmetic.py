@@ -18,7 +18,7 @@ from relight.ops.sparse.entries import (
     spread,
     with_values,
 )
-from relight.ops.sparse.routing import ZERO_KEEPING, Body, rule
+from relight.ops.sparse.routing import ZERO_KEEPING, Body, layout_of, rule
 from relight.ops.support import require_floating, require_shape
 from relight.tensor import dtypes, views
 from relight.tensor.core import Tensor
@@ -98,11 +98,15 @@ def _alike(name: str, self: Sparse, other: Sparse) -> tuple[Entries, Entries]:
 
 @rule("add", "sub")
 def _add(function: Body, self: Tensor, other: Operand, alpha: Scalar) -> Tensor:
-    if not isinstance(other, Sparse):
-        raise runtime_error("only a sparse tensor can be added to a sparse one")
-    if not isinstance(self, Sparse):
+    if not (isinstance(self, Sparse) and isinstance(other, Sparse)):
+        if not isinstance(other, Tensor) or layout_of(self) == COO:
+            raise runtime_error("only a sparse tensor can be added to a sparse one")
+        if isinstance(self, Sparse) and alpha != 1:
+            # PyTorch scales the wrong term here, so no answer would be both right and the same.
+            raise unsupported("`alpha` where a dense tensor is added to a sparse one")
         require_shape("add", "other", other, self.sizes)
-        result: Tensor = function(self, entries_of(other).dense(), alpha)
+        terms = (entries_of(t).dense() if isinstance(t, Sparse) else t for t in (self, other))
+        result: Tensor = function(*terms, alpha)
         return result
     ours, theirs = _alike("add", self, other)
     pairs = zip(ours.coordinates, theirs.coordinates)

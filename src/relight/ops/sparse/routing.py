@@ -27,6 +27,7 @@ _ROUTED = (
     *("mm", "bmm", "mv", "matmul", "linear", "addmm", "addmv"),
     *("add", "add_", "sub", "mul", "div", "neg", "pow", "sum"),
     *("t", "transpose", "numpy_T", "permute", "detach", "clone", "to", "type_as", "to_dense"),
+    *("prim::requires_grad", "is_leaf", "requires_grad_"),
     *ZERO_KEEPING,
     *REFUSED,
 )

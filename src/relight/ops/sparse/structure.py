@@ -11,8 +11,10 @@ from relight.ops.registry.table import operator, register
 from relight.ops.registry.traits import Trait
 from relight.ops.sparse.entries import as_sparse, entries_of, with_values
 from relight.ops.sparse.routing import REFUSED, Body, rule
+from relight.ops.tensors import gradients
 from relight.tensor import views
 from relight.tensor.core import Tensor
+from relight.tensor.gradients.requests import refuse_sparse
 from relight.tensor.layout import wrap_dim
 from relight.tensor.primitive import forbid_tracing
 from relight.tensor.sparse import COO, CSC, CSR, Sparse
@@ -26,7 +28,6 @@ def _part(name: str, layout: int, position: int, self: Tensor) -> Tensor:
 
 for _name, _place in {
     "_indices": (COO, 0),
-    "_values": (COO, 1),
     "crow_indices": (CSR, 0),
     "col_indices": (CSR, 1),
     "ccol_indices": (CSC, 0),
@@ -35,6 +36,12 @@ for _name, _place in {
     register(
         f"aten::{_name}(Tensor(a) self) -> Tensor(a)", functools.partial(_part, _name, *_place)
     )
+
+
+@operator("aten::_values(Tensor(a) self) -> Tensor(a)")
+def detached_values(self: Tensor) -> Tensor:
+    """As in PyTorch, a gradient passes through `values` but not through this."""
+    return as_sparse("_values", self, COO).values.detached()
 
 
 def _require_coalesced(name: str, self: Sparse) -> None:
@@ -106,6 +113,20 @@ def _detach(function: Body, self: Sparse) -> Tensor:
     return self.detached()
 
 
+@rule("prim::requires_grad", "is_leaf")
+def _asked_of_values(function: Body, self: Sparse) -> bool:
+    """The tape follows only its values. Both hold of a sparse parameter, which is itself marked."""
+    return self.marks.requires_grad or function(self.values)
+
+
+@rule("requires_grad_")
+def _set_requires_grad(function: Body, self: Sparse, is_required: bool) -> Tensor:
+    """Refused, unless it changes nothing."""
+    if is_required != _asked_of_values(gradients.requires_grad, self):
+        refuse_sparse(self)
+    return self
+
+
 @rule("to", "type_as", "clone")
 def converted(function: Body, self: Tensor, *rest: Any) -> Tensor:
     if not isinstance(self, Sparse):
@@ -138,6 +159,9 @@ def _permute(function: Body | None, self: Sparse, dims: Sequence[int]) -> Tensor
 def _transpose(function: Body, self: Sparse, first: int, second: int) -> Tensor:
     order = list(range(self.ndim))
     first, second = wrap_dim(first, self.ndim), wrap_dim(second, self.ndim)
+    if first == second and self.layout == COO:
+        # PyTorch's transpose of a COO tensor is always a copy.
+        return with_values(self, views.copied(self.values))
     if order:
         order[first], order[second] = second, first
     return _permute(None, self, order)
@@ -152,4 +176,4 @@ def _reversed(function: Body, self: Sparse) -> Tensor:
 def _t(function: Body, self: Sparse) -> Tensor:
     if self.ndim > 2:
         raise runtime_error(f"t needs at most 2 dimensions, not {self.ndim}")
-    return _reversed(function, self)
+    return _transpose(function, self, 0, -1)

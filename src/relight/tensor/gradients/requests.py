@@ -15,10 +15,19 @@ from relight.tensor.primitive import GRAD_MODE, Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import convert, full
 from relight.tensor.promotion import cast
+from relight.tensor.sparse import Sparse
 
 Seeds = Sequence[Tensor | None] | None
 
 _EARLIER_CALL = "a gradient through a tensor that an earlier call computed; detach it"
+
+
+def refuse_sparse(*tensors: Tensor | None) -> None:
+    if any(isinstance(each, Sparse) for each in tensors):
+        raise unsupported(
+            "a gradient by a sparse tensor or of one; make it from dense values, with "
+            "`sparse_coo_tensor` or its kin, and differentiate by those"
+        )
 
 
 def set_requires_grad(tensor: Tensor, requires_grad: bool) -> None:
@@ -41,6 +50,7 @@ def grad(
     create_graph: bool,
 ) -> list[Tensor | None]:
     """None for an input that the outputs were not made from."""
+    refuse_sparse(*outputs, *inputs, *seeds or ())
     tape = Tape.current()
     starts = _starts(tape, outputs, seeds)
     ends = [tape.identity_of(tensor) or _untracked("input", i) for i, tensor in enumerate(inputs)]
@@ -82,6 +92,7 @@ def _has_lost_history(node: Node) -> bool:
 def backward(
     outputs: Sequence[Tensor], seeds: Seeds, retain_graph: bool | None, create_graph: bool
 ) -> None:
+    refuse_sparse(*outputs)
     tape = Tape.current()
     nodes = [*filter(None, map(tape.node_of, outputs))]
     # The weights behind such a tensor may not even be among the keepers.
@@ -118,7 +129,8 @@ def _mode(tape: Tape, create_graph: bool) -> Iterator[None]:
 
 def _untracked(role: str, position: int) -> Node:
     reason = (
-        "An argument does not, until `requires_grad_()` is called on it"
+        "An argument does not, until `requires_grad_()` is called on it, "
+        "and no gradient reaches a sparse parameter"
         if GRAD_MODE.get()
         else "Gradients are off, as under `torch.no_grad()`"
     )
