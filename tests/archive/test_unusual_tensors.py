@@ -11,6 +11,7 @@ from support.engines import ENGINES, load, no_fallback, saved
 from support.optional_torch import torch
 
 import relight
+from relight.archive import bounds
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse", "ignore:ComplexHalf")
 assert_close = torch.testing.assert_close
@@ -124,6 +125,20 @@ def test_expanded_indices_cannot_be_countless():
     )
     with pytest.raises(relight.ArchiveError, match="more indices than their storage"):
         load(Holds(many))
+
+
+def test_checking_expanded_indices_counts_as_memory(monkeypatch):
+    monkeypatch.setattr(bounds, "LOADING_BYTES", 8 << 20)
+    stored = torch.zeros(1 << 16, dtype=torch.int64)
+
+    def holding(indices):
+        values = torch.ones(1).expand(indices.size(1))
+        sizes = (3,) * len(indices)
+        return Holds(torch.sparse_coo_tensor(indices, values, sizes, check_invariants=False))
+
+    load(holding(stored.expand(20, -1)), "python")
+    with pytest.raises(relight.LimitError, match="more memory, beyond its tensors"):
+        load(holding(stored[:1].expand(1, 64 * len(stored))), "python")
 
 
 class Holds(torch.nn.Module):

@@ -28,11 +28,11 @@ class Allowance:
         seconds = seconds if self.planning_seconds == math.inf else math.inf
         self._most, self._taken = most_bytes, 0
         self._deadline = time.thread_time() + seconds
-        # The processor's clock is slow to read, and cannot run faster than this one.
+        # Thread time is slow to read, so it waits until the wall clock says that it may be up.
         self._next_check = time.monotonic() + seconds
 
     def take(self, size: int, briefly: int = 0) -> None:
-        """For what the loader is about to make. What it needs only `briefly` has just to fit."""
+        """Counts `size` bytes that the loader will keep. `briefly` more must fit, but are freed."""
         self._deadline += bounds.LOADING_SECONDS_PER_BYTE * size
         self._count(size, briefly)
 
@@ -40,7 +40,7 @@ class Allowance:
         self._taken += size
         self._check_time()
         if self.outer:
-            # All so far, since no measure of the caller's can see what the loader holds.
+            # The whole total, since the caller's budget does not keep count of what was taken.
             self.outer.spend(self._taken + briefly)
         if self._taken + briefly > self._most and not self.has_memory_limit:
             raise self.out_of_memory()

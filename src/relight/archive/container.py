@@ -26,7 +26,7 @@ File = str | os.PathLike[str] | IO[bytes]
 OLD_EXPORT_MARK = "serialized_exported_program.json"
 _SCRIPT_MARK = "constants.pkl"
 _MARKS = (_SCRIPT_MARK, "archive_format", OLD_EXPORT_MARK)
-# What stands for the work of reading a record.
+# Charged for opening a record, so that the allowance bounds how many are read.
 _READING_BYTES = 4000
 
 

@@ -190,7 +190,7 @@ def read_array(container: Container, record: str, dtype: DType, count: int) -> A
     container.allowance.allow_for_tensor(entry.compress_size)
     values = _new_array(container, dtype, count)
     unfilled = values.view(np.uint8).data
-    # A small one's time goes on its entry, not on its bytes.
+    # The clock runs on for a small tensor, whose time is mostly that of opening its record.
     with container.allowance.paused() if size > _SMALL_TENSOR_BYTES else contextlib.nullcontext():
         for chunk in container.chunks(record):
             unfilled[: len(chunk)] = chunk[: len(unfilled)]

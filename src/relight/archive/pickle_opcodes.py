@@ -55,8 +55,8 @@ _LENGTH = struct.Struct("<I").unpack_from
 
 # So many bytes come between checks of the limits.
 _WINDOW = 1 << 15
-# A pattern has an alternative for each length of string below its reach. So many strings beyond
-# that repay compiling one that reaches further.
+# A regular expression cannot read a length, so `_harmless` has an alternative for each length of
+# string below its reach. After `_STRINGS_MISSED` longer strings, the next reach repays compiling.
 _REACHES, _STRINGS_MISSED = {32: 256, 256: 1024}, 2000
 _SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]")
 _INT, _FLOAT = rb"(?:J....|M..|K.|\x8a\x08........)", b"G........"
@@ -160,7 +160,7 @@ class _Rewriter:
         return True
 
     def _one_opcode(self, position: int) -> bytes:
-        """One that no run has taken. What stands for it is as long."""
+        """The opcode at `position`, which `_harmless` did not match, or one of the same length."""
         data = self._data
         opcode = data[position]
         if opcode == _BINUNICODE:

@@ -21,6 +21,8 @@ from relight.tensor.sparse import COO, CSR, checked_sparse
 from relight.types.structural import Type
 
 _CHANNEL_BYTES, _TENSOR_BYTES = 16, 1000
+# What checking one index of a sparse tensor takes: a copy as int64, and three masks.
+_INDEX_BYTES = 11
 _INT = frozenset((int,))
 # Of a size, a stride or an offset. In bytes it then fits an int64, whatever the dtype.
 _MOST_ELEMENTS = 1 << 56
@@ -63,7 +65,7 @@ def rebuild_tensor(
         and len(sizes) == len(strides) <= bounds.DIMENSIONS
     ):
         raise ValueError(f"a tensor of {len(sizes)} dimensions lacks a storage or strides to match")
-    # First, since a tuple that mentions another many times would take for ever to hash.
+    # Before `_layout` hashes them, which for nested tuples can take exponential time.
     are_ints = _INT.issuperset(map(type, (offset, *sizes, *strides)))
     layout = are_ints and 0 <= offset < _MOST_ELEMENTS and _layout(*sizes, *strides)
     if not layout:
@@ -114,10 +116,12 @@ def rebuild_sparse(layout: int, sizes: Any, requires_grad: bool, *rest: Any) -> 
     if not (is_sane and layout in (COO, CSR) and all(isinstance(p, Tensor) for p in parts)):
         raise ValueError("a sparse tensor lacks its layout, its shape or its parts")
     for index in parts[:-1]:
-        # Checking them has to take no longer than reading them did. The rows of a diagonal's may
-        # well be one row, expanded.
-        if index.numel > bounds.DIMENSIONS * index.storage.data.size:
+        # Expanded indices cost more to check than to read. A diagonal matrix may well expand one
+        # row to all its dimensions, and COO indices are checked a row at a time.
+        if index.numel > bounds.DIMENSIONS * (stored := index.storage.data.size):
             raise ValueError("a sparse tensor has more indices than their storage holds")
+        at_once = prod(index.sizes[1:]) if layout == COO and index.numel else index.numel
+        take(0, briefly=_INDEX_BYTES * max(at_once - stored, 0))
     return rebuild_parameter(checked_sparse(layout, sizes, parts), requires_grad)
 
 
@@ -146,6 +150,8 @@ def _per_channel_values(saved: Tensor | list[Any]) -> Array:
         if not all(type(each) in (int, float) for each in saved):
             raise ValueError("a scale or a zero point is no number")
         return np.array(saved)
+    if saved.dtype.is_complex:
+        raise ValueError("a scale or a zero point is complex")
     if saved.numel > saved.storage.data.size:
         raise ValueError("a quantized tensor has more channels than scales or zero points")
     return saved.array

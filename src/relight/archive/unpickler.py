@@ -97,7 +97,7 @@ class _Reader(pickle.Unpickler):
         return self._resolver.find(module, name)
 
     def persistent_load(self, request: Any) -> Any:
-        """A storage, or a `Step`. To forge a step gains a pickle nothing, as any may take one."""
+        """A storage, or a `Step`. A forged step does no more than the opcode that it stands for."""
         if len(request) != 3:
             return self._resolver.storage(request)
         first, second, step = request
@@ -124,7 +124,7 @@ class _Reader(pickle.Unpickler):
 def _filled(target: dict[Any, Any], items: tuple[Any, ...]) -> dict[Any, Any]:
     take(_ITEM_BYTES * len(items))
     keys = items[::2]
-    # One that mentions another many times would take for ever to hash.
+    # A tuple that repeats another at each level takes exponential time to hash.
     if tuple in map(type, keys):
         raise ValueError("a tuple is a key")
     entries = zip(keys, items[1::2], strict=True)
