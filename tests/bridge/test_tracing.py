@@ -272,6 +272,23 @@ def test_assignments_to_data_are_recorded():
     assert_same(traced.state_dict(), to_numpy(dict(original.state_dict())), 4)
 
 
+def test_data_that_is_computed_by_a_bitwise_operator_is_assigned():
+    def narrows(x):
+        mask, count = x > -9, torch.ones_like(x, dtype=torch.int64)
+        mask.data = mask.data & (x > 0)
+        count.data = count << mask.long()
+        return mask, count
+
+    check_calls(trace(narrows, (floats(6),)), narrows, (floats(9),))
+
+
+def test_ints_that_went_to_numpy_are_checked_exactly():
+    with pytest.warns(relight.TracerWarning):
+        traced = trace(lambda x: x - int(x.numpy()[0]), (np.array([1_000_000]),))
+    assert traced(np.array([1_000_000])) == 0
+    check_refused(traced, (np.array([1_000_001]),), "does not fit the trace")
+
+
 class Packed(nn.Module):
     def __init__(self, kind):
         super().__init__()

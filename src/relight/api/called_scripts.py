@@ -21,7 +21,7 @@ from relight.api.objects.model import Model
 from relight.api.objects.module import ScriptModule, ScriptObject, new_model
 from relight.api.objects.serialization import save_to_buffer
 from relight.api.scripting.functions import ScriptFunction
-from relight.bridge.copying import TensorCopier
+from relight.bridge.copying import TensorCopier, holder_of_packed
 from relight.bridge.tracing import scripts
 from relight.bridge.tracing.observer import aside, redirecting
 from relight.bridge.tracing.scripts import Member
@@ -131,7 +131,8 @@ class CalledScripts:
 
     def copy_of_packed(self, weights: Any) -> Object:
         """Of a `torch.ScriptObject`, such as holds the weights of a quantized layer."""
-        packed: Object = self._load(scripts.archive_holding(weights))._relight_object["held"]
+        holder = self._load(holder_of_packed(weights).save_to_buffer())
+        packed: Object = holder._relight_object["weights"]
         return packed
 
     def call_function(self, script: Any, /, *args: Any, **keywords: Any) -> Any:

@@ -13,7 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from relight.bridge.composites import composite_to_torch
 from relight.bridge.sharing import count_writes, grad_of, shared
-from relight.bridge.values import to_tensor
+from relight.bridge.values import dtype_name, to_tensor
 from relight.errors import raise_if_from_handler
 from relight.native.dispatch.dispatcher import Dispatcher
 from relight.native.dispatch.engine import Engine
@@ -96,7 +96,7 @@ class TorchTensors:
             return plain
         from relight.passes.autocast import under_autocast
 
-        dtype = BY_NAME[str(torch.get_autocast_dtype("cpu")).removeprefix("torch.")]
+        dtype = BY_NAME[dtype_name(torch.get_autocast_dtype("cpu"))]
         return engine.dispatcher(under_autocast(plain.function, dtype.code), plain.receiver)
 
     def finish(self, shortcut: Shortcut | None, *options: Any) -> Shortcut:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from relight.bridge.values import dtype_name
 from relight.errors import unsupported
 from relight.tensor.composite import Composite
 from relight.tensor.core import Tensor
@@ -38,7 +39,7 @@ def sparse_from_torch(original: Any, take: Callable[[Any], Tensor]) -> Sparse:
 
 def opaque_from_torch(original: Any, take: Callable[[Any], Tensor]) -> Opaque | None:
     """`take` converts the bytes of its storage. Gives None for a tensor that relight can use."""
-    name = str(original.dtype).removeprefix("torch.")
+    name = dtype_name(original.dtype)
     if not (dtype := _FOREIGN.get(name) or (BY_NAME.get(name) if original.is_meta else None)):
         return None
     memory = torch.empty(0, dtype=torch.uint8, device="cpu")

@@ -47,3 +47,10 @@ class TensorCopier:
         storage = self._storages[key]
         layout = tuple(tensor.shape), tuple(tensor.stride()), tensor.storage_offset()
         return Tensor(storage, dtype_of(storage.data), *layout)
+
+
+def holder_of_packed(weights: Any) -> Any:
+    """A module with a quantized layer's packed `weights`, which relight reads in saved form."""
+    holder = torch._C.ScriptModule("Holder", torch._C.CompilationUnit(), True)
+    holder._register_attribute("weights", weights._type(), weights)
+    return holder

@@ -12,6 +12,7 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
+from relight.bridge.copying import holder_of_packed
 from relight.errors import CompileError, UnsupportedError
 from relight.frontend.python.inference.module_types import (
     Blueprint,
@@ -58,12 +59,9 @@ class Reader:
         return self._read[id(module)][1]
 
     def _packed(self, weights: Any) -> Any:
-        """A quantized layer's packed weights. Their saved form is the one that relight reads."""
         if not weights._type().qualified_name().startswith(_PACKED):
             return weights
-        holder = torch._C.ScriptModule("Holder", torch._C.CompilationUnit(), True)
-        holder._register_attribute("weights", weights._type(), weights)
-        return self._load(holder)._relight_object["weights"]
+        return self._load(holder_of_packed(weights))._relight_object["weights"]
 
     def _new(self, module: nn.Module, path: str) -> Blueprint:
         tensors = {**module._parameters, **module._buffers}

@@ -55,6 +55,10 @@ def to_tensor(array: Array) -> Any:
     return torch.from_numpy(array)
 
 
+def dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def to_dtype(dtype: dtypes.DType) -> Any:
     return getattr(torch, dtype.name)
 

@@ -109,7 +109,7 @@ def _require_alike(subject: str, *layouts: _Layout) -> None:
 
 
 def _without_effects(function: Function, args: Sequence[Any]) -> Any:
-    """Its result. It is run once whatever the trace will do, so it must not change Python state."""
+    """Calls a branch or a loop's body. Tracing does so once, so it must keep no Python state."""
     with unrecorded():
         state = Snapshot({"": function})
     try:

@@ -10,6 +10,7 @@ import torch
 from relight.bridge.tracing import places
 from relight.bridge.tracing.nests import Leaf, items_of
 from relight.bridge.tracing.reading import MEMORY_FORMATS
+from relight.bridge.values import dtype_name
 from relight.errors import UnsupportedError, an
 from relight.frontend.builder import Builder
 from relight.frontend.exported.operands import operand, require
@@ -34,10 +35,6 @@ _QUANTIZED = {kind.name: kind.code for kind in quantization.KINDS}
 # In the order of the ints that TorchScript has for them.
 _LAYOUTS = (torch.strided, torch.sparse_coo, torch.sparse_csr)
 _CONTAINERS = {tuple: TupleType, list: ListType, dict: DictType}
-
-
-def dtype_name(dtype: Any) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def plain(value: Any) -> Any:

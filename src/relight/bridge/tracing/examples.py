@@ -39,7 +39,7 @@ def forget_constant(tensor: Any) -> None:
 
 
 def is_exotic(value: Any) -> bool:
-    """Whether it is sparse or quantized. A fake tensor stands for such a one with a plain one."""
+    """Whether it is sparse or quantized. Export sees a plain fake tensor in its place."""
     tensor = getattr(value, "exotic_example", value)
     with torch._C.DisableTorchFunction():
         is_tensor = isinstance(tensor, torch.Tensor)

@@ -87,14 +87,11 @@ def _validations(text: str) -> set[int]:
     lines: set[int] = set()
     for node in ast.walk(ast.parse(text)):
         match node:
-            case ast.Assert(test) | ast.If(test, [*_, ast.Raise()]):
-                lines.update(range(node.lineno, (test.end_lineno or node.lineno) + 1))
-            case ast.Call(
-                ast.Name("_assert") | ast.Attribute(attr="_assert" | "_check"), [test, *_]
-            ):
-                lines.update(range(node.lineno, (test.end_lineno or node.lineno) + 1))
-            case ast.Assign(
-                [ast.Tuple()], ast.Call(ast.Attribute(attr="unbind" | "split")) as test
+            case (
+                ast.Assert(test)
+                | ast.If(test, [*_, ast.Raise()])
+                | ast.Call(ast.Name("_assert") | ast.Attribute(_, "_assert" | "_check"), [test, *_])
+                | ast.Assign([ast.Tuple()], ast.Call(ast.Attribute(_, "unbind" | "split")) as test)
             ):
                 lines.update(range(node.lineno, (test.end_lineno or node.lineno) + 1))
     return lines

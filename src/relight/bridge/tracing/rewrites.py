@@ -113,9 +113,16 @@ def _numpy(tensor: Any, *, force: bool = False) -> Any:
     with unrecorded():
         values = example_of(tensor).detach().clone()
         array = values.numpy(force=force)
-    bool(tensor.shape == values.shape and torch.isclose(tensor, values, equal_nan=True).all())
+    # Asking for the answer is what records the check.
+    bool(tensor.shape == values.shape and _agree(tensor, values).all())
     array.flags.writeable = False
     return array
+
+
+def _agree(tensor: Any, values: Any) -> Any:
+    """Ints must be equal. Floats need only be close, since relight rounds in its own way."""
+    is_inexact = values.dtype.is_floating_point or values.dtype.is_complex
+    return torch.isclose(tensor, values, equal_nan=True) if is_inexact else tensor == values
 
 
 def _set_data(tensor: Any, data: Any) -> None:
@@ -141,11 +148,16 @@ def _origin(tensor: Any) -> Any:
     tracer = torch.fx.experimental.proxy_tensor.get_proxy_mode().tracer
     node = getattr(tracer.unwrap_proxy(tensor), "node", None)
     while isinstance(target := getattr(node, "target", None), torch._ops.OpOverload):
-        is_write = target._opname.endswith("_") and torch.Tag.inplace_view not in target.tags
+        is_write = torch.Tag.inplace_view not in target.tags and _writes_to_self(target._schema)
         if not (is_write or target._opname in ("detach", "alias")):
             break
         node = node.args[0]  # type: ignore[union-attr]
     return node
+
+
+def _writes_to_self(schema: Any) -> bool:
+    """The name cannot tell, since that of `__and__` ends as that of `add_` does."""
+    return any(each.alias_info and each.alias_info.is_write for each in schema.arguments[:1])
 
 
 _ALWAYS: dict[str, Callable[..., Any]] = {

@@ -11,12 +11,11 @@ import numpy as np
 import torch
 
 from relight.bridge.tracing import places
-from relight.bridge.tracing.emitter import dtype_name
 from relight.bridge.tracing.examples import example_of
 from relight.bridge.tracing.holders import has_plain_memory
 from relight.bridge.tracing.nests import filled, flattened
 from relight.bridge.tracing.observer import OBSERVER, aside, is_recording, redirecting
-from relight.bridge.values import mapped, to_tensor
+from relight.bridge.values import dtype_name, mapped, to_tensor
 from relight.errors import CompileError, Label, UnsupportedError, an
 from relight.ir.function import Function
 from relight.tensor import dtypes
@@ -139,15 +138,6 @@ def redirecting_torch(handler: Handler, is_active: Callable[[], bool]) -> Iterat
 def compiled_module(value: Any) -> Any:
     """The `torch._C.ScriptModule` behind a module that `torch.jit` has made, or None."""
     return value._c if isinstance(value, torch.jit.ScriptModule) else None
-
-
-def archive_holding(value: Any) -> bytes:
-    """That of a module with the attribute `held`."""
-    holder = torch.nn.Module()
-    holder.held = value
-    compiled = torch.jit._recursive.create_script_module(holder, lambda _: (), share_types=False)
-    archive: bytes = compiled._c.save_to_buffer()
-    return archive
 
 
 def is_plain_tensor(value: Any) -> bool:

@@ -13,13 +13,14 @@ from torch._export.passes.replace_set_grad_with_hop_pass import replace_set_grad
 
 from relight.bridge.tracing import places
 from relight.bridge.tracing.control_flow import Branch, Failure, Loop
-from relight.bridge.tracing.emitter import Emitter, dtype_name, plain
+from relight.bridge.tracing.emitter import Emitter, plain
 from relight.bridge.tracing.gradients import Gradient, Mark
 from relight.bridge.tracing.nests import filled
 from relight.bridge.tracing.reading import READ
 from relight.bridge.tracing.recording import Recording
 from relight.bridge.tracing.scripts import Use
 from relight.bridge.tracing.steps import CHECK, STEP, Block, Step, step_of
+from relight.bridge.values import dtype_name
 from relight.frontend.builder import Arguments
 from relight.frontend.exported import control_flow
 from relight.frontend.exported.arithmetic import compute
