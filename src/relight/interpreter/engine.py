@@ -22,6 +22,7 @@ from relight.errors import (
 from relight.interpreter.codegen import FindOsrHook, Link, generate
 from relight.interpreter.writer import frames_at
 from relight.ir.function import Function
+from relight.tensor.primitive import IS_IN_CALL
 
 T = TypeVar("T")
 
@@ -67,7 +68,7 @@ class PythonEngine:
 def as_program(action: Callable[..., T], *args: Any) -> T:
     """Runs archive code on behalf of Python: whatever goes wrong comes out as a `relight.Error`."""
     try:
-        return contextvars.copy_context().run(_without_float_warnings, action, args)
+        return contextvars.copy_context().run(_as_call, action, args)
     except ExecutionError as error:
         error._frames[:0] = _model_frames(error)
         failure: Error = error.with_traceback(None)
@@ -91,14 +92,15 @@ def as_program(action: Callable[..., T], *args: Any) -> T:
         del failure  # Its traceback holds this frame, and that circle would hold the model.
 
 
-def silence_float_warnings() -> None:
-    """For the rest of the present context."""
+def begin_call() -> None:
+    """Marks the present context as a call's own, and silences NumPy's warnings in it."""
+    IS_IN_CALL.set(True)
     for variable, value in _QUIET_NUMPY:
         variable.set(value)
 
 
-def _without_float_warnings(action: Callable[..., T], args: tuple[Any, ...]) -> T:
-    silence_float_warnings()
+def _as_call(action: Callable[..., T], args: tuple[Any, ...]) -> T:
+    begin_call()
     return action(*args)
 
 

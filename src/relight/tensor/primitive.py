@@ -77,7 +77,8 @@ class GradMode:
 GRAD_MODE = GradMode()
 # Whether the call was given torch tensors. One with arrays alone is inference to a fused layer.
 HAS_TORCH_CALLER = ContextVar("has_torch_caller", default=False)
-
+# Whether the context is a call's own. What is set in any other would outlast its cause.
+IS_IN_CALL = ContextVar("is_in_call", default=False)
 
 _IS_FOR_INFERENCE_MODE = ContextVar("is_for_inference_mode", default=False)
 
@@ -92,6 +93,7 @@ def context_with_modes() -> Context:
     """For another thread to work in on this call's behalf. PyTorch's modes belong to a thread."""
     context = Context()
     context.run(GRAD_MODE.set, GRAD_MODE.get())
+    context.run(IS_IN_CALL.set, True)
     context.run(HAS_TORCH_CALLER.set, HAS_TORCH_CALLER.get())
     context.run(_IS_FOR_INFERENCE_MODE.set, is_inference_mode())
     return context

@@ -85,3 +85,17 @@ def test_a_trace_of_random_fills_draws_what_its_source_does():
     traced = relight.trace(lambda x: fills(x), torch.ones(3), check_trace=False, engine="python")
     expected = session(fills, torch.manual_seed)
     torch.testing.assert_close(session(lambda x, _: traced(x), torch.manual_seed), expected)
+
+
+OFFSETS = [torch.ones(3)]
+
+
+def test_a_torch_global_makes_no_torch_caller_of_later_calls():
+    def shifted(x: torch.Tensor) -> torch.Tensor:
+        return x + OFFSETS[0]
+
+    script = relight.script(shifted)
+    script(torch.ones(3)), script.save_to_buffer()
+    before = torch.get_rng_state()
+    load(ARCHIVE, "python")(np.ones(3, np.float32), 1)
+    assert torch.equal(torch.get_rng_state(), before)

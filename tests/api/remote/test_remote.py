@@ -636,7 +636,7 @@ class TestErrors:
         ):
             for name in old.namelist():
                 new.writestr(name, old.read(name).replace(b"a: int", b"a: RRef[int]"))
-        with pytest.raises(relight.CompileError, match=r"not support the type `RRef\[int\]`"):
+        with pytest.raises(relight.Error, match=r"not support the call `aten::add\(RRef\[int\]"):
             relight.load(io.BytesIO(edited.getvalue()))(remote(add, 1))
 
     def test_a_call_goes_on_after_a_timeout(self, tmp_path):

@@ -16,7 +16,7 @@ from relight.ops.registry.custom import class_of
 from relight.tensor import interop
 from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.dtypes import BY_NAME, DType
-from relight.tensor.primitive import HAS_TORCH_CALLER
+from relight.tensor.primitive import HAS_TORCH_CALLER, IS_IN_CALL
 from relight.tensor.sparse import LAYOUT_NAMES, SparseArray, checked_sparse
 from relight.types import structural as types
 from relight.types.nominal import ClassType, EnumType, type_text
@@ -255,7 +255,7 @@ class Importer:
             self._arrays[id(value)] = value, array
         tensor = self._tensor(self._arrays[id(value)][1], path)
         if not self._copies:
-            HAS_TORCH_CALLER.set(True)
+            HAS_TORCH_CALLER.set(IS_IN_CALL.get())
             self.with_torch().take(tensor, value)
         return tensor
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from relight.errors import Frame
 from relight.errors.signals import GENERATED_FILE
-from relight.interpreter.engine import silence_float_warnings
+from relight.interpreter.engine import begin_call
 from relight.interpreter.writer import PLACES
 from relight.native.cpython import c_api as api
 from relight.native.cpython.c_api import PyObject
@@ -58,7 +58,7 @@ from relight.tensor.primitive import HAS_TORCH_CALLER
 
 def _begin_program(export: Any, site: Any) -> None:
     """Sets up a caller's call as `as_program` and the model would have, once it needs Python."""
-    silence_float_warnings()
+    begin_call()
     HELD.set(HELD.get() + site.locks)
     if type(export) is Exchange:
         HAS_TORCH_CALLER.set(True)

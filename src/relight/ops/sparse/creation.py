@@ -30,7 +30,8 @@ from relight.tensor.sparse import COO, CSC, CSR, LAYOUT_NAMES, Sparse, checked_s
 from relight.values.objects import Device
 
 _PLACEMENT = "ScalarType? dtype=None, Layout? layout=None, Device? device=None"
-_COO_OPTIONS = f"*, {_PLACEMENT}, bool? pin_memory=None, bool? is_coalesced=None"
+_UNSAFE_OPTIONS = f"*, {_PLACEMENT}, bool? pin_memory=None"
+_COO_OPTIONS = f"{_UNSAFE_OPTIONS}, bool? is_coalesced=None"
 _OPTIONS = f"*, {_PLACEMENT}, bool? pin_memory=False"
 _SHARING: dict[str, Any] = {"traits": Trait.MAY_ALIAS}
 _FROM_DATA: dict[str, Any] = {"traits": Trait.MAY_ALIAS | Trait.SIZES_FROM_DATA}
@@ -115,9 +116,10 @@ def _fitted(layout: int, starts: Tensor, plain: Tensor, values: Tensor, *options
 for _layout, _starts, _plain in ((CSR, "crow", "col"), (CSC, "ccol", "row")):
     _name = f"sparse_{LAYOUT_NAMES[_layout]}_tensor"
     _parts = f"Tensor {_starts}_indices, Tensor {_plain}_indices, Tensor values"
-    for _sized in (f"{_name}.{_starts}_{_plain}_value_size", f"_{_name}_unsafe"):
+    _checked = f"{_name}.{_starts}_{_plain}_value_size"
+    for _sized, _options in ((_checked, _OPTIONS), (f"_{_name}_unsafe", _UNSAFE_OPTIONS)):
         register(
-            f"aten::{_sized}({_parts}, int[] size, {_OPTIONS}) -> Tensor",
+            f"aten::{_sized}({_parts}, int[] size, {_options}) -> Tensor",
             functools.partial(_compressed, _layout),
             **_SHARING,
         )
@@ -133,7 +135,7 @@ _PARTS = "Tensor compressed_indices, Tensor plain_indices, Tensor values"
 
 @operator(
     f"aten::sparse_compressed_tensor.comp_plain_value_size({_PARTS}, SymInt[] size, {_OPTIONS}) -> Tensor",
-    f"aten::_sparse_compressed_tensor_unsafe({_PARTS}, SymInt[] size, {_OPTIONS}) -> Tensor",
+    f"aten::_sparse_compressed_tensor_unsafe({_PARTS}, SymInt[] size, {_UNSAFE_OPTIONS}) -> Tensor",
     **_SHARING,
 )
 def compressed(*args: Any) -> Tensor:
