@@ -87,15 +87,12 @@ def test_a_trace_of_random_fills_draws_what_its_source_does():
     torch.testing.assert_close(session(lambda x, _: traced(x), torch.manual_seed), expected)
 
 
-OFFSETS = [torch.ones(3)]
+def test_a_script_in_a_trace_makes_no_torch_caller_of_later_calls():
+    @relight.script
+    def doubled(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
 
-
-def test_a_torch_global_makes_no_torch_caller_of_later_calls():
-    def shifted(x: torch.Tensor) -> torch.Tensor:
-        return x + OFFSETS[0]
-
-    script = relight.script(shifted)
-    script(torch.ones(3)), script.save_to_buffer()
+    relight.trace(lambda x: doubled(x) + 1, (torch.ones(3),))
     before = torch.get_rng_state()
     load(ARCHIVE, "python")(np.ones(3, np.float32), 1)
     assert torch.equal(torch.get_rng_state(), before)
