@@ -22,7 +22,7 @@ from relight.tensor.composite import Composite
 from relight.tensor.core import UNMARKED, Array, Marks, Storage, Tensor
 from relight.tensor.dtypes import BY_NAME
 from relight.tensor.interop import Exchange
-from relight.tensor.primitive import HAS_TORCH_CALLER
+from relight.tensor.modes import HAS_TORCH_CALLER
 from relight.types.structural import Type, is_ordinary
 
 _PLAIN = frozenset((type(None), bool, int, float, str))

@@ -22,7 +22,7 @@ from relight.errors import (
 from relight.interpreter.codegen import FindOsrHook, Link, generate
 from relight.interpreter.writer import frames_at
 from relight.ir.function import Function
-from relight.tensor.primitive import IS_IN_CALL
+from relight.tensor.modes import IS_IN_CALL
 
 T = TypeVar("T")
 

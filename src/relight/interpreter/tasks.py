@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from relight.errors import raise_if_from_handler, runtime_error
-from relight.tensor.primitive import GRAD_MODE
+from relight.tensor.modes import GRAD_MODE
 from relight.types.structural import Type
 from relight.values.futures import Future
 

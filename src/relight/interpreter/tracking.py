@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from relight.tensor.core import Marks, Storage, Tensor, current_tape
-from relight.tensor.primitive import GRAD_MODE, HAS_TORCH_CALLER
+from relight.tensor.modes import GRAD_MODE, HAS_TORCH_CALLER
 from relight.values.objects import Object
 from relight.values.traversal import reachable
 

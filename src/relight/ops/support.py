@@ -12,7 +12,7 @@ from relight.ops.registry.table import register
 from relight.tensor.core import Number, Tensor
 from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, UINT8, DType, default_float
 from relight.tensor.layout import Dims
-from relight.tensor.primitive import GRAD_MODE
+from relight.tensor.modes import GRAD_MODE
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.pointwise import Operand
 from relight.tensor.primitives.reductions import everywhere

@@ -16,7 +16,7 @@ from relight.ops.registry.custom import class_of
 from relight.tensor import interop
 from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.dtypes import BY_NAME, DType
-from relight.tensor.primitive import HAS_TORCH_CALLER, IS_IN_CALL
+from relight.tensor.modes import HAS_TORCH_CALLER, IS_IN_CALL
 from relight.tensor.sparse import LAYOUT_NAMES, SparseArray, checked_sparse
 from relight.types import structural as types
 from relight.types.nominal import ClassType, EnumType, type_text

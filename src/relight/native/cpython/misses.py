@@ -53,7 +53,7 @@ from relight.native.runtime.context import Context, Setting, Site
 from relight.native.runtime.values import Block, Cell, Tag
 from relight.native.state_lock import HELD
 from relight.tensor.interop import Exchange
-from relight.tensor.primitive import HAS_TORCH_CALLER
+from relight.tensor.modes import HAS_TORCH_CALLER
 
 
 def _begin_program(export: Any, site: Any) -> None:

@@ -58,7 +58,7 @@ from relight.native.runtime.context import Context, Setting, Status, Variant
 from relight.native.runtime.values import Cell, List, Mark, Object
 from relight.tensor import core
 from relight.tensor.dtypes import default_float
-from relight.tensor.primitive import GRAD_MODE, HAS_TORCH_CALLER, is_inference_mode
+from relight.tensor.modes import GRAD_MODE, HAS_TORCH_CALLER, is_inference_mode
 from relight.tensor.primitives.randomness import TorchGenerator, current_generator
 
 # How long Ctrl-C may have to wait. A poll takes the GIL, which can take 5 ms.

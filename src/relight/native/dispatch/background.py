@@ -16,7 +16,7 @@ import numpy as np
 from relight.errors import raise_if_from_handler
 from relight.ir.compiling import ForkOrder, hold_across_fork
 from relight.ir.pacing import PACE, Cancelled, Pace
-from relight.tensor.primitive import context_with_modes
+from relight.tensor.modes import context_with_modes
 
 T = TypeVar("T")
 

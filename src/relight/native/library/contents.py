@@ -32,7 +32,7 @@ from relight.passes.inlining import compiled_callee
 from relight.passes.outlining.preparation import reachable_nodes, sets_grad_mode
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import default_float
-from relight.tensor.primitive import GRAD_MODE, is_inference_mode
+from relight.tensor.modes import GRAD_MODE, is_inference_mode
 from relight.types import structural as types
 from relight.types.structural import Type
 from relight.values.objects import UNINITIALIZED, Object

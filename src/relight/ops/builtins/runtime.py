@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from relight.errors import printable, program_error, runtime_error
 from relight.ops.registry.table import operator, register
 from relight.ops.registry.traits import Trait
-from relight.tensor.primitive import GRAD_MODE
+from relight.tensor.modes import GRAD_MODE
 from relight.values.comparison import identical
 from relight.values.display import display
 from relight.values.hashing import hash_of

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 from relight.ops.registry.table import operator
 from relight.ops.registry.traits import Trait
 from relight.tensor.core import Tensor, current_tape
-from relight.tensor.primitive import GRAD_MODE
+from relight.tensor.modes import GRAD_MODE
 
 if TYPE_CHECKING:
     from relight.tensor.gradients.tape import Tape

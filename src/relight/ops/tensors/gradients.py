@@ -12,7 +12,8 @@ from relight.tensor import views
 from relight.tensor.budget import spend
 from relight.tensor.core import Marks, Tensor, Uncounted, current_tape
 from relight.tensor.layout import is_dense
-from relight.tensor.primitive import HAS_TORCH_CALLER, Form, is_inference_mode
+from relight.tensor.modes import HAS_TORCH_CALLER, is_inference_mode
+from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import convert, full, positions
 from relight.tensor.promotion import duplicate

@@ -11,7 +11,8 @@ from relight.tensor.gradients.calls import Call
 from relight.tensor.gradients.geometry import as_complex, as_real, geometry_of, laid_out, part
 from relight.tensor.gradients.graph import Copy, Inherited, Node, ancestry, propagate
 from relight.tensor.gradients.tape import Tape
-from relight.tensor.primitive import GRAD_MODE, Form
+from relight.tensor.modes import GRAD_MODE
+from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import convert, full
 from relight.tensor.promotion import cast

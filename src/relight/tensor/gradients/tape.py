@@ -22,7 +22,8 @@ from relight.tensor.gradients.calls import Call, Saved, tensors_in
 from relight.tensor.gradients.geometry import TensorGeometry, geometry_of
 from relight.tensor.gradients.graph import UNRECORDED, Copy, Inherited, Node, View, Write
 from relight.tensor.gradients.recomputation import Recomputed, run_in_blocks
-from relight.tensor.primitive import GRAD_MODE, TRACER, Primitive, current_tracer
+from relight.tensor.modes import GRAD_MODE
+from relight.tensor.primitive import TRACER, Primitive, current_tracer
 from relight.tensor.primitives import movement
 from relight.tensor.primitives.compaction import measured
 from relight.tensor.sizes import same

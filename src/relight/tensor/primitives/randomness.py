@@ -23,7 +23,8 @@ import numpy as np
 from relight.tensor.array_counter import reserve
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import INT32, INT64, DType
-from relight.tensor.primitive import HAS_TORCH_CALLER, Form, forbid_tracing, primitive
+from relight.tensor.modes import HAS_TORCH_CALLER
+from relight.tensor.primitive import Form, forbid_tracing, primitive
 from relight.tensor.primitives.movement import full, literal, write
 
 # The Box-Muller transform pairs each of the first half of a block with one of the second.

@@ -29,7 +29,8 @@ from relight.passes.effects import traits_of
 from relight.passes.outlining.expectations import always_raises
 from relight.passes.outlining.preparation import ancestry, manages_grad_mode, sets_grad_mode
 from relight.tensor.core import Number, Tensor
-from relight.tensor.primitive import GRAD_MODE, UntraceableError
+from relight.tensor.modes import GRAD_MODE
+from relight.tensor.primitive import UntraceableError
 from relight.types import structural as types
 from relight.types.nominal import type_text
 

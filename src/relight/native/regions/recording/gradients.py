@@ -11,7 +11,7 @@ from relight.ir.function import Function
 from relight.native.regions.recording.capture import Capture, Captured
 from relight.native.runtime.context import Setting
 from relight.tensor.core import UNMARKED, Marks, Tensor, current_tape
-from relight.tensor.primitive import HAS_TORCH_CALLER, is_inference_mode
+from relight.tensor.modes import HAS_TORCH_CALLER, is_inference_mode
 from relight.values.objects import Object
 from relight.values.traversal import parts_of
 

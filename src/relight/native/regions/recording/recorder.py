@@ -28,7 +28,8 @@ from relight.tensor import views
 from relight.tensor.budget import admit, current_budget, spend
 from relight.tensor.core import TAPE, Number, Tensor
 from relight.tensor.dtypes import BOOL, INT64, watching_default
-from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
+from relight.tensor.modes import GRAD_MODE
+from relight.tensor.primitive import TRACER, UntraceableError
 from relight.tensor.primitives.randomness import RECORDED_STATE
 from relight.tensor.promotion import duplicate
 from relight.tensor.sizes import actual, is_symbolic

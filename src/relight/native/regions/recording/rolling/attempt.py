@@ -14,7 +14,8 @@ from relight.native.regions.recording.rolling.state import Change, Path, State, 
 from relight.native.regions.recording.tracer import TracedStorage, Tracer
 from relight.native.regions.trace import Measure
 from relight.tensor.core import current_tape
-from relight.tensor.primitive import GRAD_MODE, TRACER, UntraceableError
+from relight.tensor.modes import GRAD_MODE
+from relight.tensor.primitive import TRACER, UntraceableError
 from relight.values.objects import UNINITIALIZED, Object
 from relight.values.traversal import reachable
 
