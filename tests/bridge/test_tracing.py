@@ -447,5 +447,5 @@ def test_one_native_plan_serves_every_length():
         tokens = RNG.integers(0, 50, (length % 4 + 5, length))
         with no_fallback():
             assert_same(traced(tokens), to_numpy(original(to_torch(tokens))), 4)
-        plans |= {traced.forward._dispatcher.engine.plans_made} if number else set()
+        plans |= {traced.forward._dispatcher.family.plans_made} if number else set()
     assert len(plans) == 1

@@ -25,7 +25,7 @@ LENGTHS = (21, 26, 37, 19, 53, 130, 23, 37)
 
 
 def plans(module):
-    return module.forward._dispatcher.engine.plans_made
+    return module.forward._dispatcher.family.plans_made
 
 
 def check_one_plan(script, make_args, lengths=LENGTHS, scale=4):

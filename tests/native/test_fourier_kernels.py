@@ -58,7 +58,7 @@ def test_one_plan_serves_every_length_and_batch(monkeypatch, cpu, dtype):
     module = load(EVERY_KIND)
     for number, length in enumerate([20, 21, *range(1, 130), 400, 1009, 2018, 4100, 8192]):
         check_shape(module, 1 + (number + 1) * 7 % 33, length, dtype=dtype)
-    assert module.forward._dispatcher.engine.plans_made == 2
+    assert module.forward._dispatcher.family.plans_made == 2
 
 
 @pytest.mark.parametrize("length", [4099, 44100])
@@ -109,7 +109,7 @@ def test_a_spectrogram_and_its_inverse_do_not_pin_the_length():
         with no_fallback():
             assert_same(ours(*args), torch_call(theirs, args)[0])
     assert ours.explain(*args).fallbacks == ()
-    assert ours.forward._dispatcher.engine.plans_made == 2
+    assert ours.forward._dispatcher.family.plans_made == 2
 
 
 def test_transforms_in_a_rolled_loop():

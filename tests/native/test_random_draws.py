@@ -41,7 +41,7 @@ def check_draws(source, calls, exactly=False):
         assert not exactly or all(map(np.array_equal, actual, expected))
         assert_streams_agree()
     assert ours.explain(*args).fallbacks == ()
-    return ours.forward._dispatcher.engine.plans_made
+    return ours.forward._dispatcher.family.plans_made
 
 
 COUNTS = [40, 41, 5, 15, 16, 17, 6, 32, 255, 256, 257, 623, 624, 1300]

@@ -36,7 +36,7 @@ def check_one_plan(body, calls=CALLS, scale=30):
         with no_fallback():
             assert_same((ours(*args), args), expected, scale)
         if number:
-            plans.add(ours.forward._dispatcher.engine.plans_made)
+            plans.add(ours.forward._dispatcher.family.plans_made)
     assert len(plans) == 1
     assert ours.explain(*arguments(*calls[1])).fallbacks == ()
     return ours
@@ -94,7 +94,7 @@ def test_one_plan_serves_every_triangle(name):
         expected = getattr(torch, name)(rows, columns, offset).numpy()
         for module in modules:
             assert_same(module(floats(rows), floats(columns), np.array(offset)), expected)
-    assert modules[1].forward._dispatcher.engine.plans_made <= 3
+    assert modules[1].forward._dispatcher.family.plans_made <= 3
 
 
 def test_an_operator_that_needs_the_very_count_is_still_right():

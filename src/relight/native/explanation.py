@@ -114,7 +114,7 @@ def _native(
         if step.is_callback
     ]
     how = "partly in Python, as native code" if callbacks or fallbacks else "as one native call"
-    rounding = "; its products may use bfloat16" * (dispatcher.engine.precision == "bfloat16")
+    rounding = "; its products may use bfloat16" * (dispatcher.family.precision == "bfloat16")
     return Explanation(
         f"{dispatcher.function.display_name} runs {how} of {what}{rounding}",
         tuple(_located(step.description, step.frame) for step in steps),

@@ -94,11 +94,11 @@ def _dry_run(everything: Any) -> Iterator[None]:
 def _call_until_compiled(
     dispatcher: Dispatcher, values: tuple[Any, ...], restore: Callable[[], None]
 ) -> None:
-    dispatcher.engine.is_warmed = True
+    dispatcher.family.is_warmed = True
     for _ in range(_MOST_WARMUP_CALLS):
-        plans = dispatcher.engine.plans_taken
+        plans = dispatcher.family.plans_taken
         # Each call has its own context, so that a gradient tape does not last into the next.
         contextvars.copy_context().run(dispatcher.call, values)
         restore()
-        if dispatcher.engine.plans_taken == plans:
+        if dispatcher.family.plans_taken == plans:
             break

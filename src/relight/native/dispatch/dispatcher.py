@@ -22,7 +22,7 @@ from relight.ir.pacing import ANSWERING
 from relight.native.dispatch.detours import note_detour
 from relight.native.dispatch.heat import Heat, HeatTable, Urgency
 from relight.native.dispatch.outcomes import Options
-from relight.native.dispatch.sharing import Program, Role, SharedCode, hash_of_parameters
+from relight.native.dispatch.sharing import FamilyState, Role, SharedCode, hash_of_parameters
 from relight.native.entry_protocol import MISS, Entry
 from relight.native.regions.sample import Sample
 from relight.native.state_lock import HELD, StateLock
@@ -47,10 +47,10 @@ _MANY_PLANS, _MANY_WASTED = 8, 4
 _MOST_HOST_PROGRAMS = 8
 
 
-def urgency_in(program: Program, is_hot: bool = False) -> Urgency:
+def urgency_in(family: FamilyState, is_hot: bool = False) -> Urgency:
     if WARMING_UP.get():
         return Urgency.DEMANDED
-    if program.mode == "native":
+    if family.mode == "native":
         return Urgency.EAGER
     return Urgency.HOT if is_hot else Urgency.COLD
 
@@ -66,7 +66,7 @@ class Dispatcher:
         locks: Callable[[], tuple[StateLock, ...]] = tuple,
     ) -> None:
         self.code, self.locks = code, locks
-        self.engine, self.function, self._role = code.program, code.function, code.role
+        self.family, self.function, self._role = code.family, code.function, code.role
         self.history = code.history
         self._heats: HeatTable | None = None
         # The `hash_of_parameters` of its module, once known. A function's regions share this list.
@@ -103,7 +103,7 @@ class Dispatcher:
     def variants(self) -> Variants:
         from relight.native.dispatch import variants  # Only hot code pays for this.
 
-        shares = self.engine.shares_arguments
+        shares = self.family.shares_arguments
         site = variants.new_site(self.function, self.receiver, self._miss, shares)
         return variants.Variants(site, self.code)
 
@@ -135,7 +135,7 @@ class Dispatcher:
 
     def call(self, args: tuple[Any, ...], is_callee: bool = False) -> Any:
         if self._must_be_plain(is_callee):
-            return self.run(self.engine.plain, args, is_callee)
+            return self.run(self.family.plain, args, is_callee)
         for entry in self.entries:
             if (result := entry(args, None)) is not MISS:
                 return result
@@ -157,24 +157,24 @@ class Dispatcher:
         The caller's gradient tape cannot see into native code, and a plan's own tape ends with
         the plan, so the caller could not go on with it. Outlining cuts through no tape.
         """
-        if self.engine.is_plain or not is_callee or self._role is not Role.FUNCTION:
-            return self.engine.is_plain
+        if self.family.is_plain or not is_callee or self._role is not Role.FUNCTION:
+            return self.family.is_plain
         return bool(current_tape() or (self.entries and self.variants.leave_gradients))
 
     def _miss(self, args: tuple[Any, ...], is_callee: bool) -> Any:
         if (result := self._take_and_call(args, is_callee)) is not MISS:
             return result
-        heat, engine = self.heats.of(args), self.engine
+        heat, family = self.heats.of(args), self.family
         self.history.note_arguments(args)
         note_detour(self)
         if (result := self.compile_and_call(args, is_callee, heat)) is not MISS:
             return result
-        python = engine.driving if heat.is_refused else engine.cold
+        python = family.driving if heat.is_refused else family.cold
         start, doubt = time.perf_counter(), heat.take_doubt()
         try:
             ANSWERING.append(None)
             result = self.run(
-                engine.plain if self._must_be_plain(is_callee) else python, args, is_callee
+                family.plain if self._must_be_plain(is_callee) else python, args, is_callee
             )
         finally:
             del ANSWERING[-1:]
@@ -187,7 +187,7 @@ class Dispatcher:
     def compile_and_call(self, args: tuple[Any, ...], is_callee: bool, heat: Heat) -> Any:
         """Takes a step towards compiled code. Gives `MISS` unless such code has made the call."""
         code, heats = self.code, self.heats
-        urgency = urgency_in(self.engine, heats.is_hot or self._role is Role.REGION)
+        urgency = urgency_in(self.family, heats.is_hot or self._role is Role.REGION)
         waits = urgency >= Urgency.EAGER
         if (result := self._take_and_call(args, is_callee)) is not MISS:
             return result
@@ -257,7 +257,7 @@ class Dispatcher:
             if not fit.breaks_plans and variants.claim(offer):
                 self._protect(is_host=bool(variants.hosts))
                 variants.add_plan(offer, plan, fit)
-                self.engine.plans_taken += 1
+                self.family.plans_taken += 1
                 is_any_taken = True
         if is_any_taken:
             self._open_entry()
@@ -278,12 +278,12 @@ class Dispatcher:
             self.variants.site.protect(locks, self.may_write if is_host else None)
 
     def _open_entry(self) -> None:
-        variants, engine = self.variants, self.engine
+        variants, family = self.variants, self.family
         entry = variants.site.entry
         if variants.lists and self._role is Role.FUNCTION:
-            interpret = functools.partial(self.run, engine.driving)
+            interpret = functools.partial(self.run, family.driving)
             entry = variants.lists.gated(
-                entry, lambda: self._leading, interpret, engine.shares_arguments
+                entry, lambda: self._leading, interpret, family.shares_arguments
             )
         self.entries[:] = [entry]
 

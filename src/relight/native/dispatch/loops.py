@@ -11,7 +11,7 @@ from relight.ir.function import Function
 from relight.ir.graph import Node, kept_output
 from relight.native.dispatch.dispatcher import Dispatcher, urgency_in
 from relight.native.dispatch.heat import Heat
-from relight.native.dispatch.sharing import Program, Role, SharedCode
+from relight.native.dispatch.sharing import FamilyState, Role, SharedCode
 from relight.native.entry_protocol import MISS
 from relight.tensor.core import Tensor, current_tape
 from relight.values.traversal import reachable
@@ -24,8 +24,8 @@ class RunningLoop:
     So a long loop turns native part of the way through its first run.
     """
 
-    def __init__(self, program: Program, owner: Function, node: Node) -> None:
-        self._program, self._owner, self._node = program, owner, node
+    def __init__(self, family: FamilyState, owner: Function, node: Node) -> None:
+        self._family, self._owner, self._node = family, owner, node
         self.dispatcher: Dispatcher | None = None
         self._heat = Heat()
         # When this run began, and when it was last offered.
@@ -61,12 +61,12 @@ class RunningLoop:
             if (result := dispatcher.entries[0](inputs, None)) is not MISS:
                 return (result,)
         if not dispatcher:
-            if not heat.wants_code(urgency_in(self._program)):
+            if not heat.wants_code(urgency_in(self._family)):
                 return None
             from relight.native.host.excerpts import loop_function  # Only hot code pays for it.
 
             function = loop_function(self._owner, self._node)
-            code = SharedCode(self._program, function, Role.LOOP)
+            code = SharedCode(self._family, function, Role.LOOP)
             dispatcher = self.dispatcher = Dispatcher(code, None)
         result = dispatcher.compile_and_call(inputs, True, heat)
         return None if result is MISS else (result,)

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 _MOST_HEAT_TABLES = 256
 
 
-class Program(Protocol):
+class FamilyState(Protocol):
     """What a dispatcher needs of its `engine.Family`."""
 
     is_plain: bool
@@ -88,9 +88,9 @@ class SharedCode:
     """It holds a module only while that module's call is being compiled."""
 
     def __init__(
-        self, program: Program, function: Function, role: Role = Role.FUNCTION, depth: int = 0
+        self, family: FamilyState, function: Function, role: Role = Role.FUNCTION, depth: int = 0
     ) -> None:
-        self.program, self.function = program, function
+        self.family, self.function = family, function
         self.role, self.depth = role, depth
         self.history = History()
         self._heats: dict[int, HeatTable] = {}
@@ -137,14 +137,14 @@ class SharedCode:
 
     def generalize(self, receiver: Object | None) -> None:
         """Makes state of the attributes in which copies differ, so that one plan serves all."""
-        if (assumptions := self._last_assumptions) and self.program.has_copies:
+        if (assumptions := self._last_assumptions) and self.family.has_copies:
             for owner, slot in assumptions.settings(receiver):
                 owner.make_volatile(slot)
 
     def compilation(self, sample: Sample, history: History, options: Options) -> Compilation:
         from relight.native.dispatch.compiling import Compilation
 
-        sample = sample._replace(may_use_bfloat16=self.program.precision == "bfloat16")
+        sample = sample._replace(may_use_bfloat16=self.family.precision == "bfloat16")
         return Compilation(sample, history, options, self.gradient_use(sample.receiver))
 
     def compile(self, sample: Sample, options: Options, heat: Heat, waits: bool) -> None:
@@ -165,7 +165,7 @@ class SharedCode:
     def wait(self, heat: Heat) -> None:
         """Waits for the other thread as long as `heat` allows, unless warmed up or limited."""
         seconds = heat.seconds_to_wait()
-        if not seconds or self.program.is_warmed or current_budget():
+        if not seconds or self.family.is_warmed or current_budget():
             return
         for task, _ in self.tasks[-1:]:
             start = time.perf_counter()
@@ -185,7 +185,7 @@ class SharedCode:
     def _stages(self, sample: Sample, options: Options) -> Generator[None, None, Offer | Refusal]:
         """It may run on another thread, where it also prepares what taking it would wait for."""
         if fault := llvm_fault():
-            self.program.is_plain = True
+            self.family.is_plain = True
             return Refusal(fault, is_fault=True)
         from relight.native.dispatch.variants import Offer
 
@@ -197,17 +197,17 @@ class SharedCode:
             regions = {
                 each.function: self._region(each, sample.receiver) for each in outcome.regions or ()
             }
-            return Offer(outcome, regions, self.program.driving)
+            return Offer(outcome, regions, self.family.driving)
         except Exception as error:
             return Refusal(note_fault(error, "compiling it"), is_fault=True)
 
     def _region(self, region: Region, receiver: Object | None) -> SharedCode:
-        code = SharedCode(self.program, region.function, Role.REGION, self.depth + 1)
+        code = SharedCode(self.family, region.function, Role.REGION, self.depth + 1)
         code.history.expect_changes(position - bool(receiver) for position in region.varying)
         code.instrument = self.instrument
-        if self.program.mode == "auto":
+        if self.family.mode == "auto":
             # Its first miss must not wait for these.
-            self.program.cold.compiled(region.function), code.gradient_use(receiver)
+            self.family.cold.compiled(region.function), code.gradient_use(receiver)
         return code
 
     def _settle(self, task: Task[Offer | Refusal], heat: Heat) -> None:
@@ -228,7 +228,7 @@ class SharedCode:
             self._last_assumptions, weights = plan.assumptions, plan.assumptions.weights
             if None in weights:
                 return
-            self.program.plans_made += 1
+            self.family.plans_made += 1
             # In a callback written in Python, a signal handler's exception would be lost.
             remove = functools.partial(self.offers.pop, offer)
             watches = [weakref.ref(each, remove) for each in weights]

@@ -200,5 +200,5 @@ class Variants:
         self._plans.pop(offer, None)
         self.site.remove(offer.compiled.executable)
         self.taken.pop(offer, None)
-        if not self._code.program.has_copies:
+        if not self._code.family.has_copies:
             self._code.withdraw(offer)

@@ -40,13 +40,14 @@ MOST_IMBALANCE = 128
 _ALONG_ONE_SIDE = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 # From the 9 taps of a filter to its 16 points.
 FILTER_TRANSFORM = np.kron(_ALONG_ONE_SIDE, _ALONG_ONE_SIDE)
+POINTS = len(FILTER_TRANSFORM)
 # Integer filters are transformed by `FILTER_TRANSFORM` times two to this power.
 INTEGER_SHIFT = 2
 
 
 def count_points(dtype: DType) -> int:
     """The 4 x 4 points of the transform, and for floats, `low` and `high`."""
-    return 18 if dtype.is_floating else 16
+    return POINTS + 2 if dtype.is_floating else POINTS
 
 
 def transformed_dtype(dtype: DType) -> DType:
@@ -245,7 +246,7 @@ class OutputTransformSpec(NamedTuple):
                 ]
                 outputs = _along_columns_and_rows(
                     lambda m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]],
-                    [points[n : n + 4] for n in range(0, 16, 4)],
+                    [points[n : n + 4] for n in range(0, POINTS, 4)],
                 )
                 strip, shift = Strip(channel, lanes), bias.at(element, channel).load(vector)
                 for (down, across), total in sums.items():
@@ -253,7 +254,7 @@ class OutputTransformSpec(NamedTuple):
                     total.set(output if direct else output.binary("ashr", INTEGER_SHIFT))
                 if direct:
                     with kernel.when(
-                        _needs_direct_sum(outputs, *points[16:], bias=shift), is_rare=True
+                        _needs_direct_sum(outputs, *points[POINTS:], bias=shift), is_rare=True
                     ):
                         direct.fill([(sums[key], places[key]) for key in sums], channel)
                 for key, line in lines.items():

@@ -69,7 +69,7 @@ def _repeat(measure: Callable[[], T]) -> list[T]:
 def _time_steps(dispatcher: Dispatcher, dry_run: DryRun) -> list[_Timed]:
     """Compiles the function once more, with a clock reading after each step."""
     watch = Stopwatch()
-    code = SharedCode(dispatcher.engine, dispatcher.function)
+    code = SharedCode(dispatcher.family, dispatcher.function)
     code.history, code.instrument = copy.deepcopy(dispatcher.history), watch.timed
     timed = Dispatcher(code, dispatcher.receiver, dispatcher.locks)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from math import prod
 
 from relight.native.kernels.checked import IndexedSpec
@@ -69,8 +69,8 @@ def indexed_step(
     return Step(spec, written, [read, index], integers, description, node.frame, sizes[0], cost)
 
 
-def gather_from_panels(node: Call, steps: Sequence[Step]) -> Step | None:
-    """The rows of a table that one of these products has packed, as columns of its panels.
+def gather_from_panels(node: Call, panels: Mapping[bytes | None, Packed]) -> Step | None:
+    """The rows of a table that a product has packed, as columns of its panels.
 
     A language model's embedding is often its output matrix too, which a plan thus holds once.
     """
@@ -80,8 +80,7 @@ def gather_from_panels(node: Call, steps: Sequence[Step]) -> Step | None:
     if table.node.count < _LEAST_TIED or dim or not is_regular(table, dim, index, node.whole):
         return None
     matrix = digest(table.viewed(table.sizes[::-1], table.strides[::-1]))
-    for packed in (each.node for step in steps for each in step.sources):
-        if isinstance(packed, Packed) and packed.matrix == matrix:
-            rows = Operand(packed, 0, table.sizes, (packed.panel_step, packed.width))
-            return indexed_step(node, node.whole, rows, dim, index, panel_width=packed.width)
-    return None
+    if (packed := panels.get(matrix)) is None:
+        return None
+    rows = Operand(packed, 0, table.sizes, (packed.panel_step, packed.width))
+    return indexed_step(node, node.whole, rows, dim, index, panel_width=packed.width)

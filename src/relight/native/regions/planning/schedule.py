@@ -21,6 +21,7 @@ from relight.native.regions.planning.indexing import gather_from_panels
 from relight.native.regions.planning.loops import loops_step
 from relight.native.regions.planning.narrowing import narrow_products
 from relight.native.regions.planning.nesting import loop_step
+from relight.native.regions.planning.packing import Packed
 from relight.native.regions.planning.steps import Step, describe
 from relight.native.regions.planning.stores import made_undoable, store_step
 from relight.native.regions.planning.tiling import product_step
@@ -74,9 +75,11 @@ def schedule(trace: Trace, target: Target) -> Schedule:
                 steps += product_steps(epilogues[expression])
             else:
                 steps.append(loops_step(expression, node.frame, target))
+    sources = (each.node for step in reversed(steps) for each in step.sources)
+    panels = {each.matrix: each for each in sources if isinstance(each, Packed)}
     for position, step in enumerate(steps):
         if isinstance(made := step.target.node, Call) and made.primitive is gather:
-            steps[position] = gather_from_panels(made, steps) or step
+            steps[position] = gather_from_panels(made, panels) or step
     steps += [
         loops_step(Expression(source, place), source.node.frame, target)
         for place, source in trace.writes

@@ -16,6 +16,7 @@ from relight.native.kernels.winograd import (
     FILTER_TRANSFORM,
     INTEGER_SHIFT,
     MOST_IMBALANCE,
+    POINTS,
     InputTransformSpec,
     Loop,
     OutputTransformSpec,
@@ -33,7 +34,7 @@ from relight.native.regions.planning.steps import Step
 from relight.native.regions.planning.tiling import panel_vectors, product_step
 from relight.native.regions.trace import Constant, Contract, Depthwise, Node, Operand
 from relight.tensor.core import Array
-from relight.tensor.dtypes import INT8, INT16, INT32, UINT8
+from relight.tensor.dtypes import FLOAT32, INT8, INT16, INT32, UINT8
 from relight.tensor.sizes import actual, hint, is_one, is_zero, same
 
 # With fewer channels the transforms cost what is saved, and with fewer tiles, the larger weights.
@@ -160,10 +161,10 @@ def _is_balanced(filters: Operand) -> bool:
 def _float_points(filters: Array) -> Array:
     """`[point, planes * inputs, outputs]`."""
     taps = _taps(filters)
-    points = np.empty((18, *taps.shape[1:]), taps.dtype)
+    points = np.empty((count_points(FLOAT32), *taps.shape[1:]), taps.dtype)
     transform = FILTER_TRANSFORM.astype(taps.dtype)
-    np.matmul(transform, taps.reshape(9, -1), out=points[:16].reshape(16, -1))
-    points[16:] = _tap_bounds(taps)
+    np.matmul(transform, taps.reshape(9, -1), out=points[:POINTS].reshape(POINTS, -1))
+    points[POINTS:] = _tap_bounds(taps)
     return points
 
 
@@ -171,7 +172,7 @@ def _integer_points(filters: Array) -> Array:
     """`[point, planes * inputs / 2, outputs]`, where each element is a pair of int16."""
     taps = _taps(filters)
     transform = (FILTER_TRANSFORM * (1 << INTEGER_SHIFT)).astype(np.float32)
-    points = (transform @ taps.reshape(9, -1)).reshape(16, -1, 2, taps.shape[-1])
+    points = (transform @ taps.reshape(9, -1)).reshape(POINTS, -1, 2, taps.shape[-1])
     return points.swapaxes(2, 3).astype(np.int16, order="C").view(np.int32)[..., 0]
 
 
