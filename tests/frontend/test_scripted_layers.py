@@ -2,9 +2,11 @@
 
 import io
 import itertools
+import warnings
 
 import pytest
 import torch
+from support.against_eager import archive_of
 from support.comparing import assert_same
 from support.engines import ENGINES
 from support.values import to_numpy
@@ -180,8 +182,69 @@ def test_backward_hooks_refuse_a_gradient(register):
         relight.grad(scripted, mode="vjp")(x, x)
 
 
-def test_a_hook_that_must_always_run_is_refused():
-    module = nn.Linear(2, 2)
-    module.register_forward_hook(print, always_call=True)
-    with pytest.raises(relight.CompileError, match="always_call"):
-        relight.script(module)
+class Failing(nn.Module):
+    """Fails in its pre-hook, its `forward` or its first hook, for 1, 2 or 3 items."""
+
+    def __init__(self):
+        super().__init__()
+        self.log = ["start"]
+        self.register_forward_pre_hook(self.before)
+        self.register_forward_hook(self.first, always_call=True)
+        self.register_forward_hook(self.only_on_success)
+        self.register_forward_hook(self.last, always_call=True, with_kwargs=True)
+
+    def before(self, module, args):
+        assert len(args[0]) != 1, "in the pre-hook"
+        return args[0] + 1
+
+    def forward(self, x):
+        assert len(x) != 2, "in forward"
+        return x * 3
+
+    def first(self, module, args, output):
+        self.log.append(f"first {int(args[0][0])}")
+        assert len(output) != 3, "in the hook"
+        return output * 2
+
+    def only_on_success(self, module, args, output):
+        self.log.append("success")
+
+    def last(self, module, args, keywords, output):
+        self.log.append("last " + ("None" if output is None else str(int(output[0]))))
+
+
+def outcome_of(module, x):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            result = module(x).tolist()
+        except AssertionError as error:
+            result = str(error).partition("\n")[0].removeprefix("AssertionError: ")
+    return result, sum("silenced" in str(each.message) for each in caught)
+
+
+def test_a_hook_that_is_always_called_runs_after_an_error():
+    module = nn.Sequential(Failing())
+    scripted = relight.script(module, engine="python")
+    for count in (4, 1, 2, 3, 4):
+        assert outcome_of(scripted, torch.ones(count)) == outcome_of(module, torch.ones(count))
+        assert scripted[0].log == module[0].log
+
+
+@pytest.mark.parametrize("is_root", [True, False])
+def test_an_archive_runs_such_a_hook_only_on_success(is_root):
+    layer = nn.Linear(2, 2)
+    layer.register_forward_hook(lambda module, args, output: output * 2, always_call=True)
+    module = layer if is_root else nn.Sequential(layer)
+    with pytest.warns(relight.SaveWarning, match="always_call"):
+        archive = relight.script(module).save_to_buffer()
+    agree(torch.jit.load(io.BytesIO(archive)), module, torch.ones(2))
+
+
+@pytest.mark.parametrize("is_root", [True, False])
+def test_a_pre_hook_may_give_a_tuple_of_any_length(is_root):
+    layer = nn.Linear(4, 2)
+    layer.register_forward_pre_hook(lambda module, args: tuple(each * 2 for each in args))
+    module, x = layer if is_root else nn.Sequential(layer), torch.ones(4)
+    scripted = relight.script(module)
+    agree(scripted, module, x)
+    agree(torch.jit.load(archive_of(scripted)), module, x)

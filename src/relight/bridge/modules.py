@@ -70,9 +70,6 @@ class Reader:
                 raise CompileError(
                     f"`{path}{name}` is lazy, and has no value yet", help="call the module first"
                 )
-        title = path[:-1] or type(module).__name__
-        if any(_tables(module, "_forward_hooks_always_called")):
-            raise UnsupportedError(f"a hook registered with `always_call`, as `{title}` has")
         left_out = _MACHINERY | {*getattr(module, "__jit_ignored_attributes__", ())}
         plain = {name: value for name, value in vars(module).items() if name not in left_out}
         hints = {name: value.type for name, value in plain.items() if _is_attribute(value)}
@@ -113,16 +110,23 @@ def _is_attribute(value: Any) -> bool:
 
 def _tables(module: nn.Module, name: str) -> list[dict[int, Any]]:
     """The table for all modules, and then this module's own."""
-    return [getattr(nn.modules.module, f"_global{name}", {}), getattr(module, name)]
+    return [getattr(nn.modules.module, f"_global{name}", {}), getattr(module, name, {})]
 
 
 def _hooks(module: nn.Module, name: str) -> tuple[Hook, ...]:
     for_all, own = _tables(module, name)
-    with_keywords = {key for table in _tables(module, f"{name}_with_kwargs") for key in table}
-    hooks = for_all | own
+    with_keywords, always_called = (
+        {key for table in _tables(module, f"{name}_{option}") for key in table}
+        for option in ("with_kwargs", "always_called")
+    )
     return tuple(
-        Hook(_reparametrization(hook) or hook, key in with_keywords, key in for_all)
-        for key, hook in hooks.items()
+        Hook(
+            _reparametrization(hook) or hook,
+            key in with_keywords,
+            key in for_all,
+            key in always_called,
+        )
+        for key, hook in (for_all | own).items()
     )
 
 

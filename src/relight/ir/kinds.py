@@ -35,6 +35,7 @@ ISINSTANCE: Final = "prim::isinstance"
 # (value) -> the same value with another static type.
 CAST: Final = "prim::unchecked_cast"
 # (), block() -> results; gives (whether the block raised, what it raised, *kept, *results).
+# With [always_call], it is there only for a module's hooks that are registered so.
 TRY: Final = "py::try"
 # [depth, slot](value) sets output `slot` of the `py::try` that is `depth` such nodes further out.
 KEEP: Final = "py::keep"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from relight.archive.writing.lowering.forms import Forms, keeps_values
+from relight.archive.writing.lowering.protected import HOOK_IS_SKIPPED
 from relight.archive.writing.lowering.survey import callee_of
 from relight.archive.writing.names import parameter_names
 from relight.archive.writing.problems import UnsavableError, at
@@ -43,6 +44,9 @@ def free_name(class_: ClassType, wanted: str) -> str:
 
 def boundary_warnings(class_: ClassType, forms: Forms) -> Iterator[str]:
     """Of the arguments and results that a caller will meet in another form than in Python."""
+    if isinstance(whole := class_.call_with_hooks, Function) and not renames_forward(class_):
+        if any("always_call" in node.attributes for node in whole.graph.walk()):
+            yield at(None, HOOK_IS_SKIPPED)
     methods = saved_methods(class_)
     called = {callee_of(node) for each in methods.values() for node in each.graph.walk()}
     for name, method in methods.items():

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from relight.archive.writing.lowering.survey import callee_of, reached
-from relight.archive.writing.problems import UnsavableError
+from relight.archive.writing.problems import UnsavableError, at
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Graph, Node, Value
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from relight.archive.writing.lowering.walker import Walker
 
 _RAISES = ("py::raise", "prim::RaiseException", kinds.UNSUPPORTED)
+HOOK_IS_SKIPPED = "in the archive, a hook registered `always_call` does not run after an error"
 
 
 class Guard(ClassType):
@@ -37,7 +38,9 @@ class Guard(ClassType):
 
 def lower_try(e: Walker, node: Node) -> list[Value]:
     """Gives the outputs for a block that has not raised."""
-    if _only_rewords(_clean_up(node)):
+    if "always_call" in node.attributes:
+        e.lowering.warnings.append(at(e.span, HOOK_IS_SKIPPED))
+    if "always_call" in node.attributes or _only_rewords(_clean_up(node)):
         return _without_error(e, node, e.splice(node.blocks[0]))
     span, guard_type = e.span, _guard_type(e, node)
     guard = e.emit(kinds.CREATE_OBJECT, (), guard_type).output

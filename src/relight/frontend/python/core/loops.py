@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.core.flow import (
@@ -184,12 +184,19 @@ def loop(
     _Loop(c, trips).compile(body, assigned)
 
 
+def raise_again(c: Compiler, error: Value) -> NoReturn:
+    """Re-raises with no span, so that the call stack shows only where the exception came from."""
+    c.op("py::raise", error)
+    c.block.nodes[-1].span = None
+    raise PathEnded
+
+
 class Protected:
     """The body of a `try` or a `with`. Each assignment in it is recorded for the handler."""
 
     def __init__(self, c: Compiler) -> None:
         self._c = c
-        self._node = Node(kinds.TRY, (), [BOOL, ExceptionType(BaseException)], c.span)
+        self.node = Node(kinds.TRY, (), [BOOL, ExceptionType(BaseException)], c.span)
         self._slots: dict[Hashable, int] = {}
         self._kept: dict[Hashable, list[Binding | None]] = {}
 
@@ -206,10 +213,14 @@ class Protected:
                 attributes.set("slot", Kind.INT, slot)
 
     def compile(
-        self, body: Callable[[], None], assigned: Iterable[Hashable], finished: Label, failed: Label
+        self,
+        body: Callable[[], Value | None],
+        assigned: Iterable[Hashable],
+        finished: Label,
+        failed: Label,
     ) -> None:
         """Leaves ends for `finished`, for the jumps out, and with the exception, for `failed`."""
-        c, node, outer = self._c, self._node, self._c.block
+        c, node, outer = self._c, self.node, self._c.block
         block, handling = outer.append(node).add_block(), c.scope.copy()
         c.block = block
         for key in dict.fromkeys(assigned):
@@ -236,7 +247,7 @@ class Protected:
         c.dispatch([Group(failed, handling, node.outputs[1], node.outputs[0]), *groups])
 
     def _bind_kept(self, key: Hashable, scope: Scope) -> None:
-        value, flag = self._node.outputs[self._slots[key] :][:2]
+        value, flag = self.node.outputs[self._slots[key] :][:2]
         kept = [binding for binding in self._kept[key] if binding]
         value.type = self._c.facts.unify(binding.type for binding in kept)
         if any(binding.value in self._c.lenient for binding in kept):

@@ -41,6 +41,8 @@ class Hook(NamedTuple):
     takes_keywords: bool
     # Whether it was registered for all modules.
     is_for_all: bool
+    # Whether it also runs when the call raises.
+    is_always_called: bool = False
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from relight.frontend.markers import modifier_of
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.core.handlers import handles
-from relight.frontend.python.datamodel import containers, conversions
+from relight.frontend.python.datamodel import containers, conversions, packing
 from relight.frontend.python.inference.annotations import Annotations
 from relight.frontend.python.inference.classes import find_member
 from relight.frontend.python.inference.examples import Examples, UndeterminedError
@@ -61,7 +61,7 @@ def _run_hooks(c: Compiler, module: Value, input: Value, output: Value | None = 
     args = Arguments(containers.elements(c, input))
     if output:
         return module_hooks.after(c, module, args, output)
-    changed = c.make_tuple(module_hooks.before(c, module, args).positional)
+    changed = packing.all_positional(c, module_hooks.before(c, module, args))
     return c.cast(conversions.as_type(c, changed, input.type, "what a pre-hook gives"), input.type)
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from relight.errors import an
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler
-from relight.frontend.python.core.flow import End, Label, PathEnded
-from relight.frontend.python.core.loops import Protected
+from relight.frontend.python.core.flow import End, Label
+from relight.frontend.python.core.loops import Protected, raise_again
 from relight.frontend.python.datamodel import members, truthiness
 from relight.frontend.python.objects import construction, type_tests
 from relight.frontend.python.pytorch import autocast
@@ -26,7 +26,7 @@ def statement(c: Compiler, node: ast.Raise | ast.Assert | ast.Try | ast.With) ->
         case ast.Raise(exc=None):
             if not c.handling:
                 raise c.unsupported("a bare `raise` outside the `except` clause that it belongs to")
-            _raise_again(c, c.handling[-1])
+            raise_again(c, c.handling[-1])
         case ast.Raise(exc=ast.expr() as given, cause=cause):
             error = _as_exception(c, c.evaluate(given))
             if cause:
@@ -56,13 +56,6 @@ def statement(c: Compiler, node: ast.Raise | ast.Assert | ast.Try | ast.With) ->
             _finally(c, inner, bound_names(*body), lambda error: c.execute(node.finalbody))
         case ast.With(items=items, body=block):
             _with(c, items, block)
-
-
-def _raise_again(c: Compiler, error: Value) -> None:
-    """Re-raises with no span, so that the call stack shows only where the exception came from."""
-    c.op("py::raise", error)
-    c.block.nodes[-1].span = None
-    raise PathEnded
 
 
 def _as_exception(c: Compiler, value: Value) -> Value:
@@ -98,7 +91,7 @@ def _handle(c: Compiler, handlers: Sequence[ast.ExceptHandler], error: Value, do
         caught = c.cast(error, c.facts.unify(map(ExceptionType, classes)))
         c.reach(done, lambda: _handler_body(c, handler, caught))
         c.resume(no)
-    _raise_again(c, error)
+    raise_again(c, error)
 
 
 def _caught_classes(c: Compiler, node: ast.expr | None) -> tuple[type[BaseException], ...]:
@@ -139,8 +132,7 @@ def _finally(
         if swallows:
             is_catchable = c.op("py::catches", error, c.static(BaseException))
             c.when(swallows, lambda: c.when(is_catchable, lambda: c.leave(done)))
-        _raise_again(c, error)
-        return None
+        raise_again(c, error)
 
     for position, end in enumerate(c.take_within(root)):
         c.resume(end)
