@@ -16,9 +16,7 @@ def trace(original, args, **options):
 
 
 def under_torch(traced):
-    archive = io.BytesIO()
-    relight.save(traced, archive)
-    return torch.jit.load(io.BytesIO(archive.getvalue()))
+    return torch.jit.load(io.BytesIO(traced.save_to_buffer()))
 
 
 def check_calls(traced, original, *calls):
