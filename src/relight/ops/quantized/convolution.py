@@ -16,9 +16,12 @@ from relight.ops.support import require_rank
 from relight.tensor import quantization as q
 from relight.tensor import views
 from relight.tensor.core import Tensor
+from relight.tensor.dtypes import INT32
 from relight.tensor.layout import channels_last_strides
 from relight.tensor.primitives import contraction
 from relight.tensor.primitives.movement import convert
+from relight.tensor.primitives.reductions import total
+from relight.tensor.promotion import cast
 from relight.values.capsules import PackedClass
 from relight.values.objects import Object
 
@@ -53,15 +56,21 @@ class PackedConvolution(QuantizedWeights):
         stride, padding, dilation, transpose, extra, groups = self.geometry
         given, zero_point = q.codes_of(input), dtype.zero_point
 
-        def of_codes(input: Tensor, weight: Tensor, _: None, *geometry: Any) -> Tensor:
-            bias = weights.offsets(weight, zero_point)
-            return contraction.convolution(input, weight, bias, *geometry, zero_point)
+        def of_codes(totals: Tensor, input: Tensor, weight: Tensor, _: None, *rest: Any) -> Tensor:
+            bias = weights.offsets(totals, zero_point)
+            return contraction.convolution(input, weight, bias, *rest, zero_point)
 
-        def product(weight: Tensor) -> Tensor:
+        def of_phase(input: Tensor, filters: Tensor, *rest: Any) -> Tensor:
+            """Each phase of a transposed convolution has only some of the taps."""
+            totals = total(cast(filters, INT32), tuple(range(1, filters.ndim)))
+            return of_codes(views.flat(totals), input, filters, *rest)
+
+        def product(weight: Tensor, totals: Tensor) -> Tensor:
             if transpose:
                 geometry = stride, padding, extra, groups, dilation
-                return convolve_transposed(given, weight, None, *geometry, of_codes)
-            return convolve(given, weight, None, stride, padding, dilation, groups, of_codes)
+                return convolve_transposed(given, weight, None, *geometry, of_phase)
+            of_whole = functools.partial(of_codes, totals)
+            return convolve(given, weight, None, stride, padding, dilation, groups, of_whole)
 
         sums = self.sums(product)
         codes = q.codes_of(self.requantize(sums, 1, dtype, output, has_relu))

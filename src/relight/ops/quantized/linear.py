@@ -57,8 +57,8 @@ class _Int8Linear(QuantizedWeights, PackedLinear):
             )
         rows = views.reshape(codes, (prod(batch), depth))
 
-        def product(weight: Tensor) -> Tensor:
-            bias = weights.offsets(weight, zero_point)
+        def product(weight: Tensor, totals: Tensor) -> Tensor:
+            bias = weights.offsets(totals, zero_point)
             return contraction.matmul(rows, views.pick(weight, (1, 0)), bias)
 
         return views.reshape(self.sums(product), (*batch, outputs))

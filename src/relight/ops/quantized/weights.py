@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from math import prod
 
@@ -12,13 +13,11 @@ from relight.ops.support import require_shape
 from relight.tensor import quantization as q
 from relight.tensor import views
 from relight.tensor.core import Array, Tensor, adopt
-from relight.tensor.dtypes import FLOAT32, INT8, UINT8
-from relight.tensor.primitive import Form
-from relight.tensor.primitives import contraction
+from relight.tensor.dtypes import FLOAT32, INT8, INT32
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.movement import full, held, literal
+from relight.tensor.primitives.movement import held, literal
 from relight.tensor.promotion import cast
-from relight.tensor.spilling import pages_of
+from relight.tensor.spilling import note_read, pages_of
 
 # What a fused operator's name adds to the plain one's.
 RELU_SUFFIXES = {"": False, "_relu": True}
@@ -66,14 +65,14 @@ def activation_scheme(operation: str, input: Tensor) -> q.PerTensor:
     return dtype
 
 
-def offsets(weights: Tensor, zero_point: Tensor | int) -> Tensor | None:
-    """The bias that turns sums over the input's codes into sums over its levels."""
+def offsets(totals: Tensor, zero_point: Tensor | int) -> Tensor | None:
+    """The bias that turns sums over the input's codes into sums over its levels.
+
+    `totals` has the sum of each output's weights.
+    """
     if isinstance(zero_point, int) and not zero_point:
         return None
-    rows = views.reshape(weights, (weights.sizes[0], prod(weights.sizes[1:])))
-    ones = full(Form(UINT8, (1, rows.sizes[1])), 1)
-    totals = contraction.matmul(ones, views.pick(rows, (1, 0)), None)
-    return p.negate(p.multiply(views.select(totals, 0, 0), zero_point))
+    return p.negate(p.multiply(totals, zero_point))
 
 
 class QuantizedWeights:
@@ -94,15 +93,24 @@ class QuantizedWeights:
         self.dtype = dtype
         self.bias = bias
 
-    def sums(self, product: Callable[[Tensor], Tensor]) -> Tensor:
-        """Exact sums of products of levels, in float32. `product` gives them for int8 weights.
+    @functools.cached_property
+    def _totals(self) -> Array:
+        note_read(self.codes)
+        totals: Array = self.codes.sum(tuple(range(1, self.codes.ndim)), np.int32)
+        return totals
 
-        Levels need not fit in a byte, so any zero points of the weights make a product of their own.
+    def sums(self, product: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """Exact sums of products of levels, in float32.
+
+        `product` gives them for int8 weights, of which it also gets the total of each row. Levels
+        need not fit in a byte, so any zero points of the weights make a product of their own.
         """
-        sums = product(held(self.codes, INT8))
+        sums = product(held(self.codes, INT8), held(self._totals, INT32))
         if (zero_points := self.dtype.parameters(self.codes.ndim)[1]).any():
             spread = views.broadcast(literal(zero_points, INT8), self.codes.shape)
-            sums = p.subtract(sums, product(spread))
+            of_rows = np.broadcast_to(zero_points.ravel().astype(np.int32), len(self.codes))
+            totals = literal(of_rows * prod(self.codes.shape[1:]), INT32)
+            sums = p.subtract(sums, product(spread, totals))
         return cast(sums, FLOAT32)
 
     @property
