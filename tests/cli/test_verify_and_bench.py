@@ -11,6 +11,7 @@ from support.engines import saved
 from torch import nn
 
 import relight
+from relight.api.differences import Tolerance, gaps
 from relight.bridge import reference
 
 
@@ -46,6 +47,22 @@ def test_both_engines_agree(cli):
     ]
     report = cli.json("verify", "m.pt", "randn:3", "--engine", "native", "--method", "linear")
     assert report["agrees"] and [each["engine"] for each in report["engines"]] == ["native"]
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_sparse_results_are_compared_by_their_entries(cli):
+    source = "def f(x):\n  a = x.relu().to_sparse()\n  return a + a.t(), x.relu().to_sparse_csr()"
+    Path("s.pt").write_bytes(saved(source))
+    assert cli.json("verify", "s.pt", "randn:4x4", "--engine", "python")["agrees"]
+
+    def faults(columns, values):
+        arrays = (([0, 1], [3.0, 4.0]), (columns, values))
+        pair = (relight.SparseArray("coo", (3,), (np.array([i]),), np.array(v)) for i, v in arrays)
+        return [gap.fault for gap in gaps(*pair, "it", Tolerance(1e-4, 1e-2)) if gap.fault]
+
+    assert faults([1, 0, 0], [4.0, 1.0, 2.0]) == []
+    assert faults([0, 2], [3.0, 4.0]) == ["it.indices[0] differs in 1 of 2 elements"]
+    assert faults([0, 1], [3.0, 5.0]) == ["it.values is off by up to 1, where its values reach 5"]
 
 
 def with_pytorch_changed(monkeypatch, change):

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from relight.errors import an
+from relight.tensor.interop import copy_of, to_numpy
+from relight.tensor.sparse import LAYOUTS, Sparse, SparseArray
 
 
 class Tolerance(NamedTuple):
@@ -38,6 +40,10 @@ def gaps(actual: Any, expected: Any, place: str, tolerance: Tolerance) -> Iterat
     elif isinstance(actual, (dict, list, tuple)):
         for key in actual if isinstance(actual, dict) else range(len(actual)):
             yield from gaps(actual[key], expected[key], f"{place}[{key!r}]", tolerance)
+    elif isinstance(actual, SparseArray):
+        ours, theirs = map(_coalesced_parts, (actual, expected))
+        for name in ours:
+            yield from gaps(ours[name], theirs[name], f"{place}.{name}", tolerance)
     elif isinstance(actual, (np.ndarray, float, complex)):
         yield _array_gap(np.asarray(actual), np.asarray(expected), place, tolerance)
     elif actual != expected:
@@ -49,9 +55,23 @@ def _kind(value: Any) -> str:
         return f"a dict of {list(value)}"
     if isinstance(value, (list, tuple)):
         return f"a sequence of {len(value)}"
+    if isinstance(value, SparseArray):
+        return f"sparse {value.layout} {value.dtype.name}{list(value.shape)}"
     if isinstance(value, (np.ndarray, np.generic, bool, int, float, complex)):
         return f"{np.asarray(value).dtype.name}{list(np.shape(value))}"
     return an(type(value).__name__)
+
+
+def _coalesced_parts(array: SparseArray) -> dict[str, Any]:
+    """Equal tensors may hold their entries in other orders, or with several in one place."""
+    from relight.ops.sparse.entries import entries_of  # Few results are sparse.
+
+    # A batch of compressed tensors is never computed with, so its entries keep their order.
+    if array.layout == "coo" or array.indices[0].ndim == 1:
+        parts = [*map(copy_of, (*array.indices, array.values))]
+        sparse = Sparse(LAYOUTS[array.layout], array.shape, parts)
+        array = to_numpy(entries_of(sparse).coalesced().tensor())
+    return {"indices": array.indices, "values": array.values}
 
 
 def _array_gap(actual: Any, expected: Any, place: str, tolerance: Tolerance) -> Gap:

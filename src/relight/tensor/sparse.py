@@ -22,6 +22,7 @@ from relight.tensor.promotion import cast
 # As TorchScript numbers layouts.
 COO, CSR, CSC = 1, 2, 4
 LAYOUT_NAMES = {COO: "coo", CSR: "csr", CSC: "csc"}
+LAYOUTS = {name: layout for layout, name in LAYOUT_NAMES.items()}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from relight.tensor import interop
 from relight.tensor.core import Array, Storage, Tensor
 from relight.tensor.dtypes import BY_NAME, DType
 from relight.tensor.modes import HAS_TORCH_CALLER, IS_IN_CALL
-from relight.tensor.sparse import LAYOUT_NAMES, SparseArray, checked_sparse
+from relight.tensor.sparse import LAYOUTS, SparseArray, checked_sparse
 from relight.types import structural as types
 from relight.types.nominal import ClassType, EnumType, type_text
 from relight.types.python import VarTupleType
@@ -237,12 +237,11 @@ class Importer:
         return tensor
 
     def _sparse(self, value: SparseArray, path: str) -> Tensor:
-        layouts = {name: layout for layout, name in LAYOUT_NAMES.items()}
-        if value.layout not in layouts:
-            raise _MismatchError(path, f"must have one of the layouts {list(layouts)}", ValueError)
+        if value.layout not in LAYOUTS:
+            raise _MismatchError(path, f"must have one of the layouts {list(LAYOUTS)}", ValueError)
         sizes = self._convert(value.shape, ListType(types.INT), f"{path}.shape")
         parts = self._convert([*value.indices, value.values], ListType(types.TENSOR), path)
-        return checked_sparse(layouts[value.layout], sizes, parts)
+        return checked_sparse(LAYOUTS[value.layout], sizes, parts)
 
     def _torch_tensor(self, value: Any, path: str) -> Tensor:
         from relight.bridge.composites import is_sparse, sparse_from_torch
