@@ -49,6 +49,7 @@ linalg_lu(t), linalg_lu(b.t()), linalg_lu_factor(z), linalg_lu_factor_ex(s), lin
 linalg_ldl_factor(z), linalg_ldl_factor_ex(s * 0), linalg_vander(v, N=4)
 linalg_ldl_factor(w), linalg_ldl_solve(*linalg_ldl_factor(w), w.sin()), linalg_ldl_solve(*linalg_ldl_factor(h - 2, hermitian=True), z, hermitian=True)
 linalg_qr(t), linalg_qr(t, 'complete'), linalg_qr(z, 'r'), geqrf(z), orgqr(*geqrf(t)), ormqr(*geqrf(z), h, False, True)
+ormqr(*geqrf(z), h, True, True), ormqr(*geqrf(z), h, False), ormqr(*geqrf(t), t.sin())
 linalg_svdvals(t), svd(z)[0] * svd(z)[1][:, None] @ svd(z)[2].conj().transpose(1, 2), linalg_svd(t)[0].size(), svd(t, True, False)
 linalg_eigvalsh(h), linalg_eigvalsh(a, 'U'), linalg_eigh(h)[1].abs(), linalg_eigvals(a).prod(1), a * (1 + 0j) @ linalg_eig(a)[1] - linalg_eig(a)[1] * linalg_eig(a)[0][:, None]
 pinverse(t), linalg_pinv(s), linalg_pinv(z, rtol=0.4), linalg_pinv(h, hermitian=True), linalg_matrix_rank(s), linalg_matrix_rank(t, 1.5)

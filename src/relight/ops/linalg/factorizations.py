@@ -11,13 +11,13 @@ from relight.ops.linalg.matrices import (
     require_matrices,
     require_success,
 )
-from relight.ops.linalg.matrix_products import matmul
 from relight.ops.registry.table import operator, register
 from relight.ops.support import require_same_dtype, require_shape
 from relight.ops.tensors.diagonals import tril, triu
 from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT32
+from relight.tensor.gradient_overrides import derivative
 from relight.tensor.matrices import linalg
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import positions
@@ -135,12 +135,28 @@ def geqrf(self: Tensor) -> tuple[Tensor, ...]:
     return linalg.reflectors(self)
 
 
-def _orthogonal(operation: str, vectors: Tensor, scales: Tensor, width: int) -> Tensor:
-    """The first `width` columns of the product of the reflections."""
-    require_same_dtype(operation, input=vectors, tau=scales)
+def _reflections_back(
+    g: Tensor,
+    y: Tensor,
+    operation: str,
+    vectors: Tensor,
+    scales: Tensor,
+    _: Tensor,
+    is_adjoint: bool,
+) -> Tensor:
+    return _apply_reflections(operation, vectors, scales, g, not is_adjoint)
+
+
+@derivative(None, None, None, _reflections_back)
+def _apply_reflections(
+    operation: str, vectors: Tensor, scales: Tensor, other: Tensor, is_adjoint: bool
+) -> Tensor:
+    """The product of the reflections, or its adjoint, times `other`. That product is never made."""
+    require_same_dtype(operation, input=vectors, tau=scales, other=other)
+    require_shape(operation, "other", other, (*vectors.sizes[:-1], other.sizes[-1]))
     count = min(*scales.sizes[-1:], *vectors.sizes[-2:])
     require_shape(operation, "tau", scales, (*vectors.sizes[:-2], count))
-    return linalg.reflect(vectors, scales, identity(vectors, vectors.sizes[-2], width))
+    return linalg.reflect(vectors, scales, other, is_adjoint)
 
 
 @operator(
@@ -151,7 +167,8 @@ def householder_product(vectors: Tensor, scales: Tensor) -> Tensor:
     require_factorable("householder_product", vectors)
     if vectors.sizes[-2] < vectors.sizes[-1]:
         raise runtime_error(f"householder_product: {vectors} has fewer rows than columns")
-    return _orthogonal("householder_product", vectors, scales, vectors.sizes[-1])
+    columns = identity(vectors, *vectors.sizes[-2:])
+    return _apply_reflections("householder_product", vectors, scales, columns, False)
 
 
 @operator(
@@ -159,8 +176,7 @@ def householder_product(vectors: Tensor, scales: Tensor) -> Tensor:
 )
 def ormqr(vectors: Tensor, scales: Tensor, other: Tensor, left: bool, transpose: bool) -> Tensor:
     require_factorable("ormqr", vectors)
-    require_shape("ormqr", "other", other, (*vectors.sizes[:-2], *other.sizes[-2:]))
     require_matrices("ormqr", other)
-    orthogonal = _orthogonal("ormqr", vectors, scales, vectors.sizes[-2])
-    used = adjoint(orthogonal) if transpose else orthogonal
-    return matmul(used, other) if left else matmul(other, used)
+    if left:
+        return _apply_reflections("ormqr", vectors, scales, other, transpose)
+    return adjoint(_apply_reflections("ormqr", vectors, scales, adjoint(other), not transpose))

@@ -91,10 +91,10 @@ def with_settled_signs(vectors: Array) -> Any:
     return np.where((weights @ vectors)[..., None, :] < 0, -vectors, vectors)
 
 
-def reflect(reflectors: Array, scales: Array, matrices: Array) -> Array:
-    """Multiplies by the product of the Householder reflections that QR leaves below a diagonal."""
-    result = widened(matrices)
-    for step in reversed(range(scales.shape[-1])):
+def reflect(reflectors: Array, scales: Array, matrices: Array, is_adjoint: bool) -> Array:
+    """Multiplies by Q, or its adjoint, given the reflections that QR leaves below a diagonal."""
+    result, scales = widened(matrices), scales.conj() if is_adjoint else scales
+    for step in range(scales.shape[-1])[:: 1 if is_adjoint else -1]:
         vector = widened(reflectors[..., step:, step : step + 1])
         vector[..., 0, 0] = 1
         rest = result[..., step:, :]

@@ -169,9 +169,9 @@ def reflectors(matrices: Tensor) -> Any:
     return by_rows.swapaxes(-1, -2), scales
 
 
-@primitive(lambda vectors, scales, matrices: _like(matrices))
-def reflect(vectors: Tensor, scales: Tensor, matrices: Tensor) -> Array:
-    return elimination.reflect(vectors.array, scales.array, matrices.array)
+@primitive(lambda vectors, scales, matrices, is_adjoint: _like(matrices))
+def reflect(vectors: Tensor, scales: Tensor, matrices: Tensor, is_adjoint: bool) -> Array:
+    return elimination.reflect(vectors.array, scales.array, matrices.array, is_adjoint)
 
 
 @primitive(lambda matrices: Form(matrices.dtype, matrices.sizes))
