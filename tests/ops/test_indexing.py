@@ -28,7 +28,9 @@ aten.unique_consecutive(k, True, True), aten.unique_consecutive(k, False, True),
 aten.unique_dim(torch.cat([k, k], 1).repeat([2, 2]), 0, True, True, True)
 """
 
-BINNED_BY_VALUES = "torch.histc(x, 7), torch.histogram(x, 3), torch.histc(s, 4)"
+BINNED_BY_VALUES = (
+    "torch.histc(x, 7), torch.histogram(x, 3), torch.histc(s, 4), torch.histc(x * 0 + 1e10, 4)"
+)
 
 
 @pytest.mark.parametrize("expression", split(PLANNED))

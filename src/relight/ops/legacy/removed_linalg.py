@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from relight.ops.linalg.eigenvalues import eigh, eigvalsh, matrix_rank, matrix_rank_above
+from relight.ops.linalg.eigenvalues import eigh_or_values, matrix_rank, matrix_rank_above
 from relight.ops.linalg.linear_systems import solve_ex
-from relight.ops.linalg.matrices import nothing, system
+from relight.ops.linalg.matrices import system
 from relight.ops.registry.table import operator, register
 from relight.ops.tensors.reductions import norm
 from relight.tensor.core import Tensor
@@ -15,8 +15,7 @@ from relight.tensor.matrices import linalg
     "legacy::symeig(Tensor self, bool eigenvectors=False, bool upper=True) -> (Tensor eigenvalues, Tensor eigenvectors)"
 )
 def symeig(self: Tensor, wants_vectors: bool, upper: bool) -> tuple[Tensor, ...]:
-    triangle = "U" if upper else "L"
-    return eigh(self, triangle) if wants_vectors else (eigvalsh(self, triangle), nothing(self))
+    return eigh_or_values(self, "U" if upper else "L", wants_vectors)
 
 
 @operator("legacy::solve(Tensor self, Tensor A) -> (Tensor solution, Tensor LU)")

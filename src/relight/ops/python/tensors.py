@@ -41,9 +41,9 @@ register(
 @operator("py::limit(Any dtype, bool of_floats, str name) -> r")
 def limit(dtype: DType, of_floats: bool, name: str) -> Any:
     """An attribute of `torch.finfo` or `torch.iinfo`."""
-    if dtype.is_floating != of_floats or dtype is BOOL:
-        wanted = "floating" if of_floats else "integer"
-        raise program_error(TypeError, f"this needs a {wanted} dtype, not {dtype}")
+    if dtype.is_inexact != of_floats or dtype is BOOL:
+        wanted = "a floating" if of_floats else "an integer"
+        raise program_error(TypeError, f"this needs {wanted} dtype, not {dtype}")
     if not of_floats:
         return int(getattr(np.iinfo(dtype.numpy), name))
     if name == "resolution":
@@ -86,6 +86,8 @@ def tensor(data: Any, code: int | None, device: Device | None) -> Tensor:
         dtype = functools.reduce(dtypes.promote, {*seen, *map(dtypes.default_of, categories)})
     else:
         dtype = dtypes.from_code(code)
+    if Category.COMPLEX in categories and not (dtype.is_complex or dtype is BOOL):
+        raise program_error(TypeError, f"a tensor of {dtype} cannot be made of complex numbers")
     always_fits = dtype in (INT64, FLOAT32, FLOAT64) and highest <= dtype.category
     if current_tracer() and always_fits and (seen or is_symbolic(*leaves)):
         return _stacked(data, dtype)
@@ -107,10 +109,6 @@ def tensor(data: Any, code: int | None, device: Device | None) -> Tensor:
     return cast(literal(values, dtypes.BY_NAME[values.dtype.name]), dtype)
 
 
-def _index(entry: Tensor) -> Any:
-    return measured(cast(entry, INT64)) if entry.dtype.category is Category.INTEGER else item(entry)
-
-
 def _entries(key: Any) -> list[Any]:
     is_tuple = isinstance(key, tuple) or (
         isinstance(key, list)
@@ -119,12 +117,14 @@ def _entries(key: Any) -> list[Any]:
     )
     entries = []
     for entry in key if is_tuple else [key]:
-        if isinstance(entry, (list, tuple, range)):
+        if isinstance(entry, _SEQUENCES):
             entry = tensor(entry, None if len(entry) else INT64.code, None)
         if isinstance(entry, Tensor) and not entry.ndim:
-            if entry.dtype.is_floating:
+            if entry.dtype.is_inexact:
                 raise index_error(f"indexing needs integer or bool indices, not {entry.dtype}")
-            entry = bool(item(entry)) if entry.dtype in _MASKS else _index(entry)
+            entry = bool(item(entry)) if entry.dtype in _MASKS else measured(cast(entry, INT64))
+        elif isinstance(entry, (float, complex, str)):
+            raise index_error(f"indexing needs integer or bool indices, not {entry!r}")
         entries.append(entry)
     return entries
 

@@ -47,8 +47,8 @@ def _gammas(name: str, shapes: Tensor, given: Generator | None) -> Array:
 @operator(f"aten::_standard_gamma(Tensor self, {GENERATOR}) -> Tensor")
 @derivative(None)
 def standard_gamma(self: Tensor, generator: Generator | None) -> Tensor:
-    least = np.finfo(self.dtype.computed_as.numpy).tiny
-    return literal(np.maximum(_gammas("_standard_gamma", self, generator), least), self.dtype)
+    gammas = _gammas("_standard_gamma", self, generator)
+    return literal(np.maximum(gammas, np.finfo(self.dtype.computed_as.numpy).tiny), self.dtype)
 
 
 @operator(f"aten::_sample_dirichlet(Tensor self, {GENERATOR}) -> Tensor")

@@ -21,7 +21,7 @@ from relight.ops.tensors.selection import places_needed
 from relight.ops.tensors.shapes import unbind
 from relight.tensor import views
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Category, Scalar
+from relight.tensor.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, INT64, Category, Scalar
 from relight.tensor.primitive import Form, read
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.movement import full, scatter
@@ -91,7 +91,12 @@ def histc(self: Tensor, count: int, low: Scalar, high: Scalar) -> Tensor:
     self, given = views.flat(self), [float(low), float(high)]
     ends = _histogram_range(self, count, None if low == high and self.numel else given, 1)
     first, last = np.array(ends, self.dtype.numpy)
-    scaled = p.divide(p.multiply(p.subtract(self, float(first)), float(count)), float(last - first))
+    if first == last:  # The dtype is too coarse to tell the ends apart.
+        first, last = np.nextafter(first, -np.inf), np.nextafter(last, np.inf)
+    if (last - first) * count == math.inf:
+        first, last = np.float64(first), np.float64(last)
+    offsets = p.subtract(cast(self, BY_NAME[first.dtype.name]), float(first))
+    scaled = p.divide(p.multiply(offsets, float(count)), float(last - first))
     # The last bin takes its right edge too.
     bins = p.minimum(cast(scaled, INT64), count - 1)
     return _bin_totals_inside(_between(self, *ends), bins, 1.0, Form(self.dtype, (count,)))

@@ -39,9 +39,11 @@ def _edges(data: Tensor, axis: int, lengths: Tensor | None, offsets: Tensor | No
     if not given or given.ndim != axis + 1 or given.sizes[:axis] != data.sizes[:axis]:
         raise runtime_error(f"segments along dimension {axis} of {data} cannot be given by {given}")
     given = as_index("segment_reduce", given)
-    if offsets:
-        return given
-    return running_total(extended(given, axis, 1, 0), axis)
+    if not offsets:
+        return running_total(extended(given, axis, 1, 0), axis)
+    if not given.sizes[axis]:
+        raise runtime_error("segment_reduce needs at least one offset")
+    return given
 
 
 @operator(
