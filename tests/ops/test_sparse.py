@@ -1,5 +1,6 @@
 """Operators on sparse tensors, held to PyTorch's answers."""
 
+import copy
 import io
 import warnings
 
@@ -80,6 +81,8 @@ CREATION = """
 ARITHMETIC = """
     a * 2; r * 0.5; a / 3; -a; a * d; d * a; c * d[:, :1]; c * d[0]; r * d; c * v[0]; a * c
     c * d.relu().to_sparse(); a + c; c - d.relu().to_sparse(); r + r; d + a; d - c; h + h
+    d.clone().sub_(c); d.double().sub_(a, alpha=0.5); a + c.double(); d.long() - c
+    torch.add(d, c, alpha=float("inf")); torch.sub(c * c, d.relu().to_sparse(), alpha=float("inf"))
     d.clone().add_(a, alpha=2); a.abs(); a.relu(); r.relu(); a ** 2; d.sparse_mask(c)
     a.sum(); r.sum(); c.sum(1); torch.sparse.sum(a); aten._sparse_sum(a, [0])
     aten._sparse_sum(h, [0, 1]); aten._sparse_sum(h, [1, 2]); aten._sparse_sum(h, [2])
@@ -190,6 +193,53 @@ class Weighted(torch.nn.Module):
         x = x.detach().requires_grad_(True)
         torch.sparse.mm(self.links, x).sum().backward()
         return x.grad, self.links.is_leaf, self.links.requires_grad
+
+    @torch.jit.export
+    def flags(self, x):
+        y, links = torch.sparse.mm(self.links, x), self.links
+        return y.requires_grad, y.is_leaf, links.t().is_leaf, links.detach().requires_grad
+
+    @torch.jit.export
+    def by_product(self, x):
+        y = torch.sparse.mm(self.links, x)
+        return torch.autograd.grad([(y * y).sum()], [y])
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_product_with_a_sparse_parameter_requires_grad(engine):
+    original, x = Weighted(), torch.ones(5, 2)
+    module = load(original, engine)
+    torch.testing.assert_close(module.by_product(x), original.by_product(x))
+    assert module.flags(x) == original.flags(x)
+    assert module.requires_grad_(False).flags(x) == original.requires_grad_(False).flags(x)
+
+
+def test_a_sparse_parameter_stays_one_through_copies_and_casts():
+    module, x = copy.deepcopy(load(Weighted(), "python")).double(), torch.ones(5, 2).double()
+    module.load_state_dict(module.state_dict())
+    relight.save(module, archive := io.BytesIO())
+    in_torch = torch.jit.load(io.BytesIO(archive.getvalue()))
+    assert module.flags(x) == in_torch.flags(x) == Weighted().double().flags(x)
+
+
+class SparseProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, links, x):
+        return torch.sparse.mm(links, x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return None, gradient
+
+
+def test_a_custom_gradient_by_a_sparse_tensor_is_refused():
+    @relight.script
+    def f(i, v, x):
+        links = torch.sparse_coo_tensor(i, v.detach().requires_grad_(True), [5, 5])
+        return SparseProduct.apply(links, x).requires_grad
+
+    with pytest.raises(NotImplementedError, match="a gradient by a sparse tensor"):
+        f(*operands()[-2:], torch.ones(5, 2))
 
 
 def test_a_gradient_by_a_sparse_tensor_is_refused():

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NoReturn, Self
 
-from relight.tensor.core import UNMARKED, Array, Marks, Tensor
+from relight.tensor.core import Array, Marks, Tensor
 from relight.tensor.dtypes import DType
 from relight.tensor.layout import Dims
 
@@ -18,7 +18,7 @@ class Composite(Tensor):
     __slots__ = ("__dict__", "parts")
 
     def __init__(self, dtype: DType, sizes: Dims, parts: Iterable[Tensor]) -> None:
-        self.dtype, self.sizes, self.marks = dtype, sizes, UNMARKED
+        self.dtype, self.sizes = dtype, sizes
         self.parts = tuple(parts)
 
     def refuse(self) -> NoReturn:
@@ -55,5 +55,10 @@ class Composite(Tensor):
         for part in self.parts:
             part.fix()
 
+    @property
+    def marks(self) -> Marks:  # type: ignore[override]
+        """They are kept on its last part, which has its values, since a tape follows only parts."""
+        return self.parts[-1].marks
+
     def mark(self, marks: Marks) -> None:
-        self.marks = marks
+        self.parts[-1].mark(marks)

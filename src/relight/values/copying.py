@@ -54,9 +54,7 @@ class Copier:
         if isinstance(value, Object):
             return self._object(value)
         if isinstance(value, Composite):
-            composite = self._note(value, value.with_parts(map(self.copy, value.parts)))
-            composite.marks = value.marks
-            return composite
+            return self._note(value, value.with_parts(map(self.copy, value.parts)))
         if isinstance(value, Tensor):
             return self._tensor(value)
         if isinstance(value, (tuple, set, frozenset)):

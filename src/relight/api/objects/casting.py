@@ -14,7 +14,7 @@ from relight.interpreter.engine import as_program
 from relight.ops.tensors.conversion import to
 from relight.tensor import dtypes
 from relight.tensor.composite import Composite
-from relight.tensor.core import Tensor, adopt
+from relight.tensor.core import UNMARKED, Tensor, adopt
 from relight.tensor.dtypes import DType
 from relight.tensor.interop import is_torch_tensor
 from relight.tensor.layout import FORMAT_NAMES
@@ -191,7 +191,8 @@ def _converted_composite(tensor: Composite, convert: Callable[[Tensor], Tensor])
     if dtype is tensor.dtype:
         return tensor
     result = tensor.with_parts(parts)
-    result.dtype, result.marks = dtype, tensor.marks
+    result.dtype = dtype
+    result.mark(tensor.marks._replace(grad=None) if dtype.is_inexact else UNMARKED)
     return result
 
 

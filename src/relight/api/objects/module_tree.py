@@ -247,7 +247,7 @@ def _sparse_like(own: Tensor, given: Tensor) -> Tensor | None:
         return None
     parts = *given.parts[:-1], cast(given.values, own.dtype)
     result = Sparse(own.layout, own.sizes, parts, given.is_coalesced)
-    result.marks = own.marks
+    result.mark(own.marks._replace(grad=None))
     result.fix()
     return result
 

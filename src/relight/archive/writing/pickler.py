@@ -189,7 +189,9 @@ class Pickler:
             if tensor.layout == CSC:
                 raise SaveError("an archive cannot hold a sparse CSC tensor; call `to_sparse_csr`")
             form = tensor.layout, tensor.sizes, requires_grad
-            self._call("torch._utils._rebuild_sparse_tensor", *form, *tensor.parts, hooks)
+            self._call(
+                "torch._utils._rebuild_sparse_tensor", *form, *tensor.detached().parts, hooks
+            )
             return
         if isinstance(tensor, Opaque):
             storage, flags, layout = tensor.parts[0].storage, tensor.flags, tensor.layout

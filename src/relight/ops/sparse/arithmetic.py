@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from relight.errors import runtime_error, unsupported
@@ -24,9 +25,10 @@ from relight.tensor import dtypes, views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import INT64, Scalar
 from relight.tensor.layout import dims_or_all, wrap_dim
+from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.compaction import places_of
-from relight.tensor.primitives.movement import concatenate, scatter_extreme
+from relight.tensor.primitives.movement import concatenate, full, scatter_extreme
 from relight.tensor.primitives.pointwise import Operand
 from relight.tensor.primitives.reductions import total
 from relight.tensor.primitives.searching import insertion_points
@@ -81,7 +83,8 @@ def _multiply(function: Body, self: Tensor, other: Operand) -> Tensor:
     assert isinstance(other, Tensor)
     if not isinstance(other, Sparse):
         return with_values(self, function(self.values, entries_of(self).within(other)))
-    ours, theirs = (each.coalesced() for each in _alike("mul", self, other))
+    _require_alike("mul", self, other)
+    ours, theirs = (entries_of(each).coalesced() for each in (self, other))
     places, sought = theirs.places(), ours.places()
     starts, ends = (insertion_points(places, sought, is_end) for is_end in (False, True))
     shared = ours.picked(found := places_of(p.less(starts, ends)))
@@ -89,11 +92,17 @@ def _multiply(function: Body, self: Tensor, other: Operand) -> Tensor:
     return _like(self, shared._replace(values=values, is_coalesced=True))
 
 
-def _alike(name: str, self: Sparse, other: Sparse) -> tuple[Entries, Entries]:
+def _require_alike(name: str, self: Sparse, other: Sparse) -> None:
     require_shape(name, "other", other, self.sizes)
     if (self.layout, self.sparse_rank) != (other.layout, other.sparse_rank):
         raise runtime_error(f"{name} needs sparse tensors of one layout and rank")
-    return entries_of(self), entries_of(other)
+
+
+def _addend(function: Body, self: Tensor, other: Sparse, alpha: Scalar) -> Entries:
+    """What `add` or `sub` adds to `self`. `alpha` may be infinite, so it meets no implicit zero."""
+    entries = entries_of(other)
+    zeros = full(Form(self.dtype, other.values.sizes), 0)
+    return entries._replace(values=function(zeros, entries.values, alpha))
 
 
 @rule("add", "sub")
@@ -105,23 +114,27 @@ def _add(function: Body, self: Tensor, other: Operand, alpha: Scalar) -> Tensor:
             # PyTorch scales the wrong term here, so no answer would be both right and the same.
             raise unsupported("`alpha` where a dense tensor is added to a sparse one")
         require_shape("add", "other", other, self.sizes)
-        terms = (entries_of(t).dense() if isinstance(t, Sparse) else t for t in (self, other))
-        result: Tensor = function(*terms, alpha)
+        if isinstance(other, Sparse):
+            return arithmetic.add(self, _addend(function, self, other, alpha).dense())
+        result: Tensor = function(entries_of(as_sparse("add", self)).dense(), other, alpha)
         return result
-    ours, theirs = _alike("add", self, other)
+    _require_alike("add", self, other)
+    ours, theirs = entries_of(self), _addend(function, self, other, alpha)
     pairs = zip(ours.coordinates, theirs.coordinates)
     coordinates = [concatenate(pair, 0, None) for pair in pairs]
-    # Each has zeros where the other's entries come, so the ordinary operator can combine them.
-    first = concatenate([ours.values, filled_rows(theirs.count, ours.values)], 0, None)
-    second = concatenate([filled_rows(ours.count, theirs.values), theirs.values], 0, None)
-    return _like(self, Entries(self.sizes, coordinates, function(first, second, alpha)).coalesced())
+    values = concatenate([cast(ours.values, theirs.values.dtype), theirs.values], 0, None)
+    return _like(self, Entries(self.sizes, coordinates, values).coalesced())
 
 
-@rule("add_")
-def _add_to_dense(function: Body, self: Tensor, other: Operand, alpha: Scalar) -> Tensor:
+def _add_to_dense(plain: Body, function: Body, self: Tensor, *rest: Any) -> Tensor:
+    """`function` is the in-place form of `plain`."""
     if isinstance(self, Sparse):
         self.refuse()
-    return writing_to_self(lambda target: _add(arithmetic.add, target, other, alpha))(self)
+    return writing_to_self(functools.partial(_add, plain))(self, *rest)
+
+
+rule("add_")(functools.partial(_add_to_dense, arithmetic.add))
+rule("sub_")(functools.partial(_add_to_dense, arithmetic.sub))
 
 
 @operator("aten::sparse_mask(Tensor self, Tensor mask) -> Tensor")

@@ -144,7 +144,10 @@ class Entries(NamedTuple):
         by_rows = self.permuted((1, 0)) if layout == CSC else self
         sizes, (rows, columns), values, _ = by_rows.coalesced()
         parts = compressed_rows(rows, sizes[0]), views.copied(columns)
-        return Sparse(layout, self.sizes, [*(cast(each, index_dtype) for each in parts), values])
+        starts, plain = (cast(each, index_dtype) for each in parts)
+        return Sparse(
+            layout, self.sizes, [starts, plain, values.view(values.sizes, values.strides)]
+        )
 
 
 def entries_of(self: Sparse) -> Entries:

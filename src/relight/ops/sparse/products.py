@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import prod
+from typing import Any
 
 from relight.errors import runtime_error, unsupported
 from relight.ops.linalg.matrix_products import ranked_product, scaled_sum
@@ -124,11 +125,8 @@ def _mv(function: Body | None, self: Tensor, vector: Tensor) -> Tensor:
 
 
 @rule("addmm")
-def _addmm(
-    function: Body | None, self: Tensor, left: Tensor, right: Tensor, *scales: Scalar
-) -> Tensor:
-    require_same_dtype("addmm", self=self, mat1=left)
-    return scaled_sum(self, _mm(None, left, right), *scales)
+def _addmm(function: Body, *args: Any) -> Tensor:
+    return sparse_addmm(*args)
 
 
 @rule("addmv")
@@ -144,7 +142,7 @@ def _linear(function: Body, input: Tensor, weight: Tensor, bias: Tensor | None) 
         transposed: Tensor = _matrix(weight).permuted((1, 0)).tensor()
     else:
         transposed = views.transpose(weight, 0, 1)
-    if bias and isinstance(bias, Sparse):
+    if isinstance(bias, Sparse):
         bias.refuse()
     require_same_dtype("linear", input=input, bias=bias)
     result = _matmul(None, input, transposed)

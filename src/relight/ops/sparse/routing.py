@@ -20,12 +20,12 @@ REFUSED = (
     *(f"new_{kind}" for kind in ("zeros", "ones", "empty", "empty_strided", "full")),
     *(f"{kind}_like" for kind in ("zeros", "ones", "empty", "full", "rand", "randn", "randint")),
     *("bernoulli", "isreal"),
-    # No gradient is ever left on one.
+    # `backward` leaves only the gradient of its values, which is not PyTorch's `grad`.
     "prim::grad",
 )
 _ROUTED = (
     *("mm", "bmm", "mv", "matmul", "linear", "addmm", "addmv"),
-    *("add", "add_", "sub", "mul", "div", "neg", "pow", "sum"),
+    *("add", "add_", "sub", "sub_", "mul", "div", "neg", "pow", "sum"),
     *("t", "transpose", "numpy_T", "permute", "detach", "clone", "to", "type_as", "to_dense"),
     *("prim::requires_grad", "is_leaf", "requires_grad_"),
     *ZERO_KEEPING,

@@ -115,20 +115,20 @@ def _detach(function: Body, self: Sparse) -> Tensor:
 
 @rule("prim::requires_grad", "is_leaf")
 def _asked_of_values(function: Body, self: Sparse) -> bool:
-    """The tape follows only its values. Both hold of a sparse parameter, which is itself marked."""
-    return self.marks.requires_grad or function(self.values)
+    answer: bool = function(self.values)
+    return answer
 
 
 @rule("requires_grad_")
 def _set_requires_grad(function: Body, self: Sparse, is_required: bool) -> Tensor:
     """Refused, unless it changes nothing."""
-    if is_required != _asked_of_values(gradients.requires_grad, self):
+    if is_required != gradients.requires_grad(self.values):
         refuse_sparse(self)
     return self
 
 
 @rule("to", "type_as", "clone")
-def converted(function: Body, self: Tensor, *rest: Any) -> Tensor:
+def _converted(function: Body, self: Tensor, *rest: Any) -> Tensor:
     if not isinstance(self, Sparse):
         # The sparse tensor gives only its dtype.
         result: Tensor = function(self, *rest)
@@ -152,7 +152,8 @@ def _permute(function: Body | None, self: Sparse, dims: Sequence[int]) -> Tensor
     if self.parts[0].ndim > 1:
         raise unsupported("moving the dense or batch dimensions of a sparse tensor")
     sizes = tuple(self.sizes[dim] for dim in order)
-    return Sparse(CSC if self.layout == CSR else CSR, sizes, self.parts)
+    parts = [part.view(part.sizes, part.strides) for part in self.parts]
+    return Sparse(CSC if self.layout == CSR else CSR, sizes, parts)
 
 
 @rule("transpose")

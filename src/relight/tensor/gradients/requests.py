@@ -130,8 +130,7 @@ def _mode(tape: Tape, create_graph: bool) -> Iterator[None]:
 
 def _untracked(role: str, position: int) -> Node:
     reason = (
-        "An argument does not, until `requires_grad_()` is called on it, "
-        "and no gradient reaches a sparse parameter"
+        "An argument does not, until `requires_grad_()` is called on it"
         if GRAD_MODE.get()
         else "Gradients are off, as under `torch.no_grad()`"
     )

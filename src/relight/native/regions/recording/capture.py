@@ -238,7 +238,6 @@ class Capture:
             self.assumptions.note_part(register, place.register, index)
             parts.append(self._take(part, Place(register, (place.key, index), is_stable=True)))
         stand_in = real.with_parts(parts)
-        stand_in.marks = real.marks
         self._by_real[id(real)] = Captured(place, real, stand_in)
         return stand_in
 
