@@ -368,10 +368,8 @@ def test_sparse_attributes():
     check_calls(trace(original, (floats(3, 2),)).eval(), original, (floats(3, 5),))
 
 
-def test_a_sparse_result_is_traced_only_without_the_check():
-    with pytest.raises(relight.CompileError, match="check_trace=False"):
-        trace(lambda x: x.to_sparse(), (floats(3, 2),))
-    traced, x = trace(lambda x: x.to_sparse(), (floats(3, 2),), check_trace=False), torch.eye(4)
+def test_a_sparse_result_is_traced_and_checked():
+    traced, x = trace(lambda x: x.to_sparse(), (floats(3, 2),)), torch.eye(4)
     torch.testing.assert_close(traced(x), x.to_sparse())
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 
-from relight.bridge.values import dtype_name
+from relight.bridge.values import dtype_name, to_array
 from relight.errors import unsupported
 from relight.tensor.composite import Composite
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import BY_NAME
+from relight.tensor.interop import copy_of, to_numpy
 from relight.tensor.opaque import FOREIGN_DTYPES, Opaque
 from relight.tensor.sparse import COO, CSC, CSR, Sparse, check_indices, checked_sparse
 
@@ -35,6 +36,13 @@ def sparse_from_torch(original: Any, take: Callable[[Any], Tensor]) -> Sparse:
     else:
         layout, indices = CSC, (original.ccol_indices(), original.row_indices())
     return checked_sparse(layout, original.shape, [*map(take, (*indices, original.values()))])
+
+
+def snapshot(tensor: Any) -> Any:
+    """A copy of its values, as an array or a `SparseArray`."""
+    if not is_sparse(tensor):
+        return to_array(tensor, is_constant=True).copy("K")
+    return to_numpy(sparse_from_torch(tensor, lambda part: copy_of(snapshot(part))))
 
 
 def opaque_from_torch(original: Any, take: Callable[[Any], Tensor]) -> Opaque | None:

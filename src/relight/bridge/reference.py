@@ -12,10 +12,9 @@ import numpy as np
 import torch
 
 from relight.archive.survey import is_exported
-from relight.bridge.composites import is_sparse, sparse_from_torch
-from relight.bridge.values import mapped, to_array, to_tensor
+from relight.bridge.composites import snapshot
+from relight.bridge.values import mapped, to_tensor
 from relight.errors import Error, raise_if_from_handler
-from relight.tensor.interop import copy_of, to_numpy
 
 VERSION: str = torch.__version__
 
@@ -45,11 +44,8 @@ def _to_torch(value: Any) -> Any:
 def _from_torch(value: Any) -> Any:
     if isinstance(value, torch.Future):
         return mapped(value.wait(), _from_torch)
-    if isinstance(value, torch.Tensor) and is_sparse(value):
-        sparse = sparse_from_torch(value, lambda part: copy_of(to_array(part, is_constant=True)))
-        return to_numpy(sparse)
     if isinstance(value, torch.Tensor):
-        return to_array(value, is_constant=True).copy()
+        return snapshot(value)
     return str(value) if isinstance(value, torch.device) else value
 
 

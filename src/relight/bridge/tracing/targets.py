@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from relight.bridge.composites import is_sparse
+from relight.bridge.composites import snapshot
 from relight.bridge.tracing.holders import are_alike
 from relight.bridge.tracing.state import Scripts, State
-from relight.bridge.values import mapped, to_array, to_tensor
-from relight.errors import UnsupportedError, program_error, raise_if_from_handler
+from relight.bridge.values import mapped, to_tensor
+from relight.errors import program_error, raise_if_from_handler
 
 
 def is_module(value: Any) -> bool:
@@ -29,13 +29,7 @@ def state_of(module: Any, targets: Mapping[str, Target], scripts: Scripts) -> St
 
 def as_arrays(nest: Any) -> Any:
     """With copies, which share no memory with the tensors."""
-    return mapped(nest, lambda v: _as_array(v) if torch.is_tensor(v) else v)
-
-
-def _as_array(tensor: Any) -> Any:
-    if is_sparse(tensor):
-        raise UnsupportedError("checking a trace's sparse result", help="pass `check_trace=False`")
-    return to_array(tensor.detach()).copy("K")
+    return mapped(nest, lambda v: snapshot(v) if torch.is_tensor(v) else v)
 
 
 class Target:
