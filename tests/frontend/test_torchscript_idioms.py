@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 import logging
+from collections.abc import Iterable, Sequence
 from typing import Any, Optional
 
 import pytest
@@ -23,6 +24,58 @@ case = cases(CASES)
 @case
 def a_bound_named_to(x):
     return x.clone().uniform_(2.0, 2.0), x.clone().random_(3, to=4), torch.can_cast(x.dtype, to=int)
+
+
+@case
+def questions_about_tensors_and_torch(x):
+    return (
+        [hasattr(x, "__len__"), hasattr(x, "numpy"), hasattr(x, "linear")],
+        [hasattr(x.shape, "numel"), hasattr(x.dtype, "itemsize"), hasattr(range(2), "start")],
+        [hasattr(torch, "relu"), hasattr(torch, "absent"), hasattr(nn.functional, "absent")],
+        [isinstance(x, Iterable), isinstance(x, Sequence)],
+    )
+
+
+@case
+class QuestionsAboutModules(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.ReLU(), nn.Tanh())
+
+    def forward(self, x):
+        rest, first = self.layers[1:], next(self.parameters(), None)
+        is_stack = callable(rest) and isinstance(rest, nn.Sequential)
+        return is_stack, first is None, hasattr(self, "__name__")
+
+
+@case
+def a_shape_that_is_kept_in_a_tuple(x):
+    y = x.clone()
+    shapes = y.shape, x.shape
+    y.unsqueeze_(0)
+    return shapes[0][0]
+
+
+@case
+def numbers_on_the_left(x):
+    whole = (x.abs() + 1).long()
+    return torch.mul(2, x), torch.sub(1, x, alpha=2), torch.div(3, whole), 1 << whole
+
+
+@case
+def as_tensor_of_what_may_be_a_tensor(x):
+    y = x.clone()
+    torch.as_tensor(y if len(x) > 2 else 1.0).add_(1)
+    torch.as_tensor(data=y).add_(1)
+    return y
+
+
+SCALED = functools.partial(lambda x, by: x * by, by=2)
+
+
+@case
+def a_partials_keyword_given_again(x):
+    return SCALED(x, **dict.fromkeys(["by"][: len(x) - 2], 3))
 
 
 @case

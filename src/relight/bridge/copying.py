@@ -31,8 +31,9 @@ class TensorCopier:
     def _copy(self, original: Any, name: str) -> Tensor:
         if is_sparse(original):
             return sparse_from_torch(original.detach(), lambda part: self._copy(part, name))
-        if original.is_quantized or original.layout != torch.strided:
-            kind = "quantized" if original.is_quantized else original.layout
+        if original.is_quantized or original.is_nested or original.layout != torch.strided:
+            kind = "nested" if original.is_nested else original.layout
+            kind = "quantized" if original.is_quantized else kind
             raise UnsupportedError(f"a module with a {kind} tensor, as `{name}` is")
         if opaque := opaque_from_torch(original, lambda part: self._copy(part, name)):
             opaque.name = name

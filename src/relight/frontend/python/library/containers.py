@@ -9,7 +9,7 @@ from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.core.handlers import CONSUMER, RAW_CONSUMER, handles
 from relight.frontend.python.core.items import Items, Source, Unrolled, as_items, value_behind
-from relight.frontend.python.datamodel import containers, slices
+from relight.frontend.python.datamodel import containers, packing, slices
 from relight.frontend.python.operators import reductions
 from relight.frontend.python.syntax import cursors
 from relight.ir.graph import Value
@@ -84,9 +84,11 @@ def _dict(c: Compiler, args: Arguments) -> Value:
         raise c.error("`dict` takes one positional argument at most")
     result = containers.Collector(c, DictType)
     result.add_all(_items(args.items or next(iter(args.positional), None)))
-    for name, value in args.keywords.items():
-        result.add(c.constant(name), value)
-    result.add_all(_items(args.mapping))
+    if args.mapping:
+        result.add_all(_items(packing.all_keywords(c, args)))
+    else:
+        for name, value in args.keywords.items():
+            result.add(c.constant(name), value)
     return result.finish()
 
 

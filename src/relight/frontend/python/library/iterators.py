@@ -45,9 +45,9 @@ def _next(c: Compiler, source: Value, default: Value | None = None, /) -> Value:
         if default:
             return iteration.call_prelude(c, prelude.next_or, source, default)
         return c.call_method(source, "__next__", Arguments())
-    if source in c.unrolled and source.type.parts and not source.name:
+    if source in c.unrolled and not source.name:
         # As in `next(self.parameters())`.
-        return containers.elements(c, source)[0]
+        return next(iter(containers.elements(c, source)), default) or c.fail(StopIteration, None)
     if not isinstance(source.type, IteratorType):
         raise c.error(
             f"`next` takes an iterator, not {an(source.type)}", "make one with `iter(...)`"

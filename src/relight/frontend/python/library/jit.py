@@ -18,6 +18,7 @@ from relight.frontend.python.inference import global_reads
 from relight.frontend.python.inference.bounds import DTYPE
 from relight.frontend.python.objects import methods, type_tests
 from relight.frontend.python.operators import comparisons
+from relight.frontend.python.pytorch import overloads
 from relight.frontend.python.source.torch_names import TORCH, real_object
 from relight.frontend.python.syntax import assignments
 from relight.frontend.saved.forking import close_graph
@@ -109,7 +110,7 @@ handles(
 
 
 def _limits(name: str, c: Compiler, type: Value | None = None) -> Value:
-    dtype = type or _default_dtype(c)
+    dtype = overloads.as_dtype(c, type) if type else _default_dtype(c)
     dtype = c.op("py::dtype_of_code", dtype, result=DTYPE) if dtype.type is INT else dtype
     dtype = conversions.as_type(c, dtype, DTYPE, f"what `{name}` takes")
     return c.emit(

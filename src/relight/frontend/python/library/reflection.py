@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import enum
+from types import MemberDescriptorType
 
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.core.handlers import SYNTAX, handles
@@ -10,15 +12,16 @@ from relight.frontend.python.datamodel import members
 from relight.frontend.python.inference import global_reads
 from relight.frontend.python.inference.bounds import is_function, user_class
 from relight.frontend.python.nn import modules
-from relight.frontend.python.objects import attribute_writes, construction, type_tests
+from relight.frontend.python.objects import attribute_writes, attributes, construction, type_tests
 from relight.frontend.python.operators import subscripts
-from relight.frontend.python.pytorch import tensors
-from relight.frontend.python.source.definitions import MISSING
+from relight.frontend.python.source.definitions import MISSING, UnknownError
+from relight.frontend.python.source.torch_names import TORCH, TorchName, real_object
 from relight.frontend.python.syntax import variables
 from relight.ir import kinds
 from relight.ir.graph import Value
-from relight.types.python import ExceptionType, StaticType
-from relight.types.structural import ANY, BOOL, STR, TENSOR, Type, alternatives
+from relight.types.nominal import EnumType
+from relight.types.python import CLASS, NESTED, ExceptionType, StaticType
+from relight.types.structural import ANY, BOOL, STR, Type, alternatives
 from relight.values.instances import InstanceType
 
 handles(object.__new__)(lambda c, class_, /: construction.allocate_only(c, class_))
@@ -26,9 +29,15 @@ handles(object.__new__)(lambda c, class_, /: construction.allocate_only(c, class
 
 @handles(callable)
 def _callable(c: Compiler, value: Value, /) -> Value:
-    return type_tests.having(
-        c, value, lambda part: is_function(part) or members.has_special(part, "__call__")
-    )
+    if value.type is ANY:
+        raise c.error("an `Any` may be anything", "tell its type first, with `isinstance`")
+    return type_tests.having(c, value, _is_callable)
+
+
+def _is_callable(type_: Type) -> bool:
+    is_module = modules.is_module(type_) or modules.is_sequential_slice(type_)
+    is_object = is_module or members.has_special(type_, "__call__")
+    return is_object or is_function(type_) or type_ == CLASS
 
 
 def _attribute_name(c: Compiler, name: Value) -> str:
@@ -40,16 +49,33 @@ def _attribute_name(c: Compiler, name: Value) -> str:
 def _has(c: Compiler, type_: Type, name: str) -> bool:
     if isinstance(type_, InstanceType) and c.program.classes.has_attribute(type_, name):
         return True
-    if type_ is TENSOR:
-        return tensors.has_property(name) or tensors.has_method(name)
-    holder = type_.value if isinstance(type_, StaticType) else members.python_class(type_)
+    if members.is_loaded(type_):
+        return any(name in getattr(type_, each, ()) for each in ("slots", "methods", "constants"))
+    if isinstance(type_, StaticType) and isinstance(type_.value, TorchName):
+        if not real_object(TORCH):
+            raise UnknownError(f"`hasattr` of `{type_.value}` without torch")
+        return hasattr(real_object(type_.value), name)
+    if isinstance(type_, StaticType) or user_class(type_):
+        return _is_in_source(c, type_, name)
+    if isinstance(type_tests.class_of(type_), TorchName) and not real_object(TORCH):
+        if attributes.is_built_in(type_, name):
+            return True
+    is_field = name in getattr(type_, "fields", ()) and not is_function(type_)
+    return is_field or name in dir(type_tests.real_class_of(type_))
+
+
+def _is_in_source(c: Compiler, type_: Type, name: str) -> bool:
+    """For a class, a module or a function, or for an instance, apart from its own attributes."""
+    holder = type_.value if isinstance(type_, StaticType) else user_class(type_)
+    if isinstance(type_, EnumType) and isinstance(holder, enum.EnumType):
+        return all(hasattr(member, name) for member in holder.__members__.values())
     found = getattr(holder, name, MISSING)
-    if found is MISSING and (isinstance(type_, StaticType) or user_class(type_)):
-        global_reads.note_attribute(c.program, user_class(type_) or holder, name)
-    is_own = name in getattr(type_, "fields", ()) or name in getattr(type_, "slots", ())
-    return (is_own and not isinstance(type_, InstanceType)) or (
-        found is not MISSING and type(found).__name__ != "member_descriptor"
-    )
+    if found is MISSING:
+        global_reads.note_attribute(c.program, holder, name)
+    if isinstance(type_, StaticType) or is_function(type_):
+        return found is not MISSING
+    # `dir` leaves out what only the class has, such as `__name__`. A slot may be unassigned.
+    return name in dir(holder) and not isinstance(found, MemberDescriptorType)
 
 
 @handles(hasattr)
@@ -59,6 +85,10 @@ def _hasattr(c: Compiler, value: Value, name: Value, /) -> Value:
         raise c.error("an `Any` has no known attributes", "tell its type first, with `isinstance`")
     if isinstance(type_, ExceptionType):
         return c.op("py::apply", c.static(hasattr), value, name, result=BOOL)
+    if type_ is NESTED:
+        of_list, of_number = (c.constant(written in dir(each)) for each in (list, float))
+        is_list = type_tests.is_instance(c, value, [list])
+        return c.choose(is_list, lambda: of_list, lambda: of_number)
     unsure = [
         p
         for p in alternatives(type_)

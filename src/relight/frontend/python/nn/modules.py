@@ -248,8 +248,11 @@ def _slice(c: Compiler, module: Value, keys: Sequence[str], key: Value) -> Value
         maker.remove()
     items = [attribute(c, module, name) for name in keys[slice(*bounds)]]
     assert isinstance(module.type, NnModuleType)
-    forward = find_member(module.type.original, "forward")
-    if not (forward and forward[0].__module__ in _BASES and forward[0].__name__ == "Sequential"):
+    forward, call = (find_member(module.type.original, name) for name in ("forward", "__call__"))
+    is_sequential = forward and forward[0].__name__ == "Sequential"
+    if not is_sequential or any(
+        each[0].__module__ not in _BASES for each in (forward, call) if each
+    ):
         return _unrolled(c, items)
     fields = [f"item{position}" for position in range(len(items))]
     type_ = c.program.classes.record("Sequential", fields, [v.type for v in items], _SEQUENTIAL)

@@ -135,6 +135,13 @@ def _attribute(c: Compiler, owner: Value, name: str, place: Place | None) -> Val
     raise MissingAttributeError(type_, name, errors.Label(c.span), suggestion(name, known))
 
 
+def is_built_in(type_: Type, name: str) -> bool:
+    """Whether relight has such a property or method for a type of Python's or PyTorch's."""
+    if type_ is TENSOR:
+        return tensors.has_property(name) or tensors.has_method(name)
+    return name in _FIELDS.get(type_, ()) or methods.exists(type_, name)
+
+
 def _of_built_in(c: Compiler, owner: Value, name: str) -> Value | None:
     type_, classes = owner.type, c.program.classes
     if type_ is TENSOR and tensors.has_property(name):

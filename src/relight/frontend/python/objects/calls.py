@@ -107,7 +107,7 @@ def call_static(c: Compiler, target: Any, args: Arguments) -> Value:
 def _call_partial(c: Compiler, partial: functools.partial[Any], args: Arguments) -> Value:
     leading = [constants.from_python(c, each, "an argument of a partial") for each in partial.args]
     named = {
-        name: global_values.of_entry(c, partial.keywords, name)
+        name: _unless_given(c, name, global_values.of_entry(c, partial.keywords, name), args)
         for name in partial.keywords
         if name not in args.keywords
     }
@@ -115,6 +115,15 @@ def _call_partial(c: Compiler, partial: functools.partial[Any], args: Arguments)
         args, positional=[*leading, *args.positional], keywords={**named, **args.keywords}
     )
     return c.call_value(constants.from_python(c, partial.func, "the function of a partial"), given)
+
+
+def _unless_given(c: Compiler, name: str, value: Value, args: Arguments) -> Value:
+    """A partial's keyword, or the one that a `**` has in its place, which is taken out of that."""
+    if not args.mapping:
+        return value
+    result = c.call_method(args.mapping, "pop", Arguments([c.constant(name), value]))
+    c.lenient.add(result)
+    return result
 
 
 def call_function(c: Compiler, function: Any, args: Arguments, owner: type | None = None) -> Value:

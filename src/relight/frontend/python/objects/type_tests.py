@@ -5,7 +5,7 @@ from __future__ import annotations
 import types as python_types
 import typing
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from relight.errors import an
@@ -21,6 +21,7 @@ from relight.frontend.python.inference.bounds import (
     is_function,
 )
 from relight.frontend.python.inference.examples import Examples, UndeterminedError
+from relight.frontend.python.nn import modules
 from relight.frontend.python.operators import comparisons, subscripts
 from relight.frontend.python.source.torch_names import (
     TENSOR_CLASSES,
@@ -78,6 +79,14 @@ def class_of(type_: Type) -> Any:
     )
 
 
+def real_class_of(type_: Type) -> Any:
+    """Like `class_of`, with PyTorch's own classes. Without torch, their nearest bases serve."""
+    class_ = TORCH.nn.Sequential if modules.is_sequential_slice(type_) else class_of(type_)
+    if not isinstance(class_, TorchName):
+        return class_
+    return real_object(class_) or {TENSOR: Collection, SIZE: tuple}.get(type_, object)
+
+
 def classes_in(c: Compiler, value: Value) -> list[Any]:
     def flat(given: Any) -> Iterator[Any]:
         if typing.get_origin(given) in (typing.Union, python_types.UnionType):
@@ -114,7 +123,7 @@ def _is_instance(c: Compiler, type_: Type, wanted: Any) -> bool:
     )
     if is_untold:
         raise c.unsupported(f"asking whether {an(type_)} is {an(wanted.__name__)}")
-    class_ = tuple if type_ == SIZE else class_of(type_)
+    class_ = real_class_of(type_)
     try:
         return wanted in (object, Any) or (isinstance(class_, type) and issubclass(class_, wanted))
     except TypeError as fault:

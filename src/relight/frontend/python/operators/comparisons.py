@@ -134,7 +134,7 @@ def relation(c: Compiler, kind: type, left: Value, right: Value) -> Value:
     if c.must_split(right) and not is_numeric(right.type):
         return c.split(right, lambda one: relation(c, kind, left, one))
     defines_ne = any(members.has_special(each.type, "__ne__") for each in (left, right))
-    if name == "ne" and not defines_ne and TENSOR not in (left.type, right.type):
+    if name == "ne" and not defines_ne and (has_methods or TENSOR not in (left.type, right.type)):
         return c.negated(truthiness.truth(c, relation(c, ast.Eq, left, right)))
 
     def built_in(is_dynamic: bool) -> Value:
@@ -180,6 +180,8 @@ def _with_own_equality(c: Compiler, kind: type, subject: Value, none: Value) -> 
 
 def _native(c: Compiler, name: str, left: Value, right: Value) -> Value:
     types, is_equality = (left.type, right.type), name in ("eq", "ne")
+    if {left, right} & c.unrolled and any(isinstance(each, (KeysType, *SETS)) for each in types):
+        raise c.unsupported("comparing a module's keys with a set", "convert them with `set(...)`")
     if is_equality and any(map(_is_singleton, types)):
         same = identical(c, left, right)
         return same if name == "eq" else c.negated(same)

@@ -46,7 +46,9 @@ def get_item(c: Compiler, owner: Value, key: Key, place: Place | None = None) ->
         return _slice(c, owner, key)
     index = conversions.as_index(c, slices.key_value(c, key))
     maker = c.tuple_sources.get(owner, owner).definer
-    if type_ == SIZE and isinstance(maker, Node) and maker.kind == "aten::size" and not owner.name:
+    # A shape that has been kept is that of the tensor as it was then.
+    is_fresh = type_ == SIZE and not (owner.name or owner.uses)
+    if is_fresh and isinstance(maker, Node) and maker.kind == "aten::size":
         return c.op("aten::size", maker.inputs[0], index)
     return c.as_believed(containers.item_at(c, owner, index), place)
 

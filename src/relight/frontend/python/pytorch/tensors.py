@@ -81,6 +81,12 @@ _TAKE_SEVERAL = {
     "meshgrid": 0,
     "einsum": 1,
 }
+# These may have a number on the left, though no schema of theirs says so.
+_TAKE_NUMBER_FIRST = (
+    *("add", "sub", "subtract", "mul", "multiply"),
+    *("div", "divide", "true_divide", "floor_divide"),
+)
+_SHIFTS = {"__lshift__": "bitwise_left_shift", "__rshift__": "bitwise_right_shift"}
 
 
 def _schemas(name: str) -> list[Schema]:
@@ -177,18 +183,36 @@ def binary(c: Compiler, name: str, left: Value, right: Value) -> Value | None:
         return call_operator(c, "mul", Arguments([c.op("aten::reciprocal", right), left]))
     if name in ("add", "mul", "sub", "__and__", "__or__", "__xor__"):
         return call_operator(c, "rsub" if name == "sub" else name, Arguments([right, left]))
-    if name == "floor_divide":
-        dtype = _call_function(c, "result_type", Arguments([left, right]))
-        left = tensor_data.from_data(c, left, dtype, c.constant(None))
+    name = _SHIFTS.get(name, name)
     return None if name == "matmul" else _call_function(c, name, Arguments([left, right]))
+
+
+def _as_operand(c: Compiler, number: Value, other: Value) -> Value:
+    dtype = _call_function(c, "result_type", Arguments([number, other]))
+    return tensor_data.from_data(c, number, dtype, c.constant(None))
+
+
+def _as_tensor(c: Compiler, args: Arguments) -> Value:
+    """A tensor is given back if it will do, and anything else is copied."""
+    data = args.positional[0] if args.positional else args.keywords.get("data")
+    if not data or TENSOR not in alternatives(data.type):
+        return handlers.call_handler(c, "torch.as_tensor", tensor_data.call_tensor, args)
+    if c.must_split(data):
+        return c.split(data, lambda one: _as_tensor(c, args.replacing(data, one)))
+    return _call_by_schema(c, "as_tensor", args)
 
 
 def _call_function(c: Compiler, name: str, args: Arguments) -> Value:
     if "requires_grad" in args.keywords and _is_constructor(name):
         return gradients.construct(c, lambda rest: _call_function(c, name, rest), args)
-    takes_tensor = bool(args.positional) and args.positional[0].type is TENSOR
-    if name == "tensor" or (name == "as_tensor" and not takes_tensor):
-        return handlers.call_handler(c, f"torch.{name}", tensor_data.call_tensor, args)
+    if name == "tensor":
+        return handlers.call_handler(c, "torch.tensor", tensor_data.call_tensor, args)
+    if name == "as_tensor":
+        return _as_tensor(c, args)
+    if name in _TAKE_NUMBER_FIRST and len(args.positional) == 2:
+        left, right = args.positional
+        if is_numeric(left.type) and right.type is TENSOR:
+            args = replace(args, positional=[_as_operand(c, left, right), right])
     if name == "device" and args.lone and args.lone.type is DEVICE:
         return args.lone
     if name == "device" and not args.positional and args.keywords.keys() == {"type"}:
