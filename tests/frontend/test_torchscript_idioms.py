@@ -8,6 +8,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from typing import Any, Optional
 
+import numpy as np
 import pytest
 import torch
 from support.against_eager import archive_of, cases, check_answers, sample
@@ -24,6 +25,31 @@ case = cases(CASES)
 @case
 def a_bound_named_to(x):
     return x.clone().uniform_(2.0, 2.0), x.clone().random_(3, to=4), torch.can_cast(x.dtype, to=int)
+
+
+def is_at_least(version, least):
+    return version >= "2.9" and not version < (1, 100) and least in version
+
+
+@case
+def the_version_of_torch(x):
+    if torch.__version__ < "1.10":
+        return x.no_such_method()
+    major, minor = torch.__version__.split(".")[:2]
+    text = f"{torch.__version__}" + torch.__version__[:1] + str(torch.__version__)
+    flags = is_at_least(torch.__version__, "."), torch.version.hip is None, torch.__version__ < "9"
+    return x * int(major) + int(minor) + len(text), flags
+
+
+def as_tensor(x: Tensor | np.ndarray, other: Any):
+    if isinstance(x, np.ndarray) or isinstance(other, (np.ndarray, list)):
+        return torch.from_numpy(x)
+    return x + 1
+
+
+def test_a_tensor_is_no_array():
+    x = sample(2)
+    assert torch.equal(relight.script(as_tensor)(x, x), x + 1)
 
 
 @case

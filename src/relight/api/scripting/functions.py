@@ -26,8 +26,9 @@ from relight.frontend.python import entry_points
 from relight.frontend.python.inference.examples import UndeterminedError
 from relight.frontend.python.inference.global_reads import Varies, never
 from relight.frontend.python.inference.program import Program, Unit
-from relight.frontend.python.source.definitions import definition_of, is_defined_later
+from relight.frontend.python.source.definitions import definition_of
 from relight.frontend.python.source.hints import UndefinedNameError
+from relight.frontend.python.source.names import is_defined_later
 from relight.interpreter.engine import as_program
 from relight.interpreter.tasks import SERIAL
 from relight.ir.compiling import COMPILING

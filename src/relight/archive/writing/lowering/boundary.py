@@ -12,7 +12,7 @@ from relight.archive.writing.problems import UnsavableError, at
 from relight.errors import an
 from relight.ir.function import Function
 from relight.types.nominal import ClassType, EnumType
-from relight.types.python import NESTED
+from relight.types.python import NESTED, StaticType
 from relight.types.structural import NEVER, NamedTupleType, Type
 
 
@@ -60,13 +60,19 @@ def boundary_warnings(class_: ClassType, forms: Forms) -> Iterator[str]:
         for formal in (*method.schema.arguments[1:], *method.schema.returns):
             role = f"`{formal.name}`" if formal.name else "the result"
             for part in formal.type.walk():
-                if part is NESTED:
-                    error = UnsavableError("a result of `tolist` that has no annotation")
+                if problem := _problem(part):
+                    error = UnsavableError(problem)
                     error.span = place
                     raise error
                 if _looks_different(part, forms.type(part)):
                     message = f"in {role} of `{name}`, {an(part)} becomes {an(forms.type(part))}"
                     yield at(place, message)
+
+
+def _problem(type_: Type) -> str | None:
+    if isinstance(type_, StaticType) and isinstance(type_.value, str):
+        return "returning `torch.__version__` without `str(...)`"
+    return "a result of `tolist` that has no annotation" if type_ is NESTED else None
 
 
 def _looks_different(type_: Type, form: Type) -> bool:

@@ -30,6 +30,8 @@ class Arguments:
     rest: Value | None = None
     mapping: Value | None = None
     items: Items | None = None
+    # The keywords that are written after `mapping`, and so follow its entries in `**kwargs`.
+    trailing: Sequence[str] = ()
     # Whether to skip the annotations, for a call that Python itself makes, as of `__exit__`.
     is_unchecked: bool = False
 

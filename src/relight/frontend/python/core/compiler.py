@@ -75,10 +75,12 @@ class Compiler(Flow, Recursion):
         self.names = names_of(definition.node)
         self.annotations = Annotations(program, definition)
         self.returned = Label()
-        # Where `break` and `continue` go, the exceptions being handled, and the enclosing `try`s.
+        # Where `break` and `continue` go, the exception being handled, and the enclosing `try`s.
         self.loop_labels: list[tuple[Label, Label]] = []
-        self.handling: list[Value] = []
+        self.handling: Value | None = None
         self.protected: list[Protected] = []
+        # What holds if the code being compiled raises `StopIteration`.
+        self.stop_facts: list[Hashable] = [unit.stop_fact]
         # The keys under which enclosing comprehensions keep their own variables, by name.
         self.aliases: dict[str, Hashable] = {}
         # Variables that a nested function shares, and the names taken from an enclosing one.
@@ -226,8 +228,17 @@ class Compiler(Flow, Recursion):
         self.when(condition, lambda: self.fail(class_, message))
 
     def throw(self, error: Value) -> NoReturn:
+        if any(
+            issubclass(p.python_class or object, StopIteration) for p in alternatives(error.type)
+        ):
+            self.note_stop_iteration()
         self.op("py::raise", error)
         raise PathEnded
+
+    def note_stop_iteration(self) -> None:
+        for fact in self.stop_facts:
+            self.facts.learn(fact)
+        self.facts.settle()
 
     def negated(self, condition: Value) -> Value:
         result = self.op("aten::__not__", condition)

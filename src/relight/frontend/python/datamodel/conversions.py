@@ -8,7 +8,7 @@ from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.datamodel import members
 from relight.frontend.python.inference.bounds import ANY_REAL, is_numeric, mixed_in
 from relight.ir.graph import Value
-from relight.types.python import NESTED
+from relight.types.python import NESTED, StaticType
 from relight.types.structural import BOOL, INT, TENSOR, Type, alternatives
 from relight.types.subtyping import is_subtype
 
@@ -18,6 +18,8 @@ def plain(c: Compiler, value: Value) -> Value:
     if value.type is NESTED:
         return c.cast(value, ANY_REAL)
     mixin = mixed_in(value.type)
+    if mixin and isinstance(value.type, StaticType):
+        return c.constant(str(value.type.value))
     return c.op("py::field", value, c.constant("_value_"), result=mixin) if mixin else value
 
 

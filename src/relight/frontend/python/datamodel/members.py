@@ -45,7 +45,7 @@ def member_of(type_: Type, name: str) -> tuple[type, Any] | None:
 
 
 def is_function_member(member: Any) -> bool:
-    is_script = hasattr(member, "_relight_function")
+    is_script = "_relight_function" in getattr(member, "__dict__", ())
     return is_script or isinstance(member, (FunctionType, staticmethod, classmethod))
 
 

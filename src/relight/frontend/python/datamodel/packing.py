@@ -28,10 +28,18 @@ def all_positional(c: Compiler, args: Arguments) -> Value:
 
 
 def all_keywords(c: Compiler, args: Arguments) -> Value:
-    """A new dict of all the keyword arguments."""
-    entries = [part for name, value in args.keywords.items() for part in (c.constant(name), value)]
-    result = containers.new_dict(c, entries, "keywords")
-    return merged_mapping(c, result, args.mapping) if args.mapping else result
+    """A new dict of all the keyword arguments, in the order that they are written in."""
+
+    def as_table(is_trailing: bool) -> Value:
+        names = [name for name in args.keywords if (name in args.trailing) == is_trailing]
+        entries = [part for name in names for part in (c.constant(name), args.keywords[name])]
+        return containers.new_dict(c, entries, "keywords")
+
+    result = merged_mapping(c, as_table(False), args.mapping) if args.mapping else as_table(False)
+    if args.keywords.keys().isdisjoint(args.trailing):
+        return result
+    with c.variant("trailing"):
+        return merged_mapping(c, result, as_table(True))
 
 
 def as_dict(c: Compiler, value: Value) -> Value:

@@ -41,6 +41,7 @@ from relight.frontend.python.source.torch_names import (
     translated,
 )
 from relight.ops.registry.custom import class_of
+from relight.tensor.interop import is_torch_tensor
 from relight.types import structural as types
 from relight.types.python import (
     RANGE,
@@ -59,6 +60,7 @@ from relight.types.structural import (
     ListType,
     TupleType,
     Type,
+    alternatives,
     union,
 )
 from relight.values.references import RRef
@@ -208,19 +210,21 @@ class Annotations:
         return {name: ast.copy_location(ast.Constant(ast.unparse(t)), node) for name, t in pairs}
 
     def bound(self, hint: Any) -> Type:
-        hint = translated(getattr(hint, "__forward_arg__", None) or hint)
+        hint = translated(getattr(hint, "__forward_arg__", hint))
+        if isinstance(hint, np.ndarray) or is_torch_tensor(hint):
+            raise CompileError("a tensor is not a type")
         if isinstance(hint, str):
             return self._quoted(hint)
         origin, parts = typing.get_origin(hint), typing.get_args(hint)
         if origin in (typing.Union, python_types.UnionType) or type(hint) is tuple:
-            return union(map(self.bound, parts or hint))
+            return self._union(parts or hint)
         if origin in _TRANSPARENT or hint in _TRANSPARENT:
             return self.bound(parts[0]) if parts else ANY
         if origin is typing.Literal:
             return union(self.bound(type(part)) for part in parts)
         if origin is typing.TypeGuard:
             return types.BOOL
-        if isinstance(hint, typing.TypeVar):
+        if isinstance(hint, (typing.TypeVar, typing.ParamSpecArgs, typing.ParamSpecKwargs)):
             return ANY
         # A `NewType`, or an alias made by a `type` statement.
         if type(hint).__name__ in ("NewType", "TypeAliasType"):
@@ -243,6 +247,13 @@ class Annotations:
             return self._named(head, parts)
         raise CompileError(f"`{hint}` is not a type that relight supports")
 
+    def _union(self, hints: tuple[Any, ...]) -> Type:
+        """An array that is passed in becomes a tensor, so beside `Tensor` it adds nothing."""
+        others = union(self.bound(each) for each in hints if each is not np.ndarray)
+        if types.TENSOR in alternatives(others) or all(each is not np.ndarray for each in hints):
+            return others
+        return union((others, self.bound(np.ndarray)))
+
     def _quoted(self, text: str) -> Type:
         try:
             node = ast.parse(f"({text.strip()}\n)", mode="eval").body
@@ -263,6 +274,8 @@ class Annotations:
     def _named(self, head: Any, parts: tuple[Any, ...]) -> Type:
         if head in _ATOMS:
             return _ATOMS[head]
+        if head is abc.ItemsView:
+            return IterableBound(TupleType(*map(self.bound, parts)) if parts else ANY)
         if bare := _GENERICS.get(head):
             if 0 < len(parts) < len(bare.parts) or (
                 len(parts) > len(bare.parts) and head is not abc.Generator

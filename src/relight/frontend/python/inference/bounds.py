@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import FunctionType
 
 from relight.frontend.markers import INTERFACE
+from relight.frontend.python.source.torch_names import is_version
 from relight.tensor.dtypes import DType
 from relight.types import structural as types
 from relight.types.nominal import EnumType
@@ -106,7 +107,9 @@ def is_numeric(type_: Type) -> bool:
 
 
 def mixed_in(type_: Type) -> Type | None:
-    """What the members of an `IntEnum` or a `StrEnum` also are."""
+    """What the members of an `IntEnum` or a `StrEnum` also are, and `torch.__version__`."""
+    if isinstance(type_, StaticType) and is_version(type_.value):
+        return STR
     class_ = type_.python_class
     if not (class_ and issubclass(class_, enum.Enum)):
         return None

@@ -14,14 +14,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from relight.frontend.python.inference.describer import fields_of, is_static
+from relight.frontend.python.inference.describer import ATOMS, fields_of, is_static
 from relight.frontend.python.inference.global_reads import fetch, is_library
 from relight.tensor.interop import is_torch_tensor
 
 if TYPE_CHECKING:
     from relight.frontend.python.inference.module_types import Blueprint
-
-_ATOMS = (type(None), bool, int, float, complex, str)
 
 
 class Capture(NamedTuple):
@@ -63,7 +61,7 @@ def _items(value: Any) -> Iterable[Any]:
 
 
 def _contents(value: Any) -> Iterable[Any]:
-    is_own = _has_fields(value) and not (is_library(type(value)) or hasattr(value, "_modules"))
+    is_own = _has_fields(value) and not (is_library(type(value)) or "_modules" in vars(value))
     return fields_of(value).values() if is_own else _items(value)
 
 
@@ -72,7 +70,7 @@ def _reached(roots: Iterable[Any], parts_of: Callable[[Any], Iterable[Any]]) -> 
     pending = list(found.values())
     while pending:
         for part in parts_of(pending.pop()):
-            if type(part) not in _ATOMS and id(part) not in found:
+            if type(part) not in ATOMS and id(part) not in found:
                 found[id(part)] = part
                 pending.append(part)
     return list(found.values())

@@ -8,7 +8,7 @@ import enum
 import inspect
 import typing
 from collections.abc import Collection, Iterable, Sequence
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from relight.errors import CompileError, UnsupportedError, an
@@ -33,11 +33,12 @@ _HOOKS = ("__new__", "__getattr__", "__getattribute__", "__setattr__", "__delatt
 # Marks a class whose instances may be given an attribute anywhere, and not only by `__init__`.
 OPEN = "_relight_is_open"
 _IMMUTABLE_TYPE = 1 << 8
+_WRAPPERS = (staticmethod, classmethod, MethodType)
 
 
 def _is_users(member: Any) -> bool:
     """Not a slot, a field, or a method that a library has put into the user's class."""
-    function = getattr(member, "__func__", member)
+    function = member.__func__ if isinstance(member, _WRAPPERS) else member
     if isinstance(function, FunctionType):
         home = str(function.__globals__.get("__name__"))
         # A `GraphModule` gets a `__call__` that only prints its generated code when that raises.

@@ -16,7 +16,7 @@ from relight.errors import CompileError, UnsupportedError, program_error
 from relight.frontend.python.inference import references
 from relight.frontend.python.inference.bounds import DTYPE, MUTABLE
 from relight.frontend.python.inference.facts import least_type
-from relight.frontend.python.source.torch_names import TorchName, translated
+from relight.frontend.python.source.torch_names import TorchName, is_version, translated
 from relight.ops.registry.custom import class_of
 from relight.tensor.dtypes import BY_NAME, DType
 from relight.tensor.interop import is_torch_tensor
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from relight.frontend.python.inference.program import Program
 
 
-_ATOMS = (type(None), bool, int, float, complex, str)
+ATOMS = (type(None), bool, int, float, complex, str)
 _OPAQUE: dict[type, Type] = {range: RANGE, slice: SLICE, DType: DTYPE, Device: types.DEVICE}
 # A longer tuple of one kind of item is typed without its length.
 LONGEST_TUPLE = 32
@@ -58,7 +58,7 @@ class ForeignType(OpaqueType):
 
 def normalised(program: Program, value: Any) -> Any:
     """`value` without the wrappers and the spellings that mean something else."""
-    if type(value) in _ATOMS:
+    if type(value) in ATOMS:
         return value
     if isinstance(value, np.dtype):
         return BY_NAME.get(value.name, value)
@@ -80,12 +80,19 @@ def fields_of(instance: Any) -> dict[str, Any]:
 def is_static(value: Any) -> bool:
     if value is NotImplemented or value is ... or type(value) in (object, functools.partial):
         return True
-    is_named = isinstance(value, (type, ModuleType, TorchName)) or hasattr(value, "__qualname__")
-    return is_named or type(value).__module__ in ("typing", "types")
+    if isinstance(value, (type, ModuleType, MethodType, TorchName)) or is_version(value):
+        return True
+    try:
+        # `hasattr` would run a `__getattr__`, which may raise anything or answer to any name.
+        object.__getattribute__(value, "__qualname__")
+    except AttributeError:
+        return type(value).__module__ in ("typing", "types")
+    return True
 
 
 def _title(value: Any) -> str:
-    return "partial" if type(value) is functools.partial else repr(value)
+    is_known_by_class = type(value) is functools.partial or is_version(value)
+    return type(value).__name__ if is_known_by_class else repr(value)
 
 
 class Describer:
@@ -114,7 +121,7 @@ class Describer:
         value = normalised(self._program, value)
         if type(value) is int and not -1 << 63 <= value < 1 << 63:
             raise program_error(OverflowError, "an int does not fit in 64 bits")
-        if type(value) in _ATOMS or isinstance(value, (Object, Future)):
+        if type(value) in ATOMS or isinstance(value, (Object, Future)):
             return type_of(value)
         if id(value) in self._open:
             raise CompileError("relight does not support a container that holds itself")
@@ -144,7 +151,7 @@ class Describer:
             return self._tuple(value, origin, bound)
         if known := _OPAQUE.get(class_) or class_of(class_):
             return known
-        if is_static(value) or isinstance(value, MethodType):
+        if is_static(value):
             return StaticType(value, getattr(value, "__name__", None) or _title(value))
         try:
             type_ = classes.instance_type(class_)

@@ -17,6 +17,7 @@ from relight.errors import CompileError, UnsupportedError, an
 from relight.frontend.python.inference.bounds import admits
 from relight.frontend.python.inference.captures import find_captures
 from relight.frontend.python.inference.describer import (
+    ATOMS,
     Describer,
     ForeignType,
     is_static,
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from relight.frontend.python.inference.program import Program
 
 
-_ATOMS = (type(None), bool, int, float, complex, str, Device)
+_ATOMS = (*ATOMS, Device)
 
 
 class Hook(NamedTuple):

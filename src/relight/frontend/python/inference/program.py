@@ -100,6 +100,8 @@ class Unit:
         self.borrowed: list[Blueprint] = []
         # Whether it has a statement that the program omits.
         self.is_partial = False
+        # The fact that it, or a function that it calls, raises `StopIteration`.
+        self.stop_fact = number, "raises StopIteration"
         self.is_done = self.is_abandoned = self.is_recursive = False
         self.function = Function(
             definition.name, self._schema, lambda _: self.graph, program.runner

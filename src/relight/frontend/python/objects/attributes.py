@@ -15,7 +15,7 @@ from relight.frontend.python.core.compiler import Compiler, MissingAttributeErro
 from relight.frontend.python.core.flow import Place
 from relight.frontend.python.datamodel import containers, conversions, members
 from relight.frontend.python.inference import global_reads
-from relight.frontend.python.inference.bounds import DTYPE, MethodName, user_class
+from relight.frontend.python.inference.bounds import DTYPE, MethodName, mixed_in, user_class
 from relight.frontend.python.inference.classes import OPEN, find_member
 from relight.frontend.python.inference.describer import ForeignType
 from relight.frontend.python.inference.module_types import NnModuleType
@@ -31,7 +31,7 @@ from relight.frontend.python.objects import (
 from relight.frontend.python.pytorch import tensors
 from relight.frontend.python.source import dataclass_methods
 from relight.frontend.python.source.definitions import MISSING
-from relight.frontend.python.source.torch_names import CONSTANTS, TorchName, named, real_object
+from relight.frontend.python.source.torch_names import CONSTANTS, TorchName, real_object
 from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.types.nominal import EnumType
@@ -91,7 +91,7 @@ def attribute(c: Compiler, owner: Value, name: str, place: Place | None = None) 
 
 def _attribute(c: Compiler, owner: Value, name: str, place: Place | None) -> Value:
     type_ = owner.type
-    if isinstance(type_, StaticType):
+    if isinstance(type_, StaticType) and not mixed_in(type_):
         return _of_static(c, owner, type_.value, name, place)
     if methods.is_method(c, type_, name):
         bound = c.program.classes.record("method", ["self"], [type_], MethodName(name))
@@ -199,9 +199,9 @@ def _of_static(c: Compiler, owner: Value, target: Any, name: str, place: Place |
     if isinstance(target, ModuleType) and global_values.is_state(c, vars(target), name):
         return global_values.read_state(c, vars(target), name, getattr(target, name, MISSING))
     if isinstance(target, TorchName):
-        real = real_object(named(f"{target.path}.{name}")) if name not in CONSTANTS else None
-        if isinstance(real, (bool, int, float, str)) or distributions.is_constraint(real):
-            return constants.from_python(c, real)
+        real = MISSING if name in CONSTANTS else getattr(real_object(target), name, MISSING)
+        if isinstance(real, int | float | str | None) or distributions.is_constraint(real):
+            return constants.from_python(c, real, name)
     if name == "__new__" and isinstance(target, type):
         return c.static(object.__new__)
     if name == "__members__" and isinstance(target, enum.EnumType):

@@ -36,6 +36,7 @@ class _Binder:
         self._positional = list(args.positional)
         self._keywords = dict(args.keywords)
         self._rest, self._mapping = args.rest, args.mapping
+        self._trailing = args.trailing
         self._taken_from_rest = 0
         self._has_star = False
 
@@ -112,7 +113,8 @@ class _Binder:
         return packing.all_positional(c, Arguments(extra, rest=rest))
 
     def _double_star(self, name: str) -> Value:
-        c, left = self._c, Arguments((), self._keywords, mapping=self._mapping)
+        c = self._c
+        left = Arguments((), self._keywords, mapping=self._mapping, trailing=self._trailing)
         self._keywords, self._mapping = {}, None
         if left.mapping or not names_of(self._definition.node).only_reads_entries(name):
             return packing.all_keywords(c, left)

@@ -209,6 +209,8 @@ def call_definition(
 def _note_effects(c: Compiler, unit: Unit, values: Sequence[Value]) -> None:
     c.unit.attributes_read |= unit.attributes_read
     c.last_callee = unit
+    if c.facts.peek(unit.stop_fact) is not NEVER:
+        c.note_stop_iteration()
     if unit.may_assign or not unit.is_done:
         c.doubt()
     if not c.constructed or c.constructed not in map(uncast, values):

@@ -8,6 +8,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from relight.errors import an
 from relight.frontend import markers
 from relight.frontend.python.core import constants
@@ -196,7 +198,8 @@ def _of_old_class(
 
 def _of_any(c: Compiler, value: Value, classes: Sequence[Any]) -> Value:
     accepted: list[Type] = []
-    for position, each in enumerate(classes):
+    # An array that is passed in becomes a tensor.
+    for position, each in enumerate(each for each in classes if each is not np.ndarray):
         try:
             found = Examples(c.program).of_bound(c.annotations.bound(each), c.stable_key(position))
         except UndeterminedError:

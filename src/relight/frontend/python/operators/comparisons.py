@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ast
+import contextlib
+import operator
 from collections.abc import Sequence
+from types import GenericAlias, MethodType, SimpleNamespace
 
-from relight.errors import an
+from relight.errors import CompileError, an
 from relight.frontend.python.core import constants
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler, Test
@@ -27,7 +30,8 @@ from relight.frontend.python.inference.bounds import (
     item_types,
     mixed_in,
 )
-from relight.frontend.python.operators import arithmetic
+from relight.frontend.python.inference.describer import is_shared_as_it_is
+from relight.frontend.python.operators import arithmetic, subscripts
 from relight.frontend.python.pytorch import tensors
 from relight.ir.graph import Value
 from relight.types.nominal import EnumType
@@ -114,6 +118,8 @@ def relation(c: Compiler, kind: type, left: Value, right: Value) -> Value:
     name, sign, mirror = RELATIONS[kind]
     is_equality = name in ("eq", "ne")
     ours, theirs = alternatives(left.type), alternatives(right.type)
+    if _are_compared_statically(left.type, right.type):
+        return _of_statics(c, kind, left, right)
     # No tensor equals None, so `mask != None` narrows as `is not None` does.
     has_methods = any(_needs_own_rule(t) for t in (*ours, *theirs) if t not in (TENSOR, DTYPE))
     if is_equality and NONE in (left.type, right.type) and not has_methods:
@@ -169,6 +175,35 @@ def relation(c: Compiler, kind: type, left: Value, right: Value) -> Value:
     return arithmetic.try_methods(c, attempts, built_in)
 
 
+def _are_compared_statically(left: Type, right: Type) -> bool:
+    """Whether `torch.__version__` is compared, or two objects that have their own `==`."""
+    parts = (*alternatives(left), *alternatives(right))
+    if any(isinstance(part, StaticType) and mixed_in(part) for part in parts):
+        return NONE not in (left, right)
+    kinds = (MethodType, GenericAlias, SimpleNamespace)
+    return all(
+        isinstance(each, StaticType) and isinstance(each.value, kinds) for each in (left, right)
+    )
+
+
+def _of_statics(c: Compiler, kind: type, left: Value, right: Value) -> Value:
+    """Compares now if it can, so that a branch for another version of PyTorch is dead."""
+    if c.must_split(left):
+        return c.split(left, lambda one: relation(c, kind, one, right))
+    if c.must_split(right):
+        return c.split(right, lambda one: relation(c, kind, left, one))
+    name, sign, _ = RELATIONS[kind]
+    compare, types = getattr(operator, name), (left.type, right.type)
+    with contextlib.suppress(CompileError, TypeError):
+        operands = [subscripts.static_object(c, each) for each in (left, right)]
+        # A namespace may change after this.
+        if not isinstance(operands[0], SimpleNamespace):
+            return c.constant(compare(*operands))
+    if not all(isinstance(each, StaticType) or is_shared_as_it_is(each) for each in types):
+        raise c.error(f"`{sign}` cannot compare {an(left.type)} with {an(right.type)}")
+    return c.op("py::apply", c.static(compare), left, right, result=BOOL)
+
+
 def _with_own_equality(c: Compiler, kind: type, subject: Value, none: Value) -> Value:
     """An object may claim to equal None, but one that is unequal to None is not None."""
     result = c.split(subject, lambda one: relation(c, kind, one, none))
@@ -209,7 +244,7 @@ def contains(c: Compiler, container: Value, item: Value) -> Value:
     if STR in (type_, mixed_in(type_)):
         return c.op(
             "py::contains",
-            container,
+            conversions.plain(c, container),
             conversions.as_type(c, item, STR, "what is looked for in a string"),
         )
     if isinstance(type_, _KEYED):

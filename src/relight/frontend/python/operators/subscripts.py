@@ -13,7 +13,7 @@ from relight.frontend.python.core.flow import Place
 from relight.frontend.python.core.items import Elements
 from relight.frontend.python.datamodel import containers, conversions, members, protocols, slices
 from relight.frontend.python.datamodel.slices import Bounds, Key
-from relight.frontend.python.inference.bounds import TUPLES, are_related
+from relight.frontend.python.inference.bounds import TUPLES, are_related, mixed_in
 from relight.frontend.python.pytorch import tensor_indexing
 from relight.frontend.python.source.hints import subscripted
 from relight.ir.graph import Node, Value
@@ -34,7 +34,7 @@ def get_item(c: Compiler, owner: Value, key: Key, place: Place | None = None) ->
         return c.call_method(owner, "__getitem__", Arguments([slices.key_value(c, key)]))
     if type_ is TENSOR:
         return tensor_indexing.get_item(c, owner, key)
-    if isinstance(type_, StaticType):
+    if isinstance(type_, StaticType) and not mixed_in(type_):
         return _of_static(c, owner, type_.value, slices.key_value(c, key))
     if isinstance(type_, DictType):
         item = c.op("py::getitem", owner, _dict_key(c, type_, key), result=type_.value)

@@ -31,6 +31,7 @@ def _text_of_class(type_: Type) -> str | None:
 
 def convert(c: Compiler, value: Value, how: str) -> Value:
     """`how` is `str`, `repr` or `ascii`."""
+    value = conversions.plain(c, value) if isinstance(value.type, StaticType) else value
     if value.type is STR and how == "str":
         return value
     if (known := _text_of_class(value.type)) and how != "ascii":
@@ -50,6 +51,7 @@ def convert(c: Compiler, value: Value, how: str) -> Value:
 
 
 def formatted(c: Compiler, value: Value, spec: Value) -> Value:
+    value = conversions.plain(c, value) if isinstance(value.type, StaticType) else value
     is_bare = spec.is_constant and not spec.constant
     if c.must_split(value) and _has_own_text(value):
         return c.split(value, lambda one: formatted(c, one, spec))

@@ -11,7 +11,7 @@ import inspect
 import linecache
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType
 from typing import Any, Final
@@ -91,9 +91,9 @@ class Definition:
     def span(self, node: Any) -> Span:
         return span_of(self.source, node)
 
-    def nested(self, node: FunctionNode) -> Definition:
-        name = getattr(node, "name", "<lambda>")
-        shared = self.source, name, self.globals, self.cells
+    def nested(self, node: FunctionNode, declared_global: Collection[str]) -> Definition:
+        cells = {name: cell for name, cell in self.cells.items() if name not in declared_global}
+        shared = self.source, getattr(node, "name", "<lambda>"), self.globals, cells
         return Definition(
             node, *shared, {}, {}, self.class_name, self, self.is_internal, self.itself
         )
@@ -300,6 +300,8 @@ def _file_of(function: FunctionType) -> _File:
 def _find(function: FunctionType) -> tuple[_File, FunctionNode, str] | None:
     code, file = function.__code__, _file_of(function)
     found = [each for each in file.functions.get(code.co_firstlineno, ()) if _covers(each[0], code)]
+    if len(found) > 1 and all(column is None for _, _, column, _ in code.co_positions()):
+        raise UnsupportedError("several lambdas on one line, under `-X no_debug_ranges`")
     # pytest compiles `assert` in its own way.
     is_rewritten = any("@pytest_ar" in each.co_names for each in _codes(code))
     alike = (each for each in _codes(file.code) if each.co_firstlineno == code.co_firstlineno)
@@ -359,15 +361,3 @@ def _evaluated_hints(function: FunctionType) -> Mapping[str, Any]:
         return function.__annotations__
     except NameError:  # From Python 3.14 on they are evaluated here, and may look ahead.
         return {}
-
-
-def is_defined_later(definition: Definition, name: str) -> bool:
-    """Whether a name that has no value yet will get one as its file goes on running."""
-    if name in definition.cells:
-        return True
-    for statement in parse(definition.source).body:
-        targets = getattr(statement, "targets", [getattr(statement, "target", None)])
-        names = [getattr(statement, "name", None), *(getattr(t, "id", None) for t in targets)]
-        if name in names and (statement.end_lineno or 0) >= definition.node.lineno:
-            return True
-    return False

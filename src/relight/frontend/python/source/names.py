@@ -6,7 +6,12 @@ import ast
 import functools
 from collections.abc import Iterable, Iterator
 
-from relight.frontend.python.source.definitions import FunctionNode, parameter_nodes
+from relight.frontend.python.source.definitions import (
+    Definition,
+    FunctionNode,
+    parameter_nodes,
+    parse,
+)
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Position = tuple[int, int]
@@ -50,6 +55,16 @@ def _bound_by(node: ast.AST) -> str | None:
 
 def bound_names(*roots: ast.AST) -> list[str]:
     return list(dict.fromkeys(filter(None, map(_bound_by, own_nodes(roots)))))
+
+
+def is_defined_later(definition: Definition, name: str) -> bool:
+    """Whether a name that has no value yet will get one as its file goes on running."""
+    if name in definition.cells:
+        return True
+    statements = parse(definition.source).body
+    return name in bound_names(
+        *(s for s in statements if (s.end_lineno or 0) >= definition.node.lineno)
+    )
 
 
 def root_name(node: ast.AST) -> str | None:
@@ -100,9 +115,10 @@ class Names:
     def _last_assignments(self) -> dict[str, Position]:
         last: dict[str, Position] = {}
         for node in self._nodes:
-            is_loop = isinstance(node, (ast.For, ast.While))
+            # These do not run in the order of their text.
+            is_unordered = isinstance(node, ast.For | ast.While | ast.IfExp | Comprehension)
             is_simple = isinstance(node, ast.stmt) and not hasattr(node, "body")
-            if is_loop or is_simple or _bound_by(node):
+            if is_unordered or is_simple or _bound_by(node):
                 end = getattr(node, "end_lineno", 0), getattr(node, "end_col_offset", 0)
                 for name in bound_names(node):
                     last[name] = max(last.get(name, end), end)

@@ -47,23 +47,33 @@ def next_or(source: Any, default: Any) -> Any:
         return default
 
 
+# In these three, a `StopIteration` from the function ends the iterator, as in Python's own.
 def until(function: Any, sentinel: Any) -> Iterator[Any]:
-    while (item := function()) != sentinel:
-        yield item
+    try:
+        while (item := function()) != sentinel:
+            yield item
+    except StopIteration:
+        return
 
 
 def starmap(function: Any, rows: Any) -> Iterator[Any]:
-    for row in rows:
-        yield function(*row)
+    try:
+        for row in rows:
+            yield function(*row)
+    except StopIteration:
+        return
 
 
 def keep(function: Any, source: Any) -> Iterator[Any]:
-    for item in source:
-        if function is None:
-            if item:
+    try:
+        for item in source:
+            if function is None:
+                if item:
+                    yield item
+            elif function(item):
                 yield item
-        elif function(item):
-            yield item
+    except StopIteration:
+        return
 
 
 def takewhile(function: Any, source: Any) -> Iterator[Any]:

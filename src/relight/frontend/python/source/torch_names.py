@@ -136,6 +136,11 @@ def translated(value: Any) -> Any:
     return value
 
 
+def is_version(value: Any) -> bool:
+    """`torch.__version__` is a string that compares as a version, so that "2.13" follows "2.9"."""
+    return type(value).__module__ == "torch.torch_version" and isinstance(value, str)
+
+
 def gradient_mode_of(function: FunctionType) -> bool | None:
     """Whether gradients are on in it, if it is what `@torch.no_grad()` or its kin has made."""
     if function.__code__.co_qualname != "context_decorator.<locals>.decorate_context":

@@ -20,12 +20,14 @@ _DISPLAYS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetCom
 
 def statement(c: Compiler, node: ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Delete) -> None:
     match node:
-        case ast.Assign([target], value, str() as comment) if not comment.startswith("ignore"):
-            _annotated(c, target, ast.copy_location(ast.Constant(comment), node), value)
-        case ast.Assign([ast.Tuple(elts=parts) as target], ast.GeneratorExp() as value) if not any(
+        case ast.Assign([ast.Name() | ast.Attribute() as lone], value, str() as comment) if (
+            not comment.startswith("ignore")
+        ):
+            _annotated(c, lone, ast.copy_location(ast.Constant(comment), node), value)
+        case ast.Assign([ast.Tuple(elts=parts) as row], ast.GeneratorExp() as value) if not any(
             isinstance(each, ast.Starred) for each in parts
         ):
-            targets.assign(c, target, _first_items(c, iterables.items(c, value), len(parts) + 1))
+            targets.assign(c, row, _first_items(c, iterables.items(c, value), len(parts) + 1))
         case ast.Assign(targets=nodes, value=value):
             result = c.evaluate(value)
             for target in nodes:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 
+from relight.errors import an
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.core.items import Elements
 from relight.frontend.python.datamodel import containers, packing
 from relight.frontend.python.datamodel.containers import Collector
+from relight.frontend.python.inference.bounds import item_types
 from relight.frontend.python.syntax import iterables, spreading
 from relight.ir.graph import Value
 from relight.types.python import SetType
@@ -36,6 +38,13 @@ def display(c: Compiler, node: ast.Tuple | ast.List | ast.Set | ast.Dict) -> Val
     )
 
 
+def _mapping(c: Compiler, node: ast.expr) -> Value:
+    value = c.evaluate(node)
+    if item_types(value.type) is not None and not isinstance(value.type, DictType):
+        raise c.error(f"`**` takes a mapping, not {an(value.type)}")
+    return value
+
+
 def _dict_display(c: Compiler, node: ast.Dict) -> Value:
     if None in node.keys:
         result = Collector(c, DictType)
@@ -44,7 +53,7 @@ def _dict_display(c: Compiler, node: ast.Dict) -> Value:
                 if key:
                     result.add(c.evaluate(key), c.evaluate(item))
                 else:
-                    result.add_all(Elements(c.evaluate(item)))
+                    result.add_all(Elements(_mapping(c, item)))
         return result.finish()
     return containers.new_dict(
         c,

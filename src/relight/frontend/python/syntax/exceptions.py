@@ -20,13 +20,16 @@ from relight.ir.graph import Value
 from relight.types.python import CLASS, ExceptionType, StaticType
 from relight.types.structural import NONE, alternatives
 
+# What `__exit__` gets for a traceback. A program can tell it from None, and no more.
+_TRACEBACK = object()
+
 
 def statement(c: Compiler, node: ast.Raise | ast.Assert | ast.Try | ast.With) -> None:
     match node:
         case ast.Raise(exc=None):
             if not c.handling:
                 raise c.unsupported("a bare `raise` outside the `except` clause that it belongs to")
-            raise_again(c, c.handling[-1])
+            raise_again(c, c.handling)
         case ast.Raise(exc=ast.expr() as given, cause=cause):
             error = _as_exception(c, c.evaluate(given))
             if cause:
@@ -53,7 +56,7 @@ def statement(c: Compiler, node: ast.Raise | ast.Assert | ast.Try | ast.With) ->
                 else:
                     c.execute(node.body)
 
-            _finally(c, inner, bound_names(*body), lambda error: c.execute(node.finalbody))
+            _finally(c, inner, bound_names(*body), lambda e: _execute(c, node.finalbody, e))
         case ast.With(items=items, body=block):
             _with(c, items, block)
 
@@ -104,13 +107,18 @@ def _caught_classes(c: Compiler, node: ast.expr | None) -> tuple[type[BaseExcept
 def _handler_body(c: Compiler, handler: ast.ExceptHandler, error: Value) -> None:
     if handler.name:
         variables.assign(c, handler.name, error)
-    c.handling.append(error)
-    try:
-        c.execute(handler.body)
-    finally:
-        c.handling.pop()
+    _execute(c, handler.body, error)
     if handler.name and handler.name not in c.cells:
         c.bind_variable(handler.name, None)
+
+
+def _execute(c: Compiler, body: Sequence[ast.stmt], error: Value | None) -> None:
+    """Compiles a clause in which a bare `raise` means `error`, if there is one."""
+    outer, c.handling = c.handling, error or c.handling
+    try:
+        c.execute(body)
+    finally:
+        c.handling = outer
 
 
 def _finally(
@@ -163,8 +171,10 @@ def _with(c: Compiler, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) 
         _with(c, rest, body)
 
     def leave(error: Value | None) -> Value | None:
-        none = c.constant(None)
-        details = [c.op("py::class_of", error, result=CLASS), error, none] if error else [none] * 3
+        details = [c.constant(None)] * 3
+        if error:
+            class_ = c.op("py::class_of", error, result=CLASS)
+            details = [class_, error, c.static(_TRACEBACK, "traceback")]
         with c.at(item.context_expr):
             result = c.call_method(manager, "__exit__", Arguments(details, is_unchecked=True))
             return truthiness.truth(c, result) if error else None

@@ -19,21 +19,28 @@ def items(c: Compiler, node: ast.expr) -> Items:
     if isinstance(node, ast.GeneratorExp):
         return _Generated(c, node)
     if cursors.built_in_called(c, node) is map and isinstance(node, ast.Call):
-        if len(node.args) == 2 and not node.keywords:
-            return _Mapped(c.evaluate(node.args[0]), items(c, node.args[1]), node)
+        # `StopIteration` ends a `map`, as in `map(next, iterators)`, which takes a real iterator.
+        stops = c.stable_key((node, "stops"))
+        if len(node.args) == 2 and not node.keywords and not c.facts.holds(stops):
+            return _Mapped(c.evaluate(node.args[0]), items(c, node.args[1]), node, stops)
     return cursors.direct_cursor(c, node) or Elements(c.evaluate(node))
 
 
 class _Mapped:
-    def __init__(self, function: Value, source: Items, node: ast.expr) -> None:
+    def __init__(self, function: Value, source: Items, node: ast.expr, stops: Hashable) -> None:
+        self._stops = stops
         self._function = function
         self._source = source
         self._node = node
 
     def each(self, c: Compiler, body: Body, assigned: Sequence[Hashable]) -> None:
         def step(item: Value) -> None:
-            with c.at(self._node):
-                result = c.call_value(self._function, Arguments([item]))
+            c.stop_facts.append(self._stops)
+            try:
+                with c.at(self._node):
+                    result = c.call_value(self._function, Arguments([item]))
+            finally:
+                c.stop_facts.pop()
             body(result)
 
         self._source.each(c, step, assigned)

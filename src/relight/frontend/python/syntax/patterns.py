@@ -16,6 +16,7 @@ from relight.frontend.python.syntax import conditions, functions, variables
 from relight.ir.graph import Value
 from relight.types.python import NESTED, RANGE
 from relight.types.structural import DictType, ListType, TupleType, Type, alternatives
+from relight.values.instances import InstanceType
 
 # A positional pattern of one of these matches the subject itself.
 _WHOLE = (bool, int, float, str, list, tuple, dict, set, frozenset)
@@ -166,6 +167,14 @@ class _Matcher:
             self._having(subject, lambda t: isinstance(t, DictType), missed), entries
         )
 
+    def _may_lack(self, type_: Type, name: str) -> bool:
+        """An attribute that an object lacks fails the match, and raises nothing."""
+        classes = self._c.program.classes
+        return any(
+            isinstance(part, InstanceType) and classes.may_be_unset(part, name)
+            for part in alternatives(type_)
+        )
+
     def _instance(self, pattern: ast.MatchClass, subject: Value, missed: Label) -> Value:
         c = self._c
         named = c.evaluate(pattern.cls)
@@ -179,5 +188,7 @@ class _Matcher:
                 f"`{named.type}` takes {len(names)} positional patterns, not {len(positional)}"
             )
         for name, part in (*zip(names, positional), *zip(pattern.kwd_attrs, pattern.kwd_patterns)):
+            if self._may_lack(subject.type, name):
+                c.require(c.call_static(hasattr, Arguments([subject, c.constant(name)])), missed)
             self.match(part, c.attribute(subject, name), missed)
         return subject

@@ -44,11 +44,14 @@ def of_call(c: Compiler, node: ast.Call, consumes: bool) -> Arguments:
     )
     items = iterables.items(c, node.args[0]) if consumes else None
     args, keywords = positional_arguments(c, node.args[consumes:]), dict[str, Value]()
+    trailing: list[str] = []
 
     def add(name: str, value: Value) -> None:
         if name in keywords:
             raise c.error(f"the keyword `{name}` is given twice")
         keywords[name] = value
+        if args.mapping:
+            trailing.append(name)
 
     def add_entries(given: ast.expr) -> None:
         """A display of literal keys and of `**kwargs` keeps the type of each entry."""
@@ -56,6 +59,13 @@ def of_call(c: Compiler, node: ast.Call, consumes: bool) -> Arguments:
         for name, value in entries.items() if isinstance(entries, dict) else ():
             add(name, value)
         if isinstance(entries, Value):
+            if trailing:
+                # Keywords between two mappings have to join them, to keep their place.
+                between = Arguments((), {name: keywords.pop(name) for name in trailing})
+                with c.variant("between"):
+                    table = packing.all_keywords(c, between)
+                    args.mapping = packing.merged_mapping(c, args.mapping, table)
+                trailing.clear()
             args.mapping = packing.merged_mapping(c, args.mapping, entries)
 
     for keyword in node.keywords:
@@ -64,7 +74,7 @@ def of_call(c: Compiler, node: ast.Call, consumes: bool) -> Arguments:
                 add(keyword.arg, c.evaluate(keyword.value))
             else:
                 add_entries(keyword.value)
-    return replace(args, keywords=keywords, items=items)
+    return replace(args, keywords=keywords, items=items, trailing=trailing)
 
 
 def _static_entries(c: Compiler, node: ast.expr) -> dict[str, Value] | Value:

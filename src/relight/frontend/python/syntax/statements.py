@@ -152,6 +152,6 @@ def _import(c: Compiler, node: ast.Import | ast.ImportFrom) -> None:
                 value = constants.from_python(
                     c, module if alias.asname else load(alias.name.partition(".")[0])
                 )
-        except ImportError as fault:
+        except (ImportError, TypeError) as fault:  # A relative import needs a package.
             raise c.error(str(fault)) from None
         variables.assign(c, alias.asname or alias.name.partition(".")[0], value)

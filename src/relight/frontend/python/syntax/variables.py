@@ -124,10 +124,11 @@ def delete(c: Compiler, name: str) -> None:
 
 
 def make_closure(c: Compiler, node: FunctionNode) -> Value:
-    definition = c.program.once((c.definition, node), lambda: c.definition.nested(node))
+    outer, names = c.definition, names_of(node)
+    definition = c.program.once((outer, node), lambda: outer.nested(node, names.globals))
     held = {f"default {name}": c.evaluate(each) for name, each in default_nodes(node).items()}
     captures = {}
-    for name in filter(c.is_local, names_of(node).free):
+    for name in filter(c.is_local, names.free):
         key = c.key_of(name)
         captures[name] = key in c.cells
         if not captures[name]:
