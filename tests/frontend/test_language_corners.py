@@ -118,6 +118,22 @@ def a_missing_attribute_fails_a_match():
     return found
 
 
+class Box:
+    held: int | None
+
+    def __init__(self):
+        self.held = 1
+
+    def empty(self):
+        self.held = None
+
+
+@case
+def a_test_says_nothing_of_a_place_that_changed_since_it_was_read():
+    box = Box()
+    return box.held is not box.empty() and box.held is None
+
+
 ORIGIN = Point(True)
 METHODS = ORIGIN.method, ORIGIN.method, Point(True).method
 ALIASES = list[int], list[int]

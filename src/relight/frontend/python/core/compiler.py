@@ -296,10 +296,12 @@ class Compiler(Flow, Recursion):
         """Drops what is believed of the places that a variable leads to."""
         beliefs = self.scope.beliefs
         self.scope.beliefs = {place: each for place, each in beliefs.items() if key not in place}
+        self.places = {value: place for value, place in self.places.items() if key not in place}
 
     def doubt(self, step: str | None = None) -> None:
         """Marks beliefs as uncertain after a side effect: all, or those whose place has `step`."""
         self.unit.may_assign = True
+        self.places = {v: place for v, place in self.places.items() if step and step not in place}
         for place, belief in self.scope.beliefs.items():
             if belief.is_certain and (step is None or step in place):
                 self.scope.beliefs[place] = Belief(belief.type, False)
