@@ -16,4 +16,4 @@ from relight.ops.signal import fourier, spectrogram, window_functions  # noqa: F
 from relight.ops.sparse import arithmetic, creation, structure  # noqa: F401
 from relight.ops.sparse import products as sparse_products  # noqa: F401
 from relight.ops.statistics import differences, histograms, moments, quantiles, segments  # noqa: F401
-from relight.ops.tensors import rearranging, scans, uniqueness, view_copies  # noqa: F401
+from relight.ops.tensors import foreach, rearranging, scans, uniqueness, view_copies  # noqa: F401

@@ -10,7 +10,7 @@ from relight.ops.registry.table import operator, register
 from relight.ops.support import refuse_bool, require_rank, require_same_dtype
 from relight.tensor import views
 from relight.tensor.core import Tensor
-from relight.tensor.dtypes import Scalar
+from relight.tensor.dtypes import INT8, INT32, UINT8, Scalar
 from relight.tensor.primitives import contraction
 from relight.tensor.primitives.reductions import total
 from relight.tensor.promotion import cast, result_type
@@ -82,6 +82,13 @@ def ranked_product(operation: str, self: Tensor, other: Tensor, ranks: tuple[int
             f"{operation}: shapes {list(self.sizes)} and {list(other.sizes)} differ in batch size"
         )
     return matmul(self, other)
+
+
+@operator("aten::_int_mm(Tensor self, Tensor mat2) -> Tensor")
+def byte_product(self: Tensor, other: Tensor) -> Tensor:
+    if self.dtype not in (INT8, UINT8) or other.dtype is not INT8:
+        raise runtime_error(f"_int_mm multiplies int8 or uint8 by int8, not {self} by {other}")
+    return ranked_product("_int_mm", cast(self, INT32), cast(other, INT32), (2, 2))
 
 
 register(
