@@ -119,9 +119,10 @@ def floating(function: Callable[P, R], takes_complex: bool = False) -> Callable[
         assert isinstance(first, Tensor)
         if first.dtype is FLOAT32:
             return function(*args, **keywords)
+        name = function.__name__.strip("_")
         if first.dtype.is_complex and not takes_complex:
-            raise unsupported(f"{function.__name__.strip('_')} of complex tensors")
-        require_floating(function.__name__, first.dtype, takes_complex=True)
+            raise unsupported(f"{name} of complex tensors")
+        require_floating(name, first.dtype, takes_complex=True)
         if not first.dtype.is_half:
             return function(*args, **keywords)
         widened: Callable[..., R] = function

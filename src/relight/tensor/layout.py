@@ -192,6 +192,11 @@ def has_negative(sizes: Sequence[int]) -> bool:
     return any(size < 0 for size in sizes)
 
 
+def is_countable(sizes: Sequence[int]) -> bool:
+    """Whether no size is negative, and an int64 holds the number of elements."""
+    return not has_negative(sizes) and (is_symbolic(*sizes) or prod(sizes) < 1 << 63)
+
+
 def infer_sizes(shape: Sequence[int], count: int) -> Dims:
     """`shape` with its -1 filled in, so that it holds `count` elements."""
     sizes = tuple(shape)
@@ -205,7 +210,7 @@ def infer_sizes(shape: Sequence[int], count: int) -> Dims:
 
 
 def checked_layout(shape: list[int], steps: list[int]) -> tuple[Dims, Dims]:
-    if len(shape) != len(steps) or has_negative([*shape, *steps]):
+    if len(shape) != len(steps) or has_negative(steps) or not is_countable(shape):
         raise runtime_error(f"a tensor cannot have shape {shape} and strides {steps}")
     return tuple(shape), tuple(steps)
 

@@ -14,7 +14,7 @@ from relight.tensor import views
 from relight.tensor.composite import Composite
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import INT32, INT64
-from relight.tensor.layout import Dims
+from relight.tensor.layout import Dims, has_negative
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.reductions import everywhere
 from relight.tensor.promotion import cast
@@ -86,7 +86,7 @@ def checked_sparse(
     """For parts that come from a file, a caller or a program."""
     if len(parts) != (2 if layout == COO else 3):
         raise runtime_error(f"a sparse tensor of this layout cannot have {len(parts)} parts")
-    if any(size < 0 for size in sizes) or prod(size for size in sizes if size) >= 1 << 63:
+    if has_negative(sizes) or prod(size for size in sizes if size) >= 1 << 63:
         raise runtime_error(f"a sparse tensor cannot have shape {list(sizes)}")
     result = Sparse(layout, tuple(sizes), parts)
     if isinstance(result.values, Sparse) or not _has_matching_parts(result):

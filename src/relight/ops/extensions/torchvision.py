@@ -6,7 +6,7 @@ import numpy as np
 
 from relight.errors import runtime_error
 from relight.ops.nn.grid_sampling import Tap, blend, tap_at
-from relight.ops.nn.sliding import constant_along, take
+from relight.ops.nn.sliding import take
 from relight.ops.registry.table import operator
 from relight.ops.registry.traits import Trait
 from relight.ops.support import floating, require_rank, require_same_dtype, require_shape
@@ -19,7 +19,7 @@ from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import BOOL, FLOAT64, INT64
 from relight.tensor.primitive import Form, read
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.movement import concatenate, full, gather
+from relight.tensor.primitives.movement import concatenate, full, gather, literal
 from relight.tensor.primitives.reductions import sorting_order, total
 from relight.tensor.primitives.searching import unsuppressed
 from relight.tensor.promotion import cast
@@ -49,7 +49,9 @@ def _sample_taps(
     """Along `dim` of `[region, row, column, channel]`, evenly spread samples in each bin."""
     reserve(bins, samples)
     places = np.arange(bins * samples)
-    whole, part = (constant_along(each, start.dtype, dim, 4) for each in np.divmod(places, samples))
+    whole, part = (
+        views.along(literal(each, start.dtype), dim, 4) for each in np.divmod(places, samples)
+    )
     inside_bin = p.divide(p.multiply(p.add(part, 0.5), width), float(samples))
     position = p.add(p.add(start, p.multiply(whole, width)), inside_bin)
     # A sample up to one pixel outside takes the edge's value, and one further out is 0.
@@ -119,8 +121,9 @@ def roi_align(
         alike = np.flatnonzero((samples == kind).all(1))
         at_once = max(_VALUES_AT_ONCE // max(kind.prod() * rows * columns * channels, 1), 1)
         for chosen in np.split(alike, range(at_once, alike.size, at_once)):
-            regions = [take(each, 0, chosen) for each in (image, top, left, tall, wide)]
+            index = literal(chosen, INT64)
+            regions = [take(each, 0, index) for each in (image, top, left, tall, wide)]
             parts.append(_pooled(pixels, regions, space, (rows, columns), kind))
         order.append(alike)
-    result = take(concatenate(parts, 0, None), 0, np.argsort(np.concatenate(order)))
+    result = take(concatenate(parts, 0, None), 0, literal(np.argsort(np.concatenate(order)), INT64))
     return views.contiguous(views.pick(result, (0, 3, 1, 2)))

@@ -65,7 +65,7 @@ def nll_loss(
     losses = p.negate(views.select(gather(self, dim, views.unsqueeze(chosen, dim)), dim, 0))
     shares = cast(counts, self.dtype)
     if weight is not None:
-        listed = index_select(weight, 0, views.reshape(chosen, (chosen.numel,)))
+        listed = index_select(weight, 0, views.flat(chosen))
         shares = p.where(counts, views.reshape(listed, chosen.sizes), 0.0)
         losses = p.multiply(losses, shares)
     if smoothing > 0:

@@ -15,7 +15,7 @@ from relight.ops.support import (
     require_shape,
     without_grad,
 )
-from relight.ops.tensors.indexing import embedding
+from relight.ops.tensors.indexing import embedding, for_each_line, wrapped_indices
 from relight.ops.tensors.reductions import norm
 from relight.tensor import views
 from relight.tensor.core import Tensor
@@ -180,9 +180,7 @@ def embedding_renorm(self: Tensor, indices: Tensor, limit: float, order: float) 
     require_rank("embedding_renorm", "weight", self, 2)
     if indices.dtype not in (INT32, INT64):
         raise runtime_error(f"embedding_renorm needs int64 or int32 indices, not {indices.dtype}")
-    flat = views.reshape(cast(indices, INT64), (indices.numel, 1))
-    flat = p.where(p.less(flat, 0), p.add(flat, self.sizes[0]), flat)
-    places = views.broadcast(flat, (indices.numel, self.sizes[1]))
+    places = for_each_line(wrapped_indices(cast(indices, INT64), self.sizes[0]), 0, self)
     rows = _renorm(gather(self, 0, places), limit, order)
     return Update(lambda: scatter(self, 0, places, rows, False), lambda: put(self, 0, places, rows))
 

@@ -199,7 +199,7 @@ def _resampled_bytes(
     bits = next((n for n in range(_MOST_BITS) if highest * 2 ** (n + 1) + 0.5 >= 2**15), _MOST_BITS)
     rounded = np.trunc(weights * 2**bits + np.copysign(0.5, weights)) / 2**bits
     sums = p.floor(p.add(_resampled(levels, dim, axis, taps, literal(rounded, FLOAT64)), 0.5))
-    return p.minimum(p.maximum(sums, 0.0), 255.0)
+    return between(sums, 0.0, 255.0)
 
 
 def _takes_shortcuts(input: Tensor, output: Sequence[int]) -> bool:

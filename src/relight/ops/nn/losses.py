@@ -58,7 +58,10 @@ def _rounded_corner(width: float, slope: float, x: Tensor, y: Tensor) -> Tensor:
     line = p.multiply(p.subtract(gap, width / 2), slope)
     if not width:
         return line
-    return p.where(p.less(gap, width), p.multiply(p.multiply(gap, gap), slope / width / 2), line)
+    is_near = p.less(gap, width)
+    # The parabola never sees an infinite gap, which would make the line's gradient NaN.
+    near = p.where(is_near, gap, 0.0)
+    return p.where(is_near, p.multiply(p.multiply(near, near), slope / width / 2), line)
 
 
 @operator(

@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from relight.errors import runtime_error
 from relight.ops.nn.sliding import (
     Window,
@@ -96,9 +94,8 @@ def _winning_tap(candidates: Tensor, dim: int) -> Tensor:
 
 def max_pool(count: int, input: Tensor, *geometry: Any) -> Tensor:
     result = cast(input, input.dtype.computed_as)
-    lowest = -math.inf if input.dtype.is_floating else int(np.iinfo(input.dtype.numpy).min)
     for dim, window in _windows(f"max_pool{count}d", count, input, *geometry):
-        slid, last = slide(result, dim, window, lowest), input.ndim
+        slid, last = slide(result, dim, window, input.dtype.bound(False)), input.ndim
         if _is_short(window.kernel):
             result = functools.reduce(_larger, unbind(slid, last))
         elif current_tape() is None:

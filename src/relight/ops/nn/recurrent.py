@@ -79,6 +79,14 @@ def _check_state(
         require_shape(cell.name, name, part, (*leading, width))
 
 
+def _check_weights(cell: Cell, state: State, w_ih: Tensor, w_hh: Tensor) -> None:
+    """Each has a row for every unit of every gate. Fewer might broadcast."""
+    rows = cell.gates * state[-1].sizes[1]
+    for name, weight in {"w_ih": w_ih, "w_hh": w_hh}.items():
+        require_rank(cell.name, name, weight, 2)
+        require_shape(cell.name, name, weight, (rows, weight.sizes[1]))
+
+
 @floating
 def recurrent_cell(
     input: Tensor,
@@ -91,6 +99,7 @@ def recurrent_cell(
 ) -> State:
     require_rank(f"{cell.name}_cell", "input", input, 2)
     _check_state(cell, input, state, input.sizes[:1], w_hh)
+    _check_weights(cell, state, w_ih, w_hh)
     return cell.step(cell.project(input, w_ih, b_ih), cell.project(state[0], w_hh, b_hh), state)
 
 
@@ -109,6 +118,7 @@ def _sweep(
     that a step leaves out, always the last ones, keep their state.
     """
     w_ih, w_hh, *rest = weights
+    _check_weights(cell, initial, w_ih, w_hh)
     b_ih, b_hh = rest[:2] if has_biases else (None, None)
     projection = rest[2 * has_biases :]
 

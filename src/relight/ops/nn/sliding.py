@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from relight.errors import runtime_error
 from relight.ops.support import require_rank
+from relight.ops.tensors.indexing import for_each_line
 from relight.tensor import views
-from relight.tensor.core import Array, Tensor
-from relight.tensor.dtypes import INT64, DType, Scalar
+from relight.tensor.core import Tensor
+from relight.tensor.dtypes import DType, Scalar
 from relight.tensor.layout import Dims, channels_last_strides, replaced, same_places
 from relight.tensor.padding import extended
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.movement import convert, gather, literal, positions
+from relight.tensor.primitives.movement import convert, gather, positions
 from relight.tensor.sizes import is_symbolic, least
 
 
@@ -106,16 +107,9 @@ def slide(tensor: Tensor, dim: int, window: Window, value: Scalar = 0) -> Tensor
     )
 
 
-def constant_along(values: Array, dtype: DType, dim: int, rank: int) -> Tensor:
-    """A constant vector that broadcasts along `dim`."""
-    return literal(values.reshape(replaced((1,) * rank, dim, values.size)), dtype)
-
-
-def take(tensor: Tensor, dim: int, places: Array | Tensor) -> Tensor:
+def take(tensor: Tensor, dim: int, places: Tensor) -> Tensor:
     """The elements at `places`, which are taken as one line, along `dim`."""
-    index = places if isinstance(places, Tensor) else literal(places, INT64)
-    sizes = replaced(tensor.sizes, dim, index.numel)
-    return gather(tensor, dim, views.broadcast(views.along(index, dim, tensor.ndim), sizes))
+    return gather(tensor, dim, for_each_line(places, dim, tensor))
 
 
 def laid_out_like(

@@ -190,7 +190,7 @@ for _kind in ("Tensor", "Scalar"):
 
 def _times_power_of_two(x: Tensor, exponent: Tensor) -> Tensor:
     """In three steps, since the power alone may overflow where the result does not."""
-    exponent = p.minimum(p.maximum(exponent, -_WIDEST_SHIFT), _WIDEST_SHIFT)
+    exponent = arithmetic.between(exponent, -_WIDEST_SHIFT, _WIDEST_SHIFT)
     third = p.trunc(p.divide(exponent, 3.0))
     rest = p.subtract(exponent, p.multiply(third, 2.0))
     return functools.reduce(p.multiply, map(p.exp2, (third, third, rest)), x)

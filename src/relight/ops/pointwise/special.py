@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +12,7 @@ from relight.errors import runtime_error
 from relight.ops.pointwise import elementary
 from relight.ops.registry.table import operator, register, writing_to_self
 from relight.ops.support import on_floats, register_of_tensors, register_unary
+from relight.tensor.budget import spend
 from relight.tensor.core import Array, Tensor
 from relight.tensor.dtypes import BOOL, FLOAT64
 from relight.tensor.primitives import pointwise as p
@@ -95,9 +95,11 @@ register(
 @operator("aten::mvlgamma(Tensor self, int p) -> Tensor", in_place=True)
 def mvlgamma(self: Tensor, dimension: int) -> Tensor:
     def formula(x: Tensor) -> Tensor:
-        terms = (p.lgamma(p.subtract(x, index / 2)) for index in range(dimension))
-        constant = dimension * (dimension - 1) * math.log(math.pi) / 4
-        return p.add(functools.reduce(p.add, terms), constant)
+        result = p.lgamma(x)
+        for index in range(1, dimension):
+            spend(0)
+            result = p.add(result, p.lgamma(p.subtract(x, index / 2)))
+        return p.add(result, dimension * (dimension - 1) * math.log(math.pi) / 4)
 
     if dimension < 1 or self.dtype is BOOL:
         raise runtime_error(f"mvlgamma is not defined for p = {dimension} on {self.dtype} tensors")
@@ -118,6 +120,7 @@ def _register_polynomial(
         # A negative degree gives 0.
         result = np.where(whole == 1, current, whole == 0)
         for k in range(1, whole.max(initial=0)):
+            spend(0)
             previous, current = current, step(k, x, current, previous)
             result = np.where(whole == k + 1, current, result)
         return result.astype(points.dtype)

@@ -22,7 +22,7 @@ from relight.tensor.layout import (
     checked_layout,
     extent,
     format_strides,
-    has_negative,
+    is_countable,
     strides_in_order,
 )
 from relight.tensor.primitive import Form
@@ -50,7 +50,7 @@ def chosen_dtype(
 
 
 def new_form(default: DType | Category, size: list[int], *options: Any) -> Form:
-    if has_negative(size):
+    if not is_countable(size):
         raise runtime_error(f"a tensor cannot have shape {size}")
     memory_format = options[4] if len(options) > 4 else None
     strides = format_strides(tuple(size), memory_format) if memory_format else None

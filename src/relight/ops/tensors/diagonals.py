@@ -74,7 +74,7 @@ def fill_diagonal_(self: Tensor, value: Scalar, wrap: bool) -> Tensor:
         raise runtime_error(f"fill_diagonal_ needs a matrix or a cube, not {self}")
     height, width = self.sizes[:2]
     # A tall matrix wraps around: after one row left out, the diagonal starts again.
-    for top in range(0, height, width + 1) if wrap else [0]:
+    for top in range(0, height, width + 1) if wrap and width else [0]:
         length = least(height - top, width)
         fill_(self.view((length,), (sum(self.strides),), top * self.strides[0]), value)
     return self

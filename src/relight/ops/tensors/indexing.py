@@ -118,13 +118,13 @@ def _unraveled(places: Tensor, sizes: Dims) -> list[Tensor]:
     return [places, *reversed(found)]
 
 
-def _wrapped(index: Tensor, size: int) -> Tensor:
+def wrapped_indices(index: Tensor, size: int) -> Tensor:
     return p.where(p.less(index, 0), p.add(index, size), index)
 
 
 def checked_positions(index: Tensor, size: int) -> Tensor:
     """Counts negative indices from the end. Looking them up in `size` zeros checks their range."""
-    wrapped = _wrapped(index, size)
+    wrapped = wrapped_indices(index, size)
     zeros = gather(views.broadcast(full(Form(INT64, ()), 0), (size,)), 0, views.flat(wrapped))
     return p.add(wrapped, views.reshape(zeros, index.sizes))
 
@@ -215,7 +215,7 @@ class _Selection:
         self.position = dims[0] if dims[-1] - dims[0] == len(dims) - 1 else 0
         # A gather or a scatter checks a lone index itself, provided that it moves elements.
         is_lone = len(dims) == 1 and not (is_symbolic(*self.row_sizes) or is_empty(self.row_sizes))
-        prepare = _wrapped if is_lone else checked_positions
+        prepare = wrapped_indices if is_lone else checked_positions
         self.indices = broadcast_tensors(
             [
                 places if is_of_mask else prepare(places, tensor.sizes[dim])

@@ -85,7 +85,7 @@ def roll(self: Tensor, shifts: list[int], dims: list[int]) -> Tensor:
     if is_empty(self.sizes):
         return duplicate(self, self.dtype)
     if not dims:
-        return views.reshape(roll(views.reshape(self, (self.numel,)), shifts, [0]), self.sizes)
+        return views.reshape(roll(views.flat(self), shifts, [0]), self.sizes)
     for shift, dim in zip(shifts, dims):
         dim = existing_dim(self, dim)
         moved = least(shift % most(self.sizes[dim], 1), self.sizes[dim])

@@ -115,7 +115,7 @@ def _extreme_index(is_largest: bool, self: Tensor, dim: int | None, keepdim: boo
         raise runtime_error("argmax and argmin do not take bool tensors")
     if dim is not None:
         return _extreme(is_largest, self, dim, keepdim)[1]
-    index = _extreme(is_largest, views.reshape(self, (self.numel,)), 0, False)[1]
+    index = _extreme(is_largest, views.flat(self), 0, False)[1]
     return views.reshape(index, (1,) * self.ndim) if keepdim else index
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from relight.errors import runtime_error
 from relight.ops.registry.table import operator
 from relight.ops.registry.traits import Trait
-from relight.ops.support import require_rank
+from relight.ops.support import require_all, require_rank
 from relight.ops.tensors.indexing import (
     as_index,
     checked_positions,
@@ -22,14 +22,14 @@ from relight.ops.tensors.indexing import (
 from relight.ops.tensors.shapes import broadcast_tensors, existing_dim
 from relight.tensor import views
 from relight.tensor.core import Array, Tensor
-from relight.tensor.dtypes import BOOL, INT64, Scalar
+from relight.tensor.dtypes import BOOL, FLOAT64, INT64, Scalar
 from relight.tensor.layout import broadcast_sizes, replaced
 from relight.tensor.padding import each_repeated
 from relight.tensor.primitive import Form, primitive
 from relight.tensor.primitives import pointwise as p
 from relight.tensor.primitives.compaction import measured, places_of, repeated_positions
 from relight.tensor.primitives.movement import concatenate, full, gather, positions
-from relight.tensor.primitives.reductions import everywhere, largest, total
+from relight.tensor.primitives.reductions import largest, total
 from relight.tensor.promotion import as_tensor, cast
 from relight.tensor.sizes import is_empty, is_symbolic, most
 
@@ -117,8 +117,12 @@ def places_needed(index: Tensor) -> int:
 def repeat_positions(repeats: Tensor, output_size: int | None) -> Tensor:
     require_rank("repeat_interleave", "repeats", repeats, 1)
     counts = as_index("repeat_interleave", repeats)
-    if not everywhere(p.greater_equal(counts, 0)):
-        raise runtime_error("repeat_interleave cannot repeat a negative number of times")
+    # Both engines trust the sum of the counts, so it must not wrap around.
+    is_small = p.less(total(cast(counts, FLOAT64), (0,)), 2.0**62)
+    require_all(
+        p.bitwise_and(p.greater_equal(counts, 0), is_small),
+        "repeat_interleave cannot repeat a negative number of times, nor 2**62 times in all",
+    )
     length = measured(total(counts, (0,)), is_size=True)
     _require_length(length, output_size)
     return cast(repeated_positions(counts, length), repeats.dtype)

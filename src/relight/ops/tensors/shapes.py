@@ -20,6 +20,7 @@ from relight.tensor.layout import (
     dims_or_all,
     has_negative,
     infer_sizes,
+    is_countable,
     replaced,
     reshaped_strides,
     wrap_dim,
@@ -177,7 +178,7 @@ def transpose_matrix(self: Tensor) -> Tensor:
 def expand(self: Tensor, shape: list[int], implicit: bool = False) -> Tensor:
     current = [-1] * (len(shape) - self.ndim) + list(self.sizes)
     sizes = tuple(old if new == -1 else new for old, new in zip(current, shape))
-    if has_negative(sizes):
+    if not is_countable(sizes):
         raise runtime_error(f"shape {list(self.sizes)} cannot be expanded to {shape}")
     return views.broadcast(self, sizes)
 

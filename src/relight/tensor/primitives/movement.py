@@ -37,6 +37,8 @@ def held(values: Array, dtype: DType) -> Array:
 
 @primitive(lambda count: Form(INT64, (count,)))
 def positions(count: int) -> Array:
+    if count >> 62 > 0:  # Near 2**63, NumPy gives an empty array.
+        raise runtime_error(f"a tensor cannot have {count} elements")
     return np.arange(count, dtype=np.int64)
 
 
