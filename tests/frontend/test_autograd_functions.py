@@ -243,8 +243,11 @@ def test_an_archive_refuses_the_gradient(case):
         scripted.save_to_buffer()
     with pytest.raises(RuntimeError, match="derivative"):
         slope(torch.jit.load(archive_of(scripted)), sample())
-    with pytest.raises(NotImplementedError, match="gradient through"):
-        relight.grad(relight.load(archive_of(scripted)), mode="vjp")(sample(), sample())
+    loaded, cause = relight.load(archive_of(scripted)), "the archive does not hold its `backward`"
+    with pytest.raises(NotImplementedError, match=cause):
+        relight.grad(loaded, mode="vjp")(sample(), sample())
+    with pytest.raises(NotImplementedError, match=cause):
+        slope(relight.to_torch(loaded), sample())
 
 
 class Foreign(RoundThrough):

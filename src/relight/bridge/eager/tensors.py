@@ -231,6 +231,8 @@ def operator_template(node: Node, schema: Schema) -> str:
     namespace, _, name = node.kind.partition("::")
     if node.kind == "prim::data" and is_only_read(node.output):
         return "{0}.detach()"  # `torch.export` cannot follow `.data`.
+    if schema.full_name == "aten::heaviside" and node.inputs[0] is node.inputs[1]:
+        return "_without_backward({0})"
     if special := _SPECIAL.get(schema.full_name) or _SPECIAL.get(node.kind):
         return special
     if namespace not in RESERVED_NAMESPACES:

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from relight.errors import runtime_error
+from relight.errors import runtime_error, unsupported
 from relight.ops.registry.table import operator
 from relight.ops.registry.traits import Trait
 from relight.ops.support import (
@@ -108,9 +108,27 @@ for _name, _primitive in {"fmax": p.greater_equal, "fmin": p.less_equal}.items()
     register_of_tensors(_name, _function, in_place=False)
 
 
-@operator("aten::heaviside(Tensor self, Tensor values) -> Tensor", in_place=True)
 @derivative(None)
-def heaviside(self: Tensor, values: Tensor) -> Tensor:
+def _heaviside(self: Tensor, values: Tensor) -> Tensor:
     require_same_dtype("heaviside", self=self, values=values)
     zero = as_tensor(0, self.dtype)
     return p.where(p.equal(self, zero), values, cast(p.greater(self, zero), self.dtype))
+
+
+def _refuse_gradient(gradient: Tensor, result: Tensor, zero: Tensor) -> Tensor:
+    raise unsupported(
+        "a gradient through a saved `autograd.Function` or backward hook: the archive does not "
+        "hold its `backward`. Take the gradient of the script, before it is saved"
+    )
+
+
+@derivative(_refuse_gradient)
+def _without_backward(zero: Tensor) -> Tensor:
+    return _heaviside(zero, zero)
+
+
+@operator("aten::heaviside(Tensor self, Tensor values) -> Tensor", in_place=True)
+def heaviside(self: Tensor, values: Tensor) -> Tensor:
+    """Of a 0-d tensor and itself, it is what `relight.save` writes for a lost `backward`."""
+    is_marker = self is values and not self.sizes
+    return _without_backward(self) if is_marker else _heaviside(self, values)

@@ -176,6 +176,21 @@ def _error(message: str, class_name: str | None) -> Exception:
     return Exception(_printable(f"{class_name}: {message}" if class_name else message))
 
 
+def _without_backward(tensor: torch.Tensor) -> torch.Tensor:
+    """`heaviside` of a 0-d tensor and itself is how an archive marks a lost `backward`."""
+
+    def refuse(gradient: torch.Tensor) -> None:
+        raise NotImplementedError(
+            "a gradient through a saved `autograd.Function` or backward hook: "
+            "the archive does not hold its `backward`"
+        )
+
+    result = torch.heaviside(tensor, tensor)
+    if result.requires_grad and not result.dim():
+        result.register_hook(refuse)
+    return result
+
+
 def _custom(namespace: str, name: str) -> typing.Any:
     if not torch._C._dispatch_has_kernel(f"{namespace}::{name}"):
         raise NotImplementedError(f"register the operator `{namespace}::{name}` with PyTorch first")

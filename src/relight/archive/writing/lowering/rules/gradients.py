@@ -23,5 +23,6 @@ def _custom_gradient(
     what = "a gradient through an `autograd.Function` or a backward hook"
     if e.lowering.survey.takes_gradients:
         raise UnsavableError(f"a program that may take {what}")
-    e.lowering.warnings.append(at(e.span, f"in the archive, {what} raises"))
+    warning = f"an archive holds no `backward`, so {what} raises; PyTorch's error names `heaviside`"
+    e.lowering.warnings.append(at(e.span, warning))
     return e.call(tensors.without_derivative, inputs, outputs, dirty, constant)
