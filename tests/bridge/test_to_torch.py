@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
+from support.against_cpython import define
 from support.engines import load, saved
 from support.tied_module import Tied
 from torch import nn
@@ -289,3 +290,9 @@ def test_what_it_refuses():
         relight.to_torch(load(quantized))
     with pytest.raises(TypeError, match="not Linear"):
         relight.to_torch(nn.Linear(1, 1))
+
+
+@pytest.mark.parametrize("name", ["model", "state", "others"])
+def test_a_script_may_be_named_like_a_variable_of_the_generated_code(name):
+    script = relight.script(define(f"def {name}(n: int):\n return n + 1")[name])
+    assert relight.to_torch(script)(1) == 2

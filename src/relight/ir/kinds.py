@@ -50,3 +50,4 @@ AUTOCAST: Final = "relight::autocast"
 ALL: Final = frozenset(kind for name, kind in list(globals().items()) if name.isupper())
 # After `ALL`, which takes every upper-case name before it for a kind.
 CALLS: Final = (CALL_FUNCTION, CALL_METHOD)
+RAISING: Final = ("prim::RaiseException", "py::raise", UNSUPPORTED)

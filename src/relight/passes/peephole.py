@@ -140,6 +140,13 @@ def drop_neutral_operand(node: Node, rewriter: Rewriter) -> Replacement:
     return [right] if commutes and _is(left, neutral) else None
 
 
+@peephole.rule("aten::__xor__")
+def decide_xor_of_itself(node: Node, rewriter: Rewriter) -> Replacement:
+    """`b ^ b` is False. `relight.save` writes it to hide things from PyTorch's optimizer."""
+    first, second = node.inputs
+    return [rewriter.constant(False, BOOL)] if first is second and first.type is BOOL else None
+
+
 @peephole.rule("aten::__derive_index")
 def drop_plain_range(node: Node, rewriter: Rewriter) -> Replacement:
     """The items of `range(0, n, 1)` are the loop's own index."""

@@ -3,6 +3,7 @@
 import cmath
 import contextlib
 import copy
+import enum
 import io
 import math
 import random
@@ -232,6 +233,10 @@ def values_of(entries):
         "d[n] = 1\nreturn sum(values_of(d))",
         "r = (n, None) if n else (n, 'x')\nreturn repr(r)",
         "xs = [n] if n else tuple(d)\nreturn len(xs), list(xs), [x * 2 for x in xs], xs[-1], torch.ones(xs).numel()",
+        "xs = [1]\nit = iter(xs)\nys = list(it)\nxs.append(n)\nreturn ys, next(it, -1)",
+        "d[n]\nrange(0, 3, n - 1)\nreturn n",
+        "x = torch.zeros(2, 2)\nx[torch.tensor([n]), :] = torch.ones(1, 1, 2)\nreturn x.sum().item()",
+        "return int(['0x1f', '-0b11', '012', '0_0'][n], 0), round(n, -19 - n)",
         "return OrderedDict(d) == OrderedDict({1: 10, n: 20})",
         "xs = torch.arange(n).tolist()\nout = [0]\nout.append(sum(xs))\nreturn out, len(xs)",
     ],
@@ -323,7 +328,8 @@ class Cleaning(nn.Module):
 
 
 def test_clean_up_runs_when_a_block_raises():
-    for module in both(Cleaning()):
+    theirs, ours = both(Cleaning())
+    for module in (theirs, relight.to_torch(ours), ours):
         original = Cleaning()
         for n in range(6):
             assert (outcome(module, n), module.log) == (outcome(original, n), original.log)
@@ -385,6 +391,44 @@ def test_a_write_to_what_a_container_holds_survives_pytorchs_optimizer(body):
     f = program(body, grow=grow)
     module = saved(f)
     assert [repr(module(2)) for _ in range(3)] == [repr(f(2))] * 3
+
+
+def scaled(x, factor=1):
+    return x * factor
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c, out = [0], [0]\nfor i in range(4 * n):\n c.append(i)\n if len(c) == 3:\n  out.append(sum(c))\n  c = []\nreturn out",
+        "c, t = None, 0\nfor i in range(2 * n):\n if c is not None:\n  grow(c)\n  t += len(c)\n c = [1]\nreturn t",
+        "c = [1]\nfor i in range(n - 2):\n c = [i]\nc.append(2)\nreturn len(c)",
+        "a, b = torch.zeros(2), torch.zeros(2)\nfor _ in range(n):\n b.copy_(a + 1)\n a, b = b, a\nreturn a + b",
+        "h = torch.zeros(2).type_as(torch.ones(n))\nh += 1\nreturn h * 2",
+        "mask = torch.arange(n) > 0\nreturn mask * 1, 0 + mask, scaled(mask)",
+    ],
+)
+def test_pytorchs_optimizer_is_not_misled(body):
+    f = program(body, grow=grow, scaled=scaled)
+    module = saved(f)
+    assert [repr(module(2)) for _ in range(4)] == [repr(f(2))] * 4
+
+
+def test_a_loop_that_rebinds_nothing_written_needs_no_marks():
+    f = program("x = h = torch.ones(n)\nfor _ in range(n):\n x += 2\n h = x.tanh()\nreturn x.sum()")
+    assert "print" not in relight.script(f).code
+
+
+def test_a_member_of_a_large_enum_is_found():
+    numbers = enum.Enum("Numbers", {f"m{i}": i for i in range(200)})
+    module = saved(program("return Numbers(n).name", Numbers=numbers))
+    assert [outcome(module, n) for n in (0, 199, 200)] == ["'m0'", "'m199'", "raises"]
+
+
+@pytest.mark.parametrize("template", ["{", "{0}{}", "{!x}"])
+def test_a_malformed_template_is_refused(template):
+    with pytest.raises(relight.SaveError, match="template"):
+        saved(program(f"return {template!r}.format(n, n)"))
 
 
 def test_a_write_that_comes_before_the_container_needs_no_keeping():

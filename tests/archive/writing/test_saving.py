@@ -508,3 +508,16 @@ def test_a_manager_is_left_when_its_block_raises():
         with pytest.raises(RuntimeError, match="invalid for input of size 3"):
             module(torch.ones(3))
         assert torch.is_grad_enabled()
+
+
+def test_an_unbuffered_file_that_takes_a_part_at_a_time_gets_it_all():
+    class Sipping(io.RawIOBase):
+        data = b""
+
+        def write(self, data):
+            self.data += bytes(data[:100])
+            return len(data[:100])
+
+    module, file = relight.script(nn.ReLU()), Sipping()
+    module.save(file)
+    assert file.data == module.save_to_buffer()

@@ -38,7 +38,7 @@ class _Entry(zipfile.ZipInfo):
 def write_records(records: Records, file: File) -> None:
     try:
         if not isinstance(file, (str, os.PathLike)):
-            file.write(zipped(records))
+            _write_all(zipped(records), file)
         elif os.path.exists(file) and not os.path.isfile(file):
             # A pipe or a device has no contents to keep, and must not be replaced.
             Path(file).write_bytes(zipped(records))
@@ -49,6 +49,16 @@ def write_records(records: Records, file: File) -> None:
         raise_if_from_handler(fault)
         name = os.fspath(file) if isinstance(file, (str, os.PathLike)) else "the archive"
         raise SaveError(f"cannot write {name}: {fault.strerror or fault}") from fault
+
+
+def _write_all(data: bytes, stream: IO[bytes]) -> None:
+    if not isinstance(stream, io.RawIOBase):
+        stream.write(data)
+        return
+    # An unbuffered file takes only a part of what is large, or of what fills the disk.
+    rest = memoryview(data)
+    while rest:
+        rest = rest[stream.write(rest) or 0 :]
 
 
 def zipped(records: Records) -> bytes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from relight.bridge.eager.nodes import RAISING, node_template
+from relight.bridge.eager.nodes import node_template
 from relight.bridge.eager.scope import Scope
 from relight.bridge.eager.statements import UNPACKING, StatementWriter
 from relight.bridge.eager.survey import is_generated, is_held, is_module
@@ -61,7 +61,7 @@ class BodyWriter(StatementWriter):
     def _nodes(self, block: Block, targets: Sequence[str]) -> bool:
         """Whether the end can be reached."""
         for node in block.nodes:
-            if node.kind in RAISING:
+            if node.kind in kinds.RAISING:
                 self._line(f"raise {self._filled(node_template(self._scope, node), node).text}")
                 return False
             if node.kind == kinds.IF:

@@ -23,8 +23,6 @@ from relight.types.nominal import ClassType, InterfaceType
 from relight.types.schema import Schema
 from relight.types.subtyping import is_subtype
 
-RAISING = ("prim::RaiseException", "py::raise", kinds.UNSUPPORTED)
-
 
 def _verbatim(text: str) -> str:
     """Source text as a template with no operands. Its literals may hold braces."""
@@ -93,7 +91,7 @@ def _method_call(scope: Scope, node: Node, name: str) -> str:
 
 def node_template(scope: Scope, node: Node) -> str:
     survey, operands = scope.survey, fields(range(len(node.inputs)))
-    if node.kind in RAISING:
+    if node.kind in kinds.RAISING:
         return _exception(node)
     if node.kind == kinds.CALL_METHOD:
         return _method_call(scope, node, node.name)

@@ -193,6 +193,8 @@ def scalar_template(node: Node, schema: Schema) -> str | None:
     if name in ("__is__", "__isnot__") and NONE in types:
         if all(value.is_constant for value in node.inputs):
             return str(all(value.constant is None for value in node.inputs) == (name == "__is__"))
+        if STR in types:  # An uninitialized one is spelled None.
+            return str(name == "__isnot__")
         return "{0} is {1}" if name == "__is__" else "{0} is not {1}"
     if name == "device" and first is STR:
         return f"torch.device({fields(range(len(types)))})"

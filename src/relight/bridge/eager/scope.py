@@ -65,8 +65,10 @@ class Scope:
         self.foreign: list[Any] = []
         # The declarations of enums and named tuples.
         self.declarations: dict[str, str] = {}
-        formals = {formal.name for each in survey.graphs for formal in each.schema.arguments}
-        self._globals = names.Names(names.reserved_globals() | formals)
+        # No class or function may take a name that an argument or a variable of `build` would hide.
+        local = {formal.name for each in survey.graphs for formal in each.schema.arguments}
+        local |= {"state", "others", "model"}
+        self._globals = names.Names(names.reserved_globals() | local)
         known = (name for each in survey.methods for name in (*each.slots, *each.methods))
         self.members = names.Names(names.reserved_members(), known)
         self._constants: dict[int, str] = {}
@@ -79,7 +81,7 @@ class Scope:
         for type_ in survey.types():
             if isinstance(type_, (EnumType, NamedTupleType)):
                 self.class_name(type_)
-        self.taken = self._globals.taken - (formals - names.reserved_globals())
+        self.taken = self._globals.taken - (local - names.reserved_globals())
 
     def bind(self, value: Any) -> str:
         position = next((i for i, each in enumerate(self.foreign) if each is value), None)

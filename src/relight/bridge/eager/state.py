@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from relight.bridge.composites import composite_to_torch
+from relight.bridge.eager.names import unused
 from relight.bridge.eager.scope import Scope
 from relight.bridge.eager.survey import is_generated
 from relight.bridge.eager.syntax import quoted, tuple_of
@@ -123,10 +124,13 @@ class StateWriter:
         options = "" if tensor.dtype.is_inexact else ", requires_grad=False"
         return f"torch.nn.Parameter({text}{options})"
 
+    def _variable(self) -> str:
+        return unused(f"shared_{len(self._made)}", self._scope.taken)
+
     def _value(self, value: Any, type_: Type = types.ANY) -> str:
         if id(value) in self._made:
             return self._made[id(value)]
-        scope, name = self._scope, f"shared_{len(self._made)}"
+        scope, name = self._scope, self._variable()
         if isinstance(value, Object):
             if value.type.is_module:
                 self._module(value, name, None, ())
@@ -142,7 +146,7 @@ class StateWriter:
         part = functools.partial(self._value, type_=types.union(type_.parts))
         text = self._tensor(value) if isinstance(value, Tensor) else scope.value(value, part).text
         if isinstance(value, (Tensor, list, dict, set)) and scope.survey.references[id(value)] > 1:
-            name = self._made[id(value)] = f"shared_{len(self._made)}"
+            name = self._made[id(value)] = self._variable()
             self.lines.append(f"{name} = {text}")
             return name
         return text

@@ -33,7 +33,6 @@ _MOST_NODES, _MOST_INLINED_CALLS = 20_000, 40
 # Nothing can stop LLVM, whose time grows faster than the code.
 _MOST_NODES_IN_ALL = 2 * _MOST_NODES
 _NODES_PER_NANOSECOND = 8
-_RAISING = ("prim::RaiseException", "py::raise", kinds.UNSUPPORTED)
 _ITERATING = ("py::iter", "py::keys", "py::values", "py::items")
 
 # The values that some code gives, or None if it cannot reach its end.
@@ -44,7 +43,7 @@ def _raising_tail(block: Block) -> Sequence[Node]:
     """The straight run of nodes that ends in a raise. One site does for all, since it is cold."""
     start = 0
     for index, node in enumerate(block.nodes):
-        if node.kind in _RAISING:
+        if node.kind in kinds.RAISING:
             return block.nodes[start : index + 1]
         if node.blocks or node.kind in (kinds.KEEP, *kinds.CALLS):
             start = index + 1

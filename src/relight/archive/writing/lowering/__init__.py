@@ -2,5 +2,6 @@
 
 An operator of Python's has a rule in `rules`, or is refused. Most rules call `library`.
 Start at `driver`. `walker` goes through a graph, `emitter` builds the new one, and `forms` gives
-the types that stand for Python's.
+the types that stand for Python's. `fences`, `hidden_aliases` and `hidden_writes` each keep clear
+of one fault of PyTorch's.
 """

@@ -181,6 +181,27 @@ class Emitter:
     def fail(self, class_: type[BaseException], message: Any) -> None:
         self.emit("prim::RaiseException", [message, f"{class_.__module__}.{class_.__name__}"])
 
+    def opaque_false(self) -> Value:
+        """False, in a form that PyTorch's optimizer cannot fold."""
+        unknown = self.op("is_grad_enabled", BOOL)
+        return self.op("__xor__", BOOL, unknown, unknown)
+
+    @contextmanager
+    def never(self) -> Iterator[None]:
+        """A branch that does not run. PyTorch's optimizer must still allow for what is in it."""
+        branch = self.emit(kinds.IF, [self.opaque_false()])
+        with self.inside(branch.add_block()):
+            yield
+        branch.add_block()
+
+    def keep_alive(self, value: Value) -> None:
+        """Stops PyTorch from dropping what makes the value, or writes to it."""
+        with self.never():
+            self.emit("prim::Print", [value])
+
+    def fail_if(self, condition: Value, class_: type[BaseException], message: str) -> None:
+        self.choose(condition, lambda: self.fail(class_, message), lambda: None, NONE)
+
     def choose(self, condition: Value, chosen: Branch, otherwise: Branch, type_: Type) -> Value:
         if condition.is_constant:
             return self.retyped(self.value((chosen if condition.constant else otherwise)()), type_)

@@ -1,4 +1,4 @@
-"""Keeps clear of a fault in PyTorch's removal of dead code.
+"""Finds the writes that PyTorch's removal of dead code would lose.
 
 It drops a write to what is already in a list or a tuple, if that container is only returned or
 joined: `a = [1]; rows = [a]; a.append(2); return rows` gives `[[1]]`. A use of the written value,

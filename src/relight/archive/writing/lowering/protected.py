@@ -9,6 +9,7 @@ from relight.archive.writing.lowering.survey import callee_of, reached
 from relight.archive.writing.problems import UnsavableError, at
 from relight.ir import kinds
 from relight.ir.attributes import Kind
+from relight.ir.free_values import free_values
 from relight.ir.graph import Graph, Node, Value
 from relight.ops.registry.traits import Trait
 from relight.passes.effects import traits_of, written_inputs
@@ -19,8 +20,6 @@ from relight.types.structural import ANY, BOOL, NEVER, NONE
 
 if TYPE_CHECKING:
     from relight.archive.writing.lowering.walker import Walker
-
-_RAISES = ("py::raise", "prim::RaiseException", kinds.UNSUPPORTED)
 HOOK_IS_SKIPPED = "in the archive, a hook registered `always_call` does not run after an error"
 
 
@@ -84,7 +83,7 @@ def _clean_up(node: Node) -> list[Node]:
 
 def _always_raises(nodes: Sequence[Node]) -> bool:
     return any(
-        node.kind in _RAISES
+        node.kind in kinds.RAISING
         or (node.kind == kinds.IF and all(_always_raises(each.nodes) for each in node.blocks))
         or (node.kind == kinds.TRY and _always_raises(node.blocks[0].nodes))
         or (callee_of(node) and node.output.type is NEVER)
@@ -159,7 +158,7 @@ def _guard_type(e: Walker, node: Node) -> Guard:
     chosen, _ = graph.append(branch).add_block(), branch.add_block()
     error = chosen.append(Node(kinds.UNINITIALIZED, (), [node.outputs[1].type])).output
     copies = {node.outputs[1]: error}
-    for value in _read_from_outside(clean_up):
+    for value in free_values(clean_up):
         if value in copies:
             continue
         maker = value.definer
@@ -175,10 +174,3 @@ def _guard_type(e: Walker, node: Node) -> Guard:
     if any(each.kind == kinds.KEEP for each in chosen.walk()):
         raise UnsavableError("a clean-up that assigns a variable which another clean-up reads")
     return guard
-
-
-def _read_from_outside(nodes: Sequence[Node]) -> list[Value]:
-    inner = [each for node in nodes for block in node.blocks for each in block.walk()]
-    users = [user for node in (*nodes, *inner) for user in (node, *node.blocks)]
-    own = set(users)
-    return [value for user in users for value in user.inputs if value.definer not in own]

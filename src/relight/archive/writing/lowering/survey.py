@@ -15,7 +15,7 @@ from relight.passes.aliasing import is_read_only
 from relight.tensor.core import Tensor
 from relight.tensor.sparse import Sparse
 from relight.types.nominal import ClassType
-from relight.types.structural import TENSOR, DictType, ListType, Type
+from relight.types.structural import INT, TENSOR, DictType, ListType, Type
 from relight.values.capsules import CustomClass
 from relight.values.conformance import conforms
 from relight.values.instances import InstanceType
@@ -23,11 +23,10 @@ from relight.values.objects import Object
 from relight.values.traversal import parts_of, reachable
 
 _GRADIENTS = ("aten::grad", "aten::backward")
-CALLS = (kinds.CALL_FUNCTION, kinds.CALL_METHOD)
 
 
 def callee_of(node: Node) -> Function | None:
-    return static_callee(node) if node.kind in CALLS else None
+    return static_callee(node) if node.kind in kinds.CALLS else None
 
 
 def written(node: Node) -> Value | None:
@@ -75,6 +74,8 @@ class Survey:
         self.ordered_dicts: set[Type] = set()
         # The attributes of which the program asks whether they are set.
         self.tested: dict[Type, list[str]] = {}
+        # The parameters to which some call passes a literal 0 or 1.
+        self.given_neutral: set[Value] = set()
         self.takes_gradients = False
         self.writes_tensors = False
         self._constants: list[Value] = []
@@ -87,6 +88,10 @@ class Survey:
 
     def is_lifted(self, constant: Value) -> bool:
         return id(constant.constant) in self._lifted
+
+    def changes_any(self, type_: Type) -> bool:
+        """Whether the program may write to a container or an object in a value of this type."""
+        return not self.changed.isdisjoint(_mutable_parts(type_, set()))
 
     def may_change(self, value: Value) -> bool:
         """Whether the program may write to it or to a part of it, through this name for it."""
@@ -107,6 +112,10 @@ class Survey:
             self.changed.add(target.type)
             self.stored.update(part for each in node.inputs[1:] for part in each.type.walk())
         self.takes_gradients |= node.kind in _GRADIENTS
+        if callee := callee_of(node):
+            for parameter, given in zip(callee.graph.parameters, node.inputs):
+                if given.type is INT and given.is_constant and given.constant in (0, 1):
+                    self.given_neutral.add(parameter)
         if node.kind == kinds.LOOP:
             self.stored.update(part for each in node.outputs for part in each.type.walk())
         elif node.kind == "py::OrderedDict":

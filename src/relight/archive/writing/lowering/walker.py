@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from relight.archive.writing.lowering import snapshots
+from relight.archive.writing.lowering import hidden_aliases, snapshots
 from relight.archive.writing.lowering.emitter import RULES, Emitter, Lifted
 from relight.archive.writing.lowering.forms import attribute_name
 from relight.archive.writing.lowering.protected import lower_try
@@ -19,6 +19,7 @@ from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function, static_callee
 from relight.ir.graph import Block, Graph, Node, Value, kept_output
+from relight.passes.effects import is_plain
 from relight.types.nominal import ClassType
 from relight.types.python import NESTED
 from relight.types.structural import (
@@ -26,6 +27,7 @@ from relight.types.structural import (
     BOOL,
     COMPLEX,
     FLOAT,
+    INT,
     TENSOR,
     ListType,
     TupleType,
@@ -112,7 +114,7 @@ class Walker(Emitter):
                     if new.uses or not (new.is_constant or node.kind == kinds.UNINITIALIZED):
                         self.form(new.type)
                 for target in self.lowering.hidden_writes.of(node):
-                    self._keep_alive(self.values[target])
+                    self.keep_alive(self.values[target])
                 for check in self.checks_after.pop(node, ()):
                     check()
             except UnsavableError as error:
@@ -141,10 +143,9 @@ class Walker(Emitter):
             case kinds.IF if inputs[0].is_constant:
                 return self.splice(node.blocks[not inputs[0].constant])
             case kinds.IF | kinds.WITH:
-                return self._with_blocks(node, inputs, results)
+                return self._with_blocks(node, inputs, results).outputs
             case kinds.LOOP:
-                carried = list(map(self.fit, inputs[2:], results))
-                return self._with_blocks(node, [*inputs[:2], *carried], [inputs[1].type, *results])
+                return self._loop(node, inputs, results)
             case kinds.TRY:
                 return lower_try(self, node)
             case kinds.CONSTANT if special := self._special_constant(node.output):
@@ -156,6 +157,8 @@ class Walker(Emitter):
                 return [entries]
             case "aten::eq" | "aten::ne" if all(each.type is FLOAT for each in inputs):
                 return [self.apply(node.kind.removeprefix("aten::"), BOOL, *inputs)]
+            case "aten::add" | "aten::mul" | "aten::multiply" if self._may_be_neutral(node):
+                inputs[1] = self.op("add", INT, inputs[1], self.op("Int", INT, self.opaque_false()))
             case "aten::view" | "aten::view_copy" if (
                 node.schema and node.schema.overload == "dtype"
             ):
@@ -180,15 +183,34 @@ class Walker(Emitter):
                 return [self.call(callee, *inputs)]
             case kinds.GET_ATTR | kinds.SET_ATTR | kinds.CREATE_OBJECT:
                 return self._object(node, inputs)
-        return self._copy(node, list(map(self.fit, inputs, self._wanted(node, inputs)))).outputs
+        new = self._copy(node, list(map(self.fit, inputs, self._wanted(node, inputs))))
+        if hidden_aliases.hides_written_alias(self, node):
+            self._show_aliases([*new.inputs, *new.outputs])
+        return new.outputs
 
-    def _keep_alive(self, value: Value) -> None:
-        """A `print` that never runs stops PyTorch from dropping a write; see `hidden_writes`."""
-        unknown = self.op("is_grad_enabled", BOOL)
-        never = self.emit(kinds.IF, [self.op("__xor__", BOOL, unknown, unknown)])
-        with self.inside(never.add_block()):
-            self.emit("prim::Print", [value])
-        never.add_block()
+    def _loop(self, node: Node, inputs: Sequence[Value], results: Sequence[Type]) -> list[Value]:
+        carried = list(map(self.fit, inputs[2:], results))
+        new = self._with_blocks(node, [*inputs[:2], *carried], [inputs[1].type, *results])
+        with self.inside(body := new.blocks[0]):
+            at_risk = hidden_aliases.carried_at_risk(self, node)
+            ends = body.parameters[1:], body.returns[1:]
+            self._show_aliases([end[position] for position in at_risk for end in ends])
+        return new.outputs
+
+    def _show_aliases(self, values: Sequence[Value]) -> None:
+        """Tells PyTorch that these may share memory; see `hidden_aliases`."""
+        values = [v for v in values if not is_plain(v.type) and not v.is_constant]
+        if values:
+            with self.never():
+                self.emit("prim::Print", [self.make_list([v], ListType(v.type)) for v in values])
+
+    def _may_be_neutral(self, node: Node) -> bool:
+        """PyTorch drops `* 1` and `+ 0`, though they turn a tensor of bools into one of ints."""
+        if [each.type for each in node.inputs[:2]] != [TENSOR, INT]:
+            return False
+        if (number := node.inputs[1]).is_constant:
+            return bool(number.constant == (0 if node.kind == "aten::add" else 1))
+        return number in self.lowering.survey.given_neutral
 
     def _special_constant(self, constant: Value) -> Value | None:
         """What stands for one that cannot be saved as a constant."""
@@ -228,14 +250,12 @@ class Walker(Emitter):
             formals[-1] = inputs[0].type.parts[0]
         return [ANY if is_generic(type_) else type_ for type_ in formals] + [ANY] * len(inputs)
 
-    def _with_blocks(
-        self, node: Node, inputs: Sequence[Value], results: Sequence[Type]
-    ) -> list[Value]:
+    def _with_blocks(self, node: Node, inputs: Sequence[Value], results: Sequence[Type]) -> Node:
         new = self._copy(node, inputs)
         for block in node.blocks:
             with self.inside(new.add_block()):
                 self._body(block, results)
-        return new.outputs
+        return new
 
     def _cast(self, value: Value, type_: Type) -> Value:
         """A cast may narrow as well as widen."""

@@ -199,6 +199,8 @@ def rounded(x: float) -> int:
 def round_int(a: int, digits: int) -> int:
     if digits >= 0:
         return a
+    if digits < -19 or (digits == -19 and -5 * 10**18 <= a <= 5 * 10**18):
+        return 0
     unit = int(10**-digits)
     quotient, rest = a // unit, a % unit
     return (quotient + (rest > unit - rest or (rest == unit - rest and quotient % 2 == 1))) * unit

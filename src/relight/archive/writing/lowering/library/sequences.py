@@ -146,7 +146,7 @@ def range_item(start: int, stop: int, step: int, index: int) -> int:
 
 def range_has(start: int, stop: int, step: int, number: int) -> bool:
     is_inside = start <= number < stop if step > 0 else stop < number <= start
-    return is_inside and (number - start) % step == 0
+    return is_inside and number % step == start % step
 
 
 def range_length(start: int, stop: int, step: int) -> int:

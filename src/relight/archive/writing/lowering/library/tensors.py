@@ -44,16 +44,21 @@ def gather(view: Any, indices: Any) -> Any:
     return aten("index", view, indices) if _has_any(indices) else view
 
 
-def assign(view: Any, value: Any) -> Any:
-    while value.dim() > view.dim() and value.size(0) == 1:
+def _without_leading_ones(value: Any, rank: int) -> Any:
+    while value.dim() > rank and value.size(0) == 1:
         value = value[0]
-    return view.copy_(value)
+    return value
+
+
+def assign(view: Any, value: Any) -> Any:
+    return view.copy_(_without_leading_ones(value, view.dim()))
 
 
 def scatter(view: Any, indices: Any, value: Any) -> None:
     if not _has_any(indices):
         assign(view, value)
         return
+    value = _without_leading_ones(value, 0)
     if value.dim() == 0:
         value = value.to(view.dtype)
     aten("index_put_", view, indices, value, False)
@@ -103,7 +108,10 @@ def spare_dims(view: Any, used: int) -> Any:
 
 
 def without_derivative(inputs: Any, outputs: Any, dirty: Any, constant: Any) -> Any:
-    """Takes from each output a zero that depends on the inputs, and that has no derivative."""
+    """Takes from each output a zero that depends on the inputs, and that has no derivative.
+
+    The `heaviside` of a 0-d tensor and itself is how relight knows to name the cause.
+    """
     results = outputs.copy()
     for source in inputs:
         if source is not None and source.requires_grad and aten("is_grad_enabled"):

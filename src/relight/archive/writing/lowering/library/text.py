@@ -81,6 +81,11 @@ def parse_int(text: str, base: int) -> int:
     digits = _plain_number(text)
     sign = -1 if digits.startswith("-") else 1
     digits = aten("lower", digits[1:] if digits.startswith(("-", "+")) else digits)
+    if base == 0:
+        start = digits[:2]
+        base = 16 if start == "0x" else 8 if start == "0o" else 2 if start == "0b" else 10
+        if base == 10 and digits.startswith("0") and digits.strip("0_"):
+            raise ValueError(f"invalid literal for int() with base 0: {text!r}")
     prefix = "0x" if base == 16 else "0o" if base == 8 else "0b" if base == 2 else ""
     if prefix and digits.startswith(prefix):
         digits = digits[2:].removeprefix("_")

@@ -90,15 +90,22 @@ def _get_item(e: Emitter, owner: Value, key: Value) -> Value | None:
         e.fail(LookupError, "the container is empty")
         return e.emit(kinds.UNINITIALIZED, (), e.result).output
     if isinstance(owner.type, DictType):
-        return e.op("__getitem__", owner.type.value, owner, _key(e, owner, key))
+        return _checked_item(e, owner, _key(e, owner, key))
     if key.type == SLICE:
         return _slice(e, owner, *e.unpack(key))
     if owner.type == RANGE:
         return e.call(sequences.range_item, *e.unpack(owner), _index(e, key))
     if isinstance(owner.type, TupleType) and key.is_constant:
         return e.unpack(owner)[int(key.constant)]
-    items = listed(e, owner)
-    return e.op("__getitem__", items.type.parts[0], items, _index(e, key))
+    return _checked_item(e, listed(e, owner), _index(e, key))
+
+
+def _checked_item(e: Emitter, owner: Value, key: Value) -> Value:
+    """PyTorch would drop a bare `table[key]`, which is there to raise."""
+    item = e.op("__getitem__", owner.type.parts[-1], owner, key)
+    if not any(output.uses for output in e.node.outputs):
+        e.keep_alive(item)
+    return item
 
 
 @rule("slice")

@@ -45,10 +45,6 @@ def _has_identity(type_: Type) -> bool:
     return type_ in (NONE, BOOL, TENSOR) or isinstance(type_, (ListType, DictType, ClassType))
 
 
-def _raise_if(e: Emitter, condition: Value, message: str) -> None:
-    e.choose(condition, lambda: e.fail(ValueError, message), lambda: None, NONE)
-
-
 @rule("aten::__is__")
 def _is(e: Emitter, a: Value, b: Value) -> Value:
     is_archived = e.span and e.span.source.name.startswith("code/")
@@ -74,7 +70,8 @@ def _is_of_one_type(e: Emitter, a: Value, b: Value) -> Value | bool:
         is_small = e.op("ge", BOOL, a, _SMALL_INTS.start)
         is_small = e.op("__and__", BOOL, is_small, e.op("lt", BOOL, a, _SMALL_INTS.stop))
         is_unknown = e.op("__and__", BOOL, may_be, e.op("__not__", BOOL, is_small))
-    _raise_if(e, is_unknown, f"saved code cannot tell whether two values of type {type_} are one")
+    message = f"saved code cannot tell whether two values of type {type_} are one"
+    e.fail_if(is_unknown, ValueError, message)
     return may_be
 
 
@@ -86,7 +83,7 @@ def _same(e: Emitter, a: Value, b: Value) -> Value:
         return e.choose(is_itself, lambda: e.value(True), lambda: e.apply("eq", BOOL, a, b), BOOL)
     if a.type == b.type and a.type in (FLOAT, COMPLEX):
         are_nan = e.op("__and__", BOOL, *(e.apply("has_nan", BOOL, each) for each in (a, b)))
-        _raise_if(e, are_nan, "Python finds a NaN by its identity, which saved code lacks")
+        e.fail_if(are_nan, ValueError, "Python finds a NaN by its identity, which saved code lacks")
     return e.apply("eq", BOOL, a, b)
 
 

@@ -17,7 +17,6 @@ from relight.types.python import NESTED, RANGE, SLICE, IteratorType, VarTupleTyp
 from relight.types.structural import (
     BOOL,
     INT,
-    NONE,
     STR,
     DictType,
     ListType,
@@ -39,7 +38,7 @@ def listed(e: Emitter, value: Value) -> Value:
         return e.op("keys", ListType(type_.key), value)
     if isinstance(type_, IteratorType):
         items, position = _state(e, value)
-        e.emit(kinds.SET_ATTR, [value, e.op("len", INT, items)], name="position")
+        _finish(e, value)
         return e.op("slice", items.type, items, position)
     if type_ is STR:
         return e.call(strings.characters, value)
@@ -87,8 +86,8 @@ for _name in ("keys", "values", "items"):
 
 @rule("range")
 def _range(e: Emitter, start: Value, stop: Value, step: Value) -> Value:
-    # This raises for a step of 0.
-    e.op("__range_length", INT, start, stop, step)
+    if not (step.is_constant and step.constant):
+        e.fail_if(e.op("eq", BOOL, step, 0), ValueError, "range() arg 3 must not be zero")
     return e.make_tuple([start, stop, step], RANGE)
 
 
@@ -98,6 +97,12 @@ rule("make_slice")(lambda e, *bounds: e.make_tuple(bounds, SLICE))
 def _state(e: Emitter, iterator: Value) -> tuple[Value, Value]:
     items = e.emit(kinds.GET_ATTR, [iterator], ListType(*iterator.type.parts), name="items").output
     return items, e.emit(kinds.GET_ATTR, [iterator], INT, name="position").output
+
+
+def _finish(e: Emitter, iterator: Value) -> None:
+    """Lets go of the list, whose later items a finished iterator must not yield."""
+    nothing = e.make_list([], ListType(*iterator.type.parts))
+    e.emit(kinds.SET_ATTR, [iterator, nothing], name="items")
 
 
 def _over(e: Emitter, items: Value) -> Value:
@@ -179,12 +184,7 @@ def _zip(e: Emitter, is_strict: Value, *sources: Value) -> Value:
     count = e.op("prim::min", INT, lengths)
     if is_strict.constant:
         is_uneven = e.op("ne", BOOL, count, e.op("prim::max", INT, lengths))
-        e.choose(
-            is_uneven,
-            lambda: e.fail(ValueError, "zip() arguments differ in length"),
-            lambda: None,
-            NONE,
-        )
+        e.fail_if(is_uneven, ValueError, "zip() arguments differ in length")
     return _rows(e, count, lambda i: [e.item(each, i) for each in lists])
 
 
@@ -204,7 +204,7 @@ def _next(e: Emitter, iterator: Value) -> list[Value]:
         return value if name == "values" else e.make_tuple([key, value])
 
     def stay_finished() -> Value:
-        e.emit(kinds.SET_ATTR, [iterator, e.make_list([], items.type)], name="items")
+        _finish(e, iterator)
         return e.emit(kinds.UNINITIALIZED, (), type_).output
 
     has_item = e.op("lt", BOOL, position, e.op("len", INT, items))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,7 @@ from relight.ir.graph import Value
 from relight.tensor import dtypes
 from relight.types.nominal import EnumType
 from relight.types.python import RANGE, SLICE, ExceptionType, StaticType
-from relight.types.structural import BOOL, COMPLEX, DEVICE, STR, DictType, Type
+from relight.types.structural import BOOL, COMPLEX, DEVICE, INT, STR, DictType, ListType, Type
 
 
 def by_member(e: Emitter, member: Value, get: Callable[[Any], Any], type_: Type) -> Value:
@@ -32,16 +33,15 @@ def by_member(e: Emitter, member: Value, get: Callable[[Any], Any], type_: Type)
 
 def _member_for(e: Emitter, key: Value, keys: dict[str, Any], error: type[Exception]) -> Value:
     enum: Any = e.result
-
-    def among(names: list[str]) -> Value:
-        if not names:
-            e.fail(error, f"{enum} has no such member")
-            return e.emit(kinds.UNINITIALIZED, (), enum).output
-        is_it = e.apply("eq", BOOL, key, keys[names[0]])
-        member = enum.python_class[names[0]]
-        return e.choose(is_it, lambda: e.value(member, enum), lambda: among(names[1:]), enum)
-
-    return among(list(keys))
+    found = e.value(-1)
+    for position, each in enumerate(keys.values()):
+        here = functools.partial(e.value, position)
+        found = e.choose(
+            e.apply("eq", BOOL, key, each), here, functools.partial(e.value, found), INT
+        )
+    e.fail_if(e.op("lt", BOOL, found, 0), error, f"{enum} has no such member")
+    members = [e.value(enum.python_class[name], enum) for name in keys]
+    return e.item(e.make_list(members, ListType(enum)), found)
 
 
 def member_named(e: Emitter, name: Value) -> Value:

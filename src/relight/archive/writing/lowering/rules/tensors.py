@@ -54,6 +54,7 @@ def _bool_as_number(e: Emitter, flag: Value) -> Value:
     if names <= _KEEPING_DTYPE:
         return e.op("Int", INT, flag)
     # The same bool, in a form that PyTorch cannot fold to a constant, which it would then reject.
+    # Not `opaque_false`, which `freeze` would fold.
     unknown = e.op("is_grad_enabled", BOOL)
     return e.cast(e.op("__xor__", BOOL, unknown, e.op("__xor__", BOOL, unknown, flag)), NUMBER)
 

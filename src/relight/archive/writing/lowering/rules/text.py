@@ -226,6 +226,17 @@ def _items(e: Emitter, values: Value) -> list[Value]:
     return e.unpack(values)
 
 
+def _parsed(template: str) -> list[tuple[str, str | None, str | None, str | None]]:
+    try:
+        pieces = list(string.Formatter().parse(template))
+    except ValueError as fault:
+        raise UnsavableError(f"the malformed template {template!r}: {fault}") from None
+    fields = [field for _, field, _, _ in pieces]
+    if "" in fields and any(field and field.isdigit() for field in fields):
+        raise UnsavableError(f"the template {template!r}, which numbers only some of its fields")
+    return pieces
+
+
 @rule("str_format")
 def _fill(e: Emitter, template: Value, values: Value, names: Value, named: Value) -> Value:
     if is_message(e.node) and not (template.is_constant and isinstance(values.type, TupleType)):
@@ -234,14 +245,12 @@ def _fill(e: Emitter, template: Value, values: Value, names: Value, named: Value
     fields |= {name.constant: value for name, value in zip(_items(e, names), _items(e, named))}
     parts: list[Value | str] = []
     numbers = map(str, itertools.count())
-    for literal, field, spec, conversion in string.Formatter().parse(
-        _known(template, "a template")
-    ):
+    for literal, field, spec, conversion in _parsed(_known(template, "a template")):
         parts.append(literal)
         if field is None:
             continue
         value = fields.get(field or next(numbers))
-        if value is None or conversion == "a" or "{" in (spec or ""):
+        if value is None or conversion not in (None, "r", "s") or "{" in (spec or ""):
             raise UnsavableError(f"the field {{{field}}} of this template")
         if conversion:
             value = _shown(e, "repr" if conversion == "r" else "str", value)
