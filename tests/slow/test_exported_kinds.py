@@ -172,6 +172,19 @@ def test_a_program_becomes_a_library(name, tmp_path):
         library(np.concatenate([args[0]] * 30, 1), *args[1:])
 
 
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs cc")
+@pytest.mark.parametrize(
+    "options",
+    [[1, True, 2.0, None], {"n": 3, "scale": 0.5, "mask": None, "mode": "x", "is_on": True}],
+)
+def test_a_library_takes_a_container_of_several_types(options, tmp_path):
+    pytest.importorskip("ziglang")
+    case = models.Case(models.module_of(lambda self, x, options: -x), [[randn(2), options]])
+    examples = [("forward", (x := floats(2), options))]
+    relight.compile(relight.trace(models.export(case)), path := tmp_path / "libmixed.so", examples)
+    assert_same(relight.load_library(path)(x, options), -x)
+
+
 def test_commands_that_compare_compile_and_export(cli, tmp_path):
     from torch.export.pt2_archive._package import package_pt2
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from relight.archive import bounds
 from relight.archive.allowance import take
 from relight.errors import ArchiveError
+from relight.frontend.exported.names import ClassNames
 from relight.frontend.exported.program import Program, StateKind
 from relight.tensor.core import Tensor
 from relight.types.nominal import ClassType
@@ -19,17 +19,6 @@ Tensors = Mapping[str, Tensor]
 
 _MODULE_BYTES = 3000
 _RESERVED = ("", "training", "forward")
-
-
-class ClassNames:
-    def __init__(self) -> None:
-        self._counts: dict[str, int] = {}
-
-    def qualify(self, name: str) -> str:
-        """A name that no other class has, numbered in PyTorch's way."""
-        name = re.sub(r"\W|^(?=\d|$)", "_", name[:100], flags=re.ASCII)
-        count = self._counts[name] = self._counts.get(name, -1) + 1
-        return f"__torch__.___torch_mangle_{count}.{name}" if count else f"__torch__.{name}"
 
 
 def new_module(class_name: str, members: Mapping[str, Tensor | Object]) -> Object:

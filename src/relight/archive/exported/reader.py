@@ -9,12 +9,13 @@ from typing import Any
 from relight.archive.code import INTERNAL_NAMESPACES
 from relight.archive.container import Container
 from relight.archive.exported.documents import decoding, read_json
-from relight.archive.exported.modules import ClassNames, module_of, new_module
+from relight.archive.exported.modules import module_of, new_module
 from relight.archive.exported.package import MAIN_PROGRAM, programs_in
 from relight.archive.exported.schema import decode_program
 from relight.archive.exported.weights import Weights
 from relight.frontend.context import Context
 from relight.frontend.exported.method import ExportedFunction
+from relight.frontend.exported.names import ClassNames
 from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.function import Function, method_of
@@ -40,9 +41,7 @@ def read_programs(container: Container, runner: Runner) -> Object:
         state_dict, constants = weights.read(records.state_dict), weights.read(records.constants)
         modules[name] = module = module_of(program, state_dict, constants, names)
         context = Context(program.span.source, lambda name: None, _overloads, runner)
-        module.type.methods["forward"] = ExportedFunction(
-            context, program, module.type, names.qualify
-        )
+        module.type.methods["forward"] = ExportedFunction(context, program, module.type, names)
     if len(modules) > 1:
         module = new_module(names.qualify("Programs"), modules)
         if MAIN_PROGRAM in modules:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import keyword
-import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeGuard
@@ -13,6 +12,7 @@ from relight.archive import bounds
 from relight.archive.allowance import take
 from relight.archive.exported.documents import exactly, parse_json
 from relight.errors import UnsupportedError
+from relight.frontend.exported.names import as_identifier
 from relight.frontend.exported.program import Leaf, Nest, NestKind, Parameter
 
 _TREE_PROTOCOL = 1
@@ -118,7 +118,7 @@ def parameters_of(arguments: Nest | Leaf, names: Sequence[str]) -> list[Paramete
 
 def _free_name(name: str, taken: set[str], numbers: Iterator[int]) -> str:
     if not _is_name(name):
-        name = re.sub(r"\W|^(?=\d|$)", "_", name, flags=re.ASCII)
+        name = as_identifier(name)
     stem = name
     while name in taken or not _is_name(name):
         name = f"{stem}_{next(numbers)}"

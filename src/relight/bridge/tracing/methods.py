@@ -184,7 +184,7 @@ class MethodBuilder:
         if not fields:
             return TupleType(*parts)
         if (key := (type(nest), *parts)) not in self._named_tuples:
-            name = self._state.class_name(type(nest).__name__)
+            name = self._state.class_names.qualify(type(nest).__name__)
             self._named_tuples[key] = NamedTupleType(name, fields, parts)
         return self._named_tuples[key]
 

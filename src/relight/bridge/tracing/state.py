@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 from unittest import mock
@@ -15,6 +14,7 @@ from relight.bridge.copying import TensorCopier
 from relight.bridge.tracing.holders import Change
 from relight.bridge.tracing.snapshots import Snapshot
 from relight.errors import CompileError, UnsupportedError
+from relight.frontend.exported.names import ClassNames
 from relight.types.nominal import ClassType
 from relight.types.structural import BOOL, TENSOR
 from relight.values.objects import Object
@@ -73,7 +73,7 @@ class State:
         self._visit(root, ())
         self.tensors = [slot.table[slot.name] for slot in self.slots]
         self._copies: dict[int, tuple[Any, Any]] = {}
-        self._names: dict[str, int] = {}
+        self.class_names = ClassNames()
 
     def _visit(self, module: nn.Module, path: tuple[str, ...]) -> None:
         self.paths[module] = path
@@ -131,12 +131,6 @@ class State:
         """The garbage of `torch.export` holds this, and must not hold the trace's weights."""
         self._copies = {}
 
-    def class_name(self, name: str) -> str:
-        """One that no other class of this trace has, numbered in PyTorch's way."""
-        name = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)
-        count = self._names[name] = self._names.get(name, -1) + 1
-        return f"__torch__.___torch_mangle_{count}.{name}" if count else f"__torch__.{name}"
-
     def objects(self, name: str, used: Collection[Slot]) -> Object:
         """The root's counterpart. It has every parameter and buffer, and what else is `used`."""
         made: dict[nn.Module, Object | None] = {}
@@ -166,7 +160,7 @@ class State:
     def _object(
         self, module: nn.Module, name: str, children: dict[str, Object], used: Collection[Slot]
     ) -> Object:
-        class_ = ClassType(self.class_name(name), is_module=True)
+        class_ = ClassType(self.class_names.qualify(name), is_module=True)
         own = (s for s in self.slots if s.owner is module and (not s.is_plain or s in used))
         tensors = {slot.name: self.copy(slot.table[slot.name], str(slot)) for slot in own}
         class_.parameters = [name for name in module._parameters if name in tensors]

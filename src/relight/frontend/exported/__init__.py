@@ -2,6 +2,6 @@
 
 Start at `program`, the data that `archive.exported` reads from a file. `method` makes a `forward`
 of it: `nests` takes the arguments apart, `guards` checks them, and `nodes` translates the graph
-with `operators`, `composites`, `arithmetic`, `control_flow` and `functionalized`. Tracing uses the
-first three.
+with `operators`, `composites`, `arithmetic`, `control_flow` and `functionalized`. Tracing uses
+some of these too.
 """

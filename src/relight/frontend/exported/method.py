@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from relight.frontend.builder import Builder
 from relight.frontend.context import Context
 from relight.frontend.exported.guards import Checker
+from relight.frontend.exported.names import ClassNames
 from relight.frontend.exported.nests import NestTypes, put_together, take_apart
 from relight.frontend.exported.nodes import Translator
 from relight.frontend.exported.operands import operand
@@ -21,14 +20,12 @@ from relight.values.conformance import type_of
 
 
 class ExportedFunction(Function):
-    """`qualify` gives a class among the arguments or results a name that no other has."""
-
     def __init__(
-        self, context: Context, program: Program, owner: ClassType, qualify: Callable[[str], str]
+        self, context: Context, program: Program, owner: ClassType, names: ClassNames
     ) -> None:
         self.program = program
         self.context = context
-        self._types = types = NestTypes(qualify)
+        self._types = types = NestTypes(names)
         leaves = [_type_of(each.operand) for each in program.inputs]
         formals = [
             Argument(each.name, types.add(each.nest, leaves), keyword_only=each.is_keyword)

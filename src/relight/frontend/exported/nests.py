@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from relight.frontend.builder import Builder
 from relight.frontend.exported.guards import Checker
+from relight.frontend.exported.names import ClassNames
 from relight.frontend.exported.operands import operand
 from relight.frontend.exported.program import Leaf, Nest, NestKind
 from relight.ir import kinds
@@ -24,7 +25,9 @@ from relight.types.structural import (
     NamedTupleType,
     TupleType,
     Type,
+    alternatives,
     union,
+    without_none,
 )
 from relight.values.conformance import type_of
 
@@ -35,10 +38,10 @@ _LONGEST_PATH = 200
 
 
 class NestTypes:
-    """The type of each part of some nests. `qualify` gives a class a name that no other has."""
+    """The type of each part of some nests."""
 
-    def __init__(self, qualify: Callable[[str], str]) -> None:
-        self._qualify = qualify
+    def __init__(self, names: ClassNames) -> None:
+        self._names = names
         self._records: dict[object, Type] = {}
         self._types: dict[int, Type] = {id(None): NONE}
 
@@ -59,7 +62,7 @@ class NestTypes:
         if nest.kind is NestKind.RECORD:
             if (key := (nest.class_name, *nest.keys, *parts)) not in self._records:
                 self._records[key] = NamedTupleType(
-                    self._qualify(nest.class_name), nest.keys, parts
+                    self._names.qualify(nest.class_name), nest.keys, parts
                 )
             return self._records[key]
         element = union(parts or [TENSOR])
@@ -91,8 +94,13 @@ def take_apart(
         keys = operand(b, part.keys, ListType(value.type.parts[0]))
         is_in_order = b.call("aten::eq", b.call("aten::keys", value), keys)
         checker.require(is_in_order, f"`{path}` must have the keys {part.keys}, in that order")
+    # Where items differ in type, each is read only once the one before it is checked. Otherwise a
+    # library would need code for every combination of those types.
+    items: Iterable[Value]
     if part.kind is NestKind.DICT:
-        items = [_entry(b, checker, value, key, path) for key in part.keys]
+        items = (_entry(b, checker, value, key, path) for key in part.keys)
+    elif part.kind is NestKind.LIST and _is_mixed(value.type.parts[0]):
+        items = (b.call("aten::__getitem__", value, b.constant(key)) for key in part.keys)
     elif part.kind is NestKind.LIST:
         items = b.emit(kinds.LIST_UNPACK, [value], value.type.parts * len(part.parts)).outputs
     else:
@@ -100,6 +108,10 @@ def take_apart(
     for key, inner, item in zip(part.keys, part.parts, items):
         step = f".{key}" if part.kind is NestKind.RECORD else f"[{key!r}]"
         yield from take_apart(b, checker, types, inner, item, path + step)
+
+
+def _is_mixed(element: Type) -> bool:
+    return len(alternatives(without_none(element))) > 1
 
 
 def _entry(b: Builder, checker: Checker, entries: Value, key: object, path: str) -> Value:
