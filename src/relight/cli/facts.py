@@ -198,7 +198,7 @@ def _packed(module: Object, found: Survey) -> list[Tensor]:
 
     Those of one element are settings, such as a stride or a scale.
     """
-    holders, tensors = [module], []
+    holders, seen, tensors = [module], {module}, []
     for holder in _counted(holders):
         held = reachable(
             found.unrestored.get(holder, holder.slots), lambda part: isinstance(part, Object)
@@ -206,9 +206,10 @@ def _packed(module: Object, found: Survey) -> list[Tensor]:
         for part in held:
             if isinstance(part, Tensor) and part.numel > 1 and holder in found.unrestored:
                 tensors.append(part)
-            elif isinstance(part, Object) and part not in holders:
+            elif isinstance(part, Object) and part not in seen:
                 if holder in found.unrestored or not part.type.is_module:
                     holders.append(part)
+                    seen.add(part)
     return tensors[::-1]
 
 

@@ -8,7 +8,7 @@ from relight.cli.calls import add_call_arguments, advising, load_method, one_cal
 from relight.cli.command import Report
 
 DESCRIPTION = """\
-Repeats a call of a TorchScript archive's method, in eval mode and once it is compiled.
+Repeats a call of a method of an archive or a .pt2 file, in eval mode and once it is compiled.
 Prints the time of its steps and source lines, and what did not run natively and why."""
 EXAMPLES = """\
   relight profile silero_vad.jit chunk.npy 16000

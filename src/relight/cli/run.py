@@ -19,7 +19,7 @@ from relight.cli.files import SUFFIXES, Sources, check_target, write_result
 from relight.cli.results import result_lines, settled
 
 DESCRIPTION = """\
-Calls a method of a TorchScript archive, in eval mode, and prints or saves the result.
+Calls a method of an archive or a .pt2 file, in eval mode, and prints or saves the result.
 If one ARG is a folder, the method is called for each .npy, .npz and .json file in it."""
 EXAMPLES = """\
   relight run silero_vad.jit chunk.npy 16000
