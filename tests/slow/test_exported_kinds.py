@@ -8,10 +8,12 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from support.archives.records import rewritten
 from support.comparing import assert_same
 from support.engines import ENGINES, load
 from support.exported import models
 from support.exported.answers import assert_answers, assert_answers_in_torch, check_without_torch
+from support.exported.files import PROGRAM
 from support.values import floats
 from torch import randn
 
@@ -183,6 +185,16 @@ def test_a_library_takes_a_container_of_several_types(options, tmp_path):
     examples = [("forward", (x := floats(2), options))]
     relight.compile(relight.trace(models.export(case)), path := tmp_path / "libmixed.so", examples)
     assert_same(relight.load_library(path)(x, options), -x)
+
+
+def test_verify_needs_none_of_the_classes_among_the_results(cli, tmp_path):
+    def forward(self, x):
+        return {"all": [models.Output(-x, hidden=(models.Pair(x * 2, None),))]}
+
+    file = models.written(models.export(models.Case(models.module_of(forward), [[randn(2)]])))
+    renamed = rewritten(file, {PROGRAM: lambda data: data.replace(b"models.", b"absent.")})
+    (tmp_path / "m.pt2").write_bytes(renamed)
+    assert cli.json("verify", "m.pt2", "randn:2")["agrees"]
 
 
 def test_commands_that_compare_compile_and_export(cli, tmp_path):

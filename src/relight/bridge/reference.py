@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
+from torch.utils import _pytree
 
 from relight.archive.survey import is_exported
 from relight.bridge.composites import snapshot
@@ -17,6 +20,7 @@ from relight.bridge.values import mapped, to_tensor
 from relight.errors import Error, raise_if_from_handler
 
 VERSION: str = torch.__version__
+_CONTAINERS = ("builtins.", "collections.", "torch.fx.immutable_collections.")
 
 
 class TorchError(Error):
@@ -49,10 +53,22 @@ def _from_torch(value: Any) -> Any:
     return str(value) if isinstance(value, torch.device) else value
 
 
+def _without_classes(text: str) -> Any:
+    """Reads a tree spec with a tuple for each class, whose package this process may not have."""
+
+    def plain(node: dict[str, Any]) -> dict[str, Any]:
+        name = "children_spec" in node and node["type"]
+        is_class = name and (name == "collections.namedtuple" or not name.startswith(_CONTAINERS))
+        return node | {"type": "builtins.tuple", "context": "null"} if is_class else node
+
+    return _pytree.treespec_loads(json.dumps(json.loads(text, object_hook=plain)))
+
+
 def _exported_module(archive: str, path: str | None) -> Any:
     """`path` starts with the name of a program, if the file has several."""
     name = (path or "").removesuffix("forward").removesuffix(".")
-    with open(archive, "rb") as file:
+    reading = mock.patch("torch._export.serde.serialize.treespec_loads", _without_classes)
+    with reading, open(archive, "rb") as file:
         if not name:
             return torch.export.load(file).module()
         from torch.export.pt2_archive._package import load_pt2
