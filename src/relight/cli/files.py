@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import enum
 import os
 import re
-import shutil
 import tokenize
 import zipfile
 import zlib
@@ -98,20 +96,16 @@ def check_target(path: Path, suffixes: tuple[str, ...], flag: str) -> None:
 
 
 def write_whole(path: Path, write: Callable[[IO[bytes]], object]) -> None:
-    """Writes beside the target first, so that a failure leaves an older file whole."""
-    target = Path(os.path.realpath(path))
-    partial = target.with_name(f".{target.name}.{os.getpid()}")
+    """A failure leaves an older file whole."""
+    # Imported late, since most commands write no file.
+    from relight.archive.writing.container import replacing
+
     try:
-        with open(partial, "wb") as file:
-            # A private file stays private.
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(target, partial)
+        # For a folder of small results, waiting for the disk would take longer than the calls.
+        with replacing(Path(os.path.realpath(path)), syncs=False) as file:
             write(file)
-        partial.replace(target)
     except OSError as fault:
-        raise Error(f"cannot write {str(path)!r}: {fault.strerror}") from None
-    finally:
-        partial.unlink(missing_ok=True)
+        raise Error(f"cannot write {str(path)!r}: {fault.strerror or fault}") from None
 
 
 class NoArrayFormError(Error):

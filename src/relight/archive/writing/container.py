@@ -68,7 +68,7 @@ def zipped(records: Records) -> bytes:
 
 
 @contextlib.contextmanager
-def replacing(target: Path) -> Iterator[IO[bytes]]:
+def replacing(target: Path, syncs: bool = True) -> Iterator[IO[bytes]]:
     """Whenever this stops, `target` is the whole old file or all that the block has written."""
     draft = target.with_name(f".relight-{secrets.token_hex(8)}.tmp")
     try:
@@ -76,8 +76,9 @@ def replacing(target: Path) -> Iterator[IO[bytes]]:
             if target.exists():
                 shutil.copymode(target, draft)
             yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
+            if syncs:
+                stream.flush()
+                os.fsync(stream.fileno())
         os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
