@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import difflib
 import functools
 import logging
 from collections.abc import Iterable, Sequence
@@ -94,6 +95,19 @@ def as_tensor_of_what_may_be_a_tensor(x):
     torch.as_tensor(y if len(x) > 2 else 1.0).add_(1)
     torch.as_tensor(data=y).add_(1)
     return y
+
+
+@case
+def a_with_block_that_always_raises(x):
+    if len(x) > 5:
+        with torch.no_grad():
+            raise ValueError("too long")
+    return x
+
+
+@case
+def a_gradient_that_is_not_there(x):
+    return x.grad is None, len([each.grad for each in [x] if each.grad is not None])
 
 
 SCALED = functools.partial(lambda x, by: x * by, by=2)
@@ -381,11 +395,11 @@ def test_a_module_with_its_own_call():
 
 
 def test_what_cannot_be_saved_inside_a_library_is_shown_at_the_users_call():
-    def clipped(x):
-        return nn.utils.clip_grad_norm_([x], 1.0)
+    def restored(lines: list[str]):
+        return list(difflib.restore(lines, 1))
 
     with pytest.raises(relight.SaveError, match=r"test_torchscript_idioms.py:\d+: .*leads to"):
-        relight.script(clipped).save_to_buffer()
+        relight.script(restored).save_to_buffer()
 
 
 def logged(x):

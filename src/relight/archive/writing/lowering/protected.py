@@ -63,6 +63,11 @@ def lower_try(e: Walker, node: Node) -> list[Value]:
     return _without_error(e, node, statement.outputs)
 
 
+def is_followed_by_clean_up(node: Node) -> bool:
+    """Whether it is a block that always raises, so that the rest of its own block never runs."""
+    return node.kind == kinds.TRY and not node.outputs[0].uses and _always_raises([node])
+
+
 def _without_error(e: Walker, node: Node, results: Sequence[Value]) -> list[Value]:
     unread = node.outputs[1 : len(node.outputs) - len(results)]
     return [

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from relight.archive.writing.lowering import hidden_aliases, snapshots
 from relight.archive.writing.lowering.emitter import RULES, Emitter, Lifted
 from relight.archive.writing.lowering.forms import attribute_name
-from relight.archive.writing.lowering.protected import lower_try
+from relight.archive.writing.lowering.library import tensors
+from relight.archive.writing.lowering.protected import is_followed_by_clean_up, lower_try
 from relight.archive.writing.lowering.survey import callee_of, is_negative_zero, written
 from relight.archive.writing.problems import UnsavableError
 from relight.errors import Span
@@ -85,6 +86,10 @@ def _chooses_a_reader(test: Node) -> bool:
     )
 
 
+def _is_gradient(value: Value) -> bool:
+    return isinstance(value.definer, Node) and value.definer.kind == "prim::grad"
+
+
 class Walker(Emitter):
     def __init__(self, lowering: Lowering, source: Function) -> None:
         super().__init__(lowering, source)
@@ -120,6 +125,11 @@ class Walker(Emitter):
             except UnsavableError as error:
                 error.note_place(_authors(_span_of(node)))
                 raise
+            if is_followed_by_clean_up(node):
+                for value in source.returns:
+                    if value not in self.values:
+                        self.values[value] = self.emit(kinds.UNINITIALIZED, (), value.type).output
+                break
         self.span = outer
         return [self.values[value] for value in source.returns]
 
@@ -170,6 +180,8 @@ class Walker(Emitter):
                 return []
             case kinds.GENERATOR | kinds.YIELD:
                 raise UnsavableError("a generator")
+            case kinds.CAST if _is_gradient(node.inputs[0]):
+                return [self.call(tensors.gradient_or_none, *inputs)]
             case kinds.CAST:
                 return [self._cast(inputs[0], results[0])]
             case kinds.TUPLE_UNPACK:

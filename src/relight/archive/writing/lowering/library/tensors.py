@@ -8,6 +8,13 @@ from relight.archive.writing.lowering.library.primitives import aten
 from relight.frontend.python.source.torch_names import TORCH as torch
 
 
+def gradient_or_none(gradient: Any) -> Any:
+    """libtorch types `x.grad` as a tensor, and folds `is None` unless a list hides its origin."""
+    held = [None]
+    held.append(gradient)
+    return held.pop()
+
+
 def is_mask(index: Any) -> Any:
     return index.dtype == torch.bool or index.dtype == torch.uint8
 
