@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
-import enum
 from types import MemberDescriptorType
+from typing import Any
 
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.core.handlers import SYNTAX, handles
@@ -66,8 +66,8 @@ def _has(c: Compiler, type_: Type, name: str) -> bool:
 
 def _is_in_source(c: Compiler, type_: Type, name: str) -> bool:
     """For a class, a module or a function, or for an instance, apart from its own attributes."""
-    holder = type_.value if isinstance(type_, StaticType) else user_class(type_)
-    if isinstance(type_, EnumType) and isinstance(holder, enum.EnumType):
+    holder: Any = type_.value if isinstance(type_, StaticType) else user_class(type_)
+    if isinstance(type_, EnumType) and hasattr(holder, "__members__"):
         return all(hasattr(member, name) for member in holder.__members__.values())
     found = getattr(holder, name, MISSING)
     if found is MISSING:
