@@ -14,7 +14,7 @@ import relight.native
 from relight.native.routines import definitions
 for found in pkgutil.walk_packages(relight.native.__path__, "relight.native."):
     importlib.import_module(found.name)
-digests = {name: definitions._module_code(name)._digest.hex() for name in definitions._SHARED}
+digests = {name: definitions._module_code(name)._digest for name in definitions._SHARED}
 translated = [name for name, all_ in definitions._SHARED.items() if any(r._versions for r in all_)]
 print(json.dumps([digests, translated]))
 """
@@ -35,10 +35,11 @@ def test_a_second_process_translates_nothing_and_gets_what_a_third_would(tmp_pat
 
 
 def test_an_entry_is_for_these_sources_and_names_its_addresses(monkeypatch):
-    listing = jit.Listing(["f"], "text\nmore", True, [id(KEPT), id(None)], {})
+    listing = jit.Listing(["f"], lambda: "text\nmore", "digest", True, [id(KEPT), id(None)], {})
     monkeypatch.setattr(translations, "_stamp", lambda: "one")
     translations.write("relight.kept", listing, [__name__])
-    assert translations.read("relight.kept", None) == listing
+    kept = translations.read("relight.kept", None)
+    assert kept.text() == "text\nmore" and kept._replace(text=listing.text) == listing
     translations.write("relight.nameless", listing, [])
     assert cache.read(translations._key("relight.nameless")) is None
     monkeypatch.setattr(translations, "_stamp", lambda: "another")
