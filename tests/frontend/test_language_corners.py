@@ -156,6 +156,162 @@ def rare_annotations():
     return annotated({1: "a"}.items(), 2)
 
 
+@case
+def caught_name_is_unbound_by_a_jump():
+    log = []
+    for step in range(4):
+        error = None
+        try:
+            try:
+                log.append(str(1 // max(step - 2, 0)))
+            except ZeroDivisionError as error:
+                if step == 0:
+                    continue
+                if step == 1:
+                    raise KeyError from error
+        except KeyError:
+            pass
+        finally:
+            try:
+                log.append(repr(error))
+            except UnboundLocalError:
+                log.append("unbound")
+    return log
+
+
+@case
+def caught_name_is_unbound_in_a_closure():
+    try:
+        raise ValueError("bad")
+    except ValueError as error:
+        read, inside = lambda: str(error), str(error)  # noqa: F821
+        inside += read()
+    try:
+        return inside, read()
+    except NameError:
+        return inside, "unbound"
+
+
+def first_of(source):
+    return next(source)
+
+
+@case
+def stop_iteration_in_a_generator_expression():
+    source = iter([1])
+    return list(next(source) for _ in range(2))  # noqa: C400
+
+
+@case
+def stop_iteration_from_a_call_in_a_generator_expression():
+    source = iter([1, 2, 3])
+    total = sum(first_of(source) for _ in range(2))
+    try:
+        return sum(1 for _ in range(2) if first_of(source))
+    except RuntimeError as error:
+        return total, str(error)
+
+
+@case
+def stop_iteration_in_the_consumer_of_a_generator_expression():
+    source = iter([1])
+    for _ in (step + 1 for step in range(2)):
+        next(source)
+
+
+@case
+def stop_iteration_ends_a_map_in_a_generator_expression():
+    return sum(item for item in map(next, [iter([1]), iter([2][:0]), iter([3])]))
+
+
+def logging_items(log):
+    try:
+        yield 1
+        yield 2
+    finally:
+        log.append("inner")
+
+
+def delegating(source, log):
+    try:
+        yield from source
+    finally:
+        log.append("outer")
+
+
+class Closable:
+    def __init__(self, log):
+        self.log = log
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        return 1
+
+    def close(self):
+        self.log.append("closed")
+
+
+def rest_after_close(source, log):
+    outer = delegating(source, log)
+    next(outer)
+    outer.close()
+    return next(source, None)
+
+
+@case
+def yield_from_forwards_close():
+    log = []
+    closed = rest_after_close(logging_items(log), log), rest_after_close(Closable(log), log)
+    return closed, log
+
+
+@case
+def yield_from_leaves_built_in_iterators_open():
+    log = []
+    return rest_after_close(map(abs, [1, 2]), log), rest_after_close(iter([1, 2]), log)
+
+
+class Peculiar(type):
+    def __bool__(cls):
+        return False
+
+    def __eq__(cls, other):
+        return other == 1 if isinstance(other, int) else NotImplemented
+
+    __hash__ = type.__hash__
+
+
+class One(metaclass=Peculiar):
+    pass
+
+
+@case
+def metaclass_decides_truth_and_equality():
+    equalities = One == 1, 1 == One, One != 1, One == 2, One == One, One == "1"  # noqa: SIM300
+    return bool(One), One or 5, equalities, One in [1, 2], 1 in (One, 2)
+
+
+class Absorbing:
+    def __init__(self, absorbs):
+        self.absorbs = absorbs
+
+    def __iter__(self):
+        yield 9
+
+    def __radd__(self, other):
+        return [*other, 0] if self.absorbs else NotImplemented
+
+
+@case
+def list_addition_in_place_asks_the_operand_first():
+    first = second = [1]
+    first += Absorbing(False)
+    first += Absorbing(True)
+    return first, second
+
+
 @pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
 def test_corner(function):
     assert outcome(relight.script(function, engine="python"), ()) == outcome(function, ())
@@ -186,6 +342,17 @@ def test_a_map_whose_function_cannot_stop_still_saves():
 
     saved = relight.script(first_and_all).save_to_buffer()
     assert relight.load(io.BytesIO(saved))([1, 2]) == (1, [2, 3])
+
+
+def test_a_generator_expression_that_may_stop_still_saves():
+    def first(row: list[int]):
+        return next(iter(row))
+
+    def totals(rows: list[list[int]]):
+        return sum(next(iter(row)) for row in rows), sum(first(row) for row in rows)
+
+    saved = relight.script(totals).save_to_buffer()
+    assert relight.load(io.BytesIO(saved))([[1, 2], [3]]) == (4, 4)
 
 
 def test_namespaces_are_compared_as_they_are_at_the_call():

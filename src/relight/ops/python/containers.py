@@ -164,3 +164,20 @@ register(
     lambda entries, number: _numbered(entries.values(), number),
 )
 register("py::close(Any iterator) -> ()", _method("close"))
+
+_BUILT_IN = "<built-in>"
+
+
+def _mark_as_built_in(generator: Any) -> None:
+    """Marks a generator that stands for an iterator with no `close`, such as a `map`."""
+    generator.__name__ = _BUILT_IN
+
+
+def _close_delegate(iterator: Any) -> None:
+    """Closes what a `yield from` reads, if Python would."""
+    if hasattr(iterator, "close") and iterator.__name__ != _BUILT_IN:
+        iterator.close()
+
+
+register("py::mark_as_built_in(Any generator) -> ()", _mark_as_built_in)
+register("py::close_delegate(Any iterator) -> ()", _close_delegate)

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from relight.frontend.python.core.loops import Protected
 
 
+_UNBOUND = "cannot access local variable '{}' where it is not associated with a value"
 _ATOMS = (bool, int, float, str, type(None))
 _FOLDED = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "neg", "pos", "pow", "lshift", "rshift"),
@@ -81,6 +82,8 @@ class Compiler(Flow, Recursion):
         self.protected: list[Protected] = []
         # What holds if the code being compiled raises `StopIteration`.
         self.stop_facts: list[Hashable] = [unit.stop_fact]
+        # Whether this is the code of an inlined generator expression, and not of its consumer.
+        self.is_in_generator_expression = False
         # The keys under which enclosing comprehensions keep their own variables, by name.
         self.aliases: dict[str, Hashable] = {}
         # Variables that a nested function shares, and the names taken from an enclosing one.
@@ -232,8 +235,13 @@ class Compiler(Flow, Recursion):
             issubclass(p.python_class or object, StopIteration) for p in alternatives(error.type)
         ):
             self.note_stop_iteration()
+            if self.is_in_generator_expression:
+                self.fail_for_stop_iteration()
         self.op("py::raise", error)
         raise PathEnded
+
+    def fail_for_stop_iteration(self) -> NoReturn:
+        self.fail(RuntimeError, "generator raised StopIteration")
 
     def note_stop_iteration(self) -> None:
         for fact in self.stop_facts:
@@ -273,6 +281,9 @@ class Compiler(Flow, Recursion):
     def read_variable(self, key: Hashable, name: str = "") -> Value:
         self.demand(key, self.scope)
         binding = self.scope.variables.get(key)
+        if binding is None and key in self.names.caught:
+            # This may be only one copy of a `finally` clause, for a path that is never taken.
+            self.fail(UnboundLocalError, _UNBOUND.format(name))
         if binding is None:
             raise self.error(f"`{name}` is read before it is assigned")
         if binding.is_set:
@@ -289,8 +300,7 @@ class Compiler(Flow, Recursion):
                 [errors.Label(binding.span, "assigned in this branch, but not in all")],
                 help="give it a value before the `if`, or in each branch",
             )
-        message = f"cannot access local variable '{name}' where it is not associated with a value"
-        self.fail_if(self.negated(is_set), UnboundLocalError, message)
+        self.fail_if(self.negated(is_set), UnboundLocalError, _UNBOUND.format(name))
 
     def forget(self, key: Hashable) -> None:
         """Drops what is believed of the places that a variable leads to."""

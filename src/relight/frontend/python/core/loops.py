@@ -191,6 +191,20 @@ def raise_again(c: Compiler, error: Value) -> NoReturn:
     raise PathEnded
 
 
+def converting_stop_iteration(c: Compiler, call: Callable[[], Value]) -> Value:
+    """Compiles a call whose `StopIteration` becomes a `RuntimeError`, as it does in a generator."""
+    root, done, failed = c.block, Label(), Label()
+    Protected(c).compile(call, (), done, failed)
+
+    def convert(error: Value) -> None:
+        c.when(c.op("py::catches", error, c.static(StopIteration)), c.fail_for_stop_iteration)
+        raise_again(c, error)
+
+    if (failure := c.take(failed)) and (error := c.resume(failure)):
+        c.reach(done, lambda: convert(error))
+    return c.land_with_value(done, root)
+
+
 class Protected:
     """The body of a `try` or a `with`. Each assignment in it is recorded for the handler."""
 

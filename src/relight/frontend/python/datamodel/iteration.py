@@ -17,6 +17,9 @@ from relight.ops.registry.table import overloads
 from relight.types.python import IteratorType, StaticType
 from relight.types.structural import BOOL, TENSOR, TupleType
 
+# The fact that a `yield from` may close an iterator, and so must know the library's own.
+FORWARDS_CLOSE = "forwards close"
+
 
 def call_prelude(c: Compiler, function: Any, *values: Value) -> Value:
     return c.call_function(function, Arguments(values))
@@ -31,9 +34,7 @@ def iterator(c: Compiler, value: Value) -> Value:
     if isinstance(type_, IteratorType):
         return value
     if members.has_special(type_, "__iter__"):
-        made = c.call_method(value, "__iter__", Arguments())
-        has_next = members.has_special(made.type, "__next__")
-        return call_prelude(c, prelude.drive, made) if has_next else iterator(c, made)
+        return driven(c, c.call_method(value, "__iter__", Arguments()))
     if members.has_special(type_, "__getitem__") and not isinstance(type_, TupleType):
         return call_prelude(c, prelude.count_through, value)
     if type_ is TENSOR or (
@@ -47,6 +48,12 @@ def iterator(c: Compiler, value: Value) -> Value:
     if containers.has_lenient_items(c, value):
         c.lenient.add(result)
     return result
+
+
+def driven(c: Compiler, made: Value) -> Value:
+    """A Python iterator over what an `__iter__` has returned."""
+    has_next = members.has_special(made.type, "__next__")
+    return call_prelude(c, prelude.drive, made) if has_next else iterator(c, made)
 
 
 def advance(c: Compiler, source: Value, finished: Label, runs_code: bool = True) -> Value:

@@ -54,6 +54,14 @@ def has_special(type_: Type, name: str) -> bool:
     return found is not None and is_function_member(found[1])
 
 
+def of_metaclass(type_: Type, name: str) -> FunctionType | None:
+    """The special method that a class, as a value, has from the user's metaclass."""
+    if not (isinstance(type_, StaticType) and isinstance(type_.value, type)):
+        return None
+    found = find_member(type(type_.value), name)
+    return found[1] if found and isinstance(found[1], FunctionType) else None
+
+
 def has_container_methods(type_: Type) -> bool:
     return any(has_special(type_, f"__{name}__") for name in ("getitem", "len", "contains"))
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import enum
+from types import FunctionType
+
+from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler, Test
 from relight.frontend.python.datamodel import containers, conversions, members
 from relight.frontend.python.inference.bounds import TUPLES, is_numeric, item_types, user_class
@@ -12,9 +16,18 @@ from relight.types.structural import BOOL, NONE, TupleType, Type, alternatives, 
 from relight.values.instances import InstanceType
 
 
+def _metaclass_truth(type_: Type) -> FunctionType | None:
+    # `EnumType.__bool__` makes an enum's class true, whatever its length.
+    is_enum = isinstance(type_, StaticType) and isinstance(type_.value, enum.EnumType)
+    length = None if is_enum else members.of_metaclass(type_, "__len__")
+    return members.of_metaclass(type_, "__bool__") or length
+
+
 def _known_truth(type_: Type) -> bool | None:
     class_ = user_class(type_)
     if class_ and any(members.has_special(type_, name) for name in ("__bool__", "__len__")):
+        return None
+    if _metaclass_truth(type_):
         return None
     if type_ is NONE or isinstance(type_, TupleType):
         return bool(type_.parts)
@@ -39,6 +52,8 @@ def truth(c: Compiler, value: Value) -> Value:
         return result
     if (known := _known_truth(type_)) is not None:
         return c.constant(known)
+    if method := _metaclass_truth(type_):
+        return truth(c, c.call_function(method, Arguments([value])))
     if members.has_special(type_, "__bool__"):
         return conversions.call_special(c, value, "__bool__", BOOL)
     if type_ is types.TENSOR:

@@ -11,10 +11,10 @@ from typing import Any
 
 from relight.errors import an
 from relight.frontend.markers import modifier_of
-from relight.frontend.python.core import captured, constants, global_values, handlers
+from relight.frontend.python.core import captured, constants, global_values, handlers, loops
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler, uncast
-from relight.frontend.python.datamodel import containers, members, truthiness
+from relight.frontend.python.datamodel import containers, iteration, members, truthiness
 from relight.frontend.python.inference import global_reads
 from relight.frontend.python.inference.bounds import MethodName, user_class
 from relight.frontend.python.inference.program import Unit, result_of
@@ -32,6 +32,7 @@ from relight.frontend.python.objects import (
 from relight.frontend.python.pytorch import autocast, tensors
 from relight.frontend.python.source import torch_prelude
 from relight.frontend.python.source.definitions import Definition
+from relight.frontend.python.source.names import names_of
 from relight.frontend.python.source.torch_names import (
     TorchName,
     compiler_hint_target,
@@ -193,6 +194,18 @@ def call_definition(
     unit = c.program.specialise(definition, types, lenient, lends_modules=True)
     values += [captured.module_object(c, module) for module in unit.borrowed]
     c.unit.events.append((c.span, unit))
+    if names_of(definition.node).is_generator:
+        made = _emit_call(c, unit, values)
+        if definition.is_internal and c.facts.holds(iteration.FORWARDS_CLOSE):
+            c.op("py::mark_as_built_in", made)
+        return made
+    if c.is_in_generator_expression and c.facts.holds(unit.stop_fact):
+        return loops.converting_stop_iteration(c, lambda: _emit_call(c, unit, values))
+    return _emit_call(c, unit, values)
+
+
+def _emit_call(c: Compiler, unit: Unit, values: Sequence[Value]) -> Value:
+    definition = unit.definition
     node = c.emit(kinds.CALL_FUNCTION, values, [result_of(c.program, unit)])
     node.attributes.set("callee", Kind.VALUE, unit.function)
     _note_effects(c, unit, values)

@@ -153,9 +153,12 @@ def try_methods(
         if position == len(attempts):
             return otherwise(is_dynamic)
         receiver, name, other = attempts[position]
-        if not members.has_special(receiver.type, name):
+        if method := members.of_metaclass(receiver.type, name):
+            result = c.call_function(method, Arguments([receiver, other], is_unchecked=True))
+        elif members.has_special(receiver.type, name):
+            result = c.call_method(receiver, name, Arguments([other], is_unchecked=True))
+        else:
             return attempt(position + 1, is_dynamic)
-        result = c.call_method(receiver, name, Arguments([other], is_unchecked=True))
         answers = [part for part in alternatives(result.type) if part != NOT_IMPLEMENTED]
         return c.choose(
             c.has_type(result, answers),
@@ -283,8 +286,14 @@ def in_place(c: Compiler, kind: type, target: Value, operand: Value) -> Value:
         written = f"__i{aten[2:]}" if aten.startswith("__") else f"{aten}_"
         return tensors.call_operator(c, written, Arguments([target, operand]))
     if isinstance(type_, ListType) and name == "add":
-        containers.extend(c, target, Elements(operand))
-    elif isinstance(type_, ListType) and name == "mul":
+
+        def extended(_: bool) -> Value:
+            containers.extend(c, target, Elements(operand))
+            return target
+
+        # A list's `+=` is a sequence's, which Python tries after the methods of numbers.
+        return try_methods(c, [(operand, "__radd__", target)], extended)
+    if isinstance(type_, ListType) and name == "mul":
         c.op("aten::mul_", target, conversions.as_index(c, operand))
     elif isinstance(type_, DictType) and name == "or":
         containers.update_dict(c, target, Elements(operand))

@@ -92,9 +92,13 @@ def identical(c: Compiler, left: Value, right: Value) -> Value:
     return c.op("aten::__is__", *(constants.with_identity(c, each) for each in (left, right)))
 
 
+def _defines(type_: Type, name: str) -> bool:
+    return members.has_special(type_, name) or bool(members.of_metaclass(type_, name))
+
+
 def _needs_own_rule(type_: Type) -> bool:
     """Whether Python's own operator would give a wrong answer for a run-time value of it."""
-    special = any(members.has_special(type_, f"__{name}__") for name, _, _ in RELATIONS.values())
+    special = any(_defines(type_, f"__{name}__") for name, _, _ in RELATIONS.values())
     return special or type_ in (TENSOR, DTYPE)
 
 
@@ -139,7 +143,7 @@ def relation(c: Compiler, kind: type, left: Value, right: Value) -> Value:
         return c.split(left, lambda one: relation(c, kind, one, right))
     if c.must_split(right) and not is_numeric(right.type):
         return c.split(right, lambda one: relation(c, kind, left, one))
-    defines_ne = any(members.has_special(each.type, "__ne__") for each in (left, right))
+    defines_ne = any(_defines(each.type, "__ne__") for each in (left, right))
     if name == "ne" and not defines_ne and (has_methods or TENSOR not in (left.type, right.type)):
         return c.negated(truthiness.truth(c, relation(c, ast.Eq, left, right)))
 
@@ -151,6 +155,8 @@ def relation(c: Compiler, kind: type, left: Value, right: Value) -> Value:
         if is_equality and {left.type, right.type} == {DTYPE, INT}:
             codes = (c.op("py::dtype_code", v) if v.type == DTYPE else v for v in (left, right))
             return c.op(f"aten::{name}", *codes)
+        if is_equality and any(isinstance(v.type, StaticType) for v in (left, right)):
+            return _native(c, name, left, right)
         if is_equality and any(
             isinstance(v.type, InstanceType) or v.type is TENSOR for v in (left, right)
         ):

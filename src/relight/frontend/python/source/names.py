@@ -112,6 +112,25 @@ class Names:
         return {name for each in self._nested for name in each.assigned_outside}
 
     @functools.cached_property
+    def caught(self) -> set[str]:
+        """The names that its `except` clauses bind."""
+        return {n.name for n in self._nodes if isinstance(n, ast.ExceptHandler) and n.name}
+
+    @functools.cached_property
+    def read_outside_handlers(self) -> set[str]:
+        """Those of `caught` that it also uses where a clause may have unbound them."""
+        clauses = {
+            node
+            for handler in self._nodes
+            if isinstance(handler, ast.ExceptHandler) and handler.name
+            for node in own_nodes(handler.body)
+            if handler.name in (getattr(node, "id", None), _bound_by(node))
+        }
+        nested = {n.name for n in clauses if isinstance(n, ast.ExceptHandler)}
+        outside = {n.id for n in self._nodes if isinstance(n, ast.Name) and n not in clauses}
+        return self.caught & (outside | nested)
+
+    @functools.cached_property
     def _last_assignments(self) -> dict[str, Position]:
         last: dict[str, Position] = {}
         for node in self._nodes:

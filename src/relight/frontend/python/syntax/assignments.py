@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from relight.frontend.python.core import declarations
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.core.flow import Label
-from relight.frontend.python.core.items import Items
-from relight.frontend.python.datamodel import containers
+from relight.frontend.python.core.items import Elements, Items
+from relight.frontend.python.datamodel import containers, members
 from relight.frontend.python.operators import arithmetic, subscripts
 from relight.frontend.python.syntax import iterables, targets, variables
 from relight.ir.graph import Value
-from relight.types.structural import ListType, Type
+from relight.types.structural import ListType, Type, alternatives
 
 _DISPLAYS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
 
@@ -110,6 +110,11 @@ def _delete(c: Compiler, nodes: Sequence[ast.expr]) -> None:
 
 def _updated(c: Compiler, kind: ast.operator, target: Value, operand: ast.expr) -> Value:
     if isinstance(target.type, ListType) and isinstance(kind, ast.Add):
-        containers.extend(c, target, iterables.items(c, operand))
+        items = iterables.items(c, operand)
+        if isinstance(items, Elements) and any(
+            members.has_special(part, "__radd__") for part in alternatives(items.value.type)
+        ):
+            return arithmetic.in_place(c, ast.Add, target, items.value)
+        containers.extend(c, target, items)
         return target
     return arithmetic.in_place(c, type(kind), target, c.evaluate(operand))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Callable, Sequence
 
 from relight.errors import an
@@ -105,11 +106,16 @@ def _caught_classes(c: Compiler, node: ast.expr | None) -> tuple[type[BaseExcept
 
 
 def _handler_body(c: Compiler, handler: ast.ExceptHandler, error: Value) -> None:
-    if handler.name:
-        variables.assign(c, handler.name, error)
-    _execute(c, handler.body, error)
-    if handler.name and handler.name not in c.cells:
-        c.bind_variable(handler.name, None)
+    name = handler.name
+    if name:
+        variables.assign(c, name, error)
+    run = functools.partial(_execute, c, handler.body, error)
+    if name and (name in c.cells or name in c.names.read_outside_handlers):
+        _finally(c, run, bound_names(handler), lambda _: variables.unbind(c, name))
+        return
+    run()
+    if name:
+        variables.unbind(c, name)
 
 
 def _execute(c: Compiler, body: Sequence[ast.stmt], error: Value | None) -> None:
@@ -147,6 +153,16 @@ def _finally(
         with c.variant(position):
             c.reach(done if end.label is finished else end.label, lambda: leave(end))
     c.land(done, root)
+
+
+def on_error(c: Compiler, body: Callable[[], None], clean_up: Callable[[], object]) -> None:
+    """Compiles `clean_up` for when `body`, which assigns no variable, raises."""
+
+    def leave(error: Value | None) -> None:
+        if error:
+            clean_up()
+
+    _finally(c, body, (), leave)
 
 
 def _with(c: Compiler, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) -> None:

@@ -55,21 +55,21 @@ class _Generated:
         self._aliases = c.aliases
 
     def each(self, c: Compiler, body: Body, assigned: Sequence[Hashable]) -> None:
-        consumers, span = c.aliases, c.span
+        consumers, span, is_nested = c.aliases, c.span, c.is_in_generator_expression
 
         def produce() -> None:
             item, inner = c.evaluate(self._node.elt), (c.aliases, c.span)
-            c.aliases, c.span = consumers, span
+            c.aliases, c.span, c.is_in_generator_expression = consumers, span, is_nested
             try:
                 body(item)
             finally:
-                c.aliases, c.span = inner
+                (c.aliases, c.span), c.is_in_generator_expression = inner, True
 
-        c.aliases = self._aliases
+        c.aliases, c.is_in_generator_expression = self._aliases, True
         try:
             clause_loops(c, self._node, self._first, produce, assigned)
         finally:
-            c.aliases = consumers
+            c.aliases, c.is_in_generator_expression = consumers, is_nested
 
 
 def clause_loops(

@@ -11,6 +11,8 @@ from relight.frontend.python.core import constants, loops
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.core.flow import Label
+from relight.frontend.python.core.items import Elements, Items
+from relight.frontend.python.datamodel import iteration, members
 from relight.frontend.python.source.names import bound_names
 from relight.frontend.python.syntax import (
     assignments,
@@ -23,6 +25,7 @@ from relight.frontend.python.syntax import (
     variables,
 )
 from relight.ir.graph import Value
+from relight.types.python import IteratorType
 
 _REFUSED = {
     ast.ClassDef: "a class that is defined inside a compiled function",
@@ -48,7 +51,7 @@ def _statement(c: Compiler, node: ast.stmt) -> None:
         case ast.Expr(value=ast.Constant()) | ast.Pass() | ast.Global() | ast.Nonlocal():
             pass
         case ast.Expr(value=ast.YieldFrom(value=source)):
-            iterables.items(c, source).each(c, lambda item: functions.emit_yield(c, item), ())
+            _yield_from(c, iterables.items(c, source))
         case ast.Expr(value=value):
             c.evaluate(value)
         case ast.Assign() | ast.AnnAssign() | ast.AugAssign() | ast.Delete():
@@ -80,6 +83,42 @@ def _statement(c: Compiler, node: ast.stmt) -> None:
             _import(c, node)
         case _:
             raise c.unsupported(_REFUSED.get(type(node), f"this `{type(node).__name__}` statement"))
+
+
+def _yield_from(c: Compiler, items: Items) -> None:
+    # The library's iterators, such as `chain`, do not close what they read.
+    if isinstance(items, Elements) and not c.definition.is_internal:
+        _delegate(c, items.value)
+    else:
+        items.each(c, lambda item: functions.emit_yield(c, item), ())
+
+
+def _delegate(c: Compiler, source: Value) -> None:
+    """Yields the items of `source`, and closes its iterator if this generator is closed."""
+    if c.must_split(source):
+        c.split(source, lambda one: _delegate(c, one))
+        return
+    delegate = source
+    if members.has_special(source.type, "__iter__"):
+        delegate = c.call_method(source, "__iter__", Arguments())
+        source = iteration.driven(c, delegate)
+    elif not isinstance(source.type, IteratorType):
+        c.iterate(source, lambda item: functions.emit_yield(c, item), ())
+        return
+
+    def close(iterator: Value) -> None:
+        if c.must_split(iterator):
+            c.split(iterator, close)
+        elif members.has_special(iterator.type, "close"):
+            c.call_method(iterator, "close", Arguments())
+        elif isinstance(iterator.type, IteratorType):
+            c.facts.widen(iteration.FORWARDS_CLOSE)
+            c.op("py::close_delegate", iterator)
+
+    def step(item: Value) -> None:
+        exceptions.on_error(c, lambda: functions.emit_yield(c, item), lambda: close(delegate))
+
+    c.iterate(source, step, ())
 
 
 def _if(c: Compiler, node: ast.If) -> None:

@@ -21,7 +21,7 @@ from relight.frontend.python.source.hints import UndefinedNameError
 from relight.frontend.python.source.names import names_of
 from relight.ir import kinds
 from relight.ir.graph import Value
-from relight.types.structural import Type
+from relight.types.structural import NEVER, Type
 from relight.values.instances import InstanceType
 
 CONTENTS = "contents"
@@ -77,7 +77,7 @@ def read(c: Compiler, name: str) -> Value:
     key = c.key_of(name)
     if key in c.cells:
         value = closures.load(c, c.cells[key], CONTENTS)
-        if key not in c.names.parameters:
+        if key not in c.names.parameters or key in c.names.caught:
             message = f"cannot access variable '{name}' where it is not associated with a value"
             class_ = NameError if name in c.captured else UnboundLocalError
             c.fail_if(c.negated(c.op("py::is_set", value)), class_, message)
@@ -121,6 +121,16 @@ def delete(c: Compiler, name: str) -> None:
         raise c.unsupported("deleting a variable that is global, or that a nested function uses")
     c.read_variable(key, name)
     c.bind_variable(key, None)
+
+
+def unbind(c: Compiler, name: str) -> None:
+    """Clears the name of an `except` clause, for the closures that share it too."""
+    if name in c.cells:
+        closures.store(c, c.cells[name], CONTENTS, c.uninitialized(NEVER), is_lenient=True)
+        c.forget(name)
+        c.doubt()
+    else:
+        c.bind_variable(name, None)
 
 
 def make_closure(c: Compiler, node: FunctionNode) -> Value:
