@@ -162,5 +162,6 @@ def _emptied(class_: ClassType, names: Collection[str]) -> ClassType:
     result = ClassType(class_.name, class_.is_module)
     result.parameters = [name for name in class_.parameters if name in names]
     result.buffers = [name for name in class_.buffers if name in names]
+    result.non_persistent_buffers = [n for n in class_.non_persistent_buffers if n in names]
     result.constants = dict(class_.constants)
     return result

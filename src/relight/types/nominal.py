@@ -43,6 +43,8 @@ class ClassType(NominalType):
         self.slot_types: list[Type] = []
         self.parameters: list[str] = []
         self.buffers: list[str] = []
+        # Buffers outside the state dict. An archive has no such kind, and holds them as attributes.
+        self.non_persistent_buffers: list[str] = []
         self.constants: dict[str, tuple[Any, Type]] = {}
         self.methods: dict[str, Method] = {}
         self.forward_pre_hooks: list[str] = []
@@ -62,6 +64,10 @@ class ClassType(NominalType):
         self.extra_files: dict[str, bytes] = {}
         # A frozen module that hands on `self` is saved as the class that its other code expects.
         self.saved_as = self
+
+    @property
+    def all_buffers(self) -> list[str]:
+        return [*self.buffers, *self.non_persistent_buffers]
 
     def add_attribute(self, name: str, type_: Type) -> None:
         self.slots[name] = len(self.slot_types)

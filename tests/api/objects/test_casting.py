@@ -2,6 +2,7 @@
 
 import copy
 import io
+import pickle
 
 import numpy as np
 import pytest
@@ -160,3 +161,54 @@ def test_gradients_are_converted_and_cleared(set_to_none):
         module.zero_grad(set_to_none)
         results.append((second, module(x)))
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("use", ["float()", "half()", "to(torch.double)"])
+def test_float8_weights_are_converted(use):
+    layer = nn.Linear(3, 2)
+    layer.weight.data = torch.randn(3, 2).t().to(torch.float8_e4m3fn)
+    module, theirs = both(saved(layer))
+    assert module.to("cpu").weight.dtype.name == "float8_e4m3fn"
+    eval(f"module.{use}, theirs.{use}")
+    x = torch.eye(3, dtype=theirs.bias.dtype)
+    with torch.no_grad():
+        torch.testing.assert_close(module(x), theirs(x))
+    assert module.get_parameter("weight").requires_grad
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_parameters_are_counted_and_frozen_one_by_one(engine):
+    class Asks(nn.Linear):
+        def forward(self, x):
+            return x + int(self.weight.requires_grad) + 2 * int(self.bias.requires_grad)
+
+    results, x = [], torch.zeros(1)
+    for module in both(saved(Asks(2, 3)), engine):
+        seen = [module(x).item(), sum(p.numel() for p in module.parameters() if p.requires_grad)]
+        for parameter in module.parameters():
+            parameter.requires_grad = False
+            seen.append(module(x).item())
+        next(module.parameters()).requires_grad_()
+        results.append([*seen, module(x).item()])
+    assert results[0] == results[1] == [3, 9, 2, 0, 1]
+
+
+def test_a_parameter_is_otherwise_a_plain_array():
+    module = load(ARCHIVE)
+    weight = module.get_parameter("first.weight")
+    assert type(weight * 2) is type(pickle.loads(pickle.dumps(weight))) is np.ndarray
+    assert type(weight.sum()) is np.float32
+    assert not weight.flags.writeable
+    np.testing.assert_array_equal(module.first(weight), module.first(np.array(weight)))
+    with pytest.raises(AttributeError, match="view"):
+        weight[0].requires_grad = False
+
+
+def test_the_state_dict_takes_pytorchs_arguments():
+    module, theirs = both()
+    mine, expected = ({"other": 1} for _ in range(2))
+    assert module.state_dict(destination=mine, prefix="a.", keep_vars=False) is mine
+    assert mine.keys() == theirs.state_dict(destination=expected, prefix="a.").keys()
+    assert module.load_state_dict(theirs.state_dict(), assign=False) == ([], [])
+    with pytest.raises(NotImplementedError, match="assign"):
+        module.load_state_dict(theirs.state_dict(), assign=True)

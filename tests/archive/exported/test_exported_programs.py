@@ -82,6 +82,22 @@ def test_a_new_weight_is_used(weighted):
     assert_same(models.plain(module(x := randn(2, 3))), models.plain(model(x)))
 
 
+def test_a_buffer_that_is_not_persistent_is_converted():
+    class Scales(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("scale", randn(3), persistent=False)
+
+        def forward(self, x):
+            return x * self.scale
+
+    model, x = Scales(), randn(3)
+    module = load(models.written(torch.export.export(model, (x,))), "python").half()
+    assert [*dict(module.named_buffers())] == ["scale"]
+    assert not module.state_dict()
+    torch.testing.assert_close(module(x.half()), model.half()(x.half()))
+
+
 def test_several_programs(weighted):
     from torch.export.pt2_archive._package import package_pt2
 

@@ -16,7 +16,7 @@ from relight.tensor import dtypes
 from relight.tensor.composite import Composite
 from relight.tensor.core import UNMARKED, Tensor, adopt
 from relight.tensor.dtypes import DType
-from relight.tensor.interop import is_torch_tensor
+from relight.tensor.interop import is_torch_tensor, read_only
 from relight.tensor.layout import FORMAT_NAMES
 from relight.tensor.opaque import Opaque
 from relight.tensor.sparse import Sparse
@@ -167,7 +167,7 @@ def _convert_all(root: Object, convert: Callable[[Tensor], Tensor]) -> None:
             if tensor.marks.requires_grad and not parameters[tensor].dtype.is_inexact:
                 message = f"`{name}` requires grad, so it cannot become {parameters[tensor].dtype}"
                 raise program_error(RuntimeError, message)
-        for name, tensor in hierarchy.tensors(module, module.type.buffers):
+        for name, tensor in hierarchy.tensors(module, module.type.all_buffers):
             new = _converted_composite(tensor, convert) if isinstance(tensor, Composite) else None
             buffers.append((module, name, new or convert(tensor)))
     for module, name, new in buffers:
@@ -186,6 +186,10 @@ def _converted_composite(tensor: Composite, convert: Callable[[Tensor], Tensor])
         dtype, parts = values.dtype, (*tensor.parts[:-1], values)
     elif isinstance(tensor, Opaque) and tensor.is_meta and tensor.dtype in dtypes.ALL:
         dtype, parts = convert(adopt([], tensor.dtype)).dtype, tensor.parts
+    elif tensor.dtype.name.startswith("float8") and _sets_floating_dtype(convert):
+        result = convert(adopt(read_only(tensor).astype(np.float32, order="C"), dtypes.FLOAT32))
+        result.mark(tensor.marks._replace(grad=None) if result.dtype.is_inexact else UNMARKED)
+        return result
     else:
         return convert(tensor)
     if dtype is tensor.dtype:
@@ -194,6 +198,11 @@ def _converted_composite(tensor: Composite, convert: Callable[[Tensor], Tensor])
     result.dtype = dtype
     result.mark(tensor.marks._replace(grad=None) if dtype.is_inexact else UNMARKED)
     return result
+
+
+def _sets_floating_dtype(convert: Callable[[Tensor], Tensor]) -> bool:
+    narrow, wide = (convert(adopt([], each)).dtype for each in (dtypes.FLOAT32, dtypes.FLOAT64))
+    return narrow is wide
 
 
 def _replace_data(tensor: Tensor, new: Tensor) -> None:

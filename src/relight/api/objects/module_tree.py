@@ -10,9 +10,10 @@ import numpy as np
 from relight.api.conversion.arguments import Importer
 from relight.api.objects import hierarchy
 from relight.api.objects.overriding import overridable
+from relight.api.objects.parameters import parameter_array, set_requires_grad
 from relight.errors import program_error, runtime_error, unsupported, with_suggestion
 from relight.tensor.composite import Composite
-from relight.tensor.core import TRAINABLE, UNMARKED, Array, Storage, Tensor, adopt
+from relight.tensor.core import Array, Storage, Tensor, adopt
 from relight.tensor.dtypes import BY_NAME
 from relight.tensor.interop import read_only
 from relight.tensor.promotion import cast
@@ -76,12 +77,12 @@ class ModuleTree:
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Array]]:
         found = _tensors(self._relight_object, "parameters", prefix, recurse, remove_duplicate)
-        return ((name, read_only(tensor)) for name, tensor in found)
+        return ((name, parameter_array(tensor)) for name, tensor in found)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Array]]:
-        found = _tensors(self._relight_object, "buffers", prefix, recurse, remove_duplicate)
+        found = _tensors(self._relight_object, "all_buffers", prefix, recurse, remove_duplicate)
         return ((name, read_only(tensor)) for name, tensor in found)
 
     def children(self) -> Iterator[Any]:
@@ -114,10 +115,9 @@ class ModuleTree:
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Says whether the model's own code finds that its floating parameters require grad."""
-        marks = TRAINABLE if requires_grad else UNMARKED
         for _, tensor in _tensors(self._relight_object, "parameters"):
             if tensor.dtype.is_inexact:
-                tensor.mark(marks._replace(grad=tensor.marks.grad))
+                set_requires_grad(tensor, requires_grad)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -128,14 +128,22 @@ class ModuleTree:
                     zeros = None if set_to_none else adopt(np.zeros_like(grad.array), grad.dtype)
                     tensor.mark(tensor.marks._replace(grad=zeros))
 
-    def state_dict(self, *, prefix: str = "") -> dict[str, Array]:
-        """Every parameter and buffer by its dotted name."""
-        return {prefix + name: read_only(each) for name, each in _state(self._relight_object)}
+    def state_dict(
+        self, destination: dict[str, Array] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Array]:
+        """Every parameter and buffer by its dotted name. `keep_vars` has no effect on arrays."""
+        result = {} if destination is None else destination
+        result.update(
+            {prefix + name: read_only(each) for name, each in _state(self._relight_object)}
+        )
+        return result
 
     def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
         """Copies arrays or torch tensors into the parameters and buffers: all of them, or none."""
+        if assign:
+            raise unsupported("`assign=True` in `load_state_dict`, which always copies")
         own = dict(_state(self._relight_object))
         keys = IncompatibleKeys(
             [name for name in own if name not in state_dict],

@@ -69,8 +69,10 @@ def module_of(
             },
         )
         class_ = module.type
-        class_.parameters = [n for n in members if kinds.get(prefix + n) is StateKind.PARAMETER]
-        class_.buffers = [n for n in members if kinds.get(prefix + n) is StateKind.BUFFER]
+        class_.parameters, class_.buffers, class_.non_persistent_buffers = (
+            [name for name in members if kinds.get(prefix + name) is kind]
+            for kind in (StateKind.PARAMETER, StateKind.BUFFER, StateKind.NON_PERSISTENT_BUFFER)
+        )
         return module
 
     return build(tree, "")

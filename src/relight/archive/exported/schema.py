@@ -32,10 +32,10 @@ from relight.types.structural import INT, TENSOR
 _CHECK_BYTES = 5000
 # Export takes a size that varies to be 2 or more, and yet its programs accept 0 and 1.
 _ASSUMED_LEAST = 2
-_NAME_FIELDS = {
-    "parameter": "parameter_name",
-    "buffer": "buffer_name",
-    "tensor_constant": "tensor_constant_name",
+_STATE_KINDS = {
+    "parameter": StateKind.PARAMETER,
+    "buffer": StateKind.BUFFER,
+    "tensor_constant": StateKind.CONSTANT,
 }
 
 
@@ -100,14 +100,11 @@ class _Inputs:
             self.given.append(self._argument(_leaf(operand)))
         elif kind == "token":
             self.tokens.append(_tensor(operand).name)
-        elif kind in _NAME_FIELDS:
-            is_buffer = kind == "buffer" and exactly(bool, spec["persistent"])
-            other = StateKind.BUFFER if is_buffer else StateKind.OTHER
-            path = exactly(str, spec[_NAME_FIELDS[kind]])
-            self.state[_tensor(operand).name] = (
-                path,
-                StateKind.PARAMETER if kind == "parameter" else other,
-            )
+        elif kind in _STATE_KINDS:
+            state_kind = _STATE_KINDS[kind]
+            if kind == "buffer" and not exactly(bool, spec["persistent"]):
+                state_kind = StateKind.NON_PERSISTENT_BUFFER
+            self.state[_tensor(operand).name] = exactly(str, spec[f"{kind}_name"]), state_kind
         elif kind == "custom_obj":
             name = exactly(str, spec["arg"]["class_fqn"])
             raise UnsupportedError(f"an object of `{name}` in an exported program")

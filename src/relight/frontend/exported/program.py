@@ -169,8 +169,8 @@ class Guard:
 class StateKind(enum.Enum):
     PARAMETER = enum.auto()
     BUFFER = enum.auto()
-    # A constant, or a buffer that is not persistent.
-    OTHER = enum.auto()
+    NON_PERSISTENT_BUFFER = enum.auto()
+    CONSTANT = enum.auto()
 
 
 @dataclass(frozen=True, slots=True)
