@@ -248,6 +248,7 @@ def _table():
     )
     add("p:get p:pop p:setitem p:setdefault", "dict member any")
     add("p:popitem", "dict bool")
+    add("p:is_ordered", "dict")
     add("p:move_to_end", "dict member bool")
     add("a:update.Dict", "dict dict")
     add("a:dict.Dict_pairs", "pairs")

@@ -22,7 +22,7 @@ from relight.api.scripting.host import Host
 from relight.api.scripting.module_versions import ModuleVersion, ModuleVersions
 from relight.bridge import values as bridge
 from relight.bridge.composites import composite_to_torch
-from relight.bridge.copying import TensorCopier
+from relight.bridge.copying import ViewCopier
 from relight.bridge.modules import Reader
 from relight.errors import UnsupportedError, unsupported
 from relight.frontend.python.inference.describer import is_shared_as_it_is
@@ -50,7 +50,9 @@ def script_module(module: Any, mode: Mode, type_names: Mapping[str, Any]) -> Scr
         return root
     host = _Host(mode, type_names)
     compiled = CompiledModules(host.program, root)
-    target = _Copies(host.program, compiled.types.of).of(root)
+    tensors = ViewCopier()
+    target = _Copies(host.program, compiled.types.of, tensors).of(root)
+    tensors.settle()
     for type_ in compiled.types:
         _leave_in_python(type_, compiled, host)
     fix_weights(target)
@@ -113,11 +115,13 @@ class _Compiler:
 class _Copies(Boundary):
     """Makes the objects of the modules. They share nothing with the originals."""
 
-    def __init__(self, program: Program, types: Mapping[Blueprint, NnModuleType]) -> None:
+    def __init__(
+        self, program: Program, types: Mapping[Blueprint, NnModuleType], tensors: ViewCopier
+    ) -> None:
         super().__init__(program, "an attribute")
         self._types = types
         self._objects: dict[Blueprint, Object] = {}
-        self._tensors = TensorCopier()
+        self._tensors = tensors
         self._name = ""
 
     def of(self, module: Blueprint, path: str = "") -> Object:

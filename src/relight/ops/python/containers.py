@@ -61,6 +61,7 @@ for _sequence in (list, tuple):
     register(f"py::{_sequence.__name__}(...) -> r", _sequence, traits=Trait.SIZES_IN_SEQUENCE)
 for _class in (set, frozenset, dict, OrderedDict, range):
     register(f"py::{_class.__name__}(...) -> r", _class)
+register("py::is_ordered(Any mapping) -> bool", lambda mapping: isinstance(mapping, OrderedDict))
 
 
 @operator("py::id(Any a) -> int", traits=Trait.ASKS_IDENTITY)

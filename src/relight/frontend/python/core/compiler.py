@@ -107,6 +107,8 @@ class Compiler(Flow, Recursion):
         self.tuple_originals: dict[Value, tuple[Any, ...]] = {}
         # Tuples that a loop goes over with a copy of its body for each item.
         self.unrolled: set[Value] = set()
+        # For a tuple that is a slice of a container of modules, the type of that container.
+        self.sliced_from: dict[Value, Type] = {}
         self._variant: tuple[Hashable, ...] = ()
 
     def stable_key(self, purpose: object) -> Hashable:

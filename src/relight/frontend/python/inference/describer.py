@@ -174,7 +174,10 @@ class Describer:
             least_type(self._facts, fitting[0], own)
         columns = [value, value.values()] if kind is DictType else [value]
         parts = [self._common(column, (own, i), inner[i]) for i, column in enumerate(columns)]
-        return self._facts.container(own, kind(*parts))
+        type_ = self._facts.container(own, kind(*parts))
+        if isinstance(value, OrderedDict):
+            self._facts.learn(("may be ordered", type_))
+        return type_
 
     def _tuple(self, value: tuple[Any, ...], origin: Hashable, bound: Type) -> Type:
         class_ = type(value)

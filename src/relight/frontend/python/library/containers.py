@@ -102,4 +102,5 @@ def _from_keys(c: Compiler, keys: Source, value: Value | None = None, /) -> Valu
 @handles(OrderedDict, style=RAW_CONSUMER)
 def _ordered_dict(c: Compiler, args: Arguments) -> Value:
     entries = _dict(c, args)
+    c.facts.widen(("may be ordered", entries.type))
     return c.op("py::OrderedDict", entries, result=entries.type)

@@ -6,14 +6,22 @@ import ast
 from types import MemberDescriptorType
 from typing import Any
 
+from relight.frontend.python.core import constants
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.core.handlers import SYNTAX, handles
-from relight.frontend.python.datamodel import members
+from relight.frontend.python.datamodel import iteration, members
 from relight.frontend.python.inference import global_reads
 from relight.frontend.python.inference.bounds import is_function, user_class
 from relight.frontend.python.nn import modules
-from relight.frontend.python.objects import attribute_writes, attributes, construction, type_tests
+from relight.frontend.python.objects import (
+    attribute_writes,
+    attributes,
+    construction,
+    properties,
+    type_tests,
+)
 from relight.frontend.python.operators import subscripts
+from relight.frontend.python.source import prelude
 from relight.frontend.python.source.definitions import MISSING, UnknownError
 from relight.frontend.python.source.torch_names import TORCH, TorchName, real_object
 from relight.frontend.python.syntax import variables
@@ -89,6 +97,11 @@ def _hasattr(c: Compiler, value: Value, name: Value, /) -> Value:
         of_list, of_number = (c.constant(written in dir(each)) for each in (list, float))
         is_list = type_tests.is_instance(c, value, [list])
         return c.choose(is_list, lambda: of_list, lambda: of_number)
+    if any(properties.failing_getter(c, part, written) for part in alternatives(type_)):
+        if c.must_split(value):
+            return c.split(value, lambda one: _hasattr(c, one, name))
+        getter = constants.from_python(c, properties.failing_getter(c, type_, written))
+        return iteration.call_prelude(c, prelude.has_property, value, getter)
     unsure = [
         p
         for p in alternatives(type_)
@@ -115,6 +128,9 @@ def _getattr(c: Compiler, value: Value, name: Value, default: Value | None = Non
         return c.split(value, lambda one: _getattr(c, one, name, default))
     if table := modules.hook_table(c, value.type, written):
         return table
+    if getter := properties.failing_getter(c, value.type, written):
+        given = value, constants.from_python(c, getter), default
+        return iteration.call_prelude(c, prelude.property_or, *given)
     is_there = _hasattr(c, value, name)
     return c.choose(is_there, lambda: c.attribute(value, written), lambda: default)
 

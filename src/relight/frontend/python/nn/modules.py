@@ -10,16 +10,17 @@ from relight.frontend.python.core import constants
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.core.flow import Label
-from relight.frontend.python.datamodel import containers, conversions, iteration
+from relight.frontend.python.datamodel import containers, conversions, iteration, members
 from relight.frontend.python.inference.classes import find_member
 from relight.frontend.python.inference.module_types import Blueprint, NnModuleType
 from relight.frontend.python.nn import module_hooks
 from relight.frontend.python.operators import comparisons
 from relight.ir import kinds
 from relight.ir.graph import Node, Value
+from relight.tensor.interop import is_torch_tensor
 from relight.types.nominal import ClassType
 from relight.types.python import SLICE, RecordType
-from relight.types.structural import NONE, STR, ListType, TupleType, Type, alternatives
+from relight.types.structural import NONE, STR, TENSOR, ListType, TupleType, Type, alternatives
 
 # The meaning of a record that is a slice of a `Sequential`.
 _SEQUENTIAL = "sequential"
@@ -65,11 +66,33 @@ def attribute(c: Compiler, owner: Value, name: str) -> Value:
         return _flat_weights(c, owner, type_)
     c.program.modules.declare(type_, name)
     held = c.program.classes.attribute_type(type_, name)
+    if TENSOR in held.walk():
+        _require_plain_tensors(c, type_, name)
     value = c.emit(kinds.GET_ATTR, [owner], [held], name).output
     # The attribute is lenient, since a run-time flag may guard the use of one that is None.
     if held is NONE or len(alternatives(held)) > 1:
         c.lenient.add(value)
     return value
+
+
+def _require_plain_tensors(c: Compiler, type_: NnModuleType, name: str) -> None:
+    values = [each.values[name] for each in type_.instances]
+    if class_ := c.program.once((type_, name, "override"), lambda: _overriding_class(values)):
+        raise c.unsupported(
+            f"`{name}` of `{type_}`, since `{class_.__name__}` has its own `__torch_function__`",
+            "hold a plain tensor, or use `relight.trace`",
+        )
+
+
+def _overriding_class(value: object) -> type | None:
+    """The class of a tensor in `value` that changes what PyTorch's functions do with it."""
+    if isinstance(value, (list, tuple, dict)):
+        items = value.values() if isinstance(value, dict) else value
+        return next(filter(None, map(_overriding_class, items)), None)
+    found = is_torch_tensor(value) and find_member(type(value), "__torch_function__")
+    # `Parameter` and its like switch it off, with a function that is written in C.
+    is_own = found and found[0].__module__ != "torch" and members.is_function_member(found[1])
+    return type(value) if is_own else None
 
 
 def _flat_weights(c: Compiler, layer: Value, type_: NnModuleType) -> Value:
@@ -253,7 +276,11 @@ def _slice(c: Compiler, module: Value, keys: Sequence[str], key: Value) -> Value
     if not is_sequential or any(
         each[0].__module__ not in _BASES for each in (forward, call) if each
     ):
-        return _unrolled(c, items)
+        result = _unrolled(c, items)
+        c.sliced_from[result] = module.type
+        if any(is_module(item.type) for item in items):
+            c.facts.widen(("slice of", result.type), module.type)
+        return result
     fields = [f"item{position}" for position in range(len(items))]
     type_ = c.program.classes.record("Sequential", fields, [v.type for v in items], _SEQUENTIAL)
     return c.emit(kinds.TUPLE_CONSTRUCT, items, [type_]).output

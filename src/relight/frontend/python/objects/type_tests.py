@@ -6,6 +6,7 @@ import types as python_types
 import typing
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ import numpy as np
 from relight.errors import an
 from relight.frontend import markers
 from relight.frontend.python.core import constants
-from relight.frontend.python.core.compiler import Compiler, Test, require_class
+from relight.frontend.python.core.compiler import Compiler, Test, require_class, uncast
 from relight.frontend.python.datamodel import members
 from relight.frontend.python.inference.bounds import (
     ANY_REAL,
     DTYPE,
+    REALS,
     ClassBound,
     admits,
     is_function,
@@ -32,6 +34,7 @@ from relight.frontend.python.source.torch_names import (
     real_object,
     translated,
 )
+from relight.ir import kinds
 from relight.ir.graph import Value
 from relight.tensor.dtypes import DType
 from relight.types.python import (
@@ -46,13 +49,17 @@ from relight.types.python import (
 from relight.types.structural import (
     ANY,
     BOOL,
+    COMPLEX,
     DEVICE,
+    FLOAT,
     INT,
     NEVER,
+    NUMBER,
     TENSOR,
     DictType,
     FutureType,
     ListType,
+    TupleType,
     Type,
     alternatives,
     union,
@@ -150,6 +157,8 @@ def _has_items(type_: Type, bound: Type) -> bool:
 def is_instance(c: Compiler, value: Value, classes: Sequence[Any]) -> Value:
     if value.type is ANY:
         return _of_any(c, value, classes)
+    if answer := _of_module_slice(c, value, classes):
+        return answer
     if TENSOR in alternatives(value.type) and TORCH.Tensor not in classes:
         paths = (
             each.path.removeprefix("torch.") for each in classes if isinstance(each, TorchName)
@@ -167,6 +176,12 @@ def is_instance(c: Compiler, value: Value, classes: Sequence[Any]) -> Value:
         for part in alternatives(value.type)
         if any(_is_instance(c, part, each) for each in classes)
     ]
+    if (
+        complex in classes
+        and {*REALS} <= {*alternatives(value.type)}
+        and not {FLOAT, COMPLEX} & {*accepted}
+    ):
+        return _of_item(c, value, accepted)
     # A caught exception may be of a subclass of its type.
     errors = [
         part
@@ -181,6 +196,38 @@ def is_instance(c: Compiler, value: Value, classes: Sequence[Any]) -> Value:
     if errors and heirs:
         return c.has_type(value, [*accepted, *heirs], value.type)
     return c.has_type(value, accepted)
+
+
+def _of_item(c: Compiler, value: Value, accepted: Sequence[Type]) -> Value:
+    """`item` is typed as giving a real number, but gives a complex one for a complex tensor."""
+    origin = uncast(value)
+    if origin.type is not NUMBER:
+        is_complex = c.has_type(c.cast(value, ANY), [COMPLEX], ANY)
+        c.when(is_complex, lambda: c.refuse("`isinstance` of a complex `item` that was passed on"))
+        return c.has_type(value, accepted)
+    result = c.has_type(origin, [*accepted, COMPLEX], NUMBER)
+    rest = union(part for part in alternatives(value.type) if part not in accepted)
+    c.tests[result] = Test(value, value.type, rest)
+    return result
+
+
+def _of_module_slice(c: Compiler, value: Value, classes: Sequence[Any]) -> Value | None:
+    """A slice of a container of modules has that container's class, but the type of a tuple."""
+
+    def passes(type_: Type) -> bool:
+        return any(_is_instance(c, type_, each) for each in classes)
+
+    if container := c.sliced_from.get(uncast(value)):
+        return c.constant(passes(container))
+    if getattr(uncast(value).definer, "kind", "") != kinds.TUPLE_CONSTRUCT:
+        for part in filter(lambda each: isinstance(each, TupleType), alternatives(value.type)):
+            for container in alternatives(c.facts.get(("slice of", part))):
+                if passes(container) != passes(part):
+                    raise c.unsupported(
+                        f"asking for the class of what may be a slice of {an(container)}",
+                        "ask in the function that takes the slice",
+                    )
+    return None
 
 
 def _of_old_class(
@@ -230,10 +277,47 @@ def having(c: Compiler, value: Value, holds: Callable[[Type], bool]) -> Value:
     return c.has_type(value, list(filter(holds, alternatives(value.type))))
 
 
+def _is_ordered(c: Compiler, mapping: Value) -> Value:
+    """Whether a dict is an `OrderedDict`, which its type does not say."""
+    maker = getattr(uncast(mapping).definer, "kind", "")
+    if maker in ("py::OrderedDict", kinds.DICT_CONSTRUCT):
+        return c.constant(maker == "py::OrderedDict")
+    is_ordered = c.op("py::is_ordered", mapping)
+    if c.facts.holds(("may be ordered", mapping.type)):
+        return is_ordered
+    # A constant keeps the branches for other classes dead. A later call may still bring one.
+    c.when(is_ordered, lambda: c.refuse("`type` of an `OrderedDict` in code compiled for a `dict`"))
+    return c.constant(False)
+
+
+def has_class(c: Compiler, value: Value, wanted: Sequence[Any]) -> Value:
+    """`type(value) is ...`, for a value whose type tells its class or is a dict."""
+    dicts = [part for part in alternatives(value.type) if isinstance(part, DictType)]
+    if not dicts or wanted not in ([dict], [OrderedDict]):
+        return having(c, value, lambda part: [class_of(part)] == wanted)
+
+    def test(one: Value) -> Value:
+        if not isinstance(one.type, DictType):
+            return c.constant(False)
+        return c.negated(_is_ordered(c, one)) if wanted == [dict] else _is_ordered(c, one)
+
+    if not c.must_split(value):
+        return test(value)
+    result = c.split(value, test)
+    is_exact = wanted == [dict] and not any(c.facts.holds(("may be ordered", d)) for d in dicts)
+    rest = union(part for part in alternatives(value.type) if not (is_exact and part in dicts))
+    if not result.is_constant:
+        c.tests[result] = Test(value, union(dicts), rest)
+    return result
+
+
 def type_of(c: Compiler, value: Value, /) -> Value:
     if c.must_split(value):
         return c.split(value, lambda one: type_of(c, one))
     if isinstance(value.type, ExceptionType) or value.type in (NESTED, ANY):
         return c.op("py::class_of", value, result=CLASS)
     require_class(c, value)
+    if isinstance(value.type, DictType):
+        ordered, plain = (partial(constants.from_python, c, each) for each in (OrderedDict, dict))
+        return c.choose(_is_ordered(c, value), ordered, plain)
     return constants.from_python(c, class_of(value.type))

@@ -47,6 +47,21 @@ def next_or(source: Any, default: Any) -> Any:
         return default
 
 
+def property_or(owner: Any, getter: Any, default: Any) -> Any:
+    try:
+        return getter(owner)
+    except AttributeError:
+        return default
+
+
+def has_property(owner: Any, getter: Any) -> bool:
+    try:
+        getter(owner)
+    except AttributeError:
+        return False
+    return True
+
+
 # In these three, a `StopIteration` from the function ends the iterator, as in Python's own.
 def until(function: Any, sentinel: Any) -> Iterator[Any]:
     try:

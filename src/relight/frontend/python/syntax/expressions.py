@@ -170,8 +170,7 @@ def _class_comparison(
                 for p in alternatives(value.type)
             )
             if isinstance(class_.type, StaticType) and not is_open:
-                wanted = type_tests.classes_in(c, class_)
-                test = type_tests.having(c, value, lambda p: [type_tests.class_of(p)] == wanted)
+                test = type_tests.has_class(c, value, type_tests.classes_in(c, class_))
             else:
                 test = comparisons.identical(c, type_tests.type_of(c, value), class_)
             return c.negated(test) if isinstance(kind, (ast.IsNot, ast.NotEq)) else test

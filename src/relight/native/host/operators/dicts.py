@@ -132,6 +132,14 @@ def pop_chosen_end(context: Context, mapping: Dict, newest: bool) -> tuple[Cell,
     return pop_end(context, mapping, newest)
 
 
+@implements("py::is_ordered")
+@routine(declines=True)
+def is_ordered(context: Context, mapping: Dict) -> bool:
+    if mapping.class_:
+        raise Decline
+    return False
+
+
 @implements("py::move_to_end")
 @routine(declines=True)
 def move_to_end(context: Context, mapping: Dict, key: Cell, last: bool) -> None:

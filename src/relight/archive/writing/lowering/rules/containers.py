@@ -192,6 +192,13 @@ def _collect(e: Emitter, source: Value | None = None) -> Value:
     return items if is_new else e.op("list", items.type, items)
 
 
+@rule("is_ordered")
+def _is_ordered(e: Emitter, mapping: Value) -> Value:
+    if mapping.type in e.lowering.survey.ordered_dicts:
+        raise UnsavableError(f"the class of {an(mapping.type)} that may be an `OrderedDict`")
+    return e.value(False)
+
+
 @rule("copy", "OrderedDict")
 def _copy(e: Emitter, source: Value) -> Value:
     _require(source, ListType, DictType, doing="copying")
