@@ -6,6 +6,7 @@ import dataclasses
 import difflib
 import functools
 import logging
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Optional
 
@@ -26,6 +27,90 @@ case = cases(CASES)
 @case
 def a_bound_named_to(x):
     return x.clone().uniform_(2.0, 2.0), x.clone().random_(3, to=4), torch.can_cast(x.dtype, to=int)
+
+
+def is_shaped(x, sizes: list[int], maybe: list[int] | None):
+    return sizes == x.shape, x.size() != sizes, sizes[1:] == x.shape[1:], maybe == x.shape
+
+
+@case
+def shapes_declared_as_lists(x):
+    seen: list[list[int]] = []
+    seen.append(x.shape)
+    found = x.shape in seen, x[0].shape in seen, x[:1].flatten()[:1].shape == [1]
+    return is_shaped(x, x.shape, x.shape), is_shaped(x, x[0].shape, None), found
+
+
+def with_a_unit(x, sizes: list[int]):
+    return x.view((1,) + sizes)  # noqa: RUF005
+
+
+@case
+class HasADefaultShape(nn.Module):
+    def forward(self, x, sizes: list[int] | None = None):
+        if sizes is None:
+            sizes = x.size()
+        return sizes == x.shape, with_a_unit(x, x.shape)
+
+
+@case
+class HasDefaultPieces(nn.Module):
+    def forward(self, x, pieces: list[Tensor] | None = None):
+        if pieces is None:
+            pieces = x.split(1)
+        return torch.cat(pieces), len(pieces), [piece + 1 for piece in pieces]
+
+
+@case
+def a_list_that_was_never_a_shape(x):
+    return x.shape == list(x.shape)
+
+
+@case
+class KeepsItsLastShape(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shape, self.rows, self.changes = [0], [torch.ones(1)], 0
+
+    def forward(self, x):
+        for _ in range(3):
+            if self.shape != x.size():
+                self.shape, self.rows = x.size(), x.unbind(0)
+                self.changes += 1
+        return self.changes, self.rows[1]
+
+
+@case
+def tensors_annotated_as_numbers(x):
+    count: int = (x > 0).sum()
+    return count + 1, torch.jit.annotate(float, x.sum())
+
+
+@case
+def the_state_of_tracing_and_cudnn(x):
+    return torch._C._get_tracing_state() is None, torch.backends.cudnn.is_acceptable(x)
+
+
+@case
+def scaling_by_powers_of_two(x):
+    return math.ldexp(1.5, x.dim()), math.ldexp(1, -x.dim() << 40)
+
+
+def doubled_in_python(x):
+    return eval("x * 2")
+
+
+def doubled_in_script(x):
+    return x * 2
+
+
+doubled_in_python.__prepare_scriptable__ = lambda: doubled_in_script
+case(doubled_in_python)
+
+
+@case
+def calls_a_prepared_function(x):
+    return doubled_in_python(x)
 
 
 def is_at_least(version, least):
@@ -420,3 +505,28 @@ def test_an_error_inside_a_library_is_shown_at_the_users_call(function, construc
     heading = str(caught.value).splitlines()[0]
     assert heading.startswith(f"{__file__}:{function.__code__.co_firstlineno + 1}:")
     assert construct in heading
+
+
+def rows_of(table: dict[str, Tensor]) -> list[Tensor]:
+    return table.values()
+
+
+def views_and_tuples_as_lists(x):
+    table = {"a": x, "b": x + 1}
+    joined = torch.cat(x.chunk(2) + [x]), torch.cat(table.values()), torch.cat(rows_of(table))  # noqa: RUF005
+    return joined, len(table.keys()[1]), table.items()[1][1]
+
+
+def test_what_only_torchscript_takes_for_a_list():
+    expected = torch.jit.script(views_and_tuples_as_lists)(sample())
+    scripted = relight.script(views_and_tuples_as_lists, engine="python")
+    torch.testing.assert_close(scripted(sample()), expected)
+
+
+class HasShape(nn.Module):
+    def forward(self, x, sizes: list[int]):
+        return sizes == x.shape
+
+
+def test_a_shape_from_python_equals_a_shape():
+    assert relight.script(HasShape(), engine="python")(sample(), sample().shape) is True

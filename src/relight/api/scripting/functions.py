@@ -20,7 +20,7 @@ from relight.api.objects.dry_runs import explain_call, profile_call, warm_up
 from relight.api.objects.method import GraphText
 from relight.api.objects.module import ScriptModule
 from relight.api.scripting.guards import Recompiler, worth_keeping
-from relight.api.scripting.host import Host, original_function, uses_torch
+from relight.api.scripting.host import Host, is_prepared_for_script, original_function, uses_torch
 from relight.errors import CompileError, program_error, raise_if_from_handler, unsupported
 from relight.frontend.python import entry_points
 from relight.frontend.python.inference.examples import UndeterminedError
@@ -420,6 +420,7 @@ def script(obj: Any = ..., *, engine: Mode | None = None) -> Any:
         from relight.api.scripting.modules import script_module
 
         return script_module(obj, mode, _local_types())
+    obj = obj.__prepare_scriptable__() if is_prepared_for_script(obj) else obj
     result = ScriptFunction(_function(original_function(obj)), mode, _local_types())
     # In a class body there is no class yet, so a method waits for its first call.
     if "." not in result._definition.name:

@@ -66,6 +66,11 @@ def original_function(value: Any) -> Any:
     return next((held[name] for name in _ORIGINALS if name in held), value)
 
 
+def is_prepared_for_script(value: Any) -> bool:
+    """Whether it is a function that names another to be compiled in its place."""
+    return isinstance(value, FunctionType) and "__prepare_scriptable__" in vars(value)
+
+
 def _is_archive_alone(value: Any) -> bool:
     """Whether it is a function of `torch.jit` that has no Python behind it, as one from text."""
     is_script = (type(value).__module__, type(value).__name__) == ("torch.jit", "ScriptFunction")
@@ -89,6 +94,7 @@ class Host:
         self._handles: dict[int, ScriptObject] = {}
         # Each holds its original, so that no other takes the id.
         self._loaded: dict[int, tuple[Any, ScriptObject]] = {}
+        self._prepared: dict[int, tuple[Any, Any]] = {}
         # The tightest of any module that the program reaches. They bound each call of it.
         self.limits: Limits | None = None
 
@@ -121,6 +127,10 @@ class Host:
             raise UnsupportedError(
                 "a result of `relight.grad` in a script", help="use `torch.autograd.grad` there"
             )
+        if is_prepared_for_script(value):
+            if id(value) not in self._prepared:
+                self._prepared[id(value)] = value, value.__prepare_scriptable__()
+            value = self._prepared[id(value)][1]
         return original_function(value)
 
     def rewrap(self, value: Object) -> Any:

@@ -21,7 +21,7 @@ from relight.ir import kinds
 from relight.ir.attributes import Kind
 from relight.ir.graph import Graph, Node, Value
 from relight.ops.registry.table import overloads
-from relight.types.python import ExceptionType, StaticType
+from relight.types.python import ExceptionType, StaticType, VarTupleType
 from relight.types.structural import BOOL, NEVER, NONE, Type, UnionType, alternatives, union
 from relight.types.subtyping import is_subtype
 
@@ -376,7 +376,11 @@ class Compiler(Flow, Recursion):
     def split(self, value: Value, compile: Callable[[Value], Value | None]) -> Value:
         """Compiles an operation once for each type that `value` may have."""
         root, done, failures = self.block, Label(), list[CompileError]()
-        parts = sorted(alternatives(value.type), key=lambda part: part is not NONE)
+        # Saved code takes a tuple of any length down the branch for a list, if that comes first.
+        parts = sorted(
+            alternatives(value.type),
+            key=lambda part: (part is not NONE, isinstance(part, VarTupleType)),
+        )
         for position, part in enumerate(parts):
             yes, no = self.fork(self.has_type(value, [part], union(parts[position + 1 :])))
             assert yes

@@ -7,7 +7,7 @@ from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.inference.bounds import DTYPE, MUTABLE, admits
 from relight.frontend.python.inference.facts import least_type
 from relight.ir.graph import Value
-from relight.types.python import NESTED, SIZE
+from relight.types.python import NESTED, SIZE, ViewType
 from relight.types.structural import (
     ANY,
     DEVICE,
@@ -24,12 +24,19 @@ from relight.types.structural import (
 from relight.types.subtyping import is_subtype
 from relight.values.instances import InstanceType
 
+# The fact that the program makes a list of some shape, which in Python stays a `torch.Size`.
+SHAPE_AS_LIST = "has a shape as a list"
+
 
 def checked(c: Compiler, value: Value, bound: Type, what: str) -> Value:
     """`value`, which `bound` must admit. It is converted only where TorchScript would."""
     wanted = alternatives(bound)
     if value.type == SIZE and ListType(INT) in wanted:
+        c.facts.widen(SHAPE_AS_LIST)
         return c.op("py::list", value, result=c.fresh(ListType(INT), what))
+    if isinstance(value.type, ViewType) and not admits(bound, value.type):
+        if admits(bound, listed := ListType(value.type.parts[0])):
+            return c.op("py::list", value, result=c.fresh(listed, what))
     if value.type == DTYPE and INT in wanted and DTYPE not in wanted:
         return c.op("py::dtype_code", value)
     if value.type is STR and DEVICE in wanted and STR not in wanted and ANY not in wanted:
@@ -41,6 +48,11 @@ def checked(c: Compiler, value: Value, bound: Type, what: str) -> Value:
     if not _may_admit(c, value, bound):
         raise c.explained(c.error(f"{what} must be `{bound}`, not `{value.type}`"), value)
     return value
+
+
+def may_be_shape(c: Compiler, type_: Type) -> bool:
+    """Whether it is a list that in Python may be a shape. One with no origin is from outside."""
+    return type_ == ListType(INT) and (not type_.origin or c.facts.holds(SHAPE_AS_LIST))
 
 
 def _may_admit(c: Compiler, value: Value, bound: Type) -> bool:

@@ -214,6 +214,8 @@ def operator_result(c: Compiler, items: Value, type_: Type | None = None) -> Val
     """A tuple, as in Python, unless the program changes it, as TorchScript allows of `x.size()`."""
     fact = c.stable_key("is changed")
     if c.facts.holds(fact):
+        if type_:
+            c.facts.widen(declarations.SHAPE_AS_LIST)
         return c.emit(kinds.CAST, [items], [c.fresh(items.type)]).output
     result = frozen(c, items, type_)
     c.list_facts[result] = fact

@@ -97,6 +97,7 @@ handles(
         TORCH.compiler.is_compiling,
         TORCH.onnx.is_in_onnx_export,
         TORCH.cuda.is_available,
+        TORCH.backends.cudnn.is_acceptable,
         TORCH.compiler.is_exporting,
         TORCH._are_functorch_transforms_active,
     ),
@@ -107,6 +108,8 @@ handles(
     ),
     style=RAW,
 )(lambda c, args: c.constant(False))
+# TorchScript's operator of this name gives a bool, which is never None.
+handles(TORCH._get_tracing_state, TORCH._C._get_tracing_state)(lambda c: c.constant(None))
 
 
 def _limits(name: str, c: Compiler, type: Value | None = None) -> Value:

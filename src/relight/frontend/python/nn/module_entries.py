@@ -13,6 +13,7 @@ from relight.errors import CompileError, Label, UnsupportedError, an
 from relight.frontend.markers import modifier_of
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler
+from relight.frontend.python.core.declarations import SHAPE_AS_LIST
 from relight.frontend.python.core.handlers import handles
 from relight.frontend.python.datamodel import containers, conversions, packing
 from relight.frontend.python.inference.annotations import Annotations
@@ -24,7 +25,7 @@ from relight.frontend.python.inference.program import Program, Unit
 from relight.frontend.python.nn import module_hooks, modules
 from relight.frontend.python.source.definitions import Definition, source_of
 from relight.ir.graph import Value
-from relight.types.structural import TENSOR, TupleType, optional
+from relight.types.structural import INT, TENSOR, ListType, TupleType, optional
 
 CALL = "__call__"
 
@@ -153,6 +154,10 @@ def _as_declared(program: Program, entry: Entry) -> Unit:
     declared = program.definition(signed)
     bounds = {name: optional(TENSOR) for name, each in declared.defaults.items() if each is None}
     bounds |= Annotations(program, declared, trusts_library=True).of_signature()
+    taken = (part for name, each in bounds.items() if name != "return" for part in each.walk())
+    if not declared.is_library and ListType(INT) in taken:
+        # The method has one signature, so a shape that Python passes arrives as a list.
+        program.facts.widen(SHAPE_AS_LIST)
     is_direct = not (declared.node.args.vararg or declared.node.args.kwarg)
     is_direct &= definition.signature == declared.signature
     try:

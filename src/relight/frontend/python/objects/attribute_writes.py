@@ -10,7 +10,8 @@ from relight.errors import an
 from relight.frontend.python.core import declarations, global_values
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler, MissingAttributeError, uncast
-from relight.frontend.python.datamodel import conversions, members
+from relight.frontend.python.core.items import Elements
+from relight.frontend.python.datamodel import containers, conversions, members
 from relight.frontend.python.inference.bounds import are_related
 from relight.frontend.python.inference.module_types import NnModuleType
 from relight.frontend.python.nn import modules
@@ -19,8 +20,8 @@ from relight.frontend.python.pytorch import gradients
 from relight.frontend.python.source import dataclass_methods
 from relight.ir import kinds
 from relight.ir.graph import Value
-from relight.types.python import ExceptionType, StaticType
-from relight.types.structural import NONE, TENSOR, Type
+from relight.types.python import SIZE, ExceptionType, StaticType
+from relight.types.structural import INT, NONE, TENSOR, ListType, Type
 from relight.values.instances import InstanceType
 
 
@@ -87,11 +88,7 @@ def set_on_instance(
     elif (not is_own or name in c.scope.initialised) and not are_related(
         c.facts.get(key), value.type
     ):
-        held = c.facts.get(key)
-        raise c.error(
-            f"{what} is `{held}`, and cannot be assigned {an(value.type)}",
-            f"declare it in `__init__`, as `self.{name}: Union[{held}, {value.type}] = ...`",
-        )
+        value = _as_list(c, value, name, c.facts.get(key), what)
     classes.declare(type_, name, value.type)
     c.emit(kinds.SET_ATTR, [owner, value], (), name)
     if is_own:
@@ -102,3 +99,15 @@ def set_on_instance(
     c.doubt(f".{name}")
     # No caller can have narrowed an attribute of an object that is only now being made.
     c.unit.may_assign = could_assign or not is_own
+
+
+def _as_list(c: Compiler, value: Value, name: str, held: Type, what: str) -> Value:
+    """A shape or an operator's tuple, which is a list to TorchScript, for a list attribute."""
+    if value.type == SIZE and are_related(held, ListType(INT)):
+        return declarations.checked(c, value, ListType(INT), what)
+    if value in c.list_facts and are_related(held, ListType(value.type.parts[0])):
+        return containers.collect(c, ListType, Elements(value), what)
+    raise c.error(
+        f"{what} is `{held}`, and cannot be assigned {an(value.type)}",
+        f"declare it in `__init__`, as `self.{name}: Union[{held}, {value.type}] = ...`",
+    )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from relight.errors import an
+from relight.frontend.python.core import declarations
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.core.items import Elements
@@ -31,8 +32,10 @@ from relight.types.python import (
     ItemsType,
     KeysType,
     SetType,
+    SizeType,
     StaticType,
     VarTupleType,
+    ViewType,
 )
 from relight.types.structural import (
     BOOL,
@@ -257,9 +260,13 @@ def _concatenated(c: Compiler, left: Value, right: Value) -> Value | None:
     if types == (STR, STR):
         return c.op("py::concat", left, right, result=STR)
     if any(isinstance(type_, ListType) for type_ in types):
-        # A size is a list too, to TorchScript.
+        # A size, a dict's view and an operator's tuple are lists too, to TorchScript.
+        # Any tuple can be added to a list that in Python may be a shape.
+        has_shape = any(declarations.may_be_shape(c, type_) for type_ in types)
+        kinds = (ViewType, SizeType, *(TUPLES if has_shape else ()))
         left, right = (
-            containers.readable_list(c, v) if v.type == SIZE else v for v in (left, right)
+            containers.readable_list(c, v) if isinstance(v.type, kinds) or v in c.list_facts else v
+            for v in (left, right)
         )
         if not (isinstance(left.type, ListType) and isinstance(right.type, ListType)):
             return None

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from types import GenericAlias, MethodType, SimpleNamespace
 
 from relight.errors import CompileError, an
-from relight.frontend.python.core import constants
+from relight.frontend.python.core import constants, declarations
 from relight.frontend.python.core.arguments import Arguments
 from relight.frontend.python.core.compiler import Compiler, Test
 from relight.frontend.python.core.flow import Label
@@ -33,9 +33,10 @@ from relight.frontend.python.inference.bounds import (
 from relight.frontend.python.inference.describer import is_shared_as_it_is
 from relight.frontend.python.operators import arithmetic, subscripts
 from relight.frontend.python.pytorch import tensors
-from relight.ir.graph import Value
+from relight.ir import kinds
+from relight.ir.graph import Node, Value
 from relight.types.nominal import EnumType
-from relight.types.python import HIDDEN, NESTED, ItemsType, IteratorType, KeysType, StaticType
+from relight.types.python import HIDDEN, NESTED, SIZE, ItemsType, IteratorType, KeysType, StaticType
 from relight.types.structural import (
     ANY,
     BOOL,
@@ -118,12 +119,27 @@ def is_natively_ordered(type_: Type) -> bool:
     return is_simple and all(_are_ordered(a, b) for a in parts for b in parts)
 
 
+def _may_be_shapes(c: Compiler, first: Type, second: Type) -> bool:
+    """Whether one is a shape, and the other a list that in Python may be a shape too."""
+    return any(
+        SIZE in alternatives(shape) and declarations.may_be_shape(c, part)
+        for shape, other in ((first, second), (second, first))
+        for part in alternatives(other)
+    )
+
+
+def _is_display(value: Value) -> bool:
+    return isinstance(value.definer, Node) and value.definer.kind == kinds.LIST_CONSTRUCT
+
+
 def relation(c: Compiler, kind: type, left: Value, right: Value) -> Value:
     name, sign, mirror = RELATIONS[kind]
     is_equality = name in ("eq", "ne")
     ours, theirs = alternatives(left.type), alternatives(right.type)
     if _are_compared_statically(left.type, right.type):
         return _of_statics(c, kind, left, right)
+    if _may_be_shapes(c, left.type, right.type) and not any(map(_is_display, (left, right))):
+        return _of_shapes(c, kind, left, right)
     # No tensor equals None, so `mask != None` narrows as `is not None` does.
     has_methods = any(_needs_own_rule(t) for t in (*ours, *theirs) if t not in (TENSOR, DTYPE))
     if is_equality and NONE in (left.type, right.type) and not has_methods:
@@ -179,6 +195,20 @@ def relation(c: Compiler, kind: type, left: Value, right: Value) -> Value:
     if arithmetic.reflected_first(left, right, f"__{mirror}__", if_overridden=False):
         attempts.reverse()
     return arithmetic.try_methods(c, attempts, built_in)
+
+
+def _of_shapes(c: Compiler, kind: type, left: Value, right: Value) -> Value:
+    """Compares by items, without asking which is a shape, since saved code cannot tell."""
+    if not _is_sizes(left.type):
+        return c.split(left, lambda one: relation(c, kind, one, right))
+    if not _is_sizes(right.type):
+        return c.split(right, lambda one: relation(c, kind, left, one))
+    lists = (c.op("py::list", each, result=ListType(INT)) for each in (left, right))
+    return _native(c, RELATIONS[kind][0], *lists)
+
+
+def _is_sizes(type_: Type) -> bool:
+    return all(part in (SIZE, ListType(INT)) for part in alternatives(type_))
 
 
 def _are_compared_statically(left: Type, right: Type) -> bool:
@@ -265,6 +295,8 @@ def contains(c: Compiler, container: Value, item: Value) -> Value:
         return _search(c, Unrolled(containers.elements(c, container)), item)
     held = item_types(type_)
     if held is None or isinstance(type_, IteratorType):
+        return _search(c, Elements(container), item)
+    if any(_may_be_shapes(c, part, item.type) for part in held):
         return _search(c, Elements(container), item)
     for part in held:
         protocols.require_comparison(c, part, item.type, "eq")

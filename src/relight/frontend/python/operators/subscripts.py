@@ -17,7 +17,7 @@ from relight.frontend.python.inference.bounds import TUPLES, are_related, mixed_
 from relight.frontend.python.pytorch import tensor_indexing
 from relight.frontend.python.source.hints import subscripted
 from relight.ir.graph import Node, Value
-from relight.types.python import RANGE, SIZE, SLICE, StaticType, VarTupleType
+from relight.types.python import RANGE, SIZE, SLICE, StaticType, VarTupleType, ViewType
 from relight.types.structural import NONE, STR, TENSOR, DictType, ListType, TupleType, Type
 
 
@@ -39,6 +39,9 @@ def get_item(c: Compiler, owner: Value, key: Key, place: Place | None = None) ->
     if isinstance(type_, DictType):
         item = c.op("py::getitem", owner, _dict_key(c, type_, key), result=type_.value)
         return c.as_believed(containers.item_of(c, owner, item), place)
+    if isinstance(type_, ViewType):
+        # TorchScript's `keys()` and its kin give lists.
+        return get_item(c, containers.readable_list(c, owner), key)
     owner = conversions.plain(c, owner)
     if not (isinstance(type_, (ListType, *TUPLES)) or owner.type in (STR, RANGE)):
         raise c.error(f"{an(type_)} cannot be indexed")

@@ -26,7 +26,7 @@ from relight.ir.graph import Node, Value
 from relight.ops.registry import table
 from relight.tensor import dtypes
 from relight.tensor.dtypes import DType
-from relight.types.python import NESTED, RANGE, SIZE, StaticType
+from relight.types.python import NESTED, RANGE, SIZE, StaticType, ViewType
 from relight.types.schema import Argument, Schema
 from relight.types.structural import (
     ANY,
@@ -63,6 +63,8 @@ _SPELLINGS = {
     "keepdim": ("keepdims",),
     "split_size": ("split_size_or_sections",),
 }
+# A dict's views are lists to TorchScript.
+_SEQUENCES = (ListType, *TUPLES, ViewType)
 _EXACT, _CONVERTED, _FROM_TENSOR = range(3)
 
 
@@ -113,7 +115,7 @@ def _cost(formal: Argument, actual: Type) -> int | None:
         return _EXACT
     if isinstance(wanted, ListType):
         item = Argument("", wanted.element)
-        if isinstance(actual, (ListType, *TUPLES)) or actual in (RANGE, NESTED):
+        if isinstance(actual, _SEQUENCES) or actual in (RANGE, NESTED):
             costs = [
                 _cost(item, part)
                 for part in actual.parts or [INT] * (not isinstance(actual, TupleType))
@@ -157,7 +159,7 @@ def _convert_list(
     item = Argument("", wanted.element)
     if isinstance(value.type, TupleType):
         items = [_convert(c, part, item, is_torch) for part in containers.elements(c, value)]
-    elif not (isinstance(value.type, (ListType, *TUPLES)) or value.type in (RANGE, NESTED)):
+    elif not (isinstance(value.type, _SEQUENCES) or value.type in (RANGE, NESTED)):
         items = [_convert(c, value, item, is_torch)] * (formal.length or 0)
     else:
         source = containers.readable_list(c, value)

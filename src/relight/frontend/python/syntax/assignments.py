@@ -10,6 +10,7 @@ from relight.frontend.python.core.compiler import Compiler
 from relight.frontend.python.core.flow import Label
 from relight.frontend.python.core.items import Elements, Items
 from relight.frontend.python.datamodel import containers, members
+from relight.frontend.python.inference.bounds import is_tensor_for_number
 from relight.frontend.python.operators import arithmetic, subscripts
 from relight.frontend.python.syntax import iterables, targets, variables
 from relight.ir.graph import Value
@@ -57,7 +58,10 @@ def annotated_value(c: Compiler, node: ast.expr, bound: Type, what: str) -> Valu
     with c.at(node):
         if isinstance(node, _DISPLAYS):
             declarations.expect(c, bound)
-        return declarations.declared(c, c.evaluate(node), bound, what)
+        value = c.evaluate(node)
+        if is_tensor_for_number(value.type, bound):
+            return value
+        return declarations.declared(c, value, bound, what)
 
 
 def _annotated(c: Compiler, target: ast.expr, annotation: ast.expr, given: ast.expr | None) -> None:

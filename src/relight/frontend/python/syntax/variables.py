@@ -21,7 +21,8 @@ from relight.frontend.python.source.hints import UndefinedNameError
 from relight.frontend.python.source.names import names_of
 from relight.ir import kinds
 from relight.ir.graph import Value
-from relight.types.structural import NEVER, Type
+from relight.types.python import SIZE
+from relight.types.structural import INT, NEVER, NONE, ListType, Type, alternatives
 from relight.values.instances import InstanceType
 
 CONTENTS = "contents"
@@ -100,6 +101,8 @@ def assign(c: Compiler, name: str, value: Value) -> None:
     # A name may be bound again to another type, of which its annotation says nothing.
     if key in c.declared and declarations.fits(c, value, c.declared[key]):
         value = declarations.declared(c, value, c.declared[key], f"`{name}`")
+    elif value.type == SIZE and _is_optional_sizes(c, key):
+        value = declarations.checked(c, value, ListType(INT), f"`{name}`")
     if not value.name and not value.is_constant:
         value.name = name
     if c.is_local(name) and key not in c.cells:
@@ -113,6 +116,12 @@ def assign(c: Compiler, name: str, value: Value) -> None:
     c.forget(key)
     c.doubt()
     c.believe((key,), value.type)
+
+
+def _is_optional_sizes(c: Compiler, key: Hashable) -> bool:
+    """Whether it is a parameter for which a shape is the default, as in `size = x.shape`."""
+    given = dict(zip(reversed(c.names.parameters), reversed(c.unit.types)))
+    return isinstance(key, str) and {*alternatives(given.get(key, NONE))} == {ListType(INT), NONE}
 
 
 def delete(c: Compiler, name: str) -> None:

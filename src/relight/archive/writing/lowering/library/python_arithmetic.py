@@ -252,6 +252,14 @@ def log2(x: float) -> Any:
     return checked(aten("log", 2 * mantissa) / aten("log", 2.0) + (exponent - 1), x, x)
 
 
+def ldexp(x: float, exponent: int) -> Any:
+    """libtorch cuts the exponent to 32 bits. Past 4096 it makes no difference."""
+    result = aten("ldexp", x, max(-4096, min(exponent, 4096)))
+    if aten("isinf", result) and aten("isfinite", x):
+        raise OverflowError("math range error")
+    return result
+
+
 def factorial(n: int) -> int:
     if n < 0:
         raise ValueError("factorial() not defined for negative values")

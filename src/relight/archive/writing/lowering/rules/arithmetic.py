@@ -207,6 +207,7 @@ rule("math_ceil", splits=1)(
 )
 rule("modular_pow")(lambda e, *args: e.call(python_arithmetic.modular_power, *args))
 rule("math_factorial")(lambda e, n: e.call(python_arithmetic.factorial, n))
+rule("math_ldexp")(lambda e, x, i: e.call(python_arithmetic.ldexp, e.apply("float", FLOAT, x), i))
 rule("math_isqrt")(lambda e, n: e.call(python_arithmetic.isqrt, n))
 rule("int_bit_length")(lambda e, n: e.call(python_arithmetic.bit_length, n))
 rule("float_is_integer")(lambda e, x: e.call(python_arithmetic.is_integer, x))
