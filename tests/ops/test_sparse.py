@@ -65,6 +65,8 @@ STRUCTURE = """
     a.is_sparse; r.is_sparse; r.is_sparse_csr; d.is_sparse; a.layout == r.layout; a.numel()
     a.t(); r.t(); h.transpose(0, 1); a.T; a.permute(1, 0); a.clone(); r.detach(); r.double()
     a.to(torch.int64); a.type_as(c.double()); a.cpu(); a.to(d.device)
+    a.index_select(1, i[0]); c.index_select(0, i[0] - 2); h.index_select(1, i[1])
+    h.index_select(2, i[0] % 2); a.index_select(0, i[0, :0]); (d * 0).to_sparse().index_select(0, i[0])
 """
 CREATION = """
     torch.sparse_coo_tensor(i, v, [9, 9]); torch.sparse_coo_tensor(i, v)

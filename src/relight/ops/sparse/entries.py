@@ -13,9 +13,10 @@ from relight.tensor.dtypes import BOOL, INT64, DType, Scalar
 from relight.tensor.layout import Dims
 from relight.tensor.primitive import Form
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.compaction import places_of, repeated_positions
-from relight.tensor.primitives.movement import concatenate, full, gather, scatter
+from relight.tensor.primitives.compaction import measured, places_of, repeated_positions
+from relight.tensor.primitives.movement import concatenate, full, gather, positions, scatter
 from relight.tensor.primitives.reductions import running_total, sorting_order, total
+from relight.tensor.primitives.searching import insertion_points
 from relight.tensor.promotion import cast
 from relight.tensor.sparse import COO, CSC, Sparse, check_indices, check_starts
 
@@ -63,6 +64,16 @@ def expanded_starts(starts: Tensor, count: int) -> Tensor:
 def compressed_rows(rows: Tensor, size: int) -> Tensor:
     """Where each row starts, given the sorted rows of the entries."""
     return concatenate([filled_rows(1, rows), running_total(tally(rows, size), 0)], 0, None)
+
+
+def equal_pairs(keys: Tensor, ascending: Tensor) -> tuple[Tensor, Tensor]:
+    """The positions in each vector of all pairs of equal elements, in the order of `keys`."""
+    starts, ends = (insertion_points(ascending, keys, is_end) for is_end in (False, True))
+    lengths = p.subtract(ends, starts)
+    count = measured(total(lengths, (0,)), is_size=True)
+    in_keys = repeated_positions(lengths, count)
+    offsets = rows_at(p.subtract(ends, running_total(lengths, 0)), in_keys)
+    return in_keys, p.add(positions(count), offsets)
 
 
 class Entries(NamedTuple):

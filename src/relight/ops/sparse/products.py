@@ -15,6 +15,7 @@ from relight.ops.sparse.entries import (
     added_at,
     as_sparse,
     entries_of,
+    equal_pairs,
     filled_rows,
     rows_at,
     spread,
@@ -26,10 +27,7 @@ from relight.tensor import views
 from relight.tensor.core import Tensor
 from relight.tensor.dtypes import Scalar
 from relight.tensor.primitives import pointwise as p
-from relight.tensor.primitives.compaction import measured, repeated_positions
-from relight.tensor.primitives.movement import positions, scatter_extreme
-from relight.tensor.primitives.reductions import running_total, total
-from relight.tensor.primitives.searching import insertion_points
+from relight.tensor.primitives.movement import scatter_extreme
 from relight.tensor.promotion import cast
 from relight.tensor.sparse import COO, CSR, Sparse
 
@@ -69,11 +67,7 @@ def _times_sparse(left: Entries, right: Entries) -> Entries:
     """Each entry of `left` meets the run of entries that make up one row of `right`."""
     right = right.coalesced()
     (rows, inner), (right_rows, columns) = left.coordinates, right.coordinates
-    starts, ends = (insertion_points(right_rows, inner, is_end) for is_end in (False, True))
-    lengths = p.subtract(ends, starts)
-    count = measured(total(lengths, (0,)), is_size=True)
-    ours = repeated_positions(lengths, count)
-    theirs = p.add(positions(count), rows_at(p.subtract(ends, running_total(lengths, 0)), ours))
+    ours, theirs = equal_pairs(inner, right_rows)
     values = arithmetic.mul(rows_at(left.values, ours), rows_at(right.values, theirs))
     coordinates = rows_at(rows, ours), rows_at(columns, theirs)
     return Entries((left.sizes[0], right.sizes[1]), coordinates, values).coalesced()

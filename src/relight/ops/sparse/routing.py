@@ -27,7 +27,7 @@ _ROUTED = (
     *("mm", "bmm", "mv", "matmul", "linear", "addmm", "addmv"),
     *("add", "add_", "sub", "sub_", "mul", "div", "neg", "pow", "sum"),
     *("t", "transpose", "numpy_T", "permute", "detach", "clone", "to", "type_as", "to_dense"),
-    *("prim::requires_grad", "is_leaf", "requires_grad_"),
+    *("prim::requires_grad", "is_leaf", "requires_grad_", "index_select"),
     *ZERO_KEEPING,
     *REFUSED,
 )

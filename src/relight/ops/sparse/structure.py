@@ -9,14 +9,25 @@ from typing import Any, NoReturn
 from relight.errors import runtime_error, unsupported
 from relight.ops.registry.table import operator, register
 from relight.ops.registry.traits import Trait
-from relight.ops.sparse.entries import as_sparse, entries_of, with_values
+from relight.ops.sparse.entries import (
+    Entries,
+    as_sparse,
+    entries_of,
+    equal_pairs,
+    filled_rows,
+    rows_at,
+    with_values,
+)
 from relight.ops.sparse.routing import REFUSED, Body, rule
 from relight.ops.tensors import gradients
 from relight.tensor import views
 from relight.tensor.core import Tensor
+from relight.tensor.dtypes import INT64
 from relight.tensor.gradients.requests import refuse_sparse
 from relight.tensor.layout import wrap_dim
 from relight.tensor.primitive import forbid_tracing
+from relight.tensor.primitives import pointwise as p
+from relight.tensor.primitives.reductions import sorting_order
 from relight.tensor.sparse import COO, CSC, CSR, Sparse
 
 
@@ -178,3 +189,23 @@ def _t(function: Body, self: Sparse) -> Tensor:
     if self.ndim > 2:
         raise runtime_error(f"t needs at most 2 dimensions, not {self.ndim}")
     return _transpose(function, self, 0, -1)
+
+
+@rule("index_select")
+def _index_select(function: Body, self: Tensor, dim: int, index: Tensor) -> Tensor:
+    entries = entries_of(as_sparse("index_select", self, COO))
+    if isinstance(index, Sparse) or index.ndim != 1 or index.dtype is not INT64:
+        raise runtime_error("index_select of a sparse tensor needs a dense int64 vector as index")
+    dim, rank = wrap_dim(dim, self.ndim), len(entries.coordinates)
+    size, sizes = self.sizes[dim], (*self.sizes[:dim], index.numel, *self.sizes[dim + 1 :])
+    if dim >= rank:
+        values = function(entries.values, dim - rank + 1, index)
+        return Entries(sizes, entries.coordinates, values, entries.count < 2).tensor()
+    # Selecting from a repeated element checks the bounds, in no more memory than the index has.
+    index = p.where(p.less(index, 0), p.add(index, size), index)
+    index = p.add(index, function(views.broadcast(filled_rows(1, index), (size,)), 0, index))
+    order = sorting_order(entries.coordinates[dim], 0, False, entries.count)
+    places, found = equal_pairs(index, rows_at(entries.coordinates[dim], order))
+    _, coordinates, values, _ = entries.picked(rows_at(order, found))
+    coordinates = [*coordinates[:dim], places, *coordinates[dim + 1 :]]
+    return Entries(sizes, coordinates, values, is_coalesced=places.numel < 2).tensor()
