@@ -368,6 +368,35 @@ def test_sparse_attributes():
     check_calls(trace(original, (floats(3, 2),)).eval(), original, (floats(3, 5),))
 
 
+def flattening_quantized(x):
+    codes = F.interpolate(torch.quantize_per_tensor(x, 0.25, 60, torch.quint8)[None, None], None, 2)
+    return codes.view(codes.size(2), -1).dequantize()
+
+
+def measuring_sparse(x):
+    entries = x.relu().to_sparse()
+    again = torch.sparse_coo_tensor(entries.indices(), entries.values(), entries.shape).to_dense()
+    assert again.sum() > 0
+    return again * entries._nnz() + entries.size(0)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("original", [flattening_quantized, measuring_sparse])
+def test_sizes_of_quantized_and_sparse_tensors_stay_free(original):
+    check_calls(trace(original, (floats(4, 5),)), original, (floats(6, 3),), (floats(2, 9),))
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+def test_an_encoder_zeroes_padding_as_in_inference():
+    layer = nn.TransformerEncoderLayer(4, 2, 4, batch_first=True)
+    original = nn.TransformerEncoder(layer, 1, nn.Linear(4, 4)).eval()
+    padding = np.arange(4) >= np.array([[3], [1], [4]])
+    with pytest.warns(relight.TracerWarning, match="attn_mask"):
+        traced = trace(original, (floats(2, 3, 4), None, padding[:2, :3].copy()))
+    calls = [(floats(3, 4, 4), None, each.copy()) for each in (padding, padding[:, ::-1])]
+    check_calls(traced, original, *calls)
+
+
 def test_a_sparse_result_is_traced_and_checked():
     traced, x = trace(lambda x: x.to_sparse(), (floats(3, 2),)), torch.eye(4)
     torch.testing.assert_close(traced(x), x.to_sparse())

@@ -21,13 +21,14 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch import nn
 from torch._subclasses import FakeTensor
 from torch.fx.experimental import proxy_tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from relight.bridge.tracing import gradients, operands, places, rewrites, versions
+from relight.bridge.tracing import encoders, gradients, operands, places, rewrites, versions
 from relight.bridge.tracing.examples import (
     SYMBOLS,
     example_of,
@@ -95,6 +96,7 @@ class Observer(TorchFunctionMode):  # type: ignore[misc]
             like_numbers(),
             mock.patch.object(proxy_tensor, "proxy_call", self.recorder.operator),
             rewrites.keeping_packed_batches_free(),
+            redirecting(nn.TransformerEncoder, "forward", encoders.zeroing_padding(), is_recording),
             _observed_by(self),
             symbols.ignore_fresh_unbacked_symbols(),
             _Dispatch(self),
@@ -288,6 +290,7 @@ _READERS: dict[str, Callable[..., Any]] = {
     "dim": Observer._rank,
     "ndim": Observer._rank,
     "numel": lambda _, tensor: READ(tensor, "numel", []),
+    "_nnz": lambda _, tensor: READ(tensor, "_nnz", []),
     "stride": Observer._stride,
     "nbytes": lambda _, tensor: READ(tensor, "numel", []) * tensor.element_size(),
     "storage_offset": lambda _, tensor: READ(tensor, "storage_offset", []),

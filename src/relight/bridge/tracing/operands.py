@@ -28,6 +28,9 @@ def put_back(recorder: Recorder, before: Any, name: str, args: Any, keywords: An
     """Says whether it could, for the call of the function `name` that came after `before`."""
     nodes = itertools.takewhile(lambda n: n is not before, reversed(recorder.tracer.graph.nodes))
     calls = [each for each in nodes if isinstance(each.target, torch._ops.OpOverload)]
+    if name.startswith("sparse_"):
+        # These constructors first convert their indices and values.
+        calls = [each for each in calls if each.target._opname != "to"]
     if len(calls) != 1 or calls[0].target._opname != name:
         return False
     node = calls[0]

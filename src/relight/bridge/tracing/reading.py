@@ -9,7 +9,7 @@ from torch._dynamo.source import ConstantSource
 from torch.fx.experimental.symbolic_shapes import DimDynamic
 
 from relight.bridge.tracing import versions
-from relight.bridge.tracing.examples import example_of
+from relight.bridge.tracing.examples import example_of, unrecorded
 from relight.bridge.tracing.steps import LIBRARY
 
 # What the operator `aten::<name>` says of a tensor.
@@ -24,6 +24,9 @@ MEMORY_FORMATS = (
 
 
 def _read(tensor: Any, name: str, arguments: list[int]) -> Any:
+    if name == "_nnz":
+        with unrecorded():
+            return example_of(tensor)._nnz()
     if name == "is_contiguous":
         return int(bool(tensor.is_contiguous(memory_format=MEMORY_FORMATS[arguments[0]])))
     return example_of(getattr(tensor, name)(*arguments))

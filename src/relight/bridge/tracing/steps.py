@@ -104,7 +104,7 @@ class Recorder:
         schema = function._schema
         if self._written and schema.is_mutable:
             self._may_write(_written_arguments(schema, *arguments))
-        if any(map(is_exotic, tree_leaves(arguments))):
+        if function.namespace != LIBRARY.ns and any(map(is_exotic, tree_leaves(arguments))):
             node = self.tracer.create_node(
                 "call_function", function, *tree_map(self.node_of, arguments)
             )
@@ -115,6 +115,9 @@ class Recorder:
             if isinstance(result, (int, float)) and self.latest is not latest:
                 # Python gets it as it is, so the trace has to check it.
                 self.latest.meta.setdefault("val", result)
+            if is_exotic(result) and self.latest is not latest:
+                # Export's example of a sparse result has no entries.
+                return self._computed(self.latest, arguments)
             return result
         except Exception as error:
             raise_if_from_handler(error)
@@ -126,7 +129,8 @@ class Recorder:
 
     def _computed(self, node: Any, arguments: Any) -> Any:
         args, keywords = tree_map(example_of, arguments)
-        with unrecorded():
+        # Export's Python versions of some operators take no quantized tensors.
+        with unrecorded(), torch._C._DisablePythonDispatcher():
             result = node.target(*args, **keywords)
         return self._track(node, result)
 
