@@ -21,7 +21,7 @@ test: .venv/ready
 	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
 
 test-slow: .venv/ready-slow
-	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 tests/slow --ignore $(PACKAGE_TESTS)
+	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal tests/slow --ignore $(PACKAGE_TESTS)
 	PYTHONPATH=$(PACKAGE_SITE) .venv/bin/python -m pytest -q -n auto --maxprocesses 4 $(PACKAGE_TESTS)
 
 include tools/platforms.mk

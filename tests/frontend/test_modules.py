@@ -28,7 +28,7 @@ from support.example_modules import (
     Streaming,
     hooked,
 )
-from support.values import floats, to_numpy, to_torch
+from support.values import floats, mapped, to_numpy, to_torch
 from torch import Tensor, nn
 
 import relight
@@ -296,8 +296,8 @@ def test_the_tree_is_that_of_torch_jit():
     ours, theirs = relight.script(module), torch.jit.script(module)
     for kind in ("parameters", "buffers"):
         expected = to_numpy(dict(getattr(theirs, f"named_{kind}")()))
-        assert_same(dict(getattr(ours, f"named_{kind}")()), expected)
-        assert_same(list(getattr(ours, kind)()), list(expected.values()))
+        assert_same(mapped(dict(getattr(ours, f"named_{kind}")()), np.asarray), expected)
+        assert_same(list(map(np.asarray, getattr(ours, kind)())), list(expected.values()))
     for kind in ("named_children", "named_modules"):
         mine, others = (
             [(n, m.original_name) for n, m in getattr(x, kind)()] for x in (ours, theirs)
@@ -305,7 +305,7 @@ def test_the_tree_is_that_of_torch_jit():
         assert mine == others
     assert_same(ours.state_dict(), to_numpy(dict(theirs.state_dict())))
     assert ours.get_submodule("0.downsample.1") is ours[0].downsample[-1]
-    assert_same(ours.get_parameter("2.weight"), to_numpy(module[1].weight))
+    assert_same(np.asarray(ours.get_parameter("2.weight")), to_numpy(module[1].weight))
     assert (len(ours), list(ours), ours[0].conv1.stride) == (3, list(ours.children()), (2, 2))
     visited = []
     assert ours.to("cpu").apply(visited.append) is visited[-1]

@@ -435,6 +435,7 @@ def test_code_is_torchscript():
         ("return f(n - 1) if n else 0", "recursion"),
         ("return len({n, 1})", "set"),
         ("return {(n, n): 1}", "a dict with keys"),
+        ("return {torch.ones(n).device: 1}", "a dict with keys"),
         ("print(n, end='')", "a `print` that does not end"),
         ("try:\n  n //= n\n finally:\n  return n", "catching an exception"),
         ("return str(OrderedDict({n: 1}))", "the text of .* `OrderedDict`"),
@@ -445,7 +446,9 @@ def test_code_is_torchscript():
     ],
 )
 def test_what_has_no_form_is_refused_with_its_line(body, what, tmp_path):
-    script = relight.script(define(f"def f(n: int):\n {body}", OrderedDict=OrderedDict)["f"])
+    script = relight.script(
+        define(f"def f(n: int):\n {body}", OrderedDict=OrderedDict, torch=torch)["f"]
+    )
     with pytest.raises(relight.SaveError, match=f">:6: TorchScript has no form for .?{what}"):
         script.save(tmp_path / "model.pt")
     assert not list(tmp_path.iterdir())

@@ -176,7 +176,7 @@ def _mark_as_built_in(generator: Any) -> None:
 
 def _close_delegate(iterator: Any) -> None:
     """Closes what a `yield from` reads, if Python would."""
-    if hasattr(iterator, "close") and iterator.__name__ != _BUILT_IN:
+    if hasattr(iterator, "close") and getattr(iterator, "__name__", None) != _BUILT_IN:
         iterator.close()
 
 

@@ -22,7 +22,6 @@ from relight.types.python import (
 from relight.types.structural import (
     BOOL,
     COMPLEX,
-    DEVICE,
     FLOAT,
     INT,
     NEVER,
@@ -45,7 +44,8 @@ from relight.values.instances import InstanceType
 from relight.values.objects import UNINITIALIZED, EnumMember, Object
 
 _BOUNDS = ("start", "stop", "step")
-_KEYS = (STR, INT, FLOAT, BOOL, COMPLEX, TENSOR, DEVICE)
+# TorchScript also has a type for a dict by devices, but no operator that takes one.
+_KEYS = (STR, INT, FLOAT, BOOL, COMPLEX, TENSOR)
 _FIXED: dict[Type, Type] = {
     NEVER: INT,
     DTYPE: INT,
