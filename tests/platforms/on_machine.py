@@ -49,7 +49,10 @@ def test_every_module_of_routines_links():
     """LLVM may call functions that no routine names, and that this process lacks."""
     for module in pkgutil.walk_packages(relight.native.__path__, "relight.native."):
         importlib.import_module(module.name)
-    routines = [each for held in definitions._SHARED.values() for each in held if each.is_shared]
+    # Only a library that is compiled for the other system calls its functions.
+    foreign = f"relight.native.library.interface.{'posix' if os.name == 'nt' else 'windows'}"
+    modules = [held for name, held in definitions._SHARED.items() if name != foreign]
+    routines = [each for held in modules for each in held if each.is_shared]
     assert len(routines) > 100 and all(each.symbol.address() for each in routines)
 
 
